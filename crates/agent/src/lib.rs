@@ -1,0 +1,175 @@
+//! The agent: it enrols with a hub, keeps a link to it, and forwards the hub's requests to one
+//! API server, each as its caller.
+//!
+//! [`run`] is all of it, set up by [`Options`]. It does not know the hub's store.
+
+mod binding;
+mod dial;
+mod enrol;
+mod forward;
+mod policy;
+mod review;
+mod serve;
+mod vault;
+
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use towline_api::link::{Hello, Remedy, Reply};
+use towline_api::{Group, HubUrl, InstanceId, JoinToken, ObjectName, Period, Version};
+use towline_kube::{Client, Source};
+use towline_runtime::{Backoff, Drain, Failure, files};
+
+use crate::dial::{HubDialer, Setback};
+use crate::enrol::Member;
+use crate::forward::Forwarder;
+use crate::policy::Policy;
+use crate::vault::Vault;
+
+/// A link that lasted this long worked, so the retry after it is again at once.
+const STEADY_LINK: Duration = Duration::from_secs(1);
+
+pub struct Options {
+    pub cluster: Source,
+    pub home: Home,
+    pub join: Option<JoinToken>,
+    /// Replaces the address from the join token and any that the hub has announced.
+    pub hub: Option<HubUrl>,
+    pub outer_ca: Option<PathBuf>,
+    /// None allows every group that starts with `towline:`.
+    pub allow_groups: Option<Vec<Group>>,
+    pub admin_binding: bool,
+    pub drain_timeout: Period,
+}
+
+/// Where the agent keeps its key and certificate.
+pub enum Home {
+    Folder(PathBuf),
+    /// By default in the namespace of the pod, or of the kubeconfig's context.
+    Secret {
+        namespace: Option<ObjectName>,
+        name: ObjectName,
+    },
+}
+
+/// Runs until `stop`, or until nothing but a new join token would help.
+pub async fn run(options: Options, stop: impl Future<Output = ()>) -> Result<(), Failure> {
+    let drain = Drain::default();
+    let deadline = options.drain_timeout.duration();
+    let stopping = async {
+        stop.await;
+        tracing::info!("stopping");
+        if drain.run(deadline).await > 0 {
+            tracing::warn!("requests were still open after {deadline:?}, and are cut");
+        }
+    };
+    tokio::select! {
+        result = work(options, &drain) => result,
+        () = stopping => Ok(()),
+    }
+}
+
+async fn work(options: Options, drain: &Drain) -> Result<(), Failure> {
+    let outer_ca = options.outer_ca.as_deref().map(files::read_certificates).transpose()?;
+    let dialer = HubDialer { fixed: options.hub, outer_ca: outer_ca.unwrap_or_default() };
+    let cluster = Arc::new(Client::new(options.cluster).await.map_err(cluster_failure)?);
+    let vault = Vault::open(options.home, cluster.clone())?;
+    let mut member = Member::establish(vault, dialer, options.join, &cluster).await?;
+    if member.is_new() {
+        if options.admin_binding {
+            binding::bind_admins(&cluster, options.allow_groups.as_deref()).await?;
+        }
+        member.settle_in().await?;
+    }
+
+    let forwarder =
+        Arc::new(Forwarder { cluster, policy: Policy { allowed: options.allow_groups } });
+    let instance: InstanceId = towline_pki::random();
+    let mut retry = Retry::default();
+    while !drain.has_started() {
+        let setback = match member
+            .greet(&Hello::Link { instance, version: Version::current() })
+            .await
+        {
+            Ok((Reply::Linked { url }, stream)) => {
+                tracing::info!("linked to {} as cluster \"{}\"", member.hub(), member.cluster());
+                let (start, _work) = (Instant::now(), drain.guard());
+                let ended = tokio::select! {
+                    ended = serve::serve(stream, forwarder.clone(), drain) => ended,
+                    never = member.keep_current(url) => match never {},
+                };
+                if drain.has_started() {
+                    break;
+                }
+                if start.elapsed() >= STEADY_LINK {
+                    retry = Retry::default();
+                }
+                Setback::Passing(format!("the link ended: {ended}"))
+            }
+            Ok(_) => Setback::unexpected_reply(),
+            Err(Setback::Refused(refusal)) if refusal.remedy == Remedy::Renew => {
+                match member.renew().await {
+                    Ok(()) => Setback::Passing(format!("{refusal}, and is now renewed")),
+                    Err(setback) => setback,
+                }
+            }
+            Err(setback) => setback,
+        };
+        if setback.needs_enrolment() && !member.adopt_newer().await {
+            return Err(setback.into_failure());
+        }
+        retry.after(&setback).await;
+    }
+    Ok(())
+}
+
+fn cluster_failure(error: towline_kube::Error) -> Failure {
+    match error {
+        towline_kube::Error::Config(message) => Failure::input(message),
+        other => Failure::access(other),
+    }
+}
+
+/// Tries a call to the cluster for as long as its failure may pass.
+async fn persist<T>(
+    call: impl AsyncFn() -> Result<T, towline_kube::Error>,
+) -> Result<T, towline_kube::Error> {
+    let mut retry = Retry::default();
+    loop {
+        match call().await {
+            Err(error) if error.may_pass() => retry.after(&error).await,
+            result => return result,
+        }
+    }
+}
+
+/// A backoff that logs why it waits: each new cause, and a lasting one once a minute.
+struct Retry {
+    backoff: Backoff,
+    logged: Option<(String, Instant)>,
+}
+
+impl Default for Retry {
+    fn default() -> Self {
+        Self {
+            backoff: Backoff::new(Duration::from_millis(250), Duration::from_secs(10)),
+            logged: None,
+        }
+    }
+}
+
+impl Retry {
+    async fn after(&mut self, cause: &impl ToString) {
+        let cause = cause.to_string();
+        if !self
+            .logged
+            .as_ref()
+            .is_some_and(|(last, at)| *last == cause && at.elapsed().as_secs() < 60)
+        {
+            tracing::warn!("{cause}; trying again");
+            self.logged = Some((cause, Instant::now()));
+        }
+        self.backoff.wait().await;
+    }
+}

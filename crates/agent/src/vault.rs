@@ -1,0 +1,176 @@
+//! What an agent keeps between starts, in a folder or in a Secret.
+
+use std::fmt;
+use std::sync::Arc;
+
+use base64::Engine;
+use base64::prelude::BASE64_STANDARD as BASE64;
+use http::{HeaderMap, Method, StatusCode};
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+use towline_api::{ClusterName, HubUrl, ObjectName, TokenId};
+use towline_kube::Client;
+use towline_runtime::files::{self, DataDir};
+use towline_runtime::{Failure, yaml};
+
+use crate::{Home, persist};
+
+const FORMAT: u32 = 1;
+/// The name of the file, and of the Secret's key.
+const FILE: &str = "identity.json";
+
+#[derive(Clone, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub(crate) struct Saved {
+    format: u32,
+    /// Saved before it is offered with a join token, since only this key can offer that token again.
+    pub(crate) pending_key: Option<String>,
+    pub(crate) enrolment: Option<Enrolment>,
+}
+
+impl Saved {
+    pub(crate) fn new(enrolment: Option<Enrolment>) -> Self {
+        Self { format: FORMAT, pending_key: None, enrolment }
+    }
+
+    fn parse(text: &str) -> Result<Self, String> {
+        #[derive(Deserialize)]
+        struct Header {
+            format: u32,
+        }
+        let damaged =
+            |error: serde_json::Error| yaml::without_secrets(&format!("it is damaged: {error}"));
+        match serde_json::from_str::<Header>(text).map_err(damaged)?.format {
+            FORMAT => serde_json::from_str(text).map_err(damaged),
+            other => Err(format!("a newer towline wrote it (format {other}), so upgrade towline")),
+        }
+    }
+}
+
+/// Keys and certificates are PEM.
+#[derive(Clone, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub(crate) struct Enrolment {
+    pub(crate) cluster: ClusterName,
+    pub(crate) join_token: TokenId,
+    pub(crate) ca: String,
+    pub(crate) certificate: String,
+    pub(crate) key: String,
+    /// By this machine's clock, which need not agree with the hub's.
+    pub(crate) renew_at: Timestamp,
+    /// The address that last worked.
+    pub(crate) hub: HubUrl,
+    /// The address that the hub last gave as its own.
+    pub(crate) announced: Option<HubUrl>,
+    /// False until the steps that follow an enrolment are done.
+    pub(crate) settled: bool,
+}
+
+pub(crate) enum Vault {
+    Folder(DataDir),
+    Secret { cluster: Arc<Client>, namespace: String, name: ObjectName },
+}
+
+impl Vault {
+    pub(crate) fn open(home: Home, cluster: Arc<Client>) -> Result<Self, Failure> {
+        Ok(match home {
+            Home::Folder(path) => Self::Folder(DataDir::open(&path)?),
+            Home::Secret { namespace, name } => {
+                let namespace =
+                    namespace.map_or_else(|| cluster.namespace(), |given| given.to_string());
+                Self::Secret { cluster, namespace, name }
+            }
+        })
+    }
+
+    pub(crate) fn unusable(&self, problem: impl fmt::Display) -> Failure {
+        Failure::input(format!("cannot use {self}: {problem}"))
+    }
+
+    /// Waits for an API server that is away.
+    pub(crate) async fn load(&self) -> Result<Saved, Failure> {
+        let text = match self {
+            Self::Folder(folder) => {
+                files::make_private(&folder.file(FILE))?;
+                files::read_optional(&folder.file(FILE))?
+            }
+            Self::Secret { cluster, namespace, name } => match persist(async || {
+                cluster.get(&secret_path(namespace, name)).await
+            })
+            .await
+            {
+                Ok(secret) => secret["data"][FILE].as_str().map(|data| {
+                    String::from_utf8_lossy(&BASE64.decode(data).unwrap_or_default()).into_owned()
+                }),
+                Err(error) if error.is_status(StatusCode::NOT_FOUND) => None,
+                Err(error) => return Err(Failure::access(format!("cannot read {self}: {error}"))),
+            },
+        };
+        text.map_or(Ok(Saved::new(None)), |text| {
+            Saved::parse(&text).map_err(|problem| self.unusable(problem))
+        })
+    }
+
+    pub(crate) async fn save(&self, saved: &Saved) -> Result<(), Failure> {
+        let text = serde_json::to_string_pretty(saved).map_err(Failure::failed)?;
+        match self {
+            Self::Folder(folder) => Ok(files::write_private(&folder.file(FILE), &text)?),
+            Self::Secret { cluster, namespace, name } => {
+                let secret = serde_json::json!({
+                    "apiVersion": "v1",
+                    "kind": "Secret",
+                    "metadata": {"name": name},
+                    "data": {FILE: BASE64.encode(text)},
+                });
+                let path = format!(
+                    "{}?fieldManager=towline-agent&force=true",
+                    secret_path(namespace, name)
+                );
+                let applied = persist(async || {
+                    cluster.call(Method::PATCH, &path, HeaderMap::new(), Some(&secret)).await
+                })
+                .await;
+                applied
+                    .map(drop)
+                    .map_err(|error| Failure::access(format!("cannot write {self}: {error}")))
+            }
+        }
+    }
+}
+
+fn secret_path(namespace: &str, name: &ObjectName) -> String {
+    format!("/api/v1/namespaces/{namespace}/secrets/{name}")
+}
+
+impl fmt::Display for Vault {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Folder(folder) => folder.file(FILE).display().fmt(f),
+            Self::Secret { namespace, name, .. } => write!(f, "the Secret {namespace}/{name}"),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn format_one_stays_readable() {
+        let text = r#"{"format": 1, "pendingKey": null, "enrolment": {
+            "cluster": "prod", "joinToken": "0101010101010101", "ca": "CA", "certificate": "CERT", "key": "KEY",
+            "renewAt": "2030-01-01T00:00:00Z", "hub": "https://hub", "announced": null, "settled": true}}"#;
+        let enrolment = Saved::parse(text).unwrap().enrolment.unwrap();
+        assert_eq!((enrolment.cluster.as_str(), enrolment.key.as_str()), ("prod", "KEY"));
+    }
+
+    #[test]
+    fn a_newer_format_is_refused_and_not_overwritten() {
+        assert!(
+            Saved::parse(r#"{"format": 2, "enrolment": 5}"#)
+                .err()
+                .unwrap()
+                .contains("newer towline")
+        );
+    }
+}

@@ -1,0 +1,63 @@
+//! Random ids that never change and are never used again.
+
+use crate::text::{Invalid, serde_as_text};
+
+macro_rules! id {
+    ($(#[$doc:meta])* $name:ident, $what:literal) => {
+        $(#[$doc])*
+        #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+        pub struct $name([u8; 8]);
+
+        impl From<[u8; 8]> for $name {
+            fn from(random: [u8; 8]) -> Self {
+                Self(random)
+            }
+        }
+
+        impl std::str::FromStr for $name {
+            type Err = Invalid;
+
+            /// The error leaves the text out: people paste whole tokens where an id belongs.
+            fn from_str(text: &str) -> Result<Self, Invalid> {
+                hex::FromHex::from_hex(text)
+                    .map(Self)
+                    .map_err(|_| Invalid::new(concat!($what, " is 16 hexadecimal digits")))
+            }
+        }
+
+        impl std::fmt::Display for $name {
+            fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+                write!(f, "{:016x}", u64::from_be_bytes(self.0))
+            }
+        }
+
+        impl std::fmt::Debug for $name {
+            fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+                std::fmt::Display::fmt(self, f)
+            }
+        }
+
+        serde_as_text!($name);
+    };
+}
+
+id!(
+    /// A cluster. A name that is removed and added again gets a new one.
+    ClusterId,
+    "a cluster id"
+);
+id!(
+    /// One enrolment of an agent. It stays through renewals.
+    AgentId,
+    "an agent id"
+);
+id!(
+    /// One run of an agent's process, so that its new link can replace its old one.
+    InstanceId,
+    "an instance id"
+);
+id!(
+    /// The public part of a hub token or a join token.
+    TokenId,
+    "a token id"
+);

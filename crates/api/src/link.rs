@@ -1,0 +1,117 @@
+//! What hub and agent say to each other inside the link's own TLS.
+//!
+//! The agent sends one [`Hello`] and gets one [`Reply`]. After [`Reply::Linked`] the connection
+//! carries HTTP/2, with the hub as client. Readers ignore fields that they do not know.
+
+use http::HeaderName;
+use serde::{Deserialize, Serialize};
+
+use crate::{ClusterName, HubUrl, InstanceId, JoinToken, Period, Version};
+
+/// Where the agent opens its WebSocket.
+pub const CONNECT_PATH: &str = "/towline/connect";
+
+/// The version of all that is above the WebSocket, agreed as its subprotocol.
+pub const PROTOCOL: &str = "link.v1.towline.dev";
+
+/// On every stream: its [`StreamType`].
+pub const STREAM_HEADER: HeaderName = HeaderName::from_static("towline-stream");
+/// On every Kubernetes request: the caller's [`Identity`](crate::Identity).
+pub const IDENTITY_HEADER: HeaderName = HeaderName::from_static("towline-identity");
+/// The [`Target`](crate::Target) of `kubectl --as`.
+pub const TARGET_HEADER: HeaderName = HeaderName::from_static("towline-as");
+/// On an extended CONNECT: the method that the caller used.
+pub const METHOD_HEADER: HeaderName = HeaderName::from_static("towline-method");
+/// On the answer to an extended CONNECT: the API server said 101, which HTTP/2 cannot carry.
+pub const SWITCHED_HEADER: HeaderName = HeaderName::from_static("towline-switched");
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum StreamType {
+    /// [`Control`] messages, for as long as the link lasts.
+    Control,
+    /// One request to the agent's API server.
+    Kubernetes,
+}
+
+impl StreamType {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Control => "control",
+            Self::Kubernetes => "kubernetes",
+        }
+    }
+
+    pub fn of(headers: &http::HeaderMap) -> Option<Self> {
+        let name = headers.get(STREAM_HEADER)?;
+        [Self::Control, Self::Kubernetes].into_iter().find(|known| name == known.name())
+    }
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+#[serde(tag = "type", rename_all = "camelCase")]
+pub enum Hello {
+    /// Asks for a first certificate. The agent shows none.
+    Enrol { token: JoinToken, csr: String },
+    /// Asks for the next certificate. The one shown may have expired.
+    Renew { csr: String },
+    /// Offers to serve requests.
+    Link { instance: InstanceId, version: Version },
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+#[serde(tag = "type", rename_all = "camelCase", rename_all_fields = "camelCase")]
+pub enum Reply {
+    Issued {
+        cluster: ClusterName,
+        certificate: String,
+        ca: String,
+        renew_after: Period,
+    },
+    /// `url` is where the hub now says it is.
+    Linked {
+        url: HubUrl,
+    },
+    Refused(Refusal),
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, thiserror::Error)]
+#[error("{message}")]
+pub struct Refusal {
+    pub remedy: Remedy,
+    pub message: String,
+}
+
+/// What a refused agent should do, so that it never matches on a message.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum Remedy {
+    Renew,
+    /// Nothing but a new join token will help.
+    Enrol,
+    #[serde(other)]
+    Retry,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(tag = "type", rename_all = "camelCase")]
+pub enum Control {
+    /// The agent is stopping: send it nothing new.
+    Draining,
+    /// From a newer peer.
+    #[serde(other)]
+    Unknown,
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn messages_from_a_newer_peer_are_understood() {
+        let control: Control = serde_json::from_str(r#"{"type":"dance","steps":3}"#).unwrap();
+        assert_eq!(control, Control::Unknown);
+        let reply = r#"{"type":"refused","remedy":"elsewhere","message":"m","more":1}"#;
+        let Reply::Refused(refusal) = serde_json::from_str(reply).unwrap() else { panic!() };
+        assert_eq!(refusal.remedy, Remedy::Retry);
+    }
+}

@@ -1,0 +1,134 @@
+//! Names of clusters, users, groups and releases.
+
+use crate::text::checked_text;
+use crate::{Invalid, TokenId};
+
+/// Every user and group that towline presents to a cluster starts with this.
+const PREFIX: &str = "towline:";
+
+/// At most `max` characters from `inner`, with a letter or digit at each end.
+pub(crate) fn is_word(text: &str, max: usize, inner: fn(u8) -> bool) -> bool {
+    let bytes = text.as_bytes();
+    let edge = |byte: Option<&u8>| byte.is_some_and(u8::is_ascii_alphanumeric);
+    bytes.len() <= max && edge(bytes.first()) && edge(bytes.last()) && text.bytes().all(inner)
+}
+
+pub(crate) fn is_dns_byte(byte: u8) -> bool {
+    matches!(byte, b'a'..=b'z' | b'0'..=b'9' | b'-' | b'.')
+}
+
+/// Whether `text` arrives unchanged as a header's value. Servers trim spaces, and the API server
+/// takes an empty `Impersonate-User` to mean no impersonation at all.
+pub(crate) fn survives_a_header(text: &str) -> bool {
+    (1..=512).contains(&text.len()) && text.trim() == text && !text.contains(char::is_control)
+}
+
+fn is_prefixed(text: &str) -> bool {
+    text.len() > PREFIX.len() && text.starts_with(PREFIX) && survives_a_header(text)
+}
+
+checked_text!(
+    /// The name by which people and URLs refer to a cluster.
+    ClusterName,
+    "cluster name",
+    "use up to 63 lower-case letters, digits, '-' and '.', with a letter or digit at each end",
+    |text| is_word(text, 63, is_dns_byte)
+);
+
+checked_text!(
+    /// The name of a Kubernetes object such as a Secret.
+    ObjectName,
+    "object name",
+    "use up to 253 lower-case letters, digits, '-' and '.', with a letter or digit at each end",
+    |text| is_word(text, 253, is_dns_byte)
+);
+
+checked_text!(
+    /// A user as a cluster's RBAC sees it.
+    User,
+    "user",
+    "it must start with \"towline:\" and hold up to 512 printable bytes",
+    is_prefixed
+);
+
+checked_text!(
+    /// A group as a cluster's RBAC sees it.
+    Group,
+    "group",
+    "it must start with \"towline:\" and hold up to 512 printable bytes",
+    is_prefixed
+);
+
+checked_text!(
+    /// A release of towline, as a peer reports it.
+    Version,
+    "version",
+    "use up to 64 letters, digits, '.', '-' and '+'",
+    |text| is_word(text, 64, |b| b.is_ascii_alphanumeric() || b".-+".contains(&b))
+);
+
+impl User {
+    pub fn of_token(id: TokenId) -> Self {
+        Self(format!("{PREFIX}token:{id}"))
+    }
+
+    /// The user, in no group, as whom the hub checks that a tunnel works.
+    pub fn probe() -> Self {
+        Self(format!("{PREFIX}probe"))
+    }
+}
+
+impl Group {
+    pub fn admins() -> Self {
+        Self(format!("{PREFIX}admins"))
+    }
+
+    /// Reads a group as people type it, with or without `towline:`.
+    pub fn from_short(text: &str) -> Result<Self, Invalid> {
+        let short = text.strip_prefix(PREFIX).unwrap_or(text);
+        let valid = is_word(short, 128, |b| b.is_ascii_alphanumeric() || b"-._:/@".contains(&b));
+        let rule = "use up to 128 letters, digits and '-._:/@', with a letter or digit at each end";
+        valid
+            .then(|| Self(format!("{PREFIX}{short}")))
+            .ok_or_else(|| Invalid::value("group", text, rule))
+    }
+}
+
+impl Version {
+    pub fn current() -> Self {
+        Self(env!("CARGO_PKG_VERSION").to_owned())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn cluster_names_fit_a_path_and_a_bearer_prefix() {
+        for good in ["a", "prod-eu", "eu.prod.1", &"a".repeat(63)] {
+            assert_eq!(good.parse::<ClusterName>().unwrap().as_str(), good);
+        }
+        for bad in ["", "Prod", "-a", "a-", "..", "a/b", "a:b", "a_b", "a b", "é", &"a".repeat(64)]
+        {
+            assert!(bad.parse::<ClusterName>().is_err(), "{bad}");
+        }
+    }
+
+    #[test]
+    fn users_and_groups_need_the_prefix() {
+        for bad in ["", "towline:", "system:masters", " towline:a", "towline:a ", "towline:a\r\nb"]
+        {
+            assert!(bad.parse::<User>().is_err(), "{bad:?}");
+            assert!(bad.parse::<Group>().is_err(), "{bad:?}");
+        }
+    }
+
+    #[test]
+    fn a_typed_group_gains_the_prefix_once() {
+        assert_eq!(Group::from_short("admins").unwrap(), Group::admins());
+        assert_eq!(Group::from_short("towline:admins").unwrap(), Group::admins());
+        assert_eq!(Group::from_short("system:masters").unwrap().as_str(), "towline:system:masters");
+        assert!(Group::from_short("").is_err());
+    }
+}

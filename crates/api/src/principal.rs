@@ -1,0 +1,82 @@
+//! Who holds a certificate from the hub's CA. It is written in the certificate as a URI.
+
+use std::fmt;
+use std::str::FromStr;
+
+use serde::{Deserialize, Serialize};
+
+use crate::{AgentId, ClusterId, Invalid};
+
+/// A name in every certificate that a hub issues to itself, whatever its URL.
+pub const HUB_SERVER_NAME: &str = "hub.towline.internal";
+
+/// Counts an agent's renewals. Once the hub has seen one generation, it refuses all before it.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Generation(pub u32);
+
+impl Generation {
+    #[must_use]
+    pub fn next(self) -> Self {
+        Self(self.0.saturating_add(1))
+    }
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct AgentPrincipal {
+    pub cluster: ClusterId,
+    pub agent: AgentId,
+    pub generation: Generation,
+}
+
+/// `towline://hub` or `towline://agent/CLUSTER/AGENT/GENERATION`: the role comes first.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Principal {
+    Hub,
+    Agent(AgentPrincipal),
+}
+
+impl fmt::Display for Principal {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Hub => f.write_str("towline://hub"),
+            Self::Agent(AgentPrincipal { cluster, agent, generation }) => {
+                write!(f, "towline://agent/{cluster}/{agent}/{}", generation.0)
+            }
+        }
+    }
+}
+
+impl FromStr for Principal {
+    type Err = Invalid;
+
+    fn from_str(text: &str) -> Result<Self, Invalid> {
+        let bad =
+            || Invalid::value("certificate role", text, "it names neither a hub nor an agent");
+        let parts: Vec<&str> =
+            text.strip_prefix("towline://").ok_or_else(bad)?.split('/').collect();
+        match parts[..] {
+            ["hub"] => Ok(Self::Hub),
+            ["agent", cluster, agent, generation] => Ok(Self::Agent(AgentPrincipal {
+                cluster: cluster.parse()?,
+                agent: agent.parse()?,
+                generation: Generation(generation.parse().map_err(|_| bad())?),
+            })),
+            _ => Err(bad()),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn roles_keep_their_spelling() {
+        for text in ["towline://hub", "towline://agent/0101010101010101/0202020202020202/7"] {
+            assert_eq!(text.parse::<Principal>().unwrap().to_string(), text);
+        }
+        for bad in ["towline://hub/x", "towline://worker/0101010101010101", "spiffe://hub"] {
+            assert!(bad.parse::<Principal>().is_err(), "{bad}");
+        }
+    }
+}

@@ -1,0 +1,180 @@
+//! Secrets and the tokens that carry them. None has `Display`, and `Debug` hides the secret.
+
+use std::fmt;
+use std::str::FromStr;
+
+use base64::Engine;
+use base64::prelude::BASE64_URL_SAFE_NO_PAD as BASE64;
+use hex::FromHex;
+
+use crate::text::{Invalid, serde_as_text};
+use crate::{HubUrl, TokenId};
+
+/// 256 random bits.
+#[derive(Clone)]
+pub struct Secret([u8; 32]);
+
+impl Secret {
+    pub fn expose(&self) -> &[u8; 32] {
+        &self.0
+    }
+}
+
+impl From<[u8; 32]> for Secret {
+    fn from(random: [u8; 32]) -> Self {
+        Self(random)
+    }
+}
+
+impl fmt::Debug for Secret {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("Secret(..)")
+    }
+}
+
+/// A SHA-256 digest, of a secret, a key or a certificate.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Digest(pub [u8; 32]);
+
+impl FromStr for Digest {
+    type Err = Invalid;
+
+    fn from_str(text: &str) -> Result<Self, Invalid> {
+        FromHex::from_hex(text)
+            .map(Self)
+            .map_err(|_| Invalid::new("a digest is 64 hexadecimal digits"))
+    }
+}
+
+impl fmt::Display for Digest {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&hex::encode(self.0))
+    }
+}
+
+serde_as_text!(Digest);
+
+/// A caller's credential: `tl1_ID_SECRET`.
+#[derive(Debug, Clone)]
+pub struct HubToken {
+    pub id: TokenId,
+    pub secret: Secret,
+}
+
+impl HubToken {
+    pub fn expose(&self) -> String {
+        format!("tl1_{}_{}", self.id, hex::encode(self.secret.0))
+    }
+}
+
+impl FromStr for HubToken {
+    type Err = Invalid;
+
+    fn from_str(text: &str) -> Result<Self, Invalid> {
+        let parse = || {
+            let (id, secret) = text.strip_prefix("tl1_")?.split_once('_')?;
+            Some(Self { id: id.parse().ok()?, secret: Secret(FromHex::from_hex(secret).ok()?) })
+        };
+        parse().ok_or_else(|| {
+            Invalid::new("this is not a whole hub token, which looks like tl1_ID_SECRET")
+        })
+    }
+}
+
+serde_as_text!(HubToken, HubToken::expose);
+
+/// What an agent needs to enrol: `tlj1_ID_SECRET_PIN_URL`, the last part in base64.
+#[derive(Debug, Clone)]
+pub struct JoinToken {
+    pub id: TokenId,
+    pub secret: Secret,
+    /// The digest of the hub's CA certificate.
+    pub pin: Digest,
+    pub hub: HubUrl,
+}
+
+impl JoinToken {
+    pub fn expose(&self) -> String {
+        // The closing dot-and-length shows a token that lost its end, which could still decode.
+        let url = self.hub.to_string();
+        let secret = hex::encode(self.secret.0);
+        format!("tlj1_{}_{secret}_{}_{}.{}", self.id, self.pin, BASE64.encode(&url), url.len())
+    }
+}
+
+impl FromStr for JoinToken {
+    type Err = Invalid;
+
+    fn from_str(text: &str) -> Result<Self, Invalid> {
+        // Tokens pass through editors, `echo` and Secrets, which add marks and line ends.
+        let text = text.trim_start_matches('\u{feff}').trim();
+        if text.starts_with("tl1_") {
+            return Err(Invalid::new(
+                "this is a hub token, not a join token; get one with: towline cluster token NAME",
+            ));
+        }
+        let parse = || {
+            let mut parts = text.strip_prefix("tlj1_")?.splitn(4, '_');
+            let id = parts.next()?.parse().ok()?;
+            let secret = Secret(FromHex::from_hex(parts.next()?).ok()?);
+            let pin = parts.next()?.parse().ok()?;
+            let (url, length) = parts.next()?.split_once('.')?;
+            let url = String::from_utf8(BASE64.decode(url).ok()?).ok()?;
+            (length.parse() == Ok(url.len())).then_some(Self {
+                id,
+                secret,
+                pin,
+                hub: url.parse().ok()?,
+            })
+        };
+        parse().ok_or_else(|| {
+            Invalid::new("the join token is damaged or cut short; copy the whole line that starts with tlj1_")
+        })
+    }
+}
+
+serde_as_text!(JoinToken, JoinToken::expose);
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn join_token() -> JoinToken {
+        JoinToken {
+            id: [1; 8].into(),
+            secret: [0xab; 32].into(),
+            pin: Digest([3; 32]),
+            hub: "https://hub.example.com:8443".parse().unwrap(),
+        }
+    }
+
+    #[test]
+    fn a_hub_token_has_its_documented_form() {
+        let token = HubToken { id: [1; 8].into(), secret: [0xab; 32].into() };
+        let text = format!("tl1_0101010101010101_{}", "ab".repeat(32));
+        assert_eq!(token.expose(), text);
+        assert_eq!(text.parse::<HubToken>().unwrap().secret.expose(), &[0xab; 32]);
+    }
+
+    #[test]
+    fn a_join_token_survives_an_editor() {
+        let text = join_token().expose();
+        let read: JoinToken = format!("\u{feff} {text}\r\n").parse().unwrap();
+        assert_eq!(read.expose(), text);
+    }
+
+    #[test]
+    fn every_cut_of_a_join_token_is_refused_without_repeating_it() {
+        let text = join_token().expose();
+        for end in 0..text.len() {
+            let error = text[..end].parse::<JoinToken>().unwrap_err();
+            assert!(!error.to_string().contains("abab"));
+        }
+    }
+
+    #[test]
+    fn debug_hides_the_secret() {
+        let shown = format!("{:?}", join_token());
+        assert!(!shown.contains("abab") && !shown.contains("171"), "{shown}");
+    }
+}

@@ -1,0 +1,122 @@
+//! The address of a hub.
+
+use std::fmt;
+use std::net::SocketAddr;
+use std::str::FromStr;
+
+use http::Uri;
+
+use crate::text::{Invalid, serde_as_text};
+
+/// `https://HOST[:PORT]`, with no path and no credentials.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct HubUrl {
+    /// Lower case, and without the brackets of an IPv6 address.
+    host: String,
+    port: u16,
+}
+
+impl HubUrl {
+    pub fn localhost(port: u16) -> Self {
+        Self { host: "localhost".to_owned(), port }
+    }
+
+    pub fn host(&self) -> &str {
+        &self.host
+    }
+
+    pub fn port(&self) -> u16 {
+        self.port
+    }
+
+    /// The value of a `Host` header.
+    pub fn authority(&self) -> String {
+        let host =
+            if self.host.contains(':') { format!("[{}]", self.host) } else { self.host.clone() };
+        if self.port == 443 { host } else { format!("{host}:{}", self.port) }
+    }
+}
+
+impl From<SocketAddr> for HubUrl {
+    fn from(address: SocketAddr) -> Self {
+        Self { host: address.ip().to_string(), port: address.port() }
+    }
+}
+
+impl FromStr for HubUrl {
+    type Err = Invalid;
+
+    fn from_str(text: &str) -> Result<Self, Invalid> {
+        if text.contains('@') {
+            return Err(Invalid::new("a hub URL cannot hold a user name or password"));
+        }
+        let bad = |rule: &str| Invalid::value("hub URL", text, rule);
+        let form = "write it as https://HOST or https://HOST:PORT";
+        let uri: Uri = text.parse().map_err(|_| bad(form))?;
+        let (Some("https"), Some(authority)) = (uri.scheme_str(), uri.authority()) else {
+            return Err(bad(form));
+        };
+        if uri.path() != "/" || text.contains(['?', '#']) {
+            return Err(bad("a hub needs a host of its own, with no path or query"));
+        }
+        let port = match authority.port_u16() {
+            None if authority.as_str() == authority.host() => 443,
+            Some(port) if port != 0 => port,
+            _ => return Err(bad("the port must be from 1 to 65535")),
+        };
+        let host = authority.host().trim_matches(['[', ']']).to_ascii_lowercase();
+        let is_name =
+            crate::names::is_word(&host, 253, |b| crate::names::is_dns_byte(b) || b == b'_');
+        if !is_name && host.parse::<std::net::Ipv6Addr>().is_err() {
+            return Err(bad("the host must be a DNS name or an IP address"));
+        }
+        Ok(Self { host, port })
+    }
+}
+
+impl fmt::Display for HubUrl {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "https://{}", self.authority())
+    }
+}
+
+serde_as_text!(HubUrl);
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_url_has_one_spelling() {
+        for (typed, kept) in [
+            ("https://Hub.Example.com:443/", "https://hub.example.com"),
+            ("https://127.0.0.1:8443", "https://127.0.0.1:8443"),
+            ("https://[::1]:8443", "https://[::1]:8443"),
+        ] {
+            assert_eq!(typed.parse::<HubUrl>().unwrap().to_string(), kept);
+        }
+    }
+
+    #[test]
+    fn anything_but_an_https_origin_is_refused() {
+        for bad in [
+            "hub",
+            "hub:443",
+            "http://hub",
+            "https://",
+            "https://h/x",
+            "https://h?x",
+            "https://h:0",
+            "https://h:99999",
+            "https://*.h",
+        ] {
+            assert!(bad.parse::<HubUrl>().is_err(), "{bad}");
+        }
+    }
+
+    #[test]
+    fn a_password_is_not_repeated() {
+        let error = "https://me:hunter2@hub".parse::<HubUrl>().unwrap_err();
+        assert!(!error.to_string().contains("hunter2"));
+    }
+}

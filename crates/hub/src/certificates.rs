@@ -1,0 +1,138 @@
+//! What the hub shows in the outer and the inner TLS, kept current while it runs.
+
+use std::convert::Infallible;
+use std::sync::Arc;
+use std::time::Duration;
+
+use jiff::Timestamp;
+use parking_lot::Mutex;
+use tokio_rustls::TlsAcceptor;
+use towline_api::{HUB_SERVER_NAME, HubUrl, Period, Principal, Version, v1};
+use towline_pki::{Authority, Certificate, CertificateSlot, Credentials, Profile, Usage};
+use towline_runtime::{Failure, files};
+
+use crate::{GivenCertificate, Options};
+
+const OWN_LIFETIME: Period = Period::from_secs(90 * 86_400);
+const OWN_RENEWAL: Period = Period::from_secs(30 * 86_400);
+/// Files are compared by content: Kubernetes swaps a mounted Secret by moving a link above them.
+const CHECK_INTERVAL: Duration = Duration::from_secs(1);
+
+pub(crate) struct Certificates {
+    pub(crate) authority: Authority,
+    pub(crate) outer: TlsAcceptor,
+    pub(crate) inner: TlsAcceptor,
+    url: HubUrl,
+    own: Arc<CertificateSlot>,
+    given: Option<Given>,
+    outer_ca: Option<String>,
+}
+
+struct Given {
+    files: GivenCertificate,
+    slot: Arc<CertificateSlot>,
+    chain: Mutex<Vec<Certificate>>,
+}
+
+fn issue_own(authority: &Authority, url: &HubUrl) -> Result<Credentials, towline_pki::Error> {
+    let mut hosts = [HUB_SERVER_NAME, "localhost", "127.0.0.1", "::1"].map(String::from).to_vec();
+    if !hosts.iter().any(|host| host == url.host()) {
+        hosts.insert(0, url.host().to_owned());
+    }
+    let base = Profile::new("towline hub", Usage::Server, OWN_LIFETIME);
+    authority.credentials(&Profile { hosts, principal: Some(Principal::Hub), ..base })
+}
+
+impl GivenCertificate {
+    fn credentials(&self, chain: &[Certificate]) -> Result<Credentials, files::Error> {
+        Credentials::new(chain, &files::read_text(&self.key)?).map_err(|problem| {
+            files::Error::content(&self.key, format!("{problem} ({})", self.chain.display()))
+        })
+    }
+}
+
+impl Given {
+    fn load(files: GivenCertificate) -> Result<Self, files::Error> {
+        let chain = files::read_certificates(&files.chain)?;
+        Ok(Self {
+            slot: CertificateSlot::new(files.credentials(&chain)?),
+            chain: Mutex::new(chain),
+            files,
+        })
+    }
+
+    /// Until the new certificate and its key are both there, the old pair stays.
+    fn reload(&self) -> Result<(), files::Error> {
+        let chain = files::read_certificates(&self.files.chain)?;
+        if chain != *self.chain.lock() {
+            self.slot.replace(self.files.credentials(&chain)?);
+            *self.chain.lock() = chain;
+            tracing::info!("now serving the new certificate in {}", self.files.chain.display());
+        }
+        Ok(())
+    }
+}
+
+impl Certificates {
+    pub(crate) fn new(
+        authority: Authority,
+        url: &HubUrl,
+        options: &Options,
+    ) -> Result<Self, Failure> {
+        let own = CertificateSlot::new(issue_own(&authority, url)?);
+        let given = options.given.clone().map(Given::load).transpose()?;
+        let outer_ca = options.outer_ca.as_deref().map(files::read_certificates).transpose()?;
+        let public = given.as_ref().map_or(&own, |given| &given.slot).clone();
+        let mut outer = towline_pki::server_config(public, HUB_SERVER_NAME, own.clone());
+        outer.alpn_protocols = vec![b"h2".to_vec(), b"http/1.1".to_vec()];
+        let inner = towline_pki::mutual_server_config(own.clone(), authority.certificate())?;
+        Ok(Self {
+            outer: Arc::new(outer).into(),
+            inner: Arc::new(inner).into(),
+            url: url.clone(),
+            outer_ca: outer_ca.as_deref().map(Certificate::bundle),
+            authority,
+            own,
+            given,
+        })
+    }
+
+    pub(crate) fn about(&self) -> v1::Hub {
+        v1::Hub {
+            url: self.url.clone(),
+            version: Version::current(),
+            ca: self.authority.certificate().to_pem(),
+            outer_ca: self.outer_ca.clone(),
+            given_chain_end: self
+                .given
+                .as_ref()
+                .and_then(|given| given.chain.lock().last().map(Certificate::to_pem)),
+        }
+    }
+
+    pub(crate) async fn keep_current(&self) -> Infallible {
+        let mut renew_at = OWN_RENEWAL.after(Timestamp::now());
+        let mut reported = None;
+        loop {
+            tokio::time::sleep(CHECK_INTERVAL).await;
+            let mut problem = self
+                .given
+                .as_ref()
+                .and_then(|given| given.reload().err())
+                .map(|error| error.to_string());
+            if Timestamp::now() >= renew_at {
+                match issue_own(&self.authority, &self.url) {
+                    Ok(credentials) => {
+                        self.own.replace(credentials);
+                        renew_at = OWN_RENEWAL.after(Timestamp::now());
+                    }
+                    Err(error) => problem = Some(error.to_string()),
+                }
+            }
+            if let Some(new) = problem.as_ref().filter(|_| problem != reported) {
+                tracing::warn!("{new}; still serving the earlier certificate");
+            }
+            reported = problem;
+        }
+    }
+}

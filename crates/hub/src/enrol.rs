@@ -1,0 +1,182 @@
+//! Which agents get a certificate, and which get a link.
+
+use std::sync::Arc;
+
+use http::StatusCode;
+use jiff::Timestamp;
+use towline_api::link::{Hello, Refusal, Remedy, Reply};
+use towline_api::v1::IssuedJoinToken;
+use towline_api::{AgentPrincipal, Generation, JoinToken, Period, Principal, Status};
+use towline_pki::{Certificate, Profile, PublicKey, Usage, digest, random};
+use towline_store::{Admission, Enrolment, JoinRecord, JoinRefusal};
+
+use crate::fleet::{Cluster, now};
+use crate::link::Offer;
+use crate::{Hub, internal, limits};
+
+pub(crate) fn check_join_ttl(ttl: Period) -> Result<(), Status> {
+    if (Period::from_secs(1)..=limits::JOIN_TOKEN_TTL).contains(&ttl) {
+        return Ok(());
+    }
+    Err(Status::bad_request(format!(
+        "a join token lasts from 1s to {}, not {ttl}",
+        limits::JOIN_TOKEN_TTL
+    )))
+}
+
+pub(crate) async fn issue_join_token(
+    hub: &Hub,
+    cluster: &Cluster,
+    ttl: Period,
+) -> Result<IssuedJoinToken, Status> {
+    check_join_ttl(ttl)?;
+    let cluster = cluster.record.id;
+    if hub.store.open_join_tokens(cluster, now()).await.map_err(internal)?
+        >= limits::OPEN_JOIN_TOKENS
+    {
+        let message = format!(
+            "the cluster has {} unused join tokens, its limit; use one, or let some expire",
+            limits::OPEN_JOIN_TOKENS
+        );
+        return Err(Status::new(StatusCode::CONFLICT, message));
+    }
+    let pin = hub.certificates.authority.certificate().digest();
+    let token = JoinToken { id: random(), secret: random(), pin, hub: hub.url.clone() };
+    let record = JoinRecord {
+        id: token.id,
+        cluster,
+        digest: digest(token.secret.expose()),
+        expires: ttl.after(now()),
+    };
+    hub.store.add_join_token(&record).await.map_err(internal)?;
+    Ok(IssuedJoinToken { token, expires: record.expires })
+}
+
+/// `shown` is the agent's certificate, whose signature the inner TLS has checked, but not its dates.
+pub(crate) async fn answer(
+    hub: &Hub,
+    shown: Option<&Certificate>,
+    hello: Hello,
+) -> Result<(Reply, Option<Offer>), Refusal> {
+    match hello {
+        Hello::Enrol { token, csr } => Ok((enrol(hub, &token, &public_key(&csr)?).await?, None)),
+        Hello::Renew { csr } => {
+            let (cluster, agent, _) = admit(hub, shown).await?;
+            let next = AgentPrincipal { generation: agent.generation.next(), ..agent };
+            Ok((certify(hub, &cluster, next, &public_key(&csr)?)?, None))
+        }
+        Hello::Link { instance, version } => {
+            let (cluster, _, enrolled) = admit(hub, shown).await?;
+            if shown.is_none_or(|certificate| certificate.not_after() < Timestamp::now()) {
+                return Err(Refusal {
+                    remedy: Remedy::Renew,
+                    message: "the agent's certificate had expired".to_owned(),
+                });
+            }
+            Ok((
+                Reply::Linked { url: hub.url.clone() },
+                Some(Offer { cluster, instance, version, enrolled }),
+            ))
+        }
+    }
+}
+
+fn for_good(message: &str) -> Refusal {
+    Refusal { remedy: Remedy::Enrol, message: message.to_owned() }
+}
+
+fn for_now(error: impl std::fmt::Display) -> Refusal {
+    Refusal { remedy: Remedy::Retry, message: internal(error).message }
+}
+
+/// A refusal that a new join token mends, noted where the cluster's callers will see it.
+fn needs_token(cluster: &Cluster, why: &str) -> Refusal {
+    cluster.note_refusal(why);
+    for_good(&format!(
+        "{why}; get a new join token with: towline cluster token {}",
+        cluster.record.name
+    ))
+}
+
+fn removed() -> Refusal {
+    for_good(
+        "this agent's cluster was removed from the hub; to add it again, run: towline cluster add NAME",
+    )
+}
+
+fn public_key(csr: &str) -> Result<PublicKey, Refusal> {
+    PublicKey::from_request(csr)
+        .map_err(|_| for_good("the agent's certificate request is not correctly signed"))
+}
+
+async fn enrol(hub: &Hub, token: &JoinToken, key: &PublicKey) -> Result<Reply, Refusal> {
+    let attempt = Enrolment {
+        token: token.id,
+        digest: digest(token.secret.expose()),
+        key: key.digest(),
+        agent: random(),
+    };
+    let find = |id| hub.fleet.by_id(id).ok_or_else(removed);
+    match hub.store.enrol(attempt, now()).await.map_err(for_now)? {
+        Ok((id, agent)) => {
+            let cluster = find(id)?;
+            tracing::info!("enrolled agent {agent} for cluster \"{}\"", cluster.record.name);
+            certify(
+                hub,
+                &cluster,
+                AgentPrincipal { cluster: id, agent, generation: Generation::default() },
+                key,
+            )
+        }
+        Err(JoinRefusal::Used(id)) => {
+            Err(needs_token(&*find(id)?, "the join token was already used"))
+        }
+        Err(JoinRefusal::Expired(id, at)) => {
+            Err(needs_token(&*find(id)?, &format!("the join token expired at {at:.0}")))
+        }
+        Err(JoinRefusal::Unknown) => Err(for_good(
+            "the join token is unknown, so it is wrong or long expired, or its cluster was removed; \
+             get a new one with: towline cluster token NAME",
+        )),
+    }
+}
+
+/// Checks the role, the cluster and the generation of a certificate. Also returns when its agent enrolled.
+async fn admit(
+    hub: &Hub,
+    shown: Option<&Certificate>,
+) -> Result<(Arc<Cluster>, AgentPrincipal, Timestamp), Refusal> {
+    let Some(Principal::Agent(agent)) = shown.and_then(Certificate::principal) else {
+        return Err(for_good("no agent's certificate was shown"));
+    };
+    let cluster = hub.fleet.by_id(agent.cluster).ok_or_else(removed)?;
+    match hub.store.admit(agent).await.map_err(for_now)? {
+        Admission::Current { enrolled } => Ok((cluster, agent, enrolled)),
+        Admission::Superseded => Err(needs_token(
+            &cluster,
+            "another copy of this agent has since renewed its certificate",
+        )),
+        Admission::Revoked => Err(needs_token(&cluster, "the hub has no record of this agent")),
+    }
+}
+
+fn certify(
+    hub: &Hub,
+    cluster: &Cluster,
+    agent: AgentPrincipal,
+    key: &PublicKey,
+) -> Result<Reply, Refusal> {
+    let (authority, ttl) = (&hub.certificates.authority, hub.options.agent_certificate_ttl);
+    let base = Profile::new(cluster.record.name.as_str(), Usage::Client, ttl);
+    let certificate = authority
+        .issue(key, &Profile { principal: Some(Principal::Agent(agent)), ..base })
+        .map_err(for_now)?;
+    // From a half to two thirds of its life, so that agents enrolled together renew apart.
+    let share = 0.5 + f64::from(u16::from_be_bytes(random::<2, _>())) / f64::from(u16::MAX) / 6.0;
+    Ok(Reply::Issued {
+        cluster: cluster.record.name.clone(),
+        certificate: certificate.to_pem(),
+        ca: authority.certificate().to_pem(),
+        renew_after: ttl.duration().mul_f64(share).into(),
+    })
+}

@@ -1,0 +1,34 @@
+//! The hub's fixed limits. `docs/limits.md` lists them with the ones that flags set.
+
+use std::time::Duration;
+
+use towline_api::Period;
+
+/// From accepting a connection until its first request's headers are in.
+pub(crate) const FIRST_REQUEST: Duration = Duration::from_secs(10);
+/// Longer than the usual load balancer's and Go client's, so that they close first.
+pub(crate) const IDLE_CONNECTION: Duration = Duration::from_secs(120);
+pub(crate) const CONNECTIONS: u32 = 50_000;
+pub(crate) const HEADER_BYTES: u32 = 64 << 10;
+pub(crate) const STREAMS_PER_CONNECTION: u32 = 250;
+/// What one HTTP/2 upload may have waiting in the hub.
+pub(crate) const UPLOAD_WINDOW: u32 = 256 << 10;
+/// What one response may have waiting between its link's budget and the caller's socket.
+pub(crate) const SEND_BUFFER_BYTES: usize = 128 << 10;
+
+/// The body of a request to the hub's own API, and the time to send it.
+pub(crate) const BODY_BYTES: usize = 64 << 10;
+pub(crate) const BODY_TIME: Duration = Duration::from_secs(10);
+
+/// From an agent's WebSocket until its link is up, and how many may be that far at once.
+pub(crate) const AGENT_HANDSHAKE: Duration = Duration::from_secs(10);
+pub(crate) const AGENT_HANDSHAKES: usize = 1024;
+pub(crate) const LINKS_PER_CLUSTER: usize = 8;
+pub(crate) const PROBE_TIME: Duration = Duration::from_secs(12);
+
+pub(crate) const CLUSTERS: usize = 100_000;
+pub(crate) const TOKENS: usize = 100_000;
+pub(crate) const GROUPS_PER_TOKEN: usize = 32;
+pub(crate) const OPEN_JOIN_TOKENS: i64 = 100;
+pub(crate) const JOIN_TOKEN_TTL: Period = Period::from_secs(30 * 86_400);
+pub(crate) const EXPIRED_TOKEN_MEMORY: Duration = Duration::from_secs(7 * 86_400);

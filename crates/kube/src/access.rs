@@ -1,0 +1,169 @@
+//! One reading of a [`Source`]: the server, the way to it, and the credentials.
+
+use std::pin::Pin;
+use std::sync::Arc;
+
+use http::header::{self, HeaderValue};
+use http::uri::PathAndQuery;
+use http::{HeaderMap, Request, Response, Uri};
+use kube_client::client::middleware::AuthLayer;
+use kube_client::client::{AuthError, ConfigExt};
+use tower::{Layer, ServiceExt};
+use towline_api::Status;
+use towline_api::request::is_dot_segment;
+use towline_runtime::{Dialer, Io, Loopback, causes};
+
+use crate::pool::Pool;
+use crate::{Error, Source};
+
+pub(crate) struct Access {
+    /// `https://HOST:PORT`
+    pub(crate) origin: String,
+    /// The path of the server's URL, as some gateways have, with no closing slash.
+    prefix: String,
+    host: HeaderValue,
+    pub(crate) namespace: String,
+    dialer: Dialer,
+    tls: Option<Arc<rustls::ClientConfig>>,
+    tls_name: Option<String>,
+    /// Reads a token file again as it rotates, and runs a credential plugin again as it expires.
+    auth: Option<AuthLayer>,
+    pub(crate) pool: Arc<Pool>,
+}
+
+impl Access {
+    pub(crate) async fn load(source: &Source) -> Result<Self, Error> {
+        let (config, proxy) = source.load().await?;
+        if config.auth_info.impersonate.is_some() {
+            return Err(
+                source.unusable("its user has `as` set, and a request can impersonate only once")
+            );
+        }
+        let url = &config.cluster_url;
+        let (Some(scheme @ ("http" | "https")), Some(name)) = (url.scheme_str(), url.host()) else {
+            return Err(source.unusable("its server must be a URL that starts with https://"));
+        };
+        let authority = url.port().map_or_else(|| name.to_owned(), |port| format!("{name}:{port}"));
+        let (host, secure) = (name.trim_matches(['[', ']']), scheme == "https");
+        let port = url.port_u16().unwrap_or(if secure { 443 } else { 80 });
+        let dialer = match (source, proxy) {
+            (_, Some(proxy)) => Dialer::through(host, port, "proxy-url", &proxy),
+            (Source::Kubeconfig { .. }, None) if secure => {
+                Dialer::from_env(host, port, Loopback::Direct)
+            }
+            // A pod's HTTPS_PROXY is for the way out, never for its own cluster.
+            _ => Ok(Dialer::direct(host, port)),
+        };
+        let explain = |error| match error {
+            kube_client::Error::Auth(error) => credentials_error(&error),
+            other => source.unusable(causes(&other)),
+        };
+        Ok(Self {
+            origin: format!("{scheme}://{authority}"),
+            prefix: url.path().trim_end_matches('/').to_owned(),
+            host: authority.parse().map_err(|error| source.unusable(error))?,
+            namespace: config.default_namespace.clone(),
+            dialer: dialer.map_err(|error| source.unusable(error))?,
+            auth: config.auth_layer().map_err(explain)?,
+            tls: secure
+                .then(|| config.rustls_client_config())
+                .transpose()
+                .map_err(explain)?
+                .map(Arc::new),
+            tls_name: config.tls_server_name.clone(),
+            pool: Pool::new(),
+        })
+    }
+
+    pub(crate) async fn dial(&self) -> Result<Box<dyn Io>, Error> {
+        let io = match &self.tls {
+            Some(tls) => self
+                .dialer
+                .tls(tls.clone(), self.tls_name.as_deref())
+                .await
+                .map(|io| Box::new(io) as _),
+            None => self.dialer.plain().await,
+        };
+        io.map_err(|source| Error::Unreachable { server: self.origin.clone(), source })
+    }
+
+    /// Points `request` at this server, whatever host it named, and adds the credentials.
+    pub(crate) async fn address<B>(&self, request: &mut Request<B>) -> Result<(), Error> {
+        *request.uri_mut() = under_prefix(&self.prefix, request.uri())?;
+        *request.version_mut() = http::Version::HTTP_11;
+        request.headers_mut().insert(header::HOST, self.host.clone());
+        if let Some(auth) = &self.auth {
+            request.headers_mut().extend(credential_headers(auth).await?);
+        }
+        Ok(())
+    }
+
+    /// Makes a redirect to this server relative to it, as the paths of requests are.
+    pub(crate) fn relative_location(&self, location: &HeaderValue) -> Option<HeaderValue> {
+        let location = location.to_str().ok()?;
+        let path =
+            location.strip_prefix(&self.origin).unwrap_or(location).strip_prefix(&self.prefix)?;
+        path.parse().ok().filter(|_| path.starts_with('/'))
+    }
+}
+
+fn under_prefix(prefix: &str, uri: &Uri) -> Result<Uri, Status> {
+    let path = uri.path_and_query().filter(|path| path.as_str().starts_with('/'));
+    let path = path.ok_or_else(|| Status::bad_request("the request's path must start with /"))?;
+    if prefix.is_empty() {
+        return Ok(path.clone().into());
+    }
+    // Beside the prefix may lie other clusters, which the same credentials open.
+    if path.path().split('/').any(is_dot_segment) {
+        return Err(Status::bad_request("the request's path may not hold . or .."));
+    }
+    PathAndQuery::try_from(format!("{prefix}{path}")).map(Uri::from).map_err(Status::bad_request)
+}
+
+/// The layer wraps a service, so it gets one that hands the signed headers back.
+fn credential_headers(
+    auth: &AuthLayer,
+) -> Pin<Box<dyn Future<Output = Result<HeaderMap, Error>> + Send>> {
+    let echo = tower::service_fn(|signed: Request<String>| {
+        std::future::ready(Ok::<_, tower::BoxError>(Response::new(signed.into_parts().0.headers)))
+    });
+    let signing =
+        auth.layer(echo).map_response(Response::into_body).map_err(|error: tower::BoxError| {
+            error
+                .downcast_ref()
+                .map_or_else(|| Error::Credentials(error.to_string()), credentials_error)
+        });
+    Box::pin(signing.oneshot(Request::default()))
+}
+
+fn credentials_error(error: &AuthError) -> Error {
+    Error::Credentials(match error {
+        // Its own message has the plugin's environment and output.
+        AuthError::AuthExecRun { out, .. } => {
+            format!("the credential plugin failed ({})", out.status)
+        }
+        AuthError::AuthExecParse(_) => {
+            "the credential plugin printed no valid ExecCredential".to_owned()
+        }
+        other => other.to_string(),
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_request_cannot_name_another_host_or_leave_the_prefix() {
+        let sent = |prefix, uri: &str| {
+            under_prefix(prefix, &uri.parse().unwrap()).map(|uri| uri.to_string()).ok()
+        };
+        assert_eq!(
+            sent("", "https://elsewhere/a/../%2f?b=%20+").as_deref(),
+            Some("/a/../%2f?b=%20+")
+        );
+        assert_eq!(sent("/k8s/c1", "/api?x=..").as_deref(), Some("/k8s/c1/api?x=.."));
+        assert_eq!(sent("/k8s/c1", "/%2e%2e/c2/api"), None);
+        assert_eq!(sent("", "elsewhere:443"), None);
+    }
+}

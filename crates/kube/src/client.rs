@@ -1,0 +1,241 @@
+//! Requests to one API server. None that may have changed something is ever sent twice.
+
+use std::sync::{Arc, Weak};
+use std::time::Duration;
+
+use bytes::Bytes;
+use http::header::{self, HeaderMap};
+use http::{Method, Request, Response, StatusCode};
+use http_body::Body;
+use http_body_util::combinators::UnsyncBoxBody;
+use http_body_util::{BodyExt, Full, Limited};
+use hyper::upgrade::Upgraded;
+use hyper_util::rt::TokioIo;
+use parking_lot::RwLock;
+use serde_json::Value;
+use tokio::time::Instant;
+use towline_api::Status;
+use towline_api::request::Upgrade;
+use towline_runtime::causes;
+
+use crate::access::Access;
+use crate::pool::Connection;
+use crate::{Error, ResponseBody, Source};
+
+const CALL_TIMEOUT: Duration = Duration::from_secs(15);
+const MAX_CALL_BYTES: usize = 4 << 20;
+/// Reloading may run a credential plugin.
+const RELOAD_SPACING: Duration = Duration::from_secs(1);
+
+pub type RequestBody = UnsyncBoxBody<Bytes, std::io::Error>;
+
+pub enum Upgrading {
+    Switched(HeaderMap, TokioIo<Upgraded>),
+    Declined(Response<ResponseBody>),
+}
+
+pub struct Client {
+    source: Source,
+    access: RwLock<(Arc<Access>, Instant)>,
+}
+
+fn broken(error: hyper::Error) -> Error {
+    Error::Broken(causes(&error))
+}
+
+impl Client {
+    /// Reads the source. It does not contact the server.
+    pub async fn new(source: Source) -> Result<Self, Error> {
+        let access = RwLock::new((Arc::new(Access::load(&source).await?), Instant::now()));
+        Ok(Self { source, access })
+    }
+
+    fn access(&self) -> Arc<Access> {
+        self.access.read().0.clone()
+    }
+
+    pub fn server(&self) -> String {
+        self.access().origin.clone()
+    }
+
+    /// The context's namespace, or the pod's.
+    pub fn namespace(&self) -> String {
+        self.access().namespace.clone()
+    }
+
+    /// Sends the path and query of the request's URI to this server. Redirects are not followed.
+    pub async fn send(
+        &self,
+        request: Request<RequestBody>,
+    ) -> Result<Response<ResponseBody>, Error> {
+        let (head, body) = request.into_parts();
+        let spare = body.is_end_stream().then(|| head.clone());
+        let again = || spare.clone().map(|head| Request::from_parts(head, RequestBody::default()));
+        let is_read = matches!(head.method, Method::GET | Method::HEAD);
+
+        let access = self.access();
+        let idle = access.pool.take();
+        let was_idle = idle.is_some();
+        let response = match exchange(&access, idle, Request::from_parts(head, body)).await {
+            // The server may have closed an idle connection just as it was taken.
+            Err(error @ Error::Broken(_)) if is_read && was_idle => {
+                exchange(&access, None, again().ok_or(error)?).await?
+            }
+            result => result?,
+        };
+        if !self.is_rejection(&access, response.status()).await? {
+            return Ok(response);
+        }
+        let response =
+            exchange(&self.access(), None, again().ok_or_else(|| self.rejected())?).await?;
+        if response.status() == StatusCode::UNAUTHORIZED {
+            Err(self.rejected())
+        } else {
+            Ok(response)
+        }
+    }
+
+    /// Asks to switch protocols, on a connection that serves nothing else before or after.
+    pub async fn upgrade(
+        &self,
+        request: Request<()>,
+        protocol: Upgrade,
+    ) -> Result<Upgrading, Error> {
+        let access = self.access();
+        let mut request = request.map(|()| RequestBody::default());
+        access.address(&mut request).await?;
+        protocol.add_to(request.headers_mut());
+        let mut connection = Connection::start(access.dial().await?).await.map_err(broken)?;
+        let mut response = connection.sender.send_request(request).await.map_err(broken)?;
+        if self.is_rejection(&access, response.status()).await? {
+            return Err(self.rejected());
+        }
+        if response.status() != StatusCode::SWITCHING_PROTOCOLS {
+            return Ok(Upgrading::Declined(
+                response.map(|body| ResponseBody::new(body, connection, Weak::new())),
+            ));
+        }
+        if Upgrade::from_headers(response.headers()) != Some(protocol) {
+            return Err(Status::bad_gateway(
+                "the API server switched to a protocol that was not asked for",
+            )
+            .into());
+        }
+        let socket = hyper::upgrade::on(&mut response).await.map_err(broken)?;
+        Ok(Upgrading::Switched(response.into_parts().0.headers, TokioIo::new(socket)))
+    }
+
+    /// One small JSON exchange with a deadline. Any status but success is an error.
+    /// A PATCH is a server-side apply.
+    pub async fn call(
+        &self,
+        method: Method,
+        path: &str,
+        headers: HeaderMap,
+        body: Option<&Value>,
+    ) -> Result<Value, Error> {
+        let media = if method == Method::PATCH {
+            "application/apply-patch+yaml"
+        } else {
+            "application/json"
+        };
+        let body = Full::from(body.map(Value::to_string).unwrap_or_default())
+            .map_err(|never| match never {})
+            .boxed_unsync();
+        let mut request = Request::builder()
+            .method(method)
+            .uri(path)
+            .header(header::CONTENT_TYPE, media)
+            .header(header::USER_AGENT, concat!("towline/", env!("CARGO_PKG_VERSION")))
+            .body(body)
+            .map_err(Status::bad_request)?;
+        request.headers_mut().extend(headers);
+        let exchange = async {
+            let (head, body) = self.send(request).await?.into_parts();
+            let bytes = Limited::new(body, MAX_CALL_BYTES)
+                .collect()
+                .await
+                .map_err(|error| Error::Broken(error.to_string()))?
+                .to_bytes();
+            if !head.status.is_success() {
+                return Err(Status::from_response(head.status, &bytes).into());
+            }
+            // Health checks answer in plain text.
+            Ok(serde_json::from_slice(&bytes).unwrap_or(Value::Null))
+        };
+        let late = |_| Error::Broken(format!("no answer within {CALL_TIMEOUT:?}"));
+        tokio::time::timeout(CALL_TIMEOUT, exchange).await.map_err(late)?
+    }
+
+    pub async fn get(&self, path: &str) -> Result<Value, Error> {
+        self.call(Method::GET, path, HeaderMap::new(), None).await
+    }
+
+    /// Whether `status` refuses this client's own credentials, which are then read again. A 401
+    /// may also come from a pod behind `proxy`, so a second request tells the two apart.
+    async fn is_rejection(&self, used: &Arc<Access>, status: StatusCode) -> Result<bool, Error> {
+        if status != StatusCode::UNAUTHORIZED {
+            return Ok(false);
+        }
+        let mut check = Request::new(RequestBody::default());
+        *check.uri_mut() = http::Uri::from_static("/api");
+        if exchange(used, None, check).await?.status() != StatusCode::UNAUTHORIZED {
+            return Ok(false);
+        }
+        let due = {
+            let mut current = self.access.write();
+            let due = Arc::ptr_eq(&current.0, used) && current.1.elapsed() >= RELOAD_SPACING;
+            if due {
+                current.1 = Instant::now();
+            }
+            due
+        };
+        if due {
+            let fresh = Access::load(&self.source).await?;
+            self.access.write().0 = Arc::new(fresh);
+        }
+        Ok(true)
+    }
+
+    fn rejected(&self) -> Error {
+        Error::Rejected(self.source.to_string())
+    }
+}
+
+/// Sends on `idle`, or on a new connection if there is none or it closes before it is used.
+async fn exchange(
+    access: &Access,
+    mut idle: Option<Connection>,
+    mut request: Request<RequestBody>,
+) -> Result<Response<ResponseBody>, Error> {
+    access.address(&mut request).await?;
+    let (mut response, connection) = loop {
+        let was_idle = idle.is_some();
+        let mut connection = match idle.take() {
+            Some(connection) => connection,
+            // Boxed, or the handshake's large state would be part of every request's.
+            None => {
+                Box::pin(async { Connection::start(access.dial().await?).await.map_err(broken) })
+                    .await?
+            }
+        };
+        match connection.sender.try_send_request(request).await {
+            Ok(response) => break (response, connection),
+            Err(mut error) => match error.take_message() {
+                Some(unsent) if was_idle => request = unsent,
+                _ => return Err(broken(error.into_error())),
+            },
+        }
+    };
+    if response.status() == StatusCode::SWITCHING_PROTOCOLS {
+        return Err(
+            Status::bad_gateway("the API server switched protocols without being asked").into()
+        );
+    }
+    if let Some(location) =
+        response.headers().get(header::LOCATION).and_then(|to| access.relative_location(to))
+    {
+        response.headers_mut().insert(header::LOCATION, location);
+    }
+    Ok(response.map(|body| ResponseBody::new(body, connection, Arc::downgrade(&access.pool))))
+}

@@ -1,0 +1,140 @@
+//! Finding a cluster the way kubectl does.
+
+use std::fmt;
+use std::path::PathBuf;
+
+use kube_client::Config;
+use kube_client::config::{KubeConfigOptions, Kubeconfig, KubeconfigError};
+use towline_runtime::{causes, yaml};
+
+use crate::Error;
+
+/// Where a cluster's address and credentials are.
+#[derive(Debug, Clone)]
+pub enum Source {
+    /// Files that are merged, the first winning.
+    Kubeconfig { files: Vec<PathBuf>, context: Option<String> },
+    /// The service account of the pod that this process runs in.
+    Pod,
+}
+
+impl Source {
+    /// `file`, or else `KUBECONFIG`, or else `~/.kube/config`, or else the pod.
+    pub fn find(file: Option<PathBuf>, context: Option<String>) -> Result<Self, Error> {
+        let listed = std::env::var_os("KUBECONFIG").filter(|list| !list.is_empty());
+        let files: Vec<PathBuf> = match (file, listed) {
+            (Some(file), _) => vec![file],
+            (None, Some(list)) => {
+                std::env::split_paths(&list).filter(|file| file.exists()).collect()
+            }
+            (None, None) => std::env::home_dir()
+                .map(|home| home.join(".kube/config"))
+                .into_iter()
+                .filter(|file| file.exists())
+                .collect(),
+        };
+        if !files.is_empty() {
+            Ok(Self::Kubeconfig { files, context })
+        } else if context.is_none() && std::env::var_os("KUBERNETES_SERVICE_HOST").is_some() {
+            Ok(Self::Pod)
+        } else {
+            Err(Error::Config(
+                "found no kubeconfig in KUBECONFIG or ~/.kube/config; name one with --kubeconfig"
+                    .to_owned(),
+            ))
+        }
+    }
+
+    pub fn file(path: impl Into<PathBuf>) -> Self {
+        Self::Kubeconfig { files: vec![path.into()], context: None }
+    }
+
+    pub(crate) fn unusable(&self, problem: impl fmt::Display) -> Error {
+        Error::Config(format!("cannot use {self}: {problem}"))
+    }
+
+    /// Also returns the `proxy-url` that the kubeconfig itself sets.
+    pub(crate) async fn load(&self) -> Result<(Config, Option<String>), Error> {
+        let Self::Kubeconfig { files, context } = self else {
+            return Ok((Config::incluster().map_err(|error| self.unusable(causes(&error)))?, None));
+        };
+        let explain = |error| self.unusable(describe(error));
+        let merged = files
+            .iter()
+            .try_fold(Kubeconfig::default(), |all, file| all.merge(Kubeconfig::read_from(file)?))
+            .map_err(explain)?;
+        let name = context.as_ref().or(merged.current_context.as_ref());
+        let chosen = merged
+            .contexts
+            .iter()
+            .find(|entry| Some(&entry.name) == name)
+            .and_then(|entry| entry.context.as_ref());
+        if let Some(user) =
+            chosen.and_then(|chosen| chosen.user.as_ref()).filter(|user| !user.is_empty())
+            && !merged.auth_infos.iter().any(|entry| entry.name == *user)
+        {
+            return Err(self.unusable(format!("it has no user {user:?}")));
+        }
+        let cluster = merged
+            .clusters
+            .iter()
+            .find(|entry| Some(&entry.name) == chosen.map(|chosen| &chosen.cluster));
+        let proxy = cluster
+            .and_then(|entry| entry.cluster.as_ref()?.proxy_url.clone())
+            .filter(|url| !url.is_empty());
+        let options =
+            KubeConfigOptions { context: context.clone(), ..KubeConfigOptions::default() };
+        Ok((Config::from_custom_kubeconfig(merged, &options).await.map_err(explain)?, proxy))
+    }
+}
+
+fn describe(error: KubeconfigError) -> String {
+    match error {
+        // The parser's full message quotes the lines around the fault, which may hold a key.
+        KubeconfigError::Parse(error) => {
+            yaml::without_secrets(&error.without_snippet().to_string())
+        }
+        KubeconfigError::ReadConfig(error, _) => error.to_string(),
+        KubeconfigError::CurrentContextNotSet => {
+            "it has no current context; choose one with --context".to_owned()
+        }
+        KubeconfigError::LoadContext(name) => format!("it has no context {name:?}"),
+        KubeconfigError::LoadClusterOfContext(name) => format!("it has no cluster {name:?}"),
+        other => causes(&other),
+    }
+}
+
+impl fmt::Display for Source {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Kubeconfig { files, .. } => {
+                let names: Vec<_> = files.iter().map(|file| file.to_string_lossy()).collect();
+                write!(f, "the kubeconfig {}", names.join(":"))
+            }
+            Self::Pod => f.write_str("the pod's service account"),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    async fn problem(text: &str) -> String {
+        let file = tempfile::NamedTempFile::new().unwrap();
+        std::fs::write(&file, text).unwrap();
+        Source::file(file.path()).load().await.unwrap_err().to_string()
+    }
+
+    #[tokio::test]
+    async fn a_broken_kubeconfig_is_not_quoted() {
+        let problem = problem("users:\n- name: a\n  user:\n    token: hunter2\n   oops: [\n").await;
+        assert!(problem.contains("line 5") && !problem.contains("hunter2"), "{problem}");
+    }
+
+    #[tokio::test]
+    async fn a_missing_user_is_not_taken_for_anonymous() {
+        let text = "current-context: a\ncontexts: [{name: a, context: {cluster: c, user: gone}}]\n";
+        assert!(problem(text).await.ends_with("it has no user \"gone\""));
+    }
+}

@@ -1,0 +1,51 @@
+//! Keys, certificates and TLS settings.
+//!
+//! An [`Authority`] signs a [`PublicKey`] under a [`Profile`]. [`Trust`] says which servers a client
+//! accepts, and [`CertificateSlot`] what a server shows. This crate does not know who uses them.
+
+mod authority;
+mod certificate;
+mod key;
+mod random;
+mod server;
+mod trust;
+
+pub use authority::{Authority, Profile, Usage};
+pub use certificate::Certificate;
+pub use key::{Credentials, Key, PublicKey};
+pub use random::{digest, matches_digest, random};
+pub use server::{CertificateSlot, mutual_server_config, server_config};
+pub use trust::{Trust, distrust_reason};
+
+use std::sync::{Arc, LazyLock};
+
+use rustls::crypto::CryptoProvider;
+
+/// Each message completes a sentence that names the file or the peer.
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error("it holds no PEM certificate")]
+    NoCertificate,
+    #[error("it holds a damaged certificate")]
+    BadCertificate,
+    #[error("it holds no usable, unencrypted PEM private key")]
+    BadKey,
+    #[error("it is not a correctly signed certificate request")]
+    BadRequest,
+    #[error("the key does not belong to the certificate")]
+    KeyMismatch,
+    #[error("cannot make a certificate: {0}")]
+    Issue(#[from] rcgen::Error),
+}
+
+fn provider() -> Arc<CryptoProvider> {
+    static PROVIDER: LazyLock<Arc<CryptoProvider>> = LazyLock::new(|| {
+        let mut provider = rustls::crypto::aws_lc_rs::default_provider();
+        // AES-128 first, as Go has it: every byte passes up to four ciphers on its way.
+        provider
+            .cipher_suites
+            .sort_by_key(|suite| suite.suite() != rustls::CipherSuite::TLS13_AES_128_GCM_SHA256);
+        Arc::new(provider)
+    });
+    PROVIDER.clone()
+}

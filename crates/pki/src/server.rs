@@ -1,0 +1,137 @@
+//! What a server shows, and which clients it accepts.
+
+use std::sync::{Arc, PoisonError, RwLock};
+use std::time::Duration;
+
+use rustls::client::danger::HandshakeSignatureValid;
+use rustls::pki_types::{CertificateDer, UnixTime};
+use rustls::server::danger::{ClientCertVerified, ClientCertVerifier};
+use rustls::server::{
+    ClientHello, NoServerSessionStorage, ResolvesServerCert, WebPkiClientVerifier,
+};
+use rustls::sign::CertifiedKey;
+use rustls::{
+    CertificateError, DigitallySignedStruct, DistinguishedName, ServerConfig, SignatureScheme,
+};
+
+use crate::trust::store_of;
+use crate::{Certificate, Credentials, Error, provider};
+
+/// A server's credentials, which can be replaced while it runs.
+#[derive(Debug)]
+pub struct CertificateSlot(RwLock<Arc<CertifiedKey>>);
+
+impl CertificateSlot {
+    pub fn new(credentials: Credentials) -> Arc<Self> {
+        Arc::new(Self(RwLock::new(credentials.0)))
+    }
+
+    pub fn replace(&self, credentials: Credentials) {
+        *self.0.write().unwrap_or_else(PoisonError::into_inner) = credentials.0;
+    }
+}
+
+impl ResolvesServerCert for CertificateSlot {
+    fn resolve(&self, _: ClientHello<'_>) -> Option<Arc<CertifiedKey>> {
+        Some(self.0.read().unwrap_or_else(PoisonError::into_inner).clone())
+    }
+}
+
+#[derive(Debug)]
+struct ByName {
+    default: Arc<CertificateSlot>,
+    name: &'static str,
+    named: Arc<CertificateSlot>,
+}
+
+impl ResolvesServerCert for ByName {
+    fn resolve(&self, hello: ClientHello<'_>) -> Option<Arc<CertifiedKey>> {
+        if hello.server_name() == Some(self.name) {
+            self.named.resolve(hello)
+        } else {
+            self.default.resolve(hello)
+        }
+    }
+}
+
+/// Shows `named` to clients that ask for `name`, and `default` to all others.
+pub fn server_config(
+    default: Arc<CertificateSlot>,
+    name: &'static str,
+    named: Arc<CertificateSlot>,
+) -> ServerConfig {
+    ServerConfig::builder_with_provider(provider())
+        .with_safe_default_protocol_versions()
+        .expect("the provider has the default versions")
+        .with_no_client_auth()
+        .with_cert_resolver(Arc::new(ByName { default, name, named }))
+}
+
+/// TLS 1.3 in which a client shows a certificate from `ca`, or none.
+///
+/// **Expired certificates pass**, so that their holders can be told and can renew: the server must
+/// look at the dates itself. Sessions are never resumed, so every accept sees the certificate.
+pub fn mutual_server_config(
+    own: Arc<CertificateSlot>,
+    ca: &Certificate,
+) -> Result<ServerConfig, Error> {
+    let verifier =
+        WebPkiClientVerifier::builder_with_provider(Arc::new(store_of([ca.der()])), provider())
+            .build()
+            .map_err(|_| Error::BadCertificate)?;
+    let mut config = ServerConfig::builder_with_provider(provider())
+        .with_protocol_versions(&[&rustls::version::TLS13])
+        .expect("the provider has TLS 1.3")
+        .with_client_cert_verifier(Arc::new(AnyAge(verifier)))
+        .with_cert_resolver(own);
+    config.session_storage = Arc::new(NoServerSessionStorage {});
+    config.send_tls13_tickets = 0;
+    Ok(config)
+}
+
+#[derive(Debug)]
+struct AnyAge(Arc<dyn ClientCertVerifier>);
+
+impl ClientCertVerifier for AnyAge {
+    fn client_auth_mandatory(&self) -> bool {
+        false
+    }
+
+    fn root_hint_subjects(&self) -> &[DistinguishedName] {
+        &[]
+    }
+
+    fn verify_client_cert(
+        &self,
+        leaf: &CertificateDer<'_>,
+        _rest: &[CertificateDer<'_>],
+        _now: UnixTime,
+    ) -> Result<ClientCertVerified, rustls::Error> {
+        let start =
+            Certificate::from_der(leaf).map_err(|_| CertificateError::BadEncoding)?.not_before();
+        let start = Duration::from_secs(u64::try_from(start.as_second()).unwrap_or(0));
+        self.0.verify_client_cert(leaf, &[], UnixTime::since_unix_epoch(start))
+    }
+
+    fn verify_tls12_signature(
+        &self,
+        _: &[u8],
+        _: &CertificateDer<'_>,
+        _: &DigitallySignedStruct,
+    ) -> Result<HandshakeSignatureValid, rustls::Error> {
+        Err(rustls::PeerIncompatible::Tls12NotOffered.into())
+    }
+
+    fn verify_tls13_signature(
+        &self,
+        message: &[u8],
+        certificate: &CertificateDer<'_>,
+        signature: &DigitallySignedStruct,
+    ) -> Result<HandshakeSignatureValid, rustls::Error> {
+        self.0.verify_tls13_signature(message, certificate, signature)
+    }
+
+    fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {
+        self.0.supported_verify_schemes()
+    }
+}

@@ -1,0 +1,253 @@
+//! Which servers a client accepts.
+
+use std::io;
+use std::sync::{Arc, LazyLock};
+
+use jiff::Timestamp;
+use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
+use rustls::client::{verify_server_cert_signed_by_trust_anchor, verify_server_name};
+use rustls::crypto::{verify_tls12_signature, verify_tls13_signature};
+use rustls::pki_types::{CertificateDer, ServerName, UnixTime};
+use rustls::server::ParsedCertificate;
+use rustls::sign::SingleCertAndKey;
+use rustls::{
+    CertificateError, ClientConfig, DigitallySignedStruct, RootCertStore, SignatureScheme,
+};
+use towline_api::{Digest, Principal};
+
+use crate::{Certificate, Credentials, provider};
+
+/// Starts out trusting nobody.
+#[derive(Debug, Clone, Default)]
+pub struct Trust {
+    roots: Vec<Certificate>,
+    system: bool,
+    hub: Option<Digest>,
+}
+
+impl Trust {
+    /// Adds CAs, or servers' own certificates.
+    #[must_use]
+    pub fn with(mut self, certificates: &[Certificate]) -> Self {
+        self.roots.extend_from_slice(certificates);
+        self
+    }
+
+    #[must_use]
+    pub fn with_system_roots(self) -> Self {
+        Self { system: true, ..self }
+    }
+
+    /// Adds, at any address, a server that the CA with this digest gave the role of hub.
+    #[must_use]
+    pub fn with_hub(self, pin: Digest) -> Self {
+        Self { hub: Some(pin), ..self }
+    }
+
+    pub fn client_config(self, credentials: Option<&Credentials>) -> ClientConfig {
+        let builder = ClientConfig::builder_with_provider(provider())
+            .with_safe_default_protocol_versions()
+            .expect("the provider has the default versions")
+            .dangerous()
+            .with_custom_certificate_verifier(Arc::new(self));
+        match credentials {
+            Some(own) => {
+                builder.with_client_cert_resolver(Arc::new(SingleCertAndKey::from(own.0.clone())))
+            }
+            None => builder.with_no_client_auth(),
+        }
+    }
+
+    fn check_chain(
+        &self,
+        leaf: &CertificateDer<'_>,
+        rest: &[CertificateDer<'_>],
+        now: UnixTime,
+    ) -> Result<(), rustls::Error> {
+        // As Go does, accept a certificate that is itself trusted. `openssl req -x509` marks its
+        // self-signed certificates as CAs, which path building refuses as a leaf.
+        if let Some(known) = self.roots.iter().find(|root| root.der() == leaf) {
+            let now = Timestamp::from_second(now.as_secs().cast_signed()).unwrap_or(Timestamp::MAX);
+            return match (now < known.not_before(), now > known.not_after()) {
+                (true, _) => Err(CertificateError::NotValidYet.into()),
+                (_, true) => Err(CertificateError::Expired.into()),
+                _ => Ok(()),
+            };
+        }
+        match signed_by(leaf, rest, &store_of(self.roots.iter().map(Certificate::der)), now) {
+            Err(error) if self.system && is_unknown_issuer(&error) => {
+                signed_by(leaf, rest, &SYSTEM_ROOTS, now)
+            }
+            result => result,
+        }
+    }
+}
+
+/// Read only when a server needs them, which keeps an agent of a private hub small.
+static SYSTEM_ROOTS: LazyLock<RootCertStore> =
+    LazyLock::new(|| store_of(&rustls_native_certs::load_native_certs().certs));
+
+pub(crate) fn store_of<'a, 'der: 'a>(
+    certificates: impl IntoIterator<Item = &'a CertificateDer<'der>>,
+) -> RootCertStore {
+    let mut store = RootCertStore::empty();
+    store.add_parsable_certificates(certificates.into_iter().cloned());
+    store
+}
+
+fn signed_by(
+    leaf: &CertificateDer<'_>,
+    rest: &[CertificateDer<'_>],
+    roots: &RootCertStore,
+    now: UnixTime,
+) -> Result<(), rustls::Error> {
+    let algorithms = provider().signature_verification_algorithms.all;
+    verify_server_cert_signed_by_trust_anchor(
+        &ParsedCertificate::try_from(leaf)?,
+        roots,
+        rest,
+        now,
+        algorithms,
+    )
+}
+
+fn is_unknown_issuer(error: &rustls::Error) -> bool {
+    use CertificateError::{BadSignature, UnknownIssuer};
+    matches!(error, rustls::Error::InvalidCertificate(UnknownIssuer | BadSignature))
+}
+
+impl ServerCertVerifier for Trust {
+    fn verify_server_cert(
+        &self,
+        leaf: &CertificateDer<'_>,
+        rest: &[CertificateDer<'_>],
+        name: &ServerName<'_>,
+        _ocsp: &[u8],
+        now: UnixTime,
+    ) -> Result<ServerCertVerified, rustls::Error> {
+        if let Some(ca) = rest.iter().find(|sent| Some(crate::digest(sent)) == self.hub) {
+            signed_by(leaf, &[], &store_of([ca]), now)?;
+            if Certificate::from_der(leaf).ok().and_then(|leaf| leaf.principal())
+                == Some(Principal::Hub)
+            {
+                return Ok(ServerCertVerified::assertion());
+            }
+        }
+        self.check_chain(leaf, rest, now)?;
+        verify_server_name(&ParsedCertificate::try_from(leaf)?, name)?;
+        Ok(ServerCertVerified::assertion())
+    }
+
+    fn verify_tls12_signature(
+        &self,
+        message: &[u8],
+        certificate: &CertificateDer<'_>,
+        signature: &DigitallySignedStruct,
+    ) -> Result<HandshakeSignatureValid, rustls::Error> {
+        verify_tls12_signature(
+            message,
+            certificate,
+            signature,
+            &provider().signature_verification_algorithms,
+        )
+    }
+
+    fn verify_tls13_signature(
+        &self,
+        message: &[u8],
+        certificate: &CertificateDer<'_>,
+        signature: &DigitallySignedStruct,
+    ) -> Result<HandshakeSignatureValid, rustls::Error> {
+        verify_tls13_signature(
+            message,
+            certificate,
+            signature,
+            &provider().signature_verification_algorithms,
+        )
+    }
+
+    fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {
+        provider().signature_verification_algorithms.supported_schemes()
+    }
+}
+
+/// If a handshake failed over the server's certificate, words that complete "its certificate …".
+pub fn distrust_reason(error: &io::Error) -> Option<String> {
+    use CertificateError as E;
+    let rustls::Error::InvalidCertificate(problem) = error.get_ref()?.downcast_ref()? else {
+        return None;
+    };
+    Some(match problem {
+        E::UnknownIssuer | E::BadSignature => "is signed by a CA that is not trusted".to_owned(),
+        E::Expired | E::ExpiredContext { .. } => "has expired, by this machine's clock".to_owned(),
+        E::NotValidYet | E::NotValidYetContext { .. } => {
+            "is not valid yet, by this machine's clock".to_owned()
+        }
+        E::NotValidForName | E::NotValidForNameContext { .. } => {
+            "is for another host name".to_owned()
+        }
+        other => format!("is not trusted ({other})"),
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use towline_api::{AgentPrincipal, Generation, Period};
+
+    use super::*;
+    use crate::{Authority, Profile, Usage};
+
+    fn issue(ca: &Authority, usage: Usage, principal: Option<Principal>) -> Certificate {
+        let base = Profile::new("test", usage, Period::from_secs(60));
+        ca.issue_with_key(&Profile { hosts: vec!["a.test".into()], principal, ..base }).unwrap().0
+    }
+
+    fn accepts(trust: &Trust, leaf: &Certificate, ca: &Authority, host: &str) -> bool {
+        let rest = [ca.certificate().der().clone()];
+        trust
+            .verify_server_cert(leaf.der(), &rest, &host.try_into().unwrap(), &[], UnixTime::now())
+            .is_ok()
+    }
+
+    #[test]
+    fn a_pin_accepts_the_hub_at_any_address_and_nobody_else() {
+        let (ca, stranger) = (Authority::generate("a").unwrap(), Authority::generate("b").unwrap());
+        let trust = Trust::default().with_hub(ca.certificate().digest());
+        assert!(accepts(
+            &trust,
+            &issue(&ca, Usage::Server, Some(Principal::Hub)),
+            &ca,
+            "moved.test"
+        ));
+
+        let agent = AgentPrincipal {
+            cluster: [1; 8].into(),
+            agent: [2; 8].into(),
+            generation: Generation(0),
+        };
+        assert!(!accepts(
+            &trust,
+            &issue(&ca, Usage::Both, Some(Principal::Agent(agent))),
+            &ca,
+            "a.test"
+        ));
+        let impostor = issue(&stranger, Usage::Server, Some(Principal::Hub));
+        assert!(!accepts(&trust, &impostor, &stranger, "a.test"));
+        assert!(
+            !accepts(&trust, &impostor, &ca, "a.test"),
+            "sending the pinned CA along proves nothing"
+        );
+    }
+
+    #[test]
+    fn a_ca_or_the_certificate_itself_is_trusted_for_its_names_only() {
+        let ca = Authority::generate("a").unwrap();
+        let leaf = issue(&ca, Usage::Server, None);
+        assert!(!accepts(&Trust::default().with_system_roots(), &leaf, &ca, "a.test"));
+        for root in [ca.certificate(), &leaf] {
+            let trust = Trust::default().with(std::slice::from_ref(root));
+            assert!(accepts(&trust, &leaf, &ca, "a.test"));
+            assert!(!accepts(&trust, &leaf, &ca, "b.test"));
+        }
+    }
+}

@@ -1,0 +1,70 @@
+//! How long to wait before trying again.
+
+use std::time::Duration;
+
+/// No wait before the first retry, then doubling waits with jitter.
+#[derive(Debug)]
+pub struct Backoff {
+    first: Duration,
+    most: Duration,
+    failures: u32,
+    random: fastrand::Rng,
+}
+
+impl Backoff {
+    /// `first` and `most` bound the first real wait and the longest.
+    pub fn new(first: Duration, most: Duration) -> Self {
+        Self { first, most, failures: 0, random: fastrand::Rng::new() }
+    }
+
+    pub fn next_wait(&mut self) -> Duration {
+        let earlier = self.failures;
+        self.failures = earlier.saturating_add(1);
+        let Some(doublings) = earlier.checked_sub(1) else {
+            return Duration::ZERO;
+        };
+        let ceiling = self.first.saturating_mul(2_u32.saturating_pow(doublings)).min(self.most);
+        ceiling.mul_f64(0.5 + self.random.f64() / 2.0)
+    }
+
+    pub async fn wait(&mut self) {
+        tokio::time::sleep(self.next_wait()).await;
+    }
+
+    pub fn reset(&mut self) {
+        self.failures = 0;
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn seeded(seed: u64) -> Backoff {
+        let backoff = Backoff::new(Duration::from_secs(1), Duration::from_secs(8));
+        Backoff { random: fastrand::Rng::with_seed(seed), ..backoff }
+    }
+
+    #[test]
+    fn the_first_retry_is_at_once_and_later_ones_double_to_the_cap() {
+        for seed in 0..100 {
+            let mut backoff = seeded(seed);
+            assert_eq!(backoff.next_wait(), Duration::ZERO);
+            for ceiling in [1.0, 2.0, 4.0].into_iter().chain([8.0; 100]) {
+                let wait = backoff.next_wait().as_secs_f64();
+                assert!((ceiling / 2.0..=ceiling).contains(&wait), "{wait} for {ceiling}");
+            }
+            backoff.reset();
+            assert_eq!(backoff.next_wait(), Duration::ZERO);
+        }
+    }
+
+    #[test]
+    fn peers_that_failed_together_come_back_apart() {
+        let second_wait = |seed| {
+            let mut backoff = seeded(seed);
+            backoff.next_wait() + backoff.next_wait()
+        };
+        assert_ne!(second_wait(1), second_wait(2));
+    }
+}

@@ -1,0 +1,58 @@
+//! Why a command gave up. The kind is its exit code.
+
+use crate::{ProxyError, files};
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum FailureKind {
+    /// Failed for good.
+    Failed = 1,
+    /// Bad usage or input.
+    Input = 2,
+    TimedOut = 3,
+    /// Unreachable, or not allowed.
+    Access = 4,
+}
+
+/// The message is one sentence: the thing, the cause and the next step.
+#[derive(Debug, Clone, thiserror::Error)]
+#[error("{message}")]
+pub struct Failure {
+    pub kind: FailureKind,
+    pub message: String,
+}
+
+impl Failure {
+    pub fn new(kind: FailureKind, message: impl ToString) -> Self {
+        Self { kind, message: message.to_string() }
+    }
+
+    pub fn failed(message: impl ToString) -> Self {
+        Self::new(FailureKind::Failed, message)
+    }
+
+    pub fn input(message: impl ToString) -> Self {
+        Self::new(FailureKind::Input, message)
+    }
+
+    pub fn access(message: impl ToString) -> Self {
+        Self::new(FailureKind::Access, message)
+    }
+}
+
+impl From<files::Error> for Failure {
+    fn from(error: files::Error) -> Self {
+        Self::input(error)
+    }
+}
+
+impl From<ProxyError> for Failure {
+    fn from(error: ProxyError) -> Self {
+        Self::input(error)
+    }
+}
+
+impl From<towline_pki::Error> for Failure {
+    fn from(error: towline_pki::Error) -> Self {
+        Self::failed(error)
+    }
+}

@@ -1,0 +1,33 @@
+//! What every long-running part needs, once: [`Backoff`], [`Drain`], logging, private [`files`]
+//! and outbound connections through a [`Dialer`].
+//!
+//! This crate knows nothing of hubs, agents or Kubernetes.
+
+mod backoff;
+mod dial;
+mod drain;
+mod failure;
+pub mod files;
+pub mod log;
+mod process;
+mod proxy;
+pub mod yaml;
+
+pub use backoff::Backoff;
+pub use dial::{DialError, Dialer, Io, TlsIo, tune_socket};
+pub use drain::{Drain, DrainGuard};
+pub use failure::{Failure, FailureKind};
+pub use process::{Signals, raise_open_file_limit};
+pub use proxy::{Loopback, ProxyError};
+
+/// An error with all its causes, as one printable line.
+pub fn causes(error: &(dyn std::error::Error + 'static)) -> String {
+    let mut line = error.to_string();
+    for cause in std::iter::successors(error.source(), |cause| cause.source()) {
+        let text = cause.to_string();
+        if !line.contains(&text) {
+            line = format!("{line}: {text}");
+        }
+    }
+    towline_api::printable(&line, 2000)
+}

@@ -1,0 +1,163 @@
+//! Choosing an HTTP proxy, and asking it for a tunnel.
+
+use std::io;
+use std::net::IpAddr;
+
+use http::{HeaderValue, Uri};
+use hyper_util::client::proxy::matcher::Matcher;
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+
+use crate::Io;
+
+const MAX_REPLY_BYTES: usize = 16 << 10;
+
+/// Whether `HTTPS_PROXY` covers this machine's own addresses.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Loopback {
+    /// Never, as for kubectl.
+    Direct,
+    /// Unless `NO_PROXY` lists them, as for curl.
+    Proxied,
+}
+
+/// Leaves the setting's value out, since it may hold a password.
+#[derive(Debug, thiserror::Error)]
+#[error("{0} must look like http://[USER:PASSWORD@]HOST:PORT or https://HOST:PORT")]
+pub struct ProxyError(&'static str);
+
+#[derive(Debug, Clone)]
+pub(crate) struct Proxy {
+    pub(crate) host: String,
+    pub(crate) port: u16,
+    pub(crate) tls: bool,
+    authorization: Option<HeaderValue>,
+}
+
+impl Proxy {
+    pub(crate) fn from_env(host: &str, loopback: Loopback) -> Result<Option<Self>, ProxyError> {
+        let variable = |names: [&str; 2]| {
+            names.iter().find_map(|name| std::env::var(name).ok().filter(|v| !v.is_empty()))
+        };
+        let is_loopback =
+            host == "localhost" || host.parse::<IpAddr>().is_ok_and(|ip| ip.is_loopback());
+        match variable(["HTTPS_PROXY", "https_proxy"]) {
+            Some(url) if !is_loopback || loopback == Loopback::Proxied => Self::choose(
+                "HTTPS_PROXY",
+                &url,
+                &variable(["NO_PROXY", "no_proxy"]).unwrap_or_default(),
+                host,
+            ),
+            _ => Ok(None),
+        }
+    }
+
+    pub(crate) fn choose(
+        setting: &'static str,
+        url: &str,
+        exempt: &str,
+        host: &str,
+    ) -> Result<Option<Self>, ProxyError> {
+        let target: Uri =
+            format!("https://{}", authority(host, 443)).parse().map_err(|_| ProxyError(setting))?;
+        let intercept = |exempt: &str| {
+            Matcher::builder()
+                .https(url.trim().to_owned())
+                .no(exempt.to_owned())
+                .build()
+                .intercept(&target)
+        };
+        // The matcher takes a lone `*` to cover names only, and ignores what it cannot parse.
+        if exempt.split(',').any(|entry| entry.trim() == "*") {
+            return Ok(None);
+        }
+        let found = intercept("").ok_or(ProxyError(setting))?;
+        if intercept(exempt).is_none() {
+            return Ok(None);
+        }
+        let (tls, default_port) = match found.uri().scheme_str() {
+            Some("http") => (false, 80),
+            Some("https") => (true, 443),
+            _ => return Err(ProxyError(setting)),
+        };
+        Ok(Some(Self {
+            host: found
+                .uri()
+                .host()
+                .ok_or(ProxyError(setting))?
+                .trim_matches(['[', ']'])
+                .to_owned(),
+            port: found.uri().port_u16().unwrap_or(default_port),
+            tls,
+            authorization: found.basic_auth().cloned(),
+        }))
+    }
+
+    /// Sends CONNECT on a connection to this proxy.
+    pub(crate) async fn open_tunnel(
+        &self,
+        io: &mut Box<dyn Io>,
+        host: &str,
+        port: u16,
+    ) -> io::Result<()> {
+        let target = authority(host, port);
+        let mut request = format!("CONNECT {target} HTTP/1.1\r\nHost: {target}\r\n").into_bytes();
+        if let Some(authorization) = &self.authorization {
+            request.extend([b"Proxy-Authorization: ", authorization.as_bytes(), b"\r\n"].concat());
+        }
+        request.extend(b"\r\n");
+        io.write_all(&request).await?;
+        io.flush().await?;
+
+        // A TLS server never speaks first, so all that arrives now is the proxy's.
+        let mut reply = Vec::new();
+        while reply.len() < MAX_REPLY_BYTES && io.read_buf(&mut reply).await? > 0 {
+            let mut headers = [httparse::EMPTY_HEADER; 64];
+            let mut parsed = httparse::Response::new(&mut headers);
+            match (parsed.parse(&reply), parsed.code) {
+                (Ok(httparse::Status::Partial), _) => {}
+                (Ok(_), Some(200..300)) => return Ok(()),
+                (Ok(_), Some(401 | 407)) => {
+                    return Err(io::Error::other("it wants another user name and password"));
+                }
+                (Ok(_), Some(code)) => return Err(io::Error::other(format!("it answered {code}"))),
+                _ => break,
+            }
+        }
+        Err(io::Error::other("it did not answer as an HTTP proxy"))
+    }
+}
+
+pub(crate) fn authority(host: &str, port: u16) -> String {
+    if host.contains(':') { format!("[{host}]:{port}") } else { format!("{host}:{port}") }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn no_proxy_takes_names_suffixes_and_networks() {
+        for (exempt, host, proxied) in [
+            ("", "hub.example.com", true),
+            ("example.com", "hub.example.com", false),
+            ("a.test, .example.com", "hub.example.com", false),
+            ("ample.com", "hub.example.com", true),
+            ("10.0.0.0/8", "10.1.2.3", false),
+            ("::1", "::1", false),
+            ("*", "10.1.2.3", false),
+        ] {
+            let chosen = Proxy::choose("HTTPS_PROXY", "proxy:3128", exempt, host).unwrap();
+            assert_eq!(chosen.is_some(), proxied, "{exempt} {host}");
+        }
+    }
+
+    #[test]
+    fn a_bad_proxy_is_refused_without_its_password() {
+        for url in
+            ["socks5://me:hunter2@proxy:1080", "ftp://me:hunter2@proxy", "http://me:hunter2@ proxy"]
+        {
+            let error = Proxy::choose("HTTPS_PROXY", url, "", "hub").unwrap_err().to_string();
+            assert!(error.starts_with("HTTPS_PROXY must") && !error.contains("hunter2"), "{error}");
+        }
+    }
+}

@@ -1,0 +1,136 @@
+//! Join tokens, and the agents that used them.
+
+use jiff::Timestamp;
+use sqlx::Row;
+use towline_api::{AgentId, AgentPrincipal, ClusterId, Digest, TokenId};
+
+use crate::{Error, Store, rows};
+
+#[derive(Debug, Clone)]
+pub struct JoinRecord {
+    pub id: TokenId,
+    pub cluster: ClusterId,
+    pub digest: Digest,
+    pub expires: Timestamp,
+}
+
+/// An agent's attempt to use a join token.
+#[derive(Debug, Clone, Copy)]
+pub struct Enrolment {
+    pub token: TokenId,
+    /// Of the token's secret.
+    pub digest: Digest,
+    /// Of the agent's public key.
+    pub key: Digest,
+    /// The id that the agent gets, if it is new.
+    pub agent: AgentId,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum JoinRefusal {
+    Unknown,
+    Used(ClusterId),
+    Expired(ClusterId, Timestamp),
+}
+
+/// What the store says of a certificate that the hub's CA did sign.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Admission {
+    Current {
+        enrolled: Timestamp,
+    },
+    /// A later certificate of this agent has been used.
+    Superseded,
+    Revoked,
+}
+
+impl Store {
+    pub async fn add_join_token(&self, token: &JoinRecord) -> Result<(), Error> {
+        sqlx::query(
+            "INSERT INTO join_tokens (id, cluster_id, digest, expires) VALUES ($1, $2, $3, $4)",
+        )
+        .bind(token.id.to_string())
+        .bind(token.cluster.to_string())
+        .bind(token.digest.to_string())
+        .bind(token.expires.as_millisecond())
+        .execute(&self.pool)
+        .await?;
+        Ok(())
+    }
+
+    /// How many of a cluster's join tokens could still be used.
+    pub async fn open_join_tokens(&self, cluster: ClusterId, now: Timestamp) -> Result<i64, Error> {
+        let count = "SELECT COUNT(*) FROM join_tokens WHERE cluster_id = $1 AND used_by IS NULL AND expires > $2";
+        Ok(sqlx::query_scalar(count)
+            .bind(cluster.to_string())
+            .bind(now.as_millisecond())
+            .fetch_one(&self.pool)
+            .await?)
+    }
+
+    /// Uses a join token up. The same key may ask again, in case the first answer was lost.
+    pub async fn enrol(
+        &self,
+        attempt: Enrolment,
+        now: Timestamp,
+    ) -> Result<Result<(ClusterId, AgentId), JoinRefusal>, Error> {
+        let mut transaction = self.pool.begin().await?;
+        let found = sqlx::query("SELECT * FROM join_tokens WHERE id = $1 AND digest = $2")
+            .bind(attempt.token.to_string())
+            .bind(attempt.digest.to_string())
+            .fetch_optional(&mut *transaction)
+            .await?;
+        let Some(row) = found else {
+            return Ok(Err(JoinRefusal::Unknown));
+        };
+        let (cluster, expires) = (rows::text(&row, "cluster_id")?, rows::time(&row, "expires")?);
+        match row.try_get::<Option<&str>, _>("used_key")? {
+            Some(key) if key == attempt.key.to_string() => {
+                return Ok(Ok((cluster, rows::text(&row, "used_by")?)));
+            }
+            Some(_) => return Ok(Err(JoinRefusal::Used(cluster))),
+            None if expires <= now => return Ok(Err(JoinRefusal::Expired(cluster, expires))),
+            None => {}
+        }
+        sqlx::query("UPDATE join_tokens SET used_key = $1, used_by = $2 WHERE id = $3")
+            .bind(attempt.key.to_string())
+            .bind(attempt.agent.to_string())
+            .bind(attempt.token.to_string())
+            .execute(&mut *transaction)
+            .await?;
+        sqlx::query("INSERT INTO agents VALUES ($1, $2, 0, $3)")
+            .bind(attempt.agent.to_string())
+            .bind(cluster.to_string())
+            .bind(now.as_millisecond())
+            .execute(&mut *transaction)
+            .await?;
+        transaction.commit().await?;
+        Ok(Ok((cluster, attempt.agent)))
+    }
+
+    /// Checks a certificate, and from then on refuses that agent's earlier ones. A generation
+    /// beyond the stored one is accepted, so agents survive a database restored from a backup.
+    pub async fn admit(&self, shown: AgentPrincipal) -> Result<Admission, Error> {
+        let generation = i64::from(shown.generation.0);
+        let found = sqlx::query("SELECT * FROM agents WHERE id = $1 AND cluster_id = $2")
+            .bind(shown.agent.to_string())
+            .bind(shown.cluster.to_string())
+            .fetch_optional(&self.pool)
+            .await?;
+        let Some(row) = found else {
+            return Ok(Admission::Revoked);
+        };
+        let oldest: i64 = row.try_get("generation")?;
+        if generation < oldest {
+            return Ok(Admission::Superseded);
+        }
+        if generation > oldest {
+            sqlx::query("UPDATE agents SET generation = $1 WHERE id = $2 AND generation < $1")
+                .bind(generation)
+                .bind(shown.agent.to_string())
+                .execute(&self.pool)
+                .await?;
+        }
+        Ok(Admission::Current { enrolled: rows::time(&row, "enrolled")? })
+    }
+}

@@ -1,0 +1,115 @@
+//! `towline agent`
+
+use std::path::{Path, PathBuf};
+
+use clap::builder::BoolishValueParser;
+use towline_agent::{Home, Options};
+use towline_api::{Group, HubUrl, JoinToken, ObjectName, Period};
+use towline_kube::Source;
+use towline_runtime::{Failure, files};
+
+use crate::server::{self, Logging};
+
+const DEFAULT_SECRET: &str = "towline-agent";
+
+const HELP: &str = "\
+Examples:
+  # The first start, with a token from `towline cluster add`
+  TOWLINE_JOIN=TOKEN towline agent --data-dir agent --kubeconfig admin.conf
+
+  # Later starts
+  towline agent --data-dir agent --kubeconfig admin.conf
+
+  # Serving one group only, whatever the hub's administrator wants
+  TOWLINE_JOIN=TOKEN towline agent --data-dir agent --allow-groups deployers
+
+Environment:
+  TOWLINE_JOIN            the join token; it has no flag, which would show it in process lists
+  HTTPS_PROXY, NO_PROXY   the proxy on the way to the hub";
+
+/// Run the agent, which dials out to a hub and forwards its requests to one cluster
+#[derive(clap::Args)]
+#[command(after_help = HELP)]
+pub(crate) struct Args {
+    /// Where the agent's key and certificate are kept; made if it is missing
+    #[arg(long, env = "TOWLINE_DATA_DIR", value_name = "DIR")]
+    data_dir: Option<PathBuf>,
+    /// Keep them in this Secret instead [default in a pod: towline-agent]
+    #[arg(long, env = "TOWLINE_SECRET", value_name = "NAME", conflicts_with = "data_dir")]
+    secret: Option<ObjectName>,
+    /// The Secret's namespace [default: the pod's, or the context's]
+    #[arg(short, long, env = "TOWLINE_NAMESPACE")]
+    namespace: Option<ObjectName>,
+    /// The cluster's kubeconfig [default: as for kubectl, or else the pod's service account]
+    #[arg(long, env = "TOWLINE_KUBECONFIG", value_name = "FILE")]
+    kubeconfig: Option<PathBuf>,
+    /// The kubeconfig's context [default: its current one]
+    #[arg(long, env = "TOWLINE_CONTEXT", value_name = "NAME")]
+    context: Option<String>,
+    /// Read the join token from this file, in place of TOWLINE_JOIN
+    #[arg(long, env = "TOWLINE_JOIN_FILE", value_name = "FILE")]
+    join_file: Option<PathBuf>,
+    /// Dial this URL, in place of the one in the join token
+    #[arg(long, env = "TOWLINE_HUB", value_name = "URL")]
+    hub: Option<HubUrl>,
+    /// The private CA of a load balancer in front of the hub, or of the hub's --tls-cert
+    #[arg(long, env = "TOWLINE_OUTER_CA", value_name = "FILE")]
+    outer_ca: Option<PathBuf>,
+    /// Serve only callers in these groups, and pass on no other group
+    #[arg(long, env = "TOWLINE_ALLOW_GROUPS", value_name = "GROUP,...", value_delimiter = ',', value_parser = |text: &str| Group::from_short(text.trim()))]
+    allow_groups: Option<Vec<Group>>,
+    /// Do not bind towline:admins to cluster-admin at enrolment
+    #[arg(long, env = "TOWLINE_NO_ADMIN_BINDING", value_parser = BoolishValueParser::new())]
+    no_admin_binding: bool,
+    /// How long open requests may go on after SIGTERM
+    #[arg(long, env = "TOWLINE_DRAIN_TIMEOUT", value_name = "DURATION", default_value = "25s")]
+    drain_timeout: Period,
+    #[command(flatten)]
+    logging: Logging,
+}
+
+fn join_token(file: Option<&Path>) -> Result<Option<JoinToken>, Failure> {
+    let (place, text) = match file {
+        Some(path) => (path.display().to_string(), files::read_text(path)?),
+        None => (
+            "TOWLINE_JOIN".to_owned(),
+            std::env::var_os("TOWLINE_JOIN").unwrap_or_default().to_string_lossy().into_owned(),
+        ),
+    };
+    let given = Some(text).filter(|text| !text.trim().is_empty());
+    given
+        .map(|text| text.parse().map_err(|problem| Failure::input(format!("{place}: {problem}"))))
+        .transpose()
+}
+
+pub(crate) fn run(args: Args) -> Result<(), Failure> {
+    let join = join_token(args.join_file.as_deref())?;
+    let cluster = Source::find(args.kubeconfig, args.context).map_err(Failure::input)?;
+    let home = match (args.data_dir, args.secret, &cluster) {
+        (Some(folder), ..) => Home::Folder(folder),
+        (None, Some(name), _) => Home::Secret { namespace: args.namespace, name },
+        (None, None, Source::Pod) => Home::Secret {
+            namespace: args.namespace,
+            name: DEFAULT_SECRET.parse().map_err(Failure::failed)?,
+        },
+        (None, None, _) => {
+            return Err(Failure::input(
+                "outside a pod, the agent needs --data-dir to keep its identity in",
+            ));
+        }
+    };
+    let options = Options {
+        cluster,
+        home,
+        join,
+        hub: args.hub,
+        outer_ca: args.outer_ca,
+        allow_groups: args.allow_groups,
+        admin_binding: !args.no_admin_binding,
+        drain_timeout: args.drain_timeout,
+    };
+    // One link is one ordered stream of bytes, so more threads would add memory and little speed.
+    server::run(&args.logging, tokio::runtime::Builder::new_current_thread(), async |stop| {
+        towline_agent::run(options, stop).await
+    })
+}

@@ -1,0 +1,119 @@
+//! `towline cluster`
+
+use jiff::Timestamp;
+use towline_api::v1::{Cluster, IssuedJoinToken, NewCluster};
+use towline_api::{ClusterName, Invalid, LabelKey, LabelValue, Labels, Period};
+use towline_client::Client;
+use towline_runtime::Failure;
+
+use crate::output::{self, Format};
+
+/// Add, list and remove the hub's clusters
+#[derive(clap::Subcommand)]
+#[command(
+    after_help = "Examples:\n  towline cluster add prod --label env=prod\n  towline cluster wait prod\n  towline cluster list"
+)]
+pub(crate) enum Command {
+    /// Add a cluster, and print a one-time join token for its agent
+    #[command(
+        after_help = "Example:\n  towline cluster add prod-eu --label env=prod --label region=eu"
+    )]
+    Add {
+        name: ClusterName,
+        /// A label for the cluster; may be repeated
+        #[arg(short, long = "label", value_name = "KEY=VALUE", value_parser = label)]
+        labels: Vec<(LabelKey, LabelValue)>,
+        #[command(flatten)]
+        join: JoinArgs,
+    },
+    /// Print a fresh join token for a cluster that exists
+    #[command(after_help = "Example:\n  towline cluster token prod-eu --ttl 10m")]
+    Token {
+        name: ClusterName,
+        #[command(flatten)]
+        join: JoinArgs,
+    },
+    /// List the clusters, and whether each has an agent
+    #[command(after_help = "Example:\n  towline cluster list -o json")]
+    List(Format),
+    /// Wait until a request passes through a cluster's tunnel
+    #[command(after_help = "Example:\n  towline cluster wait prod-eu --timeout 2m")]
+    Wait {
+        name: ClusterName,
+        /// How long to wait; 0 checks once
+        #[arg(long, value_name = "DURATION", default_value = "5m")]
+        timeout: Period,
+    },
+    /// Remove a cluster: end its link and revoke its agents. Nothing in the cluster changes
+    #[command(after_help = "Example:\n  towline cluster remove prod-eu")]
+    Remove { name: ClusterName },
+}
+
+#[derive(clap::Args)]
+pub(crate) struct JoinArgs {
+    /// How long the join token lasts, up to 30d
+    #[arg(long, value_name = "DURATION", default_value = "1h")]
+    ttl: Period,
+}
+
+fn label(text: &str) -> Result<(LabelKey, LabelValue), Invalid> {
+    let (key, value) = text.split_once('=').ok_or_else(|| Invalid::new("write it as KEY=VALUE"))?;
+    Ok((key.parse()?, value.parse()?))
+}
+
+pub(crate) async fn run(hub: &Client, command: Command) -> Result<(), Failure> {
+    match command {
+        Command::Add { name, labels: pairs, join } => {
+            let mut labels = Labels::new();
+            for (key, value) in pairs {
+                if labels.insert(key.clone(), value).is_some() {
+                    return Err(Failure::input(format!("the label {key} is given twice")));
+                }
+            }
+            print_join_token(
+                &name,
+                &hub.add_cluster(&NewCluster { name: name.clone(), labels, ttl: join.ttl }).await?,
+            )
+        }
+        Command::Token { name, join } => {
+            print_join_token(&name, &hub.join_token(&name, join.ttl).await?)
+        }
+        Command::List(format) => format.list(
+            &hub.clusters().await?,
+            ["NAME", "STATE", "FOR", "AGENT", "LABELS", "LAST ERROR"],
+            row,
+        ),
+        Command::Wait { name, timeout } => {
+            hub.wait_for_cluster(&name, timeout).await?;
+            output::result(&format!("cluster \"{name}\" is reachable\n"))
+        }
+        Command::Remove { name } => {
+            hub.remove_cluster(&name).await?;
+            output::result(&format!("cluster \"{name}\" is removed\n"))
+        }
+    }
+}
+
+fn print_join_token(name: &ClusterName, issued: &IssuedJoinToken) -> Result<(), Failure> {
+    output::note(format_args!(
+        "This join token for cluster \"{name}\" works once, until {:.0}. Give it to `towline agent` in TOWLINE_JOIN.",
+        issued.expires
+    ));
+    output::result(&format!("{}\n", issued.token.expose()))
+}
+
+fn row(cluster: &Cluster) -> [String; 6] {
+    let state = match (cluster.connected, cluster.since) {
+        (true, _) => "connected",
+        (false, Some(_)) => "disconnected",
+        (false, None) => "never connected",
+    };
+    [
+        cluster.name.to_string(),
+        state.to_owned(),
+        Period::roughly(cluster.since.unwrap_or(cluster.created), Timestamp::now()).to_string(),
+        output::commas(&cluster.agent_version),
+        output::commas(cluster.labels.iter().map(|(key, value)| format!("{key}={value}"))),
+        cluster.last_error.clone().unwrap_or_default(),
+    ]
+}

@@ -1,0 +1,130 @@
+//! The `towline` binary: flags in, output out.
+
+mod agent;
+mod cluster;
+mod hub;
+mod kubeconfig;
+mod output;
+mod server;
+mod token;
+
+use std::process::ExitCode;
+
+use clap::{CommandFactory, Parser, Subcommand};
+use towline_client::{Client, Settings};
+use towline_runtime::Failure;
+
+const HELP: &str = "\
+Examples:
+  towline hub --data-dir hub --url https://hub.example.com:8443
+  export TOWLINE_CONFIG=hub/admin.yaml
+  towline cluster add prod                            # prints a join token
+  TOWLINE_JOIN=TOKEN towline agent --data-dir agent   # beside the cluster
+  towline kubeconfig prod > prod.yaml
+  kubectl --kubeconfig prod.yaml get pods
+
+Environment, for commands that talk to a hub:
+  TOWLINE_CONFIG   the config file [default: ~/.config/towline/config.yaml]
+  TOWLINE_URL      the hub's URL, in place of the config's
+  TOWLINE_TOKEN    the hub token, in place of the config's
+  TOWLINE_CA       another CA to trust: a PEM file, or PEM text
+
+Exit codes: 0 done, 1 failed, 2 bad usage or input, 3 timed out, 4 unreachable or not allowed";
+
+/// Reach Kubernetes clusters that sit behind firewalls
+#[derive(Parser)]
+#[command(name = "towline", version, after_help = HELP, max_term_width = 100)]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    Hub(hub::Args),
+    Agent(agent::Args),
+    #[command(subcommand)]
+    Cluster(cluster::Command),
+    Kubeconfig(kubeconfig::Args),
+    #[command(subcommand)]
+    Token(token::Command),
+    /// Print a completion script for a shell
+    #[command(
+        after_help = "Examples:\n  source <(towline completions bash)\n  towline completions fish > ~/.config/fish/completions/towline.fish"
+    )]
+    Completions {
+        shell: clap_complete::Shell,
+    },
+}
+
+fn main() -> ExitCode {
+    match run(Cli::parse().command) {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(failure) => {
+            output::note(format_args!("error: {failure}"));
+            ExitCode::from(failure.kind as u8)
+        }
+    }
+}
+
+fn run(command: Command) -> Result<(), Failure> {
+    match command {
+        Command::Hub(args) => hub::run(args),
+        Command::Agent(args) => agent::run(args),
+        Command::Cluster(command) => with_hub(async |hub| cluster::run(hub, command).await),
+        Command::Kubeconfig(args) => with_hub(async |hub| kubeconfig::run(hub, args).await),
+        Command::Token(command) => with_hub(async |hub| token::run(hub, command).await),
+        Command::Completions { shell } => {
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut Cli::command(), "towline", &mut script);
+            output::result(&String::from_utf8_lossy(&script))
+        }
+    }
+}
+
+fn with_hub(command: impl AsyncFnOnce(&Client) -> Result<(), Failure>) -> Result<(), Failure> {
+    let client = Client::new(Settings::from_env()?);
+    block_on(tokio::runtime::Builder::new_current_thread(), command(&client))
+}
+
+fn block_on(
+    mut builder: tokio::runtime::Builder,
+    work: impl Future<Output = Result<(), Failure>>,
+) -> Result<(), Failure> {
+    let runtime = builder.enable_all().build().map_err(Failure::failed)?;
+    let result = runtime.block_on(work);
+    // A name lookup that hangs must not hold up the exit.
+    runtime.shutdown_background();
+    result
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_command_shows_an_example() {
+        fn check(command: &clap::Command) {
+            assert!(
+                command.get_after_help().is_some_and(|help| help.to_string().contains("Example")),
+                "{command}"
+            );
+            command.get_subcommands().for_each(check);
+        }
+        Cli::command().debug_assert();
+        check(&Cli::command());
+    }
+
+    #[test]
+    fn every_flag_of_a_server_has_a_variable_of_its_name() {
+        for server in ["hub", "agent"] {
+            for flag in Cli::command().find_subcommand(server).unwrap().get_arguments() {
+                let expected = format!(
+                    "TOWLINE_{}",
+                    flag.get_long().unwrap().to_uppercase().replace('-', "_")
+                );
+                assert_eq!(flag.get_env(), Some(expected.as_ref()));
+            }
+        }
+    }
+}

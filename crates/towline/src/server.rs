@@ -1,0 +1,42 @@
+//! What the hub and the agent do alike as processes.
+
+use std::pin::Pin;
+
+use clap::builder::{PossibleValuesParser, TypedValueParser};
+use tokio::runtime::Builder;
+use tokio::sync::oneshot;
+use towline_runtime::log::{self, Level};
+use towline_runtime::{Failure, Signals, raise_open_file_limit};
+
+#[derive(clap::Args)]
+pub(crate) struct Logging {
+    /// How much to log, on stderr
+    #[arg(long, env = "TOWLINE_LOG_LEVEL", value_name = "LEVEL", default_value = "info")]
+    #[arg(value_parser = PossibleValuesParser::new(["error", "warn", "info", "debug"]).try_map(|name| name.parse::<Level>()))]
+    log_level: Level,
+}
+
+pub(crate) type Stop = Pin<Box<dyn Future<Output = ()>>>;
+
+/// The first SIGTERM or SIGINT asks `server` to stop, and a second ends it at once.
+pub(crate) fn run(
+    logging: &Logging,
+    runtime: Builder,
+    server: impl AsyncFnOnce(Stop) -> Result<(), Failure>,
+) -> Result<(), Failure> {
+    log::init(logging.log_level);
+    raise_open_file_limit();
+    crate::block_on(runtime, async {
+        let mut signals = Signals::catch().map_err(Failure::failed)?;
+        let (ask, asked) = oneshot::channel();
+        let insist = async {
+            signals.next().await;
+            let _ = ask.send(());
+            signals.next().await;
+        };
+        tokio::select! {
+            result = server(Box::pin(async { asked.await.unwrap_or(()) })) => result,
+            () = insist => Err(Failure::failed("a second signal cut the drain short")),
+        }
+    })
+}

@@ -1,0 +1,82 @@
+//! A limit on the bytes that streams hold for readers who have not taken them.
+//!
+//! A wide window makes a stream fast, and lets a stalled one hold that much. So windows stay wide,
+//! and only when a budget is spent is the stream that has been stalled longest reset.
+
+use std::collections::HashMap;
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::{Arc, Weak};
+
+use parking_lot::Mutex;
+
+use crate::inbox::Backlog;
+
+pub struct Budget {
+    limit: usize,
+    used: AtomicUsize,
+    parent: Option<Arc<Budget>>,
+    /// By address, which is unique while a backlog is listed.
+    holders: Mutex<HashMap<usize, Weak<Backlog>>>,
+}
+
+impl Budget {
+    pub fn new(limit: usize) -> Arc<Self> {
+        Arc::new(Self { limit, used: AtomicUsize::new(0), parent: None, holders: Mutex::default() })
+    }
+
+    /// A budget whose bytes also count against this one.
+    pub fn share(self: &Arc<Self>, limit: usize) -> Arc<Self> {
+        Arc::new(Self {
+            limit,
+            used: AtomicUsize::new(0),
+            parent: Some(self.clone()),
+            holders: Mutex::default(),
+        })
+    }
+
+    pub fn used(&self) -> usize {
+        self.used.load(Ordering::Relaxed)
+    }
+
+    fn and_parents(&self) -> impl Iterator<Item = &Self> {
+        std::iter::successors(Some(self), |budget| budget.parent.as_deref())
+    }
+
+    pub(crate) fn list(&self, holder: &Arc<Backlog>) {
+        for budget in self.and_parents() {
+            budget.holders.lock().insert(Arc::as_ptr(holder).addr(), Arc::downgrade(holder));
+        }
+    }
+
+    pub(crate) fn unlist(&self, holder: &Arc<Backlog>) {
+        for budget in self.and_parents() {
+            budget.holders.lock().remove(&Arc::as_ptr(holder).addr());
+        }
+    }
+
+    pub(crate) fn charge(&self, bytes: usize) {
+        for budget in self.and_parents() {
+            budget.used.fetch_add(bytes, Ordering::Relaxed);
+        }
+    }
+
+    pub(crate) fn refund(&self, bytes: usize) {
+        for budget in self.and_parents() {
+            budget.used.fetch_sub(bytes, Ordering::Relaxed);
+        }
+    }
+
+    /// Evicts until every limit holds again. The caller must hold no backlog's lock.
+    pub(crate) fn enforce(&self) {
+        for budget in self.and_parents().filter(|budget| budget.used() > budget.limit) {
+            let holders: Vec<_> =
+                budget.holders.lock().values().filter_map(Weak::upgrade).collect();
+            let mut stalled: Vec<_> =
+                holders.iter().filter_map(|held| Some((held.unread_since()?, held))).collect();
+            stalled.sort_by_key(|(since, _)| *since);
+            for (_, backlog) in stalled.into_iter().take_while(|_| budget.used() > budget.limit) {
+                backlog.evict();
+            }
+        }
+    }
+}

@@ -1,0 +1,217 @@
+//! The receiving half of a stream.
+//!
+//! Frames are taken from HTTP/2 as they arrive, whether or not anyone reads. Left there, they would
+//! be hidden from the [`Budget`], and a trickle of tiny ones would trip h2's guard and end the link.
+//! The window reopens only as the reader takes bytes, so a stalled reader stops its own sender alone.
+
+use std::collections::VecDeque;
+use std::future::poll_fn;
+use std::io;
+use std::pin::Pin;
+use std::sync::Arc;
+use std::task::{Context, Poll, Waker};
+
+use bytes::{Bytes, BytesMut};
+use futures_util::TryStreamExt;
+use h2::RecvStream;
+use http_body::{Body, Frame};
+use http_body_util::BodyExt;
+use parking_lot::Mutex;
+use tokio::io::AsyncRead;
+use tokio::sync::Notify;
+use tokio::time::Instant;
+use tokio_util::io::StreamReader;
+use tokio_util::task::AbortOnDropHandle;
+
+use crate::{Budget, StreamError};
+
+/// Small frames are merged into blocks of about this size.
+const BLOCK_BYTES: usize = 32 << 10;
+
+pub struct Inbox {
+    backlog: Arc<Backlog>,
+    /// None for a stream that had arrived whole, and small, when it was opened: most of them.
+    pump: Option<AbortOnDropHandle<()>>,
+}
+
+pub(crate) struct Backlog {
+    state: Mutex<State>,
+    budget: Arc<Budget>,
+    evicted: Notify,
+}
+
+struct State {
+    stream: Option<RecvStream>,
+    blocks: VecDeque<Bytes>,
+    /// Follows `blocks`.
+    open_block: BytesMut,
+    held: usize,
+    /// Some while bytes are held: since when the reader has taken none.
+    unread_since: Option<Instant>,
+    end: Option<Result<(), StreamError>>,
+    reader: Option<Waker>,
+}
+
+impl State {
+    fn push(&mut self, data: Bytes) {
+        let first = self.held == 0;
+        self.held += data.len();
+        if first {
+            self.unread_since = Some(Instant::now());
+            self.blocks.push_back(data);
+            return;
+        }
+        // Copied, since a frame is a slice of the link's read buffer and would keep all of it alive.
+        if self.open_block.len() + data.len() > BLOCK_BYTES && !self.open_block.is_empty() {
+            self.blocks.push_back(std::mem::take(&mut self.open_block).freeze());
+        }
+        self.open_block.extend_from_slice(&data);
+    }
+
+    fn pop(&mut self) -> Option<Bytes> {
+        if self.held == 0 {
+            return None;
+        }
+        let data = self
+            .blocks
+            .pop_front()
+            .unwrap_or_else(|| std::mem::take(&mut self.open_block).freeze());
+        self.held -= data.len();
+        self.unread_since = (self.held > 0).then(Instant::now);
+        if let Some(stream) = &mut self.stream {
+            // It fails only for more than was received.
+            let _ = stream.flow_control().release_capacity(data.len());
+        }
+        Some(data)
+    }
+
+    fn wake_reader(&mut self) {
+        if let Some(reader) = self.reader.take() {
+            reader.wake();
+        }
+    }
+}
+
+impl Backlog {
+    /// Takes all that has arrived. Ready once the stream has ended.
+    fn poll_fill(&self, cx: &mut Context<'_>) -> Poll<()> {
+        let mut state = self.state.lock();
+        let before = state.held;
+        while let State { stream: Some(stream), end: None, .. } = &mut *state {
+            match stream.poll_data(cx) {
+                Poll::Ready(Some(Ok(data))) if data.is_empty() => {}
+                Poll::Ready(Some(Ok(data))) => state.push(data),
+                Poll::Ready(Some(Err(error))) => state.end = Some(Err(error.into())),
+                Poll::Ready(None) => state.end = Some(Ok(())),
+                Poll::Pending => break,
+            }
+        }
+        self.budget.charge(state.held - before);
+        let ended = state.end.is_some();
+        if ended || state.held > before {
+            state.wake_reader();
+        }
+        drop(state);
+        self.budget.enforce();
+        if ended { Poll::Ready(()) } else { Poll::Pending }
+    }
+
+    pub(crate) fn unread_since(&self) -> Option<Instant> {
+        self.state.lock().unread_since
+    }
+
+    pub(crate) fn evict(&self) {
+        self.discard();
+        self.evicted.notify_one();
+    }
+
+    fn discard(&self) {
+        let mut state = self.state.lock();
+        self.budget.refund(std::mem::take(&mut state.held));
+        state.stream = None;
+        state.blocks = VecDeque::new();
+        state.open_block = BytesMut::new();
+        state.unread_since = None;
+        state.end = Some(Err(StreamError::Evicted));
+        state.wake_reader();
+    }
+}
+
+impl Inbox {
+    pub(crate) fn new(stream: RecvStream, budget: Arc<Budget>) -> Self {
+        let state = State {
+            stream: Some(stream),
+            blocks: VecDeque::new(),
+            open_block: BytesMut::new(),
+            held: 0,
+            unread_since: None,
+            end: None,
+            reader: None,
+        };
+        let backlog =
+            Arc::new(Backlog { state: Mutex::new(state), budget, evicted: Notify::new() });
+        let ended = backlog.poll_fill(&mut Context::from_waker(Waker::noop())).is_ready();
+        if ended && backlog.state.lock().held <= BLOCK_BYTES {
+            return Self { backlog, pump: None };
+        }
+        backlog.budget.list(&backlog);
+        let pumped = backlog.clone();
+        let pump = tokio::spawn(async move { poll_fn(|cx| pumped.poll_fill(cx)).await });
+        Self { backlog, pump: Some(AbortOnDropHandle::new(pump)) }
+    }
+
+    pub fn poll_chunk(&mut self, cx: &mut Context<'_>) -> Poll<Option<Result<Bytes, StreamError>>> {
+        let mut state = self.backlog.state.lock();
+        if let Some(data) = state.pop() {
+            self.backlog.budget.refund(data.len());
+            return Poll::Ready(Some(Ok(data)));
+        }
+        if let Some(end) = state.end.clone() {
+            return Poll::Ready(end.err().map(Err));
+        }
+        state.reader = Some(cx.waker().clone());
+        Poll::Pending
+    }
+
+    /// The next bytes, never none of them. All that arrived comes before any error but eviction.
+    pub async fn chunk(&mut self) -> Option<Result<Bytes, StreamError>> {
+        poll_fn(|cx| self.poll_chunk(cx)).await
+    }
+
+    pub fn into_reader(self) -> impl AsyncRead + Unpin {
+        StreamReader::new(self.into_data_stream().map_err(io::Error::other))
+    }
+
+    /// For a reader that is stuck writing elsewhere, and would not otherwise notice.
+    pub(crate) fn evicted(&self) -> impl Future<Output = ()> + use<> {
+        let backlog = self.backlog.clone();
+        async move { backlog.evicted.notified().await }
+    }
+}
+
+impl Drop for Inbox {
+    fn drop(&mut self) {
+        if self.pump.is_some() {
+            self.backlog.budget.unlist(&self.backlog);
+        }
+        self.backlog.state.lock().reader = None;
+        self.backlog.discard();
+    }
+}
+
+impl Body for Inbox {
+    type Data = Bytes;
+    type Error = StreamError;
+
+    fn poll_frame(
+        mut self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+    ) -> Poll<Option<Result<Frame<Bytes>, StreamError>>> {
+        self.poll_chunk(cx).map_ok(Frame::data)
+    }
+
+    fn is_end_stream(&self) -> bool {
+        let state = self.backlog.state.lock();
+        state.held == 0 && state.end == Some(Ok(()))
+    }
+}

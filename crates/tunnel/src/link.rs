@@ -1,0 +1,181 @@
+//! HTTP/2 over a pipe, set up so that no stream can hold up another.
+
+use std::fmt::Display;
+use std::future::poll_fn;
+use std::sync::Arc;
+
+use bytes::Bytes;
+use http::{Method, Request, Response};
+use http_body::Body;
+use tokio::io::{AsyncRead, AsyncWrite};
+
+use crate::{Budget, Inbox, Outbox, StreamError};
+
+/// The most streams that one link carries at once.
+pub const MAX_STREAMS: u32 = 10_000;
+/// What one stream may have in flight or unread, in each direction.
+pub const STREAM_WINDOW: u32 = 2 << 20;
+/// The largest there is. Budgets, which are far smaller, bound memory, so this is never used up.
+const LINK_WINDOW: u32 = (1 << 31) - 1;
+const FRAME_BYTES: u32 = 64 << 10;
+const SEND_BUFFER_BYTES: usize = 128 << 10;
+/// Twice what the hub takes from a caller, which leaves room for the identity.
+const HEADER_BYTES: u32 = 128 << 10;
+
+/// h2's two builders have the same methods and no trait in common.
+macro_rules! configured {
+    ($builder:expr) => {
+        $builder
+            .initial_window_size(STREAM_WINDOW)
+            .initial_connection_window_size(LINK_WINDOW)
+            .max_frame_size(FRAME_BYTES)
+            .max_send_buffer_size(SEND_BUFFER_BYTES)
+            .max_header_list_size(HEADER_BYTES)
+            // Callers hang up in crowds, which h2 would by default take for an attack on the link.
+            .max_concurrent_reset_streams(MAX_STREAMS as usize)
+            .max_pending_accept_reset_streams(MAX_STREAMS as usize)
+            .max_local_error_reset_streams(None)
+    };
+}
+
+/// Why a link ended, in words for its operator.
+pub(crate) fn describe(error: &h2::Error) -> String {
+    use std::io::ErrorKind::{BrokenPipe, ConnectionReset, UnexpectedEof};
+    match error.get_io() {
+        Some(io) if matches!(io.kind(), BrokenPipe | ConnectionReset | UnexpectedEof) => {
+            "the connection was cut".to_owned()
+        }
+        _ => error.to_string(),
+    }
+}
+
+/// The end of a link that opens streams.
+#[derive(Clone)]
+pub struct Opener {
+    requests: h2::client::SendRequest<Bytes>,
+    budget: Arc<Budget>,
+}
+
+impl Opener {
+    /// The link works while the returned future is polled. Its output says why the link ended.
+    pub async fn start<I>(
+        io: I,
+        budget: Arc<Budget>,
+    ) -> Result<(Self, impl Future<Output = String>), StreamError>
+    where
+        I: AsyncRead + AsyncWrite + Unpin,
+    {
+        let (requests, connection) =
+            configured!(h2::client::Builder::new()).enable_push(false).handshake(io).await?;
+        let driver = async {
+            connection
+                .await
+                .map_or_else(|error| describe(&error), |()| "the connection was closed".to_owned())
+        };
+        Ok((Self { requests, budget }, driver))
+    }
+
+    /// The request's URI needs a scheme and an authority. There is an outbox only `with_body`.
+    pub fn open(
+        &self,
+        request: Request<()>,
+        with_body: bool,
+    ) -> Result<(PendingResponse, Option<Outbox>), StreamError> {
+        let (response, body) = self.requests.clone().send_request(request, !with_body)?;
+        Ok((
+            PendingResponse { response, budget: self.budget.clone() },
+            with_body.then_some(Outbox(body)),
+        ))
+    }
+
+    /// Opens a two-way stream by extended CONNECT (RFC 8441), whatever the request's method was.
+    /// It may be used once any stream of this link has been answered.
+    pub fn connect(
+        &self,
+        mut request: Request<()>,
+        protocol: &'static str,
+    ) -> Result<(PendingResponse, Outbox), StreamError> {
+        *request.method_mut() = Method::CONNECT;
+        request.extensions_mut().insert(h2::ext::Protocol::from_static(protocol));
+        let (response, body) = self.requests.clone().send_request(request, false)?;
+        Ok((PendingResponse { response, budget: self.budget.clone() }, Outbox(body)))
+    }
+}
+
+pub struct PendingResponse {
+    response: h2::client::ResponseFuture,
+    budget: Arc<Budget>,
+}
+
+impl PendingResponse {
+    pub async fn wait(self) -> Result<Response<Inbox>, StreamError> {
+        Ok(self.response.await?.map(|stream| Inbox::new(stream, self.budget)))
+    }
+}
+
+/// The end of a link that answers streams.
+pub struct Acceptor<I> {
+    connection: h2::server::Connection<I, Bytes>,
+    budget: Arc<Budget>,
+}
+
+impl<I: AsyncRead + AsyncWrite + Unpin> Acceptor<I> {
+    pub async fn start(io: I, budget: Arc<Budget>) -> Result<Self, StreamError> {
+        let mut builder = h2::server::Builder::new();
+        configured!(builder).max_concurrent_streams(MAX_STREAMS).enable_connect_protocol();
+        Ok(Self { connection: builder.handshake(io).await?, budget })
+    }
+
+    /// The link works only while this is polled. It can be cancelled. The error says why the link ended.
+    pub async fn accept(&mut self) -> Result<(Request<Inbox>, Responder), String> {
+        let (request, respond) = match self.connection.accept().await {
+            Some(accepted) => accepted.map_err(|error| describe(&error))?,
+            None => return Err("the connection was closed".to_owned()),
+        };
+        let protocol = request.extensions().get::<h2::ext::Protocol>().cloned();
+        Ok((
+            request.map(|stream| Inbox::new(stream, self.budget.clone())),
+            Responder { respond, protocol },
+        ))
+    }
+
+    /// Makes the link end once its open streams have, and all their bytes are sent.
+    pub fn close_when_idle(&mut self) {
+        self.connection.graceful_shutdown();
+    }
+}
+
+pub struct Responder {
+    respond: h2::server::SendResponse<Bytes>,
+    protocol: Option<h2::ext::Protocol>,
+}
+
+impl Responder {
+    /// The protocol of a stream that [`Opener::connect`] opened.
+    pub fn protocol(&self) -> Option<&str> {
+        self.protocol.as_ref().map(h2::ext::Protocol::as_str)
+    }
+
+    /// Ends once nobody waits for the response any more.
+    pub async fn abandoned(&mut self) {
+        let _ = poll_fn(|cx| self.respond.poll_reset(cx)).await;
+    }
+
+    /// Sends a whole response, its body as it comes.
+    pub async fn reply<B>(mut self, response: Response<B>) -> Result<(), StreamError>
+    where
+        B: Body<Data = Bytes, Error: Display> + Unpin,
+    {
+        let (head, body) = response.into_parts();
+        let head = Response::from_parts(head, ());
+        if body.is_end_stream() {
+            self.respond.send_response(head, true)?;
+            return Ok(());
+        }
+        self.respond(head)?.send_body(body).await
+    }
+
+    pub fn respond(mut self, head: Response<()>) -> Result<Outbox, StreamError> {
+        Ok(Outbox(self.respond.send_response(head, false)?))
+    }
+}

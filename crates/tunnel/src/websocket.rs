@@ -1,0 +1,117 @@
+//! The HTTP/1.1 handshake that opens a [`Pipe`], from both ends.
+
+use aws_lc_rs::rand::SystemRandom;
+use base64::Engine;
+use base64::prelude::BASE64_STANDARD as BASE64;
+use bytes::Bytes;
+use http::header::{self, HeaderMap, HeaderValue};
+use http::{Request, Response, StatusCode};
+use http_body_util::{BodyExt, Empty, Limited};
+use hyper::upgrade::Upgraded;
+use hyper_util::rt::TokioIo;
+use tokio::io::{AsyncRead, AsyncWrite};
+use tokio_websockets::{ClientBuilder, Limits, ServerBuilder};
+
+use crate::pipe::{MAX_MESSAGE_BYTES, Pipe};
+
+/// From RFC 6455, section 1.3.
+const ACCEPT_SUFFIX: &[u8] = b"258EAFA5-E914-47DA-95CA-C5AB0DC85B11";
+const MAX_REFUSAL_BYTES: usize = 16 << 10;
+
+#[derive(Debug, thiserror::Error)]
+pub enum HandshakeError {
+    #[error("the WebSocket request failed")]
+    Http(#[from] hyper::Error),
+    #[error("the WebSocket request got {status}")]
+    Refused { status: StatusCode, body: Bytes },
+    #[error("the WebSocket handshake was not valid")]
+    Invalid,
+}
+
+fn accept_key(key: &[u8]) -> String {
+    BASE64.encode(aws_lc_rs::digest::digest(
+        &aws_lc_rs::digest::SHA1_FOR_LEGACY_USE_ONLY,
+        &[key, ACCEPT_SUFFIX].concat(),
+    ))
+}
+
+fn limits() -> Limits {
+    Limits::default().max_payload_len(Some(MAX_MESSAGE_BYTES))
+}
+
+/// Asks the server at the other end of `io` for a WebSocket that speaks `protocol`.
+pub async fn connect<I>(
+    io: I,
+    host: &str,
+    path: &str,
+    protocol: &str,
+) -> Result<Pipe<TokioIo<Upgraded>>, HandshakeError>
+where
+    I: AsyncRead + AsyncWrite + Send + Unpin + 'static,
+{
+    let nonce: [u8; 16] = aws_lc_rs::rand::generate(&SystemRandom::new())
+        .map_err(|_| HandshakeError::Invalid)?
+        .expose();
+    let key = BASE64.encode(nonce);
+    let request = Request::get(path)
+        .header(header::HOST, host)
+        .header(header::USER_AGENT, concat!("towline/", env!("CARGO_PKG_VERSION")))
+        .header(header::CONNECTION, "Upgrade")
+        .header(header::UPGRADE, "websocket")
+        .header(header::SEC_WEBSOCKET_VERSION, "13")
+        .header(header::SEC_WEBSOCKET_KEY, &key)
+        .header(header::SEC_WEBSOCKET_PROTOCOL, protocol)
+        .body(Empty::<Bytes>::new())
+        .map_err(|_| HandshakeError::Invalid)?;
+
+    let (mut sender, connection) = hyper::client::conn::http1::handshake(TokioIo::new(io)).await?;
+    let _driver =
+        tokio_util::task::AbortOnDropHandle::new(tokio::spawn(connection.with_upgrades()));
+    let response = sender.send_request(request).await?;
+    let status = response.status();
+    if status != StatusCode::SWITCHING_PROTOCOLS {
+        let body = Limited::new(response.into_body(), MAX_REFUSAL_BYTES).collect().await;
+        return Err(HandshakeError::Refused {
+            status,
+            body: body.map(|all| all.to_bytes()).unwrap_or_default(),
+        });
+    }
+    let says =
+        |name, expected: &str| response.headers().get(name).is_some_and(|value| value == expected);
+    if !says(header::SEC_WEBSOCKET_ACCEPT, &accept_key(key.as_bytes()))
+        || !says(header::SEC_WEBSOCKET_PROTOCOL, protocol)
+    {
+        return Err(HandshakeError::Invalid);
+    }
+    Ok(client_pipe(TokioIo::new(hyper::upgrade::on(response).await?)))
+}
+
+/// The 101 for a request with these headers, if they hold a WebSocket key.
+pub fn acceptance(request: &HeaderMap, protocol: &'static str) -> Option<Response<()>> {
+    let key = request.get(header::SEC_WEBSOCKET_KEY)?;
+    Response::builder()
+        .status(StatusCode::SWITCHING_PROTOCOLS)
+        .header(header::CONNECTION, "Upgrade")
+        .header(header::UPGRADE, "websocket")
+        .header(header::SEC_WEBSOCKET_ACCEPT, accept_key(key.as_bytes()))
+        .header(header::SEC_WEBSOCKET_PROTOCOL, HeaderValue::from_static(protocol))
+        .body(())
+        .ok()
+}
+
+/// The server's end, on a connection that has sent [`acceptance`].
+pub fn server_pipe<I: AsyncRead + AsyncWrite + Unpin>(io: I) -> Pipe<I> {
+    Pipe::new(ServerBuilder::new().limits(limits()).serve(io))
+}
+
+pub(crate) fn client_pipe<I: AsyncRead + AsyncWrite + Unpin>(io: I) -> Pipe<I> {
+    Pipe::new(ClientBuilder::new().limits(limits()).take_over(io))
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn the_accept_key_is_that_of_the_rfc() {
+        assert_eq!(super::accept_key(b"dGhlIHNhbXBsZSBub25jZQ=="), "s3pPLMBiTxaQ9kYGzzhZRbK+xOo=");
+    }
+}

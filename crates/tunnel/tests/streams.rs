@@ -1,0 +1,170 @@
+//! Streams on a link in memory. With the clock paused, a sleep ends only once every task is stuck.
+#![allow(clippy::unwrap_used)]
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use bytes::Bytes;
+use http::{Request, Response};
+use http_body_util::BodyExt;
+use tokio::io::{AsyncReadExt, AsyncWriteExt, duplex};
+use tokio::sync::mpsc;
+use towline_tunnel::{
+    Acceptor, Budget, Inbox, Opener, Outbox, Responder, STREAM_WINDOW, StreamError, splice,
+};
+
+const WINDOW: usize = STREAM_WINDOW as usize;
+
+struct Link {
+    opener: Opener,
+    accepted: mpsc::Receiver<(Request<Inbox>, Responder)>,
+}
+
+impl Link {
+    async fn new(budget: Arc<Budget>) -> Self {
+        let (near, far) = duplex(1 << 16);
+        let (opener, driver) = Opener::start(near, budget).await.unwrap();
+        tokio::spawn(driver);
+        let mut acceptor = Acceptor::start(far, Budget::new(usize::MAX)).await.unwrap();
+        let (sender, accepted) = mpsc::channel(10_000);
+        tokio::spawn(async move {
+            while let Ok(stream) = acceptor.accept().await {
+                let _ = sender.send(stream).await;
+            }
+        });
+        Self { opener, accepted }
+    }
+
+    /// The two ends of a response's body.
+    async fn download(&mut self) -> (Outbox, Inbox) {
+        let (pending, _) = self.opener.open(request(), false).unwrap();
+        let outbox = self.accepted.recv().await.unwrap().1.respond(Response::new(())).unwrap();
+        (outbox, pending.wait().await.unwrap().into_body())
+    }
+
+    async fn stalled_download(&mut self) -> Inbox {
+        let (mut outbox, inbox) = self.download().await;
+        tokio::spawn(async move { outbox.send(vec![7; 2 * WINDOW].into(), true).await });
+        settle().await;
+        inbox
+    }
+
+    async fn assert_works(&mut self) {
+        let (mut outbox, inbox) = self.download().await;
+        outbox.send("hello".into(), true).await.unwrap();
+        assert_eq!(inbox.collect().await.unwrap().to_bytes(), "hello");
+    }
+}
+
+fn request() -> Request<()> {
+    Request::get("https://peer/").body(()).unwrap()
+}
+
+async fn settle() {
+    tokio::time::sleep(Duration::from_secs(1)).await;
+}
+
+#[tokio::test(start_paused = true)]
+async fn stalled_streams_hold_one_window_each_and_stop_no_other() {
+    let budget = Budget::new(100 * WINDOW);
+    let mut link = Link::new(budget.clone()).await;
+    let mut stalled = Vec::new();
+    for _ in 0..50 {
+        stalled.push(link.stalled_download().await);
+    }
+    assert_eq!(budget.used(), 50 * WINDOW);
+    link.assert_works().await;
+    assert_eq!(stalled.remove(0).collect().await.unwrap().to_bytes().len(), 2 * WINDOW);
+    drop(stalled);
+    assert_eq!(budget.used(), 0);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_spent_budget_resets_only_the_stream_stalled_longest() {
+    let mut link = Link::new(Budget::new(5 * WINDOW / 2)).await;
+    let (_quiet, mut quiet_inbox) = link.download().await;
+    let mut slow = link.stalled_download().await;
+    let mut stuck = link.stalled_download().await;
+    slow.chunk().await.unwrap().unwrap();
+    let newest = link.stalled_download().await;
+
+    assert_eq!(stuck.chunk().await, Some(Err(StreamError::Evicted)));
+    assert!(slow.collect().await.is_ok());
+    assert!(newest.collect().await.is_ok());
+    assert!(tokio::time::timeout(Duration::from_secs(1), quiet_inbox.chunk()).await.is_err());
+}
+
+#[tokio::test(start_paused = true)]
+async fn links_share_their_parents_budget() {
+    let hub = Budget::new(3 * WINDOW / 2);
+    let mut first = Link::new(hub.share(10 * WINDOW)).await.stalled_download().await;
+    let second = Link::new(hub.share(10 * WINDOW)).await.stalled_download().await;
+    assert_eq!(hub.used(), WINDOW);
+    assert_eq!(first.chunk().await, Some(Err(StreamError::Evicted)));
+    assert!(second.collect().await.is_ok());
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_stalled_trickle_of_tiny_frames_is_merged() {
+    let mut link = Link::new(Budget::new(WINDOW)).await;
+    let (mut outbox, mut inbox) = link.download().await;
+    for _ in 0..20_000 {
+        outbox.send(Bytes::from_static(b"x"), false).await.unwrap();
+        outbox.send(Bytes::new(), false).await.unwrap();
+    }
+    settle().await;
+    link.assert_works().await;
+    let (first, second) =
+        (inbox.chunk().await.unwrap().unwrap(), inbox.chunk().await.unwrap().unwrap());
+    assert_eq!(first.len() + second.len(), 20_000);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_crowd_that_hangs_up_leaves_the_link_standing() {
+    let mut link = Link::new(Budget::new(WINDOW)).await;
+    let crowd: Vec<_> = (0..3000).map(|_| link.opener.open(request(), false).unwrap()).collect();
+    settle().await;
+    drop(crowd);
+    for _ in 0..3000 {
+        link.accepted.recv().await.unwrap().1.abandoned().await;
+    }
+    link.assert_works().await;
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_body_that_breaks_off_is_an_error_and_not_an_end() {
+    let mut link = Link::new(Budget::new(WINDOW)).await;
+    let (source, broken) = link.download().await;
+    let (outbox, mut inbox) = link.download().await;
+    drop(source);
+    assert!(matches!(outbox.send_body(broken).await, Err(StreamError::Source(_))));
+    assert_eq!(inbox.chunk().await, Some(Err(StreamError::Reset)));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_splice_passes_a_half_close_and_then_the_answer() {
+    let mut link = Link::new(Budget::new(10 * WINDOW)).await;
+    link.assert_works().await;
+    let ((mut client, near), (far, mut server)) = (duplex(4096), duplex(4096));
+    let (pending, outbox) = link.opener.connect(request(), "websocket").unwrap();
+    let (accepted, responder) = link.accepted.recv().await.unwrap();
+    assert_eq!(responder.protocol(), Some("websocket"));
+    let far_end = tokio::spawn(splice(
+        far,
+        accepted.into_body(),
+        responder.respond(Response::new(())).unwrap(),
+    ));
+    let near_end = tokio::spawn(splice(near, pending.wait().await.unwrap().into_body(), outbox));
+
+    tokio::spawn(async move {
+        let mut question = Vec::new();
+        server.read_to_end(&mut question).await.unwrap();
+        server.write_all(question.len().to_string().as_bytes()).await.unwrap();
+    });
+    client.write_all(&vec![1; 5_000_000]).await.unwrap();
+    client.shutdown().await.unwrap();
+    let mut answer = String::new();
+    client.read_to_string(&mut answer).await.unwrap();
+    assert_eq!(answer, "5000000");
+    tokio::try_join!(near_end, far_end).unwrap();
+}
