@@ -1,1 +1,28 @@
+//! Real parts for tests, the demo and benchmarks: pinned [`programs`], a [`Cluster`], a [`Hub`], an
+//! [`Agent`], [`Nginx`], and a whole private [`Site`]. Each ends its processes when it is dropped.
+//!
+//! Nothing that ships depends on this crate.
 
+mod cluster;
+mod http;
+mod image;
+mod netns;
+mod nginx;
+mod node;
+pub mod programs;
+mod run;
+mod site;
+mod towline;
+mod upstream;
+
+pub use cluster::{Cluster, Via};
+pub use http::{Http, Reply, Sent};
+pub use netns::Netns;
+pub use nginx::{Nginx, ServerCertificate};
+pub use run::{
+    Output, Run, Running, command, eventually, is_root, listening, resident_kib, signal,
+};
+pub use site::Site;
+pub use towline::{Agent, Hub};
+pub use towline_plane::{Account, Process, free_port};
+pub use upstream::Upstream;

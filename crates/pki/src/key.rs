@@ -31,6 +31,10 @@ impl Key {
         PublicKey::of(&self.0)
     }
 
+    pub fn public_pem(&self) -> String {
+        self.0.public_key_pem()
+    }
+
     /// A PEM certificate request, which asks for nothing but that this key be signed.
     pub fn request(&self) -> Result<String, Error> {
         Ok(CertificateParams::default().serialize_request(&self.0)?.pem()?)

@@ -45,7 +45,7 @@ pub(crate) fn api_server(spec: &Spec, ports: Ports) -> Vec<String> {
          --etcd-servers=https://127.0.0.1:{etcd} --etcd-cafile=etcd-ca.crt
          --etcd-certfile=etcd.crt --etcd-keyfile=etcd.key --feature-gates=WatchList=false
          --service-cluster-ip-range={SERVICE_NETWORK} --allow-privileged
-         --service-account-key-file=service-accounts.key
+         --service-account-key-file=service-accounts.pub
          --service-account-signing-key-file=service-accounts.key
          --kubelet-certificate-authority=ca.crt --kubelet-preferred-address-types=InternalIP
          --kubelet-client-certificate=kubelet-client.crt --kubelet-client-key=kubelet-client.key

@@ -70,10 +70,9 @@ impl Pki {
             hosts: &[],
         };
         pki.issue(&pki.cluster, &to_kubelets)?;
-        files::write_private(
-            &spec.dir.join("service-accounts.key"),
-            &Key::generate()?.expose_pem(),
-        )?;
+        let signing = Key::generate()?;
+        files::write_private(&spec.dir.join("service-accounts.key"), &signing.expose_pem())?;
+        files::write_public(&spec.dir.join("service-accounts.pub"), &signing.public_pem())?;
         Ok(pki)
     }
 

@@ -1,0 +1,89 @@
+#!/usr/bin/env bash
+# Runs containerd, a kubelet and kube-proxy until its standard input closes.
+#
+# It starts in the node's network namespace and in a folder that holds containerd.toml,
+# kubelet.json, kube-proxy.json, cni/ and images/. It adds namespaces of every other kind, so that
+# when it ends the kernel ends every pod and drops every mount.
+set -euo pipefail
+
+readonly cgroups=/sys/fs/cgroup
+self=$(realpath "$0")
+
+unified() { [[ -f $cgroups/cgroup.controllers ]]; }
+
+# Stage 1: give the node cgroups of its own, and remove them afterwards.
+outer() {
+  local name=towline-node-$$ controllers path parent
+  local -a made=()
+  if unified; then
+    made=("$cgroups/$name")
+    mkdir "${made[0]}"
+  else
+    while IFS=: read -r _ controllers path; do
+      controllers=${controllers#name=}
+      parent=$cgroups/${controllers:-unified}${path%/}
+      [[ -d $parent ]] || continue
+      mkdir "$parent/$name"
+      made+=("$parent/$name")
+      # A new cpuset has no CPU and no memory until it is given some.
+      if [[ $controllers == cpuset ]]; then cp "$parent"/cpuset.{cpus,mems} "$parent/$name"; fi
+    done </proc/self/cgroup
+  fi
+  # Ctrl-C ends the node too, but must not skip what follows.
+  trap : INT TERM
+  unshare --mount --uts --ipc --pid --kill-child bash "$self" join "${made[@]}" || true
+  find "${made[@]}" -depth -type d -delete
+}
+
+# Stage 2: move into those cgroups, which then become the root of a cgroup namespace.
+join() {
+  local cgroup
+  for cgroup; do echo 0 >"$cgroup/cgroup.procs"; done
+  exec unshare --cgroup bash "$self" inner
+}
+
+mount_cgroups() {
+  local controllers
+  if unified; then
+    umount --recursive --lazy $cgroups
+    mount -t cgroup2 cgroup2 $cgroups
+    # A cgroup that hands controllers down may hold no process itself.
+    mkdir $cgroups/init
+    echo 0 >$cgroups/init/cgroup.procs
+    sed -E 's/(^| )/\1+/g' $cgroups/cgroup.controllers >$cgroups/cgroup.subtree_control
+    return
+  fi
+  umount --recursive --lazy $cgroups
+  mount -t tmpfs tmpfs $cgroups
+  while IFS=: read -r _ controllers _; do
+    [[ $controllers ]] || continue
+    mount --mkdir -t cgroup -o "${controllers/#name=/none,name=}" cgroup "$cgroups/${controllers#name=}"
+  done </proc/self/cgroup
+}
+
+# Stage 3: the node's process 1.
+inner() {
+  local setting image
+  mount -t proc proc /proc
+  mount -t tmpfs -o mode=755 tmpfs /run
+  mkdir -p var/lib var/log
+  mount --bind var/lib /var/lib
+  mount --bind var/log /var/log
+  mount_cgroups
+  # The kubelet insists on these, which hold for the whole machine, so it is shown copies.
+  for setting in vm/overcommit_memory=1 vm/panic_on_oom=0 kernel/panic=10 kernel/panic_on_oops=1 \
+    kernel/keys/root_maxkeys=1000000 kernel/keys/root_maxbytes=25000000; do
+    echo "${setting#*=}" >"/run/${setting//\//.}"
+    mount --bind "/run/${setting//\//.}" "/proc/sys/${setting%=*}"
+  done
+  mount --make-rshared /
+  echo node >/proc/sys/kernel/hostname
+
+  containerd --config containerd.toml &
+  for image in images/*; do ctr --connect-timeout 60s --namespace k8s.io images import "$image"; done
+  kubelet --config kubelet.json --kubeconfig "$KUBELET_KUBECONFIG" --node-ip "$NODE_IP" &
+  kube-proxy --config kube-proxy.json &
+  read -r _ || true
+}
+
+"${@:-outer}"

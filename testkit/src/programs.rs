@@ -1,0 +1,209 @@
+//! The Kubernetes programs, from conda-forge at pinned versions, in a cache outside the checkout.
+
+use std::fs::{self, File};
+use std::io::{self, IsTerminal, Read};
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Context, Result, bail, ensure};
+use rattler_conda_types::{Channel, ChannelConfig, Subdir};
+use towline_runtime::Backoff;
+use ureq::tls::{RootCerts, TlsConfig};
+
+use crate::{Run, command};
+
+/// A conda-forge package for linux-64. These programs need nothing else but libc.
+pub struct Package {
+    file: &'static str,
+    sha256: &'static str,
+    programs: &'static [&'static str],
+}
+
+const ETCD: Package = Package {
+    file: "etcd-3.4.16-ha8f183a_0.tar.bz2",
+    sha256: "0ecaf7feef2caa0eb0d9f7fb5054c40a54d269167020ec870f8697617361e8a4",
+    programs: &["etcd"],
+};
+const SERVER: Package = Package {
+    file: "kubernetes-server-1.34.3-h6950dcc_0.conda",
+    sha256: "631a0431adb3dde7c9599b4dc0f8b8b2c53d2c7bb3b1dc558f66adef0024c907",
+    programs: &["kube-apiserver", "kube-controller-manager", "kube-scheduler"],
+};
+const CLIENT: Package = Package {
+    file: "kubernetes-client-1.34.3-h6950dcc_0.conda",
+    sha256: "1d64241b9bc5bd6513094543b98e19ce80918b9df392cee6e001aebaafadcc8e",
+    programs: &["kubectl"],
+};
+const NODE: Package = Package {
+    file: "kubernetes-node-1.34.3-h6950dcc_0.conda",
+    sha256: "d1f62e267993e810823d9feecd9937b0295115d285a703e345630a9df4131c16",
+    programs: &["kubelet", "kube-proxy"],
+};
+const HELM: Package = Package {
+    file: "kubernetes-helm-4.2.0-h519d9b9_0.conda",
+    sha256: "3ffe57d53a8e727ac8c896efad0c2cd334bda2aa9d79332a0b63beccbbff693b",
+    programs: &["helm"],
+};
+
+pub const KUBECTL: &[Package] = &[CLIENT];
+pub const CONTROL_PLANE: &[Package] = &[ETCD, SERVER, CLIENT];
+pub const ALL: &[Package] = &[ETCD, SERVER, CLIENT, NODE, HELM];
+
+/// From PyPI: the client under test, and the checkers for the script that drives it.
+const PYTHON_PACKAGES: &[&str] = &["kubernetes==35.0.0", "mypy==2.3.0", "ruff==0.16.9"];
+
+const MAX_DOWNLOAD_BYTES: u64 = 500 << 20;
+const DOWNLOAD_TRIES: u32 = 4;
+
+/// `TOWLINE_CACHE`, or `towline` in the user's cache folder.
+pub fn cache() -> PathBuf {
+    let variable =
+        |name| std::env::var_os(name).filter(|value| !value.is_empty()).map(PathBuf::from);
+    let user_cache =
+        || variable("XDG_CACHE_HOME").or_else(|| Some(std::env::home_dir()?.join(".cache")));
+    let chosen = variable("TOWLINE_CACHE")
+        .unwrap_or_else(|| user_cache().unwrap_or_else(std::env::temp_dir).join("towline"));
+    std::path::absolute(&chosen).unwrap_or(chosen)
+}
+
+/// A folder in the cache whose name changes with `pins`, so that checkouts can share the cache.
+fn pinned_folder<'a>(kind: &str, pins: impl Iterator<Item = &'a str>) -> PathBuf {
+    let digest = towline_pki::digest(pins.collect::<String>().as_bytes());
+    cache().join(format!("{kind}-{}", hex::encode(&digest.0[..4])))
+}
+
+/// The folder of the programs. `TOWLINE_PROGRAMS` names one of the user's own.
+pub fn folder() -> PathBuf {
+    std::env::var_os("TOWLINE_PROGRAMS").map_or_else(
+        || pinned_folder("programs", ALL.iter().map(|package| package.file)),
+        PathBuf::from,
+    )
+}
+
+/// Held while a folder is filled, by this process or another.
+fn lock() -> Result<File> {
+    fs::create_dir_all(cache()).with_context(|| {
+        format!("cannot make the cache {}; set TOWLINE_CACHE", cache().display())
+    })?;
+    let file = File::create(cache().join("lock"))?;
+    file.lock()?;
+    Ok(file)
+}
+
+/// Fetches those of `packages` that are not in [`folder`] yet.
+pub fn fetch(packages: &[Package]) -> Result<()> {
+    let (folder, _lock) = (folder(), lock()?);
+    for package in packages {
+        let Some(missing) = package.programs.iter().find(|name| !folder.join(name).exists()) else {
+            continue;
+        };
+        ensure!(
+            std::env::var_os("TOWLINE_PROGRAMS").is_none(),
+            "TOWLINE_PROGRAMS has no {missing}"
+        );
+        ensure!(
+            cfg!(all(target_os = "linux", target_arch = "x86_64")),
+            "programs are pinned for x86-64 Linux only; set TOWLINE_PROGRAMS to a folder that holds {missing}"
+        );
+        fs::create_dir_all(&folder)?;
+        let archive = download(package)
+            .with_context(|| format!("cannot fetch {} from conda-forge", package.file))?;
+        unpack(package, &archive, &folder)
+            .with_context(|| format!("cannot unpack {}", package.file))?;
+    }
+    Ok(())
+}
+
+fn download(package: &Package) -> Result<Vec<u8>> {
+    let channel = Channel::from_name("conda-forge", &ChannelConfig::default_with_root_dir(cache()));
+    let url = channel.platform_url(Subdir::Linux64).join(package.file)?;
+    let provider = Arc::new(rustls::crypto::aws_lc_rs::default_provider());
+    let tls = TlsConfig::builder()
+        .root_certs(RootCerts::PlatformVerifier)
+        .unversioned_rustls_crypto_provider(provider)
+        .build();
+    let config = ureq::Agent::config_builder()
+        .tls_config(tls)
+        .timeout_connect(Some(Duration::from_secs(30)));
+    let agent = config.timeout_global(Some(Duration::from_secs(1800))).build().new_agent();
+
+    let mut backoff = Backoff::new(Duration::from_secs(2), Duration::from_secs(10));
+    for tries in 1.. {
+        match read_with_progress(&agent, url.as_str(), package.file) {
+            Ok(bytes) if towline_pki::digest(&bytes).to_string() == package.sha256 => {
+                return Ok(bytes);
+            }
+            Ok(_) => break,
+            Err(error)
+                if tries == DOWNLOAD_TRIES
+                    || matches!(error, ureq::Error::StatusCode(400..500)) =>
+            {
+                return Err(error.into());
+            }
+            Err(error) => eprintln!("{error}; trying again"),
+        }
+        std::thread::sleep(backoff.next_wait());
+    }
+    bail!("its SHA-256 digest is not the pinned one")
+}
+
+fn read_with_progress(agent: &ureq::Agent, url: &str, name: &str) -> Result<Vec<u8>, ureq::Error> {
+    eprintln!("Fetching {name}");
+    let body = agent.get(url).call()?.into_body();
+    let total =
+        body.content_length().map_or_else(|| "?".to_owned(), |bytes| (bytes >> 20).to_string());
+    let (mut reader, mut bytes) = (body.into_reader().take(MAX_DOWNLOAD_BYTES), Vec::new());
+    let (step, end) = if io::stderr().is_terminal() { (1 << 20, '\r') } else { (16 << 20, '\n') };
+    while reader.by_ref().take(step).read_to_end(&mut bytes)? > 0 {
+        eprint!("  {} of {total} MiB{end}", bytes.len() >> 20);
+    }
+    Ok(bytes)
+}
+
+fn unpack(package: &Package, archive: &[u8], folder: &Path) -> Result<()> {
+    let Some(stem) = package.file.strip_suffix(".conda") else {
+        return take_programs(package, bzip2::read::MultiBzDecoder::new(archive), folder);
+    };
+    let mut zip = zip::ZipArchive::new(io::Cursor::new(archive))?;
+    take_programs(
+        package,
+        zstd::Decoder::new(zip.by_name(&format!("pkg-{stem}.tar.zst"))?)?,
+        folder,
+    )
+}
+
+/// Each program appears under its name only once it is whole.
+fn take_programs(package: &Package, tar: impl Read, folder: &Path) -> Result<()> {
+    for entry in tar::Archive::new(tar).entries()? {
+        let mut entry = entry?;
+        let path = entry.path()?.into_owned();
+        if let Some(name) = package.programs.iter().find(|name| path == Path::new("bin").join(name))
+        {
+            entry.unpack(folder.join("partial"))?;
+            fs::rename(folder.join("partial"), folder.join(name))?;
+        }
+    }
+    ensure!(
+        package.programs.iter().all(|name| folder.join(name).exists()),
+        "it lacks one of {:?}",
+        package.programs
+    );
+    Ok(())
+}
+
+/// The `bin` folder of a Python environment with the pinned packages, made if it is missing.
+pub fn python() -> Result<PathBuf> {
+    let (folder, _lock) = (pinned_folder("python", PYTHON_PACKAGES.iter().copied()), lock()?);
+    if !folder.join("complete").exists() {
+        eprintln!("Installing {}", PYTHON_PACKAGES.join(" "));
+        command("python3").args(["-m", "venv", "--clear"]).arg(&folder).ok()?;
+        let mut pip = std::process::Command::new(folder.join("bin/pip"));
+        ensure!(
+            pip.args(["install", "--quiet"]).args(PYTHON_PACKAGES).status()?.success(),
+            "pip failed"
+        );
+        File::create(folder.join("complete"))?;
+    }
+    Ok(folder.join("bin"))
+}

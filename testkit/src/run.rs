@@ -1,0 +1,188 @@
+//! Running commands and waiting on conditions, each with a deadline.
+
+use std::ffi::OsStr;
+use std::io::{BufRead, BufReader, Read, Seek, Write};
+use std::net::TcpStream;
+use std::process::{Child, Command, Stdio};
+use std::sync::mpsc::{Receiver, RecvTimeoutError, sync_channel};
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, bail, ensure};
+use rustix::process::{Pid, Signal};
+use towline_plane::Process;
+
+/// Only ends a hang. It is far above what anything takes on a loaded machine.
+pub(crate) const PATIENCE: Duration = Duration::from_secs(120);
+
+pub fn is_root() -> bool {
+    rustix::process::geteuid().is_root()
+}
+
+/// A command with the pinned programs first on `PATH`, and none of the user's other settings.
+pub fn command(program: impl AsRef<OsStr>) -> Command {
+    let inherited = std::env::var_os("PATH").unwrap_or_default();
+    let folders = [crate::programs::folder()]
+        .into_iter()
+        .chain(std::env::split_paths(&inherited))
+        .chain(["/usr/sbin".into()]);
+    let mut command = Command::new(program);
+    command.env_clear().env("PATH", std::env::join_paths(folders).unwrap_or(inherited.clone()));
+    command
+}
+
+/// Retries `check` until it passes.
+pub fn eventually<T>(what: &str, mut check: impl FnMut() -> Result<T>) -> Result<T> {
+    let start = Instant::now();
+    loop {
+        match check() {
+            Err(_) if start.elapsed() < PATIENCE => std::thread::sleep(
+                (start.elapsed() / 20).clamp(Duration::from_millis(1), Duration::from_millis(100)),
+            ),
+            result => return result.with_context(|| format!("gave up waiting until {what}")),
+        }
+    }
+}
+
+/// Waits until `process` accepts connections, and fails at once if it exits.
+pub fn listening(process: &mut Process, host: &str, port: u16) -> Result<()> {
+    eventually(&format!("{host}:{port} is open"), || {
+        ensure!(process.exit_status().is_some() || TcpStream::connect((host, port)).is_ok());
+        Ok(())
+    })?;
+    Ok(process.check()?)
+}
+
+/// Sends `TERM`, `INT`, `STOP` or `CONT` to a child of this process.
+pub fn signal(id: u32, name: &str) -> Result<()> {
+    let known = [
+        ("TERM", Signal::TERM),
+        ("INT", Signal::INT),
+        ("STOP", Signal::STOP),
+        ("CONT", Signal::CONT),
+    ];
+    let (_, signal) =
+        known.into_iter().find(|(known, _)| *known == name).context("unknown signal")?;
+    Ok(rustix::process::kill_process(Pid::from_raw(id.try_into()?).context("no process")?, signal)?)
+}
+
+pub fn resident_kib(id: u32) -> Result<u64> {
+    let status = std::fs::read_to_string(format!("/proc/{id}/status"))?;
+    let value =
+        status.lines().find_map(|line| line.strip_prefix("VmRSS:")?.trim().strip_suffix(" kB"));
+    Ok(value.context("no VmRSS")?.parse()?)
+}
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Output {
+    pub code: Option<i32>,
+    pub stdout: String,
+    pub stderr: String,
+}
+
+impl Output {
+    /// Its stdout, if it succeeded.
+    pub fn ok(self) -> Result<String> {
+        ensure!(self.code == Some(0), "exit code {:?}\n{}{}", self.code, self.stdout, self.stderr);
+        Ok(self.stdout)
+    }
+}
+
+pub trait Run {
+    /// Starts it with this input, to be read line by line.
+    fn begin_with(&mut self, input: &[u8]) -> Result<Running>;
+
+    fn begin(&mut self) -> Result<Running> {
+        self.begin_with(b"")
+    }
+
+    fn run_with(&mut self, input: &str) -> Result<Output> {
+        self.begin_with(input.as_bytes())?.finish()
+    }
+
+    fn run(&mut self) -> Result<Output> {
+        self.run_with("")
+    }
+
+    /// Its stdout, if it succeeds.
+    fn ok(&mut self) -> Result<String> {
+        self.run()?.ok()
+    }
+}
+
+impl Run for Command {
+    fn begin_with(&mut self, input: &[u8]) -> Result<Running> {
+        let name = format!("{:?} {:?}", self.get_program(), self.get_args().collect::<Vec<_>>());
+        let (mut stdin, stderr) = (tempfile::tempfile()?, tempfile::tempfile()?);
+        stdin.write_all(input)?;
+        stdin.rewind()?;
+        self.stdin(stdin).stdout(Stdio::piped()).stderr(stderr.try_clone()?);
+        let mut child = self.spawn().with_context(|| format!("cannot start {name}"))?;
+        let mut stdout = BufReader::new(child.stdout.take().context("no stdout")?);
+        let (sender, lines) = sync_channel(1024);
+        std::thread::spawn(move || {
+            let mut line = Vec::new();
+            while stdout.read_until(b'\n', &mut line).is_ok_and(|count| count > 0)
+                && sender.send(String::from_utf8_lossy(&line).into_owned()).is_ok()
+            {
+                line.clear();
+            }
+        });
+        Ok(Running { name, child, lines, stderr })
+    }
+}
+
+/// Killed when it is dropped.
+pub struct Running {
+    name: String,
+    child: Child,
+    lines: Receiver<String>,
+    stderr: std::fs::File,
+}
+
+impl Running {
+    pub fn id(&self) -> u32 {
+        self.child.id()
+    }
+
+    fn next(&mut self) -> Result<Option<String>> {
+        match self.lines.recv_timeout(PATIENCE) {
+            Ok(line) => Ok(Some(line)),
+            Err(RecvTimeoutError::Disconnected) => Ok(None),
+            Err(RecvTimeoutError::Timeout) => bail!("{} hangs\n{}", self.name, self.stderr()?),
+        }
+    }
+
+    fn stderr(&self) -> Result<String> {
+        let mut bytes = Vec::new();
+        (&self.stderr).rewind()?;
+        (&self.stderr).read_to_end(&mut bytes)?;
+        Ok(String::from_utf8_lossy(&bytes).into_owned())
+    }
+
+    /// The next line of its stdout, with its line end.
+    pub fn line(&mut self) -> Result<String> {
+        match self.next()? {
+            Some(line) => Ok(line),
+            None => bail!("{} ended early\n{}", self.name, self.stderr()?),
+        }
+    }
+
+    /// Waits for its end. The stdout is what [`Self::line`] has not taken.
+    pub fn finish(mut self) -> Result<Output> {
+        let mut stdout = String::new();
+        while let Some(line) = self.next()? {
+            stdout.push_str(&line);
+        }
+        let status = eventually(&format!("{} exits", self.name), || {
+            self.child.try_wait()?.context("it runs")
+        })?;
+        Ok(Output { code: status.code(), stdout, stderr: self.stderr()? })
+    }
+}
+
+impl Drop for Running {
+    fn drop(&mut self) {
+        let _ = self.child.kill();
+        let _ = self.child.wait();
+    }
+}

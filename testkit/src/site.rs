@@ -1,0 +1,84 @@
+//! A cluster that nothing can dial, and a hub behind a load balancer. It needs root.
+//!
+//! ```text
+//! outside: kubectl --> nginx --> hub        inside: agent --> API server, node
+//!                        ^----------------------------+  (the only way across)
+//! ```
+
+use std::path::Path;
+
+use anyhow::Result;
+use towline_plane::SERVICE_NETWORK;
+
+use crate::node::{NODE_IP, Node, POD_GATEWAY, POD_NETWORK};
+use crate::{Agent, Cluster, Hub, Netns, Nginx, Via, free_port};
+
+pub struct Site {
+    /// As the hub's administrator, from outside.
+    pub tunnelled: Via,
+    pub agent: Agent,
+    pub balancer: Nginx,
+    pub hub: Hub,
+    _node: Node,
+    pub cluster: Cluster,
+    pub inside: Netns,
+    pub outside: Netns,
+}
+
+impl Site {
+    pub const CLUSTER: &str = "private";
+    /// The two ends of the wire between the namespaces.
+    pub const OUTSIDE_IP: &str = "10.201.0.1";
+    pub const INSIDE_IP: &str = "10.201.0.2";
+
+    pub fn start(towline: &Path) -> Result<Self> {
+        let (inside, outside) = (Netns::new()?, Netns::new()?);
+        let (inside_ip, outside_ip) = (Self::INSIDE_IP, Self::OUTSIDE_IP);
+        outside.shell(&format!(
+            "ip link add wire type veth peer name wire netns {}
+            ip address add {outside_ip}/30 dev wire; ip link set wire up",
+            inside.id()
+        ))?;
+        inside.shell(&format!(
+            "ip address add {inside_ip}/30 dev wire; ip link set wire up
+            ip address add {NODE_IP}/32 dev lo
+            ip link add cni0 address 02:00:00:00:00:01 up type bridge; ip address add {POD_GATEWAY} dev cni0
+            ip route add {SERVICE_NETWORK} dev cni0
+            echo 1 > /proc/sys/net/ipv4/ip_forward
+            iptables -t nat -A POSTROUTING -s {POD_NETWORK} -o wire -j MASQUERADE
+            iptables -A INPUT -i wire -m conntrack --ctstate NEW -j REJECT
+            iptables -A FORWARD -i wire -m conntrack --ctstate NEW -j REJECT"
+        ))?;
+        let (mut cluster, node) = inside.enter(|| {
+            let cluster = Cluster::start_at(Some(NODE_IP.parse()?))?;
+            let node = Node::start(&cluster, towline)?;
+            Ok((cluster, node))
+        })?;
+        cluster.direct.move_into(&inside);
+
+        let (balancer, hub, join) = outside.enter(|| {
+            let hub_port = free_port()?;
+            let balancer = Nginx::in_front_of(outside_ip, 443, hub_port)?;
+            let (url, ca) = (format!("https://{outside_ip}"), balancer.tls.ca());
+            let flags = ["--url", &url, "--outer-ca", &ca.to_string_lossy()];
+            let hub = Hub::start_on(towline, hub_port, &flags)?;
+            let join = hub.add(Self::CLUSTER)?;
+            Ok((balancer, hub, join))
+        })?;
+        let ca = balancer.tls.ca();
+        let variables = [("TOWLINE_JOIN", join.as_ref()), ("TOWLINE_OUTER_CA", ca.as_os_str())];
+        let agent =
+            inside.enter(|| hub.agent(cluster.plane.admin_kubeconfig(), &variables, &[]))?;
+        let mut tunnelled = outside.enter(|| {
+            hub.wait(Self::CLUSTER)?;
+            hub.via(Self::CLUSTER)
+        })?;
+        tunnelled.move_into(&outside);
+        Ok(Self { tunnelled, agent, balancer, hub, _node: node, cluster, inside, outside })
+    }
+
+    /// A Deployment named `web`, whose three pods each serve their name on port 8080.
+    pub fn deployment() -> &'static str {
+        include_str!("deployment.yaml")
+    }
+}
