@@ -1,0 +1,91 @@
+//! Playing one scene directly and through the hub, and comparing all that the user saw.
+
+use std::fmt::Write;
+use std::process::Command;
+
+use anyhow::Result;
+use towline_testkit::{Run, Via};
+
+use crate::{World, assert_says, namespace};
+
+/// All that a user saw of one way to the cluster.
+pub(crate) struct Terminal<'a> {
+    pub(crate) via: &'a Via,
+    pub(crate) space: String,
+    pub(crate) transcript: String,
+    /// Set for every command.
+    pub(crate) variables: &'a [(&'a str, &'a str)],
+}
+
+impl Terminal<'_> {
+    /// `line` is split at spaces, and `NS` in it is the terminal's namespace.
+    pub(crate) fn command(&self, line: &str) -> Command {
+        let line = line.replace("NS", &self.space);
+        let mut words = line.split_whitespace();
+        let mut command = self.via.command(words.next().unwrap());
+        command.args(words).envs(self.variables.iter().copied());
+        command
+    }
+
+    pub(crate) fn note(&mut self, text: &str) {
+        self.transcript.push_str(&text.replace(&self.space, "NS"));
+    }
+
+    pub(crate) fn record(&mut self, command: &mut Command, input: &str) -> Result<()> {
+        let output = command.run_with(input)?;
+        self.note(&output.stdout);
+        self.note(&output.stderr);
+        Ok(writeln!(self.transcript, "[exit {:?}]", output.code.unwrap_or(-1))?)
+    }
+
+    pub(crate) fn run(&mut self, line: &str) -> Result<()> {
+        self.record(&mut self.command(line), "")
+    }
+
+    /// Starts a pod named `pod` that runs `script`, and waits until it is ready.
+    pub(crate) fn start_pod(&self, script: &str) -> Result<()> {
+        let spec = r#"{"spec":{"terminationGracePeriodSeconds":0}}"#;
+        self.command(&format!("kubectl run pod -n NS --image busybox:local --restart Never --stdin --attach=false --overrides {spec} -- -c")).arg(script).ok()?;
+        self.command("kubectl wait -n NS pod/pod --for condition=Ready --timeout 100s")
+            .ok()
+            .map(drop)
+    }
+}
+
+pub(crate) fn compare(
+    world: &World,
+    expected: &[&str],
+    scene: impl Fn(&mut Terminal<'_>) -> Result<()>,
+) -> Result<()> {
+    compare_with(world, &[], expected, scene).map(drop)
+}
+
+/// Plays `scene` both ways, each in a namespace of its own. `expected` must all be in the
+/// transcript, so that two equal failures do not pass. Returns the tunnelled one's namespace.
+pub(crate) fn compare_with(
+    world: &World,
+    variables: &[(&str, &str)],
+    expected: &[&str],
+    scene: impl Fn(&mut Terminal<'_>) -> Result<()>,
+) -> Result<String> {
+    let site = world.site()?;
+    let play = |via| {
+        let mut terminal =
+            Terminal { via, space: namespace(via)?, transcript: String::new(), variables };
+        scene(&mut terminal)?;
+        site.cluster
+            .direct
+            .kubectl(&format!("delete deployments,pods --all --wait=false -n {}", terminal.space))
+            .ok()?;
+        anyhow::Ok(terminal)
+    };
+    let (direct, tunnelled) = (play(&site.cluster.direct)?, play(&site.tunnelled)?);
+    assert!(
+        direct.transcript == tunnelled.transcript,
+        "directly:\n{}\nthrough the hub:\n{}",
+        direct.transcript,
+        tunnelled.transcript
+    );
+    expected.iter().for_each(|text| assert_says(&direct.transcript, text));
+    Ok(tunnelled.space)
+}

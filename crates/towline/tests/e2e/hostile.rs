@@ -1,0 +1,122 @@
+//! What crosses the hub to and from a cluster that nginx plays, since no API server would misbehave so.
+
+use anyhow::Result;
+use towline_testkit::{Agent, Hub, Upstream};
+
+use crate::{World, assert_says, binary};
+
+suite! {
+    Root: [
+        a_redirect_never_leaves_its_cluster,
+        only_listed_headers_come_back_and_pages_are_sandboxed,
+        the_cluster_gets_the_path_as_sent_and_none_of_the_callers_secrets,
+        only_a_101_makes_a_tunnel_and_its_connection_is_never_shared,
+        a_401_from_behind_the_api_server_passes,
+        an_api_server_that_is_down_is_named,
+    ],
+}
+
+pub(crate) fn linked(locations: &str, hub_flags: &[&str]) -> Result<(Upstream, Hub, Agent)> {
+    let (upstream, hub) = (Upstream::start(locations)?, Hub::start(binary(), hub_flags)?);
+    let agent = hub.connect("one", &upstream.direct.kubeconfig(), &[])?;
+    Ok((upstream, hub, agent))
+}
+
+fn a_redirect_never_leaves_its_cluster(_: &World) -> Result<()> {
+    let (upstream, hub, _agent) =
+        linked("location = /go { add_header Location $http_x_to always; return 300; }", &[])?;
+    let http = hub.admin_http()?;
+    let go = |to: &str| http.with(&format!("X-To: {to}")).get("/clusters/one/go");
+    for inside in
+        ["/api?a=b", "api?a=b", &format!("https://127.0.0.1:{}/api?a=b", upstream.nginx.port)]
+    {
+        assert_eq!(go(inside)?.header("location"), Some("/clusters/one/api?a=b"));
+    }
+    for outside in [
+        "/../two/api",
+        "../../towline/v1/tokens",
+        "//localhost/",
+        &format!("https://127.0.0.1:{}/clusters/two", hub.port),
+    ] {
+        let reply = go(outside)?;
+        assert_eq!(reply.header("location"), None);
+        assert_says(&reply.refusal()?.1, "outside its own paths");
+    }
+    Ok(())
+}
+
+fn only_listed_headers_come_back_and_pages_are_sandboxed(_: &World) -> Result<()> {
+    let page = "location = /page { default_type text/html; add_header Set-Cookie a=b; add_header Audit-Id 7;
+        add_header Access-Control-Allow-Origin *; add_header Content-Security-Policy 'sandbox allow-scripts';
+        return 200 '<script></script>'; }";
+    let (_upstream, hub, _agent) = linked(page, &[])?;
+    let reply = hub.admin_http()?.get("/clusters/one/page")?;
+    let mut headers: Vec<_> = reply
+        .headers
+        .iter()
+        .filter(|(name, _)| name != "date")
+        .map(|(name, value)| format!("{name}: {value}"))
+        .collect();
+    headers.sort();
+    let expected = [
+        "audit-id: 7",
+        "content-length: 17",
+        "content-security-policy: sandbox",
+        "content-type: text/html",
+        "x-content-type-options: nosniff",
+    ];
+    assert_eq!(headers, expected);
+    Ok(())
+}
+
+fn the_cluster_gets_the_path_as_sent_and_none_of_the_callers_secrets(_: &World) -> Result<()> {
+    let echo = "location / { return 200 '$request_uri|$http_authorization|$http_cookie|$http_sec_websocket_protocol|$http_x_forwarded_for'; }";
+    let (_upstream, hub, agent) = linked(echo, &[])?;
+    let http = hub.admin_http()?.with("Cookie: a=b").with("X-Forwarded-For: 192.0.2.1");
+    let http =
+        http.with("Sec-WebSocket-Protocol: base64url.bearer.authorization.k8s.io.c2VjcmV0, v5");
+    let path = "/a//b/../%2F%c3%a9;x?q=a+b%20c&&q";
+    let seen = http.get(&format!("/clusters/one{path}"))?.text()?;
+    assert_eq!(seen, format!("{path}|Bearer {}||v5|192.0.2.1, 127.0.0.1", Upstream::TOKEN));
+    assert!(!(agent.process.log() + &hub.process.log()).contains(Upstream::TOKEN));
+    Ok(())
+}
+
+fn only_a_101_makes_a_tunnel_and_its_connection_is_never_shared(_: &World) -> Result<()> {
+    let locations = "location = /who { return 200 '$connection $http_impersonate_user'; } location = /switch { return 101; }";
+    let (_upstream, hub, _agent) = linked(locations, &[])?;
+    let http = hub.admin_http()?;
+    let pooled = http.get("/clusters/one/who")?.text()?;
+    let mut declined = http.websocket().get("/clusters/one/who")?;
+    let own = declined.text()?;
+    assert_eq!(declined.status, 200);
+    assert_ne!(own, pooled);
+
+    // Were the caller now joined to that connection, the cluster would answer this itself.
+    assert_eq!(hub.http()?.get_after(declined, "/who")?.refusal()?.0, 401);
+    assert_eq!(http.get("/clusters/one/who")?.text()?, pooled);
+    assert_says(&http.get("/clusters/one/switch")?.refusal()?.1, "without being asked");
+    Ok(())
+}
+
+fn a_401_from_behind_the_api_server_passes(_: &World) -> Result<()> {
+    let (_upstream, hub, _agent) = linked("location = /pod { return 401 'log in'; }", &[])?;
+    let mut reply = hub.admin_http()?.get("/clusters/one/pod")?;
+    assert_eq!((reply.status, reply.text()?.as_str()), (401, "log in"));
+    Ok(())
+}
+
+fn an_api_server_that_is_down_is_named(_: &World) -> Result<()> {
+    let (mut upstream, hub, _agent) = linked("", &[])?;
+    upstream.nginx.process.kill();
+    let (code, message) = hub.admin_http()?.get("/clusters/one/small")?.refusal()?;
+    assert_eq!(code, 502);
+    assert_says(
+        &message,
+        &format!("cannot reach the API server at https://127.0.0.1:{}", upstream.nginx.port),
+    );
+    let waited = towline_testkit::Run::run(&mut hub.cli("cluster wait one --timeout 0"))?;
+    assert_eq!(waited.code, Some(3));
+    assert_says(&waited.stderr, "has an agent, but a request through it failed");
+    Ok(())
+}

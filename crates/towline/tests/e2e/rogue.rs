@@ -1,0 +1,185 @@
+//! Each end of the link against another end that breaks the rules.
+
+use std::fs;
+use std::sync::Arc;
+
+use anyhow::Result;
+use base64::prelude::*;
+use http::{Request, Response};
+use http_body_util::{BodyExt, Empty};
+use hyper_util::rt::TokioIo;
+use tokio_rustls::{TlsAcceptor, TlsConnector};
+use towline_api::link::{CONNECT_PATH, Hello, PROTOCOL, Reply};
+use towline_api::{HUB_SERVER_NAME, Period, Principal, Version};
+use towline_pki::{Authority, CertificateSlot, Credentials, Profile, Trust, Usage};
+use towline_runtime::Dialer;
+use towline_testkit::Hub;
+use towline_tunnel::{Budget, Opener, message, websocket};
+
+use crate::{World, assert_says};
+
+suite! {
+    Nothing: [
+        only_an_agents_certificate_from_the_hubs_ca_gets_a_link,
+        the_hub_refuses_a_protocol_that_it_does_not_know,
+        an_agent_does_not_do_all_that_its_hub_says,
+    ],
+}
+
+fn block_on<T>(work: impl Future<Output = Result<T>>) -> Result<T> {
+    tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(work)
+}
+
+fn authority(hub: &Hub) -> Result<Authority> {
+    Ok(Authority::from_pem(
+        &fs::read_to_string(hub.file("ca.crt"))?,
+        &fs::read_to_string(hub.file("ca.key"))?,
+    )?)
+}
+
+fn credentials(ca: &Authority, principal: Option<Principal>) -> Result<Credentials> {
+    Ok(ca.credentials(&Profile {
+        principal,
+        ..Profile::new("rogue", Usage::Both, Period::from_secs(600))
+    })?)
+}
+
+async fn offer_link(hub: &Hub, shown: Option<&Credentials>) -> Result<Reply> {
+    let trust = Trust::default().with_hub(authority(hub)?.certificate().digest());
+    let outer = Dialer::direct("127.0.0.1", hub.port)
+        .tls(Arc::new(trust.clone().client_config(None)), None)
+        .await?;
+    let pipe = websocket::connect(outer, "hub", CONNECT_PATH, PROTOCOL).await?;
+    let mut inner = TlsConnector::from(Arc::new(trust.client_config(shown)))
+        .connect(HUB_SERVER_NAME.try_into()?, pipe)
+        .await?;
+    message::write(
+        &mut inner,
+        &Hello::Link { instance: [1; 8].into(), version: Version::current() },
+    )
+    .await?;
+    Ok(message::read(&mut inner).await?)
+}
+
+fn only_an_agents_certificate_from_the_hubs_ca_gets_a_link(world: &World) -> Result<()> {
+    let (hub, agent) = world.linked(&[], &[])?;
+    let identity: serde_json::Value = serde_json::from_slice(&fs::read(agent.identity_file())?)?;
+    let real =
+        towline_pki::Certificate::from_pem(identity["enrolment"]["certificate"].as_str().unwrap())?
+            .principal();
+    let Some(Principal::Agent(mut elsewhere)) = real else {
+        panic!("no role in the agent's certificate")
+    };
+    assert_eq!(hub.cluster("one")?["id"], elsewhere.cluster.to_string());
+    hub.add("two")?;
+    elsewhere.cluster = hub.cluster("two")?["id"].as_str().unwrap().parse()?;
+
+    let ca = authority(&hub)?;
+    block_on(async {
+        assert!(matches!(
+            offer_link(&hub, Some(&credentials(&ca, real)?)).await?,
+            Reply::Linked { .. }
+        ));
+        assert!(matches!(offer_link(&hub, None).await?, Reply::Refused(_)));
+        for role in [None, Some(Principal::Hub), Some(Principal::Agent(elsewhere))] {
+            assert!(
+                matches!(
+                    offer_link(&hub, Some(&credentials(&ca, role)?)).await?,
+                    Reply::Refused(_)
+                ),
+                "{role:?}"
+            );
+        }
+        assert!(
+            offer_link(&hub, Some(&credentials(&Authority::generate("other")?, real)?))
+                .await
+                .is_err()
+        );
+        Ok(())
+    })
+}
+
+fn the_hub_refuses_a_protocol_that_it_does_not_know(_: &World) -> Result<()> {
+    let hub = Hub::start(crate::binary(), &[])?;
+    let offering = |protocols: &str| {
+        hub.http()?
+            .websocket()
+            .with(&format!("Sec-WebSocket-Protocol: {protocols}"))
+            .get(CONNECT_PATH)
+    };
+    assert_says(&offering("link.v99.towline.dev")?.refusal()?.1, "upgrade the hub first");
+    assert_eq!(offering("link.v99.towline.dev, link.v1.towline.dev")?.status, 101);
+    assert_says(
+        &hub.http()?.get(CONNECT_PATH)?.refusal()?.1,
+        "must pass the Upgrade and Connection headers",
+    );
+    Ok(())
+}
+
+/// Plays the hub, with its real key, for the next agent that dials `port`.
+async fn pose_as_hub(ca: &Authority, port: u16) -> Result<Opener> {
+    let slot = CertificateSlot::new(credentials(ca, Some(Principal::Hub))?);
+    let tls =
+        TlsAcceptor::from(Arc::new(towline_pki::mutual_server_config(slot, ca.certificate())?));
+    let outer = tls
+        .accept(tokio::net::TcpListener::bind(("127.0.0.1", port)).await?.accept().await?.0)
+        .await?;
+    let (sender, mut upgrades) = tokio::sync::mpsc::channel(1);
+    let service = hyper::service::service_fn(move |mut request: Request<hyper::body::Incoming>| {
+        sender.try_send(hyper::upgrade::on(&mut request)).unwrap();
+        let head: Response<()> = websocket::acceptance(request.headers(), PROTOCOL).unwrap();
+        std::future::ready(anyhow::Ok(head.map(|()| Empty::<bytes::Bytes>::new())))
+    });
+    hyper::server::conn::http1::Builder::new()
+        .serve_connection(TokioIo::new(outer), service)
+        .with_upgrades()
+        .await?;
+    let mut inner =
+        tls.accept(websocket::server_pipe(TokioIo::new(upgrades.try_recv()?.await?))).await?;
+    message::read::<Hello>(&mut inner).await?;
+    message::write(&mut inner, &Reply::Linked { url: towline_api::HubUrl::localhost(port) })
+        .await?;
+    let (opener, driver) = Opener::start(inner, Budget::new(1 << 20)).await?;
+    tokio::spawn(driver);
+    Ok(opener)
+}
+
+fn an_agent_does_not_do_all_that_its_hub_says(world: &World) -> Result<()> {
+    let (mut hub, _agent) = world.linked(&[], &[])?;
+    hub.process.kill();
+    block_on(async {
+        let link = pose_as_hub(&authority(&hub)?, hub.port).await?;
+        let ask = async |method: &str, uri: &str, identity: Option<&str>| {
+            let mut request =
+                Request::builder().method(method).uri(uri).header("towline-stream", "kubernetes");
+            request = request
+                .header("impersonate-user", "admin")
+                .header("impersonate-group", "system:masters");
+            if let Some(json) = identity {
+                request = request.header("towline-identity", BASE64_URL_SAFE_NO_PAD.encode(json));
+            }
+            let (head, body) = link.open(request.body(())?, false)?.0.wait().await?.into_parts();
+            anyhow::Ok(format!(
+                "{} {}",
+                head.status.as_u16(),
+                String::from_utf8_lossy(&body.collect().await?.to_bytes())
+            ))
+        };
+        let (secrets, plain) = ("https://agent/api/v1/secrets", Some(r#"{"user": "towline:a"}"#));
+        assert_says(&ask("GET", secrets, None).await?, "it has no identity");
+        for identity in
+            [r#"{"user": "admin"}"#, r#"{"user": "towline:a", "groups": ["system:masters"]}"#]
+        {
+            assert_says(
+                &ask("GET", secrets, Some(identity)).await?,
+                "it must start with \\\"towline:\\\"",
+            );
+        }
+        assert_says(&ask("GET", secrets, plain).await?, "User \\\"towline:a\\\" cannot list");
+        assert_says(&ask("TRACE", secrets, plain).await?, "405 ");
+        // Nothing listens there, so an answer can only be the agent's own API server's.
+        let elsewhere = format!("https://127.0.0.1:{}/version", towline_testkit::free_port()?);
+        assert_says(&ask("GET", &elsewhere, plain).await?, "gitVersion");
+        Ok(())
+    })
+}
