@@ -1,0 +1,77 @@
+//! `cargo xtask bench`: each part prints a Markdown table, and whether its targets are met.
+
+mod paths;
+mod proxies;
+mod rollout;
+mod stalled;
+mod wrk;
+
+use std::time::Duration;
+
+use anyhow::Result;
+use towline_testkit::{is_root, programs};
+
+use crate::cargo::build_towline;
+use crate::debian;
+
+#[derive(clap::Args)]
+pub(crate) struct Args {
+    /// The parts to run [default: all]
+    parts: Vec<Part>,
+    /// How many times every path is measured, in turn
+    #[arg(long, default_value_t = 5, value_parser = clap::value_parser!(u8).range(1..))]
+    rounds: u8,
+    /// How long each measurement lasts
+    #[arg(long, default_value_t = 3, value_parser = clap::value_parser!(u8).range(1..))]
+    seconds: u8,
+}
+
+#[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
+enum Part {
+    /// Latency, rate, CPU and memory beside other ways to the same nginx
+    Proxies,
+    /// Latency and memory while 50 streams are stalled
+    Stalled,
+    /// `kubectl rollout status` on a real node, directly and through nginx and the hub; needs root
+    Rollout,
+}
+
+pub(crate) fn run(args: &Args) -> Result<()> {
+    let wants = |part| args.parts.is_empty() || args.parts.contains(&part);
+    debian::install(debian::BENCHMARKS)?;
+    programs::fetch(programs::KUBECTL)?;
+    let towline = build_towline("--release")?;
+    let length = Duration::from_secs(args.seconds.into());
+    if wants(Part::Proxies) {
+        proxies::run(&towline, args.rounds, length)?;
+    }
+    if wants(Part::Stalled) {
+        stalled::run(&towline, length)?;
+    }
+    if wants(Part::Rollout) && !is_root() {
+        println!("\nThe rollout was not measured: it needs root.");
+    } else if wants(Part::Rollout) {
+        debian::install(debian::NODE)?;
+        programs::fetch(programs::ALL)?;
+        rollout::run(&towline, args.rounds)?;
+    }
+    Ok(())
+}
+
+fn median(values: impl IntoIterator<Item = f64>) -> f64 {
+    let mut sorted: Vec<f64> = values.into_iter().collect();
+    sorted.sort_by(f64::total_cmp);
+    (sorted[(sorted.len() - 1) / 2] + sorted[sorted.len() / 2]) / 2.0
+}
+
+fn table_head(titles: &[&str]) {
+    println!("\n| {} |\n|---|{}", titles.join(" | "), "---:|".repeat(titles.len() - 1));
+}
+
+fn target(met: bool, text: &str) {
+    println!("{}: {text}", if met { "met" } else { "MISSED" });
+}
+
+fn resident_mib(ids: &[u32]) -> Result<f64> {
+    ids.iter().map(|id| Ok(towline_testkit::resident_kib(*id)? as f64 / 1024.0)).sum()
+}

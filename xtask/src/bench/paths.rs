@@ -1,0 +1,149 @@
+//! The ways from wrk to one upstream.
+
+use std::any::Any;
+use std::fs;
+use std::path::Path;
+
+use anyhow::{Context, Result};
+use towline_testkit::{Hub, Nginx, Process, Run, Upstream, command, free_port, is_root, listening};
+
+pub(super) struct Way {
+    pub(super) name: &'static str,
+    pub(super) url: String,
+    pub(super) token: String,
+    /// What stands between wrk and the upstream, nearest to wrk first.
+    roots: Vec<u32>,
+    _alive: Box<dyn Any>,
+}
+
+impl Way {
+    fn new(name: &'static str, url: String, roots: Vec<u32>, alive: impl Any) -> Self {
+        Self { name, url, token: Upstream::TOKEN.to_owned(), roots, _alive: Box::new(alive) }
+    }
+
+    /// Its processes, with those that they have started.
+    pub(super) fn processes(&self) -> Result<Vec<u32>> {
+        let ids = fs::read_dir("/proc")?
+            .filter_map(|entry| entry.ok()?.file_name().to_str()?.parse::<u32>().ok());
+        let parents: Vec<(u32, u32)> =
+            ids.filter_map(|id| Some((id, stat(id).ok()?.get(1)?.parse().ok()?))).collect();
+        let mut all = self.roots.clone();
+        let mut next = 0;
+        while let Some(&parent) = all.get(next) {
+            all.extend(
+                parents.iter().filter(|(_, its_parent)| *its_parent == parent).map(|(id, _)| id),
+            );
+            next += 1;
+        }
+        Ok(all)
+    }
+
+    /// The user and system time that its processes have used.
+    pub(super) fn cpu_seconds(&self) -> Result<f64> {
+        let mut ticks = 0.0;
+        for id in self.processes()? {
+            ticks += stat(id)?[11..13]
+                .iter()
+                .map(|field| field.parse::<f64>())
+                .sum::<Result<f64, _>>()?;
+        }
+        Ok(ticks / rustix::param::clock_ticks_per_second() as f64)
+    }
+}
+
+/// The fields of `/proc/ID/stat` from the state on.
+fn stat(id: u32) -> Result<Vec<String>> {
+    let text = fs::read_to_string(format!("/proc/{id}/stat"))?;
+    Ok(text.rsplit_once(") ").context("no name")?.1.split(' ').map(String::from).collect())
+}
+
+fn https(port: u16) -> String {
+    format!("https://127.0.0.1:{port}")
+}
+
+pub(super) fn direct(upstream: &Upstream) -> Way {
+    Way::new("direct", https(upstream.nginx.port), Vec::new(), ())
+}
+
+/// Plain HTTP in front, as it is always used.
+pub(super) fn kubectl_proxy(upstream: &Upstream) -> Result<Way> {
+    let port = free_port()?;
+    let mut process = Process::start(
+        &mut upstream.direct.kubectl(&format!("proxy --port {port}")),
+        &upstream.direct.home().join("log"),
+    )?;
+    listening(&mut process, "127.0.0.1", port)?;
+    Ok(Way::new("kubectl proxy", format!("http://127.0.0.1:{port}"), vec![process.id()], process))
+}
+
+/// TLS on all three legs, with kept connections, and streaming as a tunnel must.
+pub(super) fn two_nginx(upstream: &Upstream) -> Result<Way> {
+    let before = |port: u16| {
+        let http = format!(
+            "upstream next {{ server 127.0.0.1:{port}; keepalive 256; keepalive_requests 100000000; }}"
+        );
+        let server = "location / { proxy_pass https://next; proxy_ssl_protocols TLSv1.3; proxy_http_version 1.1;
+            proxy_set_header Connection ''; proxy_buffering off; proxy_buffer_size 64k; proxy_buffers 4 64k; }";
+        Nginx::start("127.0.0.1", free_port()?, "", &http, server)
+    };
+    let far = before(upstream.nginx.port)?;
+    let near = before(far.port)?;
+    Ok(Way::new(
+        "two nginx",
+        https(near.port),
+        vec![near.process.id(), far.process.id()],
+        (near, far),
+    ))
+}
+
+/// The caller's own TLS passes through, so nothing on the way reads a request.
+pub(super) fn reverse_ssh(upstream: &Upstream) -> Result<Way> {
+    let (dir, ssh_port, port) = (tempfile::tempdir()?, free_port()?, free_port()?);
+    let file = |name: &str| dir.path().join(name).display().to_string();
+    command("ssh-keygen").args(["-q", "-t", "ed25519", "-N", "", "-f", &file("key")]).ok()?;
+    fs::write(
+        file("known"),
+        format!("[127.0.0.1]:{ssh_port} {}", fs::read_to_string(file("key.pub"))?),
+    )?;
+    let settings = format!(
+        "ListenAddress 127.0.0.1:{ssh_port}\nHostKey {0}\nAuthorizedKeysFile {0}.pub\nAuthenticationMethods publickey\nStrictModes no\nPidFile none\n",
+        file("key")
+    );
+    fs::write(file("sshd"), settings)?;
+    if is_root() {
+        fs::create_dir_all("/run/sshd")?;
+    }
+    let mut server = Process::start(
+        command("/usr/sbin/sshd").args(["-D", "-e", "-f", &file("sshd")]),
+        file("sshd.log").as_ref(),
+    )?;
+    listening(&mut server, "127.0.0.1", ssh_port)?;
+    let forward = format!(
+        "-N -F none -c aes128-gcm@openssh.com -p {ssh_port} -R 127.0.0.1:{port}:127.0.0.1:{} -o BatchMode=yes",
+        upstream.nginx.port
+    );
+    let mut ssh = command("ssh");
+    ssh.args(forward.split(' ')).args([
+        "-i",
+        &file("key"),
+        "-o",
+        &format!("UserKnownHostsFile={}", file("known")),
+        "127.0.0.1",
+    ]);
+    let mut client = Process::start(&mut ssh, file("ssh.log").as_ref())?;
+    listening(&mut client, "127.0.0.1", port)?;
+    Ok(Way::new("ssh -R", https(port), vec![server.id(), client.id()], (client, server, dir)))
+}
+
+/// Also returns the hub, which the way needs for as long as it is used. The agent is its last process.
+pub(super) fn towline(binary: &Path, upstream: &Upstream) -> Result<(Way, Hub)> {
+    let hub = Hub::start(binary, &[])?;
+    let agent = hub.connect("bench", &upstream.direct.kubeconfig(), &["--no-admin-binding"])?;
+    let way = Way::new(
+        "towline",
+        format!("{}/clusters/bench", https(hub.port)),
+        vec![hub.process.id(), agent.process.id()],
+        agent,
+    );
+    Ok((Way { token: hub.via("bench")?.token()?, ..way }, hub))
+}

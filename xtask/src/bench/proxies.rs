@@ -1,0 +1,109 @@
+//! Every way to the same nginx, in one run, with the rounds interleaved.
+
+use std::path::Path;
+use std::time::Duration;
+
+use anyhow::Result;
+use towline_testkit::Upstream;
+
+use super::paths::{self, Way};
+use super::{median, resident_mib, table_head, target, wrk};
+
+const CONNECTIONS: u32 = 32;
+
+struct Figures {
+    p50_ms: f64,
+    p99_ms: f64,
+    per_second: f64,
+    cpu_us: f64,
+    bulk_mb: f64,
+}
+
+fn measure(way: &Way, length: Duration) -> Result<Figures> {
+    let alone = wrk::run(way, "/small", 1, length)?;
+    let before = way.cpu_seconds()?;
+    let crowd = wrk::run(way, "/small", CONNECTIONS, length)?;
+    let cpu_us = (way.cpu_seconds()? - before) * 1e6 / crowd.requests;
+    let bulk_mb = wrk::run(way, "/large", 1, length)?.bytes_per_second / 1e6;
+    Ok(Figures {
+        p50_ms: alone.p50_ms,
+        p99_ms: alone.p99_ms,
+        per_second: crowd.per_second,
+        cpu_us,
+        bulk_mb,
+    })
+}
+
+fn medians(rounds: &[Figures]) -> Figures {
+    let of = |figure: fn(&Figures) -> f64| median(rounds.iter().map(figure));
+    Figures {
+        p50_ms: of(|f| f.p50_ms),
+        p99_ms: of(|f| f.p99_ms),
+        per_second: of(|f| f.per_second),
+        cpu_us: of(|f| f.cpu_us),
+        bulk_mb: of(|f| f.bulk_mb),
+    }
+}
+
+pub(super) fn run(binary: &Path, rounds: u8, length: Duration) -> Result<()> {
+    let upstream = Upstream::start("")?;
+    let (tunnel, _hub) = paths::towline(binary, &upstream)?;
+    let agent = tunnel.processes()?.split_off(1);
+    let ways = [
+        paths::direct(&upstream),
+        paths::kubectl_proxy(&upstream)?,
+        paths::two_nginx(&upstream)?,
+        paths::reverse_ssh(&upstream)?,
+        tunnel,
+    ];
+    let mut idle = Vec::new();
+    for way in &ways {
+        wrk::run(way, "/small", 1, Duration::from_secs(1))?;
+        idle.push(resident_mib(&way.processes()?)?);
+    }
+    let agent_idle = resident_mib(&agent)?;
+
+    let mut samples = ways.each_ref().map(|_| Vec::new());
+    for round in 0..usize::from(rounds) {
+        eprintln!("Round {} of {rounds}", round + 1);
+        // A different way goes first each time.
+        for index in (0..ways.len()).map(|turn| (turn + round) % ways.len()) {
+            samples[index].push(measure(&ways[index], length)?);
+        }
+    }
+    let figures = samples.each_ref().map(|rounds| medians(rounds));
+    table_head(&[
+        "way",
+        "p50 ms",
+        "p99 ms",
+        "requests/s",
+        "CPU µs/request",
+        "bulk MB/s",
+        "idle MiB",
+    ]);
+    for ((way, Figures { p50_ms, p99_ms, per_second, cpu_us, bulk_mb }), idle) in
+        ways.iter().zip(&figures).zip(idle)
+    {
+        println!(
+            "| {} | {p50_ms:.3} | {p99_ms:.3} | {per_second:.0} | {cpu_us:.1} | {bulk_mb:.0} | {idle:.1} |",
+            way.name
+        );
+    }
+
+    let [direct, kubectl, _, _, towline] = figures;
+    let (ratio, added) = (towline.per_second / kubectl.per_second, towline.p50_ms - direct.p50_ms);
+    let agent_after = resident_mib(&agent)?;
+    println!();
+    target(
+        ratio >= 1.0,
+        &format!("at least the requests a second of kubectl proxy ({ratio:.2} times)"),
+    );
+    target(added < 0.5, &format!("under 0.5 ms added at p50 ({added:.3} ms)"));
+    target(
+        agent_idle.max(agent_after) < 20.0,
+        &format!(
+            "an idle agent under 20 MiB ({agent_idle:.1} MiB; {agent_after:.1} MiB after the load)"
+        ),
+    );
+    Ok(())
+}

@@ -1,0 +1,41 @@
+//! `cargo xtask test` and `cargo xtask lint`.
+
+use anyhow::Result;
+use towline_testkit::{is_root, programs};
+
+use crate::cargo::{cargo, show, tool};
+use crate::debian;
+
+const SHELL_SCRIPTS: &str = ".ci/run testkit/src/node.sh";
+const PYTHON_SCRIPTS: &str = "crates/towline/tests/e2e/watch.py";
+
+pub(crate) fn test(filter: Option<&str>) -> Result<()> {
+    programs::fetch(programs::ALL)?;
+    if is_root() {
+        debian::install(&[debian::NODE, debian::TESTS].concat())?;
+        programs::python()?;
+    }
+    show(cargo("test --locked --workspace --no-fail-fast --").args(filter))?;
+    if !is_root() {
+        eprintln!(
+            "The tests marked \"not run: needs root\" need a real node or Debian's programs. Run this as root for them."
+        );
+    }
+    Ok(())
+}
+
+pub(crate) fn lint() -> Result<()> {
+    debian::install(debian::LINTS)?;
+    let python = programs::python()?;
+    show(&mut cargo("fmt --all --check"))?;
+    show(&mut cargo("clippy --locked --workspace --all-targets -- -D warnings"))?;
+    show(&mut tool("shellcheck", SHELL_SCRIPTS))?;
+    for (program, arguments) in [
+        ("ruff", "check --no-cache --line-length 100"),
+        ("ruff", "format --no-cache --line-length 100 --check"),
+        ("mypy", "--strict --cache-dir /dev/null"),
+    ] {
+        show(tool(python.join(program), arguments).args(PYTHON_SCRIPTS.split(' ')))?;
+    }
+    Ok(())
+}

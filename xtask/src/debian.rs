@@ -1,0 +1,51 @@
+//! The Debian packages that tests and benchmarks run.
+
+use anyhow::{Result, bail};
+use towline_testkit::{Run, command, is_root};
+
+use crate::cargo::{show, tool};
+
+pub(crate) const NODE: &[&str] = &[
+    "busybox-static",
+    "containerd",
+    "containernetworking-plugins",
+    "iproute2",
+    "iptables",
+    "runc",
+    "nginx",
+];
+pub(crate) const TESTS: &[&str] = &["openssl", "python3-venv", "tinyproxy-bin"];
+pub(crate) const LINTS: &[&str] = &["python3-venv", "shellcheck"];
+pub(crate) const BENCHMARKS: &[&str] = &["nginx", "openssh-client", "openssh-server", "wrk"];
+
+/// Installs those that are missing. On other systems, the programs must be there already.
+pub(crate) fn install(packages: &[&str]) -> Result<()> {
+    if command("apt-get").arg("--version").ok().is_err() {
+        eprintln!("There is no apt-get here; make sure of the programs in: {}", packages.join(" "));
+        return Ok(());
+    }
+    let is_installed = |name: &str| {
+        command("dpkg-query")
+            .args(["-Wf", "${db:Status-Status}", name])
+            .ok()
+            .is_ok_and(|state| state == "installed")
+    };
+    let missing =
+        packages.iter().copied().filter(|name| !is_installed(name)).collect::<Vec<_>>().join(" ");
+    if missing.is_empty() {
+        return Ok(());
+    }
+    if !is_root() {
+        bail!("this needs packages that only root can install: sudo apt-get install {missing}");
+    }
+    eprintln!("Installing {missing}");
+    let apt = |arguments: &str| {
+        show(
+            tool("apt-get", "-qq -o Acquire::Retries=3")
+                .args(arguments.split(' '))
+                .env("DEBIAN_FRONTEND", "noninteractive"),
+        )
+    };
+    apt("update")?;
+    apt(&format!("install --yes --no-install-recommends {missing}"))
+}
