@@ -14,7 +14,7 @@ use hyper::service::service_fn;
 use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
 use tokio::net::{TcpListener, TcpSocket, TcpStream};
 use tokio::time::{Instant, sleep, sleep_until, timeout_at};
-use towline_runtime::{Failure, causes, tune_socket};
+use towline_runtime::{Failure, Socket, causes};
 
 use crate::link::Streams;
 use crate::{Hub, limits, routes};
@@ -77,7 +77,7 @@ pub(crate) async fn accept(hub: &Arc<Hub>, listener: TcpListener) -> Infallible 
 
 async fn serve(hub: Arc<Hub>, socket: TcpStream, address: SocketAddr) -> io::Result<()> {
     let deadline = Instant::now() + limits::FIRST_REQUEST;
-    tune_socket(&socket)?;
+    let socket = Socket::new(socket)?;
     let stream = Box::pin(timeout_at(deadline, hub.certificates.outer.accept(socket))).await??;
     let is_http2 = stream.get_ref().1.alpn_protocol() == Some(b"h2");
     let ip =

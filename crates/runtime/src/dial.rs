@@ -6,13 +6,13 @@ use std::time::Duration;
 
 use rustls::ClientConfig;
 use rustls::pki_types::ServerName;
-use socket2::{SockRef, TcpKeepalive};
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::TcpStream;
 use tokio::time::{Instant, timeout, timeout_at};
 use tokio_rustls::TlsConnector;
 use towline_pki::{Trust, distrust_reason};
 
+use crate::Socket;
 use crate::proxy::{Loopback, Proxy, ProxyError, authority};
 
 /// For the name lookup, TCP, the proxy and TLS together.
@@ -121,22 +121,10 @@ async fn connect(host: &str, port: u16) -> io::Result<Box<dyn Io>> {
     while let Some(address) = addresses.next() {
         let patience = if addresses.peek().is_some() { ADDRESS_TIMEOUT } else { DIAL_TIMEOUT };
         match timeout(patience, TcpStream::connect(address)).await {
-            Ok(Ok(stream)) => {
-                tune_socket(&stream)?;
-                return Ok(Box::new(stream));
-            }
+            Ok(Ok(stream)) => return Ok(Box::new(Socket::new(stream)?)),
             Ok(Err(error)) => failure = error,
             Err(elapsed) => failure = elapsed.into(),
         }
     }
     Err(failure)
-}
-
-/// For every socket, in or out: small writes leave at once, and a peer that vanished is found.
-pub fn tune_socket(stream: &TcpStream) -> io::Result<()> {
-    stream.set_nodelay(true)?;
-    let probes = TcpKeepalive::new()
-        .with_time(Duration::from_secs(30))
-        .with_interval(Duration::from_secs(10));
-    SockRef::from(stream).set_tcp_keepalive(&probes.with_retries(3))
 }

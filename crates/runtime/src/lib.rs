@@ -11,14 +11,16 @@ pub mod files;
 pub mod log;
 mod process;
 mod proxy;
+mod socket;
 pub mod yaml;
 
 pub use backoff::Backoff;
-pub use dial::{DialError, Dialer, Io, TlsIo, tune_socket};
+pub use dial::{DialError, Dialer, Io, TlsIo};
 pub use drain::{Drain, DrainGuard};
 pub use failure::{Failure, FailureKind};
 pub use process::{Signals, raise_open_file_limit};
 pub use proxy::{Loopback, ProxyError};
+pub use socket::Socket;
 
 /// An error with all its causes, as one printable line.
 pub fn causes(error: &(dyn std::error::Error + 'static)) -> String {

@@ -4,7 +4,9 @@
 //! as an [`Opener`] at one end and an [`Acceptor`] at the other. Each stream is an [`Inbox`] and an
 //! [`Outbox`], and unread bytes count against a [`Budget`]. This crate does not know Kubernetes.
 
+mod batch;
 mod budget;
+mod error;
 mod inbox;
 mod link;
 pub mod message;
@@ -14,27 +16,9 @@ mod splice;
 pub mod websocket;
 
 pub use budget::Budget;
+pub use error::StreamError;
 pub use inbox::Inbox;
 pub use link::{Acceptor, MAX_STREAMS, Opener, PendingResponse, Responder, STREAM_WINDOW};
 pub use outbox::Outbox;
 pub use pipe::Pipe;
 pub use splice::splice;
-
-/// Why a stream ended early.
-#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
-pub enum StreamError {
-    #[error("the other end gave up the stream")]
-    Reset,
-    #[error("the link was lost: {0}")]
-    Link(String),
-    #[error("the stream was reset because nothing read it and its link ran out of memory")]
-    Evicted,
-    #[error("the stream's source broke off: {0}")]
-    Source(String),
-}
-
-impl From<h2::Error> for StreamError {
-    fn from(error: h2::Error) -> Self {
-        if error.is_reset() { Self::Reset } else { Self::Link(link::describe(&error)) }
-    }
-}

@@ -9,6 +9,7 @@ use http::{Method, Request, Response};
 use http_body::Body;
 use tokio::io::{AsyncRead, AsyncWrite};
 
+use crate::batch::{Batched, after_others};
 use crate::{Budget, Inbox, Outbox, StreamError};
 
 /// The most streams that one link carries at once.
@@ -38,16 +39,7 @@ macro_rules! configured {
     };
 }
 
-/// Why a link ended, in words for its operator.
-pub(crate) fn describe(error: &h2::Error) -> String {
-    use std::io::ErrorKind::{BrokenPipe, ConnectionReset, UnexpectedEof};
-    match error.get_io() {
-        Some(io) if matches!(io.kind(), BrokenPipe | ConnectionReset | UnexpectedEof) => {
-            "the connection was cut".to_owned()
-        }
-        _ => error.to_string(),
-    }
-}
+const CLOSED: &str = "the connection was closed";
 
 /// The end of a link that opens streams.
 #[derive(Clone)]
@@ -65,12 +57,11 @@ impl Opener {
     where
         I: AsyncRead + AsyncWrite + Unpin,
     {
-        let (requests, connection) =
-            configured!(h2::client::Builder::new()).enable_push(false).handshake(io).await?;
-        let driver = async {
-            connection
-                .await
-                .map_or_else(|error| describe(&error), |()| "the connection was closed".to_owned())
+        let (io, batch) = Batched::pair(io);
+        let handshake = configured!(h2::client::Builder::new()).enable_push(false).handshake(io);
+        let (requests, connection) = batch.drive(handshake).await.map_err(StreamError::Link)?;
+        let driver = async move {
+            after_others(batch.drive(connection)).await.err().unwrap_or_else(|| CLOSED.to_owned())
         };
         Ok((Self { requests, budget }, driver))
     }
@@ -115,7 +106,8 @@ impl PendingResponse {
 
 /// The end of a link that answers streams.
 pub struct Acceptor<I> {
-    connection: h2::server::Connection<I, Bytes>,
+    connection: h2::server::Connection<Batched<I>, Bytes>,
+    batch: Batched<I>,
     budget: Arc<Budget>,
 }
 
@@ -123,15 +115,15 @@ impl<I: AsyncRead + AsyncWrite + Unpin> Acceptor<I> {
     pub async fn start(io: I, budget: Arc<Budget>) -> Result<Self, StreamError> {
         let mut builder = h2::server::Builder::new();
         configured!(builder).max_concurrent_streams(MAX_STREAMS).enable_connect_protocol();
-        Ok(Self { connection: builder.handshake(io).await?, budget })
+        let (io, batch) = Batched::pair(io);
+        let connection = batch.drive(builder.handshake(io)).await.map_err(StreamError::Link)?;
+        Ok(Self { connection, batch, budget })
     }
 
     /// The link works only while this is polled. It can be cancelled. The error says why the link ended.
     pub async fn accept(&mut self) -> Result<(Request<Inbox>, Responder), String> {
-        let (request, respond) = match self.connection.accept().await {
-            Some(accepted) => accepted.map_err(|error| describe(&error))?,
-            None => return Err("the connection was closed".to_owned()),
-        };
+        let next = self.batch.drive(async { self.connection.accept().await.transpose() });
+        let (request, respond) = next.await?.ok_or(CLOSED)?;
         let protocol = request.extensions().get::<h2::ext::Protocol>().cloned();
         Ok((
             request.map(|stream| Inbox::new(stream, self.budget.clone())),

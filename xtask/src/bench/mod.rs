@@ -73,5 +73,6 @@ fn target(met: bool, text: &str) {
 }
 
 fn resident_mib(ids: &[u32]) -> Result<f64> {
-    ids.iter().map(|id| Ok(towline_testkit::resident_kib(*id)? as f64 / 1024.0)).sum()
+    let kib: u64 = ids.iter().map(|id| towline_testkit::resident_kib(*id)).sum::<Result<_>>()?;
+    Ok(kib as f64 / 1024.0)
 }
