@@ -22,6 +22,7 @@ pub use nginx::{Nginx, ServerCertificate};
 pub use run::{
     Output, Run, Running, command, eventually, is_root, listening, resident_kib, signal,
 };
+pub use rustix::process::Signal;
 pub use site::Site;
 pub use towline::{Agent, Hub};
 pub use towline_plane::{Account, Process, free_port};

@@ -52,16 +52,8 @@ pub fn listening(process: &mut Process, host: &str, port: u16) -> Result<()> {
     Ok(process.check()?)
 }
 
-/// Sends `TERM`, `INT`, `STOP` or `CONT` to a child of this process.
-pub fn signal(id: u32, name: &str) -> Result<()> {
-    let known = [
-        ("TERM", Signal::TERM),
-        ("INT", Signal::INT),
-        ("STOP", Signal::STOP),
-        ("CONT", Signal::CONT),
-    ];
-    let (_, signal) =
-        known.into_iter().find(|(known, _)| *known == name).context("unknown signal")?;
+/// Signals a child of this process.
+pub fn signal(id: u32, signal: Signal) -> Result<()> {
     Ok(rustix::process::kill_process(Pid::from_raw(id.try_into()?).context("no process")?, signal)?)
 }
 

@@ -11,7 +11,7 @@ use towline_api::HubConfig;
 use towline_runtime::{files, yaml};
 
 use crate::cluster::scratch;
-use crate::{Http, Process, Run, Via, command, eventually, free_port, signal};
+use crate::{Http, Process, Run, Signal, Via, command, eventually, free_port, signal};
 
 /// Waits for a server to exit by itself, and returns its exit code.
 fn exit_code(process: &mut Process) -> Result<Option<i32>> {
@@ -180,7 +180,7 @@ impl Agent {
     }
 
     pub fn terminate(&self) -> Result<()> {
-        signal(self.process.id(), "TERM")
+        signal(self.process.id(), Signal::TERM)
     }
 
     pub fn exit_code(&mut self) -> Result<Option<i32>> {

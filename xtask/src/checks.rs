@@ -4,7 +4,7 @@ use anyhow::Result;
 use towline_testkit::{is_root, programs};
 
 use crate::cargo::{cargo, show, tool};
-use crate::debian;
+use crate::{debian, demo_check};
 
 const SHELL_SCRIPTS: &str = ".ci/run testkit/src/node.sh";
 const PYTHON_SCRIPTS: &str = "crates/towline/tests/e2e/watch.py";
@@ -16,6 +16,9 @@ pub(crate) fn test(filter: Option<&str>) -> Result<()> {
         programs::python()?;
     }
     show(cargo("test --locked --workspace --no-fail-fast --").args(filter))?;
+    if filter.is_none_or(|filter| "demo".contains(filter)) {
+        demo_check::run()?;
+    }
     if !is_root() {
         eprintln!(
             "The tests marked \"not run: needs root\" need a real node or Debian's programs. Run this as root for them."

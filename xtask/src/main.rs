@@ -5,6 +5,7 @@ mod cargo;
 mod checks;
 mod debian;
 mod demo;
+mod demo_check;
 
 use std::process::ExitCode;
 

@@ -3,7 +3,9 @@
 use std::fs;
 
 use anyhow::{Result, ensure};
-use towline_testkit::{Cluster, Hub, Process, Run, Via, command, eventually, free_port, listening};
+use towline_testkit::{
+    Cluster, Hub, Process, Run, Signal, Via, command, eventually, free_port, listening, signal,
+};
 
 use crate::{World, assert_says, binary, namespace};
 
@@ -64,7 +66,7 @@ fn with_no_agent_the_hub_says_since_when_even_after_a_restart(world: &World) -> 
     assert_eq!(code, 503);
     assert_says(&message, &format!("{since}; last error: the agent was stopped"));
 
-    towline_testkit::signal(hub.process.id(), "TERM")?;
+    signal(hub.process.id(), Signal::TERM)?;
     assert_eq!(hub.exit_code()?, Some(0));
     hub.restart(&[])?;
     assert_says(&via.kubectl("get pods").run()?.stderr, &since);

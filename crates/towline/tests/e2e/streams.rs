@@ -1,7 +1,9 @@
 //! Long responses: how they start, stall and end.
 
 use anyhow::{Result, ensure};
-use towline_testkit::{Http, Hub, Nginx, Reply, Run, Upstream, eventually, free_port, signal};
+use towline_testkit::{
+    Http, Hub, Nginx, Reply, Run, Signal, Upstream, eventually, free_port, signal,
+};
 
 use crate::{World, assert_says, hostile, namespace};
 
@@ -111,7 +113,7 @@ fn sigterm_ends_watches_cleanly_on_hub_and_agent(world: &World) -> Result<()> {
     let kubectl = hub.via("one")?;
     let mut over_http2 = kubectl.kubectl("get namespace default -w -o name").begin()?;
     over_http2.line()?;
-    signal(hub.process.id(), "TERM")?;
+    signal(hub.process.id(), Signal::TERM)?;
     assert_eq!((watch.text()?.as_str(), hub.exit_code()?), (" ", Some(0)));
     Ok(())
 }
@@ -193,7 +195,7 @@ fn sigterm_lets_a_download_finish_until_the_deadline(_: &World) -> Result<()> {
     agent.logs("linked to", 1)?;
     hub.wait("one")?;
     let mut download = stall(&hub, 1)?;
-    signal(hub.process.id(), "TERM")?;
+    signal(hub.process.id(), Signal::TERM)?;
     agent.terminate()?;
     hub.logs("draining")?;
     agent.logs("stopping", 1)?;
@@ -205,7 +207,7 @@ fn sigterm_lets_a_download_finish_until_the_deadline(_: &World) -> Result<()> {
     agent.restart()?;
     hub.wait("one")?;
     let mut download = stall(&hub, 1)?;
-    signal(hub.process.id(), "TERM")?;
+    signal(hub.process.id(), Signal::TERM)?;
     assert_eq!(hub.exit_code()?, Some(0));
     assert!(download[0].skip_rest().is_err());
     Ok(())
