@@ -10,7 +10,7 @@ use rustls::pki_types::ServerName;
 use tokio_rustls::TlsConnector;
 use towline_api::link::{CONNECT_PATH, Hello, PROTOCOL, Refusal, Remedy, Reply};
 use towline_api::{Digest, HUB_SERVER_NAME, HubUrl, Status, printable};
-use towline_pki::{Certificate, Credentials, Trust, distrust_reason};
+use towline_pki::{Certificate, Credentials, Distrust, Trust};
 use towline_runtime::{DialError, Dialer, Failure, Loopback, causes};
 use towline_tunnel::websocket::{self, HandshakeError};
 use towline_tunnel::{Pipe, message};
@@ -65,13 +65,13 @@ impl HubDialer {
         hello: &Hello,
     ) -> Result<(Reply, LinkStream), Setback> {
         let outer_trust = Trust::default().with_hub(pin).with(&self.outer_ca).with_system_roots();
-        let dialer =
-            Dialer::from_env(url.host(), url.port(), Loopback::Proxied).map_err(Failure::from)?;
+        let dialer = route_to(url)?;
         let outer = dialer.tls(Arc::new(outer_trust.client_config(None)), None).await.map_err(|error| match error {
-            DialError::Untrusted(why) => Setback::Setup(Failure::access(format!(
+            DialError::Untrusted(why @ Distrust::UnknownCa) => Setback::Setup(Failure::access(format!(
                 "the certificate of {url} {why}: either this is not the hub that made the join token, \
                  or a load balancer ends TLS there and --outer-ca must name its CA"
             ))),
+            DialError::Untrusted(why) => Setback::Setup(Failure::access(format!("the certificate of {url} {why}"))),
             other => unreachable(url, other),
         })?;
 
@@ -81,11 +81,12 @@ impl HubDialer {
                 .map_err(|error| no_websocket(url, error))?;
             let inner = Trust::default().with_hub(pin).client_config(credentials);
             let name = ServerName::try_from(HUB_SERVER_NAME).expect("a valid DNS name");
-            let mut stream = TlsConnector::from(Arc::new(inner)).connect(name, pipe).await.map_err(|error| match distrust_reason(&error) {
-                Some(why) => Setback::Setup(Failure::access(format!(
+            let mut stream = TlsConnector::from(Arc::new(inner)).connect(name, pipe).await.map_err(|error| match Distrust::of(&error) {
+                Some(why @ Distrust::UnknownCa) => Setback::Setup(Failure::access(format!(
                     "the hub at {url} is not the one that made the join token: its certificate {why}"
                 ))),
-                None => unreachable(url, error),
+                Some(why) => Setback::Setup(Failure::access(format!("the certificate of the hub at {url} {why}"))),
+None => unreachable(url, error),
             })?;
             message::write(&mut stream, hello).await.map_err(|error| unreachable(url, error))?;
             match message::read(&mut stream).await.map_err(|error| unreachable(url, error))? {
@@ -101,13 +102,20 @@ impl HubDialer {
     }
 }
 
+pub(crate) fn route_to(url: &HubUrl) -> Result<Dialer, Failure> {
+    Ok(Dialer::from_env(url.host(), url.port(), Loopback::Proxied)?)
+}
+
 fn unreachable(url: &HubUrl, cause: impl std::fmt::Display) -> Setback {
     Setback::Passing(format!("cannot reach the hub at {url}: {cause}"))
 }
 
 fn no_websocket(url: &HubUrl, error: HandshakeError) -> Setback {
     let HandshakeError::Refused { status, body } = error else {
-        return unreachable(url, causes(&error));
+        return unreachable(
+            url,
+            format!("{} (a proxy in front of the hub must speak HTTPS to it)", causes(&error)),
+        );
     };
     let said = Status::from_response(status, &body);
     if status == StatusCode::BAD_REQUEST || status.is_server_error() {

@@ -48,7 +48,14 @@ impl Member {
                 // Before the token is used up on an agent that cannot work.
                 review::check_own_rights(cluster).await?;
                 match (enrol(&vault, &dialer, &token, saved).await, earlier) {
-                    (Ok(enrolment), _) => enrolment,
+                    (Ok(enrolment), None) => enrolment,
+                    (Ok(enrolment), Some(earlier)) => {
+                        tracing::warn!(
+                            "that replaces its identity as cluster \"{}\"",
+                            earlier.cluster
+                        );
+                        enrolment
+                    }
                     (Err(setback), Some(earlier)) if setback.needs_enrolment() => {
                         tracing::warn!("{setback}; going on as cluster \"{}\"", earlier.cluster);
                         earlier
@@ -57,7 +64,8 @@ impl Member {
                 }
             }
         };
-        let member = Self { hub: enrolment.hub.clone(), vault, dialer, enrolment };
+        let hub = dialer.fixed.as_ref().unwrap_or(&enrolment.hub).clone();
+        let member = Self { hub, vault, dialer, enrolment };
         member.keys()?;
         Ok(member)
     }

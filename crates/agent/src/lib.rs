@@ -73,9 +73,19 @@ pub async fn run(options: Options, stop: impl Future<Output = ()>) -> Result<(),
 async fn work(options: Options, drain: &Drain) -> Result<(), Failure> {
     let outer_ca = options.outer_ca.as_deref().map(files::read_certificates).transpose()?;
     let dialer = HubDialer { fixed: options.hub, outer_ca: outer_ca.unwrap_or_default() };
+    let source = options.cluster.to_string();
     let cluster = Arc::new(Client::new(options.cluster).await.map_err(cluster_failure)?);
+    // Its requests would come back to it, or reach another cluster under this one's name.
+    if cluster.goes_through_a_hub().await.map_err(cluster_failure)? {
+        return Err(Failure::input(format!(
+            "{source} leads through a towline hub; give the agent the cluster's own, with --kubeconfig"
+        )));
+    }
+    tracing::info!("serving the API server at {}, with {source}", cluster.server());
     let vault = Vault::open(options.home, cluster.clone())?;
     let mut member = Member::establish(vault, dialer, options.join, &cluster).await?;
+    // A proxy setting that cannot be read would never come right.
+    dial::route_to(member.hub())?;
     if member.is_new() {
         if options.admin_binding {
             binding::bind_admins(&cluster, options.allow_groups.as_deref()).await?;

@@ -17,7 +17,6 @@ macro_rules! id {
         impl std::str::FromStr for $name {
             type Err = Invalid;
 
-            /// The error leaves the text out: people paste whole tokens where an id belongs.
             fn from_str(text: &str) -> Result<Self, Invalid> {
                 hex::FromHex::from_hex(text)
                     .map(Self)

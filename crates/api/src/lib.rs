@@ -29,6 +29,6 @@ pub use names::{ClusterName, Group, ObjectName, User, Version};
 pub use period::Period;
 pub use principal::{AgentPrincipal, Generation, HUB_SERVER_NAME, Principal};
 pub use status::Status;
-pub use text::{Invalid, printable};
+pub use text::{Invalid, hide_tokens, printable};
 pub use token::{Digest, HubToken, JoinToken, Secret};
 pub use url::HubUrl;

@@ -16,10 +16,26 @@ impl Invalid {
     }
 }
 
+/// Blanks out tokens, which people paste where a name, a file or a URL belongs.
+pub fn hide_tokens(text: &str) -> String {
+    let is_token_char = |c: char| c.is_ascii_alphanumeric() || "_-.".contains(c);
+    let hide = |piece: &str| {
+        let word = piece.trim_end_matches(|c| !is_token_char(c));
+        let found =
+            ["tl1_", "tlj1_"].iter().find_map(|prefix| Some(word.find(prefix)? + prefix.len()));
+        // Longer than an id, so that a sentence about a token's form stays whole.
+        match found.filter(|start| word.len() - start > 16) {
+            Some(start) => format!("{}…{}", &word[..start], &piece[word.len()..]),
+            None => piece.to_owned(),
+        }
+    };
+    text.split_inclusive(|c| !is_token_char(c)).map(hide).collect()
+}
+
 /// Makes outside text safe for a terminal or a log line, and cuts it at `max_chars`.
 pub fn printable(text: &str, max_chars: usize) -> String {
     let mut out = String::new();
-    for (count, c) in text.chars().enumerate() {
+    for (count, c) in hide_tokens(text).chars().enumerate() {
         if count == max_chars {
             out.push('…');
             break;
@@ -99,6 +115,12 @@ mod tests {
     #[test]
     fn control_characters_never_pass() {
         assert_eq!(printable("a\x1b[2J\nb\u{202e}", 80), r"a\u{1b}[2J\nb\u{202e}");
+    }
+
+    #[test]
+    fn a_misplaced_token_is_not_repeated() {
+        let text = "cannot read 'a:tl1_0101010101010101_abab', tlj1_0101010101010101_ab_cd_e-f.9 or tl1_ID_SECRET";
+        assert_eq!(printable(text, 80), "cannot read 'a:tl1_…', tlj1_… or tl1_ID_SECRET");
     }
 
     #[test]

@@ -76,7 +76,13 @@ impl FromStr for HubToken {
             Some(Self { id: id.parse().ok()?, secret: Secret(FromHex::from_hex(secret).ok()?) })
         };
         parse().ok_or_else(|| {
-            Invalid::new("this is not a whole hub token, which looks like tl1_ID_SECRET")
+            Invalid::new(match text {
+                _ if text.starts_with("tlj") => "this is a join token, which only an agent can use",
+                _ if text.contains(":tl1_") => {
+                    "this is a kubeconfig's token, with a cluster's name in front"
+                }
+                _ => "this is not a whole hub token, which looks like tl1_ID_SECRET",
+            })
         })
     }
 }
@@ -112,6 +118,9 @@ impl FromStr for JoinToken {
             return Err(Invalid::new(
                 "this is a hub token, not a join token; get one with: towline cluster token NAME",
             ));
+        }
+        if text.starts_with("tlj") && text.split_once('_').is_some_and(|(form, _)| form != "tlj1") {
+            return Err(Invalid::new("a newer towline made this join token, so upgrade the agent"));
         }
         let parse = || {
             let mut parts = text.strip_prefix("tlj1_")?.splitn(4, '_');

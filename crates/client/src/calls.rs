@@ -15,6 +15,7 @@ use crate::{Client, Error};
 
 /// Past the deadline, how long the last probe's answer may take to arrive.
 const LAST_ANSWER: Duration = Duration::from_secs(2);
+const REPORT_INTERVAL: Duration = Duration::from_secs(30);
 
 impl Client {
     async fn without_body<T: DeserializeOwned>(
@@ -55,11 +56,14 @@ impl Client {
     }
 
     /// Waits until a request passes through the cluster's tunnel. It also waits for the hub itself.
+    /// Once the wait has grown long, `report` is told why, every half minute.
     pub async fn wait_for_cluster(
         &self,
         name: &ClusterName,
         timeout: Period,
+        report: impl Fn(&str),
     ) -> Result<Cluster, Error> {
+        let mut report_at = Instant::now() + Probe::MAX_WAIT.duration();
         let deadline = Instant::now() + timeout.duration();
         let mut backoff = Backoff::new(Duration::from_millis(100), Duration::from_secs(1));
         let mut last = "no answer came".to_owned();
@@ -85,6 +89,10 @@ impl Client {
                     format!("timed out after {timeout}: {last}"),
                 )
                 .into());
+            }
+            if Instant::now() >= report_at {
+                report(&last);
+                report_at += REPORT_INTERVAL;
             }
             tokio::time::sleep_until(deadline.min(Instant::now() + backoff.next_wait())).await;
         }

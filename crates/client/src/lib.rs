@@ -12,6 +12,7 @@ pub use kubeconfig::IssuedKubeconfig;
 pub use settings::Settings;
 
 use towline_api::{HubUrl, Status};
+use towline_pki::Distrust;
 use towline_runtime::{Failure, FailureKind};
 
 pub struct Client {
@@ -28,15 +29,21 @@ impl Client {
 pub enum Error {
     #[error("cannot reach the hub at {url}: {cause}")]
     Unreachable { url: HubUrl, cause: String },
-    #[error(
-        "the certificate of {url} {why}; if a load balancer ends TLS there, name its CA with the \
-         hub's --outer-ca or in TOWLINE_CA"
-    )]
-    Untrusted { url: HubUrl, why: String },
+    #[error("the certificate of {url} {why}{}", remedy(*why))]
+    Untrusted { url: HubUrl, why: Distrust },
     #[error(transparent)]
     Refused(#[from] Status),
     #[error(transparent)]
     Other(#[from] Failure),
+}
+
+fn remedy(why: Distrust) -> &'static str {
+    match why {
+        Distrust::UnknownCa => {
+            "; set TOWLINE_CA to the hub's ca.crt or, if a load balancer ends TLS there, name its CA with the hub's --outer-ca or in TOWLINE_CA"
+        }
+        _ => "",
+    }
 }
 
 impl Error {

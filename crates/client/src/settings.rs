@@ -69,8 +69,18 @@ impl Settings {
     }
 
     pub fn from_file(path: &Path) -> Result<Self, Failure> {
-        let config: HubConfig = yaml::read(&files::read_text(path)?)
-            .map_err(|problem| files::Error::content(path, problem))?;
+        let text = files::read_text(path)?;
+        let config: HubConfig = yaml::read(&text).map_err(|problem| {
+            let problem = if text.contains("apiVersion") {
+                "it is a kubeconfig or a manifest"
+            } else {
+                &problem
+            };
+            files::Error::content(
+                path,
+                format!("{problem}; a config is like the admin.yaml that the hub writes"),
+            )
+        })?;
         let certificates = |field: &str, pem: Option<String>| {
             let parsed = pem.map(|pem| Certificate::all_from_pem(&pem)).transpose();
             parsed

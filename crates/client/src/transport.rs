@@ -43,6 +43,9 @@ impl Client {
             Ok(result) => result.map_err(|error| self.unreachable(causes(&*error)))?,
             Err(_) => return Err(self.unreachable(format!("no answer within {TIMEOUT:?}"))),
         };
+        if status.is_server_error() && !bytes.starts_with(b"{") {
+            return Err(self.unreachable(format!("a proxy in front of it answered {status}")));
+        }
         if !status.is_success() {
             return Err(Status::from_response(status, &bytes).into());
         }

@@ -106,6 +106,11 @@ impl Callers {
                 limits::GROUPS_PER_TOKEN
             )));
         }
+        if wanted.clusters.as_ref().is_some_and(Vec::is_empty) {
+            return Err(Status::bad_request(
+                "clusters is empty; name some, or leave it out for all",
+            ));
+        }
         if role.is_none() && self.0.read().len() >= limits::TOKENS {
             let most = limits::TOKENS;
             return Err(Status::new(

@@ -43,6 +43,15 @@ fn issue_own(authority: &Authority, url: &HubUrl) -> Result<Credentials, towline
     authority.credentials(&Profile { hosts, principal: Some(Principal::Hub), ..base })
 }
 
+/// What a client that comes to `url` would have against `leaf`, its CA aside.
+fn flaw(leaf: &Certificate, url: &HubUrl) -> Option<String> {
+    let (from, to) = (leaf.not_before(), leaf.not_after());
+    if !(from..=to).contains(&Timestamp::now()) {
+        return Some(format!("it is valid only from {from} to {to}"));
+    }
+    (!leaf.covers(url.host())).then(|| format!("it is not for {}, the host of --url", url.host()))
+}
+
 impl GivenCertificate {
     fn credentials(&self, chain: &[Certificate]) -> Result<Credentials, files::Error> {
         Credentials::new(chain, &files::read_text(&self.key)?).map_err(|problem| {
@@ -52,8 +61,15 @@ impl GivenCertificate {
 }
 
 impl Given {
-    fn load(files: GivenCertificate) -> Result<Self, files::Error> {
+    /// A poor certificate is served all the same: a load balancer in front may not look at it.
+    fn load(files: GivenCertificate, url: &HubUrl) -> Result<Self, files::Error> {
         let chain = files::read_certificates(&files.chain)?;
+        if let Some(flaw) = flaw(&chain[0], url) {
+            tracing::warn!(
+                "clients will refuse the certificate in {}: {flaw}",
+                files.chain.display()
+            );
+        }
         Ok(Self {
             slot: CertificateSlot::new(files.credentials(&chain)?),
             chain: Mutex::new(chain),
@@ -61,10 +77,14 @@ impl Given {
         })
     }
 
-    /// Until the new certificate and its key are both there, the old pair stays.
-    fn reload(&self) -> Result<(), files::Error> {
+    /// Until the new certificate and its key are both there, the old pair stays. It also stays
+    /// if clients accept it and would refuse the new one.
+    fn reload(&self, url: &HubUrl) -> Result<(), files::Error> {
         let chain = files::read_certificates(&self.files.chain)?;
         if chain != *self.chain.lock() {
+            if let (Some(flaw), None) = (flaw(&chain[0], url), flaw(&self.chain.lock()[0], url)) {
+                return Err(files::Error::content(&self.files.chain, flaw));
+            }
             self.slot.replace(self.files.credentials(&chain)?);
             *self.chain.lock() = chain;
             tracing::info!("now serving the new certificate in {}", self.files.chain.display());
@@ -80,7 +100,7 @@ impl Certificates {
         options: &Options,
     ) -> Result<Self, Failure> {
         let own = CertificateSlot::new(issue_own(&authority, url)?);
-        let given = options.given.clone().map(Given::load).transpose()?;
+        let given = options.given.clone().map(|files| Given::load(files, url)).transpose()?;
         let outer_ca = options.outer_ca.as_deref().map(files::read_certificates).transpose()?;
         let public = given.as_ref().map_or(&own, |given| &given.slot).clone();
         let mut outer = towline_pki::server_config(public, HUB_SERVER_NAME, own.clone());
@@ -118,7 +138,7 @@ impl Certificates {
             let mut problem = self
                 .given
                 .as_ref()
-                .and_then(|given| given.reload().err())
+                .and_then(|given| given.reload(&self.url).err())
                 .map(|error| error.to_string());
             if Timestamp::now() >= renew_at {
                 match issue_own(&self.authority, &self.url) {

@@ -56,6 +56,13 @@ impl Folder {
         &self,
     ) -> Result<(Store, Vec<TokenRecord>, Vec<ClusterRecord>), Failure> {
         let path = self.0.file(DATABASE);
+        // Agents would be told that their clusters were removed, and would stop for good.
+        if !path.exists() && self.0.file(ADMIN_CONFIG).exists() {
+            return Err(Failure::input(format!(
+                "{} is missing; restore it from a backup, or delete {ADMIN_CONFIG} to start with no clusters",
+                path.display()
+            )));
+        }
         files::touch_private(&path)?;
         let load = async {
             let store = Store::open(&path).await?;

@@ -9,8 +9,8 @@ use http::{HeaderMap, Request, Response, Uri};
 use kube_client::client::middleware::AuthLayer;
 use kube_client::client::{AuthError, ConfigExt};
 use tower::{Layer, ServiceExt};
-use towline_api::Status;
 use towline_api::request::is_dot_segment;
+use towline_api::{HubToken, Status};
 use towline_runtime::{Dialer, Io, Loopback, causes};
 
 use crate::pool::Pool;
@@ -96,6 +96,15 @@ impl Access {
             request.headers_mut().extend(credential_headers(auth).await?);
         }
         Ok(())
+    }
+
+    pub(crate) async fn has_hub_token(&self) -> Result<bool, Error> {
+        let Some(auth) = &self.auth else { return Ok(false) };
+        let headers = credential_headers(auth).await?;
+        let token = headers
+            .get(header::AUTHORIZATION)
+            .and_then(|value| value.to_str().ok()?.rsplit([' ', ':']).next());
+        Ok(token.is_some_and(|token| token.parse::<HubToken>().is_ok()))
     }
 
     /// Makes a redirect to this server relative to it, as the paths of requests are.

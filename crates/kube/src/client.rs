@@ -58,6 +58,11 @@ impl Client {
         self.access().origin.clone()
     }
 
+    /// Whether its kubeconfig is one that `towline kubeconfig` wrote.
+    pub async fn goes_through_a_hub(&self) -> Result<bool, Error> {
+        self.access().has_hub_token().await
+    }
+
     /// The context's namespace, or the pod's.
     pub fn namespace(&self) -> String {
         self.access().namespace.clone()

@@ -63,6 +63,9 @@ impl Source {
             .iter()
             .try_fold(Kubeconfig::default(), |all, file| all.merge(Kubeconfig::read_from(file)?))
             .map_err(explain)?;
+        if merged.contexts.is_empty() {
+            return Err(self.unusable("it has no contexts, so it is empty or not a kubeconfig"));
+        }
         let name = context.as_ref().or(merged.current_context.as_ref());
         let chosen = merged
             .contexts

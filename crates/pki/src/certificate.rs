@@ -3,8 +3,10 @@
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD as BASE64;
 use jiff::Timestamp;
-use rustls::pki_types::CertificateDer;
+use rustls::client::verify_server_name;
 use rustls::pki_types::pem::PemObject;
+use rustls::pki_types::{CertificateDer, ServerName};
+use rustls::server::ParsedCertificate;
 use towline_api::{Digest, Principal};
 use x509_parser::extensions::GeneralName;
 
@@ -81,6 +83,11 @@ impl Certificate {
     /// Who the certificate says that it is for. That means something only once its chain is checked.
     pub fn principal(&self) -> Option<Principal> {
         self.principal
+    }
+
+    pub fn covers(&self, host: &str) -> bool {
+        let (parsed, name) = (ParsedCertificate::try_from(&self.der), ServerName::try_from(host));
+        parsed.is_ok_and(|parsed| name.is_ok_and(|name| verify_server_name(&parsed, &name).is_ok()))
     }
 
     pub fn is_self_issued(&self) -> bool {

@@ -15,7 +15,7 @@ pub use certificate::Certificate;
 pub use key::{Credentials, Key, PublicKey};
 pub use random::{digest, matches_digest, random};
 pub use server::{CertificateSlot, mutual_server_config, server_config};
-pub use trust::{Trust, distrust_reason};
+pub use trust::{Distrust, Trust};
 
 use std::sync::{Arc, LazyLock};
 

@@ -74,12 +74,18 @@ impl Trust {
                 _ => Ok(()),
             };
         }
-        match signed_by(leaf, rest, &store_of(self.roots.iter().map(Certificate::der)), now) {
-            Err(error) if self.system && is_unknown_issuer(&error) => {
-                signed_by(leaf, rest, &SYSTEM_ROOTS, now)
-            }
-            result => result,
-        }
+        let result =
+            match signed_by(leaf, rest, &store_of(self.roots.iter().map(Certificate::der)), now) {
+                Err(error) if self.system && is_unknown_issuer(&error) => {
+                    signed_by(leaf, rest, &SYSTEM_ROOTS, now)
+                }
+                result => result,
+            };
+        // Whatever path building has against a stranger's self-signed certificate, that is the cause.
+        let is_self_issued = || Certificate::from_der(leaf).is_ok_and(|leaf| leaf.is_self_issued());
+        result.map_err(|error| {
+            if is_self_issued() { CertificateError::UnknownIssuer.into() } else { error }
+        })
     }
 }
 
@@ -171,23 +177,36 @@ impl ServerCertVerifier for Trust {
     }
 }
 
-/// If a handshake failed over the server's certificate, words that complete "its certificate …".
-pub fn distrust_reason(error: &io::Error) -> Option<String> {
-    use CertificateError as E;
-    let rustls::Error::InvalidCertificate(problem) = error.get_ref()?.downcast_ref()? else {
-        return None;
-    };
-    Some(match problem {
-        E::UnknownIssuer | E::BadSignature => "is signed by a CA that is not trusted".to_owned(),
-        E::Expired | E::ExpiredContext { .. } => "has expired, by this machine's clock".to_owned(),
-        E::NotValidYet | E::NotValidYetContext { .. } => {
-            "is not valid yet, by this machine's clock".to_owned()
-        }
-        E::NotValidForName | E::NotValidForNameContext { .. } => {
-            "is for another host name".to_owned()
-        }
-        other => format!("is not trusted ({other})"),
-    })
+/// Why a server's certificate was refused. Each message completes "its certificate …".
+#[derive(Debug, Clone, Copy, PartialEq, Eq, thiserror::Error)]
+pub enum Distrust {
+    #[error("is signed by a CA that is not trusted")]
+    UnknownCa,
+    #[error("has expired, by this machine's clock")]
+    Expired,
+    #[error("is not valid yet, by this machine's clock")]
+    Early,
+    #[error("does not list that host among its subject alternative names")]
+    OtherHost,
+    #[error("is malformed, or not meant for a server")]
+    Unfit,
+}
+
+impl Distrust {
+    /// None if the handshake failed over something else.
+    pub fn of(error: &io::Error) -> Option<Self> {
+        use CertificateError as E;
+        let rustls::Error::InvalidCertificate(problem) = error.get_ref()?.downcast_ref()? else {
+            return None;
+        };
+        Some(match problem {
+            E::UnknownIssuer | E::BadSignature => Self::UnknownCa,
+            E::Expired | E::ExpiredContext { .. } => Self::Expired,
+            E::NotValidYet | E::NotValidYetContext { .. } => Self::Early,
+            E::NotValidForName | E::NotValidForNameContext { .. } => Self::OtherHost,
+            _ => Self::Unfit,
+        })
+    }
 }
 
 #[cfg(test)]

@@ -10,7 +10,7 @@ use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::TcpStream;
 use tokio::time::{Instant, timeout, timeout_at};
 use tokio_rustls::TlsConnector;
-use towline_pki::{Trust, distrust_reason};
+use towline_pki::{Distrust, Trust};
 
 use crate::Socket;
 use crate::proxy::{Loopback, Proxy, ProxyError, authority};
@@ -33,7 +33,7 @@ pub enum DialError {
     #[error("the proxy {proxy} gave no tunnel: {source}")]
     Proxy { proxy: String, source: io::Error },
     #[error("its certificate {0}")]
-    Untrusted(String),
+    Untrusted(Distrust),
     #[error("the TLS handshake failed: {0}")]
     Tls(io::Error),
 }
@@ -79,7 +79,7 @@ impl Dialer {
         let deadline = Instant::now() + DIAL_TIMEOUT;
         let io = self.open(deadline).await?;
         by(deadline, handshake(io, config, name.unwrap_or(&self.host))).await.map_err(|error| {
-            distrust_reason(&error).map_or(DialError::Tls(error), DialError::Untrusted)
+            Distrust::of(&error).map_or(DialError::Tls(error), DialError::Untrusted)
         })
     }
 

@@ -22,7 +22,9 @@ pub enum Loopback {
 
 /// Leaves the setting's value out, since it may hold a password.
 #[derive(Debug, thiserror::Error)]
-#[error("{0} must look like http://[USER:PASSWORD@]HOST:PORT or https://HOST:PORT")]
+#[error(
+    "{0} must look like http://[USER:PASSWORD@]HOST:PORT or https://HOST:PORT, with the password percent-encoded"
+)]
 pub struct ProxyError(&'static str);
 
 #[derive(Debug, Clone)]
@@ -59,21 +61,23 @@ impl Proxy {
     ) -> Result<Option<Self>, ProxyError> {
         let target: Uri =
             format!("https://{}", authority(host, 443)).parse().map_err(|_| ProxyError(setting))?;
-        let intercept = |exempt: &str| {
+        let intercept = |url: &str| {
             Matcher::builder()
-                .https(url.trim().to_owned())
+                .https(url.to_owned())
                 .no(exempt.to_owned())
                 .build()
                 .intercept(&target)
         };
-        // The matcher takes a lone `*` to cover names only, and ignores what it cannot parse.
-        if exempt.split(',').any(|entry| entry.trim() == "*") {
+        // The matcher takes a lone `*` to cover names only, and gives no proxy for one that it cannot parse.
+        if exempt.split(',').any(|entry| entry.trim() == "*") || intercept("any").is_none() {
             return Ok(None);
         }
-        let found = intercept("").ok_or(ProxyError(setting))?;
-        if intercept(exempt).is_none() {
-            return Ok(None);
+        // A password with one of these would turn the user's name into the proxy's host.
+        let url = url.trim().trim_end_matches('/');
+        if url.split_once("://").map_or(url, |(_, rest)| rest).contains(['/', '#', '?']) {
+            return Err(ProxyError(setting));
         }
+        let found = intercept(url).ok_or(ProxyError(setting))?;
         let (tls, default_port) = match found.uri().scheme_str() {
             Some("http") => (false, 80),
             Some("https") => (true, 443),
@@ -117,7 +121,7 @@ impl Proxy {
                 (Ok(httparse::Status::Partial), _) => {}
                 (Ok(_), Some(200..300)) => return Ok(()),
                 (Ok(_), Some(401 | 407)) => {
-                    return Err(io::Error::other("it wants another user name and password"));
+                    return Err(io::Error::other("it wants a valid user name and password"));
                 }
                 (Ok(_), Some(code)) => return Err(io::Error::other(format!("it answered {code}"))),
                 _ => break,
@@ -153,9 +157,12 @@ mod tests {
 
     #[test]
     fn a_bad_proxy_is_refused_without_its_password() {
-        for url in
-            ["socks5://me:hunter2@proxy:1080", "ftp://me:hunter2@proxy", "http://me:hunter2@ proxy"]
-        {
+        for url in [
+            "socks5://me:hunter2@proxy:1080",
+            "ftp://me:hunter2@proxy",
+            "http://me:1/hunter2#@proxy",
+            "http://me:hunter2@ proxy",
+        ] {
             let error = Proxy::choose("HTTPS_PROXY", url, "", "hub").unwrap_err().to_string();
             assert!(error.starts_with("HTTPS_PROXY must") && !error.contains("hunter2"), "{error}");
         }

@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use clap::builder::BoolishValueParser;
 use towline_agent::{Home, Options};
-use towline_api::{Group, HubUrl, JoinToken, ObjectName, Period};
+use towline_api::{Group, HubUrl, Invalid, JoinToken, ObjectName, Period};
 use towline_kube::Source;
 use towline_runtime::{Failure, files};
 
@@ -38,7 +38,7 @@ pub(crate) struct Args {
     #[arg(long, env = "TOWLINE_SECRET", value_name = "NAME", conflicts_with = "data_dir")]
     secret: Option<ObjectName>,
     /// The Secret's namespace [default: the pod's, or the context's]
-    #[arg(short, long, env = "TOWLINE_NAMESPACE")]
+    #[arg(short, long, env = "TOWLINE_NAMESPACE", conflicts_with = "data_dir")]
     namespace: Option<ObjectName>,
     /// The cluster's kubeconfig [default: as for kubectl, or else the pod's service account]
     #[arg(long, env = "TOWLINE_KUBECONFIG", value_name = "FILE")]
@@ -56,7 +56,7 @@ pub(crate) struct Args {
     #[arg(long, env = "TOWLINE_OUTER_CA", value_name = "FILE")]
     outer_ca: Option<PathBuf>,
     /// Serve only callers in these groups, and pass on no other group
-    #[arg(long, env = "TOWLINE_ALLOW_GROUPS", value_name = "GROUP,...", value_delimiter = ',', value_parser = |text: &str| Group::from_short(text.trim()))]
+    #[arg(long, env = "TOWLINE_ALLOW_GROUPS", value_name = "GROUP,...", value_delimiter = ',', value_parser = allowed_group)]
     allow_groups: Option<Vec<Group>>,
     /// Do not bind towline:admins to cluster-admin at enrolment
     #[arg(long, env = "TOWLINE_NO_ADMIN_BINDING", value_parser = BoolishValueParser::new())]
@@ -66,6 +66,15 @@ pub(crate) struct Args {
     drain_timeout: Period,
     #[command(flatten)]
     logging: Logging,
+}
+
+fn allowed_group(text: &str) -> Result<Group, Invalid> {
+    match text.trim() {
+        "" => Err(Invalid::new(
+            "name a group; to allow all, leave out the flag and unset TOWLINE_ALLOW_GROUPS",
+        )),
+        name => Group::from_short(name),
+    }
 }
 
 fn join_token(file: Option<&Path>) -> Result<Option<JoinToken>, Failure> {

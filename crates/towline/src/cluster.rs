@@ -70,10 +70,10 @@ pub(crate) async fn run(hub: &Client, command: Command) -> Result<(), Failure> {
                     return Err(Failure::input(format!("the label {key} is given twice")));
                 }
             }
-            print_join_token(
-                &name,
-                &hub.add_cluster(&NewCluster { name: name.clone(), labels, ttl: join.ttl }).await?,
-            )
+            let issued =
+                hub.add_cluster(&NewCluster { name: name.clone(), labels, ttl: join.ttl }).await?;
+            note_tokens_for(hub, &name).await;
+            print_join_token(&name, &issued)
         }
         Command::Token { name, join } => {
             print_join_token(&name, &hub.join_token(&name, join.ttl).await?)
@@ -84,13 +84,32 @@ pub(crate) async fn run(hub: &Client, command: Command) -> Result<(), Failure> {
             row,
         ),
         Command::Wait { name, timeout } => {
-            hub.wait_for_cluster(&name, timeout).await?;
+            hub.wait_for_cluster(&name, timeout, |why| {
+                output::note(format_args!("still waiting: {why}"))
+            })
+            .await?;
             output::result(&format!("cluster \"{name}\" is reachable\n"))
         }
         Command::Remove { name } => {
             hub.remove_cluster(&name).await?;
+            note_tokens_for(hub, &name).await;
             output::result(&format!("cluster \"{name}\" is removed\n"))
         }
+    }
+}
+
+/// Tokens go by a cluster's name, so they outlive the cluster.
+async fn note_tokens_for(hub: &Client, name: &ClusterName) {
+    let tokens = hub.tokens().await.unwrap_or_default();
+    let live = tokens.iter().filter(|token| token.expires.is_none_or(|at| at > Timestamp::now()));
+    let ids = output::commas(
+        live.filter(|token| token.clusters.iter().flatten().any(|named| named == name))
+            .map(|token| token.id),
+    );
+    if !ids.is_empty() {
+        output::note(format_args!(
+            "warning: earlier kubeconfigs reach any cluster named \"{name}\"; to end them, run `towline token revoke` on each of: {ids}"
+        ));
     }
 }
 

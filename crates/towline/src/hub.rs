@@ -57,7 +57,7 @@ pub(crate) struct Args {
     /// Memory for responses that callers have not read yet, for each link
     #[arg(long, env = "TOWLINE_LINK_BUFFER_MIB", value_name = "MIB", default_value_t = 128, value_parser = value_parser!(u16).range(4..=768))]
     link_buffer_mib: u16,
-    /// The same, for all links together
+    /// Memory for such responses on all links together
     #[arg(long, env = "TOWLINE_HUB_BUFFER_MIB", value_name = "MIB", default_value_t = 512, value_parser = value_parser!(u16).range(4..))]
     hub_buffer_mib: u16,
     #[command(flatten)]

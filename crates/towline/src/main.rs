@@ -10,9 +10,10 @@ mod token;
 
 use std::process::ExitCode;
 
-use clap::{CommandFactory, Parser, Subcommand};
+use clap::{Arg, CommandFactory, FromArgMatches, Parser, Subcommand};
+use towline_api::hide_tokens;
 use towline_client::{Client, Settings};
-use towline_runtime::Failure;
+use towline_runtime::{Failure, FailureKind};
 
 const HELP: &str = "\
 Examples:
@@ -57,8 +58,29 @@ enum Command {
     },
 }
 
+/// Templates leave variables empty, which then count as unset. An empty list of allowed groups
+/// stays an error: unset, it would allow every group.
+fn ignore_if_empty(flag: Arg) -> Arg {
+    let is_empty = flag.get_env().and_then(std::env::var_os).is_some_and(|value| value.is_empty());
+    if is_empty && flag.get_id() != "allow_groups" { flag.env(None) } else { flag }
+}
+
+fn parse() -> Result<Cli, clap::Error> {
+    let command = Cli::command().mut_subcommands(|command| command.mut_args(ignore_if_empty));
+    Cli::from_arg_matches(&command.try_get_matches()?)
+}
+
 fn main() -> ExitCode {
-    match run(Cli::parse().command) {
+    let cli = match parse() {
+        Ok(cli) => cli,
+        Err(error) if hide_tokens(&error.to_string()) == error.to_string() => error.exit(),
+        Err(error) => {
+            output::note(error.to_string().lines().next().unwrap_or_default());
+            output::note("No argument takes a token: it goes in TOWLINE_JOIN or TOWLINE_TOKEN.");
+            return ExitCode::from(FailureKind::Input as u8);
+        }
+    };
+    match run(cli.command) {
         Ok(()) => ExitCode::SUCCESS,
         Err(failure) => {
             output::note(format_args!("error: {failure}"));

@@ -19,8 +19,7 @@ pub(crate) enum Command {
     #[command(after_help = "Example:\n  towline token revoke 3f9a1c0e5b7d2468")]
     Revoke {
         /// From `towline token list`, or the first line of a kubeconfig
-        // Parsed later: clap's error would repeat a whole token that was pasted here.
-        id: String,
+        id: TokenId,
     },
 }
 
@@ -32,10 +31,11 @@ pub(crate) async fn run(hub: &Client, command: Command) -> Result<(), Failure> {
             row,
         ),
         Command::Revoke { id } => {
-            let id: TokenId = id
-                .parse()
-                .map_err(|problem| Failure::input(format!("{problem}; see: towline token list")))?;
-            hub.revoke_token(id).await?;
+            if hub.revoke_token(id).await?.role.is_some() {
+                output::note(
+                    "That was an administrator's token. If it is the one in admin.yaml, restart the hub to get a new one there.",
+                );
+            }
             output::result(&format!("token {id} is revoked\n"))
         }
     }

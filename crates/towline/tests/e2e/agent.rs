@@ -164,7 +164,7 @@ fn https_proxy_and_no_proxy_are_honoured(world: &World) -> Result<()> {
     let (token, wrong) = (hub.add("one")?, format!("http://agent:hunter3@127.0.0.1:{port}"));
     let variables = [("TOWLINE_JOIN", token.as_ref()), ("HTTPS_PROXY", wrong.as_ref())];
     let mut agent = hub.agent(world.kubeconfig()?, &variables, &["--log-level", "debug"])?;
-    agent.logs("gave no tunnel: it wants another user name and password", 1)?;
+    agent.logs("gave no tunnel: it wants a valid user name and password", 1)?;
     assert!(!agent.process.log().contains("hunter"));
 
     agent.command.env("HTTPS_PROXY", wrong.replace("hunter3", "hunter2"));

@@ -122,6 +122,11 @@ fn an_agent_that_could_not_work_leaves_its_token_unused(world: &World) -> Result
     })?;
     let mut agent = hub.agent(&powerless.kubeconfig, &[("TOWLINE_JOIN", token.as_ref())], &[])?;
     assert_gives_up(&mut agent, "the agent may not impersonate")?;
+    let through_the_hub = hub.via("one")?;
+    let mut looped =
+        hub.agent(&through_the_hub.kubeconfig(), &[("TOWLINE_JOIN", token.as_ref())], &[])?;
+    assert_eq!(looped.exit_code()?, Some(2));
+    assert_says(&looped.process.log(), "leads through a towline hub");
     let _agent = joining(&hub, world, &token, &[])?;
     hub.wait("one")
 }

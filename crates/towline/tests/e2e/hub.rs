@@ -15,7 +15,10 @@ suite! {
     Nothing: [
         files_are_private_and_hold_no_token,
         a_restart_keeps_clusters_and_tokens,
-        a_lost_ca_stops_the_start_and_is_not_replaced,
+        a_lost_ca_or_database_stops_the_start_and_is_not_replaced,
+        a_misplaced_token_is_never_printed,
+        an_empty_variable_is_unset_unless_that_would_allow_more,
+        removing_a_cluster_names_the_tokens_that_outlive_it,
         bad_input_gets_one_sentence_and_its_exit_code,
         a_missing_or_wrong_credential_is_401,
         only_the_administrator_learns_which_clusters_exist,
@@ -92,8 +95,56 @@ fn a_restart_keeps_clusters_and_tokens(_: &World) -> Result<()> {
     Ok(())
 }
 
-fn a_lost_ca_stops_the_start_and_is_not_replaced(_: &World) -> Result<()> {
+fn a_misplaced_token_is_never_printed(_: &World) -> Result<()> {
+    let hub = Hub::start(binary(), &[])?;
+    for token in [hub.add("one")?, hub.admin_token()?] {
+        let places = ["agent", "agent --join-file", "agent --hub", "cluster wait", "token revoke"];
+        let mut commands = Vec::from(places.map(|place| hub.cli(&format!("{place} {token}"))));
+        commands.push(hub.cli("cluster list"));
+        commands[places.len()].env("TOWLINE_CONFIG", &token);
+        for output in commands.iter_mut().map(|command| command.run().unwrap()) {
+            assert_eq!(output.code, Some(2));
+            assert!(
+                !output.stderr.contains(&token.split('_').nth(2).unwrap()[..16]),
+                "{}",
+                output.stderr
+            );
+        }
+    }
+    Ok(())
+}
+
+fn an_empty_variable_is_unset_unless_that_would_allow_more(_: &World) -> Result<()> {
+    let agent = |variable| {
+        command(binary())
+            .args(["agent", "--kubeconfig", "/dev/null", "--data-dir", "/dev/null"])
+            .env(variable, "")
+            .run()
+    };
+    for variable in
+        ["TOWLINE_OUTER_CA", "TOWLINE_HUB", "TOWLINE_SECRET", "TOWLINE_NO_ADMIN_BINDING"]
+    {
+        assert_fails(&agent(variable)?, 2, "it is empty or not a kubeconfig");
+    }
+    assert_fails(&agent("TOWLINE_ALLOW_GROUPS")?, 2, "unset TOWLINE_ALLOW_GROUPS");
+    Ok(())
+}
+
+fn removing_a_cluster_names_the_tokens_that_outlive_it(_: &World) -> Result<()> {
+    let hub = Hub::start(binary(), &[])?;
+    hub.add("one")?;
+    let token = hub.via("one")?.token()?;
+    for arguments in ["cluster remove one", "cluster add one"] {
+        assert_says(&hub.cli(arguments).run()?.stderr, token.split('_').nth(1).unwrap());
+    }
+    Ok(())
+}
+
+fn a_lost_ca_or_database_stops_the_start_and_is_not_replaced(_: &World) -> Result<()> {
     let mut hub = Hub::start(binary(), &[])?;
+    fs::rename(hub.file("towline.db"), hub.file("moved"))?;
+    assert_says(&hub.restart(&[]).unwrap_err().to_string(), "towline.db is missing");
+    fs::rename(hub.file("moved"), hub.file("towline.db"))?;
     fs::remove_file(hub.file("ca.crt"))?;
     let key = fs::read(hub.file("ca.key"))?;
     assert_says(&hub.restart(&[]).unwrap_err().to_string(), "restore it from a backup");
@@ -241,6 +292,11 @@ fn a_given_certificate_is_served_and_reloaded(_: &World) -> Result<()> {
     assert!(serves(&first).is_ok(), "half a change is no change");
     fs::copy(second.key(), &key)?;
     eventually("the new certificate is served", || serves(&second))?;
+
+    let misnamed = ServerCertificate::new("elsewhere.test")?;
+    fs::copy(misnamed.key(), &key)?;
+    fs::copy(misnamed.certificate(), &certificate)?;
+    hub.logs("it is not for 127.0.0.1, the host of --url; still serving the earlier certificate")?;
     assert_kubectl_trusts(&hub)
 }
 
