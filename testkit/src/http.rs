@@ -146,6 +146,12 @@ impl Reply {
         Ok((size > 0).then_some(data))
     }
 
+    /// Whether the server breaks the body off, rather than ending it or staying silent.
+    pub fn is_cut(&mut self) -> bool {
+        let is_timeout = |error: &std::io::Error| error.kind() == std::io::ErrorKind::WouldBlock;
+        self.skip_rest().is_err_and(|error| !error.downcast_ref().is_some_and(is_timeout))
+    }
+
     /// Reads the rest of the body, and returns how long that was.
     pub fn skip_rest(&mut self) -> Result<u64> {
         std::iter::from_fn(|| self.chunk().transpose()).map(|chunk| Ok(chunk?.len() as u64)).sum()

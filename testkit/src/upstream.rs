@@ -21,7 +21,7 @@ impl Upstream {
     /// and whatever `locations` adds.
     pub fn start(locations: &str) -> Result<Self> {
         let server = format!(
-            r#"default_type application/json;
+            r#"default_type application/json; send_timeout 1h;
             location = /version {{ return 200 '{{}}'; }}
             location /apis/ {{ return 201 '{{"status": {{"allowed": true}}}}'; }}
             location = /small {{ return 200 '{}'; }}

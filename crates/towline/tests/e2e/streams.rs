@@ -82,7 +82,7 @@ fn revoking_a_token_ends_its_streams(world: &World) -> Result<()> {
     let mut watch = http.get(QUIET_WATCH)?;
     assert_eq!(watch.status, 200);
     hub.cli(&format!("token revoke {}", token.split('_').nth(1).unwrap())).ok()?;
-    assert_says(&watch.skip_rest().unwrap_err().to_string(), "clos");
+    assert!(watch.is_cut());
     assert_eq!(http.get(QUIET_WATCH)?.status, 401);
     Ok(())
 }
@@ -182,7 +182,7 @@ fn past_the_budget_the_longest_stalled_stream_is_cut(_: &World) -> Result<()> {
             ensure!((2..=5).any(|open| status.contains(&format!("Writing: {open} "))), "{status}");
             Ok(())
         })?;
-        assert!(stalled[0].skip_rest().is_err(), "a cut response must not look whole");
+        assert!(stalled[0].is_cut(), "a cut response must not look whole");
         assert_eq!(hub.admin_http()?.get("/clusters/one/small")?.status, 200);
     }
     Ok(())
@@ -209,6 +209,6 @@ fn sigterm_lets_a_download_finish_until_the_deadline(_: &World) -> Result<()> {
     let mut download = stall(&hub, 1)?;
     signal(hub.process.id(), Signal::TERM)?;
     assert_eq!(hub.exit_code()?, Some(0));
-    assert!(download[0].skip_rest().is_err());
+    assert!(download[0].is_cut());
     Ok(())
 }
