@@ -66,14 +66,10 @@ impl HubDialer {
     ) -> Result<(Reply, LinkStream), Setback> {
         let outer_trust = Trust::default().with_hub(pin).with(&self.outer_ca).with_system_roots();
         let dialer = route_to(url)?;
-        let outer = dialer.tls(Arc::new(outer_trust.client_config(None)), None).await.map_err(|error| match error {
-            DialError::Untrusted(why @ Distrust::UnknownCa) => Setback::Setup(Failure::access(format!(
-                "the certificate of {url} {why}: either this is not the hub that made the join token, \
-                 or a load balancer ends TLS there and --outer-ca must name its CA"
-            ))),
-            DialError::Untrusted(why) => Setback::Setup(Failure::access(format!("the certificate of {url} {why}"))),
-            other => unreachable(url, other),
-        })?;
+        let outer = dialer
+            .tls(Arc::new(outer_trust.client_config(None)), None)
+            .await
+            .map_err(|error| no_outer_tls(url, error))?;
 
         let handshake = async {
             let pipe = websocket::connect(outer, &url.authority(), CONNECT_PATH, PROTOCOL)
@@ -81,13 +77,10 @@ impl HubDialer {
                 .map_err(|error| no_websocket(url, error))?;
             let inner = Trust::default().with_hub(pin).client_config(credentials);
             let name = ServerName::try_from(HUB_SERVER_NAME).expect("a valid DNS name");
-            let mut stream = TlsConnector::from(Arc::new(inner)).connect(name, pipe).await.map_err(|error| match Distrust::of(&error) {
-                Some(why @ Distrust::UnknownCa) => Setback::Setup(Failure::access(format!(
-                    "the hub at {url} is not the one that made the join token: its certificate {why}"
-                ))),
-                Some(why) => Setback::Setup(Failure::access(format!("the certificate of the hub at {url} {why}"))),
-None => unreachable(url, error),
-            })?;
+            let mut stream = TlsConnector::from(Arc::new(inner))
+                .connect(name, pipe)
+                .await
+                .map_err(|error| no_inner_tls(url, error))?;
             message::write(&mut stream, hello).await.map_err(|error| unreachable(url, error))?;
             match message::read(&mut stream).await.map_err(|error| unreachable(url, error))? {
                 Reply::Refused(refusal) => Err(Setback::Refused(Refusal {
@@ -108,6 +101,29 @@ pub(crate) fn route_to(url: &HubUrl) -> Result<Dialer, Failure> {
 
 fn unreachable(url: &HubUrl, cause: impl std::fmt::Display) -> Setback {
     Setback::Passing(format!("cannot reach the hub at {url}: {cause}"))
+}
+
+fn no_outer_tls(url: &HubUrl, error: DialError) -> Setback {
+    let message = match error {
+        DialError::Untrusted(why @ Distrust::UnknownCa) => format!(
+            "the certificate of {url} {why}: either this is not the hub that made the join token, \
+             or a load balancer ends TLS there and --outer-ca must name its CA"
+        ),
+        DialError::Untrusted(why) => format!("the certificate of {url} {why}"),
+        other => return unreachable(url, other),
+    };
+    Setback::Setup(Failure::access(message))
+}
+
+fn no_inner_tls(url: &HubUrl, error: std::io::Error) -> Setback {
+    let message = match Distrust::of(&error) {
+        Some(why @ Distrust::UnknownCa) => format!(
+            "the hub at {url} is not the one that made the join token: its certificate {why}"
+        ),
+        Some(why) => format!("the certificate of the hub at {url} {why}"),
+        None => return unreachable(url, error),
+    };
+    Setback::Setup(Failure::access(message))
 }
 
 fn no_websocket(url: &HubUrl, error: HandshakeError) -> Setback {

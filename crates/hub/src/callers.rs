@@ -79,11 +79,11 @@ impl Callers {
             .filter(|caller| matches_digest(&shown.secret, &caller.digest));
         let caller = known
             .ok_or_else(|| unauthorized("this hub does not know the token, or it was revoked"))?;
-        match caller.token.expires {
-            Some(expires) if expires <= Timestamp::now() => Err(unauthorized(format!(
+        match caller.token.expired(Timestamp::now()) {
+            Some(expires) => Err(unauthorized(format!(
                 "the token expired at {expires:.0}; get a new one with: towline kubeconfig"
             ))),
-            _ => Ok(caller),
+            None => Ok(caller),
         }
     }
 

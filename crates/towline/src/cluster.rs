@@ -101,7 +101,7 @@ pub(crate) async fn run(hub: &Client, command: Command) -> Result<(), Failure> {
 /// Tokens go by a cluster's name, so they outlive the cluster.
 async fn note_tokens_for(hub: &Client, name: &ClusterName) {
     let tokens = hub.tokens().await.unwrap_or_default();
-    let live = tokens.iter().filter(|token| token.expires.is_none_or(|at| at > Timestamp::now()));
+    let live = tokens.iter().filter(|token| token.expired(Timestamp::now()).is_none());
     let ids = output::commas(
         live.filter(|token| token.clusters.iter().flatten().any(|named| named == name))
             .map(|token| token.id),

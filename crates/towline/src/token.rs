@@ -50,7 +50,7 @@ fn row(token: &Token) -> [String; 6] {
         format!("{:.0}", token.created),
         match token.expires {
             None => "never".to_owned(),
-            Some(at) if at <= Timestamp::now() => "expired".to_owned(),
+            Some(_) if token.expired(Timestamp::now()).is_some() => "expired".to_owned(),
             Some(at) => format!("{at:.0}"),
         },
     ]

@@ -73,7 +73,7 @@ impl<I: AsyncWrite + Unpin> AsyncWrite for Batched<I> {
         cx: &mut Context<'_>,
         buf: &[u8],
     ) -> Poll<io::Result<usize>> {
-        self.poll_write_vectored(cx, &[IoSlice::new(buf)])
+        Pin::new(&mut *self.0.lock()).poll_write(cx, buf)
     }
 
     fn poll_write_vectored(
