@@ -4,11 +4,11 @@ use std::net::Ipv4Addr;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use tempfile::TempDir;
 use towline_plane::{LocalPlane, Spec};
 
-use crate::{Netns, Run, command, programs};
+use crate::{Http, Netns, Run, command, eventually, programs};
 
 pub struct Cluster {
     pub plane: LocalPlane,
@@ -23,15 +23,45 @@ impl Cluster {
         Self::start_at(None)
     }
 
+    /// With no watch cache, which is how etcd 3.4 can serve streaming lists.
+    pub fn with_streaming_lists() -> Result<Self> {
+        block_on(Self::launch(None, false))
+    }
+
     pub(crate) fn start_at(advertise: Option<Ipv4Addr>) -> Result<Self> {
-        tokio::runtime::Builder::new_current_thread()
-            .enable_all()
-            .build()?
-            .block_on(Self::starting(advertise))
+        block_on(Self::launch(advertise, true))
     }
 
     /// Dropping the future ends whatever it has started.
-    pub async fn starting(advertise: Option<Ipv4Addr>) -> Result<Self> {
+    pub async fn starting() -> Result<Self> {
+        Self::launch(None, true).await
+    }
+
+    /// Kills the API server, and returns once another is ready.
+    pub fn restart_api_server(&self) -> Result<()> {
+        block_on(async { Ok(self.plane.restart_api_server().await?) })
+    }
+
+    /// A client with an administrator's rights, and no towline on the way.
+    pub fn http(&self) -> Result<Http> {
+        let direct = &self.direct;
+        let binding = "create clusterrolebinding direct --clusterrole cluster-admin --serviceaccount kube-system:default";
+        direct.kubectl(binding).run()?;
+        let server =
+            direct.kubectl("config view -o jsonpath={.clusters[0].cluster.server}").ok()?;
+        let token = eventually("there is an account", || {
+            direct.kubectl("create token -n kube-system default").ok()
+        })?;
+        let port = server.rsplit(':').next().unwrap_or_default().parse()?;
+        let http = Http::new(port, &self.plane.ca_file())?.bearer(token.trim());
+        eventually("the binding holds", || {
+            ensure!(http.get("/api/v1/nodes")?.status == 200);
+            Ok(())
+        })?;
+        Ok(http)
+    }
+
+    async fn launch(advertise: Option<Ipv4Addr>, watch_cache: bool) -> Result<Self> {
         let dir = scratch("plane")?;
         let spec = Spec {
             dir: dir.path().into(),
@@ -39,6 +69,7 @@ impl Cluster {
             domain: "cluster.local".into(),
             advertise,
             throwaway: true,
+            watch_cache,
         };
         let plane = LocalPlane::start(spec).await?;
         Ok(Self {
@@ -47,6 +78,10 @@ impl Cluster {
             _dir: dir,
         })
     }
+}
+
+fn block_on<T>(work: impl Future<Output = Result<T>>) -> Result<T> {
+    tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(work)
 }
 
 pub(crate) fn scratch(name: &str) -> Result<TempDir> {

@@ -1,5 +1,6 @@
 //! Real parts for tests, the demo and benchmarks: pinned [`programs`], a [`Cluster`], a [`Hub`], an
-//! [`Agent`], [`Nginx`], and a whole private [`Site`]. Each ends its processes when it is dropped.
+//! [`Agent`], [`Nginx`], [`Postgres`], a [`Wire`] that breaks, and a whole private [`Site`]. Each ends
+//! its processes when it is dropped.
 //!
 //! Nothing that ships depends on this crate.
 
@@ -9,16 +10,19 @@ mod image;
 mod netns;
 mod nginx;
 mod node;
+mod postgres;
 pub mod programs;
 mod run;
 mod site;
 mod towline;
 mod upstream;
+mod wire;
 
 pub use cluster::{Cluster, Via};
 pub use http::{Http, Reply, Sent};
 pub use netns::Netns;
 pub use nginx::{Nginx, ServerCertificate};
+pub use postgres::Postgres;
 pub use run::{
     Output, Run, Running, command, eventually, is_root, listening, resident_kib, signal,
 };
@@ -27,3 +31,4 @@ pub use site::Site;
 pub use towline::{Agent, Hub};
 pub use towline_plane::{Account, Process, free_port};
 pub use upstream::Upstream;
+pub use wire::Wire;

@@ -88,13 +88,18 @@ impl Nginx {
     /// A load balancer for the hub on `hub_port`, as plain as can pass a WebSocket: it speaks HTTP/2
     /// to clients, and buffers unless told not to. It logs `STATUS UPGRADE PATH` to `upgrades`.
     pub fn in_front_of(host: &str, port: u16, hub_port: u16) -> Result<Self> {
+        Self::cutting_idle(host, port, hub_port, "1h")
+    }
+
+    /// As [`Self::in_front_of`], but it cuts a response or a WebSocket that is quiet for `idle`.
+    pub fn cutting_idle(host: &str, port: u16, hub_port: u16, idle: &str) -> Result<Self> {
         let http = "map $http_upgrade $connection_upgrade { default upgrade; '' close; }
             log_format upgrades '$status $http_upgrade $uri';";
         let server = format!(
             "client_max_body_size 0; access_log $root/upgrades upgrades if=$http_upgrade;
             location / {{
                 proxy_pass https://127.0.0.1:{hub_port}; proxy_ssl_protocols TLSv1.2 TLSv1.3;
-                proxy_http_version 1.1; proxy_read_timeout 1h;
+                proxy_http_version 1.1; proxy_read_timeout {idle};
                 proxy_set_header Upgrade $http_upgrade; proxy_set_header Connection $connection_upgrade;
             }}"
         );

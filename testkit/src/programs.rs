@@ -1,4 +1,4 @@
-//! The Kubernetes programs, from conda-forge at pinned versions, in a cache outside the checkout.
+//! The Kubernetes programs and PostgreSQL, from conda-forge at pinned versions, in a cache outside the checkout.
 
 use std::fs::{self, File};
 use std::io::{self, IsTerminal, Read};
@@ -107,17 +107,39 @@ pub fn fetch(packages: &[Package]) -> Result<()> {
             "programs are pinned for x86-64 Linux only; set TOWLINE_PROGRAMS to a folder that holds {missing}"
         );
         fs::create_dir_all(&folder)?;
-        let archive = download(package)
-            .with_context(|| format!("cannot fetch {} from conda-forge", package.file))?;
-        unpack(package, &archive, &folder)
-            .with_context(|| format!("cannot unpack {}", package.file))?;
+        unpack(package.file, package.sha256, |tar| take_programs(package, tar, &folder))?;
     }
     Ok(())
 }
 
-fn download(package: &Package) -> Result<Vec<u8>> {
+/// A folder that holds all of these packages, each a file's name and digest. If it is missing it is
+/// made, and then handed to `finish`.
+pub(crate) fn prefix(
+    name: &str,
+    packages: &[(&str, &str)],
+    finish: fn(&Path) -> Result<()>,
+) -> Result<PathBuf> {
+    let (folder, _lock) = (pinned_folder(name, packages.iter().map(|(file, _)| *file)), lock()?);
+    if !folder.join("complete").exists() {
+        ensure!(
+            cfg!(all(target_os = "linux", target_arch = "x86_64")),
+            "{name} is pinned for x86-64 Linux only"
+        );
+        for (file, sha256) in packages {
+            unpack(file, sha256, |tar| Ok(tar::Archive::new(tar).unpack(&folder)?))?;
+        }
+        finish(&folder)?;
+        File::create(folder.join("complete"))?;
+    }
+    Ok(folder)
+}
+
+fn download(file: &str, sha256: &str) -> Result<Vec<u8>> {
     let channel = Channel::from_name("conda-forge", &ChannelConfig::default_with_root_dir(cache()));
-    let url = channel.platform_url(Subdir::Linux64).join(package.file)?;
+    let url = match file.strip_prefix("noarch/") {
+        Some(name) => channel.platform_url(Subdir::NoArch).join(name)?,
+        None => channel.platform_url(Subdir::Linux64).join(file)?,
+    };
     let provider = Arc::new(rustls::crypto::aws_lc_rs::default_provider());
     let tls = TlsConfig::builder()
         .root_certs(RootCerts::PlatformVerifier)
@@ -130,8 +152,8 @@ fn download(package: &Package) -> Result<Vec<u8>> {
 
     let mut backoff = Backoff::new(Duration::from_secs(2), Duration::from_secs(10));
     for tries in 1.. {
-        match read_with_progress(&agent, url.as_str(), package.file) {
-            Ok(bytes) if towline_pki::digest(&bytes).to_string() == package.sha256 => {
+        match read_with_progress(&agent, url.as_str(), file) {
+            Ok(bytes) if towline_pki::digest(&bytes).to_string() == sha256 => {
                 return Ok(bytes);
             }
             Ok(_) => break,
@@ -161,16 +183,18 @@ fn read_with_progress(agent: &ureq::Agent, url: &str, name: &str) -> Result<Vec<
     Ok(bytes)
 }
 
-fn unpack(package: &Package, archive: &[u8], folder: &Path) -> Result<()> {
-    let Some(stem) = package.file.strip_suffix(".conda") else {
-        return take_programs(package, bzip2::read::MultiBzDecoder::new(archive), folder);
+/// Downloads a package, and hands `take` its files as a tar stream.
+fn unpack(file: &str, sha256: &str, take: impl FnOnce(&mut dyn Read) -> Result<()>) -> Result<()> {
+    let archive =
+        download(file, sha256).with_context(|| format!("cannot fetch {file} from conda-forge"))?;
+    let open = || {
+        let Some(stem) = file.trim_start_matches("noarch/").strip_suffix(".conda") else {
+            return take(&mut bzip2::read::MultiBzDecoder::new(&archive[..]));
+        };
+        let mut zip = zip::ZipArchive::new(io::Cursor::new(&archive))?;
+        take(&mut zstd::Decoder::new(zip.by_name(&format!("pkg-{stem}.tar.zst"))?)?)
     };
-    let mut zip = zip::ZipArchive::new(io::Cursor::new(archive))?;
-    take_programs(
-        package,
-        zstd::Decoder::new(zip.by_name(&format!("pkg-{stem}.tar.zst"))?)?,
-        folder,
-    )
+    open().with_context(|| format!("cannot unpack {file}"))
 }
 
 /// Each program appears under its name only once it is whole.

@@ -14,7 +14,7 @@ use crate::cluster::scratch;
 use crate::{Http, Process, Run, Signal, Via, command, eventually, free_port, signal};
 
 /// Waits for a server to exit by itself, and returns its exit code.
-fn exit_code(process: &mut Process) -> Result<Option<i32>> {
+pub(crate) fn exit_code(process: &mut Process) -> Result<Option<i32>> {
     let status = eventually("it exits", || process.exit_status().context("it runs"));
     Ok(status.with_context(|| process.log())?.code())
 }
@@ -31,26 +31,73 @@ pub struct Hub {
     pub process: Process,
     pub port: u16,
     binary: PathBuf,
+    /// Of its shared database.
+    database: Option<String>,
     dir: TempDir,
 }
 
 impl Hub {
+    pub const SECRET: &str = "the-secret-of-every-replica";
+
     /// On a free loopback port, from an empty folder.
     pub fn start(binary: &Path, flags: &[&str]) -> Result<Self> {
         Self::start_on(binary, free_port()?, flags)
     }
 
     pub fn start_on(binary: &Path, port: u16, flags: &[&str]) -> Result<Self> {
-        let dir = scratch("hub")?;
-        let process = Self::launch(binary, dir.path(), port, flags)?;
-        Ok(Self { process, port, binary: binary.to_owned(), dir })
+        Self::start_in(binary, scratch("hub")?, port, None, flags)
     }
 
-    fn launch(binary: &Path, dir: &Path, port: u16, flags: &[&str]) -> Result<Process> {
+    /// One of the replicas on the database at this URL. They all have [`Self::SECRET`].
+    pub fn replica(binary: &Path, database: &str, flags: &[&str]) -> Result<Self> {
+        Self::start_in(binary, scratch("hub")?, free_port()?, Some(database), flags)
+    }
+
+    /// From the folder `data` in `dir`, whatever that holds.
+    pub fn start_in(
+        binary: &Path,
+        dir: TempDir,
+        port: u16,
+        database: Option<&str>,
+        flags: &[&str],
+    ) -> Result<Self> {
+        let process = Self::launch(binary, dir.path(), port, database, flags)?;
+        Ok(Self {
+            process,
+            port,
+            binary: binary.to_owned(),
+            database: database.map(str::to_owned),
+            dir,
+        })
+    }
+
+    /// `towline hub` and these arguments, on the storage that a hub in `dir` has.
+    pub fn command(
+        binary: &Path,
+        dir: &Path,
+        database: Option<&str>,
+        arguments: &[&str],
+    ) -> Command {
         let mut hub = command(binary);
-        hub.args(["hub", "--data-dir", "data", "--listen", &format!("127.0.0.1:{port}")])
-            .args(flags)
-            .current_dir(dir);
+        hub.arg("hub").args(arguments).args(["--data-dir", "data"]).current_dir(dir);
+        hub.envs(
+            database
+                .into_iter()
+                .flat_map(|url| [("TOWLINE_DATABASE", url), ("TOWLINE_HUB_SECRET", Self::SECRET)]),
+        );
+        hub
+    }
+
+    fn launch(
+        binary: &Path,
+        dir: &Path,
+        port: u16,
+        database: Option<&str>,
+        flags: &[&str],
+    ) -> Result<Process> {
+        let mut hub =
+            Self::command(binary, dir, database, &["--listen", &format!("127.0.0.1:{port}")]);
+        hub.args(flags);
         std::fs::write(dir.join("log"), "")?;
         let mut process = Process::start(&mut hub, &dir.join("log"))?;
         eventually("the hub listens", || {
@@ -64,12 +111,49 @@ impl Hub {
     /// Kills it, if it still runs, and starts it again from the same folder on [`Self::port`].
     pub fn restart(&mut self, flags: &[&str]) -> Result<()> {
         self.process.kill();
-        self.process = Self::launch(&self.binary, self.dir.path(), self.port, flags)?;
+        self.process = Self::launch(
+            &self.binary,
+            self.dir.path(),
+            self.port,
+            self.database.as_deref(),
+            flags,
+        )?;
         Ok(())
     }
 
     pub fn exit_code(&mut self) -> Result<Option<i32>> {
         exit_code(&mut self.process)
+    }
+
+    /// Sends SIGTERM, and waits for a clean exit.
+    pub fn stop(&mut self) -> Result<()> {
+        signal(self.process.id(), Signal::TERM)?;
+        ensure!(self.exit_code()? == Some(0), "{}", self.process.log());
+        Ok(())
+    }
+
+    /// `towline hub` and these arguments, on this hub's storage.
+    pub fn beside(&self, arguments: &[&str]) -> Command {
+        Self::command(&self.binary, self.dir.path(), self.database.as_deref(), arguments)
+    }
+
+    /// The value of one sample, such as `links{state="cut"}`.
+    pub fn metric(&self, sample: &str) -> Result<u64> {
+        let (page, start) =
+            (self.admin_http()?.get("/towline/metrics")?.text()?, format!("towline_{sample} "));
+        Ok(page
+            .lines()
+            .find_map(|line| line.strip_prefix(&start))
+            .with_context(|| format!("no {start}in {page}"))?
+            .parse()?)
+    }
+
+    pub fn metric_reaches(&self, sample: &str, least: u64) -> Result<()> {
+        eventually(&format!("{sample} is {least} or more"), || {
+            let value = self.metric(sample)?;
+            ensure!(value >= least, "it is {value}");
+            Ok(())
+        })
     }
 
     pub fn logs(&self, text: &str) -> Result<()> {

@@ -1,7 +1,7 @@
 //! `cargo xtask test` and `cargo xtask lint`.
 
 use anyhow::Result;
-use towline_testkit::{is_root, programs};
+use towline_testkit::{Postgres, is_root, programs};
 
 use crate::cargo::{cargo, show, tool};
 use crate::{debian, demo_check};
@@ -11,6 +11,7 @@ const PYTHON_SCRIPTS: &str = "crates/towline/tests/e2e/watch.py";
 
 pub(crate) fn test(filter: Option<&str>) -> Result<()> {
     programs::fetch(programs::ALL)?;
+    Postgres::fetch()?;
     if is_root() {
         debian::install(&[debian::NODE, debian::TESTS].concat())?;
         programs::python()?;

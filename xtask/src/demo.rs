@@ -53,7 +53,7 @@ async fn demo(towline: &Path, own: Option<&Path>) -> Result<()> {
             eprintln!(
                 "Starting a control plane: etcd, kube-apiserver, controller manager, scheduler"
             );
-            cluster.insert(Cluster::starting(None).await?).plane.admin_kubeconfig().to_owned()
+            cluster.insert(Cluster::starting().await?).plane.admin_kubeconfig().to_owned()
         }
     };
     eprintln!("Starting a hub, and an agent that dials it");
@@ -86,7 +86,7 @@ async fn demo(towline: &Path, own: Option<&Path>) -> Result<()> {
     );
     loop {
         tokio::time::sleep(Duration::from_secs(1)).await;
-        cluster.iter_mut().try_for_each(|cluster| cluster.plane.check())?;
+        cluster.iter().try_for_each(|cluster| cluster.plane.check())?;
         hub.process.check()?;
         agent.process.check()?;
     }

@@ -4,21 +4,20 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use http::StatusCode;
-use hyper::upgrade::Upgraded;
-use hyper_util::rt::TokioIo;
+use rustls::ClientConfig;
 use rustls::pki_types::ServerName;
 use tokio_rustls::TlsConnector;
 use towline_api::link::{CONNECT_PATH, Hello, PROTOCOL, Refusal, Remedy, Reply};
 use towline_api::{Digest, HUB_SERVER_NAME, HubUrl, Status, printable};
 use towline_pki::{Certificate, Credentials, Distrust, Trust};
 use towline_runtime::{DialError, Dialer, Failure, Loopback, causes};
-use towline_tunnel::websocket::{self, HandshakeError};
+use towline_tunnel::websocket::{self, HandshakeError, WebSocket};
 use towline_tunnel::{Pipe, message};
 
-/// For all that follows the outer TLS.
-const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(15);
+/// For the WebSocket, and again for all that follows it.
+const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
 
-pub(crate) type LinkStream = tokio_rustls::client::TlsStream<Pipe<TokioIo<Upgraded>>>;
+pub(crate) type LinkStream = tokio_rustls::client::TlsStream<Pipe>;
 
 #[derive(Debug, thiserror::Error)]
 pub(crate) enum Setback {
@@ -30,6 +29,8 @@ pub(crate) enum Setback {
     Setup(#[from] Failure),
     #[error("the hub refused: {0}")]
     Refused(Refusal),
+    #[error("the hub no longer holds it")]
+    Gone,
 }
 
 impl Setback {
@@ -55,6 +56,32 @@ pub(crate) struct HubDialer {
     pub(crate) outer_ca: Vec<Certificate>,
 }
 
+/// The way to one address of the hub. It keeps the outer TLS session, which makes a resume quicker.
+pub(crate) struct Way {
+    url: HubUrl,
+    dialer: Dialer,
+    tls: Arc<ClientConfig>,
+}
+
+impl Way {
+    pub(crate) async fn open(&self, path: &str) -> Result<WebSocket, Setback> {
+        let Self { url, dialer, tls } = self;
+        let outer =
+            dialer.tls(tls.clone(), None).await.map_err(|error| no_outer_tls(url, error))?;
+        let host = url.authority();
+        let handshake = websocket::connect(outer, &host, path, PROTOCOL);
+        in_time(url, async { handshake.await.map_err(|error| no_websocket(url, error)) }).await
+    }
+}
+
+async fn in_time<T>(
+    url: &HubUrl,
+    step: impl Future<Output = Result<T, Setback>>,
+) -> Result<T, Setback> {
+    let late = |_| unreachable(url, format!("no answer within {HANDSHAKE_TIMEOUT:?}"));
+    tokio::time::timeout(HANDSHAKE_TIMEOUT, step).await.map_err(late)?
+}
+
 impl HubDialer {
     /// Nothing of `hello` leaves until the peer has proved to be the hub whose CA is `pin`.
     pub(crate) async fn greet(
@@ -63,18 +90,15 @@ impl HubDialer {
         pin: Digest,
         credentials: Option<&Credentials>,
         hello: &Hello,
-    ) -> Result<(Reply, LinkStream), Setback> {
+    ) -> Result<(Reply, LinkStream, Way), Setback> {
         let outer_trust = Trust::default().with_hub(pin).with(&self.outer_ca).with_system_roots();
-        let dialer = route_to(url)?;
-        let outer = dialer
-            .tls(Arc::new(outer_trust.client_config(None)), None)
-            .await
-            .map_err(|error| no_outer_tls(url, error))?;
-
+        let way = Way {
+            url: url.clone(),
+            dialer: route_to(url)?,
+            tls: Arc::new(outer_trust.client_config(None)),
+        };
+        let pipe = Pipe::new(way.open(CONNECT_PATH).await?);
         let handshake = async {
-            let pipe = websocket::connect(outer, &url.authority(), CONNECT_PATH, PROTOCOL)
-                .await
-                .map_err(|error| no_websocket(url, error))?;
             let inner = Trust::default().with_hub(pin).client_config(credentials);
             let name = ServerName::try_from(HUB_SERVER_NAME).expect("a valid DNS name");
             let mut stream = TlsConnector::from(Arc::new(inner))
@@ -87,11 +111,10 @@ impl HubDialer {
                     message: printable(&refusal.message, 1000),
                     ..refusal
                 })),
-                reply => Ok((reply, stream)),
+                reply => Ok((reply, stream, way)),
             }
         };
-        let late = |_| unreachable(url, format!("no answer within {HANDSHAKE_TIMEOUT:?}"));
-        tokio::time::timeout(HANDSHAKE_TIMEOUT, handshake).await.map_err(late)?
+        in_time(url, handshake).await
     }
 }
 
@@ -134,7 +157,9 @@ fn no_websocket(url: &HubUrl, error: HandshakeError) -> Setback {
         );
     };
     let said = Status::from_response(status, &body);
-    if status == StatusCode::BAD_REQUEST || status.is_server_error() {
+    if status == StatusCode::GONE {
+        Setback::Gone
+    } else if status == StatusCode::BAD_REQUEST || status.is_server_error() {
         unreachable(url, said)
     } else {
         unreachable(url, format!("{said} to a WebSocket request for {CONNECT_PATH}"))

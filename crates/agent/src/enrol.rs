@@ -10,7 +10,7 @@ use towline_kube::Client;
 use towline_pki::{Certificate, Credentials, Key};
 use towline_runtime::Failure;
 
-use crate::dial::{HubDialer, LinkStream, Setback};
+use crate::dial::{HubDialer, LinkStream, Setback, Way};
 use crate::vault::{Enrolment, Saved, Vault};
 use crate::{Retry, review};
 
@@ -105,7 +105,10 @@ impl Member {
     }
 
     /// Tries the address that last worked, and then the one that the hub last announced.
-    pub(crate) async fn greet(&mut self, hello: &Hello) -> Result<(Reply, LinkStream), Setback> {
+    pub(crate) async fn greet(
+        &mut self,
+        hello: &Hello,
+    ) -> Result<(Reply, LinkStream, Way), Setback> {
         let (pin, credentials) = self.keys()?;
         let mut url = self.dialer.fixed.as_ref().unwrap_or(&self.hub);
         let mut answer = self.dialer.greet(url, pin, Some(&credentials), hello).await;
@@ -135,7 +138,7 @@ impl Member {
     pub(crate) async fn renew(&mut self) -> Result<(), Setback> {
         let key = Key::generate().map_err(Failure::from)?;
         let hello = Hello::Renew { csr: key.request().map_err(Failure::from)? };
-        let (Reply::Issued { certificate, ca, renew_after, .. }, _) = self.greet(&hello).await?
+        let (Reply::Issued { certificate, ca, renew_after, .. }, ..) = self.greet(&hello).await?
         else {
             return Err(Setback::unexpected_reply());
         };
@@ -205,7 +208,7 @@ async fn enrol(
     let mut retry = Retry::default();
     let reply = loop {
         match dialer.greet(hub, token.pin, None, &hello).await {
-            Ok((reply, _)) => break reply,
+            Ok((reply, ..)) => break reply,
             Err(setback) if setback.needs_enrolment() || matches!(setback, Setback::Setup(_)) => {
                 return Err(setback);
             }

@@ -8,19 +8,59 @@ use http::header::HeaderValue;
 use http::request::Parts;
 use http::{Method, Request, Response, StatusCode};
 use http_body_util::{BodyExt, Full};
-use towline_api::Status;
 use towline_api::headers::{scrub_request, scrub_response};
-use towline_api::link::{METHOD_HEADER, SWITCHED_HEADER};
+use towline_api::link::{
+    DELIVERY_HEADER, Delivery, METHOD_HEADER, OUTAGE_HEADER, REQUEST_ID_HEADER, SWITCHED_HEADER,
+};
 use towline_api::request::Upgrade;
+use towline_api::{Period, Status, printable};
 use towline_kube::{Client, Error, RequestBody, ResponseBody, Upgrading};
 use towline_tunnel::{Inbox, Responder, StreamError, splice};
 
+use crate::outage::{Away, Outage};
 use crate::policy::Policy;
 use crate::review;
 
 pub(crate) struct Forwarder {
     pub(crate) cluster: Arc<Client>,
     pub(crate) policy: Policy,
+    pub(crate) outage: Outage,
+}
+
+/// What an error of the agent's own is about.
+struct Subject {
+    uri: http::Uri,
+    request: Option<HeaderValue>,
+}
+
+impl Subject {
+    fn of<B>(request: &Request<B>) -> Self {
+        Self {
+            uri: request.uri().clone(),
+            request: request.headers().get(REQUEST_ID_HEADER).cloned(),
+        }
+    }
+
+    fn response(&self, status: &Status, delivery: Option<Delivery>) -> Response<Full<Bytes>> {
+        let request = self.request.as_ref().and_then(|id| id.to_str().ok()).unwrap_or_default();
+        tracing::debug!(request = printable(request, 64), "answered {}: {status}", status.code);
+        let mut response = status.to_response_for(self.uri.path()).map(Full::from);
+        response.headers_mut().extend(
+            delivery.map(|delivery| (DELIVERY_HEADER, HeaderValue::from_static(delivery.name()))),
+        );
+        response
+    }
+
+    fn not_sent(&self, Away { cause, lasted }: Away) -> Response<Full<Bytes>> {
+        let mut response = self.response(&reported(cause), Some(Delivery::NotSent));
+        let lasted = Period::from(lasted).to_string().parse().ok();
+        response.headers_mut().extend(lasted.map(|lasted| (OUTAGE_HEADER, lasted)));
+        response
+    }
+}
+
+fn reported(cause: impl std::fmt::Display) -> Status {
+    Status::bad_gateway(format!("the cluster's agent reports: {cause}"))
 }
 
 impl Forwarder {
@@ -30,6 +70,11 @@ impl Forwarder {
         request: Request<Inbox>,
         responder: Responder,
     ) -> Result<(), StreamError> {
+        if self.outage.is_on()
+            && let Some(away) = Box::pin(self.outage.check(&self.cluster)).await
+        {
+            return responder.reply(Subject::of(&request).not_sent(away)).await;
+        }
         if responder.protocol().is_some() {
             // Boxed, so that plain requests do not pay for its size.
             Box::pin(self.upgrade(request, responder)).await
@@ -43,15 +88,17 @@ impl Forwarder {
         request: Request<Inbox>,
         mut responder: Responder,
     ) -> Result<(), StreamError> {
+        let subject = Subject::of(&request);
         let (head, body) = request.into_parts();
-        let (uri, body) = (head.uri.clone(), RequestBody::new(body.map_err(io::Error::other)));
+        let body = RequestBody::new(body.map_err(io::Error::other));
         let exchange =
             async { self.cluster.send(Request::from_parts(self.prepare(head).await?, body)).await };
-        tokio::select! {
+        let answer = tokio::select! {
             biased;
-            answer = exchange => reply(responder, uri.path(), answer).await,
-            () = responder.abandoned() => Err(StreamError::Reset),
-        }
+            answer = exchange => answer,
+            () = responder.abandoned() => return Err(StreamError::Reset),
+        };
+        self.reply(responder, subject, answer).await
     }
 
     async fn upgrade(
@@ -59,8 +106,8 @@ impl Forwarder {
         request: Request<Inbox>,
         mut responder: Responder,
     ) -> Result<(), StreamError> {
+        let subject = Subject::of(&request);
         let (mut head, inbox) = request.into_parts();
-        let uri = head.uri.clone();
         let protocol = responder.protocol().and_then(Upgrade::from_name);
         let exchange = async {
             let method = head
@@ -90,8 +137,8 @@ impl Forwarder {
                 splice(socket, inbox, responder.respond(response)?).await;
                 Ok(())
             }
-            Ok(Upgrading::Declined(response)) => reply(responder, uri.path(), Ok(response)).await,
-            Err(error) => reply(responder, uri.path(), Err(error)).await,
+            Ok(Upgrading::Declined(response)) => self.reply(responder, subject, Ok(response)).await,
+            Err(error) => self.reply(responder, subject, Err(error)).await,
         }
     }
 
@@ -118,29 +165,28 @@ impl Forwarder {
         .map_err(Status::bad_request)?;
         Ok(head)
     }
-}
 
-async fn reply(
-    responder: Responder,
-    path: &str,
-    answer: Result<Response<ResponseBody>, Error>,
-) -> Result<(), StreamError> {
-    let status = match answer {
-        Ok(mut response) => {
-            scrub_response(response.headers_mut());
-            return responder.reply(response).await;
-        }
-        Err(Error::Refused(status)) => status,
-        Err(error) => Status::bad_gateway(format!("the cluster's agent reports: {error}")),
-    };
-    refuse(responder, &status, path).await
-}
-
-pub(crate) async fn refuse(
-    responder: Responder,
-    status: &Status,
-    path: &str,
-) -> Result<(), StreamError> {
-    tracing::debug!("answered {}: {status}", status.code);
-    responder.reply(status.to_response_for(path).map(Full::<Bytes>::from)).await
+    async fn reply(
+        &self,
+        responder: Responder,
+        subject: Subject,
+        answer: Result<Response<ResponseBody>, Error>,
+    ) -> Result<(), StreamError> {
+        let own = match answer {
+            Ok(mut response) => {
+                drop(subject);
+                scrub_response(response.headers_mut());
+                return responder.reply(response).await;
+            }
+            Err(Error::Refused(status)) => subject.response(&status, None),
+            Err(error @ Error::Unreachable { .. }) if error.may_pass() => {
+                subject.not_sent(Box::pin(self.outage.begin(&error)).await)
+            }
+            Err(error @ Error::Broken(_)) => {
+                subject.response(&reported(error), Some(Delivery::Unknown))
+            }
+            Err(error) => subject.response(&reported(error), None),
+        };
+        responder.reply(own).await
+    }
 }

@@ -7,6 +7,8 @@ mod binding;
 mod dial;
 mod enrol;
 mod forward;
+mod link;
+mod outage;
 mod policy;
 mod review;
 mod serve;
@@ -16,6 +18,8 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use tokio::sync::mpsc;
+use tokio::task::JoinSet;
 use towline_api::link::{Hello, Remedy, Reply};
 use towline_api::{Group, HubUrl, InstanceId, JoinToken, ObjectName, Period, Version};
 use towline_kube::{Client, Source};
@@ -24,6 +28,8 @@ use towline_runtime::{Backoff, Drain, Failure, files};
 use crate::dial::{HubDialer, Setback};
 use crate::enrol::Member;
 use crate::forward::Forwarder;
+use crate::link::Link;
+use crate::outage::Outage;
 use crate::policy::Policy;
 use crate::vault::Vault;
 
@@ -82,6 +88,7 @@ async fn work(options: Options, drain: &Drain) -> Result<(), Failure> {
         )));
     }
     tracing::info!("serving the API server at {}, with {source}", cluster.server());
+    let sole = matches!(options.home, Home::Folder(_));
     let vault = Vault::open(options.home, cluster.clone())?;
     let mut member = Member::establish(vault, dialer, options.join, &cluster).await?;
     // A proxy setting that cannot be read would never come right.
@@ -93,20 +100,23 @@ async fn work(options: Options, drain: &Drain) -> Result<(), Failure> {
         member.settle_in().await?;
     }
 
-    let forwarder =
-        Arc::new(Forwarder { cluster, policy: Policy { allowed: options.allow_groups } });
+    let policy = Policy { allowed: options.allow_groups };
+    let forwarder = Arc::new(Forwarder { cluster, policy, outage: Outage::default() });
     let instance: InstanceId = towline_pki::random();
-    let mut retry = Retry::default();
+    let hello = Hello::Link { instance, version: Version::current(), resumes: true, sole };
+    let (mut retry, mut links) = (Retry::default(), JoinSet::new());
     while !drain.has_started() {
-        let setback = match member
-            .greet(&Hello::Link { instance, version: Version::current() })
-            .await
-        {
-            Ok((Reply::Linked { url }, stream)) => {
+        let setback = match member.greet(&hello).await {
+            Ok((Reply::Linked { url, resumption }, stream, way)) => {
                 tracing::info!("linked to {} as cluster \"{}\"", member.hub(), member.cluster());
-                let (start, _work) = (Instant::now(), drain.guard());
-                let ended = tokio::select! {
-                    ended = serve::serve(stream, forwarder.clone(), drain) => ended,
+                let (start, work, (outworn, mut why)) =
+                    (Instant::now(), drain.guard(), mpsc::channel(1));
+                let link =
+                    Link { stream, way, resumption }.run(forwarder.clone(), drain.clone(), outworn);
+                while links.try_join_next().is_some() {}
+                links.spawn(async move { (link.await, drop(work)) });
+                let why = tokio::select! {
+                    why = why.recv() => why.unwrap_or_default(),
                     never = member.keep_current(url) => match never {},
                 };
                 if drain.has_started() {
@@ -115,7 +125,7 @@ async fn work(options: Options, drain: &Drain) -> Result<(), Failure> {
                 if start.elapsed() >= STEADY_LINK {
                     retry = Retry::default();
                 }
-                Setback::Passing(format!("the link ended: {ended}"))
+                Setback::Passing(why)
             }
             Ok(_) => Setback::unexpected_reply(),
             Err(Setback::Refused(refusal)) if refusal.remedy == Remedy::Renew => {
@@ -131,6 +141,7 @@ async fn work(options: Options, drain: &Drain) -> Result<(), Failure> {
         }
         retry.after(&setback).await;
     }
+    links.join_all().await;
     Ok(())
 }
 

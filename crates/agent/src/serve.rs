@@ -2,7 +2,10 @@
 
 use std::sync::Arc;
 
+use bytes::Bytes;
 use http::{Request, Response, StatusCode};
+use http_body_util::Full;
+use tokio::sync::mpsc;
 use tokio::task::JoinSet;
 use towline_api::Status;
 use towline_api::link::{Control, StreamType};
@@ -10,32 +13,28 @@ use towline_runtime::Drain;
 use towline_tunnel::{Acceptor, Budget, Inbox, Responder, StreamError, message};
 
 use crate::dial::LinkStream;
-use crate::forward::{Forwarder, refuse};
+use crate::forward::Forwarder;
 
 /// For uploads that the API server has not taken yet.
 const UNREAD_BYTES: usize = 64 << 20;
 
 /// Returns why the link ended. Its requests end with it.
-pub(crate) async fn serve(stream: LinkStream, forwarder: Arc<Forwarder>, drain: &Drain) -> String {
+pub(crate) async fn serve(
+    stream: LinkStream,
+    forwarder: Arc<Forwarder>,
+    drain: Drain,
+    outworn: mpsc::Sender<String>,
+) -> String {
     let mut link = match Acceptor::start(stream, Budget::new(UNREAD_BYTES)).await {
         Ok(link) => link,
         Err(error) => return error.to_string(),
     };
     let mut streams = JoinSet::new();
     let mut stopping = std::pin::pin!(drain.started());
-    let mut draining = false;
     loop {
-        let (request, responder) = tokio::select! {
-            biased;
-            () = &mut stopping, if !draining => {
-                draining = true;
-                link.close_when_idle();
-                continue;
-            }
-            accepted = link.accept() => match accepted {
-                Ok(stream) => stream,
-                Err(ended) => return ended,
-            },
+        let (request, responder) = match link.accept_until(stopping.as_mut()).await {
+            Ok(stream) => stream,
+            Err(ended) => return ended,
         };
         while streams.try_join_next().is_some() {}
         match StreamType::of(request.headers()) {
@@ -43,31 +42,41 @@ pub(crate) async fn serve(stream: LinkStream, forwarder: Arc<Forwarder>, drain: 
                 let forwarder = forwarder.clone();
                 streams.spawn(async move { forwarder.forward(request, responder).await })
             }
-            Some(StreamType::Control) => streams.spawn(control(request, responder, drain.clone())),
+            Some(StreamType::Control) => {
+                streams.spawn(control(request, responder, drain.clone(), outworn.clone()))
+            }
             None => streams.spawn(async {
                 let status = Status::new(
                     StatusCode::NOT_IMPLEMENTED,
                     "the cluster's agent is too old for this; upgrade it",
                 );
-                refuse(responder, &status, "").await
+                responder.reply(status.to_response().map(Full::<Bytes>::from)).await
             }),
         };
     }
 }
 
 /// Its answer tells the hub that the agent is serving, and its one message that it is stopping.
+/// The hub says the same of itself.
 async fn control(
     request: Request<Inbox>,
     responder: Responder,
     drain: Drain,
+    outworn: mpsc::Sender<String>,
 ) -> Result<(), StreamError> {
     let mut outbox = responder.respond(Response::new(()))?;
-    drain.started().await;
-    let notice = message::encode(&Control::Draining)
-        .map_err(|error| StreamError::Source(error.to_string()))?;
-    outbox.send(notice, true).await?;
+    let listen = async {
+        let mut inbox = request.into_body().into_reader();
+        while let Ok(said) = message::read::<Control>(&mut inbox).await {
+            if said == Control::Draining {
+                let _ = outworn.try_send("the hub is stopping".to_owned());
+            }
+        }
+    };
+    let tell = async {
+        drain.started().await;
+        outbox.send(message::encode(&Control::Draining)?, true).await.map_err(std::io::Error::other)
+    };
     // The hub ends its half once it has the notice, and the link must last until then.
-    let mut inbox = request.into_body();
-    while inbox.chunk().await.transpose()?.is_some() {}
-    Ok(())
+    tokio::join!(listen, tell).1.map_err(|error| StreamError::Source(error.to_string()))
 }

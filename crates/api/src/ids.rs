@@ -14,6 +14,15 @@ macro_rules! id {
             }
         }
 
+        impl $name {
+            /// As it is written, with no allocation.
+            pub fn digits(self) -> [u8; 16] {
+                let mut digits = [0; 16];
+                hex::encode_to_slice(self.0, &mut digits).expect("there are two for each byte");
+                digits
+            }
+        }
+
         impl std::str::FromStr for $name {
             type Err = Invalid;
 
@@ -54,6 +63,21 @@ id!(
     /// One run of an agent's process, so that its new link can replace its old one.
     InstanceId,
     "an instance id"
+);
+id!(
+    /// One link, over however many sockets it takes.
+    LinkId,
+    "a link id"
+);
+id!(
+    /// One run of a hub's process.
+    ReplicaId,
+    "a replica id"
+);
+id!(
+    /// One request, in its response's header and in logs.
+    RequestId,
+    "a request id"
 );
 id!(
     /// The public part of a hub token or a join token.

@@ -22,7 +22,7 @@ pub mod v1;
 
 pub use config::HubConfig;
 pub use identity::{ExtraKey, Identity, Target};
-pub use ids::{AgentId, ClusterId, InstanceId, TokenId};
+pub use ids::{AgentId, ClusterId, InstanceId, LinkId, ReplicaId, RequestId, TokenId};
 pub use kubeconfig::{Kubeconfig, KubeconfigCluster, KubeconfigUser};
 pub use labels::{LabelKey, LabelValue, Labels, MAX_LABELS};
 pub use names::{ClusterName, Group, ObjectName, User, Version};

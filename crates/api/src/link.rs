@@ -6,7 +6,7 @@
 use http::HeaderName;
 use serde::{Deserialize, Serialize};
 
-use crate::{ClusterName, HubUrl, InstanceId, JoinToken, Period, Version};
+use crate::{ClusterName, HubUrl, InstanceId, JoinToken, LinkId, Period, ReplicaId, Version};
 
 /// Where the agent opens its WebSocket.
 pub const CONNECT_PATH: &str = "/towline/connect";
@@ -24,6 +24,70 @@ pub const TARGET_HEADER: HeaderName = HeaderName::from_static("towline-as");
 pub const METHOD_HEADER: HeaderName = HeaderName::from_static("towline-method");
 /// On the answer to an extended CONNECT: the API server said 101, which HTTP/2 cannot carry.
 pub const SWITCHED_HEADER: HeaderName = HeaderName::from_static("towline-switched");
+/// On an error that is the agent's or a replica's own, and not the API server's: its [`Delivery`].
+pub const DELIVERY_HEADER: HeaderName = HeaderName::from_static("towline-delivery");
+/// With [`Delivery::NotSent`]: for how long the API server has been away, as a [`Period`].
+pub const OUTAGE_HEADER: HeaderName = HeaderName::from_static("towline-outage");
+/// On every Kubernetes request and every response: its [`RequestId`](crate::RequestId).
+pub const REQUEST_ID_HEADER: HeaderName = HeaderName::from_static("towline-request-id");
+
+/// What became of a request that got no answer from the API server.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Delivery {
+    /// The agent did not send it.
+    NotSent,
+    /// The agent sent it, and the connection broke.
+    Unknown,
+    /// The replica did not send it.
+    NotForwarded,
+    /// The replica sent it, and lost the link.
+    LostOnLink,
+}
+
+impl Delivery {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::NotSent => "not-sent",
+            Self::Unknown => "unknown",
+            Self::NotForwarded => "not-forwarded",
+            Self::LostOnLink => "lost-on-link",
+        }
+    }
+
+    pub fn of(headers: &http::HeaderMap) -> Option<Self> {
+        let name = headers.get(DELIVERY_HEADER)?;
+        let known = [Self::NotSent, Self::NotForwarded, Self::LostOnLink];
+        Some(known.into_iter().find(|known| name == known.name()).unwrap_or(Self::Unknown))
+    }
+}
+
+/// Where a link is held. It is no secret: a resume proves itself on the socket.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub struct LinkAddress {
+    pub replica: ReplicaId,
+    pub link: LinkId,
+}
+
+impl LinkAddress {
+    /// What to open a WebSocket at to resume the link. It is answered 410 once the link is gone.
+    pub fn resume_path(self) -> String {
+        format!("{CONNECT_PATH}?resume={}.{}", self.replica, self.link)
+    }
+
+    pub fn from_query(query: &str) -> Option<Self> {
+        let value = query.split('&').find_map(|pair| pair.strip_prefix("resume="))?;
+        let (replica, link) = value.split_once('.')?;
+        Some(Self { replica: replica.parse().ok()?, link: link.parse().ok()? })
+    }
+}
+
+/// The terms on which a link outlives its socket.
+#[derive(Debug, Clone, Copy, Serialize, Deserialize)]
+pub struct Resumption {
+    pub address: LinkAddress,
+    /// How long the hub keeps a link that is cut.
+    pub timeout: Period,
+}
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum StreamType {
@@ -55,7 +119,16 @@ pub enum Hello {
     /// Asks for the next certificate. The one shown may have expired.
     Renew { csr: String },
     /// Offers to serve requests.
-    Link { instance: InstanceId, version: Version },
+    Link {
+        instance: InstanceId,
+        version: Version,
+        /// Whether it acknowledges the pipe's bytes, and will resume it after a cut.
+        #[serde(default)]
+        resumes: bool,
+        /// Whether no other process can be using its identity, so that any earlier one is dead.
+        #[serde(default)]
+        sole: bool,
+    },
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -70,6 +143,8 @@ pub enum Reply {
     /// `url` is where the hub now says it is.
     Linked {
         url: HubUrl,
+        #[serde(default)]
+        resumption: Option<Resumption>,
     },
     Refused(Refusal),
 }
@@ -95,7 +170,7 @@ pub enum Remedy {
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(tag = "type", rename_all = "camelCase")]
 pub enum Control {
-    /// The agent is stopping: send it nothing new.
+    /// The sender is stopping. An agent wants nothing new; a hub wants its agent to link elsewhere.
     Draining,
     /// From a newer peer.
     #[serde(other)]

@@ -5,7 +5,7 @@ use std::str::FromStr;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{AgentId, ClusterId, Invalid};
+use crate::{AgentId, ClusterId, Invalid, ReplicaId};
 
 /// A name in every certificate that a hub issues to itself, whatever its URL.
 pub const HUB_SERVER_NAME: &str = "hub.towline.internal";
@@ -28,10 +28,12 @@ pub struct AgentPrincipal {
     pub generation: Generation,
 }
 
-/// `towline://hub` or `towline://agent/CLUSTER/AGENT/GENERATION`: the role comes first.
+/// `towline://hub`, `towline://replica/ID` or `towline://agent/CLUSTER/AGENT/GENERATION`: the role comes first.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Principal {
     Hub,
+    /// A hub that dials another.
+    Replica(ReplicaId),
     Agent(AgentPrincipal),
 }
 
@@ -39,6 +41,7 @@ impl fmt::Display for Principal {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Hub => f.write_str("towline://hub"),
+            Self::Replica(id) => write!(f, "towline://replica/{id}"),
             Self::Agent(AgentPrincipal { cluster, agent, generation }) => {
                 write!(f, "towline://agent/{cluster}/{agent}/{}", generation.0)
             }
@@ -50,12 +53,12 @@ impl FromStr for Principal {
     type Err = Invalid;
 
     fn from_str(text: &str) -> Result<Self, Invalid> {
-        let bad =
-            || Invalid::value("certificate role", text, "it names neither a hub nor an agent");
+        let bad = || Invalid::value("certificate role", text, "it names no hub, replica or agent");
         let parts: Vec<&str> =
             text.strip_prefix("towline://").ok_or_else(bad)?.split('/').collect();
         match parts[..] {
             ["hub"] => Ok(Self::Hub),
+            ["replica", id] => Ok(Self::Replica(id.parse()?)),
             ["agent", cluster, agent, generation] => Ok(Self::Agent(AgentPrincipal {
                 cluster: cluster.parse()?,
                 agent: agent.parse()?,

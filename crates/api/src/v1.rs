@@ -55,6 +55,9 @@ pub struct Cluster {
     pub labels: Labels,
     pub created: Timestamp,
     pub connected: bool,
+    /// How many of its agents could take a request, on all replicas.
+    #[serde(default)]
+    pub agents: usize,
     /// When `connected` last changed. None if no agent has ever connected.
     pub since: Option<Timestamp>,
     pub agent_version: Option<Version>,

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use http::header::{self, HeaderValue};
-use http::{Method, Request, Response, StatusCode};
+use http::{HeaderMap, Method, Request, Response, StatusCode};
 use http_body::Body;
 use http_body_util::{BodyExt, LengthLimitError, Limited};
 use hyper::body::Incoming;
@@ -14,7 +14,7 @@ use towline_api::{Status, printable};
 
 use crate::address::Bearer;
 use crate::callers::Caller;
-use crate::{Hub, enrol, internal, limits, probe};
+use crate::{Hub, enrol, internal, limits, probe, stored};
 
 pub(crate) const PREFIX: &str = "/towline/v1/";
 
@@ -22,16 +22,28 @@ pub(crate) fn no_route(path: &str) -> Status {
     Status::not_found(format!("the hub has no route {}", printable(path, 100)))
 }
 
-pub(crate) async fn serve(
-    hub: &Arc<Hub>,
-    request: Request<Incoming>,
-) -> Result<Response<Vec<u8>>, Status> {
-    let caller = hub.callers.authenticate(Bearer::of(request.headers())?.credential())?;
+pub(crate) async fn administrator(hub: &Hub, headers: &HeaderMap) -> Result<Arc<Caller>, Status> {
+    let bearer = Bearer::of(headers)?;
+    let caller = match hub.callers.authenticate(bearer.credential()) {
+        Err(status) if hub.may_be_behind(&status) => {
+            hub.catch_up().await?;
+            hub.callers.authenticate(bearer.credential())?
+        }
+        caller => caller?,
+    };
     if caller.token.role != Some(Role::Administrator) {
         return Err(Status::forbidden(
             "this token is for clusters; the hub's own API needs the one in admin.yaml",
         ));
     }
+    Ok(caller)
+}
+
+pub(crate) async fn serve(
+    hub: &Arc<Hub>,
+    request: Request<Incoming>,
+) -> Result<Response<Vec<u8>>, Status> {
+    let caller = administrator(hub, request.headers()).await?;
     let (head, body) = request.into_parts();
     let body = read(body).await?;
     // A task of its own, so that a caller who hangs up cannot stop a change half way.
@@ -39,13 +51,23 @@ pub(crate) async fn serve(
     let work = hub.drain.guard();
     let task = hub.spawn(async move {
         let _work = work;
-        dispatch(&shared, &caller, &head.method, head.uri.path(), &body).await
+        // Reads are answered from memory while the database is away.
+        let is_change = head.method != Method::GET && !head.uri.path().ends_with("/probe");
+        let catch_up = async || {
+            shared.catch_up().await.or_else(|outage| if is_change { Err(outage) } else { Ok(()) })
+        };
+        catch_up().await?;
+        let response = dispatch(&shared, &caller, &head.method, head.uri.path(), &body).await?;
+        if is_change {
+            catch_up().await?;
+        }
+        Ok(response)
     });
     task.await.map_err(internal)?.unwrap_or_else(|| Err(Status::unavailable("the hub stopped")))
 }
 
 async fn dispatch(
-    hub: &Hub,
+    hub: &Arc<Hub>,
     caller: &Caller,
     method: &Method,
     path: &str,
@@ -60,23 +82,21 @@ async fn dispatch(
         ("POST", ["clusters"]) => {
             let NewCluster { name, labels, ttl } = parse(body)?;
             enrol::check_join_ttl(ttl)?;
-            let _changing = hub.changing.lock().await;
-            let cluster = hub.fleet.add(&hub.store, name, labels).await?;
-            tracing::info!("{by} added cluster \"{}\"", cluster.record.name);
-            json(StatusCode::CREATED, &enrol::issue_join_token(hub, &cluster, ttl).await?)
+            let cluster = hub.fleet.add(&hub.store, name.clone(), labels).await?;
+            tracing::info!("{by} added cluster \"{name}\"");
+            json(StatusCode::CREATED, &enrol::issue_join_token(hub, cluster, ttl).await?)
         }
         ("GET", ["clusters", name]) => json(StatusCode::OK, &find(name)?.describe()),
         ("DELETE", ["clusters", name]) => {
-            let _changing = hub.changing.lock().await;
             let cluster = find(name)?;
-            hub.fleet.remove(&hub.store, &cluster).await?;
+            stored(hub.store.remove_cluster(cluster.record.id)).await?;
+            hub.catch_up().await?;
             tracing::info!("{by} removed cluster \"{name}\"");
             json(StatusCode::OK, &cluster.describe())
         }
         ("POST", ["clusters", name, "join-tokens"]) => {
             let NewJoinToken { ttl } = parse(body)?;
-            let _changing = hub.changing.lock().await;
-            let issued = enrol::issue_join_token(hub, &*find(name)?, ttl).await?;
+            let issued = enrol::issue_join_token(hub, find(name)?.record.id, ttl).await?;
             tracing::info!("{by} made a join token for cluster \"{name}\"");
             json(StatusCode::CREATED, &issued)
         }
@@ -94,14 +114,12 @@ async fn dispatch(
         ("GET", ["tokens"]) => json(StatusCode::OK, &hub.callers.list()),
         ("POST", ["tokens"]) => {
             let wanted: NewToken = parse(body)?;
-            let _changing = hub.changing.lock().await;
             wanted.clusters.iter().flatten().try_for_each(|name| find(name.as_str()).map(drop))?;
             let issued = hub.callers.issue(&hub.store, wanted, None).await?;
             tracing::info!("{by} made token {}", issued.token.id);
             json(StatusCode::CREATED, &issued)
         }
         ("DELETE", ["tokens", id]) => {
-            let _changing = hub.changing.lock().await;
             let revoked =
                 hub.callers.revoke(&hub.store, id.parse().map_err(Status::bad_request)?).await?;
             tracing::info!("{by} revoked token {}", revoked.id);

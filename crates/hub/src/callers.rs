@@ -1,6 +1,6 @@
 //! Hub tokens, and who holds them.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
 use http::{HeaderValue, StatusCode};
@@ -12,8 +12,8 @@ use towline_api::{Digest, Group, HubToken, Identity, Status, TokenId, User};
 use towline_pki::{digest, matches_digest, random};
 use towline_store::{Store, TokenRecord};
 
-use crate::link::Streams;
-use crate::{internal, limits};
+use crate::carrier::Streams;
+use crate::{limits, stored};
 
 pub(crate) struct Caller {
     pub(crate) token: Token,
@@ -57,13 +57,24 @@ pub(crate) fn unauthorized(message: impl ToString) -> Status {
     Status::new(StatusCode::UNAUTHORIZED, message)
 }
 
+#[derive(Default)]
 pub(crate) struct Callers(RwLock<HashMap<TokenId, Arc<Caller>>>);
 
 impl Callers {
-    pub(crate) fn new(stored: Vec<TokenRecord>) -> Self {
-        Self(RwLock::new(
-            stored.into_iter().map(|record| (record.token.id, Caller::new(record))).collect(),
-        ))
+    /// Takes what the store now says of the `touched` tokens, or of all. One that is gone has its
+    /// open streams ended.
+    pub(crate) fn apply(&self, touched: Option<Vec<TokenId>>, records: Vec<TokenRecord>) {
+        let present: HashSet<TokenId> = records.iter().map(|record| record.token.id).collect();
+        let mut known = self.0.write();
+        let touched = touched.unwrap_or_else(|| known.keys().copied().collect());
+        for gone in
+            touched.iter().filter(|id| !present.contains(id)).filter_map(|id| known.remove(id))
+        {
+            gone.revoked.cancel();
+        }
+        for record in records {
+            known.entry(record.token.id).or_insert_with(|| Caller::new(record));
+        }
     }
 
     pub(crate) fn authenticate(&self, credential: &str) -> Result<Arc<Caller>, Status> {
@@ -94,6 +105,7 @@ impl Callers {
         tokens
     }
 
+    /// Adds a token to the store, from where it reaches every replica.
     pub(crate) async fn issue(
         &self,
         store: &Store,
@@ -132,20 +144,17 @@ impl Callers {
             expires,
         };
         let record = TokenRecord { token, digest: digest(secret.secret.expose()) };
-        store.add_token(&record).await.map_err(internal)?;
-        self.0.write().insert(secret.id, Caller::new(record));
+        stored(store.add_token(&record)).await?;
         Ok(IssuedToken { token: secret, expires })
     }
 
-    /// Also ends the token's open streams.
     pub(crate) async fn revoke(&self, store: &Store, id: TokenId) -> Result<Token, Status> {
-        store.remove_token(id).await.map_err(internal)?;
-        let removed = self.0.write().remove(&id);
-        let caller = removed.ok_or_else(|| {
+        let known = self.0.read().get(&id).map(|caller| caller.token.clone());
+        let token = known.ok_or_else(|| {
             Status::not_found(format!("there is no token {id}; see: towline token list"))
         })?;
-        caller.revoked.cancel();
-        Ok(caller.token.clone())
+        stored(store.remove_token(id)).await?;
+        Ok(token)
     }
 
     pub(crate) fn forget_expired(&self, cutoff: Timestamp) {

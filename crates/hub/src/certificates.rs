@@ -6,9 +6,10 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 use parking_lot::Mutex;
+use rustls::ClientConfig;
 use tokio_rustls::TlsAcceptor;
-use towline_api::{HUB_SERVER_NAME, HubUrl, Period, Principal, Version, v1};
-use towline_pki::{Authority, Certificate, CertificateSlot, Credentials, Profile, Usage};
+use towline_api::{HUB_SERVER_NAME, HubUrl, Period, Principal, ReplicaId, Version, v1};
+use towline_pki::{Authority, Certificate, CertificateSlot, Credentials, Profile, Trust, Usage};
 use towline_runtime::{Failure, files};
 
 use crate::{GivenCertificate, Options};
@@ -24,6 +25,8 @@ pub(crate) struct Certificates {
     pub(crate) inner: TlsAcceptor,
     url: HubUrl,
     own: Arc<CertificateSlot>,
+    replica: ReplicaId,
+    as_replica: Mutex<Arc<ClientConfig>>,
     given: Option<Given>,
     outer_ca: Option<String>,
 }
@@ -41,6 +44,20 @@ fn issue_own(authority: &Authority, url: &HubUrl) -> Result<Credentials, towline
     }
     let base = Profile::new("towline hub", Usage::Server, OWN_LIFETIME);
     authority.credentials(&Profile { hosts, principal: Some(Principal::Hub), ..base })
+}
+
+fn issue_replica(
+    authority: &Authority,
+    id: ReplicaId,
+) -> Result<Arc<ClientConfig>, towline_pki::Error> {
+    let base = Profile::new("towline replica", Usage::Client, OWN_LIFETIME);
+    let credentials =
+        authority.credentials(&Profile { principal: Some(Principal::Replica(id)), ..base })?;
+    Ok(Arc::new(
+        Trust::default()
+            .with_hub(authority.certificate().digest())
+            .client_config(Some(&credentials)),
+    ))
 }
 
 /// What a client that comes to `url` would have against `leaf`, its CA aside.
@@ -97,6 +114,7 @@ impl Certificates {
     pub(crate) fn new(
         authority: Authority,
         url: &HubUrl,
+        replica: ReplicaId,
         options: &Options,
     ) -> Result<Self, Failure> {
         let own = CertificateSlot::new(issue_own(&authority, url)?);
@@ -111,10 +129,23 @@ impl Certificates {
             inner: Arc::new(inner).into(),
             url: url.clone(),
             outer_ca: outer_ca.as_deref().map(Certificate::bundle),
+            as_replica: Mutex::new(issue_replica(&authority, replica)?),
+            replica,
             authority,
             own,
             given,
         })
+    }
+
+    /// For dialling another replica.
+    pub(crate) fn as_replica(&self) -> Arc<ClientConfig> {
+        self.as_replica.lock().clone()
+    }
+
+    fn renew(&self) -> Result<(), towline_pki::Error> {
+        self.own.replace(issue_own(&self.authority, &self.url)?);
+        *self.as_replica.lock() = issue_replica(&self.authority, self.replica)?;
+        Ok(())
     }
 
     pub(crate) fn about(&self) -> v1::Hub {
@@ -141,11 +172,8 @@ impl Certificates {
                 .and_then(|given| given.reload(&self.url).err())
                 .map(|error| error.to_string());
             if Timestamp::now() >= renew_at {
-                match issue_own(&self.authority, &self.url) {
-                    Ok(credentials) => {
-                        self.own.replace(credentials);
-                        renew_at = OWN_RENEWAL.after(Timestamp::now());
-                    }
+                match self.renew() {
+                    Ok(()) => renew_at = OWN_RENEWAL.after(Timestamp::now()),
                     Err(error) => problem = Some(error.to_string()),
                 }
             }

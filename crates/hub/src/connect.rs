@@ -1,27 +1,30 @@
-//! `/towline/connect`: an agent's WebSocket, its inner TLS and its greeting.
+//! `/towline/connect`: an agent's WebSocket, for a new link or for one that was cut.
 
 use std::io;
 use std::net::SocketAddr;
 use std::sync::Arc;
 
 use http::header::SEC_WEBSOCKET_PROTOCOL;
-use http::{Request, Response};
+use http::{Request, Response, StatusCode};
 use hyper::body::Incoming;
 use hyper::upgrade::OnUpgrade;
 use hyper_util::rt::TokioIo;
 use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt};
-use towline_api::Status;
+use tokio::sync::OwnedSemaphorePermit;
+use tokio::time::timeout;
 use towline_api::headers::items;
-use towline_api::link::{PROTOCOL, Reply};
+use towline_api::link::{LinkAddress, PROTOCOL, Reply};
 use towline_api::request::Upgrade;
+use towline_api::{Status, printable};
 use towline_pki::Certificate;
 use towline_runtime::causes;
-use towline_tunnel::{message, websocket};
+use towline_tunnel::websocket::{self, WebSocket};
+use towline_tunnel::{KEY_LABEL, Pipe, Resumer, message};
 
-use crate::link::Offer;
-use crate::{Hub, enrol, limits, link};
+use crate::link::{Link, Offer};
+use crate::{Hub, enrol, limits, link, replicas};
 
-pub(crate) fn accept(
+pub(crate) async fn accept(
     hub: &Arc<Hub>,
     peer: SocketAddr,
     mut request: Request<Incoming>,
@@ -44,41 +47,99 @@ pub(crate) fn accept(
         .map_err(|_| Status::unavailable("too many agents are connecting at once"))?;
 
     let upgrade = hyper::upgrade::on(&mut request);
-    let shared = hub.clone();
-    hub.spawn(async move {
-        // Boxed, so that its state is not kept for as long as the link.
-        let greeted = Box::pin(tokio::time::timeout(
-            limits::AGENT_HANDSHAKE,
-            handshake(&shared, peer, upgrade),
-        ))
-        .await;
-        drop(permit);
-        match greeted.unwrap_or_else(|late| Err(late.into())) {
-            Ok(Some((stream, offer))) => {
-                let name = offer.cluster.record.name.clone();
-                let reason = link::run(&shared, stream, offer).await;
-                tracing::info!(
-                    "a link of cluster \"{name}\" from {peer} ended: {}",
-                    towline_api::printable(&reason, 300)
-                );
-            }
-            Ok(None) => {}
-            Err(error) => {
-                tracing::info!("an agent's handshake from {peer} failed: {}", causes(&error))
-            }
+    match request.uri().query().and_then(LinkAddress::from_query) {
+        Some(address) if address.replica == hub.id => {
+            let (link, shared) = (hub.resumable(address).ok_or_else(|| gone(hub))?, hub.clone());
+            hub.spawn(async move {
+                if let Ok(socket) = upgrade.await {
+                    resume(&shared, &link, TokioIo::new(socket)).await;
+                }
+                drop(permit);
+            });
         }
-    });
+        Some(address) => {
+            let mut holder = replicas::holder_of(hub, address).await?.ok_or_else(|| gone(hub))?;
+            // The holder checks the proof, and closes both if that is late or wrong.
+            hub.spawn(async move {
+                let socket = upgrade.await.map_err(io::Error::other);
+                drop(permit);
+                tokio::io::copy_bidirectional_with_sizes(
+                    &mut TokioIo::new(socket?),
+                    &mut holder,
+                    32 << 10,
+                    32 << 10,
+                )
+                .await
+            });
+        }
+        None if hub.drain.has_started() => return Err(Status::unavailable("the hub is stopping")),
+        None => drop(hub.spawn(greet(hub.clone(), peer, upgrade, permit))),
+    }
     Ok(response)
 }
+
+fn gone(hub: &Hub) -> Status {
+    hub.metrics.link_resumes_refused.inc();
+    Status::new(StatusCode::GONE, "the hub no longer holds that link")
+}
+
+impl Hub {
+    pub(crate) fn resumable(&self, address: LinkAddress) -> Option<Arc<Link>> {
+        self.links.lock().get(&address.link).filter(|link| link.resumer.is_some()).cloned()
+    }
+}
+
+/// Gives `link` this socket, once the other end has proved that the link is its own.
+pub(crate) async fn resume(
+    hub: &Hub,
+    link: &Link,
+    socket: impl AsyncRead + AsyncWrite + Send + Unpin + 'static,
+) {
+    let Some(resumer) = &link.resumer else { return };
+    let resumed = timeout(limits::AGENT_HANDSHAKE, resumer.accept(WebSocket::server(socket))).await;
+    match resumed
+        .map_err(|_| "no proof came".to_owned())
+        .and_then(|done| done.map_err(|error| error.to_string()))
+    {
+        Ok(()) => {
+            hub.metrics.link_resumes.inc();
+            tracing::debug!("link {} is resumed", link.claim.link);
+        }
+        Err(cause) => {
+            hub.metrics.link_resumes_refused.inc();
+            tracing::info!("link {} was not resumed: {cause}", link.claim.link);
+        }
+    }
+}
+
+async fn greet(hub: Arc<Hub>, peer: SocketAddr, upgrade: OnUpgrade, permit: OwnedSemaphorePermit) {
+    // Boxed, so that its state is not kept for as long as the link.
+    let greeted = Box::pin(timeout(limits::AGENT_HANDSHAKE, handshake(&hub, peer, upgrade))).await;
+    drop(permit);
+    match greeted.unwrap_or_else(|late| Err(late.into())) {
+        Ok(Some((stream, offer, resumer))) => {
+            let name = offer.cluster.record.name.clone();
+            let reason = link::run(&hub, stream, offer, resumer).await;
+            tracing::info!(
+                "a link of cluster \"{name}\" from {peer} ended: {}",
+                printable(&reason, 300)
+            );
+        }
+        Ok(None) => {}
+        Err(error) => tracing::info!("an agent's handshake from {peer} failed: {}", causes(&error)),
+    }
+}
+
+type LinkStream = Box<tokio_rustls::server::TlsStream<Pipe>>;
 
 /// Returns the stream if the agent offered a link and may have one.
 async fn handshake(
     hub: &Hub,
     peer: SocketAddr,
     upgrade: OnUpgrade,
-) -> io::Result<Option<(impl AsyncRead + AsyncWrite + Unpin + use<>, Offer)>> {
-    let pipe = websocket::server_pipe(TokioIo::new(upgrade.await.map_err(io::Error::other)?));
-    let mut stream = hub.certificates.inner.accept(pipe).await?;
+) -> io::Result<Option<(LinkStream, Offer, Option<Resumer>)>> {
+    let socket = WebSocket::server(TokioIo::new(upgrade.await.map_err(io::Error::other)?));
+    let mut stream = Box::new(hub.certificates.inner.accept(Pipe::new(socket)).await?);
     let shown = stream
         .get_ref()
         .1
@@ -91,8 +152,15 @@ async fn handshake(
             (Reply::Refused(refusal), None)
         });
     message::write(&mut stream, &reply).await?;
-    if offer.is_none() {
+    let Some(offer) = offer else {
         let _ = stream.shutdown().await;
+        return Ok(None);
+    };
+    let (pipe, tls) = stream.get_ref();
+    let secret = tls.export_keying_material([0; 32], KEY_LABEL, None).map_err(io::Error::other)?;
+    let resumer = offer.resumes.then(|| pipe.resumer(offer.claim.link, &secret));
+    if resumer.is_none() {
+        pipe.never_resume();
     }
-    Ok(offer.map(|offer| (stream, offer)))
+    Ok(Some((stream, offer, resumer)))
 }

@@ -4,15 +4,16 @@ use std::sync::Arc;
 
 use http::StatusCode;
 use jiff::Timestamp;
-use towline_api::link::{Hello, Refusal, Remedy, Reply};
+use towline_api::link::{Hello, LinkAddress, Refusal, Remedy, Reply, Resumption};
 use towline_api::v1::IssuedJoinToken;
-use towline_api::{AgentPrincipal, Generation, JoinToken, Period, Principal, Status};
+use towline_api::{AgentPrincipal, ClusterId, Generation, JoinToken, Period, Principal, Status};
 use towline_pki::{Certificate, Profile, PublicKey, Usage, digest, random};
-use towline_store::{Admission, Enrolment, JoinRecord, JoinRefusal};
+use towline_store::{Admission, Claim, Enrolment, JoinRecord, JoinRefusal};
 
-use crate::fleet::{Cluster, now};
-use crate::link::Offer;
-use crate::{Hub, internal, limits};
+use crate::cluster::Cluster;
+use crate::fleet::now;
+use crate::link::{Offer, Process};
+use crate::{Hub, internal, limits, stored};
 
 pub(crate) fn check_join_ttl(ttl: Period) -> Result<(), Status> {
     if (Period::from_secs(1)..=limits::JOIN_TOKEN_TTL).contains(&ttl) {
@@ -26,14 +27,11 @@ pub(crate) fn check_join_ttl(ttl: Period) -> Result<(), Status> {
 
 pub(crate) async fn issue_join_token(
     hub: &Hub,
-    cluster: &Cluster,
+    cluster: ClusterId,
     ttl: Period,
 ) -> Result<IssuedJoinToken, Status> {
     check_join_ttl(ttl)?;
-    let cluster = cluster.record.id;
-    if hub.store.open_join_tokens(cluster, now()).await.map_err(internal)?
-        >= limits::OPEN_JOIN_TOKENS
-    {
+    if stored(hub.store.open_join_tokens(cluster, now())).await? >= limits::OPEN_JOIN_TOKENS {
         let message = format!(
             "the cluster has {} unused join tokens, its limit; use one, or let some expire",
             limits::OPEN_JOIN_TOKENS
@@ -48,7 +46,7 @@ pub(crate) async fn issue_join_token(
         digest: digest(token.secret.expose()),
         expires: ttl.after(now()),
     };
-    hub.store.add_join_token(&record).await.map_err(internal)?;
+    stored(hub.store.add_join_token(&record)).await?;
     Ok(IssuedJoinToken { token, expires: record.expires })
 }
 
@@ -65,17 +63,22 @@ pub(crate) async fn answer(
             let next = AgentPrincipal { generation: agent.generation.next(), ..agent };
             Ok((certify(hub, &cluster, next, &public_key(&csr)?)?, None))
         }
-        Hello::Link { instance, version } => {
-            let (cluster, _, enrolled) = admit(hub, shown).await?;
+        Hello::Link { instance, version, resumes, sole } => {
+            let (cluster, agent, enrolled) = admit(hub, shown).await?;
             if shown.is_none_or(|certificate| certificate.not_after() < Timestamp::now()) {
                 return Err(Refusal {
                     remedy: Remedy::Renew,
                     message: "the agent's certificate had expired".to_owned(),
                 });
             }
+            let claim = Claim { link: random(), cluster: agent.cluster, version, enrolled };
+            let address = LinkAddress { replica: hub.id, link: claim.link };
+            let resumption =
+                resumes.then_some(Resumption { address, timeout: hub.options.resume_timeout });
+            let process = Process { agent: agent.agent, instance, is_sole: sole };
             Ok((
-                Reply::Linked { url: hub.url.clone() },
-                Some(Offer { cluster, instance, version, enrolled }),
+                Reply::Linked { url: hub.url.clone(), resumption },
+                Some(Offer { cluster, claim, process, resumes }),
             ))
         }
     }
@@ -85,8 +88,16 @@ fn for_good(message: &str) -> Refusal {
     Refusal { remedy: Remedy::Enrol, message: message.to_owned() }
 }
 
-fn for_now(error: impl std::fmt::Display) -> Refusal {
-    Refusal { remedy: Remedy::Retry, message: internal(error).message }
+fn for_now(status: Status) -> Refusal {
+    Refusal { remedy: Remedy::Retry, message: status.message }
+}
+
+/// An agent stops for good when told that its cluster is gone, so the store has the last word.
+async fn find(hub: &Hub, id: ClusterId) -> Result<Arc<Cluster>, Refusal> {
+    if hub.fleet.by_id(id).is_none() || hub.mirror.outage().is_some() {
+        hub.catch_up().await.map_err(for_now)?;
+    }
+    hub.fleet.by_id(id).ok_or_else(removed)
 }
 
 /// A refusal that a new join token mends, noted where the cluster's callers will see it.
@@ -116,10 +127,9 @@ async fn enrol(hub: &Hub, token: &JoinToken, key: &PublicKey) -> Result<Reply, R
         key: key.digest(),
         agent: random(),
     };
-    let find = |id| hub.fleet.by_id(id).ok_or_else(removed);
-    match hub.store.enrol(attempt, now()).await.map_err(for_now)? {
+    match stored(hub.store.enrol(attempt, now())).await.map_err(for_now)? {
         Ok((id, agent)) => {
-            let cluster = find(id)?;
+            let cluster = find(hub, id).await?;
             tracing::info!("enrolled agent {agent} for cluster \"{}\"", cluster.record.name);
             certify(
                 hub,
@@ -129,10 +139,10 @@ async fn enrol(hub: &Hub, token: &JoinToken, key: &PublicKey) -> Result<Reply, R
             )
         }
         Err(JoinRefusal::Used(id)) => {
-            Err(needs_token(&*find(id)?, "the join token was already used"))
+            Err(needs_token(&*find(hub, id).await?, "the join token was already used"))
         }
         Err(JoinRefusal::Expired(id, at)) => {
-            Err(needs_token(&*find(id)?, &format!("the join token expired at {at:.0}")))
+            Err(needs_token(&*find(hub, id).await?, &format!("the join token expired at {at:.0}")))
         }
         Err(JoinRefusal::Unknown) => Err(for_good(
             "the join token is unknown, so it is wrong or long expired, or its cluster was removed; \
@@ -149,8 +159,8 @@ async fn admit(
     let Some(Principal::Agent(agent)) = shown.and_then(Certificate::principal) else {
         return Err(for_good("no agent's certificate was shown"));
     };
-    let cluster = hub.fleet.by_id(agent.cluster).ok_or_else(removed)?;
-    match hub.store.admit(agent).await.map_err(for_now)? {
+    let cluster = find(hub, agent.cluster).await?;
+    match stored(hub.store.admit(agent)).await.map_err(for_now)? {
         Admission::Current { enrolled } => Ok((cluster, agent, enrolled)),
         Admission::Superseded => Err(needs_token(
             &cluster,
@@ -170,7 +180,7 @@ fn certify(
     let base = Profile::new(cluster.record.name.as_str(), Usage::Client, ttl);
     let certificate = authority
         .issue(key, &Profile { principal: Some(Principal::Agent(agent)), ..base })
-        .map_err(for_now)?;
+        .map_err(|error| for_now(internal(error)))?;
     // From a half to two thirds of its life, so that agents enrolled together renew apart.
     let share = 0.5 + f64::from(u16::from_be_bytes(random::<2, _>())) / f64::from(u16::MAX) / 6.0;
     Ok(Reply::Issued {

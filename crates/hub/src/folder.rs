@@ -1,45 +1,78 @@
-//! The hub's data folder: its CA, its database and the administrator's config.
+//! The files in the hub's data folder.
 
-use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
-use towline_api::v1::{NewToken, Role};
-use towline_api::{Group, HubConfig};
-use towline_pki::Authority;
+use towline_api::{HubConfig, HubToken};
+use towline_pki::{Authority, Passphrase};
 use towline_runtime::files::{self, DataDir};
 use towline_runtime::{Failure, yaml};
-use towline_store::{ClusterRecord, Store, TokenRecord};
-
-use crate::Hub;
+use towline_store::Location;
 
 const CA_CERTIFICATE: &str = "ca.crt";
 const CA_KEY: &str = "ca.key";
 const DATABASE: &str = "towline.db";
 const ADMIN_CONFIG: &str = "admin.yaml";
+const SECRET: &str = "secret";
 
-pub(crate) struct Folder(DataDir);
+pub(crate) struct Folder {
+    path: PathBuf,
+    _lock: Option<DataDir>,
+}
 
 impl Folder {
-    pub(crate) fn open(path: &Path) -> Result<Self, Failure> {
-        let folder = DataDir::open(path)?;
+    /// For the one process that may write to it.
+    pub(crate) fn lock(path: &Path) -> Result<Self, Failure> {
+        let folder = Self { _lock: Some(DataDir::open(path)?), path: path.to_owned() };
         // A copy or a volume mount may have loosened them.
-        for name in
-            [CA_KEY, ADMIN_CONFIG, DATABASE, &format!("{DATABASE}-wal"), &format!("{DATABASE}-shm")]
-        {
+        for name in [
+            CA_KEY,
+            ADMIN_CONFIG,
+            SECRET,
+            DATABASE,
+            &format!("{DATABASE}-wal"),
+            &format!("{DATABASE}-shm"),
+        ] {
             files::make_private(&folder.file(name))?;
         }
-        Ok(Self(folder))
+        Ok(folder)
+    }
+
+    /// For reading, beside a hub that runs.
+    pub(crate) fn visit(path: &Path) -> Self {
+        Self { path: path.to_owned(), _lock: None }
+    }
+
+    fn file(&self, name: &str) -> PathBuf {
+        self.path.join(name)
+    }
+
+    /// Whether a hub has started from it.
+    pub(crate) fn is_used(&self) -> bool {
+        self.file(CA_CERTIFICATE).exists() || self.file(DATABASE).exists()
     }
 
     /// Makes a CA only on the first start: a new one would lock every agent out.
-    pub(crate) fn authority(&self) -> Result<Authority, Failure> {
-        let (certificate, key) = (self.0.file(CA_CERTIFICATE), self.0.file(CA_KEY));
+    pub(crate) fn own_authority(&self) -> Result<Authority, Failure> {
         // The key is written first, so a key alone is a first start that was cut short.
-        if !certificate.exists() && !self.0.file(DATABASE).exists() {
-            let authority = Authority::generate("towline hub")?;
-            files::write_private(&key, &authority.expose_key_pem())?;
-            files::write_public(&certificate, &authority.certificate().to_pem())?;
-            return Ok(authority);
+        if self.is_used() {
+            return self.read_authority();
+        }
+        let authority = Authority::generate("towline hub")?;
+        self.write_authority(&authority).map(|()| authority)
+    }
+
+    pub(crate) fn write_authority(&self, authority: &Authority) -> Result<(), Failure> {
+        files::write_private(&self.file(CA_KEY), authority.expose_key_pem())?;
+        Ok(files::write_public(&self.file(CA_CERTIFICATE), &authority.certificate().to_pem())?)
+    }
+
+    pub(crate) fn read_authority(&self) -> Result<Authority, Failure> {
+        let (certificate, key) = (self.file(CA_CERTIFICATE), self.file(CA_KEY));
+        if certificate.exists() && !key.exists() && !self.file(DATABASE).exists() {
+            return Err(Failure::input(format!(
+                "{} has {CA_CERTIFICATE} but no {CA_KEY} and no {DATABASE}; if it is a replica's, give --database",
+                self.path.display()
+            )));
         }
         let damaged = |problem: String| {
             Failure::input(format!(
@@ -52,84 +85,77 @@ impl Folder {
         })
     }
 
-    pub(crate) async fn database(
-        &self,
-    ) -> Result<(Store, Vec<TokenRecord>, Vec<ClusterRecord>), Failure> {
-        let path = self.0.file(DATABASE);
+    /// Makes an empty file on the first start.
+    pub(crate) fn own_database(&self) -> Result<Location, Failure> {
+        let path = self.file(DATABASE);
         // Agents would be told that their clusters were removed, and would stop for good.
-        if !path.exists() && self.0.file(ADMIN_CONFIG).exists() {
+        if !path.exists() && self.file(ADMIN_CONFIG).exists() {
             return Err(Failure::input(format!(
                 "{} is missing; restore it from a backup, or delete {ADMIN_CONFIG} to start with no clusters",
                 path.display()
             )));
         }
         files::touch_private(&path)?;
-        let load = async {
-            let store = Store::open(&path).await?;
-            let (tokens, clusters) = (store.tokens().await?, store.clusters().await?);
-            Ok((store, tokens, clusters))
-        };
-        load.await.map_err(|error: towline_store::Error| {
-            Failure::failed(format!("cannot use {}: {error}", path.display()))
-        })
+        Ok(Location::Sqlite(path))
     }
 
-    /// Brings the addresses and CAs up to date. The token stays for as long as it is valid.
-    pub(crate) async fn write_admin_config(
-        &self,
-        hub: &Hub,
-        mut address: SocketAddr,
-    ) -> Result<(), Failure> {
-        let path = self.0.file(ADMIN_CONFIG);
-        let before = files::read_optional(&path)?;
+    /// Writes the shared CA's certificate, unless the folder belongs to another hub.
+    pub(crate) fn adopt(&self, authority: &Authority, database: &Location) -> Result<(), Failure> {
+        let path = self.file(CA_CERTIFICATE);
+        if !path.exists() {
+            return Ok(files::write_public(&path, &authority.certificate().to_pem())?);
+        }
+        if files::read_certificates(&path)?[0] != *authority.certificate() {
+            return Err(Failure::input(format!(
+                "{} is of another hub than the one in {database}; check --database, or give an empty --data-dir",
+                path.display()
+            )));
+        }
+        Ok(())
+    }
+
+    pub(crate) fn secret(&self, may_make: bool) -> Result<Passphrase, Failure> {
+        let path = self.file(SECRET);
+        match files::read_optional(&path)? {
+            Some(text) => {
+                Ok(text.parse().map_err(|problem| files::Error::content(&path, problem))?)
+            }
+            None if may_make => {
+                let secret = Passphrase::generate();
+                files::write_private(&path, format!("{}\n", secret.expose()))?;
+                tracing::warn!(
+                    "made {}; every replica needs it, and the database is of no use without it",
+                    path.display()
+                );
+                Ok(secret)
+            }
+            None => Err(Failure::input(format!(
+                "the database holds a hub's CA, which opens with the first replica's secret: its file \"{SECRET}\", unless it was given one; \
+                 put that in TOWLINE_HUB_SECRET, or name it with --secret-file"
+            ))),
+        }
+    }
+
+    pub(crate) fn admin_config(&self) -> PathBuf {
+        self.file(ADMIN_CONFIG)
+    }
+
+    pub(crate) fn admin_token(&self) -> Result<Option<HubToken>, Failure> {
+        let path = self.admin_config();
         let unreadable = |problem| {
             files::Error::content(
                 &path,
                 format!("{problem}; mend it, or delete it to get a new one"),
             )
         };
-        let earlier =
-            before.as_deref().map(yaml::read::<HubConfig>).transpose().map_err(unreadable)?;
-        let token = match earlier
-            .map(|config| config.token)
-            .filter(|token| hub.callers.verify(token).is_ok())
-        {
-            Some(token) => token,
-            None => {
-                let wanted = NewToken { groups: vec![Group::admins()], clusters: None, ttl: None };
-                let issued = hub
-                    .callers
-                    .issue(&hub.store, wanted, Some(Role::Administrator))
-                    .await
-                    .map_err(Failure::failed)?;
-                tracing::info!(
-                    "made an administrator's token; use it with: export TOWLINE_CONFIG={}",
-                    path.display()
-                );
-                issued.token
-            }
-        };
-        if address.ip().is_unspecified() {
-            address.set_ip(if address.is_ipv4() {
-                Ipv4Addr::LOCALHOST.into()
-            } else {
-                Ipv6Addr::LOCALHOST.into()
-            });
-        }
-        let about = hub.certificates.about();
-        let outer_ca = [about.outer_ca, about.given_chain_end]
-            .into_iter()
-            .flatten()
-            .reduce(|all, next| all + &next);
-        let config = HubConfig {
-            url: about.url,
-            local_address: Some(address),
-            token,
-            ca: Some(about.ca),
-            outer_ca,
-        };
-        let text = yaml::write(&config);
-        if before.as_ref() != Some(&text) {
+        let config =
+            files::read_optional(&path)?.as_deref().map(yaml::read::<HubConfig>).transpose();
+        Ok(config.map_err(unreadable)?.map(|config| config.token))
+    }
+
+    pub(crate) fn write_admin_config(&self, config: &HubConfig) -> Result<(), Failure> {
+        let (path, text) = (self.admin_config(), yaml::write(config));
+        if files::read_optional(&path)?.as_ref() != Some(&text) {
             files::write_private(&path, &text)?;
         }
         Ok(())

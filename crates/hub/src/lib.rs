@@ -1,53 +1,83 @@
 //! The hub: it authenticates callers, finds the link to their cluster, and relays their requests.
 //!
-//! [`run`] is all of it, set up by [`Options`]. Requests to clusters read only memory: `callers`
-//! and `fleet` are loaded at the start and written through to the store. It does not know the terminal.
+//! [`run`] is all of it, set up by [`Options`], and [`backup`] saves and restores what it keeps.
+//! Requests to clusters read only memory, which `mirror` keeps in step with the store. It does not
+//! know the terminal.
 
 mod address;
 mod admin;
+pub mod backup;
 mod callers;
+mod carrier;
 mod certificates;
+mod cluster;
 mod connect;
 mod enrol;
 mod fleet;
 mod folder;
+mod home;
 mod limits;
 mod link;
 mod listener;
+mod metrics;
+mod mirror;
+mod monitor;
 mod probe;
-mod redirect;
 mod relay;
-mod relayed;
+mod replicas;
 mod routes;
-mod watch;
+mod sealed;
 
-use std::net::SocketAddr;
+use std::collections::HashMap;
+use std::convert::Infallible;
+use std::net::{IpAddr, SocketAddr};
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
+use http::StatusCode;
 use jiff::Timestamp;
+use parking_lot::Mutex;
 use tokio::sync::Semaphore;
 use tokio_util::sync::CancellationToken;
-use towline_api::{HubUrl, Period, Status};
+use towline_api::{HubUrl, LinkId, Period, ReplicaId, Status};
+pub use towline_pki::Passphrase;
 use towline_runtime::{Drain, Failure};
+pub use towline_store::PostgresUrl;
 use towline_store::Store;
 use towline_tunnel::Budget;
 
 use crate::callers::Callers;
 use crate::certificates::Certificates;
 use crate::fleet::Fleet;
-use crate::folder::Folder;
+use crate::home::Home;
+pub use crate::home::Storage;
+use crate::link::Link;
+use crate::metrics::Metrics;
+use crate::mirror::Mirror;
+use crate::replicas::Replicas;
 
 pub struct Options {
-    pub data_dir: PathBuf,
+    pub storage: Storage,
     pub listen: SocketAddr,
-    /// By default, where it listens.
+    /// By default, the one that the other replicas have, or else where it listens.
     pub url: Option<HubUrl>,
     pub given: Option<GivenCertificate>,
     pub outer_ca: Option<PathBuf>,
+    pub metrics_listen: Option<SocketAddr>,
+    /// Where it listens for other replicas, and the address that they dial. Both are chosen if unset.
+    pub replica_listen: Option<SocketAddr>,
+    pub replica_ip: Option<IpAddr>,
     pub agent_certificate_ttl: Period,
     pub drain_timeout: Period,
+    /// How long a watch may be quiet before it gets a filler. Zero sends none.
+    pub keepalive: Period,
+    pub watch_max_time: Option<Period>,
+    /// The longest outage that each outlasts: a new request, a link, a watch or log, and a caller's token.
+    pub request_wait: Period,
+    pub resume_timeout: Period,
+    pub watch_outage: Period,
+    pub database_outage: Period,
     pub streams_per_caller: u32,
     /// Bytes that stalled readers may leave unread, on one link and on all together.
     pub link_buffer: usize,
@@ -63,15 +93,19 @@ pub struct GivenCertificate {
 
 struct Hub {
     options: Options,
+    id: ReplicaId,
     url: HubUrl,
     store: Store,
+    mirror: Mirror,
     certificates: Certificates,
     callers: Callers,
     fleet: Fleet,
+    /// Those that end here, whatever their state.
+    links: Mutex<HashMap<LinkId, Arc<Link>>>,
+    replicas: Option<Replicas>,
+    metrics: Metrics,
     budget: Arc<Budget>,
     handshakes: Arc<Semaphore>,
-    /// Held while the store and its copy in memory change together.
-    changing: tokio::sync::Mutex<()>,
     drain: Drain,
     /// Cancelled once the drain is over. Links last until then, to carry the last requests.
     stopped: CancellationToken,
@@ -79,51 +113,65 @@ struct Hub {
 
 /// Serves until `stop`, and then drains.
 pub async fn run(options: Options, stop: impl Future<Output = ()>) -> Result<(), Failure> {
-    let (listener, address) = listener::bind(options.listen)?;
-    let url = options.url.clone().unwrap_or_else(|| match address.ip().is_unspecified() {
-        true => HubUrl::localhost(address.port()),
-        false => address.into(),
+    let (listener, address) = listener::bind(options.listen, "--listen")?;
+    let monitor = options
+        .metrics_listen
+        .map(|address| listener::bind(address, "--metrics-listen"))
+        .transpose()?;
+    let (home, store, authority) = Home::open(&options.storage).await?;
+    let (replicas, replica_listener) = Replicas::bind(&options, address).await?.unzip();
+    let url = home.url(&store, options.url.as_ref()).await?.unwrap_or_else(|| {
+        if !address.ip().is_unspecified() {
+            return address.into();
+        }
+        tracing::info!(
+            "join tokens and kubeconfigs will name localhost; for other machines, set --url"
+        );
+        HubUrl::localhost(address.port())
     });
-    let folder = Folder::open(&options.data_dir)?;
-    let certificates = Certificates::new(folder.authority()?, &url, &options)?;
-    let (store, tokens, clusters) = folder.database().await?;
+    let id = towline_pki::random();
     let hub = Arc::new(Hub {
+        certificates: Certificates::new(authority, &url, id, &options)?,
+        id,
         url,
-        certificates,
-        callers: Callers::new(tokens),
-        fleet: Fleet::new(clusters),
         store,
+        mirror: Mirror::new(),
+        callers: Callers::default(),
+        fleet: Fleet::default(),
+        links: Mutex::default(),
+        replicas,
+        metrics: Metrics::new(),
         budget: Budget::new(options.hub_buffer),
         handshakes: Arc::new(Semaphore::new(limits::AGENT_HANDSHAKES)),
-        changing: tokio::sync::Mutex::default(),
         drain: Drain::default(),
         stopped: CancellationToken::new(),
         options,
     });
     let _stop_tasks = hub.stopped.clone().drop_guard();
-    folder.write_admin_config(&hub, address).await?;
-    tracing::info!("listening on {address} as {}", hub.url);
-    if hub.options.url.is_none() && address.ip().is_unspecified() {
-        tracing::info!(
-            "join tokens and kubeconfigs will name localhost; for other machines, set --url"
-        );
-    }
+    let unreadable =
+        |cause| Failure::failed(format!("cannot use {}: {cause}", hub.store.location()));
+    hub.read_news(true).await.map_err(unreadable)?;
+    home.write_admin_config(&hub, address).await?;
 
+    // These go on through the drain.
+    hub.spawn_with(async |hub| hub.follow_store().await);
+    if let Some(listener) = replica_listener {
+        replicas::join(&hub).await?;
+        hub.spawn_with(async |hub| replicas::run(&hub, listener).await);
+    }
+    if let Some((listener, address)) = monitor {
+        tracing::info!("metrics are at http://{address}/metrics");
+        hub.spawn_with(async |hub| monitor::serve(&hub, listener).await);
+    }
+    tracing::info!("listening on {address} as {}", hub.url);
+    let accepting = hub.spawn_with(async |hub| listener::accept(&hub, listener).await);
     tokio::select! {
-        never = listener::accept(&hub, listener) => match never {},
         never = hub.certificates.keep_current() => match never {},
         never = hub.keep_house() => match never {},
-        () = stop => {}
+        () = stop => accepting.abort(),
     }
-    let deadline = hub.options.drain_timeout;
-    tracing::info!("draining, for up to {deadline}");
-    match hub.drain.run(deadline.duration()).await {
-        0 => tracing::info!("stopped"),
-        cut => tracing::warn!("stopped, cutting {cut} connections that were still busy"),
-    }
-    hub.fleet.store_sightings(&hub.store, Duration::ZERO).await;
-    hub.stopped.cancel();
-    hub.store.close().await;
+    let _ = accepting.await;
+    hub.stop().await;
     Ok(())
 }
 
@@ -136,24 +184,78 @@ impl Hub {
         tokio::spawn(self.stopped.clone().run_until_cancelled_owned(task))
     }
 
-    async fn keep_house(&self) -> std::convert::Infallible {
+    fn spawn_with<F: Future<Output = Infallible> + Send + 'static>(
+        self: &Arc<Self>,
+        task: impl FnOnce(Arc<Self>) -> F,
+    ) -> tokio::task::JoinHandle<Option<Infallible>> {
+        self.spawn(task(self.clone()))
+    }
+
+    /// Whether a refusal may be for something that another replica has just made.
+    fn may_be_behind(&self, refusal: &Status) -> bool {
+        let is_unknown = matches!(
+            refusal.code,
+            StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN | StatusCode::NOT_FOUND
+        );
+        is_unknown && (self.store.is_shared() || self.is_stale())
+    }
+
+    async fn keep_house(&self) -> Infallible {
         loop {
             // Expired tokens stay a while, so that their holders are told what happened.
             let cutoff = Timestamp::now() - limits::EXPIRED_TOKEN_MEMORY;
-            match self.store.forget_expired(cutoff).await {
-                Ok(()) => self.callers.forget_expired(cutoff),
-                Err(error) => tracing::error!("cannot forget expired tokens: {error}"),
-            }
+            self.callers.forget_expired(cutoff);
+            let _ = stored(self.store.forget_expired(cutoff)).await;
+            let _ = stored(self.store.forget_old_changes()).await;
             for _ in 0..720 {
                 tokio::time::sleep(Duration::from_secs(5)).await;
-                self.fleet.store_sightings(&self.store, Duration::from_secs(60)).await;
+                if self.mirror.outage().is_none() {
+                    self.fleet.store_sightings(&self.store, limits::SIGHTING_SLACK).await;
+                }
             }
         }
     }
+
+    async fn stop(&self) {
+        let deadline = self.options.drain_timeout;
+        tracing::info!("draining, for up to {deadline}");
+        let cut = self.drain.run(deadline.duration()).await;
+        let last_words = async {
+            self.fleet.store_sightings(&self.store, Duration::ZERO).await;
+            self.stopped.cancel();
+            if self.replicas.is_some() {
+                let _ = stored(self.store.evict(self.id, i64::MAX)).await;
+            }
+            self.store.close().await;
+        };
+        if self.mirror.outage().is_none() {
+            let _ = tokio::time::timeout(limits::DATABASE_TIME, last_words).await;
+        }
+        match cut {
+            0 => tracing::info!("stopped"),
+            cut => tracing::warn!("stopped, cutting {cut} connections that were still busy"),
+        }
+    }
+}
+
+/// A call to the store, with a deadline. The cause of a failure goes to the log.
+async fn stored<T>(
+    call: impl Future<Output = Result<T, towline_store::Error>>,
+) -> Result<T, Status> {
+    let cause = match tokio::time::timeout(limits::DATABASE_TIME, call).await {
+        Ok(Ok(value)) => return Ok(value),
+        Ok(Err(error)) if !error.may_pass() => return Err(internal(error)),
+        Ok(Err(error)) => error.to_string(),
+        Err(_) => format!("no answer within {:?}", limits::DATABASE_TIME),
+    };
+    tracing::warn!("a call to the database failed: {cause}");
+    Err(Status::unavailable(
+        "the hub's database did not answer, so a change may or may not have been made",
+    ))
 }
 
 /// The cause goes to the log and not to the caller.
 fn internal(error: impl std::fmt::Display) -> Status {
     tracing::error!("a request failed inside the hub: {error}");
-    Status::new(http::StatusCode::INTERNAL_SERVER_ERROR, "the hub failed; its log has the cause")
+    Status::new(StatusCode::INTERNAL_SERVER_ERROR, "the hub failed; its log has the cause")
 }

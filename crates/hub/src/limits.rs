@@ -23,6 +23,8 @@ pub(crate) const BODY_TIME: Duration = Duration::from_secs(10);
 /// From an agent's WebSocket until its link is up, and how many may be that far at once.
 pub(crate) const AGENT_HANDSHAKE: Duration = Duration::from_secs(10);
 pub(crate) const AGENT_HANDSHAKES: usize = 1024;
+/// How long requests wait for a cut link before any other link is taken in its place.
+pub(crate) const CUT_GRACE: Duration = Duration::from_secs(2);
 pub(crate) const LINKS_PER_CLUSTER: usize = 8;
 pub(crate) const PROBE_TIME: Duration = Duration::from_secs(12);
 
@@ -32,3 +34,18 @@ pub(crate) const GROUPS_PER_TOKEN: usize = 32;
 pub(crate) const OPEN_JOIN_TOKENS: i64 = 100;
 pub(crate) const JOIN_TOKEN_TTL: Period = Period::from_secs(30 * 86_400);
 pub(crate) const EXPIRED_TOKEN_MEMORY: Duration = Duration::from_secs(7 * 86_400);
+
+/// The part of a request's body that is kept for sending again. The API server takes 3 MiB.
+pub(crate) const KEPT_BODY_BYTES: usize = 4 << 20;
+/// The API server ends a watch within the hour, so resuming gives an expired token no more than that.
+pub(crate) const RESUMING_PAST_EXPIRY: Duration = Duration::from_secs(3600);
+
+/// For one call to the database.
+pub(crate) const DATABASE_TIME: Duration = Duration::from_secs(5);
+/// Unread bytes on one connection between replicas, which carries many links' streams.
+pub(crate) const HOP_BUFFER_BYTES: usize = 768 << 20;
+/// Those that are being greeted or carry requests. A resumed link's no longer counts.
+pub(crate) const REPLICA_CONNECTIONS: u32 = 4096;
+pub(crate) const MONITOR_CONNECTIONS: u32 = 64;
+/// How far the stored time of a connected cluster's last sighting may lag.
+pub(crate) const SIGHTING_SLACK: Duration = Duration::from_secs(300);

@@ -1,157 +1,202 @@
 //! One agent's link, from the hub's end.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, AtomicU32, Ordering};
+use std::sync::atomic::{AtomicBool, Ordering};
 
-use http::header::HeaderValue;
-use http::uri::{Authority, PathAndQuery, Scheme};
-use http::{Request, Uri};
-use jiff::Timestamp;
+use http::uri::PathAndQuery;
+use parking_lot::Mutex;
 use tokio::io::{AsyncRead, AsyncWrite};
+use tokio::time::{Instant, timeout, timeout_at};
 use tokio_util::sync::CancellationToken;
-use towline_api::link::{Control, STREAM_HEADER, StreamType};
-use towline_api::{InstanceId, Version};
-use towline_tunnel::{Opener, StreamError, message};
+use tokio_util::task::AbortOnDropHandle;
+use towline_api::link::{Control, StreamType};
+use towline_api::{AgentId, InstanceId, printable};
+use towline_store::{Claim, Revision};
+use towline_tunnel::{Opener, Resumer, StreamError, message};
 
-use crate::fleet::Cluster;
+use crate::carrier::{Carrier, stream_head};
+use crate::cluster::Cluster;
 use crate::{Hub, limits};
-
-/// A count of open streams.
-#[derive(Default)]
-pub(crate) struct Streams(Arc<AtomicU32>);
-
-/// Counted until it is dropped.
-pub(crate) struct OpenStream(Arc<AtomicU32>);
-
-impl Streams {
-    pub(crate) fn open(&self, limit: u32) -> Option<OpenStream> {
-        let stream = OpenStream(self.0.clone());
-        (self.0.fetch_add(1, Ordering::Relaxed) < limit).then_some(stream)
-    }
-
-    pub(crate) fn count(&self) -> u32 {
-        self.0.load(Ordering::Relaxed)
-    }
-}
-
-impl Drop for OpenStream {
-    fn drop(&mut self) {
-        self.0.fetch_sub(1, Ordering::Relaxed);
-    }
-}
 
 /// An agent that has shown a valid certificate and offered a link.
 pub(crate) struct Offer {
     pub(crate) cluster: Arc<Cluster>,
+    pub(crate) claim: Claim,
+    pub(crate) process: Process,
+    pub(crate) resumes: bool,
+}
+
+/// The agent's process at the other end of a link.
+#[derive(Clone, Copy)]
+pub(crate) struct Process {
+    pub(crate) agent: AgentId,
     pub(crate) instance: InstanceId,
-    pub(crate) version: Version,
-    pub(crate) enrolled: Timestamp,
+    /// No other runs with this agent's identity.
+    pub(crate) is_sole: bool,
 }
 
 pub(crate) struct Link {
-    pub(crate) opener: Opener,
-    pub(crate) instance: InstanceId,
-    pub(crate) version: Version,
-    pub(crate) enrolled: Timestamp,
-    pub(crate) streams: Streams,
-    retired: AtomicBool,
-    /// Cancelled when the hub or the agent is stopping, which ends watches between two events.
-    pub(crate) draining: CancellationToken,
+    pub(crate) claim: Claim,
+    pub(crate) process: Process,
+    pub(crate) carrier: Arc<Carrier>,
+    /// None for an agent that is too old to resume.
+    pub(crate) resumer: Option<Resumer>,
+    /// The fence of its lease, while it has one.
+    pub(crate) fence: Mutex<Option<Revision>>,
     /// Cancel it to end the link at once.
     pub(crate) closed: CancellationToken,
+    /// Its agent is stopping, or it has ended.
+    is_retired: AtomicBool,
+    /// It has been cut for so long that any other link is better.
+    is_stalled: AtomicBool,
 }
 
 impl Link {
-    pub(crate) fn is_retired(&self) -> bool {
-        self.retired.load(Ordering::Relaxed)
+    pub(crate) fn is_cut(&self) -> bool {
+        self.resumer.as_ref().is_some_and(Resumer::is_cut)
     }
 
-    pub(crate) fn retire(&self) {
-        self.retired.store(true, Ordering::Relaxed);
+    pub(crate) fn is_stalled(&self) -> bool {
+        self.is_stalled.load(Ordering::Relaxed)
     }
-}
 
-/// The head of a stream of this type, for this path at the agent.
-pub(crate) fn stream_head(
-    kind: StreamType,
-    path: PathAndQuery,
-    headers: http::HeaderMap,
-) -> Request<()> {
-    let mut uri = http::uri::Parts::default();
-    (uri.scheme, uri.authority, uri.path_and_query) =
-        (Some(Scheme::HTTPS), Some(Authority::from_static("agent")), Some(path));
-    let mut request = Request::new(());
-    *request.uri_mut() = Uri::from_parts(uri).expect("it has all three parts");
-    *request.headers_mut() = headers;
-    request.headers_mut().insert(STREAM_HEADER, HeaderValue::from_static(kind.name()));
-    request
+    pub(crate) fn is_serving(&self) -> bool {
+        !self.is_retired.load(Ordering::Relaxed) && !self.is_stalled()
+    }
 }
 
 /// Runs the link until it ends, and returns why it did.
 pub(crate) async fn run(
     hub: &Hub,
-    io: impl AsyncRead + AsyncWrite + Unpin,
+    io: impl AsyncRead + AsyncWrite + Unpin + Send + 'static,
     offer: Offer,
+    resumer: Option<Resumer>,
 ) -> String {
-    let Offer { cluster, instance, version, enrolled } = offer;
-    let (opener, driver) = match Opener::start(io, hub.budget.share(hub.options.link_buffer)).await
-    {
-        Ok(started) => started,
-        Err(error) => return error.to_string(),
+    let Offer { cluster, claim, process, .. } = offer;
+    let starting = Opener::start(io, hub.budget.share(hub.options.link_buffer));
+    let (opener, driver) = match timeout(limits::AGENT_HANDSHAKE, starting).await {
+        Ok(Ok(started)) => started,
+        Ok(Err(error)) => return error.to_string(),
+        Err(late) => return late.to_string(),
     };
     let link = Arc::new(Link {
-        opener,
-        instance,
-        version,
-        enrolled,
-        streams: Streams::default(),
-        retired: AtomicBool::new(false),
-        draining: hub.drain.signal(),
+        claim,
+        process,
+        carrier: Carrier::new(opener),
+        resumer,
+        fence: Mutex::default(),
         closed: CancellationToken::new(),
+        is_retired: AtomicBool::new(false),
+        is_stalled: AtomicBool::new(false),
     });
+    hub.links.lock().insert(link.claim.link, link.clone());
+    // A task of its own, so that a request's wake-up polls nothing else.
+    let mut driver = AbortOnDropHandle::new(tokio::spawn(driver));
+    let life = Life { hub, cluster: &cluster, link: &link };
     let reason = tokio::select! {
         biased;
-        reason = driver => reason,
+        reason = &mut driver => reason.unwrap_or_default(),
         () = link.closed.cancelled() => "the hub ended the link".to_owned(),
-        reason = control(&cluster, &link) => reason,
+        reason = life.control() => reason,
+        reason = life.outlast_cuts() => reason,
     };
-    cluster.detach(&link, &reason);
+    hub.links.lock().remove(&link.claim.link);
+    life.change(&reason, || link.is_retired.store(true, Ordering::Relaxed));
+    cluster.detach(&link);
     reason
 }
 
-/// Puts the link to use once the agent answers. Returns only if the link should end.
-async fn control(cluster: &Cluster, link: &Arc<Link>) -> String {
-    let open = async {
-        let head = stream_head(
-            StreamType::Control,
-            PathAndQuery::from_static("/"),
-            http::HeaderMap::new(),
-        );
-        let (pending, outbox) = link.opener.open(head, true)?;
-        Ok::<_, StreamError>((pending.wait().await?.into_body().into_reader(), outbox))
-    };
-    let Ok(Ok((mut inbox, outbox))) = tokio::time::timeout(limits::AGENT_HANDSHAKE, open).await
-    else {
-        return "the agent did not open its control stream".to_owned();
-    };
-    if !cluster.attach(link.clone()) {
-        return "the cluster was removed".to_owned();
+struct Life<'a> {
+    hub: &'a Hub,
+    cluster: &'a Cluster,
+    link: &'a Arc<Link>,
+}
+
+impl Life<'_> {
+    /// Changes whether the link serves, and tells those who route by that.
+    fn change(&self, reason: &str, change: impl FnOnce()) {
+        self.cluster.update(reason, change);
+        self.hub.replicas.iter().for_each(|replicas| replicas.leases.note(self.link));
     }
-    tracing::info!(
-        "cluster \"{}\" is linked, to an agent of version {}",
-        cluster.record.name,
-        link.version
-    );
-    loop {
-        match message::read(&mut inbox).await {
-            Ok(Control::Draining) => break,
-            Ok(Control::Unknown) => {}
-            Err(error) => return format!("the control stream failed: {error}"),
+
+    /// Puts the link to use once the agent answers. Returns only if the link should end.
+    async fn control(&self) -> String {
+        let Self { hub, cluster, link } = *self;
+        let open = async {
+            let head = stream_head(
+                StreamType::Control,
+                PathAndQuery::from_static("/"),
+                http::HeaderMap::new(),
+            );
+            let (pending, outbox) = link.carrier.opener.open(head, true)?;
+            Ok::<_, StreamError>((pending.wait().await?.into_body().into_reader(), outbox))
+        };
+        let Ok(Ok((mut inbox, Some(mut outbox)))) = timeout(limits::AGENT_HANDSHAKE, open).await
+        else {
+            return "the agent did not open its control stream".to_owned();
+        };
+        if !cluster.attach(link.clone()) {
+            return "the cluster was removed".to_owned();
+        }
+        self.change("", || {});
+        hub.metrics.links_made.inc();
+        tracing::info!(
+            "cluster \"{}\" is linked, to an agent of version {}",
+            cluster.record.name,
+            link.claim.version
+        );
+        let listen = async {
+            while message::read::<Control>(&mut inbox).await? != Control::Draining {}
+            std::io::Result::Ok(())
+        };
+        let tell = async {
+            hub.drain.started().await;
+            if let Ok(notice) = message::encode(&Control::Draining) {
+                let _ = outbox.send(notice, false).await;
+            }
+            std::future::pending().await
+        };
+        let heard = tokio::select! {
+            heard = listen => heard,
+            never = tell => never,
+        };
+        if let Err(error) = heard {
+            return format!("the control stream failed: {error}");
+        }
+        self.change("the agent was stopped", || link.is_retired.store(true, Ordering::Relaxed));
+        link.carrier.drain();
+        // The agent closes the link once no stream is left.
+        drop((inbox, outbox));
+        std::future::pending().await
+    }
+
+    /// Returns once a cut has not been mended in time.
+    async fn outlast_cuts(&self) -> String {
+        let Self { hub, cluster, link } = *self;
+        let Some(resumer) = &link.resumer else { return std::future::pending().await };
+        let patience = hub.options.resume_timeout;
+        loop {
+            let (why, cut_at) = (printable(&resumer.cut().await, 300), Instant::now());
+            hub.metrics.link_cuts.inc();
+            let stall = async {
+                tokio::time::sleep(limits::CUT_GRACE).await;
+                tracing::info!("a link of cluster \"{}\" is cut: {why}", cluster.record.name);
+                self.change(&why, || link.is_stalled.store(true, Ordering::Relaxed));
+                tokio::time::sleep_until(cut_at + hub.options.watch_outage.duration()).await;
+                link.carrier.evacuate();
+                std::future::pending().await
+            };
+            let mended = tokio::select! {
+                mended = timeout_at(cut_at + patience.duration(), resumer.whole()) => mended,
+                never = stall => never,
+            };
+            if mended.is_err() {
+                return format!("{why}, and the agent did not resume it within {patience}");
+            }
+            self.change("", || {
+                link.is_stalled.store(false, Ordering::Relaxed);
+                link.carrier.recover();
+            });
         }
     }
-    cluster.retire(link, "the agent was stopped");
-    link.draining.cancel();
-    // The agent closes the link once no stream is left.
-    drop((inbox, outbox));
-    std::future::pending().await
 }

@@ -16,7 +16,7 @@ use tokio::net::{TcpListener, TcpSocket, TcpStream};
 use tokio::time::{Instant, sleep, sleep_until, timeout_at};
 use towline_runtime::{Failure, Socket, causes};
 
-use crate::link::Streams;
+use crate::carrier::Streams;
 use crate::{Hub, limits, routes};
 
 const BACKLOG: u32 = 4096;
@@ -30,7 +30,8 @@ pub(crate) struct Peer {
     has_asked: AtomicBool,
 }
 
-pub(crate) fn bind(address: SocketAddr) -> Result<(TcpListener, SocketAddr), Failure> {
+/// An error names `flag` as the way to choose another address.
+pub(crate) fn bind(address: SocketAddr, flag: &str) -> Result<(TcpListener, SocketAddr), Failure> {
     let listen = || {
         let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
         socket.set_reuseaddr(true)?;
@@ -45,25 +46,37 @@ pub(crate) fn bind(address: SocketAddr) -> Result<(TcpListener, SocketAddr), Fai
             ErrorKind::AddrNotAvailable => "this machine does not have that address".to_owned(),
             _ => error.to_string(),
         };
-        Failure::failed(format!(
-            "cannot listen on {address}: {cause}; choose another with --listen"
-        ))
+        Failure::failed(format!("cannot listen on {address}: {cause}; choose another with {flag}"))
     })
 }
 
 pub(crate) async fn accept(hub: &Arc<Hub>, listener: TcpListener) -> Infallible {
+    accept_each(hub, listener, limits::CONNECTIONS, |hub, socket, address| {
+        let work = hub.drain.guard();
+        async move { (serve(hub, socket, address).await, drop(work)).0 }
+    })
+    .await
+}
+
+/// Runs `serve` in a task for each connection, for up to `limit` at once.
+pub(crate) async fn accept_each<F: Future<Output = io::Result<()>> + Send + 'static>(
+    hub: &Arc<Hub>,
+    listener: TcpListener,
+    limit: u32,
+    serve: impl Fn(Arc<Hub>, TcpStream, SocketAddr) -> F,
+) -> Infallible {
     let connections = Streams::default();
     loop {
         match listener.accept().await {
             Ok((socket, address)) => {
                 // Past the limit, dropping the socket is the quickest refusal.
-                let Some(counted) = connections.open(limits::CONNECTIONS) else { continue };
-                let (shared, work) = (hub.clone(), hub.drain.guard());
+                let Some(counted) = connections.open(limit) else { continue };
+                let serving = Box::pin(serve(hub.clone(), socket, address));
                 hub.spawn(async move {
-                    if let Err(error) = serve(shared, socket, address).await {
+                    if let Err(error) = serving.await {
                         tracing::debug!("the connection from {address} failed: {}", causes(&error));
                     }
-                    drop((counted, work));
+                    drop(counted);
                 });
             }
             Err(error) if error.kind() == ErrorKind::ConnectionAborted => {}

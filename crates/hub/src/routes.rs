@@ -1,23 +1,92 @@
 //! Which part of the hub answers a request.
 
+use std::pin::Pin;
 use std::sync::Arc;
+use std::task::{Context, Poll};
+use std::time::Instant;
 
 use bytes::Bytes;
 use http::header::{self, HeaderValue};
 use http::{Request, Response, StatusCode};
-use http_body_util::{Either, Full};
+use http_body::{Frame, SizeHint};
 use hyper::body::Incoming;
-use towline_api::Status;
-use towline_api::link::CONNECT_PATH;
+use towline_api::link::{CONNECT_PATH, REQUEST_ID_HEADER};
+use towline_api::{RequestId, Status, printable};
+use towline_tunnel::StreamError;
 
 use crate::listener::Peer;
-use crate::relayed::Relayed;
-use crate::{Hub, address, admin, connect, relay};
+use crate::relay::{Followed, Refusal, Relayed};
+use crate::{Hub, address, admin, connect, metrics, relay};
 
-pub(crate) type Body = Either<Full<Bytes>, Relayed>;
+pub(crate) enum Body {
+    Whole(Bytes),
+    Relayed(Relayed),
+    Followed(Box<Followed>),
+}
 
 pub(crate) fn whole(bytes: impl Into<Bytes>) -> Body {
-    Either::Left(Full::new(bytes.into()))
+    Body::Whole(bytes.into())
+}
+
+impl http_body::Body for Body {
+    type Data = Bytes;
+    type Error = StreamError;
+
+    fn poll_frame(
+        self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+    ) -> Poll<Option<Result<Frame<Bytes>, StreamError>>> {
+        match self.get_mut() {
+            Self::Whole(bytes) => {
+                Poll::Ready((!bytes.is_empty()).then(|| Ok(Frame::data(std::mem::take(bytes)))))
+            }
+            Self::Relayed(body) => Pin::new(body).poll_frame(cx),
+            Self::Followed(body) => body.poll_frame(cx),
+        }
+    }
+
+    fn is_end_stream(&self) -> bool {
+        match self {
+            Self::Whole(bytes) => bytes.is_empty(),
+            Self::Relayed(body) => body.is_end_stream(),
+            Self::Followed(_) => false,
+        }
+    }
+
+    fn size_hint(&self) -> SizeHint {
+        match self {
+            Self::Whole(bytes) => SizeHint::with_exact(bytes.len() as u64),
+            _ => SizeHint::default(),
+        }
+    }
+}
+
+pub(crate) fn readiness(hub: &Hub) -> Result<Response<Body>, Status> {
+    match (hub.drain.has_started(), hub.is_stale()) {
+        (true, _) => Err(Status::unavailable("the hub is stopping")),
+        (_, true) => Err(Status::unavailable("the hub has been without its database for too long")),
+        _ => Ok(Response::new(whole("ok\n"))),
+    }
+}
+
+async fn own_route(
+    hub: &Arc<Hub>,
+    peer: &Peer,
+    request: Request<Incoming>,
+) -> Result<Response<Body>, Status> {
+    match request.uri().path() {
+        "/towline/readyz" => readiness(hub),
+        "/towline/metrics" => admin::administrator(hub, request.headers())
+            .await
+            .map(|_| metrics::page(hub).map(whole)),
+        CONNECT_PATH => {
+            connect::accept(hub, peer.address, request).await.map(|head| head.map(|()| whole("")))
+        }
+        path if path.starts_with(admin::PREFIX) => {
+            admin::serve(hub, request).await.map(|response| response.map(whole))
+        }
+        path => Err(admin::no_route(path)),
+    }
 }
 
 pub(crate) async fn route(
@@ -25,39 +94,52 @@ pub(crate) async fn route(
     peer: &Peer,
     request: Request<Incoming>,
 ) -> Response<Body> {
-    let uri = request.uri().clone();
-    let answer = match uri.path() {
-        "/towline/readyz" if hub.drain.has_started() => {
-            Err(Status::unavailable("the hub is stopping"))
-        }
-        "/towline/readyz" => Ok(Response::new(whole("ok\n"))),
-        CONNECT_PATH => {
-            connect::accept(hub, peer.address, request).map(|head| head.map(|()| whole("")))
-        }
-        path if path.starts_with(admin::PREFIX) => {
-            Box::pin(admin::serve(hub, request)).await.map(|response| response.map(whole))
-        }
-        path if path == "/towline" || path.starts_with("/towline/") => Err(admin::no_route(path)),
-        _ => relay::relay(hub, peer, request).await,
+    let (began, method, uri) = (Instant::now(), request.method().clone(), request.uri().clone());
+    let id = RequestId::from(fastrand::u64(..).to_be_bytes());
+    let mut id_header = HeaderValue::from_bytes(&id.digits()).expect("they are hexadecimal");
+    // It is never sent twice, so it must not push other headers out of HTTP/2's table.
+    id_header.set_sensitive(true);
+
+    let is_own = uri.path() == "/towline" || uri.path().starts_with("/towline/");
+    let answer = match is_own {
+        true => Box::pin(own_route(hub, peer, request)).await.map_err(Refusal::from),
+        false => relay::relay(hub, peer, (id, &id_header), request).await,
     };
-    let mut response = answer.unwrap_or_else(|status| {
-        tracing::debug!(
-            "answered {} from {} with {}: {status}",
-            uri.path(),
-            peer.address,
-            status.code
-        );
-        let mut response = status.to_response_for(address::split_path(uri.path()).1).map(whole);
-        if status.code == StatusCode::UNAUTHORIZED {
+    // Only the path is logged: a query can hold a command, with its secrets.
+    let (path, from) = (|| printable(uri.path(), 300), peer.address);
+    let mut response = match answer {
+        Ok(response) => {
+            let (status, millis) =
+                (response.status().as_u16(), || began.elapsed().as_secs_f64() * 1000.0);
+            tracing::debug!(request = %id, %method, path = path(), %from, status, millis = millis(), "answered");
             response
-                .headers_mut()
-                .insert(header::WWW_AUTHENTICATE, HeaderValue::from_static("Bearer"));
         }
-        response
-    });
+        Err(Refusal { status, fault }) => {
+            let code = status.code.as_u16();
+            if status.code.is_server_error() && !is_own {
+                tracing::warn!(request = %id, %method, path = path(), %from, status = code, fault = fault.name(), "{status}");
+            } else {
+                tracing::debug!(request = %id, %method, path = path(), %from, status = code, fault = fault.name(), "{status}");
+            }
+            if !is_own {
+                hub.metrics.failed(fault);
+            }
+            let mut response = status.to_response_for(address::split_path(uri.path()).1).map(whole);
+            if status.code == StatusCode::UNAUTHORIZED {
+                response
+                    .headers_mut()
+                    .insert(header::WWW_AUTHENTICATE, HeaderValue::from_static("Bearer"));
+            }
+            response
+        }
+    };
+    if !is_own {
+        hub.metrics.answered(response.status(), began.elapsed());
+    }
     // Whatever a cluster sends, a browser must not run it as part of the hub's origin.
     let headers = response.headers_mut();
     headers.insert(header::CONTENT_SECURITY_POLICY, HeaderValue::from_static("sandbox"));
     headers.insert(header::X_CONTENT_TYPE_OPTIONS, HeaderValue::from_static("nosniff"));
+    headers.insert(REQUEST_ID_HEADER, id_header);
     response
 }

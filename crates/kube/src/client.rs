@@ -184,7 +184,10 @@ impl Client {
         }
         let mut check = Request::new(RequestBody::default());
         *check.uri_mut() = http::Uri::from_static("/api");
-        if exchange(used, None, check).await?.status() != StatusCode::UNAUTHORIZED {
+        if !exchange(used, None, check)
+            .await
+            .is_ok_and(|answer| answer.status() == StatusCode::UNAUTHORIZED)
+        {
             return Ok(false);
         }
         let due = {

@@ -1,10 +1,12 @@
 //! Talking to a cluster's API server.
 //!
 //! A [`Source`] says where the address and credentials are, and a [`Client`] sends requests with
-//! them, streaming both ways. This crate does not know the hub.
+//! them, streaming both ways. [`follow`] carries a watch or a log across broken connections.
+//! This crate does not know the hub.
 
 mod access;
 mod client;
+pub mod follow;
 mod pool;
 mod source;
 

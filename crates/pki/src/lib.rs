@@ -7,6 +7,7 @@ mod authority;
 mod certificate;
 mod key;
 mod random;
+mod seal;
 mod server;
 mod trust;
 
@@ -14,6 +15,7 @@ pub use authority::{Authority, Profile, Usage};
 pub use certificate::Certificate;
 pub use key::{Credentials, Key, PublicKey};
 pub use random::{digest, matches_digest, random};
+pub use seal::{Passphrase, Unsealing, is_sealed};
 pub use server::{CertificateSlot, mutual_server_config, server_config};
 pub use trust::{Distrust, Trust};
 

@@ -39,11 +39,13 @@ pub(crate) fn api_server(spec: &Spec, ports: Ports) -> Vec<String> {
     };
     let Ports { api, etcd, .. } = ports;
     // On etcd 3.4 the watch cache cannot serve streaming lists; clients then list and watch.
+    let cache =
+        if spec.watch_cache { "--feature-gates=WatchList=false" } else { "--watch-cache=false" };
     let mut flags = split(&format!(
         "{address} --secure-port={api} --tls-cert-file=apiserver.crt --tls-private-key-file=apiserver.key
          --client-ca-file=ca.crt --authorization-mode=Node,RBAC --enable-admission-plugins=NodeRestriction
          --etcd-servers=https://127.0.0.1:{etcd} --etcd-cafile=etcd-ca.crt
-         --etcd-certfile=etcd.crt --etcd-keyfile=etcd.key --feature-gates=WatchList=false
+         --etcd-certfile=etcd.crt --etcd-keyfile=etcd.key {cache}
          --service-cluster-ip-range={SERVICE_NETWORK} --allow-privileged
          --service-account-key-file=service-accounts.pub
          --service-account-signing-key-file=service-accounts.key

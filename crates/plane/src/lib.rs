@@ -32,4 +32,6 @@ pub struct Spec {
     pub advertise: Option<Ipv4Addr>,
     /// Lets etcd skip `fsync`, for a plane whose data nobody will miss.
     pub throwaway: bool,
+    /// With the API server's watch cache there are bookmarks, and without it streaming lists.
+    pub watch_cache: bool,
 }

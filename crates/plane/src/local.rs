@@ -4,6 +4,7 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::time::{Duration, Instant};
 
+use parking_lot::Mutex;
 use towline_kube::{Client, Source};
 use towline_runtime::files::DataDir;
 use towline_runtime::{Backoff, Failure, FailureKind};
@@ -12,6 +13,7 @@ use crate::flags::{self, Ports};
 use crate::pki::Pki;
 use crate::{Account, AccountFiles, Process, Spec, free_port};
 
+const API_SERVER: &str = "kube-apiserver";
 const START_TIMEOUT: Duration = Duration::from_secs(120);
 
 /// Dropping it ends its processes. Its folder stays.
@@ -19,7 +21,8 @@ pub struct LocalPlane {
     spec: Spec,
     pki: Pki,
     admin: PathBuf,
-    processes: Vec<Process>,
+    ports: Ports,
+    processes: Mutex<Vec<Process>>,
     _folder: DataDir,
 }
 
@@ -38,10 +41,10 @@ impl LocalPlane {
             })?
             .kubeconfig;
         let client = Client::new(Source::file(&admin)).await.map_err(Failure::failed)?;
-        let mut plane = Self { spec, pki, admin, processes: Vec::new(), _folder: folder };
+        let plane = Self { spec, pki, admin, ports, processes: Mutex::default(), _folder: folder };
 
         plane.run("etcd", flags::etcd(&plane.spec, ports))?;
-        plane.run("kube-apiserver", flags::api_server(&plane.spec, ports))?;
+        plane.run(API_SERVER, flags::api_server(&plane.spec, ports))?;
         plane.wait_for(&client, "/readyz").await?;
         for (name, flags) in [
             ("kube-controller-manager", flags::controller_manager()),
@@ -71,23 +74,31 @@ impl LocalPlane {
         self.pki.account(account)
     }
 
-    /// Fails if one of its programs has exited.
-    pub fn check(&mut self) -> Result<(), Failure> {
-        self.processes.iter_mut().try_for_each(Process::check)
+    /// Kills the API server, and returns once another is ready.
+    pub async fn restart_api_server(&self) -> Result<(), Failure> {
+        self.processes.lock().retain(|process| process.name() != API_SERVER);
+        self.run(API_SERVER, flags::api_server(&self.spec, self.ports))?;
+        let client = Client::new(Source::file(&self.admin)).await.map_err(Failure::failed)?;
+        self.wait_for(&client, "/readyz").await
     }
 
-    fn run(&mut self, name: &str, flags: Vec<String>) -> Result<(), Failure> {
+    /// Fails if one of its programs has exited.
+    pub fn check(&self) -> Result<(), Failure> {
+        self.processes.lock().iter_mut().try_for_each(Process::check)
+    }
+
+    fn run(&self, name: &str, flags: Vec<String>) -> Result<(), Failure> {
         let program =
             self.spec.programs.as_ref().map_or_else(|| name.into(), |folder| folder.join(name));
         let log = self.spec.dir.join(format!("{name}.log"));
-        self.processes.push(Process::start(
+        self.processes.lock().push(Process::start(
             Command::new(program).args(flags).current_dir(&self.spec.dir),
             &log,
         )?);
         Ok(())
     }
 
-    async fn wait_for(&mut self, client: &Client, path: &str) -> Result<(), Failure> {
+    async fn wait_for(&self, client: &Client, path: &str) -> Result<(), Failure> {
         let (start, mut backoff) =
             (Instant::now(), Backoff::new(Duration::from_millis(20), Duration::from_millis(100)));
         while let Err(error) = client.get(path).await {

@@ -73,19 +73,19 @@ fn decode(bytes: &[u8]) -> Option<String> {
 }
 
 /// Replaces `path` in one step with a file that only its owner can read.
-pub fn write_private(path: &Path, text: &str) -> Result<(), Error> {
-    replace(path, text, 0o600).map_err(failed("write", path))
+pub fn write_private(path: &Path, content: impl AsRef<[u8]>) -> Result<(), Error> {
+    replace(path, content.as_ref(), 0o600).map_err(failed("write", path))
 }
 
 /// Replaces `path` in one step with a file that anyone can read.
 pub fn write_public(path: &Path, text: &str) -> Result<(), Error> {
-    replace(path, text, 0o644).map_err(failed("write", path))
+    replace(path, text.as_bytes(), 0o644).map_err(failed("write", path))
 }
 
-fn replace(path: &Path, text: &str, mode: u32) -> io::Result<()> {
+fn replace(path: &Path, bytes: &[u8], mode: u32) -> io::Result<()> {
     let folder = path.parent().filter(|parent| *parent != "").unwrap_or(Path::new("."));
     let mut file = tempfile::NamedTempFile::new_in(folder)?;
-    file.write_all(text.as_bytes())?;
+    file.write_all(bytes)?;
     file.as_file().set_permissions(Permissions::from_mode(mode))?;
     file.as_file().sync_all()?;
     file.persist(path)?;

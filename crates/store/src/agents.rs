@@ -53,7 +53,7 @@ impl Store {
         .bind(token.cluster.to_string())
         .bind(token.digest.to_string())
         .bind(token.expires.as_millisecond())
-        .execute(&self.pool)
+        .execute(&self.pool())
         .await?;
         Ok(())
     }
@@ -64,7 +64,7 @@ impl Store {
         Ok(sqlx::query_scalar(count)
             .bind(cluster.to_string())
             .bind(now.as_millisecond())
-            .fetch_one(&self.pool)
+            .fetch_one(&self.pool())
             .await?)
     }
 
@@ -74,7 +74,7 @@ impl Store {
         attempt: Enrolment,
         now: Timestamp,
     ) -> Result<Result<(ClusterId, AgentId), JoinRefusal>, Error> {
-        let mut transaction = self.pool.begin().await?;
+        let mut transaction = self.change().await?.transaction;
         let found = sqlx::query("SELECT * FROM join_tokens WHERE id = $1 AND digest = $2")
             .bind(attempt.token.to_string())
             .bind(attempt.digest.to_string())
@@ -84,7 +84,7 @@ impl Store {
             return Ok(Err(JoinRefusal::Unknown));
         };
         let (cluster, expires) = (rows::text(&row, "cluster_id")?, rows::time(&row, "expires")?);
-        match row.try_get::<Option<&str>, _>("used_key")? {
+        match row.try_get::<Option<String>, _>("used_key")? {
             Some(key) if key == attempt.key.to_string() => {
                 return Ok(Ok((cluster, rows::text(&row, "used_by")?)));
             }
@@ -115,7 +115,7 @@ impl Store {
         let found = sqlx::query("SELECT * FROM agents WHERE id = $1 AND cluster_id = $2")
             .bind(shown.agent.to_string())
             .bind(shown.cluster.to_string())
-            .fetch_optional(&self.pool)
+            .fetch_optional(&self.pool())
             .await?;
         let Some(row) = found else {
             return Ok(Admission::Revoked);
@@ -128,7 +128,7 @@ impl Store {
             sqlx::query("UPDATE agents SET generation = $1 WHERE id = $2 AND generation < $1")
                 .bind(generation)
                 .bind(shown.agent.to_string())
-                .execute(&self.pool)
+                .execute(&self.pool())
                 .await?;
         }
         Ok(Admission::Current { enrolled: rows::time(&row, "enrolled")? })

@@ -1,8 +1,10 @@
 //! Clusters.
 
 use jiff::Timestamp;
+use sqlx::any::AnyRow;
 use towline_api::{ClusterId, ClusterName, Labels};
 
+use crate::changes::Kind;
 use crate::{Error, Store, rows};
 
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -15,9 +17,22 @@ pub struct ClusterRecord {
     pub seen: Option<Timestamp>,
 }
 
+impl ClusterRecord {
+    pub(crate) fn read(row: &AnyRow) -> Result<Self, Error> {
+        Ok(Self {
+            id: rows::text(row, "id")?,
+            name: rows::text(row, "name")?,
+            labels: rows::json(row, "labels")?,
+            created: rows::time(row, "created")?,
+            seen: rows::optional_time(row, "seen")?,
+        })
+    }
+}
+
 impl Store {
     /// Returns false if the name is taken.
     pub async fn add_cluster(&self, cluster: &ClusterRecord) -> Result<bool, Error> {
+        let mut change = self.change().await?;
         let added = sqlx::query(
             "INSERT INTO clusters VALUES ($1, $2, $3, $4, $5) ON CONFLICT (name) DO NOTHING",
         )
@@ -26,44 +41,36 @@ impl Store {
         .bind(rows::to_json(&cluster.labels))
         .bind(cluster.created.as_millisecond())
         .bind(cluster.seen.map(Timestamp::as_millisecond))
-        .execute(&self.pool)
+        .execute(&mut *change.transaction)
         .await?;
+        change.commit_touching(Kind::Cluster, cluster.id.to_string()).await?;
         Ok(added.rows_affected() == 1)
     }
 
-    pub async fn clusters(&self) -> Result<Vec<ClusterRecord>, Error> {
-        let all = sqlx::query("SELECT * FROM clusters").fetch_all(&self.pool).await?;
-        all.iter()
-            .map(|row| {
-                Ok(ClusterRecord {
-                    id: rows::text(row, "id")?,
-                    name: rows::text(row, "name")?,
-                    labels: rows::json(row, "labels")?,
-                    created: rows::time(row, "created")?,
-                    seen: rows::optional_time(row, "seen")?,
-                })
-            })
-            .collect()
-    }
-
-    /// Also removes its agents and join tokens, which revokes them.
+    /// Also removes its agents, join tokens and leases, which revokes them.
     pub async fn remove_cluster(&self, id: ClusterId) -> Result<(), Error> {
-        sqlx::query("DELETE FROM clusters WHERE id = $1")
-            .bind(id.to_string())
-            .execute(&self.pool)
-            .await?;
-        Ok(())
+        let mut change = self.change().await?;
+        let delete = sqlx::query("DELETE FROM clusters WHERE id = $1").bind(id.to_string());
+        delete.execute(&mut *change.transaction).await?;
+        change.commit_touching(Kind::Cluster, id.to_string()).await
     }
 
+    /// The time only moves forward, whichever replica writes last.
     pub async fn mark_seen(&self, clusters: &[(ClusterId, Timestamp)]) -> Result<(), Error> {
-        let mut transaction = self.pool.begin().await?;
-        for (id, seen) in clusters {
-            sqlx::query("UPDATE clusters SET seen = $1 WHERE id = $2")
+        // In batches, so that other changes get their turn.
+        for batch in clusters.chunks(100) {
+            let mut change = self.change().await?;
+            for (id, seen) in batch {
+                sqlx::query(
+                    "UPDATE clusters SET seen = $1 WHERE id = $2 AND COALESCE(seen, 0) < $1",
+                )
                 .bind(seen.as_millisecond())
                 .bind(id.to_string())
-                .execute(&mut *transaction)
+                .execute(&mut *change.transaction)
                 .await?;
+            }
+            change.commit().await?;
         }
-        Ok(transaction.commit().await?)
+        Ok(())
     }
 }

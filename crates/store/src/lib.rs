@@ -1,20 +1,30 @@
 //! The hub's data and its migrations.
 //!
-//! A [`Store`] keeps clusters, their agents, join tokens and hub tokens. It takes the time as an
-//! argument, holds secrets only as digests, and does not know HTTP.
+//! A [`Store`] keeps clusters, their agents, tokens and replicas' leases, in SQLite or PostgreSQL,
+//! with the same SQL for both. [`News`] keeps a copy in memory current. It takes the time as an
+//! argument, holds secrets only as digests or sealed, and does not know HTTP.
 
 mod agents;
+mod changes;
 mod clusters;
+mod dump;
+mod leases;
+mod location;
 mod migrations;
 mod rows;
+mod settings;
 mod tokens;
 
-use std::path::Path;
-
-use sqlx::sqlite::{SqliteConnectOptions, SqliteJournalMode, SqlitePool, SqlitePoolOptions};
+use parking_lot::RwLock;
+use sqlx::{AnyPool, ConnectOptions, Connection};
 
 pub use agents::{Admission, Enrolment, JoinRecord, JoinRefusal};
+pub use changes::{News, Revision};
 pub use clusters::ClusterRecord;
+pub use dump::Dump;
+pub use leases::{Claim, Lease, Replica};
+pub use location::{Location, PostgresUrl};
+pub use settings::Setting;
 pub use tokens::TokenRecord;
 
 #[derive(Debug, thiserror::Error)]
@@ -27,33 +37,82 @@ pub enum Error {
     Newer { found: i64, known: i64 },
     #[error("the column {column} holds a damaged value: {problem}")]
     Damaged { column: &'static str, problem: String },
+    #[error("a hub has already used it, and a restore never overwrites; give it an empty one")]
+    InUse,
 }
 
-#[derive(Debug, Clone)]
+impl Error {
+    /// Whether the database could not be reached, or is starting or stopping.
+    pub fn may_pass(&self) -> bool {
+        match self {
+            Self::Database(sqlx::Error::Io(error)) => {
+                error.kind() != std::io::ErrorKind::InvalidData
+            }
+            Self::Database(sqlx::Error::PoolTimedOut) => true,
+            Self::Database(sqlx::Error::Database(error)) => {
+                error.code().is_some_and(|code| code.starts_with("57P"))
+            }
+            _ => false,
+        }
+    }
+}
+
 pub struct Store {
-    pool: SqlitePool,
+    location: Location,
+    pool: RwLock<AnyPool>,
 }
 
 impl Store {
-    /// Opens an existing file, which may be empty, and brings it to the current format.
-    /// SQLite gives its side files the same permissions as this one.
-    pub async fn open(path: &Path) -> Result<Self, Error> {
-        let options = SqliteConnectOptions::new()
-            .filename(path)
-            .journal_mode(SqliteJournalMode::Wal)
-            .foreign_keys(true);
-        // One connection runs transactions one after another. No request to a cluster waits for it.
-        let pool = SqlitePoolOptions::new()
-            .max_connections(1)
-            .idle_timeout(None)
-            .max_lifetime(None)
-            .connect_with(options)
-            .await?;
-        migrations::run(&pool, migrations::ALL).await?;
-        Ok(Self { pool })
+    /// Brings it to the current format.
+    pub async fn open(location: &Location) -> Result<Self, Error> {
+        let store = Self::open_as_it_is(location).await?;
+        migrations::run(&store, migrations::ALL).await?;
+        Ok(store)
+    }
+
+    /// For [`Self::dump`], beside a hub that may be older.
+    pub async fn open_as_it_is(location: &Location) -> Result<Self, Error> {
+        // A pool would try again until its deadline, and then say only that the time was up.
+        let mut first = location.options()?.connect().await?;
+        if let Location::Sqlite(_) = location {
+            sqlx::raw_sql("PRAGMA journal_mode = WAL").execute(&mut first).await?;
+        }
+        first.close().await?;
+        Ok(Self { location: location.clone(), pool: RwLock::new(location.pool()?) })
+    }
+
+    /// Whether any hub has set it up.
+    pub async fn is_used(&self) -> Result<bool, Error> {
+        let count = match self.location {
+            Location::Sqlite(_) => "SELECT COUNT(*) FROM sqlite_master WHERE name = 'migrations'",
+            Location::Postgres(_) => "SELECT COUNT(to_regclass('migrations'))",
+        };
+        Ok(sqlx::query_scalar::<_, i64>(count).fetch_one(&self.pool()).await? > 0)
+    }
+
+    /// Whether other hubs may be using it.
+    pub fn is_shared(&self) -> bool {
+        matches!(self.location, Location::Postgres(_))
+    }
+
+    pub fn location(&self) -> &Location {
+        &self.location
+    }
+
+    fn pool(&self) -> AnyPool {
+        self.pool.read().clone()
+    }
+
+    /// Leaves its connections behind. Those to a server that vanished would hang for many minutes.
+    pub fn reconnect(&self) {
+        if self.is_shared()
+            && let Ok(fresh) = self.location.pool()
+        {
+            *self.pool.write() = fresh;
+        }
     }
 
     pub async fn close(&self) {
-        self.pool.close().await;
+        self.pool().close().await;
     }
 }

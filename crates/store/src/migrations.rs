@@ -1,70 +1,117 @@
 //! The database's format, as steps that each run once. A released step is never edited.
 
-use sqlx::SqlitePool;
+use sqlx::AnyConnection;
 
 use crate::Error;
 
-pub(crate) const ALL: &[&str] = &[include_str!("../migrations/0001_clusters_and_tokens.sql")];
+pub(crate) const ALL: &[&str] = &[
+    include_str!("../migrations/0001_clusters_and_tokens.sql"),
+    include_str!("../migrations/0002_replicas.sql"),
+];
 
-/// Runs all missing steps, or none of them.
-pub(crate) async fn run(pool: &SqlitePool, steps: &[&'static str]) -> Result<(), Error> {
-    let mut transaction = pool.begin().await?;
-    sqlx::raw_sql("CREATE TABLE IF NOT EXISTS migrations (version BIGINT PRIMARY KEY)")
-        .execute(&mut *transaction)
-        .await?;
-    let found: i64 = sqlx::query_scalar("SELECT COALESCE(MAX(version), 0) FROM migrations")
-        .fetch_one(&mut *transaction)
-        .await?;
-    let mut known = 0;
-    for step in steps {
-        known += 1;
-        if known > found {
+pub(crate) fn count(steps: &[&str]) -> i64 {
+    i64::try_from(steps.len()).unwrap_or(i64::MAX)
+}
+
+/// How many steps have run. More than are known is an error.
+pub(crate) async fn format(database: &mut AnyConnection, steps: &[&str]) -> Result<i64, Error> {
+    let last = sqlx::query_scalar("SELECT COALESCE(MAX(version), 0) FROM migrations");
+    let (found, known) = (last.fetch_one(database).await?, count(steps));
+    if found > known { Err(Error::Newer { found, known }) } else { Ok(found) }
+}
+
+/// Keeps other replicas out until the transaction ends, and returns the [`format`].
+pub(crate) async fn lock(
+    transaction: &mut AnyConnection,
+    is_shared: bool,
+    steps: &[&str],
+) -> Result<i64, Error> {
+    if is_shared {
+        // "towline" in ASCII.
+        let lock = "SELECT 1 FROM pg_advisory_xact_lock(32773656009076325)";
+        sqlx::raw_sql(lock).execute(&mut *transaction).await?;
+    }
+    let table = "CREATE TABLE IF NOT EXISTS migrations (version BIGINT PRIMARY KEY)";
+    sqlx::raw_sql(table).execute(&mut *transaction).await?;
+    format(transaction, steps).await
+}
+
+/// Runs those of `steps` that are missing, under the [`lock`].
+pub(crate) async fn apply(
+    transaction: &mut AnyConnection,
+    steps: &[&'static str],
+) -> Result<(), Error> {
+    let found = format(transaction, steps).await?;
+    for (version, step) in (1_i64..).zip(steps) {
+        if version > found {
             sqlx::raw_sql(*step).execute(&mut *transaction).await?;
             sqlx::query("INSERT INTO migrations VALUES ($1)")
-                .bind(known)
+                .bind(version)
                 .execute(&mut *transaction)
                 .await?;
         }
     }
-    if found > known {
-        return Err(Error::Newer { found, known });
-    }
+    Ok(())
+}
+
+/// Runs all missing steps, or none of them.
+pub(crate) async fn run(store: &crate::Store, steps: &[&'static str]) -> Result<(), Error> {
+    let mut transaction = store.pool().begin().await?;
+    lock(&mut transaction, store.is_shared(), steps).await?;
+    apply(&mut transaction, steps).await?;
     Ok(transaction.commit().await?)
 }
 
 #[cfg(test)]
 mod tests {
-    use sqlx::sqlite::SqlitePoolOptions;
+    use tempfile::NamedTempFile;
 
     use super::*;
+    use crate::{Location, Store};
 
     const FIRST: &str = "CREATE TABLE t (a BIGINT); INSERT INTO t VALUES (1)";
     const SECOND: &str = "UPDATE t SET a = a + 1";
 
-    async fn at_first_step() -> SqlitePool {
-        let pool = SqlitePoolOptions::new().max_connections(1).connect(":memory:").await.unwrap();
-        run(&pool, &[FIRST]).await.unwrap();
-        pool
+    async fn after(steps: &[&'static str]) -> (Store, NamedTempFile) {
+        let file = NamedTempFile::new().unwrap();
+        let store = Store::open_as_it_is(&Location::Sqlite(file.path().into())).await.unwrap();
+        run(&store, steps).await.unwrap();
+        (store, file)
     }
 
-    async fn value(pool: &SqlitePool) -> i64 {
-        sqlx::query_scalar("SELECT a FROM t").fetch_one(pool).await.unwrap()
+    async fn value(store: &Store) -> i64 {
+        sqlx::query_scalar("SELECT a FROM t").fetch_one(&store.pool()).await.unwrap()
     }
 
     #[tokio::test]
     async fn each_step_runs_once_and_an_older_hub_refuses_the_result() {
-        let pool = at_first_step().await;
-        run(&pool, &[FIRST, SECOND]).await.unwrap();
-        run(&pool, &[FIRST, SECOND]).await.unwrap();
-        assert_eq!(value(&pool).await, 2);
-        assert!(matches!(run(&pool, &[FIRST]).await, Err(Error::Newer { found: 2, known: 1 })));
+        let (store, _file) = after(&[FIRST]).await;
+        run(&store, &[FIRST, SECOND]).await.unwrap();
+        run(&store, &[FIRST, SECOND]).await.unwrap();
+        assert_eq!(value(&store).await, 2);
+        assert!(matches!(run(&store, &[FIRST]).await, Err(Error::Newer { found: 2, known: 1 })));
     }
 
     #[tokio::test]
     async fn a_failed_upgrade_changes_nothing() {
-        let pool = at_first_step().await;
-        assert!(run(&pool, &[FIRST, SECOND, "NOT SQL"]).await.is_err());
-        run(&pool, &[FIRST]).await.unwrap();
-        assert_eq!(value(&pool).await, 1);
+        let (store, _file) = after(&[FIRST]).await;
+        assert!(run(&store, &[FIRST, SECOND, "NOT SQL"]).await.is_err());
+        run(&store, &[FIRST]).await.unwrap();
+        assert_eq!(value(&store).await, 1);
+    }
+
+    #[tokio::test]
+    async fn the_first_format_opens_whole_and_so_does_a_dump_of_it() {
+        let (old, file) = after(&ALL[..1]).await;
+        let cluster = "INSERT INTO clusters VALUES ('0101010101010101', 'prod', '{}', 1000, NULL)";
+        sqlx::raw_sql(cluster).execute(&old.pool()).await.unwrap();
+        let copy = NamedTempFile::new().unwrap();
+        Store::restore(&Location::Sqlite(copy.path().into()), &old.dump().await.unwrap(), &[])
+            .await
+            .unwrap();
+        for file in [file, copy] {
+            let store = Store::open(&Location::Sqlite(file.path().into())).await.unwrap();
+            assert_eq!(store.news(None).await.unwrap().unwrap().clusters[0].name.as_str(), "prod");
+        }
     }
 }

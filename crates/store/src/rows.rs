@@ -7,7 +7,7 @@ use jiff::Timestamp;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use sqlx::Row;
-use sqlx::sqlite::SqliteRow;
+use sqlx::any::AnyRow;
 
 use crate::Error;
 
@@ -16,26 +16,26 @@ fn damaged<E: Display>(column: &'static str) -> impl FnOnce(E) -> Error {
 }
 
 pub(crate) fn text<T: FromStr<Err: Display>>(
-    row: &SqliteRow,
+    row: &AnyRow,
     column: &'static str,
 ) -> Result<T, Error> {
-    row.try_get::<&str, _>(column)?.parse().map_err(damaged(column))
+    row.try_get::<String, _>(column)?.parse().map_err(damaged(column))
 }
 
-pub(crate) fn json<T: DeserializeOwned>(row: &SqliteRow, column: &'static str) -> Result<T, Error> {
-    serde_json::from_str(row.try_get(column)?).map_err(damaged(column))
+pub(crate) fn json<T: DeserializeOwned>(row: &AnyRow, column: &'static str) -> Result<T, Error> {
+    serde_json::from_str(&row.try_get::<String, _>(column)?).map_err(damaged(column))
 }
 
 pub(crate) fn to_json(value: &impl Serialize) -> String {
     serde_json::to_string(value).expect("stored values have only string keys")
 }
 
-pub(crate) fn time(row: &SqliteRow, column: &'static str) -> Result<Timestamp, Error> {
+pub(crate) fn time(row: &AnyRow, column: &'static str) -> Result<Timestamp, Error> {
     optional_time(row, column)?.ok_or_else(|| damaged(column)("it is null"))
 }
 
 pub(crate) fn optional_time(
-    row: &SqliteRow,
+    row: &AnyRow,
     column: &'static str,
 ) -> Result<Option<Timestamp>, Error> {
     row.try_get::<Option<i64>, _>(column)?

@@ -1,13 +1,14 @@
-//! The store's behaviour, on a real file.
+//! The store's behaviour, on a real file and on a real PostgreSQL.
 #![allow(clippy::unwrap_used)]
 
 use jiff::Timestamp;
-use tempfile::NamedTempFile;
 use towline_api::v1::{Role, Token};
-use towline_api::{AgentPrincipal, Digest, Generation, Group, User};
+use towline_api::{AgentPrincipal, Digest, Generation, Group, User, Version};
 use towline_store::{
-    Admission, ClusterRecord, Enrolment, JoinRecord, JoinRefusal, Store, TokenRecord,
+    Admission, Claim, ClusterRecord, Enrolment, Error, JoinRecord, JoinRefusal, Lease, Location,
+    News, Revision, Setting, Store, TokenRecord,
 };
+use towline_testkit::Postgres;
 
 fn at(second: i64) -> Timestamp {
     Timestamp::from_second(second).unwrap()
@@ -41,10 +42,56 @@ fn certificate(generation: u32) -> AgentPrincipal {
     }
 }
 
+/// A database that no hub has used, for as long as this lives.
+struct Empty(Location, #[expect(dead_code)] Box<dyn std::any::Any>);
+
+fn sqlite() -> Empty {
+    let file = tempfile::Builder::new().prefix("a ?#%41 ü").tempfile().unwrap();
+    Empty(Location::Sqlite(file.path().into()), Box::new(file))
+}
+
+/// Over TLS, with the server's certificate checked.
+fn postgres() -> Empty {
+    let server = Postgres::start().unwrap();
+    let url = format!(
+        "{}?sslmode=verify-full&sslrootcert={}",
+        server.database().unwrap(),
+        server.tls.ca().display()
+    );
+    Empty(Location::Postgres(url.parse().unwrap()), Box::new(server))
+}
+
+/// Runs each test on each database.
+macro_rules! on_both {
+    ($($test:ident),* $(,)?) => {$(
+        mod $test {
+            #[tokio::test]
+            async fn sqlite() {
+                super::$test(&super::sqlite().0).await;
+            }
+
+            #[tokio::test]
+            async fn postgres() {
+                super::$test(&super::postgres().0).await;
+            }
+        }
+    )*};
+}
+
+on_both![
+    what_was_stored_is_there_after_a_restart,
+    a_join_token_serves_one_key_even_in_a_race,
+    a_join_token_needs_its_secret_and_expires,
+    using_a_certificate_retires_those_before_it,
+    a_name_added_again_does_not_revive_its_agents,
+    news_holds_just_what_has_changed,
+    fences_only_rise_and_an_evicted_replica_loses_its_leases,
+    a_dump_fills_either_database_but_never_a_used_one,
+];
+
 /// With one cluster, whose join token expires at second 100.
-async fn store() -> (Store, NamedTempFile) {
-    let file = NamedTempFile::new().unwrap();
-    let store = Store::open(file.path()).await.unwrap();
+async fn store(location: &Location) -> Store {
+    let store = Store::open(location).await.unwrap();
     assert!(store.add_cluster(&cluster(1)).await.unwrap());
     let token = JoinRecord {
         id: attempt(4).token,
@@ -53,13 +100,11 @@ async fn store() -> (Store, NamedTempFile) {
         expires: at(100),
     };
     store.add_join_token(&token).await.unwrap();
-    (store, file)
+    store
 }
 
-#[tokio::test]
-async fn what_was_stored_is_there_after_a_restart() {
-    let (store, file) = store().await;
-    let id = [9; 8].into();
+fn token(id: u8) -> TokenRecord {
+    let id = [id; 8].into();
     let token = Token {
         id,
         user: User::of_token(id),
@@ -69,25 +114,33 @@ async fn what_was_stored_is_there_after_a_restart() {
         created: at(5),
         expires: Some(at(50)),
     };
-    let record = TokenRecord { token, digest: Digest([8; 32]) };
-    store.add_token(&record).await.unwrap();
-    store.mark_seen(&[(cluster(1).id, at(7))]).await.unwrap();
-    store.close().await;
-
-    let store = Store::open(file.path()).await.unwrap();
-    assert_eq!(
-        store.clusters().await.unwrap(),
-        [ClusterRecord { seen: Some(at(7)), ..cluster(1) }]
-    );
-    store.forget_expired(at(50)).await.unwrap();
-    assert_eq!(store.tokens().await.unwrap(), [record]);
-    store.forget_expired(at(51)).await.unwrap();
-    assert_eq!(store.tokens().await.unwrap(), []);
+    TokenRecord { token, digest: Digest([8; 32]) }
 }
 
-#[tokio::test]
-async fn a_join_token_serves_one_key_even_in_a_race() {
-    let (store, _file) = store().await;
+async fn everything(store: &Store) -> News {
+    store.news(None).await.unwrap().unwrap()
+}
+
+async fn what_was_stored_is_there_after_a_restart(location: &Location) {
+    let store = store(location).await;
+    store.add_token(&token(9)).await.unwrap();
+    store.mark_seen(&[(cluster(1).id, at(7)), (cluster(1).id, at(6))]).await.unwrap();
+    store.close().await;
+
+    let store = Store::open(location).await.unwrap();
+    assert_eq!(
+        everything(&store).await.clusters,
+        [ClusterRecord { seen: Some(at(7)), ..cluster(1) }]
+    );
+    store.forget_old_changes().await.unwrap();
+    store.forget_expired(at(50)).await.unwrap();
+    assert_eq!(everything(&store).await.tokens, [token(9)]);
+    store.forget_expired(at(51)).await.unwrap();
+    assert_eq!(everything(&store).await.tokens, []);
+}
+
+async fn a_join_token_serves_one_key_even_in_a_race(location: &Location) {
+    let store = store(location).await;
     let (one, other) =
         tokio::join!(store.enrol(attempt(4), at(10)), store.enrol(attempt(5), at(10)));
     let (one, other) = (one.unwrap(), other.unwrap());
@@ -103,9 +156,8 @@ async fn a_join_token_serves_one_key_even_in_a_race() {
     );
 }
 
-#[tokio::test]
-async fn a_join_token_needs_its_secret_and_expires() {
-    let (store, _file) = store().await;
+async fn a_join_token_needs_its_secret_and_expires(location: &Location) {
+    let store = store(location).await;
     let guess = Enrolment { digest: Digest([0; 32]), ..attempt(4) };
     assert_eq!(store.enrol(guess, at(10)).await.unwrap(), Err(JoinRefusal::Unknown));
     assert_eq!(store.open_join_tokens(cluster(1).id, at(99)).await.unwrap(), 1);
@@ -115,9 +167,8 @@ async fn a_join_token_needs_its_secret_and_expires() {
     );
 }
 
-#[tokio::test]
-async fn using_a_certificate_retires_those_before_it() {
-    let (store, _file) = store().await;
+async fn using_a_certificate_retires_those_before_it(location: &Location) {
+    let store = store(location).await;
     store.enrol(attempt(4), at(10)).await.unwrap().unwrap();
     let current = Admission::Current { enrolled: at(10) };
     for (generation, expected) in
@@ -129,13 +180,98 @@ async fn using_a_certificate_retires_those_before_it() {
     assert_eq!(store.admit(elsewhere).await.unwrap(), Admission::Revoked);
 }
 
-#[tokio::test]
-async fn a_name_added_again_does_not_revive_its_agents() {
-    let (store, _file) = store().await;
+async fn a_name_added_again_does_not_revive_its_agents(location: &Location) {
+    let store = store(location).await;
     store.enrol(attempt(4), at(10)).await.unwrap().unwrap();
     assert!(!store.add_cluster(&cluster(2)).await.unwrap());
     store.remove_cluster(cluster(1).id).await.unwrap();
     assert!(store.add_cluster(&cluster(2)).await.unwrap());
     assert_eq!(store.admit(certificate(0)).await.unwrap(), Admission::Revoked);
     assert_eq!(store.enrol(attempt(4), at(10)).await.unwrap(), Err(JoinRefusal::Unknown));
+}
+
+async fn news_holds_just_what_has_changed(location: &Location) {
+    let store = store(location).await;
+    store.add_token(&token(7)).await.unwrap();
+    store.add_token(&token(8)).await.unwrap();
+    let before = everything(&store).await.revision;
+    assert!(store.news(Some(before)).await.unwrap().is_none());
+
+    store.remove_token(token(8).token.id).await.unwrap();
+    store.add_token(&token(9)).await.unwrap();
+    let news = store.news(Some(before)).await.unwrap().unwrap();
+    let (mut tokens, clusters) = news.touched.unwrap();
+    tokens.sort();
+    assert_eq!((tokens, clusters), (vec![token(8).token.id, token(9).token.id], vec![]));
+    assert_eq!((news.tokens, news.clusters), (vec![token(9)], vec![]));
+
+    let from_another_history = store.news(Some(Revision(1000))).await.unwrap().unwrap();
+    assert!(from_another_history.touched.is_none() && from_another_history.tokens.len() == 2);
+}
+
+async fn fences_only_rise_and_an_evicted_replica_loses_its_leases(location: &Location) {
+    let (store, replica, address) =
+        (store(location).await, [1; 8].into(), "127.0.0.1:1".parse().unwrap());
+    let claim = |id| Claim {
+        link: [id; 8].into(),
+        cluster: cluster(id).id,
+        version: Version::current(),
+        enrolled: at(3),
+    };
+    assert!(store.lease(replica, &[claim(1)], &[]).await.is_err(), "it has not joined");
+    assert_eq!(
+        [store.beat(replica, address).await.unwrap(), store.beat(replica, address).await.unwrap()],
+        [false, true]
+    );
+
+    let first = store.lease(replica, &[claim(1), claim(2)], &[]).await.unwrap();
+    let fence = store.lease(replica, &[claim(1)], &[]).await.unwrap();
+    assert!(fence > first);
+    assert_eq!(
+        everything(&store).await.leases,
+        [Lease { claim: claim(1), fence, replica, address }]
+    );
+
+    let beat = store.replicas().await.unwrap()[0].beat;
+    assert!(!store.evict(replica, beat - 1).await.unwrap(), "it has beaten since");
+    assert!(store.evict(replica, beat).await.unwrap());
+    let news = store.news(Some(fence)).await.unwrap().unwrap();
+    assert_eq!((news.clusters, news.leases), (vec![cluster(1)], vec![]));
+    assert!(!store.beat(replica, address).await.unwrap(), "it is told");
+
+    store.lease(replica, &[claim(1)], &[]).await.unwrap();
+    store.lease(replica, &[], &[(cluster(1).id, claim(1).link)]).await.unwrap();
+    assert_eq!(everything(&store).await.leases, []);
+}
+
+async fn a_dump_fills_either_database_but_never_a_used_one(location: &Location) {
+    let store = store(location).await;
+    store.enrol(attempt(4), at(10)).await.unwrap().unwrap();
+    for id in 0..=255 {
+        let mut record = token(id);
+        record.token.expires.take_if(|_| id % 9 == 0);
+        store.add_token(&record).await.unwrap();
+    }
+    let dump = store.dump().await.unwrap();
+    assert_eq!(
+        ["clusters", "agents", "join_tokens", "tokens"].map(|table| dump.count(table)),
+        [1, 1, 1, 256]
+    );
+    for empty in [sqlite(), postgres()] {
+        Store::restore(&empty.0, &dump, &[(Setting::Url, "kept".to_owned())]).await.unwrap();
+        let copy = Store::open(&empty.0).await.unwrap();
+        assert_eq!(copy.dump().await.unwrap(), dump);
+        assert_eq!(
+            copy.admit(certificate(0)).await.unwrap(),
+            Admission::Current { enrolled: at(10) }
+        );
+        assert_eq!(copy.set_once(Setting::Url, "later").await.unwrap(), "kept");
+        assert!(matches!(Store::restore(&empty.0, &dump, &[]).await, Err(Error::InUse)));
+    }
+}
+
+#[tokio::test]
+async fn replicas_can_set_up_one_database_at_once() {
+    let empty = postgres();
+    tokio::try_join!(Store::open(&empty.0), Store::open(&empty.0), Store::open(&empty.0)).unwrap();
 }

@@ -1,6 +1,6 @@
 //! `towline hub`
 
-use std::net::SocketAddr;
+use std::net::{IpAddr, SocketAddr};
 use std::path::PathBuf;
 
 use clap::value_parser;
@@ -8,7 +8,9 @@ use towline_api::{HubUrl, Period};
 use towline_hub::{GivenCertificate, Options};
 use towline_runtime::Failure;
 
+use crate::backup;
 use crate::server::{self, Logging};
+use crate::storage::StorageArgs;
 
 const HELP: &str = "\
 Examples:
@@ -19,17 +21,31 @@ Examples:
   towline hub --data-dir hub --url https://hub.example.com:8443 --tls-cert tls.crt --tls-key tls.key
 
   # Behind a load balancer that ends TLS under a private CA
-  towline hub --data-dir hub --url https://hub.example.com --outer-ca balancer-ca.crt";
+  towline hub --data-dir hub --url https://hub.example.com --outer-ca balancer-ca.crt
+
+  # As one of several replicas
+  TOWLINE_DATABASE=postgres://towline:PASSWORD@db/towline \\
+    towline hub --data-dir hub --url https://hub.example.com --secret-file secret
+
+Environment:
+  TOWLINE_HUB_SECRET   the secret itself, in place of --secret-file";
 
 /// Run the hub, which agents dial and clients use
 ///
 /// The first start writes DIR/ca.crt and DIR/admin.yaml, a TOWLINE_CONFIG for the administrator.
 #[derive(clap::Args)]
-#[command(after_help = HELP)]
-pub(crate) struct Args {
-    /// Where the CA and the database are kept; made if it is missing
-    #[arg(long, env = "TOWLINE_DATA_DIR", value_name = "DIR")]
-    data_dir: PathBuf,
+#[command(after_help = HELP, args_conflicts_with_subcommands = true, subcommand_negates_reqs = true)]
+pub(crate) struct Command {
+    #[command(subcommand)]
+    task: Option<backup::Command>,
+    #[command(flatten)]
+    args: Args,
+}
+
+#[derive(clap::Args)]
+struct Args {
+    #[command(flatten)]
+    storage: StorageArgs,
     /// The address to listen on: IP:PORT, or :PORT for every address
     #[arg(long, env = "TOWLINE_LISTEN", value_name = "ADDR", default_value = "0.0.0.0:8443", value_parser = listen_address)]
     listen: SocketAddr,
@@ -51,6 +67,33 @@ pub(crate) struct Args {
     /// How long open requests may go on after SIGTERM
     #[arg(long, env = "TOWLINE_DRAIN_TIMEOUT", value_name = "DURATION", default_value = "25s")]
     drain_timeout: Period,
+    /// How long a watch may be quiet before it gets a filler; set it under any idle timeout. 0 sends none
+    #[arg(long, env = "TOWLINE_KEEPALIVE", value_name = "DURATION", default_value = "15s", value_parser = keepalive)]
+    keepalive: Period,
+    /// End every watch cleanly at this age, for a load balancer that caps a response's time
+    #[arg(long, env = "TOWLINE_WATCH_MAX_TIME", value_name = "DURATION", value_parser = a_second_or_more)]
+    watch_max_time: Option<Period>,
+    /// How long an agent or its API server may be away before new requests stop waiting for it
+    #[arg(long, env = "TOWLINE_REQUEST_WAIT", value_name = "DURATION", default_value = "30s")]
+    request_wait: Period,
+    /// How long a link that is cut, with all that is in flight on it, waits for its agent
+    #[arg(long, env = "TOWLINE_RESUME_TIMEOUT", value_name = "DURATION", default_value = "1m", value_parser = a_second_or_more)]
+    resume_timeout: Period,
+    /// How long a watch or a followed log stays open while its cluster is out of reach
+    #[arg(long, env = "TOWLINE_WATCH_OUTAGE", value_name = "DURATION", default_value = "5m", value_parser = a_second_or_more)]
+    watch_outage: Period,
+    /// How long known callers are served while the database is out of reach
+    #[arg(long, env = "TOWLINE_DATABASE_OUTAGE", value_name = "DURATION", default_value = "15m", value_parser = a_second_or_more)]
+    database_outage: Period,
+    /// Where to listen for other replicas [default: a free port at the address of --listen]
+    #[arg(long, env = "TOWLINE_REPLICA_LISTEN", value_name = "ADDR", requires = "database", value_parser = listen_address)]
+    replica_listen: Option<SocketAddr>,
+    /// The IP address at which other replicas reach this one [default: its own, toward the database]
+    #[arg(long, env = "TOWLINE_REPLICA_IP", value_name = "IP", requires = "database")]
+    replica_ip: Option<IpAddr>,
+    /// Also serve /metrics and /readyz here, in plain HTTP and with no token
+    #[arg(long, env = "TOWLINE_METRICS_LISTEN", value_name = "ADDR", value_parser = listen_address)]
+    metrics_listen: Option<SocketAddr>,
     /// How many requests one token may have open at once
     #[arg(long, env = "TOWLINE_STREAMS_PER_CALLER", value_name = "N", default_value_t = 5000, value_parser = value_parser!(u32).range(1..))]
     streams_per_caller: u32,
@@ -73,18 +116,50 @@ fn listen_address(text: &str) -> Result<SocketAddr, &'static str> {
     spelt_out.parse().map_err(|_| "write it as 127.0.0.1:8443, [::]:8443 or :8443")
 }
 
-fn certificate_ttl(text: &str) -> Result<Period, String> {
-    let (least, most) = (Period::from_secs(3), Period::from_secs(365 * 86_400));
-    let ttl = text.parse::<Period>().map_err(|problem| problem.to_string())?;
+fn between(text: &str, least: Period, most: Period) -> Result<Period, String> {
+    let period = text.parse::<Period>().map_err(|problem| problem.to_string())?;
     (least..=most)
-        .contains(&ttl)
-        .then_some(ttl)
+        .contains(&period)
+        .then_some(period)
         .ok_or_else(|| format!("it must be from {least} to {most}"))
 }
 
-pub(crate) fn run(args: Args) -> Result<(), Failure> {
+const YEAR: Period = Period::from_secs(365 * 86_400);
+
+fn certificate_ttl(text: &str) -> Result<Period, String> {
+    between(text, Period::from_secs(3), YEAR)
+}
+
+fn a_second_or_more(text: &str) -> Result<Period, String> {
+    between(text, Period::from_secs(1), YEAR)
+}
+
+fn keepalive(text: &str) -> Result<Period, String> {
+    let never = Period::from_secs(0);
+    let least = if text.parse() == Ok(never) {
+        never
+    } else {
+        std::time::Duration::from_millis(100).into()
+    };
+    between(text, least, YEAR)
+}
+
+pub(crate) fn run(Command { task, args }: Command) -> Result<(), Failure> {
+    if let Some(task) = task {
+        return backup::run(task);
+    }
+    let warning = args.storage.warning();
     let options = Options {
-        data_dir: args.data_dir,
+        storage: args.storage.read()?,
+        metrics_listen: args.metrics_listen,
+        replica_listen: args.replica_listen,
+        replica_ip: args.replica_ip,
+        keepalive: args.keepalive,
+        watch_max_time: args.watch_max_time,
+        request_wait: args.request_wait,
+        resume_timeout: args.resume_timeout,
+        watch_outage: args.watch_outage,
+        database_outage: args.database_outage,
         listen: args.listen,
         url: args.url,
         given: args.tls_cert.zip(args.tls_key).map(|(chain, key)| GivenCertificate { chain, key }),
@@ -96,6 +171,7 @@ pub(crate) fn run(args: Args) -> Result<(), Failure> {
         hub_buffer: usize::from(args.hub_buffer_mib) << 20,
     };
     server::run(&args.logging, tokio::runtime::Builder::new_multi_thread(), async |stop| {
+        warning.iter().for_each(|warning| tracing::warn!("{warning}"));
         towline_hub::run(options, stop).await
     })
 }

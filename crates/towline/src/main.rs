@@ -1,11 +1,13 @@
 //! The `towline` binary: flags in, output out.
 
 mod agent;
+mod backup;
 mod cluster;
 mod hub;
 mod kubeconfig;
 mod output;
 mod server;
+mod storage;
 mod token;
 
 use std::process::ExitCode;
@@ -42,7 +44,7 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
-    Hub(hub::Args),
+    Hub(Box<hub::Command>),
     Agent(agent::Args),
     #[command(subcommand)]
     Cluster(cluster::Command),
@@ -66,8 +68,10 @@ fn ignore_if_empty(flag: Arg) -> Arg {
 }
 
 fn parse() -> Result<Cli, clap::Error> {
-    let command = Cli::command().mut_subcommands(|command| command.mut_args(ignore_if_empty));
-    Cli::from_arg_matches(&command.try_get_matches()?)
+    fn lenient(command: clap::Command) -> clap::Command {
+        command.mut_args(ignore_if_empty).mut_subcommands(lenient)
+    }
+    Cli::from_arg_matches(&lenient(Cli::command()).try_get_matches()?)
 }
 
 fn main() -> ExitCode {
@@ -91,7 +95,7 @@ fn main() -> ExitCode {
 
 fn run(command: Command) -> Result<(), Failure> {
     match command {
-        Command::Hub(args) => hub::run(args),
+        Command::Hub(command) => hub::run(*command),
         Command::Agent(args) => agent::run(args),
         Command::Cluster(command) => with_hub(async |hub| cluster::run(hub, command).await),
         Command::Kubeconfig(args) => with_hub(async |hub| kubeconfig::run(hub, args).await),

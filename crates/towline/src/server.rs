@@ -5,7 +5,7 @@ use std::pin::Pin;
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use tokio::runtime::Builder;
 use tokio::sync::oneshot;
-use towline_runtime::log::{self, Level};
+use towline_runtime::log::{self, Format, Level};
 use towline_runtime::{Failure, Signals, raise_open_file_limit};
 
 #[derive(clap::Args)]
@@ -14,6 +14,10 @@ pub(crate) struct Logging {
     #[arg(long, env = "TOWLINE_LOG_LEVEL", value_name = "LEVEL", default_value = "info")]
     #[arg(value_parser = PossibleValuesParser::new(["error", "warn", "info", "debug"]).try_map(|name| name.parse::<Level>()))]
     log_level: Level,
+    /// The form of the log: lines of text, or a JSON object a line
+    #[arg(long, env = "TOWLINE_LOG_FORMAT", value_name = "FORMAT", default_value = "text")]
+    #[arg(value_parser = PossibleValuesParser::new(["text", "json"]).map(|name| if name == "json" { Format::Json } else { Format::Text }))]
+    log_format: Format,
 }
 
 pub(crate) type Stop = Pin<Box<dyn Future<Output = ()>>>;
@@ -24,7 +28,7 @@ pub(crate) fn run(
     runtime: Builder,
     server: impl AsyncFnOnce(Stop) -> Result<(), Failure>,
 ) -> Result<(), Failure> {
-    log::init(logging.log_level);
+    log::init(logging.log_level, logging.log_format);
     raise_open_file_limit();
     crate::block_on(runtime, async {
         let mut signals = Signals::catch().map_err(Failure::failed)?;

@@ -80,3 +80,33 @@ impl Budget {
         }
     }
 }
+
+/// Bytes that are kept outside any stream, and count against a budget until this is dropped.
+pub struct Hold {
+    budget: Arc<Budget>,
+    bytes: usize,
+}
+
+impl Hold {
+    pub fn new(budget: Arc<Budget>) -> Self {
+        Self { budget, bytes: 0 }
+    }
+
+    /// Returns false if it grew past a limit even with stalled streams reset. Its owner must then let go.
+    pub fn resize(&mut self, bytes: usize) -> bool {
+        let before = std::mem::replace(&mut self.bytes, bytes);
+        if bytes <= before {
+            self.budget.refund(before - bytes);
+            return true;
+        }
+        self.budget.charge(bytes - before);
+        self.budget.enforce();
+        self.budget.and_parents().all(|budget| budget.used() <= budget.limit)
+    }
+}
+
+impl Drop for Hold {
+    fn drop(&mut self) {
+        self.budget.refund(self.bytes);
+    }
+}

@@ -2,11 +2,18 @@
 
 use std::io;
 
+use h2::Reason;
+
+pub(crate) const CUT: &str = "the connection was cut";
+
 /// Why a stream ended early.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
 pub enum StreamError {
     #[error("the other end gave up the stream")]
     Reset,
+    /// The other end did nothing with the request, so it can be sent again.
+    #[error("the other end takes no more streams")]
+    Refused,
     #[error("the link was lost: {0}")]
     Link(String),
     #[error("the stream was reset because nothing read it and its link ran out of memory")]
@@ -17,7 +24,19 @@ pub enum StreamError {
 
 impl From<h2::Error> for StreamError {
     fn from(error: h2::Error) -> Self {
-        if error.is_reset() { Self::Reset } else { Self::Link(describe(&error)) }
+        // A stream past the last one that a graceful GOAWAY names was not processed (RFC 9113, 8.7).
+        let unprocessed = match error.reason() {
+            Some(Reason::NO_ERROR) => error.is_go_away(),
+            reason => reason == Some(Reason::REFUSED_STREAM),
+        };
+        match (unprocessed && error.is_remote(), error.is_reset()) {
+            (true, _) => Self::Refused,
+            (_, true) if error.reason() == Some(Reason::CONNECT_ERROR) => {
+                Self::Link("a relay lost its next hop".to_owned())
+            }
+            (_, true) => Self::Reset,
+            _ => Self::Link(describe(&error)),
+        }
     }
 }
 
@@ -29,7 +48,7 @@ pub(crate) fn describe(error: &h2::Error) -> String {
 pub(crate) fn describe_io(error: &io::Error) -> String {
     use io::ErrorKind::{BrokenPipe, ConnectionReset, UnexpectedEof};
     match error.kind() {
-        BrokenPipe | ConnectionReset | UnexpectedEof => "the connection was cut".to_owned(),
+        BrokenPipe | ConnectionReset | UnexpectedEof => CUT.to_owned(),
         _ => error.to_string(),
     }
 }

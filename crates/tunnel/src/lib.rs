@@ -1,8 +1,9 @@
 //! A link over a WebSocket, and streams over it.
 //!
-//! [`websocket`] opens a [`Pipe`] of bytes. Its owner wraps that in TLS and then runs HTTP/2 on it,
-//! as an [`Opener`] at one end and an [`Acceptor`] at the other. Each stream is an [`Inbox`] and an
-//! [`Outbox`], and unread bytes count against a [`Budget`]. This crate does not know Kubernetes.
+//! A [`Pipe`] of bytes runs on a [`websocket`], and a [`Resumer`] gives it the next when that is cut.
+//! Its owner wraps it in TLS and then runs HTTP/2 on it, as an [`Opener`] at one end and an
+//! [`Acceptor`] at the other. Each stream is an [`Inbox`] and an [`Outbox`], and unread bytes count
+//! against a [`Budget`]. This crate does not know Kubernetes.
 
 mod batch;
 mod budget;
@@ -15,10 +16,10 @@ mod pipe;
 mod splice;
 pub mod websocket;
 
-pub use budget::Budget;
+pub use budget::{Budget, Hold};
 pub use error::StreamError;
 pub use inbox::Inbox;
 pub use link::{Acceptor, MAX_STREAMS, Opener, PendingResponse, Responder, STREAM_WINDOW};
 pub use outbox::Outbox;
-pub use pipe::Pipe;
+pub use pipe::{KEY_LABEL, Note, Pipe, REPLAY_BYTES, ResumeError, Resumer};
 pub use splice::splice;

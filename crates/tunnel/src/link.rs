@@ -2,6 +2,7 @@
 
 use std::fmt::Display;
 use std::future::poll_fn;
+use std::pin::Pin;
 use std::sync::Arc;
 
 use bytes::Bytes;
@@ -109,6 +110,7 @@ pub struct Acceptor<I> {
     connection: h2::server::Connection<Batched<I>, Bytes>,
     batch: Batched<I>,
     budget: Arc<Budget>,
+    is_closing: bool,
 }
 
 impl<I: AsyncRead + AsyncWrite + Unpin> Acceptor<I> {
@@ -117,7 +119,7 @@ impl<I: AsyncRead + AsyncWrite + Unpin> Acceptor<I> {
         configured!(builder).max_concurrent_streams(MAX_STREAMS).enable_connect_protocol();
         let (io, batch) = Batched::pair(io);
         let connection = batch.drive(builder.handshake(io)).await.map_err(StreamError::Link)?;
-        Ok(Self { connection, batch, budget })
+        Ok(Self { connection, batch, budget, is_closing: false })
     }
 
     /// The link works only while this is polled. It can be cancelled. The error says why the link ended.
@@ -131,9 +133,22 @@ impl<I: AsyncRead + AsyncWrite + Unpin> Acceptor<I> {
         ))
     }
 
-    /// Makes the link end once its open streams have, and all their bytes are sent.
-    pub fn close_when_idle(&mut self) {
-        self.connection.graceful_shutdown();
+    /// As [`Self::accept`]. After `stop`, the link ends once its open streams have, and all their
+    /// bytes are sent. A stream that comes too late for it is [refused](StreamError::Refused).
+    pub async fn accept_until(
+        &mut self,
+        mut stop: Pin<&mut impl Future<Output = ()>>,
+    ) -> Result<(Request<Inbox>, Responder), String> {
+        if !self.is_closing {
+            tokio::select! {
+                biased;
+                accepted = self.accept() => return accepted,
+                () = &mut stop => {}
+            }
+            self.is_closing = true;
+            self.connection.graceful_shutdown();
+        }
+        self.accept().await
     }
 }
 

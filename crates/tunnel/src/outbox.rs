@@ -9,7 +9,7 @@ use bytes::Bytes;
 use h2::{Reason, SendStream};
 use http_body::Body;
 
-use crate::StreamError;
+use crate::{Inbox, StreamError};
 
 /// Dropping both halves of an unfinished stream resets it.
 pub struct Outbox(pub(crate) SendStream<Bytes>);
@@ -42,6 +42,38 @@ impl Outbox {
         self.0
             .poll_reset(cx)
             .map(|reset| reset.map_or_else(StreamError::from, |_| StreamError::Reset))
+    }
+
+    /// Passes on a stream of another link, until it ends or `stop` does. The peer can tell a break
+    /// at the stream's source from one on the way. Returns whether all of it passed.
+    pub async fn relay(mut self, mut inbox: Inbox, stop: impl Future<Output = ()>) -> bool {
+        let evicted = inbox.evicted();
+        let copy = async {
+            loop {
+                let next = poll_fn(|cx| match inbox.poll_chunk(cx) {
+                    Poll::Ready(chunk) => Poll::Ready(chunk.transpose()),
+                    Poll::Pending => self.poll_abandoned(cx).map(Err),
+                });
+                let data = next.await?;
+                let last = data.is_none() || inbox.is_end_stream();
+                self.send(data.unwrap_or_default(), last).await?;
+                if last {
+                    return Ok(());
+                }
+            }
+        };
+        let reason = tokio::select! {
+            biased;
+            copied = copy => match copied {
+                Ok(()) => return true,
+                Err(StreamError::Reset) => Reason::INTERNAL_ERROR,
+                Err(_) => Reason::CONNECT_ERROR,
+            },
+            () = stop => Reason::CONNECT_ERROR,
+            () = evicted => Reason::CONNECT_ERROR,
+        };
+        self.0.send_reset(reason);
+        false
     }
 
     /// Sends `body` as it comes. If it breaks off, the peer sees an error and not an end.

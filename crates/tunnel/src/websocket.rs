@@ -1,4 +1,4 @@
-//! The HTTP/1.1 handshake that opens a [`Pipe`], from both ends.
+//! A WebSocket, and the HTTP/1.1 handshake that opens it, from both ends.
 
 use aws_lc_rs::rand::SystemRandom;
 use base64::Engine;
@@ -7,16 +7,33 @@ use bytes::Bytes;
 use http::header::{self, HeaderMap, HeaderValue};
 use http::{Request, Response, StatusCode};
 use http_body_util::{BodyExt, Empty, Limited};
-use hyper::upgrade::Upgraded;
 use hyper_util::rt::TokioIo;
 use tokio::io::{AsyncRead, AsyncWrite};
-use tokio_websockets::{ClientBuilder, Limits, ServerBuilder};
-
-use crate::pipe::{MAX_MESSAGE_BYTES, Pipe};
+use tokio_websockets::{ClientBuilder, Limits, ServerBuilder, WebSocketStream};
 
 /// From RFC 6455, section 1.3.
 const ACCEPT_SUFFIX: &[u8] = b"258EAFA5-E914-47DA-95CA-C5AB0DC85B11";
 const MAX_REFUSAL_BYTES: usize = 16 << 10;
+const MAX_MESSAGE_BYTES: usize = 256 << 10;
+
+pub(crate) trait Io: AsyncRead + AsyncWrite + Send + Unpin {}
+
+impl<T: AsyncRead + AsyncWrite + Send + Unpin> Io for T {}
+
+/// What a [`Pipe`](crate::Pipe) starts on, or resumes on.
+pub struct WebSocket(pub(crate) WebSocketStream<Box<dyn Io>>);
+
+impl WebSocket {
+    /// The server's end, on a connection that has sent [`acceptance`].
+    pub fn server(io: impl AsyncRead + AsyncWrite + Send + Unpin + 'static) -> Self {
+        Self(ServerBuilder::new().limits(limits()).serve(Box::new(io)))
+    }
+
+    /// The client's end, on a connection whose other end is already a [`Self::server`].
+    pub fn client(io: impl AsyncRead + AsyncWrite + Send + Unpin + 'static) -> Self {
+        Self(ClientBuilder::new().limits(limits()).take_over(Box::new(io)))
+    }
+}
 
 #[derive(Debug, thiserror::Error)]
 pub enum HandshakeError {
@@ -45,7 +62,7 @@ pub async fn connect<I>(
     host: &str,
     path: &str,
     protocol: &str,
-) -> Result<Pipe<TokioIo<Upgraded>>, HandshakeError>
+) -> Result<WebSocket, HandshakeError>
 where
     I: AsyncRead + AsyncWrite + Send + Unpin + 'static,
 {
@@ -83,7 +100,7 @@ where
     {
         return Err(HandshakeError::Invalid);
     }
-    Ok(client_pipe(TokioIo::new(hyper::upgrade::on(response).await?)))
+    Ok(WebSocket::client(TokioIo::new(hyper::upgrade::on(response).await?)))
 }
 
 /// The 101 for a request with these headers, if they hold a WebSocket key.
@@ -97,15 +114,6 @@ pub fn acceptance(request: &HeaderMap, protocol: &'static str) -> Option<Respons
         .header(header::SEC_WEBSOCKET_PROTOCOL, HeaderValue::from_static(protocol))
         .body(())
         .ok()
-}
-
-/// The server's end, on a connection that has sent [`acceptance`].
-pub fn server_pipe<I: AsyncRead + AsyncWrite + Unpin>(io: I) -> Pipe<I> {
-    Pipe::new(ServerBuilder::new().limits(limits()).serve(io))
-}
-
-pub(crate) fn client_pipe<I: AsyncRead + AsyncWrite + Unpin>(io: I) -> Pipe<I> {
-    Pipe::new(ClientBuilder::new().limits(limits()).take_over(io))
 }
 
 #[cfg(test)]

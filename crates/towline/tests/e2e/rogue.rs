@@ -14,7 +14,8 @@ use towline_api::{HUB_SERVER_NAME, Period, Principal, Version};
 use towline_pki::{Authority, CertificateSlot, Credentials, Profile, Trust, Usage};
 use towline_runtime::Dialer;
 use towline_testkit::Hub;
-use towline_tunnel::{Budget, Opener, message, websocket};
+use towline_tunnel::websocket::{self, WebSocket};
+use towline_tunnel::{Budget, Opener, Pipe, message};
 
 use crate::{World, assert_says};
 
@@ -26,18 +27,18 @@ suite! {
     ],
 }
 
-fn block_on<T>(work: impl Future<Output = Result<T>>) -> Result<T> {
+pub(crate) fn block_on<T>(work: impl Future<Output = Result<T>>) -> Result<T> {
     tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(work)
 }
 
-fn authority(hub: &Hub) -> Result<Authority> {
+pub(crate) fn authority(hub: &Hub) -> Result<Authority> {
     Ok(Authority::from_pem(
         &fs::read_to_string(hub.file("ca.crt"))?,
         &fs::read_to_string(hub.file("ca.key"))?,
     )?)
 }
 
-fn credentials(ca: &Authority, principal: Option<Principal>) -> Result<Credentials> {
+pub(crate) fn credentials(ca: &Authority, principal: Option<Principal>) -> Result<Credentials> {
     Ok(ca.credentials(&Profile {
         principal,
         ..Profile::new("rogue", Usage::Both, Period::from_secs(600))
@@ -49,15 +50,17 @@ async fn offer_link(hub: &Hub, shown: Option<&Credentials>) -> Result<Reply> {
     let outer = Dialer::direct("127.0.0.1", hub.port)
         .tls(Arc::new(trust.clone().client_config(None)), None)
         .await?;
-    let pipe = websocket::connect(outer, "hub", CONNECT_PATH, PROTOCOL).await?;
+    let pipe = Pipe::new(websocket::connect(outer, "hub", CONNECT_PATH, PROTOCOL).await?);
     let mut inner = TlsConnector::from(Arc::new(trust.client_config(shown)))
         .connect(HUB_SERVER_NAME.try_into()?, pipe)
         .await?;
-    message::write(
-        &mut inner,
-        &Hello::Link { instance: [1; 8].into(), version: Version::current() },
-    )
-    .await?;
+    let hello = Hello::Link {
+        instance: [1; 8].into(),
+        version: Version::current(),
+        resumes: true,
+        sole: false,
+    };
+    message::write(&mut inner, &hello).await?;
     Ok(message::read(&mut inner).await?)
 }
 
@@ -135,10 +138,13 @@ async fn pose_as_hub(ca: &Authority, port: u16) -> Result<Opener> {
         .with_upgrades()
         .await?;
     let mut inner =
-        tls.accept(websocket::server_pipe(TokioIo::new(upgrades.try_recv()?.await?))).await?;
+        tls.accept(Pipe::new(WebSocket::server(TokioIo::new(upgrades.try_recv()?.await?)))).await?;
     message::read::<Hello>(&mut inner).await?;
-    message::write(&mut inner, &Reply::Linked { url: towline_api::HubUrl::localhost(port) })
-        .await?;
+    message::write(
+        &mut inner,
+        &Reply::Linked { url: towline_api::HubUrl::localhost(port), resumption: None },
+    )
+    .await?;
     let (opener, driver) = Opener::start(inner, Budget::new(1 << 20)).await?;
     tokio::spawn(driver);
     Ok(opener)

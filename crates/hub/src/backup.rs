@@ -1,0 +1,133 @@
+//! A backup: the CA and all lasting rows, in one sealed file that fits either database.
+//!
+//! It is made from the hub's storage and not through its API, so no token can fetch the CA's key.
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+use towline_pki::Passphrase;
+use towline_runtime::Failure;
+use towline_store::{Dump, Location, Setting, Store};
+
+use crate::folder::Folder;
+use crate::home::Storage;
+use crate::sealed::{AuthorityPem, unusable};
+
+const PURPOSE: &str = "backup";
+
+#[derive(Serialize, Deserialize)]
+struct Contents {
+    made: Timestamp,
+    authority: AuthorityPem,
+    /// What replicas take for `--url`.
+    url: Option<String>,
+    rows: Dump,
+}
+
+/// What a backup holds.
+pub struct Summary {
+    pub made: Timestamp,
+    pub clusters: usize,
+    pub tokens: usize,
+}
+
+impl Contents {
+    fn summary(&self) -> Summary {
+        Summary {
+            made: self.made,
+            clusters: self.rows.count("clusters"),
+            tokens: self.rows.count("tokens"),
+        }
+    }
+}
+
+/// Whether a file that starts so is one.
+pub fn is_backup(start: &[u8]) -> bool {
+    towline_pki::is_sealed(start)
+}
+
+/// The hub may be running or not.
+pub async fn back_up(
+    storage: &Storage,
+    passphrase: &Passphrase,
+) -> Result<(Vec<u8>, Summary), Failure> {
+    let folder = Folder::visit(&storage.data_dir);
+    let no_hub = |place: &dyn std::fmt::Display| {
+        Failure::input(format!("no hub has started from {place}, so there is nothing to back up"))
+    };
+    let (own, location) = match &storage.database {
+        Some(url) => (None, Location::Postgres(url.clone())),
+        None if folder.is_used() => (Some(folder.read_authority()?), folder.own_database()?),
+        None => return Err(no_hub(&storage.data_dir.display())),
+    };
+    let failed = unusable(&location);
+    let store = Store::open_as_it_is(&location).await.map_err(&failed)?;
+    if !store.is_used().await.map_err(&failed)? {
+        return Err(no_hub(&location));
+    }
+    let (authority, url) = match own {
+        Some(authority) => (authority, None),
+        None => {
+            let sealed = store
+                .setting(Setting::Authority)
+                .await
+                .map_err(&failed)?
+                .ok_or_else(|| no_hub(&location))?;
+            let authority = storage.secret(&folder, false)?.unseal_authority(&sealed, &location)?;
+            (authority, store.setting(Setting::Url).await.map_err(&failed)?)
+        }
+    };
+    let rows = store.dump().await.map_err(&failed)?;
+    store.close().await;
+    let contents =
+        Contents { made: Timestamp::now(), authority: AuthorityPem::of(&authority), url, rows };
+    Ok((
+        passphrase.seal(PURPOSE, serde_json::to_vec(&contents).map_err(Failure::failed)?),
+        contents.summary(),
+    ))
+}
+
+/// Into storage that no hub has used. An error calls the backup `name`.
+pub async fn restore(
+    storage: &Storage,
+    passphrase: &Passphrase,
+    (name, sealed): (&str, &[u8]),
+) -> Result<Summary, Failure> {
+    let unreadable = |problem: &dyn std::fmt::Display| {
+        Failure::input(format!("cannot restore {name}: {problem}"))
+    };
+    let plain = passphrase.unseal(PURPOSE, sealed).map_err(|problem| unreadable(&problem))?;
+    let contents: Contents = serde_json::from_slice(&plain)
+        .map_err(|_| unreadable(&"a newer towline wrote it, so upgrade towline"))?;
+    let authority = contents.authority.read()?;
+
+    let folder = Folder::lock(&storage.data_dir)?;
+    if folder.is_used() || folder.admin_config().exists() {
+        let folder = storage.data_dir.display();
+        return Err(Failure::input(format!(
+            "a hub has already used {folder}, and a restore never overwrites; give it an empty folder"
+        )));
+    }
+    let (location, settings) = match &storage.database {
+        None => (folder.own_database()?, Vec::new()),
+        Some(url) => {
+            let location = Location::Postgres(url.clone());
+            let store = Store::open_as_it_is(&location).await.map_err(unusable(&location))?;
+            // Before a secret is made, which would then not be that database's.
+            if store.is_used().await.map_err(unusable(&location))? {
+                return Err(Failure::input(unusable(&location)(towline_store::Error::InUse)));
+            }
+            let mut settings = vec![(
+                Setting::Authority,
+                storage.secret(&folder, true)?.seal_authority(&authority)?,
+            )];
+            settings.extend(contents.url.clone().map(|url| (Setting::Url, url)));
+            (location, settings)
+        }
+    };
+    Store::restore(&location, &contents.rows, &settings).await.map_err(unusable(&location))?;
+    match location {
+        Location::Sqlite(_) => folder.write_authority(&authority)?,
+        Location::Postgres(_) => folder.adopt(&authority, &location)?,
+    }
+    Ok(contents.summary())
+}

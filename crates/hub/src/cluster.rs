@@ -1,0 +1,250 @@
+//! One cluster: its links here and on other replicas, and which of them a request takes.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use jiff::Timestamp;
+use parking_lot::Mutex;
+use tokio::sync::Notify;
+use tokio::time::{Instant, timeout_at};
+use towline_api::{LinkId, Period, Status, Version, printable, v1};
+use towline_store::{ClusterRecord, Lease};
+
+use crate::fleet::now;
+use crate::limits;
+use crate::link::Link;
+
+#[derive(Clone)]
+pub(crate) enum Route {
+    Local(Arc<Link>),
+    Remote(Arc<Lease>),
+}
+
+impl Route {
+    pub(crate) fn link(&self) -> LinkId {
+        match self {
+            Self::Local(link) => link.claim.link,
+            Self::Remote(lease) => lease.claim.link,
+        }
+    }
+}
+
+pub(crate) struct Cluster {
+    pub(crate) record: ClusterRecord,
+    state: Mutex<State>,
+    pub(crate) changed: Notify,
+}
+
+#[derive(Default)]
+struct State {
+    /// Oldest first.
+    links: Vec<Arc<Link>>,
+    /// Those of other replicas, by fence.
+    leases: Vec<Arc<Lease>>,
+    connected: bool,
+    /// When `connected` last changed.
+    since: Option<Timestamp>,
+    /// When the outage began that requests wait out. None if no agent is expected.
+    lost_at: Option<Instant>,
+    stored_sighting: Option<Timestamp>,
+    version: Option<Version>,
+    last_error: Option<String>,
+    removed: bool,
+}
+
+impl State {
+    /// The latest enrolment wins, so an agent left running in a replaced cluster gets nothing.
+    /// Among its links: one that is here and whole, then the latest lease, then one that was just cut.
+    fn best(&self) -> Option<Route> {
+        let serving = self.links.iter().filter(|link| link.is_serving());
+        let local = serving.max_by_key(|link| (link.claim.enrolled, !link.is_cut()));
+        let remote = self.leases.iter().max_by_key(|lease| lease.claim.enrolled);
+        match (local, remote) {
+            (Some(link), Some(lease))
+                if (link.claim.enrolled, !link.is_cut()) > (lease.claim.enrolled, false) =>
+            {
+                Some(Route::Local(link.clone()))
+            }
+            (_, Some(lease)) => Some(Route::Remote(lease.clone())),
+            (link, None) => link.cloned().map(Route::Local),
+        }
+    }
+}
+
+impl Cluster {
+    /// `is_expected` says that its agent may be on its way, as after the hub's own restart.
+    pub(crate) fn new(record: ClusterRecord, is_expected: bool) -> Arc<Self> {
+        let lost_at = is_expected.then(Instant::now);
+        let state =
+            State { since: record.seen, stored_sighting: record.seen, lost_at, ..State::default() };
+        Arc::new(Self { record, state: Mutex::new(state), changed: Notify::new() })
+    }
+
+    /// The way for a new request, if there is one now.
+    pub(crate) fn route(&self) -> Option<Route> {
+        self.state
+            .lock()
+            .best()
+            .filter(|route| !matches!(route, Route::Local(link) if link.is_cut()))
+    }
+
+    /// Waits for a way until the outage has lasted `patience`: the one that began at `since`, or the
+    /// cluster's own if that is older. A cluster that is long gone is refused at once.
+    pub(crate) async fn wait_for_route(
+        &self,
+        since: Instant,
+        patience: Duration,
+    ) -> Result<Route, Status> {
+        loop {
+            let changed = self.changed.notified();
+            if let Some(route) = self.route() {
+                return Ok(route);
+            }
+            let began = match &*self.state.lock() {
+                State { removed: true, .. } => None,
+                State { connected: true, .. } => Some(since),
+                State { lost_at, .. } => lost_at.map(|lost_at| lost_at.min(since)),
+            };
+            match began {
+                Some(began) if timeout_at(began + patience, changed).await.is_ok() => {}
+                _ => return Err(self.absence()),
+            }
+        }
+    }
+
+    /// A 503 that says since when there has been no way.
+    pub(crate) fn absence(&self) -> Status {
+        let (state, name) = (self.state.lock(), &self.record.name);
+        let since = state.since.unwrap_or(self.record.created);
+        let age = Period::roughly(since, Timestamp::now());
+        let error = state
+            .last_error
+            .as_ref()
+            .map(|error| format!("; last error: {error}"))
+            .unwrap_or_default();
+        Status::unavailable(match state.since {
+            _ if state.removed => format!("cluster \"{name}\" was removed"),
+            _ if state.connected => format!("the link of cluster \"{name}\" was just cut"),
+            Some(_) => {
+                format!("cluster \"{name}\" has had no agent for {age}, since {since:.0}{error}")
+            }
+            None => format!(
+                "cluster \"{name}\" has had no agent since it was added {age} ago, at {since:.0}{error}. \
+                 Start one with a join token from: towline cluster token {name}"
+            ),
+        })
+    }
+
+    /// Makes a `change` to its links. `reason` is kept if that leaves none.
+    pub(crate) fn update(&self, reason: &str, change: impl FnOnce()) {
+        let mut state = self.state.lock();
+        change();
+        self.settle(&mut state, reason);
+    }
+
+    fn settle(&self, state: &mut State, reason: &str) {
+        let best = state.best();
+        if state.connected != best.is_some() {
+            (state.connected, state.since, state.lost_at) =
+                (best.is_some(), Some(now()), Some(Instant::now()));
+            state.last_error = best.is_none().then(|| printable(reason, 300));
+        }
+        if let Some(route) = best {
+            state.version = Some(match &route {
+                Route::Local(link) => link.claim.version.clone(),
+                Route::Remote(lease) => lease.claim.version.clone(),
+            });
+            state
+                .links
+                .iter()
+                .filter(|link| link.is_stalled())
+                .for_each(|link| link.carrier.evacuate());
+        }
+        self.changed.notify_waiters();
+    }
+
+    /// Returns false if the cluster has been removed.
+    pub(crate) fn attach(&self, link: Arc<Link>) -> bool {
+        let mut state = self.state.lock();
+        if state.removed {
+            return false;
+        }
+        // An agent that dials again has given up its earlier link, even if the hub has not noticed.
+        // Nor will a process resume a link once another has taken its place.
+        let new = link.process;
+        let is_dead = |earlier: &mut Arc<Link>| {
+            earlier.process.instance == new.instance
+                || new.is_sole && earlier.process.agent == new.agent && earlier.is_cut()
+        };
+        state.links.extract_if(.., is_dead).for_each(|dead| dead.closed.cancel());
+        state.links.push(link);
+        state.links.sort_by_key(|link| link.claim.enrolled);
+        if state.links.len() > limits::LINKS_PER_CLUSTER {
+            let least_useful = state.links.iter().position(|link| link.is_cut()).unwrap_or(0);
+            state.links.remove(least_useful).closed.cancel();
+        }
+        true
+    }
+
+    pub(crate) fn detach(&self, link: &Arc<Link>) {
+        self.state.lock().links.retain(|other| !Arc::ptr_eq(other, link));
+    }
+
+    pub(crate) fn set_leases(&self, mut leases: Vec<Arc<Lease>>) {
+        leases.sort_by_key(|lease| lease.fence);
+        let mut state = self.state.lock();
+        state.leases = leases;
+        self.settle(&mut state, "its link to another replica ended");
+    }
+
+    pub(crate) fn remove(&self) {
+        let mut state = self.state.lock();
+        (state.removed, state.leases) = (true, Vec::new());
+        state.links.drain(..).for_each(|link| link.closed.cancel());
+        self.settle(&mut state, "the cluster was removed");
+    }
+
+    pub(crate) fn is_connected(&self) -> bool {
+        self.state.lock().connected
+    }
+
+    /// Notes why an agent was turned away, for whoever asks why there is none.
+    pub(crate) fn note_refusal(&self, reason: &str) {
+        let mut state = self.state.lock();
+        if !state.connected {
+            state.last_error = Some(reason.to_owned());
+        }
+    }
+
+    /// When it last had a link, if that should be stored. While it has one, that may lag by `slack`.
+    pub(crate) fn due_sighting(&self, slack: Duration) -> Option<Timestamp> {
+        let mut state = self.state.lock();
+        let (seen, slack) = match state.connected {
+            // That is for the replica which holds the link.
+            true if state.links.is_empty() => return None,
+            true => (now(), slack),
+            false => (state.since?, Duration::ZERO),
+        };
+        state
+            .stored_sighting
+            .is_none_or(|stored| stored + slack < seen)
+            .then(|| *state.stored_sighting.insert(seen))
+    }
+
+    pub(crate) fn describe(&self) -> v1::Cluster {
+        let state = self.state.lock();
+        let ClusterRecord { id, name, labels, created, .. } = self.record.clone();
+        v1::Cluster {
+            name,
+            id,
+            labels,
+            created,
+            connected: state.connected,
+            agents: state.links.iter().filter(|link| link.is_serving()).count()
+                + state.leases.len(),
+            since: state.since,
+            agent_version: state.version.clone(),
+            last_error: state.last_error.clone(),
+        }
+    }
+}

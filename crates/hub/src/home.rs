@@ -1,0 +1,156 @@
+//! Opening what a hub keeps: its folder and its own database, or its folder and a shared one.
+
+use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr};
+use std::path::PathBuf;
+
+use towline_api::v1::{NewToken, Role};
+use towline_api::{Group, HubConfig, HubToken, HubUrl};
+use towline_pki::{Authority, Passphrase};
+use towline_runtime::Failure;
+use towline_store::{Location, PostgresUrl, Setting, Store};
+
+use crate::Hub;
+use crate::folder::Folder;
+use crate::sealed::{HubSecret, unusable};
+
+/// Where a hub's data is.
+pub struct Storage {
+    pub data_dir: PathBuf,
+    /// With none, it is all in the folder.
+    pub database: Option<PostgresUrl>,
+    /// What the CA is sealed with in that database. By default, the one in the folder.
+    pub secret: Option<Passphrase>,
+}
+
+pub(crate) struct Home {
+    folder: Folder,
+    secret: Option<HubSecret>,
+}
+
+impl Storage {
+    /// `may_make` is for a database that holds no CA yet.
+    pub(crate) fn secret(&self, folder: &Folder, may_make: bool) -> Result<HubSecret, Failure> {
+        self.secret.clone().map_or_else(|| folder.secret(may_make), Ok).map(HubSecret)
+    }
+}
+
+impl Home {
+    pub(crate) async fn open(storage: &Storage) -> Result<(Self, Store, Authority), Failure> {
+        let folder = Folder::lock(&storage.data_dir)?;
+        let Some(url) = &storage.database else {
+            let (authority, location) = (folder.own_authority()?, folder.own_database()?);
+            let store = Store::open(&location).await.map_err(unusable(&location))?;
+            return Ok((Self { folder, secret: None }, store, authority));
+        };
+        let location = Location::Postgres(url.clone());
+        let failed = unusable(&location);
+        // A new CA would lock every agent out. And left untouched, the database can take a restore.
+        if folder.is_used()
+            && !Store::open_as_it_is(&location)
+                .await
+                .map_err(&failed)?
+                .is_used()
+                .await
+                .map_err(&failed)?
+        {
+            return Err(Failure::input(format!(
+                "{} is a hub's folder, but {location} is empty; move the hub there with towline hub backup and restore, \
+                 or give an empty --data-dir to start a new one",
+                storage.data_dir.display()
+            )));
+        }
+        let store = Store::open(&location).await.map_err(&failed)?;
+        let (secret, sealed) = match store.setting(Setting::Authority).await.map_err(&failed)? {
+            Some(sealed) => (storage.secret(&folder, false)?, sealed),
+            None => {
+                let secret = storage.secret(&folder, true)?;
+                let made = secret.seal_authority(&Authority::generate("towline hub")?)?;
+                (secret, store.set_once(Setting::Authority, &made).await.map_err(&failed)?)
+            }
+        };
+        let authority = secret.unseal_authority(&sealed, &location)?;
+        folder.adopt(&authority, &location)?;
+        Ok((Self { folder, secret: Some(secret) }, store, authority))
+    }
+
+    /// Replicas take the URL that one of them was last given.
+    pub(crate) async fn url(
+        &self,
+        store: &Store,
+        given: Option<&HubUrl>,
+    ) -> Result<Option<HubUrl>, Failure> {
+        let failed = unusable(store.location());
+        match given {
+            _ if !store.is_shared() => Ok(given.cloned()),
+            Some(url) => store
+                .set(Setting::Url, &url.to_string())
+                .await
+                .map(|()| Some(url.clone()))
+                .map_err(failed),
+            None => Ok(store
+                .setting(Setting::Url)
+                .await
+                .map_err(failed)?
+                .and_then(|url| url.parse().ok())),
+        }
+    }
+
+    /// The token stays for as long as it is valid.
+    async fn admin_token(&self, hub: &Hub) -> Result<HubToken, Failure> {
+        let is_valid = |token: &HubToken| hub.callers.verify(token).is_ok();
+        if let Some(token) = self.folder.admin_token()?.filter(is_valid) {
+            return Ok(token);
+        }
+        if let Some(secret) = &self.secret
+            && let Some(token) = secret.admin_token(&hub.store).await?
+            && hub.catch_up().await.is_ok()
+            && is_valid(&token)
+        {
+            return Ok(token);
+        }
+        let wanted = NewToken { groups: vec![Group::admins()], clusters: None, ttl: None };
+        let token = hub
+            .callers
+            .issue(&hub.store, wanted, Some(Role::Administrator))
+            .await
+            .map_err(Failure::failed)?
+            .token;
+        if let Some(secret) = &self.secret {
+            secret.share_admin_token(&hub.store, &token).await?;
+        }
+        hub.catch_up().await.map_err(Failure::failed)?;
+        let path = self.folder.admin_config();
+        tracing::info!(
+            "made an administrator's token; use it with: export TOWLINE_CONFIG={}",
+            path.display()
+        );
+        Ok(token)
+    }
+
+    /// Brings the addresses and CAs up to date.
+    pub(crate) async fn write_admin_config(
+        &self,
+        hub: &Hub,
+        mut address: SocketAddr,
+    ) -> Result<(), Failure> {
+        if address.ip().is_unspecified() {
+            address.set_ip(if address.is_ipv4() {
+                Ipv4Addr::LOCALHOST.into()
+            } else {
+                Ipv6Addr::LOCALHOST.into()
+            });
+        }
+        let (about, token) = (hub.certificates.about(), self.admin_token(hub).await?);
+        let outer_ca = [about.outer_ca, about.given_chain_end]
+            .into_iter()
+            .flatten()
+            .reduce(|all, next| all + &next);
+        self.folder.write_admin_config(&HubConfig {
+            url: about.url,
+            local_address: Some(address),
+            token,
+            ca: Some(about.ca),
+            outer_ca,
+        })
+    }
+}

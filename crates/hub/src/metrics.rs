@@ -1,0 +1,203 @@
+//! What the hub counts, for Prometheus. No label holds a name, so the size is the same for any fleet.
+
+use std::time::Duration;
+
+use bytes::Bytes;
+use http::header::{CONTENT_TYPE, HeaderValue};
+use http::{Response, StatusCode};
+use prometheus_client::metrics::counter::Counter;
+use prometheus_client::metrics::family::Family;
+use prometheus_client::metrics::gauge::Gauge;
+use prometheus_client::metrics::histogram::{Histogram, exponential_buckets};
+use prometheus_client::registry::{Metric, Registry};
+
+use crate::Hub;
+use crate::carrier::Streams;
+
+/// Whose doing an error is.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Fault {
+    Caller,
+    /// The hub, its database, or the hop between replicas.
+    Hub,
+    /// The agent, or the network to it.
+    Link,
+    /// The API server.
+    Cluster,
+}
+
+impl Fault {
+    const NAMES: [&str; 4] = ["caller", "hub", "link", "cluster"];
+
+    pub(crate) fn name(self) -> &'static str {
+        Self::NAMES[self as usize]
+    }
+}
+
+pub(crate) struct Metrics {
+    registry: Registry,
+    pub(crate) links_made: Counter,
+    pub(crate) link_cuts: Counter,
+    pub(crate) link_resumes: Counter,
+    pub(crate) link_resumes_refused: Counter,
+    pub(crate) stream_resumes: Counter,
+    pub(crate) streams_given_up: Counter,
+    pub(crate) retries: Counter,
+    pub(crate) forwarded: Counter,
+    pub(crate) open_requests: Streams,
+    pub(crate) open_followed: Streams,
+    responses: [Counter; 5],
+    errors: [Counter; 4],
+    latency: Histogram,
+    /// These are set when they are read.
+    clusters: [Gauge; 2],
+    links: [Gauge; 2],
+    streams: [Gauge; 2],
+    buffered: Gauge,
+    database_up: Gauge,
+}
+
+fn single<M: Metric + Default + Clone>(registry: &mut Registry, name: &str, help: &str) -> M {
+    let metric = M::default();
+    registry.register(name, help, metric.clone());
+    metric
+}
+
+/// Each value's metric is looked up once, here, and not for every request.
+fn labelled<M: Default + Clone, const N: usize>(
+    registry: &mut Registry,
+    (name, help): (&str, &str),
+    label: &'static str,
+    values: [&'static str; N],
+) -> [M; N]
+where
+    Family<[(&'static str, &'static str); 1], M>: Metric,
+{
+    let family: Family<_, M> = single(registry, name, help);
+    values.map(|value| family.get_or_create(&[(label, value)]).clone())
+}
+
+impl Metrics {
+    pub(crate) fn new() -> Self {
+        let mut registry = Registry::with_prefix("towline");
+        let to = &mut registry;
+        let latency = Histogram::new(exponential_buckets(0.0005, 2.0, 17));
+        to.register(
+            "request_duration_seconds",
+            "From a request to a cluster until its response's headers",
+            latency.clone(),
+        );
+        let [link_resumes, link_resumes_refused] = labelled(
+            to,
+            ("link_resumes", "Attempts to resume a link"),
+            "result",
+            ["resumed", "refused"],
+        );
+        let [stream_resumes, streams_given_up] = labelled(
+            to,
+            ("stream_resumes", "Watches and followed logs that broke"),
+            "result",
+            ["resumed", "given_up"],
+        );
+        Self {
+            links_made: single(to, "links_made", "Links that agents have made to this replica"),
+            link_cuts: single(to, "link_cuts", "Sockets of links that failed or fell silent"),
+            link_resumes,
+            link_resumes_refused,
+            stream_resumes,
+            streams_given_up,
+            retries: single(to, "request_retries", "Requests that were tried again"),
+            forwarded: single(
+                to,
+                "requests_forwarded",
+                "Requests that were sent to another replica",
+            ),
+            open_requests: Streams::default(),
+            open_followed: Streams::default(),
+            responses: labelled(
+                to,
+                ("requests", "Requests to clusters, by status"),
+                "code",
+                ["1xx", "2xx", "3xx", "4xx", "5xx"],
+            ),
+            errors: labelled(
+                to,
+                ("errors", "Requests that towline refused, or that failed, by whose fault"),
+                "fault",
+                Fault::NAMES,
+            ),
+            latency,
+            clusters: labelled(
+                to,
+                ("clusters", "Clusters in the fleet"),
+                "state",
+                ["connected", "disconnected"],
+            ),
+            links: labelled(
+                to,
+                ("links", "Links that this replica holds"),
+                "state",
+                ["whole", "cut"],
+            ),
+            streams: labelled(
+                to,
+                ("streams", "Callers' open requests"),
+                "kind",
+                ["followed", "other"],
+            ),
+            buffered: single(to, "buffered_bytes", "Bytes that count against --hub-buffer-mib"),
+            database_up: single(
+                to,
+                "database_up",
+                "Whether the last read of the database succeeded",
+            ),
+            registry,
+        }
+    }
+
+    pub(crate) fn answered(&self, status: StatusCode, took: Duration) {
+        self.responses[usize::from(status.as_u16() / 100).clamp(1, 5) - 1].inc();
+        self.latency.observe(took.as_secs_f64());
+    }
+
+    pub(crate) fn failed(&self, fault: Fault) {
+        self.errors[fault as usize].inc();
+    }
+}
+
+fn set(gauge: &Gauge, value: usize) {
+    gauge.set(i64::try_from(value).unwrap_or(i64::MAX));
+}
+
+/// Sets the first to `some`, and the second to the rest of `all`.
+fn split([first, second]: &[Gauge; 2], some: usize, all: usize) {
+    set(first, some);
+    set(second, all.saturating_sub(some));
+}
+
+pub(crate) fn page(hub: &Hub) -> Response<Bytes> {
+    let (metrics, clusters) = (&hub.metrics, hub.fleet.all());
+    let links: Vec<_> = hub.links.lock().values().cloned().collect();
+    split(
+        &metrics.clusters,
+        clusters.iter().filter(|cluster| cluster.is_connected()).count(),
+        clusters.len(),
+    );
+    split(&metrics.links, links.iter().filter(|link| !link.is_cut()).count(), links.len());
+    split(
+        &metrics.streams,
+        metrics.open_followed.count() as usize,
+        metrics.open_requests.count() as usize,
+    );
+    set(&metrics.buffered, hub.budget.used());
+    set(&metrics.database_up, usize::from(hub.mirror.outage().is_none()));
+
+    let mut text = String::new();
+    // Writing to a string cannot fail.
+    let _ = prometheus_client::encoding::text::encode(&mut text, &metrics.registry);
+    let mut response = Response::new(text.into());
+    let media =
+        HeaderValue::from_static("application/openmetrics-text; version=1.0.0; charset=utf-8");
+    response.headers_mut().insert(CONTENT_TYPE, media);
+    response
+}

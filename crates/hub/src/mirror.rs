@@ -1,0 +1,127 @@
+//! Keeping the hub's memory in step with the store, so that no request to a cluster reads that.
+//!
+//! Every change, this hub's own too, comes back through here. It polls, and does not listen, so
+//! that it works through any connection pooler.
+
+use std::convert::Infallible;
+use std::time::Duration;
+
+use parking_lot::Mutex;
+use tokio::time::{Instant, timeout};
+use towline_api::{Period, Status};
+use towline_store::Revision;
+
+use crate::{Hub, limits};
+
+const SHARED_INTERVAL: Duration = Duration::from_millis(200);
+/// Nobody else writes to a file, so this only makes up for a read that failed.
+const OWN_INTERVAL: Duration = Duration::from_secs(5);
+/// However many unknown tokens are shown, the database is asked at most this often.
+const SPACING: Duration = Duration::from_millis(5);
+
+pub(crate) struct Mirror {
+    /// Locked during a read. With the revision, when the last read began.
+    progress: tokio::sync::Mutex<(Option<Revision>, Instant)>,
+    health: Mutex<Health>,
+}
+
+#[derive(Clone, Copy)]
+struct Health {
+    last_read: Instant,
+    is_failing: bool,
+}
+
+impl Mirror {
+    pub(crate) fn new() -> Self {
+        let now = Instant::now();
+        Self {
+            progress: (None, now).into(),
+            health: Mutex::new(Health { last_read: now, is_failing: false }),
+        }
+    }
+
+    /// For how long the database has been out of reach, if it is.
+    pub(crate) fn outage(&self) -> Option<Duration> {
+        let health = *self.health.lock();
+        health.is_failing.then(|| health.last_read.elapsed())
+    }
+
+    fn check(&self) -> Result<(), Status> {
+        let Some(outage) = self.outage() else { return Ok(()) };
+        let lasted = Period::from(Duration::from_secs(outage.as_secs()));
+        Err(Status::unavailable(format!(
+            "the hub has not reached its database for {lasted}, and needs it for this; its log has the cause"
+        )))
+    }
+}
+
+impl Hub {
+    /// Makes memory hold all that the store held when this was called. In an outage it fails at once.
+    pub(crate) async fn catch_up(&self) -> Result<(), Status> {
+        self.mirror.check()?;
+        let _ = Box::pin(self.read_news(false)).await;
+        self.mirror.check()
+    }
+
+    /// Whether it has been without its database for so long that it knows no caller.
+    pub(crate) fn is_stale(&self) -> bool {
+        self.mirror.outage().is_some_and(|outage| outage >= self.options.database_outage.duration())
+    }
+
+    /// Callers who wait for one read share the next.
+    pub(crate) async fn read_news(&self, even_in_outage: bool) -> Result<(), String> {
+        let asked = Instant::now();
+        let mut progress = self.mirror.progress.lock().await;
+        if !even_in_outage && (progress.1 > asked || self.mirror.outage().is_some()) {
+            return Ok(());
+        }
+        if self.store.is_shared() {
+            tokio::time::sleep_until(progress.1 + SPACING).await;
+        }
+        let began = Instant::now();
+        let patience =
+            if progress.0.is_some() { limits::DATABASE_TIME } else { 6 * limits::DATABASE_TIME };
+        let read = timeout(patience, self.store.news(progress.0)).await.map_err(|_| {
+            self.store.reconnect();
+            format!("no answer within {patience:?}")
+        });
+        let news = read.and_then(|news| news.map_err(|error| error.to_string())).inspect_err(|cause| {
+            if !std::mem::replace(&mut self.mirror.health.lock().is_failing, true) && progress.0.is_some() {
+                let (database, limit) = (self.store.location(), self.options.database_outage);
+                tracing::error!("cannot read {database}: {cause}; known callers and connected agents are served for {limit}");
+            }
+        })?;
+        if let Some(mut news) = news {
+            let (tokens, clusters) = news.touched.unzip();
+            news.leases.retain(|lease| lease.replica != self.id);
+            self.callers.apply(tokens, news.tokens);
+            self.fleet.apply(clusters, news.clusters, news.leases);
+            progress.0 = Some(news.revision);
+        }
+        progress.1 = began;
+        let before = std::mem::replace(
+            &mut *self.mirror.health.lock(),
+            Health { last_read: began, is_failing: false },
+        );
+        if before.is_failing {
+            tracing::info!("the database is back");
+        }
+        Ok(())
+    }
+
+    pub(crate) async fn follow_store(&self) -> Infallible {
+        loop {
+            let is_urgent = self.store.is_shared() || self.mirror.outage().is_some();
+            tokio::time::sleep(if is_urgent { SHARED_INTERVAL } else { OWN_INTERVAL }).await;
+            if self.read_news(true).await.is_err()
+                && self.is_stale()
+                && self.mirror.progress.lock().await.0.take().is_some()
+            {
+                tracing::error!(
+                    "revocations may have been missed, so every caller is refused until the database is back"
+                );
+                self.callers.apply(None, Vec::new());
+            }
+        }
+    }
+}

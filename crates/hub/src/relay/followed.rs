@@ -1,0 +1,155 @@
+//! The body of a watch or a followed log, which stays open while its cluster is away.
+//!
+//! Proxies such as nginx hold a response's headers until its first byte, and cut it when it is
+//! quiet. So a watch opens with a filler, and gets another whenever it has been quiet.
+
+use std::pin::Pin;
+use std::sync::Arc;
+use std::task::{Context, Poll};
+use std::time::Duration;
+
+use bytes::Bytes;
+use futures_util::StreamExt;
+use futures_util::stream::{self, BoxStream};
+use http::{HeaderMap, Request, Response};
+use http_body::Frame;
+use tokio::time::{Instant, Sleep, sleep_until};
+use towline_api::request::is_watch;
+use towline_kube::follow::{Follower, Log, Machine, Patience, Piece, Start, Watch};
+use towline_tunnel::StreamError;
+
+use super::relayed::revoked;
+use super::source::Source;
+use super::{Admitted, Refusal};
+use crate::carrier::OpenStream;
+use crate::routes::Body;
+
+/// A request that can be resumed.
+pub(super) struct Followable {
+    machine: Box<dyn Machine>,
+    /// Only a watch can be ended early: its caller asks again, and loses nothing.
+    is_watch: bool,
+    timeout: Option<Duration>,
+}
+
+impl Followable {
+    /// It changes the headers to those that must be sent.
+    pub(super) fn of(head: &mut Request<()>) -> Option<Self> {
+        let is_plain = head.uri().query().is_none() && !head.uri().path().contains("/watch/");
+        let uri = (!is_plain).then(|| head.uri().clone())?;
+        if is_watch(head.method(), &uri) {
+            let watch = Watch::new(&uri, head.headers_mut())?;
+            return Some(Self {
+                timeout: watch.timeout(),
+                machine: Box::new(watch),
+                is_watch: true,
+            });
+        }
+        let log = Log::new(&head.method().clone(), &uri, head.headers_mut())?;
+        Some(Self { machine: Box::new(log), is_watch: false, timeout: None })
+    }
+
+    pub(super) async fn start(
+        self,
+        admitted: Admitted,
+        headers: HeaderMap,
+    ) -> Result<Response<Body>, Refusal> {
+        let (began, admitted) = (Instant::now(), Arc::new(admitted));
+        let hub = admitted.passage.hub.clone();
+        let patience = Patience {
+            at_first: hub.options.request_wait.duration(),
+            later: hub.options.watch_outage.duration(),
+        };
+        let mut follower = Box::new(Follower::new(
+            self.machine,
+            Source::new(admitted.clone(), &headers),
+            patience,
+        ));
+        drop(headers);
+        let started = follower
+            .start()
+            .await
+            .map_err(|status| Refusal { status, fault: follower.upstream().fault })?;
+        let (head, mut piece) = match started {
+            Start::Following(head, piece) => (head, piece),
+            Start::Plain(response) => {
+                drop(follower);
+                let (head, leg) = response.into_parts();
+                let admitted =
+                    Arc::into_inner(admitted).expect("the follower was its only other owner");
+                return admitted.pass_on(Response::from_parts(head, leg.inbox), leg.tail);
+            }
+        };
+        if piece.data.is_empty() {
+            piece.data = piece.filler.clone();
+        }
+        let limits = [self.timeout, hub.options.watch_max_time.map(|most| most.duration())];
+        let deadline = limits.into_iter().flatten().min().map(|limit| began + limit);
+        let (caller, drain, is_watch) = (admitted.caller.clone(), hub.drain.clone(), self.is_watch);
+        let stop = async move {
+            tokio::select! {
+                biased;
+                () = caller.revoked.cancelled() => Err(revoked()),
+                () = drain.started(), if is_watch => Ok(()),
+                () = sleep_until(deadline.unwrap_or(began)), if is_watch && deadline.is_some() => Ok(()),
+            }
+        };
+        let keepalive =
+            Some(hub.options.keepalive.duration()).filter(|every| is_watch && !every.is_zero());
+        let followed = Followed {
+            pieces: Some(
+                stream::unfold(follower, async |mut follower| {
+                    Some((follower.next().await?, follower))
+                })
+                .boxed(),
+            ),
+            piece,
+            stop: Box::pin(stop),
+            keepalive: keepalive.map(|every| (every, Box::pin(tokio::time::sleep(every)))),
+            _counted: hub.metrics.open_followed.open(u32::MAX),
+        };
+        Ok(admitted.head_for_caller(head)?.map(|()| Body::Followed(Box::new(followed))))
+    }
+}
+
+pub(crate) struct Followed {
+    /// None once it is over.
+    pieces: Option<BoxStream<'static, Result<Piece, String>>>,
+    /// The latest, without the data that has been sent.
+    piece: Piece,
+    stop: Pin<Box<dyn Future<Output = Result<(), StreamError>> + Send>>,
+    keepalive: Option<(Duration, Pin<Box<Sleep>>)>,
+    _counted: Option<OpenStream>,
+}
+
+impl Followed {
+    pub(crate) fn poll_frame(
+        &mut self,
+        cx: &mut Context<'_>,
+    ) -> Poll<Option<Result<Frame<Bytes>, StreamError>>> {
+        while self.piece.data.is_empty() {
+            let Some(pieces) = &mut self.pieces else { return Poll::Ready(None) };
+            if let Poll::Ready(stopped) = self.stop.as_mut().poll(cx) {
+                self.pieces = None;
+                stopped?;
+                self.piece.data = std::mem::take(&mut self.piece.farewell);
+                continue;
+            }
+            match pieces.poll_next_unpin(cx) {
+                Poll::Ready(Some(piece)) => self.piece = piece.map_err(StreamError::Source)?,
+                Poll::Ready(None) => self.pieces = None,
+                Poll::Pending => match &mut self.keepalive {
+                    Some((_, timer)) if !self.piece.filler.is_empty() => {
+                        std::task::ready!(timer.as_mut().poll(cx));
+                        self.piece.data = self.piece.filler.clone();
+                    }
+                    _ => return Poll::Pending,
+                },
+            }
+        }
+        if let Some((every, timer)) = &mut self.keepalive {
+            timer.as_mut().reset(Instant::now() + *every);
+        }
+        Poll::Ready(Some(Ok(Frame::data(std::mem::take(&mut self.piece.data)))))
+    }
+}

@@ -1,0 +1,241 @@
+//! A caller's request to a cluster, and its response, streamed over a link.
+
+mod followed;
+mod passage;
+mod redirect;
+mod relayed;
+mod source;
+mod upload;
+
+use std::sync::Arc;
+
+use http::header::{self, HeaderName, HeaderValue};
+use http::response::Parts;
+use http::uri::PathAndQuery;
+use http::{HeaderMap, Method, Request, Response, StatusCode};
+use http_body::Body as _;
+use hyper::body::Incoming;
+use hyper::upgrade::OnUpgrade;
+use hyper_util::rt::TokioIo;
+use towline_api::headers::{scrub_request, scrub_response};
+use towline_api::link::{
+    IDENTITY_HEADER, METHOD_HEADER, REQUEST_ID_HEADER, SWITCHED_HEADER, StreamType, TARGET_HEADER,
+};
+use towline_api::request::Upgrade;
+use towline_api::{RequestId, Status, Target, printable};
+use towline_tunnel::{Hold, Inbox, splice};
+
+use self::followed::Followable;
+pub(crate) use self::followed::Followed;
+use self::passage::{Cargo, Tail, too_many};
+pub(crate) use self::passage::{Passage, too_many_for};
+pub(crate) use self::relayed::Relayed;
+use self::upload::Upload;
+use crate::Hub;
+use crate::address::Bearer;
+use crate::callers::{Caller, unauthorized};
+use crate::carrier::{Nature, OpenStream, stream_head};
+use crate::listener::Peer;
+use crate::metrics::Fault;
+use crate::routes::{Body, whole};
+
+const FORWARDED_FOR: HeaderName = HeaderName::from_static("x-forwarded-for");
+const ACCEL_BUFFERING: HeaderName = HeaderName::from_static("x-accel-buffering");
+
+/// An answer that is the hub's own, and not the cluster's.
+pub(crate) struct Refusal {
+    pub(crate) status: Status,
+    pub(crate) fault: Fault,
+}
+
+impl From<Status> for Refusal {
+    fn from(status: Status) -> Self {
+        Self {
+            fault: if status.code.is_server_error() { Fault::Hub } else { Fault::Caller },
+            status,
+        }
+    }
+}
+
+/// A request that may go on. It counts against its caller's limit while it lives.
+struct Admitted {
+    passage: Passage,
+    caller: Arc<Caller>,
+    path: PathAndQuery,
+    _counted: [Option<OpenStream>; 3],
+}
+
+/// `id` comes both as it is logged and as it is sent.
+pub(crate) async fn relay(
+    hub: &Arc<Hub>,
+    peer: &Peer,
+    (id, id_header): (RequestId, &HeaderValue),
+    mut request: Request<Incoming>,
+) -> Result<Response<Body>, Refusal> {
+    let admitted = match admit(hub, peer, id, &request) {
+        // Another replica may have made the token, or added the cluster, a moment ago.
+        Err(status) if hub.may_be_behind(&status) => {
+            hub.catch_up().await?;
+            admit(hub, peer, id, &request)?
+        }
+        admitted => admitted?,
+    };
+    let target = Target::from_request(request.headers()).map_err(Status::bad_request)?;
+    let upgrade = Upgrade::from_headers(request.headers())
+        .map(|protocol| (protocol, hyper::upgrade::on(&mut request)));
+    let (parts, body) = request.into_parts();
+
+    let mut headers = parts.headers;
+    scrub_request(&mut headers);
+    add_forwarded_for(&mut headers, peer);
+    headers.insert(IDENTITY_HEADER, admitted.caller.identity.clone());
+    headers.insert(REQUEST_ID_HEADER, id_header.clone());
+    headers.extend(target.map(|target| (TARGET_HEADER, target.to_header())));
+    let mut head = stream_head(StreamType::Kubernetes, admitted.path.clone(), headers);
+    *head.method_mut() = parts.method;
+
+    let nature = if head.method().is_safe() { Nature::Read } else { Nature::Write };
+    let cargo = match (upgrade, body.is_end_stream()) {
+        (Some(_), false) => {
+            return Err(Status::bad_request("a request to upgrade cannot have a body").into());
+        }
+        (Some((protocol, socket)), true) => {
+            return Box::pin(admitted.upgrade(head, protocol, socket)).await;
+        }
+        (None, false) => Cargo::Body(Upload::new(body, Hold::new(hub.budget.clone()))),
+        (None, true) => match Followable::of(&mut head) {
+            Some(followable) => {
+                return Box::pin(followable.start(admitted, head.into_parts().0.headers)).await;
+            }
+            None => Cargo::Nothing,
+        },
+    };
+    let (response, tail) = admitted.passage.send(head, cargo, nature).await?;
+    admitted.pass_on(response, tail)
+}
+
+fn admit(
+    hub: &Arc<Hub>,
+    peer: &Peer,
+    id: RequestId,
+    request: &Request<Incoming>,
+) -> Result<Admitted, Status> {
+    let bearer = Bearer::of(request.headers())?;
+    let caller = hub.callers.authenticate(bearer.credential())?;
+    if request.method() == Method::CONNECT {
+        return Err(Status::new(
+            StatusCode::METHOD_NOT_ALLOWED,
+            "towline does not forward CONNECT",
+        ));
+    }
+    let (name, path) = bearer.address(request.uri())?;
+    let in_scope = caller
+        .token
+        .clusters
+        .as_ref()
+        .is_none_or(|scope| scope.iter().any(|allowed| allowed.as_str() == name));
+    let cluster =
+        hub.fleet.by_name(name).filter(|_| in_scope).ok_or_else(|| caller.no_such_cluster(name))?;
+    let most = hub.options.streams_per_caller;
+    let _counted = [
+        Some(caller.streams.open(most).ok_or_else(|| too_many(&caller.token.user, most))?),
+        peer.streams.open(u32::MAX),
+        hub.metrics.open_requests.open(u32::MAX),
+    ];
+    Ok(Admitted { passage: Passage { hub: hub.clone(), cluster, id }, caller, path, _counted })
+}
+
+/// On one line, since the API server reads only the first for its audit log.
+fn add_forwarded_for(headers: &mut HeaderMap, peer: &Peer) {
+    let earlier = headers.get(FORWARDED_FOR).and_then(|earlier| {
+        HeaderValue::from_bytes(&[earlier.as_bytes(), b", ", peer.ip.as_bytes()].concat()).ok()
+    });
+    headers.insert(FORWARDED_FOR, earlier.unwrap_or_else(|| peer.ip.clone()));
+}
+
+impl Admitted {
+    /// It counts as a write whatever its method: a GET that upgrades runs a command.
+    async fn upgrade(
+        self,
+        mut head: Request<()>,
+        protocol: Upgrade,
+        socket: OnUpgrade,
+    ) -> Result<Response<Body>, Refusal> {
+        let method = HeaderValue::from_str(head.method().as_str()).map_err(Status::bad_request)?;
+        head.headers_mut().insert(METHOD_HEADER, method);
+        head.headers_mut().remove(header::CONTENT_LENGTH);
+        let (response, mut tail) =
+            self.passage.send(head, Cargo::Upgrade(protocol), Nature::Write).await?;
+        let has_switched =
+            response.status() == StatusCode::OK && response.headers().contains_key(SWITCHED_HEADER);
+        let Some(outbox) = tail.outbox.take().filter(|_| has_switched) else {
+            return self.pass_on(response, tail);
+        };
+
+        let (parts, inbox) = response.into_parts();
+        let mut switching = Response::new(whole(""));
+        *switching.status_mut() = StatusCode::SWITCHING_PROTOCOLS;
+        *switching.headers_mut() = parts.headers;
+        scrub_response(switching.headers_mut());
+        protocol.add_to(switching.headers_mut());
+        let hub = self.passage.hub.clone();
+        let work = hub.drain.guard();
+        hub.spawn(async move {
+            if let Ok(socket) = socket.await {
+                self.caller
+                    .revoked
+                    .run_until_cancelled(splice(TokioIo::new(socket), inbox, outbox))
+                    .await;
+            }
+            drop((self, tail, work));
+        });
+        Ok(switching)
+    }
+
+    fn pass_on(self, response: Response<Inbox>, tail: Tail) -> Result<Response<Body>, Refusal> {
+        let (head, inbox) = response.into_parts();
+        Ok(self.head_for_caller(head)?.map(|()| Body::Relayed(Relayed::new(inbox, self, tail))))
+    }
+
+    fn head_for_caller(
+        &self,
+        Parts { status, mut headers, .. }: Parts,
+    ) -> Result<Response<()>, Refusal> {
+        if self.caller.revoked.is_cancelled() {
+            return Err(unauthorized("the token was revoked").into());
+        }
+        scrub_response(&mut headers);
+        if let Some(location) = headers.remove(header::LOCATION) {
+            let name = self.passage.cluster.record.name.as_str();
+            let confined = location
+                .to_str()
+                .ok()
+                .and_then(|to| redirect::confine(name, self.path.path(), to)?.parse().ok());
+            if confined.is_none() && status.is_redirection() {
+                let to = printable(&String::from_utf8_lossy(location.as_bytes()), 200);
+                let status = Status::bad_gateway(format!(
+                    "cluster \"{name}\" redirected to {to}, outside its own paths, where your token must not follow"
+                ));
+                return Err(Refusal { status, fault: Fault::Cluster });
+            }
+            headers.extend(confined.map(|to| (header::LOCATION, to)));
+        }
+        if !headers.contains_key(header::CONTENT_LENGTH) {
+            headers.insert(ACCEL_BUFFERING, HeaderValue::from_static("no"));
+        }
+        if status.is_server_error() {
+            self.passage.hub.metrics.failed(Fault::Cluster);
+        }
+        let mut response = Response::new(());
+        (*response.status_mut(), *response.headers_mut()) = (status, headers);
+        Ok(response)
+    }
+
+    /// For a response that had begun.
+    fn report_cut(&self, fault: Fault, cause: &impl std::fmt::Display) {
+        let Passage { hub, cluster, id } = &self.passage;
+        hub.metrics.failed(fault);
+        let (cluster, user) = (cluster.record.name.as_str(), &self.caller.token.user);
+        tracing::warn!(request = %id, cluster, %user, fault = fault.name(), "a response ended early: {}", printable(&cause.to_string(), 300));
+    }
+}

@@ -1,0 +1,72 @@
+//! The body of a cluster's response, on its way to the caller as it came.
+
+use std::pin::Pin;
+use std::task::{Context, Poll};
+
+use bytes::Bytes;
+use http_body::Frame;
+use tokio_util::sync::WaitForCancellationFutureOwned;
+use towline_tunnel::{Inbox, StreamError};
+
+use super::Admitted;
+use super::passage::Tail;
+use crate::metrics::Fault;
+
+/// Dropping it resets the stream, which frees the request upstream.
+pub(crate) struct Relayed {
+    inbox: Inbox,
+    /// Set up only once the body has to wait, which most never do.
+    revoked: Option<Pin<Box<WaitForCancellationFutureOwned>>>,
+    admitted: Admitted,
+    _tail: Tail,
+}
+
+impl Relayed {
+    pub(super) fn new(inbox: Inbox, admitted: Admitted, _tail: Tail) -> Self {
+        Self { inbox, revoked: None, admitted, _tail }
+    }
+}
+
+pub(super) fn revoked() -> StreamError {
+    StreamError::Source("the token was revoked".to_owned())
+}
+
+impl http_body::Body for Relayed {
+    type Data = Bytes;
+    type Error = StreamError;
+
+    fn poll_frame(
+        self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+    ) -> Poll<Option<Result<Frame<Bytes>, StreamError>>> {
+        let Self { inbox, revoked: waiting, admitted, .. } = self.get_mut();
+        if admitted.caller.revoked.is_cancelled() {
+            return Poll::Ready(Some(Err(revoked())));
+        }
+        let polled = inbox.poll_chunk(cx);
+        match &polled {
+            Poll::Ready(Some(Err(error))) => {
+                let fault = match error {
+                    StreamError::Evicted => Fault::Caller,
+                    StreamError::Reset => Fault::Cluster,
+                    _ => Fault::Link,
+                };
+                admitted.report_cut(fault, error);
+            }
+            Poll::Pending => {
+                let waiting = waiting.get_or_insert_with(|| {
+                    Box::pin(admitted.caller.revoked.clone().cancelled_owned())
+                });
+                if waiting.as_mut().poll(cx).is_ready() {
+                    return Poll::Ready(Some(Err(revoked())));
+                }
+            }
+            _ => {}
+        }
+        polled.map_ok(Frame::data)
+    }
+
+    fn is_end_stream(&self) -> bool {
+        self.inbox.is_end_stream()
+    }
+}

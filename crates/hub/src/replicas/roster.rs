@@ -1,0 +1,84 @@
+//! Which replicas there are, and removing those that have died, with their leases.
+
+use std::collections::HashMap;
+use std::convert::Infallible;
+use std::net::SocketAddr;
+use std::time::Duration;
+
+use parking_lot::Mutex;
+use towline_api::{ReplicaId, Status};
+use towline_store::Replica;
+
+use super::Purpose;
+use super::dial::{self, Hops};
+use crate::{Hub, stored};
+
+const INTERVAL: Duration = Duration::from_secs(1);
+/// Counted in reads that succeeded, so that an outage of the database makes nobody look dead.
+const MISSED_BEATS: u32 = 5;
+
+/// Each with the number of reads in a row that found its beat unchanged.
+#[derive(Default)]
+pub(super) struct Roster(Mutex<HashMap<ReplicaId, (Replica, u32)>>);
+
+impl Roster {
+    pub(super) async fn address(
+        &self,
+        hub: &Hub,
+        id: ReplicaId,
+    ) -> Result<Option<SocketAddr>, Status> {
+        if let Some((known, _)) = self.0.lock().get(&id) {
+            return Ok(Some(known.address));
+        }
+        hub.catch_up().await?;
+        Ok(stored(hub.store.replicas())
+            .await?
+            .into_iter()
+            .find(|replica| replica.id == id)
+            .map(|replica| replica.address))
+    }
+
+    pub(super) async fn keep(&self, hub: &Hub, hops: &Hops) -> Infallible {
+        loop {
+            tokio::time::sleep(INTERVAL).await;
+            if hub.mirror.outage().is_some() {
+                self.0.lock().values_mut().for_each(|(_, missed)| *missed = 0);
+                continue;
+            }
+            let Ok(replicas) = stored(hub.store.replicas()).await else { continue };
+            hops.retain(&replicas);
+            let silent = self.note(replicas);
+            let checks = silent.into_iter().filter(|replica| replica.id != hub.id).map(
+                async |Replica { id, address, beat }| {
+                    // One that has lost only the database still serves its links.
+                    if let Err(cause) = dial::greet(hub, id, address, Purpose::Check).await
+                        && stored(hub.store.evict(id, beat)).await == Ok(true)
+                    {
+                        tracing::warn!(
+                            "replica {id} has stopped beating, and its leases are ended: {cause}"
+                        );
+                    }
+                },
+            );
+            futures_util::future::join_all(checks).await;
+        }
+    }
+
+    /// Returns those that have been silent for too long.
+    fn note(&self, replicas: Vec<Replica>) -> Vec<Replica> {
+        let mut known = self.0.lock();
+        let missed = |now: &Replica| {
+            known
+                .get(&now.id)
+                .filter(|(before, _)| before == now)
+                .map_or(0, |(_, missed)| missed + 1)
+        };
+        *known =
+            replicas.into_iter().map(|replica| (replica.id, (replica, missed(&replica)))).collect();
+        known
+            .values()
+            .filter(|(_, missed)| *missed >= MISSED_BEATS)
+            .map(|(replica, _)| *replica)
+            .collect()
+    }
+}

@@ -1,0 +1,319 @@
+//! A watch against a model of an API server, with every kind of break at random places.
+
+use std::collections::BTreeMap;
+
+use serde_json::{Value, json};
+
+use super::*;
+use crate::follow::query::Query;
+use crate::follow::wire::{JSON, PROTOBUF, protobuf};
+
+const COLUMNS: &str = r#"[{"name":"Name"}]"#;
+
+#[derive(Debug, Clone, Copy, PartialEq)]
+enum Form {
+    Json,
+    Table,
+    Protobuf,
+}
+
+type Objects = BTreeMap<String, usize>;
+
+struct Server {
+    form: Form,
+    /// The objects at each version, by uid, with their own versions.
+    history: Vec<Objects>,
+    /// The oldest version that a watch can begin at.
+    oldest: usize,
+}
+
+impl Server {
+    fn now(&self) -> usize {
+        self.history.len() - 1
+    }
+
+    /// Only some versions are changes to what is watched. A uid is never used again.
+    fn write(&mut self, random: &mut fastrand::Rng, may_add: bool) {
+        let (mut objects, version) = (self.history[self.now()].clone(), self.history.len());
+        match (random.u8(..5), random.choice(objects.keys()).cloned()) {
+            (0, Some(uid)) => drop(objects.remove(&uid)),
+            (1, Some(uid)) => drop(objects.insert(uid, version)),
+            (2 | 3, _) if may_add => {
+                drop(objects.insert(format!("{:04}-{version}", random.u16(..999)), version))
+            }
+            _ => {}
+        }
+        self.history.push(objects);
+    }
+
+    fn change_at(&self, version: usize) -> Option<(Change, String)> {
+        let (before, after) = (&self.history[version - 1], &self.history[version]);
+        let gone = before.keys().find(|uid| !after.contains_key(*uid));
+        let written = after.iter().find(|(_, at)| **at == version).map(|(uid, _)| {
+            (if before.contains_key(uid) { Change::Modified } else { Change::Added }, uid.clone())
+        });
+        gone.map(|uid| (Change::Deleted, uid.clone())).or(written)
+    }
+
+    fn format(&self) -> Format {
+        if self.form == Form::Protobuf { Format::Protobuf } else { Format::Json }
+    }
+
+    fn headers(&self) -> HeaderMap {
+        let media = if self.form == Form::Protobuf { PROTOBUF } else { JSON };
+        HeaderMap::from_iter([(header::CONTENT_TYPE, media.parse().unwrap())])
+    }
+
+    fn list(&self, version: usize, next: &str, items: &[(String, String)]) -> Bytes {
+        let metadata = json!({"resourceVersion": version.to_string(), "continue": next});
+        let objects =
+            items.iter().map(|(uid, at)| json!({"metadata": {"uid": uid, "resourceVersion": at}}));
+        let list = match self.form {
+            Form::Protobuf => return protobuf::list(&version.to_string(), next, items).into(),
+            Form::Json => json!({
+                "kind": "PodList", "apiVersion": "v1", "metadata": metadata, "items": objects.collect::<Value>(),
+            }),
+            Form::Table => json!({
+                "kind": "Table", "apiVersion": "meta.k8s.io/v1", "metadata": metadata,
+                "columnDefinitions": [{"name": "Name"}],
+                "rows": objects.map(|object| json!({"object": object})).collect::<Value>(),
+            }),
+        };
+        list.to_string().into()
+    }
+
+    /// An event as it is sent. Real servers' events are compared in the end-to-end tests.
+    fn event(&self, change: Change, uid: &str, version: usize, is_first: bool) -> Vec<u8> {
+        let list = self.list(version, "", &[(uid.to_owned(), version.to_string())]);
+        let page = self.format().page(&list).unwrap();
+        let frame = page.event(change, &page.items[0]);
+        match (self.form, is_first) {
+            (Form::Table, true) => {
+                String::from_utf8(frame).unwrap().replace("null", COLUMNS).into()
+            }
+            _ => frame,
+        }
+    }
+
+    fn page(&self, query: &Query, random: &mut fastrand::Rng) -> Bytes {
+        let token = query.get("continue").unwrap_or_default();
+        let (version, skipped) = match (token.split_once('/'), query.get("resourceVersion")) {
+            (Some((version, skipped)), _) => (version.parse().unwrap(), skipped.parse().unwrap()),
+            (None, exact) => (exact.map_or(self.now(), |at| at.parse().unwrap()), 0),
+        };
+        let limit = query.get("limit").map_or(usize::MAX, |_| random.usize(1..4));
+        let objects = self.history[version].iter().skip(skipped).take(limit);
+        let items: Vec<_> = objects.map(|(uid, at)| (uid.clone(), at.to_string())).collect();
+        let end = skipped + items.len();
+        let next = if end < self.history[version].len() {
+            format!("{version}/{end}")
+        } else {
+            String::new()
+        };
+        self.list(version, &next, &items)
+    }
+}
+
+#[derive(Default)]
+struct Stream {
+    unsent: Vec<u8>,
+    version: usize,
+    events: usize,
+}
+
+impl Stream {
+    fn open(server: &Server, query: &Query) -> Self {
+        let mut stream = Self { version: server.now(), ..Self::default() };
+        if query.flag("sendInitialEvents") == Some(true) {
+            for (uid, at) in &server.history[server.now()] {
+                stream.push(server, Change::Added, uid, *at);
+            }
+            stream.push(server, Change::Bookmark, "", server.now());
+            return stream;
+        }
+        stream.version = query.get("resourceVersion").unwrap().parse().unwrap();
+        if stream.version < server.oldest {
+            stream.unsent =
+                server.format().expiry(&format!("too old resource version ({})", server.oldest));
+            stream.version = usize::MAX;
+        }
+        stream
+    }
+
+    fn push(&mut self, server: &Server, change: Change, uid: &str, version: usize) {
+        self.unsent.extend(server.event(change, uid, version, self.events == 0));
+        self.events += 1;
+    }
+
+    fn read(&mut self, server: &Server, random: &mut fastrand::Rng) -> Vec<u8> {
+        while self.unsent.is_empty() && self.version < server.now() {
+            self.version += 1;
+            match server.change_at(self.version) {
+                Some((change, uid)) => self.push(server, change, &uid, self.version),
+                None if random.bool() => self.push(server, Change::Bookmark, "", self.version),
+                None => {}
+            }
+        }
+        self.unsent.drain(..random.usize(1..400).min(self.unsent.len())).collect()
+    }
+}
+
+/// Returns the server, all that the caller was sent, and how many gaps were bridged.
+fn run(random: &mut fastrand::Rng, form: Form, asked: &str) -> (Server, Vec<Bytes>, usize) {
+    let mut server = Server { form, history: vec![Objects::new()], oldest: 0 };
+    (0..12).for_each(|_| server.write(random, true));
+    let mut headers =
+        HeaderMap::from_iter([(header::ACCEPT, server.headers()[header::CONTENT_TYPE].clone())]);
+    let mut watch =
+        Watch::new(&format!("/api/v1/pods?watch=1&{asked}").parse().unwrap(), &mut headers)
+            .unwrap();
+    let (mut stream, mut sent, mut bridges, mut faults) = (None::<Stream>, Vec::new(), 0, 6);
+    loop {
+        let is_caught_up = stream
+            .as_ref()
+            .is_some_and(|open| open.unsent.is_empty() && open.version == server.now());
+        let need = watch.need(Duration::ZERO);
+        if faults == 0 && is_caught_up && need == Need::More {
+            return (server, sent, bridges);
+        }
+        if faults > 0 && random.u8(..6) == 0 {
+            let was_steady = is_caught_up && need == Need::More;
+            // Only a watch that was up to date can lose nothing but what is in flight.
+            let cause = if was_steady && random.bool() { Cause::Server } else { Cause::Path };
+            (faults, stream) = (faults - 1, None);
+            watch.broke(cause, was_steady);
+            (0..random.u8(..8)).for_each(|_| server.write(random, cause == Cause::Path));
+            if watch.version.is_some() && random.bool() {
+                server.oldest = server.now();
+            }
+            continue;
+        }
+        if faults > 0 && random.u8(..4) == 0 && !matches!(watch.phase, Phase::Bridging(..)) {
+            server.write(random, !watch.server_was_away);
+        }
+        let was_bridging = matches!(watch.phase, Phase::Bridging(..));
+        match need {
+            Need::Stream(ask) => {
+                stream = Some(Stream::open(&server, &Query::of(&ask.path.parse().unwrap())));
+                assert!(watch.opened(&server.headers()));
+            }
+            Need::Page(ask) => {
+                let body = server.page(&Query::of(&ask.path.parse().unwrap()), random);
+                watch.paged(Paged::Whole(&server.headers(), body));
+            }
+            Need::More => watch.received(&stream.as_mut().unwrap().read(&server, random)),
+            Need::Nothing(_) => panic!("it ended with {:?}", sent.last()),
+        }
+        bridges += usize::from(was_bridging && matches!(watch.phase, Phase::Steady));
+        sent.push(watch.take());
+        if random.u8(..10) == 0 {
+            sent.push(watch.filler());
+        }
+    }
+}
+
+#[test]
+fn no_event_is_lost_repeated_reordered_or_cut_whatever_breaks_when() {
+    let mut bridges = 0;
+    for seed in 0..3000 {
+        let mut random = fastrand::Rng::with_seed(seed);
+        let form = random.choice([Form::Json, Form::Table, Form::Protobuf]).unwrap();
+        let start = random
+            .choice(["resourceVersion=7", "resourceVersion=0", "", "sendInitialEvents=true"])
+            .unwrap();
+        let bookmarks = random.bool();
+        let (server, sent, bridged) =
+            run(&mut random, form, &format!("{start}&allowWatchBookmarks={bookmarks}"));
+        bridges += bridged;
+
+        let mut events = Vec::new();
+        for piece in sent.iter().filter(|piece| **piece != " ") {
+            let mut frames = Frames::default();
+            frames.push(piece);
+            while let Some(frame) = frames.next(server.format()) {
+                let event = server.format().event(&frame).unwrap();
+                let has_columns =
+                    event.columns.clone().is_some_and(|place| &frame[place] == COLUMNS.as_bytes());
+                assert_eq!(has_columns, form == Form::Table && events.is_empty(), "seed {seed}");
+                events.push((event.change, event.version.parse::<usize>().unwrap()));
+            }
+            assert_eq!(frames.held(), 0, "seed {seed}: half an event was sent");
+        }
+        assert!(
+            bookmarks || events.iter().all(|(change, _)| *change != Change::Bookmark),
+            "seed {seed}"
+        );
+        events.retain(|(change, _)| *change != Change::Bookmark);
+
+        // What one unbroken watch would have seen, had it begun at `from`.
+        let unbroken = |from: usize, with_state: bool| -> Vec<(Change, usize)> {
+            let state =
+                server.history[from].values().filter(|_| with_state).map(|at| (Change::Added, *at));
+            let changes =
+                (from + 1..=server.now()).filter_map(|at| Some((server.change_at(at)?.0, at)));
+            state.chain(changes).collect()
+        };
+        let is_right = match start {
+            "resourceVersion=7" => events == unbroken(7, false),
+            _ => (12..=server.now()).any(|from| events == unbroken(from, true)),
+        };
+        assert!(is_right, "seed {seed}: {events:?}");
+    }
+    assert!(bridges > 1000, "only {bridges} gaps were bridged");
+}
+
+fn opened(asked: &str) -> (Server, Watch) {
+    let server = Server { form: Form::Json, history: vec![Objects::new()], oldest: 0 };
+    let uri = format!("/api/v1/pods?watch=1&{asked}").parse().unwrap();
+    let mut watch = Watch::new(&uri, &mut HeaderMap::new()).unwrap();
+    if matches!(watch.need(Duration::ZERO), Need::Page(_)) {
+        watch.paged(Paged::Refused);
+    }
+    watch.opened(&server.headers());
+    (server, watch)
+}
+
+fn assert_ended_expired(watch: &mut Watch) {
+    let sent = String::from_utf8(watch.take().into()).unwrap();
+    assert!(sent.lines().last().unwrap().contains(r#""code":410"#), "{sent}");
+    assert_eq!(watch.need(Duration::ZERO), Need::Nothing(Ok(())));
+}
+
+#[test]
+fn an_expired_version_is_passed_on_unless_a_break_caused_it_and_the_gap_is_known() {
+    let refusal =
+        |oldest: u64| Format::Json.expiry(&format!("too old resource version: 7 ({oldest})"));
+    let (_, mut own_fault) = opened("resourceVersion=7");
+    own_fault.received(&refusal(9));
+    assert_ended_expired(&mut own_fault);
+
+    for (oldest, is_tried) in [(7 + bridge::MAX_LISTS, false), (9, true)] {
+        let (server, mut watch) = opened("resourceVersion=7");
+        watch.broke(Cause::Path, true);
+        watch.opened(&server.headers());
+        watch.received(&refusal(oldest));
+        if is_tried {
+            assert!(matches!(watch.need(Duration::ZERO), Need::Page(_)));
+            watch.paged(Paged::Refused);
+        }
+        assert_ended_expired(&mut watch);
+    }
+}
+
+#[test]
+fn a_caller_who_may_not_list_is_resumed_only_once_there_is_a_safe_place() {
+    let (server, mut early) = opened("");
+    early.received(&server.event(Change::Added, "a", 9, true));
+    early.broke(Cause::Path, true);
+    assert_ended_expired(&mut early);
+
+    let (server, mut late) = opened("");
+    late.received(
+        &[server.event(Change::Added, "a", 9, true), server.event(Change::Bookmark, "", 11, false)]
+            .concat(),
+    );
+    late.broke(Cause::Path, true);
+    assert!(
+        matches!(late.need(Duration::ZERO), Need::Stream(ask) if ask.path.ends_with("resourceVersion=11"))
+    );
+}

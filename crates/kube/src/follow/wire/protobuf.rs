@@ -1,0 +1,170 @@
+//! Events and lists in Kubernetes' protobuf, by field number, for objects of any kind.
+//!
+//! An object is a magic number and `{1: {1: apiVersion, 2: kind}, 2: body}`. Every body has its
+//! metadata in field 1, and a list its items in field 2. An event is `{1: type, 2: {1: object}}`.
+
+use bytes::Bytes;
+
+use super::{Change, Event, Format, Item, Kind, Page};
+
+const MAGIC: &[u8] = b"k8s\0";
+const OBJECT_UID: u64 = 5;
+const OBJECT_VERSION: u64 = 6;
+const LIST_VERSION: u64 = 2;
+const LIST_CONTINUE: u64 = 3;
+const STATUS_MESSAGE: u64 = 3;
+const STATUS_CODE: u64 = 6;
+
+#[derive(Clone, Copy)]
+enum Field<'a> {
+    Number(u64),
+    Bytes(&'a [u8]),
+}
+
+fn varint(bytes: &mut &[u8]) -> Option<u64> {
+    let length = bytes.iter().take(10).position(|byte| byte & 0x80 == 0)? + 1;
+    let digits = bytes.split_off(..length)?;
+    Some(digits.iter().rev().fold(0, |value, digit| value << 7 | u64::from(digit & 0x7f)))
+}
+
+/// A message that is known to be well formed.
+#[derive(Clone, Copy)]
+struct Message<'a>(&'a [u8]);
+
+impl<'a> Message<'a> {
+    fn read(bytes: &'a [u8]) -> Option<Self> {
+        let mut rest = Self(bytes);
+        while !rest.0.is_empty() {
+            rest.next()?;
+        }
+        Some(Self(bytes))
+    }
+
+    fn all(self, wanted: u64) -> impl Iterator<Item = &'a [u8]> {
+        self.filter_map(move |(number, field)| match field {
+            Field::Bytes(bytes) if number == wanted => Some(bytes),
+            _ => None,
+        })
+    }
+
+    /// The last one counts, and one that is missing is empty.
+    fn bytes(self, number: u64) -> &'a [u8] {
+        self.all(number).last().unwrap_or_default()
+    }
+
+    fn text(self, number: u64) -> String {
+        String::from_utf8_lossy(self.bytes(number)).into_owned()
+    }
+
+    fn inner(self, number: u64) -> Option<Self> {
+        Self::read(self.bytes(number))
+    }
+}
+
+impl<'a> Iterator for Message<'a> {
+    type Item = (u64, Field<'a>);
+
+    fn next(&mut self) -> Option<Self::Item> {
+        let key = varint(&mut self.0)?;
+        let length = match key & 7 {
+            0 => return Some((key >> 3, Field::Number(varint(&mut self.0)?))),
+            1 => 8,
+            2 => usize::try_from(varint(&mut self.0)?).ok()?,
+            5 => 4,
+            _ => return None,
+        };
+        Some((key >> 3, Field::Bytes(self.0.split_off(..length)?)))
+    }
+}
+
+fn unwrap(object: &[u8]) -> Option<(Kind, Message<'_>)> {
+    let envelope = Message::read(object.strip_prefix(MAGIC)?)?;
+    let kind = envelope.inner(1)?;
+    Some((Kind { api_version: kind.text(1), name: kind.text(2) }, envelope.inner(2)?))
+}
+
+pub(super) fn event(bytes: &[u8]) -> Option<Event> {
+    let event = Message::read(bytes)?;
+    let change = Change::named(&event.text(1))?;
+    let (kind, body) = unwrap(event.inner(2)?.bytes(1))?;
+    let code = body.clone().find_map(|field| match field {
+        (STATUS_CODE, Field::Number(code)) => Some(code),
+        _ => None,
+    });
+    Some(Event {
+        change,
+        kind,
+        version: body.inner(1)?.text(OBJECT_VERSION),
+        status: (change == Change::Error).then(|| (code.unwrap_or(0), body.text(STATUS_MESSAGE))),
+        columns: None,
+    })
+}
+
+pub(super) fn page(bytes: &Bytes) -> Option<Page> {
+    let (kind, list) = unwrap(bytes)?;
+    let item = |body| {
+        let metadata = Message::read(body)?.inner(1)?;
+        let (uid, version) = (metadata.text(OBJECT_UID), metadata.text(OBJECT_VERSION));
+        Some(Item { uid, version, body: bytes.slice_ref(body) })
+    };
+    Some(Page {
+        format: Format::Protobuf,
+        kind: kind.of_items(),
+        version: list.inner(1)?.text(LIST_VERSION),
+        next: list.inner(1)?.text(LIST_CONTINUE),
+        columns: None,
+        items: list.all(2).map(item).collect::<Option<_>>()?,
+    })
+}
+
+fn put_varint(out: &mut Vec<u8>, mut value: u64) {
+    while value >= 0x80 {
+        out.push(value.to_le_bytes()[0] | 0x80);
+        value >>= 7;
+    }
+    out.push(value.to_le_bytes()[0]);
+}
+
+fn message(fields: &[(u64, &[u8])]) -> Vec<u8> {
+    let mut out = Vec::new();
+    for (number, bytes) in fields {
+        put_varint(&mut out, number << 3 | 2);
+        put_varint(&mut out, bytes.len() as u64);
+        out.extend_from_slice(bytes);
+    }
+    out
+}
+
+fn frame(change: Change, kind: &Kind, body: &[u8]) -> Vec<u8> {
+    let kind = message(&[(1, kind.api_version.as_bytes()), (2, kind.name.as_bytes())]);
+    let object = [MAGIC, &message(&[(1, &kind), (2, body), (3, b""), (4, b"")])].concat();
+    let event = message(&[(1, change.name().as_bytes()), (2, &message(&[(1, &object)]))]);
+    [&u32::try_from(event.len()).unwrap_or(u32::MAX).to_be_bytes(), &event[..]].concat()
+}
+
+/// `moved` replaces the item's version: a message that comes twice is merged, and the later value wins.
+pub(super) fn item_event(change: Change, kind: &Kind, body: &[u8], moved: Option<&str>) -> Vec<u8> {
+    let later = moved.map(|to| message(&[(1, &message(&[(OBJECT_VERSION, to.as_bytes())]))]));
+    frame(change, kind, &[body, &later.unwrap_or_default()].concat())
+}
+
+pub(super) fn expiry(text: &str) -> Vec<u8> {
+    let mut status =
+        message(&[(2, b"Failure"), (STATUS_MESSAGE, text.as_bytes()), (4, b"Expired")]);
+    put_varint(&mut status, STATUS_CODE << 3);
+    put_varint(&mut status, 410);
+    frame(Change::Error, &Kind { api_version: "v1".into(), name: "Status".into() }, &status)
+}
+
+/// A list as an API server would send it, of objects with these uids and versions.
+#[cfg(test)]
+pub(in crate::follow) fn list(version: &str, next: &str, items: &[(String, String)]) -> Vec<u8> {
+    let metadata = message(&[(LIST_VERSION, version.as_bytes()), (LIST_CONTINUE, next.as_bytes())]);
+    let mut body = message(&[(1, &metadata)]);
+    for (uid, version) in items {
+        let metadata =
+            message(&[(OBJECT_UID, uid.as_bytes()), (OBJECT_VERSION, version.as_bytes())]);
+        body.extend(message(&[(2, &message(&[(1, &metadata)]))]));
+    }
+    [MAGIC, &message(&[(1, &message(&[(1, b"v1"), (2, b"PodList")])), (2, &body)])].concat()
+}

@@ -1,0 +1,116 @@
+//! Encrypting with a passphrase: AES-256-GCM under a key from PBKDF2-HMAC-SHA256.
+//!
+//! A sealed value is the line `towline-sealed-1`, 16 bytes of salt, and the ciphertext with its tag.
+
+use std::num::NonZeroU32;
+use std::str::FromStr;
+
+use aws_lc_rs::aead::{AES_256_GCM, Aad, LessSafeKey, Nonce, UnboundKey};
+use aws_lc_rs::pbkdf2;
+use towline_api::Invalid;
+
+const FAMILY: &[u8] = b"towline-sealed-";
+const MAGIC: &[u8] = b"towline-sealed-1\n";
+const ROUNDS: NonZeroU32 = NonZeroU32::new(600_000).expect("it is not zero");
+const MIN_CHARS: usize = 16;
+
+pub fn is_sealed(bytes: &[u8]) -> bool {
+    bytes.starts_with(FAMILY)
+}
+
+/// One line of text. It cannot be shown by accident.
+#[derive(Clone)]
+pub struct Passphrase(String);
+
+impl FromStr for Passphrase {
+    type Err = Invalid;
+
+    fn from_str(text: &str) -> Result<Self, Invalid> {
+        let text = text.trim_start_matches('\u{feff}').trim();
+        if text.chars().count() < MIN_CHARS || text.contains('\n') {
+            return Err(Invalid::new(format!(
+                "it must be one line of at least {MIN_CHARS} characters; make one with: openssl rand -base64 32"
+            )));
+        }
+        Ok(Self(text.to_owned()))
+    }
+}
+
+/// Each message completes a sentence that names the sealed thing.
+#[derive(Debug, PartialEq, Eq, thiserror::Error)]
+pub enum Unsealing {
+    #[error("towline did not write it")]
+    Foreign,
+    #[error("a newer towline wrote it, so upgrade towline")]
+    Newer,
+    #[error("it was sealed with another secret, or is damaged")]
+    Wrong,
+}
+
+impl Passphrase {
+    pub fn generate() -> Self {
+        Self(towline_api::Digest(crate::random()).to_string())
+    }
+
+    pub fn expose(&self) -> &str {
+        &self.0
+    }
+
+    /// Every salt gives a key that is used once, so the nonce can be fixed.
+    fn key(&self, salt: &[u8; 16]) -> (LessSafeKey, Nonce) {
+        let mut key = [0; 32];
+        pbkdf2::derive(pbkdf2::PBKDF2_HMAC_SHA256, ROUNDS, salt, self.0.as_bytes(), &mut key);
+        let key = UnboundKey::new(&AES_256_GCM, &key).expect("it has the cipher's length");
+        (LessSafeKey::new(key), Nonce::assume_unique_for_key([0; 12]))
+    }
+
+    /// The result opens only for the same `purpose`.
+    pub fn seal(&self, purpose: &str, mut plain: Vec<u8>) -> Vec<u8> {
+        let salt = crate::random();
+        let (key, nonce) = self.key(&salt);
+        key.seal_in_place_append_tag(nonce, Aad::from(purpose), &mut plain)
+            .expect("it is far under 64 GiB");
+        [MAGIC, &salt, &plain].concat()
+    }
+
+    pub fn unseal(&self, purpose: &str, sealed: &[u8]) -> Result<Vec<u8>, Unsealing> {
+        let unknown = if is_sealed(sealed) { Unsealing::Newer } else { Unsealing::Foreign };
+        let (salt, rest) = sealed
+            .strip_prefix(MAGIC)
+            .ok_or(unknown)?
+            .split_first_chunk()
+            .ok_or(Unsealing::Wrong)?;
+        let ((key, nonce), mut plain) = (self.key(salt), rest.to_vec());
+        let length = key
+            .open_in_place(nonce, Aad::from(purpose), &mut plain)
+            .map_err(|_| Unsealing::Wrong)?
+            .len();
+        plain.truncate(length);
+        Ok(plain)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_sealed_value_opens_only_whole_and_with_its_passphrase_and_purpose() {
+        let right: Passphrase = "\u{feff}correct horse battery\r\n".parse().unwrap();
+        let sealed = right.seal("backup", b"the key".to_vec());
+        assert!(!sealed.windows(7).any(|part| part == b"the key"));
+        assert_eq!(
+            "correct horse battery"
+                .parse::<Passphrase>()
+                .unwrap()
+                .unseal("backup", &sealed)
+                .unwrap(),
+            b"the key"
+        );
+        assert_eq!(Passphrase::generate().unseal("backup", &sealed), Err(Unsealing::Wrong));
+        assert_eq!(right.unseal("other", &sealed), Err(Unsealing::Wrong));
+        assert_eq!(right.unseal("backup", &sealed[..sealed.len() - 1]), Err(Unsealing::Wrong));
+        assert_eq!(right.unseal("backup", b"towline-sealed-2\n"), Err(Unsealing::Newer));
+        assert!("short".parse::<Passphrase>().is_err());
+    }
+}

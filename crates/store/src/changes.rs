@@ -1,0 +1,157 @@
+//! The order of changes, by which each hub keeps its copy of clusters, leases and tokens current.
+
+use std::fmt::Display;
+use std::str::FromStr;
+
+use sqlx::any::AnyRow;
+use sqlx::{Any, AssertSqlSafe, Row, Transaction};
+use towline_api::{ClusterId, TokenId};
+
+use crate::{ClusterRecord, Error, Lease, Store, TokenRecord, rows};
+
+/// A hub that is further behind than this reads everything again.
+const REMEMBERED_REVISIONS: i64 = 10_000;
+
+/// Counts the changes to a store. The one that grants a lease is its fencing number.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Revision(pub i64);
+
+/// The state of all that has changed since some revision.
+#[derive(Debug)]
+pub struct News {
+    pub revision: Revision,
+    pub tokens: Vec<TokenRecord>,
+    pub clusters: Vec<ClusterRecord>,
+    /// All the leases of those clusters.
+    pub leases: Vec<Lease>,
+    /// Those of these that are not above are gone. None means that everything is above.
+    pub touched: Option<(Vec<TokenId>, Vec<ClusterId>)>,
+}
+
+#[derive(Clone, Copy)]
+pub(crate) enum Kind {
+    Cluster,
+    Token,
+}
+
+impl Kind {
+    fn name(self) -> &'static str {
+        match self {
+            Self::Cluster => "cluster",
+            Self::Token => "token",
+        }
+    }
+}
+
+/// A transaction that runs alone among those of its kind.
+pub(crate) struct Change {
+    pub(crate) transaction: Transaction<'static, Any>,
+    pub(crate) revision: Revision,
+}
+
+impl Change {
+    pub(crate) async fn touch(&mut self, kind: Kind, id: String) -> Result<(), Error> {
+        sqlx::query("INSERT INTO changes VALUES ($1, $2, $3)")
+            .bind(self.revision.0)
+            .bind(kind.name())
+            .bind(id)
+            .execute(&mut *self.transaction)
+            .await?;
+        Ok(())
+    }
+
+    pub(crate) async fn commit(self) -> Result<(), Error> {
+        Ok(self.transaction.commit().await?)
+    }
+
+    pub(crate) async fn commit_touching(mut self, kind: Kind, id: String) -> Result<(), Error> {
+        self.touch(kind, id).await?;
+        self.commit().await
+    }
+}
+
+impl Store {
+    pub(crate) async fn change(&self) -> Result<Change, Error> {
+        let mut transaction = self.pool().begin().await?;
+        if self.is_shared() {
+            // A replica that freezes here would otherwise stop every other one's changes.
+            sqlx::raw_sql("SET LOCAL idle_in_transaction_session_timeout = '3s'")
+                .execute(&mut *transaction)
+                .await?;
+        }
+        let raise = sqlx::query_scalar("UPDATE revisions SET latest = latest + 1 RETURNING latest");
+        let revision = Revision(raise.fetch_one(&mut *transaction).await?);
+        Ok(Change { transaction, revision })
+    }
+
+    /// None if nothing has changed, which takes one small read. With no `since`, everything.
+    pub async fn news(&self, since: Option<Revision>) -> Result<Option<News>, Error> {
+        let row = sqlx::query("SELECT * FROM revisions").fetch_one(&self.pool()).await?;
+        let revision = Revision(row.try_get("latest")?);
+        if since == Some(revision) {
+            return Ok(None);
+        }
+        let listed = Revision(row.try_get("forgotten")?)..revision;
+        let since = since.filter(|since| listed.contains(since));
+        // What is read from here on may be newer than `revision`, and is then read again next time.
+        let touched = match since {
+            Some(since) => Some((
+                self.touched(Kind::Token, since).await?,
+                self.touched(Kind::Cluster, since).await?,
+            )),
+            None => None,
+        };
+        let leases =
+            "SELECT leases.*, address FROM leases JOIN replicas ON replicas.id = replica_id";
+        Ok(Some(News {
+            revision,
+            touched,
+            tokens: self
+                .read("SELECT * FROM tokens", "id", Kind::Token, since, TokenRecord::read)
+                .await?,
+            clusters: self
+                .read("SELECT * FROM clusters", "id", Kind::Cluster, since, ClusterRecord::read)
+                .await?,
+            leases: self.read(leases, "cluster_id", Kind::Cluster, since, Lease::read).await?,
+        }))
+    }
+
+    async fn touched<T: FromStr<Err: Display>>(
+        &self,
+        kind: Kind,
+        since: Revision,
+    ) -> Result<Vec<T>, Error> {
+        let ids = sqlx::query("SELECT DISTINCT id FROM changes WHERE revision > $1 AND kind = $2");
+        let all = ids.bind(since.0).bind(kind.name()).fetch_all(&self.pool()).await?;
+        all.iter().map(|row| rows::text(row, "id")).collect()
+    }
+
+    async fn read<T>(
+        &self,
+        select: &'static str,
+        id: &'static str,
+        kind: Kind,
+        since: Option<Revision>,
+        record: fn(&AnyRow) -> Result<T, Error>,
+    ) -> Result<Vec<T>, Error> {
+        let query = match since {
+            None => sqlx::query(select),
+            Some(since) => {
+                let changed = "SELECT id FROM changes WHERE revision > $1 AND kind = $2";
+                sqlx::query(AssertSqlSafe(format!("{select} WHERE {id} IN ({changed})")))
+                    .bind(since.0)
+                    .bind(kind.name())
+            }
+        };
+        query.fetch_all(&self.pool()).await?.iter().map(record).collect()
+    }
+
+    pub async fn forget_old_changes(&self) -> Result<(), Error> {
+        let forget = "UPDATE revisions SET forgotten = latest - $1 WHERE forgotten < latest - $1";
+        sqlx::query(forget).bind(REMEMBERED_REVISIONS).execute(&self.pool()).await?;
+        // Half as far again, for a hub that has just read the earlier mark.
+        let delete = "DELETE FROM changes WHERE revision <= (SELECT forgotten FROM revisions) - $1";
+        sqlx::query(delete).bind(REMEMBERED_REVISIONS / 2).execute(&self.pool()).await?;
+        Ok(())
+    }
+}

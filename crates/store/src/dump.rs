@@ -1,0 +1,152 @@
+//! All lasting rows, in a form that either database can be filled from.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+use sqlx::any::AnyRow;
+use sqlx::{AnyConnection, AssertSqlSafe, Column, Row};
+
+use crate::{Error, Location, Setting, Store, migrations};
+
+/// Each with the format that brought it, and after those that it refers to.
+const TABLES: &[(&str, i64)] = &[("clusters", 1), ("agents", 1), ("join_tokens", 1), ("tokens", 1)];
+/// Rows to a statement: few round trips, and well within both databases' limits on parameters.
+const BATCH_ROWS: usize = 200;
+
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(untagged)]
+enum Cell {
+    Number(i64),
+    Text(String),
+}
+
+/// By column. Nulls are left out.
+type Cells = BTreeMap<String, Cell>;
+
+#[derive(Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Dump {
+    format: i64,
+    tables: BTreeMap<String, Vec<Cells>>,
+}
+
+fn cells(row: &AnyRow) -> Result<Cells, Error> {
+    let mut cells = Cells::new();
+    for column in row.columns() {
+        let cell = match row.try_get::<Option<i64>, _>(column.ordinal()) {
+            Ok(number) => number.map(Cell::Number),
+            Err(_) => row.try_get::<Option<String>, _>(column.ordinal())?.map(Cell::Text),
+        };
+        cells.extend(cell.map(|cell| (column.name().to_owned(), cell)));
+    }
+    Ok(cells)
+}
+
+/// All `rows` have the same columns.
+async fn insert(to: &mut AnyConnection, table: &str, rows: &[Cells]) -> Result<(), Error> {
+    let columns: Vec<&str> = rows[0].keys().map(String::as_str).collect();
+    let is_name = |name: &&str| name.bytes().all(|byte| byte.is_ascii_lowercase() || byte == b'_');
+    if !columns.iter().all(is_name) {
+        return Err(Error::Damaged {
+            column: "of a backup",
+            problem: "it is not a name".to_owned(),
+        });
+    }
+    let tuple = |row: usize| {
+        let places = (1..=columns.len()).map(|column| format!("${}", row * columns.len() + column));
+        format!("({})", places.collect::<Vec<_>>().join(", "))
+    };
+    let tuples = (0..rows.len()).map(tuple).collect::<Vec<_>>().join(", ");
+    let statement = format!("INSERT INTO {table} ({}) VALUES {tuples}", columns.join(", "));
+    let mut query = sqlx::query(AssertSqlSafe(statement)).persistent(false);
+    for cell in rows.iter().flat_map(Cells::values) {
+        query = match cell {
+            Cell::Number(number) => query.bind(*number),
+            Cell::Text(text) => query.bind(text.as_str()),
+        };
+    }
+    query.execute(to).await?;
+    Ok(())
+}
+
+impl Dump {
+    pub fn count(&self, table: &str) -> usize {
+        self.tables.get(table).map_or(0, Vec::len)
+    }
+}
+
+impl Store {
+    /// As of one moment, while hubs go on writing. It changes nothing, not even an older format.
+    pub async fn dump(&self) -> Result<Dump, Error> {
+        let mut transaction = self.pool().begin().await?;
+        if self.is_shared() {
+            sqlx::raw_sql("SET TRANSACTION ISOLATION LEVEL REPEATABLE READ, READ ONLY")
+                .execute(&mut *transaction)
+                .await?;
+        }
+        let format = migrations::format(&mut transaction, migrations::ALL).await?;
+        let mut tables = BTreeMap::new();
+        for (table, _) in TABLES.iter().filter(|(_, since)| *since <= format) {
+            let all = sqlx::query(AssertSqlSafe(format!("SELECT * FROM {table}")))
+                .fetch_all(&mut *transaction)
+                .await?;
+            let mut rows = all.iter().map(cells).collect::<Result<Vec<_>, _>>()?;
+            rows.sort_by(|a, b| a.keys().cmp(b.keys()).then_with(|| a.cmp(b)));
+            tables.insert((*table).to_owned(), rows);
+        }
+        Ok(Dump { format, tables })
+    }
+
+    /// Fills a database that no hub has used, and brings it to the current format: all, or nothing.
+    pub async fn restore(
+        location: &Location,
+        dump: &Dump,
+        settings: &[(Setting, String)],
+    ) -> Result<(), Error> {
+        let known = migrations::count(migrations::ALL);
+        let steps =
+            usize::try_from(dump.format).ok().and_then(|count| migrations::ALL.get(..count));
+        let steps = steps.ok_or(Error::Newer { found: dump.format, known })?;
+        let store = Self::open_as_it_is(location).await?;
+        let mut transaction = store.pool().begin().await?;
+        if migrations::lock(&mut transaction, store.is_shared(), migrations::ALL).await? > 0 {
+            return Err(Error::InUse);
+        }
+        migrations::apply(&mut transaction, steps).await?;
+        for (table, _) in TABLES {
+            let alike = dump
+                .tables
+                .get(*table)
+                .into_iter()
+                .flat_map(|rows| rows.chunk_by(|a, b| a.keys().eq(b.keys())));
+            for rows in alike.flat_map(|rows| rows.chunks(BATCH_ROWS)).collect::<Vec<_>>() {
+                insert(&mut transaction, table, rows).await?;
+            }
+        }
+        migrations::apply(&mut transaction, migrations::ALL).await?;
+        for (setting, value) in settings {
+            let set = sqlx::query("INSERT INTO settings VALUES ($1, $2)")
+                .bind(setting.name())
+                .bind(value.as_str());
+            set.execute(&mut *transaction).await?;
+        }
+        transaction.commit().await?;
+        store.close().await;
+        Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_table_is_either_dumped_or_meant_not_to_be() {
+        const PASSING: [&str; 5] = ["revisions", "changes", "settings", "replicas", "leases"];
+        for (format, step) in (1..).zip(migrations::ALL) {
+            for rest in step.split("CREATE TABLE ").skip(1) {
+                let name = rest.split(' ').next().unwrap();
+                assert!(TABLES.contains(&(name, format)) || PASSING.contains(&name), "{name}");
+            }
+        }
+    }
+}

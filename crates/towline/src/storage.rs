@@ -1,0 +1,56 @@
+//! The flags that say where a hub's data is, for the hub and for its backups.
+
+use std::path::{Path, PathBuf};
+
+use towline_hub::{Passphrase, PostgresUrl, Storage};
+use towline_runtime::{Failure, files};
+
+#[derive(clap::Args)]
+pub(crate) struct StorageArgs {
+    /// The hub's folder, with its CA and, unless --database is given, its database
+    #[arg(long, env = "TOWLINE_DATA_DIR", value_name = "DIR", required = true)]
+    data_dir: Option<PathBuf>,
+    /// A postgres:// URL, for replicas to share; keep its password in the variable, or in PGPASSWORD
+    // It is read as text, since clap would print a value that it refused.
+    #[arg(long, env = "TOWLINE_DATABASE", value_name = "URL", hide_env_values = true)]
+    database: Option<String>,
+    /// The secret that seals the CA in that database [default: DIR/secret, made by the first replica]
+    #[arg(long, env = "TOWLINE_SECRET_FILE", value_name = "FILE", requires = "database")]
+    secret_file: Option<PathBuf>,
+}
+
+/// From `file`, or else from `variable`.
+pub(crate) fn passphrase(
+    file: Option<&Path>,
+    variable: &str,
+) -> Result<Option<Passphrase>, Failure> {
+    let (place, text) = match (file, std::env::var_os(variable)) {
+        (Some(path), _) => (path.display().to_string(), files::read_text(path)?),
+        (None, Some(text)) if !text.is_empty() => {
+            (variable.to_owned(), text.to_string_lossy().into_owned())
+        }
+        _ => return Ok(None),
+    };
+    text.parse()
+        .map(Some)
+        .map_err(|problem| Failure::input(format!("cannot use {place}: {problem}")))
+}
+
+impl StorageArgs {
+    pub(crate) fn warning(&self) -> Option<&'static str> {
+        let url = self.database.as_ref()?;
+        let is_exposed = url.parse().is_ok_and(|url: PostgresUrl| url.has_password())
+            && std::env::args_os().any(|argument| argument.to_string_lossy().contains(url));
+        is_exposed.then_some("the password in --database shows in process lists; put the URL in TOWLINE_DATABASE instead")
+    }
+
+    pub(crate) fn read(self) -> Result<Storage, Failure> {
+        let database = self.database.map(|url| url.parse()).transpose();
+        Ok(Storage {
+            data_dir: self.data_dir.unwrap_or_default(),
+            database: database
+                .map_err(|problem| Failure::input(format!("cannot use --database: {problem}")))?,
+            secret: passphrase(self.secret_file.as_deref(), "TOWLINE_HUB_SECRET")?,
+        })
+    }
+}

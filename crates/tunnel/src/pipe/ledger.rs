@@ -1,0 +1,326 @@
+//! The resumable pipe's protocol, with no I/O and no clock.
+//!
+//! Each side counts the bytes of each direction, and keeps those that it wrote until the other
+//! side says that it has read them. After a cut both say how far they have read, and go on from there.
+
+use std::collections::VecDeque;
+use std::io::IoSlice;
+
+use bytes::{Buf, Bytes, BytesMut};
+
+/// The most that one side keeps. It also bounds the link's rate, to this much a round trip.
+pub const REPLAY_BYTES: usize = 8 << 20;
+/// Writes are gathered into messages of up to this size.
+const MESSAGE_BYTES: usize = 128 << 10;
+const ACK_EVERY_BYTES: u64 = 512 << 10;
+/// At this tick after the last sign of life, the socket is taken for dead.
+pub(super) const SILENT_TICKS: u32 = 4;
+
+#[derive(Debug, PartialEq, Eq)]
+pub(super) enum Outgoing {
+    Data(Bytes),
+    /// How many bytes have been read. It is also the heartbeat.
+    Ack(u64),
+}
+
+#[derive(Debug, PartialEq, Eq, thiserror::Error)]
+#[error("the peer claims to have read {claimed} bytes, outside {least} to {most}")]
+pub struct BadOffset {
+    claimed: u64,
+    least: u64,
+    most: u64,
+}
+
+#[derive(Debug, Default)]
+pub(super) struct Ledger {
+    /// Written and not acknowledged, from the offset `acked` on. The first `sent_chunks` have left.
+    kept: VecDeque<Bytes>,
+    sent_chunks: usize,
+    /// Follows `kept`.
+    gathering: BytesMut,
+    acked: u64,
+    sent: u64,
+    written: u64,
+    /// For a pipe that cannot resume, whose peer need not acknowledge.
+    keeps_nothing: bool,
+
+    unread: Bytes,
+    /// Follows `unread`.
+    backlog: BytesMut,
+    read: u64,
+    reported: u64,
+    heartbeat_due: bool,
+    silent_ticks: u32,
+}
+
+impl Ledger {
+    pub(super) fn keep_nothing(&mut self) {
+        self.keeps_nothing = true;
+        self.release(self.sent);
+    }
+
+    /// How many bytes it has read, and how many it has written.
+    pub(super) fn offsets(&self) -> (u64, u64) {
+        (self.read, self.written)
+    }
+
+    /// Takes what fits. Little may wait unsent, since it would delay every stream's next bytes.
+    pub(super) fn write(&mut self, parts: &[IoSlice<'_>]) -> usize {
+        let left = |limit: usize, from: u64| {
+            limit.saturating_sub(usize::try_from(self.written - from).unwrap_or(usize::MAX))
+        };
+        let room = left(MESSAGE_BYTES, self.sent).min(left(REPLAY_BYTES, self.acked));
+        let count = parts.iter().map(|part| part.len()).sum::<usize>().min(room);
+        self.gathering.reserve(count);
+        let mut wanted = count;
+        for part in parts {
+            let taken = part.len().min(wanted);
+            self.gathering.extend_from_slice(&part[..taken]);
+            wanted -= taken;
+        }
+        self.written += count as u64;
+        count
+    }
+
+    fn is_ack_due(&self) -> bool {
+        self.heartbeat_due || self.read - self.reported >= ACK_EVERY_BYTES
+    }
+
+    pub(super) fn has_outgoing(&self) -> bool {
+        self.sent < self.written || self.is_ack_due()
+    }
+
+    pub(super) fn next_outgoing(&mut self) -> Option<Outgoing> {
+        if self.is_ack_due() {
+            (self.heartbeat_due, self.reported) = (false, self.read);
+            return Some(Outgoing::Ack(self.read));
+        }
+        if self.sent_chunks == self.kept.len() && !self.gathering.is_empty() {
+            self.kept.push_back(std::mem::take(&mut self.gathering).freeze());
+        }
+        let data = self.kept.get(self.sent_chunks)?.clone();
+        self.sent_chunks += 1;
+        self.sent += data.len() as u64;
+        if self.keeps_nothing {
+            self.release(self.sent);
+        }
+        Some(Outgoing::Data(data))
+    }
+
+    fn release(&mut self, offset: u64) {
+        while let Some(front) = self.kept.front_mut().filter(|_| self.acked < offset) {
+            let count = usize::try_from(offset - self.acked).unwrap_or(usize::MAX).min(front.len());
+            front.advance(count);
+            self.acked += count as u64;
+            if front.is_empty() {
+                self.kept.pop_front();
+                self.sent_chunks -= 1;
+            }
+        }
+        if self.kept.is_empty() {
+            self.kept.shrink_to(16);
+        }
+    }
+
+    /// A wrong offset changes nothing.
+    pub(super) fn acknowledged(&mut self, offset: u64) -> Result<(), BadOffset> {
+        if self.keeps_nothing {
+            return Ok(());
+        }
+        if !(self.acked..=self.sent).contains(&offset) {
+            return Err(BadOffset { claimed: offset, least: self.acked, most: self.sent });
+        }
+        self.release(offset);
+        Ok(())
+    }
+
+    /// Only read bytes are acknowledged, so a peer that keeps to the protocol never makes this false.
+    pub(super) fn has_room_to_receive(&self) -> bool {
+        self.unread.len() + self.backlog.len() <= REPLAY_BYTES
+    }
+
+    pub(super) fn received(&mut self, data: Bytes) {
+        if self.has_unread() {
+            self.backlog.extend_from_slice(&data);
+        } else {
+            self.unread = data;
+        }
+    }
+
+    pub(super) fn has_unread(&self) -> bool {
+        !(self.unread.is_empty() && self.backlog.is_empty())
+    }
+
+    /// Hands `take` the next bytes, at most `most`.
+    pub(super) fn read(&mut self, most: usize, take: impl FnOnce(&[u8])) {
+        if self.unread.is_empty() {
+            self.unread = std::mem::take(&mut self.backlog).freeze();
+        }
+        let count = self.unread.len().min(most);
+        take(&self.unread[..count]);
+        self.read += count as u64;
+        if count == self.unread.len() {
+            // Lets go of the socket's buffer, which can then be used again.
+            self.unread = Bytes::new();
+        } else {
+            self.unread.advance(count);
+        }
+    }
+
+    pub(super) fn heard(&mut self) {
+        self.silent_ticks = 0;
+    }
+
+    /// Returns false once the peer has been silent for too long.
+    pub(super) fn tick(&mut self) -> bool {
+        self.heartbeat_due = true;
+        self.silent_ticks += 1;
+        self.silent_ticks < SILENT_TICKS
+    }
+
+    /// Forgets what has arrived and is unread, which the peer will send again, and returns the
+    /// offset to tell it. Nothing from the old socket may be received after this.
+    pub(super) fn rewind_reading(&mut self) -> u64 {
+        (self.unread, self.backlog, self.reported) = (Bytes::new(), BytesMut::new(), self.read);
+        self.read
+    }
+
+    /// Goes on, for a new socket, from the offset that the peer has read. A wrong one changes nothing.
+    pub(super) fn rewind_sending(&mut self, offset: u64) -> Result<(), BadOffset> {
+        // It may have read more than has left since an earlier rewind, whose proof came late.
+        let most = self.written - self.gathering.len() as u64;
+        if !(self.acked..=most).contains(&offset) {
+            return Err(BadOffset { claimed: offset, least: self.acked, most });
+        }
+        self.sent_chunks = self.kept.len();
+        self.release(offset);
+        (self.sent, self.sent_chunks, self.silent_ticks) = (self.acked, 0, 0);
+        Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// One end, with all that it will write and all that it has read.
+    #[derive(Default)]
+    struct End {
+        ledger: Ledger,
+        script: Vec<u8>,
+        written: usize,
+        read: Vec<u8>,
+        /// On its way to the other end.
+        wire: VecDeque<Outgoing>,
+        /// Which socket it uses. Two ends hear each other only on the same one.
+        socket: Option<u32>,
+    }
+
+    impl End {
+        fn step(&mut self, other: &mut End, random: &mut fastrand::Rng) {
+            match random.u8(..5) {
+                0 => {
+                    let end = self.script.len().min(self.written + random.usize(1..300));
+                    let (a, b) = self.script[self.written..end].split_at((end - self.written) / 2);
+                    self.written += self.ledger.write(&[IoSlice::new(a), IoSlice::new(b)]);
+                }
+                1 if self.socket.is_some() => self.wire.extend(self.ledger.next_outgoing()),
+                2 if self.socket.is_some() && self.socket == other.socket => {
+                    match other.wire.pop_front() {
+                        Some(Outgoing::Data(data)) => self.ledger.received(data),
+                        Some(Outgoing::Ack(offset)) => self.ledger.acknowledged(offset).unwrap(),
+                        None => {}
+                    }
+                }
+                3 => self.ledger.read(random.usize(1..400), |data| self.read.extend(data)),
+                _ => self.ledger.heartbeat_due |= random.u8(..8) == 0,
+            }
+        }
+
+        fn attach(&mut self, socket: Option<u32>) {
+            self.socket = socket;
+            self.wire.clear();
+        }
+    }
+
+    /// The resume may itself be cut, before the hub has the proof or before the agent has the answer.
+    fn resume(agent: &mut End, hub: &mut End, socket: u32, reaches: u8) {
+        agent.attach(None);
+        let agent_read = agent.ledger.rewind_reading();
+        if reaches > 0 {
+            hub.ledger.rewind_sending(agent_read).unwrap();
+            let hub_read = hub.ledger.rewind_reading();
+            hub.attach(Some(socket));
+            if reaches > 1 {
+                agent.ledger.rewind_sending(hub_read).unwrap();
+                agent.attach(Some(socket));
+            }
+        }
+    }
+
+    #[test]
+    fn every_byte_arrives_once_and_in_order_whatever_is_cut_when() {
+        let mut cuts = 0;
+        for seed in 0..5000 {
+            let mut random = fastrand::Rng::with_seed(seed);
+            let [mut agent, mut hub] = [(); 2].map(|()| {
+                let mut script = vec![0; random.usize(..3000)];
+                random.fill(&mut script);
+                End { script, socket: Some(0), ..End::default() }
+            });
+            let rarity = random.u32(5..100);
+            for step in 1.. {
+                if agent.read.len() >= hub.script.len() && hub.read.len() >= agent.script.len() {
+                    break;
+                }
+                assert!(step < 1_000_000, "seed {seed} is stuck");
+                if random.u32(..rarity) == 0 || (agent.socket.is_none() && random.bool()) {
+                    resume(&mut agent, &mut hub, step, random.u8(..4));
+                    cuts += 1;
+                }
+                agent.step(&mut hub, &mut random);
+                hub.step(&mut agent, &mut random);
+            }
+            assert!(agent.read == hub.script && hub.read == agent.script, "seed {seed}");
+        }
+        assert!(cuts > 20_000, "only {cuts} cuts");
+    }
+
+    fn fill(ledger: &mut Ledger, most: usize) -> usize {
+        let (block, mut total) = (vec![0; 50_000], 0);
+        while total < most {
+            match ledger.write(&[IoSlice::new(&block)]) {
+                0 => break,
+                count => total += count,
+            }
+            ledger.next_outgoing();
+        }
+        total
+    }
+
+    #[test]
+    fn no_more_than_the_limit_is_kept_for_a_peer_that_does_not_acknowledge() {
+        let mut ledger = Ledger::default();
+        assert_eq!(fill(&mut ledger, usize::MAX), REPLAY_BYTES);
+        ledger.acknowledged(70_001).unwrap();
+        assert_eq!(fill(&mut ledger, usize::MAX), 70_001);
+        assert_eq!(ledger.kept.iter().map(Bytes::len).sum::<usize>(), REPLAY_BYTES);
+
+        ledger.keep_nothing();
+        assert!(fill(&mut ledger, 2 * REPLAY_BYTES) >= 2 * REPLAY_BYTES && ledger.kept.is_empty());
+    }
+
+    #[test]
+    fn an_offset_that_was_never_sent_or_is_already_dropped_is_refused() {
+        let mut ledger = Ledger::default();
+        ledger.write(&[IoSlice::new(b"abcdef")]);
+        ledger.next_outgoing();
+        ledger.acknowledged(2).unwrap();
+        for wrong in [1, 7, u64::MAX] {
+            assert!(ledger.acknowledged(wrong).is_err() && ledger.rewind_sending(wrong).is_err());
+        }
+        ledger.rewind_sending(3).unwrap();
+        ledger.rewind_sending(4).unwrap();
+        assert_eq!(ledger.next_outgoing(), Some(Outgoing::Data("ef".into())));
+    }
+}

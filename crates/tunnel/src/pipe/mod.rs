@@ -1,0 +1,268 @@
+//! A pipe of bytes over one WebSocket after another. The layers above never see a socket.
+
+mod ledger;
+mod note;
+mod resume;
+#[cfg(test)]
+mod tests;
+
+use std::io::{self, IoSlice};
+use std::pin::Pin;
+use std::sync::Arc;
+use std::task::{Context, Poll, Waker, ready};
+use std::time::Duration;
+
+use futures_util::{SinkExt, StreamExt};
+use parking_lot::Mutex;
+use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
+use tokio::sync::watch;
+use tokio::time::{Instant, Interval, MissedTickBehavior};
+use tokio_websockets::Message;
+use towline_api::LinkId;
+
+pub use self::ledger::REPLAY_BYTES;
+use self::ledger::{Ledger, Outgoing, SILENT_TICKS};
+pub use self::note::Note;
+pub use self::resume::{KEY_LABEL, ResumeError, Resumer};
+use crate::error::{CUT, describe_io};
+use crate::websocket::WebSocket;
+
+/// Between heartbeats. A black hole is found after 6 to 8 s.
+const TICK: Duration = Duration::from_secs(2);
+/// Each ping queues a pong, so a peer that pings and never reads must be stopped.
+const MAX_PINGS_A_TICK: u32 = 1000;
+
+/// It works while one task polls it, for both reading and writing. When its socket fails it waits
+/// for its [`Resumer`], if it has one, and otherwise fails too.
+pub struct Pipe(Arc<Mutex<Shared>>);
+
+struct Shared {
+    ledger: Ledger,
+    socket: Attachment,
+    /// Whether the socket holds messages that have not left.
+    unflushed: bool,
+    closing: bool,
+    clock: Interval,
+    pings: u32,
+    /// Set while it waits for a socket.
+    task: Option<Waker>,
+    /// Tells the resumer why there is no socket.
+    cuts: Option<watch::Sender<Option<String>>>,
+}
+
+enum Attachment {
+    Open(WebSocket),
+    Cut,
+    Ended(String),
+}
+
+impl Pipe {
+    pub fn new(socket: WebSocket) -> Self {
+        let mut clock = tokio::time::interval_at(Instant::now() + TICK, TICK);
+        clock.set_missed_tick_behavior(MissedTickBehavior::Delay);
+        Self(Arc::new(Mutex::new(Shared {
+            ledger: Ledger::default(),
+            socket: Attachment::Open(socket),
+            unflushed: false,
+            closing: false,
+            clock,
+            pings: 0,
+            task: None,
+            cuts: None,
+        })))
+    }
+
+    /// From now on a cut is waited out. `secret` is what both ends export under [`KEY_LABEL`].
+    pub fn resumer(&self, link: LinkId, secret: &[u8; 32]) -> Resumer {
+        Resumer::new(self.0.clone(), link, secret)
+    }
+
+    /// Keeps no bytes from now on, and so needs no acknowledgements.
+    pub fn never_resume(&self) {
+        self.0.lock().ledger.keep_nothing();
+    }
+}
+
+impl Drop for Pipe {
+    fn drop(&mut self) {
+        let mut shared = self.0.lock();
+        (shared.socket, shared.ledger) = (Attachment::Ended(String::new()), Ledger::default());
+    }
+}
+
+fn describe(error: tokio_websockets::Error) -> String {
+    match error {
+        tokio_websockets::Error::Io(error) => describe_io(&error),
+        tokio_websockets::Error::AlreadyClosed => CUT.to_owned(),
+        other => other.to_string(),
+    }
+}
+
+impl Shared {
+    fn attach(&mut self, socket: WebSocket) {
+        (self.socket, self.unflushed) = (Attachment::Open(socket), true);
+        self.cuts.iter().for_each(|cuts| drop(cuts.send_replace(None)));
+        self.task.iter().for_each(Waker::wake_by_ref);
+    }
+
+    /// Runs `step` on the socket. If that fails, the socket is given up.
+    fn with_socket(
+        &mut self,
+        cx: &mut Context<'_>,
+        step: fn(&mut Self, &mut Context<'_>) -> Poll<Result<(), String>>,
+    ) -> Poll<io::Result<()>> {
+        // A resumer may replace even an open socket, which would take the task's waker with it.
+        if !self.task.as_ref().is_some_and(|task| task.will_wake(cx.waker())) {
+            self.task = Some(cx.waker().clone());
+        }
+        if matches!(self.socket, Attachment::Open(_)) {
+            let Err(why) = ready!(step(self, cx)) else { return Poll::Ready(Ok(())) };
+            self.socket = match self.cuts.as_ref().filter(|_| !self.closing) {
+                Some(cuts) => {
+                    cuts.send_replace(Some(why));
+                    Attachment::Cut
+                }
+                None => Attachment::Ended(why),
+            };
+        }
+        match &self.socket {
+            Attachment::Ended(why) => Poll::Ready(Err(io::Error::other(why.clone()))),
+            _ => Poll::Pending,
+        }
+    }
+
+    /// Hands the socket all that is due.
+    fn poll_send(&mut self, cx: &mut Context<'_>) -> Poll<Result<(), String>> {
+        let Attachment::Open(WebSocket(socket)) = &mut self.socket else { return Poll::Pending };
+        while self.ledger.has_outgoing() && !self.closing {
+            ready!(socket.poll_ready_unpin(cx)).map_err(describe)?;
+            let message = match self.ledger.next_outgoing() {
+                Some(Outgoing::Data(data)) => Message::binary(data),
+                Some(Outgoing::Ack(offset)) => Message::text(Note::Ack(offset).to_string()),
+                None => break,
+            };
+            socket.start_send_unpin(message).map_err(describe)?;
+            self.unflushed = true;
+        }
+        if self.unflushed {
+            ready!(socket.poll_flush_unpin(cx)).map_err(describe)?;
+            self.unflushed = false;
+        }
+        Poll::Ready(Ok(()))
+    }
+
+    /// Takes one message. While there is none, it minds the clock and sends what is due.
+    fn poll_receive(&mut self, cx: &mut Context<'_>) -> Poll<Result<(), String>> {
+        let Attachment::Open(WebSocket(socket)) = &mut self.socket else { return Poll::Pending };
+        if self.ledger.has_room_to_receive()
+            && let Poll::Ready(message) = socket.poll_next_unpin(cx)
+        {
+            let message = message.ok_or(CUT)?.map_err(describe)?;
+            self.ledger.heard();
+            if message.is_binary() {
+                self.ledger.received(message.into_payload().into());
+            } else if let Some(Note::Ack(offset)) = message.as_text().and_then(Note::parse) {
+                self.ledger.acknowledged(offset).map_err(|error| error.to_string())?;
+            } else if message.is_ping() {
+                self.pings += 1;
+                if self.pings > MAX_PINGS_A_TICK {
+                    return Poll::Ready(Err("the peer sent too many pings".to_owned()));
+                }
+            }
+            return Poll::Ready(Ok(()));
+        }
+        while self.clock.poll_tick(cx).is_ready() {
+            self.pings = 0;
+            if !self.ledger.tick() {
+                let silence = TICK * (SILENT_TICKS - 1);
+                return Poll::Ready(Err(format!("nothing was heard for {silence:?}")));
+            }
+        }
+        let _ = self.poll_send(cx)?;
+        Poll::Pending
+    }
+
+    /// For a writer that has to wait: acknowledgements come in among data that nobody may be reading.
+    fn poll_room(&mut self, cx: &mut Context<'_>) -> Poll<Result<(), String>> {
+        if self.ledger.has_outgoing() && self.poll_send(cx)?.is_ready() {
+            return Poll::Ready(Ok(()));
+        }
+        let had_unread = self.ledger.has_unread();
+        let received = self.poll_receive(cx);
+        if !had_unread && self.ledger.has_unread() {
+            cx.waker().wake_by_ref();
+        }
+        received
+    }
+
+    /// Closing a socket with unread input resets it, and the peer may then lose its last bytes.
+    fn poll_close(&mut self, cx: &mut Context<'_>) -> Poll<Result<(), String>> {
+        if !self.closing {
+            ready!(self.poll_send(cx))?;
+            self.closing = true;
+        }
+        if let Attachment::Open(WebSocket(socket)) = &mut self.socket {
+            ready!(Pin::new(socket.get_mut()).poll_shutdown(cx)).map_err(|_| CUT)?;
+        }
+        loop {
+            ready!(self.poll_receive(cx))?;
+            self.ledger.read(usize::MAX, |_| {});
+        }
+    }
+}
+
+impl AsyncRead for Pipe {
+    fn poll_read(
+        self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+        buf: &mut ReadBuf<'_>,
+    ) -> Poll<io::Result<()>> {
+        let mut shared = self.0.lock();
+        while !shared.ledger.has_unread() {
+            ready!(shared.with_socket(cx, Shared::poll_receive))?;
+        }
+        shared.ledger.read(buf.remaining(), |data| buf.put_slice(data));
+        Poll::Ready(Ok(()))
+    }
+}
+
+impl AsyncWrite for Pipe {
+    fn poll_write(
+        self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+        buf: &[u8],
+    ) -> Poll<io::Result<usize>> {
+        self.poll_write_vectored(cx, &[IoSlice::new(buf)])
+    }
+
+    fn poll_write_vectored(
+        self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+        bufs: &[IoSlice<'_>],
+    ) -> Poll<io::Result<usize>> {
+        let mut shared = self.0.lock();
+        loop {
+            match shared.ledger.write(bufs) {
+                0 if bufs.iter().any(|buf| !buf.is_empty()) => {
+                    ready!(shared.with_socket(cx, Shared::poll_room))?;
+                }
+                count => return Poll::Ready(Ok(count)),
+            }
+        }
+    }
+
+    fn is_write_vectored(&self) -> bool {
+        true
+    }
+
+    fn poll_flush(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+        self.0.lock().with_socket(cx, Shared::poll_send)
+    }
+
+    /// Waits until the peer has closed too. It sends no Close frame: the TLS above has said goodbye.
+    fn poll_shutdown(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+        let mut shared = self.0.lock();
+        let ended = ready!(shared.with_socket(cx, Shared::poll_close));
+        Poll::Ready(if shared.closing { Ok(()) } else { ended })
+    }
+}

@@ -1,0 +1,165 @@
+use bytes::Bytes;
+use tokio::io::{AsyncReadExt, AsyncWriteExt, DuplexStream, duplex};
+use tokio::time::{sleep, timeout};
+
+use super::*;
+
+const SECRET: [u8; 32] = [7; 32];
+
+fn link() -> LinkId {
+    [1; 8].into()
+}
+
+fn pair(near: DuplexStream, far: DuplexStream) -> (WebSocket, WebSocket) {
+    (WebSocket::client(near), WebSocket::server(far))
+}
+
+fn sockets() -> (WebSocket, WebSocket) {
+    let (near, far) = duplex(1 << 16);
+    pair(near, far)
+}
+
+fn pipes() -> (Pipe, Pipe) {
+    let (agent, hub) = sockets();
+    (Pipe::new(agent), Pipe::new(hub))
+}
+
+/// Sockets whose wire is cut once either direction has carried `bytes`.
+fn doomed(bytes: u64) -> (WebSocket, WebSocket) {
+    let ((near, one), (other, far)) = (duplex(5000), duplex(5000));
+    tokio::spawn(async move {
+        let ((from_one, mut to_one), (from_other, mut to_other)) =
+            (tokio::io::split(one), tokio::io::split(other));
+        let (mut from_one, mut from_other) = (from_one.take(bytes), from_other.take(bytes));
+        tokio::select! {
+            _ = tokio::io::copy(&mut from_one, &mut to_other) => {}
+            _ = tokio::io::copy(&mut from_other, &mut to_one) => {}
+        }
+    });
+    pair(near, far)
+}
+
+/// Writes `data` while it reads as much, and then keeps the pipe going for its peer.
+async fn exchange(pipe: Pipe, data: Vec<u8>, done: tokio::sync::oneshot::Sender<Vec<u8>>) {
+    let (mut reader, mut writer) = tokio::io::split(pipe);
+    let read = async {
+        let mut received = vec![0; data.len()];
+        reader.read_exact(&mut received).await.unwrap();
+        done.send(received).unwrap();
+        let _ = reader.read_u8().await;
+    };
+    tokio::join!(read, writer.write_all(&data)).1.unwrap();
+}
+
+#[tokio::test(start_paused = true)]
+async fn bytes_arrive_whole_over_sockets_that_are_cut_at_any_byte() {
+    for seed in 0..40 {
+        let mut random = fastrand::Rng::with_seed(seed);
+        let (agent, hub) = doomed(random.u64(..200_000));
+        let ends = [agent, hub].map(Pipe::new);
+        let [claimer, accepter] = ends.each_ref().map(|pipe| pipe.resumer(link(), &SECRET));
+        let [(up, at_agent), (down, at_hub)] = ends.map(|pipe| {
+            let (mut data, (done, received)) = (vec![0; 600_000], tokio::sync::oneshot::channel());
+            random.fill(&mut data);
+            tokio::spawn(exchange(pipe, data.clone(), done));
+            (data, received)
+        });
+        let mend = async {
+            loop {
+                claimer.cut().await;
+                // Some are cut within the resume itself.
+                let most = if random.bool() { 200 } else { 300_000 };
+                let (agent, hub) = doomed(random.u64(..most));
+                let _ = tokio::join!(claimer.claim(agent), accepter.accept(hub));
+            }
+        };
+        tokio::select! {
+            () = mend => {}
+            () = sleep(Duration::from_secs(3600)) => panic!("seed {seed} is stuck"),
+            (at_agent, at_hub) = async { tokio::join!(at_agent, at_hub) } => {
+                assert!(at_agent.unwrap() == down && at_hub.unwrap() == up, "seed {seed}");
+            }
+        }
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_writer_that_does_not_read_still_gets_its_acknowledgements() {
+    let (mut writer, mut reader) = pipes();
+    let (sent, mut received) = (vec![1; 2 * REPLAY_BYTES], vec![0; REPLAY_BYTES + 1]);
+    reader.write_all(b"never read").await.unwrap();
+    tokio::select! {
+        _ = writer.write_all(&sent) => panic!("the reader stops before that"),
+        read = reader.read_exact(&mut received) => drop(read.unwrap()),
+    }
+}
+
+async fn assert_carries(from: &mut Pipe, to: &mut Pipe) {
+    from.write_u8(9).await.unwrap();
+    from.flush().await.unwrap();
+    assert_eq!(timeout(TICK, to.read_u8()).await.unwrap().unwrap(), 9);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_resume_with_another_key_or_link_leaves_the_socket_in_place() {
+    let (mut agent, mut hub) = pipes();
+    let accepter = hub.resumer(link(), &SECRET);
+    for (id, secret) in [(link(), [8; 32]), ([2; 8].into(), SECRET)] {
+        let (mut thief, gone) = pipes();
+        let claimer = thief.resumer(id, &secret);
+        drop(gone);
+        assert!(timeout(TICK, thief.read_u8()).await.is_err() && claimer.is_cut());
+        let (near, far) = sockets();
+        let (claimed, accepted) = tokio::join!(claimer.claim(near), accepter.accept(far));
+        assert!(claimed.is_err() && matches!(accepted, Err(ResumeError::Unproven)));
+        assert_carries(&mut agent, &mut hub).await;
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_proof_that_was_overheard_is_of_no_use() {
+    let (mut agent, gone) = pipes();
+    let (claimer, (_near, hub)) = (agent.resumer(link(), &SECRET), pipes());
+    let accepter = hub.resumer(link(), &SECRET);
+    drop(gone);
+    assert!(timeout(TICK, agent.read_u8()).await.is_err());
+
+    // A proxy passes the hub's challenge on, and keeps the answer.
+    let ((agent_end, mut from_agent), (mut to_hub, hub_end)) = (sockets(), sockets());
+    let overhear = async {
+        from_agent.0.send(to_hub.0.next().await.unwrap().unwrap()).await.unwrap();
+        let proof = from_agent.0.next().await.unwrap().unwrap();
+        to_hub.0.send(proof.clone()).await.unwrap();
+        drop(from_agent);
+        proof
+    };
+    let (_, accepted, proof) =
+        tokio::join!(claimer.claim(agent_end), accepter.accept(hub_end), overhear);
+    accepted.unwrap();
+
+    let (mut again, hub_end) = sockets();
+    again.0.send(proof).await.unwrap();
+    assert!(matches!(accepter.accept(hub_end).await, Err(ResumeError::Unproven)));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_black_hole_is_found_within_ten_seconds_and_a_quiet_peer_is_kept() {
+    let (mut one, mut other) = pipes();
+    tokio::select! {
+        _ = one.read_u8() => panic!("a quiet pipe failed"),
+        _ = other.read_u8() => panic!("a quiet pipe failed"),
+        () = sleep(Duration::from_millis(600_001)) => {}
+    }
+    let start = Instant::now();
+    assert!(one.read_u8().await.unwrap_err().to_string().contains("nothing was heard"));
+    assert!((6..10).contains(&start.elapsed().as_secs()));
+}
+
+#[tokio::test]
+async fn a_flood_of_pings_ends_the_pipe() {
+    let (mut flood, far) = sockets();
+    for _ in 0..=MAX_PINGS_A_TICK {
+        flood.0.send(Message::ping(Bytes::new())).await.unwrap();
+    }
+    assert!(Pipe::new(far).read_u8().await.unwrap_err().to_string().contains("too many pings"));
+}
