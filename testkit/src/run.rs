@@ -159,6 +159,12 @@ impl Running {
         }
     }
 
+    /// Kills it, if it still runs, and returns what it had said.
+    pub fn interrupt(mut self) -> Result<Output> {
+        self.child.kill()?;
+        self.finish()
+    }
+
     /// Waits for its end. The stdout is what [`Self::line`] has not taken.
     pub fn finish(mut self) -> Result<Output> {
         let mut stdout = String::new();

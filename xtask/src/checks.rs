@@ -7,7 +7,7 @@ use crate::cargo::{cargo, show, tool};
 use crate::{debian, demo_check};
 
 const SHELL_SCRIPTS: &str = ".ci/run testkit/src/node.sh";
-const PYTHON_SCRIPTS: &str = "crates/towline/tests/e2e/watch.py";
+const PYTHON_SCRIPTS: &str = "crates/towline/tests/e2e/watch.py crates/towline/tests/e2e/waits.py";
 
 pub(crate) fn test(filter: Option<&str>) -> Result<()> {
     programs::fetch(programs::ALL)?;

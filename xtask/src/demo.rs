@@ -72,7 +72,7 @@ async fn demo(towline: &Path, own: Option<&Path>) -> Result<()> {
     binding.outlives_demo = own.is_some();
     let mut agent = connect(&hub, &kubeconfig)?;
     let via = hub.via(&format!("demo --group {group}"))?;
-    job(&via, &group)?;
+    job(&hub, &mut agent, &via, &group)?;
 
     eprintln!(
         "\nIn another terminal, use the cluster through the tunnel. Ctrl-C here ends it all.\n"
@@ -114,20 +114,32 @@ fn connect(hub: &Hub, kubeconfig: &Path) -> Result<Agent> {
     Ok(agent)
 }
 
-fn job(via: &Via, name: &str) -> Result<()> {
+fn job(hub: &Hub, agent: &mut Agent, via: &Via, name: &str) -> Result<()> {
     towline_testkit::eventually("the binding holds", || {
         via.kubectl("auth can-i create configmaps").ok()
     })?;
-    for arguments in [
-        "auth whoami".to_owned(),
-        "get namespaces".to_owned(),
-        format!("create configmap {name} --from-literal through=towline"),
-        format!("wait configmap/{name} --for jsonpath={{.data.through}}=towline"),
-        format!("delete configmap {name}"),
-    ] {
-        eprint!("\n$ kubectl {arguments}\n{}", via.kubectl(&arguments).ok()?);
-    }
-    Ok(())
+    let show = |arguments: &str| {
+        via.kubectl(arguments).ok().map(|said| eprint!("\n$ kubectl {arguments}\n{said}"))
+    };
+    show("auth whoami")?;
+    show("get namespaces")?;
+    show(&format!("create configmap {name} --from-literal through=towline"))?;
+
+    let wait = format!(
+        "wait configmap/{name} --for jsonpath={{.metadata.labels.state}}=ready --timeout 2m"
+    );
+    eprintln!("\n$ kubectl {wait} &");
+    let waiting = via.kubectl(&wait).begin()?;
+    hub.metric_reaches(r#"streams{kind="followed"}"#, 1)?;
+    eprintln!("\nKilling the agent with SIGKILL, under that wait, and starting another");
+    agent.restart()?;
+    hub.metric_reaches(r#"stream_resumes_total{result="resumed"}"#, 1)?;
+    eprintln!("The hub has kept kubectl's watch open, and resumed it on the new agent");
+    show(&format!("label configmap {name} state=ready"))?;
+    let end = waiting.finish()?;
+    ensure!(end.stderr.is_empty(), "the wait noticed: {}", end.stderr);
+    eprint!("\nThe wait has ended, with nothing on stderr:\n{}", end.ok()?);
+    show(&format!("delete configmap {name}"))
 }
 
 /// Makes the demo's group an administrator of the cluster, until this is dropped.

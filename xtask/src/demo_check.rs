@@ -33,7 +33,13 @@ fn play(kubeconfig: Option<&Path>) -> Result<()> {
     via.kubectl("get namespace default").ok()?;
 
     signal(demo.id(), Signal::INT)?;
-    demo.finish()?.ok()?;
+    let end = demo.finish()?;
+    ensure!(
+        end.stderr.contains("SIGKILL") && end.stderr.contains("condition met"),
+        "{}",
+        end.stderr
+    );
+    end.ok()?;
     ensure!(via.kubectl("get namespace default").ok().is_err(), "its hub is still running");
     ensure!(temp.path().read_dir()?.next().is_none(), "it left files");
     Ok(())

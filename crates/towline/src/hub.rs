@@ -98,7 +98,7 @@ struct Args {
     #[arg(long, env = "TOWLINE_STREAMS_PER_CALLER", value_name = "N", default_value_t = 5000, value_parser = value_parser!(u32).range(1..))]
     streams_per_caller: u32,
     /// Memory for responses that callers have not read yet, for each link
-    #[arg(long, env = "TOWLINE_LINK_BUFFER_MIB", value_name = "MIB", default_value_t = 128, value_parser = value_parser!(u16).range(4..=768))]
+    #[arg(long, env = "TOWLINE_LINK_BUFFER_MIB", value_name = "MIB", default_value_t = 192, value_parser = value_parser!(u16).range(4..=768))]
     link_buffer_mib: u16,
     /// Memory for such responses on all links together
     #[arg(long, env = "TOWLINE_HUB_BUFFER_MIB", value_name = "MIB", default_value_t = 512, value_parser = value_parser!(u16).range(4..))]

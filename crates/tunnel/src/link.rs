@@ -15,8 +15,8 @@ use crate::{Budget, Inbox, Outbox, StreamError};
 
 /// The most streams that one link carries at once.
 pub const MAX_STREAMS: u32 = 10_000;
-/// What one stream may have in flight or unread, in each direction.
-pub const STREAM_WINDOW: u32 = 2 << 20;
+/// What one stream may have in flight or unread, in each direction. It moves this much a round trip.
+pub const STREAM_WINDOW: u32 = 3 << 20;
 /// The largest there is. Budgets, which are far smaller, bound memory, so this is never used up.
 const LINK_WINDOW: u32 = (1 << 31) - 1;
 const FRAME_BYTES: u32 = 64 << 10;

@@ -1,7 +1,10 @@
 //! `cargo xtask bench`: each part prints a Markdown table, and whether its targets are met.
 
+mod distance;
+mod fleet;
 mod paths;
 mod proxies;
+mod recovery;
 mod rollout;
 mod stalled;
 mod wrk;
@@ -24,6 +27,9 @@ pub(crate) struct Args {
     /// How long each measurement lasts
     #[arg(long, default_value_t = 3, value_parser = clap::value_parser!(u8).range(1..))]
     seconds: u8,
+    /// How many agents the fleet has. Each takes about 3 MiB
+    #[arg(long, default_value_t = 2000, value_parser = clap::value_parser!(u16).range(1..))]
+    agents: u16,
 }
 
 #[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
@@ -32,6 +38,12 @@ enum Part {
     Proxies,
     /// Latency and memory while 50 streams are stalled
     Stalled,
+    /// One stream over a link with a long round trip
+    Distance,
+    /// How long faults are felt, and what a hop between replicas costs
+    Recovery,
+    /// Memory and return time of a large fleet, and of a tenth of it
+    Fleet,
     /// `kubectl rollout status` on a real node, directly and through nginx and the hub; needs root
     Rollout,
 }
@@ -47,6 +59,16 @@ pub(crate) fn run(args: &Args) -> Result<()> {
     }
     if wants(Part::Stalled) {
         stalled::run(&towline, length)?;
+    }
+    if wants(Part::Distance) {
+        distance::run(&towline, args.rounds, length)?;
+    }
+    if wants(Part::Recovery) {
+        recovery::run(&towline, args.rounds, length)?;
+    }
+    if wants(Part::Fleet) {
+        programs::fetch(programs::CONTROL_PLANE)?;
+        fleet::run(&towline, args.agents.into())?;
     }
     if wants(Part::Rollout) && !is_root() {
         println!("\nThe rollout was not measured: it needs root.");

@@ -37,18 +37,16 @@ impl Way {
         }
         Ok(all)
     }
+}
 
-    /// The user and system time that its processes have used.
-    pub(super) fn cpu_seconds(&self) -> Result<f64> {
-        let mut ticks = 0.0;
-        for id in self.processes()? {
-            ticks += stat(id)?[11..13]
-                .iter()
-                .map(|field| field.parse::<f64>())
-                .sum::<Result<f64, _>>()?;
-        }
-        Ok(ticks / rustix::param::clock_ticks_per_second() as f64)
+/// The user and system time that these processes have used.
+pub(super) fn cpu_seconds(processes: &[u32]) -> Result<f64> {
+    let mut ticks = 0.0;
+    for id in processes {
+        ticks +=
+            stat(*id)?[11..13].iter().map(|field| field.parse::<f64>()).sum::<Result<f64, _>>()?;
     }
+    Ok(ticks / rustix::param::clock_ticks_per_second() as f64)
 }
 
 /// The fields of `/proc/ID/stat` from the state on.
@@ -138,12 +136,17 @@ pub(super) fn reverse_ssh(upstream: &Upstream) -> Result<Way> {
 /// Also returns the hub, which the way needs for as long as it is used. The agent is its last process.
 pub(super) fn towline(binary: &Path, upstream: &Upstream) -> Result<(Way, Hub)> {
     let hub = Hub::start(binary, &[])?;
-    let agent = hub.connect("bench", &upstream.direct.kubeconfig(), &["--no-admin-binding"])?;
-    let way = Way::new(
-        "towline",
-        format!("{}/clusters/bench", https(hub.port)),
-        vec![hub.process.id(), agent.process.id()],
-        agent,
-    );
-    Ok((Way { token: hub.via("bench")?.token()?, ..way }, hub))
+    Ok((through(&hub, upstream, &[])?, hub))
+}
+
+/// Through `hub`, and an agent with these flags.
+pub(super) fn through(hub: &Hub, upstream: &Upstream, flags: &[&str]) -> Result<Way> {
+    let agent = hub.connect(
+        "bench",
+        &upstream.direct.kubeconfig(),
+        &[&["--no-admin-binding"], flags].concat(),
+    )?;
+    let url = format!("{}/clusters/bench", https(hub.port));
+    let way = Way::new("towline", url, vec![hub.process.id(), agent.process.id()], agent);
+    Ok(Way { token: hub.via("bench")?.token()?, ..way })
 }

@@ -21,9 +21,9 @@ struct Figures {
 
 fn measure(way: &Way, length: Duration) -> Result<Figures> {
     let alone = wrk::run(way, "/small", 1, length)?;
-    let before = way.cpu_seconds()?;
+    let before = paths::cpu_seconds(&way.processes()?)?;
     let crowd = wrk::run(way, "/small", CONNECTIONS, length)?;
-    let cpu_us = (way.cpu_seconds()? - before) * 1e6 / crowd.requests;
+    let cpu_us = (paths::cpu_seconds(&way.processes()?)? - before) * 1e6 / crowd.requests;
     let bulk_mb = wrk::run(way, "/large", 1, length)?.bytes_per_second / 1e6;
     Ok(Figures {
         p50_ms: alone.p50_ms,
@@ -90,14 +90,18 @@ pub(super) fn run(binary: &Path, rounds: u8, length: Duration) -> Result<()> {
         );
     }
 
-    let [direct, kubectl, _, _, towline] = figures;
-    let (ratio, added) = (towline.per_second / kubectl.per_second, towline.p50_ms - direct.p50_ms);
+    let [direct, _, nginx, _, towline] = figures;
+    let added = towline.p50_ms - direct.p50_ms;
     let agent_after = resident_mib(&agent)?;
     println!();
-    target(
-        ratio >= 1.0,
-        &format!("at least the requests a second of kubectl proxy ({ratio:.2} times)"),
-    );
+    for (what, ratio) in [
+        ("requests a second", towline.per_second / nginx.per_second),
+        ("bulk rate", towline.bulk_mb / nginx.bulk_mb),
+    ] {
+        target(ratio >= 1.0, &format!("at least the {what} of two nginx ({ratio:.2} times)"));
+    }
+    let cpu = towline.cpu_us / nginx.cpu_us;
+    target(cpu <= 1.0, &format!("no more CPU for a request than two nginx ({cpu:.2} times)"));
     target(added < 0.5, &format!("under 0.5 ms added at p50 ({added:.3} ms)"));
     target(
         agent_idle.max(agent_after) < 20.0,

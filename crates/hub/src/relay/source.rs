@@ -103,7 +103,9 @@ impl Upstream for Source {
         }
         let path = ask.path.parse().map_err(|error| for_good(Status::bad_request(error)))?;
         let mut headers = self.headers.clone();
-        headers.extend(ask.accept.map(|accept| (header::ACCEPT, accept)));
+        if let Some(accept) = ask.accept {
+            headers.insert(header::ACCEPT, accept);
+        }
         match passage
             .try_once(route, stream_head(StreamType::Kubernetes, path, headers), Nature::Followed)
             .await

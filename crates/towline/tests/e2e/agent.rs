@@ -57,7 +57,7 @@ fn the_hubs_url_changes_without_enrolling_again(world: &World) -> Result<()> {
 }
 
 fn with_no_agent_the_hub_says_since_when_even_after_a_restart(world: &World) -> Result<()> {
-    let (mut hub, mut agent) = world.linked(&[], &[])?;
+    let (mut hub, mut agent) = world.linked(&["--request-wait", "0"], &[])?;
     let via = hub.via("one")?;
     agent.terminate()?;
     assert_eq!(agent.exit_code()?, Some(0));
@@ -68,7 +68,7 @@ fn with_no_agent_the_hub_says_since_when_even_after_a_restart(world: &World) -> 
 
     signal(hub.process.id(), Signal::TERM)?;
     assert_eq!(hub.exit_code()?, Some(0));
-    hub.restart(&[])?;
+    hub.restart(&["--request-wait", "0"])?;
     assert_says(&via.kubectl("get pods").run()?.stderr, &since);
     Ok(())
 }

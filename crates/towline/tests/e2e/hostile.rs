@@ -54,7 +54,7 @@ fn only_listed_headers_come_back_and_pages_are_sandboxed(_: &World) -> Result<()
     let mut headers: Vec<_> = reply
         .headers
         .iter()
-        .filter(|(name, _)| name != "date")
+        .filter(|(name, _)| name != "date" && name != "towline-request-id")
         .map(|(name, value)| format!("{name}: {value}"))
         .collect();
     headers.sort();
@@ -107,7 +107,7 @@ fn a_401_from_behind_the_api_server_passes(_: &World) -> Result<()> {
 }
 
 fn an_api_server_that_is_down_is_named(_: &World) -> Result<()> {
-    let (mut upstream, hub, _agent) = linked("", &[])?;
+    let (mut upstream, hub, _agent) = linked("", &["--request-wait", "1s"])?;
     upstream.nginx.process.kill();
     let (code, message) = hub.admin_http()?.get("/clusters/one/small")?.refusal()?;
     assert_eq!(code, 502);

@@ -16,16 +16,23 @@ macro_rules! suite {
 }
 
 mod agent;
+mod backup;
 mod comparison;
 mod enrolment;
+mod faults;
 mod hostile;
 mod hub;
 mod identity;
+mod insight;
+mod outages;
 mod private;
+mod replicas;
 mod rogue;
 mod streams;
 mod transparency;
 mod upgrades;
+mod waits;
+mod watches;
 
 use std::path::Path;
 use std::process::ExitCode;
@@ -34,7 +41,7 @@ use std::sync::{Arc, OnceLock, PoisonError, RwLock};
 
 use anyhow::{Result, anyhow};
 use libtest_mimic::{Arguments, Trial};
-use towline_testkit::{Agent, Cluster, Hub, Run, Site, Via, is_root, programs};
+use towline_testkit::{Agent, Cluster, Hub, Postgres, Run, Site, Via, is_root, programs};
 
 struct Test {
     name: &'static str,
@@ -55,6 +62,7 @@ enum Needs {
 struct World {
     cluster: OnceLock<Result<Cluster>>,
     site: OnceLock<Result<Site>>,
+    postgres: OnceLock<Result<Postgres>>,
     machine: RwLock<()>,
 }
 
@@ -80,6 +88,15 @@ impl World {
 
     fn site(&self) -> Result<&Site> {
         shared(&self.site, || Site::start(binary()))
+    }
+
+    fn postgres(&self) -> Result<&Postgres> {
+        shared(&self.postgres, Postgres::start)
+    }
+
+    /// The URL of a new, empty one.
+    fn database(&self) -> Result<String> {
+        self.postgres()?.database()
     }
 
     /// A new hub that knows the shared control plane as `one`.
@@ -127,6 +144,13 @@ fn main() -> ExitCode {
         streams::TESTS,
         transparency::TESTS,
         upgrades::TESTS,
+        watches::TESTS,
+        outages::TESTS,
+        replicas::TESTS,
+        backup::TESTS,
+        insight::TESTS,
+        // Last, since it restarts the shared node's API server.
+        faults::TESTS,
     ];
     let trials = suites.into_iter().flatten().map(|test| {
         let world = Arc::downgrade(&world);

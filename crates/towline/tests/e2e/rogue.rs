@@ -151,8 +151,9 @@ async fn pose_as_hub(ca: &Authority, port: u16) -> Result<Opener> {
 }
 
 fn an_agent_does_not_do_all_that_its_hub_says(world: &World) -> Result<()> {
-    let (mut hub, _agent) = world.linked(&[], &[])?;
+    let (mut hub, mut agent) = world.linked(&[], &[])?;
     hub.process.kill();
+    agent.restart()?;
     block_on(async {
         let link = pose_as_hub(&authority(&hub)?, hub.port).await?;
         let ask = async |method: &str, uri: &str, identity: Option<&str>| {

@@ -13,7 +13,7 @@ suite! {
         a_caller_has_a_limit_on_open_requests,
         revoking_a_token_ends_its_streams,
         a_watch_that_takes_only_protobuf_gets_it_untouched,
-        sigterm_ends_watches_cleanly_on_hub_and_agent,
+        a_watch_outlasts_its_agents_sigterm_and_ends_cleanly_at_the_hubs,
     ],
     Root: [
         a_quiet_watchs_headers_pass_a_proxy_that_waits_for_a_body,
@@ -100,21 +100,20 @@ fn a_watch_that_takes_only_protobuf_gets_it_untouched(world: &World) -> Result<(
     Ok(())
 }
 
-fn sigterm_ends_watches_cleanly_on_hub_and_agent(world: &World) -> Result<()> {
+fn a_watch_outlasts_its_agents_sigterm_and_ends_cleanly_at_the_hubs(world: &World) -> Result<()> {
     let (mut hub, mut agent) =
         world.linked(&["--drain-timeout", "1h"], &["--drain-timeout", "1h"])?;
     let mut watch = hub.admin_http()?.get(QUIET_WATCH)?;
     agent.terminate()?;
-    assert_eq!((watch.text()?.as_str(), agent.exit_code()?), (" ", Some(0)));
+    assert_eq!(agent.exit_code()?, Some(0));
 
     agent.restart()?;
-    hub.wait("one")?;
-    let mut watch = hub.admin_http()?.get(QUIET_WATCH)?;
+    hub.metric_reaches(r#"stream_resumes_total{result="resumed"}"#, 1)?;
     let kubectl = hub.via("one")?;
     let mut over_http2 = kubectl.kubectl("get namespace default -w -o name").begin()?;
     over_http2.line()?;
     signal(hub.process.id(), Signal::TERM)?;
-    assert_eq!((watch.text()?.as_str(), hub.exit_code()?), (" ", Some(0)));
+    assert_eq!((watch.text()?.trim(), hub.exit_code()?), ("", Some(0)));
     Ok(())
 }
 

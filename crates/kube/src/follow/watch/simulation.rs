@@ -36,10 +36,10 @@ impl Server {
     fn write(&mut self, random: &mut fastrand::Rng, may_add: bool) {
         let (mut objects, version) = (self.history[self.now()].clone(), self.history.len());
         match (random.u8(..5), random.choice(objects.keys()).cloned()) {
-            (0, Some(uid)) => drop(objects.remove(&uid)),
-            (1, Some(uid)) => drop(objects.insert(uid, version)),
+            (0, Some(uid)) => _ = objects.remove(&uid),
+            (1, Some(uid)) => _ = objects.insert(uid, version),
             (2 | 3, _) if may_add => {
-                drop(objects.insert(format!("{:04}-{version}", random.u16(..999)), version))
+                _ = objects.insert(format!("{:04}-{version}", random.u16(..999)), version)
             }
             _ => {}
         }

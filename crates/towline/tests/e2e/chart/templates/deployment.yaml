@@ -10,6 +10,9 @@ spec:
       labels: {app: greeter}
     spec:
       terminationGracePeriodSeconds: 0
+      {{- with .Values.gate }}
+      nodeSelector: { {{- . }}: open}
+      {{- end }}
       containers:
         - name: greeter
           image: busybox:local

@@ -1,0 +1,104 @@
+//! Backing a hub up while it runs, and restoring it elsewhere.
+
+use std::fs;
+
+use anyhow::Result;
+use tempfile::TempDir;
+use towline_testkit::{Hub, Run};
+
+use crate::{World, assert_says, binary};
+
+suite! {
+    Nothing: [
+        agents_and_kubeconfigs_outlive_the_hubs_folder_on_either_database,
+        a_restore_refuses_what_is_wrong_and_overwrites_nothing,
+    ],
+}
+
+const PASSPHRASE: (&str, &str) = ("TOWLINE_PASSPHRASE", "the passphrase of a backup");
+
+/// A folder that holds `hub.backup`.
+fn back_up(hub: &Hub) -> Result<TempDir> {
+    let dir = tempfile::tempdir()?;
+    hub.beside(&["backup", &dir.path().join("hub.backup").to_string_lossy()])
+        .envs([PASSPHRASE])
+        .ok()?;
+    Ok(dir)
+}
+
+fn restore(dir: TempDir, database: Option<&str>, port: u16, flags: &[&str]) -> Result<Hub> {
+    Hub::command(binary(), dir.path(), database, &["restore", "hub.backup"])
+        .envs([PASSPHRASE])
+        .ok()?;
+    Hub::start_in(binary(), dir, port, database, flags)
+}
+
+/// A copy of `hub`, by way of a backup.
+pub(crate) fn moved(hub: &Hub, database: Option<&str>, port: u16, flags: &[&str]) -> Result<Hub> {
+    restore(back_up(hub)?, database, port, flags)
+}
+
+fn agents_and_kubeconfigs_outlive_the_hubs_folder_on_either_database(world: &World) -> Result<()> {
+    let (mut hub, agent) = world.linked(&[], &[])?;
+    let (via, administrator, unused_token) = (hub.via("one")?, hub.admin_http()?, hub.add("two")?);
+    let identity = fs::read(agent.identity_file())?;
+    for database in [None, Some(world.database()?), Some(world.database()?), None] {
+        let (backup, port, folder) = (back_up(&hub)?, hub.port, hub.file(""));
+        let sealed =
+            String::from_utf8_lossy(&fs::read(backup.path().join("hub.backup"))?).into_owned();
+        assert!(!sealed.contains("PRIVATE KEY") && !sealed.contains("clusters"));
+        drop(hub);
+        assert!(!folder.exists());
+
+        hub = restore(backup, database.as_deref(), port, &[])?;
+        assert_eq!(via.kubectl("get namespace default -o name").ok()?, "namespace/default\n");
+        assert_eq!(administrator.get("/towline/v1/clusters/two")?.status, 200);
+    }
+    assert!(
+        fs::read(agent.identity_file())? == identity
+            && agent.process.log().matches("enrolled").count() == 1
+    );
+    let mut late =
+        hub.agent(world.kubeconfig()?, &[("TOWLINE_JOIN", unused_token.as_ref())], &[])?;
+    hub.wait_with("two", &mut late)
+}
+
+fn a_restore_refuses_what_is_wrong_and_overwrites_nothing(world: &World) -> Result<()> {
+    let database = world.database()?;
+    let (hub, _replica) = (Hub::start(binary(), &[])?, Hub::replica(binary(), &database, &[])?);
+    let dir = back_up(&hub)?;
+    let (backup, key) = (dir.path().join("hub.backup"), fs::read(hub.file("ca.key"))?);
+    fs::write(dir.path().join("short"), &fs::read(&backup)?[..200])?;
+    fs::write(dir.path().join("other"), "text")?;
+    let elsewhere =
+        |database, arguments: &[&str]| Hub::command(binary(), dir.path(), database, arguments);
+    for (command, says) in [
+        (&mut elsewhere(None, &["restore", "hub.backup"]), "give --passphrase-file"),
+        (
+            elsewhere(None, &["restore", "hub.backup"])
+                .env(PASSPHRASE.0, "not quite the passphrase"),
+            "another secret, or is damaged",
+        ),
+        (elsewhere(None, &["restore", "short"]).envs([PASSPHRASE]), "cannot restore short"),
+        (elsewhere(None, &["restore", "other"]).envs([PASSPHRASE]), "towline did not write it"),
+        (elsewhere(None, &["backup", "new"]).envs([PASSPHRASE]), "nothing to back up"),
+        (
+            elsewhere(Some(&database), &["restore", "hub.backup"]).envs([PASSPHRASE]),
+            "never overwrites",
+        ),
+        (hub.beside(&["backup", "data/ca.key"]).envs([PASSPHRASE]), "is not a backup"),
+    ] {
+        let end = command.run()?;
+        assert!(end.code == Some(2) && end.stderr.contains(says), "{end:?}");
+    }
+    assert!(fs::read(hub.file("ca.key"))? == key);
+
+    // None of that has left anything in the way.
+    let mut restored = restore(dir, None, towline_testkit::free_port()?, &[])?;
+    restored.stop()?;
+    assert_says(
+        &restored.beside(&["restore", "hub.backup"]).envs([PASSPHRASE]).run()?.stderr,
+        "never overwrites",
+    );
+    Ok(())
+}

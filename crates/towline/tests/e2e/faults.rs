@@ -1,0 +1,362 @@
+//! The fault suite: real clients wait on a real node while something on the way breaks.
+
+use std::fs;
+use std::time::Duration;
+
+use anyhow::{Result, ensure};
+use towline_testkit::{Agent, Hub, Nginx, Postgres, Run, Site, Via, Wire, eventually, free_port};
+
+use crate::waits::Waits;
+use crate::{World, assert_says, binary, namespace};
+
+suite! {
+    Root: [
+        waits_outlast_an_idle_timeout_of_three_seconds,
+        waits_outlast_a_cut_every_second,
+        waits_outlast_a_black_hole,
+        waits_outlast_a_killed_agent,
+        waits_outlast_the_killed_replica_that_held_the_agent,
+        rollout_and_helm_outlast_a_restart_of_the_only_hub,
+        rollout_and_helm_outlast_a_rolling_restart_of_every_replica,
+        cp_and_exec_are_intact_under_a_cut_every_second,
+        cp_and_exec_are_intact_under_cuts_through_another_replica,
+        a_followed_log_outlasts_a_killed_agent_and_ends_with_its_container,
+        an_exec_ends_with_an_error_once_its_agent_is_replaced,
+    ],
+    TheMachine: [waits_and_logs_outlast_an_api_server_restart],
+}
+
+const SECOND: Duration = Duration::from_secs(1);
+/// Those of the five clients. helm has at least one.
+const WATCHES: u64 = 5;
+const FOLLOWED: &str = r#"streams{kind="followed"}"#;
+const LINK_RESUMES: &str = r#"link_resumes_total{result="resumed"}"#;
+const STREAM_RESUMES: &str = r#"stream_resumes_total{result="resumed"}"#;
+
+/// A way of its own to the shared node's cluster: the agent dials `hub` over `wire`.
+struct Path<'a> {
+    site: &'a Site,
+    hub: Hub,
+    wire: Wire,
+    agent: Agent,
+}
+
+/// Runs `scene` beside the cluster, on a hub that `start` gives.
+fn on_path(
+    world: &World,
+    start: impl FnOnce() -> Result<Hub> + Send,
+    scene: impl FnOnce(&mut Path<'_>) -> Result<()> + Send,
+) -> Result<()> {
+    let site = world.site()?;
+    site.inside.enter(|| {
+        let hub = start()?;
+        let wire = Wire::to(&[hub.port])?;
+        let agent =
+            hub.connect("one", site.cluster.plane.admin_kubeconfig(), &["--hub", &wire.url()])?;
+        let mut path = Path { site, hub, wire, agent };
+        scene(&mut path).map_err(|error| {
+            error.context(format!(
+                "hub:\n{}agent:\n{}",
+                path.hub.process.log(),
+                path.agent.process.log()
+            ))
+        })
+    })
+}
+
+fn plain() -> Result<Hub> {
+    Hub::start(binary(), &[])
+}
+
+fn database(world: &World) -> Result<(Postgres, String)> {
+    let server = world.site()?.inside.enter(Postgres::start)?;
+    let url = world.site()?.inside.enter(|| server.database())?;
+    Ok((server, url))
+}
+
+impl<'a> Path<'a> {
+    /// Returns once all their watches are open on `hub`, and have carried some events.
+    fn waits(&self, hub: &Hub, via: &Via) -> Result<Waits<'a>> {
+        let mut waits = Waits::begin(&self.site.cluster.direct, via)?;
+        hub.metric_reaches(FOLLOWED, WATCHES)?;
+        waits.changes.round()?;
+        Ok(waits)
+    }
+
+    /// Returns its namespace.
+    fn pod(&self, script: &str) -> Result<String> {
+        let direct = &self.site.cluster.direct;
+        let space = namespace(direct)?;
+        let run = format!(
+            "run pod -n {space} --image busybox:local --restart Never --grace-period 0 -- -c"
+        );
+        direct.kubectl(&run).arg(script).ok()?;
+        direct
+            .kubectl(&format!("wait -n {space} pod/pod --for condition=Ready --timeout 100s"))
+            .ok()?;
+        Ok(space)
+    }
+}
+
+fn waits_outlast_an_idle_timeout_of_three_seconds(world: &World) -> Result<()> {
+    let site = world.site()?;
+    site.inside.enter(|| {
+        let port = free_port()?;
+        let nginx = Nginx::cutting_idle("127.0.0.1", free_port()?, port, "3s")?;
+        let (url, ca) =
+            (format!("https://127.0.0.1:{}", nginx.port), nginx.tls.ca().display().to_string());
+        let hub = Hub::start_on(
+            binary(),
+            port,
+            &["--url", &url, "--outer-ca", &ca, "--keepalive", "1s"],
+        )?;
+        let _agent =
+            hub.connect("one", site.cluster.plane.admin_kubeconfig(), &["--outer-ca", &ca])?;
+        let via = hub.via("one")?;
+        let mut waits = Waits::begin(&site.cluster.direct, &via)?;
+        hub.metric_reaches(FOLLOWED, WATCHES)?;
+        waits.changes.round()?;
+        // A watch that is as quiet as theirs, and lasts for more than two timeouts.
+        via.kubectl("get --raw /api/v1/namespaces/default/podtemplates?watch=1&timeoutSeconds=8")
+            .ok()?;
+        waits.changes.round()?;
+        waits.finish()
+    })
+}
+
+fn waits_outlast_a_cut_every_second(world: &World) -> Result<()> {
+    on_path(world, plain, |path| {
+        path.wire.cut_every(SECOND);
+        let via = path.hub.via("one")?;
+        let mut waits = path.waits(&path.hub, &via)?;
+        let before = path.hub.metric(LINK_RESUMES)?;
+        while path.hub.metric(LINK_RESUMES)? < before + 5 {
+            waits.changes.round()?;
+        }
+        waits.finish()?;
+        assert_eq!(
+            (path.hub.metric("links_made_total")?, path.hub.metric(STREAM_RESUMES)?),
+            (1, 0),
+            "it was one link throughout"
+        );
+        Ok(())
+    })
+}
+
+fn waits_outlast_a_black_hole(world: &World) -> Result<()> {
+    on_path(world, plain, |path| {
+        let via = path.hub.via("one")?;
+        let mut waits = path.waits(&path.hub, &via)?;
+        path.wire.black_hole();
+        waits.changes.round()?;
+        path.hub.logs("is cut: nothing was heard")?;
+        waits.changes.round()?;
+        path.wire.heal();
+        waits.finish()?;
+        assert_eq!(path.hub.metric("links_made_total")?, 1);
+        path.agent.logs("(nothing was heard", 1)
+    })
+}
+
+fn waits_outlast_a_killed_agent(world: &World) -> Result<()> {
+    on_path(world, plain, |path| {
+        let via = path.hub.via("one")?;
+        let mut waits = path.waits(&path.hub, &via)?;
+        path.agent.process.kill();
+        waits.changes.round()?;
+        path.agent.restart()?;
+        waits.changes.round()?;
+        path.hub.metric_reaches(STREAM_RESUMES, WATCHES)?;
+        waits.finish()
+    })
+}
+
+fn waits_outlast_the_killed_replica_that_held_the_agent(world: &World) -> Result<()> {
+    let (_server, url) = database(world)?;
+    on_path(
+        world,
+        || Hub::replica(binary(), &url, &[]),
+        |path| {
+            let (own, spare) =
+                (Hub::replica(binary(), &url, &[])?, Hub::replica(binary(), &url, &[])?);
+            path.wire.set_targets(&[path.hub.port, spare.port]);
+            let via = own.via("one")?;
+            let mut waits = path.waits(&own, &via)?;
+            path.hub.process.kill();
+            waits.changes.round()?;
+            own.metric_reaches(STREAM_RESUMES, WATCHES)?;
+            waits.finish()?;
+            assert_eq!(
+                (own.metric("links_made_total")?, spare.metric("links_made_total")?),
+                (0, 1)
+            );
+            Ok(())
+        },
+    )
+}
+
+fn waits_and_logs_outlast_an_api_server_restart(world: &World) -> Result<()> {
+    on_path(world, plain, |path| {
+        let via = path.hub.via("one")?;
+        let space = path.pod(COUNT)?;
+        let mut log = via.kubectl(&format!("logs -f -n {space} pod")).begin()?;
+        assert_eq!(log.line()?, "1\n");
+        let mut waits = path.waits(&path.hub, &via)?;
+        path.hub.metric_reaches(FOLLOWED, WATCHES + 1)?;
+        path.site.cluster.restart_api_server()?;
+        waits.changes.round()?;
+        path.hub.metric_reaches(STREAM_RESUMES, WATCHES + 1)?;
+        waits.finish()?;
+        assert_counts_to_the_end(path, &space, log)
+    })
+}
+
+fn rollout_and_helm_outlast_a_restart_of_the_only_hub(world: &World) -> Result<()> {
+    on_path(world, plain, |path| {
+        let via = path.hub.via("one")?;
+        let waits = path.waits(&path.hub, &via)?;
+        path.hub.stop()?;
+        path.hub.restart(&[])?;
+        path.hub.metric_reaches(FOLLOWED, 3)?;
+        // And once more, with no warning.
+        path.hub.restart(&[])?;
+        waits.finish_those_that_retry()
+    })
+}
+
+fn rollout_and_helm_outlast_a_rolling_restart_of_every_replica(world: &World) -> Result<()> {
+    let (_server, url) = database(world)?;
+    on_path(
+        world,
+        || Hub::replica(binary(), &url, &[]),
+        |path| {
+            let balancer = Wire::to(&[])?;
+            let mut second = Hub::replica(binary(), &url, &["--url", &balancer.url()])?;
+            let mut third = Hub::replica(binary(), &url, &[])?;
+            balancer.set_targets(&[second.port, third.port, path.hub.port]);
+            path.wire.set_targets(&[path.hub.port, third.port, second.port]);
+            let via = second.via("one")?;
+            let waits = path.waits(&second, &via)?;
+            for replica in [&mut path.hub, &mut second, &mut third] {
+                replica.stop()?;
+                via.kubectl("get namespace default").ok()?;
+                replica.restart(&[])?;
+            }
+            path.agent.logs("the hub is stopping", 2)?;
+            waits.finish_those_that_retry()
+        },
+    )
+}
+
+fn copy_and_run_under_cuts(path: &Path<'_>, via: &Via) -> Result<()> {
+    let space = path.pod("exec sleep 3600")?;
+    let mut data = vec![0; 100_000_000];
+    fastrand::Rng::with_seed(1).fill(&mut data);
+    fs::write(via.home().join("sent"), &data)?;
+    path.wire.cut_every(SECOND);
+
+    let resumes = || path.hub.metric(LINK_RESUMES);
+    let script = "i=0; until [ -e /tmp/done ]; do i=$((i+1)); echo $i; sleep 0.01; done; echo end $i; exit 42";
+    let exec = via.kubectl(&format!("exec -n {space} pod -- sh -c")).arg(script).begin()?;
+    let exec = std::thread::spawn(|| exec.finish());
+    for copy in [format!("sent {space}/pod:/tmp/file"), format!("{space}/pod:/tmp/file back")] {
+        // Again, on a machine so fast that no cut fell within it.
+        eventually("a copy has been cut", || {
+            let before = resumes().unwrap();
+            via.kubectl(&format!("cp {copy}")).ok().unwrap();
+            ensure!(resumes()? > before);
+            Ok(())
+        })?;
+    }
+    assert!(fs::read(via.home().join("back"))? == data, "the copy differs");
+    via.kubectl(&format!("exec -n {space} pod -- touch /tmp/done")).ok()?;
+    let exec = exec.join().unwrap()?;
+    let count = exec.stdout.lines().count() - 1;
+    assert_eq!(
+        exec.stdout,
+        (1..=count).map(|line| format!("{line}\n")).collect::<String>() + &format!("end {count}\n")
+    );
+    assert_eq!((exec.code, path.hub.metric("links_made_total")?), (Some(42), 1));
+    Ok(())
+}
+
+fn cp_and_exec_are_intact_under_a_cut_every_second(world: &World) -> Result<()> {
+    on_path(world, plain, |path| copy_and_run_under_cuts(path, &path.hub.via("one")?))
+}
+
+/// Both the caller and each of the agent's new sockets come to a replica that does not hold the link.
+fn cp_and_exec_are_intact_under_cuts_through_another_replica(world: &World) -> Result<()> {
+    let (_server, url) = database(world)?;
+    on_path(
+        world,
+        || Hub::replica(binary(), &url, &[]),
+        |path| {
+            let other = Hub::replica(binary(), &url, &[])?;
+            path.wire.set_targets(&[other.port]);
+            copy_and_run_under_cuts(path, &other.via("one")?)?;
+            assert_eq!(other.metric("links_made_total")?, 0);
+            Ok(())
+        },
+    )
+}
+
+const COUNT: &str =
+    "i=0; until [ -e /tmp/done ]; do i=$((i+1)); echo $i; sleep 0.05; done; printf 'no newline'";
+
+/// Ends the container, and compares what is left of `log`, after its first line, with the whole.
+fn assert_counts_to_the_end(
+    path: &Path<'_>,
+    space: &str,
+    log: towline_testkit::Running,
+) -> Result<()> {
+    let direct = &path.site.cluster.direct;
+    // The container may end before the command does.
+    direct.kubectl(&format!("exec -n {space} pod -- touch /tmp/done")).run()?;
+    let rest = log.finish()?;
+    assert_eq!((rest.code, rest.stderr.as_str()), (Some(0), ""));
+    assert_eq!(
+        format!("1\n{}", rest.stdout),
+        direct.kubectl(&format!("logs -n {space} pod")).ok()?
+    );
+    assert_says(&rest.stdout, "no newline");
+    Ok(())
+}
+
+fn a_followed_log_outlasts_a_killed_agent_and_ends_with_its_container(world: &World) -> Result<()> {
+    on_path(world, plain, |path| {
+        let (space, via) = (path.pod(COUNT)?, path.hub.via("one")?);
+        let mut log = via.kubectl(&format!("logs -f -n {space} pod")).begin()?;
+        let mut stamped =
+            via.kubectl(&format!("logs -f -n {space} pod --timestamps --tail 2")).begin()?;
+        assert_eq!(log.line()?, "1\n");
+        let first = stamped.line()?;
+        for restarts in 1..=3 {
+            path.agent.restart()?;
+            path.hub.metric_reaches(STREAM_RESUMES, 2 * restarts)?;
+        }
+        assert_counts_to_the_end(path, &space, log)?;
+        let whole =
+            path.site.cluster.direct.kubectl(&format!("logs -n {space} pod --timestamps")).ok()?;
+        assert!(whole.ends_with(&(first + &stamped.finish()?.ok()?)));
+        Ok(())
+    })
+}
+
+fn an_exec_ends_with_an_error_once_its_agent_is_replaced(world: &World) -> Result<()> {
+    on_path(
+        world,
+        || Hub::start(binary(), &["--resume-timeout", "1h"]),
+        |path| {
+            let (space, via) = (path.pod("exec sleep 3600")?, path.hub.via("one")?);
+            let mut exec = via
+                .kubectl(&format!("exec -n {space} pod -- sh -c"))
+                .arg("echo begun; sleep 3600")
+                .begin()?;
+            exec.line()?;
+            path.agent.restart()?;
+            let end = exec.finish()?;
+            assert!(end.code == Some(1) && end.stderr.contains("error"), "{end:?}");
+            Ok(())
+        },
+    )
+}

@@ -1,0 +1,196 @@
+//! What becomes of requests when the link, the agent or the API server is away for a while.
+
+use std::io::{Read, Write};
+use std::net::{TcpListener, TcpStream};
+use std::time::Duration;
+
+use anyhow::{Result, ensure};
+use towline_testkit::{Agent, Hub, Run, Upstream, Wire, eventually};
+
+use crate::{World, assert_says, binary, hostile, namespace};
+
+suite! {
+    Nothing: [
+        a_new_request_waits_for_the_agent_but_not_for_ever,
+        each_write_happens_once_however_often_the_link_is_cut,
+        a_link_that_is_not_resumed_in_time_is_made_anew,
+        a_second_agent_takes_over,
+    ],
+    Root: [
+        a_read_is_sent_again_and_a_write_that_may_have_arrived_is_not,
+        a_write_waits_for_an_api_server_that_it_never_reached,
+    ],
+}
+
+const OPEN: &str = r#"streams{kind="other"}"#;
+const RESUMES: &str = r#"link_resumes_total{result="resumed"}"#;
+
+fn over_a_wire(world: &World, flags: &[&str]) -> Result<(Hub, Wire, Agent)> {
+    let hub = Hub::start(binary(), flags)?;
+    let wire = Wire::to(&[hub.port])?;
+    let agent = hub.connect("one", world.kubeconfig()?, &["--hub", &wire.url()])?;
+    Ok((hub, wire, agent))
+}
+
+fn a_new_request_waits_for_the_agent_but_not_for_ever(world: &World) -> Result<()> {
+    let (mut hub, mut agent) = world.linked(&["--request-wait", "1h"], &[])?;
+    let (via, space) = (hub.via("one")?, namespace(&world.cluster()?.direct)?);
+    agent.process.kill();
+    hub.metric_reaches(r#"links{state="cut"}"#, 1)?;
+    let waiting = [
+        via.kubectl("get --raw /version").begin()?,
+        via.kubectl(&format!("create configmap made -n {space}")).begin()?,
+    ];
+    hub.metric_reaches(OPEN, 2)?;
+    agent.restart()?;
+    for request in waiting {
+        let end = request.finish()?;
+        assert_eq!((end.code, end.stderr.as_str()), (Some(0), ""));
+    }
+
+    agent.process.kill();
+    hub.restart(&["--request-wait", "1s"])?;
+    let (code, message) = hub.admin_http()?.get("/clusters/one/version")?.refusal()?;
+    assert!(code == 503 && message.contains("has had no agent"), "{message}");
+    Ok(())
+}
+
+fn each_write_happens_once_however_often_the_link_is_cut(world: &World) -> Result<()> {
+    let (hub, wire, _agent) = over_a_wire(world, &[])?;
+    let direct = &world.cluster()?.direct;
+    let (space, http) =
+        (namespace(direct)?, hub.admin_http()?.with("Content-Type: application/json"));
+    wire.cut_every(Duration::from_millis(150));
+    // Each gets a name of its own, so one that was sent twice would be there twice.
+    let object = format!(
+        r#"{{"metadata": {{"generateName": "w", "labels": {{"once": "y"}}}}, "data": {{"k": "{}"}}}}"#,
+        "x".repeat(20_000)
+    );
+    let mut writes = 0;
+    while hub.metric(RESUMES)? < 20 {
+        for _ in 0..5 {
+            let mut reply = http.send(
+                "POST",
+                &format!("/clusters/one/api/v1/namespaces/{space}/configmaps"),
+                &object,
+            )?;
+            assert_eq!((reply.status, reply.text()?.len() > 20_000), (201, true));
+            writes += 1;
+        }
+    }
+    assert_eq!(
+        direct
+            .kubectl(&format!("get configmaps -n {space} -l once --no-headers"))
+            .ok()?
+            .lines()
+            .count(),
+        writes
+    );
+    Ok(())
+}
+
+fn a_link_that_is_not_resumed_in_time_is_made_anew(world: &World) -> Result<()> {
+    let (hub, wire, agent) = over_a_wire(world, &["--resume-timeout", "1s"])?;
+    wire.set_targets(&[]);
+    wire.cut();
+    hub.logs("did not resume it within 1s")?;
+    agent.logs("it could not be resumed", 1)?;
+    wire.set_targets(&[hub.port]);
+    hub.via("one")?.kubectl("get namespace default").ok()?;
+    assert_eq!((hub.metric("links_made_total")?, hub.metric(RESUMES)?), (2, 0));
+    Ok(())
+}
+
+fn a_second_agent_takes_over(world: &World) -> Result<()> {
+    let (hub, _first) = world.linked(&["--resume-timeout", "1h"], &[])?;
+    let token = hub.cli("cluster token one").ok()?;
+    let mut second = hub.agent(world.kubeconfig()?, &[("TOWLINE_JOIN", token.as_ref())], &[])?;
+    eventually("there are two agents", || {
+        ensure!(hub.cluster("one")?["agents"] == 2);
+        Ok(())
+    })?;
+    let (via, direct) = (hub.via("one")?, &world.cluster()?.direct);
+    let space = namespace(direct)?;
+    let mut watch = via.kubectl(&format!("get configmaps -n {space} -w -o name")).begin()?;
+    watch.line()?;
+    hub.metric_reaches(r#"streams{kind="followed"}"#, 1)?;
+    second.process.kill();
+    direct.kubectl(&format!("create configmap later -n {space}")).ok()?;
+    assert_eq!(watch.line()?, "configmap/later\n");
+    via.kubectl(&format!("delete configmap later -n {space}")).ok()?;
+    assert_eq!(hub.cluster("one")?["agents"], 1);
+    Ok(())
+}
+
+/// Behind the stand-in for the API server, so that a test decides when a request is answered.
+fn backend() -> Result<(TcpListener, String)> {
+    let listener = TcpListener::bind("127.0.0.1:0")?;
+    listener.set_nonblocking(true)?;
+    let location = format!(
+        "location = /slow {{ proxy_pass http://{}; proxy_read_timeout 1h; }}",
+        listener.local_addr()?
+    );
+    Ok((listener, location))
+}
+
+/// The next request to arrive, up to `end`.
+fn arrival(listener: &TcpListener, end: &str) -> Result<(TcpStream, String)> {
+    let (mut socket, _) = eventually("a request arrives", || Ok(listener.accept()?))?;
+    let mut text = Vec::new();
+    while !text.ends_with(end.as_bytes()) {
+        let mut byte = [0];
+        socket.read_exact(&mut byte)?;
+        text.extend(byte);
+    }
+    Ok((socket, String::from_utf8(text)?))
+}
+
+const ANSWER: &[u8] = b"HTTP/1.1 200 OK\r\nContent-Length: 2\r\n\r\nok";
+
+fn a_read_is_sent_again_and_a_write_that_may_have_arrived_is_not(_: &World) -> Result<()> {
+    let (listener, location) = backend()?;
+    let (_upstream, hub, mut agent) = hostile::linked(&location, &[])?;
+    let http = hub.admin_http()?;
+    for (http, method) in [(&http, "POST"), (&http, "DELETE"), (&http.websocket(), "GET")] {
+        let sent = http.begin(method, "/clusters/one/slow", "")?;
+        let _unanswered = arrival(&listener, "\r\n\r\n")?;
+        agent.restart()?;
+        let (code, message) = sent.reply()?.refusal()?;
+        assert!(code == 502 && message.contains("the request's outcome is unknown"), "{message}");
+    }
+
+    let sent = http.with("X-Which: read").begin("GET", "/clusters/one/slow", "")?;
+    let (_unanswered, request) = arrival(&listener, "\r\n\r\n")?;
+    assert_says(&request, "x-which: read");
+    agent.restart()?;
+    arrival(&listener, "\r\n\r\n")?.0.write_all(ANSWER)?;
+    assert_eq!(sent.reply()?.text()?, "ok");
+    assert!(listener.accept().is_err(), "nothing else was sent again");
+    Ok(())
+}
+
+fn a_write_waits_for_an_api_server_that_it_never_reached(_: &World) -> Result<()> {
+    let (listener, location) = backend()?;
+    let upstream = Upstream::start(&location)?;
+    let (wire, hub) =
+        (Wire::to(&[upstream.nginx.port])?, Hub::start(binary(), &["--request-wait", "1h"])?);
+    let kubeconfig = std::fs::read_to_string(upstream.direct.kubeconfig())?;
+    let behind_wire = towline_testkit::Via::new(
+        &kubeconfig.replace(&format!(":{}", upstream.nginx.port), &format!(":{}", wire.port)),
+    )?;
+    let _agent = hub.connect("one", &behind_wire.kubeconfig(), &[])?;
+    wire.set_targets(&[]);
+    wire.cut();
+    // Once this has failed, the agent has no connection left on which a write could be lost.
+    assert_eq!(hub.cli("cluster wait one --timeout 0").run()?.code, Some(3));
+
+    let body = format!("{}the end", "x".repeat(200_000));
+    let sent = hub.admin_http()?.begin("PUT", "/clusters/one/slow", &body)?;
+    hub.metric_reaches("request_retries_total", 2)?;
+    wire.set_targets(&[upstream.nginx.port]);
+    let (mut socket, request) = arrival(&listener, "the end")?;
+    assert!(request.ends_with(&format!("\r\n\r\n{body}")));
+    socket.write_all(ANSWER)?;
+    assert_eq!(sent.reply()?.text()?, "ok");
+    Ok(())
+}

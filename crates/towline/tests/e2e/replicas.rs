@@ -1,0 +1,250 @@
+//! Several hubs on one PostgreSQL.
+
+use std::sync::Arc;
+
+use anyhow::{Result, ensure};
+use towline_api::{HUB_SERVER_NAME, Principal};
+use towline_pki::{Certificate, Credentials, Trust};
+use towline_runtime::Dialer;
+use towline_testkit::{Agent, Hub, Postgres, Run, Signal, Wire, eventually, free_port, signal};
+use towline_tunnel::message;
+
+use crate::{World, assert_says, binary, rogue};
+
+suite! {
+    Nothing: [
+        what_one_replica_makes_the_others_know_at_once,
+        revocation_reaches_every_replica_and_ends_its_streams,
+        known_callers_outlast_the_database_until_the_limit,
+        a_database_that_falls_silent_is_dialled_again,
+        a_replica_that_froze_is_fenced_out_and_comes_back,
+        only_a_replica_gets_in_at_the_replicas_listener,
+        a_replica_needs_the_secret_and_never_shows_it,
+    ],
+}
+
+const QUIET_WATCH: &str = "/clusters/one/api/v1/namespaces/default/podtemplates?watch=1";
+
+/// Two replicas. The first holds the agent, which dials over the wire.
+fn pair(world: &World, database: &str, flags: &[&str]) -> Result<(Hub, Hub, Wire, Agent)> {
+    let (holder, other) =
+        (Hub::replica(binary(), database, flags)?, Hub::replica(binary(), database, flags)?);
+    let wire = Wire::to(&[holder.port, other.port])?;
+    let agent = holder.connect("one", world.kubeconfig()?, &["--hub", &wire.url()])?;
+    other.wait("one")?;
+    Ok((holder, other, wire, agent))
+}
+
+fn what_one_replica_makes_the_others_know_at_once(world: &World) -> Result<()> {
+    let database = world.database()?;
+    let first = Hub::replica(binary(), &database, &["--url", "https://hub.example.com"])?;
+    let second = Hub::replica(binary(), &database, &[])?;
+    second.logs("as https://hub.example.com")?;
+    assert_eq!(
+        first.admin_token()?,
+        second.admin_token()?,
+        "not every start makes an administrator"
+    );
+
+    let (token, at_second) = (first.add("one")?, format!("https://127.0.0.1:{}", second.port));
+    let mut agent = first.agent(
+        world.kubeconfig()?,
+        &[("TOWLINE_JOIN", token.as_ref())],
+        &["--hub", &at_second],
+    )?;
+    first.wait_with("one", &mut agent)?;
+    let asked = r#"{"groups": [], "clusters": null, "ttl": null}"#;
+    for _ in 0..10 {
+        let issued: serde_json::Value = serde_json::from_str(
+            &second.admin_http()?.send("POST", "/towline/v1/tokens", asked)?.text()?,
+        )?;
+        assert_eq!(
+            first
+                .http()?
+                .bearer(issued["token"].as_str().unwrap())
+                .get("/clusters/one/version")?
+                .status,
+            200
+        );
+    }
+    assert!(
+        first.metric("requests_forwarded_total")? >= 10
+            && second.metric("requests_forwarded_total")? == 0
+    );
+    Ok(())
+}
+
+fn revocation_reaches_every_replica_and_ends_its_streams(world: &World) -> Result<()> {
+    let (holder, other, _wire, mut agent) = pair(world, &world.database()?, &[])?;
+    let token = holder.via("one")?.token()?;
+    let http = other.http()?.bearer(&token);
+    let mut watch = http.get(QUIET_WATCH)?;
+    holder.cli(&format!("token revoke {}", token.split('_').nth(1).unwrap())).ok()?;
+    assert!(watch.status == 200 && watch.is_cut());
+    assert_eq!(http.get(QUIET_WATCH)?.status, 401);
+
+    other.cli("cluster remove one").ok()?;
+    assert_eq!(agent.exit_code()?, Some(4));
+    Ok(())
+}
+
+fn known_callers_outlast_the_database_until_the_limit(world: &World) -> Result<()> {
+    let mut server = Postgres::start()?;
+    let database = server.database()?;
+    let (holder, other, wire, _agent) = pair(world, &database, &[])?;
+    let strict = Hub::replica(binary(), &database, &["--database-outage", "1s"])?;
+    let mut watch = strict.admin_http()?.get(QUIET_WATCH)?;
+    server.stop()?;
+    other.logs("known callers and connected agents are served for 15m")?;
+
+    // Even a cut is mended, by way of the other replica.
+    wire.set_targets(&[other.port]);
+    wire.cut();
+    holder.metric_reaches(r#"link_resumes_total{result="resumed"}"#, 1)?;
+    for hub in [&holder, &other] {
+        assert_eq!(hub.admin_http()?.get("/clusters/one/version")?.status, 200);
+    }
+    assert_eq!(
+        (other.metric("database_up")?, other.cluster("one")?["connected"].as_bool()),
+        (0, Some(true))
+    );
+    assert_says(&other.cli("cluster add two").run()?.stderr, "has not reached its database");
+
+    assert!(watch.is_cut());
+    assert_says(
+        &strict.admin_http()?.get("/clusters/one/version")?.refusal()?.1,
+        "has not reached its database",
+    );
+    assert_eq!(strict.http()?.get("/towline/readyz")?.status, 503);
+
+    server.restart()?;
+    strict.wait("one")?;
+    eventually("changes can be made again", || other.add("two"))?;
+    assert_eq!(holder.metric("links_made_total")?, 1);
+    Ok(())
+}
+
+fn a_database_that_falls_silent_is_dialled_again(world: &World) -> Result<()> {
+    let port = world.postgres()?.port;
+    let wire = Wire::to(&[port])?;
+    let hub = Hub::replica(
+        binary(),
+        &world.database()?.replace(&format!(":{port}/"), &format!(":{}/", wire.port)),
+        &[],
+    )?;
+    wire.black_hole();
+    hub.logs("cannot read postgres://")?;
+    wire.heal();
+    hub.logs("the database is back")?;
+    eventually("changes can be made again", || hub.add("one")).map(drop)
+}
+
+fn a_replica_that_froze_is_fenced_out_and_comes_back(world: &World) -> Result<()> {
+    let (holder, other, wire, agent) = pair(world, &world.database()?, &[])?;
+    let via = other.via("one")?;
+    wire.set_targets(&[other.port]);
+    signal(holder.process.id(), Signal::STOP)?;
+    via.kubectl("get namespace default").ok()?;
+    other.logs("has stopped beating, and its leases are ended")?;
+    agent.logs("linked to", 2)?;
+
+    signal(holder.process.id(), Signal::CONT)?;
+    holder.logs("had given this one up")?;
+    for hub in [&holder, &other] {
+        assert_eq!(hub.admin_http()?.get("/clusters/one/version")?.status, 200);
+        eventually("only the new link is counted", || {
+            ensure!(hub.cluster("one")?["agents"] == 1);
+            Ok(())
+        })?;
+    }
+    Ok(())
+}
+
+fn only_a_replica_gets_in_at_the_replicas_listener(world: &World) -> Result<()> {
+    // Restored, so that the test has the CA's key.
+    let (own, agent) = world.linked(&[], &[])?;
+    let (ca, port) = (rogue::authority(&own)?, free_port()?);
+    let flags = ["--replica-listen", &format!("127.0.0.1:{port}")];
+    let hub = crate::backup::moved(&own, Some(&world.database()?), free_port()?, &flags)?;
+    let id = hub.process.log().split("replica ").nth(1).unwrap()[..16].to_owned();
+    let identity: serde_json::Value =
+        serde_json::from_slice(&std::fs::read(agent.identity_file())?)?;
+    let agents_role =
+        Certificate::from_pem(identity["enrolment"]["certificate"].as_str().unwrap())?.principal();
+
+    let greet = async |shown: Option<Credentials>, to: &str| {
+        let tls =
+            Trust::default().with_hub(ca.certificate().digest()).client_config(shown.as_ref());
+        let mut stream =
+            Dialer::direct("127.0.0.1", port).tls(Arc::new(tls), Some(HUB_SERVER_NAME)).await?;
+        message::write(
+            &mut stream,
+            &serde_json::json!({"to": to, "purpose": {"type": "requests"}}),
+        )
+        .await?;
+        anyhow::Ok(message::read::<bool>(&mut stream).await?)
+    };
+    let replica = Some(Principal::Replica([1; 8].into()));
+    rogue::block_on(async {
+        assert!(greet(Some(rogue::credentials(&ca, replica)?), &id).await?);
+        assert!(greet(Some(rogue::credentials(&ca, replica)?), "0000000000000000").await.is_err());
+        assert!(greet(None, &id).await.is_err());
+        assert!(
+            greet(
+                Some(rogue::credentials(&towline_pki::Authority::generate("other")?, replica)?),
+                &id
+            )
+            .await
+            .is_err()
+        );
+        for role in [None, Some(Principal::Hub), agents_role] {
+            assert!(greet(Some(rogue::credentials(&ca, role)?), &id).await.is_err(), "{role:?}");
+        }
+        Ok(())
+    })
+}
+
+fn a_replica_needs_the_secret_and_never_shows_it(world: &World) -> Result<()> {
+    let (database, dir) = (world.database()?, tempfile::tempdir()?);
+    let hub = |folder: &str, url: &str| {
+        let mut hub = towline_testkit::command(binary());
+        hub.args(["hub", "--listen", "127.0.0.1:0", "--log-level", "debug", "--data-dir", folder]);
+        hub.env("TOWLINE_DATABASE", url).current_dir(&dir);
+        hub
+    };
+    let start = |mut hub: std::process::Command| {
+        let (running, folder) = (hub.begin()?, dir.path().join(hub.get_args().nth(6).unwrap()));
+        eventually("it has started", || Ok(std::fs::metadata(folder.join("admin.yaml"))?))?;
+        anyhow::Ok(running.interrupt()?.stderr)
+    };
+    let mut logs = start(hub("first", &database))?;
+    let secret = std::fs::read_to_string(dir.path().join("first/secret"))?;
+    assert!(!dir.path().join("first/ca.key").exists());
+
+    let wrong_password = database.replace(Postgres::PASSWORD, &format!("{}!", Postgres::PASSWORD));
+    for (hub, code, says) in [
+        (&mut hub("second", &database), 2, "put that in TOWLINE_HUB_SECRET"),
+        (
+            hub("second", &database).env("TOWLINE_HUB_SECRET", Hub::SECRET),
+            2,
+            "sealed with another secret",
+        ),
+        (&mut hub("second", &wrong_password), 4, "password authentication failed"),
+        (
+            &mut hub("second", &format!("{database}?sslmod=require")),
+            2,
+            "a parameter other than sslmode",
+        ),
+        (&mut hub("first", &world.database()?), 2, "move the hub there with towline hub backup"),
+        (&mut hub("first", ""), 2, "if it is a replica's, give --database"),
+    ] {
+        let end = hub.run()?;
+        assert!(end.code == Some(code) && end.stderr.contains(says), "{end:?}");
+        logs += &end.stderr;
+    }
+    let mut second = hub("second", &database);
+    second.args(["--secret-file", "first/secret"]);
+    logs += &start(second)?;
+    assert!(!logs.contains(secret.trim()) && !logs.contains(Postgres::PASSWORD), "{logs}");
+    Ok(())
+}

@@ -1,0 +1,191 @@
+//! Five real clients, each in the middle of a wait that ends only when it is told to.
+
+use anyhow::{Context, Result, ensure};
+use serde_json::Value;
+use towline_testkit::{Output, Run, Running, Site, Via, eventually, programs};
+
+use crate::namespace;
+
+/// Changes ConfigMaps directly, and keeps what a direct watcher sees of that.
+pub(crate) struct Changes<'a> {
+    direct: &'a Via,
+    pub(crate) space: String,
+    rounds: u32,
+    /// `TYPE NAME KEYS`, for each event.
+    seen: Vec<String>,
+}
+
+impl<'a> Changes<'a> {
+    /// One ConfigMap, `first`, is there from the start.
+    pub(crate) fn new(direct: &'a Via) -> Result<Self> {
+        let mut changes = Self { direct, space: namespace(direct)?, rounds: 0, seen: Vec::new() };
+        changes.add("first")?;
+        Ok(changes)
+    }
+
+    /// The direct watcher is started afresh for each step, so that no fault is its concern.
+    fn watched(&mut self, events: usize, step: impl FnOnce(&Self) -> Result<()>) -> Result<()> {
+        let path = format!("/api/v1/namespaces/{}/configmaps?labelSelector=watched", self.space);
+        let list: Value =
+            serde_json::from_str(&self.direct.kubectl(&format!("get --raw {path}")).ok()?)?;
+        let version = list["metadata"]["resourceVersion"].as_str().context("no version")?;
+        let mut watcher = self
+            .direct
+            .kubectl(&format!("get --raw {path}&watch=1&resourceVersion={version}"))
+            .begin()?;
+        step(self)?;
+        for _ in 0..events {
+            let event: Value = serde_json::from_str(&watcher.line()?)?;
+            let keys = event["object"]["data"].as_object().map_or(0, serde_json::Map::len);
+            self.seen.push(
+                format!("{} {} {keys}", event["type"], event["object"]["metadata"]["name"])
+                    .replace('"', ""),
+            );
+        }
+        Ok(())
+    }
+
+    /// Applies one ConfigMap with each of these numbers of keys, in turn.
+    fn apply(&self, name: &str, sizes: &[u32]) -> Result<()> {
+        let object = |keys: &u32| {
+            let data: Vec<String> = (0..*keys).map(|key| format!("k{key}: v")).collect();
+            format!(
+                "---\n{{apiVersion: v1, kind: ConfigMap, metadata: {{name: {name}, labels: {{watched: y1}}}}, data: {{{}}}}}\n",
+                data.join(", ")
+            )
+        };
+        let apply = format!("apply -n {} --server-side --validate=false -f -", self.space);
+        self.direct
+            .kubectl(&apply)
+            .run_with(&sizes.iter().map(object).collect::<String>())?
+            .ok()
+            .map(drop)
+    }
+
+    pub(crate) fn add(&mut self, name: &str) -> Result<()> {
+        self.watched(1, |changes| changes.apply(name, &[1]))
+    }
+
+    /// A ConfigMap comes, changes twice, and goes.
+    pub(crate) fn round(&mut self) -> Result<()> {
+        self.rounds += 1;
+        let name = format!("map{}", self.rounds);
+        self.watched(4, |changes| {
+            changes.apply(&name, &[1, 2, 3])?;
+            changes
+                .direct
+                .kubectl(&format!("delete configmap -n {} {name} --wait=false", changes.space))
+                .ok()
+                .map(drop)
+        })
+    }
+}
+
+pub(crate) struct Waits<'a> {
+    pub(crate) changes: Changes<'a>,
+    get: Running,
+    python: Running,
+    wait: Running,
+    rollout: Running,
+    helm: Running,
+}
+
+fn events_until_last(watcher: &mut Running) -> Result<Vec<String>> {
+    let mut events = vec!["ADDED first 1".to_owned()];
+    while !events[events.len() - 1].contains("last") {
+        events.push(watcher.line()?.split_whitespace().take(3).collect::<Vec<_>>().join(" "));
+    }
+    Ok(events)
+}
+
+impl<'a> Waits<'a> {
+    /// The pods that they wait for need a label on the node, which [`Self::finish`] sets.
+    pub(crate) fn begin(direct: &'a Via, via: &Via) -> Result<Self> {
+        let changes = Changes::new(direct)?;
+        let space = &changes.space;
+        let gated = format!("{}      nodeSelector: {{{space}: open}}\n", Site::deployment());
+        direct.kubectl(&format!("apply -n {space} -f -")).run_with(&gated)?.ok()?;
+
+        let here = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/e2e");
+        let mut helm = via.command("helm");
+        helm.args([
+            "install",
+            "app",
+            &format!("{here}/chart"),
+            "-n",
+            space,
+            "--wait",
+            "--timeout",
+            "3m",
+        ]);
+        let mut python = via.command(programs::python()?.join("python"));
+        let kubectl = |arguments: &str| via.kubectl(&format!("{arguments} -n {space}")).begin();
+        let mut waits = Self {
+            helm: helm.args(["--set", &format!("gate={space}")]).begin()?,
+            python: python.args([&format!("{here}/waits.py"), space]).begin()?,
+            wait: kubectl("wait deployment/web --for condition=Available --timeout 3m")?,
+            rollout: kubectl("rollout status deployment/web --timeout 3m")?,
+            get: kubectl("get configmaps -l watched -w --output-watch-events --no-headers")?,
+            changes,
+        };
+        for (client, first) in [
+            (&mut waits.get, "first"),
+            (&mut waits.python, "first"),
+            (&mut waits.rollout, "Waiting"),
+        ] {
+            crate::assert_says(&client.line()?, first);
+        }
+        eventually("helm has made its pod", || {
+            ensure!(
+                direct
+                    .kubectl(&format!("get pods -n {} -l app=greeter -o name", waits.changes.space))
+                    .ok()?
+                    != ""
+            );
+            Ok(())
+        })?;
+        Ok(waits)
+    }
+
+    /// Lets the pods start, and returns how `wait`, `rollout status` and helm ended.
+    fn release(
+        wait: Running,
+        rollout: Running,
+        helm: Running,
+        changes: &Changes<'_>,
+    ) -> Result<[Output; 3]> {
+        changes.direct.kubectl(&format!("label node node {}=open", changes.space)).ok()?;
+        let ends = [wait.finish()?, rollout.finish()?, helm.finish()?];
+        for (end, success) in
+            ends.iter().zip(["condition met", "successfully rolled out", "STATUS: deployed"])
+        {
+            ensure!(end.code == Some(0) && end.stdout.contains(success), "{end:?}");
+        }
+        changes
+            .direct
+            .kubectl(&format!("delete deployments --all -n {} --wait=false", changes.space))
+            .ok()?;
+        Ok(ends)
+    }
+
+    /// Each ends with the right result and nothing on stderr, and the watchers saw what a direct one did.
+    pub(crate) fn finish(mut self) -> Result<()> {
+        self.changes.add("last")?;
+        assert_eq!(events_until_last(&mut self.get)?, self.changes.seen, "kubectl get -w");
+        assert_eq!(events_until_last(&mut self.python)?, self.changes.seen, "the Python client");
+        let (get, python) = (self.get.interrupt()?, self.python.finish()?);
+        assert_eq!((get.code, python.code), (None, Some(0)), "{get:?} {python:?}");
+        for end in Self::release(self.wait, self.rollout, self.helm, &self.changes)?
+            .into_iter()
+            .chain([get, python])
+        {
+            assert_eq!(end.stderr, "", "{end:?}");
+        }
+        Ok(())
+    }
+
+    /// For faults that take the client's own connection: only those that watch again are judged.
+    pub(crate) fn finish_those_that_retry(self) -> Result<()> {
+        Self::release(self.wait, self.rollout, self.helm, &self.changes).map(drop)
+    }
+}

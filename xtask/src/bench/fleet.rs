@@ -1,0 +1,166 @@
+//! One hub with thousands of real agents, whose watches are open on real API servers.
+
+use std::path::Path;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, ensure};
+use serde_json::Value;
+use tokio::task::JoinSet;
+use towline_pki::Trust;
+use towline_runtime::{Dialer, files};
+use towline_testkit::{Agent, Cluster, Hub, Run, eventually};
+
+use super::{paths, resident_mib, table_head, target};
+
+const WATCHES_EACH: usize = 10;
+/// Each watch is a connection to the API server, which has a limit on open files.
+const AGENTS_TO_A_PLANE: usize = 1000;
+const FLAGS: &[&str] = &["--streams-per-caller", "100000"];
+const CONNECTED: &str = r#"clusters{state="connected"}"#;
+/// Long enough for every agent's backoff to reach its longest.
+const DOWN_TIME: Duration = Duration::from_secs(30);
+const TEMPLATE: &str = "---\n{apiVersion: v1, kind: PodTemplate, metadata: {name: news}, template: {spec: {containers: [{name: a, image: a}]}}}";
+
+fn start_agents(hub: &Hub, planes: &[Cluster], count: usize) -> Result<Vec<Agent>> {
+    let admin = hub.admin_http()?;
+    let start = |number: usize| {
+        let asked = format!(r#"{{"name": "c{number}", "ttl": "1h"}}"#);
+        let issued: Value =
+            serde_json::from_str(&admin.send("POST", "/towline/v1/clusters", &asked)?.text()?)?;
+        let token = [("TOWLINE_JOIN", issued["token"].as_str().context("no token")?.as_ref())];
+        let flags: &[&str] = if number < planes.len() { &[] } else { &["--no-admin-binding"] };
+        let agent =
+            hub.agent(planes[number % planes.len()].plane.admin_kubeconfig(), &token, flags)?;
+        if (number + 1).is_multiple_of(50) || number + 1 == count {
+            hub.metric_reaches(CONNECTED, number as u64 + 1)?;
+        }
+        Ok(agent)
+    };
+    (0..count).map(start).collect()
+}
+
+/// One HTTP/2 connection for a cluster's watches, as a controller has.
+async fn open_watches(
+    port: u16,
+    tls: Arc<rustls::ClientConfig>,
+    token: String,
+    cluster: usize,
+) -> Result<Vec<h2::RecvStream>> {
+    let (requests, connection) =
+        h2::client::handshake(Dialer::direct("127.0.0.1", port).tls(tls, None).await?).await?;
+    tokio::spawn(connection);
+    let uri =
+        format!("https://hub/clusters/c{cluster}/api/v1/namespaces/default/podtemplates?watch=1");
+    let mut streams = Vec::new();
+    for _ in 0..WATCHES_EACH {
+        let request =
+            http::Request::get(&uri).header("authorization", format!("Bearer {token}")).body(())?;
+        let response = requests.clone().ready().await?.send_request(request, true)?.0.await?;
+        ensure!(response.status() == 200, "a watch got {}", response.status());
+        streams.push(response.into_body());
+    }
+    Ok(streams)
+}
+
+async fn open_all(hub: &Hub, clusters: usize) -> Result<Vec<h2::RecvStream>> {
+    let mut tls =
+        Trust::default().with(&files::read_certificates(&hub.file("ca.crt"))?).client_config(None);
+    tls.alpn_protocols = vec![b"h2".to_vec()];
+    let (tls, token, mut opening, mut streams) =
+        (Arc::new(tls), hub.admin_token()?, JoinSet::new(), Vec::new());
+    for cluster in 0..clusters {
+        opening.spawn(open_watches(hub.port, tls.clone(), token.clone(), cluster));
+        while (opening.len() >= 16 || cluster + 1 == clusters)
+            && let Some(opened) = opening.join_next().await
+        {
+            streams.extend(opened??);
+        }
+    }
+    Ok(streams)
+}
+
+async fn each_gets_an_event(streams: &mut [h2::RecvStream]) -> Result<()> {
+    for stream in streams {
+        while !stream
+            .data()
+            .await
+            .context("a watch ended")??
+            .trim_ascii_start()
+            .starts_with(br#"{"type":"ADDED""#)
+        {}
+    }
+    Ok(())
+}
+
+/// Prints a row, and returns the hub's memory and the time until all agents were back.
+fn measure(binary: &Path, count: usize) -> Result<(f64, Duration)> {
+    let planes = (0..count.div_ceil(AGENTS_TO_A_PLANE))
+        .map(|_| Cluster::start())
+        .collect::<Result<Vec<_>>>()?;
+    let mut hub = Hub::start(binary, FLAGS)?;
+    let process = [hub.process.id()];
+    let empty = resident_mib(&process)?;
+    eprintln!("Starting {count} agents");
+    let mut agents = start_agents(&hub, &planes, count)?;
+    let linked = resident_mib(&process)?;
+
+    eprintln!("Opening {} watches", count * WATCHES_EACH);
+    let runtime =
+        tokio::runtime::Builder::new_multi_thread().worker_threads(1).enable_all().build()?;
+    let mut streams = runtime.block_on(open_all(&hub, count))?;
+    let before = paths::cpu_seconds(&process)?;
+    std::thread::sleep(Duration::from_secs(30));
+    let idle_percent = (paths::cpu_seconds(&process)? - before) / 30.0 * 100.0;
+    let start = Instant::now();
+    planes.iter().try_for_each(|plane| {
+        plane.direct.kubectl("create --validate=false -f -").run_with(TEMPLATE)?.ok().map(drop)
+    })?;
+    runtime.block_on(each_gets_an_event(&mut streams))?;
+    let (fan_out, watching) = (start.elapsed(), resident_mib(&process)?);
+    ensure!(
+        hub.metric(r#"streams{kind="followed"}"#)? == streams.len() as u64,
+        "not every watch is open"
+    );
+    ensure!(hub.metric("links_made_total")? == count as u64, "some links were lost on the way");
+
+    eprintln!("Killing the hub");
+    hub.process.kill();
+    drop((streams, runtime));
+    std::thread::sleep(DOWN_TIME);
+    let start = Instant::now();
+    hub.restart(FLAGS)?;
+    eventually("all are back", || hub.metric_reaches(CONNECTED, count as u64))?;
+    let back = start.elapsed();
+    agents.iter_mut().try_for_each(|agent| agent.process.check())?;
+    println!(
+        "| {count} | {} | {empty:.0} | {linked:.0} | {watching:.0} | {idle_percent:.1} | {:.1} | {:.1} |",
+        count * WATCHES_EACH,
+        fan_out.as_secs_f64(),
+        back.as_secs_f64()
+    );
+    Ok((watching, back))
+}
+
+pub(super) fn run(binary: &Path, agents: usize) -> Result<()> {
+    towline_runtime::raise_open_file_limit();
+    table_head(&[
+        "agents",
+        "watches",
+        "MiB empty",
+        "MiB with agents",
+        "MiB with watches",
+        "idle CPU %",
+        "one event to all, s",
+        "all back, s",
+    ]);
+    measure(binary, agents.div_ceil(10))?;
+    let (memory, back) = measure(binary, agents)?;
+    println!();
+    target(
+        memory < 1024.0,
+        &format!("{agents} agents and their watches in under 1 GiB ({memory:.0} MiB)"),
+    );
+    target(back.as_secs() < 30, &format!("all agents back within 30 s of a restart ({back:.1?})"));
+    Ok(())
+}
