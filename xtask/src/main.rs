@@ -6,6 +6,7 @@ mod checks;
 mod debian;
 mod demo;
 mod demo_check;
+mod fuzz;
 
 use std::process::ExitCode;
 
@@ -25,6 +26,8 @@ enum Task {
     Lint,
     /// Measure towline beside other ways to a cluster
     Bench(bench::Args),
+    /// Run the parsers of frames, events and log lines under libFuzzer
+    Fuzz(fuzz::Args),
 }
 
 fn main() -> ExitCode {
@@ -33,6 +36,7 @@ fn main() -> ExitCode {
         Task::Test { filter } => checks::test(filter.as_deref()),
         Task::Lint => checks::lint(),
         Task::Bench(args) => bench::run(&args),
+        Task::Fuzz(args) => fuzz::run(&args),
     };
     match result {
         Ok(()) => ExitCode::SUCCESS,

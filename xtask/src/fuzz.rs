@@ -1,0 +1,53 @@
+//! `cargo xtask fuzz`: libFuzzer on each target, with the stable compiler.
+
+use std::fs;
+
+use anyhow::{Result, ensure};
+use towline_fuzz::TARGETS;
+use towline_testkit::programs;
+
+use crate::cargo::{cargo, show};
+
+/// What libFuzzer steers by.
+const COVERAGE: &str = "--cfg fuzzing -Cpasses=sancov-module -Cllvm-args=-sanitizer-coverage-level=4 \
+    -Cllvm-args=-sanitizer-coverage-inline-8bit-counters -Cllvm-args=-sanitizer-coverage-pc-table \
+    -Cllvm-args=-sanitizer-coverage-trace-compares";
+
+#[derive(clap::Args)]
+pub(crate) struct Args {
+    /// frames, events or lines [default: all]
+    target: Option<String>,
+    /// How long each is run
+    #[arg(long, default_value_t = 60)]
+    seconds: u32,
+}
+
+pub(crate) fn run(args: &Args) -> Result<()> {
+    let chosen: Vec<_> = TARGETS
+        .iter()
+        .filter(|target| args.target.as_ref().is_none_or(|name| name == target.name))
+        .collect();
+    ensure!(!chosen.is_empty(), "the targets are frames, events and lines");
+    let home = programs::cache().join("fuzz");
+    for target in chosen {
+        let corpus = home.join(target.name);
+        fs::create_dir_all(&corpus)?;
+        for (number, seed) in (target.seeds)().iter().enumerate() {
+            fs::write(corpus.join(format!("seed-{number}")), seed)?;
+        }
+        // With a target named, build scripts are not instrumented.
+        let mut fuzzer = cargo(
+            "run --locked --package towline-fuzz --features libfuzzer --target host-tuple --example",
+        );
+        fuzzer
+            .arg(target.name)
+            .env("RUSTFLAGS", COVERAGE)
+            .env("CARGO_TARGET_DIR", home.join("target"));
+        fuzzer.args(["--", "-max_len=4096", "-timeout=10", "-verbosity=0", "-print_final_stats=1"]);
+        fuzzer
+            .arg(format!("-max_total_time={}", args.seconds))
+            .arg(format!("-artifact_prefix={}/", home.display()));
+        show(fuzzer.arg(corpus))?;
+    }
+    Ok(())
+}
