@@ -66,8 +66,10 @@ pub(crate) struct Way {
 impl Way {
     pub(crate) async fn open(&self, path: &str) -> Result<WebSocket, Setback> {
         let Self { url, dialer, tls } = self;
-        let outer =
+        let mut outer =
             dialer.tls(tls.clone(), None).await.map_err(|error| no_outer_tls(url, error))?;
+        // So that a whole message of the pipe leaves in one system call.
+        outer.get_mut().1.set_buffer_limit(Some(256 << 10));
         let host = url.authority();
         let handshake = websocket::connect(outer, &host, path, PROTOCOL);
         in_time(url, async { handshake.await.map_err(|error| no_websocket(url, error)) }).await

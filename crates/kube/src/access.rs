@@ -33,6 +33,7 @@ pub(crate) struct Access {
 
 impl Access {
     pub(crate) async fn load(source: &Source) -> Result<Self, Error> {
+        towline_pki::share_provider();
         let (config, proxy) = source.load().await?;
         if config.auth_info.impersonate.is_some() {
             return Err(

@@ -84,15 +84,18 @@ impl Client {
         let response = match exchange(&access, idle, Request::from_parts(head, body)).await {
             // The server may have closed an idle connection just as it was taken.
             Err(error @ Error::Broken(_)) if is_read && was_idle => {
-                exchange(&access, None, again().ok_or(error)?).await?
+                Box::pin(exchange(&access, None, again().ok_or(error)?)).await?
             }
             result => result?,
         };
-        if !self.is_rejection(&access, response.status()).await? {
+        // The rare steps are boxed, or their state would be copied with every request's.
+        if response.status() != StatusCode::UNAUTHORIZED
+            || !Box::pin(self.is_rejection(&access)).await?
+        {
             return Ok(response);
         }
-        let response =
-            exchange(&self.access(), None, again().ok_or_else(|| self.rejected())?).await?;
+        let (access, again) = (self.access(), again().ok_or_else(|| self.rejected())?);
+        let response = Box::pin(exchange(&access, None, again)).await?;
         if response.status() == StatusCode::UNAUTHORIZED {
             Err(self.rejected())
         } else {
@@ -112,7 +115,7 @@ impl Client {
         protocol.add_to(request.headers_mut());
         let mut connection = Connection::start(access.dial().await?).await.map_err(broken)?;
         let mut response = connection.sender.send_request(request).await.map_err(broken)?;
-        if self.is_rejection(&access, response.status()).await? {
+        if response.status() == StatusCode::UNAUTHORIZED && self.is_rejection(&access).await? {
             return Err(self.rejected());
         }
         if response.status() != StatusCode::SWITCHING_PROTOCOLS {
@@ -176,12 +179,9 @@ impl Client {
         self.call(Method::GET, path, HeaderMap::new(), None).await
     }
 
-    /// Whether `status` refuses this client's own credentials, which are then read again. A 401
+    /// Whether a 401 refused this client's own credentials, which are then read again. One
     /// may also come from a pod behind `proxy`, so a second request tells the two apart.
-    async fn is_rejection(&self, used: &Arc<Access>, status: StatusCode) -> Result<bool, Error> {
-        if status != StatusCode::UNAUTHORIZED {
-            return Ok(false);
-        }
+    async fn is_rejection(&self, used: &Arc<Access>) -> Result<bool, Error> {
         let mut check = Request::new(RequestBody::default());
         *check.uri_mut() = http::Uri::from_static("/api");
         if !exchange(used, None, check)

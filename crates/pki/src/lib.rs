@@ -6,6 +6,7 @@
 mod authority;
 mod certificate;
 mod key;
+mod provider;
 mod random;
 mod seal;
 mod server;
@@ -14,14 +15,13 @@ mod trust;
 pub use authority::{Authority, Profile, Usage};
 pub use certificate::Certificate;
 pub use key::{Credentials, Key, PublicKey};
+pub use provider::share_provider;
 pub use random::{digest, matches_digest, random};
 pub use seal::{Passphrase, Unsealing, is_sealed};
 pub use server::{CertificateSlot, mutual_server_config, server_config};
 pub use trust::{Distrust, Trust};
 
-use std::sync::{Arc, LazyLock};
-
-use rustls::crypto::CryptoProvider;
+use provider::provider;
 
 /// Each message completes a sentence that names the file or the peer.
 #[derive(Debug, thiserror::Error)]
@@ -38,16 +38,4 @@ pub enum Error {
     KeyMismatch,
     #[error("cannot make a certificate: {0}")]
     Issue(#[from] rcgen::Error),
-}
-
-fn provider() -> Arc<CryptoProvider> {
-    static PROVIDER: LazyLock<Arc<CryptoProvider>> = LazyLock::new(|| {
-        let mut provider = rustls::crypto::aws_lc_rs::default_provider();
-        // AES-128 first, as Go has it: every byte passes up to four ciphers on its way.
-        provider
-            .cipher_suites
-            .sort_by_key(|suite| suite.suite() != rustls::CipherSuite::TLS13_AES_128_GCM_SHA256);
-        Arc::new(provider)
-    });
-    PROVIDER.clone()
 }

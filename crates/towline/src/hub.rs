@@ -4,6 +4,7 @@ use std::net::{IpAddr, SocketAddr};
 use std::path::PathBuf;
 
 use clap::value_parser;
+use tokio::runtime::Builder;
 use towline_api::{HubUrl, Period};
 use towline_hub::{GivenCertificate, Options};
 use towline_runtime::Failure;
@@ -103,6 +104,9 @@ struct Args {
     /// Memory for such responses on all links together
     #[arg(long, env = "TOWLINE_HUB_BUFFER_MIB", value_name = "MIB", default_value_t = 512, value_parser = value_parser!(u16).range(4..))]
     hub_buffer_mib: u16,
+    /// How many threads serve requests [default: half the cores]
+    #[arg(long, env = "TOWLINE_THREADS", value_name = "N", value_parser = value_parser!(u16).range(1..=1024))]
+    threads: Option<u16>,
     #[command(flatten)]
     logging: Logging,
 }
@@ -144,6 +148,20 @@ fn keepalive(text: &str) -> Result<Period, String> {
     between(text, least, YEAR)
 }
 
+/// Every request passes its link's one task, and each hand-over between threads is a wake-up. With a
+/// thread for every core, those cost more than the last threads add.
+fn runtime(threads: Option<u16>) -> Builder {
+    let half = || std::thread::available_parallelism().map_or(1, |cores| cores.get().div_ceil(2));
+    match threads.map_or_else(half, usize::from) {
+        1 => Builder::new_current_thread(),
+        threads => {
+            let mut builder = Builder::new_multi_thread();
+            builder.worker_threads(threads);
+            builder
+        }
+    }
+}
+
 pub(crate) fn run(Command { task, args }: Command) -> Result<(), Failure> {
     if let Some(task) = task {
         return backup::run(task);
@@ -170,7 +188,7 @@ pub(crate) fn run(Command { task, args }: Command) -> Result<(), Failure> {
         link_buffer: usize::from(args.link_buffer_mib) << 20,
         hub_buffer: usize::from(args.hub_buffer_mib) << 20,
     };
-    server::run(&args.logging, tokio::runtime::Builder::new_multi_thread(), async |stop| {
+    server::run(&args.logging, runtime(args.threads), async |stop| {
         warning.iter().for_each(|warning| tracing::warn!("{warning}"));
         towline_hub::run(options, stop).await
     })

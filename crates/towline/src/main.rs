@@ -87,7 +87,10 @@ fn main() -> ExitCode {
     match run(cli.command) {
         Ok(()) => ExitCode::SUCCESS,
         Err(failure) => {
-            output::note(format_args!("error: {failure}"));
+            // One with no message has been logged.
+            if !failure.message.is_empty() {
+                output::note(format_args!("error: {failure}"));
+            }
             ExitCode::from(failure.kind as u8)
         }
     }

@@ -6,7 +6,7 @@ use clap::builder::{PossibleValuesParser, TypedValueParser};
 use tokio::runtime::Builder;
 use tokio::sync::oneshot;
 use towline_runtime::log::{self, Format, Level};
-use towline_runtime::{Failure, Signals, raise_open_file_limit};
+use towline_runtime::{Failure, Signals, raise_open_file_limit, steady_the_allocator};
 
 #[derive(clap::Args)]
 pub(crate) struct Logging {
@@ -30,7 +30,8 @@ pub(crate) fn run(
 ) -> Result<(), Failure> {
     log::init(logging.log_level, logging.log_format);
     raise_open_file_limit();
-    crate::block_on(runtime, async {
+    steady_the_allocator();
+    let ended = crate::block_on(runtime, async {
         let mut signals = Signals::catch().map_err(Failure::failed)?;
         let (ask, asked) = oneshot::channel();
         let insist = async {
@@ -42,5 +43,13 @@ pub(crate) fn run(
             result = server(Box::pin(async { asked.await.unwrap_or(()) })) => result,
             () = insist => Err(Failure::failed("a second signal cut the drain short")),
         }
-    })
+    });
+    match (ended, logging.log_format) {
+        // Whatever collects the log expects every line to be JSON.
+        (Err(failure), Format::Json) => {
+            tracing::error!("{}", towline_api::printable(&failure.message, 4000));
+            Err(Failure::new(failure.kind, ""))
+        }
+        (ended, _) => ended,
+    }
 }

@@ -28,6 +28,9 @@ use crate::{Budget, StreamError};
 /// Small frames are merged into blocks of about this size.
 const BLOCK_BYTES: usize = 32 << 10;
 
+/// A reader that is only this far behind gets large frames as they came.
+const UNCOPIED_BYTES: usize = 512 << 10;
+
 pub struct Inbox {
     backlog: Arc<Backlog>,
     /// None for a stream that had arrived whole, and small, when it was opened: most of them.
@@ -58,6 +61,9 @@ impl State {
         self.held += data.len();
         if first {
             self.unread_since = Some(Instant::now());
+        }
+        let is_next_in_line = self.held <= UNCOPIED_BYTES && self.open_block.is_empty();
+        if first || is_next_in_line && data.len() >= BLOCK_BYTES / 4 {
             self.blocks.push_back(data);
             return;
         }

@@ -10,9 +10,10 @@ use bytes::{Buf, Bytes, BytesMut};
 
 /// The most that one side keeps. It also bounds the link's rate, to this much a round trip.
 pub const REPLAY_BYTES: usize = 8 << 20;
-/// Writes are gathered into messages of up to this size.
+/// The most that may wait unsent, and so the largest message.
 const MESSAGE_BYTES: usize = 128 << 10;
-const ACK_EVERY_BYTES: u64 = 512 << 10;
+const SMALL_BYTES: usize = 32 << 10;
+const ACK_EVERY_BYTES: u64 = 256 << 10;
 /// At this tick after the last sign of life, the socket is taken for dead.
 pub(super) const SILENT_TICKS: u32 = 4;
 
@@ -71,6 +72,12 @@ impl Ledger {
         };
         let room = left(MESSAGE_BYTES, self.sent).min(left(REPLAY_BYTES, self.acked));
         let count = parts.iter().map(|part| part.len()).sum::<usize>().min(room);
+        // Growing a large buffer would copy it.
+        if self.gathering.len() >= SMALL_BYTES
+            && self.gathering.len() + count > self.gathering.capacity()
+        {
+            self.kept.push_back(std::mem::take(&mut self.gathering).freeze());
+        }
         self.gathering.reserve(count);
         let mut wanted = count;
         for part in parts {

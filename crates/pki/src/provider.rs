@@ -1,0 +1,32 @@
+//! The one set of algorithms for all TLS.
+
+use std::sync::{Arc, LazyLock};
+
+use rustls::SupportedCipherSuite;
+use rustls::crypto::{CryptoProvider, aws_lc_rs};
+
+/// aws-lc uses the vector AES instructions only with AVX-512. On processors that have them without
+/// it, such as AMD's Zen 3, ring's cipher is nearly twice as fast.
+fn aes_128() -> SupportedCipherSuite {
+    #[cfg(target_arch = "x86_64")]
+    if is_x86_feature_detected!("vaes") && !is_x86_feature_detected!("avx512f") {
+        return rustls::crypto::ring::cipher_suite::TLS13_AES_128_GCM_SHA256;
+    }
+    aws_lc_rs::cipher_suite::TLS13_AES_128_GCM_SHA256
+}
+
+pub(crate) fn provider() -> Arc<CryptoProvider> {
+    static PROVIDER: LazyLock<Arc<CryptoProvider>> = LazyLock::new(|| {
+        let (mut provider, first) = (aws_lc_rs::default_provider(), aes_128());
+        // AES-128 first, as Go has it: every byte passes up to four ciphers on its way.
+        provider.cipher_suites.retain(|suite| suite.suite() != first.suite());
+        provider.cipher_suites.insert(0, first);
+        Arc::new(provider)
+    });
+    PROVIDER.clone()
+}
+
+/// Makes it the choice of libraries that set up their own TLS. They panic if there is none.
+pub fn share_provider() {
+    let _ = CryptoProvider::clone(&provider()).install_default();
+}
