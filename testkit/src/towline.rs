@@ -97,7 +97,8 @@ impl Hub {
     ) -> Result<Process> {
         let mut hub =
             Self::command(binary, dir, database, &["--listen", &format!("127.0.0.1:{port}")]);
-        hub.args(flags);
+        // On a small machine the default is one, and then nothing would test a hub's threads.
+        hub.args(flags).envs(database.map(|_| ("TOWLINE_THREADS", "2")));
         std::fs::write(dir.join("log"), "")?;
         let mut process = Process::start(&mut hub, &dir.join("log"))?;
         eventually("the hub listens", || {

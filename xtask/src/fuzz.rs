@@ -43,7 +43,14 @@ pub(crate) fn run(args: &Args) -> Result<()> {
             .arg(target.name)
             .env("RUSTFLAGS", COVERAGE)
             .env("CARGO_TARGET_DIR", home.join("target"));
-        fuzzer.args(["--", "-max_len=4096", "-timeout=10", "-verbosity=0", "-print_final_stats=1"]);
+        fuzzer.args([
+            "--",
+            "-max_len=4096",
+            "-timeout=10",
+            "-verbosity=0",
+            "-print_funcs=0",
+            "-print_final_stats=1",
+        ]);
         fuzzer
             .arg(format!("-max_total_time={}", args.seconds))
             .arg(format!("-artifact_prefix={}/", home.display()));

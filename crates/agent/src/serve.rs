@@ -69,7 +69,8 @@ async fn control(
         let mut inbox = request.into_body().into_reader();
         while let Ok(said) = message::read::<Control>(&mut inbox).await {
             if said == Control::Draining {
-                let _ = outworn.try_send("the hub is stopping".to_owned());
+                let _ = outworn
+                    .try_send("the hub asks for a new link, as it does when it stops".to_owned());
             }
         }
     };

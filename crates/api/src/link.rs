@@ -170,7 +170,7 @@ pub enum Remedy {
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(tag = "type", rename_all = "camelCase")]
 pub enum Control {
-    /// The sender is stopping. An agent wants nothing new; a hub wants its agent to link elsewhere.
+    /// The sender is done with this link. An agent wants nothing new; a hub wants another link.
     Draining,
     /// From a newer peer.
     #[serde(other)]

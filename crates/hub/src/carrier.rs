@@ -15,6 +15,9 @@ use towline_tunnel::{Inbox, MAX_STREAMS, Opener, Outbox, PendingResponse, Stream
 /// Some are left free for the control stream.
 pub(crate) const STREAMS: u32 = MAX_STREAMS - 16;
 
+/// HTTP/2 has ids for 2^30 streams, which a busy connection uses up in days.
+const STREAMS_IN_A_LIFE: u32 = 1_000_000_000;
+
 /// A count of open streams.
 #[derive(Default)]
 pub(crate) struct Streams(Arc<AtomicU32>);
@@ -94,7 +97,10 @@ impl Nature {
 
 pub(crate) struct Carrier {
     pub(crate) opener: Opener,
-    streams: Streams,
+    pub(crate) streams: Streams,
+    opened: AtomicU32,
+    /// Cancelled when it must be replaced. It has room for many more streams meanwhile.
+    pub(crate) worn_out: CancellationToken,
     /// Cancelled when its agent is stopping.
     draining: CancellationToken,
     /// Cancelled when the requests that can leave should, and replaced if the link recovers.
@@ -105,12 +111,17 @@ impl Carrier {
     pub(crate) fn new(opener: Opener) -> Arc<Self> {
         let draining = CancellationToken::new();
         let leaving = Mutex::new(draining.child_token());
-        Arc::new(Self { opener, streams: Streams::default(), draining, leaving })
+        let (streams, opened, worn_out) = Default::default();
+        Arc::new(Self { opener, streams, opened, worn_out, draining, leaving })
     }
 
     /// None while it carries all the streams that it can.
     pub(crate) fn lane(self: &Arc<Self>) -> Option<Lane> {
-        Some(Lane { _counted: self.streams.open(STREAMS)?, carrier: self.clone() })
+        let _counted = self.streams.open(STREAMS)?;
+        if self.opened.fetch_add(1, Ordering::Relaxed) == STREAMS_IN_A_LIFE {
+            self.worn_out.cancel();
+        }
+        Some(Lane { _counted, carrier: self.clone() })
     }
 
     /// Watches and logs go elsewhere. Other requests finish here.

@@ -1,6 +1,6 @@
 //! One cluster: its links here and on other replicas, and which of them a request takes.
 
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use jiff::Timestamp;
@@ -9,10 +9,11 @@ use tokio::sync::Notify;
 use tokio::time::{Instant, timeout_at};
 use towline_api::{LinkId, Period, Status, Version, printable, v1};
 use towline_store::{ClusterRecord, Lease};
+use towline_tunnel::{Budget, Hold};
 
 use crate::fleet::now;
-use crate::limits;
 use crate::link::Link;
+use crate::{Hub, limits};
 
 #[derive(Clone)]
 pub(crate) enum Route {
@@ -33,6 +34,7 @@ pub(crate) struct Cluster {
     pub(crate) record: ClusterRecord,
     state: Mutex<State>,
     pub(crate) changed: Notify,
+    budget: OnceLock<Arc<Budget>>,
 }
 
 #[derive(Default)]
@@ -77,7 +79,17 @@ impl Cluster {
         let lost_at = is_expected.then(Instant::now);
         let state =
             State { since: record.seen, stored_sighting: record.seen, lost_at, ..State::default() };
-        Arc::new(Self { record, state: Mutex::new(state), changed: Notify::new() })
+        Arc::new(Self {
+            record,
+            state: Mutex::new(state),
+            changed: Notify::new(),
+            budget: OnceLock::new(),
+        })
+    }
+
+    /// For bytes that are kept for resuming its requests, so that no cluster can take all the hub's.
+    pub(crate) fn hold(&self, hub: &Hub) -> Hold {
+        Hold::new(self.budget.get_or_init(|| hub.budget.share(hub.options.link_buffer)).clone())
     }
 
     /// The way for a new request, if there is one now.
@@ -173,7 +185,7 @@ impl Cluster {
         // Nor will a process resume a link once another has taken its place.
         let new = link.process;
         let is_dead = |earlier: &mut Arc<Link>| {
-            earlier.process.instance == new.instance
+            earlier.process.instance == new.instance && !earlier.carrier.worn_out.is_cancelled()
                 || new.is_sole && earlier.process.agent == new.agent && earlier.is_cut()
         };
         state.links.extract_if(.., is_dead).for_each(|dead| dead.closed.cancel());

@@ -103,6 +103,11 @@ pub(crate) async fn resume(
     {
         Ok(()) => {
             hub.metrics.link_resumes.inc();
+            // The cut may have been too short for the link's own task to see.
+            hub.fleet
+                .by_id(link.claim.cluster)
+                .iter()
+                .for_each(|cluster| cluster.changed.notify_waiters());
             tracing::debug!("link {} is resumed", link.claim.link);
         }
         Err(cause) => {

@@ -18,6 +18,8 @@ use crate::carrier::{Carrier, stream_head};
 use crate::cluster::Cluster;
 use crate::{Hub, limits};
 
+const WORN_OUT: &str = "it had carried all the requests that one link can";
+
 /// An agent that has shown a valid certificate and offered a link.
 pub(crate) struct Offer {
     pub(crate) cluster: Arc<Cluster>,
@@ -119,6 +121,12 @@ impl Life<'_> {
         self.hub.replicas.iter().for_each(|replicas| replicas.leases.note(self.link));
     }
 
+    /// What is on it may finish, but for watches and logs, which move.
+    fn retire(&self, reason: &str) {
+        self.change(reason, || self.link.is_retired.store(true, Ordering::Relaxed));
+        self.link.carrier.drain();
+    }
+
     /// Puts the link to use once the agent answers. Returns only if the link should end.
     async fn control(&self) -> String {
         let Self { hub, cluster, link } = *self;
@@ -150,21 +158,24 @@ impl Life<'_> {
             std::io::Result::Ok(())
         };
         let tell = async {
-            hub.drain.started().await;
+            link.carrier.worn_out.run_until_cancelled(hub.drain.started()).await;
             if let Ok(notice) = message::encode(&Control::Draining) {
                 let _ = outbox.send(notice, false).await;
             }
-            std::future::pending().await
+            link.carrier.worn_out.cancelled().await;
+            self.retire(WORN_OUT);
+            while link.carrier.streams.count() > 0 {
+                tokio::time::sleep(limits::CUT_GRACE).await;
+            }
         };
         let heard = tokio::select! {
             heard = listen => heard,
-            never = tell => never,
+            () = tell => return WORN_OUT.to_owned(),
         };
         if let Err(error) = heard {
             return format!("the control stream failed: {error}");
         }
-        self.change("the agent was stopped", || link.is_retired.store(true, Ordering::Relaxed));
-        link.carrier.drain();
+        self.retire("the agent was stopped");
         // The agent closes the link once no stream is left.
         drop((inbox, outbox));
         std::future::pending().await

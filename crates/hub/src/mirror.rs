@@ -29,6 +29,7 @@ pub(crate) struct Mirror {
 struct Health {
     last_read: Instant,
     is_failing: bool,
+    has_worked: bool,
 }
 
 impl Mirror {
@@ -36,7 +37,7 @@ impl Mirror {
         let now = Instant::now();
         Self {
             progress: (None, now).into(),
-            health: Mutex::new(Health { last_read: now, is_failing: false }),
+            health: Mutex::new(Health { last_read: now, is_failing: false, has_worked: false }),
         }
     }
 
@@ -46,7 +47,7 @@ impl Mirror {
         health.is_failing.then(|| health.last_read.elapsed())
     }
 
-    fn check(&self) -> Result<(), Status> {
+    pub(crate) fn check(&self) -> Result<(), Status> {
         let Some(outage) = self.outage() else { return Ok(()) };
         let lasted = Period::from(Duration::from_secs(outage.as_secs()));
         Err(Status::unavailable(format!(
@@ -79,21 +80,24 @@ impl Hub {
             tokio::time::sleep_until(progress.1 + SPACING).await;
         }
         let began = Instant::now();
-        let patience =
-            if progress.0.is_some() { limits::DATABASE_TIME } else { 6 * limits::DATABASE_TIME };
+        let patience = limits::DATABASE_TIME * if progress.0.is_some() { 1 } else { 3 };
         let read = timeout(patience, self.store.news(progress.0)).await.map_err(|_| {
             self.store.reconnect();
             format!("no answer within {patience:?}")
         });
         let news = read.and_then(|news| news.map_err(|error| error.to_string())).inspect_err(|cause| {
-            if !std::mem::replace(&mut self.mirror.health.lock().is_failing, true) && progress.0.is_some() {
+            let mut health = self.mirror.health.lock();
+if !std::mem::replace(&mut health.is_failing, true) && health.has_worked {
                 let (database, limit) = (self.store.location(), self.options.database_outage);
                 tracing::error!("cannot read {database}: {cause}; known callers and connected agents are served for {limit}");
             }
         })?;
         if let Some(mut news) = news {
             let (tokens, clusters) = news.touched.unzip();
-            news.leases.retain(|lease| lease.replica != self.id);
+            let own = news.leases.extract_if(.., |lease| lease.replica == self.id).collect();
+            if let Some(replicas) = self.replicas.as_ref().filter(|_| clusters.is_none()) {
+                replicas.leases.compare(self, own);
+            }
             self.callers.apply(tokens, news.tokens);
             self.fleet.apply(clusters, news.clusters, news.leases);
             progress.0 = Some(news.revision);
@@ -101,25 +105,27 @@ impl Hub {
         progress.1 = began;
         let before = std::mem::replace(
             &mut *self.mirror.health.lock(),
-            Health { last_read: began, is_failing: false },
+            Health { last_read: began, is_failing: false, has_worked: true },
         );
         if before.is_failing {
             tracing::info!("the database is back");
+            // It may be a standby now, without the last changes that were read here.
+            progress.0 = None;
         }
         Ok(())
     }
 
     pub(crate) async fn follow_store(&self) -> Infallible {
+        let mut was_stale = false;
         loop {
             let is_urgent = self.store.is_shared() || self.mirror.outage().is_some();
             tokio::time::sleep(if is_urgent { SHARED_INTERVAL } else { OWN_INTERVAL }).await;
-            if self.read_news(true).await.is_err()
-                && self.is_stale()
-                && self.mirror.progress.lock().await.0.take().is_some()
-            {
+            let is_stale = self.read_news(true).await.is_err() && self.is_stale();
+            if !std::mem::replace(&mut was_stale, is_stale) && is_stale {
                 tracing::error!(
                     "revocations may have been missed, so every caller is refused until the database is back"
                 );
+                self.mirror.progress.lock().await.0 = None;
                 self.callers.apply(None, Vec::new());
             }
         }

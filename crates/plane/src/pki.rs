@@ -71,7 +71,7 @@ impl Pki {
         };
         pki.issue(&pki.cluster, &to_kubelets)?;
         let signing = Key::generate()?;
-        files::write_private(&spec.dir.join("service-accounts.key"), &signing.expose_pem())?;
+        files::write_private(&spec.dir.join("service-accounts.key"), signing.expose_pem())?;
         files::write_public(&spec.dir.join("service-accounts.pub"), &signing.public_pem())?;
         Ok(pki)
     }
@@ -94,7 +94,7 @@ impl Pki {
         let mut kubeconfig = Kubeconfig::default();
         kubeconfig.add(account.name, cluster, KubeconfigUser::certificate(&certificate, &key));
         let file = |extension| self.dir.join(format!("{}.{extension}", account.name));
-        files::write_private(&file("kubeconfig"), &yaml::write_for_kubectl(&kubeconfig))?;
+        files::write_private(&file("kubeconfig"), yaml::write_for_kubectl(&kubeconfig))?;
         Ok(AccountFiles {
             certificate: file("crt"),
             key: file("key"),

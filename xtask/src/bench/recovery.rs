@@ -9,6 +9,8 @@ use towline_testkit::{Hub, Postgres, Upstream, Wire, eventually};
 
 use super::{median, paths, table_head, target, wrk};
 
+const ONE_THREAD: &[&str] = &["--threads", "1"];
+
 /// Prints a row, and returns the longest time.
 fn row(name: &str, rounds: u8, mut measure: impl FnMut() -> Result<Duration>) -> Result<Duration> {
     let times = (0..rounds).map(|_| measure()).collect::<Result<Vec<_>>>()?;
@@ -55,8 +57,10 @@ fn revocation(at: &Hub, elsewhere: &Hub) -> Result<Duration> {
 pub(super) fn run(binary: &Path, rounds: u8, length: Duration) -> Result<()> {
     let (upstream, server) = (Upstream::start("")?, Postgres::start()?);
     let database = server.database()?;
-    let (mut holder, other) =
-        (Hub::replica(binary, &database, &[])?, Hub::replica(binary, &database, &[])?);
+    let (mut holder, other) = (
+        Hub::replica(binary, &database, ONE_THREAD)?,
+        Hub::replica(binary, &database, ONE_THREAD)?,
+    );
     table_head(&["caller at", "p50 ms", "requests/s", "bulk MB/s"]);
     let mut way = paths::through(&holder, &upstream, &[])?;
     for (name, hub) in [("the agent's replica", &holder), ("another replica", &other)] {
@@ -84,7 +88,7 @@ pub(super) fn run(binary: &Path, rounds: u8, length: Duration) -> Result<()> {
     row("the agent killed and started", rounds, || felt(&other, || drop(agent.restart())))?;
     row("the agent's replica killed", rounds, || {
         let time = felt(&other, || holder.process.kill())?;
-        holder.restart(&[])?;
+        holder.restart(ONE_THREAD)?;
         agent.restart()?;
         agent.logs("linked to", 1).map(|()| time)
     })?;

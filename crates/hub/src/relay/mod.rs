@@ -23,7 +23,7 @@ use towline_api::link::{
 };
 use towline_api::request::Upgrade;
 use towline_api::{RequestId, Status, Target, printable};
-use towline_tunnel::{Hold, Inbox, splice};
+use towline_tunnel::{Inbox, splice};
 
 use self::followed::Followable;
 pub(crate) use self::followed::Followed;
@@ -102,7 +102,7 @@ pub(crate) async fn relay(
         (Some((protocol, socket)), true) => {
             return Box::pin(admitted.upgrade(head, protocol, socket)).await;
         }
-        (None, false) => Cargo::Body(Upload::new(body, Hold::new(hub.budget.clone()))),
+        (None, false) => Cargo::Body(Upload::new(body, admitted.passage.cluster.hold(hub))),
         (None, true) => match Followable::of(&mut head) {
             Some(followable) => {
                 return Box::pin(followable.start(admitted, head.into_parts().0.headers)).await;

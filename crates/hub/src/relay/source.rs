@@ -39,7 +39,7 @@ impl Source {
         let own = |(name, value): (&http::HeaderName, &http::HeaderValue)| {
             Some((name.clone(), http::HeaderValue::from_bytes(value.as_bytes()).ok()?))
         };
-        let hold = Hold::new(admitted.passage.hub.budget.clone());
+        let hold = admitted.passage.cluster.hold(&admitted.passage.hub);
         Self {
             admitted,
             headers: headers.iter().filter_map(own).collect(),

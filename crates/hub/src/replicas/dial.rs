@@ -93,7 +93,8 @@ pub(crate) async fn lane(
 
     let hop = replicas.hops.0.lock().entry(lease.replica).or_default().clone();
     let mut hop = hop.lock().await;
-    hop.carriers.retain(|(_, driver)| !driver.is_finished());
+    hop.carriers
+        .retain(|(carrier, driver)| !driver.is_finished() && !carrier.worn_out.is_cancelled());
     if let Some(lane) = hop.carriers.iter().find_map(|(carrier, _)| carrier.lane()) {
         return Ok(lane);
     }

@@ -12,6 +12,7 @@ use parking_lot::Mutex;
 use tokio::sync::Notify;
 use tokio::time::Instant;
 use towline_api::{LinkId, Status};
+use towline_store::Lease;
 
 use crate::link::Link;
 use crate::{Hub, stored};
@@ -39,11 +40,17 @@ impl Leases {
         self.noted.notify_one();
     }
 
-    fn note_all(&self, hub: &Hub, is_in_doubt: bool) {
-        let links: Vec<_> = hub.links.lock().values().cloned().collect();
-        self.due
-            .lock()
-            .extend(links.into_iter().map(|link| (link.claim.link, (link, is_in_doubt))));
+    /// Writes again whatever is not as in `stored`, which is all of this replica's leases.
+    pub(crate) fn compare(&self, hub: &Hub, stored: Vec<Lease>) {
+        let fences: HashMap<_, _> =
+            stored.into_iter().map(|lease| (lease.claim.link, lease.fence)).collect();
+        self.doubt(hub, |link| link.fence.lock().as_ref() != fences.get(&link.claim.link));
+    }
+
+    fn doubt(&self, hub: &Hub, which: impl Fn(&Link) -> bool) {
+        let links: Vec<_> = hub.links.lock().values().filter(|link| which(link)).cloned().collect();
+        self.due.lock().extend(links.into_iter().map(|link| (link.claim.link, (link, true))));
+        self.noted.notify_one();
     }
 
     pub(super) async fn keep(&self, hub: &Hub, address: SocketAddr) -> Infallible {
@@ -56,11 +63,11 @@ impl Leases {
                     tracing::warn!(
                         "the other replicas had given this one up; it takes new leases on its links"
                     );
-                    self.note_all(hub, true);
+                    self.doubt(hub, |_| true);
                 }
             }
             if hub.drain.has_started() && !std::mem::replace(&mut has_left, true) {
-                self.note_all(hub, true);
+                self.doubt(hub, |_| true);
             }
             if !is_reachable || self.write(hub).await.is_err() {
                 tokio::time::sleep_until(next_beat).await;

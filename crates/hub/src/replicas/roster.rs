@@ -6,6 +6,7 @@ use std::net::SocketAddr;
 use std::time::Duration;
 
 use parking_lot::Mutex;
+use tokio::time::Instant;
 use towline_api::{ReplicaId, Status};
 use towline_store::Replica;
 
@@ -17,9 +18,16 @@ const INTERVAL: Duration = Duration::from_secs(1);
 /// Counted in reads that succeeded, so that an outage of the database makes nobody look dead.
 const MISSED_BEATS: u32 = 5;
 
-/// Each with the number of reads in a row that found its beat unchanged.
+/// However many resumes name an unknown replica, the database is asked at most this often.
+const SPACING: Duration = Duration::from_millis(50);
+
 #[derive(Default)]
-pub(super) struct Roster(Mutex<HashMap<ReplicaId, (Replica, u32)>>);
+pub(super) struct Roster {
+    /// Each with the number of reads in a row that found its beat unchanged.
+    known: Mutex<HashMap<ReplicaId, (Replica, u32)>>,
+    /// When the last read for an unknown replica began. Locked during one.
+    asked: tokio::sync::Mutex<Option<Instant>>,
+}
 
 impl Roster {
     pub(super) async fn address(
@@ -27,22 +35,29 @@ impl Roster {
         hub: &Hub,
         id: ReplicaId,
     ) -> Result<Option<SocketAddr>, Status> {
-        if let Some((known, _)) = self.0.lock().get(&id) {
-            return Ok(Some(known.address));
+        let (find, now) =
+            (|| self.known.lock().get(&id).map(|(known, _)| known.address), Instant::now());
+        if let Some(address) = find() {
+            return Ok(Some(address));
         }
-        hub.catch_up().await?;
-        Ok(stored(hub.store.replicas())
-            .await?
-            .into_iter()
-            .find(|replica| replica.id == id)
-            .map(|replica| replica.address))
+        let mut asked = self.asked.lock().await;
+        if asked.is_none_or(|asked| asked < now) {
+            hub.mirror.check()?;
+            tokio::time::sleep_until(asked.map_or(now, |asked| asked + SPACING)).await;
+            let began = Instant::now();
+            for replica in stored(hub.store.replicas()).await? {
+                self.known.lock().entry(replica.id).or_insert((replica, 0));
+            }
+            *asked = Some(began);
+        }
+        Ok(find())
     }
 
     pub(super) async fn keep(&self, hub: &Hub, hops: &Hops) -> Infallible {
         loop {
             tokio::time::sleep(INTERVAL).await;
             if hub.mirror.outage().is_some() {
-                self.0.lock().values_mut().for_each(|(_, missed)| *missed = 0);
+                self.known.lock().values_mut().for_each(|(_, missed)| *missed = 0);
                 continue;
             }
             let Ok(replicas) = stored(hub.store.replicas()).await else { continue };
@@ -66,7 +81,7 @@ impl Roster {
 
     /// Returns those that have been silent for too long.
     fn note(&self, replicas: Vec<Replica>) -> Vec<Replica> {
-        let mut known = self.0.lock();
+        let mut known = self.known.lock();
         let missed = |now: &Replica| {
             known
                 .get(&now.id)

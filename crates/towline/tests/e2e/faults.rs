@@ -21,6 +21,7 @@ suite! {
         cp_and_exec_are_intact_under_a_cut_every_second,
         cp_and_exec_are_intact_under_cuts_through_another_replica,
         a_followed_log_outlasts_a_killed_agent_and_ends_with_its_container,
+        a_followed_log_stays_with_its_container_when_that_restarts_unseen,
         an_exec_ends_with_an_error_once_its_agent_is_replaced,
     ],
     TheMachine: [waits_and_logs_outlast_an_api_server_restart],
@@ -87,9 +88,7 @@ impl<'a> Path<'a> {
     fn pod(&self, script: &str) -> Result<String> {
         let direct = &self.site.cluster.direct;
         let space = namespace(direct)?;
-        let run = format!(
-            "run pod -n {space} --image busybox:local --restart Never --grace-period 0 -- -c"
-        );
+        let run = format!("run pod -n {space} --image busybox:local --grace-period 0 -- -c");
         direct.kubectl(&run).arg(script).ok()?;
         direct
             .kubectl(&format!("wait -n {space} pod/pod --for condition=Ready --timeout 100s"))
@@ -207,7 +206,7 @@ fn waits_and_logs_outlast_an_api_server_restart(world: &World) -> Result<()> {
         waits.changes.round()?;
         path.hub.metric_reaches(STREAM_RESUMES, WATCHES + 1)?;
         waits.finish()?;
-        assert_counts_to_the_end(path, &space, log)
+        assert_is_rest_of(&end_container(path, &space, "")?, log)
     })
 }
 
@@ -242,7 +241,7 @@ fn rollout_and_helm_outlast_a_rolling_restart_of_every_replica(world: &World) ->
                 via.kubectl("get namespace default").ok()?;
                 replica.restart(&[])?;
             }
-            path.agent.logs("the hub is stopping", 2)?;
+            path.agent.logs("the hub asks for a new link", 2)?;
             waits.finish_those_that_retry()
         },
     )
@@ -301,25 +300,37 @@ fn cp_and_exec_are_intact_under_cuts_through_another_replica(world: &World) -> R
 }
 
 const COUNT: &str =
-    "i=0; until [ -e /tmp/done ]; do i=$((i+1)); echo $i; sleep 0.05; done; printf 'no newline'";
+    "i=0; until [ -e /tmp/done ]; do i=$((i+1)); echo $i; sleep 0.1; done; printf 'no newline'";
 
-/// Ends the container, and compares what is left of `log`, after its first line, with the whole.
-fn assert_counts_to_the_end(
-    path: &Path<'_>,
-    space: &str,
-    log: towline_testkit::Running,
-) -> Result<()> {
+/// Ends the container, and returns its whole log once another has taken its place.
+fn end_container(path: &Path<'_>, space: &str, flags: &str) -> Result<String> {
     let direct = &path.site.cluster.direct;
     // The container may end before the command does.
     direct.kubectl(&format!("exec -n {space} pod -- touch /tmp/done")).run()?;
+    let restarted = "jsonpath={.status.containerStatuses[0].restartCount}=1";
+    direct.kubectl(&format!("wait -n {space} pod/pod --for {restarted} --timeout 100s")).ok()?;
+    direct.kubectl(&format!("logs -n {space} pod --previous {flags}")).ok()
+}
+
+/// `log` has had its first line taken.
+fn assert_is_rest_of(whole: &str, log: towline_testkit::Running) -> Result<()> {
     let rest = log.finish()?;
     assert_eq!((rest.code, rest.stderr.as_str()), (Some(0), ""));
-    assert_eq!(
-        format!("1\n{}", rest.stdout),
-        direct.kubectl(&format!("logs -n {space} pod")).ok()?
-    );
+    assert_eq!(format!("1\n{}", rest.stdout), whole);
     assert_says(&rest.stdout, "no newline");
     Ok(())
+}
+
+fn a_followed_log_stays_with_its_container_when_that_restarts_unseen(world: &World) -> Result<()> {
+    on_path(world, plain, |path| {
+        let (space, via) = (path.pod(COUNT)?, path.hub.via("one")?);
+        let mut log = via.kubectl(&format!("logs -f -n {space} pod")).begin()?;
+        assert_eq!(log.line()?, "1\n");
+        path.agent.process.kill();
+        let whole = end_container(path, &space, "")?;
+        path.agent.restart()?;
+        assert_is_rest_of(&whole, log)
+    })
 }
 
 fn a_followed_log_outlasts_a_killed_agent_and_ends_with_its_container(world: &World) -> Result<()> {
@@ -334,9 +345,10 @@ fn a_followed_log_outlasts_a_killed_agent_and_ends_with_its_container(world: &Wo
             path.agent.restart()?;
             path.hub.metric_reaches(STREAM_RESUMES, 2 * restarts)?;
         }
-        assert_counts_to_the_end(path, &space, log)?;
-        let whole =
-            path.site.cluster.direct.kubectl(&format!("logs -n {space} pod --timestamps")).ok()?;
+        let whole = end_container(path, &space, "--timestamps")?;
+        let bare: String =
+            whole.split_inclusive('\n').map(|line| line.split_once(' ').unwrap().1).collect();
+        assert_is_rest_of(&bare, log)?;
         assert!(whole.ends_with(&(first + &stamped.finish()?.ok()?)));
         Ok(())
     })

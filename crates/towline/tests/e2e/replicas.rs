@@ -2,12 +2,15 @@
 
 use std::sync::Arc;
 
-use anyhow::{Result, ensure};
-use towline_api::{HUB_SERVER_NAME, Principal};
+use anyhow::{Context, Result, ensure};
+use towline_api::link::Delivery;
+use towline_api::{HUB_SERVER_NAME, Identity, Principal, User};
 use towline_pki::{Certificate, Credentials, Trust};
 use towline_runtime::Dialer;
+use towline_store::{Location, Store};
 use towline_testkit::{Agent, Hub, Postgres, Run, Signal, Wire, eventually, free_port, signal};
-use towline_tunnel::message;
+use towline_tunnel::websocket::WebSocket;
+use towline_tunnel::{Budget, Opener, Pipe, message};
 
 use crate::{World, assert_says, binary, rogue};
 
@@ -18,7 +21,7 @@ suite! {
         known_callers_outlast_the_database_until_the_limit,
         a_database_that_falls_silent_is_dialled_again,
         a_replica_that_froze_is_fenced_out_and_comes_back,
-        only_a_replica_gets_in_at_the_replicas_listener,
+        the_replicas_listener_takes_only_a_replica_and_only_the_current_fence,
         a_replica_needs_the_secret_and_never_shows_it,
     ],
 }
@@ -160,13 +163,22 @@ fn a_replica_that_froze_is_fenced_out_and_comes_back(world: &World) -> Result<()
     Ok(())
 }
 
-fn only_a_replica_gets_in_at_the_replicas_listener(world: &World) -> Result<()> {
+fn the_replicas_listener_takes_only_a_replica_and_only_the_current_fence(
+    world: &World,
+) -> Result<()> {
     // Restored, so that the test has the CA's key.
-    let (own, agent) = world.linked(&[], &[])?;
-    let (ca, port) = (rogue::authority(&own)?, free_port()?);
-    let flags = ["--replica-listen", &format!("127.0.0.1:{port}")];
-    let hub = crate::backup::moved(&own, Some(&world.database()?), free_port()?, &flags)?;
-    let id = hub.process.log().split("replica ").nth(1).unwrap()[..16].to_owned();
+    let (own, mut agent) = world.linked(&[], &[])?;
+    let (ca, database) = (rogue::authority(&own)?, world.database()?);
+    let hub = crate::backup::moved(&own, Some(&database), free_port()?, &[])?;
+    agent.command.args(["--hub", &format!("https://127.0.0.1:{}", hub.port)]);
+    agent.restart()?;
+    let lease = eventually("the link has a lease", || {
+        rogue::block_on(async {
+            let store = Store::open(&Location::Postgres(database.parse()?)).await?;
+            store.news(None).await?.and_then(|mut news| news.leases.pop()).context("none yet")
+        })
+    })?;
+    let (id, port) = (lease.replica.to_string(), lease.address.port());
     let identity: serde_json::Value =
         serde_json::from_slice(&std::fs::read(agent.identity_file())?)?;
     let agents_role =
@@ -182,11 +194,27 @@ fn only_a_replica_gets_in_at_the_replicas_listener(world: &World) -> Result<()> 
             &serde_json::json!({"to": to, "purpose": {"type": "requests"}}),
         )
         .await?;
-        anyhow::Ok(message::read::<bool>(&mut stream).await?)
+        ensure!(message::read::<bool>(&mut stream).await?);
+        anyhow::Ok(stream)
     };
     let replica = Some(Principal::Replica([1; 8].into()));
     rogue::block_on(async {
-        assert!(greet(Some(rogue::credentials(&ca, replica)?), &id).await?);
+        let pipe = Pipe::new(WebSocket::client(
+            greet(Some(rogue::credentials(&ca, replica)?), &id).await?,
+        ));
+        let (hop, driver) = Opener::start(pipe, Budget::new(1 << 20)).await?;
+        tokio::spawn(driver);
+        for (fence, expected) in
+            [(lease.fence.0 - 1, (502, Some(Delivery::NotForwarded))), (lease.fence.0, (200, None))]
+        {
+            let request = http::Request::get("https://agent/version")
+                .header("towline-stream", "kubernetes")
+                .header("towline-identity", Identity::new(User::probe(), Vec::new()).to_header())
+                .header("towline-lease", format!("{} {fence} read", lease.claim.link));
+            let answer = hop.open(request.body(())?, false)?.0.wait().await?;
+            assert_eq!((answer.status().as_u16(), Delivery::of(answer.headers())), expected);
+        }
+
         assert!(greet(Some(rogue::credentials(&ca, replica)?), "0000000000000000").await.is_err());
         assert!(greet(None, &id).await.is_err());
         assert!(

@@ -57,7 +57,7 @@ async fn offer_link(hub: &Hub, shown: Option<&Credentials>) -> Result<Reply> {
     let hello = Hello::Link {
         instance: [1; 8].into(),
         version: Version::current(),
-        resumes: true,
+        resumes: false,
         sole: false,
     };
     message::write(&mut inner, &hello).await?;
@@ -81,7 +81,7 @@ fn only_an_agents_certificate_from_the_hubs_ca_gets_a_link(world: &World) -> Res
     block_on(async {
         assert!(matches!(
             offer_link(&hub, Some(&credentials(&ca, real)?)).await?,
-            Reply::Linked { .. }
+            Reply::Linked { resumption: None, .. }
         ));
         assert!(matches!(offer_link(&hub, None).await?, Reply::Refused(_)));
         for role in [None, Some(Principal::Hub), Some(Principal::Agent(elsewhere))] {
