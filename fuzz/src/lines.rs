@@ -29,5 +29,9 @@ pub fn check(input: &[u8]) {
 
 pub fn seeds() -> Vec<Vec<u8>> {
     let lines: &[u8] = b"2026-01-01T00:00:01.5Z one\n2026-01-01T00:00:01.5Z two\nno time\n2026-01-01T02:00:02+02:00 thr";
-    vec![join(1, &[(0, lines)]), join(0, &[(1, &lines[..30]), (7, b""), (2, lines), (0, lines)])]
+    let pod = br#"{"status":{"containerStatuses":[{"state":{"running":{"startedAt":"2026-01-01T00:00:01Z"}}}]}}"#;
+    vec![
+        join(1, &[(0, lines)]),
+        join(0, &[(1, &lines[..30]), (0, pod), (7, b""), (2, lines), (0, lines)]),
+    ]
 }

@@ -43,6 +43,8 @@ pub(crate) fn run(args: &Args) -> Result<()> {
             .arg(target.name)
             .env("RUSTFLAGS", COVERAGE)
             .env("CARGO_TARGET_DIR", home.join("target"));
+        // Optimised, but with the checks of a debug build.
+        fuzzer.env("CARGO_PROFILE_DEV_OPT_LEVEL", "2");
         fuzzer.args([
             "--",
             "-max_len=4096",

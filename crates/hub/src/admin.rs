@@ -53,13 +53,14 @@ pub(crate) async fn serve(
         let _work = work;
         // Reads are answered from memory while the database is away.
         let is_change = head.method != Method::GET && !head.uri.path().ends_with("/probe");
-        let catch_up = async || {
-            shared.catch_up().await.or_else(|outage| if is_change { Err(outage) } else { Ok(()) })
-        };
-        catch_up().await?;
+        if is_change {
+            shared.catch_up().await?;
+        } else {
+            let _ = tokio::time::timeout(limits::FRESH_READ, shared.catch_up()).await;
+        }
         let response = dispatch(&shared, &caller, &head.method, head.uri.path(), &body).await?;
         if is_change {
-            catch_up().await?;
+            shared.catch_up().await?;
         }
         Ok(response)
     });

@@ -4,7 +4,7 @@
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
-use towline_pki::Passphrase;
+use towline_pki::{Passphrase, Unsealing};
 use towline_runtime::Failure;
 use towline_store::{Dump, Location, Setting, Store};
 
@@ -25,14 +25,17 @@ struct Contents {
 
 /// What a backup holds.
 pub struct Summary {
+    /// The database that it was read from, or written to.
+    pub database: String,
     pub made: Timestamp,
     pub clusters: usize,
     pub tokens: usize,
 }
 
 impl Contents {
-    fn summary(&self) -> Summary {
+    fn summary(&self, database: &Location) -> Summary {
         Summary {
+            database: database.to_string(),
             made: self.made,
             clusters: self.rows.count("clusters"),
             tokens: self.rows.count("tokens"),
@@ -64,25 +67,27 @@ pub async fn back_up(
     if !store.is_used().await.map_err(&failed)? {
         return Err(no_hub(&location));
     }
-    let (authority, url) = match own {
-        Some(authority) => (authority, None),
+    let authority = match own {
+        Some(authority) => authority,
         None => {
             let sealed = store
                 .setting(Setting::Authority)
                 .await
                 .map_err(&failed)?
                 .ok_or_else(|| no_hub(&location))?;
-            let authority = storage.secret(&folder, false)?.unseal_authority(&sealed, &location)?;
-            (authority, store.setting(Setting::Url).await.map_err(&failed)?)
+            storage.secret(&folder, false)?.unseal_authority(&sealed, &location)?
         }
     };
+    folder.check_is_of(&authority, &location)?;
+    // The first format has no settings.
+    let url = store.setting(Setting::Url).await.ok().flatten();
     let rows = store.dump().await.map_err(&failed)?;
     store.close().await;
     let contents =
         Contents { made: Timestamp::now(), authority: AuthorityPem::of(&authority), url, rows };
     Ok((
         passphrase.seal(PURPOSE, serde_json::to_vec(&contents).map_err(Failure::failed)?),
-        contents.summary(),
+        contents.summary(&location),
     ))
 }
 
@@ -95,7 +100,10 @@ pub async fn restore(
     let unreadable = |problem: &dyn std::fmt::Display| {
         Failure::input(format!("cannot restore {name}: {problem}"))
     };
-    let plain = passphrase.unseal(PURPOSE, sealed).map_err(|problem| unreadable(&problem))?;
+    let plain = passphrase.unseal(PURPOSE, sealed).map_err(|problem| match problem {
+        Unsealing::Wrong => unreadable(&"its passphrase is another, or it is damaged"),
+        other => unreadable(&other),
+    })?;
     let contents: Contents = serde_json::from_slice(&plain)
         .map_err(|_| unreadable(&"a newer towline wrote it, so upgrade towline"))?;
     let authority = contents.authority.read()?;
@@ -129,5 +137,5 @@ pub async fn restore(
         Location::Sqlite(_) => folder.write_authority(&authority)?,
         Location::Postgres(_) => folder.adopt(&authority, &location)?,
     }
-    Ok(contents.summary())
+    Ok(contents.summary(&location))
 }

@@ -147,18 +147,18 @@ impl Cluster {
         })
     }
 
-    /// Makes a `change` to its links. `reason` is kept if that leaves none.
-    pub(crate) fn update(&self, reason: &str, change: impl FnOnce()) {
+    /// Makes a `change` to its links. If that leaves none, `reason` is kept, and the outage began `ago`.
+    pub(crate) fn update(&self, reason: &str, ago: Duration, change: impl FnOnce()) {
         let mut state = self.state.lock();
         change();
-        self.settle(&mut state, reason);
+        self.settle(&mut state, reason, ago);
     }
 
-    fn settle(&self, state: &mut State, reason: &str) {
+    fn settle(&self, state: &mut State, reason: &str, ago: Duration) {
         let best = state.best();
         if state.connected != best.is_some() {
             (state.connected, state.since, state.lost_at) =
-                (best.is_some(), Some(now()), Some(Instant::now()));
+                (best.is_some(), Some(now() - ago), Some(Instant::now() - ago));
             state.last_error = best.is_none().then(|| printable(reason, 300));
         }
         if let Some(route) = best {
@@ -206,14 +206,14 @@ impl Cluster {
         leases.sort_by_key(|lease| lease.fence);
         let mut state = self.state.lock();
         state.leases = leases;
-        self.settle(&mut state, "its link to another replica ended");
+        self.settle(&mut state, "its link to another replica ended", Duration::ZERO);
     }
 
     pub(crate) fn remove(&self) {
         let mut state = self.state.lock();
         (state.removed, state.leases) = (true, Vec::new());
         state.links.drain(..).for_each(|link| link.closed.cancel());
-        self.settle(&mut state, "the cluster was removed");
+        self.settle(&mut state, "the cluster was removed", Duration::ZERO);
     }
 
     pub(crate) fn is_connected(&self) -> bool {

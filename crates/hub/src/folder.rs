@@ -105,9 +105,19 @@ impl Folder {
         if !path.exists() {
             return Ok(files::write_public(&path, &authority.certificate().to_pem())?);
         }
-        if files::read_certificates(&path)?[0] != *authority.certificate() {
+        self.check_is_of(authority, database)
+    }
+
+    /// An empty folder is any hub's.
+    pub(crate) fn check_is_of(
+        &self,
+        authority: &Authority,
+        database: &Location,
+    ) -> Result<(), Failure> {
+        let path = self.file(CA_CERTIFICATE);
+        if path.exists() && files::read_certificates(&path)?[0] != *authority.certificate() {
             return Err(Failure::input(format!(
-                "{} is of another hub than the one in {database}; check --database, or give an empty --data-dir",
+                "{} is of another hub than the one in {database}; check --database and TOWLINE_DATABASE, or give an empty --data-dir",
                 path.display()
             )));
         }

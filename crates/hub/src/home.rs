@@ -73,7 +73,7 @@ impl Home {
         Ok((Self { folder, secret: Some(secret) }, store, authority))
     }
 
-    /// Replicas take the URL that one of them was last given.
+    /// Replicas take the URL that one of them was last given. A hub on its own stores it for its backups.
     pub(crate) async fn url(
         &self,
         store: &Store,
@@ -81,7 +81,7 @@ impl Home {
     ) -> Result<Option<HubUrl>, Failure> {
         let failed = unusable(store.location());
         match given {
-            _ if !store.is_shared() => Ok(given.cloned()),
+            None if !store.is_shared() => Ok(None),
             Some(url) => store
                 .set(Setting::Url, &url.to_string())
                 .await

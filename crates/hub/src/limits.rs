@@ -42,6 +42,8 @@ pub(crate) const RESUMING_PAST_EXPIRY: Duration = Duration::from_secs(3600);
 
 /// For one call to the database.
 pub(crate) const DATABASE_TIME: Duration = Duration::from_secs(5);
+/// How long a read waits for the latest changes, before it goes by what is in memory.
+pub(crate) const FRESH_READ: Duration = Duration::from_millis(500);
 /// Unread bytes on one connection between replicas, which carries many links' streams.
 pub(crate) const HOP_BUFFER_BYTES: usize = 768 << 20;
 /// Those that are being greeted or carry requests. A resumed link's no longer counts.

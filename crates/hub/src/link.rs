@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
 
 use http::uri::PathAndQuery;
 use parking_lot::Mutex;
@@ -117,7 +118,11 @@ struct Life<'a> {
 impl Life<'_> {
     /// Changes whether the link serves, and tells those who route by that.
     fn change(&self, reason: &str, change: impl FnOnce()) {
-        self.cluster.update(reason, change);
+        self.change_as_of(Duration::ZERO, reason, change);
+    }
+
+    fn change_as_of(&self, ago: Duration, reason: &str, change: impl FnOnce()) {
+        self.cluster.update(reason, ago, change);
         self.hub.replicas.iter().for_each(|replicas| replicas.leases.note(self.link));
     }
 
@@ -192,7 +197,9 @@ impl Life<'_> {
             let stall = async {
                 tokio::time::sleep(limits::CUT_GRACE).await;
                 tracing::info!("a link of cluster \"{}\" is cut: {why}", cluster.record.name);
-                self.change(&why, || link.is_stalled.store(true, Ordering::Relaxed));
+                self.change_as_of(cut_at.elapsed(), &why, || {
+                    link.is_stalled.store(true, Ordering::Relaxed)
+                });
                 tokio::time::sleep_until(cut_at + hub.options.watch_outage.duration()).await;
                 link.carrier.evacuate();
                 std::future::pending().await

@@ -85,13 +85,10 @@ impl Hub {
             self.store.reconnect();
             format!("no answer within {patience:?}")
         });
-        let news = read.and_then(|news| news.map_err(|error| error.to_string())).inspect_err(|cause| {
-            let mut health = self.mirror.health.lock();
-if !std::mem::replace(&mut health.is_failing, true) && health.has_worked {
-                let (database, limit) = (self.store.location(), self.options.database_outage);
-                tracing::error!("cannot read {database}: {cause}; known callers and connected agents are served for {limit}");
-            }
-        })?;
+        let news = match read.and_then(|news| news.map_err(|error| error.to_string())) {
+            Ok(news) => news,
+            Err(cause) => return Err(self.note_failure(cause).await),
+        };
         if let Some(mut news) = news {
             let (tokens, clusters) = news.touched.unzip();
             let own = news.leases.extract_if(.., |lease| lease.replica == self.id).collect();
@@ -113,6 +110,22 @@ if !std::mem::replace(&mut health.is_failing, true) && health.has_worked {
             progress.0 = None;
         }
         Ok(())
+    }
+
+    /// Returns the cause, as well as it can be told.
+    async fn note_failure(&self, mut cause: String) -> String {
+        let before = *self.mirror.health.lock();
+        self.mirror.health.lock().is_failing = true;
+        if !before.is_failing && before.has_worked {
+            if let Ok(Err(refusal)) = timeout(SHARED_INTERVAL, self.store.check()).await {
+                cause = refusal.to_string();
+            }
+            let (database, limit) = (self.store.location(), self.options.database_outage);
+            tracing::error!(
+                "cannot read {database}: {cause}; known callers and connected agents are served for {limit}"
+            );
+        }
+        cause
     }
 
     pub(crate) async fn follow_store(&self) -> Infallible {

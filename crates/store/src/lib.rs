@@ -29,8 +29,8 @@ pub use tokens::TokenRecord;
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
-    #[error(transparent)]
-    Database(#[from] sqlx::Error),
+    #[error("{}", describe(.0))]
+    Database(sqlx::Error),
     #[error(
         "a newer towline wrote it (format {found}; this one reads up to {known}), so upgrade towline"
     )]
@@ -39,6 +39,20 @@ pub enum Error {
     Damaged { column: &'static str, problem: String },
     #[error("a hub has already used it, and a restore never overwrites; give it an empty one")]
     InUse,
+}
+
+fn describe(error: &sqlx::Error) -> String {
+    match error {
+        sqlx::Error::Database(refusal) => refusal.message().to_owned(),
+        sqlx::Error::PoolTimedOut => "no connection to it could be had in time".to_owned(),
+        other => other.to_string(),
+    }
+}
+
+impl From<sqlx::Error> for Error {
+    fn from(error: sqlx::Error) -> Self {
+        Self::Database(error)
+    }
 }
 
 impl Error {
@@ -79,6 +93,11 @@ impl Store {
         }
         first.close().await?;
         Ok(Self { location: location.clone(), pool: RwLock::new(location.pool()?) })
+    }
+
+    /// Tries one new connection. The pool tries again until its deadline, and does not say why.
+    pub async fn check(&self) -> Result<(), Error> {
+        Ok(self.location.options()?.connect().await?.close().await?)
     }
 
     /// Whether any hub has set it up.

@@ -14,7 +14,7 @@ use towline_api::Invalid;
 use crate::Error;
 
 const POSTGRES_CONNECTIONS: u32 = 8;
-const POSTGRES_WAIT: Duration = Duration::from_secs(5);
+const POSTGRES_WAIT: Duration = Duration::from_secs(2);
 /// What the driver reads. It would pass over any other in silence.
 const PARAMETERS: &[&str] = &[
     "sslmode",
@@ -29,7 +29,6 @@ const PARAMETERS: &[&str] = &[
     "password",
     "application_name",
     "options",
-    "statement-cache-capacity",
 ];
 
 /// A `postgres://` URL. It shows as its host and database alone, since it may hold a password.
@@ -64,18 +63,20 @@ impl FromStr for PostgresUrl {
         };
         let options: AnyConnectOptions = text.trim().parse().map_err(|_| form())?;
         let url = &options.database_url;
-        let spills = url.fragment().is_some() || url.path().contains('@');
+        let spills = url.fragment().is_some()
+            || url.path().contains('@')
+            || url.query_pairs().any(|(name, _)| name.contains('@'));
         if !matches!(url.scheme(), "postgres" | "postgresql") || spills {
             return Err(form());
         }
-        if url.query_pairs().any(|(name, _)| !PARAMETERS.contains(&&*name)) {
-            return Err(Invalid::new(format!(
-                "it has a parameter other than {}",
-                PARAMETERS.join(", ")
-            )));
+        if let Some((name, _)) = url.query_pairs().find(|(name, _)| !PARAMETERS.contains(&&**name))
+        {
+            let (name, known) = (towline_api::printable(&name, 40), PARAMETERS.join(", "));
+            return Err(Invalid::new(format!("its parameter \"{name}\" is none of {known}")));
         }
-        let read = PgConnectOptions::from_url(url)
-            .map_err(|_| Invalid::new("one of its parameters has a wrong value"))?;
+        let read = PgConnectOptions::from_url(url).map_err(|_| {
+            Invalid::new("its port or hostaddr is wrong, or its sslmode is none of disable, allow, prefer, require, verify-ca, verify-full")
+        })?;
         let host = read
             .get_socket()
             .map_or_else(|| read.get_host().to_owned(), |path| path.display().to_string());

@@ -105,7 +105,7 @@ pub(crate) fn run(command: Command) -> Result<(), Failure> {
     let (Command::Backup(args) | Command::Restore(args)) = command;
     log::init(Level::WARN, Format::Text);
     args.storage.warning().iter().for_each(output::note);
-    let passphrase = passphrase(args.passphrase_file.as_deref(), "TOWLINE_PASSPHRASE")?.ok_or_else(|| {
+    let passphrase = passphrase(("--passphrase-file", args.passphrase_file.as_deref()), "TOWLINE_PASSPHRASE")?.ok_or_else(|| {
         Failure::input("a backup holds the CA's key, so it has a passphrase: give --passphrase-file, or set TOWLINE_PASSPHRASE")
     })?;
     let (storage, file, name) = (args.storage.read()?, &args.file, args.file.display().to_string());
@@ -114,14 +114,19 @@ pub(crate) fn run(command: Command) -> Result<(), Failure> {
             check_replaceable(file)?;
             let (sealed, summary) = backup::back_up(&storage, &passphrase).await?;
             write(file, &sealed)?;
-            output::note(format_args!("Backed up {}.", contents(&summary)));
+            output::note(format_args!(
+                "Backed up {} from {}.",
+                contents(&summary),
+                summary.database
+            ));
         } else {
             let sealed = read(file)
                 .map_err(|error| Failure::input(format!("cannot read {name}: {error}")))?;
             let summary = backup::restore(&storage, &passphrase, (&name, &sealed)).await?;
             output::note(format_args!(
-                "Restored {}, as of {:.0}.",
+                "Restored {} to {}, as of {:.0}.",
                 contents(&summary),
+                summary.database,
                 summary.made
             ));
             output::note(

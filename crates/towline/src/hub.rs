@@ -90,7 +90,7 @@ struct Args {
     #[arg(long, env = "TOWLINE_REPLICA_LISTEN", value_name = "ADDR", requires = "database", value_parser = listen_address)]
     replica_listen: Option<SocketAddr>,
     /// The IP address at which other replicas reach this one [default: its own, toward the database]
-    #[arg(long, env = "TOWLINE_REPLICA_IP", value_name = "IP", requires = "database")]
+    #[arg(long, env = "TOWLINE_REPLICA_IP", value_name = "IP", requires = "database", value_parser = reachable_ip)]
     replica_ip: Option<IpAddr>,
     /// Also serve /metrics and /readyz here, in plain HTTP and with no token
     #[arg(long, env = "TOWLINE_METRICS_LISTEN", value_name = "ADDR", value_parser = listen_address)]
@@ -118,6 +118,13 @@ fn listen_address(text: &str) -> Result<SocketAddr, &'static str> {
         _ => text.to_owned(),
     };
     spelt_out.parse().map_err(|_| "write it as 127.0.0.1:8443, [::]:8443 or :8443")
+}
+
+fn reachable_ip(text: &str) -> Result<IpAddr, &'static str> {
+    text.parse()
+        .ok()
+        .filter(|ip: &IpAddr| !ip.is_unspecified())
+        .ok_or("give one IP address of this machine, with no port")
 }
 
 fn between(text: &str, least: Period, most: Period) -> Result<Period, String> {

@@ -12,6 +12,7 @@ mod token;
 
 use std::process::ExitCode;
 
+use clap::error::{ContextKind, ErrorKind};
 use clap::{Arg, CommandFactory, FromArgMatches, Parser, Subcommand};
 use towline_api::hide_tokens;
 use towline_client::{Client, Settings};
@@ -77,6 +78,15 @@ fn parse() -> Result<Cli, clap::Error> {
 fn main() -> ExitCode {
     let cli = match parse() {
         Ok(cli) => cli,
+        Err(error)
+            if error.kind() == ErrorKind::ArgumentConflict
+                && error.get(ContextKind::InvalidSubcommand).is_some() =>
+        {
+            output::note(
+                "error: flags go after the subcommand, as in: towline hub backup --data-dir DIR FILE",
+            );
+            return ExitCode::from(FailureKind::Input as u8);
+        }
         Err(error) if hide_tokens(&error.to_string()) == error.to_string() => error.exit(),
         Err(error) => {
             output::note(error.to_string().lines().next().unwrap_or_default());

@@ -19,12 +19,18 @@ pub(crate) struct StorageArgs {
     secret_file: Option<PathBuf>,
 }
 
-/// From `file`, or else from `variable`.
+/// From the file that a flag names, or else from `variable`.
 pub(crate) fn passphrase(
-    file: Option<&Path>,
+    (flag, file): (&str, Option<&Path>),
     variable: &str,
 ) -> Result<Option<Passphrase>, Failure> {
     let (place, text) = match (file, std::env::var_os(variable)) {
+        // What was given may be the secret itself, so it is not repeated.
+        (Some(path), _) if !path.exists() => {
+            return Err(Failure::input(format!(
+                "{flag} names no file that exists; to give the value itself, set {variable}"
+            )));
+        }
         (Some(path), _) => (path.display().to_string(), files::read_text(path)?),
         (None, Some(text)) if !text.is_empty() => {
             (variable.to_owned(), text.to_string_lossy().into_owned())
@@ -50,7 +56,10 @@ impl StorageArgs {
             data_dir: self.data_dir.unwrap_or_default(),
             database: database
                 .map_err(|problem| Failure::input(format!("cannot use --database: {problem}")))?,
-            secret: passphrase(self.secret_file.as_deref(), "TOWLINE_HUB_SECRET")?,
+            secret: passphrase(
+                ("--secret-file", self.secret_file.as_deref()),
+                "TOWLINE_HUB_SECRET",
+            )?,
         })
     }
 }

@@ -9,7 +9,7 @@ use serde_json::Value;
 use tokio::task::JoinSet;
 use towline_pki::Trust;
 use towline_runtime::{Dialer, files};
-use towline_testkit::{Agent, Cluster, Hub, Run, eventually};
+use towline_testkit::{Agent, Cluster, Hub, Run};
 
 use super::{paths, resident_mib, table_head, target};
 
@@ -18,8 +18,8 @@ const WATCHES_EACH: usize = 10;
 const AGENTS_TO_A_PLANE: usize = 1000;
 const FLAGS: &[&str] = &["--streams-per-caller", "100000"];
 const CONNECTED: &str = r#"clusters{state="connected"}"#;
-/// Long enough for every agent's backoff to reach its longest.
-const DOWN_TIME: Duration = Duration::from_secs(30);
+/// Long enough for every agent to give up its link, and for its backoff to reach its longest.
+const LONG_OUTAGE: Duration = Duration::from_secs(90);
 const TEMPLATE: &str = "---\n{apiVersion: v1, kind: PodTemplate, metadata: {name: news}, template: {spec: {containers: [{name: a, image: a}]}}}";
 
 fn start_agents(hub: &Hub, planes: &[Cluster], count: usize) -> Result<Vec<Agent>> {
@@ -127,19 +127,24 @@ fn measure(binary: &Path, count: usize) -> Result<(f64, Duration)> {
     eprintln!("Killing the hub");
     hub.process.kill();
     drop((streams, runtime));
-    std::thread::sleep(DOWN_TIME);
-    let start = Instant::now();
-    hub.restart(FLAGS)?;
-    eventually("all are back", || hub.metric_reaches(CONNECTED, count as u64))?;
-    let back = start.elapsed();
+    let mut back = Vec::new();
+    for outage in [Duration::ZERO, LONG_OUTAGE] {
+        hub.process.kill();
+        std::thread::sleep(outage);
+        let start = Instant::now();
+        hub.restart(FLAGS)?;
+        hub.metric_reaches(CONNECTED, count as u64)?;
+        back.push(start.elapsed());
+    }
     agents.iter_mut().try_for_each(|agent| agent.process.check())?;
     println!(
-        "| {count} | {} | {empty:.0} | {linked:.0} | {watching:.0} | {idle_percent:.1} | {:.1} | {:.1} |",
+        "| {count} | {} | {empty:.0} | {linked:.0} | {watching:.0} | {idle_percent:.1} | {:.1} | {:.1} | {:.1} |",
         count * WATCHES_EACH,
         fan_out.as_secs_f64(),
-        back.as_secs_f64()
+        back[0].as_secs_f64(),
+        back[1].as_secs_f64()
     );
-    Ok((watching, back))
+    Ok((watching, back[0].max(back[1])))
 }
 
 pub(super) fn run(binary: &Path, agents: usize) -> Result<()> {
@@ -153,6 +158,7 @@ pub(super) fn run(binary: &Path, agents: usize) -> Result<()> {
         "idle CPU %",
         "one event to all, s",
         "all back, s",
+        "after 90 s down, s",
     ]);
     measure(binary, agents.div_ceil(10))?;
     let (memory, back) = measure(binary, agents)?;

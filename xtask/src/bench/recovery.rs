@@ -16,9 +16,9 @@ fn row(name: &str, rounds: u8, mut measure: impl FnMut() -> Result<Duration>) ->
     let times = (0..rounds).map(|_| measure()).collect::<Result<Vec<_>>>()?;
     let longest = times.iter().copied().max().unwrap_or_default();
     println!(
-        "| {name} | {:.0} | {} |",
+        "| {name} | {:.0} | {:.0} |",
         median(times.iter().map(|time| time.as_secs_f64() * 1000.0)),
-        longest.as_millis()
+        longest.as_secs_f64() * 1000.0
     );
     Ok(longest)
 }

@@ -102,7 +102,7 @@ impl Passage {
     ) -> Result<Route, Refusal> {
         // Its agent may have come to another replica a moment ago.
         if self.hub.replicas.is_some() && !self.cluster.is_connected() {
-            let _ = self.hub.catch_up().await;
+            let _ = tokio::time::timeout(limits::FRESH_READ, self.hub.catch_up()).await;
         }
         self.cluster
             .wait_for_route(since, patience)

@@ -138,15 +138,14 @@ impl Upstream for Source {
         self.hold.resize(bytes)
     }
 
-    fn report(&mut self, outage: Duration, resumed: bool) {
-        let (passage, millis) = (&self.admitted.passage, outage.as_millis());
-        if resumed {
-            passage.hub.metrics.stream_resumes.inc();
-            tracing::debug!(request = %passage.id, "resumed after {millis} ms");
-        } else {
-            passage.hub.metrics.streams_given_up.inc();
-            self.admitted
-                .report_cut(self.fault, &format_args!("it could not be resumed in {millis} ms"));
-        }
+    fn resumed(&mut self, outage: Duration) {
+        let passage = &self.admitted.passage;
+        passage.hub.metrics.stream_resumes.inc();
+        tracing::debug!(request = %passage.id, "resumed after {} ms", outage.as_millis());
+    }
+
+    fn abandoned(&mut self, why: &str) {
+        self.admitted.passage.hub.metrics.streams_given_up.inc();
+        self.admitted.report_cut(self.fault, &why);
     }
 }

@@ -1,10 +1,11 @@
 //! Which replicas there are, and removing those that have died, with their leases.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::convert::Infallible;
 use std::net::SocketAddr;
 use std::time::Duration;
 
+use futures_util::future::join_all;
 use parking_lot::Mutex;
 use tokio::time::Instant;
 use towline_api::{ReplicaId, Status};
@@ -54,6 +55,7 @@ impl Roster {
     }
 
     pub(super) async fn keep(&self, hub: &Hub, hops: &Hops) -> Infallible {
+        let mut greeted = HashSet::new();
         loop {
             tokio::time::sleep(INTERVAL).await;
             if hub.mirror.outage().is_some() {
@@ -62,6 +64,22 @@ impl Roster {
             }
             let Ok(replicas) = stored(hub.store.replicas()).await else { continue };
             hops.retain(&replicas);
+            greeted.retain(|id| replicas.iter().any(|replica| replica.id == *id));
+            // Once each, when its beat shows that it lives, so that no caller is the first to find a wrong address.
+            let has_beaten = |now: &&Replica| {
+                self.known.lock().get(&now.id).is_some_and(|(before, _)| before.beat < now.beat)
+            };
+            let new: Vec<_> = replicas
+                .iter()
+                .filter(has_beaten)
+                .filter(|replica| replica.id != hub.id && greeted.insert(replica.id))
+                .copied()
+                .collect();
+            let welcomes = new.into_iter().map(async |Replica { id, address, .. }| {
+                if let Err(cause) = dial::greet(hub, id, address, Purpose::Check).await {
+                    tracing::warn!("{cause}; check its --replica-ip, and any firewall");
+                }
+            });
             let silent = self.note(replicas);
             let checks = silent.into_iter().filter(|replica| replica.id != hub.id).map(
                 async |Replica { id, address, beat }| {
@@ -75,7 +93,7 @@ impl Roster {
                     }
                 },
             );
-            futures_util::future::join_all(checks).await;
+            tokio::join!(join_all(welcomes), join_all(checks));
         }
     }
 

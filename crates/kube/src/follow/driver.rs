@@ -44,8 +44,11 @@ pub trait Upstream: Send + 'static {
     /// Told how many bytes are held back. Returns false if there is no room for so many.
     fn hold(&mut self, bytes: usize) -> bool;
 
-    /// Told when a stream is open again after an outage, and when one has lasted too long.
-    fn report(&mut self, outage: Duration, resumed: bool);
+    /// Told when a stream is open again after an outage of this length.
+    fn resumed(&mut self, outage: Duration);
+
+    /// Told why the response ends, if that is for want of a way to go on.
+    fn abandoned(&mut self, why: &str);
 }
 
 /// How long an outage may last.
@@ -139,15 +142,25 @@ impl<U: Upstream> Follower<U> {
             // Boxed, since a quiet watch spends its life in the arm above.
             need => Box::pin(self.request(need)).await,
         };
+        let mut why = None;
         match step {
             Step::Went => {}
-            Step::Opened(_) => self.upstream.report(self.outage_so_far(), true),
-            Step::Plain(response) => self.machine.refused(response.status()),
-            Step::Missed(miss) if self.outlast(&miss) => {}
-            Step::Missed(_) => {
-                self.upstream.report(self.outage_so_far(), false);
-                self.machine.give_up();
+            Step::Opened(_) => self.upstream.resumed(self.outage_so_far()),
+            Step::Plain(response) => {
+                self.machine.refused(response.status());
+                why = Some(format!("it broke, and was then refused with {}", response.status()));
             }
+            Step::Missed(miss) if self.outlast(&miss) => {}
+            Step::Missed(miss) => {
+                self.machine.give_up();
+                why = Some(format!("it could not be resumed: {}", miss.status));
+            }
+        }
+        if self.stream.is_none()
+            && let Need::Nothing(end) = self.machine.need(self.began.elapsed())
+            && let Some(why) = end.err().or(why)
+        {
+            self.upstream.abandoned(&why);
         }
         if !self.upstream.hold(self.machine.held()) {
             self.machine.shed();
@@ -185,11 +198,15 @@ impl<U: Upstream> Follower<U> {
     }
 
     async fn read(&mut self) -> Step<U::Body> {
-        let Some((body, _)) = &mut self.stream else { return Step::Missed(miss(Cause::Path, "")) };
+        let Some((body, _)) = &mut self.stream else {
+            return Step::Missed(miss(Cause::Path, "it has no stream"));
+        };
         match body.frame().await {
             Some(Ok(frame)) => self.machine.received(&frame.into_data().unwrap_or_default()),
-            Some(Err(error)) => return Step::Missed(miss(U::cause(&error), "")),
-            None => return Step::Missed(miss(Cause::Ended, "")),
+            Some(Err(error)) => {
+                return Step::Missed(miss(U::cause(&error), "its stream keeps breaking"));
+            }
+            None => return Step::Missed(miss(Cause::Ended, "its stream keeps ending")),
         }
         Step::Went
     }
@@ -203,13 +220,21 @@ impl<U: Upstream> Follower<U> {
             // How long the API server takes over its first answer is the caller's business.
             return self.exchange(need, since).await;
         }
-        let late = |_| Step::Missed(Miss { is_final: true, ..miss(Cause::Server, "") });
+        let late = |_| {
+            Step::Missed(Miss {
+                is_final: true,
+                ..miss(Cause::Server, "the outage is past its limit")
+            })
+        };
         timeout_at(since + self.limit(), self.exchange(need, since)).await.unwrap_or_else(late)
     }
 
     async fn exchange(&mut self, need: Need, since: Instant) -> Step<U::Body> {
         let (ask, is_page) = match need {
-            Need::Stream(ask) => (ask, false),
+            Need::Stream(ask) => {
+                self.stream = None;
+                (ask, false)
+            }
             Need::Page(ask) => (ask, true),
             _ => {
                 return Step::Missed(Miss {
@@ -225,7 +250,7 @@ impl<U: Upstream> Follower<U> {
         };
         match response.status() {
             status if may_pass(status) && self.has_answered => {
-                Step::Missed(miss(Cause::Server, ""))
+                Step::Missed(miss(Cause::Server, &format!("the API server answers {status}")))
             }
             StatusCode::OK if is_page => self.collect(response).await,
             status if is_page && !may_pass(status) => {

@@ -43,6 +43,12 @@ impl Query {
         self.get(name).map(|value| value != "0" && !value.eq_ignore_ascii_case("false"))
     }
 
+    /// The same parameters, at another path.
+    #[must_use]
+    pub(super) fn at(&self, path: &str) -> Self {
+        Self(format!("{path}{}", &self.0[self.path().len()..]))
+    }
+
     #[must_use]
     pub(super) fn without(&self, names: &[&str]) -> Self {
         let (path, pairs) = self.split();

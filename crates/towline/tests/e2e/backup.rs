@@ -77,7 +77,7 @@ fn a_restore_refuses_what_is_wrong_and_overwrites_nothing(world: &World) -> Resu
         (
             elsewhere(None, &["restore", "hub.backup"])
                 .env(PASSPHRASE.0, "not quite the passphrase"),
-            "another secret, or is damaged",
+            "its passphrase is another",
         ),
         (elsewhere(None, &["restore", "short"]).envs([PASSPHRASE]), "cannot restore short"),
         (elsewhere(None, &["restore", "other"]).envs([PASSPHRASE]), "towline did not write it"),
@@ -85,6 +85,14 @@ fn a_restore_refuses_what_is_wrong_and_overwrites_nothing(world: &World) -> Resu
         (
             elsewhere(Some(&database), &["restore", "hub.backup"]).envs([PASSPHRASE]),
             "never overwrites",
+        ),
+        (
+            hub.beside(&["backup", "new"]).envs([
+                PASSPHRASE,
+                ("TOWLINE_DATABASE", &database),
+                ("TOWLINE_HUB_SECRET", Hub::SECRET),
+            ]),
+            "is of another hub",
         ),
         (hub.beside(&["backup", "data/ca.key"]).envs([PASSPHRASE]), "is not a backup"),
     ] {

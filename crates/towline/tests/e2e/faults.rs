@@ -22,6 +22,7 @@ suite! {
         cp_and_exec_are_intact_under_cuts_through_another_replica,
         a_followed_log_outlasts_a_killed_agent_and_ends_with_its_container,
         a_followed_log_stays_with_its_container_when_that_restarts_unseen,
+        a_followed_log_is_cut_when_another_pod_has_taken_its_name,
         an_exec_ends_with_an_error_once_its_agent_is_replaced,
     ],
     TheMachine: [waits_and_logs_outlast_an_api_server_restart],
@@ -86,14 +87,18 @@ impl<'a> Path<'a> {
 
     /// Returns its namespace.
     fn pod(&self, script: &str) -> Result<String> {
+        let space = namespace(&self.site.cluster.direct)?;
+        self.pod_in(&space, script).map(|()| space)
+    }
+
+    fn pod_in(&self, space: &str, script: &str) -> Result<()> {
         let direct = &self.site.cluster.direct;
-        let space = namespace(direct)?;
         let run = format!("run pod -n {space} --image busybox:local --grace-period 0 -- -c");
         direct.kubectl(&run).arg(script).ok()?;
         direct
             .kubectl(&format!("wait -n {space} pod/pod --for condition=Ready --timeout 100s"))
             .ok()?;
-        Ok(space)
+        Ok(())
     }
 }
 
@@ -351,6 +356,25 @@ fn a_followed_log_outlasts_a_killed_agent_and_ends_with_its_container(world: &Wo
         assert_is_rest_of(&bare, log)?;
         assert!(whole.ends_with(&(first + &stamped.finish()?.ok()?)));
         Ok(())
+    })
+}
+
+fn a_followed_log_is_cut_when_another_pod_has_taken_its_name(world: &World) -> Result<()> {
+    on_path(world, plain, |path| {
+        let (space, via) = (path.pod(COUNT)?, path.hub.via("one")?);
+        let mut log = via.kubectl(&format!("logs -f -n {space} pod")).begin()?;
+        log.line()?;
+        path.agent.process.kill();
+        path.site
+            .cluster
+            .direct
+            .kubectl(&format!("delete pod pod -n {space} --grace-period 1"))
+            .ok()?;
+        path.pod_in(&space, "echo another; exec sleep 3600")?;
+        path.agent.restart()?;
+        let end = log.finish()?;
+        assert!(end.code == Some(1) && !end.stdout.contains("another"), "{end:?}");
+        path.hub.logs("its container was replaced")
     })
 }
 

@@ -42,6 +42,8 @@ fn what_one_replica_makes_the_others_know_at_once(world: &World) -> Result<()> {
     let database = world.database()?;
     let first = Hub::replica(binary(), &database, &["--url", "https://hub.example.com"])?;
     let second = Hub::replica(binary(), &database, &[])?;
+    let _astray = Hub::replica(binary(), &database, &["--replica-ip", "127.0.0.9"])?;
+    second.logs("check its --replica-ip")?;
     second.logs("as https://hub.example.com")?;
     assert_eq!(
         first.admin_token()?,
@@ -98,7 +100,9 @@ fn known_callers_outlast_the_database_until_the_limit(world: &World) -> Result<(
     let strict = Hub::replica(binary(), &database, &["--database-outage", "1s"])?;
     let mut watch = strict.admin_http()?.get(QUIET_WATCH)?;
     server.stop()?;
-    other.logs("known callers and connected agents are served for 15m")?;
+    other.logs(
+        "Connection refused (os error 111); known callers and connected agents are served for 15m",
+    )?;
 
     // Even a cut is mended, by way of the other replica.
     wire.set_targets(&[other.port]);
@@ -261,7 +265,7 @@ fn a_replica_needs_the_secret_and_never_shows_it(world: &World) -> Result<()> {
         (
             &mut hub("second", &format!("{database}?sslmod=require")),
             2,
-            "a parameter other than sslmode",
+            "\"sslmod\" is none of sslmode",
         ),
         (&mut hub("first", &world.database()?), 2, "move the hub there with towline hub backup"),
         (&mut hub("first", ""), 2, "if it is a replica's, give --database"),

@@ -111,6 +111,10 @@ fn every_form_outlasts(cluster: &Cluster, more_starts: &[&str]) -> Result<()> {
             ));
         }
     }
+    let old =
+        format!("/api/v1/watch/namespaces/{}/configmaps?labelSelector=watched", changes.space);
+    let tunnelled = Watcher::open(&hub.admin_http()?, &format!("/clusters/one{old}"), FORMS[0])?;
+    pairs.push((Watcher::open(&direct, &old, FORMS[0])?, tunnelled, old));
     changes.add("while-up")?;
     for (own, tunnelled, case) in &mut pairs {
         let [mut expected, mut got] =

@@ -76,11 +76,11 @@ impl Watch {
     pub fn new(uri: &Uri, headers: &mut HeaderMap) -> Option<Self> {
         let request = Request::new(uri, headers)?;
         let version = request.version().filter(|_| request.initial_events() != Some(true));
-        let needs_kind = request.wants_protobuf && request.wants_bookmarks && request.can_list();
+        let needs_kind = request.wants_protobuf && request.wants_bookmarks;
         let phase = match (&version, request.initial_events()) {
             (Some(_), _) if needs_kind => Phase::Naming,
             (Some(_), _) => Phase::Steady,
-            (None, None) if request.can_list() && !request.has_version_match() => {
+            (None, None) if !request.has_version_match() => {
                 Phase::Listing { limit: PAGE_ITEMS, next: String::new() }
             }
             (None, initial) => {
@@ -195,7 +195,7 @@ impl Watch {
     fn on_error(&mut self, code: u64, message: &str, frame: Bytes) {
         let has_broken = self.is_fresh && (self.server_was_away || self.path_was_lost);
         let search = if self.path_was_lost { Search::Every } else { Search::Differences };
-        let version = self.version.as_deref().filter(|_| has_broken && self.request.can_list());
+        let version = self.version.as_deref().filter(|_| has_broken);
         match (code, &self.phase) {
             (410, Phase::Steady) => match version.and_then(|at| Bridge::new(at, message, search)) {
                 Some(bridge) => {
@@ -292,9 +292,9 @@ impl Machine for Watch {
             && !headers.contains_key(header::CONTENT_LENGTH)
     }
 
-    /// The caller asks again, and gets the refusal itself.
-    fn refused(&mut self, _: StatusCode) {
-        self.give_up();
+    /// Events may have been missed, as when the kind was deleted with its objects.
+    fn refused(&mut self, status: StatusCode) {
+        self.expire(&format!("the watch broke, and was then refused with {status}; list again"));
     }
 
     fn paged(&mut self, paged: Paged<'_>) {

@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use http::{HeaderMap, HeaderValue, Uri, header};
+use percent_encoding::percent_decode_str;
 use towline_api::headers::{items, retain_items};
 
 use crate::follow::Ask;
@@ -15,6 +16,8 @@ const BEGINNING: [&str; 3] = ["resourceVersion", "resourceVersionMatch", "sendIn
 #[derive(Debug)]
 pub(super) struct Request {
     query: Query,
+    /// The same objects, as a list.
+    list: Query,
     list_accept: Option<HeaderValue>,
     pub(super) wants_bookmarks: bool,
     pub(super) wants_protobuf: bool,
@@ -36,6 +39,27 @@ fn prefer_json(request: &mut HeaderMap) {
         && first == items(request, &header::ACCEPT).find(|item| takes_json(item)).map(kind)
     {
         retain_items(request, &header::ACCEPT, takes_json);
+    }
+}
+
+fn listed(watch: &Query) -> Query {
+    let others = ["watch", "allowWatchBookmarks", "timeoutSeconds", "limit", "continue"];
+    // Lists, unlike watches, are indented for some user agents.
+    let list = watch.without(&BEGINNING).without(&others).with("pretty", false);
+    // The older paths have `watch` after the version, and may end in one object's name.
+    let segments: Vec<&str> = watch.path().trim_matches('/').split('/').collect();
+    let Some((version, ["watch", rest @ ..])) =
+        segments.split_at_checked(if segments[0] == "api" { 2 } else { 3 })
+    else {
+        return list;
+    };
+    let at = |resource: &[&str]| list.at(&format!("/{}/{}", version.join("/"), resource.join("/")));
+    match rest.split_last() {
+        Some((name, resource)) if resource.len() % 2 == 1 => at(resource).with(
+            "fieldSelector",
+            format_args!("metadata.name={}", percent_decode_str(name).decode_utf8_lossy()),
+        ),
+        _ => at(rest),
     }
 }
 
@@ -68,6 +92,7 @@ impl Request {
             timeout: seconds
                 .filter(|seconds| *seconds > 0)
                 .map(|seconds| Duration::from_secs(seconds.into())),
+            list: listed(&query),
             query,
         })
     }
@@ -82,11 +107,6 @@ impl Request {
 
     pub(super) fn initial_events(&self) -> Option<bool> {
         self.query.flag("sendInitialEvents")
-    }
-
-    /// The old `/watch/` paths have no list of their own.
-    pub(super) fn can_list(&self) -> bool {
-        self.query.flag("watch") == Some(true) && !self.query.path().contains("/watch/")
     }
 
     pub(super) fn has_version_match(&self) -> bool {
@@ -107,10 +127,7 @@ impl Request {
     }
 
     fn list(&self, refine: impl FnOnce(Query) -> Query) -> Ask {
-        let others = ["watch", "allowWatchBookmarks", "timeoutSeconds", "limit", "continue"];
-        // Lists, unlike watches, are indented for some user agents.
-        let query = self.query.without(&BEGINNING).without(&others).with("pretty", false);
-        Ask { accept: self.list_accept.clone(), ..refine(query).ask() }
+        Ask { accept: self.list_accept.clone(), ..refine(self.list.clone()).ask() }
     }
 
     pub(super) fn page(&self, limit: u32, next: &str) -> Ask {
@@ -153,6 +170,24 @@ mod tests {
             Request::new(&Uri::from_static("/api/v1/pods?watch"), &mut headers).unwrap();
             assert_eq!(headers[header::ACCEPT].to_str().unwrap().replace(PROTOBUF, "P"), forwarded);
             assert_eq!(headers.len(), 1);
+        }
+    }
+
+    #[test]
+    fn each_path_of_a_watch_has_its_list() {
+        for (watch, list) in [
+            ("/api/v1/namespaces/watch/pods?watch=1", "/api/v1/namespaces/watch/pods?pretty=false"),
+            ("/api/v1/watch/namespaces/a/pods", "/api/v1/namespaces/a/pods?pretty=false"),
+            (
+                "/api/v1/watch/namespaces/a",
+                "/api/v1/namespaces?pretty=false&fieldSelector=metadata.name%3Da",
+            ),
+            (
+                "/apis/g/v1/watch/namespaces/a/k/b",
+                "/apis/g/v1/namespaces/a/k?pretty=false&fieldSelector=metadata.name%3Db",
+            ),
+        ] {
+            assert_eq!(listed(&Query::of(&Uri::from_static(watch))).ask().path, list);
         }
     }
 

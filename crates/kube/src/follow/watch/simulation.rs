@@ -301,6 +301,14 @@ fn an_expired_version_is_passed_on_unless_a_break_caused_it_and_the_gap_is_known
 }
 
 #[test]
+fn a_watch_that_is_refused_after_a_break_says_that_events_may_be_missing() {
+    let (_, mut watch) = opened("resourceVersion=7");
+    watch.broke(Cause::Path, true);
+    watch.refused(StatusCode::NOT_FOUND);
+    assert_ended_expired(&mut watch);
+}
+
+#[test]
 fn a_caller_who_may_not_list_is_resumed_only_once_there_is_a_safe_place() {
     let (server, mut early) = opened("");
     early.received(&server.event(Change::Added, "a", 9, true));

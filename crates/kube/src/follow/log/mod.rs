@@ -3,15 +3,18 @@
 //! Lines are always fetched with their timestamps. A log can be asked for only from a whole second
 //! on, so a resumed stream starts a little early, and is skipped up to the last line that was shown.
 
+mod container;
+
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::time::Duration;
 
 use bytes::{Buf, Bytes, BytesMut};
-use http::{HeaderMap, Method, StatusCode, Uri, header};
+use http::{HeaderMap, HeaderValue, Method, StatusCode, Uri, header};
 use jiff::Timestamp;
 
+use self::container::Container;
 use super::query::Query;
-use super::{Cause, Machine, Need, Paged};
+use super::{Ask, Cause, Machine, Need, Paged};
 
 /// A longer line is passed on in pieces of this size.
 const PIECE_BYTES: usize = 64 << 10;
@@ -30,11 +33,23 @@ struct Mark {
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 enum Phase {
-    /// The container may have restarted meanwhile. Then the mark is in its previous log, and the
-    /// end of that is the end.
-    Previous,
+    /// Reading the pod, since a log is asked for by name, and that may be another container's by now.
+    Checking,
+    /// If the mark is in the container's previous log, the end of that is the end.
+    Previous(Container),
     Current,
     Over(Result<(), String>),
+}
+
+impl Phase {
+    fn without_previous(container: Container) -> Self {
+        match container {
+            Container::Replaced => Self::Over(Err(
+                "its container was replaced, and the rest of its log is gone".to_owned(),
+            )),
+            _ => Self::Current,
+        }
+    }
 }
 
 #[derive(Debug)]
@@ -123,7 +138,9 @@ impl Log {
 
         if let (Some(passed), Some(mark)) = (&mut stream.skipping, self.mark) {
             // A later line before the mark means that the node has rotated the mark away.
-            if self.phase == Phase::Previous || time.is_none_or(|time| time <= mark.latest) {
+            if matches!(self.phase, Phase::Previous(_))
+                || time.is_none_or(|time| time <= mark.latest)
+            {
                 *passed += u64::from(time == Some(mark.time));
                 if time == Some(mark.time) && *passed >= mark.count && digest == mark.digest {
                     self.mark = Some(Mark { count: *passed, ..mark });
@@ -147,7 +164,11 @@ impl Machine for Log {
         match &self.phase {
             Phase::Over(end) => Need::Nothing(end.clone()),
             _ if self.stream.is_some() => Need::More,
-            Phase::Previous => {
+            Phase::Checking => Need::Page(Ask {
+                path: self.query.path().strip_suffix("/log").unwrap_or_default().to_owned(),
+                accept: Some(HeaderValue::from_static("application/json")),
+            }),
+            Phase::Previous(_) => {
                 Need::Stream(self.resumed().without(&["follow"]).with("previous", true).ask())
             }
             Phase::Current => Need::Stream(self.resumed().ask()),
@@ -166,12 +187,25 @@ impl Machine for Log {
     fn refused(&mut self, status: StatusCode) {
         self.stream = None;
         self.phase = match self.phase {
-            Phase::Previous => Phase::Current,
+            Phase::Previous(container) => Phase::without_previous(container),
             _ => Phase::Over(Err(format!("the rest of the log was refused with {status}"))),
         };
     }
 
-    fn paged(&mut self, _: Paged<'_>) {}
+    fn paged(&mut self, page: Paged<'_>) {
+        let pod = if let Paged::Whole(_, pod) = page { pod } else { Bytes::new() };
+        let name = self.query.get("container").filter(|name| !name.is_empty());
+        self.phase = match container::judge(
+            &pod,
+            name.as_deref(),
+            self.began,
+            self.mark.map(|mark| mark.latest),
+        ) {
+            Container::Same => Phase::Current,
+            container if self.mark.is_some() => Phase::Previous(container),
+            container => Phase::without_previous(container),
+        };
+    }
 
     fn received(&mut self, data: &[u8]) {
         let Some(stream) = &mut self.stream else { return };
@@ -197,17 +231,19 @@ impl Machine for Log {
             self.on_piece(&rest);
         }
         let missed_mark = self.stream.take().is_some_and(|stream| stream.skipping.is_some());
-        self.phase = match cause {
-            Cause::Ended if self.phase == Phase::Previous && missed_mark => Phase::Current,
-            Cause::Ended => Phase::Over(Ok(())),
-            _ if self.mark.is_some() => Phase::Previous,
+        self.phase = match (cause, &self.phase) {
+            (Cause::Ended, Phase::Previous(container)) if missed_mark => {
+                Phase::without_previous(*container)
+            }
+            (Cause::Ended, _) => Phase::Over(Ok(())),
+            _ if self.began.is_some() || self.mark.is_some() => Phase::Checking,
             _ => Phase::Current,
         };
     }
 
     /// A clean end would say that the container had stopped.
     fn give_up(&mut self) {
-        self.phase = Phase::Over(Err("the log could not be resumed".to_owned()));
+        self.phase = Phase::Over(Err("its cluster was out of reach for too long".to_owned()));
     }
 
     fn take(&mut self) -> Bytes {
@@ -263,7 +299,11 @@ mod tests {
             let mut log =
                 Log::new(&Method::GET, &uri.parse().unwrap(), &mut HeaderMap::new()).unwrap();
             let (mut seen, mut restarted) = (Vec::new(), false);
-            while let Need::Stream(ask) = log.need(Duration::ZERO) {
+            while let Need::Stream(ask) | Need::Page(ask) = log.need(Duration::ZERO) {
+                if ask.path.ends_with("/pods/b") {
+                    log.paged(Paged::Refused);
+                    continue;
+                }
                 let query = Query::of(&ask.path.parse().unwrap());
                 let body = match (query.flag("previous") == Some(true), restarted) {
                     (true, false) => {
@@ -301,6 +341,7 @@ mod tests {
         log.opened(&HeaderMap::new());
         log.received(b"2026-01-01T00:00:05.5Z one\n2026-01-01T00:00:06Z tw");
         log.broke(Cause::Server, true);
+        log.paged(Paged::Refused);
         log.refused(StatusCode::BAD_REQUEST);
         let Need::Stream(ask) = log.need(Duration::ZERO) else { panic!() };
         assert!(ask.path.ends_with("?follow=1&timestamps=true&sinceTime=2026-01-01T00%3A00%3A04Z"));
