@@ -122,6 +122,8 @@ impl Certificates {
         let outer_ca = options.outer_ca.as_deref().map(files::read_certificates).transpose()?;
         let public = given.as_ref().map_or(&own, |given| &given.slot).clone();
         let mut outer = towline_pki::server_config(public, HUB_SERVER_NAME, own.clone());
+        // OpenSSL asks for AES-256 first, which is slower to no purpose.
+        outer.ignore_client_order = true;
         outer.alpn_protocols = vec![b"h2".to_vec(), b"http/1.1".to_vec()];
         let inner = towline_pki::mutual_server_config(own.clone(), authority.certificate())?;
         Ok(Self {

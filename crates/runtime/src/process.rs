@@ -33,5 +33,5 @@ pub fn raise_open_file_limit() {
 /// Keeps glibc from handing the heap's top back to the kernel after every large buffer, only to
 /// fault it in again for the next. It tunes itself by the largest block that has been freed.
 pub fn steady_the_allocator() {
-    drop(std::hint::black_box(Vec::<u8>::with_capacity(1 << 20)));
+    drop(std::hint::black_box(Vec::<u8>::with_capacity(2 << 20)));
 }

@@ -25,12 +25,14 @@ pub(crate) type Stop = Pin<Box<dyn Future<Output = ()>>>;
 /// The first SIGTERM or SIGINT asks `server` to stop, and a second ends it at once.
 pub(crate) fn run(
     logging: &Logging,
-    runtime: Builder,
+    mut runtime: Builder,
     server: impl AsyncFnOnce(Stop) -> Result<(), Failure>,
 ) -> Result<(), Failure> {
     log::init(logging.log_level, logging.log_format);
     raise_open_file_limit();
     steady_the_allocator();
+    // In larger batches, requests pass hub and agent as one convoy, and each waits while the other works.
+    runtime.max_io_events_per_tick(16);
     let ended = crate::block_on(runtime, async {
         let mut signals = Signals::catch().map_err(Failure::failed)?;
         let (ask, asked) = oneshot::channel();

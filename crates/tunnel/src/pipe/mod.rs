@@ -29,6 +29,9 @@ use crate::websocket::WebSocket;
 
 /// Between heartbeats. A black hole is found after 6 to 8 s.
 const TICK: Duration = Duration::from_secs(2);
+/// A reader gets this much before other tasks have their turn. They then pass it on while it is in
+/// the processor's cache, and before a backlog has to be copied.
+const TURN_BYTES: usize = 192 << 10;
 /// Each ping queues a pong, so a peer that pings and never reads must be stopped.
 const MAX_PINGS_A_TICK: u32 = 1000;
 
@@ -44,6 +47,7 @@ struct Shared {
     closing: bool,
     clock: Interval,
     pings: u32,
+    read_this_turn: usize,
     /// Set while it waits for a socket.
     task: Option<Waker>,
     /// Tells the resumer why there is no socket.
@@ -67,6 +71,7 @@ impl Pipe {
             closing: false,
             clock,
             pings: 0,
+            read_this_turn: 0,
             task: None,
             cuts: None,
         })))
@@ -218,10 +223,17 @@ impl AsyncRead for Pipe {
         buf: &mut ReadBuf<'_>,
     ) -> Poll<io::Result<()>> {
         let mut shared = self.0.lock();
+        let read = std::mem::take(&mut shared.read_this_turn);
+        if read >= TURN_BYTES {
+            cx.waker().wake_by_ref();
+            return Poll::Pending;
+        }
         while !shared.ledger.has_unread() {
             ready!(shared.with_socket(cx, Shared::poll_receive))?;
         }
-        shared.ledger.read(buf.remaining(), |data| buf.put_slice(data));
+        let room = buf.remaining();
+        shared.ledger.read(room, |data| buf.put_slice(data));
+        shared.read_this_turn = read + room - buf.remaining();
         Poll::Ready(Ok(()))
     }
 }
