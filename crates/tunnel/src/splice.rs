@@ -8,6 +8,9 @@ use std::time::Duration;
 use bytes::BytesMut;
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 
+use tokio::sync::watch;
+use tokio::time::{Instant, timeout, timeout_at};
+
 use crate::{Inbox, Outbox, StreamError};
 
 const READ_BYTES: usize = 32 << 10;
@@ -16,14 +19,19 @@ const HALF_CLOSED_PATIENCE: Duration = Duration::from_secs(600);
 /// How long a broken socket's last bytes get to leave before its stream is reset.
 const BROKEN_PATIENCE: Duration = Duration::from_secs(2);
 
+/// How long a ping waits for the socket to be read empty. kubectl wants its answer within a minute.
+const PING_PATIENCE: Duration = Duration::from_secs(30);
+const SETTLING: Duration = Duration::from_millis(500);
+
 /// Copies both ways until both have ended. An end on one side is a half-close on the other.
 pub async fn splice(socket: impl AsyncRead + AsyncWrite, inbox: Inbox, outbox: Outbox) {
     let (reader, writer) = tokio::io::split(socket);
     let moved = AtomicBool::new(false);
+    let (backlog, has_backlog) = watch::channel(false);
     let evicted = inbox.evicted();
     let both_ways = async {
-        let mut outward = pin!(socket_to_stream(reader, outbox));
-        let mut inward = pin!(stream_to_socket(inbox, writer, &moved));
+        let mut outward = pin!(socket_to_stream(reader, outbox, backlog));
+        let mut inward = pin!(stream_to_socket(inbox, writer, &moved, has_backlog));
         let patience = tokio::select! {
             patience = &mut outward => patience,
             ended = &mut inward => {
@@ -33,9 +41,9 @@ pub async fn splice(socket: impl AsyncRead + AsyncWrite, inbox: Inbox, outbox: O
                 return;
             }
         };
-        while tokio::time::timeout(patience, &mut inward).await.is_err()
-            && moved.swap(false, Ordering::Relaxed)
-        {}
+        while timeout(patience, &mut inward).await.is_err() && moved.swap(false, Ordering::Relaxed)
+        {
+        }
     };
     tokio::select! {
         () = both_ways => {}
@@ -44,15 +52,27 @@ pub async fn splice(socket: impl AsyncRead + AsyncWrite, inbox: Inbox, outbox: O
 }
 
 /// Returns how long to wait for the other direction.
-async fn socket_to_stream(mut socket: impl AsyncRead + Unpin, mut outbox: Outbox) -> Duration {
+async fn socket_to_stream(
+    mut socket: impl AsyncRead + Unpin,
+    mut outbox: Outbox,
+    backlog: watch::Sender<bool>,
+) -> Duration {
     let mut buffer = BytesMut::new();
     let patience = loop {
         if buffer.capacity() < READ_BYTES / 2 {
             buffer.reserve(READ_BYTES);
         }
+        let next = poll_fn(|cx| {
+            // Unconstrained, so that "pending" means that the socket is empty.
+            let read = pin!(tokio::task::unconstrained(socket.read_buf(&mut buffer))).poll(cx);
+            backlog.send_if_modified(|known| {
+                std::mem::replace(known, read.is_ready()) != read.is_ready()
+            });
+            read
+        });
         let read = tokio::select! {
             biased;
-            read = socket.read_buf(&mut buffer) => read,
+            read = next => read,
             _ = poll_fn(|cx| outbox.poll_abandoned(cx)) => break HALF_CLOSED_PATIENCE,
         };
         match read {
@@ -70,12 +90,47 @@ async fn socket_to_stream(mut socket: impl AsyncRead + Unpin, mut outbox: Outbox
     patience
 }
 
+/// Whether `data` looks like nothing but a client's pings, in WebSocket or SPDY. A wrong guess only delays it.
+fn is_ping(data: &[u8]) -> bool {
+    let all = |size, start: &[u8]| {
+        data.chunks(size).all(|frame| frame.len() == size && frame.starts_with(start))
+    };
+    all(6, &[0x89, 0x80]) || all(12, &[0x80, 3, 0, 6])
+}
+
+/// A socket is also empty for a moment while its peer's kernel sends the next of a backlog.
+async fn stays_empty(has_backlog: &mut watch::Receiver<bool>) {
+    while has_backlog.wait_for(|has| !has).await.is_ok()
+        && timeout(SETTLING, has_backlog.changed()).await.is_ok()
+    {}
+}
+
 async fn stream_to_socket(
     mut inbox: Inbox,
     mut socket: impl AsyncWrite + Unpin,
     moved: &AtomicBool,
+    mut has_backlog: watch::Receiver<bool>,
 ) -> Result<(), StreamError> {
-    while let Some(data) = inbox.chunk().await.transpose()? {
+    let mut following = None;
+    while let Some(mut data) = match following.take() {
+        Some(chunk) => chunk,
+        None => inbox.chunk().await,
+    }
+    .transpose()?
+    {
+        // A server closes as soon as its last bytes are in its kernel. Whatever it is sent after that
+        // resets the connection, and loses those that have not left. So a ping lets them pass first.
+        let deadline = is_ping(&data).then(|| Instant::now() + PING_PATIENCE);
+        while let Some(deadline) = deadline.filter(|_| following.is_none()) {
+            tokio::select! {
+                biased;
+                _ = timeout_at(deadline, stays_empty(&mut has_backlog)) => break,
+                chunk = inbox.chunk() => match chunk {
+                    Some(Ok(more)) if is_ping(&more) && data.len() < READ_BYTES => data = [data, more].concat().into(),
+                    other => following = Some(other),
+                },
+            }
+        }
         if socket.write_all(&data).await.is_err() || socket.flush().await.is_err() {
             // What the socket sent before it stopped listening must still get through.
             return Ok(());

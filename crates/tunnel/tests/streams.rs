@@ -8,6 +8,7 @@ use bytes::Bytes;
 use http::{Request, Response};
 use http_body_util::BodyExt;
 use tokio::io::{AsyncReadExt, AsyncWriteExt, duplex};
+use tokio::net::TcpSocket;
 use tokio::sync::mpsc;
 use towline_tunnel::{
     Acceptor, Budget, Inbox, Opener, Outbox, Responder, STREAM_WINDOW, StreamError, splice,
@@ -167,4 +168,45 @@ async fn a_splice_passes_a_half_close_and_then_the_answer() {
     client.read_to_string(&mut answer).await.unwrap();
     assert_eq!(answer, "5000000");
     tokio::try_join!(near_end, far_end).unwrap();
+}
+
+#[tokio::test]
+async fn a_ping_does_not_cost_a_slow_reader_the_end_of_a_closed_sockets_output() {
+    const SENT: usize = WINDOW + (1 << 20);
+    let mut link = Link::new(Budget::new(10 * WINDOW)).await;
+    link.assert_works().await;
+    let (listener, socket) = (TcpSocket::new_v4().unwrap(), TcpSocket::new_v4().unwrap());
+    // What the window has no room for stays in the server's kernel.
+    socket.set_recv_buffer_size(64 << 10).unwrap();
+    listener.bind("127.0.0.1:0".parse().unwrap()).unwrap();
+    let listener = listener.listen(1).unwrap();
+    let socket = socket.connect(listener.local_addr().unwrap()).await.unwrap();
+    let (pending, mut outbox) = link.opener.connect(request(), "websocket").unwrap();
+    let (accepted, responder) = link.accepted.recv().await.unwrap();
+    tokio::spawn(splice(
+        socket,
+        accepted.into_body(),
+        responder.respond(Response::new(())).unwrap(),
+    ));
+
+    let mut server = listener.accept().await.unwrap().0;
+    let (data, mut inbox) = (vec![1; SENT], pending.wait().await.unwrap().into_body());
+    let mut received = 0;
+    {
+        let mut sending = std::pin::pin!(server.write_all(&data));
+        // Read only as much as the server needs to finish, where its kernel holds less than that.
+        while tokio::time::timeout(Duration::from_millis(200), &mut sending).await.is_err() {
+            received += inbox.chunk().await.unwrap().unwrap().len();
+        }
+    }
+    drop(server);
+    // Each exchange lets the splice run as far as it can.
+    for _ in 0..200 {
+        link.assert_works().await;
+    }
+    for _ in 0..2 {
+        outbox.send(Bytes::from_static(&[0x89, 0x80, 1, 2, 3, 4]), false).await.unwrap();
+        link.assert_works().await;
+    }
+    assert_eq!(received + inbox.collect().await.unwrap().to_bytes().len(), SENT);
 }
