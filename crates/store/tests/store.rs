@@ -46,8 +46,10 @@ fn certificate(generation: u32) -> AgentPrincipal {
 struct Empty(Location, #[expect(dead_code)] Box<dyn std::any::Any>);
 
 fn sqlite() -> Empty {
-    let file = tempfile::Builder::new().prefix("a ?#%41 ü").tempfile().unwrap();
-    Empty(Location::Sqlite(file.path().into()), Box::new(file))
+    let folder = tempfile::tempdir().unwrap();
+    let path = folder.path().join("a ?#%41 ü");
+    std::fs::File::create(&path).unwrap();
+    Empty(Location::Sqlite(path), Box::new(folder))
 }
 
 /// Over TLS, with the server's certificate checked.

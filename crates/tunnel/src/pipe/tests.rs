@@ -144,15 +144,20 @@ async fn a_proof_that_was_overheard_is_of_no_use() {
 
 #[tokio::test(start_paused = true)]
 async fn a_black_hole_is_found_within_ten_seconds_and_a_quiet_peer_is_kept() {
-    let (mut one, mut other) = pipes();
-    tokio::select! {
-        _ = one.read_u8() => panic!("a quiet pipe failed"),
-        _ = other.read_u8() => panic!("a quiet pipe failed"),
-        () = sleep(Duration::from_millis(600_001)) => {}
+    // Both clocks tick together, so the last heartbeat comes just after a tick or just before one.
+    for (watched, seconds) in [(0, 8), (1, 6)] {
+        let (mut first, mut second) = pipes();
+        let last_heartbeat = Instant::now() + 300 * TICK;
+        tokio::select! {
+            biased;
+            _ = first.read_u8() => panic!("a quiet pipe failed"),
+            _ = second.read_u8() => panic!("a quiet pipe failed"),
+            () = tokio::time::sleep_until(last_heartbeat + TICK / 2) => {}
+        }
+        let error = [first, second][watched].read_u8().await.unwrap_err();
+        assert!(error.to_string().contains("nothing was heard"));
+        assert_eq!(last_heartbeat.elapsed().as_secs(), seconds);
     }
-    let start = Instant::now();
-    assert!(one.read_u8().await.unwrap_err().to_string().contains("nothing was heard"));
-    assert!((6..10).contains(&start.elapsed().as_secs()));
 }
 
 #[tokio::test]
