@@ -1,18 +1,21 @@
 //! Real parts for tests, the demo and benchmarks: pinned [`programs`], a [`Cluster`], a [`Hub`], an
-//! [`Agent`], [`Nginx`], [`Postgres`], a [`Wire`] that breaks, and a whole private [`Site`]. Each ends
-//! its processes when it is dropped.
+//! [`Agent`], [`Nginx`], [`Postgres`], an [`Issuer`] for jobs and a [`Provider`] for people, a [`Wire`] that
+//! breaks, and a whole private [`Site`]. Each ends its processes when it is dropped.
 //!
 //! Nothing that ships depends on this crate.
 
 mod cluster;
 mod http;
 mod image;
+mod issuer;
 mod netns;
 mod nginx;
 mod node;
 mod postgres;
 pub mod programs;
+mod provider;
 mod run;
+mod signer;
 mod site;
 mod towline;
 mod upstream;
@@ -20,13 +23,16 @@ mod wire;
 
 pub use cluster::{Cluster, Via};
 pub use http::{Http, Reply, Sent};
+pub use issuer::Issuer;
 pub use netns::Netns;
 pub use nginx::{Nginx, ServerCertificate};
 pub use postgres::Postgres;
+pub use provider::Provider;
 pub use run::{
     Output, Run, Running, command, eventually, is_root, listening, resident_kib, signal,
 };
 pub use rustix::process::Signal;
+pub use signer::Signer;
 pub use site::Site;
 pub use towline::{Agent, Hub};
 pub use towline_plane::{Account, Process, free_port};

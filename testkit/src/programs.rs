@@ -50,8 +50,14 @@ pub const KUBECTL: &[Package] = &[CLIENT];
 pub const CONTROL_PLANE: &[Package] = &[ETCD, SERVER, CLIENT];
 pub const ALL: &[Package] = &[ETCD, SERVER, CLIENT, NODE, HELM];
 
-/// From PyPI: the client under test, and the checkers for the script that drives it.
-const PYTHON_PACKAGES: &[&str] = &["kubernetes==35.0.0", "mypy==2.3.0", "ruff==0.16.9"];
+/// From PyPI: the client under test, the checkers for the script that drives it, and those for schemas.
+const PYTHON_PACKAGES: &[&str] = &[
+    "check-jsonschema==0.40.0",
+    "openapi-spec-validator==0.9.0",
+    "kubernetes==35.0.0",
+    "mypy==2.3.0",
+    "ruff==0.16.9",
+];
 
 const MAX_DOWNLOAD_BYTES: u64 = 500 << 20;
 const DOWNLOAD_TRIES: u32 = 4;
@@ -230,4 +236,21 @@ pub fn python() -> Result<PathBuf> {
         File::create(folder.join("complete"))?;
     }
     Ok(folder.join("bin"))
+}
+
+/// The `node_modules` of this npm manifest and lock file, installed if it is missing.
+pub(crate) fn node_modules(manifest: &str, locked: &str) -> Result<PathBuf> {
+    let (folder, _lock) = (pinned_folder("node", [locked].into_iter()), lock()?);
+    if !folder.join("complete").exists() {
+        eprintln!("Installing oidc-provider, playwright-core and their checkers");
+        fs::create_dir_all(&folder)?;
+        fs::write(folder.join("package.json"), manifest)?;
+        fs::write(folder.join("package-lock.json"), locked)?;
+        let mut npm = std::process::Command::new("npm");
+        npm.args(["ci", "--ignore-scripts", "--no-audit", "--no-fund", "--loglevel=error"])
+            .current_dir(&folder);
+        ensure!(npm.status().context("cannot run npm")?.success(), "npm failed");
+        File::create(folder.join("complete"))?;
+    }
+    Ok(folder.join("node_modules"))
 }

@@ -1,8 +1,9 @@
 //! Running commands and waiting on conditions, each with a deadline.
 
 use std::ffi::OsStr;
-use std::io::{BufRead, BufReader, Read, Seek, Write};
+use std::io::{BufRead, BufReader, Seek, Write};
 use std::net::TcpStream;
+use std::os::unix::fs::FileExt;
 use std::process::{Child, Command, Stdio};
 use std::sync::mpsc::{Receiver, RecvTimeoutError, sync_channel};
 use std::time::{Duration, Instant};
@@ -144,10 +145,10 @@ impl Running {
         }
     }
 
-    fn stderr(&self) -> Result<String> {
-        let mut bytes = Vec::new();
-        (&self.stderr).rewind()?;
-        (&self.stderr).read_to_end(&mut bytes)?;
+    /// So far. It leaves alone the offset that the child writes at.
+    pub fn stderr(&self) -> Result<String> {
+        let mut bytes = vec![0; self.stderr.metadata()?.len().try_into()?];
+        self.stderr.read_exact_at(&mut bytes, 0)?;
         Ok(String::from_utf8_lossy(&bytes).into_owned())
     }
 

@@ -37,6 +37,7 @@ impl Upstream {
         let mut kubeconfig = Kubeconfig::default();
         kubeconfig.add(
             "upstream",
+            None,
             cluster,
             KubeconfigUser::Token { token: Self::TOKEN.to_owned() },
         );

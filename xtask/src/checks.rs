@@ -1,7 +1,7 @@
 //! `cargo xtask test` and `cargo xtask lint`.
 
 use anyhow::Result;
-use towline_testkit::{Postgres, is_root, programs};
+use towline_testkit::{Postgres, Provider, is_root, programs};
 
 use crate::cargo::{cargo, show, tool};
 use crate::{debian, demo_check};
@@ -14,7 +14,9 @@ pub(crate) fn test(filter: Option<&str>) -> Result<()> {
     Postgres::fetch()?;
     if is_root() {
         debian::install(&[debian::NODE, debian::TESTS].concat())?;
+        debian::install_npm()?;
         programs::python()?;
+        Provider::folder()?;
     }
     show(cargo("test --locked --workspace --no-fail-fast --").args(filter))?;
     if filter.is_none_or(|filter| "demo".contains(filter)) {
@@ -41,5 +43,10 @@ pub(crate) fn lint() -> Result<()> {
     ] {
         show(tool(python.join(program), arguments).args(PYTHON_SCRIPTS.split(' ')))?;
     }
-    Ok(())
+    debian::install_npm()?;
+    let scripts = Provider::folder()?;
+    let style =
+        "ci --error-on-warnings --indent-style=space --line-width=100 browser.mjs provider.mjs";
+    show(Provider::tool(scripts.path(), "biome").args(style.split(' ')))?;
+    show(&mut Provider::tool(scripts.path(), "tsc"))
 }

@@ -14,9 +14,14 @@ pub(crate) const NODE: &[&str] = &[
     "runc",
     "nginx",
 ];
-pub(crate) const TESTS: &[&str] = &["openssl", "python3-venv", "tinyproxy-bin"];
+pub(crate) const TESTS: &[&str] = &["chromium", "curl", "openssl", "python3-venv", "tinyproxy-bin"];
 pub(crate) const LINTS: &[&str] = &["python3-venv", "shellcheck"];
 pub(crate) const BENCHMARKS: &[&str] = &["nginx", "openssh-client", "openssh-server", "wrk"];
+
+/// Node.js from elsewhere brings its own npm, which Debian's would conflict with.
+pub(crate) fn install_npm() -> Result<()> {
+    if command("npm").arg("--version").ok().is_ok() { Ok(()) } else { install(&["nodejs", "npm"]) }
+}
 
 /// Installs those that are missing. On other systems, the programs must be there already.
 pub(crate) fn install(packages: &[&str]) -> Result<()> {

@@ -22,7 +22,7 @@ enum Task {
         /// Run only the tests whose names hold this
         filter: Option<String>,
     },
-    /// Run rustfmt, clippy, shellcheck, ruff and mypy
+    /// Run rustfmt, clippy, shellcheck, ruff, mypy, biome and tsc
     Lint,
     /// Measure towline beside other ways to a cluster
     Bench(bench::Args),

@@ -4,7 +4,7 @@ use std::net::SocketAddr;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{HubToken, HubUrl};
+use crate::{HubToken, HubUrl, ObjectName};
 
 /// How the CLI reaches a hub.
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -22,4 +22,7 @@ pub struct HubConfig {
     /// What else to trust at `url`, beside the system's roots, as PEM.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub outer_ca: Option<String>,
+    /// The Issuer that `towline login` got the token from. It replaces only a config that has this.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub login: Option<ObjectName>,
 }

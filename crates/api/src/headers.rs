@@ -26,6 +26,12 @@ pub fn retain_items(headers: &mut HeaderMap, name: &HeaderName, keep: impl Fn(&s
     };
 }
 
+/// The value of a `Warning` header that kubectl prints.
+pub fn warning(text: &str) -> Option<HeaderValue> {
+    let text = crate::printable(text, 1000).replace('\\', r"\\").replace('"', "\\\"");
+    HeaderValue::try_from(format!("299 - \"{text}\"")).ok()
+}
+
 /// The token that a WebSocket client sent among its subprotocols.
 pub fn subprotocol_token(headers: &HeaderMap) -> Option<String> {
     let mut protocols = items(headers, &header::SEC_WEBSOCKET_PROTOCOL);

@@ -38,6 +38,19 @@ impl ExtraKey {
             Self::Job => "towline.dev/job",
         }
     }
+
+    fn header(self) -> HeaderName {
+        match self {
+            Self::Caller => {
+                const { HeaderName::from_static("impersonate-extra-towline.dev%2fcaller") }
+            }
+            Self::Project => {
+                const { HeaderName::from_static("impersonate-extra-towline.dev%2fproject") }
+            }
+            Self::Ref => const { HeaderName::from_static("impersonate-extra-towline.dev%2fref") },
+            Self::Job => const { HeaderName::from_static("impersonate-extra-towline.dev%2fjob") },
+        }
+    }
 }
 
 /// An authenticated caller, as a cluster's RBAC will see it.
@@ -69,7 +82,7 @@ impl Identity {
         for group in &self.groups {
             append(headers, GROUP, group.as_str())?;
         }
-        self.extra.iter().try_for_each(|(key, value)| append_extra(headers, key.as_str(), value))
+        self.extra.iter().try_for_each(|(key, value)| append(headers, key.header(), value))
     }
 }
 
@@ -143,7 +156,7 @@ impl Target {
         self.uid.iter().try_for_each(|uid| append(headers, UID, uid))?;
         self.groups.iter().try_for_each(|group| append(headers, GROUP, group))?;
         self.extra.iter().try_for_each(|(key, value)| append_extra(headers, key, value))?;
-        append_extra(headers, ExtraKey::Caller.as_str(), caller.as_str())
+        append(headers, ExtraKey::Caller.header(), caller.as_str())
     }
 }
 

@@ -80,6 +80,11 @@ id!(
     "a request id"
 );
 id!(
+    /// Audit events that are stored together.
+    BatchId,
+    "a batch id"
+);
+id!(
     /// The public part of a hub token or a join token.
     TokenId,
     "a token id"

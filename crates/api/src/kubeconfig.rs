@@ -1,10 +1,18 @@
 //! The kubeconfigs that towline writes.
 
+use std::collections::HashSet;
+
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD as BASE64;
 use serde::Serialize;
+use serde_json::{Value, json};
 
-use crate::{ClusterName, HubToken, HubUrl};
+use crate::{ClusterName, Credential, HubUrl, Invalid, Namespace};
+
+const PLUGIN_VERSION: &str = "client.authentication.k8s.io/v1";
+/// Before the names of clusters and users, so that merging kubeconfigs never pairs a token with
+/// someone else's server.
+const PREFIX: &str = "towline-";
 
 #[derive(Serialize)]
 #[serde(rename_all = "kebab-case")]
@@ -29,7 +37,12 @@ struct Entry {
 #[derive(Serialize)]
 #[serde(rename_all = "lowercase")]
 enum EntryValue {
-    Context { cluster: String, user: String },
+    Context {
+        cluster: String,
+        user: String,
+        #[serde(skip_serializing_if = "Option::is_none")]
+        namespace: Option<Namespace>,
+    },
     Cluster(KubeconfigCluster),
     User(KubeconfigUser),
 }
@@ -43,6 +56,11 @@ pub struct KubeconfigCluster {
 }
 
 impl KubeconfigCluster {
+    /// Names the cluster, since kubectl keeps one discovery cache for each server's URL.
+    pub fn through_hub(hub: &HubUrl, cluster: &ClusterName, ca_pem: Option<&str>) -> Self {
+        Self::new(format!("{hub}/clusters/{cluster}"), ca_pem)
+    }
+
     /// With no CA, clients use their system's roots.
     pub fn new(server: String, ca_pem: Option<&str>) -> Self {
         Self { server, certificate_authority_data: ca_pem.map(|pem| BASE64.encode(pem)) }
@@ -54,9 +72,47 @@ impl KubeconfigCluster {
 pub enum KubeconfigUser {
     Token { token: String },
     Certificate { client_certificate_data: String, client_key_data: String },
+    Exec { exec: Value },
 }
 
 impl KubeconfigUser {
+    /// Names the cluster, since some clients drop the path of the server's URL.
+    pub fn token(cluster: &ClusterName, credential: &Credential) -> Self {
+        Self::Token { token: format!("{cluster}:{}", credential.expose()) }
+    }
+
+    /// Has clients run `program credential HUB CLUSTER`, with these variables, whenever they need a token.
+    pub fn plugin(
+        program: &str,
+        hub: &HubUrl,
+        cluster: &ClusterName,
+        variables: &[(&str, String)],
+    ) -> Self {
+        let env: Vec<Value> =
+            variables.iter().map(|(name, value)| json!({"name": name, "value": value})).collect();
+        let exec = json!({
+            "apiVersion": PLUGIN_VERSION,
+            "command": program,
+            "args": ["credential", hub, cluster],
+            "env": env,
+            "interactiveMode": "Never",
+        });
+        Self::Exec { exec }
+    }
+
+    /// What that program prints.
+    pub fn plugin_answer(
+        cluster: &ClusterName,
+        credential: &Credential,
+        expires: Option<jiff::Timestamp>,
+    ) -> Value {
+        let mut status = json!(Self::token(cluster, credential));
+        if let Some(expires) = expires {
+            status["expirationTimestamp"] = format!("{expires:.0}").into();
+        }
+        json!({"apiVersion": PLUGIN_VERSION, "kind": "ExecCredential", "status": status})
+    }
+
     pub fn certificate(certificate_pem: &str, key_pem: &str) -> Self {
         Self::Certificate {
             client_certificate_data: BASE64.encode(certificate_pem),
@@ -74,30 +130,50 @@ impl Default for Kubeconfig {
 
 impl Kubeconfig {
     /// Adds a context. The first becomes the current one.
-    pub fn add(&mut self, context: &str, cluster: KubeconfigCluster, user: KubeconfigUser) {
-        // Prefixed, so that merging kubeconfigs never pairs a token with someone else's server.
-        let name = format!("towline-{context}");
-        let value = EntryValue::Context { cluster: name.clone(), user: name.clone() };
+    pub fn add(
+        &mut self,
+        context: &str,
+        namespace: Option<Namespace>,
+        cluster: KubeconfigCluster,
+        user: KubeconfigUser,
+    ) {
+        let name = format!("{PREFIX}{context}");
+        let value = EntryValue::Context { cluster: name.clone(), user: name.clone(), namespace };
         self.current_context.get_or_insert_with(|| context.to_owned());
         self.contexts.push(Entry { name: context.to_owned(), value });
         self.clusters.push(Entry { name: name.clone(), value: EntryValue::Cluster(cluster) });
         self.users.push(Entry { name, value: EntryValue::User(user) });
     }
 
-    /// Names each cluster twice: in the URL, since kubectl keeps one discovery cache for each URL,
-    /// and in the token, since some clients drop a URL's path.
-    pub fn through_hub(
-        hub: &HubUrl,
-        ca_pem: Option<&str>,
-        token: &HubToken,
-        clusters: &[ClusterName],
-    ) -> Self {
-        let mut kubeconfig = Self::default();
-        for name in clusters {
-            let cluster = KubeconfigCluster::new(format!("{hub}/clusters/{name}"), ca_pem);
-            let user = KubeconfigUser::Token { token: format!("{name}:{}", token.expose()) };
-            kubeconfig.add(name.as_str(), cluster, user);
+    /// Puts its contexts into another kubeconfig, in place of those that an earlier one put there.
+    pub fn merge_into(&self, other: &mut Value) -> Result<(), Invalid> {
+        let is_config = other
+            .as_object()
+            .is_some_and(|fields| fields.get("kind").is_none_or(|kind| kind == "Config"));
+        let lists = ["contexts", "clusters", "users"];
+        if !is_config || !lists.iter().all(|list| other[list].is_null() || other[list].is_array()) {
+            return Err(Invalid::new("it is not a kubeconfig"));
         }
-        kubeconfig
+        for Entry { name, .. } in &self.contexts {
+            let mut theirs = other["contexts"].as_array().into_iter().flatten();
+            if theirs.any(|entry| {
+                entry["name"] == *name && entry["context"]["cluster"] != format!("{PREFIX}{name}")
+            }) {
+                return Err(Invalid::new(format!(
+                    "it has a context \"{name}\" that is not towline's; rename that with: kubectl config rename-context {name} NEW"
+                )));
+            }
+        }
+        for (list, ours) in lists.into_iter().zip([&self.contexts, &self.clusters, &self.users]) {
+            let names: HashSet<&str> = ours.iter().map(|entry| entry.name.as_str()).collect();
+            let mut entries = other[list].as_array().cloned().unwrap_or_default();
+            entries
+                .retain(|entry| !entry["name"].as_str().is_some_and(|name| names.contains(name)));
+            entries.extend(ours.iter().map(|entry| json!(entry)));
+            other[list] = entries.into();
+        }
+        (other["apiVersion"], other["kind"]) = (self.api_version.into(), self.kind.into());
+        other["current-context"] = json!(self.current_context);
+        Ok(())
     }
 }

@@ -1,8 +1,11 @@
 //! Names, objects and messages that hub, agent and CLI share.
 //!
 //! A value here is valid once it exists: [`ClusterName`], [`HubUrl`], [`HubToken`], [`Identity`].
-//! [`link`] holds what crosses the link, and [`v1`] the hub's own API. This crate does no I/O.
+//! [`link`] holds what crosses the link, [`objects`] what users apply, and [`v1`] the hub's own API.
+//! This crate does no I/O.
 
+mod action;
+mod claims;
 mod config;
 pub mod headers;
 mod identity;
@@ -11,6 +14,7 @@ mod kubeconfig;
 mod labels;
 pub mod link;
 mod names;
+pub mod objects;
 mod period;
 mod principal;
 pub mod request;
@@ -20,15 +24,17 @@ mod token;
 mod url;
 pub mod v1;
 
+pub use action::Action;
+pub use claims::Claims;
 pub use config::HubConfig;
 pub use identity::{ExtraKey, Identity, Target};
-pub use ids::{AgentId, ClusterId, InstanceId, LinkId, ReplicaId, RequestId, TokenId};
+pub use ids::{AgentId, BatchId, ClusterId, InstanceId, LinkId, ReplicaId, RequestId, TokenId};
 pub use kubeconfig::{Kubeconfig, KubeconfigCluster, KubeconfigUser};
 pub use labels::{LabelKey, LabelValue, Labels, MAX_LABELS};
-pub use names::{ClusterName, Group, ObjectName, User, Version};
+pub use names::{ClusterName, Group, Namespace, ObjectName, RoleName, TokenName, User, Version};
 pub use period::Period;
 pub use principal::{AgentPrincipal, Generation, HUB_SERVER_NAME, Principal};
 pub use status::Status;
-pub use text::{Invalid, hide_tokens, printable};
-pub use token::{Digest, HubToken, JoinToken, Secret};
-pub use url::HubUrl;
+pub use text::{Invalid, closest, hide_tokens, printable};
+pub use token::{Credential, Digest, HubToken, IdToken, JoinToken, Secret};
+pub use url::{HubUrl, WebUrl};

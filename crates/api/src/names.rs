@@ -17,6 +17,10 @@ pub(crate) fn is_dns_byte(byte: u8) -> bool {
     matches!(byte, b'a'..=b'z' | b'0'..=b'9' | b'-' | b'.')
 }
 
+fn is_name_byte(byte: u8) -> bool {
+    byte.is_ascii_alphanumeric() || b"-._:/@".contains(&byte)
+}
+
 /// Whether `text` arrives unchanged as a header's value. Servers trim spaces, and the API server
 /// takes an empty `Impersonate-User` to mean no impersonation at all.
 pub(crate) fn survives_a_header(text: &str) -> bool {
@@ -41,6 +45,29 @@ checked_text!(
     "object name",
     "use up to 253 lower-case letters, digits, '-' and '.', with a letter or digit at each end",
     |text| is_word(text, 253, is_dns_byte)
+);
+
+checked_text!(
+    Namespace,
+    "namespace",
+    "use up to 63 lower-case letters, digits and '-', with a letter or digit at each end",
+    |text| is_word(text, 63, |byte| is_dns_byte(byte) && byte != b'.')
+);
+
+checked_text!(
+    /// What a token is for, in its maker's words.
+    TokenName,
+    "token name",
+    "use up to 63 letters, digits and '-._:/@', with a letter or digit at each end",
+    |text| is_word(text, 63, is_name_byte)
+);
+
+checked_text!(
+    /// The name of a Role or a ClusterRole.
+    RoleName,
+    "role name",
+    "use up to 253 letters, digits and '-._:@', with a letter or digit at each end",
+    |text| is_word(text, 253, |byte| is_name_byte(byte) && byte != b'/')
 );
 
 checked_text!(
@@ -72,6 +99,11 @@ impl User {
         Self(format!("{PREFIX}token:{id}"))
     }
 
+    /// An issuer's name has no colon, so no subject can pass for another issuer's.
+    pub fn of_subject(issuer: &ObjectName, subject: &str) -> Result<Self, Invalid> {
+        format!("{PREFIX}oidc:{issuer}:{subject}").parse()
+    }
+
     /// The user, in no group, as whom the hub checks that a tunnel works.
     pub fn probe() -> Self {
         Self(format!("{PREFIX}probe"))
@@ -86,7 +118,7 @@ impl Group {
     /// Reads a group as people type it, with or without `towline:`.
     pub fn from_short(text: &str) -> Result<Self, Invalid> {
         let short = text.strip_prefix(PREFIX).unwrap_or(text);
-        let valid = is_word(short, 128, |b| b.is_ascii_alphanumeric() || b"-._:/@".contains(&b));
+        let valid = is_word(short, 128, is_name_byte);
         let rule = "use up to 128 letters, digits and '-._:/@', with a letter or digit at each end";
         valid
             .then(|| Self(format!("{PREFIX}{short}")))

@@ -8,14 +8,18 @@ use crate::headers::items;
 
 /// Whether the API server will answer with a stream of watch events.
 pub fn is_watch(method: &Method, uri: &Uri) -> bool {
+    is_watch_at(method, uri.path(), uri.query())
+}
+
+pub fn is_watch_at(method: &Method, path: &str, query: Option<&str>) -> bool {
     if method != Method::GET {
         return false;
     }
-    let asks = uri.query().is_some_and(asks_to_watch);
-    if !asks && !uri.path().contains("/watch/") {
+    let asks = query.is_some_and(asks_to_watch);
+    if !asks && !path.contains("/watch/") {
         return false;
     }
-    let segments: Vec<&str> = uri.path().trim_matches('/').split('/').collect();
+    let segments: Vec<&str> = path.trim_matches('/').split('/').collect();
     let resource = match segments[..] {
         ["api", _, ref rest @ ..] | ["apis", _, _, ref rest @ ..] => rest,
         _ => return false,
@@ -36,9 +40,11 @@ fn asks_to_watch(query: &str) -> bool {
         .is_some_and(|(_, value)| value != "0" && !value.eq_ignore_ascii_case("false"))
 }
 
-/// Whether clients fetch this path to learn about the cluster, and hide the body of its errors.
-pub fn is_discovery(path: &str) -> bool {
-    matches!(path, "/api" | "/apis" | "/version") || path.starts_with("/openapi/")
+/// Whether kubectl hides the message of an error at this path: in discovery, and in `auth whoami`.
+pub fn hides_errors(path: &str) -> bool {
+    matches!(path, "/api" | "/apis" | "/version")
+        || path.starts_with("/openapi/")
+        || path.ends_with("/selfsubjectreviews")
 }
 
 /// Whether some server or client would read `segment` as `.` or `..`.

@@ -4,6 +4,7 @@ use http::header::{self, HeaderValue};
 use http::{Response, StatusCode};
 use serde::Deserialize;
 
+use crate::headers::warning;
 use crate::printable;
 
 /// A Kubernetes `Status` of failure. The message is a sentence that a person can act on.
@@ -21,6 +22,14 @@ impl Status {
 
     pub fn bad_request(message: impl ToString) -> Self {
         Self::new(StatusCode::BAD_REQUEST, message)
+    }
+
+    pub fn unauthorized(message: impl ToString) -> Self {
+        Self::new(StatusCode::UNAUTHORIZED, message)
+    }
+
+    pub fn conflict(message: impl ToString) -> Self {
+        Self::new(StatusCode::CONFLICT, message)
     }
 
     pub fn forbidden(message: impl ToString) -> Self {
@@ -61,14 +70,15 @@ impl Status {
             408 | 504 => "Timeout",
             409 => "AlreadyExists",
             413 => "RequestEntityTooLarge",
+            422 => "Invalid",
             429 => "TooManyRequests",
             503 => "ServiceUnavailable",
             _ => "InternalError",
         }
     }
 
-    pub fn to_response(&self) -> Response<Vec<u8>> {
-        let json = serde_json::json!({
+    pub fn to_json(&self) -> serde_json::Value {
+        serde_json::json!({
             "kind": "Status",
             "apiVersion": "v1",
             "metadata": {},
@@ -76,8 +86,11 @@ impl Status {
             "message": self.message,
             "reason": self.reason(),
             "code": self.code.as_u16(),
-        });
-        let mut response = Response::new(format!("{json}\n").into_bytes());
+        })
+    }
+
+    pub fn to_response(&self) -> Response<Vec<u8>> {
+        let mut response = Response::new(format!("{}\n", self.to_json()).into_bytes());
         *response.status_mut() = self.code;
         let headers = response.headers_mut();
         headers.insert(header::CONTENT_TYPE, HeaderValue::from_static("application/json"));
@@ -91,11 +104,10 @@ impl Status {
     /// discovery request but prints its warnings, so there the message goes out as both.
     pub fn to_response_for(&self, path: &str) -> Response<Vec<u8>> {
         let mut response = self.to_response();
-        if crate::request::is_discovery(path) {
-            let text = printable(&self.message, 1000).replace('\\', r"\\").replace('"', "\\\"");
-            if let Ok(warning) = HeaderValue::try_from(format!("299 - \"{text}\"")) {
-                response.headers_mut().insert(header::WARNING, warning);
-            }
+        if crate::request::hides_errors(path) {
+            response
+                .headers_mut()
+                .extend(warning(&self.message).map(|value| (header::WARNING, value)));
         }
         response
     }

@@ -18,11 +18,17 @@ impl Invalid {
 
 /// Blanks out tokens, which people paste where a name, a file or a URL belongs.
 pub fn hide_tokens(text: &str) -> String {
+    if !text.contains(['_', 'J']) {
+        return text.to_owned();
+    }
     let is_token_char = |c: char| c.is_ascii_alphanumeric() || "_-.".contains(c);
     let hide = |piece: &str| {
         let word = piece.trim_end_matches(|c| !is_token_char(c));
+        // An ID token is three dotted parts, and the first is JSON in base64.
+        let is_dotted = word.matches('.').count() >= 2;
+        let prefixes = &["tl1_", "tlj1_", "eyJ"][..if is_dotted { 3 } else { 2 }];
         let found =
-            ["tl1_", "tlj1_"].iter().find_map(|prefix| Some(word.find(prefix)? + prefix.len()));
+            prefixes.iter().filter_map(|prefix| Some(word.find(prefix)? + prefix.len())).min();
         // Longer than an id, so that a sentence about a token's form stays whole.
         match found.filter(|start| word.len() - start > 16) {
             Some(start) => format!("{}…{}", &word[..start], &piece[word.len()..]),
@@ -50,6 +56,17 @@ pub fn printable(text: &str, max_chars: usize) -> String {
     out
 }
 
+/// The one of `known` that `typed` is most likely a slip for.
+pub fn closest<'a>(typed: &str, known: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
+    let typed = typed.chars().take(100).collect::<String>().to_lowercase();
+    let scored =
+        known.into_iter().map(|name| (strsim::jaro_winkler(&typed, &name.to_lowercase()), name));
+    scored
+        .filter(|(score, _)| *score > 0.8)
+        .max_by(|a, b| a.0.total_cmp(&b.0))
+        .map(|(_, name)| name)
+}
+
 /// Serde through `FromStr` and `Display`, or through another function that gives the text.
 macro_rules! serde_as_text {
     ($type:ty) => {
@@ -65,6 +82,20 @@ macro_rules! serde_as_text {
         impl<'de> serde::Deserialize<'de> for $type {
             fn deserialize<D: serde::Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
                 String::deserialize(from)?.parse().map_err(serde::de::Error::custom)
+            }
+        }
+
+        impl schemars::JsonSchema for $type {
+            fn inline_schema() -> bool {
+                true
+            }
+
+            fn schema_name() -> std::borrow::Cow<'static, str> {
+                stringify!($type).into()
+            }
+
+            fn json_schema(_: &mut schemars::SchemaGenerator) -> schemars::Schema {
+                schemars::json_schema!({"type": "string"})
             }
         }
     };

@@ -33,7 +33,7 @@ impl fmt::Debug for Secret {
 }
 
 /// A SHA-256 digest, of a secret, a key or a certificate.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 pub struct Digest(pub [u8; 32]);
 
 impl FromStr for Digest {
@@ -88,6 +88,81 @@ impl FromStr for HubToken {
 }
 
 serde_as_text!(HubToken, HubToken::expose);
+
+/// An OpenID Connect ID token, unread and unchecked.
+#[derive(Clone)]
+pub struct IdToken(String);
+
+impl IdToken {
+    /// Room for some hundred groups.
+    pub const MAX_BYTES: usize = 16 << 10;
+
+    /// Whether `credential` is meant as one. Every JSON object starts so in base64.
+    pub fn is_meant(credential: &str) -> bool {
+        credential.starts_with('e') && credential.contains('.')
+    }
+
+    pub fn expose(&self) -> &str {
+        &self.0
+    }
+}
+
+impl fmt::Debug for IdToken {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("IdToken(..)")
+    }
+}
+
+impl FromStr for IdToken {
+    type Err = Invalid;
+
+    fn from_str(text: &str) -> Result<Self, Invalid> {
+        let (text, most) = (text.trim(), Self::MAX_BYTES);
+        if text.len() > most {
+            return Err(Invalid::new(format!("the ID token is over the limit of {most} bytes")));
+        }
+        let is_allowed = |byte: u8| byte.is_ascii_alphanumeric() || b"-_.".contains(&byte);
+        if text.split('.').count() != 3 || !text.bytes().all(is_allowed) {
+            return Err(Invalid::new(
+                "this is not a whole ID token, which is three dotted parts in base64",
+            ));
+        }
+        Ok(Self(text.to_owned()))
+    }
+}
+
+serde_as_text!(IdToken, IdToken::expose);
+
+/// What a caller shows the hub.
+#[derive(Debug, Clone)]
+pub enum Credential {
+    Hub(HubToken),
+    Id(IdToken),
+}
+
+impl Credential {
+    pub fn expose(&self) -> String {
+        match self {
+            Self::Hub(token) => token.expose(),
+            Self::Id(token) => token.expose().to_owned(),
+        }
+    }
+}
+
+impl FromStr for Credential {
+    type Err = Invalid;
+
+    fn from_str(text: &str) -> Result<Self, Invalid> {
+        let text = text.trim();
+        if IdToken::is_meant(text) && !text.contains(':') {
+            text.parse().map(Self::Id)
+        } else {
+            text.parse().map(Self::Hub)
+        }
+    }
+}
+
+serde_as_text!(Credential, Credential::expose);
 
 /// What an agent needs to enrol: `tlj1_ID_SECRET_PIN_URL`, the last part in base64.
 #[derive(Debug, Clone)]

@@ -1,4 +1,4 @@
-//! The address of a hub.
+//! The addresses of a hub, and of other servers.
 
 use std::fmt;
 use std::net::SocketAddr;
@@ -81,6 +81,79 @@ impl fmt::Display for HubUrl {
 }
 
 serde_as_text!(HubUrl);
+
+/// An `https://` URL, or an `http://` one on this machine. It has no credentials and no fragment.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct WebUrl {
+    text: String,
+    uri: Uri,
+}
+
+impl WebUrl {
+    pub fn as_str(&self) -> &str {
+        &self.text
+    }
+
+    pub fn uri(&self) -> &Uri {
+        &self.uri
+    }
+
+    pub fn is_https(&self) -> bool {
+        self.uri.scheme_str() == Some("https")
+    }
+
+    /// Without the brackets of an IPv6 address.
+    pub fn host(&self) -> &str {
+        self.uri.host().unwrap_or_default().trim_matches(['[', ']'])
+    }
+
+    pub fn port(&self) -> u16 {
+        self.uri.port_u16().unwrap_or(if self.is_https() { 443 } else { 80 })
+    }
+
+    /// Adds to any query that it has.
+    #[must_use]
+    pub fn with_query(&self, pairs: &[(&str, &str)]) -> Self {
+        let query = form_urlencoded::Serializer::new(String::new()).extend_pairs(pairs).finish();
+        let text =
+            format!("{}{}{query}", self.text, if self.uri.query().is_some() { '&' } else { '?' });
+        Self { uri: text.parse().unwrap_or_else(|_| self.uri.clone()), text }
+    }
+}
+
+impl FromStr for WebUrl {
+    type Err = Invalid;
+
+    fn from_str(text: &str) -> Result<Self, Invalid> {
+        let bad = |rule: &str| Invalid::value("URL", text, rule);
+        let form = "write it as https://HOST[:PORT][/PATH]";
+        let uri: Uri = text.parse().map_err(|_| bad(form))?;
+        let authority = uri.authority().ok_or_else(|| bad(form))?;
+        if authority.as_str().contains('@') {
+            return Err(Invalid::new("a URL cannot hold a user name or password"));
+        }
+        let has_bad_port = authority.port_u16().is_none() && authority.as_str() != authority.host();
+        if has_bad_port || authority.host().is_empty() || text.contains('#') || text.len() > 2048 {
+            return Err(bad(form));
+        }
+        let url = Self { text: text.to_owned(), uri };
+        let is_local = url.host() == "localhost"
+            || url.host().parse().is_ok_and(|ip: std::net::IpAddr| ip.is_loopback());
+        match url.uri.scheme_str() {
+            Some("https") => Ok(url),
+            Some("http") if is_local => Ok(url),
+            _ => Err(bad(form)),
+        }
+    }
+}
+
+impl fmt::Display for WebUrl {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.text)
+    }
+}
+
+serde_as_text!(WebUrl);
 
 #[cfg(test)]
 mod tests {

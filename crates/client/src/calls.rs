@@ -2,11 +2,10 @@
 
 use std::time::Duration;
 
-use http::Method;
-use serde::de::DeserializeOwned;
 use tokio::time::Instant;
 use towline_api::v1::{
-    Cluster, Hub, IssuedJoinToken, IssuedToken, NewCluster, NewJoinToken, NewToken, Probe, Token,
+    Call, Caller, Cluster, Explanation, Hub, IssuedJoinToken, IssuedToken, NewCluster,
+    NewJoinToken, NewSession, NewToken, Probe, PublicIssuer, Question, Token,
 };
 use towline_api::{ClusterName, Period, TokenId};
 use towline_runtime::{Backoff, Failure, FailureKind};
@@ -18,24 +17,36 @@ const LAST_ANSWER: Duration = Duration::from_secs(2);
 const REPORT_INTERVAL: Duration = Duration::from_secs(30);
 
 impl Client {
-    async fn without_body<T: DeserializeOwned>(
-        &self,
-        method: Method,
-        path: &str,
-    ) -> Result<T, Error> {
-        self.call(method, path, None::<&()>).await
+    pub async fn hub(&self) -> Result<Hub, Error> {
+        self.without_body(Call::Hub, &[]).await
     }
 
-    pub async fn hub(&self) -> Result<Hub, Error> {
-        self.without_body(Method::GET, "hub").await
+    pub async fn issuers(&self) -> Result<Vec<PublicIssuer>, Error> {
+        self.without_body(Call::Issuers, &[]).await
+    }
+
+    pub async fn whoami(&self) -> Result<Caller, Error> {
+        self.without_body(Call::Whoami, &[]).await
+    }
+
+    pub async fn explain(&self, question: &Question) -> Result<Explanation, Error> {
+        self.call(Call::Explain, &[], Some(question)).await
+    }
+
+    pub async fn exchange(&self, wanted: &NewSession) -> Result<IssuedToken, Error> {
+        self.call(Call::Exchange, &[], Some(wanted)).await
+    }
+
+    pub async fn logout(&self) -> Result<Token, Error> {
+        self.without_body(Call::Logout, &[]).await
     }
 
     pub async fn clusters(&self) -> Result<Vec<Cluster>, Error> {
-        self.without_body(Method::GET, "clusters").await
+        self.without_body(Call::Clusters, &[]).await
     }
 
     pub async fn add_cluster(&self, cluster: &NewCluster) -> Result<IssuedJoinToken, Error> {
-        self.call(Method::POST, "clusters", Some(cluster)).await
+        self.call(Call::AddCluster, &[], Some(cluster)).await
     }
 
     pub async fn join_token(
@@ -43,16 +54,11 @@ impl Client {
         name: &ClusterName,
         ttl: Period,
     ) -> Result<IssuedJoinToken, Error> {
-        self.call(
-            Method::POST,
-            &format!("clusters/{name}/join-tokens"),
-            Some(&NewJoinToken { ttl }),
-        )
-        .await
+        self.call(Call::JoinToken, &[name.as_str()], Some(&NewJoinToken { ttl })).await
     }
 
     pub async fn remove_cluster(&self, name: &ClusterName) -> Result<Cluster, Error> {
-        self.without_body(Method::DELETE, &format!("clusters/{name}")).await
+        self.without_body(Call::RemoveCluster, &[name.as_str()]).await
     }
 
     /// Waits until a request passes through the cluster's tunnel. It also waits for the hub itself.
@@ -67,7 +73,6 @@ impl Client {
         let deadline = Instant::now() + timeout.duration();
         let mut backoff = Backoff::new(Duration::from_millis(100), Duration::from_secs(1));
         let mut last = "no answer came".to_owned();
-        let path = format!("clusters/{name}/probe");
         loop {
             let probe = Probe {
                 wait: Probe::MAX_WAIT
@@ -75,7 +80,7 @@ impl Client {
             };
             match tokio::time::timeout_at(
                 deadline + LAST_ANSWER,
-                self.call(Method::POST, &path, Some(&probe)),
+                self.call(Call::Probe, &[name.as_str()], Some(&probe)),
             )
             .await
             {
@@ -99,14 +104,14 @@ impl Client {
     }
 
     pub async fn tokens(&self) -> Result<Vec<Token>, Error> {
-        self.without_body(Method::GET, "tokens").await
+        self.without_body(Call::Tokens, &[]).await
     }
 
     pub async fn issue_token(&self, token: &NewToken) -> Result<IssuedToken, Error> {
-        self.call(Method::POST, "tokens", Some(token)).await
+        self.call(Call::CreateToken, &[], Some(token)).await
     }
 
     pub async fn revoke_token(&self, id: TokenId) -> Result<Token, Error> {
-        self.without_body(Method::DELETE, &format!("tokens/{id}")).await
+        self.without_body(Call::RevokeToken, &[&id.to_string()]).await
     }
 }

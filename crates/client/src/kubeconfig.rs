@@ -1,121 +1,234 @@
-//! Making a kubeconfig, with the CA that clients will really see at the hub's URL.
+//! Making a kubeconfig for whoever the client is.
 
-use towline_api::v1::{IssuedToken, NewToken};
-use towline_api::{ClusterName, Group, Kubeconfig, Period};
-use towline_pki::{Certificate, Trust};
-use towline_runtime::Failure;
+use std::collections::HashSet;
+use std::path::Path;
+
+use jiff::Timestamp;
+use serde_json::Value;
+use towline_api::v1::{Caller, IssuedToken, NewSession, NewToken, Role};
+use towline_api::{
+    ClusterName, Credential, Group, HubUrl, Kubeconfig, KubeconfigCluster, KubeconfigUser,
+    Namespace, Period, TokenId,
+};
+use towline_kube::manifest;
+use towline_pki::Certificate;
+use towline_runtime::{Failure, files, yaml};
 
 use crate::{Client, Error};
 
+pub const DEFAULT_TOKEN_TTL: Period = Period::from_secs(90 * 86_400);
+
+/// None stands for "never".
+pub type Lifetime = Option<Period>;
+
+pub struct WantedKubeconfig {
+    /// With none, all that the caller reaches.
+    pub clusters: Vec<ClusterName>,
+    /// For an administrator, in place of its own.
+    pub groups: Vec<Group>,
+    pub ttl: Option<Lifetime>,
+    /// The path of this program, to be run for a token in place of one that is embedded.
+    pub plugin: Option<String>,
+}
+
 pub struct IssuedKubeconfig {
     pub kubeconfig: Kubeconfig,
-    pub token: IssuedToken,
-    /// Why the kubeconfig's CA may be wrong, now or later.
-    pub doubt: Option<String>,
+    pub contexts: Vec<ClusterName>,
+    /// None with a plugin.
+    pub embedded: Option<Embedded>,
+    pub warnings: Vec<String>,
+}
+
+pub struct Embedded {
+    credential: Credential,
+    pub expires: Option<Timestamp>,
+}
+
+impl Embedded {
+    pub fn id(&self) -> Option<TokenId> {
+        match &self.credential {
+            Credential::Hub(token) => Some(token.id),
+            Credential::Id(_) => None,
+        }
+    }
+}
+
+impl From<IssuedToken> for Embedded {
+    fn from(IssuedToken { token, expires }: IssuedToken) -> Self {
+        Self { credential: Credential::Hub(token), expires }
+    }
+}
+
+type Context = (ClusterName, Option<Namespace>);
+
+fn own_contexts(me: &Caller, named: &[ClusterName]) -> Result<Vec<Context>, Error> {
+    let own = |name: &ClusterName| {
+        me.clusters
+            .iter()
+            .find(|reach| reach.name == *name)
+            .map(|reach| (name.clone(), reach.namespace.clone()))
+    };
+    let user = me.actor.user.as_ref().map(ToString::to_string).unwrap_or_default();
+    match named {
+        [] if me.clusters.is_empty() => Err(Error::NotGranted { user, cluster: None }),
+        [] => Ok(me
+            .clusters
+            .iter()
+            .map(|reach| (reach.name.clone(), reach.namespace.clone()))
+            .collect()),
+        named => named
+            .iter()
+            .map(|name| {
+                own(name).ok_or_else(|| Error::NotGranted {
+                    user: user.clone(),
+                    cluster: Some(name.clone()),
+                })
+            })
+            .collect(),
+    }
 }
 
 impl Client {
-    /// Embeds a new token for `clusters`. With none named, it is for every cluster.
     pub async fn kubeconfig(
         &self,
-        mut clusters: Vec<ClusterName>,
-        groups: Vec<Group>,
-        ttl: Option<Period>,
+        mut wanted: WantedKubeconfig,
     ) -> Result<IssuedKubeconfig, Error> {
-        let mut seen = std::collections::HashSet::new();
-        clusters.retain(|name| seen.insert(name.clone()));
-        let scope = Some(clusters.clone()).filter(|named| !named.is_empty());
-        if scope.is_none() {
-            clusters = self.clusters().await?.into_iter().map(|cluster| cluster.name).collect();
+        let mut seen = HashSet::new();
+        wanted.clusters.retain(|name| seen.insert(name.clone()));
+        let me = self.whoami().await?;
+        let is_administrator = me.role == Some(Role::Administrator);
+        if !is_administrator && !wanted.groups.is_empty() {
+            return Err(Failure::access("--group needs the hub's administrator role; leave it out for a kubeconfig of your own").into());
         }
-        if clusters.is_empty() {
+        let mints = is_administrator
+            && wanted.plugin.is_none()
+            && (me.issuer.is_none() || !wanted.groups.is_empty());
+        let contexts = if mints {
+            self.any_contexts(&wanted.clusters).await?
+        } else {
+            own_contexts(&me, &wanted.clusters)?
+        };
+        let (ca, doubt) = self.public_ca().await?;
+        let mut warnings = Vec::from_iter(doubt);
+
+        let clusters = Some(wanted.clusters).filter(|named| !named.is_empty());
+        let embedded = match &wanted.plugin {
+            Some(_) => None,
+            None if mints => {
+                let groups =
+                    if wanted.groups.is_empty() { vec![Group::admins()] } else { wanted.groups };
+                let ttl = wanted.ttl.unwrap_or(Some(DEFAULT_TOKEN_TTL));
+                Some(
+                    self.issue_token(&NewToken { groups, clusters, ttl, ..NewToken::default() })
+                        .await?
+                        .into(),
+                )
+            }
+            None => Some(self.own_token(&me, clusters, wanted.ttl, &mut warnings).await?),
+        };
+        let (url, ca, variables) =
+            (&self.settings.url, ca.as_deref().map(Certificate::bundle), self.settings.variables());
+        let mut kubeconfig = Kubeconfig::default();
+        for (name, namespace) in &contexts {
+            let user = match &embedded {
+                Some(embedded) => KubeconfigUser::token(name, &embedded.credential),
+                None => KubeconfigUser::plugin(
+                    wanted.plugin.as_deref().unwrap_or_default(),
+                    url,
+                    name,
+                    &variables,
+                ),
+            };
+            kubeconfig.add(
+                name.as_str(),
+                namespace.clone(),
+                KubeconfigCluster::through_hub(url, name, ca.as_deref()),
+                user,
+            );
+        }
+        Ok(IssuedKubeconfig {
+            kubeconfig,
+            contexts: contexts.into_iter().map(|(name, _)| name).collect(),
+            embedded,
+            warnings,
+        })
+    }
+
+    async fn any_contexts(&self, named: &[ClusterName]) -> Result<Vec<Context>, Error> {
+        let names = match named {
+            [] => self.clusters().await?.into_iter().map(|cluster| cluster.name).collect(),
+            named => named.to_vec(),
+        };
+        if names.is_empty() {
             return Err(Failure::failed(
                 "the hub has no clusters yet; add one with: towline cluster add NAME",
             )
             .into());
         }
-        let (ca, doubt) = self.public_ca().await?;
-        let token = self.issue_token(&NewToken { groups, clusters: scope, ttl }).await?;
-        let ca = ca.as_deref().map(Certificate::bundle);
-        Ok(IssuedKubeconfig {
-            kubeconfig: Kubeconfig::through_hub(
-                &self.settings.url,
-                ca.as_deref(),
-                &token.token,
-                &clusters,
-            ),
-            token,
-            doubt,
-        })
+        Ok(names.into_iter().map(|name| (name, None)).collect())
     }
 
-    /// Connects to the URL under each known CA in turn. None stands for the system's roots.
-    async fn public_ca(&self) -> Result<(Option<Vec<Certificate>>, Option<String>), Error> {
-        let hub = self.hub().await?;
-        let parse = |pem: Option<&str>| {
-            pem.and_then(|pem| Certificate::all_from_pem(pem).ok()).unwrap_or_default()
+    /// A session with no role, where the caller can get one, and otherwise its own credential.
+    async fn own_token(
+        &self,
+        me: &Caller,
+        clusters: Option<Vec<ClusterName>>,
+        ttl: Option<Lifetime>,
+        warnings: &mut Vec<String>,
+    ) -> Result<Embedded, Error> {
+        let credential = self.credential().await?;
+        let session = NewSession { clusters, ttl: ttl.flatten(), with_role: false };
+        let exchanged = match me.issuer {
+            Some(_) => Some(self.exchange(&session).await),
+            None => None,
         };
-        let (own, outer, chain_end) = (
-            parse(Some(&hub.ca)),
-            parse(hub.outer_ca.as_deref()),
-            parse(hub.given_chain_end.as_deref()),
-        );
-        // A certificate that will be replaced is the last resort, after all that name a CA.
-        let short_lived = chain_end.iter().any(|last| !last.is_self_issued());
-        let candidates = [
-            Some(&own),
-            Some(&outer),
-            Some(&self.settings.given_ca),
-            None,
-            Some(&chain_end),
-            Some(&self.settings.outer_ca),
-        ];
-
-        let mut refusal = None;
-        for candidate in
-            candidates.into_iter().filter(|candidate| candidate.is_none_or(|all| !all.is_empty()))
-        {
-            let trust = candidate.map_or_else(
-                || Trust::default().with_system_roots(),
-                |all| Trust::default().with(all),
-            );
-            match self.connect_at_url(trust).await {
-                Ok(_) => {
-                    let doubt = "the kubeconfig trusts the last certificate in the hub's --tls-cert, and stops working when \
-                                 that is replaced; name its CA with the hub's --outer-ca";
-                    return Ok((
-                        candidate.cloned(),
-                        (short_lived && candidate == Some(&chain_end)).then(|| doubt.to_owned()),
-                    ));
-                }
-                Err(error @ Error::Untrusted { .. }) => refusal = Some(error),
-                Err(error @ Error::Unreachable { .. }) => {
-                    let declared = [
-                        &self.settings.given_ca,
-                        &outer,
-                        if chain_end.is_empty() { &own } else { &chain_end },
-                    ];
-                    let ca = declared
-                        .into_iter()
-                        .find(|all| !all.is_empty())
-                        .filter(|all| !(short_lived && *all == &chain_end));
-                    return Ok((
-                        ca.cloned(),
-                        Some(format!("the kubeconfig's CA could not be checked: {error}")),
-                    ));
-                }
-                Err(error) => return Err(error),
+        match (exchanged, &credential) {
+            (Some(Ok(issued)), _) => return Ok(issued.into()),
+            (Some(Err(error)), Credential::Id(_)) if error.may_pass() => warnings
+                .push(format!("the kubeconfig lasts only as long as the job's own token: {error}")),
+            (Some(Err(Error::Refused(status))), Credential::Hub(_))
+                if status.code == 403 && me.role.is_none() => {}
+            (Some(Err(error)), _) => return Err(error),
+            (None, _) => {
+                warnings.extend(me.role.map(|role| {
+                    format!("the kubeconfig holds this very token, with its {role} role")
+                }))
             }
         }
-        // Under all of them together, the error is about the certificate and not about one CA.
-        let all = Trust::default()
-            .with(&[own, outer, chain_end, self.settings.given_ca.clone()].concat())
-            .with_system_roots();
-        Err(self
-            .connect_at_url(all)
-            .await
-            .err()
-            .or(refusal)
-            .expect("the system's roots are always tried"))
+        if ttl.is_some() && me.issuer.is_none() {
+            return Err(Failure::input("--ttl cannot change the life of this token, which the kubeconfig would hold as it is").into());
+        }
+        Ok(Embedded { credential, expires: me.expires })
+    }
+
+    /// What kubectl's plugin prints. `hub` is where the token would be sent.
+    pub async fn plugin_answer(&self, hub: &HubUrl, cluster: &ClusterName) -> Result<Value, Error> {
+        if *hub != self.settings.url {
+            return Err(Failure::access(format!("this kubeconfig is for {hub}, but you are logged in to {}; run: towline login {hub}", self.settings.url)).into());
+        }
+        let credential = self.credential().await?;
+        Ok(KubeconfigUser::plugin_answer(
+            cluster,
+            &credential,
+            crate::transport::expiry(&credential),
+        ))
+    }
+}
+
+impl IssuedKubeconfig {
+    /// Adds its contexts to the kubeconfig at `path`, which is made if it is missing.
+    pub fn write_into(&self, path: &Path) -> Result<(), Failure> {
+        let text = files::read_optional(path)?.unwrap_or_default();
+        // A parser's message may quote the file.
+        let unusable =
+            |problem: String| files::Error::content(path, yaml::without_secrets(&problem));
+        let mut values = manifest::values(&path.to_string_lossy(), &text)
+            .map_err(|failure| unusable(failure.message))?;
+        let mut config = values.pop().unwrap_or_else(|| serde_json::json!({}));
+        if !values.is_empty() {
+            return Err(unusable("it holds more than one document".to_owned()).into());
+        }
+        self.kubeconfig.merge_into(&mut config).map_err(|problem| unusable(problem.to_string()))?;
+        Ok(files::write_config(path, &yaml::write_for_kubectl(&config))?)
     }
 }

@@ -3,25 +3,38 @@
 //! [`Settings`] come from the config file and the environment, and a [`Client`] makes the calls.
 //! This crate does not know the terminal.
 
+mod audit;
+mod binding;
 mod calls;
 mod kubeconfig;
+mod login;
+mod objects;
 mod settings;
 mod transport;
+mod trust;
 
-pub use kubeconfig::IssuedKubeconfig;
+pub use audit::Found;
+pub use binding::{Binding, Extent, Rights};
+pub use kubeconfig::{DEFAULT_TOKEN_TTL, Embedded, IssuedKubeconfig, Lifetime, WantedKubeconfig};
+pub use login::Login;
+pub use objects::references;
 pub use settings::Settings;
 
-use towline_api::{HubUrl, Status};
+use parking_lot::Mutex;
+use towline_api::v1::Cause;
+use towline_api::{ClusterName, Credential, HubUrl, Status};
 use towline_pki::Distrust;
 use towline_runtime::{Failure, FailureKind};
 
 pub struct Client {
     settings: Settings,
+    /// Once it has been found.
+    jobs_token: Mutex<Option<Credential>>,
 }
 
 impl Client {
     pub fn new(settings: Settings) -> Self {
-        Self { settings }
+        Self { settings, jobs_token: Mutex::default() }
     }
 }
 
@@ -33,6 +46,14 @@ pub enum Error {
     Untrusted { url: HubUrl, why: Distrust },
     #[error(transparent)]
     Refused(#[from] Status),
+    #[error("{user} has no access to {}", cluster.as_ref().map_or("any cluster".to_owned(), |name| format!("a cluster named \"{name}\"")))]
+    NotGranted { user: String, cluster: Option<ClusterName> },
+    /// The hub's word on objects that it was sent.
+    #[error("the hub refused the objects, and nothing was changed")]
+    Invalid(Vec<Cause>),
+    /// Each is a sentence that starts with its file and line.
+    #[error("nothing was changed")]
+    Flawed(Vec<String>),
     #[error(transparent)]
     Other(#[from] Failure),
 }
@@ -57,7 +78,10 @@ impl From<Error> for Failure {
     fn from(error: Error) -> Self {
         let kind = match &error {
             Error::Other(failure) => failure.kind,
-            Error::Unreachable { .. } | Error::Untrusted { .. } => FailureKind::Access,
+            Error::Unreachable { .. } | Error::Untrusted { .. } | Error::NotGranted { .. } => {
+                FailureKind::Access
+            }
+            Error::Invalid(_) | Error::Flawed(_) => FailureKind::Input,
             Error::Refused(status) => match status.code.as_u16() {
                 400 | 413 => FailureKind::Input,
                 401 | 403 | 502..=504 => FailureKind::Access,

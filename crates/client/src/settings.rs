@@ -3,58 +3,118 @@
 use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
 
-use towline_api::{HubConfig, HubToken, HubUrl, Invalid};
+use towline_api::{Credential, HubConfig, HubUrl, IdToken, Invalid, ObjectName};
+use towline_oidc::job::Job;
 use towline_pki::Certificate;
-use towline_runtime::{Failure, files, yaml};
+use towline_runtime::{Failure, files, variable, yaml};
 
+#[derive(Clone)]
 pub struct Settings {
     pub(crate) url: HubUrl,
     pub(crate) local_address: Option<SocketAddr>,
-    pub(crate) token: HubToken,
+    pub(crate) proof: Proof,
     pub(crate) hub_ca: Vec<Certificate>,
     /// From the config file.
     pub(crate) outer_ca: Vec<Certificate>,
     /// From `TOWLINE_CA`.
     pub(crate) given_ca: Vec<Certificate>,
+    /// The Issuer, if the token is from `towline login`.
+    pub(crate) login: Option<ObjectName>,
+    pub(crate) file: Option<PathBuf>,
 }
 
-fn variable(name: &str) -> Option<String> {
-    let value = std::env::var_os(name)?.to_string_lossy().trim().to_owned();
-    Some(value).filter(|value| !value.is_empty())
+#[derive(Clone)]
+pub(crate) enum Proof {
+    Given(Credential),
+    Job(Job),
+    Nothing,
 }
 
-fn parsed_variable<T: std::str::FromStr<Err = Invalid>>(name: &str) -> Result<Option<T>, Failure> {
+pub(crate) fn parsed_variable<T: std::str::FromStr<Err = Invalid>>(
+    name: &str,
+) -> Result<Option<T>, Failure> {
     variable(name)
         .map(|text| text.parse().map_err(|problem| Failure::input(format!("{name}: {problem}"))))
         .transpose()
 }
 
+pub(crate) fn given_ca() -> Result<Vec<Certificate>, Failure> {
+    let read = match variable("TOWLINE_CA") {
+        Some(pem) if pem.contains("-----BEGIN") => {
+            Certificate::all_from_pem(&pem).map_err(|problem| problem.to_string())
+        }
+        Some(path) => files::read_certificates(Path::new(&path)).map_err(|error| error.to_string()),
+        None => Ok(Vec::new()),
+    };
+    read.map_err(|problem| Failure::input(format!("TOWLINE_CA: {problem}")))
+}
+
+fn given_token() -> Result<Option<Credential>, Failure> {
+    if let Some(token) = parsed_variable("TOWLINE_TOKEN")? {
+        return Ok(Some(token));
+    }
+    let Some(path) = variable("TOWLINE_TOKEN_FILE").map(PathBuf::from) else { return Ok(None) };
+    Ok(Some(
+        files::read_text(&path)?
+            .parse()
+            .map_err(|problem| files::Error::content(&path, problem))?,
+    ))
+}
+
+fn jobs_own() -> Result<Option<Proof>, Failure> {
+    let named = parsed_variable::<IdToken>("TOWLINE_ID_TOKEN")?
+        .map(|token| Proof::Given(Credential::Id(token)));
+    Ok(named.or_else(|| Job::detect().map(Proof::Job)))
+}
+
+/// It need not exist.
+pub(crate) fn config_path() -> Result<PathBuf, Failure> {
+    let usual = || std::env::home_dir().map(|home| home.join(".config/towline/config.yaml"));
+    variable("TOWLINE_CONFIG")
+        .map(PathBuf::from)
+        .or_else(usual)
+        .ok_or_else(|| Failure::input("there is no home folder; set TOWLINE_CONFIG"))
+}
+
 impl Settings {
-    /// Reads the file in `TOWLINE_CONFIG`. `TOWLINE_URL` and `TOWLINE_TOKEN` override it, and
-    /// together stand in for it. `TOWLINE_CA`, a file or PEM text, adds to what is trusted.
+    pub(crate) fn new(url: HubUrl, proof: Proof) -> Self {
+        let (hub_ca, outer_ca, given_ca) = Default::default();
+        Self {
+            url,
+            local_address: None,
+            proof,
+            hub_ca,
+            outer_ca,
+            given_ca,
+            login: None,
+            file: None,
+        }
+    }
+
+    /// Reads the file in `TOWLINE_CONFIG`. `TOWLINE_URL` and `TOWLINE_TOKEN` override it, and together
+    /// stand in for it, as does the URL alone in a CI job. `TOWLINE_CA` adds to what is trusted.
     pub fn from_env() -> Result<Self, Failure> {
-        let (url, token) = (
-            parsed_variable::<HubUrl>("TOWLINE_URL")?,
-            parsed_variable::<HubToken>("TOWLINE_TOKEN")?,
-        );
-        let given_ca = match variable("TOWLINE_CA") {
-            Some(pem) if pem.contains("-----BEGIN") => Certificate::all_from_pem(&pem)
-                .map_err(|problem| Failure::input(format!("TOWLINE_CA: {problem}")))?,
-            Some(path) => files::read_certificates(Path::new(&path))
-                .map_err(|error| Failure::input(format!("TOWLINE_CA: {error}")))?,
-            None => Vec::new(),
-        };
-        let stored = match (variable("TOWLINE_CONFIG"), url.clone().zip(token.clone())) {
-            (Some(path), _) => Self::from_file(Path::new(&path))?,
-            (None, Some((url, token))) => Self {
-                url,
-                token,
-                local_address: None,
-                hub_ca: Vec::new(),
-                outer_ca: Vec::new(),
-                given_ca: Vec::new(),
-            },
-            (None, None) => Self::from_file(&default_path()?)?,
+        let (url, token) =
+            (parsed_variable::<HubUrl>("TOWLINE_URL")?, given_token()?.map(Proof::Given));
+        let (given_ca, is_named) = (given_ca()?, variable("TOWLINE_CONFIG").is_some());
+        let own = if is_named || token.is_some() { token.clone() } else { jobs_own()? };
+        let stored = match (
+            url.clone().zip(own.clone()),
+            config_path().ok().filter(|path| is_named || path.exists()),
+        ) {
+            (Some((url, proof)), _) if !is_named => Self::new(url, proof),
+            (_, Some(path)) => Self::from_file(&path)?,
+            _ if own.is_some() => {
+                return Err(Failure::input(
+                    "set TOWLINE_URL to the hub's URL, or TOWLINE_CONFIG to a config",
+                ));
+            }
+            _ => {
+                return Err(Failure::input(
+                    "there is no ~/.config/towline/config.yaml; run towline login URL, set TOWLINE_CONFIG to the \
+                     admin.yaml in the hub's data folder, or set TOWLINE_URL and TOWLINE_TOKEN",
+                ));
+            }
         };
         Ok(Self {
             // Whoever names another address means that one to be used.
@@ -62,7 +122,8 @@ impl Settings {
                 .local_address
                 .filter(|_| url.as_ref().is_none_or(|url| *url == stored.url)),
             url: url.unwrap_or(stored.url),
-            token: token.unwrap_or(stored.token),
+            login: stored.login.filter(|_| token.is_none()),
+            proof: token.unwrap_or(stored.proof),
             given_ca,
             ..stored
         })
@@ -88,21 +149,29 @@ impl Settings {
                 .map_err(|problem| files::Error::content(path, format!("in {field}, {problem}")))
         };
         Ok(Self {
-            url: config.url,
             local_address: config.local_address,
-            token: config.token,
             hub_ca: certificates("ca", config.ca)?,
             outer_ca: certificates("outerCa", config.outer_ca)?,
-            given_ca: Vec::new(),
+            login: config.login,
+            file: Some(path.to_owned()),
+            ..Self::new(config.url, Proof::Given(Credential::Hub(config.token)))
         })
     }
-}
 
-fn default_path() -> Result<PathBuf, Failure> {
-    std::env::home_dir().map(|home| home.join(".config/towline/config.yaml")).filter(|path| path.exists()).ok_or_else(|| {
-        Failure::input(
-            "there is no ~/.config/towline/config.yaml; set TOWLINE_CONFIG to the admin.yaml in the \
-             hub's data folder, or set TOWLINE_URL and TOWLINE_TOKEN",
-        )
-    })
+    /// The variables that lead a later process, in any folder, to these settings. None holds a secret.
+    pub(crate) fn variables(&self) -> Vec<(&'static str, String)> {
+        let whole = |path: PathBuf| {
+            std::path::absolute(&path).unwrap_or(path).to_string_lossy().into_owned()
+        };
+        let ca = variable("TOWLINE_CA")
+            .map(|ca| if ca.contains("-----BEGIN") { ca } else { whole(ca.into()) });
+        let all = [
+            ("TOWLINE_CONFIG", Some(self.file.clone().map(whole).unwrap_or_default())),
+            ("TOWLINE_URL", Some(variable("TOWLINE_URL").unwrap_or_default())),
+            ("TOWLINE_CA", ca),
+            ("TOWLINE_TOKEN_FILE", variable("TOWLINE_TOKEN_FILE").map(|path| whole(path.into()))),
+            ("TOWLINE_AUDIENCE", variable("TOWLINE_AUDIENCE")),
+        ];
+        all.into_iter().filter_map(|(name, value)| Some((name, value?))).collect()
+    }
 }

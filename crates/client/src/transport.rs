@@ -3,16 +3,17 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use bytes::Bytes;
-use http::{Method, Request, header};
-use http_body_util::{BodyExt, Full, Limited};
-use hyper_util::rt::TokioIo;
-use serde::Serialize;
+use http::{Request, StatusCode, header};
+use jiff::Timestamp;
 use serde::de::DeserializeOwned;
-use towline_api::{HUB_SERVER_NAME, Status};
+use serde::{Deserialize, Serialize};
+use towline_api::v1::{Call, Causes, Need};
+use towline_api::{Credential, HUB_SERVER_NAME, Status};
+use towline_oidc::Unverified;
 use towline_pki::Trust;
-use towline_runtime::{DialError, Dialer, Failure, Loopback, TlsIo, causes};
+use towline_runtime::{DialError, Dialer, Failure, Loopback, TlsIo, causes, web};
 
+use crate::settings::Proof;
 use crate::{Client, Error};
 
 const TIMEOUT: Duration = Duration::from_secs(30);
@@ -20,34 +21,70 @@ const TIMEOUT: Duration = Duration::from_secs(30);
 const LOCAL_TIMEOUT: Duration = Duration::from_secs(1);
 const MAX_RESPONSE_BYTES: usize = 256 << 20;
 
+/// A job's token is asked for again when it has this little left.
+const EXPIRY_MARGIN: Duration = Duration::from_secs(30);
+
+/// Of an ID token. Only the hub knows a hub token's.
+pub(crate) fn expiry(credential: &Credential) -> Option<Timestamp> {
+    match credential {
+        Credential::Id(token) => Unverified::read(token).ok().map(|token| token.expires),
+        Credential::Hub(_) => None,
+    }
+}
+
 impl Client {
+    pub(crate) async fn credential(&self) -> Result<Credential, Error> {
+        let job = match &self.settings.proof {
+            Proof::Given(credential) => return Ok(credential.clone()),
+            Proof::Job(job) => job,
+            Proof::Nothing => return Err(Failure::access("nobody is logged in").into()),
+        };
+        let is_fresh = |found: &Credential| {
+            expiry(found).is_some_and(|at| at > Timestamp::now() + EXPIRY_MARGIN)
+        };
+        if let Some(found) = self.jobs_token.lock().clone().filter(is_fresh) {
+            return Ok(found);
+        }
+        let token = job.token(&self.settings.url, &self.issuers().await?).await?;
+        Ok(self.jobs_token.lock().insert(Credential::Id(token)).clone())
+    }
+
+    pub(crate) async fn without_body<T: DeserializeOwned>(
+        &self,
+        call: Call,
+        parameters: &[&str],
+    ) -> Result<T, Error> {
+        self.call(call, parameters, None::<&()>).await
+    }
+
     pub(crate) async fn call<T: DeserializeOwned>(
         &self,
-        method: Method,
-        path: &str,
+        call: Call,
+        parameters: &[&str],
         body: Option<&impl Serialize>,
     ) -> Result<T, Error> {
-        let body =
-            body.map(serde_json::to_vec).transpose().map_err(Failure::failed)?.unwrap_or_default();
-        let request = Request::builder()
-            .method(method)
-            .uri(format!("/towline/v1/{path}"))
+        let (route, body) =
+            (call.route(), body.map(serde_json::to_vec).transpose().map_err(Failure::failed)?);
+        let mut request = Request::builder()
+            .method(&route.method)
+            .uri(route.path_with(parameters))
             .header(header::HOST, self.settings.url.authority())
-            .header(header::AUTHORIZATION, format!("Bearer {}", self.settings.token.expose()))
             .header(header::CONTENT_TYPE, "application/json")
-            .header(header::USER_AGENT, concat!("towline/", env!("CARGO_PKG_VERSION")))
-            .body(Full::<Bytes>::from(body))
-            .map_err(Failure::failed)?;
-        let exchange = exchange(self.connect().await?, request);
+            .header(header::USER_AGENT, web::USER_AGENT);
+        if route.need != Need::Nothing {
+            request = request.header(
+                header::AUTHORIZATION,
+                format!("Bearer {}", Box::pin(self.credential()).await?.expose()),
+            );
+        }
+        let request = request.body(body.unwrap_or_default().into()).map_err(Failure::failed)?;
+        let exchange = web::exchange(self.connect().await?, request, MAX_RESPONSE_BYTES);
         let (status, bytes) = match tokio::time::timeout(TIMEOUT, exchange).await {
-            Ok(result) => result.map_err(|error| self.unreachable(causes(&*error)))?,
+            Ok(result) => result.map_err(|cause| self.unreachable(cause))?,
             Err(_) => return Err(self.unreachable(format!("no answer within {TIMEOUT:?}"))),
         };
-        if status.is_server_error() && !bytes.starts_with(b"{") {
-            return Err(self.unreachable(format!("a proxy in front of it answered {status}")));
-        }
         if !status.is_success() {
-            return Err(Status::from_response(status, &bytes).into());
+            return Err(self.refusal(status, &bytes));
         }
         let stranger = |error| {
             Failure::access(format!(
@@ -57,6 +94,24 @@ impl Client {
             ))
         };
         Ok(serde_json::from_slice(&bytes).map_err(stranger)?)
+    }
+
+    fn refusal(&self, code: StatusCode, body: &[u8]) -> Error {
+        #[derive(Deserialize)]
+        struct Invalid {
+            details: Causes,
+        }
+        let status = Status::from_response(code, body);
+        match serde_json::from_slice(body) {
+            Ok(Invalid { details }) => Error::Invalid(details.causes),
+            _ if code.is_server_error() && !body.starts_with(b"{") => {
+                self.unreachable(format!("a proxy in front of it answered {code}"))
+            }
+            _ if code == StatusCode::UNAUTHORIZED && self.settings.login.is_some() => {
+                Status::unauthorized("your session has ended; run: towline login").into()
+            }
+            _ => status.into(),
+        }
     }
 
     async fn connect(&self) -> Result<TlsIo, Error> {
@@ -94,17 +149,4 @@ impl Client {
     fn unreachable(&self, cause: String) -> Error {
         Error::Unreachable { url: self.settings.url.clone(), cause }
     }
-}
-
-async fn exchange(
-    io: TlsIo,
-    request: Request<Full<Bytes>>,
-) -> Result<(http::StatusCode, Bytes), Box<dyn std::error::Error + Send + Sync>> {
-    let (mut sender, connection) = hyper::client::conn::http1::handshake(TokioIo::new(io)).await?;
-    let answer = async move {
-        let (head, body) = sender.send_request(request).await?.into_parts();
-        Ok((head.status, Limited::new(body, MAX_RESPONSE_BYTES).collect().await?.to_bytes()))
-    };
-    // The connection ends once the sender is dropped, and any error of its own reaches the answer.
-    tokio::join!(answer, connection).0
 }

@@ -7,8 +7,6 @@ use http::{HeaderMap, Uri, header};
 use towline_api::headers::subprotocol_token;
 use towline_api::{Status, printable};
 
-use crate::callers::unauthorized;
-
 /// `[CLUSTER:]CREDENTIAL`. Cookies are never read.
 pub(crate) struct Bearer<'a>(Cow<'a, str>);
 
@@ -21,7 +19,7 @@ impl<'a> Bearer<'a> {
         };
         let found = from_header().or_else(|| subprotocol_token(headers).map(Cow::Owned));
         found.map(Self).ok_or_else(|| {
-            unauthorized(
+            Status::unauthorized(
                 "the request has no bearer token; get a kubeconfig with: towline kubeconfig",
             )
         })
@@ -31,10 +29,14 @@ impl<'a> Bearer<'a> {
         self.0.split_once(':').map_or(&self.0, |(_, credential)| credential)
     }
 
+    pub(crate) fn cluster(&self) -> Option<&str> {
+        self.0.split_once(':').map(|(cluster, _)| cluster)
+    }
+
     /// The cluster's name, and the path and query for its API server, byte for byte.
     pub(crate) fn address<'b>(&'b self, uri: &'b Uri) -> Result<(&'b str, PathAndQuery), Status> {
         let (by_path, rest) = split_path(uri.path_and_query().map_or("", PathAndQuery::as_str));
-        let cluster = match (by_path, self.0.split_once(':').map(|(cluster, _)| cluster)) {
+        let cluster = match (by_path, self.cluster()) {
             (Some(path), Some(token)) if path != token => {
                 let (path, token) = (printable(path, 63), printable(token, 63));
                 return Err(Status::bad_request(format!(

@@ -9,7 +9,7 @@ use towline_runtime::Failure;
 use towline_store::{Dump, Location, Setting, Store};
 
 use crate::folder::Folder;
-use crate::home::Storage;
+use crate::home::{Storage, Visit};
 use crate::sealed::{AuthorityPem, unusable};
 
 const PURPOSE: &str = "backup";
@@ -30,6 +30,7 @@ pub struct Summary {
     pub made: Timestamp,
     pub clusters: usize,
     pub tokens: usize,
+    pub objects: usize,
 }
 
 impl Contents {
@@ -39,6 +40,7 @@ impl Contents {
             made: self.made,
             clusters: self.rows.count("clusters"),
             tokens: self.rows.count("tokens"),
+            objects: self.rows.count("objects"),
         }
     }
 }
@@ -53,41 +55,17 @@ pub async fn back_up(
     storage: &Storage,
     passphrase: &Passphrase,
 ) -> Result<(Vec<u8>, Summary), Failure> {
-    let folder = Folder::visit(&storage.data_dir);
-    let no_hub = |place: &dyn std::fmt::Display| {
-        Failure::input(format!("no hub has started from {place}, so there is nothing to back up"))
-    };
-    let (own, location) = match &storage.database {
-        Some(url) => (None, Location::Postgres(url.clone())),
-        None if folder.is_used() => (Some(folder.read_authority()?), folder.own_database()?),
-        None => return Err(no_hub(&storage.data_dir.display())),
-    };
-    let failed = unusable(&location);
-    let store = Store::open_as_it_is(&location).await.map_err(&failed)?;
-    if !store.is_used().await.map_err(&failed)? {
-        return Err(no_hub(&location));
-    }
-    let authority = match own {
-        Some(authority) => authority,
-        None => {
-            let sealed = store
-                .setting(Setting::Authority)
-                .await
-                .map_err(&failed)?
-                .ok_or_else(|| no_hub(&location))?;
-            storage.secret(&folder, false)?.unseal_authority(&sealed, &location)?
-        }
-    };
-    folder.check_is_of(&authority, &location)?;
+    let Visit { store, authority, .. } = Visit::to(storage).await?;
+    let location = store.location();
     // The first format has no settings.
     let url = store.setting(Setting::Url).await.ok().flatten();
-    let rows = store.dump().await.map_err(&failed)?;
+    let rows = store.dump().await.map_err(unusable(location))?;
     store.close().await;
     let contents =
         Contents { made: Timestamp::now(), authority: AuthorityPem::of(&authority), url, rows };
     Ok((
         passphrase.seal(PURPOSE, serde_json::to_vec(&contents).map_err(Failure::failed)?),
-        contents.summary(&location),
+        contents.summary(location),
     ))
 }
 

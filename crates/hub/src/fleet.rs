@@ -4,10 +4,9 @@ use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 use std::time::Duration;
 
-use http::StatusCode;
 use jiff::Timestamp;
 use parking_lot::RwLock;
-use towline_api::{ClusterId, ClusterName, Labels, Status, v1};
+use towline_api::{ClusterId, ClusterName, Labels, Status, printable, v1};
 use towline_store::{ClusterRecord, Lease, Store};
 
 use crate::cluster::Cluster;
@@ -15,8 +14,18 @@ use crate::{limits, stored};
 
 /// The time, as precisely as the store keeps it.
 pub(crate) fn now() -> Timestamp {
-    let now = Timestamp::now();
-    Timestamp::from_millisecond(now.as_millisecond()).unwrap_or(now)
+    as_stored(Timestamp::now())
+}
+
+pub(crate) fn as_stored(time: Timestamp) -> Timestamp {
+    Timestamp::from_millisecond(time.as_millisecond()).unwrap_or(time)
+}
+
+pub(crate) fn no_such_cluster(name: &str) -> Status {
+    Status::not_found(format!(
+        "there is no cluster \"{}\"; see: towline cluster list",
+        printable(name, 80)
+    ))
 }
 
 #[derive(Default)]
@@ -68,6 +77,11 @@ impl Fleet {
         self.0.read().by_name.get(name).cloned()
     }
 
+    /// For a caller who may know of every cluster.
+    pub(crate) fn find(&self, name: &str) -> Result<Arc<Cluster>, Status> {
+        self.by_name(name).ok_or_else(|| no_such_cluster(name))
+    }
+
     pub(crate) fn by_id(&self, id: ClusterId) -> Option<Arc<Cluster>> {
         self.0.read().by_id.get(&id).cloned()
     }
@@ -95,7 +109,7 @@ impl Fleet {
                 towline_api::MAX_LABELS
             )));
         }
-        let conflict = |message| Err(Status::new(StatusCode::CONFLICT, message));
+        let conflict = |message| Err(Status::conflict(message));
         if self.0.read().by_id.len() >= limits::CLUSTERS {
             return conflict(format!("the hub holds {} clusters, its limit", limits::CLUSTERS));
         }

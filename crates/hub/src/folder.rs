@@ -1,8 +1,11 @@
 //! The files in the hub's data folder.
 
+use std::net::SocketAddr;
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
-use towline_api::{HubConfig, HubToken};
+use serde::{Deserialize, Serialize};
+use towline_api::{HubConfig, HubToken, HubUrl};
 use towline_pki::{Authority, Passphrase};
 use towline_runtime::files::{self, DataDir};
 use towline_runtime::{Failure, yaml};
@@ -12,7 +15,17 @@ const CA_CERTIFICATE: &str = "ca.crt";
 const CA_KEY: &str = "ca.key";
 const DATABASE: &str = "towline.db";
 const ADMIN_CONFIG: &str = "admin.yaml";
+const ADDRESS: &str = "address.yaml";
 const SECRET: &str = "secret";
+
+/// What an administrator's config says of the hub, kept apart so that a lost one can be made again.
+#[derive(Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub(crate) struct Address {
+    pub(crate) url: HubUrl,
+    pub(crate) local_address: SocketAddr,
+    pub(crate) outer_ca: Option<String>,
+}
 
 pub(crate) struct Folder {
     path: PathBuf,
@@ -37,7 +50,7 @@ impl Folder {
         Ok(folder)
     }
 
-    /// For reading, beside a hub that runs.
+    /// For a command beside a hub that may be running.
     pub(crate) fn visit(path: &Path) -> Self {
         Self { path: path.to_owned(), _lock: None }
     }
@@ -163,10 +176,48 @@ impl Folder {
         Ok(config.map_err(unreadable)?.map(|config| config.token))
     }
 
-    pub(crate) fn write_admin_config(&self, config: &HubConfig) -> Result<(), Failure> {
-        let (path, text) = (self.admin_config(), yaml::write(config));
-        if files::read_optional(&path)?.as_ref() != Some(&text) {
-            files::write_private(&path, &text)?;
+    pub(crate) fn address(&self) -> Result<Address, Failure> {
+        let path = self.file(ADDRESS);
+        let unusable = |problem: &str| {
+            files::Error::content(
+                &path,
+                format!(
+                    "{problem}; start the hub from this folder, which writes both it and {ADMIN_CONFIG}"
+                ),
+            )
+        };
+        let text = files::read_optional(&path)?.ok_or_else(|| unusable("it is missing"))?;
+        Ok(yaml::read(&text).map_err(|problem| unusable(&problem))?)
+    }
+
+    pub(crate) fn write_admin_config(
+        &self,
+        address: Address,
+        ca: String,
+        token: HubToken,
+    ) -> Result<(), Failure> {
+        self.keep(ADDRESS, &yaml::write(&address))?;
+        let Address { url, local_address, outer_ca } = address;
+        let config = HubConfig {
+            url,
+            local_address: Some(local_address),
+            token,
+            ca: Some(ca),
+            outer_ca,
+            login: None,
+        };
+        self.keep(ADMIN_CONFIG, &yaml::write(&config))
+    }
+
+    fn keep(&self, name: &str, text: &str) -> Result<(), Failure> {
+        let path = self.file(name);
+        if files::read_text(&path).is_ok_and(|found| found == text) {
+            return Ok(());
+        }
+        files::write_private(&path, text)?;
+        // Written under sudo, it would keep the hub's own user from starting.
+        if let Ok(owner) = self.file(CA_CERTIFICATE).metadata() {
+            let _ = std::os::unix::fs::chown(&path, Some(owner.uid()), Some(owner.gid()));
         }
         Ok(())
     }

@@ -3,15 +3,14 @@
 use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::path::PathBuf;
 
-use towline_api::v1::{NewToken, Role};
-use towline_api::{Group, HubConfig, HubToken, HubUrl};
+use towline_api::{HubToken, HubUrl};
 use towline_pki::{Authority, Passphrase};
 use towline_runtime::Failure;
 use towline_store::{Location, PostgresUrl, Setting, Store};
 
-use crate::Hub;
-use crate::folder::Folder;
+use crate::folder::{Address, Folder};
 use crate::sealed::{HubSecret, unusable};
+use crate::{Hub, access, stored};
 
 /// Where a hub's data is.
 pub struct Storage {
@@ -97,7 +96,7 @@ impl Home {
 
     /// The token stays for as long as it is valid.
     async fn admin_token(&self, hub: &Hub) -> Result<HubToken, Failure> {
-        let is_valid = |token: &HubToken| hub.callers.verify(token).is_ok();
+        let is_valid = |token: &HubToken| hub.access.holder_of(token).is_ok();
         if let Some(token) = self.folder.admin_token()?.filter(is_valid) {
             return Ok(token);
         }
@@ -108,13 +107,8 @@ impl Home {
         {
             return Ok(token);
         }
-        let wanted = NewToken { groups: vec![Group::admins()], clusters: None, ttl: None };
-        let token = hub
-            .callers
-            .issue(&hub.store, wanted, Some(Role::Administrator))
-            .await
-            .map_err(Failure::failed)?
-            .token;
+        let (record, token) = access::admin_token();
+        stored(hub.store.add_token(&record)).await.map_err(Failure::failed)?;
         if let Some(secret) = &self.secret {
             secret.share_admin_token(&hub.store, &token).await?;
         }
@@ -145,12 +139,52 @@ impl Home {
             .into_iter()
             .flatten()
             .reduce(|all, next| all + &next);
-        self.folder.write_admin_config(&HubConfig {
-            url: about.url,
-            local_address: Some(address),
+        self.folder.write_admin_config(
+            Address { url: about.url, local_address: address, outer_ca },
+            about.ca,
             token,
-            ca: Some(about.ca),
-            outer_ca,
-        })
+        )
+    }
+}
+
+/// A hub's storage as it is, for a command beside a hub that may be running.
+pub(crate) struct Visit {
+    pub(crate) folder: Folder,
+    pub(crate) store: Store,
+    pub(crate) authority: Authority,
+    /// Of replicas.
+    pub(crate) secret: Option<HubSecret>,
+}
+
+impl Visit {
+    pub(crate) async fn to(storage: &Storage) -> Result<Self, Failure> {
+        let folder = Folder::visit(&storage.data_dir);
+        let no_hub = |place: &dyn std::fmt::Display| {
+            Failure::input(format!("no hub has started from {place}"))
+        };
+        let (own, location) = match &storage.database {
+            Some(url) => (None, Location::Postgres(url.clone())),
+            None if folder.is_used() => (Some(folder.read_authority()?), folder.own_database()?),
+            None => return Err(no_hub(&storage.data_dir.display())),
+        };
+        let failed = unusable(&location);
+        let store = Store::open_as_it_is(&location).await.map_err(&failed)?;
+        if !store.is_used().await.map_err(&failed)? {
+            return Err(no_hub(&location));
+        }
+        let (authority, secret) = match own {
+            Some(authority) => (authority, None),
+            None => {
+                let sealed = store
+                    .setting(Setting::Authority)
+                    .await
+                    .map_err(&failed)?
+                    .ok_or_else(|| no_hub(&location))?;
+                let secret = storage.secret(&folder, false)?;
+                (secret.unseal_authority(&sealed, &location)?, Some(secret))
+            }
+        };
+        folder.check_is_of(&authority, &location)?;
+        Ok(Self { folder, store, authority, secret })
     }
 }

@@ -4,10 +4,11 @@
 //! Requests to clusters read only memory, which `mirror` keeps in step with the store. It does not
 //! know the terminal.
 
+mod access;
 mod address;
-mod admin;
+mod api;
+mod audit;
 pub mod backup;
-mod callers;
 mod carrier;
 mod certificates;
 mod cluster;
@@ -23,6 +24,7 @@ mod metrics;
 mod mirror;
 mod monitor;
 mod probe;
+pub mod recovery;
 mod relay;
 mod replicas;
 mod routes;
@@ -33,7 +35,7 @@ use std::convert::Infallible;
 use std::net::{IpAddr, SocketAddr};
 use std::path::PathBuf;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use http::StatusCode;
 use jiff::Timestamp;
@@ -47,7 +49,9 @@ pub use towline_store::PostgresUrl;
 use towline_store::Store;
 use towline_tunnel::Budget;
 
-use crate::callers::Callers;
+use crate::access::Access;
+use crate::audit::Audit;
+pub use crate::audit::AuditOptions;
 use crate::certificates::Certificates;
 use crate::fleet::Fleet;
 use crate::home::Home;
@@ -82,6 +86,8 @@ pub struct Options {
     /// Bytes that stalled readers may leave unread, on one link and on all together.
     pub link_buffer: usize,
     pub hub_buffer: usize,
+    /// With none, no request is recorded.
+    pub audit: Option<AuditOptions>,
 }
 
 /// PEM files, read again whenever they change.
@@ -98,7 +104,8 @@ struct Hub {
     store: Store,
     mirror: Mirror,
     certificates: Certificates,
-    callers: Callers,
+    access: Access,
+    audit: Arc<Audit>,
     fleet: Fleet,
     /// Those that end here, whatever their state.
     links: Mutex<HashMap<LinkId, Arc<Link>>>,
@@ -136,7 +143,8 @@ pub async fn run(options: Options, stop: impl Future<Output = ()>) -> Result<(),
         url,
         store,
         mirror: Mirror::new(),
-        callers: Callers::default(),
+        access: Access::default(),
+        audit: Audit::new(options.audit),
         fleet: Fleet::default(),
         links: Mutex::default(),
         replicas,
@@ -155,6 +163,7 @@ pub async fn run(options: Options, stop: impl Future<Output = ()>) -> Result<(),
 
     // These go on through the drain.
     hub.spawn_with(async |hub| hub.follow_store().await);
+    hub.spawn_with(async |hub| hub.audit.keep_writing(&hub.store).await);
     if let Some(listener) = replica_listener {
         replicas::join(&hub).await?;
         hub.spawn_with(async |hub| replicas::run(&hub, listener).await);
@@ -168,6 +177,8 @@ pub async fn run(options: Options, stop: impl Future<Output = ()>) -> Result<(),
     tokio::select! {
         never = hub.certificates.keep_current() => match never {},
         never = hub.keep_house() => match never {},
+        never = hub.access.keep_house() => match never {},
+        never = hub.audit.keep_pruning(&hub.store) => match never {},
         () = stop => accepting.abort(),
     }
     let _ = accepting.await;
@@ -191,21 +202,15 @@ impl Hub {
         self.spawn(task(self.clone()))
     }
 
-    /// Whether a refusal may be for something that another replica has just made.
-    fn may_be_behind(&self, refusal: &Status) -> bool {
-        let is_unknown = matches!(
-            refusal.code,
-            StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN | StatusCode::NOT_FOUND
-        );
-        is_unknown && (self.store.is_shared() || self.is_stale())
-    }
-
     async fn keep_house(&self) -> Infallible {
         loop {
             // Expired tokens stay a while, so that their holders are told what happened.
-            let cutoff = Timestamp::now() - limits::EXPIRED_TOKEN_MEMORY;
-            self.callers.forget_expired(cutoff);
-            let _ = stored(self.store.forget_expired(cutoff)).await;
+            let now = Timestamp::now();
+            let _ = stored(
+                self.store
+                    .forget_expired(now - limits::EXPIRED_TOKEN_MEMORY, now - limits::PAST_EXPIRY),
+            )
+            .await;
             let _ = stored(self.store.forget_old_changes()).await;
             for _ in 0..720 {
                 tokio::time::sleep(Duration::from_secs(5)).await;
@@ -220,9 +225,15 @@ impl Hub {
         let deadline = self.options.drain_timeout;
         tracing::info!("draining, for up to {deadline}");
         let cut = self.drain.run(deadline.duration()).await;
+        let ended_by = Instant::now() + Duration::from_secs(1);
         let last_words = async {
             self.fleet.store_sightings(&self.store, Duration::ZERO).await;
             self.stopped.cancel();
+            // The requests that this cuts are recorded as their tasks end.
+            while self.metrics.open_requests.count() > 0 && Instant::now() < ended_by {
+                tokio::time::sleep(Duration::from_millis(5)).await;
+            }
+            let _ = self.audit.flush(&self.store).await;
             if self.replicas.is_some() {
                 let _ = stored(self.store.evict(self.id, i64::MAX)).await;
             }
@@ -230,6 +241,9 @@ impl Hub {
         };
         if self.mirror.outage().is_none() {
             let _ = tokio::time::timeout(limits::DATABASE_TIME, last_words).await;
+        }
+        if let (waiting @ 1.., _) = self.audit.backlog() {
+            tracing::error!("{waiting} bytes of the audit log could not be written, and are lost");
         }
         match cut {
             0 => tracing::info!("stopped"),

@@ -30,6 +30,11 @@ pub(crate) const PROBE_TIME: Duration = Duration::from_secs(12);
 
 pub(crate) const CLUSTERS: usize = 100_000;
 pub(crate) const TOKENS: usize = 100_000;
+pub(crate) const SESSIONS: usize = 50_000;
+/// All jobs on one branch of a project are one user.
+pub(crate) const SESSIONS_PER_USER: usize = 5000;
+/// Those that are remembered as checked. Idle ones make room.
+pub(crate) const ID_TOKENS: usize = 10_000;
 pub(crate) const GROUPS_PER_TOKEN: usize = 32;
 pub(crate) const OPEN_JOIN_TOKENS: i64 = 100;
 pub(crate) const JOIN_TOKEN_TTL: Period = Period::from_secs(30 * 86_400);
@@ -37,8 +42,9 @@ pub(crate) const EXPIRED_TOKEN_MEMORY: Duration = Duration::from_secs(7 * 86_400
 
 /// The part of a request's body that is kept for sending again. The API server takes 3 MiB.
 pub(crate) const KEPT_BODY_BYTES: usize = 4 << 20;
-/// The API server ends a watch within the hour, so resuming gives an expired token no more than that.
-pub(crate) const RESUMING_PAST_EXPIRY: Duration = Duration::from_secs(3600);
+/// How long a token's watches are resumed once it has expired, and an ID token's or a session's
+/// streams stay open. The API server itself ends a watch within the hour.
+pub(crate) const PAST_EXPIRY: Duration = Duration::from_secs(3600);
 
 /// For one call to the database.
 pub(crate) const DATABASE_TIME: Duration = Duration::from_secs(5);

@@ -55,6 +55,9 @@ pub(crate) struct Metrics {
     streams: [Gauge; 2],
     buffered: Gauge,
     database_up: Gauge,
+    audit_waiting: Gauge,
+    audit_lost: Counter,
+    issuers: [Gauge; 2],
 }
 
 fn single<M: Metric + Default + Clone>(registry: &mut Registry, name: &str, help: &str) -> M {
@@ -151,6 +154,18 @@ impl Metrics {
                 "database_up",
                 "Whether the last read of the database succeeded",
             ),
+            audit_waiting: single(
+                to,
+                "audit_queued_bytes",
+                "Audit events that wait for the database",
+            ),
+            audit_lost: single(to, "audit_lost", "Audit events that found the queue full"),
+            issuers: labelled(
+                to,
+                ("issuers", "Issuers, by whether the last fetch of their keys worked"),
+                "keys",
+                ["failing", "current"],
+            ),
             registry,
         }
     }
@@ -191,6 +206,16 @@ pub(crate) fn page(hub: &Hub) -> Response<Bytes> {
     );
     set(&metrics.buffered, hub.budget.used());
     set(&metrics.database_up, usize::from(hub.mirror.outage().is_none()));
+
+    let (waiting, lost) = hub.audit.backlog();
+    set(&metrics.audit_waiting, waiting);
+    metrics.audit_lost.inner().store(lost, std::sync::atomic::Ordering::Relaxed);
+    let policy = hub.access.policy();
+    split(
+        &metrics.issuers,
+        policy.issuers().filter(|issuer| issuer.keys.health().problem.is_some()).count(),
+        policy.issuers().count(),
+    );
 
     let mut text = String::new();
     // Writing to a string cannot fail.

@@ -4,18 +4,20 @@
 //! that it works through any connection pooler.
 
 use std::convert::Infallible;
+use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
+use http::StatusCode;
 use parking_lot::Mutex;
 use tokio::time::{Instant, timeout};
 use towline_api::{Period, Status};
-use towline_store::Revision;
+use towline_store::{Revision, Touched};
 
 use crate::{Hub, limits};
 
 const SHARED_INTERVAL: Duration = Duration::from_millis(200);
-/// Nobody else writes to a file, so this only makes up for a read that failed.
-const OWN_INTERVAL: Duration = Duration::from_secs(5);
+/// Only `towline hub admin-config` also writes to a file.
+const OWN_INTERVAL: Duration = Duration::from_secs(2);
 /// However many unknown tokens are shown, the database is asked at most this often.
 const SPACING: Duration = Duration::from_millis(5);
 
@@ -23,6 +25,7 @@ pub(crate) struct Mirror {
     /// Locked during a read. With the revision, when the last read began.
     progress: tokio::sync::Mutex<(Option<Revision>, Instant)>,
     health: Mutex<Health>,
+    generation: AtomicU64,
 }
 
 #[derive(Clone, Copy)]
@@ -38,7 +41,13 @@ impl Mirror {
         Self {
             progress: (None, now).into(),
             health: Mutex::new(Health { last_read: now, is_failing: false, has_worked: false }),
+            generation: AtomicU64::new(0),
         }
+    }
+
+    /// Counts the times that memory has changed.
+    pub(crate) fn generation(&self) -> u64 {
+        self.generation.load(Ordering::Acquire)
     }
 
     /// For how long the database has been out of reach, if it is.
@@ -64,6 +73,21 @@ impl Hub {
         self.mirror.check()
     }
 
+    /// A refusal may be for a token, a grant or a cluster that another process has just made. Returns
+    /// it if it stands, and nothing if memory has changed since it was `seen`, so that trying again may help.
+    pub(crate) async fn confirm(&self, refusal: Status, seen: Option<u64>) -> Result<(), Status> {
+        let is_unknown = matches!(
+            refusal.code,
+            StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN | StatusCode::NOT_FOUND
+        );
+        let Some(seen) = seen.filter(|_| is_unknown) else { return Err(refusal) };
+        match self.catch_up().await {
+            Err(outage) if self.store.is_shared() || self.is_stale() => Err(outage),
+            _ if self.mirror.generation() == seen => Err(refusal),
+            _ => Ok(()),
+        }
+    }
+
     /// Whether it has been without its database for so long that it knows no caller.
     pub(crate) fn is_stale(&self) -> bool {
         self.mirror.outage().is_some_and(|outage| outage >= self.options.database_outage.duration())
@@ -76,9 +100,10 @@ impl Hub {
         if !even_in_outage && (progress.1 > asked || self.mirror.outage().is_some()) {
             return Ok(());
         }
-        if self.store.is_shared() {
-            tokio::time::sleep_until(progress.1 + SPACING).await;
-        }
+        tokio::time::sleep_until(
+            progress.1 + if self.store.is_shared() { SPACING } else { SPACING / 5 },
+        )
+        .await;
         let began = Instant::now();
         let patience = limits::DATABASE_TIME * if progress.0.is_some() { 1 } else { 3 };
         let read = timeout(patience, self.store.news(progress.0)).await.map_err(|_| {
@@ -90,13 +115,20 @@ impl Hub {
             Err(cause) => return Err(self.note_failure(cause).await),
         };
         if let Some(mut news) = news {
-            let (tokens, clusters) = news.touched.unzip();
+            let (tokens, clusters, objects) = match news.touched {
+                Some(Touched { tokens, clusters, objects }) => {
+                    (Some(tokens), Some(clusters), Some(objects))
+                }
+                None => (None, None, None),
+            };
             let own = news.leases.extract_if(.., |lease| lease.replica == self.id).collect();
             if let Some(replicas) = self.replicas.as_ref().filter(|_| clusters.is_none()) {
                 replicas.leases.compare(self, own);
             }
-            self.callers.apply(tokens, news.tokens);
+            self.access.apply_objects(objects, news.objects);
+            self.access.apply_tokens(tokens, news.tokens);
             self.fleet.apply(clusters, news.clusters, news.leases);
+            self.mirror.generation.fetch_add(1, Ordering::Release);
             progress.0 = Some(news.revision);
         }
         progress.1 = began;
@@ -139,7 +171,8 @@ impl Hub {
                     "revocations may have been missed, so every caller is refused until the database is back"
                 );
                 self.mirror.progress.lock().await.0 = None;
-                self.callers.apply(None, Vec::new());
+                self.access.apply_objects(None, Vec::new());
+                self.access.apply_tokens(None, Vec::new());
             }
         }
     }

@@ -9,9 +9,10 @@ use hyper::server::conn::http1;
 use hyper::service::service_fn;
 use hyper_util::rt::{TokioIo, TokioTimer};
 use tokio::net::TcpListener;
+use towline_api::v1::Route;
 
 use crate::routes::{readiness, whole};
-use crate::{Hub, admin, limits, listener, metrics};
+use crate::{Hub, limits, listener, metrics};
 
 pub(crate) async fn serve(hub: &Arc<Hub>, listener: TcpListener) -> Infallible {
     listener::accept_each(hub, listener, limits::MONITOR_CONNECTIONS, |hub, socket, _| async move {
@@ -19,7 +20,7 @@ pub(crate) async fn serve(hub: &Arc<Hub>, listener: TcpListener) -> Infallible {
             let answer = match request.uri().path() {
                 "/metrics" | "/towline/metrics" => Ok(metrics::page(&hub).map(whole)),
                 "/readyz" | "/towline/readyz" => readiness(&hub),
-                path => Err(admin::no_route(path)),
+                path => Err(Route::missing(path)),
             };
             std::future::ready(Ok::<_, Infallible>(
                 answer.unwrap_or_else(|status| status.to_response().map(whole)),

@@ -11,12 +11,14 @@ use http::{Request, Response, StatusCode};
 use http_body::{Frame, SizeHint};
 use hyper::body::Incoming;
 use towline_api::link::{CONNECT_PATH, REQUEST_ID_HEADER};
+use towline_api::v1::{Need, PREFIX, Role, Route};
 use towline_api::{RequestId, Status, printable};
 use towline_tunnel::StreamError;
 
+use crate::audit::Entry;
 use crate::listener::Peer;
 use crate::relay::{Followed, Refusal, Relayed};
-use crate::{Hub, address, admin, connect, metrics, relay};
+use crate::{Hub, address, api, connect, metrics, relay};
 
 pub(crate) enum Body {
     Whole(Bytes),
@@ -61,6 +63,36 @@ impl http_body::Body for Body {
     }
 }
 
+/// A response's body, with the record of its request, which ends when this is dropped.
+pub(crate) struct Audited {
+    body: Body,
+    entry: Entry,
+}
+
+impl http_body::Body for Audited {
+    type Data = Bytes;
+    type Error = StreamError;
+
+    fn poll_frame(
+        mut self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+    ) -> Poll<Option<Result<Frame<Bytes>, StreamError>>> {
+        let polled = Pin::new(&mut self.body).poll_frame(cx);
+        if let Poll::Ready(Some(Err(error))) = &polled {
+            self.entry.cut(error);
+        }
+        polled
+    }
+
+    fn is_end_stream(&self) -> bool {
+        self.body.is_end_stream()
+    }
+
+    fn size_hint(&self) -> SizeHint {
+        self.body.size_hint()
+    }
+}
+
 pub(crate) fn readiness(hub: &Hub) -> Result<Response<Body>, Status> {
     match (hub.drain.has_started(), hub.is_stale()) {
         (true, _) => Err(Status::unavailable("the hub is stopping")),
@@ -73,19 +105,22 @@ async fn own_route(
     hub: &Arc<Hub>,
     peer: &Peer,
     request: Request<Incoming>,
+    entry: &mut Entry,
 ) -> Result<Response<Body>, Status> {
     match request.uri().path() {
         "/towline/readyz" => readiness(hub),
-        "/towline/metrics" => admin::administrator(hub, request.headers())
-            .await
-            .map(|_| metrics::page(hub).map(whole)),
+        "/towline/metrics" => {
+            api::authorise(hub, request.headers(), Need::Role(Role::Viewer), entry)
+                .await
+                .map(|_| metrics::page(hub).map(whole))
+        }
         CONNECT_PATH => {
             connect::accept(hub, peer.address, request).await.map(|head| head.map(|()| whole("")))
         }
-        path if path.starts_with(admin::PREFIX) => {
-            admin::serve(hub, request).await.map(|response| response.map(whole))
+        path if path.starts_with(PREFIX) => {
+            api::serve(hub, request, entry).await.map(|response| response.map(whole))
         }
-        path => Err(admin::no_route(path)),
+        path => Err(Route::missing(path)),
     }
 }
 
@@ -93,7 +128,7 @@ pub(crate) async fn route(
     hub: &Arc<Hub>,
     peer: &Peer,
     request: Request<Incoming>,
-) -> Response<Body> {
+) -> Response<Audited> {
     let (began, method, uri) = (Instant::now(), request.method().clone(), request.uri().clone());
     let id = RequestId::from(fastrand::u64(..).to_be_bytes());
     let mut id_header = HeaderValue::from_bytes(&id.digits()).expect("they are hexadecimal");
@@ -101,9 +136,14 @@ pub(crate) async fn route(
     id_header.set_sensitive(true);
 
     let is_own = uri.path() == "/towline" || uri.path().starts_with("/towline/");
+    // Health checks, scrapes and agents' links are not callers' doings.
+    let mut entry = match is_own && !uri.path().starts_with(PREFIX) {
+        true => Entry::default(),
+        false => Entry::begin(&hub.audit, id, peer.address.ip(), &request),
+    };
     let answer = match is_own {
-        true => Box::pin(own_route(hub, peer, request)).await.map_err(Refusal::from),
-        false => relay::relay(hub, peer, (id, &id_header), request).await,
+        true => Box::pin(own_route(hub, peer, request, &mut entry)).await.map_err(Refusal::from),
+        false => relay::relay(hub, peer, (id, &id_header), request, &mut entry).await,
     };
     // Only the path is logged: a query can hold a command, with its secrets.
     let (path, from) = (|| printable(uri.path(), 300), peer.address);
@@ -124,6 +164,7 @@ pub(crate) async fn route(
             if !is_own {
                 hub.metrics.failed(fault);
             }
+            entry.set_detail(&status);
             let mut response = status.to_response_for(address::split_path(uri.path()).1).map(whole);
             if status.code == StatusCode::UNAUTHORIZED {
                 response
@@ -141,5 +182,6 @@ pub(crate) async fn route(
     headers.insert(header::CONTENT_SECURITY_POLICY, HeaderValue::from_static("sandbox"));
     headers.insert(header::X_CONTENT_TYPE_OPTIONS, HeaderValue::from_static("nosniff"));
     headers.insert(REQUEST_ID_HEADER, id_header);
-    response
+    entry.answered(response.status());
+    response.map(|body| Audited { body, entry })
 }

@@ -2,11 +2,12 @@
 //!
 //! A [`Source`] says where the address and credentials are, and a [`Client`] sends requests with
 //! them, streaming both ways. [`follow`] carries a watch or a log across broken connections.
-//! This crate does not know the hub.
+//! [`manifest`] reads files as kubectl does. This crate does not know the hub.
 
 mod access;
 mod client;
 pub mod follow;
+pub mod manifest;
 mod pool;
 mod source;
 

@@ -92,7 +92,12 @@ impl Pki {
         let cluster =
             KubeconfigCluster::new(self.server.clone(), Some(&self.cluster.certificate().to_pem()));
         let mut kubeconfig = Kubeconfig::default();
-        kubeconfig.add(account.name, cluster, KubeconfigUser::certificate(&certificate, &key));
+        kubeconfig.add(
+            account.name,
+            None,
+            cluster,
+            KubeconfigUser::certificate(&certificate, &key),
+        );
         let file = |extension| self.dir.join(format!("{}.{extension}", account.name));
         files::write_private(&file("kubeconfig"), yaml::write_for_kubectl(&kubeconfig))?;
         Ok(AccountFiles {

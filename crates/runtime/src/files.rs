@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 use towline_pki::Certificate;
 
 /// Far above any config, key or CA bundle.
-const MAX_TEXT_BYTES: u64 = 4 << 20;
+const MAX_TEXT_MIB: u64 = 4;
 
 #[derive(Debug, thiserror::Error)]
 #[error("cannot {verb} {}: {source}", path.display())]
@@ -36,12 +36,22 @@ fn failed(verb: &'static str, path: &Path) -> impl FnOnce(io::Error) -> Error {
 
 /// Reads UTF-8 or UTF-16, with or without a byte-order mark, and makes every line end `\n`.
 pub fn read_text(path: &Path) -> Result<String, Error> {
+    read_text_from(File::open(path).map_err(failed("read", path))?, path, MAX_TEXT_MIB)
+}
+
+/// As [`read_text`], or from the standard input for `-`, and with another limit.
+pub fn read_input(path: &Path, most_mib: u64) -> Result<String, Error> {
+    match path == "-" {
+        true => read_text_from(io::stdin(), Path::new("the standard input"), most_mib),
+        false => read_text_from(File::open(path).map_err(failed("read", path))?, path, most_mib),
+    }
+}
+
+fn read_text_from(source: impl Read, path: &Path, most_mib: u64) -> Result<String, Error> {
     let mut bytes = Vec::new();
-    File::open(path)
-        .and_then(|file| file.take(MAX_TEXT_BYTES + 1).read_to_end(&mut bytes))
-        .map_err(failed("read", path))?;
-    if bytes.len() as u64 > MAX_TEXT_BYTES {
-        return Err(Error::content(path, "it is larger than 4 MiB"));
+    source.take((most_mib << 20) + 1).read_to_end(&mut bytes).map_err(failed("read", path))?;
+    if bytes.len() as u64 > most_mib << 20 {
+        return Err(Error::content(path, format!("it is larger than {most_mib} MiB")));
     }
     decode(&bytes).ok_or_else(|| Error::content(path, "it is neither UTF-8 nor UTF-16 text"))
 }
@@ -108,6 +118,24 @@ pub fn touch_private(path: &Path) -> Result<File, Error> {
     File::options().create(true).append(true).mode(0o600).open(path).map_err(failed("open", path))
 }
 
+fn make_folder(path: &Path) -> Result<(), Error> {
+    DirBuilder::new()
+        .recursive(true)
+        .mode(0o700)
+        .create(path)
+        .map_err(failed("make the folder", path))
+}
+
+/// As [`write_private`], for a user's own config: its folder may be missing, and it may be a link.
+pub fn write_config(path: &Path, text: &str) -> Result<(), Error> {
+    path.parent().map_or(Ok(()), make_folder)?;
+    let target = path.canonicalize().unwrap_or_else(|_| path.to_owned());
+    if target.metadata().is_ok_and(|found| !found.is_file()) {
+        return Err(Error::content(path, "it is not a plain file"));
+    }
+    write_private(&target, text)
+}
+
 /// A folder that no other towline process uses while this value lives.
 #[derive(Debug)]
 pub struct DataDir {
@@ -118,11 +146,7 @@ pub struct DataDir {
 impl DataDir {
     /// Makes the folder if it is missing, for its owner alone.
     pub fn open(path: &Path) -> Result<Self, Error> {
-        DirBuilder::new()
-            .recursive(true)
-            .mode(0o700)
-            .create(path)
-            .map_err(failed("make the folder", path))?;
+        make_folder(path)?;
         let lock = touch_private(&path.join("lock"))?;
         match lock.try_lock() {
             Ok(()) => Ok(Self { path: path.to_owned(), _lock: lock }),

@@ -1,5 +1,5 @@
 //! What every long-running part needs, once: [`Backoff`], [`Drain`], logging, private [`files`]
-//! and outbound connections through a [`Dialer`].
+//! and outbound connections through a [`Dialer`], or for one request, [`web`].
 //!
 //! This crate knows nothing of hubs, agents or Kubernetes.
 
@@ -12,13 +12,14 @@ pub mod log;
 mod process;
 mod proxy;
 mod socket;
+pub mod web;
 pub mod yaml;
 
 pub use backoff::Backoff;
 pub use dial::{DialError, Dialer, Io, TlsIo};
 pub use drain::{Drain, DrainGuard};
 pub use failure::{Failure, FailureKind};
-pub use process::{Signals, raise_open_file_limit, steady_the_allocator};
+pub use process::{Signals, raise_open_file_limit, steady_the_allocator, variable};
 pub use proxy::{Loopback, ProxyError};
 pub use socket::Socket;
 

@@ -1,4 +1,4 @@
-//! The process's signals and limits.
+//! The process's signals, limits and variables.
 
 use std::io;
 
@@ -20,6 +20,12 @@ impl Signals {
             _ = interrupt.recv() => {}
         }
     }
+}
+
+/// Templates leave variables empty, which then count as unset.
+pub fn variable(name: &str) -> Option<String> {
+    let value = std::env::var_os(name)?.to_string_lossy().trim().to_owned();
+    Some(value).filter(|value| !value.is_empty())
 }
 
 /// Takes all the file descriptors that the system allows; the usual 1,024 are too few for a server.

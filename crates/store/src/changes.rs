@@ -1,4 +1,4 @@
-//! The order of changes, by which each hub keeps its copy of clusters, leases and tokens current.
+//! The order of changes, by which each hub keeps its copy of clusters, leases, tokens and objects.
 
 use std::fmt::Display;
 use std::str::FromStr;
@@ -7,7 +7,7 @@ use sqlx::any::AnyRow;
 use sqlx::{Any, AssertSqlSafe, Row, Transaction};
 use towline_api::{ClusterId, TokenId};
 
-use crate::{ClusterRecord, Error, Lease, Store, TokenRecord, rows};
+use crate::{ClusterRecord, Error, Lease, ObjectRecord, Store, TokenRecord, rows};
 
 /// A hub that is further behind than this reads everything again.
 const REMEMBERED_REVISIONS: i64 = 10_000;
@@ -24,14 +24,24 @@ pub struct News {
     pub clusters: Vec<ClusterRecord>,
     /// All the leases of those clusters.
     pub leases: Vec<Lease>,
+    pub objects: Vec<ObjectRecord>,
     /// Those of these that are not above are gone. None means that everything is above.
-    pub touched: Option<(Vec<TokenId>, Vec<ClusterId>)>,
+    pub touched: Option<Touched>,
+}
+
+#[derive(Debug, PartialEq, Eq)]
+pub struct Touched {
+    pub tokens: Vec<TokenId>,
+    pub clusters: Vec<ClusterId>,
+    /// As [`ObjectRecord::id`].
+    pub objects: Vec<String>,
 }
 
 #[derive(Clone, Copy)]
 pub(crate) enum Kind {
     Cluster,
     Token,
+    Object,
 }
 
 impl Kind {
@@ -39,6 +49,7 @@ impl Kind {
         match self {
             Self::Cluster => "cluster",
             Self::Token => "token",
+            Self::Object => "object",
         }
     }
 }
@@ -57,6 +68,24 @@ impl Change {
             .bind(id)
             .execute(&mut *self.transaction)
             .await?;
+        Ok(())
+    }
+
+    /// Deletes the tokens for which `condition` holds, with `value` as its `$1`.
+    pub(crate) async fn delete_tokens(
+        &mut self,
+        condition: &'static str,
+        value: &str,
+    ) -> Result<(), Error> {
+        let list =
+            format!("INSERT INTO changes SELECT $2, 'token', id FROM tokens WHERE {condition}");
+        sqlx::query(AssertSqlSafe(list))
+            .bind(value)
+            .bind(self.revision.0)
+            .execute(&mut *self.transaction)
+            .await?;
+        let delete = format!("DELETE FROM tokens WHERE {condition}");
+        sqlx::query(AssertSqlSafe(delete)).bind(value).execute(&mut *self.transaction).await?;
         Ok(())
     }
 
@@ -95,10 +124,11 @@ impl Store {
         let since = since.filter(|since| listed.contains(since));
         // What is read from here on may be newer than `revision`, and is then read again next time.
         let touched = match since {
-            Some(since) => Some((
-                self.touched(Kind::Token, since).await?,
-                self.touched(Kind::Cluster, since).await?,
-            )),
+            Some(since) => Some(Touched {
+                tokens: self.touched(Kind::Token, since).await?,
+                clusters: self.touched(Kind::Cluster, since).await?,
+                objects: self.touched(Kind::Object, since).await?,
+            }),
             None => None,
         };
         let leases =
@@ -111,6 +141,9 @@ impl Store {
                 .await?,
             clusters: self
                 .read("SELECT * FROM clusters", "id", Kind::Cluster, since, ClusterRecord::read)
+                .await?,
+            objects: self
+                .read("SELECT * FROM objects", "id", Kind::Object, since, ObjectRecord::read)
                 .await?,
             leases: self.read(leases, "cluster_id", Kind::Cluster, since, Lease::read).await?,
         }))

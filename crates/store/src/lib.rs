@@ -1,16 +1,18 @@
 //! The hub's data and its migrations.
 //!
-//! A [`Store`] keeps clusters, their agents, tokens and replicas' leases, in SQLite or PostgreSQL,
-//! with the same SQL for both. [`News`] keeps a copy in memory current. It takes the time as an
-//! argument, holds secrets only as digests or sealed, and does not know HTTP.
+//! A [`Store`] keeps clusters, their agents, tokens, objects, replicas' leases and the audit log, in
+//! SQLite or PostgreSQL, with the same SQL for both. [`News`] keeps a copy in memory current. It takes
+//! the time as an argument, holds secrets only as digests or sealed, and does not know HTTP.
 
 mod agents;
+mod audit;
 mod changes;
 mod clusters;
 mod dump;
 mod leases;
 mod location;
 mod migrations;
+mod objects;
 mod rows;
 mod settings;
 mod tokens;
@@ -19,13 +21,15 @@ use parking_lot::RwLock;
 use sqlx::{AnyPool, ConnectOptions, Connection};
 
 pub use agents::{Admission, Enrolment, JoinRecord, JoinRefusal};
-pub use changes::{News, Revision};
+pub use audit::AuditBatch;
+pub use changes::{News, Revision, Touched};
 pub use clusters::ClusterRecord;
 pub use dump::Dump;
 pub use leases::{Claim, Lease, Replica};
 pub use location::{Location, PostgresUrl};
+pub use objects::{Edit, ObjectRecord};
 pub use settings::Setting;
-pub use tokens::TokenRecord;
+pub use tokens::{Session, TokenRecord};
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {

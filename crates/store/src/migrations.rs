@@ -7,6 +7,7 @@ use crate::Error;
 pub(crate) const ALL: &[&str] = &[
     include_str!("../migrations/0001_clusters_and_tokens.sql"),
     include_str!("../migrations/0002_replicas.sql"),
+    include_str!("../migrations/0003_objects_sessions_audit.sql"),
 ];
 
 pub(crate) fn count(steps: &[&str]) -> i64 {
@@ -103,7 +104,8 @@ mod tests {
     #[tokio::test]
     async fn the_first_format_opens_whole_and_so_does_a_dump_of_it() {
         let (old, file) = after(&ALL[..1]).await;
-        let cluster = "INSERT INTO clusters VALUES ('0101010101010101', 'prod', '{}', 1000, NULL)";
+        let cluster = "INSERT INTO clusters VALUES ('0101010101010101', 'prod', '{}', 1000, NULL);
+            INSERT INTO tokens VALUES ('0202020202020202', hex(zeroblob(32)), '[]', 'null', '\"administrator\"', 1, NULL)";
         sqlx::raw_sql(cluster).execute(&old.pool()).await.unwrap();
         let copy = NamedTempFile::new().unwrap();
         Store::restore(&Location::Sqlite(copy.path().into()), &old.dump().await.unwrap(), &[])
@@ -111,7 +113,11 @@ mod tests {
             .unwrap();
         for file in [file, copy] {
             let store = Store::open(&Location::Sqlite(file.path().into())).await.unwrap();
-            assert_eq!(store.news(None).await.unwrap().unwrap().clusters[0].name.as_str(), "prod");
+            let news = store.news(None).await.unwrap().unwrap();
+            assert_eq!(news.clusters[0].name.as_str(), "prod");
+            let token = &news.tokens[0];
+            assert!(token.token.role.is_some() && token.session.is_none());
+            assert_eq!(token.token.user.as_str(), "towline:token:0202020202020202");
         }
     }
 }

@@ -22,6 +22,16 @@ pub(crate) fn text<T: FromStr<Err: Display>>(
     row.try_get::<String, _>(column)?.parse().map_err(damaged(column))
 }
 
+pub(crate) fn optional_text<T: FromStr<Err: Display>>(
+    row: &AnyRow,
+    column: &'static str,
+) -> Result<Option<T>, Error> {
+    row.try_get::<Option<String>, _>(column)?
+        .map(|text| text.parse())
+        .transpose()
+        .map_err(damaged(column))
+}
+
 pub(crate) fn json<T: DeserializeOwned>(row: &AnyRow, column: &'static str) -> Result<T, Error> {
     serde_json::from_str(&row.try_get::<String, _>(column)?).map_err(damaged(column))
 }

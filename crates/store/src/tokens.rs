@@ -1,9 +1,10 @@
-//! Hub tokens.
+//! Hub tokens, and sessions, which are tokens that stand for an ID token.
 
 use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
 use sqlx::any::AnyRow;
 use towline_api::v1::Token;
-use towline_api::{Digest, TokenId, User};
+use towline_api::{Claims, Digest, TokenId, User};
 
 use crate::changes::Kind;
 use crate::{Error, Store, rows};
@@ -12,53 +13,101 @@ use crate::{Error, Store, rows};
 pub struct TokenRecord {
     pub token: Token,
     pub digest: Digest,
+    pub session: Option<Session>,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Session {
+    pub claims: Claims,
+    /// Whether it has the role that grants give.
+    pub with_role: bool,
+    /// The session that it was made from, and ends with.
+    #[serde(skip)]
+    pub parent: Option<TokenId>,
 }
 
 impl TokenRecord {
     pub(crate) fn read(row: &AnyRow) -> Result<Self, Error> {
-        let id = rows::text(row, "id")?;
+        let (id, parent) = (rows::text(row, "id")?, rows::optional_text(row, "parent")?);
         let token = Token {
             id,
-            user: User::of_token(id),
+            name: rows::optional_text(row, "name")?,
+            user: rows::optional_text(row, "user_name")?.unwrap_or_else(|| User::of_token(id)),
+            issuer: rows::optional_text(row, "issuer")?,
             groups: rows::json(row, "group_names")?,
             clusters: rows::json(row, "clusters")?,
             role: rows::json(row, "hub_role")?,
             created: rows::time(row, "created")?,
+            created_by: rows::optional_text(row, "created_by")?,
             expires: rows::optional_time(row, "expires")?,
         };
-        Ok(Self { token, digest: rows::text(row, "digest")? })
+        let session = rows::json::<Option<Session>>(row, "session")?
+            .map(|session| Session { parent, ..session });
+        Ok(Self { token, digest: rows::text(row, "digest")?, session })
     }
 }
 
 impl Store {
-    pub async fn add_token(&self, record: &TokenRecord) -> Result<(), Error> {
-        let TokenRecord { token, digest } = record;
+    /// Returns false, and adds nothing, for a session whose Issuer or parent is gone by now.
+    pub async fn add_token(&self, record: &TokenRecord) -> Result<bool, Error> {
+        let TokenRecord { token, digest, session } = record;
+        let parent = session.as_ref().and_then(|session| session.parent).map(|id| id.to_string());
         let mut change = self.change().await?;
-        sqlx::query("INSERT INTO tokens VALUES ($1, $2, $3, $4, $5, $6, $7)")
-            .bind(token.id.to_string())
-            .bind(digest.to_string())
-            .bind(rows::to_json(&token.groups))
-            .bind(rows::to_json(&token.clusters))
-            .bind(rows::to_json(&token.role))
-            .bind(token.created.as_millisecond())
-            .bind(token.expires.map(Timestamp::as_millisecond))
-            .execute(&mut *change.transaction)
-            .await?;
-        change.commit_touching(Kind::Token, token.id.to_string()).await
+        let issuer = token.issuer.as_ref().map(|name| format!("issuer/{name}"));
+        for (count, id) in [
+            ("SELECT COUNT(*) FROM objects WHERE id = $1", &issuer),
+            ("SELECT COUNT(*) FROM tokens WHERE id = $1", &parent),
+        ] {
+            if let Some(id) = id
+                && sqlx::query_scalar::<_, i64>(count)
+                    .bind(id.as_str())
+                    .fetch_one(&mut *change.transaction)
+                    .await?
+                    == 0
+            {
+                return Ok(false);
+            }
+        }
+        sqlx::query(
+            "INSERT INTO tokens VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13)",
+        )
+        .bind(token.id.to_string())
+        .bind(digest.to_string())
+        .bind(rows::to_json(&token.groups))
+        .bind(rows::to_json(&token.clusters))
+        .bind(rows::to_json(&token.role))
+        .bind(token.created.as_millisecond())
+        .bind(token.expires.map(Timestamp::as_millisecond))
+        .bind(token.name.as_ref().map(ToString::to_string))
+        .bind(token.created_by.as_ref().map(ToString::to_string))
+        .bind(token.issuer.as_ref().map(ToString::to_string))
+        .bind(session.as_ref().map(|_| token.user.to_string()))
+        .bind(parent)
+        .bind(rows::to_json(session))
+        .execute(&mut *change.transaction)
+        .await?;
+        change.commit_touching(Kind::Token, token.id.to_string()).await.map(|()| true)
     }
 
+    /// With the sessions that were made from it.
     pub async fn remove_token(&self, id: TokenId) -> Result<(), Error> {
         let mut change = self.change().await?;
-        let delete = sqlx::query("DELETE FROM tokens WHERE id = $1").bind(id.to_string());
-        delete.execute(&mut *change.transaction).await?;
-        change.commit_touching(Kind::Token, id.to_string()).await
+        change.delete_tokens("id = $1 OR parent = $1", &id.to_string()).await?;
+        change.commit().await
     }
 
-    /// Forgets hub tokens and join tokens that expired before `cutoff`.
-    pub async fn forget_expired(&self, cutoff: Timestamp) -> Result<(), Error> {
-        for statement in
-            ["DELETE FROM tokens WHERE expires < $1", "DELETE FROM join_tokens WHERE expires < $1"]
-        {
+    /// Forgets hub tokens and join tokens that expired before `cutoff`, and sessions that did before theirs.
+    pub async fn forget_expired(
+        &self,
+        cutoff: Timestamp,
+        of_sessions: Timestamp,
+    ) -> Result<(), Error> {
+        for (statement, cutoff) in [
+            ("DELETE FROM tokens WHERE expires < $1", cutoff),
+            ("DELETE FROM tokens WHERE expires < $1 AND issuer IS NOT NULL", of_sessions),
+            ("DELETE FROM join_tokens WHERE expires < $1", cutoff),
+        ] {
             sqlx::query(statement).bind(cutoff.as_millisecond()).execute(&self.pool()).await?;
         }
         Ok(())

@@ -37,7 +37,7 @@ Environment:
 
 #[derive(clap::Subcommand)]
 pub(crate) enum Command {
-    /// Write the hub's CA, clusters and tokens to one encrypted file, while it runs or not
+    /// Write the hub's CA, clusters, tokens and objects to one encrypted file, while it runs or not
     #[command(after_help = BACKUP_HELP)]
     Backup(BackupArgs),
     /// Fill an empty folder, or an empty database, from a backup
@@ -94,10 +94,15 @@ fn write(file: &Path, sealed: &[u8]) -> Result<(), Failure> {
     written.map_err(|error| Failure::failed(format!("cannot write the backup: {error}")))
 }
 
-fn contents(Summary { clusters, tokens, .. }: &Summary) -> String {
+fn contents(Summary { clusters, tokens, objects, .. }: &Summary) -> String {
     let counted =
         |count: usize, what: &str| format!("{count} {what}{}", if count == 1 { "" } else { "s" });
-    format!("the CA, {} and {}", counted(*clusters, "cluster"), counted(*tokens, "token"))
+    format!(
+        "the CA, {}, {} and {}",
+        counted(*clusters, "cluster"),
+        counted(*tokens, "token"),
+        counted(*objects, "object")
+    )
 }
 
 pub(crate) fn run(command: Command) -> Result<(), Failure> {
@@ -130,7 +135,7 @@ pub(crate) fn run(command: Command) -> Result<(), Failure> {
                 summary.made
             ));
             output::note(
-                "Start the hub under its earlier --url, and revoke again any token that was revoked since.",
+                "Start the hub under its earlier --url, and revoke again any token or grant that was removed since.",
             );
         }
         Ok(())

@@ -107,8 +107,8 @@ async fn note_tokens_for(hub: &Client, name: &ClusterName) {
             .map(|token| token.id),
     );
     if !ids.is_empty() {
-        output::note(format_args!(
-            "warning: earlier kubeconfigs reach any cluster named \"{name}\"; to end them, run `towline token revoke` on each of: {ids}"
+        output::warning(format_args!(
+            "earlier kubeconfigs reach any cluster named \"{name}\"; to end them, run `towline token revoke` on each of: {ids}"
         ));
     }
 }

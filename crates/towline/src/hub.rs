@@ -3,15 +3,16 @@
 use std::net::{IpAddr, SocketAddr};
 use std::path::PathBuf;
 
+use clap::builder::BoolishValueParser;
 use clap::value_parser;
 use tokio::runtime::Builder;
 use towline_api::{HubUrl, Period};
-use towline_hub::{GivenCertificate, Options};
+use towline_hub::{AuditOptions, GivenCertificate, Options};
 use towline_runtime::Failure;
 
-use crate::backup;
 use crate::server::{self, Logging};
 use crate::storage::StorageArgs;
+use crate::{backup, recovery};
 
 const HELP: &str = "\
 Examples:
@@ -38,9 +39,16 @@ Environment:
 #[command(after_help = HELP, args_conflicts_with_subcommands = true, subcommand_negates_reqs = true)]
 pub(crate) struct Command {
     #[command(subcommand)]
-    task: Option<backup::Command>,
+    task: Option<Task>,
     #[command(flatten)]
     args: Args,
+}
+
+#[derive(clap::Subcommand)]
+enum Task {
+    #[command(flatten)]
+    Backup(backup::Command),
+    AdminConfig(recovery::Args),
 }
 
 #[derive(clap::Args)]
@@ -104,11 +112,34 @@ struct Args {
     /// Memory for such responses on all links together
     #[arg(long, env = "TOWLINE_HUB_BUFFER_MIB", value_name = "MIB", default_value_t = 512, value_parser = value_parser!(u16).range(4..))]
     hub_buffer_mib: u16,
+    /// How long the audit log keeps an event
+    #[arg(long, env = "TOWLINE_AUDIT_RETENTION", value_name = "DURATION", default_value = "30d", value_parser = retention)]
+    audit_retention: Period,
+    /// The size at which its oldest events go sooner
+    #[arg(long, env = "TOWLINE_AUDIT_MAX_MIB", value_name = "MIB", default_value_t = 2048, value_parser = value_parser!(u32).range(1..))]
+    audit_max_mib: u32,
+    /// Memory for events that the database has not taken yet
+    #[arg(long, env = "TOWLINE_AUDIT_QUEUE_MIB", value_name = "MIB", default_value_t = 64, value_parser = value_parser!(u16).range(1..))]
+    audit_queue_mib: u16,
+    /// What happens while that is full
+    #[arg(long, env = "TOWLINE_AUDIT_OVERFLOW", value_name = "WHAT", default_value = "drop")]
+    audit_overflow: Overflow,
+    /// Record no requests
+    #[arg(long, env = "TOWLINE_NO_AUDIT", value_parser = BoolishValueParser::new())]
+    no_audit: bool,
     /// How many threads serve requests [default: half the cores]
     #[arg(long, env = "TOWLINE_THREADS", value_name = "N", value_parser = value_parser!(u16).range(1..=1024))]
     threads: Option<u16>,
     #[command(flatten)]
     logging: Logging,
+}
+
+#[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
+enum Overflow {
+    /// Requests are served, and the log says how many events it lost
+    Drop,
+    /// Requests to clusters get 503
+    Refuse,
 }
 
 fn listen_address(text: &str) -> Result<SocketAddr, &'static str> {
@@ -145,6 +176,10 @@ fn a_second_or_more(text: &str) -> Result<Period, String> {
     between(text, Period::from_secs(1), YEAR)
 }
 
+fn retention(text: &str) -> Result<Period, String> {
+    between(text, Period::from_secs(1), Period::from_secs(3650 * 86_400))
+}
+
 fn keepalive(text: &str) -> Result<Period, String> {
     let never = Period::from_secs(0);
     let least = if text.parse() == Ok(never) {
@@ -170,8 +205,10 @@ fn runtime(threads: Option<u16>) -> Builder {
 }
 
 pub(crate) fn run(Command { task, args }: Command) -> Result<(), Failure> {
-    if let Some(task) = task {
-        return backup::run(task);
+    match task {
+        Some(Task::Backup(command)) => return backup::run(command),
+        Some(Task::AdminConfig(args)) => return recovery::run(args),
+        None => {}
     }
     let warning = args.storage.warning();
     let options = Options {
@@ -194,6 +231,12 @@ pub(crate) fn run(Command { task, args }: Command) -> Result<(), Failure> {
         streams_per_caller: args.streams_per_caller,
         link_buffer: usize::from(args.link_buffer_mib) << 20,
         hub_buffer: usize::from(args.hub_buffer_mib) << 20,
+        audit: (!args.no_audit).then_some(AuditOptions {
+            retention: args.audit_retention,
+            stored_bytes: (args.audit_max_mib as usize) << 20,
+            queue_bytes: usize::from(args.audit_queue_mib) << 20,
+            refuses_when_full: args.audit_overflow == Overflow::Refuse,
+        }),
     };
     server::run(&args.logging, runtime(args.threads), async |stop| {
         warning.iter().for_each(|warning| tracing::warn!("{warning}"));

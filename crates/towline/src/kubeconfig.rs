@@ -1,14 +1,24 @@
-//! `towline kubeconfig`
+//! `towline kubeconfig`, and `towline credential`, which kubectl runs
 
-use towline_api::{ClusterName, Group, Invalid, Period};
-use towline_client::Client;
+use std::path::PathBuf;
+
+use towline_api::v1::Question;
+use towline_api::{ClusterName, Group, HubUrl};
+use towline_client::{Client, Embedded, Error, WantedKubeconfig};
 use towline_runtime::{Failure, yaml};
 
-use crate::output;
+use crate::token::{Ttl, ttl};
+use crate::{explain, output};
 
 const HELP: &str = "\
 Examples:
-  # Every cluster, as the administrator
+  # In a CI job that has TOWLINE_URL: every cluster that it is granted, into ~/.kube/config
+  towline kubeconfig --write
+
+  # After towline login: contexts that go on working with each later login
+  towline kubeconfig --write --exec
+
+  # As the administrator: every cluster
   towline kubeconfig > all.yaml
 
   # One cluster, for a day, with the rights that it gives the group towline:deployers
@@ -20,39 +30,84 @@ Examples:
 #[derive(clap::Args)]
 #[command(after_help = HELP)]
 pub(crate) struct Args {
-    /// The first becomes the current context [default: every cluster]
+    /// The first becomes the current context [default: every cluster that you reach]
     #[arg(value_name = "CLUSTER")]
     clusters: Vec<ClusterName>,
-    /// The token's group, which clusters see as towline:GROUP; may be repeated
-    #[arg(long = "group", value_name = "GROUP", default_value = "admins", value_delimiter = ',', value_parser = Group::from_short)]
+    /// For an administrator: the token's group, which clusters see as towline:GROUP; may be repeated [default: admins]
+    #[arg(long = "group", value_name = "GROUP", value_delimiter = ',', value_parser = Group::from_short)]
     groups: Vec<Group>,
-    /// How long the token lasts, or "never"
-    #[arg(long, value_name = "DURATION", default_value = "90d", value_parser = lifetime)]
-    ttl: Lifetime,
+    /// How long the token lasts, or "never" [default: 90d; for a job or a person, at most a session]
+    #[arg(long, value_name = "DURATION", value_parser = ttl)]
+    ttl: Option<Ttl>,
+    /// Hold no token, and have clients run towline for one each time
+    #[arg(long, conflicts_with_all = ["groups", "ttl"])]
+    exec: bool,
+    /// Add the contexts to $KUBECONFIG or ~/.kube/config, in place of printing them
+    #[arg(long)]
+    write: bool,
 }
 
-#[derive(Clone)]
-struct Lifetime(Option<Period>);
+/// Print a token for kubectl, which runs this for a kubeconfig that was made with --exec
+#[derive(clap::Args)]
+#[command(after_help = "Example:\n  towline credential https://hub.example.com prod-eu")]
+pub(crate) struct CredentialArgs {
+    hub: HubUrl,
+    cluster: ClusterName,
+}
 
-fn lifetime(text: &str) -> Result<Lifetime, Invalid> {
-    match (text != "never").then(|| text.parse::<Period>()).transpose()? {
-        Some(ttl) if ttl < Period::from_secs(1) => {
-            Err(Invalid::new("it must be at least 1s, or \"never\""))
-        }
-        ttl => Ok(Lifetime(ttl)),
-    }
+pub(crate) async fn credential(hub: &Client, args: CredentialArgs) -> Result<(), Failure> {
+    output::result(&format!("{}\n", hub.plugin_answer(&args.hub, &args.cluster).await?))
+}
+
+/// The file whose current context kubectl goes by.
+fn users_own() -> Result<PathBuf, Failure> {
+    let listed = std::env::var_os("KUBECONFIG").unwrap_or_default();
+    let first = std::env::split_paths(&listed).find(|path| *path != *"");
+    first
+        .or_else(|| Some(std::env::home_dir()?.join(".kube/config")))
+        .ok_or_else(|| Failure::input("there is no home folder; set KUBECONFIG"))
+}
+
+fn about(embedded: &Embedded) -> String {
+    let expiry =
+        embedded.expires.map_or("never expires".to_owned(), |at| format!("expires at {at:.0}"));
+    let sooner = embedded
+        .id()
+        .map(|id| format!(" To end it sooner: towline token revoke {id}"))
+        .unwrap_or_default();
+    format!("Its token {expiry}.{sooner}")
 }
 
 pub(crate) async fn run(hub: &Client, args: Args) -> Result<(), Failure> {
-    let issued = hub.kubeconfig(args.clusters, args.groups, args.ttl.0).await?;
-    if let Some(doubt) = &issued.doubt {
-        output::note(format_args!("warning: {doubt}"));
+    let program = args.exec.then(std::env::current_exe).transpose().map_err(Failure::failed)?;
+    let wanted = WantedKubeconfig {
+        clusters: args.clusters,
+        groups: args.groups,
+        ttl: args.ttl.map(|Ttl(ttl)| ttl),
+        plugin: program.map(|path| path.to_string_lossy().into_owned()),
+    };
+    let issued = hub.kubeconfig(wanted).await;
+    // By the time that anyone reads a job's log, its token is gone.
+    if let Err(Error::NotGranted { cluster, .. }) = &issued {
+        explain::note_why(hub, Question { cluster: cluster.clone(), ..Question::default() }).await;
     }
-    let expiry =
-        issued.token.expires.map_or("never expires".to_owned(), |at| format!("expires at {at:.0}"));
-    let id = issued.token.token.id;
-    output::result(&format!(
-        "# Its token {expiry}. To end it sooner: towline token revoke {id}\n{}",
-        yaml::write_for_kubectl(&issued.kubeconfig)
-    ))
+    let issued = issued?;
+    issued.warnings.iter().for_each(output::warning);
+    let about = issued.embedded.as_ref().map(about);
+    if !args.write {
+        let comment = about.map(|about| format!("# {about}\n")).unwrap_or_default();
+        return output::result(&(comment + &yaml::write_for_kubectl(&issued.kubeconfig)));
+    }
+    let path = users_own()?;
+    issued.write_into(&path)?;
+    let contexts = output::commas(&issued.contexts);
+    output::note(
+        format!(
+            "Wrote to {}, with the first as current: {contexts}. {}",
+            path.display(),
+            about.unwrap_or_default()
+        )
+        .trim_end(),
+    );
+    Ok(())
 }

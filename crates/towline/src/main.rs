@@ -1,11 +1,17 @@
 //! The `towline` binary: flags in, output out.
 
 mod agent;
+mod audit;
 mod backup;
 mod cluster;
+mod explain;
 mod hub;
 mod kubeconfig;
+mod login;
+mod objects;
 mod output;
+mod recovery;
+mod rolebinding;
 mod server;
 mod storage;
 mod token;
@@ -28,10 +34,11 @@ Examples:
   kubectl --kubeconfig prod.yaml get pods
 
 Environment, for commands that talk to a hub:
-  TOWLINE_CONFIG   the config file [default: ~/.config/towline/config.yaml]
-  TOWLINE_URL      the hub's URL, in place of the config's
-  TOWLINE_TOKEN    the hub token, in place of the config's
-  TOWLINE_CA       another CA to trust: a PEM file, or PEM text
+  TOWLINE_CONFIG       the config file [default: ~/.config/towline/config.yaml]
+  TOWLINE_URL          the hub's URL, in place of the config's; all that a GitLab or GitHub job needs
+  TOWLINE_TOKEN        a hub token or an ID token, in place of the config's
+  TOWLINE_TOKEN_FILE   a file that holds one
+  TOWLINE_CA           another CA to trust: a PEM file, or PEM text
 
 Exit codes: 0 done, 1 failed, 2 bad usage or input, 3 timed out, 4 unreachable or not allowed";
 
@@ -50,8 +57,21 @@ enum Command {
     #[command(subcommand)]
     Cluster(cluster::Command),
     Kubeconfig(kubeconfig::Args),
+    Login(login::Args),
+    /// End the session that towline login began
+    #[command(after_help = "Example:\n  towline logout")]
+    Logout,
+    Whoami(explain::WhoamiArgs),
+    Explain(explain::Args),
+    Apply(objects::ApplyArgs),
+    Get(objects::GetArgs),
+    Delete(objects::DeleteArgs),
+    Rolebinding(rolebinding::Args),
     #[command(subcommand)]
     Token(token::Command),
+    Audit(Box<audit::Args>),
+    Credential(kubeconfig::CredentialArgs),
+    Schema(objects::SchemaArgs),
     /// Print a completion script for a shell
     #[command(
         after_help = "Examples:\n  source <(towline completions bash)\n  towline completions fish > ~/.config/fish/completions/towline.fish"
@@ -97,7 +117,7 @@ fn main() -> ExitCode {
     match run(cli.command) {
         Ok(()) => ExitCode::SUCCESS,
         Err(failure) => {
-            // One with no message has been logged.
+            // One with no message has been told already.
             if !failure.message.is_empty() {
                 output::note(format_args!("error: {failure}"));
             }
@@ -113,6 +133,19 @@ fn run(command: Command) -> Result<(), Failure> {
         Command::Cluster(command) => with_hub(async |hub| cluster::run(hub, command).await),
         Command::Kubeconfig(args) => with_hub(async |hub| kubeconfig::run(hub, args).await),
         Command::Token(command) => with_hub(async |hub| token::run(hub, command).await),
+        Command::Login(args) => {
+            block_on(tokio::runtime::Builder::new_current_thread(), login::run(args))
+        }
+        Command::Logout => with_hub(async |hub| login::logout(hub).await),
+        Command::Whoami(args) => with_hub(async |hub| explain::whoami(hub, args).await),
+        Command::Explain(args) => with_hub(async |hub| explain::run(hub, args).await),
+        Command::Apply(args) => with_hub(async |hub| objects::apply(hub, args).await),
+        Command::Get(args) => with_hub(async |hub| objects::get(hub, args).await),
+        Command::Delete(args) => with_hub(async |hub| objects::delete(hub, args).await),
+        Command::Rolebinding(args) => with_hub(async |hub| rolebinding::run(hub, args).await),
+        Command::Audit(args) => with_hub(async |hub| audit::run(hub, *args).await),
+        Command::Credential(args) => with_hub(async |hub| kubeconfig::credential(hub, args).await),
+        Command::Schema(args) => objects::schema(args),
         Command::Completions { shell } => {
             let mut script = Vec::new();
             clap_complete::generate(shell, &mut Cli::command(), "towline", &mut script);

@@ -22,6 +22,19 @@ pub(crate) fn note(line: impl Display) {
     let _ = writeln!(std::io::stderr(), "{}", printable(&line.to_string(), 4000));
 }
 
+pub(crate) fn warning(line: impl Display) {
+    note(format_args!("warning: {line}"));
+}
+
+/// A result whose lines may hold others' text.
+pub(crate) fn lines(lines: impl Iterator<Item = String>) -> Result<(), Failure> {
+    result(&lines.map(|line| printable(&line, 4000) + "\n").collect::<String>())
+}
+
+pub(crate) fn json(value: &(impl Serialize + ?Sized)) -> Result<(), Failure> {
+    result(&(serde_json::to_string_pretty(value).map_err(Failure::failed)? + "\n"))
+}
+
 pub(crate) fn commas(items: impl IntoIterator<Item: ToString>) -> String {
     items.into_iter().map(|item| item.to_string()).collect::<Vec<_>>().join(",")
 }
@@ -46,17 +59,21 @@ impl Format {
         titles: [&str; N],
         row: fn(&T) -> [String; N],
     ) -> Result<(), Failure> {
-        result(&match self.output {
-            Form::Json => serde_json::to_string_pretty(items).map_err(Failure::failed)? + "\n",
-            Form::Table => {
-                table([titles.map(String::from)].into_iter().chain(items.iter().map(row)))
-            }
-        })
+        if self.is_json() { json(items) } else { table(items, titles, row) }
+    }
+
+    pub(crate) fn is_json(&self) -> bool {
+        matches!(self.output, Form::Json)
     }
 }
 
-fn table<const N: usize>(rows: impl Iterator<Item = [String; N]>) -> String {
+pub(crate) fn table<T, const N: usize>(
+    items: &[T],
+    titles: [&str; N],
+    row: fn(&T) -> [String; N],
+) -> Result<(), Failure> {
     let shown = |cell: String| if cell.is_empty() { "-".to_owned() } else { printable(&cell, 300) };
+    let rows = [titles.map(String::from)].into_iter().chain(items.iter().map(row));
     let rows: Vec<[String; N]> = rows.map(|row| row.map(shown)).collect();
     let widths: [usize; N] = std::array::from_fn(|column| {
         rows.iter().map(|row| row[column].chars().count()).max().unwrap_or(0)
@@ -64,5 +81,5 @@ fn table<const N: usize>(rows: impl Iterator<Item = [String; N]>) -> String {
     let line = |row: &[String; N]| {
         row.iter().zip(widths).map(|(cell, width)| format!("{cell:width$}   ")).collect::<String>()
     };
-    rows.iter().map(|row| format!("{}\n", line(row).trim_end())).collect()
+    result(&rows.iter().map(|row| format!("{}\n", line(row).trim_end())).collect::<String>())
 }

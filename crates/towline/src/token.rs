@@ -1,21 +1,34 @@
 //! `towline token`
 
 use jiff::Timestamp;
-use towline_api::TokenId;
-use towline_api::v1::{Role, Token};
-use towline_client::Client;
+use towline_api::v1::{NewToken, Role, Token};
+use towline_api::{ClusterName, Group, Invalid, Period, TokenId, TokenName};
+use towline_client::{Client, DEFAULT_TOKEN_TTL, Lifetime};
 use towline_runtime::Failure;
 
 use crate::output::{self, Format};
 
-/// List and revoke the tokens in kubeconfigs and configs
+const CREATE_HELP: &str = "\
+Examples:
+  # For a script that deploys to one cluster, as the group towline:deployers
+  towline token create nightly --cluster prod-eu --group deployers --ttl 30d
+
+  # For Prometheus, which reaches no cluster
+  towline token create metrics --role viewer --ttl never";
+
+/// Make, list and revoke tokens for scripts, kubeconfigs and configs
 #[derive(clap::Subcommand)]
-#[command(after_help = "Examples:\n  towline token list\n  towline token revoke 3f9a1c0e5b7d2468")]
+#[command(
+    after_help = "Examples:\n  towline token create nightly --group deployers\n  towline token list\n  towline token revoke 3f9a1c0e5b7d2468"
+)]
 pub(crate) enum Command {
-    /// List the hub's tokens, without their secrets
+    /// Make a token, and print it once
+    #[command(after_help = CREATE_HELP)]
+    Create(CreateArgs),
+    /// List the hub's tokens and live sessions, without their secrets
     #[command(after_help = "Example:\n  towline token list -o json")]
     List(Format),
-    /// Revoke a token, and end its open requests
+    /// Revoke a token or a session, and end its open requests
     #[command(after_help = "Example:\n  towline token revoke 3f9a1c0e5b7d2468")]
     Revoke {
         /// From `towline token list`, or the first line of a kubeconfig
@@ -23,17 +36,66 @@ pub(crate) enum Command {
     },
 }
 
+#[derive(clap::Args)]
+#[command(group = clap::ArgGroup::new("scope").required(true).multiple(true))]
+pub(crate) struct CreateArgs {
+    /// What it is for, as shown in the list and the audit log
+    name: Option<TokenName>,
+    /// A cluster that it reaches; may be repeated [default: with --group all, and otherwise none]
+    #[arg(long = "cluster", value_name = "CLUSTER", value_delimiter = ',', group = "scope")]
+    clusters: Vec<ClusterName>,
+    /// Its group, which clusters see as towline:GROUP; may be repeated
+    #[arg(long = "group", value_name = "GROUP", value_delimiter = ',', value_parser = Group::from_short, group = "scope")]
+    groups: Vec<Group>,
+    /// What it may do with the hub itself: viewer or administrator [default: nothing]
+    #[arg(long, value_parser = role, group = "scope")]
+    role: Option<Role>,
+    /// How long it lasts, or "never" [default: 90d]
+    #[arg(long, value_name = "DURATION", value_parser = ttl)]
+    ttl: Option<Ttl>,
+}
+
+#[derive(Clone)]
+pub(crate) struct Ttl(pub(crate) Lifetime);
+
+pub(crate) fn ttl(text: &str) -> Result<Ttl, Invalid> {
+    match (text != "never").then(|| text.parse::<Period>()).transpose()? {
+        Some(ttl) if ttl < Period::from_secs(1) => {
+            Err(Invalid::new("it must be at least 1s, or \"never\""))
+        }
+        ttl => Ok(Ttl(ttl)),
+    }
+}
+
+fn role(text: &str) -> Result<Role, &'static str> {
+    serde_json::from_value(text.into()).map_err(|_| "use viewer or administrator")
+}
+
 pub(crate) async fn run(hub: &Client, command: Command) -> Result<(), Failure> {
     match command {
+        Command::Create(CreateArgs { name, clusters, groups, role, ttl }) => {
+            let clusters = Some(clusters).filter(|named| !named.is_empty() || groups.is_empty());
+            let ttl = ttl.map_or(Some(DEFAULT_TOKEN_TTL), |Ttl(ttl)| ttl);
+            let issued = hub.issue_token(&NewToken { name, groups, clusters, role, ttl }).await?;
+            let expiry = issued
+                .expires
+                .map_or("never expires".to_owned(), |at| format!("expires at {at:.0}"));
+            output::note(format_args!(
+                "Token {} {expiry}. It is shown only now; give it to towline in TOWLINE_TOKEN.",
+                issued.token.id
+            ));
+            output::result(&format!("{}\n", issued.token.expose()))
+        }
         Command::List(format) => format.list(
             &hub.tokens().await?,
-            ["ID", "GROUPS", "CLUSTERS", "HUB ROLE", "CREATED", "EXPIRES"],
+            ["ID", "NAME", "GROUPS", "CLUSTERS", "HUB ROLE", "CREATED", "EXPIRES", "SESSION OF"],
             row,
         ),
         Command::Revoke { id } => {
-            if hub.revoke_token(id).await?.role.is_some() {
+            let revoked = hub.revoke_token(id).await?;
+            if revoked.role.is_some() && revoked.created_by.is_none() {
                 output::note(
-                    "That was an administrator's token. If it is the one in admin.yaml, restart the hub to get a new one there.",
+                    "That token was made for admin.yaml. For a new one there, run on the hub's machine: towline hub admin-config",
                 );
             }
             output::result(&format!("token {id} is revoked\n"))
@@ -41,17 +103,23 @@ pub(crate) async fn run(hub: &Client, command: Command) -> Result<(), Failure> {
     }
 }
 
-fn row(token: &Token) -> [String; 6] {
+fn row(token: &Token) -> [String; 8] {
+    let is_session = token.issuer.is_some();
     [
         token.id.to_string(),
-        output::commas(&token.groups),
-        token.clusters.as_ref().map_or("all".to_owned(), output::commas),
-        output::commas(token.role.map(|Role::Administrator| "administrator")),
+        output::commas(&token.name),
+        if is_session { "as granted".to_owned() } else { output::commas(&token.groups) },
+        token
+            .clusters
+            .as_ref()
+            .map_or(if is_session { "as granted" } else { "all" }.to_owned(), output::commas),
+        output::commas(token.role),
         format!("{:.0}", token.created),
         match token.expires {
             None => "never".to_owned(),
             Some(_) if token.expired(Timestamp::now()).is_some() => "expired".to_owned(),
             Some(at) => format!("{at:.0}"),
         },
+        output::commas(is_session.then_some(&token.user)),
     ]
 }

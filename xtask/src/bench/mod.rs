@@ -1,5 +1,6 @@
 //! `cargo xtask bench`: each part prints a Markdown table, and whether its targets are met.
 
+mod access;
 mod distance;
 mod fleet;
 mod paths;
@@ -36,6 +37,8 @@ pub(crate) struct Args {
 enum Part {
     /// Latency, rate, CPU and memory beside other ways to the same nginx
     Proxies,
+    /// The rate with an ID token and the audit log, beside that with neither
+    Access,
     /// Latency and memory while 50 streams are stalled
     Stalled,
     /// One stream over a link with a long round trip
@@ -56,6 +59,9 @@ pub(crate) fn run(args: &Args) -> Result<()> {
     let length = Duration::from_secs(args.seconds.into());
     if wants(Part::Proxies) {
         proxies::run(&towline, args.rounds, length)?;
+    }
+    if wants(Part::Access) {
+        access::run(&towline, args.rounds, length)?;
     }
     if wants(Part::Stalled) {
         stalled::run(&towline, length)?;

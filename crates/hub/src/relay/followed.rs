@@ -85,11 +85,11 @@ impl Followable {
         }
         let limits = [self.timeout, hub.options.watch_max_time.map(|most| most.duration())];
         let deadline = limits.into_iter().flatten().min().map(|limit| began + limit);
-        let (caller, drain, is_watch) = (admitted.caller.clone(), hub.drain.clone(), self.is_watch);
+        let (seat, drain, is_watch) = (admitted.seat.clone(), hub.drain.clone(), self.is_watch);
         let stop = async move {
             tokio::select! {
                 biased;
-                () = caller.revoked.cancelled() => Err(revoked()),
+                () = seat.ended.cancelled() => Err(revoked()),
                 () = drain.started(), if is_watch => Ok(()),
                 () = sleep_until(deadline.unwrap_or(began)), if is_watch && deadline.is_some() => Ok(()),
             }

@@ -12,12 +12,12 @@ use std::sync::Arc;
 use http::header::{self, HeaderName, HeaderValue};
 use http::response::Parts;
 use http::uri::PathAndQuery;
-use http::{HeaderMap, Method, Request, Response, StatusCode};
+use http::{HeaderMap, Method, Request, Response, StatusCode, Uri};
 use http_body::Body as _;
 use hyper::body::Incoming;
 use hyper::upgrade::OnUpgrade;
 use hyper_util::rt::TokioIo;
-use towline_api::headers::{scrub_request, scrub_response};
+use towline_api::headers::{scrub_request, scrub_response, warning};
 use towline_api::link::{
     IDENTITY_HEADER, METHOD_HEADER, REQUEST_ID_HEADER, SWITCHED_HEADER, StreamType, TARGET_HEADER,
 };
@@ -32,13 +32,15 @@ pub(crate) use self::passage::{Passage, too_many_for};
 pub(crate) use self::relayed::Relayed;
 use self::upload::Upload;
 use crate::Hub;
+use crate::access::{Caller, Seat};
 use crate::address::Bearer;
-use crate::callers::{Caller, unauthorized};
+use crate::audit::Entry;
 use crate::carrier::{Nature, OpenStream, stream_head};
 use crate::listener::Peer;
 use crate::metrics::Fault;
 use crate::routes::{Body, whole};
 
+const REVOKED: &str = "the token was revoked, or its grant was";
 const FORWARDED_FOR: HeaderName = HeaderName::from_static("x-forwarded-for");
 const ACCEL_BUFFERING: HeaderName = HeaderName::from_static("x-accel-buffering");
 
@@ -61,6 +63,7 @@ impl From<Status> for Refusal {
 struct Admitted {
     passage: Passage,
     caller: Arc<Caller>,
+    seat: Arc<Seat>,
     path: PathAndQuery,
     _counted: [Option<OpenStream>; 3],
 }
@@ -71,14 +74,16 @@ pub(crate) async fn relay(
     peer: &Peer,
     (id, id_header): (RequestId, &HeaderValue),
     mut request: Request<Incoming>,
+    entry: &mut Entry,
 ) -> Result<Response<Body>, Refusal> {
-    let admitted = match admit(hub, peer, id, &request) {
-        // Another replica may have made the token, or added the cluster, a moment ago.
-        Err(status) if hub.may_be_behind(&status) => {
-            hub.catch_up().await?;
-            admit(hub, peer, id, &request)?
+    let mut seen = Some(hub.mirror.generation());
+    let admitted = loop {
+        match admit(hub, peer, id, (request.method(), request.uri(), request.headers()), entry)
+            .await
+        {
+            Ok(admitted) => break admitted,
+            Err(refusal) => Box::pin(hub.confirm(refusal, seen.take())).await?,
         }
-        admitted => admitted?,
     };
     let target = Target::from_request(request.headers()).map_err(Status::bad_request)?;
     let upgrade = Upgrade::from_headers(request.headers())
@@ -88,7 +93,7 @@ pub(crate) async fn relay(
     let mut headers = parts.headers;
     scrub_request(&mut headers);
     add_forwarded_for(&mut headers, peer);
-    headers.insert(IDENTITY_HEADER, admitted.caller.identity.clone());
+    headers.insert(IDENTITY_HEADER, admitted.seat.identity.clone());
     headers.insert(REQUEST_ID_HEADER, id_header.clone());
     headers.extend(target.map(|target| (TARGET_HEADER, target.to_header())));
     let mut head = stream_head(StreamType::Kubernetes, admitted.path.clone(), headers);
@@ -100,7 +105,7 @@ pub(crate) async fn relay(
             return Err(Status::bad_request("a request to upgrade cannot have a body").into());
         }
         (Some((protocol, socket)), true) => {
-            return Box::pin(admitted.upgrade(head, protocol, socket)).await;
+            return Box::pin(admitted.upgrade(head, protocol, socket, entry)).await;
         }
         (None, false) => Cargo::Body(Upload::new(body, admitted.passage.cluster.hold(hub))),
         (None, true) => match Followable::of(&mut head) {
@@ -110,39 +115,42 @@ pub(crate) async fn relay(
             None => Cargo::Nothing,
         },
     };
-    let (response, tail) = admitted.passage.send(head, cargo, nature).await?;
+    let (response, tail) = admitted.send(head, cargo, nature).await?;
     admitted.pass_on(response, tail)
 }
 
-fn admit(
+async fn admit(
     hub: &Arc<Hub>,
     peer: &Peer,
     id: RequestId,
-    request: &Request<Incoming>,
+    (method, uri, headers): (&Method, &Uri, &HeaderMap),
+    entry: &mut Entry,
 ) -> Result<Admitted, Status> {
-    let bearer = Bearer::of(request.headers())?;
-    let caller = hub.callers.authenticate(bearer.credential())?;
-    if request.method() == Method::CONNECT {
+    let bearer = Bearer::of(headers)?;
+    bearer.cluster().iter().for_each(|name| entry.set_cluster(name));
+    let (caller, standing) = hub.access.authenticate(bearer.credential(), entry).await?;
+    if method == Method::CONNECT {
         return Err(Status::new(
             StatusCode::METHOD_NOT_ALLOWED,
             "towline does not forward CONNECT",
         ));
     }
-    let (name, path) = bearer.address(request.uri())?;
-    let in_scope = caller
-        .token
-        .clusters
-        .as_ref()
-        .is_none_or(|scope| scope.iter().any(|allowed| allowed.as_str() == name));
-    let cluster =
-        hub.fleet.by_name(name).filter(|_| in_scope).ok_or_else(|| caller.no_such_cluster(name))?;
+    let (name, path) = bearer.address(uri)?;
+    let (cluster, seat) = hub.access.seat(&caller, name, hub.fleet.by_name(name))?;
+    hub.audit.check_room()?;
     let most = hub.options.streams_per_caller;
     let _counted = [
-        Some(caller.streams.open(most).ok_or_else(|| too_many(&caller.token.user, most))?),
+        Some(caller.streams.open(most).ok_or_else(|| too_many(&standing.identity.user, most))?),
         peer.streams.open(u32::MAX),
         hub.metrics.open_requests.open(u32::MAX),
     ];
-    Ok(Admitted { passage: Passage { hub: hub.clone(), cluster, id }, caller, path, _counted })
+    Ok(Admitted {
+        passage: Passage { hub: hub.clone(), cluster, id },
+        caller,
+        seat,
+        path,
+        _counted,
+    })
 }
 
 /// On one line, since the API server reads only the first for its audit log.
@@ -154,18 +162,28 @@ fn add_forwarded_for(headers: &mut HeaderMap, peer: &Peer) {
 }
 
 impl Admitted {
+    /// A request that waits for its cluster is not sent once its caller has been shut out.
+    async fn send(
+        &self,
+        head: Request<()>,
+        cargo: Cargo,
+        nature: Nature,
+    ) -> Result<(Response<Inbox>, Tail), Refusal> {
+        self.passage.send(head, cargo, nature, &self.seat.ended).await
+    }
+
     /// It counts as a write whatever its method: a GET that upgrades runs a command.
     async fn upgrade(
         self,
         mut head: Request<()>,
         protocol: Upgrade,
         socket: OnUpgrade,
+        entry: &mut Entry,
     ) -> Result<Response<Body>, Refusal> {
         let method = HeaderValue::from_str(head.method().as_str()).map_err(Status::bad_request)?;
         head.headers_mut().insert(METHOD_HEADER, method);
         head.headers_mut().remove(header::CONTENT_LENGTH);
-        let (response, mut tail) =
-            self.passage.send(head, Cargo::Upgrade(protocol), Nature::Write).await?;
+        let (response, mut tail) = self.send(head, Cargo::Upgrade(protocol), Nature::Write).await?;
         let has_switched =
             response.status() == StatusCode::OK && response.headers().contains_key(SWITCHED_HEADER);
         let Some(outbox) = tail.outbox.take().filter(|_| has_switched) else {
@@ -179,15 +197,19 @@ impl Admitted {
         scrub_response(switching.headers_mut());
         protocol.add_to(switching.headers_mut());
         let hub = self.passage.hub.clone();
-        let work = hub.drain.guard();
+        let (work, mut entry) = (hub.drain.guard(), entry.split());
         hub.spawn(async move {
-            if let Ok(socket) = socket.await {
-                self.caller
-                    .revoked
+            if let Ok(socket) = socket.await
+                && self
+                    .seat
+                    .ended
                     .run_until_cancelled(splice(TokioIo::new(socket), inbox, outbox))
-                    .await;
+                    .await
+                    .is_none()
+            {
+                entry.cut(REVOKED);
             }
-            drop((self, tail, work));
+            drop((entry, self, tail, work));
         });
         Ok(switching)
     }
@@ -201,10 +223,15 @@ impl Admitted {
         &self,
         Parts { status, mut headers, .. }: Parts,
     ) -> Result<Response<()>, Refusal> {
-        if self.caller.revoked.is_cancelled() {
-            return Err(unauthorized("the token was revoked").into());
+        if self.seat.ended.is_cancelled() {
+            return Err(Status::unauthorized(REVOKED).into());
         }
         scrub_response(&mut headers);
+        if status == StatusCode::FORBIDDEN {
+            headers.extend(
+                self.seat.on_refusal().and_then(|text| Some((header::WARNING, warning(&text)?))),
+            );
+        }
         if let Some(location) = headers.remove(header::LOCATION) {
             let name = self.passage.cluster.record.name.as_str();
             let confined = location
@@ -235,7 +262,7 @@ impl Admitted {
     fn report_cut(&self, fault: Fault, cause: &impl std::fmt::Display) {
         let Passage { hub, cluster, id } = &self.passage;
         hub.metrics.failed(fault);
-        let (cluster, user) = (cluster.record.name.as_str(), &self.caller.token.user);
+        let (cluster, user) = (cluster.record.name.as_str(), &self.seat.standing.identity.user);
         tracing::warn!(request = %id, cluster, %user, fault = fault.name(), "a response ended early: {}", printable(&cause.to_string(), 300));
     }
 }

@@ -6,6 +6,7 @@ use std::time::Duration;
 use http::{Request, Response, StatusCode};
 use http_body_util::{BodyExt, Limited};
 use tokio::time::Instant;
+use tokio_util::sync::CancellationToken;
 use tokio_util::task::AbortOnDropHandle;
 use towline_api::link::{Delivery, OUTAGE_HEADER};
 use towline_api::{Period, RequestId, Status, printable};
@@ -59,6 +60,7 @@ impl Passage {
         head: Request<()>,
         cargo: Cargo,
         nature: Nature,
+        revoked: &CancellationToken,
     ) -> Result<(Response<Inbox>, Tail), Refusal> {
         let patience = self.hub.options.request_wait.duration();
         let (mut outage, mut broken): (Option<(Instant, Backoff)>, u32) = (None, 0);
@@ -73,6 +75,9 @@ impl Passage {
                         .await?
                 }
             };
+            if outage.is_some() && revoked.is_cancelled() {
+                return Err(Status::unauthorized(super::REVOKED).into());
+            }
             let setback = match self.attempt(route, head.clone(), &cargo, nature).await {
                 Ok(answer) => return Ok(answer),
                 Err(setback) => setback,

@@ -28,7 +28,7 @@ impl Relayed {
 }
 
 pub(super) fn revoked() -> StreamError {
-    StreamError::Source("the token was revoked".to_owned())
+    StreamError::Source(super::REVOKED.to_owned())
 }
 
 impl http_body::Body for Relayed {
@@ -40,7 +40,7 @@ impl http_body::Body for Relayed {
         cx: &mut Context<'_>,
     ) -> Poll<Option<Result<Frame<Bytes>, StreamError>>> {
         let Self { inbox, revoked: waiting, admitted, .. } = self.get_mut();
-        if admitted.caller.revoked.is_cancelled() {
+        if admitted.seat.ended.is_cancelled() {
             return Poll::Ready(Some(Err(revoked())));
         }
         let polled = inbox.poll_chunk(cx);
@@ -54,9 +54,8 @@ impl http_body::Body for Relayed {
                 admitted.report_cut(fault, error);
             }
             Poll::Pending => {
-                let waiting = waiting.get_or_insert_with(|| {
-                    Box::pin(admitted.caller.revoked.clone().cancelled_owned())
-                });
+                let waiting = waiting
+                    .get_or_insert_with(|| Box::pin(admitted.seat.ended.clone().cancelled_owned()));
                 if waiting.as_mut().poll(cx).is_ready() {
                     return Poll::Ready(Some(Err(revoked())));
                 }

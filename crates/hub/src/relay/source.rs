@@ -18,7 +18,6 @@ use towline_tunnel::{Hold, Inbox, StreamError};
 
 use super::Admitted;
 use super::passage::Tail;
-use crate::callers::unauthorized;
 use crate::carrier::{Nature, left_behind, stream_head};
 use crate::limits;
 use crate::metrics::Fault;
@@ -83,9 +82,9 @@ impl Upstream for Source {
     ) -> Result<Response<Leg>, Miss> {
         let Admitted { passage, caller, .. } = &*self.admitted;
         let for_good = |status| Miss { cause: Cause::Path, status, is_final: true };
-        if caller.token.expired(Timestamp::now() - limits::RESUMING_PAST_EXPIRY).is_some() {
+        if let Err(expired) = caller.check_expiry(Timestamp::now() - limits::PAST_EXPIRY) {
             self.fault = Fault::Caller;
-            return Err(for_good(unauthorized("the token has expired")));
+            return Err(for_good(expired));
         }
         let route = match passage.cluster.route() {
             Some(route) => route,

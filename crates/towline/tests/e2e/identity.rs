@@ -17,7 +17,7 @@ suite! {
     ],
 }
 
-fn whoami(via: &Via, flags: &str) -> Result<Value> {
+pub(crate) fn whoami(via: &Via, flags: &str) -> Result<Value> {
     let answer = via.kubectl(&format!("auth whoami -o json {flags}")).ok()?;
     Ok(serde_json::from_str::<Value>(&answer)?["status"]["userInfo"].take())
 }

@@ -15,19 +15,28 @@ macro_rules! suite {
     };
 }
 
+mod access;
 mod agent;
+mod audit;
 mod backup;
 mod comparison;
 mod enrolment;
 mod faults;
+mod grants;
 mod hostile;
 mod hub;
+mod id_tokens;
 mod identity;
 mod insight;
+mod jobs;
+mod login;
+mod manifests;
+mod objects;
 mod outages;
 mod private;
 mod replicas;
 mod rogue;
+mod roles;
 mod streams;
 mod transparency;
 mod upgrades;
@@ -139,6 +148,14 @@ fn main() -> ExitCode {
         enrolment::TESTS,
         agent::TESTS,
         identity::TESTS,
+        manifests::TESTS,
+        objects::TESTS,
+        id_tokens::TESTS,
+        grants::TESTS,
+        jobs::TESTS,
+        login::TESTS,
+        roles::TESTS,
+        audit::TESTS,
         rogue::TESTS,
         hostile::TESTS,
         streams::TESTS,

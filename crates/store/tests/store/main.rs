@@ -80,6 +80,9 @@ macro_rules! on_both {
     )*};
 }
 
+mod audit;
+mod objects;
+
 on_both![
     what_was_stored_is_there_after_a_restart,
     a_join_token_serves_one_key_even_in_a_race,
@@ -109,14 +112,17 @@ fn token(id: u8) -> TokenRecord {
     let id = [id; 8].into();
     let token = Token {
         id,
+        name: "script".parse().ok(),
         user: User::of_token(id),
+        issuer: None,
+        created_by: Some(User::probe()),
         groups: vec![Group::admins()],
         clusters: Some(vec![cluster(1).name]),
         role: Some(Role::Administrator),
         created: at(5),
         expires: Some(at(50)),
     };
-    TokenRecord { token, digest: Digest([8; 32]) }
+    TokenRecord { token, digest: Digest([8; 32]), session: None }
 }
 
 async fn everything(store: &Store) -> News {
@@ -135,9 +141,9 @@ async fn what_was_stored_is_there_after_a_restart(location: &Location) {
         [ClusterRecord { seen: Some(at(7)), ..cluster(1) }]
     );
     store.forget_old_changes().await.unwrap();
-    store.forget_expired(at(50)).await.unwrap();
+    store.forget_expired(at(50), at(99)).await.unwrap();
     assert_eq!(everything(&store).await.tokens, [token(9)]);
-    store.forget_expired(at(51)).await.unwrap();
+    store.forget_expired(at(51), at(0)).await.unwrap();
     assert_eq!(everything(&store).await.tokens, []);
 }
 
@@ -202,7 +208,7 @@ async fn news_holds_just_what_has_changed(location: &Location) {
     store.remove_token(token(8).token.id).await.unwrap();
     store.add_token(&token(9)).await.unwrap();
     let news = store.news(Some(before)).await.unwrap().unwrap();
-    let (mut tokens, clusters) = news.touched.unwrap();
+    let towline_store::Touched { mut tokens, clusters, .. } = news.touched.unwrap();
     tokens.sort();
     assert_eq!((tokens, clusters), (vec![token(8).token.id, token(9).token.id], vec![]));
     assert_eq!((news.tokens, news.clusters), (vec![token(9)], vec![]));

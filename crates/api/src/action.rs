@@ -1,0 +1,109 @@
+//! What a request does, in the words of RBAC.
+
+use http::Method;
+
+/// The parts of a path to a Kubernetes object or collection. Those that it lacks are empty.
+#[derive(Debug, Default, PartialEq, Eq)]
+pub struct Action<'a> {
+    pub group: &'a str,
+    pub namespace: &'a str,
+    pub resource: &'a str,
+    pub name: &'a str,
+    pub subresource: &'a str,
+    /// The path up to the subresource. What follows belongs to an application behind `proxy`.
+    pub path: &'a str,
+}
+
+impl<'a> Action<'a> {
+    /// None for a path that is no resource, such as `/version`.
+    pub fn of(path: &'a str) -> Option<Self> {
+        let mut rest = path.trim_matches('/');
+        let mut next = || {
+            let segment;
+            (segment, rest) = rest.split_once('/').unwrap_or((rest, ""));
+            segment
+        };
+        let group = match next() {
+            "api" => "",
+            "apis" => next(),
+            _ => return None,
+        };
+        let _version = next();
+        let resource = Some(next()).filter(|first| *first != "watch").unwrap_or_else(&mut next);
+        let mut action =
+            Self { group, resource, name: next(), subresource: next(), ..Self::default() };
+        if resource == "namespaces" {
+            action.namespace = action.name;
+            if !matches!(action.subresource, "" | "status" | "finalize") {
+                (action.resource, action.name, action.subresource) =
+                    (action.subresource, next(), next());
+            }
+        }
+        let whole = path.trim_end_matches('/');
+        action.path = whole[..whole.len() - rest.len()].trim_end_matches('/');
+        (!resource.is_empty()).then_some(action)
+    }
+
+    /// With no action, it is the method in lower case.
+    pub fn verb(action: Option<&Self>, method: &Method, is_watch: bool) -> &'static str {
+        let is_one = action.is_some_and(|action| !action.name.is_empty());
+        match (method.as_str(), action) {
+            _ if is_watch => "watch",
+            ("GET" | "HEAD", Some(_)) if !is_one => "list",
+            ("GET", _) | ("HEAD", Some(_)) => "get",
+            ("POST", Some(_)) => "create",
+            ("PUT", Some(_)) => "update",
+            ("DELETE", Some(_)) if !is_one => "deletecollection",
+            ("DELETE", _) => "delete",
+            ("PATCH", _) => "patch",
+            ("POST", _) => "post",
+            ("PUT", _) => "put",
+            ("HEAD", _) => "head",
+            ("OPTIONS", _) => "options",
+            _ => "other",
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_path_is_read_as_the_api_server_reads_it() {
+        for (request, expected) in [
+            ("GET /api/v1/pods", "list ||pods||"),
+            ("GET /api/v1/namespaces", "list ||namespaces||"),
+            ("DELETE /api/v1/namespaces/shop", "delete |shop|namespaces|shop|"),
+            ("PUT /api/v1/namespaces/shop/finalize", "update |shop|namespaces|shop|finalize"),
+            ("DELETE /api/v1/namespaces/shop/pods/", "deletecollection |shop|pods||"),
+            ("POST /api/v1/namespaces/shop/pods/web/exec", "create |shop|pods|web|exec"),
+            (
+                "PATCH /apis/apps/v1/namespaces/shop/deployments/web",
+                "patch apps|shop|deployments|web|",
+            ),
+            ("GET /api/v1/watch/nodes/a", "get ||nodes|a|"),
+            ("GET /apis/apps/v1", "get "),
+            ("POST /version", "post "),
+            ("BREW /", "other "),
+        ] {
+            let (method, path) = request.split_once(' ').unwrap();
+            let action = Action::of(path);
+            let verb = Action::verb(action.as_ref(), &method.parse().unwrap(), false);
+            let parts =
+                action.map(|a| [a.group, a.namespace, a.resource, a.name, a.subresource].join("|"));
+            assert_eq!(format!("{verb} {}", parts.unwrap_or_default()), expected);
+        }
+    }
+
+    #[test]
+    fn what_follows_a_subresource_is_cut_off() {
+        let kept = |path| Action::of(path).unwrap().path;
+        assert_eq!(
+            kept("/api/v1/namespaces/a/pods/b/proxy/reset/secret/"),
+            "/api/v1/namespaces/a/pods/b/proxy"
+        );
+        assert_eq!(kept("/api/v1/nodes/a/proxy/logs"), "/api/v1/nodes/a/proxy");
+        assert_eq!(kept("/api/v1/pods"), "/api/v1/pods");
+    }
+}

@@ -1,0 +1,97 @@
+//! What an ID token says of its holder.
+
+use std::collections::BTreeMap;
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value};
+
+use crate::{Invalid, printable};
+
+/// Each claim as a list of texts. Numbers and booleans are spelt out, and objects are left out.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct Claims(BTreeMap<String, Vec<String>>);
+
+fn breaks_a_line(text: &str) -> bool {
+    text.contains(|c: char| c.is_control() || matches!(c, '\u{2028}' | '\u{2029}'))
+}
+
+impl Claims {
+    /// Claims reach headers, logs and terminals, so none may hold a control character.
+    pub fn from_json(payload: &Map<String, Value>) -> Result<Self, Invalid> {
+        let text = |value: &Value| match value {
+            Value::String(text) => Some(text.clone()),
+            Value::Number(_) | Value::Bool(_) => Some(value.to_string()),
+            _ => None,
+        };
+        let mut claims = Self::default();
+        for (name, value) in payload {
+            let values = value.as_array().map_or(std::slice::from_ref(value), Vec::as_slice);
+            for text in values.iter().filter_map(text) {
+                claims.add(name, text)?;
+            }
+        }
+        Ok(claims)
+    }
+
+    pub fn add(&mut self, name: &str, value: String) -> Result<(), Invalid> {
+        if breaks_a_line(name) || breaks_a_line(&value) {
+            let name = printable(name, 80);
+            return Err(Invalid::new(format!(
+                "the claim {name} holds a line break or another control character"
+            )));
+        }
+        self.0.entry(name.to_owned()).or_default().push(value);
+        Ok(())
+    }
+
+    pub fn all(&self, name: &str) -> &[String] {
+        self.0.get(name).map_or(&[], Vec::as_slice)
+    }
+
+    /// Its value, if it has exactly one.
+    pub fn one(&self, name: &str) -> Option<&str> {
+        match self.all(name) {
+            [only] => Some(only),
+            _ => None,
+        }
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = (&str, &[String])> {
+        self.0.iter().map(|(name, values)| (name.as_str(), values.as_slice()))
+    }
+}
+
+#[cfg(test)]
+pub(crate) mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    pub(crate) fn claims(payload: Value) -> Claims {
+        Claims::from_json(payload.as_object().unwrap()).unwrap()
+    }
+
+    #[test]
+    fn every_plain_value_becomes_text() {
+        let read = claims(
+            json!({"id": 42, "ok": true, "groups": ["a", 1, {}], "address": {"street": "a\nb"}, "none": null}),
+        );
+        assert_eq!(json!(read), json!({"id": ["42"], "ok": ["true"], "groups": ["a", "1"]}));
+        assert_eq!((read.one("id"), read.one("groups")), (Some("42"), None));
+    }
+
+    #[test]
+    fn a_line_break_anywhere_is_refused() {
+        for payload in [
+            json!({"sub": "a\nb"}),
+            json!({"ref": "a\r"}),
+            json!({"groups": ["a", "\u{85}"]}),
+            json!({"a\0": "b"}),
+            json!({"x": "\u{2028}"}),
+        ] {
+            let refusal = Claims::from_json(payload.as_object().unwrap()).unwrap_err().to_string();
+            assert!(refusal.contains("line break") && !breaks_a_line(&refusal), "{refusal}");
+        }
+    }
+}

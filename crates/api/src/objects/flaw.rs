@@ -1,0 +1,84 @@
+//! What is wrong with an object, and where in it.
+
+use std::fmt;
+
+use serde::de::DeserializeOwned;
+use serde_json::Value;
+use serde_path_to_error::Segment;
+
+use crate::{closest, printable};
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Flaw {
+    /// Keys and indexes, from the top of the object.
+    pub path: Vec<String>,
+    pub message: String,
+}
+
+impl Flaw {
+    pub fn at(path: &[&str], message: impl ToString) -> Self {
+        Self {
+            path: path.iter().map(|step| (*step).to_owned()).collect(),
+            message: message.to_string(),
+        }
+    }
+}
+
+impl fmt::Display for Flaw {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        if !self.path.is_empty() {
+            write!(f, "{}: ", printable(&self.path.join("."), 200))?;
+        }
+        f.write_str(&self.message)
+    }
+}
+
+pub(super) fn decode<T: DeserializeOwned>(value: &Value) -> Result<T, Flaw> {
+    serde_path_to_error::deserialize(value).map_err(|error| {
+        let step = |segment: &Segment| match segment {
+            Segment::Seq { index } => Some(index.to_string()),
+            Segment::Map { key } => Some(key.clone()),
+            _ => None,
+        };
+        Flaw {
+            path: error.path().iter().filter_map(step).collect(),
+            message: printable(&reword(&error.inner().to_string()), 500),
+        }
+    })
+}
+
+/// serde speaks of Rust's types, and suggests nothing.
+fn reword(message: &str) -> String {
+    let (found, expected) = message.rsplit_once(", expected ").unwrap_or((message, ""));
+    let names: Vec<&str> = expected.split('`').skip(1).step_by(2).collect();
+    let typed = found.split_once('`').map_or("", |(_, rest)| rest.trim_end_matches('`'));
+    let advice = || match closest(typed, names.iter().copied()) {
+        Some(name) => format!("did you mean \"{name}\"?"),
+        None => format!("use one of: {}", names.join(", ")),
+    };
+    if found.starts_with("unknown field") {
+        return format!("there is no such field; {}", advice());
+    }
+    if found.starts_with("unknown variant") {
+        return format!("\"{typed}\" is not known; {}", advice());
+    }
+    if found.starts_with("missing field") {
+        return format!("it needs the field \"{typed}\"");
+    }
+    let Some(found) = found.strip_prefix("invalid type: ") else { return message.to_owned() };
+    let wanted = match expected {
+        "a string" => "text",
+        "a sequence" => "a list, such as [a, b]",
+        "a boolean" => "true or false",
+        "string or map" => "text",
+        _ if expected == "a map" || expected.starts_with("struct") => "a map of keys and values",
+        other => other,
+    };
+    match found.split(' ').next() {
+        Some("null" | "unit") => format!("it has no value, and must be {wanted}"),
+        Some("boolean" | "integer" | "floating") if wanted == "text" => {
+            format!("it is read as {typed}, and must be text; put it in quotes")
+        }
+        _ => format!("it must be {wanted}"),
+    }
+}

@@ -1,0 +1,251 @@
+//! A source of ID tokens that the hub believes.
+
+use std::collections::BTreeMap;
+use std::fmt;
+use std::str::FromStr;
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use super::{Flaw, is_default, or_empty};
+use crate::names::survives_a_header;
+use crate::text::{checked_text, serde_as_text};
+use crate::{Claims, ExtraKey, Identity, Invalid, ObjectName, Period, User, WebUrl};
+
+const JOB_SESSION: Period = Period::from_secs(3600);
+const LOGIN_SESSION: Period = Period::from_secs(8 * 3600);
+
+/// A CI system or an OpenID provider whose ID tokens the hub checks. By itself it lets nobody in.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+pub struct Issuer {
+    /// The `iss` of its tokens. Its keys are found under /.well-known/openid-configuration there.
+    pub url: IssuerUrl,
+    /// What a token's `aud` must hold. For `towline login` it is the client's id.
+    pub audience: Audience,
+    /// Which claims name a project, an owner and a job.
+    #[serde(default, deserialize_with = "or_empty")]
+    #[schemars(with = "Option<Profile>")]
+    pub profile: Profile,
+    /// PEM, for an issuer with a private CA. It replaces the system's roots.
+    #[serde(default, deserialize_with = "or_empty", skip_serializing_if = "is_default")]
+    #[schemars(with = "Option<String>")]
+    pub ca: String,
+    /// Says that only your own people can get its tokens, so that a grant need not name an owner.
+    #[serde(default, deserialize_with = "or_empty", skip_serializing_if = "is_default")]
+    #[schemars(with = "Option<bool>")]
+    pub private: bool,
+    /// How long the hub token lasts that an ID token is exchanged for, from 1m to 7d. By default 1h, and 8h with `login`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub session_ttl: Option<Period>,
+    /// The claims that clusters see as extras, in place of the profile's.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub extras: Option<Extras>,
+    /// Offers the issuer to `towline login`. Write `{}` for the defaults.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub login: Option<Login>,
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum Profile {
+    Gitlab,
+    Github,
+    #[default]
+    Generic,
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Extras {
+    #[serde(skip_serializing_if = "Option::is_none")]
+    project: Option<String>,
+    #[serde(rename = "ref", skip_serializing_if = "Option::is_none")]
+    git_ref: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    job: Option<String>,
+}
+
+/// All of this is public: the hub tells it to anyone who wants to log in.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+pub struct Login {
+    /// What to ask for beside `openid`. By default `email`, `profile` and, if the provider lists it, `groups`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub scopes: Option<Vec<String>>,
+    /// For a provider that wants one exact address. By default http://127.0.0.1:PORT/callback, on a free port.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub redirect_url: Option<WebUrl>,
+    /// For a provider that gives even a desktop program a client secret.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub public_secret: Option<String>,
+}
+
+checked_text!(
+    Audience,
+    "audience",
+    "use 1 to 512 printable bytes, with no space at either end",
+    survives_a_header
+);
+
+/// An `https://` URL with no query.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct IssuerUrl(WebUrl);
+
+impl IssuerUrl {
+    /// Issuers disagree about a last slash, and people more so.
+    pub fn is(&self, named: &str) -> bool {
+        self.0.as_str().trim_end_matches('/') == named.trim_end_matches('/')
+    }
+
+    pub fn discovery(&self) -> Result<WebUrl, Invalid> {
+        format!("{}/.well-known/openid-configuration", self.0.as_str().trim_end_matches('/'))
+            .parse()
+    }
+
+    /// The profile of a CI system on which anyone can run a job.
+    pub(super) fn public_profile(&self) -> Option<Profile> {
+        match self.0.host().to_ascii_lowercase().as_str() {
+            "gitlab.com" => Some(Profile::Gitlab),
+            "token.actions.githubusercontent.com" if self.0.uri().path() == "/" => {
+                Some(Profile::Github)
+            }
+            _ => None,
+        }
+    }
+}
+
+impl FromStr for IssuerUrl {
+    type Err = Invalid;
+
+    fn from_str(text: &str) -> Result<Self, Invalid> {
+        let url: WebUrl = text.parse()?;
+        let bad = |rule| Err(Invalid::value("issuer URL", text, rule));
+        match url.uri().path() {
+            _ if !url.is_https() || url.uri().query().is_some() => {
+                bad("write it as https://HOST[:PORT][/PATH]")
+            }
+            path if path.contains("/.well-known/") => {
+                bad("leave out /.well-known/ and what follows it")
+            }
+            _ => Ok(Self(url)),
+        }
+    }
+}
+
+impl fmt::Display for IssuerUrl {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.fmt(f)
+    }
+}
+
+serde_as_text!(IssuerUrl);
+
+impl Issuer {
+    pub const MAX_SESSION: Period = Period::from_secs(7 * 86_400);
+
+    pub(super) fn check(&self) -> Result<(), Flaw> {
+        if let Some(profile) = self.url.public_profile() {
+            if self.private {
+                return Err(Flaw::at(
+                    &["spec", "private"],
+                    format!("anyone can get a token from {}", self.url),
+                ));
+            }
+            if self.profile != profile && self.login.is_none() {
+                return Err(Flaw::at(
+                    &["spec", "profile"],
+                    format!("for {} it must be {}", self.url, serde_json::json!(profile)),
+                ));
+            }
+        }
+        if self
+            .session_ttl
+            .is_some_and(|ttl| !(Period::from_secs(60)..=Self::MAX_SESSION).contains(&ttl))
+        {
+            return Err(Flaw::at(
+                &["spec", "sessionTtl"],
+                format!("it must be from 1m to {}", Self::MAX_SESSION),
+            ));
+        }
+        if self.ca.contains("PRIVATE KEY") {
+            return Err(Flaw::at(
+                &["spec", "ca"],
+                "it holds a private key; give only the CA's certificate",
+            ));
+        }
+        let Some(login) = &self.login else { return Ok(()) };
+        if login
+            .redirect_url
+            .as_ref()
+            .is_some_and(|url| url.is_https() || url.uri().query().is_some())
+        {
+            return Err(Flaw::at(
+                &["spec", "login", "redirectUrl"],
+                "write it as http://127.0.0.1:PORT/PATH or http://localhost:PORT/PATH",
+            ));
+        }
+        let is_scope = |scope: &String| {
+            (1..=200).contains(&scope.len()) && scope.bytes().all(|byte| byte.is_ascii_graphic())
+        };
+        if login
+            .scopes
+            .as_ref()
+            .is_some_and(|scopes| scopes.len() > 32 || !scopes.iter().all(is_scope))
+        {
+            return Err(Flaw::at(
+                &["spec", "login", "scopes"],
+                "list up to 32 scopes, each one word",
+            ));
+        }
+        Ok(())
+    }
+
+    /// Whether a token with these claims says that it is from here, and for the hub.
+    pub fn is_named_in(&self, claims: &Claims) -> bool {
+        claims.one("iss").is_some_and(|url| self.url.is(url))
+            && claims.all("aud").iter().any(|audience| audience == self.audience.as_str())
+    }
+
+    pub fn session_ttl(&self) -> Period {
+        self.session_ttl.unwrap_or(if self.login.is_some() { LOGIN_SESSION } else { JOB_SESSION })
+    }
+
+    /// A token's holder as clusters see it, so far in no group. `name` is this issuer's.
+    pub fn identity(&self, name: &ObjectName, claims: &Claims) -> Result<Identity, Invalid> {
+        let subject = claims.one("sub").filter(|subject| !subject.is_empty());
+        let user = User::of_subject(
+            name,
+            subject.ok_or_else(|| Invalid::new("the token has no subject (sub)"))?,
+        )?;
+        let usual: [&[&str]; 3] = match self.profile {
+            // In a merge request, the first is where the job runs and the second where its code is from.
+            Profile::Gitlab => [&["job_project_path", "project_path"], &["ref"], &["job_id"]],
+            Profile::Github => [&["repository"], &["ref"], &["run_id"]],
+            Profile::Generic => [&[]; 3],
+        };
+        let Extras { project, git_ref, job } = self.extras.clone().unwrap_or_default();
+        let mut extra = BTreeMap::new();
+        for ((key, chosen), usual) in
+            [(ExtraKey::Project, project), (ExtraKey::Ref, git_ref), (ExtraKey::Job, job)]
+                .into_iter()
+                .zip(usual)
+        {
+            let value = match &chosen {
+                Some(claim) => claims.one(claim),
+                None => usual.iter().find_map(|claim| claims.one(claim)),
+            };
+            if let Some(value) = value.filter(|value| !value.is_empty()) {
+                if !survives_a_header(value) {
+                    return Err(Invalid::value(
+                        key.as_str(),
+                        value,
+                        "it must hold up to 512 bytes, with no space at either end",
+                    ));
+                }
+                extra.insert(key, value.to_owned());
+            }
+        }
+        Ok(Identity { user, groups: Vec::new(), extra })
+    }
+}

@@ -1,0 +1,172 @@
+//! The audit log, as it is read.
+
+use std::fmt;
+use std::str::FromStr;
+
+use jiff::Timestamp;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use crate::text::serde_as_text;
+use crate::{BatchId, Invalid, RequestId, TokenId, User};
+
+/// Who made a request. All is null for one with no valid credential.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct Actor {
+    pub user: Option<User>,
+    /// A token's name, or a person's address or login.
+    pub alias: Option<String>,
+    /// The id of the hub token or session, for revoking it.
+    pub token: Option<TokenId>,
+    pub project: Option<String>,
+    #[serde(rename = "ref")]
+    pub git_ref: Option<String>,
+    pub job: Option<String>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub enum Outcome {
+    /// Answered with a code under 400.
+    Ok,
+    /// Answered 401 or 403, by the hub or the cluster.
+    Denied,
+    /// Any other error, a response that was cut, or a caller who left before the answer.
+    Failed,
+    /// An exec, attach or port-forward has begun. Its end is another event with the same id.
+    Open,
+    /// Not a request: `detail` says how many events were lost.
+    Lost,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct AuditEvent {
+    /// When the request came.
+    pub time: Timestamp,
+    /// As in the response's `Towline-Request-Id`.
+    pub id: RequestId,
+    #[serde(flatten)]
+    pub actor: Actor,
+    /// Whom `kubectl --as` asked for.
+    #[serde(rename = "as")]
+    pub acting_as: Option<String>,
+    /// The address that connected.
+    pub from: Option<String>,
+    /// What that one said in `X-Forwarded-For`.
+    pub forwarded_for: Option<String>,
+    /// Null for the hub's own API.
+    pub cluster: Option<String>,
+    pub verb: String,
+    pub path: String,
+    /// Such as `deployments.apps` or `pods/exec`.
+    pub resource: Option<String>,
+    pub namespace: Option<String>,
+    pub name: Option<String>,
+    pub dry_run: bool,
+    /// Null if the caller left before the answer.
+    pub code: Option<u16>,
+    pub outcome: Outcome,
+    /// Until the response's end.
+    pub duration_ms: f64,
+    /// Why the hub refused or cut it, or what it changed in the hub.
+    pub detail: Option<String>,
+}
+
+/// An event must pass all that is given.
+#[derive(Debug, Clone, Default, Serialize, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct AuditQuery {
+    pub since: Option<Timestamp>,
+    pub until: Option<Timestamp>,
+    /// Part of the user or its alias, or a token's id.
+    pub user: Option<String>,
+    pub project: Option<String>,
+    pub job: Option<String>,
+    pub cluster: Option<String>,
+    pub namespace: Option<String>,
+    /// Any of these.
+    pub verbs: Vec<String>,
+    /// With or without its group or subresource.
+    pub resource: Option<String>,
+    pub name: Option<String>,
+    pub outcome: Option<Outcome>,
+    pub id: Option<RequestId>,
+    /// The `next` of the page before.
+    pub cursor: Option<AuditCursor>,
+}
+
+impl AuditQuery {
+    pub fn admits_actor(&self, actor: &Actor) -> bool {
+        let is_user = |part: &String| {
+            actor.user.as_ref().is_some_and(|user| user.as_str().contains(part))
+                || actor.alias.as_ref().is_some_and(|alias| alias.contains(part))
+                || actor.token.is_some_and(|id| id.to_string() == *part)
+        };
+        self.user.as_ref().is_none_or(is_user)
+            && is(&self.project, &actor.project)
+            && is(&self.job, &actor.job)
+    }
+
+    /// A loss passes every filter but those of time and outcome, since it may hide a match.
+    pub fn admits(&self, event: &AuditEvent) -> bool {
+        let is_resource = |wanted: &String| {
+            let found = event.resource.as_deref().unwrap_or_default();
+            found
+                .strip_prefix(wanted.as_str())
+                .is_some_and(|rest| rest.is_empty() || rest.starts_with(['.', '/']))
+        };
+        let is_in_time = self.since.is_none_or(|since| since <= event.time)
+            && self.until.is_none_or(|until| event.time <= until);
+        let is_request = || {
+            self.admits_actor(&event.actor)
+                && is(&self.cluster, &event.cluster)
+                && is(&self.namespace, &event.namespace)
+                && is(&self.name, &event.name)
+                && (self.verbs.is_empty() || self.verbs.contains(&event.verb))
+                && self.resource.as_ref().is_none_or(is_resource)
+                && self.id.is_none_or(|id| id == event.id)
+        };
+        is_in_time
+            && self.outcome.is_none_or(|outcome| outcome == event.outcome)
+            && (event.outcome == Outcome::Lost || is_request())
+    }
+}
+
+fn is(wanted: &Option<String>, found: &Option<String>) -> bool {
+    wanted.is_none() || wanted == found
+}
+
+/// Some events, in no order. Pages go from the latest to the earliest, and may be empty.
+#[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
+pub struct AuditPage {
+    pub events: Vec<AuditEvent>,
+    /// Null on the last page.
+    pub next: Option<AuditCursor>,
+}
+
+/// A place in the log. No event on later pages is after `time`.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct AuditCursor {
+    pub time: Timestamp,
+    pub batch: BatchId,
+}
+
+impl fmt::Display for AuditCursor {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}/{}", self.time, self.batch)
+    }
+}
+
+impl FromStr for AuditCursor {
+    type Err = Invalid;
+
+    fn from_str(text: &str) -> Result<Self, Invalid> {
+        let parts = text.split_once('/').and_then(|(time, batch)| {
+            Some(Self { time: time.parse().ok()?, batch: batch.parse().ok()? })
+        });
+        parts.ok_or_else(|| Invalid::value("cursor", text, "take it from the page before"))
+    }
+}
+
+serde_as_text!(AuditCursor);

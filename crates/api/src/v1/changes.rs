@@ -1,0 +1,99 @@
+//! Applying and deleting objects. Each request is all or nothing.
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use crate::ObjectName;
+use crate::objects::{Flaw, Kind, Object};
+
+#[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+pub struct Apply {
+    #[schemars(with = "Vec<Object>")]
+    pub objects: Vec<Value>,
+    #[serde(default)]
+    pub dry_run: bool,
+}
+
+impl Apply {
+    pub const MAX_BYTES: usize = 8 << 20;
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+pub struct Delete {
+    pub objects: Vec<Reference>,
+    #[serde(default)]
+    pub ignore_not_found: bool,
+}
+
+#[derive(
+    Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, JsonSchema,
+)]
+#[serde(deny_unknown_fields)]
+pub struct Reference {
+    pub kind: Kind,
+    pub name: ObjectName,
+}
+
+impl Reference {
+    pub fn to(object: &Object) -> Self {
+        Self { kind: object.kind(), name: object.name().clone() }
+    }
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
+pub struct Changed {
+    pub changes: Vec<Change>,
+    /// What is stored all the same, but will not work yet.
+    pub warnings: Vec<String>,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
+pub struct Change {
+    pub kind: Kind,
+    pub name: ObjectName,
+    pub effect: Effect,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub enum Effect {
+    Created,
+    Configured,
+    Unchanged,
+    Deleted,
+}
+
+impl std::fmt::Display for Change {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        let effect = format!("{:?}", self.effect).to_lowercase();
+        write!(f, "{}/{} {effect}", self.kind, self.name)
+    }
+}
+
+/// The `details` of a 422.
+#[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
+pub struct Causes {
+    pub causes: Vec<Cause>,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct Cause {
+    /// Which of the objects, from 0.
+    pub index: usize,
+    /// Keys and indexes, from the top of that object.
+    pub path: Vec<String>,
+    pub message: String,
+}
+
+impl Cause {
+    pub fn new(index: usize, Flaw { path, message }: Flaw) -> Self {
+        Self { index, path, message }
+    }
+
+    pub fn flaw(&self) -> Flaw {
+        Flaw { path: self.path.clone(), message: self.message.clone() }
+    }
+}

@@ -1,0 +1,89 @@
+//! The routes and bodies of the hub's own API, under `/towline/v1/`.
+//!
+//! Requests refuse unknown fields. Responses allow them, so an older CLI reads a newer hub.
+
+mod access;
+mod audit;
+mod changes;
+mod openapi;
+mod routes;
+
+use jiff::Timestamp;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+pub use self::access::{
+    Caller, Explanation, IssuedToken, Mismatch, NewSession, NewToken, PublicIssuer, Question,
+    Reach, Role, Token, Verdict,
+};
+pub use self::audit::{Actor, AuditCursor, AuditEvent, AuditPage, AuditQuery, Outcome};
+pub use self::changes::{Apply, Cause, Causes, Change, Changed, Delete, Effect, Reference};
+pub use self::openapi::openapi;
+pub(crate) use self::openapi::unwrap_descriptions;
+pub use self::routes::{Call, Need, PREFIX, Route};
+use crate::{ClusterId, ClusterName, HubUrl, JoinToken, Labels, Period, Version};
+
+/// The hub itself. Certificates are PEM.
+#[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Hub {
+    pub url: HubUrl,
+    pub version: Version,
+    pub ca: String,
+    /// What `--outer-ca` names.
+    pub outer_ca: Option<String>,
+    /// The last certificate of the chain in `--tls-cert`.
+    pub given_chain_end: Option<String>,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct NewCluster {
+    pub name: ClusterName,
+    #[serde(default)]
+    pub labels: Labels,
+    /// How long the join token lasts.
+    pub ttl: Period,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct NewJoinToken {
+    pub ttl: Period,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
+pub struct IssuedJoinToken {
+    pub token: JoinToken,
+    pub expires: Timestamp,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Cluster {
+    pub name: ClusterName,
+    pub id: ClusterId,
+    pub labels: Labels,
+    pub created: Timestamp,
+    pub connected: bool,
+    /// How many of its agents could take a request, on all replicas.
+    #[serde(default)]
+    pub agents: usize,
+    /// When `connected` last changed. None if no agent has ever connected.
+    pub since: Option<Timestamp>,
+    pub agent_version: Option<Version>,
+    /// Why the last link ended or the last agent was refused, while there is no link.
+    pub last_error: Option<String>,
+}
+
+/// It succeeds once a request has passed through the tunnel.
+#[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Probe {
+    /// How long to wait for an agent. At most [`Probe::MAX_WAIT`].
+    pub wait: Period,
+}
+
+impl Probe {
+    pub const MAX_WAIT: Period = Period::from_secs(10);
+}

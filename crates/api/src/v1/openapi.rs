@@ -1,0 +1,81 @@
+//! The OpenAPI document, made from the routes and their types.
+
+use schemars::generate::SchemaSettings;
+use schemars::{JsonSchema, SchemaGenerator};
+use serde_json::{Value, json};
+
+use super::routes::{Describe, ROUTES};
+use super::{Causes, Need, PREFIX, Route};
+use crate::Version;
+
+/// A Kubernetes Status of failure.
+#[derive(JsonSchema)]
+#[expect(dead_code, reason = "it is only described")]
+struct Status {
+    code: u16,
+    reason: String,
+    /// A sentence for a person.
+    message: String,
+    details: Option<Causes>,
+}
+
+fn operation(route: &Route, generator: &mut SchemaGenerator) -> Value {
+    let mut content =
+        |describe: Describe| json!({"application/json": {"schema": describe(generator)}});
+    let parameters =
+        route.path.split('/').filter_map(|segment| segment.strip_prefix('{')?.strip_suffix('}'));
+    let parameters = parameters.map(
+        |name| json!({"name": name, "in": "path", "required": true, "schema": {"type": "string"}}),
+    );
+    let mut operation = json!({
+        "operationId": format!("{:?}", route.call),
+        "summary": route.summary,
+        "description": match route.need {
+            Need::Nothing => "It needs no credential.".to_owned(),
+            Need::Credential => "It needs a credential, and no role.".to_owned(),
+            Need::Role(role) => format!("It needs the {role} role."),
+        },
+        "security": if route.need == Need::Nothing { json!([]) } else { json!([{"bearer": []}]) },
+        "parameters": parameters.collect::<Vec<_>>(),
+        "responses": {
+            route.success.as_str(): {"description": "Done", "content": content(route.response)},
+            "default": {"description": "Refused", "content": content(SchemaGenerator::subschema_for::<Status>)},
+        },
+    });
+    if let Some(request) = route.request {
+        operation["requestBody"] = json!({"required": true, "content": content(request)});
+    }
+    operation
+}
+
+pub fn openapi() -> Value {
+    let settings = SchemaSettings::draft2020_12()
+        .with(|settings| settings.definitions_path = "/components/schemas".into());
+    let (mut generator, mut paths) = (settings.into_generator(), json!({}));
+    for route in ROUTES {
+        paths[format!("{PREFIX}{}", route.path)][route.method.as_str().to_lowercase()] =
+            operation(route, &mut generator);
+    }
+    unwrap_descriptions(json!({
+        "openapi": "3.1.0",
+        "info": {"title": "towline", "version": Version::current(), "description": "The hub's own API. Durations are text, such as 1h30m."},
+        "paths": paths,
+        "components": {
+            "schemas": generator.take_definitions(true),
+            "securitySchemes": {"bearer": {"type": "http", "scheme": "bearer", "description": "A hub token, or an ID token from an Issuer."}},
+        },
+    }))
+}
+
+/// Descriptions come from comments, whose line ends mean nothing.
+pub(crate) fn unwrap_descriptions(value: Value) -> Value {
+    let field = |(name, value): (String, Value)| match value {
+        Value::String(text) if name == "description" => (name, text.replace('\n', " ").into()),
+        other => (name, unwrap_descriptions(other)),
+    };
+    match value {
+        Value::Object(fields) => fields.into_iter().map(field).collect(),
+        Value::Array(items) => items.into_iter().map(unwrap_descriptions).collect(),
+        other => other,
+    }
+}

@@ -1,0 +1,147 @@
+//! Every route of the hub's own API. The hub, the client and the OpenAPI document all go by this table.
+
+use http::{Method, StatusCode};
+use schemars::{JsonSchema, Schema, SchemaGenerator};
+use serde_json::Value;
+
+use super::{
+    Apply, AuditPage, AuditQuery, Caller, Changed, Cluster, Delete, Explanation, Hub,
+    IssuedJoinToken, IssuedToken, NewCluster, NewJoinToken, NewSession, NewToken, Probe,
+    PublicIssuer, Question, Role, Token,
+};
+use crate::objects::Object;
+use crate::{Status, printable};
+
+pub const PREFIX: &str = "/towline/v1/";
+
+/// What a caller must have.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Need {
+    Nothing,
+    Credential,
+    Role(Role),
+}
+
+const VIEWER: Need = Need::Role(Role::Viewer);
+const ADMINISTRATOR: Need = Need::Role(Role::Administrator);
+
+pub(super) type Describe = fn(&mut SchemaGenerator) -> Schema;
+
+#[derive(Debug)]
+pub struct Route {
+    pub call: Call,
+    pub method: Method,
+    /// Under [`PREFIX`]. A segment in braces is a parameter.
+    pub path: &'static str,
+    pub need: Need,
+    pub success: StatusCode,
+    pub(super) summary: &'static str,
+    pub(super) request: Option<Describe>,
+    pub(super) response: Describe,
+}
+
+fn schema<T: JsonSchema>(generator: &mut SchemaGenerator) -> Schema {
+    generator.subschema_for::<T>()
+}
+
+macro_rules! routes {
+    ($($call:ident: $method:ident $path:literal $(($request:ty))? -> $success:ident $response:ty, $need:expr, $summary:literal;)*) => {
+        #[derive(Debug, Clone, Copy, PartialEq, Eq)]
+        pub enum Call {
+            $($call,)*
+        }
+
+        pub(super) static ROUTES: &[Route] = &[$(Route {
+            call: Call::$call,
+            method: Method::$method,
+            path: $path,
+            need: $need,
+            success: StatusCode::$success,
+            summary: $summary,
+            request: routes!(@request $($request)?),
+            response: schema::<$response>,
+        },)*];
+    };
+    (@request) => { None };
+    (@request $request:ty) => { Some(schema::<$request>) };
+}
+
+routes! {
+    OpenApi: GET "openapi.json" -> OK Value, Need::Nothing, "This document";
+    Schema: GET "schemas/{kind}" -> OK Value, Need::Nothing, "The JSON Schema of issuer.json or grant.json";
+    Issuers: GET "issuers" -> OK Vec<PublicIssuer>, Need::Nothing, "Where to get an ID token";
+    Hub: GET "hub" -> OK Hub, Need::Credential, "The hub's URL, version and CAs";
+    Whoami: GET "self" -> OK Caller, Need::Credential, "Who the caller is, and what it reaches";
+    Logout: DELETE "self" -> OK Token, Need::Credential, "End the caller's own session";
+    Explain: POST "explain" (Question) -> OK Explanation, Need::Credential, "Which grants match, and which claims fail";
+    Exchange: POST "sessions" (NewSession) -> CREATED IssuedToken, Need::Credential, "Exchange an ID token for a session, or a session for a narrower one";
+    Clusters: GET "clusters" -> OK Vec<Cluster>, VIEWER, "List the clusters";
+    AddCluster: POST "clusters" (NewCluster) -> CREATED IssuedJoinToken, ADMINISTRATOR, "Add a cluster";
+    Cluster: GET "clusters/{name}" -> OK Cluster, VIEWER, "One cluster";
+    RemoveCluster: DELETE "clusters/{name}" -> OK Cluster, ADMINISTRATOR, "Remove a cluster";
+    JoinToken: POST "clusters/{name}/join-tokens" (NewJoinToken) -> CREATED IssuedJoinToken, ADMINISTRATOR, "Make a join token";
+    Probe: POST "clusters/{name}/probe" (Probe) -> OK Cluster, Need::Credential, "Pass a request through a cluster that the caller reaches or may view";
+    Tokens: GET "tokens" -> OK Vec<Token>, VIEWER, "List hub tokens and live sessions";
+    CreateToken: POST "tokens" (NewToken) -> CREATED IssuedToken, ADMINISTRATOR, "Make a hub token";
+    RevokeToken: DELETE "tokens/{id}" -> OK Token, ADMINISTRATOR, "Revoke a hub token or a session";
+    Objects: GET "objects/{kind}" -> OK Vec<Object>, VIEWER, "List issuers or grants";
+    Object: GET "objects/{kind}/{name}" -> OK Object, VIEWER, "One object";
+    Apply: POST "apply" (Apply) -> OK Changed, ADMINISTRATOR, "Create or replace objects: all, or none";
+    Delete: POST "delete" (Delete) -> OK Changed, ADMINISTRATOR, "Delete objects: all, or none";
+    Audit: POST "audit" (AuditQuery) -> OK AuditPage, VIEWER, "Search the audit log";
+}
+
+impl Call {
+    pub fn route(self) -> &'static Route {
+        &ROUTES[self as usize]
+    }
+}
+
+impl Route {
+    /// The route for a request, and its parameters.
+    pub fn find<'a>(
+        method: &Method,
+        path: &'a str,
+    ) -> Result<(&'static Self, Vec<&'a str>), Status> {
+        let rest = path.strip_prefix(PREFIX).unwrap_or_default();
+        let mut fitting =
+            ROUTES.iter().filter_map(|route| Some((route, route.parameters(rest)?))).peekable();
+        if fitting.peek().is_none() {
+            return Err(Self::missing(path));
+        }
+        fitting.find(|(route, _)| route.method == method).ok_or_else(|| {
+            Status::new(
+                StatusCode::METHOD_NOT_ALLOWED,
+                format!("this route does not take {}", printable(method.as_str(), 20)),
+            )
+        })
+    }
+
+    pub fn missing(path: &str) -> Status {
+        Status::not_found(format!("the hub has no route {}", printable(path, 100)))
+    }
+
+    fn parameters<'a>(&self, path: &'a str) -> Option<Vec<&'a str>> {
+        let pairs = || self.path.split('/').zip(path.split('/'));
+        let fits = self.path.split('/').count() == path.split('/').count()
+            && pairs().all(|(own, given)| own == given || own.starts_with('{'));
+        fits.then(|| {
+            pairs().filter(|(own, _)| own.starts_with('{')).map(|(_, given)| given).collect()
+        })
+    }
+
+    /// The whole path, with these parameters.
+    pub fn path_with(&self, parameters: &[&str]) -> String {
+        let mut parameters = parameters.iter().copied();
+        let segments = self.path.split('/').map(|own| {
+            if own.starts_with('{') { parameters.next().unwrap_or_default() } else { own }
+        });
+        format!("{PREFIX}{}", segments.collect::<Vec<_>>().join("/"))
+    }
+
+    /// Whether it writes to the hub's database.
+    pub fn is_change(&self) -> bool {
+        self.method != Method::GET
+            && !matches!(self.call, Call::Probe | Call::Explain | Call::Audit)
+    }
+}

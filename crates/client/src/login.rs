@@ -1,0 +1,85 @@
+//! Logging a person in, and keeping the session in their config.
+
+use std::path::PathBuf;
+
+use towline_api::v1::{IssuedToken, NewSession, PublicIssuer};
+use towline_api::{Credential, HubConfig, HubUrl, IdToken, ObjectName, Period};
+use towline_pki::Certificate;
+use towline_runtime::{Failure, files, yaml};
+
+use crate::settings::{self, Proof};
+use crate::{Client, Error, Settings};
+
+pub struct Login {
+    hub: Client,
+    pub issuer: PublicIssuer,
+    pub config: PathBuf,
+}
+
+impl Login {
+    /// With no `url` or `issuer`, those of the last login.
+    pub async fn begin(url: Option<HubUrl>, issuer: Option<ObjectName>) -> Result<Self, Error> {
+        let config = settings::config_path()?;
+        let is_empty = files::read_optional(&config)
+            .map_err(Failure::from)?
+            .is_none_or(|text| text.trim().is_empty());
+        let earlier = (!is_empty).then(|| Settings::from_file(&config)).transpose()?;
+        if earlier.as_ref().is_some_and(|earlier| earlier.login.is_none()) {
+            let path = config.display();
+            return Err(Failure::input(format!("{path} holds a token that no login made, which would be lost; set TOWLINE_CONFIG to another file")).into());
+        }
+        let url = url
+            .or(settings::parsed_variable("TOWLINE_URL")?)
+            .or(earlier.as_ref().map(|earlier| earlier.url.clone()));
+        let url = url.ok_or_else(|| {
+            Failure::input("name the hub, as in: towline login https://hub.example.com")
+        })?;
+        let earlier = earlier
+            .filter(|earlier| earlier.url == url)
+            .unwrap_or_else(|| Settings::new(url, Proof::Nothing));
+        let last = earlier.login.clone();
+        let hub = Client::new(Settings {
+            proof: Proof::Nothing,
+            login: None,
+            given_ca: settings::given_ca()?,
+            ..earlier
+        });
+
+        let mut offered: Vec<PublicIssuer> =
+            hub.issuers().await?.into_iter().filter(|one| one.login.is_some()).collect();
+        let names = offered.iter().map(|one| one.name.as_str()).collect::<Vec<_>>().join(", ");
+        let wanted = issuer.or(last.filter(|last| offered.iter().any(|one| one.name == *last)));
+        offered.retain(|one| wanted.as_ref().is_none_or(|name| *name == one.name));
+        match (offered.pop(), offered.is_empty()) {
+            (Some(issuer), true) => Ok(Self { hub, issuer, config }),
+            _ if names.is_empty() => Err(Failure::access("the hub has no Issuer with spec.login; its administrator adds one with towline apply").into()),
+            _ => Err(Failure::input(format!("choose with --issuer one of: {names}")).into()),
+        }
+    }
+
+    /// A client that shows `token` itself, for asking why it is refused.
+    pub fn as_holder(&self, token: IdToken) -> Client {
+        Client::new(Settings {
+            proof: Proof::Given(Credential::Id(token)),
+            ..self.hub.settings.clone()
+        })
+    }
+
+    /// Exchanges the holder's token, which is not kept, and writes the config. Returns the session's client.
+    pub async fn finish(&self, holder: &Client, ttl: Option<Period>) -> Result<Client, Error> {
+        let IssuedToken { token, .. } =
+            holder.exchange(&NewSession { clusters: None, ttl, with_role: true }).await?;
+        let settings = &self.hub.settings;
+        let pem = |all: &[Certificate]| (!all.is_empty()).then(|| Certificate::bundle(all));
+        let config = HubConfig {
+            url: settings.url.clone(),
+            local_address: None,
+            token,
+            ca: pem(&settings.hub_ca),
+            outer_ca: pem(&settings.given_ca).or_else(|| pem(&settings.outer_ca)),
+            login: Some(self.issuer.name.clone()),
+        };
+        files::write_config(&self.config, &yaml::write(&config)).map_err(Failure::from)?;
+        Ok(Client::new(Settings::from_file(&self.config)?))
+    }
+}

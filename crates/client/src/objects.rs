@@ -1,0 +1,106 @@
+//! Applying and deleting the objects in files, with each flaw traced back to its line.
+
+use serde_json::Value;
+use towline_api::objects::{Flaw, Kind, Object};
+use towline_api::v1::{Apply, Call, Changed, Delete, Reference};
+use towline_api::{ObjectName, printable};
+use towline_kube::manifest::Document;
+use towline_runtime::Failure;
+
+use crate::{Client, Error};
+
+fn located(document: &Document, flaw: &Flaw) -> String {
+    format!("{}: {flaw}", document.place(&flaw.path))
+}
+
+/// What only the file shows. The rest is for the hub to judge, since it may be newer.
+fn check(document: &Document) -> Result<(), String> {
+    // A Secret that was given by mistake does not leave this machine.
+    if !document.value["apiVersion"]
+        .as_str()
+        .is_some_and(|version| version.starts_with("towline.dev/"))
+    {
+        Object::read(&document.value).map_err(|flaw| located(document, &flaw))?;
+    }
+    // Either would change who is let in, unseen.
+    if let Some((place, key)) = document.repeated_key() {
+        return Err(format!(
+            "{place}: the key \"{}\" is given twice, and only the last would count",
+            printable(key, 80)
+        ));
+    }
+    match document.respelt(&["spec", "claims"]) {
+        Some((place, spelling, value)) => {
+            Err(format!("{place}: YAML reads {spelling} as {value}; put it in quotes"))
+        }
+        None => Ok(()),
+    }
+}
+
+fn each<T>(
+    documents: &[Document],
+    read: impl Fn(&Document) -> Result<T, String>,
+) -> Result<Vec<T>, Error> {
+    if documents.is_empty() {
+        return Err(Failure::input("there is no object in what -f names").into());
+    }
+    let (mut all, mut flaws) = (Vec::new(), Vec::new());
+    for document in documents {
+        match read(document) {
+            Ok(one) => all.push(one),
+            Err(flaw) => flaws.push(flaw),
+        }
+    }
+    if flaws.is_empty() { Ok(all) } else { Err(Error::Flawed(flaws)) }
+}
+
+pub fn references(documents: &[Document]) -> Result<Vec<Reference>, Error> {
+    each(documents, |document| match Object::read(&document.value) {
+        Ok(object) => Ok(Reference::to(&object)),
+        // Its spec does not matter here.
+        Err(flaw) => {
+            let named = serde_json::json!({"kind": document.value["kind"], "name": document.value["metadata"]["name"]});
+            let is_ours = flaw.path.first().is_none_or(|field| field != "apiVersion");
+            serde_json::from_value(named)
+                .ok()
+                .filter(|_| is_ours)
+                .ok_or_else(|| located(document, &flaw))
+        }
+    })
+}
+
+impl Client {
+    pub async fn apply(&self, documents: &[Document], dry_run: bool) -> Result<Changed, Error> {
+        let objects = each(documents, |document| check(document).map(|()| document.value.clone()))?;
+        let wanted = Apply { objects, dry_run };
+        if serde_json::to_vec(&wanted).is_ok_and(|body| body.len() > Apply::MAX_BYTES) {
+            return Err(Failure::input(format!(
+                "one apply takes up to {} MiB; give it fewer files",
+                Apply::MAX_BYTES >> 20
+            ))
+            .into());
+        }
+        self.call(Call::Apply, &[], Some(&wanted)).await.map_err(|error| match error {
+            Error::Invalid(causes) => Error::Flawed(
+                causes
+                    .iter()
+                    .filter_map(|cause| Some(located(documents.get(cause.index)?, &cause.flaw())))
+                    .collect(),
+            ),
+            other => other,
+        })
+    }
+
+    pub async fn delete(&self, wanted: &Delete) -> Result<Changed, Error> {
+        self.call(Call::Delete, &[], Some(wanted)).await
+    }
+
+    /// As JSON, with whatever fields a newer hub has.
+    pub async fn objects(&self, kind: Kind) -> Result<Vec<Value>, Error> {
+        self.without_body(Call::Objects, &[kind.name()]).await
+    }
+
+    pub async fn object(&self, kind: Kind, name: &ObjectName) -> Result<Value, Error> {
+        self.without_body(Call::Object, &[kind.name(), name.as_str()]).await
+    }
+}

@@ -1,0 +1,80 @@
+//! Finding the CA that clients will really see at the hub's URL.
+
+use towline_pki::{Certificate, Trust};
+
+use crate::{Client, Error};
+
+impl Client {
+    /// Connects to the URL under each known CA in turn. None stands for the system's roots.
+    /// With it comes why it may be wrong, now or later.
+    pub(crate) async fn public_ca(
+        &self,
+    ) -> Result<(Option<Vec<Certificate>>, Option<String>), Error> {
+        let hub = self.hub().await?;
+        let parse = |pem: Option<&str>| {
+            pem.and_then(|pem| Certificate::all_from_pem(pem).ok()).unwrap_or_default()
+        };
+        let (own, outer, chain_end) = (
+            parse(Some(&hub.ca)),
+            parse(hub.outer_ca.as_deref()),
+            parse(hub.given_chain_end.as_deref()),
+        );
+        // A certificate that will be replaced is the last resort, after all that name a CA.
+        let short_lived = chain_end.iter().any(|last| !last.is_self_issued());
+        let candidates = [
+            Some(&own),
+            Some(&outer),
+            Some(&self.settings.given_ca),
+            None,
+            Some(&chain_end),
+            Some(&self.settings.outer_ca),
+        ];
+
+        let mut refusal = None;
+        for candidate in
+            candidates.into_iter().filter(|candidate| candidate.is_none_or(|all| !all.is_empty()))
+        {
+            let trust = candidate.map_or_else(
+                || Trust::default().with_system_roots(),
+                |all| Trust::default().with(all),
+            );
+            match self.connect_at_url(trust).await {
+                Ok(_) => {
+                    let doubt = "the kubeconfig trusts the last certificate in the hub's --tls-cert, and stops working when \
+                                 that is replaced; name its CA with the hub's --outer-ca";
+                    return Ok((
+                        candidate.cloned(),
+                        (short_lived && candidate == Some(&chain_end)).then(|| doubt.to_owned()),
+                    ));
+                }
+                Err(error @ Error::Untrusted { .. }) => refusal = Some(error),
+                Err(error @ Error::Unreachable { .. }) => {
+                    let declared = [
+                        &self.settings.given_ca,
+                        &outer,
+                        if chain_end.is_empty() { &own } else { &chain_end },
+                    ];
+                    let ca = declared
+                        .into_iter()
+                        .find(|all| !all.is_empty())
+                        .filter(|all| !(short_lived && *all == &chain_end));
+                    return Ok((
+                        ca.cloned(),
+                        Some(format!("the kubeconfig's CA could not be checked: {error}")),
+                    ));
+                }
+                Err(error) => return Err(error),
+            }
+        }
+        // Under all of them together, the error is about the certificate and not about one CA.
+        let all = Trust::default()
+            .with(&[own, outer, chain_end, self.settings.given_ca.clone()].concat())
+            .with_system_roots();
+        Err(self
+            .connect_at_url(all)
+            .await
+            .err()
+            .or(refusal)
+            .expect("the system's roots are always tried"))
+    }
+}

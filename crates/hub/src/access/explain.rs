@@ -1,0 +1,214 @@
+//! Telling callers what they may do, and why not.
+//!
+//! Anyone can get a token from a public issuer. So a caller with no role hears only of the grants
+//! for its own project or owner, and never whether a cluster exists that those do not select.
+
+use std::collections::BTreeSet;
+
+use jiff::Timestamp;
+use towline_api::v1::{self, Explanation, Question, Verdict};
+use towline_api::{Claims, Group, IdToken, Status, printable};
+use towline_oidc::Unverified;
+
+use super::policy::{Grant, Issuer, Policy};
+use super::{Caller, Standing};
+use crate::Hub;
+use crate::cluster::Cluster;
+
+pub(crate) fn whoami(hub: &Hub, caller: &Caller, standing: &Standing) -> v1::Caller {
+    let mut clusters: Vec<_> =
+        hub.fleet.all().iter().filter_map(|cluster| standing.reach(&cluster.record)).collect();
+    clusters.sort_by(|a, b| a.name.cmp(&b.name));
+    v1::Caller {
+        actor: (*standing.actor).clone(),
+        issuer: caller.issuer().cloned(),
+        role: standing.role,
+        expires: caller.expires,
+        clusters,
+    }
+}
+
+/// `cluster` is None if none was asked about, and holds None for one that does not exist.
+fn verdict(
+    issuer: &Issuer,
+    grant: &Grant,
+    claims: &Claims,
+    cluster: Option<Option<&Cluster>>,
+) -> Verdict {
+    let selects =
+        |cluster: &Cluster| grant.spec.selects(&cluster.record.name, &cluster.record.labels);
+    Verdict {
+        grant: grant.name.clone(),
+        mismatches: grant.spec.mismatches(&issuer.spec, claims),
+        clusters: grant.spec.clusters.as_ref().map(ToString::to_string),
+        selects_cluster: cluster.map(|cluster| cluster.is_some_and(selects)),
+        groups: grant.spec.groups().collect(),
+        role: grant.spec.role,
+    }
+}
+
+/// Fills in the grants, with the nearest to a match first.
+fn judge(
+    policy: &Policy,
+    issuer: &Issuer,
+    claims: &Claims,
+    cluster: Option<Option<&Cluster>>,
+    sees_all: bool,
+) -> Explanation {
+    let (shown, hidden): (Vec<_>, Vec<_>) = policy
+        .grants_of(issuer)
+        .partition(|grant| sees_all || grant.spec.concerns(&issuer.spec, claims));
+    let mut grants: Vec<Verdict> =
+        shown.iter().map(|grant| verdict(issuer, grant, claims, cluster)).collect();
+    grants
+        .sort_by_key(|verdict| (verdict.selects_cluster == Some(false), verdict.mismatches.len()));
+    let elsewhere: BTreeSet<&String> = hidden
+        .iter()
+        .flat_map(|grant| grant.spec.anchors(&issuer.spec))
+        .map(|(claim, _)| claim)
+        .collect();
+    let identity = issuer.spec.identity(&issuer.name, claims);
+    Explanation {
+        allowed: grants
+            .first()
+            .is_some_and(|best| best.mismatches.is_empty() && best.selects_cluster != Some(false)),
+        user: identity.ok().map(|identity| identity.user),
+        issuer: Some(issuer.name.clone()),
+        problem: None,
+        claims: claims.clone(),
+        grants,
+        failing_elsewhere: elsewhere.into_iter().cloned().collect(),
+    }
+}
+
+/// In a phrase, why no grant lets a caller in.
+pub(super) fn nearest_miss(
+    policy: &Policy,
+    caller: &Caller,
+    cluster: Option<Option<&Cluster>>,
+) -> Option<String> {
+    let (issuer, claims) = caller.voucher()?;
+    let issuer = policy.issuer(issuer)?;
+    let Explanation { grants, failing_elsewhere, .. } =
+        judge(policy, issuer, claims, cluster, false);
+    let shown = |claim: &String| {
+        Some(format!("{claim} \"{}\"", printable(claims.all(claim).first()?, 100)))
+    };
+    let elsewhere: Vec<String> = failing_elsewhere.iter().filter_map(shown).take(3).collect();
+    let why = match grants.first() {
+        Some(Verdict { grant, mismatches, selects_cluster, clusters, .. }) => {
+            match mismatches.first() {
+                Some(mismatch) if *selects_cluster != Some(false) => {
+                    format!("in grant \"{grant}\", {mismatch}")
+                }
+                _ => format!(
+                    "grant \"{grant}\" is for other clusters ({})",
+                    clusters.as_deref().unwrap_or("none")
+                ),
+            }
+        }
+        None if elsewhere.is_empty() => {
+            format!("no grant of issuer \"{}\" matches the token", issuer.name)
+        }
+        None => format!("no grant is for {}", elsewhere.join(" or ")),
+    };
+    Some(format!("{why}; for more, run: towline explain"))
+}
+
+/// For a cluster that does not exist, and for one that is not this caller's.
+pub(super) fn refusal(
+    policy: &Policy,
+    caller: &Caller,
+    name: &str,
+    cluster: Option<&Cluster>,
+) -> Status {
+    let standing = match caller.standing(policy) {
+        Ok(standing) => standing,
+        Err(status) => return status,
+    };
+    let (user, shown) = (&standing.identity.user, printable(name, 80));
+    let no_access = format!("{user} has no access to a cluster named \"{shown}\"");
+    match (standing.identity.groups.contains(&Group::admins()), standing.has_in_scope(name)) {
+        (true, _) if caller.token().is_some_and(|token| token.clusters.is_some()) => {
+            Status::not_found(format!(
+                "there is no cluster \"{shown}\" among those that this token is for"
+            ))
+        }
+        (true, _) => crate::fleet::no_such_cluster(name),
+        (false, false) if caller.issuer().is_some() => {
+            Status::forbidden(format!("{no_access}: this kubeconfig was made for others"))
+        }
+        (false, _) => Status::forbidden(
+            nearest_miss(policy, caller, Some(cluster))
+                .map_or(no_access.clone(), |why| format!("{no_access}: {why}")),
+        ),
+    }
+}
+
+/// The grants are judged even for a token that is refused, since its job is often over by now.
+async fn of_token(hub: &Hub, token: &IdToken, cluster: Option<Option<&Cluster>>) -> Explanation {
+    let policy = hub.access.policy();
+    let checked = hub.access.identify(token.expose()).await;
+    let problem = checked
+        .and_then(|caller| caller.standing(&policy).and(caller.check_expiry(Timestamp::now())))
+        .err();
+    let claims = Unverified::read(token).map(|token| token.claims).unwrap_or_default();
+    let judged = match policy.issuer_of(&claims) {
+        Ok(issuer) => judge(&policy, &issuer, &claims, cluster, true),
+        Err(_) => Explanation { claims, ..Explanation::default() },
+    };
+    Explanation {
+        allowed: judged.allowed && problem.is_none(),
+        problem: problem.map(|status| status.message),
+        ..judged
+    }
+}
+
+pub(crate) async fn explain(
+    hub: &Hub,
+    caller: &Caller,
+    standing: &Standing,
+    question: Question,
+) -> Result<Explanation, Status> {
+    let (policy, sees_all) = (hub.access.policy(), standing.role.is_some());
+    let found = question.cluster.as_ref().map(|name| hub.fleet.by_name(name.as_str()));
+    let cluster = found.as_ref().map(Option::as_deref);
+    if let (Some(name), Some(None), true) = (&question.cluster, cluster, sees_all) {
+        return Err(crate::fleet::no_such_cluster(name.as_str()));
+    }
+    let issuer = |name| {
+        policy.issuer(name).ok_or_else(|| {
+            Status::not_found(format!("there is no issuer \"{name}\"; see: towline get issuers"))
+        })
+    };
+    match (&question.token, &question.issuer, &question.claims) {
+        (None, None, None) => {}
+        _ if !sees_all => {
+            return Err(Status::forbidden(
+                "asking about another's token or claims needs the viewer role",
+            ));
+        }
+        (Some(token), None, None) => return Ok(of_token(hub, token, cluster).await),
+        (None, Some(name), Some(claims)) => {
+            return Ok(judge(&policy, issuer(name)?, claims, cluster, true));
+        }
+        _ => return Err(Status::bad_request("give either token, or issuer and claims")),
+    }
+    let mut explanation = match caller.voucher() {
+        Some((name, claims)) => judge(&policy, issuer(name)?, claims, cluster, sees_all),
+        None => Explanation {
+            allowed: true,
+            user: standing.actor.user.clone(),
+            ..Explanation::default()
+        },
+    };
+    if let (Some(name), true) = (&question.cluster, explanation.allowed) {
+        explanation.problem = hub
+            .access
+            .seat(caller, name.as_str(), found.flatten())
+            .err()
+            .map(|status| status.message);
+        explanation.allowed = explanation.problem.is_none();
+    }
+    Ok(explanation)
+}

@@ -1,0 +1,169 @@
+//! Making and revoking hub tokens and sessions. Each goes to the store, and from there to every replica.
+
+use http::StatusCode;
+use jiff::Timestamp;
+use towline_api::objects::Issuer;
+use towline_api::v1::{IssuedToken, NewSession, NewToken, Role, Token};
+use towline_api::{Group, HubToken, Period, Status, TokenId, User};
+use towline_pki::{digest, random};
+use towline_store::{Session, TokenRecord};
+
+use super::{Caller, Standing, explain};
+use crate::{Hub, fleet, limits, stored};
+
+pub(crate) const ADMIN_TOKEN_NAME: &str = "admin.yaml";
+
+fn mint(
+    NewToken { name, groups, clusters, role, ttl }: NewToken,
+    created_by: Option<User>,
+) -> (TokenRecord, HubToken) {
+    let (secret, created) = (HubToken { id: random(), secret: random() }, fleet::now());
+    let (id, expires) = (secret.id, ttl.map(|ttl| ttl.after(created)));
+    let token = Token {
+        id,
+        name,
+        user: User::of_token(id),
+        issuer: None,
+        groups,
+        clusters,
+        role,
+        created,
+        created_by,
+        expires,
+    };
+    (TokenRecord { token, digest: digest(secret.secret.expose()), session: None }, secret)
+}
+
+/// For `admin.yaml`. It is not stored yet.
+pub(crate) fn admin_token() -> (TokenRecord, HubToken) {
+    let wanted = NewToken {
+        name: ADMIN_TOKEN_NAME.parse().ok(),
+        groups: vec![Group::admins()],
+        role: Some(Role::Administrator),
+        ..NewToken::default()
+    };
+    mint(wanted, None)
+}
+
+fn count(hub: &Hub, counts: impl Fn(&Token) -> bool) -> usize {
+    hub.access.0.read().tokens.values().filter(|caller| caller.token().is_some_and(&counts)).count()
+}
+
+pub(crate) async fn create_token(
+    hub: &Hub,
+    by: &Standing,
+    wanted: NewToken,
+) -> Result<IssuedToken, Status> {
+    if wanted.groups.len() > limits::GROUPS_PER_TOKEN {
+        return Err(Status::bad_request(format!(
+            "a token has at most {} groups",
+            limits::GROUPS_PER_TOKEN
+        )));
+    }
+    if wanted.role.is_none() && wanted.clusters.as_ref().is_some_and(Vec::is_empty) {
+        return Err(Status::bad_request("clusters is empty; name some, or leave it out for all"));
+    }
+    wanted
+        .clusters
+        .iter()
+        .flatten()
+        .try_for_each(|name| hub.fleet.find(name.as_str()).map(drop))?;
+    if count(hub, |token| token.issuer.is_none()) >= limits::TOKENS {
+        return Err(Status::conflict(format!(
+            "the hub holds {} tokens, its limit; revoke some",
+            limits::TOKENS
+        )));
+    }
+    let (record, token) = mint(wanted, Some(by.identity.user.clone()));
+    stored(hub.store.add_token(&record)).await?;
+    Ok(IssuedToken { token, expires: record.token.expires })
+}
+
+/// A session outlasts the ID token that it is made from, but never the session that it is made from.
+fn session_end(
+    caller: &Caller,
+    issuer: &Issuer,
+    wanted: Option<Period>,
+    now: Timestamp,
+) -> Timestamp {
+    let own = caller.expires.unwrap_or(now);
+    let longest = match caller.token() {
+        Some(_) => own,
+        None => own.max(issuer.session_ttl().after(now)).min(Issuer::MAX_SESSION.after(now)),
+    };
+    wanted.map_or(longest, |ttl| longest.min(ttl.after(now)))
+}
+
+pub(crate) async fn exchange(
+    hub: &Hub,
+    caller: &Caller,
+    standing: &Standing,
+    wanted: NewSession,
+) -> Result<IssuedToken, Status> {
+    let (policy, user) = (hub.access.policy(), &standing.identity.user);
+    let Some((issuer, claims)) =
+        caller.voucher().and_then(|(name, claims)| Some((policy.issuer(name)?, claims)))
+    else {
+        return Err(Status::bad_request(
+            "only an ID token or a session can be exchanged, and this is a hub token",
+        ));
+    };
+    if standing.is_stranger() {
+        let why = explain::nearest_miss(&policy, caller, None).unwrap_or_default();
+        return Err(Status::forbidden(format!("{user} has no access to this hub: {why}")));
+    }
+    let earlier =
+        caller.record.as_ref().and_then(|record| Some((&record.token, record.session.as_ref()?)));
+    if earlier.is_some_and(|(_, session)| session.parent.is_some() || !session.with_role) {
+        return Err(Status::forbidden(
+            "this token is a kubeconfig's, and cannot be exchanged again",
+        ));
+    }
+    for name in wanted.clusters.iter().flatten() {
+        hub.access.seat(caller, name.as_str(), hub.fleet.by_name(name.as_str()))?;
+    }
+    for (whose, held, most) in [
+        (user.as_str(), count(hub, |token| token.user == *user), limits::SESSIONS_PER_USER),
+        ("the hub", count(hub, |token| token.issuer.is_some()), limits::SESSIONS),
+    ] {
+        if held >= most {
+            return Err(Status::new(
+                StatusCode::TOO_MANY_REQUESTS,
+                format!("{whose} has {most} sessions, which is the limit"),
+            ));
+        }
+    }
+
+    let clusters =
+        wanted.clusters.or_else(|| earlier.and_then(|(token, _)| token.clusters.clone()));
+    let (mut record, token) =
+        mint(NewToken { clusters, ..NewToken::default() }, Some(user.clone()));
+    let expires =
+        Some(fleet::as_stored(session_end(caller, &issuer.spec, wanted.ttl, record.token.created)));
+    let name = standing.actor.alias.as_ref().and_then(|alias| alias.parse().ok());
+    record.token = Token {
+        name,
+        user: user.clone(),
+        issuer: Some(issuer.name.clone()),
+        expires,
+        ..record.token
+    };
+    record.session = Some(Session {
+        claims: claims.clone(),
+        with_role: wanted.with_role,
+        parent: earlier.map(|(token, _)| token.id),
+    });
+    match stored(hub.store.add_token(&record)).await? {
+        true => Ok(IssuedToken { token, expires }),
+        false => Err(Status::unauthorized("the session or its issuer has just been removed")),
+    }
+}
+
+pub(crate) async fn revoke(hub: &Hub, id: TokenId) -> Result<Token, Status> {
+    let known = hub.access.0.read().tokens.get(&id).and_then(|caller| caller.token().cloned());
+    let token = known.ok_or_else(|| {
+        Status::not_found(format!("there is no token {id}; see: towline token list"))
+    })?;
+    stored(hub.store.remove_token(id)).await?;
+    Ok(token)
+}

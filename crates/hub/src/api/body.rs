@@ -1,0 +1,58 @@
+//! JSON in and out.
+
+use bytes::Bytes;
+use http::header::{self, HeaderValue};
+use http::{Response, StatusCode};
+use http_body::Body;
+use http_body_util::{BodyExt, LengthLimitError, Limited};
+use hyper::body::Incoming;
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+use towline_api::{Status, printable};
+
+use super::Answer;
+use crate::{internal, limits};
+
+pub(super) async fn read(body: Incoming, most: usize) -> Result<Bytes, Status> {
+    let too_large = || {
+        Status::new(
+            StatusCode::PAYLOAD_TOO_LARGE,
+            format!("the request's body is over the limit of {most} bytes"),
+        )
+    };
+    if body.size_hint().lower() > most as u64 {
+        return Err(too_large());
+    }
+    match tokio::time::timeout(limits::BODY_TIME, Limited::new(body, most).collect()).await {
+        Ok(Ok(all)) => Ok(all.to_bytes()),
+        Ok(Err(error)) if error.is::<LengthLimitError>() => Err(too_large()),
+        Ok(Err(error)) => {
+            Err(Status::bad_request(format!("cannot read the request's body: {error}")))
+        }
+        Err(_) => Err(Status::new(
+            StatusCode::REQUEST_TIMEOUT,
+            format!("the request's body took over {:?}", limits::BODY_TIME),
+        )),
+    }
+}
+
+pub(super) fn parse<T: DeserializeOwned>(body: &[u8]) -> Result<T, Status> {
+    serde_json::from_slice(body.strip_prefix("\u{feff}".as_bytes()).unwrap_or(body)).map_err(
+        |error| {
+            Status::bad_request(format!(
+                "the request's body is not valid: {}",
+                printable(&error.to_string(), 500)
+            ))
+        },
+    )
+}
+
+pub(super) fn json(status: StatusCode, value: &impl Serialize) -> Answer {
+    let mut response = Response::new(serde_json::to_vec(value).map_err(internal)?);
+    *response.status_mut() = status;
+    response
+        .headers_mut()
+        .insert(header::CONTENT_TYPE, HeaderValue::from_static("application/json"));
+    response.headers_mut().insert(header::CACHE_CONTROL, HeaderValue::from_static("no-store"));
+    Ok(response)
+}

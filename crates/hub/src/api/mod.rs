@@ -1,0 +1,225 @@
+//! The hub's own API, by the routes in [`towline_api::v1`].
+
+mod body;
+mod objects;
+
+use std::sync::Arc;
+
+use http::{HeaderMap, Method, Request, Response};
+use hyper::body::Incoming;
+use serde::Serialize;
+use towline_api::v1::{self, Apply, Call, Need, NewCluster, NewJoinToken, Probe, Route};
+use towline_api::{Status, printable};
+
+use self::body::{json, parse};
+use crate::access::{self, Caller, Standing};
+use crate::address::Bearer;
+use crate::audit::Entry;
+use crate::{Hub, enrol, internal, limits, probe, stored};
+
+type Answer = Result<Response<Vec<u8>>, Status>;
+
+/// A request that has what its route needs.
+struct Asked {
+    hub: Arc<Hub>,
+    route: &'static Route,
+    parameters: Vec<String>,
+    body: bytes::Bytes,
+    caller: Arc<Caller>,
+    standing: Arc<Standing>,
+    entry: Entry,
+}
+
+pub(crate) async fn authorise(
+    hub: &Hub,
+    headers: &HeaderMap,
+    need: Need,
+    entry: &mut Entry,
+) -> Result<(Arc<Caller>, Arc<Standing>), Status> {
+    let bearer = Bearer::of(headers)?;
+    let mut seen = Some(hub.mirror.generation());
+    loop {
+        let refusal = match (hub.access.authenticate(bearer.credential(), entry).await, need) {
+            (Ok((_, standing)), Need::Role(role)) if standing.role < Some(role) => {
+                let has =
+                    standing.role.map_or("none".to_owned(), |role| format!("only that of {role}"));
+                Status::forbidden(format!(
+                    "this needs the hub's {role} role, and {} has {has}; the token in admin.yaml has every right",
+                    standing.identity.user
+                ))
+            }
+            (Err(refusal), _) => refusal,
+            (allowed, _) => return allowed,
+        };
+        hub.confirm(refusal, seen.take()).await?;
+    }
+}
+
+pub(crate) async fn serve(hub: &Arc<Hub>, request: Request<Incoming>, entry: &mut Entry) -> Answer {
+    let (head, body) = request.into_parts();
+    let found = Route::find(&head.method, head.uri.path());
+    let need = found.as_ref().map_or(Need::Credential, |(route, _)| route.need);
+    if let (Ok((route, parameters)), Need::Nothing) = (&found, need) {
+        return public(hub, route, parameters).await;
+    }
+    found.iter().for_each(|(route, _)| entry.set_verb(verb(route)));
+    let (caller, standing) = authorise(hub, &head.headers, need, entry).await?;
+    let (route, parameters) = found?;
+    let most = if matches!(route.call, Call::Apply | Call::Delete) {
+        Apply::MAX_BYTES
+    } else {
+        limits::BODY_BYTES
+    };
+    let body = body::read(body, most).await?;
+    let parameters = parameters.into_iter().map(str::to_owned).collect();
+    let mut asked = Asked {
+        hub: hub.clone(),
+        route,
+        parameters,
+        body,
+        caller,
+        standing,
+        entry: std::mem::take(entry),
+    };
+    // A task of its own, so that a caller who hangs up cannot stop a change half way, or its record.
+    let work = hub.drain.guard();
+    let task = hub.spawn(async move {
+        let _work = work;
+        let answer = asked.in_step_with_store().await;
+        asked.entry.answered(answer.as_ref().map_or_else(|status| status.code, Response::status));
+        (answer, asked.entry)
+    });
+    let answer;
+    (answer, *entry) =
+        task.await.map_err(internal)?.ok_or_else(|| Status::unavailable("the hub stopped"))?;
+    answer
+}
+
+fn verb(route: &Route) -> &'static str {
+    match route.call {
+        Call::Apply => "apply",
+        _ if !route.is_change() => "get",
+        _ if route.call == Call::Delete || route.method == Method::DELETE => "delete",
+        _ => "create",
+    }
+}
+
+async fn public(hub: &Hub, route: &Route, parameters: &[&str]) -> Answer {
+    match (route.call, parameters) {
+        (Call::Schema, [file]) => json(
+            route.success,
+            &objects::kind(file.strip_suffix(".json").unwrap_or(file))?.schema(),
+        ),
+        (Call::Issuers, _) => {
+            let _ = tokio::time::timeout(limits::FRESH_READ, hub.catch_up()).await;
+            json(route.success, &objects::public_issuers(hub))
+        }
+        _ => json(route.success, &v1::openapi()),
+    }
+}
+
+impl Asked {
+    fn reply(&self, value: &impl Serialize) -> Answer {
+        json(self.route.success, value)
+    }
+
+    fn did(&mut self, deed: impl std::fmt::Display) {
+        let deed = printable(&deed.to_string(), 4000);
+        tracing::info!("{} {deed}", self.standing.identity.user);
+        self.entry.set_detail(deed);
+    }
+
+    async fn in_step_with_store(&mut self) -> Answer {
+        if !self.route.is_change() {
+            // Reads are answered from memory while the database is away.
+            let _ = tokio::time::timeout(limits::FRESH_READ, self.hub.catch_up()).await;
+            return self.dispatch().await;
+        }
+        self.hub.catch_up().await?;
+        let response = self.dispatch().await?;
+        self.hub.catch_up().await.map(|()| response)
+    }
+
+    async fn dispatch(&mut self) -> Answer {
+        let (hub, caller, standing) =
+            (&self.hub.clone(), &self.caller.clone(), &self.standing.clone());
+        let name = &self.parameters.first().cloned().unwrap_or_default();
+        match self.route.call {
+            Call::OpenApi | Call::Schema | Call::Issuers => unreachable!("they need no credential"),
+            Call::Hub => self.reply(&hub.certificates.about()),
+            Call::Whoami => self.reply(&access::whoami(hub, caller, standing)),
+            Call::Explain => {
+                self.reply(&access::explain(hub, caller, standing, parse(&self.body)?).await?)
+            }
+            Call::Exchange => {
+                let issued = access::exchange(hub, caller, standing, parse(&self.body)?).await?;
+                self.did(format_args!("began session {}", issued.token.id));
+                self.reply(&issued)
+            }
+            Call::Logout => {
+                let session = caller.token().filter(|token| token.issuer.is_some());
+                let id = session.ok_or_else(|| Status::bad_request("this is not a session; a hub token is ended with: towline token revoke"))?.id;
+                let ended = access::revoke(hub, id).await?;
+                self.did(format_args!("ended session {id}"));
+                self.reply(&ended)
+            }
+            Call::Clusters => self.reply(&hub.fleet.list()),
+            Call::AddCluster => {
+                let NewCluster { name, labels, ttl } = parse(&self.body)?;
+                enrol::check_join_ttl(ttl)?;
+                let cluster = hub.fleet.add(&hub.store, name.clone(), labels).await?;
+                self.did(format_args!("added cluster \"{name}\""));
+                self.reply(&enrol::issue_join_token(hub, cluster, ttl).await?)
+            }
+            Call::Cluster => self.reply(&hub.fleet.find(name)?.describe()),
+            Call::RemoveCluster => {
+                let cluster = hub.fleet.find(name)?;
+                stored(hub.store.remove_cluster(cluster.record.id)).await?;
+                self.did(format_args!("removed cluster \"{name}\""));
+                hub.catch_up().await?;
+                self.reply(&cluster.describe())
+            }
+            Call::JoinToken => {
+                let NewJoinToken { ttl } = parse(&self.body)?;
+                let issued =
+                    enrol::issue_join_token(hub, hub.fleet.find(name)?.record.id, ttl).await?;
+                self.did(format_args!("made a join token for cluster \"{name}\""));
+                self.reply(&issued)
+            }
+            Call::Probe => {
+                let Probe { wait } = parse(&self.body)?;
+                let cluster = match standing.role {
+                    Some(_) => hub.fleet.find(name)?,
+                    None => hub.access.seat(caller, name, hub.fleet.by_name(name))?.0,
+                };
+                if wait > Probe::MAX_WAIT {
+                    return Err(Status::bad_request(format!(
+                        "a probe waits at most {}",
+                        Probe::MAX_WAIT
+                    )));
+                }
+                probe::probe(hub, &cluster, wait).await?;
+                self.reply(&cluster.describe())
+            }
+            Call::Tokens => self.reply(&hub.access.tokens()),
+            Call::CreateToken => {
+                let issued = access::create_token(hub, standing, parse(&self.body)?).await?;
+                self.did(format_args!("made token {}", issued.token.id));
+                self.reply(&issued)
+            }
+            Call::RevokeToken => {
+                let revoked =
+                    access::revoke(hub, name.parse().map_err(Status::bad_request)?).await?;
+                self.did(format_args!("revoked token {}", revoked.id));
+                self.reply(&revoked)
+            }
+            Call::Objects => self.reply(&objects::list(hub, objects::kind(name)?)),
+            Call::Object => {
+                self.reply(&objects::one(hub, objects::kind(name)?, &self.parameters[1])?)
+            }
+            Call::Apply => objects::apply(self).await,
+            Call::Delete => objects::delete(self).await,
+            Call::Audit => self.reply(&hub.audit.search(&hub.store, parse(&self.body)?).await?),
+        }
+    }
+}

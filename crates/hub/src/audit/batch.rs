@@ -1,0 +1,245 @@
+//! How events are stored: lines of JSON, each after a mark. Stored batches must stay readable.
+//!
+//! `@` is an [`Actor`], which later lines name by its place among those. `-` is a request, and `!` a loss.
+
+use std::borrow::Cow;
+use std::collections::HashMap;
+use std::net::IpAddr;
+use std::sync::Arc;
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+use towline_api::v1::{Actor, AuditEvent, AuditQuery, Outcome, PREFIX};
+use towline_api::{Action, RequestId};
+use towline_store::AuditBatch;
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub(super) struct Line {
+    #[serde(rename = "a", skip_serializing_if = "Option::is_none")]
+    pub(super) actor: Option<usize>,
+    /// Since the Unix epoch.
+    #[serde(rename = "t")]
+    pub(super) micros: i64,
+    #[serde(rename = "i")]
+    pub(super) id: RequestId,
+    #[serde(rename = "f", skip_serializing_if = "Option::is_none")]
+    pub(super) from: Option<IpAddr>,
+    #[serde(rename = "x", skip_serializing_if = "Option::is_none")]
+    pub(super) forwarded_for: Option<String>,
+    #[serde(rename = "as", skip_serializing_if = "Option::is_none")]
+    pub(super) acting_as: Option<String>,
+    #[serde(rename = "c", skip_serializing_if = "Option::is_none")]
+    pub(super) cluster: Option<String>,
+    #[serde(rename = "v")]
+    pub(super) verb: Cow<'static, str>,
+    #[serde(rename = "p")]
+    pub(super) path: String,
+    #[serde(rename = "dry", default, skip_serializing_if = "std::ops::Not::not")]
+    pub(super) dry_run: bool,
+    #[serde(rename = "s", skip_serializing_if = "Option::is_none")]
+    pub(super) code: Option<u16>,
+    /// Where the code does not tell it.
+    #[serde(rename = "o", skip_serializing_if = "Option::is_none")]
+    pub(super) outcome: Option<Outcome>,
+    #[serde(rename = "d")]
+    pub(super) took_micros: u64,
+    #[serde(rename = "m", skip_serializing_if = "Option::is_none")]
+    pub(super) detail: Option<String>,
+}
+
+impl Line {
+    pub(super) fn new(time: Timestamp, id: RequestId) -> Self {
+        Self {
+            actor: None,
+            micros: time.as_microsecond(),
+            id,
+            from: None,
+            forwarded_for: None,
+            acting_as: None,
+            cluster: None,
+            verb: "".into(),
+            path: String::new(),
+            dry_run: false,
+            code: None,
+            outcome: None,
+            took_micros: 0,
+            detail: None,
+        }
+    }
+
+    fn into_event(self, actor: Actor) -> AuditEvent {
+        let given = |text: &str| Some(text.to_owned()).filter(|text| !text.is_empty());
+        let (resource, namespace, name) =
+            match (Action::of(&self.path), self.path.strip_prefix(PREFIX)) {
+                (Some(Action { group, namespace, resource, name, subresource, .. }), _) => {
+                    let part = |mark, text| {
+                        given(text).map(|text| format!("{mark}{text}")).unwrap_or_default()
+                    };
+                    (
+                        Some(format!("{resource}{}{}", part('.', group), part('/', subresource))),
+                        given(namespace),
+                        given(name),
+                    )
+                }
+                (None, Some(own)) if self.cluster.is_none() => {
+                    let mut segments = own.trim_start_matches("objects/").split('/');
+                    (segments.next().and_then(given), None, segments.next().and_then(given))
+                }
+                _ => (None, None, None),
+            };
+        AuditEvent {
+            time: time(self.micros),
+            id: self.id,
+            actor,
+            acting_as: self.acting_as,
+            from: self.from.map(|ip| ip.to_string()),
+            forwarded_for: self.forwarded_for,
+            cluster: self.cluster,
+            verb: self.verb.into_owned(),
+            path: self.path,
+            resource,
+            namespace,
+            name,
+            dry_run: self.dry_run,
+            code: self.code,
+            outcome: self.outcome.unwrap_or(match self.code {
+                Some(0..=399) => Outcome::Ok,
+                Some(401 | 403) => Outcome::Denied,
+                _ => Outcome::Failed,
+            }),
+            duration_ms: self.took_micros as f64 / 1000.0,
+            detail: self.detail,
+        }
+    }
+}
+
+fn time(micros: i64) -> Timestamp {
+    Timestamp::from_microsecond(micros).unwrap_or_default()
+}
+
+/// One that is being filled.
+#[derive(Default)]
+pub(super) struct Batch {
+    text: Vec<u8>,
+    /// By address. Each is held, so that no other can take its address.
+    actors: HashMap<usize, (usize, Arc<Actor>)>,
+    span: Option<(i64, i64)>,
+}
+
+fn write(text: &mut Vec<u8>, mark: u8, value: &impl Serialize) {
+    text.push(mark);
+    serde_json::to_writer(&mut *text, value).expect("these types have only string keys");
+    text.push(b'\n');
+}
+
+impl Batch {
+    pub(super) fn len(&self) -> usize {
+        self.text.len()
+    }
+
+    pub(super) fn add(&mut self, actor: Option<&Arc<Actor>>, line: &mut Line) {
+        line.actor = actor.map(|actor| {
+            let next = self.actors.len();
+            let known = self.actors.entry(Arc::as_ptr(actor).addr()).or_insert_with(|| {
+                write(&mut self.text, b'@', actor);
+                (next, actor.clone())
+            });
+            known.0
+        });
+        write(&mut self.text, if line.outcome == Some(Outcome::Lost) { b'!' } else { b'-' }, line);
+        let (earliest, latest) = self.span.unwrap_or((line.micros, line.micros));
+        self.span = Some((earliest.min(line.micros), latest.max(line.micros)));
+    }
+
+    /// Leaves it empty. None if it was.
+    pub(super) fn take(&mut self, of_strangers: bool) -> Option<AuditBatch> {
+        let Self { mut text, span, .. } = std::mem::take(self);
+        let (earliest, latest) = span?;
+        text.shrink_to_fit();
+        let events = String::from_utf8(text).expect("JSON is UTF-8");
+        // The store keeps milliseconds, and rounds down.
+        Some(AuditBatch {
+            id: towline_pki::random(),
+            earliest: time(earliest),
+            latest: time(latest + 999),
+            of_strangers,
+            events,
+        })
+    }
+}
+
+pub(super) fn search(text: &str, query: &AuditQuery) -> serde_json::Result<Vec<AuditEvent>> {
+    // Most lines can be passed over unparsed.
+    let id = query.id.map(|id| id.to_string());
+    let is_plain = |word: &&String| !word.contains(|c: char| c.is_control() || "\"\\".contains(c));
+    let words: Vec<&String> = [&query.cluster, &query.namespace, &query.name, &id]
+        .into_iter()
+        .flatten()
+        .filter(is_plain)
+        .collect();
+    let mut may_match = query.admits_actor(&Actor::default());
+    let (mut actors, mut found) = (Vec::new(), Vec::new());
+    for (mark, json) in text.lines().filter_map(|line| line.split_at_checked(1)) {
+        if mark == "@" {
+            let actor: Actor = serde_json::from_str(json)?;
+            may_match |= query.admits_actor(&actor);
+            actors.push(actor);
+        } else if mark == "!" || (may_match && words.iter().all(|word| json.contains(*word))) {
+            let line: Line = serde_json::from_str(json)?;
+            let actor = line.actor.and_then(|index| actors.get(index)).cloned().unwrap_or_default();
+            found.extend(Some(line.into_event(actor)).filter(|event| query.admits(event)));
+        }
+    }
+    Ok(found)
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    const STORED: &str = r#"@{"user":"towline:oidc:ci:a","alias":"bot","token":null,"project":"shop/api","ref":"main","job":"7"}
+-{"a":0,"t":1000001,"i":"0000000000000001","f":"10.0.0.1","x":"10.0.0.2","as":"ann","c":"prod","v":"patch","p":"/apis/apps/v1/namespaces/shop/deployments/web/scale","dry":true,"s":200,"d":1500}
+-{"t":2000000,"i":"0000000000000002","v":"delete","p":"/towline/v1/clusters/prod","s":401,"d":0,"m":"no token"}
+!{"t":3000000,"i":"0000000000000003","v":"","p":"","o":"lost","d":0,"m":"2 events were lost"}
+"#;
+
+    fn found(query: serde_json::Value) -> Vec<AuditEvent> {
+        search(STORED, &serde_json::from_value(query).unwrap()).unwrap()
+    }
+
+    #[test]
+    fn a_stored_line_reads_whole() {
+        let expected = json!({
+            "time": "1970-01-01T00:00:01.000001Z", "id": "0000000000000001", "user": "towline:oidc:ci:a", "alias": "bot", "token": null,
+            "project": "shop/api", "ref": "main", "job": "7", "as": "ann", "from": "10.0.0.1", "forwardedFor": "10.0.0.2", "cluster": "prod",
+            "verb": "patch", "path": "/apis/apps/v1/namespaces/shop/deployments/web/scale", "resource": "deployments.apps/scale",
+            "namespace": "shop", "name": "web", "dryRun": true, "code": 200, "outcome": "ok", "durationMs": 1.5, "detail": null,
+        });
+        assert_eq!(json!(found(json!({}))[0]), expected);
+    }
+
+    #[test]
+    fn each_filter_keeps_its_own_and_every_loss() {
+        for (query, expected) in [
+            (
+                json!({"user": "bot", "project": "shop/api", "job": "7", "cluster": "prod", "namespace": "shop"}),
+                "13",
+            ),
+            (json!({"project": "shop"}), "3"),
+            (json!({"resource": "deployments"}), "13"),
+            (json!({"resource": "deploy"}), "3"),
+            (json!({"resource": "clusters", "name": "prod", "verbs": ["get", "delete"]}), "23"),
+            (json!({"id": "0000000000000002"}), "23"),
+            (json!({"outcome": "denied"}), "2"),
+            (json!({"since": "1970-01-01T00:00:02Z", "until": "1970-01-01T00:00:02Z"}), "2"),
+        ] {
+            let ids: String = found(query.clone())
+                .iter()
+                .map(|event| event.id.to_string().split_off(15))
+                .collect();
+            assert_eq!(ids, expected, "{query}");
+        }
+    }
+}

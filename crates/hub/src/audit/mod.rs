@@ -1,0 +1,181 @@
+//! The audit log. A request's [`Entry`] joins a queue when it is dropped, and the queue goes to the
+//! store in batches, so no request waits for the database.
+
+mod batch;
+mod entry;
+mod queue;
+
+use std::convert::Infallible;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::time::Duration;
+
+use jiff::Timestamp;
+use parking_lot::Mutex;
+use tokio::sync::Notify;
+use tokio::time::{Instant, sleep, timeout};
+use towline_api::v1::{AuditPage, AuditQuery};
+use towline_api::{Period, Status};
+use towline_store::Store;
+
+pub(crate) use self::entry::Entry;
+use self::queue::Queue;
+use crate::{internal, limits, stored};
+
+const WRITE_INTERVAL: Duration = Duration::from_secs(1);
+/// Callers who may do nothing get this part of the queue and of the store, beside the others' whole.
+const STRANGERS_PART: usize = 10;
+/// A page ends at the first of these.
+const PAGE_EVENTS: usize = 1000;
+const PAGE_TIME: Duration = Duration::from_secs(2);
+const READ_BYTES: i64 = 512 << 10;
+
+#[derive(Debug, Clone, Copy)]
+pub struct AuditOptions {
+    pub retention: Period,
+    pub stored_bytes: usize,
+    pub queue_bytes: usize,
+    /// Whether a full queue stops requests to clusters, rather than losing their events.
+    pub refuses_when_full: bool,
+}
+
+pub(crate) struct Audit {
+    /// None if nothing is recorded.
+    options: Option<AuditOptions>,
+    queue: Mutex<Queue>,
+    has_batch: Notify,
+    writing: tokio::sync::Mutex<()>,
+    written_since_pruning: AtomicUsize,
+}
+
+impl Audit {
+    pub(crate) fn new(options: Option<AuditOptions>) -> Arc<Self> {
+        Arc::new(Self {
+            options,
+            queue: Mutex::new(Queue::new(options)),
+            has_batch: Notify::new(),
+            writing: tokio::sync::Mutex::default(),
+            written_since_pruning: AtomicUsize::new(0),
+        })
+    }
+
+    pub(crate) fn check_room(&self) -> Result<(), Status> {
+        match self.options.is_some_and(|options| options.refuses_when_full)
+            && self.queue.lock().is_full()
+        {
+            true => Err(Status::unavailable(
+                "the hub cannot write its audit log, and serves no request without it",
+            )),
+            false => Ok(()),
+        }
+    }
+
+    /// The bytes that wait, and the events that were ever lost.
+    pub(crate) fn backlog(&self) -> (usize, u64) {
+        self.queue.lock().backlog()
+    }
+
+    /// Writes all that has been recorded. An error is its cause.
+    pub(crate) async fn flush(&self, store: &Store) -> Result<(), String> {
+        let _alone = self.writing.lock().await;
+        let count = self.queue.lock().seal();
+        for _ in 0..count {
+            let Some(batch) = self.queue.lock().oldest() else { break };
+            let written = timeout(limits::DATABASE_TIME, store.add_audit(&batch)).await;
+            written
+                .map_err(|_| format!("no answer within {:?}", limits::DATABASE_TIME))?
+                .map_err(|error| error.to_string())?;
+            self.queue.lock().drop_oldest();
+            self.written_since_pruning.fetch_add(batch.events.len(), Ordering::Relaxed);
+        }
+        Ok(())
+    }
+
+    pub(crate) async fn keep_writing(&self, store: &Store) -> Infallible {
+        let mut was_failing = false;
+        loop {
+            tokio::select! {
+                () = sleep(WRITE_INTERVAL) => {}
+                () = self.has_batch.notified(), if !was_failing => {}
+            }
+            let written = self.flush(store).await;
+            match (&written, was_failing) {
+                (Err(cause), false) => tracing::error!(
+                    "cannot write the audit log, so its events wait in memory: {cause}"
+                ),
+                (Ok(()), true) => tracing::info!("the audit log is being written again"),
+                _ => {}
+            }
+            was_failing = written.is_err();
+        }
+    }
+
+    pub(crate) async fn keep_pruning(&self, store: &Store) -> Infallible {
+        let Some(options) = self.options else { return std::future::pending().await };
+        let interval = (options.retention.duration() / 2).min(Duration::from_secs(3600));
+        loop {
+            self.written_since_pruning.store(0, Ordering::Relaxed);
+            let _ = prune(store, false, options.retention, options.stored_bytes).await;
+            let _ =
+                prune(store, true, options.retention, options.stored_bytes / STRANGERS_PART).await;
+            let due = Instant::now() + interval;
+            while Instant::now() < due
+                && self.written_since_pruning.load(Ordering::Relaxed) < options.stored_bytes / 20
+            {
+                sleep(WRITE_INTERVAL).await;
+            }
+        }
+    }
+
+    pub(crate) async fn search(
+        &self,
+        store: &Store,
+        query: AuditQuery,
+    ) -> Result<AuditPage, Status> {
+        if query.cursor.is_none() {
+            let _ = timeout(limits::FRESH_READ * 4, self.flush(store)).await;
+        }
+        let span = (query.since.unwrap_or(Timestamp::MIN), query.until.unwrap_or(Timestamp::MAX));
+        let (deadline, query) = (Instant::now() + PAGE_TIME, Arc::new(query));
+        let mut page = AuditPage { events: Vec::new(), next: query.cursor };
+        loop {
+            let (batches, next) = stored(store.read_audit(span, page.next, READ_BYTES)).await?;
+            let query = query.clone();
+            // Not on a thread that serves requests.
+            let found = tokio::task::spawn_blocking(move || {
+                batches
+                    .iter()
+                    .map(|text| batch::search(text, &query))
+                    .collect::<Result<Vec<_>, _>>()
+            });
+            page.events
+                .extend(found.await.map_err(internal)?.map_err(internal)?.into_iter().flatten());
+            page.next = next;
+            if next.is_none() || page.events.len() >= PAGE_EVENTS || Instant::now() >= deadline {
+                return Ok(page);
+            }
+        }
+    }
+}
+
+async fn prune(
+    store: &Store,
+    of_strangers: bool,
+    retention: Period,
+    most: usize,
+) -> Result<(), Status> {
+    let cutoff = Timestamp::now().checked_sub(retention.duration()).unwrap_or(Timestamp::MIN);
+    let mut excess =
+        stored(store.audit_bytes(of_strangers)).await? - i64::try_from(most).unwrap_or(i64::MAX);
+    if excess > 0 && !of_strangers {
+        tracing::warn!(
+            "the audit log has reached --audit-max-mib, so its oldest events go before --audit-retention is up"
+        );
+    }
+    loop {
+        match stored(store.prune_audit(of_strangers, cutoff, excess)).await? {
+            0 => return Ok(()),
+            freed => excess -= freed,
+        }
+    }
+}

@@ -1,0 +1,174 @@
+//! Events on their way to the store. It has no I/O.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+
+use jiff::Timestamp;
+use towline_api::v1::{Actor, Outcome};
+use towline_store::AuditBatch;
+
+use super::batch::{Batch, Line};
+use super::{AuditOptions, STRANGERS_PART};
+
+const BATCH_BYTES: usize = 256 << 10;
+
+/// Callers' events, or strangers'.
+#[derive(Default)]
+struct Share {
+    open: Batch,
+    /// Of the open batch and the sealed ones.
+    bytes: usize,
+    most: usize,
+    /// Since when, and how many.
+    loss: Option<(Timestamp, u64)>,
+}
+
+pub(super) struct Queue {
+    /// Callers', and then strangers'.
+    shares: [Share; 2],
+    sealed: VecDeque<Arc<AuditBatch>>,
+    full_at: usize,
+    ever_lost: u64,
+}
+
+impl Queue {
+    pub(super) fn new(options: Option<AuditOptions>) -> Self {
+        let full_at = options.map_or(0, |options| options.queue_bytes);
+        // When a full queue stops new requests, those that are open still need room.
+        let most = if options.is_some_and(|options| options.refuses_when_full) {
+            2 * full_at
+        } else {
+            full_at
+        };
+        let shares =
+            [most, full_at / STRANGERS_PART].map(|most| Share { most, ..Share::default() });
+        Self { shares, sealed: VecDeque::new(), full_at, ever_lost: 0 }
+    }
+
+    pub(super) fn is_full(&self) -> bool {
+        self.shares[0].bytes >= self.full_at
+    }
+
+    pub(super) fn backlog(&self) -> (usize, u64) {
+        (self.shares.iter().map(|share| share.bytes).sum(), self.ever_lost)
+    }
+
+    /// Returns whether a batch is now ready.
+    pub(super) fn add(
+        &mut self,
+        is_stranger: bool,
+        actor: Option<&Arc<Actor>>,
+        line: &mut Line,
+    ) -> bool {
+        let share = &mut self.shares[usize::from(is_stranger)];
+        if share.bytes >= share.most {
+            share.loss.get_or_insert_with(|| (Timestamp::now(), 0)).1 += 1;
+            self.ever_lost += 1;
+            return false;
+        }
+        share.add(actor, line);
+        let is_ready = share.open.len() >= BATCH_BYTES;
+        if is_ready {
+            self.sealed.extend(share.open.take(is_stranger).map(Arc::new));
+        }
+        is_ready
+    }
+
+    /// Readies all that it holds, and returns how many batches that is. A loss is noted once there is room again.
+    pub(super) fn seal(&mut self) -> usize {
+        for (share, is_stranger) in self.shares.iter_mut().zip([false, true]) {
+            if let Some((since, count)) = share.loss.take_if(|_| share.bytes < share.most) {
+                let whose = if is_stranger { " of callers with no access" } else { "" };
+                let mut line = Line::new(since, towline_pki::random());
+                (line.outcome, line.detail) = (
+                    Some(Outcome::Lost),
+                    Some(format!(
+                        "{count} events{whose} were lost, since the log could not be written"
+                    )),
+                );
+                line.took_micros =
+                    u64::try_from(Timestamp::now().duration_since(since).as_micros()).unwrap_or(0);
+                share.add(None, &mut line);
+            }
+            self.sealed.extend(share.open.take(is_stranger).map(Arc::new));
+        }
+        self.sealed.len()
+    }
+
+    pub(super) fn oldest(&self) -> Option<Arc<AuditBatch>> {
+        self.sealed.front().cloned()
+    }
+
+    pub(super) fn drop_oldest(&mut self) {
+        if let Some(batch) = self.sealed.pop_front() {
+            self.shares[usize::from(batch.of_strangers)].bytes -= batch.events.len();
+        }
+    }
+}
+
+impl Share {
+    fn add(&mut self, actor: Option<&Arc<Actor>>, line: &mut Line) {
+        let before = self.open.len();
+        self.open.add(actor, line);
+        self.bytes += self.open.len() - before;
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use towline_api::Period;
+    use towline_api::v1::AuditQuery;
+
+    use super::*;
+
+    #[test]
+    fn every_event_is_stored_or_counted_and_strangers_push_nobody_out() {
+        for seed in 0..20 {
+            let mut random = fastrand::Rng::with_seed(seed);
+            let options = AuditOptions {
+                retention: Period::from_secs(1),
+                stored_bytes: 0,
+                queue_bytes: 20_000,
+                refuses_when_full: false,
+            };
+            let (mut queue, mut stored, mut sent) = (Queue::new(Some(options)), Vec::new(), [0, 0]);
+            let mut write = |queue: &mut Queue| {
+                for _ in 0..queue.seal() {
+                    stored.push(queue.oldest().unwrap());
+                    queue.drop_oldest();
+                }
+            };
+            for _ in 0..20 {
+                // Callers alone never fill it between two writes. Strangers do.
+                for _ in 0..random.usize(..400) {
+                    let is_stranger = random.u8(..4) > 0;
+                    queue.add(
+                        is_stranger,
+                        Some(&Arc::default()).filter(|_| random.u8(..9) == 0),
+                        &mut Line::new(Timestamp::UNIX_EPOCH, [0; 8].into()),
+                    );
+                    sent[usize::from(is_stranger)] += 1;
+                    assert!(queue.backlog().0 < 22_500);
+                }
+                write(&mut queue);
+            }
+            write(&mut queue);
+            let (mut kept, mut lost) = ([0, 0], [0, 0]);
+            for batch in stored {
+                for event in
+                    super::super::batch::search(&batch.events, &AuditQuery::default()).unwrap()
+                {
+                    match event.detail {
+                        Some(loss) => {
+                            lost[usize::from(batch.of_strangers)] +=
+                                loss.split(' ').next().unwrap().parse::<u64>().unwrap()
+                        }
+                        None => kept[usize::from(batch.of_strangers)] += 1,
+                    }
+                }
+            }
+            assert_eq!((kept[0], lost[0], kept[1] + lost[1]), (sent[0], 0, sent[1]));
+            assert!(lost[1] > 0 && queue.backlog() == (0, lost[1]));
+        }
+    }
+}

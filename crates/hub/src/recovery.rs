@@ -1,0 +1,41 @@
+//! Making `admin.yaml` again. It goes by the hub's storage, since whoever needs it has no token.
+
+use std::path::PathBuf;
+
+use towline_api::v1::{Role, Token};
+use towline_runtime::Failure;
+
+use crate::access::{ADMIN_TOKEN_NAME, admin_token};
+use crate::home::{Storage, Visit};
+use crate::sealed::unusable;
+
+pub struct Recovered {
+    pub path: PathBuf,
+    /// The tokens that were made for `admin.yaml` before.
+    pub earlier: Vec<Token>,
+}
+
+/// The hub may be running or not. With `revoke`, the earlier tokens stop working.
+pub async fn remake_admin_config(storage: &Storage, revoke: bool) -> Result<Recovered, Failure> {
+    let Visit { folder, store, secret, authority } = Visit::to(storage).await?;
+    let (address, failed) = (folder.address()?, unusable(store.location()));
+    let is_earlier = |token: &Token| {
+        token.role == Some(Role::Administrator)
+            && token.created_by.is_none()
+            && token.name.as_ref().is_none_or(|name| name.as_str() == ADMIN_TOKEN_NAME)
+    };
+    let stored = store.news(None).await.map_err(&failed)?.into_iter().flat_map(|news| news.tokens);
+    let earlier: Vec<Token> = stored.map(|record| record.token).filter(is_earlier).collect();
+
+    let (record, token) = admin_token();
+    store.add_token(&record).await.map_err(&failed)?;
+    if let Some(secret) = secret {
+        secret.share_admin_token(&store, &token).await?;
+    }
+    folder.write_admin_config(address, authority.certificate().to_pem(), token)?;
+    for token in earlier.iter().filter(|_| revoke) {
+        store.remove_token(token.id).await.map_err(&failed)?;
+    }
+    store.close().await;
+    Ok(Recovered { path: folder.admin_config(), earlier })
+}

@@ -1,0 +1,263 @@
+//! Manifests, which mean here what they mean to kubectl.
+//!
+//! That is YAML 1.1 or a stream of JSON, with empty documents passed over and lists opened.
+
+mod scalar;
+mod tree;
+
+use std::fmt;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use serde_json::Value;
+use towline_runtime::{Failure, files};
+
+use self::tree::{Builder, Fault, Node};
+
+const MAX_FILE_MIB: u64 = 64;
+const EXTENSIONS: [&str; 3] = ["json", "yaml", "yml"];
+
+/// `FILE:LINE`
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Place {
+    file: Arc<str>,
+    pub line: usize,
+}
+
+impl fmt::Display for Place {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}:{}", self.file, self.line)
+    }
+}
+
+/// One object, which has a `kind`.
+#[derive(Debug)]
+pub struct Document {
+    pub value: Value,
+    file: Arc<str>,
+    tree: Arc<Node>,
+}
+
+impl Document {
+    fn at(&self, line: usize) -> Place {
+        Place { file: self.file.clone(), line }
+    }
+
+    /// Where the field at these keys and indexes is, or else the nearest one around it.
+    pub fn place(&self, path: &[impl AsRef<str>]) -> Place {
+        self.at(self.tree.follow(path).0)
+    }
+
+    /// A key that is given again. The last one counts.
+    pub fn repeated_key(&self) -> Option<(Place, &str)> {
+        self.tree.repeated_key().map(|(line, key)| (self.at(line), key))
+    }
+
+    /// A value under `path` that was not read as it is spelt, such as `no` or `010`.
+    pub fn respelt(&self, path: &[&str]) -> Option<(Place, &str, &Value)> {
+        let (line, spelling, value) = self.tree.follow(path).1?.respelt()?;
+        Some((self.at(line), spelling, value))
+    }
+}
+
+/// Each path is a file, `-` for the standard input, or a folder of `.yaml`, `.yml` and `.json` files.
+pub fn read(paths: &[PathBuf]) -> Result<Vec<Document>, Failure> {
+    let mut documents = Vec::new();
+    for path in paths {
+        for file in if path.is_dir() { files_in(path)? } else { vec![path.clone()] } {
+            let name = if file == Path::new("-") { "stdin".into() } else { file.to_string_lossy() };
+            documents.extend(parse(&name, &files::read_input(&file, MAX_FILE_MIB)?)?);
+        }
+    }
+    Ok(documents)
+}
+
+fn files_in(folder: &Path) -> Result<Vec<PathBuf>, Failure> {
+    let entries =
+        folder.read_dir().and_then(|entries| entries.map(|entry| Ok(entry?.path())).collect());
+    let mut found: Vec<PathBuf> = entries
+        .map_err(|error| Failure::input(format!("cannot read {}: {error}", folder.display())))?;
+    found.retain(|path| {
+        !path.is_dir()
+            && path.extension().is_some_and(|end| EXTENSIONS.iter().any(|known| end == *known))
+    });
+    found.sort();
+    Ok(found)
+}
+
+/// `text` has `\n` for line ends. Errors call it `name`.
+pub fn parse(name: &str, text: &str) -> Result<Vec<Document>, Failure> {
+    let (file, mut documents) = (Arc::<str>::from(name), Vec::new());
+    for (value, tree) in split(text).map_err(located(name))? {
+        open(Document { value, file: file.clone(), tree }, &mut documents)
+            .map_err(located(name))?;
+    }
+    Ok(documents)
+}
+
+/// As [`parse`], for documents that need not be objects of any kind.
+pub fn values(name: &str, text: &str) -> Result<Vec<Value>, Failure> {
+    Ok(split(text)
+        .map_err(located(name))?
+        .into_iter()
+        .map(|(value, _)| value)
+        .filter(|value| !value.is_null())
+        .collect())
+}
+
+fn located(name: &str) -> impl Fn(Fault) -> Failure {
+    move |Fault { line, problem }| {
+        Failure::input(format!("{name}:{line}: {}", towline_api::printable(&problem, 300)))
+    }
+}
+
+fn split(text: &str) -> Result<Found, Fault> {
+    match text.trim_start().starts_with(['{', '[']) {
+        // YAML can start so too.
+        true => json(text).or_else(|fault| yaml(text).map_err(|_| fault)),
+        false => yaml(text),
+    }
+}
+
+type Found = Vec<(Value, Arc<Node>)>;
+
+fn json(text: &str) -> Result<Found, Fault> {
+    let (mut stream, mut builder) =
+        (serde_json::Deserializer::from_str(text).into_iter::<Value>(), Builder::new(text));
+    let (mut found, mut start, mut line) = (Vec::new(), 0, 1);
+    while let Some(value) = stream.next() {
+        let value = value
+            .map_err(|error| Fault::new(error.line(), format!("it is not valid JSON: {error}")))?;
+        let part = &text[start..stream.byte_offset()];
+        // JSON is YAML too, but for rare escapes, and only its lines are wanted of that.
+        let tree = builder.build(part, line).ok().flatten().unwrap_or_else(|| Node::blank(line));
+        found.push((value, tree));
+        (start, line) = (stream.byte_offset(), line + part.matches('\n').count());
+    }
+    Ok(found)
+}
+
+/// kubectl cuts a file at its `---` lines before it parses, so an anchor ends with its document.
+fn yaml(text: &str) -> Result<Found, Fault> {
+    let (mut builder, mut found) = (Builder::new(text), Vec::new());
+    let (mut start, mut first_line, mut end) = (0, 1, 0);
+    let mut take = |part: &str, line| {
+        // Files that are joined keep their byte-order marks.
+        let part = part.trim_start_matches('\u{feff}');
+        if !part.lines().all(|line| line.starts_with('%') || is_blank(line)) {
+            found.extend(builder.build(part, line)?.map(|tree| (tree.to_value(), tree)));
+        }
+        Ok(())
+    };
+    for (index, line) in text.split_inclusive('\n').enumerate() {
+        if line.trim_start_matches('\u{feff}').strip_prefix("---").is_some_and(is_blank) {
+            take(&text[start..end], first_line)?;
+            (start, first_line) = (end + line.len(), index + 2);
+        }
+        end += line.len();
+    }
+    take(&text[start..], first_line).map(|()| found)
+}
+
+fn is_blank(line: &str) -> bool {
+    line.trim().is_empty() || line.trim().starts_with('#')
+}
+
+/// Adds an object, or the items of a list.
+fn open(mut document: Document, documents: &mut Vec<Document>) -> Result<(), Fault> {
+    let line = document.tree.line;
+    let kind = document.value["kind"].as_str().unwrap_or_default().to_owned();
+    let version = document.value["apiVersion"].clone();
+    let (items, step) = match &mut document.value {
+        Value::Null => return Ok(()),
+        // kubectl takes no bare array, but towline's own listings are such.
+        Value::Array(items) => (std::mem::take(items), None),
+        Value::Object(_) if kind.is_empty() => {
+            return Err(Fault::new(line, "the object has no kind"));
+        }
+        Value::Object(fields) => match fields.get_mut("items") {
+            Some(Value::Array(items)) => (std::mem::take(items), Some("items")),
+            Some(Value::Null) | None if kind == "List" => return Ok(()),
+            Some(Value::Null) if kind.ends_with("List") => return Ok(()),
+            _ => {
+                documents.push(document);
+                return Ok(());
+            }
+        },
+        _ => return Err(Fault::new(line, "this is not an object with an apiVersion and a kind")),
+    };
+    let list = document.tree.follow(step.as_slice()).1;
+    for (index, mut value) in items.into_iter().enumerate() {
+        // The API server leaves these out of a typed list's items.
+        if step.is_some()
+            && value.is_object()
+            && value["kind"].is_null()
+            && value["apiVersion"].is_null()
+        {
+            (value["kind"], value["apiVersion"]) =
+                (kind.strip_suffix("List").unwrap_or(&kind).into(), version.clone());
+        }
+        let tree = list.and_then(|list| list.item(index)).unwrap_or_else(|| Node::blank(line));
+        open(Document { value, file: document.file.clone(), tree }, documents)?;
+    }
+    Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn only(text: &str) -> Document {
+        let [document] = parse("f", text).unwrap().try_into().unwrap();
+        document
+    }
+
+    #[test]
+    fn a_field_is_found_at_its_line() {
+        let yaml = "# top\n---\n---\nkind: List\nitems:\n- kind: A\n  spec:\n    list:\n    - a\n    - b\n";
+        let json = "\n\n\n{\"kind\": \"List\",\n\t\"items\":\n[{\"kind\": \"A\",\n\"spec\":\n{\"list\":\n[\"a\",\n\"b\"]}}]}";
+        for document in [only(yaml), only(json)] {
+            let lines =
+                [&["kind"][..], &["spec", "absent"], &["spec", "list"], &["spec", "list", "1"]]
+                    .map(|path| document.place(path).line);
+            assert_eq!(lines, [6, 7, 8, 10]);
+        }
+    }
+
+    #[test]
+    fn what_may_surprise_its_author_can_be_asked_for() {
+        let document = only(
+            "kind: A\nbase: &base {a: 1}\nover: {<<: *base, a: true, b: '010'}\nspec:\n  id: 010\n  id: [no]\n",
+        );
+        assert_eq!(
+            document.repeated_key().map(|(place, key)| format!("{place} {key}")).unwrap(),
+            "f:6 id"
+        );
+        assert_eq!(document.respelt(&["over"]), None);
+        let (place, spelling, value) = document.respelt(&["spec"]).unwrap();
+        assert_eq!((place.line, spelling, value), (5, "010", &8.into()));
+    }
+
+    #[test]
+    fn an_error_names_its_line() {
+        let bomb: String =
+            (1..40).map(|n| format!("a{n}: &a{n} [*a{0}, *a{0}]\n", n - 1)).collect();
+        let tower: String = (1..200).map(|n| format!("a{n}: &a{n} [*a{}]\n", n - 1)).collect();
+        for (text, expected) in [
+            ("kind: A\n---\nkind: B\n  x: 1\n", "f:4: it is not valid YAML"),
+            ("kind: A\n---\n\nname: b\n", "f:4: the object has no kind"),
+            ("kind: A\na: &x 1\n---\nkind: B\nb: *x\n", "f:5: "),
+            ("kind: A\na: &x [*x]\n", "f:2: an alias"),
+            ("kind: A\n...\nkind: B\n", "f:3: put --- on a line of its own"),
+            ("kind: A\nname: {{ .Values.name }}\n", "f:2: a key must be"),
+            ("{\"kind\": \"A\"}\n{\"kind\": }", "f:2: it is not valid JSON"),
+            ("just words", "f:1: this is not an object"),
+            (&format!("a0: &a0 x\n{bomb}"), "aliases make it"),
+            (&format!("a0: &a0 x\n{tower}"), "nested"),
+            (&format!("a: {}", "[".repeat(100_000)), "f:1: "),
+        ] {
+            let said = parse("f", text).unwrap_err().message;
+            assert!(said.contains(expected), "{said}");
+        }
+    }
+}

@@ -1,0 +1,285 @@
+//! One YAML document as it is written, with its lines.
+
+use std::collections::{HashMap, HashSet};
+use std::sync::Arc;
+
+use granit_parser::{Event, Parser, ScalarStyle, StrInput};
+use serde_json::Value;
+
+use super::scalar;
+
+/// Twice what the deepest CRDs have.
+const MAX_DEPTH: usize = 128;
+/// About what a value takes in memory, beside its text.
+const NODE_BYTES: usize = 64;
+/// What a file's aliases may add to it, beside ten times its own size.
+const ALIAS_BYTES: usize = 64 << 20;
+
+pub(super) struct Fault {
+    pub(super) line: usize,
+    pub(super) problem: String,
+}
+
+impl Fault {
+    pub(super) fn new(line: usize, problem: impl ToString) -> Self {
+        Self { line, problem: problem.to_string() }
+    }
+}
+
+#[derive(Debug)]
+pub(super) struct Node {
+    pub(super) line: usize,
+    shape: Shape,
+    /// Both as they are with every alias written out.
+    bytes: usize,
+    depth: usize,
+}
+
+#[derive(Debug)]
+enum Shape {
+    /// With its spelling, if that is not how JSON spells it.
+    Scalar(Value, Option<Box<str>>),
+    List(Vec<Arc<Node>>),
+    /// Of two entries with one key, the later counts.
+    Map(Vec<Entry>),
+}
+
+#[derive(Debug, Clone)]
+struct Entry {
+    key: String,
+    line: usize,
+    node: Arc<Node>,
+    is_merged: bool,
+}
+
+impl Node {
+    fn new(line: usize, shape: Shape) -> Arc<Self> {
+        let mut node = Self { line, shape, bytes: NODE_BYTES, depth: 1 };
+        node.bytes += node.children().map(|child| child.bytes).sum::<usize>();
+        node.depth += node.children().map(|child| child.depth).max().unwrap_or(0);
+        node.bytes += match &node.shape {
+            Shape::Scalar(value, _) => value.as_str().map_or(0, str::len),
+            Shape::List(_) => 0,
+            Shape::Map(entries) => entries.iter().map(|entry| NODE_BYTES + entry.key.len()).sum(),
+        };
+        Arc::new(node)
+    }
+
+    pub(super) fn blank(line: usize) -> Arc<Self> {
+        Self::new(line, Shape::Scalar(Value::Null, None))
+    }
+
+    fn entries(&self) -> &[Entry] {
+        if let Shape::Map(entries) = &self.shape { entries } else { &[] }
+    }
+
+    fn items(&self) -> &[Arc<Self>] {
+        if let Shape::List(items) = &self.shape { items } else { &[] }
+    }
+
+    fn children(&self) -> impl Iterator<Item = &Arc<Self>> {
+        self.items().iter().chain(self.entries().iter().map(|entry| &entry.node))
+    }
+
+    pub(super) fn item(&self, index: usize) -> Option<Arc<Self>> {
+        self.items().get(index).cloned()
+    }
+
+    pub(super) fn to_value(&self) -> Value {
+        match &self.shape {
+            Shape::Scalar(value, _) => value.clone(),
+            Shape::List(items) => items.iter().map(|item| item.to_value()).collect(),
+            Shape::Map(entries) => {
+                entries.iter().map(|entry| (entry.key.clone(), entry.node.to_value())).collect()
+            }
+        }
+    }
+
+    /// The line of the last step that exists, and the node at the path's end if all do.
+    pub(super) fn follow(&self, path: &[impl AsRef<str>]) -> (usize, Option<&Self>) {
+        let (mut line, mut node) = (self.line, self);
+        for step in path.iter().map(AsRef::as_ref) {
+            let entry = node
+                .entries()
+                .iter()
+                .rfind(|entry| entry.key == step)
+                .map(|entry| (entry.line, &*entry.node));
+            let item =
+                || node.items().get(step.parse::<usize>().ok()?).map(|item| (item.line, &**item));
+            let Some(next) = entry.or_else(item) else { return (line, None) };
+            (line, node) = next;
+        }
+        (line, Some(node))
+    }
+
+    pub(super) fn repeated_key(&self) -> Option<(usize, &str)> {
+        let mut seen = HashSet::new();
+        let again =
+            self.entries().iter().find(|entry| !entry.is_merged && !seen.insert(&entry.key));
+        again
+            .map(|entry| (entry.line, entry.key.as_str()))
+            .or_else(|| self.children().find_map(|child| child.repeated_key()))
+    }
+
+    pub(super) fn respelt(&self) -> Option<(usize, &str, &Value)> {
+        match &self.shape {
+            Shape::Scalar(value, Some(spelling)) => Some((self.line, spelling, value)),
+            _ => self.children().find_map(|child| child.respelt()),
+        }
+    }
+}
+
+/// Builds the documents of one file.
+pub(super) struct Builder {
+    alias_bytes_left: usize,
+}
+
+struct Walk<'a> {
+    builder: &'a mut Builder,
+    parser: Parser<'a, StrInput<'a>>,
+    lines_before: usize,
+    anchors: HashMap<usize, Arc<Node>>,
+}
+
+impl Builder {
+    pub(super) fn new(file: &str) -> Self {
+        Self { alias_bytes_left: ALIAS_BYTES + 10 * file.len() }
+    }
+
+    /// `text` starts at `line` of the file.
+    pub(super) fn build(&mut self, text: &str, line: usize) -> Result<Option<Arc<Node>>, Fault> {
+        // Without its last line end a block of text has none either, and kubectl adds one.
+        let ended = (!text.ends_with('\n')).then(|| format!("{text}\n"));
+        let parser = Parser::new_from_str(ended.as_deref().unwrap_or(text));
+        let mut walk =
+            Walk { builder: self, parser, lines_before: line - 1, anchors: HashMap::new() };
+        let mut root = None;
+        loop {
+            match walk.next()? {
+                (Event::StreamEnd, _) => return Ok(root),
+                (event, line) if event.is_node() || event.is_alias() => {
+                    if root.replace(walk.node(event, line, 1)?).is_some() {
+                        return Err(Fault::new(
+                            line,
+                            "put --- on a line of its own before each document",
+                        ));
+                    }
+                }
+                _ => {}
+            }
+        }
+    }
+}
+
+impl<'a> Walk<'a> {
+    fn next(&mut self) -> Result<(Event<'a>, usize), Fault> {
+        match self.parser.find(|next| !matches!(next, Ok((event, _)) if is_aside(event))) {
+            Some(Ok((event, span))) => Ok((event, self.lines_before + span.start.line())),
+            Some(Err(error)) => Err(Fault::new(
+                self.lines_before + error.marker().line(),
+                format!("it is not valid YAML: {}", error.info()),
+            )),
+            None => {
+                Err(Fault::new(self.lines_before + 1, "it is not valid YAML: it ends too soon"))
+            }
+        }
+    }
+
+    fn node(&mut self, event: Event<'a>, line: usize, depth: usize) -> Result<Arc<Node>, Fault> {
+        let fault = |problem: String| Fault::new(line, problem);
+        let too_deep = || fault(format!("it is nested over {MAX_DEPTH} deep"));
+        if depth > MAX_DEPTH {
+            return Err(too_deep());
+        }
+        let (shape, anchor) = match event {
+            Event::Alias(anchor) => {
+                let node = self
+                    .anchors
+                    .get(&anchor)
+                    .cloned()
+                    .ok_or_else(|| fault("an alias is inside its own anchor".into()))?;
+                let left = self.builder.alias_bytes_left.checked_sub(node.bytes);
+                self.builder.alias_bytes_left = left.ok_or_else(|| {
+                    fault(format!("its aliases make it over {} MiB larger", ALIAS_BYTES >> 20))
+                })?;
+                return if depth + node.depth > MAX_DEPTH { Err(too_deep()) } else { Ok(node) };
+            }
+            Event::Scalar(text, style, anchor, tag) => {
+                let value = match tag {
+                    Some(tag) => scalar::tagged(
+                        &text,
+                        tag.suffix_in_namespace("tag:yaml.org,2002:").as_deref().unwrap_or("str"),
+                    ),
+                    None if style == ScalarStyle::Plain => scalar::plain(&text),
+                    None => Ok(text.as_ref().into()),
+                };
+                let value = value.map_err(fault)?;
+                let is_respelt = (value.is_number() || value.is_boolean())
+                    && scalar::key(&value).as_deref() != Some(&text);
+                (Shape::Scalar(value, is_respelt.then(|| text.into())), anchor)
+            }
+            Event::SequenceStart(_, anchor, _) => (Shape::List(self.items(depth)?), anchor),
+            Event::MappingStart(_, anchor, _) => (Shape::Map(self.entries(depth)?), anchor),
+            _ => return Err(fault("it is not valid YAML".into())),
+        };
+        let node = Node::new(line, shape);
+        if anchor != 0 {
+            self.anchors.insert(anchor, node.clone());
+        }
+        Ok(node)
+    }
+
+    fn items(&mut self, depth: usize) -> Result<Vec<Arc<Node>>, Fault> {
+        let mut items = Vec::new();
+        loop {
+            match self.next()? {
+                (Event::SequenceEnd, _) => return Ok(items),
+                (event, line) => items.push(self.node(event, line, depth + 1)?),
+            }
+        }
+    }
+
+    fn entries(&mut self, depth: usize) -> Result<Vec<Entry>, Fault> {
+        let mut entries = Vec::new();
+        loop {
+            let (event, line) = self.next()?;
+            if event == Event::MappingEnd {
+                return Ok(entries);
+            }
+            let is_merge = event.scalar() == Some(("<<", ScalarStyle::Plain));
+            let key = match &self.node(event, line, depth + 1)?.shape {
+                Shape::Scalar(value, _) => scalar::key(value),
+                _ => None,
+            };
+            let key = key.ok_or_else(|| {
+                Fault::new(line, "a key must be text or a number; is this a template?")
+            })?;
+            let (event, value_line) = self.next()?;
+            let node = self.node(event, value_line, depth + 1)?;
+            if !is_merge {
+                entries.push(Entry { key, line, node, is_merged: false });
+                continue;
+            }
+            // For kubectl a merge overrides the keys above it, and in a list of merges the first wins.
+            let maps = if let Shape::List(maps) = &node.shape {
+                &maps[..]
+            } else {
+                std::slice::from_ref(&node)
+            };
+            for map in maps.iter().rev() {
+                let Shape::Map(merged) = &map.shape else {
+                    return Err(Fault::new(line, "<< takes a map, or a list of maps"));
+                };
+                entries
+                    .extend(merged.iter().map(|entry| Entry { is_merged: true, ..entry.clone() }));
+            }
+        }
+    }
+}
+
+/// Comments and the like, whichever of the parser's features are on.
+fn is_aside(event: &Event<'_>) -> bool {
+    !(event.is_node()
+        || event.is_alias()
+        || matches!(event, Event::SequenceEnd | Event::MappingEnd | Event::StreamEnd))
+}

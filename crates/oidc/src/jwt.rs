@@ -1,0 +1,214 @@
+//! Reading an ID token, and checking its signature and times.
+
+use base64::Engine;
+use base64::prelude::BASE64_URL_SAFE_NO_PAD as BASE64;
+use jiff::{SignedDuration, Timestamp};
+use jsonwebtoken::jwk::Jwk;
+use jsonwebtoken::{Algorithm, DecodingKey};
+use serde_json::{Map, Value};
+use towline_api::{Claims, IdToken, Invalid, printable};
+
+/// How far an issuer's clock may be ahead. There is no such grace for a token that has expired.
+const CLOCK_SKEW: SignedDuration = SignedDuration::from_secs(30);
+
+/// Each with the type of key that it needs. With a shared secret, anyone who can check a token can make one.
+const ALGORITHMS: [(&str, Algorithm, &str); 9] = [
+    ("RS256", Algorithm::RS256, "RSA"),
+    ("RS384", Algorithm::RS384, "RSA"),
+    ("RS512", Algorithm::RS512, "RSA"),
+    ("PS256", Algorithm::PS256, "RSA"),
+    ("PS384", Algorithm::PS384, "RSA"),
+    ("PS512", Algorithm::PS512, "RSA"),
+    ("ES256", Algorithm::ES256, "P-256"),
+    ("ES384", Algorithm::ES384, "P-384"),
+    ("EdDSA", Algorithm::EdDSA, "Ed25519"),
+];
+
+/// A public key for signatures.
+pub struct Key {
+    pub(crate) published: Value,
+    key: DecodingKey,
+}
+
+impl Key {
+    /// None for one that checks none of the algorithms.
+    pub(crate) fn read(published: &Value) -> Option<Self> {
+        let key =
+            DecodingKey::from_jwk(&serde_json::from_value::<Jwk>(published.clone()).ok()?).ok()?;
+        let key = Self { published: published.clone(), key };
+        let signs = published.get("use").is_none_or(|purpose| purpose == "sig");
+        (signs && ALGORITHMS.iter().any(|(name, _, kind)| key.takes(name, kind))).then_some(key)
+    }
+
+    fn takes(&self, algorithm: &str, kind: &str) -> bool {
+        let field = if self.published["kty"] == "RSA" { "kty" } else { "crv" };
+        self.published["kty"] != "oct"
+            && self.published[field] == kind
+            && self.published.get("alg").is_none_or(|only| only == algorithm)
+    }
+}
+
+/// A token in the right form. Nothing that it says is known to be true.
+pub struct Unverified<'a> {
+    pub claims: Claims,
+    pub expires: Timestamp,
+    starts: Option<Timestamp>,
+    algorithm: &'static (&'static str, Algorithm, &'static str),
+    pub(crate) key_id: Option<String>,
+    signed: &'a str,
+    signature: &'a str,
+}
+
+fn part(name: &str, encoded: &str) -> Result<Map<String, Value>, Invalid> {
+    let read = BASE64.decode(encoded).ok().and_then(|json| serde_json::from_slice(&json).ok());
+    read.ok_or_else(|| Invalid::new(format!("the token's {name} is not a JSON object in base64")))
+}
+
+fn time(payload: &Map<String, Value>, name: &str) -> Result<Option<Timestamp>, Invalid> {
+    let read = |value: &Value| {
+        Timestamp::from_duration(SignedDuration::try_from_secs_f64(value.as_f64()?).ok()?).ok()
+    };
+    let unreadable = || Invalid::new(format!("the token's {name} is not a time in seconds"));
+    payload.get(name).map(|value| read(value).ok_or_else(unreadable)).transpose()
+}
+
+impl<'a> Unverified<'a> {
+    /// Keys that a token brings or points to, in `jwk`, `jku` or `x5u`, are never looked at.
+    pub fn read(token: &'a IdToken) -> Result<Self, Invalid> {
+        let (signed, signature) = token.expose().rsplit_once('.').unwrap_or_default();
+        let (header, payload) = signed.split_once('.').unwrap_or_default();
+        let (header, payload) = (part("header", header)?, part("payload", payload)?);
+        let named = header.get("alg").and_then(Value::as_str).unwrap_or_default();
+        let algorithm = ALGORITHMS.iter().find(|(name, ..)| *name == named).ok_or_else(|| {
+            let known = ALGORITHMS.map(|(name, ..)| name).join(", ");
+            Invalid::new(format!(
+                "the token's algorithm \"{}\" is none of {known}",
+                printable(named, 20)
+            ))
+        })?;
+        if header.contains_key("crit") {
+            return Err(Invalid::new(
+                "the token's header has extensions (crit), and towline knows none",
+            ));
+        }
+        Ok(Self {
+            claims: Claims::from_json(&payload)?,
+            expires: time(&payload, "exp")?
+                .ok_or_else(|| Invalid::new("the token has no expiry (exp)"))?,
+            starts: time(&payload, "nbf")?.max(time(&payload, "iat")?),
+            algorithm,
+            key_id: header.get("kid").and_then(Value::as_str).map(str::to_owned),
+            signed,
+            signature,
+        })
+    }
+
+    /// Its expiry is for whoever keeps the result to mind.
+    pub fn check_start(&self, now: Timestamp) -> Result<(), Invalid> {
+        match self.starts.filter(|starts| starts.duration_since(now) > CLOCK_SKEW) {
+            Some(starts) => Err(Invalid::new(format!(
+                "the token is not valid until {starts:.0}, and here it is {now:.0}; check both clocks"
+            ))),
+            None => Ok(()),
+        }
+    }
+
+    pub(crate) fn names(&self, key: &Key) -> bool {
+        self.key_id.as_ref().is_none_or(|id| key.published["kid"] == *id)
+    }
+
+    pub(crate) fn is_signed_by(&self, key: &Key) -> bool {
+        let (name, algorithm, kind) = *self.algorithm;
+        self.names(key)
+            && key.takes(name, kind)
+            && jsonwebtoken::crypto::verify(
+                self.signature,
+                self.signed.as_bytes(),
+                &key.key,
+                algorithm,
+            )
+            .unwrap_or(false)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+    use towline_testkit::Signer;
+
+    use super::*;
+
+    fn signed_by(token: &str, published: &Value) -> bool {
+        let key = Key::read(published);
+        token.parse().is_ok_and(|token| {
+            Unverified::read(&token)
+                .is_ok_and(|token| key.is_some_and(|key| token.is_signed_by(&key)))
+        })
+    }
+
+    #[test]
+    fn each_algorithm_checks_only_with_its_own_key() {
+        let signers = ALGORITHMS.map(|(name, ..)| Signer::new(name, "one").unwrap());
+        for (index, signer) in signers.iter().enumerate() {
+            let token = signer.sign(&json!({}), &json!({"exp": 1})).unwrap();
+            let passes: Vec<usize> = (0..signers.len())
+                .filter(|other| signed_by(&token, &signers[*other].published()))
+                .collect();
+            assert_eq!(passes, [index]);
+        }
+    }
+
+    #[test]
+    fn a_key_is_used_only_as_it_is_published() {
+        let signer = Signer::new("ES256", "one").unwrap();
+        let token = signer.sign(&json!({}), &json!({"exp": 1})).unwrap();
+        for (field, value) in [("use", "enc"), ("alg", "ES384"), ("kid", "two"), ("crv", "P-384")] {
+            let mut published = signer.published();
+            published[field] = value.into();
+            assert!(!signed_by(&token, &published), "{field}");
+        }
+        assert!(Key::read(&json!({"kty": "oct", "k": "c2VjcmV0", "crv": "P-256"})).is_none());
+    }
+
+    #[test]
+    fn no_change_to_a_token_goes_unseen() {
+        let signer = Signer::new("EdDSA", "one").unwrap();
+        let (token, published) =
+            (signer.sign(&json!({}), &json!({"exp": 1, "sub": "a"})).unwrap(), signer.published());
+        assert!(signed_by(&token, &published));
+        for at in 0..token.len() {
+            let other = if &token[at..=at] == "A" { "B" } else { "A" };
+            for changed in
+                [[&token[..at], other, &token[at + 1..]].concat(), token[..at].to_owned()]
+            {
+                assert!(!signed_by(&changed, &published), "{changed}");
+            }
+        }
+    }
+
+    #[test]
+    fn a_token_needs_an_expiry_and_holds_from_just_before_its_start() {
+        let (signer, now) =
+            (Signer::new("EdDSA", "one").unwrap(), Timestamp::from_second(1000).unwrap());
+        for (times, expected) in [
+            (json!({"exp": 1000.5}), ""),
+            (json!({"exp": 2000, "nbf": 1030, "iat": 1030}), ""),
+            (json!({"exp": 2000, "nbf": 1031}), "not valid until"),
+            (json!({"exp": 2000, "iat": 1031, "nbf": 0}), "not valid until"),
+            (json!({"exp": "2000"}), "not a time"),
+            (json!({"exp": 1e300}), "not a time"),
+            (json!({}), "no expiry"),
+        ] {
+            let token = signer.sign(&json!({}), &times).unwrap().parse().unwrap();
+            let said = Unverified::read(&token)
+                .and_then(|token| token.check_start(now))
+                .err()
+                .map(|problem| problem.to_string());
+            assert!(
+                said.as_ref().map_or(expected.is_empty(), |said| !expected.is_empty()
+                    && said.contains(expected)),
+                "{times}: {said:?}"
+            );
+        }
+    }
+}

@@ -1,0 +1,141 @@
+//! The authorization code flow with PKCE, whose answer comes back to a port on this machine.
+
+use std::collections::HashMap;
+use std::convert::Infallible;
+use std::net::{IpAddr, Ipv4Addr};
+use std::time::Duration;
+
+use base64::Engine;
+use base64::prelude::BASE64_URL_SAFE_NO_PAD as BASE64;
+use futures_util::StreamExt;
+use futures_util::stream::FuturesUnordered;
+use http::{Request, Response, StatusCode, header};
+use hyper::body::Incoming;
+use hyper_util::rt::TokioIo;
+use parking_lot::Mutex;
+use tokio::net::{TcpListener, TcpStream};
+use towline_api::{IdToken, WebUrl};
+use towline_runtime::Failure;
+
+use super::{Client, Refusal, Tokens};
+use crate::Unverified;
+
+/// Browsers open some in advance, and leave them idle.
+const MAX_CONNECTIONS: usize = 32;
+const CONNECTION_TIME: Duration = Duration::from_secs(10);
+
+type Parameters = HashMap<String, String>;
+
+fn unguessable() -> String {
+    BASE64.encode(towline_pki::random::<32, [u8; 32]>())
+}
+
+impl Client {
+    /// `show` gets the address to open. It waits for as long as it is polled.
+    pub async fn by_browser(&self, show: impl FnOnce(&WebUrl)) -> Result<IdToken, Failure> {
+        let start =
+            self.endpoint("authorization_endpoint", &self.discovery.authorization_endpoint)?;
+        let finish = self.endpoint("token_endpoint", &self.discovery.token_endpoint)?;
+        let (listener, redirect) = listen(self.settings.redirect_url.as_ref()).await?;
+        let (state, nonce, verifier) = (unguessable(), unguessable(), unguessable());
+        show(&start.with_query(&[
+            ("response_type", "code"),
+            ("client_id", &self.id),
+            ("redirect_uri", &redirect),
+            ("scope", &self.scope()),
+            ("state", &state),
+            ("nonce", &nonce),
+            ("code_challenge", &BASE64.encode(towline_pki::digest(verifier.as_bytes()).0)),
+            ("code_challenge_method", "S256"),
+        ]));
+
+        let mut answer = receive(listener, &state).await;
+        if answer.get("iss").is_some_and(|issuer| !self.provider.url.is(issuer)) {
+            return Err(Failure::access(format!(
+                "the login's answer is not from {}",
+                self.provider.url
+            )));
+        }
+        let Some(code) = answer.remove("code") else {
+            let error = answer.remove("error").unwrap_or_else(|| "it sent no code".to_owned());
+            return Err(
+                Refusal { error, error_description: answer.remove("error_description") }.into()
+            );
+        };
+        let fields = [
+            ("grant_type", "authorization_code"),
+            ("code", &code),
+            ("redirect_uri", &redirect),
+            ("code_verifier", &verifier),
+        ];
+        let token = self.post::<Tokens>(&finish, &fields).await??.id_token()?;
+        // The hub checks all the rest, but only this process knows the nonce.
+        if Unverified::read(&token).map_err(Failure::access)?.claims.one("nonce") != Some(&nonce) {
+            return Err(Failure::access("the provider gave an ID token for another login"));
+        }
+        Ok(token)
+    }
+}
+
+async fn listen(wanted: Option<&WebUrl>) -> Result<(TcpListener, String), Failure> {
+    let ip = wanted
+        .and_then(|url| url.host().parse().ok())
+        .filter(IpAddr::is_loopback)
+        .unwrap_or(Ipv4Addr::LOCALHOST.into());
+    let port = wanted.map_or(0, WebUrl::port);
+    let failed = |error| {
+        Failure::failed(format!(
+            "cannot listen on port {port} for the login's answer: {error}; try --device"
+        ))
+    };
+    let listener = TcpListener::bind((ip, port)).await.map_err(failed)?;
+    let address = listener.local_addr().map_err(failed)?;
+    Ok((listener, wanted.map_or_else(|| format!("http://{address}/callback"), ToString::to_string)))
+}
+
+/// The query of the first request that has this `state`.
+async fn receive(listener: TcpListener, state: &str) -> Parameters {
+    let mut connections = FuturesUnordered::new();
+    loop {
+        tokio::select! {
+            accepted = listener.accept(), if connections.len() < MAX_CONNECTIONS => {
+                connections.extend(accepted.map(|(socket, _)| answer(socket, state)));
+            }
+            Some(found) = connections.next() => {
+                if let Some(parameters) = found {
+                    return parameters;
+                }
+            }
+        }
+    }
+}
+
+async fn answer(socket: TcpStream, state: &str) -> Option<Parameters> {
+    let found = Mutex::new(None);
+    let service = hyper::service::service_fn(|request: Request<Incoming>| {
+        let query = request.uri().query().unwrap_or_default();
+        let parameters: Parameters =
+            form_urlencoded::parse(query.as_bytes()).into_owned().collect();
+        let (status, text) = match parameters.get("state").is_some_and(|shown| shown == state) {
+            true => (
+                StatusCode::OK,
+                "towline has the provider's answer. Close this page, and see the terminal.\n",
+            ),
+            false => {
+                (StatusCode::BAD_REQUEST, "This is not the login that towline is waiting for.\n")
+            }
+        };
+        *found.lock() = status.is_success().then_some(parameters);
+        let mut response = Response::new(text.to_owned());
+        *response.status_mut() = status;
+        response
+            .headers_mut()
+            .insert(header::CONTENT_TYPE, header::HeaderValue::from_static("text/plain"));
+        std::future::ready(Ok::<_, Infallible>(response))
+    });
+    let connection = hyper::server::conn::http1::Builder::new()
+        .keep_alive(false)
+        .serve_connection(TokioIo::new(socket), service);
+    let _ = tokio::time::timeout(CONNECTION_TIME, connection).await;
+    found.into_inner()
+}

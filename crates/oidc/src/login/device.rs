@@ -1,0 +1,65 @@
+//! The device flow of RFC 8628.
+
+use std::time::Duration;
+
+use serde::Deserialize;
+use tokio::time::{Instant, sleep};
+use towline_api::IdToken;
+use towline_runtime::{Failure, FailureKind};
+
+use super::{Client, Tokens};
+
+const USUAL_INTERVAL: u16 = 5;
+/// Polls in a row that may get no answer.
+const MAX_MISSES: u32 = 3;
+
+#[derive(Deserialize)]
+struct Begun {
+    device_code: String,
+    user_code: String,
+    #[serde(alias = "verification_url")]
+    verification_uri: String,
+    verification_uri_complete: Option<String>,
+    expires_in: u32,
+    interval: Option<u16>,
+}
+
+impl Client {
+    /// `show` gets the address to open and the code to enter there.
+    pub async fn by_device(&self, show: impl FnOnce(&str, &str)) -> Result<IdToken, Failure> {
+        let start = self.endpoint(
+            "device_authorization_endpoint",
+            &self.discovery.device_authorization_endpoint,
+        )?;
+        let finish = self.endpoint("token_endpoint", &self.discovery.token_endpoint)?;
+        let begun: Begun = self.post(&start, &[("scope", &self.scope())]).await??;
+        show(
+            begun.verification_uri_complete.as_ref().unwrap_or(&begun.verification_uri),
+            &begun.user_code,
+        );
+
+        let deadline = Instant::now() + Duration::from_secs(begun.expires_in.into());
+        let (mut interval, mut misses) = (begun.interval.unwrap_or(USUAL_INTERVAL).max(1), 0);
+        let fields = [
+            ("grant_type", "urn:ietf:params:oauth:grant-type:device_code"),
+            ("device_code", &begun.device_code),
+        ];
+        while Instant::now() < deadline {
+            sleep(Duration::from_secs(interval.into())).await;
+            let answer = self.post::<Tokens>(&finish, &fields).await;
+            misses = if answer.is_err() { misses + 1 } else { 0 };
+            match answer {
+                Err(failure) if misses == MAX_MISSES => return Err(failure),
+                Err(_) => {}
+                Ok(Ok(tokens)) => return tokens.id_token(),
+                Ok(Err(refusal)) => match refusal.error.as_str() {
+                    "authorization_pending" => {}
+                    "slow_down" => interval = interval.saturating_add(USUAL_INTERVAL),
+                    "expired_token" => break,
+                    _ => return Err(refusal.into()),
+                },
+            }
+        }
+        Err(Failure::new(FailureKind::TimedOut, "the code expired before it was entered"))
+    }
+}

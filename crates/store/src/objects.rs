@@ -1,0 +1,93 @@
+//! What users apply.
+
+use sqlx::any::AnyRow;
+use sqlx::{AssertSqlSafe, Row};
+use towline_api::objects::{self, Flaw, Object};
+use towline_api::v1::Reference;
+
+use crate::{Error, Store};
+
+/// Rows to a statement, so that a large file is applied well within a call's deadline.
+const BATCH_ROWS: usize = 200;
+
+#[derive(Debug)]
+pub struct ObjectRecord {
+    /// `KIND/NAME`
+    pub id: String,
+    /// A newer replica may have stored one that this one cannot read.
+    pub object: Result<Object, Flaw>,
+}
+
+impl ObjectRecord {
+    pub fn id_of(Reference { kind, name }: &Reference) -> String {
+        format!("{kind}/{name}")
+    }
+
+    pub(crate) fn read(row: &AnyRow) -> Result<Self, Error> {
+        let body = serde_json::from_str(&row.try_get::<String, _>("body")?)
+            .map_err(|problem| Flaw::at(&[], problem));
+        Ok(Self { id: row.try_get("id")?, object: body.and_then(|body| Object::read(&body)) })
+    }
+}
+
+#[derive(Debug, Default)]
+pub struct Edit {
+    pub put: Vec<Object>,
+    /// An Issuer takes its sessions with it.
+    pub remove: Vec<Reference>,
+}
+
+impl Store {
+    /// Shows `decide` every object, and makes its edit before any other replica can make one: all
+    /// of it, or none. Returns what else `decide` returned.
+    pub async fn edit_objects<T>(
+        &self,
+        decide: impl FnOnce(Vec<ObjectRecord>) -> (Edit, T),
+    ) -> Result<T, Error> {
+        let mut change = self.change().await?;
+        let rows = sqlx::query("SELECT * FROM objects").fetch_all(&mut *change.transaction).await?;
+        let (Edit { put, remove }, decided) =
+            decide(rows.iter().map(ObjectRecord::read).collect::<Result<_, _>>()?);
+        if put.is_empty() && remove.is_empty() {
+            return Ok(decided);
+        }
+        let listed = |count: usize, item: fn(usize) -> String| {
+            (1..=count).map(item).collect::<Vec<_>>().join(", ")
+        };
+        let ids: Vec<String> = put
+            .iter()
+            .map(Reference::to)
+            .chain(remove.iter().cloned())
+            .map(|one| ObjectRecord::id_of(&one))
+            .collect();
+        for batch in ids.chunks(BATCH_ROWS) {
+            let delete = format!(
+                "DELETE FROM objects WHERE id IN ({})",
+                listed(batch.len(), |row| format!("${row}"))
+            );
+            let touch = format!(
+                "INSERT INTO changes VALUES {}",
+                listed(batch.len(), |row| format!("($1, 'object', ${})", row + 1))
+            );
+            for query in [
+                sqlx::query(AssertSqlSafe(delete)),
+                sqlx::query(AssertSqlSafe(touch)).bind(change.revision.0),
+            ] {
+                let query = batch.iter().fold(query, |query, id| query.bind(id.as_str()));
+                query.persistent(false).execute(&mut *change.transaction).await?;
+            }
+        }
+        for (batch, ids) in put.chunks(BATCH_ROWS).zip(ids.chunks(BATCH_ROWS)) {
+            let rows = listed(batch.len(), |row| format!("(${}, ${})", 2 * row - 1, 2 * row));
+            let query = sqlx::query(AssertSqlSafe(format!("INSERT INTO objects VALUES {rows}")));
+            let query = batch.iter().zip(ids).fold(query, |query, (object, id)| {
+                query.bind(id.as_str()).bind(object.to_json().to_string())
+            });
+            query.persistent(false).execute(&mut *change.transaction).await?;
+        }
+        for issuer in remove.iter().filter(|gone| gone.kind == objects::Kind::Issuer) {
+            change.delete_tokens("issuer = $1", issuer.name.as_str()).await?;
+        }
+        change.commit().await.map(|()| decided)
+    }
+}

@@ -1,0 +1,91 @@
+//! Objects, and the sessions that depend on them.
+
+use serde_json::json;
+use towline_api::objects::Object;
+use towline_api::v1::Reference;
+use towline_store::{Edit, Session};
+
+use super::*;
+
+on_both![edits_of_objects_run_one_at_a_time, a_session_ends_with_its_parent_or_its_issuer];
+
+fn issuer(name: &str) -> Object {
+    let spec = json!({"url": "https://ci.example.com", "audience": name});
+    Object::read(&json!({"apiVersion": "towline.dev/v1", "kind": "Issuer", "metadata": {"name": name}, "spec": spec})).unwrap()
+}
+
+async fn edits_of_objects_run_one_at_a_time(location: &Location) {
+    let store = store(location).await;
+    let before = everything(&store).await.revision;
+    let add = async |from: usize| {
+        let put = (from..from + 300).map(|number| issuer(&format!("n{number}"))).collect();
+        store.edit_objects(|stored| (Edit { put, remove: Vec::new() }, stored.len())).await.unwrap()
+    };
+    let mut seen = <[usize; 2]>::from(tokio::join!(add(0), add(250)));
+    seen.sort();
+    assert_eq!(seen, [0, 300]);
+    let news = store.news(Some(before)).await.unwrap().unwrap();
+    assert_eq!((news.objects.len(), news.touched.unwrap().objects.len()), (550, 550));
+    assert!(
+        news.objects
+            .iter()
+            .any(|record| record.id == "issuer/n549" && record.object == Ok(issuer("n549")))
+    );
+
+    store.edit_objects(|_| (Edit::default(), ())).await.unwrap();
+    assert!(store.news(Some(news.revision)).await.unwrap().is_none());
+}
+
+async fn a_session_ends_with_its_parent_or_its_issuer(location: &Location) {
+    let store = store(location).await;
+    let session = |id, parent: Option<u8>| {
+        let TokenRecord { token, digest, .. } = token(id);
+        let token = Token {
+            issuer: "ci".parse().ok(),
+            user: "towline:oidc:ci:a".parse().unwrap(),
+            ..token
+        };
+        let claims = serde_json::from_value(json!({"sub": ["a"]})).unwrap();
+        TokenRecord {
+            token,
+            digest,
+            session: Some(Session {
+                claims,
+                with_role: true,
+                parent: parent.map(|id| [id; 8].into()),
+            }),
+        }
+    };
+    let left = async || {
+        let mut tokens = everything(&store).await.tokens;
+        tokens.sort_by_key(|record| record.token.id);
+        tokens
+    };
+    assert!(!store.add_token(&session(1, None)).await.unwrap(), "there is no issuer");
+    store
+        .edit_objects(|_| (Edit { put: vec![issuer("ci")], remove: Vec::new() }, ()))
+        .await
+        .unwrap();
+    let all = [session(1, None), session(2, Some(1)), session(3, None), token(4)];
+    for record in &all {
+        assert!(store.add_token(record).await.unwrap());
+    }
+    assert_eq!(left().await, all);
+
+    store.remove_token(all[0].token.id).await.unwrap();
+    assert!(!store.add_token(&all[1]).await.unwrap(), "there is no parent");
+    assert_eq!(left().await, all[2..]);
+
+    let before = everything(&store).await.revision;
+    store
+        .edit_objects(|_| {
+            (Edit { put: Vec::new(), remove: vec![Reference::to(&issuer("ci"))] }, ())
+        })
+        .await
+        .unwrap();
+    assert_eq!(
+        store.news(Some(before)).await.unwrap().unwrap().touched.unwrap().tokens,
+        [all[2].token.id]
+    );
+    assert_eq!(left().await, all[3..]);
+}

@@ -1,0 +1,161 @@
+//! `towline audit`
+
+use jiff::Timestamp;
+use towline_api::v1::{AuditEvent, AuditQuery, Outcome};
+use towline_api::{Period, RequestId};
+use towline_client::Client;
+use towline_runtime::Failure;
+
+use crate::output::{self, Format};
+
+const HELP: &str = "\
+Examples:
+  # What one job changed
+  towline audit --project shop/api --job 302 --writes
+
+  towline audit --cluster prod-eu --outcome denied --since 1d
+  towline audit --resource pods/exec --since 2026-03-01 --limit 10000 -o json";
+
+const WRITES: [&str; 6] = ["create", "update", "patch", "delete", "deletecollection", "apply"];
+
+/// Show who asked for what, the latest last
+#[derive(clap::Args)]
+#[command(after_help = HELP)]
+pub(crate) struct Args {
+    /// From this long ago, this date in UTC, or this RFC 3339 time
+    #[arg(long, value_name = "WHEN", value_parser = moment)]
+    since: Option<Timestamp>,
+    /// Up to then
+    #[arg(long, value_name = "WHEN", value_parser = moment)]
+    until: Option<Timestamp>,
+    /// Part of the user, a person's address or a token's name; or a token's id
+    #[arg(long, value_name = "TEXT")]
+    user: Option<String>,
+    /// A CI job's project or repository
+    #[arg(long)]
+    project: Option<String>,
+    /// A CI job's id
+    #[arg(long, value_name = "ID")]
+    job: Option<String>,
+    #[arg(long)]
+    cluster: Option<String>,
+    #[arg(short, long)]
+    namespace: Option<String>,
+    /// As RBAC names it, such as get, list, watch or create; may be repeated
+    #[arg(long = "verb", value_name = "VERB", value_delimiter = ',')]
+    verbs: Vec<String>,
+    /// Only verbs that change something
+    #[arg(long, conflicts_with = "verbs")]
+    writes: bool,
+    /// In the plural, such as secrets, deployments.apps or pods/exec
+    #[arg(long)]
+    resource: Option<String>,
+    /// The object's name
+    #[arg(long)]
+    name: Option<String>,
+    /// ok, denied, failed, open or lost
+    #[arg(long, value_parser = outcome)]
+    outcome: Option<Outcome>,
+    /// A Towline-Request-Id
+    #[arg(long)]
+    id: Option<RequestId>,
+    /// How many of the latest to show
+    #[arg(long, value_name = "N", default_value_t = 100, value_parser = clap::value_parser!(u32).range(1..=1_000_000))]
+    limit: u32,
+    #[command(flatten)]
+    format: Format,
+}
+
+fn moment(text: &str) -> Result<Timestamp, &'static str> {
+    let ago = text
+        .parse::<Period>()
+        .ok()
+        .and_then(|ago| Timestamp::now().checked_sub(ago.duration()).ok());
+    let at = || text.parse().or_else(|_| format!("{text}T00:00:00Z").parse()).ok();
+    ago.or_else(at).ok_or("write it as 2h, 2026-03-01 or 2026-03-01T09:30:00Z")
+}
+
+fn outcome(text: &str) -> Result<Outcome, &'static str> {
+    serde_json::from_value(text.into()).map_err(|_| "use ok, denied, failed, open or lost")
+}
+
+pub(crate) async fn run(hub: &Client, args: Args) -> Result<(), Failure> {
+    let Args {
+        since,
+        until,
+        user,
+        project,
+        job,
+        cluster,
+        namespace,
+        resource,
+        name,
+        outcome,
+        id,
+        limit,
+        ..
+    } = args;
+    let verbs = if args.writes { WRITES.map(String::from).to_vec() } else { args.verbs };
+    let query = AuditQuery {
+        since,
+        until,
+        user,
+        project,
+        job,
+        cluster,
+        namespace,
+        verbs,
+        resource,
+        name,
+        outcome,
+        id,
+        cursor: None,
+    };
+    let found = hub.audit(query, limit as usize).await?;
+    args.format.list(
+        &found.events,
+        ["TIME", "CLUSTER", "VERB", "OBJECT", "RESULT", "TOOK", "JOB", "WHO", "DETAIL"],
+        row,
+    )?;
+    if found.is_cut {
+        output::note(format_args!(
+            "These are the latest {limit}. For earlier ones, raise --limit or set --until."
+        ));
+    }
+    Ok(())
+}
+
+fn row(event: &AuditEvent) -> [String; 9] {
+    let beside = |lead: &str, text: &Option<String>, end: &str| {
+        text.as_ref().map(|text| format!("{lead}{text}{end}")).unwrap_or_default()
+    };
+    let object = match &event.resource {
+        Some(resource) => format!(
+            "{resource}{}{}",
+            beside(" ", &event.name, ""),
+            beside(" in ", &event.namespace, "")
+        ),
+        None => event.path.clone(),
+    };
+    let outcome = format!("{:?}", event.outcome).to_lowercase();
+    [
+        format!("{:.0}", event.time),
+        output::commas(&event.cluster),
+        format!("{}{}", event.verb, if event.dry_run { " (dry run)" } else { "" }),
+        object,
+        event.code.map_or(outcome.clone(), |code| format!("{code} {outcome}")),
+        if event.duration_ms < 1000.0 {
+            format!("{:.1}ms", event.duration_ms)
+        } else {
+            format!("{:.1}s", event.duration_ms / 1000.0)
+        },
+        output::commas(&event.actor.job),
+        format!(
+            "{}{}{}",
+            output::commas(&event.actor.user),
+            beside(" (", &event.actor.alias, ")"),
+            beside(" as ", &event.acting_as, "")
+        ),
+        output::commas(&event.detail),
+    ]
+}

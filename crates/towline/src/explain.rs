@@ -1,0 +1,188 @@
+//! `towline whoami` and `towline explain`
+
+use std::path::PathBuf;
+
+use towline_api::v1::{Caller, Explanation, Question, Reach, Verdict};
+use towline_api::{Claims, ClusterName, Invalid, ObjectName};
+use towline_client::Client;
+use towline_runtime::{Failure, FailureKind, files};
+
+use crate::output::{self, Format};
+
+const HELP: &str = "\
+Examples:
+  # In the job, or after towline login
+  towline explain prod-eu
+
+  # With the viewer role: another's token, even if it has expired
+  towline explain prod-eu --token-file job.jwt
+
+  # Or one that does not exist yet
+  towline explain prod-eu --issuer gitlab --claim project_path=shop/api --claim ref_protected=false
+
+It exits with 0 if the token is let in, and with 4 if not.";
+
+/// Show who the hub takes you for, and which clusters you reach
+#[derive(clap::Args)]
+#[command(after_help = "Example:\n  towline whoami -o json")]
+pub(crate) struct WhoamiArgs {
+    #[command(flatten)]
+    format: Format,
+}
+
+/// Show which grants match a token, and which claim fails
+#[derive(clap::Args)]
+#[command(after_help = HELP)]
+pub(crate) struct Args {
+    /// Also whether they are for this cluster
+    cluster: Option<ClusterName>,
+    /// An ID token to judge in place of your own, or - for stdin
+    #[arg(long, value_name = "FILE", conflicts_with = "issuer")]
+    token_file: Option<PathBuf>,
+    /// The Issuer that --claim is from
+    #[arg(long, value_name = "NAME", requires = "claims")]
+    issuer: Option<ObjectName>,
+    /// A claim to judge in place of a token; may be repeated, also with one name
+    #[arg(long = "claim", value_name = "NAME=VALUE", requires = "issuer", value_parser = claim)]
+    claims: Vec<(String, String)>,
+    #[command(flatten)]
+    format: Format,
+}
+
+fn claim(text: &str) -> Result<(String, String), Invalid> {
+    let (name, value) =
+        text.split_once('=').ok_or_else(|| Invalid::new("write it as NAME=VALUE"))?;
+    Ok((name.to_owned(), value.to_owned()))
+}
+
+pub(crate) fn print_caller(
+    Caller { actor, role, expires, clusters, .. }: &Caller,
+) -> Result<(), Failure> {
+    let fields = [
+        ("user", output::commas(&actor.user)),
+        ("alias", output::commas(&actor.alias)),
+        ("project", output::commas(&actor.project)),
+        ("ref", output::commas(&actor.git_ref)),
+        ("job", output::commas(&actor.job)),
+        ("token id", output::commas(actor.token)),
+        ("hub role", role.map_or("none".to_owned(), |role| role.to_string())),
+        ("expires", expires.map_or("never".to_owned(), |at| format!("{at:.0}"))),
+    ];
+    let lines = fields
+        .iter()
+        .filter(|(_, value)| !value.is_empty())
+        .map(|(name, value)| format!("{:10}{value}", format!("{name}:")));
+    output::lines(lines.chain([String::new()]))?;
+    let row = |reach: &Reach| {
+        [
+            reach.name.to_string(),
+            output::commas(&reach.groups),
+            output::commas(&reach.namespace),
+            output::commas(&reach.grants),
+        ]
+    };
+    output::table(clusters, ["CLUSTER", "GROUPS", "NAMESPACE", "GRANTS"], row)
+}
+
+pub(crate) async fn whoami(hub: &Client, WhoamiArgs { format }: WhoamiArgs) -> Result<(), Failure> {
+    let me = hub.whoami().await?;
+    if format.is_json() { output::json(&me) } else { print_caller(&me) }
+}
+
+fn verdict(
+    Verdict { grant, mismatches, clusters, selects_cluster, groups, role }: &Verdict,
+) -> Vec<String> {
+    let clusters = clusters.as_deref().unwrap_or("none");
+    let mut reasons: Vec<String> =
+        mismatches.iter().map(|mismatch| format!("  {mismatch}")).collect();
+    reasons.extend(
+        (*selects_cluster == Some(false))
+            .then(|| format!("  it is for other clusters ({clusters})")),
+    );
+    let role = role.map(|role| format!(", hub role {role}")).unwrap_or_default();
+    let head = match reasons.is_empty() {
+        true => format!(
+            "grant \"{grant}\" matches: clusters ({clusters}), groups [{}]{role}",
+            output::commas(groups)
+        ),
+        false => format!("grant \"{grant}\" does not match:"),
+    };
+    [vec![head], reasons].concat()
+}
+
+fn claims(explanation: &Explanation) -> Vec<String> {
+    let title = explanation.claims.iter().next().map(|_| "claims:".to_owned());
+    title
+        .into_iter()
+        .chain(
+            explanation
+                .claims
+                .iter()
+                .map(|(name, values)| format!("  {name}: {}", values.join(", "))),
+        )
+        .collect()
+}
+
+fn grants(explanation: &Explanation) -> Vec<String> {
+    let mut lines: Vec<String> = explanation.grants.iter().flat_map(verdict).collect();
+    let own =
+        |claim: &String| format!("{claim} is \"{}\"", explanation.claims.all(claim).join(", "));
+    let failing: Vec<String> = explanation.failing_elsewhere.iter().map(own).collect();
+    match &explanation.issuer {
+        _ if !failing.is_empty() => lines
+            .push(format!("grants for other owners do not match, since {}", failing.join(" and "))),
+        Some(issuer) if lines.is_empty() => {
+            lines.push(format!("issuer \"{issuer}\" has no grants"))
+        }
+        _ => {}
+    }
+    lines
+}
+
+/// Before an error that says only that the caller is refused.
+pub(crate) async fn note_why(hub: &Client, question: Question) {
+    hub.explain(&question).await.iter().flat_map(grants).for_each(output::note);
+}
+
+/// Notes the claims and grants, and returns what to end with.
+pub(crate) async fn refused_login(holder: &Client) -> Option<Failure> {
+    let explanation = holder.explain(&Question::default()).await.ok()?;
+    claims(&explanation).into_iter().chain(grants(&explanation)).for_each(output::note);
+    Some(Failure::access(format!(
+        "no grant lets {} in; show the lines above to the hub's administrator",
+        explanation.user?
+    )))
+}
+
+pub(crate) async fn run(hub: &Client, args: Args) -> Result<(), Failure> {
+    let read = |path: &PathBuf| {
+        files::read_input(path, 1)?.parse().map_err(|problem| files::Error::content(path, problem))
+    };
+    let mut supposed = Claims::default();
+    args.claims
+        .into_iter()
+        .try_for_each(|(name, value)| supposed.add(&name, value))
+        .map_err(Failure::input)?;
+    let question = Question {
+        token: args.token_file.as_ref().map(read).transpose()?,
+        claims: args.issuer.is_some().then_some(supposed),
+        issuer: args.issuer,
+        cluster: args.cluster,
+    };
+    let explanation = hub.explain(&question).await?;
+    if args.format.is_json() {
+        output::json(&explanation)?;
+    } else {
+        let user = explanation.user.iter().map(|user| format!("user: {user}"));
+        let place =
+            question.cluster.map(|name| format!(" at cluster \"{name}\"")).unwrap_or_default();
+        let end = match (explanation.allowed, &explanation.problem) {
+            (true, _) if place.is_empty() => "allowed".to_owned(),
+            (true, _) => format!("allowed{place}, where its RBAC decides the rest"),
+            (false, Some(problem)) => format!("refused: {problem}"),
+            (false, None) => format!("refused{place}: no grant matches"),
+        };
+        output::lines(user.chain(claims(&explanation)).chain(grants(&explanation)).chain([end]))?;
+    }
+    if explanation.allowed { Ok(()) } else { Err(Failure::new(FailureKind::Access, "")) }
+}

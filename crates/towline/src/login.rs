@@ -1,0 +1,118 @@
+//! `towline login` and `towline logout`
+
+use std::process::{Command, Stdio};
+
+use towline_api::{HubUrl, ObjectName, Period, WebUrl};
+use towline_client::{Client, Error, Login};
+use towline_oidc::login;
+use towline_runtime::{Failure, FailureKind, variable};
+
+use crate::{explain, output};
+
+const HELP: &str = "\
+Examples:
+  towline login https://hub.example.com
+
+  # Over SSH, with a browser on any other machine
+  towline login https://hub.example.com --device
+
+  # For a hub with a certificate of its own
+  TOWLINE_CA=ca.crt towline login https://hub.example.com:8443
+
+Environment:
+  TOWLINE_CONFIG   where the session is kept [default: ~/.config/towline/config.yaml]
+  BROWSER          the program that opens the provider's page [default: xdg-open]";
+
+/// Log in through your organisation's OpenID provider
+#[derive(clap::Args)]
+#[command(after_help = HELP)]
+pub(crate) struct Args {
+    /// The hub [default: TOWLINE_URL, or that of the last login]
+    url: Option<HubUrl>,
+    /// Which Issuer, if the hub offers several
+    #[arg(long, value_name = "NAME")]
+    issuer: Option<ObjectName>,
+    /// Show a code to enter in a browser on any machine
+    #[arg(long)]
+    device: bool,
+    /// Only print the address to open on this machine
+    #[arg(long, conflicts_with = "device")]
+    no_browser: bool,
+    /// End the session sooner than the Issuer would
+    #[arg(long, value_name = "DURATION")]
+    ttl: Option<Period>,
+    /// How long to wait for you
+    #[arg(long, value_name = "DURATION", default_value = "10m")]
+    timeout: Period,
+}
+
+fn open(url: &WebUrl) {
+    let program = variable("BROWSER").unwrap_or_else(|| "xdg-open".to_owned());
+    // The browser outlives this process.
+    if let Err(error) = Command::new(&program)
+        .arg(url.as_str())
+        .stdin(Stdio::null())
+        .stdout(Stdio::null())
+        .stderr(Stdio::null())
+        .spawn()
+    {
+        output::note(format_args!(
+            "Cannot start {program}: {error}. With no browser on this machine, use --device."
+        ));
+    }
+}
+
+pub(crate) async fn run(args: Args) -> Result<(), Failure> {
+    let login = Login::begin(args.url, args.issuer).await?;
+    let provider = login::Client::discover(&login.issuer).await?;
+    let token = async {
+        if args.device {
+            return provider
+                .by_device(|url, code| {
+                    output::note(format_args!(
+                        "To log in, open {url} and enter or confirm the code {code}"
+                    ))
+                })
+                .await;
+        }
+        let show = |url: &WebUrl| {
+            output::note(format_args!("To log in, open {url}"));
+            if !args.no_browser {
+                open(url);
+            }
+        };
+        provider.by_browser(show).await
+    };
+    let late = |_| {
+        Failure::new(FailureKind::TimedOut, format!("nobody logged in within {}", args.timeout))
+    };
+    let holder =
+        login.as_holder(tokio::time::timeout(args.timeout.duration(), token).await.map_err(late)??);
+    let hub = match login.finish(&holder, args.ttl).await {
+        Err(Error::Refused(status)) if status.code == 403 => {
+            // The token is not kept, so this is the one chance to show it.
+            return Err(explain::refused_login(&holder)
+                .await
+                .unwrap_or_else(|| Failure::access(status)));
+        }
+        other => other?,
+    };
+    explain::print_caller(&hub.whoami().await?)?;
+    output::note(format_args!(
+        "The session is in {}. For kubectl, run once: towline kubeconfig --write --exec",
+        login.config.display()
+    ));
+    Ok(())
+}
+
+pub(crate) async fn logout(hub: &Client) -> Result<(), Failure> {
+    match hub.logout().await {
+        Err(Error::Refused(status)) if status.code == 401 => {
+            output::result("the session had already ended\n")
+        }
+        ended => output::result(&format!(
+            "session {} is ended, with the kubeconfigs that were made from it\n",
+            ended?.id
+        )),
+    }
+}

@@ -1,0 +1,208 @@
+//! `towline apply`, `get`, `delete` and `schema`
+
+use std::path::PathBuf;
+
+use serde_json::Value;
+use towline_api::objects::{Kind, Selector};
+use towline_api::v1::{self, Changed, Delete, Reference};
+use towline_api::{Invalid, ObjectName};
+use towline_client::{Client, Error};
+use towline_kube::manifest;
+use towline_runtime::{Failure, yaml};
+
+use crate::output;
+
+/// Create or replace Issuers and Grants: all that are given, or none
+#[derive(clap::Args)]
+#[command(
+    after_help = "Examples:\n  towline apply -f access.yaml\n  towline apply -f access/ --dry-run"
+)]
+pub(crate) struct ApplyArgs {
+    /// A YAML or JSON file, a folder of them, or - for stdin; may be repeated
+    #[arg(short, long = "filename", value_name = "PATH", required = true)]
+    files: Vec<PathBuf>,
+    /// Check them and say what would change, but change nothing
+    #[arg(long)]
+    dry_run: bool,
+}
+
+/// Show Issuers or Grants
+#[derive(clap::Args)]
+#[command(
+    after_help = "Examples:\n  towline get issuers\n  towline get grant shop-deploys -o yaml"
+)]
+pub(crate) struct GetArgs {
+    /// issuer or grant, or KIND/NAME
+    #[arg(value_name = "KIND", value_parser = selection)]
+    what: Selection,
+    name: Option<ObjectName>,
+    /// The form of the output
+    #[arg(short, long, value_name = "FORMAT", default_value = "table")]
+    output: Form,
+}
+
+#[derive(Clone, Copy, clap::ValueEnum)]
+enum Form {
+    Table,
+    Json,
+    Yaml,
+}
+
+/// Delete Issuers or Grants, and end the requests that they allowed: all that are named, or none
+#[derive(clap::Args)]
+#[command(
+    after_help = "Examples:\n  towline delete grant shop-deploys\n  towline delete -f access.yaml"
+)]
+pub(crate) struct DeleteArgs {
+    /// issuer or grant, or KIND/NAME
+    #[arg(value_name = "KIND", value_parser = selection, required_unless_present = "files")]
+    what: Option<Selection>,
+    #[arg(value_name = "NAME")]
+    names: Vec<ObjectName>,
+    /// Those in a file, a folder, or - for stdin; may be repeated
+    #[arg(short, long = "filename", value_name = "PATH", conflicts_with = "what")]
+    files: Vec<PathBuf>,
+    /// Pass over those that do not exist
+    #[arg(long)]
+    ignore_not_found: bool,
+}
+
+/// Print an object's JSON Schema, or the OpenAPI document of the hub's API; it needs no hub
+#[derive(clap::Args)]
+#[command(after_help = "Examples:\n  towline schema grant > grant.json\n  towline schema openapi")]
+pub(crate) struct SchemaArgs {
+    #[arg(value_parser = ["issuer", "grant", "openapi"])]
+    of: String,
+}
+
+#[derive(Clone)]
+struct Selection(Kind, Option<ObjectName>);
+
+fn selection(text: &str) -> Result<Selection, Invalid> {
+    match text.split_once('/') {
+        Some((kind, name)) => Ok(Selection(kind.parse()?, Some(name.parse()?))),
+        None => match text.trim_end_matches('s') {
+            other @ ("cluster" | "token") => Err(Invalid::new(format!(
+                "those have commands of their own; see: towline {other} --help"
+            ))),
+            _ => Ok(Selection(text.parse()?, None)),
+        },
+    }
+}
+
+fn flaws_noted<T>(result: Result<T, Error>) -> Result<T, Failure> {
+    if let Err(Error::Flawed(flaws)) = &result {
+        flaws.iter().for_each(output::note);
+    }
+    Ok(result?)
+}
+
+fn report(Changed { changes, warnings }: &Changed, suffix: &str) -> Result<(), Failure> {
+    output::result(
+        &changes.iter().map(|change| format!("{change}{suffix}\n")).collect::<String>(),
+    )?;
+    warnings.iter().for_each(output::warning);
+    Ok(())
+}
+
+pub(crate) async fn apply(
+    hub: &Client,
+    ApplyArgs { files, dry_run }: ApplyArgs,
+) -> Result<(), Failure> {
+    report(
+        &flaws_noted(hub.apply(&manifest::read(&files)?, dry_run).await)?,
+        if dry_run { " (dry run)" } else { "" },
+    )
+}
+
+pub(crate) async fn delete(hub: &Client, args: DeleteArgs) -> Result<(), Failure> {
+    let objects: Vec<Reference> = match args.what {
+        Some(Selection(kind, first)) => {
+            first.into_iter().chain(args.names).map(|name| Reference { kind, name }).collect()
+        }
+        None => flaws_noted(towline_client::references(&manifest::read(&args.files)?))?,
+    };
+    if objects.is_empty() {
+        return Err(Failure::input("name what to delete, as in: towline delete grant NAME"));
+    }
+    report(&hub.delete(&Delete { objects, ignore_not_found: args.ignore_not_found }).await?, "")
+}
+
+pub(crate) async fn get(
+    hub: &Client,
+    GetArgs { what: Selection(kind, joined), name, output: form }: GetArgs,
+) -> Result<(), Failure> {
+    let (objects, is_one) = match (joined, name) {
+        (Some(_), Some(_)) => {
+            return Err(Failure::input("give one name, as KIND NAME or as KIND/NAME"));
+        }
+        (Some(name), None) | (None, Some(name)) => (vec![hub.object(kind, &name).await?], true),
+        (None, None) => (hub.objects(kind).await?, false),
+    };
+    match (form, kind) {
+        (Form::Json, _) if is_one => output::json(&objects[0]),
+        (Form::Json, _) => output::json(&objects),
+        (Form::Yaml, _) => output::result(
+            &objects.iter().map(yaml::write_for_kubectl).collect::<Vec<_>>().join("---\n"),
+        ),
+        (Form::Table, Kind::Issuer) => output::table(
+            &objects,
+            ["NAME", "PROFILE", "URL", "AUDIENCE", "LOGIN", "KEYS", "PROBLEM"],
+            issuer_row,
+        ),
+        (Form::Table, Kind::Grant) => output::table(
+            &objects,
+            ["NAME", "ISSUER", "CLUSTERS", "GROUPS", "NAMESPACE", "HUB ROLE", "CLAIMS"],
+            grant_row,
+        ),
+    }
+}
+
+fn cell(value: &Value, between: &str) -> String {
+    match value {
+        Value::Null => String::new(),
+        Value::String(text) => text.clone(),
+        Value::Array(items) => {
+            items.iter().map(|item| cell(item, between)).collect::<Vec<_>>().join(between)
+        }
+        Value::Object(fields) => output::commas(
+            fields.iter().map(|(name, value)| format!("{name}={}", cell(value, "|"))),
+        ),
+        other => other.to_string(),
+    }
+}
+
+fn issuer_row(issuer: &Value) -> [String; 7] {
+    let (spec, status) = (&issuer["spec"], &issuer["status"]);
+    let login = Value::from(if spec["login"].is_null() { "no" } else { "yes" });
+    [
+        &issuer["metadata"]["name"],
+        &spec["profile"],
+        &spec["url"],
+        &spec["audience"],
+        &login,
+        &status["keys"],
+        &status["problem"],
+    ]
+    .map(|value| cell(value, ","))
+}
+
+fn grant_row(grant: &Value) -> [String; 7] {
+    let spec = &grant["spec"];
+    let clusters = serde_json::from_value::<Selector>(spec["clusters"].clone())
+        .map_or(spec["clusters"].clone(), |selector| selector.to_string().into());
+    [
+        &grant["metadata"]["name"],
+        &spec["issuer"],
+        &clusters,
+        &spec["groups"],
+        &spec["namespace"],
+        &spec["role"],
+        &spec["claims"],
+    ]
+    .map(|value| cell(value, ","))
+}
+
+pub(crate) fn schema(SchemaArgs { of }: SchemaArgs) -> Result<(), Failure> {
+    output::json(&of.parse().map_or_else(|_| v1::openapi(), Kind::schema))
+}

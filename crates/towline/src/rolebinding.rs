@@ -1,0 +1,47 @@
+//! `towline rolebinding`
+
+use towline_api::{Namespace, ObjectName, RoleName};
+use towline_client::{Binding, Client, Extent, Rights};
+use towline_runtime::{Failure, yaml};
+
+use crate::output;
+
+const HELP: &str = "\
+Examples:
+  # The role \"edit\", in the grant's namespace
+  towline rolebinding shop-deploys | kubectl apply -f -
+
+  towline rolebinding support --clusterrole view --cluster-wide";
+
+/// Print the RoleBinding that gives a grant's groups their rights in a cluster
+#[derive(clap::Args)]
+#[command(after_help = HELP)]
+pub(crate) struct Args {
+    grant: ObjectName,
+    /// The ClusterRole to bind
+    #[arg(long, value_name = "NAME", default_value = "edit")]
+    clusterrole: RoleName,
+    /// A Role of the namespace, in its place
+    #[arg(long, value_name = "NAME", conflicts_with_all = ["clusterrole", "cluster_wide"])]
+    role: Option<RoleName>,
+    /// [default: the grant's]
+    #[arg(short, long)]
+    namespace: Option<Namespace>,
+    /// Print a ClusterRoleBinding, for every namespace
+    #[arg(long, conflicts_with = "namespace")]
+    cluster_wide: bool,
+}
+
+pub(crate) async fn run(hub: &Client, args: Args) -> Result<(), Failure> {
+    let extent =
+        if args.cluster_wide { Extent::Cluster } else { Extent::Namespace(args.namespace) };
+    let rights = args.role.map_or(Rights::ClusterRole(args.clusterrole), Rights::Role);
+    let Binding { manifest, shared_with } = hub.binding(&args.grant, extent, rights).await?;
+    if !shared_with.is_empty() {
+        output::warning(format_args!(
+            "these grants give one of the same groups, and get these rights too: {}",
+            output::commas(shared_with)
+        ));
+    }
+    output::result(&yaml::write_for_kubectl(&manifest))
+}

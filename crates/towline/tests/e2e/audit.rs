@@ -1,0 +1,208 @@
+//! What the audit log holds, and what it does when it cannot keep up.
+
+use std::collections::BTreeSet;
+
+use anyhow::{Result, ensure};
+use serde_json::{Value, json};
+use towline_testkit::{Http, Hub, Postgres, Run, eventually};
+
+use crate::access::{Ci, JOB_USER, apply, grant, json_of};
+use crate::{World, assert_says, binary, namespace};
+
+suite! {
+    Nothing: [
+        every_request_is_there_once_even_after_a_stop,
+        old_events_go_and_strangers_push_out_only_their_own,
+        without_its_database_the_log_waits_then_counts_or_refuses,
+    ],
+    Root: [an_event_says_who_did_what_and_holds_no_secret],
+}
+
+fn events(hub: &Hub, flags: &str) -> Result<Vec<Value>> {
+    Ok(serde_json::from_value(json_of(&mut hub.cli(&format!("audit -o json {flags}")))?)?)
+}
+
+/// On one connection. Returns each request's id and status.
+fn ask(http: &Http, path: &str, times: usize) -> Result<Vec<(String, u16)>> {
+    let (mut reply, mut seen) = (http.get(path)?, Vec::new());
+    loop {
+        seen.push((reply.header("towline-request-id").unwrap().to_owned(), reply.status));
+        reply.skip_rest()?;
+        if seen.len() == times {
+            return Ok(seen);
+        }
+        reply = http.get_after(reply, path)?;
+    }
+}
+
+/// The API server refuses it at once, and its event takes over a KiB.
+fn long_path() -> String {
+    format!("/clusters/one/{}", "x".repeat(2000))
+}
+
+fn an_event_says_who_did_what_and_holds_no_secret(world: &World) -> Result<()> {
+    let (ci, space) = (Ci::start(world)?, namespace(&world.cluster()?.direct)?);
+    apply(
+        &ci.hub,
+        &[grant("all", json!({"groups": ["admins"], "allowAdmin": true, "namespace": space}))],
+    )?
+    .ok()?;
+    let token = ci.token()?;
+    let (via, http) = (ci.via(&token)?, ci.http(&token)?);
+    via.kubectl("create secret generic password --from-literal a=hunter2").ok()?;
+    via.kubectl("label secret password a=b --dry-run=server").ok()?;
+    via.kubectl("get secrets --as ann").run()?;
+    let pod = format!("/api/v1/namespaces/{space}/pods/web");
+    for path in [
+        format!("{pod}/exec?command=hunter2"),
+        format!("{pod}/proxy/hunter2"),
+        format!("/{token}"),
+        format!("/api/v1/nodes/{}", via.token()?),
+    ] {
+        http.get(&path)?.skip_rest()?;
+    }
+    let upgraded = http
+        .websocket()
+        .with("Origin: https://localhost")
+        .get(&format!("/api/v1/namespaces/{space}/pods?watch=1"))?;
+    assert_eq!(events(&ci.hub, "--outcome open")?[0]["code"], 101);
+    drop(upgraded);
+    eventually("its end is recorded too", || {
+        ensure!(events(&ci.hub, "--verb watch")?.len() == 2);
+        Ok(())
+    })?;
+
+    let writes = events(&ci.hub, "--project shop/api --job 302 --cluster one --writes")?;
+    assert!(writes.len() == 2 && writes[0]["durationMs"].as_f64() > Some(0.0), "{writes:?}");
+    let expected = json!({
+        "user": JOB_USER, "alias": "release-bot", "project": "shop/api", "ref": "main", "job": "302", "from": "127.0.0.1",
+        "cluster": "one", "verb": "create", "resource": "secrets", "namespace": space, "code": 201, "outcome": "ok", "dryRun": false,
+    });
+    expected
+        .as_object()
+        .unwrap()
+        .iter()
+        .for_each(|(field, value)| assert_eq!(&writes[0][field], value, "{field}"));
+    assert_eq!(
+        [&writes[1]["verb"], &writes[1]["name"], &writes[1]["dryRun"]],
+        [&json!("patch"), &json!("password"), &json!(true)]
+    );
+    assert_eq!(events(&ci.hub, "--resource secrets --verb list")?[0]["as"], "ann");
+    assert_eq!(events(&ci.hub, "--resource pods/exec")?[0]["name"], "web");
+    assert_says(
+        &ci.hub.cli("audit --user admin.yaml --verb apply").ok()?,
+        "changed an object: grant/all created",
+    );
+
+    let all = ci.hub.cli("audit --limit 1000 -o json").ok()?;
+    for secret in
+        ["hunter2", token.rsplit('.').next().unwrap(), via.token()?.rsplit('_').next().unwrap()]
+    {
+        assert!(!all.contains(secret), "{secret}");
+    }
+    Ok(())
+}
+
+fn every_request_is_there_once_even_after_a_stop(world: &World) -> Result<()> {
+    let (mut hub, _agent) = world.linked(&["--drain-timeout", "0"], &[])?;
+    let mut asked = ask(&hub.admin_http()?, &long_path(), 1500)?;
+    asked.extend(ask(&hub.http()?, "/clusters/one/api", 5)?);
+    let open = hub
+        .admin_http()?
+        .websocket()
+        .with("Origin: https://localhost")
+        .get("/clusters/one/api/v1/pods?watch=1")?;
+    hub.stop()?;
+    hub.restart(&["--no-audit"])?;
+    ask(&hub.http()?, "/clusters/one/api", 5)?;
+
+    let found = events(&hub, "--cluster one --limit 2000")?;
+    let pairs: Vec<_> = found
+        .iter()
+        .map(|event| {
+            (
+                event["id"].as_str().unwrap().to_owned(),
+                u16::try_from(event["code"].as_u64().unwrap()).unwrap(),
+            )
+        })
+        .collect();
+    asked.extend(vec![(open.header("towline-request-id").unwrap().to_owned(), 101); 2]);
+    assert!(pairs == asked, "{} of {}", pairs.len(), asked.len());
+    assert_eq!(events(&hub, "--cluster one --limit 1100")?, found[found.len() - 1100..]);
+    let (since, until) = (&found[700]["time"], &found[709]["time"]);
+    assert_eq!(
+        events(
+            &hub,
+            &format!("--since {} --until {}", since.as_str().unwrap(), until.as_str().unwrap())
+        )?,
+        found[700..710]
+    );
+    assert_eq!(events(&hub, &format!("--id {}", asked[3].0))?, found[3..4]);
+    assert_says(&hub.cli("audit --outcome denied").ok()?, "the request has no bearer token");
+    Ok(())
+}
+
+fn old_events_go_and_strangers_push_out_only_their_own(_: &World) -> Result<()> {
+    let mut hub = Hub::start(binary(), &["--audit-max-mib", "1"])?;
+    hub.add("early")?;
+    let is_kept = |hub: &Hub| anyhow::Ok(!events(hub, "--verb create")?.is_empty());
+    ask(&hub.http()?, &long_path(), 1500)?;
+    eventually("the strangers' share is pruned", || {
+        ensure!(events(&hub, "--outcome denied --limit 2000")?.len() < 200);
+        Ok(())
+    })?;
+    assert!(is_kept(&hub)?);
+    ask(&hub.admin_http()?, &long_path(), 1500)?;
+    eventually("the oldest go for size", || {
+        ensure!(!is_kept(&hub)?);
+        Ok(())
+    })?;
+    hub.logs("the audit log has reached --audit-max-mib")?;
+
+    hub.add("late")?;
+    assert!(is_kept(&hub)?);
+    hub.restart(&["--audit-retention", "1s"])?;
+    eventually("the oldest go for age", || {
+        ensure!(!is_kept(&hub)?);
+        Ok(())
+    })
+}
+
+fn without_its_database_the_log_waits_then_counts_or_refuses(world: &World) -> Result<()> {
+    let mut server = Postgres::start()?;
+    for overflow in ["drop", "refuse"] {
+        let hub = Hub::replica(
+            binary(),
+            &server.database()?,
+            &["--audit-queue-mib", "1", "--audit-overflow", overflow],
+        )?;
+        let _agent = hub.connect("one", world.kubeconfig()?, &[])?;
+        server.stop()?;
+        let asked = ask(&hub.admin_http()?, &long_path(), 1200)?;
+        let lost = hub.metric("audit_lost_total")?;
+        let statuses: BTreeSet<u16> = asked.iter().map(|(_, status)| *status).collect();
+        hub.logs("cannot write the audit log")?;
+        server.restart()?;
+
+        let found = eventually("the log catches up", || {
+            let found = events(&hub, "--cluster one --limit 2000")?;
+            ensure!(
+                found.len() as u64 == 1200 - lost + u64::from(lost > 0),
+                "{} of them",
+                found.len()
+            );
+            Ok(found)
+        })?;
+        if overflow == "drop" {
+            assert!(statuses == [404].into() && (100..500).contains(&lost), "{statuses:?} {lost}");
+            assert_says(
+                found.last().unwrap()["detail"].as_str().unwrap(),
+                &format!("{lost} events were lost"),
+            );
+        } else {
+            assert_eq!((statuses, lost), ([404, 503].into(), 0));
+            assert_eq!(hub.admin_http()?.get("/clusters/one/api")?.status, 200);
+        }
+    }
+    Ok(())
+}

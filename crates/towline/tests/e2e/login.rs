@@ -1,0 +1,163 @@
+//! People, with npm's `oidc-provider` and Chromium.
+
+use std::fs;
+use std::process::Command;
+
+use anyhow::{Context, Result};
+use serde_json::{Value, json};
+use towline_testkit::{Agent, Hub, Output, Provider, Run, Via, command, eventually, free_port};
+
+use crate::access::{apply, assert_fails, bare_token, example, json_of};
+use crate::identity::whoami;
+use crate::{World, assert_says, binary};
+
+suite! {
+    Root: [
+        a_person_logs_in_by_browser_and_gets_what_their_groups_are_granted,
+        a_person_logs_in_by_device_code,
+        a_login_that_fails_says_why_and_changes_nothing,
+    ],
+}
+
+/// A hub with the example's grants, and a person's empty home folder.
+struct Desk {
+    provider: Provider,
+    hub: Hub,
+    objects: Vec<Value>,
+    home: Via,
+    _agent: Agent,
+}
+
+impl Desk {
+    fn new(world: &World) -> Result<Self> {
+        let (provider, hub) = (Provider::start()?, Hub::start(binary(), &[])?);
+        let join = hub.cli("cluster add test --label env=test").ok()?;
+        let mut _agent = hub.agent(world.kubeconfig()?, &[("TOWLINE_JOIN", join.as_ref())], &[])?;
+        hub.wait_with("test", &mut _agent)?;
+        hub.add("prod")?;
+        let objects =
+            example(include_str!("../../../../examples/access/people.yaml"), &provider.address()?)?;
+        apply(&hub, &objects)?.ok()?;
+        Ok(Self { provider, hub, objects, home: Via::new("")?, _agent })
+    }
+
+    fn cli(&self, arguments: &str) -> Command {
+        let mut cli = self.home.command(binary());
+        cli.args(arguments.split_whitespace());
+        cli
+    }
+
+    fn first_login(&self, flags: &str) -> Command {
+        let mut login = self.cli(&format!("login https://127.0.0.1:{} {flags}", self.hub.port));
+        login.env("TOWLINE_CA", self.hub.file("ca.crt"));
+        login
+    }
+
+    /// Opens the address that `login` prints, and passes it to `before` first.
+    fn by_hand(
+        &self,
+        login: &mut Command,
+        person: &str,
+        before: impl FnOnce(&str) -> Result<()>,
+    ) -> Result<Output> {
+        let running = login.begin()?;
+        let url = eventually("it shows an address", || {
+            let said = running.stderr()?;
+            Ok(said
+                .split_once('\n')
+                .and_then(|(line, _)| line.split(' ').find(|word| word.starts_with("https://")))
+                .context(said.clone())?
+                .to_owned())
+        })?;
+        before(&url)?;
+        command(self.provider.browser(person)?).arg(url).ok()?;
+        running.finish()
+    }
+}
+
+fn a_person_logs_in_by_browser_and_gets_what_their_groups_are_granted(world: &World) -> Result<()> {
+    let desk = Desk::new(world)?;
+    let shown = desk
+        .first_login("--timeout 100s")
+        .env("BROWSER", desk.provider.browser("ann+developers")?)
+        .ok()?;
+    assert_says(&shown, "ann@example.com");
+    let me = json_of(&mut desk.cli("whoami -o json"))?;
+    assert_eq!(
+        me["clusters"],
+        json!([{"name": "test", "groups": ["towline:developers"], "namespace": null, "grants": ["developers"]}])
+    );
+    assert_fails(desk.cli("cluster list").run()?, 4, "needs the hub's viewer role");
+    desk.cli("kubeconfig --write --exec").ok()?;
+    assert!(!fs::read_to_string(desk.home.kubeconfig())?.contains("tl1_"));
+    assert_eq!(whoami(&desk.home, "")?["username"], "towline:oidc:sso:ann+developers");
+    let embedded = Via::new(&desk.cli("kubeconfig").ok()?)?;
+    whoami(&embedded, "")?;
+
+    desk.cli("logout").ok()?;
+    assert_fails(desk.cli("whoami").run()?, 4, "your session has ended; run: towline login");
+    for via in [&desk.home, &embedded] {
+        assert_fails(via.kubectl("get --raw /api").run()?, 1, "You must be logged in");
+    }
+
+    // The next login needs no address and no CA, and the kubeconfig goes on working.
+    desk.cli("login --timeout 100s").env("BROWSER", desk.provider.browser("bo+platform")?).ok()?;
+    assert_eq!(
+        whoami(&desk.home, "")?["groups"],
+        json!(["towline:admins", "system:authenticated"])
+    );
+    desk.cli("cluster add another").ok()?;
+    let session = bare_token(&Via::new(&desk.cli("kubeconfig test").ok()?)?)?;
+    assert_eq!(desk.hub.http()?.bearer(&session).get("/towline/v1/clusters")?.refusal()?.0, 403);
+    assert_says(
+        &desk.hub.cli("audit --user bo@example.com --writes").ok()?,
+        "added cluster \"another\"",
+    );
+    desk.hub.cli("delete grant platform").ok()?;
+    assert_fails(desk.cli("cluster list").run()?, 4, "needs the hub's viewer role");
+    Ok(())
+}
+
+fn a_person_logs_in_by_device_code(world: &World) -> Result<()> {
+    let desk = Desk::new(world)?;
+    let done = desk.by_hand(&mut desk.first_login("--device"), "ann+developers", |_| Ok(()))?;
+    assert_says(&done.stderr, "enter or confirm the code");
+    done.ok()?;
+    desk.cli("kubeconfig --write").ok()?;
+    assert_eq!(
+        whoami(&desk.home, "")?["groups"],
+        json!(["towline:developers", "system:authenticated"])
+    );
+    Ok(())
+}
+
+fn a_login_that_fails_says_why_and_changes_nothing(world: &World) -> Result<()> {
+    let (mut desk, port) = (Desk::new(world)?, free_port()?);
+    desk.objects[0]["spec"]["login"] =
+        json!({"redirectUrl": format!("http://localhost:{port}/elsewhere")});
+    apply(&desk.hub, &desk.objects)?.ok()?;
+    let forge = |_: &str| {
+        let answer = command("curl")
+            .args(["-s", &format!("http://127.0.0.1:{port}/elsewhere?code=x&state=guess")])
+            .ok()?;
+        assert_says(&answer, "This is not the login");
+        Ok(())
+    };
+    let ungranted = desk.by_hand(&mut desk.first_login("--no-browser"), "cy+sales", forge)?;
+    assert_says(&ungranted.stderr, "groups: sales");
+    assert_fails(ungranted, 4, "no grant lets towline:oidc:sso:cy+sales in");
+    assert_fails(
+        desk.by_hand(&mut desk.first_login("--no-browser"), "cancel", |_| Ok(()))?,
+        4,
+        "access_denied",
+    );
+    assert_fails(
+        desk.first_login("--no-browser --timeout 1s").run()?,
+        3,
+        "nobody logged in within 1s",
+    );
+    assert_fails(desk.first_login("--issuer other").run()?, 2, "choose with --issuer one of: sso");
+    assert!(!desk.home.home().join(".config").exists());
+    assert_fails(desk.hub.cli("login --no-browser").run()?, 2, "holds a token that no login made");
+    Ok(())
+}

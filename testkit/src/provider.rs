@@ -1,0 +1,79 @@
+//! npm's `oidc-provider`, and Chromium with a person at it.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use anyhow::Result;
+use serde_json::{Value, json};
+use tempfile::TempDir;
+
+use crate::cluster::scratch;
+use crate::{Process, ServerCertificate, command, free_port, listening, programs};
+
+const SCRIPTS: [(&str, &str); 3] = [
+    ("provider.mjs", include_str!("../provider/provider.mjs")),
+    ("browser.mjs", include_str!("../provider/browser.mjs")),
+    ("tsconfig.json", include_str!("../provider/tsconfig.json")),
+];
+
+pub struct Provider {
+    _process: Process,
+    port: u16,
+    tls: ServerCertificate,
+    dir: TempDir,
+}
+
+impl Provider {
+    /// A new folder with the scripts and the packages that they need, which are installed if they are missing.
+    pub fn folder() -> Result<TempDir> {
+        let dir = scratch("provider")?;
+        let packages = programs::node_modules(
+            include_str!("../provider/package.json"),
+            include_str!("../provider/package-lock.json"),
+        )?;
+        std::os::unix::fs::symlink(packages, dir.path().join("node_modules"))?;
+        SCRIPTS.iter().try_for_each(|(name, text)| fs::write(dir.path().join(name), text))?;
+        Ok(dir)
+    }
+
+    pub fn start() -> Result<Self> {
+        let (dir, port, tls) =
+            (Self::folder()?, free_port()?, ServerCertificate::new("127.0.0.1")?);
+        let mut node = command("node");
+        node.arg(dir.path().join("provider.mjs"))
+            .arg(port.to_string())
+            .args([tls.certificate(), tls.key()]);
+        let mut process = Process::start(&mut node, &dir.path().join("log"))?;
+        listening(&mut process, "127.0.0.1", port)?;
+        Ok(Self { _process: process, port, tls, dir })
+    }
+
+    /// What an Issuer's spec needs to name it.
+    pub fn address(&self) -> Result<Value> {
+        Ok(
+            json!({"url": format!("https://127.0.0.1:{}", self.port), "ca": fs::read_to_string(self.tls.ca())?}),
+        )
+    }
+
+    /// A program that opens the URL it is given, and logs in as `login`. See `provider.mjs` for logins.
+    pub fn browser(&self, login: &str) -> Result<PathBuf> {
+        use std::os::unix::fs::PermissionsExt;
+        let (folder, path) =
+            (self.dir.path().display(), self.dir.path().join(format!("as-{login}")));
+        // By a program of its own: a file that this process held open could not be run by another thread's child.
+        let script = format!(
+            "#!/bin/sh\nHOME='{folder}' exec node '{folder}/browser.mjs' '{login}' \"$1\"\n"
+        );
+        crate::Run::run_with(command("tee").arg(&path), &script)?.ok()?;
+        fs::set_permissions(&path, fs::Permissions::from_mode(0o755))?;
+        Ok(path)
+    }
+
+    /// One of the packages' programs, to be run in `folder`.
+    pub fn tool(folder: &Path, name: &str) -> Command {
+        let mut tool = command(folder.join("node_modules/.bin").join(name));
+        tool.current_dir(folder);
+        tool
+    }
+}
