@@ -81,7 +81,7 @@ fn a_restore_refuses_what_is_wrong_and_overwrites_nothing(world: &World) -> Resu
         ),
         (elsewhere(None, &["restore", "short"]).envs([PASSPHRASE]), "cannot restore short"),
         (elsewhere(None, &["restore", "other"]).envs([PASSPHRASE]), "towline did not write it"),
-        (elsewhere(None, &["backup", "new"]).envs([PASSPHRASE]), "nothing to back up"),
+        (elsewhere(None, &["backup", "new"]).envs([PASSPHRASE]), "no hub has started from"),
         (
             elsewhere(Some(&database), &["restore", "hub.backup"]).envs([PASSPHRASE]),
             "never overwrites",

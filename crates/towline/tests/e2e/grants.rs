@@ -215,6 +215,8 @@ fn a_kubeconfig_outlasts_the_jobs_token_and_the_hub(world: &World) -> Result<()>
         (time("expires").duration_since(time("created")).as_secs(), &listed["user"]),
         (3600, &json!(JOB_USER))
     );
+    holding(&ci.hub, &session, "logout").ok()?;
+    assert_eq!(ci.answer(&session)?.0, 401);
     Ok(())
 }
 

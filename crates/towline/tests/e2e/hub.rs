@@ -63,6 +63,7 @@ fn files_are_private_and_hold_no_token(_: &World) -> Result<()> {
     assert_eq!(
         names,
         [
+            "address.yaml",
             "admin.yaml",
             "ca.crt",
             "ca.key",
@@ -245,7 +246,7 @@ fn a_kubeconfigs_token_cannot_manage_the_hub(_: &World) -> Result<()> {
         .cli("cluster add two --label env=prod")
         .env("TOWLINE_TOKEN", &token["one:".len()..])
         .run()?;
-    assert_fails(&labelling, 4, "this token is for clusters");
+    assert_fails(&labelling, 4, "needs the hub's administrator role");
     assert!(hub.cluster("two").is_err());
     Ok(())
 }
