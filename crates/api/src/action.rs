@@ -49,6 +49,15 @@ impl<'a> Action<'a> {
         let is_one = action.is_some_and(|action| !action.name.is_empty());
         match (method.as_str(), action) {
             _ if is_watch => "watch",
+            // Over a WebSocket these are a GET, but they do as much as with a POST.
+            (
+                "GET",
+                Some(Action {
+                    resource: "pods",
+                    subresource: "exec" | "attach" | "portforward",
+                    ..
+                }),
+            ) => "create",
             ("GET" | "HEAD", Some(_)) if !is_one => "list",
             ("GET", _) | ("HEAD", Some(_)) => "get",
             ("POST", Some(_)) => "create",
@@ -82,6 +91,7 @@ mod tests {
                 "PATCH /apis/apps/v1/namespaces/shop/deployments/web",
                 "patch apps|shop|deployments|web|",
             ),
+            ("GET /api/v1/namespaces/shop/pods/web/exec", "create |shop|pods|web|exec"),
             ("GET /api/v1/watch/nodes/a", "get ||nodes|a|"),
             ("GET /apis/apps/v1", "get "),
             ("POST /version", "post "),

@@ -5,7 +5,7 @@ use std::time::Duration;
 use tokio::time::Instant;
 use towline_api::v1::{
     Call, Caller, Cluster, Explanation, Hub, IssuedJoinToken, IssuedToken, NewCluster,
-    NewJoinToken, NewSession, NewToken, Probe, PublicIssuer, Question, Token,
+    NewJoinToken, NewSession, NewToken, Probe, PublicIssuer, Question, Relabel, Token,
 };
 use towline_api::{ClusterName, Period, TokenId};
 use towline_runtime::{Backoff, Failure, FailureKind};
@@ -55,6 +55,10 @@ impl Client {
         ttl: Period,
     ) -> Result<IssuedJoinToken, Error> {
         self.call(Call::JoinToken, &[name.as_str()], Some(&NewJoinToken { ttl })).await
+    }
+
+    pub async fn relabel(&self, name: &ClusterName, wanted: &Relabel) -> Result<Cluster, Error> {
+        self.call(Call::Relabel, &[name.as_str()], Some(wanted)).await
     }
 
     pub async fn remove_cluster(&self, name: &ClusterName) -> Result<Cluster, Error> {

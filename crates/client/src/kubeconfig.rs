@@ -184,8 +184,14 @@ impl Client {
         };
         match (exchanged, &credential) {
             (Some(Ok(issued)), _) => return Ok(issued.into()),
-            (Some(Err(error)), Credential::Id(_)) if error.may_pass() => warnings
-                .push(format!("the kubeconfig lasts only as long as the job's own token: {error}")),
+            (Some(Err(error)), Credential::Id(_))
+                if error.may_pass()
+                    || matches!(&error, Error::Refused(status) if status.code == 429) =>
+            {
+                warnings.push(format!(
+                    "the kubeconfig lasts only as long as the job's own token: {error}"
+                ))
+            }
             (Some(Err(Error::Refused(status))), Credential::Hub(_))
                 if status.code == 403 && me.role.is_none() => {}
             (Some(Err(error)), _) => return Err(error),

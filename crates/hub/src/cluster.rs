@@ -4,10 +4,11 @@ use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use jiff::Timestamp;
-use parking_lot::Mutex;
+use parking_lot::{Mutex, RwLock};
 use tokio::sync::Notify;
 use tokio::time::{Instant, timeout_at};
-use towline_api::{LinkId, Period, Status, Version, printable, v1};
+use towline_api::objects::Selector;
+use towline_api::{ClusterId, ClusterName, Labels, LinkId, Period, Status, Version, printable, v1};
 use towline_store::{ClusterRecord, Lease};
 use towline_tunnel::{Budget, Hold};
 
@@ -30,8 +31,16 @@ impl Route {
     }
 }
 
+/// What never changes.
+pub(crate) struct Record {
+    pub(crate) id: ClusterId,
+    pub(crate) name: ClusterName,
+    created: Timestamp,
+}
+
 pub(crate) struct Cluster {
-    pub(crate) record: ClusterRecord,
+    pub(crate) record: Record,
+    pub(crate) labels: RwLock<Labels>,
     state: Mutex<State>,
     pub(crate) changed: Notify,
     budget: OnceLock<Arc<Budget>>,
@@ -80,11 +89,16 @@ impl Cluster {
         let state =
             State { since: record.seen, stored_sighting: record.seen, lost_at, ..State::default() };
         Arc::new(Self {
-            record,
+            record: Record { id: record.id, name: record.name, created: record.created },
+            labels: RwLock::new(record.labels),
             state: Mutex::new(state),
             changed: Notify::new(),
             budget: OnceLock::new(),
         })
+    }
+
+    pub(crate) fn is_selected_by(&self, selector: Option<&Selector>) -> bool {
+        selector.is_some_and(|selector| selector.selects(&self.record.name, &self.labels.read()))
     }
 
     /// For bytes that are kept for resuming its requests, so that no cluster can take all the hub's.
@@ -245,12 +259,11 @@ impl Cluster {
 
     pub(crate) fn describe(&self) -> v1::Cluster {
         let state = self.state.lock();
-        let ClusterRecord { id, name, labels, created, .. } = self.record.clone();
         v1::Cluster {
-            name,
-            id,
-            labels,
-            created,
+            name: self.record.name.clone(),
+            id: self.record.id,
+            labels: self.labels.read().clone(),
+            created: self.record.created,
             connected: state.connected,
             agents: state.links.iter().filter(|link| link.is_serving()).count()
                 + state.leases.len(),

@@ -28,6 +28,25 @@ pub(crate) fn no_such_cluster(name: &str) -> Status {
     ))
 }
 
+fn too_many_labels() -> Status {
+    Status::bad_request(format!("a cluster has at most {} labels", towline_api::MAX_LABELS))
+}
+
+pub(crate) async fn relabel(
+    store: &Store,
+    cluster: &Cluster,
+    v1::Relabel { set, remove }: v1::Relabel,
+) -> Result<(), Status> {
+    let mut refusal = no_such_cluster(cluster.record.name.as_str());
+    let decide = |mut labels: Labels| {
+        labels.retain(|key, _| !remove.contains(key));
+        labels.extend(set);
+        refusal = too_many_labels();
+        Some(labels).filter(|labels| labels.len() <= towline_api::MAX_LABELS)
+    };
+    if stored(store.relabel(cluster.record.id, decide)).await? { Ok(()) } else { Err(refusal) }
+}
+
 #[derive(Default)]
 struct Index {
     by_name: HashMap<String, Arc<Cluster>>,
@@ -39,12 +58,13 @@ pub(crate) struct Fleet(RwLock<Index>);
 
 impl Fleet {
     /// Takes what the store now says of the `touched` clusters, or of all. `leases` are other replicas'.
+    /// Returns whether any cluster's labels have changed.
     pub(crate) fn apply(
         &self,
         touched: Option<Vec<ClusterId>>,
         records: Vec<ClusterRecord>,
         leases: Vec<Lease>,
-    ) {
+    ) -> bool {
         let mut held: HashMap<ClusterId, Vec<Arc<Lease>>> = HashMap::new();
         for lease in leases {
             held.entry(lease.claim.cluster).or_default().push(Arc::new(lease));
@@ -62,7 +82,13 @@ impl Fleet {
             }
             gone.remove();
         }
+        let mut is_relabelled = false;
         for record in records {
+            if let Some(known) =
+                index.by_id.get(&record.id).filter(|known| *known.labels.read() != record.labels)
+            {
+                (*known.labels.write(), is_relabelled) = (record.labels.clone(), true);
+            }
             let cluster = index
                 .by_id
                 .entry(record.id)
@@ -71,6 +97,7 @@ impl Fleet {
             cluster.set_leases(held.remove(&cluster.record.id).unwrap_or_default());
             index.by_name.insert(cluster.record.name.to_string(), cluster);
         }
+        is_relabelled
     }
 
     pub(crate) fn by_name(&self, name: &str) -> Option<Arc<Cluster>> {
@@ -104,10 +131,7 @@ impl Fleet {
         labels: Labels,
     ) -> Result<ClusterId, Status> {
         if labels.len() > towline_api::MAX_LABELS {
-            return Err(Status::bad_request(format!(
-                "a cluster has at most {} labels",
-                towline_api::MAX_LABELS
-            )));
+            return Err(too_many_labels());
         }
         let conflict = |message| Err(Status::conflict(message));
         if self.0.read().by_id.len() >= limits::CLUSTERS {

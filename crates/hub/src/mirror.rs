@@ -127,7 +127,9 @@ impl Hub {
             }
             self.access.apply_objects(objects, news.objects);
             self.access.apply_tokens(tokens, news.tokens);
-            self.fleet.apply(clusters, news.clusters, news.leases);
+            if self.fleet.apply(clusters, news.clusters, news.leases) {
+                self.access.reconsider();
+            }
             self.mirror.generation.fetch_add(1, Ordering::Release);
             progress.0 = Some(news.revision);
         }

@@ -47,6 +47,29 @@ impl Store {
         Ok(added.rows_affected() == 1)
     }
 
+    /// Stores what `decide` makes of a cluster's labels, if anything. Returns whether it did.
+    pub async fn relabel(
+        &self,
+        id: ClusterId,
+        decide: impl FnOnce(Labels) -> Option<Labels>,
+    ) -> Result<bool, Error> {
+        let mut change = self.change().await?;
+        let found = sqlx::query("SELECT labels FROM clusters WHERE id = $1").bind(id.to_string());
+        let found = found.fetch_optional(&mut *change.transaction).await?;
+        let Some(labels) =
+            found.map(|row| rows::json(&row, "labels")).transpose()?.and_then(decide)
+        else {
+            return Ok(false);
+        };
+        let update = sqlx::query("UPDATE clusters SET labels = $1 WHERE id = $2");
+        update
+            .bind(rows::to_json(&labels))
+            .bind(id.to_string())
+            .execute(&mut *change.transaction)
+            .await?;
+        change.commit_touching(Kind::Cluster, id.to_string()).await.map(|()| true)
+    }
+
     /// Also removes its agents, join tokens and leases, which revokes them.
     pub async fn remove_cluster(&self, id: ClusterId) -> Result<(), Error> {
         let mut change = self.change().await?;

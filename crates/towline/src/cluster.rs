@@ -1,14 +1,16 @@
 //! `towline cluster`
 
+use std::collections::BTreeMap;
+
 use jiff::Timestamp;
-use towline_api::v1::{Cluster, IssuedJoinToken, NewCluster};
-use towline_api::{ClusterName, Invalid, LabelKey, LabelValue, Labels, Period};
+use towline_api::v1::{Cluster, IssuedJoinToken, NewCluster, Relabel};
+use towline_api::{ClusterName, Invalid, LabelKey, LabelValue, Period};
 use towline_client::Client;
 use towline_runtime::Failure;
 
 use crate::output::{self, Format};
 
-/// Add, list and remove the hub's clusters
+/// Add, label, list and remove the hub's clusters
 #[derive(clap::Subcommand)]
 #[command(
     after_help = "Examples:\n  towline cluster add prod --label env=prod\n  towline cluster wait prod\n  towline cluster list"
@@ -25,6 +27,14 @@ pub(crate) enum Command {
         labels: Vec<(LabelKey, LabelValue)>,
         #[command(flatten)]
         join: JoinArgs,
+    },
+    /// Set or remove a cluster's labels, by which grants select it
+    #[command(after_help = "Example:\n  towline cluster label prod-eu env=prod trial-")]
+    Label {
+        name: ClusterName,
+        /// KEY=VALUE sets one, and KEY- removes one
+        #[arg(value_name = "CHANGE", required = true, value_parser = change)]
+        changes: Vec<(LabelKey, Option<LabelValue>)>,
     },
     /// Print a fresh join token for a cluster that exists
     #[command(after_help = "Example:\n  towline cluster token prod-eu --ttl 10m")]
@@ -61,19 +71,48 @@ fn label(text: &str) -> Result<(LabelKey, LabelValue), Invalid> {
     Ok((key.parse()?, value.parse()?))
 }
 
+fn change(text: &str) -> Result<(LabelKey, Option<LabelValue>), Invalid> {
+    match text.strip_suffix('-').filter(|key| !key.contains('=')) {
+        Some(key) => Ok((key.parse()?, None)),
+        None => label(text).map(|(key, value)| (key, Some(value))),
+    }
+}
+
+fn each_once<V>(pairs: Vec<(LabelKey, V)>) -> Result<BTreeMap<LabelKey, V>, Failure> {
+    let mut all = BTreeMap::new();
+    for (key, value) in pairs {
+        if all.insert(key.clone(), value).is_some() {
+            return Err(Failure::input(format!("the label {key} is given twice")));
+        }
+    }
+    Ok(all)
+}
+
+fn labels(cluster: &Cluster) -> String {
+    output::commas(cluster.labels.iter().map(|(key, value)| format!("{key}={value}")))
+}
+
 pub(crate) async fn run(hub: &Client, command: Command) -> Result<(), Failure> {
     match command {
         Command::Add { name, labels: pairs, join } => {
-            let mut labels = Labels::new();
-            for (key, value) in pairs {
-                if labels.insert(key.clone(), value).is_some() {
-                    return Err(Failure::input(format!("the label {key} is given twice")));
-                }
-            }
+            let labels = each_once(pairs)?;
             let issued =
                 hub.add_cluster(&NewCluster { name: name.clone(), labels, ttl: join.ttl }).await?;
             note_tokens_for(hub, &name).await;
             print_join_token(&name, &issued)
+        }
+        Command::Label { name, changes } => {
+            let mut wanted = Relabel::default();
+            for (key, value) in each_once(changes)? {
+                match value {
+                    Some(value) => drop(wanted.set.insert(key, value)),
+                    None => wanted.remove.push(key),
+                }
+            }
+            output::result(&format!(
+                "cluster \"{name}\" has the labels [{}]\n",
+                labels(&hub.relabel(&name, &wanted).await?)
+            ))
         }
         Command::Token { name, join } => {
             print_join_token(&name, &hub.join_token(&name, join.ttl).await?)
@@ -101,7 +140,9 @@ pub(crate) async fn run(hub: &Client, command: Command) -> Result<(), Failure> {
 /// Tokens go by a cluster's name, so they outlive the cluster.
 async fn note_tokens_for(hub: &Client, name: &ClusterName) {
     let tokens = hub.tokens().await.unwrap_or_default();
-    let live = tokens.iter().filter(|token| token.expired(Timestamp::now()).is_none());
+    let live = tokens
+        .iter()
+        .filter(|token| token.issuer.is_none() && token.expired(Timestamp::now()).is_none());
     let ids = output::commas(
         live.filter(|token| token.clusters.iter().flatten().any(|named| named == name))
             .map(|token| token.id),
@@ -132,7 +173,7 @@ fn row(cluster: &Cluster) -> [String; 6] {
         state.to_owned(),
         Period::roughly(cluster.since.unwrap_or(cluster.created), Timestamp::now()).to_string(),
         output::commas(&cluster.agent_version),
-        output::commas(cluster.labels.iter().map(|(key, value)| format!("{key}={value}"))),
+        labels(cluster),
         cluster.last_error.clone().unwrap_or_default(),
     ]
 }

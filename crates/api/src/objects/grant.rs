@@ -9,7 +9,7 @@ use super::pattern::Patterns;
 use super::{Flaw, Issuer, Profile, Selector, breadth, is_default, or_empty};
 use crate::text::checked_text;
 use crate::v1::{Mismatch, Role};
-use crate::{Claims, ClusterName, Group, Labels, Namespace, ObjectName};
+use crate::{Claims, Group, Namespace, ObjectName};
 
 const MAX_CLAIMS: usize = 32;
 const MAX_GROUPS: usize = 32;
@@ -83,10 +83,6 @@ impl Grant {
 
     pub fn groups(&self) -> impl Iterator<Item = Group> {
         self.groups.iter().filter_map(|name| Group::from_short(name.as_str()).ok())
-    }
-
-    pub fn selects(&self, cluster: &ClusterName, labels: &Labels) -> bool {
-        self.clusters.as_ref().is_some_and(|selector| selector.selects(cluster, labels))
     }
 
     pub fn admits(&self, issuer: &Issuer, claims: &Claims) -> bool {

@@ -213,6 +213,15 @@ impl Issuer {
 
     /// A token's holder as clusters see it, so far in no group. `name` is this issuer's.
     pub fn identity(&self, name: &ObjectName, claims: &Claims) -> Result<Identity, Invalid> {
+        // A GitLab job can ask for any audience, and its token lists the groups of whoever started it.
+        if self.login.is_some()
+            && self.profile == Profile::Generic
+            && claims.one("pipeline_id").is_some()
+        {
+            return Err(Invalid::new(format!(
+                "the token is a CI job's, and issuer \"{name}\" is for people"
+            )));
+        }
         let subject = claims.one("sub").filter(|subject| !subject.is_empty());
         let user = User::of_subject(
             name,

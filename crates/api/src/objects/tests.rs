@@ -233,7 +233,11 @@ fn a_cluster_must_pass_every_part_of_a_selector() {
         (rule("zone", "DoesNotExist", &[]), true),
     ] {
         let (_, grant) = pair(json!({}), json!({"clusters": selector}));
-        assert_eq!(grant.selects(&"a".parse().unwrap(), &labels), expected, "{selector}");
+        assert_eq!(
+            grant.clusters.unwrap().selects(&"a".parse().unwrap(), &labels),
+            expected,
+            "{selector}"
+        );
     }
 }
 
@@ -256,6 +260,10 @@ fn each_profile_has_its_own_extras() {
             json!({"user": "towline:oidc:ci:s", "groups": [], "extra": extra})
         );
     }
+    assert!(
+        identity(json!({"profile": "generic", "login": {}}), json!({"sub": "a", "pipeline_id": 1}))
+            .is_err()
+    );
     for bad in [
         json!({}),
         json!({"sub": ""}),

@@ -21,7 +21,7 @@ pub use self::changes::{Apply, Cause, Causes, Change, Changed, Delete, Effect, R
 pub use self::openapi::openapi;
 pub(crate) use self::openapi::unwrap_descriptions;
 pub use self::routes::{Call, Need, PREFIX, Route};
-use crate::{ClusterId, ClusterName, HubUrl, JoinToken, Labels, Period, Version};
+use crate::{ClusterId, ClusterName, HubUrl, JoinToken, LabelKey, Labels, Period, Version};
 
 /// The hub itself. Certificates are PEM.
 #[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
@@ -44,6 +44,14 @@ pub struct NewCluster {
     pub labels: Labels,
     /// How long the join token lasts.
     pub ttl: Period,
+}
+
+/// Other labels stay as they are.
+#[derive(Debug, Clone, Default, Serialize, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct Relabel {
+    pub set: Labels,
+    pub remove: Vec<LabelKey>,
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]

@@ -7,7 +7,7 @@ use serde_json::Value;
 use super::{
     Apply, AuditPage, AuditQuery, Caller, Changed, Cluster, Delete, Explanation, Hub,
     IssuedJoinToken, IssuedToken, NewCluster, NewJoinToken, NewSession, NewToken, Probe,
-    PublicIssuer, Question, Role, Token,
+    PublicIssuer, Question, Relabel, Role, Token,
 };
 use crate::objects::Object;
 use crate::{Status, printable};
@@ -79,6 +79,7 @@ routes! {
     AddCluster: POST "clusters" (NewCluster) -> CREATED IssuedJoinToken, ADMINISTRATOR, "Add a cluster";
     Cluster: GET "clusters/{name}" -> OK Cluster, VIEWER, "One cluster";
     RemoveCluster: DELETE "clusters/{name}" -> OK Cluster, ADMINISTRATOR, "Remove a cluster";
+    Relabel: POST "clusters/{name}/labels" (Relabel) -> OK Cluster, ADMINISTRATOR, "Set and remove a cluster's labels";
     JoinToken: POST "clusters/{name}/join-tokens" (NewJoinToken) -> CREATED IssuedJoinToken, ADMINISTRATOR, "Make a join token";
     Probe: POST "clusters/{name}/probe" (Probe) -> OK Cluster, Need::Credential, "Pass a request through a cluster that the caller reaches or may view";
     Tokens: GET "tokens" -> OK Vec<Token>, VIEWER, "List hub tokens and live sessions";

@@ -11,7 +11,7 @@ use towline_api::v1::{Actor, Reach, Role, Token};
 use towline_api::{
     Claims, ClusterId, ClusterName, ExtraKey, Identity, ObjectName, Status, printable,
 };
-use towline_store::{ClusterRecord, TokenRecord};
+use towline_store::TokenRecord;
 
 use super::policy::{Grant, Policy};
 use crate::carrier::Streams;
@@ -71,14 +71,15 @@ impl Standing {
         self.scope.as_ref().is_none_or(|scope| scope.iter().any(|name| name.as_str() == cluster))
     }
 
-    pub(super) fn reach(&self, cluster: &ClusterRecord) -> Option<Reach> {
+    pub(super) fn reach(&self, cluster: &Cluster) -> Option<Reach> {
         let giving: Vec<_> = self
             .grants
             .iter()
             .flatten()
-            .filter(|grant| grant.spec.selects(&cluster.name, &cluster.labels))
+            .filter(|grant| cluster.is_selected_by(grant.spec.clusters.as_ref()))
             .collect();
-        if !self.has_in_scope(cluster.name.as_str()) || (self.grants.is_some() && giving.is_empty())
+        if !self.has_in_scope(cluster.record.name.as_str())
+            || (self.grants.is_some() && giving.is_empty())
         {
             return None;
         }
@@ -89,7 +90,7 @@ impl Standing {
             }
         }
         Some(Reach {
-            name: cluster.name.clone(),
+            name: cluster.record.name.clone(),
             groups,
             namespace: giving.iter().find_map(|grant| grant.spec.namespace.clone()),
             grants: giving.iter().map(|grant| grant.name.clone()).collect(),
@@ -231,8 +232,7 @@ impl Caller {
         let standing = self.work_out(policy);
         memory.earlier.extend(memory.seats.drain().map(|(_, seat)| seat));
         memory.earlier.retain(|seat| {
-            let now =
-                standing.as_ref().ok().and_then(|standing| standing.reach(&seat.cluster.record));
+            let now = standing.as_ref().ok().and_then(|standing| standing.reach(&seat.cluster));
             let holds = now.is_some_and(|now| {
                 seat.reach.groups.iter().all(|group| now.groups.contains(group))
             });
@@ -254,7 +254,7 @@ impl Caller {
         if let Some(seat) = memory.seats.get(&cluster.record.id) {
             return Some(seat.clone());
         }
-        let reach = standing.reach(&cluster.record)?;
+        let reach = standing.reach(cluster)?;
         let identity =
             Identity { groups: reach.groups.clone(), ..standing.identity.clone() }.to_header();
         let seat = Arc::new(Seat {

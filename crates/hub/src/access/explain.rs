@@ -17,7 +17,7 @@ use crate::cluster::Cluster;
 
 pub(crate) fn whoami(hub: &Hub, caller: &Caller, standing: &Standing) -> v1::Caller {
     let mut clusters: Vec<_> =
-        hub.fleet.all().iter().filter_map(|cluster| standing.reach(&cluster.record)).collect();
+        hub.fleet.all().iter().filter_map(|cluster| standing.reach(cluster)).collect();
     clusters.sort_by(|a, b| a.name.cmp(&b.name));
     v1::Caller {
         actor: (*standing.actor).clone(),
@@ -35,8 +35,7 @@ fn verdict(
     claims: &Claims,
     cluster: Option<Option<&Cluster>>,
 ) -> Verdict {
-    let selects =
-        |cluster: &Cluster| grant.spec.selects(&cluster.record.name, &cluster.record.labels);
+    let selects = |cluster: &Cluster| cluster.is_selected_by(grant.spec.clusters.as_ref());
     Verdict {
         grant: grant.name.clone(),
         mismatches: grant.spec.mismatches(&issuer.spec, claims),

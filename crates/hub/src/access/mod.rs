@@ -57,9 +57,17 @@ impl Access {
         if touched.as_ref().is_some_and(Vec::is_empty) && records.is_empty() {
             return;
         }
-        let policy = Arc::new(self.policy().after(touched, records));
+        self.put_in_force(self.policy().after(touched, records));
+    }
+
+    /// The same grants may now select other clusters.
+    pub(crate) fn reconsider(&self) {
+        self.put_in_force(self.policy().after(Some(Vec::new()), Vec::new()));
+    }
+
+    fn put_in_force(&self, policy: Policy) {
         let mut state = self.0.write();
-        state.policy = policy;
+        state.policy = Arc::new(policy);
         state.callers().for_each(|caller| caller.review_seats(&state.policy));
     }
 

@@ -8,14 +8,14 @@ use std::sync::Arc;
 use http::{HeaderMap, Method, Request, Response};
 use hyper::body::Incoming;
 use serde::Serialize;
-use towline_api::v1::{self, Apply, Call, Need, NewCluster, NewJoinToken, Probe, Route};
+use towline_api::v1::{self, Apply, Call, Need, NewCluster, NewJoinToken, Probe, Relabel, Route};
 use towline_api::{Status, printable};
 
 use self::body::{json, parse};
 use crate::access::{self, Caller, Standing};
 use crate::address::Bearer;
 use crate::audit::Entry;
-use crate::{Hub, enrol, internal, limits, probe, stored};
+use crate::{Hub, enrol, fleet, internal, limits, probe, stored};
 
 type Answer = Result<Response<Vec<u8>>, Status>;
 
@@ -98,6 +98,7 @@ pub(crate) async fn serve(hub: &Arc<Hub>, request: Request<Incoming>, entry: &mu
 fn verb(route: &Route) -> &'static str {
     match route.call {
         Call::Apply => "apply",
+        Call::Relabel => "patch",
         _ if !route.is_change() => "get",
         _ if route.call == Call::Delete || route.method == Method::DELETE => "delete",
         _ => "create",
@@ -176,6 +177,16 @@ impl Asked {
                 let cluster = hub.fleet.find(name)?;
                 stored(hub.store.remove_cluster(cluster.record.id)).await?;
                 self.did(format_args!("removed cluster \"{name}\""));
+                hub.catch_up().await?;
+                self.reply(&cluster.describe())
+            }
+            Call::Relabel => {
+                let (wanted, cluster): (Relabel, _) = (parse(&self.body)?, hub.fleet.find(name)?);
+                let set = wanted.set.iter().map(|(key, value)| format!("{key}={value}"));
+                let changes: Vec<_> =
+                    set.chain(wanted.remove.iter().map(|key| format!("{key}-"))).collect();
+                fleet::relabel(&hub.store, &cluster, wanted).await?;
+                self.did(format_args!("labelled cluster \"{name}\": {}", changes.join(" ")));
                 hub.catch_up().await?;
                 self.reply(&cluster.describe())
             }

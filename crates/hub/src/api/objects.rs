@@ -224,9 +224,7 @@ async fn warnings(hub: &Hub, applied: &[Object], is_dry: bool) -> Vec<String> {
     let idle = applied.iter().filter_map(|object| {
         let Spec::Grant(grant) = &object.spec else { return None };
         let selector = grant.clusters.as_ref()?;
-        let selects = clusters
-            .iter()
-            .any(|cluster| selector.selects(&cluster.record.name, &cluster.record.labels));
+        let selects = clusters.iter().any(|cluster| cluster.is_selected_by(Some(selector)));
         (!selects)
             .then(|| format!("grant \"{}\" selects no cluster yet ({selector})", object.name()))
     });

@@ -6,6 +6,7 @@ use std::time::Instant;
 
 use http::{HeaderMap, Request, StatusCode};
 use jiff::Timestamp;
+use percent_encoding::percent_decode_str;
 use towline_api::request::is_watch_at;
 use towline_api::v1::{Actor, Outcome};
 use towline_api::{Action, RequestId, hide_tokens, printable};
@@ -45,6 +46,8 @@ impl Entry {
             return Self(None);
         }
         let ((cluster, whole), query) = (split_path(request.uri().path()), request.uri().query());
+        // The API server decodes it first, so `%73ecrets` must not hide from a search.
+        let whole = &*percent_decode_str(whole).decode_utf8_lossy();
         let (action, headers) = (Action::of(whole), request.headers());
         let mut path = hide_tokens(action.as_ref().map_or(whole, |action| action.path));
         path.truncate(path.floor_char_boundary(PATH_BYTES));

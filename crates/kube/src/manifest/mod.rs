@@ -239,6 +239,36 @@ mod tests {
     }
 
     #[test]
+    fn what_towline_writes_for_kubectl_reads_back() {
+        let texts = [
+            "no",
+            "y",
+            "On",
+            "010",
+            "1_000",
+            "0x1F",
+            "1e3",
+            "~",
+            "",
+            "<<",
+            "a: b",
+            "- a",
+            " a ",
+            "a\nb\n",
+            "---",
+            "*",
+            "é\t'\"",
+            "2026-01-02",
+        ];
+        let value: Value = texts
+            .into_iter()
+            .map(|text| (text, serde_json::json!([text, {text: 1.5}, null, true])))
+            .collect();
+        let written = towline_runtime::yaml::write_for_kubectl(&value);
+        assert_eq!(values("f", &written).unwrap(), [value], "{written}");
+    }
+
+    #[test]
     fn an_error_names_its_line() {
         let bomb: String =
             (1..40).map(|n| format!("a{n}: &a{n} [*a{0}, *a{0}]\n", n - 1)).collect();

@@ -157,15 +157,13 @@ impl Builder {
         loop {
             match walk.next()? {
                 (Event::StreamEnd, _) => return Ok(root),
-                (event, line) if event.is_node() || event.is_alias() => {
-                    if root.replace(walk.node(event, line, 1)?).is_some() {
-                        return Err(Fault::new(
-                            line,
-                            "put --- on a line of its own before each document",
-                        ));
-                    }
+                (_, line) if root.is_some() => {
+                    return Err(Fault::new(
+                        line,
+                        "put --- on a line of its own before each document",
+                    ));
                 }
-                _ => {}
+                (event, line) => root = Some(walk.node(event, line, 1)?),
             }
         }
     }

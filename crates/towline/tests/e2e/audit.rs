@@ -56,6 +56,7 @@ fn an_event_says_who_did_what_and_holds_no_secret(world: &World) -> Result<()> {
     for path in [
         format!("{pod}/exec?command=hunter2"),
         format!("{pod}/proxy/hunter2"),
+        "/api/v1/namespaces/default/%73ecrets%2Fhidden".to_owned(),
         format!("/{token}"),
         format!("/api/v1/nodes/{}", via.token()?),
     ] {
@@ -73,7 +74,7 @@ fn an_event_says_who_did_what_and_holds_no_secret(world: &World) -> Result<()> {
     })?;
 
     let writes = events(&ci.hub, "--project shop/api --job 302 --cluster one --writes")?;
-    assert!(writes.len() == 2 && writes[0]["durationMs"].as_f64() > Some(0.0), "{writes:?}");
+    assert!(writes.len() == 3 && writes[0]["durationMs"].as_f64() > Some(0.0), "{writes:?}");
     let expected = json!({
         "user": JOB_USER, "alias": "release-bot", "project": "shop/api", "ref": "main", "job": "302", "from": "127.0.0.1",
         "cluster": "one", "verb": "create", "resource": "secrets", "namespace": space, "code": 201, "outcome": "ok", "dryRun": false,
@@ -88,7 +89,8 @@ fn an_event_says_who_did_what_and_holds_no_secret(world: &World) -> Result<()> {
         [&json!("patch"), &json!("password"), &json!(true)]
     );
     assert_eq!(events(&ci.hub, "--resource secrets --verb list")?[0]["as"], "ann");
-    assert_eq!(events(&ci.hub, "--resource pods/exec")?[0]["name"], "web");
+    assert_eq!(events(&ci.hub, "--resource pods/exec")?, writes[2..]);
+    assert_eq!(events(&ci.hub, "--resource secrets -n default")?[0]["name"], "hidden");
     assert_says(
         &ci.hub.cli("audit --user admin.yaml --verb apply").ok()?,
         "changed an object: grant/all created",

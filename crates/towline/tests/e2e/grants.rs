@@ -16,6 +16,7 @@ suite! {
         plain_kubectl_is_seen_as_the_job_with_that_clusters_groups,
         a_job_may_impersonate_exactly_whom_the_cluster_allows,
         streams_end_when_their_grant_or_session_does_and_no_sooner,
+        a_grant_follows_a_clusters_labels,
         a_request_that_waits_is_not_sent_once_its_grant_is_gone,
         a_kubeconfig_outlasts_the_jobs_token_and_the_hub,
         a_job_finds_only_the_token_that_is_meant_for_the_hub,
@@ -156,6 +157,26 @@ fn streams_end_when_their_grant_or_session_does_and_no_sooner(world: &World) -> 
     eventually("an issuer's streams end", || open(0))?;
     ci.hub.cli("apply -f -").run_with(&all)?.ok()?;
     assert_eq!(ci.answer(&held[3].2)?.0, 401, "its sessions do not come back");
+    Ok(())
+}
+
+fn a_grant_follows_a_clusters_labels(world: &World) -> Result<()> {
+    let (ci, mut by_label) = (Ci::start(world)?, admins("shop", "main", &["admins"]));
+    by_label["spec"]["clusters"] = json!({"matchLabels": {"env": "prod"}});
+    apply(&ci.hub, &[by_label])?.ok()?;
+    let token = ci.token()?;
+    assert_eq!(ci.answer(&token)?.0, 403);
+    ci.hub.cli("cluster label one env=prod zone=a").ok()?;
+    let [mut watch, _socket] = streams(&ci.hub, &token)?;
+    assert_eq!(
+        ci.hub.cli("cluster label one zone- tier=1").ok()?,
+        "cluster \"one\" has the labels [env=prod,tier=1]\n"
+    );
+    assert_eq!(ci.hub.metric("streams{kind=\"followed\"}")?, 1);
+    ci.hub.cli("cluster label one env=test").ok()?;
+    assert!(watch.is_cut() && ci.answer(&token)?.0 == 403);
+    let many: String = (0..63).map(|number| format!(" k{number}=v")).collect();
+    assert_fails(ci.hub.cli(&format!("cluster label one{many}")).run()?, 2, "at most 64 labels");
     Ok(())
 }
 
