@@ -1,6 +1,6 @@
 //! The kubeconfigs that towline writes.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD as BASE64;
@@ -81,19 +81,14 @@ impl KubeconfigUser {
         Self::Token { token: format!("{cluster}:{}", credential.expose()) }
     }
 
-    /// Has clients run `program credential HUB CLUSTER`, with these variables, whenever they need a token.
-    pub fn plugin(
-        program: &str,
-        hub: &HubUrl,
-        cluster: &ClusterName,
-        variables: &[(&str, String)],
-    ) -> Self {
+    /// Has clients run `program` whenever they need a token.
+    pub fn plugin(program: &str, arguments: &[&str], variables: &[(&str, String)]) -> Self {
         let env: Vec<Value> =
             variables.iter().map(|(name, value)| json!({"name": name, "value": value})).collect();
         let exec = json!({
             "apiVersion": PLUGIN_VERSION,
             "command": program,
-            "args": ["credential", hub, cluster],
+            "args": arguments,
             "env": env,
             "interactiveMode": "Never",
         });
@@ -167,9 +162,24 @@ impl Kubeconfig {
         for (list, ours) in lists.into_iter().zip([&self.contexts, &self.clusters, &self.users]) {
             let names: HashSet<&str> = ours.iter().map(|entry| entry.name.as_str()).collect();
             let mut entries = other[list].as_array().cloned().unwrap_or_default();
-            entries
-                .retain(|entry| !entry["name"].as_str().is_some_and(|name| names.contains(name)));
-            entries.extend(ours.iter().map(|entry| json!(entry)));
+            let is_replaced =
+                |entry: &mut Value| entry["name"].as_str().is_some_and(|name| names.contains(name));
+            let replaced: Vec<Value> = entries.extract_if(.., is_replaced).collect();
+            let namespaces: HashMap<_, _> = replaced
+                .iter()
+                .filter_map(|old| old["name"].as_str().zip(old["context"]["namespace"].as_str()))
+                .collect();
+            entries.extend(ours.iter().map(|ours| {
+                let mut entry = json!(ours);
+                // The user chose that one, where no grant names any.
+                if let Some(chosen) = namespaces
+                    .get(ours.name.as_str())
+                    .filter(|_| entry["context"]["namespace"].is_null())
+                {
+                    entry["context"]["namespace"] = (*chosen).into();
+                }
+                entry
+            }));
             other[list] = entries.into();
         }
         (other["apiVersion"], other["kind"]) = (self.api_version.into(), self.kind.into());

@@ -153,8 +153,9 @@ impl FromStr for Credential {
     type Err = Invalid;
 
     fn from_str(text: &str) -> Result<Self, Invalid> {
-        let text = text.trim();
-        if IdToken::is_meant(text) && !text.contains(':') {
+        // One that is copied from a kubeconfig has its cluster in front.
+        let text = text.trim().rsplit(':').next().unwrap_or_default();
+        if IdToken::is_meant(text) {
             text.parse().map(Self::Id)
         } else {
             text.parse().map(Self::Hub)

@@ -42,6 +42,7 @@ pub struct IssuedKubeconfig {
 pub struct Embedded {
     credential: Credential,
     pub expires: Option<Timestamp>,
+    pub is_session: bool,
 }
 
 impl Embedded {
@@ -55,7 +56,7 @@ impl Embedded {
 
 impl From<IssuedToken> for Embedded {
     fn from(IssuedToken { token, expires }: IssuedToken) -> Self {
-        Self { credential: Credential::Hub(token), expires }
+        Self { credential: Credential::Hub(token), expires, is_session: false }
     }
 }
 
@@ -106,7 +107,13 @@ impl Client {
         let contexts = if mints {
             self.any_contexts(&wanted.clusters).await?
         } else {
-            own_contexts(&me, &wanted.clusters)?
+            let contexts = own_contexts(&me, &wanted.clusters);
+            // The hub refuses this too, which puts the attempt and its reason in the audit log.
+            if contexts.is_err() && me.issuer.is_some() {
+                let clusters = Some(wanted.clusters.clone()).filter(|named| !named.is_empty());
+                let _ = self.exchange(&NewSession { clusters, ..NewSession::default() }).await;
+            }
+            contexts?
         };
         let (ca, doubt) = self.public_ca().await?;
         let mut warnings = Vec::from_iter(doubt);
@@ -132,12 +139,15 @@ impl Client {
         for (name, namespace) in &contexts {
             let user = match &embedded {
                 Some(embedded) => KubeconfigUser::token(name, &embedded.credential),
-                None => KubeconfigUser::plugin(
-                    wanted.plugin.as_deref().unwrap_or_default(),
-                    url,
-                    name,
-                    &variables,
-                ),
+                None => {
+                    let arguments = ["credential", &url.to_string(), name.as_str(), "--no-config"];
+                    let arguments = &arguments[..if self.settings.file.is_some() { 3 } else { 4 }];
+                    KubeconfigUser::plugin(
+                        wanted.plugin.as_deref().unwrap_or_default(),
+                        arguments,
+                        &variables,
+                    )
+                }
             };
             kubeconfig.add(
                 name.as_str(),
@@ -183,7 +193,7 @@ impl Client {
             None => None,
         };
         match (exchanged, &credential) {
-            (Some(Ok(issued)), _) => return Ok(issued.into()),
+            (Some(Ok(issued)), _) => return Ok(Embedded { is_session: true, ..issued.into() }),
             (Some(Err(error)), Credential::Id(_))
                 if error.may_pass()
                     || matches!(&error, Error::Refused(status) if status.code == 429) =>
@@ -204,7 +214,7 @@ impl Client {
         if ttl.is_some() && me.issuer.is_none() {
             return Err(Failure::input("--ttl cannot change the life of this token, which the kubeconfig would hold as it is").into());
         }
-        Ok(Embedded { credential, expires: me.expires })
+        Ok(Embedded { credential, expires: me.expires, is_session: me.issuer.is_some() })
     }
 
     /// What kubectl's plugin prints. `hub` is where the token would be sent.

@@ -1,9 +1,12 @@
 //! Logging a person in, and keeping the session in their config.
 
-use std::path::PathBuf;
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
 
+use serde_json::Value;
 use towline_api::v1::{IssuedToken, NewSession, PublicIssuer};
 use towline_api::{Credential, HubConfig, HubUrl, IdToken, ObjectName, Period};
+use towline_kube::manifest;
 use towline_pki::Certificate;
 use towline_runtime::{Failure, files, yaml};
 
@@ -12,6 +15,8 @@ use crate::{Client, Error, Settings};
 
 pub struct Login {
     hub: Client,
+    /// Of the session that this one replaces.
+    earlier: Option<Client>,
     pub issuer: PublicIssuer,
     pub config: PathBuf,
 }
@@ -28,6 +33,7 @@ impl Login {
             let path = config.display();
             return Err(Failure::input(format!("{path} holds a token that no login made, which would be lost; set TOWLINE_CONFIG to another file")).into());
         }
+        let replaced = earlier.clone().map(Client::new);
         let url = url
             .or(settings::parsed_variable("TOWLINE_URL")?)
             .or(earlier.as_ref().map(|earlier| earlier.url.clone()));
@@ -51,7 +57,7 @@ impl Login {
         let wanted = issuer.or(last.filter(|last| offered.iter().any(|one| one.name == *last)));
         offered.retain(|one| wanted.as_ref().is_none_or(|name| *name == one.name));
         match (offered.pop(), offered.is_empty()) {
-            (Some(issuer), true) => Ok(Self { hub, issuer, config }),
+            (Some(issuer), true) => Ok(Self { hub, earlier: replaced, issuer, config }),
             _ if names.is_empty() => Err(Failure::access("the hub has no Issuer with spec.login; its administrator adds one with towline apply").into()),
             _ => Err(Failure::input(format!("choose with --issuer one of: {names}")).into()),
         }
@@ -80,6 +86,46 @@ impl Login {
             login: Some(self.issuer.name.clone()),
         };
         files::write_config(&self.config, &yaml::write(&config)).map_err(Failure::from)?;
+        // Nobody could log out of it any more.
+        if let Some(earlier) = &self.earlier {
+            let _ = earlier.logout().await;
+        }
         Ok(Client::new(Settings::from_file(&self.config)?))
+    }
+}
+
+impl Client {
+    /// The holders of this caller's sessions: itself or, for a job, the tokens in its `kubeconfig` for this hub.
+    pub fn sessions(&self, kubeconfig: &Path) -> Result<Vec<Self>, Failure> {
+        if let Proof::Given(Credential::Hub(_)) = self.settings.proof {
+            return Ok(vec![Self::new(self.settings.clone())]);
+        }
+        let text = files::read_optional(kubeconfig)?.unwrap_or_default();
+        let config =
+            manifest::values("", &text).ok().and_then(|mut all| all.pop()).unwrap_or_default();
+        let entries = |list: &str| config[list].as_array().cloned().unwrap_or_default();
+        let (clusters, start) = (entries("clusters"), format!("{}/clusters/", self.settings.url));
+        let is_for_hub = |name: &Value| {
+            clusters.iter().any(|entry| {
+                entry["name"] == *name
+                    && entry["cluster"]["server"]
+                        .as_str()
+                        .is_some_and(|url| url.starts_with(&start))
+            })
+        };
+        let mut tokens = BTreeMap::new();
+        for user in entries("users").iter().filter(|user| is_for_hub(&user["name"])) {
+            if let Some(Ok(Credential::Hub(token))) = user["user"]["token"].as_str().map(str::parse)
+            {
+                tokens.insert(token.id, token);
+            }
+        }
+        let holder = |token| {
+            Self::new(Settings {
+                proof: Proof::Given(Credential::Hub(token)),
+                ..self.settings.clone()
+            })
+        };
+        Ok(tokens.into_values().map(holder).collect())
     }
 }

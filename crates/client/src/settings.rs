@@ -116,6 +116,14 @@ impl Settings {
                 ));
             }
         };
+        if let (Some(url), Some(_), None) =
+            (url.as_ref().filter(|url| **url != stored.url), &stored.login, &token)
+        {
+            return Err(Failure::input(format!(
+                "TOWLINE_URL is {url}, but your login is for {}; unset it, or run: towline login {url}",
+                stored.url
+            )));
+        }
         Ok(Self {
             // Whoever names another address means that one to be used.
             local_address: stored
@@ -127,6 +135,20 @@ impl Settings {
             given_ca,
             ..stored
         })
+    }
+
+    /// As [`Self::from_env`], but never with a token from a config, which may be another user's.
+    pub fn from_variables() -> Result<Self, Failure> {
+        let proof =
+            given_token()?.map(Proof::Given).map_or_else(jobs_own, |given| Ok(Some(given)))?;
+        let missing = || {
+            Failure::access(
+                "this kubeconfig was made with a job's token or TOWLINE_TOKEN, and neither is here",
+            )
+        };
+        let url = parsed_variable("TOWLINE_URL")?;
+        let (url, proof) = url.zip(proof).ok_or_else(missing)?;
+        Ok(Self { given_ca: given_ca()?, ..Self::new(url, proof) })
     }
 
     pub fn from_file(path: &Path) -> Result<Self, Failure> {

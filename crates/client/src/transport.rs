@@ -1,7 +1,7 @@
 //! One JSON request to the hub, on a connection of its own.
 
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use http::{Request, StatusCode, header};
 use jiff::Timestamp;
@@ -11,7 +11,7 @@ use towline_api::v1::{Call, Causes, Need};
 use towline_api::{Credential, HUB_SERVER_NAME, Status};
 use towline_oidc::Unverified;
 use towline_pki::Trust;
-use towline_runtime::{DialError, Dialer, Failure, Loopback, TlsIo, causes, web};
+use towline_runtime::{Backoff, DialError, Dialer, Failure, Loopback, TlsIo, causes, web};
 
 use crate::settings::Proof;
 use crate::{Client, Error};
@@ -78,7 +78,7 @@ impl Client {
             );
         }
         let request = request.body(body.unwrap_or_default().into()).map_err(Failure::failed)?;
-        let exchange = web::exchange(self.connect().await?, request, MAX_RESPONSE_BYTES);
+        let exchange = web::exchange(self.connect_patiently().await?, request, MAX_RESPONSE_BYTES);
         let (status, bytes) = match tokio::time::timeout(TIMEOUT, exchange).await {
             Ok(result) => result.map_err(|cause| self.unreachable(cause))?,
             Err(_) => return Err(self.unreachable(format!("no answer within {TIMEOUT:?}"))),
@@ -111,6 +111,21 @@ impl Client {
                 Status::unauthorized("your session has ended; run: towline login").into()
             }
             _ => status.into(),
+        }
+    }
+
+    /// A job has nobody to run it again, so it waits for a hub that is restarting.
+    async fn connect_patiently(&self) -> Result<TlsIo, Error> {
+        let is_job = matches!(self.settings.proof, Proof::Job(_) | Proof::Given(Credential::Id(_)));
+        let (began, mut backoff) =
+            (Instant::now(), Backoff::new(Duration::from_millis(200), Duration::from_secs(2)));
+        loop {
+            match self.connect().await {
+                Err(Error::Unreachable { .. }) if is_job && began.elapsed() < TIMEOUT => {
+                    backoff.wait().await
+                }
+                result => return result,
+            }
         }
     }
 

@@ -17,7 +17,7 @@ use crate::{Hub, limits};
 
 const SHARED_INTERVAL: Duration = Duration::from_millis(200);
 /// Only `towline hub admin-config` also writes to a file.
-const OWN_INTERVAL: Duration = Duration::from_secs(2);
+pub(crate) const OWN_INTERVAL: Duration = Duration::from_secs(1);
 /// However many unknown tokens are shown, the database is asked at most this often.
 const SPACING: Duration = Duration::from_millis(5);
 

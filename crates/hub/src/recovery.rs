@@ -8,6 +8,7 @@ use towline_runtime::Failure;
 use crate::access::{ADMIN_TOKEN_NAME, admin_token};
 use crate::home::{Storage, Visit};
 use crate::sealed::unusable;
+use crate::{audit, mirror};
 
 pub struct Recovered {
     pub path: PathBuf,
@@ -28,6 +29,14 @@ pub async fn remake_admin_config(storage: &Storage, revoke: bool) -> Result<Reco
     let earlier: Vec<Token> = stored.map(|record| record.token).filter(is_earlier).collect();
 
     let (record, token) = admin_token();
+    let ids: Vec<_> = earlier.iter().filter(|_| revoke).map(|token| token.id.to_string()).collect();
+    let deed = format!(
+        "an administrator's token was made by towline hub admin-config, which revoked [{}]",
+        ids.join(", ")
+    );
+    if let Some(batch) = audit::token_made_beside(token.id, deed) {
+        store.add_audit(&batch).await.map_err(&failed)?;
+    }
     store.add_token(&record).await.map_err(&failed)?;
     if let Some(secret) = secret {
         secret.share_admin_token(&store, &token).await?;
@@ -37,5 +46,9 @@ pub async fn remake_admin_config(storage: &Storage, revoke: bool) -> Result<Reco
         store.remove_token(token.id).await.map_err(&failed)?;
     }
     store.close().await;
+    if revoke {
+        // Until every hub that runs has read of it.
+        tokio::time::sleep(2 * mirror::OWN_INTERVAL).await;
+    }
     Ok(Recovered { path: folder.admin_config(), earlier })
 }

@@ -141,6 +141,13 @@ impl Keys {
         }
     }
 
+    /// Fetches them now, as the rate allows, unless all is well.
+    pub async fn mend(self: &Arc<Self>) {
+        if !matches!(self.health(), Health { keys: 1.., problem: None }) {
+            self.fetch(true).await;
+        }
+    }
+
     /// In a task that ends with the fetch's deadline, so that callers who hang up cannot use up the rate.
     async fn fetch(self: &Arc<Self>, rediscover: bool) {
         let (keys, before) = (self.clone(), self.ring.lock().tried);

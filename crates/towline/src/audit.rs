@@ -16,7 +16,22 @@ Examples:
   towline audit --cluster prod-eu --outcome denied --since 1d
   towline audit --resource pods/exec --since 2026-03-01 --limit 10000 -o json";
 
-const WRITES: [&str; 6] = ["create", "update", "patch", "delete", "deletecollection", "apply"];
+const VERBS: [&str; 14] = [
+    "get",
+    "list",
+    "watch",
+    "create",
+    "update",
+    "patch",
+    "delete",
+    "deletecollection",
+    "apply",
+    "post",
+    "put",
+    "head",
+    "options",
+    "other",
+];
 
 /// Show who asked for what, the latest last
 #[derive(clap::Args)]
@@ -42,12 +57,12 @@ pub(crate) struct Args {
     #[arg(short, long)]
     namespace: Option<String>,
     /// As RBAC names it, such as get, list, watch or create; may be repeated
-    #[arg(long = "verb", value_name = "VERB", value_delimiter = ',')]
+    #[arg(long = "verb", value_name = "VERB", value_delimiter = ',', value_parser = VERBS, hide_possible_values = true)]
     verbs: Vec<String>,
-    /// Only verbs that change something
+    /// Only requests to change something
     #[arg(long, conflicts_with = "verbs")]
     writes: bool,
-    /// In the plural, such as secrets, deployments.apps or pods/exec
+    /// Not abbreviated, such as secrets, deployments.apps or pods/exec
     #[arg(long)]
     resource: Option<String>,
     /// The object's name
@@ -95,7 +110,10 @@ pub(crate) async fn run(hub: &Client, args: Args) -> Result<(), Failure> {
         limit,
         ..
     } = args;
-    let verbs = if args.writes { WRITES.map(String::from).to_vec() } else { args.verbs };
+    if since.zip(until).is_some_and(|(since, until)| since > until) {
+        return Err(Failure::input("--since is later than --until"));
+    }
+    let (verbs, writes) = (args.verbs, args.writes);
     let query = AuditQuery {
         since,
         until,
@@ -105,6 +123,7 @@ pub(crate) async fn run(hub: &Client, args: Args) -> Result<(), Failure> {
         cluster,
         namespace,
         verbs,
+        writes,
         resource,
         name,
         outcome,
@@ -117,7 +136,11 @@ pub(crate) async fn run(hub: &Client, args: Args) -> Result<(), Failure> {
         ["TIME", "CLUSTER", "VERB", "OBJECT", "RESULT", "TOOK", "JOB", "WHO", "DETAIL"],
         row,
     )?;
-    if found.is_cut {
+    if found.events.is_empty() {
+        output::note(
+            "No event passes every filter. Names must be whole, and resources not abbreviated.",
+        );
+    } else if found.is_cut {
         output::note(format_args!(
             "These are the latest {limit}. For earlier ones, raise --limit or set --until."
         ));
@@ -141,7 +164,7 @@ fn row(event: &AuditEvent) -> [String; 9] {
     [
         format!("{:.0}", event.time),
         output::commas(&event.cluster),
-        format!("{}{}", event.verb, if event.dry_run { " (dry run)" } else { "" }),
+        format!("{}{}", event.verb, if event.dry_run == Some(true) { " (dry run)" } else { "" }),
         object,
         event.code.map_or(outcome.clone(), |code| format!("{code} {outcome}")),
         if event.duration_ms < 1000.0 {

@@ -125,12 +125,16 @@ fn claims(explanation: &Explanation) -> Vec<String> {
 
 fn grants(explanation: &Explanation) -> Vec<String> {
     let mut lines: Vec<String> = explanation.grants.iter().flat_map(verdict).collect();
-    let own =
-        |claim: &String| format!("{claim} is \"{}\"", explanation.claims.all(claim).join(", "));
+    let own = |claim: &String| match explanation.claims.all(claim) {
+        [] => format!("the token has no claim {claim}"),
+        values => format!("{claim} is \"{}\"", values.join(", ")),
+    };
     let failing: Vec<String> = explanation.failing_elsewhere.iter().map(own).collect();
     match &explanation.issuer {
-        _ if !failing.is_empty() => lines
-            .push(format!("grants for other owners do not match, since {}", failing.join(" and "))),
+        _ if !failing.is_empty() => lines.push(format!(
+            "grants that you are not shown do not match, since {}",
+            failing.join(" and ")
+        )),
         Some(issuer) if lines.is_empty() => {
             lines.push(format!("issuer \"{issuer}\" has no grants"))
         }

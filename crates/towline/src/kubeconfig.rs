@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use towline_api::v1::Question;
 use towline_api::{ClusterName, Group, HubUrl};
-use towline_client::{Client, Embedded, Error, WantedKubeconfig};
+use towline_client::{Client, Embedded, Error, Settings, WantedKubeconfig};
 use towline_runtime::{Failure, yaml};
 
 use crate::token::{Ttl, ttl};
@@ -53,14 +53,22 @@ pub(crate) struct Args {
 pub(crate) struct CredentialArgs {
     hub: HubUrl,
     cluster: ClusterName,
+    /// Take only a job's token or TOWLINE_TOKEN, and never that of a config
+    #[arg(long)]
+    no_config: bool,
 }
 
-pub(crate) async fn credential(hub: &Client, args: CredentialArgs) -> Result<(), Failure> {
+pub(crate) async fn credential(args: CredentialArgs) -> Result<(), Failure> {
+    let hub = Client::new(if args.no_config {
+        Settings::from_variables()?
+    } else {
+        Settings::from_env()?
+    });
     output::result(&format!("{}\n", hub.plugin_answer(&args.hub, &args.cluster).await?))
 }
 
 /// The file whose current context kubectl goes by.
-fn users_own() -> Result<PathBuf, Failure> {
+pub(crate) fn users_own() -> Result<PathBuf, Failure> {
     let listed = std::env::var_os("KUBECONFIG").unwrap_or_default();
     let first = std::env::split_paths(&listed).find(|path| *path != *"");
     first
@@ -73,7 +81,13 @@ fn about(embedded: &Embedded) -> String {
         embedded.expires.map_or("never expires".to_owned(), |at| format!("expires at {at:.0}"));
     let sooner = embedded
         .id()
-        .map(|id| format!(" To end it sooner: towline token revoke {id}"))
+        .map(|id| {
+            if embedded.is_session {
+                format!(" It is session {id}, which towline logout ends.")
+            } else {
+                format!(" To end it sooner: towline token revoke {id}")
+            }
+        })
         .unwrap_or_default();
     format!("Its token {expiry}.{sooner}")
 }
@@ -103,8 +117,9 @@ pub(crate) async fn run(hub: &Client, args: Args) -> Result<(), Failure> {
     let contexts = output::commas(&issued.contexts);
     output::note(
         format!(
-            "Wrote to {}, with the first as current: {contexts}. {}",
+            "Wrote the contexts [{contexts}] to {}, where the current one is now {}. {}",
             path.display(),
+            issued.contexts[0],
             about.unwrap_or_default()
         )
         .trim_end(),

@@ -2,12 +2,14 @@
 
 use std::process::{Command, Stdio};
 
+use jiff::Timestamp;
+use towline_api::v1::Token;
 use towline_api::{HubUrl, ObjectName, Period, WebUrl};
 use towline_client::{Client, Error, Login};
 use towline_oidc::login;
 use towline_runtime::{Failure, FailureKind, variable};
 
-use crate::{explain, output};
+use crate::{explain, kubeconfig, output};
 
 const HELP: &str = "\
 Examples:
@@ -105,14 +107,35 @@ pub(crate) async fn run(args: Args) -> Result<(), Failure> {
     Ok(())
 }
 
+/// An administrator's tokens outlive the login that made them.
+async fn note_survivors(hub: &Client) -> Option<()> {
+    let me = hub.whoami().await.ok().filter(|me| me.role.is_some() && me.issuer.is_some())?;
+    let is_left = |token: &&Token| {
+        token.issuer.is_none()
+            && token.created_by == me.actor.user
+            && token.expired(Timestamp::now()).is_none()
+    };
+    let ids = output::commas(hub.tokens().await.ok()?.iter().filter(is_left).map(|token| token.id));
+    (!ids.is_empty()).then(|| {
+        output::warning(format_args!(
+            "these tokens that you made go on working, until towline token revoke: {ids}"
+        ))
+    })
+}
+
 pub(crate) async fn logout(hub: &Client) -> Result<(), Failure> {
-    match hub.logout().await {
-        Err(Error::Refused(status)) if status.code == 401 => {
-            output::result("the session had already ended\n")
-        }
-        ended => output::result(&format!(
-            "session {} is ended, with the kubeconfigs that were made from it\n",
-            ended?.id
-        )),
+    let sessions = hub.sessions(&kubeconfig::users_own().unwrap_or_default())?;
+    if sessions.is_empty() {
+        return output::result("this job's kubeconfig holds no session\n");
     }
+    for holder in sessions {
+        note_survivors(&holder).await;
+        match holder.logout().await {
+            Err(Error::Refused(status)) if status.code == 401 => {
+                output::result("the session had already ended\n")?
+            }
+            ended => output::result(&format!("session {} is ended\n", ended?.id))?,
+        }
+    }
+    Ok(())
 }

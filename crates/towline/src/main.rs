@@ -58,7 +58,7 @@ enum Command {
     Cluster(cluster::Command),
     Kubeconfig(kubeconfig::Args),
     Login(login::Args),
-    /// End the session that towline login began
+    /// End the session of your login or, in a job, that of its kubeconfig
     #[command(after_help = "Example:\n  towline logout")]
     Logout,
     Whoami(explain::WhoamiArgs),
@@ -144,7 +144,9 @@ fn run(command: Command) -> Result<(), Failure> {
         Command::Delete(args) => with_hub(async |hub| objects::delete(hub, args).await),
         Command::Rolebinding(args) => with_hub(async |hub| rolebinding::run(hub, args).await),
         Command::Audit(args) => with_hub(async |hub| audit::run(hub, *args).await),
-        Command::Credential(args) => with_hub(async |hub| kubeconfig::credential(hub, args).await),
+        Command::Credential(args) => {
+            block_on(tokio::runtime::Builder::new_current_thread(), kubeconfig::credential(args))
+        }
         Command::Schema(args) => objects::schema(args),
         Command::Completions { shell } => {
             let mut script = Vec::new();

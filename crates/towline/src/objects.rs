@@ -19,7 +19,7 @@ use crate::output;
 )]
 pub(crate) struct ApplyArgs {
     /// A YAML or JSON file, a folder of them, or - for stdin; may be repeated
-    #[arg(short, long = "filename", value_name = "PATH", required = true)]
+    #[arg(short, long = "filename", value_name = "PATH", num_args = 1.., required = true)]
     files: Vec<PathBuf>,
     /// Check them and say what would change, but change nothing
     #[arg(long)]
@@ -60,7 +60,7 @@ pub(crate) struct DeleteArgs {
     #[arg(value_name = "NAME")]
     names: Vec<ObjectName>,
     /// Those in a file, a folder, or - for stdin; may be repeated
-    #[arg(short, long = "filename", value_name = "PATH", conflicts_with = "what")]
+    #[arg(short, long = "filename", value_name = "PATH", num_args = 1.., conflicts_with = "what")]
     files: Vec<PathBuf>,
     /// Pass over those that do not exist
     #[arg(long)]

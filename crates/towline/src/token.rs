@@ -88,7 +88,7 @@ pub(crate) async fn run(hub: &Client, command: Command) -> Result<(), Failure> {
         }
         Command::List(format) => format.list(
             &hub.tokens().await?,
-            ["ID", "NAME", "GROUPS", "CLUSTERS", "HUB ROLE", "CREATED", "EXPIRES", "SESSION OF"],
+            ["ID", "NAME", "GROUPS", "CLUSTERS", "HUB ROLE", "CREATED", "EXPIRES", "MADE BY"],
             row,
         ),
         Command::Revoke { id } => {
@@ -120,6 +120,6 @@ fn row(token: &Token) -> [String; 8] {
             Some(_) if token.expired(Timestamp::now()).is_some() => "expired".to_owned(),
             Some(at) => format!("{at:.0}"),
         },
-        output::commas(is_session.then_some(&token.user)),
+        output::commas(&token.created_by),
     ]
 }

@@ -106,8 +106,17 @@ impl Grant {
 
     /// Whether the holder is of the project or owner that the grant is for, and so may be told of it.
     pub fn concerns(&self, issuer: &Issuer, claims: &Claims) -> bool {
+        // `shop/team/api` is told of `shop/*`, which was likely meant for it.
+        let is_under = |wanted: &Patterns, values: &[String]| {
+            let mut folders = wanted.all().iter().filter_map(|pattern| {
+                pattern.before_wildcard().filter(|start| start.ends_with('/'))
+            });
+            folders.any(|folder| values.iter().any(|value| value.starts_with(folder)))
+        };
         issuer.private
-            || self.anchors(issuer).any(|(name, wanted)| wanted.match_any(claims.all(name)))
+            || self.anchors(issuer).any(|(name, wanted)| {
+                wanted.match_any(claims.all(name)) || is_under(wanted, claims.all(name))
+            })
     }
 
     /// The claims that keep strangers out.

@@ -2,6 +2,7 @@
 //! objects against each other.
 
 mod breadth;
+mod doubts;
 mod flaw;
 mod grant;
 mod issuer;
@@ -169,6 +170,9 @@ impl Object {
             maps.iter().find(|path| path.iter().fold(value, |inner, key| &inner[key]).is_array())
         {
             return Err(Flaw::at(path, "it must be a map of keys and values, not a list"));
+        }
+        if value["spec"]["sessionTtl"].is_number() {
+            return Err(Flaw::at(&["spec", "sessionTtl"], "give it a unit, as in 90m or 8h"));
         }
         let object = match flaw::decode::<Head>(value)?.kind {
             Kind::Issuer => form(value, Spec::Issuer)?,

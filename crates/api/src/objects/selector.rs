@@ -60,6 +60,10 @@ impl Selector {
             && self.match_expressions.iter().all(meets)
     }
 
+    pub fn names(&self) -> &[ClusterName] {
+        self.names.as_deref().unwrap_or_default()
+    }
+
     /// `field` is its place in a spec.
     pub(super) fn check(&self, field: &str) -> Result<(), Flaw> {
         if self.names.as_ref().is_some_and(Vec::is_empty) {

@@ -218,6 +218,22 @@ fn a_mismatch_names_the_claim_that_failed() {
 }
 
 #[test]
+fn a_slip_that_matches_nothing_is_doubted() {
+    for (profile, wanted, expected) in [
+        ("gitlab", json!({"project_path": "shop/*", "ref": "v1.*", "ref_protected": true}), ""),
+        ("gitlab", json!({"ref_protectd": true}), "did you mean ref_protected?"),
+        ("gitlab", json!({"ref": "refs/heads/main"}), "only in ref_path"),
+        ("gitlab", json!({"ref_protected": "True"}), "neither"),
+        ("generic", json!({"sub": "^shop/.*$"}), "regular expression"),
+        ("github", json!({"ref": "main"}), "lacks the refs/heads/"),
+    ] {
+        let (issuer, grant) = pair(json!({"profile": profile}), json!({"claims": wanted}));
+        let said = grant.doubts(&issuer).concat();
+        assert!(said.contains(expected) && said.is_empty() == expected.is_empty(), "{said}");
+    }
+}
+
+#[test]
 fn a_cluster_must_pass_every_part_of_a_selector() {
     let labels: Labels = serde_json::from_value(json!({"env": "prod"})).unwrap();
     let rule = |key: &str, operator: &str, values: &[&str]| json!({"matchExpressions": [{"key": key, "operator": operator, "values": values}]});

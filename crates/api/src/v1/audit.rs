@@ -63,7 +63,8 @@ pub struct AuditEvent {
     pub resource: Option<String>,
     pub namespace: Option<String>,
     pub name: Option<String>,
-    pub dry_run: bool,
+    /// Null for a deletion in a cluster, which says so only in its body.
+    pub dry_run: Option<bool>,
     /// Null if the caller left before the answer.
     pub code: Option<u16>,
     pub outcome: Outcome,
@@ -87,7 +88,9 @@ pub struct AuditQuery {
     pub namespace: Option<String>,
     /// Any of these.
     pub verbs: Vec<String>,
-    /// With or without its group or subresource.
+    /// Only requests to change something: no dry runs, and no reviews such as `auth can-i`.
+    pub writes: bool,
+    /// Singular or plural, and with or without its group or subresource.
     pub resource: Option<String>,
     pub name: Option<String>,
     pub outcome: Option<Outcome>,
@@ -110,11 +113,8 @@ impl AuditQuery {
 
     /// A loss passes every filter but those of time and outcome, since it may hide a match.
     pub fn admits(&self, event: &AuditEvent) -> bool {
-        let is_resource = |wanted: &String| {
-            let found = event.resource.as_deref().unwrap_or_default();
-            found
-                .strip_prefix(wanted.as_str())
-                .is_some_and(|rest| rest.is_empty() || rest.starts_with(['.', '/']))
+        let is_its_resource = |wanted: &String| {
+            is_resource(&wanted.to_lowercase(), event.resource.as_deref().unwrap_or_default())
         };
         let is_in_time = self.since.is_none_or(|since| since <= event.time)
             && self.until.is_none_or(|until| event.time <= until);
@@ -124,13 +124,40 @@ impl AuditQuery {
                 && is(&self.namespace, &event.namespace)
                 && is(&self.name, &event.name)
                 && (self.verbs.is_empty() || self.verbs.contains(&event.verb))
-                && self.resource.as_ref().is_none_or(is_resource)
+                && self.resource.as_ref().is_none_or(is_its_resource)
+                && (!self.writes || event.is_write())
                 && self.id.is_none_or(|id| id == event.id)
         };
         is_in_time
             && self.outcome.is_none_or(|outcome| outcome == event.outcome)
             && (event.outcome == Outcome::Lost || is_request())
     }
+}
+
+impl AuditEvent {
+    fn is_write(&self) -> bool {
+        let is_review = self.resource.as_ref().is_some_and(|resource| {
+            ["reviews.authentication.k8s.io", "reviews.authorization.k8s.io"]
+                .iter()
+                .any(|end| resource.ends_with(end))
+        });
+        !matches!(&*self.verb, "get" | "list" | "watch" | "head" | "options")
+            && self.dry_run != Some(true)
+            && !is_review
+    }
+}
+
+fn is_resource(wanted: &str, found: &str) -> bool {
+    fn parts(text: &str) -> [&str; 3] {
+        let (grouped, subresource) = text.split_once('/').unwrap_or((text, ""));
+        let (name, group) = grouped.split_once('.').unwrap_or((grouped, ""));
+        [name, group, subresource]
+    }
+    let ([name, group, subresource], [plural, its_group, its_subresource]) =
+        (parts(wanted), parts(found));
+    let is_named = matches!(plural.strip_prefix(name), Some("" | "s" | "es"))
+        || name.strip_suffix('y').is_some_and(|stem| plural.strip_suffix("ies") == Some(stem));
+    is_named && ["", its_group].contains(&group) && ["", its_subresource].contains(&subresource)
 }
 
 fn is(wanted: &Option<String>, found: &Option<String>) -> bool {

@@ -162,7 +162,7 @@ impl Caller {
         let Some(at) = self.expires.filter(|at| *at <= now) else { return Ok(()) };
         Err(Status::unauthorized(match (self.token(), self.issuer()) {
             (None, _) => format!(
-                "the token expired at {at:.0}; a kubeconfig from towline kubeconfig outlasts a job's token"
+                "the token expired at {at:.0}; in a job, run towline kubeconfig first: what it writes lasts longer"
             ),
             (_, Some(issuer)) => format!(
                 "the session expired at {at:.0}; log in again or, for a long job, raise sessionTtl in issuer \"{issuer}\""

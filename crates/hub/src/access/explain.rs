@@ -107,7 +107,7 @@ pub(super) fn nearest_miss(
             }
         }
         None if elsewhere.is_empty() => {
-            format!("no grant of issuer \"{}\" matches the token", issuer.name)
+            format!("no grant of issuer \"{}\" matches the token's claims", issuer.name)
         }
         None => format!("no grant is for {}", elsewhere.join(" or ")),
     };

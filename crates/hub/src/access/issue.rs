@@ -122,6 +122,12 @@ pub(crate) async fn exchange(
     for name in wanted.clusters.iter().flatten() {
         hub.access.seat(caller, name.as_str(), hub.fleet.by_name(name.as_str()))?;
     }
+    if !wanted.with_role && !hub.fleet.all().iter().any(|cluster| standing.reach(cluster).is_some())
+    {
+        return Err(Status::forbidden(format!(
+            "{user} has no access to any cluster: its grants select none"
+        )));
+    }
     for (whose, held, most) in [
         (user.as_str(), count(hub, |token| token.user == *user), limits::SESSIONS_PER_USER),
         ("the hub", count(hub, |token| token.issuer.is_some()), limits::SESSIONS),

@@ -103,6 +103,13 @@ impl Access {
         current.map(|()| (caller, standing))
     }
 
+    pub(crate) fn standing_now(&self, caller: &Caller) -> Result<Arc<Standing>, Status> {
+        match caller.revoked.is_cancelled() {
+            true => Err(Status::unauthorized("the token was revoked")),
+            false => caller.standing(&self.0.read().policy),
+        }
+    }
+
     /// The token may have expired.
     pub(crate) fn holder_of(&self, shown: &HubToken) -> Result<Arc<Caller>, Status> {
         let is_its = |caller: &Arc<Caller>| {
@@ -113,7 +120,7 @@ impl Access {
         };
         let known = self.0.read().tokens.get(&shown.id).cloned().filter(is_its);
         known.ok_or_else(|| {
-            Status::unauthorized("this hub does not know the token, or it was revoked")
+            Status::unauthorized(format!("this hub does not know the token, or it was revoked (id {}); log in again, or get another", shown.id))
         })
     }
 

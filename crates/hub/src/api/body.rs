@@ -47,6 +47,13 @@ pub(super) fn parse<T: DeserializeOwned>(body: &[u8]) -> Result<T, Status> {
     )
 }
 
+/// For a log: the fields that are set, without an issuer's long CA.
+pub(super) fn in_words(value: &impl Serialize) -> String {
+    let fields = serde_json::json!(value).as_object().cloned().unwrap_or_default();
+    let set = fields.iter().filter(|(name, value)| !value.is_null() && *name != "ca");
+    set.map(|(name, value)| format!("{name} {value}")).collect::<Vec<_>>().join(", ")
+}
+
 pub(super) fn json(status: StatusCode, value: &impl Serialize) -> Answer {
     let mut response = Response::new(serde_json::to_vec(value).map_err(internal)?);
     *response.status_mut() = status;

@@ -2,16 +2,19 @@
 
 mod body;
 mod objects;
+mod warnings;
 
 use std::sync::Arc;
 
 use http::{HeaderMap, Method, Request, Response};
 use hyper::body::Incoming;
 use serde::Serialize;
-use towline_api::v1::{self, Apply, Call, Need, NewCluster, NewJoinToken, Probe, Relabel, Route};
+use towline_api::v1::{
+    self, Apply, Call, Need, NewCluster, NewJoinToken, NewToken, Probe, Relabel, Route,
+};
 use towline_api::{Status, printable};
 
-use self::body::{json, parse};
+use self::body::{in_words, json, parse};
 use crate::access::{self, Caller, Standing};
 use crate::address::Bearer;
 use crate::audit::Entry;
@@ -30,6 +33,20 @@ struct Asked {
     entry: Entry,
 }
 
+fn check_role(standing: &Standing, need: Need) -> Result<(), Status> {
+    match need {
+        Need::Role(role) if standing.role < Some(role) => {
+            let has =
+                standing.role.map_or("none".to_owned(), |role| format!("only that of {role}"));
+            let user = &standing.identity.user;
+            Err(Status::forbidden(format!(
+                "this needs the hub's {role} role, and {user} has {has}; the token in admin.yaml has every right"
+            )))
+        }
+        _ => Ok(()),
+    }
+}
+
 pub(crate) async fn authorise(
     hub: &Hub,
     headers: &HeaderMap,
@@ -39,17 +56,10 @@ pub(crate) async fn authorise(
     let bearer = Bearer::of(headers)?;
     let mut seen = Some(hub.mirror.generation());
     loop {
-        let refusal = match (hub.access.authenticate(bearer.credential(), entry).await, need) {
-            (Ok((_, standing)), Need::Role(role)) if standing.role < Some(role) => {
-                let has =
-                    standing.role.map_or("none".to_owned(), |role| format!("only that of {role}"));
-                Status::forbidden(format!(
-                    "this needs the hub's {role} role, and {} has {has}; the token in admin.yaml has every right",
-                    standing.identity.user
-                ))
-            }
-            (Err(refusal), _) => refusal,
-            (allowed, _) => return allowed,
+        let known = hub.access.authenticate(bearer.credential(), entry).await;
+        let refusal = match known.and_then(|known| check_role(&known.1, need).map(|()| known)) {
+            Err(refusal) => refusal,
+            allowed => return allowed,
         };
         hub.confirm(refusal, seen.take()).await?;
     }
@@ -137,6 +147,9 @@ impl Asked {
             return self.dispatch().await;
         }
         self.hub.catch_up().await?;
+        // Its right may have gone since it was asked, or just before.
+        self.standing = self.hub.access.standing_now(&self.caller)?;
+        check_role(&self.standing, self.route.need)?;
         let response = self.dispatch().await?;
         self.hub.catch_up().await.map(|()| response)
     }
@@ -154,6 +167,7 @@ impl Asked {
             }
             Call::Exchange => {
                 let issued = access::exchange(hub, caller, standing, parse(&self.body)?).await?;
+                self.entry.set_made(issued.token.id);
                 self.did(format_args!("began session {}", issued.token.id));
                 self.reply(&issued)
             }
@@ -169,6 +183,7 @@ impl Asked {
                 let NewCluster { name, labels, ttl } = parse(&self.body)?;
                 enrol::check_join_ttl(ttl)?;
                 let cluster = hub.fleet.add(&hub.store, name.clone(), labels).await?;
+                self.entry.set_made(&name);
                 self.did(format_args!("added cluster \"{name}\""));
                 self.reply(&enrol::issue_join_token(hub, cluster, ttl).await?)
             }
@@ -214,8 +229,10 @@ impl Asked {
             }
             Call::Tokens => self.reply(&hub.access.tokens()),
             Call::CreateToken => {
-                let issued = access::create_token(hub, standing, parse(&self.body)?).await?;
-                self.did(format_args!("made token {}", issued.token.id));
+                let wanted: NewToken = parse(&self.body)?;
+                let issued = access::create_token(hub, standing, wanted.clone()).await?;
+                self.entry.set_made(issued.token.id);
+                self.did(format_args!("made token {}: {}", issued.token.id, in_words(&wanted)));
                 self.reply(&issued)
             }
             Call::RevokeToken => {

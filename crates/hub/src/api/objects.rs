@@ -1,24 +1,21 @@
 //! Applying, listing and deleting objects.
 
 use std::collections::{BTreeSet, HashMap};
-use std::time::Duration;
 
 use http::StatusCode;
 use serde_json::{Value, json};
 use towline_api::objects::{Flaw, Kind, Object, Spec, review};
 use towline_api::v1::{
-    Apply, Cause, Causes, Change, Changed, Delete, Effect, PublicIssuer, Reference,
+    Apply, Call, Cause, Causes, Change, Changed, Delete, Effect, PublicIssuer, Reference,
 };
 use towline_api::{Status, closest, printable};
 use towline_oidc::{Health, Keys};
 use towline_store::{Edit, ObjectRecord};
 
 use super::body::{self, parse};
-use super::{Answer, Asked};
+use super::{Answer, Asked, warnings};
 use crate::{Hub, stored};
 
-/// How long an apply waits to learn whether an issuer's keys can be fetched.
-const KEYS_WAIT: Duration = Duration::from_secs(12);
 const MAX_CAUSES: usize = 100;
 
 pub(super) fn kind(name: &str) -> Result<Kind, Status> {
@@ -159,21 +156,36 @@ fn invalid(asked: &mut Asked, mut causes: Vec<Cause>) -> Answer {
     body::json(status.code, &refusal)
 }
 
-fn record(asked: &mut Asked, changes: &[Change]) {
-    let made: Vec<String> = changes
-        .iter()
-        .filter(|change| change.effect != Effect::Unchanged)
-        .map(Change::to_string)
-        .collect();
-    match made.len() {
-        0 => {}
-        1 => asked.did(format_args!("changed an object: {}", made[0])),
-        count => asked.did(format_args!("changed {count} objects: {}", made.join(", "))),
+/// Each change gets an event of its own, so that a search by object finds it. `applied` is in their order.
+fn record(asked: &mut Asked, changes: &[Change], applied: &[Object]) {
+    let mut made = Vec::new();
+    for (index, change) in changes.iter().enumerate() {
+        let verb = match change.effect {
+            Effect::Unchanged => continue,
+            Effect::Created => "create",
+            Effect::Configured => "update",
+            Effect::Deleted => "delete",
+        };
+        let path = Call::Object.route().path_with(&[change.kind.name(), change.name.as_str()]);
+        asked.entry.also(
+            verb,
+            path,
+            applied.get(index).map_or(change.to_string(), |object| {
+                format!("{change}: {}", body::in_words(&object.spec))
+            }),
+        );
+        made.push(change.to_string());
+    }
+    if !made.is_empty() {
+        asked.did(format_args!("changed objects: {}", made.join(", ")));
     }
 }
 
 pub(super) async fn apply(asked: &mut Asked) -> Answer {
     let (Apply { objects, dry_run }, hub) = (parse(&asked.body)?, asked.hub.clone());
+    if dry_run {
+        asked.entry.set_dry_run();
+    }
     let (mut applied, mut causes) = (Vec::new(), Vec::new());
     for (index, value) in objects.iter().enumerate() {
         match read(value) {
@@ -192,43 +204,14 @@ pub(super) async fn apply(asked: &mut Asked) -> Answer {
         Ok(changes) => changes,
         Err(causes) => return invalid(asked, causes),
     };
-    if dry_run {
-        asked.entry.set_dry_run();
-    } else {
-        record(asked, &changes);
+    if !dry_run {
+        record(asked, &changes, &applied);
         hub.catch_up().await?;
     }
-    asked.reply(&Changed { changes, warnings: warnings(&hub, &applied, dry_run).await })
-}
-
-async fn warnings(hub: &Hub, applied: &[Object], is_dry: bool) -> Vec<String> {
-    let policy = hub.access.policy();
-    let issuers = applied
-        .iter()
-        .filter(|object| object.kind() == Kind::Issuer && !is_dry)
-        .filter_map(|object| policy.issuer(object.name()));
-    let fetches =
-        futures_util::future::join_all(issuers.clone().map(|issuer| issuer.keys.refresh()));
-    let _ = tokio::time::timeout(KEYS_WAIT, fetches).await;
-    let keyless = issuers.filter_map(|issuer| match issuer.keys.health() {
-        Health { problem: Some(problem), .. } => {
-            Some(format!("issuer \"{}\": {problem}", issuer.name))
-        }
-        Health { keys: 0, .. } => Some(format!(
-            "issuer \"{}\": no key for signatures has come from {}",
-            issuer.name, issuer.spec.url
-        )),
-        Health { .. } => None,
-    });
-    let clusters = hub.fleet.all();
-    let idle = applied.iter().filter_map(|object| {
-        let Spec::Grant(grant) = &object.spec else { return None };
-        let selector = grant.clusters.as_ref()?;
-        let selects = clusters.iter().any(|cluster| cluster.is_selected_by(Some(selector)));
-        (!selects)
-            .then(|| format!("grant \"{}\" selects no cluster yet ({selector})", object.name()))
-    });
-    keyless.chain(idle).take(MAX_CAUSES).collect()
+    asked.reply(&Changed {
+        changes,
+        warnings: warnings::of(&hub, &objects, &applied, dry_run).await,
+    })
 }
 
 pub(super) async fn delete(asked: &mut Asked) -> Answer {
@@ -236,6 +219,6 @@ pub(super) async fn delete(asked: &mut Asked) -> Answer {
     let changes =
         stored(asked.hub.store.edit_objects(|all| split(plan_delete(all, &wanted), false)))
             .await??;
-    record(asked, &changes);
+    record(asked, &changes, &[]);
     asked.reply(&Changed { changes, warnings: Vec::new() })
 }

@@ -9,6 +9,7 @@ use std::sync::Arc;
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
+use towline_api::objects::Kind;
 use towline_api::v1::{Actor, AuditEvent, AuditQuery, Outcome, PREFIX};
 use towline_api::{Action, RequestId};
 use towline_store::AuditBatch;
@@ -34,6 +35,9 @@ pub(super) struct Line {
     pub(super) verb: Cow<'static, str>,
     #[serde(rename = "p")]
     pub(super) path: String,
+    /// Of what it made in the hub.
+    #[serde(rename = "n", skip_serializing_if = "Option::is_none")]
+    pub(super) made: Option<String>,
     #[serde(rename = "dry", default, skip_serializing_if = "std::ops::Not::not")]
     pub(super) dry_run: bool,
     #[serde(rename = "s", skip_serializing_if = "Option::is_none")]
@@ -59,6 +63,7 @@ impl Line {
             cluster: None,
             verb: "".into(),
             path: String::new(),
+            made: None,
             dry_run: false,
             code: None,
             outcome: None,
@@ -83,10 +88,18 @@ impl Line {
                 }
                 (None, Some(own)) if self.cluster.is_none() => {
                     let mut segments = own.trim_start_matches("objects/").split('/');
-                    (segments.next().and_then(given), None, segments.next().and_then(given))
+                    let plural = |first: &str| {
+                        first.parse::<Kind>().map_or(first.to_owned(), |kind| format!("{kind}s"))
+                    };
+                    (
+                        segments.next().map(plural),
+                        None,
+                        self.made.or_else(|| segments.next().and_then(given)),
+                    )
                 }
                 _ => (None, None, None),
             };
+        let may_be_dry = self.cluster.is_some() && self.verb.starts_with("delete");
         AuditEvent {
             time: time(self.micros),
             id: self.id,
@@ -100,7 +113,7 @@ impl Line {
             resource,
             namespace,
             name,
-            dry_run: self.dry_run,
+            dry_run: (!may_be_dry).then_some(self.dry_run),
             code: self.code,
             outcome: self.outcome.unwrap_or(match self.code {
                 Some(0..=399) => Outcome::Ok,
@@ -229,7 +242,11 @@ mod tests {
             ),
             (json!({"project": "shop"}), "3"),
             (json!({"resource": "deployments"}), "13"),
+            (json!({"resource": "Deployment/scale"}), "13"),
+            (json!({"resource": "deployments.apps"}), "13"),
+            (json!({"resource": "deployments/status"}), "3"),
             (json!({"resource": "deploy"}), "3"),
+            (json!({"writes": true}), "23"),
             (json!({"resource": "clusters", "name": "prod", "verbs": ["get", "delete"]}), "23"),
             (json!({"id": "0000000000000002"}), "23"),
             (json!({"outcome": "denied"}), "2"),

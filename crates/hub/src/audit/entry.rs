@@ -98,6 +98,18 @@ impl Entry {
         self.note(|line| line.verb = verb.into());
     }
 
+    pub(crate) fn set_made(&mut self, name: impl ToString) {
+        self.note(|line| line.made = Some(name.to_string()));
+    }
+
+    /// Records at once, under the same id, one of several changes that the request made.
+    pub(crate) fn also(&self, verb: &'static str, path: String, detail: String) {
+        let mut part = Self(self.0.clone());
+        part.note(|line| (line.verb, line.path, line.detail) = (verb.into(), path, None));
+        part.set_detail(detail);
+        part.answered(StatusCode::OK);
+    }
+
     pub(crate) fn set_dry_run(&mut self) {
         self.note(|line| line.dry_run = true);
     }

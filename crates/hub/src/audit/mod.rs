@@ -14,10 +14,11 @@ use jiff::Timestamp;
 use parking_lot::Mutex;
 use tokio::sync::Notify;
 use tokio::time::{Instant, sleep, timeout};
-use towline_api::v1::{AuditPage, AuditQuery};
-use towline_api::{Period, Status};
-use towline_store::Store;
+use towline_api::v1::{AuditPage, AuditQuery, Call, Outcome};
+use towline_api::{Period, Status, TokenId};
+use towline_store::{AuditBatch, Store};
 
+use self::batch::{Batch, Line};
 pub(crate) use self::entry::Entry;
 use self::queue::Queue;
 use crate::{internal, limits, stored};
@@ -156,6 +157,17 @@ impl Audit {
             }
         }
     }
+}
+
+/// Of a token that is made beside the hub, by whoever can use its storage.
+pub(crate) fn token_made_beside(id: TokenId, detail: String) -> Option<AuditBatch> {
+    let mut line = Line::new(Timestamp::now(), towline_pki::random());
+    (line.verb, line.path) = ("create".into(), Call::CreateToken.route().path_with(&[]));
+    (line.made, line.outcome, line.detail) =
+        (Some(id.to_string()), Some(Outcome::Ok), Some(detail));
+    let mut batch = Batch::default();
+    batch.add(None, &mut line);
+    batch.take(false)
 }
 
 async fn prune(

@@ -79,7 +79,9 @@ fn files_in(folder: &Path) -> Result<Vec<PathBuf>, Failure> {
         .map_err(|error| Failure::input(format!("cannot read {}: {error}", folder.display())))?;
     found.retain(|path| {
         !path.is_dir()
-            && path.extension().is_some_and(|end| EXTENSIONS.iter().any(|known| end == *known))
+            && path
+                .extension()
+                .is_some_and(|end| EXTENSIONS.iter().any(|known| end.eq_ignore_ascii_case(known)))
     });
     found.sort();
     Ok(found)

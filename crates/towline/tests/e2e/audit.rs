@@ -73,7 +73,8 @@ fn an_event_says_who_did_what_and_holds_no_secret(world: &World) -> Result<()> {
         Ok(())
     })?;
 
-    let writes = events(&ci.hub, "--project shop/api --job 302 --cluster one --writes")?;
+    let writes = events(&ci.hub, "--project shop/api --job 302 --cluster one --verb create,patch")?;
+    assert_eq!(events(&ci.hub, "--cluster one --writes")?, [writes[0].clone(), writes[2].clone()]);
     assert!(writes.len() == 3 && writes[0]["durationMs"].as_f64() > Some(0.0), "{writes:?}");
     let expected = json!({
         "user": JOB_USER, "alias": "release-bot", "project": "shop/api", "ref": "main", "job": "302", "from": "127.0.0.1",
@@ -93,8 +94,10 @@ fn an_event_says_who_did_what_and_holds_no_secret(world: &World) -> Result<()> {
     assert_eq!(events(&ci.hub, "--resource secrets -n default")?[0]["name"], "hidden");
     assert_says(
         &ci.hub.cli("audit --user admin.yaml --verb apply").ok()?,
-        "changed an object: grant/all created",
+        "changed objects: grant/all created",
     );
+    let changed = events(&ci.hub, "--resource grant --name all --writes")?;
+    assert_says(changed[0]["detail"].as_str().unwrap(), r#"groups ["admins"]"#);
 
     let all = ci.hub.cli("audit --limit 1000 -o json").ok()?;
     for secret in

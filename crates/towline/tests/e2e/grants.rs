@@ -236,7 +236,7 @@ fn a_kubeconfig_outlasts_the_jobs_token_and_the_hub(world: &World) -> Result<()>
         (time("expires").duration_since(time("created")).as_secs(), &listed["user"]),
         (3600, &json!(JOB_USER))
     );
-    holding(&ci.hub, &session, "logout").ok()?;
+    holding(&ci.hub, &token, "logout").env("KUBECONFIG", via.kubeconfig()).ok()?;
     assert_eq!(ci.answer(&session)?.0, 401);
     Ok(())
 }
@@ -288,6 +288,10 @@ fn a_refusal_is_explained_without_telling_of_others(world: &World) -> Result<()>
         assert!(!format!("{told:?}").contains("merger"), "{told:?}");
         assert_fails(told, 4, failed);
     }
+    assert_says(
+        &ci.hub.cli("audit --project shop/api --outcome denied").ok()?,
+        "ref_protected must be",
+    );
     let outsider = holding(
         &ci.hub,
         &ci.issuer.gitlab_token(&json!({"project_path": "evil/x"}))?,

@@ -64,7 +64,7 @@ fn a_token_that_is_wrong_in_any_way_is_refused(world: &World) -> Result<()> {
             403,
             "no grant is for project_path \"shop-evil/x\"",
         ),
-        (with(json!({"project_path": "shop/team/x"}))?, 403, "no grant is for"),
+        (with(json!({"project_path": "shop/team/x"}))?, 403, "project_path must be \"shop/*\""),
         (with(json!({"job_project_path": "evil/x"}))?, 403, "job_project_path must be \"shop/*\""),
         (
             with(json!({"ref_protected": "false"}))?,

@@ -182,5 +182,8 @@ fn the_example_jobs_deploy_where_they_may_and_nowhere_else(world: &World) -> Res
     runner.run("towline kubeconfig --write --exec")?.ok()?;
     actions.github_url(&json!({"run_id": "9002"}))?;
     assert_says(&runner.run("kubectl auth whoami")?.ok()?, "[9002]");
+    let outside_the_job =
+        "unset GITHUB_ACTIONS ACTIONS_ID_TOKEN_REQUEST_URL; kubectl get --raw /api";
+    assert_fails(runner.run(outside_the_job)?, 1, "was made with a job's token");
     Ok(())
 }

@@ -123,6 +123,14 @@ fn a_person_logs_in_by_device_code(world: &World) -> Result<()> {
     let done = desk.by_hand(&mut desk.first_login("--device"), "ann+developers", |_| Ok(()))?;
     assert_says(&done.stderr, "enter or confirm the code");
     done.ok()?;
+    assert_fails(
+        desk.cli("whoami").env("TOWLINE_URL", "https://127.0.0.1:1").run()?,
+        2,
+        "but your login is for",
+    );
+    let earlier = Via::new(&desk.cli("kubeconfig").ok()?)?;
+    desk.by_hand(&mut desk.cli("login --no-browser"), "bo+developers", |_| Ok(()))?.ok()?;
+    assert_fails(earlier.kubectl("get --raw /api").run()?, 1, "log in again");
     desk.cli("kubeconfig --write").ok()?;
     assert_eq!(
         whoami(&desk.home, "")?["groups"],

@@ -49,7 +49,11 @@ fn a_file_is_applied_whole_or_not_at_all(_: &World) -> Result<()> {
 
     assert_says(
         &run(&hub, "apply", &example)?.stderr,
-        "warning: grant \"shop-deploys\" selects no cluster yet (env=prod)",
+        "warning: grant \"shop-deploys\": it selects no cluster yet (env=prod)",
+    );
+    assert_says(
+        &run(&hub, "apply --dry-run", &example.replace("{env: prod}", "{}"))?.stderr,
+        "it selects EVERY cluster",
     );
     hub.restart(&[])?;
     let changed = example.replace("namespace: shop", "namespace: 'no'");

@@ -104,8 +104,12 @@ fn a_lost_admin_config_is_made_again_beside_a_running_hub(world: &World) -> Resu
 
         fs::write(hub.file("admin.yaml"), b"\xff damaged")?;
         assert_eq!(hub.beside(&["admin-config", "--revoke"]).ok()?, "data/admin.yaml\n");
+        assert_eq!(lost.send("POST", "/towline/v1/tokens", "{}")?.status, 401);
         assert_eq!(json_of(&mut hub.cli("token list -o json"))?.as_array().unwrap().len(), 2);
-        assert_eq!(lost.get("/towline/v1/hub")?.status, 401);
+        assert_says(
+            &hub.cli("audit --resource tokens --writes").ok()?,
+            "by towline hub admin-config, which revoked",
+        );
         holding(&hub, &script, "cluster list").ok()?;
         let current = hub.admin_token()?;
         hub.restart(&[])?;
@@ -129,6 +133,10 @@ fn a_written_kubeconfig_keeps_the_users_other_contexts(world: &World) -> Result<
         &via.kubectl(&format!("get pods --context {own}")).run()?.stderr,
         "No resources found in 010 namespace",
     );
+
+    via.kubectl("config set-context one --namespace chosen").ok()?;
+    write()?.ok()?;
+    assert_says(&via.kubectl("get pods").run()?.stderr, "in chosen namespace");
 
     via.kubectl("config set-context one --cluster mine").ok()?;
     let before = fs::read(via.kubeconfig())?;

@@ -1,0 +1,63 @@
+//! Slips in a grant that let nobody in, and would otherwise show only in a failed pipeline.
+
+use super::{Grant, Issuer, Profile};
+use crate::closest;
+
+const GITLAB: &str = "aud ci_config_ref_uri ci_config_sha deployment_tier environment environment_action \
+    environment_protected groups_direct iss job_id job_namespace_id job_namespace_path job_project_id job_project_path \
+    job_source namespace_id namespace_path pipeline_id pipeline_source project_id project_path project_visibility ref \
+    ref_path ref_protected ref_type runner_environment runner_id sha sub user_access_level user_email user_id user_login";
+
+const GITHUB: &str = "actor actor_id aud base_ref check_run_id enterprise enterprise_id environment event_name head_ref \
+    iss job_workflow_ref job_workflow_sha ref ref_protected ref_type repository repository_id repository_owner \
+    repository_owner_id repository_visibility run_attempt run_id run_number runner_environment sha sub workflow \
+    workflow_ref workflow_sha";
+
+fn of_pattern(profile: Profile, claim: &str, pattern: &str) -> Option<&'static str> {
+    match (profile, claim) {
+        _ if pattern.starts_with('^') || pattern.ends_with('$') || pattern.contains("/.*") => {
+            Some("looks like a regular expression, but only * and ** are special")
+        }
+        (Profile::Gitlab, "ref") if pattern.starts_with("refs/") => {
+            Some("starts with refs/, which GitLab has only in ref_path")
+        }
+        (Profile::Github, "ref") if !pattern.starts_with("refs/") && !pattern.starts_with("**") => {
+            Some("lacks the refs/heads/ or refs/tags/ that GitHub puts first")
+        }
+        (Profile::Gitlab | Profile::Github, "ref_protected" | "environment_protected")
+            if !matches!(pattern, "true" | "false" | "*" | "**") =>
+        {
+            Some("is neither \"true\" nor \"false\"")
+        }
+        _ => None,
+    }
+}
+
+impl Grant {
+    /// These are no errors, since an issuer may have claims that this release does not know.
+    pub fn doubts(&self, issuer: &Issuer) -> Vec<String> {
+        let known = match issuer.profile {
+            Profile::Gitlab => GITLAB,
+            Profile::Github => GITHUB,
+            Profile::Generic => "",
+        };
+        let mut doubts = Vec::new();
+        for (claim, wanted) in &self.claims {
+            if let Some(near) =
+                closest(claim, known.split_whitespace()).filter(|near| near != claim)
+            {
+                doubts.push(format!(
+                    "the claim {claim} is not one that towline knows; did you mean {near}?"
+                ));
+            }
+            let of_patterns = wanted.all().iter().filter_map(|pattern| {
+                Some(format!(
+                    "{claim} \"{pattern}\" {}",
+                    of_pattern(issuer.profile, claim, pattern.as_str())?
+                ))
+            });
+            doubts.extend(of_patterns);
+        }
+        doubts
+    }
+}
