@@ -4,7 +4,7 @@ use std::net::Ipv4Addr;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use anyhow::{Result, ensure};
+use anyhow::Result;
 use tempfile::TempDir;
 use towline_plane::{LocalPlane, Spec};
 
@@ -42,23 +42,32 @@ impl Cluster {
         block_on(async { Ok(self.plane.restart_api_server().await?) })
     }
 
-    /// A client with an administrator's rights, and no towline on the way.
-    pub fn http(&self) -> Result<Http> {
+    /// The API server's.
+    pub fn port(&self) -> Result<u16> {
+        let server =
+            self.direct.kubectl("config view -o jsonpath={.clusters[0].cluster.server}").ok()?;
+        Ok(server.rsplit(':').next().unwrap_or_default().parse()?)
+    }
+
+    /// Of a service account with an administrator's rights.
+    pub fn admin_token(&self) -> Result<String> {
         let direct = &self.direct;
         let binding = "create clusterrolebinding direct --clusterrole cluster-admin --serviceaccount kube-system:default";
         direct.kubectl(binding).run()?;
-        let server =
-            direct.kubectl("config view -o jsonpath={.clusters[0].cluster.server}").ok()?;
+        eventually("the binding holds", || {
+            direct
+                .kubectl("auth can-i list nodes -A --as system:serviceaccount:kube-system:default")
+                .ok()
+        })?;
         let token = eventually("there is an account", || {
             direct.kubectl("create token -n kube-system default").ok()
         })?;
-        let port = server.rsplit(':').next().unwrap_or_default().parse()?;
-        let http = Http::new(port, &self.plane.ca_file())?.bearer(token.trim());
-        eventually("the binding holds", || {
-            ensure!(http.get("/api/v1/nodes")?.status == 200);
-            Ok(())
-        })?;
-        Ok(http)
+        Ok(token.trim().to_owned())
+    }
+
+    /// A client with an administrator's rights, and no towline on the way.
+    pub fn http(&self) -> Result<Http> {
+        Ok(Http::new(self.port()?, &self.plane.ca_file())?.bearer(&self.admin_token()?))
     }
 
     async fn launch(advertise: Option<Ipv4Addr>, watch_cache: bool) -> Result<Self> {

@@ -29,7 +29,8 @@ pub use nginx::{Nginx, ServerCertificate};
 pub use postgres::Postgres;
 pub use provider::Provider;
 pub use run::{
-    Output, Run, Running, command, eventually, is_root, listening, resident_kib, signal,
+    Output, Run, Running, command, eventually, is_root, listening, peak_resident_kib, resident_kib,
+    signal,
 };
 pub use rustix::process::Signal;
 pub use signer::Signer;

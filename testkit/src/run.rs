@@ -59,10 +59,18 @@ pub fn signal(id: u32, signal: Signal) -> Result<()> {
 }
 
 pub fn resident_kib(id: u32) -> Result<u64> {
+    memory_kib(id, "VmRSS:")
+}
+
+pub fn peak_resident_kib(id: u32) -> Result<u64> {
+    memory_kib(id, "VmHWM:")
+}
+
+fn memory_kib(id: u32, field: &str) -> Result<u64> {
     let status = std::fs::read_to_string(format!("/proc/{id}/status"))?;
     let value =
-        status.lines().find_map(|line| line.strip_prefix("VmRSS:")?.trim().strip_suffix(" kB"));
-    Ok(value.context("no VmRSS")?.parse()?)
+        status.lines().find_map(|line| line.strip_prefix(field)?.trim().strip_suffix(" kB"));
+    Ok(value.with_context(|| format!("no {field}"))?.parse()?)
 }
 
 #[derive(Debug, Clone, PartialEq, Eq)]

@@ -6,7 +6,7 @@ use towline_api::Group;
 use towline_kube::Client;
 use towline_runtime::Failure;
 
-use crate::{cluster_failure, persist};
+use crate::persist;
 
 const NAME: &str = "towline-admins";
 const BINDINGS: &str = "/apis/rbac.authorization.k8s.io/v1/clusterrolebindings";
@@ -44,7 +44,7 @@ pub(crate) async fn bind_admins(
             "the hub's administrator has no rights here until someone runs: kubectl create clusterrolebinding \
              {NAME} --clusterrole cluster-admin --group {admins} (the agent could not: {status})"
         ),
-        Err(error) => return Err(cluster_failure(error)),
+        Err(error) => return Err(error.into()),
     }
     Ok(())
 }

@@ -80,9 +80,9 @@ async fn work(options: Options, drain: &Drain) -> Result<(), Failure> {
     let outer_ca = options.outer_ca.as_deref().map(files::read_certificates).transpose()?;
     let dialer = HubDialer { fixed: options.hub, outer_ca: outer_ca.unwrap_or_default() };
     let source = options.cluster.to_string();
-    let cluster = Arc::new(Client::new(options.cluster).await.map_err(cluster_failure)?);
+    let cluster = Arc::new(Client::new(options.cluster).await?);
     // Its requests would come back to it, or reach another cluster under this one's name.
-    if cluster.goes_through_a_hub().await.map_err(cluster_failure)? {
+    if cluster.goes_through_a_hub().await? {
         return Err(Failure::input(format!(
             "{source} leads through a towline hub; give the agent the cluster's own, with --kubeconfig"
         )));
@@ -143,13 +143,6 @@ async fn work(options: Options, drain: &Drain) -> Result<(), Failure> {
     }
     links.join_all().await;
     Ok(())
-}
-
-fn cluster_failure(error: towline_kube::Error) -> Failure {
-    match error {
-        towline_kube::Error::Config(message) => Failure::input(message),
-        other => Failure::access(other),
-    }
 }
 
 /// Tries a call to the cluster for as long as its failure may pass.

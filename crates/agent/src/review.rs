@@ -8,7 +8,7 @@ use towline_api::{Identity, Status, Target};
 use towline_kube::{Client, Error};
 use towline_runtime::Failure;
 
-use crate::{cluster_failure, persist};
+use crate::persist;
 
 const REVIEWS: &str = "/apis/authorization.k8s.io/v1/selfsubjectaccessreviews";
 const AUTHENTICATION: &str = "authentication.k8s.io";
@@ -114,10 +114,7 @@ pub(crate) async fn check_target(
 pub(crate) async fn check_own_rights(cluster: &Client) -> Result<(), Failure> {
     let probe = towline_api::User::probe();
     let part = Part { resource: "users", name: probe.as_str(), ..Part::default() };
-    if persist(async || may_impersonate(cluster, HeaderMap::new(), &part).await)
-        .await
-        .map_err(cluster_failure)?
-    {
+    if persist(async || may_impersonate(cluster, HeaderMap::new(), &part).await).await? {
         return Ok(());
     }
     Err(Failure::access(format!(

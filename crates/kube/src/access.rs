@@ -3,11 +3,13 @@
 use std::pin::Pin;
 use std::sync::Arc;
 
-use http::header::{self, HeaderValue};
+use http::header::{self, HeaderName, HeaderValue};
 use http::uri::PathAndQuery;
 use http::{HeaderMap, Request, Response, Uri};
 use kube_client::client::middleware::AuthLayer;
 use kube_client::client::{AuthError, ConfigExt};
+use kube_client::config::AuthInfo;
+use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 use tower::{Layer, ServiceExt};
 use towline_api::request::is_dot_segment;
 use towline_api::{HubToken, Status};
@@ -15,6 +17,13 @@ use towline_runtime::{Dialer, Io, Loopback, causes};
 
 use crate::pool::Pool;
 use crate::{Error, Source};
+
+/// Who may say whom a request is made as. Only one can.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Impersonation {
+    ByRequest,
+    ByKubeconfig,
+}
 
 pub(crate) struct Access {
     /// `https://HOST:PORT`
@@ -28,14 +37,15 @@ pub(crate) struct Access {
     tls_name: Option<String>,
     /// Reads a token file again as it rotates, and runs a credential plugin again as it expires.
     auth: Option<AuthLayer>,
+    impersonating: HeaderMap,
     pub(crate) pool: Arc<Pool>,
 }
 
 impl Access {
-    pub(crate) async fn load(source: &Source) -> Result<Self, Error> {
+    pub(crate) async fn load(source: &Source, impersonation: Impersonation) -> Result<Self, Error> {
         towline_pki::share_provider();
         let (config, proxy) = source.load().await?;
-        if config.auth_info.impersonate.is_some() {
+        if config.auth_info.impersonate.is_some() && impersonation == Impersonation::ByRequest {
             return Err(
                 source.unusable("its user has `as` set, and a request can impersonate only once")
             );
@@ -72,6 +82,8 @@ impl Access {
                 .map_err(explain)?
                 .map(Arc::new),
             tls_name: config.tls_server_name.clone(),
+            impersonating: impersonating(&config.auth_info)
+                .map_err(|error| source.unusable(format!("in its `as`: {error}")))?,
             pool: Pool::new(),
         })
     }
@@ -93,6 +105,9 @@ impl Access {
         *request.uri_mut() = under_prefix(&self.prefix, request.uri())?;
         *request.version_mut() = http::Version::HTTP_11;
         request.headers_mut().insert(header::HOST, self.host.clone());
+        if !self.impersonating.is_empty() {
+            request.headers_mut().extend(self.impersonating.clone());
+        }
         if let Some(auth) = &self.auth {
             request.headers_mut().extend(credential_headers(auth).await?);
         }
@@ -115,6 +130,24 @@ impl Access {
             location.strip_prefix(&self.origin).unwrap_or(location).strip_prefix(&self.prefix)?;
         path.parse().ok().filter(|_| path.starts_with('/'))
     }
+}
+
+fn impersonating(user: &AuthInfo) -> Result<HeaderMap, http::Error> {
+    let Some(name) = &user.impersonate else { return Ok(HeaderMap::new()) };
+    let groups = user.impersonate_groups.iter().flatten().map(|group| ("impersonate-group", group));
+    let uid = user.impersonate_uid.iter().map(|uid| ("impersonate-uid", uid));
+    let mut headers = HeaderMap::new();
+    for (header, value) in [("impersonate-user", name)].into_iter().chain(groups).chain(uid) {
+        headers.append(header, value.parse()?);
+    }
+    for (key, values) in user.impersonate_user_extra.iter().flatten() {
+        let header: HeaderName =
+            format!("impersonate-extra-{}", utf8_percent_encode(key, NON_ALPHANUMERIC)).parse()?;
+        for value in values {
+            headers.append(&header, value.parse()?);
+        }
+    }
+    Ok(headers)
 }
 
 fn under_prefix(prefix: &str, uri: &Uri) -> Result<Uri, Status> {

@@ -18,7 +18,7 @@ use towline_api::Status;
 use towline_api::request::Upgrade;
 use towline_runtime::causes;
 
-use crate::access::Access;
+use crate::access::{Access, Impersonation};
 use crate::pool::Connection;
 use crate::{Error, ResponseBody, Source};
 
@@ -36,6 +36,7 @@ pub enum Upgrading {
 
 pub struct Client {
     source: Source,
+    impersonation: Impersonation,
     access: RwLock<(Arc<Access>, Instant)>,
 }
 
@@ -44,10 +45,24 @@ fn broken(error: hyper::Error) -> Error {
 }
 
 impl Client {
-    /// Reads the source. It does not contact the server.
+    /// For one who impersonates callers. It reads the source, and does not contact the server.
     pub async fn new(source: Source) -> Result<Self, Error> {
-        let access = RwLock::new((Arc::new(Access::load(&source).await?), Instant::now()));
-        Ok(Self { source, access })
+        Self::load(source, Impersonation::ByRequest).await
+    }
+
+    /// Likewise, but it acts as whoever the kubeconfig's `as` names.
+    pub async fn as_its_user(source: Source) -> Result<Self, Error> {
+        Self::load(source, Impersonation::ByKubeconfig).await
+    }
+
+    async fn load(source: Source, impersonation: Impersonation) -> Result<Self, Error> {
+        let access =
+            RwLock::new((Arc::new(Access::load(&source, impersonation).await?), Instant::now()));
+        Ok(Self { source, impersonation, access })
+    }
+
+    pub(crate) fn forget_idle(&self) {
+        self.access().pool.clear();
     }
 
     fn access(&self) -> Arc<Access> {
@@ -199,7 +214,7 @@ impl Client {
             due
         };
         if due {
-            let fresh = Access::load(&self.source).await?;
+            let fresh = Access::load(&self.source, self.impersonation).await?;
             self.access.write().0 = Arc::new(fresh);
         }
         Ok(true)

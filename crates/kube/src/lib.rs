@@ -2,21 +2,31 @@
 //!
 //! A [`Source`] says where the address and credentials are, and a [`Client`] sends requests with
 //! them, streaming both ways. [`follow`] carries a watch or a log across broken connections.
-//! [`manifest`] reads files as kubectl does. This crate does not know the hub.
+//! A [`Reflector`] reports every change to a [`Collection`]. [`manifest`] reads files as kubectl does.
+//! This crate does not know the hub.
 
 mod access;
 mod client;
+mod direct;
+mod discovery;
 pub mod follow;
 pub mod manifest;
 mod pool;
+mod reflector;
+mod resource;
 mod source;
 
 pub use client::{Client, RequestBody, Upgrading};
+pub use direct::{Direct, Trouble};
+pub use discovery::{Found, KindName, discover};
 pub use pool::ResponseBody;
+pub use reflector::{Collection, Reflector, Sight};
+pub use resource::{Resource, split_api_version};
 pub use source::Source;
 
+use http::StatusCode;
 use towline_api::Status;
-use towline_runtime::DialError;
+use towline_runtime::{DialError, Failure};
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
@@ -47,7 +57,42 @@ impl Error {
         }
     }
 
-    pub fn is_status(&self, code: http::StatusCode) -> bool {
+    pub fn is_status(&self, code: StatusCode) -> bool {
         matches!(self, Self::Refused(status) if status.code == code)
+    }
+
+    fn is_denial(&self) -> bool {
+        matches!(self, Self::Rejected(_))
+            || self.is_status(StatusCode::UNAUTHORIZED)
+            || self.is_status(StatusCode::FORBIDDEN)
+    }
+
+    fn into_status(self) -> Status {
+        match self {
+            Self::Refused(status) => status,
+            other if other.may_pass() => Status::bad_gateway(other),
+            other => Status::new(StatusCode::UNAUTHORIZED, other),
+        }
+    }
+
+    fn not_an_api_server(client: &Client) -> Self {
+        Status::new(
+            StatusCode::NOT_FOUND,
+            format!(
+                "{} does not answer as an API server does; check the kubeconfig's server",
+                client.server()
+            ),
+        )
+        .into()
+    }
+}
+
+impl From<Error> for Failure {
+    fn from(error: Error) -> Self {
+        if matches!(error, Error::Config(_)) || error.is_status(StatusCode::BAD_REQUEST) {
+            Self::input(error)
+        } else {
+            Self::access(error)
+        }
     }
 }

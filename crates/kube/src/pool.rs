@@ -62,6 +62,10 @@ impl Pool {
         Some(idle.remove(index).0)
     }
 
+    pub(crate) fn clear(&self) {
+        self.idle.lock().clear();
+    }
+
     fn put(&self, connection: Connection) {
         let mut idle = self.idle.lock();
         if idle.len() == MAX_IDLE {

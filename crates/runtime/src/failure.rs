@@ -19,11 +19,13 @@ pub enum FailureKind {
 pub struct Failure {
     pub kind: FailureKind,
     pub message: String,
+    /// Lines of the input that point at the fault.
+    pub excerpt: Vec<String>,
 }
 
 impl Failure {
     pub fn new(kind: FailureKind, message: impl ToString) -> Self {
-        Self { kind, message: message.to_string() }
+        Self { kind, message: message.to_string(), excerpt: Vec::new() }
     }
 
     pub fn failed(message: impl ToString) -> Self {

@@ -10,11 +10,14 @@ mod kubeconfig;
 mod login;
 mod objects;
 mod output;
+mod ready;
 mod recovery;
 mod rolebinding;
+mod screen;
 mod server;
 mod storage;
 mod token;
+mod wait;
 
 use std::process::ExitCode;
 
@@ -32,6 +35,7 @@ Examples:
   TOWLINE_JOIN=TOKEN towline agent --data-dir agent   # beside the cluster
   towline kubeconfig prod > prod.yaml
   kubectl --kubeconfig prod.yaml get pods
+  towline wait --kubeconfig prod.yaml deployment/web
 
 Environment, for commands that talk to a hub:
   TOWLINE_CONFIG       the config file [default: ~/.config/towline/config.yaml]
@@ -57,6 +61,8 @@ enum Command {
     #[command(subcommand)]
     Cluster(cluster::Command),
     Kubeconfig(kubeconfig::Args),
+    Wait(Box<wait::Args>),
+    Ready(ready::Args),
     Login(login::Args),
     /// End the session of your login or, in a job, that of its kubeconfig
     #[command(after_help = "Example:\n  towline logout")]
@@ -121,6 +127,7 @@ fn main() -> ExitCode {
             if !failure.message.is_empty() {
                 output::note(format_args!("error: {failure}"));
             }
+            failure.excerpt.iter().for_each(|line| output::note(format_args!("  {line}")));
             ExitCode::from(failure.kind as u8)
         }
     }
@@ -133,6 +140,10 @@ fn run(command: Command) -> Result<(), Failure> {
         Command::Cluster(command) => with_hub(async |hub| cluster::run(hub, command).await),
         Command::Kubeconfig(args) => with_hub(async |hub| kubeconfig::run(hub, args).await),
         Command::Token(command) => with_hub(async |hub| token::run(hub, command).await),
+        Command::Wait(args) => {
+            block_on(tokio::runtime::Builder::new_current_thread(), wait::run(*args))
+        }
+        Command::Ready(args) => ready::run(args),
         Command::Login(args) => {
             block_on(tokio::runtime::Builder::new_current_thread(), login::run(args))
         }

@@ -33,7 +33,8 @@ impl fmt::Display for Flaw {
     }
 }
 
-pub(super) fn decode<T: DeserializeOwned>(value: &Value) -> Result<T, Flaw> {
+/// An error names the field, and suggests another.
+pub fn decode<T: DeserializeOwned>(value: &Value) -> Result<T, Flaw> {
     serde_path_to_error::deserialize(value).map_err(|error| {
         let step = |segment: &Segment| match segment {
             Segment::Seq { index } => Some(index.to_string()),

@@ -20,7 +20,7 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-pub use self::flaw::Flaw;
+pub use self::flaw::{Flaw, decode};
 pub use self::grant::{Grant, GroupName};
 pub use self::issuer::{Audience, Extras, Issuer, IssuerUrl, Login, Profile};
 pub use self::pattern::{Pattern, Patterns};
@@ -141,7 +141,7 @@ struct Form<S> {
 impl Object {
     pub fn read(value: &Value) -> Result<Self, Flaw> {
         fn form<S: DeserializeOwned>(value: &Value, spec: fn(S) -> Spec) -> Result<Object, Flaw> {
-            let form: Form<S> = flaw::decode(value)?;
+            let form: Form<S> = decode(value)?;
             Ok(Object { metadata: form.metadata, spec: spec(form.spec) })
         }
         #[derive(Deserialize)]
@@ -174,7 +174,7 @@ impl Object {
         if value["spec"]["sessionTtl"].is_number() {
             return Err(Flaw::at(&["spec", "sessionTtl"], "give it a unit, as in 90m or 8h"));
         }
-        let object = match flaw::decode::<Head>(value)?.kind {
+        let object = match decode::<Head>(value)?.kind {
             Kind::Issuer => form(value, Spec::Issuer)?,
             Kind::Grant => form(value, Spec::Grant)?,
         };

@@ -40,6 +40,7 @@ mod roles;
 mod streams;
 mod transparency;
 mod upgrades;
+mod wait;
 mod waits;
 mod watches;
 
@@ -144,6 +145,10 @@ fn main() -> ExitCode {
     let world = Arc::new(World::default());
     let suites = [
         private::TESTS,
+        wait::causes::TESTS,
+        wait::conditions::TESTS,
+        wait::output::TESTS,
+        wait::ways::TESTS,
         hub::TESTS,
         enrolment::TESTS,
         agent::TESTS,

@@ -68,6 +68,7 @@ pub struct Watch {
     /// What has gone wrong since the last stream that worked.
     server_was_away: bool,
     path_was_lost: bool,
+    may_bridge: bool,
 }
 
 impl Watch {
@@ -101,7 +102,14 @@ impl Watch {
             is_fresh: false,
             server_was_away: false,
             path_was_lost: false,
+            may_bridge: true,
         })
+    }
+
+    /// For a caller that wants only the present, which one list gives it sooner.
+    #[must_use]
+    pub fn without_bridges(self) -> Self {
+        Self { may_bridge: false, ..self }
     }
 
     /// The caller's `timeoutSeconds`.
@@ -195,7 +203,7 @@ impl Watch {
     fn on_error(&mut self, code: u64, message: &str, frame: Bytes) {
         let has_broken = self.is_fresh && (self.server_was_away || self.path_was_lost);
         let search = if self.path_was_lost { Search::Every } else { Search::Differences };
-        let version = self.version.as_deref().filter(|_| has_broken);
+        let version = self.version.as_deref().filter(|_| has_broken && self.may_bridge);
         match (code, &self.phase) {
             (410, Phase::Steady) => match version.and_then(|at| Bridge::new(at, message, search)) {
                 Some(bridge) => {

@@ -1,0 +1,89 @@
+//! A kind of object, as a cluster serves it.
+
+use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
+
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Resource {
+    /// Empty for the core group.
+    pub group: String,
+    pub version: String,
+    pub kind: String,
+    pub plural: String,
+    pub is_namespaced: bool,
+}
+
+/// Those that every supported cluster serves at this version, so that using one takes no discovery.
+const BUILT_IN: &[(&str, &str, &str, &str, bool)] = &[
+    ("v1", "ConfigMap", "configmaps", "cm", true),
+    ("v1", "Endpoints", "endpoints", "ep", true),
+    ("v1", "Event", "events", "ev", true),
+    ("v1", "Namespace", "namespaces", "ns", false),
+    ("v1", "Node", "nodes", "no", false),
+    ("v1", "PersistentVolumeClaim", "persistentvolumeclaims", "pvc", true),
+    ("v1", "Pod", "pods", "po", true),
+    ("v1", "ResourceQuota", "resourcequotas", "quota", true),
+    ("v1", "Secret", "secrets", "", true),
+    ("v1", "Service", "services", "svc", true),
+    ("v1", "ServiceAccount", "serviceaccounts", "sa", true),
+    ("apps/v1", "DaemonSet", "daemonsets", "ds", true),
+    ("apps/v1", "Deployment", "deployments", "deploy", true),
+    ("apps/v1", "ReplicaSet", "replicasets", "rs", true),
+    ("apps/v1", "StatefulSet", "statefulsets", "sts", true),
+    ("batch/v1", "CronJob", "cronjobs", "cj", true),
+    ("batch/v1", "Job", "jobs", "", true),
+    ("discovery.k8s.io/v1", "EndpointSlice", "endpointslices", "", true),
+];
+
+/// The group and the version of an `apiVersion`.
+pub fn split_api_version(api_version: &str) -> (&str, &str) {
+    api_version.split_once('/').unwrap_or(("", api_version))
+}
+
+impl Resource {
+    /// Each with its short name.
+    pub(crate) fn all_built_in() -> impl Iterator<Item = (Self, &'static str)> {
+        BUILT_IN.iter().map(|&(api_version, kind, plural, short, is_namespaced)| {
+            let (group, version) = split_api_version(api_version);
+            (
+                Self {
+                    group: group.into(),
+                    version: version.into(),
+                    kind: kind.into(),
+                    plural: plural.into(),
+                    is_namespaced,
+                },
+                short,
+            )
+        })
+    }
+
+    /// # Panics
+    /// If `kind` is not one of the few that towline itself reads.
+    pub fn built_in(kind: &'static str) -> Self {
+        Self::all_built_in()
+            .map(|(resource, _)| resource)
+            .find(|resource| resource.kind == kind)
+            .expect("it is in the table")
+    }
+
+    pub fn api_version(&self) -> String {
+        if self.group.is_empty() {
+            self.version.clone()
+        } else {
+            format!("{}/{}", self.group, self.version)
+        }
+    }
+
+    /// Of its collection.
+    pub fn path(&self, namespace: Option<&str>) -> String {
+        let escaped =
+            |name| utf8_percent_encode(name, NON_ALPHANUMERIC).to_string().replace("%2D", "-");
+        let namespace =
+            namespace.map(|name| format!("/namespaces/{}", escaped(name))).unwrap_or_default();
+        format!("{}{namespace}/{}", group_path(&self.api_version()), self.plural)
+    }
+}
+
+pub(crate) fn group_path(api_version: &str) -> String {
+    format!("/{}/{api_version}", if api_version.contains('/') { "apis" } else { "api" })
+}

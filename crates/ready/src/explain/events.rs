@@ -1,0 +1,93 @@
+//! An object's last Warning events.
+
+use serde_json::Value;
+use towline_kube::{Collection, Resource};
+
+use super::{ALL_ANSWERS, Inquiry};
+use crate::Event;
+use crate::object::Fields;
+
+const SHOWN: usize = 2;
+
+/// Old and new reporters fill different fields.
+fn read(event: &Value) -> Event {
+    let times = [
+        &event["series"]["lastObservedTime"],
+        &event["lastTimestamp"],
+        &event["eventTime"],
+        &event["metadata"]["creationTimestamp"],
+    ];
+    let sources = [
+        event["source"]["component"].text(),
+        event["reportingComponent"].text(),
+        "an unnamed source",
+    ];
+    Event {
+        r#type: event["type"].text().to_owned(),
+        reason: event["reason"].text().to_owned(),
+        message: event["message"].text().to_owned(),
+        source: sources
+            .into_iter()
+            .find(|source| !source.is_empty())
+            .unwrap_or_default()
+            .to_owned(),
+        time: times.into_iter().find_map(|time| time.text().parse().ok()).unwrap_or_default(),
+        count: event["series"]["count"].count().max(event["count"].count()).max(1),
+    }
+}
+
+/// Why a claim is not bound often comes as a Normal event, so for one of those any will do.
+fn last(all: &[Value], takes_any: bool) -> Vec<Event> {
+    let mut events: Vec<Event> = all.iter().map(read).collect();
+    if !takes_any || events.iter().any(|event| event.r#type == "Warning") {
+        events.retain(|event| event.r#type == "Warning");
+    }
+    events.sort_by_key(|event| event.time);
+    events.split_off(events.len().saturating_sub(SHOWN))
+}
+
+impl Inquiry<'_> {
+    pub(super) async fn events(&self, object: &Value) -> Vec<Event> {
+        let (metadata, kind) = (&object["metadata"], object["kind"].text());
+        let all = Collection::of(
+            Resource::built_in("Event"),
+            Some(metadata["namespace"].as_str().unwrap_or("default")),
+        );
+        let own = all
+            .with_field("involvedObject.kind", kind)
+            .with_field("involvedObject.name", metadata["name"].text());
+        let mut found = self.list(&own, ALL_ANSWERS).await.unwrap_or_default();
+        // Not those of an earlier object of that name. A kubelet gives its node's name for a UID.
+        found.retain(|event| {
+            ["", metadata["uid"].text(), metadata["name"].text()]
+                .contains(&event["involvedObject"]["uid"].text())
+        });
+        last(&found, kind == "PersistentVolumeClaim")
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn the_last_two_warnings_go_by_when_they_last_happened() {
+        let at = |second: u8| format!("2026-01-01T00:00:0{second}Z");
+        let all = [
+            json!({"type": "Warning", "reason": "series", "eventTime": at(1), "series": {"lastObservedTime": at(8), "count": 4}, "reportingComponent": "new"}),
+            json!({"type": "Warning", "reason": "old", "lastTimestamp": at(5), "source": {"component": "kubelet"}}),
+            json!({"type": "Warning", "reason": "first", "lastTimestamp": null, "eventTime": at(2)}),
+            json!({"type": "Normal", "reason": "normal", "lastTimestamp": at(9)}),
+        ];
+        let told = |events: Vec<Event>| {
+            events
+                .iter()
+                .map(|event| format!("{} {} {}", event.reason, event.source, event.count))
+                .collect::<Vec<_>>()
+        };
+        assert_eq!(told(last(&all, true)), ["old kubelet 1", "series new 4"]);
+        assert_eq!((last(&all[3..], false).len(), last(&all[3..], true).len()), (0, 1));
+    }
+}

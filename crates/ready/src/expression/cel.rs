@@ -1,0 +1,332 @@
+//! CEL, with the checks and the limit on cost that its crate lacks.
+
+use std::cell::Cell;
+use std::sync::{Arc, LazyLock};
+
+use cel::common::ast::{CallExpr, EntryExpr, Expr, SourceInfo};
+use cel::{Context, Env, ExecutionError, IdedExpr};
+use serde_json::Value;
+use towline_api::closest;
+
+use super::{BadExpression, MAX_DEPTH, check_size};
+
+/// Beside `self` and `object`, which are all of it.
+const FIELDS: [&str; 6] = ["apiVersion", "kind", "metadata", "spec", "status", "data"];
+const TYPES: [&str; 10] =
+    ["bool", "bytes", "double", "int", "list", "map", "null_type", "string", "type", "uint"];
+const FUNCTIONS: &str = "bool bytes charAt contains double dyn endsWith hasValue indexOf int join lastIndexOf lowerAscii \
+    matches or orValue replace size split startsWith string substring trim type uint upperAscii value";
+/// A chain such as `a && b && …` is as deep as it is long, so the tree may be deeper than its brackets.
+const MAX_TREE_DEPTH: usize = 4 * MAX_DEPTH;
+/// About the bytes that one evaluation's loops may go through.
+const BUDGET: usize = 16 << 20;
+const VALUE_COST: usize = 64;
+/// No expression can spell it.
+const SPEND: &str = "@spend";
+
+static ENV: LazyLock<Arc<Env>> = LazyLock::new(|| {
+    let mut env = Env::stdlib().with_optional_support(true);
+    env.add_extension(cel::extensions::strings).expect("the standard library has none of these");
+    Arc::new(env)
+});
+
+thread_local! {
+    static LEFT: Cell<usize> = const { Cell::new(0) };
+}
+
+fn cost(value: &cel::Value) -> usize {
+    VALUE_COST
+        + match value {
+            cel::Value::List(items) => items.iter().map(cost).sum(),
+            cel::Value::Map(fields) => fields.map.values().map(cost).sum(),
+            cel::Value::String(text) => text.len(),
+            cel::Value::Bytes(bytes) => bytes.len(),
+            _ => 0,
+        }
+}
+
+/// Every loop's range passes through here first.
+fn spend(range: cel::Value) -> Result<cel::Value, ExecutionError> {
+    let left = LEFT.get().checked_sub(cost(&range));
+    LEFT.set(left.unwrap_or(0));
+    left.map(|_| range)
+        .ok_or_else(|| ExecutionError::function_error("a loop", "it is too costly for this object"))
+}
+
+fn convert(value: &Value) -> cel::Value {
+    match value {
+        Value::Null => cel::Value::Null,
+        Value::Bool(value) => (*value).into(),
+        Value::Number(number) => number
+            .as_i64()
+            .map_or_else(|| number.as_f64().unwrap_or_default().into(), cel::Value::Int),
+        Value::String(text) => text.as_str().into(),
+        Value::Array(items) => cel::Value::List(Arc::new(items.iter().map(convert).collect())),
+        Value::Object(fields) => fields
+            .iter()
+            .map(|(key, value)| (key.clone(), convert(value)))
+            .collect::<std::collections::HashMap<_, _>>()
+            .into(),
+    }
+}
+
+#[derive(Debug, Clone)]
+pub(crate) struct Cel {
+    tree: IdedExpr,
+    /// Those that it uses.
+    variables: Vec<String>,
+}
+
+struct Checker<'a> {
+    text: &'a str,
+    places: SourceInfo,
+    /// Of the loops around the place.
+    bound: Vec<String>,
+    variables: Vec<String>,
+}
+
+impl Checker<'_> {
+    fn fault(&self, id: u64, problem: String) -> BadExpression {
+        BadExpression::new(
+            self.text,
+            self.places.offset_for(id).map_or(0, |(start, _)| start as usize),
+            problem,
+        )
+    }
+
+    fn check(&mut self, tree: &mut IdedExpr, depth: usize) -> Result<(), BadExpression> {
+        let (id, around) = (tree.id, self.bound.len());
+        if depth > MAX_TREE_DEPTH {
+            return Err(self
+                .fault(id, format!("it has over {MAX_TREE_DEPTH} operations within each other")));
+        }
+        let parts: Vec<&mut IdedExpr> = match &mut tree.expr {
+            Expr::Ident(name) if self.bound.contains(name) || TYPES.contains(&name.as_str()) => {
+                Vec::new()
+            }
+            Expr::Ident(name)
+                if FIELDS.contains(&name.as_str()) || name == "self" || name == "object" =>
+            {
+                self.variables.push(name.clone());
+                Vec::new()
+            }
+            Expr::Ident(name) => {
+                let near = closest(name, FIELDS).map_or(format!("self.{name}"), str::to_owned);
+                return Err(
+                    self.fault(id, format!("there is no variable {name}; did you mean {near}?"))
+                );
+            }
+            Expr::Call(call) => {
+                let name = call.func_name.as_str();
+                if name.starts_with(char::is_alphabetic)
+                    && !FUNCTIONS.split_whitespace().any(|known| known == name)
+                {
+                    let near = closest(name, FUNCTIONS.split_whitespace())
+                        .map(|near| format!("; did you mean {near}?"));
+                    return Err(self.fault(
+                        id,
+                        format!(
+                            "there is no function {name} with these arguments{}",
+                            near.unwrap_or_default()
+                        ),
+                    ));
+                }
+                call.target.iter_mut().map(Box::as_mut).chain(&mut call.args).collect()
+            }
+            Expr::Comprehension(each) => {
+                self.check(&mut each.iter_range, depth + 1)?;
+                let args = vec![std::mem::take(&mut each.iter_range)];
+                each.iter_range = IdedExpr {
+                    id,
+                    expr: Expr::Call(CallExpr { func_name: SPEND.to_owned(), target: None, args }),
+                };
+                self.bound.extend(
+                    [each.iter_var.clone(), each.accu_var.clone()]
+                        .into_iter()
+                        .chain(each.iter_var2.clone()),
+                );
+                vec![
+                    &mut each.accu_init,
+                    &mut each.loop_cond,
+                    &mut each.loop_step,
+                    &mut each.result,
+                ]
+            }
+            Expr::List(list) => list.elements.iter_mut().collect(),
+            Expr::Map(map) => map
+                .entries
+                .iter_mut()
+                .flat_map(|entry| match &mut entry.expr {
+                    EntryExpr::MapEntry(entry) => vec![&mut entry.key, &mut entry.value],
+                    EntryExpr::StructField(field) => vec![&mut field.value],
+                })
+                .collect(),
+            Expr::Select(select) => vec![&mut select.operand],
+            Expr::Literal(_) => Vec::new(),
+            Expr::Struct(_) | Expr::Unspecified => {
+                return Err(self.fault(id, "towline has no such type".to_owned()));
+            }
+        };
+        parts.into_iter().try_for_each(|part| self.check(part, depth + 1))?;
+        self.bound.truncate(around);
+        Ok(())
+    }
+}
+
+impl std::str::FromStr for Cel {
+    type Err = BadExpression;
+
+    fn from_str(text: &str) -> Result<Self, BadExpression> {
+        check_size(text)?;
+        let parser = ENV.parser().max_recursion_depth(u16::try_from(MAX_DEPTH).unwrap_or(u16::MAX));
+        let (mut tree, places) = parser.parse_with_source_info(text).map_err(|faults| {
+            let Some(first) = faults.errors.first() else {
+                return BadExpression::new(text, 0, "it is not CEL");
+            };
+            let [line, column] =
+                [first.pos.0, first.pos.1].map(|count| usize::try_from(count - 1).unwrap_or(0));
+            let start: usize = text.split_inclusive('\n').take(line).map(str::len).sum();
+            let at =
+                text[start..].char_indices().nth(column).map_or(text.len(), |(at, _)| start + at);
+            if first.msg.contains("Recursion limit") {
+                return BadExpression::new(text, at, format!("it is nested over {MAX_DEPTH} deep"));
+            }
+            // The list of all that could have come instead helps nobody.
+            BadExpression::new(text, at, first.msg.split(" expecting {").next().unwrap_or_default())
+        })?;
+        let mut checker = Checker { text, places, bound: Vec::new(), variables: Vec::new() };
+        checker.check(&mut tree, 0)?;
+        checker.variables.sort();
+        checker.variables.dedup();
+        Ok(Self { tree, variables: checker.variables })
+    }
+}
+
+/// Why an expression has no value for an object.
+pub(crate) enum Undefined {
+    /// A field is not there, or not yet.
+    Missing(String),
+    Other(String),
+}
+
+impl std::fmt::Display for Undefined {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        match self {
+            Self::Missing(key) => write!(f, "there is no field {key}"),
+            Self::Other(why) => f.write_str(why),
+        }
+    }
+}
+
+impl Cel {
+    fn evaluate(&self, object: &Value) -> Result<cel::Value, Undefined> {
+        let mut context = Context::with_env(ENV.clone());
+        context.add_function(SPEND, spend).map_err(|error| Undefined::Other(error.to_string()))?;
+        let absent = Value::Object(serde_json::Map::new());
+        for name in &self.variables {
+            let value = if FIELDS.contains(&name.as_str()) {
+                object.get(name).filter(|value| !value.is_null()).unwrap_or(&absent)
+            } else {
+                object
+            };
+            context.add_variable_from_value(name, convert(value));
+        }
+        LEFT.set(BUDGET);
+        context.resolve(&self.tree).map_err(|error| match error {
+            ExecutionError::NoSuchKey(key) => Undefined::Missing(key.to_string()),
+            ExecutionError::IndexOutOfBounds(_) => Undefined::Missing("at that index".to_owned()),
+            ExecutionError::FunctionError { function, message } => {
+                Undefined::Other(format!("in {function}, {message}"))
+            }
+            // These would quote the object's values, which may be a Secret's.
+            ExecutionError::NoSuchOverload(overload) => Undefined::Other(overload.to_string()),
+            ExecutionError::DivisionByZero(_) | ExecutionError::RemainderByZero(_) => {
+                Undefined::Other("it divides by zero".to_owned())
+            }
+            _ => Undefined::Other("an operation does not fit the types of its values".to_owned()),
+        })
+    }
+
+    pub(crate) fn holds(&self, object: &Value) -> Result<bool, Undefined> {
+        match self.evaluate(object)? {
+            cel::Value::Bool(holds) => Ok(holds),
+            other => Err(Undefined::Other(format!(
+                "it gives a {}, and not true or false",
+                other.type_of()
+            ))),
+        }
+    }
+
+    pub(crate) fn text(&self, object: &Value) -> Option<String> {
+        match self.evaluate(object) {
+            Ok(cel::Value::String(text)) => Some(text.to_string()),
+            _ => None,
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    fn said(text: &str) -> String {
+        let object = json!({"spec": {"replicas": 2, "many": vec![1; 2000]}, "status": {"ready": 2, "load": 0.5, "conditions": [{"type": "Up", "status": "True"}]}});
+        match text.parse::<Cel>() {
+            Ok(cel) => {
+                cel.holds(&object).map_or_else(|why| why.to_string(), |holds| holds.to_string())
+            }
+            Err(bad) => bad.to_string(),
+        }
+    }
+
+    #[test]
+    fn an_expression_holds_or_says_why_it_cannot() {
+        for (text, expected) in [
+            ("status.ready == self.spec.replicas && object.status.ready - 1 > status.load", "true"),
+            (
+                "status.conditions.exists(c, c.type == 'Up' && c.status.lowerAscii().matches('^t'))",
+                "true",
+            ),
+            ("status.conditions.filter(c, c.type == 'Down').map(c, c.status).size() > 0", "false"),
+            ("has(data.a) || status.?phase.orValue('') == 'Done' || 'a' in ['b']", "false"),
+            ("type(status.ready) == int && {'a': 1}['a'] == 1", "true"),
+            ("status.phase == 'Done'", "there is no field phase"),
+            ("status.ready", "it gives a int, and not true or false"),
+            ("spec.many.all(a, a == 1)", "true"),
+            (
+                "spec.many.all(a, spec.many.all(b, spec.many.all(c, a == c)))",
+                "in a loop, it is too costly for this object",
+            ),
+            (
+                &format!("['x']{}.size() == 1", ".map(a, a + a + a + a)".repeat(20)),
+                "in a loop, it is too costly for this object",
+            ),
+        ] {
+            assert_eq!(said(text), expected, "{text}");
+        }
+    }
+
+    #[test]
+    fn a_fault_is_pointed_at() {
+        assert_eq!(
+            said("'é' == 'é' && statsu.ready"),
+            "at character 15: there is no variable statsu; did you mean status?"
+        );
+        for (text, expected) in [
+            ("status.ready == == 2", "at character 17"),
+            ("status.ready ==\n  )", "at character 19"),
+            ("status.name.startswith('a')", "did you mean startsWith?"),
+            ("[1].all(a, true) && a", "no variable a"),
+            ("", "at character 1"),
+            (&"1 + ".repeat(1025), "over the limit of 4096 bytes"),
+            (&format!("{}1", "1+".repeat(2000)), "at character"),
+            (&format!("self{}", ".a".repeat(2000)), "at character"),
+            (&format!("{}true{}", "(".repeat(2000), ")".repeat(2000)), "at character"),
+            (&"[".repeat(4000), "at character"),
+        ] {
+            assert!(said(text).contains(expected), "{}", said(text));
+        }
+    }
+}

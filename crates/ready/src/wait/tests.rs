@@ -1,0 +1,232 @@
+use serde_json::{Value, json};
+use towline_api::Period;
+use towline_kube::Resource;
+
+use super::*;
+use crate::{Absence, Until};
+
+fn wanted(kind: &str, which: &[Which], conditions: &[&str]) -> Wanted {
+    let target = |which: &Which| Target {
+        kind: KindName::Typed(kind.into()),
+        namespace: "shop".parse().ok(),
+        which: which.clone(),
+    };
+    let goal = Goal {
+        conditions: conditions.iter().map(|text| text.parse().unwrap()).collect(),
+        ..Goal::default()
+    };
+    Wanted {
+        targets: which.iter().map(target).collect(),
+        goal,
+        absences: Vec::new(),
+        stable_for: None,
+        timeout: Period::from_secs(1),
+    }
+}
+
+fn named(name: &str) -> Which {
+    Which::Named(name.into())
+}
+
+const ALL: Which = Which::Selected { labels: None, fields: None, least: 1 };
+
+fn placed<'a>(wanted: &'a Wanted, kind: &'static str) -> Board<'a> {
+    let mut board = Board::new(wanted);
+    board
+        .place(&[(KindName::Typed(kind.into()), Found::Served(Resource::built_in(kind)))].into())
+        .unwrap();
+    board
+}
+
+/// Its UID is its name unless `rest` says otherwise, and its version is its content.
+fn raw(name: &str, mut rest: Value) -> Box<serde_json::value::RawValue> {
+    let version = rest.to_string();
+    for (field, value) in
+        [("name", name), ("namespace", "shop"), ("uid", name), ("resourceVersion", &version)]
+    {
+        if rest["metadata"][field].is_null() {
+            rest["metadata"][field] = value.into();
+        }
+    }
+    serde_json::value::to_raw_value(&rest).unwrap()
+}
+
+fn put(board: &mut Board<'_>, watch: usize, name: &str, rest: Value) {
+    board.take(watch, Sight::Object(raw(name, rest)));
+    board.look_closer(watch);
+}
+
+fn list(board: &mut Board<'_>, watch: usize, objects: &[(&str, Value)]) {
+    board.take(watch, Sight::Listing);
+    objects.iter().for_each(|(name, rest)| put(board, watch, name, rest.clone()));
+    board.take(watch, Sight::Listed);
+}
+
+fn phase(phase: &str) -> Value {
+    json!({"status": {"phase": phase}})
+}
+
+#[test]
+fn after_any_events_and_lists_it_is_met_exactly_when_all_that_exist_are_ready() {
+    let wanted = wanted("Pod", &[ALL], &[]);
+    for seed in 0..300 {
+        let (mut random, mut board) = (fastrand::Rng::with_seed(seed), placed(&wanted, "Pod"));
+        let (mut truth, mut is_watching) = (std::collections::BTreeMap::new(), false);
+        for _ in 0..40 {
+            let (name, state) = (
+                random.choice(["a", "b", "c"]).unwrap(),
+                phase(random.choice(["Succeeded", "Succeeded", "Pending"]).unwrap()),
+            );
+            match random.u8(..8) {
+                0 => is_watching = false,
+                1 => {
+                    list(&mut board, 0, &truth.clone().into_iter().collect::<Vec<_>>());
+                    is_watching = true;
+                }
+                2 | 3 => truth
+                    .remove(name)
+                    .filter(|_| is_watching)
+                    .into_iter()
+                    .for_each(|last| board.take(0, Sight::Gone(raw(name, last)))),
+                _ => {
+                    truth.insert(name, state.clone());
+                    is_watching.then(|| put(&mut board, 0, name, state));
+                }
+            }
+            if is_watching {
+                assert_eq!(
+                    board.is_met(),
+                    !truth.is_empty() && truth.values().all(|pod| *pod == phase("Succeeded")),
+                    "seed {seed}"
+                );
+            }
+        }
+    }
+}
+
+#[test]
+fn half_a_list_is_no_answer_and_a_list_tells_of_what_was_missed() {
+    let wanted = wanted("Pod", &[ALL], &[]);
+    let mut board = placed(&wanted, "Pod");
+    board.take(0, Sight::Listing);
+    put(&mut board, 0, "a", phase("Succeeded"));
+    assert!(!board.is_met());
+    board.take(0, Sight::Listed);
+    assert!(board.is_met() && board.is_current() && !board.take_missed());
+    list(&mut board, 0, &[("a", phase("Succeeded"))]);
+    assert!(!board.take_missed());
+    list(&mut board, 0, &[("a", json!({"status": {"phase": "Succeeded", "again": 1}}))]);
+    assert!(board.take_missed() && !board.take_missed());
+}
+
+#[test]
+fn names_of_one_kind_and_namespace_share_a_watch() {
+    let (one, many) = (
+        wanted("Pod", &[named("a,b"), named("a,b")], &[]),
+        wanted("Pod", &[named("a"), named("b")], &[]),
+    );
+    let fields = |wanted| {
+        placed(wanted, "Pod")
+            .collections()
+            .map(|collection| collection.fields.clone())
+            .collect::<Vec<_>>()
+    };
+    assert_eq!(
+        (fields(&one), fields(&many)),
+        (vec![Some(r"metadata.name=a\,b".to_owned())], vec![None])
+    );
+    let mut board = placed(&many, "Pod");
+    list(&mut board, 0, &[("a", phase("Succeeded")), ("other", phase("Failed"))]);
+    assert!(!board.is_met() && !board.has_failed());
+    put(&mut board, 0, "b", phase("Succeeded"));
+    assert!(board.is_met());
+}
+
+#[test]
+fn a_deletion_is_of_the_objects_that_were_there() {
+    for which in [named("a"), ALL] {
+        let wanted = wanted("Pod", &[which], &["delete"]);
+        let mut board = placed(&wanted, "Pod");
+        list(&mut board, 0, &[("a", phase("Failed"))]);
+        assert!(!board.is_met() && !board.has_failed());
+        list(&mut board, 0, &[("a", json!({"metadata": {"uid": "another"}})), ("b", json!({}))]);
+        assert!(board.is_met());
+    }
+}
+
+#[test]
+fn a_failure_ends_the_wait_unless_it_may_be_what_is_waited_for() {
+    let failing = json!({"status": {"conditions": [{"type": "FailureTarget", "status": "True"}]}});
+    for (conditions, any, fail_on, expected) in [
+        (&[][..], false, "", (false, true)),
+        (&["condition=Complete"], false, "", (false, true)),
+        (&["condition=Complete", "condition=Failed"], true, "", (false, false)),
+        (&["condition=Complete", "condition=FailureTarget"], true, "", (true, false)),
+        (&["create", "condition=FailureTarget"], false, "", (true, false)),
+        (&["create"], false, "cel=has(status.conditions)", (false, true)),
+    ] {
+        let mut wanted = wanted("Job", &[named("a")], conditions);
+        (wanted.goal.any, wanted.goal.fail_on) = (any, fail_on.parse().into_iter().collect());
+        let mut board = placed(&wanted, "Job");
+        list(&mut board, 0, &[("a", failing.clone())]);
+        assert_eq!((board.is_met(), board.has_failed()), expected, "{conditions:?}");
+    }
+}
+
+#[test]
+fn only_a_pod_of_the_current_revision_fails_its_workload() {
+    let revision = |number: &str| json!({"deployment.kubernetes.io/revision": number});
+    let owned = |uid: &str| json!([{"uid": uid, "controller": true}]);
+    for (reason, fail_fast, is_fatal) in [
+        ("InvalidImageName", false, true),
+        ("ErrImagePull", false, false),
+        ("ErrImagePull", true, true),
+        ("CreateContainerConfigError", true, false),
+    ] {
+        let mut wanted = wanted("Deployment", &[named("web")], &[]);
+        wanted.goal.fail_fast = fail_fast;
+        let mut board = placed(&wanted, "Deployment");
+        let web = |generation: u8| json!({"metadata": {"generation": generation, "annotations": revision("2")}, "status": {"observedGeneration": 2}});
+        list(&mut board, 0, &[("web", web(2))]);
+        let set = |number| json!({"metadata": {"ownerReferences": owned("web"), "annotations": revision(number)}});
+        list(&mut board, 2, &[("old", set("1")), ("new", set("2"))]);
+        let pod = |set| json!({"metadata": {"ownerReferences": owned(set)}, "status": {"containerStatuses": [{"state": {"waiting": {"reason": reason}}}]}});
+        list(&mut board, 1, &[("old-1", pod("old")), ("stranger", pod("another"))]);
+        assert!(!board.has_failed());
+        put(&mut board, 1, "new-1", pod("new"));
+        assert_eq!(
+            (board.has_failed(), board.findings()[0].0.causes.len()),
+            (is_fatal, 1),
+            "{reason}"
+        );
+        put(&mut board, 0, "web", web(3));
+        assert!(!board.has_failed(), "a fix has been applied");
+    }
+}
+
+#[test]
+fn an_endpoint_counts_unless_its_service_has_no_selector() {
+    let Ok(Until::None(absence @ Absence::PodEndpoints(_))) =
+        "no-pod-endpoints=10.244.0.0/16,fd00::/64".parse()
+    else {
+        panic!()
+    };
+    let wanted = Wanted { absences: vec![(absence, None, None)], ..wanted("", &[], &[]) };
+    let slice = |address: &str| json!({"metadata": {"labels": {"kubernetes.io/service-name": "web"}}, "endpoints": [{"addresses": [address]}]});
+    for (watch, name, object, counts) in [
+        (0, "web", json!({"subsets": [{"notReadyAddresses": [{"ip": "10.244.3.4"}]}]}), true),
+        (0, "web", json!({"subsets": [{"addresses": [{"ip": "10.245.0.1"}]}]}), false),
+        (1, "web-1", slice("fd00::5"), true),
+        (1, "web-1", slice("fd01::5"), false),
+        (1, "web-1", slice("db.example.com"), false),
+    ] {
+        let mut board = Board::new(&wanted);
+        (0..3).for_each(|watch| list(&mut board, watch, &[]));
+        put(&mut board, watch, name, object);
+        assert_eq!(board.is_met(), !counts);
+        put(&mut board, 2, "web", json!({"spec": {"selector": {"app": "web"}}}));
+        assert_eq!(board.is_met(), !counts);
+        put(&mut board, 2, "web", json!({"spec": {}}));
+        assert!(board.is_met());
+    }
+}

@@ -1,0 +1,122 @@
+//! Turning lists and watch events into what has changed. It keeps no object, only versions.
+
+use std::collections::{BTreeSet, HashMap, HashSet};
+
+use serde::Deserialize;
+use serde_json::Value;
+use serde_json::value::RawValue;
+use towline_kube::{Collection, Sight};
+
+#[derive(Debug, Clone, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub(super) struct Key {
+    pub(super) namespace: Option<String>,
+    pub(super) name: String,
+}
+
+pub(super) enum Update {
+    Put(Key, Value),
+    Remove(Key),
+    /// A list has ended.
+    Listed,
+}
+
+pub(super) struct Tracker {
+    pub(super) collection: Collection,
+    /// Others are passed over. None for all.
+    names: Option<BTreeSet<String>>,
+    versions: HashMap<Key, String>,
+    /// During a list, those that it has not shown yet.
+    unconfirmed: HashSet<Key>,
+    /// Whether a list has ended, and none has begun since.
+    pub(super) is_current: bool,
+    pub(super) was_listed: bool,
+    /// Set when a list shows a change that no event had.
+    pub(super) has_missed: bool,
+}
+
+#[derive(Deserialize)]
+struct Head {
+    metadata: Metadata,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Metadata {
+    namespace: Option<String>,
+    name: String,
+    #[serde(default)]
+    resource_version: String,
+}
+
+impl Tracker {
+    pub(super) fn new(collection: Collection, names: Option<BTreeSet<String>>) -> Self {
+        let (versions, unconfirmed) = Default::default();
+        Self {
+            collection,
+            names,
+            versions,
+            unconfirmed,
+            is_current: false,
+            was_listed: false,
+            has_missed: false,
+        }
+    }
+
+    fn head(&self, object: &RawValue) -> Option<(Key, String)> {
+        let Metadata { namespace, name, resource_version } =
+            serde_json::from_str::<Head>(object.get()).ok()?.metadata;
+        self.names
+            .as_ref()
+            .is_none_or(|names| names.contains(&name))
+            .then_some((Key { namespace, name }, resource_version))
+    }
+
+    pub(super) fn take(&mut self, sight: Sight, mut apply: impl FnMut(Update)) {
+        let is_relisting = self.was_listed && !self.is_current;
+        match sight {
+            Sight::Listing => {
+                (self.unconfirmed, self.is_current) =
+                    (self.versions.keys().cloned().collect(), false)
+            }
+            Sight::Object(raw) => {
+                let Some((key, version)) = self.head(&raw) else { return };
+                self.unconfirmed.remove(&key);
+                if self
+                    .versions
+                    .insert(key.clone(), version.clone())
+                    .is_some_and(|known| known == version && !known.is_empty())
+                {
+                    return;
+                }
+                self.has_missed |= is_relisting && !version.is_empty();
+                // One that is nested too deep to be read is still there, and is not ready.
+                let mut object = serde_json::from_str(raw.get()).unwrap_or_else(|_| serde_json::json!({"metadata": {"name": key.name, "namespace": key.namespace}}));
+                // A list's items have neither, and metadata alone has another kind.
+                let resource = &self.collection.resource;
+                if let Value::Object(fields) = &mut object {
+                    fields.extend([
+                        ("kind".to_owned(), resource.kind.as_str().into()),
+                        ("apiVersion".to_owned(), resource.api_version().into()),
+                    ]);
+                }
+                apply(Update::Put(key, object));
+            }
+            Sight::Gone(raw) => {
+                if let Some((key, _)) =
+                    self.head(&raw).filter(|(key, _)| self.versions.remove(key).is_some())
+                {
+                    apply(Update::Remove(key));
+                }
+            }
+            Sight::Listed => {
+                for key in std::mem::take(&mut self.unconfirmed) {
+                    self.has_missed = true;
+                    self.versions.remove(&key);
+                    apply(Update::Remove(key));
+                }
+                (self.is_current, self.was_listed) = (true, true);
+                apply(Update::Listed);
+            }
+        }
+    }
+}

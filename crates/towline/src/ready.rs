@@ -1,0 +1,66 @@
+//! `towline ready`
+
+use std::path::PathBuf;
+
+use towline_kube::manifest;
+use towline_ready::{Finding, Rules, State};
+use towline_runtime::Failure;
+
+use crate::output::{self, Format};
+
+const HELP: &str = "\
+Examples:
+  kubectl get deployments,pods,services -o yaml | towline ready -f -
+  towline ready -f saved.json --rules rules.yaml -o json
+
+States: ready, progressing, suspended, failed, terminating, unknown";
+
+/// Say whether the objects in a file are ready, by their own status; it needs no cluster
+#[derive(clap::Args)]
+#[command(after_help = HELP)]
+pub(crate) struct Args {
+    /// A YAML or JSON file, a folder of them, or - for stdin; may be repeated
+    #[arg(short, long = "filename", value_name = "PATH", num_args = 1.., required = true)]
+    files: Vec<PathBuf>,
+    /// A file of ReadinessRules, or a folder of them; may be repeated
+    #[arg(long, value_name = "PATH")]
+    rules: Vec<PathBuf>,
+    /// Exit with 1 unless there is an object, and every one is ready
+    #[arg(long)]
+    check: bool,
+    #[command(flatten)]
+    format: Format,
+}
+
+pub(crate) fn run(Args { files, rules, check, format }: Args) -> Result<(), Failure> {
+    let (rules, documents) = (Rules::read(&rules)?, manifest::read(&files)?);
+    if let Some(document) =
+        documents.iter().find(|document| !document.value["apiVersion"].is_string())
+    {
+        return Err(Failure::input(format!(
+            "{}: the object has no apiVersion",
+            document.place(&["apiVersion"])
+        )));
+    }
+    let findings: Vec<Finding> = documents
+        .iter()
+        .map(|document| Finding::of(&document.value, rules.judge(&document.value)))
+        .collect();
+    let row = |finding: &Finding| {
+        [
+            finding.kind.clone(),
+            output::commas(&finding.namespace),
+            finding.name.clone(),
+            output::commas(finding.state),
+            finding.reason.clone(),
+        ]
+    };
+    format.list(&findings, ["KIND", "NAMESPACE", "NAME", "STATE", "REASON"], row)?;
+    match findings.iter().filter(|finding| finding.state != Some(State::Ready)).count() {
+        0 if check && findings.is_empty() => Err(Failure::failed("there is no object")),
+        count @ 1.. if check => {
+            Err(Failure::failed(format!("{count} of {} objects are not ready", findings.len())))
+        }
+        _ => Ok(()),
+    }
+}

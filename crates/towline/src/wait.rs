@@ -1,0 +1,255 @@
+//! `towline wait`
+
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Duration;
+
+use jiff::Timestamp;
+use towline_api::{Namespace, Period};
+use towline_kube::{Client, Source, manifest};
+use towline_ready::{
+    BadExpression, Condition, End, Goal, Outcome, Rules, Target, Until, Wanted, Which,
+};
+use towline_runtime::{Failure, FailureKind};
+
+use crate::output::{self, Format};
+use crate::screen::Screen;
+
+const HELP: &str = "\
+Examples:
+  towline wait deployment/web job/migrate --timeout 10m --fail-fast
+  towline wait -f k8s/
+  towline wait pods -l app=web --min-count 3 --stable-for 30s
+  ADDRESS=$(towline wait service/ingress)
+  towline wait job/migrate --any --for condition=Complete --for condition=Failed
+  towline wait --for no-running-pods
+
+Conditions:
+  ready                             the default; see towline ready
+  create, delete                    it exists; it is gone
+  condition=TYPE[=STATUS]           as for kubectl
+  jsonpath={PATH}[=VALUE]           as for kubectl
+  cel=EXPRESSION                    over self, metadata, spec, status and data
+  no-nodes, no-running-pods         in the whole cluster, or by -n and -l
+  no-pod-endpoints=CIDR[,CIDR]      no Endpoints or EndpointSlice has an address there
+
+Exit codes: 0 done, 1 failed for good, 2 bad input, 3 timed out, 4 unreachable or not allowed";
+
+/// Past the timeout and the explanation. Only a credential plugin that hangs gets that far.
+const LAST_RESORT: Duration = Duration::from_secs(20);
+
+/// Wait until objects are ready, or say why they never will be
+///
+/// It needs no hub. Progress goes to stderr, and only the addresses of load balancers to stdout.
+#[derive(clap::Args)]
+#[command(after_help = HELP, group = clap::ArgGroup::new("selection").multiple(true))]
+pub(crate) struct Args {
+    /// KIND/NAME..., KIND NAME..., or KIND[,KIND] with -l, --field-selector or --all
+    #[arg(value_name = "OBJECT")]
+    objects: Vec<String>,
+    /// The objects in a file, a folder, or - for stdin; may be repeated
+    #[arg(short, long = "filename", value_name = "PATH", conflicts_with_all = ["selection", "all_namespaces"])]
+    files: Vec<PathBuf>,
+    /// Objects with these labels
+    #[arg(short = 'l', long, group = "selection")]
+    selector: Option<String>,
+    /// Objects with these fields
+    #[arg(long, value_name = "SELECTOR", group = "selection", requires = "objects")]
+    field_selector: Option<String>,
+    /// Every object of the kind
+    #[arg(long, group = "selection", requires = "objects")]
+    all: bool,
+    /// How many objects a selector must match [default: 1]
+    #[arg(long, value_name = "N", requires_all = ["selection", "objects"])]
+    min_count: Option<usize>,
+    /// What to wait for; may be repeated, and all must hold [default: ready]
+    #[arg(long = "for", value_name = "CONDITION")]
+    until: Vec<String>,
+    /// For each object, one --for is enough
+    #[arg(long)]
+    any: bool,
+    /// Fail as soon as this holds for any object; may be repeated
+    #[arg(long, value_name = "CONDITION")]
+    fail_on: Vec<String>,
+    /// Also fail on a crash loop or an image that cannot be pulled
+    #[arg(long)]
+    fail_fast: bool,
+    /// Wait on past failures that are final, in case someone mends them
+    #[arg(long, conflicts_with = "fail_fast")]
+    keep_waiting: bool,
+    /// All must hold for this long, without a break
+    #[arg(long, value_name = "DURATION")]
+    stable_for: Option<Period>,
+    /// How long to wait; 0 looks once
+    #[arg(long, value_name = "DURATION", default_value = "5m")]
+    timeout: Period,
+    /// A file of ReadinessRules, or a folder of them; may be repeated
+    #[arg(long, value_name = "PATH")]
+    rules: Vec<PathBuf>,
+    /// [default: the context's]
+    #[arg(short, long)]
+    namespace: Option<Namespace>,
+    /// With a selector: in every namespace
+    #[arg(short = 'A', long, conflicts_with = "namespace")]
+    all_namespaces: bool,
+    /// [default: as for kubectl, or else the pod's service account]
+    #[arg(long, value_name = "FILE")]
+    kubeconfig: Option<PathBuf>,
+    /// The kubeconfig's context [default: its current one]
+    #[arg(long, value_name = "NAME")]
+    context: Option<String>,
+    #[command(flatten)]
+    format: Format,
+}
+
+fn parsed<T: std::str::FromStr<Err = BadExpression>>(
+    flag: &str,
+    texts: &[String],
+) -> Result<Vec<T>, Failure> {
+    texts
+        .iter()
+        .map(|text| {
+            text.parse().map_err(|bad: BadExpression| bad.into_failure(format_args!("in {flag}")))
+        })
+        .collect()
+}
+
+impl Args {
+    /// All but its targets, which may need the context's namespace.
+    fn wanted(&self) -> Result<Wanted, Failure> {
+        let (mut conditions, mut absences) = (Vec::new(), Vec::new());
+        for until in parsed("--for", &self.until)? {
+            match until {
+                Until::Each(condition) => conditions.push(condition),
+                Until::None(absence) => absences.push((
+                    absence,
+                    self.namespace.clone(),
+                    self.selector.clone().filter(|_| self.objects.is_empty()),
+                )),
+            }
+        }
+        // A variable that was not set would otherwise select everything.
+        if [&self.selector, &self.field_selector]
+            .into_iter()
+            .flatten()
+            .any(|selector| selector.trim().is_empty())
+        {
+            return Err(Failure::input("the selector is empty; for every object, use --all"));
+        }
+        let fail_on: Vec<Condition> = parsed("--fail-on", &self.fail_on)?;
+        let goal = Goal {
+            conditions,
+            any: self.any,
+            fail_on,
+            fail_fast: self.fail_fast,
+            keep_waiting: self.keep_waiting,
+            rules: Rules::read(&self.rules)?,
+        };
+        Ok(Wanted {
+            targets: Vec::new(),
+            goal,
+            absences,
+            stable_for: self.stable_for,
+            timeout: self.timeout,
+        })
+    }
+
+    fn targets(
+        &self,
+        documents: &[manifest::Document],
+        namespace: &Namespace,
+    ) -> Result<Vec<Target>, Failure> {
+        let is_selected = self.all || self.selector.is_some() || self.field_selector.is_some();
+        let selection = Which::Selected {
+            labels: self.selector.clone(),
+            fields: self.field_selector.clone(),
+            least: self.min_count.unwrap_or(1),
+        };
+        let mut targets = Target::from_words(
+            &self.objects,
+            Some(namespace).filter(|_| !self.all_namespaces),
+            Some(&selection).filter(|_| is_selected),
+        )?;
+        for document in documents {
+            targets.push(Target::from_document(document, namespace)?);
+        }
+        Ok(targets)
+    }
+}
+
+pub(crate) async fn run(args: Args) -> Result<(), Failure> {
+    let (mut wanted, documents) = (args.wanted()?, manifest::read(&args.files)?);
+    if documents.is_empty() && !args.files.is_empty() {
+        return Err(Failure::input("there is no object in what -f names"));
+    }
+    // Bad input is told first, whatever is wrong with the kubeconfig.
+    wanted.targets = args.targets(&documents, &"default".parse().map_err(Failure::input)?)?;
+    wanted.check()?;
+    let timeout = args.timeout;
+    std::thread::spawn(move || {
+        std::thread::sleep(timeout.duration() + LAST_RESORT);
+        output::note(format_args!(
+            "error: timed out after {timeout}, with a credential plugin that does not return"
+        ));
+        std::process::exit(FailureKind::TimedOut as i32);
+    });
+    let client =
+        Client::as_its_user(Source::find(args.kubeconfig.clone(), args.context.clone())?).await?;
+    let of_context = || {
+        client
+            .namespace()
+            .parse()
+            .map_err(|problem| Failure::input(format!("in the kubeconfig, {problem}")))
+    };
+    wanted.targets =
+        args.targets(&documents, &args.namespace.clone().map_or_else(of_context, Ok)?)?;
+    drop(documents);
+
+    let is_spread = args.all_namespaces
+        || wanted.targets.iter().any(|target| target.namespace != wanted.targets[0].namespace);
+    let mut screen = Screen::new(is_spread);
+    let outcome =
+        towline_ready::wait(Arc::new(client), &wanted, |progress| screen.show(&progress)).await;
+    screen.clear();
+    let outcome = outcome?;
+    screen.finish(&outcome, Timestamp::now());
+    if args.format.is_json() {
+        output::json(&outcome)?;
+    } else if outcome.end == End::Met {
+        output::lines(outcome.last.objects.iter().flat_map(|finding| finding.addresses.clone()))?;
+    }
+    conclude(&outcome, &wanted, is_spread)
+}
+
+fn conclude(
+    Outcome { end, last }: &Outcome,
+    wanted: &Wanted,
+    is_spread: bool,
+) -> Result<(), Failure> {
+    let mut unmet = last.objects.iter().filter(|finding| finding.met == Some(false));
+    let first = unmet.next().map(|finding| finding.summary(is_spread));
+    let others = Some(unmet.count())
+        .filter(|count| *count > 0)
+        .map(|count| format!(" (and {count} more)"))
+        .unwrap_or_default();
+    let trouble = last
+        .trouble
+        .as_ref()
+        .map(|trouble| format!("; {}", towline_api::printable(trouble, 1000)))
+        .unwrap_or_default();
+    let unstable = || {
+        wanted.stable_for.map_or("all holds, but could not be confirmed".to_owned(), |stable| {
+            format!("all holds, but has not for {stable}")
+        })
+    };
+    let (first, timeout) = (first.unwrap_or_else(unstable), wanted.timeout);
+    Err(match end {
+        End::Met => return Ok(()),
+        End::Failed => Failure::failed(first),
+        End::TimedOut => Failure::new(
+            FailureKind::TimedOut,
+            format!("timed out after {timeout}: {first}{others}{trouble}"),
+        ),
+        End::Unreachable => Failure::access(format!("gave up after {timeout}{trouble}")),
+    })
+}

@@ -1,0 +1,80 @@
+//! `towline wait` and `towline ready`.
+
+pub(crate) mod causes;
+pub(crate) mod conditions;
+pub(crate) mod output;
+pub(crate) mod ways;
+
+use std::process::Command;
+
+use anyhow::{Result, ensure};
+use towline_testkit::{Run, Running, Via, eventually};
+
+use crate::{binary, namespace};
+
+/// A namespace of a test's own.
+struct Space<'a> {
+    via: &'a Via,
+    name: String,
+}
+
+impl<'a> Space<'a> {
+    fn new(via: &'a Via) -> Result<Self> {
+        Ok(Self { via, name: namespace(via)? })
+    }
+
+    fn kubectl(&self, arguments: &str) -> Command {
+        self.via.kubectl(&format!("-n {} {arguments}", self.name))
+    }
+
+    fn apply(&self, manifest: &str) -> Result<()> {
+        self.kubectl("apply -f -").run_with(manifest)?.ok().map(drop)
+    }
+
+    /// `fields` are YAML. Nothing else writes the status of these objects.
+    fn set_status(&self, object: &str, fields: &str) -> Result<()> {
+        let patch = format!("patch {object} --subresource status --type merge -p");
+        self.kubectl(&patch).arg(format!("status: {{{fields}}}")).ok().map(drop)
+    }
+
+    fn wait(&self, arguments: &str) -> Command {
+        self.wait_via(self.via, arguments)
+    }
+
+    fn wait_via(&self, via: &Via, arguments: &str) -> Command {
+        wait(via, &format!("-n {} {arguments}", self.name))
+    }
+}
+
+fn wait(via: &Via, arguments: &str) -> Command {
+    let mut command = via.command(binary());
+    command.arg("wait").args(arguments.split_whitespace());
+    command
+}
+
+/// Returns once it has said this, which it does only while it waits.
+fn hear(waiting: &Running, expected: &str) -> Result<()> {
+    eventually(&format!("it says {expected:?}"), || {
+        let said = waiting.stderr()?;
+        ensure!(said.contains(expected), "it said:\n{said}");
+        Ok(())
+    })
+}
+
+/// The definition of a namespaced kind whose plural ends in `s`, and that takes any field.
+fn definition(kind: &str) -> String {
+    let plural = format!("{}s", kind.to_lowercase());
+    format!(
+        "{{apiVersion: apiextensions.k8s.io/v1, kind: CustomResourceDefinition, metadata: {{name: {plural}.example.com}},
+        spec: {{group: example.com, scope: Namespaced, names: {{kind: {kind}, plural: {plural}}}, versions: [{{name: v1, served: true, storage: true,
+        subresources: {{status: {{}}}}, schema: {{openAPIV3Schema: {{type: object, x-kubernetes-preserve-unknown-fields: true}}}}}}]}}}}"
+    )
+    .replacen('{', "---\n{", 1)
+}
+
+/// With the kind defined and served.
+fn custom(space: &Space<'_>, kind: &str, name: &str) -> Result<()> {
+    space.apply(&definition(kind))?;
+    let object = format!("apiVersion: example.com/v1\nkind: {kind}\nmetadata: {{name: {name}}}");
+    eventually("its kind is served", || space.apply(&object))
+}

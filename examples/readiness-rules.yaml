@@ -1,0 +1,15 @@
+# For `towline wait --rules` and `towline ready --rules`. See docs/wait.md.
+apiVersion: towline.dev/v1
+kind: ReadinessRules
+rules:
+  # An operator that writes a field of its own.
+  - group: example.com
+    kind: Database
+    ready: status.state == 'online'
+    failed: status.state in ['corrupt', 'lost']
+    suspended: spec.stopped
+    reason: status.note
+  # A kind that never has a status.
+  - group: monitoring.coreos.com
+    kind: ServiceMonitor
+    ready: true
