@@ -36,7 +36,11 @@ impl fmt::Display for KindName {
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum Found {
     Served(Resource),
-    Unknown { near: Option<String> },
+    Unknown {
+        near: Option<String>,
+        /// Whether it could be a custom kind that is not defined, rather than a wrong name for one that is.
+        may_be_undefined: bool,
+    },
 }
 
 /// In the order of preference, and each with its other names.
@@ -62,6 +66,14 @@ fn find(known: &Known, name: &KindName) -> Option<Resource> {
         }
     };
     known.iter().find(fits).map(|(resource, _)| resource.clone())
+}
+
+fn may_be_undefined(known: &Known, name: &KindName) -> bool {
+    let KindName::Exact { api_version, kind } = name else { return false };
+    let (group, _) = split_api_version(api_version);
+    // A custom kind's group has a dot.
+    group.contains('.')
+        && !known.iter().any(|(resource, _)| resource.group == group && resource.kind == *kind)
 }
 
 fn texts(list: &Value) -> impl Iterator<Item = String> {
@@ -171,14 +183,18 @@ pub async fn discover(way: &Direct, names: &[KindName]) -> Result<HashMap<KindNa
             closest(typed, known.iter().map(|(resource, _)| resource.plural.as_str()))
                 .map(str::to_owned)
         }
-        KindName::Exact { kind, .. } => known
-            .iter()
-            .find(|(resource, _)| resource.kind == *kind)
-            .map(|(resource, _)| format!("{kind} of {}", resource.api_version())),
+        KindName::Exact { kind, .. } => {
+            let kind = closest(kind, known.iter().map(|(resource, _)| resource.kind.as_str()))?;
+            let (resource, _) = known.iter().find(|(resource, _)| resource.kind == kind)?;
+            Some(format!("{kind} of {}", resource.api_version()))
+        }
     };
     let answer = |name: &KindName| match find(&known, name) {
         Some(resource) => Some(Found::Served(resource)),
-        None => (!is_partial).then(|| Found::Unknown { near: near(name) }),
+        None => (!is_partial).then(|| Found::Unknown {
+            near: near(name),
+            may_be_undefined: may_be_undefined(&known, name),
+        }),
     };
     Ok(names.iter().filter_map(|name| Some((name.clone(), answer(name)?))).collect())
 }

@@ -7,7 +7,7 @@ use ipnet::IpNet;
 use serde_json::Value;
 use towline_api::closest;
 
-use crate::expression::{BadExpression, Cel, JsonPath};
+use crate::expression::{BadExpression, Cel, JsonPath, Undefined};
 use crate::object::{self, lag};
 use crate::{Readiness, State};
 
@@ -88,6 +88,12 @@ impl FromStr for Until {
                     {
                         Some(value) if !value.is_empty() && !value.starts_with('=') => {
                             Test::Path(path, Some(value.to_owned()))
+                        }
+                        Some("") => {
+                            return fault(
+                                "",
+                                "a value should come here; for an empty one, use cel=",
+                            );
                         }
                         _ => return fault(tail, "=VALUE, or nothing, should follow the path"),
                     }
@@ -172,7 +178,19 @@ impl Condition {
 
     /// Whether its user may be waiting for the very failure that would end another wait.
     pub(crate) fn speaks_of_failure(&self) -> bool {
-        self.text.to_lowercase().contains("fail")
+        match &self.test {
+            Test::Has { name, status } => {
+                name.to_lowercase().starts_with("fail") && status.eq_ignore_ascii_case("true")
+            }
+            _ => self.text.contains("Failed"),
+        }
+    }
+
+    /// Why it neither holds nor fails to. A field that is missing is no such case.
+    pub(crate) fn doubt(&self, object: &Value) -> Option<String> {
+        let Test::Cel(cel) = &self.test else { return None };
+        let why = cel.holds(object).err().filter(|why| matches!(why, Undefined::Other(_)))?;
+        Some(format!("{self} has no value: {why}"))
     }
 
     /// Of an object that exists. An error says why it does not hold.
@@ -202,7 +220,7 @@ impl Condition {
                 )
             }
             Test::Path(path, wanted) => {
-                if path.is_of_status() {
+                if path.may_read_status() {
                     current(&object["status"])?;
                 }
                 let mut found =
@@ -226,10 +244,16 @@ impl Condition {
                     Some(Some(value)) => Err(format!("{self} finds {value}")),
                 }
             }
-            Test::Cel(cel) => holds(
-                cel.holds(object).map_err(|why| format!("{self} has no value: {why}"))?,
-                format!("{self} is false"),
-            ),
+            Test::Cel(cel) => {
+                // One that names it has seen to that itself.
+                if cel.may_read_status() && !self.text.contains("observedGeneration") {
+                    current(&object["status"])?;
+                }
+                holds(
+                    cel.holds(object).map_err(|why| format!("{self} has no value: {why}"))?,
+                    format!("{self} is false"),
+                )
+            }
         }
     }
 }
@@ -279,6 +303,12 @@ mod tests {
             ("jsonpath={.spec.tags[*]}=a", "jsonpath={.spec.tags[*]}=a finds a=b"),
             ("jsonpath={.status.phase}=Up", "its controller has seen generation 1, and not yet 2"),
             ("cel=spec.size > 3", "cel=spec.size > 3 is false"),
+            ("jsonpath={..phase}=Up", "its controller has seen generation 1, and not yet 2"),
+            (
+                "cel=self.status.phase == 'Up'",
+                "its controller has seen generation 1, and not yet 2",
+            ),
+            ("cel=status.observedGeneration == 1", ""),
             ("CREATE", ""),
         ] {
             let checked =
@@ -295,6 +325,7 @@ mod tests {
             ("no-pod-endpoints=", "at character 18: a network"),
             ("no-pod-endpoints", "at character 17: =CIDR"),
             ("jsonpath={.a}==b", "at character 14: =VALUE"),
+            ("jsonpath={.a}=", "a value should come here"),
             ("jsonpath={.a", "at character 13: a }"),
             ("cel=1 +", "at character 8"),
             ("condition=", "at character 11"),

@@ -4,6 +4,7 @@ use std::path::PathBuf;
 
 use serde::Deserialize;
 use serde_json::Value;
+use towline_api::closest;
 use towline_api::objects::{API_VERSION, Flaw, decode};
 use towline_kube::manifest::{self, Document};
 use towline_runtime::Failure;
@@ -131,9 +132,23 @@ impl Rules {
         self.of(object).is_some()
     }
 
+    /// It speaks of a rule that may have been meant for the object.
+    fn judge_without_rule(&self, object: &Value) -> Readiness {
+        let (mut judged, kind) = (judge::built_in(object), object["kind"].text());
+        let alike = self.0.iter().filter(|rule| {
+            rule.kind.len().abs_diff(kind.len()) <= 1
+                && rule.group.as_ref().is_none_or(|its| its == group(object))
+        });
+        if let Some(near) = closest(kind, alike.map(|rule| rule.kind.as_str())) {
+            judged.reason += &format!(" (there is a rule for {near}, and none for {kind})");
+        }
+        judged
+    }
+
     pub fn judge(&self, object: &Value) -> Readiness {
         judge::before_any_rule(object).unwrap_or_else(|| {
-            self.of(object).map_or_else(|| judge::built_in(object), |rule| rule.judge(object))
+            self.of(object)
+                .map_or_else(|| self.judge_without_rule(object), |rule| rule.judge(object))
         })
     }
 }
@@ -217,6 +232,14 @@ mod tests {
             rules.judge(&json!({"apiVersion": "v1", "kind": "Pod"})).state,
             State::Progressing
         );
+    }
+
+    #[test]
+    fn a_rule_with_a_misspelt_kind_is_spoken_of() {
+        let judged = rules("- {kind: Secert, ready: false}")
+            .unwrap()
+            .judge(&json!({"apiVersion": "v1", "kind": "Secret"}));
+        assert_eq!(judged.reason, "it exists (there is a rule for Secert, and none for Secret)");
     }
 
     #[test]

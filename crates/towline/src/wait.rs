@@ -134,7 +134,9 @@ impl Args {
             .flatten()
             .any(|selector| selector.trim().is_empty())
         {
-            return Err(Failure::input("the selector is empty; for every object, use --all"));
+            return Err(Failure::input(
+                "the selector is empty; for every object, leave it out and give --all with a kind",
+            ));
         }
         let fail_on: Vec<Condition> = parsed("--fail-on", &self.fail_on)?;
         let goal = Goal {
@@ -171,19 +173,36 @@ impl Args {
             Some(&selection).filter(|_| is_selected),
         )?;
         for document in documents {
-            targets.push(Target::from_document(document, namespace)?);
+            let target = Target::from_document(document, namespace)?;
+            if let Some(given) =
+                self.namespace.as_ref().filter(|given| target.namespace.as_ref() != Some(given))
+            {
+                let place = document.place(&["metadata", "namespace"]);
+                return Err(Failure::input(format!(
+                    "{place}: the object names another namespace than -n {given}"
+                )));
+            }
+            targets.push(target);
         }
         Ok(targets)
     }
 }
 
 pub(crate) async fn run(args: Args) -> Result<(), Failure> {
-    let (mut wanted, documents) = (args.wanted()?, manifest::read(&args.files)?);
-    if documents.is_empty() && !args.files.is_empty() {
-        return Err(Failure::input("there is no object in what -f names"));
+    let (mut wanted, mut documents) = (args.wanted()?, Vec::new());
+    for path in &args.files {
+        // A pipe's first half may have failed.
+        let more = manifest::read(std::slice::from_ref(path))?;
+        if more.is_empty() {
+            return Err(Failure::input(format!("there is no object in -f {}", path.display())));
+        }
+        documents.extend(more);
     }
     // Bad input is told first, whatever is wrong with the kubeconfig.
-    wanted.targets = args.targets(&documents, &"default".parse().map_err(Failure::input)?)?;
+    wanted.targets = args.targets(
+        &documents,
+        &args.namespace.clone().map_or_else(|| "default".parse(), Ok).map_err(Failure::input)?,
+    )?;
     wanted.check()?;
     let timeout = args.timeout;
     std::thread::spawn(move || {

@@ -247,6 +247,10 @@ impl Cel {
         })
     }
 
+    pub(crate) fn may_read_status(&self) -> bool {
+        self.variables.iter().any(|name| name == "status" || !FIELDS.contains(&name.as_str()))
+    }
+
     pub(crate) fn holds(&self, object: &Value) -> Result<bool, Undefined> {
         match self.evaluate(object)? {
             cel::Value::Bool(holds) => Ok(holds),

@@ -288,8 +288,8 @@ impl JsonPath {
         Ok((path, parser.rest()))
     }
 
-    pub(crate) fn is_of_status(&self) -> bool {
-        matches!(self.0.first(), Some(Step::Field(name)) if name == "status")
+    pub(crate) fn may_read_status(&self) -> bool {
+        !matches!(self.0.first(), Some(Step::Field(name)) if name != "status")
     }
 
     /// None if that is too costly.

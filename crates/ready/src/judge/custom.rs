@@ -96,6 +96,17 @@ fn by_conditions(object: &Value) -> Option<Readiness> {
     )
 }
 
+/// A plain sign that it is not ready, whatever else it says.
+fn contradiction(object: &Value) -> Option<String> {
+    let (status, wanted) = (&object["status"], object["spec"]["replicas"].count());
+    match status["readyReplicas"].number() {
+        _ if status["ready"] == false => Some("status.ready is false".to_owned()),
+        ready => ready
+            .filter(|ready| *ready < wanted)
+            .map(|ready| format!("{ready} of {wanted} replicas are ready")),
+    }
+}
+
 pub(super) fn by_convention(object: &Value) -> Readiness {
     let has_status = object["status"].as_object().is_some_and(|fields| !fields.is_empty());
     let judged = match (by_conditions(object), by_phase(object)) {
@@ -124,6 +135,9 @@ pub(super) fn by_convention(object: &Value) -> Readiness {
         State::Ready | State::Progressing | State::Unknown if is_told_to_stop(object) => {
             State::Suspended.because(format!("it is suspended ({})", judged.reason))
         }
+        State::Ready => contradiction(object).map_or(judged.clone(), |other| {
+            State::Unknown.because(format!("{}, but {other}", judged.reason))
+        }),
         _ => judged,
     }
 }

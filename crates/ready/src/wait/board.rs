@@ -19,7 +19,7 @@ const MAX_WATCHES: usize = 500;
 const SHOWN_PODS: usize = 5;
 
 enum Role {
-    Objects(Objects),
+    Objects(Box<Objects>),
     /// For the absence at this index.
     Remains(usize),
     /// These two only explain, so a wait goes on without them.
@@ -118,8 +118,8 @@ impl<'a> Board<'a> {
                     }
                 }
                 // A slip of the hand must not pass for a deletion.
-                (Some(Found::Unknown { near }), _)
-                    if self.goal.wants_deletion() && matches!(target.kind, KindName::Typed(_)) =>
+                (Some(Found::Unknown { near, may_be_undefined: false }), _)
+                    if self.goal.wants_deletion() =>
                 {
                     return Err(Failure::input(format!(
                         "the cluster has no kind {}{}",
@@ -161,7 +161,7 @@ impl<'a> Board<'a> {
         let collection =
             Collection { only_metadata: self.goal.needs_only_metadata(), ..collection };
         self.watches.push(Watch {
-            role: Role::Objects(Objects::new(&collection, which)),
+            role: Role::Objects(Box::new(Objects::new(&collection, which))),
             tracker: Tracker::new(collection, names),
         });
     }
@@ -176,6 +176,28 @@ impl<'a> Board<'a> {
             Role::Pods => pods.apply_to_pods(&goal.rules, update),
             Role::ReplicaSets => pods.apply_to_sets(update),
         });
+    }
+
+    /// What leaves a selection looks deleted. So once a deletion's objects are known they are followed
+    /// by name, and this returns true: the collections have changed.
+    pub(super) fn pin_selection(&mut self, watch: usize) -> bool {
+        let Watch { tracker, role: Role::Objects(objects) } = &mut self.watches[watch] else {
+            return false;
+        };
+        self.goal.wants_deletion()
+            && objects.is_selection()
+            && !objects.unmet.is_empty()
+            && tracker.pin()
+    }
+
+    /// For one that is not needed, and cannot be read.
+    pub(super) fn give_up(&mut self, watch: usize) {
+        self.watches[watch].tracker.was_listed = true;
+    }
+
+    /// As [`Self::has_looked`], and at the pods of workloads too.
+    pub(super) fn has_looked_closely(&self) -> bool {
+        self.has_looked() && self.watches.iter().all(|watch| watch.tracker.was_listed)
     }
 
     /// Adds watches for the pods of those workloads of `watch` that are not ready.
@@ -212,7 +234,7 @@ impl<'a> Board<'a> {
 
     fn objects(&self) -> impl Iterator<Item = (&Resource, &Objects)> {
         self.watches.iter().filter_map(|watch| match &watch.role {
-            Role::Objects(objects) => Some((&watch.tracker.collection.resource, objects)),
+            Role::Objects(objects) => Some((&watch.tracker.collection.resource, &**objects)),
             _ => None,
         })
     }
@@ -297,7 +319,7 @@ impl<'a> Board<'a> {
                 Some(Found::Unknown { .. }) if self.is_gone(one) => {
                     "its kind does not exist".to_owned()
                 }
-                Some(Found::Unknown { near }) => {
+                Some(Found::Unknown { near, .. }) => {
                     format!("the cluster has no kind {} yet{}", target.kind, suggestion(near))
                 }
                 _ => "its kind has not been found yet".to_owned(),

@@ -160,10 +160,16 @@ impl Waiter<'_> {
         is_needed.then(|| finding.boxed()).into()
     }
 
+    fn list_again(&mut self) {
+        self.board.doubt();
+        (self.sights, self.started) = (SelectAll::new(), 0);
+    }
+
     fn take(&mut self, watch: usize, seen: Result<Vec<Sight>, Error>) -> Result<(), Failure> {
         let seen = match seen {
             Err(error) if self.board.is_needed(watch) => return Err(error.into()),
             Err(error) => {
+                self.board.give_up(watch);
                 self.blind = self
                     .wanted
                     .goal
@@ -180,6 +186,9 @@ impl Waiter<'_> {
                 self.held = None;
             }
         }
+        if self.board.pin_selection(watch) {
+            self.list_again();
+        }
         self.board.look_closer(watch);
         Ok(())
     }
@@ -191,7 +200,7 @@ impl Waiter<'_> {
         }
         if !self.board.is_met() {
             self.held = None;
-            return if self.wanted.timeout.duration().is_zero() && self.board.has_looked() {
+            return if self.wanted.timeout.duration().is_zero() && self.board.has_looked_closely() {
                 Ok(End::TimedOut)
             } else {
                 Err(None)
@@ -207,8 +216,7 @@ impl Waiter<'_> {
             }
             // A watch that says nothing may be dead, so the end is confirmed by a list.
             if !std::mem::replace(is_confirming, true) {
-                self.board.doubt();
-                (self.sights, self.started) = (SelectAll::new(), 0);
+                self.list_again();
             }
         }
         if self.board.is_current() { Ok(End::Met) } else { Err(None) }

@@ -99,7 +99,12 @@ impl Goal {
             (Some(condition), _) => {
                 (Verdict::Failed, format!("--fail-on {condition} holds ({})", readiness.reason))
             }
-            (None, Ok(why)) => (Verdict::Met, why),
+            (None, Ok(why)) => {
+                match self.fail_on.iter().find_map(|condition| condition.doubt(object)) {
+                    Some(doubt) => (Verdict::Waiting, format!("--fail-on {doubt}")),
+                    None => (Verdict::Met, why),
+                }
+            }
             (None, Err(_)) if is_doomed && self.minds_failures() => {
                 (Verdict::Failed, readiness.reason)
             }
@@ -161,6 +166,10 @@ impl Objects {
         objects
     }
 
+    pub(super) fn is_selection(&self) -> bool {
+        self.selection.is_some()
+    }
+
     fn set(&mut self, key: Key, item: Option<Item>) {
         if let Some(earlier) = self.items.remove(&key) {
             self.unmet.remove(&(earlier.verdict, key.clone()));
@@ -191,9 +200,15 @@ impl Objects {
 
     fn remove(&mut self, goal: &Goal, key: Key) {
         match self.items.get(&key).map(|item| item.uid.is_some()) {
-            Some(true) if goal.fail_on.iter().any(Condition::is_deletion) => {
-                self.mark(key, Verdict::Failed, "it was deleted")
-            }
+            Some(true) if goal.fail_on.iter().any(Condition::is_deletion) => self.mark(
+                key,
+                Verdict::Failed,
+                if self.is_selection() {
+                    "it was deleted, or no longer matches"
+                } else {
+                    "it was deleted"
+                },
+            ),
             Some(true) if goal.wants_deletion() => self.mark(key, Verdict::Met, "it is deleted"),
             Some(true) if self.selection.is_some() => self.set(key, None),
             Some(true) => {

@@ -62,6 +62,18 @@ impl Tracker {
         }
     }
 
+    /// Goes by the names that it now has, in place of its selectors. Returns whether that is a change.
+    pub(super) fn pin(&mut self) -> bool {
+        if !self.is_current
+            || (self.collection.labels.is_none() && self.collection.fields.is_none())
+        {
+            return false;
+        }
+        (self.collection.labels, self.collection.fields) = (None, None);
+        self.names = Some(self.versions.keys().map(|key| key.name.clone()).collect());
+        true
+    }
+
     fn head(&self, object: &RawValue) -> Option<(Key, String)> {
         let Metadata { namespace, name, resource_version } =
             serde_json::from_str::<Head>(object.get()).ok()?.metadata;

@@ -64,6 +64,9 @@ fn check_name(name: &str) -> Result<Which, String> {
 
 fn check_kind(kind: &str) -> Result<KindName, Failure> {
     match kind.to_lowercase().trim_end_matches('.').parse::<ObjectName>() {
+        Ok(name) if name.as_str() == "all" => {
+            Err(Failure::input("all is not a kind; name each, as in deployments,jobs,services"))
+        }
         Ok(_) => Ok(KindName::Typed(kind.to_lowercase())),
         Err(_) => Err(Failure::input(format!("\"{}\" cannot be a kind", printable(kind, 80)))),
     }

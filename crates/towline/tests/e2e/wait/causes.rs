@@ -96,7 +96,9 @@ fn an_invalid_image_name(world: &World) -> Result<()> {
     let space = space(world)?;
     space
         .apply(&workload("StatefulSet", json!({"image": "No:such:name"}), json!({})).to_string())?;
-    assert_ends(&space.wait("sts/app").run()?, 1, &["in pod app-0", "InvalidImageName"]);
+    for arguments in ["sts/app", "sts/app --timeout 0"] {
+        assert_ends(&space.wait(arguments).run()?, 1, &["in pod app-0", "InvalidImageName"]);
+    }
     Ok(())
 }
 

@@ -13,6 +13,7 @@ suite! {
         a_selector_must_match_enough,
         a_condition_gives_the_answer_that_kubectl_gives,
         a_deletion_is_of_the_object_that_was_there,
+        leaving_a_selection_is_no_deletion,
         fail_on_ends_a_wait_at_once,
         stable_for_begins_again_after_a_break,
         the_example_rules_judge_their_kinds,
@@ -109,7 +110,37 @@ fn a_deletion_is_of_the_object_that_was_there(world: &World) -> Result<()> {
     space.kubectl("create cm a").ok()?;
     waiting.finish()?.ok()?;
     assert_fails(space.wait("confimaps/a --for delete").run()?, 2, "did you mean configmaps?");
-    Ok(())
+    let look = |version, kind| {
+        space
+            .wait("-f - --for delete --timeout 0")
+            .run_with(&format!("apiVersion: {version}\nkind: {kind}\nmetadata: {{name: a}}"))
+    };
+    assert_fails(look("v1", "ConfigMpa")?, 2, "did you mean ConfigMap of v1?");
+    assert_fails(
+        look("networking.k8s.io/v1beta1", "Ingress")?,
+        2,
+        "did you mean Ingress of networking.k8s.io/v1?",
+    );
+    look("gone.example.com/v1", "Ingress")?.ok().map(drop)
+}
+
+fn leaving_a_selection_is_no_deletion(world: &World) -> Result<()> {
+    let space = space(world)?;
+    let make = |name| {
+        space.apply(&format!(
+            "apiVersion: v1\nkind: ConfigMap\nmetadata: {{name: {name}, labels: {{app: a}}}}"
+        ))
+    };
+    make("leaver").and_then(|()| make("other"))?;
+    let waiting = space.wait("cm -l app=a --for delete").begin()?;
+    hear(&waiting, "configmap/other: waiting")?;
+    space.kubectl("label cm/leaver app-").ok()?;
+    space.kubectl("delete cm/other").ok()?;
+    hear(&waiting, "configmap/other: done")?;
+    assert!(!waiting.stderr()?.contains("leaver: done"));
+    make("later")?;
+    space.kubectl("delete cm/leaver").ok()?;
+    waiting.finish()?.ok().map(drop)
 }
 
 fn fail_on_ends_a_wait_at_once(world: &World) -> Result<()> {
@@ -120,6 +151,12 @@ fn fail_on_ends_a_wait_at_once(world: &World) -> Result<()> {
     hear(&waiting, "finds nothing")?;
     space.kubectl(r#"patch cm/a -p {"data":{"end":"bad"}}"#).ok()?;
     assert_fails(waiting.finish()?, 1, "--fail-on cel=data.end=='bad' holds");
+    assert_fails(
+        space.wait("cm/a --timeout 0 --fail-on cel=data.end>0").run()?,
+        3,
+        "--fail-on cel=data.end>0 has no value",
+    );
+    space.wait("cm/a --timeout 0 --fail-on cel=data.absent>0").ok()?;
     Ok(())
 }
 
@@ -218,10 +255,17 @@ fn bad_input_is_pointed_at_before_any_waiting(_: &World) -> Result<()> {
         (&long, "limit of 4096 bytes"),
         ("-f -", "there is no object"),
         ("cm", "say which"),
+        ("all -l a=b", "all is not a kind"),
         ("", "say what to wait for"),
     ] {
         assert_fails(wait(&nowhere, arguments).run()?, 2, expected);
     }
+    let elsewhere = "apiVersion: v1\nkind: Pod\nmetadata: {name: a, namespace: b}";
+    assert_fails(
+        wait(&nowhere, "-n c -f -").run_with(elsewhere)?,
+        2,
+        "another namespace than -n c",
+    );
     Ok(())
 }
 
