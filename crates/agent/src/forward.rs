@@ -155,14 +155,16 @@ impl Forwarder {
         }
         scrub_request(&mut head.headers);
         head.extensions.clear();
-        match target {
-            Some(target) => {
-                Box::pin(review::check_target(&self.cluster, &caller, &target)).await?;
-                target.impersonate(&caller.user, &mut head.headers)
-            }
-            None => caller.impersonate(&mut head.headers),
+        if let Some(target) = target {
+            Box::pin(review::check_target(&self.cluster, &caller.identity, &target)).await?;
+            target
+                .impersonate(&caller.identity.user, &mut head.headers)
+                .map_err(Status::bad_request)?;
+            return Ok(head);
         }
-        .map_err(Status::bad_request)?;
+        for (name, value) in &caller.impersonation {
+            head.headers.try_append(name, value.clone()).map_err(Status::bad_request)?;
+        }
         Ok(head)
     }
 

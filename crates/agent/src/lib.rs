@@ -100,7 +100,7 @@ async fn work(options: Options, drain: &Drain) -> Result<(), Failure> {
         member.settle_in().await?;
     }
 
-    let policy = Policy { allowed: options.allow_groups };
+    let policy = Policy::new(options.allow_groups);
     let forwarder = Arc::new(Forwarder { cluster, policy, outage: Outage::default() });
     let instance: InstanceId = towline_pki::random();
     let hello = Hello::Link { instance, version: Version::current(), resumes: true, sole };

@@ -1,41 +1,81 @@
 //! Which callers the agent serves. It takes the hub's word for who a caller is, and no more.
 
-use http::HeaderMap;
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use http::{HeaderMap, HeaderValue};
+use parking_lot::Mutex;
 use towline_api::link::{IDENTITY_HEADER, TARGET_HEADER};
 use towline_api::{ExtraKey, Group, Identity, Status, Target};
 
+/// Past these, all are forgotten and read again as they come.
+const REMEMBERED_CALLERS: usize = 64;
+
 pub(crate) struct Policy {
     /// From `--allow-groups`.
-    pub(crate) allowed: Option<Vec<Group>>,
+    allowed: Option<Vec<Group>>,
+    /// By their identity headers.
+    known: Mutex<HashMap<Box<[u8]>, Arc<Caller>>>,
+}
+
+#[derive(Debug)]
+pub(crate) struct Caller {
+    /// With only its allowed groups.
+    pub(crate) identity: Identity,
+    /// The headers that make the API server see it.
+    pub(crate) impersonation: HeaderMap,
+}
+
+fn refuse(why: impl std::fmt::Display) -> Status {
+    Status::forbidden(format!("the cluster's agent refused the request: {why}"))
 }
 
 impl Policy {
-    /// The caller with only its allowed groups, and whom it asks to be.
+    pub(crate) fn new(allowed: Option<Vec<Group>>) -> Self {
+        Self { allowed, known: Mutex::default() }
+    }
+
+    fn caller(&self, header: &HeaderValue) -> Result<Arc<Caller>, Status> {
+        let mut known = self.known.lock();
+        if let Some(caller) = known.get(header.as_bytes()) {
+            return Ok(caller.clone());
+        }
+        let mut identity = Identity::from_header(header).map_err(refuse)?;
+        if identity.extra.contains_key(&ExtraKey::Caller) {
+            return Err(refuse(format!("only the agent sets {}", ExtraKey::Caller.as_str())));
+        }
+        identity
+            .groups
+            .retain(|group| self.allowed.as_ref().is_none_or(|allowed| allowed.contains(group)));
+        let mut impersonation = HeaderMap::new();
+        identity.impersonate(&mut impersonation).map_err(Status::bad_request)?;
+        if known.len() == REMEMBERED_CALLERS {
+            known.clear();
+        }
+        let caller = Arc::new(Caller { identity, impersonation });
+        known.insert(header.as_bytes().into(), caller.clone());
+        Ok(caller)
+    }
+
+    /// The caller, and whom it asks to be.
     pub(crate) fn admit(
         &self,
         path: &str,
         headers: &HeaderMap,
-    ) -> Result<(Identity, Option<Target>), Status> {
-        let refuse = |why: String| {
-            Status::forbidden(format!("the cluster's agent refused the request: {why}"))
-        };
-        let header =
-            headers.get(IDENTITY_HEADER).ok_or_else(|| refuse("it has no identity".to_owned()))?;
-        let mut caller =
-            Identity::from_header(header).map_err(|problem| refuse(problem.to_string()))?;
-        if caller.extra.contains_key(&ExtraKey::Caller) {
-            return Err(refuse(format!("only the agent sets {}", ExtraKey::Caller.as_str())));
-        }
-        if let Some(allowed) = &self.allowed {
-            caller.groups.retain(|group| allowed.contains(group));
-            // Everyone may read the version, which is how `towline cluster wait` tests the tunnel.
-            if caller.groups.is_empty() && path != "/version" {
-                let list = allowed.iter().map(Group::as_str).collect::<Vec<_>>().join(", ");
-                return Err(refuse(format!(
-                    "{} is in none of the groups of its --allow-groups ({list})",
-                    caller.user
-                )));
-            }
+    ) -> Result<(Arc<Caller>, Option<Target>), Status> {
+        let caller =
+            self.caller(headers.get(IDENTITY_HEADER).ok_or_else(|| refuse("it has no identity"))?)?;
+        // Everyone may read the version, which is how `towline cluster wait` tests the tunnel.
+        if let Some(allowed) = self
+            .allowed
+            .as_ref()
+            .filter(|_| caller.identity.groups.is_empty() && path != "/version")
+        {
+            let list = allowed.iter().map(Group::as_str).collect::<Vec<_>>().join(", ");
+            return Err(refuse(format!(
+                "{} is in none of the groups of its --allow-groups ({list})",
+                caller.identity.user
+            )));
         }
         let target = headers
             .get(TARGET_HEADER)
@@ -62,18 +102,19 @@ mod tests {
 
     #[test]
     fn allow_groups_drops_the_rest_and_refuses_a_caller_left_with_none() {
-        let policy = Policy { allowed: Some(groups(&["ci"])) };
+        let policy = Policy::new(Some(groups(&["ci"])));
         let admit =
             |path, names| policy.admit(path, &from(&Identity::new(User::probe(), groups(names))));
-        assert_eq!(admit("/api", &["admins", "ci"]).unwrap().0.groups, groups(&["ci"]));
+        assert_eq!(admit("/api", &["admins", "ci"]).unwrap().0.identity.groups, groups(&["ci"]));
         assert_eq!(admit("/api", &["admins"]).unwrap_err().code, 403);
-        assert_eq!(admit("/version", &["admins"]).unwrap().0.groups, []);
+        assert_eq!(admit("/version", &["admins"]).unwrap().0.identity.groups, []);
+        assert_eq!(admit("/api", &["admins"]).unwrap_err().code, 403);
     }
 
     #[test]
     fn the_hub_cannot_say_who_is_behind_an_impersonation() {
         let mut identity = Identity::new(User::probe(), Vec::new());
         identity.extra.insert(ExtraKey::Caller, "towline:someone".into());
-        assert_eq!(Policy { allowed: None }.admit("/api", &from(&identity)).unwrap_err().code, 403);
+        assert_eq!(Policy::new(None).admit("/api", &from(&identity)).unwrap_err().code, 403);
     }
 }

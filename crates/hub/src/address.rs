@@ -7,6 +7,9 @@ use http::{HeaderMap, Uri, header};
 use towline_api::headers::subprotocol_token;
 use towline_api::{Status, printable};
 
+/// Well past any cluster's name. An ID token is long, and need not be searched to its end.
+const MAX_PREFIX_BYTES: usize = 256;
+
 /// `[CLUSTER:]CREDENTIAL`. Cookies are never read.
 pub(crate) struct Bearer<'a>(Cow<'a, str>);
 
@@ -25,12 +28,16 @@ impl<'a> Bearer<'a> {
         })
     }
 
+    fn colon(&self) -> Option<usize> {
+        self.0[..self.0.floor_char_boundary(MAX_PREFIX_BYTES)].find(':')
+    }
+
     pub(crate) fn credential(&self) -> &str {
-        self.0.split_once(':').map_or(&self.0, |(_, credential)| credential)
+        &self.0[self.colon().map_or(0, |at| at + 1)..]
     }
 
     pub(crate) fn cluster(&self) -> Option<&str> {
-        self.0.split_once(':').map(|(cluster, _)| cluster)
+        self.colon().map(|at| &self.0[..at])
     }
 
     /// The cluster's name, and the path and query for its API server, byte for byte.

@@ -12,8 +12,10 @@ use http::HeaderValue;
 use hyper::server::conn::{http1, http2};
 use hyper::service::service_fn;
 use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
+use parking_lot::Mutex;
 use tokio::net::{TcpListener, TcpSocket, TcpStream};
 use tokio::time::{Instant, sleep, sleep_until, timeout_at};
+use towline_pki::LastDigest;
 use towline_runtime::{Failure, Socket, causes};
 
 use crate::carrier::Streams;
@@ -27,6 +29,7 @@ pub(crate) struct Peer {
     /// Its address, for `X-Forwarded-For`.
     pub(crate) ip: HeaderValue,
     pub(crate) streams: Streams,
+    pub(crate) id_token: Mutex<LastDigest>,
     has_asked: AtomicBool,
 }
 
@@ -96,6 +99,7 @@ async fn serve(hub: Arc<Hub>, socket: TcpStream, address: SocketAddr) -> io::Res
     let ip =
         HeaderValue::try_from(address.ip().to_canonical().to_string()).map_err(io::Error::other)?;
     let peer = Arc::new(Peer {
+        id_token: Mutex::default(),
         address,
         ip,
         streams: Streams::default(),

@@ -16,7 +16,7 @@ pub use authority::{Authority, Profile, Usage};
 pub use certificate::Certificate;
 pub use key::{Credentials, Key, PublicKey};
 pub use provider::share_provider;
-pub use random::{digest, matches_digest, random};
+pub use random::{LastDigest, digest, matches_digest, random};
 pub use seal::{Passphrase, Unsealing, is_sealed};
 pub use server::{CertificateSlot, mutual_server_config, server_config};
 pub use trust::{Distrust, Trust};

@@ -17,7 +17,47 @@ pub fn digest(bytes: &[u8]) -> Digest {
     Digest(out)
 }
 
+/// For one who is given the same long text again and again, since comparing is far quicker than hashing.
+#[derive(Default)]
+pub struct LastDigest(Option<(Vec<u8>, Digest)>);
+
+impl LastDigest {
+    const MAX_BYTES: usize = 4096;
+
+    pub fn of(&mut self, bytes: &[u8]) -> Digest {
+        // The last one may be another's secret, so the time must not tell where they differ.
+        let differing = |last: &[u8]| last.iter().zip(bytes).fold(0, |bits, (a, b)| bits | (a ^ b));
+        match &self.0 {
+            Some((last, known))
+                if last.len() == bytes.len() && bool::from(differing(last).ct_eq(&0)) =>
+            {
+                *known
+            }
+            _ => {
+                let fresh = digest(bytes);
+                self.0 = (bytes.len() <= Self::MAX_BYTES).then(|| (bytes.to_vec(), fresh));
+                fresh
+            }
+        }
+    }
+}
+
 /// Compares in constant time. A plain digest is enough, since secrets are 256 random bits.
 pub fn matches_digest(secret: &Secret, stored: &Digest) -> bool {
     digest(secret.expose()).0.ct_eq(&stored.0).into()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_remembered_digest_is_of_that_text_only() {
+        let mut last = LastDigest::default();
+        for text in
+            [&b"token"[..], b"token", b"tokem", b"toke", b"token", b"", &[0; 5000], b"token"]
+        {
+            assert_eq!(last.of(text), digest(text));
+        }
+    }
 }

@@ -147,7 +147,8 @@ pub(super) fn refusal(
 /// The grants are judged even for a token that is refused, since its job is often over by now.
 async fn of_token(hub: &Hub, token: &IdToken, cluster: Option<Option<&Cluster>>) -> Explanation {
     let policy = hub.access.policy();
-    let checked = hub.access.identify(token.expose()).await;
+    let checked =
+        hub.access.identify(token.expose(), towline_pki::digest(token.expose().as_bytes())).await;
     let problem = checked
         .and_then(|caller| caller.standing(&policy).and(caller.check_expiry(Timestamp::now())))
         .err();

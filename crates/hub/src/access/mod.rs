@@ -16,7 +16,7 @@ use parking_lot::RwLock;
 use towline_api::v1::Token;
 use towline_api::{Digest, HubToken, IdToken, Status, TokenId};
 use towline_oidc::{Key, KeyError, Unverified};
-use towline_pki::{digest, matches_digest};
+use towline_pki::matches_digest;
 use towline_store::{ObjectRecord, TokenRecord};
 
 pub(crate) use self::caller::{Caller, Seat, Standing};
@@ -91,10 +91,11 @@ impl Access {
     pub(crate) async fn authenticate(
         &self,
         credential: &str,
+        digest: impl FnOnce(&[u8]) -> Digest,
         entry: &mut Entry,
     ) -> Result<(Arc<Caller>, Arc<Standing>), Status> {
         let caller = match IdToken::is_meant(credential) {
-            true => self.identify(credential).await?,
+            true => self.identify(credential, digest(credential.as_bytes())).await?,
             false => self.holder_of(&credential.parse().map_err(Status::unauthorized)?)?,
         };
         let (standing, current) =
@@ -125,8 +126,7 @@ impl Access {
     }
 
     /// The holder of an ID token, which may have expired.
-    async fn identify(&self, token: &str) -> Result<Arc<Caller>, Status> {
-        let print = digest(token.as_bytes());
+    async fn identify(&self, token: &str, print: Digest) -> Result<Arc<Caller>, Status> {
         let checked = |(caller, key): &(Arc<Caller>, Weak<Key>)| {
             (key.strong_count() > 0).then(|| caller.clone())
         };
@@ -235,6 +235,7 @@ impl Access {
 #[cfg(test)]
 mod tests {
     use towline_api::Claims;
+    use towline_pki::digest;
 
     use super::*;
 

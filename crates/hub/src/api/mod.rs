@@ -56,7 +56,7 @@ pub(crate) async fn authorise(
     let bearer = Bearer::of(headers)?;
     let mut seen = Some(hub.mirror.generation());
     loop {
-        let known = hub.access.authenticate(bearer.credential(), entry).await;
+        let known = hub.access.authenticate(bearer.credential(), towline_pki::digest, entry).await;
         let refusal = match known.and_then(|known| check_role(&known.1, need).map(|()| known)) {
             Err(refusal) => refusal,
             allowed => return allowed,

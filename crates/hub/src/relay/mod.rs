@@ -128,7 +128,8 @@ async fn admit(
 ) -> Result<Admitted, Status> {
     let bearer = Bearer::of(headers)?;
     bearer.cluster().iter().for_each(|name| entry.set_cluster(name));
-    let (caller, standing) = hub.access.authenticate(bearer.credential(), entry).await?;
+    let digest = |token: &[u8]| peer.id_token.lock().of(token);
+    let (caller, standing) = hub.access.authenticate(bearer.credential(), digest, entry).await?;
     if method == Method::CONNECT {
         return Err(Status::new(
             StatusCode::METHOD_NOT_ALLOWED,
