@@ -8,6 +8,7 @@ mod proxies;
 mod recovery;
 mod rollout;
 mod stalled;
+mod wait;
 mod wrk;
 
 use std::time::Duration;
@@ -47,6 +48,8 @@ enum Part {
     Recovery,
     /// Memory and return time of a large fleet, and of a tenth of it
     Fleet,
+    /// `towline wait` beside `kubectl wait`
+    Wait,
     /// `kubectl rollout status` on a real node, directly and through nginx and the hub; needs root
     Rollout,
 }
@@ -75,6 +78,10 @@ pub(crate) fn run(args: &Args) -> Result<()> {
     if wants(Part::Fleet) {
         programs::fetch(programs::CONTROL_PLANE)?;
         fleet::run(&towline, args.agents.into())?;
+    }
+    if wants(Part::Wait) {
+        programs::fetch(programs::CONTROL_PLANE)?;
+        wait::run(&towline, args.rounds)?;
     }
     if wants(Part::Rollout) && !is_root() {
         println!("\nThe rollout was not measured: it needs root.");
