@@ -1,8 +1,8 @@
 //! On a real node, a wait ends with the true cause.
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use serde_json::{Value, json};
-use towline_testkit::{Output, Run, Site};
+use towline_testkit::{Output, Run, Site, eventually};
 
 use super::{Space, hear};
 use crate::{World, assert_says};
@@ -37,7 +37,7 @@ fn merge(into: &mut Value, more: Value) {
 fn workload(kind: &str, container: Value, pod: Value) -> Value {
     let mut main = json!({"name": "main", "image": "busybox:local", "imagePullPolicy": "Never", "args": ["-c", "sleep 3600"]});
     merge(&mut main, container);
-    let mut spec = json!({"terminationGracePeriodSeconds": 0, "containers": [main]});
+    let mut spec = json!({"terminationGracePeriodSeconds": 0, "dnsPolicy": "Default", "containers": [main]});
     merge(&mut spec, pod);
     let labels = json!({"kind": kind});
     let mut object = json!({"apiVersion": "apps/v1", "kind": kind, "metadata": {"name": "app"}, "spec": {"template": {"metadata": {"labels": labels}, "spec": spec}}});
@@ -58,17 +58,27 @@ fn crashing() -> Value {
 }
 
 /// What comes after the progress.
+fn ending(output: &Output) -> &str {
+    output.stderr.rsplit("\n\n").next().unwrap()
+}
+
 #[track_caller]
 fn assert_ends(output: &Output, code: i32, expected: &[&str]) {
     assert_eq!((output.code, output.stdout.as_str()), (Some(code), ""), "{}", output.stderr);
-    let end = output.stderr.rsplit("\n\n").next().unwrap();
-    expected.iter().for_each(|text| assert_says(end, text));
+    expected.iter().for_each(|text| assert_says(ending(output), text));
 }
 
-/// The time that a node needs varies, so a short wait begins once the cluster has this event.
+/// The time that a node needs varies, so a short wait begins once the cluster has this event. A busy
+/// kubelet may give that reason to a passing trouble of its own first, so the wait is made again.
 fn times_out(space: &Space<'_>, event: &str, expected: &[&str]) -> Result<()> {
     space.wait(&format!("events --field-selector reason={event} --for create")).ok()?;
-    assert_ends(&space.wait("deploy/app --timeout 3s").run()?, 3, expected);
+    let output = eventually("a wait names the cause", || {
+        let output = space.wait("deploy/app --timeout 3s").run()?;
+        let is_told = expected.iter().all(|text| ending(&output).contains(text));
+        ensure!(is_told || output.code != Some(3), "{}", output.stderr);
+        Ok(output)
+    })?;
+    assert_ends(&output, 3, expected);
     space.kubectl("delete deploy/app --wait=false").ok().map(drop)
 }
 

@@ -209,11 +209,13 @@ fn a_cluster_is_waited_for_until_it_is_empty(_: &World) -> Result<()> {
     let space = Space::new(&cluster.direct)?;
     space.kubectl("run a --image none").ok()?;
     space.set_status("pod/a", "phase: Running")?;
+    // Without that annotation, a controller that is just starting deletes Endpoints that have no Service.
     space.apply(
         "---
 {apiVersion: v1, kind: Node, metadata: {name: worker}, spec: {unschedulable: true}}
 ---
-{apiVersion: v1, kind: Endpoints, metadata: {name: four}, subsets: [{notReadyAddresses: [{ip: 10.9.0.5}]}]}
+{apiVersion: v1, kind: Endpoints, metadata: {name: four, annotations: {control-plane.alpha.kubernetes.io/leader: a}},
+ subsets: [{notReadyAddresses: [{ip: 10.9.0.5}]}]}
 ---
 {apiVersion: v1, kind: Endpoints, metadata: {name: outside}, subsets: [{addresses: [{ip: 10.10.0.5}]}]}
 ---

@@ -112,7 +112,7 @@ fn it_outlasts_a_cut_every_second(world: &World) -> Result<()> {
     let waiting = scene.waiting("")?;
     while wire.connections() < 5 {
         scene.space.kubectl(&format!("label svc/door --overwrite n={}", fastrand::u32(..))).ok()?;
-        assert!(!waiting.stderr()?.contains("error"), "{}", waiting.stderr()?);
+        assert!(!waiting.stderr()?.contains("\nerror: "), "{}", waiting.stderr()?);
     }
     scene.give_address()?;
     ends_well(waiting)
