@@ -37,7 +37,8 @@ fn merge(into: &mut Value, more: Value) {
 fn workload(kind: &str, container: Value, pod: Value) -> Value {
     let mut main = json!({"name": "main", "image": "busybox:local", "imagePullPolicy": "Never", "args": ["-c", "sleep 3600"]});
     merge(&mut main, container);
-    let mut spec = json!({"terminationGracePeriodSeconds": 0, "dnsPolicy": "Default", "containers": [main]});
+    let mut spec =
+        json!({"terminationGracePeriodSeconds": 0, "dnsPolicy": "Default", "containers": [main]});
     merge(&mut spec, pod);
     let labels = json!({"kind": kind});
     let mut object = json!({"apiVersion": "apps/v1", "kind": kind, "metadata": {"name": "app"}, "spec": {"template": {"metadata": {"labels": labels}, "spec": spec}}});
