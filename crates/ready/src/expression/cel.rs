@@ -16,8 +16,10 @@ const TYPES: [&str; 10] =
     ["bool", "bytes", "double", "int", "list", "map", "null_type", "string", "type", "uint"];
 const FUNCTIONS: &str = "bool bytes charAt contains double dyn endsWith hasValue indexOf int join lastIndexOf lowerAscii \
     matches or orValue replace size split startsWith string substring trim type uint upperAscii value";
-/// A chain such as `a && b && …` is as deep as it is long, so the tree may be deeper than its brackets.
+/// Macros expand, so the tree may be deeper than its text.
 const MAX_TREE_DEPTH: usize = 4 * MAX_DEPTH;
+/// Enough for the longest chain that fits the limit on size. Only what is used takes memory.
+const PARSER_STACK_BYTES: usize = 256 << 20;
 /// About the bytes that one evaluation's loops may go through.
 const BUDGET: usize = 16 << 20;
 const VALUE_COST: usize = 64;
@@ -178,6 +180,21 @@ impl std::str::FromStr for Cel {
 
     fn from_str(text: &str) -> Result<Self, BadExpression> {
         check_size(text)?;
+        // The parser recurses along a chain before its length can be checked.
+        std::thread::scope(|threads| {
+            let parsing = std::thread::Builder::new()
+                .stack_size(PARSER_STACK_BYTES)
+                .spawn_scoped(threads, || Self::compile(text));
+            let parsing = parsing.map_err(|error| {
+                BadExpression::new(text, 0, format!("it cannot be read: {error}"))
+            })?;
+            parsing.join().unwrap_or_else(|_| Err(BadExpression::new(text, 0, "it is not CEL")))
+        })
+    }
+}
+
+impl Cel {
+    fn compile(text: &str) -> Result<Self, BadExpression> {
         let parser = ENV.parser().max_recursion_depth(u16::try_from(MAX_DEPTH).unwrap_or(u16::MAX));
         let (mut tree, places) = parser.parse_with_source_info(text).map_err(|faults| {
             let Some(first) = faults.errors.first() else {
@@ -296,6 +313,9 @@ mod tests {
             ("status.conditions.filter(c, c.type == 'Down').map(c, c.status).size() > 0", "false"),
             ("has(data.a) || status.?phase.orValue('') == 'Done' || 'a' in ['b']", "false"),
             ("type(status.ready) == int && {'a': 1}['a'] == 1", "true"),
+            (&format!("{}1 > 0", "1+".repeat(MAX_DEPTH - 2)), "true"),
+            (&format!("{}true", "true && ".repeat(500)), "true"),
+            (&format!("{}true{}", "[1].all(a, ".repeat(14), ")".repeat(14)), "true"),
             ("status.phase == 'Done'", "there is no field phase"),
             ("status.ready", "it gives a int, and not true or false"),
             ("spec.many.all(a, a == 1)", "true"),
@@ -329,6 +349,9 @@ mod tests {
             (&format!("self{}", ".a".repeat(2000)), "at character"),
             (&format!("{}true{}", "(".repeat(2000), ")".repeat(2000)), "at character"),
             (&"[".repeat(4000), "at character"),
+            (&format!("self{}", "[0]".repeat(1300)), "nested over 32 deep"),
+            (&format!("{}x", "!".repeat(4000)), "at character"),
+            (&format!("{}1", "1?1:".repeat(1000)), "at character"),
         ] {
             assert!(said(text).contains(expected), "{}", said(text));
         }
