@@ -11,7 +11,10 @@ use towline_api::{Status, printable};
 const MAX_PREFIX_BYTES: usize = 256;
 
 /// `[CLUSTER:]CREDENTIAL`. Cookies are never read.
-pub(crate) struct Bearer<'a>(Cow<'a, str>);
+pub(crate) struct Bearer<'a> {
+    text: Cow<'a, str>,
+    colon: Option<usize>,
+}
 
 impl<'a> Bearer<'a> {
     pub(crate) fn of(headers: &'a HeaderMap) -> Result<Self, Status> {
@@ -21,23 +24,23 @@ impl<'a> Bearer<'a> {
             scheme.eq_ignore_ascii_case("bearer").then(|| Cow::Borrowed(token.trim()))
         };
         let found = from_header().or_else(|| subprotocol_token(headers).map(Cow::Owned));
-        found.map(Self).ok_or_else(|| {
+        found.map(Self::new).ok_or_else(|| {
             Status::unauthorized(
                 "the request has no bearer token; get a kubeconfig with: towline kubeconfig",
             )
         })
     }
 
-    fn colon(&self) -> Option<usize> {
-        self.0[..self.0.floor_char_boundary(MAX_PREFIX_BYTES)].find(':')
+    fn new(text: Cow<'a, str>) -> Self {
+        Self { colon: text[..text.floor_char_boundary(MAX_PREFIX_BYTES)].find(':'), text }
     }
 
     pub(crate) fn credential(&self) -> &str {
-        &self.0[self.colon().map_or(0, |at| at + 1)..]
+        &self.text[self.colon.map_or(0, |at| at + 1)..]
     }
 
     pub(crate) fn cluster(&self) -> Option<&str> {
-        self.colon().map(|at| &self.0[..at])
+        self.colon.map(|at| &self.text[..at])
     }
 
     /// The cluster's name, and the path and query for its API server, byte for byte.
@@ -78,7 +81,7 @@ mod tests {
     use super::*;
 
     fn address(bearer: &str, uri: &str) -> Result<String, u16> {
-        let (bearer, uri) = (Bearer(bearer.into()), uri.parse().unwrap());
+        let (bearer, uri) = (Bearer::new(bearer.into()), uri.parse().unwrap());
         assert_eq!(bearer.credential(), "t");
         bearer
             .address(&uri)
