@@ -32,6 +32,12 @@ struct Watch {
     role: Role,
 }
 
+impl Watch {
+    fn is_needed(&self) -> bool {
+        matches!(self.role, Role::Objects(_) | Role::Remains(_))
+    }
+}
+
 pub(super) struct Board<'a> {
     goal: &'a Goal,
     /// Those whose kind is not served, each with what is known of that.
@@ -76,14 +82,12 @@ impl<'a> Board<'a> {
     }
 
     pub(super) fn is_needed(&self, watch: usize) -> bool {
-        matches!(self.watches[watch].role, Role::Objects(_) | Role::Remains(_))
+        self.watches[watch].is_needed()
     }
 
-    /// A kind that a file names, and that is not served, has no object left to be deleted.
-    fn is_gone(&self, (target, found): &(&Target, Option<Found>)) -> bool {
-        self.goal.wants_deletion()
-            && found.is_some()
-            && matches!(target.kind, KindName::Exact { .. })
+    /// A kind that is not served has no object left to be deleted. [`Self::place`] refuses a wrong name.
+    fn is_gone(&self, (_, found): &(&Target, Option<Found>)) -> bool {
+        self.goal.wants_deletion() && found.is_some()
     }
 
     pub(super) fn kinds_to_find(&self) -> Vec<KindName> {
@@ -217,9 +221,10 @@ impl<'a> Board<'a> {
         let sets = matches!(revision, Revision::OfReplicaSet(_))
             .then(|| (Collection { only_metadata: true, ..all("ReplicaSet") }, Role::ReplicaSets));
         for (collection, role) in [(pods, Role::Pods)].into_iter().chain(sets) {
-            let is_there = (0..self.watches.len()).any(|index| {
-                !self.is_needed(index) && self.watches[index].tracker.collection == collection
-            });
+            let is_there = self
+                .watches
+                .iter()
+                .any(|watch| !watch.is_needed() && watch.tracker.collection == collection);
             if !is_there && self.watches.len() < 2 * MAX_WATCHES {
                 self.watches.push(Watch { tracker: Tracker::new(collection, None), role });
             }
@@ -227,9 +232,7 @@ impl<'a> Board<'a> {
     }
 
     fn needed(&self) -> impl Iterator<Item = &Tracker> {
-        (0..self.watches.len())
-            .filter(|index| self.is_needed(*index))
-            .map(|index| &self.watches[index].tracker)
+        self.watches.iter().filter(|watch| watch.is_needed()).map(|watch| &watch.tracker)
     }
 
     fn objects(&self) -> impl Iterator<Item = (&Resource, &Objects)> {
