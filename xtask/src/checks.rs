@@ -18,7 +18,8 @@ pub(crate) fn test(filter: Option<&str>) -> Result<()> {
         programs::python()?;
         Provider::folder()?;
     }
-    show(cargo("test --locked --workspace --no-fail-fast --").args(filter))?;
+    // It stops at the first program that fails, so that the failure is the last thing shown.
+    show(cargo("test --locked --workspace --").args(filter))?;
     if filter.is_none_or(|filter| "demo".contains(filter)) {
         demo_check::run()?;
     }

@@ -100,9 +100,8 @@ fn known_callers_outlast_the_database_until_the_limit(world: &World) -> Result<(
     let strict = Hub::replica(binary(), &database, &["--database-outage", "1s"])?;
     let mut watch = strict.admin_http()?.get(QUIET_WATCH)?;
     server.stop()?;
-    other.logs(
-        "Connection refused (os error 111); known callers and connected agents are served for 15m",
-    )?;
+    // The cause that it gives depends on how far the server had got with dying.
+    other.logs("; known callers and connected agents are served for 15m")?;
 
     // Even a cut is mended, by way of the other replica.
     wire.set_targets(&[other.port]);
