@@ -40,6 +40,13 @@ metadata: {name: towline-admins}
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: cluster-admin}
 subjects: [{apiGroup: rbac.authorization.k8s.io, kind: Group, name: "towline:admins"}]
 ---
+# Leave this one out, or bind a narrower role, to limit what the hub's addons may do here.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata: {name: towline-addons}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: cluster-admin}
+subjects: [{apiGroup: rbac.authorization.k8s.io, kind: Group, name: "towline:addons"}]
+---
 # The Secret in which the agent keeps its key and certificate.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role

@@ -10,6 +10,8 @@ use towline_plane::{LocalPlane, Spec};
 
 use crate::{Http, Netns, Run, command, eventually, programs};
 
+const DOMAIN: &str = "cluster.local";
+
 pub struct Cluster {
     pub plane: LocalPlane,
     /// As its own administrator, with no towline on the way.
@@ -25,16 +27,20 @@ impl Cluster {
 
     /// With no watch cache, which is how etcd 3.4 can serve streaming lists.
     pub fn with_streaming_lists() -> Result<Self> {
-        block_on(Self::launch(None, false))
+        block_on(Self::launch(None, false, DOMAIN))
+    }
+
+    pub fn in_domain(domain: &str) -> Result<Self> {
+        block_on(Self::launch(None, true, domain))
     }
 
     pub(crate) fn start_at(advertise: Option<Ipv4Addr>) -> Result<Self> {
-        block_on(Self::launch(advertise, true))
+        block_on(Self::launch(advertise, true, DOMAIN))
     }
 
     /// Dropping the future ends whatever it has started.
     pub async fn starting() -> Result<Self> {
-        Self::launch(None, true).await
+        Self::launch(None, true, DOMAIN).await
     }
 
     /// Kills the API server, and returns once another is ready.
@@ -70,12 +76,12 @@ impl Cluster {
         Ok(Http::new(self.port()?, &self.plane.ca_file())?.bearer(&self.admin_token()?))
     }
 
-    async fn launch(advertise: Option<Ipv4Addr>, watch_cache: bool) -> Result<Self> {
+    async fn launch(advertise: Option<Ipv4Addr>, watch_cache: bool, domain: &str) -> Result<Self> {
         let dir = scratch("plane")?;
         let spec = Spec {
             dir: dir.path().into(),
             programs: Some(programs::folder()),
-            domain: "cluster.local".into(),
+            domain: domain.into(),
             advertise,
             throwaway: true,
             watch_cache,

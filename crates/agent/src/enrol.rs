@@ -74,6 +74,13 @@ impl Member {
         &self.enrolment.cluster
     }
 
+    /// Of the hub and the cluster's name there. It outlasts an enrolment.
+    pub(crate) fn fingerprint(&self) -> towline_api::Fingerprint {
+        towline_pki::fingerprint(
+            format!("{} {}", self.enrolment.cluster, self.enrolment.ca).as_bytes(),
+        )
+    }
+
     pub(crate) fn hub(&self) -> &HubUrl {
         &self.hub
     }

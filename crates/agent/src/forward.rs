@@ -25,6 +25,8 @@ pub(crate) struct Forwarder {
     pub(crate) cluster: Arc<Client>,
     pub(crate) policy: Policy,
     pub(crate) outage: Outage,
+    /// None if `--allow-groups` shuts them out.
+    pub(crate) addons: Option<crate::addons::Addons>,
 }
 
 /// What an error of the agent's own is about.

@@ -1,8 +1,9 @@
 //! The agent: it enrols with a hub, keeps a link to it, and forwards the hub's requests to one
-//! API server, each as its caller.
+//! API server, each as its caller. It also keeps the addons that the hub orders.
 //!
 //! [`run`] is all of it, set up by [`Options`]. It does not know the hub's store.
 
+mod addons;
 mod binding;
 mod dial;
 mod enrol;
@@ -21,10 +22,11 @@ use std::time::{Duration, Instant};
 use tokio::sync::mpsc;
 use tokio::task::JoinSet;
 use towline_api::link::{Hello, Remedy, Reply};
-use towline_api::{Group, HubUrl, InstanceId, JoinToken, ObjectName, Period, Version};
+use towline_api::{Domain, Group, HubUrl, InstanceId, JoinToken, ObjectName, Period, Version};
 use towline_kube::{Client, Source};
 use towline_runtime::{Backoff, Drain, Failure, files};
 
+use crate::addons::Addons;
 use crate::dial::{HubDialer, Setback};
 use crate::enrol::Member;
 use crate::forward::Forwarder;
@@ -46,6 +48,8 @@ pub struct Options {
     /// None allows every group that starts with `towline:`.
     pub allow_groups: Option<Vec<Group>>,
     pub admin_binding: bool,
+    /// For addons. By default it is looked for.
+    pub cluster_domain: Option<Domain>,
     pub drain_timeout: Period,
 }
 
@@ -80,7 +84,7 @@ async fn work(options: Options, drain: &Drain) -> Result<(), Failure> {
     let outer_ca = options.outer_ca.as_deref().map(files::read_certificates).transpose()?;
     let dialer = HubDialer { fixed: options.hub, outer_ca: outer_ca.unwrap_or_default() };
     let source = options.cluster.to_string();
-    let cluster = Arc::new(Client::new(options.cluster).await?);
+    let cluster = Arc::new(Client::new(options.cluster.clone()).await?);
     // Its requests would come back to it, or reach another cluster under this one's name.
     if cluster.goes_through_a_hub().await? {
         return Err(Failure::input(format!(
@@ -95,13 +99,18 @@ async fn work(options: Options, drain: &Drain) -> Result<(), Failure> {
     dial::route_to(member.hub())?;
     if member.is_new() {
         if options.admin_binding {
-            binding::bind_admins(&cluster, options.allow_groups.as_deref()).await?;
+            binding::bind_groups(&cluster, options.allow_groups.as_deref()).await?;
         }
         member.settle_in().await?;
     }
 
+    let takes_addons =
+        options.allow_groups.as_ref().is_none_or(|allowed| allowed.contains(&Group::addons()));
+    let addons = takes_addons
+        .then(|| Addons::start(options.cluster, member.fingerprint(), options.cluster_domain))
+        .transpose()?;
     let policy = Policy::new(options.allow_groups);
-    let forwarder = Arc::new(Forwarder { cluster, policy, outage: Outage::default() });
+    let forwarder = Arc::new(Forwarder { cluster, policy, outage: Outage::default(), addons });
     let instance: InstanceId = towline_pki::random();
     let hello = Hello::Link { instance, version: Version::current(), resumes: true, sole };
     let (mut retry, mut links) = (Retry::default(), JoinSet::new());

@@ -12,6 +12,7 @@ use towline_api::link::{Control, StreamType};
 use towline_runtime::Drain;
 use towline_tunnel::{Acceptor, Budget, Inbox, Responder, StreamError, message};
 
+use crate::addons::Addons;
 use crate::dial::LinkStream;
 use crate::forward::Forwarder;
 
@@ -44,6 +45,12 @@ pub(crate) async fn serve(
             }
             Some(StreamType::Control) => {
                 streams.spawn(control(request, responder, drain.clone(), outworn.clone()))
+            }
+            Some(StreamType::Addons) => {
+                let (forwarder, drain) = (forwarder.clone(), drain.clone());
+                streams.spawn(async move {
+                    Addons::serve(forwarder.addons.as_ref(), request, responder, drain).await
+                })
             }
             None => streams.spawn(async {
                 let status = Status::new(

@@ -85,6 +85,16 @@ id!(
     "a batch id"
 );
 id!(
+    /// One apply of an addon. It is stamped on what that creates.
+    Nonce,
+    "a nonce"
+);
+id!(
+    /// The start of a digest, to tell whether something has changed.
+    Fingerprint,
+    "a fingerprint"
+);
+id!(
     /// The public part of a hub token or a join token.
     TokenId,
     "a token id"

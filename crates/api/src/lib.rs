@@ -5,6 +5,7 @@
 //! This crate does no I/O.
 
 mod action;
+pub mod addon;
 mod claims;
 mod config;
 pub mod headers;
@@ -28,10 +29,16 @@ pub use action::Action;
 pub use claims::Claims;
 pub use config::HubConfig;
 pub use identity::{ExtraKey, Identity, Target};
-pub use ids::{AgentId, BatchId, ClusterId, InstanceId, LinkId, ReplicaId, RequestId, TokenId};
+pub use ids::{
+    AgentId, BatchId, ClusterId, Fingerprint, InstanceId, LinkId, Nonce, ReplicaId, RequestId,
+    TokenId,
+};
 pub use kubeconfig::{Kubeconfig, KubeconfigCluster, KubeconfigUser};
 pub use labels::{LabelKey, LabelValue, Labels, MAX_LABELS};
-pub use names::{ClusterName, Group, Namespace, ObjectName, RoleName, TokenName, User, Version};
+pub use names::{
+    AddonName, ClusterName, Domain, Group, Namespace, ObjectName, RoleName, TokenName, User,
+    Version,
+};
 pub use period::Period;
 pub use principal::{AgentPrincipal, Generation, HUB_SERVER_NAME, Principal};
 pub use status::Status;

@@ -95,6 +95,8 @@ pub enum StreamType {
     Control,
     /// One request to the agent's API server.
     Kubernetes,
+    /// The messages of [`addon`](crate::addon).
+    Addons,
 }
 
 impl StreamType {
@@ -102,12 +104,15 @@ impl StreamType {
         match self {
             Self::Control => "control",
             Self::Kubernetes => "kubernetes",
+            Self::Addons => "addons",
         }
     }
 
     pub fn of(headers: &http::HeaderMap) -> Option<Self> {
         let name = headers.get(STREAM_HEADER)?;
-        [Self::Control, Self::Kubernetes].into_iter().find(|known| name == known.name())
+        [Self::Control, Self::Kubernetes, Self::Addons]
+            .into_iter()
+            .find(|known| name == known.name())
     }
 }
 

@@ -55,6 +55,22 @@ checked_text!(
 );
 
 checked_text!(
+    /// It is also a Helm release's name, which is why it is this short.
+    AddonName,
+    "addon name",
+    "use up to 53 lower-case letters, digits and '-', with a letter or digit at each end",
+    |text| is_word(text, 53, |byte| is_dns_byte(byte) && byte != b'.')
+);
+
+checked_text!(
+    /// A cluster's DNS domain, such as `cluster.local`.
+    Domain,
+    "domain",
+    "use lower-case letters, digits and '-', with single dots between the parts",
+    |text| text.len() <= 253 && text.split('.').all(|part| is_word(part, 63, is_dns_byte))
+);
+
+checked_text!(
     /// What a token is for, in its maker's words.
     TokenName,
     "token name",
@@ -104,6 +120,11 @@ impl User {
         format!("{PREFIX}oidc:{issuer}:{subject}").parse()
     }
 
+    /// As whom an agent applies addons, in the group of the same name.
+    pub fn addons() -> Self {
+        Self(Group::addons().0)
+    }
+
     /// The user, in no group, as whom the hub checks that a tunnel works.
     pub fn probe() -> Self {
         Self(format!("{PREFIX}probe"))
@@ -113,6 +134,10 @@ impl User {
 impl Group {
     pub fn admins() -> Self {
         Self(format!("{PREFIX}admins"))
+    }
+
+    pub fn addons() -> Self {
+        Self(format!("{PREFIX}addons"))
     }
 
     /// Reads a group as people type it, with or without `towline:`.

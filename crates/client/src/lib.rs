@@ -9,6 +9,7 @@ mod calls;
 mod kubeconfig;
 mod login;
 mod objects;
+mod rollout;
 mod settings;
 mod transport;
 mod trust;

@@ -5,6 +5,7 @@
 //! know the terminal.
 
 mod access;
+mod addons;
 mod address;
 mod api;
 mod audit;
@@ -50,6 +51,8 @@ use towline_store::Store;
 use towline_tunnel::Budget;
 
 use crate::access::Access;
+use crate::addons::Addons;
+pub use crate::addons::render_for_hub;
 use crate::audit::Audit;
 pub use crate::audit::AuditOptions;
 use crate::certificates::Certificates;
@@ -105,6 +108,7 @@ struct Hub {
     mirror: Mirror,
     certificates: Certificates,
     access: Access,
+    addons: Addons,
     audit: Arc<Audit>,
     fleet: Fleet,
     /// Those that end here, whatever their state.
@@ -138,6 +142,7 @@ pub async fn run(options: Options, stop: impl Future<Output = ()>) -> Result<(),
     });
     let id = towline_pki::random();
     let hub = Arc::new(Hub {
+        addons: Addons::new(towline_pki::Locker::of(&authority)),
         certificates: Certificates::new(authority, &url, id, &options)?,
         id,
         url,
@@ -176,6 +181,7 @@ pub async fn run(options: Options, stop: impl Future<Output = ()>) -> Result<(),
     let accepting = hub.spawn_with(async |hub| listener::accept(&hub, listener).await);
     tokio::select! {
         never = hub.certificates.keep_current() => match never {},
+        never = hub.keep_rollouts() => match never {},
         never = hub.keep_house() => match never {},
         never = hub.access.keep_house() => match never {},
         never = hub.audit.keep_pruning(&hub.store) => match never {},

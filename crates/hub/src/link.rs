@@ -102,6 +102,7 @@ pub(crate) async fn run(
         () = link.closed.cancelled() => "the hub ended the link".to_owned(),
         reason = life.control() => reason,
         reason = life.outlast_cuts() => reason,
+        never = crate::addons::serve(hub, &cluster, &link) => match never {},
     };
     hub.links.lock().remove(&link.claim.link);
     life.change(&reason, || link.is_retired.store(true, Ordering::Relaxed));

@@ -127,6 +127,7 @@ impl Hub {
             }
             self.access.apply_objects(objects, news.objects);
             self.access.apply_tokens(tokens, news.tokens);
+            self.addons.apply(clusters.as_deref(), news.reports);
             if self.fleet.apply(clusters, news.clusters, news.leases) {
                 self.access.reconsider();
             }

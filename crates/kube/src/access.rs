@@ -13,16 +13,18 @@ use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 use tower::{Layer, ServiceExt};
 use towline_api::request::is_dot_segment;
 use towline_api::{HubToken, Status};
+use towline_pki::Certificate;
 use towline_runtime::{Dialer, Io, Loopback, causes};
 
 use crate::pool::Pool;
 use crate::{Error, Source};
 
 /// Who may say whom a request is made as. Only one can.
-#[derive(Clone, Copy, PartialEq, Eq)]
+#[derive(Clone, PartialEq, Eq)]
 pub(crate) enum Impersonation {
     ByRequest,
     ByKubeconfig,
+    Always(HeaderMap),
 }
 
 pub(crate) struct Access {
@@ -42,10 +44,13 @@ pub(crate) struct Access {
 }
 
 impl Access {
-    pub(crate) async fn load(source: &Source, impersonation: Impersonation) -> Result<Self, Error> {
+    pub(crate) async fn load(
+        source: &Source,
+        impersonation: &Impersonation,
+    ) -> Result<Self, Error> {
         towline_pki::share_provider();
         let (config, proxy) = source.load().await?;
-        if config.auth_info.impersonate.is_some() && impersonation == Impersonation::ByRequest {
+        if config.auth_info.impersonate.is_some() && *impersonation != Impersonation::ByKubeconfig {
             return Err(
                 source.unusable("its user has `as` set, and a request can impersonate only once")
             );
@@ -82,8 +87,11 @@ impl Access {
                 .map_err(explain)?
                 .map(Arc::new),
             tls_name: config.tls_server_name.clone(),
-            impersonating: impersonating(&config.auth_info)
-                .map_err(|error| source.unusable(format!("in its `as`: {error}")))?,
+            impersonating: match impersonation {
+                Impersonation::Always(headers) => headers.clone(),
+                _ => impersonating(&config.auth_info)
+                    .map_err(|error| source.unusable(format!("in its `as`: {error}")))?,
+            },
             pool: Pool::new(),
         })
     }
@@ -98,6 +106,20 @@ impl Access {
             None => self.dialer.plain().await,
         };
         io.map_err(|source| Error::Unreachable { server: self.origin.clone(), source })
+    }
+
+    /// Those that the server's certificate is for.
+    pub(crate) async fn certificate_names(&self) -> Result<Vec<String>, Error> {
+        let Some(tls) = &self.tls else { return Ok(Vec::new()) };
+        // A session that is resumed shows the certificate that began it.
+        let io = self.dialer.tls(tls.clone(), self.tls_name.as_deref()).await;
+        let io = io.map_err(|source| Error::Unreachable { server: self.origin.clone(), source })?;
+        let shown = io
+            .get_ref()
+            .1
+            .peer_certificates()
+            .and_then(|chain| Certificate::from_der(chain.first()?).ok());
+        Ok(shown.map(|shown| shown.dns_names()).unwrap_or_default())
     }
 
     /// Points `request` at this server, whatever host it named, and adds the credentials.

@@ -14,9 +14,9 @@ use hyper_util::rt::TokioIo;
 use parking_lot::RwLock;
 use serde_json::Value;
 use tokio::time::Instant;
-use towline_api::Status;
 use towline_api::request::Upgrade;
-use towline_runtime::causes;
+use towline_api::{Identity, Status};
+use towline_runtime::{causes, web};
 
 use crate::access::{Access, Impersonation};
 use crate::pool::Connection;
@@ -55,9 +55,24 @@ impl Client {
         Self::load(source, Impersonation::ByKubeconfig).await
     }
 
+    /// Likewise, but it always acts as `identity`.
+    pub async fn acting_as(source: Source, identity: &Identity) -> Result<Self, Error> {
+        let mut headers = HeaderMap::new();
+        identity.impersonate(&mut headers).map_err(Status::bad_request)?;
+        Self::load(source, Impersonation::Always(headers)).await
+    }
+
+    pub(crate) fn is_in_its_pod(&self) -> bool {
+        matches!(self.source, Source::Pod)
+    }
+
+    pub(crate) async fn certificate_names(&self) -> Result<Vec<String>, Error> {
+        self.access().certificate_names().await
+    }
+
     async fn load(source: Source, impersonation: Impersonation) -> Result<Self, Error> {
         let access =
-            RwLock::new((Arc::new(Access::load(&source, impersonation).await?), Instant::now()));
+            RwLock::new((Arc::new(Access::load(&source, &impersonation).await?), Instant::now()));
         Ok(Self { source, impersonation, access })
     }
 
@@ -162,32 +177,45 @@ impl Client {
         } else {
             "application/json"
         };
-        let body = Full::from(body.map(Value::to_string).unwrap_or_default())
-            .map_err(|never| match never {})
-            .boxed_unsync();
         let mut request = Request::builder()
             .method(method)
             .uri(path)
             .header(header::CONTENT_TYPE, media)
-            .header(header::USER_AGENT, concat!("towline/", env!("CARGO_PKG_VERSION")))
-            .body(body)
+            .body(body.map(Value::to_string).unwrap_or_default().into())
             .map_err(Status::bad_request)?;
         request.headers_mut().extend(headers);
+        let answer = self.fetch(request, CALL_TIMEOUT, MAX_CALL_BYTES).await?;
+        if !answer.status().is_success() {
+            return Err(Status::from_response(answer.status(), answer.body()).into());
+        }
+        // Health checks answer in plain text.
+        Ok(serde_json::from_slice(answer.body()).unwrap_or(Value::Null))
+    }
+
+    /// One whole exchange within `time`, whatever its status.
+    pub async fn fetch(
+        &self,
+        mut request: Request<Bytes>,
+        time: Duration,
+        most_bytes: usize,
+    ) -> Result<Response<Bytes>, Error> {
+        request
+            .headers_mut()
+            .insert(header::USER_AGENT, header::HeaderValue::from_static(web::USER_AGENT));
+        let request =
+            request.map(|body| Full::new(body).map_err(|never| match never {}).boxed_unsync());
         let exchange = async {
             let (head, body) = self.send(request).await?.into_parts();
-            let bytes = Limited::new(body, MAX_CALL_BYTES)
-                .collect()
-                .await
-                .map_err(|error| Error::Broken(error.to_string()))?
-                .to_bytes();
-            if !head.status.is_success() {
-                return Err(Status::from_response(head.status, &bytes).into());
-            }
-            // Health checks answer in plain text.
-            Ok(serde_json::from_slice(&bytes).unwrap_or(Value::Null))
+            let all = Limited::new(body, most_bytes).collect().await;
+            Ok(Response::from_parts(
+                head,
+                all.map_err(|error| Error::Broken(error.to_string()))?.to_bytes(),
+            ))
         };
-        let late = |_| Error::Broken(format!("no answer within {CALL_TIMEOUT:?}"));
-        tokio::time::timeout(CALL_TIMEOUT, exchange).await.map_err(late)?
+        tokio::time::timeout(time, exchange).await.map_err(|_| {
+            self.forget_idle();
+            Error::Broken(format!("no answer within {time:?}"))
+        })?
     }
 
     pub async fn get(&self, path: &str) -> Result<Value, Error> {
@@ -214,7 +242,7 @@ impl Client {
             due
         };
         if due {
-            let fresh = Access::load(&self.source, self.impersonation).await?;
+            let fresh = Access::load(&self.source, &self.impersonation).await?;
             self.access.write().0 = Arc::new(fresh);
         }
         Ok(true)

@@ -9,6 +9,7 @@ mod access;
 mod client;
 mod direct;
 mod discovery;
+mod domain;
 pub mod follow;
 pub mod manifest;
 mod pool;
@@ -18,7 +19,8 @@ mod source;
 
 pub use client::{Client, RequestBody, Upgrading};
 pub use direct::{Direct, Trouble};
-pub use discovery::{Found, KindName, discover};
+pub use discovery::{Found, KindName, discover, served_versions};
+pub use domain::{ClusterDomain, DomainSource, cluster_domain};
 pub use pool::ResponseBody;
 pub use reflector::{Collection, Reflector, Sight};
 pub use resource::{Resource, split_api_version};

@@ -1,8 +1,10 @@
 //! A kind of object, as a cluster serves it.
 
-use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
+use serde::{Deserialize, Serialize};
 
-#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
 pub struct Resource {
     /// Empty for the core group.
     pub group: String,
@@ -29,6 +31,7 @@ const BUILT_IN: &[(&str, &str, &str, &str, bool)] = &[
     ("apps/v1", "Deployment", "deployments", "deploy", true),
     ("apps/v1", "ReplicaSet", "replicasets", "rs", true),
     ("apps/v1", "StatefulSet", "statefulsets", "sts", true),
+    ("autoscaling/v2", "HorizontalPodAutoscaler", "horizontalpodautoscalers", "hpa", true),
     ("batch/v1", "CronJob", "cronjobs", "cj", true),
     ("batch/v1", "Job", "jobs", "", true),
     ("discovery.k8s.io/v1", "EndpointSlice", "endpointslices", "", true),
@@ -76,12 +79,19 @@ impl Resource {
 
     /// Of its collection.
     pub fn path(&self, namespace: Option<&str>) -> String {
-        let escaped =
-            |name| utf8_percent_encode(name, NON_ALPHANUMERIC).to_string().replace("%2D", "-");
         let namespace =
             namespace.map(|name| format!("/namespaces/{}", escaped(name))).unwrap_or_default();
         format!("{}{namespace}/{}", group_path(&self.api_version()), self.plural)
     }
+
+    pub fn path_of(&self, namespace: Option<&str>, name: &str) -> String {
+        format!("{}/{}", self.path(namespace), escaped(name))
+    }
+}
+
+fn escaped(name: &str) -> String {
+    const SPECIAL: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.');
+    utf8_percent_encode(name, SPECIAL).to_string()
 }
 
 pub(crate) fn group_path(api_version: &str) -> String {

@@ -49,6 +49,14 @@ impl Source {
         Self::Kubeconfig { files: vec![path.into()], context: None }
     }
 
+    /// The name of the context that it uses.
+    pub fn context(&self) -> Option<String> {
+        let Self::Kubeconfig { files, context } = self else { return None };
+        context.clone().or_else(|| {
+            files.iter().find_map(|file| Kubeconfig::read_from(file).ok()?.current_context)
+        })
+    }
+
     pub(crate) fn unusable(&self, problem: impl fmt::Display) -> Error {
         Error::Config(format!("cannot use {self}: {problem}"))
     }

@@ -93,6 +93,10 @@ impl Authority {
         &self.certificate
     }
 
+    pub(crate) fn secret(&self) -> Vec<u8> {
+        self.issuer.key().serialize_der()
+    }
+
     pub fn expose_key_pem(&self) -> String {
         self.issuer.key().serialize_pem()
     }

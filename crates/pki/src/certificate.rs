@@ -55,6 +55,18 @@ impl Certificate {
         Ok(Self::all_from_pem(pem)?.swap_remove(0))
     }
 
+    pub fn dns_names(&self) -> Vec<String> {
+        let Ok((_, parsed)) = x509_parser::parse_x509_certificate(&self.der) else {
+            return Vec::new();
+        };
+        let names = parsed.subject_alternative_name().ok().flatten();
+        let each = names.iter().flat_map(|names| &names.value.general_names);
+        each.filter_map(|name| {
+            if let GeneralName::DNSName(name) = name { Some((*name).to_owned()) } else { None }
+        })
+        .collect()
+    }
+
     pub fn to_pem(&self) -> String {
         let lines: String = self.der.chunks(48).map(|chunk| BASE64.encode(chunk) + "\n").collect();
         format!("-----BEGIN CERTIFICATE-----\n{lines}-----END CERTIFICATE-----\n")

@@ -6,6 +6,7 @@
 mod authority;
 mod certificate;
 mod key;
+mod locker;
 mod provider;
 mod random;
 mod seal;
@@ -15,8 +16,9 @@ mod trust;
 pub use authority::{Authority, Profile, Usage};
 pub use certificate::Certificate;
 pub use key::{Credentials, Key, PublicKey};
+pub use locker::Locker;
 pub use provider::share_provider;
-pub use random::{LastDigest, digest, matches_digest, random};
+pub use random::{LastDigest, digest, fingerprint, matches_digest, random};
 pub use seal::{Passphrase, Unsealing, is_sealed};
 pub use server::{CertificateSlot, mutual_server_config, server_config};
 pub use trust::{Distrust, Trust};

@@ -11,6 +11,11 @@ pub fn random<const N: usize, T: From<[u8; N]>>() -> T {
     bytes.into()
 }
 
+pub fn fingerprint(bytes: &[u8]) -> towline_api::Fingerprint {
+    let whole = digest(bytes).0;
+    std::array::from_fn::<u8, 8, _>(|index| whole[index]).into()
+}
+
 pub fn digest(bytes: &[u8]) -> Digest {
     let mut out = [0; 32];
     out.copy_from_slice(aws_lc_rs::digest::digest(&aws_lc_rs::digest::SHA256, bytes).as_ref());

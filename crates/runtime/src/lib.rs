@@ -19,7 +19,7 @@ pub use backoff::Backoff;
 pub use dial::{DialError, Dialer, Io, TlsIo};
 pub use drain::{Drain, DrainGuard};
 pub use failure::{Failure, FailureKind};
-pub use process::{Signals, raise_open_file_limit, steady_the_allocator, variable};
+pub use process::{Signals, limit_memory, raise_open_file_limit, steady_the_allocator, variable};
 pub use proxy::{Loopback, ProxyError};
 pub use socket::Socket;
 

@@ -36,6 +36,15 @@ pub fn raise_open_file_limit() {
     }
 }
 
+/// Past this, the process ends, and leaves no core file with what it held.
+pub fn limit_memory(bytes: u64) -> io::Result<()> {
+    for (resource, most) in [(Resource::Data, bytes), (Resource::Core, 0)] {
+        let limit = Some(getrlimit(resource).maximum.map_or(most, |given| given.min(most)));
+        setrlimit(resource, Rlimit { current: limit, maximum: limit })?;
+    }
+    Ok(())
+}
+
 /// Keeps glibc from handing the heap's top back to the kernel after every large buffer, only to
 /// fault it in again for the next. It tunes itself by the largest block that has been freed.
 pub fn steady_the_allocator() {

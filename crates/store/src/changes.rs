@@ -5,6 +5,7 @@ use std::str::FromStr;
 
 use sqlx::any::AnyRow;
 use sqlx::{Any, AssertSqlSafe, Row, Transaction};
+use towline_api::addon::Report;
 use towline_api::{ClusterId, TokenId};
 
 use crate::{ClusterRecord, Error, Lease, ObjectRecord, Store, TokenRecord, rows};
@@ -24,6 +25,8 @@ pub struct News {
     pub clusters: Vec<ClusterRecord>,
     /// All the leases of those clusters.
     pub leases: Vec<Lease>,
+    /// And what their agents say of addons.
+    pub reports: Vec<(ClusterId, Vec<Report>)>,
     pub objects: Vec<ObjectRecord>,
     /// Those of these that are not above are gone. None means that everything is above.
     pub touched: Option<Touched>,
@@ -144,6 +147,15 @@ impl Store {
                 .await?,
             objects: self
                 .read("SELECT * FROM objects", "id", Kind::Object, since, ObjectRecord::read)
+                .await?,
+            reports: self
+                .read(
+                    "SELECT * FROM addon_reports",
+                    "cluster_id",
+                    Kind::Cluster,
+                    since,
+                    crate::addons::read_reports,
+                )
                 .await?,
             leases: self.read(leases, "cluster_id", Kind::Cluster, since, Lease::read).await?,
         }))

@@ -9,8 +9,14 @@ use sqlx::{AnyConnection, AssertSqlSafe, Column, Row};
 use crate::{Error, Location, Setting, Store, migrations};
 
 /// Each with the format that brought it, and after those that it refers to.
-const TABLES: &[(&str, i64)] =
-    &[("clusters", 1), ("agents", 1), ("join_tokens", 1), ("tokens", 1), ("objects", 3)];
+const TABLES: &[(&str, i64)] = &[
+    ("clusters", 1),
+    ("agents", 1),
+    ("join_tokens", 1),
+    ("tokens", 1),
+    ("objects", 3),
+    ("addon_sources", 4),
+];
 /// Rows to a statement: few round trips, and well within both databases' limits on parameters.
 const BATCH_ROWS: usize = 200;
 
@@ -142,8 +148,8 @@ mod tests {
 
     #[test]
     fn every_table_is_either_dumped_or_meant_not_to_be() {
-        const PASSING: [&str; 6] =
-            ["audit", "revisions", "changes", "settings", "replicas", "leases"];
+        const PASSING: [&str; 7] =
+            ["addon_reports", "audit", "revisions", "changes", "settings", "replicas", "leases"];
         for (format, step) in (1..).zip(migrations::ALL) {
             for rest in step.split("CREATE TABLE ").skip(1) {
                 let name = rest.split(' ').next().unwrap();

@@ -4,6 +4,7 @@
 //! SQLite or PostgreSQL, with the same SQL for both. [`News`] keeps a copy in memory current. It takes
 //! the time as an argument, holds secrets only as digests or sealed, and does not know HTTP.
 
+mod addons;
 mod agents;
 mod audit;
 mod changes;
@@ -20,6 +21,7 @@ mod tokens;
 use parking_lot::RwLock;
 use sqlx::{AnyPool, ConnectOptions, Connection};
 
+pub use addons::AddonSource;
 pub use agents::{Admission, Enrolment, JoinRecord, JoinRefusal};
 pub use audit::AuditBatch;
 pub use changes::{News, Revision, Touched};

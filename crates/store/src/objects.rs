@@ -2,6 +2,7 @@
 
 use sqlx::any::AnyRow;
 use sqlx::{AssertSqlSafe, Row};
+use towline_api::ObjectName;
 use towline_api::objects::{self, Flaw, Object};
 use towline_api::v1::Reference;
 
@@ -33,6 +34,8 @@ impl ObjectRecord {
 #[derive(Debug, Default)]
 pub struct Edit {
     pub put: Vec<Object>,
+    /// For Addons among those: their whole specs, encrypted.
+    pub sources: Vec<(ObjectName, String)>,
     /// An Issuer takes its sessions with it.
     pub remove: Vec<Reference>,
 }
@@ -46,7 +49,7 @@ impl Store {
     ) -> Result<T, Error> {
         let mut change = self.change().await?;
         let rows = sqlx::query("SELECT * FROM objects").fetch_all(&mut *change.transaction).await?;
-        let (Edit { put, remove }, decided) =
+        let (Edit { put, sources, remove }, decided) =
             decide(rows.iter().map(ObjectRecord::read).collect::<Result<_, _>>()?);
         if put.is_empty() && remove.is_empty() {
             return Ok(decided);
@@ -87,6 +90,14 @@ impl Store {
         }
         for issuer in remove.iter().filter(|gone| gone.kind == objects::Kind::Issuer) {
             change.delete_tokens("issuer = $1", issuer.name.as_str()).await?;
+        }
+        let deleted = remove
+            .iter()
+            .filter(|gone| gone.kind == objects::Kind::Addon)
+            .map(|gone| (&gone.name, ""));
+        for (name, sealed) in sources.iter().map(|(name, sealed)| (name, &**sealed)).chain(deleted)
+        {
+            change.put_source(name.as_str(), sealed).await?;
         }
         change.commit().await.map(|()| decided)
     }

@@ -58,7 +58,10 @@ pub(crate) struct Args {
     /// Serve only callers in these groups, and pass on no other group
     #[arg(long, env = "TOWLINE_ALLOW_GROUPS", value_name = "GROUP,...", value_delimiter = ',', value_parser = allowed_group)]
     allow_groups: Option<Vec<Group>>,
-    /// Do not bind towline:admins to cluster-admin at enrolment
+    /// The cluster's DNS domain, for addons' templates [default: found in the cluster]
+    #[arg(long, env = "TOWLINE_CLUSTER_DOMAIN", value_name = "DOMAIN")]
+    cluster_domain: Option<towline_api::Domain>,
+    /// Do not bind towline:admins and towline:addons to cluster-admin at enrolment
     #[arg(long, env = "TOWLINE_NO_ADMIN_BINDING", value_parser = BoolishValueParser::new())]
     no_admin_binding: bool,
     /// How long open requests may go on after SIGTERM
@@ -115,6 +118,7 @@ pub(crate) fn run(args: Args) -> Result<(), Failure> {
         outer_ca: args.outer_ca,
         allow_groups: args.allow_groups,
         admin_binding: !args.no_admin_binding,
+        cluster_domain: args.cluster_domain,
         drain_timeout: args.drain_timeout,
     };
     // One link is one ordered stream of bytes, so more threads would add memory and little speed.

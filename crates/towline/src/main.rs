@@ -1,9 +1,11 @@
 //! The `towline` binary: flags in, output out.
 
+mod addon;
 mod agent;
 mod audit;
 mod backup;
 mod cluster;
+mod connection;
 mod explain;
 mod hub;
 mod kubeconfig;
@@ -36,6 +38,7 @@ Examples:
   towline kubeconfig prod > prod.yaml
   kubectl --kubeconfig prod.yaml get pods
   towline wait --kubeconfig prod.yaml deployment/web
+  towline addon apply --kubeconfig prod.yaml web -f k8s/ --wait
 
 Environment, for commands that talk to a hub:
   TOWLINE_CONFIG       the config file [default: ~/.config/towline/config.yaml]
@@ -63,6 +66,8 @@ enum Command {
     Kubeconfig(kubeconfig::Args),
     Wait(Box<wait::Args>),
     Ready(ready::Args),
+    #[command(subcommand)]
+    Addon(Box<addon::Command>),
     Login(login::Args),
     /// End the session of your login or, in a job, that of its kubeconfig
     #[command(after_help = "Example:\n  towline logout")]
@@ -144,6 +149,7 @@ fn run(command: Command) -> Result<(), Failure> {
             block_on(tokio::runtime::Builder::new_current_thread(), wait::run(*args))
         }
         Command::Ready(args) => ready::run(args),
+        Command::Addon(command) => addon::run(*command),
         Command::Login(args) => {
             block_on(tokio::runtime::Builder::new_current_thread(), login::run(args))
         }

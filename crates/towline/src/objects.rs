@@ -1,21 +1,23 @@
 //! `towline apply`, `get`, `delete` and `schema`
 
+use std::collections::HashSet;
 use std::path::PathBuf;
 
 use serde_json::Value;
+use towline_addon::source::expand_addon;
 use towline_api::objects::{Kind, Selector};
-use towline_api::v1::{self, Changed, Delete, Reference};
-use towline_api::{Invalid, ObjectName};
+use towline_api::v1::{self, Changed, Delete, Reference, Rollout};
+use towline_api::{Invalid, ObjectName, Period};
 use towline_client::{Client, Error};
 use towline_kube::manifest;
 use towline_runtime::{Failure, yaml};
 
 use crate::output;
 
-/// Create or replace Issuers and Grants: all that are given, or none
+/// Create or replace Issuers, Grants and Addons: all that are given, or none
 #[derive(clap::Args)]
 #[command(
-    after_help = "Examples:\n  towline apply -f access.yaml\n  towline apply -f access/ --dry-run"
+    after_help = "Examples:\n  towline apply -f access.yaml\n  towline apply -f access/ --dry-run\n  towline apply -f addon.yaml --wait"
 )]
 pub(crate) struct ApplyArgs {
     /// A YAML or JSON file, a folder of them, or - for stdin; may be repeated
@@ -24,15 +26,21 @@ pub(crate) struct ApplyArgs {
     /// Check them and say what would change, but change nothing
     #[arg(long)]
     dry_run: bool,
+    /// Then wait until each Addon is ready on its clusters, or its rollout has stopped
+    #[arg(long, conflicts_with = "dry_run")]
+    wait: bool,
+    /// For each Addon
+    #[arg(long, value_name = "DURATION", default_value = "30m", requires = "wait")]
+    timeout: Period,
 }
 
-/// Show Issuers or Grants
+/// Show Issuers, Grants or Addons
 #[derive(clap::Args)]
 #[command(
-    after_help = "Examples:\n  towline get issuers\n  towline get grant shop-deploys -o yaml"
+    after_help = "Examples:\n  towline get issuers\n  towline get grant shop-deploys -o yaml\n  towline get addon dashboard"
 )]
 pub(crate) struct GetArgs {
-    /// issuer or grant, or KIND/NAME
+    /// issuer, grant or addon, or KIND/NAME
     #[arg(value_name = "KIND", value_parser = selection)]
     what: Selection,
     name: Option<ObjectName>,
@@ -48,13 +56,13 @@ enum Form {
     Yaml,
 }
 
-/// Delete Issuers or Grants, and end the requests that they allowed: all that are named, or none
+/// Delete Issuers, Grants or Addons: all that are named, or none
 #[derive(clap::Args)]
 #[command(
     after_help = "Examples:\n  towline delete grant shop-deploys\n  towline delete -f access.yaml"
 )]
 pub(crate) struct DeleteArgs {
-    /// issuer or grant, or KIND/NAME
+    /// issuer, grant or addon, or KIND/NAME
     #[arg(value_name = "KIND", value_parser = selection, required_unless_present = "files")]
     what: Option<Selection>,
     #[arg(value_name = "NAME")]
@@ -71,7 +79,7 @@ pub(crate) struct DeleteArgs {
 #[derive(clap::Args)]
 #[command(after_help = "Examples:\n  towline schema grant > grant.json\n  towline schema openapi")]
 pub(crate) struct SchemaArgs {
-    #[arg(value_parser = ["issuer", "grant", "openapi"])]
+    #[arg(value_parser = ["issuer", "grant", "addon", "openapi"])]
     of: String,
 }
 
@@ -107,12 +115,33 @@ fn report(Changed { changes, warnings }: &Changed, suffix: &str) -> Result<(), F
 
 pub(crate) async fn apply(
     hub: &Client,
-    ApplyArgs { files, dry_run }: ApplyArgs,
+    ApplyArgs { files, dry_run, wait, timeout }: ApplyArgs,
 ) -> Result<(), Failure> {
-    report(
-        &flaws_noted(hub.apply(&manifest::read(&files)?, dry_run).await)?,
-        if dry_run { " (dry run)" } else { "" },
-    )
+    let mut documents = manifest::read(&files)?;
+    documents
+        .iter_mut()
+        .try_for_each(|document| expand_addon(document, |said| output::warning(said)))?;
+    let changed = flaws_noted(hub.apply(&documents, dry_run).await)?;
+    report(&changed, if dry_run { " (dry run)" } else { "" })?;
+    for name in changed
+        .changes
+        .iter()
+        .filter(|change| wait && change.kind == Kind::Addon)
+        .map(|change| &change.name)
+    {
+        let mut shown = HashSet::new();
+        let show = |rollout: &Rollout| {
+            let lines: Vec<String> = rollout
+                .clusters
+                .iter()
+                .map(|one| format!("addon/{name} on {}: {}: {}", one.name, one.state, one.message))
+                .collect();
+            lines.iter().filter(|line| !shown.contains(*line)).for_each(output::note);
+            shown = lines.into_iter().collect();
+        };
+        hub.wait_for_rollout(name, timeout, show).await?;
+    }
+    Ok(())
 }
 
 pub(crate) async fn delete(hub: &Client, args: DeleteArgs) -> Result<(), Failure> {
@@ -149,6 +178,12 @@ pub(crate) async fn get(
             &objects,
             ["NAME", "PROFILE", "URL", "AUDIENCE", "LOGIN", "KEYS", "PROBLEM"],
             issuer_row,
+        ),
+        (Form::Table, Kind::Addon) if is_one => rollout_table(&objects[0]),
+        (Form::Table, Kind::Addon) => output::table(
+            &objects,
+            ["NAME", "REVISION", "CLUSTERS", "READY", "STATE", "MESSAGE"],
+            addon_row,
         ),
         (Form::Table, Kind::Grant) => output::table(
             &objects,
@@ -187,10 +222,59 @@ fn issuer_row(issuer: &Value) -> [String; 7] {
     .map(|value| cell(value, ","))
 }
 
+fn selector(value: &Value) -> Value {
+    serde_json::from_value::<Selector>(value.clone())
+        .map_or(value.clone(), |selector| selector.to_string().into())
+}
+
+fn addon_row(addon: &Value) -> [String; 6] {
+    let (spec, status) = (&addon["spec"], &addon["status"]);
+    let ready =
+        format!("{}/{}", status["ready"], status["clusters"].as_array().map_or(0, Vec::len)).into();
+    [
+        &addon["metadata"]["name"],
+        &spec["source"]["revision"],
+        &selector(&spec["clusters"]),
+        &ready,
+        &status["state"],
+        &status["message"],
+    ]
+    .map(|value| cell(value, ","))
+}
+
+fn rollout_table(addon: &Value) -> Result<(), Failure> {
+    let ([name, revision, _, ready, state, message], status) =
+        (addon_row(addon), addon["status"].clone());
+    let Rollout { clusters, .. } = serde_json::from_value(status).map_err(Failure::failed)?;
+    let why = if message.is_empty() { message } else { format!(": {message}") };
+    output::lines(
+        [format!("addon {name}, revision {revision}, ready on {ready}, is {state}{why}")]
+            .into_iter(),
+    )?;
+    output::table(
+        &clusters,
+        ["CLUSTER", "WAVE", "AGENT", "REVISION", "STATE", "MESSAGE"],
+        |one| {
+            let (agent, revision) =
+                (if one.connected { "connected" } else { "away" }, output::commas(one.revision));
+            [
+                one.name.to_string(),
+                one.wave.to_string(),
+                agent.to_owned(),
+                revision,
+                one.state.to_string(),
+                one.message.clone(),
+            ]
+        },
+    )?;
+    output::lines(clusters.iter().flat_map(|one| {
+        one.drifted.iter().map(|object| format!("drift on {}: {object}", one.name))
+    }))
+}
+
 fn grant_row(grant: &Value) -> [String; 7] {
     let spec = &grant["spec"];
-    let clusters = serde_json::from_value::<Selector>(spec["clusters"].clone())
-        .map_or(spec["clusters"].clone(), |selector| selector.to_string().into());
+    let clusters = selector(&spec["clusters"]);
     [
         &grant["metadata"]["name"],
         &spec["issuer"],

@@ -6,12 +6,13 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 use towline_api::{Namespace, Period};
-use towline_kube::{Client, Source, manifest};
+use towline_kube::{Client, manifest};
 use towline_ready::{
     BadExpression, Condition, End, Goal, Outcome, Rules, Target, Until, Wanted, Which,
 };
 use towline_runtime::{Failure, FailureKind};
 
+use crate::connection::{self, Connection};
 use crate::output::{self, Format};
 use crate::screen::Screen;
 
@@ -92,12 +93,8 @@ pub(crate) struct Args {
     /// With a selector: in every namespace
     #[arg(short = 'A', long, conflicts_with = "namespace")]
     all_namespaces: bool,
-    /// [default: as for kubectl, or else the pod's service account]
-    #[arg(long, value_name = "FILE")]
-    kubeconfig: Option<PathBuf>,
-    /// The kubeconfig's context [default: its current one]
-    #[arg(long, value_name = "NAME")]
-    context: Option<String>,
+    #[command(flatten)]
+    connection: Connection,
     #[command(flatten)]
     format: Format,
 }
@@ -212,26 +209,15 @@ pub(crate) async fn run(args: Args) -> Result<(), Failure> {
         ));
         std::process::exit(FailureKind::TimedOut as i32);
     });
-    let client =
-        Client::as_its_user(Source::find(args.kubeconfig.clone(), args.context.clone())?).await?;
-    let of_context = || {
-        client
-            .namespace()
-            .parse()
-            .map_err(|problem| Failure::input(format!("in the kubeconfig, {problem}")))
-    };
+    let client = args.connection.client().await?;
+    let of_context = || connection::namespace_of(&client);
     wanted.targets =
         args.targets(&documents, &args.namespace.clone().map_or_else(of_context, Ok)?)?;
     drop(documents);
 
     let is_spread = args.all_namespaces
         || wanted.targets.iter().any(|target| target.namespace != wanted.targets[0].namespace);
-    let mut screen = Screen::new(is_spread);
-    let outcome =
-        towline_ready::wait(Arc::new(client), &wanted, |progress| screen.show(&progress)).await;
-    screen.clear();
-    let outcome = outcome?;
-    screen.finish(&outcome, Timestamp::now());
+    let outcome = show(Arc::new(client), &wanted, is_spread).await?;
     if args.format.is_json() {
         output::json(&outcome)?;
     } else if outcome.end == End::Met {
@@ -240,7 +226,19 @@ pub(crate) async fn run(args: Args) -> Result<(), Failure> {
     conclude(&outcome, &wanted, is_spread)
 }
 
-fn conclude(
+/// Waits, with its progress on stderr.
+pub(crate) async fn show(
+    client: Arc<Client>,
+    wanted: &Wanted,
+    is_spread: bool,
+) -> Result<Outcome, Failure> {
+    let mut screen = Screen::new(is_spread);
+    let outcome = towline_ready::wait(client, wanted, |progress| screen.show(&progress)).await;
+    screen.clear();
+    outcome.inspect(|outcome| screen.finish(outcome, Timestamp::now()))
+}
+
+pub(crate) fn conclude(
     Outcome { end, last }: &Outcome,
     wanted: &Wanted,
     is_spread: bool,

@@ -9,19 +9,20 @@ use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 
 const MAX_BYTES: u32 = 64 << 10;
 
-fn too_long() -> io::Error {
-    io::Error::new(
-        io::ErrorKind::InvalidData,
-        format!("a message is longer than {MAX_BYTES} bytes"),
-    )
+fn too_long(most: u32) -> io::Error {
+    io::Error::new(io::ErrorKind::InvalidData, format!("a message is longer than {most} bytes"))
 }
 
 pub fn encode(message: &impl Serialize) -> io::Result<Bytes> {
+    encode_up_to(message, MAX_BYTES)
+}
+
+pub fn encode_up_to(message: &impl Serialize, most: u32) -> io::Result<Bytes> {
     let json = serde_json::to_vec(message)?;
     let length = u32::try_from(json.len())
         .ok()
-        .filter(|length| *length <= MAX_BYTES)
-        .ok_or_else(too_long)?;
+        .filter(|length| *length <= most)
+        .ok_or_else(|| too_long(most))?;
     Ok([&length.to_be_bytes(), &json[..]].concat().into())
 }
 
@@ -32,12 +33,22 @@ pub async fn write(to: &mut (impl AsyncWrite + Unpin), message: &impl Serialize)
 
 /// Reads not one byte past the message, so another protocol can follow it.
 pub async fn read<T: DeserializeOwned>(from: &mut (impl AsyncRead + Unpin)) -> io::Result<T> {
+    read_up_to(from, MAX_BYTES).await
+}
+
+pub async fn read_up_to<T: DeserializeOwned>(
+    from: &mut (impl AsyncRead + Unpin),
+    most: u32,
+) -> io::Result<T> {
     let length = from.read_u32().await?;
-    if length > MAX_BYTES {
-        return Err(too_long());
+    if length > most {
+        return Err(too_long(most));
     }
-    let mut json = vec![0; length as usize];
-    from.read_exact(&mut json).await?;
+    // Memory goes by what arrives, and not by what is announced.
+    let mut json = Vec::new();
+    if from.take(length.into()).read_to_end(&mut json).await? < length as usize {
+        return Err(io::ErrorKind::UnexpectedEof.into());
+    }
     Ok(serde_json::from_slice(&json)?)
 }
 

@@ -72,7 +72,7 @@ impl Grant {
             );
         }
         match &self.clusters {
-            Some(selector) => selector.check("clusters"),
+            Some(selector) => selector.check(&["clusters"]),
             None if self.role.is_some() && self.groups.is_empty() => Ok(()),
             None => flaw(
                 "clusters",

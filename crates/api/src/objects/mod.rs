@@ -1,10 +1,12 @@
 //! What `towline apply` takes. An [`Object`] is valid by itself once it exists, and [`review`] checks
 //! objects against each other.
 
+mod addon;
 mod breadth;
 mod doubts;
 mod flaw;
 mod grant;
+mod hidden;
 mod issuer;
 mod pattern;
 mod review;
@@ -20,16 +22,17 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
+pub use self::addon::{Addon, AddonSource, Override, Values, Wave, is_template};
 pub use self::flaw::{Flaw, decode};
 pub use self::grant::{Grant, GroupName};
 pub use self::issuer::{Audience, Extras, Issuer, IssuerUrl, Login, Profile};
 pub use self::pattern::{Pattern, Patterns};
 pub use self::review::review;
 pub use self::selector::Selector;
-use crate::{Invalid, LabelKey, Labels, ObjectName};
+use crate::{AddonName, Invalid, LabelKey, Labels, ObjectName};
 
 pub const API_VERSION: &str = "towline.dev/v1";
-/// As JSON.
+/// As JSON, and for an Addon, as it is shown.
 const MAX_BYTES: usize = 256 << 10;
 
 #[derive(
@@ -38,15 +41,17 @@ const MAX_BYTES: usize = 256 << 10;
 pub enum Kind {
     Issuer,
     Grant,
+    Addon,
 }
 
 impl Kind {
-    pub const ALL: [Self; 2] = [Self::Issuer, Self::Grant];
+    pub const ALL: [Self; 3] = [Self::Issuer, Self::Grant, Self::Addon];
 
     pub fn name(self) -> &'static str {
         match self {
             Self::Issuer => "issuer",
             Self::Grant => "grant",
+            Self::Addon => "addon",
         }
     }
 
@@ -55,6 +60,7 @@ impl Kind {
         match self {
             Self::Issuer => 100,
             Self::Grant => 10_000,
+            Self::Addon => 200,
         }
     }
 
@@ -71,6 +77,7 @@ impl Kind {
         let mut schema = match self {
             Self::Issuer => Form::<Issuer>::json_schema(generator),
             Self::Grant => Form::<Grant>::json_schema(generator),
+            Self::Addon => Form::<Addon>::json_schema(generator),
         };
         schema.insert("title".to_owned(), json!(self));
         for (field, only) in [("apiVersion", json!(API_VERSION)), ("kind", json!(self))] {
@@ -97,7 +104,7 @@ impl std::str::FromStr for Kind {
         let known = Self::ALL
             .into_iter()
             .find(|kind| kind.name() == lower.strip_suffix('s').unwrap_or(&lower));
-        known.ok_or_else(|| Invalid::value("kind", text, "use issuer or grant"))
+        known.ok_or_else(|| Invalid::value("kind", text, "use issuer, grant or addon"))
     }
 }
 
@@ -118,6 +125,7 @@ pub struct Metadata {
 pub enum Spec {
     Issuer(Issuer),
     Grant(Grant),
+    Addon(Addon),
 }
 
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -171,18 +179,39 @@ impl Object {
         {
             return Err(Flaw::at(path, "it must be a map of keys and values, not a list"));
         }
-        if value["spec"]["sessionTtl"].is_number() {
-            return Err(Flaw::at(&["spec", "sessionTtl"], "give it a unit, as in 90m or 8h"));
+        for list in ["overrides", "waves"] {
+            let mut items = value["spec"][list].as_array().into_iter().flatten();
+            if let Some(index) = items.position(|item| {
+                item.is_array()
+                    || item["clusters"].is_array()
+                    || item.get("clusters").is_some_and(Value::is_null)
+            }) {
+                return Err(Flaw::at(
+                    &["spec", list, &index.to_string(), "clusters"],
+                    "it must be a map, such as {names: [a, b]}",
+                ));
+            }
+        }
+        if let Some(field) =
+            ["sessionTtl", "timeout"].into_iter().find(|field| value["spec"][field].is_number())
+        {
+            return Err(Flaw::at(&["spec", field], "give it a unit, as in 90m or 8h"));
         }
         let object = match decode::<Head>(value)?.kind {
             Kind::Issuer => form(value, Spec::Issuer)?,
             Kind::Grant => form(value, Spec::Grant)?,
+            Kind::Addon => form(value, Spec::Addon)?,
         };
         match &object.spec {
             Spec::Issuer(issuer) => issuer.check()?,
             Spec::Grant(grant) => grant.check()?,
+            Spec::Addon(addon) => {
+                let name = object.name().as_str().parse::<AddonName>();
+                name.map_err(|problem| Flaw::at(&["metadata", "name"], problem))?;
+                addon.check()?;
+            }
         }
-        if object.to_json().to_string().len() > MAX_BYTES {
+        if object.clone().hidden().to_json().to_string().len() > MAX_BYTES {
             return Err(Flaw::at(
                 &[],
                 format!("the object is over the limit of {} KiB", MAX_BYTES >> 10),
@@ -195,7 +224,22 @@ impl Object {
         match self.spec {
             Spec::Issuer(_) => Kind::Issuer,
             Spec::Grant(_) => Kind::Grant,
+            Spec::Addon(_) => Kind::Addon,
         }
+    }
+
+    /// As it is stored in the clear, and shown.
+    #[must_use]
+    pub fn hidden(self) -> Self {
+        match self.spec {
+            Spec::Addon(addon) => Self { spec: Spec::Addon(addon.hidden()), ..self },
+            _ => self,
+        }
+    }
+
+    pub fn as_addon(&self) -> Option<(AddonName, &Addon)> {
+        let Spec::Addon(addon) = &self.spec else { return None };
+        Some((self.name().as_str().parse().ok()?, addon))
     }
 
     pub fn name(&self) -> &ObjectName {

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, HashSet};
 
-use super::{Flaw, Grant, Issuer, Kind, Object, Spec, breadth};
+use super::{Addon, Flaw, Grant, Issuer, Kind, Object, Spec, breadth};
 use crate::v1::Cause;
 use crate::{ObjectName, closest};
 
@@ -37,7 +37,14 @@ pub fn review(stored: &[Object], applied: &[Object]) -> Vec<Cause> {
         .iter()
         .filter_map(|((_, name), (spec, index))| match spec {
             Spec::Issuer(issuer) => Some((*name, (issuer, *index))),
-            Spec::Grant(_) => None,
+            _ => None,
+        })
+        .collect();
+    let addons: BTreeMap<&str, &Addon> = all
+        .iter()
+        .filter_map(|((_, name), (spec, _))| match spec {
+            Spec::Addon(addon) => Some((name.as_str(), addon)),
+            _ => None,
         })
         .collect();
     for ((_, name), (spec, index)) in &all {
@@ -58,7 +65,12 @@ pub fn review(stored: &[Object], applied: &[Object]) -> Vec<Cause> {
                     );
                 }
             }
-            (Spec::Issuer(_), None) => {}
+            (Spec::Addon(addon), Some(index)) => {
+                if let Some(problem) = unmet(name.as_str(), addon, &addons) {
+                    blame(index, Flaw::at(&["spec", "dependsOn"], problem));
+                }
+            }
+            (Spec::Issuer(_) | Spec::Addon(_), None) => {}
             (Spec::Grant(grant), index) => match (issuers.get(&grant.issuer), index) {
                 (Some((issuer, _)), _) if !is_too_broad(grant, issuer) => {}
                 (Some((issuer, _)), Some(index)) => {
@@ -96,6 +108,29 @@ pub fn review(stored: &[Object], applied: &[Object]) -> Vec<Cause> {
     }
     causes.sort_by_key(|cause| cause.index);
     causes
+}
+
+/// Why an addon's dependencies could never be ready.
+fn unmet(name: &str, addon: &Addon, all: &BTreeMap<&str, &Addon>) -> Option<String> {
+    if let Some(missing) = addon.depends_on.iter().find(|other| !all.contains_key(other.as_str())) {
+        let advice = closest(missing.as_str(), all.keys().copied())
+            .map_or("apply it first, or in the same file".to_owned(), |name| {
+                format!("did you mean \"{name}\"?")
+            });
+        return Some(format!("there is no addon \"{missing}\"; {advice}"));
+    }
+    let (mut seen, mut next) = (HashSet::new(), vec![(name, addon)]);
+    while let Some((from, addon)) = next.pop() {
+        for other in
+            addon.depends_on.iter().map(|other| other.as_str()).filter(|other| seen.insert(*other))
+        {
+            if other == name {
+                return Some(format!("it is a circle, since \"{from}\" depends on \"{name}\""));
+            }
+            next.extend(all.get(other).map(|addon| (other, *addon)));
+        }
+    }
+    None
 }
 
 fn is_too_broad(grant: &Grant, issuer: &Issuer) -> bool {

@@ -64,17 +64,22 @@ impl Selector {
         self.names.as_deref().unwrap_or_default()
     }
 
-    /// `field` is its place in a spec.
-    pub(super) fn check(&self, field: &str) -> Result<(), Flaw> {
+    /// `place` is where it is in a spec.
+    pub(super) fn check(&self, place: &[&str]) -> Result<(), Flaw> {
+        let path = |inner: &[&'_ str]| {
+            [&["spec"], place, inner].concat().into_iter().map(str::to_owned).collect()
+        };
+        let flaw =
+            |inner: &[&str], message: &str| Flaw { path: path(inner), message: message.to_owned() };
         if self.names.as_ref().is_some_and(Vec::is_empty) {
-            return Err(Flaw::at(&["spec", field, "names"], "name a cluster, or leave this out"));
+            return Err(flaw(&["names"], "name a cluster, or leave this out"));
         }
         let is_wrong = |one: &Requirement| {
             matches!(one.operator, Operator::In | Operator::NotIn) == one.values.is_empty()
         };
         match self.match_expressions.iter().position(is_wrong) {
-            Some(index) => Err(Flaw::at(
-                &["spec", field, "matchExpressions", &index.to_string()],
+            Some(index) => Err(flaw(
+                &["matchExpressions", &index.to_string()],
                 "In and NotIn need values, and Exists and DoesNotExist take none",
             )),
             None => Ok(()),

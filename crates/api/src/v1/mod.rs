@@ -6,6 +6,7 @@ mod access;
 mod audit;
 mod changes;
 mod openapi;
+mod rollout;
 mod routes;
 
 use jiff::Timestamp;
@@ -20,6 +21,7 @@ pub use self::audit::{Actor, AuditCursor, AuditEvent, AuditPage, AuditQuery, Out
 pub use self::changes::{Apply, Cause, Causes, Change, Changed, Delete, Effect, Reference};
 pub use self::openapi::openapi;
 pub(crate) use self::openapi::unwrap_descriptions;
+pub use self::rollout::{ClusterRollout, Rollout};
 pub use self::routes::{Call, Need, PREFIX, Route};
 use crate::{ClusterId, ClusterName, HubUrl, JoinToken, LabelKey, Labels, Period, Version};
 

@@ -68,7 +68,7 @@ macro_rules! routes {
 
 routes! {
     OpenApi: GET "openapi.json" -> OK Value, Need::Nothing, "This document";
-    Schema: GET "schemas/{kind}" -> OK Value, Need::Nothing, "The JSON Schema of issuer.json or grant.json";
+    Schema: GET "schemas/{kind}" -> OK Value, Need::Nothing, "The JSON Schema of issuer.json, grant.json or addon.json";
     Issuers: GET "issuers" -> OK Vec<PublicIssuer>, Need::Nothing, "Where to get an ID token";
     Hub: GET "hub" -> OK Hub, Need::Credential, "The hub's URL, version and CAs";
     Whoami: GET "self" -> OK Caller, Need::Credential, "Who the caller is, and what it reaches";
@@ -85,7 +85,7 @@ routes! {
     Tokens: GET "tokens" -> OK Vec<Token>, VIEWER, "List hub tokens and live sessions";
     CreateToken: POST "tokens" (NewToken) -> CREATED IssuedToken, ADMINISTRATOR, "Make a hub token";
     RevokeToken: DELETE "tokens/{id}" -> OK Token, ADMINISTRATOR, "Revoke a hub token or a session";
-    Objects: GET "objects/{kind}" -> OK Vec<Object>, VIEWER, "List issuers or grants";
+    Objects: GET "objects/{kind}" -> OK Vec<Object>, VIEWER, "List issuers, grants or addons";
     Object: GET "objects/{kind}/{name}" -> OK Object, VIEWER, "One object";
     Apply: POST "apply" (Apply) -> OK Changed, ADMINISTRATOR, "Create or replace objects: all, or none";
     Delete: POST "delete" (Delete) -> OK Changed, ADMINISTRATOR, "Delete objects: all, or none";

@@ -52,6 +52,7 @@ impl Policy {
             let name = object.name().clone();
             match &object.spec {
                 Spec::Grant(spec) => grants.push(Arc::new(Grant { name, spec: spec.clone() })),
+                Spec::Addon(_) => {}
                 Spec::Issuer(spec) => {
                     let kept = self
                         .issuers

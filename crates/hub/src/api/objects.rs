@@ -14,7 +14,7 @@ use towline_store::{Edit, ObjectRecord};
 
 use super::body::{self, parse};
 use super::{Answer, Asked, warnings};
-use crate::{Hub, stored};
+use crate::{Hub, addons, stored};
 
 const MAX_CAUSES: usize = 100;
 
@@ -39,23 +39,25 @@ pub(super) fn public_issuers(hub: &Hub) -> Vec<PublicIssuer> {
     issuers.collect()
 }
 
-fn with_status(hub: &Hub, object: &Object) -> Value {
-    let mut value = object.to_json();
-    if let (Kind::Issuer, Some(issuer)) = (object.kind(), hub.access.policy().issuer(object.name()))
-    {
-        let Health { keys, problem } = issuer.keys.health();
-        value["status"] = json!({"keys": keys, "problem": problem});
-    }
-    value
+fn with_statuses(hub: &Hub, objects: &[&Object]) -> Vec<Value> {
+    let policy = hub.access.policy();
+    let one = |(object, rollout): (&&Object, Option<_>)| {
+        let mut value = object.to_json();
+        if let (Kind::Issuer, Some(issuer)) = (object.kind(), policy.issuer(object.name())) {
+            let Health { keys, problem } = issuer.keys.health();
+            value["status"] = json!({"keys": keys, "problem": problem});
+        }
+        rollout.into_iter().for_each(|rollout| value["status"] = json!(rollout));
+        value
+    };
+    objects.iter().zip(hub.rollouts(objects)).map(one).collect()
 }
 
 pub(super) fn list(hub: &Hub, kind: Kind) -> Vec<Value> {
-    hub.access
-        .policy()
-        .objects()
-        .filter(|object| object.kind() == kind)
-        .map(|object| with_status(hub, object))
-        .collect()
+    with_statuses(
+        hub,
+        &Vec::from_iter(hub.access.policy().objects().filter(|object| object.kind() == kind)),
+    )
 }
 
 fn missing<'a>(kind: Kind, name: &str, known: impl Iterator<Item = &'a Object>) -> Status {
@@ -70,7 +72,7 @@ pub(super) fn one(hub: &Hub, kind: Kind, name: &str) -> Result<Value, Status> {
     let found =
         policy.objects().find(|object| object.kind() == kind && object.name().as_str() == name);
     found
-        .map(|object| with_status(hub, object))
+        .and_then(|object| with_statuses(hub, &[object]).pop())
         .ok_or_else(|| missing(kind, name, policy.objects()))
 }
 
@@ -88,7 +90,11 @@ fn readable(records: Vec<ObjectRecord>) -> Vec<Object> {
     records.into_iter().filter_map(|record| record.object.ok()).collect()
 }
 
-fn plan_apply(stored: &[Object], applied: &[Object]) -> Result<(Edit, Vec<Change>), Vec<Cause>> {
+fn plan_apply(
+    stored: &[Object],
+    applied: &[Object],
+    sealed: &[Option<String>],
+) -> Result<(Edit, Vec<Change>), Vec<Cause>> {
     let causes = review(stored, applied);
     if !causes.is_empty() {
         return Err(causes);
@@ -96,13 +102,16 @@ fn plan_apply(stored: &[Object], applied: &[Object]) -> Result<(Edit, Vec<Change
     let stored: HashMap<_, _> =
         stored.iter().map(|object| ((object.kind(), object.name()), object)).collect();
     let (mut edit, mut changes) = (Edit::default(), Vec::new());
-    for object in applied {
+    for (object, sealed) in applied.iter().zip(sealed) {
         let effect = match stored.get(&(object.kind(), object.name())) {
             None => Effect::Created,
             Some(old) if *old == object => Effect::Unchanged,
             Some(_) => Effect::Configured,
         };
-        edit.put.extend((effect != Effect::Unchanged).then(|| object.clone()));
+        if effect != Effect::Unchanged {
+            edit.put.push(object.clone());
+            edit.sources.extend(sealed.clone().map(|sealed| (object.name().clone(), sealed)));
+        }
         changes.push(Change { kind: object.kind(), name: object.name().clone(), effect });
     }
     Ok((edit, changes))
@@ -117,22 +126,33 @@ fn plan_delete(records: Vec<ObjectRecord>, wanted: &Delete) -> Result<(Edit, Vec
         return Err(missing(*kind, name.as_str(), stored.iter()));
     }
     let left = stored.iter().filter(|object| !gone.contains(&Reference::to(object)));
-    let orphans = left.filter_map(|object| match &object.spec {
-        Spec::Grant(grant) => gone
-            .contains(&Reference { kind: Kind::Issuer, name: grant.issuer.clone() })
-            .then_some((&grant.issuer, object.name())),
-        Spec::Issuer(_) => None,
+    let needs = left.flat_map(|object| {
+        let (kind, names) = match &object.spec {
+            Spec::Grant(grant) => (Kind::Issuer, vec![grant.issuer.as_str()]),
+            Spec::Addon(addon) => {
+                (Kind::Addon, addon.depends_on.iter().map(|name| name.as_str()).collect())
+            }
+            Spec::Issuer(_) => (Kind::Issuer, Vec::new()),
+        };
+        let needed = names
+            .into_iter()
+            .filter_map(move |name| Some(Reference { kind, name: name.parse().ok()? }));
+        needed.map(|needed| (needed, Reference::to(object)))
     });
-    if let Some((issuer, grant)) = orphans.min() {
+    if let Some((needed, Reference { kind, name })) =
+        needs.filter(|(needed, _)| gone.contains(needed)).min()
+    {
+        let which = if kind == Kind::Grant { "its grants" } else { "that" };
         return Err(Status::conflict(format!(
-            "issuer \"{issuer}\" is used by grant \"{grant}\"; delete its grants first, or with it"
+            "{} \"{}\" is used by {kind} \"{name}\"; delete {which} first, or with it",
+            needed.kind, needed.name
         )));
     }
     let changes = gone
         .iter()
         .map(|one| Change { kind: one.kind, name: one.name.clone(), effect: Effect::Deleted })
         .collect();
-    Ok((Edit { put: Vec::new(), remove: gone.into_iter().cloned().collect() }, changes))
+    Ok((Edit { remove: gone.into_iter().cloned().collect(), ..Edit::default() }, changes))
 }
 
 fn split<E>(plan: Result<(Edit, Vec<Change>), E>, is_dry: bool) -> (Edit, Result<Vec<Change>, E>) {
@@ -186,10 +206,17 @@ pub(super) async fn apply(asked: &mut Asked) -> Answer {
     if dry_run {
         asked.entry.set_dry_run();
     }
-    let (mut applied, mut causes) = (Vec::new(), Vec::new());
+    let (mut applied, mut sealed, mut causes) = (Vec::new(), Vec::new(), Vec::new());
     for (index, value) in objects.iter().enumerate() {
-        match read(value) {
-            Ok(object) => applied.push(object),
+        let taken = match read(value) {
+            Ok(object) => addons::take_in(&hub, object).await?,
+            Err(flaw) => Err(flaw),
+        };
+        match taken {
+            Ok((object, whole)) => {
+                applied.push(object);
+                sealed.push(whole);
+            }
             Err(flaw) => causes.push(Cause::new(index, flaw)),
         }
     }
@@ -197,7 +224,7 @@ pub(super) async fn apply(asked: &mut Asked) -> Answer {
         return invalid(asked, causes);
     }
     let changes = match stored(
-        hub.store.edit_objects(|all| split(plan_apply(&readable(all), &applied), dry_run)),
+        hub.store.edit_objects(|all| split(plan_apply(&readable(all), &applied, &sealed), dry_run)),
     )
     .await?
     {

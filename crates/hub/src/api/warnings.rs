@@ -1,12 +1,14 @@
 //! What is applied all the same, but is unlikely to do what its author meant.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use serde_json::Value;
-use towline_api::objects::{Grant, Issuer, Kind, Object, Selector, Spec};
+use towline_api::objects::{Grant, Issuer, Kind, Object, Selector, Spec, Wave};
 use towline_oidc::Health;
 
 use crate::Hub;
+use crate::cluster::Cluster;
 
 /// How long an apply waits to learn whether an issuer's keys can be fetched.
 const KEYS_WAIT: Duration = Duration::from_secs(12);
@@ -44,9 +46,19 @@ pub(super) async fn of(hub: &Hub, sent: &[Value], applied: &[Object], is_dry: bo
     };
     let clusters = hub.fleet.all();
     let doubtful = applied.iter().zip(sent).flat_map(|(object, sent)| {
-        let Spec::Grant(grant) = &object.spec else { return Vec::new() };
-        let mut doubts = issuer_of(grant).map(|issuer| grant.doubts(issuer)).unwrap_or_default();
-        if let Some(selector) = &grant.clusters {
+        let (mut doubts, selector) = match &object.spec {
+            Spec::Grant(grant) => (issuer_of(grant).map(|issuer| grant.doubts(issuer)).unwrap_or_default(), grant.clusters.as_ref()),
+            Spec::Addon(addon) => {
+                let is_empty = |wave: &Wave| {
+                    let is_in = |cluster: &Arc<Cluster>| cluster.is_selected_by(Some(&addon.clusters)) && cluster.is_selected_by(wave.clusters.as_ref());
+                    wave.clusters.is_some() && !clusters.iter().any(is_in)
+                };
+                let empty = addon.waves.iter().flatten().enumerate().filter(|(_, wave)| is_empty(wave));
+                (empty.map(|(index, _)| format!("its wave {} has no cluster, and so holds nothing back", index + 1)).collect(), Some(&addon.clusters))
+            }
+            Spec::Issuer(_) => return Vec::new(),
+        };
+        if let Some(selector) = selector {
             let has_parts = sent["spec"]["clusters"].as_object().is_some_and(|parts| !parts.is_empty());
             if has_parts && *selector == Selector::default() {
                 doubts.push("its selector's parts are empty, so it selects EVERY cluster; if you mean that, write clusters: {}".to_owned());
@@ -56,7 +68,7 @@ pub(super) async fn of(hub: &Hub, sent: &[Value], applied: &[Object], is_dry: bo
                 doubts.push(format!("there is no cluster \"{name}\" yet"));
             }
         }
-        doubts.iter().map(|doubt| format!("grant \"{}\": {doubt}", object.name())).collect()
+        doubts.iter().map(|doubt| format!("{} \"{}\": {doubt}", object.kind(), object.name())).collect()
     });
     keyless.chain(doubtful).take(MAX_WARNINGS).collect()
 }

@@ -14,8 +14,8 @@ use towline_runtime::{Failure, files};
 
 use self::tree::{Builder, Fault, Node};
 
-const MAX_FILE_MIB: u64 = 64;
-const EXTENSIONS: [&str; 3] = ["json", "yaml", "yml"];
+pub const MAX_FILE_MIB: u64 = 64;
+pub const EXTENSIONS: [&str; 3] = ["json", "yaml", "yml"];
 
 /// `FILE:LINE`
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -30,17 +30,41 @@ impl fmt::Display for Place {
     }
 }
 
+/// A text's name and, if it was made from another, which line there each of its own came from.
+#[derive(Debug, Clone)]
+struct Origin {
+    file: Arc<str>,
+    lines: Arc<[usize]>,
+}
+
+impl Origin {
+    fn at(&self, line: usize) -> Place {
+        let own = self.lines.get(line.saturating_sub(1)).or(self.lines.last());
+        Place { file: self.file.clone(), line: own.copied().unwrap_or(line) }
+    }
+
+    fn locate(&self, Fault { line, problem }: Fault) -> Failure {
+        Failure::input(format!("{}: {}", self.at(line), towline_api::printable(&problem, 300)))
+    }
+}
+
+impl Place {
+    pub fn file(&self) -> &str {
+        &self.file
+    }
+}
+
 /// One object, which has a `kind`.
 #[derive(Debug)]
 pub struct Document {
     pub value: Value,
-    file: Arc<str>,
+    origin: Origin,
     tree: Arc<Node>,
 }
 
 impl Document {
     fn at(&self, line: usize) -> Place {
-        Place { file: self.file.clone(), line }
+        self.origin.at(line)
     }
 
     /// Where the field at these keys and indexes is, or else the nearest one around it.
@@ -89,10 +113,15 @@ fn files_in(folder: &Path) -> Result<Vec<PathBuf>, Failure> {
 
 /// `text` has `\n` for line ends. Errors call it `name`.
 pub fn parse(name: &str, text: &str) -> Result<Vec<Document>, Failure> {
-    let (file, mut documents) = (Arc::<str>::from(name), Vec::new());
-    for (value, tree) in split(text).map_err(located(name))? {
-        open(Document { value, file: file.clone(), tree }, &mut documents)
-            .map_err(located(name))?;
+    parse_made(name, text, &[])
+}
+
+/// As [`parse`], for a text that was made from the file `name`. `lines` has the line there of each of its own.
+pub fn parse_made(name: &str, text: &str, lines: &[usize]) -> Result<Vec<Document>, Failure> {
+    let (origin, mut documents) = (Origin { file: name.into(), lines: lines.into() }, Vec::new());
+    for (value, tree) in split(text).map_err(|fault| origin.locate(fault))? {
+        open(Document { value, origin: origin.clone(), tree }, &mut documents)
+            .map_err(|fault| origin.locate(fault))?;
     }
     Ok(documents)
 }
@@ -100,17 +129,11 @@ pub fn parse(name: &str, text: &str) -> Result<Vec<Document>, Failure> {
 /// As [`parse`], for documents that need not be objects of any kind.
 pub fn values(name: &str, text: &str) -> Result<Vec<Value>, Failure> {
     Ok(split(text)
-        .map_err(located(name))?
+        .map_err(|fault| Origin { file: name.into(), lines: Arc::default() }.locate(fault))?
         .into_iter()
         .map(|(value, _)| value)
         .filter(|value| !value.is_null())
         .collect())
-}
-
-fn located(name: &str) -> impl Fn(Fault) -> Failure {
-    move |Fault { line, problem }| {
-        Failure::input(format!("{name}:{line}: {}", towline_api::printable(&problem, 300)))
-    }
 }
 
 fn split(text: &str) -> Result<Found, Fault> {
@@ -200,7 +223,7 @@ fn open(mut document: Document, documents: &mut Vec<Document>) -> Result<(), Fau
                 (kind.strip_suffix("List").unwrap_or(&kind).into(), version.clone());
         }
         let tree = list.and_then(|list| list.item(index)).unwrap_or_else(|| Node::blank(line));
-        open(Document { value, file: document.file.clone(), tree }, documents)?;
+        open(Document { value, origin: document.origin.clone(), tree }, documents)?;
     }
     Ok(())
 }

@@ -16,6 +16,7 @@ macro_rules! suite {
 }
 
 mod access;
+mod addon;
 mod agent;
 mod audit;
 mod backup;
@@ -37,6 +38,7 @@ mod private;
 mod replicas;
 mod rogue;
 mod roles;
+mod space;
 mod streams;
 mod transparency;
 mod upgrades;
@@ -149,6 +151,15 @@ fn main() -> ExitCode {
         wait::conditions::TESTS,
         wait::output::TESTS,
         wait::ways::TESTS,
+        addon::crashes::TESTS,
+        addon::fleet::TESTS,
+        addon::keeping::TESTS,
+        addon::ownership::TESTS,
+        addon::seeing::TESTS,
+        addon::sources::TESTS,
+        addon::traps::TESTS,
+        addon::webhooks::TESTS,
+        addon::workloads::TESTS,
         hub::TESTS,
         enrolment::TESTS,
         agent::TESTS,

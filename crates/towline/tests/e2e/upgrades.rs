@@ -90,20 +90,29 @@ fn attach(world: &World) -> Result<()> {
     })
 }
 
+/// Kubernetes itself can lose the end of a command's output, if a ping reaches a container runtime
+/// that has just closed. So `cp` may ask again, and the download that must be whole at the first try
+/// keeps its command running until all has arrived.
 fn cp_of_100_mb(world: &World) -> Result<()> {
     over_both_protocols(
         world,
-        &["[exit 0]\n100000000 /tmp/copy\n[exit 0]\n[exit 0]\n[exit 0]\n"],
+        &["[exit 0]\n100000000 /tmp/copy\n[exit 0]\n[exit 0]\nwhole\n[exit 0]\n"],
         |terminal| {
             terminal.start_pod("exec sleep 3600")?;
             terminal
                 .command("sh -c")
-                .arg("head -c 100000000 /dev/urandom > original; rm -f returned")
+                .arg("head -c 100000000 /dev/urandom > original; rm -f returned keys; mkfifo keys")
                 .ok()?;
             terminal.run("kubectl cp original NS/pod:/tmp/copy")?;
             terminal.run("kubectl exec -n NS pod -- wc -c /tmp/copy")?;
-            terminal.run("kubectl cp NS/pod:tmp/copy returned")?;
-            terminal.run("cmp original returned")
+            terminal.command("kubectl cp --retries 3 NS/pod:tmp/copy returned").ok()?;
+            terminal.run("cmp original returned")?;
+            let download = format!(
+                "kubectl exec -n {} pod -i -- sh -c 'cat /tmp/copy; read done' <> keys |
+                (head -c 100000000 | cmp - original && echo whole; echo > keys)",
+                terminal.space
+            );
+            terminal.record(terminal.command("sh -c").arg(download), "")
         },
     )
 }

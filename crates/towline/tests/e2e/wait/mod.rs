@@ -7,30 +7,13 @@ pub(crate) mod ways;
 
 use std::process::Command;
 
-use anyhow::{Result, ensure};
-use towline_testkit::{Run, Running, Via, eventually};
+use anyhow::Result;
+use towline_testkit::{Run, Via, eventually};
 
-use crate::{binary, namespace};
+use crate::binary;
+use crate::space::{Space, hear};
 
-/// A namespace of a test's own.
-struct Space<'a> {
-    via: &'a Via,
-    name: String,
-}
-
-impl<'a> Space<'a> {
-    fn new(via: &'a Via) -> Result<Self> {
-        Ok(Self { via, name: namespace(via)? })
-    }
-
-    fn kubectl(&self, arguments: &str) -> Command {
-        self.via.kubectl(&format!("-n {} {arguments}", self.name))
-    }
-
-    fn apply(&self, manifest: &str) -> Result<()> {
-        self.kubectl("apply -f -").run_with(manifest)?.ok().map(drop)
-    }
-
+impl Space<'_> {
     /// `fields` are YAML. Nothing else writes the status of these objects.
     fn set_status(&self, object: &str, fields: &str) -> Result<()> {
         let patch = format!("patch {object} --subresource status --type merge -p");
@@ -50,15 +33,6 @@ fn wait(via: &Via, arguments: &str) -> Command {
     let mut command = via.command(binary());
     command.arg("wait").args(arguments.split_whitespace());
     command
-}
-
-/// Returns once it has said this, which it does only while it waits.
-fn hear(waiting: &Running, expected: &str) -> Result<()> {
-    eventually(&format!("it says {expected:?}"), || {
-        let said = waiting.stderr()?;
-        ensure!(said.contains(expected), "it said:\n{said}");
-        Ok(())
-    })
 }
 
 /// The definition of a namespaced kind whose plural ends in `s`, and that takes any field.

@@ -1,0 +1,278 @@
+//! Writing one object, whatever happens to it meanwhile.
+
+use http::StatusCode;
+use serde_json::Value;
+use towline_api::AddonName;
+use towline_runtime::Failure;
+
+use super::run::Run;
+use crate::api::{Reply, Verb};
+use crate::inventory::{Claim, Entry, claim};
+use crate::marks::{self, Live, MANAGER, Owner};
+use crate::plan::{Fate, Judge, Sighting, Sightings, refusal};
+use crate::survey::look;
+use crate::want::Want;
+use crate::{Action, Change};
+
+/// Tries in a row, before an object that keeps changing steps aside.
+const TRIES: usize = 4;
+/// No object has this version. So an apply that names it creates, and never touches one that exists.
+const ONLY_IF_ABSENT: &str = "1";
+/// How the API server's validations say that a field cannot change.
+const IMMUTABLE: [&str; 7] = [
+    "immutable",
+    "may not change once set",
+    "cannot change roleRef",
+    "updates to statefulset spec for fields other than",
+    "pod updates may not change",
+    "may not be changed in an update",
+    " are forbidden",
+];
+const PASSING: [&str; 5] = [
+    "failed calling webhook",
+    "conversion webhook",
+    "error looking up service account",
+    "status unknown for quota",
+    "create not allowed while custom resource definition is terminating",
+];
+
+pub(super) struct Task<'a> {
+    pub(super) want: &'a Want,
+    change: Change,
+    /// None when it must be looked for again.
+    seen: Option<Option<Live>>,
+    /// Whether what is there must go first, because it is a hook's earlier run.
+    is_spent: bool,
+    /// Whether its fields have been taken from whoever deployed it before.
+    is_taken: bool,
+}
+
+pub(super) enum Outcome {
+    Done(Change),
+    Later(String),
+}
+
+pub(crate) fn apply_path(want: &Want, manager: &str, is_dry: bool) -> String {
+    format!(
+        "{}?fieldManager={manager}&force=true&fieldValidation=Strict{}",
+        want.path(),
+        if is_dry { "&dryRun=All" } else { "" }
+    )
+}
+
+/// Its manifest with its marks. With no `live`, it can only create; else it can only change that very object.
+pub(crate) fn marked(
+    want: &Want,
+    (me, addon): (&Owner, &AddonName),
+    entry: &Entry,
+    live: Option<&Live>,
+) -> Value {
+    let mut object = want.manifest.value.clone();
+    let metadata = &mut object["metadata"];
+    metadata["labels"][marks::LABEL] = addon.as_str().into();
+    metadata["annotations"][marks::OWNER] = me.mark(&want.key).into();
+    metadata["annotations"][marks::DIGEST] = want.digest.to_string().into();
+    match live {
+        None => metadata["resourceVersion"] = ONLY_IF_ABSENT.into(),
+        Some(live) => metadata["uid"] = live.uid.0.clone().into(),
+    }
+    // One that is on record keeps its nonce, or an apply that changes nothing else would be a write.
+    let known = live.filter(|live| entry.uid.as_ref() == Some(&live.uid));
+    if let Some(nonce) = known.map_or(entry.intent, |live| live.nonce) {
+        metadata["annotations"][marks::NONCE] = nonce.to_string().into();
+    }
+    object
+}
+
+/// Leaves `replicas` to the autoscaler. While nobody else owns the field, leaving it out would reset it to 1.
+pub(crate) fn yield_replicas(object: &mut Value, current: &Value) {
+    if Live::of(current).owns_replicas {
+        object["spec"]["replicas"] = current["spec"]["replicas"].clone();
+    } else if let Some(spec) = object["spec"].as_object_mut() {
+        spec.remove("replicas");
+    }
+    object["metadata"]["resourceVersion"] = current["metadata"]["resourceVersion"].clone();
+}
+
+/// Whether nothing is wrong with an object but that fields of it cannot change.
+pub(crate) fn is_immutable(reply: &Reply) -> bool {
+    let says_so = |(_, problem): (&str, &str)| {
+        // The value that it quotes is the user's, and may hold any word.
+        let words = problem
+            .rsplit_once("\": ")
+            .filter(|_| problem.starts_with("Invalid value"))
+            .map_or(problem, |(_, words)| words);
+        IMMUTABLE.iter().any(|phrase| words.contains(phrase))
+    };
+    reply.code == StatusCode::UNPROCESSABLE_ENTITY && reply.causes().any(says_so)
+}
+
+pub(crate) fn may_recreate(want: &Want, by_rule: bool) -> bool {
+    want.hook.is_some()
+        || want.manifest.annotation(marks::RECREATE).map_or(by_rule, |own| own == "true")
+}
+
+impl<'a> Run<'a> {
+    pub(super) fn task(&self, want: &'a Want, change: &Change) -> Task<'a> {
+        // A hook may have run once already.
+        let seen = want.hook.is_none().then(|| self.prospect.sightings[&want.key].live().cloned());
+        Task { want, change: change.clone(), seen, is_spent: want.runs(), is_taken: false }
+    }
+
+    /// Deletes it by the rules of a prune, and only once it is certain that the new one would be accepted.
+    async fn make_way(&self, want: &Want, live: &Live) -> Result<(), Failure> {
+        let entry = &self.prospect.plan.inventory[&want.key];
+        let judge_by = Sightings::new();
+        let fate = Judge::new(&self.prospect.me, self.rules, &[], &judge_by).one(
+            &want.key,
+            entry,
+            &Sighting::Present(live.clone().into()),
+        );
+        if let Some(kept) = fate.change(&want.key, "").filter(|_| fate != Fate::Delete) {
+            let why = if matches!(fate, Fate::Disown(_)) {
+                "adopt it as it is first".to_owned()
+            } else {
+                kept.reason.unwrap_or_default()
+            };
+            return Err(Failure::failed(format!(
+                "it would have to be deleted and created again, and is kept: {why}"
+            )));
+        }
+        let collection = want.resource.path(want.key.namespace.as_deref());
+        let mut trial = want.manifest.value.clone();
+        if let Some(spec) = trial.get_mut("spec").filter(|_| want.key.is("", "Service")) {
+            // The old one still holds its ports.
+            spec["ports"]
+                .as_array_mut()
+                .into_iter()
+                .flatten()
+                .filter_map(Value::as_object_mut)
+                .for_each(|port| drop(port.remove("nodePort")));
+        }
+        // The name is checked last, so "it exists" means that all else has passed.
+        let trial = self
+            .api
+            .call(
+                Verb::Create,
+                &format!("{collection}?dryRun=All&fieldValidation=Strict"),
+                Some(&trial),
+            )
+            .await?;
+        if !trial.is_ok()
+            && trial.code != StatusCode::CONFLICT
+            && !trial.message().contains("exceeded quota")
+        {
+            return Err(trial.failure());
+        }
+
+        self.delete(&want.resource, &want.key, live).await.map(drop)
+    }
+
+    async fn send(
+        &self,
+        task: &mut Task<'_>,
+        live: Option<&Live>,
+        is_ours: bool,
+    ) -> Result<Reply, Failure> {
+        let want = task.want;
+        let mut object = marked(
+            want,
+            (&self.prospect.me, &self.addon.name),
+            &self.prospect.plan.inventory[&want.key],
+            live,
+        );
+        if live.is_some() {
+            if !is_ours && !task.is_taken {
+                task.is_taken = self.take_fields(want, &object).await?;
+            }
+            if want.is_autoscaled
+                && let Some(current) = self.api.get(&want.path()).await?
+            {
+                yield_replicas(&mut object, &current);
+            }
+        }
+        self.api
+            .metadata()
+            .call(Verb::Apply, &apply_path(want, MANAGER, false), Some(&object))
+            .await
+    }
+
+    pub(super) async fn put(&self, task: &mut Task<'_>) -> Result<Outcome, Failure> {
+        let (want, me) = (task.want, &self.prospect.me);
+        for _ in 0..TRIES {
+            let live = match task.seen.take() {
+                Some(seen) => seen,
+                None => look(self.api, &want.resource, &want.key).await?.live().cloned(),
+            };
+            let mut is_ours = false;
+            if let Some(live) = &live {
+                if live.is_deleting {
+                    return Ok(Outcome::Later("the earlier one is still being deleted".to_owned()));
+                }
+                let is_planned = self.prospect.sightings[&want.key]
+                    .live()
+                    .is_some_and(|seen| (&seen.uid, &seen.owner) == (&live.uid, &live.owner));
+                match claim(me, &want.key, self.prospect.plan.inventory.get(&want.key), live) {
+                    Claim::Ours => is_ours = true,
+                    Claim::Unmarked => {}
+                    _ if is_planned => {}
+                    // Its UID is not on record yet, so it is for the next run.
+                    other => {
+                        return Err(Failure::failed(format!(
+                            "it appeared just now: {}",
+                            refusal(&want.key, other).reason.unwrap_or_default()
+                        )));
+                    }
+                }
+            }
+            if let Some(live) = live.as_ref().filter(|_| task.is_spent && is_ours) {
+                self.make_way(want, live).await?;
+                continue;
+            }
+            task.is_spent &= live.is_some();
+            let reply = self.send(task, live.as_ref(), is_ours).await?;
+            let message = reply.message();
+            match (&live, reply.code) {
+                // A hook that was adopted has yet to run.
+                _ if reply.is_ok() && task.is_spent => {}
+                _ if reply.is_ok() => {
+                    let written = Live::of(&reply.body);
+                    let mut inventory = self.inventory.borrow_mut();
+                    let entry = inventory.get_mut(&want.key).expect("its intent is stored");
+                    entry.resource = want.resource.clone();
+                    entry.settle(want.digest, &written);
+                    let is_same = live.is_some_and(|live| live.version == written.version)
+                        && task.change.action != Action::Created;
+                    return Ok(Outcome::Done(if is_same {
+                        Action::Unchanged.of(&want.key)
+                    } else {
+                        task.change.clone()
+                    }));
+                }
+                (_, StatusCode::CONFLICT) => {}
+                // It was deleted and made again meanwhile.
+                (Some(_), _) if reply.causes().any(|(field, _)| field == "metadata.uid") => {}
+                (Some(live), _) if is_immutable(&reply) => {
+                    if !may_recreate(want, self.rules.recreate) {
+                        return Err(Failure::failed(format!(
+                            "{message}; to delete it and create it again, give --recreate"
+                        )));
+                    }
+                    self.make_way(want, live).await?;
+                    task.change = Action::Recreated.of(&want.key).because(message);
+                }
+                (_, StatusCode::NOT_FOUND) if !reply.is_absence() => {
+                    return Ok(Outcome::Later(format!(
+                        "{} is not served yet",
+                        want.resource.api_version()
+                    )));
+                }
+                _ if PASSING.iter().any(|phrase| message.contains(phrase)) => {
+                    return Ok(Outcome::Later(message));
+                }
+                _ => return Err(reply.failure()),
+            }
+        }
+        Ok(Outcome::Later("it keeps changing".to_owned()))
+    }
+}

@@ -1,0 +1,89 @@
+//! An object as it is wanted, and what tells it from all others.
+
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+use towline_api::printable;
+use towline_kube::split_api_version;
+use towline_runtime::Failure;
+
+/// It has no version: an object is the same in every one.
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct Key {
+    pub group: String,
+    pub kind: String,
+    pub namespace: Option<String>,
+    pub name: String,
+}
+
+impl Key {
+    pub(crate) fn is(&self, group: &str, kind: &str) -> bool {
+        self.group == group && self.kind == kind
+    }
+
+    pub(crate) fn is_definition(&self) -> bool {
+        self.is("apiextensions.k8s.io", "CustomResourceDefinition")
+    }
+}
+
+impl fmt::Display for Key {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}/{}", self.kind.to_lowercase(), self.name)?;
+        self.namespace.iter().try_for_each(|namespace| write!(f, " in {namespace}"))
+    }
+}
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Manifest {
+    pub value: Value,
+    /// `FILE:LINE`, if it was just read from one.
+    pub place: Option<String>,
+}
+
+impl From<Value> for Manifest {
+    fn from(value: Value) -> Self {
+        Self { value, place: None }
+    }
+}
+
+impl Manifest {
+    /// Only a cluster knows whether its kind has namespaces, so here it has one.
+    pub fn key(&self, namespace: &str) -> Key {
+        Self::key_of(&self.value, namespace)
+    }
+
+    pub(crate) fn key_of(object: &Value, namespace: &str) -> Key {
+        let metadata = &object["metadata"];
+        let own = Some(text(&metadata["namespace"])).filter(|own| !own.is_empty());
+        Key {
+            group: split_api_version(text(&object["apiVersion"])).0.to_owned(),
+            kind: text(&object["kind"]).to_owned(),
+            namespace: Some(own.unwrap_or(namespace).to_owned()),
+            name: text(&metadata["name"]).to_owned(),
+        }
+    }
+
+    pub(crate) fn annotation(&self, name: &str) -> Option<&str> {
+        self.value["metadata"]["annotations"][name].as_str()
+    }
+
+    pub(crate) fn flaw(&self, problem: impl fmt::Display) -> Failure {
+        let (key, place) = (Key { namespace: None, ..self.key("") }, self.place.as_ref());
+        let place = place.map(|place| format!("{place}: ")).unwrap_or_default();
+        Failure::input(printable(&format!("{place}{key}: {problem}"), 2000))
+    }
+
+    pub(crate) fn twice(&self, first: &Self) -> Failure {
+        let place = first.place.as_ref().map(|place| format!("; the first is at {place}"));
+        self.flaw(format_args!("it is given twice{}", place.unwrap_or_default()))
+    }
+}
+
+pub(crate) fn text(value: &Value) -> &str {
+    value.as_str().unwrap_or_default()
+}
+
+pub(crate) fn items(value: &Value) -> &[Value] {
+    value.as_array().map_or(&[], Vec::as_slice)
+}

@@ -1,0 +1,68 @@
+//! Values for templates and charts, from files and from `--set`.
+
+use serde_json::Value;
+use towline_api::objects::Values;
+use towline_api::{Invalid, printable};
+
+const MAX_DEPTH: usize = 32;
+
+/// Maps are merged, and all else is replaced.
+pub fn merge_values(base: &mut Values, over: &Values) {
+    for (key, value) in over {
+        match (base.get_mut(key), value) {
+            (Some(Value::Object(inner)), Value::Object(more)) => merge_values(inner, more),
+            _ => drop(base.insert(key.clone(), value.clone())),
+        }
+    }
+}
+
+/// One `a.b=VALUE`.
+pub struct Setting(pub Values);
+
+impl Setting {
+    /// As for Helm, only `true`, `false`, `null` and whole numbers are not text: `1.10` stays as it is.
+    pub fn typed(text: &str) -> Result<Self, Invalid> {
+        Self::read(text, |value| match value {
+            "true" | "false" | "null" => value.parse().ok(),
+            _ => Some(
+                value
+                    .parse::<i64>()
+                    .ok()
+                    .filter(|number| number.to_string() == value)
+                    .map_or_else(|| value.into(), Value::from),
+            ),
+        })
+    }
+
+    pub fn text(text: &str) -> Result<Self, Invalid> {
+        Self::read(text, |value| Some(value.into()))
+    }
+
+    pub fn json(text: &str) -> Result<Self, Invalid> {
+        Self::read(text, |value| value.parse().ok())
+    }
+
+    fn read(text: &str, value: impl Fn(&str) -> Option<Value>) -> Result<Self, Invalid> {
+        let (path, given) =
+            text.split_once('=').ok_or_else(|| Invalid::new("write it as KEY=VALUE"))?;
+        let bad =
+            |problem: &str| Invalid::new(format!("for \"{}\": {problem}", printable(path, 80)));
+        let keys: Vec<String> =
+            path.replace("\\.", "\0").split('.').map(|key| key.replace('\0', ".")).collect();
+        if keys.iter().any(String::is_empty) || keys.len() > MAX_DEPTH {
+            return Err(bad(&format!("a key is up to {MAX_DEPTH} names with dots between them")));
+        }
+        if path.contains('[') {
+            return Err(bad("a list is given whole, with --set-json or in a values file"));
+        }
+        let value = value(given).ok_or_else(|| bad("the value is not JSON"))?;
+        match keys
+            .into_iter()
+            .rev()
+            .fold(value, |inner, key| Value::Object(Values::from_iter([(key, inner)])))
+        {
+            Value::Object(values) => Ok(Self(values)),
+            _ => Err(bad("it has no key")),
+        }
+    }
+}

@@ -1,0 +1,142 @@
+//! An object that an addon should have, placed in its cluster and ready to send.
+
+use base64::Engine;
+use base64::prelude::BASE64_STANDARD as BASE64;
+use serde_json::Value;
+use towline_api::{Fingerprint, Nonce, closest};
+use towline_kube::Resource;
+use towline_runtime::Failure;
+
+use crate::hook::Hook;
+use crate::inventory::Settled;
+use crate::manifest::text;
+use crate::marks::{self, Live};
+use crate::{Key, Manifest, restart};
+
+/// What the server sets, and an exported manifest still has.
+const NOT_APPLIED: [&str; 8] = [
+    "uid",
+    "resourceVersion",
+    "managedFields",
+    "generation",
+    "creationTimestamp",
+    "deletionTimestamp",
+    "deletionGracePeriodSeconds",
+    "selfLink",
+];
+
+#[derive(Debug, Clone)]
+pub(crate) struct Want {
+    pub(crate) key: Key,
+    pub(crate) resource: Resource,
+    /// With none of towline's marks.
+    pub(crate) manifest: Manifest,
+    pub(crate) digest: Fingerprint,
+    pub(crate) hook: Option<Hook>,
+    pub(crate) is_autoscaled: bool,
+}
+
+/// A misspelt one would otherwise let an object be deleted.
+pub(crate) fn check_annotations(manifest: &Manifest) -> Result<(), Failure> {
+    const OWN: [&str; 3] = [marks::PRUNE, marks::RECREATE, restart::RESTART_ON];
+    for (key, value) in manifest.value["metadata"]["annotations"].as_object().into_iter().flatten()
+    {
+        let problem = match (&**key, text(value)) {
+            (marks::PRUNE, "keep" | "release" | "delete") | (marks::RECREATE, "true" | "false") => {
+                continue;
+            }
+            (marks::PRUNE, _) => "use keep, release or delete".to_owned(),
+            (marks::RECREATE, _) => "use \"true\" or \"false\"".to_owned(),
+            (restart::RESTART_ON, _) => match restart::inputs(&manifest.value) {
+                Ok(_) => continue,
+                Err(problem) => problem.to_owned(),
+            },
+            (marks::OWNER | marks::NONCE | marks::DIGEST, _) => continue,
+            _ => {
+                let names = OWN.iter().filter_map(|own| own.strip_prefix("towline.dev/"));
+                let Some(near) =
+                    key.strip_prefix("towline.dev/").and_then(|name| closest(name, names))
+                else {
+                    continue;
+                };
+                format!("did you mean towline.dev/{near}?")
+            }
+        };
+        return Err(manifest.flaw(format_args!("in the annotation {key}: {problem}")));
+    }
+    Hook::of(manifest).map(drop).map_err(|problem| manifest.flaw(problem))
+}
+
+impl Want {
+    /// Its digest is blank until [`Self::seal`].
+    pub(crate) fn new(
+        mut manifest: Manifest,
+        resource: Resource,
+        namespace: &str,
+    ) -> Result<Self, Failure> {
+        let mut key = manifest.key(namespace);
+        key.namespace = key.namespace.filter(|_| resource.is_namespaced);
+        let hook = Hook::of(&manifest).map_err(|problem| manifest.flaw(problem))?;
+        marks::unmark(&mut manifest.value);
+        let Some(Value::Object(metadata)) = manifest.value.get_mut("metadata") else {
+            return Err(manifest.flaw("it has no metadata"));
+        };
+        metadata.retain(|field, _| !NOT_APPLIED.contains(&&**field) && field != "namespace");
+        metadata.extend(
+            key.namespace.clone().map(|namespace| ("namespace".to_owned(), namespace.into())),
+        );
+        // The server stores it as `data`, where an edit would not show as one of towline's fields.
+        if key.is("", "Secret")
+            && let Some(Value::Object(plain)) =
+                manifest.value.as_object_mut().and_then(|fields| fields.remove("stringData"))
+        {
+            plain.iter().for_each(|(name, value)| {
+                manifest.value["data"][name] = BASE64.encode(text(value)).into()
+            });
+        }
+        Ok(Self { key, resource, manifest, digest: [0; 8].into(), hook, is_autoscaled: false })
+    }
+
+    /// With the addon's `salt`, its digest tells nothing of a Secret's values.
+    pub(crate) fn seal(&mut self, salt: Nonce) {
+        self.digest = towline_pki::fingerprint(format!("{salt}{}", self.manifest.value).as_bytes());
+    }
+
+    /// Keeps only what the questions below need.
+    pub(crate) fn forget_manifest(&mut self) {
+        let spec = &self.manifest.value["spec"];
+        let asked = serde_json::json!({"replicas": spec["replicas"], "ttlSecondsAfterFinished": spec["ttlSecondsAfterFinished"]});
+        self.manifest = if self.sets_replicas() || self.expires() {
+            serde_json::json!({"spec": asked})
+        } else {
+            Value::Null
+        }
+        .into();
+    }
+
+    pub(crate) fn path(&self) -> String {
+        self.resource.path_of(self.key.namespace.as_deref(), &self.key.name)
+    }
+
+    pub(crate) fn sets_replicas(&self) -> bool {
+        self.manifest.value["spec"]["replicas"].is_number()
+    }
+
+    /// Whether Kubernetes deletes it once it has done its work.
+    pub(crate) fn expires(&self) -> bool {
+        self.key.is("batch", "Job")
+            && self.manifest.value["spec"]["ttlSecondsAfterFinished"].is_number()
+    }
+
+    /// Whether it is a hook that does its work by being created.
+    pub(crate) fn runs(&self) -> bool {
+        self.hook.is_some() && (self.key.is("batch", "Job") || self.key.is("", "Pod"))
+    }
+
+    /// Whether `live` is as this very manifest left it.
+    pub(crate) fn is_met(&self, settled: Option<Settled>, live: &Live) -> bool {
+        settled == Some(Settled { digest: self.digest, fields: live.fields })
+            && live.digest == Some(self.digest)
+            && (live.owns_replicas || self.is_autoscaled || !self.sets_replicas())
+    }
+}

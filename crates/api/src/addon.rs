@@ -1,0 +1,167 @@
+//! What hub and agent say of addons, on a stream of their own.
+//!
+//! The agent sends [`Tidings`], and the hub lists of [`Order`]s. An addon that gets no order is left as it is.
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use crate::{AddonName, Fingerprint, Invalid, Labels, Namespace, Period, printable};
+
+/// Of one message from the hub, and of one from an agent.
+pub const MAX_ORDERS_BYTES: u32 = 128 << 20;
+pub const MAX_TIDINGS_BYTES: u32 = 4 << 20;
+const MESSAGE_CHARS: usize = 2000;
+const MAX_DRIFTED: usize = 20;
+
+/// What a template knows of its cluster. What is not known is undefined there.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Facts {
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub name: Option<String>,
+    #[serde(default)]
+    pub labels: Labels,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub version: Option<String>,
+    /// That of most nodes.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub architecture: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub nodes: Option<usize>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub domain: Option<String>,
+}
+
+/// Kinds whose deletion takes other objects, or data, with it.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum Guarded {
+    Namespaces,
+    Crds,
+    /// PersistentVolumeClaims and PersistentVolumes.
+    Claims,
+}
+
+impl Guarded {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Namespaces => "namespaces",
+            Self::Crds => "crds",
+            Self::Claims => "claims",
+        }
+    }
+}
+
+impl std::str::FromStr for Guarded {
+    type Err = Invalid;
+
+    fn from_str(text: &str) -> Result<Self, Invalid> {
+        let known = [Self::Namespaces, Self::Crds, Self::Claims];
+        let found = known.into_iter().find(|kind| kind.name() == text);
+        found.ok_or_else(|| Invalid::value("kind", text, "use namespaces, crds or claims"))
+    }
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum Drift {
+    #[default]
+    Mend,
+    Report,
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum Leaving {
+    #[default]
+    Keep,
+    Delete,
+}
+
+/// The settings of an Addon that reach every agent at once, whatever its wave.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Conduct {
+    pub adopt: bool,
+    pub recreate: bool,
+    pub also_delete: Vec<Guarded>,
+    pub drift: Drift,
+    pub suspend: bool,
+    pub when_unselected: Leaving,
+    pub timeout: Period,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Edition {
+    /// Of the Addon's source, values and patches.
+    pub revision: Fingerprint,
+    /// Of that, and of all about one cluster that its objects may depend on.
+    pub input: Fingerprint,
+}
+
+/// An Addon as it is rendered for one cluster. It holds secrets.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Content {
+    pub edition: Edition,
+    pub namespace: Namespace,
+    pub objects: Vec<Value>,
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Order {
+    pub addon: AddonName,
+    /// None once the Addon is deleted.
+    pub conduct: Option<Conduct>,
+    /// None to go on with what the cluster has.
+    pub content: Option<Content>,
+    /// The Addon is no longer for this cluster.
+    pub leave: bool,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Tidings {
+    pub facts: Facts,
+    /// Of every addon that the agent keeps.
+    pub reports: Vec<Report>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum AddonState {
+    /// For its wave, a dependency or its agent.
+    Waiting,
+    Progressing,
+    Ready,
+    Failed,
+    Suspended,
+    #[serde(other)]
+    Unknown,
+}
+
+impl std::fmt::Display for AddonState {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str(&format!("{self:?}").to_lowercase())
+    }
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Report {
+    pub addon: AddonName,
+    /// What the state is of.
+    pub edition: Edition,
+    pub state: AddonState,
+    pub message: String,
+    /// Objects that someone has changed, and that were left so.
+    #[serde(default)]
+    pub drifted: Vec<String>,
+}
+
+impl Report {
+    /// Short, and safe for a terminal.
+    #[must_use]
+    pub fn bounded(self) -> Self {
+        let drifted =
+            self.drifted.iter().take(MAX_DRIFTED).map(|object| printable(object, 400)).collect();
+        Self { message: printable(&self.message, MESSAGE_CHARS), drifted, ..self }
+    }
+}

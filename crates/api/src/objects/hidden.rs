@@ -1,0 +1,126 @@
+//! An Addon as it is shown, and as it is applied again from that: its files, its secret values and
+//! its patches of Secrets are each replaced by one word, which stands for what is stored.
+
+use serde_json::Value;
+
+use super::{Addon, Flaw, Values};
+
+const HIDDEN: &str = "(hidden)";
+const SECRET_FIELDS: [&str; 3] = ["data", "stringData", "jsonPatch"];
+
+fn hide(values: &mut Values, patches: &mut [Value]) {
+    values.values_mut().for_each(|value| *value = HIDDEN.into());
+    for patch in patches.iter_mut().filter(|patch| patch["kind"] == "Secret") {
+        for field in SECRET_FIELDS {
+            patch.get_mut(field).into_iter().for_each(|value| *value = HIDDEN.into());
+        }
+    }
+}
+
+fn lost(path: &[&str], more: &[&str]) -> Flaw {
+    Flaw::at(
+        &[path, more].concat(),
+        format!("it says {HIDDEN}, but the hub has nothing stored for it; give it again"),
+    )
+}
+
+/// The one among `stored` that fits. With several, there is no telling which is meant.
+fn only<T>(stored: &[T], fits: impl Fn(&T) -> bool) -> Option<&T> {
+    let mut fitting = stored.iter().filter(|one| fits(one));
+    fitting.next().filter(|_| fitting.next().is_none())
+}
+
+fn restore(
+    path: &[&str],
+    (values, patches): (&mut Values, &mut [Value]),
+    stored: Option<(&Values, &[Value])>,
+) -> Result<(), Flaw> {
+    for (key, value) in values.iter_mut().filter(|(_, value)| *value == HIDDEN) {
+        let earlier = stored.and_then(|(values, _)| values.get(key));
+        *value = earlier.ok_or_else(|| lost(path, &["secretValues", key]))?.clone();
+    }
+    for (index, patch) in patches.iter_mut().enumerate() {
+        let is_same =
+            |other: &Value| other["kind"] == "Secret" && other["metadata"] == patch["metadata"];
+        let earlier = stored.and_then(|(_, patches)| only(patches, is_same));
+        for field in SECRET_FIELDS {
+            if patch["kind"] == "Secret" && patch[field] == HIDDEN {
+                let value = earlier.and_then(|earlier| earlier.get(field));
+                patch[field] = value
+                    .ok_or_else(|| lost(path, &["patches", &index.to_string(), field]))?
+                    .clone();
+            }
+        }
+    }
+    Ok(())
+}
+
+impl Addon {
+    #[must_use]
+    pub fn hidden(mut self) -> Self {
+        self.source.files.values_mut().for_each(|text| *text = HIDDEN.to_owned());
+        hide(&mut self.secret_values, &mut self.patches);
+        self.overrides.iter_mut().for_each(|one| hide(&mut one.secret_values, &mut one.patches));
+        self
+    }
+
+    /// An override is known by its selector and not by its place, so no secret goes to other clusters.
+    pub fn restore_hidden(&mut self, stored: Option<&Self>) -> Result<(), Flaw> {
+        for (name, text) in self.source.files.iter_mut().filter(|(_, text)| *text == HIDDEN) {
+            let earlier = stored.and_then(|stored| stored.source.files.get(name));
+            text.clone_from(earlier.ok_or_else(|| lost(&["spec", "source", "files"], &[name]))?);
+        }
+        let earlier = stored.map(|stored| (&stored.secret_values, &stored.patches[..]));
+        restore(&["spec"], (&mut self.secret_values, &mut self.patches), earlier)?;
+        for (index, one) in self.overrides.iter_mut().enumerate() {
+            let earlier = stored
+                .and_then(|stored| only(&stored.overrides, |other| other.clusters == one.clusters))
+                .map(|other| (&other.secret_values, &other.patches[..]));
+            restore(
+                &["spec", "overrides", &index.to_string()],
+                (&mut one.secret_values, &mut one.patches),
+                earlier,
+            )?;
+        }
+        Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn what_is_hidden_comes_back_to_its_own_clusters_or_not_at_all() {
+        let patch =
+            json!({"kind": "Secret", "metadata": {"name": "s"}, "stringData": {"a": "hunter3"}});
+        let whole: Addon = serde_json::from_value(json!({
+            "source": {"files": {"a.j2": "hunter1"}}, "clusters": {}, "secretValues": {"db": {"password": "hunter2"}},
+            "overrides": [
+                {"clusters": {"names": ["prod"]}, "secretValues": {"key": "hunter4"}, "patches": [patch]},
+                {"clusters": {"names": ["dev"]}, "secretValues": {"key": "hunter5"}},
+            ],
+        }))
+        .unwrap();
+        let mut shown = whole.clone().hidden();
+        assert!(!json!(shown).to_string().contains("hunter"));
+        assert_eq!(
+            shown.clone().restore_hidden(None).unwrap_err().path,
+            ["spec", "source", "files", "a.j2"]
+        );
+
+        let mut moved = shown.clone();
+        moved.overrides[0].clusters = super::super::Selector::default();
+        assert_eq!(
+            moved.restore_hidden(Some(&whole)).unwrap_err().path[..3],
+            ["spec", "overrides", "0"]
+        );
+
+        shown.overrides.reverse();
+        shown.restore_hidden(Some(&whole)).unwrap();
+        shown.overrides.reverse();
+        assert_eq!(shown, whole);
+    }
+}

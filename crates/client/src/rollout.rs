@@ -1,0 +1,68 @@
+//! Waiting for Addons to reach their clusters.
+
+use std::time::Duration;
+
+use tokio::time::Instant;
+use towline_api::addon::AddonState;
+use towline_api::objects::Kind;
+use towline_api::v1::Rollout;
+use towline_api::{ObjectName, Period};
+use towline_runtime::{Backoff, Failure, FailureKind};
+
+use crate::{Client, Error};
+
+impl Client {
+    /// `report` is told each new state of it. A hub that is away is waited for too.
+    pub async fn wait_for_rollout(
+        &self,
+        name: &ObjectName,
+        timeout: Period,
+        mut report: impl FnMut(&Rollout),
+    ) -> Result<(), Error> {
+        let deadline = Instant::now() + timeout.duration();
+        let (mut backoff, mut last) = (
+            Backoff::new(Duration::from_millis(50), Duration::from_millis(500)),
+            "no answer came".to_owned(),
+        );
+        loop {
+            match tokio::time::timeout_at(
+                deadline + Duration::from_secs(2),
+                self.object(Kind::Addon, name),
+            )
+            .await
+            {
+                Ok(Err(error)) if error.may_pass() => last = error.to_string(),
+                Ok(answer) => {
+                    let rollout: Rollout = serde_json::from_value(answer?["status"].take())
+                        .map_err(Failure::failed)?;
+                    report(&rollout);
+                    match rollout.state {
+                        AddonState::Ready => return Ok(()),
+                        AddonState::Failed => {
+                            return Err(Failure::failed(format!(
+                                "addon \"{name}\" {}",
+                                rollout.message
+                            ))
+                            .into());
+                        }
+                        AddonState::Suspended => {
+                            return Err(
+                                Failure::failed(format!("addon \"{name}\" is suspended")).into()
+                            );
+                        }
+                        _ => last = rollout.message,
+                    }
+                }
+                Err(_) => {}
+            }
+            if Instant::now() >= deadline {
+                return Err(Failure::new(
+                    FailureKind::TimedOut,
+                    format!("timed out after {timeout}: addon \"{name}\": {last}"),
+                )
+                .into());
+            }
+            backoff.wait().await;
+        }
+    }
+}

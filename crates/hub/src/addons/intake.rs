@@ -1,0 +1,83 @@
+//! An Addon on its way into the store: made whole, tried out, given its revision, and encrypted.
+
+use std::collections::BTreeMap;
+
+use serde_json::json;
+use towline_api::addon::Facts;
+use towline_api::objects::{Addon, Flaw, Object, Spec, is_template};
+use towline_api::{AddonName, Status};
+
+use super::render::{overrides, recipe};
+use crate::Hub;
+
+/// Of the different sets of overrides that its clusters get.
+const TRIALS: usize = 16;
+
+/// What is wrong with its source. Facts that only an agent knows are made up.
+async fn try_out(hub: &Hub, name: &AddonName, addon: &Addon) -> Result<Option<String>, Status> {
+    let mut templates = addon.source.files.iter().filter(|(file, _)| is_template(file));
+    if let Some(failure) =
+        templates.find_map(|(file, text)| towline_addon::render::check_syntax(file, text).err())
+    {
+        return Ok(Some(failure.message));
+    }
+    let mut members = hub.members();
+    members.sort_by(|a, b| b.name.cmp(&a.name));
+    let selected =
+        members.iter().filter(|member| addon.clusters.selects(&member.name, &member.labels));
+    let mut trials: BTreeMap<Vec<usize>, _> = selected
+        .map(|member| (overrides(addon, &member.name, &member.labels), Some(member)))
+        .collect();
+    // With no cluster, a template may rightly lack a label or a value.
+    if trials.is_empty() && !addon.has_templates() {
+        trials.insert(Vec::new(), None);
+    }
+    for (overrides, member) in trials.into_iter().take(TRIALS) {
+        let facts = Facts {
+            name: member.map(|member| member.name.to_string()),
+            labels: member.map(|member| member.labels.clone()).unwrap_or_default(),
+            version: Some("v1.34.0".to_owned()),
+            architecture: Some("amd64".to_owned()),
+            nodes: Some(3),
+            domain: Some("cluster.example".to_owned()),
+        };
+        if let Err(problem) = hub.addons.render(&recipe(name, addon, &overrides, facts)).await? {
+            let cluster = member
+                .filter(|_| addon.has_templates() || !overrides.is_empty())
+                .map(|member| format!("for cluster {}: ", member.name));
+            return Ok(Some(format!("{}{problem}", cluster.unwrap_or_default())));
+        }
+    }
+    Ok(None)
+}
+
+/// Returns the object as it is shown and, for an Addon, all of it encrypted.
+pub(crate) async fn take_in(
+    hub: &Hub,
+    mut object: Object,
+) -> Result<Result<(Object, Option<String>), Flaw>, Status> {
+    let (Some(name), Spec::Addon(addon)) =
+        (object.as_addon().map(|(name, _)| name), &mut object.spec)
+    else {
+        return Ok(Ok((object, None)));
+    };
+    if addon.restore_hidden(None).is_err()
+        && let Err(flaw) = addon.restore_hidden(hub.whole_addon(&name, None).await?.as_deref())
+    {
+        return Ok(Err(flaw));
+    }
+    let made_from = json!([
+        addon.source.files,
+        addon.namespace,
+        addon.values,
+        addon.secret_values,
+        addon.patches,
+        addon.overrides
+    ]);
+    addon.source.revision = Some(hub.addons.locker.fingerprint(made_from.to_string().as_bytes()));
+    if let Some(problem) = try_out(hub, &name, addon).await? {
+        return Ok(Err(Flaw::at(&["spec", "source"], problem)));
+    }
+    let sealed = hub.addons.seal(&name, addon);
+    Ok(Ok((object.hidden(), Some(sealed))))
+}

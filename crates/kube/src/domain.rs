@@ -1,0 +1,187 @@
+//! Finding a cluster's DNS domain. It is never guessed.
+
+use std::collections::BTreeSet;
+use std::fmt;
+use std::time::Duration;
+
+use serde::Serialize;
+use serde_json::Value;
+use towline_api::Domain;
+
+use crate::{Direct, Error, manifest};
+
+const SERVICE: &str = "kubernetes.default.svc.";
+const LOOKUP_TIME: Duration = Duration::from_secs(3);
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub enum DomainSource {
+    Flag,
+    ResolvConf,
+    Kubeadm,
+    Kubelet,
+    CoreDns,
+    Certificate,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize)]
+pub struct ClusterDomain {
+    pub value: Domain,
+    pub source: DomainSource,
+}
+
+impl fmt::Display for ClusterDomain {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let source = match self.source {
+            DomainSource::Flag => "--cluster-domain",
+            DomainSource::ResolvConf => "the pod's resolv.conf",
+            DomainSource::Kubeadm => "the ConfigMap kubeadm-config",
+            DomainSource::Kubelet => "the ConfigMap kubelet-config",
+            DomainSource::CoreDns => "the ConfigMap coredns",
+            DomainSource::Certificate => "the API server's certificate",
+        };
+        write!(f, "{}, from {source}", self.value)
+    }
+}
+
+fn domain(text: &str) -> Option<Domain> {
+    text.trim_end_matches('.').to_lowercase().parse().ok()
+}
+
+fn searched(resolv_conf: &str) -> Vec<Domain> {
+    let list = resolv_conf.lines().rev().find_map(|line| line.trim().strip_prefix("search"));
+    list.unwrap_or_default()
+        .split_whitespace()
+        .filter_map(|name| domain(name.strip_prefix("svc.")?))
+        .collect()
+}
+
+/// The first zone of the `kubernetes` plugin that is not a reverse one, or else of its server block.
+fn served(corefile: &str) -> Option<Domain> {
+    let is_forward = |zone: &Domain| !zone.as_str().ends_with(".arpa");
+    let (mut block, mut depth) = (None, 0_usize);
+    for line in corefile.lines().filter_map(|line| line.split('#').next()) {
+        let mut words = line.split_whitespace().take_while(|word| *word != "{").peekable();
+        if depth == 0 && words.peek().is_some() {
+            block = words.filter_map(|word| domain(word.split(':').next()?)).find(is_forward);
+        } else if words.next() == Some("kubernetes") {
+            return if words.peek().is_none() {
+                block
+            } else {
+                words.filter_map(domain).find(is_forward)
+            };
+        }
+        depth = (depth + line.matches('{').count()).saturating_sub(line.matches('}').count());
+    }
+    None
+}
+
+/// A certificate that has several does not tell.
+fn certified(names: &[String]) -> Option<Domain> {
+    let mut all: BTreeSet<Domain> =
+        names.iter().filter_map(|name| domain(name.strip_prefix(SERVICE)?)).collect();
+    all.pop_first().filter(|_| all.is_empty())
+}
+
+async fn of_this_pod() -> Option<Domain> {
+    for candidate in searched(&std::fs::read_to_string("/etc/resolv.conf").ok()?) {
+        let lookup = tokio::net::lookup_host((format!("{SERVICE}{candidate}."), 443));
+        if matches!(tokio::time::timeout(LOOKUP_TIME, lookup).await, Ok(Ok(_))) {
+            return Some(candidate);
+        }
+    }
+    None
+}
+
+async fn configured(way: &Direct, name: &str, key: &str) -> String {
+    let body =
+        way.get_surely(&format!("/api/v1/namespaces/kube-system/configmaps/{name}"), None).await;
+    let map: Value = serde_json::from_slice(&body.unwrap_or_default()).unwrap_or_default();
+    map["data"][key].as_str().unwrap_or_default().to_owned()
+}
+
+fn field(yaml: &str, pointer: &str) -> Option<Domain> {
+    domain(manifest::values("", yaml).ok()?.first()?.pointer(pointer)?.as_str()?)
+}
+
+/// The first source that tells. It waits for an API server that is away, so that a passing fault
+/// never makes a later source answer for an earlier one.
+pub async fn cluster_domain(way: &Direct, flag: Option<&Domain>) -> Option<ClusterDomain> {
+    let found = |value, source| Some(ClusterDomain { value, source });
+    if let Some(value) = flag {
+        return found(value.clone(), DomainSource::Flag);
+    }
+    if way.client().is_in_its_pod()
+        && let Some(value) = of_this_pod().await
+    {
+        return found(value, DomainSource::ResolvConf);
+    }
+    if let Some(value) = field(
+        &configured(way, "kubeadm-config", "ClusterConfiguration").await,
+        "/networking/dnsDomain",
+    ) {
+        return found(value, DomainSource::Kubeadm);
+    }
+    if let Some(value) =
+        field(&configured(way, "kubelet-config", "kubelet").await, "/clusterDomain")
+    {
+        return found(value, DomainSource::Kubelet);
+    }
+    if let Some(value) = served(&configured(way, "coredns", "Corefile").await) {
+        return found(value, DomainSource::CoreDns);
+    }
+    loop {
+        match way.client().certificate_names().await {
+            Err(error @ Error::Unreachable { .. }) if error.may_pass() => {
+                tokio::time::sleep(Duration::from_secs(1)).await
+            }
+            names => return found(certified(&names.ok()?)?, DomainSource::Certificate),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn shown(domain: Option<Domain>) -> String {
+        domain.map(|domain| domain.to_string()).unwrap_or_default()
+    }
+
+    #[test]
+    fn only_the_last_search_list_and_its_service_domains_count() {
+        let text = "search svc.old\nnameserver 10.0.0.1\nsearch shop.svc.Corp.example. svc.Corp.example. corp.example\n";
+        assert_eq!(searched(text), ["corp.example".parse().unwrap()]);
+        assert_eq!(searched("search example.com"), []);
+    }
+
+    #[test]
+    fn a_corefile_gives_its_forward_zone() {
+        for (corefile, expected) in [
+            (
+                ".:53 {\n health {\n lameduck 5s\n }\n kubernetes in-addr.arpa corp.example. ip6.arpa {\n }\n}",
+                "corp.example",
+            ),
+            (
+                "corp.example:53 in-addr.arpa {\n kubernetes {\n pods insecure\n }\n}",
+                "corp.example",
+            ),
+            ("a.example {\n forward . x\n}\n.:53 {\n kubernetes\n}", ""),
+            (".:53 {\n # kubernetes cluster.local\n kubernetes {$DOMAIN} in-addr.arpa\n}", ""),
+            ("", ""),
+        ] {
+            assert_eq!(shown(served(corefile)), expected, "{corefile}");
+        }
+    }
+
+    #[test]
+    fn a_certificate_with_two_domains_gives_none() {
+        let names = [
+            "kubernetes.default.svc",
+            "kubernetes.default.svc.a.example",
+            "kubernetes.default.svc.cluster.local",
+        ]
+        .map(String::from);
+        assert_eq!([1, 2, 3].map(|count| shown(certified(&names[..count]))), ["", "a.example", ""]);
+    }
+}

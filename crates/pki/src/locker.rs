@@ -1,0 +1,80 @@
+//! Encrypting under keys that come from a CA's own, so that whoever has the CA needs no other secret.
+//!
+//! A locked value is the byte 1, a nonce of 12 bytes, and the AES-256-GCM ciphertext with its tag.
+
+use aws_lc_rs::aead::{AES_256_GCM, Aad, LessSafeKey, NONCE_LEN, Nonce};
+use aws_lc_rs::{hkdf, hmac};
+use towline_api::Fingerprint;
+
+use crate::{Authority, Unsealing};
+
+const FORMAT: u8 = 1;
+
+pub struct Locker {
+    cipher: LessSafeKey,
+    mac: hmac::Key,
+}
+
+impl Locker {
+    pub fn of(authority: &Authority) -> Self {
+        let secret =
+            hkdf::Salt::new(hkdf::HKDF_SHA256, b"towline locker").extract(&authority.secret());
+        let fits = "one block is within HKDF's limit";
+        Self {
+            cipher: LessSafeKey::new(secret.expand(&[b"cipher"], &AES_256_GCM).expect(fits).into()),
+            mac: secret.expand(&[b"mac"], hmac::HMAC_SHA256).expect(fits).into(),
+        }
+    }
+
+    /// The result opens only for the same `purpose`.
+    pub fn lock(&self, purpose: &str, mut plain: Vec<u8>) -> Vec<u8> {
+        let nonce: [u8; NONCE_LEN] = crate::random();
+        self.cipher
+            .seal_in_place_append_tag(
+                Nonce::assume_unique_for_key(nonce),
+                Aad::from(purpose),
+                &mut plain,
+            )
+            .expect("it is far under 64 GiB");
+        [&[FORMAT], &nonce[..], &plain].concat()
+    }
+
+    pub fn unlock(&self, purpose: &str, locked: &[u8]) -> Result<Vec<u8>, Unsealing> {
+        let rest = locked.strip_prefix(&[FORMAT]).ok_or(Unsealing::Newer)?;
+        let (nonce, rest) = rest.split_first_chunk().ok_or(Unsealing::Wrong)?;
+        let mut plain = rest.to_vec();
+        let opened = self.cipher.open_in_place(
+            Nonce::assume_unique_for_key(*nonce),
+            Aad::from(purpose),
+            &mut plain,
+        );
+        let length = opened.map_err(|_| Unsealing::Wrong)?.len();
+        plain.truncate(length);
+        Ok(plain)
+    }
+
+    /// It may be shown: nobody can test a guess of `bytes` against it.
+    pub fn fingerprint(&self, bytes: &[u8]) -> Fingerprint {
+        crate::fingerprint(hmac::sign(&self.mac, bytes).as_ref())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_the_same_ca_and_purpose_open_it() {
+        let (ca, other) =
+            (Authority::generate("a").unwrap(), Locker::of(&Authority::generate("a").unwrap()));
+        let read_again = Locker::of(
+            &Authority::from_pem(&ca.certificate().to_pem(), &ca.expose_key_pem()).unwrap(),
+        );
+        let locked = Locker::of(&ca).lock("one", b"secret".to_vec());
+        assert_eq!(read_again.unlock("one", &locked).unwrap(), b"secret");
+        assert_eq!(read_again.unlock("two", &locked), Err(Unsealing::Wrong));
+        assert_eq!(other.unlock("one", &locked), Err(Unsealing::Wrong));
+        assert_eq!(read_again.fingerprint(b"x"), Locker::of(&ca).fingerprint(b"x"));
+        assert_ne!(read_again.fingerprint(b"x"), other.fingerprint(b"x"));
+    }
+}

@@ -1,0 +1,57 @@
+//! Addons' encrypted sources, and what agents say of them.
+
+use sqlx::any::AnyRow;
+use towline_api::addon::Report;
+use towline_api::{AddonName, ClusterId};
+
+use crate::changes::{Change, Kind};
+use crate::{Error, Store, rows};
+
+#[derive(Debug, PartialEq, Eq)]
+pub enum AddonSource {
+    Sealed(String),
+    Deleted,
+    /// This database has never held an Addon of that name.
+    Unknown,
+}
+
+pub(crate) fn read_reports(row: &AnyRow) -> Result<(ClusterId, Vec<Report>), Error> {
+    // A newer replica's are left out, rather than stopping this one.
+    Ok((rows::text(row, "cluster_id")?, rows::json(row, "reports").unwrap_or_default()))
+}
+
+impl Change {
+    pub(crate) async fn put_source(&mut self, name: &str, sealed: &str) -> Result<(), Error> {
+        let put = sqlx::query(
+            "INSERT INTO addon_sources VALUES ($1, $2) ON CONFLICT (name) DO UPDATE SET sealed = excluded.sealed",
+        );
+        put.bind(name).bind(sealed).execute(&mut *self.transaction).await?;
+        Ok(())
+    }
+}
+
+impl Store {
+    pub async fn addon_source(&self, name: &AddonName) -> Result<AddonSource, Error> {
+        let select =
+            sqlx::query_scalar::<_, String>("SELECT sealed FROM addon_sources WHERE name = $1");
+        Ok(match select.bind(name.as_str()).fetch_optional(&self.pool()).await? {
+            Some(sealed) if sealed.is_empty() => AddonSource::Deleted,
+            Some(sealed) => AddonSource::Sealed(sealed),
+            None => AddonSource::Unknown,
+        })
+    }
+
+    /// Replaces all of a cluster's, if it still exists.
+    pub async fn set_reports(&self, cluster: ClusterId, reports: &[Report]) -> Result<(), Error> {
+        let mut change = self.change().await?;
+        let put = sqlx::query(
+            "INSERT INTO addon_reports SELECT id, $2 FROM clusters WHERE id = $1
+             ON CONFLICT (cluster_id) DO UPDATE SET reports = excluded.reports",
+        );
+        put.bind(cluster.to_string())
+            .bind(rows::to_json(&reports))
+            .execute(&mut *change.transaction)
+            .await?;
+        change.commit_touching(Kind::Cluster, cluster.to_string()).await
+    }
+}

@@ -1,0 +1,209 @@
+//! The flags that say what an addon is made from.
+
+use std::path::PathBuf;
+
+use towline_addon::render::{Patch, Setting, merge_values};
+use towline_addon::source::{Installation, Sources, read_patches, read_values};
+use towline_addon::{Addon, Gathered, Manifest, Occasion, Recipe, Release, gather_facts};
+use towline_api::addon::Facts;
+use towline_api::objects::Values;
+use towline_api::{AddonName, Domain, Invalid, Namespace};
+use towline_runtime::{Failure, yaml};
+
+use super::{Place, change};
+use crate::{connection, output};
+
+#[derive(clap::Args)]
+pub(crate) struct SourceArgs {
+    /// A file, a folder, a kustomize folder, a chart, or - for stdin; may be repeated
+    #[arg(short, long = "filename", value_name = "PATH", num_args = 1.., required = true)]
+    files: Vec<PathBuf>,
+    /// Take every file as a template, and not only those that end in .j2
+    #[arg(long)]
+    template: bool,
+    /// A YAML file of values for templates and charts; may be repeated
+    #[arg(long, value_name = "FILE")]
+    values: Vec<PathBuf>,
+    /// One value, over those of the files; may be repeated
+    #[arg(long, value_name = "KEY=VALUE")]
+    set: Vec<String>,
+    /// Likewise, and always text
+    #[arg(long, value_name = "KEY=VALUE")]
+    set_string: Vec<String>,
+    /// Likewise, as JSON
+    #[arg(long, value_name = "KEY=JSON")]
+    set_json: Vec<String>,
+    /// A file of patches, or a folder of them; may be repeated
+    #[arg(long, value_name = "PATH")]
+    patch: Vec<PathBuf>,
+    /// Tell templates this of the cluster: name, labels.KEY, version, architecture or nodes
+    #[arg(long, value_name = "KEY=VALUE")]
+    fact: Vec<String>,
+    /// The cluster's DNS domain [default: found in the cluster]
+    #[arg(long, env = "TOWLINE_CLUSTER_DOMAIN", value_name = "DOMAIN")]
+    cluster_domain: Option<Domain>,
+}
+
+/// All that can be read with no cluster.
+pub(super) struct Read {
+    sources: Sources,
+    values: Values,
+    patches: Vec<Patch>,
+    facts: Vec<String>,
+    domain: Option<Domain>,
+}
+
+fn set_fact(facts: &mut Facts, given: &str) -> Result<(), Invalid> {
+    let (key, value) =
+        given.split_once('=').ok_or_else(|| Invalid::new("write it as KEY=VALUE"))?;
+    match (key, key.strip_prefix("labels.")) {
+        (_, Some(label)) => drop(facts.labels.insert(label.parse()?, value.parse()?)),
+        ("name", _) => facts.name = Some(value.to_owned()),
+        ("version", _) => facts.version = Some(value.to_owned()),
+        ("architecture", _) => facts.architecture = Some(value.to_owned()),
+        ("nodes", _) => {
+            facts.nodes = Some(value.parse().map_err(|_| Invalid::new("nodes is a whole number"))?)
+        }
+        ("domain", _) => facts.domain = Some(value.parse::<Domain>()?.to_string()),
+        _ => {
+            return Err(Invalid::new(
+                "the key is name, labels.KEY, version, architecture, nodes or domain",
+            ));
+        }
+    }
+    Ok(())
+}
+
+impl SourceArgs {
+    pub(super) fn read(self) -> Result<Read, Failure> {
+        if self
+            .files
+            .iter()
+            .chain(&self.values)
+            .chain(&self.patch)
+            .filter(|path| *path == "-")
+            .count()
+            > 1
+        {
+            return Err(Failure::input("stdin can be read only once"));
+        }
+        let (sources, mut values) =
+            (Sources::find(&self.files, self.template)?, read_values(&self.values)?);
+        // They are parsed here and not by clap, which would repeat a wrong one, secret and all.
+        for (flag, given, parse) in [
+            ("--set-json", &self.set_json, Setting::json as fn(&str) -> _),
+            ("--set", &self.set, Setting::typed),
+            ("--set-string", &self.set_string, Setting::text),
+        ] {
+            for setting in given {
+                merge_values(
+                    &mut values,
+                    &parse(setting)
+                        .map_err(|problem| Failure::input(format!("in {flag}: {problem}")))?
+                        .0,
+                );
+            }
+        }
+        if !values.is_empty() && !sources.has_chart() && !sources.has_template_with("") {
+            return Err(Failure::input(
+                "values are given, but there is no chart and no template to read them; name a template FILE.yaml.j2, or give --template",
+            ));
+        }
+        let read = Read {
+            sources,
+            values,
+            patches: read_patches(&self.patch)?,
+            facts: self.fact,
+            domain: self.cluster_domain,
+        };
+        read.facts(Facts::default()).map(|_| read)
+    }
+}
+
+impl Read {
+    fn facts(&self, mut facts: Facts) -> Result<Facts, Failure> {
+        facts.domain = self.domain.as_ref().map(Domain::to_string).or(facts.domain);
+        for given in &self.facts {
+            set_fact(&mut facts, given)
+                .map_err(|problem| Failure::input(format!("in --fact: {problem}")))?;
+        }
+        Ok(facts)
+    }
+
+    fn render(
+        self,
+        name: AddonName,
+        namespace: Namespace,
+        found: Gathered,
+    ) -> Result<Vec<Manifest>, Failure> {
+        let (facts, Self { sources, values, patches, .. }) = (self.facts(found.facts)?, self);
+        let installation = Installation {
+            name: &name,
+            namespace: &namespace,
+            values: &values,
+            version: facts.version.as_deref(),
+            api_versions: &found.api_versions,
+        };
+        let files = sources.expand(&installation, |said| output::warning(said))?;
+        Recipe { name, namespace, files, values, patches, facts }.render()
+    }
+
+    pub(super) async fn release(
+        self,
+        name: AddonName,
+        place: &Place,
+    ) -> Result<(Addon, Release), Failure> {
+        let addon = place.addon(name).await?;
+        // Another context's namespace would otherwise move every object, and prune the old ones.
+        let namespace = match &place.namespace {
+            Some(given) => given.clone(),
+            None => addon.history(&change::aside).await?.pop().map_or_else(
+                || connection::namespace_of(&addon.client),
+                |latest| Ok(latest.namespace),
+            )?,
+        };
+        let mut found = Gathered::default();
+        if self.sources.has_chart() || self.sources.has_template_with("cluster") {
+            found = gather_facts(
+                &addon.client,
+                self.domain.as_ref(),
+                self.sources.has_chart(),
+                addon.timeout,
+                &change::aside,
+            )
+            .await?;
+            found.facts.name = place.connection.source()?.context();
+        }
+        if self.sources.has_template_with("cluster.domain")
+            && !self.facts.iter().any(|fact| fact.starts_with("domain="))
+        {
+            output::note(format_args!(
+                "the cluster's domain is {}",
+                found.domain.as_ref().map_or("unknown".to_owned(), ToString::to_string)
+            ));
+        }
+        let manifests = self.render(addon.name.clone(), namespace.clone(), found)?;
+        Ok((addon, Release { manifests, namespace, occasion: Occasion::Apply }))
+    }
+}
+
+pub(super) fn render(
+    name: AddonName,
+    source: SourceArgs,
+    namespace: Option<Namespace>,
+    as_json: bool,
+) -> Result<(), Failure> {
+    let namespace = namespace.map_or_else(|| "default".parse(), Ok).map_err(Failure::input)?;
+    let objects: Vec<_> = source
+        .read()?
+        .render(name, namespace, Gathered::default())?
+        .into_iter()
+        .map(|manifest| manifest.value)
+        .collect();
+    match as_json {
+        true => output::json(&objects),
+        false => output::result(
+            &objects.iter().map(yaml::write_for_kubectl).collect::<Vec<_>>().join("---\n"),
+        ),
+    }
+}

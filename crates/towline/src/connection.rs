@@ -1,0 +1,34 @@
+//! kubectl's flags for finding a cluster.
+
+use std::path::PathBuf;
+
+use towline_api::Namespace;
+use towline_kube::{Client, Source};
+use towline_runtime::Failure;
+
+#[derive(clap::Args)]
+pub(crate) struct Connection {
+    /// [default: as for kubectl, or else the pod's service account]
+    #[arg(long, value_name = "FILE")]
+    kubeconfig: Option<PathBuf>,
+    /// The kubeconfig's context [default: its current one]
+    #[arg(long, value_name = "NAME")]
+    context: Option<String>,
+}
+
+impl Connection {
+    pub(crate) fn source(&self) -> Result<Source, Failure> {
+        Ok(Source::find(self.kubeconfig.clone(), self.context.clone())?)
+    }
+
+    pub(crate) async fn client(&self) -> Result<Client, Failure> {
+        Ok(Client::as_its_user(self.source()?).await?)
+    }
+}
+
+pub(crate) fn namespace_of(client: &Client) -> Result<Namespace, Failure> {
+    client
+        .namespace()
+        .parse()
+        .map_err(|problem| Failure::input(format!("in the kubeconfig, {problem}")))
+}

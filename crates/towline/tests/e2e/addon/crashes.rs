@@ -1,0 +1,218 @@
+//! Runs that are killed, frozen, cut off or run at once.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::Instant;
+
+use anyhow::Result;
+use serde_json::{Value, json};
+use towline_testkit::{Cluster, Run, Running, Signal, Via, Wire, eventually, signal};
+
+use super::{copy_of, map, secret, space, stream, with};
+use crate::access::{assert_fails, json_of};
+use crate::space::{Space, hear};
+use crate::{World, assert_says};
+
+suite! {
+    Nothing: [
+        a_rerun_after_a_kill_at_any_point_leaves_no_orphan_and_deletes_nothing_else,
+        two_applies_of_one_addon_never_interleave,
+        a_run_that_froze_loses_its_lock_and_writes_no_more,
+        an_apply_rides_out_cuts_and_a_restart_of_the_api_server,
+        a_large_inventory_and_history_are_sharded_and_swept,
+    ],
+}
+
+/// The space's ConfigMaps, each with its value and its UID.
+fn maps(space: &Space<'_>) -> Result<BTreeMap<String, (Value, Value)>> {
+    let all = space.get("configmaps")?["items"].as_array().cloned().unwrap_or_default();
+    let own = all.iter().filter(|map| map["data"]["key"].is_string());
+    Ok(own
+        .map(|map| {
+            (
+                map["metadata"]["name"].as_str().unwrap().to_owned(),
+                (map["data"]["key"].clone(), map["metadata"]["uid"].clone()),
+            )
+        })
+        .collect())
+}
+
+fn a_rerun_after_a_kill_at_any_point_leaves_no_orphan_and_deletes_nothing_else(
+    world: &World,
+) -> Result<()> {
+    let (space, mut random) = (space(world)?, fastrand::Rng::with_seed(6));
+    let version = |random: &mut fastrand::Rng| {
+        let value = random.u32(..).to_string();
+        let names: BTreeSet<String> = (0..60)
+            .filter(|_| random.bool())
+            .map(|n| format!("m{n}"))
+            .chain(["always".to_owned()])
+            .collect();
+        (names.iter().map(|name| map(name, &value)).collect::<Vec<_>>(), names, value)
+    };
+    let began = Instant::now();
+    space.put(&version(&mut random).0)?;
+    let (whole_run, mut users, always) =
+        (began.elapsed(), BTreeMap::new(), maps(&space)?["always"].1.clone());
+    let mut unfinished = 0;
+    for round in 0..12 {
+        for _ in 0..random.usize(1..=3) {
+            let verb = if random.u8(..8) == 0 && round > 8 { "delete" } else { "apply -f -" };
+            let mut run =
+                space.addon(verb).begin_with(stream(&version(&mut random).0).as_bytes())?;
+            // Either by the clock, which also reaches its bookkeeping, or after so many of its changes.
+            match random.bool() {
+                true => std::thread::sleep(whole_run.mul_f64(random.f64() * 1.2)),
+                false => (0..random.usize(1..45)).for_each(|_| drop(run.line())),
+            }
+            unfinished += usize::from(run.interrupt()?.code.is_none());
+        }
+        // With the marks, and the nonce, of whatever the dead run has left.
+        let left = maps(&space)?;
+        if let Some(name) =
+            random.choice(Vec::from_iter(left.keys().filter(|name| name.starts_with('m'))))
+        {
+            let copy = format!("user{round}");
+            if space.create(&copy_of(space.get(&format!("configmap/{name}"))?, &copy)).is_ok() {
+                users.extend(maps(&space)?.remove_entry(&copy));
+            }
+        }
+        let (objects, names, value) = version(&mut random);
+        space.put(&objects)?;
+        let (theirs, own): (BTreeMap<_, _>, BTreeMap<_, _>) =
+            maps(&space)?.into_iter().partition(|(name, _)| name.starts_with("user"));
+        assert_eq!((&theirs, own.keys().cloned().collect()), (&users, names), "round {round}");
+        assert!(
+            own.values().all(|(now, _)| *now == value) && (round > 8 || own["always"].1 == always),
+            "round {round}"
+        );
+    }
+    assert!(
+        unfinished >= 6 && users.len() >= 6,
+        "{unfinished} runs were killed, and {} copies made",
+        users.len()
+    );
+    space.addon("delete").ok()?;
+    assert_eq!((maps(&space)?, space.shelf()?.trim()), (users, ""));
+    Ok(())
+}
+
+fn two_applies_of_one_addon_never_interleave(world: &World) -> Result<()> {
+    let space = space(world)?;
+    let version = |run: usize| {
+        Vec::from_iter((run..run + 30).map(|n| map(&format!("m{n}"), &run.to_string())))
+    };
+    let runs = (0..4)
+        .map(|run| space.addon("apply -f - -o json").begin_with(stream(&version(run)).as_bytes()))
+        .collect::<Result<Vec<_>>>()?;
+    let mut revisions = Vec::new();
+    for (run, running) in runs.into_iter().enumerate() {
+        revisions.push((running.finish()?.ok()?.parse::<Value>()?["revision"].as_u64(), run));
+    }
+    revisions.sort_unstable();
+    assert_eq!(
+        Vec::from_iter(revisions.iter().map(|(revision, _)| revision.unwrap())),
+        [1, 2, 3, 4]
+    );
+    let (left, last) = (maps(&space)?, revisions[3].1);
+    assert!(
+        left.len() == 30 && left.values().all(|(value, _)| *value == last.to_string()),
+        "{left:?}"
+    );
+    Ok(())
+}
+
+/// An apply that holds the lock, and waits for an object of the same name to go.
+fn stuck(space: &Space<'_>, via: &Via, objects: &[Value]) -> Result<Running> {
+    space.create(&with(secret("slow", "a"), "metadata finalizers", json!(["example.com/hold"])))?;
+    space.kubectl("delete secret slow --wait=false").ok()?;
+    let all = stream(&[objects, &[secret("slow", "a")]].concat());
+    let running =
+        Space { via, name: space.name.clone() }.addon("apply -f -").begin_with(all.as_bytes())?;
+    hear(&running, "the earlier one is still being deleted").map(|()| running)
+}
+
+fn let_go(space: &Space<'_>) -> Result<()> {
+    space.patch("secret/slow", &json!({"metadata": {"finalizers": null}}))
+}
+
+fn a_run_that_froze_loses_its_lock_and_writes_no_more(world: &World) -> Result<()> {
+    let space = space(world)?;
+    space.put(&[map("shared", "a")])?;
+    let frozen = stuck(&space, space.via, &[map("first", "a")])?;
+    assert_fails(
+        space.try_put(&[map("shared", "b")], "--timeout 2s")?,
+        3,
+        &format!("is being changed by process {}", frozen.id()),
+    );
+    signal(frozen.id(), Signal::STOP)?;
+    let_go(&space)?;
+    assert_says(&space.put(&[map("shared", "b")])?, "1 configured, 1 deleted");
+    let shelf = space.shelf()?;
+    signal(frozen.id(), Signal::CONT)?;
+    assert_fails(frozen.finish()?, 1, "another has taken the addon over");
+    assert!(space.has("configmap/shared")? && !space.has("secret/slow")?);
+    assert_eq!(space.shelf()?, shelf);
+    Ok(())
+}
+
+fn an_apply_rides_out_cuts_and_a_restart_of_the_api_server(_: &World) -> Result<()> {
+    let cluster = Cluster::start()?;
+    let (space, port) = (Space::new(&cluster.direct)?, cluster.port()?);
+    let wire = Wire::to(&[port])?;
+    let via = Via::new(
+        &std::fs::read_to_string(cluster.direct.kubeconfig())?
+            .replace(&format!(":{port}"), &format!(":{}", wire.port)),
+    )?;
+    let version = |from: usize| {
+        Vec::from_iter((from..from + 150).map(|n| map(&format!("m{n}"), &from.to_string())))
+    };
+    let applying = stuck(&space, &via, &version(0))?;
+    cluster.restart_api_server()?;
+    eventually("it serves again", || let_go(&space))?;
+    assert_says(&applying.finish()?.ok()?, "151 created");
+
+    // Each cut takes the answers of some writes that have been made.
+    let mut applying = Space { via: &via, name: space.name.clone() }
+        .addon("apply -f -")
+        .begin_with(stream(&version(75)).as_bytes())?;
+    for _ in 0..10 {
+        (0..20).try_for_each(|_| applying.line().map(drop))?;
+        wire.cut();
+    }
+    applying.finish()?.ok()?;
+    assert!(
+        maps(&space)?.keys().eq(BTreeSet::from_iter((75..225).map(|n| format!("m{n}"))).iter())
+    );
+    assert_says(&space.put(&version(75))?, "revision 2: 150 unchanged\n");
+    Ok(())
+}
+
+fn a_large_inventory_and_history_are_sharded_and_swept(world: &World) -> Result<()> {
+    let (space, mut random) = (space(world)?, fastrand::Rng::with_seed(1));
+    let large: Vec<_> = (0..3)
+        .map(|n| {
+            map(&format!("m{n}"), &String::from_iter((0..600_000).map(|_| random.alphanumeric())))
+        })
+        .collect();
+    space.put(&large)?;
+    space.put(&[map("small", "a")])?;
+    assert_says(&space.addon("rollback").ok()?, "3 created, 1 deleted");
+    assert_eq!(space.get("configmap/m2")?["data"], large[2]["data"]);
+
+    let part = space.shelf()?.split_whitespace().nth(2).unwrap().to_owned();
+    let system = Space { via: space.via, name: "kube-system".to_owned() };
+    let copy = with(
+        copy_of(system.get(&format!("secret/{part}"))?, &format!("{part}.backup")),
+        "data",
+        json!({}),
+    );
+    system.create(&copy)?;
+    for n in 0..10 {
+        space.put(&[map("small", &n.to_string())])?;
+    }
+    let history = json_of(&mut space.addon("history -o json"))?;
+    assert_eq!((&history[0]["revision"], &history[9]["revision"]), (&json!(4), &json!(13)));
+    // The head, the inventory, ten revisions, and someone's copy.
+    assert_eq!(space.shelf()?.lines().count(), 13);
+    Ok(())
+}

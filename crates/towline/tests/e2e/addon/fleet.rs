@@ -1,0 +1,317 @@
+//! Addons on a hub: waves, overrides, dependencies, and what the hub stores and shows.
+
+use anyhow::{Result, ensure};
+use base64::Engine;
+use base64::prelude::BASE64_STANDARD as BASE64;
+use serde_json::{Value, json};
+use towline_testkit::{Cluster, Hub, Output, Run, eventually, free_port};
+
+use super::{deployment, map, secret, space, stream, with};
+use crate::access::{apply, assert_fails, json_of};
+use crate::space::Space;
+use crate::{World, assert_says, binary};
+
+suite! {
+    Nothing: [
+        three_control_planes_take_an_addon_in_waves_and_a_bad_version_stops_at_the_first,
+        secrets_are_stored_encrypted_and_never_shown,
+        a_bad_addon_is_refused_with_its_place,
+        a_dependency_goes_first_and_a_chart_is_expanded_before_the_upload,
+        a_limited_agent_says_why_it_takes_no_addon,
+        a_hub_that_is_restored_from_before_an_addon_deletes_nothing,
+    ],
+}
+
+/// For every cluster, and named after the space. `more` is merged into its spec.
+pub(super) fn addon(space: &Space<'_>, objects: &[Value], more: &Value) -> Value {
+    let mut spec = json!({"clusters": {}, "namespace": space.name, "source": {"files": {"all.json.j2": stream(objects)}}});
+    spec.as_object_mut().unwrap().extend(more.as_object().unwrap().clone());
+    json!({"apiVersion": "towline.dev/v1", "kind": "Addon", "metadata": {"name": space.name}, "spec": spec})
+}
+
+pub(super) fn roll_out(hub: &Hub, addon: &Value) -> Result<Output> {
+    hub.cli("apply --wait --timeout 100s -f -").run_with(&addon.to_string())
+}
+
+pub(super) fn status(hub: &Hub, name: &str) -> Result<Value> {
+    Ok(json_of(&mut hub.cli(&format!("get addon {name} -o json")))?["status"].take())
+}
+
+pub(super) fn shows(hub: &Hub, name: &str, expected: &str) -> Result<()> {
+    eventually(&format!("the hub shows {expected:?}"), || {
+        let shown = hub.cli(&format!("get addon {name}")).ok()?;
+        Ok(ensure!(shown.contains(expected), "{shown}"))
+    })
+}
+
+/// The agents are on two replicas, neither of which leads.
+fn three_control_planes_take_an_addon_in_waves_and_a_bad_version_stops_at_the_first(
+    world: &World,
+) -> Result<()> {
+    let (clusters, database) =
+        ([Cluster::start()?, Cluster::start()?, Cluster::start()?], world.database()?);
+    let hubs = [Hub::replica(binary(), &database, &[])?, Hub::replica(binary(), &database, &[])?];
+    let (mut agents, spaces) = (
+        Vec::new(),
+        clusters
+            .each_ref()
+            .map(|cluster| Space { via: &cluster.direct, name: "default".to_owned() }),
+    );
+    for (index, (name, env)) in
+        [("test", "test"), ("stage", "stage"), ("prod", "prod")].into_iter().enumerate()
+    {
+        let (hub, url) = (&hubs[index % 2], format!("https://127.0.0.1:{}", hubs[index % 2].port));
+        agents.push(hub.connect(
+            name,
+            clusters[index].plane.admin_kubeconfig(),
+            &["--hub", &url],
+        )?);
+        hub.cli(&format!("cluster label {name} env={env}")).ok()?;
+    }
+    let env = |env: &str| json!({"matchLabels": {"env": env}});
+    // Nothing gives these a load balancer but the test, so it decides when each wave is ready.
+    let version = |word: &str, more: Option<Value>, timeout: &str| {
+        let service = json!({"apiVersion": "v1", "kind": "Service", "metadata": {"name": "front"}, "spec": {"type": "LoadBalancer", "ports": [{"port": 80}]}});
+        let objects = Vec::from_iter([map("it", "{{ values.word }} {{ values.size }} {{ cluster.name }} {{ cluster.labels.env }}"), service].into_iter().chain(more));
+        let patch =
+            json!({"kind": "Service", "metadata": {"name": "front"}, "spec": {"type": "NodePort"}});
+        addon(
+            &spaces[0],
+            &objects,
+            &json!({"values": {"word": word, "size": "small"}, "timeout": timeout,
+            "waves": [{"clusters": env("test")}, {"clusters": env("stage")}],
+            "overrides": [{"clusters": env("prod"), "values": {"size": "large"}, "patches": [patch]}]}),
+        )
+    };
+    let values = || {
+        spaces.each_ref().map(|space| {
+            space.get("configmap/it").unwrap()["data"]["key"]
+                .as_str()
+                .unwrap_or_default()
+                .to_owned()
+        })
+    };
+    apply(&hubs[0], &[version("one", None, "5m")])?.ok()?;
+    for (wave, name) in ["test", "stage"].into_iter().enumerate() {
+        shows(
+            &hubs[1],
+            "default",
+            &format!("wave {}: {name}: service/front in default: progressing", wave + 1),
+        )?;
+        assert_eq!(values().map(|value| !value.is_empty()), [true, wave == 1, false]);
+        spaces[wave]
+            .kubectl("patch service front --subresource status -p")
+            .arg(r#"{"status": {"loadBalancer": {"ingress": [{"ip": "192.0.2.1"}]}}}"#)
+            .ok()?;
+    }
+    assert_says(&roll_out(&hubs[0], &version("one", None, "5m"))?.ok()?, "addon/default unchanged");
+    assert_eq!(values(), ["one small test test", "one small stage stage", "one large prod prod"]);
+    assert_eq!(spaces[2].get("service/front")?["spec"]["type"], "NodePort");
+
+    // With no node it is never ready.
+    assert_fails(
+        roll_out(&hubs[1], &version("two", Some(deployment("web", 1)), "5s"))?,
+        1,
+        "stopped at wave 1: test: not ready within 5s: deployment/web",
+    );
+    shows(&hubs[0], "default", "stopped at wave 1")?;
+    let states = Vec::from_iter(
+        status(&hubs[0], "default")?["clusters"]
+            .as_array()
+            .unwrap()
+            .iter()
+            .map(|one| json!([one["name"], one["wave"], one["state"]])),
+    );
+    assert_eq!(
+        json!(states),
+        json!([["test", 1, "failed"], ["stage", 2, "waiting"], ["prod", 3, "waiting"]])
+    );
+    // Those that wait go on mending what they have.
+    spaces[1].kubectl("delete configmap it").ok()?;
+    eventually("it is mended", || {
+        Ok(ensure!(
+            values() == ["two small test test", "one small stage stage", "one large prod prod"]
+        ))
+    })?;
+
+    roll_out(&hubs[0], &version("three", None, "5m"))?.ok()?;
+    assert!(
+        values().iter().all(|value| value.starts_with("three"))
+            && !spaces[0].has("deployment/web")?
+    );
+    assert_says(&hubs[0].cli("get addons").ok()?, "3/3");
+    Ok(())
+}
+
+fn secrets_are_stored_encrypted_and_never_shown(world: &World) -> Result<()> {
+    let (space, (hub, agent)) =
+        (space(world)?, world.linked(&["--log-level", "debug"], &["--log-level", "debug"])?);
+    let patch = json!({"kind": "Secret", "metadata": {"name": "inline"}, "stringData": {"more": "hunter3"}});
+    let whole = addon(
+        &space,
+        &[secret("valued", "{{ values.db.password }}"), secret("inline", "hunter1")],
+        &json!({"secretValues": {"db": {"password": "hunter2"}}, "overrides": [{"clusters": {"names": ["one"]}, "patches": [patch]}]}),
+    );
+    roll_out(&hub, &whole)?.ok()?;
+    let check = || {
+        let held = [
+            &space.get("secret/inline")?["data"]["key"],
+            &space.get("secret/valued")?["data"]["key"],
+            &space.get("secret/inline")?["data"]["more"],
+        ]
+        .map(Value::clone);
+        assert_eq!(held, ["hunter1", "hunter2", "hunter3"].map(|plain| BASE64.encode(plain)));
+        anyhow::Ok(())
+    };
+    check()?;
+
+    // What is shown can be edited and applied again.
+    let mut shown = json_of(&mut hub.cli(&format!("get addon {} -o json", space.name)))?;
+    assert_says(&apply(&hub, std::slice::from_ref(&shown))?.ok()?, "unchanged");
+    shown["spec"]["values"] = json!({"new": 1});
+    assert_says(&roll_out(&hub, &shown)?.ok()?, "configured");
+    check()?;
+    assert_fails(
+        apply(&hub, &[with(shown, "metadata name", "other")])?,
+        2,
+        "nothing stored for it",
+    );
+
+    let mut all = [
+        hub.cli("get addons -o yaml").ok()?,
+        hub.cli("audit -o json").ok()?,
+        hub.process.log(),
+        agent.process.log(),
+    ]
+    .concat();
+    assert_says(&all, "changed objects: addon/");
+    for file in std::fs::read_dir(hub.file(""))? {
+        all += &String::from_utf8_lossy(&std::fs::read(file?.path())?);
+    }
+    assert!(
+        all.contains("addon_sources")
+            && !all.contains("hunter")
+            && !all.contains(&BASE64.encode("hunter"))
+    );
+
+    // A backup has all that it takes to open them, on either database.
+    let moved = crate::backup::moved(&hub, Some(&world.database()?), free_port()?, &[])?;
+    drop((hub, agent));
+    space.kubectl("delete secret inline valued").ok()?;
+    let _agent = moved.connect(
+        "two",
+        world.kubeconfig()?,
+        &["--hub", &format!("https://127.0.0.1:{}", moved.port)],
+    )?;
+    let shown = json_of(&mut moved.cli(&format!("get addon {} -o json", space.name)))?;
+    roll_out(&moved, &with(shown, "spec adopt", true))?.ok()?;
+    assert_eq!(space.get("secret/valued")?["data"]["key"], BASE64.encode("hunter2"));
+    Ok(())
+}
+
+fn a_bad_addon_is_refused_with_its_place(world: &World) -> Result<()> {
+    let (space, hub) = (space(world)?, Hub::start(binary(), &[])?);
+    hub.add("one")?;
+    let file = |text: &str| json!({"source": {"files": {"a.yaml.j2": text}}});
+    let greedy = format!("{{% set s = 'x' * 1000000 %}}{}", "{% set s = s ~ s %}".repeat(20));
+    for (more, expected) in [
+        (file("kind: A\n{% if %}"), "spec.source: a.yaml.j2:2: syntax error"),
+        (
+            file("\n\na: {{ values.nothing }}"),
+            "for cluster one: a.yaml.j2:3: `values.nothing` is undefined",
+        ),
+        (file("# nothing"), "the render is empty"),
+        (
+            file("{% for a in range(9999) %}{% for b in range(9999) %}{% endfor %}{% endfor %}"),
+            "which is the limit",
+        ),
+        (file(&greedy), "limit"),
+        (
+            json!({"patches": [{"kind": "ConfigMap", "metadata": {"name": "i"}}]}),
+            "spec.patches.0: the patch is for ConfigMap/i",
+        ),
+        (json!({"dependsOn": ["nothing"]}), "there is no addon \"nothing\""),
+        (json!({"dependsOn": [space.name]}), "it is a circle"),
+        (json!({"wavs": []}), "did you mean \"waves\"?"),
+        (json!({"waves": [{"clusters": null, "size": 1}]}), "spec.waves.0.clusters"),
+        (json!({"source": {"path": "nowhere"}}), "stdin:1: cannot read nowhere"),
+        (
+            json!({"source": {"files": {"a.json": map("a", "a").to_string()}}, "values": {"a": 1}}),
+            "no template reads values",
+        ),
+    ] {
+        assert_fails(apply(&hub, &[addon(&space, &[map("it", "a")], &more)])?, 2, expected);
+    }
+    assert_eq!(json_of(&mut hub.cli("get addons -o json"))?, json!([]));
+    Ok(())
+}
+
+fn a_dependency_goes_first_and_a_chart_is_expanded_before_the_upload(world: &World) -> Result<()> {
+    let (space, (hub, _agent)) = (space(world)?, world.linked(&[], &[])?);
+    let name = format!("{}-base", space.name);
+    let base =
+        |object: Value| with(addon(&space, &[object], &json!({})), "metadata name", name.clone());
+    let chart = json!({"source": {"path": concat!(env!("CARGO_MANIFEST_DIR"), "/tests/e2e/chart")}, "dependsOn": [name], "secretValues": {"greeting": "given"}});
+    apply(&hub, &[addon(&space, &[], &chart), base(map("Invalid", "a"))])?.ok()?;
+    shows(&hub, &name, "stopped at wave 1")?;
+    shows(&hub, &space.name, &format!("it depends on {name}, which is not ready there"))?;
+    assert_eq!(space.get("deployments")?["items"].as_array().map_or(0, Vec::len), 0);
+    assert_fails(
+        hub.cli(&format!("delete addon {name}")).run()?,
+        1,
+        &format!("is used by addon \"{}\"", space.name),
+    );
+
+    roll_out(&hub, &base(map("valid", "a")))?.ok()?;
+    eventually("the chart is applied", || {
+        Ok(ensure!(space.get("deployments")?.to_string().contains("given")))
+    })
+}
+
+fn a_limited_agent_says_why_it_takes_no_addon(world: &World) -> Result<()> {
+    let (space, (hub, _agent)) = (space(world)?, world.linked(&[], &["--allow-groups", "ci"])?);
+    assert_fails(
+        roll_out(&hub, &addon(&space, &[map("it", "a")], &json!({})))?,
+        1,
+        "--allow-groups lacks towline:addons",
+    );
+    assert!(!space.has("configmap/it")?);
+
+    let (cluster, hub) = (Cluster::start()?, Hub::start(binary(), &[])?);
+    let space = Space::new(&cluster.direct)?;
+    let _agent = hub.connect("one", cluster.plane.admin_kubeconfig(), &["--no-admin-binding"])?;
+    assert_fails(
+        roll_out(&hub, &addon(&space, &[map("it", "a")], &json!({})))?,
+        1,
+        "User \"towline:addons\" cannot",
+    );
+    space
+        .via
+        .kubectl(
+            "create clusterrolebinding addons --clusterrole cluster-admin --group towline:addons",
+        )
+        .ok()?;
+    shows(&hub, &space.name, "ready on 1/1")
+}
+
+fn a_hub_that_is_restored_from_before_an_addon_deletes_nothing(world: &World) -> Result<()> {
+    let (space, (hub, mut agent)) = (space(world)?, world.linked(&[], &[])?);
+    let restored = crate::backup::moved(&hub, None, free_port()?, &[])?;
+    roll_out(&hub, &addon(&space, &[map("it", "a")], &json!({"whenUnselected": "delete"})))?
+        .ok()?;
+    drop(hub);
+    agent.command.args(["--hub", &format!("https://127.0.0.1:{}", restored.port)]);
+    agent.restart()?;
+    // By the time that another is ready, it has heard of the first, and given its orders.
+    roll_out(
+        &restored,
+        &with(
+            addon(&space, &[map("other", "a")], &json!({})),
+            "metadata name",
+            format!("{}-other", space.name),
+        ),
+    )?
+    .ok()?;
+    space.kubectl("delete configmap it").ok()?;
+    eventually("it is still kept", || Ok(ensure!(space.has("configmap/it")?)))
+}

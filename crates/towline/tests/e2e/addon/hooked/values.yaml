@@ -1,0 +1,2 @@
+word: one
+exit: 0
