@@ -173,6 +173,9 @@ impl Addon {
                 .filter(|_| want.is_autoscaled)
                 .and_then(Value::as_object_mut)
                 .map(|spec| spec.remove("replicas"));
+            if let Some(Value::Object(plain)) = former.get("stringData").cloned() {
+                plain.into_iter().for_each(|(key, value)| former["data"][key] = value);
+            }
             drop_former(&mut after, &former, &want.manifest.value);
         }
         let diff = unified(&before, &after);

@@ -149,6 +149,8 @@ pub struct Report {
     pub addon: AddonName,
     /// What the state is of.
     pub edition: Edition,
+    /// None if no setting would change the state.
+    pub conduct: Option<Conduct>,
     pub state: AddonState,
     pub message: String,
     /// Objects that someone has changed, and that were left so.

@@ -1,6 +1,7 @@
 //! `cargo xtask bench`: each part prints a Markdown table, and whether its targets are met.
 
 mod access;
+mod addon;
 mod distance;
 mod fleet;
 mod paths;
@@ -50,6 +51,8 @@ enum Part {
     Fleet,
     /// `towline wait` beside `kubectl wait`
     Wait,
+    /// `towline addon apply` beside `kubectl apply --server-side`, and how soon drift is mended
+    Addon,
     /// `kubectl rollout status` on a real node, directly and through nginx and the hub; needs root
     Rollout,
 }
@@ -82,6 +85,10 @@ pub(crate) fn run(args: &Args) -> Result<()> {
     if wants(Part::Wait) {
         programs::fetch(programs::CONTROL_PLANE)?;
         wait::run(&towline, args.rounds)?;
+    }
+    if wants(Part::Addon) {
+        programs::fetch(programs::CONTROL_PLANE)?;
+        addon::run(&towline, args.rounds)?;
     }
     if wants(Part::Rollout) && !is_root() {
         println!("\nThe rollout was not measured: it needs root.");

@@ -13,11 +13,11 @@ use crate::api::{Api, Verb, WIDTH};
 use crate::marks::{self, Live};
 use crate::plan::{Fate, Judge, Sighting};
 use crate::stage::{Stage, is_custom};
-use crate::survey::look;
+use crate::survey::{look, survey};
 use crate::want::Want;
 use crate::{Action, Key};
 
-impl Run<'_> {
+impl<'a> Run<'a> {
     /// Only if it is still exactly what was judged. Returns whether it was.
     pub(super) async fn delete(
         &self,
@@ -35,8 +35,10 @@ impl Run<'_> {
             )
             .await?
         {
-            reply if reply.code == StatusCode::CONFLICT => Ok(false),
             reply if reply.is_absence() => Ok(true),
+            reply if matches!(reply.code, StatusCode::CONFLICT | StatusCode::NOT_FOUND) => {
+                Ok(false)
+            }
             reply => reply.ok().map(|_| true),
         }
     }
@@ -50,7 +52,9 @@ impl Run<'_> {
             .call(Verb::Merge, &resource.path_of(key.namespace.as_deref(), &key.name), Some(&patch))
             .await?
         {
-            reply if reply.code == StatusCode::CONFLICT || reply.is_absence() => Ok(false),
+            reply if matches!(reply.code, StatusCode::CONFLICT | StatusCode::NOT_FOUND) => {
+                Ok(false)
+            }
             reply => reply.ok().map(|_| true),
         }
     }
@@ -62,7 +66,7 @@ impl Run<'_> {
         mut fate: Fate,
         mut sighting: Sighting,
     ) -> Result<Fate, Failure> {
-        let (entry, mut backoff) = (self.inventory.borrow()[key].clone(), Api::backoff());
+        let (mut entry, mut backoff) = (self.inventory.borrow()[key].clone(), Api::backoff());
         loop {
             let is_done = match (&fate, sighting.live()) {
                 (Fate::Delete, Some(live)) => self.delete(&entry.resource, key, live).await?,
@@ -73,7 +77,13 @@ impl Run<'_> {
                 return Ok(fate);
             }
             self.api.pause(&mut backoff, "it keeps changing").await?;
-            sighting = look(self.api, &entry.resource, key).await?;
+            // This very apply may have changed the versions that its kind is served in.
+            let (mut seen, mut moved) = survey(self.api, &[(key, &entry.resource)]).await?;
+            sighting = seen.remove(key).expect("it was looked for");
+            if let Some(served) = moved.remove(&entry.resource) {
+                entry.resource = served;
+                self.inventory.borrow_mut().insert(key.clone(), entry.clone());
+            }
             fate = match Judge::new(&self.prospect.me, self.rules, &[], &self.prospect.sightings)
                 .one(key, &entry, &sighting)
             {
@@ -122,35 +132,37 @@ impl Run<'_> {
             .flat_map(|(_, fates)| fates)
             .any(|(_, fate)| *fate == Fate::Delete);
         for (stage, fates) in stages.into_iter().rev() {
-            let one = async |(key, fate): &(Key, Fate)| {
-                let done =
-                    self.carry_out(key, fate.clone(), self.prospect.sightings[key].clone()).await?;
-                done.change(key, self.occasion.reason())
-                    .into_iter()
-                    .for_each(|change| self.tell(change));
+            let one = async |(key, fate): &'a (Key, Fate)| {
+                (key, self.carry_out(key, fate.clone(), self.prospect.sightings[key].clone()).await)
+            };
+            let (mut outcomes, mut failures, mut done) =
+                (stream::iter(fates).map(one).buffered(WIDTH), Failures::default(), Vec::new());
+            while let Some((key, outcome)) = outcomes.next().await {
+                match outcome {
+                    Ok(fate) => {
+                        fate.change(key, self.occasion.reason())
+                            .into_iter()
+                            .for_each(|change| self.tell(change));
+                        done.push((key, fate));
+                    }
+                    Err(failure) => {
+                        self.tell(Action::Failed.of(key).because(&failure));
+                        failures.add(Failure {
+                            message: format!("cannot delete {key}: {failure}"),
+                            ..failure
+                        });
+                    }
+                }
+            }
+            for (key, fate) in done {
                 if stage == Stage::Served
                     && may_hold_up
-                    && matches!(done, Fate::Delete | Fate::Gone)
+                    && matches!(fate, Fate::Delete | Fate::Gone)
                 {
                     let resource = self.inventory.borrow()[key].resource.clone();
                     self.until_gone(key, &resource).await?;
                 }
-                let mut inventory = self.inventory.borrow_mut();
-                done.record(key, &mut inventory);
-                Ok::<_, Failure>(())
-            };
-            let (mut outcomes, mut failures) = (
-                stream::iter(fates).map(async |pair| (&pair.0, one(pair).await)).buffered(WIDTH),
-                Failures::default(),
-            );
-            while let Some((key, outcome)) = outcomes.next().await {
-                if let Err(failure) = outcome {
-                    self.tell(Action::Failed.of(key).because(&failure));
-                    failures.add(Failure {
-                        message: format!("cannot delete {key}: {failure}"),
-                        ..failure
-                    });
-                }
+                fate.record(key, &mut self.inventory.borrow_mut());
             }
             failures.into_result()?;
         }

@@ -142,6 +142,7 @@ impl Charge {
                         Some(Report {
                             addon: addon.clone(),
                             edition: order.edition,
+                            conduct: None,
                             state,
                             message,
                             drifted: Vec::new(),

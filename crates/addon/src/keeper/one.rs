@@ -27,7 +27,7 @@ pub(super) struct Keeper<'a> {
     fresh: Option<Rc<Release>>,
     /// The order on record when this last looked. None if a word from the hub has come since.
     seen: Option<Option<Steward>>,
-    /// The edition, the state and the message that were last reported.
+    /// What was last reported.
     told: RefCell<Option<Report>>,
     backoff: Backoff,
     /// When the passes so far would have been over, had they come at the interval.
@@ -78,6 +78,7 @@ impl<'a> Keeper<'a> {
         let report = Report {
             addon: self.addon.name.clone(),
             edition: self.order.edition,
+            conduct: Some(self.order.conduct.clone()),
             state,
             message: for_an_addon(message),
             drifted,
@@ -128,6 +129,7 @@ impl<'a> Keeper<'a> {
             );
         }
         (self.order.has_left, self.seen) = (leave, None);
+        self.told.get_mut().take_if(|told| told.state != AddonState::Ready);
         self.backoff.reset();
     }
 
@@ -281,12 +283,7 @@ impl<'a> Keeper<'a> {
             (fresh, _) => fresh.clone().ok_or_else(|| Failure::failed("its history is missing"))?,
         };
         drop(record);
-        if self
-            .told
-            .borrow()
-            .as_ref()
-            .is_none_or(|told| told.edition != order.edition || told.state == AddonState::Suspended)
-        {
+        if self.told.borrow().as_ref().is_none_or(|told| told.edition != order.edition) {
             self.report(AddonState::Progressing, "it is being applied", &[]);
         }
         let edits = RefCell::new(Vec::new());

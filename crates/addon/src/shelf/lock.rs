@@ -1,6 +1,7 @@
 //! One run at a time. The holder is named in the head, so a run that has lost the lock can no longer
 //! change the inventory. No two clocks need agree: a waiter counts how long the head stays unchanged.
 
+use std::cell::Cell;
 use std::time::Duration;
 
 use http::StatusCode;
@@ -76,6 +77,7 @@ pub(crate) struct Lock<'a> {
     api: Api<'a>,
     run: Nonce,
     held: Mutex<Held>,
+    is_lost: Cell<bool>,
 }
 
 impl<'a> Shelf<'a> {
@@ -103,7 +105,7 @@ impl<'a> Shelf<'a> {
         run: Nonce,
     ) -> Result<Option<Lock<'a>>, Failure> {
         let held = Held { head: record.head.clone(), version: record.version.clone() }.into();
-        let lock = Lock { shelf: self.clone(), api: api.clone(), run, held };
+        let lock = Lock { shelf: self.clone(), api: api.clone(), run, held, is_lost: false.into() };
         Ok(lock
             .try_write(&lock.shelf, |head| head.holder = Some(Holder::new(run)))
             .await?
@@ -145,11 +147,16 @@ impl Lock<'_> {
         shelf: &Shelf<'_>,
         change: impl FnOnce(&mut Head),
     ) -> Result<(), Failure> {
-        match self.try_write(shelf, change).await? {
-            true => Ok(()),
-            false => Err(Failure::failed(
+        self.is_lost.set(!self.try_write(shelf, change).await?);
+        self.check()
+    }
+
+    fn check(&self) -> Result<(), Failure> {
+        match self.is_lost.get() {
+            true => Err(Failure::failed(
                 "this run was silent for so long that another has taken the addon over; run it again",
             )),
+            false => Ok(()),
         }
     }
 
@@ -197,6 +204,7 @@ impl Lock<'_> {
         inventory: &Inventory,
         change: impl FnOnce(&mut Head),
     ) -> Result<(), Failure> {
+        self.check()?;
         let shelf = Shelf { api: self.shelf.api.within(LAST_WORDS), ..self.shelf.clone() };
         let blob = if inventory.is_empty() {
             None

@@ -27,7 +27,15 @@ impl Member {
     fn state(&self, name: &AddonName, addon: &Addon) -> Option<AddonState> {
         self.report(name)
             .filter(|report| Some(report.edition.revision) == addon.source.revision)
-            .map(|report| report.state)
+            .map(|report| match report.state {
+                // The settings that have changed since may be just what it lacked.
+                AddonState::Failed | AddonState::Suspended
+                    if report.conduct.as_ref().is_some_and(|then| *then != addon.conduct()) =>
+                {
+                    AddonState::Progressing
+                }
+                state => state,
+            })
     }
 }
 
@@ -160,7 +168,8 @@ impl<'a> Roster<'a> {
     fn line(&self, seat: &Seat<'_>) -> ClusterRollout {
         let (member, report) = (seat.member, seat.member.report(self.name));
         let message = match (seat.state.and(report), self.hold(seat)) {
-            (Some(report), _) => report.message.clone(),
+            (Some(report), _) if seat.state == Some(report.state) => report.message.clone(),
+            (Some(_), _) => "its new settings are being sent".to_owned(),
             (None, Some(hold)) => hold,
             (None, None) if member.is_connected => "it is being sent".to_owned(),
             (None, None) => "it has no agent just now".to_owned(),
@@ -227,6 +236,7 @@ mod tests {
                 Some(Report {
                     addon: addon.parse().unwrap(),
                     edition,
+                    conduct: None,
                     state,
                     message: String::new(),
                     drifted: Vec::new(),

@@ -58,6 +58,7 @@ fn failed(addon: &AddonName, edition: Edition, message: String) -> Report {
     Report {
         addon: addon.clone(),
         edition,
+        conduct: None,
         state: AddonState::Failed,
         message,
         drifted: Vec::new(),
@@ -229,7 +230,9 @@ impl Session<'_> {
         let gist = |reports: &[Report]| {
             reports
                 .iter()
-                .map(|report| (report.addon.clone(), report.edition, report.state))
+                .map(|report| {
+                    (report.addon.clone(), report.edition, report.conduct.clone(), report.state)
+                })
                 .collect::<Vec<_>>()
         };
         match &self.written {

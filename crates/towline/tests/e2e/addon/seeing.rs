@@ -153,9 +153,9 @@ fn a_tenant_can_keep_an_inventory_in_its_own_namespace(world: &World) -> Result<
     space
         .kubectl(&format!("create rolebinding tenant --clusterrole admin --user {}", space.name))
         .ok()?;
-    let via = Via::new(&std::fs::read_to_string(space.via.kubeconfig())?)?;
-    let user = via.kubectl("config view -o jsonpath={.users[0].name}").ok()?;
-    via.kubectl(&format!("config set users.{user}.as {}", space.name)).ok()?;
+    let mut config: Value = json_of(&mut space.via.kubectl("config view --raw -o json"))?;
+    config["users"][0]["user"]["as"] = space.name.clone().into();
+    let via = Via::new(&config.to_string())?;
     let (tenant, all) =
         (Space { via: &via, name: space.name.clone() }, [map("a", "1"), deployment("web", 1)]);
     eventually("the binding holds", || tenant.kubectl("get secrets,deployments,hpa").ok())?;
