@@ -321,6 +321,9 @@ fn a_custom_resource_waits_for_its_crd(world: &World) -> Result<()> {
         &space.put(&[space.gadget("v1", "a"), strict(json!({"size": number}))])?,
         "2 created",
     );
+    for misspelt in ["spec sise", "metadata lables"] {
+        assert_fails(space.try_put(&[with(space.gadget("v1", "a"), misspelt, 1)], "")?, 1, "field not declared in schema");
+    }
     let wider = [
         with(space.gadget("v1", "a"), "spec more", 1),
         strict(json!({"size": number, "more": number})),
