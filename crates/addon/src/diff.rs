@@ -9,7 +9,7 @@ use towline_runtime::{Failure, yaml};
 
 use crate::api::{Api, Tell, Verb, WIDTH};
 use crate::apply::is_former;
-use crate::apply::put::{apply_path, is_immutable, marked, may_recreate, yield_replicas};
+use crate::apply::put::{apply_path, is_immutable, marked, may_recreate, yield_fields};
 use crate::manifest::{items, text};
 use crate::marks::{self, Live, MANAGER};
 use crate::plan::{Fate, Step};
@@ -113,8 +113,13 @@ impl Addon {
         );
         before
             .iter()
-            .filter(|_| want.is_autoscaled)
-            .for_each(|current| yield_replicas(&mut object, current));
+            .filter(|_| want.yields())
+            .for_each(|current| yield_fields(want, &mut object, current));
+        // A write of its status meanwhile would spoil a dry run that names a version.
+        object["metadata"]
+            .as_object_mut()
+            .filter(|_| before.is_some())
+            .map(|metadata| metadata.remove("resourceVersion"));
         let before = before.unwrap_or_default();
         // An adoption takes over the former manager's fields, which a dry run under its name shows too.
         let is_applier = |entry: &&Value| {

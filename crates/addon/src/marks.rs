@@ -14,6 +14,7 @@ pub(crate) const OWNER: &str = "towline.dev/owner";
 pub(crate) const NONCE: &str = "towline.dev/nonce";
 pub(crate) const DIGEST: &str = "towline.dev/digest";
 pub(crate) const PRUNE: &str = "towline.dev/prune";
+pub(crate) const INITIAL: &str = "towline.dev/initial";
 pub(crate) const RECREATE: &str = "towline.dev/recreate";
 
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
@@ -76,7 +77,7 @@ pub(crate) struct Live {
     pub(crate) nonce: Option<Nonce>,
     /// Of the manifest that was last applied.
     pub(crate) digest: Option<Fingerprint>,
-    /// Of the set of fields that towline owns, but for `spec.replicas`. Whoever changes or removes one takes
+    /// Of the set of fields that towline owns, but for `spec.replicas` and initial ones. Whoever changes or removes one takes
     /// it out of the set, and defaults and mutating webhooks never do. So no value need be compared.
     pub(crate) fields: Fingerprint,
     pub(crate) owns_replicas: bool,
@@ -90,14 +91,36 @@ pub(crate) fn is_own(entry: &Value) -> bool {
     entry["manager"] == MANAGER && entry["operation"] == "Apply" && entry["subresource"].is_null()
 }
 
+/// The fields that an object's annotation says are set only when it is created, each by its keys.
+pub(crate) fn initial_fields(object: &Value) -> Vec<Vec<String>> {
+    let paths = text(&object["metadata"]["annotations"][INITIAL]).split(',').map(str::trim);
+    paths.filter(|path| !path.is_empty()).map(crate::render::split_path).collect()
+}
+
+/// Takes a field out of a set, with the maps that this leaves empty. Returns whether it was in it.
+fn take_field(set: &mut Value, path: &[String]) -> bool {
+    let (Some((first, rest)), Some(fields)) = (path.split_first(), set.as_object_mut()) else {
+        return false;
+    };
+    let key = format!("f:{first}");
+    let Some(inner) = fields.get_mut(&key) else { return false };
+    let was_there = rest.is_empty() || take_field(inner, rest);
+    if rest.is_empty() || inner.as_object().is_some_and(serde_json::Map::is_empty) {
+        fields.remove(&key);
+    }
+    was_there
+}
+
 impl Live {
     pub(crate) fn of(object: &Value) -> Self {
         let metadata = &object["metadata"];
         let (annotations, managers) = (&metadata["annotations"], items(&metadata["managedFields"]));
         let own = managers.iter().find(|entry| is_own(entry)).unwrap_or(&Value::Null);
         let mut fields = own["fieldsV1"].clone();
-        let spec = fields.get_mut("f:spec").and_then(Value::as_object_mut);
-        let owns_replicas = spec.and_then(|spec| spec.remove("f:replicas")).is_some();
+        let owns_replicas = take_field(&mut fields, &["spec".to_owned(), "replicas".to_owned()]);
+        for path in initial_fields(object) {
+            take_field(&mut fields, &path);
+        }
         // A write to `scale` leaves no time.
         let editor = managers
             .iter()

@@ -28,8 +28,26 @@ pub(crate) enum Stage {
 /// A group that an addon's own workloads answer for, with the namespace and the name of their Service.
 pub(crate) type Backend = (String, String, String);
 
+/// Whether the group is none of Kubernetes' own. Some that are not also end in `.k8s.io`.
 pub(crate) fn is_custom(group: &str) -> bool {
-    group.contains('.') && (!group.ends_with(".k8s.io") || group.split('.').count() > 3)
+    const BUILT_IN: [&str; 14] = [
+        "admissionregistration",
+        "apiextensions",
+        "apiregistration",
+        "certificates",
+        "coordination",
+        "discovery",
+        "events",
+        "flowcontrol.apiserver",
+        "networking",
+        "node",
+        "rbac.authorization",
+        "resource",
+        "scheduling",
+        "storage",
+    ];
+    group.contains('.')
+        && group.strip_suffix(".k8s.io").is_none_or(|name| !BUILT_IN.contains(&name))
 }
 
 impl Stage {
@@ -75,4 +93,38 @@ pub(crate) fn backends(wants: &[Want]) -> BTreeSet<Backend> {
         }
     }
     found
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn each_comes_after_what_it_needs() {
+        let backends = [("own.example".to_owned(), String::new(), String::new())].into();
+        let order = [
+            "apiextensions.k8s.io/CustomResourceDefinition /Namespace",
+            "rbac.authorization.k8s.io/Role /ServiceAccount /Secret storage.k8s.io/StorageClass networking.k8s.io/NetworkPolicy",
+            "rbac.authorization.k8s.io/RoleBinding",
+            "apps/Deployment /Pod gateway.networking.k8s.io/Gateway other.example/Certificate",
+            "admissionregistration.k8s.io/MutatingWebhookConfiguration apiregistration.k8s.io/APIService",
+            "own.example/Widget",
+        ];
+        let stages = order.map(|line| {
+            let key = |(group, kind): (&str, &str)| Key {
+                group: group.into(),
+                kind: kind.into(),
+                namespace: None,
+                name: String::new(),
+            };
+            BTreeSet::from_iter(
+                line.split(' ')
+                    .map(|word| Stage::of(&key(word.split_once('/').unwrap()), &backends)),
+            )
+        });
+        assert!(
+            stages.iter().all(|same| same.len() == 1) && stages.is_sorted_by(|a, b| a < b),
+            "{stages:?}"
+        );
+    }
 }

@@ -26,11 +26,7 @@ fn present(object: &Value) -> Sighting {
 
 fn patient<'a>(api: &Api<'a>, resource: &Resource) -> Api<'a> {
     let api = api.metadata();
-    if crate::stage::is_custom(&resource.group) || resource.group.ends_with("metrics.k8s.io") {
-        api.within(PATIENCE)
-    } else {
-        api
-    }
+    if crate::stage::is_custom(&resource.group) { api.within(PATIENCE) } else { api }
 }
 
 /// None if the resource is not served.

@@ -38,7 +38,7 @@ pub(crate) struct Want {
 
 /// A misspelt one would otherwise let an object be deleted.
 pub(crate) fn check_annotations(manifest: &Manifest) -> Result<(), Failure> {
-    const OWN: [&str; 3] = [marks::PRUNE, marks::RECREATE, restart::RESTART_ON];
+    const OWN: [&str; 4] = [marks::INITIAL, marks::PRUNE, marks::RECREATE, restart::RESTART_ON];
     for (key, value) in manifest.value["metadata"]["annotations"].as_object().into_iter().flatten()
     {
         let problem = match (&**key, text(value)) {
@@ -47,6 +47,23 @@ pub(crate) fn check_annotations(manifest: &Manifest) -> Result<(), Failure> {
             }
             (marks::PRUNE, _) => "use keep, release or delete".to_owned(),
             (marks::RECREATE, _) => "use \"true\" or \"false\"".to_owned(),
+            (marks::INITIAL, _) => {
+                let mut sent = manifest.value.clone();
+                spell_as_stored(&mut sent);
+                let is_set = |path: &Vec<String>| {
+                    path[0] != "metadata"
+                        && path.iter().try_fold(&sent, |inner, key| inner.get(key)).is_some()
+                };
+                let Some(path) =
+                    marks::initial_fields(&sent).into_iter().find(|path| !is_set(path))
+                else {
+                    continue;
+                };
+                format!(
+                    "the object sets no field {} outside its metadata and its lists; write a dot in a key as \\.",
+                    path.join(".")
+                )
+            }
             (restart::RESTART_ON, _) => match restart::inputs(&manifest.value) {
                 Ok(_) => continue,
                 Err(problem) => problem.to_owned(),
@@ -67,6 +84,48 @@ pub(crate) fn check_annotations(manifest: &Manifest) -> Result<(), Failure> {
     Hook::of(manifest).map(drop).map_err(|problem| manifest.flaw(problem))
 }
 
+/// Changes what would hide an edit, and drops the blanks that a controller is meant to fill.
+fn spell_as_stored(object: &mut Value) {
+    let Some(fields) = object.as_object_mut() else { return };
+    let is_blank = |value: &Value| {
+        value.is_null()
+            || value == ""
+            || value == "Cg=="
+            || value.as_array().is_some_and(Vec::is_empty)
+    };
+    let drop_blank = |parent: Option<&mut Value>, key: &str| {
+        parent
+            .and_then(Value::as_object_mut)
+            .into_iter()
+            .for_each(|parent| parent.retain(|own, value| own != key || !is_blank(value)));
+    };
+    match (text(&fields["apiVersion"]).split('/').next().unwrap_or_default(), text(&fields["kind"]))
+    {
+        // The server stores it as `data`, where an edit would not show as one of towline's fields.
+        ("v1", "Secret") => {
+            let Some(Value::Object(plain)) = fields.remove("stringData") else { return };
+            plain
+                .iter()
+                .for_each(|(name, value)| object["data"][name] = BASE64.encode(text(value)).into());
+        }
+        ("rbac.authorization.k8s.io", "ClusterRole")
+            if fields.get("aggregationRule").is_some_and(Value::is_object) =>
+        {
+            drop_blank(Some(object), "rules")
+        }
+        ("admissionregistration.k8s.io", _) => {
+            let webhooks =
+                fields.get_mut("webhooks").and_then(Value::as_array_mut).into_iter().flatten();
+            webhooks.for_each(|webhook| drop_blank(webhook.get_mut("clientConfig"), "caBundle"));
+        }
+        ("apiextensions.k8s.io", _) => {
+            drop_blank(object.pointer_mut("/spec/conversion/webhook/clientConfig"), "caBundle")
+        }
+        ("apiregistration.k8s.io", _) => drop_blank(object.get_mut("spec"), "caBundle"),
+        _ => {}
+    }
+}
+
 impl Want {
     /// Its digest is blank until [`Self::seal`].
     pub(crate) fn new(
@@ -85,15 +144,7 @@ impl Want {
         metadata.extend(
             key.namespace.clone().map(|namespace| ("namespace".to_owned(), namespace.into())),
         );
-        // The server stores it as `data`, where an edit would not show as one of towline's fields.
-        if key.is("", "Secret")
-            && let Some(Value::Object(plain)) =
-                manifest.value.as_object_mut().and_then(|fields| fields.remove("stringData"))
-        {
-            plain.iter().for_each(|(name, value)| {
-                manifest.value["data"][name] = BASE64.encode(text(value)).into()
-            });
-        }
+        spell_as_stored(&mut manifest.value);
         Ok(Self { key, resource, manifest, digest: [0; 8].into(), hook, is_autoscaled: false })
     }
 
@@ -105,7 +156,7 @@ impl Want {
     /// Keeps only what the questions below need.
     pub(crate) fn forget_manifest(&mut self) {
         let spec = &self.manifest.value["spec"];
-        let asked = serde_json::json!({"replicas": spec["replicas"], "ttlSecondsAfterFinished": spec["ttlSecondsAfterFinished"]});
+        let asked = serde_json::json!({"replicas": self.sets_replicas().then_some(1), "ttlSecondsAfterFinished": spec["ttlSecondsAfterFinished"]});
         self.manifest = if self.sets_replicas() || self.expires() {
             serde_json::json!({"spec": asked})
         } else {
@@ -119,7 +170,14 @@ impl Want {
     }
 
     pub(crate) fn sets_replicas(&self) -> bool {
+        let is_it = |path: &Vec<String>| *path == ["spec"] || *path == ["spec", "replicas"];
         self.manifest.value["spec"]["replicas"].is_number()
+            && !marks::initial_fields(&self.manifest.value).iter().any(is_it)
+    }
+
+    /// Whether some of its fields are others' once it exists.
+    pub(crate) fn yields(&self) -> bool {
+        self.is_autoscaled || self.manifest.annotation(marks::INITIAL).is_some()
     }
 
     /// Whether Kubernetes deletes it once it has done its work.

@@ -86,17 +86,36 @@ pub(crate) fn marked(
     object
 }
 
-/// Leaves `replicas` to the autoscaler. While nobody else owns the field, leaving it out would reset it to 1.
-pub(crate) fn yield_replicas(object: &mut Value, current: &Value) {
-    if Live::of(current).owns_replicas {
+/// Leaves to others the fields that are theirs once the object exists.
+pub(crate) fn yield_fields(want: &Want, object: &mut Value, current: &Value) {
+    for path in marks::initial_fields(object) {
+        let pointer = |steps: &[String]| {
+            String::from_iter(
+                steps.iter().map(|step| format!("/{}", step.replace('~', "~0").replace('/', "~1"))),
+            )
+        };
+        let Some((last, parent)) = path.split_last() else { continue };
+        let Some(fields) = object.pointer_mut(&pointer(parent)).and_then(Value::as_object_mut)
+        else {
+            continue;
+        };
+        match current.pointer(&pointer(&path)) {
+            Some(value) => fields.insert(last.clone(), value.clone()),
+            None => fields.remove(last),
+        };
+    }
+    // While nobody else owns `replicas`, leaving it out would reset it to 1.
+    if want.is_autoscaled && Live::of(current).owns_replicas {
         object["spec"]["replicas"] = current["spec"]["replicas"].clone();
-    } else if let Some(spec) = object["spec"].as_object_mut() {
+    } else if let Some(spec) =
+        object.get_mut("spec").and_then(Value::as_object_mut).filter(|_| want.is_autoscaled)
+    {
         spec.remove("replicas");
     }
     object["metadata"]["resourceVersion"] = current["metadata"]["resourceVersion"].clone();
 }
 
-/// Whether nothing is wrong with an object but that fields of it cannot change.
+/// Whether it was refused for a field that cannot change, and perhaps for more.
 pub(crate) fn is_immutable(reply: &Reply) -> bool {
     let says_so = |(_, problem): (&str, &str)| {
         // The value that it quotes is the user's, and may hold any word.
@@ -187,10 +206,10 @@ impl<'a> Run<'a> {
             if !is_ours && !task.is_taken {
                 task.is_taken = self.take_fields(want, &object).await?;
             }
-            if want.is_autoscaled
+            if want.yields()
                 && let Some(current) = self.api.get(&want.path()).await?
             {
-                yield_replicas(&mut object, &current);
+                yield_fields(want, &mut object, &current);
             }
         }
         self.api
@@ -218,12 +237,12 @@ impl<'a> Run<'a> {
                     Claim::Ours => is_ours = true,
                     Claim::Unmarked => {}
                     _ if is_planned => {}
-                    // Its UID is not on record yet, so it is for the next run.
+                    // A controller has made it just now, as it makes a new namespace's default account.
+                    _ if self.rules.adopt => task.change = Action::Adopted.of(&want.key),
                     other => {
-                        return Err(Failure::failed(format!(
-                            "it appeared just now: {}",
-                            refusal(&want.key, other).reason.unwrap_or_default()
-                        )));
+                        return Err(Failure::failed(
+                            refusal(&want.key, other).reason.unwrap_or_default(),
+                        ));
                     }
                 }
             }
@@ -233,7 +252,7 @@ impl<'a> Run<'a> {
             }
             task.is_spent &= live.is_some();
             let reply = self.send(task, live.as_ref(), is_ours).await?;
-            let message = reply.message();
+            let message = if reply.is_ok() { String::new() } else { reply.message() };
             match (&live, reply.code) {
                 // A hook that was adopted has yet to run.
                 _ if reply.is_ok() && task.is_spent => {}

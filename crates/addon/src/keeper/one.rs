@@ -201,14 +201,15 @@ impl<'a> Keeper<'a> {
         let (api, noted) =
             (Api::of(&self.addon, &drop), Steward { edition: own.edition, ..self.order.clone() });
         let shelf = Shelf::new(&api, &self.addon);
-        while noted != own {
+        let mut is_stored = noted == own;
+        while !is_stored {
             let record = shelf.read_when_free().await?;
             if record.head.steward.as_ref() != Some(&own) {
                 return Err(Failure::failed("the addon has just been changed by another"));
             }
             if let Some(lock) = shelf.lock(&api, &record, towline_pki::random()).await? {
                 lock.finish(&record.inventory, |head| head.steward = Some(noted.clone())).await?;
-                break;
+                is_stored = true;
             }
         }
         self.seen = Some(Some(noted));

@@ -196,7 +196,8 @@ impl World {
 
     fn contents(&mut self) -> Vec<(u8, u8)> {
         (0..NAMES)
-            .filter_map(|name| self.random.bool().then(|| (name, self.random.u8(..2))))
+            .map(|name| (name, self.random.u8(..4)))
+            .filter(|(_, content)| *content < 2)
             .collect()
     }
 }

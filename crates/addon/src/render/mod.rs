@@ -19,6 +19,7 @@ use towline_runtime::Failure;
 
 pub use self::patch::Patch;
 pub use self::template::check_syntax;
+pub(crate) use self::values::split_path;
 pub use self::values::{Setting, merge_values};
 use crate::Manifest;
 

@@ -16,6 +16,11 @@ pub fn merge_values(base: &mut Values, over: &Values) {
     }
 }
 
+/// At its dots, but for those after a backslash.
+pub(crate) fn split_path(path: &str) -> Vec<String> {
+    path.replace("\\.", "\0").split('.').map(|key| key.replace('\0', ".")).collect()
+}
+
 /// One `a.b=VALUE`.
 pub struct Setting(pub Values);
 
@@ -47,8 +52,7 @@ impl Setting {
             text.split_once('=').ok_or_else(|| Invalid::new("write it as KEY=VALUE"))?;
         let bad =
             |problem: &str| Invalid::new(format!("for \"{}\": {problem}", printable(path, 80)));
-        let keys: Vec<String> =
-            path.replace("\\.", "\0").split('.').map(|key| key.replace('\0', ".")).collect();
+        let keys = split_path(path);
         if keys.iter().any(String::is_empty) || keys.len() > MAX_DEPTH {
             return Err(bad(&format!("a key is up to {MAX_DEPTH} names with dots between them")));
         }

@@ -44,7 +44,7 @@ impl Shelf<'_> {
     }
 
     pub(crate) async fn store(&self, value: &impl Serialize) -> Result<Blob, Failure> {
-        let mut encoder = GzEncoder::new(Vec::new(), Compression::new(3));
+        let mut encoder = GzEncoder::new(Vec::new(), Compression::fast());
         let json = serde_json::to_vec(value).map_err(Failure::failed)?;
         let bytes =
             encoder.write_all(&json).and_then(|()| encoder.finish()).map_err(Failure::failed)?;

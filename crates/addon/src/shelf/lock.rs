@@ -168,14 +168,10 @@ impl Lock<'_> {
         let renew = async {
             loop {
                 sleep(BEAT).await;
-                if let Err(lost) = self
-                    .write(&self.shelf, |head| {
-                        head.holder.iter_mut().for_each(|holder| holder.beat += 1)
-                    })
-                    .await
-                {
-                    return Err(lost);
-                }
+                self.write(&self.shelf, |head| {
+                    head.holder.iter_mut().for_each(|holder| holder.beat += 1)
+                })
+                .await?;
             }
         };
         tokio::select! {

@@ -149,13 +149,13 @@ impl Addon {
         self.clusters.check(&["clusters"])?;
         let unread = "no template reads values; name one FILE.yaml.j2, or use patches. \
             A chart is expanded once, with the values of the spec itself";
-        if !self.has_templates() && !(self.values.is_empty() && self.secret_values.is_empty()) {
+        if !self.has_templates() && self.values.len() + self.secret_values.len() > 0 {
             return flaw(&[if self.values.is_empty() { "secretValues" } else { "values" }], unread);
         }
         for (index, one) in self.overrides.iter().enumerate() {
             let index = &index.to_string();
             one.clusters.check(&["overrides", index, "clusters"])?;
-            if !self.has_templates() && !(one.values.is_empty() && one.secret_values.is_empty()) {
+            if !self.has_templates() && one.values.len() + one.secret_values.len() > 0 {
                 return flaw(&["overrides", index], unread);
             }
         }

@@ -121,7 +121,6 @@ pub struct Metadata {
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize)]
 #[serde(untagged)]
-#[expect(clippy::large_enum_variant, reason = "objects are few, and kept behind an Arc")]
 pub enum Spec {
     Issuer(Issuer),
     Grant(Grant),

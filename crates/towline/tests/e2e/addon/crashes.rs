@@ -113,11 +113,8 @@ fn two_applies_of_one_addon_never_interleave(world: &World) -> Result<()> {
         Vec::from_iter(revisions.iter().map(|(revision, _)| revision.unwrap())),
         [1, 2, 3, 4]
     );
-    let (left, last) = (maps(&space)?, revisions[3].1);
-    assert!(
-        left.len() == 30 && left.values().all(|(value, _)| *value == last.to_string()),
-        "{left:?}"
-    );
+    let (left, expected) = (maps(&space)?, revisions[3].1.to_string());
+    assert!(left.len() == 30 && left.values().all(|(value, _)| *value == expected), "{left:?}");
     Ok(())
 }
 

@@ -1,6 +1,6 @@
 //! Addons on a hub: waves, overrides, dependencies, and what the hub stores and shows.
 
-use anyhow::{Result, ensure};
+use anyhow::Result;
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD as BASE64;
 use serde_json::{Value, json};
@@ -40,7 +40,7 @@ pub(super) fn status(hub: &Hub, name: &str) -> Result<Value> {
 pub(super) fn shows(hub: &Hub, name: &str, expected: &str) -> Result<()> {
     eventually(&format!("the hub shows {expected:?}"), || {
         let shown = hub.cli(&format!("get addon {name}")).ok()?;
-        Ok(ensure!(shown.contains(expected), "{shown}"))
+        holds!(shown.contains(expected), "{shown}")
     })
 }
 
@@ -129,9 +129,7 @@ fn three_control_planes_take_an_addon_in_waves_and_a_bad_version_stops_at_the_fi
     // Those that wait go on mending what they have.
     spaces[1].kubectl("delete configmap it").ok()?;
     eventually("it is mended", || {
-        Ok(ensure!(
-            values() == ["two small test test", "one small stage stage", "one large prod prod"]
-        ))
+        holds!(values() == ["two small test test", "one small stage stage", "one large prod prod"])
     })?;
 
     roll_out(&hubs[0], &version("three", None, "5m"))?.ok()?;
@@ -264,7 +262,7 @@ fn a_dependency_goes_first_and_a_chart_is_expanded_before_the_upload(world: &Wor
 
     roll_out(&hub, &base(map("valid", "a")))?.ok()?;
     eventually("the chart is applied", || {
-        Ok(ensure!(space.get("deployments")?.to_string().contains("given")))
+        holds!(space.get("deployments")?.to_string().contains("given"))
     })
 }
 
@@ -313,5 +311,5 @@ fn a_hub_that_is_restored_from_before_an_addon_deletes_nothing(world: &World) ->
     )?
     .ok()?;
     space.kubectl("delete configmap it").ok()?;
-    eventually("it is still kept", || Ok(ensure!(space.has("configmap/it")?)))
+    eventually("it is still kept", || holds!(space.has("configmap/it")?))
 }

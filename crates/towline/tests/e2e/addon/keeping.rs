@@ -1,6 +1,6 @@
 //! What an agent does about an addon after it is applied.
 
-use anyhow::{Result, ensure};
+use anyhow::Result;
 use serde_json::{Value, json};
 use towline_testkit::{Run, eventually};
 
@@ -23,7 +23,7 @@ suite! {
 
 fn becomes(space: &Space<'_>, value: &str) -> Result<()> {
     eventually(&format!("it is {value}"), || {
-        Ok(ensure!(space.get("configmap/it")?["data"]["key"] == value))
+        holds!(space.get("configmap/it")?["data"]["key"] == value)
     })
 }
 
@@ -39,10 +39,10 @@ fn drift_is_mended_even_while_the_hub_is_away_and_raises_an_event(world: &World)
     becomes(&space, "a")?;
     eventually("there is an Event", || {
         let events = space.kubectl("events --for configmap/it").ok()?;
-        Ok(ensure!(
+        holds!(
             events.contains("changed by kubectl-patch") && events.contains("add it to the patches"),
             "{events}"
-        ))
+        )
     })?;
 
     hub.process.kill();
@@ -50,9 +50,9 @@ fn drift_is_mended_even_while_the_hub_is_away_and_raises_an_event(world: &World)
     for meddling in ["delete configmap it", "label configmap it towline.dev/addon-"] {
         space.kubectl(meddling).ok()?;
         eventually("it is back", || {
-            Ok(ensure!(
+            holds!(
                 space.get("configmap/it")?["metadata"]["labels"]["towline.dev/addon"] == space.name
-            ))
+            )
         })?;
     }
     hub.restart(&[])?;
@@ -78,7 +78,7 @@ fn drift_can_be_only_reported_and_an_addon_suspended(world: &World) -> Result<()
     apply(&hub, &[version("b", json!({}))])?.ok()?;
     becomes(&space, "a")?;
     eventually("no drift is shown", || {
-        Ok(ensure!(status(&hub, &space.name)?["clusters"][0]["drifted"] == json!([])))
+        holds!(status(&hub, &space.name)?["clusters"][0]["drifted"] == json!([]))
     })?;
 
     apply(&hub, &[version("c", json!({"suspend": true}))])?.ok()?;
@@ -112,7 +112,7 @@ fn a_cluster_that_stops_matching_keeps_its_objects_unless_told_otherwise(
     };
     let is_gone = || {
         eventually("it is deleted", || {
-            Ok(ensure!(!space.has("configmap/it")? && space.shelf()?.trim().is_empty()))
+            holds!(!space.has("configmap/it")? && space.shelf()?.trim().is_empty())
         })
     };
     hub.cli("cluster label one on=it").ok()?;
@@ -154,9 +154,9 @@ fn a_workload_restarts_when_what_it_reads_changes(world: &World) -> Result<()> {
     };
     let restarted = |times: u32| {
         eventually("it has restarted", || {
-            Ok(ensure!(space.get("deployment/opted")?["metadata"]["generation"] == times + 1))
+            holds!(space.get("deployment/opted")?["metadata"]["generation"] == times + 1)
         })?;
-        Ok(ensure!(space.get("deployment/plain")?["metadata"]["generation"] == 1))
+        holds!(space.get("deployment/plain")?["metadata"]["generation"] == 1)
     };
     space.create(&secret("theirs", "a"))?;
     roll_out(&hub, &version("a"))?.ok()?;
@@ -178,13 +178,13 @@ fn a_workload_restarts_when_what_it_reads_changes(world: &World) -> Result<()> {
         space.create(&json!({"apiVersion": "admissionregistration.k8s.io/v1", "kind": format!("ValidatingAdmissionPolicy{kind}"), "metadata": {"name": space.name}, "spec": spec}))?;
     }
     eventually("the policy holds", || {
-        Ok(ensure!(
+        holds!(
             space
                 .kubectl("label configmap kube-root-ca.crt a=b --dry-run=server")
                 .run()?
                 .stderr
                 .contains("denied")
-        ))
+        )
     })?;
     space.patch("configmap/kube-root-ca.crt", &json!({"data": {"ca.crt": "new"}}))?;
     restarted(3)
@@ -221,7 +221,7 @@ fn a_job_that_has_expired_does_not_run_again(world: &World) -> Result<()> {
         ]
     };
     space.put(&job("one"))?;
-    eventually("it has expired", || Ok(ensure!(space.get("job/once")?.is_null())))?;
+    eventually("it has expired", || holds!(space.get("job/once")?.is_null()))?;
     assert_says(&space.try_put(&job("one"), "--wait")?.ok()?, "1 unchanged");
     assert_says(&space.try_put(&job("two"), "--wait --timeout 60s")?.ok()?, "1 created");
     Ok(())

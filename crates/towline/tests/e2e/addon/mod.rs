@@ -1,5 +1,13 @@
 //! `towline addon`, and Addons on a hub.
 
+/// For the last line of a check that is tried again.
+macro_rules! holds {
+    ($($condition:tt)*) => {{
+        anyhow::ensure!($($condition)*);
+        Ok(())
+    }};
+}
+
 pub(crate) mod crashes;
 pub(crate) mod fleet;
 pub(crate) mod keeping;

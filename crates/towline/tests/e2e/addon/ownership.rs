@@ -165,7 +165,7 @@ fn an_object_that_changes_under_a_prune_is_judged_again(world: &World) -> Result
     ])?;
     let pruning = space.addon("apply -f -").begin_with(definition.to_string().as_bytes())?;
     let gadget = format!("gadgets.{}/held", space.group());
-    eventually("the prune waits", || Ok(anyhow::ensure!(!space.has(&gadget)?)))?;
+    eventually("the prune waits", || holds!(!space.has(&gadget)?))?;
 
     let copy = copy_of(space.get("configmap/swapped")?, "swapped");
     space.kubectl("delete configmap swapped").ok()?;

@@ -1,6 +1,6 @@
 //! The ways in which other tools have deleted or fought over objects.
 
-use anyhow::{Result, ensure};
+use anyhow::Result;
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD as BASE64;
 use serde_json::{Value, json};
@@ -22,6 +22,7 @@ suite! {
         replicas_are_left_to_an_autoscaler,
         only_an_immutable_field_recreates,
         defaults_and_string_data_are_no_drift,
+        blanks_and_initial_fields_are_left_to_their_controllers,
         a_custom_resource_waits_for_its_crd,
     ],
 }
@@ -172,7 +173,7 @@ fn a_group_that_is_down_does_not_look_empty(_: &World) -> Result<()> {
             "service": {"namespace": "default", "name": "nothing"}}});
     let while_down = |cause: &str| {
         eventually("it is down", || {
-            Ok(ensure!(space.via.kubectl(&path).run()?.stderr.contains(cause)))
+            holds!(space.via.kubectl(&path).run()?.stderr.contains(cause))
         })?;
         assert_ne!(space.try_put(&all, "")?.code, Some(0));
         assert_says(&space.put(&stays)?, "1 unchanged, 1 kept");
@@ -227,7 +228,7 @@ fn only_an_immutable_field_recreates(world: &World) -> Result<()> {
     space.put(&[deployment("web", 1)])?;
     let before = uid()?;
     assert_fails(
-        space.try_put(&[reselected.clone()], "")?,
+        space.try_put(std::slice::from_ref(&reselected), "")?,
         1,
         "spec.selector: field is immutable; to delete it and create it again, give --recreate",
     );
@@ -247,7 +248,7 @@ fn only_an_immutable_field_recreates(world: &World) -> Result<()> {
         );
     }
     space.kubectl("annotate deployment web towline.dev/prune=keep").ok()?;
-    assert_fails(space.try_put(&[reselected.clone()], "--recreate")?, 1, "and is kept");
+    assert_fails(space.try_put(std::slice::from_ref(&reselected), "--recreate")?, 1, "and is kept");
     space.kubectl("annotate deployment web towline.dev/prune-").ok()?;
     assert_eq!(uid()?, before);
 
@@ -301,6 +302,50 @@ fn defaults_and_string_data_are_no_drift(world: &World) -> Result<()> {
     Ok(())
 }
 
+fn blanks_and_initial_fields_are_left_to_their_controllers(world: &World) -> Result<()> {
+    let space = space(world)?;
+    let role = json!({"apiVersion": "rbac.authorization.k8s.io/v1", "kind": "ClusterRole", "metadata": {"name": space.name}, "rules": [],
+        "aggregationRule": {"clusterRoleSelectors": [{"matchLabels": {"rbac.authorization.k8s.io/aggregate-to-view": "true"}}]}});
+    let webhook = json!({"apiVersion": "admissionregistration.k8s.io/v1", "kind": "ValidatingWebhookConfiguration", "metadata": {"name": space.name},
+        "webhooks": [{"name": "a.example.com", "admissionReviewVersions": ["v1"], "sideEffects": "None", "clientConfig": {"url": "https://127.0.0.1/", "caBundle": ""}}]});
+    let version = |other: &str| {
+        let filled = with(
+            with(secret("filled", ""), "stringData other", other),
+            "metadata annotations towline.dev/initial",
+            "data.key",
+        );
+        [role.clone(), webhook.clone(), filled]
+    };
+    space.put(&version("a"))?;
+    eventually("the role is filled", || {
+        holds!(space.get(&format!("clusterrole/{}", space.name))?["rules"].is_array())
+    })?;
+    let inject =
+        json!([{"op": "add", "path": "/webhooks/0/clientConfig/caBundle", "value": "YQ=="}]);
+    space
+        .kubectl(&format!("patch validatingwebhookconfiguration {} --type json -p", space.name))
+        .arg(inject.to_string())
+        .ok()?;
+    for other in ["a", "b"] {
+        space.patch("secret/filled", &json!({"stringData": {"key": other}}))?;
+        assert_no_drift(&space, &stream(&version(other)), "secrets")?;
+        space.put(&version("b"))?;
+        assert_eq!(
+            space.get("secret/filled")?["data"],
+            json!({"key": BASE64.encode(other), "other": BASE64.encode("b")})
+        );
+    }
+    assert_fails(
+        space.try_put(
+            &[with(map("a", "a"), "metadata annotations towline.dev/initial", "data.kye")],
+            "",
+        )?,
+        2,
+        "sets no field data.kye",
+    );
+    Ok(())
+}
+
 fn a_custom_resource_waits_for_its_crd(world: &World) -> Result<()> {
     let space = space(world)?;
     assert_fails(
@@ -322,7 +367,11 @@ fn a_custom_resource_waits_for_its_crd(world: &World) -> Result<()> {
         "2 created",
     );
     for misspelt in ["spec sise", "metadata lables"] {
-        assert_fails(space.try_put(&[with(space.gadget("v1", "a"), misspelt, 1)], "")?, 1, "field not declared in schema");
+        assert_fails(
+            space.try_put(&[with(space.gadget("v1", "a"), misspelt, 1)], "")?,
+            1,
+            "field not declared in schema",
+        );
     }
     let wider = [
         with(space.gadget("v1", "a"), "spec more", 1),

@@ -91,13 +91,13 @@ fn a_custom_resource_waits_for_a_webhook_that_fails_closed(world: &World) -> Res
     ))?;
     let text = stream(&[space.gadget("v1", "a")]);
     eventually("the webhook is asked", || {
-        Ok(anyhow::ensure!(
+        holds!(
             space
                 .kubectl("create --dry-run=server -f -")
                 .run_with(&text)?
                 .stderr
                 .contains("failed calling webhook")
-        ))
+        )
     })?;
     let applying = space.addon("apply -f -").begin_with(text.as_bytes())?;
     hear(&applying, "failed calling webhook")?;

@@ -98,7 +98,7 @@ fn moving_in_from_kubectl_restarts_no_pod(world: &World) -> Result<()> {
         space.kubectl("rollout restart deployment web").ok()?;
         space.kubectl("rollout status deployment web --timeout 100s").ok()?;
         eventually("the old pod is gone", || {
-            Ok(anyhow::ensure!(space.kubectl("get pods -o name").ok()?.lines().count() == 1))
+            holds!(space.kubectl("get pods -o name").ok()?.lines().count() == 1)
         })?;
         let state = || {
             anyhow::Ok((
@@ -157,7 +157,7 @@ fn the_example_serves_its_page_and_restarts_when_that_changes(world: &World) -> 
             "get --raw /api/v1/namespaces/dashboard/services/dashboard:http/proxy/facts.json";
         eventually("the page is served", || {
             let facts: Value = space.via.kubectl(facts).ok()?.parse()?;
-            Ok(anyhow::ensure!(facts["title"] == title && facts["cluster"] == "private", "{facts}"))
+            holds!(facts["title"] == title && facts["cluster"] == "private", "{facts}")
         })?;
         anyhow::Ok(space.get("deployment/dashboard")?["metadata"]["generation"].take())
     };
