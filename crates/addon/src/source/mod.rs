@@ -35,6 +35,18 @@ fn name_of(path: &Path) -> String {
     if path == "-" { "stdin".to_owned() } else { path.to_string_lossy().into_owned() }
 }
 
+fn read(path: &Path) -> Result<File, Failure> {
+    let file = File { name: name_of(path), text: files::read_input(path, MAX_FILE_MIB)? };
+    // Whatever was to write it may have failed, and all that it held would be undone.
+    if file.text.trim().is_empty() {
+        return Err(Failure::input(format!(
+            "{} is empty, so the render may be partial; if it is meant to be, put a comment in it",
+            file.name
+        )));
+    }
+    Ok(file)
+}
+
 impl Sources {
     /// With `all_templates`, every file is one, whatever its name.
     pub fn find(paths: &[PathBuf], all_templates: bool) -> Result<Self, Failure> {
@@ -80,14 +92,7 @@ impl Sources {
                 self.add(&entry, depth + 1)?;
             }
         } else {
-            let file = File { name: name_of(path), text: files::read_input(path, MAX_FILE_MIB)? };
-            // Whatever was to write it may have failed, and all that it held would be pruned.
-            if file.text.trim().is_empty() {
-                return Err(Failure::input(format!(
-                    "{} is empty, so the render may be partial; if it is meant to be, put a comment in it",
-                    file.name
-                )));
-            }
+            let file = read(path)?;
             self.bytes += file.text.len();
             if self.bytes > MAX_MIB << 20 {
                 return Err(over(format!("{MAX_MIB} MiB")));
@@ -142,11 +147,11 @@ fn entries(folder: &Path) -> Result<Vec<PathBuf>, Failure> {
 pub fn read_values(paths: &[PathBuf]) -> Result<Values, Failure> {
     let mut all = Values::new();
     for path in paths {
-        for document in manifest::values(&name_of(path), &files::read_input(path, MAX_FILE_MIB)?)? {
+        let File { name, text } = read(path)?;
+        for document in manifest::values(&name, &text)? {
             let Value::Object(values) = document else {
                 return Err(Failure::input(format!(
-                    "{}: values must be a map of keys and values",
-                    name_of(path)
+                    "{name}: values must be a map of keys and values"
                 )));
             };
             merge_values(&mut all, &values);
@@ -160,5 +165,12 @@ pub fn read_patches(paths: &[PathBuf]) -> Result<Vec<Patch>, Failure> {
         place: document.place(&[""; 0]).to_string(),
         value: document.value,
     };
-    Ok(manifest::read(paths)?.into_iter().map(patch).collect())
+    let mut patches = Vec::new();
+    for path in paths {
+        for file in if path.is_dir() { entries(path)? } else { vec![path.clone()] } {
+            let File { name, text } = read(&file)?;
+            patches.extend(manifest::parse(&name, &text)?.into_iter().map(patch));
+        }
+    }
+    Ok(patches)
 }

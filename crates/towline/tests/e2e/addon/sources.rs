@@ -147,6 +147,8 @@ fn bad_input_names_its_place(_: &World) -> Result<()> {
         ("-f chart", "templates/a.yaml:2"),
         ("-f kustomize", "gone.yaml"),
         ("-f a.yaml -f none", "none has no .yaml"),
+        ("-f t.yaml.j2 --values none/README", "none/README is empty"),
+        ("-f a.yaml --patch none/README", "none/README is empty"),
         ("-f missing.yaml", "cannot read missing.yaml"),
     ] {
         let end = render(&via, arguments)?;
