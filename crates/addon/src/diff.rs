@@ -9,7 +9,8 @@ use towline_runtime::{Failure, yaml};
 
 use crate::api::{Api, Tell, Verb, WIDTH};
 use crate::apply::is_former;
-use crate::apply::put::{apply_path, is_immutable, marked, may_recreate, yield_fields};
+use crate::apply::put::{apply_path, marked, yield_fields};
+use crate::apply::recreate::{is_immutable, may_recreate, strategy_patch};
 use crate::manifest::{items, text};
 use crate::marks::{self, Live, MANAGER};
 use crate::plan::{Fate, Step};
@@ -87,6 +88,18 @@ fn drop_former(object: &mut Value, former: &Value, wanted: &Value) {
     }
 }
 
+/// Takes from `object` the fields that `wanted` does not speak of.
+fn keep_only(object: &mut Value, wanted: &Value) {
+    match (object, wanted) {
+        (Value::Object(fields), Value::Object(named)) => fields
+            .retain(|key, inner| named.get(key).map(|wanted| keep_only(inner, wanted)).is_some()),
+        (Value::Array(list), Value::Array(named)) => {
+            list.iter_mut().zip(named).for_each(|(item, wanted)| keep_only(item, wanted))
+        }
+        _ => {}
+    }
+}
+
 impl Addon {
     async fn try_out(
         &self,
@@ -120,7 +133,7 @@ impl Addon {
             .as_object_mut()
             .filter(|_| before.is_some())
             .map(|metadata| metadata.remove("resourceVersion"));
-        let before = before.unwrap_or_default();
+        let mut before = before.unwrap_or_default();
         // An adoption takes over the former manager's fields, which a dry run under its name shows too.
         let is_applier = |entry: &&Value| {
             is_former(entry) && entry["operation"] == "Apply" && change.action == Action::Adopted
@@ -145,8 +158,10 @@ impl Addon {
             || reply.is_absence()
                 && comes_first(&|other| reply.body["details"]["name"] == other.key.name.as_str())
             || reply.code == StatusCode::CONFLICT
+            || strategy_patch(want, &reply).is_some()
             || reply.message().contains("error looking up service account");
-        let mut after = match reply.is_ok() {
+        let is_tried = reply.is_ok();
+        let mut after = match is_tried {
             true => reply.body,
             false if is_immutable(&reply) && may_recreate(want, rules.recreate) => {
                 change = Action::Recreated.of(&want.key).because(reply.message());
@@ -183,8 +198,12 @@ impl Addon {
             }
             drop_former(&mut after, &former, &want.manifest.value);
         }
+        if !is_tried {
+            // Or every default would look as if it were removed.
+            keep_only(&mut before, &after);
+        }
         let diff = unified(&before, &after);
-        Ok((!diff.is_empty() || change.action == Action::Adopted)
+        Ok((!diff.is_empty() || !is_tried || change.action == Action::Adopted)
             .then_some(Difference { change, diff }))
     }
 
@@ -198,6 +217,7 @@ impl Addon {
         let api = Api::of(self, tell);
         let prospect =
             Prospect::of(&api, self, Shelf::new(&api, self).read().await?, release, rules).await?;
+        crate::apply::check_move(&prospect, release, rules).map_err(Failure::input)?;
         let written = stream::iter(prospect.wants.iter().zip(&prospect.plan.steps)).map(
             async |(want, step)| match step {
                 Step::Write(change) => {

@@ -48,7 +48,7 @@ pub(crate) fn claim<'a>(me: &Owner, key: &Key, entry: Option<&Entry>, live: &'a 
     let has_uid = entry.is_some_and(|entry| entry.uid.as_ref() == Some(&live.uid));
     let was_intended =
         live.nonce.is_some() && entry.is_some_and(|entry| entry.intent == live.nonce);
-    match live.owner.as_deref().and_then(|mark| Owner::named_in(mark, key)) {
+    match live.owner.as_deref().and_then(|mark| me.named_in(mark, key)) {
         _ if is_marked && (has_uid || was_intended) => Claim::Ours,
         Some(other) if !is_marked => Claim::Other(other),
         _ if has_uid => Claim::Unmarked,

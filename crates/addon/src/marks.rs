@@ -38,11 +38,11 @@ impl Owner {
         format!("{} {group}/{kind}/{}/{name}", self.0, namespace.as_deref().unwrap_or_default())
     }
 
-    /// The addon that a mark names, if it is true of this object.
-    pub(crate) fn named_in<'a>(mark: &'a str, key: &Key) -> Option<&'a str> {
+    /// The addon that a mark names, if it is true of this object. One whose inventory is elsewhere is `NAMESPACE/NAME`.
+    pub(crate) fn named_in<'a>(&self, mark: &'a str, key: &Key) -> Option<&'a str> {
         let (owner, _) = mark.split_once(' ')?;
         let short =
-            owner.strip_prefix(crate::INVENTORY_NAMESPACE).and_then(|rest| rest.strip_prefix('/'));
+            owner.split_once('/').filter(|(home, _)| self.lives_in(home)).map(|(_, name)| name);
         (Self(owner.to_owned()).mark(key) == mark).then_some(short.unwrap_or(owner))
     }
 }

@@ -9,8 +9,9 @@ use towline_runtime::Failure;
 
 use crate::api::Api;
 use crate::manifest::{items, text};
+use crate::marks::{Live, Owner, Wish};
 use crate::want::Want;
-use crate::{Addon, Key, Manifest, Note, Release, restart};
+use crate::{Addon, Key, Manifest, Note, Release, Rules, restart};
 
 pub(crate) struct Prepared {
     pub(crate) wants: Vec<Want>,
@@ -91,7 +92,12 @@ async fn place(api: &Api<'_>, release: &Release) -> Result<Vec<Want>, Failure> {
     Ok(wants)
 }
 
-async fn note_autoscalers(api: &Api<'_>, wants: &mut [Want]) -> Result<(), Failure> {
+/// Those of the addon count as this apply leaves them. `pruning` is the addon, if it prunes.
+async fn note_autoscalers(
+    api: &Api<'_>,
+    wants: &mut [Want],
+    pruning: Option<&Owner>,
+) -> Result<(), Failure> {
     let target = |autoscaler: &Value| {
         let (target, namespace) =
             (&autoscaler["spec"]["scaleTargetRef"], autoscaler["metadata"]["namespace"].as_str());
@@ -103,18 +109,38 @@ async fn note_autoscalers(api: &Api<'_>, wants: &mut [Want]) -> Result<(), Failu
             name: text(&target["name"]).to_owned(),
         }
     };
+    // One whose manifest has just dropped them would otherwise fall to 1.
+    let may_have_replicas = |want: &Want| {
+        want.sets_replicas() || want.key.group == "apps" && want.key.kind != "DaemonSet"
+    };
+    let stays = |autoscaler: &Value| {
+        let (live, key) = (
+            Live::of(autoscaler),
+            Key {
+                group: "autoscaling".to_owned(),
+                kind: "HorizontalPodAutoscaler".to_owned(),
+                ..Manifest::key_of(autoscaler, "")
+            },
+        );
+        pruning.is_none_or(|me| {
+            live.owner != Some(me.mark(&key)) || live.wish.is_some_and(|wish| wish != Wish::Delete)
+        })
+    };
     let own = wants.iter().filter(|want| want.key.is("autoscaling", "HorizontalPodAutoscaler"));
     let mut scaled: HashSet<Key> = own.map(|want| target(&want.manifest.value)).collect();
     let namespaces: BTreeSet<&str> = wants
         .iter()
-        .filter(|want| want.sets_replicas())
+        .filter(|want| may_have_replicas(want))
         .filter_map(|want| want.key.namespace.as_deref())
         .collect();
     for namespace in namespaces {
         let collection =
             Collection::of(Resource::built_in("HorizontalPodAutoscaler"), Some(namespace));
-        if let Err(refusal) =
-            api.list(&collection, |autoscaler| scaled.extend([target(&autoscaler)])).await?
+        if let Err(refusal) = api
+            .list(&collection, |autoscaler| {
+                scaled.extend(stays(&autoscaler).then(|| target(&autoscaler)))
+            })
+            .await?
         {
             if refusal.code.is_server_error() {
                 return Err(refusal.failure());
@@ -131,7 +157,7 @@ async fn note_autoscalers(api: &Api<'_>, wants: &mut [Want]) -> Result<(), Failu
     };
     wants
         .iter_mut()
-        .filter(|want| want.sets_replicas())
+        .filter(|want| may_have_replicas(want))
         .for_each(|want| want.is_autoscaled = is_scaled(&want.key));
     Ok(())
 }
@@ -189,9 +215,15 @@ pub(crate) async fn prepare(
     addon: &Addon,
     release: &Release,
     salt: Nonce,
+    rules: &Rules,
 ) -> Result<Prepared, Failure> {
     let mut wants = place(api, release).await?;
-    note_autoscalers(api, &mut wants).await?;
+    note_autoscalers(
+        api,
+        &mut wants,
+        Some(&Owner::new(&addon.home, &addon.name)).filter(|_| !rules.no_prune),
+    )
+    .await?;
     let inputs = stamp_inputs(api, addon, &mut wants, salt).await?;
     wants.iter_mut().for_each(|want| want.seal(salt));
     Ok(Prepared { wants, inputs })

@@ -83,7 +83,8 @@ impl Prospect {
         release: &Release,
         rules: &Rules,
     ) -> Result<Self, Failure> {
-        let Prepared { wants, inputs } = prepare(api, addon, release, record.head.salt).await?;
+        let Prepared { wants, inputs } =
+            prepare(api, addon, release, record.head.salt, rules).await?;
         // A version that was served before is tried first, since the new one may come with this very apply.
         let recorded = record.inventory.iter().map(|(key, entry)| (key, &entry.resource));
         let targets: HashMap<_, _> =

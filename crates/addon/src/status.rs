@@ -56,12 +56,13 @@ impl Addon {
             from_hub: record.head.ordered().is_some(),
             latest: latest.revision,
         };
+        let let_expire = record.head.ordered().is_some_and(|order| order.was_ready);
         let Prospect { wants, plan, sightings, .. } = Prospect::of(
             &api,
             self,
             record,
             &release,
-            &Rules { no_hooks: true, ..Rules::default() },
+            &Rules { no_hooks: true, let_expire, ..Rules::default() },
         )
         .await?;
 

@@ -110,7 +110,7 @@ pub struct Content {
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Order {
     pub addon: AddonName,
-    /// None once the Addon is deleted.
+    /// None to go on as before.
     pub conduct: Option<Conduct>,
     /// None to go on with what the cluster has.
     pub content: Option<Content>,

@@ -3,23 +3,33 @@
 use std::time::Duration;
 
 use tokio::time::Instant;
+use towline_api::Period;
 use towline_api::addon::AddonState;
 use towline_api::objects::Kind;
-use towline_api::v1::Rollout;
-use towline_api::{ObjectName, Period};
+use towline_api::v1::{Change, Effect, Rollout};
 use towline_runtime::{Backoff, Failure, FailureKind};
 
 use crate::{Client, Error};
+
+/// A little over the longest that an agent waits between two tries.
+const AGENTS_RETRY: Duration = Duration::from_secs(70);
 
 impl Client {
     /// `report` is told each new state of it. A hub that is away is waited for too.
     pub async fn wait_for_rollout(
         &self,
-        name: &ObjectName,
+        Change { name, effect, revision, .. }: &Change,
         timeout: Period,
         mut report: impl FnMut(&Rollout),
     ) -> Result<(), Error> {
         let deadline = Instant::now() + timeout.duration();
+        // An Addon that is applied again unchanged may have failed for a cause that has been mended since.
+        let next_try = Instant::now()
+            + if *effect == Effect::Unchanged {
+                AGENTS_RETRY.min(timeout.duration() / 2)
+            } else {
+                Duration::ZERO
+            };
         let (mut backoff, mut last) = (
             Backoff::new(Duration::from_millis(50), Duration::from_millis(500)),
             "no answer came".to_owned(),
@@ -33,11 +43,20 @@ impl Client {
             {
                 Ok(Err(error)) if error.may_pass() => last = error.to_string(),
                 Ok(answer) => {
-                    let rollout: Rollout = serde_json::from_value(answer?["status"].take())
-                        .map_err(Failure::failed)?;
+                    let mut addon = answer?;
+                    let now = addon["spec"]["source"]["revision"].take();
+                    if now != serde_json::json!(revision) {
+                        return Err(Failure::failed(format!(
+                            "addon \"{name}\" has been replaced meanwhile, by revision {now}"
+                        ))
+                        .into());
+                    }
+                    let rollout: Rollout =
+                        serde_json::from_value(addon["status"].take()).map_err(Failure::failed)?;
                     report(&rollout);
                     match rollout.state {
                         AddonState::Ready => return Ok(()),
+                        AddonState::Failed if Instant::now() < next_try => last = rollout.message,
                         AddonState::Failed => {
                             return Err(Failure::failed(format!(
                                 "addon \"{name}\" {}",

@@ -1,7 +1,7 @@
 //! Addons' encrypted sources, and what agents say of them.
 
 use sqlx::any::AnyRow;
-use towline_api::addon::Report;
+use towline_api::addon::{Conduct, Report};
 use towline_api::{AddonName, ClusterId};
 
 use crate::changes::{Change, Kind};
@@ -10,7 +10,8 @@ use crate::{Error, Store, rows};
 #[derive(Debug, PartialEq, Eq)]
 pub enum AddonSource {
     Sealed(String),
-    Deleted,
+    /// With its last settings, if they could be read.
+    Deleted(Option<Conduct>),
     /// This database has never held an Addon of that name.
     Unknown,
 }
@@ -21,23 +22,34 @@ pub(crate) fn read_reports(row: &AnyRow) -> Result<(ClusterId, Vec<Report>), Err
 }
 
 impl Change {
-    pub(crate) async fn put_source(&mut self, name: &str, sealed: &str) -> Result<(), Error> {
+    pub(crate) async fn put_source(
+        &mut self,
+        name: &str,
+        sealed: &str,
+        last: Option<&Conduct>,
+    ) -> Result<(), Error> {
         let put = sqlx::query(
-            "INSERT INTO addon_sources VALUES ($1, $2) ON CONFLICT (name) DO UPDATE SET sealed = excluded.sealed",
+            "INSERT INTO addon_sources VALUES ($1, $2, $3)
+             ON CONFLICT (name) DO UPDATE SET sealed = excluded.sealed, last = excluded.last",
         );
-        put.bind(name).bind(sealed).execute(&mut *self.transaction).await?;
+        put.bind(name)
+            .bind(sealed)
+            .bind(rows::to_json(&last))
+            .execute(&mut *self.transaction)
+            .await?;
         Ok(())
     }
 }
 
 impl Store {
     pub async fn addon_source(&self, name: &AddonName) -> Result<AddonSource, Error> {
-        let select =
-            sqlx::query_scalar::<_, String>("SELECT sealed FROM addon_sources WHERE name = $1");
-        Ok(match select.bind(name.as_str()).fetch_optional(&self.pool()).await? {
-            Some(sealed) if sealed.is_empty() => AddonSource::Deleted,
-            Some(sealed) => AddonSource::Sealed(sealed),
-            None => AddonSource::Unknown,
+        let select = sqlx::query("SELECT * FROM addon_sources WHERE name = $1").bind(name.as_str());
+        let Some(row) = select.fetch_optional(&self.pool()).await? else {
+            return Ok(AddonSource::Unknown);
+        };
+        Ok(match rows::text::<String>(&row, "sealed")? {
+            sealed if sealed.is_empty() => AddonSource::Deleted(rows::json(&row, "last")?),
+            sealed => AddonSource::Sealed(sealed),
         })
     }
 

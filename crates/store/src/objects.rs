@@ -1,5 +1,7 @@
 //! What users apply.
 
+use std::collections::HashMap;
+
 use sqlx::any::AnyRow;
 use sqlx::{AssertSqlSafe, Row};
 use towline_api::ObjectName;
@@ -49,8 +51,11 @@ impl Store {
     ) -> Result<T, Error> {
         let mut change = self.change().await?;
         let rows = sqlx::query("SELECT * FROM objects").fetch_all(&mut *change.transaction).await?;
-        let (Edit { put, sources, remove }, decided) =
-            decide(rows.iter().map(ObjectRecord::read).collect::<Result<_, _>>()?);
+        let records: Vec<_> = rows.iter().map(ObjectRecord::read).collect::<Result<_, _>>()?;
+        let addons = records.iter().filter_map(|record| record.object.as_ref().ok()?.as_addon());
+        let conducts: HashMap<_, _> =
+            addons.map(|(name, addon)| (name.to_string(), addon.conduct())).collect();
+        let (Edit { put, sources, remove }, decided) = decide(records);
         if put.is_empty() && remove.is_empty() {
             return Ok(decided);
         }
@@ -91,13 +96,15 @@ impl Store {
         for issuer in remove.iter().filter(|gone| gone.kind == objects::Kind::Issuer) {
             change.delete_tokens("issuer = $1", issuer.name.as_str()).await?;
         }
-        let deleted = remove
+        for (name, sealed) in &sources {
+            change.put_source(name.as_str(), sealed, None).await?;
+        }
+        for name in remove
             .iter()
             .filter(|gone| gone.kind == objects::Kind::Addon)
-            .map(|gone| (&gone.name, ""));
-        for (name, sealed) in sources.iter().map(|(name, sealed)| (name, &**sealed)).chain(deleted)
+            .map(|gone| gone.name.as_str())
         {
-            change.put_source(name.as_str(), sealed).await?;
+            change.put_source(name, "", conducts.get(name)).await?;
         }
         change.commit().await.map(|()| decided)
     }

@@ -123,12 +123,8 @@ pub(crate) async fn apply(
         .try_for_each(|document| expand_addon(document, |said| output::warning(said)))?;
     let changed = flaws_noted(hub.apply(&documents, dry_run).await)?;
     report(&changed, if dry_run { " (dry run)" } else { "" })?;
-    for name in changed
-        .changes
-        .iter()
-        .filter(|change| wait && change.kind == Kind::Addon)
-        .map(|change| &change.name)
-    {
+    for change in changed.changes.iter().filter(|change| wait && change.kind == Kind::Addon) {
+        let name = &change.name;
         let mut shown = HashSet::new();
         let show = |rollout: &Rollout| {
             let lines: Vec<String> = rollout
@@ -139,7 +135,7 @@ pub(crate) async fn apply(
             lines.iter().filter(|line| !shown.contains(*line)).for_each(output::note);
             shown = lines.into_iter().collect();
         };
-        hub.wait_for_rollout(name, timeout, show).await?;
+        hub.wait_for_rollout(change, timeout, show).await?;
     }
     Ok(())
 }

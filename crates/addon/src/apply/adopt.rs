@@ -11,8 +11,14 @@ use crate::manifest::{items, text};
 use crate::marks::{MANAGER, is_own};
 use crate::want::Want;
 
-const FORMER_MANAGERS: [&str; 5] =
-    ["kubectl-client-side-apply", "kubectl", "kubectl-last-applied", "helm", "before-first-apply"];
+const FORMER_MANAGERS: [&str; 6] = [
+    "kubectl-client-side-apply",
+    "kubectl",
+    "kubectl-last-applied",
+    "helm",
+    "before-first-apply",
+    super::recreate::STRATEGY_MANAGER,
+];
 
 /// What went through a subresource, as `kubectl scale` does, is no deployment.
 pub(crate) fn is_former(entry: &Value) -> bool {

@@ -4,6 +4,7 @@ mod adopt;
 mod gates;
 mod prune;
 pub(crate) mod put;
+pub(crate) mod recreate;
 mod run;
 
 use std::cell::RefCell;
@@ -146,6 +147,28 @@ pub(crate) fn check(
     }
 }
 
+pub(crate) fn check_move(
+    Prospect { record, plan, .. }: &Prospect,
+    release: &Release,
+    rules: &Rules,
+) -> Result<(), Failure> {
+    let Some(old) = record.head.namespace().filter(|old| {
+        release.occasion == Occasion::Apply && !rules.may_move && **old != release.namespace
+    }) else {
+        return Ok(());
+    };
+    match plan
+        .fates
+        .iter()
+        .find(|(key, fate)| *fate == Fate::Delete && key.namespace.as_deref() == Some(old.as_str()))
+    {
+        Some((key, _)) => Err(Failure::failed(format!(
+            "the addon is in {old}, and this would delete {key}; a name is one addon in the whole cluster, so choose another, or give --move"
+        ))),
+        None => Ok(()),
+    }
+}
+
 fn tell_of_hooks(prospect: &Prospect, rules: &Rules, tell: Tell<'_>) {
     for want in prospect.wants.iter().filter(|_| prospect.event.is_some()) {
         let why = match &want.hook {
@@ -269,6 +292,7 @@ impl Addon {
             {
                 continue;
             }
+            check_move(&prospect, release, rules)?;
             check(&prospect, rules, tell)?;
             if Self::is_settled(&prospect, hand) {
                 break (prospect, None);

@@ -17,6 +17,13 @@ use crate::survey::{look, survey};
 use crate::want::Want;
 use crate::{Action, Key};
 
+/// What becomes of the objects that a deleted one owns.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Dependents {
+    Go,
+    Stay,
+}
+
 impl<'a> Run<'a> {
     /// Only if it is still exactly what was judged. Returns whether it was.
     pub(super) async fn delete(
@@ -24,8 +31,10 @@ impl<'a> Run<'a> {
         resource: &Resource,
         key: &Key,
         live: &Live,
+        dependents: Dependents,
     ) -> Result<bool, Failure> {
-        let options = json!({"preconditions": {"uid": live.uid, "resourceVersion": live.version}, "propagationPolicy": "Background"});
+        let policy = if dependents == Dependents::Stay { "Orphan" } else { "Background" };
+        let options = json!({"preconditions": {"uid": live.uid, "resourceVersion": live.version}, "propagationPolicy": policy});
         match self
             .api
             .call(
@@ -69,7 +78,9 @@ impl<'a> Run<'a> {
         let (mut entry, mut backoff) = (self.inventory.borrow()[key].clone(), Api::backoff());
         loop {
             let is_done = match (&fate, sighting.live()) {
-                (Fate::Delete, Some(live)) => self.delete(&entry.resource, key, live).await?,
+                (Fate::Delete, Some(live)) => {
+                    self.delete(&entry.resource, key, live, Dependents::Go).await?
+                }
                 (Fate::Release, Some(live)) => self.release(&entry.resource, key, live).await?,
                 _ => true,
             };

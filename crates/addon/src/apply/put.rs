@@ -5,11 +5,12 @@ use serde_json::Value;
 use towline_api::AddonName;
 use towline_runtime::Failure;
 
+use super::recreate::{STRATEGY_MANAGER, is_immutable, may_recreate, strategy_patch};
 use super::run::Run;
 use crate::api::{Reply, Verb};
 use crate::inventory::{Claim, Entry, claim};
 use crate::marks::{self, Live, MANAGER, Owner};
-use crate::plan::{Fate, Judge, Sighting, Sightings, refusal};
+use crate::plan::refusal;
 use crate::survey::look;
 use crate::want::Want;
 use crate::{Action, Change};
@@ -18,16 +19,6 @@ use crate::{Action, Change};
 const TRIES: usize = 4;
 /// No object has this version. So an apply that names it creates, and never touches one that exists.
 const ONLY_IF_ABSENT: &str = "1";
-/// How the API server's validations say that a field cannot change.
-const IMMUTABLE: [&str; 7] = [
-    "immutable",
-    "may not change once set",
-    "cannot change roleRef",
-    "updates to statefulset spec for fields other than",
-    "pod updates may not change",
-    "may not be changed in an update",
-    " are forbidden",
-];
 const PASSING: [&str; 5] = [
     "failed calling webhook",
     "conversion webhook",
@@ -43,8 +34,8 @@ pub(super) struct Task<'a> {
     seen: Option<Option<Live>>,
     /// Whether what is there must go first, because it is a hook's earlier run.
     is_spent: bool,
-    /// Whether its fields have been taken from whoever deployed it before.
-    is_taken: bool,
+    /// Whether its fields have been taken from whoever deployed it before. None while that goes by whose it is.
+    is_taken: Option<bool>,
 }
 
 pub(super) enum Outcome {
@@ -115,78 +106,11 @@ pub(crate) fn yield_fields(want: &Want, object: &mut Value, current: &Value) {
     object["metadata"]["resourceVersion"] = current["metadata"]["resourceVersion"].clone();
 }
 
-/// Whether it was refused for a field that cannot change, and perhaps for more.
-pub(crate) fn is_immutable(reply: &Reply) -> bool {
-    let says_so = |(_, problem): (&str, &str)| {
-        // The value that it quotes is the user's, and may hold any word.
-        let words = problem
-            .rsplit_once("\": ")
-            .filter(|_| problem.starts_with("Invalid value"))
-            .map_or(problem, |(_, words)| words);
-        IMMUTABLE.iter().any(|phrase| words.contains(phrase))
-    };
-    reply.code == StatusCode::UNPROCESSABLE_ENTITY && reply.causes().any(says_so)
-}
-
-pub(crate) fn may_recreate(want: &Want, by_rule: bool) -> bool {
-    want.hook.is_some()
-        || want.manifest.annotation(marks::RECREATE).map_or(by_rule, |own| own == "true")
-}
-
 impl<'a> Run<'a> {
     pub(super) fn task(&self, want: &'a Want, change: &Change) -> Task<'a> {
         // A hook may have run once already.
         let seen = want.hook.is_none().then(|| self.prospect.sightings[&want.key].live().cloned());
-        Task { want, change: change.clone(), seen, is_spent: want.runs(), is_taken: false }
-    }
-
-    /// Deletes it by the rules of a prune, and only once it is certain that the new one would be accepted.
-    async fn make_way(&self, want: &Want, live: &Live) -> Result<(), Failure> {
-        let entry = &self.prospect.plan.inventory[&want.key];
-        let judge_by = Sightings::new();
-        let fate = Judge::new(&self.prospect.me, self.rules, &[], &judge_by).one(
-            &want.key,
-            entry,
-            &Sighting::Present(live.clone().into()),
-        );
-        if let Some(kept) = fate.change(&want.key, "").filter(|_| fate != Fate::Delete) {
-            let why = if matches!(fate, Fate::Disown(_)) {
-                "adopt it as it is first".to_owned()
-            } else {
-                kept.reason.unwrap_or_default()
-            };
-            return Err(Failure::failed(format!(
-                "it would have to be deleted and created again, and is kept: {why}"
-            )));
-        }
-        let collection = want.resource.path(want.key.namespace.as_deref());
-        let mut trial = want.manifest.value.clone();
-        if let Some(spec) = trial.get_mut("spec").filter(|_| want.key.is("", "Service")) {
-            // The old one still holds its ports.
-            spec["ports"]
-                .as_array_mut()
-                .into_iter()
-                .flatten()
-                .filter_map(Value::as_object_mut)
-                .for_each(|port| drop(port.remove("nodePort")));
-        }
-        // The name is checked last, so "it exists" means that all else has passed.
-        let trial = self
-            .api
-            .call(
-                Verb::Create,
-                &format!("{collection}?dryRun=All&fieldValidation=Strict"),
-                Some(&trial),
-            )
-            .await?;
-        if !trial.is_ok()
-            && trial.code != StatusCode::CONFLICT
-            && !trial.message().contains("exceeded quota")
-        {
-            return Err(trial.failure());
-        }
-
-        self.delete(&want.resource, &want.key, live).await.map(drop)
+        Task { want, change: change.clone(), seen, is_spent: want.runs(), is_taken: None }
     }
 
     async fn send(
@@ -203,8 +127,8 @@ impl<'a> Run<'a> {
             live,
         );
         if live.is_some() {
-            if !is_ours && !task.is_taken {
-                task.is_taken = self.take_fields(want, &object).await?;
+            if !task.is_taken.unwrap_or(is_ours) {
+                task.is_taken = Some(self.take_fields(want, &object).await?);
             }
             if want.yields()
                 && let Some(current) = self.api.get(&want.path()).await?
@@ -253,6 +177,20 @@ impl<'a> Run<'a> {
             task.is_spent &= live.is_some();
             let reply = self.send(task, live.as_ref(), is_ours).await?;
             let message = if reply.is_ok() { String::new() } else { reply.message() };
+            if let (Some(live), Some(mut patch)) = (&live, strategy_patch(want, &reply)) {
+                patch["metadata"]["uid"] = live.uid.0.clone().into();
+                self.api
+                    .metadata()
+                    .call(
+                        Verb::Merge,
+                        &format!("{}?fieldManager={STRATEGY_MANAGER}", want.path()),
+                        Some(&patch),
+                    )
+                    .await?
+                    .ok()?;
+                (task.is_taken, task.seen) = (Some(false), Some(Some(live.clone())));
+                continue;
+            }
             match (&live, reply.code) {
                 // A hook that was adopted has yet to run.
                 _ if reply.is_ok() && task.is_spent => {}

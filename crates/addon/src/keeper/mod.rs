@@ -183,6 +183,7 @@ impl Charge {
                         edition: content.edition,
                         conduct: conduct.clone(),
                         has_left: false,
+                        was_ready: false,
                     };
                     keepers.push(start(
                         order.addon.clone(),

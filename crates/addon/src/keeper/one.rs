@@ -62,7 +62,7 @@ impl<'a> Keeper<'a> {
         addon: Addon,
         order: Steward,
     ) -> Self {
-        let backoff = Backoff::new(Duration::from_secs(2), Duration::from_secs(120));
+        let backoff = Backoff::new(Duration::from_secs(2), Duration::from_secs(60));
         let (seen, told, debt) =
             (Some(Some(order.clone())), RefCell::default(), Instant::now().into());
         Self { charge, claims, addon, order, fresh: None, seen, told, backoff, debt }
@@ -119,6 +119,7 @@ impl<'a> Keeper<'a> {
             (self.addon.timeout, self.order.conduct) = (conduct.timeout, conduct);
         }
         if let Some(content) = content {
+            self.order.was_ready &= content.edition == self.order.edition;
             let (manifests, occasion) = (
                 content.objects.into_iter().map(Manifest::from).collect(),
                 Occasion::Hub(content.edition.revision),
@@ -174,8 +175,8 @@ impl<'a> Keeper<'a> {
         {
             self.order = newer.clone();
         }
-        if own.as_ref().is_some_and(|own| own.edition == self.order.edition) {
-            self.fresh = None;
+        if let Some(own) = own.as_ref().filter(|own| own.edition == self.order.edition) {
+            (self.fresh, self.order.was_ready) = (None, self.order.was_ready || own.was_ready);
         }
         own
     }
@@ -191,6 +192,7 @@ impl<'a> Keeper<'a> {
             recreate: conduct.recreate,
             also_delete: conduct.also_delete.clone(),
             leave_drift: conduct.drift == Drift::Report,
+            let_expire: self.order.was_ready,
             spared: others.collect(),
             ..Rules::default()
         }
@@ -198,8 +200,10 @@ impl<'a> Keeper<'a> {
 
     /// Stores how the addon is to be kept, and touches none of its objects.
     async fn note_conduct(&mut self, own: Steward) -> Result<(), Failure> {
-        let (api, noted) =
-            (Api::of(&self.addon, &drop), Steward { edition: own.edition, ..self.order.clone() });
+        let (api, noted) = (
+            Api::of(&self.addon, &drop),
+            Steward { edition: own.edition, was_ready: own.was_ready, ..self.order.clone() },
+        );
         let shelf = Shelf::new(&api, &self.addon);
         let mut is_stored = noted == own;
         while !is_stored {
@@ -310,7 +314,12 @@ impl<'a> Keeper<'a> {
             AddonState::Progressing => self.report_progress(message, &drifted),
             _ => self.report(state, message, &drifted),
         };
-        vigil::until_stale(&self.addon, applied, &drifted, &tell).await;
+        // That its Jobs have succeeded must be on record before they expire.
+        let until_ready = !self.order.was_ready
+            && applied.wants.iter().any(|want| want.hook.is_none() && want.expires());
+        let is_ready =
+            vigil::until_stale(&self.addon, applied, (&drifted, until_ready), &tell).await;
+        self.order.was_ready |= is_ready;
         self.debt.set(self.debt.get().max(Instant::now()) + INTERVAL);
         if let Some(due) = self.debt.get().checked_sub(INTERVAL * BURST) {
             sleep_until(due).await;

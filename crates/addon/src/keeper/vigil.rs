@@ -2,7 +2,6 @@
 
 use std::cell::RefCell;
 use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
-use std::convert::Infallible;
 use std::time::Duration;
 
 use futures_util::stream::{self, StreamExt};
@@ -157,7 +156,8 @@ impl<'a> Vigil<'a> {
         }
     }
 
-    async fn judge(&self, tell: &dyn Fn(AddonState, &str)) -> Infallible {
+    /// Returns only with `until_ready`, once all is.
+    async fn judge(&self, tell: &dyn Fn(AddonState, &str), until_ready: bool) {
         let mut keys: BTreeSet<&Key> = self.wants.keys().copied().collect();
         let is_unmet = |finding: &&Finding| finding.met == Some(false);
         loop {
@@ -198,6 +198,16 @@ impl<'a> Vigil<'a> {
                         format!("not ready within {}: ", self.addon.timeout)
                     };
                     tell(AddonState::Failed, &format!("{late}{}", causes.join("; ")));
+                    // A Job that has failed would pass for done once it has expired.
+                    let is_failed = |want: &&Want| {
+                        want.expires()
+                            && unmet.iter().any(|finding| {
+                                finding.kind == "Job" && finding.name == want.key.name
+                            })
+                    };
+                    if outcome.end == End::Failed && self.wants.values().any(is_failed) {
+                        return std::future::pending().await;
+                    }
                     let met = outcome.last.objects.iter().filter(|finding| !is_unmet(finding));
                     let met: HashSet<_> = met
                         .map(|finding| (&finding.kind, &finding.namespace, &finding.name))
@@ -210,6 +220,9 @@ impl<'a> Vigil<'a> {
                         AddonState::Ready,
                         &format!("{count} object{}", if count == 1 { "" } else { "s" }),
                     );
+                    if until_ready {
+                        return;
+                    }
                     keys.clear();
                 }
             }
@@ -220,13 +233,14 @@ impl<'a> Vigil<'a> {
     }
 }
 
-/// Returns once the addon should be applied again. `drifted` are the edits that were left.
+/// Returns once the addon should be applied again. `drifted` are the edits that were left. With `until_ready`
+/// it also returns once the addon is ready, and then says so.
 pub(super) async fn until_stale(
     addon: &Addon,
     mut applied: Applied,
-    drifted: &[Change],
+    (drifted, until_ready): (&[Change], bool),
     tell: &dyn Fn(AddonState, &str),
-) {
+) -> bool {
     applied.wants.iter_mut().for_each(Want::forget_manifest);
     let vigil = Vigil {
         addon,
@@ -247,8 +261,8 @@ pub(super) async fn until_stale(
         .map(|(collection, keys)| vigil.watch(way.clone(), collection, keys))
         .buffer_unordered(usize::MAX);
     tokio::select! {
-        Some(()) = watches.next() => {}
-        never = vigil.judge(tell) => match never {},
-        () = tokio::time::sleep(RESYNC) => {}
+        Some(()) = watches.next() => false,
+        () = vigil.judge(tell, until_ready) => true,
+        () = tokio::time::sleep(RESYNC) => false,
     }
 }

@@ -24,6 +24,10 @@ pub struct Rules {
     pub no_prune: bool,
     pub max_deletions: Option<usize>,
     pub no_hooks: bool,
+    /// A change of the addon's namespace may delete what is in the old one.
+    pub may_move: bool,
+    /// A Job with a time to live that is gone has done its work, and is not made again.
+    pub let_expire: bool,
     /// Others' edits are reported, and left as they are.
     pub leave_drift: bool,
     /// Objects that another addon is about to take. Their keys all have a namespace.
@@ -112,10 +116,10 @@ impl Planner<'_> {
             Sighting::Unknown(why) if entry.is_some_and(|entry| entry.uid.is_some()) => {
                 return Step::Refuse(Action::Failed.of(key).because(why));
             }
-            _ if was_applied && want.expires() => {
+            _ if was_applied && want.expires() && self.rules.let_expire => {
                 return Step::Pass(Action::Unchanged.of(key).because("it has run, and expired"));
             }
-            _ if was_applied => return drift("it was deleted".to_owned()),
+            _ if was_applied && !want.expires() => return drift("it was deleted".to_owned()),
             _ => return Step::Write(Action::Created.of(key)),
         };
         match claim(self.me, key, entry, live) {

@@ -63,6 +63,15 @@ impl Recipe {
                 let flaw = |(path, problem): check::Flaw| {
                     Failure::input(format!("{}: {problem}", document.place(&path)))
                 };
+                // Read as kubectl reads it, the first of two objects would be dropped, and then pruned.
+                if let Some((place, key)) = document
+                    .repeated_key()
+                    .filter(|(_, key)| matches!(*key, "apiVersion" | "kind" | "metadata"))
+                {
+                    return Err(Failure::input(format!(
+                        "{place}: {key} is given twice; is a --- missing before it?"
+                    )));
+                }
                 check::object(&document.value).map_err(flaw)?;
                 manifests.push(Manifest { value: document.value, place });
             }

@@ -63,7 +63,7 @@ fn unknown_directive(value: &Value) -> Option<String> {
     }
 }
 
-fn merge(base: &mut Value, patch: &Value) {
+fn merge(base: &mut Value, patch: &Value) -> Result<(), String> {
     match (&mut *base, patch) {
         (Value::Object(fields), Value::Object(more)) if patch[DIRECTIVE] != "replace" => {
             for (key, value) in more {
@@ -71,7 +71,7 @@ fn merge(base: &mut Value, patch: &Value) {
                     _ if value.is_null() || value[DIRECTIVE] == "delete" => {
                         drop(fields.remove(key))
                     }
-                    Some(field) => merge(field, value),
+                    Some(field) => merge(field, value)?,
                     None => drop(fields.insert(key.clone(), without_directives(value))),
                 }
             }
@@ -80,7 +80,8 @@ fn merge(base: &mut Value, patch: &Value) {
             let Some(key) =
                 ITEM_KEYS.into_iter().find(|key| more.iter().all(|item| !item[key].is_null()))
             else {
-                return *base = without_directives(patch);
+                *base = without_directives(patch);
+                return Ok(());
             };
             // A port that has a name may also be known by its number.
             let key = ITEM_KEYS
@@ -88,19 +89,32 @@ fn merge(base: &mut Value, patch: &Value) {
                 .find(|key| items.iter().chain(more).all(|item| !item[key].is_null()))
                 .unwrap_or(key);
             for item in more {
+                // One number may be a TCP port and a UDP port.
+                let has_its_protocol = |own: &Value| {
+                    key == "name"
+                        || item["protocol"].as_str().is_none_or(|protocol| {
+                            own["protocol"].as_str().unwrap_or("TCP") == protocol
+                        })
+                };
                 match (
-                    items.iter().position(|own| own[key] == item[key]),
+                    items.iter().position(|own| own[key] == item[key] && has_its_protocol(own)),
                     item[DIRECTIVE] == "delete",
                 ) {
                     (Some(index), true) => drop(items.remove(index)),
-                    (Some(index), false) => merge(&mut items[index], item),
-                    (None, true) => {}
+                    (Some(index), false) => merge(&mut items[index], item)?,
+                    (None, true) => {
+                        return Err(format!(
+                            "there is no item with the {key} {} to delete",
+                            item[key]
+                        ));
+                    }
                     (None, false) => items.push(without_directives(item)),
                 }
             }
         }
         _ => *base = without_directives(patch),
     }
+    Ok(())
 }
 
 impl Patch {
@@ -160,7 +174,7 @@ impl Patch {
         fields.remove("apiVersion");
         let fields = Value::Object(fields);
         for manifest in manifests.iter_mut().filter(|manifest| fits(manifest)) {
-            merge(&mut manifest.value, &fields);
+            merge(&mut manifest.value, &fields).map_err(fail)?;
             if let Some(operations) = &operations {
                 json_patch::patch(&mut manifest.value, operations)
                     .map_err(|error| fail(format!("in {OPERATIONS}, {error}")))?;

@@ -78,6 +78,7 @@ fn an_error_names_the_line_of_the_template_and_no_value() {
         (format!("{HEAD}a: x{{{{ values.pasword ~ 'y' }}}}"), "t.j2:4: "),
         (format!("{HEAD}\na: {{{{ cluster.domain }}}}"), "--cluster-domain"),
         (format!("{HEAD}a: {{{{ values.password | quote }}}}"), "t.j2:4: unknown filter"),
+        (format!("{HEAD}{HEAD}"), "t.j2:4: apiVersion is given twice"),
         (format!("{HEAD}{{% if %}}"), "t.j2:4: syntax error"),
         (
             format!("{looped}kind: B\n  x: {{{{ values.password }}}}\n"),
@@ -150,6 +151,11 @@ fn a_patch_overrides_any_field() {
         (named.clone(), json!([{"$patch": "replace"}, {"name": "c"}]), json!([{"name": "c"}])),
         (named, json!([]), json!([])),
         (
+            json!([{"port": 53}, {"port": 53, "protocol": "UDP"}]),
+            json!([{"port": 53, "protocol": "UDP", "x": 1}]),
+            json!([{"port": 53}, {"port": 53, "protocol": "UDP", "x": 1}]),
+        ),
+        (
             json!([{"port": 80, "x": 1}]),
             json!([{"port": 80, "name": "web"}]),
             json!([{"port": 80, "x": 1, "name": "web"}]),
@@ -161,6 +167,7 @@ fn a_patch_overrides_any_field() {
     assert_eq!(patched(&json!([1]), add).unwrap()[0].value["spec"], json!([1, 2]));
     assert_eq!(patched(&json!(1), json!({"$patch": "delete"})).unwrap().len(), 1);
     for (patch, expected) in [
+        (json!({"spec": [{"name": "b", "$patch": "delete"}]}), "no item with the name \"b\""),
         (json!({"kind": "Thng"}), "did you mean Thing/a?"),
         (json!({"metadata": {"namespace": "other"}}), "check its namespace"),
         (json!({"spec": {"$patch": "merge"}}), "is not known"),
@@ -170,7 +177,7 @@ fn a_patch_overrides_any_field() {
             "p:1: after this patch, metadata.labels.a must be text",
         ),
     ] {
-        let said = patched(&json!(1), patch).unwrap_err().message;
+        let said = patched(&json!([{"name": "a"}]), patch).unwrap_err().message;
         assert!(said.contains(expected), "{said}");
     }
 }

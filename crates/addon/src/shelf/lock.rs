@@ -60,9 +60,25 @@ impl Holder {
                 rustix::process::test_kill_process(id) == Err(rustix::io::Errno::SRCH)
             })
         };
+        let is_over = |id: u32| {
+            if id == std::process::id() {
+                !LIVE_RUNS.lock().contains(&self.run)
+            } else {
+                is_gone(id)
+            }
+        };
         self.process
             .as_ref()
-            .is_some_and(|(its, id)| Some(its) == machine().as_ref() && is_gone(*id))
+            .is_some_and(|(its, id)| Some(its) == machine().as_ref() && is_over(*id))
+    }
+}
+
+/// A run that is cancelled cannot let go of its lock, but the next in its process can tell.
+static LIVE_RUNS: parking_lot::Mutex<Vec<Nonce>> = parking_lot::Mutex::new(Vec::new());
+
+impl Drop for Lock<'_> {
+    fn drop(&mut self) {
+        LIVE_RUNS.lock().retain(|run| *run != self.run);
     }
 }
 
@@ -105,6 +121,7 @@ impl<'a> Shelf<'a> {
         run: Nonce,
     ) -> Result<Option<Lock<'a>>, Failure> {
         let held = Held { head: record.head.clone(), version: record.version.clone() }.into();
+        LIVE_RUNS.lock().push(run);
         let lock = Lock { shelf: self.clone(), api: api.clone(), run, held, is_lost: false.into() };
         Ok(lock
             .try_write(&lock.shelf, |head| head.holder = Some(Holder::new(run)))
@@ -214,8 +231,8 @@ impl Lock<'_> {
             change(head);
         })
         .await?;
-        let Held { head, version } = self.held.into_inner();
-        shelf.sweep(parts, &head).await;
+        let Held { head, version } = &*self.held.lock().await;
+        shelf.sweep(parts, head).await;
         if head.inventory.is_none() && head.revisions.is_empty() {
             let unchanged = json!({"preconditions": {"resourceVersion": version}});
             shelf

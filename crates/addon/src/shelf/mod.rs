@@ -72,6 +72,9 @@ pub(crate) struct Steward {
     pub(crate) conduct: Conduct,
     /// The Addon is no longer for this cluster, and left its objects.
     pub(crate) has_left: bool,
+    /// This edition has been ready, so its Jobs have succeeded, whether or not they are still there.
+    #[serde(default)]
+    pub(crate) was_ready: bool,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
@@ -139,6 +142,13 @@ impl Head {
 
     pub(crate) fn latest(&self) -> Option<&Stored> {
         self.revisions.last()
+    }
+
+    /// That of the last revision that was applied whole, so that a slip does not become the default.
+    pub(crate) fn namespace(&self) -> Option<&Namespace> {
+        let applied =
+            self.revisions.iter().rfind(|stored| stored.revision.state == RevisionState::Applied);
+        applied.or(self.latest()).map(|stored| &stored.revision.namespace)
     }
 
     /// The hub's orders, while they hold.
@@ -313,6 +323,11 @@ pub async fn list(
     let mut all = Vec::new();
     for (name, head) in heads(&Api::new(client, timeout.duration(), tell), home).await? {
         match head {
+            Ok(head) if head.latest().is_none() && head.inventory.is_some() => {
+                tell(crate::Note::Warning(format!(
+                    "the addon {name} is deleted, but has kept objects; see: towline addon delete {name} --dry-run"
+                )));
+            }
             Ok(head) => all.extend(head.latest().map(|latest| Summary {
                 name,
                 from_hub: head.ordered().is_some(),
@@ -330,6 +345,25 @@ impl Addon {
             "there is no addon \"{}\" with an inventory in {}; see: towline addon list",
             self.name, self.home
         ))
+    }
+
+    /// For objects that name none. None for an addon that does not exist.
+    pub async fn namespace(&self, tell: Tell<'_>) -> Result<Option<Namespace>, Failure> {
+        let head = Shelf::new(&Api::of(self, tell), self).read_head().await?;
+        Ok(head.and_then(|(head, _)| head.namespace().cloned()))
+    }
+
+    /// Those who are used to Helm may mean another addon, of the same name, in the namespace that they give.
+    pub async fn check_is_in(&self, given: &Namespace, tell: Tell<'_>) -> Result<(), Failure> {
+        let Record { head, inventory, .. } = Shelf::new(&Api::of(self, tell), self).read().await?;
+        let holds = |key: &Key| key.namespace.as_deref() == Some(given.as_str());
+        match head.namespace().filter(|own| *own != given && !inventory.keys().any(holds)) {
+            Some(own) => Err(Failure::input(format!(
+                "the addon \"{}\" is in {own}, and has nothing in {given}; a name is one addon in the whole cluster",
+                self.name
+            ))),
+            None => Ok(()),
+        }
     }
 
     /// The oldest first. None for an addon that does not exist.

@@ -91,6 +91,13 @@ impl Sources {
             for entry in entries(path)? {
                 self.add(&entry, depth + 1)?;
             }
+        } else if path.file_name().is_some_and(|name| {
+            name == "Chart.yaml" || KUSTOMIZATIONS.iter().any(|known| name == *known)
+        }) {
+            return Err(Failure::input(format!(
+                "{} is no manifest; give its folder",
+                path.display()
+            )));
         } else {
             let file = read(path)?;
             self.bytes += file.text.len();

@@ -3,41 +3,48 @@
 use std::path::Path;
 
 use serde_json::{Map, Value};
-use towline_api::objects::{Addon, Flaw, decode, is_template};
+use towline_api::objects::{HIDDEN, Object, is_template};
 use towline_kube::manifest::Document;
 use towline_runtime::Failure;
 
 use super::{Installation, Sources};
 use crate::render::merge_values;
 
-/// Replaces `spec.source.path` by the files there. Any other object, and any flaw, is left for the hub.
+/// Replaces `spec.source.path` by the files there. Any other object is left as it is.
 pub fn expand_addon(document: &mut Document, warn: impl Fn(&str)) -> Result<(), Failure> {
     let (value, place) = (&document.value, document.place(&["spec", "source", "path"]));
     let Some(path) = value["spec"]["source"]["path"].as_str().filter(|_| value["kind"] == "Addon")
     else {
         return Ok(());
     };
-    let located = |Flaw { path, message }| {
-        let flaw = Flaw { path: [vec!["spec".to_owned()], path].concat(), message };
-        Failure::input(format!("{}: {flaw}", document.place(&flaw.path)))
-    };
-    let addon: Addon = decode(&value["spec"]).map_err(located)?;
-    let name = crate::manifest::text(&value["metadata"]["name"]).parse();
-    let name = name.map_err(|problem| {
-        Failure::input(format!("{}: {problem}", document.place(&["metadata", "name"])))
-    })?;
-    if !addon.source.files.is_empty() || matches!(path, "" | "-") {
+    // With a template in place of the source, every other flaw shows before any tool is run.
+    let mut trial = value.clone();
+    trial["spec"]["source"] = serde_json::json!({"files": {"a.j2": ""}});
+    let object = Object::read(&trial)
+        .map_err(|flaw| Failure::input(format!("{}: {flaw}", document.place(&flaw.path))))?;
+    let Some((name, addon)) = object.as_addon() else { return Ok(()) };
+    if value["spec"]["source"]
+        .as_object()
+        .is_some_and(|source| source.keys().any(|key| key != "path" && key != "revision"))
+        || matches!(path, "" | "-")
+    {
         return Err(Failure::input(format!(
-            "{place}: give the source either the path of a file or a folder, or files"
+            "{place}: a source has either the path of a file or a folder, or files"
         )));
     }
     let root = Path::new(place.file()).with_file_name("").join(path);
     let within = |failure: Failure| Failure { message: format!("{place}: {failure}"), ..failure };
     let sources = Sources::find(std::slice::from_ref(&root), false).map_err(within)?;
-    let (has_chart, mut values) = (sources.has_chart(), addon.values);
+    let (has_chart, mut values) = (sources.has_chart(), addon.values.clone());
+    if has_chart && addon.secret_values.values().any(|value| value == HIDDEN) {
+        let place = document.place(&["spec", "secretValues"]);
+        return Err(Failure::input(format!(
+            "{place}: it says {HIDDEN}, but a chart is expanded here, and needs the value itself"
+        )));
+    }
     merge_values(&mut values, &addon.secret_values);
     let namespace =
-        addon.namespace.map_or_else(|| "default".parse(), Ok).map_err(Failure::input)?;
+        addon.namespace.clone().map_or_else(|| "default".parse(), Ok).map_err(Failure::input)?;
     let installation = Installation {
         name: &name,
         namespace: &namespace,

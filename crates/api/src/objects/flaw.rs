@@ -72,6 +72,7 @@ fn reword(message: &str) -> String {
         "a sequence" => "a list, such as [a, b]",
         "a boolean" => "true or false",
         "string or map" => "text",
+        "usize" => "a whole number",
         _ if expected == "a map" || expected.starts_with("struct") => "a map of keys and values",
         other => other,
     };

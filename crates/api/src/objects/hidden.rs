@@ -5,7 +5,7 @@ use serde_json::Value;
 
 use super::{Addon, Flaw, Values};
 
-const HIDDEN: &str = "(hidden)";
+pub const HIDDEN: &str = "(hidden)";
 const SECRET_FIELDS: [&str; 3] = ["data", "stringData", "jsonPatch"];
 
 fn hide(values: &mut Values, patches: &mut [Value]) {
@@ -24,10 +24,22 @@ fn lost(path: &[&str], more: &[&str]) -> Flaw {
     )
 }
 
-/// The one among `stored` that fits. With several, there is no telling which is meant.
-fn only<T>(stored: &[T], fits: impl Fn(&T) -> bool) -> Option<&T> {
-    let mut fitting = stored.iter().filter(|one| fits(one));
-    fitting.next().filter(|_| fitting.next().is_none())
+/// The one in `stored` that stands where `given[index]` does among those like it. If their number has
+/// changed, there is no telling.
+fn twin<'a, T>(
+    stored: &'a [T],
+    given: &[T],
+    index: usize,
+    are_alike: impl Fn(&T, &T) -> bool,
+) -> Option<&'a T> {
+    let is_like = |other: &&T| are_alike(other, &given[index]);
+    let is_same_number =
+        stored.iter().filter(is_like).count() == given.iter().filter(is_like).count();
+    stored
+        .iter()
+        .filter(is_like)
+        .nth(given[..index].iter().filter(is_like).count())
+        .filter(|_| is_same_number)
 }
 
 fn restore(
@@ -39,10 +51,13 @@ fn restore(
         let earlier = stored.and_then(|(values, _)| values.get(key));
         *value = earlier.ok_or_else(|| lost(path, &["secretValues", key]))?.clone();
     }
-    for (index, patch) in patches.iter_mut().enumerate() {
-        let is_same =
-            |other: &Value| other["kind"] == "Secret" && other["metadata"] == patch["metadata"];
-        let earlier = stored.and_then(|(_, patches)| only(patches, is_same));
+    for index in 0..patches.len() {
+        let are_alike =
+            |a: &Value, b: &Value| a["kind"] == b["kind"] && a["metadata"] == b["metadata"];
+        let (earlier, patch) = (
+            stored.and_then(|(_, stored)| twin(stored, patches, index, are_alike)),
+            &mut patches[index],
+        );
         for field in SECRET_FIELDS {
             if patch["kind"] == "Secret" && patch[field] == HIDDEN {
                 let value = earlier.and_then(|earlier| earlier.get(field));
@@ -66,16 +81,26 @@ impl Addon {
 
     /// An override is known by its selector and not by its place, so no secret goes to other clusters.
     pub fn restore_hidden(&mut self, stored: Option<&Self>) -> Result<(), Flaw> {
+        let now = stored.and_then(|stored| stored.source.revision);
+        if let Some((then, now)) = self.source.revision.zip(now).filter(|(then, now)| then != now) {
+            let problem = format!(
+                "what is {HIDDEN} here is of revision {then}, and the hub has only {now}; apply the source itself, or get the Addon again"
+            );
+            return Err(Flaw::at(&["spec", "source", "revision"], problem));
+        }
         for (name, text) in self.source.files.iter_mut().filter(|(_, text)| *text == HIDDEN) {
             let earlier = stored.and_then(|stored| stored.source.files.get(name));
             text.clone_from(earlier.ok_or_else(|| lost(&["spec", "source", "files"], &[name]))?);
         }
         let earlier = stored.map(|stored| (&stored.secret_values, &stored.patches[..]));
         restore(&["spec"], (&mut self.secret_values, &mut self.patches), earlier)?;
-        for (index, one) in self.overrides.iter_mut().enumerate() {
+        for index in 0..self.overrides.len() {
             let earlier = stored
-                .and_then(|stored| only(&stored.overrides, |other| other.clusters == one.clusters))
+                .and_then(|stored| {
+                    twin(&stored.overrides, &self.overrides, index, |a, b| a.clusters == b.clusters)
+                })
                 .map(|other| (&other.secret_values, &other.patches[..]));
+            let one = &mut self.overrides[index];
             restore(
                 &["spec", "overrides", &index.to_string()],
                 (&mut one.secret_values, &mut one.patches),
@@ -99,7 +124,7 @@ mod tests {
         let whole: Addon = serde_json::from_value(json!({
             "source": {"files": {"a.j2": "hunter1"}}, "clusters": {}, "secretValues": {"db": {"password": "hunter2"}},
             "overrides": [
-                {"clusters": {"names": ["prod"]}, "secretValues": {"key": "hunter4"}, "patches": [patch]},
+                {"clusters": {"names": ["prod"]}, "secretValues": {"key": "hunter4"}, "patches": [patch, {"kind": "Secret", "metadata": {"name": "s"}, "data": {"b": "hunter6"}}]},
                 {"clusters": {"names": ["dev"]}, "secretValues": {"key": "hunter5"}},
             ],
         }))

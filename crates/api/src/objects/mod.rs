@@ -25,6 +25,7 @@ use serde_json::{Value, json};
 pub use self::addon::{Addon, AddonSource, Override, Values, Wave, is_template};
 pub use self::flaw::{Flaw, decode};
 pub use self::grant::{Grant, GroupName};
+pub use self::hidden::HIDDEN;
 pub use self::issuer::{Audience, Extras, Issuer, IssuerUrl, Login, Profile};
 pub use self::pattern::{Pattern, Patterns};
 pub use self::review::review;

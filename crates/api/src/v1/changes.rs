@@ -4,8 +4,8 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use crate::ObjectName;
 use crate::objects::{Flaw, Kind, Object};
+use crate::{Fingerprint, ObjectName};
 
 #[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
@@ -55,6 +55,9 @@ pub struct Change {
     pub kind: Kind,
     pub name: ObjectName,
     pub effect: Effect,
+    /// Of an Addon that was applied.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub revision: Option<Fingerprint>,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]

@@ -29,8 +29,12 @@ async fn try_out(hub: &Hub, name: &AddonName, addon: &Addon) -> Result<Option<St
         .map(|member| (overrides(addon, &member.name, &member.labels), Some(member)))
         .collect();
     // With no cluster, a template may rightly lack a label or a value.
-    if trials.is_empty() && !addon.has_templates() {
-        trials.insert(Vec::new(), None);
+    if !addon.has_templates() {
+        let unused: Vec<usize> = (0..addon.overrides.len())
+            .filter(|index| !trials.keys().any(|tried| tried.contains(index)))
+            .collect();
+        trials.entry(Vec::new()).or_default();
+        trials.extend(unused.into_iter().map(|index| (vec![index], None)));
     }
     for (overrides, member) in trials.into_iter().take(TRIALS) {
         let facts = Facts {

@@ -18,8 +18,8 @@ use base64::prelude::BASE64_STANDARD as BASE64;
 use parking_lot::Mutex;
 use tokio::sync::{Notify, Semaphore, watch};
 use tokio::time::Instant;
-use towline_api::addon::{Conduct, Report};
-use towline_api::objects::{Addon, Object};
+use towline_api::addon::{Conduct, Leaving, Report};
+use towline_api::objects::{Addon, Object, Selector};
 use towline_api::v1::Rollout;
 use towline_api::{AddonName, ClusterId, Fingerprint, Labels, Status};
 use towline_pki::Locker;
@@ -141,6 +141,55 @@ impl Hub {
             reports: self.addons.reports_of(cluster.record.id),
         };
         self.fleet.all().into_iter().map(member).collect()
+    }
+
+    /// What an Addon is unlikely to be meant to do.
+    pub(crate) fn doubts_about(&self, name: &AddonName, addon: &Addon) -> Vec<String> {
+        let members = self.members();
+        let (selected, others): (Vec<&Member>, _) =
+            members.iter().partition(|member| addon.clusters.selects(&member.name, &member.labels));
+        let is_empty = |some: &Selector| {
+            !selected.is_empty()
+                && !selected.iter().any(|member| some.selects(&member.name, &member.labels))
+        };
+        let waves = addon
+            .waves
+            .iter()
+            .flatten()
+            .zip(1..)
+            .filter(|(wave, _)| wave.clusters.as_ref().is_some_and(is_empty));
+        let overrides = addon.overrides.iter().filter(|one| is_empty(&one.clusters));
+        let mut doubts: Vec<String> = waves
+            .map(|(_, number)| {
+                format!("its wave {number} has no cluster, and so holds nothing back")
+            })
+            .collect();
+        doubts.extend(
+            overrides.map(|one| format!("its override for {} is for no cluster yet", one.clusters)),
+        );
+        let mut left: Vec<&str> = others
+            .iter()
+            .filter(|member| member.reports.iter().any(|report| report.addon == *name))
+            .map(|member| member.name.as_str())
+            .collect();
+        left.sort_unstable();
+        if !left.is_empty() {
+            let fate = if addon.when_unselected == Leaving::Delete {
+                "ARE DELETED"
+            } else {
+                "stay, and are no longer mended"
+            };
+            let more = if left.len() > 10 {
+                format!(" and {} more", left.len() - 10)
+            } else {
+                String::new()
+            };
+            doubts.push(format!(
+                "it no longer selects {}{more}, where its objects {fate}",
+                left[..left.len().min(10)].join(", ")
+            ));
+        }
+        doubts
     }
 
     /// The `status` of each of these that is an Addon.

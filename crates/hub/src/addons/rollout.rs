@@ -39,11 +39,18 @@ impl Member {
     }
 }
 
+/// What is wrong with a dependency on one cluster.
+#[derive(Clone, Copy, PartialEq)]
+enum Lack {
+    NotReady,
+    Failed,
+    Unselected,
+}
+
 struct Seat<'a> {
     member: &'a Member,
     state: Option<AddonState>,
-    /// A dependency that is not ready there, and whether it even selects the cluster.
-    lacks: Option<(&'a AddonName, bool)>,
+    lacks: Option<(&'a AddonName, Lack)>,
     wave: usize,
 }
 
@@ -64,6 +71,8 @@ pub(super) struct Roster<'a> {
     seats: Vec<Seat<'a>>,
     /// The first wave that is not done, and the cluster that shows it best.
     front: Option<(usize, usize)>,
+    /// Where the revision has failed, if it is ready nowhere. No change of labels lets it go further then.
+    victim: Option<&'a Member>,
 }
 
 impl<'a> Roster<'a> {
@@ -77,14 +86,13 @@ impl<'a> Roster<'a> {
             let lacks = addon.depends_on.iter().find_map(|other| {
                 let selecting =
                     all.get(other).filter(|its| its.clusters.selects(&member.name, &member.labels));
-                // A dependency that is suspended stays as it was.
-                let is_ready = selecting.is_some_and(|its| {
-                    matches!(
-                        member.state(other, its),
-                        Some(AddonState::Ready | AddonState::Suspended)
-                    )
-                });
-                (!is_ready).then_some((other, selecting.is_some()))
+                match selecting.map(|its| member.state(other, its)) {
+                    // One that is suspended stays as it was.
+                    Some(Some(AddonState::Ready | AddonState::Suspended)) => None,
+                    Some(Some(AddonState::Failed)) => Some((other, Lack::Failed)),
+                    Some(_) => Some((other, Lack::NotReady)),
+                    None => Some((other, Lack::Unselected)),
+                }
             });
             Seat { member, state: member.state(name, addon), lacks, wave: 0 }
         };
@@ -134,7 +142,15 @@ impl<'a> Roster<'a> {
             }
             start += wave.len();
         }
-        Self { name, addon, seats, front }
+        let is_unproven = !waves.is_empty() && !seats.iter().any(Seat::is_ready);
+        let failed = members.iter().filter(|member| {
+            is_unproven
+                && member
+                    .state(name, addon)
+                    .and(member.report(name))
+                    .is_some_and(|report| report.state == AddonState::Failed)
+        });
+        Self { name, addon, seats, front, victim: failed.min_by_key(|member| &member.name) }
     }
 
     /// Why it may not have the revision yet.
@@ -151,11 +167,16 @@ impl<'a> Roster<'a> {
                 };
                 Some(format!("wave {wave} goes first, and {} {how}", first.member.name))
             }
-            (_, Some((other, true))) => {
-                Some(format!("it depends on {other}, which is not ready there"))
-            }
-            (_, Some((other, false))) => {
-                Some(format!("it depends on {other}, which does not select the cluster"))
+            _ if self.victim.is_some() => self.victim.map(|victim| {
+                format!("this revision has failed on {}, and is ready nowhere", victim.name)
+            }),
+            (_, Some((other, lack))) => {
+                let how = match lack {
+                    Lack::NotReady => "is not ready there",
+                    Lack::Failed => "has failed there",
+                    Lack::Unselected => "does not select the cluster",
+                };
+                Some(format!("it depends on {other}, which {how}"))
             }
             (_, None) => None,
         }
@@ -188,21 +209,37 @@ impl<'a> Roster<'a> {
     pub(super) fn describe(&self) -> Rollout {
         let clusters: Vec<ClusterRollout> = self.seats.iter().map(|seat| self.line(seat)).collect();
         let ready = self.seats.iter().filter(|seat| seat.is_ready()).count();
-        let (state, message) = match self.front.map(|(wave, index)| (wave, &clusters[index])) {
+        let is_stuck = |seat: &Seat<'_>| match seat.state {
+            Some(state) => state == AddonState::Failed,
+            None => {
+                self.victim.is_some() || seat.lacks.is_some_and(|(_, lack)| lack != Lack::NotReady)
+            }
+        };
+        let drifted = clusters.iter().filter(|cluster| !cluster.drifted.is_empty()).count();
+        let (state, message) = match self.front {
             _ if self.addon.suspend => (AddonState::Suspended, String::new()),
             _ if clusters.is_empty() => {
                 (AddonState::Waiting, format!("it selects no cluster ({})", self.addon.clusters))
             }
-            Some((wave, ClusterRollout { name, state: AddonState::Failed, message, .. })) => {
-                (AddonState::Failed, format!("stopped at wave {wave}: {name}: {message}"))
-            }
-            Some((wave, ClusterRollout { name, message, .. })) => {
-                (AddonState::Progressing, format!("wave {wave}: {name}: {message}"))
+            Some((wave, index)) => {
+                let (state, how) = if is_stuck(&self.seats[index]) {
+                    (AddonState::Failed, "stopped at ")
+                } else {
+                    (AddonState::Progressing, "")
+                };
+                (
+                    state,
+                    format!(
+                        "{how}wave {wave}: {}: {}",
+                        clusters[index].name, clusters[index].message
+                    ),
+                )
             }
             None if ready < clusters.len() => (
                 AddonState::Ready,
                 format!("{} without an agent will get it on return", clusters.len() - ready),
             ),
+            None if drifted > 0 => (AddonState::Ready, format!("drift on {drifted} of them")),
             None => (AddonState::Ready, String::new()),
         };
         Rollout { state, message, ready, clusters }
@@ -288,6 +325,9 @@ mod tests {
             (&named, "a b c? d?", "cd progressing"),
             (&named, "a! b c+ d+", "acd failed"),
             (&named, "a+ b c+ d+", "abcd progressing"),
+            (&json!({"waves": [{"clusters": {"names": ["z"]}}]}), "a! b c", "a failed"),
+            (&json!({"clusters": {"names": ["b", "c"]}}), "a! b c", " failed"),
+            (&plain, "a+ b! c", "abc failed"),
             (&json!({"suspend": true}), "a+ b", " suspended"),
             (&json!({"dependsOn": ["base"]}), "a bd cd", "b progressing"),
             (&json!({"dependsOn": ["base"]}), "a b+d cd", "bc progressing"),

@@ -40,6 +40,8 @@ const MAX_REPORTS: usize = 400;
 struct Told {
     conduct: Option<Conduct>,
     leave: bool,
+    /// Whether the Addon was on the board.
+    is_of_a_row: bool,
 }
 
 struct Session<'a> {
@@ -185,6 +187,7 @@ impl Session<'_> {
                 Told {
                     conduct: Some(row.conduct.clone()),
                     leave: is_open.is_none() && !row.conduct.suspend,
+                    is_of_a_row: true,
                 },
                 content,
             );
@@ -196,11 +199,14 @@ impl Session<'_> {
             .filter(|name| !board.addons.contains_key(name))
         {
             // Absence alone is no deletion: this hub may have been restored, or be too old to read the Addon.
-            if self.told.get(name).is_none_or(|told| told.conduct.is_some()) {
+            if self.told.get(name).is_none_or(|told| told.is_of_a_row) {
                 match stored(self.hub.store.addon_source(name)).await? {
-                    AddonSource::Deleted => {
-                        add(&mut self.told, name, Told { conduct: None, leave: true }, None)
-                    }
+                    AddonSource::Deleted(conduct) => add(
+                        &mut self.told,
+                        name,
+                        Told { conduct, leave: true, is_of_a_row: false },
+                        None,
+                    ),
                     AddonSource::Unknown => drop(self.told.insert(name.clone(), Told::default())),
                     AddonSource::Sealed(_) => {}
                 }
@@ -226,6 +232,20 @@ impl Session<'_> {
         let mut all: BTreeMap<_, _> =
             reports.iter().map(|report| (&report.addon, report)).collect();
         all.extend(&self.faults);
+        // A failure outlasts the cluster's leaving, or that would let the next wave have the revision.
+        let (id, board) = (self.cluster.record.id, self.hub.addons.board.borrow().clone());
+        let earlier = self.hub.addons.reports_of(id);
+        let has_left = |report: &Report| {
+            board.addons.get(&report.addon).is_some_and(|row| {
+                row.revision == Some(report.edition.revision) && !row.clusters.contains_key(&id)
+            })
+        };
+        all.extend(
+            earlier
+                .iter()
+                .filter(|report| report.state == AddonState::Failed && has_left(report))
+                .map(|report| (&report.addon, report)),
+        );
         let all: Vec<Report> = all.into_values().cloned().collect();
         let gist = |reports: &[Report]| {
             reports

@@ -112,7 +112,12 @@ fn plan_apply(
             edit.put.push(object.clone());
             edit.sources.extend(sealed.clone().map(|sealed| (object.name().clone(), sealed)));
         }
-        changes.push(Change { kind: object.kind(), name: object.name().clone(), effect });
+        changes.push(Change {
+            kind: object.kind(),
+            name: object.name().clone(),
+            effect,
+            revision: object.as_addon().and_then(|(_, addon)| addon.source.revision),
+        });
     }
     Ok((edit, changes))
 }
@@ -150,7 +155,12 @@ fn plan_delete(records: Vec<ObjectRecord>, wanted: &Delete) -> Result<(Edit, Vec
     }
     let changes = gone
         .iter()
-        .map(|one| Change { kind: one.kind, name: one.name.clone(), effect: Effect::Deleted })
+        .map(|one| Change {
+            kind: one.kind,
+            name: one.name.clone(),
+            effect: Effect::Deleted,
+            revision: None,
+        })
         .collect();
     Ok((Edit { remove: gone.into_iter().cloned().collect(), ..Edit::default() }, changes))
 }

@@ -1,14 +1,12 @@
 //! What is applied all the same, but is unlikely to do what its author meant.
 
-use std::sync::Arc;
 use std::time::Duration;
 
 use serde_json::Value;
-use towline_api::objects::{Grant, Issuer, Kind, Object, Selector, Spec, Wave};
+use towline_api::objects::{Grant, Issuer, Kind, Object, Selector, Spec};
 use towline_oidc::Health;
 
 use crate::Hub;
-use crate::cluster::Cluster;
 
 /// How long an apply waits to learn whether an issuer's keys can be fetched.
 const KEYS_WAIT: Duration = Duration::from_secs(12);
@@ -48,14 +46,7 @@ pub(super) async fn of(hub: &Hub, sent: &[Value], applied: &[Object], is_dry: bo
     let doubtful = applied.iter().zip(sent).flat_map(|(object, sent)| {
         let (mut doubts, selector) = match &object.spec {
             Spec::Grant(grant) => (issuer_of(grant).map(|issuer| grant.doubts(issuer)).unwrap_or_default(), grant.clusters.as_ref()),
-            Spec::Addon(addon) => {
-                let is_empty = |wave: &Wave| {
-                    let is_in = |cluster: &Arc<Cluster>| cluster.is_selected_by(Some(&addon.clusters)) && cluster.is_selected_by(wave.clusters.as_ref());
-                    wave.clusters.is_some() && !clusters.iter().any(is_in)
-                };
-                let empty = addon.waves.iter().flatten().enumerate().filter(|(_, wave)| is_empty(wave));
-                (empty.map(|(index, _)| format!("its wave {} has no cluster, and so holds nothing back", index + 1)).collect(), Some(&addon.clusters))
-            }
+            Spec::Addon(addon) => (object.as_addon().map(|(name, _)| hub.doubts_about(&name, addon)).unwrap_or_default(), Some(&addon.clusters)),
             Spec::Issuer(_) => return Vec::new(),
         };
         if let Some(selector) = selector {

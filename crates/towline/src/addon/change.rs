@@ -24,6 +24,9 @@ pub(crate) struct Limits {
     /// Kinds that are otherwise kept: namespaces, crds, claims
     #[arg(long, value_name = "KIND,...", value_delimiter = ',')]
     also_delete: Vec<Guarded>,
+    /// Let a new -n delete what the addon has in its old namespace
+    #[arg(long = "move")]
+    may_move: bool,
     /// Keep what the addon has dropped, for a later apply to delete
     #[arg(long)]
     no_prune: bool,
@@ -37,9 +40,18 @@ pub(crate) struct Limits {
 
 impl From<Limits> for Rules {
     fn from(
-        Limits { adopt, recreate, also_delete, no_prune, max_deletions, no_hooks }: Limits,
+        Limits { adopt, recreate, also_delete, may_move, no_prune, max_deletions, no_hooks }: Limits,
     ) -> Self {
-        Self { adopt, recreate, also_delete, no_prune, max_deletions, no_hooks, ..Self::default() }
+        Self {
+            adopt,
+            recreate,
+            also_delete,
+            may_move,
+            no_prune,
+            max_deletions,
+            no_hooks,
+            ..Self::default()
+        }
     }
 }
 

@@ -24,8 +24,9 @@ fn age(revision: &Revision) -> String {
 
 pub(super) async fn list(place: &Place) -> Result<(), Failure> {
     let client = Arc::new(place.connection.client().await?);
-    let all =
+    let mut all =
         towline_addon::list(&client, &place.inventory_namespace, place.timeout, &aside).await?;
+    all.retain(|one| place.namespace.as_ref().is_none_or(|given| *given == one.latest.namespace));
     place.format.list(
         &all,
         ["NAME", "NAMESPACE", "REVISION", "STATE", "OBJECTS", "AGE", "KEPT BY"],

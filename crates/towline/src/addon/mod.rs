@@ -61,6 +61,8 @@ pub(crate) enum Command {
         limits: Limits,
         #[command(flatten)]
         waiting: Waiting,
+        #[arg(long, hide = true)]
+        dry_run: bool,
         #[command(flatten)]
         place: Place,
     },
@@ -156,6 +158,15 @@ impl Place {
         let client = Arc::new(self.connection.client().await?);
         Ok(Addon { client, name, home: self.inventory_namespace.clone(), timeout: self.timeout })
     }
+
+    /// For a command that has no use for `-n`.
+    async fn existing(&self, name: AddonName) -> Result<Addon, Failure> {
+        let addon = self.addon(name).await?;
+        if let Some(given) = &self.namespace {
+            addon.check_is_in(given, &change::aside).await?;
+        }
+        Ok(addon)
+    }
 }
 
 pub(crate) fn run(command: Command) -> Result<(), Failure> {
@@ -168,13 +179,16 @@ pub(crate) fn run(command: Command) -> Result<(), Failure> {
                 let (addon, release) = source.read()?.release(name, &place).await?;
                 change::diff(&addon, &release, &limits.into(), &place).await
             }
-            Command::Apply { name, source, limits, waiting, place } => {
+            Command::Apply { dry_run: true, .. } => {
+                Err(Failure::input("for a dry run, use: towline addon diff"))
+            }
+            Command::Apply { name, source, limits, waiting, place, dry_run: false } => {
                 let readiness = waiting.rules()?;
                 let (addon, release) = source.read()?.release(name, &place).await?;
                 change::apply(&addon, &release, &limits.into(), readiness, &place).await
             }
             Command::Rollback { name, revision, limits, waiting, place } => {
-                let (readiness, addon) = (waiting.rules()?, place.addon(name).await?);
+                let (readiness, addon) = (waiting.rules()?, place.existing(name).await?);
                 let release = addon.earlier(revision, &change::aside).await?;
                 change::apply(&addon, &release, &limits.into(), readiness, &place).await
             }
@@ -190,7 +204,7 @@ pub(crate) fn run(command: Command) -> Result<(), Failure> {
                 let rules =
                     towline_addon::Rules { also_delete, no_hooks, adopt, ..Default::default() };
                 change::delete(
-                    &place.addon(name).await?,
+                    &place.existing(name).await?,
                     &rules,
                     (dry_run, ignore_not_found),
                     &place,
@@ -199,10 +213,10 @@ pub(crate) fn run(command: Command) -> Result<(), Failure> {
             }
             Command::List { place } => look::list(&place).await,
             Command::Status { name, rules, place } => {
-                look::status(&place.addon(name).await?, &rules, &place).await
+                look::status(&place.existing(name).await?, &rules, &place).await
             }
             Command::History { name, place } => {
-                look::history(&place.addon(name).await?, &place).await
+                look::history(&place.existing(name).await?, &place).await
             }
             Command::RenderForHub => towline_hub::render_for_hub(),
         }

@@ -157,10 +157,10 @@ impl Read {
         // Another context's namespace would otherwise move every object, and prune the old ones.
         let namespace = match &place.namespace {
             Some(given) => given.clone(),
-            None => addon.history(&change::aside).await?.pop().map_or_else(
-                || connection::namespace_of(&addon.client),
-                |latest| Ok(latest.namespace),
-            )?,
+            None => addon
+                .namespace(&change::aside)
+                .await?
+                .map_or_else(|| connection::namespace_of(&addon.client), Ok)?,
         };
         let mut found = Gathered::default();
         if self.sources.has_chart() || self.sources.has_template_with("cluster") {

@@ -16,6 +16,7 @@ suite! {
         three_control_planes_take_an_addon_in_waves_and_a_bad_version_stops_at_the_first,
         secrets_are_stored_encrypted_and_never_shown,
         a_bad_addon_is_refused_with_its_place,
+        a_wait_for_a_revision_that_is_replaced_fails,
         a_dependency_goes_first_and_a_chart_is_expanded_before_the_upload,
         a_limited_agent_says_why_it_takes_no_addon,
         a_hub_that_is_restored_from_before_an_addon_deletes_nothing,
@@ -126,6 +127,12 @@ fn three_control_planes_take_an_addon_in_waves_and_a_bad_version_stops_at_the_fi
         json!(states),
         json!([["test", 1, "failed"], ["stage", 2, "waiting"], ["prod", 3, "waiting"]])
     );
+    // Nor does it go on when the cluster that failed is taken out of its wave, or out of the Addon.
+    let mut narrowed = version("two", Some(deployment("web", 1)), "5s");
+    narrowed["spec"]["clusters"] = json!({"names": ["stage", "prod"]});
+    apply(&hubs[0], &[narrowed])?.ok()?;
+    agents[0].logs("its objects stay", 1)?;
+    shows(&hubs[1], "default", "this revision has failed on test, and is ready nowhere")?;
     // Those that wait go on mending what they have.
     spaces[1].kubectl("delete configmap it").ok()?;
     eventually("it is mended", || {
@@ -169,6 +176,7 @@ fn secrets_are_stored_encrypted_and_never_shown(world: &World) -> Result<()> {
     shown["spec"]["values"] = json!({"new": 1});
     assert_says(&roll_out(&hub, &shown)?.ok()?, "configured");
     check()?;
+    assert_fails(apply(&hub, std::slice::from_ref(&shown))?, 2, "and the hub has only");
     assert_fails(
         apply(&hub, &[with(shown, "metadata name", "other")])?,
         2,
@@ -230,6 +238,11 @@ fn a_bad_addon_is_refused_with_its_place(world: &World) -> Result<()> {
         ),
         (json!({"dependsOn": ["nothing"]}), "there is no addon \"nothing\""),
         (json!({"dependsOn": [space.name]}), "it is a circle"),
+        (
+            json!({"source": {"path": concat!(env!("CARGO_MANIFEST_DIR"), "/tests/e2e/chart")}, "secretValues": {"a": "(hidden)"}}),
+            "needs the value itself",
+        ),
+        (json!({"source": {"path": "nowhere"}, "timeout": 300}), "give it a unit"),
         (json!({"wavs": []}), "did you mean \"waves\"?"),
         (json!({"waves": [{"clusters": null, "size": 1}]}), "spec.waves.0.clusters"),
         (json!({"source": {"path": "nowhere"}}), "stdin:1: cannot read nowhere"),
@@ -252,7 +265,7 @@ fn a_dependency_goes_first_and_a_chart_is_expanded_before_the_upload(world: &Wor
     let chart = json!({"source": {"path": concat!(env!("CARGO_MANIFEST_DIR"), "/tests/e2e/chart")}, "dependsOn": [name], "secretValues": {"greeting": "given"}});
     apply(&hub, &[addon(&space, &[], &chart), base(map("Invalid", "a"))])?.ok()?;
     shows(&hub, &name, "stopped at wave 1")?;
-    shows(&hub, &space.name, &format!("it depends on {name}, which is not ready there"))?;
+    shows(&hub, &space.name, &format!("it depends on {name}, which has failed there"))?;
     assert_eq!(space.get("deployments")?["items"].as_array().map_or(0, Vec::len), 0);
     assert_fails(
         hub.cli(&format!("delete addon {name}")).run()?,
@@ -264,6 +277,16 @@ fn a_dependency_goes_first_and_a_chart_is_expanded_before_the_upload(world: &Wor
     eventually("the chart is applied", || {
         holds!(space.get("deployments")?.to_string().contains("given"))
     })
+}
+
+fn a_wait_for_a_revision_that_is_replaced_fails(world: &World) -> Result<()> {
+    let (space, (hub, _agent)) = (space(world)?, world.linked(&[], &[])?);
+    let never_ready = addon(&space, &[deployment("web", 1)], &json!({})).to_string();
+    let waiting = hub.cli("apply --wait -f -").begin_with(never_ready.as_bytes())?;
+    crate::space::hear(&waiting, "deployment/web")?;
+    roll_out(&hub, &addon(&space, &[map("it", "a")], &json!({})))?.ok()?;
+    assert_fails(waiting.finish()?, 1, "has been replaced meanwhile");
+    Ok(())
 }
 
 fn a_limited_agent_says_why_it_takes_no_addon(world: &World) -> Result<()> {

@@ -18,6 +18,7 @@ suite! {
         a_workload_restarts_when_what_it_reads_changes,
         an_object_that_moves_between_two_addons_in_one_apply_is_not_deleted,
         a_job_that_has_expired_does_not_run_again,
+        a_deleted_addon_goes_by_its_last_settings_and_not_by_the_agents,
     ],
 }
 
@@ -213,16 +214,46 @@ fn an_object_that_moves_between_two_addons_in_one_apply_is_not_deleted(
 }
 
 fn a_job_that_has_expired_does_not_run_again(world: &World) -> Result<()> {
-    let space = space(world)?;
-    let job = |image: &str| {
-        [
-            json!({"apiVersion": "batch/v1", "kind": "Job", "metadata": {"name": "once"}, "spec": {"ttlSecondsAfterFinished": 0, "completions": 0,
-        "template": {"spec": {"restartPolicy": "Never", "containers": [{"name": "a", "image": image}]}}}}),
-        ]
-    };
-    space.put(&job("one"))?;
-    eventually("it has expired", || holds!(space.get("job/once")?.is_null()))?;
-    assert_says(&space.try_put(&job("one"), "--wait")?.ok()?, "1 unchanged");
-    assert_says(&space.try_put(&job("two"), "--wait --timeout 60s")?.ok()?, "1 created");
+    let (space, (hub, mut agent)) = (space(world)?, world.linked(&[], &[])?);
+    let job = json!({"apiVersion": "batch/v1", "kind": "Job", "metadata": {"name": "once"}, "spec": {"ttlSecondsAfterFinished": 0, "completions": 0,
+        "template": {"spec": {"restartPolicy": "Never", "containers": [{"name": "a", "image": "a"}]}}}});
+    roll_out(&hub, &addon(&space, &[job, map("it", "a")], &json!({})))?.ok()?;
+    eventually("it is on record as done", || {
+        holds!(space.addon("status").ok()?.contains("it has run, and expired"))
+    })?;
+    agent.restart()?;
+    edit(&space)?;
+    agent.logs("mended", 1)?;
+    agent.logs("is ready", 1)?;
+    assert!(!agent.process.log().contains("job/once"), "{}", agent.process.log());
+    Ok(())
+}
+
+fn a_deleted_addon_goes_by_its_last_settings_and_not_by_the_agents(world: &World) -> Result<()> {
+    let (space, (hub, mut agent)) = (space(world)?, world.linked(&[], &[])?);
+    let version = |more: Value| addon(&space, &[map("it", "a")], &more);
+    for last in [json!({}), json!({"whenUnselected": "delete", "suspend": true})] {
+        roll_out(&hub, &version(json!({"whenUnselected": "delete"})))?.ok()?;
+        let typo = version(json!({"whenUnselected": "delete", "clusters": {"names": ["on"]}}));
+        assert_says(
+            &hub.cli("apply --dry-run -f -").run_with(&typo.to_string())?.stderr,
+            "no longer selects one, where its objects ARE DELETED",
+        );
+        agent.process.kill();
+        apply(&hub, &[version(last)])?.ok()?;
+        hub.cli(&format!("delete addon {}", space.name)).ok()?;
+        agent.restart()?;
+        agent.logs("its objects stay", 1)?;
+        assert!(space.has("configmap/it")?);
+        // Its last word must not pass for the next Addon's.
+        eventually("the hub has heard", || {
+            holds!(
+                !hub.cli("apply --dry-run -f -")
+                    .run_with(&typo.to_string())?
+                    .stderr
+                    .contains("no longer selects")
+            )
+        })?;
+    }
     Ok(())
 }

@@ -20,6 +20,9 @@ suite! {
         an_object_that_moves_between_versions_or_groups_is_not_deleted,
         a_group_that_is_down_does_not_look_empty,
         replicas_are_left_to_an_autoscaler,
+        another_namespace_is_no_second_addon,
+        a_recreated_stateful_set_keeps_its_claims,
+        a_strategy_can_be_changed_both_ways,
         only_an_immutable_field_recreates,
         defaults_and_string_data_are_no_drift,
         blanks_and_initial_fields_are_left_to_their_controllers,
@@ -214,6 +217,81 @@ fn replicas_are_left_to_an_autoscaler(world: &World) -> Result<()> {
     space.kubectl("delete hpa web").ok()?;
     assert_says(&space.put(&version("three"))?, "1 mended");
     assert_eq!(replicas()?, 3);
+
+    // As a chart turns its own autoscaler on, and off.
+    let mut unsized_one = deployment("web", 0);
+    unsized_one["spec"].as_object_mut().unwrap().remove("replicas");
+    let autoscaler = json!({"apiVersion": "autoscaling/v2", "kind": "HorizontalPodAutoscaler", "metadata": {"name": "web"},
+        "spec": {"maxReplicas": 9, "scaleTargetRef": {"apiVersion": "apps/v1", "kind": "Deployment", "name": "web"}}});
+    space.put(&[unsized_one, autoscaler])?;
+    assert_eq!(replicas()?, 3);
+    space.put(&[deployment("web", 2)])?;
+    assert_eq!(replicas()?, 2);
+    Ok(())
+}
+
+fn another_namespace_is_no_second_addon(world: &World) -> Result<()> {
+    let (first, second) = (space(world)?, space(world)?);
+    first.put(&[map("it", "a")])?;
+    let elsewhere = |arguments: &str| {
+        second.addon_named(&first.name, arguments).run_with(&stream(&[map("it", "a")]))
+    };
+    for (arguments, code) in [("apply -f -", 1), ("diff -f -", 2), ("delete", 2), ("status", 2)] {
+        assert_fails(elsewhere(arguments)?, code, "a name is one addon in the whole cluster");
+    }
+    assert!(first.has("configmap/it")? && !second.has("configmap/it")?);
+    assert_says(&elsewhere("apply -f - --move")?.ok()?, "1 created, 1 deleted");
+    Ok(())
+}
+
+fn a_recreated_stateful_set_keeps_its_claims(world: &World) -> Result<()> {
+    let space = space(world)?;
+    let version = |size: &str| {
+        let claim = json!({"metadata": {"name": "data"}, "spec": {"accessModes": ["ReadWriteOnce"], "resources": {"requests": {"storage": size}}}});
+        let set = with(
+            with(deployment("db", 1), "kind", "StatefulSet"),
+            "spec volumeClaimTemplates",
+            json!([claim]),
+        );
+        with(set, "spec persistentVolumeClaimRetentionPolicy whenDeleted", "Delete")
+    };
+    let claim = || {
+        eventually("the set owns its claim", || {
+            let (mut claim, set) =
+                (space.get("pvc/data-db-0")?["metadata"].take(), space.get("statefulset/db")?);
+            anyhow::ensure!(
+                claim["ownerReferences"][0]["uid"] == set["metadata"]["uid"],
+                "{claim}"
+            );
+            Ok(claim["uid"].take())
+        })
+    };
+    space.put(&[version("1Gi")])?;
+    let before = claim()?;
+    assert_says(&space.try_put(&[version("2Gi")], "--recreate")?.ok()?, "1 recreated");
+    assert_eq!(claim()?, before);
+    let reselected = with(
+        with(version("2Gi"), "spec selector matchLabels b", "c"),
+        "spec template metadata labels b",
+        "c",
+    );
+    assert_fails(space.try_put(&[reselected], "--recreate")?, 1, "its claims would go with it");
+    Ok(())
+}
+
+fn a_strategy_can_be_changed_both_ways(world: &World) -> Result<()> {
+    let (space, all_at_once) =
+        (space(world)?, [with(deployment("web", 1), "spec strategy type", "Recreate")]);
+    space.put(&[deployment("web", 1)])?;
+    assert_fails(
+        space.addon("diff -f -").run_with(&stream(&all_at_once))?,
+        1,
+        "+    type: Recreate",
+    );
+    assert_says(&space.put(&all_at_once)?, "1 configured");
+    assert_eq!(space.get("deployment/web")?["spec"]["strategy"], json!({"type": "Recreate"}));
+    space.put(&[deployment("web", 1)])?;
+    assert_eq!(space.get("deployment/web")?["spec"]["strategy"]["type"], "RollingUpdate");
     Ok(())
 }
 

@@ -57,6 +57,7 @@ fn a_charts_hooks_run_in_their_order(world: &World) -> Result<()> {
         "job/second ran, configmap/main configured, job/after ran, job/after deleted"
     );
     assert_says(&apply("--set word=three --no-hooks")?.stderr, "is not run: --no-hooks was given");
+    assert_eq!(order(&apply("--set word=three")?.ok()?), "");
     assert_eq!(
         order(&space.addon("delete").ok()?),
         "job/leave ran, job/first deleted, job/second deleted, configmap/main deleted, job/leave deleted"
@@ -146,6 +147,7 @@ fn the_example_serves_its_page_and_restarts_when_that_changes(world: &World) -> 
     let space = Space { via: &site.cluster.direct, name: "dashboard".to_owned() };
     let shows = |title: &str| {
         let addon = std::fs::read_to_string(format!("{example}/addon.yaml"))?
+            .replace("  clusters: {}", "  clusters: {names: [private]}")
             .replace("path: manifests", &format!("path: {example}/manifests"))
             .replace(
                 "title: Cluster status",
