@@ -136,14 +136,11 @@ fn a_run_that_froze_loses_its_lock_and_writes_no_more(world: &World) -> Result<(
     let space = space(world)?;
     space.put(&[map("shared", "a")])?;
     let frozen = stuck(&space, space.via, &[map("first", "a")])?;
-    assert_fails(
-        space.try_put(&[map("shared", "b")], "--timeout 2s")?,
-        3,
-        &format!("is being changed by process {}", frozen.id()),
-    );
+    let second = space.addon("apply -f -").begin_with(stream(&[map("shared", "b")]).as_bytes())?;
+    hear(&second, &format!("is being changed by process {}", frozen.id()))?;
     signal(frozen.id(), Signal::STOP)?;
     let_go(&space)?;
-    assert_says(&space.put(&[map("shared", "b")])?, "1 configured, 1 deleted");
+    assert_says(&second.finish()?.ok()?, "1 configured, 1 deleted");
     let shelf = space.shelf()?;
     signal(frozen.id(), Signal::CONT)?;
     assert_fails(frozen.finish()?, 1, "another has taken the addon over");

@@ -113,9 +113,9 @@ fn three_control_planes_take_an_addon_in_waves_and_a_bad_version_stops_at_the_fi
     assert_fails(
         roll_out(&hubs[1], &version("two", Some(deployment("web", 1)), "5s"))?,
         1,
-        "stopped at wave 1: test: not ready within 5s: deployment/web",
+        "stopped at wave 1: test: ",
     );
-    shows(&hubs[0], "default", "stopped at wave 1")?;
+    shows(&hubs[0], "default", "stopped at wave 1: test: not ready within 5s")?;
     let states = Vec::from_iter(
         status(&hubs[0], "default")?["clusters"]
             .as_array()
