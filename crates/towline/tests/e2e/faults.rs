@@ -253,7 +253,10 @@ fn rollout_and_helm_outlast_a_rolling_restart_of_every_replica(world: &World) ->
 }
 
 fn copy_and_run_under_cuts(path: &Path<'_>, via: &Via) -> Result<()> {
-    let space = path.pod("exec sleep 3600")?;
+    let space = path.pod(crate::upgrades::WITH_PATIENT_TAR)?;
+    eventually("tar is in place", || {
+        via.kubectl(&format!("exec -n {space} pod -- test ! -L /bin/tar -a -x /bin/tar")).ok()
+    })?;
     let mut data = vec![0; 100_000_000];
     fastrand::Rng::with_seed(1).fill(&mut data);
     fs::write(via.home().join("sent"), &data)?;

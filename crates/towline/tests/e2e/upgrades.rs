@@ -90,29 +90,29 @@ fn attach(world: &World) -> Result<()> {
     })
 }
 
-/// Kubernetes itself can lose the end of a command's output, if a ping reaches a container runtime
-/// that has just closed. So `cp` may ask again, and the download that must be whole at the first try
-/// keeps its command running until all has arrived.
+/// A pod's script. Kubernetes itself loses the end of a command's output if the API server's ping reaches a
+/// container runtime that has just closed. So here `tar` stays on, and `kubectl cp` ends with the archive.
+pub(crate) const WITH_PATIENT_TAR: &str = r#"busybox=$(readlink /bin/tar); rm /bin/tar
+    printf '#!/bin/sh\n%s tar "$@" || exit\n[ "$1" != cf ] || sleep 600\n' $busybox > /tmp/tar
+    chmod +x /tmp/tar; mv /tmp/tar /bin; exec sleep 3600"#;
+
 fn cp_of_100_mb(world: &World) -> Result<()> {
     over_both_protocols(
         world,
-        &["[exit 0]\n100000000 /tmp/copy\n[exit 0]\n[exit 0]\nwhole\n[exit 0]\n"],
+        &["[exit 0]\n100000000 /tmp/copy\n[exit 0]\n[exit 0]\n[exit 0]\n"],
         |terminal| {
-            terminal.start_pod("exec sleep 3600")?;
+            terminal.start_pod(WITH_PATIENT_TAR)?;
             terminal
                 .command("sh -c")
-                .arg("head -c 100000000 /dev/urandom > original; rm -f returned keys; mkfifo keys")
+                .arg("head -c 100000000 /dev/urandom > original; rm -f returned")
                 .ok()?;
+            eventually("tar is in place", || {
+                terminal.command("kubectl exec -n NS pod -- test ! -L /bin/tar -a -x /bin/tar").ok()
+            })?;
             terminal.run("kubectl cp original NS/pod:/tmp/copy")?;
             terminal.run("kubectl exec -n NS pod -- wc -c /tmp/copy")?;
-            terminal.command("kubectl cp --retries 3 NS/pod:tmp/copy returned").ok()?;
-            terminal.run("cmp original returned")?;
-            let download = format!(
-                "kubectl exec -n {} pod -i -- sh -c 'cat /tmp/copy; read done' <> keys |
-                (head -c 100000000 | cmp - original && echo whole; echo > keys)",
-                terminal.space
-            );
-            terminal.record(terminal.command("sh -c").arg(download), "")
+            terminal.run("kubectl cp NS/pod:tmp/copy returned")?;
+            terminal.run("cmp original returned")
         },
     )
 }

@@ -78,8 +78,12 @@ impl Watcher {
     fn events_until(&mut self, name: &str) -> Result<Vec<String>> {
         let mut events: Vec<String> = Vec::new();
         while !events.last().is_some_and(|event| event.contains(name)) {
-            events.push(self.event()?);
-            ensure!(!events[events.len() - 1].contains("ERROR"), "{}: {events:#?}", self.asked);
+            let event = self.event()?;
+            ensure!(!event.contains("ERROR"), "{}: {event} after {events:#?}", self.asked);
+            let is_filler = self.is_protobuf
+                && event.contains("BOOKMARK")
+                && !event.contains("initial-events-end");
+            events.extend((!is_filler).then_some(event));
         }
         Ok(events)
     }
@@ -91,7 +95,8 @@ fn version(direct: &Http, path: &str) -> Result<String> {
 }
 
 fn every_form_outlasts(cluster: &Cluster, more_starts: &[&str]) -> Result<()> {
-    let hub = Hub::start(binary(), &[])?;
+    // So that fillers fall between the events on any machine, and not only on a slow one.
+    let hub = Hub::start(binary(), &["--keepalive", "300ms"])?;
     let mut agent = hub.connect("one", cluster.plane.admin_kubeconfig(), &[])?;
     let (direct, mut changes) = (cluster.http()?, Changes::new(&cluster.direct)?);
     let path = format!("/api/v1/namespaces/{}/configmaps?labelSelector=watched", changes.space);
