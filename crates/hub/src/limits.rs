@@ -46,8 +46,8 @@ pub(crate) const KEPT_BODY_BYTES: usize = 4 << 20;
 /// streams stay open. The API server itself ends a watch within the hour.
 pub(crate) const PAST_EXPIRY: Duration = Duration::from_secs(3600);
 
-/// For rendering one Addon for one cluster, and how many are rendered at once.
-pub(crate) const RENDER_TIME: Duration = Duration::from_secs(30);
+/// For rendering one Addon for one cluster, which must end before the CLI gives up, and how many are rendered at once.
+pub(crate) const RENDER_TIME: Duration = Duration::from_secs(20);
 pub(crate) const RENDER_MIB: u64 = 1024;
 pub(crate) const RENDERS: usize = 2;
 /// Agents that are sent addons at once, and how long one may take to read them.

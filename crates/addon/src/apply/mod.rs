@@ -1,6 +1,7 @@
 //! Applying, rolling back and deleting: take the lock, store the intents, carry out the plan, store the outcome.
 
 mod adopt;
+mod consent;
 mod gates;
 mod prune;
 pub(crate) mod put;
@@ -16,6 +17,8 @@ use towline_ready::{Goal, Target, Wanted, Which};
 use towline_runtime::Failure;
 
 pub(crate) use self::adopt::is_former;
+use self::consent::check;
+pub(crate) use self::consent::{Hand, check_move};
 use self::run::Run;
 use crate::api::{Api, Tell};
 use crate::hook::Hook;
@@ -23,7 +26,7 @@ use crate::inventory::Inventory;
 use crate::plan::Fate;
 use crate::prepare::Inputs;
 use crate::prospect::Prospect;
-use crate::shelf::{Head, MAX_REVISIONS, Record, Shelf, Steward, Stored};
+use crate::shelf::{Head, MAX_REVISIONS, Record, Shelf, Stored};
 use crate::want::Want;
 use crate::{Action, Addon, Note, Occasion, Release, Revision, RevisionState, Rules};
 
@@ -77,95 +80,6 @@ impl Applied {
     /// The waits after which the addon is ready, in their order.
     pub fn waits(&self, goal: Goal, timeout: Period) -> Vec<Wanted> {
         waits(self.wants.iter().filter(|want| want.hook.is_none()), goal, timeout)
-    }
-}
-
-/// Who is asking.
-#[derive(Clone, Copy)]
-pub(crate) enum Hand<'a> {
-    User,
-    /// An agent, with the order to record. The head must still be as it has seen it.
-    Agent {
-        order: &'a Steward,
-        seen: Option<&'a Steward>,
-    },
-}
-
-impl Hand<'_> {
-    fn check(self, addon: &Addon, head: &Head, adopt: bool) -> Result<(), Failure> {
-        let problem = match self {
-            Self::Agent { seen, .. } if head.steward.as_ref() != seen => {
-                "has just been changed by another agent"
-            }
-            _ if adopt => return Ok(()),
-            Self::User if head.ordered().is_some() => {
-                "comes from a hub, whose agent would undo this; change the Addon there, or give --adopt"
-            }
-            Self::Agent { order, .. }
-                if head.latest().is_some()
-                    && head.steward.as_ref().is_none_or(|own| own.id != order.id) =>
-            {
-                "exists in the cluster, and this hub did not make it; to take it over, give --adopt"
-            }
-            _ => return Ok(()),
-        };
-        Err(Failure::failed(format!("the addon \"{}\" {problem}", addon.name)))
-    }
-
-    fn steward(self) -> Option<Steward> {
-        match self {
-            Self::User => None,
-            Self::Agent { order, .. } => Some(order.clone()),
-        }
-    }
-}
-
-/// What stops an apply before anything is written.
-pub(crate) fn check(
-    Prospect { plan, .. }: &Prospect,
-    rules: &Rules,
-    tell: Tell<'_>,
-) -> Result<(), Failure> {
-    plan.refusals().for_each(|refusal| tell(Note::Change(refusal.clone())));
-    if let Some(first) = plan.refusals().next() {
-        let others = Some(plan.refusals().count() - 1)
-            .filter(|count| *count > 0)
-            .map(|count| format!(" (and {count} more)"));
-        return Err(Failure::failed(format!(
-            "nothing was applied: {}: {}{}",
-            first.object,
-            first.reason.as_deref().unwrap_or_default(),
-            others.unwrap_or_default()
-        )));
-    }
-    match rules.max_deletions.filter(|most| plan.deletions() > *most) {
-        Some(most) => Err(Failure::failed(format!(
-            "nothing was applied: {} objects would be deleted, and --max-deletions is {most}",
-            plan.deletions()
-        ))),
-        None => Ok(()),
-    }
-}
-
-pub(crate) fn check_move(
-    Prospect { record, plan, .. }: &Prospect,
-    release: &Release,
-    rules: &Rules,
-) -> Result<(), Failure> {
-    let Some(old) = record.head.namespace().filter(|old| {
-        release.occasion == Occasion::Apply && !rules.may_move && **old != release.namespace
-    }) else {
-        return Ok(());
-    };
-    match plan
-        .fates
-        .iter()
-        .find(|(key, fate)| *fate == Fate::Delete && key.namespace.as_deref() == Some(old.as_str()))
-    {
-        Some((key, _)) => Err(Failure::failed(format!(
-            "the addon is in {old}, and this would delete {key}; a name is one addon in the whole cluster, so choose another, or give --move"
-        ))),
-        None => Ok(()),
     }
 }
 

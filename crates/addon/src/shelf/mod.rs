@@ -4,94 +4,31 @@
 //! precondition moves from one whole state to the next. The head is also the lock.
 
 mod blob;
+mod head;
+mod listing;
 mod lock;
 
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD as BASE64;
-use jiff::Timestamp;
-use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
-use towline_api::addon::{Conduct, Edition};
-use towline_api::{AddonName, Fingerprint, Namespace, Nonce, Period};
-use towline_kube::{Client, Collection, Resource};
+use towline_api::{AddonName, Namespace};
+use towline_kube::Resource;
 use towline_runtime::Failure;
 
-use self::blob::Blob;
-use self::lock::Holder;
-use crate::api::{Api, Reply, Tell, Verb};
+pub(crate) use self::head::{Head, Steward, Stored};
+pub use self::head::{Revision, RevisionState};
+pub(crate) use self::listing::heads;
+pub use self::listing::{Summary, list};
+use crate::api::{Api, Reply, Verb};
 use crate::inventory::{Entry, Inventory};
 use crate::manifest::text;
 use crate::{Addon, Key, Manifest};
 
-const FORMAT: u32 = 1;
 const HEAD_TYPE: &str = "towline.dev/addon";
 const PART_TYPE: &str = "towline.dev/addon-part";
 /// On the head and its parts.
 const LABEL: &str = "towline.dev/inventory";
 pub(crate) const MAX_REVISIONS: usize = 10;
-
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "lowercase")]
-pub enum RevisionState {
-    /// It is being applied, or its run was killed.
-    Pending,
-    Applied,
-    Failed,
-}
-
-/// One set of objects that an addon was given.
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Revision {
-    #[serde(rename = "revision")]
-    pub number: u32,
-    pub time: Timestamp,
-    pub state: RevisionState,
-    pub namespace: Namespace,
-    pub objects: usize,
-    /// Where it came from.
-    pub origin: String,
-    /// Why it failed.
-    pub message: Option<String>,
-}
-
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
-pub(crate) struct Stored {
-    #[serde(flatten)]
-    pub(crate) revision: Revision,
-    pub(crate) digest: Fingerprint,
-    pub(crate) manifests: Blob,
-}
-
-/// The hub that has ordered an addon, and how.
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase")]
-pub(crate) struct Steward {
-    /// It stands for the hub and this cluster's name there.
-    pub(crate) id: Fingerprint,
-    pub(crate) edition: Edition,
-    pub(crate) conduct: Conduct,
-    /// The Addon is no longer for this cluster, and left its objects.
-    pub(crate) has_left: bool,
-    /// This edition has been ready, so its Jobs have succeeded, whether or not they are still there.
-    #[serde(default)]
-    pub(crate) was_ready: bool,
-}
-
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase")]
-pub(crate) struct Head {
-    format: u32,
-    pub(crate) salt: Nonce,
-    inventory: Option<Blob>,
-    /// The oldest first. With none, the addon was deleted, and only what it kept is on record.
-    pub(crate) revisions: Vec<Stored>,
-    /// Whether a revision has ever been applied whole, so that the next one is an upgrade.
-    pub(crate) is_installed: bool,
-    pub(crate) steward: Option<Steward>,
-    holder: Option<Holder>,
-    /// The run that wrote this.
-    writer: Option<Nonce>,
-}
 
 /// What a cluster holds of one addon, as of one moment.
 #[derive(Clone)]
@@ -114,47 +51,6 @@ fn secrets() -> Resource {
 
 fn head_name(addon: &AddonName) -> String {
     format!("towline.addon.{addon}")
-}
-
-impl Head {
-    fn read(secret: &Value) -> Result<Self, Failure> {
-        let metadata = &secret["metadata"];
-        let unusable = |problem: &str| {
-            Failure::failed(format!(
-                "cannot use the Secret {}/{}: {problem}",
-                text(&metadata["namespace"]),
-                text(&metadata["name"])
-            ))
-        };
-        let json: Value = serde_json::from_slice(
-            &BASE64.decode(text(&secret["data"]["head"])).unwrap_or_default(),
-        )
-        .unwrap_or_default();
-        match json["format"].as_u64() {
-            Some(format) if format > FORMAT.into() => Err(unusable(&format!(
-                "a newer towline wrote it (format {format}), so upgrade towline"
-            ))),
-            _ => serde_json::from_value(json).map_err(|_| {
-                unusable("it is damaged; restore it, or delete it and apply with --adopt")
-            }),
-        }
-    }
-
-    pub(crate) fn latest(&self) -> Option<&Stored> {
-        self.revisions.last()
-    }
-
-    /// That of the last revision that was applied whole, so that a slip does not become the default.
-    pub(crate) fn namespace(&self) -> Option<&Namespace> {
-        let applied =
-            self.revisions.iter().rfind(|stored| stored.revision.state == RevisionState::Applied);
-        applied.or(self.latest()).map(|stored| &stored.revision.namespace)
-    }
-
-    /// The hub's orders, while they hold.
-    pub(crate) fn ordered(&self) -> Option<&Steward> {
-        self.steward.as_ref().filter(|steward| !steward.has_left)
-    }
 }
 
 impl Record {
@@ -217,17 +113,11 @@ impl<'a> Shelf<'a> {
         let mut missed = None;
         loop {
             let Some((head, version)) = self.read_head().await? else {
-                let head = Head {
-                    format: FORMAT,
-                    salt: towline_pki::random(),
-                    inventory: None,
-                    revisions: Vec::new(),
-                    is_installed: false,
-                    steward: None,
-                    holder: None,
-                    writer: None,
-                };
-                return Ok(Record { head, version: None, inventory: Inventory::new() });
+                return Ok(Record {
+                    head: Head::new(),
+                    version: None,
+                    inventory: Inventory::new(),
+                });
             };
             let entries = match &head.inventory {
                 Some(blob) => self.load::<Vec<(Key, Entry)>>(blob).await?,
@@ -284,127 +174,4 @@ fn explain(home: &Namespace, failure: Failure) -> Failure {
         _ => return failure,
     };
     Failure { message, ..failure }
-}
-
-/// Every addon that has a head in `home`, by name.
-pub(crate) async fn heads(
-    api: &Api<'_>,
-    home: &Namespace,
-) -> Result<Vec<(AddonName, Result<Head, Failure>)>, Failure> {
-    let mut found = std::collections::BTreeMap::new();
-    let take = |secret: Value| {
-        let name = text(&secret["metadata"]["labels"][LABEL]).parse().ok();
-        found.extend(
-            name.filter(|name| secret["metadata"]["name"] == head_name(name))
-                .map(|name| (name, Head::read(&secret))),
-        );
-    };
-    let collection = Collection::of(secrets(), Some(home.as_str())).with_field("type", HEAD_TYPE);
-    api.list(&collection, take).await?.map_err(|refusal| explain(home, refusal.failure()))?;
-    Ok(found.into_iter().collect())
-}
-
-#[derive(Debug, Serialize)]
-#[serde(rename_all = "camelCase")]
-pub struct Summary {
-    pub name: AddonName,
-    /// Whether a hub's agent keeps it.
-    pub from_hub: bool,
-    #[serde(flatten)]
-    pub latest: Revision,
-}
-
-pub async fn list(
-    client: &std::sync::Arc<Client>,
-    home: &Namespace,
-    timeout: Period,
-    tell: Tell<'_>,
-) -> Result<Vec<Summary>, Failure> {
-    let mut all = Vec::new();
-    for (name, head) in heads(&Api::new(client, timeout.duration(), tell), home).await? {
-        match head {
-            Ok(head) if head.latest().is_none() && head.inventory.is_some() => {
-                tell(crate::Note::Warning(format!(
-                    "the addon {name} is deleted, but has kept objects; see: towline addon delete {name} --dry-run"
-                )));
-            }
-            Ok(head) => all.extend(head.latest().map(|latest| Summary {
-                name,
-                from_hub: head.ordered().is_some(),
-                latest: latest.revision.clone(),
-            })),
-            Err(failure) => tell(crate::Note::Warning(failure.message)),
-        }
-    }
-    Ok(all)
-}
-
-impl Addon {
-    pub fn missing(&self) -> Failure {
-        Failure::failed(format!(
-            "there is no addon \"{}\" with an inventory in {}; see: towline addon list",
-            self.name, self.home
-        ))
-    }
-
-    /// For objects that name none. None for an addon that does not exist.
-    pub async fn namespace(&self, tell: Tell<'_>) -> Result<Option<Namespace>, Failure> {
-        let head = Shelf::new(&Api::of(self, tell), self).read_head().await?;
-        Ok(head.and_then(|(head, _)| head.namespace().cloned()))
-    }
-
-    /// Those who are used to Helm may mean another addon, of the same name, in the namespace that they give.
-    pub async fn check_is_in(&self, given: &Namespace, tell: Tell<'_>) -> Result<(), Failure> {
-        let Record { head, inventory, .. } = Shelf::new(&Api::of(self, tell), self).read().await?;
-        let holds = |key: &Key| key.namespace.as_deref() == Some(given.as_str());
-        match head.namespace().filter(|own| *own != given && !inventory.keys().any(holds)) {
-            Some(own) => Err(Failure::input(format!(
-                "the addon \"{}\" is in {own}, and has nothing in {given}; a name is one addon in the whole cluster",
-                self.name
-            ))),
-            None => Ok(()),
-        }
-    }
-
-    /// The oldest first. None for an addon that does not exist.
-    pub async fn history(&self, tell: Tell<'_>) -> Result<Vec<Revision>, Failure> {
-        let head = Shelf::new(&Api::of(self, tell), self).read_head().await?;
-        Ok(head
-            .into_iter()
-            .flat_map(|(head, _)| head.revisions)
-            .map(|stored| stored.revision)
-            .collect())
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    fn read(head: &str) -> Result<Head, Failure> {
-        Head::read(&json!({"data": {"head": BASE64.encode(head)}}))
-    }
-
-    #[test]
-    fn format_one_stays_readable() {
-        let head = r#"{"format": 1, "salt": "0101010101010101", "inventory": {"id": "0202020202020202", "parts": 1}, "isInstalled": true,
-            "revisions": [{"revision": 4, "time": "2030-01-01T00:00:00Z", "state": "applied", "namespace": "shop", "objects": 2, "origin": "apply",
-                "message": null, "digest": "0303030303030303", "manifests": {"id": "0404040404040404", "parts": 2}}],
-            "steward": {"id": "0505050505050505", "edition": {"revision": "0606060606060606", "input": "0707070707070707"}, "hasLeft": false,
-                "conduct": {"adopt": false, "recreate": false, "alsoDelete": ["crds"], "drift": "mend", "suspend": false, "whenUnselected": "keep", "timeout": "5m"}},
-            "holder": {"run": "0808080808080808", "who": "a", "process": null, "beat": 1}, "writer": null}"#;
-        let head = read(head).unwrap();
-        assert!(head.latest().unwrap().revision.number == 4 && head.ordered().is_some());
-        let entries = r#"[[{"group": "", "kind": "Pod", "namespace": "a", "name": "b"},
-            {"resource": {"group": "", "version": "v1", "kind": "Pod", "plural": "pods", "isNamespaced": true}, "uid": "u",
-             "intent": "0101010101010101", "settled": {"digest": "0202020202020202", "fields": "0303030303030303"}, "left": true}]]"#;
-        let read: Vec<(Key, Entry)> = serde_json::from_str(entries).unwrap();
-        assert_eq!(json!(read), entries.parse::<Value>().unwrap());
-    }
-
-    #[test]
-    fn a_newer_or_damaged_head_is_refused() {
-        assert!(read(r#"{"format": 2}"#).unwrap_err().message.contains("newer towline"));
-        assert!(read("{").unwrap_err().message.contains("damaged"));
-    }
 }

@@ -1,0 +1,169 @@
+//! The head of an addon's record, as it is stored.
+
+use base64::Engine;
+use base64::prelude::BASE64_STANDARD as BASE64;
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+use towline_api::addon::{Conduct, Edition};
+use towline_api::{Fingerprint, Namespace, Nonce};
+use towline_runtime::Failure;
+
+use super::blob::Blob;
+use super::lock::Holder;
+use crate::manifest::text;
+
+const FORMAT: u32 = 1;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum RevisionState {
+    /// It is being applied, or its run was killed.
+    Pending,
+    Applied,
+    Failed,
+}
+
+/// One set of objects that an addon was given.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Revision {
+    #[serde(rename = "revision")]
+    pub number: u32,
+    pub time: Timestamp,
+    pub state: RevisionState,
+    pub namespace: Namespace,
+    pub objects: usize,
+    /// Where it came from.
+    pub origin: String,
+    /// Why it failed.
+    pub message: Option<String>,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct Stored {
+    #[serde(flatten)]
+    pub(crate) revision: Revision,
+    pub(crate) digest: Fingerprint,
+    pub(crate) manifests: Blob,
+}
+
+/// The hub that has ordered an addon, and how.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub(crate) struct Steward {
+    /// It stands for the hub and this cluster's name there.
+    pub(crate) id: Fingerprint,
+    pub(crate) edition: Edition,
+    pub(crate) conduct: Conduct,
+    /// The Addon is no longer for this cluster, and left its objects.
+    pub(crate) has_left: bool,
+    /// This edition has been ready, so its Jobs have succeeded, whether or not they are still there.
+    #[serde(default)]
+    pub(crate) was_ready: bool,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub(crate) struct Head {
+    format: u32,
+    pub(crate) salt: Nonce,
+    pub(super) inventory: Option<Blob>,
+    /// The oldest first. With none, the addon was deleted, and only what it kept is on record.
+    pub(crate) revisions: Vec<Stored>,
+    /// Whether a revision has ever been applied whole, so that the next one is an upgrade.
+    pub(crate) is_installed: bool,
+    pub(crate) steward: Option<Steward>,
+    pub(super) holder: Option<Holder>,
+    /// The run that wrote this.
+    pub(super) writer: Option<Nonce>,
+}
+
+impl Head {
+    pub(super) fn new() -> Self {
+        Self {
+            format: FORMAT,
+            salt: towline_pki::random(),
+            inventory: None,
+            revisions: Vec::new(),
+            is_installed: false,
+            steward: None,
+            holder: None,
+            writer: None,
+        }
+    }
+
+    pub(super) fn read(secret: &Value) -> Result<Self, Failure> {
+        let metadata = &secret["metadata"];
+        let unusable = |problem: &str| {
+            Failure::failed(format!(
+                "cannot use the Secret {}/{}: {problem}",
+                text(&metadata["namespace"]),
+                text(&metadata["name"])
+            ))
+        };
+        let json: Value = serde_json::from_slice(
+            &BASE64.decode(text(&secret["data"]["head"])).unwrap_or_default(),
+        )
+        .unwrap_or_default();
+        match json["format"].as_u64() {
+            Some(format) if format > FORMAT.into() => Err(unusable(&format!(
+                "a newer towline wrote it (format {format}), so upgrade towline"
+            ))),
+            _ => serde_json::from_value(json).map_err(|_| {
+                unusable("it is damaged; restore it, or delete it and apply with --adopt")
+            }),
+        }
+    }
+
+    pub(crate) fn latest(&self) -> Option<&Stored> {
+        self.revisions.last()
+    }
+
+    /// That of the last revision that was applied whole, so that a slip does not become the default.
+    pub(crate) fn namespace(&self) -> Option<&Namespace> {
+        let applied =
+            self.revisions.iter().rfind(|stored| stored.revision.state == RevisionState::Applied);
+        applied.or(self.latest()).map(|stored| &stored.revision.namespace)
+    }
+
+    /// The hub's orders, while they hold.
+    pub(crate) fn ordered(&self) -> Option<&Steward> {
+        self.steward.as_ref().filter(|steward| !steward.has_left)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+    use crate::Key;
+    use crate::inventory::Entry;
+
+    fn read(head: &str) -> Result<Head, Failure> {
+        Head::read(&json!({"data": {"head": BASE64.encode(head)}}))
+    }
+
+    #[test]
+    fn format_one_stays_readable() {
+        let head = r#"{"format": 1, "salt": "0101010101010101", "inventory": {"id": "0202020202020202", "parts": 1}, "isInstalled": true,
+            "revisions": [{"revision": 4, "time": "2030-01-01T00:00:00Z", "state": "applied", "namespace": "shop", "objects": 2, "origin": "apply",
+                "message": null, "digest": "0303030303030303", "manifests": {"id": "0404040404040404", "parts": 2}}],
+            "steward": {"id": "0505050505050505", "edition": {"revision": "0606060606060606", "input": "0707070707070707"}, "hasLeft": false,
+                "conduct": {"adopt": false, "recreate": false, "alsoDelete": ["crds"], "drift": "mend", "suspend": false, "whenUnselected": "keep", "timeout": "5m"}},
+            "holder": {"run": "0808080808080808", "who": "a", "process": null, "beat": 1}, "writer": null}"#;
+        let head = read(head).unwrap();
+        assert!(head.latest().unwrap().revision.number == 4 && head.ordered().is_some());
+        let entries = r#"[[{"group": "", "kind": "Pod", "namespace": "a", "name": "b"},
+            {"resource": {"group": "", "version": "v1", "kind": "Pod", "plural": "pods", "isNamespaced": true}, "uid": "u",
+             "intent": "0101010101010101", "settled": {"digest": "0202020202020202", "fields": "0303030303030303"}, "left": true}]]"#;
+        let read: Vec<(Key, Entry)> = serde_json::from_str(entries).unwrap();
+        assert_eq!(json!(read), entries.parse::<Value>().unwrap());
+    }
+
+    #[test]
+    fn a_newer_or_damaged_head_is_refused() {
+        assert!(read(r#"{"format": 2}"#).unwrap_err().message.contains("newer towline"));
+        assert!(read("{").unwrap_err().message.contains("damaged"));
+    }
+}
