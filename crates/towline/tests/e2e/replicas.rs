@@ -97,6 +97,10 @@ fn known_callers_outlast_the_database_until_the_limit(world: &World) -> Result<(
     let mut server = Postgres::start()?;
     let database = server.database()?;
     let (holder, other, wire, _agent) = pair(world, &database, &[])?;
+    // A replica reads the others' addresses once a second, or when a resume asks for one.
+    wire.set_targets(&[other.port]);
+    wire.cut();
+    holder.metric_reaches(r#"link_resumes_total{result="resumed"}"#, 1)?;
     let strict = Hub::replica(binary(), &database, &["--database-outage", "1s"])?;
     let mut watch = strict.admin_http()?.get(QUIET_WATCH)?;
     server.stop()?;
@@ -104,9 +108,8 @@ fn known_callers_outlast_the_database_until_the_limit(world: &World) -> Result<(
     other.logs("; known callers and connected agents are served for 15m")?;
 
     // Even a cut is mended, by way of the other replica.
-    wire.set_targets(&[other.port]);
     wire.cut();
-    holder.metric_reaches(r#"link_resumes_total{result="resumed"}"#, 1)?;
+    holder.metric_reaches(r#"link_resumes_total{result="resumed"}"#, 2)?;
     for hub in [&holder, &other] {
         assert_eq!(hub.admin_http()?.get("/clusters/one/version")?.status, 200);
     }
