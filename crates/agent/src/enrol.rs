@@ -74,10 +74,11 @@ impl Member {
         &self.enrolment.cluster
     }
 
-    /// Of the hub and the cluster's name there. It outlasts an enrolment.
+    /// Of the hub and the cluster's name there. It outlasts an enrolment, and the hub's CA.
     pub(crate) fn fingerprint(&self) -> towline_api::Fingerprint {
+        let Enrolment { cluster, ca, first_ca, .. } = &self.enrolment;
         towline_pki::fingerprint(
-            format!("{} {}", self.enrolment.cluster, self.enrolment.ca).as_bytes(),
+            format!("{cluster} {}", first_ca.as_ref().unwrap_or(ca)).as_bytes(),
         )
     }
 
@@ -145,7 +146,8 @@ impl Member {
     pub(crate) async fn renew(&mut self) -> Result<(), Setback> {
         let key = Key::generate().map_err(Failure::from)?;
         let hello = Hello::Renew { csr: key.request().map_err(Failure::from)? };
-        let (Reply::Issued { certificate, ca, renew_after, .. }, ..) = self.greet(&hello).await?
+        let (Reply::Issued { certificate, ca, first_ca, renew_after, .. }, ..) =
+            self.greet(&hello).await?
         else {
             return Err(Setback::unexpected_reply());
         };
@@ -153,6 +155,7 @@ impl Member {
         self.replace(Enrolment {
             certificate,
             ca,
+            first_ca,
             key: key.expose_pem(),
             renew_at,
             ..self.enrolment.clone()
@@ -222,13 +225,14 @@ async fn enrol(
             Err(setback) => retry.after(&setback).await,
         }
     };
-    let Reply::Issued { cluster, certificate, ca, renew_after } = reply else {
+    let Reply::Issued { cluster, certificate, ca, first_ca, renew_after } = reply else {
         return Err(Setback::unexpected_reply());
     };
     let enrolment = Enrolment {
         cluster,
         join_token: token.id,
         ca,
+        first_ca,
         certificate,
         key: key.expose_pem(),
         renew_at: renew_after.after(Timestamp::now()),

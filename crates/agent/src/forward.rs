@@ -22,6 +22,7 @@ use crate::policy::Policy;
 use crate::review;
 
 pub(crate) struct Forwarder {
+    pub(crate) health: crate::health::Health,
     pub(crate) cluster: Arc<Client>,
     pub(crate) policy: Policy,
     pub(crate) outage: Outage,

@@ -8,6 +8,7 @@ mod binding;
 mod dial;
 mod enrol;
 mod forward;
+mod health;
 mod link;
 mod outage;
 mod policy;
@@ -15,6 +16,7 @@ mod review;
 mod serve;
 mod vault;
 
+use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -30,9 +32,11 @@ use crate::addons::Addons;
 use crate::dial::{HubDialer, Setback};
 use crate::enrol::Member;
 use crate::forward::Forwarder;
+use crate::health::Health;
 use crate::link::Link;
 use crate::outage::Outage;
 use crate::policy::Policy;
+pub use crate::vault::Membership;
 use crate::vault::Vault;
 
 /// A link that lasted this long worked, so the retry after it is again at once.
@@ -50,6 +54,7 @@ pub struct Options {
     pub admin_binding: bool,
     /// For addons. By default it is looked for.
     pub cluster_domain: Option<Domain>,
+    pub health_listen: Option<SocketAddr>,
     pub drain_timeout: Period,
 }
 
@@ -65,7 +70,11 @@ pub enum Home {
 
 /// Runs until `stop`, or until nothing but a new join token would help.
 pub async fn run(options: Options, stop: impl Future<Output = ()>) -> Result<(), Failure> {
-    let drain = Drain::default();
+    let (drain, health) = (Drain::default(), Health::default());
+    let listener = match options.health_listen {
+        Some(address) => Some(health::bind(address).await?),
+        None => None,
+    };
     let deadline = options.drain_timeout.duration();
     let stopping = async {
         stop.await;
@@ -75,12 +84,13 @@ pub async fn run(options: Options, stop: impl Future<Output = ()>) -> Result<(),
         }
     };
     tokio::select! {
-        result = work(options, &drain) => result,
+        result = work(options, &drain, health.clone()) => result,
+        never = health.serve(listener) => match never {},
         () = stopping => Ok(()),
     }
 }
 
-async fn work(options: Options, drain: &Drain) -> Result<(), Failure> {
+async fn work(options: Options, drain: &Drain, health: Health) -> Result<(), Failure> {
     let outer_ca = options.outer_ca.as_deref().map(files::read_certificates).transpose()?;
     let dialer = HubDialer { fixed: options.hub, outer_ca: outer_ca.unwrap_or_default() };
     let source = options.cluster.to_string();
@@ -110,7 +120,8 @@ async fn work(options: Options, drain: &Drain) -> Result<(), Failure> {
         .then(|| Addons::start(options.cluster, member.fingerprint(), options.cluster_domain))
         .transpose()?;
     let policy = Policy::new(options.allow_groups);
-    let forwarder = Arc::new(Forwarder { cluster, policy, outage: Outage::default(), addons });
+    let forwarder =
+        Arc::new(Forwarder { cluster, policy, outage: Outage::default(), addons, health });
     let instance: InstanceId = towline_pki::random();
     let hello = Hello::Link { instance, version: Version::current(), resumes: true, sole };
     let (mut retry, mut links) = (Retry::default(), JoinSet::new());
@@ -138,7 +149,10 @@ async fn work(options: Options, drain: &Drain) -> Result<(), Failure> {
             }
             Ok(_) => Setback::unexpected_reply(),
             Err(Setback::Refused(refusal)) if refusal.remedy == Remedy::Renew => {
-                match member.renew().await {
+                // Another pod may have renewed it just now.
+                let renewed =
+                    if member.adopt_newer().await { Ok(()) } else { member.renew().await };
+                match renewed {
                     Ok(()) => Setback::Passing(format!("{refusal}, and is now renewed")),
                     Err(setback) => setback,
                 }

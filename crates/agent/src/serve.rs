@@ -44,7 +44,11 @@ pub(crate) async fn serve(
                 streams.spawn(async move { forwarder.forward(request, responder).await })
             }
             Some(StreamType::Control) => {
-                streams.spawn(control(request, responder, drain.clone(), outworn.clone()))
+                let (linked, (drain, outworn)) =
+                    (forwarder.health.linked(), (drain.clone(), outworn.clone()));
+                streams.spawn(async {
+                    (control(request, responder, drain, outworn).await, drop(linked)).0
+                })
             }
             Some(StreamType::Addons) => {
                 let (forwarder, drain) = (forwarder.clone(), drain.clone());

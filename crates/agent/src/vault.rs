@@ -3,13 +3,10 @@
 use std::fmt;
 use std::sync::Arc;
 
-use base64::Engine;
-use base64::prelude::BASE64_STANDARD as BASE64;
-use http::{HeaderMap, Method, StatusCode};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use towline_api::{ClusterName, HubUrl, ObjectName, TokenId};
-use towline_kube::Client;
+use towline_kube::{Client, Secret, SecretData};
 use towline_runtime::files::{self, DataDir};
 use towline_runtime::{Failure, yaml};
 
@@ -54,6 +51,8 @@ pub(crate) struct Enrolment {
     pub(crate) cluster: ClusterName,
     pub(crate) join_token: TokenId,
     pub(crate) ca: String,
+    /// The hub's first, if that has been replaced.
+    pub(crate) first_ca: Option<String>,
     pub(crate) certificate: String,
     pub(crate) key: String,
     /// By this machine's clock, which need not agree with the hub's.
@@ -64,6 +63,24 @@ pub(crate) struct Enrolment {
     pub(crate) announced: Option<HubUrl>,
     /// False until the steps that follow an enrolment are done.
     pub(crate) settled: bool,
+}
+
+/// What anyone may know of an agent's identity.
+pub struct Membership {
+    pub cluster: ClusterName,
+    /// The address that last worked.
+    pub hub: HubUrl,
+    /// The hub's CA, as PEM.
+    pub ca: String,
+}
+
+impl Membership {
+    /// None for an agent that has not enrolled.
+    pub fn in_secret(secret: &SecretData) -> Option<Self> {
+        let Enrolment { cluster, hub, ca, .. } =
+            Saved::parse(&secret.text(FILE)?).ok()?.enrolment?;
+        Some(Self { cluster, hub, ca })
+    }
 }
 
 pub(crate) enum Vault {
@@ -94,17 +111,13 @@ impl Vault {
                 files::make_private(&folder.file(FILE))?;
                 files::read_optional(&folder.file(FILE))?
             }
-            Self::Secret { cluster, namespace, name } => match persist(async || {
-                cluster.get(&secret_path(namespace, name)).await
-            })
-            .await
-            {
-                Ok(secret) => secret["data"][FILE].as_str().map(|data| {
-                    String::from_utf8_lossy(&BASE64.decode(data).unwrap_or_default()).into_owned()
-                }),
-                Err(error) if error.is_status(StatusCode::NOT_FOUND) => None,
-                Err(error) => return Err(Failure::access(format!("cannot read {self}: {error}"))),
-            },
+            Self::Secret { cluster, namespace, name } => {
+                let secret = Secret::new(cluster, namespace, name.as_str());
+                let found = persist(async || secret.read().await).await;
+                found
+                    .map_err(|error| Failure::access(format!("cannot read {self}: {error}")))?
+                    .text(FILE)
+            }
         };
         text.map_or(Ok(Saved::new(None)), |text| {
             Saved::parse(&text).map_err(|problem| self.unusable(problem))
@@ -116,30 +129,14 @@ impl Vault {
         match self {
             Self::Folder(folder) => Ok(files::write_private(&folder.file(FILE), &text)?),
             Self::Secret { cluster, namespace, name } => {
-                let secret = serde_json::json!({
-                    "apiVersion": "v1",
-                    "kind": "Secret",
-                    "metadata": {"name": name},
-                    "data": {FILE: BASE64.encode(text)},
-                });
-                let path = format!(
-                    "{}?fieldManager=towline-agent&force=true",
-                    secret_path(namespace, name)
-                );
-                let applied = persist(async || {
-                    cluster.call(Method::PATCH, &path, HeaderMap::new(), Some(&secret)).await
-                })
-                .await;
-                applied
-                    .map(drop)
-                    .map_err(|error| Failure::access(format!("cannot write {self}: {error}")))
+                let secret = Secret::new(cluster, namespace, name.as_str());
+                let written =
+                    persist(async || secret.write("towline-agent", (FILE, &text), None).await)
+                        .await;
+                written.map_err(|error| Failure::access(format!("cannot write {self}: {error}")))
             }
         }
     }
-}
-
-fn secret_path(namespace: &str, name: &ObjectName) -> String {
-    format!("/api/v1/namespaces/{namespace}/secrets/{name}")
 }
 
 impl fmt::Display for Vault {

@@ -24,6 +24,7 @@ mod text;
 mod token;
 mod url;
 pub mod v1;
+pub mod way;
 
 pub use action::Action;
 pub use claims::Claims;

@@ -143,6 +143,9 @@ pub enum Reply {
         cluster: ClusterName,
         certificate: String,
         ca: String,
+        /// The hub's first CA, if that has been replaced. It stands for the hub.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        first_ca: Option<String>,
         renew_after: Period,
     },
     /// `url` is where the hub now says it is.

@@ -19,7 +19,7 @@ pub use binding::{Binding, Extent, Rights};
 pub use kubeconfig::{DEFAULT_TOKEN_TTL, Embedded, IssuedKubeconfig, Lifetime, WantedKubeconfig};
 pub use login::Login;
 pub use objects::references;
-pub use settings::Settings;
+pub use settings::{Settings, config_path, given_ca};
 
 use parking_lot::Mutex;
 use towline_api::v1::Cause;
@@ -36,6 +36,10 @@ pub struct Client {
 impl Client {
     pub fn new(settings: Settings) -> Self {
         Self { settings, jobs_token: Mutex::default() }
+    }
+
+    pub fn settings(&self) -> &Settings {
+        &self.settings
     }
 }
 
@@ -69,7 +73,7 @@ fn remedy(why: Distrust) -> &'static str {
 }
 
 impl Error {
-    fn may_pass(&self) -> bool {
+    pub fn may_pass(&self) -> bool {
         matches!(self, Self::Unreachable { .. })
             || matches!(self, Self::Refused(status) if status.code.is_server_error())
     }

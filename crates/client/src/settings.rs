@@ -38,7 +38,7 @@ pub(crate) fn parsed_variable<T: std::str::FromStr<Err = Invalid>>(
         .transpose()
 }
 
-pub(crate) fn given_ca() -> Result<Vec<Certificate>, Failure> {
+pub fn given_ca() -> Result<Vec<Certificate>, Failure> {
     let read = match variable("TOWLINE_CA") {
         Some(pem) if pem.contains("-----BEGIN") => {
             Certificate::all_from_pem(&pem).map_err(|problem| problem.to_string())
@@ -68,7 +68,7 @@ fn jobs_own() -> Result<Option<Proof>, Failure> {
 }
 
 /// It need not exist.
-pub(crate) fn config_path() -> Result<PathBuf, Failure> {
+pub fn config_path() -> Result<PathBuf, Failure> {
     let usual = || std::env::home_dir().map(|home| home.join(".config/towline/config.yaml"));
     variable("TOWLINE_CONFIG")
         .map(PathBuf::from)
@@ -164,20 +164,47 @@ impl Settings {
                 format!("{problem}; a config is like the admin.yaml that the hub writes"),
             )
         })?;
+        let settings =
+            Self::from_config(config).map_err(|problem| files::Error::content(path, problem))?;
+        Ok(Self { file: Some(path.to_owned()), ..settings })
+    }
+
+    pub fn from_config(config: HubConfig) -> Result<Self, String> {
         let certificates = |field: &str, pem: Option<String>| {
             let parsed = pem.map(|pem| Certificate::all_from_pem(&pem)).transpose();
             parsed
                 .map(Option::unwrap_or_default)
-                .map_err(|problem| files::Error::content(path, format!("in {field}, {problem}")))
+                .map_err(|problem| format!("in {field}, {problem}"))
         };
         Ok(Self {
             local_address: config.local_address,
             hub_ca: certificates("ca", config.ca)?,
             outer_ca: certificates("outerCa", config.outer_ca)?,
             login: config.login,
-            file: Some(path.to_owned()),
             ..Self::new(config.url, Proof::Given(Credential::Hub(config.token)))
         })
+    }
+
+    /// As [`Self::from_env`], but None if nothing names a hub.
+    pub fn if_any() -> Result<Option<Self>, Failure> {
+        let has_file = config_path().is_ok_and(|path| path.exists());
+        (has_file || variable("TOWLINE_URL").is_some() && variable("TOWLINE_CONFIG").is_none())
+            .then(Self::from_env)
+            .transpose()
+    }
+
+    pub fn url(&self) -> &HubUrl {
+        &self.url
+    }
+
+    /// The hub's own CA, if the config has it.
+    pub fn hub_ca(&self) -> Option<&Certificate> {
+        self.hub_ca.first()
+    }
+
+    /// All that is trusted at the URL, beside the system's roots.
+    pub fn trusted(&self) -> Vec<Certificate> {
+        [&self.hub_ca[..], &self.outer_ca, &self.given_ca].concat()
     }
 
     /// The variables that lead a later process, in any folder, to these settings. None holds a secret.

@@ -144,11 +144,7 @@ impl Client {
                 return Ok(io);
             }
         }
-        let trust = Trust::default()
-            .with(&settings.hub_ca)
-            .with(&settings.outer_ca)
-            .with(&settings.given_ca);
-        self.connect_at_url(trust.with_system_roots()).await
+        self.connect_at_url(Trust::default().with(&settings.trusted()).with_system_roots()).await
     }
 
     pub(crate) async fn connect_at_url(&self, trust: Trust) -> Result<TlsIo, Error> {

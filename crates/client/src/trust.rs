@@ -7,9 +7,7 @@ use crate::{Client, Error};
 impl Client {
     /// Connects to the URL under each known CA in turn. None stands for the system's roots.
     /// With it comes why it may be wrong, now or later.
-    pub(crate) async fn public_ca(
-        &self,
-    ) -> Result<(Option<Vec<Certificate>>, Option<String>), Error> {
+    pub async fn public_ca(&self) -> Result<(Option<Vec<Certificate>>, Option<String>), Error> {
         let hub = self.hub().await?;
         let parse = |pem: Option<&str>| {
             pem.and_then(|pem| Certificate::all_from_pem(pem).ok()).unwrap_or_default()

@@ -20,15 +20,34 @@ const OWN_RENEWAL: Period = Period::from_secs(30 * 86_400);
 const CHECK_INTERVAL: Duration = Duration::from_secs(1);
 
 pub(crate) struct Certificates {
-    pub(crate) authority: Authority,
     pub(crate) outer: TlsAcceptor,
-    pub(crate) inner: TlsAcceptor,
     url: HubUrl,
+    /// Its other names and addresses, such as those of its Service.
+    aliases: Vec<String>,
     own: Arc<CertificateSlot>,
     replica: ReplicaId,
-    as_replica: Mutex<Arc<ClientConfig>>,
+    mutual: Mutex<Mutual>,
     given: Option<Given>,
     outer_ca: Option<String>,
+}
+
+/// What changes with the CA.
+struct Mutual {
+    authority: Arc<Authority>,
+    inner: TlsAcceptor,
+    as_replica: Arc<ClientConfig>,
+}
+
+impl Mutual {
+    fn new(
+        authority: Arc<Authority>,
+        own: &Arc<CertificateSlot>,
+        replica: ReplicaId,
+    ) -> Result<Self, towline_pki::Error> {
+        let inner = towline_pki::mutual_server_config(own.clone(), &authority.trusted())?;
+        let as_replica = issue_replica(&authority, replica)?;
+        Ok(Self { authority, inner: Arc::new(inner).into(), as_replica })
+    }
 }
 
 struct Given {
@@ -37,10 +56,17 @@ struct Given {
     chain: Mutex<Vec<Certificate>>,
 }
 
-fn issue_own(authority: &Authority, url: &HubUrl) -> Result<Credentials, towline_pki::Error> {
-    let mut hosts = [HUB_SERVER_NAME, "localhost", "127.0.0.1", "::1"].map(String::from).to_vec();
-    if !hosts.iter().any(|host| host == url.host()) {
-        hosts.insert(0, url.host().to_owned());
+fn issue_own(
+    authority: &Authority,
+    url: &HubUrl,
+    aliases: &[String],
+) -> Result<Credentials, towline_pki::Error> {
+    let mut hosts: Vec<String> = Vec::new();
+    let local = [HUB_SERVER_NAME, "localhost", "127.0.0.1", "::1"];
+    for host in [url.host()].into_iter().chain(aliases.iter().map(String::as_str)).chain(local) {
+        if !hosts.iter().any(|known| known == host) {
+            hosts.push(host.to_owned());
+        }
     }
     let base = Profile::new("towline hub", Usage::Server, OWN_LIFETIME);
     authority.credentials(&Profile { hosts, principal: Some(Principal::Hub), ..base })
@@ -113,11 +139,11 @@ impl Given {
 impl Certificates {
     pub(crate) fn new(
         authority: Authority,
-        url: &HubUrl,
+        (url, aliases): (&HubUrl, Vec<String>),
         replica: ReplicaId,
         options: &Options,
     ) -> Result<Self, Failure> {
-        let own = CertificateSlot::new(issue_own(&authority, url)?);
+        let own = CertificateSlot::new(issue_own(&authority, url, &aliases)?);
         let given = options.given.clone().map(|files| Given::load(files, url)).transpose()?;
         let outer_ca = options.outer_ca.as_deref().map(files::read_certificates).transpose()?;
         let public = given.as_ref().map_or(&own, |given| &given.slot).clone();
@@ -125,28 +151,40 @@ impl Certificates {
         // OpenSSL asks for AES-256 first, which is slower to no purpose.
         outer.ignore_client_order = true;
         outer.alpn_protocols = vec![b"h2".to_vec(), b"http/1.1".to_vec()];
-        let inner = towline_pki::mutual_server_config(own.clone(), authority.certificate())?;
         Ok(Self {
             outer: Arc::new(outer).into(),
-            inner: Arc::new(inner).into(),
             url: url.clone(),
+            aliases,
             outer_ca: outer_ca.as_deref().map(Certificate::bundle),
-            as_replica: Mutex::new(issue_replica(&authority, replica)?),
+            mutual: Mutex::new(Mutual::new(Arc::new(authority), &own, replica)?),
             replica,
-            authority,
             own,
             given,
         })
     }
 
-    /// For dialling another replica.
-    pub(crate) fn as_replica(&self) -> Arc<ClientConfig> {
-        self.as_replica.lock().clone()
+    pub(crate) fn authority(&self) -> Arc<Authority> {
+        self.mutual.lock().authority.clone()
     }
 
-    fn renew(&self) -> Result<(), towline_pki::Error> {
-        self.own.replace(issue_own(&self.authority, &self.url)?);
-        *self.as_replica.lock() = issue_replica(&self.authority, self.replica)?;
+    /// For agents and other replicas.
+    pub(crate) fn inner(&self) -> TlsAcceptor {
+        self.mutual.lock().inner.clone()
+    }
+
+    /// For dialling another replica.
+    pub(crate) fn as_replica(&self) -> Arc<ClientConfig> {
+        self.mutual.lock().as_replica.clone()
+    }
+
+    /// From now on all that it shows and gives is from `authority`.
+    pub(crate) fn adopt(
+        &self,
+        authority: impl Into<Arc<Authority>>,
+    ) -> Result<(), towline_pki::Error> {
+        let mutual = Mutual::new(authority.into(), &self.own, self.replica)?;
+        self.own.replace(issue_own(&mutual.authority, &self.url, &self.aliases)?);
+        *self.mutual.lock() = mutual;
         Ok(())
     }
 
@@ -154,7 +192,7 @@ impl Certificates {
         v1::Hub {
             url: self.url.clone(),
             version: Version::current(),
-            ca: self.authority.certificate().to_pem(),
+            ca: self.authority().certificate().to_pem(),
             outer_ca: self.outer_ca.clone(),
             given_chain_end: self
                 .given
@@ -174,7 +212,7 @@ impl Certificates {
                 .and_then(|given| given.reload(&self.url).err())
                 .map(|error| error.to_string());
             if Timestamp::now() >= renew_at {
-                match self.renew() {
+                match self.adopt(self.authority()) {
                     Ok(()) => renew_at = OWN_RENEWAL.after(Timestamp::now()),
                     Err(error) => problem = Some(error.to_string()),
                 }

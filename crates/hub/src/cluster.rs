@@ -14,6 +14,7 @@ use towline_tunnel::{Budget, Hold};
 
 use crate::fleet::now;
 use crate::link::Link;
+use crate::vitals::Vitals;
 use crate::{Hub, limits};
 
 #[derive(Clone)]
@@ -42,6 +43,9 @@ pub(crate) struct Cluster {
     pub(crate) record: Record,
     pub(crate) labels: RwLock<Labels>,
     state: Mutex<State>,
+    pub(crate) vitals: Mutex<Vitals>,
+    /// Its API server's, and when that was last asked.
+    pub(crate) version: Mutex<(Option<String>, Option<Instant>)>,
     pub(crate) changed: Notify,
     budget: OnceLock<Arc<Budget>>,
 }
@@ -92,6 +96,8 @@ impl Cluster {
             record: Record { id: record.id, name: record.name, created: record.created },
             labels: RwLock::new(record.labels),
             state: Mutex::new(state),
+            vitals: Mutex::default(),
+            version: Mutex::default(),
             changed: Notify::new(),
             budget: OnceLock::new(),
         })

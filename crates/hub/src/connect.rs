@@ -104,10 +104,10 @@ pub(crate) async fn resume(
         Ok(()) => {
             hub.metrics.link_resumes.inc();
             // The cut may have been too short for the link's own task to see.
-            hub.fleet
-                .by_id(link.claim.cluster)
-                .iter()
-                .for_each(|cluster| cluster.changed.notify_waiters());
+            if let Some(cluster) = hub.fleet.by_id(link.claim.cluster) {
+                cluster.vitals.lock().resumes += 1;
+                cluster.changed.notify_waiters();
+            }
             tracing::debug!("link {} is resumed", link.claim.link);
         }
         Err(cause) => {
@@ -144,7 +144,7 @@ async fn handshake(
     upgrade: OnUpgrade,
 ) -> io::Result<Option<(LinkStream, Offer, Option<Resumer>)>> {
     let socket = WebSocket::server(TokioIo::new(upgrade.await.map_err(io::Error::other)?));
-    let mut stream = Box::new(hub.certificates.inner.accept(Pipe::new(socket)).await?);
+    let mut stream = Box::new(hub.certificates.inner().accept(Pipe::new(socket)).await?);
     let shown = stream
         .get_ref()
         .1

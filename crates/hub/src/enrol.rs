@@ -38,7 +38,7 @@ pub(crate) async fn issue_join_token(
         );
         return Err(Status::new(StatusCode::CONFLICT, message));
     }
-    let pin = hub.certificates.authority.certificate().digest();
+    let pin = hub.certificates.authority().certificate().digest();
     let token = JoinToken { id: random(), secret: random(), pin, hub: hub.url.clone() };
     let record = JoinRecord {
         id: token.id,
@@ -65,11 +65,22 @@ pub(crate) async fn answer(
         }
         Hello::Link { instance, version, resumes, sole } => {
             let (cluster, agent, enrolled) = admit(hub, shown).await?;
-            if shown.is_none_or(|certificate| certificate.not_after() < Timestamp::now()) {
-                return Err(Refusal {
+            let renew = |why: &str| {
+                Err(Refusal {
                     remedy: Remedy::Renew,
-                    message: "the agent's certificate had expired".to_owned(),
-                });
+                    message: format!("the agent's certificate {why}"),
+                })
+            };
+            let current = hub.certificates.authority();
+            let authority = current.certificate().digest();
+            if shown.is_none_or(|certificate| certificate.not_after() < Timestamp::now()) {
+                return renew("had expired");
+            }
+            if shown.is_none_or(|certificate| !certificate.names_as_issuer(current.certificate())) {
+                return renew("was from an earlier CA");
+            }
+            if current.trusted().len() > 1 {
+                stored(hub.store.set_authority(agent.agent, authority)).await.map_err(for_now)?;
             }
             let claim = Claim { link: random(), cluster: agent.cluster, version, enrolled };
             let address = LinkAddress { replica: hub.id, link: claim.link };
@@ -78,7 +89,7 @@ pub(crate) async fn answer(
             let process = Process { agent: agent.agent, instance, is_sole: sole };
             Ok((
                 Reply::Linked { url: hub.url.clone(), resumption },
-                Some(Offer { cluster, claim, process, resumes }),
+                Some(Offer { cluster, claim, process, authority, resumes }),
             ))
         }
     }
@@ -176,7 +187,7 @@ fn certify(
     agent: AgentPrincipal,
     key: &PublicKey,
 ) -> Result<Reply, Refusal> {
-    let (authority, ttl) = (&hub.certificates.authority, hub.options.agent_certificate_ttl);
+    let (authority, ttl) = (hub.certificates.authority(), hub.options.agent_certificate_ttl);
     let base = Profile::new(cluster.record.name.as_str(), Usage::Client, ttl);
     let certificate = authority
         .issue(key, &Profile { principal: Some(Principal::Agent(agent)), ..base })
@@ -187,6 +198,9 @@ fn certify(
         cluster: cluster.record.name.clone(),
         certificate: certificate.to_pem(),
         ca: authority.certificate().to_pem(),
+        first_ca: Some(authority.first())
+            .filter(|first| *first != authority.certificate())
+            .map(Certificate::to_pem),
         renew_after: ttl.duration().mul_f64(share).into(),
     })
 }

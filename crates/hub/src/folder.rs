@@ -1,5 +1,6 @@
 //! The files in the hub's data folder.
 
+use std::fs::File;
 use std::net::SocketAddr;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
@@ -10,6 +11,8 @@ use towline_pki::{Authority, Passphrase};
 use towline_runtime::files::{self, DataDir};
 use towline_runtime::{Failure, yaml};
 use towline_store::Location;
+
+use crate::rotation::CA_NAME;
 
 const CA_CERTIFICATE: &str = "ca.crt";
 const CA_KEY: &str = "ca.key";
@@ -25,6 +28,20 @@ pub(crate) struct Address {
     pub(crate) url: HubUrl,
     pub(crate) local_address: SocketAddr,
     pub(crate) outer_ca: Option<String>,
+}
+
+impl Address {
+    pub(crate) fn config(self, ca: String, token: HubToken) -> HubConfig {
+        let Self { url, local_address, outer_ca } = self;
+        HubConfig {
+            url,
+            local_address: Some(local_address),
+            token,
+            ca: Some(ca),
+            outer_ca,
+            login: None,
+        }
+    }
 }
 
 pub(crate) struct Folder {
@@ -70,13 +87,27 @@ impl Folder {
         if self.is_used() {
             return self.read_authority();
         }
-        let authority = Authority::generate("towline hub")?;
+        let authority = Authority::generate(CA_NAME)?;
         self.write_authority(&authority).map(|()| authority)
     }
 
     pub(crate) fn write_authority(&self, authority: &Authority) -> Result<(), Failure> {
-        files::write_private(&self.file(CA_KEY), authority.expose_key_pem())?;
-        Ok(files::write_public(&self.file(CA_CERTIFICATE), &authority.certificate().to_pem())?)
+        self.keep(CA_KEY, &authority.expose_key_pem())?;
+        self.write_certificate(&authority.certificate().to_pem())
+    }
+
+    fn write_certificate(&self, pem: &str) -> Result<(), Failure> {
+        self.replace(CA_CERTIFICATE, pem, files::write_public)
+    }
+
+    /// Keeps out any other command that would change the CA.
+    pub(crate) fn hold_authority(&self) -> Result<File, Failure> {
+        let held = File::open(&self.path).and_then(|folder| folder.lock().map(|()| folder));
+        Ok(held.map_err(|error| files::Error::content(&self.path, error))?)
+    }
+
+    pub(crate) fn key_text(&self) -> Result<String, Failure> {
+        Ok(files::read_text(&self.file(CA_KEY))?)
     }
 
     pub(crate) fn read_authority(&self) -> Result<Authority, Failure> {
@@ -114,11 +145,8 @@ impl Folder {
 
     /// Writes the shared CA's certificate, unless the folder belongs to another hub.
     pub(crate) fn adopt(&self, authority: &Authority, database: &Location) -> Result<(), Failure> {
-        let path = self.file(CA_CERTIFICATE);
-        if !path.exists() {
-            return Ok(files::write_public(&path, &authority.certificate().to_pem())?);
-        }
-        self.check_is_of(authority, database)
+        self.check_is_of(authority, database)?;
+        self.write_certificate(&authority.certificate().to_pem())
     }
 
     /// An empty folder is any hub's.
@@ -128,7 +156,8 @@ impl Folder {
         database: &Location,
     ) -> Result<(), Failure> {
         let path = self.file(CA_CERTIFICATE);
-        if path.exists() && files::read_certificates(&path)?[0] != *authority.certificate() {
+        let own = path.exists().then(|| files::read_certificates(&path)).transpose()?;
+        if own.is_some_and(|own| !authority.all().any(|ca| *ca == own[0])) {
             return Err(Failure::input(format!(
                 "{} is of another hub than the one in {database}; check --database and TOWLINE_DATABASE, or give an empty --data-dir",
                 path.display()
@@ -196,27 +225,28 @@ impl Folder {
         ca: String,
         token: HubToken,
     ) -> Result<(), Failure> {
+        self.write_certificate(&ca)?;
         self.keep(ADDRESS, &yaml::write(&address))?;
-        let Address { url, local_address, outer_ca } = address;
-        let config = HubConfig {
-            url,
-            local_address: Some(local_address),
-            token,
-            ca: Some(ca),
-            outer_ca,
-            login: None,
-        };
-        self.keep(ADMIN_CONFIG, &yaml::write(&config))
+        self.keep(ADMIN_CONFIG, &yaml::write(&address.config(ca, token)))
     }
 
     fn keep(&self, name: &str, text: &str) -> Result<(), Failure> {
-        let path = self.file(name);
+        self.replace(name, text, |path, text| files::write_private(path, text))
+    }
+
+    fn replace(
+        &self,
+        name: &str,
+        text: &str,
+        write: fn(&Path, &str) -> Result<(), files::Error>,
+    ) -> Result<(), Failure> {
+        let (path, owner) = (self.file(name), self.file(CA_CERTIFICATE).metadata());
         if files::read_text(&path).is_ok_and(|found| found == text) {
             return Ok(());
         }
-        files::write_private(&path, text)?;
+        write(&path, text)?;
         // Written under sudo, it would keep the hub's own user from starting.
-        if let Ok(owner) = self.file(CA_CERTIFICATE).metadata() {
+        if let Ok(owner) = owner {
             let _ = std::os::unix::fs::chown(&path, Some(owner.uid()), Some(owner.gid()));
         }
         Ok(())

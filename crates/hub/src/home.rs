@@ -1,11 +1,11 @@
 //! Opening what a hub keeps: its folder and its own database, or its folder and a shared one.
 
-use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr};
+use std::net::{Ipv4Addr, Ipv6Addr};
 use std::path::PathBuf;
 
 use towline_api::{HubToken, HubUrl};
 use towline_pki::{Authority, Passphrase};
-use towline_runtime::Failure;
+use towline_runtime::{Failure, files};
 use towline_store::{Location, PostgresUrl, Setting, Store};
 
 use crate::folder::{Address, Folder};
@@ -63,7 +63,8 @@ impl Home {
             Some(sealed) => (storage.secret(&folder, false)?, sealed),
             None => {
                 let secret = storage.secret(&folder, true)?;
-                let made = secret.seal_authority(&Authority::generate("towline hub")?)?;
+                let made =
+                    secret.seal_authority(&Authority::generate(crate::rotation::CA_NAME)?)?;
                 (secret, store.set_once(Setting::Authority, &made).await.map_err(&failed)?)
             }
         };
@@ -122,28 +123,50 @@ impl Home {
     }
 
     /// Brings the addresses and CAs up to date.
-    pub(crate) async fn write_admin_config(
+    pub(crate) async fn write_admin_config(&self, hub: &Hub) -> Result<(), Failure> {
+        let token = self.admin_token(hub).await?;
+        self.folder.write_admin_config(hub.address(), hub.certificates.about().ca, token)
+    }
+
+    pub(crate) fn admin_config_text(&self) -> Result<String, Failure> {
+        Ok(files::read_text(&self.folder.admin_config())?)
+    }
+
+    /// The stored CA, unless its text is the one that was `seen`.
+    pub(crate) async fn authority_if_changed(
         &self,
         hub: &Hub,
-        mut address: SocketAddr,
-    ) -> Result<(), Failure> {
-        if address.ip().is_unspecified() {
-            address.set_ip(if address.is_ipv4() {
+        seen: &mut Option<String>,
+    ) -> Result<Option<Authority>, Failure> {
+        let text = match &self.secret {
+            None => Some(self.folder.key_text()?),
+            Some(_) if hub.mirror.outage().is_some() => None,
+            Some(_) => {
+                stored(hub.store.setting(Setting::Authority)).await.map_err(Failure::access)?
+            }
+        };
+        let Some(text) = text.filter(|text| seen.as_ref() != Some(text)) else { return Ok(None) };
+        let text = seen.insert(text);
+        let read = |secret: &HubSecret| secret.unseal_authority(text, hub.store.location());
+        self.secret.as_ref().map_or_else(|| self.folder.read_authority(), read).map(Some)
+    }
+}
+
+impl Hub {
+    pub(crate) fn address(&self) -> Address {
+        let (mut local_address, about) = (self.listening, self.certificates.about());
+        if local_address.ip().is_unspecified() {
+            local_address.set_ip(if local_address.is_ipv4() {
                 Ipv4Addr::LOCALHOST.into()
             } else {
                 Ipv6Addr::LOCALHOST.into()
             });
         }
-        let (about, token) = (hub.certificates.about(), self.admin_token(hub).await?);
         let outer_ca = [about.outer_ca, about.given_chain_end]
             .into_iter()
             .flatten()
             .reduce(|all, next| all + &next);
-        self.folder.write_admin_config(
-            Address { url: about.url, local_address: address, outer_ca },
-            about.ca,
-            token,
-        )
+        Address { url: about.url, local_address, outer_ca }
     }
 }
 

@@ -24,12 +24,17 @@ mod listener;
 mod metrics;
 mod mirror;
 mod monitor;
+mod open;
+mod page;
+mod pod;
 mod probe;
 pub mod recovery;
 mod relay;
 mod replicas;
+pub mod rotation;
 mod routes;
 mod sealed;
+mod vitals;
 
 use std::collections::HashMap;
 use std::convert::Infallible;
@@ -55,6 +60,7 @@ use crate::addons::Addons;
 pub use crate::addons::render_for_hub;
 use crate::audit::Audit;
 pub use crate::audit::AuditOptions;
+use crate::carrier::Streams;
 use crate::certificates::Certificates;
 use crate::fleet::Fleet;
 use crate::home::Home;
@@ -62,11 +68,17 @@ pub use crate::home::Storage;
 use crate::link::Link;
 use crate::metrics::Metrics;
 use crate::mirror::Mirror;
+use crate::open::Open;
+use crate::pod::Pod;
+pub use crate::pod::PodOptions;
 use crate::replicas::Replicas;
 
 pub struct Options {
     pub storage: Storage,
+    pub pod: PodOptions,
     pub listen: SocketAddr,
+    /// Whether anyone may fetch the hub's binary.
+    pub offers_download: bool,
     /// By default, the one that the other replicas have, or else where it listens.
     pub url: Option<HubUrl>,
     pub given: Option<GivenCertificate>,
@@ -104,6 +116,7 @@ struct Hub {
     options: Options,
     id: ReplicaId,
     url: HubUrl,
+    listening: SocketAddr,
     store: Store,
     mirror: Mirror,
     certificates: Certificates,
@@ -117,18 +130,36 @@ struct Hub {
     metrics: Metrics,
     budget: Arc<Budget>,
     handshakes: Arc<Semaphore>,
+    open: Open,
+    /// Those of the page that wait for a provider.
+    logins: Streams,
     drain: Drain,
     /// Cancelled once the drain is over. Links last until then, to carry the last requests.
     stopped: CancellationToken,
 }
 
 /// Serves until `stop`, and then drains.
-pub async fn run(options: Options, stop: impl Future<Output = ()>) -> Result<(), Failure> {
+pub async fn run(mut options: Options, stop: impl Future<Output = ()>) -> Result<(), Failure> {
+    let mut stop = std::pin::pin!(stop);
     let (listener, address) = listener::bind(options.listen, "--listen")?;
     let monitor = options
         .metrics_listen
         .map(|address| listener::bind(address, "--metrics-listen"))
         .transpose()?;
+    let (pod, mut aliases) = (Pod::open(std::mem::take(&mut options.pod)).await?, Vec::new());
+    if let Some(pod) = &pod {
+        let settle = async {
+            if options.storage.secret.is_none() {
+                options.storage.secret = pod.seal().await?;
+            }
+            pod.addresses(options.url.clone()).await
+        };
+        let settled = tokio::select! {
+            settled = settle => settled?,
+            () = &mut stop => return Ok(()),
+        };
+        (options.url, aliases) = settled;
+    }
     let (home, store, authority) = Home::open(&options.storage).await?;
     let (replicas, replica_listener) = Replicas::bind(&options, address).await?.unzip();
     let url = home.url(&store, options.url.as_ref()).await?.unwrap_or_else(|| {
@@ -143,9 +174,10 @@ pub async fn run(options: Options, stop: impl Future<Output = ()>) -> Result<(),
     let id = towline_pki::random();
     let hub = Arc::new(Hub {
         addons: Addons::new(towline_pki::Locker::of(&authority)),
-        certificates: Certificates::new(authority, &url, id, &options)?,
+        certificates: Certificates::new(authority, (&url, aliases), id, &options)?,
         id,
         url,
+        listening: address,
         store,
         mirror: Mirror::new(),
         access: Access::default(),
@@ -156,6 +188,8 @@ pub async fn run(options: Options, stop: impl Future<Output = ()>) -> Result<(),
         metrics: Metrics::new(),
         budget: Budget::new(options.hub_buffer),
         handshakes: Arc::new(Semaphore::new(limits::AGENT_HANDSHAKES)),
+        open: Open::default(),
+        logins: Streams::default(),
         drain: Drain::default(),
         stopped: CancellationToken::new(),
         options,
@@ -164,7 +198,15 @@ pub async fn run(options: Options, stop: impl Future<Output = ()>) -> Result<(),
     let unreadable =
         |cause| Failure::failed(format!("cannot use {}: {cause}", hub.store.location()));
     hub.read_news(true).await.map_err(unreadable)?;
-    home.write_admin_config(&hub, address).await?;
+    home.write_admin_config(&hub).await?;
+    let publishing = async {
+        let Some(pod) = &pod else { return std::future::pending().await };
+        pod.keep_published(&home).await
+    };
+    // Before it is ready, so that whoever waits for that finds this start's config.
+    if let Some(pod) = &pod {
+        let _ = pod.publish(&home).await;
+    }
 
     // These go on through the drain.
     hub.spawn_with(async |hub| hub.follow_store().await);
@@ -181,6 +223,8 @@ pub async fn run(options: Options, stop: impl Future<Output = ()>) -> Result<(),
     let accepting = hub.spawn_with(async |hub| listener::accept(&hub, listener).await);
     tokio::select! {
         never = hub.certificates.keep_current() => match never {},
+        never = rotation::follow(&hub, &home) => match never {},
+        never = publishing => match never {},
         never = hub.keep_rollouts() => match never {},
         never = hub.keep_house() => match never {},
         never = hub.access.keep_house() => match never {},

@@ -28,6 +28,11 @@ pub(crate) const CUT_GRACE: Duration = Duration::from_secs(2);
 pub(crate) const LINKS_PER_CLUSTER: usize = 8;
 pub(crate) const PROBE_TIME: Duration = Duration::from_secs(12);
 
+/// What needs no credential, at once.
+pub(crate) const DOWNLOADS: u32 = 256;
+pub(crate) const PATH_TESTS: u32 = 256;
+pub(crate) const LOGINS: u32 = 32;
+
 pub(crate) const CLUSTERS: usize = 100_000;
 pub(crate) const TOKENS: usize = 100_000;
 pub(crate) const SESSIONS: usize = 50_000;

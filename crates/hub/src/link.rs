@@ -11,7 +11,7 @@ use tokio::time::{Instant, timeout, timeout_at};
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::AbortOnDropHandle;
 use towline_api::link::{Control, StreamType};
-use towline_api::{AgentId, InstanceId, printable};
+use towline_api::{AgentId, Digest, InstanceId, printable};
 use towline_store::{Claim, Revision};
 use towline_tunnel::{Opener, Resumer, StreamError, message};
 
@@ -19,13 +19,14 @@ use crate::carrier::{Carrier, stream_head};
 use crate::cluster::Cluster;
 use crate::{Hub, limits};
 
-const WORN_OUT: &str = "it had carried all the requests that one link can";
+const WORN_OUT: &str = "the hub had asked for a new link";
 
 /// An agent that has shown a valid certificate and offered a link.
 pub(crate) struct Offer {
     pub(crate) cluster: Arc<Cluster>,
     pub(crate) claim: Claim,
     pub(crate) process: Process,
+    pub(crate) authority: Digest,
     pub(crate) resumes: bool,
 }
 
@@ -41,6 +42,8 @@ pub(crate) struct Process {
 pub(crate) struct Link {
     pub(crate) claim: Claim,
     pub(crate) process: Process,
+    /// Of the CA that gave its agent's certificate.
+    pub(crate) authority: Digest,
     pub(crate) carrier: Arc<Carrier>,
     /// None for an agent that is too old to resume.
     pub(crate) resumer: Option<Resumer>,
@@ -75,7 +78,7 @@ pub(crate) async fn run(
     offer: Offer,
     resumer: Option<Resumer>,
 ) -> String {
-    let Offer { cluster, claim, process, .. } = offer;
+    let Offer { cluster, claim, process, authority, .. } = offer;
     let starting = Opener::start(io, hub.budget.share(hub.options.link_buffer));
     let (opener, driver) = match timeout(limits::AGENT_HANDSHAKE, starting).await {
         Ok(Ok(started)) => started,
@@ -85,6 +88,7 @@ pub(crate) async fn run(
     let link = Arc::new(Link {
         claim,
         process,
+        authority,
         carrier: Carrier::new(opener),
         resumer,
         fence: Mutex::default(),
@@ -93,6 +97,9 @@ pub(crate) async fn run(
         is_stalled: AtomicBool::new(false),
     });
     hub.links.lock().insert(link.claim.link, link.clone());
+    if authority != hub.certificates.authority().certificate().digest() {
+        link.carrier.worn_out.cancel();
+    }
     // A task of its own, so that a request's wake-up polls nothing else.
     let mut driver = AbortOnDropHandle::new(tokio::spawn(driver));
     let life = Life { hub, cluster: &cluster, link: &link };
@@ -102,6 +109,7 @@ pub(crate) async fn run(
         () = link.closed.cancelled() => "the hub ended the link".to_owned(),
         reason = life.control() => reason,
         reason = life.outlast_cuts() => reason,
+        never = crate::vitals::take(&cluster, &link) => match never {},
         never = crate::addons::serve(hub, &cluster, &link) => match never {},
     };
     hub.links.lock().remove(&link.claim.link);

@@ -20,6 +20,7 @@ pub(crate) async fn serve(hub: &Arc<Hub>, listener: TcpListener) -> Infallible {
             let answer = match request.uri().path() {
                 "/metrics" | "/towline/metrics" => Ok(metrics::page(&hub).map(whole)),
                 "/readyz" | "/towline/readyz" => readiness(&hub),
+                "/livez" => Ok(http::Response::new(whole("ok\n"))),
                 path => Err(Route::missing(path)),
             };
             std::future::ready(Ok::<_, Infallible>(

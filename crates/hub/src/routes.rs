@@ -6,24 +6,26 @@ use std::task::{Context, Poll};
 use std::time::Instant;
 
 use bytes::Bytes;
+use futures_util::stream::BoxStream;
 use http::header::{self, HeaderValue};
 use http::{Request, Response, StatusCode};
 use http_body::{Frame, SizeHint};
 use hyper::body::Incoming;
 use towline_api::link::{CONNECT_PATH, REQUEST_ID_HEADER};
-use towline_api::v1::{Need, PREFIX, Role, Route};
-use towline_api::{RequestId, Status, printable};
+use towline_api::v1::{Need, PREFIX, Role};
+use towline_api::{RequestId, Status, printable, way};
 use towline_tunnel::StreamError;
 
 use crate::audit::Entry;
 use crate::listener::Peer;
 use crate::relay::{Followed, Refusal, Relayed};
-use crate::{Hub, address, api, connect, metrics, relay};
+use crate::{Hub, address, api, connect, metrics, open, page, relay};
 
 pub(crate) enum Body {
     Whole(Bytes),
     Relayed(Relayed),
     Followed(Box<Followed>),
+    Streamed(BoxStream<'static, Result<Bytes, StreamError>>),
 }
 
 pub(crate) fn whole(bytes: impl Into<Bytes>) -> Body {
@@ -44,6 +46,7 @@ impl http_body::Body for Body {
             }
             Self::Relayed(body) => Pin::new(body).poll_frame(cx),
             Self::Followed(body) => body.poll_frame(cx),
+            Self::Streamed(chunks) => chunks.as_mut().poll_next(cx).map_ok(Frame::data),
         }
     }
 
@@ -51,7 +54,7 @@ impl http_body::Body for Body {
         match self {
             Self::Whole(bytes) => bytes.is_empty(),
             Self::Relayed(body) => body.is_end_stream(),
-            Self::Followed(_) => false,
+            Self::Followed(_) | Self::Streamed(_) => false,
         }
     }
 
@@ -120,7 +123,11 @@ async fn own_route(
         path if path.starts_with(PREFIX) => {
             api::serve(hub, request, entry).await.map(|response| response.map(whole))
         }
-        path => Err(Route::missing(path)),
+        way::PATH => open::path_test(hub, peer, request.uri().query().unwrap_or_default()),
+        path => match path.strip_prefix(open::DOWNLOADS) {
+            Some(name) => open::download(hub, peer, name).await,
+            None => page::serve(hub, request, entry).await.map(|response| response.map(whole)),
+        },
     }
 }
 
@@ -135,12 +142,15 @@ pub(crate) async fn route(
     // It is never sent twice, so it must not push other headers out of HTTP/2's table.
     id_header.set_sensitive(true);
 
-    let is_own = uri.path() == "/towline" || uri.path().starts_with("/towline/");
+    let is_own = uri.path() == "/towline"
+        || uri.path().starts_with(page::HOME)
+        || page::is_looked_for(&request);
     // Health checks, scrapes and agents' links are not callers' doings.
-    let mut entry = match is_own && !uri.path().starts_with(PREFIX) {
-        true => Entry::default(),
-        false => Entry::begin(&hub.audit, id, peer.address.ip(), &request),
-    };
+    let mut entry =
+        match is_own && !uri.path().starts_with(PREFIX) && !page::is_audited(&method, uri.path()) {
+            true => Entry::default(),
+            false => Entry::begin(&hub.audit, id, peer.address.ip(), &request),
+        };
     let answer = match is_own {
         true => Box::pin(own_route(hub, peer, request, &mut entry)).await.map_err(Refusal::from),
         false => relay::relay(hub, peer, (id, &id_header), request, &mut entry).await,
@@ -179,7 +189,9 @@ pub(crate) async fn route(
     }
     // Whatever a cluster sends, a browser must not run it as part of the hub's origin.
     let headers = response.headers_mut();
-    headers.insert(header::CONTENT_SECURITY_POLICY, HeaderValue::from_static("sandbox"));
+    if !is_own || !headers.contains_key(header::CONTENT_SECURITY_POLICY) {
+        headers.insert(header::CONTENT_SECURITY_POLICY, HeaderValue::from_static("sandbox"));
+    }
     headers.insert(header::X_CONTENT_TYPE_OPTIONS, HeaderValue::from_static("nosniff"));
     headers.insert(REQUEST_ID_HEADER, id_header);
     entry.answered(response.status());

@@ -15,6 +15,8 @@ pub mod manifest;
 mod pool;
 mod reflector;
 mod resource;
+mod secret;
+mod service;
 mod source;
 
 pub use client::{Client, RequestBody, Upgrading};
@@ -24,6 +26,8 @@ pub use domain::{ClusterDomain, DomainSource, cluster_domain};
 pub use pool::ResponseBody;
 pub use reflector::{Collection, Reflector, Sight};
 pub use resource::{Resource, split_api_version};
+pub use secret::{Secret, SecretData};
+pub use service::Service;
 pub use source::Source;
 
 use http::StatusCode;

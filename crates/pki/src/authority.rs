@@ -2,12 +2,14 @@
 
 use std::time::{Duration, SystemTime};
 
+use aws_lc_rs::hmac;
 use rcgen::{
     BasicConstraints, CertificateParams, DistinguishedName, DnType, ExtendedKeyUsagePurpose, IsCa,
     Issuer, KeyPair, KeyUsagePurpose, SanType, SerialNumber,
 };
 use towline_api::{Period, Principal};
 
+use crate::lineage::{Handover, Lineage, Seed};
 use crate::{Certificate, Credentials, Error, Key, PublicKey};
 
 const CA_LIFETIME: Period = Period::from_secs(20 * 365 * 86_400);
@@ -68,37 +70,105 @@ impl Profile {
 pub struct Authority {
     certificate: Certificate,
     issuer: Issuer<'static, KeyPair>,
+    /// None unless it has replaced another.
+    lineage: Option<Lineage>,
+}
+
+fn ca_params(name: &str) -> Result<CertificateParams, Error> {
+    // Names differ, so that a bundle can hold the CAs of several hubs.
+    let name = format!("{name} {:08x}", u32::from_be_bytes(crate::random::<4, _>()));
+    let mut params = Profile::new(name, Usage::Both, CA_LIFETIME).params()?;
+    // Its successors are below it, for those who know only this one.
+    params.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
+    params.key_usages = vec![KeyUsagePurpose::KeyCertSign, KeyUsagePurpose::CrlSign];
+    Ok(params)
 }
 
 impl Authority {
     pub fn generate(name: &str) -> Result<Self, Error> {
-        // Names differ, so that a bundle can hold the CAs of several hubs.
-        let name = format!("{name} {:08x}", u32::from_be_bytes(crate::random::<4, _>()));
-        let mut params = Profile::new(name, Usage::Both, CA_LIFETIME).params()?;
-        params.is_ca = IsCa::Ca(BasicConstraints::Constrained(0));
-        params.key_usages = vec![KeyUsagePurpose::KeyCertSign, KeyUsagePurpose::CrlSign];
-        let key = Key::generate()?;
-        let certificate = Certificate::from_der(params.self_signed(&key.0)?.der())?;
-        Ok(Self { certificate, issuer: Issuer::new(params, key.0) })
+        Self::of(ca_params(name)?, Key::generate()?, None)
     }
 
+    fn of(params: CertificateParams, key: Key, lineage: Option<Lineage>) -> Result<Self, Error> {
+        let certificate = Certificate::from_der(params.self_signed(&key.0)?.der())?;
+        Ok(Self { certificate, issuer: Issuer::new(params, key.0), lineage })
+    }
+
+    /// A new CA with a new key, which those who know this one accept. Its [`Locker`](crate::Locker) is the same.
+    pub fn successor(&self, name: &str) -> Result<Self, Error> {
+        let (params, key) = (ca_params(name)?, Key::generate()?);
+        let mut vouched = params.clone();
+        vouched.use_authority_key_identifier_extension = true;
+        let signed = Certificate::from_der(vouched.signed_by(&key.0, &self.issuer)?.der())?;
+        let new = || Lineage { seed: self.seed(), earlier: Vec::new(), retired: Vec::new() };
+        let mut lineage = self.lineage.clone().unwrap_or_else(new);
+        lineage.earlier.insert(0, Handover { from: self.certificate.clone(), signed });
+        Self::of(params, key, Some(lineage))
+    }
+
+    /// The same CA, with those that it replaced no longer [trusted](Self::trusted).
+    pub fn without_earlier(&self) -> Result<Self, Error> {
+        let mut same = Self::from_pem(&self.certificate.to_pem(), &self.expose_key_pem())?;
+        if let Some(Lineage { earlier, retired, .. }) = &mut same.lineage {
+            retired.splice(..0, earlier.drain(..).map(|one| one.from));
+        }
+        Ok(same)
+    }
+
+    /// The key of a CA that has replaced another comes with its own certificate, which then counts.
     pub fn from_pem(certificate_pem: &str, key_pem: &str) -> Result<Self, Error> {
-        let certificate = Certificate::from_pem(certificate_pem)?;
+        let (certificate, lineage) = match Lineage::from_pem(key_pem)? {
+            Some((certificate, lineage)) => (certificate, Some(lineage)),
+            None => (Certificate::from_pem(certificate_pem)?, None),
+        };
         Credentials::new(std::slice::from_ref(&certificate), key_pem)?;
         let issuer = Issuer::from_ca_cert_der(certificate.der(), Key::from_pem(key_pem)?.0)?;
-        Ok(Self { certificate, issuer })
+        Ok(Self { certificate, issuer, lineage })
     }
 
     pub fn certificate(&self) -> &Certificate {
         &self.certificate
     }
 
-    pub(crate) fn secret(&self) -> Vec<u8> {
-        self.issuer.key().serialize_der()
+    fn earlier(&self) -> impl Iterator<Item = &Handover> {
+        self.lineage.iter().flat_map(|lineage| &lineage.earlier)
+    }
+
+    /// Its own certificate, and then those of the earlier CAs whose certificates still count.
+    pub fn trusted(&self) -> Vec<Certificate> {
+        [&self.certificate]
+            .into_iter()
+            .chain(self.earlier().map(|one| &one.from))
+            .cloned()
+            .collect()
+    }
+
+    /// All that have been this CA, the latest first.
+    pub fn all(&self) -> impl Iterator<Item = &Certificate> {
+        let retired = self.lineage.iter().flat_map(|lineage| &lineage.retired);
+        [&self.certificate].into_iter().chain(self.earlier().map(|one| &one.from)).chain(retired)
+    }
+
+    /// The one that no rotation changes.
+    pub fn first(&self) -> &Certificate {
+        self.all().last().unwrap_or(&self.certificate)
+    }
+
+    /// HKDF's first step, over the first CA's key.
+    pub(crate) fn seed(&self) -> Seed {
+        self.lineage.as_ref().map_or_else(
+            || {
+                let salt = hmac::Key::new(hmac::HMAC_SHA256, b"towline locker");
+                let tag = hmac::sign(&salt, &self.issuer.key().serialize_der());
+                tag.as_ref().try_into().expect("it is a SHA-256 digest")
+            },
+            |lineage| lineage.seed,
+        )
     }
 
     pub fn expose_key_pem(&self) -> String {
-        self.issuer.key().serialize_pem()
+        let rest = self.lineage.as_ref().map(|lineage| lineage.to_pem(&self.certificate));
+        self.issuer.key().serialize_pem() + &rest.unwrap_or_default()
     }
 
     pub fn issue(&self, key: &PublicKey, profile: &Profile) -> Result<Certificate, Error> {
@@ -121,10 +191,13 @@ impl Authority {
         Ok((self.issue(&key.public(), profile)?, key))
     }
 
-    /// Credentials for a new key. The chain ends in this CA, for peers that know only its digest.
+    /// Credentials for a new key. The chain ends in every trusted CA, for peers that know only a digest.
     pub fn credentials(&self, profile: &Profile) -> Result<Credentials, Error> {
         let (certificate, key) = self.issue_with_key(profile)?;
-        Credentials::new(&[certificate, self.certificate.clone()], &key.expose_pem())
+        let handovers = self.earlier().map(|one| one.signed.clone());
+        let chain: Vec<_> =
+            [certificate].into_iter().chain(handovers).chain(self.trusted()).collect();
+        Credentials::new(&chain, &key.expose_pem())
     }
 }
 
@@ -144,6 +217,21 @@ mod tests {
         assert_eq!(issued.principal(), None);
         assert_eq!(issued.not_after().duration_since(issued.not_before()).as_secs(), 3660);
         assert!(Credentials::new(&[issued], &key.expose_pem()).is_ok());
+    }
+
+    #[test]
+    fn a_successor_is_saved_whole_with_its_key_and_holds_no_earlier_one() {
+        let first = Authority::generate("a").unwrap();
+        let third =
+            first.successor("a").unwrap().without_earlier().unwrap().successor("a").unwrap();
+        let saved = third.expose_key_pem();
+        assert_eq!(saved.matches("BEGIN PRIVATE KEY").count(), 1);
+        assert!(!saved.contains(&first.expose_key_pem()));
+        // As after a crash between the writes of the two files.
+        let read = Authority::from_pem(&first.certificate().to_pem(), &saved.replace('\n', "\r\n"))
+            .unwrap();
+        assert_eq!((read.trusted(), read.all().count()), (third.trusted(), 3));
+        assert_eq!((read.first(), read.seed()), (first.certificate(), first.seed()));
     }
 
     #[test]

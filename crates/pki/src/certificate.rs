@@ -68,8 +68,7 @@ impl Certificate {
     }
 
     pub fn to_pem(&self) -> String {
-        let lines: String = self.der.chunks(48).map(|chunk| BASE64.encode(chunk) + "\n").collect();
-        format!("-----BEGIN CERTIFICATE-----\n{lines}-----END CERTIFICATE-----\n")
+        pem_block("CERTIFICATE", &self.der)
     }
 
     pub fn bundle(certificates: &[Self]) -> String {
@@ -102,9 +101,21 @@ impl Certificate {
         parsed.is_ok_and(|parsed| name.is_ok_and(|name| verify_server_name(&parsed, &name).is_ok()))
     }
 
+    /// Whether it names `ca` as its issuer. That too means something only once its chain is checked.
+    pub fn names_as_issuer(&self, ca: &Self) -> bool {
+        let both = x509_parser::parse_x509_certificate(&self.der)
+            .and_then(|(_, own)| Ok((own, x509_parser::parse_x509_certificate(&ca.der)?.1)));
+        both.is_ok_and(|(own, ca)| own.issuer() == ca.subject())
+    }
+
     pub fn is_self_issued(&self) -> bool {
         self.self_issued
     }
+}
+
+pub(crate) fn pem_block(label: &str, bytes: &[u8]) -> String {
+    let lines: String = bytes.chunks(48).map(|chunk| BASE64.encode(chunk) + "\n").collect();
+    format!("-----BEGIN {label}-----\n{lines}-----END {label}-----\n")
 }
 
 /// PEM that was pasted from YAML is indented, and files that were joined keep their marks.

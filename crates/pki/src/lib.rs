@@ -6,6 +6,7 @@
 mod authority;
 mod certificate;
 mod key;
+mod lineage;
 mod locker;
 mod provider;
 mod random;

@@ -17,8 +17,7 @@ pub struct Locker {
 
 impl Locker {
     pub fn of(authority: &Authority) -> Self {
-        let secret =
-            hkdf::Salt::new(hkdf::HKDF_SHA256, b"towline locker").extract(&authority.secret());
+        let secret = hkdf::Prk::new_less_safe(hkdf::HKDF_SHA256, &authority.seed());
         let fits = "one block is within HKDF's limit";
         Self {
             cipher: LessSafeKey::new(secret.expand(&[b"cipher"], &AES_256_GCM).expect(fits).into()),

@@ -67,18 +67,20 @@ pub fn server_config(
         .with_cert_resolver(Arc::new(ByName { default, name, named }))
 }
 
-/// TLS 1.3 in which a client shows a certificate from `ca`, or none.
+/// TLS 1.3 in which a client shows a certificate from one of `cas`, or none.
 ///
 /// **Expired certificates pass**, so that their holders can be told and can renew: the server must
 /// look at the dates itself. Sessions are never resumed, so every accept sees the certificate.
 pub fn mutual_server_config(
     own: Arc<CertificateSlot>,
-    ca: &Certificate,
+    cas: &[Certificate],
 ) -> Result<ServerConfig, Error> {
-    let verifier =
-        WebPkiClientVerifier::builder_with_provider(Arc::new(store_of([ca.der()])), provider())
-            .build()
-            .map_err(|_| Error::BadCertificate)?;
+    let verifier = WebPkiClientVerifier::builder_with_provider(
+        Arc::new(store_of(cas.iter().map(Certificate::der))),
+        provider(),
+    )
+    .build()
+    .map_err(|_| Error::BadCertificate)?;
     let mut config = ServerConfig::builder_with_provider(provider())
         .with_protocol_versions(&[&rustls::version::TLS13])
         .expect("the provider has TLS 1.3")

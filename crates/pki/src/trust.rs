@@ -38,7 +38,7 @@ impl Trust {
         Self { system: true, ..self }
     }
 
-    /// Adds, at any address, a server that the CA with this digest gave the role of hub.
+    /// Adds, at any address, a server that the CA with this digest, or a successor, gave the role of hub.
     #[must_use]
     pub fn with_hub(self, pin: Digest) -> Self {
         Self { hub: Some(pin), ..self }
@@ -132,7 +132,7 @@ impl ServerCertVerifier for Trust {
         now: UnixTime,
     ) -> Result<ServerCertVerified, rustls::Error> {
         if let Some(ca) = rest.iter().find(|sent| Some(crate::digest(sent)) == self.hub) {
-            signed_by(leaf, &[], &store_of([ca]), now)?;
+            signed_by(leaf, rest, &store_of([ca]), now)?;
             if Certificate::from_der(leaf).ok().and_then(|leaf| leaf.principal())
                 == Some(Principal::Hub)
             {
@@ -255,6 +255,36 @@ mod tests {
         assert!(
             !accepts(&trust, &impostor, &ca, "a.test"),
             "sending the pinned CA along proves nothing"
+        );
+    }
+
+    #[test]
+    fn each_earlier_ca_accepts_the_hub_until_it_is_retired() {
+        let mut all = vec![Authority::generate("a").unwrap()];
+        (0..4).for_each(|last| all.push(all[last].successor("a").unwrap()));
+        let base = Profile::new("hub", Usage::Server, Period::from_secs(60));
+        let profile =
+            Profile { hosts: vec!["a.test".into()], principal: Some(Principal::Hub), ..base };
+        let accepted_by = |hub: &Authority| {
+            let chain = hub.credentials(&profile).unwrap().0.cert.clone();
+            let accepts = |trust: Trust| {
+                let name = "a.test".try_into().unwrap();
+                trust
+                    .verify_server_cert(&chain[0], &chain[1..], &name, &[], UnixTime::now())
+                    .is_ok()
+            };
+            let ways = |ca: &Certificate| {
+                [
+                    Trust::default().with_hub(ca.digest()),
+                    Trust::default().with(std::slice::from_ref(ca)),
+                ]
+            };
+            all.iter().map(|ca| ways(ca.certificate()).map(accepts)).collect::<Vec<_>>()
+        };
+        assert_eq!(accepted_by(&all[4]), [[true; 2]; 5]);
+        assert_eq!(
+            accepted_by(&all[4].without_earlier().unwrap()),
+            [[false; 2], [false; 2], [false; 2], [false; 2], [true; 2]]
         );
     }
 

@@ -2,7 +2,7 @@
 
 use jiff::Timestamp;
 use sqlx::Row;
-use towline_api::{AgentId, AgentPrincipal, ClusterId, Digest, TokenId};
+use towline_api::{AgentId, AgentPrincipal, ClusterId, ClusterName, Digest, TokenId};
 
 use crate::{Error, Store, rows};
 
@@ -98,7 +98,7 @@ impl Store {
             .bind(attempt.token.to_string())
             .execute(&mut *transaction)
             .await?;
-        sqlx::query("INSERT INTO agents VALUES ($1, $2, 0, $3)")
+        sqlx::query("INSERT INTO agents VALUES ($1, $2, 0, $3, NULL)")
             .bind(attempt.agent.to_string())
             .bind(cluster.to_string())
             .bind(now.as_millisecond())
@@ -132,5 +132,21 @@ impl Store {
                 .await?;
         }
         Ok(Admission::Current { enrolled: rows::time(&row, "enrolled")? })
+    }
+
+    /// Notes which CA gave the certificate that an agent has linked with.
+    pub async fn set_authority(&self, agent: AgentId, ca: Digest) -> Result<(), Error> {
+        let set =
+            "UPDATE agents SET authority = $1 WHERE id = $2 AND COALESCE(authority, '') <> $1";
+        sqlx::query(set).bind(ca.to_string()).bind(agent.to_string()).execute(&self.pool()).await?;
+        Ok(())
+    }
+
+    /// Those that have agents, of which none has linked under `ca`.
+    pub async fn clusters_not_under(&self, ca: Digest) -> Result<Vec<ClusterName>, Error> {
+        let find = "SELECT name FROM clusters WHERE id IN (SELECT cluster_id FROM agents)
+            AND id NOT IN (SELECT cluster_id FROM agents WHERE authority = $1) ORDER BY name";
+        let found = sqlx::query(find).bind(ca.to_string()).fetch_all(&self.pool()).await?;
+        found.iter().map(|row| rows::text(row, "name")).collect()
     }
 }

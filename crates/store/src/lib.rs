@@ -115,6 +115,12 @@ impl Store {
         Ok(sqlx::query_scalar::<_, i64>(count).fetch_one(&self.pool()).await? > 0)
     }
 
+    /// Whether it has this release's format.
+    pub async fn is_current(&self) -> Result<bool, Error> {
+        let found = migrations::format(&mut *self.pool().acquire().await?, migrations::ALL).await?;
+        Ok(found == migrations::count(migrations::ALL))
+    }
+
     /// Whether other hubs may be using it.
     pub fn is_shared(&self) -> bool {
         matches!(self.location, Location::Postgres(_))

@@ -34,6 +34,19 @@ impl Store {
         Ok(())
     }
 
+    /// Returns whether its value was still `old`.
+    pub async fn replace(&self, setting: Setting, old: &str, new: &str) -> Result<bool, Error> {
+        let set = sqlx::query("UPDATE settings SET value = $3 WHERE name = $1 AND value = $2");
+        Ok(set
+            .bind(setting.name())
+            .bind(old)
+            .bind(new)
+            .execute(&self.pool())
+            .await?
+            .rows_affected()
+            > 0)
+    }
+
     /// Returns the value that stands: this one, or that of a replica which came first.
     pub async fn set_once(&self, setting: Setting, value: &str) -> Result<String, Error> {
         let set = "INSERT INTO settings VALUES ($1, $2)

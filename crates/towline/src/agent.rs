@@ -64,6 +64,9 @@ pub(crate) struct Args {
     /// Do not bind towline:admins and towline:addons to cluster-admin at enrolment
     #[arg(long, env = "TOWLINE_NO_ADMIN_BINDING", value_parser = BoolishValueParser::new())]
     no_admin_binding: bool,
+    /// Serve /readyz and /livez here, in plain HTTP, for a pod's probes
+    #[arg(long, env = "TOWLINE_HEALTH_LISTEN", value_name = "ADDR", value_parser = server::listen_address)]
+    health_listen: Option<std::net::SocketAddr>,
     /// How long open requests may go on after SIGTERM
     #[arg(long, env = "TOWLINE_DRAIN_TIMEOUT", value_name = "DURATION", default_value = "25s")]
     drain_timeout: Period,
@@ -71,7 +74,7 @@ pub(crate) struct Args {
     logging: Logging,
 }
 
-fn allowed_group(text: &str) -> Result<Group, Invalid> {
+pub(crate) fn allowed_group(text: &str) -> Result<Group, Invalid> {
     match text.trim() {
         "" => Err(Invalid::new(
             "name a group; to allow all, leave out the flag and unset TOWLINE_ALLOW_GROUPS",
@@ -80,7 +83,7 @@ fn allowed_group(text: &str) -> Result<Group, Invalid> {
     }
 }
 
-fn join_token(file: Option<&Path>) -> Result<Option<JoinToken>, Failure> {
+pub(crate) fn join_token(file: Option<&Path>) -> Result<Option<JoinToken>, Failure> {
     let (place, text) = match file {
         Some(path) => (path.display().to_string(), files::read_text(path)?),
         None => (
@@ -119,6 +122,7 @@ pub(crate) fn run(args: Args) -> Result<(), Failure> {
         allow_groups: args.allow_groups,
         admin_binding: !args.no_admin_binding,
         cluster_domain: args.cluster_domain,
+        health_listen: args.health_listen,
         drain_timeout: args.drain_timeout,
     };
     // One link is one ordered stream of bytes, so more threads would add memory and little speed.

@@ -6,13 +6,13 @@ use std::path::PathBuf;
 use clap::builder::BoolishValueParser;
 use clap::value_parser;
 use tokio::runtime::Builder;
-use towline_api::{HubUrl, Period};
-use towline_hub::{AuditOptions, GivenCertificate, Options};
+use towline_api::{Domain, HubUrl, ObjectName, Period};
+use towline_hub::{AuditOptions, GivenCertificate, Options, PodOptions};
 use towline_runtime::Failure;
 
-use crate::server::{self, Logging};
+use crate::server::{self, Logging, listen_address};
 use crate::storage::StorageArgs;
-use crate::{backup, recovery};
+use crate::{backup, recovery, rotation};
 
 const HELP: &str = "\
 Examples:
@@ -49,6 +49,7 @@ enum Task {
     #[command(flatten)]
     Backup(backup::Command),
     AdminConfig(recovery::Args),
+    RotateCa(rotation::Args),
 }
 
 #[derive(clap::Args)]
@@ -127,6 +128,21 @@ struct Args {
     /// Record no requests
     #[arg(long, env = "TOWLINE_NO_AUDIT", value_parser = BoolishValueParser::new())]
     no_audit: bool,
+    /// Do not offer this binary under /towline/download/
+    #[arg(long, env = "TOWLINE_NO_DOWNLOAD", value_parser = BoolishValueParser::new())]
+    no_download: bool,
+    /// In a pod: its Service, whose names its certificate covers, and whose address is the default --url
+    #[arg(long, env = "TOWLINE_SERVICE", value_name = "NAME")]
+    service: Option<ObjectName>,
+    /// The cluster's DNS domain, for that Service's full name [default: found in the cluster]
+    #[arg(long, env = "TOWLINE_CLUSTER_DOMAIN", value_name = "DOMAIN")]
+    cluster_domain: Option<Domain>,
+    /// In a pod: a Secret in which to keep a copy of admin.yaml
+    #[arg(long, env = "TOWLINE_ADMIN_SECRET", value_name = "NAME")]
+    admin_secret: Option<ObjectName>,
+    /// In a pod: a Secret that stands in for --secret-file; the first replica fills it
+    #[arg(long, env = "TOWLINE_SEAL_SECRET", value_name = "NAME", requires = "database")]
+    seal_secret: Option<ObjectName>,
     /// How many threads serve requests [default: half the cores]
     #[arg(long, env = "TOWLINE_THREADS", value_name = "N", value_parser = value_parser!(u16).range(1..=1024))]
     threads: Option<u16>,
@@ -140,15 +156,6 @@ enum Overflow {
     Drop,
     /// Requests to clusters get 503
     Refuse,
-}
-
-fn listen_address(text: &str) -> Result<SocketAddr, &'static str> {
-    let spelt_out = match text.rsplit_once(':') {
-        Some(("", port)) => format!("0.0.0.0:{port}"),
-        Some(("localhost", port)) => format!("127.0.0.1:{port}"),
-        _ => text.to_owned(),
-    };
-    spelt_out.parse().map_err(|_| "write it as 127.0.0.1:8443, [::]:8443 or :8443")
 }
 
 fn reachable_ip(text: &str) -> Result<IpAddr, &'static str> {
@@ -208,11 +215,19 @@ pub(crate) fn run(Command { task, args }: Command) -> Result<(), Failure> {
     match task {
         Some(Task::Backup(command)) => return backup::run(command),
         Some(Task::AdminConfig(args)) => return recovery::run(args),
+        Some(Task::RotateCa(args)) => return rotation::run(args),
         None => {}
     }
     let warning = args.storage.warning();
     let options = Options {
         storage: args.storage.read()?,
+        pod: PodOptions {
+            service: args.service,
+            admin_secret: args.admin_secret,
+            seal_secret: args.seal_secret,
+            cluster_domain: args.cluster_domain,
+        },
+        offers_download: !args.no_download,
         metrics_listen: args.metrics_listen,
         replica_listen: args.replica_listen,
         replica_ip: args.replica_ip,

@@ -15,6 +15,7 @@ mod output;
 mod ready;
 mod recovery;
 mod rolebinding;
+mod rotation;
 mod screen;
 mod server;
 mod storage;

@@ -1,5 +1,6 @@
 //! What the hub and the agent do alike as processes.
 
+use std::net::SocketAddr;
 use std::pin::Pin;
 
 use clap::builder::{PossibleValuesParser, TypedValueParser};
@@ -18,6 +19,15 @@ pub(crate) struct Logging {
     #[arg(long, env = "TOWLINE_LOG_FORMAT", value_name = "FORMAT", default_value = "text")]
     #[arg(value_parser = PossibleValuesParser::new(["text", "json"]).map(|name| if name == "json" { Format::Json } else { Format::Text }))]
     log_format: Format,
+}
+
+pub(crate) fn listen_address(text: &str) -> Result<SocketAddr, &'static str> {
+    let spelt_out = match text.rsplit_once(':') {
+        Some(("", port)) => format!("0.0.0.0:{port}"),
+        Some(("localhost", port)) => format!("127.0.0.1:{port}"),
+        _ => text.to_owned(),
+    };
+    spelt_out.parse().map_err(|_| "write it as 127.0.0.1:8443, [::]:8443 or :8443")
 }
 
 pub(crate) type Stop = Pin<Box<dyn Future<Output = ()>>>;

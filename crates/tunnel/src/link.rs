@@ -46,6 +46,7 @@ const CLOSED: &str = "the connection was closed";
 #[derive(Clone)]
 pub struct Opener {
     requests: h2::client::SendRequest<Bytes>,
+    pings: Arc<tokio::sync::Mutex<Option<h2::PingPong>>>,
     budget: Arc<Budget>,
 }
 
@@ -60,11 +61,20 @@ impl Opener {
     {
         let (io, batch) = Batched::pair(io);
         let handshake = configured!(h2::client::Builder::new()).enable_push(false).handshake(io);
-        let (requests, connection) = batch.drive(handshake).await.map_err(StreamError::Link)?;
+        let (requests, mut connection) = batch.drive(handshake).await.map_err(StreamError::Link)?;
+        let pings = Arc::new(connection.ping_pong().into());
         let driver = async move {
             after_others(batch.drive(connection)).await.err().unwrap_or_else(|| CLOSED.to_owned())
         };
-        Ok((Self { requests, budget }, driver))
+        Ok((Self { requests, pings, budget }, driver))
+    }
+
+    /// Takes one round trip. Returns whether the other end answered.
+    pub async fn ping(&self) -> bool {
+        match &mut *self.pings.lock().await {
+            Some(pings) => pings.ping(h2::Ping::opaque()).await.is_ok(),
+            None => false,
+        }
     }
 
     /// The request's URI needs a scheme and an authority. There is an outbox only `with_body`.

@@ -172,6 +172,36 @@ pub struct AuditPage {
     pub next: Option<AuditCursor>,
 }
 
+/// The latest events of a search, gathered page by page.
+pub struct Latest {
+    /// The latest first.
+    pub events: Vec<AuditEvent>,
+    /// Whether there may be earlier ones.
+    pub is_cut: bool,
+    limit: usize,
+    has_dropped: bool,
+}
+
+impl Latest {
+    pub fn new(limit: usize) -> Self {
+        Self { events: Vec::new(), is_cut: false, limit, has_dropped: false }
+    }
+
+    /// Returns where to go on, if a later page could change the result.
+    pub fn take(&mut self, page: AuditPage) -> Option<AuditCursor> {
+        let events = &mut self.events;
+        events.extend(page.events);
+        events.sort_by_key(|event| std::cmp::Reverse((event.time, event.duration_ms.to_bits())));
+        self.has_dropped |= events.len() > self.limit;
+        self.is_cut = self.has_dropped || page.next.is_some();
+        events.truncate(self.limit);
+        // Batches overlap in time, so a later page can hold a newer event.
+        page.next.filter(|next| {
+            events.len() < self.limit || events.last().is_some_and(|last| last.time <= next.time)
+        })
+    }
+}
+
 /// A place in the log. No event on later pages is after `time`.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct AuditCursor {

@@ -17,7 +17,7 @@ pub use self::access::{
     Caller, Explanation, IssuedToken, Mismatch, NewSession, NewToken, PublicIssuer, Question,
     Reach, Role, Token, Verdict,
 };
-pub use self::audit::{Actor, AuditCursor, AuditEvent, AuditPage, AuditQuery, Outcome};
+pub use self::audit::{Actor, AuditCursor, AuditEvent, AuditPage, AuditQuery, Latest, Outcome};
 pub use self::changes::{Apply, Cause, Causes, Change, Changed, Delete, Effect, Reference};
 pub use self::openapi::openapi;
 pub(crate) use self::openapi::unwrap_descriptions;

@@ -71,7 +71,11 @@ impl Standing {
         self.scope.as_ref().is_none_or(|scope| scope.iter().any(|name| name.as_str() == cluster))
     }
 
-    pub(super) fn reach(&self, cluster: &Cluster) -> Option<Reach> {
+    pub(crate) fn is_of_a_hub_token(&self) -> bool {
+        self.grants.is_none()
+    }
+
+    pub(crate) fn reach(&self, cluster: &Cluster) -> Option<Reach> {
         let giving: Vec<_> = self
             .grants
             .iter()

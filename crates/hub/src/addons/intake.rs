@@ -10,7 +10,7 @@ use towline_api::{AddonName, Status};
 use super::render::{overrides, recipe};
 use crate::Hub;
 
-/// Of the different sets of overrides that its clusters get.
+/// The most that an Addon is rendered before it is stored: once for each set of overrides.
 const TRIALS: usize = 16;
 
 /// What is wrong with its source. Facts that only an agent knows are made up.

@@ -94,7 +94,7 @@ impl Addons {
         self.stirred.notify_one();
     }
 
-    fn reports_of(&self, cluster: ClusterId) -> Arc<[Report]> {
+    pub(crate) fn reports_of(&self, cluster: ClusterId) -> Arc<[Report]> {
         self.reports.lock().get(&cluster).cloned().unwrap_or_default()
     }
 

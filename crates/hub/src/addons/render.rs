@@ -2,7 +2,6 @@
 //! only the kernel can limit its memory.
 
 use std::io::{Read, Write};
-use std::path::PathBuf;
 use std::process::Stdio;
 
 use serde_json::Value;
@@ -16,6 +15,7 @@ use towline_api::{AddonName, ClusterName, Labels, Status};
 use towline_runtime::Failure;
 
 use super::Addons;
+use crate::open::own_binary;
 use crate::{internal, limits};
 
 /// The objects, or what is wrong with the source.
@@ -77,11 +77,7 @@ pub fn render_for_hub() -> Result<(), Failure> {
 impl Addons {
     pub(super) async fn render(&self, recipe: &Recipe) -> Result<Rendered, Status> {
         let _turn = self.rendering.acquire().await;
-        // The file may have been replaced by another release since this process began.
-        let own = Some(PathBuf::from("/proc/self/exe"))
-            .filter(|own| own.exists())
-            .map_or_else(std::env::current_exe, Ok);
-        let mut command = Command::new(own.map_err(internal)?);
+        let mut command = Command::new(own_binary().map_err(internal)?);
         command.args(["addon", "render-for-hub"]).env_clear().kill_on_drop(true);
         let mut child = command
             .stdin(Stdio::piped())

@@ -13,7 +13,7 @@ use towline_api::{Status, printable};
 use super::Answer;
 use crate::{internal, limits};
 
-pub(super) async fn read(body: Incoming, most: usize) -> Result<Bytes, Status> {
+pub(crate) async fn read(body: Incoming, most: usize) -> Result<Bytes, Status> {
     let too_large = || {
         Status::new(
             StatusCode::PAYLOAD_TOO_LARGE,
@@ -36,7 +36,7 @@ pub(super) async fn read(body: Incoming, most: usize) -> Result<Bytes, Status> {
     }
 }
 
-pub(super) fn parse<T: DeserializeOwned>(body: &[u8]) -> Result<T, Status> {
+pub(crate) fn parse<T: DeserializeOwned>(body: &[u8]) -> Result<T, Status> {
     serde_json::from_slice(body.strip_prefix("\u{feff}".as_bytes()).unwrap_or(body)).map_err(
         |error| {
             Status::bad_request(format!(
@@ -54,7 +54,7 @@ pub(super) fn in_words(value: &impl Serialize) -> String {
     set.map(|(name, value)| format!("{name} {value}")).collect::<Vec<_>>().join(", ")
 }
 
-pub(super) fn json(status: StatusCode, value: &impl Serialize) -> Answer {
+pub(crate) fn json(status: StatusCode, value: &impl Serialize) -> Answer {
     let mut response = Response::new(serde_json::to_vec(value).map_err(internal)?);
     *response.status_mut() = status;
     response

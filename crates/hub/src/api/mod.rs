@@ -1,6 +1,6 @@
 //! The hub's own API, by the routes in [`towline_api::v1`].
 
-mod body;
+pub(crate) mod body;
 mod objects;
 mod warnings;
 
@@ -15,12 +15,13 @@ use towline_api::v1::{
 use towline_api::{Status, printable};
 
 use self::body::{in_words, json, parse};
+pub(crate) use self::objects::public_issuers;
 use crate::access::{self, Caller, Standing};
 use crate::address::Bearer;
 use crate::audit::Entry;
 use crate::{Hub, enrol, fleet, internal, limits, probe, stored};
 
-type Answer = Result<Response<Vec<u8>>, Status>;
+pub(crate) type Answer = Result<Response<Vec<u8>>, Status>;
 
 /// A request that has what its route needs.
 struct Asked {
@@ -53,10 +54,18 @@ pub(crate) async fn authorise(
     need: Need,
     entry: &mut Entry,
 ) -> Result<(Arc<Caller>, Arc<Standing>), Status> {
-    let bearer = Bearer::of(headers)?;
+    admit(hub, Bearer::of(headers)?.credential(), need, entry).await
+}
+
+pub(crate) async fn admit(
+    hub: &Hub,
+    credential: &str,
+    need: Need,
+    entry: &mut Entry,
+) -> Result<(Arc<Caller>, Arc<Standing>), Status> {
     let mut seen = Some(hub.mirror.generation());
     loop {
-        let known = hub.access.authenticate(bearer.credential(), towline_pki::digest, entry).await;
+        let known = hub.access.authenticate(credential, towline_pki::digest, entry).await;
         let refusal = match known.and_then(|known| check_role(&known.1, need).map(|()| known)) {
             Err(refusal) => refusal,
             allowed => return allowed,
@@ -123,7 +132,7 @@ async fn public(hub: &Hub, route: &Route, parameters: &[&str]) -> Answer {
         ),
         (Call::Issuers, _) => {
             let _ = tokio::time::timeout(limits::FRESH_READ, hub.catch_up()).await;
-            json(route.success, &objects::public_issuers(hub))
+            json(route.success, &public_issuers(hub))
         }
         _ => json(route.success, &v1::openapi()),
     }

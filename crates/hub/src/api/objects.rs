@@ -22,7 +22,7 @@ pub(super) fn kind(name: &str) -> Result<Kind, Status> {
     name.parse().map_err(Status::not_found)
 }
 
-pub(super) fn public_issuers(hub: &Hub) -> Vec<PublicIssuer> {
+pub(crate) fn public_issuers(hub: &Hub) -> Vec<PublicIssuer> {
     let policy = hub.access.policy();
     let issuers = policy.issuers().map(|issuer| {
         let spec = issuer.spec.clone();

@@ -5,6 +5,7 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures_util::future::join_all;
 use http::Request;
 use parking_lot::Mutex;
 use tokio::task::JoinHandle;
@@ -19,6 +20,8 @@ use towline_tunnel::{Opener, Pipe, message};
 use super::{Greeting, LEASE_HEADER, Purpose};
 use crate::Hub;
 use crate::carrier::{Carrier, Lane, Nature};
+use crate::cluster::{Cluster, Route};
+use crate::vitals::Vitals;
 
 const DIAL_TIME: Duration = Duration::from_secs(3);
 /// For so long, the requests that waited for a dial share its failure.
@@ -77,6 +80,35 @@ pub(crate) async fn holder_of(
     let Some(address) = replicas.roster.address(hub, replica).await? else { return Ok(None) };
     // A holder that this replica cannot reach is of no use to its callers, so a new link is better.
     Ok(greet(hub, replica, address, Purpose::Resume { link }).await.ok().flatten())
+}
+
+/// Those of each cluster, from the replica that holds its link. One that does not answer leaves this one's.
+pub(crate) async fn vitals(hub: &Hub, clusters: &[Arc<Cluster>]) -> Vec<Vitals> {
+    let mut all: Vec<Vitals> =
+        clusters.iter().map(|cluster| cluster.vitals.lock().clone()).collect();
+    let mut held: HashMap<_, Vec<usize>> = HashMap::new();
+    for (index, cluster) in clusters.iter().enumerate() {
+        if let Some(Route::Remote(lease)) = cluster.route() {
+            held.entry((lease.replica, lease.address)).or_default().push(index);
+        }
+    }
+    let ask = async |((replica, address), indexes): (_, Vec<usize>)| {
+        let clusters = indexes.iter().map(|index| clusters[*index].record.id).collect();
+        let (mut stream, mut found) =
+            (greet(hub, replica, address, Purpose::Vitals { clusters }).await.ok()??, Vec::new());
+        for index in indexes {
+            found.push((index, message::read(&mut stream).await.ok()?));
+        }
+        Some(found)
+    };
+    let answers = join_all(held.into_iter().map(|one| timeout(DIAL_TIME, ask(one)))).await;
+    answers
+        .into_iter()
+        .flatten()
+        .flatten()
+        .flatten()
+        .for_each(|(index, vitals)| all[index] = vitals);
+    all
 }
 
 /// A place on a connection to the lease's holder, for the request that `head` is made into.

@@ -15,12 +15,12 @@ use std::sync::Arc;
 use http::HeaderName;
 use serde::{Deserialize, Serialize};
 use tokio::net::{TcpListener, UdpSocket};
-use towline_api::{LinkId, ReplicaId};
+use towline_api::{ClusterId, LinkId, ReplicaId};
 use towline_runtime::Failure;
 use towline_store::PostgresUrl;
 
 use self::dial::Hops;
-pub(crate) use self::dial::{holder_of, lane};
+pub(crate) use self::dial::{holder_of, lane, vitals};
 use self::leases::Leases;
 use self::roster::Roster;
 use crate::{Hub, Options, listener, stored};
@@ -43,6 +43,8 @@ enum Purpose {
     Requests,
     /// The WebSocket of an agent that would resume this link follows.
     Resume { link: LinkId },
+    /// The [`Vitals`](crate::vitals::Vitals) of each follow.
+    Vitals { clusters: Vec<ClusterId> },
     /// Nothing follows.
     Check,
     #[serde(other)]
@@ -95,8 +97,10 @@ impl Replicas {
 
 /// Before any link is made, so that whoever hears of one can find its holder.
 pub(crate) async fn join(hub: &Hub) -> Result<(), Failure> {
-    let Some(Replicas { address, .. }) = hub.replicas else { return Ok(()) };
-    stored(hub.store.beat(hub.id, address)).await.map_err(Failure::access)?;
+    let Some(Replicas { address, roster, .. }) = &hub.replicas else { return Ok(()) };
+    stored(hub.store.beat(hub.id, *address)).await.map_err(Failure::access)?;
+    // That reads the others' addresses too, which an outage of the database would keep from it.
+    roster.address(hub, hub.id).await.map_err(Failure::access)?;
     tracing::info!(
         "replica {} on {}; the others reach it at {address}",
         hub.id,

@@ -37,7 +37,7 @@ pub(super) async fn accept(hub: &Arc<Hub>, listener: TcpListener) -> Infallible 
 
 async fn serve(hub: Arc<Hub>, socket: TcpStream) -> io::Result<()> {
     let greeted = async {
-        let mut stream = hub.certificates.inner.accept(Socket::new(socket)?).await?;
+        let mut stream = hub.certificates.inner().accept(Socket::new(socket)?).await?;
         let shown = stream
             .get_ref()
             .1
@@ -69,6 +69,14 @@ async fn serve(hub: Arc<Hub>, socket: TcpStream) -> io::Result<()> {
             message::write(&mut stream, &link.is_some()).await?;
             if let Some(link) = link {
                 connect::resume(&hub, &link, stream).await;
+            }
+            Ok(())
+        }
+        Purpose::Vitals { clusters } => {
+            message::write(&mut stream, &true).await?;
+            for id in clusters {
+                let vitals = hub.fleet.by_id(id).map(|cluster| cluster.vitals.lock().clone());
+                message::write(&mut stream, &vitals.unwrap_or_default()).await?;
             }
             Ok(())
         }

@@ -1,4 +1,4 @@
-//! The authorization code flow with PKCE, whose answer comes back to a port on this machine.
+//! The authorization code flow with PKCE, whose answer comes back to a port on this machine, or to a hub.
 
 use std::collections::HashMap;
 use std::convert::Infallible;
@@ -13,6 +13,7 @@ use http::{Request, Response, StatusCode, header};
 use hyper::body::Incoming;
 use hyper_util::rt::TokioIo;
 use parking_lot::Mutex;
+use serde::{Deserialize, Serialize};
 use tokio::net::{TcpListener, TcpStream};
 use towline_api::{IdToken, WebUrl};
 use towline_runtime::Failure;
@@ -30,15 +31,37 @@ fn unguessable() -> String {
     BASE64.encode(towline_pki::random::<32, [u8; 32]>())
 }
 
+/// One login, between its two steps. It holds secrets.
+#[derive(Serialize, Deserialize)]
+pub struct Attempt {
+    state: String,
+    nonce: String,
+    verifier: String,
+    redirect: String,
+}
+
+impl Attempt {
+    pub fn is_answered_by(&self, answer: &Parameters) -> bool {
+        answer.get("state") == Some(&self.state)
+    }
+}
+
 impl Client {
     /// `show` gets the address to open. It waits for as long as it is polled.
     pub async fn by_browser(&self, show: impl FnOnce(&WebUrl)) -> Result<IdToken, Failure> {
+        let (listener, redirect) = listen(self.settings.redirect_url.as_ref()).await?;
+        let (url, attempt) = self.attempt(redirect)?;
+        show(&url);
+        self.conclude(&attempt, receive(listener, &attempt).await).await
+    }
+
+    /// The address to open. The provider's answer is the query of a request to `redirect`.
+    pub fn attempt(&self, redirect: String) -> Result<(WebUrl, Attempt), Failure> {
         let start =
             self.endpoint("authorization_endpoint", &self.discovery.authorization_endpoint)?;
-        let finish = self.endpoint("token_endpoint", &self.discovery.token_endpoint)?;
-        let (listener, redirect) = listen(self.settings.redirect_url.as_ref()).await?;
+        self.endpoint("token_endpoint", &self.discovery.token_endpoint)?;
         let (state, nonce, verifier) = (unguessable(), unguessable(), unguessable());
-        show(&start.with_query(&[
+        let url = start.with_query(&[
             ("response_type", "code"),
             ("client_id", &self.id),
             ("redirect_uri", &redirect),
@@ -47,9 +70,18 @@ impl Client {
             ("nonce", &nonce),
             ("code_challenge", &BASE64.encode(towline_pki::digest(verifier.as_bytes()).0)),
             ("code_challenge_method", "S256"),
-        ]));
+        ]);
+        Ok((url, Attempt { state, nonce, verifier, redirect }))
+    }
 
-        let mut answer = receive(listener, &state).await;
+    /// For an `answer` that [is the attempt's](Attempt::is_answered_by).
+    pub async fn conclude(
+        &self,
+        attempt: &Attempt,
+        mut answer: Parameters,
+    ) -> Result<IdToken, Failure> {
+        let Attempt { nonce, verifier, redirect, .. } = attempt;
+        let finish = self.endpoint("token_endpoint", &self.discovery.token_endpoint)?;
         if answer.get("iss").is_some_and(|issuer| !self.provider.url.is(issuer)) {
             return Err(Failure::access(format!(
                 "the login's answer is not from {}",
@@ -65,12 +97,12 @@ impl Client {
         let fields = [
             ("grant_type", "authorization_code"),
             ("code", &code),
-            ("redirect_uri", &redirect),
-            ("code_verifier", &verifier),
+            ("redirect_uri", redirect),
+            ("code_verifier", verifier),
         ];
         let token = self.post::<Tokens>(&finish, &fields).await??.id_token()?;
         // The hub checks all the rest, but only this process knows the nonce.
-        if Unverified::read(&token).map_err(Failure::access)?.claims.one("nonce") != Some(&nonce) {
+        if Unverified::read(&token).map_err(Failure::access)?.claims.one("nonce") != Some(nonce) {
             return Err(Failure::access("the provider gave an ID token for another login"));
         }
         Ok(token)
@@ -93,13 +125,13 @@ async fn listen(wanted: Option<&WebUrl>) -> Result<(TcpListener, String), Failur
     Ok((listener, wanted.map_or_else(|| format!("http://{address}/callback"), ToString::to_string)))
 }
 
-/// The query of the first request that has this `state`.
-async fn receive(listener: TcpListener, state: &str) -> Parameters {
+/// The query of the first request that answers the attempt.
+async fn receive(listener: TcpListener, attempt: &Attempt) -> Parameters {
     let mut connections = FuturesUnordered::new();
     loop {
         tokio::select! {
             accepted = listener.accept(), if connections.len() < MAX_CONNECTIONS => {
-                connections.extend(accepted.map(|(socket, _)| answer(socket, state)));
+                connections.extend(accepted.map(|(socket, _)| answer(socket, attempt)));
             }
             Some(found) = connections.next() => {
                 if let Some(parameters) = found {
@@ -110,13 +142,13 @@ async fn receive(listener: TcpListener, state: &str) -> Parameters {
     }
 }
 
-async fn answer(socket: TcpStream, state: &str) -> Option<Parameters> {
+async fn answer(socket: TcpStream, attempt: &Attempt) -> Option<Parameters> {
     let found = Mutex::new(None);
     let service = hyper::service::service_fn(|request: Request<Incoming>| {
         let query = request.uri().query().unwrap_or_default();
         let parameters: Parameters =
             form_urlencoded::parse(query.as_bytes()).into_owned().collect();
-        let (status, text) = match parameters.get("state").is_some_and(|shown| shown == state) {
+        let (status, text) = match attempt.is_answered_by(&parameters) {
             true => (
                 StatusCode::OK,
                 "towline has the provider's answer. Close this page, and see the terminal.\n",

@@ -11,6 +11,7 @@ use towline_api::v1::PublicIssuer;
 use towline_api::{IdToken, WebUrl, printable};
 use towline_runtime::Failure;
 
+pub use self::browser::Attempt;
 use crate::provider::{Discovery, Provider};
 
 /// A public client of one provider.

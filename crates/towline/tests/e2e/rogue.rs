@@ -122,8 +122,7 @@ fn the_hub_refuses_a_protocol_that_it_does_not_know(_: &World) -> Result<()> {
 /// Plays the hub, with its real key, for the next agent that dials `port`.
 async fn pose_as_hub(ca: &Authority, port: u16) -> Result<Opener> {
     let slot = CertificateSlot::new(credentials(ca, Some(Principal::Hub))?);
-    let tls =
-        TlsAcceptor::from(Arc::new(towline_pki::mutual_server_config(slot, ca.certificate())?));
+    let tls = TlsAcceptor::from(Arc::new(towline_pki::mutual_server_config(slot, &ca.trusted())?));
     let outer = tls
         .accept(tokio::net::TcpListener::bind(("127.0.0.1", port)).await?.accept().await?.0)
         .await?;

@@ -68,6 +68,12 @@ impl Resumer {
         Self { shared, cut, link, key: hmac::Key::new(hmac::HMAC_SHA256, secret) }
     }
 
+    /// The bytes that the pipe has carried, in both directions.
+    pub fn carried(&self) -> u64 {
+        let (read, written) = self.shared.lock().ledger.offsets();
+        read + written
+    }
+
     pub fn is_cut(&self) -> bool {
         self.cut.borrow().is_some()
     }

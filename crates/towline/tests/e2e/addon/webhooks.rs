@@ -32,7 +32,7 @@ fn serve(ca: &Authority, host: &str, listener: std::net::TcpListener) -> Result<
     };
     let slot = CertificateSlot::new(ca.credentials(&profile)?);
     let tls = TlsAcceptor::from(Arc::new(
-        towline_pki::mutual_server_config(slot, ca.certificate()).map(|mut config| {
+        towline_pki::mutual_server_config(slot, &ca.trusted()).map(|mut config| {
             config.alpn_protocols.clear();
             config
         })?,

@@ -1,0 +1,189 @@
+// Building elements, and bringing those on show up to date. No text is ever parsed as markup.
+
+/** @typedef {Node | string | number | null | undefined | false} Child */
+/** @typedef {Record<string, string | number | boolean | undefined>} Attributes */
+
+const SVG_TAGS = ["svg", "polyline", "polygon"];
+
+/**
+ * @param {string} tag
+ * @param {Attributes} attributes
+ * @param {Child[]} children
+ * @returns {Element}
+ */
+export function make(tag, attributes, ...children) {
+  const element = SVG_TAGS.includes(tag)
+    ? document.createElementNS("http://www.w3.org/2000/svg", tag)
+    : document.createElement(tag);
+  for (const [name, value] of Object.entries(attributes)) {
+    if (value !== undefined && value !== false) element.setAttribute(name, String(value));
+  }
+  for (const child of children) {
+    if (child || child === 0) element.append(child instanceof Node ? child : String(child));
+  }
+  return element;
+}
+
+/**
+ * @template {Element} T
+ * @param {string} selector
+ * @param {new () => T} type
+ * @returns {T}
+ */
+export function find(selector, type) {
+  const found = document.querySelector(selector);
+  if (found instanceof type) return found;
+  throw new Error(`the page has no ${selector}`);
+}
+
+/**
+ * @param {Node} node
+ * @returns {string}
+ */
+function identity(node) {
+  return `${node.nodeName} ${node instanceof Element ? node.getAttribute("data-key") : ""}`;
+}
+
+/**
+ * @param {Node} shown
+ * @param {Node} wanted
+ */
+function update(shown, wanted) {
+  if (shown instanceof Element && wanted instanceof Element) {
+    for (const name of shown.getAttributeNames()) {
+      if (!wanted.hasAttribute(name)) shown.removeAttribute(name);
+    }
+    for (const { name, value } of wanted.attributes) {
+      if (shown.getAttribute(name) !== value) shown.setAttribute(name, value);
+    }
+    reconcile(shown, [...wanted.childNodes]);
+  } else if (shown.nodeValue !== wanted.nodeValue) {
+    shown.nodeValue = wanted.nodeValue;
+  }
+}
+
+/**
+ * @param {Element} parent
+ * @param {Node[]} wanted
+ */
+function reconcile(parent, wanted) {
+  const spare = [...parent.childNodes];
+  const kept = wanted.map((node) => {
+    const index = spare.findIndex((shown) => identity(shown) === identity(node));
+    if (index < 0) return node;
+    const [shown] = spare.splice(index, 1);
+    update(shown, node);
+    return shown;
+  });
+  for (const node of spare) node.remove();
+  kept.forEach((node, index) => {
+    const there = parent.childNodes[index] ?? null;
+    if (there !== node) parent.insertBefore(node, there);
+  });
+}
+
+/**
+ * Changes only what differs, so that the focus and any selection outlast a live update.
+ * @param {Element} parent
+ * @param {Node[]} wanted
+ */
+export function show(parent, wanted) {
+  const focused = document.activeElement;
+  reconcile(parent, wanted);
+  if (focused instanceof HTMLElement && focused !== document.activeElement) {
+    focused.focus({ preventScroll: true });
+  }
+}
+
+/**
+ * @param {string} name
+ * @param {string[]} titles
+ * @param {Element[]} rows
+ * @returns {Element}
+ */
+export function table(name, titles, rows) {
+  const head = make("tr", {}, ...titles.map((title) => make("th", { scope: "col" }, title)));
+  const parts = [make("thead", {}, head), make("tbody", {}, ...rows)];
+  const whole = make("table", { "aria-label": name }, ...parts);
+  return make("div", { class: "panel", "data-key": name }, whole);
+}
+
+/**
+ * @param {string} key
+ * @param {Child[][]} cells The first names the row.
+ * @returns {Element}
+ */
+export function row(key, [first, ...cells]) {
+  const rest = cells.map((cell) => make("td", {}, ...cell));
+  return make("tr", { "data-key": key }, make("th", { scope: "row" }, ...first), ...rest);
+}
+
+/** @type {Record<string, string>} */
+const TONES = {
+  connected: "good",
+  ready: "good",
+  ok: "good",
+  reconnecting: "doubt",
+  progressing: "doubt",
+  denied: "doubt",
+  disconnected: "bad",
+  failed: "bad",
+  lost: "bad",
+};
+
+/**
+ * @param {string} state
+ * @returns {string}
+ */
+export function tone(state) {
+  return TONES[state] ?? "quiet";
+}
+
+/**
+ * @param {string} state
+ * @param {string} [words]
+ * @returns {Element}
+ */
+export function badge(state, words = state) {
+  return make("span", { class: `state ${tone(state)}` }, words);
+}
+
+/**
+ * @param {string} title
+ * @param {Child[]} parts
+ * @returns {Element}
+ */
+export function advice(title, ...parts) {
+  return make("div", { class: "panel advice" }, make("h2", {}, title), ...parts);
+}
+
+/**
+ * A button that sets one parameter of the view. Disabled for real, it would drop the focus.
+ * @param {string} label
+ * @param {string} name
+ * @param {string | number | null} value Null if there is nowhere to go.
+ * @returns {Element}
+ */
+export function stepper(label, name, value) {
+  const step = { "data-set": name, "data-to": value ?? undefined, "aria-disabled": value === null };
+  return make("button", { type: "button", ...step }, label);
+}
+
+/** @typedef {{total: number, offset: number, step: number}} Screenful */
+
+/**
+ * @param {Screenful} screenful
+ * @returns {Element}
+ */
+export function pager({ total, offset, step }) {
+  if (total === 0) return make("p", { class: "quiet" }, "Nothing matches the filter.");
+  const end = Math.min(offset + step, total);
+  const range = `${(offset + 1).toLocaleString()} to ${end.toLocaleString()}`;
+  return make(
+    "div",
+    { class: "pager", "data-key": "pager" },
+    make("span", { class: "quiet" }, `${range} of ${total.toLocaleString()}`),
+    total > step && stepper("Previous", "offset", offset > 0 ? Math.max(offset - step, 0) : null),
+    total > step && stepper("Next", "offset", end < total ? end : null),
+  );
+}

@@ -1,0 +1,189 @@
+// Which view is on show, and keeping it current. The address after the "#" holds all that is chosen.
+
+import { addons } from "./addons.js";
+import { audit } from "./audit.js";
+import { clusters, saveKubeconfig } from "./clusters.js";
+import { find, make, show } from "./dom.js";
+import { ask, Refusal } from "./hub.js";
+
+/** @type {Map<string, import("./hub.js").View>} */
+const VIEWS = new Map(Object.entries({ clusters, addons, audit }));
+const INTERVAL_MILLIS = 2000;
+const TYPING_MILLIS = 150;
+
+const trouble = find("#trouble", HTMLElement);
+const notice = find("#notice", HTMLElement);
+const live = find("#live", HTMLInputElement);
+
+/** @type {import("./hub.js").Session | undefined} */
+let session;
+/** Counts refreshes, so that a slow answer cannot replace a later one. */
+let round = 0;
+let timer = 0;
+
+/** @returns {{name: string, query: URLSearchParams}} */
+function place() {
+  const [name, query] = location.hash.slice(1).split("?");
+  const isOffered = VIEWS.has(name) && Boolean(session?.user?.role);
+  const shown = isOffered ? name : "clusters";
+  return { name: session?.user ? shown : "login", query: new URLSearchParams(query) };
+}
+
+/**
+ * @param {unknown} error
+ * @returns {string}
+ */
+function sentence(error) {
+  const text = error instanceof Error ? error.message : String(error);
+  return text.startsWith("towline") ? text : text.charAt(0).toUpperCase() + text.slice(1);
+}
+
+/** @param {number} millis */
+function refreshIn(millis) {
+  clearTimeout(timer);
+  timer = window.setTimeout(refresh, millis);
+}
+
+async function refresh() {
+  clearTimeout(timer);
+  const [own, began] = [++round, performance.now()];
+  try {
+    if (!session) await readSession();
+    const { name, query } = place();
+    const view = VIEWS.get(name);
+    if (!view || !session) return;
+    const nodes = await view(query, session);
+    if (own !== round) return;
+    show(find(`#${name} .content`, HTMLElement), nodes);
+    trouble.textContent = "";
+  } catch (error) {
+    if (own !== round) return;
+    if (error instanceof Refusal && error.code === 401 && session) {
+      notice.textContent = "Your login has ended.";
+      return start();
+    }
+    const words = `${sentence(error)}. What is shown may be out of date.`;
+    if (trouble.textContent !== words) trouble.textContent = words;
+  }
+  // A search that is slow takes a tenth of the hub's time at most.
+  const wait = Math.max(INTERVAL_MILLIS, Math.min(10 * (performance.now() - began), 30_000));
+  if (live.checked && !document.hidden) refreshIn(wait);
+}
+
+/** Shows the section that the address names, with its form filled in. */
+function arrange() {
+  const { name, query } = place();
+  const heading = find(`#${name} h1`, HTMLElement);
+  const isNew = find(`#${name}`, HTMLElement).hidden;
+  for (const section of document.querySelectorAll("section")) section.hidden = section.id !== name;
+  for (const link of find("#views", HTMLElement).querySelectorAll("a")) {
+    link.ariaCurrent = link.hash === `#${name}` ? "page" : null;
+  }
+  for (const field of document.querySelectorAll(`#${name} [name]`)) {
+    if (field instanceof HTMLInputElement && field.type === "checkbox") {
+      field.checked = query.has(field.name);
+    } else if (field instanceof HTMLInputElement || field instanceof HTMLSelectElement) {
+      field.value = query.get(field.name) ?? "";
+    }
+  }
+  document.title = `${heading.textContent} · towline`;
+  if (isNew) heading.focus();
+}
+
+async function readSession() {
+  /** @type {import("./hub.js").Session} */
+  const found = await ask("GET", "session");
+  const { user, issuers, failure } = found;
+  session = found;
+  find("#views", HTMLElement).hidden = !user?.role;
+  find("#account", HTMLElement).hidden = !user;
+  find("#user", HTMLElement).textContent = [user?.name, user?.role].filter(Boolean).join(", ");
+  find("#about", HTMLElement).textContent = `${found.url} · towline ${found.version}`;
+  const buttons = issuers.map((name) =>
+    make("button", { type: "button", "data-issuer": name }, `Log in with ${name}`),
+  );
+  show(find("#issuers", HTMLElement), buttons);
+  trouble.textContent = failure ? sentence(failure) : "";
+  arrange();
+}
+
+/** @returns {Promise<void>} */
+function start() {
+  session = undefined;
+  for (const content of document.querySelectorAll(".content")) content.replaceChildren();
+  return refresh();
+}
+
+/** @param {() => Promise<string | undefined | void>} work It may return something to tell. */
+async function attempt(work) {
+  notice.textContent = "";
+  try {
+    notice.textContent = (await work()) ?? "";
+    notice.classList.remove("bad");
+  } catch (error) {
+    notice.textContent = sentence(error);
+    notice.classList.add("bad");
+  }
+  if (notice.textContent) notice.scrollIntoView({ block: "nearest" });
+}
+
+document.addEventListener("click", ({ target }) => {
+  if (!(target instanceof HTMLButtonElement)) return;
+  const { issuer, kubeconfig, set, to } = target.dataset;
+  if (issuer) {
+    attempt(async () => location.assign(await ask("POST", `login?issuer=${issuer}`)));
+  } else if (kubeconfig) {
+    attempt(() => saveKubeconfig(kubeconfig));
+  } else if (target.id === "logout") {
+    attempt(() => ask("DELETE", "session").then(start));
+  } else if (set && to !== undefined) {
+    const { name, query } = place();
+    if (to) query.set(set, to);
+    else query.delete(set);
+    location.hash = `${name}?${query}`;
+  }
+});
+
+document.addEventListener("input", ({ target }) => {
+  if (target === live) return live.checked ? refreshIn(0) : clearTimeout(timer);
+  const form = target instanceof Element && target.closest("form");
+  if (!form || !session?.user) return;
+  const query = new URLSearchParams();
+  new FormData(form).forEach((value, name) => {
+    if (value) query.set(name, String(value));
+  });
+  history.replaceState(null, "", `#${place().name}?${query}`);
+  refreshIn(TYPING_MILLIS);
+});
+
+document.addEventListener("submit", (event) => {
+  event.preventDefault();
+  if (session?.user) return refreshIn(0);
+  const field = find("#token", HTMLInputElement);
+  attempt(async () => {
+    await ask("POST", "session", { token: field.value });
+    field.value = "";
+    await start();
+  });
+});
+
+document.addEventListener("keydown", (event) => {
+  const field = document.querySelector("section:not([hidden]) input");
+  const isTyping = event.target instanceof HTMLInputElement && event.target.type !== "checkbox";
+  if (event.key === "/" && !isTyping && field instanceof HTMLInputElement) {
+    event.preventDefault();
+    field.select();
+  }
+});
+
+document.addEventListener("visibilitychange", () => {
+  if (!document.hidden && live.checked) refreshIn(0);
+});
+
+window.addEventListener("hashchange", () => {
+  notice.textContent = "";
+  if (session) arrange();
+  refreshIn(0);
+});
+
+start();

@@ -1,0 +1,71 @@
+//! Logging in to the page through an OpenID provider. All that an attempt needs is in its cookie, so
+//! any replica can finish it.
+
+use http::{HeaderMap, StatusCode};
+use towline_api::{Status, printable};
+use towline_oidc::login::{Attempt, Client};
+
+use super::session::{self, ATTEMPT, with_cookie};
+use super::{DATA, HOME, Parameters, redirect};
+use crate::api::{self, Answer, body};
+use crate::audit::Entry;
+use crate::carrier::OpenStream;
+use crate::{Hub, limits};
+
+/// Anyone can make the hub ask a provider, so only so many may at once.
+async fn provider(hub: &Hub, name: &str) -> Result<(Client, OpenStream), Status> {
+    let issuer = api::public_issuers(hub)
+        .into_iter()
+        .find(|one| one.name.as_str() == name && one.login.is_some());
+    let issuer = issuer.ok_or_else(|| {
+        Status::not_found(format!("no Issuer \"{}\" has spec.login", printable(name, 80)))
+    })?;
+    let counted = hub.logins.open(limits::LOGINS).ok_or_else(|| {
+        Status::new(StatusCode::TOO_MANY_REQUESTS, "too many are logging in at once; try again")
+    })?;
+    Ok((Client::discover(&issuer).await.map_err(Status::bad_gateway)?, counted))
+}
+
+/// Answers with the address that the browser is to open.
+pub(super) async fn start(hub: &Hub, query: &Parameters) -> Answer {
+    let name = query.get("issuer").map_or("", String::as_str);
+    let (client, _counted) = provider(hub, name).await?;
+    let (url, attempt) =
+        client.attempt(format!("{}{DATA}callback", hub.url)).map_err(Status::bad_gateway)?;
+    with_cookie(body::json(StatusCode::OK, &url.as_str()), ATTEMPT.set(hub, &(name, attempt))?)
+}
+
+/// A failure is kept for the page to show. In the URL, anyone could choose its words.
+pub(super) async fn finish(
+    hub: &Hub,
+    headers: &HeaderMap,
+    answer: Parameters,
+    entry: &mut Entry,
+) -> Answer {
+    let steps = async {
+        let found = ATTEMPT
+            .read::<(String, Attempt)>(hub, headers)
+            .filter(|(_, attempt)| attempt.is_answered_by(&answer));
+        let (name, attempt) = found.ok_or_else(|| {
+            Status::bad_request(format!(
+                "this login was not begun here, or took too long; begin again at {}{HOME}",
+                hub.url
+            ))
+        })?;
+        let (client, _counted) = provider(hub, &name).await?;
+        let token = client.conclude(&attempt, answer).await.map_err(Status::unauthorized)?;
+        session::cookie_for(hub, token.expose(), entry).await
+    };
+    match Box::pin(steps).await {
+        Ok(cookie) => with_cookie(with_cookie(redirect(HOME), cookie), ATTEMPT.clear()?),
+        Err(refusal) => {
+            entry.cut(&refusal);
+            with_cookie(redirect(HOME), ATTEMPT.set(hub, &printable(&refusal.message, 500))?)
+        }
+    }
+}
+
+/// Why the last attempt failed, if it did.
+pub(super) fn failure(hub: &Hub, headers: &HeaderMap) -> Option<String> {
+    ATTEMPT.read(hub, headers)
+}
