@@ -35,8 +35,7 @@ impl Member {
     ) -> Result<Self, Failure> {
         let saved = vault.load().await?;
         let used = saved.enrolment.as_ref().map(|enrolment| enrolment.join_token);
-        let enrolment = match (join.filter(|token| Some(token.id) != used), saved.enrolment.clone())
-        {
+        let enrolment = match (join.filter(|token| Some(token.id) != used), saved.enrolment) {
             (None, Some(enrolment)) => enrolment,
             (None, None) => {
                 return Err(Failure::input(format!(
@@ -47,7 +46,7 @@ impl Member {
             (Some(token), earlier) => {
                 // Before the token is used up on an agent that cannot work.
                 review::check_own_rights(cluster).await?;
-                match (enrol(&vault, &dialer, &token, saved).await, earlier) {
+                match (enrol(&vault, &dialer, &token).await, earlier) {
                     (Ok(enrolment), None) => enrolment,
                     (Ok(enrolment), Some(earlier)) => {
                         tracing::warn!(
@@ -200,18 +199,14 @@ impl Member {
     }
 }
 
-async fn enrol(
-    vault: &Vault,
-    dialer: &HubDialer,
-    token: &JoinToken,
-    mut saved: Saved,
-) -> Result<Enrolment, Setback> {
-    let key = match &saved.pending_key {
-        Some(pem) => Key::from_pem(pem).map_err(|problem| vault.unusable(problem))?,
-        None => Key::generate().map_err(Failure::from)?,
-    };
-    saved.pending_key = Some(key.expose_pem());
-    vault.save(&saved).await?;
+async fn enrol(vault: &Vault, dialer: &HubDialer, token: &JoinToken) -> Result<Enrolment, Setback> {
+    let saved =
+        vault.propose(Key::generate().map_err(Failure::from)?.expose_pem(), token.id).await?;
+    if let Some(done) = saved.enrolment.filter(|done| done.join_token == token.id) {
+        return Ok(done);
+    }
+    let key = Key::from_pem(&saved.pending_key.unwrap_or_default())
+        .map_err(|problem| vault.unusable(problem))?;
 
     let hub = dialer.fixed.as_ref().unwrap_or(&token.hub);
     let hello = Hello::Enrol { token: token.clone(), csr: key.request().map_err(Failure::from)? };

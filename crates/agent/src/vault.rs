@@ -106,34 +106,67 @@ impl Vault {
 
     /// Waits for an API server that is away.
     pub(crate) async fn load(&self) -> Result<Saved, Failure> {
-        let text = match self {
+        Ok(self.read().await?.0)
+    }
+
+    async fn read(&self) -> Result<(Saved, Option<SecretData>), Failure> {
+        let (text, seen) = match self {
             Self::Folder(folder) => {
                 files::make_private(&folder.file(FILE))?;
-                files::read_optional(&folder.file(FILE))?
+                (files::read_optional(&folder.file(FILE))?, None)
             }
             Self::Secret { cluster, namespace, name } => {
                 let secret = Secret::new(cluster, namespace, name.as_str());
                 let found = persist(async || secret.read().await).await;
-                found
-                    .map_err(|error| Failure::access(format!("cannot read {self}: {error}")))?
-                    .text(FILE)
+                let found = found
+                    .map_err(|error| Failure::access(format!("cannot read {self}: {error}")))?;
+                (found.text(FILE), Some(found))
             }
         };
-        text.map_or(Ok(Saved::new(None)), |text| {
-            Saved::parse(&text).map_err(|problem| self.unusable(problem))
-        })
+        let saved = text.map_or(Ok(Saved::new(None)), |text| Saved::parse(&text));
+        Ok((saved.map_err(|problem| self.unusable(problem))?, seen))
+    }
+
+    /// Stores `key` as the one to offer with a join token, unless another pod was first with one, or has
+    /// used that `token` already. Returns what is then stored.
+    pub(crate) async fn propose(&self, key: String, token: TokenId) -> Result<Saved, Failure> {
+        loop {
+            let (mut saved, seen) = self.read().await?;
+            if saved.pending_key.is_some()
+                || saved.enrolment.as_ref().is_some_and(|done| done.join_token == token)
+            {
+                return Ok(saved);
+            }
+            saved.pending_key = Some(key.clone());
+            if self.write(&saved, seen.as_ref()).await? {
+                return Ok(saved);
+            }
+        }
     }
 
     pub(crate) async fn save(&self, saved: &Saved) -> Result<(), Failure> {
+        self.write(saved, None).await.map(drop)
+    }
+
+    /// Returns false if the Secret has changed since it was `seen`.
+    async fn write(&self, saved: &Saved, seen: Option<&SecretData>) -> Result<bool, Failure> {
         let text = serde_json::to_string_pretty(saved).map_err(Failure::failed)?;
         match self {
-            Self::Folder(folder) => Ok(files::write_private(&folder.file(FILE), &text)?),
+            Self::Folder(folder) => {
+                Ok(files::write_private(&folder.file(FILE), &text).map(|()| true)?)
+            }
             Self::Secret { cluster, namespace, name } => {
                 let secret = Secret::new(cluster, namespace, name.as_str());
-                let written =
-                    persist(async || secret.write("towline-agent", (FILE, &text), None).await)
-                        .await;
-                written.map_err(|error| Failure::access(format!("cannot write {self}: {error}")))
+                match persist(async || secret.write("towline-agent", (FILE, &text), seen).await)
+                    .await
+                {
+                    Err(error) if seen.is_some() && error.is_status(http::StatusCode::CONFLICT) => {
+                        Ok(false)
+                    }
+                    written => written
+                        .map(|()| true)
+                        .map_err(|error| Failure::access(format!("cannot write {self}: {error}"))),
+                }
             }
         }
     }

@@ -152,6 +152,19 @@ impl Group {
 }
 
 impl Version {
+    /// By their numbers, and then a release is after its candidates.
+    pub fn is_after(&self, other: &Self) -> bool {
+        let rank = |version: &Self| {
+            let text = version.0.split('+').next().unwrap_or_default();
+            let (numbers, candidate) =
+                text.split_once('-').map_or((text, None), |(numbers, rest)| (numbers, Some(rest)));
+            let numbers: Vec<u64> =
+                numbers.split('.').map(|part| part.parse().unwrap_or(0)).collect();
+            (numbers, candidate.is_none())
+        };
+        rank(self) > rank(other)
+    }
+
     pub fn current() -> Self {
         Self(env!("CARGO_PKG_VERSION").to_owned())
     }

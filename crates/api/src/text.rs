@@ -11,7 +11,7 @@ impl Invalid {
     }
 
     /// Names `value`, so it must not be a secret.
-    pub(crate) fn value(what: &str, value: &str, rule: &str) -> Self {
+    pub fn value(what: &str, value: &str, rule: &str) -> Self {
         Self(format!("\"{}\" is not a valid {what}: {rule}", printable(value, 80)))
     }
 }
@@ -68,9 +68,11 @@ pub fn closest<'a>(typed: &str, known: impl IntoIterator<Item = &'a str>) -> Opt
 }
 
 /// Serde through `FromStr` and `Display`, or through another function that gives the text.
+#[doc(hidden)]
+#[macro_export]
 macro_rules! serde_as_text {
     ($type:ty) => {
-        $crate::text::serde_as_text!($type, ToString::to_string);
+        $crate::serde_as_text!($type, ToString::to_string);
     };
     ($type:ty, $text:path) => {
         impl serde::Serialize for $type {
@@ -102,6 +104,7 @@ macro_rules! serde_as_text {
 }
 
 /// A string newtype that exists only if `$valid` accepts it.
+#[macro_export]
 macro_rules! checked_text {
     ($(#[$doc:meta])* $name:ident, $what:literal, $rule:literal, $valid:expr) => {
         $(#[$doc])*
@@ -133,7 +136,7 @@ macro_rules! checked_text {
             }
         }
 
-        $crate::text::serde_as_text!($name);
+        $crate::serde_as_text!($name);
     };
 }
 

@@ -45,6 +45,14 @@ impl Client {
         self.without_body(Call::Clusters, &[]).await
     }
 
+    /// None if the hub has none of that name.
+    pub async fn cluster(&self, name: &ClusterName) -> Result<Option<Cluster>, Error> {
+        match self.without_body(Call::Cluster, &[name.as_str()]).await {
+            Err(Error::Refused(status)) if status.code == 404 => Ok(None),
+            found => found.map(Some),
+        }
+    }
+
     pub async fn add_cluster(&self, cluster: &NewCluster) -> Result<IssuedJoinToken, Error> {
         self.call(Call::AddCluster, &[], Some(cluster)).await
     }

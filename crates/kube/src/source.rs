@@ -2,6 +2,7 @@
 
 use std::fmt;
 use std::path::PathBuf;
+use std::sync::Arc;
 
 use kube_client::Config;
 use kube_client::config::{KubeConfigOptions, Kubeconfig, KubeconfigError};
@@ -14,6 +15,8 @@ use crate::Error;
 pub enum Source {
     /// Files that are merged, the first winning.
     Kubeconfig { files: Vec<PathBuf>, context: Option<String> },
+    /// One that this process has made, and keeps in memory.
+    Made { config: Arc<Kubeconfig>, context: Option<String> },
     /// The service account of the pod that this process runs in.
     Pod,
 }
@@ -49,6 +52,23 @@ impl Source {
         Self::Kubeconfig { files: vec![path.into()], context: None }
     }
 
+    pub fn made(config: &towline_api::Kubeconfig) -> Result<Self, Error> {
+        let config = serde_json::from_value(serde_json::json!(config));
+        Ok(Self::Made {
+            config: config.map_err(|_| Error::Config("cannot make a kubeconfig".to_owned()))?,
+            context: None,
+        })
+    }
+
+    #[must_use]
+    pub fn with_context(&self, name: &str) -> Self {
+        let mut same = self.clone();
+        if let Self::Kubeconfig { context, .. } | Self::Made { context, .. } = &mut same {
+            *context = Some(name.to_owned());
+        }
+        same
+    }
+
     /// The name of the context that it uses.
     pub fn context(&self) -> Option<String> {
         let Self::Kubeconfig { files, context } = self else { return None };
@@ -63,14 +83,20 @@ impl Source {
 
     /// Also returns the `proxy-url` that the kubeconfig itself sets.
     pub(crate) async fn load(&self) -> Result<(Config, Option<String>), Error> {
-        let Self::Kubeconfig { files, context } = self else {
-            return Ok((Config::incluster().map_err(|error| self.unusable(causes(&error)))?, None));
-        };
         let explain = |error| self.unusable(describe(error));
-        let merged = files
-            .iter()
-            .try_fold(Kubeconfig::default(), |all, file| all.merge(Kubeconfig::read_from(file)?))
-            .map_err(explain)?;
+        let (merged, context) = match self {
+            Self::Pod => {
+                return Ok((
+                    Config::incluster().map_err(|error| self.unusable(causes(&error)))?,
+                    None,
+                ));
+            }
+            Self::Made { config, context } => ((**config).clone(), context),
+            Self::Kubeconfig { files, context } => {
+                let merge = |all: Kubeconfig, file| all.merge(Kubeconfig::read_from(file)?);
+                (files.iter().try_fold(Kubeconfig::default(), merge).map_err(explain)?, context)
+            }
+        };
         if merged.contexts.is_empty() {
             return Err(self.unusable("it has no contexts, so it is empty or not a kubeconfig"));
         }
@@ -122,6 +148,7 @@ impl fmt::Display for Source {
                 let names: Vec<_> = files.iter().map(|file| file.to_string_lossy()).collect();
                 write!(f, "the kubeconfig {}", names.join(":"))
             }
+            Self::Made { .. } => f.write_str("the hub's kubeconfig"),
             Self::Pod => f.write_str("the pod's service account"),
         }
     }

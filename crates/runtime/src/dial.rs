@@ -66,6 +66,11 @@ impl Dialer {
         Ok(Self { proxy: Proxy::choose(setting, url, "", host)?, ..Self::direct(host, port) })
     }
 
+    /// The host and port of the proxy that it goes through, if any.
+    pub fn proxy(&self) -> Option<(&str, u16)> {
+        self.proxy.as_ref().map(|proxy| (&*proxy.host, proxy.port))
+    }
+
     pub async fn plain(&self) -> Result<Box<dyn Io>, DialError> {
         self.open(Instant::now() + DIAL_TIMEOUT).await
     }

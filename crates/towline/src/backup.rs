@@ -114,7 +114,7 @@ pub(crate) fn run(command: Command) -> Result<(), Failure> {
         Failure::input("a backup holds the CA's key, so it has a passphrase: give --passphrase-file, or set TOWLINE_PASSPHRASE")
     })?;
     let (storage, file, name) = (args.storage.read()?, &args.file, args.file.display().to_string());
-    crate::block_on(tokio::runtime::Builder::new_current_thread(), async {
+    crate::on_one_thread(async {
         if is_backup {
             check_replaceable(file)?;
             let (sealed, summary) = backup::back_up(&storage, &passphrase).await?;

@@ -66,7 +66,7 @@ pub(crate) struct JoinArgs {
     ttl: Period,
 }
 
-fn label(text: &str) -> Result<(LabelKey, LabelValue), Invalid> {
+pub(crate) fn label(text: &str) -> Result<(LabelKey, LabelValue), Invalid> {
     let (key, value) = text.split_once('=').ok_or_else(|| Invalid::new("write it as KEY=VALUE"))?;
     Ok((key.parse()?, value.parse()?))
 }
@@ -78,7 +78,7 @@ fn change(text: &str) -> Result<(LabelKey, Option<LabelValue>), Invalid> {
     }
 }
 
-fn each_once<V>(pairs: Vec<(LabelKey, V)>) -> Result<BTreeMap<LabelKey, V>, Failure> {
+pub(crate) fn each_once<V>(pairs: Vec<(LabelKey, V)>) -> Result<BTreeMap<LabelKey, V>, Failure> {
     let mut all = BTreeMap::new();
     for (key, value) in pairs {
         if all.insert(key.clone(), value).is_some() {

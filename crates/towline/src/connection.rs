@@ -17,6 +17,13 @@ pub(crate) struct Connection {
 }
 
 impl Connection {
+    /// Whether the user has named one.
+    pub(crate) fn is_given(&self) -> bool {
+        self.kubeconfig.is_some()
+            || self.context.is_some()
+            || towline_runtime::variable("KUBECONFIG").is_some()
+    }
+
     pub(crate) fn source(&self) -> Result<Source, Failure> {
         Ok(Source::find(self.kubeconfig.clone(), self.context.clone())?)
     }

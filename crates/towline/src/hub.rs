@@ -77,6 +77,9 @@ struct Args {
     /// How long open requests may go on after SIGTERM
     #[arg(long, env = "TOWLINE_DRAIN_TIMEOUT", value_name = "DURATION", default_value = "25s")]
     drain_timeout: Period,
+    /// How long to go on as before after SIGTERM, while a load balancer turns away from it
+    #[arg(long, env = "TOWLINE_STOP_DELAY", value_name = "DURATION", default_value = "0s")]
+    stop_delay: Period,
     /// How long a watch may be quiet before it gets a filler; set it under any idle timeout. 0 sends none
     #[arg(long, env = "TOWLINE_KEEPALIVE", value_name = "DURATION", default_value = "15s", value_parser = keepalive)]
     keepalive: Period,
@@ -165,7 +168,7 @@ fn reachable_ip(text: &str) -> Result<IpAddr, &'static str> {
         .ok_or("give one IP address of this machine, with no port")
 }
 
-fn between(text: &str, least: Period, most: Period) -> Result<Period, String> {
+pub(crate) fn between(text: &str, least: Period, most: Period) -> Result<Period, String> {
     let period = text.parse::<Period>().map_err(|problem| problem.to_string())?;
     (least..=most)
         .contains(&period)
@@ -255,6 +258,10 @@ pub(crate) fn run(Command { task, args }: Command) -> Result<(), Failure> {
     };
     server::run(&args.logging, runtime(args.threads), async |stop| {
         warning.iter().for_each(|warning| tracing::warn!("{warning}"));
+        let stop = async {
+            stop.await;
+            tokio::time::sleep(args.stop_delay.duration()).await;
+        };
         towline_hub::run(options, stop).await
     })
 }

@@ -6,8 +6,10 @@ mod audit;
 mod backup;
 mod cluster;
 mod connection;
+mod doctor;
 mod explain;
 mod hub;
+mod install;
 mod kubeconfig;
 mod login;
 mod objects;
@@ -18,8 +20,10 @@ mod rolebinding;
 mod rotation;
 mod screen;
 mod server;
+mod status;
 mod storage;
 mod token;
+mod upgrade;
 mod wait;
 
 use std::process::ExitCode;
@@ -32,6 +36,9 @@ use towline_runtime::{Failure, FailureKind};
 
 const HELP: &str = "\
 Examples:
+  towline install hub --image IMAGE                   # in a cluster
+  towline install agent --name prod --image IMAGE     # in each cluster
+
   towline hub --data-dir hub --url https://hub.example.com:8443
   export TOWLINE_CONFIG=hub/admin.yaml
   towline cluster add prod                            # prints a join token
@@ -60,6 +67,12 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
+    #[command(subcommand)]
+    Install(Box<install::Command>),
+    Uninstall(install::UninstallArgs),
+    Upgrade(upgrade::Args),
+    Status(status::Args),
+    Doctor(doctor::Args),
     Hub(Box<hub::Command>),
     Agent(agent::Args),
     #[command(subcommand)]
@@ -146,14 +159,15 @@ fn run(command: Command) -> Result<(), Failure> {
         Command::Cluster(command) => with_hub(async |hub| cluster::run(hub, command).await),
         Command::Kubeconfig(args) => with_hub(async |hub| kubeconfig::run(hub, args).await),
         Command::Token(command) => with_hub(async |hub| token::run(hub, command).await),
-        Command::Wait(args) => {
-            block_on(tokio::runtime::Builder::new_current_thread(), wait::run(*args))
-        }
+        Command::Install(command) => on_one_thread(install::run(*command)),
+        Command::Uninstall(args) => on_one_thread(install::uninstall(args)),
+        Command::Upgrade(args) => with_hub(async |hub| upgrade::run(hub, args).await),
+        Command::Status(args) => on_one_thread(status::run(args)),
+        Command::Doctor(args) => on_one_thread(doctor::run(args)),
+        Command::Wait(args) => on_one_thread(wait::run(*args)),
         Command::Ready(args) => ready::run(args),
         Command::Addon(command) => addon::run(*command),
-        Command::Login(args) => {
-            block_on(tokio::runtime::Builder::new_current_thread(), login::run(args))
-        }
+        Command::Login(args) => on_one_thread(login::run(args)),
         Command::Logout => with_hub(async |hub| login::logout(hub).await),
         Command::Whoami(args) => with_hub(async |hub| explain::whoami(hub, args).await),
         Command::Explain(args) => with_hub(async |hub| explain::run(hub, args).await),
@@ -162,9 +176,7 @@ fn run(command: Command) -> Result<(), Failure> {
         Command::Delete(args) => with_hub(async |hub| objects::delete(hub, args).await),
         Command::Rolebinding(args) => with_hub(async |hub| rolebinding::run(hub, args).await),
         Command::Audit(args) => with_hub(async |hub| audit::run(hub, *args).await),
-        Command::Credential(args) => {
-            block_on(tokio::runtime::Builder::new_current_thread(), kubeconfig::credential(args))
-        }
+        Command::Credential(args) => on_one_thread(kubeconfig::credential(args)),
         Command::Schema(args) => objects::schema(args),
         Command::Completions { shell } => {
             let mut script = Vec::new();
@@ -176,7 +188,11 @@ fn run(command: Command) -> Result<(), Failure> {
 
 fn with_hub(command: impl AsyncFnOnce(&Client) -> Result<(), Failure>) -> Result<(), Failure> {
     let client = Client::new(Settings::from_env()?);
-    block_on(tokio::runtime::Builder::new_current_thread(), command(&client))
+    on_one_thread(command(&client))
+}
+
+fn on_one_thread(work: impl Future<Output = Result<(), Failure>>) -> Result<(), Failure> {
+    block_on(tokio::runtime::Builder::new_current_thread(), Box::pin(work))
 }
 
 fn block_on(

@@ -35,6 +35,11 @@ pub(crate) fn json(value: &(impl Serialize + ?Sized)) -> Result<(), Failure> {
     result(&(serde_json::to_string_pretty(value).map_err(Failure::failed)? + "\n"))
 }
 
+/// What a value is called in JSON.
+pub(crate) fn word(value: &impl Serialize) -> String {
+    serde_json::json!(value).as_str().unwrap_or_default().to_owned()
+}
+
 pub(crate) fn commas(items: impl IntoIterator<Item: ToString>) -> String {
     items.into_iter().map(|item| item.to_string()).collect::<Vec<_>>().join(",")
 }

@@ -27,7 +27,7 @@ pub(crate) struct Args {
 pub(crate) fn run(Args { storage, revoke }: Args) -> Result<(), Failure> {
     storage.warning().iter().for_each(output::note);
     let storage = storage.read()?;
-    crate::block_on(tokio::runtime::Builder::new_current_thread(), async {
+    crate::on_one_thread(async {
         let Recovered { path, earlier } = remake_admin_config(&storage, revoke).await?;
         let ids = output::commas(earlier.iter().map(|token| token.id));
         match revoke {

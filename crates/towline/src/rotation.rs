@@ -44,7 +44,7 @@ pub(crate) fn run(Args { storage, status, finish, force, format }: Args) -> Resu
         (_, true) => Step::Finish { force },
         _ => Step::Rotate,
     };
-    crate::block_on(tokio::runtime::Builder::new_current_thread(), async {
+    crate::on_one_thread(async {
         let standing = rotation::take(&storage, step).await?;
         if format.is_json() {
             return output::json(&standing);

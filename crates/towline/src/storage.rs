@@ -42,12 +42,16 @@ pub(crate) fn passphrase(
         .map_err(|problem| Failure::input(format!("cannot use {place}: {problem}")))
 }
 
+/// A warning, if a database's URL has put its password on the command line.
+pub(crate) fn exposure(url: &str) -> Option<&'static str> {
+    let is_exposed = url.parse().is_ok_and(|url: PostgresUrl| url.has_password())
+        && std::env::args_os().any(|argument| argument.to_string_lossy().contains(url));
+    is_exposed.then_some("the password in --database shows in process lists; put the URL in TOWLINE_DATABASE instead")
+}
+
 impl StorageArgs {
     pub(crate) fn warning(&self) -> Option<&'static str> {
-        let url = self.database.as_ref()?;
-        let is_exposed = url.parse().is_ok_and(|url: PostgresUrl| url.has_password())
-            && std::env::args_os().any(|argument| argument.to_string_lossy().contains(url));
-        is_exposed.then_some("the password in --database shows in process lists; put the URL in TOWLINE_DATABASE instead")
+        exposure(self.database.as_ref()?)
     }
 
     pub(crate) fn read(self) -> Result<Storage, Failure> {

@@ -84,7 +84,9 @@ impl<'a> Judge<'a> {
                 );
             }
         }
-        match (live.wish, guard(key).filter(|kind| !self.rules.also_delete.contains(kind))) {
+        let wish =
+            live.wish.filter(|wish| !(self.rules.delete_kept && matches!(wish, Wish::Keep(_))));
+        match (wish, guard(key).filter(|kind| !self.rules.also_delete.contains(kind))) {
             (Some(Wish::Keep(annotation)), _) => {
                 Fate::Keep(format!("its annotation {annotation} says so"))
             }

@@ -21,6 +21,8 @@ pub struct Rules {
     pub adopt: bool,
     pub recreate: bool,
     pub also_delete: Vec<Guarded>,
+    /// What an annotation keeps is deleted too.
+    pub delete_kept: bool,
     pub no_prune: bool,
     pub max_deletions: Option<usize>,
     pub no_hooks: bool,

@@ -76,7 +76,7 @@ impl Waiting {
 }
 
 /// Prints what is no result, each thing once.
-pub(super) fn aside(note: Note) {
+pub(crate) fn aside(note: Note) {
     thread_local!(static SAID: RefCell<HashSet<String>> = RefCell::default());
     let line = match note {
         Note::Change(change) => change.to_string(),

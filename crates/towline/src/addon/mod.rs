@@ -12,6 +12,7 @@ use towline_api::addon::Guarded;
 use towline_api::{AddonName, Namespace, Period};
 use towline_runtime::Failure;
 
+pub(crate) use self::change::aside;
 use self::change::{Limits, Waiting};
 use self::source::SourceArgs;
 use crate::connection::Connection;
@@ -163,7 +164,7 @@ impl Place {
     async fn existing(&self, name: AddonName) -> Result<Addon, Failure> {
         let addon = self.addon(name).await?;
         if let Some(given) = &self.namespace {
-            addon.check_is_in(given, &change::aside).await?;
+            addon.check_is_in(given, &aside).await?;
         }
         Ok(addon)
     }
@@ -189,7 +190,7 @@ pub(crate) fn run(command: Command) -> Result<(), Failure> {
             }
             Command::Rollback { name, revision, limits, waiting, place } => {
                 let (readiness, addon) = (waiting.rules()?, place.existing(name).await?);
-                let release = addon.earlier(revision, &change::aside).await?;
+                let release = addon.earlier(revision, &aside).await?;
                 change::apply(&addon, &release, &limits.into(), readiness, &place).await
             }
             Command::Delete {
@@ -221,5 +222,5 @@ pub(crate) fn run(command: Command) -> Result<(), Failure> {
             Command::RenderForHub => towline_hub::render_for_hub(),
         }
     };
-    crate::block_on(tokio::runtime::Builder::new_current_thread(), work)
+    crate::on_one_thread(work)
 }

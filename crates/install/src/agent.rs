@@ -1,0 +1,292 @@
+//! `towline install agent`
+
+use serde_json::Value;
+use towline_addon::Note;
+use towline_agent::Membership;
+use towline_api::v1::{self, NewCluster, Relabel};
+use towline_api::{ClusterName, Group, HubUrl, JoinToken, Labels, Namespace, Period};
+use towline_client::Client;
+use towline_kube::ClusterDomain;
+use towline_pki::Certificate;
+use towline_runtime::Failure;
+
+use crate::hub::is_loopback;
+use crate::installation::default_namespace;
+use crate::manifests::agent::{JOIN_KEY, all, join_secret};
+use crate::options::AgentOptions;
+use crate::rollout::start_afresh;
+use crate::{Changes, Installation, Part, Target, Tell, items, manifests};
+
+/// Long enough for a slow first pull of the image.
+const JOIN_TTL: Period = Period::from_secs(6 * 3600);
+
+#[derive(Default)]
+pub struct Wanted {
+    pub changes: Changes,
+    /// With one, the hub is not asked for another.
+    pub join: Option<JoinToken>,
+    pub labels: Labels,
+    /// Enrol afresh, whatever the agent or the name is now.
+    pub rejoin: bool,
+    pub adopt: bool,
+}
+
+pub struct Installed {
+    pub namespace: Namespace,
+    pub cluster: ClusterName,
+    pub hub: HubUrl,
+    pub domain: Option<ClusterDomain>,
+    /// Whether a request has passed through its tunnel. With no config for its hub, none can be sent.
+    pub is_proven: bool,
+    /// The groups that it binds to `cluster-admin`.
+    pub bound: Vec<Group>,
+}
+
+pub(crate) fn is_of(member: &Membership, hub: &v1::Hub) -> bool {
+    member.ca == hub.ca || member.hub == hub.url
+}
+
+/// A hub that the user has a config for.
+struct AtHand<'a> {
+    client: &'a Client,
+    about: v1::Hub,
+}
+
+impl Wanted {
+    /// As plain objects. No cluster is registered, and no secret of the cluster's is shown.
+    pub async fn render(
+        &self,
+        namespace: Option<Namespace>,
+        found: Option<&Installation>,
+    ) -> Result<Vec<Value>, Failure> {
+        let earlier = match found {
+            Some(found) => found.options().await?,
+            None => None,
+        };
+        let namespace = found
+            .map(|found| found.namespace.clone())
+            .or(namespace)
+            .unwrap_or_else(default_namespace);
+        let join = self.join.as_ref().map(JoinToken::expose);
+        let objects =
+            all(&namespace, &self.changes.over(&earlier.unwrap_or_default())?, join.as_deref());
+        Ok([manifests::namespace(&namespace)].into_iter().chain(objects).collect())
+    }
+
+    /// The hub to register with and to check through: none if the agent is, or is to be, another's.
+    async fn its_hub<'a>(
+        &self,
+        client: Option<&'a Client>,
+        member: Option<&Membership>,
+        tell: Tell<'_>,
+    ) -> Result<Option<AtHand<'a>>, Failure> {
+        let Some(client) = client else { return Ok(None) };
+        let is_needed = self.join.is_none() && (member.is_none() || self.rejoin);
+        let about = match client.hub().await {
+            Ok(about) => about,
+            Err(error) if is_needed => return Err(error.into()),
+            Err(error) => {
+                tell(Note::Warning(format!("the tunnel will not be checked: {error}")));
+                return Ok(None);
+            }
+        };
+        let is_its = match (&self.join, member) {
+            (Some(token), _) => token.hub == about.url,
+            (None, Some(member)) => self.rejoin || is_of(member, &about),
+            (None, None) => true,
+        };
+        if let (false, None, Some(member)) = (is_its, &self.join, member) {
+            tell(Note::Warning(format!(
+                "the agent stays with the hub at {}; to move it to {}, give --rejoin",
+                member.hub, about.url
+            )));
+        }
+        Ok(is_its.then_some(AtHand { client, about }))
+    }
+
+    /// Whether the hub has the name already, if a new token is needed.
+    async fn needs_token(
+        &self,
+        hub: &AtHand<'_>,
+        name: &ClusterName,
+        member: Option<&Membership>,
+    ) -> Result<Option<bool>, Failure> {
+        let known = hub.client.cluster(name).await?;
+        match (&known, member) {
+            _ if self.rejoin => {}
+            (Some(known), Some(_)) if known.since.is_some() => return Ok(None),
+            (Some(known), None) if known.connected => {
+                return Err(Failure::input(format!(
+                    "the hub's cluster \"{name}\" has an agent already, whose requests would come here; choose another --name, or give --rejoin"
+                )));
+            }
+            _ => {}
+        }
+        Ok(Some(known.is_some()))
+    }
+
+    pub async fn install(
+        &self,
+        target: &Target,
+        hub: Option<&Client>,
+        tell: Tell<'_>,
+    ) -> Result<Installed, Failure> {
+        self.install_at(&target.find(Part::Agent).await?, hub, tell).await
+    }
+
+    pub(crate) async fn install_at(
+        &self,
+        site: &Installation,
+        hub: Option<&Client>,
+        tell: Tell<'_>,
+    ) -> Result<Installed, Failure> {
+        let earlier = site.options().await;
+        // One who may not read those is told all that they lack.
+        let mut options: AgentOptions =
+            self.changes.over(&earlier.clone().ok().flatten().unwrap_or_default())?;
+        site.check_rights(&all(&site.namespace, &options, None)).await?;
+        earlier?;
+        site.check_pod(&options.pod, tell).await?;
+        let domain = site.check_domain(options.pod.cluster_domain.as_ref(), tell).await;
+        let (member, before) = (site.membership().await?, site.deployment().await?);
+        let hub = self.its_hub(hub, member.as_ref(), tell).await?;
+        let own_name = member.as_ref().map(|member| &member.cluster);
+        if let (Some(own), Some(given), None, false) = (
+            own_name,
+            self.changes.set.get("name").and_then(Value::as_str),
+            &self.join,
+            self.rejoin,
+        ) && own.as_str() != given
+        {
+            return Err(Failure::input(format!(
+                "this cluster is \"{own}\" already; check the kubeconfig's context or, to enrol it as \"{given}\", give --rejoin"
+            )));
+        }
+        let stored = site
+            .secret(&join_secret())
+            .await?
+            .text(JOIN_KEY)
+            .and_then(|token| token.parse::<JoinToken>().ok());
+        let name =
+            own_name.filter(|_| !self.rejoin).or(options.name.as_ref()).or(own_name).cloned();
+        let registration = match (&self.join, &hub) {
+            (None, Some(hub)) => {
+                let name =
+                    name.ok_or_else(|| Failure::input("give the cluster a name, with --name"))?;
+                self.needs_token(hub, &name, member.as_ref())
+                    .await?
+                    .map(|exists| (hub, name, exists))
+            }
+            (None, None) if member.is_none() && stored.is_none() || self.rejoin => {
+                return Err(Failure::input(
+                    "there is no config for a hub; set TOWLINE_CONFIG, or put a token from towline cluster add in TOWLINE_JOIN",
+                ));
+            }
+            _ => None,
+        };
+        if !self.labels.is_empty() && hub.is_none() {
+            return Err(Failure::input(
+                "--label needs the config of the agent's hub; set TOWLINE_CONFIG",
+            ));
+        }
+
+        let enrols_at = registration
+            .as_ref()
+            .map(|(hub, ..)| &hub.about.url)
+            .or(self.join.as_ref().map(|token| &token.hub));
+        if let Some(url) = options.hub.as_ref().or(enrols_at) {
+            let what = format!("the hub's URL, {url} (another goes in --hub)");
+            if is_loopback(url.host()) {
+                return Err(Failure::input(format!(
+                    "cannot use {what}: in a pod that is the pod itself; start the hub with --url"
+                )));
+            }
+            site.check_host(&what, url.host(), domain.as_ref()).await?;
+        }
+        if let Some(hub) =
+            hub.as_ref().filter(|_| enrols_at.is_some() && options.pod.outer_ca.is_none())
+        {
+            let ca = hub.client.public_ca().await?.0.as_deref().map(Certificate::bundle);
+            options.pod.outer_ca =
+                ca.filter(|ca| *ca != hub.about.ca).or(hub.about.outer_ca.clone());
+        }
+        warn_of_other_bindings(site, &options, tell).await?;
+        let join = match registration {
+            Some((hub, name, true)) => Some(hub.client.join_token(&name, JOIN_TTL).await?.token),
+            Some((hub, name, false)) => Some(
+                hub.client
+                    .add_cluster(&NewCluster { name, labels: self.labels.clone(), ttl: JOIN_TTL })
+                    .await?
+                    .token,
+            ),
+            None => self.join.clone().or(stored),
+        };
+        start_afresh(&mut options.pod, before.as_ref());
+        let objects =
+            all(&site.namespace, &options, join.as_ref().map(JoinToken::expose).as_deref());
+        site.roll_out(objects, before.as_ref(), self.adopt, tell).await?;
+
+        let member = site.membership().await?.ok_or_else(|| {
+            Failure::failed("the agent is ready, but its Secret holds no identity")
+        })?;
+        if let Some(AtHand { client, .. }) = &hub {
+            if !self.labels.is_empty() {
+                client
+                    .relabel(
+                        &member.cluster,
+                        &Relabel { set: self.labels.clone(), remove: Vec::new() },
+                    )
+                    .await?;
+            }
+            client
+                .wait_for_cluster(&member.cluster, site.timeout, |cause| {
+                    tell(Note::Waiting(cause.to_owned()))
+                })
+                .await?;
+        }
+        let Membership { cluster, hub: url, .. } = member;
+        Ok(Installed {
+            namespace: site.namespace.clone(),
+            cluster,
+            hub: url,
+            domain,
+            is_proven: hub.is_some(),
+            bound: options.bound_groups(),
+        })
+    }
+}
+
+/// One that an agent made by hand has left would undo `--no-admin-binding`.
+async fn warn_of_other_bindings(
+    site: &Installation,
+    options: &AgentOptions,
+    tell: Tell<'_>,
+) -> Result<(), Failure> {
+    let admitted = AgentOptions { no_admin_binding: false, ..options.clone() }.bound_groups();
+    if !options.no_admin_binding || admitted.is_empty() {
+        return Ok(());
+    }
+    let own = format!("{}/{} ", site.namespace, site.part.name());
+    for binding in site
+        .list("/apis/rbac.authorization.k8s.io/v1/clusterrolebindings")
+        .await?
+        .unwrap_or_default()
+    {
+        let (metadata, subjects) = (&binding["metadata"], items(&binding["subjects"]));
+        let is_own = metadata["annotations"]["towline.dev/owner"]
+            .as_str()
+            .is_some_and(|owner| owner.starts_with(&own));
+        let group = admitted
+            .iter()
+            .find(|group| subjects.iter().any(|subject| subject["name"] == group.as_str()));
+        if let Some(group) =
+            group.filter(|_| !is_own && binding["roleRef"]["name"] == "cluster-admin")
+        {
+            let name = metadata["name"].as_str().unwrap_or_default();
+            tell(Note::Warning(format!(
+                "the ClusterRoleBinding {name} binds {group} to cluster-admin all the same"
+            )));
+        }
+    }
+    Ok(())
+}

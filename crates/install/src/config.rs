@@ -1,0 +1,65 @@
+//! Writing the user's own config, without losing the one that is there.
+
+use std::path::{Path, PathBuf};
+
+use towline_api::HubConfig;
+use towline_runtime::{Failure, files, yaml};
+
+pub enum Written {
+    /// With where an earlier one for another hub now is.
+    Config { path: PathBuf, earlier: Option<PathBuf> },
+    /// It holds the user's login to this hub.
+    Left(PathBuf),
+}
+
+pub(crate) fn write(path: &Path, config: &HubConfig) -> Result<Written, Failure> {
+    let (text, mut earlier) =
+        (files::read_optional(path)?.filter(|text| !text.trim().is_empty()), None);
+    if let Some(text) = text {
+        let old: HubConfig = yaml::read(&text).map_err(|problem| {
+            files::Error::content(path, format!("it is no towline config ({problem}); set TOWLINE_CONFIG to another file, and run this again"))
+        })?;
+        if old.login.is_some() && old.url == config.url {
+            return Ok(Written::Left(path.to_owned()));
+        }
+        if old.token.id != config.token.id {
+            let names =
+                (1..).map(|number| PathBuf::from(format!("{}.old{number}", path.display())));
+            earlier = names.into_iter().find(|name| !name.exists());
+            earlier.iter().try_for_each(|name| files::write_private(name, &text))?;
+        }
+    }
+    files::write_config(path, &yaml::write(config))?;
+    Ok(Written::Config { path: path.to_owned(), earlier })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn config(id: u8, login: Option<&str>) -> HubConfig {
+        let token = towline_api::HubToken { id: [id; 8].into(), secret: [id; 32].into() };
+        let (url, login) =
+            ("https://hub".parse().unwrap(), login.map(|name| name.parse().unwrap()));
+        HubConfig { url, local_address: None, token, ca: None, outer_ca: None, login }
+    }
+
+    #[test]
+    fn no_earlier_token_is_lost() {
+        let folder = tempfile::tempdir().unwrap();
+        let path = folder.path().join("config");
+        let holds = |name: &str, id| {
+            files::read_text(&folder.path().join(name)).unwrap() == yaml::write(&config(id, None))
+        };
+        for id in [1, 2, 2, 3] {
+            write(&path, &config(id, None)).unwrap();
+        }
+        assert!(holds("config", 3) && holds("config.old1", 1) && holds("config.old2", 2));
+        assert_eq!(folder.path().read_dir().unwrap().count(), 3);
+
+        write(&path, &config(4, Some("people"))).unwrap();
+        assert!(matches!(write(&path, &config(5, None)), Ok(Written::Left(_))));
+        std::fs::write(&path, "apiVersion: v1").unwrap();
+        assert!(write(&path, &config(5, None)).is_err());
+    }
+}

@@ -1,0 +1,213 @@
+//! Measuring what the way to the hub does to a slow response.
+
+use std::time::Duration;
+
+use bytes::Bytes;
+use http::{Request, StatusCode, header};
+use http_body_util::{BodyExt, Empty};
+use hyper_util::rt::TokioIo;
+use tokio::time::{Instant, timeout};
+use towline_api::way::{Beat, PathTest};
+use towline_api::{Period, Status};
+use towline_runtime::{causes, web};
+
+use super::Verdict;
+use super::way::Way;
+
+/// Past its own time, how long a response may take.
+const SLACK: Duration = Duration::from_secs(10);
+const MAX_BYTES: usize = 64 << 10;
+const DRIP: Duration = Duration::from_millis(250);
+const DRIPS: u8 = 8;
+const USUAL_QUIET: std::ops::RangeInclusive<Duration> =
+    Duration::from_secs(5)..=Duration::from_secs(65);
+
+/// What came of one test. Times are from the request.
+#[derive(Default)]
+pub(super) struct Trace {
+    beats: Vec<(Duration, Beat)>,
+    /// When it ended early, and how.
+    cut: Option<(Duration, String)>,
+    /// Neither the rest nor an end came.
+    is_silent: bool,
+}
+
+impl Trace {
+    pub(super) fn first(self) -> Result<Beat, String> {
+        let cause = || self.cut.map_or("no answer came".to_owned(), |(_, cause)| cause);
+        self.beats.into_iter().next().map(|(_, beat)| beat).ok_or_else(cause)
+    }
+}
+
+pub(super) async fn run(way: &Way, test: PathTest) -> Trace {
+    let (mut trace, mut began) = (Trace::default(), Instant::now());
+    let exchange = async {
+        let io = TokioIo::new(way.connect().await?);
+        let (mut sender, connection) =
+            hyper::client::conn::http1::handshake(io).await.map_err(|error| causes(&error))?;
+        let request = Request::get(test.path())
+            .header(header::HOST, way.url.authority())
+            .header(header::USER_AGENT, web::USER_AGENT);
+        let request = request.body(Empty::<Bytes>::new()).map_err(|error| error.to_string())?;
+        began = Instant::now();
+        let (beats, began) = (&mut trace.beats, began);
+        let read = async move {
+            let (head, mut body) =
+                sender.send_request(request).await.map_err(|error| causes(&error))?.into_parts();
+            let mut unread = Vec::new();
+            while let Some(frame) = body.frame().await.filter(|_| unread.len() < MAX_BYTES) {
+                unread.extend(
+                    frame.map_err(|_| "the connection was closed")?.into_data().unwrap_or_default(),
+                );
+                while let Some(end) = unread
+                    .iter()
+                    .position(|byte| *byte == b'\n')
+                    .filter(|_| head.status == StatusCode::OK)
+                {
+                    let beat = serde_json::from_slice(&unread[..end])
+                        .map_err(|_| "its answer is another program's")?;
+                    beats.push((began.elapsed(), beat));
+                    if beats.len() > test.count.into() {
+                        return Ok(());
+                    }
+                    unread.drain(..=end);
+                }
+            }
+            Err(match head.status {
+                StatusCode::OK => "the response was ended".to_owned(),
+                status => format!("it answered {}", Status::from_response(status, &unread)),
+            })
+        };
+        tokio::join!(read, connection).0
+    };
+    match timeout(test.pause.duration() * test.count.into() + SLACK * 2, exchange).await {
+        Ok(Ok(())) => {}
+        Ok(Err(cause)) => trace.cut = Some((began.elapsed(), cause)),
+        Err(_) => trace.is_silent = true,
+    }
+    trace
+}
+
+pub(super) async fn buffering(way: &Way) -> Verdict {
+    let (test, mut held) = (PathTest { pause: DRIP.into(), count: DRIPS }, Duration::ZERO);
+    // Twice, so that a stall of this machine is not taken for it.
+    for _ in 0..2 {
+        let trace = run(way, test).await;
+        match (&trace.beats[..], trace.cut) {
+            ([(first, _), .., (last, _)], None)
+                if *last - *first >= DRIP * u32::from(DRIPS) / 2 =>
+            {
+                return Verdict::ok("each line of a response arrives as it is sent");
+            }
+            ([(first, _), ..], None) => held = *first,
+            (_, cut) => {
+                let cause = cut.map_or("no answer came".to_owned(), |(_, cause)| cause);
+                return Verdict::failed(
+                    format!("a response of 2 s did not arrive whole: {cause}"),
+                    "raise the limit that the proxy puts on a response's time",
+                );
+            }
+        }
+    }
+    Verdict::failed(
+        format!(
+            "a proxy buffers responses: it held the first line for {:.1} s, until the last; watches and logs -f will show nothing",
+            held.as_secs_f64()
+        ),
+        "turn its response buffering off; for nginx: proxy_buffering off; and take X-Accel-Buffering out of proxy_ignore_headers",
+    )
+}
+
+/// `quiet` is how long the response was to say nothing.
+fn judge_idle(trace: &Trace, quiet: Duration, keepalive: Duration) -> Verdict {
+    let raise = "raise the proxy's idle timeout to an hour; for nginx: proxy_read_timeout 1h;";
+    let lower = |under: Duration| {
+        let half =
+            Duration::from_millis((under.as_millis() / 200 * 100).try_into().unwrap_or(u64::MAX));
+        let whole = Duration::from_secs(half.as_secs());
+        format!(
+            "{raise} or give the hub --keepalive {} (TOWLINE_KEEPALIVE)",
+            Period::from(if whole.is_zero() { half } else { whole })
+        )
+    };
+    let filler = if keepalive.is_zero() {
+        "sends no fillers".to_owned()
+    } else {
+        format!("fills a quiet watch only after {}", Period::from(keepalive))
+    };
+    match &trace.cut {
+        Some((after, _)) => {
+            let message = format!(
+                "an idle timeout cuts a response that is quiet for {:.0} s",
+                after.as_secs_f64()
+            );
+            if keepalive.is_zero() || keepalive.mul_f64(1.1) >= *after {
+                Verdict::failed(format!("{message}, and the hub {filler}"), lower(*after))
+            } else {
+                Verdict::warning(
+                    format!("{message}; watches outlast that, but a quiet logs -f does not"),
+                    raise,
+                )
+            }
+        }
+        None if trace.is_silent => Verdict::failed(
+            format!(
+                "a connection that is quiet for {} is dropped with no word, as by a firewall's idle timeout",
+                Period::from(quiet)
+            ),
+            lower(quiet.min(keepalive.max(Duration::from_secs(2)))),
+        ),
+        None => Verdict::ok(format!(
+            "none within {}; to measure longer, give --idle-time",
+            Period::from(quiet)
+        )),
+    }
+}
+
+pub(super) async fn idle_timeout(way: &Way, keepalive: Period, wanted: Option<Period>) -> Verdict {
+    let usual = match keepalive.duration() {
+        Duration::ZERO => *USUAL_QUIET.end(),
+        some => (some + Duration::from_secs(2)).clamp(*USUAL_QUIET.start(), *USUAL_QUIET.end()),
+    };
+    let quiet = wanted.map_or(usual, Period::duration);
+    if quiet.is_zero() {
+        return Verdict::skipped("--idle-time is 0");
+    }
+    judge_idle(
+        &run(way, PathTest { pause: quiet.into(), count: 1 }).await,
+        quiet,
+        keepalive.duration(),
+    )
+}
+
+#[cfg(test)]
+mod tests {
+    use super::super::Status::{Failed, Ok, Warning};
+    use super::*;
+
+    #[test]
+    fn a_cut_fails_only_if_it_comes_before_the_hubs_filler() {
+        let seconds = Duration::from_secs_f64;
+        for (cut, is_silent, keepalive, expected, fix) in [
+            (None, false, 15.0, Ok, ""),
+            (Some(3.01), false, 15.0, Failed, "--keepalive 1s"),
+            (Some(1.0), false, 15.0, Failed, "--keepalive 500ms"),
+            (Some(15.1), false, 15.0, Failed, "--keepalive 7s"),
+            (Some(60.0), false, 0.0, Failed, "--keepalive 30s"),
+            (Some(3.0), false, 1.0, Warning, "proxy_read_timeout"),
+            (None, true, 15.0, Failed, "--keepalive 7s"),
+        ] {
+            let trace = Trace {
+                cut: cut.map(|after| (seconds(after), String::new())),
+                is_silent,
+                ..Trace::default()
+            };
+            let verdict = judge_idle(&trace, seconds(17.0), seconds(keepalive));
+            assert!(
+                verdict.status == expected
+                    && verdict.fix.as_deref().unwrap_or_default().contains(fix),
+                "{cut:?} {verdict:?}"
+            );
+        }
+    }
+}

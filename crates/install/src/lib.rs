@@ -1,0 +1,67 @@
+//! Putting towline's parts into a cluster, and telling how they stand.
+//!
+//! A [`Part`] in a namespace is an [`Installation`]: an addon whose manifests come from its options.
+//! [`hub`] and [`agent`] install one, [`upgrade`] takes a fleet's agents through that in waves,
+//! [`status`] reports, and [`doctor`] looks for the cause. This crate does not know the terminal.
+
+pub mod agent;
+mod config;
+pub mod doctor;
+pub mod hub;
+mod installation;
+mod manifests;
+mod options;
+mod preflight;
+mod rights;
+mod rollout;
+pub mod status;
+pub mod upgrade;
+
+use std::fmt;
+
+pub use installation::{Installation, Target};
+pub use options::{Changes, Image, Quantity, Variable};
+use towline_addon::Note;
+
+/// Told what happens, as it does.
+pub type Tell<'a> = &'a dyn Fn(Note);
+
+pub const DEFAULT_NAMESPACE: &str = "towline";
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, serde::Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Part {
+    Hub,
+    Agent,
+}
+
+impl Part {
+    pub const ALL: [Self; 2] = [Self::Hub, Self::Agent];
+
+    /// Of its addon, its Deployment and most of its other objects.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Hub => "towline-hub",
+            Self::Agent => "towline-agent",
+        }
+    }
+
+    /// The name of one of its other objects.
+    fn own(self, suffix: &str) -> String {
+        format!("{}-{suffix}", self.name())
+    }
+
+    fn selector(self) -> String {
+        format!("app.kubernetes.io/name={}", self.name())
+    }
+}
+
+impl fmt::Display for Part {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(self.name().trim_start_matches("towline-"))
+    }
+}
+
+fn items(value: &serde_json::Value) -> &[serde_json::Value] {
+    value.as_array().map_or(&[], Vec::as_slice)
+}

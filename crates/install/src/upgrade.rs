@@ -1,0 +1,217 @@
+//! Upgrading a fleet's agents in waves, each through its own tunnel.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+
+use futures_util::StreamExt;
+use futures_util::stream::iter;
+use serde::Serialize;
+use serde_json::json;
+use towline_api::{ClusterName, Labels, Period, v1};
+use towline_client::{Client, WantedKubeconfig};
+use towline_kube::Source;
+use towline_runtime::Failure;
+
+use crate::agent::{self, is_of};
+use crate::options::AgentOptions;
+use crate::rollout::image_of;
+use crate::{Changes, Image, Installation, Part, Target, manifests, rights};
+
+/// Of one wave's clusters.
+const AT_ONCE: usize = 25;
+const TOKEN_TTL: Period = Period::from_secs(86_400);
+
+pub enum Release {
+    Image(Image),
+    /// Of whichever image each agent has.
+    Tag(String),
+}
+
+pub struct Wanted {
+    pub release: Release,
+    /// In this order. With none, all that have the labels, by name.
+    pub clusters: Vec<ClusterName>,
+    pub labels: Labels,
+    /// How many clusters each wave has. The last size repeats.
+    pub waves: Vec<usize>,
+    /// For each cluster.
+    pub timeout: Period,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Fate {
+    Upgraded,
+    Unchanged,
+    /// The hub cannot upgrade it.
+    Skipped,
+    Failed,
+    /// An earlier wave failed.
+    Untouched,
+}
+
+#[derive(Serialize)]
+pub struct Line {
+    pub cluster: ClusterName,
+    pub wave: Option<usize>,
+    pub result: Fate,
+    pub reason: String,
+}
+
+/// Its agent for this hub, or why there is none to upgrade.
+async fn locate(
+    target: &Target,
+    hub: &v1::Hub,
+    name: &ClusterName,
+) -> Result<Result<Installation, String>, Failure> {
+    let limited = || {
+        Ok(Err("its agent is limited, so only the cluster's owner can upgrade it, with towline install agent".to_owned()))
+    };
+    let namespace = crate::installation::default_namespace();
+    let needs = rights::to_apply(
+        &manifests::agent::all(&namespace, &AgentOptions::default(), None),
+        &namespace,
+    );
+    match rights::missing(&target.client, None, needs).await {
+        Ok(Some(_)) => return limited(),
+        Err(error) if error.is_status(http::StatusCode::FORBIDDEN) => return limited(),
+        other => drop(other?),
+    }
+    for site in target.all(Part::Agent).await? {
+        let is_it = site
+            .membership()
+            .await?
+            .is_some_and(|member| member.cluster == *name && is_of(&member, hub));
+        if is_it && !site.addon().history(&drop).await?.is_empty() {
+            return Ok(Ok(site));
+        }
+    }
+    Ok(Err("its agent is not from towline install; upgrade it as it was put there".to_owned()))
+}
+
+impl Wanted {
+    async fn one(
+        &self,
+        (hub, about): (&Client, &v1::Hub),
+        source: Source,
+        name: &ClusterName,
+    ) -> Result<(Fate, String), Failure> {
+        if !hub.cluster(name).await?.is_some_and(|cluster| cluster.connected) {
+            return Ok((Fate::Skipped, "it has no agent just now".to_owned()));
+        }
+        let target = Target {
+            client: Arc::new(towline_kube::Client::as_its_user(source).await?),
+            namespace: None,
+            timeout: self.timeout,
+        };
+        let site = match locate(&target, about, name).await? {
+            Ok(site) => site,
+            Err(why) => return Ok((Fate::Skipped, why)),
+        };
+        let before = site.deployment().await?.unwrap_or_default();
+        let had: Image = image_of(&before).unwrap_or_default().parse().map_err(Failure::failed)?;
+        let image = match &self.release {
+            Release::Image(image) => image.clone(),
+            Release::Tag(tag) => had.with_tag(tag).map_err(Failure::input)?,
+        };
+        let changes = Changes {
+            set: [("image".to_owned(), json!(image))].into_iter().collect(),
+            unset: Vec::new(),
+        };
+        agent::Wanted { changes, ..agent::Wanted::default() }
+            .install_at(&site, Some(hub), &drop)
+            .await?;
+        Ok(if image == had {
+            (Fate::Unchanged, format!("it has {image}"))
+        } else {
+            (Fate::Upgraded, format!("from {had} to {image}"))
+        })
+    }
+
+    async fn chosen(&self, hub: &Client) -> Result<Vec<ClusterName>, Failure> {
+        let all = hub.clusters().await?;
+        if let Some(unknown) =
+            self.clusters.iter().find(|name| !all.iter().any(|cluster| cluster.name == **name))
+        {
+            return Err(Failure::input(format!(
+                "there is no cluster \"{unknown}\"; see: towline cluster list"
+            )));
+        }
+        let place = |name: &ClusterName| self.clusters.iter().position(|named| named == name);
+        let is_chosen = |cluster: &v1::Cluster| {
+            (self.clusters.is_empty() || place(&cluster.name).is_some())
+                && self.labels.iter().all(|(key, value)| cluster.labels.get(key) == Some(value))
+        };
+        let mut names: Vec<_> =
+            all.into_iter().filter(is_chosen).map(|cluster| cluster.name).collect();
+        names.sort_by_key(place);
+        if names.is_empty() {
+            Err(Failure::failed("no cluster matches; see: towline cluster list"))
+        } else {
+            Ok(names)
+        }
+    }
+
+    /// `report` is told of each cluster as it is done.
+    pub async fn run(&self, hub: &Client, report: impl Fn(&Line)) -> Result<Vec<Line>, Failure> {
+        if let Release::Tag(tag) = &self.release {
+            Image::of_this_release().with_tag(tag).map_err(Failure::input)?;
+        }
+        let (about, mut left) = (hub.hub().await?, VecDeque::from(self.chosen(hub).await?));
+        let ttl = hub
+            .whoami()
+            .await?
+            .role
+            .filter(|role| *role == v1::Role::Administrator)
+            .map(|_| Some(TOKEN_TTL));
+        let issued = hub
+            .kubeconfig(WantedKubeconfig {
+                clusters: Vec::new(),
+                groups: Vec::new(),
+                ttl,
+                plugin: None,
+            })
+            .await?;
+        let kubeconfig = Source::made(&issued.kubeconfig)?;
+        let (mut lines, mut wave) = (Vec::<Line>::new(), 1);
+        while !left.is_empty() && lines.iter().all(|line| line.result != Fate::Failed) {
+            // A cluster that is skipped has shown nothing, so another takes its place.
+            let size = self.waves.get(wave - 1).or(self.waves.last()).copied().unwrap_or(1);
+            let room = size - lines.iter().filter(|line| line.wave == Some(wave)).count();
+            if room == 0 {
+                wave += 1;
+                continue;
+            }
+            let each = async |cluster: ClusterName| {
+                let done = self
+                    .one((hub, &about), kubeconfig.with_context(cluster.as_str()), &cluster)
+                    .await;
+                let (result, reason) =
+                    done.unwrap_or_else(|failure| (Fate::Failed, failure.message));
+                let line = Line {
+                    cluster,
+                    wave: (result != Fate::Skipped).then_some(wave),
+                    result,
+                    reason,
+                };
+                report(&line);
+                line
+            };
+            let next: Vec<_> = left.drain(..room.min(left.len())).collect();
+            lines.extend(iter(next).map(each).buffered(AT_ONCE).collect::<Vec<_>>().await);
+        }
+        let reason = format!("wave {wave} failed");
+        lines.extend(left.into_iter().map(|cluster| Line {
+            cluster,
+            wave: None,
+            result: Fate::Untouched,
+            reason: reason.clone(),
+        }));
+        if let Some(id) =
+            issued.embedded.filter(|_| ttl.is_some()).and_then(|embedded| embedded.id())
+        {
+            let _ = hub.revoke_token(id).await;
+        }
+        Ok(lines)
+    }
+}

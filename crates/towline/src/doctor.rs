@@ -1,0 +1,119 @@
+//! `towline doctor`
+
+use std::path::PathBuf;
+
+use towline_api::way::PathTest;
+use towline_api::{Domain, HubUrl, Period};
+use towline_client::Settings;
+use towline_install::doctor::{self, Check, Status, Wanted};
+use towline_kube::Source;
+use towline_runtime::{Failure, files, variable};
+
+use crate::agent::join_token;
+use crate::install::Place;
+use crate::output::{self, Format};
+
+const HELP: &str = "\
+Examples:
+  towline doctor
+  towline doctor --hub https://hub.example.com --idle-time 2m
+
+  # The way as the agent has it
+  kubectl exec -n towline deployment/towline-agent -- towline doctor
+
+The hub is that of --hub, TOWLINE_JOIN, your config or the installed agent, in that order.
+It exits with 1 if a check fails.";
+
+/// Check the way from your kubeconfig to the hub, and give the fix for the first step that fails
+#[derive(clap::Args)]
+#[command(after_help = HELP)]
+pub(crate) struct Args {
+    #[command(flatten)]
+    place: Place,
+    /// The hub to check the way to
+    #[arg(long, env = "TOWLINE_HUB", value_name = "URL", alias = "url")]
+    hub: Option<HubUrl>,
+    /// Another CA to trust there
+    #[arg(long, env = "TOWLINE_OUTER_CA", value_name = "FILE")]
+    outer_ca: Option<PathBuf>,
+    /// A domain to compare with the one that the cluster says
+    #[arg(long, env = "TOWLINE_CLUSTER_DOMAIN", value_name = "DOMAIN")]
+    cluster_domain: Option<Domain>,
+    /// How long to leave a response quiet; 0 skips that [default: just over the hub's --keepalive]
+    #[arg(long, value_name = "DURATION", value_parser = idle_time)]
+    idle_time: Option<Period>,
+    #[command(flatten)]
+    format: Format,
+}
+
+fn idle_time(text: &str) -> Result<Period, String> {
+    crate::hub::between(text, Period::from_secs(0), PathTest::MAX_TIME)
+}
+
+fn step(check: &Check) -> String {
+    output::word(&check.name)
+        .chars()
+        .flat_map(|c| [c.is_uppercase().then_some(' '), c.to_lowercase().next()])
+        .flatten()
+        .collect()
+}
+
+pub(crate) async fn run(args: Args) -> Result<(), Failure> {
+    let mut outer_ca = towline_client::given_ca()?;
+    if let Some(path) = &args.outer_ca {
+        outer_ca.extend(files::read_certificates(path)?);
+    }
+    let url = variable("TOWLINE_URL")
+        .map(|url| url.parse().map_err(|problem| Failure::input(format!("TOWLINE_URL: {problem}"))))
+        .transpose()?;
+    let has_file = towline_client::config_path().is_ok_and(|path| path.exists());
+    // The way can be checked with a URL alone.
+    let config = Settings::if_any().or_else(|failure| {
+        if has_file || variable("TOWLINE_TOKEN").is_some() { Err(failure) } else { Ok(None) }
+    });
+    let source = args.place.connection.source();
+    let target = match &source {
+        Err(_) if !args.place.connection.is_given() => None,
+        _ => Some(args.place.target(Period::from_secs(30)).await),
+    };
+    let wanted = Wanted {
+        target,
+        is_in_pod: matches!(source, Ok(Source::Pod)),
+        cluster_domain: args.cluster_domain,
+        hub: args.hub.or(url),
+        config,
+        join: join_token(None)?,
+        outer_ca,
+        idle_time: args.idle_time,
+    };
+    let show = |check: &Check| {
+        let line = format!(
+            "{:<8} {:<15} {}",
+            output::word(&check.verdict.status),
+            step(check),
+            check.verdict.message
+        );
+        let fix = check
+            .verdict
+            .fix
+            .iter()
+            .filter(|_| check.verdict.status == Status::Warning)
+            .map(|fix| format!("{:<24} {fix}", ""));
+        if !args.format.is_json() {
+            let _ = output::lines([line].into_iter().chain(fix));
+        }
+    };
+    let report = doctor::examine(wanted, &show).await;
+    if args.format.is_json() {
+        output::json(&report)?;
+    }
+    let Some(first) = report.checks.iter().find(|check| check.verdict.status == Status::Failed)
+    else {
+        return Ok(());
+    };
+    let fix = first.verdict.fix.iter().map(|fix| format!("Fix: {fix}")).collect();
+    Err(Failure {
+        excerpt: fix,
+        ..Failure::failed(format!("{}: {}", step(first), first.verdict.message))
+    })
+}

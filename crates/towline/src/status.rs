@@ -1,0 +1,80 @@
+//! `towline status`
+
+use towline_api::Period;
+use towline_client::{Client, Settings};
+use towline_install::status::{self, Standing};
+use towline_ready::State;
+use towline_runtime::Failure;
+
+use crate::install::Place;
+use crate::output::{self, Format};
+
+/// Show the state, version and addresses of the hub and the agent
+///
+/// It looks at the cluster of your kubeconfig, and at the hub of your config. It exits with 1 unless all is ready.
+#[derive(clap::Args)]
+#[command(after_help = "Examples:\n  towline status\n  towline status --context prod -o json")]
+pub(crate) struct Args {
+    #[command(flatten)]
+    place: Place,
+    #[command(flatten)]
+    format: Format,
+}
+
+fn describe(standing: &Standing) -> impl Iterator<Item = String> {
+    let Standing {
+        part,
+        namespace,
+        state,
+        reason,
+        image,
+        version,
+        addresses,
+        cluster,
+        hub,
+        clusters,
+    } = standing;
+    let place = namespace
+        .as_ref()
+        .map_or("of your config".to_owned(), |namespace| format!("in {namespace}"));
+    let list = |all: &[String]| (!all.is_empty()).then(|| all.join(", "));
+    let facts = [
+        ("version", version.as_ref().map(ToString::to_string)),
+        ("image", image.clone()),
+        ("inside", list(&addresses.inside)),
+        ("outside", list(&addresses.outside)),
+        (
+            "clusters",
+            clusters
+                .as_ref()
+                .map(|counts| format!("{} of {} connected", counts.connected, counts.all)),
+        ),
+        ("cluster", cluster.as_ref().map(ToString::to_string)),
+        ("hub", hub.as_ref().map(ToString::to_string)),
+    ];
+    let facts =
+        facts.into_iter().filter_map(|(name, value)| Some(format!("  {name:<9} {}", value?)));
+    [format!("{part} {place}: {state}: {reason}")].into_iter().chain(facts)
+}
+
+pub(crate) async fn run(Args { place, format }: Args) -> Result<(), Failure> {
+    let hub = Settings::if_any()?.map(Client::new);
+    let report = status::report(place.target(Period::from_secs(30)).await, hub.as_ref()).await?;
+    if format.is_json() {
+        output::json(&report)?;
+    } else {
+        report.warnings.iter().for_each(output::warning);
+        let domain = report.cluster_domain.iter().map(|domain| format!("cluster domain: {domain}"));
+        output::lines(report.parts.iter().flat_map(describe).chain(domain))?;
+    }
+    match report.parts.iter().find(|standing| standing.state != State::Ready) {
+        _ if report.parts.is_empty() => Err(Failure::failed(
+            "there is no hub or agent in this cluster, and no config for a hub; see: towline install --help",
+        )),
+        Some(standing) => Err(Failure::failed(format!(
+            "the {} is not ready; for the cause, run: towline doctor",
+            standing.part
+        ))),
+        None => Ok(()),
+    }
+}

@@ -1,0 +1,83 @@
+//! `towline upgrade`
+
+use clap::builder::RangedU64ValueParser;
+use towline_api::{ClusterName, LabelKey, LabelValue, Period};
+use towline_client::Client;
+use towline_install::Image;
+use towline_install::upgrade::{Fate, Line, Release, Wanted};
+use towline_runtime::Failure;
+
+use crate::cluster;
+use crate::output::{self, Format};
+
+const HELP: &str = "\
+Examples:
+  towline upgrade --tag 0.2.0
+  towline upgrade --image IMAGE --label env=test
+  towline upgrade --tag 0.2.0 --waves 1,10,100";
+
+/// Upgrade the hub's agents in waves, each through its own tunnel
+///
+/// An agent whose new pod does not link keeps its old one, and no later wave begins.
+#[derive(clap::Args)]
+#[command(after_help = HELP)]
+pub(crate) struct Args {
+    /// In this order [default: all, by name]
+    #[arg(value_name = "CLUSTER")]
+    clusters: Vec<ClusterName>,
+    /// The image for all of them
+    #[arg(long, value_name = "REF", required_unless_present = "tag", conflicts_with = "tag")]
+    image: Option<Image>,
+    /// A new tag for whichever image each has
+    #[arg(long)]
+    tag: Option<String>,
+    /// Only clusters with this label; may be repeated
+    #[arg(short, long = "label", value_name = "KEY=VALUE", value_parser = cluster::label)]
+    labels: Vec<(LabelKey, LabelValue)>,
+    /// How many clusters each wave has; the last size repeats
+    #[arg(long, value_name = "N,...", value_delimiter = ',', default_value = "1,5,25", value_parser = RangedU64ValueParser::<usize>::new().range(1..))]
+    waves: Vec<usize>,
+    /// For each cluster's new pod
+    #[arg(long, value_name = "DURATION", default_value = "5m")]
+    timeout: Period,
+    #[command(flatten)]
+    format: Format,
+}
+
+fn describe(Line { cluster, wave, result, reason }: &Line) -> String {
+    let wave = wave.map(|wave| format!(" in wave {wave}")).unwrap_or_default();
+    format!("{cluster} {}{wave}: {reason}", output::word(result))
+}
+
+pub(crate) async fn run(
+    hub: &Client,
+    Args { clusters, image, tag, labels, waves, timeout, format }: Args,
+) -> Result<(), Failure> {
+    let release = image.map_or_else(|| Release::Tag(tag.unwrap_or_default()), Release::Image);
+    let wanted = Wanted { release, clusters, labels: cluster::each_once(labels)?, waves, timeout };
+    let show = |line: &Line| match format.is_json() {
+        true => output::note(describe(line)),
+        false => drop(output::lines([describe(line)].into_iter())),
+    };
+    let lines = wanted.run(hub, show).await?;
+    let count = |fate| lines.iter().filter(|line| line.result == fate).count();
+    let fates = [Fate::Upgraded, Fate::Unchanged, Fate::Skipped, Fate::Failed, Fate::Untouched];
+    let counts: Vec<_> = fates
+        .into_iter()
+        .filter(|fate| count(*fate) > 0)
+        .map(|fate| format!("{} {}", count(fate), output::word(&fate)))
+        .collect();
+    if format.is_json() {
+        output::json(&lines)?;
+    }
+    match count(Fate::Failed) {
+        0 if count(Fate::Skipped) == lines.len() => {
+            Err(Failure::failed("no agent could be upgraded from here"))
+        }
+        0 => {
+            output::note(counts.join(", "));
+            Ok(())
+        }
+        _ => Err(Failure::failed(format!("the upgrade stopped: {}", counts.join(", ")))),
+    }
+}
