@@ -1,16 +1,10 @@
 // A person at Chromium: node browser.mjs LOGIN URL
 // It logs in and consents, or with the login "cancel" refuses, and prints the text of the last page.
 
-import { chromium } from "playwright-core";
+import { launch } from "./chromium.mjs";
 
 const [login, url] = process.argv.slice(2);
-const onlyLoopback = "MAP * ~NOTFOUND, EXCLUDE 127.0.0.1, EXCLUDE localhost";
-const browser = await chromium.launch({
-  executablePath: "/usr/bin/chromium",
-  args: ["--no-proxy-server", `--host-resolver-rules=${onlyLoopback}`],
-});
-const page = await browser.newPage({ ignoreHTTPSErrors: true });
-page.setDefaultTimeout(100_000);
+const { browser, page } = await launch();
 await page.goto(url, { waitUntil: "commit" });
 
 if (url.includes("user_code=")) {

@@ -1,4 +1,4 @@
-// A real OpenID provider on loopback: node provider.mjs PORT CERTIFICATE KEY
+// A real OpenID provider on loopback: node provider.mjs PORT CERTIFICATE KEY [REDIRECT_URI...]
 // Any login and password pass. A login such as "ann+dev+ops" is "ann", in the groups "dev" and "ops".
 
 import { generateKeyPairSync } from "node:crypto";
@@ -6,7 +6,7 @@ import { readFileSync } from "node:fs";
 import { createServer } from "node:https";
 import Provider from "oidc-provider";
 
-const [port, certificate, key] = process.argv.slice(2);
+const [port, certificate, key, ...pages] = process.argv.slice(2);
 const { privateKey } = generateKeyPairSync("rsa", { modulusLength: 2048 });
 
 /** @type {import("oidc-provider").FindAccount} */
@@ -20,9 +20,9 @@ const provider = new Provider(`https://127.0.0.1:${port}`, {
   clients: [
     {
       client_id: "towline-cli",
-      application_type: "native",
+      application_type: pages.length ? "web" : "native",
       token_endpoint_auth_method: "none",
-      redirect_uris: ["http://127.0.0.1/callback", "http://localhost/elsewhere"],
+      redirect_uris: ["http://127.0.0.1/callback", "http://localhost/elsewhere", ...pages],
       grant_types: ["authorization_code", "urn:ietf:params:oauth:grant-type:device_code"],
     },
   ],

@@ -10,7 +10,7 @@ use towline_plane::{LocalPlane, Spec};
 
 use crate::{Http, Netns, Run, command, eventually, programs};
 
-const DOMAIN: &str = "cluster.local";
+pub(crate) const DOMAIN: &str = "cluster.local";
 
 pub struct Cluster {
     pub plane: LocalPlane,
@@ -22,7 +22,7 @@ pub struct Cluster {
 impl Cluster {
     /// On loopback, with no node. It needs no root.
     pub fn start() -> Result<Self> {
-        Self::start_at(None)
+        Self::in_domain(DOMAIN)
     }
 
     /// With no watch cache, which is how etcd 3.4 can serve streaming lists.
@@ -34,8 +34,8 @@ impl Cluster {
         block_on(Self::launch(None, true, domain))
     }
 
-    pub(crate) fn start_at(advertise: Option<Ipv4Addr>) -> Result<Self> {
-        block_on(Self::launch(advertise, true, DOMAIN))
+    pub(crate) fn start_at(advertise: Ipv4Addr, domain: &str) -> Result<Self> {
+        block_on(Self::launch(Some(advertise), true, domain))
     }
 
     /// Dropping the future ends whatever it has started.

@@ -7,6 +7,7 @@
 mod cluster;
 mod http;
 mod image;
+mod island;
 mod issuer;
 mod netns;
 mod nginx;
@@ -23,6 +24,8 @@ mod wire;
 
 pub use cluster::{Cluster, Via};
 pub use http::{Http, Reply, Sent};
+pub use image::{Archive, Image};
+pub use island::Island;
 pub use issuer::Issuer;
 pub use netns::Netns;
 pub use nginx::{Nginx, ServerCertificate};

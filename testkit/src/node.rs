@@ -9,7 +9,7 @@ use serde_json::json;
 use tempfile::TempDir;
 
 use crate::cluster::scratch;
-use crate::{Account, Cluster, Run, command, eventually, image};
+use crate::{Account, Cluster, Image, Run, command, eventually};
 
 /// These exist only inside the node's network namespace.
 pub(crate) const NODE_IP: &str = "10.200.0.1";
@@ -22,8 +22,8 @@ pub(crate) struct Node {
 }
 
 impl Node {
-    /// Pods can use the images `busybox:local` and `towline:local`.
-    pub(crate) fn start(cluster: &Cluster, towline: &Path) -> Result<Self> {
+    /// Pods can use the images `busybox:local`, and `towline:local` or `towline:next`, which are the same.
+    pub(crate) fn start(cluster: &Cluster, towline: &Path, domain: &str) -> Result<Self> {
         let dir = scratch("node")?;
         let kubelet = Account {
             name: "kubelet",
@@ -37,6 +37,22 @@ impl Node {
             user: "system:kube-proxy",
             ..Account::default()
         })?;
+        let dns = cluster.plane.account(&Account {
+            name: "coredns",
+            user: "coredns",
+            group: Some("system:masters"),
+            hosts: &[],
+        })?;
+        let corefile = format!(
+            ".:53 {{\n bind {NODE_IP}\n kubernetes {domain} {{\n kubeconfig {:?} {}\n }}\n}}\n",
+            dns.kubeconfig,
+            cluster
+                .direct
+                .kubectl("config current-context")
+                .env("KUBECONFIG", &dns.kubeconfig)
+                .ok()?
+                .trim()
+        );
         // No OOM score is lowered and no conntrack limit set: root in a container may do neither.
         let kubelet_config = json!({
             "apiVersion": "kubelet.config.k8s.io/v1beta1", "kind": "KubeletConfiguration",
@@ -45,6 +61,7 @@ impl Node {
             "tlsCertFile": kubelet.certificate, "tlsPrivateKeyFile": kubelet.key,
             "cgroupDriver": "cgroupfs", "failCgroupV1": false, "failSwapOn": false,
             "oomScoreAdj": 0, "protectKernelDefaults": true, "resolvConf": "", "volumePluginDir": "/var/lib/flex",
+            "clusterDNS": [NODE_IP], "clusterDomain": domain,
             "imageGCHighThresholdPercent": 100, "evictionHard": {"memory.available": "50Mi"},
         });
         let proxy_config = json!({
@@ -53,7 +70,7 @@ impl Node {
             "conntrack": {"maxPerCore": 0, "tcpEstablishedTimeout": "0s", "tcpCloseWaitTimeout": "0s"},
         });
         let network = json!({"cniVersion": "1.0.0", "name": "pods", "plugins": [
-            {"type": "bridge", "bridge": "cni0", "isDefaultGateway": true, "ipam": {"type": "host-local", "subnet": POD_NETWORK}},
+            {"type": "bridge", "bridge": "cni0", "isDefaultGateway": true, "hairpinMode": true, "ipam": {"type": "host-local", "subnet": POD_NETWORK}},
         ]});
         let containerd = format!(
             r#"version = 2
@@ -71,9 +88,18 @@ impl Node {
             ("kubelet.json", kubelet_config.to_string().into_bytes()),
             ("kube-proxy.json", proxy_config.to_string().into_bytes()),
             ("cni/pods.conflist", network.to_string().into_bytes()),
-            ("images/pause", image::pack("pause:local", &["/bin/sleep", "2147483647"], None)?),
-            ("images/busybox", image::pack("busybox:local", &["/bin/sh"], None)?),
-            ("images/towline", image::pack("towline:local", &["/bin/towline"], Some(towline))?),
+            ("Corefile", corefile.into_bytes()),
+            (
+                "images/pause",
+                Image::busybox(&["/bin/sleep", "2147483647"])?.archive(&["pause:local"], false)?,
+            ),
+            ("images/busybox", Image::busybox(&["/bin/sh"])?.archive(&["busybox:local"], false)?),
+            (
+                "images/towline",
+                Image::towline(towline)?
+                    .with_libraries_of(towline)?
+                    .archive(&["towline:local", "towline:next"], false)?,
+            ),
         ] {
             let path = dir.path().join(name);
             fs::create_dir_all(path.parent().unwrap_or(dir.path()))?;
@@ -103,6 +129,13 @@ impl Node {
             fs::read_to_string(node.dir.path().join("log"))?
         );
         Ok(node)
+    }
+
+    /// Makes one, and returns its path on the node.
+    pub(crate) fn folder(&self, name: &str) -> Result<String> {
+        let path = format!("var/lib/volumes/{name}");
+        fs::create_dir_all(self.dir.path().join(&path))?;
+        Ok(format!("/{path}"))
     }
 }
 

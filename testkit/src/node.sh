@@ -1,8 +1,8 @@
 #!/usr/bin/env bash
-# Runs containerd, a kubelet and kube-proxy until its standard input closes.
+# Runs containerd, a kubelet, kube-proxy and CoreDNS until its standard input closes.
 #
 # It starts in the node's network namespace and in a folder that holds containerd.toml,
-# kubelet.json, kube-proxy.json, cni/ and images/. It adds namespaces of every other kind, so that
+# kubelet.json, kube-proxy.json, Corefile, cni/ and images/. It adds namespaces of every other kind, so that
 # when it ends the kernel ends every pod and drops every mount.
 set -euo pipefail
 
@@ -83,6 +83,7 @@ inner() {
   for image in images/*; do ctr --connect-timeout 60s --namespace k8s.io images import "$image"; done
   kubelet --config kubelet.json --kubeconfig "$KUBELET_KUBECONFIG" --node-ip "$NODE_IP" &
   kube-proxy --config kube-proxy.json &
+  coredns -conf Corefile &
   read -r _ || true
 }
 

@@ -128,6 +128,15 @@ impl Postgres {
     }
 
     pub fn start() -> Result<Self> {
+        Self::start_on("127.0.0.1")
+    }
+
+    /// For pods: it also listens on the node's address. It must be started inside an [`Island`](crate::Island).
+    pub fn start_on_node() -> Result<Self> {
+        Self::start_on(&format!("127.0.0.1,{}", crate::node::NODE_IP))
+    }
+
+    fn start_on(addresses: &str) -> Result<Self> {
         let (dir, port, tls) =
             (scratch("postgres")?, free_port()?, ServerCertificate::new("127.0.0.1")?);
         fs::write(dir.path().join("password"), Self::PASSWORD)?;
@@ -136,13 +145,14 @@ impl Postgres {
         program("initdb")?.args(flags.split(' ')).current_dir(&dir).ok()?;
         towline_runtime::files::make_private(&tls.key())?;
         let settings = format!(
-            "listen_addresses = '127.0.0.1'\nport = {port}\nunix_socket_directories = ''\nfsync = off
+            "listen_addresses = '{addresses}'\nport = {port}\nunix_socket_directories = ''\nfsync = off
             max_connections = 200\nshared_buffers = 16MB\njit = off\ndynamic_shared_memory_type = mmap
             ssl = on\nssl_cert_file = '{}'\nssl_key_file = '{}'\n",
             tls.certificate().display(),
             tls.key().display()
         );
         fs::write(dir.path().join("data/postgresql.conf"), settings)?;
+        fs::write(dir.path().join("data/pg_hba.conf"), "host all all all scram-sha-256\n")?;
         Ok(Self { process: Self::launch(&dir)?, port, tls, dir })
     }
 

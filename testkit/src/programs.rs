@@ -45,10 +45,20 @@ const HELM: Package = Package {
     sha256: "3ffe57d53a8e727ac8c896efad0c2cd334bda2aa9d79332a0b63beccbbff693b",
     programs: &["helm"],
 };
+const COREDNS: Package = Package {
+    file: "coredns-1.8.4-ha8f183a_0.tar.bz2",
+    sha256: "c08a38880c25d4e5ac2be81f308530d3be55a25b7ee6cbeea67552a449273c7e",
+    programs: &["coredns"],
+};
+const PROMETHEUS: Package = Package {
+    file: "prometheus-2.34.0-ha8f183a_0.tar.bz2",
+    sha256: "8fa3d0b91d722c2e98ce9f74f497f9e5a7134f60cd9454766a84bd887b948954",
+    programs: &["prometheus"],
+};
 
 pub const KUBECTL: &[Package] = &[CLIENT];
 pub const CONTROL_PLANE: &[Package] = &[ETCD, SERVER, CLIENT];
-pub const ALL: &[Package] = &[ETCD, SERVER, CLIENT, NODE, HELM];
+pub const ALL: &[Package] = &[ETCD, SERVER, CLIENT, NODE, HELM, COREDNS, PROMETHEUS];
 
 /// From PyPI: the client under test, the checkers for the script that drives it, and those for schemas.
 const PYTHON_PACKAGES: &[&str] = &[

@@ -11,7 +11,8 @@ use tempfile::TempDir;
 use crate::cluster::scratch;
 use crate::{Process, ServerCertificate, command, free_port, listening, programs};
 
-const SCRIPTS: [(&str, &str); 3] = [
+const SCRIPTS: [(&str, &str); 4] = [
+    ("chromium.mjs", include_str!("../provider/chromium.mjs")),
     ("provider.mjs", include_str!("../provider/provider.mjs")),
     ("browser.mjs", include_str!("../provider/browser.mjs")),
     ("tsconfig.json", include_str!("../provider/tsconfig.json")),
@@ -37,13 +38,15 @@ impl Provider {
         Ok(dir)
     }
 
-    pub fn start() -> Result<Self> {
+    /// It also sends people back to these addresses.
+    pub fn start(redirect_uris: &[&str]) -> Result<Self> {
         let (dir, port, tls) =
             (Self::folder()?, free_port()?, ServerCertificate::new("127.0.0.1")?);
         let mut node = command("node");
         node.arg(dir.path().join("provider.mjs"))
             .arg(port.to_string())
-            .args([tls.certificate(), tls.key()]);
+            .args([tls.certificate(), tls.key()])
+            .args(redirect_uris);
         let mut process = Process::start(&mut node, &dir.path().join("log"))?;
         listening(&mut process, "127.0.0.1", port)?;
         Ok(Self { _process: process, port, tls, dir })

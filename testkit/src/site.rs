@@ -8,10 +8,10 @@
 use std::path::Path;
 
 use anyhow::Result;
-use towline_plane::SERVICE_NETWORK;
 
-use crate::node::{NODE_IP, Node, POD_GATEWAY, POD_NETWORK};
-use crate::{Agent, Cluster, Hub, Netns, Nginx, Via, free_port};
+use crate::cluster::DOMAIN;
+use crate::node::POD_NETWORK;
+use crate::{Agent, Hub, Island, Netns, Nginx, Via, free_port};
 
 pub struct Site {
     /// As the hub's administrator, from outside.
@@ -19,9 +19,7 @@ pub struct Site {
     pub agent: Agent,
     pub balancer: Nginx,
     pub hub: Hub,
-    _node: Node,
-    pub cluster: Cluster,
-    pub inside: Netns,
+    pub island: Island,
     pub outside: Netns,
 }
 
@@ -32,7 +30,8 @@ impl Site {
     pub const INSIDE_IP: &str = "10.201.0.2";
 
     pub fn start(towline: &Path) -> Result<Self> {
-        let (inside, outside) = (Netns::new()?, Netns::new()?);
+        let (island, outside) = (Island::start(towline, DOMAIN)?, Netns::new()?);
+        let Island { inside, cluster, .. } = &island;
         let (inside_ip, outside_ip) = (Self::INSIDE_IP, Self::OUTSIDE_IP);
         outside.shell(&format!(
             "ip link add wire type veth peer name wire netns {}
@@ -41,20 +40,10 @@ impl Site {
         ))?;
         inside.shell(&format!(
             "ip address add {inside_ip}/30 dev wire; ip link set wire up
-            ip address add {NODE_IP}/32 dev lo
-            ip link add cni0 address 02:00:00:00:00:01 up type bridge; ip address add {POD_GATEWAY} dev cni0
-            ip route add {SERVICE_NETWORK} dev cni0
-            echo 1 > /proc/sys/net/ipv4/ip_forward
             iptables -t nat -A POSTROUTING -s {POD_NETWORK} -o wire -j MASQUERADE
             iptables -A INPUT -i wire -m conntrack --ctstate NEW -j REJECT
             iptables -A FORWARD -i wire -m conntrack --ctstate NEW -j REJECT"
         ))?;
-        let (mut cluster, node) = inside.enter(|| {
-            let cluster = Cluster::start_at(Some(NODE_IP.parse()?))?;
-            let node = Node::start(&cluster, towline)?;
-            Ok((cluster, node))
-        })?;
-        cluster.direct.move_into(&inside);
 
         let (balancer, hub, join) = outside.enter(|| {
             let hub_port = free_port()?;
@@ -74,7 +63,7 @@ impl Site {
             hub.via(Self::CLUSTER)
         })?;
         tunnelled.move_into(&outside);
-        Ok(Self { tunnelled, agent, balancer, hub, _node: node, cluster, inside, outside })
+        Ok(Self { tunnelled, agent, balancer, hub, island, outside })
     }
 
     /// A Deployment named `web`, whose three pods each serve their name on port 8080.

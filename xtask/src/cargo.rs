@@ -8,7 +8,7 @@ use anyhow::{Context, Result, ensure};
 use serde_json::Value;
 
 /// Read when it runs: a target folder may outlive the checkout that it was built from.
-fn root() -> PathBuf {
+pub(crate) fn root() -> PathBuf {
     std::env::var_os("CARGO_MANIFEST_DIR")
         .map_or_else(|| ".".into(), |own| Path::new(&own).join(".."))
 }
@@ -42,8 +42,12 @@ pub(crate) fn show(command: &mut Command) -> Result<()> {
 
 /// Builds towline with these arguments, and returns where the binary is.
 pub(crate) fn build_towline(arguments: &str) -> Result<PathBuf> {
+    build_towline_by("build", arguments)
+}
+
+pub(crate) fn build_towline_by(subcommand: &str, arguments: &str) -> Result<PathBuf> {
     let build = format!(
-        "build --locked --bin towline --message-format json-render-diagnostics {arguments}"
+        "{subcommand} --locked --bin towline --message-format json-render-diagnostics {arguments}"
     );
     let output = cargo(&build).stderr(Stdio::inherit()).output()?;
     ensure!(output.status.success(), "the build failed");

@@ -4,9 +4,10 @@ use anyhow::Result;
 use towline_testkit::{Postgres, Provider, is_root, programs};
 
 use crate::cargo::{cargo, show, tool};
-use crate::{debian, demo_check};
+use crate::{debian, demo_check, package_check};
 
 const SHELL_SCRIPTS: &str = ".ci/run testkit/src/node.sh";
+const PAGE: &str = "crates/hub/src/page/assets";
 const PYTHON_SCRIPTS: &str = "crates/towline/tests/e2e/watch.py crates/towline/tests/e2e/waits.py";
 
 pub(crate) fn test(filter: Option<&str>) -> Result<()> {
@@ -22,6 +23,9 @@ pub(crate) fn test(filter: Option<&str>) -> Result<()> {
     show(cargo("test --locked --workspace --").args(filter))?;
     if filter.is_none_or(|filter| "demo".contains(filter)) {
         demo_check::run()?;
+    }
+    if is_root() && filter.is_none_or(|filter| "packages".contains(filter)) {
+        package_check::run()?;
     }
     if !is_root() {
         eprintln!(
@@ -46,8 +50,12 @@ pub(crate) fn lint() -> Result<()> {
     }
     debian::install_npm()?;
     let scripts = Provider::folder()?;
-    let style =
-        "ci --error-on-warnings --indent-style=space --line-width=100 browser.mjs provider.mjs";
-    show(Provider::tool(scripts.path(), "biome").args(style.split(' ')))?;
+    for (from, to) in [(PAGE, "page"), ("crates/towline/tests/e2e/page.mjs", "tests/page.mjs")] {
+        std::fs::create_dir_all(scripts.path().join("tests"))?;
+        show(tool("cp", "-R").arg(from).arg(scripts.path().join(to)))?;
+    }
+    let style = "ci --error-on-warnings --indent-style=space --line-width=100";
+    let files = "browser.mjs chromium.mjs provider.mjs page tests";
+    show(Provider::tool(scripts.path(), "biome").args(style.split(' ').chain(files.split(' '))))?;
     show(&mut Provider::tool(scripts.path(), "tsc"))
 }

@@ -1,4 +1,4 @@
-//! `cargo xtask`: the demo, the tests and the benchmarks, each fetching what it needs.
+//! `cargo xtask`: the demo, the tests, the packages and the benchmarks, each fetching what it needs.
 
 mod bench;
 mod cargo;
@@ -7,6 +7,8 @@ mod debian;
 mod demo;
 mod demo_check;
 mod fuzz;
+mod package;
+mod package_check;
 
 use std::process::ExitCode;
 
@@ -24,6 +26,16 @@ enum Task {
     },
     /// Run rustfmt, clippy, shellcheck, ruff, mypy, biome and tsc
     Lint,
+    /// Write an OCI image of a static binary, with no Docker
+    Image {
+        /// [default: towline:VERSION]
+        #[arg(long, value_name = "NAME:TAG")]
+        name: Option<String>,
+        #[command(flatten)]
+        args: package::Args,
+    },
+    /// Write the release archive: a static binary, completions, docs, the chart and systemd units
+    Dist(package::Args),
     /// Measure towline beside other ways to a cluster
     Bench(bench::Args),
     /// Run the parsers of frames, events and log lines under libFuzzer
@@ -35,6 +47,8 @@ fn main() -> ExitCode {
         Task::Demo(args) => demo::run(args),
         Task::Test { filter } => checks::test(filter.as_deref()),
         Task::Lint => checks::lint(),
+        Task::Image { name, args } => package::image(&args, name.as_deref()).map(drop),
+        Task::Dist(args) => package::dist(&args).map(drop),
         Task::Bench(args) => bench::run(&args),
         Task::Fuzz(args) => fuzz::run(&args),
     };

@@ -121,6 +121,8 @@ fn parse() -> Result<Cli, clap::Error> {
 }
 
 fn main() -> ExitCode {
+    #[cfg(all(target_os = "linux", target_env = "gnu", target_feature = "crt-static"))]
+    towline_libc::look_up_names_without_modules();
     let cli = match parse() {
         Ok(cli) => cli,
         Err(error)

@@ -25,12 +25,12 @@ fn measure(via: &Via, direct: &Via) -> Result<[f64; 2]> {
 
 pub(super) fn run(binary: &Path, rounds: u8) -> Result<()> {
     let site = Site::start(binary)?;
-    let ways = [&site.cluster.direct, &site.tunnelled];
+    let ways = [&site.island.cluster.direct, &site.tunnelled];
     let mut samples = [Vec::new(), Vec::new()];
     // Starting pods takes far longer, and varies far more, than what is measured: so more rounds.
     for round in 0..=usize::from(rounds) * 4 {
         for index in [round % 2, 1 - round % 2] {
-            let times = measure(ways[index], &site.cluster.direct)?;
+            let times = measure(ways[index], &site.island.cluster.direct)?;
             // The first round fills kubectl's caches.
             samples[index].extend((round > 0).then_some(times));
         }

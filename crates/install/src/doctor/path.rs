@@ -75,7 +75,7 @@ pub(super) async fn run(way: &Way, test: PathTest) -> Trace {
             }
             Err(match head.status {
                 StatusCode::OK => "the response was ended".to_owned(),
-                status => format!("it answered {}", Status::from_response(status, &unread)),
+                status => Status::from_response(status, &unread).message,
             })
         };
         tokio::join!(read, connection).0

@@ -249,7 +249,7 @@ impl Way {
                     refused("the request reached the hub without its Upgrade header".to_owned())
                 }
                 HandshakeError::Refused { status, body } => {
-                    refused(format!("it answered {}", Status::from_response(status, &body)))
+                    refused(Status::from_response(status, &body).message)
                 }
                 other => refused(causes(&other)),
             })?;

@@ -134,7 +134,10 @@ pub(crate) fn all(
         }
     }));
     own.extend(database.map(|Database { url, secret }| {
-        kept(maker.secret(&database_secret(), &[("url", Some(url)), ("secret", secret.as_deref())]))
+        kept(maker.secret(
+            &database_secret(),
+            &[("url", Some(url.trim())), ("secret", secret.as_deref())],
+        ))
     }));
     let rules = json!([
         {"apiGroups": [""], "resources": ["secrets"], "resourceNames": [admin_secret(), seal], "verbs": ["get", "patch"]},

@@ -73,13 +73,14 @@ pub(crate) fn compare_with(
         let mut terminal =
             Terminal { via, space: namespace(via)?, transcript: String::new(), variables };
         scene(&mut terminal)?;
-        site.cluster
+        site.island
+            .cluster
             .direct
             .kubectl(&format!("delete deployments,pods --all --wait=false -n {}", terminal.space))
             .ok()?;
         anyhow::Ok(terminal)
     };
-    let (direct, tunnelled) = (play(&site.cluster.direct)?, play(&site.tunnelled)?);
+    let (direct, tunnelled) = (play(&site.island.cluster.direct)?, play(&site.tunnelled)?);
     assert!(
         direct.transcript == tunnelled.transcript,
         "directly:\n{}\nthrough the hub:\n{}",

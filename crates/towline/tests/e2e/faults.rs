@@ -50,11 +50,14 @@ fn on_path(
     scene: impl FnOnce(&mut Path<'_>) -> Result<()> + Send,
 ) -> Result<()> {
     let site = world.site()?;
-    site.inside.enter(|| {
+    site.island.inside.enter(|| {
         let hub = start()?;
         let wire = Wire::to(&[hub.port])?;
-        let agent =
-            hub.connect("one", site.cluster.plane.admin_kubeconfig(), &["--hub", &wire.url()])?;
+        let agent = hub.connect(
+            "one",
+            site.island.cluster.plane.admin_kubeconfig(),
+            &["--hub", &wire.url()],
+        )?;
         let mut path = Path { site, hub, wire, agent };
         scene(&mut path).map_err(|error| {
             error.context(format!(
@@ -71,15 +74,15 @@ fn plain() -> Result<Hub> {
 }
 
 fn database(world: &World) -> Result<(Postgres, String)> {
-    let server = world.site()?.inside.enter(Postgres::start)?;
-    let url = world.site()?.inside.enter(|| server.database())?;
+    let server = world.site()?.island.inside.enter(Postgres::start)?;
+    let url = world.site()?.island.inside.enter(|| server.database())?;
     Ok((server, url))
 }
 
 impl<'a> Path<'a> {
     /// Returns once all their watches are open on `hub`, and have carried some events.
     fn waits(&self, hub: &Hub, via: &Via) -> Result<Waits<'a>> {
-        let mut waits = Waits::begin(&self.site.cluster.direct, via)?;
+        let mut waits = Waits::begin(&self.site.island.cluster.direct, via)?;
         hub.metric_reaches(FOLLOWED, WATCHES)?;
         waits.changes.round()?;
         Ok(waits)
@@ -87,12 +90,12 @@ impl<'a> Path<'a> {
 
     /// Returns its namespace.
     fn pod(&self, script: &str) -> Result<String> {
-        let space = namespace(&self.site.cluster.direct)?;
+        let space = namespace(&self.site.island.cluster.direct)?;
         self.pod_in(&space, script).map(|()| space)
     }
 
     fn pod_in(&self, space: &str, script: &str) -> Result<()> {
-        let direct = &self.site.cluster.direct;
+        let direct = &self.site.island.cluster.direct;
         let run = format!("run pod -n {space} --image busybox:local --grace-period 0 -- -c");
         direct.kubectl(&run).arg(script).ok()?;
         direct
@@ -104,7 +107,7 @@ impl<'a> Path<'a> {
 
 fn waits_outlast_an_idle_timeout_of_three_seconds(world: &World) -> Result<()> {
     let site = world.site()?;
-    site.inside.enter(|| {
+    site.island.inside.enter(|| {
         let port = free_port()?;
         let nginx = Nginx::cutting_idle("127.0.0.1", free_port()?, port, "3s")?;
         let (url, ca) =
@@ -115,9 +118,9 @@ fn waits_outlast_an_idle_timeout_of_three_seconds(world: &World) -> Result<()> {
             &["--url", &url, "--outer-ca", &ca, "--keepalive", "1s"],
         )?;
         let _agent =
-            hub.connect("one", site.cluster.plane.admin_kubeconfig(), &["--outer-ca", &ca])?;
+            hub.connect("one", site.island.cluster.plane.admin_kubeconfig(), &["--outer-ca", &ca])?;
         let via = hub.via("one")?;
-        let mut waits = Waits::begin(&site.cluster.direct, &via)?;
+        let mut waits = Waits::begin(&site.island.cluster.direct, &via)?;
         hub.metric_reaches(FOLLOWED, WATCHES)?;
         waits.changes.round()?;
         // A watch that is as quiet as theirs, and lasts for more than two timeouts.
@@ -207,7 +210,7 @@ fn waits_and_logs_outlast_an_api_server_restart(world: &World) -> Result<()> {
         assert_eq!(log.line()?, "1\n");
         let mut waits = path.waits(&path.hub, &via)?;
         path.hub.metric_reaches(FOLLOWED, WATCHES + 1)?;
-        path.site.cluster.restart_api_server()?;
+        path.site.island.cluster.restart_api_server()?;
         waits.changes.round()?;
         path.hub.metric_reaches(STREAM_RESUMES, WATCHES + 1)?;
         waits.finish()?;
@@ -312,7 +315,7 @@ const COUNT: &str =
 
 /// Ends the container, and returns its whole log once another has taken its place.
 fn end_container(path: &Path<'_>, space: &str, flags: &str) -> Result<String> {
-    let direct = &path.site.cluster.direct;
+    let direct = &path.site.island.cluster.direct;
     // The container may end before the command does.
     direct.kubectl(&format!("exec -n {space} pod -- touch /tmp/done")).run()?;
     let restarted = "jsonpath={.status.containerStatuses[0].restartCount}=1";
@@ -369,6 +372,7 @@ fn a_followed_log_is_cut_when_another_pod_has_taken_its_name(world: &World) -> R
         log.line()?;
         path.agent.process.kill();
         path.site
+            .island
             .cluster
             .direct
             .kubectl(&format!("delete pod pod -n {space} --grace-period 1"))

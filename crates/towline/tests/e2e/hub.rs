@@ -15,6 +15,7 @@ suite! {
     Nothing: [
         files_are_private_and_hold_no_token,
         a_restart_keeps_clusters_and_tokens,
+        a_job_downloads_the_binary_from_the_hub,
         a_lost_ca_or_database_stops_the_start_and_is_not_replaced,
         a_misplaced_token_is_never_printed,
         an_empty_variable_is_unset_unless_that_would_allow_more,
@@ -93,6 +94,24 @@ fn a_restart_keeps_clusters_and_tokens(_: &World) -> Result<()> {
     fs::remove_file(hub.file("admin.yaml"))?;
     hub.restart(&[])?;
     assert_eq!(hub.cluster("one")?, before.0, "a lost config is made again");
+    Ok(())
+}
+
+fn a_job_downloads_the_binary_from_the_hub(_: &World) -> Result<()> {
+    let (mut hub, dir) = (Hub::start(binary(), &[])?, tempfile::tempdir()?);
+    let script = r#"file=towline-linux-$(uname -m)
+        curl -fsS --remote-name-all "$HUB/towline/download/$file" "$HUB/towline/download/$file.sha256"
+        sha256sum --check --quiet "$file.sha256"; chmod +x "$file"; "./$file" --version"#;
+    let mut job = command("sh");
+    job.args(["-ec", script]).env("CURL_CA_BUNDLE", hub.file("ca.crt")).current_dir(&dir);
+    let said = job.env("HUB", format!("https://127.0.0.1:{}", hub.port)).ok()?;
+    assert_says(&said, env!("CARGO_PKG_VERSION"));
+    for name in ["towline-linux-sparc", "../ca.key", ""] {
+        let (code, message) = hub.http()?.get(&format!("/towline/download/{name}"))?.refusal()?;
+        assert!([400, 404].contains(&code), "{name}: {message}");
+    }
+    hub.restart(&["--no-download"])?;
+    assert_says(&job.run()?.stderr, "404");
     Ok(())
 }
 

@@ -90,12 +90,14 @@ fn github(site: &Site, issuer: &Issuer, claims: Value) -> Result<(Runner, String
 
 fn the_example_jobs_deploy_where_they_may_and_nowhere_else(world: &World) -> Result<()> {
     let site = world.site()?;
-    let (hub, direct) = (&site.hub, &site.cluster.direct);
+    let (hub, direct) = (&site.hub, &site.island.cluster.direct);
     let join = site.outside.enter(|| hub.cli("cluster add prod --label env=prod").ok())?;
     let ca = site.balancer.tls.ca();
     let variables = [("TOWLINE_JOIN", join.as_ref()), ("TOWLINE_OUTER_CA", ca.as_os_str())];
-    let _agent =
-        site.inside.enter(|| hub.agent(site.cluster.plane.admin_kubeconfig(), &variables, &[]))?;
+    let _agent = site
+        .island
+        .inside
+        .enter(|| hub.agent(site.island.cluster.plane.admin_kubeconfig(), &variables, &[]))?;
     let (lab, actions) = site.outside.enter(|| {
         let issuers = (Issuer::start()?, Issuer::start()?);
         for (issuer, text, grant, space) in [

@@ -30,7 +30,7 @@ struct Desk {
 
 impl Desk {
     fn new(world: &World) -> Result<Self> {
-        let (provider, hub) = (Provider::start()?, Hub::start(binary(), &[])?);
+        let (provider, hub) = (Provider::start(&[])?, Hub::start(binary(), &[])?);
         let join = hub.cli("cluster add test --label env=test").ok()?;
         let mut _agent = hub.agent(world.kubeconfig()?, &[("TOWLINE_JOIN", join.as_ref())], &[])?;
         hub.wait_with("test", &mut _agent)?;

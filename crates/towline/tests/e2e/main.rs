@@ -21,6 +21,7 @@ mod agent;
 mod audit;
 mod backup;
 mod comparison;
+mod doctor;
 mod enrolment;
 mod faults;
 mod grants;
@@ -29,15 +30,19 @@ mod hub;
 mod id_tokens;
 mod identity;
 mod insight;
+mod install;
 mod jobs;
 mod login;
 mod manifests;
+mod monitoring;
 mod objects;
 mod outages;
+mod page;
 mod private;
 mod replicas;
 mod rogue;
 mod roles;
+mod rotation;
 mod space;
 mod streams;
 mod transparency;
@@ -147,6 +152,12 @@ fn main() -> ExitCode {
     let world = Arc::new(World::default());
     let suites = [
         private::TESTS,
+        install::domains::TESTS,
+        install::agents::TESTS,
+        install::hubs::TESTS,
+        install::chart::TESTS,
+        doctor::TESTS,
+        page::TESTS,
         wait::causes::TESTS,
         wait::conditions::TESTS,
         wait::output::TESTS,
@@ -181,7 +192,9 @@ fn main() -> ExitCode {
         outages::TESTS,
         replicas::TESTS,
         backup::TESTS,
+        rotation::TESTS,
         insight::TESTS,
+        monitoring::TESTS,
         // Last, since it restarts the shared node's API server.
         faults::TESTS,
     ];

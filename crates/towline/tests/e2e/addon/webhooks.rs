@@ -108,7 +108,7 @@ fn a_custom_resource_waits_for_a_webhook_that_fails_closed(world: &World) -> Res
 
 fn a_custom_resource_waits_for_its_own_webhook_that_fails_open(world: &World) -> Result<()> {
     let (site, ca) = (world.site()?, Authority::generate("webhook")?);
-    let space = Space::new(&site.cluster.direct)?;
+    let space = Space::new(&site.island.cluster.direct)?;
     let service = json!({"apiVersion": "v1", "kind": "Service", "metadata": {"name": "hook"}, "spec": {"ports": [{"port": 443}]}});
     let webhook = configuration(
         &space,
@@ -121,7 +121,8 @@ fn a_custom_resource_waits_for_its_own_webhook_that_fails_open(world: &World) ->
     let applying = space.addon("apply -f -").begin_with(text.as_bytes())?;
     hear(&applying, "has no ready endpoint")?;
 
-    let listener = site.inside.enter(|| Ok(std::net::TcpListener::bind((Site::INSIDE_IP, 0))?))?;
+    let listener =
+        site.island.inside.enter(|| Ok(std::net::TcpListener::bind((Site::INSIDE_IP, 0))?))?;
     let subsets = json!([{"addresses": [{"ip": Site::INSIDE_IP}], "ports": [{"port": listener.local_addr()?.port()}]}]);
     let _webhook = serve(&ca, &format!("hook.{}.svc", space.name), listener)?;
     space.create(&json!({"apiVersion": "v1", "kind": "Endpoints", "metadata": {"name": "hook"}, "subsets": subsets}))?;

@@ -26,7 +26,7 @@ suite! {
 }
 
 fn space(world: &World) -> Result<Space<'_>> {
-    Space::new(&world.site()?.cluster.direct)
+    Space::new(&world.site()?.island.cluster.direct)
 }
 
 fn merge(into: &mut Value, more: Value) {

@@ -1,0 +1,194 @@
+//! Agents in pods, whose hub is beyond the firewall.
+
+use anyhow::Result;
+use serde_json::{Value, json};
+use towline_testkit::{Hub, Nginx, Run, Site, Via, eventually, free_port};
+
+use super::{IMAGE, Operator};
+use crate::access::{assert_fails, json_of};
+use crate::space::Space;
+use crate::{World, assert_says, binary};
+
+suite! {
+    Root: [
+        upgrading_an_agents_pod_under_a_watch_loses_no_event,
+        a_bad_image_stops_at_the_first_wave_and_the_old_pod_serves,
+        the_dry_runs_objects_make_an_agent_that_keeps_its_identity_in_a_secret,
+        an_agent_that_cannot_link_says_why_and_a_rerun_mends_it,
+    ],
+}
+
+/// A hub of a test's own, behind a load balancer with a private CA.
+struct Beyond<'a> {
+    site: &'a Site,
+    hub: Hub,
+    balancer: Nginx,
+}
+
+impl<'a> Beyond<'a> {
+    fn start(world: &'a World) -> Result<Self> {
+        let site = world.site()?;
+        site.outside.enter(|| {
+            let (hub_port, port) = (free_port()?, free_port()?);
+            let balancer = Nginx::in_front_of(Site::OUTSIDE_IP, port, hub_port)?;
+            let (url, ca) = (format!("https://{}:{port}", Site::OUTSIDE_IP), balancer.tls.ca());
+            let hub = Hub::start_on(
+                binary(),
+                hub_port,
+                &["--url", &url, "--outer-ca", &ca.to_string_lossy()],
+            )?;
+            Ok(Self { site, hub, balancer })
+        })
+    }
+
+    /// One who has the hub's config.
+    fn operator(&self, namespace: &'a str) -> Result<Operator<'a>> {
+        let operator = Operator::new(&self.site.island, Some(namespace))?;
+        let folder = operator.home.home().join(".config/towline");
+        std::fs::create_dir_all(&folder)?;
+        std::fs::copy(self.hub.file("admin.yaml"), folder.join("config.yaml"))?;
+        Ok(operator)
+    }
+
+    /// Its cluster has the namespace's name.
+    fn install(&self, namespace: &'a str) -> Result<Operator<'a>> {
+        let operator = self.operator(namespace)?;
+        operator.towline(&format!("install agent {IMAGE} --name {namespace}")).ok()?;
+        Ok(operator)
+    }
+
+    fn via(&self, cluster: &str) -> Result<Via> {
+        let mut via = self.site.outside.enter(|| self.hub.via(cluster))?;
+        via.move_into(&self.site.outside);
+        Ok(via)
+    }
+}
+
+fn upgrading_an_agents_pod_under_a_watch_loses_no_event(world: &World) -> Result<()> {
+    let beyond = Beyond::start(world)?;
+    let (operator, via) = (beyond.install("watched")?, beyond.via("watched")?);
+    let space = Space::new(&operator.home)?;
+    let make = |number: usize| space.kubectl(&format!("create configmap event{number}")).ok();
+    let mut watch = via.kubectl(&format!("get configmaps -n {} -w -o name", space.name)).begin()?;
+    assert_eq!(watch.line()?, "configmap/kube-root-ca.crt\n");
+
+    let mut made = 0;
+    // Through its own tunnel, and then with the cluster's own kubeconfig.
+    for (mut upgrade, image) in [
+        (operator.cli("upgrade --tag next"), "towline:next"),
+        (operator.towline(&format!("install agent {IMAGE}")), "towline:local"),
+    ] {
+        let old = operator.pods("agent")?[0]["metadata"]["name"].as_str().unwrap().to_owned();
+        let upgrading = upgrade.begin()?;
+        eventually("the old pod is gone", || {
+            make(made).map(|_| made += 1).unwrap();
+            let found =
+                operator.kubectl(&format!("get pod {old} --ignore-not-found -o name")).ok()?;
+            anyhow::ensure!(found.is_empty(), "{}", upgrading.stderr()?);
+            Ok(())
+        })?;
+        upgrading.finish()?.ok()?;
+        assert_eq!(operator.pods("agent")?[0]["spec"]["containers"][0]["image"], image);
+    }
+    make(made)?;
+    for number in 0..=made {
+        assert_eq!(watch.line()?, format!("configmap/event{number}\n"));
+    }
+    let rest = watch.interrupt()?;
+    assert_eq!((rest.code, rest.stdout.as_str(), rest.stderr.as_str()), (None, "", ""));
+    let resumed = beyond
+        .site
+        .outside
+        .enter(|| beyond.hub.metric(r#"stream_resumes_total{result="resumed"}"#))?;
+    assert!(resumed >= 2, "the watch was moved {resumed} times");
+    Ok(())
+}
+
+fn a_bad_image_stops_at_the_first_wave_and_the_old_pod_serves(world: &World) -> Result<()> {
+    let beyond = Beyond::start(world)?;
+    let (first, _second) = (beyond.install("wave-a")?, beyond.install("wave-b")?);
+    first.cli("cluster add absent").ok()?;
+    let fates = |lines: Value| {
+        let fate = |line: &Value| json!([line["cluster"], line["result"], line["wave"]]);
+        lines.as_array().unwrap().iter().map(fate).collect::<Value>()
+    };
+    let pod = first.pods("agent")?[0]["metadata"]["uid"].clone();
+    // One cannot be pulled, since the node reaches no registry, and the other has no towline in it.
+    for (image, cause) in
+        [("127.0.0.1:9/towline:2", "check --image"), ("busybox:local", "wave-a failed")]
+    {
+        let said = first.cli(&format!("upgrade --image {image} -o json")).run()?;
+        assert_eq!(
+            fates(serde_json::from_str(&said.stdout)?),
+            json!([
+                ["absent", "skipped", null],
+                ["wave-a", "failed", 1],
+                ["wave-b", "untouched", null]
+            ])
+        );
+        assert_says(&said.stderr, "the change is undone");
+        assert_fails(said, 1, cause);
+        assert_eq!(
+            Vec::from_iter(first.pods("agent")?.iter().map(|pod| &pod["metadata"]["uid"])),
+            [&pod]
+        );
+        beyond.via("wave-a")?.kubectl("get nodes").ok()?;
+    }
+    assert_eq!(
+        fates(json_of(&mut first.cli("upgrade wave-b wave-a --tag next -o json"))?),
+        json!([["wave-b", "upgraded", 1], ["wave-a", "upgraded", 2]])
+    );
+    Ok(())
+}
+
+fn the_dry_runs_objects_make_an_agent_that_keeps_its_identity_in_a_secret(
+    world: &World,
+) -> Result<()> {
+    let beyond = Beyond::start(world)?;
+    let (operator, outside) =
+        (Operator::new(&beyond.site.island, Some("by-hand"))?, &beyond.site.outside);
+    let mut dry_run = operator.towline(&format!("install agent {IMAGE} --dry-run"));
+    dry_run
+        .arg("--outer-ca")
+        .arg(beyond.balancer.tls.ca())
+        .env("TOWLINE_JOIN", outside.enter(|| beyond.hub.add("pod"))?);
+    let objects = dry_run.ok()?;
+    assert_fails(operator.kubectl("get namespace by-hand").run()?, 1, "NotFound");
+    operator.kubectl("apply -f -").run_with(&objects)?.ok()?;
+    outside.enter(|| beyond.hub.wait("pod"))?;
+
+    // A new pod needs no token.
+    operator.kubectl("delete secret towline-agent-join").ok()?;
+    operator.kubectl("delete pods --all").ok()?;
+    let via = beyond.via("pod")?;
+    let log = eventually("the new pod is linked", || {
+        via.kubectl("logs -n by-hand deployment/towline-agent").ok()
+    })?;
+    assert!(log.contains("linked to") && !log.contains("enrolled"), "{log}");
+
+    assert_fails(operator.towline("uninstall agent").run()?, 1, "is not from towline install");
+    assert_fails(operator.towline("install agent").run()?, 1, "--adopt");
+    operator.towline("install agent --adopt").ok()?;
+    operator.towline("uninstall agent").ok()?;
+    assert_eq!(operator.kubectl("get pods,secrets -o name").ok()?, "");
+    Ok(())
+}
+
+fn an_agent_that_cannot_link_says_why_and_a_rerun_mends_it(world: &World) -> Result<()> {
+    let beyond = Beyond::start(world)?;
+    let (operator, closed) =
+        (beyond.operator("stranded")?, format!("https://{}:9", Site::OUTSIDE_IP));
+    let mut installing =
+        operator.towline(&format!("install agent {IMAGE} --name lost --replicas 2 --hub {closed}"));
+    let installing = installing.begin()?;
+    crate::space::hear(&installing, "the agent says: ")?;
+    assert_says(&installing.interrupt()?.stderr, ":9");
+    assert_fails(operator.towline("status").run()?, 1, "it says: ");
+
+    operator.towline("install agent --unset hub").ok()?;
+    eventually("both pods are linked", || {
+        let cluster = beyond.site.outside.enter(|| beyond.hub.cluster("lost"))?;
+        anyhow::ensure!(cluster["agents"] == 2, "{cluster}");
+        Ok(())
+    })
+}

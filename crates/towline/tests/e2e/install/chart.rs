@@ -1,0 +1,139 @@
+//! The Helm chart, beside `towline install --dry-run`.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use anyhow::Result;
+use serde_json::{Value, json};
+use towline_kube::manifest;
+use towline_testkit::{Hub, Run, ServerCertificate, Via};
+
+use crate::space::Space;
+use crate::{World, binary};
+
+suite! {
+    Nothing: [the_chart_gives_the_objects_that_install_does],
+}
+
+const CHART: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../../deploy/chart");
+
+/// Without what only one of the two has: the namespace, install's memory of its options, and Helm's way to restart pods.
+fn by_name(text: &str) -> Result<BTreeMap<String, Value>> {
+    let mut all = BTreeMap::new();
+    for mut object in manifest::values("objects", text)? {
+        if let Some(metadata) =
+            object.pointer_mut("/spec/template/metadata").and_then(Value::as_object_mut)
+            && let Some(Value::Object(annotations)) = metadata.get_mut("annotations")
+            && annotations.remove("checksum/values").is_some()
+            && annotations.is_empty()
+        {
+            metadata.remove("annotations");
+        }
+        if object["kind"] != "Namespace"
+            && object["metadata"]["labels"]["towline.dev/options-of"].is_null()
+        {
+            all.insert(format!("{} {}", object["kind"], object["metadata"]["name"]), object);
+        }
+    }
+    Ok(all)
+}
+
+/// `install` with the flags that these values stand for.
+fn install(via: &Via, values: &Value) -> Result<std::process::Command> {
+    let mut cli = via.command(binary());
+    cli.args(["install", values["part"].as_str().unwrap(), "--dry-run"]);
+    for (name, value) in values.as_object().unwrap() {
+        let dashed: String = name
+            .chars()
+            .flat_map(|c| [c.is_uppercase().then_some('-'), Some(c.to_ascii_lowercase())])
+            .flatten()
+            .collect();
+        let flag = format!("--{}", dashed.replace("annotations", "annotation"));
+        let text = |value: &Value| value.as_str().map_or(value.to_string(), str::to_owned);
+        match (name.as_str(), value) {
+            ("part", _) => &mut cli,
+            ("joinToken", _) => cli.env("TOWLINE_JOIN", text(value)),
+            ("outerCa", _) => {
+                std::fs::write(via.home().join("ca.crt"), text(value))?;
+                cli.args([&flag, "ca.crt"])
+            }
+            (_, Value::Bool(_)) => cli.arg(flag),
+            (_, Value::Array(all)) => {
+                cli.args(all.iter().map(|one| format!("{flag}={}", text(one))))
+            }
+            (_, Value::Object(all)) => {
+                cli.args(all.iter().map(|(key, one)| format!("{flag}={key}={}", text(one))))
+            }
+            _ => cli.arg(format!("{flag}={}", text(value))),
+        };
+    }
+    Ok(cli)
+}
+
+fn the_chart_gives_the_objects_that_install_does(world: &World) -> Result<()> {
+    let (via, hub) = (Via::new("")?, Hub::start(binary(), &[])?);
+    let ca = std::fs::read_to_string(ServerCertificate::new("hub.test")?.ca())?;
+    let every_pods = json!({
+        "image": "registry.test:5000/towline:1", "imagePullSecret": "pull", "clusterDomain": "corp.example", "outerCa": ca,
+        "env": {"NO_PROXY": "on: $(HOME) \"é\"", "TOWLINE_LOG_LEVEL": "debug"}, "envSecret": "123", "nodeSelector": {"pool": "true"},
+    });
+    let (url, mut used) = ("https://hub.test:8443/", BTreeSet::new());
+    let space = Space::new(&world.cluster()?.direct)?;
+    space
+        .kubectl(&format!(
+            "label namespace {} pod-security.kubernetes.io/warn=restricted",
+            space.name
+        ))
+        .ok()?;
+    for own in [
+        json!({"part": "hub"}),
+        json!({"part": "hub", "url": url, "tlsSecret": "tls", "dbVolumeSize": "20Gi", "storageClass": "fast", "serviceAnnotations": {"a.test/b": "60"}}),
+        json!({"part": "hub", "ingressHost": "hub.test"}),
+        json!({"part": "hub", "ingressHost": "hub.test", "ingressClass": "edge", "tlsSecret": "tls", "ingressAnnotations": {"nginx.ingress.kubernetes.io/proxy-read-timeout": "9"}}),
+        json!({"part": "hub", "url": url, "nodePort": 30443, "databaseSecret": "db"}),
+        json!({"part": "hub", "disableLoadBalancer": true, "replicas": 3, "database": "postgres://db.test/hub"}),
+        json!({"part": "agent"}),
+        json!({"part": "agent", "joinToken": hub.add("one")?, "hub": url, "replicas": 2, "noAdminBinding": true}),
+        json!({"part": "agent", "allowGroups": ["deployers", "towline:addons"]}),
+    ] {
+        for (namespace, more) in [("towline", &json!({})), (&space.name, &every_pods)] {
+            let mut values = own.clone();
+            values.as_object_mut().unwrap().extend(more.as_object().unwrap().clone());
+            used.extend(values.as_object().unwrap().keys().cloned());
+            let mut helm = via.command("helm");
+            helm.args([
+                "template",
+                "--kube-version",
+                "1.30.0",
+                "-n",
+                namespace,
+                "-f",
+                "-",
+                "any",
+                CHART,
+            ]);
+            let charts = helm.run_with(&values.to_string())?.ok()?;
+            let (theirs, ours) = (
+                by_name(&charts)?,
+                by_name(&install(&via, &values)?.args(["-n", namespace]).ok()?)?,
+            );
+            assert_eq!(Vec::from_iter(theirs.keys()), Vec::from_iter(ours.keys()), "{values}");
+            for (name, object) in &ours {
+                assert_eq!(&theirs[name], object, "{values}");
+            }
+            if namespace == space.name {
+                space
+                    .kubectl("apply --dry-run=server --warnings-as-errors -f -")
+                    .run_with(&charts)?
+                    .ok()?;
+            }
+        }
+    }
+    let known =
+        manifest::values("values", include_str!("../../../../../deploy/chart/values.yaml"))?;
+    let untried =
+        Vec::from_iter(known[0].as_object().unwrap().keys().filter(|name| !used.contains(*name)));
+    assert_eq!(untried, ["restartedAt"]);
+    let about = manifest::values("chart", include_str!("../../../../../deploy/chart/Chart.yaml"))?;
+    assert_eq!([&about[0]["version"], &about[0]["appVersion"]], [env!("CARGO_PKG_VERSION"); 2]);
+    Ok(())
+}

@@ -1,0 +1,199 @@
+//! From a kubeconfig to a working installation, on two cluster domains.
+
+use anyhow::Result;
+use serde_json::{Value, json};
+use towline_testkit::{Island, Run};
+
+use super::{IMAGE, Operator};
+use crate::access::{assert_fails, json_of};
+use crate::doctor::verdict;
+use crate::identity::whoami;
+use crate::{World, assert_says, binary};
+
+suite! {
+    Root: [
+        on_corp_example_all_comes_up_with_no_domain_flag_and_an_agent_can_be_limited,
+        on_cluster_local_all_comes_up_with_no_domain_flag,
+    ],
+}
+
+fn comes_up(operator: &Operator<'_>, domain: &str) -> Result<()> {
+    let (namespace, address) = (operator.namespace(), format!("{}.1", Island::BALANCERS));
+    operator.island.add_volume(namespace)?;
+    let mut install = operator.towline(&format!("install hub {IMAGE} --storage-class {namespace}"));
+    let said = operator.install_hub_at(&address, &mut install)?;
+    assert_says(&said, &format!("The hub is ready in {namespace}, at https://{address}."));
+    assert_says(&said, &format!("domain is {domain}, from the API server's certificate"));
+
+    // By its full name, which both DNS and the hub's certificate must have.
+    let inside = format!("https://towline-hub.{namespace}.svc.{domain}");
+    let install = format!("install agent {IMAGE} --name home --label env=test --hub {inside}");
+    assert_says(&operator.towline(&install).ok()?, "A request has passed through its tunnel");
+    let via = operator.via("home")?;
+    assert_says(
+        &via.kubectl(&format!("logs -n {namespace} deployment/towline-agent")).ok()?,
+        "linked to",
+    );
+    let exec = format!("exec -n {namespace} deployment/towline-hub -- towline --version");
+    assert_says(&via.kubectl(&exec).ok()?, env!("CARGO_PKG_VERSION"));
+    let user = whoami(&via, "--as ann --as-uid 7 --as-group dev")?;
+    assert!(user["extra"]["towline.dev/caller"].is_array(), "{user}");
+    let labels = json_of(&mut operator.kubectl(&format!("get namespace {namespace} -o json")))?;
+    assert_eq!(labels["metadata"]["labels"]["pod-security.kubernetes.io/enforce"], "restricted");
+
+    let doctor = "doctor --idle-time 1s -o json";
+    for (mut command, source) in [
+        (operator.towline(doctor), "certificate"),
+        (operator.in_pod("agent", doctor), "resolvConf"),
+        (operator.in_pod("hub", doctor), "resolvConf"),
+    ] {
+        let report = json_of(&mut command)?;
+        assert_eq!(report["clusterDomain"], json!({"value": domain, "source": source}));
+        if !command.get_args().any(|word| word == "deployment/towline-hub") {
+            for step in ["kubeconfig", "rights", "dns", "tls", "websocket", "buffering"] {
+                assert_eq!(verdict(&report, step)["status"], "ok", "{report:#}");
+            }
+        }
+    }
+
+    let status = json_of(&mut operator.towline("status -o json"))?;
+    let [hub, agent] = &status["parts"].as_array().unwrap()[..] else { panic!("{status:#}") };
+    for part in [hub, agent] {
+        let wanted = [json!("ready"), json!(env!("CARGO_PKG_VERSION")), json!("towline:local")];
+        assert_eq!(["state", "version", "image"].map(|field| part[field].clone()), wanted);
+    }
+    assert_eq!(hub["addresses"]["inside"][0], inside);
+    assert_eq!(hub["addresses"]["outside"][0], format!("https://{address}"));
+    assert_eq!(
+        (&hub["clusters"], &agent["cluster"]),
+        (&json!({"all": 1, "connected": 1}), &json!("home"))
+    );
+    Ok(())
+}
+
+fn on_cluster_local_all_comes_up_with_no_domain_flag(world: &World) -> Result<()> {
+    comes_up(&Operator::new(&world.site()?.island, Some("usual"))?, "cluster.local")
+}
+
+/// The island is its own, so no other agent's binding is there.
+fn on_corp_example_all_comes_up_with_no_domain_flag_and_an_agent_can_be_limited(
+    _: &World,
+) -> Result<()> {
+    let island = Island::start(binary(), "corp.example")?;
+    let operator = Operator::new(&island, None)?;
+    comes_up(&operator, "corp.example")?;
+    a_name_in_another_domain_is_refused_with_its_fix(&operator)?;
+    a_rerun_changes_nothing(&operator)?;
+    an_agent_that_has_lost_its_rights_is_mended(&operator)?;
+    a_limited_agent_refuses_the_hubs_administrator(&operator)?;
+    data_outlasts_an_uninstall(&operator)
+}
+
+fn a_name_in_another_domain_is_refused_with_its_fix(operator: &Operator<'_>) -> Result<()> {
+    let wrong = "https://towline-hub.towline.svc.cluster.local";
+    for (arguments, code) in
+        [("install agent --hub", 2), ("install hub --url", 2), ("doctor --hub", 1)]
+    {
+        let said = operator.towline(&format!("{arguments} {wrong}")).run()?;
+        assert_says(&said.stderr, "towline-hub.towline.svc");
+        assert_fails(said, code, "in the domain cluster.local, but this cluster's is corp.example");
+    }
+    Ok(())
+}
+
+fn a_rerun_changes_nothing(operator: &Operator<'_>) -> Result<()> {
+    for part in ["hub", "agent"] {
+        let names = || {
+            Ok::<_, anyhow::Error>(Vec::from_iter(
+                operator.pods(part)?.iter().map(|pod| pod["metadata"]["name"].clone()),
+            ))
+        };
+        let (before, said): (Vec<Value>, _) =
+            (names()?, operator.towline(&format!("install {part}")).ok()?);
+        assert!(said.starts_with("The cluster's domain"), "{said}");
+        assert_eq!(names()?, before);
+    }
+    Ok(())
+}
+
+fn an_agent_that_has_lost_its_rights_is_mended(operator: &Operator<'_>) -> Result<()> {
+    operator.kubectl("delete clusterrolebinding towline-agent").ok()?;
+    let said = operator.towline("doctor --idle-time 0").run()?;
+    assert_says(&said.stderr, "Fix: run towline install agent again");
+    assert_fails(said, 1, "rights: the agent's account in towline may not impersonate");
+    operator.towline("install agent").ok()?;
+    operator.towline("doctor --idle-time 0").ok().map(drop)
+}
+
+fn a_limited_agent_refuses_the_hubs_administrator(operator: &Operator<'_>) -> Result<()> {
+    let (admin, deployer) = (operator.via("home")?, operator.via("home --group deployers")?);
+    admin.kubectl("get secrets -A").ok()?;
+    let said = operator.towline("install agent --no-admin-binding").ok()?;
+    assert_says(&said, "clusterrolebinding/towline-agent:admins deleted");
+    assert_fails(admin.kubectl("get secrets -A").run()?, 1, "Forbidden");
+    assert_fails(
+        admin.kubectl("get secrets -A --as ann --as-group system:masters").run()?,
+        1,
+        "Forbidden",
+    );
+
+    operator.kubectl("create namespace shop").ok()?;
+    let bind = "create rolebinding -n shop deploy --clusterrole admin --group towline:deployers";
+    operator.home.kubectl(bind).ok()?;
+    operator
+        .kubectl(
+            "create clusterrolebinding others --clusterrole cluster-admin --group towline:others",
+        )
+        .ok()?;
+    operator.via("home --group others")?.kubectl("get secrets -A").ok()?;
+    operator.towline("install agent --allow-groups deployers").ok()?;
+    deployer.kubectl("create configmap -n shop release").ok()?;
+    assert_fails(deployer.kubectl("get secrets -n towline").run()?, 1, "Forbidden");
+    for via in [&admin, &operator.via("home --group others")?] {
+        assert_fails(
+            via.kubectl("get --raw /api/v1/namespaces/shop/configmaps").run()?,
+            1,
+            "Forbidden",
+        );
+    }
+    assert_fails(operator.cli("upgrade --tag next").run()?, 1, "its agent is limited");
+
+    // Nor can the agent's own account make itself more.
+    let may = |right: &str| {
+        operator
+            .kubectl(&format!(
+                "auth can-i {right} --as system:serviceaccount:towline:towline-agent"
+            ))
+            .run()
+    };
+    for (right, expected) in [
+        ("impersonate groups/towline:deployers", "yes"),
+        ("impersonate groups/system:masters", "no"),
+        ("impersonate serviceaccounts", "no"),
+        ("get secrets/towline-hub-admin", "no"),
+    ] {
+        assert_eq!(may(right)?.stdout.trim(), expected, "{right}");
+    }
+    Ok(())
+}
+
+fn data_outlasts_an_uninstall(operator: &Operator<'_>) -> Result<()> {
+    let left = || {
+        let kinds = "deployments,pods,services,secrets,pvc,roles,clusterroles,clusterrolebindings";
+        operator.kubectl(&format!("get {kinds} -l app.kubernetes.io/part-of=towline -o name")).ok()
+    };
+    operator.kubectl("create secret generic mine").ok()?;
+    assert_says(&operator.towline("uninstall").ok()?, "kept: it is data");
+    assert_eq!(left()?, "persistentvolumeclaim/towline-hub\n");
+
+    // With no flag: its options are data too.
+    operator.install_hub_at(
+        &format!("{}.2", Island::BALANCERS),
+        &mut operator.towline("install hub"),
+    )?;
+    assert_says(&operator.cli("cluster list").ok()?, "env=test");
+    operator.towline("uninstall hub --delete-data").ok()?;
+    assert_eq!(left()?, "");
+    assert_eq!(operator.kubectl("get secrets -o name").ok()?, "secret/mine\n");
+    Ok(())
+}

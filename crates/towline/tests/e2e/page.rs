@@ -1,0 +1,123 @@
+//! The fleet page, in Chromium. `page.mjs` has what a person does there.
+
+use std::process::Command;
+
+use anyhow::Result;
+use serde_json::json;
+use towline_testkit::{Hub, Provider, Run, Via, command};
+
+use crate::access::{apply, example};
+use crate::space::Space;
+use crate::{World, assert_says, binary};
+
+suite! {
+    Nothing: [its_cookie_counts_only_for_the_pages_own_requests],
+    Root: [
+        an_owner_goes_from_an_empty_hub_to_a_kubeconfig_by_keyboard,
+        a_failure_is_shown_as_text_in_light_and_dark,
+        a_person_logs_in_at_the_provider_and_sees_only_their_clusters,
+        two_thousand_clusters_are_paged_and_filtered,
+    ],
+}
+
+/// Runs one of the script's visits, and returns the folder that it worked in.
+fn visit(
+    hub: &Hub,
+    name: &str,
+    more: impl FnOnce(&mut Command) -> &mut Command,
+) -> Result<tempfile::TempDir> {
+    let folder = Provider::folder()?;
+    std::fs::write(folder.path().join("page.mjs"), include_str!("page.mjs"))?;
+    let mut node = command("node");
+    node.args(["page.mjs", name, &format!("https://127.0.0.1:{}", hub.port)]).current_dir(&folder);
+    node.env("HOME", folder.path())
+        .env("BINARY", binary())
+        .env("TOWLINE_CONFIG", hub.file("admin.yaml"));
+    assert_eq!(more(node.env("TOKEN", hub.admin_token()?)).ok()?, "done\n");
+    Ok(folder)
+}
+
+fn an_owner_goes_from_an_empty_hub_to_a_kubeconfig_by_keyboard(world: &World) -> Result<()> {
+    let (hub, kubeconfig) = (Hub::start(binary(), &[])?, world.kubeconfig()?);
+    let folder = visit(&hub, "owner", |node| node.env("TOWLINE_KUBECONFIG", kubeconfig))?;
+    // The script's agent has ended.
+    let mut agent = hub.agent(
+        kubeconfig,
+        &[("TOWLINE_JOIN", hub.cli("cluster token prod").ok()?.as_ref())],
+        &[],
+    )?;
+    hub.wait_with("prod", &mut agent)?;
+    let saved = Via::new(&std::fs::read_to_string(folder.path().join("prod.yaml"))?)?;
+    assert_eq!(saved.kubectl("get namespace default -o name").ok()?, "namespace/default\n");
+    assert!(!saved.token()?.contains(&hub.admin_token()?));
+    Ok(())
+}
+
+fn a_failure_is_shown_as_text_in_light_and_dark(world: &World) -> Result<()> {
+    let ((hub, _agent), space) = (world.linked(&[], &[])?, Space::new(&world.cluster()?.direct)?);
+    let markup = "<img src=x onerror=alert(1)>";
+    let map = json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": "it"}, "data": {markup: ""}});
+    let spec = json!({"clusters": {}, "namespace": space.name, "source": {"files": {"a.json": map.to_string()}}});
+    apply(&hub, &[json!({"apiVersion": "towline.dev/v1", "kind": "Addon", "metadata": {"name": space.name}, "spec": spec})])?.ok()?;
+    hub.via("one")?.kubectl("get secrets --as").arg(markup).run()?;
+    visit(&hub, "failure", |node| node.env("MARKUP", markup)).map(drop)
+}
+
+fn a_person_logs_in_at_the_provider_and_sees_only_their_clusters(_: &World) -> Result<()> {
+    let hub = Hub::start(binary(), &[])?;
+    let provider =
+        Provider::start(&[&format!("https://127.0.0.1:{}/towline/page/callback", hub.port)])?;
+    hub.cli("cluster add test --label env=test").ok()?;
+    hub.add("prod")?;
+    let people = include_str!("../../../../examples/access/people.yaml");
+    apply(&hub, &example(people, &provider.address()?)?)?.ok()?;
+    visit(&hub, "person", |node| node).map(drop)
+}
+
+fn two_thousand_clusters_are_paged_and_filtered(world: &World) -> Result<()> {
+    let (hub, _agent) = world.linked(&[], &[])?;
+    let cluster = |number: usize| json!({"name": format!("site-{number:04}"), "ttl": "1h", "labels": {"zone": format!("z{}", number % 100)}});
+    let admin = hub.admin_http()?;
+    for number in 1..2000 {
+        assert_eq!(
+            admin.send("POST", "/towline/v1/clusters", &cluster(number).to_string())?.status,
+            201
+        );
+    }
+    visit(&hub, "crowd", |node| node).map(drop)
+}
+
+fn its_cookie_counts_only_for_the_pages_own_requests(world: &World) -> Result<()> {
+    let (hub, _agent) = world.linked(&[], &[])?;
+    let (plain, own) = (hub.http()?, "Towline-Page: 1");
+    let policy = plain.get("/towline/")?.header("content-security-policy").unwrap().to_owned();
+    assert!(policy.starts_with("default-src 'none'") && !policy.contains("unsafe"), "{policy}");
+    assert_eq!(plain.with(own).get("/towline/page/clusters")?.status, 401);
+
+    let token = hub.cli("token create eyes --role viewer").ok()?;
+    let login = json!({"token": token.trim()}).to_string();
+    assert_eq!(plain.send("POST", "/towline/page/session", &login)?.status, 403);
+    let set = plain
+        .with(own)
+        .send("POST", "/towline/page/session", &login)?
+        .header("set-cookie")
+        .unwrap()
+        .to_owned();
+    assert_says(&set, "Secure; HttpOnly; SameSite=Strict");
+    assert!(!set.contains(token.trim()));
+    let browser = plain.with(&format!("Cookie: {}", set.split(';').next().unwrap()));
+    let page = browser.with(own);
+    for (client, path, expected) in [
+        (&page, "/towline/page/clusters", 200),
+        (&browser, "/towline/page/clusters", 403),
+        (&page.with("Sec-Fetch-Site: same-site"), "/towline/page/clusters", 403),
+        (&page, "/towline/v1/clusters", 401),
+        (&page, "/clusters/one/api", 401),
+    ] {
+        assert_eq!(client.get(path)?.status, expected, "{path}");
+    }
+    assert_eq!(page.send("POST", "/towline/page/kubeconfig", r#"{"cluster": "one"}"#)?.status, 403);
+    hub.cli(&format!("token revoke {}", token.split('_').nth(1).unwrap())).ok()?;
+    assert_eq!(page.get("/towline/page/clusters")?.status, 401);
+    Ok(())
+}

@@ -1,0 +1,7 @@
+apiVersion: v2
+name: towline
+description: A towline hub or agent, with the same objects as towline install
+type: application
+version: 0.1.0
+appVersion: 0.1.0
+kubeVersion: ">=1.25.0-0"

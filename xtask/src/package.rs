@@ -1,0 +1,102 @@
+//! `cargo xtask image` and `cargo xtask dist`.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, ensure};
+use towline_testkit::{Archive, Image, Run, command};
+
+use crate::cargo::{build_towline, build_towline_by, root};
+
+const VERSION: &str = env!("CARGO_PKG_VERSION");
+const COMPLETIONS: [(&str, &str); 3] =
+    [("bash", "towline.bash"), ("fish", "towline.fish"), ("zsh", "_towline")];
+const SHIPPED: [&str; 6] = ["LICENSE", "README.md", "deploy", "docs", "examples", "schemas"];
+
+#[derive(clap::Args)]
+pub(crate) struct Args {
+    /// The folder to write to
+    #[arg(long, value_name = "DIR", default_value = "target/dist")]
+    pub(crate) output: PathBuf,
+    /// Build for this Rust target, whose standard library and C compiler you have installed
+    #[arg(long, value_name = "TRIPLE")]
+    pub(crate) target: Option<String>,
+    /// Build without optimisation
+    #[arg(long)]
+    pub(crate) debug: bool,
+}
+
+impl Args {
+    /// It holds its own C library, so it needs nothing but a kernel.
+    fn binary(&self) -> Result<PathBuf> {
+        let target =
+            self.target.as_ref().map(|target| format!("--target {target}")).unwrap_or_default();
+        let profile = if self.debug { "" } else { "--release" };
+        build_towline_by(
+            "rustc",
+            &format!(
+                "--package towline {profile} {target} -- -C target-feature=+crt-static -C strip=symbols"
+            ),
+        )
+    }
+
+    fn architecture(&self) -> &str {
+        self.target
+            .as_deref()
+            .and_then(|target| target.split('-').next())
+            .unwrap_or(std::env::consts::ARCH)
+    }
+
+    fn write(&self, name: &str, bytes: &[u8]) -> Result<PathBuf> {
+        let path = self.output.join(name);
+        fs::create_dir_all(&self.output)?;
+        fs::write(&path, bytes).with_context(|| format!("cannot write {}", path.display()))?;
+        fs::write(
+            self.output.join(format!("{name}.sha256")),
+            format!("{}  {name}\n", towline_pki::digest(bytes)),
+        )?;
+        println!("{}", path.display());
+        Ok(path)
+    }
+}
+
+pub(crate) fn image(args: &Args, name: Option<&str>) -> Result<PathBuf> {
+    let name = name.map_or_else(|| format!("towline:{VERSION}"), str::to_owned);
+    ensure!(
+        name.rsplit('/').next().is_some_and(|last| last.contains(':')),
+        "write --name as NAME:TAG"
+    );
+    let mut image = Image::towline(&args.binary()?)?;
+    image.architecture = args.architecture().to_owned();
+    args.write(
+        &format!("towline-{VERSION}-linux-{}.oci.tar", args.architecture()),
+        &image.archive(&[&name], true)?,
+    )
+}
+
+fn add(archive: &mut Archive, top: &str, path: &Path) -> Result<()> {
+    let whole = root().join(path);
+    if whole.is_file() {
+        return archive.file(&format!("{top}/{}", path.display()), fs::read(whole)?);
+    }
+    let mut names =
+        whole.read_dir()?.map(|entry| Ok(entry?.file_name())).collect::<Result<Vec<_>>>()?;
+    names.sort();
+    names.iter().try_for_each(|name| add(archive, top, &path.join(name)))
+}
+
+pub(crate) fn dist(args: &Args) -> Result<PathBuf> {
+    let (top, mut archive) =
+        (format!("towline-{VERSION}-linux-{}", args.architecture()), Archive::default());
+    let binary = args.binary()?;
+    archive.program(&format!("{top}/towline"), &binary)?;
+    let runs_here = if args.target.is_some() { build_towline("")? } else { binary };
+    for (shell, file) in COMPLETIONS {
+        archive.file(
+            &format!("{top}/completions/{file}"),
+            command(&runs_here).args(["completions", shell]).ok()?,
+        )?;
+    }
+    SHIPPED.iter().try_for_each(|path| add(&mut archive, &top, path.as_ref()))?;
+    args.write(&format!("{top}.tar.gz"), &archive.gzipped()?)
+}

@@ -1,0 +1,62 @@
+//! Builds the packages, and has other programs use them. It needs root.
+
+use std::fs;
+
+use anyhow::{Context, Result, ensure};
+use serde_json::Value;
+use towline_testkit::{Netns, Run, command};
+
+use crate::package::{Args, dist, image};
+
+pub(crate) fn run() -> Result<()> {
+    let temp = tempfile::tempdir()?;
+    let (args, at) =
+        (Args { output: temp.path().to_owned(), target: None, debug: true }, |name: &str| {
+            temp.path().join(name)
+        });
+    let run = |program: &str, arguments: &str| {
+        command(program).args(arguments.split(' ')).current_dir(&temp).ok()
+    };
+    let (oci, release) =
+        (image(&args, None)?.display().to_string(), dist(&args)?.display().to_string());
+    run("sha256sum", &format!("--check {oci}.sha256 {release}.sha256"))?;
+
+    fs::create_dir(at("release"))?;
+    run("tar", &format!("-xzf {release} -C release --strip-components 1"))?;
+    run("bash", "-n release/completions/towline.bash")?;
+    run("helm", "lint --strict release/deploy/chart --set part=agent")?;
+
+    // A copy checks every digest.
+    run("skopeo", &format!("--insecure-policy inspect docker-archive:{oci}"))?;
+    run("skopeo", &format!("--insecure-policy copy oci-archive:{oci} dir:copy"))?;
+    let manifest: Value = serde_json::from_slice(&fs::read(at("copy/manifest.json"))?)?;
+    let layer = manifest["layers"][0]["digest"].as_str().context("it has no layer")?;
+    fs::create_dir(at("root"))?;
+    run("tar", &format!("-xzf copy/{} -C root", layer.trim_start_matches("sha256:")))?;
+    ensure!(
+        fs::read(at("root/usr/local/bin/towline"))? == fs::read(at("release/towline"))?,
+        "the two binaries differ"
+    );
+
+    // With no library around it, and a system whose own lookups would need one.
+    fs::write(at("root/etc/nsswitch.conf"), "hosts: mdns4_minimal [!UNAVAIL=return] resolve\n")?;
+    fs::write(at("root/etc/hosts"), "127.0.0.9 hub.test\n")?;
+    let mut doctor = command("chroot");
+    doctor.arg(at("root")).args("/usr/local/bin/towline doctor --hub https://hub.test".split(' '));
+    let said = Netns::new()?.enter(|| doctor.run())?;
+    ensure!(
+        said.stdout.contains("hub.test is 127.0.0.9"),
+        "the binary does not run alone: {said:?}"
+    );
+
+    for unit in ["towline-hub.service", "towline-agent.service"] {
+        let text = fs::read_to_string(at("release/deploy/systemd").join(unit))?;
+        fs::write(at(unit), text.replace("/usr/local/bin", &at("release").to_string_lossy()))?;
+        let said = command("systemd-analyze").arg("verify").arg(at(unit)).run()?;
+        ensure!(said.code == Some(0) && !said.stderr.contains(unit), "{said:?}");
+    }
+    eprintln!(
+        "The image, the archive and the units are sound, and the binary runs with no library."
+    );
+    Ok(())
+}
