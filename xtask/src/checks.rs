@@ -54,7 +54,7 @@ pub(crate) fn lint() -> Result<()> {
         std::fs::create_dir_all(scripts.path().join("tests"))?;
         show(tool("cp", "-R").arg(from).arg(scripts.path().join(to)))?;
     }
-    let style = "ci --error-on-warnings --indent-style=space --line-width=100";
+    let style = "ci --colors=off --error-on-warnings --indent-style=space --line-width=100";
     let files = "browser.mjs chromium.mjs provider.mjs page tests";
     show(Provider::tool(scripts.path(), "biome").args(style.split(' ').chain(files.split(' '))))?;
     show(&mut Provider::tool(scripts.path(), "tsc"))

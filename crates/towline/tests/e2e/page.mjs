@@ -19,7 +19,8 @@ const towline = (words) => execFileSync(BINARY, words.split(" "), { encoding: "u
 const shows = (text) => page.getByText(text).locator("visible=true").first().waitFor();
 const rows = page.locator("section:not([hidden]) table").last().locator("tbody tr");
 const rowOf = (...texts) => texts.reduce((all, hasText) => all.filter({ hasText }), rows).first();
-const focus = () => page.evaluate(() => document.activeElement.ariaLabel ?? document.activeElement.textContent);
+const focus = () =>
+  page.evaluate(() => document.activeElement.ariaLabel ?? document.activeElement.textContent);
 
 async function tabTo(name) {
   for (let presses = 0; (await focus()) !== name; presses++) {
@@ -68,9 +69,14 @@ const visits = {
       stdio: "ignore",
     });
     process.on("exit", () => agent.kill());
-    await rowOf(/connected/, /v1\.\d+/, /\d ms/).getByRole("img").waitFor();
+    await rowOf(/connected/, /v1\.\d+/, /\d ms/)
+      .getByRole("img")
+      .waitFor();
     assert.equal(await focus(), "Kubeconfig for prod");
-    const [download] = await Promise.all([page.waitForEvent("download"), page.keyboard.press("Enter")]);
+    const [download] = await Promise.all([
+      page.waitForEvent("download"),
+      page.keyboard.press("Enter"),
+    ]);
     await download.saveAs(download.suggestedFilename());
     await shows("Saved prod.yaml, which works until");
     agent.kill();
@@ -108,7 +114,10 @@ const visits = {
         await page.getByRole("heading", { name }).waitFor();
         await rows.first().waitFor();
         const { least, isDark } = await page.evaluate(colours);
-        assert(least >= 4.5 && isDark === (colorScheme === "dark"), `${name} ${colorScheme} ${least}`);
+        assert(
+          least >= 4.5 && isDark === (colorScheme === "dark"),
+          `${name} ${colorScheme} ${least}`,
+        );
       }
     }
     assert.deepEqual(errors, []);
@@ -120,7 +129,10 @@ const visits = {
     const begin = () => page.getByRole("button", { name: "Log in with sso" }).click();
     await begin();
     await page.getByRole("link", { name: "Cancel" }).click();
-    await page.getByRole("alert").getByText(/access_denied|aborted/).waitFor();
+    await page
+      .getByRole("alert")
+      .getByText(/access_denied|aborted/)
+      .waitFor();
     await begin();
     await page.locator("[name=login]").fill("ann+developers");
     await page.locator("[name=password]").fill("any");
@@ -134,6 +146,10 @@ const visits = {
     await shows("Saved test.yaml");
 
     towline("delete grant developers");
+    await shows("No cluster is granted to you");
+    for (const { id, issuer } of JSON.parse(towline("token list -o json"))) {
+      if (issuer) towline(`token revoke ${id}`);
+    }
     await shows("Your login has ended.");
     // The provider's own pages ask for a font from afar.
     errors.length = 0;
