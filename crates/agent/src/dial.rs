@@ -132,7 +132,7 @@ fn no_outer_tls(url: &HubUrl, error: DialError) -> Setback {
     let message = match error {
         DialError::Untrusted(why @ Distrust::UnknownCa) => format!(
             "the certificate of {url} {why}: either this is not the hub that made the join token, \
-             or a load balancer ends TLS there and --outer-ca must name its CA"
+             or its CA was replaced for good while this agent was away, or a load balancer ends TLS there and --outer-ca must name its CA"
         ),
         DialError::Untrusted(why) => format!("the certificate of {url} {why}"),
         other => return unreachable(url, other),
@@ -143,7 +143,7 @@ fn no_outer_tls(url: &HubUrl, error: DialError) -> Setback {
 fn no_inner_tls(url: &HubUrl, error: std::io::Error) -> Setback {
     let message = match Distrust::of(&error) {
         Some(why @ Distrust::UnknownCa) => format!(
-            "the hub at {url} is not the one that made the join token: its certificate {why}"
+            "the hub at {url} is not the one that made the join token (or has retired that CA): its certificate {why}"
         ),
         Some(why) => format!("the certificate of the hub at {url} {why}"),
         None => return unreachable(url, error),

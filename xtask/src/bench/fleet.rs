@@ -11,7 +11,7 @@ use towline_pki::Trust;
 use towline_runtime::{Dialer, files};
 use towline_testkit::{Agent, Cluster, Hub, Run};
 
-use super::{paths, resident_mib, table_head, target};
+use super::{median, paths, resident_mib, table_head, target};
 
 const WATCHES_EACH: usize = 10;
 /// Each watch is a connection to the API server, which has a limit on open files.
@@ -93,6 +93,24 @@ async fn each_gets_an_event(streams: &mut [h2::RecvStream]) -> Result<()> {
     Ok(())
 }
 
+/// The median time and the size of the hub's answer to the fleet page, which asks every 2 s.
+fn page_refresh(hub: &Hub) -> Result<(f64, usize)> {
+    let page = hub.http()?.with("Towline-Page: 1");
+    let token = serde_json::json!({"token": hub.admin_token()?}).to_string();
+    let login = page.send("POST", "/towline/page/session", &token)?;
+    let cookie = login.header("set-cookie").and_then(|all| all.split(';').next());
+    let page = page.with(&format!("Cookie: {}", cookie.context("the login failed")?));
+    let (mut times, mut bytes) = (Vec::new(), 0);
+    for _ in 0..21 {
+        let start = Instant::now();
+        let mut reply = page.get("/towline/page/clusters")?;
+        ensure!(reply.status == 200, "the page got {}", reply.status);
+        bytes = reply.text()?.len();
+        times.push(start.elapsed().as_secs_f64() * 1000.0);
+    }
+    Ok((median(times), bytes))
+}
+
 /// Prints a row, and returns the hub's memory and the time until all agents were back.
 fn measure(binary: &Path, count: usize) -> Result<(f64, Duration)> {
     let planes = (0..count.div_ceil(AGENTS_TO_A_PLANE))
@@ -124,6 +142,8 @@ fn measure(binary: &Path, count: usize) -> Result<(f64, Duration)> {
     );
     ensure!(hub.metric("links_made_total")? == count as u64, "some links were lost on the way");
 
+    let (page_millis, page_bytes) = page_refresh(&hub)?;
+
     eprintln!("Killing the hub");
     hub.process.kill();
     drop((streams, runtime));
@@ -138,8 +158,9 @@ fn measure(binary: &Path, count: usize) -> Result<(f64, Duration)> {
     }
     agents.iter_mut().try_for_each(|agent| agent.process.check())?;
     println!(
-        "| {count} | {} | {empty:.0} | {linked:.0} | {watching:.0} | {idle_percent:.1} | {:.1} | {:.1} | {:.1} |",
+        "| {count} | {} | {empty:.0} | {linked:.0} | {watching:.0} | {idle_percent:.1} | {page_millis:.0} | {} | {:.1} | {:.1} | {:.1} |",
         count * WATCHES_EACH,
+        page_bytes / 1024,
         fan_out.as_secs_f64(),
         back[0].as_secs_f64(),
         back[1].as_secs_f64()
@@ -156,6 +177,8 @@ pub(super) fn run(binary: &Path, agents: usize) -> Result<()> {
         "MiB with agents",
         "MiB with watches",
         "idle CPU %",
+        "page ms",
+        "page KiB",
         "one event to all, s",
         "all back, s",
         "after 90 s down, s",

@@ -147,9 +147,8 @@ const visits = {
 
     towline("delete grant developers");
     await shows("No cluster is granted to you");
-    for (const { id, issuer } of JSON.parse(towline("token list -o json"))) {
-      if (issuer) towline(`token revoke ${id}`);
-    }
+    const sessions = JSON.parse(towline("token list -o json")).filter((token) => token.issuer);
+    towline(`token revoke ${sessions.find((token) => !token.clusters).id}`);
     await shows("Your login has ended.");
     // The provider's own pages ask for a font from afar.
     errors.length = 0;

@@ -96,7 +96,7 @@ fn a_forced_finish_locks_out_the_agent_that_is_behind(world: &World) -> Result<(
     );
     hub.restart(&[])?;
     agent.restart()?;
-    agent.logs("CA", 1)?;
+    agent.logs("its CA was replaced for good", 1)?;
     assert_eq!(hub.cluster("one")?["connected"], false);
 
     agent.command.env("TOWLINE_JOIN", hub.cli("cluster token one").ok()?);
