@@ -189,7 +189,7 @@ impl Seen {
                 )
             }
             None if self.parts.is_empty() => {
-                Verdict::skipped("no hub or agent was found in the cluster")
+                Verdict::skipped("the cluster has no hub or agent that this user may see")
             }
             None => Verdict::ok(format!(
                 "ready: {}",

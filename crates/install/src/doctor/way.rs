@@ -299,7 +299,7 @@ impl Way {
                     .or(me.actor.user.map(|user| user.to_string()))
                     .unwrap_or_default();
                 Verdict::ok(format!(
-                    "{who}, with {} and {} clusters",
+                    "{who}, with {}; clusters in reach: {}",
                     me.role.map_or("no role".to_owned(), |role| format!("the {role} role")),
                     me.clusters.len()
                 ))
