@@ -40,6 +40,8 @@ pub struct Installed {
     pub is_proven: bool,
     /// The groups that it binds to `cluster-admin`.
     pub bound: Vec<Group>,
+    /// The only ones that it serves.
+    pub allowed: Option<Vec<Group>>,
 }
 
 pub(crate) fn is_of(member: &Membership, hub: &v1::Hub) -> bool {
@@ -146,6 +148,13 @@ impl Wanted {
             self.changes.over(&earlier.clone().ok().flatten().unwrap_or_default())?;
         site.check_rights(&all(&site.namespace, &options, None)).await?;
         earlier?;
+        if !options.bound_groups().contains(&Group::admins())
+            && site.client.goes_through_a_hub().await?
+        {
+            return Err(Failure::input(
+                "this kubeconfig leads through a hub, whose rights would end half way; limit the agent with the cluster's own",
+            ));
+        }
         site.check_pod(&options.pod, tell).await?;
         let domain = site.check_domain(options.pod.cluster_domain.as_ref(), tell).await;
         let (member, before) = (site.membership().await?, site.deployment().await?);
@@ -210,6 +219,22 @@ impl Wanted {
             options.pod.outer_ca =
                 ca.filter(|ca| *ca != hub.about.ca).or(hub.about.outer_ca.clone());
         }
+        match (&registration, &member, &hub) {
+            (Some((_, name, false)), Some(_), _) if !self.rejoin => {
+                tell(Note::Warning(format!(
+                    "the hub had no cluster \"{name}\", so it is added again, with only this run's labels"
+                )));
+            }
+            (None, Some(member), Some(AtHand { about, .. }))
+                if options.hub.is_none() && member.hub != about.url =>
+            {
+                tell(Note::Warning(format!(
+                    "the agent dials {}; if that is gone, give --hub {}",
+                    member.hub, about.url
+                )));
+            }
+            _ => {}
+        }
         warn_of_other_bindings(site, &options, tell).await?;
         let join = match registration {
             Some((hub, name, true)) => Some(hub.client.join_token(&name, JOIN_TTL).await?.token),
@@ -252,6 +277,7 @@ impl Wanted {
             domain,
             is_proven: hub.is_some(),
             bound: options.bound_groups(),
+            allowed: options.allow_groups,
         })
     }
 }

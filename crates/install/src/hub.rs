@@ -150,10 +150,11 @@ impl Wanted {
         }
         start_afresh(&mut options.pod, before.as_ref());
         let objects = all(&site.namespace, &options, database.as_ref());
+        let was = admin_config(&site).await.ok().flatten();
         let rolled_out = site.roll_out(objects, before.as_ref(), self.adopt, tell).await;
         let service = site.look("services", PART.name()).await.ok().flatten().unwrap_or_default();
         rolled_out.map_err(|mut failure| {
-            if options.url().is_none() && Service(&service).is_load_balancer() && Service(&service).outside().is_empty() && failure.kind == FailureKind::TimedOut {
+            if failure.message.contains("waiting for the address of the Service") {
                 failure.message += "; if this cluster has no load balancers, give --ingress-host, --node-port with --url, or --disable-load-balancer";
             }
             failure
@@ -166,6 +167,9 @@ impl Wanted {
             ))
         })?;
         let url = config.url.clone();
+        was.iter()
+            .flat_map(|was| upheavals(was, &config))
+            .for_each(|warning| tell(Note::Warning(warning)));
         let reached = reach(&mut config, Service(&service), &site, tell).await;
         let config_written = config::write(config_path, &config)?;
         if let (Err(failure), None) = (&reached, service_host(url.host())) {
@@ -183,6 +187,17 @@ impl Wanted {
             config: config_written,
         })
     }
+}
+
+/// What a rerun has changed that strands agents.
+fn upheavals(was: &HubConfig, now: &HubConfig) -> impl Iterator<Item = String> {
+    let moved = (was.url != now.url).then(|| {
+        format!("agents dial {}; unless that still leads here, give each: towline install agent --hub {}", was.url, now.url)
+    });
+    let replaced = (was.ca != now.ca).then(|| {
+        "this is another hub than before, with another CA and other clusters; unless you have just restored one, check TOWLINE_DATA_DIR and the database".to_owned()
+    });
+    moved.into_iter().chain(replaced)
 }
 
 pub(crate) fn is_loopback(host: &str) -> bool {
@@ -222,8 +237,13 @@ async fn check_storage(
             return Ok(());
         }
         return Err(Failure::input(format!(
-            "the hub's volume has the storage class {}, which cannot change; if it holds nothing that you need, run: towline uninstall hub --delete-data",
-            own.unwrap_or("none")
+            "the hub's volume has the storage class {}, which cannot change; {}, run: towline uninstall hub --delete-data",
+            own.unwrap_or("none"),
+            if claim["status"]["phase"] == "Pending" {
+                "it holds nothing yet, so to start afresh"
+            } else {
+                "if it holds nothing that you need"
+            }
         )));
     }
     let (Some(classes), Some(volumes)) = (

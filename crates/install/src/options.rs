@@ -151,7 +151,9 @@ impl HubOptions {
         ];
         let broken = rules.into_iter().find(|(is_broken, _)| *is_broken);
         broken.map_or(Ok(()), |(_, rule)| {
-            Err(Failure::input(format!("{rule}; an earlier run's option goes with --unset")))
+            Err(Failure::input(format!(
+                "{rule} (--unset drops any option that an earlier run gave)"
+            )))
         })
     }
 }
@@ -223,10 +225,19 @@ impl Changes {
                 word.split_once('=').map_or((&**word, None), |(flag, key)| (flag, Some(key)));
             let flag = match flag.trim_start_matches('-') {
                 "database" => "database-secret",
+                "label" => {
+                    return Err(Failure::input(
+                        "labels are the hub's; remove one with: towline cluster label NAME KEY-",
+                    ));
+                }
                 other => other,
             };
             let Some(field) = fields.iter().find(|field| flag_of(field) == flag) else {
-                let known: Vec<_> = fields.iter().map(|field| flag_of(field)).collect();
+                let known: Vec<_> = fields
+                    .iter()
+                    .map(|field| flag_of(field))
+                    .filter(|flag| flag != "restarted-at")
+                    .collect();
                 return Err(Failure::input(format!(
                     "--unset {}: use one of {}",
                     printable(flag, 80),

@@ -12,6 +12,7 @@ use towline_runtime::Failure;
 
 use crate::installation::look;
 use crate::options::PodOptions;
+use crate::rollout::image_of;
 use crate::{Installation, Tell, rights};
 
 const DOMAIN_TIME: Duration = Duration::from_secs(20);
@@ -68,6 +69,57 @@ impl Installation {
         Err(Failure::access(format!(
             "to install the {}, you also need to {missing}; use an administrator's kubeconfig, or give one the output of --dry-run",
             self.part
+        )))
+    }
+
+    /// A part that is taken over has no stored options, so none of its settings may go unnoticed.
+    pub(crate) async fn check_adoption(
+        &self,
+        before: Option<&Value>,
+        objects: &[Value],
+    ) -> Result<(), Failure> {
+        let (Some(before), None) = (before, self.options().await?) else { return Ok(()) };
+        let Some(after) = objects.iter().find(|object| object["kind"] == "Deployment") else {
+            return Ok(());
+        };
+        let env = |deployment| {
+            crate::items(
+                Value::pointer(deployment, "/spec/template/spec/containers/0/env")
+                    .unwrap_or(&Value::Null),
+            )
+        };
+        let is_kept = |old: &&Value| env(after).iter().any(|new| new["name"] == old["name"]);
+        let mut changes: Vec<_> = env(before)
+            .iter()
+            .filter(|old| !is_kept(old))
+            .map(|old| format!("drop {}", old["name"].as_str().unwrap_or_default()))
+            .collect();
+        if image_of(after) != image_of(before) {
+            changes.push(format!("replace the image {}", image_of(before).unwrap_or_default()));
+        }
+        for binding in objects.iter().filter(|object| object["roleRef"]["name"] == "cluster-admin")
+        {
+            let name = binding["metadata"]["name"].as_str().unwrap_or_default();
+            if look(
+                &self.client,
+                &format!("/apis/rbac.authorization.k8s.io/v1/clusterrolebindings/{name}"),
+            )
+            .await?
+            .is_none()
+            {
+                changes.push(format!(
+                    "bind {} to cluster-admin",
+                    binding["subjects"][0]["name"].as_str().unwrap_or_default()
+                ));
+            }
+        }
+        if changes.is_empty() {
+            return Ok(());
+        }
+        Err(Failure::input(format!(
+            "taking the {} over would {}; give --adopt with the options that it has now, and change them in a later run",
+            self.part,
+            changes.join(", ")
         )))
     }
 

@@ -115,13 +115,16 @@ impl Installation {
             .filter(is_unready)
             .max_by_key(|pod| pod["metadata"]["creationTimestamp"].as_str())?;
         let request =
-            Request::get(format!("{path}/{}/log?tailLines=1", pod["metadata"]["name"].as_str()?));
+            Request::get(format!("{path}/{}/log?tailLines=4", pod["metadata"]["name"].as_str()?));
         let answer = self
             .client
             .fetch(request.body(Default::default()).ok()?, LOG_INTERVAL, 1 << 16)
             .await
             .ok()?;
-        let line = String::from_utf8_lossy(answer.body());
+        let log = String::from_utf8_lossy(answer.body());
+        // A bad flag's error is followed by advice on `--help`.
+        let line =
+            log.lines().rfind(|line| line.starts_with("error:")).or(log.lines().next_back())?;
         let is_heading = |word: &&str| {
             word.parse::<Timestamp>().is_ok() || ["INFO", "WARN", "ERROR", "error:"].contains(word)
         };
@@ -187,6 +190,7 @@ impl Installation {
         adopt: bool,
         tell: Tell<'_>,
     ) -> Result<(), Failure> {
+        self.check_adoption(before, &objects).await?;
         self.make_namespace(tell).await?;
         let (addon, rules) = (self.addon(), Rules { adopt, ..Rules::default() });
         let is_new_image = before.and_then(image_of) != objects.iter().find_map(image_of);
@@ -210,9 +214,16 @@ impl Installation {
             ),
         };
         let Err(mut failure) = result else { return Ok(()) };
-        let has_no_image = ["ErrImage", "ImagePull", "InvalidImageName"].iter().any(|reason| {
-            failure.excerpt.iter().chain([&failure.message]).any(|line| line.contains(reason))
-        });
+        let has_no_image =
+            ["ErrImage", "ImagePull", "InvalidImageName", "StartError", "RunContainerError"]
+                .iter()
+                .any(|reason| {
+                    failure
+                        .excerpt
+                        .iter()
+                        .chain([&failure.message])
+                        .any(|line| line.contains(reason))
+                });
         let mut rest = Vec::new();
         if has_no_image {
             rest.push("check --image and --image-pull-secret".to_owned());
@@ -236,6 +247,9 @@ impl Installation {
                     }
                     Err(second) => format!("undoing the change failed too: {second}"),
                 });
+            }
+            None if before.is_none() => {
+                rest.push("a rerun keeps these options, unless --unset drops one".to_owned())
             }
             None => {}
         }

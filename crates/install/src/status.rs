@@ -46,9 +46,11 @@ pub struct Standing {
 }
 
 #[derive(Default, Serialize)]
+#[serde(rename_all = "camelCase")]
 pub struct Addresses {
     pub inside: Vec<String>,
     pub outside: Vec<String>,
+    pub node_port: Option<u64>,
 }
 
 #[derive(Serialize)]
@@ -130,12 +132,8 @@ impl Installation {
             .map(|url| url.to_string())
             .collect();
         outside.dedup();
-        outside.extend(
-            found["spec"]["ports"][0]["nodePort"]
-                .as_u64()
-                .map(|port| format!("port {port} of each node")),
-        );
-        Ok(Addresses { inside: inside.map(|url| url.to_string()).collect(), outside })
+        let node_port = found["spec"]["ports"][0]["nodePort"].as_u64();
+        Ok(Addresses { inside: inside.map(|url| url.to_string()).collect(), outside, node_port })
     }
 }
 
@@ -188,11 +186,14 @@ async fn look_inside(
                 let known = heard
                     .filter(|heard| agent::is_of(&member, &heard.about))
                     .and_then(|heard| heard.clusters.as_ref());
-                standing.version = known
-                    .into_iter()
-                    .flatten()
-                    .find(|one| one.name == member.cluster)
-                    .and_then(|one| one.agent_version.clone());
+                let known = known.into_iter().flatten().find(|one| one.name == member.cluster);
+                standing.version = known.and_then(|one| one.agent_version.clone());
+                if standing.state == State::Ready && known.is_some_and(|one| !one.connected) {
+                    (standing.state, standing.reason) = (
+                        State::Progressing,
+                        "its pod runs, but the hub has no link from it".to_owned(),
+                    );
+                }
                 (standing.cluster, standing.hub) = (Some(member.cluster), Some(member.hub));
             }
             report.parts.push(standing);
@@ -227,12 +228,23 @@ pub async fn report(
         Ok(false) => {}
         Err(failure) => report.warnings.push(format!("no cluster was looked at: {failure}")),
     }
+    let url = config.settings().url().to_string();
+    let is_at_url = |one: &&mut Standing| {
+        one.addresses.inside.iter().chain(&one.addresses.outside).any(|own| *own == url)
+    };
+    if let (Err(cause), Some(installed)) = (&heard, report.parts.iter_mut().find(is_at_url)) {
+        if installed.state == State::Ready {
+            (installed.state, installed.reason) =
+                (State::Unknown, format!("its pods are ready, but: {cause}"));
+        }
+        return Ok(report);
+    }
     let mut standing = Standing::new(Part::Hub, State::Ready, "it answers".to_owned());
     match heard {
         Ok(heard) => standing.hear(&heard),
         Err(cause) => (standing.state, standing.reason) = (State::Unknown, cause),
     }
-    standing.addresses.outside.push(config.settings().url().to_string());
+    standing.addresses.outside.push(url);
     report.parts.insert(0, standing);
     Ok(report)
 }

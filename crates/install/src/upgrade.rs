@@ -155,7 +155,12 @@ impl Wanted {
     /// `report` is told of each cluster as it is done.
     pub async fn run(&self, hub: &Client, report: impl Fn(&Line)) -> Result<Vec<Line>, Failure> {
         if let Release::Tag(tag) = &self.release {
-            Image::of_this_release().with_tag(tag).map_err(Failure::input)?;
+            let whole = |_| {
+                Failure::input(
+                    "--tag takes only what follows the colon; a whole name goes in --image",
+                )
+            };
+            Image::of_this_release().with_tag(tag).map_err(whole)?;
         }
         let (about, mut left) = (hub.hub().await?, VecDeque::from(self.chosen(hub).await?));
         let ttl = hub

@@ -7,7 +7,7 @@ use towline_api::{Domain, HubUrl, Period};
 use towline_client::Settings;
 use towline_install::doctor::{self, Check, Status, Wanted};
 use towline_kube::Source;
-use towline_runtime::{Failure, files, variable};
+use towline_runtime::{Failure, files, variable, yaml};
 
 use crate::agent::join_token;
 use crate::install::Place;
@@ -71,6 +71,13 @@ pub(crate) async fn run(args: Args) -> Result<(), Failure> {
     let config = Settings::if_any().or_else(|failure| {
         if has_file || variable("TOWLINE_TOKEN").is_some() { Err(failure) } else { Ok(None) }
     });
+    // In a hub's own pod.
+    let beside = variable("TOWLINE_DATA_DIR")
+        .and_then(|folder| files::read_text(&PathBuf::from(folder).join("admin.yaml")).ok());
+    let config = match (config, beside.and_then(|text| yaml::read(&text).ok())) {
+        (Ok(None), Some(own)) => Settings::from_config(own).map(Some).map_err(Failure::input),
+        (config, _) => config,
+    };
     let source = args.place.connection.source();
     let target = match &source {
         Err(_) if !args.place.connection.is_given() => None,
@@ -111,7 +118,14 @@ pub(crate) async fn run(args: Args) -> Result<(), Failure> {
     else {
         return Ok(());
     };
-    let fix = first.verdict.fix.iter().map(|fix| format!("Fix: {fix}")).collect();
+    let pods = report
+        .checks
+        .last()
+        .filter(|last| last.name != first.name && last.verdict.status == Status::Failed);
+    let fix = first.verdict.fix.iter().map(|fix| format!("Fix: {fix}"));
+    let fix = fix
+        .chain(pods.map(|pods| format!("It may come of this: {}", pods.verdict.message)))
+        .collect();
     Err(Failure {
         excerpt: fix,
         ..Failure::failed(format!("{}: {}", step(first), first.verdict.message))

@@ -43,6 +43,7 @@ fn describe(standing: &Standing) -> impl Iterator<Item = String> {
         ("image", image.clone()),
         ("inside", list(&addresses.inside)),
         ("outside", list(&addresses.outside)),
+        ("node port", addresses.node_port.map(|port| port.to_string())),
         (
             "clusters",
             clusters

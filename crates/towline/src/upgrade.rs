@@ -20,13 +20,13 @@ Examples:
 ///
 /// An agent whose new pod does not link keeps its old one, and no later wave begins.
 #[derive(clap::Args)]
-#[command(after_help = HELP)]
+#[command(after_help = HELP, group = clap::ArgGroup::new("release").args(["image", "tag"]).required(true))]
 pub(crate) struct Args {
     /// In this order [default: all, by name]
     #[arg(value_name = "CLUSTER")]
     clusters: Vec<ClusterName>,
     /// The image for all of them
-    #[arg(long, value_name = "REF", required_unless_present = "tag", conflicts_with = "tag")]
+    #[arg(long, value_name = "REF")]
     image: Option<Image>,
     /// A new tag for whichever image each has
     #[arg(long)]
@@ -35,7 +35,7 @@ pub(crate) struct Args {
     #[arg(short, long = "label", value_name = "KEY=VALUE", value_parser = cluster::label)]
     labels: Vec<(LabelKey, LabelValue)>,
     /// How many clusters each wave has; the last size repeats
-    #[arg(long, value_name = "N,...", value_delimiter = ',', default_value = "1,5,25", value_parser = RangedU64ValueParser::<usize>::new().range(1..))]
+    #[arg(long, value_name = "N,...", value_delimiter = ',', default_value = "1,5,25", value_parser = RangedU64ValueParser::<usize>::new().range(1..=100_000))]
     waves: Vec<usize>,
     /// For each cluster's new pod
     #[arg(long, value_name = "DURATION", default_value = "5m")]

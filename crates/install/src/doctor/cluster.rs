@@ -162,7 +162,18 @@ impl Seen {
         })
     }
 
-    pub(super) fn pods(&self) -> Verdict {
+    pub(super) fn pods(&self, clusters: &[towline_api::v1::Cluster]) -> Verdict {
+        let is_away = |member: &&Membership| {
+            clusters.iter().any(|one| one.name == member.cluster && !one.connected)
+        };
+        if let Some(Membership { cluster, hub, .. }) =
+            self.member.as_ref().map(|(member, _)| member).filter(is_away)
+        {
+            return Verdict::failed(
+                format!("the hub has no link from the agent of \"{cluster}\", which dials {hub}"),
+                "if the hub has moved, run towline install agent --hub URL; if not, run this in the agent's pod, with kubectl exec",
+            );
+        }
         let place = |standing: &Standing| {
             format!(
                 "the {} in {}",

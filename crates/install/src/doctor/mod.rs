@@ -157,8 +157,11 @@ pub async fn examine(mut wanted: Wanted, show: &dyn Fn(&Check)) -> Report {
     };
     chart.skip_through(Step::ClusterDomain, "it needs a kubeconfig that works");
     let client = wanted.config.clone().map(|settings| settings.map(Client::new));
+    let mut clusters = Vec::new();
     match way::Way::choose(&wanted, seen.as_ref()) {
-        Ok(Some(way)) => way.examine(&mut chart, &wanted, seen.as_ref(), client).await,
+        Ok(Some(way)) => {
+            way.examine(&mut chart, &wanted, seen.as_ref(), (client, &mut clusters)).await
+        }
         Ok(None) => chart.skip_through(Step::IdleTimeout, "no hub is known; name one with --hub"),
         Err(failure) => drop(
             chart
@@ -167,7 +170,7 @@ pub async fn examine(mut wanted: Wanted, show: &dyn Fn(&Check)) -> Report {
     }
     chart.skip_through(Step::IdleTimeout, "an earlier step failed");
     match &seen {
-        Some(seen) => drop(chart.note(Step::Pods, seen.pods())),
+        Some(seen) => drop(chart.note(Step::Pods, seen.pods(&clusters))),
         None => chart.skip_through(Step::Pods, "no cluster was looked at"),
     }
     Report { cluster_domain: seen.and_then(|seen| seen.domain), checks: chart.checks }

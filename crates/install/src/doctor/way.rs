@@ -309,12 +309,13 @@ impl Way {
         (verdict, client.clusters().await.unwrap_or_default())
     }
 
+    /// It fills in the hub's clusters, if that is the installed agent's hub.
     pub(super) async fn examine(
         &self,
         chart: &mut Chart<'_>,
         wanted: &Wanted,
         seen: Option<&Seen>,
-        client: Result<Option<Client>, Failure>,
+        (client, its_agents): (Result<Option<Client>, Failure>, &mut Vec<v1::Cluster>),
     ) {
         let dns = self.dns(seen, wanted.is_in_pod).await;
         let is_out_of_reach = dns.status == super::Status::Skipped;
@@ -360,6 +361,10 @@ impl Way {
         let (credential, clusters) = self.credential(client, &beat).await;
         chart.note(Step::Credential, credential);
         chart.note(Step::Version, judge_versions(&Version::current(), &beat.version, &clusters));
+        let member = seen.and_then(|seen| Certificate::from_pem(&seen.member.as_ref()?.0.ca).ok());
+        if member.is_some_and(|ca| ca.digest() == beat.ca) {
+            *its_agents = clusters;
+        }
         let buffering = async { chart.note(Step::Buffering, path::buffering(self).await) };
         let (_, idle) =
             tokio::join!(buffering, path::idle_timeout(self, beat.keepalive, wanted.idle_time));

@@ -205,7 +205,7 @@ async fn install_agent(args: AgentArgs) -> Result<(), Failure> {
     }
     let (target, hub) =
         (common.place.target(common.timeout).await?, Settings::if_any()?.map(Client::new));
-    let agent::Installed { namespace, cluster, hub, domain, is_proven, bound } =
+    let agent::Installed { namespace, cluster, hub, domain, is_proven, bound, allowed } =
         wanted.install(&target, hub.as_ref(), &tell).await?;
     let rights = match &bound[..] {
         [] => "It binds no role: the hub's callers have only what you bind to their groups."
@@ -214,9 +214,14 @@ async fn install_agent(args: AgentArgs) -> Result<(), Failure> {
             format!("It binds {} to cluster-admin.", output::commas(bound).replace(',', " and "))
         }
     };
+    let group =
+        allowed.iter().flatten().next().filter(|_| !bound.contains(&towline_api::Group::admins()));
+    let group = group.map(|group| format!(" --group {group}")).unwrap_or_default();
     let next = match is_proven {
         true => {
-            format!("A request has passed through its tunnel. Next: towline kubeconfig {cluster}")
+            format!(
+                "A request has passed through its tunnel. Next: towline kubeconfig {cluster}{group}"
+            )
         }
         false => format!(
             "To pass a request through it, with the hub's config: towline cluster wait {cluster}"

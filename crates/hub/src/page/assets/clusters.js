@@ -98,7 +98,7 @@ function clusterRow(line, fleet) {
     [since ? line.resumes : "–"],
     [since ? chart(line.traffic, fleet.sampleSeconds) : "–"],
     [addonsOf(line)],
-    [line.offersKubeconfig && make("button", offer, "Kubeconfig")],
+    [line.offersKubeconfig ? make("button", offer, "Kubeconfig") : "–"],
   ]);
 }
 

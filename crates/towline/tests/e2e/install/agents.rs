@@ -147,7 +147,8 @@ fn the_dry_runs_objects_make_an_agent_that_keeps_its_identity_in_a_secret(
     let beyond = Beyond::start(world)?;
     let (operator, outside) =
         (Operator::new(&beyond.site.island, Some("by-hand"))?, &beyond.site.outside);
-    let mut dry_run = operator.towline(&format!("install agent {IMAGE} --dry-run"));
+    let mut dry_run =
+        operator.towline(&format!("install agent {IMAGE} --no-admin-binding --dry-run"));
     dry_run
         .arg("--outer-ca")
         .arg(beyond.balancer.tls.ca())
@@ -167,8 +168,24 @@ fn the_dry_runs_objects_make_an_agent_that_keeps_its_identity_in_a_secret(
     assert!(log.contains("linked to") && !log.contains("enrolled"), "{log}");
 
     assert_fails(operator.towline("uninstall agent").run()?, 1, "is not from towline install");
-    assert_fails(operator.towline("install agent").run()?, 1, "--adopt");
-    operator.towline("install agent --adopt").ok()?;
+    // As with the chart's objects.
+    operator.kubectl("delete configmap towline-agent-options").ok()?;
+    let said = operator.towline("install agent --adopt").run()?;
+    assert_fails(
+        said,
+        2,
+        "would drop TOWLINE_OUTER_CA, replace the image towline:local, bind towline:admins to cluster-admin",
+    );
+    let same = |more: &str| {
+        operator
+            .towline(&format!(
+                "install agent {IMAGE} --no-admin-binding {more} --outer-ca {}",
+                beyond.balancer.tls.ca().display()
+            ))
+            .run()
+    };
+    assert_fails(same("")?, 1, "--adopt");
+    same("--adopt")?.ok()?;
     operator.towline("uninstall agent").ok()?;
     assert_eq!(operator.kubectl("get pods,secrets -o name").ok()?, "");
     Ok(())

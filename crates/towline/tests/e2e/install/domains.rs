@@ -49,10 +49,8 @@ fn comes_up(operator: &Operator<'_>, domain: &str) -> Result<()> {
     ] {
         let report = json_of(&mut command)?;
         assert_eq!(report["clusterDomain"], json!({"value": domain, "source": source}));
-        if !command.get_args().any(|word| word == "deployment/towline-hub") {
-            for step in ["kubeconfig", "rights", "dns", "tls", "websocket", "buffering"] {
-                assert_eq!(verdict(&report, step)["status"], "ok", "{report:#}");
-            }
+        for step in ["kubeconfig", "dns", "tls", "websocket", "buffering"] {
+            assert_eq!(verdict(&report, step)["status"], "ok", "{report:#}");
         }
     }
 
@@ -128,6 +126,11 @@ fn an_agent_that_has_lost_its_rights_is_mended(operator: &Operator<'_>) -> Resul
 fn a_limited_agent_refuses_the_hubs_administrator(operator: &Operator<'_>) -> Result<()> {
     let (admin, deployer) = (operator.via("home")?, operator.via("home --group deployers")?);
     admin.kubectl("get secrets -A").ok()?;
+    let through_itself = operator
+        .towline("install agent --no-admin-binding")
+        .env("KUBECONFIG", admin.kubeconfig())
+        .run()?;
+    assert_fails(through_itself, 2, "leads through a hub");
     let said = operator.towline("install agent --no-admin-binding").ok()?;
     assert_says(&said, "clusterrolebinding/towline-agent:admins deleted");
     assert_fails(admin.kubectl("get secrets -A").run()?, 1, "Forbidden");

@@ -48,11 +48,17 @@ fn replicas_on_postgresql_are_upgraded_and_a_bad_image_is_undone(world: &World) 
         2,
         "would start empty",
     );
-    assert_fails(
-        operator.towline("install hub --image 127.0.0.1:9/towline:2").run()?,
-        1,
-        "the hub serves as before",
-    );
+    for (image, expected) in [
+        ("127.0.0.1:9/towline:2", "the hub serves as before"),
+        ("busybox:local", "the change is not undone"),
+    ] {
+        assert_fails(operator.towline(&format!("install hub --image {image}")).run()?, 1, expected);
+    }
+    operator.towline(&format!("install hub {IMAGE}")).ok()?;
+    let moved = operator
+        .towline("install hub --url https://towline-hub.replicated.svc.cluster.local")
+        .run()?;
+    assert_fails(moved, 0, "warning: agents dial https://towline-hub.replicated.svc;");
     via.kubectl("get nodes").ok().map(drop)
 }
 
@@ -106,7 +112,12 @@ fn a_hub_with_a_tls_secret_is_backed_up_restored_and_rotated_in_its_pod(
     eventually("the agent has followed", || operator.in_pod("hub", "hub rotate-ca --finish").ok())?;
     operator.kubectl("delete pods -l app.kubernetes.io/name=towline-agent").ok()?;
     operator.cli("cluster wait home").ok()?;
-    operator.via("home")?.kubectl("get nodes").ok().map(drop)
+    operator.via("home")?.kubectl("get nodes").ok()?;
+
+    let mistyped =
+        operator.towline("install hub --env TOWLINE_DATA_DIR=/var/lib/towline/restord").run()?;
+    assert_fails(mistyped, 0, "warning: this is another hub than before");
+    Ok(())
 }
 
 fn install(via: &Via, arguments: &str) -> std::process::Command {
