@@ -6,14 +6,13 @@ use std::process::Command;
 
 use anyhow::Result;
 use tempfile::TempDir;
-use towline_plane::{LocalPlane, Spec};
 
-use crate::{Http, Netns, Run, command, eventually, programs};
+use crate::{BarePlane, Http, Netns, Run, command, eventually};
 
 pub(crate) const DOMAIN: &str = "cluster.local";
 
 pub struct Cluster {
-    pub plane: LocalPlane,
+    pub plane: BarePlane,
     /// As its own administrator, with no towline on the way.
     pub direct: Via,
     _dir: TempDir,
@@ -45,7 +44,7 @@ impl Cluster {
 
     /// Kills the API server, and returns once another is ready.
     pub fn restart_api_server(&self) -> Result<()> {
-        block_on(async { Ok(self.plane.restart_api_server().await?) })
+        block_on(self.plane.restart_api_server())
     }
 
     /// The API server's.
@@ -78,15 +77,7 @@ impl Cluster {
 
     async fn launch(advertise: Option<Ipv4Addr>, watch_cache: bool, domain: &str) -> Result<Self> {
         let dir = scratch("plane")?;
-        let spec = Spec {
-            dir: dir.path().into(),
-            programs: Some(programs::folder()),
-            domain: domain.into(),
-            advertise,
-            throwaway: true,
-            watch_cache,
-        };
-        let plane = LocalPlane::start(spec).await?;
+        let plane = BarePlane::new(dir.path(), domain, advertise)?.start(watch_cache).await?;
         Ok(Self {
             direct: Via::new(&std::fs::read_to_string(plane.admin_kubeconfig())?)?,
             plane,
@@ -99,7 +90,7 @@ fn block_on<T>(work: impl Future<Output = Result<T>>) -> Result<T> {
     tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(work)
 }
 
-pub(crate) fn scratch(name: &str) -> Result<TempDir> {
+pub fn scratch(name: &str) -> Result<TempDir> {
     Ok(tempfile::Builder::new().prefix(&format!("towline-{name}-")).tempdir()?)
 }
 

@@ -76,7 +76,7 @@ fn in_full(name: &str) -> String {
 
 /// One layer, and how to run it.
 pub struct Image {
-    layer: Archive,
+    pub(crate) layer: Archive,
     config: Value,
     /// As `uname -m` has it.
     pub architecture: String,
@@ -105,9 +105,9 @@ impl Image {
         Ok(image)
     }
 
-    /// For a binary that is not static.
+    /// A static binary has none.
     pub(crate) fn with_libraries_of(mut self, binary: &Path) -> Result<Self> {
-        let listed = command("ldd").arg(binary).ok()?;
+        let listed = command("ldd").arg(binary).run()?.stdout;
         for library in listed.split_whitespace().filter(|word| word.starts_with('/')) {
             self.layer.program(library, library.as_ref())?;
         }

@@ -1,12 +1,12 @@
 //! A cluster with a real node and DNS, in a network namespace that leads nowhere. It needs root.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 use serde_json::json;
-use towline_plane::SERVICE_NETWORK;
 
 use crate::node::{NODE_IP, Node, POD_GATEWAY};
+use crate::plane::SERVICE_NETWORK;
 use crate::{Cluster, Netns, Run};
 
 pub struct Island {
@@ -22,6 +22,11 @@ impl Island {
     pub const BALANCERS: &str = "10.202.0";
 
     pub fn start(towline: &Path, domain: &str) -> Result<Self> {
+        Self::with_images(towline, domain, &[])
+    }
+
+    /// Its node also loads these archives.
+    pub fn with_images(towline: &Path, domain: &str, images: &[PathBuf]) -> Result<Self> {
         let (inside, balancers) = (Netns::new()?, Self::BALANCERS);
         inside.shell(&format!(
             "ip address add {NODE_IP}/32 dev lo
@@ -31,7 +36,7 @@ impl Island {
         ))?;
         let (mut cluster, node) = inside.enter(|| {
             let cluster = Cluster::start_at(NODE_IP.parse()?, domain)?;
-            let node = Node::start(&cluster, towline, domain)?;
+            let node = Node::start(&cluster, towline, domain, images)?;
             Ok((cluster, node))
         })?;
         cluster.direct.move_into(&inside);

@@ -1,12 +1,13 @@
 //! A real node, in the network namespace of the thread that starts it. It needs root.
 
 use std::fs::{self, File};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::{Child, Stdio};
 
 use anyhow::{Result, ensure};
 use serde_json::json;
 use tempfile::TempDir;
+use towline_workers::{NODE_SCRIPT, containerd_settings, nested_kubelet_settings};
 
 use crate::cluster::scratch;
 use crate::{Account, Cluster, Image, Run, command, eventually};
@@ -16,14 +17,19 @@ pub(crate) const NODE_IP: &str = "10.200.0.1";
 pub(crate) const POD_GATEWAY: &str = "10.244.0.1/24";
 pub(crate) const POD_NETWORK: &str = "10.244.0.0/24";
 
-pub(crate) struct Node {
+pub struct Node {
     script: Child,
     dir: TempDir,
 }
 
 impl Node {
     /// Pods can use the images `busybox:local`, and `towline:local` or `towline:next`, which are the same.
-    pub(crate) fn start(cluster: &Cluster, towline: &Path, domain: &str) -> Result<Self> {
+    pub(crate) fn start(
+        cluster: &Cluster,
+        towline: &Path,
+        domain: &str,
+        images: &[PathBuf],
+    ) -> Result<Self> {
         let dir = scratch("node")?;
         let kubelet = Account {
             name: "kubelet",
@@ -53,82 +59,83 @@ impl Node {
                 .ok()?
                 .trim()
         );
-        // No OOM score is lowered and no conntrack limit set: root in a container may do neither.
-        let kubelet_config = json!({
+        let mut kubelet_config = json!({
             "apiVersion": "kubelet.config.k8s.io/v1beta1", "kind": "KubeletConfiguration",
-            "containerRuntimeEndpoint": "unix:///run/containerd/containerd.sock",
             "authentication": {"x509": {"clientCAFile": cluster.plane.ca_file()}},
             "tlsCertFile": kubelet.certificate, "tlsPrivateKeyFile": kubelet.key,
-            "cgroupDriver": "cgroupfs", "failCgroupV1": false, "failSwapOn": false,
-            "oomScoreAdj": 0, "protectKernelDefaults": true, "resolvConf": "", "volumePluginDir": "/var/lib/flex",
             "clusterDNS": [NODE_IP], "clusterDomain": domain,
-            "imageGCHighThresholdPercent": 100, "evictionHard": {"memory.available": "50Mi"},
         });
+        nested_kubelet_settings()
+            .as_object()
+            .into_iter()
+            .flatten()
+            .for_each(|(name, value)| kubelet_config[name] = value.clone());
+        // No conntrack limit is set: root in a container may not.
         let proxy_config = json!({
             "apiVersion": "kubeproxy.config.k8s.io/v1alpha1", "kind": "KubeProxyConfiguration",
             "clientConnection": {"kubeconfig": proxy.kubeconfig}, "clusterCIDR": POD_NETWORK, "oomScoreAdj": 0,
             "conntrack": {"maxPerCore": 0, "tcpEstablishedTimeout": "0s", "tcpCloseWaitTimeout": "0s"},
         });
-        let network = json!({"cniVersion": "1.0.0", "name": "pods", "plugins": [
-            {"type": "bridge", "bridge": "cni0", "isDefaultGateway": true, "hairpinMode": true, "ipam": {"type": "host-local", "subnet": POD_NETWORK}},
-        ]});
-        let containerd = format!(
-            r#"version = 2
-            disabled_plugins = ["io.containerd.internal.v1.opt"]
-            [plugins."io.containerd.grpc.v1.cri"]
-            sandbox_image = "pause:local"
-            restrict_oom_score_adj = true
-            disable_apparmor = true
-            cni = {{ bin_dir = "/usr/lib/cni", conf_dir = {:?} }}"#,
-            dir.path().join("cni")
-        );
+        let own_image = Image::towline(towline)?.with_libraries_of(towline)?;
+        fs::create_dir(dir.path().join("images"))?;
         for (name, content) in [
-            ("node.sh", include_str!("node.sh").into()),
-            ("containerd.toml", containerd.into_bytes()),
             ("kubelet.json", kubelet_config.to_string().into_bytes()),
             ("kube-proxy.json", proxy_config.to_string().into_bytes()),
-            ("cni/pods.conflist", network.to_string().into_bytes()),
             ("Corefile", corefile.into_bytes()),
-            (
-                "images/pause",
-                Image::busybox(&["/bin/sleep", "2147483647"])?.archive(&["pause:local"], false)?,
-            ),
-            ("images/busybox", Image::busybox(&["/bin/sh"])?.archive(&["busybox:local"], false)?),
-            (
-                "images/towline",
-                Image::towline(towline)?
-                    .with_libraries_of(towline)?
-                    .archive(&["towline:local", "towline:next"], false)?,
-            ),
+            ("images/towline", own_image.archive(&["towline:local", "towline:next"], false)?),
         ] {
-            let path = dir.path().join(name);
-            fs::create_dir_all(path.parent().unwrap_or(dir.path()))?;
-            fs::write(path, content)?;
+            fs::write(dir.path().join(name), content)?;
         }
-
-        let log = File::create(dir.path().join("log"))?;
-        let mut script = command("bash");
-        script
-            .arg("node.sh")
-            .current_dir(&dir)
-            .env("NODE_IP", NODE_IP)
-            .env("KUBELET_KUBECONFIG", kubelet.kubeconfig);
-        let mut node = Self {
-            script: script.stdin(Stdio::piped()).stdout(log.try_clone()?).stderr(log).spawn()?,
-            dir,
-        };
+        let programs = format!(
+            "kubelet --config kubelet.json --kubeconfig {:?} --node-ip {NODE_IP} &
+            kube-proxy --config kube-proxy.json &
+            coredns -conf Corefile &",
+            kubelet.kubeconfig
+        );
+        let mut node =
+            Self::run(dir, POD_NETWORK, &[&Image::basics()?, images].concat(), &programs)?;
         let ready = eventually("the node is ready", || {
             let query = r#"get node node -o jsonpath={.status.conditions[?(@.type=="Ready")].status}{.spec.taints}"#;
             let ended = node.script.try_wait()?.is_some();
             ensure!(ended || cluster.direct.kubectl(query).ok()? == "True");
             Ok(!ended)
         });
-        ensure!(
-            ready.unwrap_or(false),
-            "the node did not start:\n{}",
-            fs::read_to_string(node.dir.path().join("log"))?
-        );
+        ensure!(ready.unwrap_or(false), "the node did not start:\n{}", node.log());
         Ok(node)
+    }
+
+    /// Starts containerd with these images, and then the shell's `programs`, all in `dir`. It does not wait for them.
+    pub fn run(dir: TempDir, pods: &str, images: &[PathBuf], programs: &str) -> Result<Self> {
+        let network = json!({"cniVersion": "1.0.0", "name": "pods", "plugins": [
+            {"type": "bridge", "bridge": "cni0", "isDefaultGateway": true, "hairpinMode": true, "ipam": {"type": "host-local", "subnet": pods}},
+        ]});
+        ["cni", "images"]
+            .iter()
+            .try_for_each(|folder| fs::create_dir_all(dir.path().join(folder)))?;
+        for (name, text) in [
+            ("node.sh", NODE_SCRIPT),
+            ("programs.sh", programs),
+            ("containerd.toml", &containerd_settings(Some("pause:local"))),
+            ("cni/pods.conflist", &network.to_string()),
+        ] {
+            fs::write(dir.path().join(name), text)?;
+        }
+        for (number, image) in images.iter().enumerate() {
+            std::os::unix::fs::symlink(image, dir.path().join(format!("images/{number}")))?;
+        }
+        let (log, mut script) = (File::create(dir.path().join("log"))?, command("bash"));
+        script
+            .arg("node.sh")
+            .current_dir(&dir)
+            .stdin(Stdio::piped())
+            .stdout(log.try_clone()?)
+            .stderr(log);
+        Ok(Self { script: script.spawn()?, dir })
+    }
+
+    pub fn log(&self) -> String {
+        String::from_utf8_lossy(&fs::read(self.dir.path().join("log")).unwrap_or_default())
+            .into_owned()
     }
 
     /// Makes one, and returns its path on the node.

@@ -55,10 +55,20 @@ const PROMETHEUS: Package = Package {
     sha256: "8fa3d0b91d722c2e98ce9f74f497f9e5a7134f60cd9454766a84bd887b948954",
     programs: &["prometheus"],
 };
+const SEAWEEDFS: Package = Package {
+    file: "seaweedfs-4.18-hfc2019e_0.conda",
+    sha256: "9267bfd6eaa3b3c0fd8278f28cca98b8f63c8593b1ab02b309aad26043445288",
+    programs: &["weed"],
+};
+const EARLIER_SERVER: Package = Package {
+    file: "kubernetes-server-1.33.4-hc050d84_0.conda",
+    sha256: "a961963d4f91b4763933e3ca79fe67572a9a3a3826b1dfea4e159d0aca2f4cb9",
+    programs: SERVER.programs,
+};
 
 pub const KUBECTL: &[Package] = &[CLIENT];
 pub const CONTROL_PLANE: &[Package] = &[ETCD, SERVER, CLIENT];
-pub const ALL: &[Package] = &[ETCD, SERVER, CLIENT, NODE, HELM, COREDNS, PROMETHEUS];
+pub const ALL: &[Package] = &[ETCD, SERVER, CLIENT, NODE, HELM, COREDNS, PROMETHEUS, SEAWEEDFS];
 
 /// From PyPI: the client under test, the checkers for the script that drives it, and those for schemas.
 const PYTHON_PACKAGES: &[&str] = &[
@@ -84,7 +94,7 @@ pub fn cache() -> PathBuf {
 }
 
 /// A folder in the cache whose name changes with `pins`, so that checkouts can share the cache.
-fn pinned_folder<'a>(kind: &str, pins: impl Iterator<Item = &'a str>) -> PathBuf {
+pub(crate) fn pinned_folder<'a>(kind: &str, pins: impl Iterator<Item = &'a str>) -> PathBuf {
     let digest = towline_pki::digest(pins.collect::<String>().as_bytes());
     cache().join(format!("{kind}-{}", hex::encode(&digest.0[..4])))
 }
@@ -98,7 +108,7 @@ pub fn folder() -> PathBuf {
 }
 
 /// Held while a folder is filled, by this process or another.
-fn lock() -> Result<File> {
+pub(crate) fn lock() -> Result<File> {
     fs::create_dir_all(cache()).with_context(|| {
         format!("cannot make the cache {}; set TOWLINE_CACHE", cache().display())
     })?;
@@ -109,7 +119,17 @@ fn lock() -> Result<File> {
 
 /// Fetches those of `packages` that are not in [`folder`] yet.
 pub fn fetch(packages: &[Package]) -> Result<()> {
-    let (folder, _lock) = (folder(), lock()?);
+    fetch_into(&folder(), packages)
+}
+
+/// The folder of the control plane's programs of the minor version before, which are fetched if they are missing.
+pub fn earlier_version() -> Result<PathBuf> {
+    let folder = pinned_folder("programs", [EARLIER_SERVER.file].into_iter());
+    fetch_into(&folder, &[EARLIER_SERVER]).map(|()| folder)
+}
+
+fn fetch_into(folder: &Path, packages: &[Package]) -> Result<()> {
+    let _lock = lock()?;
     for package in packages {
         let Some(missing) = package.programs.iter().find(|name| !folder.join(name).exists()) else {
             continue;
@@ -122,8 +142,8 @@ pub fn fetch(packages: &[Package]) -> Result<()> {
             cfg!(all(target_os = "linux", target_arch = "x86_64")),
             "programs are pinned for x86-64 Linux only; set TOWLINE_PROGRAMS to a folder that holds {missing}"
         );
-        fs::create_dir_all(&folder)?;
-        unpack(package.file, package.sha256, |tar| take_programs(package, tar, &folder))?;
+        fs::create_dir_all(folder)?;
+        unpack(package.file, package.sha256, |tar| take_programs(package, tar, folder))?;
     }
     Ok(())
 }

@@ -10,7 +10,8 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail, ensure};
 use rustix::process::{Pid, Signal};
-use towline_plane::Process;
+
+use crate::Process;
 
 /// Only ends a hang. It is far above what anything takes on a loaded machine.
 pub(crate) const PATIENCE: Duration = Duration::from_secs(120);

@@ -33,6 +33,8 @@ pub struct Hub {
     binary: PathBuf,
     /// Of its shared database.
     database: Option<String>,
+    /// For its next start.
+    pub variables: Vec<(&'static str, String)>,
     dir: TempDir,
 }
 
@@ -61,12 +63,13 @@ impl Hub {
         database: Option<&str>,
         flags: &[&str],
     ) -> Result<Self> {
-        let process = Self::launch(binary, dir.path(), port, database, flags)?;
+        let process = Self::launch(binary, dir.path(), port, database, &[], flags)?;
         Ok(Self {
             process,
             port,
             binary: binary.to_owned(),
             database: database.map(str::to_owned),
+            variables: Vec::new(),
             dir,
         })
     }
@@ -93,10 +96,14 @@ impl Hub {
         dir: &Path,
         port: u16,
         database: Option<&str>,
+        variables: &[(&str, String)],
         flags: &[&str],
     ) -> Result<Process> {
-        let mut hub =
-            Self::command(binary, dir, database, &["--listen", &format!("127.0.0.1:{port}")]);
+        let mut hub = Self::command(binary, dir, database, &[]);
+        if !flags.contains(&"--listen") {
+            hub.args(["--listen", &format!("127.0.0.1:{port}")]);
+        }
+        hub.envs(variables.iter().cloned());
         // On a small machine the default is one, and then nothing would test a hub's threads.
         hub.args(flags).envs(database.map(|_| ("TOWLINE_THREADS", "2")));
         std::fs::write(dir.join("log"), "")?;
@@ -117,6 +124,7 @@ impl Hub {
             self.dir.path(),
             self.port,
             self.database.as_deref(),
+            &self.variables,
             flags,
         )?;
         Ok(())

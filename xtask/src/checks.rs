@@ -6,7 +6,7 @@ use towline_testkit::{Postgres, Provider, is_root, programs};
 use crate::cargo::{cargo, show, tool};
 use crate::{debian, demo_check, package_check};
 
-const SHELL_SCRIPTS: &str = ".ci/run testkit/src/node.sh";
+const SHELL_SCRIPTS: &str = ".ci/run crates/workers/src/node.sh crates/workers/src/worker.sh";
 const PAGE: &str = "crates/hub/src/page/assets";
 const PYTHON_SCRIPTS: &str = "crates/towline/tests/e2e/watch.py crates/towline/tests/e2e/waits.py";
 

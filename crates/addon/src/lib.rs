@@ -34,7 +34,7 @@ pub use change::{Action, Change, Note};
 pub use diff::Difference;
 pub use facts::{Gathered, gather_facts};
 pub use keeper::{Charge, Reports};
-pub use manifest::{Key, Manifest};
+pub use manifest::{Key, Manifest, without_nulls};
 pub use plan::Rules;
 pub use prospect::{Occasion, Release};
 pub use render::Recipe;

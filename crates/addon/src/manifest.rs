@@ -87,3 +87,19 @@ pub(crate) fn text(value: &Value) -> &str {
 pub(crate) fn items(value: &Value) -> &[Value] {
     value.as_array().map_or(&[], Vec::as_slice)
 }
+
+/// Takes out what is null, and the lists and maps that this leaves empty, so that an option that is not set leaves no trace.
+/// Returns whether anything is left.
+pub fn without_nulls(value: &mut Value) -> bool {
+    match value {
+        Value::Array(all) => {
+            all.retain_mut(without_nulls);
+            !all.is_empty()
+        }
+        Value::Object(all) => {
+            all.retain(|key, value| without_nulls(value) || key == "emptyDir");
+            !all.is_empty()
+        }
+        other => !other.is_null(),
+    }
+}

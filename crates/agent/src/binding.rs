@@ -39,6 +39,10 @@ async fn bind(
         "subjects": [{"apiGroup": rbac, "kind": "Group", "name": group}],
     });
     match persist(async || {
+        // A webhook that cannot answer would refuse even a write that changes nothing.
+        if cluster.get(&format!("{BINDINGS}/{name}")).await.is_ok() {
+            return Err(towline_api::Status::conflict("it exists").into());
+        }
         cluster.call(Method::POST, BINDINGS, HeaderMap::new(), Some(&binding)).await
     })
     .await

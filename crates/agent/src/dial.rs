@@ -54,6 +54,8 @@ pub(crate) struct HubDialer {
     /// From `--hub`.
     pub(crate) fixed: Option<HubUrl>,
     pub(crate) outer_ca: Vec<Certificate>,
+    /// That address is where the hub itself listens, so it is asked for its own certificate.
+    pub(crate) is_direct: bool,
 }
 
 /// The way to one address of the hub. It keeps the outer TLS session, which makes a resume quicker.
@@ -61,13 +63,14 @@ pub(crate) struct Way {
     url: HubUrl,
     dialer: Dialer,
     tls: Arc<ClientConfig>,
+    name: Option<&'static str>,
 }
 
 impl Way {
     pub(crate) async fn open(&self, path: &str) -> Result<WebSocket, Setback> {
-        let Self { url, dialer, tls } = self;
+        let Self { url, dialer, tls, name } = self;
         let mut outer =
-            dialer.tls(tls.clone(), None).await.map_err(|error| no_outer_tls(url, error))?;
+            dialer.tls(tls.clone(), *name).await.map_err(|error| no_outer_tls(url, error))?;
         // So that a whole message of the pipe leaves in one system call.
         outer.get_mut().1.set_buffer_limit(Some(256 << 10));
         let host = url.authority();
@@ -97,6 +100,7 @@ impl HubDialer {
         let way = Way {
             url: url.clone(),
             dialer: route_to(url)?,
+            name: self.is_direct.then_some(HUB_SERVER_NAME),
             tls: Arc::new(outer_trust.client_config(None)),
         };
         let pipe = Pipe::new(way.open(CONNECT_PATH).await?);

@@ -31,7 +31,7 @@ impl Member {
         vault: Vault,
         dialer: HubDialer,
         join: Option<JoinToken>,
-        cluster: &Client,
+        cluster: Option<&Client>,
     ) -> Result<Self, Failure> {
         let saved = vault.load().await?;
         let used = saved.enrolment.as_ref().map(|enrolment| enrolment.join_token);
@@ -45,7 +45,9 @@ impl Member {
             }
             (Some(token), earlier) => {
                 // Before the token is used up on an agent that cannot work.
-                review::check_own_rights(cluster).await?;
+                if let Some(cluster) = cluster {
+                    review::check_own_rights(cluster).await?;
+                }
                 match (enrol(&vault, &dialer, &token).await, earlier) {
                     (Ok(enrolment), None) => enrolment,
                     (Ok(enrolment), Some(earlier)) => {

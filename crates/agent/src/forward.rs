@@ -28,6 +28,8 @@ pub(crate) struct Forwarder {
     pub(crate) outage: Outage,
     /// None if `--allow-groups` shuts them out.
     pub(crate) addons: Option<crate::addons::Addons>,
+    /// Only a plane's agent has one.
+    pub(crate) egress: Option<crate::egress::Egress>,
 }
 
 /// What an error of the agent's own is about.

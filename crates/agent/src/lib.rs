@@ -1,11 +1,12 @@
 //! The agent: it enrols with a hub, keeps a link to it, and forwards the hub's requests to one
 //! API server, each as its caller. It also keeps the addons that the hub orders.
 //!
-//! [`run`] is all of it, set up by [`Options`]. It does not know the hub's store.
+//! [`run`] is all of it, set up by [`Options`]; [`worker`] is its twin for a plane's nodes. It does not know the hub's store.
 
 mod addons;
 mod binding;
 mod dial;
+mod egress;
 mod enrol;
 mod forward;
 mod health;
@@ -15,6 +16,7 @@ mod policy;
 mod review;
 mod serve;
 mod vault;
+pub mod worker;
 
 use std::net::SocketAddr;
 use std::path::PathBuf;
@@ -30,12 +32,14 @@ use towline_runtime::{Backoff, Drain, Failure, files};
 
 use crate::addons::Addons;
 use crate::dial::{HubDialer, Setback};
+use crate::egress::Egress;
 use crate::enrol::Member;
 use crate::forward::Forwarder;
 use crate::health::Health;
 use crate::link::Link;
 use crate::outage::Outage;
 use crate::policy::Policy;
+use crate::serve::Duty;
 pub use crate::vault::Membership;
 use crate::vault::Vault;
 
@@ -56,6 +60,17 @@ pub struct Options {
     pub cluster_domain: Option<Domain>,
     pub health_listen: Option<SocketAddr>,
     pub drain_timeout: Period,
+    pub plane: Option<PlaneOptions>,
+}
+
+/// For the agent that runs beside a plane's API server.
+pub struct PlaneOptions {
+    /// The socket through which the API server reaches workers. It is made once that server is ready.
+    pub egress: PathBuf,
+    /// `HOST:PORT`
+    pub etcd: String,
+    /// Whether [`Options::hub`] is where the hub listens on this machine.
+    pub is_beside_hub: bool,
 }
 
 /// Where the agent keeps its key and certificate.
@@ -66,6 +81,8 @@ pub enum Home {
         namespace: Option<ObjectName>,
         name: ObjectName,
     },
+    /// In the cluster that runs the pod, which is not the one that it serves.
+    PodsSecret(ObjectName),
 }
 
 /// Runs until `stop`, or until nothing but a new join token would help.
@@ -75,14 +92,7 @@ pub async fn run(options: Options, stop: impl Future<Output = ()>) -> Result<(),
         Some(address) => Some(health::bind(address).await?),
         None => None,
     };
-    let deadline = options.drain_timeout.duration();
-    let stopping = async {
-        stop.await;
-        tracing::info!("stopping");
-        if drain.run(deadline).await > 0 {
-            tracing::warn!("requests were still open after {deadline:?}, and are cut");
-        }
-    };
+    let stopping = drain_on(stop, &drain, options.drain_timeout);
     tokio::select! {
         result = work(options, &drain, health.clone()) => result,
         never = health.serve(listener) => match never {},
@@ -90,9 +100,21 @@ pub async fn run(options: Options, stop: impl Future<Output = ()>) -> Result<(),
     }
 }
 
+async fn drain_on(stop: impl Future<Output = ()>, drain: &Drain, deadline: Period) {
+    stop.await;
+    tracing::info!("stopping");
+    if drain.run(deadline.duration()).await > 0 {
+        tracing::warn!("requests were still open after {deadline}, and are cut");
+    }
+}
+
 async fn work(options: Options, drain: &Drain, health: Health) -> Result<(), Failure> {
     let outer_ca = options.outer_ca.as_deref().map(files::read_certificates).transpose()?;
-    let dialer = HubDialer { fixed: options.hub, outer_ca: outer_ca.unwrap_or_default() };
+    let dialer = HubDialer {
+        fixed: options.hub,
+        outer_ca: outer_ca.unwrap_or_default(),
+        is_direct: options.plane.as_ref().is_some_and(|plane| plane.is_beside_hub),
+    };
     let source = options.cluster.to_string();
     let cluster = Arc::new(Client::new(options.cluster.clone()).await?);
     // Its requests would come back to it, or reach another cluster under this one's name.
@@ -103,8 +125,12 @@ async fn work(options: Options, drain: &Drain, health: Health) -> Result<(), Fai
     }
     tracing::info!("serving the API server at {}, with {source}", cluster.server());
     let sole = matches!(options.home, Home::Folder(_));
-    let vault = Vault::open(options.home, cluster.clone())?;
-    let mut member = Member::establish(vault, dialer, options.join, &cluster).await?;
+    let egress = match options.plane {
+        Some(plane) => Some(Egress::start(plane, &cluster).await?),
+        None => None,
+    };
+    let vault = Vault::open(options.home, cluster.clone()).await?;
+    let mut member = Member::establish(vault, dialer, options.join, Some(&cluster)).await?;
     // A proxy setting that cannot be read would never come right.
     dial::route_to(member.hub())?;
     if member.is_new() {
@@ -121,9 +147,19 @@ async fn work(options: Options, drain: &Drain, health: Health) -> Result<(), Fai
         .transpose()?;
     let policy = Policy::new(options.allow_groups);
     let forwarder =
-        Arc::new(Forwarder { cluster, policy, outage: Outage::default(), addons, health });
-    let instance: InstanceId = towline_pki::random();
-    let hello = Hello::Link { instance, version: Version::current(), resumes: true, sole };
+        Forwarder { cluster, policy, outage: Outage::default(), addons, health, egress };
+    keep_linked(member, Duty::Cluster(Arc::new(forwarder)), sole, drain).await
+}
+
+async fn keep_linked(
+    mut member: Member,
+    duty: Duty,
+    sole: bool,
+    drain: &Drain,
+) -> Result<(), Failure> {
+    let (instance, worker): (InstanceId, _) =
+        (towline_pki::random(), matches!(duty, Duty::Worker(_)));
+    let hello = Hello::Link { instance, version: Version::current(), resumes: true, sole, worker };
     let (mut retry, mut links) = (Retry::default(), JoinSet::new());
     while !drain.has_started() {
         let setback = match member.greet(&hello).await {
@@ -132,7 +168,7 @@ async fn work(options: Options, drain: &Drain, health: Health) -> Result<(), Fai
                 let (start, work, (outworn, mut why)) =
                     (Instant::now(), drain.guard(), mpsc::channel(1));
                 let link =
-                    Link { stream, way, resumption }.run(forwarder.clone(), drain.clone(), outworn);
+                    Link { stream, way, resumption }.run(duty.clone(), drain.clone(), outworn);
                 while links.try_join_next().is_some() {}
                 links.spawn(async move { (link.await, drop(work)) });
                 let why = tokio::select! {

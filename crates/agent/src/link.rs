@@ -1,6 +1,5 @@
 //! One link's life at the agent: its streams, and a new socket whenever it is cut.
 
-use std::sync::Arc;
 use std::time::Duration;
 
 use tokio::sync::mpsc;
@@ -10,8 +9,7 @@ use towline_runtime::{Backoff, Drain};
 use towline_tunnel::{KEY_LABEL, ResumeError, Resumer};
 
 use crate::dial::{LinkStream, Setback, Way};
-use crate::forward::Forwarder;
-use crate::serve::serve;
+use crate::serve::{Duty, serve};
 
 /// For one try, which may run into the same black hole as the socket before it.
 const RESUME_ATTEMPT: Duration = Duration::from_secs(5);
@@ -26,12 +24,7 @@ pub(crate) struct Link {
 impl Link {
     /// Sends `outworn` the reason when another link is needed: this one has ended, or its hub is
     /// stopping, in which case this one goes on for the requests that are on it.
-    pub(crate) async fn run(
-        self,
-        forwarder: Arc<Forwarder>,
-        drain: Drain,
-        outworn: mpsc::Sender<String>,
-    ) {
+    pub(crate) async fn run(self, duty: Duty, drain: Drain, outworn: mpsc::Sender<String>) {
         let Self { stream, way, resumption } = self;
         let (pipe, tls) = stream.get_ref();
         let resumer = resumption.zip(tls.export_keying_material([0; 32], KEY_LABEL, None).ok());
@@ -48,7 +41,7 @@ impl Link {
         };
         // Apart, so that a request's wake-up polls nothing else.
         let mut serving = tokio::task::JoinSet::new();
-        serving.spawn(serve(stream, forwarder, drain.clone(), outworn.clone()));
+        serving.spawn(serve(stream, duty, drain.clone(), outworn.clone()));
         let ended = tokio::select! {
             ended = serving.join_next() => ended.and_then(Result::ok).unwrap_or_default(),
             ended = mend => ended,

@@ -5,24 +5,34 @@ use std::sync::Arc;
 use bytes::Bytes;
 use http::{Request, Response, StatusCode};
 use http_body_util::Full;
+use tokio::net::TcpStream;
 use tokio::sync::mpsc;
 use tokio::task::JoinSet;
 use towline_api::Status;
 use towline_api::link::{Control, StreamType};
 use towline_runtime::Drain;
-use towline_tunnel::{Acceptor, Budget, Inbox, Responder, StreamError, message};
+use towline_tunnel::{Acceptor, Budget, Inbox, Responder, StreamError, message, splice};
 
 use crate::addons::Addons;
 use crate::dial::LinkStream;
 use crate::forward::Forwarder;
+use crate::worker::Reach;
 
 /// For uploads that the API server has not taken yet.
-const UNREAD_BYTES: usize = 64 << 20;
+pub(crate) const UNREAD_BYTES: usize = 64 << 20;
+const DIAL_TIME: std::time::Duration = std::time::Duration::from_secs(5);
+
+/// What a link's streams are for.
+#[derive(Clone)]
+pub(crate) enum Duty {
+    Cluster(Arc<Forwarder>),
+    Worker(Reach),
+}
 
 /// Returns why the link ended. Its requests end with it.
 pub(crate) async fn serve(
     stream: LinkStream,
-    forwarder: Arc<Forwarder>,
+    duty: Duty,
     drain: Drain,
     outworn: mpsc::Sender<String>,
 ) -> String {
@@ -38,6 +48,13 @@ pub(crate) async fn serve(
             Err(ended) => return ended,
         };
         while streams.try_join_next().is_some() {}
+        let forwarder = match &duty {
+            Duty::Cluster(forwarder) => forwarder,
+            Duty::Worker(reach) => {
+                streams.spawn(reach.clone().dial(request, responder));
+                continue;
+            }
+        };
         match StreamType::of(request.headers()) {
             Some(StreamType::Kubernetes) => {
                 let forwarder = forwarder.clone();
@@ -56,14 +73,44 @@ pub(crate) async fn serve(
                     Addons::serve(forwarder.addons.as_ref(), request, responder, drain).await
                 })
             }
-            None => streams.spawn(async {
-                let status = Status::new(
-                    StatusCode::NOT_IMPLEMENTED,
-                    "the cluster's agent is too old for this; upgrade it",
-                );
-                responder.reply(status.to_response().map(Full::<Bytes>::from)).await
-            }),
+            Some(StreamType::Worker | StreamType::Etcd) if forwarder.egress.is_some() => {
+                let (forwarder, drain) = (forwarder.clone(), drain.clone());
+                streams.spawn(async move {
+                    let egress = forwarder.egress.as_ref().ok_or(StreamError::Reset)?;
+                    tokio::select! {
+                        served = egress.serve(request, responder) => served,
+                        () = drain.started() => Ok(()),
+                    }
+                })
+            }
+            _ => {
+                let message = "the cluster's agent is too old for this; upgrade it";
+                streams.spawn(refuse(responder, Status::new(StatusCode::NOT_IMPLEMENTED, message)))
+            }
         };
+    }
+}
+
+pub(crate) async fn refuse(responder: Responder, status: Status) -> Result<(), StreamError> {
+    responder.reply(status.to_response().map(Full::<Bytes>::from)).await
+}
+
+/// Joins a stream to a new connection to `HOST:PORT`.
+pub(crate) async fn join_to(
+    address: &str,
+    inbox: Inbox,
+    responder: Responder,
+) -> Result<(), StreamError> {
+    let dialled = tokio::time::timeout(DIAL_TIME, TcpStream::connect(address)).await;
+    match dialled.unwrap_or_else(|_| Err(std::io::ErrorKind::TimedOut.into())) {
+        Ok(socket) => {
+            let _ = socket.set_nodelay(true);
+            splice(socket, inbox, responder.respond(Response::new(()))?).await;
+            Ok(())
+        }
+        Err(error) => {
+            refuse(responder, Status::bad_gateway(format!("cannot reach {address}: {error}"))).await
+        }
     }
 }
 

@@ -89,8 +89,12 @@ pub(crate) enum Vault {
 }
 
 impl Vault {
-    pub(crate) fn open(home: Home, cluster: Arc<Client>) -> Result<Self, Failure> {
+    pub(crate) async fn open(home: Home, cluster: Arc<Client>) -> Result<Self, Failure> {
         Ok(match home {
+            Home::PodsSecret(name) => {
+                let cluster = Arc::new(Client::new(towline_kube::Source::Pod).await?);
+                Self::Secret { namespace: cluster.namespace(), cluster, name }
+            }
             Home::Folder(path) => Self::Folder(DataDir::open(&path)?),
             Home::Secret { namespace, name } => {
                 let namespace =

@@ -53,6 +53,8 @@ pub struct KubeconfigCluster {
     server: String,
     #[serde(skip_serializing_if = "Option::is_none")]
     certificate_authority_data: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub tls_server_name: Option<&'static str>,
 }
 
 impl KubeconfigCluster {
@@ -63,7 +65,11 @@ impl KubeconfigCluster {
 
     /// With no CA, clients use their system's roots.
     pub fn new(server: String, ca_pem: Option<&str>) -> Self {
-        Self { server, certificate_authority_data: ca_pem.map(|pem| BASE64.encode(pem)) }
+        Self {
+            server,
+            certificate_authority_data: ca_pem.map(|pem| BASE64.encode(pem)),
+            tls_server_name: None,
+        }
     }
 }
 

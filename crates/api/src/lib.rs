@@ -11,6 +11,7 @@ mod config;
 pub mod headers;
 mod identity;
 mod ids;
+mod image;
 mod kubeconfig;
 mod labels;
 pub mod link;
@@ -34,11 +35,12 @@ pub use ids::{
     AgentId, BatchId, ClusterId, Fingerprint, InstanceId, LinkId, Nonce, ReplicaId, RequestId,
     TokenId,
 };
+pub use image::{Image, Quantity};
 pub use kubeconfig::{Kubeconfig, KubeconfigCluster, KubeconfigUser};
 pub use labels::{LabelKey, LabelValue, Labels, MAX_LABELS};
 pub use names::{
-    AddonName, ClusterName, Domain, Group, Namespace, ObjectName, RoleName, TokenName, User,
-    Version,
+    AddonName, BackupId, ClusterName, Domain, Group, Namespace, NodeName, ObjectName, RoleName,
+    TokenName, User, Version,
 };
 pub use period::Period;
 pub use principal::{AgentPrincipal, Generation, HUB_SERVER_NAME, Principal};

@@ -97,6 +97,12 @@ pub enum StreamType {
     Kubernetes,
     /// The messages of [`addon`](crate::addon).
     Addons,
+    /// To a plane's agent: a worker's whole link, on which that agent is the client. The path is its node's name.
+    Worker,
+    /// To a plane's agent: a connection to its etcd.
+    Etcd,
+    /// To a worker: a connection to the `HOST:PORT` in the path.
+    Dial,
 }
 
 impl StreamType {
@@ -105,12 +111,15 @@ impl StreamType {
             Self::Control => "control",
             Self::Kubernetes => "kubernetes",
             Self::Addons => "addons",
+            Self::Worker => "worker",
+            Self::Etcd => "etcd",
+            Self::Dial => "dial",
         }
     }
 
     pub fn of(headers: &http::HeaderMap) -> Option<Self> {
         let name = headers.get(STREAM_HEADER)?;
-        [Self::Control, Self::Kubernetes, Self::Addons]
+        [Self::Control, Self::Kubernetes, Self::Addons, Self::Worker, Self::Etcd, Self::Dial]
             .into_iter()
             .find(|known| name == known.name())
     }
@@ -133,6 +142,9 @@ pub enum Hello {
         /// Whether no other process can be using its identity, so that any earlier one is dead.
         #[serde(default)]
         sole: bool,
+        /// Whether it serves a node's connections, and no API server.
+        #[serde(default)]
+        worker: bool,
     },
 }
 

@@ -110,7 +110,35 @@ checked_text!(
     |text| is_word(text, 64, |b| b.is_ascii_alphanumeric() || b".-+".contains(&b))
 );
 
+checked_text!(
+    NodeName,
+    "node name",
+    "use up to 63 lower-case letters, digits, '-' and '.', with a letter or digit at each end, and no IP address",
+    |text| is_word(text, 63, is_dns_byte) && text.parse::<std::net::IpAddr>().is_err()
+);
+
+checked_text!(
+    /// Later ones sort after earlier ones.
+    BackupId,
+    "backup",
+    "it is a time such as 20300131T235959.999Z; see: towline plane backups NAME",
+    |text| text.len() == 20 && jiff::civil::DateTime::strptime(BackupId::FORM, text).is_ok()
+);
+
+impl BackupId {
+    const FORM: &str = "%Y%m%dT%H%M%S%.3fZ";
+
+    pub fn at(time: jiff::Timestamp) -> Self {
+        Self(time.strftime(Self::FORM).to_string())
+    }
+}
+
 impl User {
+    /// The hub itself, as it looks after planes.
+    pub fn planes() -> Self {
+        Self(format!("{PREFIX}planes"))
+    }
+
     pub fn of_token(id: TokenId) -> Self {
         Self(format!("{PREFIX}token:{id}"))
     }

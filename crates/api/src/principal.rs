@@ -28,13 +28,21 @@ pub struct AgentPrincipal {
     pub generation: Generation,
 }
 
-/// `towline://hub`, `towline://replica/ID` or `towline://agent/CLUSTER/AGENT/GENERATION`: the role comes first.
+/// `towline://hub`, `towline://replica/ID` or `towline://agent/CLUSTER/AGENT/GENERATION`, and so for `worker`: the role comes first.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Principal {
     Hub,
     /// A hub that dials another.
     Replica(ReplicaId),
     Agent(AgentPrincipal),
+    /// The agent on one of a plane's nodes.
+    Worker(AgentPrincipal),
+}
+
+impl fmt::Display for AgentPrincipal {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}/{}/{}", self.cluster, self.agent, self.generation.0)
+    }
 }
 
 impl fmt::Display for Principal {
@@ -42,9 +50,8 @@ impl fmt::Display for Principal {
         match self {
             Self::Hub => f.write_str("towline://hub"),
             Self::Replica(id) => write!(f, "towline://replica/{id}"),
-            Self::Agent(AgentPrincipal { cluster, agent, generation }) => {
-                write!(f, "towline://agent/{cluster}/{agent}/{}", generation.0)
-            }
+            Self::Agent(agent) => write!(f, "towline://agent/{agent}"),
+            Self::Worker(agent) => write!(f, "towline://worker/{agent}"),
         }
     }
 }
@@ -59,11 +66,12 @@ impl FromStr for Principal {
         match parts[..] {
             ["hub"] => Ok(Self::Hub),
             ["replica", id] => Ok(Self::Replica(id.parse()?)),
-            ["agent", cluster, agent, generation] => Ok(Self::Agent(AgentPrincipal {
-                cluster: cluster.parse()?,
-                agent: agent.parse()?,
-                generation: Generation(generation.parse().map_err(|_| bad())?),
-            })),
+            [role @ ("agent" | "worker"), cluster, agent, generation] => {
+                let generation = Generation(generation.parse().map_err(|_| bad())?);
+                let agent =
+                    AgentPrincipal { cluster: cluster.parse()?, agent: agent.parse()?, generation };
+                Ok(if role == "agent" { Self::Agent(agent) } else { Self::Worker(agent) })
+            }
             _ => Err(bad()),
         }
     }
@@ -75,7 +83,11 @@ mod tests {
 
     #[test]
     fn roles_keep_their_spelling() {
-        for text in ["towline://hub", "towline://agent/0101010101010101/0202020202020202/7"] {
+        for text in [
+            "towline://hub",
+            "towline://agent/0101010101010101/0202020202020202/7",
+            "towline://worker/0101010101010101/0202020202020202/7",
+        ] {
             assert_eq!(text.parse::<Principal>().unwrap().to_string(), text);
         }
         for bad in ["towline://hub/x", "towline://worker/0101010101010101", "spiffe://hub"] {

@@ -9,6 +9,7 @@ mod calls;
 mod kubeconfig;
 mod login;
 mod objects;
+mod planes;
 mod rollout;
 mod settings;
 mod transport;

@@ -78,10 +78,12 @@ impl Client {
             );
         }
         let request = request.body(body.unwrap_or_default().into()).map_err(Failure::failed)?;
+        // The hub reads the whole backup before it answers.
+        let patience = if call == Call::RestorePlane { TIMEOUT * 20 } else { TIMEOUT };
         let exchange = web::exchange(self.connect_patiently().await?, request, MAX_RESPONSE_BYTES);
-        let (status, bytes) = match tokio::time::timeout(TIMEOUT, exchange).await {
+        let (status, bytes) = match tokio::time::timeout(patience, exchange).await {
             Ok(result) => result.map_err(|cause| self.unreachable(cause))?,
-            Err(_) => return Err(self.unreachable(format!("no answer within {TIMEOUT:?}"))),
+            Err(_) => return Err(self.unreachable(format!("no answer within {patience:?}"))),
         };
         if !status.is_success() {
             return Err(self.refusal(status, &bytes));

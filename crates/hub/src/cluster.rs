@@ -36,7 +36,7 @@ impl Route {
 pub(crate) struct Record {
     pub(crate) id: ClusterId,
     pub(crate) name: ClusterName,
-    created: Timestamp,
+    pub(crate) created: Timestamp,
 }
 
 pub(crate) struct Cluster {
@@ -46,6 +46,8 @@ pub(crate) struct Cluster {
     pub(crate) vitals: Mutex<Vitals>,
     /// Its API server's, and when that was last asked.
     pub(crate) version: Mutex<(Option<String>, Option<Instant>)>,
+    /// How it stands as a plane, if it is one.
+    pub(crate) plane: Mutex<Option<&'static str>>,
     pub(crate) changed: Notify,
     budget: OnceLock<Arc<Budget>>,
 }
@@ -98,6 +100,7 @@ impl Cluster {
             state: Mutex::new(state),
             vitals: Mutex::default(),
             version: Mutex::default(),
+            plane: Mutex::default(),
             changed: Notify::new(),
             budget: OnceLock::new(),
         })
@@ -118,6 +121,21 @@ impl Cluster {
             .lock()
             .best()
             .filter(|route| !matches!(route, Route::Local(link) if link.is_cut()))
+    }
+
+    /// It waits without limit.
+    pub(crate) async fn next_route(&self) -> Route {
+        loop {
+            let changed = self.changed.notified();
+            match self.route() {
+                Some(route) => return route,
+                None => changed.await,
+            }
+        }
+    }
+
+    pub(crate) fn is_hibernated(&self) -> bool {
+        *self.plane.lock() == Some("hibernated")
     }
 
     /// Waits for a way until the outage has lasted `patience`: the one that began at `since`, or the
@@ -157,6 +175,9 @@ impl Cluster {
         Status::unavailable(match state.since {
             _ if state.removed => format!("cluster \"{name}\" was removed"),
             _ if state.connected => format!("the link of cluster \"{name}\" was just cut"),
+            _ if let Some(doing) = self.plane.lock().filter(|doing| *doing != "ready") => {
+                format!("plane \"{name}\" is {doing}; see: towline plane show {name}")
+            }
             Some(_) => {
                 format!("cluster \"{name}\" has had no agent for {age}, since {since:.0}{error}")
             }
@@ -276,6 +297,7 @@ impl Cluster {
             since: state.since,
             agent_version: state.version.clone(),
             last_error: state.last_error.clone(),
+            plane: self.plane.lock().map(str::to_owned),
         }
     }
 }

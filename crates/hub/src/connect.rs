@@ -15,13 +15,13 @@ use tokio::time::timeout;
 use towline_api::headers::items;
 use towline_api::link::{LinkAddress, PROTOCOL, Reply};
 use towline_api::request::Upgrade;
-use towline_api::{Status, printable};
+use towline_api::{ClusterId, LinkId, Status, printable};
 use towline_pki::Certificate;
 use towline_runtime::causes;
 use towline_tunnel::websocket::{self, WebSocket};
 use towline_tunnel::{KEY_LABEL, Pipe, Resumer, message};
 
-use crate::link::{Link, Offer};
+use crate::link::Offer;
 use crate::{Hub, enrol, limits, link, replicas};
 
 pub(crate) async fn accept(
@@ -83,19 +83,33 @@ fn gone(hub: &Hub) -> Status {
     Status::new(StatusCode::GONE, "the hub no longer holds that link")
 }
 
+/// A link that may be given a new socket.
+pub(crate) struct Resumable {
+    id: LinkId,
+    resumer: Arc<Resumer>,
+    /// None for a worker's.
+    cluster: Option<ClusterId>,
+}
+
 impl Hub {
-    pub(crate) fn resumable(&self, address: LinkAddress) -> Option<Arc<Link>> {
-        self.links.lock().get(&address.link).filter(|link| link.resumer.is_some()).cloned()
+    pub(crate) fn resumable(&self, LinkAddress { link: id, .. }: LinkAddress) -> Option<Resumable> {
+        let of_agent = self
+            .links
+            .lock()
+            .get(&id)
+            .and_then(|link| Some((link.resumer.clone()?, Some(link.claim.cluster))));
+        let (resumer, cluster) =
+            of_agent.or_else(|| Some((self.worker_links.lock().get(&id)?.clone(), None)))?;
+        Some(Resumable { id, resumer, cluster })
     }
 }
 
-/// Gives `link` this socket, once the other end has proved that the link is its own.
+/// Gives the link this socket, once the other end has proved that the link is its own.
 pub(crate) async fn resume(
     hub: &Hub,
-    link: &Link,
+    Resumable { id, resumer, cluster }: &Resumable,
     socket: impl AsyncRead + AsyncWrite + Send + Unpin + 'static,
 ) {
-    let Some(resumer) = &link.resumer else { return };
     let resumed = timeout(limits::AGENT_HANDSHAKE, resumer.accept(WebSocket::server(socket))).await;
     match resumed
         .map_err(|_| "no proof came".to_owned())
@@ -104,15 +118,15 @@ pub(crate) async fn resume(
         Ok(()) => {
             hub.metrics.link_resumes.inc();
             // The cut may have been too short for the link's own task to see.
-            if let Some(cluster) = hub.fleet.by_id(link.claim.cluster) {
+            if let Some(cluster) = cluster.and_then(|id| hub.fleet.by_id(id)) {
                 cluster.vitals.lock().resumes += 1;
                 cluster.changed.notify_waiters();
             }
-            tracing::debug!("link {} is resumed", link.claim.link);
+            tracing::debug!("link {id} is resumed");
         }
         Err(cause) => {
             hub.metrics.link_resumes_refused.inc();
-            tracing::info!("link {} was not resumed: {cause}", link.claim.link);
+            tracing::info!("link {id} was not resumed: {cause}");
         }
     }
 }
@@ -124,7 +138,14 @@ async fn greet(hub: Arc<Hub>, peer: SocketAddr, upgrade: OnUpgrade, permit: Owne
     match greeted.unwrap_or_else(|late| Err(late.into())) {
         Ok(Some((stream, offer, resumer))) => {
             let name = offer.cluster.record.name.clone();
-            let reason = link::run(&hub, stream, offer, resumer).await;
+            let (node, resumer) = (offer.node.clone(), resumer.map(Arc::new));
+            let reason = match node {
+                Some(node) => {
+                    Box::pin(crate::planes::workers::carry(&hub, stream, (offer, node), resumer))
+                        .await
+                }
+                None => link::run(&hub, stream, offer, resumer).await,
+            };
             tracing::info!(
                 "a link of cluster \"{name}\" from {peer} ended: {}",
                 printable(&reason, 300)

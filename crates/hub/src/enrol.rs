@@ -6,7 +6,9 @@ use http::StatusCode;
 use jiff::Timestamp;
 use towline_api::link::{Hello, LinkAddress, Refusal, Remedy, Reply, Resumption};
 use towline_api::v1::IssuedJoinToken;
-use towline_api::{AgentPrincipal, ClusterId, Generation, JoinToken, Period, Principal, Status};
+use towline_api::{
+    AgentPrincipal, ClusterId, Generation, JoinToken, NodeName, Period, Principal, Status,
+};
 use towline_pki::{Certificate, Profile, PublicKey, Usage, digest, random};
 use towline_store::{Admission, Claim, Enrolment, JoinRecord, JoinRefusal};
 
@@ -29,6 +31,7 @@ pub(crate) async fn issue_join_token(
     hub: &Hub,
     cluster: ClusterId,
     ttl: Period,
+    node: Option<NodeName>,
 ) -> Result<IssuedJoinToken, Status> {
     check_join_ttl(ttl)?;
     if stored(hub.store.open_join_tokens(cluster, now())).await? >= limits::OPEN_JOIN_TOKENS {
@@ -45,6 +48,7 @@ pub(crate) async fn issue_join_token(
         cluster,
         digest: digest(token.secret.expose()),
         expires: ttl.after(now()),
+        node,
     };
     stored(hub.store.add_join_token(&record)).await?;
     Ok(IssuedJoinToken { token, expires: record.expires })
@@ -59,12 +63,17 @@ pub(crate) async fn answer(
     match hello {
         Hello::Enrol { token, csr } => Ok((enrol(hub, &token, &public_key(&csr)?).await?, None)),
         Hello::Renew { csr } => {
-            let (cluster, agent, _) = admit(hub, shown).await?;
+            let (cluster, agent, _, node) = admit(hub, shown).await?;
             let next = AgentPrincipal { generation: agent.generation.next(), ..agent };
-            Ok((certify(hub, &cluster, next, &public_key(&csr)?)?, None))
+            Ok((certify(hub, &cluster, (next, node.is_some()), &public_key(&csr)?)?, None))
         }
-        Hello::Link { instance, version, resumes, sole } => {
-            let (cluster, agent, enrolled) = admit(hub, shown).await?;
+        Hello::Link { instance, version, resumes, sole, worker } => {
+            let (cluster, agent, enrolled, node) = admit(hub, shown).await?;
+            if worker != node.is_some() {
+                return Err(for_good(
+                    "a worker's token is for towline worker, and any other for towline agent",
+                ));
+            }
             let renew = |why: &str| {
                 Err(Refusal {
                     remedy: Remedy::Renew,
@@ -89,7 +98,7 @@ pub(crate) async fn answer(
             let process = Process { agent: agent.agent, instance, is_sole: sole };
             Ok((
                 Reply::Linked { url: hub.url.clone(), resumption },
-                Some(Offer { cluster, claim, process, authority, resumes }),
+                Some(Offer { cluster, claim, process, authority, resumes, node }),
             ))
         }
     }
@@ -142,10 +151,14 @@ async fn enrol(hub: &Hub, token: &JoinToken, key: &PublicKey) -> Result<Reply, R
         Ok((id, agent)) => {
             let cluster = find(hub, id).await?;
             tracing::info!("enrolled agent {agent} for cluster \"{}\"", cluster.record.name);
+            let is_worker = stored(hub.store.node_of(agent)).await.map_err(for_now)?.is_some();
             certify(
                 hub,
                 &cluster,
-                AgentPrincipal { cluster: id, agent, generation: Generation::default() },
+                (
+                    AgentPrincipal { cluster: id, agent, generation: Generation::default() },
+                    is_worker,
+                ),
                 key,
             )
         }
@@ -162,17 +175,22 @@ async fn enrol(hub: &Hub, token: &JoinToken, key: &PublicKey) -> Result<Reply, R
     }
 }
 
-/// Checks the role, the cluster and the generation of a certificate. Also returns when its agent enrolled.
+/// Checks the role, the cluster and the generation of a certificate. Also returns when its agent enrolled, and a worker's node.
 async fn admit(
     hub: &Hub,
     shown: Option<&Certificate>,
-) -> Result<(Arc<Cluster>, AgentPrincipal, Timestamp), Refusal> {
-    let Some(Principal::Agent(agent)) = shown.and_then(Certificate::principal) else {
-        return Err(for_good("no agent's certificate was shown"));
+) -> Result<(Arc<Cluster>, AgentPrincipal, Timestamp, Option<NodeName>), Refusal> {
+    let (agent, node) = match shown.and_then(Certificate::principal) {
+        Some(Principal::Agent(agent)) => (agent, None),
+        Some(Principal::Worker(agent)) => {
+            let node = stored(hub.store.node_of(agent.agent)).await.map_err(for_now)?;
+            (agent, Some(node.ok_or_else(|| for_good("this worker was removed from its plane; to add it again, run: towline plane join"))?))
+        }
+        _ => return Err(for_good("no agent's certificate was shown")),
     };
     let cluster = find(hub, agent.cluster).await?;
     match stored(hub.store.admit(agent)).await.map_err(for_now)? {
-        Admission::Current { enrolled } => Ok((cluster, agent, enrolled)),
+        Admission::Current { enrolled } => Ok((cluster, agent, enrolled, node)),
         Admission::Superseded => Err(needs_token(
             &cluster,
             "another copy of this agent has since renewed its certificate",
@@ -184,13 +202,23 @@ async fn admit(
 fn certify(
     hub: &Hub,
     cluster: &Cluster,
-    agent: AgentPrincipal,
+    (agent, is_worker): (AgentPrincipal, bool),
     key: &PublicKey,
 ) -> Result<Reply, Refusal> {
     let (authority, ttl) = (hub.certificates.authority(), hub.options.agent_certificate_ttl);
     let base = Profile::new(cluster.record.name.as_str(), Usage::Client, ttl);
     let certificate = authority
-        .issue(key, &Profile { principal: Some(Principal::Agent(agent)), ..base })
+        .issue(
+            key,
+            &Profile {
+                principal: Some(if is_worker {
+                    Principal::Worker(agent)
+                } else {
+                    Principal::Agent(agent)
+                }),
+                ..base
+            },
+        )
         .map_err(|error| for_now(internal(error)))?;
     // From a half to two thirds of its life, so that agents enrolled together renew apart.
     let share = 0.5 + f64::from(u16::from_be_bytes(random::<2, _>())) / f64::from(u16::MAX) / 6.0;

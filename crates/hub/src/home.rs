@@ -1,6 +1,6 @@
 //! Opening what a hub keeps: its folder and its own database, or its folder and a shared one.
 
-use std::net::{Ipv4Addr, Ipv6Addr};
+use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::path::PathBuf;
 
 use towline_api::{HubToken, HubUrl};
@@ -152,16 +152,21 @@ impl Home {
     }
 }
 
+/// Where a listener is reached from its own machine.
+pub(crate) fn reachable(mut listening: SocketAddr) -> SocketAddr {
+    if listening.ip().is_unspecified() {
+        listening.set_ip(if listening.is_ipv4() {
+            Ipv4Addr::LOCALHOST.into()
+        } else {
+            Ipv6Addr::LOCALHOST.into()
+        });
+    }
+    listening
+}
+
 impl Hub {
     pub(crate) fn address(&self) -> Address {
-        let (mut local_address, about) = (self.listening, self.certificates.about());
-        if local_address.ip().is_unspecified() {
-            local_address.set_ip(if local_address.is_ipv4() {
-                Ipv4Addr::LOCALHOST.into()
-            } else {
-                Ipv6Addr::LOCALHOST.into()
-            });
-        }
+        let (local_address, about) = (reachable(self.listening), self.certificates.about());
         let outer_ca = [about.outer_ca, about.given_chain_end]
             .into_iter()
             .flatten()

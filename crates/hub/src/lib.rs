@@ -26,6 +26,7 @@ mod mirror;
 mod monitor;
 mod open;
 mod page;
+mod planes;
 mod pod;
 mod probe;
 pub mod recovery;
@@ -53,7 +54,7 @@ pub use towline_pki::Passphrase;
 use towline_runtime::{Drain, Failure};
 pub use towline_store::PostgresUrl;
 use towline_store::Store;
-use towline_tunnel::Budget;
+use towline_tunnel::{Budget, Resumer};
 
 use crate::access::Access;
 use crate::addons::Addons;
@@ -69,6 +70,8 @@ use crate::link::Link;
 use crate::metrics::Metrics;
 use crate::mirror::Mirror;
 use crate::open::Open;
+pub use crate::planes::PlaneOptions;
+use crate::planes::{Keeper, Planes};
 use crate::pod::Pod;
 pub use crate::pod::PodOptions;
 use crate::replicas::Replicas;
@@ -76,6 +79,7 @@ use crate::replicas::Replicas;
 pub struct Options {
     pub storage: Storage,
     pub pod: PodOptions,
+    pub planes: PlaneOptions,
     pub listen: SocketAddr,
     /// Whether anyone may fetch the hub's binary.
     pub offers_download: bool,
@@ -126,6 +130,9 @@ struct Hub {
     fleet: Fleet,
     /// Those that end here, whatever their state.
     links: Mutex<HashMap<LinkId, Arc<Link>>>,
+    /// Those of planes' workers, which only pass through.
+    worker_links: Mutex<HashMap<LinkId, Arc<Resumer>>>,
+    planes: Planes,
     replicas: Option<Replicas>,
     metrics: Metrics,
     budget: Arc<Budget>,
@@ -172,9 +179,13 @@ pub async fn run(mut options: Options, stop: impl Future<Output = ()>) -> Result
         HubUrl::localhost(address.port())
     });
     let id = towline_pki::random();
+    let addons = Addons::new(towline_pki::Locker::of(&authority));
+    let certificates = Certificates::new(authority, (&url, aliases), id, &options)?;
     let hub = Arc::new(Hub {
-        addons: Addons::new(towline_pki::Locker::of(&authority)),
-        certificates: Certificates::new(authority, (&url, aliases), id, &options)?,
+        addons,
+        planes: Planes::new(&options, address, certificates.about().outer_ca)?,
+        certificates,
+        worker_links: Mutex::default(),
         id,
         url,
         listening: address,
@@ -221,7 +232,9 @@ pub async fn run(mut options: Options, stop: impl Future<Output = ()>) -> Result
     }
     tracing::info!("listening on {address} as {}", hub.url);
     let accepting = hub.spawn_with(async |hub| listener::accept(&hub, listener).await);
+    let mut keeper = Keeper::start(&hub)?;
     tokio::select! {
+        _ = &mut keeper.ended => return Err(Failure::failed("the thread that runs planes has ended")),
         never = hub.certificates.keep_current() => match never {},
         never = rotation::follow(&hub, &home) => match never {},
         never = publishing => match never {},
@@ -232,7 +245,11 @@ pub async fn run(mut options: Options, stop: impl Future<Output = ()>) -> Result
         () = stop => accepting.abort(),
     }
     let _ = accepting.await;
+    keeper.stop().await;
     hub.stop().await;
+    if let Ok(local) = &hub.planes.yard.local {
+        local.end_all().await;
+    }
     Ok(())
 }
 

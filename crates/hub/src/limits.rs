@@ -59,6 +59,13 @@ pub(crate) const RENDERS: usize = 2;
 pub(crate) const ORDERS: usize = 32;
 pub(crate) const ORDER_TIME: Duration = Duration::from_secs(120);
 
+/// How long a request waits for its plane to wake.
+pub(crate) const WAKE_TIME: Duration = Duration::from_secs(300);
+/// How long the answer to a plane's watcher, or to an extension, waits for news.
+pub(crate) const WATCH_TIME: Duration = Duration::from_secs(10);
+/// A worker's link is checked when its plane changes, and at least this often.
+pub(crate) const WORKER_CHECK: Duration = Duration::from_secs(60);
+
 /// For one call to the database.
 pub(crate) const DATABASE_TIME: Duration = Duration::from_secs(5);
 /// How long a read waits for the latest changes, before it goes by what is in memory.

@@ -28,6 +28,8 @@ pub(crate) struct Offer {
     pub(crate) process: Process,
     pub(crate) authority: Digest,
     pub(crate) resumes: bool,
+    /// Of a worker.
+    pub(crate) node: Option<towline_api::NodeName>,
 }
 
 /// The agent's process at the other end of a link.
@@ -46,7 +48,7 @@ pub(crate) struct Link {
     pub(crate) authority: Digest,
     pub(crate) carrier: Arc<Carrier>,
     /// None for an agent that is too old to resume.
-    pub(crate) resumer: Option<Resumer>,
+    pub(crate) resumer: Option<Arc<Resumer>>,
     /// The fence of its lease, while it has one.
     pub(crate) fence: Mutex<Option<Revision>>,
     /// Cancel it to end the link at once.
@@ -59,7 +61,7 @@ pub(crate) struct Link {
 
 impl Link {
     pub(crate) fn is_cut(&self) -> bool {
-        self.resumer.as_ref().is_some_and(Resumer::is_cut)
+        self.resumer.as_ref().is_some_and(|resumer| resumer.is_cut())
     }
 
     pub(crate) fn is_stalled(&self) -> bool {
@@ -76,7 +78,7 @@ pub(crate) async fn run(
     hub: &Hub,
     io: impl AsyncRead + AsyncWrite + Unpin + Send + 'static,
     offer: Offer,
-    resumer: Option<Resumer>,
+    resumer: Option<Arc<Resumer>>,
 ) -> String {
     let Offer { cluster, claim, process, authority, .. } = offer;
     let starting = Opener::start(io, hub.budget.share(hub.options.link_buffer));

@@ -191,7 +191,10 @@ fn split([first, second]: &[Gauge; 2], some: usize, all: usize) {
 }
 
 pub(crate) fn page(hub: &Hub) -> Response<Bytes> {
-    let (metrics, clusters) = (&hub.metrics, hub.fleet.all());
+    let (metrics, clusters) = (
+        &hub.metrics,
+        Vec::from_iter(hub.fleet.all().into_iter().filter(|cluster| !cluster.is_hibernated())),
+    );
     let links: Vec<_> = hub.links.lock().values().cloned().collect();
     split(
         &metrics.clusters,

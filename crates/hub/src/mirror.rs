@@ -128,9 +128,10 @@ impl Hub {
             self.access.apply_objects(objects, news.objects);
             self.access.apply_tokens(tokens, news.tokens);
             self.addons.apply(clusters.as_deref(), news.reports);
-            if self.fleet.apply(clusters, news.clusters, news.leases) {
+            if self.fleet.apply(clusters.clone(), news.clusters, news.leases) {
                 self.access.reconsider();
             }
+            self.apply_planes(clusters.as_deref(), news.planes);
             self.mirror.generation.fetch_add(1, Ordering::Release);
             progress.0 = Some(news.revision);
         }

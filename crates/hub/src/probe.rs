@@ -25,18 +25,9 @@ pub(crate) async fn probe(
     cluster: &Arc<Cluster>,
     wait: Period,
 ) -> Result<(), Status> {
-    let linked = async {
-        loop {
-            let changed = cluster.changed.notified();
-            match cluster.route() {
-                Some(route) => return route,
-                None => changed.await,
-            }
-        }
-    };
     let route = tokio::select! {
         biased;
-        route = linked => route,
+        route = cluster.next_route() => route,
         () = hub.drain.started() => return Err(cluster.absence()),
         () = tokio::time::sleep(wait.duration()) => return Err(cluster.absence()),
     };

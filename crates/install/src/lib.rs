@@ -20,7 +20,7 @@ pub mod upgrade;
 use std::fmt;
 
 pub use installation::{Installation, Target};
-pub use options::{Changes, Image, Quantity, Variable};
+pub use options::{Changes, Variable};
 use towline_addon::Note;
 
 /// Told what happens, as it does.

@@ -6,36 +6,10 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 use towline_api::{
-    ClusterName, Domain, Group, HubUrl, Invalid, LabelKey, Labels, ObjectName, Version,
+    ClusterName, Domain, Group, HubUrl, Image, LabelKey, Labels, ObjectName, Quantity,
     checked_text, printable,
 };
 use towline_runtime::Failure;
-
-checked_text!(
-    Image,
-    "image",
-    "write it as [REGISTRY/]NAME[:TAG][@DIGEST], with the name in lower case",
-    |text| {
-        let name = repository(text);
-        let last = name.rsplit('/').next().unwrap_or_default();
-        text.len() <= 512
-            && text.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-._/:@[]".contains(&byte))
-            && !text.contains("//")
-            && !text.ends_with([':', '@'])
-            && last.starts_with(|c: char| c.is_ascii_alphanumeric())
-            && !last.contains(|c: char| c.is_ascii_uppercase() || c == ':')
-    }
-);
-
-checked_text!(
-    /// A size, as Kubernetes writes one.
-    Quantity,
-    "size",
-    "write it as a whole number and Mi, Gi or Ti, such as 5Gi",
-    |text| ["Mi", "Gi", "Ti", "M", "G", "T"]
-        .iter()
-        .any(|unit| text.strip_suffix(unit).is_some_and(|number| number.parse::<u32>().is_ok_and(|number| number > 0)))
-);
 
 checked_text!(
     /// The name of an environment variable.
@@ -44,22 +18,6 @@ checked_text!(
     "use letters, digits and '_'",
     |text| (1..=128).contains(&text.len()) && text.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'_')
 );
-
-fn repository(image: &str) -> &str {
-    let name = image.split('@').next().unwrap_or_default();
-    name.rsplit_once(':').filter(|(_, tag)| !tag.contains('/')).map_or(name, |(start, _)| start)
-}
-
-impl Image {
-    /// The name that `cargo xtask image` gives this release's.
-    pub(crate) fn of_this_release() -> Self {
-        Self(format!("towline:{}", Version::current()))
-    }
-
-    pub(crate) fn with_tag(&self, tag: &str) -> Result<Self, Invalid> {
-        format!("{}:{tag}", repository(&self.0)).parse()
-    }
-}
 
 /// What every part has.
 #[derive(Clone, Default, Deserialize, Serialize)]
@@ -295,17 +253,5 @@ mod tests {
                 .unwrap_err()
                 .contains("image, image-pull-secret")
         );
-    }
-
-    #[test]
-    fn a_tag_replaces_the_tag_and_the_digest_and_not_the_port() {
-        for (image, expected) in
-            [("t", "t:2"), ("r:5000/t", "r:5000/t:2"), ("r:5000/t:1@sha256:ab", "r:5000/t:2")]
-        {
-            assert_eq!(image.parse::<Image>().unwrap().with_tag("2").unwrap().as_str(), expected);
-        }
-        for bad in ["", "a b", "https://r/t", "r/T", "t:", "r/", "t:1:2"] {
-            assert!(bad.parse::<Image>().is_err(), "{bad}");
-        }
     }
 }

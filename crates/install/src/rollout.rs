@@ -9,8 +9,8 @@ use serde_json::Value;
 use towline_addon::{Action, Change, Key, Manifest, Note, Occasion, Release, Rules};
 use towline_api::{Period, printable};
 use towline_kube::KindName;
-use towline_ready::{End, Finding, Goal, Outcome, Progress, Wanted, Which, tree};
-use towline_runtime::{Failure, FailureKind};
+use towline_ready::{Finding, Goal, Outcome, Progress, Wanted, Which};
+use towline_runtime::Failure;
 
 use crate::installation::look;
 use crate::options::PodOptions;
@@ -48,7 +48,7 @@ impl Installation {
             vec![towline_ready::Target { kind, namespace: Some(self.namespace.clone()), which }];
         let wanted = Wanted { targets, goal, absences: Vec::new(), stable_for: None, timeout };
         let report = |progress: Progress| {
-            let first = progress.objects.iter().find(|finding| finding.met == Some(false));
+            let first = progress.first_unmet();
             first.into_iter().for_each(|finding| tell(Note::Waiting(finding.summary(false))));
         };
         towline_ready::wait(self.client.clone(), &wanted, report).await
@@ -61,26 +61,7 @@ impl Installation {
         goal: Goal,
         tell: Tell<'_>,
     ) -> Result<(), Failure> {
-        let Outcome { end, last } = self.outcome(kind, which, goal, self.timeout, tell).await?;
-        let unmet = || last.objects.iter().filter(|finding| finding.met == Some(false)).take(1);
-        let cause = unmet()
-            .next()
-            .map(|finding| finding.summary(true))
-            .or(last.trouble.clone())
-            .unwrap_or_default();
-        let failure = match end {
-            End::Met => return Ok(()),
-            End::Failed => Failure::failed(cause),
-            End::TimedOut => Failure::new(
-                FailureKind::TimedOut,
-                format!("timed out after {}: {cause}", self.timeout),
-            ),
-            End::Unreachable => Failure::access(cause),
-        };
-        Err(Failure {
-            excerpt: tree(unmet(), false, Timestamp::now()).into_iter().skip(1).collect(),
-            ..failure
-        })
+        self.outcome(kind, which, goal, self.timeout, tell).await?.into_result(self.timeout)
     }
 
     /// Its Deployment as it stands, with whatever holds it up.

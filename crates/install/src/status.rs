@@ -57,6 +57,7 @@ pub struct Addresses {
 pub struct Counts {
     pub all: usize,
     pub connected: usize,
+    pub hibernated: usize,
 }
 
 /// What the hub says of itself.
@@ -76,6 +77,7 @@ impl Standing {
         self.clusters = clusters.as_ref().map(|all| Counts {
             all: all.len(),
             connected: all.iter().filter(|one| one.connected).count(),
+            hibernated: all.iter().filter(|one| one.plane.as_deref() == Some("hibernated")).count(),
         });
     }
 }

@@ -7,7 +7,7 @@ use futures_util::StreamExt;
 use futures_util::stream::iter;
 use serde::Serialize;
 use serde_json::json;
-use towline_api::{ClusterName, Labels, Period, v1};
+use towline_api::{ClusterName, Image, Labels, Period, v1};
 use towline_client::{Client, WantedKubeconfig};
 use towline_kube::Source;
 use towline_runtime::Failure;
@@ -15,7 +15,7 @@ use towline_runtime::Failure;
 use crate::agent::{self, is_of};
 use crate::options::AgentOptions;
 use crate::rollout::image_of;
-use crate::{Changes, Image, Installation, Part, Target, manifests, rights};
+use crate::{Changes, Installation, Part, Target, manifests, rights};
 
 /// Of one wave's clusters.
 const AT_ONCE: usize = 25;

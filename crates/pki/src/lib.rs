@@ -20,7 +20,7 @@ pub use key::{Credentials, Key, PublicKey};
 pub use locker::Locker;
 pub use provider::share_provider;
 pub use random::{LastDigest, digest, fingerprint, matches_digest, random};
-pub use seal::{Passphrase, Unsealing, is_sealed};
+pub use seal::{Passphrase, Pieces, Unsealing, is_sealed};
 pub use server::{CertificateSlot, mutual_server_config, server_config};
 pub use trust::{Distrust, Trust};
 

@@ -90,6 +90,42 @@ impl Passphrase {
     }
 }
 
+/// Seals a long text piece by piece, or opens it. A piece opens only in its own place, and the last only as the last.
+pub struct Pieces {
+    key: LessSafeKey,
+    count: u64,
+}
+
+impl Pieces {
+    /// A salt is used for one text only.
+    pub fn new(passphrase: &Passphrase, salt: &[u8; 16]) -> Self {
+        Self { key: passphrase.key(salt).0, count: 0 }
+    }
+
+    fn next_nonce(&mut self, is_last: bool) -> Nonce {
+        self.count += 1;
+        let mut nonce = [u8::from(is_last); 12];
+        nonce[4..].copy_from_slice(&self.count.to_be_bytes());
+        Nonce::assume_unique_for_key(nonce)
+    }
+
+    pub fn seal(&mut self, mut plain: Vec<u8>, is_last: bool) -> Vec<u8> {
+        let nonce = self.next_nonce(is_last);
+        self.key
+            .seal_in_place_append_tag(nonce, Aad::empty(), &mut plain)
+            .expect("it is far under 64 GiB");
+        plain
+    }
+
+    pub fn unseal(&mut self, mut sealed: Vec<u8>, is_last: bool) -> Result<Vec<u8>, Unsealing> {
+        let nonce = self.next_nonce(is_last);
+        let opened = self.key.open_in_place(nonce, Aad::empty(), &mut sealed);
+        let length = opened.map_err(|_| Unsealing::Wrong)?.len();
+        sealed.truncate(length);
+        Ok(sealed)
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

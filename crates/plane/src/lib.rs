@@ -1,37 +1,101 @@
-//! Kubernetes control planes: etcd, the API server, the controller manager and the scheduler.
+//! Control planes that a hub runs: etcd, an API server with its agent, a controller manager and a scheduler.
 //!
-//! A [`LocalPlane`] runs them as child processes, from a [`Spec`], with a PKI of its own.
-//! This crate does not know HTTP routes.
+//! A [`Plane`] is its spec, its [`Wishes`] and its [`Status`]. [`Plane::next_flow`] decides what is to be done, and
+//! a [`Run`] does it, step by step, through a provider: [`Local`] processes, or pods in a cluster. All that it
+//! needs of the hub is a [`Fleet`]. This crate knows neither the store nor HTTP routes.
 
-mod flags;
+mod addons;
+pub mod backup;
+mod blueprint;
+mod decide;
+mod flow;
+mod graphs;
+mod hosted;
+mod keys;
 mod local;
-mod pki;
 mod ports;
-mod process;
+mod provider;
+mod record;
+mod run;
+mod steps;
+mod webhooks;
 
-use std::net::Ipv4Addr;
-use std::path::PathBuf;
+use std::sync::Arc;
 
-pub use local::LocalPlane;
-pub use pki::{Account, AccountFiles};
+use async_trait::async_trait;
+pub use blueprint::{AgentSettings, Blueprint, Part, Ports, Program};
+pub use flow::Setback;
+use jiff::Timestamp;
+pub use keys::{Account, Keys, Pair};
+pub use local::{Local, LocalOptions, become_part};
 pub use ports::free_port;
-pub use process::Process;
+pub use record::{Errand, Plane, Secrets, Stage, Status, Wishes};
+pub use run::{Ending, Run};
+pub use steps::ailment;
+use towline_api::objects::{self, Extension, KubernetesVersion};
+use towline_api::v1::ExtensionReport;
+use towline_api::{ClusterName, HubUrl, Image, JoinToken, ObjectName, Period};
+use towline_kube::Client;
+use towline_runtime::Io;
 
-/// The network of Services, and the API server's own address in it.
-pub const SERVICE_NETWORK: &str = "10.96.0.0/16";
-const KUBERNETES_SERVICE: &str = "10.96.0.1";
+/// What all of a hub's planes share.
+pub struct Yard {
+    /// Or why this hub runs no local planes.
+    pub local: Result<Local, String>,
+    /// Or why it keeps no backups.
+    pub shelf: Result<backup::Shelf, String>,
+    /// For hosted planes' agents.
+    pub image: Image,
+    pub certificate_ttl: Period,
+    /// For each step.
+    pub step_timeout: Period,
+    /// Where the hub listens on its own machine.
+    pub own_address: HubUrl,
+    /// What else agents trust at the hub's URL, as PEM.
+    pub outer_ca: Option<String>,
+}
 
-#[derive(Debug, Clone)]
-pub struct Spec {
-    /// An empty folder for keys, data and logs.
-    pub dir: PathBuf,
-    /// The folder that holds the programs. None finds them on `PATH`.
-    pub programs: Option<PathBuf>,
-    pub domain: String,
-    /// Where nodes and pods reach the API server. With none, it listens on loopback only.
-    pub advertise: Option<Ipv4Addr>,
-    /// Lets etcd skip `fsync`, for a plane whose data nobody will miss.
-    pub throwaway: bool,
-    /// With the API server's watch cache there are bookmarks, and without it streaming lists.
-    pub watch_cache: bool,
+impl Yard {
+    /// The exact version that a plane with this spec would run, if `wanted` is asked for.
+    pub async fn version(
+        &self,
+        spec: &objects::Plane,
+        wanted: Option<KubernetesVersion>,
+    ) -> Result<KubernetesVersion, String> {
+        match &spec.hosted {
+            Some(_) => Ok(wanted.unwrap_or(hosted::DEFAULT_VERSION)),
+            None => self.local.as_ref()?.version(wanted).await,
+        }
+    }
+}
+
+/// The hub, as one plane's flow needs it.
+#[async_trait(?Send)]
+pub trait Fleet {
+    /// It fails for good once another replica has taken the flow over.
+    async fn save(&self, status: &Status, secrets: &Secrets) -> Result<(), Setback>;
+
+    fn is_linked(&self) -> bool;
+
+    /// Revokes the plane's agent, and returns a token for the next.
+    async fn enrol(&self) -> Result<JoinToken, Setback>;
+
+    async fn revoke(&self) -> Result<(), Setback>;
+
+    /// Passes a request through the plane's tunnel.
+    async fn probe(&self) -> Result<(), Setback>;
+
+    /// For the plane itself, or for its host.
+    async fn client(&self, cluster: &ClusterName) -> Result<Arc<Client>, Setback>;
+
+    /// A connection to the plane's etcd, through its agent.
+    async fn etcd(&self) -> Result<Box<dyn Io>, Setback>;
+
+    fn extension(&self, name: &ObjectName) -> Option<Extension>;
+
+    /// Its last, with when that came.
+    async fn report(
+        &self,
+        name: &ObjectName,
+    ) -> Result<Option<(ExtensionReport, Timestamp)>, Setback>;
 }

@@ -2,7 +2,7 @@
 
 use jiff::Timestamp;
 use sqlx::Row;
-use towline_api::{AgentId, AgentPrincipal, ClusterId, ClusterName, Digest, TokenId};
+use towline_api::{AgentId, AgentPrincipal, ClusterId, ClusterName, Digest, NodeName, TokenId};
 
 use crate::{Error, Store, rows};
 
@@ -12,6 +12,8 @@ pub struct JoinRecord {
     pub cluster: ClusterId,
     pub digest: Digest,
     pub expires: Timestamp,
+    /// For a plane's worker.
+    pub node: Option<NodeName>,
 }
 
 /// An agent's attempt to use a join token.
@@ -47,12 +49,13 @@ pub enum Admission {
 impl Store {
     pub async fn add_join_token(&self, token: &JoinRecord) -> Result<(), Error> {
         sqlx::query(
-            "INSERT INTO join_tokens (id, cluster_id, digest, expires) VALUES ($1, $2, $3, $4)",
+            "INSERT INTO join_tokens (id, cluster_id, digest, expires, node) VALUES ($1, $2, $3, $4, NULLIF($5, ''))",
         )
         .bind(token.id.to_string())
         .bind(token.cluster.to_string())
         .bind(token.digest.to_string())
         .bind(token.expires.as_millisecond())
+        .bind(token.node.as_ref().map_or("", NodeName::as_str))
         .execute(&self.pool())
         .await?;
         Ok(())
@@ -98,10 +101,15 @@ impl Store {
             .bind(attempt.token.to_string())
             .execute(&mut *transaction)
             .await?;
-        sqlx::query("INSERT INTO agents VALUES ($1, $2, 0, $3, NULL)")
+        let node = row.try_get::<Option<String>, _>("node")?.unwrap_or_default();
+        // A node has one worker.
+        let earlier = sqlx::query("DELETE FROM agents WHERE cluster_id = $1 AND node = $2");
+        earlier.bind(cluster.to_string()).bind(node.as_str()).execute(&mut *transaction).await?;
+        sqlx::query("INSERT INTO agents VALUES ($1, $2, 0, $3, NULL, NULLIF($4, ''))")
             .bind(attempt.agent.to_string())
             .bind(cluster.to_string())
             .bind(now.as_millisecond())
+            .bind(node.as_str())
             .execute(&mut *transaction)
             .await?;
         transaction.commit().await?;
@@ -134,6 +142,32 @@ impl Store {
         Ok(Admission::Current { enrolled: rows::time(&row, "enrolled")? })
     }
 
+    /// None for an agent that is no worker, or is revoked.
+    pub async fn node_of(&self, agent: AgentId) -> Result<Option<NodeName>, Error> {
+        let found = sqlx::query("SELECT node FROM agents WHERE id = $1").bind(agent.to_string());
+        let found = found.fetch_optional(&self.pool()).await?;
+        found.map_or(Ok(None), |row| rows::optional_text(&row, "node"))
+    }
+
+    /// Revokes a node's worker or, with no node, the cluster's own agents; and any join tokens for them.
+    pub async fn revoke_agents(
+        &self,
+        cluster: ClusterId,
+        node: Option<&NodeName>,
+    ) -> Result<(), Error> {
+        let mut change = self.change().await?;
+        for delete in [
+            "DELETE FROM agents WHERE cluster_id = $1 AND COALESCE(node, '') = $2",
+            "DELETE FROM join_tokens WHERE cluster_id = $1 AND COALESCE(node, '') = $2",
+        ] {
+            let delete = sqlx::query(delete)
+                .bind(cluster.to_string())
+                .bind(node.map_or("", NodeName::as_str));
+            delete.execute(&mut *change.transaction).await?;
+        }
+        change.commit_touching(crate::changes::Kind::Cluster, cluster.to_string()).await
+    }
+
     /// Notes which CA gave the certificate that an agent has linked with.
     pub async fn set_authority(&self, agent: AgentId, ca: Digest) -> Result<(), Error> {
         let set =
@@ -142,10 +176,10 @@ impl Store {
         Ok(())
     }
 
-    /// Those that have agents, of which none has linked under `ca`.
+    /// Those that have agents, of which none has linked under `ca`, or a worker that has not.
     pub async fn clusters_not_under(&self, ca: Digest) -> Result<Vec<ClusterName>, Error> {
-        let find = "SELECT name FROM clusters WHERE id IN (SELECT cluster_id FROM agents)
-            AND id NOT IN (SELECT cluster_id FROM agents WHERE authority = $1) ORDER BY name";
+        let find = "SELECT name FROM clusters WHERE id IN (SELECT cluster_id FROM agents GROUP BY cluster_id, node
+            HAVING SUM(CASE WHEN authority = $1 THEN 1 ELSE 0 END) = 0) ORDER BY name";
         let found = sqlx::query(find).bind(ca.to_string()).fetch_all(&self.pool()).await?;
         found.iter().map(|row| rows::text(row, "name")).collect()
     }

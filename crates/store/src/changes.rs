@@ -8,7 +8,7 @@ use sqlx::{Any, AssertSqlSafe, Row, Transaction};
 use towline_api::addon::Report;
 use towline_api::{ClusterId, TokenId};
 
-use crate::{ClusterRecord, Error, Lease, ObjectRecord, Store, TokenRecord, rows};
+use crate::{ClusterRecord, Error, Lease, ObjectRecord, PlaneRecord, Store, TokenRecord, rows};
 
 /// A hub that is further behind than this reads everything again.
 const REMEMBERED_REVISIONS: i64 = 10_000;
@@ -27,6 +27,8 @@ pub struct News {
     pub leases: Vec<Lease>,
     /// And what their agents say of addons.
     pub reports: Vec<(ClusterId, Vec<Report>)>,
+    /// Those of them that are planes.
+    pub planes: Vec<PlaneRecord>,
     pub objects: Vec<ObjectRecord>,
     /// Those of these that are not above are gone. None means that everything is above.
     pub touched: Option<Touched>,
@@ -139,6 +141,10 @@ impl Store {
         Ok(Some(News {
             revision,
             touched,
+            // Before clusters and objects, so that no plane is newer than those.
+            planes: self
+                .read("SELECT * FROM planes", "cluster_id", Kind::Cluster, since, PlaneRecord::read)
+                .await?,
             tokens: self
                 .read("SELECT * FROM tokens", "id", Kind::Token, since, TokenRecord::read)
                 .await?,

@@ -16,6 +16,7 @@ const TABLES: &[(&str, i64)] = &[
     ("tokens", 1),
     ("objects", 3),
     ("addon_sources", 4),
+    ("planes", 6),
 ];
 /// Rows to a statement: few round trips, and well within both databases' limits on parameters.
 const BATCH_ROWS: usize = 200;
@@ -148,8 +149,16 @@ mod tests {
 
     #[test]
     fn every_table_is_either_dumped_or_meant_not_to_be() {
-        const PASSING: [&str; 7] =
-            ["addon_reports", "audit", "revisions", "changes", "settings", "replicas", "leases"];
+        const PASSING: [&str; 8] = [
+            "addon_reports",
+            "extension_reports",
+            "audit",
+            "revisions",
+            "changes",
+            "settings",
+            "replicas",
+            "leases",
+        ];
         for (format, step) in (1..).zip(migrations::ALL) {
             for rest in step.split("CREATE TABLE ").skip(1) {
                 let name = rest.split(' ').next().unwrap();

@@ -1,6 +1,6 @@
 //! The hub's data and its migrations.
 //!
-//! A [`Store`] keeps clusters, their agents, tokens, objects, replicas' leases and the audit log, in
+//! A [`Store`] keeps clusters, their agents, tokens, objects, planes, replicas' leases and the audit log, in
 //! SQLite or PostgreSQL, with the same SQL for both. [`News`] keeps a copy in memory current. It takes
 //! the time as an argument, holds secrets only as digests or sealed, and does not know HTTP.
 
@@ -14,6 +14,7 @@ mod leases;
 mod location;
 mod migrations;
 mod objects;
+mod planes;
 mod rows;
 mod settings;
 mod tokens;
@@ -30,6 +31,7 @@ pub use dump::Dump;
 pub use leases::{Claim, Lease, Replica};
 pub use location::{Location, PostgresUrl};
 pub use objects::{Edit, ObjectRecord};
+pub use planes::{PlaneEdit, PlaneRecord};
 pub use settings::Setting;
 pub use tokens::{Session, TokenRecord};
 

@@ -10,6 +10,7 @@ pub(crate) const ALL: &[&str] = &[
     include_str!("../migrations/0003_objects_sessions_audit.sql"),
     include_str!("../migrations/0004_addons.sql"),
     include_str!("../migrations/0005_agents_authority.sql"),
+    include_str!("../migrations/0006_planes.sql"),
 ];
 
 pub(crate) fn count(steps: &[&str]) -> i64 {

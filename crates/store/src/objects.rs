@@ -8,7 +8,7 @@ use towline_api::ObjectName;
 use towline_api::objects::{self, Flaw, Object};
 use towline_api::v1::Reference;
 
-use crate::{Error, Store};
+use crate::{Error, PlaneEdit, Store};
 
 /// Rows to a statement, so that a large file is applied well within a call's deadline.
 const BATCH_ROWS: usize = 200;
@@ -40,14 +40,15 @@ pub struct Edit {
     pub sources: Vec<(ObjectName, String)>,
     /// An Issuer takes its sessions with it.
     pub remove: Vec<Reference>,
+    pub planes: Vec<PlaneEdit>,
 }
 
 impl Store {
-    /// Shows `decide` every object, and makes its edit before any other replica can make one: all
+    /// Shows `decide` every object and every plane, and makes its edit before any other replica can make one: all
     /// of it, or none. Returns what else `decide` returned.
     pub async fn edit_objects<T>(
         &self,
-        decide: impl FnOnce(Vec<ObjectRecord>) -> (Edit, T),
+        decide: impl FnOnce(Vec<ObjectRecord>, Vec<PlaneEdit>) -> (Edit, T),
     ) -> Result<T, Error> {
         let mut change = self.change().await?;
         let rows = sqlx::query("SELECT * FROM objects").fetch_all(&mut *change.transaction).await?;
@@ -55,9 +56,13 @@ impl Store {
         let addons = records.iter().filter_map(|record| record.object.as_ref().ok()?.as_addon());
         let conducts: HashMap<_, _> =
             addons.map(|(name, addon)| (name.to_string(), addon.conduct())).collect();
-        let (Edit { put, sources, remove }, decided) = decide(records);
-        if put.is_empty() && remove.is_empty() {
+        let (Edit { put, sources, remove, planes }, decided) =
+            decide(records, change.planes().await?);
+        if put.is_empty() && remove.is_empty() && planes.is_empty() {
             return Ok(decided);
+        }
+        for plane in &planes {
+            change.edit_plane(plane).await?;
         }
         let listed = |count: usize, item: fn(usize) -> String| {
             (1..=count).map(item).collect::<Vec<_>>().join(", ")

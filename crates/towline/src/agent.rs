@@ -124,6 +124,7 @@ pub(crate) fn run(args: Args) -> Result<(), Failure> {
         cluster_domain: args.cluster_domain,
         health_listen: args.health_listen,
         drain_timeout: args.drain_timeout,
+        plane: None,
     };
     // One link is one ordered stream of bytes, so more threads would add memory and little speed.
     server::run(&args.logging, tokio::runtime::Builder::new_current_thread(), async |stop| {

@@ -165,6 +165,7 @@ fn print_join_token(name: &ClusterName, issued: &IssuedJoinToken) -> Result<(), 
 fn row(cluster: &Cluster) -> [String; 6] {
     let state = match (cluster.connected, cluster.since) {
         (true, _) => "connected",
+        _ if cluster.plane.as_deref() == Some("hibernated") => "hibernated",
         (false, Some(_)) => "disconnected",
         (false, None) => "never connected",
     };

@@ -151,6 +151,8 @@ struct Args {
     threads: Option<u16>,
     #[command(flatten)]
     logging: Logging,
+    #[command(flatten)]
+    planes: crate::plane::HubArgs,
 }
 
 #[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
@@ -182,7 +184,7 @@ fn certificate_ttl(text: &str) -> Result<Period, String> {
     between(text, Period::from_secs(3), YEAR)
 }
 
-fn a_second_or_more(text: &str) -> Result<Period, String> {
+pub(crate) fn a_second_or_more(text: &str) -> Result<Period, String> {
     between(text, Period::from_secs(1), YEAR)
 }
 
@@ -230,6 +232,7 @@ pub(crate) fn run(Command { task, args }: Command) -> Result<(), Failure> {
             seal_secret: args.seal_secret,
             cluster_domain: args.cluster_domain,
         },
+        planes: args.planes.read()?,
         offers_download: !args.no_download,
         metrics_listen: args.metrics_listen,
         replica_listen: args.replica_listen,

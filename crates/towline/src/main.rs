@@ -14,6 +14,7 @@ mod kubeconfig;
 mod login;
 mod objects;
 mod output;
+mod plane;
 mod ready;
 mod recovery;
 mod rolebinding;
@@ -47,6 +48,7 @@ Examples:
   kubectl --kubeconfig prod.yaml get pods
   towline wait --kubeconfig prod.yaml deployment/web
   towline addon apply --kubeconfig prod.yaml web -f k8s/ --wait
+  towline plane create dev                            # a cluster that the hub runs
 
 Environment, for commands that talk to a hub:
   TOWLINE_CONFIG       the config file [default: ~/.config/towline/config.yaml]
@@ -82,6 +84,11 @@ enum Command {
     Ready(ready::Args),
     #[command(subcommand)]
     Addon(Box<addon::Command>),
+    #[command(subcommand)]
+    Plane(Box<plane::Command>),
+    Worker(plane::workers::WorkerArgs),
+    #[command(subcommand)]
+    Extension(plane::workers::ExtensionCommand),
     Login(login::Args),
     /// End the session of your login or, in a job, that of its kubeconfig
     #[command(after_help = "Example:\n  towline logout")]
@@ -169,6 +176,9 @@ fn run(command: Command) -> Result<(), Failure> {
         Command::Wait(args) => on_one_thread(wait::run(*args)),
         Command::Ready(args) => ready::run(args),
         Command::Addon(command) => addon::run(*command),
+        Command::Plane(command) => plane::run(*command),
+        Command::Worker(args) => plane::workers::worker(args),
+        Command::Extension(command) => plane::workers::extension(command),
         Command::Login(args) => on_one_thread(login::run(args)),
         Command::Logout => with_hub(async |hub| login::logout(hub).await),
         Command::Whoami(args) => with_hub(async |hub| explain::whoami(hub, args).await),
@@ -227,7 +237,7 @@ mod tests {
 
     #[test]
     fn every_flag_of_a_server_has_a_variable_of_its_name() {
-        for server in ["hub", "agent"] {
+        for server in ["hub", "agent", "worker"] {
             for flag in Cli::command().find_subcommand(server).unwrap().get_arguments() {
                 let expected = format!(
                     "TOWLINE_{}",

@@ -12,9 +12,11 @@ use towline_client::{Client, Error};
 use towline_kube::manifest;
 use towline_runtime::{Failure, yaml};
 
-use crate::output;
+use crate::{output, plane};
 
-/// Create or replace Issuers, Grants and Addons: all that are given, or none
+const DELETION_TIME: Period = Period::from_secs(900);
+
+/// Create or replace Issuers, Grants, Addons, Planes and Extensions: all that are given, or none
 #[derive(clap::Args)]
 #[command(
     after_help = "Examples:\n  towline apply -f access.yaml\n  towline apply -f access/ --dry-run\n  towline apply -f addon.yaml --wait"
@@ -26,21 +28,21 @@ pub(crate) struct ApplyArgs {
     /// Check them and say what would change, but change nothing
     #[arg(long)]
     dry_run: bool,
-    /// Then wait until each Addon is ready on its clusters, or its rollout has stopped
+    /// Then wait until each Addon is ready on its clusters, or its rollout has stopped, and each Plane is done
     #[arg(long, conflicts_with = "dry_run")]
     wait: bool,
-    /// For each Addon
+    /// For each of them
     #[arg(long, value_name = "DURATION", default_value = "30m", requires = "wait")]
     timeout: Period,
 }
 
-/// Show Issuers, Grants or Addons
+/// Show Issuers, Grants, Addons, Planes or Extensions
 #[derive(clap::Args)]
 #[command(
     after_help = "Examples:\n  towline get issuers\n  towline get grant shop-deploys -o yaml\n  towline get addon dashboard"
 )]
 pub(crate) struct GetArgs {
-    /// issuer, grant or addon, or KIND/NAME
+    /// issuer, grant, addon, plane or extension, or KIND/NAME
     #[arg(value_name = "KIND", value_parser = selection)]
     what: Selection,
     name: Option<ObjectName>,
@@ -56,13 +58,13 @@ enum Form {
     Yaml,
 }
 
-/// Delete Issuers, Grants or Addons: all that are named, or none
+/// Delete Issuers, Grants, Addons, Planes or Extensions: all that are named, or none
 #[derive(clap::Args)]
 #[command(
     after_help = "Examples:\n  towline delete grant shop-deploys\n  towline delete -f access.yaml"
 )]
 pub(crate) struct DeleteArgs {
-    /// issuer, grant or addon, or KIND/NAME
+    /// issuer, grant, addon, plane or extension, or KIND/NAME
     #[arg(value_name = "KIND", value_parser = selection, required_unless_present = "files")]
     what: Option<Selection>,
     #[arg(value_name = "NAME")]
@@ -73,13 +75,16 @@ pub(crate) struct DeleteArgs {
     /// Pass over those that do not exist
     #[arg(long)]
     ignore_not_found: bool,
+    /// Do not ask for a plane's name
+    #[arg(short, long)]
+    yes: bool,
 }
 
 /// Print an object's JSON Schema, or the OpenAPI document of the hub's API; it needs no hub
 #[derive(clap::Args)]
 #[command(after_help = "Examples:\n  towline schema grant > grant.json\n  towline schema openapi")]
 pub(crate) struct SchemaArgs {
-    #[arg(value_parser = ["issuer", "grant", "addon", "openapi"])]
+    #[arg(value_parser = ["issuer", "grant", "addon", "plane", "extension", "openapi"])]
     of: String,
 }
 
@@ -123,6 +128,9 @@ pub(crate) async fn apply(
         .try_for_each(|document| expand_addon(document, |said| output::warning(said)))?;
     let changed = flaws_noted(hub.apply(&documents, dry_run).await)?;
     report(&changed, if dry_run { " (dry run)" } else { "" })?;
+    if wait {
+        wait_for_planes(hub, &changed, timeout).await?;
+    }
     for change in changed.changes.iter().filter(|change| wait && change.kind == Kind::Addon) {
         let name = &change.name;
         let mut shown = HashSet::new();
@@ -140,6 +148,20 @@ pub(crate) async fn apply(
     Ok(())
 }
 
+async fn wait_for_planes(
+    hub: &Client,
+    Changed { changes, .. }: &Changed,
+    timeout: Period,
+) -> Result<(), Failure> {
+    for change in changes.iter().filter(|change| change.kind == Kind::Plane) {
+        match hub.plane(&change.name.as_str().parse().map_err(Failure::failed)?).await {
+            Err(Error::Refused(status)) if status.code == 404 => {}
+            found => drop(plane::progress::follow(hub, found?, (timeout, false)).await?),
+        }
+    }
+    Ok(())
+}
+
 pub(crate) async fn delete(hub: &Client, args: DeleteArgs) -> Result<(), Failure> {
     let objects: Vec<Reference> = match args.what {
         Some(Selection(kind, first)) => {
@@ -150,7 +172,13 @@ pub(crate) async fn delete(hub: &Client, args: DeleteArgs) -> Result<(), Failure
     if objects.is_empty() {
         return Err(Failure::input("name what to delete, as in: towline delete grant NAME"));
     }
-    report(&hub.delete(&Delete { objects, ignore_not_found: args.ignore_not_found }).await?, "")
+    for Reference { name, .. } in objects.iter().filter(|one| one.kind == Kind::Plane && !args.yes)
+    {
+        plane::confirm(name.as_str(), &format!("deletes plane \"{name}\" with all its objects"))?;
+    }
+    let changed = hub.delete(&Delete { objects, ignore_not_found: args.ignore_not_found }).await?;
+    wait_for_planes(hub, &changed, DELETION_TIME).await?;
+    report(&changed, "")
 }
 
 pub(crate) async fn get(
@@ -181,6 +209,26 @@ pub(crate) async fn get(
             ["NAME", "REVISION", "CLUSTERS", "READY", "STATE", "MESSAGE"],
             addon_row,
         ),
+        (Form::Table, Kind::Plane) => {
+            let planes: Vec<_> = objects
+                .iter()
+                .filter_map(|object| serde_json::from_value(object["status"].clone()).ok())
+                .collect();
+            plane::progress::table(&planes)
+        }
+        (Form::Table, Kind::Extension) => {
+            output::table(&objects, ["NAME", "PROVIDES", "HEALTHY", "PLANES", "PROBLEM"], |one| {
+                let status = &one["status"];
+                [
+                    &one["metadata"]["name"],
+                    &one["spec"]["provides"],
+                    &status["healthy"],
+                    &status["planes"],
+                    &status["problem"],
+                ]
+                .map(|value| cell(value, ","))
+            })
+        }
         (Form::Table, Kind::Grant) => output::table(
             &objects,
             ["NAME", "ISSUER", "CLUSTERS", "GROUPS", "NAMESPACE", "HUB ROLE", "CLAIMS"],

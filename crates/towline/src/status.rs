@@ -46,9 +46,12 @@ fn describe(standing: &Standing) -> impl Iterator<Item = String> {
         ("node port", addresses.node_port.map(|port| port.to_string())),
         (
             "clusters",
-            clusters
-                .as_ref()
-                .map(|counts| format!("{} of {} connected", counts.connected, counts.all)),
+            clusters.as_ref().map(|counts| match counts.hibernated {
+                0 => format!("{} of {} connected", counts.connected, counts.all),
+                asleep => {
+                    format!("{} of {} connected, {asleep} hibernated", counts.connected, counts.all)
+                }
+            }),
         ),
         ("cluster", cluster.as_ref().map(ToString::to_string)),
         ("hub", hub.as_ref().map(ToString::to_string)),

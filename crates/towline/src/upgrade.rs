@@ -1,9 +1,9 @@
 //! `towline upgrade`
 
 use clap::builder::RangedU64ValueParser;
+use towline_api::Image;
 use towline_api::{ClusterName, LabelKey, LabelValue, Period};
 use towline_client::Client;
-use towline_install::Image;
 use towline_install::upgrade::{Fate, Line, Release, Wanted};
 use towline_runtime::Failure;
 

@@ -22,4 +22,4 @@ pub use inbox::Inbox;
 pub use link::{Acceptor, MAX_STREAMS, Opener, PendingResponse, Responder, STREAM_WINDOW};
 pub use outbox::Outbox;
 pub use pipe::{KEY_LABEL, Note, Pipe, REPLAY_BYTES, ResumeError, Resumer};
-pub use splice::splice;
+pub use splice::{as_socket, splice};

@@ -51,6 +51,15 @@ pub async fn splice(socket: impl AsyncRead + AsyncWrite, inbox: Inbox, outbox: O
     }
 }
 
+/// A stream, as something to read and write. It works while the returned future is polled.
+pub fn as_socket(
+    inbox: Inbox,
+    outbox: Outbox,
+) -> (tokio::io::DuplexStream, impl Future<Output = ()>) {
+    let (near, far) = tokio::io::duplex(2 * READ_BYTES);
+    (near, splice(far, inbox, outbox))
+}
+
 /// Returns how long to wait for the other direction.
 async fn socket_to_stream(
     mut socket: impl AsyncRead + Unpin,

@@ -31,6 +31,7 @@ env:
   - {name: TOWLINE_METRICS_LISTEN, value: ":9090"}
   - {name: TOWLINE_SERVICE, value: towline-hub}
   - {name: TOWLINE_ADMIN_SECRET, value: towline-hub-admin}
+  - {name: TOWLINE_PLANE_IMAGE, value: {{ .Values.image | default (print "towline:" .Chart.AppVersion) | quote }}}
   {{- with include "towline.hub.url" . }}
   - {name: TOWLINE_URL, value: {{ quote . }}}
   {{- end }}

@@ -5,6 +5,7 @@ mod addon;
 mod distance;
 mod fleet;
 mod paths;
+mod plane;
 mod proxies;
 mod recovery;
 mod rollout;
@@ -12,6 +13,7 @@ mod stalled;
 mod wait;
 mod wrk;
 
+use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::Result;
@@ -33,6 +35,9 @@ pub(crate) struct Args {
     /// How many agents the fleet has. Each takes about 3 MiB
     #[arg(long, default_value_t = 2000, value_parser = clap::value_parser!(u16).range(1..))]
     agents: u16,
+    /// Measure this binary, and build none
+    #[arg(long, value_name = "FILE")]
+    binary: Option<PathBuf>,
 }
 
 #[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
@@ -53,6 +58,8 @@ enum Part {
     Wait,
     /// `towline addon apply` beside `kubectl apply --server-side`, and how soon drift is mended
     Addon,
+    /// Creating and waking a local plane, beside the start of bare etcd and kube-apiserver
+    Plane,
     /// `kubectl rollout status` on a real node, directly and through nginx and the hub; needs root
     Rollout,
 }
@@ -61,7 +68,10 @@ pub(crate) fn run(args: &Args) -> Result<()> {
     let wants = |part| args.parts.is_empty() || args.parts.contains(&part);
     debian::install(debian::BENCHMARKS)?;
     programs::fetch(programs::KUBECTL)?;
-    let towline = build_towline("--release")?;
+    let towline = match &args.binary {
+        Some(file) => file.canonicalize()?,
+        None => build_towline("--release")?,
+    };
     let length = Duration::from_secs(args.seconds.into());
     if wants(Part::Proxies) {
         proxies::run(&towline, args.rounds, length)?;
@@ -89,6 +99,10 @@ pub(crate) fn run(args: &Args) -> Result<()> {
     if wants(Part::Addon) {
         programs::fetch(programs::CONTROL_PLANE)?;
         addon::run(&towline, args.rounds)?;
+    }
+    if wants(Part::Plane) {
+        programs::fetch(programs::CONTROL_PLANE)?;
+        plane::run(&towline, args.rounds)?;
     }
     if wants(Part::Rollout) && !is_root() {
         println!("\nThe rollout was not measured: it needs root.");

@@ -6,7 +6,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::pattern::Patterns;
-use super::{Flaw, Issuer, Profile, Selector, breadth, is_default, or_empty};
+use super::{Allowance, Flaw, Issuer, Profile, Selector, breadth, is_default, or_empty};
 use crate::text::checked_text;
 use crate::v1::{Mismatch, Role};
 use crate::{Claims, Group, Namespace, ObjectName};
@@ -36,6 +36,9 @@ pub struct Grant {
     /// What they may do with the hub itself.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub role: Option<Role>,
+    /// The planes that they may make.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub planes: Option<Box<Allowance>>,
     /// Needed for the group `admins` and for the role `administrator`.
     #[serde(default, deserialize_with = "or_empty", skip_serializing_if = "is_default")]
     #[schemars(with = "Option<bool>")]
@@ -71,9 +74,12 @@ impl Grant {
                 "an administrator can reach every cluster and change every grant; if you mean that, add allowAdmin: true",
             );
         }
+        self.planes.iter().try_for_each(|planes| planes.check())?;
         match &self.clusters {
             Some(selector) => selector.check(&["clusters"]),
-            None if self.role.is_some() && self.groups.is_empty() => Ok(()),
+            None if (self.role.is_some() || self.planes.is_some()) && self.groups.is_empty() => {
+                Ok(())
+            }
             None => flaw(
                 "clusters",
                 "say which clusters it is for, by names or matchLabels, or write {} for all",

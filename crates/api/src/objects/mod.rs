@@ -2,14 +2,18 @@
 //! objects against each other.
 
 mod addon;
+mod allowance;
 mod breadth;
 mod doubts;
+mod extension;
 mod flaw;
 mod grant;
 mod hidden;
 mod issuer;
 mod pattern;
+mod plane;
 mod review;
+mod schedule;
 mod selector;
 #[cfg(test)]
 mod tests;
@@ -23,12 +27,19 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 pub use self::addon::{Addon, AddonSource, Override, Values, Wave, is_template};
+pub use self::allowance::Allowance;
+pub use self::extension::{Extension, Provision};
 pub use self::flaw::{Flaw, decode};
 pub use self::grant::{Grant, GroupName};
 pub use self::hidden::HIDDEN;
 pub use self::issuer::{Audience, Extras, Issuer, IssuerUrl, Login, Profile};
 pub use self::pattern::{Pattern, Patterns};
+pub use self::plane::{
+    Backups, Hibernation, Hosted, Images, KubernetesVersion, Network, Networks, Plane, Required,
+    SleepSchedule,
+};
 pub use self::review::review;
+pub use self::schedule::{Cron, Zone};
 pub use self::selector::Selector;
 use crate::{AddonName, Invalid, LabelKey, Labels, ObjectName};
 
@@ -43,16 +54,21 @@ pub enum Kind {
     Issuer,
     Grant,
     Addon,
+    Plane,
+    Extension,
 }
 
 impl Kind {
-    pub const ALL: [Self; 3] = [Self::Issuer, Self::Grant, Self::Addon];
+    pub const ALL: [Self; 5] =
+        [Self::Issuer, Self::Grant, Self::Addon, Self::Plane, Self::Extension];
 
     pub fn name(self) -> &'static str {
         match self {
             Self::Issuer => "issuer",
             Self::Grant => "grant",
             Self::Addon => "addon",
+            Self::Plane => "plane",
+            Self::Extension => "extension",
         }
     }
 
@@ -62,6 +78,8 @@ impl Kind {
             Self::Issuer => 100,
             Self::Grant => 10_000,
             Self::Addon => 200,
+            Self::Plane => 1000,
+            Self::Extension => 100,
         }
     }
 
@@ -79,6 +97,8 @@ impl Kind {
             Self::Issuer => Form::<Issuer>::json_schema(generator),
             Self::Grant => Form::<Grant>::json_schema(generator),
             Self::Addon => Form::<Addon>::json_schema(generator),
+            Self::Plane => Form::<Plane>::json_schema(generator),
+            Self::Extension => Form::<Extension>::json_schema(generator),
         };
         schema.insert("title".to_owned(), json!(self));
         for (field, only) in [("apiVersion", json!(API_VERSION)), ("kind", json!(self))] {
@@ -105,7 +125,9 @@ impl std::str::FromStr for Kind {
         let known = Self::ALL
             .into_iter()
             .find(|kind| kind.name() == lower.strip_suffix('s').unwrap_or(&lower));
-        known.ok_or_else(|| Invalid::value("kind", text, "use issuer, grant or addon"))
+        known.ok_or_else(|| {
+            Invalid::value("kind", text, "use issuer, grant, addon, plane or extension")
+        })
     }
 }
 
@@ -113,7 +135,7 @@ impl std::str::FromStr for Kind {
 #[serde(deny_unknown_fields)]
 pub struct Metadata {
     pub name: ObjectName,
-    /// Kept for your own use, like annotations.
+    /// Kept for your own use, like annotations. A Plane's are also its cluster's.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub labels: Option<Labels>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -126,6 +148,8 @@ pub enum Spec {
     Issuer(Issuer),
     Grant(Grant),
     Addon(Addon),
+    Plane(Box<Plane>),
+    Extension(Extension),
 }
 
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -167,7 +191,11 @@ impl Object {
             _ => return Err(Flaw::at(&["apiVersion"], format!("it must be {API_VERSION}"))),
         }
         // serde would read a struct from a list, and an empty one would select every cluster.
-        let maps: [&[&str]; 5] = [
+        let maps: [&[&str]; 9] = [
+            &["spec", "networks"],
+            &["spec", "images"],
+            &["spec", "hibernation"],
+            &["spec", "backup"],
             &["metadata"],
             &["spec"],
             &["spec", "clusters"],
@@ -192,15 +220,30 @@ impl Object {
                 ));
             }
         }
-        if let Some(field) =
-            ["sessionTtl", "timeout"].into_iter().find(|field| value["spec"][field].is_number())
+        if let Some(field) = ["sessionTtl", "timeout", "lifetime"]
+            .into_iter()
+            .find(|field| value["spec"][field].is_number())
         {
             return Err(Flaw::at(&["spec", field], "give it a unit, as in 90m or 8h"));
+        }
+        if value["spec"]["version"].is_number() {
+            return Err(Flaw::at(
+                &["spec", "version"],
+                "put it in quotes, since as a number 1.30 is 1.3",
+            ));
         }
         let object = match decode::<Head>(value)?.kind {
             Kind::Issuer => form(value, Spec::Issuer)?,
             Kind::Grant => form(value, Spec::Grant)?,
             Kind::Addon => form(value, Spec::Addon)?,
+            // All of a Plane's spec has defaults.
+            Kind::Plane if value["spec"].is_null() => {
+                let mut whole = value.clone();
+                whole["spec"] = json!({});
+                form(&whole, Spec::Plane)?
+            }
+            Kind::Plane => form(value, Spec::Plane)?,
+            Kind::Extension => form(value, Spec::Extension)?,
         };
         match &object.spec {
             Spec::Issuer(issuer) => issuer.check()?,
@@ -210,6 +253,26 @@ impl Object {
                 name.map_err(|problem| Flaw::at(&["metadata", "name"], problem))?;
                 addon.check()?;
             }
+            Spec::Plane(plane) => {
+                Plane::check_name(object.name().as_str())
+                    .map_err(|problem| Flaw::at(&["metadata", "name"], problem))?;
+                if object
+                    .metadata
+                    .labels
+                    .as_ref()
+                    .is_some_and(|labels| labels.len() > crate::MAX_LABELS)
+                {
+                    return Err(Flaw::at(
+                        &["metadata", "labels"],
+                        format!("a cluster has at most {}", crate::MAX_LABELS),
+                    ));
+                }
+                plane.check(&["spec"])?;
+            }
+            Spec::Extension(_) if Extension::group(object.name()).is_none() => {
+                return Err(Flaw::at(&["metadata", "name"], "it is too long to name a group"));
+            }
+            Spec::Extension(_) => {}
         }
         if object.clone().hidden().to_json().to_string().len() > MAX_BYTES {
             return Err(Flaw::at(
@@ -225,6 +288,8 @@ impl Object {
             Spec::Issuer(_) => Kind::Issuer,
             Spec::Grant(_) => Kind::Grant,
             Spec::Addon(_) => Kind::Addon,
+            Spec::Plane(_) => Kind::Plane,
+            Spec::Extension(_) => Kind::Extension,
         }
     }
 
@@ -240,6 +305,17 @@ impl Object {
     pub fn as_addon(&self) -> Option<(AddonName, &Addon)> {
         let Spec::Addon(addon) = &self.spec else { return None };
         Some((self.name().as_str().parse().ok()?, addon))
+    }
+
+    pub fn as_plane(&self) -> Option<&Plane> {
+        if let Spec::Plane(plane) = &self.spec { Some(plane) } else { None }
+    }
+
+    /// Of a Plane that was made under a grant.
+    pub fn maker(&self) -> Option<&str> {
+        let mut all =
+            self.metadata.annotations.iter().flatten().filter(|_| self.kind() == Kind::Plane);
+        all.find(|(key, _)| key.as_str() == Allowance::ANNOTATION).map(|(_, grant)| grant.as_str())
     }
 
     pub fn name(&self) -> &ObjectName {

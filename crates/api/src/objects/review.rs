@@ -70,7 +70,15 @@ pub fn review(stored: &[Object], applied: &[Object]) -> Vec<Cause> {
                     blame(index, Flaw::at(&["spec", "dependsOn"], problem));
                 }
             }
-            (Spec::Issuer(_) | Spec::Addon(_), None) => {}
+            (Spec::Plane(plane), Some(index)) => {
+                let old =
+                    stored.iter().filter(|old| old.name() == *name).find_map(Object::as_plane);
+                old.and_then(|old| plane.check_change(old).err())
+                    .into_iter()
+                    .for_each(|flaw| blame(index, flaw));
+            }
+            (Spec::Issuer(_) | Spec::Addon(_) | Spec::Plane(_), None) | (Spec::Extension(_), _) => {
+            }
             (Spec::Grant(grant), index) => match (issuers.get(&grant.issuer), index) {
                 (Some((issuer, _)), _) if !is_too_broad(grant, issuer) => {}
                 (Some((issuer, _)), Some(index)) => {

@@ -5,7 +5,9 @@
 mod access;
 mod audit;
 mod changes;
+mod extensions;
 mod openapi;
+mod planes;
 mod rollout;
 mod routes;
 
@@ -19,8 +21,13 @@ pub use self::access::{
 };
 pub use self::audit::{Actor, AuditCursor, AuditEvent, AuditPage, AuditQuery, Latest, Outcome};
 pub use self::changes::{Apply, Cause, Causes, Change, Changed, Delete, Effect, Reference};
+pub use self::extensions::{ExtensionOrder, ExtensionReport, OrderReport, OrderState, Wanted};
 pub use self::openapi::openapi;
 pub(crate) use self::openapi::unwrap_descriptions;
+pub use self::planes::{
+    Flow, FlowKind, Joining, NewPlane, NewWorker, Order, Plane, PlaneBackup, Progress, Restore,
+    Step, WatchPlane,
+};
 pub use self::rollout::{ClusterRollout, Rollout};
 pub use self::routes::{Call, Need, PREFIX, Route};
 use crate::{ClusterId, ClusterName, HubUrl, JoinToken, LabelKey, Labels, Period, Version};
@@ -84,6 +91,9 @@ pub struct Cluster {
     pub agent_version: Option<Version>,
     /// Why the last link ended or the last agent was refused, while there is no link.
     pub last_error: Option<String>,
+    /// Its state as a plane, such as hibernated. Null if it is none.
+    #[serde(default)]
+    pub plane: Option<String>,
 }
 
 /// It succeeds once a request has passed through the tunnel.

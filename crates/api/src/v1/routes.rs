@@ -9,6 +9,10 @@ use super::{
     IssuedJoinToken, IssuedToken, NewCluster, NewJoinToken, NewSession, NewToken, Probe,
     PublicIssuer, Question, Relabel, Role, Token,
 };
+use super::{
+    ExtensionOrder, ExtensionReport, Joining, NewPlane, NewWorker, Order, Plane, PlaneBackup,
+    Restore, WatchPlane,
+};
 use crate::objects::Object;
 use crate::{Status, printable};
 
@@ -68,7 +72,7 @@ macro_rules! routes {
 
 routes! {
     OpenApi: GET "openapi.json" -> OK Value, Need::Nothing, "This document";
-    Schema: GET "schemas/{kind}" -> OK Value, Need::Nothing, "The JSON Schema of issuer.json, grant.json or addon.json";
+    Schema: GET "schemas/{kind}" -> OK Value, Need::Nothing, "The JSON Schema of a kind, such as grant.json";
     Issuers: GET "issuers" -> OK Vec<PublicIssuer>, Need::Nothing, "Where to get an ID token";
     Hub: GET "hub" -> OK Hub, Need::Credential, "The hub's URL, version and CAs";
     Whoami: GET "self" -> OK Caller, Need::Credential, "Who the caller is, and what it reaches";
@@ -85,11 +89,21 @@ routes! {
     Tokens: GET "tokens" -> OK Vec<Token>, VIEWER, "List hub tokens and live sessions";
     CreateToken: POST "tokens" (NewToken) -> CREATED IssuedToken, ADMINISTRATOR, "Make a hub token";
     RevokeToken: DELETE "tokens/{id}" -> OK Token, ADMINISTRATOR, "Revoke a hub token or a session";
-    Objects: GET "objects/{kind}" -> OK Vec<Object>, VIEWER, "List issuers, grants or addons";
+    Objects: GET "objects/{kind}" -> OK Vec<Object>, VIEWER, "List the objects of a kind";
     Object: GET "objects/{kind}/{name}" -> OK Object, VIEWER, "One object";
     Apply: POST "apply" (Apply) -> OK Changed, ADMINISTRATOR, "Create or replace objects: all, or none";
     Delete: POST "delete" (Delete) -> OK Changed, ADMINISTRATOR, "Delete objects: all, or none";
     Audit: POST "audit" (AuditQuery) -> OK AuditPage, VIEWER, "Search the audit log";
+    Planes: GET "planes" -> OK Vec<Plane>, Need::Credential, "List the planes: all for a viewer, and otherwise those of the caller's grants";
+    CreatePlane: POST "planes" (NewPlane) -> ACCEPTED Plane, Need::Credential, "Begin to create a plane, as an administrator or under a grant";
+    Plane: GET "planes/{name}" -> OK Plane, Need::Credential, "One plane";
+    WatchPlane: POST "planes/{name}/watch" (WatchPlane) -> OK Plane, Need::Credential, "One plane, once it has changed";
+    OrderPlane: POST "planes/{name}/orders" (Order) -> ACCEPTED Plane, Need::Credential, "Begin to hibernate, wake, reconcile, upgrade, back up or delete a plane";
+    PlaneBackups: GET "planes/{name}/backups" -> OK Vec<PlaneBackup>, Need::Credential, "List a plane's backups, which outlast it";
+    RestorePlane: POST "planes/{name}/restore" (Restore) -> ACCEPTED Plane, Need::Credential, "Check a backup, and begin to restore it";
+    AddWorker: POST "planes/{name}/workers" (NewWorker) -> CREATED Joining, Need::Credential, "Get what a node needs to join a plane";
+    RemoveWorker: DELETE "planes/{name}/workers/{node}" -> OK Plane, Need::Credential, "Revoke a worker, and delete its Node";
+    ReportExtension: POST "extensions/{name}/report" (ExtensionReport) -> OK Vec<ExtensionOrder>, Need::Credential, "Report an extension's health and progress, and get its orders";
 }
 
 impl Call {
@@ -143,6 +157,6 @@ impl Route {
     /// Whether it writes to the hub's database.
     pub fn is_change(&self) -> bool {
         self.method != Method::GET
-            && !matches!(self.call, Call::Probe | Call::Explain | Call::Audit)
+            && !matches!(self.call, Call::Probe | Call::Explain | Call::Audit | Call::WatchPlane)
     }
 }

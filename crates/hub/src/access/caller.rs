@@ -7,9 +7,10 @@ use http::HeaderValue;
 use jiff::Timestamp;
 use parking_lot::Mutex;
 use tokio_util::sync::CancellationToken;
+use towline_api::objects::Allowance;
 use towline_api::v1::{Actor, Reach, Role, Token};
 use towline_api::{
-    Claims, ClusterId, ClusterName, ExtraKey, Identity, ObjectName, Status, printable,
+    Claims, ClusterId, ClusterName, ExtraKey, Group, Identity, ObjectName, Status, User, printable,
 };
 use towline_store::TokenRecord;
 
@@ -49,6 +50,10 @@ pub(crate) struct Standing {
     /// Those whose claims match. None for a hub token, which needs none.
     pub(super) grants: Option<Vec<Arc<Grant>>>,
     scope: Option<Vec<ClusterName>>,
+    /// The planes that were made under those grants, each with its grant.
+    planes: HashMap<String, ObjectName>,
+    /// False for a kubeconfig's session, which only reaches clusters.
+    may_manage: bool,
 }
 
 /// A caller at one cluster.
@@ -75,6 +80,21 @@ impl Standing {
         self.grants.is_none()
     }
 
+    /// Whether it is the hub itself. No other user has that name.
+    pub(crate) fn is_the_hubs(&self) -> bool {
+        self.identity.user == User::planes()
+    }
+
+    pub(crate) fn manages(&self, plane: &str) -> bool {
+        self.may_manage && self.planes.contains_key(plane)
+    }
+
+    /// Each with its grant's name.
+    pub(crate) fn allowances(&self) -> Vec<(&ObjectName, &Allowance)> {
+        let grants = self.grants.iter().flatten().filter(|_| self.may_manage);
+        grants.filter_map(|grant| Some((&grant.name, grant.spec.planes.as_deref()?))).collect()
+    }
+
     pub(crate) fn reach(&self, cluster: &Cluster) -> Option<Reach> {
         let giving: Vec<_> = self
             .grants
@@ -82,13 +102,18 @@ impl Standing {
             .flatten()
             .filter(|grant| cluster.is_selected_by(grant.spec.clusters.as_ref()))
             .collect();
+        let maker = self.planes.get(cluster.record.name.as_str());
         if !self.has_in_scope(cluster.record.name.as_str())
-            || (self.grants.is_some() && giving.is_empty())
+            || (self.grants.is_some() && giving.is_empty() && maker.is_none())
         {
             return None;
         }
         let mut groups = self.identity.groups.clone();
-        for group in giving.iter().flat_map(|grant| grant.spec.groups()) {
+        for group in giving
+            .iter()
+            .flat_map(|grant| grant.spec.groups())
+            .chain(maker.map(|_| Group::admins()))
+        {
             if !groups.contains(&group) {
                 groups.push(group);
             }
@@ -97,7 +122,13 @@ impl Standing {
             name: cluster.record.name.clone(),
             groups,
             namespace: giving.iter().find_map(|grant| grant.spec.namespace.clone()),
-            grants: giving.iter().map(|grant| grant.name.clone()).collect(),
+            grants: giving
+                .iter()
+                .map(|grant| &grant.name)
+                .filter(|name| Some(*name) != maker)
+                .chain(maker)
+                .cloned()
+                .collect(),
         })
     }
 }
@@ -177,6 +208,11 @@ impl Caller {
 
     fn work_out(&self, policy: &Policy) -> Result<Arc<Standing>, Status> {
         let token = self.token();
+        let has_role = self
+            .record
+            .iter()
+            .filter_map(|record| record.session.as_ref())
+            .all(|session| session.with_role);
         let (identity, alias, role, grants) = match (self.voucher(), token) {
             (Some((name, claims)), _) => {
                 let issuer = policy.issuer(name).filter(|issuer| issuer.spec.is_named_in(claims));
@@ -191,11 +227,6 @@ impl Caller {
                     .filter(|grant| grant.spec.admits(&issuer.spec, claims))
                     .cloned()
                     .collect();
-                let has_role = self
-                    .record
-                    .iter()
-                    .filter_map(|record| record.session.as_ref())
-                    .all(|session| session.with_role);
                 let role =
                     grants.iter().filter_map(|grant| grant.spec.role).max().filter(|_| has_role);
                 (identity, ALIASES.iter().find_map(|claim| claims.one(claim)), role, Some(grants))
@@ -217,7 +248,16 @@ impl Caller {
             git_ref: extra(ExtraKey::Ref),
             job: extra(ExtraKey::Job),
         };
+        let planes = grants
+            .iter()
+            .flatten()
+            .flat_map(|grant| {
+                policy.planes_of(grant).map(|plane| (plane.to_string(), grant.name.clone()))
+            })
+            .collect();
         Ok(Arc::new(Standing {
+            planes,
+            may_manage: has_role,
             identity,
             actor: Arc::new(actor),
             role,

@@ -202,6 +202,9 @@ pub(crate) async fn explain(
             ..Explanation::default()
         },
     };
+    // No selector names the planes that were made under a grant.
+    explanation.allowed |=
+        question.cluster.as_ref().is_some_and(|name| standing.manages(name.as_str()));
     if let (Some(name), true) = (&question.cluster, explanation.allowed) {
         explanation.problem = hub
             .access

@@ -13,7 +13,7 @@ use crate::{Hub, fleet, limits, stored};
 
 pub(crate) const ADMIN_TOKEN_NAME: &str = "admin.yaml";
 
-fn mint(
+pub(super) fn mint(
     NewToken { name, groups, clusters, role, ttl }: NewToken,
     created_by: Option<User>,
 ) -> (TokenRecord, HubToken) {

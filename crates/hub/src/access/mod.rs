@@ -7,14 +7,14 @@ mod policy;
 
 use std::collections::{HashMap, HashSet};
 use std::convert::Infallible;
-use std::sync::{Arc, Weak};
+use std::sync::{Arc, OnceLock, Weak};
 use std::time::Duration;
 
 use http::StatusCode;
 use jiff::Timestamp;
 use parking_lot::RwLock;
-use towline_api::v1::Token;
-use towline_api::{Digest, HubToken, IdToken, Status, TokenId};
+use towline_api::v1::{NewToken, Token};
+use towline_api::{Digest, Group, HubToken, IdToken, Status, TokenId, User};
 use towline_oidc::{Key, KeyError, Unverified};
 use towline_pki::matches_digest;
 use towline_store::{ObjectRecord, TokenRecord};
@@ -30,7 +30,7 @@ use crate::limits;
 const HOUSEKEEPING: Duration = Duration::from_secs(5);
 
 #[derive(Default)]
-pub(crate) struct Access(RwLock<State>);
+pub(crate) struct Access(RwLock<State>, OnceLock<(HubToken, Arc<Caller>)>);
 
 /// One lock, so that no caller can take a seat under a policy that has just been replaced.
 #[derive(Default)]
@@ -111,6 +111,20 @@ impl Access {
         }
     }
 
+    /// The one with which this process looks after planes. It is stored nowhere.
+    pub(crate) fn own_token(&self) -> HubToken {
+        let (token, caller) = self.1.get_or_init(|| {
+            let (mut record, token) = issue::mint(
+                NewToken { groups: vec![Group::addons()], ..NewToken::default() },
+                None,
+            );
+            record.token.user = User::planes();
+            (token, Caller::of_token(record))
+        });
+        caller.clear_unused_seats();
+        token.clone()
+    }
+
     /// The token may have expired.
     pub(crate) fn holder_of(&self, shown: &HubToken) -> Result<Arc<Caller>, Status> {
         let is_its = |caller: &Arc<Caller>| {
@@ -119,7 +133,14 @@ impl Access {
                 .as_ref()
                 .is_some_and(|record| matches_digest(&shown.secret, &record.digest))
         };
-        let known = self.0.read().tokens.get(&shown.id).cloned().filter(is_its);
+        let known = self
+            .0
+            .read()
+            .tokens
+            .get(&shown.id)
+            .or(self.1.get().map(|(_, own)| own))
+            .cloned()
+            .filter(is_its);
         known.ok_or_else(|| {
             Status::unauthorized(format!("this hub does not know the token, or it was revoked (id {}); log in again, or get another", shown.id))
         })

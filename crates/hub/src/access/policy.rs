@@ -52,7 +52,7 @@ impl Policy {
             let name = object.name().clone();
             match &object.spec {
                 Spec::Grant(spec) => grants.push(Arc::new(Grant { name, spec: spec.clone() })),
-                Spec::Addon(_) => {}
+                Spec::Addon(_) | Spec::Plane(_) | Spec::Extension(_) => {}
                 Spec::Issuer(spec) => {
                     let kept = self
                         .issuers
@@ -77,6 +77,21 @@ impl Policy {
 
     pub(crate) fn objects(&self) -> impl Iterator<Item = &Object> {
         self.objects.values().map(Arc::as_ref)
+    }
+
+    pub(crate) fn object(&self, kind: objects::Kind, name: &str) -> Option<&Object> {
+        self.objects.get(&format!("{kind}/{name}")).map(Arc::as_ref)
+    }
+
+    /// The names of the planes that were made under this grant, while it allows any.
+    pub(super) fn planes_of(&self, grant: &Grant) -> impl Iterator<Item = &ObjectName> {
+        let planes = self
+            .objects
+            .range("plane/".to_owned().."plane0".to_owned())
+            .take_while(|_| grant.spec.planes.is_some());
+        planes
+            .filter(|(_, plane)| plane.maker() == Some(grant.name.as_str()))
+            .map(|(_, plane)| plane.name())
     }
 
     pub(crate) fn issuers(&self) -> impl Iterator<Item = &Arc<Issuer>> {

@@ -2,6 +2,7 @@
 
 pub(crate) mod body;
 mod objects;
+mod planes;
 mod warnings;
 
 use std::sync::Arc;
@@ -84,7 +85,7 @@ pub(crate) async fn serve(hub: &Arc<Hub>, request: Request<Incoming>, entry: &mu
     found.iter().for_each(|(route, _)| entry.set_verb(verb(route)));
     let (caller, standing) = authorise(hub, &head.headers, need, entry).await?;
     let (route, parameters) = found?;
-    let most = if matches!(route.call, Call::Apply | Call::Delete) {
+    let most = if matches!(route.call, Call::Apply | Call::Delete | Call::ReportExtension) {
         Apply::MAX_BYTES
     } else {
         limits::BODY_BYTES
@@ -117,10 +118,34 @@ pub(crate) async fn serve(hub: &Arc<Hub>, request: Request<Incoming>, entry: &mu
 fn verb(route: &Route) -> &'static str {
     match route.call {
         Call::Apply => "apply",
-        Call::Relabel => "patch",
+        Call::Relabel | Call::OrderPlane => "patch",
+        // It comes every few seconds, and would bury the changes that people make.
+        Call::ReportExtension => "watch",
         _ if !route.is_change() => "get",
         _ if route.call == Call::Delete || route.method == Method::DELETE => "delete",
         _ => "create",
+    }
+}
+
+fn not_a_plane(hub: &Hub, name: &str) -> Result<Arc<crate::cluster::Cluster>, Status> {
+    match hub.access.policy().object(towline_api::objects::Kind::Plane, name) {
+        Some(_) => Err(Status::conflict(format!(
+            "cluster \"{name}\" is a plane, whose agent is the hub's own; see: towline plane --help"
+        ))),
+        None => hub.fleet.find(name),
+    }
+}
+
+fn hosts_no_plane(hub: &Hub, name: &str) -> Result<(), Status> {
+    let is_there = |plane: &Arc<towline_plane::Plane>| {
+        plane.spec.hosted.as_ref().is_some_and(|hosted| hosted.cluster.as_str() == name)
+    };
+    match hub.planes.all().iter().map(|tended| tended.plane()).find(is_there) {
+        Some(plane) => Err(Status::conflict(format!(
+            "cluster \"{name}\" hosts plane \"{0}\"; first run: towline plane delete {0}",
+            plane.name
+        ))),
+        None => Ok(()),
     }
 }
 
@@ -194,11 +219,12 @@ impl Asked {
                 let cluster = hub.fleet.add(&hub.store, name.clone(), labels).await?;
                 self.entry.set_made(&name);
                 self.did(format_args!("added cluster \"{name}\""));
-                self.reply(&enrol::issue_join_token(hub, cluster, ttl).await?)
+                self.reply(&enrol::issue_join_token(hub, cluster, ttl, None).await?)
             }
             Call::Cluster => self.reply(&hub.fleet.find(name)?.describe()),
             Call::RemoveCluster => {
-                let cluster = hub.fleet.find(name)?;
+                let cluster = not_a_plane(hub, name)?;
+                hosts_no_plane(hub, name)?;
                 stored(hub.store.remove_cluster(cluster.record.id)).await?;
                 self.did(format_args!("removed cluster \"{name}\""));
                 hub.catch_up().await?;
@@ -217,7 +243,8 @@ impl Asked {
             Call::JoinToken => {
                 let NewJoinToken { ttl } = parse(&self.body)?;
                 let issued =
-                    enrol::issue_join_token(hub, hub.fleet.find(name)?.record.id, ttl).await?;
+                    enrol::issue_join_token(hub, not_a_plane(hub, name)?.record.id, ttl, None)
+                        .await?;
                 self.did(format_args!("made a join token for cluster \"{name}\""));
                 self.reply(&issued)
             }
@@ -250,10 +277,28 @@ impl Asked {
                 self.did(format_args!("revoked token {}", revoked.id));
                 self.reply(&revoked)
             }
-            Call::Objects => self.reply(&objects::list(hub, objects::kind(name)?)),
-            Call::Object => {
-                self.reply(&objects::one(hub, objects::kind(name)?, &self.parameters[1])?)
+            Call::Objects => {
+                let mut all = objects::list(hub, objects::kind(name)?);
+                for object in &mut all {
+                    planes::add_health(hub, object).await?;
+                }
+                self.reply(&all)
             }
+            Call::Object => {
+                let mut object = objects::one(hub, objects::kind(name)?, &self.parameters[1])?;
+                planes::add_health(hub, &mut object).await?;
+                self.reply(&object)
+            }
+            Call::Planes
+            | Call::CreatePlane
+            | Call::Plane
+            | Call::WatchPlane
+            | Call::OrderPlane
+            | Call::PlaneBackups
+            | Call::RestorePlane
+            | Call::AddWorker
+            | Call::RemoveWorker
+            | Call::ReportExtension => Box::pin(self.of_planes(name)).await,
             Call::Apply => objects::apply(self).await,
             Call::Delete => objects::delete(self).await,
             Call::Audit => self.reply(&hub.audit.search(&hub.store, parse(&self.body)?).await?),

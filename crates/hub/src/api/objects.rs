@@ -10,10 +10,11 @@ use towline_api::v1::{
 };
 use towline_api::{Status, closest, printable};
 use towline_oidc::{Health, Keys};
-use towline_store::{Edit, ObjectRecord};
+use towline_store::{Edit, ObjectRecord, PlaneEdit};
 
 use super::body::{self, parse};
 use super::{Answer, Asked, warnings};
+use crate::planes::intake;
 use crate::{Hub, addons, stored};
 
 const MAX_CAUSES: usize = 100;
@@ -46,6 +47,11 @@ fn with_statuses(hub: &Hub, objects: &[&Object]) -> Vec<Value> {
         if let (Kind::Issuer, Some(issuer)) = (object.kind(), policy.issuer(object.name())) {
             let Health { keys, problem } = issuer.keys.health();
             value["status"] = json!({"keys": keys, "problem": problem});
+        }
+        if let Some(tended) =
+            hub.plane_named(object.name().as_str()).filter(|_| object.kind() == Kind::Plane)
+        {
+            value["status"] = json!(hub.planes.describe(&tended.plane()));
         }
         rollout.into_iter().for_each(|rollout| value["status"] = json!(rollout));
         value
@@ -86,7 +92,7 @@ fn read(value: &Value) -> Result<Object, Flaw> {
     Ok(object)
 }
 
-fn readable(records: Vec<ObjectRecord>) -> Vec<Object> {
+pub(super) fn readable(records: Vec<ObjectRecord>) -> Vec<Object> {
     records.into_iter().filter_map(|record| record.object.ok()).collect()
 }
 
@@ -122,7 +128,11 @@ fn plan_apply(
     Ok((edit, changes))
 }
 
-fn plan_delete(records: Vec<ObjectRecord>, wanted: &Delete) -> Result<(Edit, Vec<Change>), Status> {
+fn plan_delete(
+    records: Vec<ObjectRecord>,
+    planes: &[PlaneEdit],
+    wanted: &Delete,
+) -> Result<(Edit, Vec<Change>), Status> {
     let ids: BTreeSet<String> = records.iter().map(|record| record.id.clone()).collect();
     let stored = readable(records);
     let (gone, absent): (BTreeSet<&Reference>, BTreeSet<_>) =
@@ -130,14 +140,20 @@ fn plan_delete(records: Vec<ObjectRecord>, wanted: &Delete) -> Result<(Edit, Vec
     if let Some(Reference { kind, name }) = absent.first().filter(|_| !wanted.ignore_not_found) {
         return Err(missing(*kind, name.as_str(), stored.iter()));
     }
-    let left = stored.iter().filter(|object| !gone.contains(&Reference::to(object)));
+    // A plane needs its extensions until its deletion is over.
+    let left = stored
+        .iter()
+        .filter(|object| object.kind() == Kind::Plane || !gone.contains(&Reference::to(object)));
     let needs = left.flat_map(|object| {
         let (kind, names) = match &object.spec {
             Spec::Grant(grant) => (Kind::Issuer, vec![grant.issuer.as_str()]),
             Spec::Addon(addon) => {
                 (Kind::Addon, addon.depends_on.iter().map(|name| name.as_str()).collect())
             }
-            Spec::Issuer(_) => (Kind::Issuer, Vec::new()),
+            Spec::Plane(plane) => {
+                (Kind::Extension, plane.extensions.iter().map(|one| one.name.as_str()).collect())
+            }
+            Spec::Issuer(_) | Spec::Extension(_) => (Kind::Issuer, Vec::new()),
         };
         let needed = names
             .into_iter()
@@ -148,8 +164,9 @@ fn plan_delete(records: Vec<ObjectRecord>, wanted: &Delete) -> Result<(Edit, Vec
         needs.filter(|(needed, _)| gone.contains(needed)).min()
     {
         let which = if kind == Kind::Grant { "its grants" } else { "that" };
+        let or_together = if kind == Kind::Plane { "" } else { ", or with it" };
         return Err(Status::conflict(format!(
-            "{} \"{}\" is used by {kind} \"{name}\"; delete {which} first, or with it",
+            "{} \"{}\" is used by {kind} \"{name}\"; delete {which} first{or_together}",
             needed.kind, needed.name
         )));
     }
@@ -162,7 +179,19 @@ fn plan_delete(records: Vec<ObjectRecord>, wanted: &Delete) -> Result<(Edit, Vec
             revision: None,
         })
         .collect();
-    Ok((Edit { remove: gone.into_iter().cloned().collect(), ..Edit::default() }, changes))
+    let (ending, remove): (Vec<_>, Vec<_>) =
+        gone.into_iter().cloned().partition(|one| one.kind == Kind::Plane);
+    let is_ending = |plane: &&PlaneEdit| {
+        ending.iter().any(|one| one.name.as_str() == plane.cluster.name.as_str())
+    };
+    Ok((
+        Edit {
+            remove,
+            planes: planes.iter().filter(is_ending).map(intake::deletion).collect(),
+            ..Edit::default()
+        },
+        changes,
+    ))
 }
 
 fn split<E>(plan: Result<(Edit, Vec<Change>), E>, is_dry: bool) -> (Edit, Result<Vec<Change>, E>) {
@@ -219,7 +248,12 @@ pub(super) async fn apply(asked: &mut Asked) -> Answer {
     let (mut applied, mut sealed, mut causes) = (Vec::new(), Vec::new(), Vec::new());
     for (index, value) in objects.iter().enumerate() {
         let taken = match read(value) {
-            Ok(object) => addons::take_in(&hub, object).await?,
+            Ok(object) => match object.as_plane() {
+                Some(spec) => intake::check(&hub, object.name().as_str(), spec, false)
+                    .await
+                    .map(|()| (object.clone(), None)),
+                None => addons::take_in(&hub, object).await?,
+            },
             Err(flaw) => Err(flaw),
         };
         match taken {
@@ -233,8 +267,16 @@ pub(super) async fn apply(asked: &mut Asked) -> Answer {
     if !causes.is_empty() {
         return invalid(asked, causes);
     }
+    let plan = |all: &[Object], planes: &[PlaneEdit]| {
+        let (mut edit, changes) = plan_apply(all, &applied, &sealed)?;
+        let last =
+            applied.iter().rposition(|object| object.kind() == Kind::Plane).unwrap_or_default();
+        let edits = intake::edits(&hub, &edit.put, (all, planes), |_| {});
+        edit.planes = edits.map_err(|problem| vec![Cause::new(last, Flaw::at(&[], problem))])?;
+        Ok((edit, changes))
+    };
     let changes = match stored(
-        hub.store.edit_objects(|all| split(plan_apply(&readable(all), &applied, &sealed), dry_run)),
+        hub.store.edit_objects(|all, planes| split(plan(&readable(all), &planes), dry_run)),
     )
     .await?
     {
@@ -253,9 +295,13 @@ pub(super) async fn apply(asked: &mut Asked) -> Answer {
 
 pub(super) async fn delete(asked: &mut Asked) -> Answer {
     let wanted: Delete = parse(&asked.body)?;
-    let changes =
-        stored(asked.hub.store.edit_objects(|all| split(plan_delete(all, &wanted), false)))
-            .await??;
+    let changes = stored(
+        asked
+            .hub
+            .store
+            .edit_objects(|all, planes| split(plan_delete(all, &planes, &wanted), false)),
+    )
+    .await??;
     record(asked, &changes, &[]);
     asked.reply(&Changed { changes, warnings: Vec::new() })
 }

@@ -47,7 +47,11 @@ pub(super) async fn of(hub: &Hub, sent: &[Value], applied: &[Object], is_dry: bo
         let (mut doubts, selector) = match &object.spec {
             Spec::Grant(grant) => (issuer_of(grant).map(|issuer| grant.doubts(issuer)).unwrap_or_default(), grant.clusters.as_ref()),
             Spec::Addon(addon) => (object.as_addon().map(|(name, _)| hub.doubts_about(&name, addon)).unwrap_or_default(), Some(&addon.clusters)),
-            Spec::Issuer(_) => return Vec::new(),
+            Spec::Plane(plane) => {
+                let is_missing = |name: &&towline_api::ObjectName| policy.object(Kind::Extension, name.as_str()).is_none() && !applied.iter().any(|one| one.kind() == Kind::Extension && one.name() == *name);
+                (plane.extensions.iter().map(|one| &one.name).filter(is_missing).map(|name| format!("there is no extension \"{name}\" yet")).collect(), None)
+            }
+            Spec::Issuer(_) | Spec::Extension(_) => return Vec::new(),
         };
         if let Some(selector) = selector {
             let has_parts = sent["spec"]["clusters"].as_object().is_some_and(|parts| !parts.is_empty());

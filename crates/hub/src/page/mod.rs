@@ -43,6 +43,7 @@ const FILES: &[(&str, &str, &str)] = &[
     ("assets/format.js", SCRIPT, include_str!("assets/format.js")),
     ("assets/clusters.js", SCRIPT, include_str!("assets/clusters.js")),
     ("assets/addons.js", SCRIPT, include_str!("assets/addons.js")),
+    ("assets/planes.js", SCRIPT, include_str!("assets/planes.js")),
     ("assets/audit.js", SCRIPT, include_str!("assets/audit.js")),
 ];
 
@@ -154,6 +155,10 @@ async fn answer(
         ("GET", "addons") => {
             visitor(viewer, entry).await?;
             body::json(StatusCode::OK, &views::addons(hub, &query))
+        }
+        ("GET", "planes") => {
+            visitor(viewer, entry).await?;
+            body::json(StatusCode::OK, &views::planes(hub, &query))
         }
         ("POST", "audit") => {
             visitor(viewer, entry).await?;

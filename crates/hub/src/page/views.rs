@@ -67,10 +67,11 @@ impl<'a> Wanted<'a> {
 }
 
 /// Those that need attention come first.
-const STATES: [&str; 4] = ["disconnected", "reconnecting", "connected", "new"];
+const STATES: [&str; 5] = ["disconnected", "reconnecting", "connected", "new", "hibernated"];
 
 fn state(cluster: &Cluster, since: Option<Timestamp>) -> usize {
     match (cluster.is_connected(), since) {
+        (false, _) if cluster.is_hibernated() => 4,
         (false, Some(_)) => 0,
         (true, _) if cluster.route().is_none() => 1,
         (true, _) => 2,
@@ -155,6 +156,19 @@ pub(super) fn addons(hub: &Hub, query: &Parameters) -> Value {
     let rows: Vec<_> =
         shown.iter().map(|(addon, line)| json!({"addon": addon, "on": line})).collect();
     json!({"addons": summary.collect::<Vec<_>>(), "total": found.len(), "offset": offset, "step": ROWS, "rows": rows})
+}
+
+pub(super) fn planes(hub: &Hub, query: &Parameters) -> Value {
+    let (wanted, all) = (Wanted::of(query), hub.planes.all());
+    let mut found: Vec<_> = all
+        .iter()
+        .map(|tended| tended.plane())
+        .filter(|plane| wanted.admits("", || format!("{} {}", plane.name, plane.state())))
+        .collect();
+    found.sort_by_cached_key(|plane| (plane.status.failed().is_none(), plane.name.clone()));
+    let (offset, shown) = wanted.screenful(&found);
+    let rows: Vec<_> = shown.iter().map(|plane| hub.planes.describe(plane)).collect();
+    json!({"now": Timestamp::now(), "isEmpty": all.is_empty(), "total": found.len(), "offset": offset, "step": ROWS, "rows": rows})
 }
 
 pub(super) async fn audit(hub: &Hub, mut query: AuditQuery) -> Result<Value, Status> {

@@ -38,9 +38,10 @@ use crate::audit::Entry;
 use crate::carrier::{Nature, OpenStream, stream_head};
 use crate::listener::Peer;
 use crate::metrics::Fault;
+use crate::planes::{Visit, attend};
 use crate::routes::{Body, whole};
 
-const REVOKED: &str = "the token was revoked, or its grant was";
+pub(crate) const REVOKED: &str = "the token was revoked, or its grant was";
 const FORWARDED_FOR: HeaderName = HeaderName::from_static("x-forwarded-for");
 const ACCEL_BUFFERING: HeaderName = HeaderName::from_static("x-accel-buffering");
 
@@ -66,6 +67,7 @@ struct Admitted {
     seat: Arc<Seat>,
     path: PathAndQuery,
     _counted: [Option<OpenStream>; 3],
+    _visit: Option<Visit>,
 }
 
 /// `id` comes both as it is logged and as it is sent.
@@ -145,7 +147,9 @@ async fn admit(
         peer.streams.open(u32::MAX),
         hub.metrics.open_requests.open(u32::MAX),
     ];
+    let _visit = attend(hub, &cluster, &seat).await?;
     Ok(Admitted {
+        _visit,
         passage: Passage { hub: hub.clone(), cluster, id },
         caller,
         seat,

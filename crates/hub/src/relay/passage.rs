@@ -3,12 +3,13 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use http::uri::PathAndQuery;
 use http::{Request, Response, StatusCode};
 use http_body_util::{BodyExt, Limited};
 use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::AbortOnDropHandle;
-use towline_api::link::{Delivery, OUTAGE_HEADER};
+use towline_api::link::{Delivery, OUTAGE_HEADER, StreamType};
 use towline_api::{Period, RequestId, Status, printable};
 use towline_runtime::Backoff;
 use towline_tunnel::{Inbox, Outbox, StreamError};
@@ -36,6 +37,13 @@ pub(crate) struct Tail {
     /// Of an upgrade.
     pub(super) outbox: Option<Outbox>,
     _upload: Option<AbortOnDropHandle<Result<(), StreamError>>>,
+}
+
+impl Tail {
+    /// Ends when what is on it should move to another link.
+    pub(crate) async fn leaving(&self) {
+        self.lane.leaving().await;
+    }
 }
 
 /// An attempt that the API server did not answer.
@@ -124,6 +132,28 @@ impl Passage {
         self.attempt(route, head, &Cargo::Nothing, nature).await
     }
 
+    /// Opens a stream that carries bytes both ways. Every replica passes it on as it would an upgrade.
+    pub(crate) async fn connect(
+        &self,
+        route: Route,
+        kind: StreamType,
+        path: PathAndQuery,
+    ) -> Result<(Inbox, Outbox, Tail), Status> {
+        let (head, cargo) = (
+            carrier::stream_head(kind, path, http::HeaderMap::new()),
+            Cargo::Upgrade(towline_api::request::Upgrade::WebSocket),
+        );
+        let (response, mut tail) = self
+            .attempt(route, head, &cargo, Nature::Followed)
+            .await
+            .map_err(|setback| setback.refusal.status)?;
+        let (head, inbox) = response.into_parts();
+        if let Some(outbox) = tail.outbox.take().filter(|_| head.status.is_success()) {
+            return Ok((inbox, outbox, tail));
+        }
+        Err(Status::from_response(head.status, &read_refusal(inbox).await))
+    }
+
     async fn attempt(
         &self,
         route: Route,
@@ -202,13 +232,7 @@ impl Passage {
         nature: Nature,
     ) -> Setback {
         let (head, body) = response.into_parts();
-        let body = tokio::time::timeout(
-            limits::BODY_TIME,
-            Limited::new(body, limits::BODY_BYTES).collect(),
-        )
-        .await;
-        let body = body.ok().and_then(Result::ok).map(|all| all.to_bytes()).unwrap_or_default();
-        let status = Status::from_response(StatusCode::BAD_GATEWAY, &body);
+        let status = Status::from_response(StatusCode::BAD_GATEWAY, &read_refusal(body).await);
         let outage = head
             .headers
             .get(OUTAGE_HEADER)
@@ -223,6 +247,13 @@ impl Passage {
             },
         }
     }
+}
+
+async fn read_refusal(body: Inbox) -> bytes::Bytes {
+    let all =
+        tokio::time::timeout(limits::BODY_TIME, Limited::new(body, limits::BODY_BYTES).collect())
+            .await;
+    all.ok().and_then(Result::ok).map(|all| all.to_bytes()).unwrap_or_default()
 }
 
 pub(crate) fn too_many(whose: impl std::fmt::Display, limit: u32) -> Status {

@@ -70,6 +70,10 @@ async fn own_ip(database: &PostgresUrl) -> Option<IpAddr> {
 }
 
 impl Replicas {
+    pub(crate) fn is_listed(&self, id: ReplicaId) -> bool {
+        self.roster.has(id)
+    }
+
     /// None for a hub with a database of its own. `public` is where it listens for callers.
     pub(crate) async fn bind(
         options: &Options,

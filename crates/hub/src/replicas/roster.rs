@@ -31,6 +31,10 @@ pub(super) struct Roster {
 }
 
 impl Roster {
+    pub(super) fn has(&self, id: ReplicaId) -> bool {
+        self.known.lock().contains_key(&id)
+    }
+
     pub(super) async fn address(
         &self,
         hub: &Hub,

@@ -71,6 +71,7 @@ fn workload(options: &HubOptions) -> Workload {
         variable("TOWLINE_METRICS_LISTEN", Some(":9090")),
         variable("TOWLINE_SERVICE", Some(PART.name())),
         variable("TOWLINE_ADMIN_SECRET", Some(admin_secret())),
+        variable("TOWLINE_PLANE_IMAGE", Some(options.pod.image())),
         variable("TOWLINE_URL", options.url()),
     ];
     let data = match database {

@@ -22,21 +22,6 @@ pub(crate) fn namespace(name: &Namespace) -> Value {
     json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": name, "labels": labels}})
 }
 
-/// Takes out what is null, and the lists and maps that this leaves empty, so that an option that is not set leaves no trace.
-fn tidy(value: &mut Value) -> bool {
-    match value {
-        Value::Array(all) => {
-            all.retain_mut(tidy);
-            !all.is_empty()
-        }
-        Value::Object(all) => {
-            all.retain(|key, value| tidy(value) || key == "emptyDir");
-            !all.is_empty()
-        }
-        other => !other.is_null(),
-    }
-}
-
 /// Marks an object as data, which outlasts an uninstall. Helm and the addon engine both go by this.
 fn kept(mut object: Value) -> Value {
     object["metadata"]["annotations"]["helm.sh/resource-policy"] = "keep".into();
@@ -213,7 +198,7 @@ impl Maker<'_> {
         all.extend(
             own.into_iter().chain(outer_ca).chain([self.deployment(workload)]).chain(budget),
         );
-        all.retain_mut(tidy);
+        all.retain_mut(towline_addon::without_nulls);
         all
     }
 }

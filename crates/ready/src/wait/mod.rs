@@ -56,6 +56,39 @@ pub struct Progress {
     pub trouble: Option<String>,
 }
 
+impl Progress {
+    pub fn first_unmet(&self) -> Option<&Finding> {
+        self.objects.iter().find(|finding| finding.met == Some(false))
+    }
+}
+
+impl Outcome {
+    /// A failure names the first object that is not as wanted, with its causes and events as the excerpt.
+    pub fn into_result(self, timeout: towline_api::Period) -> Result<(), Failure> {
+        let first = self.last.first_unmet();
+        let cause = first
+            .map(|finding| finding.summary(true))
+            .or(self.last.trouble.clone())
+            .unwrap_or_default();
+        let failure = match self.end {
+            End::Met => return Ok(()),
+            End::Failed => Failure::failed(cause),
+            End::TimedOut => Failure::new(
+                towline_runtime::FailureKind::TimedOut,
+                format!("timed out after {timeout}: {cause}"),
+            ),
+            End::Unreachable => Failure::access(cause),
+        };
+        Err(Failure {
+            excerpt: crate::tree(first, false, jiff::Timestamp::now())
+                .into_iter()
+                .skip(1)
+                .collect(),
+            ..failure
+        })
+    }
+}
+
 #[derive(Debug, Serialize)]
 pub struct Outcome {
     #[serde(rename = "result")]

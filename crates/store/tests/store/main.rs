@@ -99,6 +99,7 @@ async fn store(location: &Location) -> Store {
     let store = Store::open(location).await.unwrap();
     assert!(store.add_cluster(&cluster(1)).await.unwrap());
     let token = JoinRecord {
+        node: None,
         id: attempt(4).token,
         cluster: cluster(1).id,
         digest: attempt(4).digest,

@@ -19,7 +19,10 @@ async fn edits_of_objects_run_one_at_a_time(location: &Location) {
     let before = everything(&store).await.revision;
     let add = async |from: usize| {
         let put = (from..from + 300).map(|number| issuer(&format!("n{number}"))).collect();
-        store.edit_objects(|stored| (Edit { put, ..Edit::default() }, stored.len())).await.unwrap()
+        store
+            .edit_objects(|stored, _| (Edit { put, ..Edit::default() }, stored.len()))
+            .await
+            .unwrap()
     };
     let mut seen = <[usize; 2]>::from(tokio::join!(add(0), add(250)));
     seen.sort();
@@ -32,7 +35,7 @@ async fn edits_of_objects_run_one_at_a_time(location: &Location) {
             .any(|record| record.id == "issuer/n549" && record.object == Ok(issuer("n549")))
     );
 
-    store.edit_objects(|_| (Edit::default(), ())).await.unwrap();
+    store.edit_objects(|_, _| (Edit::default(), ())).await.unwrap();
     assert!(store.news(Some(news.revision)).await.unwrap().is_none());
 }
 
@@ -63,7 +66,7 @@ async fn a_session_ends_with_its_parent_or_its_issuer(location: &Location) {
     };
     assert!(!store.add_token(&session(1, None)).await.unwrap(), "there is no issuer");
     store
-        .edit_objects(|_| (Edit { put: vec![issuer("ci")], ..Edit::default() }, ()))
+        .edit_objects(|_, _| (Edit { put: vec![issuer("ci")], ..Edit::default() }, ()))
         .await
         .unwrap();
     let all = [session(1, None), session(2, Some(1)), session(3, None), token(4)];
@@ -78,7 +81,7 @@ async fn a_session_ends_with_its_parent_or_its_issuer(location: &Location) {
 
     let before = everything(&store).await.revision;
     store
-        .edit_objects(|_| {
+        .edit_objects(|_, _| {
             (Edit { remove: vec![Reference::to(&issuer("ci"))], ..Edit::default() }, ())
         })
         .await

@@ -7,10 +7,11 @@ use std::str::FromStr;
 use clap::{CommandFactory, value_parser};
 use serde::{Serialize, Serializer};
 use towline_api::{
-    ClusterName, Domain, Group, HubUrl, Invalid, LabelKey, LabelValue, ObjectName, Period, closest,
+    ClusterName, Domain, Group, HubUrl, Image, Invalid, LabelKey, LabelValue, ObjectName, Period,
+    Quantity, closest,
 };
 use towline_install::hub::Database;
-use towline_install::{Changes, Image, Part, Quantity, Variable, agent, hub};
+use towline_install::{Changes, Part, Variable, agent, hub};
 use towline_pki::Certificate;
 use towline_runtime::{Failure, files};
 
@@ -124,8 +125,15 @@ impl Common {
             let refuse = |problem: &dyn std::fmt::Display| {
                 Err(Failure::input(format!("--env {name}: {problem}")))
             };
-            let is_secret = ["TOWLINE_JOIN", "TOWLINE_HUB_SECRET", "TOWLINE_PASSPHRASE"]
-                .contains(&name.as_str())
+            let is_secret = [
+                "TOWLINE_JOIN",
+                "TOWLINE_HUB_SECRET",
+                "TOWLINE_PASSPHRASE",
+                "TOWLINE_PLANE_BACKUP_KEY",
+                "AWS_SECRET_ACCESS_KEY",
+                "AWS_SESSION_TOKEN",
+            ]
+            .contains(&name.as_str())
                 || name.as_str().to_uppercase().ends_with("_PROXY") && value.contains('@');
             if is_secret {
                 return refuse(

@@ -38,6 +38,7 @@ mod monitoring;
 mod objects;
 mod outages;
 mod page;
+mod plane;
 mod private;
 mod replicas;
 mod rogue;
@@ -156,6 +157,13 @@ fn main() -> ExitCode {
         install::agents::TESTS,
         install::hubs::TESTS,
         install::chart::TESTS,
+        plane::crashes::TESTS,
+        plane::hosted::TESTS,
+        plane::workers::TESTS,
+        plane::lives::TESTS,
+        plane::backups::TESTS,
+        plane::extensions::TESTS,
+        plane::refusals::TESTS,
         doctor::TESTS,
         page::TESTS,
         wait::causes::TESTS,

@@ -154,6 +154,18 @@ const visits = {
     errors.length = 0;
   },
 
+  async planes() {
+    await enter(TOKEN);
+    await page.getByRole("link", { name: "Planes" }).click();
+    await shows("No planes yet");
+    towline("plane create dev --no-wait");
+    await rowOf("start the API server", "done", /\d m?s/).waitFor({ timeout: 120_000 });
+    towline("plane hibernate dev");
+    await page.getByRole("heading", { name: /^hibernate/ }).waitFor();
+    await page.getByRole("link", { name: "Clusters" }).click();
+    await rowOf("dev", "hibernated").waitFor();
+  },
+
   async crowd() {
     await enter(TOKEN);
     await shows("1 to 50 of 2,000");

@@ -17,6 +17,7 @@ suite! {
         a_failure_is_shown_as_text_in_light_and_dark,
         a_person_logs_in_at_the_provider_and_sees_only_their_clusters,
         two_thousand_clusters_are_paged_and_filtered,
+        a_planes_steps_are_shown_as_they_are_done,
     ],
 }
 
@@ -85,6 +86,10 @@ fn two_thousand_clusters_are_paged_and_filtered(world: &World) -> Result<()> {
         );
     }
     visit(&hub, "crowd", |node| node).map(drop)
+}
+
+fn a_planes_steps_are_shown_as_they_are_done(_: &World) -> Result<()> {
+    visit(&Hub::start(binary(), &[])?, "planes", |node| node).map(drop)
 }
 
 fn its_cookie_counts_only_for_the_pages_own_requests(world: &World) -> Result<()> {

@@ -55,6 +55,7 @@ async fn offer_link(hub: &Hub, shown: Option<&Credentials>) -> Result<Reply> {
         .connect(HUB_SERVER_NAME.try_into()?, pipe)
         .await?;
     let hello = Hello::Link {
+        worker: false,
         instance: [1; 8].into(),
         version: Version::current(),
         resumes: false,

@@ -33,6 +33,7 @@ const WORDS = {
   reconnecting: "reconnecting",
   disconnected: "disconnected",
   new: "no agent yet",
+  hibernated: "hibernated",
 };
 const [WIDTH, HEIGHT] = [120, 26];
 /** Bytes a second. Below this, a link's own heartbeat would fill the chart. */
@@ -83,7 +84,7 @@ function clusterRow(line, fleet) {
   const details = [
     since && `for ${age(Date.parse(fleet.now) - Date.parse(since))}`,
     agents > 1 && `${agents} agents`,
-    lastError,
+    line.state !== "hibernated" && lastError,
   ].filter(Boolean);
   const offer = { type: "button", "data-kubeconfig": name, "aria-label": `Kubeconfig for ${name}` };
   return row(name, [
@@ -127,7 +128,10 @@ export async function clusters(query, session) {
   /** @type {Fleet} */
   const fleet = await ask("GET", `clusters?${query}`);
   if (Object.values(fleet.counts).every((count) => count === 0)) return [nextSteps(session)];
-  const tiles = Object.entries(WORDS).map(([state, words]) => {
+  const states = Object.entries(WORDS).filter(
+    ([state]) => state !== "hibernated" || fleet.counts[state],
+  );
+  const tiles = states.map(([state, words]) => {
     const count = fleet.counts[state];
     const figure = make("strong", { class: count ? tone(state) : "quiet" }, count.toLocaleString());
     return make("a", { class: "tile", href: `#clusters?state=${state}` }, figure, " ", words);

@@ -123,6 +123,8 @@ const TONES = {
   connected: "good",
   ready: "good",
   ok: "good",
+  done: "good",
+  running: "doubt",
   reconnecting: "doubt",
   progressing: "doubt",
   denied: "doubt",

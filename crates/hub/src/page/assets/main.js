@@ -5,9 +5,10 @@ import { audit } from "./audit.js";
 import { clusters, saveKubeconfig } from "./clusters.js";
 import { find, make, show } from "./dom.js";
 import { ask, Refusal } from "./hub.js";
+import { planes } from "./planes.js";
 
 /** @type {Map<string, import("./hub.js").View>} */
-const VIEWS = new Map(Object.entries({ clusters, addons, audit }));
+const VIEWS = new Map(Object.entries({ clusters, addons, planes, audit }));
 const INTERVAL_MILLIS = 2000;
 const TYPING_MILLIS = 150;
 

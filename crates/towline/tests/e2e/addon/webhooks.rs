@@ -25,7 +25,11 @@ suite! {
 }
 
 /// Sets every object's `spec.size` to 2, until it is dropped.
-fn serve(ca: &Authority, host: &str, listener: std::net::TcpListener) -> Result<Runtime> {
+pub(crate) fn serve(
+    ca: &Authority,
+    host: &str,
+    listener: std::net::TcpListener,
+) -> Result<Runtime> {
     let profile = Profile {
         hosts: vec![host.to_owned()],
         ..Profile::new("webhook", Usage::Server, Period::from_secs(3600))

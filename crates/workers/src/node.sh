@@ -1,9 +1,9 @@
 #!/usr/bin/env bash
-# Runs containerd, a kubelet, kube-proxy and CoreDNS until its standard input closes.
+# Runs containerd, and what programs.sh starts, until one of them ends or its standard input closes.
 #
-# It starts in the node's network namespace and in a folder that holds containerd.toml,
-# kubelet.json, kube-proxy.json, Corefile, cni/ and images/. It adds namespaces of every other kind, so that
-# when it ends the kernel ends every pod and drops every mount.
+# It starts in the node's network namespace and in a folder that holds containerd.toml, cni/,
+# programs.sh and any images/. It adds namespaces of every other kind, so that when it ends the
+# kernel ends every pod and drops every mount.
 set -euo pipefail
 
 readonly cgroups=/sys/fs/cgroup
@@ -66,7 +66,11 @@ inner() {
   local setting image
   mount -t proc proc /proc
   mount -t tmpfs -o mode=755 tmpfs /run
-  mkdir -p var/lib var/log
+  mkdir -p images var/lib var/log
+  # These two may be under what is mounted next.
+  mount --mkdir --no-canonicalize --bind . /run/node
+  mount --mkdir --bind images/ /run/images
+  cd /run/node
   mount --bind var/lib /var/lib
   mount --bind var/log /var/log
   mount_cgroups
@@ -80,11 +84,13 @@ inner() {
   echo node >/proc/sys/kernel/hostname
 
   containerd --config containerd.toml &
-  for image in images/*; do ctr --connect-timeout 60s --namespace k8s.io images import "$image"; done
-  kubelet --config kubelet.json --kubeconfig "$KUBELET_KUBECONFIG" --node-ip "$NODE_IP" &
-  kube-proxy --config kube-proxy.json &
-  coredns -conf Corefile &
-  read -r _ || true
+  for image in /run/images/*; do
+    [[ ! -f $image ]] || ctr --connect-timeout 60s --namespace k8s.io images import "$image"
+  done
+  # shellcheck source=/dev/null
+  source programs.sh
+  cat <&0 >/dev/null &
+  wait -n
 }
 
 "${@:-outer}"

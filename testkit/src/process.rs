@@ -31,10 +31,6 @@ impl Process {
         Ok(Self { name, child, log: log.to_owned() })
     }
 
-    pub(crate) fn name(&self) -> &str {
-        &self.name
-    }
-
     pub fn id(&self) -> u32 {
         self.child.id()
     }

@@ -1,0 +1,93 @@
+//! What every plane has inside it, kube-proxy and DNS, and how a step applies an addon and waits.
+
+use std::net::SocketAddrV4;
+use std::sync::Arc;
+
+use serde_json::{Value, json};
+use towline_addon::{Addon, Manifest, Note, Occasion, Release, Rules};
+use towline_api::objects::{Images, KubernetesVersion, Plane};
+use towline_kube::{Client, manifest};
+use towline_ready::Progress;
+
+use crate::Setback;
+use crate::flow::Tell;
+
+const OFFICIAL: &str = "registry.k8s.io";
+const COREDNS: &str = "coredns/coredns:v1.12.1";
+
+pub(crate) fn official(images: &Images, name: &str) -> String {
+    format!("{}/{name}", images.mirror.as_deref().unwrap_or(OFFICIAL))
+}
+
+/// Each value has been checked, and holds nothing that YAML would read as more than text.
+fn filled(template: &str, values: &[(&str, &dyn ToString)]) -> Result<Vec<Value>, Setback> {
+    let text = values.iter().fold(template.to_owned(), |text, (name, value)| {
+        text.replace(&format!("${name}"), &value.to_string())
+    });
+    Ok(manifest::values("a plane's addon", &text)?)
+}
+
+/// With what lets kubelets renew their own certificates.
+pub(crate) fn kube_proxy(
+    spec: &Plane,
+    version: KubernetesVersion,
+    server: &str,
+) -> Result<Vec<Value>, Setback> {
+    let image = official(&spec.images, &format!("kube-proxy:v{version}"));
+    filled(
+        include_str!("kube-proxy.yaml"),
+        &[("IMAGE", &image), ("SERVER", &server), ("PODS", &spec.networks.pods)],
+    )
+}
+
+pub(crate) fn dns(spec: &Plane, api: SocketAddrV4) -> Result<Vec<Value>, Setback> {
+    let image = spec
+        .images
+        .dns
+        .as_ref()
+        .map_or_else(|| official(&spec.images, COREDNS), ToString::to_string);
+    filled(
+        include_str!("dns.yaml"),
+        &[
+            ("IMAGE", &image),
+            ("DOMAIN", &spec.domain()),
+            ("ADDRESS", &spec.networks.dns_address()),
+            ("API_HOST", api.ip()),
+            ("API_PORT", &api.port()),
+        ],
+    )
+}
+
+/// The controller manager would make it too, a second or two after the first pod might need it.
+pub(crate) fn default_account() -> Value {
+    json!({"apiVersion": "v1", "kind": "ServiceAccount", "metadata": {"name": "default"}})
+}
+
+pub(crate) fn aside(tell: Tell<'_>) -> impl Fn(Note) {
+    move |note| {
+        if let Note::Waiting(cause) = note {
+            tell(cause);
+        }
+    }
+}
+
+pub(crate) async fn apply(
+    addon: &Addon,
+    objects: Vec<Value>,
+    tell: Tell<'_>,
+) -> Result<(), Setback> {
+    let manifests = objects.into_iter().map(Manifest::from).collect();
+    let release = Release { manifests, namespace: addon.home.clone(), occasion: Occasion::Apply };
+    Ok(addon.apply(&release, &Rules::default(), &aside(tell)).await.map(drop)?)
+}
+
+pub(crate) async fn wait(
+    client: Arc<Client>,
+    wanted: &towline_ready::Wanted,
+    tell: Tell<'_>,
+) -> Result<(), Setback> {
+    let report = |progress: Progress| {
+        progress.first_unmet().into_iter().for_each(|finding| tell(finding.summary(false)))
+    };
+    Ok(towline_ready::wait(client, wanted, report).await?.into_result(wanted.timeout)?)
+}

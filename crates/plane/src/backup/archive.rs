@@ -1,0 +1,230 @@
+//! A backup's format: a first line, 16 bytes of salt, and sealed pieces.
+//!
+//! Each piece is a byte that says whether it is the last, its length, and its ciphertext. The first holds
+//! the [`Manifest`] as JSON, the last nothing, and each other a gzipped page of keys and values.
+
+use std::io::{self, Read, Write};
+use std::pin::Pin;
+
+use flate2::Compression;
+use flate2::read::GzDecoder;
+use flate2::write::GzEncoder;
+use serde::{Deserialize, Serialize};
+use tokio::io::{AsyncRead, AsyncReadExt};
+use towline_api::objects::{self, KubernetesVersion};
+use towline_api::{ClusterId, ClusterName};
+use towline_pki::{Passphrase, Pieces};
+
+use crate::{Keys, Setback};
+
+const FAMILY: &[u8] = b"towline-plane-backup-";
+const MAGIC: &[u8; 23] = b"towline-plane-backup-1\n";
+/// Twice the largest page.
+const PIECE_BYTES: u32 = 128 << 20;
+
+/// A key in etcd, without the plane's prefix, and its value.
+pub(crate) type Entry = (String, Vec<u8>);
+
+#[derive(Serialize, Deserialize)]
+pub struct Manifest {
+    pub name: ClusterName,
+    pub id: ClusterId,
+    pub spec: objects::Plane,
+    pub version: KubernetesVersion,
+    pub(crate) keys: Keys,
+}
+
+/// Deriving the key takes a tenth of a second.
+async fn pieces(passphrase: Passphrase, salt: [u8; 16]) -> Result<Pieces, Setback> {
+    tokio::task::spawn_blocking(move || Pieces::new(&passphrase, &salt))
+        .await
+        .map_err(Setback::stop)
+}
+
+fn with_length(bytes: &[u8]) -> Vec<u8> {
+    [&u32::try_from(bytes.len()).expect("it is far smaller").to_be_bytes(), bytes].concat()
+}
+
+pub(super) struct Writer(Pieces);
+
+impl Writer {
+    /// With the file's first bytes.
+    pub(super) async fn begin(
+        passphrase: Passphrase,
+        manifest: &Manifest,
+    ) -> Result<(Self, Vec<u8>), Setback> {
+        let salt = towline_pki::random();
+        let mut writer = Self(pieces(passphrase, salt).await?);
+        let first = writer.piece(serde_json::to_vec(manifest).map_err(Setback::stop)?, false);
+        Ok((writer, [&MAGIC[..], &salt, &first].concat()))
+    }
+
+    fn piece(&mut self, plain: Vec<u8>, is_last: bool) -> Vec<u8> {
+        [vec![u8::from(is_last)], with_length(&self.0.seal(plain, is_last))].concat()
+    }
+
+    pub(super) fn page(&mut self, entries: &[Entry]) -> io::Result<Vec<u8>> {
+        let mut encoder = GzEncoder::new(Vec::new(), Compression::fast());
+        entries
+            .iter()
+            .flat_map(|(key, value)| [key.as_bytes(), value])
+            .try_for_each(|bytes| encoder.write_all(&with_length(bytes)))?;
+        Ok(self.piece(encoder.finish()?, false))
+    }
+
+    pub(super) fn end(&mut self) -> Vec<u8> {
+        self.piece(Vec::new(), true)
+    }
+}
+
+type Source = Pin<Box<dyn AsyncRead + Send>>;
+
+pub struct Reader {
+    /// For errors.
+    name: String,
+    source: Source,
+    pieces: Pieces,
+}
+
+fn unreadable(name: &str, error: &io::Error) -> Setback {
+    match error.kind() {
+        io::ErrorKind::UnexpectedEof => {
+            Setback::stop(format!("{name} is damaged: it is cut short"))
+        }
+        io::ErrorKind::InvalidData => Setback::stop(format!("{name} {error}")),
+        _ => Setback::passing(format!("cannot read {name}: {}", towline_runtime::causes(error))),
+    }
+}
+
+fn invalid(problem: &str) -> io::Error {
+    io::Error::new(io::ErrorKind::InvalidData, problem)
+}
+
+fn entries(page: &[u8]) -> Option<Vec<Entry>> {
+    let (mut plain, mut all) = (Vec::new(), Vec::new());
+    GzDecoder::new(page).take(PIECE_BYTES.into()).read_to_end(&mut plain).ok()?;
+    let mut rest = &plain[..];
+    let take = |rest: &mut &[u8]| {
+        let length = u32::from_be_bytes(rest.split_off(..4)?.try_into().ok()?);
+        Some(rest.split_off(..length as usize)?.to_vec())
+    };
+    while !rest.is_empty() {
+        all.push((String::from_utf8(take(&mut rest)?).ok()?, take(&mut rest)?));
+    }
+    Some(all)
+}
+
+impl Reader {
+    pub(super) async fn begin(
+        name: String,
+        passphrase: Passphrase,
+        mut source: Source,
+    ) -> Result<(Manifest, Self), Setback> {
+        let (mut magic, mut salt) = ([0; MAGIC.len()], [0; 16]);
+        for part in [&mut magic[..], &mut salt] {
+            source.read_exact(part).await.map_err(|error| unreadable(&name, &error))?;
+        }
+        if magic != *MAGIC {
+            let problem = if magic.starts_with(FAMILY) {
+                "is from a newer towline, or damaged"
+            } else {
+                "is damaged: it does not start as a backup does"
+            };
+            return Err(unreadable(&name, &invalid(problem)));
+        }
+        let mut reader = Self { name, source, pieces: pieces(passphrase, salt).await? };
+        let first = reader.piece("was made with another key than the hub's, or is damaged").await;
+        let manifest = first.and_then(|json| {
+            serde_json::from_slice(&json.unwrap_or_default())
+                .map_err(|_| invalid("is from a newer towline"))
+        });
+        Ok((manifest.map_err(|error| unreadable(&reader.name, &error))?, reader))
+    }
+
+    /// None for the last.
+    async fn piece(&mut self, if_wrong: &str) -> io::Result<Option<Vec<u8>>> {
+        let (flag, length) = (self.source.read_u8().await?, self.source.read_u32().await?);
+        if flag > 1 || length > PIECE_BYTES {
+            return Err(invalid(if_wrong));
+        }
+        let mut sealed = vec![0; length as usize];
+        self.source.read_exact(&mut sealed).await?;
+        let plain = self.pieces.unseal(sealed, flag == 1).map_err(|_| invalid(if_wrong))?;
+        Ok((flag == 0).then_some(plain))
+    }
+
+    pub(crate) async fn next(&mut self) -> Result<Option<Vec<Entry>>, Setback> {
+        let page = self.piece("is damaged").await.and_then(|page| {
+            page.map(|page| entries(&page).ok_or_else(|| invalid("is damaged"))).transpose()
+        });
+        page.map_err(|error| unreadable(&self.name, &error))
+    }
+
+    /// Reads all the rest, and so finds any damage.
+    pub async fn check(mut self) -> Result<(), Setback> {
+        while self
+            .piece("is damaged")
+            .await
+            .map_err(|error| unreadable(&self.name, &error))?
+            .is_some()
+        {}
+        Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const KEY: &str = "the key of these backups";
+
+    async fn read(file: Vec<u8>, key: &str) -> Result<Vec<Entry>, Setback> {
+        let (_, mut reader) =
+            Reader::begin("it".to_owned(), key.parse().unwrap(), Box::pin(io::Cursor::new(file)))
+                .await?;
+        let mut all = Vec::new();
+        while let Some(page) = reader.next().await? {
+            all.extend(page);
+        }
+        Ok(all)
+    }
+
+    #[tokio::test]
+    async fn it_opens_only_whole_in_order_and_with_its_key() {
+        let (spec, keys) = (objects::Plane::default(), Keys::generate().unwrap());
+        let manifest = Manifest {
+            name: "a".parse().unwrap(),
+            id: [1; 8].into(),
+            spec,
+            version: "1.34.3".parse().unwrap(),
+            keys,
+        };
+        let entries = [("pods/a".to_owned(), vec![0, 255]), ("é".to_owned(), Vec::new())];
+        let (mut writer, head) = Writer::begin(KEY.parse().unwrap(), &manifest).await.unwrap();
+        let (one, two, end) = (
+            writer.page(&entries[..1]).unwrap(),
+            writer.page(&entries[1..]).unwrap(),
+            writer.end(),
+        );
+        let whole = [&head[..], &one, &two, &end].concat();
+        assert_eq!(read(whole.clone(), KEY).await.unwrap(), entries);
+
+        let mut ends_early = one.clone();
+        ends_early[0] = 1;
+        for (file, key, expected) in [
+            (whole.clone(), "another key, just as long", "another key"),
+            (Vec::new(), KEY, "cut short"),
+            ([&head[..], &one, &two].concat(), KEY, "cut short"),
+            ([&head[..], &one, &end].concat(), KEY, "is damaged"),
+            ([&head[..], &two, &one, &end].concat(), KEY, "is damaged"),
+            ([&head[..], &ends_early].concat(), KEY, "is damaged"),
+            ([b"towline-plane-backup-2\n", &whole[MAGIC.len()..]].concat(), KEY, "newer towline"),
+        ] {
+            let refusal = read(file, key).await;
+            assert!(
+                matches!(&refusal, Err(Setback::Final(cause, _)) if cause.contains(expected)),
+                "{refusal:?}"
+            );
+        }
+    }
+}

@@ -1,0 +1,82 @@
+//! A plane's CAs, and the certificates of its parts.
+
+use serde::{Deserialize, Serialize};
+use towline_api::{Kubeconfig, KubeconfigCluster, KubeconfigUser, Period};
+use towline_pki::{Authority, Error, Key, Profile, Usage};
+use towline_runtime::yaml;
+
+/// PEM.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Pair {
+    pub certificate: String,
+    pub key: String,
+}
+
+/// etcd and the aggregation layer each have a CA apart, so that no certificate of the cluster's opens them.
+#[derive(Clone, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Keys {
+    pub cluster: Pair,
+    pub(crate) etcd: Pair,
+    pub(crate) front_proxy: Pair,
+    /// Signs service accounts' tokens. In place of a certificate it has its public key.
+    pub(crate) signing: Pair,
+}
+
+/// Someone who has a certificate.
+#[derive(Debug, Clone, Copy, Default)]
+pub struct Account<'a> {
+    /// Names its files.
+    pub name: &'a str,
+    pub user: &'a str,
+    pub group: Option<&'a str>,
+    /// Where it also serves.
+    pub hosts: &'a [&'a str],
+}
+
+impl Keys {
+    pub fn generate() -> Result<Self, Error> {
+        let authority = |name| {
+            let ca = Authority::generate(name)?;
+            Ok::<_, Error>(Pair {
+                certificate: ca.certificate().to_pem(),
+                key: ca.expose_key_pem(),
+            })
+        };
+        let signing = Key::generate()?;
+        Ok(Self {
+            cluster: authority("kubernetes")?,
+            etcd: authority("etcd")?,
+            front_proxy: authority("front proxy")?,
+            signing: Pair { certificate: signing.public_pem(), key: signing.expose_pem() },
+        })
+    }
+
+    pub fn kubeconfig(&self, server: &str, pair: &Pair) -> String {
+        let (mut kubeconfig, cluster) = (
+            Kubeconfig::default(),
+            KubeconfigCluster::new(server.to_owned(), Some(&self.cluster.certificate)),
+        );
+        kubeconfig.add(
+            "plane",
+            None,
+            cluster,
+            KubeconfigUser::certificate(&pair.certificate, &pair.key),
+        );
+        yaml::write_for_kubectl(&kubeconfig)
+    }
+}
+
+impl Pair {
+    /// With `self` as the CA.
+    pub fn issue(&self, account: &Account<'_>, lifetime: Period) -> Result<Self, Error> {
+        let usage = if account.hosts.is_empty() { Usage::Client } else { Usage::Both };
+        let (certificate, key) = Authority::from_pem(&self.certificate, &self.key)?
+            .issue_with_key(&Profile {
+                organization: account.group.map(String::from),
+                hosts: account.hosts.iter().map(|host| (*host).to_owned()).collect(),
+                ..Profile::new(account.user, usage, lifetime)
+            })?;
+        Ok(Self { certificate: certificate.to_pem(), key: key.expose_pem() })
+    }
+}

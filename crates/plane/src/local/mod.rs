@@ -1,0 +1,341 @@
+//! Planes as processes on the hub's machine. They end with the hub, and their data stays in its folder.
+
+mod programs;
+mod supervisor;
+
+use std::collections::{BTreeMap, HashMap};
+use std::fs;
+use std::io::Write;
+use std::net::{Ipv4Addr, TcpListener};
+use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::Duration;
+
+use async_trait::async_trait;
+use futures_util::future::join_all;
+use parking_lot::Mutex;
+use towline_api::objects::KubernetesVersion;
+use towline_api::{ClusterId, Digest, HubUrl, JoinToken};
+
+use self::programs::Programs;
+pub use self::supervisor::become_part;
+use self::supervisor::{Launch, Supervised};
+use crate::flow::Tell;
+use crate::provider::{Provider, data_is_gone};
+use crate::{AgentSettings, Blueprint, Part, Plane, Ports, Setback, free_port};
+
+const EGRESS: &str = "egress.sock";
+/// It holds the port of the plane's API server.
+const PORT_FILE: &str = "port";
+const LOOK_INTERVAL: Duration = Duration::from_millis(5);
+/// A program that ends this often while it starts will go on doing so.
+const MAX_CRASHES: u32 = 3;
+/// What one idle plane takes, with some room.
+const MIB_EACH: u64 = 700;
+
+pub struct LocalOptions {
+    /// Each plane gets a folder in it.
+    pub dir: PathBuf,
+    /// Each holds one version's programs. With none, they are found on `PATH`.
+    pub programs: Vec<PathBuf>,
+    /// Where API servers listen. With none it is loopback, and no worker can join.
+    pub address: Option<Ipv4Addr>,
+    /// How many may be awake at once. By default, as many as the memory holds.
+    pub most: Option<u16>,
+    /// towline itself.
+    pub binary: PathBuf,
+    pub hub: HubUrl,
+}
+
+pub struct Local {
+    options: LocalOptions,
+    programs: Programs,
+    running: Mutex<HashMap<(ClusterId, Part), Arc<Running>>>,
+}
+
+struct Running {
+    /// Of all that it was started from.
+    digest: Digest,
+    processes: Vec<Supervised>,
+}
+
+/// The machine's, or the container's if that has less.
+fn memory_mib() -> Option<u64> {
+    let total =
+        fs::read_to_string("/proc/meminfo").ok()?.split_whitespace().nth(1)?.parse::<u64>().ok()?
+            >> 10;
+    let limits = ["/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes"];
+    let limit =
+        limits.iter().find_map(|file| fs::read_to_string(file).ok()?.trim().parse::<u64>().ok());
+    Some(limit.map_or(total, |bytes| total.min(bytes >> 20)))
+}
+
+fn failed(path: &Path) -> impl Fn(std::io::Error) -> Setback {
+    move |error| Setback::stop(format!("cannot write {}: {error}", path.display()))
+}
+
+fn make_folder(path: &Path) -> Result<(), Setback> {
+    fs::DirBuilder::new().recursive(true).mode(0o700).create(path).map_err(failed(path))
+}
+
+impl Local {
+    pub fn new(options: LocalOptions) -> Self {
+        Self {
+            programs: Programs::new(options.programs.clone()),
+            options,
+            running: Mutex::default(),
+        }
+    }
+
+    pub fn most(&self) -> usize {
+        self.options.most.map_or_else(
+            || memory_mib().map_or(1, |mib| (mib / MIB_EACH).max(1) as usize),
+            usize::from,
+        )
+    }
+
+    pub fn address(&self) -> Option<Ipv4Addr> {
+        self.options.address
+    }
+
+    pub(crate) async fn version(
+        &self,
+        wanted: Option<KubernetesVersion>,
+    ) -> Result<KubernetesVersion, String> {
+        Ok(self.programs.find(wanted).await?.0)
+    }
+
+    pub fn is_running(&self, id: ClusterId) -> bool {
+        let running = self.running.lock();
+        Part::ALL.iter().all(|part| running.contains_key(&(id, *part)))
+    }
+
+    /// Which of its programs has ended lately, and why.
+    pub fn trouble(&self, id: ClusterId) -> Option<String> {
+        let running = self.running.lock();
+        let parts = Part::ALL.into_iter().filter_map(|part| running.get(&(id, part)));
+        parts.flat_map(|part| &part.processes).find_map(|process| Some(process.crashes()?.cause))
+    }
+
+    async fn end(&self, id: ClusterId, part: Part) {
+        let found = self.running.lock().get(&(id, part)).cloned();
+        join_all(found.iter().flat_map(|running| &running.processes).map(Supervised::stop)).await;
+        self.running.lock().remove(&(id, part));
+    }
+
+    /// For a hub that stops.
+    pub async fn end_all(&self) {
+        for part in Part::ALL.into_iter().rev() {
+            let ids: Vec<_> = self
+                .running
+                .lock()
+                .keys()
+                .filter(|(_, its)| *its == part)
+                .map(|(id, _)| *id)
+                .collect();
+            join_all(ids.into_iter().map(|id| self.end(id, part))).await;
+            self.folders().for_each(|folder| drop(fs::remove_dir_all(folder.join(part.name()))));
+        }
+    }
+
+    fn folders(&self) -> impl Iterator<Item = PathBuf> {
+        self.options.dir.read_dir().into_iter().flatten().flatten().map(|entry| entry.path())
+    }
+
+    /// One that no other plane expects to find free when it wakes.
+    fn unclaimed_port(&self) -> Result<u16, Setback> {
+        let read = |folder: PathBuf| fs::read_to_string(folder.join(PORT_FILE)).ok()?.parse().ok();
+        let claimed: Vec<u16> = self.folders().filter_map(read).collect();
+        // There are far fewer planes than ports, and those are handed out in turn.
+        for _ in 0..claimed.len() {
+            match free_port()? {
+                port if claimed.contains(&port) => {}
+                port => return Ok(port),
+            }
+        }
+        Ok(free_port()?)
+    }
+
+    fn folder(&self, plane: &Plane) -> PathBuf {
+        self.options.dir.join(format!("{}-{}", plane.name, plane.id))
+    }
+
+    fn bind(&self) -> Ipv4Addr {
+        self.options.address.unwrap_or(Ipv4Addr::LOCALHOST)
+    }
+}
+
+#[async_trait(?Send)]
+impl Provider for Local {
+    async fn prepare(&self, plane: &Plane, has_data: bool, _: Tell<'_>) -> Result<Ports, Setback> {
+        let folder = self.folder(plane);
+        if has_data && !folder.join("data/member").exists() {
+            return Err(data_is_gone(plane, &folder.join("data").display()));
+        }
+        make_folder(&folder)?;
+        let (runs, earlier) =
+            (|part| self.running.lock().contains_key(&(plane.id, part)), plane.status.ports);
+        let keep = |part, address, port: fn(Ports) -> u16| {
+            earlier
+                .map(port)
+                .filter(|port| runs(part) || TcpListener::bind((address, *port)).is_ok())
+        };
+        let inner = |port| {
+            keep(Part::Etcd, Ipv4Addr::LOCALHOST, port).map_or_else(|| self.unclaimed_port(), Ok)
+        };
+        let api = match (keep(Part::Api, self.bind(), |ports| ports.api), earlier) {
+            (Some(port), _) => port,
+            // Its workers know this one.
+            (None, Some(Ports { api, .. })) if has_data && self.options.address.is_some() => {
+                return Err(Setback::passing(format!(
+                    "cannot listen at {}:{api}; another program may have that port",
+                    self.bind()
+                )));
+            }
+            (None, _) => self.unclaimed_port()?,
+        };
+        fs::write(folder.join(PORT_FILE), api.to_string()).map_err(failed(&folder))?;
+        Ok(Ports {
+            api,
+            etcd: inner(|ports| ports.etcd)?,
+            etcd_peer: inner(|ports| ports.etcd_peer)?,
+        })
+    }
+
+    async fn addresses(&self, _: &Plane, _: Tell<'_>) -> Result<Vec<String>, Setback> {
+        Ok(self.options.address.iter().map(ToString::to_string).collect())
+    }
+
+    fn blueprint(
+        &self,
+        plane: &Plane,
+        version: KubernetesVersion,
+        ports: Ports,
+        token: JoinToken,
+    ) -> Blueprint {
+        let (etcd, hub) = (format!("127.0.0.1:{}", ports.etcd), Some(self.options.hub.clone()));
+        let agent = AgentSettings {
+            token,
+            hub,
+            domain: plane.spec.domain(),
+            etcd,
+            egress: EGRESS.to_owned(),
+            secret: None,
+            outer_ca: None,
+        };
+        Blueprint {
+            version,
+            domain: plane.spec.domain(),
+            networks: plane.spec.networks,
+            ports,
+            bind: self.bind(),
+            advertise: plane.status.advertised(),
+            api_host: self.bind().to_string(),
+            etcd_host: "127.0.0.1".to_owned(),
+            hosts: Vec::new(),
+            data: "../data".to_owned(),
+            scratch: ".".to_owned(),
+            generation: plane.status.generation,
+            agent: Some(agent),
+        }
+    }
+
+    async fn start(
+        &self,
+        plane: &Plane,
+        part: Part,
+        (blueprint, files): (&Blueprint, BTreeMap<String, String>),
+        _: Tell<'_>,
+    ) -> Result<(), Setback> {
+        let (_, paths) =
+            self.programs.find(Some(blueprint.version)).await.map_err(Setback::stop)?;
+        let (top, binary) = (self.folder(plane), &self.options.binary);
+        let folder = top.join(part.name());
+        let launches: Vec<_> = blueprint
+            .programs(part)
+            .into_iter()
+            .map(|program| Launch {
+                plane: plane.name.clone(),
+                launcher: binary.clone(),
+                path: paths.get(program.name).unwrap_or(binary).clone(),
+                folder: folder.clone(),
+                log: top.join(format!("{}.log", program.name.replace("towline", "agent"))),
+                program,
+            })
+            .collect();
+        let commands: Vec<_> =
+            launches.iter().map(|launch| (&launch.path, &launch.program.flags)).collect();
+        let version = (part != Part::Etcd).then_some(blueprint.version);
+        let digest = towline_pki::digest(format!("{version:?} {commands:?} {files:?}").as_bytes());
+        let found = self
+            .running
+            .lock()
+            .get(&(plane.id, part))
+            .filter(|running| {
+                running.digest == digest && !running.processes.iter().any(Supervised::is_stopped)
+            })
+            .cloned();
+        let running = match found {
+            Some(running) => running,
+            None => {
+                self.end(plane.id, part).await;
+                make_folder(&folder)?;
+                let _ = fs::remove_file(folder.join(EGRESS));
+                // With no fsync: each start writes them again.
+                for (name, text) in &files {
+                    let file = fs::OpenOptions::new()
+                        .write(true)
+                        .create(true)
+                        .truncate(true)
+                        .mode(0o600)
+                        .open(folder.join(name));
+                    file.and_then(|mut file| file.write_all(text.as_bytes()))
+                        .map_err(failed(&folder))?;
+                }
+                let running = Arc::new(Running {
+                    digest,
+                    processes: launches.into_iter().map(Supervised::start).collect(),
+                });
+                self.running.lock().insert((plane.id, part), running.clone());
+                running
+            }
+        };
+        loop {
+            let serves = match part {
+                Part::Etcd => {
+                    tokio::net::TcpStream::connect((Ipv4Addr::LOCALHOST, blueprint.ports.etcd))
+                        .await
+                        .is_ok()
+                }
+                Part::Api => folder.join(EGRESS).exists(),
+                Part::Controllers => running.processes.iter().all(Supervised::has_begun),
+            };
+            if serves {
+                return Ok(());
+            }
+            if let Some(crashes) = running
+                .processes
+                .iter()
+                .filter_map(Supervised::crashes)
+                .find(|crashes| crashes.count >= MAX_CRASHES)
+            {
+                self.end(plane.id, part).await;
+                return Err(Setback::Final(crashes.cause, crashes.last_lines));
+            }
+            tokio::time::sleep(LOOK_INTERVAL).await;
+        }
+    }
+
+    async fn stop(&self, plane: &Plane, part: Part, _: Tell<'_>) -> Result<(), Setback> {
+        self.end(plane.id, part).await;
+        // No key stays on the disk unencrypted.
+        let _ = fs::remove_dir_all(self.folder(plane).join(part.name()));
+        Ok(())
+    }
+
+    async fn erase(&self, plane: &Plane, _: Tell<'_>) -> Result<(), Setback> {
+        let folder = self.folder(plane);
+        if folder.exists() { fs::remove_dir_all(&folder).map_err(failed(&folder)) } else { Ok(()) }
+    }
+}

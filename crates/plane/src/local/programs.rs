@@ -1,0 +1,111 @@
+//! Finding the programs of a version of Kubernetes on this machine.
+
+use std::collections::HashMap;
+use std::os::unix::fs::PermissionsExt;
+use std::path::{Path, PathBuf};
+use std::time::{Duration, SystemTime};
+
+use parking_lot::Mutex;
+use towline_api::objects::KubernetesVersion;
+use towline_api::printable;
+
+const API_SERVER: &str = "kube-apiserver";
+const NEEDED: [&str; 4] = [API_SERVER, "kube-controller-manager", "kube-scheduler", "etcd"];
+const VERSION_TIME: Duration = Duration::from_secs(20);
+
+pub(super) struct Programs {
+    folders: Vec<PathBuf>,
+    /// Of each API server, for as long as its file is the same.
+    versions: Mutex<HashMap<PathBuf, (SystemTime, KubernetesVersion)>>,
+}
+
+fn look_in(folders: impl IntoIterator<Item = PathBuf>, name: &str) -> Option<PathBuf> {
+    let can_run = |path: &PathBuf| {
+        path.metadata().is_ok_and(|file| file.is_file() && file.permissions().mode() & 0o111 != 0)
+    };
+    std::path::absolute(folders.into_iter().map(|folder| folder.join(name)).find(can_run)?).ok()
+}
+
+fn on_path(name: &str) -> Option<PathBuf> {
+    look_in(std::env::split_paths(&std::env::var_os("PATH").unwrap_or_default()), name)
+}
+
+impl Programs {
+    pub(super) fn new(folders: Vec<PathBuf>) -> Self {
+        Self { folders, versions: Mutex::default() }
+    }
+
+    async fn version_of(&self, path: &Path) -> Result<KubernetesVersion, String> {
+        let unfit = |cause: &dyn std::fmt::Display| {
+            format!("cannot tell the version of {}: {cause}", path.display())
+        };
+        let changed =
+            path.metadata().and_then(|file| file.modified()).map_err(|error| unfit(&error))?;
+        if let Some((_, version)) =
+            self.versions.lock().get(path).filter(|(then, _)| *then == changed)
+        {
+            return Ok(*version);
+        }
+        let asking = tokio::process::Command::new(path)
+            .arg("--version")
+            .env_clear()
+            .kill_on_drop(true)
+            .output();
+        let said = tokio::time::timeout(VERSION_TIME, asking)
+            .await
+            .map_err(|late| unfit(&late))?
+            .map_err(|error| unfit(&error))?;
+        let said = String::from_utf8_lossy(&said.stdout);
+        let number = said
+            .strip_prefix("Kubernetes ")
+            .and_then(|rest| rest.split(['-', '+', '\n']).next()?.parse().ok());
+        let version = number
+            .ok_or_else(|| unfit(&format_args!("it says \"{}\"", printable(said.trim(), 100))))?;
+        self.versions.lock().insert(path.to_owned(), (changed, version));
+        Ok(version)
+    }
+
+    /// The newest that fits, with each program's path. Only etcd may be on `PATH` beside a folder that was named.
+    pub(super) async fn find(
+        &self,
+        wanted: Option<KubernetesVersion>,
+    ) -> Result<(KubernetesVersion, HashMap<&'static str, PathBuf>), String> {
+        let places: Vec<Option<&PathBuf>> = if self.folders.is_empty() {
+            vec![None]
+        } else {
+            self.folders.iter().map(Some).collect()
+        };
+        let locate = |place: Option<&PathBuf>, name: &str| {
+            let found = look_in(place.cloned(), name)
+                .or_else(|| (place.is_none() || name == "etcd").then(|| on_path(name))?);
+            found.ok_or_else(|| {
+                let place = place.map_or("on the hub's PATH".to_owned(), |folder| format!("in {}", folder.display()));
+                format!("there is no {name} {place}; install it, give the hub --plane-programs, or host the plane in a cluster")
+            })
+        };
+        let mut all = Vec::new();
+        for place in places {
+            all.push((self.version_of(&locate(place, API_SERVER)?).await?, place));
+        }
+        let Some((version, place)) = all
+            .iter()
+            .filter(|(version, _)| wanted.is_none_or(|wanted| wanted.admits(*version)))
+            .max()
+        else {
+            let there: Vec<_> = all.iter().map(|(version, _)| version.to_string()).collect();
+            let wanted = wanted.map(|wanted| wanted.to_string()).unwrap_or_default();
+            return Err(format!(
+                "the hub has no programs of Kubernetes {wanted}, only of {}; give it their folder with --plane-programs",
+                there.join(" and ")
+            ));
+        };
+        version.check_supported()?;
+        Ok((
+            *version,
+            NEEDED
+                .into_iter()
+                .map(|name| Ok((name, locate(*place, name)?)))
+                .collect::<Result<_, String>>()?,
+        ))
+    }
+}

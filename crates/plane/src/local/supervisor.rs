@@ -1,0 +1,180 @@
+//! Keeping one program running, for as long as the hub runs and no longer.
+
+use std::convert::Infallible;
+use std::ffi::OsString;
+use std::io::{Read, Seek, SeekFrom};
+use std::os::unix::process::CommandExt;
+use std::path::{Path, PathBuf};
+use std::process::Stdio;
+use std::time::Duration;
+
+use rustix::process::{Pid, Signal, getppid, kill_process, set_parent_process_death_signal};
+use tokio::process::{Child, Command};
+use tokio::sync::watch;
+use tokio::time::{Instant, timeout};
+use tokio_util::sync::{CancellationToken, DropGuard};
+use towline_api::{ClusterName, printable};
+use towline_runtime::{Backoff, Failure, files};
+
+use crate::Program;
+
+const STOP_TIME: Duration = Duration::from_secs(8);
+/// One that has run this long is taken to be well again.
+const STEADY: Duration = Duration::from_secs(30);
+/// Past this, a log is moved to `NAME.log.1`.
+const LOG_BYTES: u64 = 16 << 20;
+const TAIL_BYTES: u64 = 8 << 10;
+const TAIL_LINES: usize = 8;
+
+/// What `towline plane run-part` does: it asks the kernel to kill it when `parent` ends, and becomes the program.
+pub fn become_part(parent: i32, program: &Path, flags: &[OsString]) -> Failure {
+    if set_parent_process_death_signal(Some(Signal::KILL)).is_err()
+        || getppid() != Pid::from_raw(parent)
+    {
+        return Failure::failed("the hub has ended");
+    }
+    let name = if program == "/proc/self/exe" { "towline".as_ref() } else { program };
+    let error = std::process::Command::new(program).arg0(name).args(flags).exec();
+    Failure::failed(format!("cannot run {}: {error}", program.display()))
+}
+
+pub(super) struct Launch {
+    pub(super) plane: ClusterName,
+    pub(super) launcher: PathBuf,
+    pub(super) path: PathBuf,
+    pub(super) program: Program,
+    pub(super) folder: PathBuf,
+    pub(super) log: PathBuf,
+}
+
+/// Those since it last ran steadily.
+#[derive(Clone)]
+pub(super) struct Crashes {
+    pub(super) count: u32,
+    pub(super) cause: String,
+    pub(super) last_lines: Vec<String>,
+}
+
+#[derive(Default)]
+struct Health {
+    has_begun: bool,
+    crashes: Option<Crashes>,
+}
+
+pub(super) struct Supervised {
+    stop: CancellationToken,
+    /// Its sender goes when the program has ended for good.
+    health: watch::Receiver<Health>,
+    _stop_on_drop: DropGuard,
+}
+
+impl Launch {
+    /// It has none of the hub's variables, which hold secrets, and is not in the terminal's group.
+    fn spawn(&self) -> Result<Child, String> {
+        let log = || files::touch_private(&self.log).map_err(|error| error.to_string());
+        let mut command = Command::new(&self.launcher);
+        command
+            .args(["plane", "run-part", &std::process::id().to_string()])
+            .arg(&self.path)
+            .args(&self.program.flags);
+        command
+            .env_clear()
+            .envs(self.program.variables.iter().copied())
+            .current_dir(&self.folder)
+            .process_group(0);
+        command
+            .stdin(Stdio::null())
+            .stdout(log()?)
+            .stderr(log()?)
+            .kill_on_drop(true)
+            .spawn()
+            .map_err(|error| error.to_string())
+    }
+
+    fn last_lines(&self) -> std::io::Result<Vec<String>> {
+        let (mut file, mut tail) = (std::fs::File::open(&self.log)?, Vec::new());
+        file.seek(SeekFrom::Start(file.metadata()?.len().saturating_sub(TAIL_BYTES)))?;
+        file.take(TAIL_BYTES).read_to_end(&mut tail)?;
+        let lines: Vec<_> = String::from_utf8_lossy(&tail).lines().map(str::to_owned).collect();
+        Ok(lines[lines.len().saturating_sub(TAIL_LINES)..].to_vec())
+    }
+
+    async fn tend(&self, health: &watch::Sender<Health>) -> Infallible {
+        loop {
+            tokio::time::sleep(STEADY).await;
+            health.send_modify(|health| health.crashes = None);
+            if self.log.metadata().is_ok_and(|log| log.len() > LOG_BYTES) {
+                let _ = std::fs::copy(&self.log, self.log.with_extension("log.1"))
+                    .and_then(|_| std::fs::File::create(&self.log));
+            }
+        }
+    }
+
+    async fn keep(self, stop: CancellationToken, health: watch::Sender<Health>) {
+        let (mut backoff, name) =
+            (Backoff::new(Duration::from_millis(250), STEADY), self.program.name);
+        while stop.run_until_cancelled(backoff.wait()).await.is_some() {
+            let began = Instant::now();
+            let how = match self.spawn() {
+                Err(cause) => cause,
+                Ok(mut child) => {
+                    health.send_modify(|health| health.has_begun = true);
+                    tokio::select! {
+                        status = child.wait() => status.map_or_else(|error| error.to_string(), |status| status.to_string()),
+                        never = self.tend(&health) => match never {},
+                        () = stop.cancelled() => return terminate(child).await,
+                    }
+                }
+            };
+            if began.elapsed() >= STEADY {
+                backoff.reset();
+            }
+            let cause = printable(
+                &format!("{name} ended ({how}); its log is {}", self.log.display()),
+                1000,
+            );
+            tracing::warn!("plane \"{}\": {cause}; starting it again", self.plane);
+            let last_lines = self.last_lines().unwrap_or_default();
+            health.send_modify(|health| {
+                let count = health.crashes.as_ref().map_or(1, |earlier| earlier.count + 1);
+                health.crashes = Some(Crashes { count, cause, last_lines });
+            });
+        }
+    }
+}
+
+async fn terminate(mut child: Child) {
+    if let Some(pid) = child.id().and_then(|id| Pid::from_raw(id.try_into().ok()?)) {
+        let _ = kill_process(pid, Signal::TERM);
+    }
+    if timeout(STOP_TIME, child.wait()).await.is_err() {
+        let _ = child.kill().await;
+    }
+}
+
+impl Supervised {
+    /// On one of the runtime's own threads: the kernel goes by the end of the thread that started it.
+    pub(super) fn start(launch: Launch) -> Self {
+        let (stop, (sender, health)) =
+            (CancellationToken::new(), watch::channel(Health::default()));
+        tokio::spawn(launch.keep(stop.clone(), sender));
+        Self { _stop_on_drop: stop.clone().drop_guard(), stop, health }
+    }
+
+    pub(super) fn has_begun(&self) -> bool {
+        self.health.borrow().has_begun
+    }
+
+    pub(super) fn is_stopped(&self) -> bool {
+        self.stop.is_cancelled()
+    }
+
+    pub(super) fn crashes(&self) -> Option<Crashes> {
+        self.health.borrow().crashes.clone()
+    }
+
+    pub(super) async fn stop(&self) {
+        self.stop.cancel();
+        let _ = self.health.clone().wait_for(|_| false).await;
+    }
+}

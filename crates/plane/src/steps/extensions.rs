@@ -1,0 +1,163 @@
+//! Waiting for a plane's extensions, and giving them orders.
+
+use std::time::Duration;
+
+use jiff::Timestamp;
+use towline_api::objects::Provision;
+use towline_api::v1::{ExtensionOrder, ExtensionReport, FlowKind, OrderReport, OrderState, Wanted};
+use towline_api::{ObjectName, Period};
+
+use crate::flow::{Tell, Work};
+use crate::{Plane, Run, Setback};
+
+const LOOK_INTERVAL: Duration = Duration::from_millis(100);
+
+/// Why an extension that exists is not ready, from its last report.
+pub fn ailment(report: Option<&(ExtensionReport, Timestamp)>, now: Timestamp) -> Option<String> {
+    match report {
+        None => Some("has never reported".to_owned()),
+        Some((_, seen)) if ExtensionReport::PATIENCE.after(*seen) < now => {
+            Some(format!("has not reported for {}", Period::roughly(*seen, now)))
+        }
+        Some((report, _)) => {
+            report.problem.as_ref().map(|problem| format!("is not healthy: {problem}"))
+        }
+    }
+}
+
+impl Run<'_> {
+    pub(crate) async fn check_extensions(&self) -> Result<(), Setback> {
+        let mut unready = Vec::new();
+        for name in self.plane().spec.extensions.iter().map(|required| &required.name) {
+            let why = match self.fleet.extension(name) {
+                None => Some("is not installed".to_owned()),
+                Some(_) => ailment(self.fleet.report(name).await?.as_ref(), Timestamp::now()),
+            };
+            unready.extend(why.map(|why| format!("extension \"{name}\" {why}")));
+        }
+        if unready.is_empty() { Ok(()) } else { Err(Setback::Passing(unready.join("; "))) }
+    }
+
+    async fn outcome(
+        &self,
+        name: &ObjectName,
+        order: &ExtensionOrder,
+        tell: Tell<'_>,
+    ) -> Result<OrderReport, Setback> {
+        loop {
+            let report = self.fleet.report(name).await?;
+            let own = report
+                .iter()
+                .flat_map(|(report, _)| &report.orders)
+                .find(|own| (own.id, own.revision) == (order.id, order.revision));
+            let doing = match own {
+                Some(own) if own.state == OrderState::Done => return Ok(own.clone()),
+                Some(own) if own.state == OrderState::Failed => {
+                    return Err(Setback::stop(format!(
+                        "extension \"{name}\" failed: {}",
+                        own.message
+                    )));
+                }
+                Some(own) => format!("is at work: {}", own.message),
+                None => "has not taken the order".to_owned(),
+            };
+            tell(format!(
+                "extension \"{name}\" {}",
+                ailment(report.as_ref(), Timestamp::now()).unwrap_or(doing)
+            ));
+            tokio::time::sleep(LOOK_INTERVAL).await;
+        }
+    }
+
+    /// Those that the plane no longer requires are told to remove what they made, as all are unless `is_wanted`.
+    pub(crate) async fn order(
+        &self,
+        provision: Provision,
+        is_wanted: bool,
+        tell: Tell<'_>,
+    ) -> Result<(), Setback> {
+        let Plane { name: plane, id, spec, status, .. } = self.plane();
+        let addresses = match provision {
+            Provision::Dns | Provision::Workers if !status.balancer.is_empty() => {
+                status.balancer.iter().map(ToString::to_string).collect()
+            }
+            _ => status.addresses.clone(),
+        };
+        let blank = ExtensionOrder {
+            plane,
+            id,
+            revision: status.revision + 1,
+            wanted: Wanted::Absent,
+            config: Default::default(),
+            addresses,
+            port: status.ports.map_or(0, |ports| ports.api),
+            dns_name: spec.dns_name.clone(),
+            networks: spec.networks,
+        };
+        let earlier = status.orders.iter().filter(|(_, (its, _))| *its == provision);
+        let mut orders: std::collections::BTreeMap<_, _> = earlier
+            .map(|(name, (_, order))| {
+                (
+                    name.clone(),
+                    ExtensionOrder {
+                        revision: blank.revision,
+                        wanted: Wanted::Absent,
+                        ..order.clone()
+                    },
+                )
+            })
+            .collect();
+        for required in spec.extensions.iter().filter(|one| {
+            is_wanted
+                && self.fleet.extension(&one.name).is_some_and(|its| its.provides == provision)
+        }) {
+            if blank.addresses.is_empty() {
+                return Err(Setback::stop(format!(
+                    "its API server listens only on loopback, so extension \"{}\" is of no use; give the hub --plane-address",
+                    required.name
+                )));
+            }
+            orders.insert(
+                required.name.clone(),
+                ExtensionOrder {
+                    wanted: Wanted::Present,
+                    config: required.config.clone(),
+                    ..blank.clone()
+                },
+            );
+        }
+        self.update(|status| {
+            status.orders.extend(
+                orders.iter().map(|(name, order)| (name.clone(), (provision, order.clone()))),
+            )
+        });
+        self.save().await?;
+        let mut given = Vec::new();
+        for (name, order) in &orders {
+            let OrderReport { addresses, nodes, .. } = self.outcome(name, order, tell).await?;
+            if order.wanted == Wanted::Present && !nodes.is_empty() {
+                self.wait_for_nodes(&nodes, tell).await?;
+            }
+            if provision == Provision::LoadBalancer && order.wanted == Wanted::Present {
+                if addresses.is_empty() {
+                    return Err(Setback::stop(format!(
+                        "extension \"{name}\" is done, but has given no address"
+                    )));
+                }
+                given.extend(addresses);
+            }
+        }
+        self.update(|status| {
+            // A flow's graph goes by these, so those of a hibernation or a deletion stay.
+            if !matches!(self.kind, FlowKind::Hibernate | FlowKind::Delete) {
+                status
+                    .orders
+                    .retain(|_, (its, order)| *its != provision || order.wanted == Wanted::Present);
+            }
+            if provision == Provision::LoadBalancer {
+                status.balancer = given;
+            }
+        });
+        Ok(())
+    }
+}

@@ -1,0 +1,56 @@
+//! What a plane's own processes run. No user types these.
+
+use std::ffi::OsString;
+use std::path::{Path, PathBuf};
+
+use towline_agent::{Home, Options, PlaneOptions};
+use towline_api::Period;
+use towline_kube::Source;
+use towline_plane::AgentSettings;
+use towline_runtime::{Failure, files, yaml};
+
+use crate::server::{self, Logging};
+
+#[derive(clap::Subcommand)]
+pub(crate) enum Command {
+    #[command(hide = true, after_help = "Example:\n  towline plane run-part 1 etcd --version")]
+    RunPart {
+        parent: i32,
+        program: PathBuf,
+        #[arg(trailing_var_arg = true, allow_hyphen_values = true)]
+        flags: Vec<OsString>,
+    },
+    /// In the folder of the API server's files.
+    #[command(hide = true, after_help = "Example:\n  towline plane run-agent")]
+    RunAgent(Logging),
+}
+
+pub(super) fn run(command: Command) -> Result<(), Failure> {
+    let logging = match command {
+        Command::RunPart { parent, program, flags } => {
+            return Err(towline_plane::become_part(parent, &program, &flags));
+        }
+        Command::RunAgent(logging) => logging,
+    };
+    let file = Path::new(AgentSettings::FILE);
+    let AgentSettings { token, hub, domain, etcd, egress, secret, .. } =
+        yaml::read(&files::read_text(file)?)
+            .map_err(|problem| files::Error::content(file, problem))?;
+    let options = Options {
+        cluster: Source::file(AgentSettings::KUBECONFIG),
+        plane: Some(PlaneOptions { egress: egress.into(), etcd, is_beside_hub: secret.is_none() }),
+        home: secret.map_or(Home::Folder("identity".into()), Home::PodsSecret),
+        join: Some(token),
+        hub,
+        outer_ca: Some(PathBuf::from(AgentSettings::OUTER_CA)).filter(|file| file.exists()),
+        allow_groups: None,
+        admin_binding: true,
+        cluster_domain: Some(domain),
+        health_listen: None,
+        // Its API server is stopping too.
+        drain_timeout: Period::from_secs(2),
+    };
+    server::run(&logging, tokio::runtime::Builder::new_current_thread(), async |stop| {
+        towline_agent::run(options, stop).await
+    })
+}

@@ -1,0 +1,102 @@
+//! Showing planes, and their flows' steps as they go.
+
+use std::collections::HashSet;
+
+use jiff::Timestamp;
+use towline_api::Period;
+use towline_api::v1::{Flow, Plane, Progress, Step};
+use towline_client::Client;
+use towline_runtime::Failure;
+
+use crate::output::{self, Format};
+
+fn seconds(began: Option<Timestamp>, ended: Option<Timestamp>) -> String {
+    let time = began.map(|began| ended.unwrap_or_else(Timestamp::now).duration_since(began));
+    time.map(|time| format!("{:.1} s", time.as_secs_f64().max(0.0))).unwrap_or_default()
+}
+
+fn step_line(Step { name, state, began, ended, message, .. }: &Step) -> String {
+    let why = message.as_ref().map(|why| format!("  {why}")).unwrap_or_default();
+    format!("  {name:<26} {:<9} {:>7}{why}", output::word(state), seconds(*began, *ended))
+        .trim_end()
+        .to_owned()
+}
+
+/// Each step goes to stderr when it is over, and whenever it has something new to wait for.
+pub(crate) async fn follow(
+    hub: &Client,
+    plane: Plane,
+    terms: (Period, bool),
+) -> Result<Option<Plane>, Failure> {
+    let (asked, mut shown) = (plane.asked, HashSet::new());
+    let show = |plane: &Plane| {
+        for flow in
+            plane.flows.iter().filter(|flow| flow.asked >= asked || flow.state == Progress::Running)
+        {
+            if shown.insert((flow.began, String::new(), None)) {
+                output::note(format_args!("{} plane \"{}\"", flow.kind.doing(), plane.name));
+            }
+            let is_news = |step: &&Step| {
+                step.state == Progress::Done
+                    || step.state == Progress::Running && step.message.is_some()
+            };
+            let new =
+                flow.steps.iter().filter(is_news).filter(|step| {
+                    shown.insert((flow.began, step.name.clone(), step.message.clone()))
+                });
+            new.map(step_line).for_each(output::note);
+            let evidence = flow.failed_step().into_iter().flat_map(|step| &step.details);
+            let new = evidence
+                .filter(|line| shown.insert((flow.began, String::new(), Some((*line).clone()))));
+            new.for_each(|line| output::note(format_args!("    {line}")));
+        }
+    };
+    Ok(hub.wait_for_plane(plane, terms, show).await?)
+}
+
+pub(crate) fn table(planes: &[Plane]) -> Result<(), Failure> {
+    output::table(
+        planes,
+        ["NAME", "STATE", "VERSION", "HOST", "AGE", "LEFT", "LAST BACKUP", "PROBLEM"],
+        |plane| {
+            let now = Timestamp::now();
+            [
+                plane.name.to_string(),
+                plane.state.clone(),
+                output::commas(plane.version),
+                plane.host.as_ref().map_or("local".to_owned(), ToString::to_string),
+                Period::roughly(plane.created, now).to_string(),
+                output::commas(plane.expires.map(|at| Period::roughly(now, at))),
+                output::commas(&plane.last_backup),
+                output::commas(&plane.problem),
+            ]
+        },
+    )
+}
+
+pub(super) fn list(planes: &[Plane], format: &Format) -> Result<(), Failure> {
+    if format.is_json() { output::json(planes) } else { table(planes) }
+}
+
+fn flow_lines(flow: &Flow) -> impl Iterator<Item = String> {
+    let title = format!(
+        "{} at {:.0}: {}, {}",
+        flow.kind.doing(),
+        flow.began,
+        output::word(&flow.state),
+        seconds(Some(flow.began), flow.ended)
+    );
+    let steps = flow.steps.iter().flat_map(|step| {
+        [step_line(step)].into_iter().chain(step.details.iter().map(|line| format!("    {line}")))
+    });
+    [String::new(), title].into_iter().chain(steps)
+}
+
+pub(super) fn show(plane: &Plane, format: &Format) -> Result<(), Failure> {
+    if format.is_json() {
+        return output::json(plane);
+    }
+    table(std::slice::from_ref(plane))?;
+    let server = plane.server.iter().map(|server| format!("Workers reach it at {server}."));
+    output::lines(server.chain(plane.flows.iter().flat_map(flow_lines)))
+}

@@ -1,0 +1,132 @@
+//! Backups of planes, in a folder and on a real S3 store.
+
+use std::fs;
+
+use anyhow::{Result, ensure};
+use serde_json::json;
+use towline_testkit::{Hub, Netns, Process, Run, command, eventually};
+
+use super::{contents, fill, object, plane, reaches};
+use crate::access::{apply, assert_fails, json_of};
+use crate::{World, binary};
+
+suite! {
+    Nothing: [a_backup_restores_and_clones_unless_it_is_damaged],
+    Root: [a_backup_on_s3_restores_on_an_empty_hub],
+}
+
+fn a_backup_restores_and_clones_unless_it_is_damaged(_: &World) -> Result<()> {
+    let hub = Hub::start(binary(), &[])?;
+    hub.cli("plane create dev --keep 2").ok()?;
+    let via = hub.via("dev")?;
+    let written = fill(&via)?;
+    let back_up = || anyhow::Ok(hub.cli("plane backup dev").ok()?.trim().to_owned());
+    let ids = [back_up()?, back_up()?, back_up()?];
+    let listed = || {
+        anyhow::Ok(
+            json_of(&mut hub.cli("plane backups dev -o json"))?
+                .as_array()
+                .unwrap()
+                .iter()
+                .map(|one| one["id"].as_str().unwrap().to_owned())
+                .collect::<Vec<_>>(),
+        )
+    };
+    assert_eq!(listed()?, ids[1..]);
+
+    let file = hub.file(&format!("plane-backups/dev/{}.backup", ids[2]));
+    let whole = fs::read(&file)?;
+    via.kubectl("create configmap later").ok()?;
+    via.kubectl("delete -n shop secret/login").ok()?;
+    let mut flipped = whole.clone();
+    flipped[whole.len() - 40] ^= 1;
+    for damaged in [&flipped[..], &whole[..whole.len() / 2], &[]] {
+        fs::write(&file, damaged)?;
+        let refusal = hub.cli("plane restore dev --yes").run()?;
+        assert!(refusal.code != Some(0) && refusal.stderr.contains(&ids[2]), "{refusal:?}");
+        via.kubectl("get configmap later").ok()?;
+    }
+    fs::write(&file, whole)?;
+    assert_fails(hub.cli("plane restore dev").run()?, 2, "--yes");
+    hub.cli("plane restore dev --yes").ok()?;
+    assert_eq!(contents(&via)?, written);
+    assert_fails(via.kubectl("get configmap later").run()?, 1, "NotFound");
+
+    hub.cli("plane restore copy --from dev").ok()?;
+    let copy = hub.via("copy")?;
+    assert_eq!(contents(&copy)?, written);
+    let [old, new] = [&via, &copy].map(|via| via.kubectl("get --raw /openid/v1/jwks").ok());
+    assert_ne!(old?, new?);
+    let ca = "get configmap kube-root-ca.crt -o jsonpath={.data}";
+    eventually("its pods are given its own CA", || {
+        ensure!(via.kubectl(ca).ok()? != copy.kubectl(ca).ok()?);
+        Ok(())
+    })?;
+    hub.cli("plane delete copy --yes").ok()?;
+
+    apply(
+        &hub,
+        &[object("Plane", "dev", json!({"backup": {"schedule": "* * * * *", "keep": 1}}))],
+    )?
+    .ok()?;
+    eventually("the schedule's backup is the only one", || {
+        ensure!(matches!(&listed()?[..], [one] if *one > ids[2]));
+        Ok(())
+    })
+}
+
+const S3: &str = "http://127.0.0.1:8333";
+
+fn hub_on_s3(key: &str) -> Result<Hub> {
+    let mut hub = Hub::start(binary(), &[])?;
+    let variables = [
+        ("AWS_ENDPOINT", S3),
+        ("AWS_ALLOW_HTTP", "true"),
+        ("AWS_ACCESS_KEY_ID", "tests"),
+        ("AWS_SECRET_ACCESS_KEY", "the-key-of-the-store"),
+        ("TOWLINE_PLANE_BACKUP_KEY", key),
+    ];
+    hub.variables = variables.map(|(name, value)| (name, value.to_owned())).into();
+    hub.restart(&["--plane-backups=s3://planes/of-tests"])?;
+    Ok(hub)
+}
+
+/// In a network namespace, since SeaweedFS takes many ports.
+fn a_backup_on_s3_restores_on_an_empty_hub(_: &World) -> Result<()> {
+    Netns::new()?.enter(|| {
+        let (dir, mut weed) = (tempfile::tempdir()?, command("weed"));
+        let user = json!({"name": "tests", "credentials": [{"accessKey": "tests", "secretKey": "the-key-of-the-store"}], "actions": ["Admin", "Read", "Write", "List"]});
+        fs::write(dir.path().join("s3.json"), json!({"identities": [user]}).to_string())?;
+        weed.args("server -dir=. -ip=127.0.0.1 -s3 -s3.config=s3.json -master.volumeSizeLimitMB=8 -volume.max=20 -volume.minFreeSpace=0".split(' ')).current_dir(&dir);
+        let mut store = Process::start(&mut weed, &dir.path().join("log"))?;
+        eventually("the bucket is made", || {
+            let mut curl = command("curl");
+            curl.args(["-fsS", "-XPUT", "--aws-sigv4", "aws:amz:us-east-1:s3", "-K-", &format!("{S3}/planes")]);
+            curl.run_with("user = tests:the-key-of-the-store")?.ok()
+        })
+        .or_else(|error| store.check().map_err(Into::into).and(Err(error)))?;
+
+        let key = "a-key-that-the-user-keeps-somewhere-safe";
+        let hub = hub_on_s3(key)?;
+        hub.cli("plane create dev --domain corp.example").ok()?;
+        let written = fill(&hub.via("dev")?)?;
+        let signing_keys = |hub: &Hub| hub.via("dev")?.kubectl("get --raw /openid/v1/jwks").ok();
+        let keys = signing_keys(&hub)?;
+        // One that sleeps does so again afterwards.
+        hub.cli("plane hibernate dev").ok()?;
+        hub.cli("plane backup dev").ok()?;
+        assert!(reaches(&hub, "dev", "hibernated")?["lastBackup"].is_string());
+        assert!(!hub.file("plane-backups").exists() && !hub.process.log().contains(key));
+        drop(hub);
+
+        let stranger = hub_on_s3("another-key-that-is-just-as-long-as-that")?;
+        assert_fails(stranger.cli("plane restore dev").run()?, 1, "another key");
+        assert!(plane(&stranger, "dev").is_err());
+
+        let hub = hub_on_s3(key)?;
+        hub.cli("plane restore dev").ok()?;
+        assert_eq!((contents(&hub.via("dev")?)?, signing_keys(&hub)?), (written, keys));
+        assert_eq!(json_of(&mut hub.cli("get plane dev -o json"))?.to_string().matches("corp.example").count(), 1);
+        Ok(())
+    })
+}

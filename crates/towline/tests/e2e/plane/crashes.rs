@@ -1,0 +1,130 @@
+//! The hub is killed at every step of every flow: when the step's work is done, and not yet stored.
+
+use anyhow::{Context, Result, ensure};
+use serde_json::{Value, json};
+use towline_testkit::{Hub, Run, eventually};
+
+use super::lives::{minor_version, two_versions};
+use super::{PROGRAMS, contents, fill, programs_of};
+use crate::access::json_of;
+use crate::{World, binary};
+
+suite! {
+    Nothing: [every_flow_converges_after_a_kill_at_each_step],
+}
+
+/// A hub with one plane.
+pub(super) struct Frail {
+    pub(super) hub: Hub,
+    flags: Vec<String>,
+    /// It gets a file for each step at which the hub has died.
+    deaths: tempfile::TempDir,
+}
+
+impl Frail {
+    pub(super) fn new(hub: Hub, flags: Vec<String>) -> Result<Self> {
+        let mut frail = Self { hub, flags, deaths: tempfile::tempdir()? };
+        frail
+            .hub
+            .variables
+            .push(("TOWLINE_TEST_CRASHES", frail.deaths.path().display().to_string()));
+        frail.restart().map(|()| frail)
+    }
+
+    /// At how many steps of each of these flows it has died.
+    pub(super) fn deaths<const N: usize>(&self, flows: [&str; N]) -> [usize; N] {
+        let steps = || {
+            self.deaths
+                .path()
+                .read_dir()
+                .unwrap()
+                .flatten()
+                .map(|file| file.file_name().display().to_string())
+        };
+        flows.map(|doing| steps().filter(|step| step.starts_with(doing)).count())
+    }
+
+    fn restart(&mut self) -> Result<()> {
+        self.hub.process.kill();
+        eventually("no process is left", || {
+            ensure!(programs_of(&self.hub).is_empty(), "{:?}", programs_of(&self.hub));
+            Ok(())
+        })?;
+        // It may die again before it is seen to listen.
+        let started = self.hub.restart(&Vec::from_iter(self.flags.iter().map(String::as_str)));
+        started.or_else(
+            |error| if error.to_string().contains("SIGKILL") { Ok(()) } else { Err(error) },
+        )
+    }
+
+    pub(super) fn order(&mut self, arguments: &str, state: Option<&str>) -> Result<()> {
+        // The hub may die before it has answered.
+        self.hub.cli(&format!("plane {arguments} --no-wait")).run()?;
+        self.settle(state).with_context(|| format!("after plane {arguments}"))
+    }
+
+    /// Restarts the hub until the list of planes shows `state`, or is empty.
+    pub(super) fn settle(&mut self, state: Option<&str>) -> Result<()> {
+        loop {
+            let planes = eventually("it has settled", || {
+                if self.hub.process.exit_status().is_some() {
+                    return Ok(None);
+                }
+                let planes = json_of(&mut self.hub.cli("plane list -o json"))?;
+                let plane = &planes[0];
+                ensure!(
+                    plane["state"] == "failed"
+                        || plane["state"] == json!(state) && plane["asked"] == plane["settled"],
+                    "{planes:#}"
+                );
+                Ok(Some(planes))
+            })?;
+            match planes {
+                None => self.restart()?,
+                Some(planes) => return self.check(&planes[0]),
+            }
+        }
+    }
+
+    fn check(&self, plane: &Value) -> Result<()> {
+        ensure!(plane["state"] != "failed", "{plane:#}");
+        let expected: &[&str] =
+            if plane["state"] == "ready" && plane["host"].is_null() { &PROGRAMS } else { &[] };
+        // One that has just been started is towline for a moment.
+        eventually("each of its programs runs once", || {
+            ensure!(programs_of(&self.hub) == expected, "{:?}", programs_of(&self.hub));
+            Ok(())
+        })
+    }
+}
+
+fn every_flow_converges_after_a_kill_at_each_step(_: &World) -> Result<()> {
+    let mut frail = Frail::new(Hub::start(binary(), &[])?, two_versions()?)?;
+    frail.order("create dev --version 1.33", Some("ready"))?;
+    let via = frail.hub.via("dev")?;
+    let written = fill(&via)?;
+    frail.order("hibernate dev", Some("hibernated"))?;
+    for order in ["wake dev", "reconcile dev", "upgrade dev --version 1.34", "backup dev"] {
+        frail.order(order, Some("ready"))?;
+        assert_eq!(contents(&via)?, written, "after {order}");
+    }
+    assert_eq!(minor_version(&via)?, "34");
+    via.kubectl("delete -n shop secret/login").ok()?;
+    frail.order("restore dev --yes", Some("ready"))?;
+    assert_eq!(contents(&via)?, written);
+    frail.order("delete dev --yes", None)?;
+    assert_eq!(std::fs::read_dir(frail.hub.file("planes"))?.count(), 0);
+
+    let flows = [
+        "creating",
+        "hibernating",
+        "waking",
+        "reconciling",
+        "upgrading",
+        "backing up",
+        "restoring",
+        "deleting",
+    ];
+    assert_eq!(frail.deaths(flows), [8, 10, 6, 9, 9, 3, 5, 4]);
+    Ok(())
+}

@@ -1,0 +1,107 @@
+//! Planes as pods on a real node.
+
+use anyhow::{Result, ensure};
+use serde_json::json;
+use towline_testkit::{Hub, Image, Island, Run, Wire, eventually};
+
+use super::crashes::Frail;
+use super::extensions::with_willing;
+use super::{REACHABLE, contents, fill, object, plane, reachable_hub, reaches, step};
+use crate::access::{apply, assert_fails};
+use crate::{World, assert_says, binary};
+
+suite! {
+    Nothing: [one_replica_runs_a_flow_and_another_takes_it_over],
+    TheMachine: [every_object_outlasts_hibernation_and_a_killed_hub],
+}
+
+fn every_object_outlasts_hibernation_and_a_killed_hub(_: &World) -> Result<()> {
+    let island = Island::with_images(binary(), "corp.example", &[Image::control_plane()?])?;
+    island.add_volume("fast")?;
+    island.inside.enter(|| {
+        let (hub, host) = (reachable_hub()?, &island.cluster.direct);
+        let _agent = hub.connect("big", island.cluster.plane.admin_kubeconfig(), &[])?;
+        let in_host =
+            |arguments: &str| host.kubectl(&format!("-n towline-planes {arguments}")).ok();
+        let spec = |etcd: &str, extensions: &[&str]| {
+            let hosted = json!({"cluster": "big", "storageClass": "fast", "loadBalancer": true});
+            let extensions = Vec::from_iter(extensions.iter().map(|name| json!({"name": name})));
+            [object("Plane", "dev", json!({"hosted": hosted, "images": {"etcd": etcd, "towline": "towline:local"}, "extensions": extensions}))]
+        };
+        apply(&hub, &spec("busybox:local", &[]))?.ok()?;
+        eventually("it waits for its address", || {
+            ensure!(step(&plane(&hub, "dev")?, "wait for an address")?["state"] == "running");
+            Ok(())
+        })?;
+        let address = format!("{}.7", Island::BALANCERS);
+        let balancer = in_host("get service --field-selector spec.type=LoadBalancer -o name")?;
+        let status = json!({"status": {"loadBalancer": {"ingress": [{"ip": address}]}}});
+        in_host(&format!("patch {} --subresource status -p {status}", balancer.trim()))?;
+
+        // That image has no etcd.
+        let failed = reaches(&hub, "dev", "failed")?;
+        assert_says(&step(&failed, "start etcd")?["details"].to_string(), "etcd");
+        assert_fails(hub.cli("cluster remove big").run()?, 1, "plane delete dev");
+
+        let extensions = ["balancer", "dns", "workers"];
+        for (name, provides) in extensions.into_iter().zip(["loadBalancer", "dns", "workers"]) {
+            apply(&hub, &[object("Extension", name, json!({"provides": provides}))])?.ok()?;
+        }
+        let mut frail = Frail::new(hub, REACHABLE.map(str::to_owned).into())?;
+        with_willing(&frail.hub.admin_http()?, &extensions, &address, || {
+            apply(&frail.hub, &spec("etcd:local", &extensions))?;
+            frail.settle(Some("ready"))?;
+            assert_says(&plane(&frail.hub, "dev")?["server"].to_string(), &address);
+            let via = frail.hub.via("dev")?;
+            let written = fill(&via)?;
+            frail.order("backup dev", Some("ready"))?;
+            frail.order("hibernate dev", Some("hibernated"))?;
+            assert_eq!(in_host("get pods -o name")?, "");
+            frail.order("wake dev", Some("ready"))?;
+            assert_eq!(contents(&via)?, written);
+            frail.order("delete dev --yes", None)?;
+            let kinds = "pods,services,secrets,deployments,persistentvolumeclaims,roles";
+            assert_eq!(in_host(&format!("get {kinds} -o name"))?, "");
+            assert_eq!(frail.deaths(["creating", "hibernating", "waking", "deleting"]), [13, 11, 9, 7]);
+
+            // Its backup also runs on the other provider.
+            frail.hub.variables.clear();
+            frail.hub.restart(&REACHABLE)?;
+            frail.hub.cli("plane restore copy --from dev --local").ok()?;
+            assert_eq!(contents(&frail.hub.via("copy")?)?, written);
+            Ok(())
+        })
+    })
+}
+
+/// Its host has no node, so its creation never gets past etcd.
+fn one_replica_runs_a_flow_and_another_takes_it_over(world: &World) -> Result<()> {
+    let database = world.database()?;
+    let mut hubs =
+        [Hub::replica(binary(), &database, &[])?, Hub::replica(binary(), &database, &[])?];
+    let wire = Wire::to(&[hubs[0].port, hubs[1].port])?;
+    let _agent = hubs[0].connect("big", world.kubeconfig()?, &["--hub", &wire.url()])?;
+    hubs[0].cli("plane create dev --host big -n planes-of-replicas --no-wait").ok()?;
+    eventually("it waits for etcd", || {
+        ensure!(step(&plane(&hubs[1], "dev")?, "start etcd")?["message"].is_string());
+        Ok(())
+    })?;
+    let began = r#"plane "dev" is creating"#;
+    hubs.sort_by_key(|hub| hub.process.log().contains(began));
+    let [other, mut runner] = hubs;
+    assert_eq!([&other, &runner].map(|hub| hub.process.log().contains(began)), [false, true]);
+    let prepared = step(&plane(&other, "dev")?, "prepare")?;
+    assert_eq!(prepared["state"], "done");
+
+    runner.process.kill();
+    other.logs(began)?;
+    assert_eq!(plane(&other, "dev")?["flows"].as_array().map(Vec::len), Some(1));
+    other.cli("plane delete dev --yes").ok()?;
+    let left = world
+        .cluster()?
+        .direct
+        .kubectl("get -n planes-of-replicas deployments,services,secrets -o name")
+        .ok()?;
+    assert_eq!(left, "");
+    Ok(())
+}

@@ -1,0 +1,177 @@
+//! A local plane from its creation to its end.
+
+use anyhow::{Context, Result, ensure};
+use jiff::{Timestamp, ToSpan, tz::TimeZone};
+use serde_json::json;
+use towline_testkit::{Hub, Issuer, Run, Signal, Via, eventually, programs, signal};
+
+use super::{PROGRAMS, contents, create, fill, plane, processes_in, programs_of, reaches};
+use crate::access::{apply, assert_fails, grant, holding, json_of};
+use crate::{World, assert_says, binary};
+
+suite! {
+    Nothing: [
+        every_object_outlasts_hibernation_and_a_killed_api_server,
+        the_clock_puts_it_to_sleep_wakes_it_and_ends_it,
+        it_goes_up_one_minor_version,
+        certificates_renew_by_themselves,
+        a_job_makes_planes_within_its_grant,
+    ],
+}
+
+fn every_object_outlasts_hibernation_and_a_killed_api_server(_: &World) -> Result<()> {
+    let hub = Hub::start(binary(), &[])?;
+    assert_says(&hub.cli("plane create dev -l team=shop").run()?.stderr, "start the API server");
+    assert_eq!(hub.cluster("dev")?["labels"], json!({"team": "shop"}));
+    let via = hub.via("dev")?;
+    let written = fill(&via)?;
+    assert_eq!(programs_of(&hub), PROGRAMS);
+
+    hub.cli("plane hibernate dev").ok()?;
+    assert_eq!(programs_of(&hub), [""; 0]);
+    assert_says(&hub.cli("cluster list").ok()?, "hibernated");
+    hub.cli("plane wake dev").ok()?;
+    assert_eq!(contents(&via)?, written);
+
+    let api_server = || {
+        processes_in(&hub.file("planes"))
+            .into_iter()
+            .find(|(_, program)| program == "kube-apiserver")
+            .context("it has none")
+    };
+    let (killed, _) = api_server()?;
+    signal(killed, Signal::KILL)?;
+    eventually("another serves", || {
+        ensure!(api_server()?.0 != killed && contents(&via)? == written);
+        Ok(())
+    })?;
+
+    // A webhook whose own pod it would refuse.
+    let rule = json!({"apiGroups": [""], "apiVersions": ["*"], "resources": ["pods"], "operations": ["CREATE"]});
+    let webhook = json!({"name": "pods.guard.test", "admissionReviewVersions": ["v1"], "sideEffects": "None", "rules": [rule], "clientConfig": {"service": {"namespace": "shop", "name": "web"}}});
+    create(
+        &via,
+        &[
+            json!({"apiVersion": "admissionregistration.k8s.io/v1", "kind": "ValidatingWebhookConfiguration", "metadata": {"name": "guard"}, "webhooks": [webhook]}),
+        ],
+    )?;
+    assert_fails(hub.cli("plane hibernate dev").run()?, 1, "pods.guard.test of guard covers pods");
+    assert_eq!(contents(&via)?, written);
+    hub.cli("plane hibernate dev --force").ok()?;
+
+    // Only a caller who may reach it wakes it.
+    assert_eq!(hub.http()?.bearer("dev:wrong").get("/api")?.status, 401);
+    assert_eq!(plane(&hub, "dev")?["state"], "hibernated");
+    assert_eq!(contents(&via)?, written);
+    reaches(&hub, "dev", "ready")?;
+
+    assert_fails(hub.cli("plane delete dev").run_with("other\n")?, 2, "--yes");
+    assert_eq!(contents(&via)?, written);
+    hub.cli("plane delete dev").run_with("dev\n")?.ok()?;
+    assert_eq!(programs_of(&hub), [""; 0]);
+    assert_eq!(std::fs::read_dir(hub.file("planes"))?.count(), 0);
+    assert_eq!(json_of(&mut hub.cli("cluster list -o json"))?, json!([]));
+    Ok(())
+}
+
+fn the_clock_puts_it_to_sleep_wakes_it_and_ends_it(_: &World) -> Result<()> {
+    let hub = Hub::start(binary(), &[])?;
+    let change = |spec| apply(&hub, &[super::object("Plane", "dev", spec)])?.ok();
+    change(json!({"hibernation": {"idle": "10s", "wakeOnRequest": false}}))?;
+    reaches(&hub, "dev", "hibernated")?;
+    assert_fails(hub.via("dev")?.kubectl("get --raw /api").run()?, 1, "plane wake dev");
+
+    // This hour and the next, in a zone whose hours are never UTC's.
+    let now = Timestamp::now().to_zoned(TimeZone::get("Asia/Tokyo")?);
+    let wake = format!("* {},{} * * *", now.hour(), now.checked_add(1.hour())?.hour());
+    change(json!({"hibernation": {"schedules": [{"wake": wake, "timeZone": "Asia/Tokyo"}]}}))?;
+    reaches(&hub, "dev", "ready")?;
+
+    change(json!({"lifetime": "1m"}))?;
+    eventually("it is gone", || {
+        ensure!(json_of(&mut hub.cli("plane list -o json"))? == json!([]));
+        Ok(())
+    })?;
+    assert_eq!(programs_of(&hub), [""; 0]);
+    Ok(())
+}
+
+/// The flags of a hub that has the programs of two minor versions.
+pub(super) fn two_versions() -> Result<Vec<String>> {
+    let folders = [programs::earlier_version()?, programs::folder()];
+    Ok(folders.map(|folder| format!("--plane-programs={}", folder.display())).into())
+}
+
+pub(super) fn minor_version(via: &Via) -> Result<String> {
+    Ok(json_of(&mut via.kubectl("get --raw /version"))?["minor"]
+        .as_str()
+        .context("no version")?
+        .to_owned())
+}
+
+fn it_goes_up_one_minor_version(_: &World) -> Result<()> {
+    let flags = two_versions()?;
+    let hub = Hub::start(binary(), &[&flags[0], &flags[1]])?;
+    hub.cli("plane create dev --version 1.33").ok()?;
+    let via = hub.via("dev")?;
+    let written = fill(&via)?;
+    assert_eq!(minor_version(&via)?, "33");
+    assert_fails(hub.cli("plane upgrade dev --version 1.35").run()?, 2, "upgrade it to 1.34 first");
+    hub.cli("plane upgrade dev --version 1.34").ok()?;
+    assert_eq!((minor_version(&via)?, contents(&via)?), ("34".to_owned(), written));
+    assert_says(&via.kubectl("get -n kube-system daemonset kube-proxy -o wide").ok()?, ":v1.34.");
+    assert_fails(hub.cli("plane upgrade dev --version 1.33").run()?, 2, "it runs 1.34");
+    Ok(())
+}
+
+fn certificates_renew_by_themselves(_: &World) -> Result<()> {
+    let hub = Hub::start(binary(), &["--plane-cert-ttl=75s"])?;
+    hub.cli("plane create dev").ok()?;
+    let (first_expired, via) = (Timestamp::now() + 76.seconds(), hub.via("dev")?);
+    let written = fill(&via)?;
+    std::thread::sleep(
+        first_expired.duration_since(Timestamp::now()).try_into().unwrap_or_default(),
+    );
+    // With a new connection to etcd, which an expired certificate would not get.
+    let (id, _) = eventually("it runs", || {
+        processes_in(&hub.file("planes"))
+            .into_iter()
+            .find(|(_, program)| program == "kube-apiserver")
+            .context("it does not")
+    })?;
+    let _ = signal(id, Signal::KILL);
+    assert_eq!(eventually("it serves", || contents(&via))?, written);
+    assert_says(&plane(&hub, "dev")?["flows"].to_string(), "reconcile");
+    Ok(())
+}
+
+fn a_job_makes_planes_within_its_grant(_: &World) -> Result<()> {
+    let (issuer, hub) = (Issuer::start()?, Hub::start(binary(), &[])?);
+    let planes = json!({"prefix": "pr-", "quota": 1, "template": {"lifetime": "8h"}});
+    apply(
+        &hub,
+        &[
+            issuer.object("gitlab", "gitlab")?,
+            grant("shop", json!({"groups": ["shop"], "planes": planes})),
+        ],
+    )?
+    .ok()?;
+    let token = issuer.gitlab_token(&json!({}))?;
+    let job = |arguments: &str| holding(&hub, &token, arguments);
+
+    assert_fails(job("plane create prod").run()?, 4, "pr-");
+    assert_fails(job("plane create pr-1 --lifetime 9h").run()?, 4, "at most 8h");
+    job("plane create pr-1").ok()?;
+    assert!(plane(&hub, "pr-1")?["expires"].is_string());
+    fill(&Via::new(&job("kubeconfig pr-1").ok()?)?)?;
+    assert_fails(job("plane create pr-2").run()?, 4, "has them all");
+
+    // Its prefix does not make another's plane its own.
+    hub.cli("plane create pr-theirs --no-wait").ok()?;
+    assert_ne!(job("plane delete pr-theirs --yes").run()?.code, Some(0));
+    assert_eq!(json_of(&mut job("plane list -o json"))?.as_array().map(Vec::len), Some(1));
+    job("plane delete pr-1 --yes").ok()?;
+    job("plane create pr-2 --no-wait").ok()?;
+    assert_says(&hub.cli("audit").ok()?, "pr-1");
+    Ok(())
+}

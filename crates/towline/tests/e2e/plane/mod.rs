@@ -1,0 +1,105 @@
+//! Control planes that a hub runs.
+
+pub(crate) mod backups;
+pub(crate) mod crashes;
+pub(crate) mod extensions;
+pub(crate) mod hosted;
+pub(crate) mod lives;
+pub(crate) mod refusals;
+pub(crate) mod workers;
+
+use std::path::Path;
+
+use anyhow::{Context, Result, ensure};
+use serde_json::{Value, json};
+use towline_testkit::{Hub, Island, Run, Via, eventually};
+
+use crate::access::json_of;
+use crate::binary;
+
+const REACHABLE: [&str; 5] = [
+    "--listen",
+    "0.0.0.0:8443",
+    "--url=https://10.200.0.1:8443",
+    "--plane-address",
+    Island::NODE_IP,
+];
+
+/// A hub that pods and nodes reach. Start it in a network namespace that has [`Island::NODE_IP`].
+fn reachable_hub() -> Result<Hub> {
+    Hub::start_on(binary(), 8443, &REACHABLE)
+}
+
+fn object(kind: &str, name: &str, spec: Value) -> Value {
+    json!({"apiVersion": "towline.dev/v1", "kind": kind, "metadata": {"name": name}, "spec": spec})
+}
+
+fn create(via: &Via, objects: &[Value]) -> Result<()> {
+    let list = json!({"apiVersion": "v1", "kind": "List", "items": objects});
+    via.kubectl("create -f -").run_with(&list.to_string())?.ok().map(drop)
+}
+
+fn plane(hub: &Hub, name: &str) -> Result<Value> {
+    json_of(&mut hub.cli(&format!("plane show {name} -o json")))
+}
+
+fn reaches(hub: &Hub, name: &str, state: &str) -> Result<Value> {
+    eventually(&format!("{name} is {state}"), || {
+        let plane = plane(hub, name)?;
+        ensure!(plane["state"] == state && plane["asked"] == plane["settled"], "{plane:#}");
+        Ok(plane)
+    })
+}
+
+/// The step of this name in the plane's last flow.
+fn step(plane: &Value, name: &str) -> Result<Value> {
+    let flow =
+        plane["flows"].as_array().and_then(|flows| flows.last()).context("it has no flow")?;
+    let mut steps = flow["steps"].as_array().into_iter().flatten();
+    steps
+        .find(|step| step["name"] == name)
+        .cloned()
+        .with_context(|| format!("no {name} in {flow:#}"))
+}
+
+/// Writes objects of several kinds, and returns [`contents`].
+fn fill(via: &Via) -> Result<String> {
+    for command in [
+        "create namespace shop",
+        "create -n shop configmap prices --from-literal=tea=3",
+        "create -n shop secret generic login --from-literal=password=tiger-lily",
+        "create -n shop service clusterip web --tcp=80",
+        "create -n shop deployment web --image=busybox:local --replicas=0",
+    ] {
+        via.kubectl(command).ok()?;
+    }
+    let contents = contents(via)?;
+    ensure!(contents.lines().count() == 5, "{contents}");
+    Ok(contents)
+}
+
+/// The UID and data of each object that [`fill`] writes.
+fn contents(via: &Via) -> Result<String> {
+    let objects = "namespace/shop configmap/prices secret/login service/web deployment/web";
+    via.kubectl(&format!("get -n shop {objects} --no-headers -o custom-columns=:.metadata.uid,:.data,:.spec.clusterIP")).ok()
+}
+
+/// The id and program of each process that works in this folder, or under it.
+fn processes_in(folder: &Path) -> Vec<(u32, String)> {
+    let one = |entry: std::fs::DirEntry| {
+        let (id, path) = (entry.file_name().to_str()?.parse().ok()?, entry.path());
+        let program = std::fs::read_link(path.join("exe")).ok()?.file_name()?.to_str()?.to_owned();
+        std::fs::read_link(path.join("cwd")).ok()?.starts_with(folder).then_some((id, program))
+    };
+    let mut found: Vec<_> = std::fs::read_dir("/proc").unwrap().flatten().filter_map(one).collect();
+    found.sort_by(|one, other| one.1.cmp(&other.1));
+    found
+}
+
+/// The programs of all of a hub's local planes.
+fn programs_of(hub: &Hub) -> Vec<String> {
+    processes_in(&hub.file("planes")).into_iter().map(|(_, program)| program).collect()
+}
+
+const PROGRAMS: [&str; 5] =
+    ["etcd", "kube-apiserver", "kube-controller-manager", "kube-scheduler", "towline"];

@@ -1,0 +1,279 @@
+//! An Extension that provides workers: nodes on this machine. A plane's `config` is `{count: N}`.
+
+use std::collections::BTreeMap;
+use std::net::Ipv4Addr;
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures_util::future::join_all;
+use serde::Deserialize;
+use tokio::sync::Notify;
+use towline_api::objects::{Network, decode};
+use towline_api::v1::{ExtensionOrder, ExtensionReport, OrderReport, OrderState, Wanted};
+use towline_api::{ClusterId, Image, NodeName, ObjectName};
+use towline_client::{Client, Error};
+use towline_runtime::files::DataDir;
+use towline_runtime::{Backoff, Failure};
+
+use crate::node::{Node, Place, State, cni_folder};
+
+const PROGRAMS: [&str; 9] =
+    ["bash", "containerd", "ctr", "ip", "iptables", "kubelet", "nsenter", "runc", "unshare"];
+
+pub struct Options {
+    pub name: ObjectName,
+    pub data_dir: PathBuf,
+    /// Each plane's nodes get a /24 of it.
+    pub network: Network,
+    /// A folder of image archives, which every node loads. It must be absolute.
+    pub images: Option<PathBuf>,
+    pub pause_image: Option<Image>,
+    /// towline itself.
+    pub binary: PathBuf,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Config {
+    count: Option<u32>,
+}
+
+/// One plane's nodes.
+struct Crew {
+    subnet: Ipv4Addr,
+    nodes: Vec<Node>,
+    /// Of the last order that was carried out, with why that failed.
+    revision: u64,
+    failure: Option<String>,
+}
+
+struct Extension<'a> {
+    hub: &'a Client,
+    options: Options,
+    crews: BTreeMap<ClusterId, Crew>,
+    changed: Arc<Notify>,
+}
+
+/// Why no node could start here.
+fn unfit() -> Option<String> {
+    let path = std::env::var_os("PATH").unwrap_or_default();
+    let missing: Vec<_> = PROGRAMS
+        .into_iter()
+        .filter(|name| !std::env::split_paths(&path).any(|folder| folder.join(name).is_file()))
+        .collect();
+    match () {
+        () if !rustix::process::geteuid().is_root() => Some("it does not run as root".to_owned()),
+        () if !missing.is_empty() => Some(format!("its PATH lacks {}", missing.join(", "))),
+        () => cni_folder()
+            .is_none()
+            .then(|| "the CNI plugins are not in /opt/cni/bin or /usr/lib/cni".to_owned()),
+    }
+}
+
+impl Crew {
+    fn report(&self, id: ClusterId) -> OrderReport {
+        let ended = self.nodes.iter().find_map(|node| {
+            if let State::Ended(cause) = node.state() {
+                Some(format!("node {}: {cause}", node.name))
+            } else {
+                None
+            }
+        });
+        let (state, message) = match (
+            self.failure.clone().or(ended),
+            self.nodes.iter().find(|node| node.state() == State::Starting),
+        ) {
+            (Some(cause), _) => (OrderState::Failed, cause),
+            (None, Some(node)) => (
+                OrderState::Working,
+                format!("node {} has yet to reach the API server and the hub", node.name),
+            ),
+            (None, None) => (OrderState::Done, String::new()),
+        };
+        OrderReport {
+            id,
+            revision: self.revision,
+            state,
+            message,
+            addresses: Vec::new(),
+            nodes: self.nodes.iter().map(|node| node.name.clone()).collect(),
+        }
+    }
+
+    async fn stop(&mut self, keep: usize) {
+        let leaving = self.nodes.split_off(keep.min(self.nodes.len()));
+        join_all(leaving.iter().map(Node::stop)).await;
+        // The subnet of a crew that had no nodes may be another's by now.
+        if keep == 0 && !leaving.is_empty() {
+            let _ = tokio::process::Command::new("ip")
+                .args(["link", "delete", &Place::bridge(self.subnet)])
+                .output()
+                .await;
+        }
+    }
+}
+
+impl Extension<'_> {
+    fn folder(&self, id: ClusterId) -> PathBuf {
+        self.options.data_dir.join(format!("plane-{id}"))
+    }
+
+    fn count(&self, order: &ExtensionOrder) -> Result<u32, Failure> {
+        if order.wanted == Wanted::Absent {
+            return Ok(0);
+        }
+        let Config { count } = decode(&serde_json::json!(order.config))
+            .map_err(|flaw| Failure::input(format!("config: {flaw}")))?;
+        let (network, most) = (self.options.network, Place::most(order.networks.pods));
+        if network.overlaps(order.networks.pods) || network.overlaps(order.networks.services) {
+            return Err(Failure::input(format!(
+                "the plane's networks overlap the extension's --network, {network}"
+            )));
+        }
+        Some(count.unwrap_or(1))
+            .filter(|count| *count <= most)
+            .ok_or_else(|| Failure::input(format!("config: count: it must be at most {most}")))
+    }
+
+    async fn carry_out(&self, order: &ExtensionOrder, crew: &mut Crew) -> Result<(), Error> {
+        let (count, folder) = (self.count(order)?, self.folder(order.id));
+        let name = |number| format!("local-{number}").parse::<NodeName>().map_err(Failure::failed);
+        crew.stop(count as usize).await;
+        for number in count + 1..=crate::node::MAX_NODES {
+            let (node, own) = (name(number)?, folder.join(name(number)?.as_str()));
+            if own.exists() {
+                match self.hub.remove_worker(&order.plane, &node).await {
+                    // It is revoked, and the plane's own flow deletes the Node.
+                    Err(Error::Refused(status)) if status.code == 502 => {}
+                    other => other?,
+                }
+                std::fs::remove_dir_all(own).map_err(Failure::failed)?;
+            }
+        }
+        for number in (1..=count).skip(crew.nodes.len()) {
+            let (node, own) = (name(number)?, folder.join(name(number)?.as_str()));
+            if !Node::has_joined(&own) {
+                Node::join(&own, &self.hub.add_worker(&order.plane, &node).await?)?;
+            }
+            tracing::info!("starting node {node} of plane \"{}\"", order.plane);
+            let place = Place { subnet: crew.subnet, pods: order.networks.pods, number };
+            crew.nodes.push(Node::start(&self.options, node, own, place, self.changed.clone())?);
+        }
+        Ok(())
+    }
+
+    /// An error is one that may pass.
+    async fn obey(&mut self, orders: &[ExtensionOrder]) -> Result<(), Error> {
+        for (_, mut crew) in self
+            .crews
+            .extract_if(.., |id, _| orders.iter().all(|order| order.id != *id))
+            .collect::<Vec<_>>()
+        {
+            crew.stop(0).await;
+        }
+        let names = self.options.data_dir.read_dir().into_iter().flatten().flatten();
+        let ids = names.filter_map(|entry| {
+            entry.file_name().to_str()?.strip_prefix("plane-")?.parse::<ClusterId>().ok()
+        });
+        ids.filter(|id| orders.iter().all(|order| order.id != *id))
+            .for_each(|id| drop(std::fs::remove_dir_all(self.folder(id))));
+        for order in orders {
+            if self.crews.get(&order.id).is_some_and(|crew| crew.revision == order.revision) {
+                continue;
+            }
+            let mut crew = self.crews.remove(&order.id).unwrap_or(Crew {
+                subnet: Ipv4Addr::UNSPECIFIED,
+                nodes: Vec::new(),
+                revision: 0,
+                failure: None,
+            });
+            let network = self.options.network;
+            let mut subnets =
+                (0..1 << (24 - network.0.prefix_len())).map(|index| network.nth(index << 8));
+            let is_free = |subnet: &Ipv4Addr| {
+                self.crews.values().all(|other| other.subnet != *subnet || other.nodes.is_empty())
+            };
+            let done = match subnets
+                .find(is_free)
+                .filter(|_| crew.nodes.is_empty())
+                .or((!crew.nodes.is_empty()).then_some(crew.subnet))
+            {
+                Some(subnet) => {
+                    crew.subnet = subnet;
+                    self.carry_out(order, &mut crew).await
+                }
+                None if order.wanted == Wanted::Absent => Ok(()),
+                None => {
+                    Err(Failure::failed(format!("every /24 of its --network, {network}, is taken"))
+                        .into())
+                }
+            };
+            let crew = self.crews.entry(order.id).or_insert(crew);
+            match done {
+                Err(error) if error.may_pass() => return Err(error),
+                done => {
+                    (crew.revision, crew.failure) =
+                        (order.revision, done.err().map(|error| error.to_string()))
+                }
+            }
+        }
+        Ok(())
+    }
+
+    async fn serve(&mut self) -> Failure {
+        let (mut backoff, mut has_served) =
+            (Backoff::new(Duration::from_millis(250), Duration::from_secs(5)), false);
+        tracing::info!(
+            "reporting to {} as extension \"{}\"",
+            self.hub.settings().url(),
+            self.options.name
+        );
+        loop {
+            let report = ExtensionReport {
+                problem: unfit(),
+                orders: self.crews.iter().map(|(id, crew)| crew.report(*id)).collect(),
+            };
+            report
+                .problem
+                .iter()
+                .for_each(|problem| tracing::warn!("no node can start: {problem}"));
+            let answer = tokio::select! {
+                answer = self.hub.report(&self.options.name, &report) => answer,
+                () = self.changed.notified() => continue,
+            };
+            has_served |= answer.is_ok();
+            let done = match answer {
+                Ok(orders) => self.obey(&orders).await,
+                Err(error) if !has_served && !error.may_pass() => return error.into(),
+                Err(error) => Err(error),
+            };
+            match done {
+                Ok(()) => backoff.reset(),
+                Err(error) => {
+                    tracing::warn!("{error}; trying again");
+                    backoff.wait().await;
+                }
+            }
+        }
+    }
+}
+
+/// Its nodes end with it, and are back when it is.
+pub async fn run(
+    hub: &Client,
+    options: Options,
+    stop: impl Future<Output = ()>,
+) -> Result<(), Failure> {
+    if options.network.0.prefix_len() > 24 {
+        return Err(Failure::input("--network must be a /24 or larger"));
+    }
+    let _folder = DataDir::open(&options.data_dir)?;
+    let mut extension = Extension { hub, options, crews: BTreeMap::new(), changed: Arc::default() };
+    let ended = tokio::select! {
+        failure = extension.serve() => Err(failure),
+        () = stop => Ok(()),
+    };
+    join_all(extension.crews.values_mut().map(|crew| crew.stop(0))).await;
+    ended
+}

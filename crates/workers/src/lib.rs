@@ -1,0 +1,11 @@
+//! A plane's nodes.
+//!
+//! [`write_folder`] writes what a kubelet and a worker start from. [`extension`] is an Extension that runs such
+//! nodes on this machine, each in namespaces of its own. This crate does not know the terminal.
+
+pub mod extension;
+mod folder;
+mod node;
+
+pub use folder::{kubelet_flags, write_folder};
+pub use node::{NODE_SCRIPT, containerd_settings, nested_kubelet_settings};

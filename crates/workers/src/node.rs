@@ -1,0 +1,256 @@
+//! One node on this machine: containerd, a kubelet and a worker, in namespaces and cgroups of their own. It needs root.
+
+use std::net::Ipv4Addr;
+use std::path::{Path, PathBuf};
+use std::process::Stdio;
+use std::sync::Arc;
+use std::time::Duration;
+
+use serde_json::{Value, json};
+use tokio::process::Command;
+use tokio::sync::{Notify, watch};
+use tokio_util::sync::CancellationToken;
+use towline_api::objects::Network;
+use towline_api::v1::Joining;
+use towline_api::{NodeName, printable};
+use towline_runtime::{Backoff, Failure, files};
+
+use crate::extension::Options;
+use crate::folder::{OWN_CERTIFICATE, kubelet_flags, write_folder};
+
+/// It runs in a folder that holds `containerd.toml`, `cni/`, `images/` and `programs.sh`.
+pub const NODE_SCRIPT: &str = include_str!("node.sh");
+pub(crate) const MAX_NODES: u32 = 16;
+const LOOK_INTERVAL: Duration = Duration::from_millis(100);
+
+pub(crate) fn cni_folder() -> Option<&'static str> {
+    ["/opt/cni/bin", "/usr/lib/cni", "/usr/libexec/cni"]
+        .into_iter()
+        .find(|folder| Path::new(folder).join("bridge").exists())
+}
+
+/// No OOM score is lowered: root in a container may not.
+pub fn containerd_settings(pause_image: Option<&str>) -> String {
+    let pause = pause_image.map(|image| format!("sandbox_image = {image:?}")).unwrap_or_default();
+    format!(
+        r#"version = 2
+        disabled_plugins = ["io.containerd.internal.v1.opt"]
+        [plugins."io.containerd.grpc.v1.cri"]
+        {pause}
+        restrict_oom_score_adj = true
+        disable_apparmor = true
+        cni = {{ bin_dir = {:?}, conf_dir = "/run/node/cni" }}"#,
+        cni_folder().unwrap_or_default()
+    )
+}
+
+/// For a kubelet that shares its machine, and leaves the machine's disk, swap and kernel settings alone.
+pub fn nested_kubelet_settings() -> Value {
+    json!({
+        "containerRuntimeEndpoint": "unix:///run/containerd/containerd.sock",
+        "cgroupDriver": "cgroupfs", "failCgroupV1": false, "failSwapOn": false,
+        "oomScoreAdj": 0, "protectKernelDefaults": true, "resolvConf": "", "volumePluginDir": "/var/lib/flex",
+        "imageGCHighThresholdPercent": 100, "evictionHard": {"memory.available": "50Mi"},
+    })
+}
+
+/// Where a node is in its plane's own /24 of the machine, and in the plane's network of pods.
+#[derive(Clone, Copy)]
+pub(crate) struct Place {
+    pub(crate) subnet: Ipv4Addr,
+    pub(crate) pods: Network,
+    /// From 1.
+    pub(crate) number: u32,
+}
+
+impl Place {
+    pub(crate) fn bridge(subnet: Ipv4Addr) -> String {
+        format!("tl{:06x}", subnet.to_bits() >> 8)
+    }
+
+    pub(crate) fn most(pods: Network) -> u32 {
+        MAX_NODES.min(1 << (24 - pods.0.prefix_len().min(24)))
+    }
+
+    fn address(self, number: u32) -> Ipv4Addr {
+        Ipv4Addr::from_bits(self.subnet.to_bits() + 1 + number)
+    }
+
+    /// From the top, since Kubernetes gives other nodes theirs from the bottom.
+    fn pod_subnet(self, number: u32) -> String {
+        format!("{}/24", Ipv4Addr::from_bits(self.pods.0.broadcast().to_bits() + 1 - (number << 8)))
+    }
+}
+
+#[derive(Clone, PartialEq)]
+pub(crate) enum State {
+    Starting,
+    /// Its kubelet has a certificate of its own.
+    Joined,
+    Ended(String),
+}
+
+pub(crate) struct Node {
+    pub(crate) name: NodeName,
+    stop: CancellationToken,
+    /// Its sender goes when all of it has ended.
+    state: watch::Receiver<State>,
+}
+
+/// The machine's own, but for those on loopback, which a node cannot reach.
+fn resolvers(gateway: Ipv4Addr) -> String {
+    let texts = ["/run/systemd/resolve/resolv.conf", "/etc/resolv.conf"]
+        .map(|file| std::fs::read_to_string(file).unwrap_or_default());
+    let listed = texts
+        .iter()
+        .flat_map(|text| text.lines())
+        .filter_map(|line| line.strip_prefix("nameserver")?.trim().parse::<Ipv4Addr>().ok());
+    format!(
+        "nameserver {}\n",
+        listed.into_iter().find(|address| !address.is_loopback()).unwrap_or(gateway)
+    )
+}
+
+impl Node {
+    pub(crate) fn has_joined(folder: &Path) -> bool {
+        folder.join(OWN_CERTIFICATE).is_symlink() && folder.join("identity.json").exists()
+    }
+
+    pub(crate) fn join(folder: &Path, joining: &Joining) -> Result<(), Failure> {
+        let mut settings = nested_kubelet_settings();
+        settings["resolvConf"] = "/run/node/resolv.conf".into();
+        write_folder(folder, joining, &settings)
+    }
+
+    /// It is started again whenever it ends. `changed` is told of each new state.
+    pub(crate) fn start(
+        options: &Options,
+        name: NodeName,
+        folder: PathBuf,
+        place: Place,
+        changed: Arc<Notify>,
+    ) -> Result<Self, Failure> {
+        let (own, gateway) = (place.address(place.number), place.address(0));
+        let bridge = json!({"type": "bridge", "bridge": "cni0", "isDefaultGateway": true, "hairpinMode": true, "ipam": {"type": "host-local", "subnet": place.pod_subnet(place.number)}});
+        std::fs::create_dir_all(folder.join("cni")).map_err(Failure::failed)?;
+        for (file, text) in [
+            ("node.sh", NODE_SCRIPT.to_owned()),
+            ("worker.sh", include_str!("worker.sh").to_owned()),
+            (
+                "programs.sh",
+                format!(
+                    "kubelet {} --node-ip {own} &\n\"$TOWLINE\" worker --data-dir . &\n",
+                    kubelet_flags(&name)
+                ),
+            ),
+            (
+                "containerd.toml",
+                containerd_settings(options.pause_image.as_ref().map(|image| image.as_str())),
+            ),
+            (
+                "cni/pods.conflist",
+                json!({"cniVersion": "1.0.0", "name": "pods", "plugins": [bridge]}).to_string(),
+            ),
+            ("resolv.conf", resolvers(gateway)),
+        ] {
+            files::write_public(&folder.join(file), &text)?;
+        }
+        let _ = std::fs::remove_file(folder.join("images"));
+        options
+            .images
+            .iter()
+            .try_for_each(|images| std::os::unix::fs::symlink(images, folder.join("images")))
+            .map_err(Failure::failed)?;
+        let others = (1..=Place::most(place.pods)).filter(|number| *number != place.number);
+        let peers: Vec<_> = others
+            .map(|number| format!("{}={}", place.pod_subnet(number), place.address(number)))
+            .collect();
+        let mut command = Command::new("unshare");
+        // Without the hub's token, which is among this process's variables.
+        command
+            .args(["--net", "bash", "worker.sh"])
+            .current_dir(&folder)
+            .process_group(0)
+            .env_clear();
+        command.envs(
+            ["PATH", "HTTPS_PROXY", "NO_PROXY"]
+                .into_iter()
+                .filter_map(|name| Some((name, std::env::var_os(name)?))),
+        );
+        command.env("TOWLINE", &options.binary).envs([
+            ("BRIDGE", Place::bridge(place.subnet)),
+            ("VETH", format!("{}-{}", Place::bridge(place.subnet), place.number)),
+            ("GATEWAY", gateway.to_string()),
+            ("NODE_IP", own.to_string()),
+            ("PODS", place.pods.to_string()),
+            ("PEERS", peers.join(" ")),
+        ]);
+        let (stop, (sender, state)) = (CancellationToken::new(), watch::channel(State::Starting));
+        let stopping = stop.clone();
+        tokio::spawn(async move {
+            let (mut backoff, tell) =
+                (Backoff::new(Duration::from_secs(2), Duration::from_secs(30)), |state| {
+                    (sender.send_replace(state), changed.notify_one())
+                });
+            while stopping.run_until_cancelled(backoff.wait()).await.is_some() {
+                let Err(cause) =
+                    run_once(&mut command, &folder, &stopping, || drop(tell(State::Joined))).await
+                else {
+                    return;
+                };
+                let log = std::fs::read(folder.join("log")).unwrap_or_default();
+                let last = printable(
+                    String::from_utf8_lossy(&log).lines().next_back().unwrap_or_default(),
+                    500,
+                );
+                let cause =
+                    format!("it ended ({cause}); {} ends: {last}", folder.join("log").display());
+                tracing::warn!("a node is started again, since {cause}");
+                tell(State::Ended(cause));
+            }
+        });
+        Ok(Self { name, stop, state })
+    }
+
+    pub(crate) fn state(&self) -> State {
+        self.state.borrow().clone()
+    }
+
+    /// Returns once no process of it is left.
+    pub(crate) async fn stop(&self) {
+        self.stop.cancel();
+        let _ = self.state.clone().wait_for(|_| false).await;
+    }
+}
+
+/// The script ends when its input closes, and so with this process too.
+async fn run_once(
+    command: &mut Command,
+    folder: &Path,
+    stop: &CancellationToken,
+    joined: impl Fn(),
+) -> Result<(), String> {
+    let _ = std::fs::rename(folder.join("log"), folder.join("log.1"));
+    let log = || files::touch_private(&folder.join("log")).map_err(|error| error.to_string());
+    let mut script = command
+        .stdin(Stdio::piped())
+        .stdout(log()?)
+        .stderr(log()?)
+        .spawn()
+        .map_err(|error| error.to_string())?;
+    let input = script.stdin.take();
+    let watch = async {
+        while !Node::has_joined(folder) {
+            tokio::time::sleep(LOOK_INTERVAL).await;
+        }
+        joined();
+        std::future::pending().await
+    };
+    tokio::select! {
+        status = script.wait() => return Err(status.map_or_else(|error| error.to_string(), |status| status.to_string())),
+        () = watch => {}
+        () = stop.cancelled() => {}
+    }
+    drop(input);
+    script.wait().await.map(drop).map_err(|error| error.to_string())
+}

@@ -1,0 +1,65 @@
+//! How long a local plane takes to create and to wake, beside bare etcd and kube-apiserver with the same flags.
+
+use std::path::Path;
+use std::time::{Duration, Instant};
+
+use anyhow::Result;
+use towline_testkit::{BarePlane, Hub, Run, scratch};
+
+use super::{median, table_head, target};
+
+/// Lets the controllers finish starting, so that a plane wakes with all that they write.
+const SETTLING: Duration = Duration::from_secs(3);
+
+fn timed(work: impl FnOnce() -> Result<()>) -> Result<f64> {
+    let start = Instant::now();
+    work().map(|()| start.elapsed().as_secs_f64())
+}
+
+/// Until `/readyz` passes: from nothing, and again on the data that this has left.
+fn bare(runtime: &tokio::runtime::Runtime) -> Result<[f64; 2]> {
+    let dir = scratch("bare")?;
+    let plane = BarePlane::new(dir.path(), "cluster.local", None)?;
+    let first = timed(|| runtime.block_on(plane.serve()))?;
+    plane.kill();
+    Ok([first, timed(|| runtime.block_on(plane.serve()))?])
+}
+
+/// The whole of each command.
+fn through(hub: &Hub) -> Result<[f64; 2]> {
+    let order = |arguments: &str| timed(|| hub.cli(&format!("plane {arguments}")).ok().map(drop));
+    let create = order("create dev")?;
+    std::thread::sleep(SETTLING);
+    order("hibernate dev")?;
+    let wake = order("wake dev")?;
+    order("delete dev --yes").map(|_| [create, wake])
+}
+
+pub(super) fn run(binary: &Path, rounds: u8) -> Result<()> {
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+    let (hub, mut samples) = (Hub::start(binary, &[])?, [Vec::new(), Vec::new()]);
+    // An API server's start varies by more than towline adds: so more rounds. The first fills the page cache.
+    for round in 0..=usize::from(rounds) * 2 {
+        for index in [round % 2, 1 - round % 2] {
+            let times = if index == 0 { bare(&runtime)? } else { through(&hub)? };
+            samples[index].extend((round > 0).then_some(times));
+        }
+    }
+    table_head(&["", "bare s", "towline s", "ratio"]);
+    let ratios = [(0, "create"), (1, "wake")].map(|(when, name)| {
+        let [bare, own] = samples.each_ref().map(|all| all.iter().map(move |times| times[when]));
+        let ratio = median(own.clone()) / median(bare.clone());
+        let [bare, own] = [bare, own].map(|times| {
+            let (least, most) =
+                (times.clone().fold(f64::MAX, f64::min), times.clone().fold(0.0, f64::max));
+            format!("{:.2} ({least:.2} to {most:.2})", median(times))
+        });
+        println!("| {name} | {bare} | {own} | {ratio:.2} |");
+        (name, ratio)
+    });
+    println!();
+    for (name, ratio) in ratios {
+        target(ratio <= 1.2, &format!("a {name} takes at most 1.2 times as long ({ratio:.2})"));
+    }
+    Ok(())
+}
