@@ -81,7 +81,8 @@ impl Client {
     }
 
     /// Waits until all is done that had been asked of `plane`, and returns it as it then is: None if it is gone.
-    /// `show` is told of each change. A hub that is away is waited for too. A backup that fails counts only if it `is_for_backup`.
+    /// `show` is told of each change. A hub that is away is waited for too. If it `is_for_backup`, it waits for
+    /// no more than that; otherwise a backup that fails does not count.
     pub async fn wait_for_plane(
         &self,
         mut plane: Plane,
@@ -93,6 +94,15 @@ impl Client {
             (Backoff::new(Duration::from_millis(50), Duration::from_secs(1)), None);
         loop {
             show(&plane);
+            let has_done = |kind| {
+                plane.flows.iter().any(|flow| {
+                    flow.asked >= asked && (flow.kind, flow.state) == (kind, Progress::Done)
+                })
+            };
+            if is_for_backup && has_done(FlowKind::Backup) {
+                return Ok(Some(plane));
+            }
+            let though = if has_done(FlowKind::Restore) { " is restored, but" } else { ":" };
             let mut own = plane.flows.iter().filter(|flow| {
                 flow.asked >= asked && (is_for_backup || flow.kind != FlowKind::Backup)
             });
@@ -101,7 +111,7 @@ impl Client {
             {
                 return Err(Failure {
                     excerpt: step.details.clone(),
-                    ..Failure::failed(format!("plane \"{}\": {failure}", plane.name))
+                    ..Failure::failed(format!("plane \"{}\"{though} {failure}", plane.name))
                 }
                 .into());
             }

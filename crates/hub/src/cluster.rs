@@ -285,6 +285,7 @@ impl Cluster {
     }
 
     pub(crate) fn describe(&self) -> v1::Cluster {
+        let plane = *self.plane.lock();
         let state = self.state.lock();
         v1::Cluster {
             name: self.record.name.clone(),
@@ -296,8 +297,8 @@ impl Cluster {
                 + state.leases.len(),
             since: state.since,
             agent_version: state.version.clone(),
-            last_error: state.last_error.clone(),
-            plane: self.plane.lock().map(str::to_owned),
+            last_error: state.last_error.clone().filter(|_| plane != Some("hibernated")),
+            plane: plane.map(str::to_owned),
         }
     }
 }

@@ -150,12 +150,13 @@ impl Store {
     }
 
     /// Revokes a node's worker or, with no node, the cluster's own agents; and any join tokens for them.
+    /// Returns whether there were any.
     pub async fn revoke_agents(
         &self,
         cluster: ClusterId,
         node: Option<&NodeName>,
-    ) -> Result<(), Error> {
-        let mut change = self.change().await?;
+    ) -> Result<bool, Error> {
+        let (mut change, mut rows) = (self.change().await?, 0);
         for delete in [
             "DELETE FROM agents WHERE cluster_id = $1 AND COALESCE(node, '') = $2",
             "DELETE FROM join_tokens WHERE cluster_id = $1 AND COALESCE(node, '') = $2",
@@ -163,9 +164,12 @@ impl Store {
             let delete = sqlx::query(delete)
                 .bind(cluster.to_string())
                 .bind(node.map_or("", NodeName::as_str));
-            delete.execute(&mut *change.transaction).await?;
+            rows += delete.execute(&mut *change.transaction).await?.rows_affected();
         }
-        change.commit_touching(crate::changes::Kind::Cluster, cluster.to_string()).await
+        change
+            .commit_touching(crate::changes::Kind::Cluster, cluster.to_string())
+            .await
+            .map(|()| rows > 0)
     }
 
     /// Notes which CA gave the certificate that an agent has linked with.

@@ -144,8 +144,8 @@ impl Extension<'_> {
             let (node, own) = (name(number)?, folder.join(name(number)?.as_str()));
             if own.exists() {
                 match self.hub.remove_worker(&order.plane, &node).await {
-                    // It is revoked, and the plane's own flow deletes the Node.
-                    Err(Error::Refused(status)) if status.code == 502 => {}
+                    // It is revoked, and the plane's own flow deletes any Node.
+                    Err(Error::Refused(status)) if matches!(status.code.as_u16(), 404 | 502) => {}
                     other => other?,
                 }
                 std::fs::remove_dir_all(own).map_err(Failure::failed)?;

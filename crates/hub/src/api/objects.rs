@@ -163,10 +163,13 @@ fn plan_delete(
     if let Some((needed, Reference { kind, name })) =
         needs.filter(|(needed, _)| gone.contains(needed)).min()
     {
-        let which = if kind == Kind::Grant { "its grants" } else { "that" };
-        let or_together = if kind == Kind::Plane { "" } else { ", or with it" };
+        let advice = match kind {
+            Kind::Grant => "delete its grants first, or with it",
+            Kind::Plane => "take it out of that plane's spec first",
+            _ => "delete that first, or with it",
+        };
         return Err(Status::conflict(format!(
-            "{} \"{}\" is used by {kind} \"{name}\"; delete {which} first{or_together}",
+            "{} \"{}\" is used by {kind} \"{name}\"; {advice}",
             needed.kind, needed.name
         )));
     }

@@ -39,6 +39,16 @@ pub(crate) async fn check(
         }
         _ => {}
     }
+    let is_over = |plane: &towline_plane::Plane| {
+        let new = spec.lifetime.filter(|_| spec.lifetime != plane.spec.lifetime);
+        new.is_some_and(|lifetime| lifetime.after(plane.created) <= fleet::now())
+    };
+    if existing.as_deref().is_some_and(is_over) {
+        return Err(flaw(
+            "lifetime",
+            &"it counts from the plane's creation, so the plane would be deleted at once",
+        ));
+    }
     match spec.host() {
         Some(host) if host.as_str() == name => {
             return Err(flaw("hosted", &"a plane cannot host itself"));

@@ -128,6 +128,7 @@ impl Fleet for Site<'_> {
     async fn revoke(&self) -> Result<(), Setback> {
         stored(self.hub.store.revoke_agents(self.cluster.record.id, None))
             .await
+            .map(drop)
             .map_err(Setback::passing)
     }
 

@@ -68,19 +68,23 @@ pub(crate) async fn dismiss(
     plane: Arc<Plane>,
     node: &NodeName,
 ) -> Result<(), Status> {
-    stored(hub.store.revoke_agents(plane.id, Some(node))).await?;
+    let had_worker = stored(hub.store.revoke_agents(plane.id, Some(node))).await?;
+    let with_no_node = had_worker
+        .then_some(())
+        .ok_or_else(|| Status::not_found(format!("plane \"{}\" has no node {node}", plane.name)));
     if !hub.fleet.by_id(plane.id).is_some_and(|cluster| cluster.is_connected()) {
-        return Ok(());
+        return with_no_node;
     }
     let client = super::site::client(hub, &plane.name).await.map_err(internal)?;
     match client
         .call(Method::DELETE, &format!("/api/v1/nodes/{node}"), HeaderMap::new(), None)
         .await
     {
-        Err(error) if !error.is_status(StatusCode::NOT_FOUND) => Err(Status::bad_gateway(format!(
+        Err(error) if error.is_status(StatusCode::NOT_FOUND) => with_no_node,
+        Err(error) => Err(Status::bad_gateway(format!(
             "the worker is revoked, but its Node is left: {error}"
         ))),
-        _ => Ok(()),
+        Ok(_) => Ok(()),
     }
 }
 

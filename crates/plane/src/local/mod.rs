@@ -135,7 +135,10 @@ impl Local {
                 .map(|(id, _)| *id)
                 .collect();
             join_all(ids.into_iter().map(|id| self.end(id, part))).await;
-            self.folders().for_each(|folder| drop(fs::remove_dir_all(folder.join(part.name()))));
+            // The keys go. The agent's identity, which is in a folder, stays: its join token is spent.
+            let parts =
+                self.folders().filter_map(|folder| folder.join(part.name()).read_dir().ok());
+            parts.flatten().flatten().for_each(|file| drop(fs::remove_file(file.path())));
         }
     }
 

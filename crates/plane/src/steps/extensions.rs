@@ -58,6 +58,12 @@ impl Run<'_> {
                         own.message
                     )));
                 }
+                // Whoever deleted it has given up what it made.
+                _ if order.wanted == Wanted::Absent && self.fleet.extension(name).is_none() => {
+                    let (message, addresses, nodes) = Default::default();
+                    let (id, revision, state) = (order.id, order.revision, OrderState::Done);
+                    return Ok(OrderReport { id, revision, state, message, addresses, nodes });
+                }
                 Some(own) => format!("is at work: {}", own.message),
                 None => "has not taken the order".to_owned(),
             };

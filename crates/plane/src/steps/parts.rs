@@ -180,14 +180,16 @@ impl Run<'_> {
     }
 
     pub(crate) async fn stop(&self, part: Part, tell: Tell<'_>) -> Result<(), Setback> {
+        if part == Part::Api {
+            // Stored first: the token is spent, and the identity that it bought goes with the agent.
+            self.secrets.borrow_mut().join = None;
+            self.save().await?;
+        }
         self.unless_forced(
             self.provide(async |provider, plane| provider.stop(plane, part, tell).await),
         )
         .await?;
         if part == Part::Api {
-            // Stored first: a token that is kept must still be good.
-            self.secrets.borrow_mut().join = None;
-            self.save().await?;
             self.fleet.revoke().await?;
         }
         Ok(())

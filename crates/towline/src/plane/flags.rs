@@ -77,8 +77,8 @@ pub(crate) struct SpecArgs {
     #[arg(long, value_name = "ZONE", requires = "timed")]
     time_zone: Option<Zone>,
     /// How many backups are kept [default: 14]
-    #[arg(long, value_name = "N")]
-    keep: Option<NonZeroU16>,
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u16).range(1..))]
+    keep: Option<u16>,
     /// Delete it this long after its creation
     #[arg(long, value_name = "DURATION")]
     lifetime: Option<Period>,
@@ -103,7 +103,11 @@ impl SpecArgs {
                 .collect(),
             hibernation: Hibernation { schedules, idle: self.idle, ..Hibernation::default() },
             lifetime: self.lifetime,
-            backup: Backups { schedule: self.backup_schedule, time_zone, keep: self.keep },
+            backup: Backups {
+                schedule: self.backup_schedule,
+                time_zone,
+                keep: self.keep.and_then(NonZeroU16::new),
+            },
             ..Plane::default()
         };
         Ok((cluster::each_once(self.labels)?, spec))

@@ -64,7 +64,7 @@ fn comes_up(operator: &Operator<'_>, domain: &str) -> Result<()> {
     assert_eq!(hub["addresses"]["outside"][0], format!("https://{address}"));
     assert_eq!(
         (&hub["clusters"], &agent["cluster"]),
-        (&json!({"all": 1, "connected": 1}), &json!("home"))
+        (&json!({"all": 1, "connected": 1, "hibernated": 0}), &json!("home"))
     );
     Ok(())
 }

@@ -120,10 +120,13 @@ fn a_flow_waits_for_extensions_and_hands_addresses_on(_: &World) -> Result<()> {
         dns.answer(&dns_order, json!({"state": "failed", "message": "the name is taken"}))?;
         assert_says(&reaches(&hub, "dev", "failed")?["problem"].to_string(), "the name is taken");
 
+        hub.cli("plane backup dev").ok()?;
+
+        // One that is deleted is not waited for.
+        apply(&hub, &[object("Plane", "dev", json!({"extensions": [{"name": "balancer"}]}))])?.ok()?;
+        hub.cli("delete extension dns").ok()?;
         let deletion = hub.cli("plane delete dev --yes").begin()?;
-        for extension in [&dns, &balancer] {
-            extension.answer(&extension.next_order("absent")?, json!({"state": "done"}))?;
-        }
+        balancer.answer(&balancer.next_order("absent")?, json!({"state": "done"}))?;
         deletion.finish()?.ok().map(drop)
     })
 }

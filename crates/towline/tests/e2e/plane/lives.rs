@@ -3,7 +3,7 @@
 use anyhow::{Context, Result, ensure};
 use jiff::{Timestamp, ToSpan, tz::TimeZone};
 use serde_json::json;
-use towline_testkit::{Hub, Issuer, Run, Signal, Via, eventually, programs, signal};
+use towline_testkit::{Hub, Issuer, Run, Signal, Via, command, eventually, programs, signal};
 
 use super::{PROGRAMS, contents, create, fill, plane, processes_in, programs_of, reaches};
 use crate::access::{apply, assert_fails, grant, holding, json_of};
@@ -20,7 +20,7 @@ suite! {
 }
 
 fn every_object_outlasts_hibernation_and_a_killed_api_server(_: &World) -> Result<()> {
-    let hub = Hub::start(binary(), &[])?;
+    let mut hub = Hub::start(binary(), &[])?;
     assert_says(&hub.cli("plane create dev -l team=shop").run()?.stderr, "start the API server");
     assert_eq!(hub.cluster("dev")?["labels"], json!({"team": "shop"}));
     let via = hub.via("dev")?;
@@ -32,6 +32,13 @@ fn every_object_outlasts_hibernation_and_a_killed_api_server(_: &World) -> Resul
     assert_says(&hub.cli("cluster list").ok()?, "hibernated");
     hub.cli("plane wake dev").ok()?;
     assert_eq!(contents(&via)?, written);
+
+    hub.stop()?;
+    let folder = hub.file("planes").read_dir()?.next().context("it has no folder")??.path();
+    assert_eq!(command("find").arg(folder).args(["-name", "*.key"]).ok()?, "");
+    hub.restart(&[])?;
+    assert_eq!(contents(&via)?, written);
+    reaches(&hub, "dev", "ready")?;
 
     let api_server = || {
         processes_in(&hub.file("planes"))
@@ -87,7 +94,11 @@ fn the_clock_puts_it_to_sleep_wakes_it_and_ends_it(_: &World) -> Result<()> {
     change(json!({"hibernation": {"schedules": [{"wake": wake, "timeZone": "Asia/Tokyo"}]}}))?;
     reaches(&hub, "dev", "ready")?;
 
-    change(json!({"lifetime": "1m"}))?;
+    let too_short = [super::object("Plane", "dev", json!({"lifetime": "5s"}))];
+    assert_fails(apply(&hub, &too_short)?, 2, "would be deleted at once");
+    let created: Timestamp = serde_json::from_value(plane(&hub, "dev")?["created"].take())?;
+    let seconds = Timestamp::now().duration_since(created).as_secs() + 15;
+    change(json!({"lifetime": format!("{seconds}s")}))?;
     eventually("it is gone", || {
         ensure!(json_of(&mut hub.cli("plane list -o json"))? == json!([]));
         Ok(())

@@ -10,7 +10,7 @@ use towline_pki::Authority;
 use towline_testkit::{Hub, Image, Island, Netns, Node, Process, Run, Via, eventually, scratch};
 
 use super::{create, object, plane, processes_in, programs_of, reachable_hub, step};
-use crate::access::{apply, json_of};
+use crate::access::{apply, assert_fails, json_of};
 use crate::{World, assert_says, binary};
 
 suite! {
@@ -168,6 +168,7 @@ fn a_machine_joins_by_hand_and_serves_a_webhook(_: &World) -> Result<()> {
         serve_and_call(&via).with_context(|| node.log())?;
         call_webhook(&via, &edge)?;
 
+        assert_fails(hub.cli("plane leave dev --node edge-2").run()?, 1, "has no node edge-2");
         // Its worker is revoked, though the machine runs on.
         hub.cli("plane leave dev --node edge-1").ok()?;
         eventually("the worker is refused", || {
