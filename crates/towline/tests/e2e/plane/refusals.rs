@@ -40,7 +40,7 @@ fn bad_input_starts_nothing(_: &World) -> Result<()> {
         "--max-local-planes",
     );
     hub.add("real")?;
-    assert_fails(hub.cli("plane create real").run()?, 1, "real");
+    assert_fails(hub.cli("plane create real").run()?, 2, "real");
     assert_eq!(json_of(&mut hub.cli("plane list -o json"))?, json!([]));
     assert_eq!(programs_of(&hub), [""; 0]);
 
