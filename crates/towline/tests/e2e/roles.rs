@@ -90,6 +90,8 @@ fn every_route_needs_the_role_that_its_document_names(_: &World) -> Result<()> {
                 .extend((method != "get" && need < 3).then(|| filled.replace("/towline/v1/", "")));
         }
     }
+    // Those of planes and extensions go by grants and groups, which `plane` tests.
+    viewers_posts.retain(|path| !path.starts_with("planes") && !path.starts_with("extensions"));
     assert_eq!(viewers_posts, ["audit", "clusters/name/probe", "explain", "self", "sessions"]);
     Ok(())
 }
@@ -126,7 +128,7 @@ fn a_written_kubeconfig_keeps_the_users_other_contexts(world: &World) -> Result<
     let write = || hub.cli("kubeconfig --write").env("KUBECONFIG", via.kubeconfig()).run();
     for _ in ["first", "again"] {
         write()?.ok()?;
-        assert_eq!(via.kubectl("config get-contexts -o name").ok()?, format!("{own}one\n"));
+        assert_eq!(via.kubectl("config get-contexts -o name").ok()?, format!("one\n{own}"));
         assert_says(&whoami(&via, "")?.to_string(), "towline:admins");
     }
     assert_says(

@@ -177,6 +177,21 @@ fn a_job_makes_planes_within_its_grant(_: &World) -> Result<()> {
     fill(&Via::new(&job("kubeconfig pr-1").ok()?)?)?;
     assert_fails(job("plane create pr-2").run()?, 4, "has them all");
 
+    let viewer = hub.cli("token create --role viewer").ok()?;
+    holding(&hub, viewer.trim(), "plane show pr-1").ok()?;
+    for change in [
+        "create pr-3",
+        "hibernate pr-1",
+        "delete pr-1 --yes",
+        "restore pr-1 --yes",
+        "restore pr-3 --from pr-1",
+        "join pr-1 --node a --json",
+        "leave pr-1 --node a",
+    ] {
+        let refusal = holding(&hub, viewer.trim(), &format!("plane {change}")).run()?;
+        assert_eq!(refusal.code, Some(4), "{change}: {refusal:?}");
+    }
+
     // Its prefix does not make another's plane its own.
     hub.cli("plane create pr-theirs --no-wait").ok()?;
     assert_ne!(job("plane delete pr-theirs --yes").run()?.code, Some(0));
