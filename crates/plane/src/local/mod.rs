@@ -142,6 +142,12 @@ impl Local {
         }
     }
 
+    /// If not, its join token may have been spent by an agent that ended before it had stored its identity.
+    pub(crate) fn has_agent(&self, plane: &Plane) -> bool {
+        self.running.lock().contains_key(&(plane.id, Part::Api))
+            || self.folder(plane).join(Part::Api.name()).join("identity/identity.json").exists()
+    }
+
     fn folders(&self) -> impl Iterator<Item = PathBuf> {
         self.options.dir.read_dir().into_iter().flatten().flatten().map(|entry| entry.path())
     }
@@ -179,6 +185,10 @@ impl Provider for Local {
         make_folder(&folder)?;
         let (runs, earlier) =
             (|part| self.running.lock().contains_key(&(plane.id, part)), plane.status.ports);
+        // An etcd that was killed in its first start may never serve. No API server has written to it.
+        if !has_data && plane.status.version.is_none() && !runs(Part::Etcd) {
+            let _ = fs::remove_dir_all(folder.join("data"));
+        }
         let keep = |part, address, port: fn(Ports) -> u16| {
             earlier
                 .map(port)

@@ -104,12 +104,12 @@ impl Run<'_> {
     /// They stay as they are until a third of their life is left, so that no part restarts without need.
     pub(crate) async fn issue_certificates(&self) -> Result<(), Setback> {
         let now = Timestamp::now();
-        let is_good = self
-            .secrets
-            .borrow()
-            .join
-            .as_ref()
-            .is_some_and(|(_, made)| self.fleet.is_linked() || now < *made + ENROLMENT_TIME);
+        let plane = self.plane();
+        let may_link = plane.spec.hosted.is_some()
+            || self.yard.local.as_ref().is_ok_and(|local| local.has_agent(&plane));
+        let is_good = self.secrets.borrow().join.as_ref().is_some_and(|(_, made)| {
+            self.fleet.is_linked() || may_link && now < *made + ENROLMENT_TIME
+        });
         if !is_good {
             let token = self.fleet.enrol().await?;
             self.secrets.borrow_mut().join = Some((token, now));
