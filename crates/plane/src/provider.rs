@@ -9,16 +9,21 @@ use towline_api::objects::KubernetesVersion;
 use crate::flow::Tell;
 use crate::{Blueprint, Part, Plane, Ports, Setback};
 
+/// What a plane's etcd is expected to hold.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Data {
+    /// Nothing that was ever promised to anyone.
+    Nothing,
+    /// A restore goes on with or without what was there.
+    Perhaps,
+    Needed,
+}
+
 /// Every call may be made again, and then changes only what differs.
 #[async_trait(?Send)]
 pub(crate) trait Provider {
-    /// Makes room for it. If it `has_data`, that must be there.
-    async fn prepare(
-        &self,
-        plane: &Plane,
-        has_data: bool,
-        tell: Tell<'_>,
-    ) -> Result<Ports, Setback>;
+    /// Makes room for it.
+    async fn prepare(&self, plane: &Plane, data: Data, tell: Tell<'_>) -> Result<Ports, Setback>;
 
     /// Waits for where workers can reach its API server, if anywhere. The first is an IP address.
     async fn addresses(&self, plane: &Plane, tell: Tell<'_>) -> Result<Vec<String>, Setback>;

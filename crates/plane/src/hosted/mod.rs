@@ -19,7 +19,7 @@ use towline_ready::{Goal, Target, Which};
 use self::manifests::{Maker, PORTS, SCRATCH};
 use crate::addons::{apply, aside, wait};
 use crate::flow::Tell;
-use crate::provider::{Provider, data_is_gone};
+use crate::provider::{Data, Provider, data_is_gone};
 use crate::{AgentSettings, Blueprint, Fleet, Part, Plane, Ports, Setback, Yard};
 
 pub(crate) const DEFAULT_VERSION: KubernetesVersion =
@@ -86,12 +86,7 @@ impl Hosted<'_> {
 
 #[async_trait(?Send)]
 impl Provider for Hosted<'_> {
-    async fn prepare(
-        &self,
-        plane: &Plane,
-        has_data: bool,
-        tell: Tell<'_>,
-    ) -> Result<Ports, Setback> {
+    async fn prepare(&self, plane: &Plane, data: Data, tell: Tell<'_>) -> Result<Ports, Setback> {
         let (addon, claim) = (self.addon(plane, BASE).await?, self.maker(plane).name(Part::Etcd));
         if self.look(&addon.client, "").await?.is_none() {
             let labels = json!({"pod-security.kubernetes.io/enforce": "restricted"});
@@ -105,7 +100,7 @@ impl Provider for Hosted<'_> {
                 _ => {}
             }
         }
-        if has_data
+        if data == Data::Needed
             && self
                 .look(&addon.client, &format!("/persistentvolumeclaims/{claim}"))
                 .await?

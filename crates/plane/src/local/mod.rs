@@ -22,7 +22,7 @@ use self::programs::Programs;
 pub use self::supervisor::become_part;
 use self::supervisor::{Launch, Supervised};
 use crate::flow::Tell;
-use crate::provider::{Provider, data_is_gone};
+use crate::provider::{Data, Provider, data_is_gone};
 use crate::{AgentSettings, Blueprint, Part, Plane, Ports, Setback, free_port};
 
 const EGRESS: &str = "egress.sock";
@@ -177,16 +177,16 @@ impl Local {
 
 #[async_trait(?Send)]
 impl Provider for Local {
-    async fn prepare(&self, plane: &Plane, has_data: bool, _: Tell<'_>) -> Result<Ports, Setback> {
-        let folder = self.folder(plane);
+    async fn prepare(&self, plane: &Plane, data: Data, _: Tell<'_>) -> Result<Ports, Setback> {
+        let (folder, has_data) = (self.folder(plane), data == Data::Needed);
         if has_data && !folder.join("data/member").exists() {
             return Err(data_is_gone(plane, &folder.join("data").display()));
         }
         make_folder(&folder)?;
         let (runs, earlier) =
             (|part| self.running.lock().contains_key(&(plane.id, part)), plane.status.ports);
-        // An etcd that was killed in its first start may never serve. No API server has written to it.
-        if !has_data && plane.status.version.is_none() && !runs(Part::Etcd) {
+        // An etcd that was killed in its first start has no members, and never serves.
+        if data == Data::Nothing && !runs(Part::Etcd) {
             let _ = fs::remove_dir_all(folder.join("data"));
         }
         let keep = |part, address, port: fn(Ports) -> u16| {

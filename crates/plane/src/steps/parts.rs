@@ -13,7 +13,7 @@ use towline_api::v1::{FlowKind, Progress};
 use crate::flow::{Tell, Work};
 use crate::graphs::Task;
 use crate::hosted::Hosted;
-use crate::provider::Provider;
+use crate::provider::{Data, Provider};
 use crate::{Blueprint, Keys, Part, Plane, Run, Setback, Stage, addons};
 
 /// An agent that has no link by then gets a new token.
@@ -76,11 +76,16 @@ impl Run<'_> {
 
     pub(crate) async fn prepare(&self, tell: Tell<'_>) -> Result<(), Setback> {
         self.version().await?;
-        let has_data =
-            self.plane.borrow().status.stage != Stage::New && self.kind != FlowKind::Restore;
-        let ports = self
-            .provide(async |provider, plane| provider.prepare(plane, has_data, tell).await)
-            .await?;
+        let is_restore = self.kind == FlowKind::Restore;
+        let has_loaded =
+            is_restore && self.with_step(Task::Load, |step| step.state == Progress::Done);
+        let data = match self.plane().status.stage {
+            Stage::New if !has_loaded => Data::Nothing,
+            _ if is_restore => Data::Perhaps,
+            _ => Data::Needed,
+        };
+        let ports =
+            self.provide(async |provider, plane| provider.prepare(plane, data, tell).await).await?;
         self.update(|status| status.ports = Some(ports));
         let has_step =
             self.plane().status.running().is_some_and(|flow| {
