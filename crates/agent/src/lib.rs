@@ -88,14 +88,11 @@ pub enum Home {
 /// Runs until `stop`, or until nothing but a new join token would help.
 pub async fn run(options: Options, stop: impl Future<Output = ()>) -> Result<(), Failure> {
     let (drain, health) = (Drain::default(), Health::default());
-    let listener = match options.health_listen {
-        Some(address) => Some(health::bind(address).await?),
-        None => None,
-    };
+    let probes = towline_runtime::Probes::bind(options.health_listen).await?;
     let stopping = drain_on(stop, &drain, options.drain_timeout);
     tokio::select! {
         result = work(options, &drain, health.clone()) => result,
-        never = health.serve(listener) => match never {},
+        never = probes.serve(Arc::new(health.clone())) => match never {},
         () = stopping => Ok(()),
     }
 }

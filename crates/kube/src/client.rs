@@ -177,6 +177,22 @@ impl Client {
         } else {
             "application/json"
         };
+        self.call_with((method, media), path, headers, body).await
+    }
+
+    /// A JSON merge patch. With a `resourceVersion` in it, it is a conflict if the object has changed.
+    pub async fn merge(&self, path: &str, patch: &Value) -> Result<Value, Error> {
+        let how = (Method::PATCH, "application/merge-patch+json");
+        self.call_with(how, path, HeaderMap::new(), Some(patch)).await
+    }
+
+    async fn call_with(
+        &self,
+        (method, media): (Method, &str),
+        path: &str,
+        headers: HeaderMap,
+        body: Option<&Value>,
+    ) -> Result<Value, Error> {
         let mut request = Request::builder()
             .method(method)
             .uri(path)

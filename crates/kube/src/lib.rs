@@ -3,6 +3,7 @@
 //! A [`Source`] says where the address and credentials are, and a [`Client`] sends requests with
 //! them, streaming both ways. [`follow`] carries a watch or a log across broken connections.
 //! A [`Reflector`] reports every change to a [`Collection`]. [`manifest`] reads files as kubectl does.
+//! A controller has [`inform`], an [`Election`] and [`Event`]s.
 //! This crate does not know the hub.
 
 mod access;
@@ -10,7 +11,10 @@ mod client;
 mod direct;
 mod discovery;
 mod domain;
+mod election;
+mod event;
 pub mod follow;
+mod informer;
 pub mod manifest;
 mod pool;
 mod reflector;
@@ -23,6 +27,9 @@ pub use client::{Client, RequestBody, Upgrading};
 pub use direct::{Direct, Trouble};
 pub use discovery::{Found, KindName, discover, served_versions};
 pub use domain::{ClusterDomain, DomainSource, cluster_domain};
+pub use election::Election;
+pub use event::Event;
+pub use informer::{ObjectKey, Update, inform};
 pub use pool::ResponseBody;
 pub use reflector::{Collection, Reflector, Sight};
 pub use resource::{Resource, split_api_version};

@@ -35,6 +35,8 @@ const BUILT_IN: &[(&str, &str, &str, &str, bool)] = &[
     ("batch/v1", "CronJob", "cronjobs", "cj", true),
     ("batch/v1", "Job", "jobs", "", true),
     ("discovery.k8s.io/v1", "EndpointSlice", "endpointslices", "", true),
+    ("networking.k8s.io/v1", "Ingress", "ingresses", "ing", true),
+    ("networking.k8s.io/v1", "IngressClass", "ingressclasses", "", false),
 ];
 
 /// The group and the version of an `apiVersion`.

@@ -1,0 +1,84 @@
+//! `--health-listen`: `/livez`, `/readyz` and `/metrics`, in plain HTTP.
+
+use std::convert::Infallible;
+use std::net::SocketAddr;
+use std::sync::Arc;
+use std::time::Duration;
+
+use http::{HeaderValue, Request, Response, StatusCode, header};
+use hyper::body::Incoming;
+use hyper::server::conn::http1;
+use hyper::service::service_fn;
+use hyper_util::rt::TokioIo;
+use tokio::net::TcpListener;
+use tokio::task::JoinSet;
+
+use crate::Failure;
+
+const MAX_CONNECTIONS: usize = 16;
+const CONNECTION_TIME: Duration = Duration::from_secs(5);
+const OPEN_METRICS: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
+
+/// What a server says of itself.
+pub trait Probed: Send + Sync + 'static {
+    /// Why it cannot serve, if so.
+    fn hindrance(&self) -> Option<String>;
+
+    /// As OpenMetrics text.
+    fn metrics(&self) -> Option<String> {
+        None
+    }
+}
+
+pub struct Probes(Option<TcpListener>);
+
+fn answer(server: &dyn Probed, path: &str) -> Response<String> {
+    let metrics = (path == "/metrics").then(|| server.metrics()).flatten();
+    let media = if metrics.is_some() { OPEN_METRICS } else { "text/plain; charset=utf-8" };
+    let (status, text) = match (path, metrics, server.hindrance()) {
+        (_, Some(metrics), _) => (StatusCode::OK, metrics),
+        ("/readyz", _, Some(cause)) => (StatusCode::SERVICE_UNAVAILABLE, cause + "\n"),
+        ("/readyz" | "/livez", ..) => (StatusCode::OK, "ok\n".to_owned()),
+        _ => (StatusCode::NOT_FOUND, "ask for /readyz or /livez\n".to_owned()),
+    };
+    let mut response = Response::new(text);
+    *response.status_mut() = status;
+    response.headers_mut().insert(header::CONTENT_TYPE, HeaderValue::from_static(media));
+    response
+}
+
+impl Probes {
+    /// With no address, nothing is served.
+    pub async fn bind(address: Option<SocketAddr>) -> Result<Self, Failure> {
+        let Some(address) = address else { return Ok(Self(None)) };
+        TcpListener::bind(address).await.map(|listener| Self(Some(listener))).map_err(|error| {
+            Failure::failed(format!(
+                "cannot listen on {address}: {error}; choose another with --health-listen"
+            ))
+        })
+    }
+
+    pub async fn serve(self, server: Arc<dyn Probed>) -> Infallible {
+        let Some(listener) = self.0 else { return std::future::pending().await };
+        let mut connections = JoinSet::new();
+        loop {
+            let Ok((socket, _)) = listener.accept().await else {
+                tokio::time::sleep(Duration::from_millis(100)).await;
+                continue;
+            };
+            while connections.try_join_next().is_some() {}
+            // Refusing the new one would let idle connections fail the kubelet's probe.
+            if connections.len() >= MAX_CONNECTIONS {
+                connections.abort_all();
+            }
+            let server = server.clone();
+            let service = service_fn(move |request: Request<Incoming>| {
+                std::future::ready(Ok::<_, Infallible>(answer(&*server, request.uri().path())))
+            });
+            let connection = http1::Builder::new()
+                .keep_alive(false)
+                .serve_connection(TokioIo::new(socket), service);
+            connections.spawn(tokio::time::timeout(CONNECTION_TIME, connection));
+        }
+    }
+}
