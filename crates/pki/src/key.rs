@@ -91,3 +91,9 @@ impl Credentials {
         }
     }
 }
+
+impl From<Credentials> for Arc<CertifiedKey> {
+    fn from(credentials: Credentials) -> Self {
+        credentials.0
+    }
+}

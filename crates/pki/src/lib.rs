@@ -18,13 +18,11 @@ pub use authority::{Authority, Profile, Usage};
 pub use certificate::Certificate;
 pub use key::{Credentials, Key, PublicKey};
 pub use locker::Locker;
-pub use provider::share_provider;
+pub use provider::{provider, share_provider};
 pub use random::{LastDigest, digest, fingerprint, matches_digest, random};
 pub use seal::{Passphrase, Pieces, Unsealing, is_sealed};
 pub use server::{CertificateSlot, mutual_server_config, server_config};
 pub use trust::{Distrust, Trust};
-
-use provider::provider;
 
 /// Each message completes a sentence that names the file or the peer.
 #[derive(Debug, thiserror::Error)]

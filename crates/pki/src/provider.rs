@@ -15,7 +15,7 @@ fn aes_128() -> SupportedCipherSuite {
     aws_lc_rs::cipher_suite::TLS13_AES_128_GCM_SHA256
 }
 
-pub(crate) fn provider() -> Arc<CryptoProvider> {
+pub fn provider() -> Arc<CryptoProvider> {
     static PROVIDER: LazyLock<Arc<CryptoProvider>> = LazyLock::new(|| {
         let (mut provider, first) = (aws_lc_rs::default_provider(), aes_128());
         // AES-128 first, as Go has it: every byte passes up to four ciphers on its way.

@@ -23,6 +23,7 @@ pub struct Trust {
     roots: Vec<Certificate>,
     system: bool,
     hub: Option<Digest>,
+    anyone: bool,
 }
 
 impl Trust {
@@ -42,6 +43,11 @@ impl Trust {
     #[must_use]
     pub fn with_hub(self, pin: Digest) -> Self {
         Self { hub: Some(pin), ..self }
+    }
+
+    /// Encrypts, and **accepts any certificate**.
+    pub fn anyone() -> Self {
+        Self { anyone: true, ..Self::default() }
     }
 
     pub fn client_config(self, credentials: Option<&Credentials>) -> ClientConfig {
@@ -131,6 +137,9 @@ impl ServerCertVerifier for Trust {
         _ocsp: &[u8],
         now: UnixTime,
     ) -> Result<ServerCertVerified, rustls::Error> {
+        if self.anyone {
+            return Ok(ServerCertVerified::assertion());
+        }
         if let Some(ca) = rest.iter().find(|sent| Some(crate::digest(sent)) == self.hub) {
             signed_by(leaf, rest, &store_of([ca]), now)?;
             if Certificate::from_der(leaf).ok().and_then(|leaf| leaf.principal())

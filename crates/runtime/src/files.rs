@@ -69,7 +69,8 @@ pub fn read_certificates(path: &Path) -> Result<Vec<Certificate>, Error> {
     Certificate::all_from_pem(&read_text(path)?).map_err(|problem| Error::content(path, problem))
 }
 
-fn decode(bytes: &[u8]) -> Option<String> {
+/// Text as people save it: UTF-8 or UTF-16, with or without a BOM.
+pub fn decode(bytes: &[u8]) -> Option<String> {
     let utf16 = |unit: fn([u8; 2]) -> u16| {
         let (pairs, []) = bytes.as_chunks() else { return None };
         char::decode_utf16(pairs.iter().copied().map(unit)).collect::<Result<String, _>>().ok()

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
-use http::{Request, StatusCode, header};
+use http::{Request, Response, StatusCode, header};
 use http_body_util::{BodyExt, Full, Limited};
 use hyper_util::rt::TokioIo;
 use towline_api::WebUrl;
@@ -22,6 +22,14 @@ pub async fn exchange(
     request: Request<Bytes>,
     most_bytes: usize,
 ) -> Result<(StatusCode, Bytes), String> {
+    whole(io, request, most_bytes).await.map(|response| (response.status(), response.into_body()))
+}
+
+async fn whole(
+    io: impl Io,
+    request: Request<Bytes>,
+    most_bytes: usize,
+) -> Result<Response<Bytes>, String> {
     let (mut sender, connection) = hyper::client::conn::http1::handshake(TokioIo::new(io))
         .await
         .map_err(|error| causes(&error))?;
@@ -37,7 +45,7 @@ pub async fn exchange(
                 false => causes(&*error),
             }
         })?;
-        Ok((head.status, body.to_bytes()))
+        Ok(Response::from_parts(head, body.to_bytes()))
     };
     // The connection ends once the sender is dropped, and any error of its own reaches the answer.
     tokio::join!(answer, connection).0
@@ -65,18 +73,27 @@ impl Web {
         request: http::request::Builder,
         body: String,
     ) -> Result<(StatusCode, Bytes), String> {
+        let request = request.header(header::ACCEPT, "application/json").body(body.into());
+        let response = self.fetch(url, request.map_err(|error| error.to_string())?).await?;
+        Ok((response.status(), response.into_body()))
+    }
+
+    /// Sends `request` to `url`, whatever URI it has.
+    pub async fn fetch(
+        &self,
+        url: &WebUrl,
+        mut request: Request<Bytes>,
+    ) -> Result<Response<Bytes>, String> {
         let uri = url.uri();
-        let request =
-            request
-                .uri(uri.query().map_or_else(
-                    || uri.path().to_owned(),
-                    |query| format!("{}?{query}", uri.path()),
-                ))
-                .header(header::HOST, uri.authority().map_or("", |authority| authority.as_str()))
-                .header(header::ACCEPT, "application/json")
-                .header(header::USER_AGENT, USER_AGENT)
-                .body(body.into())
-                .map_err(|error| error.to_string())?;
+        let target = uri
+            .query()
+            .map_or_else(|| uri.path().to_owned(), |query| format!("{}?{query}", uri.path()));
+        *request.uri_mut() = target.parse().map_err(|error| format!("{error}"))?;
+        let host = uri.authority().map_or("", |authority| authority.as_str());
+        request.headers_mut().extend([
+            (header::HOST, host.parse().map_err(|error| format!("{error}"))?),
+            (header::USER_AGENT, header::HeaderValue::from_static(USER_AGENT)),
+        ]);
         let sent = async {
             let dialer = Dialer::from_env(url.host(), url.port(), Loopback::Direct)
                 .map_err(|error| error.to_string())?;
@@ -86,7 +103,7 @@ impl Web {
                 }
                 false => dialer.plain().await,
             };
-            exchange(io.map_err(|error| error.to_string())?, request, MAX_BYTES).await
+            whole(io.map_err(|error| error.to_string())?, request, MAX_BYTES).await
         };
         tokio::time::timeout(TIMEOUT, sent)
             .await

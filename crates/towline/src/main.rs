@@ -7,6 +7,7 @@ mod backup;
 mod cluster;
 mod connection;
 mod doctor;
+mod edge;
 mod explain;
 mod hub;
 mod install;
@@ -49,6 +50,7 @@ Examples:
   towline wait --kubeconfig prod.yaml deployment/web
   towline addon apply --kubeconfig prod.yaml web -f k8s/ --wait
   towline plane create dev                            # a cluster that the hub runs
+  towline edge check                                  # before an ingress controller is replaced
 
 Environment, for commands that talk to a hub:
   TOWLINE_CONFIG       the config file [default: ~/.config/towline/config.yaml]
@@ -86,6 +88,7 @@ enum Command {
     Addon(Box<addon::Command>),
     #[command(subcommand)]
     Plane(Box<plane::Command>),
+    Edge(Box<edge::Command>),
     Worker(plane::workers::WorkerArgs),
     #[command(subcommand)]
     Extension(plane::workers::ExtensionCommand),
@@ -177,6 +180,7 @@ fn run(command: Command) -> Result<(), Failure> {
         Command::Ready(args) => ready::run(args),
         Command::Addon(command) => addon::run(*command),
         Command::Plane(command) => plane::run(*command),
+        Command::Edge(command) => edge::run(*command),
         Command::Worker(args) => plane::workers::worker(args),
         Command::Extension(command) => plane::workers::extension(command),
         Command::Login(args) => on_one_thread(login::run(args)),
@@ -237,7 +241,7 @@ mod tests {
 
     #[test]
     fn every_flag_of_a_server_has_a_variable_of_its_name() {
-        for server in ["hub", "agent", "worker"] {
+        for server in ["edge", "hub", "agent", "worker"] {
             for flag in Cli::command().find_subcommand(server).unwrap().get_arguments() {
                 let expected = format!(
                     "TOWLINE_{}",

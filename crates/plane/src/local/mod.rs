@@ -187,7 +187,11 @@ impl Provider for Local {
             (|part| self.running.lock().contains_key(&(plane.id, part)), plane.status.ports);
         // An etcd that was killed in its first start has no members, and never serves.
         if data == Data::Nothing && !runs(Part::Etcd) {
-            let _ = fs::remove_dir_all(folder.join("data"));
+            // An agent binds its roles when it enrols, so it must do that again.
+            self.end(plane.id, Part::Api).await;
+            for lost in ["data", Part::Api.name()] {
+                let _ = fs::remove_dir_all(folder.join(lost));
+            }
         }
         let keep = |part, address, port: fn(Ports) -> u16| {
             earlier

@@ -1,0 +1,103 @@
+//! The report that an edge would give, before there is one.
+
+use std::sync::Arc;
+
+use jiff::Timestamp;
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+use towline_kube::manifest::Document;
+use towline_kube::{Client, ObjectKey};
+use towline_runtime::Failure;
+
+use crate::control::Mirror;
+use crate::finding::Finding;
+use crate::report;
+use crate::snapshot::{Selection, Snapshot};
+use crate::table::{Contested, Table};
+
+#[derive(Debug, Serialize)]
+pub struct Checked {
+    pub namespace: Arc<str>,
+    pub name: Arc<str>,
+    pub findings: Vec<Finding>,
+}
+
+fn checked(snapshot: &mut Snapshot) -> Vec<Checked> {
+    let table = snapshot.table(&Contested::new(), &Table::default());
+    let mut all: std::collections::BTreeMap<_, Vec<_>> =
+        snapshot.served().map(|(key, ..)| (key.clone(), Vec::new())).collect();
+    for (key, finding) in report::findings(snapshot, &table, Timestamp::now()) {
+        all.entry(key).or_default().push(finding);
+    }
+    all.into_iter()
+        .map(|(ObjectKey { namespace, name }, findings)| Checked { namespace, name, findings })
+        .collect()
+}
+
+fn typed<T: DeserializeOwned>(document: &Document) -> Result<Option<T>, Failure> {
+    serde_path_to_error::deserialize(&document.value).map(Some).map_err(|error| {
+        let step = |segment: &serde_path_to_error::Segment| {
+            segment.to_string().trim_matches(['[', ']']).to_owned()
+        };
+        let path: Vec<_> = error.path().iter().map(step).collect();
+        let cause = match path.get(1).map(String::as_str) {
+            Some("annotations") => {
+                "an annotation's value must be text: put it in quotes".to_owned()
+            }
+            _ if document.value["kind"] == "Secret" => "it must be text".to_owned(),
+            _ => error.inner().to_string(),
+        };
+        Failure::input(format!("{}: {}: {cause}", document.place(&path), error.path()))
+    })
+}
+
+pub(crate) fn snapshot_of(
+    documents: &[Document],
+    namespace: &str,
+    selection: Selection,
+) -> Result<Snapshot, Failure> {
+    let mut snapshot = Snapshot::new(selection);
+    for document in documents {
+        let text = |key: &str| document.value["metadata"][key].as_str();
+        let key = ObjectKey::new(
+            text("namespace").unwrap_or(namespace),
+            text("name").unwrap_or_default(),
+        );
+        let version = document.value["apiVersion"].as_str().unwrap_or_default();
+        match (version, document.value["kind"].as_str().unwrap_or_default()) {
+            ("networking.k8s.io/v1", "Ingress") => snapshot.set_ingress(key, typed(document)?),
+            ("networking.k8s.io/v1", "IngressClass") => snapshot.set_class(&key, typed(document)?),
+            ("v1", "Service") => snapshot.cluster.set_service(key, typed(document)?),
+            ("v1", "Secret") => snapshot.set_secret(key, typed(document)?),
+            (_, "Ingress") => {
+                let place = document.place(&["apiVersion"]);
+                return Err(Failure::input(format!(
+                    "{place}: an Ingress is networking.k8s.io/v1, not {version:?}"
+                )));
+            }
+            _ => {}
+        }
+    }
+    Ok(snapshot)
+}
+
+/// A Service or a Secret that is not among `documents` is taken to be sound.
+pub fn check_files(
+    documents: &[Document],
+    namespace: &str,
+    selection: Selection,
+) -> Result<Vec<Checked>, Failure> {
+    let mut snapshot = snapshot_of(documents, namespace, selection)?;
+    snapshot.cluster.is_partial = true;
+    Ok(checked(&mut snapshot))
+}
+
+/// It changes nothing.
+pub async fn check_cluster(client: Client, selection: Selection) -> Result<Vec<Checked>, Failure> {
+    client.get("/version").await?;
+    let mirror = Mirror::new(Arc::new(client), selection);
+    tokio::select! {
+        Err(failure) = mirror.follow() => Err(failure),
+        () = mirror.synced() => Ok(checked(&mut mirror.snapshot.lock())),
+    }
+}

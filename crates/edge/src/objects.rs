@@ -1,0 +1,105 @@
+//! As much of Kubernetes' objects as the edge reads.
+
+use std::collections::BTreeMap;
+use std::fmt;
+
+use base64::Engine;
+use base64::prelude::BASE64_STANDARD as BASE64;
+use jiff::Timestamp;
+use serde::{Deserialize, Deserializer, Serialize};
+
+/// Files have `key:` with no value.
+fn or_default<'de, D: Deserializer<'de>, T: Default + Deserialize<'de>>(
+    from: D,
+) -> Result<T, D::Error> {
+    Option::deserialize(from).map(Option::unwrap_or_default)
+}
+
+/// Structs in which every field may be missing or null.
+macro_rules! lenient {
+    ($($(#[$outer:meta])* struct $name:ident { $($(#[$inner:meta])* $field:ident: $kind:ty),* $(,)? })*) => {$(
+        #[derive(Clone, Default, PartialEq, Deserialize)]
+        #[serde(default, rename_all = "camelCase")]
+        $(#[$outer])*
+        pub(crate) struct $name { $($(#[$inner])* #[serde(deserialize_with = "or_default")] pub(crate) $field: $kind),* }
+    )*};
+}
+
+lenient! {
+    struct Metadata { uid: String, creation_timestamp: Option<Timestamp>, annotations: BTreeMap<String, String> }
+
+    struct Ingress { metadata: Metadata, spec: IngressSpec, status: Status }
+    struct IngressSpec { ingress_class_name: Option<String>, default_backend: Option<Backend>, tls: Vec<Tls>, rules: Vec<Rule> }
+    struct Tls { hosts: Vec<String>, secret_name: String }
+    struct Rule { host: String, http: Paths }
+    struct Paths { paths: Vec<Path> }
+    struct Path { path: String, path_type: String, backend: Backend }
+    struct Backend { service: Option<ServiceBackend> }
+    struct ServiceBackend { name: String, port: Port }
+    #[derive(Eq, Hash)]
+    struct Port { name: String, number: u16 }
+    struct Status { load_balancer: Addresses }
+    struct Addresses { ingress: Vec<Address> }
+
+    struct IngressClass { metadata: Metadata, spec: ClassSpec }
+    struct ClassSpec { controller: String }
+
+    struct Service { spec: ServiceSpec, status: Status }
+    struct ServiceSpec { ports: Vec<ServicePort>, external_name: String, #[serde(rename = "externalIPs")] external_ips: Vec<String> }
+    struct ServicePort { name: String, port: u16, protocol: Option<String>, app_protocol: Option<String> }
+
+    struct EndpointSlice { metadata: SliceMetadata, ports: Vec<ServicePort>, endpoints: Vec<Endpoint> }
+    struct SliceMetadata { labels: SliceLabels }
+    struct SliceLabels { #[serde(rename = "kubernetes.io/service-name")] service: String }
+    struct Endpoint { addresses: Vec<String>, conditions: Conditions }
+    struct Conditions { ready: Option<bool>, serving: Option<bool> }
+
+    struct Secret { metadata: SecretMetadata, data: SecretData, string_data: SecretData }
+    struct SecretMetadata { resource_version: String, annotations: SecretMarks }
+    struct SecretMarks { #[serde(rename = "towline.dev/issued-by")] issued_by: Option<String> }
+    /// No other key is kept in memory.
+    struct SecretData {
+        #[serde(rename = "tls.crt")] certificate: Option<String>,
+        #[serde(rename = "tls.key")] key: Option<String>,
+        auth: Option<String>,
+        #[serde(rename = "acme-account.key")] account: Option<String>,
+        #[serde(rename = "hosts.json")] hosts: Option<String>,
+    }
+}
+
+impl Secret {
+    pub(crate) fn text(&self, key: fn(&SecretData) -> &Option<String>) -> Option<String> {
+        let decoded = key(&self.data).as_ref().map(|text| BASE64.decode(text).unwrap_or_default());
+        let bytes = key(&self.string_data).clone().map(String::into_bytes).or(decoded)?;
+        Some(towline_runtime::files::decode(&bytes).unwrap_or_default())
+    }
+}
+
+impl fmt::Display for Port {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        if self.name.is_empty() { self.number.fmt(f) } else { self.name.fmt(f) }
+    }
+}
+
+/// One of those in an Ingress's status.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Address {
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    ip: Option<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    hostname: Option<String>,
+}
+
+impl std::str::FromStr for Address {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        match (text.parse::<std::net::IpAddr>(), text.parse::<crate::host::Host>()) {
+            (Ok(ip), _) => Ok(Self { ip: Some(ip.to_string()), hostname: None }),
+            (_, Ok(host)) if host.is_exact() => {
+                Ok(Self { ip: None, hostname: Some(host.to_string()) })
+            }
+            _ => Err(format!("{text:?} is neither an IP address nor a host name")),
+        }
+    }
+}

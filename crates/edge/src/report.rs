@@ -1,0 +1,73 @@
+//! All that is wrong with the Ingresses that an edge serves. It does no I/O.
+
+use std::collections::BTreeSet;
+
+use jiff::Timestamp;
+use towline_kube::ObjectKey;
+
+use crate::backend::port_of;
+use crate::finding::{Finding, Reason};
+use crate::objects::Port;
+use crate::snapshot::Snapshot;
+use crate::table::{Claim, Table};
+
+fn about_service(snapshot: &Snapshot, key: &ObjectKey, port: &Port) -> Option<String> {
+    let name = &key.name;
+    match snapshot.cluster.services.get(key) {
+        None => (!snapshot.cluster.is_partial).then(|| format!("the Service {name} does not exist")),
+        Some(service) if !service.spec.external_name.is_empty() => (!snapshot.selection.allow_external_names)
+            .then(|| format!("the Service {name} is an ExternalName, which needs an edge with --allow-external-names")),
+        Some(service) => port_of(service, port).is_none().then(|| format!("the Service {name} has no TCP port {port}")),
+    }
+}
+
+fn about_certificate(snapshot: &Snapshot, claim: &Claim, now: Timestamp) -> Option<String> {
+    let (key, host) = (claim.secret.as_ref()?, &claim.site.host);
+    let (name, vault) = (&key.name, snapshot.cluster.secrets.get(key));
+    let is_ordered = claim.site.settings.acme.is_on
+        && vault.is_none_or(|vault| vault.secret.metadata.annotations.issued_by.is_some());
+    let Some(vault) = vault else {
+        return (!is_ordered && !snapshot.cluster.is_partial)
+            .then(|| format!("the Secret {name} does not exist, or holds no certificate"));
+    };
+    let problem = match vault.identity() {
+        Err(cause) if vault.last_good().is_some() => {
+            format!("the Secret {name} is broken: {cause}; its last good certificate stays in use")
+        }
+        Err(cause) => format!("the Secret {name} is broken: {cause}"),
+        Ok(identity) if identity.leaf.not_after() < now => {
+            format!("the certificate in the Secret {name} expired at {}", identity.leaf.not_after())
+        }
+        Ok(identity) if host.is_exact() && !is_ordered && !identity.leaf.covers(host.as_str()) => {
+            format!("the certificate in the Secret {name} is not for {host}")
+        }
+        Ok(_) => return None,
+    };
+    Some(problem)
+}
+
+pub(crate) fn findings(
+    snapshot: &Snapshot,
+    table: &Table,
+    now: Timestamp,
+) -> BTreeSet<(ObjectKey, Finding)> {
+    let mut all = BTreeSet::from_iter(table.findings.iter().cloned());
+    for (key, _, compiled) in snapshot.served() {
+        let services = compiled
+            .services
+            .iter()
+            .filter_map(|(service, port)| about_service(snapshot, service, port));
+        let certificates =
+            compiled.claims.iter().filter_map(|claim| about_certificate(snapshot, claim, now));
+        let found = services.map(|text| Finding::new(Reason::MissingBackend, text));
+        let found =
+            found.chain(certificates.map(|text| Finding::new(Reason::BadCertificate, text)));
+        all.extend(
+            found.chain(compiled.findings.iter().cloned()).map(|finding| (key.clone(), finding)),
+        );
+    }
+    for (key, annotations) in snapshot.unserved_defaults() {
+        all.extend(annotations.findings().map(|finding| (key.clone(), finding.clone())));
+    }
+    all
+}

@@ -1,0 +1,159 @@
+//! One client's connection, from its first byte to its last.
+
+use std::convert::Infallible;
+use std::net::IpAddr;
+use std::pin::pin;
+use std::sync::Arc;
+use std::task::Poll;
+
+use http::HeaderValue;
+use hyper::service::service_fn;
+use hyper_util::rt::{TokioExecutor, TokioIo};
+use hyper_util::server::conn::auto;
+use parking_lot::Mutex;
+use tokio::net::TcpStream;
+use tokio::time::{sleep, timeout};
+use tokio_rustls::TlsAcceptor;
+use tokio_util::task::AbortOnDropHandle;
+use towline_runtime::{Io, Socket};
+
+use super::headers::address_value;
+use super::listen::{Ports, Seat};
+use super::watchdog::{Activity, HEAD_TIME, TICK, Verdict, Watched};
+use super::{Worker, proxy_protocol, request};
+use crate::limits::{Place, Rate, Scope};
+use crate::metrics::Refusal;
+
+pub(super) const MAX_HEAD_BYTES: u32 = 64 << 10;
+const MAX_STREAMS: u32 = 128;
+pub(super) const STREAM_WINDOW_BYTES: u32 = 256 << 10;
+const CONNECTION_WINDOW_BYTES: u32 = 2 << 20;
+
+pub(super) struct Arrival {
+    pub(super) stream: std::net::TcpStream,
+    pub(super) peer: IpAddr,
+    pub(super) tls: Option<TlsAcceptor>,
+    pub(super) ports: Ports,
+    pub(super) seat: Seat,
+}
+
+/// What a request knows of its connection. An upgraded one holds it too.
+pub(super) struct Connection {
+    pub(super) worker: Arc<Worker>,
+    /// After any PROXY header.
+    pub(super) peer: IpAddr,
+    pub(super) peer_value: HeaderValue,
+    pub(super) is_tls: bool,
+    pub(super) ports: Ports,
+    pub(super) activity: Arc<Mutex<Activity>>,
+    _held: (Seat, Option<Place>),
+}
+
+/// A proxy's connections are those of many clients, and are not counted.
+async fn admit(worker: &Worker, peer: IpAddr) -> Result<Option<Place>, Refusal> {
+    let traffic = &worker.shared.traffic;
+    if traffic.trusted_proxies.contains(peer) {
+        return Ok(None);
+    }
+    let rate = traffic.connection_rate.map(|count| Rate::per_second(count.get()));
+    if rate.is_some()
+        && worker.limiter.admit(peer, None, Scope::Connections, rate.as_slice()).await.is_err()
+    {
+        return Err(Refusal::ConnectionRate);
+    }
+    let place = |most: std::num::NonZeroU32| {
+        worker
+            .shared
+            .counts
+            .take_place(Scope::Connections, peer, most.get())
+            .ok_or(Refusal::Connections)
+    };
+    traffic.connections_per_address.map(place).transpose()
+}
+
+pub(super) async fn serve(
+    worker: Arc<Worker>,
+    Arrival { stream, mut peer, tls, ports, seat }: Arrival,
+) {
+    let (shared, is_tls) = (worker.shared.clone(), tls.is_some());
+    let open = async {
+        let mut socket =
+            TcpStream::from_std(stream).and_then(Socket::new).map_err(|_| Refusal::Handshake)?;
+        if shared.traffic.proxy_protocol && shared.traffic.trusted_proxies.contains(peer) {
+            peer = proxy_protocol::client(&mut socket)
+                .await
+                .map_err(|_| Refusal::Handshake)?
+                .unwrap_or(peer);
+        }
+        let place = admit(&worker, peer).await?;
+        let io: Box<dyn Io> = match tls {
+            Some(tls) => Box::new(tls.accept(socket).await.map_err(|_| Refusal::Handshake)?),
+            None => Box::new(socket),
+        };
+        Ok((io, place))
+    };
+    // Boxed, or every connection would keep the handshake's room for life.
+    let (io, place) = match Box::pin(timeout(HEAD_TIME, open)).await.unwrap_or(Err(Refusal::Slow)) {
+        Ok(opened) => opened,
+        Err(refusal) => return shared.metrics.refuse(refusal),
+    };
+    let activity = Activity::new();
+    let connection = Arc::new(Connection {
+        worker,
+        peer,
+        peer_value: address_value(peer),
+        is_tls,
+        ports,
+        activity: activity.clone(),
+        _held: (seat, place),
+    });
+    let service = service_fn(|request| {
+        let connection = connection.clone();
+        async move { Ok::<_, Infallible>(request::handle(connection, request).await) }
+    });
+    let mut builder = auto::Builder::new(TokioExecutor::new());
+    builder.http1().max_buf_size(MAX_HEAD_BYTES as usize).header_read_timeout(None);
+    builder.http2().max_header_list_size(MAX_HEAD_BYTES).max_concurrent_streams(MAX_STREAMS);
+    builder
+        .http2()
+        .initial_stream_window_size(STREAM_WINDOW_BYTES)
+        .initial_connection_window_size(CONNECTION_WINDOW_BYTES);
+    let mut serving =
+        pin!(builder.serve_connection_with_upgrades(
+            TokioIo::new(Watched::new(io, activity.clone())),
+            service
+        ));
+
+    // A task of its own, so that serving a request looks at no timer.
+    let watch = |is_closing: bool| {
+        let (activity, shared) = (activity.clone(), shared.clone());
+        AbortOnDropHandle::new(tokio::spawn(async move {
+            loop {
+                tokio::select! {
+                    () = shared.drain.started(), if !is_closing => return Verdict::Idle,
+                    () = sleep(TICK) => {}
+                }
+                match activity.lock().tick() {
+                    Verdict::Slow => return Verdict::Slow,
+                    Verdict::Idle if !is_closing => return Verdict::Idle,
+                    _ => {}
+                }
+            }
+        }))
+    };
+    for is_closing in [false, true] {
+        let mut watching = watch(is_closing);
+        let next = std::future::poll_fn(|cx| match serving.as_mut().poll(cx) {
+            Poll::Ready(ended) => Poll::Ready(Err(ended)),
+            Poll::Pending => std::pin::Pin::new(&mut watching).poll(cx).map(Ok),
+        });
+        match next.await {
+            Ok(Ok(Verdict::Idle)) => serving.as_mut().graceful_shutdown(),
+            Ok(_) => return shared.metrics.refuse(Refusal::Slow),
+            Err(Err(error)) if error.downcast_ref().is_some_and(hyper::Error::is_parse) => {
+                return shared.metrics.refuse(Refusal::Malformed);
+            }
+            Err(_) => return,
+        }
+    }
+}

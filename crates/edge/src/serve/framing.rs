@@ -1,0 +1,152 @@
+//! Follows where HTTP/1 requests begin and end in a connection's bytes.
+//!
+//! hyper drops a `Content-Length` that comes with a `Transfer-Encoding`, and does not say so. A proxy
+//! in front may have gone by that length, so the edge looks for itself, and refuses the request.
+
+/// A line's start says all that matters of it.
+const KEPT_BYTES: usize = 64;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+enum Part {
+    Between,
+    Head {
+        length: Option<u64>,
+        is_chunked: bool,
+    },
+    Body(u64),
+    ChunkSize,
+    /// With the line break after it.
+    Chunk(u64),
+    Trailers,
+    /// HTTP/2, another protocol after an upgrade, or something that hyper will refuse.
+    Opaque,
+}
+
+pub(super) struct Framing {
+    part: Part,
+    /// The start of a line that has come in pieces.
+    line: Vec<u8>,
+    pub(super) is_ambiguous: bool,
+}
+
+fn field<'a>(line: &'a [u8], name: &[u8]) -> Option<&'a [u8]> {
+    let (start, value) = line.split_at_checked(name.len())?;
+    start.eq_ignore_ascii_case(name).then_some(value)
+}
+
+fn number(text: &[u8], radix: u32) -> Option<u64> {
+    u64::from_str_radix(str::from_utf8(text.trim_ascii()).ok()?, radix).ok()
+}
+
+impl Framing {
+    pub(super) fn new() -> Self {
+        Self { part: Part::Between, line: Vec::new(), is_ambiguous: false }
+    }
+
+    pub(super) fn give_up(&mut self) {
+        self.part = Part::Opaque;
+    }
+
+    pub(super) fn is_in_a_head(&self) -> bool {
+        matches!(self.part, Part::Head { .. })
+            || self.part == Part::Between && !self.line.is_empty()
+    }
+
+    pub(super) fn follow(&mut self, mut bytes: &[u8]) {
+        while !bytes.is_empty() {
+            let taken = match &mut self.part {
+                Part::Opaque => return,
+                Part::Body(left) | Part::Chunk(left) => {
+                    let taken =
+                        usize::try_from(*left).map_or(bytes.len(), |left| left.min(bytes.len()));
+                    *left -= taken as u64;
+                    self.part = match self.part {
+                        Part::Body(0) => Part::Between,
+                        Part::Chunk(0) => Part::ChunkSize,
+                        unfinished => unfinished,
+                    };
+                    taken
+                }
+                _ => self.take_line(bytes),
+            };
+            bytes = &bytes[taken..];
+        }
+    }
+
+    fn take_line(&mut self, bytes: &[u8]) -> usize {
+        let end = memchr::memchr(b'\n', bytes);
+        let piece = &bytes[..end.unwrap_or(bytes.len()).min(KEPT_BYTES - self.line.len())];
+        if end.is_some() && self.line.is_empty() {
+            self.end_line(piece);
+        } else {
+            self.line.extend_from_slice(piece);
+            if end.is_some() {
+                let line = std::mem::take(&mut self.line);
+                self.end_line(&line);
+            }
+        }
+        end.map_or(bytes.len(), |end| end + 1)
+    }
+
+    fn end_line(&mut self, line: &[u8]) {
+        let is_blank = matches!(line, b"" | b"\r");
+        self.part = match self.part {
+            Part::Between if line.starts_with(b"PRI * HTTP/2") => Part::Opaque,
+            Part::Between if !is_blank => Part::Head { length: None, is_chunked: false },
+            Part::Head { length, is_chunked } if is_blank => {
+                self.is_ambiguous |= is_chunked && length.is_some();
+                match length {
+                    _ if is_chunked => Part::ChunkSize,
+                    None | Some(0) => Part::Between,
+                    Some(length) => Part::Body(length),
+                }
+            }
+            Part::Head { length, is_chunked } => Part::Head {
+                // One too long to be read here is taken as endless, so that no body is mistaken for a head.
+                length: field(line, b"content-length:")
+                    .map(|text| {
+                        number(text, 10).filter(|_| line.len() < KEPT_BYTES).unwrap_or(u64::MAX)
+                    })
+                    .or(length),
+                is_chunked: is_chunked || field(line, b"transfer-encoding:").is_some(),
+            },
+            Part::ChunkSize => {
+                match line.split(|byte| *byte == b';').next().and_then(|size| number(size, 16)) {
+                    Some(0) => Part::Trailers,
+                    Some(size) => Part::Chunk(size.saturating_add(2)),
+                    None => Part::Opaque,
+                }
+            }
+            Part::Trailers if is_blank => Part::Between,
+            same => same,
+        };
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn two_lengths_are_seen_in_a_head_and_never_in_a_body_however_the_bytes_are_cut() {
+        let both = "POST / HTTP/1.1\r\ncontent-LENGTH: 4\r\nTransfer-Encoding: chunked\r\n\r\n";
+        let sound = format!(
+            "GET / HTTP/1.1\r\nHost: a\r\n\r\n\r\nPUT / HTTP/1.1\r\nContent-Length: {0}\r\n\r\n{both}\
+             PUT / HTTP/1.1\nTransfer-Encoding: chunked\n\n{0:x};a=b\r\n{both}\r\n0\r\nContent-Length: 1\r\n\r\n",
+            both.len()
+        );
+        for seed in 0..200 {
+            let (mut random, mut framing) = (fastrand::Rng::with_seed(seed), Framing::new());
+            for (text, is_in_a_head, is_ambiguous) in
+                [(&*sound, false, false), (&both[..3], true, false), (&both[3..], false, true)]
+            {
+                text.as_bytes().chunks(random.usize(1..90)).for_each(|piece| framing.follow(piece));
+                assert_eq!(
+                    (framing.is_in_a_head(), framing.is_ambiguous),
+                    (is_in_a_head, is_ambiguous),
+                    "seed {seed}"
+                );
+            }
+        }
+    }
+}

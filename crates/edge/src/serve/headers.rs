@@ -1,0 +1,208 @@
+//! Which headers pass the edge, and what it says of the client.
+
+use std::net::{IpAddr, SocketAddr};
+
+use bytes::Bytes;
+use http::header::{self, HeaderMap, HeaderName, HeaderValue};
+
+use crate::settings::{HeaderEdits, Networks};
+
+pub(crate) const FORWARDED_FOR: HeaderName = HeaderName::from_static("x-forwarded-for");
+pub(super) const FORWARDED_HOST: HeaderName = HeaderName::from_static("x-forwarded-host");
+pub(super) const FORWARDED_PORT: HeaderName = HeaderName::from_static("x-forwarded-port");
+pub(super) const FORWARDED_PROTO: HeaderName = HeaderName::from_static("x-forwarded-proto");
+pub(super) const REAL_IP: HeaderName = HeaderName::from_static("x-real-ip");
+pub(super) const REQUEST_ID: HeaderName = HeaderName::from_static("x-request-id");
+
+const MAX_REQUEST_ID_BYTES: usize = 128;
+
+fn is_hop_by_hop(name: &str) -> bool {
+    matches!(
+        name,
+        "connection"
+            | "keep-alive"
+            | "proxy-connection"
+            | "proxy-authorization"
+            | "te"
+            | "transfer-encoding"
+            | "upgrade"
+            | "http2-settings"
+    )
+}
+
+pub(crate) fn frames_the_message(name: &HeaderName) -> bool {
+    is_hop_by_hop(name.as_str())
+        || [header::CONTENT_LENGTH, header::HOST, header::TRAILER].contains(name)
+}
+
+/// Backends believe these, so only a trusted proxy may send them.
+fn speaks_for_the_client(name: &str) -> bool {
+    name.starts_with("x-forwarded-")
+        || matches!(name, "forwarded" | "x-real-ip" | "x-original-url" | "x-rewrite-url" | "proxy")
+}
+
+pub(super) fn tokens<'a>(
+    headers: &'a HeaderMap,
+    name: &HeaderName,
+) -> impl DoubleEndedIterator<Item = &'a str> + use<'a> {
+    headers
+        .get_all(name)
+        .into_iter()
+        .flat_map(|value| value.to_str().unwrap_or("?").split(','))
+        .map(str::trim)
+}
+
+pub(super) fn has_token(headers: &HeaderMap, name: &HeaderName, token: &str) -> bool {
+    tokens(headers, name).any(|its| its.eq_ignore_ascii_case(token))
+}
+
+fn remove_where(headers: &mut HeaderMap, is_unwanted: impl Fn(&HeaderName) -> bool) {
+    if let Some(named) = headers.get(header::CONNECTION)
+        && (*named != "keep-alive" || headers.get_all(header::CONNECTION).iter().nth(1).is_some())
+    {
+        let named: Vec<HeaderName> =
+            tokens(headers, &header::CONNECTION).flat_map(str::parse).collect();
+        named
+            .iter()
+            .filter(|name| !frames_the_message(name))
+            .for_each(|name| drop(headers.remove(name)));
+    }
+    while let Some(name) = headers.keys().find(|name| is_unwanted(name)).cloned() {
+        headers.remove(name);
+    }
+}
+
+pub(super) fn clean_response(headers: &mut HeaderMap) {
+    remove_where(headers, |name| is_hop_by_hop(name.as_str()));
+}
+
+/// `reserved` are those that an auth server sets.
+pub(super) fn clean_request(headers: &mut HeaderMap, is_trusted: bool, reserved: &[HeaderName]) {
+    remove_where(headers, |name| {
+        let text = name.as_str();
+        // Many backends read `_` as `-`.
+        if text.contains('_') {
+            let dashed = text.replace('_', "-");
+            return is_hop_by_hop(&dashed)
+                || speaks_for_the_client(&dashed)
+                || reserved.iter().any(|its| its.as_str().replace('_', "-") == dashed);
+        }
+        is_hop_by_hop(text) || !is_trusted && speaks_for_the_client(text) || reserved.contains(name)
+    });
+}
+
+pub(super) fn edit(headers: &mut HeaderMap, edits: &HeaderEdits) {
+    for (name, value) in edits {
+        match value {
+            Some(value) => headers.insert(name, value.clone()),
+            None => headers.remove(name),
+        };
+    }
+}
+
+/// Empty if it cannot be one.
+pub(super) fn value_of(text: String) -> HeaderValue {
+    HeaderValue::from_maybe_shared(Bytes::from(text)).unwrap_or(HeaderValue::from_static(""))
+}
+
+pub(super) fn address_value(address: IpAddr) -> HeaderValue {
+    value_of(address.to_string())
+}
+
+/// The nearest hop that is no trusted proxy. What lies beyond it is the client's own word.
+pub(super) fn client_address(
+    headers: &HeaderMap,
+    name: &HeaderName,
+    trusted: &Networks,
+    peer: IpAddr,
+) -> IpAddr {
+    let mut client = peer;
+    for hop in tokens(headers, name).rev() {
+        match hop.parse().or_else(|_| hop.parse().map(|address: SocketAddr| address.ip())) {
+            Ok(address) if trusted.contains(client) => client = IpAddr::to_canonical(&address),
+            _ => break,
+        }
+    }
+    client
+}
+
+/// The one that came with the request, if it is fit for a log.
+pub(super) fn request_id(headers: &HeaderMap) -> HeaderValue {
+    let is_fit = |id: &&HeaderValue| {
+        (1..=MAX_REQUEST_ID_BYTES).contains(&id.len())
+            && id.as_bytes().iter().all(u8::is_ascii_graphic)
+    };
+    headers.get(REQUEST_ID).filter(is_fit).cloned().unwrap_or_else(|| {
+        let bits = fastrand::u128(..);
+        let digits: [u8; 32] =
+            std::array::from_fn(|place| b"0123456789abcdef"[(bits >> (4 * place) & 15) as usize]);
+        HeaderValue::from_bytes(&digits).unwrap_or(HeaderValue::from_static("-"))
+    })
+}
+
+pub(super) fn cookie<'a>(headers: &'a HeaderMap, name: &str) -> Option<&'a [u8]> {
+    let pairs = headers
+        .get_all(header::COOKIE)
+        .into_iter()
+        .flat_map(|value| value.as_bytes().split(|byte| *byte == b';'));
+    pairs
+        .into_iter()
+        .find_map(|pair| pair.trim_ascii().strip_prefix(name.as_bytes())?.strip_prefix(b"="))
+}
+
+/// HTTP/2 sends them apart, and HTTP/1 allows one line.
+pub(super) fn join_cookies(headers: &mut HeaderMap) {
+    let all = headers.get_all(header::COOKIE);
+    if all.iter().nth(1).is_some()
+        && let Ok(joined) = HeaderValue::from_bytes(
+            &Vec::from_iter(all.iter().map(HeaderValue::as_bytes)).join(&b"; "[..]),
+        )
+    {
+        headers.insert(header::COOKIE, joined);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn map(pairs: &[(&'static str, &'static str)]) -> HeaderMap {
+        pairs.iter().map(|(name, value)| (name.parse().unwrap(), value.parse().unwrap())).collect()
+    }
+
+    #[test]
+    fn a_client_is_believed_no_further_than_the_trusted_proxies_reach() {
+        let trusted = "10.0.0.0/8".parse().unwrap();
+        for (peer, chain, client) in [
+            ("192.0.2.1", "1.1.1.1", "192.0.2.1"),
+            ("10.0.0.1", "1.1.1.1, 192.0.2.1, 10.0.0.2", "192.0.2.1"),
+            ("10.0.0.1", "1.1.1.1, junk", "10.0.0.1"),
+            ("10.0.0.1", "[2001:db8::1]:443", "2001:db8::1"),
+            ("10.0.0.1", "::ffff:192.0.2.1", "192.0.2.1"),
+        ] {
+            let found = client_address(
+                &map(&[("x-forwarded-for", chain)]),
+                &FORWARDED_FOR,
+                &trusted,
+                peer.parse().unwrap(),
+            );
+            assert_eq!(found.to_string(), client);
+        }
+    }
+
+    #[test]
+    fn a_client_cannot_send_what_only_the_edge_or_an_auth_server_may() {
+        let kept = [("x_own", "1"), ("content-length", "1")];
+        let sent = [
+            ("connection", "x-gone, content-length"),
+            ("x-gone", "1"),
+            ("x_forwarded_for", "1"),
+            ("forwarded", "1"),
+            ("x_user", "1"),
+            ("x-user", "1"),
+        ];
+        let mut headers = map(&[&sent[..], &kept].concat());
+        clean_request(&mut headers, false, &["x-user".parse().unwrap()]);
+        assert_eq!(headers, map(&kept));
+    }
+}

@@ -1,0 +1,169 @@
+//! BunkerWeb's annotations.
+
+use super::catalogue::Stake::{Access, Behaviour};
+use super::catalogue::{REQUEST_HEADER, RESPONSE_HEADER};
+use super::spelling::Meaning::{Flag, Implying, Moot, Only, To, Via};
+use super::spelling::{LACKS, LACKS_GUARD, ON, Pairs, Spelling, header, pair};
+use super::value::items;
+
+/// `2r/s`
+fn rate(text: &str) -> Pairs {
+    let units = [("r/s", "second"), ("r/m", "minute"), ("r/h", "hour"), ("r/d", "day")];
+    let found = units.iter().find_map(|(unit, word)| Some((text.strip_suffix(unit)?, word)));
+    let (count, word) =
+        found.ok_or_else(|| format!("write a rate such as 2r/s or 100r/m, not {text:?}"))?;
+    pair(&format!("requests-per-{word}"), count)
+}
+
+/// `Name: value`
+fn custom_header(text: &str) -> Pairs {
+    let (name, value) = text.split_once(':').ok_or("write it as Name: value")?;
+    Ok(vec![header(RESPONSE_HEADER, name, value)?])
+}
+
+/// `Name value;Name value`
+fn headers(family: &str, text: &str) -> Pairs {
+    if text.contains(['\r', '\n']) {
+        return Err("write it on one line".to_owned());
+    }
+    let one = |item: &str| {
+        let (name, value) = item.split_once(' ').ok_or("write it as Name value;Name value")?;
+        header(family, name, value)
+    };
+    text.split(';').map(str::trim).filter(|item| !item.is_empty()).map(one).collect()
+}
+
+fn removed(text: &str) -> Pairs {
+    items(text)
+        .filter(|name| !name.eq_ignore_ascii_case("upgrade"))
+        .map(|name| header(RESPONSE_HEADER, name, ""))
+        .collect()
+}
+
+#[rustfmt::skip]
+pub(super) const BUNKERWEB: Spelling = Spelling {
+    prefix: "bunkerweb.io",
+    names: &[
+        ("SERVER_NAME", To("aliases")),
+        ("LISTEN_HTTP", To("allow-http")),
+        ("AUTO_REDIRECT_HTTP_TO_HTTPS", To("https-redirect")),
+        ("REDIRECT_HTTP_TO_HTTPS", To("force-https-redirect")),
+        ("REDIRECT_TO", To("redirect")),
+        ("REDIRECT_TO_STATUS_CODE", To("redirect-code")),
+        ("REDIRECT_TO_REQUEST_URI", To("redirect-keeps-path")),
+        ("USE_GRPC", Via("backend-protocol", |v| pair("backend-protocol", if super::value::switch(v)? { "grpc" } else { "" }))),
+        ("REVERSE_PROXY_CUSTOM_HOST", To("backend-host")),
+        ("REVERSE_PROXY_CONNECT_TIMEOUT", To("connect-timeout")),
+        ("REVERSE_PROXY_READ_TIMEOUT", To("read-timeout")),
+        ("REVERSE_PROXY_SEND_TIMEOUT", To("send-timeout")),
+        ("CLIENT_BODY_TIMEOUT", To("client-timeout")),
+        ("MAX_CLIENT_SIZE", To("max-body-size")),
+        ("STRICT_TRANSPORT_SECURITY", To("hsts")),
+        ("CONTENT_SECURITY_POLICY", To("content-security-policy")),
+        ("REFERRER_POLICY", To("referrer-policy")),
+        ("PERMISSIONS_POLICY", To("permissions-policy")),
+        ("X_FRAME_OPTIONS", To("frame-options")),
+        ("X_CONTENT_TYPE_OPTIONS", To("content-type-options")),
+        ("X_DNS_PREFETCH_CONTROL", To("response-header.x-dns-prefetch-control")),
+        ("CROSS_ORIGIN_OPENER_POLICY", To("response-header.cross-origin-opener-policy")),
+        ("CROSS_ORIGIN_EMBEDDER_POLICY", To("response-header.cross-origin-embedder-policy")),
+        ("CROSS_ORIGIN_RESOURCE_POLICY", To("response-header.cross-origin-resource-policy")),
+        ("CUSTOM_HEADER", Via(RESPONSE_HEADER, custom_header)),
+        ("REMOVE_HEADERS REVERSE_PROXY_HIDE_HEADERS", Via(RESPONSE_HEADER, removed)),
+        ("REVERSE_PROXY_HEADERS_CLIENT", Via(RESPONSE_HEADER, |v| headers(RESPONSE_HEADER, v))),
+        ("REVERSE_PROXY_HEADERS", Via(REQUEST_HEADER, |v| headers(REQUEST_HEADER, v))),
+        ("USE_CORS", Implying("cors", &[("cors-origins", "self"), ("cors-methods", "GET, POST, OPTIONS")])),
+        ("CORS_ALLOW_ORIGIN", To("cors-origins")),
+        ("CORS_ALLOW_METHODS", To("cors-methods")),
+        ("CORS_ALLOW_HEADERS", To("cors-headers")),
+        ("CORS_EXPOSE_HEADERS", To("cors-expose-headers")),
+        ("CORS_ALLOW_CREDENTIALS", To("cors-credentials")),
+        ("CORS_MAX_AGE", To("cors-max-age")),
+        ("USE_GREYLIST", To("allow-list")),
+        ("GREYLIST_IP", To("allow-from")),
+        ("USE_BLACKLIST", To("deny-list")),
+        ("BLACKLIST_IP", To("deny-from")),
+        ("USE_WHITELIST", To("exempt-list")),
+        ("WHITELIST_IP", To("exempt-from")),
+        ("ALLOWED_METHODS", To("methods")),
+        ("USE_AUTH_BASIC", To("basic-auth")),
+        ("AUTH_BASIC_USER", To("basic-auth-user")),
+        ("AUTH_BASIC_PASSWORD", To("basic-auth-password")),
+        ("AUTH_BASIC_TEXT", To("basic-auth-realm")),
+        ("REVERSE_PROXY_AUTH_REQUEST", To("auth-url")),
+        ("REVERSE_PROXY_AUTH_REQUEST_SIGNIN_URL", To("auth-sign-in")),
+        ("USE_REAL_IP", To("real-address")),
+        ("REAL_IP_FROM", To("trusted-proxies")),
+        ("REAL_IP_HEADER", Via("real-address-header", |v| if v == "proxy_protocol" { Ok(Vec::new()) } else { pair("real-address-header", v) })),
+        ("USE_GZIP", To("compression")),
+        ("GZIP_MIN_LENGTH", To("compression-min-size")),
+        ("GZIP_COMP_LEVEL", To("compression-level")),
+        ("GZIP_TYPES", To("compression-types")),
+        ("USE_LIMIT_REQ", To("rate-limits")),
+        ("LIMIT_REQ_RATE", Via("requests-per-second", rate)),
+        ("USE_LIMIT_CONN", To("concurrency-limit")),
+        ("LIMIT_CONN_MAX_HTTP1", To("concurrent-requests")),
+        ("LIMIT_CONN_MAX_HTTP2", To("concurrent-requests-http2")),
+        ("USE_BAD_BEHAVIOR", To("bans")),
+        ("BAD_BEHAVIOR_STATUS_CODES", To("ban-statuses")),
+        ("BAD_BEHAVIOR_THRESHOLD", To("ban-threshold")),
+        ("BAD_BEHAVIOR_COUNT_TIME", To("ban-window")),
+        ("BAD_BEHAVIOR_BAN_TIME", To("ban-time")),
+        ("AUTO_LETS_ENCRYPT", To("acme")),
+        ("EMAIL_LETS_ENCRYPT", To("acme-email")),
+        ("USE_LETS_ENCRYPT_STAGING", To("acme-staging")),
+
+        ("USE_PROXY_PROTOCOL", Flag("--proxy-protocol", Behaviour)),
+        ("USE_REDIS", Flag("--redis", Behaviour)),
+        ("AUTH_BASIC_LOCATION", Only(&["sitewide"], Access)),
+        ("USE_REVERSE_PROXY REVERSE_PROXY_WS REVERSE_PROXY_PASS_REQUEST_BODY REVERSE_PROXY_SSL_SNI HTTP2 REAL_IP_RECURSIVE
+          MULTISITE KUBERNETES_MODE LETS_ENCRYPT_DISABLE_PUBLIC_SUFFIXES", Only(ON, Behaviour)),
+        ("LIMIT_REQ_URL REDIRECT_FROM", Only(&["/"], Behaviour)),
+        ("LETS_ENCRYPT_CHALLENGE", Only(&["http"], Behaviour)),
+        ("LETS_ENCRYPT_SERVER", Only(&["letsencrypt"], Behaviour)),
+        ("BAD_BEHAVIOR_BAN_SCOPE", Only(&["service"], Behaviour)),
+        ("SECURITY_MODE", Only(&["block"], Behaviour)),
+        ("SERVER_TYPE", Only(&["http"], Behaviour)),
+        ("DENY_HTTP_STATUS", Only(&["403"], Behaviour)),
+        ("REVERSE_PROXY_HTTP_VERSION", Only(&["1.1"], Behaviour)),
+        ("SSL_PROTOCOLS", Only(&["tlsv1.2 tlsv1.3"], Behaviour)),
+        ("SSL_CIPHERS_LEVEL", Only(&["modern"], Behaviour)),
+        ("REVERSE_PROXY_BUFFERING REVERSE_PROXY_REQUEST_BUFFERING REVERSE_PROXY_KEEPALIVE PROXY_BUFFERS PROXY_BUFFER_SIZE
+          PROXY_BUSY_BUFFERS_SIZE SSL_SESSION_CACHE_SIZE DNS_RESOLVERS API_WHITELIST_IP WORKER_PROCESSES WORKER_CONNECTIONS
+          WORKER_RLIMIT_NOFILE SERVER_NAMES_HASH_BUCKET_SIZE GZIP_PROXIED LIMIT_CONN_MAX_HTTP3 LIMIT_CONN_MAX_STREAM
+          USE_METRICS USE_IPV6 LETS_ENCRYPT_MAX_RETRIES", Moot),
+        ("USE_MTLS WHITELIST_COUNTRY BLACKLIST_COUNTRY REVERSE_PROXY_AUTH_REQUEST_SET REVERSE_PROXY_INCLUDES
+          REVERSE_PROXY_SSL_VERIFY USE_MODSECURITY USE_MODSECURITY_CRS IS_DRAFT", LACKS_GUARD),
+        ("USE_ANTIBOT USE_BACKUP USE_BROTLI USE_BUNKERNET USE_CLIENT_CACHE USE_CROWDSEC USE_CUSTOM_SSL USE_DNSBL USE_PROXY_CACHE
+          USE_REVERSE_SCAN USE_ROBOTSTXT USE_SECURITYTXT USE_UI USE_OPEN_FILE_CACHE USE_LETS_ENCRYPT_WILDCARD USE_LIMIT_REQ_GLOBAL
+          USE_MODSECURITY_CRS_PLUGINS USE_MODSECURITY_GLOBAL_CRS USE_TEMPLATE USE_UDP USE_API GENERATE_SELF_SIGNED_SSL
+          SEND_ANONYMOUS_REPORT SERVE_FILES ROOT_FOLDER HTTP3 LISTEN_STREAM ERRORS INTERCEPTED_ERROR_CODES INJECT_BODY INJECT_HEAD
+          COOKIE_FLAGS COOKIE_AUTO_SECURE_FLAG KEEP_UPSTREAM_HEADERS CONTENT_SECURITY_POLICY_REPORT_ONLY CORS_DENY_REQUEST
+          REVERSE_PROXY_INTERCEPT_ERRORS REVERSE_PROXY_HOST REVERSE_PROXY_URL REVERSE_PROXY_SSL_SNI_NAME REAL_IP_FROM_URLS
+          REMOTE_PHP LOCAL_PHP DISABLE_DEFAULT_SERVER DISABLE_DEFAULT_SERVER_STRICT_SNI SSL_CIPHERS_CUSTOM LETS_ENCRYPT_PASSTHROUGH
+          EXTERNAL_PLUGIN_URLS LOG_LEVEL LOG_FORMAT", LACKS),
+    ],
+    families: &[
+        ("GREYLIST_", "USE_GREYLIST", true, Access),
+        ("BLACKLIST_URI", "USE_BLACKLIST", true, Access),
+        ("BLACKLIST_", "USE_BLACKLIST", true, Behaviour),
+        ("WHITELIST_", "USE_WHITELIST", true, Behaviour),
+        ("MTLS_", "USE_MTLS", true, Access),
+        ("MODSECURITY_", "USE_MODSECURITY", true, Behaviour),
+        ("DNSBL_", "USE_DNSBL", true, Behaviour),
+        ("LETS_ENCRYPT_", "AUTO_LETS_ENCRYPT", true, Behaviour),
+        ("ANTIBOT_", "USE_ANTIBOT", false, Behaviour),
+        ("BACKUP_", "USE_BACKUP", false, Behaviour),
+        ("BROTLI_", "USE_BROTLI", false, Behaviour),
+        ("CLIENT_CACHE_", "USE_CLIENT_CACHE", false, Behaviour),
+        ("CROWDSEC_", "USE_CROWDSEC", false, Behaviour),
+        ("CUSTOM_SSL_", "USE_CUSTOM_SSL", false, Behaviour),
+        ("GRPC_", "USE_GRPC", false, Behaviour),
+        ("PROXY_CACHE_", "USE_PROXY_CACHE", false, Behaviour),
+        ("REDIS_", "USE_REDIS", false, Behaviour),
+        ("REVERSE_SCAN_", "USE_REVERSE_SCAN", false, Behaviour),
+        ("ROBOTSTXT_", "USE_ROBOTSTXT", false, Behaviour),
+        ("SECURITYTXT_", "USE_SECURITYTXT", false, Behaviour),
+        ("SELF_SIGNED_SSL_", "GENERATE_SELF_SIGNED_SSL", false, Behaviour),
+    ],
+};

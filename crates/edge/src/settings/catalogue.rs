@@ -1,0 +1,219 @@
+//! Every setting, by its name under `towline.dev/`.
+
+use http::{HeaderName, header};
+use towline_kube::ObjectKey;
+
+use super::value::*;
+use super::{HeaderEdits, List, Settings};
+
+/// What hangs on a setting.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(super) enum Stake {
+    Behaviour,
+    /// It limits access, so a route on which it cannot be kept is closed.
+    Access,
+    /// It is about one Ingress, and cannot be a default.
+    Own,
+}
+
+type Outcome = Result<(), String>;
+type Setter = fn(&mut Settings, &str) -> Outcome;
+
+pub(super) const PROFILE: &str = "profile";
+pub(super) const BASIC_AUTH_SECRET: &str = "basic-auth-secret";
+/// Each is followed by a header's name.
+pub(super) const REQUEST_HEADER: &str = "request-header.";
+pub(super) const RESPONSE_HEADER: &str = "response-header.";
+
+fn set<T>(place: &mut T, value: Result<T, String>) -> Outcome {
+    value.map(|value| *place = value)
+}
+
+/// Giving a feature a value switches it on.
+fn set_on<T>(is_on: &mut bool, place: &mut T, value: Result<T, String>) -> Outcome {
+    set(place, value).map(|()| *is_on = true)
+}
+
+fn networks(list: &mut List, text: &str) -> Outcome {
+    set(&mut list.networks, text.parse()).map(|()| list.is_on = !list.networks.is_empty())
+}
+
+fn rate(settings: &mut Settings, window: usize, text: &str) -> Outcome {
+    let limits = &mut settings.limits;
+    set_on(&mut limits.has_rates, &mut limits.rates[window], number(text, 0..=1_000_000))
+}
+
+fn edit(edits: &mut HeaderEdits, name: HeaderName, text: &str) -> Outcome {
+    let value = optional(text, header_value)?;
+    edits.retain(|(earlier, _)| *earlier != name);
+    edits.push((name, value));
+    Ok(())
+}
+
+fn secure(settings: &mut Settings, name: HeaderName, text: &str) -> Outcome {
+    // A long policy is often folded over lines.
+    edit(&mut settings.headers.security, name, &Vec::from_iter(text.split_whitespace()).join(" "))
+}
+
+fn secret(text: &str) -> Result<ObjectKey, String> {
+    let (namespace, name) = text.split_once('/').unwrap_or_default();
+    match name.parse::<crate::host::Host>() {
+        Ok(host) if host.is_exact() => Ok(ObjectKey::new(namespace, name)),
+        _ => Err(format!("{name:?} is not a Secret's name")),
+    }
+}
+
+fn one_line(text: &str) -> Result<String, String> {
+    header_value(text).map(|_| text.to_owned())
+}
+
+/// Within one Ingress they are applied in this order, so that a switch has the last word on its feature.
+#[rustfmt::skip]
+pub(super) const SETTINGS: &[(&str, Stake, Setter)] = {
+    use Stake::{Access, Behaviour, Own};
+    &[
+        (PROFILE, Behaviour, |_, v| profile(v).map(drop)),
+        ("aliases", Own, |s, v| set(&mut s.aliases, list(v, str::parse))),
+        ("share-with", Behaviour, |s, v| set(&mut s.share_with, list(v, |name| Ok(name.to_owned())))),
+        ("access-log", Behaviour, |s, v| set(&mut s.is_logged, switch(v))),
+        ("allow-http", Behaviour, |s, v| set(&mut s.redirects.allow_http, switch(v))),
+        ("https-redirect", Behaviour, |s, v| set(&mut s.redirects.to_https, switch(v))),
+        ("force-https-redirect", Behaviour, |s, v| set(&mut s.redirects.force_https, switch(v))),
+        ("redirect", Own, |s, v| set(&mut s.redirects.target, optional(v, Template::parse))),
+        ("redirect-code", Behaviour, |s, v| set(&mut s.redirects.code, status(v, 300..=308))),
+        ("redirect-keeps-path", Behaviour, |s, v| set(&mut s.redirects.keeps_path, switch(v))),
+        ("app-root", Own, |s, v| set(&mut s.redirects.app_root, optional(v, |v| header_value(&path(v)?)))),
+        ("regex-paths", Own, |s, v| set(&mut s.regex_paths, optional(v, switch))),
+        ("rewrite", Own, |s, v| set(&mut s.rewrite, optional(v, rewrite))),
+        ("backend-protocol", Behaviour, |s, v| set(&mut s.upstream.protocol, optional(v, protocol))),
+        ("backend-host", Own, |s, v| set(&mut s.upstream.host, optional(v, |v| {
+            v.parse::<http::uri::Authority>().ok().filter(|_| !v.contains(['$', '@'])).ok_or(format!("{v:?} is not a host"))?;
+            header_value(v)
+        }))),
+        ("connect-timeout", Behaviour, |s, v| set(&mut s.upstream.connect_timeout, time(v))),
+        ("read-timeout", Behaviour, |s, v| set(&mut s.upstream.read_timeout, time(v))),
+        ("send-timeout", Behaviour, |s, v| set(&mut s.upstream.send_timeout, time(v))),
+        ("client-timeout", Behaviour, |s, v| set(&mut s.client_timeout, time(v))),
+        ("tries", Behaviour, |s, v| set(&mut s.upstream.tries, number(v, 1..=10))),
+        ("max-body-size", Behaviour, |s, v| set(&mut s.max_body_bytes, optional(v, size))),
+        ("hsts", Behaviour, |s, v| secure(s, header::STRICT_TRANSPORT_SECURITY, v)),
+        ("content-security-policy", Behaviour, |s, v| secure(s, header::CONTENT_SECURITY_POLICY, v)),
+        ("referrer-policy", Behaviour, |s, v| secure(s, header::REFERRER_POLICY, v)),
+        ("permissions-policy", Behaviour, |s, v| secure(s, HeaderName::from_static("permissions-policy"), v)),
+        ("frame-options", Behaviour, |s, v| secure(s, header::X_FRAME_OPTIONS, v)),
+        ("content-type-options", Behaviour, |s, v| secure(s, header::X_CONTENT_TYPE_OPTIONS, v)),
+        ("cors-origins", Behaviour, |s, v| set(&mut s.cors.origins, Origin::all(v))),
+        ("cors-methods", Behaviour, |s, v| set(&mut s.cors.methods, header_value(v))),
+        ("cors-headers", Behaviour, |s, v| set(&mut s.cors.headers, optional(v, header_value))),
+        ("cors-expose-headers", Behaviour, |s, v| set(&mut s.cors.expose, optional(v, header_value))),
+        ("cors-credentials", Behaviour, |s, v| set(&mut s.cors.credentials, switch(v))),
+        ("cors-max-age", Behaviour, |s, v| set(&mut s.cors.max_age, if v == "0" { Ok(Default::default()) } else { time(v) })),
+        ("cors", Behaviour, |s, v| set(&mut s.cors.is_on, switch(v))),
+        ("allow-from", Access, |s, v| networks(&mut s.access.allow, v)),
+        ("allow-list", Access, |s, v| set(&mut s.access.allow.is_on, switch(v))),
+        ("deny-from", Access, |s, v| networks(&mut s.access.deny, v)),
+        ("deny-list", Access, |s, v| set(&mut s.access.deny.is_on, switch(v))),
+        ("methods", Access, |s, v| set(&mut s.access.methods, list(&v.replace('|', " "), method))),
+        (BASIC_AUTH_SECRET, Access, |s, v| set_on(&mut s.access.basic.is_on, &mut s.access.basic.secret, secret(v).map(Some))),
+        ("basic-auth-user", Access, |s, v| set_on(&mut s.access.basic.is_on, &mut s.access.basic.user, one_line(v))),
+        ("basic-auth-password", Access, |s, v| set_on(&mut s.access.basic.is_on, &mut s.access.basic.password, one_line(v))),
+        ("basic-auth-realm", Behaviour, |s, v| set(&mut s.access.basic.realm, optional(v, one_line))),
+        ("basic-auth", Access, |s, v| set(&mut s.access.basic.is_on, switch(v))),
+        ("auth-url", Access, |s, v| set(&mut s.access.external.url, optional(v, |v| match v.starts_with('/') {
+            true => Err("write a URL that starts with http:// or https://".to_owned()),
+            false => Template::parse(v),
+        }))),
+        ("auth-method", Access, |s, v| set(&mut s.access.external.method, method(v))),
+        ("auth-sign-in", Behaviour, |s, v| set(&mut s.access.external.sign_in, optional(v, Template::parse))),
+        ("auth-response-headers", Access, |s, v| set(&mut s.access.external.response_headers, list(v, free_header))),
+        ("trusted-proxies", Access, |s, v| set(&mut s.real_address.trusted, optional(v, str::parse))),
+        ("real-address-header", Access, |s, v| set(&mut s.real_address.header, header_name(v))),
+        ("real-address", Access, |s, v| set(&mut s.real_address.is_on, optional(v, switch))),
+        ("sticky-cookie", Behaviour, |s, v| set(&mut s.sticky.cookie, token(v))),
+        ("sticky-path", Behaviour, |s, v| set(&mut s.sticky.path, path(&v.replace(';', " ")))),
+        ("sticky-max-age", Behaviour, |s, v| set(&mut s.sticky.max_age, optional(v, time))),
+        ("sticky-same-site", Behaviour, |s, v| set(&mut s.sticky.same_site, {
+            ["Lax", "Strict", "None"].into_iter().find(|known| known.eq_ignore_ascii_case(v)).ok_or(format!("write Lax, Strict or None, not {v:?}"))
+        })),
+        ("sticky-secure", Behaviour, |s, v| set(&mut s.sticky.is_always_secure, switch(v))),
+        ("sticky", Behaviour, |s, v| set(&mut s.sticky.is_on, switch(v))),
+        ("canary-weight", Own, |s, v| set(&mut s.canary.weight, number(v, 0..=1_000_000))),
+        ("canary-weight-total", Own, |s, v| set(&mut s.canary.total, number(v, 1..=1_000_000))),
+        ("canary-header", Own, |s, v| set(&mut s.canary.header, optional(v, header_name))),
+        ("canary-header-value", Own, |s, v| set(&mut s.canary.header_value, optional(v, header_value))),
+        ("canary-header-pattern", Own, |s, v| set(&mut s.canary.header_pattern, optional(v, |v| pattern(&format!("(?-i){v}"))))),
+        ("canary-cookie", Own, |s, v| set(&mut s.canary.cookie, optional(v, token))),
+        ("canary", Own, |s, v| set(&mut s.canary.is_on, switch(v))),
+        ("compression-min-size", Behaviour, |s, v| set(&mut s.compression.min_bytes, size(v))),
+        ("compression-level", Behaviour, |s, v| set(&mut s.compression.level, number(v, 1..=9))),
+        ("compression-types", Behaviour, |s, v| set(&mut s.compression.types, list(v, |media| Ok(media.to_ascii_lowercase())))),
+        ("compression", Behaviour, |s, v| set(&mut s.compression.is_on, switch(v))),
+        ("requests-per-second", Behaviour, |s, v| rate(s, 0, v)),
+        ("requests-per-minute", Behaviour, |s, v| rate(s, 1, v)),
+        ("requests-per-hour", Behaviour, |s, v| rate(s, 2, v)),
+        ("requests-per-day", Behaviour, |s, v| rate(s, 3, v)),
+        ("rate-burst", Behaviour, |s, v| set(&mut s.limits.burst, number(v, 1..=1000))),
+        ("rate-limits", Behaviour, |s, v| set(&mut s.limits.has_rates, switch(v))),
+        ("concurrent-requests", Behaviour, |s, v| set_on(&mut s.limits.has_concurrency, &mut s.limits.concurrency, number(v, 0..=1_000_000).map(|most| [most; 2]))),
+        ("concurrent-requests-http2", Behaviour, |s, v| set_on(&mut s.limits.has_concurrency, &mut s.limits.concurrency[1], number(v, 0..=1_000_000))),
+        ("concurrency-limit", Behaviour, |s, v| set(&mut s.limits.has_concurrency, switch(v))),
+        ("exempt-from", Behaviour, |s, v| networks(&mut s.limits.exempt, v)),
+        ("exempt-list", Behaviour, |s, v| set(&mut s.limits.exempt.is_on, switch(v))),
+        ("ban-statuses", Behaviour, |s, v| set_on(&mut s.limits.bans.is_on, &mut s.limits.bans.statuses, list(v, |code| status(code, 300..=599)))),
+        ("ban-threshold", Behaviour, |s, v| set_on(&mut s.limits.bans.is_on, &mut s.limits.bans.threshold, number(v, 1..=1_000_000))),
+        ("ban-window", Behaviour, |s, v| set_on(&mut s.limits.bans.is_on, &mut s.limits.bans.window, time(v))),
+        ("ban-time", Behaviour, |s, v| set_on(&mut s.limits.bans.is_on, &mut s.limits.bans.time, time(v))),
+        ("bans", Behaviour, |s, v| set(&mut s.limits.bans.is_on, switch(v))),
+        ("acme-email", Behaviour, |s, v| set(&mut s.acme.email, optional(v, email))),
+        ("acme-staging", Behaviour, |s, v| set(&mut s.acme.is_staging, switch(v))),
+        ("acme", Behaviour, |s, v| set(&mut s.acme.is_on, switch(v))),
+    ]
+};
+
+/// The settings that a profile stands for.
+pub(super) fn profile(name: &str) -> Result<&'static [(&'static str, &'static str)], String> {
+    match name {
+        "" | "none" => Ok(&[]),
+        "bunkerweb" => Ok(&[
+            ("methods", "GET POST HEAD"),
+            ("max-body-size", "10m"),
+            ("rate-limits", "true"),
+            ("concurrency-limit", "true"),
+            ("bans", "true"),
+            ("hsts", "max-age=63072000; includeSubDomains; preload"),
+            (
+                "content-security-policy",
+                "object-src 'none'; form-action 'self'; frame-ancestors 'self';",
+            ),
+            ("referrer-policy", "strict-origin-when-cross-origin"),
+            ("frame-options", "SAMEORIGIN"),
+            ("content-type-options", "nosniff"),
+            ("response-header.server", ""),
+            ("response-header.x-powered-by", ""),
+        ]),
+        _ => Err(format!("write bunkerweb or none, not {name:?}")),
+    }
+}
+
+/// Its place in the order, and its stake.
+pub(super) fn find(name: &str) -> Option<(usize, Stake)> {
+    if name.starts_with(REQUEST_HEADER) || name.starts_with(RESPONSE_HEADER) {
+        return Some((SETTINGS.len(), Stake::Behaviour));
+    }
+    SETTINGS.iter().enumerate().find(|(_, row)| row.0 == name).map(|(place, row)| (place, row.1))
+}
+
+pub(super) fn apply(settings: &mut Settings, name: &str, value: &str) -> Outcome {
+    let headers = &mut settings.headers;
+    if let Some(header) = name.strip_prefix(REQUEST_HEADER) {
+        return edit(&mut headers.request, free_header(header)?, value);
+    }
+    if let Some(header) = name.strip_prefix(RESPONSE_HEADER) {
+        return edit(&mut headers.response, free_header(header)?, value);
+    }
+    let row = SETTINGS
+        .iter()
+        .find(|row| row.0 == name)
+        .ok_or_else(|| format!("there is no setting {name}"))?;
+    row.2(settings, value)
+}

@@ -1,0 +1,104 @@
+//! ingress-nginx's annotations.
+
+use super::catalogue::REQUEST_HEADER;
+use super::catalogue::Stake::{Access, Behaviour};
+use super::spelling::Meaning::{Implying, Moot, Only, To, Via};
+use super::spelling::{LACKS, LACKS_GUARD, ON, Spelling, header, pair};
+
+#[rustfmt::skip]
+pub(super) const NGINX: Spelling = Spelling {
+    prefix: "nginx.ingress.kubernetes.io",
+    families: &[],
+    names: &[
+        ("server-alias", To("aliases")),
+        ("enable-access-log", To("access-log")),
+        ("ssl-redirect", To("https-redirect")),
+        ("force-ssl-redirect", To("force-https-redirect")),
+        ("permanent-redirect", To("redirect")),
+        ("temporal-redirect", Implying("redirect", &[("redirect-code", "302")])),
+        ("permanent-redirect-code temporal-redirect-code", To("redirect-code")),
+        ("app-root", To("app-root")),
+        ("use-regex", To("regex-paths")),
+        ("rewrite-target", To("rewrite")),
+        ("backend-protocol", To("backend-protocol")),
+        ("upstream-vhost", To("backend-host")),
+        ("x-forwarded-prefix", Via("request-header.x-forwarded-prefix", |v| match v.contains('$') {
+            true => Err("towline fills nothing into headers".to_owned()),
+            false => Ok(vec![header(REQUEST_HEADER, "x-forwarded-prefix", v)?]),
+        })),
+        ("proxy-connect-timeout", To("connect-timeout")),
+        ("proxy-read-timeout", To("read-timeout")),
+        ("proxy-send-timeout", To("send-timeout")),
+        ("proxy-next-upstream-tries", Via("tries", |v| pair("tries", if v == "0" { "10" } else { v }))),
+        ("proxy-body-size", To("max-body-size")),
+        ("enable-cors", Implying("cors", &[("cors-credentials", "true"), ("cors-max-age", "1728000")])),
+        ("cors-allow-origin", To("cors-origins")),
+        ("cors-allow-methods", To("cors-methods")),
+        ("cors-allow-headers", To("cors-headers")),
+        ("cors-expose-headers", To("cors-expose-headers")),
+        ("cors-allow-credentials", To("cors-credentials")),
+        ("cors-max-age", To("cors-max-age")),
+        ("whitelist-source-range allowlist-source-range", To("allow-from")),
+        ("denylist-source-range", To("deny-from")),
+        ("auth-type", Via("basic-auth", |v| match v {
+            "basic" => pair("basic-auth", "true"),
+            _ => Err(format!("towline has only basic, not {v:?}")),
+        })),
+        ("auth-secret", To("basic-auth-secret")),
+        ("auth-realm", To("basic-auth-realm")),
+        ("auth-url", To("auth-url")),
+        ("auth-method", To("auth-method")),
+        ("auth-signin", To("auth-sign-in")),
+        ("auth-response-headers", To("auth-response-headers")),
+        ("affinity", Via("sticky", |v| match v {
+            "cookie" => pair("sticky", "true"),
+            _ => Err(format!("write cookie, not {v:?}")),
+        })),
+        ("session-cookie-name", To("sticky-cookie")),
+        ("session-cookie-path", To("sticky-path")),
+        ("session-cookie-max-age", To("sticky-max-age")),
+        ("session-cookie-expires", Via("sticky-max-age", |v| pair("sticky-max-age", v))),
+        ("session-cookie-samesite", To("sticky-same-site")),
+        ("session-cookie-secure", To("sticky-secure")),
+        ("canary", To("canary")),
+        ("canary-weight", To("canary-weight")),
+        ("canary-weight-total", To("canary-weight-total")),
+        ("canary-by-header", To("canary-header")),
+        ("canary-by-header-value", To("canary-header-value")),
+        ("canary-by-header-pattern", To("canary-header-pattern")),
+        ("canary-by-cookie", To("canary-cookie")),
+        ("limit-rps", Implying("requests-per-second", &[("rate-burst", "5")])),
+        ("limit-rpm", Implying("requests-per-minute", &[("rate-burst", "5")])),
+        ("limit-burst-multiplier", To("rate-burst")),
+        ("limit-connections", To("concurrent-requests")),
+        ("limit-whitelist limit-allowlist", To("exempt-from")),
+
+        ("auth-secret-type", Only(&["auth-file"], Access)),
+        ("satisfy", Only(&["all"], Access)),
+        ("enable-global-auth preserve-trailing-slash session-cookie-change-on-failure", Only(ON, Behaviour)),
+        ("affinity-mode", Only(&["persistent"], Behaviour)),
+        ("affinity-canary-behavior", Only(&["sticky"], Behaviour)),
+        ("auth-signin-redirect-param", Only(&["rd"], Behaviour)),
+        ("load-balance", Only(&["round_robin"], Behaviour)),
+        ("proxy-http-version", Only(&["1.1"], Behaviour)),
+        ("proxy-next-upstream", Only(&["error", "error timeout"], Behaviour)),
+        ("proxy-ssl-server-name", Only(ON, Behaviour)),
+        ("connection-proxy-header", Only(&["keep-alive"], Behaviour)),
+        ("client-body-buffer-size proxy-buffering proxy-buffers-number proxy-buffer-size proxy-busy-buffers-size
+          proxy-max-temp-file-size proxy-request-buffering proxy-next-upstream-timeout auth-keepalive
+          auth-keepalive-requests auth-keepalive-share-vars auth-keepalive-timeout auth-cache-key auth-cache-duration", Moot),
+        ("auth-tls-secret auth-tls-verify-client auth-tls-match-cn auth-snippet auth-proxy-set-headers auth-request-redirect
+          configuration-snippet server-snippet stream-snippet ssl-passthrough proxy-ssl-secret proxy-ssl-verify
+          enable-modsecurity enable-owasp-core-rules modsecurity-snippet", LACKS_GUARD),
+        ("auth-tls-verify-depth auth-tls-error-page auth-tls-pass-certificate-to-upstream auth-always-set-cookie custom-headers
+          custom-http-errors default-backend disable-proxy-intercept-errors from-to-www-redirect http2-push-preload
+          limit-rate limit-rate-after proxy-cookie-domain proxy-cookie-path proxy-redirect-from proxy-redirect-to
+          proxy-ssl-ciphers proxy-ssl-name proxy-ssl-protocols proxy-ssl-verify-depth enable-rewrite-log service-upstream
+          session-cookie-domain session-cookie-conditional-samesite-none upstream-hash-by upstream-hash-by-subset
+          upstream-hash-by-subset-size ssl-ciphers ssl-prefer-server-ciphers enable-opentelemetry enable-opentracing
+          opentelemetry-trust-incoming-span opentelemetry-operation-name opentracing-trust-incoming-span
+          modsecurity-transaction-id mirror-target mirror-host mirror-request-body fastcgi-index fastcgi-params-configmap
+          use-port-in-redirects relative-redirects global-rate-limit global-rate-limit-window global-rate-limit-key
+          global-rate-limit-ignored-cidrs", LACKS),
+    ],
+};

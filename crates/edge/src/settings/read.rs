@@ -1,0 +1,352 @@
+//! An Ingress's annotations as assignments to settings, and what is wrong with them.
+
+use std::collections::BTreeMap;
+
+use towline_api::closest;
+
+use super::Settings;
+use super::bunkerweb::BUNKERWEB;
+use super::catalogue::{self, BASIC_AUTH_SECRET, PROFILE, SETTINGS, Stake};
+use super::nginx::NGINX;
+use super::spelling::{Meaning, OFF, Spelling};
+use crate::finding::{Finding, Reason};
+use crate::host::Host;
+
+const OWN_PREFIX: &str = "towline.dev";
+const OTHERS: [&Spelling; 2] = [&BUNKERWEB, &NGINX];
+/// What ingress-nginx's annotations began with at first.
+const OLD_PREFIX: &str = "ingress.kubernetes.io";
+/// These speak to addons, not to the edge.
+const ADDON_MARKS: [&str; 9] =
+    ["addon", "nonce", "digest", "initial", "inputs", "owner", "prune", "recreate", "restart-on"];
+/// A name that is nowhere near a known one is taken to limit access if it has one of these.
+const GUARD_WORDS: [&str; 8] =
+    ["auth", "allowlist", "whitelist", "greylist", "denylist", "source-range", "mtls", "snippet"];
+/// A name this few edits from a known one is a slip for it.
+const SLIP: usize = 2;
+
+#[derive(Debug, Clone)]
+struct Assignment {
+    /// The one host that it is for.
+    host: Option<Host>,
+    name: String,
+    value: String,
+    /// Brought along by another, and weaker than any that is written.
+    is_implied: bool,
+}
+
+#[derive(Debug, Clone, Default)]
+pub(crate) struct Annotations {
+    assignments: Vec<Assignment>,
+    /// Each with the one host that it is about.
+    findings: Vec<(Option<Host>, Finding)>,
+}
+
+/// The right prefix for one that is right or nearly so.
+fn prefix_like(prefix: &str) -> Option<&'static str> {
+    let is_near = |known: &&str| {
+        prefix == *known
+            || prefix.len().abs_diff(known.len()) <= SLIP
+                && strsim::osa_distance(prefix, known) <= SLIP
+    };
+    let near = [OWN_PREFIX, BUNKERWEB.prefix, NGINX.prefix].into_iter().find(is_near);
+    near.or((prefix == OLD_PREFIX).then_some(NGINX.prefix))
+}
+
+pub(crate) fn is_setting(key: &str) -> bool {
+    key.split_once('/').is_some_and(|(prefix, name)| {
+        prefix_like(prefix).is_some() && !(prefix == OWN_PREFIX && ADDON_MARKS.contains(&name))
+    })
+}
+
+fn is_among(value: &str, known: &[&str]) -> bool {
+    value.is_empty() || known.iter().any(|known| known.eq_ignore_ascii_case(value))
+}
+
+fn stake_of(meaning: Meaning) -> Stake {
+    match meaning {
+        Meaning::To(name) | Meaning::Implying(name, _) | Meaning::Via(name, _) => {
+            catalogue::find(name).map_or(Stake::Behaviour, |(_, stake)| stake)
+        }
+        Meaning::Only(_, stake) | Meaning::Flag(_, stake) => stake,
+        Meaning::Moot => Stake::Behaviour,
+    }
+}
+
+fn names_under(prefix: &str) -> Vec<(&'static str, Meaning)> {
+    match OTHERS.iter().find(|spelling| spelling.prefix == prefix) {
+        Some(spelling) => spelling.all().collect(),
+        None => SETTINGS.iter().map(|(name, ..)| (*name, Meaning::To(name))).collect(),
+    }
+}
+
+/// One annotation.
+struct Typed<'a> {
+    key: &'a str,
+    value: &'a str,
+    prefix: &'a str,
+    /// BunkerWeb's `HOST_`, or empty.
+    lead: &'a str,
+    name: &'a str,
+    all: &'a BTreeMap<String, String>,
+}
+
+impl<'a> Typed<'a> {
+    fn new(key: &'a str, all: &'a BTreeMap<String, String>) -> Option<Self> {
+        let (prefix, rest) = key.split_once('/')?;
+        let is_host = |(first, name): &(&str, &str)| {
+            prefix == BUNKERWEB.prefix
+                && (first.contains('.')
+                    || *first != first.to_uppercase() && *name == name.to_uppercase())
+        };
+        let (lead, name) = rest
+            .split_at(rest.split_once('_').filter(is_host).map_or(0, |(host, _)| host.len() + 1));
+        Some(Self { key, value: all.get(key)?.trim(), prefix, lead, name, all })
+    }
+
+    fn finding(&self, reason: Reason, stake: Stake, text: &str) -> Finding {
+        Finding::new(reason, format!("{}{text}", self.key)).closing(stake == Stake::Access)
+    }
+
+    fn unsupported(&self, stake: Stake, more: &str) -> Finding {
+        self.finding(Reason::UnsupportedSetting, stake, &format!(" is not supported{more}"))
+    }
+
+    fn meaning(&self) -> Result<Meaning, Finding> {
+        let Some(spelling) = OTHERS.iter().find(|spelling| spelling.prefix == self.prefix) else {
+            return Err(self.unknown());
+        };
+        let numbered =
+            self.name.rsplit_once('_').filter(|(_, number)| number.parse::<u16>().is_ok());
+        match (
+            spelling.meaning(self.name),
+            numbered.and_then(|(stem, _)| Some((stem, spelling.meaning(stem)?))),
+        ) {
+            (Some(meaning), _) | (None, Some(("CUSTOM_HEADER", meaning))) => return Ok(meaning),
+            (None, Some((_, meaning))) => {
+                return Err(
+                    self.unsupported(stake_of(meaning), ": give each path an Ingress of its own")
+                );
+            }
+            (None, None) => {}
+        }
+        let family = spelling.families.iter().find(|(start, ..)| self.name.starts_with(start));
+        let is_slip =
+            spelling.all().any(|(known, _)| strsim::osa_distance(known, self.name) <= SLIP);
+        let Some(&(_, switch, is_on_at_first, stake)) = family.filter(|_| !is_slip) else {
+            return Err(self.unknown());
+        };
+        let given = [self.lead, ""]
+            .iter()
+            .find_map(|lead| self.all.get(&format!("{}/{lead}{switch}", self.prefix)));
+        let is_on = given.map_or(is_on_at_first, |value| !is_among(value.trim(), OFF));
+        Ok(if is_on { Meaning::Only(OFF, stake) } else { Meaning::Moot })
+    }
+
+    fn unknown(&self) -> Finding {
+        let prefix = prefix_like(self.prefix).unwrap_or(OWN_PREFIX);
+        let plain = |name: &str| name.to_lowercase().replace('_', "-");
+        let typed = plain(self.name);
+        let within = |prefix: &'static str, most: usize| {
+            let scored = names_under(prefix)
+                .into_iter()
+                .map(|(name, meaning)| (strsim::osa_distance(&plain(name), &typed), name, meaning));
+            let (_, name, meaning) =
+                scored.filter(|(edits, ..)| *edits <= most).min_by_key(|(edits, ..)| *edits)?;
+            Some((prefix, name, meaning))
+        };
+        let slip = within(prefix, SLIP).or_else(|| {
+            [OWN_PREFIX, NGINX.prefix, BUNKERWEB.prefix]
+                .into_iter()
+                .find_map(|prefix| within(prefix, 0))
+        });
+        let nearest = slip.or_else(|| {
+            let names = names_under(prefix);
+            let name = closest(self.name, names.iter().map(|(name, _)| *name))?;
+            names
+                .iter()
+                .find(|(known, _)| *known == name)
+                .map(|(name, meaning)| (prefix, *name, *meaning))
+        });
+        let is_guard = nearest.is_some_and(|(.., meaning)| stake_of(meaning) == Stake::Access)
+            || slip.is_none() && GUARD_WORDS.iter().any(|word| typed.contains(word));
+        let advice = nearest
+            .map(|(prefix, name, _)| format!(" (did you mean {prefix}/{}{name}?)", self.lead))
+            .unwrap_or_default();
+        let stake =
+            if is_guard && !is_among(self.value, OFF) { Stake::Access } else { Stake::Behaviour };
+        self.finding(Reason::UnknownSetting, stake, &format!(" is not a setting{advice}"))
+    }
+
+    /// towline's names, each with its value and whether it is implied.
+    fn translate(&self) -> Result<Vec<(String, String, bool)>, Finding> {
+        let written = |name: &str| (name.to_owned(), self.value.to_owned(), false);
+        if self.prefix == OWN_PREFIX && catalogue::find(self.name).is_some() {
+            return Ok(vec![written(self.name)]);
+        }
+        let meaning = self.meaning()?;
+        match meaning {
+            Meaning::To(name) => Ok(vec![written(name)]),
+            Meaning::Implying(name, more) => {
+                let more = more.iter().filter(|_| !is_among(self.value, OFF));
+                Ok(more
+                    .map(|(name, value)| ((*name).to_owned(), (*value).to_owned(), true))
+                    .chain([written(name)])
+                    .collect())
+            }
+            Meaning::Via(..) if self.value.is_empty() => Ok(Vec::new()),
+            Meaning::Via(_, convert) => match convert(self.value) {
+                Ok(pairs) => {
+                    Ok(pairs.into_iter().map(|(name, value)| (name, value, false)).collect())
+                }
+                Err(cause) => Err(self.finding(
+                    Reason::InvalidSetting,
+                    stake_of(meaning),
+                    &format!(": {cause}"),
+                )),
+            },
+            Meaning::Only(known, stake) if !is_among(self.value, known) => Err(self.unsupported(
+                stake,
+                &if known == OFF { String::new() } else { format!(", except as {:?}", known[0]) },
+            )),
+            Meaning::Flag(flag, stake) if !is_among(self.value, OFF) => {
+                Err(self.unsupported(stake, &format!(" on an Ingress: start the edge with {flag}")))
+            }
+            Meaning::Only(..) | Meaning::Flag(..) | Meaning::Moot => Ok(Vec::new()),
+        }
+    }
+
+    /// The value as it is stored, if the setting takes it.
+    fn checked(&self, name: &str, value: String, namespace: &str) -> Result<String, Finding> {
+        let stake = catalogue::find(name).map_or(Stake::Behaviour, |(_, stake)| stake);
+        let invalid =
+            |cause: &str| self.finding(Reason::InvalidSetting, stake, &format!(": {cause}"));
+        let value = match value.split_once('/') {
+            _ if name != BASIC_AUTH_SECRET => value,
+            None => format!("{namespace}/{value}"),
+            Some((its, _)) if its == namespace => value,
+            Some(_) => return Err(invalid("the Secret must be in the Ingress's own namespace")),
+        };
+        catalogue::apply(&mut Settings::default(), name, &value)
+            .map_err(|cause| invalid(&cause))?;
+        Ok(value)
+    }
+}
+
+impl Annotations {
+    pub(crate) fn read(namespace: &str, all: &BTreeMap<String, String>) -> Self {
+        let mut read = Self::default();
+        let mut typed: Vec<_> = all
+            .keys()
+            .filter(|key| is_setting(key))
+            .filter_map(|key| Typed::new(key, all))
+            .collect();
+        // Of two that disagree, the first holds.
+        typed.sort_by_key(|typed| typed.prefix != OWN_PREFIX);
+        for typed in &typed {
+            let host = typed.lead.strip_suffix('_').map(|host| host.parse().unwrap_or_default());
+            if let Err(finding) = read.add(typed, &host, namespace) {
+                read.findings.push((host, finding));
+            }
+        }
+        read.assignments.sort_by_cached_key(|one| {
+            (one.host.is_some(), catalogue::find(&one.name).map(|(place, _)| place))
+        });
+        read
+    }
+
+    fn add(
+        &mut self,
+        typed: &Typed<'_>,
+        host: &Option<Host>,
+        namespace: &str,
+    ) -> Result<(), Finding> {
+        for (name, value, is_implied) in typed.translate()? {
+            let value = typed.checked(&name, value, namespace)?;
+            let earlier = self.assignments.iter().find(|one| {
+                !is_implied && !one.is_implied && one.name == name && one.host == *host
+            });
+            let said = |value: &str| super::value::switch(value).map_err(|_| value.to_owned());
+            match (earlier, catalogue::find(&name)) {
+                (Some(earlier), Some((_, stake))) if said(&earlier.value) != said(&value) => {
+                    let text =
+                        format!(" is not used: another annotation gives {name} another value");
+                    return Err(typed.finding(Reason::ConflictingSettings, stake, &text));
+                }
+                _ => self.assignments.push(Assignment {
+                    host: host.clone(),
+                    name,
+                    value,
+                    is_implied,
+                }),
+            }
+        }
+        Ok(())
+    }
+
+    pub(crate) fn findings(&self) -> impl Iterator<Item = &Finding> {
+        self.findings.iter().map(|(_, finding)| finding)
+    }
+
+    pub(crate) fn closes(&self, host: &Host) -> bool {
+        self.findings
+            .iter()
+            .any(|(its, finding)| finding.closes && its.as_ref().is_none_or(|its| its == host))
+    }
+
+    /// Findings on settings for a host that is none of `hosts`, which is a slip too.
+    pub(crate) fn for_other_hosts(&self, hosts: &[Host]) -> Vec<Finding> {
+        let stray = self
+            .assignments
+            .iter()
+            .filter_map(|one| Some((one.host.as_ref().filter(|host| !hosts.contains(host))?, one)));
+        let finding = |(host, one): (&Host, &Assignment)| {
+            let near = closest(host.as_str(), hosts.iter().map(Host::as_str));
+            let advice = near.map(|near| format!(" (did you mean {near}?)")).unwrap_or_default();
+            let is_guard =
+                catalogue::find(&one.name).is_some_and(|(_, stake)| stake == Stake::Access);
+            Finding::new(
+                Reason::UnknownSetting,
+                format!(
+                    "{} is set for {host}, which has no rule in this Ingress{advice}",
+                    one.name
+                ),
+            )
+            .closing(is_guard && !is_among(&one.value, OFF))
+        };
+        stray.filter(|(_, one)| !one.is_implied).map(finding).collect()
+    }
+
+    /// The settings for `host`, where these annotations have the last word over `defaults`.
+    pub(crate) fn over(&self, defaults: &[&Self], host: &Host) -> Settings {
+        let can_be_default = |one: &&Assignment| {
+            catalogue::find(&one.name).is_some_and(|(_, stake)| stake != Stake::Own)
+        };
+        let inherited = defaults.iter().flat_map(|layer| &layer.assignments).filter(can_be_default);
+        let all: Vec<_> = inherited
+            .chain(&self.assignments)
+            .filter(|one| one.host.as_ref().is_none_or(|its| its == host))
+            .collect();
+        let profile = all
+            .iter()
+            .rfind(|one| one.name == PROFILE)
+            .and_then(|one| catalogue::profile(&one.value).ok());
+        let given = |is_implied| {
+            all.iter()
+                .filter(move |one| one.is_implied == is_implied)
+                .map(|one| (&*one.name, &*one.value))
+        };
+        let mut settings = Settings::default();
+        for (name, value) in
+            profile.into_iter().flatten().copied().chain(given(true)).chain(given(false))
+        {
+            // Each was checked when it was read.
+            let _ = catalogue::apply(&mut settings, name, value);
+        }
+        if settings.limits.has_rates && !all.iter().any(|one| one.name.starts_with("requests-per-"))
+        {
+            settings.limits.rates[0] = 2;
+        }
+        settings
+    }
+}

@@ -1,0 +1,64 @@
+//! How another product's names map to towline's.
+
+use super::catalogue::Stake;
+
+/// towline's names, each with a value.
+pub(super) type Pairs = Result<Vec<(String, String)>, String>;
+
+#[derive(Clone, Copy)]
+pub(super) enum Meaning {
+    /// The same value, under this name.
+    To(&'static str),
+    /// The same, and it brings that product's defaults for some other settings.
+    Implying(&'static str, &'static [(&'static str, &'static str)]),
+    /// Written another way. The name is that of the setting that it mainly feeds.
+    Via(&'static str, fn(&str) -> Pairs),
+    /// towline always does what these values say, and cannot do what any other says.
+    Only(&'static [&'static str], Stake),
+    /// A flag of the edge does this.
+    Flag(&'static str, Stake),
+    /// It tunes what towline has no need of.
+    Moot,
+}
+
+pub(super) const OFF: &[&str] = &["no", "false", "off"];
+pub(super) const ON: &[&str] = &["yes", "true", "on"];
+
+/// A feature that towline lacks.
+pub(super) const LACKS: Meaning = Meaning::Only(OFF, Stake::Behaviour);
+pub(super) const LACKS_GUARD: Meaning = Meaning::Only(OFF, Stake::Access);
+
+pub(super) struct Spelling {
+    pub(super) prefix: &'static str,
+    /// Names that mean the same stand together, with spaces between.
+    pub(super) names: &'static [(&'static str, Meaning)],
+    /// The start of a lacking feature's many parameters, its switch, and whether it is on unless switched off.
+    pub(super) families: &'static [(&'static str, &'static str, bool, Stake)],
+}
+
+impl Spelling {
+    pub(super) fn all(&self) -> impl Iterator<Item = (&'static str, Meaning)> {
+        self.names
+            .iter()
+            .flat_map(|(names, meaning)| names.split_whitespace().map(|name| (name, *meaning)))
+    }
+
+    pub(super) fn meaning(&self, wanted: &str) -> Option<Meaning> {
+        self.all().find(|(name, _)| *name == wanted).map(|(_, meaning)| meaning)
+    }
+}
+
+pub(super) fn pair(name: &str, value: &str) -> Pairs {
+    Ok(vec![(name.to_owned(), value.to_owned())])
+}
+
+/// One header, under a name that starts with `family`.
+pub(super) fn header(family: &str, name: &str, value: &str) -> Result<(String, String), String> {
+    match value.split('$').skip(1).any(|rest| rest.starts_with(|c: char| c.is_ascii_lowercase())) {
+        true => Err("towline does not fill nginx's variables into headers".to_owned()),
+        false => Ok((
+            format!("{family}{}", name.trim().to_ascii_lowercase()),
+            value.trim().trim_matches('"').to_owned(),
+        )),
+    }
+}

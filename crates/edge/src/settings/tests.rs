@@ -1,0 +1,239 @@
+use std::time::Duration;
+
+use super::bunkerweb::BUNKERWEB;
+use super::catalogue::{self, SETTINGS};
+use super::nginx::NGINX;
+use super::spelling::Meaning;
+use super::*;
+use crate::finding::Reason::{self, *};
+
+/// `t/`, `b/` and `n/` stand for the three prefixes.
+fn read(pairs: &[(&str, &str)]) -> Annotations {
+    let in_full = |key: &str| match key.split_once('/').unwrap() {
+        ("t", name) => format!("towline.dev/{name}"),
+        ("b", name) => format!("bunkerweb.io/{name}"),
+        ("n", name) => format!("nginx.ingress.kubernetes.io/{name}"),
+        _ => key.to_owned(),
+    };
+    Annotations::read(
+        "shop",
+        &pairs.iter().map(|(key, value)| (in_full(key), (*value).to_owned())).collect(),
+    )
+}
+
+fn settings(defaults: &[(&str, &str)], own: &[(&str, &str)]) -> Settings {
+    let (defaults, own) = (read(defaults), read(own));
+    assert_eq!(Vec::from_iter(defaults.findings().chain(own.findings()).cloned()), []);
+    own.over(&[&defaults], &"shop.test".parse().unwrap())
+}
+
+#[test]
+fn three_spellings_give_the_same_settings() {
+    let [own, bunkerweb, nginx] = [
+        [
+            ("t/max-body-size", "8m"),
+            ("t/allow-from", "10.0.0.0/8,::1"),
+            ("t/read-timeout", "2m"),
+            ("t/force-https-redirect", "true"),
+        ],
+        [
+            ("b/MAX_CLIENT_SIZE", "8M"),
+            ("b/GREYLIST_IP", "10.0.0.0/8 ::1"),
+            ("b/shop.test_REVERSE_PROXY_READ_TIMEOUT", "120s"),
+            ("b/REDIRECT_HTTP_TO_HTTPS", "yes"),
+        ],
+        [
+            ("n/proxy-body-size", "8192k"),
+            ("n/whitelist-source-range", "10.0.0.0/8,\n ::1\n"),
+            ("n/proxy-read-timeout", "120"),
+            ("n/force-ssl-redirect", "True"),
+        ],
+    ]
+    .map(|pairs| settings(&[], &pairs));
+    assert_eq!(
+        (own.max_body_bytes, own.upstream.read_timeout, own.access.allow.is_on),
+        (Some(8 << 20), Duration::from_secs(120), true)
+    );
+    assert_eq!(
+        [format!("{bunkerweb:?}"), format!("{nginx:?}")],
+        [format!("{own:?}"), format!("{own:?}")]
+    );
+}
+
+#[test]
+fn what_cannot_be_kept_is_named_and_closes_the_route_if_it_limits_access() {
+    let cases: &[(&str, &str, Reason, &str, bool)] = &[
+        ("b/USE_BAD_BEHAVIOUR", "no", UnknownSetting, "mean bunkerweb.io/USE_BAD_BEHAVIOR?", false),
+        (
+            "b/SEND_ANONYMOUS_REPORTS",
+            "no",
+            UnknownSetting,
+            "mean bunkerweb.io/SEND_ANONYMOUS_REPORT?",
+            false,
+        ),
+        (
+            "b/shop.test_EMAIL_LETS_ENCRYT",
+            "a@b.c",
+            UnknownSetting,
+            "mean bunkerweb.io/shop.test_EMAIL_LETS_ENCRYPT?",
+            false,
+        ),
+        ("b/GREYLIST_IPS", "::1", UnknownSetting, "GREYLIST_IP?", true),
+        ("b/use_auth_basic", "yes", UnknownSetting, "USE_AUTH_BASIC?", true),
+        ("b/USE_AUTH_BASICC", "no", UnknownSetting, "USE_AUTH_BASIC?", false),
+        ("n/whitelist-source-ranges", "::1", UnknownSetting, "whitelist-source-range?", true),
+        ("n/cors-allow-orign", "*", UnknownSetting, "cors-allow-origin?", false),
+        (
+            "t/whitelist-source-range",
+            "::1",
+            UnknownSetting,
+            "mean nginx.ingress.kubernetes.io/whitelist-source-range?",
+            true,
+        ),
+        (
+            "ngnix.ingress.kubernetes.io/auth-url",
+            "http://a",
+            UnknownSetting,
+            "mean nginx.ingress.kubernetes.io/auth-url?",
+            true,
+        ),
+        (
+            "ingress.kubernetes.io/rewrite-target",
+            "/",
+            UnknownSetting,
+            "mean nginx.ingress.kubernetes.io/rewrite-target?",
+            false,
+        ),
+        ("t/zzz-oauth", "x", UnknownSetting, "is not a setting;", true),
+        ("t/zzz", "x", UnknownSetting, "is not a setting", false),
+        ("n/configuration-snippet", "deny all;", UnsupportedSetting, "is not supported", true),
+        ("n/auth-tls-secret", "ca", UnsupportedSetting, "is not supported", true),
+        ("n/satisfy", "any", UnsupportedSetting, "except as \"all\"", true),
+        ("b/USE_ANTIBOT", "captcha", UnsupportedSetting, "is not supported", false),
+        ("b/GREYLIST_ASN", "1", UnsupportedSetting, "is not supported", true),
+        ("b/AUTH_BASIC_USER_1", "a", UnsupportedSetting, "an Ingress of its own", true),
+        ("b/USE_PROXY_PROTOCOL", "yes", UnsupportedSetting, "--proxy-protocol", false),
+        ("n/auth-type", "digest", InvalidSetting, "only basic", true),
+        ("n/auth-secret", "other/users", InvalidSetting, "own namespace", true),
+        ("t/allow-from", "10.0.0.0/33", InvalidSetting, "\"10.0.0.0/33\" is neither", true),
+        ("t/read-timeout", "soon", InvalidSetting, "such as 500ms", false),
+        ("t/response-header.content-length", "1", InvalidSetting, "the edge sets", false),
+        (
+            "t/redirect",
+            "https://a/$remote_addr",
+            InvalidSetting,
+            "$remote_addr is not known",
+            false,
+        ),
+    ];
+    for &(key, value, reason, says, closes) in cases {
+        let read = read(&[(key, value)]);
+        let [finding] = &Vec::from_iter(read.findings())[..] else { panic!("{key}: {read:?}") };
+        assert!(finding.reason == reason && finding.message.contains(says), "{finding:?}");
+        assert_eq!(read.closes(&"shop.test".parse().unwrap()), closes, "{key}");
+    }
+}
+
+#[test]
+fn switching_off_what_towline_lacks_is_accepted() {
+    let off = [
+        ("b/USE_BUNKERNET", "no"),
+        ("b/USE_MTLS", "no"),
+        ("b/MTLS_URL", "/a"),
+        ("b/ANTIBOT_URI", "/a"),
+        ("n/ssl-passthrough", "false"),
+        ("n/server-snippet", ""),
+    ];
+    assert_eq!(
+        format!("{:?}", settings(&[("t/prune", "false")], &off)),
+        format!("{:?}", Settings::default())
+    );
+}
+
+#[test]
+fn the_nearer_word_wins_and_a_default_never_switches_off_an_own_list() {
+    let defaults = [
+        ("b/USE_GREYLIST", "no"),
+        ("b/CORS_ALLOW_ORIGIN", "*"),
+        ("t/tries", "5"),
+        ("t/rewrite", "/a"),
+        ("b/shop.test_MAX_CLIENT_SIZE", "1"),
+        ("b/MAX_CLIENT_SIZE", "2"),
+    ];
+    let own = [
+        ("n/allowlist-source-range", "::1"),
+        ("b/USE_CORS", "yes"),
+        ("b/AUTO_LETS_ENCRYPT", "yes"),
+        ("b/shop.test_AUTO_LETS_ENCRYPT", "no"),
+        ("b/other.test_USE_GZIP", "yes"),
+    ];
+    let found = settings(&defaults, &own);
+    assert!(found.access.allow.is_on && !found.acme.is_on && !found.compression.is_on);
+    assert!(matches!(found.cors.origins[..], [Origin::Any]));
+    assert_eq!((found.upstream.tries, found.rewrite, found.max_body_bytes), (5, None, Some(1)));
+    assert!(
+        !settings(&[], &[("b/USE_LIMIT_REQ", "no"), ("b/LIMIT_REQ_RATE", "9r/m")]).limits.has_rates
+    );
+}
+
+#[test]
+fn a_profile_is_weaker_than_anything_written() {
+    let profile = [("t/profile", "bunkerweb")];
+    let (strict, eased) = (
+        settings(&profile, &[]),
+        settings(&profile, &[("t/methods", ""), ("b/LIMIT_REQ_RATE", "9r/m")]),
+    );
+    assert_eq!(
+        (strict.access.methods.len(), strict.limits.rates, strict.limits.bans.is_on),
+        (3, [2, 0, 0, 0], true)
+    );
+    assert_eq!((eased.access.methods.len(), eased.limits.rates), (0, [0, 9, 0, 0]));
+    assert!(!settings(&profile, &[("t/profile", "none")]).limits.has_rates);
+}
+
+#[test]
+fn of_two_that_disagree_the_own_spelling_holds() {
+    let read = read(&[
+        ("n/ssl-redirect", "true"),
+        ("t/https-redirect", "false"),
+        ("b/AUTO_REDIRECT_HTTP_TO_HTTPS", "no"),
+    ]);
+    assert_eq!(
+        Vec::from_iter(read.findings().map(|finding| finding.reason)),
+        [ConflictingSettings]
+    );
+    assert!(!read.over(&[], &Host::default()).redirects.to_https);
+}
+
+#[test]
+fn no_value_of_any_setting_carries_a_line_break_or_puts_a_password_in_a_warning() {
+    let own = SETTINGS
+        .iter()
+        .map(|row| row.0)
+        .chain(["request-header.a", "response-header.a"])
+        .map(|name| format!("t/{name}"));
+    let keys = own
+        .chain(BUNKERWEB.all().map(|(name, _)| format!("b/{name}")))
+        .chain(NGINX.all().map(|(name, _)| format!("n/{name}")));
+    for key in keys {
+        for start in ["a", "/a", "https://a/", "A: b", "A b", "1"] {
+            let read = read(&[(&key, &format!("{start}\r\nSet-Cookie: hunter2"))]);
+            let shown = format!("{:?}", read.over(&[], &Host::default()));
+            assert!(!shown.contains(r"\n") && !shown.contains(r"\xa"), "{key}: {shown}");
+            assert!(read.findings().all(|finding| !key.to_lowercase().contains("password")
+                || !finding.message.contains("hunter2")));
+        }
+    }
+}
+
+#[test]
+fn every_name_leads_to_a_setting_and_is_in_the_docs() {
+    let docs = include_str!("../../../../docs/edge-settings.md");
+    for (name, meaning) in BUNKERWEB.all().chain(NGINX.all()) {
+        assert!(docs.contains(&format!("`{name}`")), "{name}");
+        if let Meaning::To(own) | Meaning::Implying(own, _) | Meaning::Via(own, _) = meaning {
+            assert!(catalogue::find(own).is_some(), "{own}");
+        }
+    }
+    SETTINGS.iter().for_each(|(name, ..)| assert!(docs.contains(&format!("`{name}`")), "{name}"));
+}

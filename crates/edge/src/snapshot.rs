@@ -1,0 +1,292 @@
+//! What the cluster holds, kept ready for building a route table. It does no I/O.
+
+use std::collections::{BTreeMap, HashMap};
+use std::sync::{Arc, Weak};
+
+use towline_api::{Namespace, ObjectName};
+use towline_kube::ObjectKey;
+
+use crate::backend::Backend;
+use crate::metrics::Tally;
+use crate::objects::{EndpointSlice, Ingress, IngressClass, Port, Secret, Service};
+use crate::passwords::Passwords;
+use crate::settings::{Annotations, is_setting};
+use crate::table::{Compiled, Contested, Source, Surroundings, Table, compile};
+use crate::vault::Vault;
+
+pub const CONTROLLER: &str = "towline.dev/edge";
+const CLASS_ANNOTATION: &str = "kubernetes.io/ingress.class";
+const DEFAULT_CLASS_ANNOTATION: &str = "ingressclass.kubernetes.io/is-default-class";
+
+/// Which Ingresses an edge serves, and what they may do.
+#[derive(Debug, Clone, Default)]
+pub struct Selection {
+    /// None for every Ingress.
+    pub class: Option<ObjectName>,
+    pub default_class: bool,
+    pub settings_namespace: Option<Namespace>,
+    pub allow_external_names: bool,
+}
+
+pub(crate) struct Known {
+    pub(crate) ingress: Ingress,
+    annotations: Annotations,
+    tally: Arc<Tally>,
+    /// None if it is not served, or has changed since the last table.
+    pub(crate) compiled: Option<Compiled>,
+}
+
+#[derive(Default)]
+pub(crate) struct Cluster {
+    pub(crate) services: HashMap<ObjectKey, Service>,
+    pub(crate) secrets: HashMap<ObjectKey, Vault>,
+    /// By Service, and then by their own name.
+    slices: HashMap<ObjectKey, BTreeMap<Arc<str>, EndpointSlice>>,
+    slice_services: HashMap<ObjectKey, ObjectKey>,
+    backends: HashMap<ObjectKey, Vec<(Port, Weak<Backend>)>>,
+    allow_external_names: bool,
+    /// As in a file, which need not hold all that it names.
+    pub(crate) is_partial: bool,
+}
+
+#[derive(Default)]
+pub(crate) struct Snapshot {
+    pub(crate) selection: Selection,
+    pub(crate) ingresses: BTreeMap<ObjectKey, Known>,
+    pub(crate) cluster: Cluster,
+    class: Option<IngressClass>,
+    /// Whether the last table is out of date.
+    pub(crate) is_changed: bool,
+}
+
+impl Cluster {
+    fn fill(&self, backend: &Backend, key: &ObjectKey, port: &Port) {
+        let service = self
+            .services
+            .get(key)
+            .filter(|service| self.allow_external_names || service.spec.external_name.is_empty());
+        backend.refresh(service, port, self.slices.get(key).into_iter().flat_map(BTreeMap::values));
+    }
+
+    fn refresh(&self, service: &ObjectKey) {
+        for (port, backend) in self.backends.get(service).into_iter().flatten() {
+            backend.upgrade().inspect(|backend| self.fill(backend, service, port));
+        }
+    }
+
+    pub(crate) fn set_service(&mut self, key: ObjectKey, service: Option<Service>) {
+        match service {
+            Some(service) => self.services.insert(key.clone(), service),
+            None => self.services.remove(&key),
+        };
+        self.refresh(&key);
+    }
+
+    pub(crate) fn set_slice(&mut self, key: ObjectKey, slice: Option<EndpointSlice>) {
+        let earlier = self.slice_services.remove(&key);
+        if let Some((service, slices)) =
+            earlier.as_ref().and_then(|service| Some((service, self.slices.get_mut(service)?)))
+        {
+            slices.remove(&key.name);
+            if slices.is_empty() {
+                self.slices.remove(service);
+            }
+        }
+        let later = slice.map(|slice| {
+            let service = ObjectKey::new(&key.namespace, &slice.metadata.labels.service);
+            self.slices.entry(service.clone()).or_default().insert(key.name.clone(), slice);
+            self.slice_services.insert(key, service.clone());
+            service
+        });
+        // Only now, so that no request sees the Service without the slice that has been replaced.
+        later
+            .iter()
+            .chain(earlier.iter().filter(|_| earlier != later))
+            .for_each(|service| self.refresh(service));
+    }
+}
+
+impl Surroundings for Cluster {
+    fn backend(&mut self, service: &ObjectKey, port: &Port) -> Arc<Backend> {
+        let ports = self.backends.entry(service.clone()).or_default();
+        if let Some(known) =
+            ports.iter().filter(|(its, _)| its == port).find_map(|(_, backend)| backend.upgrade())
+        {
+            return known;
+        }
+        let backend = Arc::default();
+        ports.push((port.clone(), Arc::downgrade(&backend)));
+        self.fill(&backend, service, port);
+        backend
+    }
+
+    fn passwords(&self, secret: &ObjectKey) -> Result<Option<Arc<Passwords>>, String> {
+        match self.secrets.get(secret) {
+            Some(vault) => vault.passwords().map(Some),
+            None if self.is_partial => Ok(None),
+            None => Err("it does not exist, or has no key named auth".to_owned()),
+        }
+    }
+}
+
+impl Snapshot {
+    pub(crate) fn new(selection: Selection) -> Self {
+        let cluster =
+            Cluster { allow_external_names: selection.allow_external_names, ..Cluster::default() };
+        Self { selection, cluster, is_changed: true, ..Self::default() }
+    }
+
+    fn gives_defaults(&self, key: &ObjectKey) -> bool {
+        self.selection
+            .settings_namespace
+            .as_ref()
+            .is_some_and(|namespace| namespace.as_str() == &*key.namespace)
+    }
+
+    fn forget(&mut self, is_stale: impl Fn(&Compiled) -> bool) {
+        self.ingresses
+            .values_mut()
+            .for_each(|known| drop(known.compiled.take_if(|compiled| is_stale(compiled))));
+        self.is_changed = true;
+    }
+
+    pub(crate) fn set_ingress(&mut self, key: ObjectKey, ingress: Option<Ingress>) {
+        let earlier = self.ingresses.remove(&key);
+        if let Some(mut ingress) = ingress {
+            ingress
+                .metadata
+                .annotations
+                .retain(|name, _| is_setting(name) || name == CLASS_ANNOTATION);
+            let known = match earlier {
+                Some(known)
+                    if (&known.ingress.metadata, &known.ingress.spec)
+                        == (&ingress.metadata, &ingress.spec) =>
+                {
+                    self.ingresses.insert(key, Known { ingress, ..known });
+                    return;
+                }
+                earlier => Known {
+                    annotations: Annotations::read(&key.namespace, &ingress.metadata.annotations),
+                    tally: earlier.map(|known| known.tally).unwrap_or_default(),
+                    compiled: None,
+                    ingress,
+                },
+            };
+            self.ingresses.insert(key.clone(), known);
+        }
+        self.is_changed = true;
+        if self.gives_defaults(&key) {
+            self.forget(|_| true);
+        }
+    }
+
+    pub(crate) fn set_class(&mut self, key: &ObjectKey, class: Option<IngressClass>) {
+        if self.selection.class.as_ref().is_some_and(|own| own.as_str() == &*key.name)
+            && self.class != class
+        {
+            self.class = class;
+            self.forget(|_| true);
+        }
+    }
+
+    /// The controller that the class belongs to, if that is another.
+    pub(crate) fn class_holder(&self) -> Option<&str> {
+        self.class
+            .as_ref()
+            .map(|class| &*class.spec.controller)
+            .filter(|controller| *controller != CONTROLLER)
+    }
+
+    pub(crate) fn set_secret(&mut self, key: ObjectKey, secret: Option<Secret>) {
+        let earlier = self.cluster.secrets.remove(&key);
+        let is_of_use = |secret: &Secret| {
+            [&secret.data, &secret.string_data].iter().any(|data| **data != Default::default())
+        };
+        let vault = match (secret, earlier) {
+            (Some(secret), Some(earlier)) if secret == earlier.secret => {
+                self.cluster.secrets.insert(key, earlier);
+                return;
+            }
+            (secret, None) if !secret.as_ref().is_some_and(is_of_use) => return,
+            (secret, earlier) => secret.map(|secret| Vault::new(secret, earlier.as_ref())),
+        };
+        self.cluster.secrets.extend(vault.map(|vault| (key.clone(), vault)));
+        self.forget(|compiled| compiled.password_secrets.contains(&key));
+    }
+
+    /// None if it has no class, and otherwise whether that is this edge's.
+    fn has_own_class(&self, ingress: &Ingress) -> Option<bool> {
+        let Some(own) = &self.selection.class else { return Some(true) };
+        let named = ingress
+            .spec
+            .ingress_class_name
+            .as_ref()
+            .or(ingress.metadata.annotations.get(CLASS_ANNOTATION))?;
+        Some(named == own.as_str() && self.class_holder().is_none())
+    }
+
+    pub(crate) fn table(&mut self, remembered: &Contested, last: &Table) -> Table {
+        let is_marked = |class: &IngressClass| {
+            class
+                .metadata
+                .annotations
+                .get(DEFAULT_CLASS_ANNOTATION)
+                .is_some_and(|value| value == "true")
+        };
+        let is_default = self.selection.default_class
+            || self.class_holder().is_none() && self.class.as_ref().is_some_and(is_marked);
+        let all = || {
+            self.ingresses
+                .iter()
+                .map(|(key, known)| (key, known, self.has_own_class(&known.ingress)))
+        };
+        let givers =
+            all().filter(|(key, _, is_own)| self.gives_defaults(key) && is_own.unwrap_or(true));
+        let defaults: Vec<_> = givers.map(|(_, known, _)| known.annotations.clone()).collect();
+        let stale = all()
+            .filter(|(_, known, is_own)| known.compiled.is_none() && is_own.unwrap_or(is_default));
+        let stale: Vec<_> =
+            stale.map(|(key, ..)| (key.clone(), self.gives_defaults(key))).collect();
+
+        let defaults: Vec<_> = defaults.iter().collect();
+        for (key, is_default) in &stale {
+            let Some(known) = self.ingresses.get_mut(key) else { continue };
+            let Known { ingress, annotations, tally, .. } = &*known;
+            let source = Source {
+                key,
+                ingress,
+                annotations,
+                defaults: &defaults,
+                is_default: *is_default,
+                tally,
+            };
+            known.compiled = Some(compile(source, &mut self.cluster));
+        }
+        self.cluster.backends.retain(|_, ports| {
+            ports.retain(|(_, backend)| backend.strong_count() > 0);
+            !ports.is_empty()
+        });
+        self.is_changed = false;
+        let claims = self.served().flat_map(|(_, _, compiled)| &compiled.claims);
+        let mut table = Table::build(claims, &self.cluster.secrets, (remembered, last));
+        table.tallies =
+            self.served().map(|(key, known, _)| (key.clone(), known.tally.clone())).collect();
+        table
+    }
+
+    pub(crate) fn served(&self) -> impl Iterator<Item = (&ObjectKey, &Known, &Compiled)> {
+        self.ingresses
+            .iter()
+            .filter_map(|(key, known)| Some((key, known, known.compiled.as_ref()?)))
+    }
+
+    /// Those whose findings are told, served or not.
+    pub(crate) fn unserved_defaults(&self) -> impl Iterator<Item = (&ObjectKey, &Annotations)> {
+        let givers = self.ingresses.iter().filter(|(key, known)| {
+            known.compiled.is_none()
+                && self.gives_defaults(key)
+                && self.has_own_class(&known.ingress).is_none()
+        });
+        givers.map(|(key, known)| (key, &known.annotations))
+    }
+}

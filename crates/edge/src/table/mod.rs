@@ -1,0 +1,162 @@
+//! The route table: built whole from what each Ingress claims, and swapped in memory. It does no I/O.
+
+mod compile;
+mod route;
+mod share;
+#[cfg(test)]
+mod tests;
+
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::sync::Arc;
+
+use rustls::sign::CertifiedKey;
+use towline_kube::ObjectKey;
+
+pub(crate) use self::compile::{Claim, Compiled, Source, Surroundings, compile};
+pub(crate) use self::route::{Route, Site};
+pub(crate) use self::share::Namespaces;
+use crate::finding::Finding;
+use crate::host::Host;
+use crate::metrics::Tally;
+use crate::settings::Acme;
+use crate::vault::{Identity, Vault};
+
+pub(crate) struct Entry {
+    pub(crate) route: Arc<Route>,
+    pub(crate) canary: Option<Arc<Route>>,
+}
+
+/// All that is served under one host.
+pub(crate) struct Server {
+    /// In the order in which they are tried.
+    entries: Vec<Entry>,
+    namespaces: Namespaces,
+    identity: Option<Identity>,
+    /// Whether plain HTTP is sent on to HTTPS, where a route's settings agree.
+    pub(crate) has_tls: bool,
+    pub(crate) answers_challenges: bool,
+}
+
+/// A certificate that is to be kept fresh by ACME.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub(crate) struct Order {
+    pub(crate) ingress: ObjectKey,
+    pub(crate) hosts: BTreeSet<Host>,
+    pub(crate) acme: Acme,
+}
+
+#[derive(Default)]
+pub(crate) struct Table {
+    servers: HashMap<Host, Server>,
+    has_wildcards: bool,
+    /// What `--default-certificate` names.
+    pub(crate) default_identity: Option<Identity>,
+    /// Of the ACME account's key, by which any replica answers a challenge.
+    pub(crate) thumbprint: Option<String>,
+    /// By their Secrets.
+    pub(crate) orders: BTreeMap<ObjectKey, Order>,
+    /// Those that come of two Ingresses meeting.
+    pub(crate) findings: Vec<(ObjectKey, Finding)>,
+    pub(crate) tallies: Vec<(ObjectKey, Arc<Tally>)>,
+}
+
+/// For hosts that several namespaces name.
+pub(crate) type Contested = BTreeMap<Host, Namespaces>;
+
+impl Table {
+    pub(crate) fn build<'a>(
+        claims: impl Iterator<Item = &'a Claim>,
+        secrets: &HashMap<ObjectKey, Vault>,
+        (remembered, last): (&Contested, &Self),
+    ) -> Self {
+        let mut by_host: HashMap<&Host, Vec<&Claim>> = HashMap::with_capacity(last.servers.len());
+        claims.for_each(|claim| by_host.entry(&claim.site.host).or_default().push(claim));
+        let mut table = Self { servers: HashMap::with_capacity(by_host.len()), ..Self::default() };
+        for (host, claims) in by_host {
+            let earlier =
+                [remembered.get(host), last.servers.get(host).map(|server| &server.namespaces)];
+            let share::Shared { entries, namespaces, trusted } =
+                share::share(claims, earlier, &mut table.findings);
+            let identity = trusted
+                .iter()
+                .find_map(|claim| secrets.get(claim.secret.as_ref()?)?.last_good())
+                .cloned();
+            let ordering =
+                trusted.iter().find(|claim| claim.site.settings.acme.is_on && host.is_exact());
+            if let Some(Claim { site, secret: Some(secret), .. }) = ordering {
+                let own = || Order {
+                    ingress: site.ingress.clone(),
+                    hosts: BTreeSet::new(),
+                    acme: site.settings.acme.clone(),
+                };
+                let order = table.orders.entry(secret.clone()).or_insert_with(own);
+                if site.ingress < order.ingress {
+                    *order = Order { hosts: std::mem::take(&mut order.hosts), ..own() };
+                }
+                order.hosts.insert(host.clone());
+            }
+            let has_tls = identity.is_some() || trusted.iter().any(|claim| claim.has_tls);
+            table.has_wildcards |= host.as_str().starts_with('*');
+            table.servers.insert(
+                host.clone(),
+                Server {
+                    entries,
+                    namespaces,
+                    identity,
+                    has_tls,
+                    answers_challenges: ordering.is_some(),
+                },
+            );
+        }
+        table
+    }
+
+    pub(crate) fn contested(&self) -> Contested {
+        let contested = self.servers.iter().filter(|(_, server)| server.namespaces.len() > 1);
+        contested.map(|(host, server)| (host.clone(), server.namespaces.clone())).collect()
+    }
+
+    pub(crate) fn closed_routes(&self) -> usize {
+        self.servers
+            .values()
+            .flat_map(|server| &server.entries)
+            .filter(|entry| entry.route.site.is_closed)
+            .count()
+    }
+
+    pub(crate) fn expiries(&self) -> impl Iterator<Item = (&Host, jiff::Timestamp)> {
+        self.servers
+            .iter()
+            .filter_map(|(host, server)| Some((host, server.identity.as_ref()?.leaf.not_after())))
+    }
+
+    pub(crate) fn server(&self, name: &str) -> Option<&Server> {
+        self.servers.get(name)
+    }
+
+    fn wildcard(&self, name: &str) -> Option<&Server> {
+        self.has_wildcards.then(|| self.servers.get(&*Host::wildcard_for(name)?))?
+    }
+
+    /// `name` is in lower case, and `path` is decoded.
+    pub(crate) fn find(&self, name: &str, path: &[u8]) -> Option<(&Server, &Entry)> {
+        fn within<'a>(server: Option<&'a Server>, path: &[u8]) -> Option<(&'a Server, &'a Entry)> {
+            Some((server?, server?.entries.iter().find(|entry| entry.route.matcher.matches(path))?))
+        }
+        within(self.server(name), path)
+            .or_else(|| within(self.wildcard(name), path))
+            .or_else(|| within(self.server(""), path))
+    }
+
+    /// For a client that asks for `name`.
+    pub(crate) fn certificate(&self, name: &str) -> Option<Arc<CertifiedKey>> {
+        let (default, hostless) = (self.default_identity.as_ref(), self.server(""));
+        let own = self.server(name).filter(|_| !name.is_empty());
+        // The operator's comes before a wildcard, which may be another namespace's.
+        let found = own.and_then(|own| {
+            own.identity.as_ref().or(default.filter(|default| default.leaf.covers(name)))
+        });
+        let found = found.or_else(|| self.wildcard(name)?.identity.as_ref()).or(default);
+        found.or_else(|| hostless?.identity.as_ref()).map(|identity| identity.key.clone())
+    }
+}

@@ -1,0 +1,84 @@
+//! `towline edge check`
+
+use std::path::PathBuf;
+
+use towline_api::{Namespace, ObjectName};
+use towline_edge::{Checked, Selection, check_cluster, check_files};
+use towline_kube::manifest;
+use towline_runtime::Failure;
+
+use crate::connection::Connection;
+use crate::output::{self, Format};
+
+const HELP: &str = "\
+Examples:
+  towline edge check                          # every Ingress of the cluster, whatever its class
+  towline edge check --class nginx -n shop
+  helm template shop ./chart | towline edge check -f - -o json
+
+It exits with 1 if there is a warning.";
+
+/// Report what an edge would warn of; it changes nothing
+#[derive(clap::Args)]
+#[command(after_help = HELP)]
+pub(crate) struct Args {
+    /// A YAML or JSON file, a folder of them, or - for stdin, in place of a cluster; may be repeated
+    #[arg(short, long = "filename", value_name = "PATH", num_args = 1.., conflicts_with_all = ["kubeconfig", "context"])]
+    files: Vec<PathBuf>,
+    #[command(flatten)]
+    connection: Connection,
+    /// Report only this namespace; in files, it is that of objects which name none [default: all]
+    #[arg(short, long)]
+    namespace: Option<Namespace>,
+    /// Only Ingresses of this class [default: all]
+    #[arg(long, value_name = "NAME")]
+    class: Option<ObjectName>,
+    /// With --class, also those that have none
+    #[arg(long)]
+    default_class: bool,
+    /// As for the edge
+    #[arg(long, value_name = "NS")]
+    settings_namespace: Option<Namespace>,
+    /// As for the edge
+    #[arg(long)]
+    allow_external_names: bool,
+    #[command(flatten)]
+    format: Format,
+}
+
+pub(super) async fn run(args: Args) -> Result<(), Failure> {
+    let Args { class, default_class, settings_namespace, allow_external_names, namespace, .. } =
+        args;
+    let (selection, namespace) = (
+        Selection { class, default_class, settings_namespace, allow_external_names },
+        namespace.as_ref().map(Namespace::as_str),
+    );
+    let mut checked = match args.files.is_empty() {
+        true => check_cluster(args.connection.client().await?, selection).await?,
+        false => {
+            check_files(&manifest::read(&args.files)?, namespace.unwrap_or("default"), selection)?
+        }
+    };
+    checked.retain(|one| namespace.is_none_or(|namespace| namespace == &*one.namespace));
+    if args.format.is_json() {
+        output::json(&checked)?;
+    } else {
+        let lines = checked.iter().flat_map(|Checked { namespace, name, findings }| {
+            findings.iter().map(move |finding| {
+                format!("{namespace}/{name}: {:?}: {}", finding.reason, finding.message)
+            })
+        });
+        output::lines(lines)?;
+    }
+    let (all, warned) =
+        (checked.len(), checked.iter().filter(|one| !one.findings.is_empty()).count());
+    let closed =
+        checked.iter().filter(|one| one.findings.iter().any(|finding| finding.closes)).count();
+    let summary =
+        format!("Ingresses: {all}, with warnings: {warned}, with closed routes: {closed}");
+    if warned > 0 {
+        return Err(Failure::failed(summary));
+    }
+    output::note(summary);
+    Ok(())
+}

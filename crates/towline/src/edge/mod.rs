@@ -1,0 +1,247 @@
+//! `towline edge`
+
+mod check;
+
+use std::net::SocketAddr;
+use std::num::{NonZeroU16, NonZeroU32};
+use std::path::PathBuf;
+
+use clap::builder::BoolishValueParser;
+use towline_api::{Namespace, ObjectName, Period, WebUrl};
+use towline_edge::{
+    AcmeOptions, Address, Networks, Options, Publish, RedisUrl, Selection, Traffic,
+};
+use towline_kube::{Client, ObjectKey, Source};
+use towline_runtime::{Failure, files};
+
+use crate::connection::namespace_of;
+use crate::server::{self, Logging};
+
+const LETS_ENCRYPT: &str = "https://acme-v02.api.letsencrypt.org/directory";
+const LETS_ENCRYPT_STAGING: &str = "https://acme-staging-v02.api.letsencrypt.org/directory";
+/// Unless it is told otherwise, since each has its own connections to every backend.
+const MOST_THREADS: NonZeroU16 = NonZeroU16::new(16).expect("it is not zero");
+
+const HELP: &str = "\
+Examples:
+  towline edge --default-class --http :8080 --https :8443
+  towline edge --publish-service towline/towline-edge --health-listen :9090 --access-log -
+  towline edge --proxy-protocol --trusted-proxies 10.0.0.0/24
+  towline edge check -f k8s/";
+
+/// Run the edge, an ingress controller
+#[derive(clap::Args)]
+#[command(after_help = HELP, args_conflicts_with_subcommands = true)]
+pub(crate) struct Command {
+    #[command(subcommand)]
+    other: Option<Other>,
+    #[command(flatten)]
+    args: Args,
+}
+
+#[derive(clap::Subcommand)]
+enum Other {
+    Check(check::Args),
+}
+
+#[derive(clap::Args)]
+struct Args {
+    /// Serve the Ingresses of this class
+    #[arg(long, env = "TOWLINE_CLASS", value_name = "NAME", default_value = "towline")]
+    class: ObjectName,
+    /// Also serve Ingresses that have no class
+    #[arg(long, env = "TOWLINE_DEFAULT_CLASS", value_parser = BoolishValueParser::new())]
+    default_class: bool,
+    /// The Ingresses in this namespace set the defaults for all hosts
+    #[arg(long, env = "TOWLINE_SETTINGS_NAMESPACE", value_name = "NS")]
+    settings_namespace: Option<Namespace>,
+    /// Let an Ingress lead to an ExternalName Service, and so to any host that the edge reaches
+    #[arg(long, env = "TOWLINE_ALLOW_EXTERNAL_NAMES", value_parser = BoolishValueParser::new())]
+    allow_external_names: bool,
+    /// Where to listen for HTTP
+    #[arg(long, env = "TOWLINE_HTTP", value_name = "ADDR", default_value = "[::]:80", value_parser = server::listen_address)]
+    http: SocketAddr,
+    /// Where to listen for HTTPS
+    #[arg(long, env = "TOWLINE_HTTPS", value_name = "ADDR", default_value = "[::]:443", value_parser = server::listen_address)]
+    https: SocketAddr,
+    /// Serve /readyz, /livez and /metrics here, in plain HTTP
+    #[arg(long, env = "TOWLINE_HEALTH_LISTEN", value_name = "ADDR", value_parser = server::listen_address)]
+    health_listen: Option<SocketAddr>,
+    /// Put this Service's addresses in the status of Ingresses
+    #[arg(long, env = "TOWLINE_PUBLISH_SERVICE", value_name = "NS/NAME", value_parser = object_key)]
+    publish_service: Option<ObjectKey>,
+    /// Put these there instead [default: the address at which it listens]
+    #[arg(
+        long,
+        env = "TOWLINE_PUBLISH_ADDRESS",
+        value_name = "ADDRESS,...",
+        value_delimiter = ',',
+        conflicts_with = "publish_service"
+    )]
+    publish_address: Vec<Address>,
+    /// The Secret for hosts that have no certificate [default: one that nobody trusts]
+    #[arg(long, env = "TOWLINE_DEFAULT_CERTIFICATE", value_name = "NS/NAME", value_parser = object_key)]
+    default_certificate: Option<ObjectKey>,
+    /// Believe these about the client's address
+    #[arg(long, env = "TOWLINE_TRUSTED_PROXIES", value_name = "CIDR,...")]
+    trusted_proxies: Option<Networks>,
+    /// The trusted proxies start each connection with a PROXY header
+    #[arg(long, env = "TOWLINE_PROXY_PROTOCOL", value_parser = BoolishValueParser::new())]
+    proxy_protocol: bool,
+    /// Close connections past this many
+    #[arg(long, env = "TOWLINE_MAX_CONNECTIONS", value_name = "N", default_value = "20000")]
+    max_connections: NonZeroU32,
+    /// Close one address's connections past this many
+    #[arg(long, env = "TOWLINE_CONNECTIONS_PER_ADDRESS", value_name = "N")]
+    connections_per_address: Option<NonZeroU32>,
+    /// Close one address's new connections past this many in a second
+    #[arg(long, env = "TOWLINE_CONNECTION_RATE", value_name = "N")]
+    connection_rate: Option<NonZeroU32>,
+    /// Share rates and bans through this Redis or Valkey; keep a password in the variable
+    #[arg(long, env = "TOWLINE_REDIS", value_name = "URL", hide_env_values = true)]
+    redis: Option<String>,
+    /// The ACME directory [default: Let's Encrypt]
+    #[arg(long, env = "TOWLINE_ACME_DIRECTORY", value_name = "URL")]
+    acme_directory: Option<WebUrl>,
+    /// The one for Ingresses that ask for staging [default: --acme-directory, or Let's Encrypt's staging]
+    #[arg(long, env = "TOWLINE_ACME_STAGING_DIRECTORY", value_name = "URL")]
+    acme_staging_directory: Option<WebUrl>,
+    /// The private CA of the directory's server
+    #[arg(long, env = "TOWLINE_ACME_CA", value_name = "FILE")]
+    acme_ca: Option<PathBuf>,
+    /// The account's contact [default: that of the Ingress which is ordered for]
+    #[arg(long, env = "TOWLINE_ACME_EMAIL", value_name = "ADDRESS", value_parser = towline_edge::email)]
+    acme_email: Option<String>,
+    /// The wait after an order has failed; it doubles
+    #[arg(long, env = "TOWLINE_ACME_RETRY", value_name = "DURATION", default_value = "5m")]
+    acme_retry: Period,
+    /// Add a line of JSON for each request to this file, or - for stdout
+    #[arg(long, env = "TOWLINE_ACCESS_LOG", value_name = "FILE")]
+    access_log: Option<PathBuf>,
+    /// How many threads serve requests [default: one for each processor, up to 16]
+    #[arg(long, env = "TOWLINE_THREADS", value_name = "N")]
+    threads: Option<NonZeroU16>,
+    /// How long it still takes connections after SIGTERM, while /readyz fails
+    #[arg(long, env = "TOWLINE_DRAIN_DELAY", value_name = "DURATION", default_value = "0s")]
+    drain_delay: Period,
+    /// How long open requests and WebSockets may go on after that
+    #[arg(long, env = "TOWLINE_DRAIN_TIMEOUT", value_name = "DURATION", default_value = "25s")]
+    drain_timeout: Period,
+    /// The cluster's kubeconfig [default: as for kubectl, or else the pod's service account]
+    #[arg(long, env = "TOWLINE_KUBECONFIG", value_name = "FILE")]
+    kubeconfig: Option<PathBuf>,
+    /// The kubeconfig's context [default: its current one]
+    #[arg(long, env = "TOWLINE_CONTEXT", value_name = "NAME")]
+    context: Option<String>,
+    /// Where its Lease and its Secret are [default: the pod's, or the context's]
+    #[arg(short, long, env = "TOWLINE_NAMESPACE")]
+    namespace: Option<Namespace>,
+    #[command(flatten)]
+    logging: Logging,
+}
+
+fn object_key(text: &str) -> Result<ObjectKey, String> {
+    let (namespace, name) = text.split_once('/').ok_or("write it as NAMESPACE/NAME")?;
+    namespace
+        .parse::<Namespace>()
+        .and(name.parse::<ObjectName>())
+        .map_err(|problem| problem.to_string())?;
+    Ok(ObjectKey::new(namespace, name))
+}
+
+impl Args {
+    fn traffic(&self) -> Result<Traffic, Failure> {
+        let trusted_proxies = self.trusted_proxies.clone().unwrap_or_default();
+        if self.proxy_protocol && trusted_proxies.is_empty() {
+            return Err(Failure::input(
+                "--proxy-protocol needs --trusted-proxies, the addresses of the load balancer",
+            ));
+        }
+        // Parsed here, since clap would quote it in an error.
+        let redis = self
+            .redis
+            .as_deref()
+            .map(str::parse::<RedisUrl>)
+            .transpose()
+            .map_err(|rule| Failure::input(format!("--redis: {rule}")))?;
+        if redis.as_ref().is_some_and(RedisUrl::has_password)
+            && std::env::args_os().any(|word| word.to_string_lossy().starts_with("--redis"))
+        {
+            tracing::warn!(
+                "the password in --redis shows in process lists; put the URL in TOWLINE_REDIS instead"
+            );
+        }
+        let processors =
+            std::thread::available_parallelism().ok().and_then(|count| count.try_into().ok());
+        Ok(Traffic {
+            threads: self
+                .threads
+                .unwrap_or(processors.unwrap_or(NonZeroU16::MIN).min(MOST_THREADS)),
+            max_connections: self.max_connections.get(),
+            connections_per_address: self.connections_per_address,
+            connection_rate: self.connection_rate,
+            trusted_proxies,
+            proxy_protocol: self.proxy_protocol,
+            redis,
+        })
+    }
+
+    fn acme(&self) -> Result<AcmeOptions, Failure> {
+        let or = |given: Option<&WebUrl>, usual: &str| {
+            given.cloned().map_or_else(|| usual.parse().map_err(Failure::failed), Ok)
+        };
+        Ok(AcmeOptions {
+            directory: or(self.acme_directory.as_ref(), LETS_ENCRYPT)?,
+            staging_directory: or(
+                self.acme_staging_directory.as_ref().or(self.acme_directory.as_ref()),
+                LETS_ENCRYPT_STAGING,
+            )?,
+            ca: self
+                .acme_ca
+                .as_deref()
+                .map(files::read_certificates)
+                .transpose()?
+                .unwrap_or_default(),
+            email: self.acme_email.clone(),
+            retry: self.acme_retry.max(Period::from_secs(1)),
+        })
+    }
+
+    fn options(&self, client: &Client) -> Result<Options, Failure> {
+        let addresses = Some(self.publish_address.clone())
+            .filter(|all| !all.is_empty())
+            .map(Publish::Addresses);
+        Ok(Options {
+            selection: Selection {
+                class: Some(self.class.clone()),
+                default_class: self.default_class,
+                settings_namespace: self.settings_namespace.clone(),
+                allow_external_names: self.allow_external_names,
+            },
+            namespace: self.namespace.clone().map_or_else(|| namespace_of(client), Ok)?,
+            http: self.http,
+            https: self.https,
+            health_listen: self.health_listen,
+            publish: self.publish_service.clone().map(Publish::Service).or(addresses),
+            default_certificate: self.default_certificate.clone(),
+            traffic: self.traffic()?,
+            acme: self.acme()?,
+            access_log: self.access_log.clone(),
+            drain_delay: self.drain_delay,
+            drain_timeout: self.drain_timeout,
+        })
+    }
+}
+
+pub(crate) fn run(Command { other, args }: Command) -> Result<(), Failure> {
+    if let Some(Other::Check(args)) = other {
+        return crate::on_one_thread(check::run(args));
+    }
+    server::run(&args.logging, tokio::runtime::Builder::new_current_thread(), async |stop| {
+        let client =
+            Client::as_its_user(Source::find(args.kubeconfig.clone(), args.context.clone())?)
+                .await?;
+        let options = args.options(&client)?;
+        towline_edge::run(client, options, stop).await
+    })
+}
