@@ -216,6 +216,11 @@ impl Asked {
             Call::AddCluster => {
                 let NewCluster { name, labels, ttl } = parse(&self.body)?;
                 enrol::check_join_ttl(ttl)?;
+                if hub.plane_named(name.as_str()).is_some() {
+                    return Err(Status::conflict(format!(
+                        "there is a plane \"{name}\", which is the cluster of that name; choose another name"
+                    )));
+                }
                 let cluster = hub.fleet.add(&hub.store, name.clone(), labels).await?;
                 self.entry.set_made(&name);
                 self.did(format_args!("added cluster \"{name}\""));

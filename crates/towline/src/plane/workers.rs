@@ -31,6 +31,12 @@ pub(super) async fn join(
         joining.expires,
         joining.version
     ));
+    let host = joining.token.hub.host();
+    if host == "localhost" || host.parse().is_ok_and(|ip: std::net::IpAddr| ip.is_loopback()) {
+        output::warning(
+            "only this machine reaches the hub at that URL; give the hub another --url, or the worker --hub",
+        );
+    }
     output::lines(
         [format!("kubelet {}", kubelet_flags(node)), "towline worker --data-dir .".to_owned()]
             .into_iter(),

@@ -33,6 +33,8 @@ fn a_backup_restores_and_clones_unless_it_is_damaged(_: &World) -> Result<()> {
         )
     };
     assert_eq!(listed()?, ids[1..]);
+    assert_fails(hub.cli("plane backups other").run()?, 1, "there is no plane \"other\"");
+    assert_fails(hub.cli("cluster add dev").run()?, 1, "there is a plane \"dev\"");
 
     let file = hub.file(&format!("plane-backups/dev/{}.backup", ids[2]));
     let whole = fs::read(&file)?;
