@@ -14,6 +14,11 @@ use crate::{
     signal,
 };
 
+pub(crate) const OPENSSL: (&str, &str) = (
+    "openssl-3.6.5-h781a0a9_0.conda",
+    "9c1533f1cf784f0e250919c0c9762d0b0e6bc727a79290ffb7cea1ceca1d038c",
+);
+
 /// The server, and the libraries that it loads.
 const PACKAGES: &[(&str, &str)] = &[
     (
@@ -72,10 +77,7 @@ const PACKAGES: &[(&str, &str)] = &[
         "openldap-2.6.13-hbde042b_0.conda",
         "21c4f6c7f41dc9bec2ea2f9c80440d9a4d45a6f2ac13243e658f10dcf1044146",
     ),
-    (
-        "openssl-3.6.5-h781a0a9_0.conda",
-        "9c1533f1cf784f0e250919c0c9762d0b0e6bc727a79290ffb7cea1ceca1d038c",
-    ),
+    OPENSSL,
     (
         "zstd-1.5.7-hb78ec9c_7.conda",
         "47d682b9f6d6ec9eb1a6e6c3e75ea6273e899e78fb7fc59f81d39745009fbc60",

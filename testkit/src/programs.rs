@@ -23,7 +23,7 @@ pub struct Package {
 const ETCD: Package = Package {
     file: "etcd-3.4.16-ha8f183a_0.tar.bz2",
     sha256: "0ecaf7feef2caa0eb0d9f7fb5054c40a54d269167020ec870f8697617361e8a4",
-    programs: &["etcd"],
+    programs: &["etcd", "etcdctl"],
 };
 const SERVER: Package = Package {
     file: "kubernetes-server-1.34.3-h6950dcc_0.conda",

@@ -1,7 +1,7 @@
 //! `cargo xtask test` and `cargo xtask lint`.
 
 use anyhow::Result;
-use towline_testkit::{Postgres, Provider, is_root, programs};
+use towline_testkit::{Postgres, Provider, Valkey, is_root, programs};
 
 use crate::cargo::{cargo, show, tool};
 use crate::{debian, demo_check, package_check};
@@ -13,6 +13,7 @@ const PYTHON_SCRIPTS: &str = "crates/towline/tests/e2e/watch.py crates/towline/t
 pub(crate) fn test(filter: Option<&str>) -> Result<()> {
     programs::fetch(programs::ALL)?;
     Postgres::fetch()?;
+    Valkey::fetch()?;
     if is_root() {
         debian::install(&[debian::NODE, debian::TESTS].concat())?;
         debian::install_npm()?;

@@ -14,8 +14,17 @@ pub(crate) const NODE: &[&str] = &[
     "runc",
     "nginx",
 ];
-pub(crate) const TESTS: &[&str] =
-    &["chromium", "curl", "openssl", "python3-venv", "skopeo", "systemd", "tinyproxy-bin"];
+pub(crate) const TESTS: &[&str] = &[
+    "apache2-utils",
+    "chromium",
+    "curl",
+    "openssl",
+    "pebble",
+    "python3-venv",
+    "skopeo",
+    "systemd",
+    "tinyproxy-bin",
+];
 pub(crate) const LINTS: &[&str] = &["python3-venv", "shellcheck"];
 pub(crate) const BENCHMARKS: &[&str] = &["nginx", "openssh-client", "openssh-server", "wrk"];
 

@@ -249,3 +249,20 @@ fn a_guard_that_cannot_be_kept_closes_its_own_routes_or_as_a_default_all() {
     snapshot.set_ingress(ObjectKey::new("ops", "all"), None);
     assert_eq!(closed(&mut snapshot), [false, false]);
 }
+
+#[test]
+fn an_ingress_with_no_class_is_served_once_the_class_is_the_default() {
+    let mut snapshot =
+        Snapshot::new(Selection { class: Some("own".parse().unwrap()), ..Selection::default() });
+    put(&mut snapshot, "n/a", 1, &["h Prefix /"], json!({}));
+    for (name, controller, is_default, expected) in [
+        ("own", crate::CONTROLLER, "false", ""),
+        ("other", crate::CONTROLLER, "true", ""),
+        ("own", crate::CONTROLLER, "true", "n/a"),
+        ("own", "another", "true", ""),
+    ] {
+        let class = json!({"metadata": {"annotations": {"ingressclass.kubernetes.io/is-default-class": is_default}}, "spec": {"controller": controller}});
+        snapshot.set_class(&ObjectKey::new("", name), Some(serde_json::from_value(class).unwrap()));
+        assert_routes(&first(&mut snapshot), &[("h/", expected)]);
+    }
+}

@@ -22,6 +22,7 @@ mod audit;
 mod backup;
 mod comparison;
 mod doctor;
+mod edge;
 mod enrolment;
 mod faults;
 mod grants;
@@ -143,6 +144,10 @@ fn assert_says(text: &str, expected: &str) {
 }
 
 fn main() -> ExitCode {
+    if let Ok(name) = std::env::var(edge::echo::VARIABLE) {
+        edge::echo::in_a_pod(name).unwrap();
+        return ExitCode::SUCCESS;
+    }
     let mut arguments = Arguments::from_args();
     // Most tests wait on other processes, so two cores carry more than two.
     arguments.test_threads.get_or_insert(3);
@@ -164,6 +169,14 @@ fn main() -> ExitCode {
         plane::backups::TESTS,
         plane::extensions::TESTS,
         plane::refusals::TESTS,
+        edge::churn::TESTS,
+        edge::specification::TESTS,
+        edge::certificates::TESTS,
+        edge::protocols::TESTS,
+        edge::settings::TESTS,
+        edge::input::TESTS,
+        edge::abuse::TESTS,
+        edge::check::TESTS,
         doctor::TESTS,
         page::TESTS,
         wait::causes::TESTS,

@@ -1,0 +1,362 @@
+//! The edge, on the shared node. Each test has a namespace, and an edge with a class of that name.
+
+pub(crate) mod abuse;
+pub(crate) mod certificates;
+pub(crate) mod check;
+pub(crate) mod churn;
+pub(crate) mod echo;
+pub(crate) mod input;
+pub(crate) mod protocols;
+pub(crate) mod settings;
+pub(crate) mod specification;
+
+use std::cell::{Cell, RefCell};
+use std::io::{Read, Write};
+use std::net::TcpStream;
+use std::process::Command;
+use std::time::Duration;
+
+use anyhow::{Context, Result, ensure};
+use serde_json::{Value, json};
+use towline_testkit::{
+    Island, Process, Run, ServerCertificate, command, eventually, free_port, scratch,
+};
+
+use self::echo::Echo;
+use crate::space::Space;
+use crate::{World, binary};
+
+struct Edge {
+    process: Process,
+    http: u16,
+    https: u16,
+    health: u16,
+    _dir: tempfile::TempDir,
+}
+
+#[derive(Debug)]
+struct Got {
+    status: u16,
+    /// The status line, and then each header with its name in lower case.
+    head: Vec<String>,
+    body: String,
+}
+
+impl Got {
+    fn parse(text: &str) -> Result<Self> {
+        let (head, body) = text
+            .trim_start_matches("HTTP/1.1 100 Continue\r\n\r\n")
+            .split_once("\r\n\r\n")
+            .with_context(|| format!("no response: {text:?}"))?;
+        let status = head.split(' ').nth(1).unwrap_or_default().trim().parse()?;
+        Ok(Self { status, head: head.lines().map(str::to_owned).collect(), body: body.to_owned() })
+    }
+
+    fn header(&self, name: &str) -> Option<&str> {
+        self.head.iter().find_map(|line| line.strip_prefix(name)?.strip_prefix(": "))
+    }
+
+    /// What the backend was asked.
+    #[track_caller]
+    fn seen(&self) -> Value {
+        serde_json::from_str(&self.body).unwrap_or_else(|_| panic!("no backend answered: {self:?}"))
+    }
+
+    /// The backend's name, or else the status.
+    fn by(&self) -> String {
+        let seen: Value = serde_json::from_str(&self.body).unwrap_or_default();
+        seen["name"].as_str().map_or_else(|| self.status.to_string(), str::to_owned)
+    }
+}
+
+impl Edge {
+    /// Any name leads to the edge: port 80 to its HTTP, and 443 to its HTTPS.
+    fn curl(&self, url: &str, more: &[&str]) -> Command {
+        let mut curl = command("curl");
+        curl.args([
+            "--silent",
+            "--show-error",
+            "--include",
+            "--path-as-is",
+            "--globoff",
+            "--max-time",
+            "100",
+        ]);
+        for (from, to) in [(80, self.http), (443, self.https)] {
+            curl.arg("--connect-to").arg(format!(":{from}:127.0.0.1:{to}"));
+        }
+        curl.args(more).arg(url);
+        curl
+    }
+
+    fn ask(&self, url: &str, more: &[&str]) -> Result<Got> {
+        Got::parse(&self.curl(url, more).ok()?)
+    }
+
+    fn get(&self, url: &str) -> Result<Got> {
+        self.ask(url, &[])
+    }
+
+    /// Until that backend answers, or the edge with that status.
+    fn until(&self, url: &str, more: &[&str], by: &str) -> Result<Got> {
+        eventually(&format!("{url} is answered by {by}"), || {
+            let got = self.ask(url, more)?;
+            ensure!(got.by() == by, "{got:?}\n{}", self.process.log());
+            Ok(got)
+        })
+    }
+
+    fn connect(&self) -> Result<TcpStream> {
+        let stream = TcpStream::connect(("127.0.0.1", self.http))?;
+        stream.set_read_timeout(Some(Duration::from_secs(100)))?;
+        Ok(stream)
+    }
+
+    /// All that comes back until the edge closes.
+    fn raw(&self, sent: &str) -> Result<String> {
+        let (mut stream, mut all) = (self.connect()?, Vec::new());
+        // The edge may refuse it before it has all been sent.
+        let _ = stream.write_all(sent.as_bytes());
+        match stream.read_to_end(&mut all) {
+            Err(error) if error.kind() != std::io::ErrorKind::ConnectionReset => Err(error.into()),
+            _ => Ok(String::from_utf8_lossy(&all).into_owned()),
+        }
+    }
+
+    fn probe(&self, path: &str) -> Result<String> {
+        command("curl")
+            .args([
+                "--silent",
+                "--fail-with-body",
+                &format!("http://127.0.0.1:{}{path}", self.health),
+            ])
+            .ok()
+    }
+}
+
+fn backend(service: &str) -> Value {
+    json!({"service": {"name": service, "port": {"number": 80}}})
+}
+
+/// Each is `HOST TYPE PATH SERVICE`.
+fn rules(all: &[&str]) -> Value {
+    let rule = |rule: &&str| {
+        let [host, kind, path, service] = Vec::from_iter(rule.split(' '))[..] else {
+            panic!("{rule}")
+        };
+        json!({"host": host, "http": {"paths": [{"path": path, "pathType": kind, "backend": backend(service)}]}})
+    };
+    json!({"rules": Vec::from_iter(all.iter().map(rule))})
+}
+
+struct Stand<'a> {
+    space: Space<'a>,
+    /// Its edges' class.
+    class: String,
+    echoes: RefCell<Vec<Echo>>,
+    marks: Cell<u32>,
+}
+
+impl<'a> Stand<'a> {
+    /// The test runs inside the island's network.
+    fn on(island: &'a Island, test: impl FnOnce(&Self) -> Result<()> + Send) -> Result<()> {
+        island.inside.enter(|| {
+            let space = Space::new(&island.cluster.direct)?;
+            test(&Self {
+                class: space.name.clone(),
+                space,
+                echoes: RefCell::default(),
+                marks: Cell::new(0),
+            })
+        })
+    }
+
+    fn shared(world: &'a World, test: impl FnOnce(&Self) -> Result<()> + Send) -> Result<()> {
+        Self::on(&world.site()?.island, test)
+    }
+
+    /// Another namespace, for the same edges.
+    fn beside(&self) -> Result<Self> {
+        Ok(Self {
+            space: Space::new(self.space.via)?,
+            class: self.class.clone(),
+            echoes: RefCell::default(),
+            marks: Cell::new(0),
+        })
+    }
+
+    fn edge(&self, flags: &[&str]) -> Result<Edge> {
+        self.edge_with(flags, &[])
+    }
+
+    fn edge_with(&self, flags: &[&str], variables: &[(&str, &str)]) -> Result<Edge> {
+        let (dir, [http, https, health]) =
+            (scratch("edge")?, [free_port()?, free_port()?, free_port()?]);
+        let mut edge = command(binary());
+        edge.args(["edge", "--class", &self.class, "-n", &self.class]).args(flags);
+        for (flag, port) in [("--http", http), ("--https", https), ("--health-listen", health)] {
+            edge.args([flag, &format!("127.0.0.1:{port}")]);
+        }
+        edge.env("KUBECONFIG", self.space.via.kubeconfig()).envs(variables.iter().copied());
+        let mut edge = Edge {
+            process: Process::start(&mut edge, &dir.path().join("log"))?,
+            http,
+            https,
+            health,
+            _dir: dir,
+        };
+        eventually("the edge is ready", || {
+            if edge.process.exit_status().is_some() {
+                Ok(String::new())
+            } else {
+                edge.probe("/readyz")
+            }
+        })?;
+        edge.process.check()?;
+        Ok(edge)
+    }
+
+    fn apply(&self, objects: &[Value]) -> Result<()> {
+        self.space.apply(&json!({"apiVersion": "v1", "kind": "List", "items": objects}).to_string())
+    }
+
+    /// A Service whose endpoints are these ports of the node.
+    fn service(&self, name: &str, ports: &[u16]) -> Result<()> {
+        let slice = |(number, port): (usize, &u16)| {
+            json!({
+                "apiVersion": "discovery.k8s.io/v1", "kind": "EndpointSlice", "addressType": "IPv4",
+                "metadata": {"name": format!("{name}-{number}"), "labels": {"kubernetes.io/service-name": name}},
+                "ports": [{"port": port}], "endpoints": [{"addresses": [Island::NODE_IP]}],
+            })
+        };
+        let service = json!({"apiVersion": "v1", "kind": "Service", "metadata": {"name": name}, "spec": {"clusterIP": "None", "ports": [{"port": 80}]}});
+        self.apply(&Vec::from_iter(ports.iter().enumerate().map(slice).chain([service])))
+    }
+
+    /// A Service with a backend for each of `names`. It returns their ports.
+    fn echoes(&self, service: &str, names: &[&str]) -> Result<Vec<u16>> {
+        let echoes = names
+            .iter()
+            .map(|name| Echo::start(Island::NODE_IP, name))
+            .collect::<Result<Vec<_>>>()?;
+        let ports = Vec::from_iter(echoes.iter().map(|echo| echo.port));
+        self.echoes.borrow_mut().extend(echoes);
+        self.service(service, &ports).map(|()| ports)
+    }
+
+    /// A Deployment and its Service, whose port 80 is named `http`. The pods run this very program.
+    fn pods(&self, name: &str, replicas: u32) -> Result<()> {
+        let program = std::env::current_exe()?;
+        let mounts = [
+            (program.to_string_lossy(), "/echo"),
+            ("/lib".into(), "/lib"),
+            ("/lib64".into(), "/lib64"),
+        ];
+        let volumes =
+            mounts.iter().map(|(from, to)| json!({"name": to[1..], "hostPath": {"path": from}}));
+        let container = json!({
+            "name": "echo", "image": "busybox:local", "command": ["/echo"], "env": [{"name": echo::VARIABLE, "value": name}],
+            "ports": [{"name": "web", "containerPort": 8080}], "readinessProbe": {"tcpSocket": {"port": 8080}, "periodSeconds": 1},
+            "volumeMounts": mounts.clone().map(|(_, to)| json!({"name": to[1..], "mountPath": to, "readOnly": true})),
+        });
+        let (labels, pod) = (
+            json!({"app": name}),
+            json!({"containers": [container], "volumes": Vec::from_iter(volumes), "terminationGracePeriodSeconds": 5}),
+        );
+        let spec = json!({"replicas": replicas, "selector": {"matchLabels": labels}, "template": {"metadata": {"labels": labels}, "spec": pod}});
+        self.apply(&[
+            json!({"apiVersion": "apps/v1", "kind": "Deployment", "metadata": {"name": name}, "spec": spec}),
+            json!({"apiVersion": "v1", "kind": "Service", "metadata": {"name": name}, "spec": {"selector": labels, "ports": [{"name": "http", "port": 80, "targetPort": "web"}]}}),
+        ])
+    }
+
+    /// An annotation with no prefix is under `towline.dev/`, and `b/` and `n/` stand for the other two.
+    fn object(&self, name: &str, annotations: &[(&str, &str)], mut spec: Value) -> Value {
+        let in_full = |(key, value): &(&str, &str)| {
+            let key = match key.split_once('/') {
+                None => format!("towline.dev/{key}"),
+                Some(("b", name)) => format!("bunkerweb.io/{name}"),
+                Some(("n", name)) => format!("nginx.ingress.kubernetes.io/{name}"),
+                Some(_) => (*key).to_owned(),
+            };
+            (key, json!(value))
+        };
+        spec.as_object_mut().unwrap().entry("ingressClassName").or_insert(json!(self.class));
+        let annotations = serde_json::Map::from_iter(annotations.iter().map(in_full));
+        json!({"apiVersion": "networking.k8s.io/v1", "kind": "Ingress", "metadata": {"name": name, "annotations": annotations}, "spec": spec})
+    }
+
+    /// All of the host `name`, to the Service `web`.
+    fn site(&self, name: &str, annotations: &[(&str, &str)]) -> Value {
+        self.object(name, annotations, rules(&[&format!("{name} Prefix / web")]))
+    }
+
+    /// Returns once each edge has these Ingresses, and the endpoints of `web`.
+    fn serve(&self, edges: &[&Edge], ingresses: &[Value]) -> Result<()> {
+        let mark = format!("mark{}.{}", self.marks.replace(self.marks.get() + 1), self.space.name);
+        self.apply(
+            &[
+                ingresses,
+                &[self.site(&mark, &[("request-header.x-mark", &mark), ("profile", "none")])],
+            ]
+            .concat(),
+        )?;
+        edges.iter().try_for_each(|edge| {
+            eventually("the edge has caught up", || {
+                let got = edge.get(&format!("http://{mark}/"))?;
+                ensure!(
+                    got.status == 200 && got.seen()["headers"]["x-mark"] == mark,
+                    "{got:?}\n{}",
+                    edge.process.log()
+                );
+                Ok(())
+            })
+        })
+    }
+
+    fn secret(&self, name: &str, data: Value) -> Result<()> {
+        self.apply(&[json!({"apiVersion": "v1", "kind": "Secret", "metadata": {"name": name}, "stringData": data})])
+    }
+
+    /// It returns the file of its CA too.
+    fn certificate(&self, name: &str, host: &str) -> Result<(ServerCertificate, String)> {
+        let files = ServerCertificate::new(host)?;
+        let [certificate, key] =
+            [files.certificate(), files.key()].map(|file| std::fs::read_to_string(file).unwrap());
+        self.secret(name, json!({"tls.crt": certificate, "tls.key": key}))?;
+        let ca = files.ca().display().to_string();
+        Ok((files, ca))
+    }
+
+    /// All of an Ingress's Events as `TYPE REASON MESSAGE`, once they hold each of `expected`.
+    fn events(&self, ingress: &str, expected: &[&str]) -> Result<String> {
+        let query = format!(
+            "get events --field-selector involvedObject.kind=Ingress,involvedObject.name={ingress} -o"
+        );
+        eventually(&format!("{ingress} has its Events"), || {
+            let all = self
+                .space
+                .kubectl(&query)
+                .arg(r#"jsonpath={range .items[*]}{.type} {.reason} {.message}{"\n"}{end}"#)
+                .ok()?;
+            ensure!(
+                expected.iter().all(|text| all.contains(text)),
+                "expected {expected:?} in:\n{all}"
+            );
+            Ok(all)
+        })
+    }
+
+    fn until_address(&self, ingress: &str, expected: &str) -> Result<()> {
+        eventually(&format!("{ingress} shows {expected:?}"), || {
+            let shown = self
+                .space
+                .kubectl(&format!(
+                    "get ingress {ingress} -o jsonpath={{.status.loadBalancer.ingress[*].*}}"
+                ))
+                .ok()?;
+            ensure!(shown == expected, "it shows {shown:?}");
+            Ok(())
+        })
+    }
+}

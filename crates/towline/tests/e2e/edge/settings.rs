@@ -1,0 +1,504 @@
+//! Each setting does what the docs say, in one of its spellings.
+
+use std::collections::BTreeSet;
+
+use anyhow::Result;
+use serde_json::json;
+use towline_testkit::{Island, Run, command, free_port};
+
+use super::{Stand, rules};
+use crate::{World, assert_says};
+
+suite! {
+    Root: [
+        redirects_rewrites_and_headers,
+        cors_sizes_and_compression,
+        passwords_in_every_form_of_htpasswd,
+        an_auth_server_decides,
+        lists_go_by_the_real_address,
+        sticky_cookies_and_canaries,
+        defaults_come_from_one_namespace_and_no_other_takes_a_path,
+    ],
+}
+
+fn redirects_rewrites_and_headers(world: &World) -> Result<()> {
+    Stand::shared(world, |stand| {
+        let (edge, _) = (stand.edge(&[])?, stand.echoes("web", &["web"])?);
+        let with_tls = |name: &str, annotations| {
+            let mut ingress = stand.site(name, annotations);
+            ingress["spec"]["tls"] = json!([{"hosts": [name]}]);
+            ingress
+        };
+        let rewrite = [
+            ("n/rewrite-target", "/v1/$2"),
+            ("n/upstream-vhost", "inner"),
+            ("n/x-forwarded-prefix", "/api"),
+        ];
+        let headers = [
+            ("hsts", "max-age=9"),
+            ("b/X_FRAME_OPTIONS", "DENY"),
+            ("b/CUSTOM_HEADER_1", "X-Own: a: b"),
+            ("b/REMOVE_HEADERS", "X-Powered-By"),
+            ("request-header.x-team", "shop"),
+            ("response-header.x-two", "a\r\nSet-Cookie: b"),
+        ];
+        stand.serve(
+            &[&edge],
+            &[
+                with_tls("auto", &[]),
+                with_tls("both", &[("n/ssl-redirect", "false")]),
+                stand.site("forced", &[("b/REDIRECT_HTTP_TO_HTTPS", "yes")]),
+                stand.site("only", &[("b/LISTEN_HTTP", "no")]),
+                stand.site("moved", &[("n/temporal-redirect", "https://new.test$request_uri")]),
+                stand.site(
+                    "kept",
+                    &[("b/REDIRECT_TO", "https://new.test/"), ("b/REDIRECT_TO_REQUEST_URI", "yes")],
+                ),
+                stand.site("root", &[("n/app-root", "/start"), ("n/server-alias", "alias")]),
+                stand.object(
+                    "rewrite",
+                    &rewrite,
+                    rules(&[
+                        "rewrite ImplementationSpecific /api(/|$)(.*) web",
+                        "rewrite ImplementationSpecific /(?=x) web",
+                    ]),
+                ),
+                stand.site("headers", &headers),
+            ],
+        )?;
+        for (url, status, location) in [
+            ("auto/a?b", 308, Some("https://auto/a?b")),
+            ("auto/.well-known/acme-challenge/x", 200, None),
+            ("both/", 200, None),
+            ("forced/", 308, Some("https://forced/")),
+            ("only/", 404, None),
+            ("moved/a?b", 302, Some("https://new.test/a?b")),
+            ("kept/a?b", 301, Some("https://new.test/a?b")),
+            ("alias/", 302, Some("/start")),
+            ("alias/start", 200, None),
+            ("rewrite/apix", 404, None),
+        ] {
+            let got = edge.get(&format!("http://{url}"))?;
+            assert_eq!((got.status, got.header("location")), (status, location), "{url}");
+        }
+        let direct = edge.ask("http://auto/", &["-H", &format!("Host: auto:{}", edge.http)])?;
+        assert_eq!(direct.header("location"), Some(&*format!("https://auto:{}/", edge.https)));
+        assert_eq!(edge.ask("https://only/", &["--insecure"])?.status, 200);
+
+        let seen = edge.get("http://rewrite/API/a%20b%2Fc%3Fd%0D%0A?e=f")?.seen();
+        assert_eq!(
+            [&seen["target"], &seen["headers"]["host"], &seen["headers"]["x-forwarded-prefix"]],
+            ["/v1/a%20b%2Fc%3Fd%0D%0A?e=f", "inner", "/api"]
+        );
+        stand
+            .events("rewrite", &["Warning InvalidPath the path /(?=x) of rewrite is not served"])?;
+
+        let got = edge.ask(
+            "https://headers/",
+            &["--insecure", "-H", "x-say-x-powered-by: php", "-H", "x-team: other"],
+        )?;
+        let names = [
+            "strict-transport-security",
+            "x-frame-options",
+            "x-own",
+            "x-powered-by",
+            "x-two",
+            "set-cookie",
+        ];
+        assert_eq!(
+            names.map(|name| got.header(name)),
+            [Some("max-age=9"), Some("DENY"), Some("a: b"), None, None, None]
+        );
+        assert_eq!(got.seen()["headers"]["x-team"], "shop");
+        let got = edge.ask("http://headers/", &["-H", "x-say-x-frame-options: SAMEORIGIN"])?;
+        assert_eq!([got.header(names[0]), got.header(names[1])], [None, Some("SAMEORIGIN")]);
+        stand.events("headers", &["Warning InvalidSetting towline.dev/response-header.x-two: a header's value is one line"]).map(drop)
+    })
+}
+
+fn cors_sizes_and_compression(world: &World) -> Result<()> {
+    Stand::shared(world, |stand| {
+        let (edge, _) = (stand.edge(&[])?, stand.echoes("web", &["web"])?);
+        let cors = [
+            ("n/enable-cors", "true"),
+            ("n/cors-allow-origin", "https://app.test, https://*.app.test"),
+            ("b/AUTH_BASIC_USER", "a"),
+            ("b/AUTH_BASIC_PASSWORD", "b"),
+        ];
+        let packed = [("b/USE_GZIP", "yes"), ("b/GZIP_MIN_LENGTH", "600")];
+        stand.serve(
+            &[&edge],
+            &[
+                stand.site("cors", &cors),
+                stand.site("small", &[("n/proxy-body-size", "1k")]),
+                stand.site("packed", &packed),
+            ],
+        )?;
+
+        for (origin, is_allowed) in [
+            ("https://app.test", true),
+            ("https://a.app.test", true),
+            ("https://app.test.evil", false),
+            ("https://evil/.app.test", false),
+            ("http://app.test", false),
+        ] {
+            let from = format!("Origin: {origin}");
+            let before = edge.ask(
+                "http://cors/",
+                &[
+                    "-X",
+                    "OPTIONS",
+                    "-H",
+                    &from,
+                    "-H",
+                    "Access-Control-Request-Method: PUT",
+                    "-H",
+                    "Access-Control-Request-Headers: x-a",
+                ],
+            )?;
+            assert_eq!(
+                (before.status, before.header("access-control-allow-headers")),
+                (204, is_allowed.then_some("x-a"))
+            );
+            let got = edge.ask(
+                "http://cors/",
+                &["-u", "a:b", "-H", &from, "-H", "x-say-access-control-allow-origin: *"],
+            )?;
+            assert_eq!((got.status, got.header("vary")), (200, Some("Origin")));
+            assert_eq!(
+                [&before, &got].map(|got| got.header("access-control-allow-origin")),
+                [is_allowed.then_some(origin); 2]
+            );
+        }
+        for how in [&[][..], &["-H", "Transfer-Encoding: chunked"], &["--http2-prior-knowledge"]] {
+            let status = |bytes| {
+                edge.ask("http://small/", &[how, &["-d", &"a".repeat(bytes)]].concat())
+                    .map(|got| got.status)
+            };
+            assert_eq!((status(1024)?, status(1025)?), (200, 413), "{how:?}");
+        }
+
+        let long = format!("http://packed/{}", "a".repeat(600));
+        let got = edge.ask(&long, &["--compressed", "-H", "x-say-etag: \"1\""])?;
+        assert_eq!(
+            (got.header("content-encoding"), got.header("etag"), &*got.by()),
+            (Some("gzip"), Some("W/\"1\""), "web")
+        );
+        for (url, more) in [
+            ("http://packed/", &["--compressed"][..]),
+            (&long, &[]),
+            (&long, &["-H", "Accept-Encoding: gzip;q=0"]),
+            (&long, &["--compressed", "-H", "x-say-cache-control: no-transform"]),
+        ] {
+            assert_eq!(edge.ask(url, more)?.header("content-encoding"), None, "{more:?}");
+        }
+        Ok(())
+    })
+}
+
+fn passwords_in_every_form_of_htpasswd(world: &World) -> Result<()> {
+    Stand::shared(world, |stand| {
+        let (edge, _) = (stand.edge(&[])?, stand.echoes("web", &["web"])?);
+        let annotations = [
+            ("n/auth-type", "basic"),
+            ("n/auth-secret", "users"),
+            ("n/auth-realm", "The \"shop\""),
+        ];
+        stand.serve(&[&edge], &[stand.site("shop", &annotations)])?;
+        assert_eq!(edge.get("http://shop/")?.status, 503);
+        stand.events("shop", &["Warning BadSecret", "does not exist"])?;
+
+        let (forms, password) = (["m", "B", "s", "2", "5"], "pä:ss that is longer than a block");
+        let line = |form: &str| {
+            command("htpasswd").args([&format!("-ni{form}"), form]).run_with(password)?.ok()
+        };
+        let file = forms.into_iter().map(line).collect::<Result<String>>()?;
+        stand.secret(
+            "users",
+            json!({"auth": format!("\u{feff}# users\n{file}").replace('\n', "\r\n")}),
+        )?;
+        let refused = edge.until("http://shop/", &[], "401")?;
+        assert_says(refused.header("www-authenticate").unwrap(), r#"Basic realm="The \"shop\"""#);
+        let status = |user: &str, password: &str| {
+            edge.ask("http://shop/", &["-u", &format!("{user}:{password}")]).unwrap().status
+        };
+        for user in forms {
+            assert_eq!(
+                [password, "wrong", password, ""].map(|password| status(user, password)),
+                [200, 401, 200, 401],
+                "{user}"
+            );
+        }
+        assert_eq!(status("nobody", password), 401);
+        stand.secret("users", json!({"auth": line("B")?}))?;
+        edge.until("http://shop/", &["-u", &format!("m:{password}")], "401")?;
+        stand.secret("users", json!({"auth": "m:hunter2"}))?;
+        edge.until("http://shop/", &[], "503")?;
+        assert!(!stand.events("shop", &["line 1 of auth has no hash"])?.contains("hunter2"));
+        Ok(())
+    })
+}
+
+fn an_auth_server_decides(world: &World) -> Result<()> {
+    Stand::shared(world, |stand| {
+        let (edge, port) = (stand.edge(&[])?, stand.echoes("web", &["web"])?[0]);
+        let (url, dead) = (
+            format!("http://{}:{port}/verdict", Island::NODE_IP),
+            format!("http://127.0.0.1:{}/", free_port()?),
+        );
+        stand.serve(
+            &[&edge],
+            &[
+                stand.site(
+                    "shop",
+                    &[("n/auth-url", &url), ("n/auth-response-headers", "X-User, X-Role")],
+                ),
+                stand.site(
+                    "people",
+                    &[("auth-url", &url), ("auth-sign-in", "https://login.test/start")],
+                ),
+                stand.site("dead", &[("auth-url", &dead)]),
+                stand.object(
+                    "wild",
+                    &[("auth-url", "http://$host/verdict")],
+                    rules(&["*.wild Prefix / web"]),
+                ),
+            ],
+        )?;
+        let ask = |url, verdict: u16| {
+            edge.ask(
+                url,
+                &[
+                    "-d",
+                    "body",
+                    "-H",
+                    &format!("x-verdict: {verdict}"),
+                    "-H",
+                    "x-user: forged",
+                    "-H",
+                    "x_role: forged",
+                ],
+            )
+        };
+        let got = ask("http://shop/a?b", 204)?;
+        let seen = got.seen();
+        assert_eq!(
+            [&seen["headers"]["x-user"], &seen["headers"]["x_role"], &seen["bytes"]],
+            [&json!("http://shop/a?b"), &json!(null), &json!(4)]
+        );
+        assert_eq!(got.header("set-cookie"), Some("seen=1"));
+        for (url, verdict, status) in [
+            ("http://shop/", 401, 401),
+            ("http://shop/", 403, 403),
+            ("http://shop/", 404, 500),
+            ("http://dead/", 200, 500),
+            ("http://a.wild/", 200, 503),
+        ] {
+            let got = ask(url, verdict)?;
+            assert!(got.status == status && !got.body.contains("secret"), "{got:?}");
+        }
+        assert_eq!(
+            ask("http://people/a?b", 401)?.header("location"),
+            Some("https://login.test/start?rd=http%3A%2F%2Fpeople%2Fa%3Fb")
+        );
+        Ok(())
+    })
+}
+
+fn lists_go_by_the_real_address(world: &World) -> Result<()> {
+    Stand::shared(world, |stand| {
+        let edge = stand.edge(&["--trusted-proxies", "127.0.0.2"])?;
+        let behind = stand.edge(&["--trusted-proxies", "127.0.0.2", "--proxy-protocol"])?;
+        stand.echoes("web", &["web"])?;
+        stand.serve(
+            &[&edge, &behind],
+            &[
+                stand.site("open", &[]),
+                stand.site(
+                    "office",
+                    &[
+                        ("n/whitelist-source-range", "192.0.2.0/24,127.0.0.3"),
+                        ("b/BLACKLIST_IP", "192.0.2.66"),
+                        ("b/ALLOWED_METHODS", "GET|HEAD"),
+                    ],
+                ),
+                stand.site(
+                    "cloud",
+                    &[
+                        ("b/USE_REAL_IP", "yes"),
+                        ("b/REAL_IP_FROM", "127.0.0.4"),
+                        ("b/REAL_IP_HEADER", "CF-Connecting-IP"),
+                    ],
+                ),
+                stand.site("slip", &[("n/whitelist-source-rnage", "127.0.0.0/8")]),
+            ],
+        )?;
+        let ask = |host: &str, from, header| {
+            edge.ask(
+                &format!("http://{host}/"),
+                &["--interface", from, "-H", header, "-H", "X-Forwarded-Proto: https"],
+            )
+        };
+        for (from, header, status) in [
+            ("127.0.0.1", "X-Forwarded-For: 192.0.2.1", 403),
+            ("127.0.0.3", "X-Forwarded-For: 192.0.2.66", 200),
+            ("127.0.0.2", "X-Forwarded-For: 192.0.2.1", 200),
+            ("127.0.0.2", "X-Forwarded-For: 192.0.2.1, 198.51.100.1", 403),
+            ("127.0.0.2", "X-Forwarded-For: 192.0.2.66", 403),
+        ] {
+            assert_eq!(ask("office", from, header)?.status, status, "{from} {header}");
+        }
+        for (host, from, header, client, scheme) in [
+            ("open", "127.0.0.1", "X-Forwarded-For: 192.0.2.1", "127.0.0.1", "http"),
+            ("open", "127.0.0.2", "X-Forwarded-For: 192.0.2.1", "192.0.2.1", "https"),
+            ("cloud", "127.0.0.4", "CF-Connecting-IP: 2001:db8::1", "2001:db8::1", "https"),
+        ] {
+            let headers = &ask(host, from, header)?.seen()["headers"];
+            assert_eq!(
+                [&headers["x-forwarded-for"], &headers["x-real-ip"], &headers["x-forwarded-proto"]],
+                [client, client, scheme]
+            );
+        }
+        assert_eq!(
+            edge.ask("http://office/", &["--interface", "127.0.0.3", "-d", ""])?.header("allow"),
+            Some("GET, HEAD")
+        );
+        assert_eq!(edge.get("http://slip/")?.status, 503);
+        stand.events("slip", &["whitelist-source-range?); the route stays closed"])?;
+
+        assert_eq!(
+            behind
+                .ask(
+                    "https://open/",
+                    &["--insecure", "--interface", "127.0.0.2", "--haproxy-protocol"]
+                )?
+                .by(),
+            "web"
+        );
+        assert!(
+            behind.ask("http://open/", &["--interface", "127.0.0.2"]).is_err(),
+            "a proxy must send the header"
+        );
+        let announced =
+            "PROXY TCP4 192.0.2.1 127.0.0.1 9 80\r\nGET / HTTP/1.0\r\nHost: office\r\n\r\n";
+        assert_says(&behind.raw(announced)?, " 400 ");
+        let all = stand.edge(&["--trusted-proxies", "127.0.0.1", "--proxy-protocol"])?;
+        assert_says(&all.raw(announced)?, r#""x-real-ip":"192.0.2.1""#);
+        Ok(())
+    })
+}
+
+fn sticky_cookies_and_canaries(world: &World) -> Result<()> {
+    Stand::shared(world, |stand| {
+        let (edge, other) = (stand.edge(&[])?, stand.edge(&[])?);
+        stand.echoes("new", &["new"])?;
+        stand.echoes("web", &["a", "b", "c"])?;
+        let canary = |weight| {
+            let annotations = [
+                ("n/canary", "true"),
+                ("n/canary-weight", weight),
+                ("n/canary-by-header", "x-new"),
+                ("n/canary-by-cookie", "new"),
+            ];
+            stand.object("canary", &annotations, rules(&["shop Prefix / new"]))
+        };
+        let shop = stand.site(
+            "shop",
+            &[
+                ("n/affinity", "cookie"),
+                ("n/session-cookie-name", "route"),
+                ("n/session-cookie-max-age", "60"),
+            ],
+        );
+        stand.serve(&[&edge, &other], &[shop, canary("50")])?;
+        let mut reached = BTreeSet::new();
+        // That 100 tries at one in two all go one way is too rare to matter.
+        for _ in 0..100 {
+            let first = edge.get("http://shop/")?;
+            let (cookie, flags) = first.header("set-cookie").unwrap().split_once("; ").unwrap();
+            assert_eq!(flags, "Path=/; Max-Age=60; HttpOnly; SameSite=Lax");
+            if reached.insert(first.by()) {
+                for replica in [&edge, &other, &other, &edge] {
+                    let again = replica.ask("http://shop/", &["-b", &format!("x=1; {cookie}")])?;
+                    assert_eq!((again.by(), again.header("set-cookie")), (first.by(), None));
+                }
+            }
+            if reached.len() == 4 {
+                break;
+            }
+        }
+        assert_eq!(Vec::from_iter(reached), ["a", "b", "c", "new"]);
+        assert!(edge.ask("http://shop/", &["-b", "route=0123"])?.header("set-cookie").is_some());
+
+        for (weight, by_itself) in [("0", false), ("100", true)] {
+            stand.serve(&[&edge], &[canary(weight)])?;
+            let asks: [&[&str]; 4] = [
+                &[],
+                &["-H", "x-new: always"],
+                &["-H", "x-new: never", "-b", "new=always"],
+                &["-b", "new=always"],
+            ];
+            assert_eq!(
+                asks.map(|more| edge.ask("http://shop/", more).unwrap().by() == "new"),
+                [by_itself, true, false, true]
+            );
+        }
+        Ok(())
+    })
+}
+
+fn defaults_come_from_one_namespace_and_no_other_takes_a_path(world: &World) -> Result<()> {
+    Stand::shared(world, |stand| {
+        let (team, late) = (stand.beside()?, stand.beside()?);
+        let flags = ["--settings-namespace", &stand.class];
+        let edge = stand.edge(&flags)?;
+        team.echoes("web", &["team"])?;
+        late.echoes("web", &["late"])?;
+        // It is the older one, and is edited to name the other's host.
+        late.serve(&[&edge], &[late.site("blog", &[("b/X_FRAME_OPTIONS", "DENY")])])?;
+        stand.apply(&[stand.site(
+            "settings",
+            &[("b/REFERRER_POLICY", "origin"), ("b/shop_X_FRAME_OPTIONS", "SAMEORIGIN")],
+        )])?;
+        team.serve(
+            &[&edge],
+            &[team.site("shop", &[]), team.site("own", &[("referrer-policy", "no-referrer")])],
+        )?;
+        for (host, referrer, frames) in [
+            ("shop", "origin", Some("SAMEORIGIN")),
+            ("own", "no-referrer", None),
+            ("blog", "origin", Some("DENY")),
+        ] {
+            let got = edge.get(&format!("http://{host}/"))?;
+            assert_eq!(
+                (got.header("referrer-policy"), got.header("x-frame-options")),
+                (Some(referrer), frames),
+                "{host}"
+            );
+        }
+
+        late.serve(
+            &[&edge],
+            &[late.object("blog", &[], rules(&["shop Prefix / web", "shop Exact /login web"]))],
+        )?;
+        late.events(
+            "blog",
+            &["Warning PathTaken / of shop is not served", "/login of shop is not served"],
+        )?;
+        stand
+            .space
+            .kubectl(&format!(
+                "wait --timeout 100s --for create secret/towline-edge-{}",
+                stand.class
+            ))
+            .ok()?;
+        for edge in [&edge, &stand.edge(&flags)?] {
+            assert_eq!(
+                [edge.get("http://shop/")?.by(), edge.get("http://shop/login")?.by()],
+                ["team", "team"]
+            );
+        }
+        team.space.kubectl("delete ingress shop").ok()?;
+        edge.until("http://shop/", &[], "late").map(drop)
+    })
+}

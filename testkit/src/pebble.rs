@@ -1,0 +1,74 @@
+//! Debian's Pebble, an ACME CA on loopback, for which every name is loopback.
+
+use std::path::PathBuf;
+
+use anyhow::Result;
+use serde_json::json;
+use tempfile::TempDir;
+
+use crate::{Process, Run, ServerCertificate, command, free_port, listening, scratch};
+
+pub struct Pebble {
+    /// Of its own server.
+    pub tls: ServerCertificate,
+    port: u16,
+    management: u16,
+    _processes: [Process; 2],
+    dir: TempDir,
+}
+
+impl Pebble {
+    /// It asks for the answers to challenges on `http_port`, and its certificates last `seconds`.
+    pub fn start(http_port: u16, seconds: u32) -> Result<Self> {
+        let (dir, tls) = (scratch("pebble")?, ServerCertificate::new("127.0.0.1")?);
+        let [port, management, dns, dns_management] =
+            [free_port()?, free_port()?, free_port()?, free_port()?];
+        let at = |port: u16| format!("127.0.0.1:{port}");
+        let mut names = command("pebble-challtestsrv");
+        names.args([
+            "-dns01",
+            &at(dns),
+            "-management",
+            &at(dns_management),
+            "-defaultIPv6=",
+            "-http01=",
+            "-https01=",
+            "-tlsalpn01=",
+        ]);
+        let mut names = Process::start(&mut names, &dir.path().join("dns.log"))?;
+        let settings = json!({"pebble": {
+            "listenAddress": at(port), "managementListenAddress": at(management), "certificate": tls.certificate(), "privateKey": tls.key(),
+            "httpPort": http_port, "tlsPort": free_port()?, "certificateValidityPeriod": seconds,
+        }});
+        std::fs::write(dir.path().join("pebble.json"), settings.to_string())?;
+        let mut pebble = command("pebble");
+        pebble.args(["-config", "pebble.json", "-dnsserver", &at(dns)]).current_dir(&dir);
+        // Every order is then validated anew, and at once.
+        pebble.envs([("PEBBLE_VA_NOSLEEP", "1"), ("PEBBLE_AUTHZREUSE", "0")]);
+        let mut pebble = Process::start(&mut pebble, &dir.path().join("log"))?;
+        listening(&mut names, "127.0.0.1", dns)?;
+        [port, management]
+            .into_iter()
+            .try_for_each(|port| listening(&mut pebble, "127.0.0.1", port))?;
+        Ok(Self { tls, port, management, _processes: [names, pebble], dir })
+    }
+
+    pub fn directory(&self) -> String {
+        format!("https://127.0.0.1:{}/dir", self.port)
+    }
+
+    /// A file with the root of the certificates that it issues.
+    pub fn root(&self) -> Result<PathBuf> {
+        let (file, url) = (
+            self.dir.path().join("root.crt"),
+            format!("https://127.0.0.1:{}/roots/0", self.management),
+        );
+        command("curl")
+            .args(["--silent", "--fail", &url, "--cacert"])
+            .arg(self.tls.ca())
+            .arg("--output")
+            .arg(&file)
+            .ok()
+            .map(|_| file)
+    }
+}
