@@ -33,6 +33,13 @@ impl Cluster {
         block_on(Self::launch(None, true, domain))
     }
 
+    /// With IPv6 Services too. It listens on every address, so start it in a [`Netns`] that has this one.
+    pub fn dual_stack(advertise: Ipv4Addr) -> Result<Self> {
+        let dir = scratch("plane")?;
+        let plane = BarePlane::new(dir.path(), DOMAIN, Some(advertise))?.with_ipv6_services();
+        block_on(Self::around(plane, true, dir))
+    }
+
     pub(crate) fn start_at(advertise: Ipv4Addr, domain: &str) -> Result<Self> {
         block_on(Self::launch(Some(advertise), true, domain))
     }
@@ -77,7 +84,11 @@ impl Cluster {
 
     async fn launch(advertise: Option<Ipv4Addr>, watch_cache: bool, domain: &str) -> Result<Self> {
         let dir = scratch("plane")?;
-        let plane = BarePlane::new(dir.path(), domain, advertise)?.start(watch_cache).await?;
+        Self::around(BarePlane::new(dir.path(), domain, advertise)?, watch_cache, dir).await
+    }
+
+    async fn around(plane: BarePlane, watch_cache: bool, dir: TempDir) -> Result<Self> {
+        let plane = plane.start(watch_cache).await?;
         Ok(Self {
             direct: Via::new(&std::fs::read_to_string(plane.admin_kubeconfig())?)?,
             plane,

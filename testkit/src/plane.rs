@@ -82,6 +82,11 @@ impl BarePlane {
         Ok(plane)
     }
 
+    pub(crate) fn with_ipv6_services(mut self) -> Self {
+        self.more_flags[1].push("--service-cluster-ip-range=10.96.0.0/16,fd00:96::/112");
+        self
+    }
+
     /// Returns once a pod could be created. With the API server's watch cache there are bookmarks, and without it streaming lists.
     pub(crate) async fn start(mut self, watch_cache: bool) -> Result<Self> {
         let direct = [
@@ -92,7 +97,8 @@ impl BarePlane {
         let uncached = ["--watch-cache=false", "--feature-gates=WatchList=true"]
             .into_iter()
             .filter(|_| !watch_cache);
-        self.more_flags = [vec!["--unsafe-no-fsync"], direct.into_iter().chain(uncached).collect()];
+        self.more_flags[0].push("--unsafe-no-fsync");
+        self.more_flags[1].extend(direct.into_iter().chain(uncached));
         self.serve().await?;
         self.run(Part::Controllers)?;
         self.wait_for("/api/v1/namespaces/default/serviceaccounts/default").await?;

@@ -4,6 +4,7 @@ mod addon;
 mod agent;
 mod audit;
 mod backup;
+mod balancer;
 mod cluster;
 mod connection;
 mod doctor;
@@ -77,6 +78,7 @@ enum Command {
     Doctor(doctor::Args),
     Hub(Box<hub::Command>),
     Agent(agent::Args),
+    Balancer(balancer::Args),
     #[command(subcommand)]
     Cluster(cluster::Command),
     Kubeconfig(kubeconfig::Args),
@@ -165,6 +167,7 @@ fn run(command: Command) -> Result<(), Failure> {
     match command {
         Command::Hub(command) => hub::run(*command),
         Command::Agent(args) => agent::run(args),
+        Command::Balancer(args) => balancer::run(args),
         Command::Cluster(command) => with_hub(async |hub| cluster::run(hub, command).await),
         Command::Kubeconfig(args) => with_hub(async |hub| kubeconfig::run(hub, args).await),
         Command::Token(command) => with_hub(async |hub| token::run(hub, command).await),
@@ -237,7 +240,7 @@ mod tests {
 
     #[test]
     fn every_flag_of_a_server_has_a_variable_of_its_name() {
-        for server in ["hub", "agent", "worker"] {
+        for server in ["hub", "agent", "balancer", "worker"] {
             for flag in Cli::command().find_subcommand(server).unwrap().get_arguments() {
                 let expected = format!(
                     "TOWLINE_{}",

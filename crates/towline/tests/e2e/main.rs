@@ -20,6 +20,7 @@ mod addon;
 mod agent;
 mod audit;
 mod backup;
+mod balancer;
 mod comparison;
 mod doctor;
 mod enrolment;
@@ -164,6 +165,9 @@ fn main() -> ExitCode {
         plane::backups::TESTS,
         plane::extensions::TESTS,
         plane::refusals::TESTS,
+        balancer::nodes::TESTS,
+        balancer::speakers::TESTS,
+        balancer::addresses::TESTS,
         doctor::TESTS,
         page::TESTS,
         wait::causes::TESTS,

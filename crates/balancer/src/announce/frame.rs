@@ -1,0 +1,61 @@
+//! Ethernet frames, as bytes.
+
+use std::fmt;
+
+pub(super) const HEADER: usize = 14;
+/// Without the checksum, which the card adds.
+const SHORTEST: usize = 60;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub(super) struct Mac(pub(super) [u8; 6]);
+
+impl Mac {
+    pub(super) const BROADCAST: Self = Self([0xff; 6]);
+
+    pub(super) fn is_unicast(self) -> bool {
+        self.0[0] & 1 == 0 && self.0 != [0; 6]
+    }
+}
+
+impl fmt::Display for Mac {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.0.map(|byte| format!("{byte:02x}")).join(":"))
+    }
+}
+
+/// By its EtherType.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[repr(u16)]
+pub(super) enum Protocol {
+    Arp = 0x0806,
+    Ipv6 = 0x86dd,
+    /// IEEE 802 keeps this number for local use.
+    Claims = 0x88b5,
+}
+
+impl Protocol {
+    pub(super) const ALL: [Self; 3] = [Self::Claims, Self::Arp, Self::Ipv6];
+}
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub(super) struct Frame(pub(super) Vec<u8>);
+
+impl Frame {
+    pub(super) fn new(from: Mac, to: Mac, protocol: Protocol, payload: &[&[u8]]) -> Self {
+        let mut bytes =
+            [&to.0[..], &from.0, &(protocol as u16).to_be_bytes(), &payload.concat()].concat();
+        bytes.resize(bytes.len().max(SHORTEST), 0);
+        Self(bytes)
+    }
+}
+
+/// The sender, the protocol and the payload.
+pub(super) fn open(frame: &[u8]) -> Option<(Mac, Protocol, &[u8])> {
+    let (from, kind) = (Mac(bytes_at(frame, 6)?), u16::from_be_bytes(bytes_at(frame, 12)?));
+    let protocol = Protocol::ALL.into_iter().find(|protocol| *protocol as u16 == kind)?;
+    from.is_unicast().then_some((from, protocol, frame.get(HEADER..)?))
+}
+
+pub(super) fn bytes_at<const N: usize>(bytes: &[u8], offset: usize) -> Option<[u8; N]> {
+    bytes.get(offset..)?.first_chunk().copied()
+}

@@ -1,0 +1,181 @@
+//! ARP (RFC 826 and 5227) and neighbour discovery (RFC 4861), as one protocol.
+
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
+
+use super::frame::{Frame, Mac, Protocol, bytes_at};
+
+/// Ethernet and IPv4, and the lengths of their addresses.
+const ARP_START: [u8; 6] = [0, 1, 8, 0, 6, 4];
+const REQUEST: u8 = 1;
+const REPLY: u8 = 2;
+
+const IPV6_HEADER: usize = 40;
+pub(super) const ICMPV6: u8 = 58;
+pub(super) const SOLICITATION: u8 = 135;
+pub(super) const ADVERTISEMENT: u8 = 136;
+/// No router has passed on a packet that still has this.
+const HOP_LIMIT: u8 = 255;
+const SOLICITED: u8 = 0x40;
+const OVERRIDE: u8 = 0x20;
+const ALL_NODES: Ipv6Addr = Ipv6Addr::new(0xff02, 0, 0, 0, 0, 0, 0, 1);
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(super) enum Message {
+    /// The asker is unspecified if it wants to know whether the address is free.
+    WhoHas { address: IpAddr, asker: IpAddr },
+    /// The sender has it.
+    Has(IpAddr),
+}
+
+impl Message {
+    pub(super) fn from_arp(packet: &[u8]) -> Option<Self> {
+        let ipv4 = |offset| bytes_at::<4>(packet, offset).map(IpAddr::from);
+        let (sender, target) = (ipv4(14)?, ipv4(24)?);
+        match bytes_at(packet.strip_prefix(&ARP_START)?, 0)? {
+            [0, REQUEST] if sender != target => {
+                Some(Self::WhoHas { address: target, asker: sender })
+            }
+            [0, REQUEST | REPLY] => Some(Self::Has(sender)),
+            _ => None,
+        }
+    }
+
+    pub(super) fn from_ipv6(packet: &[u8]) -> Option<Self> {
+        let ipv6 = |bytes, offset| bytes_at::<16>(bytes, offset).map(Ipv6Addr::from);
+        let (from, to) = (ipv6(packet, 8)?, ipv6(packet, 24)?);
+        let length = u16::from_be_bytes(bytes_at(packet, 4)?);
+        let message = packet.get(IPV6_HEADER..IPV6_HEADER + usize::from(length))?;
+        if bytes_at(packet, 6)? != [ICMPV6, HOP_LIMIT]
+            || from.is_multicast()
+            || checksum(from, to, message) != 0
+        {
+            return None;
+        }
+        let address = ipv6(message, 8)?.into();
+        match bytes_at(message, 0)? {
+            [SOLICITATION, 0] => Some(Self::WhoHas { address, asker: from.into() }),
+            [ADVERTISEMENT, 0] => Some(Self::Has(address)),
+            _ => None,
+        }
+    }
+}
+
+/// Zero for a message that holds the right one.
+fn checksum(from: Ipv6Addr, to: Ipv6Addr, message: &[u8]) -> u16 {
+    let words =
+        message.chunks(2).map(|pair| u16::from_be_bytes([pair[0], *pair.get(1).unwrap_or(&0)]));
+    let words = from.segments().into_iter().chain(to.segments()).chain(words);
+    let length = u16::try_from(message.len()).unwrap_or(u16::MAX);
+    !words.chain([length, ICMPV6.into()]).fold(0, |sum: u16, word| {
+        let (sum, carry) = sum.overflowing_add(word);
+        sum + u16::from(carry)
+    })
+}
+
+fn arp(operation: u8, (own, from): (Mac, Ipv4Addr), (theirs, to): (Mac, Ipv4Addr)) -> Frame {
+    let target = if operation == REQUEST { [0; 6] } else { theirs.0 };
+    let packet = [&ARP_START[..], &[0, operation], &own.0, &from.octets(), &target, &to.octets()];
+    Frame::new(own, theirs, Protocol::Arp, &packet)
+}
+
+fn icmp((own, from): (Mac, Ipv6Addr), (theirs, to): (Mac, Ipv6Addr), parts: &[&[u8]]) -> Frame {
+    let mut message = parts.concat();
+    let sum = checksum(from, to, &message);
+    message[2..4].copy_from_slice(&sum.to_be_bytes());
+    let length = u8::try_from(message.len()).unwrap_or(u8::MAX);
+    let start = [0x60, 0, 0, 0, 0, length, ICMPV6, HOP_LIMIT];
+    Frame::new(own, theirs, Protocol::Ipv6, &[&start, &from.octets(), &to.octets(), &message])
+}
+
+fn advertise(own: Mac, address: Ipv6Addr, to: (Mac, Ipv6Addr), flags: u8) -> Frame {
+    let start = [ADVERTISEMENT, 0, 0, 0, flags, 0, 0, 0];
+    let target_link_address = [2, 1];
+    icmp((own, address), to, &[&start, &address.octets(), &target_link_address, &own.0])
+}
+
+fn multicast(group: Ipv6Addr) -> (Mac, Ipv6Addr) {
+    let [.., a, b, c, d] = group.octets();
+    (Mac([0x33, 0x33, a, b, c, d]), group)
+}
+
+/// The group in which neighbours ask for `address`.
+pub(super) fn solicited_group(address: Ipv6Addr) -> Ipv6Addr {
+    let [.., high, low] = address.segments();
+    Ipv6Addr::new(0xff02, 0, 0, 0, 0, 1, 0xff00 | high, low)
+}
+
+pub(super) fn answer(own: Mac, address: IpAddr, (theirs, asker): (Mac, IpAddr)) -> Frame {
+    match (address, asker) {
+        (IpAddr::V4(address), IpAddr::V4(asker)) => arp(REPLY, (own, address), (theirs, asker)),
+        (IpAddr::V6(address), IpAddr::V6(asker)) if !asker.is_unspecified() => {
+            advertise(own, address, (theirs, asker), SOLICITED | OVERRIDE)
+        }
+        _ => announcement(own, address, false),
+    }
+}
+
+/// Tells every neighbour, unasked. Some heed only an ARP request, and some only a reply.
+pub(super) fn announcement(own: Mac, address: IpAddr, as_reply: bool) -> Frame {
+    match address {
+        IpAddr::V4(address) => {
+            arp(if as_reply { REPLY } else { REQUEST }, (own, address), (Mac::BROADCAST, address))
+        }
+        IpAddr::V6(address) => advertise(own, address, multicast(ALL_NODES), OVERRIDE),
+    }
+}
+
+/// Any other host that has the address answers this.
+pub(super) fn probe(own: Mac, address: IpAddr) -> Frame {
+    match address {
+        IpAddr::V4(address) => {
+            arp(REQUEST, (own, Ipv4Addr::UNSPECIFIED), (Mac::BROADCAST, address))
+        }
+        IpAddr::V6(address) => icmp(
+            (own, Ipv6Addr::UNSPECIFIED),
+            multicast(solicited_group(address)),
+            &[&[SOLICITATION, 0, 0, 0, 0, 0, 0, 0], &address.octets()],
+        ),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::super::frame::{HEADER, open};
+    use super::*;
+
+    const OWN: Mac = Mac([2, 0, 0, 0, 0, 1]);
+
+    fn read(frame: &[u8]) -> Option<Message> {
+        match open(frame)? {
+            (_, Protocol::Arp, packet) => Message::from_arp(packet),
+            (_, _, packet) => Message::from_ipv6(packet),
+        }
+    }
+
+    #[test]
+    fn every_frame_reads_back_and_no_part_of_one_does() {
+        for (address, nobody, length) in [("192.0.2.7", "0.0.0.0", 28), ("2001:db8::7", "::", 64)] {
+            let (address, asker) = (address.parse().unwrap(), nobody.parse().unwrap());
+            for (Frame(bytes), expected) in [
+                (probe(OWN, address), Message::WhoHas { address, asker }),
+                (announcement(OWN, address, false), Message::Has(address)),
+                (announcement(OWN, address, true), Message::Has(address)),
+                (answer(OWN, address, (OWN, asker)), Message::Has(address)),
+            ] {
+                assert_eq!(read(&bytes), Some(expected));
+                assert!((0..HEADER + length).all(|end| read(&bytes[..end]).is_none()));
+            }
+        }
+    }
+
+    #[test]
+    fn a_solicitation_that_is_damaged_or_came_through_a_router_is_dropped() {
+        let Frame(good) = probe(OWN, "2001:db8::12:3456".parse().unwrap());
+        assert_eq!(good[..6], [0x33, 0x33, 0xff, 0x12, 0x34, 0x56]);
+        for offset in HEADER + 4..good.len() {
+            let mut bad = good.clone();
+            bad[offset] ^= 1;
+            assert_eq!(read(&bad), None, "{offset}");
+        }
+    }
+}

@@ -1,0 +1,170 @@
+//! Speakers on a simulated link.
+
+use std::collections::{BTreeSet, HashMap};
+use std::net::IpAddr;
+use std::time::{Duration, Instant};
+
+use super::frame::{self, Frame, Mac, Protocol};
+use super::neighbour::{self, Message};
+use super::speaker::{News, REFRESH, SILENCE, SKEW, Speaker, TICK};
+
+const ADDRESSES: u8 = 20;
+const FAILOVER: Duration = SILENCE.saturating_add(SKEW).saturating_add(TICK);
+
+struct Lan {
+    now: Instant,
+    speakers: Vec<Speaker>,
+    /// These neither tick nor hear.
+    frozen: Vec<usize>,
+    /// These tick, and no frame passes.
+    unplugged: Vec<usize>,
+    loss: f32,
+    random: fastrand::Rng,
+    /// What a neighbour believes.
+    cache: HashMap<IpAddr, Mac>,
+    news: Vec<News>,
+}
+
+fn mac(index: usize) -> Mac {
+    Mac([2, 0, 0, 0, 0, index.try_into().unwrap()])
+}
+
+fn addresses() -> BTreeSet<IpAddr> {
+    (1..=ADDRESSES).map(|n| [10, 0, 0, n].into()).collect()
+}
+
+impl Lan {
+    fn settled(speakers: usize, seed: u64) -> Self {
+        let mut lan = Self {
+            now: Instant::now(),
+            speakers: Vec::new(),
+            frozen: Vec::new(),
+            unplugged: Vec::new(),
+            loss: 0.0,
+            random: fastrand::Rng::with_seed(seed),
+            cache: HashMap::new(),
+            news: Vec::new(),
+        };
+        (0..speakers).for_each(|_| lan.join());
+        lan.run(Duration::from_secs(8));
+        lan.news.clear();
+        lan
+    }
+
+    fn join(&mut self) {
+        let mut speaker = Speaker::new(mac(self.speakers.len()), self.now);
+        speaker.want(&addresses(), self.now);
+        self.speakers.push(speaker);
+    }
+
+    fn run(&mut self, time: Duration) {
+        let end = self.now + time;
+        while self.now < end {
+            self.now += TICK;
+            let mut frames = Vec::new();
+            for (index, speaker) in self.speakers.iter_mut().enumerate() {
+                if !self.frozen.contains(&index) {
+                    speaker.tick(self.now);
+                }
+                let output = std::mem::take(&mut speaker.output);
+                self.news.extend(output.news);
+                frames
+                    .extend(output.frames.into_iter().filter(|_| !self.unplugged.contains(&index)));
+            }
+            self.random.shuffle(&mut frames);
+            frames.iter().for_each(|frame| self.deliver(frame));
+        }
+    }
+
+    fn deliver(&mut self, Frame(bytes): &Frame) {
+        for (index, speaker) in self.speakers.iter_mut().enumerate() {
+            let is_deaf = self.frozen.contains(&index) || self.unplugged.contains(&index);
+            if !is_deaf && self.random.f32() >= self.loss {
+                speaker.hear(bytes, self.now);
+            }
+        }
+        if let Some((from, Protocol::Arp, packet)) = frame::open(bytes)
+            && let Some(Message::Has(address)) = Message::from_arp(packet)
+        {
+            self.cache.insert(address, from);
+        }
+    }
+
+    /// Each address has one holder among `indices`, and the neighbour knows which.
+    #[track_caller]
+    fn assert_shared_by(&self, indices: &[usize]) {
+        let held = |&index: &usize| self.speakers[index].held().map(move |one| (one, mac(index)));
+        let all: Vec<_> = indices.iter().flat_map(held).collect();
+        assert_eq!(all.len(), usize::from(ADDRESSES));
+        assert_eq!(HashMap::from_iter(all), self.cache);
+    }
+}
+
+#[test]
+fn addresses_are_spread_and_a_newcomer_moves_none() {
+    let mut lan = Lan::settled(3, 0);
+    assert!(lan.speakers.iter().all(|speaker| speaker.held().next().is_some()));
+    lan.join();
+    lan.run(Duration::from_secs(10));
+    lan.assert_shared_by(&[0, 1, 2]);
+    assert_eq!(lan.news, []);
+}
+
+#[test]
+fn a_silent_holder_is_replaced_in_time() {
+    let mut lan = Lan::settled(2, 0);
+    lan.frozen.push(0);
+    lan.run(FAILOVER);
+    lan.assert_shared_by(&[1]);
+}
+
+#[test]
+fn a_release_is_not_waited_out() {
+    let mut lan = Lan::settled(2, 0);
+    lan.speakers[0].want(&BTreeSet::new(), lan.now);
+    lan.run(SKEW + TICK * 2);
+    lan.assert_shared_by(&[1]);
+}
+
+#[test]
+fn a_speaker_that_stood_still_listens_before_it_takes() {
+    let mut lan = Lan::settled(1, 0);
+    lan.join();
+    for frozen in [vec![], vec![1], vec![]] {
+        lan.frozen = frozen;
+        lan.run(Duration::from_secs(5));
+    }
+    assert_eq!(lan.news, []);
+}
+
+#[test]
+fn any_order_of_faults_ends_with_one_holder_whom_the_neighbours_know() {
+    for seed in 0..30 {
+        let (mut lan, is_lossy) = (Lan::settled(3, seed), seed % 3 == 0);
+        for _ in 0..6 {
+            let index = lan.random.usize(..3);
+            (lan.frozen, lan.unplugged, lan.loss) = match lan.random.u8(..2 + u8::from(is_lossy)) {
+                0 => (vec![index], vec![], 0.0),
+                1 => (vec![], vec![index], 0.0),
+                _ => (vec![], vec![], 0.6),
+            };
+            let time = Duration::from_millis(lan.random.u64(..4000));
+            lan.run(time);
+        }
+        (lan.frozen, lan.unplugged, lan.loss) = (vec![], vec![], 0.0);
+        lan.run(FAILOVER * 2 + if is_lossy { REFRESH } else { Duration::ZERO });
+        lan.assert_shared_by(&[0, 1, 2]);
+    }
+}
+
+#[test]
+fn only_the_holder_answers_and_a_stranger_is_reported_once() {
+    let (mut lan, address) = (Lan::settled(3, 0), [10, 0, 0, 1].into());
+    lan.deliver(&neighbour::probe(mac(9), address));
+    lan.deliver(&neighbour::probe(mac(9), [10, 0, 0, 99].into()));
+    for _ in 0..3 {
+        lan.deliver(&neighbour::announcement(mac(9), address, false));
+        lan.run(SILENCE);
+    }
+    assert_eq!(lan.news, [News::Answered, News::Conflict(address, mac(9))]);
+}

@@ -1,0 +1,230 @@
+use std::collections::HashSet;
+
+use serde_json::{Value, json};
+use towline_kube::ObjectKey;
+
+use super::ledger::Entries;
+use super::plan::{Plan, list, plan};
+use crate::pool::tests::pools;
+use crate::service::Service;
+use crate::view::Services;
+use crate::{Classes, MAX_ADDRESSES};
+
+/// A cluster in which plans are carried out.
+#[derive(Default)]
+struct Scene {
+    pools: &'static str,
+    services: Services,
+    ledger: Entries,
+    warnings: String,
+}
+
+fn key(name: &str) -> ObjectKey {
+    ObjectKey::new("shop", name)
+}
+
+fn asking(address: &str) -> Value {
+    json!({"spec": {"loadBalancerIP": address}})
+}
+
+fn in_pool(name: &str) -> Value {
+    json!({"metadata": {"annotations": {"metallb.io/address-pool": name}}})
+}
+
+fn having(entry: Value) -> Value {
+    json!({"status": {"loadBalancer": {"ingress": [entry]}}})
+}
+
+fn dual(policy: &str) -> Value {
+    json!({"spec": {"ipFamilies": ["IPv6", "IPv4"], "ipFamilyPolicy": policy}})
+}
+
+impl Scene {
+    fn new(pools: &'static str, services: &[(&str, Value)]) -> Self {
+        let mut scene = Self { pools, ..Self::default() };
+        services.iter().for_each(|(name, fields)| scene.put(name, fields.clone()));
+        scene
+    }
+
+    /// One that is there keeps its status.
+    fn put(&mut self, name: &str, fields: Value) {
+        let mut service = Service::sample(name, fields);
+        if let Some(earlier) = self.services.get(&key(name)) {
+            service = service.with_addresses(&earlier.addresses().collect::<Vec<_>>());
+        }
+        self.services.insert(key(name), service);
+    }
+
+    /// Only the changes that `arrives` lets through are made.
+    fn round(&mut self, mut arrives: impl FnMut() -> bool) -> bool {
+        let Plan { entries, freed, changes, warnings } =
+            plan(&pools(self.pools).unwrap(), &Classes::default(), &self.services, &self.ledger);
+        let is_settled = freed.is_empty() && changes.is_empty();
+        self.ledger = entries;
+        for (service, addresses) in changes.into_iter().filter(|_| arrives()) {
+            self.services.insert(service.key().clone(), service.with_addresses(&addresses));
+        }
+        let lines = warnings.iter().map(|one| format!("{}: {}\n", one.service.name, one.message));
+        self.warnings = lines.collect();
+        is_settled
+    }
+
+    /// Every Service's addresses, in the order of their names.
+    fn settle(&mut self) -> Vec<String> {
+        assert!((0..20).any(|_| self.round(|| true)), "it never settles");
+        self.services.values().map(|one| list(&one.addresses().collect::<Vec<_>>())).collect()
+    }
+}
+
+#[test]
+fn new_services_get_what_they_ask_for_or_hear_why_not() {
+    let any = || json!({});
+    let since =
+        |day: &str| json!({"metadata": {"creationTimestamp": format!("2030-01-{day}T00:00:00Z")}});
+    let external = json!({"spec": {"type": "ClusterIP", "externalIPs": ["10.0.0.1"]}});
+    let of_another_class = json!({"spec": {"loadBalancerClass": "example.com/other"}});
+    for (pools, a, b, expected, warning) in [
+        ("10.0.0.0/24", any(), any(), ["10.0.0.1", "10.0.0.2"], ""),
+        ("10.0.0.0/24", any(), asking("10.0.0.1"), ["10.0.0.2", "10.0.0.1"], ""),
+        ("10.0.0.0/24", external, any(), ["", "10.0.0.2"], ""),
+        ("10.0.0.0/24", of_another_class, asking("10.0.0.255"), ["", "10.0.0.255"], ""),
+        ("x=10.0.0.1 y=10.0.0.2", any(), any(), ["10.0.0.1", "10.0.0.2"], ""),
+        ("10.0.0.1 y=10.0.0.2", in_pool("y"), any(), ["10.0.0.2", "10.0.0.1"], ""),
+        (
+            "10.0.0.1 y=10.0.0.2",
+            any(),
+            any(),
+            ["10.0.0.1", ""],
+            "b: no IPv4 address is free in the pool default",
+        ),
+        ("10.0.0.1", since("02"), since("01"), ["", "10.0.0.1"], "a: no IPv4 address is free"),
+        (
+            "10.0.0.0/24",
+            asking("10.0.0.9"),
+            asking("10.0.0.9"),
+            ["10.0.0.9", ""],
+            "b: 10.0.0.9 is in use by shop/a",
+        ),
+        (
+            "10.0.0.0/24",
+            in_pool("z"),
+            any(),
+            ["", "10.0.0.1"],
+            "a: metallb.io/address-pool: there is no pool",
+        ),
+        (
+            "x=10.0.0.1 y=10.0.0.2,fd00::/64",
+            dual("RequireDualStack"),
+            any(),
+            ["fd00::1 and 10.0.0.2", "10.0.0.1"],
+            "",
+        ),
+        (
+            "10.0.0.1",
+            dual("RequireDualStack"),
+            any(),
+            ["", "10.0.0.1"],
+            "it requires both families",
+        ),
+        (
+            "10.0.0.0/24",
+            dual("PreferDualStack"),
+            any(),
+            ["10.0.0.1", "10.0.0.2"],
+            "meanwhile it has 10.0.0.1",
+        ),
+    ] {
+        let mut scene = Scene::new(pools, &[("a", a), ("b", b)]);
+        assert_eq!(scene.settle(), expected, "{pools}");
+        let said = &scene.warnings;
+        assert!(said.contains(warning) && said.is_empty() == warning.is_empty(), "{said}");
+    }
+}
+
+#[test]
+fn an_address_from_elsewhere_is_taken_over_or_left_but_never_cleared() {
+    let mut unwanted = having(json!({"ip": "10.0.0.2"}));
+    unwanted["spec"] = json!({"loadBalancerIP": "10.0.0.7"});
+    let mut scene = Scene::new(
+        "10.0.0.0/24",
+        &[
+            ("a", json!({})),
+            ("b", having(json!({"ip": "10.0.0.1"}))),
+            ("c", having(json!({"ip": "10.0.0.1"}))),
+            ("d", having(json!({"ip": "192.0.2.1"}))),
+            ("e", having(json!({"hostname": "lb.example"}))),
+            ("f", unwanted),
+        ],
+    );
+    assert_eq!(scene.settle(), ["10.0.0.3", "10.0.0.1", "10.0.0.1", "192.0.2.1", "", "10.0.0.2"]);
+    assert_eq!(Vec::from_iter(scene.ledger.values().map(|owner| &*owner.key.name)), ["b", "a"]);
+    for cause in ["belongs to shop/b", "is in no pool", "lb.example", "is not what it asks for"] {
+        assert!(scene.warnings.contains(cause), "{}", scene.warnings);
+    }
+}
+
+#[test]
+fn an_address_stays_until_it_can_be_replaced_and_then_goes_to_one_who_waits() {
+    let mut scene = Scene::new("10.0.0.1 y=10.0.0.2", &[("a", json!({})), ("b", json!({}))]);
+    assert_eq!(scene.settle(), ["10.0.0.1", ""]);
+    scene.put("a", in_pool("misspelt"));
+    assert_eq!(scene.settle(), ["10.0.0.1", ""]);
+    scene.put("a", in_pool("y"));
+    assert_eq!(scene.settle(), ["10.0.0.2", "10.0.0.1"]);
+    scene.ledger.clear();
+    assert_eq!(scene.settle(), ["10.0.0.2", "10.0.0.1"]);
+    scene.pools = "10.0.0.9 y=10.0.0.2";
+    assert_eq!(scene.settle(), ["10.0.0.2", "10.0.0.9"]);
+    scene.put("a", json!({"spec": {"type": "ClusterIP"}}));
+    scene.services.remove(&key("b"));
+    assert_eq!((scene.settle(), scene.ledger.len()), (vec![String::new()], 0));
+}
+
+#[test]
+fn a_cleared_status_gets_the_same_address_again() {
+    let mut scene = Scene::new("10.0.0.0/24", &[("a", json!({})), ("b", json!({}))]);
+    scene.settle();
+    scene.services.clear();
+    scene.put("b", json!({}));
+    assert_eq!(scene.settle(), ["10.0.0.2"]);
+}
+
+#[test]
+fn the_limit_is_kept_and_named() {
+    let mut scene = Scene::new("10.0.0.0/8", &[]);
+    for n in 0..MAX_ADDRESSES {
+        scene.put(&format!("s{n}"), asking(&format!("10.0.{}.{}", n / 256, n % 256)));
+    }
+    scene.put("last", json!({}));
+    assert_eq!((scene.settle()[0].as_str(), scene.ledger.len()), ("", MAX_ADDRESSES));
+    assert!(scene.warnings.contains("which is its limit"));
+}
+
+#[test]
+fn no_order_of_changes_and_lost_writes_gives_an_address_twice() {
+    for seed in 0..200 {
+        let mut random = fastrand::Rng::with_seed(seed);
+        let mut scene = Scene::new("10.0.0.1-10.0.0.3,fd00::1 y=10.0.0.4", &[]);
+        for _ in 0..60 {
+            let name = random.char('a'..='f').to_string();
+            match random.u8(..6) {
+                0 => drop(scene.services.remove(&key(&name))),
+                1 => scene.put(&name, asking(&format!("10.0.0.{}", random.u8(1..=5)))),
+                2 => scene.put(&name, in_pool("y")),
+                3 => scene.put(&name, dual("RequireDualStack")),
+                _ => scene.put(&name, json!({})),
+            }
+            scene.round(|| random.bool());
+            let mut seen = HashSet::new();
+            for service in scene.services.values() {
+                for address in service.addresses() {
+                    assert!(seen.insert(address), "seed {seed}: {address} twice");
+                    assert_eq!(scene.ledger[&address], service.into(), "seed {seed}");
+                }
+            }
+        }
+        scene.settle();
+        let given = scene.services.values().flat_map(Service::addresses).count();
+        assert_eq!(scene.ledger.len(), given, "seed {seed}: an entry is left over");
+    }
+}

@@ -1,0 +1,188 @@
+//! What a Service asks for, in towline's spelling or in MetalLB's.
+
+use std::net::IpAddr;
+
+use towline_api::{closest, printable};
+
+use crate::pool::Family;
+use crate::service::{PREFIXES, Service};
+use crate::{Pool, Pools};
+
+const POOL: [&str; 3] =
+    ["towline.dev/address-pool", "metallb.io/address-pool", "metallb.universe.tf/address-pool"];
+const ADDRESSES: [&str; 3] =
+    ["towline.dev/addresses", "metallb.io/loadBalancerIPs", "metallb.universe.tf/loadBalancerIPs"];
+const MAX_QUOTED: usize = 100;
+const MAX_IGNORED: usize = 8;
+
+/// They can be met, if the addresses are free.
+#[derive(Debug)]
+pub(super) struct Wishes<'a> {
+    pub(super) pool: Option<&'a Pool>,
+    /// At most one of each family.
+    addresses: Vec<IpAddr>,
+}
+
+fn annotated<'a>(
+    service: &'a Service,
+    keys: [&'a str; 3],
+) -> impl Iterator<Item = (&'a str, &'a str)> {
+    keys.into_iter().filter_map(|key| Some((key, service.metadata.annotations.get(key)?.as_str())))
+}
+
+/// The value that every spelling of a wish agrees on, and the first place that has it.
+fn agreed<'a, T: PartialEq>(
+    given: impl Iterator<Item = (&'a str, &'a str)>,
+    read: impl Fn(&str) -> Result<T, String>,
+) -> Result<Option<(&'a str, T)>, String> {
+    let mut first = None;
+    for (place, text) in given.filter(|(_, text)| !text.trim().is_empty()) {
+        let value = read(text.trim()).map_err(|cause| format!("{place}: {cause}"))?;
+        let (earlier, theirs) = match &first {
+            Some(first) => first,
+            None => {
+                first = Some((place, value));
+                continue;
+            }
+        };
+        if *theirs != value {
+            return Err(format!("{earlier} and {place} differ; remove one"));
+        }
+    }
+    Ok(first)
+}
+
+fn read_addresses(text: &str) -> Result<Vec<IpAddr>, String> {
+    let read = |one: &str| {
+        let refuse = |_| format!("\"{}\" is not an IP address", printable(one, MAX_QUOTED));
+        one.parse().map_err(refuse)
+    };
+    let mut all = text.split(',').map(str::trim).map(read).collect::<Result<Vec<IpAddr>, _>>()?;
+    all.sort();
+    match all.windows(2).any(|pair| Family::of(pair[0]) == Family::of(pair[1])) {
+        true => Err("give at most one IPv4 and one IPv6 address".to_owned()),
+        false => Ok(all),
+    }
+}
+
+impl<'a> Wishes<'a> {
+    /// The error says why they never can be.
+    pub(super) fn of(service: &Service, pools: &'a Pools) -> Result<Self, String> {
+        let named = |name: &str| {
+            pools.named(name).ok_or_else(|| {
+                let names: Vec<_> = pools.all().iter().map(|pool| pool.name.as_str()).collect();
+                let name = printable(name, MAX_QUOTED);
+                format!("there is no pool \"{name}\"; choose from: {}", names.join(", "))
+            })
+        };
+        let pool = agreed(annotated(service, POOL), named)?.map(|(_, pool)| pool);
+        let field = service.spec.load_balancer_ip.as_deref().map(|ip| ("spec.loadBalancerIP", ip));
+        let (place, addresses) =
+            agreed(annotated(service, ADDRESSES).chain(field), read_addresses)?.unwrap_or_default();
+        for &address in &addresses {
+            let family = Family::of(address);
+            let flaw = match pool {
+                _ if !service.spec.ip_families.contains(&family) => {
+                    format!("is {family}, which is not in spec.ipFamilies")
+                }
+                Some(pool) if !pool.contains(address) => format!("is not in the pool {pool}"),
+                None if pools.holding(address).is_none() => format!("is in no pool of: {pools}"),
+                _ => continue,
+            };
+            return Err(format!("{place}: {address} {flaw}"));
+        }
+        Ok(Self { pool, addresses })
+    }
+
+    pub(super) fn address(&self, family: Family) -> Option<IpAddr> {
+        self.addresses.iter().copied().find(|address| Family::of(*address) == family)
+    }
+
+    pub(super) fn name_an_address(&self) -> bool {
+        !self.addresses.is_empty()
+    }
+
+    /// Whether a Service may keep this address of a pool.
+    pub(super) fn allow(&self, address: IpAddr) -> bool {
+        self.address(Family::of(address)).is_none_or(|asked| asked == address)
+            && self.pool.is_none_or(|pool| pool.contains(address))
+    }
+}
+
+/// A sentence for each annotation that seems meant for a balancer, and has no effect.
+pub(super) fn ignored(service: &Service) -> impl Iterator<Item = String> {
+    let known = || POOL.into_iter().chain(ADDRESSES);
+    let unknown =
+        service.metadata.annotations.keys().filter(move |key| known().all(|one| one != *key));
+    let sentence = move |key: &String| {
+        let (prefix, name) =
+            PREFIXES.into_iter().find_map(|prefix| Some((prefix, key.strip_prefix(prefix)?)))?;
+        let near = closest(name, known().filter_map(|one| one.strip_prefix(prefix)));
+        let cause = match (name, near) {
+            // MetalLB's own note of what it did.
+            ("ip-allocated-from-pool", _) => return None,
+            ("allow-shared-ip", _) => "no two Services share an address".to_owned(),
+            ("loadBalancerIPs", None) => format!("did you mean {}?", ADDRESSES[0]),
+            // Other parts of towline have annotations of their own, and `addon` is near `address`.
+            _ if prefix == PREFIXES[0] && (near.is_none() || name.starts_with("addon")) => {
+                return None;
+            }
+            (_, Some(near)) => format!("did you mean {prefix}{near}?"),
+            (_, None) => "towline has no such setting".to_owned(),
+        };
+        Some(format!("the annotation {key} has no effect: {cause}"))
+    };
+    unknown.filter_map(sentence).take(MAX_IGNORED)
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+    use crate::pool::tests::pools;
+
+    #[test]
+    fn a_wish_that_cannot_be_met_names_its_place_and_cause() {
+        let pools = pools("192.0.2.0/28,2001:db8::/64 b=198.51.100.0/28").unwrap();
+        for (annotations, field, cause) in [
+            (
+                json!({POOL[1]: "c"}),
+                "",
+                "metallb.io/address-pool: there is no pool \"c\"; choose from: default, b",
+            ),
+            (json!({POOL[0]: "b", POOL[2]: "default"}), "", "differ"),
+            (json!({ADDRESSES[0]: "192.0.2.1"}), "192.0.2.2", "and spec.loadBalancerIP differ"),
+            (json!({}), "192.0.2", "spec.loadBalancerIP: \"192.0.2\" is not an IP address"),
+            (json!({ADDRESSES[1]: "192.0.2.1, 192.0.2.2"}), "", "at most one"),
+            (json!({}), "2001:db8::1", "not in spec.ipFamilies"),
+            (json!({}), "203.0.113.1", "is in no pool"),
+            (json!({POOL[0]: "b"}), "192.0.2.1", "is not in the pool b="),
+        ] {
+            let fields = json!({"metadata": {"annotations": annotations}, "spec": {"loadBalancerIP": field}});
+            let said = Wishes::of(&Service::sample("web", fields), &pools).unwrap_err();
+            assert!(said.contains(cause), "{said}");
+        }
+    }
+
+    #[test]
+    fn no_annotation_for_a_balancer_is_ignored_in_silence() {
+        for (key, expected) in [
+            ("metallb.universe.tf/allow-shared-ip", Some("no two Services share")),
+            ("metallb.io/loadbalancerips", Some("did you mean metallb.io/loadBalancerIPs?")),
+            ("metallb.io/bgp", Some("no such setting")),
+            ("towline.dev/adress-pool", Some("did you mean towline.dev/address-pool?")),
+            ("towline.dev/loadBalancerIPs", Some("did you mean towline.dev/addresses?")),
+            ("metallb.io/ip-allocated-from-pool", None),
+            ("towline.dev/address-pool", None),
+            ("towline.dev/owner", None),
+            ("towline.dev/addon", None),
+            ("example.com/address-pool", None),
+        ] {
+            let service = Service::sample("web", json!({"metadata": {"annotations": {key: "x"}}}));
+            let said = ignored(&service).next();
+            assert_eq!(said.is_some(), expected.is_some(), "{key}: {said:?}");
+            assert!(said.unwrap_or_default().contains(expected.unwrap_or_default()), "{key}");
+        }
+    }
+}

@@ -1,0 +1,23 @@
+//! Addresses for Services of type LoadBalancer, where no cloud gives any.
+//!
+//! [`run`] has two halves. One replica at a time *assigns* addresses from the [`Pools`], through the
+//! API server. Every replica is a *speaker*: on each link, the speakers agree among themselves which
+//! of them answers ARP and NDP for an address. This crate does not know the hub.
+
+mod announce;
+mod assign;
+mod class;
+mod metrics;
+mod notices;
+mod pool;
+mod run;
+mod service;
+mod view;
+
+pub use announce::InterfaceName;
+pub use class::{ClassName, Classes};
+pub use pool::{Pool, PoolName, Pools};
+pub use run::{Announcing, Options, run};
+
+/// The most that one balancer gives. With the longest names, their ledger then still fits a ConfigMap.
+const MAX_ADDRESSES: usize = 4000;

@@ -1,0 +1,150 @@
+//! Who gets which address, through a real API server.
+
+use std::collections::BTreeMap;
+
+use anyhow::{Result, ensure};
+use serde_json::json;
+use towline_testkit::{Netns, Run, Signal, Via, command, eventually, signal};
+
+use super::{Office, addresses_of, apply, gets, hears, service};
+use crate::{World, assert_says, binary};
+
+suite! {
+    Root: [
+        services_get_what_they_ask_for_keep_it_and_hear_why_not,
+        replicas_never_give_an_address_twice_even_when_two_lead,
+        what_cannot_work_is_refused_at_the_start,
+    ],
+}
+
+fn services_get_what_they_ask_for_keep_it_and_hear_why_not(_: &World) -> Result<()> {
+    let office = Office::start()?;
+    let (via, plain) = (&office.cluster.direct, |name| service(name, json!({}), json!({})));
+    let status = |name: &str, address: &str| {
+        let patch = json!({"status": {"loadBalancer": {"ingress": [{"ip": address}]}}});
+        via.kubectl(&format!("patch service {name} --subresource status -p {patch}")).ok()
+    };
+    apply(via, &[plain("moved-in"), plain("foreign")])?;
+    status("moved-in", "192.0.2.2")?;
+    status("foreign", "203.0.113.1")?;
+    let pools =
+        "--no-announce --pool 192.0.2.1-192.0.2.2 --pool spare=198.51.100.0/28,2001:db8::/64";
+    let mut balancer = office.balancer(&office.server, pools)?;
+    let metallb =
+        json!({"metallb.universe.tf/address-pool": "spare", "metallb.io/allow-shared-ip": "a"});
+    apply(
+        via,
+        &[
+            plain("first"),
+            service("pooled", metallb, json!({"ipFamilyPolicy": "PreferDualStack"})),
+            service("fixed", json!({}), json!({"loadBalancerIP": "198.51.100.9"})),
+            service("classy", json!({}), json!({"loadBalancerClass": "example.com/other"})),
+        ],
+    )?;
+    gets(via, "first", "192.0.2.1")?;
+    gets(via, "pooled", "198.51.100.1 2001:db8::1")?;
+    gets(via, "fixed", "198.51.100.9")?;
+    let rival = service("rival", json!({"metallb.io/loadBalancerIPs": "198.51.100.9"}), json!({}));
+    apply(via, &[plain("waiting"), rival])?;
+    for (name, event) in [
+        ("waiting", "Warning AddressNotAssigned: no IPv4 address is free in the pool default"),
+        ("rival", "Warning AddressNotAssigned: 198.51.100.9 is in use by default/fixed"),
+        ("pooled", "Warning IgnoredAnnotation: the annotation metallb.io/allow-shared-ip has no"),
+        ("foreign", "Warning ForeignAddress: it has 203.0.113.1 from elsewhere"),
+    ] {
+        hears(via, name, event)?;
+    }
+
+    // With the pools in another order, with no ledger, and with changes while nobody looked.
+    balancer.stop()?;
+    let versions = || {
+        via.kubectl("get service moved-in foreign pooled classy -o jsonpath={..resourceVersion}")
+            .ok()
+    };
+    let before = versions()?;
+    via.kubectl("delete configmap/towline-balancer service/first").ok()?;
+    let pools =
+        "--no-announce --pool spare=2001:db8::/64,198.51.100.0/28 --pool 192.0.2.2,192.0.2.1";
+    let _balancer = office.balancer(&office.server, pools)?;
+    gets(via, "waiting", "192.0.2.1")?;
+    via.kubectl(r#"patch service fixed -p {"spec":{"type":"ClusterIP"}}"#).ok()?;
+    gets(via, "rival", "198.51.100.9")?;
+    apply(via, &[plain("last")])?;
+    via.kubectl("annotate service waiting towline.dev/address-pool=spare").ok()?;
+    gets(via, "waiting", "198.51.100.2")?;
+    gets(via, "last", "192.0.2.1")?;
+    hears(via, "waiting", "AddressWithdrawn: 192.0.2.1 is taken back")?;
+    assert_eq!((versions()?, addresses_of(via, "classy")?), (before, String::new()));
+    Ok(())
+}
+
+/// Waits until `count` Services have an address, and fails at once if two have the same.
+fn given(via: &Via, count: usize) -> Result<BTreeMap<String, String>> {
+    eventually(&format!("{count} Services have an address"), || {
+        let columns = ":.status.loadBalancer.ingress[0].ip,:.metadata.name";
+        let table =
+            via.kubectl(&format!("get services --no-headers -o custom-columns={columns}")).ok()?;
+        let mut owners = BTreeMap::new();
+        for (address, name) in table.lines().filter_map(|line| line.split_once(' ')) {
+            if address != "<none>" {
+                assert_eq!(
+                    owners.insert(address.to_owned(), name.trim().to_owned()),
+                    None,
+                    "{table}"
+                );
+            }
+        }
+        ensure!(owners.len() == count, "{table}");
+        Ok(owners)
+    })
+}
+
+fn replicas_never_give_an_address_twice_even_when_two_lead(_: &World) -> Result<()> {
+    let office = Office::start()?;
+    let via = &office.cluster.direct;
+    let batch = |prefix: &str| {
+        let one = |number| service(&format!("{prefix}{number}"), json!({}), json!({}));
+        apply(via, &Vec::from_iter((0..15).map(one)))
+    };
+    // They would choose differently, if nothing kept them in step.
+    let start =
+        |pool: &str| office.balancer(&office.server, &format!("--no-announce --pool {pool}"));
+    let old = start("192.0.2.1-192.0.2.40")?;
+    batch("a")?;
+    let first = given(via, 15)?;
+
+    // A leader that stands still does not learn that its Lease is gone.
+    signal(old.process.id(), Signal::STOP)?;
+    via.kubectl("delete lease towline-balancer").ok()?;
+    let mut new = start("192.0.2.16-192.0.2.40,192.0.2.1-192.0.2.15")?;
+    batch("z")?;
+    given(via, 30)?;
+    signal(old.process.id(), Signal::CONT)?;
+    batch("m")?;
+    let all = given(via, 40)?;
+    assert!(first.iter().all(|(address, name)| all[address] == *name));
+    old.says("has lost the Lease")?;
+
+    new.stop()?;
+    via.kubectl("delete service a0 a1 a2 a3 a4").ok()?;
+    given(via, 40).map(drop)
+}
+
+fn what_cannot_work_is_refused_at_the_start(_: &World) -> Result<()> {
+    let (nowhere, via) = (Netns::new()?, Via::new(include_str!("nowhere.yaml"))?);
+    for (flags, code, cause) in [
+        ("", 2, "--pool"),
+        ("--pool 192.0.2.5/28", 2, "that network starts at 192.0.2.0/28"),
+        ("--pool 192.0.2.0/28;b=192.0.2.9", 2, "192.0.2.9 in the pool b overlaps 192.0.2.0/28"),
+        ("--pool 192.0.2.1 --no-announce --interface lan", 2, "--interface does nothing"),
+        ("--pool 192.0.2.1", 4, "run it with the capability NET_RAW"),
+    ] {
+        let mut balancer = command("setpriv");
+        balancer.arg("--bounding-set=-net_raw").arg(binary()).arg("balancer");
+        balancer.args(flags.split_whitespace()).env("KUBECONFIG", via.kubeconfig());
+        let output = nowhere.enter(|| balancer.run())?;
+        assert_says(&output.stderr, cause);
+        assert_eq!(output.code, Some(code));
+    }
+    Ok(())
+}
