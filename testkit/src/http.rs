@@ -72,7 +72,18 @@ impl Http {
 
     /// Sends a GET on the connection of a reply that has been read to its end.
     pub fn get_after(&self, earlier: Reply, path: &str) -> Result<Reply> {
-        self.begin_on(earlier.stream, "GET", path, "")?.reply()
+        self.send_after(earlier, "GET", path, "")
+    }
+
+    /// Likewise, for any request.
+    pub fn send_after(
+        &self,
+        earlier: Reply,
+        method: &str,
+        path: &str,
+        body: &str,
+    ) -> Result<Reply> {
+        self.begin_on(earlier.stream, method, path, body)?.reply()
     }
 
     fn begin_on(&self, mut stream: Stream, method: &str, path: &str, body: &str) -> Result<Sent> {

@@ -60,6 +60,11 @@ const SEAWEEDFS: Package = Package {
     sha256: "9267bfd6eaa3b3c0fd8278f28cca98b8f63c8593b1ab02b309aad26043445288",
     programs: &["weed"],
 };
+const TRAEFIK: Package = Package {
+    file: "traefik-3.7.1-h1266ff2_0.conda",
+    sha256: "3b807f754028a8c3df7e3f3abc88c441b33dc6d85601ec14faaca91b106a448a",
+    programs: &["traefik"],
+};
 const EARLIER_SERVER: Package = Package {
     file: "kubernetes-server-1.33.4-hc050d84_0.conda",
     sha256: "a961963d4f91b4763933e3ca79fe67572a9a3a3826b1dfea4e159d0aca2f4cb9",
@@ -126,6 +131,13 @@ pub fn fetch(packages: &[Package]) -> Result<()> {
 pub fn earlier_version() -> Result<PathBuf> {
     let folder = pinned_folder("programs", [EARLIER_SERVER.file].into_iter());
     fetch_into(&folder, &[EARLIER_SERVER]).map(|()| folder)
+}
+
+/// Traefik, which only a benchmark needs. It is fetched if it is missing.
+pub fn traefik() -> Result<PathBuf> {
+    let own = std::env::var_os("TOWLINE_PROGRAMS").map(PathBuf::from);
+    let folder = own.unwrap_or_else(|| pinned_folder("programs", [TRAEFIK.file].into_iter()));
+    fetch_into(&folder, &[TRAEFIK]).map(|()| folder.join("traefik"))
 }
 
 fn fetch_into(folder: &Path, packages: &[Package]) -> Result<()> {

@@ -18,6 +18,7 @@ pub(crate) const TESTS: &[&str] =
     &["chromium", "curl", "openssl", "python3-venv", "skopeo", "systemd", "tinyproxy-bin"];
 pub(crate) const LINTS: &[&str] = &["python3-venv", "shellcheck"];
 pub(crate) const BENCHMARKS: &[&str] = &["nginx", "openssh-client", "openssh-server", "wrk"];
+pub(crate) const EDGE_BENCHMARK: &[&str] = &["curl", "haproxy", "iproute2"];
 
 /// Node.js from elsewhere brings its own npm, which Debian's would conflict with.
 pub(crate) fn install_npm() -> Result<()> {

@@ -3,6 +3,7 @@
 mod access;
 mod addon;
 mod distance;
+mod edge;
 mod fleet;
 mod paths;
 mod plane;
@@ -35,6 +36,9 @@ pub(crate) struct Args {
     /// How many agents the fleet has. Each takes about 3 MiB
     #[arg(long, default_value_t = 2000, value_parser = clap::value_parser!(u16).range(1..))]
     agents: u16,
+    /// How many Ingresses the edge follows
+    #[arg(long, default_value_t = 10_000, value_parser = clap::value_parser!(u16).range(1..))]
+    ingresses: u16,
     /// Measure this binary, and build none
     #[arg(long, value_name = "FILE")]
     binary: Option<PathBuf>,
@@ -60,6 +64,8 @@ enum Part {
     Addon,
     /// Creating and waking a local plane, beside the start of bare etcd and kube-apiserver
     Plane,
+    /// The edge's CPU beside nginx, HAProxy and Traefik, and its pace and memory with many Ingresses; needs root
+    Edge,
     /// `kubectl rollout status` on a real node, directly and through nginx and the hub; needs root
     Rollout,
 }
@@ -103,6 +109,13 @@ pub(crate) fn run(args: &Args) -> Result<()> {
     if wants(Part::Plane) {
         programs::fetch(programs::CONTROL_PLANE)?;
         plane::run(&towline, args.rounds)?;
+    }
+    if wants(Part::Edge) && !is_root() {
+        println!("\nThe edge was not measured: it needs root.");
+    } else if wants(Part::Edge) {
+        debian::install(debian::EDGE_BENCHMARK)?;
+        programs::fetch(programs::CONTROL_PLANE)?;
+        edge::run(&towline, args.rounds, length, args.ingresses.into())?;
     }
     if wants(Part::Rollout) && !is_root() {
         println!("\nThe rollout was not measured: it needs root.");

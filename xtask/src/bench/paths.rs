@@ -17,7 +17,7 @@ pub(super) struct Way {
 }
 
 impl Way {
-    fn new(name: &'static str, url: String, roots: Vec<u32>, alive: impl Any) -> Self {
+    pub(super) fn new(name: &'static str, url: String, roots: Vec<u32>, alive: impl Any) -> Self {
         Self { name, url, token: Upstream::TOKEN.to_owned(), roots, _alive: Box::new(alive) }
     }
 

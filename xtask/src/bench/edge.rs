@@ -1,0 +1,100 @@
+//! The edge, with its routes from a real API server, in a network namespace of its own.
+
+mod cpu;
+mod peers;
+mod scale;
+
+use std::path::Path;
+use std::time::Duration;
+
+use anyhow::Result;
+use serde_json::{Value, json};
+use towline_testkit::{Cluster, Netns, Nginx, Process, Run, free_port, listening, programs};
+
+/// An EndpointSlice may hold no loopback address.
+const BACKEND_IP: &str = "10.204.0.1";
+const BACKEND_PORT: u16 = 8080;
+const BODY_BYTES: usize = 1024;
+
+/// A proxy on two ports of loopback.
+struct Proxy {
+    name: &'static str,
+    process: Process,
+    http: u16,
+    https: u16,
+}
+
+impl Proxy {
+    fn once_listening(
+        name: &'static str,
+        mut process: Process,
+        [http, https]: [u16; 2],
+    ) -> Result<Self> {
+        [http, https].iter().try_for_each(|port| listening(&mut process, "127.0.0.1", *port))?;
+        Ok(Self { name, process, http, https })
+    }
+}
+
+fn two_ports() -> Result<[u16; 2]> {
+    Ok([free_port()?, free_port()?])
+}
+
+fn edge(binary: &Path, cluster: &Cluster, flags: &[&str]) -> Result<Proxy> {
+    let (ports, mut edge) = (two_ports()?, cluster.direct.command(binary));
+    let [http, https] = ports.map(|port| format!("127.0.0.1:{port}"));
+    edge.args(["edge", "--http", &http, "--https", &https]).args(flags);
+    let process = Process::start(&mut edge, &cluster.direct.home().join("edge.log"))?;
+    Proxy::once_listening("towline edge", process, ports)
+}
+
+/// `/seen` tells what a proxy sent, and how many requests that connection has carried.
+fn backend() -> Result<Nginx> {
+    let plain = format!(
+        "server {{
+            listen {BACKEND_IP}:{BACKEND_PORT};
+            location / {{ return 200 {}; }}
+            location = /seen {{
+                return 200 '$http_x_forwarded_for $http_x_forwarded_proto $http_x_forwarded_host $connection_requests';
+            }}
+        }}",
+        "x".repeat(BODY_BYTES)
+    );
+    Nginx::start("127.0.0.1", free_port()?, "", &plain, "")
+}
+
+fn rules(name: &str, host: &str) -> Value {
+    let backend = json!({"service": {"name": name, "port": {"number": 80}}});
+    json!([{"host": host, "http": {"paths": [{"path": "/", "pathType": "Prefix", "backend": backend}]}}])
+}
+
+/// A Service, its EndpointSlice and its Ingress, which lead `host` to the backend.
+fn site(name: &str, host: &str) -> [Value; 3] {
+    [
+        json!({"apiVersion": "v1", "kind": "Service", "metadata": {"name": name},
+            "spec": {"clusterIP": "None", "ports": [{"name": "http", "port": 80}]}}),
+        json!({"apiVersion": "discovery.k8s.io/v1", "kind": "EndpointSlice", "addressType": "IPv4",
+            "metadata": {"name": name, "labels": {"kubernetes.io/service-name": name}},
+            "endpoints": [{"addresses": [BACKEND_IP], "conditions": {"ready": true}}],
+            "ports": [{"name": "http", "port": BACKEND_PORT}]}),
+        json!({"apiVersion": "networking.k8s.io/v1", "kind": "Ingress", "metadata": {"name": name},
+            "spec": {"ingressClassName": "towline", "rules": rules(name, host)}}),
+    ]
+}
+
+fn create(cluster: &Cluster, object: &Value) -> Result<()> {
+    cluster.direct.kubectl("create -f -").run_with(&object.to_string())?.ok().map(drop)
+}
+
+pub(super) fn run(binary: &Path, rounds: u8, length: Duration, ingresses: usize) -> Result<()> {
+    // In the namespace there is no network to fetch it from.
+    let (traefik, netns) = (programs::traefik()?, Netns::new()?);
+    netns.shell(&format!("ip address add {BACKEND_IP}/32 dev lo"))?;
+    netns.enter(|| {
+        let (cluster, _backend) = (Cluster::start()?, backend()?);
+        let class = json!({"apiVersion": "networking.k8s.io/v1", "kind": "IngressClass",
+            "metadata": {"name": "towline"}, "spec": {"controller": "towline.dev/edge"}});
+        create(&cluster, &class)?;
+        cpu::run(binary, &traefik, &cluster, rounds, length)?;
+        scale::run(binary, &cluster, ingresses)
+    })
+}

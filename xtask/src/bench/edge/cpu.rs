@@ -1,0 +1,112 @@
+//! CPU for a request through each proxy to the same nginx, with the rounds interleaved.
+
+use std::path::Path;
+use std::time::Duration;
+
+use anyhow::{Context, Result, ensure};
+use serde_json::json;
+use towline_testkit::{Cluster, Run, ServerCertificate, command, eventually, scratch};
+
+use super::peers::{self, HOST};
+use super::{Proxy, create, edge, site};
+use crate::bench::paths::{Way, cpu_seconds};
+use crate::bench::{median, table_head, target, wrk};
+
+const CONNECTIONS: u32 = 32;
+const SCHEMES: [&str; 2] = ["http", "https"];
+
+fn route(cluster: &Cluster, tls: &ServerCertificate) -> Result<()> {
+    let mut secret = cluster.direct.kubectl("create secret tls front --cert");
+    secret.arg(tls.certificate()).arg("--key").arg(tls.key()).ok()?;
+    let mut objects = site("front", HOST);
+    let [.., ingress] = &mut objects;
+    ingress["spec"]["tls"] = json!([{"hosts": [HOST], "secretName": "front"}]);
+    ingress["metadata"]["annotations"] =
+        json!({"nginx.ingress.kubernetes.io/ssl-redirect": "false"});
+    objects.iter().try_for_each(|object| create(cluster, object))
+}
+
+/// Waits until it does the same work as the others: that certificate, those headers, and a kept connection.
+fn way(proxy: &Proxy, scheme: &str, tls: &ServerCertificate) -> Result<Way> {
+    let url =
+        format!("{scheme}://{HOST}:{}", if scheme == "http" { proxy.http } else { proxy.https });
+    eventually(&format!("{} serves {url}", proxy.name), || {
+        let mut curl = command("curl");
+        curl.args(["--silent", "--show-error", "--http1.1", "--cacert"]).arg(tls.ca());
+        let seen = curl.arg(format!("{url}/seen")).ok()?;
+        let (headers, carried) = seen.rsplit_once(' ').unwrap_or_default();
+        let is_alike = headers.starts_with(&format!("127.0.0.1 {scheme} {HOST}"));
+        ensure!(
+            is_alike && carried.parse().is_ok_and(|count: u64| count > 1),
+            "the backend saw: {seen}"
+        );
+        Ok(())
+    })
+    .with_context(|| proxy.process.log())?;
+    let way = Way::new(proxy.name, url, vec![proxy.process.id()], ());
+    wrk::run(&way, "/", CONNECTIONS, Duration::from_secs(1)).map(|_| way)
+}
+
+/// Microseconds of CPU for a request, and requests a second.
+fn measure(way: &Way, length: Duration) -> Result<[f64; 2]> {
+    let before = cpu_seconds(&way.processes()?)?;
+    let report = wrk::run(way, "/", CONNECTIONS, length)?;
+    Ok([(cpu_seconds(&way.processes()?)? - before) * 1e6 / report.requests, report.per_second])
+}
+
+pub(super) fn run(
+    binary: &Path,
+    traefik: &Path,
+    cluster: &Cluster,
+    rounds: u8,
+    length: Duration,
+) -> Result<()> {
+    let (dir, tls) = (scratch("proxies")?, ServerCertificate::new(HOST)?);
+    route(cluster, &tls)?;
+    let proxies = [
+        peers::nginx(dir.path(), &tls)?,
+        peers::haproxy(dir.path(), &tls)?,
+        peers::traefik(traefik, dir.path(), &tls)?,
+        edge(binary, cluster, &["--threads", "1"])?,
+    ];
+    let ways = proxies.iter().flat_map(|proxy| SCHEMES.map(|scheme| way(proxy, scheme, &tls)));
+    let ways = ways.collect::<Result<Vec<_>>>()?;
+    let mut samples = vec![Vec::new(); ways.len()];
+    for round in 0..usize::from(rounds) {
+        eprintln!("Round {} of {rounds}", round + 1);
+        // A different way goes first each time.
+        for index in (0..ways.len()).map(|turn| (turn + round) % ways.len()) {
+            samples[index].push(measure(&ways[index], length)?);
+        }
+    }
+    let figure = |proxy: usize, scheme: usize, which: usize| {
+        median(samples[proxy * SCHEMES.len() + scheme].iter().map(|round| round[which]))
+    };
+    table_head(&[
+        "proxy",
+        "CPU µs/request",
+        "requests/s",
+        "CPU µs/request, TLS",
+        "requests/s, TLS",
+    ]);
+    for (index, Proxy { name, .. }) in proxies.iter().enumerate() {
+        let [plain, secure] = [0, 1].map(|scheme| {
+            format!("{:.1} | {:.0}", figure(index, scheme, 0), figure(index, scheme, 1))
+        });
+        println!("| {name} | {plain} | {secure} |");
+    }
+    println!();
+    for (scheme, name) in ["plain", "over TLS"].into_iter().enumerate() {
+        let [nginx, _, traefik, towline] = [0, 1, 2, 3].map(|proxy| figure(proxy, scheme, 0));
+        let (of_nginx, of_traefik) = (towline / nginx, towline / traefik);
+        target(
+            of_nginx <= 1.2,
+            &format!("at most 1.2 times nginx's CPU, {name} ({of_nginx:.2} times)"),
+        );
+        target(
+            of_traefik < 0.5,
+            &format!("under half of Traefik's CPU, {name} ({of_traefik:.2} times)"),
+        );
+    }
+    Ok(())
+}
