@@ -15,6 +15,7 @@ mod service;
 mod view;
 
 pub use announce::InterfaceName;
+pub use assign::given;
 pub use class::{ClassName, Classes};
 pub use pool::{Pool, PoolName, Pools};
 pub use run::{Announcing, Options, run};

@@ -145,7 +145,7 @@ pub(crate) fn servable(
     };
     let ours = services.values().filter(|service| classes.serves(service));
     ours.flat_map(|service| service.addresses().map(move |address| (address, service)))
-        .filter(|(address, _)| pools.holding(*address).is_some())
+        .filter(|(address, _)| pools.contains(*address))
         .filter(|(address, service)| {
             !service.is_local() || has_a_pod(service, Family::of(*address))
         })

@@ -1,6 +1,6 @@
 //! `towline install agent`
 
-use serde_json::Value;
+use serde_json::{Map, Value};
 use towline_addon::Note;
 use towline_agent::Membership;
 use towline_api::v1::{self, NewCluster, Relabel};
@@ -11,11 +11,11 @@ use towline_pki::Certificate;
 use towline_runtime::Failure;
 
 use crate::hub::is_loopback;
-use crate::installation::default_namespace;
+
 use crate::manifests::agent::{JOIN_KEY, all, join_secret};
 use crate::options::AgentOptions;
 use crate::rollout::start_afresh;
-use crate::{Changes, Installation, Part, Target, Tell, items, manifests};
+use crate::{Changes, Installation, Part, Recipe, Target, Tell, items};
 
 /// Long enough for a slow first pull of the image.
 const JOIN_TTL: Period = Period::from_secs(6 * 3600);
@@ -54,27 +54,20 @@ struct AtHand<'a> {
     about: v1::Hub,
 }
 
-impl Wanted {
-    /// As plain objects. No cluster is registered, and no secret of the cluster's is shown.
-    pub async fn render(
-        &self,
-        namespace: Option<Namespace>,
-        found: Option<&Installation>,
-    ) -> Result<Vec<Value>, Failure> {
-        let earlier = match found {
-            Some(found) => found.options().await?,
-            None => None,
-        };
-        let namespace = found
-            .map(|found| found.namespace.clone())
-            .or(namespace)
-            .unwrap_or_else(default_namespace);
-        let join = self.join.as_ref().map(JoinToken::expose);
-        let objects =
-            all(&namespace, &self.changes.over(&earlier.unwrap_or_default())?, join.as_deref());
-        Ok([manifests::namespace(&namespace)].into_iter().chain(objects).collect())
-    }
+impl Recipe for Wanted {
+    const PART: Part = Part::Agent;
 
+    fn objects(
+        &self,
+        namespace: &Namespace,
+        earlier: Option<&Map<String, Value>>,
+    ) -> Result<Vec<Value>, Failure> {
+        let join = self.join.as_ref().map(JoinToken::expose);
+        Ok(all(namespace, &self.changes.over(earlier.unwrap_or(&Map::new()))?, join.as_deref()))
+    }
+}
+
+impl Wanted {
     /// The hub to register with and to check through: none if the agent is, or is to be, another's.
     async fn its_hub<'a>(
         &self,
@@ -157,7 +150,7 @@ impl Wanted {
         }
         site.check_pod(&options.pod, tell).await?;
         let domain = site.check_domain(options.pod.cluster_domain.as_ref(), tell).await;
-        let (member, before) = (site.membership().await?, site.deployment().await?);
+        let (member, before) = (site.membership().await?, site.workload().await?);
         let hub = self.its_hub(hub, member.as_ref(), tell).await?;
         let own_name = member.as_ref().map(|member| &member.cluster);
         if let (Some(own), Some(given), None, false) = (

@@ -13,13 +13,13 @@ use towline_runtime::{Backoff, Failure, FailureKind, yaml};
 use towline_store::PostgresUrl;
 
 pub use crate::config::Written;
-use crate::installation::default_namespace;
+
 pub use crate::manifests::hub::Database;
 use crate::manifests::hub::{CONFIG_KEY, admin_secret, all, database_secret};
 use crate::options::HubOptions;
 use crate::preflight::service_host;
 use crate::rollout::start_afresh;
-use crate::{Changes, Installation, Part, Target, Tell, config, manifests};
+use crate::{Changes, Installation, Part, Recipe, Target, Tell, config};
 
 const PART: Part = Part::Hub;
 /// How long an address inside the cluster is tried from here, where it may not be routed.
@@ -43,6 +43,18 @@ pub struct Installed {
     pub config: Written,
 }
 
+impl Recipe for Wanted {
+    const PART: Part = PART;
+
+    fn objects(
+        &self,
+        namespace: &Namespace,
+        earlier: Option<&Map<String, Value>>,
+    ) -> Result<Vec<Value>, Failure> {
+        Ok(all(namespace, &self.options(earlier)?, self.database.as_ref()))
+    }
+}
+
 impl Wanted {
     fn options(&self, earlier: Option<&Map<String, Value>>) -> Result<HubOptions, Failure> {
         let mut options: HubOptions = self.changes.over(earlier.unwrap_or(&Map::new()))?;
@@ -61,24 +73,6 @@ impl Wanted {
             ));
         }
         options.check().map(|()| options)
-    }
-
-    /// As plain objects. With a cluster at hand, its earlier options count, but none of its secrets is shown.
-    pub async fn render(
-        &self,
-        namespace: Option<Namespace>,
-        found: Option<&Installation>,
-    ) -> Result<Vec<Value>, Failure> {
-        let earlier = match found {
-            Some(found) => found.options().await?,
-            None => None,
-        };
-        let namespace = found
-            .map(|found| found.namespace.clone())
-            .or(namespace)
-            .unwrap_or_else(default_namespace);
-        let objects = all(&namespace, &self.options(earlier.as_ref())?, self.database.as_ref());
-        Ok([manifests::namespace(&namespace)].into_iter().chain(objects).collect())
     }
 
     /// What goes into the Secret that towline makes, if the hub uses that one.
@@ -122,11 +116,8 @@ impl Wanted {
         tell: Tell<'_>,
     ) -> Result<Installed, Failure> {
         let site = target.find(PART).await?;
-        let earlier = site.options().await;
-        // One who may not read those is told all that they lack.
-        let mut options = self.options(earlier.as_ref().ok().and_then(Option::as_ref))?;
-        site.check_rights(&all(&site.namespace, &options, None)).await?;
-        let before = earlier.and(Ok(site.deployment().await?))?;
+        let mut options = self.options(site.earlier_options(self).await?.as_ref())?;
+        let before = site.workload().await?;
         site.check_pod(&options.pod, tell).await?;
         let domain = site.check_domain(options.pod.cluster_domain.as_ref(), tell).await;
         let database = self.database(&site, &options, domain.as_ref()).await?;

@@ -13,13 +13,13 @@ use towline_ready::{Goal, Which};
 use towline_runtime::Failure;
 
 use crate::manifests::{OPTIONS_KEY, OPTIONS_LABEL};
-use crate::{DEFAULT_NAMESPACE, Part, Tell, items};
+use crate::{Part, Tell, items};
 
 /// Where a command is to work.
 #[derive(Clone)]
 pub struct Target {
     pub client: Arc<Client>,
-    /// By default, where the part is already, or else [`DEFAULT_NAMESPACE`].
+    /// By default, where the part is already, or else its usual one.
     pub namespace: Option<Namespace>,
     pub timeout: Period,
 }
@@ -30,10 +30,6 @@ pub struct Installation {
     pub namespace: Namespace,
     pub(crate) client: Arc<Client>,
     pub(crate) timeout: Period,
-}
-
-pub(crate) fn default_namespace() -> Namespace {
-    DEFAULT_NAMESPACE.parse().expect("it is a namespace")
 }
 
 /// None if it is not there.
@@ -53,7 +49,7 @@ impl Target {
     pub(crate) async fn all(&self, part: Part) -> Result<Vec<Installation>, Failure> {
         let mut namespaces = Vec::from_iter(self.namespace.clone());
         for path in [
-            format!("/apis/apps/v1/deployments?labelSelector={}", part.selector()),
+            format!("{}?labelSelector={}", part.workload().path(None), part.selector()),
             format!("/api/v1/configmaps?labelSelector={OPTIONS_LABEL}={}", part.name()),
         ] {
             if self.namespace.is_some() {
@@ -66,7 +62,7 @@ impl Target {
                         .filter_map(|one| one["metadata"]["namespace"].as_str()?.parse().ok()),
                 ),
                 Err(error) if error.is_status(StatusCode::FORBIDDEN) => {
-                    namespaces.push(default_namespace())
+                    namespaces.push(part.default_namespace())
                 }
                 Err(error) => return Err(error.into()),
             }
@@ -85,7 +81,7 @@ impl Target {
                 names.join(", ")
             )));
         }
-        Ok(all.pop().unwrap_or_else(|| self.at(part, default_namespace())))
+        Ok(all.pop().unwrap_or_else(|| self.at(part, part.default_namespace())))
     }
 }
 
@@ -106,16 +102,10 @@ impl Installation {
         look(&self.client, &format!("/api/v1/namespaces/{}/{plural}/{name}", self.namespace)).await
     }
 
-    pub(crate) async fn deployment(&self) -> Result<Option<Value>, Error> {
-        look(
-            &self.client,
-            &format!(
-                "/apis/apps/v1/namespaces/{}/deployments/{}",
-                self.namespace,
-                self.part.name()
-            ),
-        )
-        .await
+    /// Its Deployment or DaemonSet.
+    pub(crate) async fn workload(&self) -> Result<Option<Value>, Error> {
+        let path = self.part.workload().path_of(Some(self.namespace.as_str()), self.part.name());
+        look(&self.client, &path).await
     }
 
     pub(crate) async fn secret(&self, name: &str) -> Result<SecretData, Error> {
@@ -153,7 +143,7 @@ impl Installation {
         let also_delete = Vec::from_iter(delete_data.then_some(Guarded::Claims));
         let rules = Rules { also_delete, delete_kept: delete_data, ..Rules::default() };
         if !self.addon().delete(&rules, tell).await? {
-            return match self.deployment().await? {
+            return match self.workload().await? {
                 Some(_) => Err(Failure::failed(format!(
                     "the {} in {} is not from towline install, so it is left; remove it as it was put there, with helm or kubectl",
                     self.part, self.namespace
@@ -161,7 +151,7 @@ impl Installation {
                 None => Ok(false),
             };
         }
-        if self.deployment().await?.is_none() {
+        if self.workload().await?.is_none() {
             let pods =
                 Which::Selected { labels: Some(self.part.selector()), fields: None, least: 0 };
             let goal = Goal {

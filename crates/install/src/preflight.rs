@@ -79,7 +79,7 @@ impl Installation {
         objects: &[Value],
     ) -> Result<(), Failure> {
         let (Some(before), None) = (before, self.options().await?) else { return Ok(()) };
-        let Some(after) = objects.iter().find(|object| object["kind"] == "Deployment") else {
+        let Some(after) = objects.iter().find(|object| image_of(object).is_some()) else {
             return Ok(());
         };
         let env = |deployment| {

@@ -10,6 +10,8 @@ use serde_json::{Value, json};
 use towline_api::{Namespace, User};
 use towline_kube::{Client, Error, split_api_version};
 
+use crate::items;
+
 const RBAC: &str = "rbac.authorization.k8s.io";
 const SHOWN: usize = 6;
 
@@ -19,12 +21,17 @@ pub(crate) struct Right {
     resource: String,
     group: String,
     name: String,
-    verb: &'static str,
+    verb: String,
 }
 
 impl Right {
-    fn new(verb: &'static str, group: &str, resource: &str) -> Self {
-        Self { verb, group: group.to_owned(), resource: resource.to_owned(), ..Self::default() }
+    fn new(verb: &str, group: &str, resource: &str) -> Self {
+        Self {
+            verb: verb.to_owned(),
+            group: group.to_owned(),
+            resource: resource.to_owned(),
+            ..Self::default()
+        }
     }
 
     fn within(self, namespace: impl ToString) -> Self {
@@ -49,6 +56,22 @@ impl fmt::Display for Right {
 /// Any one of its rights will do.
 pub(crate) type Need = Vec<Right>;
 
+/// The rights in a role. Whoever may impersonate users can come by the rest of that verb.
+fn handed_out(role: &Value) -> impl Iterator<Item = Right> {
+    fn texts(list: &Value) -> impl Iterator<Item = &str> {
+        items(list).iter().filter_map(Value::as_str)
+    }
+    items(&role["rules"]).iter().flat_map(|rule| {
+        let group = rule["apiGroups"][0].as_str().unwrap_or_default();
+        texts(&rule["verbs"]).flat_map(move |verb| {
+            texts(&rule["resources"]).map(move |resource| match verb {
+                "impersonate" => Right::new(verb, "", "users"),
+                _ => Right::new(verb, group, resource),
+            })
+        })
+    })
+}
+
 /// What it takes to apply these objects as an addon, and to wait for their pods.
 pub(crate) fn to_apply(objects: &[Value], namespace: &Namespace) -> BTreeSet<Need> {
     let mut needs = BTreeSet::new();
@@ -63,19 +86,19 @@ pub(crate) fn to_apply(objects: &[Value], namespace: &Namespace) -> BTreeSet<Nee
         }
         // Nobody may hand out a right that they lack.
         if kind == "clusterrole" {
-            needs.insert(vec![
-                Right::new("impersonate", "", "users"),
-                Right::new("escalate", RBAC, "clusterroles"),
-            ]);
+            let escalate = Right::new("escalate", RBAC, "clusterroles");
+            needs.extend(handed_out(object).map(|right| vec![right, escalate.clone()]));
+        }
+        if group == "apps" {
+            needs.extend(
+                ["list", "watch"]
+                    .map(|verb| vec![Right::new(verb, group, &plural).within(namespace)]),
+            );
         }
         if text("/roleRef/name") == "cluster-admin" {
             needs.insert(vec![Right::new("bind", RBAC, "clusterroles").named("cluster-admin")]);
         }
     }
-    needs.extend(
-        ["list", "watch"]
-            .map(|verb| vec![Right::new(verb, "apps", "deployments").within(namespace)]),
-    );
     needs
 }
 

@@ -17,14 +17,15 @@ use crate::options::PodOptions;
 use crate::{Installation, Part, Tell, items, manifests};
 
 const LOG_INTERVAL: Duration = Duration::from_secs(5);
-const DEPLOYMENT: (&str, &str) = ("apps/v1", "Deployment");
 
 pub(crate) fn image_of(deployment: &Value) -> Option<&str> {
     deployment["spec"]["template"]["spec"]["containers"][0]["image"].as_str()
 }
 
 fn serves(deployment: &Value) -> bool {
-    deployment["status"]["readyReplicas"].as_u64().is_some_and(|ready| ready > 0)
+    ["readyReplicas", "numberReady"]
+        .iter()
+        .any(|count| deployment["status"][count].as_u64() > Some(0))
 }
 
 /// Pods that have failed wait ever longer between tries, so a rerun starts new ones.
@@ -35,7 +36,7 @@ pub(crate) fn start_afresh(pod: &mut PodOptions, deployment: Option<&Value>) {
 }
 
 impl Installation {
-    async fn outcome(
+    pub(crate) async fn outcome(
         &self,
         (api_version, kind): (&str, &str),
         which: Which,
@@ -64,14 +65,20 @@ impl Installation {
         self.outcome(kind, which, goal, self.timeout, tell).await?.into_result(self.timeout)
     }
 
-    /// Its Deployment as it stands, with whatever holds it up.
+    /// Its workload as it stands, with whatever holds it up.
     pub(crate) async fn finding(&self) -> Result<Option<Finding>, Failure> {
         let (which, goal) = (
             Which::Named(self.part.name().to_owned()),
             Goal { keep_waiting: true, ..Goal::default() },
         );
         Ok(self
-            .outcome(DEPLOYMENT, which, goal, Period::from_secs(0), &drop)
+            .outcome(
+                ("apps/v1", &self.part.workload().kind),
+                which,
+                goal,
+                Period::from_secs(0),
+                &drop,
+            )
             .await?
             .last
             .objects
@@ -129,8 +136,9 @@ impl Installation {
                     .for_each(|words| tell(Note::Waiting(says(words))));
             }
         };
+        let kind = self.part.workload().kind;
         let waited = tokio::select! {
-            waited = self.wait(DEPLOYMENT, which, goal, tell) => waited,
+            waited = self.wait(("apps/v1", &kind), which, goal, tell) => waited,
             never = listen => match never as Infallible {},
         };
         let Err(mut failure) = waited else { return Ok(()) };
@@ -147,7 +155,7 @@ impl Installation {
             Err(error) if !error.is_status(StatusCode::FORBIDDEN) => return Err(error.into()),
             _ => return Ok(()),
         }
-        let namespace = manifests::namespace(&self.namespace);
+        let namespace = manifests::namespace(self.part, &self.namespace);
         match self
             .client
             .call(Method::POST, "/api/v1/namespaces", HeaderMap::new(), Some(&namespace))
@@ -163,7 +171,7 @@ impl Installation {
         Ok(())
     }
 
-    /// `before` is its Deployment, if it had one.
+    /// `before` is its workload, if it had one.
     pub(crate) async fn roll_out(
         &self,
         objects: Vec<Value>,

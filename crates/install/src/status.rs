@@ -13,7 +13,7 @@ use towline_runtime::Failure;
 
 use crate::preflight::{found_domain, service_host};
 use crate::rollout::image_of;
-use crate::{Installation, Part, Target, agent, hub, items};
+use crate::{Installation, Part, Target, agent, edge, hub, items};
 
 const HUB_TIME: Duration = Duration::from_secs(10);
 
@@ -43,6 +43,10 @@ pub struct Standing {
     pub hub: Option<HubUrl>,
     /// A hub's clusters, for whoever may list them.
     pub clusters: Option<Counts>,
+    /// The class that an edge or a balancer serves.
+    pub class: Option<String>,
+    /// A balancer's.
+    pub pools: Option<Vec<String>>,
 }
 
 #[derive(Default, Serialize)]
@@ -69,7 +73,21 @@ struct Heard {
 impl Standing {
     fn new(part: Part, state: State, reason: String) -> Self {
         let (namespace, image, version, addresses, cluster, hub, clusters) = Default::default();
-        Self { part, namespace, state, reason, image, version, addresses, cluster, hub, clusters }
+        let (class, pools) = Default::default();
+        Self {
+            part,
+            namespace,
+            state,
+            reason,
+            image,
+            version,
+            addresses,
+            cluster,
+            hub,
+            clusters,
+            class,
+            pools,
+        }
     }
 
     fn hear(&mut self, Heard { about, clusters }: &Heard) {
@@ -98,7 +116,7 @@ pub(crate) fn variable_of<'a>(deployment: &'a Value, name: &str) -> Option<&'a s
 impl Installation {
     /// With no more than the cluster knows. None if it does not run.
     pub(crate) async fn standing(&self) -> Result<Option<(Standing, Value)>, Failure> {
-        let (Some(deployment), Some(finding)) = (self.deployment().await?, self.finding().await?)
+        let (Some(deployment), Some(finding)) = (self.workload().await?, self.finding().await?)
         else {
             return Ok(None);
         };
@@ -110,8 +128,11 @@ impl Installation {
         };
         let (namespace, image) =
             (Some(self.namespace.clone()), image_of(&deployment).map(str::to_owned));
+        let class = variable_of(&deployment, "TOWLINE_CLASS").map(str::to_owned);
+        let pools = variable_of(&deployment, "TOWLINE_POOL")
+            .map(|all| all.split(';').map(str::to_owned).collect());
         Ok(Some((
-            Standing { namespace, image, ..Standing::new(self.part, state, reason) },
+            Standing { namespace, image, class, pools, ..Standing::new(self.part, state, reason) },
             deployment,
         )))
     }
@@ -184,7 +205,11 @@ async fn look_inside(
                     site.hub_addresses(url, report.cluster_domain.as_ref()).await?;
                 heard.into_iter().filter(|_| is_the_configs).for_each(|heard| standing.hear(heard));
                 has_the_hub |= is_the_configs;
-            } else if let Ok(Some(member)) = site.membership().await {
+            } else if part == Part::Edge {
+                standing.addresses = edge::addresses(&site, &deployment).await?;
+            } else if part == Part::Agent
+                && let Ok(Some(member)) = site.membership().await
+            {
                 let known = heard
                     .filter(|heard| agent::is_of(&member, &heard.about))
                     .and_then(|heard| heard.clusters.as_ref());

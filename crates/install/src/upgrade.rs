@@ -67,7 +67,7 @@ async fn locate(
     let limited = || {
         Ok(Err("its agent is limited, so only the cluster's owner can upgrade it, with towline install agent".to_owned()))
     };
-    let namespace = crate::installation::default_namespace();
+    let namespace = Part::Agent.default_namespace();
     let needs = rights::to_apply(
         &manifests::agent::all(&namespace, &AgentOptions::default(), None),
         &namespace,
@@ -108,7 +108,7 @@ impl Wanted {
             Ok(site) => site,
             Err(why) => return Ok((Fate::Skipped, why)),
         };
-        let before = site.deployment().await?.unwrap_or_default();
+        let before = site.workload().await?.unwrap_or_default();
         let had: Image = image_of(&before).unwrap_or_default().parse().map_err(Failure::failed)?;
         let image = match &self.release {
             Release::Image(image) => image.clone(),

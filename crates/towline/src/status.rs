@@ -9,7 +9,7 @@ use towline_runtime::Failure;
 use crate::install::Place;
 use crate::output::{self, Format};
 
-/// Show the state, version and addresses of the hub and the agent
+/// Show the state, version and addresses of each installed part
 ///
 /// It looks at the cluster of your kubeconfig, and at the hub of your config. It exits with 1 unless all is ready.
 #[derive(clap::Args)]
@@ -33,6 +33,8 @@ fn describe(standing: &Standing) -> impl Iterator<Item = String> {
         cluster,
         hub,
         clusters,
+        class,
+        pools,
     } = standing;
     let place = namespace
         .as_ref()
@@ -55,6 +57,8 @@ fn describe(standing: &Standing) -> impl Iterator<Item = String> {
         ),
         ("cluster", cluster.as_ref().map(ToString::to_string)),
         ("hub", hub.as_ref().map(ToString::to_string)),
+        ("class", class.clone()),
+        ("pools", pools.as_ref().map(|all| all.join(" "))),
     ];
     let facts =
         facts.into_iter().filter_map(|(name, value)| Some(format!("  {name:<9} {}", value?)));
@@ -73,7 +77,7 @@ pub(crate) async fn run(Args { place, format }: Args) -> Result<(), Failure> {
     }
     match report.parts.iter().find(|standing| standing.state != State::Ready) {
         _ if report.parts.is_empty() => Err(Failure::failed(
-            "there is no hub or agent in this cluster, and no config for a hub; see: towline install --help",
+            "no part of towline is in this cluster, and no config for a hub; see: towline install --help",
         )),
         Some(standing) => Err(Failure::failed(format!(
             "the {} is not ready; for the cause, run: towline doctor",

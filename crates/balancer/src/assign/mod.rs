@@ -14,11 +14,13 @@ use std::time::Duration;
 use http::StatusCode;
 use serde_json::json;
 use tokio::time::{sleep, timeout};
-use towline_kube::{Error, ObjectKey, Resource};
+use towline_api::Namespace;
+use towline_kube::{Client, Error, ObjectKey, Resource};
 use towline_runtime::{Backoff, Failure};
 
 use self::ledger::{Ledger, Owner};
 use self::plan::{list, plan};
+use crate::Classes;
 use crate::notices::{Notice, Reason, Standing};
 use crate::run::Balancer;
 use crate::service::{ResourceVersion, Service, Uid};
@@ -42,6 +44,16 @@ enum Round {
 
 fn path_of(service: &ObjectKey) -> String {
     Resource::built_in("Service").path_of(Some(&service.namespace), &service.name)
+}
+
+/// The addresses that the balancer in `home` has given, each with its Service.
+pub async fn given(
+    client: &Client,
+    home: &Namespace,
+    classes: &Classes,
+) -> Result<Vec<(IpAddr, ObjectKey)>, Error> {
+    let ledger = Ledger::read(client, home, &classes.record_name()).await?;
+    Ok(ledger.entries.into_iter().map(|(address, owner)| (address, owner.key)).collect())
 }
 
 impl<'a> Assigner<'a> {

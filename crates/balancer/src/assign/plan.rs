@@ -124,7 +124,7 @@ impl<'a> Planner<'a> {
                 && service.addresses().filter(|one| Family::of(*one) == family).count() == 1;
             let flaw = match self.plan.entries.get(&address) {
                 Some(owner) => format!("belongs to {}", owner.key),
-                None if self.pools.holding(address).is_none() => "is in no pool".to_owned(),
+                None if !self.pools.contains(address) => "is in no pool".to_owned(),
                 None if !is_wanted => "is not what it asks for".to_owned(),
                 None if self.plan.entries.len() + new.len() > MAX_ADDRESSES => {
                     format!("is past the limit of {MAX_ADDRESSES} addresses")
@@ -152,8 +152,7 @@ impl<'a> Planner<'a> {
         }
         let (mut next, mut causes) = (Vec::new(), Vec::new());
         for &family in &service.spec.ip_families {
-            let is_usable =
-                |one: &IpAddr| Family::of(*one) == family && self.pools.holding(*one).is_some();
+            let is_usable = |one: &IpAddr| Family::of(*one) == family && self.pools.contains(*one);
             // What it has comes first, and then what a round that was cut short has entered for it.
             let entered = self.entered.get(service.uid()).into_iter().flatten().copied();
             let own: Vec<_> = service.addresses().chain(entered).filter(is_usable).collect();

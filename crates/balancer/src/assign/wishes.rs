@@ -86,7 +86,7 @@ impl<'a> Wishes<'a> {
                     format!("is {family}, which is not in spec.ipFamilies")
                 }
                 Some(pool) if !pool.contains(address) => format!("is not in the pool {pool}"),
-                None if pools.holding(address).is_none() => format!("is in no pool of: {pools}"),
+                None if !pools.contains(address) => format!("is in no pool of: {pools}"),
                 _ => continue,
             };
             return Err(format!("{place}: {address} {flaw}"));

@@ -243,6 +243,10 @@ impl Pools {
         self.0.iter().find(|pool| pool.contains(address))
     }
 
+    pub fn contains(&self, address: IpAddr) -> bool {
+        self.holding(address).is_some()
+    }
+
     pub(crate) fn touch(&self, network: IpNet) -> bool {
         self.0.iter().flat_map(|pool| &pool.ranges).any(|range| range.overlaps(network.into()))
     }

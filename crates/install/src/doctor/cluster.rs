@@ -12,7 +12,6 @@ use towline_ready::State;
 use towline_runtime::{DialError, Failure};
 
 use super::{Chart, Step, Verdict, Wanted};
-use crate::installation::default_namespace;
 use crate::options::{AgentOptions, HubOptions};
 use crate::preflight::found_domain;
 use crate::status::{Standing, variable_of};
@@ -194,9 +193,15 @@ impl Seen {
                 );
                 Verdict::failed(
                     format!("{} is not ready: {}", place(standing), standing.reason),
-                    format!(
-                        "if its pod runs, check the way from there: kubectl exec -n {namespace} deployment/{name} -- towline doctor"
-                    ),
+                    match standing.part {
+                        Part::Hub | Part::Agent => format!(
+                            "if its pod runs, check the way from there: kubectl exec -n {namespace} deployment/{name} -- towline doctor"
+                        ),
+                        part => format!(
+                            "if its pod runs, read its log: kubectl logs -n {namespace} -l {}",
+                            part.selector()
+                        ),
+                    },
                 )
             }
             None if self.parts.is_empty() => {
@@ -295,8 +300,8 @@ pub(super) async fn examine(
     let namespace = target
         .namespace
         .clone()
-        .or_else(|| seen.parts.first()?.0.namespace.clone())
-        .unwrap_or_else(default_namespace);
+        .or_else(|| seen.parts.iter().find(|one| one.0.part != Part::Balancer)?.0.namespace.clone())
+        .unwrap_or_else(|| Part::Hub.default_namespace());
     let rights = seen.rights(&user, &namespace, wanted.is_in_pod).await;
     chart.note(
         Step::Rights,

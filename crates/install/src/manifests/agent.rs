@@ -4,8 +4,8 @@ use serde_json::{Value, json};
 use towline_api::{ExtraKey, Group, Namespace};
 
 use super::{Maker, RBAC, Workload, from_secret, one_more_first, probe, variable};
+use crate::Part;
 use crate::options::AgentOptions;
-use crate::{DEFAULT_NAMESPACE, Part};
 
 const PART: Part = Part::Agent;
 pub(crate) const JOIN_KEY: &str = "token";
@@ -33,12 +33,7 @@ fn impersonation(allowed: Option<&[Group]>) -> Value {
 
 pub(crate) fn all(namespace: &Namespace, options: &AgentOptions, join: Option<&str>) -> Vec<Value> {
     let (maker, name) = (Maker { part: PART, namespace, pod: &options.pod }, PART.name());
-    // A cluster may have one agent for each of several hubs.
-    let wide = if namespace.as_str() == DEFAULT_NAMESPACE {
-        name.to_owned()
-    } else {
-        format!("{name}.{namespace}")
-    };
+    let wide = maker.wide_name();
     // The agent fills the first with its identity.
     let mut own = vec![maker.secret(name, &[]), maker.record(options)];
     own.extend(join.map(|token| maker.secret(&join_secret(), &[(JOIN_KEY, Some(token))])));

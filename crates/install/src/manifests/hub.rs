@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 use towline_api::{Namespace, ObjectName};
 
-use super::{Maker, Workload, from_secret, kept, one_more_first, probe, variable};
+use super::{Maker, Workload, from_field, from_secret, kept, one_more_first, probe, variable};
 use crate::Part;
 use crate::options::HubOptions;
 
@@ -81,7 +81,7 @@ fn workload(options: &HubOptions) -> Workload {
                 from_secret("TOWLINE_HUB_SECRET", secret, "secret", true),
                 variable("TOWLINE_SEAL_SECRET", Some(PART.own("seal"))),
                 variable("TOWLINE_REPLICA_LISTEN", Some(":8444")),
-                json!({"name": "TOWLINE_REPLICA_IP", "valueFrom": {"fieldRef": {"fieldPath": "status.podIP"}}}),
+                from_field("TOWLINE_REPLICA_IP", "status.podIP"),
                 variable("TOWLINE_STOP_DELAY", Some("3s")),
             ]);
             json!({"name": "data", "emptyDir": {}})

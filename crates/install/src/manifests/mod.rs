@@ -1,6 +1,8 @@
-//! Each part's objects, from its options. It does no I/O. A test keeps the chart equal to it.
+//! Each part's objects, from its options. It does no I/O. A test keeps the chart equal to the hub's and the agent's.
 
 pub(crate) mod agent;
+pub(crate) mod balancer;
+pub(crate) mod edge;
 pub(crate) mod hub;
 
 use base64::Engine;
@@ -16,9 +18,11 @@ const RBAC: &str = "rbac.authorization.k8s.io";
 const USER: u32 = 65532;
 pub(crate) const OPTIONS_KEY: &str = "options.json";
 pub(crate) const OPTIONS_LABEL: &str = "towline.dev/options-of";
+pub(crate) const POD_SECURITY: &str = "pod-security.kubernetes.io/enforce";
 
-pub(crate) fn namespace(name: &Namespace) -> Value {
-    let labels = json!({"pod-security.kubernetes.io/enforce": "restricted"});
+pub(crate) fn namespace(part: Part, name: &Namespace) -> Value {
+    let labels =
+        json!({POD_SECURITY: if part == Part::Balancer { "privileged" } else { "restricted" }});
     json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": name, "labels": labels}})
 }
 
@@ -34,6 +38,19 @@ fn variable(name: &str, value: Option<impl ToString>) -> Value {
 
 fn from_secret(name: &str, secret: &str, key: &str, is_optional: bool) -> Value {
     json!({"name": name, "valueFrom": {"secretKeyRef": {"name": secret, "key": key, "optional": is_optional}}})
+}
+
+fn from_field(name: &str, path: &str) -> Value {
+    json!({"name": name, "valueFrom": {"fieldRef": {"fieldPath": path}}})
+}
+
+/// None if there are none.
+fn joined(all: &[impl ToString], separator: &str) -> Option<String> {
+    (!all.is_empty()).then(|| Vec::from_iter(all.iter().map(ToString::to_string)).join(separator))
+}
+
+fn rule(group: &str, resources: &[&str], verbs: &[&str]) -> Value {
+    json!({"apiGroups": [group], "resources": resources, "verbs": verbs})
 }
 
 fn probe(path: &str, port: &str, period: u32, failures: u32) -> Value {
@@ -66,8 +83,17 @@ impl Maker<'_> {
         json!({"app.kubernetes.io/name": self.part.name()})
     }
 
+    /// For its objects outside any namespace, since a cluster may have the part in several.
+    fn wide_name(&self) -> String {
+        match self.part.name() {
+            name if *self.namespace == self.part.default_namespace() => name.to_owned(),
+            name => format!("{name}.{}", self.namespace),
+        }
+    }
+
     fn object(&self, api_version: &str, kind: &str, name: &str, mut rest: Value) -> Value {
-        let namespace = (!kind.starts_with("Cluster")).then_some(self.namespace);
+        let is_wide = kind.starts_with("Cluster") || kind == "IngressClass";
+        let namespace = (!is_wide).then_some(self.namespace);
         rest["metadata"] = json!({"name": name, "namespace": namespace, "labels": self.labels()});
         (rest["apiVersion"], rest["kind"]) = (api_version.into(), kind.into());
         rest
@@ -117,9 +143,9 @@ impl Maker<'_> {
         ]
     }
 
-    fn deployment(
+    fn template(
         &self,
-        Workload { strategy, mut container, mut env, mut volumes, mut annotations }: Workload,
+        Workload { mut container, mut env, mut volumes, mut annotations, .. }: Workload,
     ) -> Value {
         let (pod, name) = (self.pod, self.part.name());
         if pod.outer_ca.is_some() {
@@ -155,7 +181,6 @@ impl Maker<'_> {
             container[field] = value;
         }
         annotations["towline.dev/restarted-at"] = json!(pod.restarted_at);
-        let spread = json!({"maxSkew": 1, "topologyKey": "kubernetes.io/hostname", "whenUnsatisfiable": "ScheduleAnyway", "labelSelector": {"matchLabels": self.selector()}});
         let spec = json!({
             "serviceAccountName": name,
             // They would be read as the part's own settings.
@@ -163,7 +188,6 @@ impl Maker<'_> {
             "terminationGracePeriodSeconds": 35,
             "imagePullSecrets": [{"name": pod.image_pull_secret}],
             "nodeSelector": pod.node_selector,
-            "topologySpreadConstraints": [spread],
             "securityContext": {
                 "runAsNonRoot": true, "runAsUser": USER, "runAsGroup": USER, "fsGroup": USER,
                 "fsGroupChangePolicy": "OnRootMismatch", "seccompProfile": {"type": "RuntimeDefault"},
@@ -171,7 +195,13 @@ impl Maker<'_> {
             "containers": [container],
             "volumes": volumes.into_iter().map(|(volume, _)| volume).collect::<Vec<_>>(),
         });
-        let template = json!({"metadata": {"labels": self.labels(), "annotations": annotations}, "spec": spec});
+        json!({"metadata": {"labels": self.labels(), "annotations": annotations}, "spec": spec})
+    }
+
+    fn deployment(&self, mut workload: Workload) -> Value {
+        let (pod, name, strategy) = (self.pod, self.part.name(), workload.strategy.take());
+        let mut template = self.template(workload);
+        template["spec"]["topologySpreadConstraints"] = json!([{"maxSkew": 1, "topologyKey": "kubernetes.io/hostname", "whenUnsatisfiable": "ScheduleAnyway", "labelSelector": {"matchLabels": self.selector()}}]);
         let spec = json!({"replicas": pod.replicas(), "strategy": strategy, "selector": {"matchLabels": self.selector()}, "template": template});
         let mut deployment = self.object("apps/v1", "Deployment", name, json!({"spec": spec}));
         deployment["metadata"]["annotations"] =
@@ -194,10 +224,14 @@ impl Maker<'_> {
             let spec = json!({"maxUnavailable": 1, "selector": {"matchLabels": self.selector()}});
             self.object("policy/v1", "PodDisruptionBudget", name, json!({"spec": spec}))
         });
-        let mut all = vec![self.object("v1", "ServiceAccount", name, json!({}))];
-        all.extend(
+        self.with_account(
             own.into_iter().chain(outer_ca).chain([self.deployment(workload)]).chain(budget),
-        );
+        )
+    }
+
+    fn with_account(&self, objects: impl Iterator<Item = Value>) -> Vec<Value> {
+        let mut all = vec![self.object("v1", "ServiceAccount", self.part.name(), json!({}))];
+        all.extend(objects);
         all.retain_mut(towline_addon::without_nulls);
         all
     }

@@ -1,58 +1,31 @@
 //! The flags of `towline install`. Each that is an option is serialised under the chart's name for it.
 
-use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::str::FromStr;
 
-use clap::{CommandFactory, value_parser};
+use clap::value_parser;
 use serde::{Serialize, Serializer};
 use towline_api::{
     ClusterName, Domain, Group, HubUrl, Image, Invalid, LabelKey, LabelValue, ObjectName, Period,
-    Quantity, closest,
+    Quantity,
 };
 use towline_install::hub::Database;
 use towline_install::{Changes, Part, Variable, agent, hub};
 use towline_pki::Certificate;
 use towline_runtime::{Failure, files};
 
-use super::Place;
+use super::{Place, variables};
 use crate::agent::{allowed_group, join_token};
 use crate::{cluster, output, storage};
 
-/// Each has a flag here, or the pod's other objects depend on it.
-const RESERVED: [&str; 22] = [
-    "ADMIN_SECRET",
-    "ALLOW_GROUPS",
-    "CLUSTER_DOMAIN",
-    "CONTEXT",
-    "DATABASE",
-    "HEALTH_LISTEN",
-    "HUB",
-    "JOIN_FILE",
-    "KUBECONFIG",
-    "LISTEN",
-    "METRICS_LISTEN",
-    "NAMESPACE",
-    "NO_ADMIN_BINDING",
-    "OUTER_CA",
-    "REPLICA_IP",
-    "REPLICA_LISTEN",
-    "SEAL_SECRET",
-    "SECRET",
-    "SERVICE",
-    "TLS_CERT",
-    "TLS_KEY",
-    "URL",
-];
-
-fn pair<K: FromStr<Err = Invalid>, V: FromStr<Err: std::fmt::Display>>(
+pub(super) fn pair<K: FromStr<Err = Invalid>, V: FromStr<Err: std::fmt::Display>>(
     text: &str,
 ) -> Result<(K, V), Invalid> {
     let (key, value) = text.split_once('=').ok_or_else(|| Invalid::new("write it as KEY=VALUE"))?;
     Ok((key.parse()?, value.parse().map_err(|problem: V::Err| Invalid::new(problem.to_string()))?))
 }
 
-fn as_map<K: Serialize, V: Serialize, S: Serializer>(
+pub(super) fn as_map<K: Serialize, V: Serialize, S: Serializer>(
     pairs: &[(K, V)],
     to: S,
 ) -> Result<S::Ok, S::Error> {
@@ -68,16 +41,6 @@ pub(crate) struct Common {
     /// A Secret in the namespace, for pulling it
     #[arg(long, value_name = "NAME", alias = "pull-secret")]
     image_pull_secret: Option<ObjectName>,
-    /// How many pods run [default: 1]
-    #[arg(long, value_name = "N", value_parser = value_parser!(u8).range(1..=7))]
-    replicas: Option<u8>,
-    /// The cluster's DNS domain [default: found in the cluster]
-    #[arg(long, value_name = "DOMAIN")]
-    cluster_domain: Option<Domain>,
-    /// The private CA that clients see at the hub's URL, if a load balancer ends TLS there
-    #[arg(long, value_name = "FILE")]
-    #[serde(skip)]
-    outer_ca: Option<PathBuf>,
     /// A variable for the pods, such as TOWLINE_KEEPALIVE=5s; may be repeated
     #[arg(long, value_name = "NAME=VALUE", value_parser = pair::<Variable, String>)]
     #[serde(serialize_with = "as_map")]
@@ -96,7 +59,7 @@ pub(crate) struct Common {
     /// Take over objects of these names that helm or kubectl made
     #[arg(long)]
     #[serde(skip)]
-    adopt: bool,
+    pub(super) adopt: bool,
     /// Print the objects as YAML, and change nothing
     #[arg(long)]
     #[serde(skip)]
@@ -110,72 +73,38 @@ pub(crate) struct Common {
     pub(super) timeout: Period,
 }
 
-impl Common {
-    /// A pod would refuse a bad value only once it starts, and pass over a misspelt name.
-    fn check_env(&self, part: Part) -> Result<(), Failure> {
-        let cli = crate::Cli::command();
-        let server = cli
-            .find_subcommand(part.to_string())
-            .ok_or_else(|| Failure::failed("there is no such server"))?;
-        let flags: BTreeMap<_, _> = server
-            .get_arguments()
-            .filter_map(|flag| Some((flag.get_env()?.to_str()?, flag)))
-            .collect();
-        for (name, value) in &self.env {
-            let refuse = |problem: &dyn std::fmt::Display| {
-                Err(Failure::input(format!("--env {name}: {problem}")))
-            };
-            let is_secret = [
-                "TOWLINE_JOIN",
-                "TOWLINE_HUB_SECRET",
-                "TOWLINE_PASSPHRASE",
-                "TOWLINE_PLANE_BACKUP_KEY",
-                "AWS_SECRET_ACCESS_KEY",
-                "AWS_SESSION_TOKEN",
-            ]
-            .contains(&name.as_str())
-                || name.as_str().to_uppercase().ends_with("_PROXY") && value.contains('@');
-            if is_secret {
-                return refuse(
-                    &"it would be kept in plain sight; put it in a Secret, and name that with --env-secret",
-                );
-            }
-            let Some(rest) = name.as_str().strip_prefix("TOWLINE_") else { continue };
-            let Some(flag) = flags.get(name.as_str()) else {
-                let near = closest(name.as_str(), flags.keys().copied())
-                    .map(|near| format!("; did you mean {near}?"));
-                return refuse(&format_args!(
-                    "the {part} has no such setting{}",
-                    near.unwrap_or_default()
-                ));
-            };
-            if RESERVED.contains(&rest) || rest == "DATA_DIR" && part == Part::Agent {
-                return refuse(&"towline install sets that itself, by its own flags");
-            }
-            let alone = clap::Arg::new("value")
-                .allow_hyphen_values(true)
-                .value_parser(flag.get_value_parser().clone());
-            if let Err(error) = clap::Command::new("").arg(alone).try_get_matches_from(["", value])
-            {
-                let cause = std::error::Error::source(&error)
-                    .map_or("it is not a value that this takes".to_owned(), ToString::to_string);
-                return refuse(&cause);
-            }
-        }
-        Ok(())
-    }
+/// What the two ends of a link have.
+#[derive(clap::Args, Serialize)]
+#[serde(rename_all = "camelCase")]
+struct Linked {
+    /// How many pods run [default: 1]
+    #[arg(long, value_name = "N", value_parser = value_parser!(u8).range(1..=7))]
+    replicas: Option<u8>,
+    /// The cluster's DNS domain [default: found in the cluster]
+    #[arg(long, value_name = "DOMAIN")]
+    cluster_domain: Option<Domain>,
+    /// The private CA that clients see at the hub's URL, if a load balancer ends TLS there
+    #[arg(long, value_name = "FILE")]
+    #[serde(skip)]
+    outer_ca: Option<PathBuf>,
+}
 
-    /// `all` is the whole of the flags, with these among them.
-    fn changes(&self, part: Part, all: &impl Serialize) -> Result<Changes, Failure> {
-        self.check_env(part)?;
-        let mut set = serde_json::from_value::<serde_json::Map<_, _>>(serde_json::json!(all))
-            .map_err(Failure::failed)?;
+impl Linked {
+    fn complete(&self, mut changes: Changes) -> Result<Changes, Failure> {
         if let Some(path) = &self.outer_ca {
-            set.insert(
-                "outerCa".to_owned(),
-                Certificate::bundle(&files::read_certificates(path)?).into(),
-            );
+            let pem = Certificate::bundle(&files::read_certificates(path)?);
+            changes.set.insert("outerCa".to_owned(), pem.into());
         }
+        Ok(changes)
+    }
+}
+
+impl Common {
+    /// `all` is the whole of the flags, with these among them.
+    pub(super) fn changes(&self, part: Part, all: &impl Serialize) -> Result<Changes, Failure> {
+        variables::check(part, &self.env)?;
+        let set = serde_json::from_value::<serde_json::Map<_, _>>(serde_json::json!(all))
+            .map_err(Failure::failed)?;
         Ok(Changes { set, unset: self.unset.clone() })
     }
 }
@@ -229,6 +158,9 @@ pub(crate) struct HubArgs {
     data_moved: bool,
     #[command(flatten)]
     #[serde(flatten)]
+    linked: Linked,
+    #[command(flatten)]
+    #[serde(flatten)]
     pub(super) common: Common,
 }
 
@@ -238,7 +170,7 @@ impl HubArgs {
         let secret = storage::passphrase(("", None), "TOWLINE_HUB_SECRET")?
             .map(|secret| secret.expose().to_owned());
         Ok(hub::Wanted {
-            changes: self.common.changes(Part::Hub, self)?,
+            changes: self.linked.complete(self.common.changes(Part::Hub, self)?)?,
             database: self.database.clone().map(|url| Database { url, secret }),
             is_data_moved: self.data_moved,
             adopt: self.common.adopt,
@@ -271,13 +203,16 @@ pub(crate) struct AgentArgs {
     rejoin: bool,
     #[command(flatten)]
     #[serde(flatten)]
+    linked: Linked,
+    #[command(flatten)]
+    #[serde(flatten)]
     pub(super) common: Common,
 }
 
 impl AgentArgs {
     pub(super) fn wanted(&self) -> Result<agent::Wanted, Failure> {
         Ok(agent::Wanted {
-            changes: self.common.changes(Part::Agent, self)?,
+            changes: self.linked.complete(self.common.changes(Part::Agent, self)?)?,
             join: join_token(None)?,
             labels: cluster::each_once(self.labels.clone())?,
             rejoin: self.rejoin,

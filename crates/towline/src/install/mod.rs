@@ -1,19 +1,21 @@
 //! `towline install` and `towline uninstall`
 
+mod balancer;
+mod edge;
 mod flags;
+mod variables;
 
 use std::sync::Arc;
 use std::time::Duration;
 
-use serde_json::Value;
 use towline_addon::{Action, Note};
 use towline_api::{Namespace, Period};
 use towline_client::{Client, Settings};
 use towline_install::hub::Written;
-use towline_install::{Installation, Part, Target, agent, hub};
+use towline_install::{Installation, Part, Recipe, Target, agent, hub};
 use towline_runtime::{Failure, yaml};
 
-use self::flags::{AgentArgs, HubArgs};
+use self::flags::{AgentArgs, Common, HubArgs};
 use crate::addon::aside;
 use crate::connection::Connection;
 use crate::output;
@@ -51,10 +53,10 @@ Examples:
   # The hub's callers get only what this cluster binds to one group
   towline install agent --name prod --image IMAGE --no-admin-binding --allow-groups deployers";
 
-/// Put a hub or an agent into a cluster, or upgrade the one that is there
+/// Put a part of towline into a cluster, or upgrade the one that is there
 #[derive(clap::Subcommand)]
 #[command(
-    after_help = "Examples:\n  towline install hub --image IMAGE\n  towline install agent --name prod --image IMAGE"
+    after_help = "Examples:\n  towline install hub --image IMAGE\n  towline install agent --name prod --image IMAGE\n  towline install edge --image IMAGE\n  towline install balancer --pool 192.168.1.240/28 --image IMAGE"
 )]
 pub(crate) enum Command {
     /// Install a hub, wait for its address, and write your config for it
@@ -63,6 +65,8 @@ pub(crate) enum Command {
     /// Install an agent, register its cluster, and wait until a request passes
     #[command(after_help = AGENT_HELP)]
     Agent(AgentArgs),
+    Edge(edge::Args),
+    Balancer(balancer::Args),
 }
 
 /// Which cluster, and where in it.
@@ -70,7 +74,7 @@ pub(crate) enum Command {
 pub(crate) struct Place {
     #[command(flatten)]
     pub(crate) connection: Connection,
-    /// [default: where it is installed, or else towline]
+    /// [default: where it is installed, or else towline; for a balancer, towline-balancer]
     #[arg(short, long)]
     pub(crate) namespace: Option<Namespace>,
 }
@@ -107,11 +111,11 @@ impl Place {
 /// Remove what towline install made; a hub's data stays unless you ask
 #[derive(clap::Args)]
 #[command(
-    after_help = "Examples:\n  towline uninstall agent\n  towline uninstall hub --delete-data\n  towline uninstall    # both"
+    after_help = "Examples:\n  towline uninstall agent\n  towline uninstall hub --delete-data\n  towline uninstall    # the hub and the agent"
 )]
 pub(crate) struct UninstallArgs {
-    /// [default: both]
-    #[arg(value_parser = ["hub", "agent"])]
+    /// [default: the hub and the agent]
+    #[arg(value_parser = ["hub", "agent", "edge", "balancer"])]
     part: Option<String>,
     /// Also delete the hub's volume and secrets, which locks its agents out for good
     #[arg(long)]
@@ -143,7 +147,9 @@ fn tell(note: Note) {
     }
 }
 
-fn print(objects: &[Value]) -> Result<(), Failure> {
+async fn dry_run<R: Recipe>(recipe: &R, Common { place, .. }: &Common) -> Result<(), Failure> {
+    let objects =
+        recipe.render(place.namespace.clone(), place.look(R::PART).await?.as_ref()).await?;
     output::result(&objects.iter().map(yaml::write_for_kubectl).collect::<Vec<_>>().join("---\n"))
 }
 
@@ -154,14 +160,7 @@ fn domain_line(domain: Option<&towline_kube::ClusterDomain>) -> Option<String> {
 async fn install_hub(args: HubArgs) -> Result<(), Failure> {
     let (wanted, common) = (args.wanted()?, &args.common);
     if common.dry_run {
-        return print(
-            &wanted
-                .render(
-                    common.place.namespace.clone(),
-                    common.place.look(Part::Hub).await?.as_ref(),
-                )
-                .await?,
-        );
+        return dry_run(&wanted, common).await;
     }
     let (target, path) =
         (common.place.target(common.timeout).await?, towline_client::config_path()?);
@@ -194,14 +193,7 @@ async fn install_agent(args: AgentArgs) -> Result<(), Failure> {
                 "No cluster is registered. A new agent needs a token from towline cluster add: in TOWLINE_JOIN now, or as the key \"token\" of a Secret towline-agent-join.",
             );
         }
-        return print(
-            &wanted
-                .render(
-                    common.place.namespace.clone(),
-                    common.place.look(Part::Agent).await?.as_ref(),
-                )
-                .await?,
-        );
+        return dry_run(&wanted, common).await;
     }
     let (target, hub) =
         (common.place.target(common.timeout).await?, Settings::if_any()?.map(Client::new));
@@ -239,6 +231,8 @@ pub(crate) async fn run(command: Command) -> Result<(), Failure> {
     match command {
         Command::Hub(args) => install_hub(args).await,
         Command::Agent(args) => install_agent(args).await,
+        Command::Edge(args) => edge::install(args).await,
+        Command::Balancer(args) => balancer::install(args).await,
     }
 }
 
@@ -252,10 +246,9 @@ pub(crate) async fn uninstall(
         ));
     }
     let mut sites = Vec::new();
-    for each in [Part::Agent, Part::Hub]
-        .into_iter()
-        .filter(|each| part.as_ref().is_none_or(|part| *part == each.to_string()))
-    {
+    let named = Part::ALL.into_iter().find(|each| part == Some(each.to_string()));
+    // Every site in the cluster may hang on the other two, so those go only by name.
+    for each in named.map_or(vec![Part::Agent, Part::Hub], |part| vec![part]) {
         sites.push(target.find(each).await?);
     }
     let mut has_found = false;

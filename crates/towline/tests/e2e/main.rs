@@ -158,6 +158,7 @@ fn main() -> ExitCode {
         install::agents::TESTS,
         install::hubs::TESTS,
         install::chart::TESTS,
+        install::network::TESTS,
         plane::crashes::TESTS,
         plane::hosted::TESTS,
         plane::workers::TESTS,

@@ -4,6 +4,7 @@ pub(crate) mod agents;
 pub(crate) mod chart;
 pub(crate) mod domains;
 pub(crate) mod hubs;
+pub(crate) mod network;
 
 use std::process::Command;
 

@@ -1,0 +1,175 @@
+//! `towline install edge`
+
+use std::collections::BTreeMap;
+use std::net::IpAddr;
+
+use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value};
+use towline_addon::Note;
+use towline_api::{Domain, LabelKey, Namespace, ObjectName, Period, WebUrl, checked_text};
+use towline_balancer::ClassName;
+use towline_ready::{Goal, Which};
+use towline_runtime::Failure;
+
+use crate::manifests::edge::{DEFAULT_CLASS_MARK, REDIS_KEY, all};
+use crate::options::PodOptions;
+use crate::rollout::start_afresh;
+use crate::status::{Addresses, variable_of};
+use crate::{Changes, Installation, Part, Recipe, Target, Tell, items};
+
+/// A balancer in the cluster answers well within this. A cloud's takes minutes, and the edge serves meanwhile.
+const ADDRESS_TIME: Period = Period::from_secs(10);
+
+checked_text!(
+    /// An address or a CIDR.
+    Network,
+    "network",
+    "write it as 10.0.0.0/8 or 192.0.2.1",
+    |text| text.parse::<ipnet::IpNet>().is_ok() || text.parse::<IpAddr>().is_ok()
+);
+
+checked_text!(
+    /// An address or a DNS name.
+    Host,
+    "address",
+    "write it as 192.0.2.1 or edge.example.com",
+    |text| text.parse::<IpAddr>().is_ok() || text.parse::<Domain>().is_ok()
+);
+
+checked_text!(SecretPath, "Secret", "write it as NAMESPACE/NAME", |text| text
+    .split_once('/')
+    .is_some_and(|(namespace, name)| {
+        namespace.parse::<Namespace>().is_ok() && name.parse::<ObjectName>().is_ok()
+    }));
+
+checked_text!(Email, "email address", "write it as NAME@DOMAIN", |text| text
+    .split_once('@')
+    .is_some_and(|(name, domain)| {
+        (1..=64).contains(&name.len())
+            && name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"._+-".contains(&byte))
+            && domain.to_lowercase().parse::<Domain>().is_ok()
+    }));
+
+#[derive(Clone, Default, Deserialize, Serialize)]
+#[serde(default, rename_all = "camelCase")]
+pub(crate) struct EdgeOptions {
+    #[serde(flatten)]
+    pub(crate) pod: PodOptions,
+    pub(crate) class: Option<ObjectName>,
+    pub(crate) default_class: bool,
+    pub(crate) settings_namespace: Option<Namespace>,
+    pub(crate) default_certificate: Option<SecretPath>,
+    pub(crate) acme_directory: Option<WebUrl>,
+    pub(crate) acme_email: Option<Email>,
+    pub(crate) trusted_proxies: Option<Vec<Network>>,
+    pub(crate) proxy_protocol: bool,
+    pub(crate) access_log: bool,
+    pub(crate) redis_secret: Option<ObjectName>,
+    pub(crate) service_annotations: BTreeMap<LabelKey, String>,
+    pub(crate) load_balancer_class: Option<ClassName>,
+    /// For HTTP and for HTTPS.
+    pub(crate) node_ports: Option<[u16; 2]>,
+    pub(crate) publish_address: Option<Vec<Host>>,
+}
+
+impl EdgeOptions {
+    pub(crate) fn class(&self) -> &str {
+        self.class.as_ref().map_or("towline", ObjectName::as_str)
+    }
+}
+
+pub struct Wanted {
+    pub changes: Changes,
+    pub adopt: bool,
+}
+
+pub struct Installed {
+    pub namespace: Namespace,
+    pub class: String,
+    /// Empty if its Service has none yet.
+    pub addresses: Vec<String>,
+}
+
+impl Recipe for Wanted {
+    const PART: Part = Part::Edge;
+
+    fn objects(
+        &self,
+        namespace: &Namespace,
+        earlier: Option<&Map<String, Value>>,
+    ) -> Result<Vec<Value>, Failure> {
+        Ok(all(namespace, &self.options(earlier)?))
+    }
+}
+
+impl Wanted {
+    fn options(&self, earlier: Option<&Map<String, Value>>) -> Result<EdgeOptions, Failure> {
+        let options: EdgeOptions = self.changes.over(earlier.unwrap_or(&Map::new()))?;
+        let rule = match options.node_ports {
+            Some(_) if options.publish_address.is_none() => {
+                "--node-ports needs --publish-address, with the address of a node or of what is in front of them"
+            }
+            Some(_) if options.load_balancer_class.is_some() => {
+                "with --node-ports there is no load balancer, so --load-balancer-class does nothing"
+            }
+            _ => return Ok(options),
+        };
+        Err(Failure::input(format!("{rule} (--unset drops any option that an earlier run gave)")))
+    }
+
+    pub async fn install(&self, target: &Target, tell: Tell<'_>) -> Result<Installed, Failure> {
+        let site = target.find(Self::PART).await?;
+        let mut options = self.options(site.earlier_options(self).await?.as_ref())?;
+        let before = site.workload().await?;
+        site.check_pod(&options.pod, tell).await?;
+        if let Some(name) = &options.redis_secret {
+            site.check_secret("--redis-secret", name, &[REDIS_KEY]).await?;
+        }
+        if options.default_class {
+            warn_of_another_default(&site, options.class(), tell).await?;
+        }
+        start_afresh(&mut options.pod, before.as_ref());
+        site.roll_out(all(&site.namespace, &options), before.as_ref(), self.adopt, tell).await?;
+        if options.publish_address.is_none() {
+            let (own, time) =
+                (Which::Named(Self::PART.name().to_owned()), ADDRESS_TIME.min(site.timeout));
+            site.outcome(("v1", "Service"), own, Goal::default(), time, tell).await?;
+        }
+        let addresses =
+            addresses(&site, &site.workload().await?.unwrap_or_default()).await?.outside;
+        Ok(Installed { namespace: site.namespace, class: options.class().to_owned(), addresses })
+    }
+}
+
+async fn warn_of_another_default(
+    site: &Installation,
+    own: &str,
+    tell: Tell<'_>,
+) -> Result<(), Failure> {
+    for class in site.list("/apis/networking.k8s.io/v1/ingressclasses").await?.unwrap_or_default() {
+        let name = class["metadata"]["name"].as_str().unwrap_or_default();
+        if name != own && class["metadata"]["annotations"][DEFAULT_CLASS_MARK] == "true" {
+            tell(Note::Warning(format!(
+                "the IngressClass {name} is a default too, so two controllers may serve an Ingress that names no class"
+            )));
+        }
+    }
+    Ok(())
+}
+
+/// Outside are those that it writes into Ingresses.
+pub(crate) async fn addresses(
+    site: &Installation,
+    deployment: &Value,
+) -> Result<Addresses, Failure> {
+    let service = site.look("services", site.part.name()).await?.unwrap_or_default();
+    let given = items(&service["status"]["loadBalancer"]["ingress"]).iter();
+    let outside = match variable_of(deployment, "TOWLINE_PUBLISH_ADDRESS") {
+        Some(published) => published.split(',').map(str::to_owned).collect(),
+        None => given
+            .filter_map(|one| Some(one["hostname"].as_str().or(one["ip"].as_str())?.to_owned()))
+            .collect(),
+    };
+    let inside = items(&service["spec"]["clusterIPs"]).iter().filter_map(Value::as_str);
+    Ok(Addresses { inside: inside.map(str::to_owned).collect(), outside, node_port: None })
+}

@@ -1,0 +1,65 @@
+//! `towline install balancer`
+
+use clap::value_parser;
+use serde::Serialize;
+use towline_balancer::{ClassName, InterfaceName, Pool};
+use towline_install::Part;
+use towline_install::balancer::{Installed, Wanted};
+use towline_runtime::Failure;
+
+use super::flags::Common;
+use super::{dry_run, tell};
+use crate::output;
+
+const HELP: &str = "\
+Examples:
+  # With addresses that are free in the nodes' subnet
+  towline install balancer --image IMAGE --pool 192.168.1.240-192.168.1.250
+
+  # A second pool: name the first again
+  towline install balancer --pool 192.168.1.240-192.168.1.250 --pool lab=192.168.1.224/29";
+
+/// Install the balancer on every node, to give LoadBalancer Services their addresses
+#[derive(clap::Args, Serialize)]
+#[command(after_help = HELP)]
+#[serde(rename_all = "camelCase")]
+pub(crate) struct Args {
+    /// Addresses to give, each RANGE a CIDR, FIRST-LAST or one address; may be repeated, and replaces all earlier pools
+    #[arg(long, value_name = "[NAME=]RANGE,...", value_delimiter = ';')]
+    pool: Option<Vec<Pool>>,
+    /// Serve the Services with this loadBalancerClass [default: those with none]
+    #[arg(long, value_name = "NAME")]
+    class: Option<ClassName>,
+    /// With --class, also serve those with none
+    #[arg(long)]
+    default_class: bool,
+    /// Announce every address on these [default: each on those whose subnet holds it]
+    #[arg(long, value_name = "NAME,...", value_delimiter = ',')]
+    interface: Option<Vec<InterfaceName>>,
+    /// The port of each node for its probes and metrics [default: 9472]
+    #[arg(long, value_name = "PORT", value_parser = value_parser!(u16).range(1024..))]
+    health_port: Option<u16>,
+    /// Let Services lose addresses that are no longer in a pool
+    #[arg(long)]
+    #[serde(skip)]
+    renumber: bool,
+    #[command(flatten)]
+    #[serde(flatten)]
+    common: Common,
+}
+
+pub(super) async fn install(args: Args) -> Result<(), Failure> {
+    let common = &args.common;
+    let changes = common.changes(Part::Balancer, &args)?;
+    let wanted = Wanted { changes, renumber: args.renumber, adopt: common.adopt };
+    if common.dry_run {
+        return dry_run(&wanted, common).await;
+    }
+    let Installed { namespace, pools, nodes } =
+        wanted.install(&common.place.target(common.timeout).await?, &tell).await?;
+    let nodes = format!("{nodes} node{}", if nodes == 1 { "" } else { "s" });
+    output::lines(
+        [format!("The balancer is ready in {namespace}, on {nodes}, with the pools {pools}.")]
+            .into_iter(),
+    )
+}

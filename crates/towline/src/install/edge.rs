@@ -1,0 +1,107 @@
+//! `towline install edge`
+
+use clap::value_parser;
+use serde::Serialize;
+use towline_api::{LabelKey, Namespace, ObjectName, WebUrl};
+use towline_balancer::ClassName;
+use towline_install::Part;
+use towline_install::edge::{Email, Host, Installed, Network, SecretPath, Wanted};
+use towline_runtime::Failure;
+
+use super::flags::{Common, as_map, pair};
+use super::{dry_run, tell};
+use crate::output;
+
+const HELP: &str = "\
+Examples:
+  # Behind a Service of type LoadBalancer, for every Ingress that names no other class
+  towline install edge --image IMAGE --default-class
+
+  # At a fixed address of towline's balancer
+  towline install edge --image IMAGE --service-annotation towline.dev/addresses=192.168.1.240
+
+  # Behind a proxy of your own, which sends the PROXY protocol to the nodes
+  towline install edge --image IMAGE --node-ports 30080,30443 --publish-address 203.0.113.7 \\
+    --proxy-protocol --trusted-proxies 10.0.0.7";
+
+/// Install the ingress controller, with its IngressClass and its Service
+#[derive(clap::Args, Serialize)]
+#[command(after_help = HELP)]
+#[serde(rename_all = "camelCase")]
+pub(crate) struct Args {
+    /// The name of its IngressClass [default: towline]
+    #[arg(long, value_name = "NAME")]
+    class: Option<ObjectName>,
+    /// Make that the cluster's default, and serve Ingresses that name no class
+    #[arg(long)]
+    default_class: bool,
+    /// An Ingress in this namespace may set the defaults for all hosts
+    #[arg(long, value_name = "NAMESPACE")]
+    settings_namespace: Option<Namespace>,
+    /// The TLS Secret for hosts that have none
+    #[arg(long, value_name = "NAMESPACE/NAME")]
+    default_certificate: Option<SecretPath>,
+    /// The directory of the ACME server to get certificates from
+    #[arg(long, value_name = "URL")]
+    acme_directory: Option<WebUrl>,
+    /// The contact of its ACME account
+    #[arg(long, value_name = "ADDRESS")]
+    acme_email: Option<Email>,
+    /// Believe what these say of a client's address
+    #[arg(long, value_name = "CIDR,...", value_delimiter = ',')]
+    trusted_proxies: Option<Vec<Network>>,
+    /// Connections start with a PROXY protocol header
+    #[arg(long)]
+    proxy_protocol: bool,
+    /// Log every request, on the pods' stdout
+    #[arg(long)]
+    access_log: bool,
+    /// A Secret whose key "url" leads to the Redis or Valkey in which replicas share their limits
+    #[arg(long, value_name = "NAME")]
+    redis_secret: Option<ObjectName>,
+    /// For the load balancer; may be repeated
+    #[arg(long = "service-annotation", value_name = "KEY=VALUE", value_parser = pair::<LabelKey, String>)]
+    #[serde(serialize_with = "as_map")]
+    service_annotations: Vec<(LabelKey, String)>,
+    /// Its Service's loadBalancerClass, which cannot change later
+    #[arg(long, value_name = "NAME")]
+    load_balancer_class: Option<ClassName>,
+    /// Listen on these ports of the nodes that run it, in place of a load balancer
+    #[arg(long, value_name = "HTTP,HTTPS", value_parser = two_ports)]
+    node_ports: Option<[u16; 2]>,
+    /// What Ingresses show as their address [default: its load balancer's]
+    #[arg(long, value_name = "ADDRESS,...", value_delimiter = ',')]
+    publish_address: Option<Vec<Host>>,
+    /// How many pods run [default: 2]
+    #[arg(long, value_name = "N", value_parser = value_parser!(u8).range(1..))]
+    replicas: Option<u8>,
+    #[command(flatten)]
+    #[serde(flatten)]
+    common: Common,
+}
+
+fn two_ports(text: &str) -> Result<[u16; 2], &'static str> {
+    let ports =
+        text.split_once(',').and_then(|(a, b)| Some([a.parse::<u16>().ok()?, b.parse().ok()?]));
+    ports
+        .filter(|[a, b]| a != b && *a.min(b) > 0)
+        .ok_or("give two different ports, as in 30080,30443")
+}
+
+pub(super) async fn install(args: Args) -> Result<(), Failure> {
+    let common = &args.common;
+    let wanted = Wanted { changes: common.changes(Part::Edge, &args)?, adopt: common.adopt };
+    if common.dry_run {
+        return dry_run(&wanted, common).await;
+    }
+    let Installed { namespace, class, addresses } =
+        wanted.install(&common.place.target(common.timeout).await?, &tell).await?;
+    let way = match addresses.is_empty() {
+        true => "Its Service has no address yet; towline status will show it. If no cloud gives one, see: towline install balancer --help".to_owned(),
+        false => format!("Point your hosts' DNS at {}.", addresses.join(" and ")),
+    };
+    output::lines(
+        [format!("The edge is ready in {namespace}, for Ingresses of the class {class}."), way]
+            .into_iter(),
+    )
+}

@@ -1,0 +1,97 @@
+//! Checking `--env` against the flags of the part that is to read it.
+
+use std::collections::BTreeMap;
+
+use clap::CommandFactory;
+use towline_api::closest;
+use towline_install::{Part, Variable};
+use towline_runtime::Failure;
+
+/// Each has a flag here, or the pod's other objects depend on it.
+const RESERVED: [&str; 22] = [
+    "ADMIN_SECRET",
+    "ALLOW_GROUPS",
+    "CLUSTER_DOMAIN",
+    "CONTEXT",
+    "DATABASE",
+    "HEALTH_LISTEN",
+    "HUB",
+    "JOIN_FILE",
+    "KUBECONFIG",
+    "LISTEN",
+    "METRICS_LISTEN",
+    "NAMESPACE",
+    "NO_ADMIN_BINDING",
+    "OUTER_CA",
+    "REPLICA_IP",
+    "REPLICA_LISTEN",
+    "SEAL_SECRET",
+    "SECRET",
+    "SERVICE",
+    "TLS_CERT",
+    "TLS_KEY",
+    "URL",
+];
+
+fn reserved_by(part: Part) -> &'static [&'static str] {
+    match part {
+        Part::Hub => &[],
+        Part::Agent => &["DATA_DIR"],
+        Part::Edge => {
+            &["CLASS", "DEFAULT_CLASS", "HTTP", "HTTPS", "PUBLISH_ADDRESS", "PUBLISH_SERVICE"]
+        }
+        Part::Balancer => &["CLASS", "DEFAULT_CLASS", "INTERFACE", "NODE_NAME", "POOL"],
+    }
+}
+
+/// A pod would refuse a bad value only once it starts, and pass over a misspelt name.
+pub(super) fn check(part: Part, given: &[(Variable, String)]) -> Result<(), Failure> {
+    let cli = crate::Cli::command();
+    let server = cli
+        .find_subcommand(part.to_string())
+        .ok_or_else(|| Failure::failed("there is no such server"))?;
+    let flags: BTreeMap<_, _> =
+        server.get_arguments().filter_map(|flag| Some((flag.get_env()?.to_str()?, flag))).collect();
+    for (name, value) in given {
+        let refuse = |problem: &dyn std::fmt::Display| {
+            Err(Failure::input(format!("--env {name}: {problem}")))
+        };
+        let is_secret = [
+            "TOWLINE_JOIN",
+            "TOWLINE_HUB_SECRET",
+            "TOWLINE_PASSPHRASE",
+            "TOWLINE_PLANE_BACKUP_KEY",
+            "TOWLINE_REDIS",
+            "AWS_SECRET_ACCESS_KEY",
+            "AWS_SESSION_TOKEN",
+        ]
+        .contains(&name.as_str())
+            || name.as_str().to_uppercase().ends_with("_PROXY") && value.contains('@');
+        if is_secret {
+            return refuse(
+                &"it would be kept in plain sight; put it in a Secret, and name that with --env-secret",
+            );
+        }
+        let Some(rest) = name.as_str().strip_prefix("TOWLINE_") else { continue };
+        let Some(flag) = flags.get(name.as_str()) else {
+            let near = closest(name.as_str(), flags.keys().copied())
+                .map(|near| format!("; did you mean {near}?"));
+            return refuse(&format_args!(
+                "the {part} has no such setting{}",
+                near.unwrap_or_default()
+            ));
+        };
+        if RESERVED.contains(&rest) || reserved_by(part).contains(&rest) {
+            return refuse(&"towline install sets that itself, by its own flags");
+        }
+        let alone = clap::Arg::new("value")
+            .allow_hyphen_values(true)
+            .value_parser(flag.get_value_parser().clone());
+        if let Err(error) = clap::Command::new("").arg(alone).try_get_matches_from(["", value]) {
+            let cause = std::error::Error::source(&error)
+                .map_or("it is not a value that this takes".to_owned(), ToString::to_string);
+            return refuse(&cause);
+        }
+    }
+    Ok(())
+}
