@@ -20,6 +20,7 @@ mod addon;
 mod agent;
 mod audit;
 mod backup;
+mod balancer;
 mod comparison;
 mod doctor;
 mod edge;
@@ -162,6 +163,7 @@ fn main() -> ExitCode {
         install::agents::TESTS,
         install::hubs::TESTS,
         install::chart::TESTS,
+        install::network::TESTS,
         plane::crashes::TESTS,
         plane::hosted::TESTS,
         plane::workers::TESTS,
@@ -169,6 +171,9 @@ fn main() -> ExitCode {
         plane::backups::TESTS,
         plane::extensions::TESTS,
         plane::refusals::TESTS,
+        balancer::nodes::TESTS,
+        balancer::speakers::TESTS,
+        balancer::addresses::TESTS,
         edge::churn::TESTS,
         edge::specification::TESTS,
         edge::certificates::TESTS,
