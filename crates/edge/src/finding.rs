@@ -33,7 +33,7 @@ impl Finding {
     #[must_use]
     pub(crate) fn closing(mut self, closes: bool) -> Self {
         if closes {
-            self.message += "; the route stays closed, since this limits access";
+            self.message += "; the route stays closed, since this may limit access";
         }
         Self { closes, ..self }
     }

@@ -196,6 +196,7 @@ pub async fn run(
             never = lead => match never {},
             () = stop => health.is_stopping.store(true, Relaxed),
         }
+        tracing::info!("stopping, with {} connections open", shared.metrics.connections.get());
         tokio::join!(election.resign(), sleep(options.drain_delay.duration()));
     };
     let accept = async {

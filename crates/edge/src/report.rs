@@ -69,5 +69,12 @@ pub(crate) fn findings(
     for (key, annotations) in snapshot.unserved_defaults() {
         all.extend(annotations.findings().map(|finding| (key.clone(), finding.clone())));
     }
+    for key in snapshot.lost_defaults() {
+        let class = snapshot.selection.class.as_ref().map_or("", |class| class.as_str());
+        let text = format!(
+            "it is in the settings namespace and sets no default, since its class is not {class}"
+        );
+        all.insert((key.clone(), Finding::new(Reason::InvalidSetting, text)));
+    }
     all
 }

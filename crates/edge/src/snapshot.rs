@@ -26,6 +26,8 @@ pub struct Selection {
     pub default_class: bool,
     pub settings_namespace: Option<Namespace>,
     pub allow_external_names: bool,
+    /// Whether the class counts even if it is another controller's, as before a migration.
+    pub takes_any_class: bool,
 }
 
 pub(crate) struct Known {
@@ -191,10 +193,8 @@ impl Snapshot {
 
     /// The controller that the class belongs to, if that is another.
     pub(crate) fn class_holder(&self) -> Option<&str> {
-        self.class
-            .as_ref()
-            .map(|class| &*class.spec.controller)
-            .filter(|controller| *controller != CONTROLLER)
+        let class = self.class.as_ref().filter(|_| !self.selection.takes_any_class)?;
+        Some(&*class.spec.controller).filter(|controller| *controller != CONTROLLER)
     }
 
     pub(crate) fn set_secret(&mut self, key: ObjectKey, secret: Option<Secret>) {
@@ -288,5 +288,19 @@ impl Snapshot {
                 && self.has_own_class(&known.ingress).is_none()
         });
         givers.map(|(key, known)| (key, &known.annotations))
+    }
+
+    /// Those in the settings namespace that have settings, if all of them are of other classes.
+    pub(crate) fn lost_defaults(&self) -> Vec<&ObjectKey> {
+        let has_settings =
+            |known: &Known| known.ingress.metadata.annotations.keys().any(|name| is_setting(name));
+        let givers = Vec::from_iter(
+            self.ingresses
+                .iter()
+                .filter(|(key, known)| self.gives_defaults(key) && has_settings(known)),
+        );
+        let is_lost =
+            givers.iter().all(|(_, known)| self.has_own_class(&known.ingress) == Some(false));
+        givers.into_iter().filter(|_| is_lost).map(|(key, _)| key).collect()
     }
 }

@@ -142,7 +142,7 @@ fn main() -> ExitCode {
                 && error.get(ContextKind::InvalidSubcommand).is_some() =>
         {
             output::note(
-                "error: flags go after the subcommand, as in: towline hub backup --data-dir DIR FILE",
+                "error: flags go after the subcommand, as in `towline hub backup --data-dir DIR FILE` and `towline edge check -f FILE`",
             );
             return ExitCode::from(FailureKind::Input as u8);
         }

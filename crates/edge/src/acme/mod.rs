@@ -158,14 +158,19 @@ async fn account_key(control: &Control) -> Result<String, String> {
     const NAME: &str = "acme-account.key";
     let (_turn, secret) = (MAKING.lock().await, control.home_secret());
     let failed = |error| format!("cannot keep the account's key in {secret}: {error}");
-    let seen = secret.read().await.map_err(failed)?;
-    if let Some(key) = seen.text(NAME) {
-        return Ok(key);
+    loop {
+        let seen = secret.read().await.map_err(failed)?;
+        if let Some(key) = seen.text(NAME) {
+            return Ok(key);
+        }
+        let key = Key::generate().map_err(|error| error.to_string())?.expose_pem();
+        let written = secret.write("towline-edge-acme", (NAME, &key), Some(&seen)).await;
+        // After a conflict too: the owners of hosts are written to the same Secret.
+        sleep(SPREAD).await;
+        written.or_else(|error| {
+            if error.is_status(StatusCode::CONFLICT) { Ok(()) } else { Err(failed(error)) }
+        })?;
     }
-    let key = Key::generate().map_err(|error| error.to_string())?.expose_pem();
-    secret.write("towline-edge-acme", (NAME, &key), Some(&seen)).await.map_err(failed)?;
-    sleep(SPREAD).await;
-    Ok(key)
 }
 
 /// Those that are due, up to `room`.

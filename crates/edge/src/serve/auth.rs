@@ -11,7 +11,7 @@ use tokio::sync::Semaphore;
 
 use super::Worker;
 use super::download::Stream;
-use super::forward::{Answer, Destination, forward};
+use super::forward::{Answer, Destination, Outgoing, forward};
 use super::headers::value_of;
 use super::reply::Reply;
 use super::upload::Upload;
@@ -77,8 +77,8 @@ pub(super) async fn basic(site: &Site, request: &HeaderMap) -> Result<(), Reply>
         .with(header::WWW_AUTHENTICATE, challenge))
 }
 
-fn question(url: &Uri, site: &Site, head: &Parts, original: &str) -> Option<Request<Upload>> {
-    let mut request = Request::new(Upload::default());
+fn question(url: &Uri, site: &Site, head: &Parts, original: &str) -> Option<Outgoing> {
+    let mut request = Request::new(());
     *request.method_mut() = site.settings.access.external.method.clone();
     *request.uri_mut() = url.path_and_query().map_or("/", |target| target.as_str()).parse().ok()?;
     let headers = request.headers_mut();
@@ -97,7 +97,7 @@ fn question(url: &Uri, site: &Site, head: &Parts, original: &str) -> Option<Requ
     ] {
         headers.insert(HeaderName::from_static(name), value.parse().ok()?);
     }
-    Some(request)
+    Some(Outgoing { head: request.into_parts().0, body: Upload::default() })
 }
 
 async fn ask(
@@ -122,15 +122,14 @@ async fn ask(
         is_checked: true,
     };
     let Answer { response, link, patience } =
-        forward(worker, to, question(&url, site, head, original)?, &mut None).await.ok()?;
-    let (verdict, body) = response.into_parts();
-    let (mut body, mut skipped) = (Stream::new(body, link, patience, &worker.pool), 0);
+        forward(worker, to, &mut question(&url, site, head, original)?, &mut None).await.ok()?;
+    let (mut body, mut skipped) = (Stream::new(link, patience, &worker.pool), 0);
     while skipped < MAX_SKIPPED_BYTES
         && let Some(Ok(frame)) = std::future::poll_fn(|cx| body.poll_frame(&worker.pool, cx)).await
     {
         skipped += frame.data_ref().map_or(1, bytes::Bytes::len);
     }
-    Some(verdict)
+    Some(response.into_parts().0)
 }
 
 /// Adds the auth server's headers to the request, and returns its cookies, which are for the client.
@@ -147,9 +146,14 @@ pub(super) async fn external(
         visit.authority.to_str().unwrap_or_default(),
     );
     let original = format!("{scheme}://{authority}{target}");
-    let verdict = ask(worker, site, &url.fill(scheme, visit.name(), target), head, &original).await;
+    let verdict =
+        ask(worker, site, &url.fill(&head.method, scheme, visit.name(), target), head, &original)
+            .await;
     let verdict = verdict.ok_or_else(|| {
-        Reply::new(StatusCode::INTERNAL_SERVER_ERROR, "the auth server does not answer")
+        Reply::new(
+            StatusCode::INTERNAL_SERVER_ERROR,
+            "the auth server does not answer, or its certificate is not trusted",
+        )
     })?;
     let all = |name| verdict.headers.get_all(name).into_iter().cloned();
     let refusal = match (verdict.status, &settings.sign_in) {
@@ -160,7 +164,7 @@ pub(super) async fn external(
             return Ok(all(header::SET_COOKIE).collect());
         }
         (StatusCode::UNAUTHORIZED, Some(sign_in)) => {
-            let mut location = sign_in.fill(scheme, authority, target);
+            let mut location = sign_in.fill(&head.method, scheme, authority, target);
             if !["?rd=", "&rd="].iter().any(|given| sign_in.as_str().contains(given)) {
                 location += if location.contains('?') { "&rd=" } else { "?rd=" };
                 location.extend(form_urlencoded::byte_serialize(original.as_bytes()));

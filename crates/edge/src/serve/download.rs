@@ -7,7 +7,6 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use http_body::{Body, Frame, SizeHint};
-use hyper::body::Incoming;
 use tokio::time::Instant;
 
 use super::compress::Gzip;
@@ -55,50 +54,41 @@ impl Patience {
 
 /// A backend's body, with the connection that it comes on.
 pub(super) struct Stream {
-    body: Incoming,
-    /// Dropped before the body's end, it closes.
+    /// None after the end. Dropped sooner, it closes.
     link: Option<Box<Link>>,
     patience: Patience,
     is_waiting: bool,
 }
 
 impl Stream {
-    pub(super) fn new(body: Incoming, link: Box<Link>, patience: Patience, pool: &Pool) -> Self {
-        let mut stream = Self { body, link: Some(link), patience, is_waiting: false };
-        if stream.body.is_end_stream() {
-            stream.release(pool);
-        }
+    pub(super) fn new(link: Box<Link>, patience: Patience, pool: &Pool) -> Self {
+        let mut stream = Self { link: Some(link), patience, is_waiting: false };
+        stream.release(pool, false);
         stream
     }
 
-    fn release(&mut self, pool: &Pool) {
-        self.link.take().into_iter().for_each(|link| pool.put(link));
+    /// Gives the connection back if the response has ended.
+    fn release(&mut self, pool: &Pool, has_ended: bool) {
+        if let Some(link) = self.link.take_if(|link| has_ended || link.rest().0) {
+            pool.put(link);
+        }
     }
 
     pub(super) fn poll_frame(&mut self, pool: &Pool, cx: &mut Context<'_>) -> Polled {
-        let mut polled = Pin::new(&mut self.body).poll_frame(cx);
-        if let (Poll::Pending, Some(link)) = (&polled, &mut self.link) {
-            link.drive(cx);
-            polled = Pin::new(&mut self.body).poll_frame(cx);
-            if polled.is_pending() {
-                if !std::mem::replace(&mut self.is_waiting, true) {
-                    // Once the response has begun, the request's end is no longer the last sign of life.
-                    self.patience
-                        .upload
-                        .take_if(|watch| matches!(*watch.lock(), Progress::Done(_)));
-                    self.patience.start(link);
-                }
-                return self
-                    .patience
-                    .poll_spent(link, cx)
-                    .map(|()| Some(Err(io::ErrorKind::TimedOut.into())));
+        let Some(link) = &mut self.link else { return Poll::Ready(None) };
+        let Poll::Ready(frame) = link.poll_body(cx)? else {
+            if !std::mem::replace(&mut self.is_waiting, true) {
+                // Once the response has begun, the request's end is no longer the last sign of life.
+                self.patience.upload.take_if(|watch| matches!(*watch.lock(), Progress::Done(_)));
+                self.patience.start(link);
             }
-        }
-        let frame = ready!(polled).transpose().map_err(io::Error::other)?;
+            return self
+                .patience
+                .poll_spent(link, cx)
+                .map(|()| Some(Err(io::ErrorKind::TimedOut.into())));
+        };
         self.is_waiting = false;
-        if frame.as_ref().is_none_or(Frame::is_trailers) || self.body.is_end_stream() {
-            self.release(pool);
-        }
+        self.release(pool, frame.is_none());
         Poll::Ready(frame.map(Ok))
     }
 }
@@ -143,7 +133,7 @@ impl Body for Download {
     fn is_end_stream(&self) -> bool {
         match &self.content {
             Content::Text(text) => text.is_none(),
-            Content::Stream(stream) => stream.body.is_end_stream(),
+            Content::Stream(stream) => stream.link.is_none(),
             Content::Gzip(_) => false,
         }
     }
@@ -153,7 +143,12 @@ impl Body for Download {
             Content::Text(text) => {
                 SizeHint::with_exact(text.as_ref().map_or(0, |text| text.len() as u64))
             }
-            Content::Stream(stream) => stream.body.size_hint(),
+            Content::Stream(stream) => stream
+                .link
+                .as_ref()
+                .map_or(Some(0), |link| link.rest().1)
+                .map(SizeHint::with_exact)
+                .unwrap_or_default(),
             Content::Gzip(_) => SizeHint::default(),
         }
     }

@@ -1,20 +1,22 @@
 //! Sending a request to a backend. It is sent again only if it never left, or if twice is as good as once.
 
+use std::future::poll_fn;
 use std::pin::pin;
 use std::sync::Arc;
-use std::task::{Poll, ready};
+use std::task::{Context, Poll};
 
+use http::request::Parts;
 use http::{Request, Response, StatusCode, Uri, Version, header};
 use http_body::Body;
-use hyper::body::Incoming;
-use hyper::client::conn::TrySendError;
 use hyper::upgrade::OnUpgrade;
 use hyper_util::rt::TokioIo;
+use tokio::io::AsyncWriteExt;
 use tokio::time::timeout;
 
 use super::Worker;
 use super::download::Patience;
-use super::pool::{Link, Sender, Way};
+use super::http1::Loss;
+use super::pool::{Link, Way, Wire};
 use super::record::Record;
 use super::reply::Reply;
 use super::upload::{Progress, Upload};
@@ -24,62 +26,94 @@ use crate::settings::{Protocol, Upstream};
 /// Pooled connections that turn out to be closed cost no try, up to this many.
 const MAX_STALE: u32 = 4;
 
+pub(super) struct Outgoing {
+    pub(super) head: Parts,
+    pub(super) body: Upload,
+}
+
 pub(super) struct Answer {
-    pub(super) response: Response<Incoming>,
+    pub(super) response: Response<()>,
+    /// It has the body.
     pub(super) link: Box<Link>,
     pub(super) patience: Patience,
 }
 
-struct Miss {
-    reply: Reply,
-    /// The request, if it may be sent again.
-    again: Option<Box<Request<Upload>>>,
+/// What may follow a try that has failed.
+#[derive(PartialEq, Eq)]
+enum Then {
+    Nothing,
     /// It was the pooled connection's fault, and not the endpoint's.
-    is_stale: bool,
+    AnotherConnection,
+    AnotherEndpoint,
 }
 
-fn can_be_sent_twice(request: &Request<Upload>) -> bool {
-    request.method().is_idempotent() && request.body().is_end_stream()
+/// HTTP/2 has the host in the URI.
+fn for_http2(head: &Parts, protocol: Protocol) -> Option<Parts> {
+    let (mut head, scheme) = (head.clone(), if protocol.is_tls { "https" } else { "http" });
+    let (host, target) = (head.headers.remove(header::HOST)?, head.uri.path_and_query()?.clone());
+    head.uri = Uri::builder()
+        .scheme(scheme)
+        .authority(host.as_bytes())
+        .path_and_query(target)
+        .build()
+        .ok()?;
+    head.version = Version::HTTP_2;
+    Some(head)
 }
 
+/// None if its time is up. A request that never left gets its body back.
 async fn exchange(
     link: &mut Link,
+    protocol: Protocol,
     patience: &Patience,
-    request: Request<Upload>,
-) -> Option<Result<Response<Incoming>, TrySendError<Request<Upload>>>> {
-    use futures_util::future::Either;
+    request: &mut Outgoing,
+) -> Option<Result<Response<()>, Loss>> {
     patience.start(link);
-    let mut answer = pin!(match &mut link.sender {
-        Sender::One(sender) => Either::Left(sender.try_send_request(request)),
-        Sender::Two(sender, _) => Either::Right(Box::pin(sender.try_send_request(request))),
-    });
-    std::future::poll_fn(|cx| {
-        link.drive(cx);
-        if let Poll::Ready(answer) = answer.as_mut().poll(cx) {
-            return Poll::Ready(Some(answer));
+    let (body, spent) =
+        (std::mem::take(&mut request.body), |link: &mut Link, cx: &mut Context<'_>| {
+            patience.poll_spent(link, cx)
+        });
+    let sending = match &mut link.wire {
+        Wire::One(connection) => {
+            connection.begin(&request.head, body);
+            None
         }
-        ready!(patience.poll_spent(link, cx));
-        Poll::Ready(None)
+        Wire::Two { sender, .. } => {
+            let Some(head) = for_http2(&request.head, protocol) else {
+                return Some(Err(Loss::Malformed));
+            };
+            Some(Box::pin(sender.try_send_request(Request::from_parts(head, body))))
+        }
+    };
+    let mut sending = pin!(sending);
+    poll_fn(|cx| {
+        let answer = match (&mut link.wire, sending.as_mut().as_pin_mut()) {
+            (Wire::One(connection), _) => {
+                connection.poll_head(&mut request.head, cx).map_err(|loss| {
+                    request.body =
+                        connection.take_body().filter(|_| loss == Loss::Unsent).unwrap_or_default();
+                    loss
+                })
+            }
+            (Wire::Two { body, .. }, Some(sending)) => {
+                sending.poll(cx).map(|answer| match answer {
+                    Ok(mut response) => {
+                        *response.version_mut() = Version::HTTP_11;
+                        Ok(response.map(|its| *body = Some(its)))
+                    }
+                    Err(mut error) => {
+                        Err(error.take_message().map_or(Loss::Unanswered, |unsent| {
+                            request.body = unsent.into_body();
+                            Loss::Unsent
+                        }))
+                    }
+                })
+            }
+            (Wire::Two { .. }, None) => Poll::Pending,
+        };
+        if answer.is_ready() { answer.map(Some) } else { spent(link, cx).map(|()| None) }
     })
     .await
-}
-
-/// HTTP/2 has the host in the URI, and HTTP/1 must not.
-fn address(request: &mut Request<Upload>, protocol: Protocol) -> Option<()> {
-    *request.version_mut() = if protocol.is_http2 { Version::HTTP_2 } else { Version::HTTP_11 };
-    if let Some(host) =
-        protocol.is_http2.then(|| request.headers_mut().remove(header::HOST)).flatten()
-    {
-        let scheme = if protocol.is_tls { "https" } else { "http" };
-        let target = request.uri().path_and_query()?.clone();
-        *request.uri_mut() = Uri::builder()
-            .scheme(scheme)
-            .authority(host.as_bytes())
-            .path_and_query(target)
-            .build()
-            .ok()?;
-    }
-    Some(())
 }
 
 /// One try, at one target.
@@ -87,76 +121,61 @@ async fn attempt(
     worker: &Worker,
     way: &Way,
     settings: &Upstream,
-    mut request: Request<Upload>,
-) -> Result<Answer, Miss> {
-    let miss = |status, cause, again: Option<Request<Upload>>, is_stale| Miss {
-        reply: Reply::new(status, cause),
-        again: again.map(Box::new),
-        is_stale,
-    };
-    let is_repeatable = can_be_sent_twice(&request);
+    request: &mut Outgoing,
+) -> Result<Answer, (Reply, Then)> {
+    let miss = |status, cause, then| Err((Reply::new(status, cause), then));
+    let is_repeatable = request.head.method.is_idempotent() && request.body.is_end_stream();
     let mut link = match worker.pool.take(way, is_repeatable) {
         Some(link) => link,
         None => match Box::pin(timeout(settings.connect_timeout, worker.pool.connect(way))).await {
             Ok(Ok(link)) => link,
             Ok(Err(error)) => {
                 tracing::debug!("cannot connect to {}: {error}", way.target);
-                return Err(miss(
-                    StatusCode::BAD_GATEWAY,
-                    "the backend takes no connection",
-                    Some(request),
-                    false,
-                ));
+                let is_tls = error.get_ref().is_some_and(|cause| cause.is::<rustls::Error>());
+                let cause = if is_tls {
+                    "the TLS handshake with the backend failed"
+                } else {
+                    "the backend takes no connection"
+                };
+                return miss(StatusCode::BAD_GATEWAY, cause, Then::AnotherEndpoint);
             }
             Err(_) => {
-                return Err(miss(
+                return miss(
                     StatusCode::GATEWAY_TIMEOUT,
                     "the backend took no connection in time",
-                    Some(request),
-                    false,
-                ));
+                    Then::AnotherEndpoint,
+                );
             }
         },
     };
-    address(&mut request, way.protocol)
-        .ok_or_else(|| miss(StatusCode::BAD_REQUEST, "the request names no host", None, false))?;
-    let spare = is_repeatable
-        .then(|| (request.method().clone(), request.uri().clone(), request.headers().clone()));
-    let patience = Patience::new(request.body().watch(), settings);
-    let answer = exchange(&mut link, &patience, request).await;
-    if let (None | Some(Err(_)), Some(Progress::Failed(fault))) =
-        (&answer, patience.upload.as_ref().map(|watch| *watch.lock()))
-    {
-        return Err(Miss { reply: fault.into(), again: None, is_stale: false });
+    let patience = Patience::new(request.body.watch(), settings);
+    let loss = match exchange(&mut link, way.protocol, &patience, request).await {
+        Some(Ok(response)) => return Ok(Answer { response, link, patience }),
+        failed => failed.and_then(Result::err),
+    };
+    if let Some(Progress::Failed(fault)) = patience.upload.as_ref().map(|watch| *watch.lock()) {
+        return Err((fault.into(), Then::Nothing));
     }
-    match answer {
-        Some(Ok(response)) => Ok(Answer { response, link, patience }),
-        None => Err(miss(
-            StatusCode::GATEWAY_TIMEOUT,
-            "the backend did not answer in time",
-            None,
-            false,
-        )),
-        Some(Err(mut error)) if !error.error().is_parse() => {
-            let copy = spare.map(|(method, uri, headers)| {
-                let mut copy = Request::default();
-                (*copy.method_mut(), *copy.uri_mut(), *copy.headers_mut()) = (method, uri, headers);
-                copy
-            });
-            Err(miss(
-                StatusCode::BAD_GATEWAY,
-                "the backend closed the connection without an answer",
-                error.take_message().or(copy),
-                link.is_reused,
-            ))
+    let then = match loss {
+        None => {
+            return miss(
+                StatusCode::GATEWAY_TIMEOUT,
+                "the backend did not answer in time",
+                Then::Nothing,
+            );
         }
-        Some(Err(_)) => Err(miss(
-            StatusCode::BAD_GATEWAY,
-            "the backend's answer is not valid HTTP",
-            None,
-            false,
-        )),
-    }
+        Some(Loss::Malformed) => {
+            return miss(
+                StatusCode::BAD_GATEWAY,
+                "the backend's answer is not valid HTTP",
+                Then::Nothing,
+            );
+        }
+        Some(Loss::Unanswered) if !is_repeatable => Then::Nothing,
+        Some(_) if link.is_reused => Then::AnotherConnection,
+        Some(_) => Then::AnotherEndpoint,
+    };
+    miss(StatusCode::BAD_GATEWAY, "the backend closed the connection without an answer", then)
 }
 
 /// Where a request may go.
@@ -173,7 +192,7 @@ pub(super) struct Destination<'a> {
 pub(super) async fn forward(
     worker: &Worker,
     to: Destination<'_>,
-    mut request: Request<Upload>,
+    request: &mut Outgoing,
     used: &mut Option<Arc<Endpoint>>,
 ) -> Result<Answer, Reply> {
     let Destination { backend, settings, protocol, wanted, is_checked } = to;
@@ -194,40 +213,34 @@ pub(super) async fn forward(
             is_checked,
         };
         let endpoint = used.insert(endpoint);
-        let Miss { reply, again, is_stale } = match attempt(worker, &way, settings, request).await {
+        let (reply, then) = match attempt(worker, &way, settings, request).await {
             Ok(answer) => return Ok(answer),
+            Err((reply, Then::Nothing)) => return Err(reply),
             Err(miss) => miss,
         };
-        let Some(again) = again else { return Err(reply) };
-        if is_stale && stale < MAX_STALE {
+        if then == Then::AnotherConnection && stale < MAX_STALE {
             stale += 1;
         } else {
             endpoint.shun();
             tried.push(endpoint.id);
         }
         worker.shared.metrics.failed_tries.inc();
-        (request, last) = (*again, Some(reply));
+        last = Some(reply);
     }
     Err(last.unwrap_or_else(|| {
-        Reply::new(StatusCode::SERVICE_UNAVAILABLE, "the backend has no endpoint that is ready")
+        Reply::new(
+            StatusCode::SERVICE_UNAVAILABLE,
+            "the Service is missing, or has no endpoint that is ready",
+        )
     }))
 }
 
 /// Joins the two connections until either ends.
-pub(super) async fn splice(
-    client: OnUpgrade,
-    backend: OnUpgrade,
-    mut link: Box<Link>,
-    mut record: Box<Record>,
-) {
-    let mut backend = pin!(backend);
-    let backend = std::future::poll_fn(|cx| {
-        link.drive(cx);
-        backend.as_mut().poll(cx)
-    });
-    let (Ok(backend), Ok(client)) = (backend.await, client.await) else { return };
-    drop(link);
-    let copied =
-        tokio::io::copy_bidirectional(&mut TokioIo::new(client), &mut TokioIo::new(backend)).await;
-    record.bytes = copied.map_or(0, |(_, to_client)| to_client);
+pub(super) async fn splice(client: OnUpgrade, link: Box<Link>, mut record: Box<Record>) {
+    let (Wire::One(connection), Ok(client)) = (link.wire, client.await) else { return };
+    let ((mut backend, early), mut client) = (connection.into_parts(), TokioIo::new(client));
+    if client.write_all(&early).await.and(client.flush().await).is_ok() {
+        let copied = tokio::io::copy_bidirectional(&mut client, &mut backend).await;
+        record.bytes = copied.map_or(0, |(_, to_client)| to_client) + early.len() as u64;
+    }
 }

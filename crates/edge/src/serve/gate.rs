@@ -122,7 +122,7 @@ pub(super) fn by_redirects(
         }
     }
     if let Some(template) = &redirects.target {
-        let mut location = template.fill(visit.scheme(), visit.name(), target());
+        let mut location = template.fill(&head.method, visit.scheme(), visit.name(), target());
         if redirects.keeps_path {
             location = format!("{}{}", location.trim_end_matches('/'), target());
         }
@@ -132,7 +132,7 @@ pub(super) fn by_redirects(
         }
         return Err(Reply::redirect(redirects.code, "it has moved", location));
     }
-    match redirects.app_root.as_ref().filter(|root| path == b"/" && *root != "/") {
+    match redirects.app_root.as_ref().filter(|_| path == b"/") {
         Some(root) => Err(Reply::new(StatusCode::FOUND, "the application starts elsewhere")
             .with(header::LOCATION, root.clone())),
         None => Ok(()),

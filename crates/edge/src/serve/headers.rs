@@ -16,7 +16,7 @@ pub(super) const REQUEST_ID: HeaderName = HeaderName::from_static("x-request-id"
 
 const MAX_REQUEST_ID_BYTES: usize = 128;
 
-fn is_hop_by_hop(name: &str) -> bool {
+pub(super) fn is_hop_by_hop(name: &str) -> bool {
     matches!(
         name,
         "connection"
@@ -70,10 +70,6 @@ fn remove_where(headers: &mut HeaderMap, is_unwanted: impl Fn(&HeaderName) -> bo
     while let Some(name) = headers.keys().find(|name| is_unwanted(name)).cloned() {
         headers.remove(name);
     }
-}
-
-pub(super) fn clean_response(headers: &mut HeaderMap) {
-    remove_where(headers, |name| is_hop_by_hop(name.as_str()));
 }
 
 /// `reserved` are those that an auth server sets.

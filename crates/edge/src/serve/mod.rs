@@ -9,6 +9,7 @@ mod forward;
 mod framing;
 mod gate;
 mod headers;
+mod http1;
 mod listen;
 mod pool;
 mod proxy_protocol;

@@ -1,17 +1,17 @@
 //! Connections to backends, for one worker.
-//!
-//! An HTTP/1 connection has no task: whoever waits for its response drives it, which saves two
-//! switches between tasks for each request.
 
-use std::collections::HashMap;
 use std::io;
 use std::net::{IpAddr, SocketAddr};
 use std::pin::Pin;
 use std::sync::Arc;
-use std::task::{Context, Waker};
+use std::task::{Context, Poll};
 use std::time::Duration;
 
-use hyper::client::conn::{http1, http2};
+use bytes::Bytes;
+use foldhash::HashMap;
+use http_body::{Body, Frame};
+use hyper::body::Incoming;
+use hyper::client::conn::http2;
 use hyper_util::rt::{TokioExecutor, TokioIo};
 use parking_lot::Mutex;
 use rustls::pki_types::ServerName;
@@ -20,6 +20,7 @@ use tokio::time::{Instant, Sleep, sleep};
 use towline_runtime::{Io, Socket};
 
 use super::connection::{MAX_HEAD_BYTES, STREAM_WINDOW_BYTES};
+use super::http1::Http1;
 use super::tls;
 use super::upload::Upload;
 use crate::backend::Target;
@@ -43,17 +44,19 @@ pub(super) struct Way {
     pub(super) is_checked: bool,
 }
 
-pub(super) enum Sender {
-    One(http1::SendRequest<Upload>),
-    /// Each stream holds a clone of the count.
-    Two(http2::SendRequest<Upload>, Arc<()>),
+pub(super) enum Wire {
+    One(Http1<Upload>),
+    Two {
+        sender: http2::SendRequest<Upload>,
+        /// Each stream holds a clone.
+        streams: Arc<()>,
+        body: Option<Incoming>,
+    },
 }
 
 /// The use of a connection for one request.
 pub(super) struct Link {
-    pub(super) sender: Sender,
-    /// None for HTTP/2, and once it has ended.
-    driver: Option<Pin<Box<dyn Future<Output = hyper::Result<()>> + Send>>>,
+    pub(super) wire: Wire,
     /// It stays with the connection, since putting a timer off is far cheaper than setting one.
     pub(super) timer: Pin<Box<Sleep>>,
     pub(super) is_reused: bool,
@@ -62,24 +65,9 @@ pub(super) struct Link {
 }
 
 impl Link {
-    pub(super) fn drive(&mut self, cx: &mut Context<'_>) {
-        if self.driver.as_mut().is_some_and(|driver| driver.as_mut().poll(cx).is_ready()) {
-            self.driver = None;
-        }
-    }
-
-    fn is_ready(&mut self) -> bool {
-        self.drive(&mut Context::from_waker(Waker::noop()));
-        match &self.sender {
-            Sender::One(sender) => self.driver.is_some() && sender.is_ready(),
-            Sender::Two(sender, _) => sender.is_ready(),
-        }
-    }
-
-    fn new(way: &Way, sender: Sender) -> Box<Self> {
+    fn new(way: &Way, wire: Wire) -> Box<Self> {
         Box::new(Self {
-            sender,
-            driver: None,
+            wire,
             timer: Box::pin(sleep(Duration::ZERO)),
             is_reused: false,
             way: way.clone(),
@@ -87,12 +75,42 @@ impl Link {
         })
     }
 
+    pub(super) fn poll_body(
+        &mut self,
+        cx: &mut Context<'_>,
+    ) -> Poll<Option<io::Result<Frame<Bytes>>>> {
+        match &mut self.wire {
+            Wire::One(connection) => connection.poll_body(cx),
+            Wire::Two { body: Some(body), .. } => {
+                Pin::new(body).poll_frame(cx).map_err(io::Error::other)
+            }
+            Wire::Two { body: None, .. } => Poll::Ready(None),
+        }
+    }
+
+    /// Whether the response has ended, and how many bytes are left of it if that is known.
+    pub(super) fn rest(&self) -> (bool, Option<u64>) {
+        match &self.wire {
+            Wire::One(connection) => (connection.bytes_left() == Some(0), connection.bytes_left()),
+            Wire::Two { body: Some(body), .. } => (body.is_end_stream(), body.size_hint().exact()),
+            Wire::Two { body: None, .. } => (true, Some(0)),
+        }
+    }
+
+    fn is_open(&mut self) -> bool {
+        match &mut self.wire {
+            Wire::One(connection) => connection.is_open(),
+            Wire::Two { sender, .. } => sender.is_ready(),
+        }
+    }
+
     /// Another stream on the same HTTP/2 connection, if it has room.
     fn share(&mut self) -> Option<Box<Self>> {
-        let Sender::Two(sender, streams) = &self.sender else { return None };
+        let Wire::Two { sender, streams, .. } = &self.wire else { return None };
         self.last_used = Instant::now();
+        let stream = || Wire::Two { sender: sender.clone(), streams: streams.clone(), body: None };
         (sender.is_ready() && Arc::strong_count(streams) <= MAX_STREAMS)
-            .then(|| Self::new(&self.way, Sender::Two(sender.clone(), streams.clone())))
+            .then(|| Self::new(&self.way, stream()))
     }
 }
 
@@ -137,24 +155,16 @@ impl Pool {
             let is_fresh =
                 |link: &mut Box<Link>| can_be_sent_again || link.last_used.elapsed() < SURELY_OPEN;
             std::iter::from_fn(|| idle.pop_if(is_fresh))
-                .find_map(|mut link| link.is_ready().then_some(link))?
+                .find_map(|mut link| link.is_open().then_some(link))?
         };
         link.is_reused = true;
         Some(link)
     }
 
     pub(super) async fn connect(&self, way: &Way) -> io::Result<Box<Link>> {
-        let io = TokioIo::new(dial(way).await?);
+        let io = dial(way).await?;
         if !way.protocol.is_http2 {
-            let (sender, driver) = http1::Builder::new()
-                .max_buf_size(MAX_HEAD_BYTES as usize)
-                .max_headers(256)
-                .handshake(io)
-                .await
-                .map_err(io::Error::other)?;
-            let mut link = Link::new(way, Sender::One(sender));
-            link.driver = Some(Box::pin(driver.with_upgrades()));
-            return Ok(link);
+            return Ok(Link::new(way, Wire::One(Http1::new(io))));
         }
         let mut builder = http2::Builder::new(TokioExecutor::new());
         // With room for every stream's window, one slow client holds up no other.
@@ -163,12 +173,12 @@ impl Pool {
             .initial_connection_window_size(STREAM_WINDOW_BYTES * 128);
         let (sender, driver) = builder
             .max_header_list_size(MAX_HEAD_BYTES)
-            .handshake(io)
+            .handshake(TokioIo::new(io))
             .await
             .map_err(io::Error::other)?;
         // It ends when the last sender and the last stream have gone.
         tokio::spawn(driver);
-        let mut link = Link::new(way, Sender::Two(sender, Arc::default()));
+        let mut link = Link::new(way, Wire::Two { sender, streams: Arc::default(), body: None });
         let first = link.share().ok_or(io::ErrorKind::ConnectionReset)?;
         self.0.lock().entry(way.clone()).or_default().push(link);
         Ok(first)
@@ -176,8 +186,8 @@ impl Pool {
 
     /// For one whose response has been read to its end.
     pub(super) fn put(&self, mut link: Box<Link>) {
-        let Sender::One(sender) = &link.sender else { return };
-        if !(link.driver.is_some() && sender.is_ready() || link.is_ready()) {
+        let Wire::One(connection) = &mut link.wire else { return };
+        if !connection.finish() {
             return;
         }
         link.last_used = Instant::now();
@@ -191,7 +201,7 @@ impl Pool {
 
     pub(super) fn sweep(&self) {
         self.0.lock().retain(|_, idle| {
-            idle.retain_mut(|link| link.last_used.elapsed() < IDLE_TIME && link.is_ready());
+            idle.retain_mut(|link| link.last_used.elapsed() < IDLE_TIME && link.is_open());
             !idle.is_empty()
         });
     }

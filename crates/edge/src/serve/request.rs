@@ -11,7 +11,7 @@ use hyper::upgrade::OnUpgrade;
 
 use super::connection::Connection;
 use super::download::{Content, Download, Stream};
-use super::forward::{Answer, Destination, forward, splice};
+use super::forward::{Answer, Destination, Outgoing, forward, splice};
 use super::pool::Link;
 use super::record::Record;
 use super::reply::Reply;
@@ -33,7 +33,7 @@ struct Notes {
     takes_gzip: bool,
     origin: Option<HeaderValue>,
     cookies: Vec<HeaderValue>,
-    upgrade: Option<(OnUpgrade, OnUpgrade, Box<Link>)>,
+    upgrade: Option<(OnUpgrade, Box<Link>)>,
 }
 
 /// All that is taken from the table, which a request must not keep alive.
@@ -200,10 +200,6 @@ async fn answer(
     }
     if !body.is_end_stream() {
         head.headers.remove(header::EXPECT);
-        // hyper would take the body of a GET with no length to be empty.
-        if !protocol.is_http2 && body.size_hint().exact().is_none() {
-            head.headers.insert(header::TRANSFER_ENCODING, HeaderValue::from_static("chunked"));
-        }
     }
     headers::edit(&mut head.headers, &settings.headers.request);
 
@@ -214,8 +210,8 @@ async fn answer(
         wanted,
         is_checked: false,
     };
-    let Answer { mut response, link, patience } =
-        forward(worker, to, Request::from_parts(head, body), &mut record.endpoint).await?;
+    let Answer { response, link, patience } =
+        forward(worker, to, &mut Outgoing { head, body }, &mut record.endpoint).await?;
     if let Some(endpoint) = record
         .endpoint
         .as_ref()
@@ -223,19 +219,14 @@ async fn answer(
     {
         notes.cookies.push(sticky::set_cookie(&settings.sticky, endpoint.id, visit.is_https));
     }
-    *response.version_mut() = Version::HTTP_11;
     if response.status() == StatusCode::SWITCHING_PROTOCOLS {
         let (_, client) = upgrade.ok_or_else(|| {
             Reply::new(StatusCode::BAD_GATEWAY, "the backend switched protocols unasked")
         })?;
-        notes.upgrade = Some((client, hyper::upgrade::on(&mut response), link));
+        notes.upgrade = Some((client, link));
         return Ok(response.map(|_| Content::Text(None)));
     }
-    if response.body().size_hint().exact().is_none() {
-        response.headers_mut().remove(header::CONTENT_LENGTH);
-    }
-    headers::clean_response(response.headers_mut());
-    Ok(response.map(|body| Content::Stream(Stream::new(body, link, patience, &worker.pool))))
+    Ok(response.map(|()| Content::Stream(Stream::new(link, patience, &worker.pool))))
 }
 
 fn decorate(mut response: Response<Content>, site: &Site, notes: &mut Notes) -> Response<Content> {
@@ -286,9 +277,9 @@ pub(super) async fn handle(
     }
     record.answer(response.status());
     let record = match notes.upgrade {
-        Some((client, backend, link)) => {
+        Some((client, link)) => {
             connection.activity.lock().framing.give_up();
-            tokio::spawn(splice(client, backend, link, record));
+            tokio::spawn(splice(client, link, record));
             None
         }
         None => Some(record),

@@ -6,7 +6,7 @@ use http::header::{self, HeaderValue};
 use http::request::Parts;
 use http::{Method, StatusCode, Version};
 
-use super::connection::Connection;
+use super::connection::{Connection, MAX_HEAD_BYTES};
 use super::headers::{
     self, FORWARDED_FOR, FORWARDED_HOST, FORWARDED_PORT, FORWARDED_PROTO, REAL_IP, REQUEST_ID,
     address_value,
@@ -69,6 +69,17 @@ impl Visit {
     /// It leaves the host in the `Host` header, and the URI with no more than a path and a query.
     pub(super) fn read(connection: &Connection, head: &mut Parts) -> Result<Self, Reply> {
         check_framing(connection, head)?;
+        // hyper's own limit is that of a buffer, which may have grown past it.
+        let lines = head.headers.iter().map(|(name, value)| name.as_str().len() + value.len() + 4);
+        if lines.sum::<usize>()
+            + head.uri.path_and_query().map_or(0, |target| target.as_str().len())
+            > MAX_HEAD_BYTES as usize
+        {
+            return Err(Reply::closing(
+                StatusCode::REQUEST_HEADER_FIELDS_TOO_LARGE,
+                "the head is over the limit of 64 KiB",
+            ));
+        }
         if head.method == Method::CONNECT {
             return Err(Reply::closing(
                 StatusCode::METHOD_NOT_ALLOWED,

@@ -19,6 +19,9 @@ const IDLE_TIME: Duration = Duration::from_secs(76);
 /// For a client that takes nothing of its response.
 const STALL_TIME: Duration = Duration::from_secs(60);
 
+/// A head and a body that are no longer than this are written as one.
+const JOINED_BYTES: usize = 2 << 10;
+
 #[derive(Debug, PartialEq, Eq)]
 pub(super) enum Verdict {
     Fine,
@@ -119,6 +122,15 @@ impl<T: AsyncWrite + Unpin> AsyncWrite for Watched<T> {
         cx: &mut Context<'_>,
         bufs: &[IoSlice<'_>],
     ) -> Poll<io::Result<usize>> {
+        // A copy costs less than the kernel's longer way for `writev`.
+        if bufs.iter().map(|buf| buf.len()).sum::<usize>() <= JOINED_BYTES {
+            let (mut joined, mut length) = ([0; JOINED_BYTES], 0);
+            for buf in bufs {
+                joined[length..][..buf.len()].copy_from_slice(buf);
+                length += buf.len();
+            }
+            return self.poll_write(cx, &joined[..length]);
+        }
         let write = Pin::new(&mut self.io).poll_write_vectored(cx, bufs);
         self.noting(write)
     }

@@ -108,7 +108,7 @@ pub(super) const BUNKERWEB: Spelling = Spelling {
         ("BAD_BEHAVIOR_STATUS_CODES", To("ban-statuses")),
         ("BAD_BEHAVIOR_THRESHOLD", To("ban-threshold")),
         ("BAD_BEHAVIOR_COUNT_TIME", To("ban-window")),
-        ("BAD_BEHAVIOR_BAN_TIME", To("ban-time")),
+        ("BAD_BEHAVIOR_BAN_TIME", Via("ban-time", |v| pair("ban-time", if v == "0" { "400d" } else { v }))),
         ("AUTO_LETS_ENCRYPT", To("acme")),
         ("EMAIL_LETS_ENCRYPT", To("acme-email")),
         ("USE_LETS_ENCRYPT_STAGING", To("acme-staging")),

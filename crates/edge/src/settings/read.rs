@@ -14,8 +14,8 @@ use crate::host::Host;
 
 const OWN_PREFIX: &str = "towline.dev";
 const OTHERS: [&Spelling; 2] = [&BUNKERWEB, &NGINX];
-/// What ingress-nginx's annotations began with at first.
-const OLD_PREFIX: &str = "ingress.kubernetes.io";
+/// Google's controller began this one.
+const ALLOW_HTTP: &str = "kubernetes.io/ingress.allow-http";
 /// These speak to addons, not to the edge.
 const ADDON_MARKS: [&str; 9] =
     ["addon", "nonce", "digest", "initial", "inputs", "owner", "prune", "recreate", "restart-on"];
@@ -50,13 +50,22 @@ fn prefix_like(prefix: &str) -> Option<&'static str> {
                 && strsim::osa_distance(prefix, known) <= SLIP
     };
     let near = [OWN_PREFIX, BUNKERWEB.prefix, NGINX.prefix].into_iter().find(is_near);
-    near.or((prefix == OLD_PREFIX).then_some(NGINX.prefix))
+    let labels = Vec::from_iter(prefix.split('.'));
+    near.or(match labels[..] {
+        ["towline"] | ["towline", _] => Some(OWN_PREFIX),
+        ["bunkerweb"] | ["bunkerweb", _] => Some(BUNKERWEB.prefix),
+        ["ingress", "kubernetes", "io"] => Some(NGINX.prefix),
+        _ => (prefix.contains("nginx")
+            && labels.iter().any(|label| ["kubernetes", "k8s"].contains(label)))
+        .then_some(NGINX.prefix),
+    })
 }
 
 pub(crate) fn is_setting(key: &str) -> bool {
-    key.split_once('/').is_some_and(|(prefix, name)| {
-        prefix_like(prefix).is_some() && !(prefix == OWN_PREFIX && ADDON_MARKS.contains(&name))
-    })
+    key == ALLOW_HTTP
+        || key.split_once('/').is_some_and(|(prefix, name)| {
+            prefix_like(prefix).is_some() && !(prefix == OWN_PREFIX && ADDON_MARKS.contains(&name))
+        })
 }
 
 fn is_among(value: &str, known: &[&str]) -> bool {
@@ -181,6 +190,9 @@ impl<'a> Typed<'a> {
     /// towline's names, each with its value and whether it is implied.
     fn translate(&self) -> Result<Vec<(String, String, bool)>, Finding> {
         let written = |name: &str| (name.to_owned(), self.value.to_owned(), false);
+        if self.key == ALLOW_HTTP {
+            return Ok(vec![written("allow-http")]);
+        }
         if self.prefix == OWN_PREFIX && catalogue::find(self.name).is_some() {
             return Ok(vec![written(self.name)]);
         }
@@ -205,6 +217,12 @@ impl<'a> Typed<'a> {
                     &format!(": {cause}"),
                 )),
             },
+            Meaning::Only(_, stake)
+                if self.name.ends_with("-snippet") && !is_among(self.value, OFF) =>
+            {
+                let advice = ": towline cannot tell what it does, so remove it, and set headers by towline.dev/request-header.NAME or response-header.NAME";
+                Err(self.unsupported(stake, advice))
+            }
             Meaning::Only(known, stake) if !is_among(self.value, known) => Err(self.unsupported(
                 stake,
                 &if known == OFF { String::new() } else { format!(", except as {:?}", known[0]) },
@@ -248,6 +266,19 @@ impl Annotations {
             if let Err(finding) = read.add(typed, &host, namespace) {
                 read.findings.push((host, finding));
             }
+        }
+        // A canary whose switch has a slip in it must not take all requests, as a main Ingress would.
+        let has = |test: fn(&str) -> bool| read.assignments.iter().any(|one| test(&one.name));
+        if !read.findings.is_empty()
+            && has(|name| name.starts_with("canary-"))
+            && !has(|name| name == "canary")
+        {
+            read.assignments.push(Assignment {
+                host: None,
+                name: "canary".to_owned(),
+                value: "true".to_owned(),
+                is_implied: true,
+            });
         }
         read.assignments.sort_by_cached_key(|one| {
             (one.host.is_some(), catalogue::find(&one.name).map(|(place, _)| place))

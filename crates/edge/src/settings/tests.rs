@@ -105,6 +105,15 @@ fn what_cannot_be_kept_is_named_and_closes_the_route_if_it_limits_access() {
             false,
         ),
         ("t/zzz-oauth", "x", UnknownSetting, "is not a setting;", true),
+        ("towline.io/allow-from", "::1", UnknownSetting, "mean towline.dev/allow-from?", true),
+        (
+            "nginx.ingress.k8s.io/auth-url",
+            "http://a",
+            UnknownSetting,
+            "kubernetes.io/auth-url?",
+            true,
+        ),
+        ("t/hsts", "true", InvalidSetting, "max-age=", false),
         ("t/zzz", "x", UnknownSetting, "is not a setting", false),
         ("n/configuration-snippet", "deny all;", UnsupportedSetting, "is not supported", true),
         ("n/auth-tls-secret", "ca", UnsupportedSetting, "is not supported", true),
@@ -236,4 +245,16 @@ fn every_name_leads_to_a_setting_and_is_in_the_docs() {
         }
     }
     SETTINGS.iter().for_each(|(name, ..)| assert!(docs.contains(&format!("`{name}`")), "{name}"));
+}
+
+#[test]
+fn a_canary_with_a_slip_in_its_switch_stays_a_canary() {
+    for (switch, is_canary) in [
+        (("n/canary", "ture"), true),
+        (("n/cannary", "true"), true),
+        (("n/canary", "false"), false),
+    ] {
+        let read = read(&[switch, ("n/canary-weight", "5")]);
+        assert_eq!(read.over(&[], &Host::default()).canary.is_on, is_canary, "{switch:?}");
+    }
 }

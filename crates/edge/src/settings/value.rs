@@ -38,7 +38,7 @@ pub(super) fn time(text: &str) -> Parsed<Duration> {
     let time =
         text.parse().map(Duration::from_secs).or_else(|_| text.parse().map(Period::duration));
     time.ok().filter(|time| !time.is_zero() && *time <= MAX_TIME).ok_or_else(|| {
-        format!("write seconds, or a time such as 500ms or 2m, up to 400d, not {text:?}")
+        format!("write seconds, or a time such as 500ms or 2m, from 1ms to 400d, not {text:?}")
     })
 }
 
@@ -241,8 +241,15 @@ impl Origin {
 pub(crate) struct Template(String);
 
 impl Template {
-    const VARIABLES: [&str; 6] =
-        ["scheme", "host", "http_host", "best_http_host", "request_uri", "escaped_request_uri"];
+    const VARIABLES: [&str; 7] = [
+        "scheme",
+        "host",
+        "http_host",
+        "best_http_host",
+        "request_uri",
+        "escaped_request_uri",
+        "request_method",
+    ];
 
     pub(super) fn parse(text: &str) -> Parsed<Self> {
         let unknown = text
@@ -257,7 +264,7 @@ impl Template {
             ));
         }
         let template = Self(text.to_owned());
-        let sample = template.fill("https", "example.com", "/").parse::<Uri>().ok();
+        let sample = template.fill(&Method::GET, "https", "example.com", "/").parse::<Uri>().ok();
         match sample.as_ref().map(Uri::scheme_str) {
             Some(Some("http" | "https")) => Ok(template),
             Some(None) if path(text).is_ok() => Ok(template),
@@ -276,12 +283,15 @@ impl Template {
         &self.0
     }
 
-    pub(crate) fn fill(&self, scheme: &str, host: &str, target: &str) -> String {
+    pub(crate) fn fill(&self, method: &Method, scheme: &str, host: &str, target: &str) -> String {
         let mut pieces = self.0.split('$');
         let mut filled = pieces.next().unwrap_or_default().to_owned();
         for (name, rest) in pieces.map(Self::split) {
             match name {
                 "scheme" => filled += scheme,
+                "request_method" => {
+                    filled.extend(form_urlencoded::byte_serialize(method.as_str().as_bytes()))
+                }
                 "request_uri" => filled += target,
                 "escaped_request_uri" => {
                     filled.extend(form_urlencoded::byte_serialize(target.as_bytes()))

@@ -221,6 +221,17 @@ impl<S: Surroundings> Compiler<'_, S> {
         let allows_patterns = site.settings.regex_paths.unwrap_or(site.settings.rewrite.is_some());
         let mut paths = Vec::new();
         for path in rules.iter().flat_map(|rule| &rule.http.paths).take(MAX_ROUTES + 1) {
+            // In ingress-nginx, one Ingress switches patterns on for all of its host.
+            if !allows_patterns
+                && site.settings.regex_paths.is_none()
+                && Matcher::looks_like_a_pattern(&path.path, &path.path_type)
+            {
+                let text = format!(
+                    "the path {} of {host} is taken as plain text; set towline.dev/regex-paths to true or false",
+                    path.path
+                );
+                self.find(Finding::new(Reason::InvalidPath, text));
+            }
             match Matcher::new(&path.path, &path.path_type, allows_patterns) {
                 Ok(matcher) => paths.push((matcher, &path.backend)),
                 Err(cause) => self.find(Finding::new(
@@ -229,6 +240,14 @@ impl<S: Surroundings> Compiler<'_, S> {
                 )),
             }
         }
+        let lacks_root = site.settings.redirects.app_root.is_some()
+            && !paths.iter().any(|(matcher, _)| matcher.matches(b"/"));
+        // It only ever redirects.
+        let root = paths
+            .first()
+            .filter(|_| lacks_root)
+            .and_then(|(_, backend)| Some((Matcher::new("/", "Exact", false).ok()?, *backend)));
+        paths.extend(root);
         let has_rest = !rules.is_empty() || like.as_str().is_empty();
         paths.extend(
             spec.default_backend

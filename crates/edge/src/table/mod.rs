@@ -47,7 +47,7 @@ pub(crate) struct Order {
 
 #[derive(Default)]
 pub(crate) struct Table {
-    servers: HashMap<Host, Server>,
+    servers: foldhash::HashMap<Host, Server>,
     has_wildcards: bool,
     /// What `--default-certificate` names.
     pub(crate) default_identity: Option<Identity>,
@@ -71,7 +71,8 @@ impl Table {
     ) -> Self {
         let mut by_host: HashMap<&Host, Vec<&Claim>> = HashMap::with_capacity(last.servers.len());
         claims.for_each(|claim| by_host.entry(&claim.site.host).or_default().push(claim));
-        let mut table = Self { servers: HashMap::with_capacity(by_host.len()), ..Self::default() };
+        let mut table = Self::default();
+        table.servers.reserve(by_host.len());
         for (host, claims) in by_host {
             let earlier =
                 [remembered.get(host), last.servers.get(host).map(|server| &server.namespaces)];

@@ -69,6 +69,10 @@ impl Matcher {
         Self { kind: Kind::Rest, text: Box::default(), pattern: None }
     }
 
+    pub(crate) fn looks_like_a_pattern(written: &str, path_type: &str) -> bool {
+        path_type != "Exact" && written.contains(|c| "\\*+?()|[]{}^$".contains(c))
+    }
+
     pub(crate) fn new(
         written: &str,
         path_type: &str,
@@ -78,8 +82,7 @@ impl Matcher {
         if !written.starts_with('/') {
             return Err("it does not start with /".to_owned());
         }
-        let is_special = |c| "\\*+?()|[]{}^$".contains(c);
-        if allows_patterns && path_type != "Exact" && written.contains(is_special) {
+        if allows_patterns && Self::looks_like_a_pattern(written, path_type) {
             // Alone first, so that it cannot close the group around it.
             let anchored =
                 pattern(written).and_then(|_| pattern(&format!("(?s)^(?:{written})")))?;

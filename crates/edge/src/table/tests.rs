@@ -266,3 +266,36 @@ fn an_ingress_with_no_class_is_served_once_the_class_is_the_default() {
         assert_routes(&first(&mut snapshot), &[("h/", expected)]);
     }
 }
+
+#[test]
+fn what_ingress_nginx_applies_to_a_whole_host_is_served_or_warned_of() {
+    let mut snapshot = empty();
+    put(
+        &mut snapshot,
+        "n/ui",
+        1,
+        &["h Prefix /ui"],
+        json!({"annotations": {"towline.dev/app-root": "/ui"}}),
+    );
+    put(&mut snapshot, "n/api", 1, &["h ImplementationSpecific /v[0-9]"], json!({}));
+    let table = first(&mut snapshot);
+    assert_routes(&table, &[("h/", "n/ui"), ("h/other", "")]);
+    assert_eq!(warned(&snapshot, &table), [("n/api".to_owned(), Reason::InvalidPath)]);
+}
+
+#[test]
+fn defaults_of_another_class_are_warned_of() {
+    let mut snapshot = empty();
+    snapshot.selection.class = Some("own".parse().unwrap());
+    for (class, count) in [("nginx", 1), ("own", 0)] {
+        put(
+            &mut snapshot,
+            "ops/all",
+            1,
+            &["h Prefix /"],
+            json!({"annotations": {"towline.dev/tries": "1", "kubernetes.io/ingress.class": class}}),
+        );
+        let table = first(&mut snapshot);
+        assert_eq!(warned(&snapshot, &table).len(), count);
+    }
+}

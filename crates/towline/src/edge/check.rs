@@ -16,7 +16,7 @@ Examples:
   towline edge check --class nginx -n shop
   helm template shop ./chart | towline edge check -f - -o json
 
-It exits with 1 if there is a warning.";
+It exits with 1 if there is a warning, or no Ingress.";
 
 /// Report what an edge would warn of; it changes nothing
 #[derive(clap::Args)]
@@ -50,7 +50,13 @@ pub(super) async fn run(args: Args) -> Result<(), Failure> {
     let Args { class, default_class, settings_namespace, allow_external_names, namespace, .. } =
         args;
     let (selection, namespace) = (
-        Selection { class, default_class, settings_namespace, allow_external_names },
+        Selection {
+            class,
+            default_class,
+            settings_namespace,
+            allow_external_names,
+            takes_any_class: true,
+        },
         namespace.as_ref().map(Namespace::as_str),
     );
     let mut checked = match args.files.is_empty() {
@@ -69,6 +75,10 @@ pub(super) async fn run(args: Args) -> Result<(), Failure> {
             })
         });
         output::lines(lines)?;
+    }
+    if checked.is_empty() {
+        let more = if args.files.is_empty() { "" } else { "; a folder's subfolders are not read" };
+        return Err(Failure::failed(format!("there is no such Ingress to check{more}")));
     }
     let (all, warned) =
         (checked.len(), checked.iter().filter(|one| !one.findings.is_empty()).count());

@@ -217,6 +217,7 @@ impl Args {
                 default_class: self.default_class,
                 settings_namespace: self.settings_namespace.clone(),
                 allow_external_names: self.allow_external_names,
+                takes_any_class: false,
             },
             namespace: self.namespace.clone().map_or_else(|| namespace_of(client), Ok)?,
             http: self.http,

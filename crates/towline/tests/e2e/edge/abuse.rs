@@ -102,6 +102,8 @@ fn one_replica_limits_and_bans_by_itself(world: &World) -> Result<()> {
 }
 
 fn replicas_share_their_counts_and_serve_on_without_valkey(world: &World) -> Result<()> {
+    // Inside the island there is no network to fetch it from.
+    Valkey::fetch()?;
     Stand::shared(world, |stand| {
         let mut valkey = Valkey::start()?;
         let url = valkey.url();

@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 use serde_json::Value;
-use towline_testkit::{Run, command};
+use towline_testkit::{Run, Via, command};
 
 use crate::access::assert_fails;
 use crate::space::Space;
@@ -33,7 +33,13 @@ fn a_file_and_a_cluster_get_the_same_report(world: &World) -> Result<()> {
         &check("").run()?.stdout,
         "/shop: UnknownSetting: bunkerweb.io/EMAIL_LETS_ENCRYT is not a setting (did you mean bunkerweb.io/EMAIL_LETS_ENCRYPT?)\n",
     );
-    assert_eq!(check("--class nginx").ok()?, "");
+    assert_fails(check("--class nginx").run()?, 1, "no such Ingress");
+    let theirs = "{apiVersion: networking.k8s.io/v1, kind: IngressClass, metadata: {name: nginx}, spec: {controller: k8s.io/ingress-nginx}}";
+    let classed = format!(
+        "{}\n---\n{theirs}",
+        SITE.replace("  rules:", "  ingressClassName: nginx\n  rules:")
+    );
+    assert_fails(check("--class nginx -f -").run_with(&classed)?, 1, "with warnings: 1");
     let mended = SITE
         .replace("BEHAVIOUR", "BEHAVIOR")
         .replace("REPORTS", "REPORT")
@@ -71,9 +77,11 @@ fn bad_input_names_its_place(world: &World) -> Result<()> {
 }
 
 fn an_edge_that_may_not_read_the_cluster_says_so(world: &World) -> Result<()> {
-    let via = towline_testkit::Via::new(&std::fs::read_to_string(world.kubeconfig()?)?)?;
-    let user = via.kubectl("config view -o jsonpath={.users[0].name}").ok()?;
-    via.kubectl(&format!("config set users.{user}.as nobody")).ok()?;
+    let own = std::fs::read_to_string(world.kubeconfig()?)?;
+    let mut kubeconfig: Value =
+        serde_json::from_str(&Via::new(&own)?.kubectl("config view --raw -o json").ok()?)?;
+    kubeconfig["users"][0]["user"]["as"] = "nobody".into();
+    let via = Via::new(&kubeconfig.to_string())?;
     let output = via
         .command(binary())
         .args(["edge", "--http", "127.0.0.1:0", "--https", "127.0.0.1:0"])

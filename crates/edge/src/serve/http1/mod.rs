@@ -1,0 +1,330 @@
+//! One HTTP/1.1 connection to a backend, driven by the request that uses it.
+//!
+//! hyper's client passes each request and each piece of a body through a channel, and keeps the
+//! request, so that it must be copied for a retry. That was a third of the edge's own work.
+
+mod head;
+#[cfg(test)]
+mod tests;
+
+use std::io::{self, ErrorKind, Write};
+use std::pin::Pin;
+use std::task::{Context, Poll, Waker, ready};
+
+use bytes::{Buf, Bytes, BytesMut};
+use http::request::Parts;
+use http::{HeaderMap, Response, StatusCode};
+use http_body::{Body, Frame};
+use tokio::io::AsyncWrite;
+use tokio_util::io::poll_read_buf;
+use towline_runtime::Io;
+
+use self::head::Length;
+use super::connection::MAX_HEAD_BYTES;
+
+/// What is read at once, and for a long body.
+const SMALL_BYTES: usize = 4 << 10;
+const LARGE_BYTES: usize = 64 << 10;
+/// Such as 103, before the real one.
+const MAX_INTERIM_RESPONSES: u8 = 16;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+enum Part {
+    Head { interim: u8 },
+    Body(u64),
+    ChunkSize,
+    Chunk(u64),
+    ChunkEnd,
+    Trailers,
+    UntilClosed,
+    Done,
+}
+
+/// Why there is no response.
+#[derive(Debug, PartialEq, Eq)]
+pub(super) enum Loss {
+    /// Not a byte of the request has left.
+    Unsent,
+    Unanswered,
+    Malformed,
+}
+
+pub(super) struct Http1<B> {
+    io: Box<dyn Io>,
+    out: Vec<u8>,
+    /// How much of `out` has been written.
+    written: usize,
+    has_sent: bool,
+    needs_flush: bool,
+    /// Until its end, with whether it goes in chunks.
+    upload: Option<(B, bool)>,
+    input: BytesMut,
+    /// How much of `input` is known to hold no end of what is looked for.
+    searched: usize,
+    part: Part,
+    keeps_open: bool,
+}
+
+fn malformed() -> io::Error {
+    ErrorKind::InvalidData.into()
+}
+
+impl<B: Body<Data = Bytes, Error = io::Error> + Unpin> Http1<B> {
+    pub(super) fn new(io: Box<dyn Io>) -> Self {
+        Self {
+            io,
+            out: Vec::new(),
+            written: 0,
+            has_sent: false,
+            needs_flush: false,
+            upload: None,
+            input: BytesMut::new(),
+            searched: 0,
+            part: Part::Done,
+            keeps_open: true,
+        }
+    }
+
+    pub(super) fn begin(&mut self, head: &Parts, body: B) {
+        let length = body.size_hint().exact();
+        head::write_request(head, length, &mut self.out);
+        self.upload = (length != Some(0)).then_some((body, length.is_none()));
+        (self.part, self.has_sent) = (Part::Head { interim: 0 }, false);
+    }
+
+    /// After [`Loss::Unsent`].
+    pub(super) fn take_body(&mut self) -> Option<B> {
+        self.upload.take().map(|(body, _)| body)
+    }
+
+    /// It fails only if the request's body does. A backend that no longer reads may still answer.
+    fn send(&mut self, cx: &mut Context<'_>) -> io::Result<()> {
+        loop {
+            if self.written < self.out.len() {
+                match Pin::new(&mut self.io).poll_write(cx, &self.out[self.written..]) {
+                    Poll::Pending => return Ok(()),
+                    Poll::Ready(Ok(count @ 1..)) => {
+                        (self.written, self.has_sent, self.needs_flush) =
+                            (self.written + count, true, true)
+                    }
+                    Poll::Ready(_) => {
+                        (self.written, self.keeps_open) = (self.out.len(), false);
+                        self.upload.take_if(|_| self.has_sent);
+                        return if self.has_sent {
+                            Ok(())
+                        } else {
+                            Err(ErrorKind::BrokenPipe.into())
+                        };
+                    }
+                }
+                continue;
+            }
+            self.out.clear();
+            self.written = 0;
+            let Some((body, is_chunked)) = &mut self.upload else { break };
+            let Poll::Ready(frame) = Pin::new(&mut *body).poll_frame(cx)? else { break };
+            if let Some(data) =
+                frame.as_ref().and_then(Frame::data_ref).filter(|data| !data.is_empty())
+            {
+                if *is_chunked {
+                    write!(self.out, "{:x}\r\n", data.len())?;
+                }
+                self.out.extend_from_slice(data);
+                self.out.extend_from_slice(if *is_chunked { b"\r\n" } else { b"" });
+            }
+            if frame.is_none() || body.is_end_stream() {
+                self.out.extend_from_slice(if *is_chunked { b"0\r\n\r\n" } else { b"" });
+                self.upload = None;
+            }
+        }
+        self.needs_flush = self.needs_flush && Pin::new(&mut self.io).poll_flush(cx).is_pending();
+        Ok(())
+    }
+
+    /// False at the connection's end.
+    fn fill(&mut self, cx: &mut Context<'_>) -> Poll<io::Result<bool>> {
+        let wanted = match self.part {
+            Part::Body(left) | Part::Chunk(left) if left > SMALL_BYTES as u64 => LARGE_BYTES,
+            Part::UntilClosed => LARGE_BYTES,
+            _ => SMALL_BYTES,
+        };
+        if self.input.capacity() - self.input.len() < wanted / 2 {
+            self.input.reserve(wanted);
+        }
+        poll_read_buf(Pin::new(&mut self.io), cx, &mut self.input).map_ok(|count| count > 0)
+    }
+
+    /// Up to the end of the next line, or of the next blank one.
+    fn take_lines(&mut self, to_a_blank: bool) -> io::Result<Option<Bytes>> {
+        let input = &self.input[..self.input.len().min(MAX_HEAD_BYTES as usize)];
+        let is_end = |at: &usize| {
+            !to_a_blank || matches!(input[..*at], [] | [b'\r'] | [.., b'\n'] | [.., b'\n', b'\r'])
+        };
+        match memchr::memchr_iter(b'\n', &input[self.searched..])
+            .map(|at| self.searched + at)
+            .find(is_end)
+        {
+            Some(end) => {
+                self.searched = 0;
+                Ok(Some(self.input.split_to(end + 1).freeze()))
+            }
+            None if input.len() == MAX_HEAD_BYTES as usize => Err(malformed()),
+            None => {
+                self.searched = input.len();
+                Ok(None)
+            }
+        }
+    }
+
+    /// The response takes over the room of the request's headers.
+    pub(super) fn poll_head(
+        &mut self,
+        request: &mut Parts,
+        cx: &mut Context<'_>,
+    ) -> Poll<Result<Response<()>, Loss>> {
+        self.send(cx).map_err(|_| if self.has_sent { Loss::Unanswered } else { Loss::Unsent })?;
+        while let Part::Head { interim: interim @ ..MAX_INTERIM_RESPONSES } = self.part {
+            let Some(bytes) = self.take_lines(true).map_err(|_| Loss::Malformed)? else {
+                match ready!(self.fill(cx)) {
+                    Ok(true) => continue,
+                    _ if self.input.is_empty() && interim == 0 => {
+                        return Poll::Ready(Err(Loss::Unanswered));
+                    }
+                    _ => break,
+                }
+            };
+            let is_interim = |status: StatusCode| {
+                status.is_informational() && status != StatusCode::SWITCHING_PROTOCOLS
+            };
+            let room = |status| {
+                let mut room = if is_interim(status) {
+                    HeaderMap::new()
+                } else {
+                    std::mem::take(&mut request.headers)
+                };
+                room.clear();
+                room
+            };
+            let head = head::read_response(&bytes, &request.method, room).ok_or(Loss::Malformed)?;
+            if is_interim(head.response.status()) {
+                self.part = Part::Head { interim: interim + 1 };
+                continue;
+            }
+            self.keeps_open &= head.keeps_open;
+            self.part = match head.length {
+                Length::Known(0) => Part::Done,
+                Length::Known(length) => Part::Body(length),
+                Length::Chunked => Part::ChunkSize,
+                Length::UntilClosed => Part::UntilClosed,
+            };
+            return Poll::Ready(Ok(head.response));
+        }
+        Poll::Ready(Err(Loss::Malformed))
+    }
+
+    /// None if more must be read first.
+    fn next_frame(&mut self) -> io::Result<Option<Frame<Bytes>>> {
+        loop {
+            self.part = match self.part {
+                Part::Head { .. } | Part::Done => return Ok(None),
+                _ if self.input.is_empty() => return Ok(None),
+                Part::UntilClosed => return Ok(Some(Frame::data(self.input.split().freeze()))),
+                Part::Body(left) | Part::Chunk(left) => {
+                    let data = self
+                        .input
+                        .split_to(usize::try_from(left).unwrap_or(usize::MAX).min(self.input.len()))
+                        .freeze();
+                    self.part = match (self.part, left - data.len() as u64) {
+                        (Part::Body(_), 0) => Part::Done,
+                        (Part::Body(_), left) => Part::Body(left),
+                        (_, 0) => Part::ChunkEnd,
+                        (_, left) => Part::Chunk(left),
+                    };
+                    return Ok(Some(Frame::data(data)));
+                }
+                Part::ChunkEnd => match self.input[..] {
+                    [b'\r'] => return Ok(None),
+                    [b'\r', b'\n', ..] => {
+                        self.input.advance(2);
+                        Part::ChunkSize
+                    }
+                    _ => return Err(malformed()),
+                },
+                Part::ChunkSize => {
+                    let Some(line) = self.take_lines(false)? else { return Ok(None) };
+                    match httparse::parse_chunk_size(&line)
+                        .ok()
+                        .filter(|_| line[0].is_ascii_hexdigit())
+                    {
+                        Some(httparse::Status::Complete((_, 0))) => Part::Trailers,
+                        Some(httparse::Status::Complete((_, size))) => Part::Chunk(size),
+                        _ => return Err(malformed()),
+                    }
+                }
+                Part::Trailers => {
+                    let Some(lines) = self.take_lines(true)? else { return Ok(None) };
+                    let trailers = (lines.len() > 2)
+                        .then(|| head::read_trailers(&lines).ok_or_else(malformed))
+                        .transpose()?;
+                    self.part = Part::Done;
+                    return Ok(trailers.map(Frame::trailers));
+                }
+            };
+        }
+    }
+
+    pub(super) fn poll_body(
+        &mut self,
+        cx: &mut Context<'_>,
+    ) -> Poll<Option<io::Result<Frame<Bytes>>>> {
+        self.send(cx)?;
+        loop {
+            match self.next_frame()? {
+                None if self.part != Part::Done => {}
+                frame => return Poll::Ready(frame.map(Ok)),
+            }
+            match ready!(self.fill(cx)) {
+                Ok(true) => {}
+                // Many servers close without TLS's last word.
+                Ok(false) if self.part == Part::UntilClosed => self.part = Part::Done,
+                Err(error)
+                    if self.part == Part::UntilClosed
+                        && error.kind() == ErrorKind::UnexpectedEof =>
+                {
+                    self.part = Part::Done
+                }
+                ended => {
+                    return Poll::Ready(Some(Err(ended
+                        .err()
+                        .unwrap_or(ErrorKind::UnexpectedEof.into()))));
+                }
+            }
+        }
+    }
+
+    /// Of the response's body, if that is known.
+    pub(super) fn bytes_left(&self) -> Option<u64> {
+        match self.part {
+            Part::Done => Some(0),
+            Part::Body(left) => Some(left),
+            _ => None,
+        }
+    }
+
+    /// Whether another request can follow: all has been sent, and exactly one response read.
+    pub(super) fn finish(&mut self) -> bool {
+        let is_sent = self.upload.is_none() && self.out.is_empty() && !self.needs_flush;
+        self.out.shrink_to(SMALL_BYTES);
+        self.keeps_open && is_sent && self.part == Part::Done && self.input.is_empty()
+    }
+
+    /// For an idle one, on which anything that can be read means the end.
+    pub(super) fn is_open(&mut self) -> bool {
+        self.fill(&mut Context::from_waker(Waker::noop())).is_pending()
+    }
+
+    /// After a 101: the connection, and what has come on it already.
+    pub(super) fn into_parts(self) -> (Box<dyn Io>, Bytes) {
+        (self.io, self.input.freeze())
+    }
+}
