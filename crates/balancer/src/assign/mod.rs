@@ -38,7 +38,7 @@ pub(crate) struct Assigner<'a> {
 
 enum Round {
     Settled,
-    /// It freed an address, or found that it had planned from old news.
+    /// It freed an address, had a write refused, or found that it had planned from old news.
     Again,
 }
 
@@ -110,7 +110,7 @@ impl<'a> Assigner<'a> {
     async fn round(&mut self) -> Result<Round, Error> {
         let Balancer { way, pools, classes, notices, .. } = self.balancer;
         let ledger = self.ledger().await?;
-        let (plan, grounds) = {
+        let (mut plan, grounds) = {
             let services = &self.balancer.services.borrow().all;
             let plan = plan(pools, classes, services, &ledger.entries);
             let version = |owner: &Owner| version_of(services.get(&owner.key), owner);
@@ -126,7 +126,7 @@ impl<'a> Assigner<'a> {
         if plan.entries != ledger.entries {
             ledger.replace(way.client(), &plan.entries).await?;
         }
-        let (outdated, mut failure) = (std::mem::take(&mut self.outdated), None);
+        let (outdated, mut is_refused) = (std::mem::take(&mut self.outdated), false);
         for (service, addresses) in &plan.changes {
             let version = &service.metadata.resource_version;
             if outdated.get(service.uid()) != Some(version) {
@@ -135,7 +135,13 @@ impl<'a> Assigner<'a> {
                     Err(error) if !matches!(error, Error::Refused(_)) => return Err(error),
                     // A webhook that refuses one Service must not hold up the others.
                     Err(error) => {
-                        failure = Some(error);
+                        let message = format!("cannot write its status: {error}");
+                        plan.warnings.push(Notice::new(
+                            service,
+                            Reason::AddressNotAssigned,
+                            message,
+                        ));
+                        is_refused = true;
                         continue;
                     }
                 }
@@ -145,7 +151,7 @@ impl<'a> Assigner<'a> {
         if plan.freed.is_empty() {
             notices.uphold(&mut self.warnings, plan.warnings);
         }
-        failure.map_or(Ok(if plan.freed.is_empty() { Round::Settled } else { Round::Again }), Err)
+        Ok(if plan.freed.is_empty() && !is_refused { Round::Settled } else { Round::Again })
     }
 
     async fn live_version(&self, owner: &Owner) -> Result<Option<ResourceVersion>, Error> {

@@ -1,6 +1,7 @@
 //! Which Service gets which address. It does no I/O.
 
 use std::collections::HashMap;
+use std::iter::Peekable;
 use std::net::IpAddr;
 
 use towline_kube::ObjectKey;
@@ -11,7 +12,7 @@ use crate::notices::{Notice, Reason};
 use crate::pool::Family;
 use crate::service::{Service, Uid};
 use crate::view::Services;
-use crate::{Classes, MAX_ADDRESSES, Pool, Pools};
+use crate::{Classes, MAX_ADDRESSES, Pool, PoolName, Pools};
 
 #[derive(Debug, Default)]
 pub(super) struct Plan {
@@ -24,13 +25,15 @@ pub(super) struct Plan {
     pub(super) warnings: Vec<Notice>,
 }
 
+type Offers<'a> = Peekable<Box<dyn Iterator<Item = IpAddr> + 'a>>;
+
 struct Planner<'a> {
     pools: &'a Pools,
     /// Whoever gave them these.
     occupants: HashMap<IpAddr, Vec<&'a Service>>,
     entered: HashMap<&'a Uid, Vec<IpAddr>>,
-    /// The families of pools that were searched to their end.
-    exhausted: Vec<(&'a Pool, Family)>,
+    /// Where each search has got to, so that a thousand new Services take one pass over a pool.
+    offers: HashMap<(&'a PoolName, Family), Offers<'a>>,
     plan: Plan,
 }
 
@@ -48,7 +51,7 @@ pub(super) fn plan(
         pools,
         occupants: HashMap::new(),
         entered: HashMap::new(),
-        exhausted: Vec::new(),
+        offers: HashMap::new(),
         plan: Plan { entries: ledger.clone(), ..Plan::default() },
     };
     for (address, owner) in ledger {
@@ -199,18 +202,18 @@ impl<'a> Planner<'a> {
             };
         }
         let allowed = wishes.pool.map_or(self.pools.automatic(), std::slice::from_ref);
-        let mut pools: Vec<&Pool> = allowed.iter().filter(|pool| pool.has(family)).collect();
+        let mut pools: Vec<&'a Pool> = allowed.iter().filter(|pool| pool.has(family)).collect();
         pools.sort_by_key(|pool| !beside.iter().any(|other| pool.contains(*other)));
         for &pool in &pools {
-            if self.exhausted.contains(&(pool, family)) {
-                continue;
-            }
-            let is_free = |one: &IpAddr| {
-                !self.plan.entries.contains_key(one) && !self.occupants.contains_key(one)
+            let offers = self.offers.entry((&pool.name, family)).or_insert_with(|| {
+                (Box::new(pool.offers(family)) as Box<dyn Iterator<Item = IpAddr>>).peekable()
+            });
+            let is_taken = |one: &IpAddr| {
+                self.plan.entries.contains_key(one) || self.occupants.contains_key(one)
             };
-            match pool.offers(family).find(is_free) {
-                Some(address) => return Ok(address),
-                None => self.exhausted.push((pool, family)),
+            while offers.next_if(is_taken).is_some() {}
+            if let Some(address) = offers.peek() {
+                return Ok(*address);
             }
         }
         let names: Vec<_> = allowed.iter().map(|pool| pool.name.as_str()).collect();

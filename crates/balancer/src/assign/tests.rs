@@ -193,10 +193,10 @@ fn a_cleared_status_gets_the_same_address_again() {
 fn the_limit_is_kept_and_named() {
     let mut scene = Scene::new("10.0.0.0/8", &[]);
     for n in 0..MAX_ADDRESSES {
-        scene.put(&format!("s{n}"), asking(&format!("10.0.{}.{}", n / 256, n % 256)));
+        scene.put(&format!("s{n}"), json!({}));
     }
-    scene.put("last", json!({}));
-    assert_eq!((scene.settle()[0].as_str(), scene.ledger.len()), ("", MAX_ADDRESSES));
+    scene.put("z", json!({}));
+    assert_eq!((scene.settle()[MAX_ADDRESSES].as_str(), scene.ledger.len()), ("", MAX_ADDRESSES));
     assert!(scene.warnings.contains("which is its limit"));
 }
 

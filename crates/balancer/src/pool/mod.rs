@@ -31,7 +31,7 @@ checked_text!(
     |text| text.parse::<Namespace>().is_ok()
 );
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Deserialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Deserialize)]
 pub(crate) enum Family {
     #[serde(rename = "IPv4")]
     V4,

@@ -75,7 +75,21 @@ fn services_get_what_they_ask_for_keep_it_and_hear_why_not(_: &World) -> Result<
     gets(via, "last", "192.0.2.1")?;
     hears(via, "waiting", "AddressWithdrawn: 192.0.2.1 is taken back")?;
     assert_eq!((versions()?, addresses_of(via, "classy")?), (before, String::new()));
-    Ok(())
+
+    // A Service whose status cannot be written is told so, and holds up no other.
+    via.kubectl("apply -f -").run_with(include_str!("veto.yaml"))?.ok()?;
+    let spare = |name| service(name, json!({"towline.dev/address-pool": "spare"}), json!({}));
+    eventually("the policy holds", || {
+        let patch =
+            r#"patch service classy --subresource status --dry-run=server -p {"status":{}}"#;
+        ensure!(via.kubectl(patch).run()?.stderr.contains("not this one"));
+        Ok(())
+    })?;
+    apply(via, &[spare("vetoed"), spare("welcome")])?;
+    hears(via, "vetoed", "AddressNotAssigned: cannot write its status")?;
+    gets(via, "welcome", "198.51.100.4")?;
+    via.kubectl("delete validatingadmissionpolicybinding veto").ok()?;
+    gets(via, "vetoed", "198.51.100.3")
 }
 
 /// Waits until `count` Services have an address, and fails at once if two have the same.
