@@ -1,12 +1,11 @@
 //! `towline install edge`
 
 use std::collections::BTreeMap;
-use std::net::IpAddr;
 
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 use towline_addon::Note;
-use towline_api::{Domain, LabelKey, Namespace, ObjectName, Period, WebUrl, checked_text};
+use towline_api::{LabelKey, Namespace, ObjectName, Period, WebUrl};
 use towline_balancer::ClassName;
 use towline_ready::{Goal, Which};
 use towline_runtime::Failure;
@@ -20,36 +19,7 @@ use crate::{Changes, Installation, Part, Recipe, Target, Tell, items};
 /// A balancer in the cluster answers well within this. A cloud's takes minutes, and the edge serves meanwhile.
 const ADDRESS_TIME: Period = Period::from_secs(10);
 
-checked_text!(
-    /// An address or a CIDR.
-    Network,
-    "network",
-    "write it as 10.0.0.0/8 or 192.0.2.1",
-    |text| text.parse::<ipnet::IpNet>().is_ok() || text.parse::<IpAddr>().is_ok()
-);
-
-checked_text!(
-    /// An address or a DNS name.
-    Host,
-    "address",
-    "write it as 192.0.2.1 or edge.example.com",
-    |text| text.parse::<IpAddr>().is_ok() || text.parse::<Domain>().is_ok()
-);
-
-checked_text!(SecretPath, "Secret", "write it as NAMESPACE/NAME", |text| text
-    .split_once('/')
-    .is_some_and(|(namespace, name)| {
-        namespace.parse::<Namespace>().is_ok() && name.parse::<ObjectName>().is_ok()
-    }));
-
-checked_text!(Email, "email address", "write it as NAME@DOMAIN", |text| text
-    .split_once('@')
-    .is_some_and(|(name, domain)| {
-        (1..=64).contains(&name.len())
-            && name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"._+-".contains(&byte))
-            && domain.to_lowercase().parse::<Domain>().is_ok()
-    }));
-
+/// Those that are plain text go to the edge as they are, and are checked by its own flags.
 #[derive(Clone, Default, Deserialize, Serialize)]
 #[serde(default, rename_all = "camelCase")]
 pub(crate) struct EdgeOptions {
@@ -58,10 +28,10 @@ pub(crate) struct EdgeOptions {
     pub(crate) class: Option<ObjectName>,
     pub(crate) default_class: bool,
     pub(crate) settings_namespace: Option<Namespace>,
-    pub(crate) default_certificate: Option<SecretPath>,
+    pub(crate) default_certificate: Option<String>,
     pub(crate) acme_directory: Option<WebUrl>,
-    pub(crate) acme_email: Option<Email>,
-    pub(crate) trusted_proxies: Option<Vec<Network>>,
+    pub(crate) acme_email: Option<String>,
+    pub(crate) trusted_proxies: Option<Vec<String>>,
     pub(crate) proxy_protocol: bool,
     pub(crate) access_log: bool,
     pub(crate) redis_secret: Option<ObjectName>,
@@ -69,7 +39,7 @@ pub(crate) struct EdgeOptions {
     pub(crate) load_balancer_class: Option<ClassName>,
     /// For HTTP and for HTTPS.
     pub(crate) node_ports: Option<[u16; 2]>,
-    pub(crate) publish_address: Option<Vec<Host>>,
+    pub(crate) publish_address: Option<Vec<String>>,
 }
 
 impl EdgeOptions {
@@ -111,6 +81,9 @@ impl Wanted {
             }
             Some(_) if options.load_balancer_class.is_some() => {
                 "with --node-ports there is no load balancer, so --load-balancer-class does nothing"
+            }
+            _ if options.proxy_protocol && options.trusted_proxies.is_none() => {
+                "--proxy-protocol needs --trusted-proxies, the addresses of the load balancer"
             }
             _ => return Ok(options),
         };

@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 use towline_api::Namespace;
 
-use super::{Maker, Workload, from_field, joined, probe, rule, variable};
+use super::{COORDINATION, Maker, Workload, from_field, joined, only, probe, rule, variable};
 use crate::Part;
 use crate::balancer::BalancerOptions;
 
@@ -17,13 +17,13 @@ fn roles(maker: &Maker<'_>, options: &BalancerOptions) -> impl Iterator<Item = V
         rule("discovery.k8s.io", &["endpointslices"], &["list", "watch"]),
         rule("", &["events"], &["create", "patch"]),
     ]);
-    // RBAC cannot limit a creation to one name.
-    let at_home =
-        [("", "configmaps"), ("coordination.k8s.io", "leases")].map(|(group, resource)| {
-            let mut its_own = rule(group, &[resource], &["get", "update"]);
-            its_own["resourceNames"] = json!([options.classes().record_name()]);
-            [its_own, rule(group, &[resource], &["create"])]
-        });
+    let own = options.classes().record_name();
+    let at_home = [("", "configmaps"), (COORDINATION, "leases")].map(|(group, resource)| {
+        [
+            only(&own, rule(group, &[resource], &["get", "update"])),
+            rule(group, &[resource], &["create"]),
+        ]
+    });
     let wide = maker.role("ClusterRole", &maker.wide_name(), everywhere);
     maker.role("Role", PART.name(), at_home.concat().into()).into_iter().chain(wide)
 }

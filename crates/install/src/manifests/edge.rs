@@ -3,7 +3,9 @@
 use serde_json::{Value, json};
 use towline_api::Namespace;
 
-use super::{Maker, Workload, from_secret, joined, one_more_first, probe, rule, variable};
+use super::{
+    COORDINATION, Maker, Workload, from_secret, joined, one_more_first, only, probe, rule, variable,
+};
 use crate::Part;
 use crate::edge::EdgeOptions;
 use crate::options::PodOptions;
@@ -15,7 +17,7 @@ const DEFAULT_REPLICAS: u8 = 2;
 pub(crate) const DEFAULT_CLASS_MARK: &str = "ingressclass.kubernetes.io/is-default-class";
 pub(crate) const REDIS_KEY: &str = "url";
 
-fn roles(maker: &Maker<'_>) -> impl Iterator<Item = Value> {
+fn roles(maker: &Maker<'_>, options: &EdgeOptions) -> impl Iterator<Item = Value> {
     let everywhere = json!([
         rule(NETWORKING, &["ingresses", "ingressclasses"], &["list", "watch"]),
         rule(NETWORKING, &["ingresses/status"], &["patch"]),
@@ -25,9 +27,11 @@ fn roles(maker: &Maker<'_>) -> impl Iterator<Item = Value> {
         rule("", &["secrets"], &["list", "watch", "create", "update"]),
         rule("", &["events"], &["create", "patch"]),
     ]);
+    let own = format!("{}-{}", PART.name(), options.class());
     let at_home = json!([
-        rule("coordination.k8s.io", &["leases"], &["get", "create", "update"]),
-        rule("", &["secrets"], &["get", "patch"]),
+        only(&own, rule("", &["secrets"], &["get", "patch"])),
+        only(&own, rule(COORDINATION, &["leases"], &["get", "update"])),
+        rule(COORDINATION, &["leases"], &["create"]),
     ]);
     let wide = maker.role("ClusterRole", &maker.wide_name(), everywhere);
     maker.role("Role", PART.name(), at_home).into_iter().chain(wide)
@@ -63,9 +67,11 @@ fn workload(namespace: &Namespace, options: &EdgeOptions) -> Workload {
     let mut env = vec![
         variable("TOWLINE_CLASS", Some(options.class())),
         variable("TOWLINE_DEFAULT_CLASS", options.default_class.then_some(true)),
-        variable("TOWLINE_HTTP", Some(":8080")),
-        variable("TOWLINE_HTTPS", Some(":8443")),
+        variable("TOWLINE_HTTP", Some("[::]:8080")),
+        variable("TOWLINE_HTTPS", Some("[::]:8443")),
         variable("TOWLINE_HEALTH_LISTEN", Some(":9090")),
+        // kube-proxy and load balancers need a moment to stop sending to a pod.
+        variable("TOWLINE_DRAIN_DELAY", Some("5s")),
         variable("TOWLINE_PUBLISH_SERVICE", own_service),
         variable("TOWLINE_PUBLISH_ADDRESS", published),
         variable("TOWLINE_SETTINGS_NAMESPACE", options.settings_namespace.as_ref()),
@@ -104,6 +110,6 @@ pub(crate) fn all(namespace: &Namespace, options: &EdgeOptions) -> Vec<Value> {
     let pod = PodOptions { replicas, ..options.pod.clone() };
     let maker = Maker { part: PART, namespace, pod: &pod };
     let mut own = vec![maker.record(options)];
-    own.extend(roles(&maker).chain([class(&maker, options), service(&maker, options)]));
+    own.extend(roles(&maker, options).chain([class(&maker, options), service(&maker, options)]));
     maker.finish(own, workload(namespace, options))
 }

@@ -15,6 +15,7 @@ use crate::Part;
 use crate::options::{self, PodOptions};
 
 const RBAC: &str = "rbac.authorization.k8s.io";
+const COORDINATION: &str = "coordination.k8s.io";
 const USER: u32 = 65532;
 pub(crate) const OPTIONS_KEY: &str = "options.json";
 pub(crate) const OPTIONS_LABEL: &str = "towline.dev/options-of";
@@ -51,6 +52,12 @@ fn joined(all: &[impl ToString], separator: &str) -> Option<String> {
 
 fn rule(group: &str, resources: &[&str], verbs: &[&str]) -> Value {
     json!({"apiGroups": [group], "resources": resources, "verbs": verbs})
+}
+
+/// The rule, for one object. RBAC cannot limit a creation so.
+fn only(name: &str, mut rule: Value) -> Value {
+    rule["resourceNames"] = json!([name]);
+    rule
 }
 
 fn probe(path: &str, port: &str, period: u32, failures: u32) -> Value {

@@ -5,11 +5,11 @@ use serde::Serialize;
 use towline_api::{LabelKey, Namespace, ObjectName, WebUrl};
 use towline_balancer::ClassName;
 use towline_install::Part;
-use towline_install::edge::{Email, Host, Installed, Network, SecretPath, Wanted};
+use towline_install::edge::{Installed, Wanted};
 use towline_runtime::Failure;
 
 use super::flags::{Common, as_map, pair};
-use super::{dry_run, tell};
+use super::{dry_run, tell, variables};
 use crate::output;
 
 const HELP: &str = "\
@@ -40,16 +40,16 @@ pub(crate) struct Args {
     settings_namespace: Option<Namespace>,
     /// The TLS Secret for hosts that have none
     #[arg(long, value_name = "NAMESPACE/NAME")]
-    default_certificate: Option<SecretPath>,
-    /// The directory of the ACME server to get certificates from
+    default_certificate: Option<String>,
+    /// The directory of the ACME server to get certificates from [default: Let's Encrypt]
     #[arg(long, value_name = "URL")]
     acme_directory: Option<WebUrl>,
     /// The contact of its ACME account
     #[arg(long, value_name = "ADDRESS")]
-    acme_email: Option<Email>,
+    acme_email: Option<String>,
     /// Believe what these say of a client's address
     #[arg(long, value_name = "CIDR,...", value_delimiter = ',')]
-    trusted_proxies: Option<Vec<Network>>,
+    trusted_proxies: Option<Vec<String>>,
     /// Connections start with a PROXY protocol header
     #[arg(long)]
     proxy_protocol: bool,
@@ -71,7 +71,7 @@ pub(crate) struct Args {
     node_ports: Option<[u16; 2]>,
     /// What Ingresses show as their address [default: its load balancer's]
     #[arg(long, value_name = "ADDRESS,...", value_delimiter = ',')]
-    publish_address: Option<Vec<Host>>,
+    publish_address: Option<Vec<String>>,
     /// How many pods run [default: 2]
     #[arg(long, value_name = "N", value_parser = value_parser!(u8).range(1..))]
     replicas: Option<u8>,
@@ -89,6 +89,14 @@ fn two_ports(text: &str) -> Result<[u16; 2], &'static str> {
 }
 
 pub(super) async fn install(args: Args) -> Result<(), Failure> {
+    for (flag, values) in [
+        ("default-certificate", args.default_certificate.as_slice()),
+        ("acme-email", args.acme_email.as_slice()),
+        ("trusted-proxies", args.trusted_proxies.as_deref().unwrap_or_default()),
+        ("publish-address", args.publish_address.as_deref().unwrap_or_default()),
+    ] {
+        variables::check_flag(Part::Edge, flag, values)?;
+    }
     let common = &args.common;
     let wanted = Wanted { changes: common.changes(Part::Edge, &args)?, adopt: common.adopt };
     if common.dry_run {

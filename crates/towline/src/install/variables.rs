@@ -1,4 +1,4 @@
-//! Checking `--env` against the flags of the part that is to read it.
+//! Checking settings against the flags of the part that is to read it.
 
 use std::collections::BTreeMap;
 
@@ -46,10 +46,7 @@ fn reserved_by(part: Part) -> &'static [&'static str] {
 
 /// A pod would refuse a bad value only once it starts, and pass over a misspelt name.
 pub(super) fn check(part: Part, given: &[(Variable, String)]) -> Result<(), Failure> {
-    let cli = crate::Cli::command();
-    let server = cli
-        .find_subcommand(part.to_string())
-        .ok_or_else(|| Failure::failed("there is no such server"))?;
+    let server = server(part)?;
     let flags: BTreeMap<_, _> =
         server.get_arguments().filter_map(|flag| Some((flag.get_env()?.to_str()?, flag))).collect();
     for (name, value) in given {
@@ -84,14 +81,31 @@ pub(super) fn check(part: Part, given: &[(Variable, String)]) -> Result<(), Fail
         if RESERVED.contains(&rest) || reserved_by(part).contains(&rest) {
             return refuse(&"towline install sets that itself, by its own flags");
         }
-        let alone = clap::Arg::new("value")
-            .allow_hyphen_values(true)
-            .value_parser(flag.get_value_parser().clone());
-        if let Err(error) = clap::Command::new("").arg(alone).try_get_matches_from(["", value]) {
-            let cause = std::error::Error::source(&error)
-                .map_or("it is not a value that this takes".to_owned(), ToString::to_string);
+        if let Some(cause) = flaw(flag, value) {
             return refuse(&cause);
         }
     }
     Ok(())
+}
+
+/// For a flag of `install` that is handed to the part's own of that name.
+pub(super) fn check_flag(part: Part, name: &str, values: &[String]) -> Result<(), Failure> {
+    let server = server(part)?;
+    let flags = server.get_arguments().filter(|flag| flag.get_long() == Some(name));
+    let cause = flags.flat_map(|flag| values.iter().filter_map(|value| flaw(flag, value))).next();
+    cause.map_or(Ok(()), |cause| Err(Failure::input(format!("--{name}: {cause}"))))
+}
+
+fn server(part: Part) -> Result<clap::Command, Failure> {
+    let found = crate::Cli::command().find_subcommand(part.to_string()).cloned();
+    found.ok_or_else(|| Failure::failed("there is no such server"))
+}
+
+fn flaw(flag: &clap::Arg, value: &str) -> Option<String> {
+    let alone = clap::Arg::new("value")
+        .allow_hyphen_values(true)
+        .value_parser(flag.get_value_parser().clone());
+    let error = clap::Command::new("").arg(alone).try_get_matches_from(["", value]).err()?;
+    let cause = std::error::Error::source(&error);
+    Some(cause.map_or("it is not a value that this takes".to_owned(), ToString::to_string))
 }

@@ -28,6 +28,11 @@ fn the_balancer_and_the_edge_serve_a_site_and_leave_nothing_behind(_: &World) ->
 
     the_balancer_serves(&operator, &client)?;
     the_edge_serves(&operator, &client)?;
+    operator.towline("install balancer --pool 10.203.0.101-10.203.0.102 --renumber").ok()?;
+    assert_says(
+        &eventually("the site has moved", || fetch(&client, "http://10.203.0.102"))?,
+        "web-",
+    );
 
     assert_says(&operator.towline("uninstall").run()?.stderr, "No hub or agent is installed");
     for part in ["edge", "balancer"] {
@@ -41,7 +46,7 @@ fn the_balancer_and_the_edge_serve_a_site_and_leave_nothing_behind(_: &World) ->
         ""
     );
     client.shell("ip neighbour flush dev lan")?;
-    assert!(fetch(&client, "http://10.203.0.100").is_err());
+    assert!(fetch(&client, "http://10.203.0.102").is_err());
     Ok(())
 }
 
@@ -81,6 +86,12 @@ fn the_edge_serves(operator: &Operator<'_>, client: &Netns) -> Result<()> {
         ensure!(log.contains("10.203.0.9"), "{log}");
         Ok(())
     })?;
+
+    // Its account may make and fill its own Secret, as it does for an ACME account.
+    let own = "--as system:serviceaccount:towline:towline-edge apply --server-side -f -";
+    let secret =
+        json!({"apiVersion": "v1", "kind": "Secret", "metadata": {"name": "towline-edge-towline"}});
+    operator.kubectl(own).run_with(&secret.to_string())?.ok()?;
 
     let status = json_of(&mut operator.towline("status -o json"))?;
     let [edge, balancer] = [&status["parts"][0], &status["parts"][1]];
@@ -167,6 +178,9 @@ fn a_dry_run_is_accepted_by_a_cluster_and_bad_options_are_not(world: &World) -> 
         ("balancer --pool 192.0.2.1 --env TOWLINE_POOL=192.0.2.2", "sets that itself"),
         ("balancer --pool 192.0.2.1 --replicas 2", "unexpected argument"),
         ("edge --node-ports 30080,30443", "needs --publish-address"),
+        ("edge --proxy-protocol", "needs --trusted-proxies"),
+        ("edge --trusted-proxies 10.0.0.0/8,lb", "--trusted-proxies: \"lb\" is neither"),
+        ("edge --default-certificate any", "--default-certificate: write it as"),
         ("edge --env TOWLINE_REDIS=redis://cache", "put it in a Secret"),
         ("edge --env TOWLINE_DRAIN_DELY=1s", "did you mean TOWLINE_DRAIN_DELAY?"),
     ] {
