@@ -221,8 +221,11 @@ impl<'a> Announcer<'a> {
             News::Yielded(address, to) => {
                 return tracing::info!("yielded {address} on {name} to {to}");
             }
-            News::Took(address) => {
+            News::Took(_) => {
                 metrics.takeovers.inc();
+                None
+            }
+            News::Kept(address) => {
                 let message = format!("the node {node} announces {address} on {name} ({mac})");
                 self.notice(address, Reason::Announcing, message)
             }

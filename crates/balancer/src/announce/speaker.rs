@@ -35,6 +35,8 @@ const MAX_HEARD: usize = 4 * MAX_ADDRESSES;
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(super) enum News {
     Took(IpAddr),
+    /// It still holds it a moment later, so no rival took it at the same time and won.
+    Kept(IpAddr),
     Left(IpAddr),
     Yielded(IpAddr, Mac),
     Answered,
@@ -149,7 +151,10 @@ impl Speaker {
         for (&address, hold) in due.into_iter().take(MAX_PER_TICK) {
             let frames = &mut self.output.frames;
             frames.push(neighbour::announcement(self.own, address, hold.announced % 2 == 1));
-            frames.extend((hold.announced == 1).then(|| neighbour::probe(self.own, address)));
+            if hold.announced == 1 {
+                frames.push(neighbour::probe(self.own, address));
+                self.output.news.push(News::Kept(address));
+            }
             let pause = PAUSES.get(hold.announced).copied().map_or(REFRESH, Duration::from_millis);
             (hold.next_announcement, hold.announced) = (now + pause, hold.announced + 1);
         }
