@@ -25,9 +25,7 @@ fn a_certificate_is_issued_and_renewed_through_any_replica(world: &World) -> Res
         );
         let flags = ["--acme-directory", &directory, "--acme-ca", &ca, "--acme-retry", "2s"];
         let leader = stand.edge(&flags)?;
-        eventually("it leads", || {
-            Ok(ensure!(leader.process.log().contains("this replica leads")))
-        })?;
+        leader.until_logged("this replica leads")?;
         let other = stand.edge(&flags)?;
         stand.echoes("web", &["web"])?;
         stand.secret("theirs", json!({"password": "kept"}))?;
@@ -84,7 +82,8 @@ fn a_certificate_is_issued_and_renewed_through_any_replica(world: &World) -> Res
             shown.extend(
                 all.lines().find(|line| line.starts_with("Serial Number")).map(str::to_owned),
             );
-            Ok(ensure!(shown.len() == 2, "{shown:?}"))
+            ensure!(shown.len() == 2, "{shown:?}");
+            Ok(())
         })?;
         assert_eq!(
             stand.space.kubectl("get secret shop -o jsonpath={.metadata.labels.team}").ok()?,
@@ -99,9 +98,7 @@ fn a_certificate_is_issued_and_renewed_through_any_replica(world: &World) -> Res
 
         // The other takes over with the same account.
         signal(leader.process.id(), Signal::TERM)?;
-        eventually("the other renews", || {
-            Ok(ensure!(other.process.log().contains("has a certificate")))
-        })
+        other.until_logged("has a certificate")
     })
 }
 

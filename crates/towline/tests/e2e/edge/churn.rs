@@ -147,7 +147,8 @@ fn no_change_is_missed_with_the_watches_cut_every_second(world: &World) -> Resul
         wire.cut();
         stand.apply(&[stand.site("meanwhile", &[])])?;
         eventually("it says so", || {
-            Ok(ensure!(edge.probe("/metrics")?.contains("towline_edge_api_server_away 1")))
+            ensure!(edge.probe("/metrics")?.contains("towline_edge_api_server_away 1"));
+            Ok(())
         })?;
         assert_eq!(
             (edge.get("http://moving/")?.status, edge.probe("/readyz")?),

@@ -123,6 +123,14 @@ impl Edge {
         }
     }
 
+    fn until_logged(&self, text: &str) -> Result<()> {
+        eventually(&format!("it logs {text:?}"), || {
+            let log = self.process.log();
+            ensure!(log.contains(text), "{log}");
+            Ok(())
+        })
+    }
+
     fn probe(&self, path: &str) -> Result<String> {
         command("curl")
             .args([
