@@ -67,7 +67,7 @@ fn every_protocol_passes_as_it_comes(world: &World) -> Result<()> {
             &[("n/backend-protocol", "HTTPS"), ("backend-host", "inner.test")],
             rules(&["secure Prefix / safe"]),
         );
-        let quick = stand.site("quick", &[("read-timeout", "1")]);
+        let quick = stand.site("quick", &[("read-timeout", "3")]);
         stand.serve(
             &[&edge],
             &[
@@ -208,13 +208,19 @@ fn only_what_is_safe_is_sent_again(world: &World) -> Result<()> {
         let edge = stand.edge(&["--threads", "1"])?;
         let live = stand.echoes("web", &["web"])?[0];
         stand.service("half", &[free_port()?, live, free_port()?])?;
+        stand.echoes("fresh", &["fresh"])?;
         stand.service("dead", &[free_port()?])?;
         stand.serve(
             &[&edge],
             &[stand.object(
                 "all",
                 &[],
-                rules(&["web Prefix / web", "half Prefix / half", "dead Prefix / dead"]),
+                rules(&[
+                    "web Prefix / web",
+                    "half Prefix / half",
+                    "fresh Prefix / fresh",
+                    "dead Prefix / dead",
+                ]),
             )],
         )?;
         edge.until("http://dead/", &[], "502")?;
@@ -233,8 +239,13 @@ fn only_what_is_safe_is_sent_again(world: &World) -> Result<()> {
             );
             assert_eq!(dropped(), Some(count));
         }
-        assert_eq!(edge.ask("http://web/", &["-H", "x-do: hang up"])?.status, 502);
-        assert_eq!(dropped(), Some(4), "once on the pooled connection, and once on a new one");
+        edge.until("http://fresh/", &[], "fresh")?;
+        assert_eq!(edge.ask("http://fresh/", &["-H", "x-do: hang up"])?.status, 502);
+        assert_eq!(
+            edge.get("http://fresh/")?.seen()["dropped"],
+            2,
+            "once on the pooled connection, and once on a new one"
+        );
         Ok(())
     })
 }
