@@ -58,7 +58,7 @@ fn services_get_what_they_ask_for_keep_it_and_hear_why_not(_: &World) -> Result<
     // With the pools in another order, with no ledger, and with changes while nobody looked.
     balancer.stop()?;
     let versions = || {
-        via.kubectl("get service moved-in foreign pooled classy -o jsonpath={..resourceVersion}")
+        via.kubectl("get service moved-in foreign pooled classy -o jsonpath={.items[*].metadata.resourceVersion}")
             .ok()
     };
     let before = versions()?;
