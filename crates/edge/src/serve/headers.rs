@@ -67,7 +67,7 @@ fn remove_where(headers: &mut HeaderMap, is_unwanted: impl Fn(&HeaderName) -> bo
             .filter(|name| !frames_the_message(name))
             .for_each(|name| drop(headers.remove(name)));
     }
-    while let Some(name) = headers.keys().find(|name| is_unwanted(name)).cloned() {
+    for name in Vec::from_iter(headers.keys().filter(|name| is_unwanted(name)).cloned()) {
         headers.remove(name);
     }
 }
