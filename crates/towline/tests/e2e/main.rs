@@ -179,6 +179,7 @@ fn main() -> ExitCode {
         edge::certificates::TESTS,
         edge::protocols::TESTS,
         edge::settings::TESTS,
+        edge::access::TESTS,
         edge::input::TESTS,
         edge::abuse::TESTS,
         edge::check::TESTS,

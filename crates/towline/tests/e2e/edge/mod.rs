@@ -1,6 +1,7 @@
 //! The edge, on the shared node. Each test has a namespace, and an edge with a class of that name.
 
 pub(crate) mod abuse;
+pub(crate) mod access;
 pub(crate) mod certificates;
 pub(crate) mod check;
 pub(crate) mod churn;

@@ -1,21 +1,18 @@
-//! Each setting does what the docs say, in one of its spellings.
+//! Each setting that routes or shapes a request does what the docs say, in one of its spellings.
 
 use std::collections::BTreeSet;
 
 use anyhow::Result;
 use serde_json::json;
-use towline_testkit::{Island, Run, command, free_port};
+use towline_testkit::Run;
 
 use super::{Stand, rules};
-use crate::{World, assert_says};
+use crate::World;
 
 suite! {
     Root: [
         redirects_rewrites_and_headers,
         cors_sizes_and_compression,
-        passwords_in_every_form_of_htpasswd,
-        an_auth_server_decides,
-        lists_go_by_the_real_address,
         sticky_cookies_and_canaries,
         defaults_come_from_one_namespace_and_no_other_takes_a_path,
     ],
@@ -192,198 +189,6 @@ fn cors_sizes_and_compression(world: &World) -> Result<()> {
         ] {
             assert_eq!(edge.ask(url, more)?.header("content-encoding"), None, "{more:?}");
         }
-        Ok(())
-    })
-}
-
-fn passwords_in_every_form_of_htpasswd(world: &World) -> Result<()> {
-    Stand::shared(world, |stand| {
-        let (edge, _) = (stand.edge(&[])?, stand.echoes("web", &["web"])?);
-        let annotations = [
-            ("n/auth-type", "basic"),
-            ("n/auth-secret", "users"),
-            ("n/auth-realm", "The \"shop\""),
-        ];
-        stand.serve(&[&edge], &[stand.site("shop", &annotations)])?;
-        assert_eq!(edge.get("http://shop/")?.status, 503);
-        stand.events("shop", &["Warning BadSecret", "does not exist"])?;
-
-        let (forms, password) = (["m", "B", "s", "2", "5"], "pä:ss that is longer than a block");
-        let line = |form: &str| {
-            command("htpasswd").args([&format!("-ni{form}"), form]).run_with(password)?.ok()
-        };
-        let file = forms.into_iter().map(line).collect::<Result<String>>()?;
-        stand.secret(
-            "users",
-            json!({"auth": format!("\u{feff}# users\n{file}").replace('\n', "\r\n")}),
-        )?;
-        let refused = edge.until("http://shop/", &[], "401")?;
-        assert_says(refused.header("www-authenticate").unwrap(), r#"Basic realm="The \"shop\"""#);
-        let status = |user: &str, password: &str| {
-            edge.ask("http://shop/", &["-u", &format!("{user}:{password}")]).unwrap().status
-        };
-        for user in forms {
-            assert_eq!(
-                [password, "wrong", password, ""].map(|password| status(user, password)),
-                [200, 401, 200, 401],
-                "{user}"
-            );
-        }
-        assert_eq!(status("nobody", password), 401);
-        stand.secret("users", json!({"auth": line("B")?}))?;
-        edge.until("http://shop/", &["-u", &format!("m:{password}")], "401")?;
-        stand.secret("users", json!({"auth": "m:hunter2"}))?;
-        edge.until("http://shop/", &[], "503")?;
-        assert!(!stand.events("shop", &["line 1 of auth has no hash"])?.contains("hunter2"));
-        Ok(())
-    })
-}
-
-fn an_auth_server_decides(world: &World) -> Result<()> {
-    Stand::shared(world, |stand| {
-        let (edge, port) = (stand.edge(&[])?, stand.echoes("web", &["web"])?[0]);
-        let (url, dead) = (
-            format!("http://{}:{port}/verdict", Island::NODE_IP),
-            format!("http://127.0.0.1:{}/", free_port()?),
-        );
-        stand.serve(
-            &[&edge],
-            &[
-                stand.site(
-                    "shop",
-                    &[("n/auth-url", &url), ("n/auth-response-headers", "X-User, X-Role")],
-                ),
-                stand.site(
-                    "people",
-                    &[("auth-url", &url), ("auth-sign-in", "https://login.test/start")],
-                ),
-                stand.site("dead", &[("auth-url", &dead)]),
-                stand.object(
-                    "wild",
-                    &[("auth-url", "http://$host/verdict")],
-                    rules(&["*.wild Prefix / web"]),
-                ),
-            ],
-        )?;
-        let ask = |url, verdict: u16| {
-            edge.ask(
-                url,
-                &[
-                    "-d",
-                    "body",
-                    "-H",
-                    &format!("x-verdict: {verdict}"),
-                    "-H",
-                    "x-user: forged",
-                    "-H",
-                    "x_role: forged",
-                ],
-            )
-        };
-        let got = ask("http://shop/a?b", 204)?;
-        let seen = got.seen();
-        assert_eq!(
-            [&seen["headers"]["x-user"], &seen["headers"]["x_role"], &seen["bytes"]],
-            [&json!("http://shop/a?b"), &json!(null), &json!(4)]
-        );
-        assert_eq!(got.header("set-cookie"), Some("seen=1"));
-        for (url, verdict, status) in [
-            ("http://shop/", 401, 401),
-            ("http://shop/", 403, 403),
-            ("http://shop/", 404, 500),
-            ("http://dead/", 200, 500),
-            ("http://a.wild/", 200, 503),
-        ] {
-            let got = ask(url, verdict)?;
-            assert!(got.status == status && !got.body.contains("secret"), "{got:?}");
-        }
-        assert_eq!(
-            ask("http://people/a?b", 401)?.header("location"),
-            Some("https://login.test/start?rd=http%3A%2F%2Fpeople%2Fa%3Fb")
-        );
-        Ok(())
-    })
-}
-
-fn lists_go_by_the_real_address(world: &World) -> Result<()> {
-    Stand::shared(world, |stand| {
-        let edge = stand.edge(&["--trusted-proxies", "127.0.0.2"])?;
-        let behind = stand.edge(&["--trusted-proxies", "127.0.0.2", "--proxy-protocol"])?;
-        stand.echoes("web", &["web"])?;
-        stand.serve(
-            &[&edge, &behind],
-            &[
-                stand.site("open", &[]),
-                stand.site(
-                    "office",
-                    &[
-                        ("n/whitelist-source-range", "192.0.2.0/24,127.0.0.3"),
-                        ("b/BLACKLIST_IP", "192.0.2.66"),
-                        ("b/ALLOWED_METHODS", "GET|HEAD"),
-                    ],
-                ),
-                stand.site(
-                    "cloud",
-                    &[
-                        ("b/USE_REAL_IP", "yes"),
-                        ("b/REAL_IP_FROM", "127.0.0.4"),
-                        ("b/REAL_IP_HEADER", "CF-Connecting-IP"),
-                    ],
-                ),
-                stand.site("slip", &[("n/whitelist-source-rnage", "127.0.0.0/8")]),
-            ],
-        )?;
-        let ask = |host: &str, from, header| {
-            edge.ask(
-                &format!("http://{host}/"),
-                &["--interface", from, "-H", header, "-H", "X-Forwarded-Proto: https"],
-            )
-        };
-        for (from, header, status) in [
-            ("127.0.0.1", "X-Forwarded-For: 192.0.2.1", 403),
-            ("127.0.0.3", "X-Forwarded-For: 192.0.2.66", 200),
-            ("127.0.0.2", "X-Forwarded-For: 192.0.2.1", 200),
-            ("127.0.0.2", "X-Forwarded-For: 192.0.2.1, 198.51.100.1", 403),
-            ("127.0.0.2", "X-Forwarded-For: 192.0.2.66", 403),
-        ] {
-            assert_eq!(ask("office", from, header)?.status, status, "{from} {header}");
-        }
-        for (host, from, header, client, scheme) in [
-            ("open", "127.0.0.1", "X-Forwarded-For: 192.0.2.1", "127.0.0.1", "http"),
-            ("open", "127.0.0.2", "X-Forwarded-For: 192.0.2.1", "192.0.2.1", "https"),
-            ("cloud", "127.0.0.4", "CF-Connecting-IP: 2001:db8::1", "2001:db8::1", "https"),
-        ] {
-            let headers = &ask(host, from, header)?.seen()["headers"];
-            assert_eq!(
-                [&headers["x-forwarded-for"], &headers["x-real-ip"], &headers["x-forwarded-proto"]],
-                [client, client, scheme]
-            );
-        }
-        assert_eq!(
-            edge.ask("http://office/", &["--interface", "127.0.0.3", "-d", ""])?.header("allow"),
-            Some("GET, HEAD")
-        );
-        assert_eq!(edge.get("http://slip/")?.status, 503);
-        stand.events("slip", &["whitelist-source-range?); the route stays closed"])?;
-
-        assert_eq!(
-            behind
-                .ask(
-                    "https://open/",
-                    &["--insecure", "--interface", "127.0.0.2", "--haproxy-protocol"]
-                )?
-                .by(),
-            "web"
-        );
-        assert!(
-            behind.ask("http://open/", &["--interface", "127.0.0.2"]).is_err(),
-            "a proxy must send the header"
-        );
-        let announced =
-            "PROXY TCP4 192.0.2.1 127.0.0.1 9 80\r\nGET / HTTP/1.0\r\nHost: office\r\n\r\n";
-        assert_says(&behind.raw(announced)?, " 400 ");
-        let all = stand.edge(&["--trusted-proxies", "127.0.0.1", "--proxy-protocol"])?;
-        assert_says(&all.raw(announced)?, r#""x-real-ip":"192.0.2.1""#);
         Ok(())
     })
 }
