@@ -49,7 +49,7 @@ use crate::metrics::Metrics;
 pub use crate::objects::Address;
 use crate::serve::{Listeners, Shared, Workers};
 pub use crate::settings::{Networks, email};
-pub use crate::snapshot::{CONTROLLER, Selection};
+pub use crate::snapshot::{CONTROLLER, DEFAULT_CLASS_MARK, Selection};
 
 const UPKEEP_INTERVAL: Duration = Duration::from_secs(2);
 const LAST_FLUSH_TIME: Duration = Duration::from_secs(2);
@@ -83,6 +83,11 @@ pub struct Options {
     /// After it is asked to stop, it takes connections for this long, while load balancers learn of it.
     pub drain_delay: Period,
     pub drain_timeout: Period,
+}
+
+/// Of the Lease and the Secret that the replicas of one class share.
+pub fn record_name(class: &str) -> String {
+    format!("towline-edge-{class}")
 }
 
 struct Health {
@@ -160,8 +165,7 @@ pub async fn run(
         Some(publish) => publish,
         None => Publish::Addresses(own_address(http, &client).await.into_iter().collect()),
     };
-    let name =
-        format!("towline-edge-{}", selection.class.as_ref().map_or("", |class| class.as_str()));
+    let name = record_name(selection.class.as_ref().map_or("", |class| class.as_str()));
     let control = Arc::new(Control {
         mirror: Mirror::new(Arc::new(client), selection),
         table: Arc::default(),

@@ -16,7 +16,7 @@ use crate::vault::Vault;
 
 pub const CONTROLLER: &str = "towline.dev/edge";
 const CLASS_ANNOTATION: &str = "kubernetes.io/ingress.class";
-const DEFAULT_CLASS_ANNOTATION: &str = "ingressclass.kubernetes.io/is-default-class";
+pub const DEFAULT_CLASS_MARK: &str = "ingressclass.kubernetes.io/is-default-class";
 
 /// Which Ingresses an edge serves, and what they may do.
 #[derive(Debug, Clone, Default)]
@@ -227,11 +227,7 @@ impl Snapshot {
 
     pub(crate) fn table(&mut self, remembered: &Contested, last: &Table) -> Table {
         let is_marked = |class: &IngressClass| {
-            class
-                .metadata
-                .annotations
-                .get(DEFAULT_CLASS_ANNOTATION)
-                .is_some_and(|value| value == "true")
+            class.metadata.annotations.get(DEFAULT_CLASS_MARK).is_some_and(|value| value == "true")
         };
         let is_default = self.selection.default_class
             || self.class_holder().is_none() && self.class.as_ref().is_some_and(is_marked);

@@ -7,10 +7,11 @@ use serde_json::{Map, Value};
 use towline_addon::Note;
 use towline_api::{LabelKey, Namespace, ObjectName, Period, WebUrl};
 use towline_balancer::ClassName;
+use towline_edge::DEFAULT_CLASS_MARK;
 use towline_ready::{Goal, Which};
 use towline_runtime::Failure;
 
-use crate::manifests::edge::{DEFAULT_CLASS_MARK, REDIS_KEY, all};
+use crate::manifests::edge::{REDIS_KEY, all};
 use crate::options::PodOptions;
 use crate::rollout::start_afresh;
 use crate::status::{Addresses, variable_of};

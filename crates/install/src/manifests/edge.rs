@@ -2,6 +2,7 @@
 
 use serde_json::{Value, json};
 use towline_api::Namespace;
+use towline_edge::{CONTROLLER, DEFAULT_CLASS_MARK, record_name};
 
 use super::{
     COORDINATION, Maker, Workload, from_secret, joined, one_more_first, only, probe, rule, variable,
@@ -11,10 +12,8 @@ use crate::edge::EdgeOptions;
 use crate::options::PodOptions;
 
 const PART: Part = Part::Edge;
-const CONTROLLER: &str = "towline.dev/edge";
 const NETWORKING: &str = "networking.k8s.io";
 const DEFAULT_REPLICAS: u8 = 2;
-pub(crate) const DEFAULT_CLASS_MARK: &str = "ingressclass.kubernetes.io/is-default-class";
 pub(crate) const REDIS_KEY: &str = "url";
 
 fn roles(maker: &Maker<'_>, options: &EdgeOptions) -> impl Iterator<Item = Value> {
@@ -27,7 +26,7 @@ fn roles(maker: &Maker<'_>, options: &EdgeOptions) -> impl Iterator<Item = Value
         rule("", &["secrets"], &["list", "watch", "create", "update"]),
         rule("", &["events"], &["create", "patch"]),
     ]);
-    let own = format!("{}-{}", PART.name(), options.class());
+    let own = record_name(options.class());
     let at_home = json!([
         only(&own, rule("", &["secrets"], &["get", "patch"])),
         only(&own, rule(COORDINATION, &["leases"], &["get", "update"])),
