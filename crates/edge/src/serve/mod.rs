@@ -10,6 +10,7 @@ mod framing;
 mod gate;
 mod headers;
 mod http1;
+mod linger;
 mod listen;
 mod pool;
 mod proxy_protocol;

@@ -12,6 +12,7 @@ use hyper::upgrade::OnUpgrade;
 use super::connection::Connection;
 use super::download::{Content, Download, Stream};
 use super::forward::{Answer, Destination, Outgoing, forward, splice};
+use super::linger::Lingering;
 use super::pool::Link;
 use super::record::Record;
 use super::reply::Reply;
@@ -113,7 +114,7 @@ fn upgrade_asked(head: &Parts) -> Option<HeaderValue> {
         .then(|| protocol.clone())
 }
 
-fn upload(site: &Site, head: &Parts, body: Incoming) -> Result<Upload, Reply> {
+fn upload(site: &Site, head: &Parts, body: Lingering) -> Result<Upload, Reply> {
     if body.is_end_stream() {
         return Ok(Upload::default());
     }
@@ -141,6 +142,7 @@ async fn answer(
     notes: &mut Notes,
 ) -> Result<Response<Content>, Reply> {
     let (worker, (mut head, body)) = (&*connection.worker, request.into_parts());
+    let body = Lingering::new(body, &head);
     let mut visit = Visit::read(connection, &mut head)?;
     let Plan { route, backend, wanted, rewritten, redirect } = plan(&mut visit, &mut head, record)?;
     let (site, settings) = (&*route.site, &route.site.settings);

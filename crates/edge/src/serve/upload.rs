@@ -9,10 +9,10 @@ use std::time::Duration;
 use bytes::Bytes;
 use http::StatusCode;
 use http_body::{Body, Frame, SizeHint};
-use hyper::body::Incoming;
 use parking_lot::Mutex;
 use tokio::time::{Instant, Sleep, sleep};
 
+use super::linger::Lingering;
 use super::reply::Reply;
 
 /// Each byte buys this much more time, so a client must keep up 500 bytes a second.
@@ -54,7 +54,7 @@ pub(super) enum Progress {
 pub(super) type Watch = Arc<Mutex<Progress>>;
 
 struct Flowing {
-    body: Incoming,
+    body: Lingering,
     bytes_left: u64,
     /// The most and the rest of the time that the client may keep the edge waiting.
     patience: Option<(Duration, Duration)>,
@@ -67,7 +67,7 @@ struct Flowing {
 pub(super) struct Upload(Option<Box<Flowing>>);
 
 impl Upload {
-    pub(super) fn new(body: Incoming, most_bytes: u64, patience: Option<Duration>) -> Self {
+    pub(super) fn new(body: Lingering, most_bytes: u64, patience: Option<Duration>) -> Self {
         Self((!body.is_end_stream()).then(|| {
             let progress = Arc::new(Mutex::new(Progress::WithBackend(Instant::now())));
             Box::new(Flowing {
@@ -123,6 +123,9 @@ impl Body for Upload {
     ) -> Poll<Option<io::Result<Frame<Bytes>>>> {
         let Some(flowing) = &mut self.0 else { return Poll::Ready(None) };
         let polled = flowing.poll(cx);
+        if let Poll::Ready(Err(Fault::TooSlow)) = polled {
+            flowing.body.give_up();
+        }
         *flowing.progress.lock() = match &polled {
             Poll::Pending => Progress::WithClient,
             Poll::Ready(Err(fault)) => Progress::Failed(*fault),

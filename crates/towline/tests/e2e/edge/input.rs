@@ -8,7 +8,7 @@ use super::{Got, Stand, rules};
 use crate::{World, assert_says};
 
 suite! {
-    Root: [what_is_ambiguous_or_too_large_is_refused, slow_senders_are_let_go, no_spelling_of_a_path_steps_around_its_rules],
+    Root: [what_is_ambiguous_or_too_large_is_refused, slow_senders_are_let_go, a_refusal_reaches_a_client_that_is_still_sending, no_spelling_of_a_path_steps_around_its_rules],
 }
 
 fn what_is_ambiguous_or_too_large_is_refused(world: &World) -> Result<()> {
@@ -87,6 +87,53 @@ fn slow_senders_are_let_go(world: &World) -> Result<()> {
         assert_eq!(trickle("GET / HTTP/1.1\r\nHost: shop\r\nX: ")?, "");
         assert_eq!(silent.read(&mut [0])?, 0);
         assert_says(&edge.probe("/metrics")?, "towline_edge_refusals_total{reason=\"Slow\"} 2");
+        Ok(())
+    })
+}
+
+fn a_refusal_reaches_a_client_that_is_still_sending(world: &World) -> Result<()> {
+    const RESET: u8 = 3;
+    const PING: u8 = 6;
+    Stand::shared(world, |stand| {
+        let (edge, _) = (stand.edge(&[])?, stand.echoes("web", &["web"])?);
+        stand.serve(&[&edge], &[stand.site("shop", &[("max-body-size", "1k")])])?;
+        for (host, status) in [("shop", 413), ("nobody", 404)] {
+            let body = "a".repeat(8 << 20);
+            let (mut stream, mut start) = (edge.connect()?, [0; 12]);
+            write!(
+                stream,
+                "POST / HTTP/1.1\r\nHost: {host}\r\nContent-Length: {}\r\n\r\n",
+                body.len()
+            )?;
+            stream.write_all(body.as_bytes())?;
+            stream.read_exact(&mut start)?;
+            assert_eq!(start, format!("HTTP/1.1 {status}").as_bytes());
+        }
+
+        let frame = |kind: u8, flags: u8, stream: u8, payload: &[u8]| {
+            [
+                &[0, 0, u8::try_from(payload.len()).unwrap_or(0), kind, flags, 0, 0, 0, stream],
+                payload,
+            ]
+            .concat()
+        };
+        let mut stream = edge.connect()?;
+        stream.write_all(b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n")?;
+        stream.write_all(&frame(4, 0, 0, &[]))?;
+        // POST http://shop/ with a Content-Length of 9999.
+        stream.write_all(&frame(1, 4, 1, b"\x83\x86\x84\x01\x04shop\x0f\x0d\x049999"))?;
+        // A reset would follow the response's end, and come before the answer to a later ping.
+        let mut kinds = Vec::new();
+        while !kinds.contains(&PING) {
+            let mut head = [0; 9];
+            stream.read_exact(&mut head)?;
+            stream.read_exact(&mut vec![0; usize::from(u16::from_be_bytes([head[1], head[2]]))])?;
+            kinds.push(head[3]);
+            if head[8] == 1 && head[4] & 1 == 1 {
+                stream.write_all(&frame(PING, 0, 0, &[0; 8]))?;
+            }
+        }
+        assert!(!kinds.contains(&RESET), "{kinds:?}");
         Ok(())
     })
 }
