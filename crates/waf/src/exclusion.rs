@@ -1,0 +1,122 @@
+//! Finds the narrowest rule that lets a request through, and proves it by running it.
+
+use std::collections::BTreeSet;
+use std::fmt::Write;
+use std::sync::Arc;
+
+use crate::firewall::Firewall;
+use crate::report::{Cause, Report};
+use crate::rule::RuleId;
+use crate::rules::{Rules, Scope};
+use crate::sample::Sample;
+use crate::source::Sources;
+use crate::transform::{Percent, percent};
+
+/// CRS leaves the ids below 100,000 to its users.
+const FIRST_ID: u64 = 10_001;
+const MAX_ROUNDS: usize = 30;
+const MAX_REMOVALS: usize = 400;
+
+/// A variable that one rule no longer looks at, or without one the whole rule.
+type Removal = (RuleId, Option<String>);
+
+/// A pattern for exactly `text`, in characters that need no quoting.
+fn exact_pattern(text: &[u8]) -> String {
+    let escaped = |byte: &u8| match byte.is_ascii_alphanumeric() || *byte == b'_' {
+        true => char::from(*byte).to_string(),
+        false => format!("\\x{byte:02x}"),
+    };
+    format!("\\A{}\\z", text.iter().map(escaped).collect::<String>())
+}
+
+fn is_plain(text: &[u8]) -> bool {
+    !text.is_empty()
+        && text.iter().all(|byte| byte.is_ascii_alphanumeric() || b"/._-[]@*~$+".contains(byte))
+}
+
+fn target((variable, key): &(&str, Option<Vec<u8>>)) -> String {
+    match key {
+        None => (*variable).to_owned(),
+        Some(key) if *variable == "XML" || is_plain(key) && !key.starts_with(b"/") => {
+            format!("{variable}:{}", String::from_utf8_lossy(key))
+        }
+        Some(key) => format!("{variable}:/{}/", exact_pattern(key)),
+    }
+}
+
+/// What may help against a refusal: leaving out the values that scored or were refused, and else those rules.
+fn removals(report: &Report, known: &BTreeSet<Removal>) -> Vec<Removal> {
+    let by = report.refusal.as_ref().map(|refusal| refusal.by);
+    let scored = report.matches.iter().filter(|found| found.score > 0);
+    let refusing = report.matches.iter().filter(|found| by == Some(Cause::Rule(found.rule)));
+    let all = || scored.clone().chain(refusing.clone());
+    let choices: [Vec<Removal>; 3] = [
+        all()
+            .flat_map(|found| found.targets.iter().map(|it| (found.rule, Some(target(it)))))
+            .collect(),
+        scored.clone().map(|found| (found.rule, None)).collect(),
+        refusing.clone().map(|found| (found.rule, None)).collect(),
+    ];
+    choices
+        .into_iter()
+        .find(|choice| choice.iter().any(|removal| !known.contains(removal)))
+        .unwrap_or_default()
+}
+
+impl Sample {
+    fn rule(&self, id: RuleId, removals: &BTreeSet<Removal>) -> String {
+        let mut path = Vec::new();
+        percent(
+            self.target.split('?').next().unwrap_or_default().as_bytes(),
+            Percent::Path,
+            &mut path,
+        );
+        let [path, method] =
+            [&path, self.method.as_str().as_bytes()].map(|text| match is_plain(text) {
+                true => format!("@streq {}", String::from_utf8_lossy(text)),
+                false => format!("@rx {}", exact_pattern(text)),
+            });
+        let mut rule = format!(
+            "SecRule REQUEST_FILENAME \"{path}\" \"id:{id},phase:1,pass,nolog,t:none,chain\"\n    \
+             SecRule REQUEST_METHOD \"{method}\" \"t:none"
+        );
+        for (id, target) in removals {
+            let _ = match target {
+                Some(target) => write!(rule, ",\\\n        ctl:ruleRemoveTargetById={id};{target}"),
+                None => write!(rule, ",\\\n        ctl:ruleRemoveById={id}"),
+            };
+        }
+        rule + "\"\n"
+    }
+
+    /// SecLang to load before the other rules. None if the request passes, or no rule is what refuses it.
+    pub fn exclusion(&self, firewall: &Arc<Firewall>) -> Option<String> {
+        let taken: BTreeSet<_> =
+            firewall.layers.in_order().flat_map(Rules::rules).map(|rule| rule.id).collect();
+        let id = (FIRST_ID..).map(RuleId).find(|id| !taken.contains(id))?;
+        let try_with = |removals: &BTreeSet<Removal>| {
+            let (mut sources, mut layers) = (Sources::default(), firewall.layers.clone());
+            sources.add("exclusion", &self.rule(id, removals), &|_| None);
+            layers.before.insert(0, Arc::new(Rules::compile(&sources, Scope::Custom).ok()?));
+            Some(self.inspect(&Arc::new(Firewall::new(layers).ok()?)))
+        };
+        let (mut needed, mut report) =
+            (BTreeSet::new(), Some(self.inspect(firewall)).filter(|it| it.is_blocked)?);
+        for _ in 0..MAX_ROUNDS {
+            if report.is_blocked {
+                needed.extend(removals(&report, &needed));
+                report = try_with(&needed).filter(|_| needed.len() <= MAX_REMOVALS)?;
+            }
+        }
+        // The wider go first, so that the narrower are the ones to stay.
+        let mut order: Vec<_> = needed.iter().cloned().collect();
+        order.sort_by_key(|removal| removal.1.is_some());
+        for removal in Some(order).filter(|_| !report.is_blocked)? {
+            needed.remove(&removal);
+            if try_with(&needed)?.is_blocked {
+                needed.insert(removal);
+            }
+        }
+        Some(self.rule(id, &needed))
+    }
+}

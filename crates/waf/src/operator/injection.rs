@@ -1,0 +1,78 @@
+//! `@detectSQLi` and `@detectXSS`: libinjection's Rust port, mended where it departs from the original.
+
+use libinjectionrs::sqli::{SqliFlags, SqliState};
+use libinjectionrs::xss::{Html5Flags, Html5State, TokenType};
+use memchr::memmem;
+
+use crate::budget::{Budget, Spent};
+
+/// Each reads a value in up to five ways.
+const UNITS_FOR_A_BYTE: usize = 50;
+
+/// The port reads a word anew from each dot and backtick in it.
+fn rereading(value: &[u8]) -> usize {
+    let words = value.split(|byte| b" ,()=;\t\r\n".contains(byte));
+    words
+        .map(|word| word.len().saturating_mul(memchr::memchr2_iter(b'.', b'`', word).count()))
+        .sum()
+}
+
+fn fingerprint(value: &[u8]) -> Option<String> {
+    let mut state = SqliState::new(value, SqliFlags::FLAG_NONE);
+    state.detect().then(|| state.fingerprint_string())
+}
+
+pub(super) fn sql_fingerprint(value: &[u8], budget: &mut Budget) -> Result<Option<String>, Spent> {
+    // One word or number is one token, and no fingerprint is that short.
+    let is_word = |byte: &u8| byte.is_ascii_alphanumeric() || *byte == b'_';
+    let is_one_token = match value.first() {
+        Some(b'0'..=b'9') => value.iter().all(u8::is_ascii_digit),
+        _ => value.iter().all(is_word),
+    };
+    if is_one_token {
+        return Ok(None);
+    }
+    budget.read(value.len() * UNITS_FOR_A_BYTE + rereading(value))?;
+    if let Some(found) = fingerprint(value) {
+        return Ok(Some(found));
+    }
+    // In a fingerprint of three tokens, the port knows INTO only in capitals.
+    let is_into = |part: &[u8]| part.eq_ignore_ascii_case(b"into");
+    if !value.windows(4).any(is_into) {
+        return Ok(None);
+    }
+    let mut changed = value.to_vec();
+    for start in memmem::find_iter(&value.to_ascii_lowercase(), b"into") {
+        changed[start..start + 4].make_ascii_uppercase();
+    }
+    Ok(fingerprint(&changed))
+}
+
+/// The port knows a list of event handlers, and browsers keep adding to theirs.
+fn has_handler(value: &[u8], context: Html5Flags) -> bool {
+    let (mut state, mut is_handler) = (Html5State::new(value, context), false);
+    while state.next() {
+        if is_handler && state.token_type == TokenType::AttrValue {
+            return true;
+        }
+        let token = state.token_start.get(..state.token_len).unwrap_or_default();
+        is_handler = state.token_type == TokenType::AttrName
+            && token.len() >= 5
+            && token[..2].eq_ignore_ascii_case(b"on");
+    }
+    false
+}
+
+pub(super) fn is_xss(value: &[u8], budget: &mut Budget) -> Result<bool, Spent> {
+    budget.read(value.len() * UNITS_FOR_A_BYTE)?;
+    let contexts = [
+        Html5Flags::DataState,
+        Html5Flags::ValueNoQuote,
+        Html5Flags::ValueSingleQuote,
+        Html5Flags::ValueDoubleQuote,
+        Html5Flags::ValueBackQuote,
+    ];
+    let may_have_handler = || value.windows(2).any(|pair| pair.eq_ignore_ascii_case(b"on"));
+    Ok(libinjectionrs::detect_xss(value).is_injection()
+        || may_have_handler() && contexts.into_iter().any(|context| has_handler(value, context)))
+}

@@ -1,0 +1,162 @@
+//! What a rule asks of a value: `@rx ^a`, `!@within GET PUT`.
+
+mod injection;
+mod parse;
+mod simple;
+
+use std::cmp::Ordering;
+use std::collections::VecDeque;
+use std::net::IpAddr;
+use std::sync::Arc;
+
+use aho_corasick::AhoCorasick;
+use ipnet::IpNet;
+use parking_lot::Mutex;
+
+pub(crate) use self::parse::files_named;
+use crate::budget::{Budget, Spent};
+use crate::pattern::{Clause, Detail, Groups, Pattern};
+use crate::prefilter::TestId;
+use crate::syntax::Template;
+
+/// For a pattern with macros: how many of its expansions are kept, and what compiling one costs.
+const KEPT_PATTERNS: usize = 8;
+const UNITS_FOR_A_PATTERN: usize = 2_000_000;
+const MAX_MADE_PATTERN_BYTES: usize = 4096;
+
+/// Of a value to the argument.
+type Relation = fn(&[u8], &[u8]) -> bool;
+type MadePatterns = Mutex<VecDeque<(Vec<u8>, Arc<Pattern>)>>;
+
+pub(crate) enum Operator {
+    Pattern(Pattern),
+    MadePattern(Template, MadePatterns),
+    Phrases(AhoCorasick),
+    Number(fn(Ordering) -> bool, Template),
+    Text(Relation, Template),
+    Networks(Vec<IpNet>),
+    Sql,
+    Check(fn(&[u8]) -> bool),
+    Xss,
+    /// The bytes that are allowed.
+    Bytes(Box<[bool; 256]>),
+    /// It needs the network or a database. It is refused wherever a request can reach it.
+    Lookup(&'static str),
+}
+
+#[derive(Clone)]
+pub(crate) struct Test {
+    pub(crate) operator: Arc<Operator>,
+    pub(crate) is_negated: bool,
+    /// What each value that matches holds, until the prefilter takes it and gives an `id`.
+    pub(crate) clauses: Vec<Clause>,
+    pub(crate) id: Option<TestId>,
+}
+
+/// What `capture` keeps of a match.
+#[derive(Default)]
+pub(crate) struct Captured {
+    pub(crate) groups: Groups,
+    pub(crate) fingerprint: Option<String>,
+}
+
+/// As C's `atoll`: the digits that the text begins with, or 0.
+pub(crate) fn integer(text: &[u8]) -> i64 {
+    let (sign, digits) = match text.trim_ascii_start() {
+        [b'-', digits @ ..] => (-1, digits),
+        [b'+', digits @ ..] | digits => (1, digits),
+    };
+    let digits = digits.iter().take_while(|byte| byte.is_ascii_digit());
+    digits.fold(0, |sum: i64, digit| {
+        sum.saturating_mul(10).saturating_add(sign * i64::from(digit - b'0'))
+    })
+}
+
+/// None if the expansion is no pattern, which then matches nothing.
+fn made_pattern(
+    kept: &MadePatterns,
+    text: &[u8],
+    budget: &mut Budget,
+) -> Result<Option<Arc<Pattern>>, Spent> {
+    if let Some((_, pattern)) = kept.lock().iter().find(|made| made.0 == text) {
+        return Ok(Some(pattern.clone()));
+    }
+    if text.len() > MAX_MADE_PATTERN_BYTES {
+        return Err(Spent);
+    }
+    budget.read(UNITS_FOR_A_PATTERN)?;
+    let Ok(pattern) = Pattern::new(text, false).map(Arc::new) else { return Ok(None) };
+    let mut kept = kept.lock();
+    kept.truncate(KEPT_PATTERNS - 1);
+    kept.push_front((text.to_vec(), pattern.clone()));
+    Ok(Some(pattern))
+}
+
+fn is_among(networks: &[IpNet], value: &[u8]) -> bool {
+    let address = str::from_utf8(value).ok().and_then(|text| text.parse::<IpAddr>().ok());
+    address.is_some_and(|address| {
+        let after = networks.partition_point(|network| network.network() <= address);
+        networks[..after].last().is_some_and(|network| network.contains(&address))
+    })
+}
+
+impl Operator {
+    /// What the caller expands, and passes to [`Self::matches`].
+    pub(crate) fn argument(&self) -> Option<&Template> {
+        match self {
+            Self::MadePattern(template, _)
+            | Self::Number(_, template)
+            | Self::Text(_, template) => Some(template),
+            _ => None,
+        }
+    }
+
+    pub(crate) fn bytes(&self) -> usize {
+        match self {
+            Self::Pattern(pattern) => pattern.bytes(),
+            Self::MadePattern(..) => 1 << 20,
+            Self::Phrases(automaton) => automaton.memory_usage(),
+            Self::Networks(networks) => size_of_val(networks.as_slice()),
+            _ => 0,
+        }
+    }
+
+    pub(crate) fn matches(
+        &self,
+        value: &[u8],
+        argument: &[u8],
+        detail: Detail,
+        captured: &mut Captured,
+        budget: &mut Budget,
+    ) -> Result<bool, Spent> {
+        captured.groups.clear();
+        captured.fingerprint = None;
+        if let Self::Pattern(pattern) = self {
+            return pattern.find(value, detail, &mut captured.groups, budget);
+        }
+        budget.read(value.len() + argument.len())?;
+        let span = match self {
+            Self::Pattern(_) | Self::Lookup(_) => None,
+            Self::MadePattern(_, kept) => {
+                let pattern = made_pattern(kept, argument, budget)?;
+                return pattern
+                    .map_or(Ok(false), |it| it.find(value, detail, &mut captured.groups, budget));
+            }
+            Self::Phrases(automaton) => automaton.find(value).map(|found| found.range()),
+            Self::Xss => injection::is_xss(value, budget)?.then_some(0..value.len()),
+            Self::Text(relation, _) => return Ok(relation(value, argument)),
+            Self::Number(holds, _) => return Ok(holds(integer(value).cmp(&integer(argument)))),
+            Self::Networks(networks) => return Ok(is_among(networks, value)),
+            Self::Check(check) => return Ok(check(value)),
+            Self::Bytes(allowed) => {
+                return Ok(value.iter().any(|byte| !allowed[usize::from(*byte)]));
+            }
+            Self::Sql => {
+                captured.fingerprint = injection::sql_fingerprint(value, budget)?;
+                return Ok(captured.fingerprint.is_some());
+            }
+        };
+        captured.groups.extend(span.clone().map(Some));
+        Ok(span.is_some())
+    }
+}

@@ -1,0 +1,83 @@
+//! What an inspection found. Nothing in it is a credential.
+
+use http::{HeaderValue, StatusCode};
+use serde::{Serialize, Serializer};
+
+use crate::problem::Place;
+use crate::rule::RuleId;
+
+/// A value that a rule matched.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize)]
+pub struct Seen {
+    pub name: String,
+    /// Its beginning, after the rule's transformations.
+    pub value: String,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize)]
+pub struct Match {
+    pub rule: RuleId,
+    #[serde(flatten)]
+    pub place: Place,
+    pub message: String,
+    #[serde(skip_serializing_if = "String::is_empty")]
+    pub data: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub severity: Option<&'static str>,
+    /// What it added to an anomaly score.
+    pub score: i64,
+    pub variables: Vec<Seen>,
+    /// The variables that its first link matched, as an exclusion names them. Only a sample's are kept.
+    #[serde(skip)]
+    pub(crate) targets: Vec<(&'static str, Option<Vec<u8>>)>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub enum Cause {
+    /// A body is over its limit.
+    Size,
+    /// The request took more work than its size allows.
+    Budget,
+    #[serde(untagged)]
+    Rule(RuleId),
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize)]
+pub struct Refusal {
+    #[serde(serialize_with = "as_number")]
+    pub status: StatusCode,
+    pub by: Cause,
+    #[serde(skip)]
+    pub location: Option<HeaderValue>,
+    /// The rule says `drop`.
+    #[serde(skip)]
+    pub closes: bool,
+}
+
+fn as_number<S: Serializer>(status: &StatusCode, serializer: S) -> Result<S::Ok, S::Error> {
+    serializer.serialize_u16(status.as_u16())
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Report {
+    pub is_blocked: bool,
+    /// Without `is_blocked`, what would have happened if the firewall did more than detect.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub refusal: Option<Refusal>,
+    /// The sum of the matches' scores.
+    pub score: i64,
+    /// Of the rules that log or refuse, in the order in which they ran.
+    pub matches: Vec<Match>,
+    /// What was not inspected in full, and why.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub notes: Vec<String>,
+}
+
+impl Report {
+    /// There is nothing to tell.
+    pub fn is_empty(&self) -> bool {
+        self.refusal.is_none() && self.matches.is_empty() && self.notes.is_empty()
+    }
+}

@@ -1,0 +1,126 @@
+//! Writes what a rule matched into the report, without credentials.
+
+use super::State;
+use super::read::Matched;
+use super::secret::may_hold_a_secret;
+use super::texts::TextId;
+use crate::budget::Spent;
+use crate::firewall::Firewall;
+use crate::report::{Match, Refusal, Seen};
+use crate::rule::Rule;
+use crate::syntax::{Mode, Template, Variable};
+
+const MAX_MATCHES: usize = 100;
+const MAX_NOTES: usize = 10;
+const MAX_VARIABLES: usize = 5;
+const MAX_TARGETS: usize = 200;
+const MAX_VALUE_BYTES: usize = 200;
+const MAX_MESSAGE_BYTES: usize = 1000;
+const HIDDEN: &str = "(hidden)";
+
+fn printable(text: &[u8], most: usize) -> String {
+    let mut shown = String::new();
+    for chunk in text[..text.len().min(most)].utf8_chunks() {
+        for letter in chunk.valid().chars() {
+            if letter.is_control() {
+                shown.extend(letter.escape_default())
+            } else {
+                shown.push(letter)
+            }
+        }
+        shown.extend(chunk.invalid().escape_ascii().map(char::from));
+    }
+    shown + if text.len() > most { "..." } else { "" }
+}
+
+impl State {
+    fn shown(&self, id: TextId) -> String {
+        let text = self.values.texts.bytes(id);
+        let is_secret = self.values.texts.is_secret(id)
+            || may_hold_a_secret(&text[..text.len().min(MAX_VALUE_BYTES)]);
+        if is_secret { HIDDEN.to_owned() } else { printable(text, MAX_VALUE_BYTES) }
+    }
+
+    fn shown_text(
+        &mut self,
+        rule: (&Firewall, &Rule),
+        template: &Template,
+    ) -> Result<String, Spent> {
+        let mut text = Vec::new();
+        self.expand_with(rule, template, &mut text, &mut |state, value, out| {
+            out.extend(state.shown(value).bytes())
+        })?;
+        Ok(printable(&text, MAX_MESSAGE_BYTES))
+    }
+
+    fn seen(&self, matched: &Matched) -> Seen {
+        let name = match matched.field.key.map(|key| self.shown(key)) {
+            Some(key) if matched.variable.is_of_a_match() => key,
+            Some(key) => format!("{}:{key}", matched.variable.name()),
+            None => matched.variable.name().to_owned(),
+        };
+        Seen { name, value: self.shown(matched.field.value) }
+    }
+
+    /// Those of the first link, unless a later one chose among them.
+    fn variables(&self, rule: &Rule) -> Vec<Seen> {
+        let of_link = |link: usize| self.matched.iter().filter(move |matched| matched.link == link);
+        let link = if of_link(0).nth(1).is_some() { rule.links.len() - 1 } else { 0 };
+        let mut seen: Vec<_> =
+            of_link(link).take(4 * MAX_VARIABLES).map(|matched| self.seen(matched)).collect();
+        seen.dedup_by(|later, earlier| later.name == earlier.name);
+        seen.truncate(MAX_VARIABLES);
+        seen
+    }
+
+    pub(super) fn record(&mut self, firewall: &Firewall, rule: &Rule) -> Result<(), Spent> {
+        self.report.score = self.report.score.saturating_add(self.rule_score);
+        if self.report.matches.len() == MAX_MATCHES {
+            self.note(format!("only the first {MAX_MATCHES} matches are listed"));
+            return Ok(());
+        }
+        let texts = &self.values.texts;
+        let first = self
+            .matched
+            .iter()
+            .take_while(|it| self.keeps_targets && it.link == 0 && it.variable != Variable::Tx);
+        let key = |matched: &Matched| {
+            matched
+                .field
+                .key
+                .filter(|key| !texts.is_secret(*key))
+                .map(|key| texts.bytes(key).to_vec())
+        };
+        let targets = first
+            .take(MAX_TARGETS)
+            .map(|matched| (matched.variable.name(), key(matched)))
+            .collect();
+        let found = Match {
+            rule: rule.id,
+            place: rule.place.clone(),
+            message: self.shown_text((firewall, rule), &rule.message)?,
+            data: self.shown_text((firewall, rule), &rule.data)?,
+            severity: rule.severity,
+            score: self.rule_score,
+            variables: self.variables(rule),
+            targets,
+        };
+        self.report.matches.push(found);
+        Ok(())
+    }
+
+    pub(super) fn note(&mut self, note: String) {
+        if self.report.notes.len() < MAX_NOTES && !self.report.notes.contains(&note) {
+            self.report.notes.push(note);
+        }
+    }
+
+    /// Whether it takes effect.
+    pub(super) fn refuse(&mut self, refusal: Refusal) -> bool {
+        self.report.is_blocked = self.mode == Mode::Block;
+        if self.report.is_blocked || self.report.refusal.is_none() {
+            self.report.refusal = Some(refusal);
+        }
+        self.report.is_blocked
+    }
+}

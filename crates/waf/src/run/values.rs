@@ -1,0 +1,253 @@
+//! Fills the variables from a request and its response.
+
+use std::net::IpAddr;
+
+use bytes::Bytes;
+use http::{HeaderMap, HeaderValue, header};
+
+use super::secret::{may_hold_a_value, names_a_secret};
+use super::texts::{TextId, Texts};
+use crate::body::{self, Flaw, Limits, Oddities, Processor, Sink};
+use crate::syntax::{Config, List, Scalar};
+use crate::transform::{Percent, percent};
+
+/// For the values of a body that are no arguments, such as XML attributes.
+const MAX_FIELDS: usize = 100_000;
+/// A JSON value's name is its whole path, so names can be far longer than the body.
+const MAX_NAME_BYTES: usize = 8 << 20;
+
+/// A request's head, as the client sent it.
+#[derive(Clone, Copy)]
+pub struct Request<'a> {
+    pub method: &'a str,
+    /// The path and the query.
+    pub target: &'a str,
+    /// Such as `HTTP/1.1`.
+    pub protocol: &'a str,
+    pub headers: &'a HeaderMap,
+    /// It stands in for a `Host` header, which HTTP/2 does not have.
+    pub authority: Option<&'a [u8]>,
+    pub client: IpAddr,
+    pub id: &'a [u8],
+}
+
+#[derive(Clone, Copy)]
+pub(super) struct Field {
+    pub(super) key: Option<TextId>,
+    pub(super) value: TextId,
+}
+
+pub(super) struct Values {
+    pub(super) texts: Texts,
+    pub(super) scalars: [Option<TextId>; Scalar::COUNT],
+    pub(super) lists: [Vec<Field>; List::COUNT],
+    pub(super) oddities: Oddities,
+    pub(super) processor: Option<Processor>,
+    /// Of all that has been added.
+    pub(super) bytes: usize,
+    content_type: Option<HeaderValue>,
+    most_arguments: usize,
+    argument_bytes: usize,
+    name_bytes: usize,
+    file_bytes: usize,
+    has_secret: bool,
+}
+
+impl Sink for Values {
+    fn take(&mut self, list: List, name: &[u8], value: &[u8]) -> Result<(), Flaw> {
+        let is_argument = matches!(list, List::QueryArgs | List::BodyArgs);
+        self.name_bytes += name.len();
+        if is_argument && self.lists[List::Args as usize].len() >= self.most_arguments {
+            return Err(Flaw::Excess(format!(
+                "there are over {} arguments (SecArgumentsLimit)",
+                self.most_arguments
+            )));
+        } else if self.lists[list as usize].len() >= MAX_FIELDS {
+            return Err(Flaw::Excess(format!(
+                "there are over {MAX_FIELDS} attributes, files or headers"
+            )));
+        } else if self.name_bytes > MAX_NAME_BYTES {
+            return Err(Flaw::Excess(format!(
+                "the arguments' names take over {} MiB",
+                MAX_NAME_BYTES >> 20
+            )));
+        }
+        let field = self.push(list, name, value);
+        if is_argument {
+            self.argument_bytes += name.len() + value.len();
+            self.lists[List::Args as usize].push(field);
+        }
+        Ok(())
+    }
+
+    fn take_file(&mut self, name: &[u8], filename: &[u8], bytes: usize) -> Result<(), Flaw> {
+        self.file_bytes += bytes;
+        self.take(List::Files, name, filename)?;
+        self.take(List::FileSizes, name, bytes.to_string().as_bytes())
+    }
+}
+
+fn decoded(text: &[u8]) -> Vec<u8> {
+    let mut out = Vec::with_capacity(text.len());
+    percent(text, Percent::Path, &mut out);
+    out
+}
+
+impl Values {
+    fn push(&mut self, list: List, name: &[u8], value: &[u8]) -> Field {
+        let is_named_so = names_a_secret(name);
+        let is_secret = is_named_so || matches!(list, List::Cookies | List::Xml);
+        // A cookie without a name is all name.
+        let is_name_secret =
+            is_named_so && may_hold_a_value(name) || list == List::Cookies && value.is_empty();
+        let field = Field {
+            key: Some(self.texts.add(name, is_name_secret)),
+            value: self.texts.add(value, is_secret),
+        };
+        self.lists[list as usize].push(field);
+        self.has_secret |= is_secret;
+        self.bytes += name.len() + value.len() + 2;
+        field
+    }
+
+    pub(super) fn set(&mut self, scalar: Scalar, text: &[u8], is_secret: bool) {
+        self.scalars[scalar as usize] = Some(self.texts.add(text, is_secret));
+        self.bytes += text.len();
+    }
+
+    fn set_number(&mut self, scalar: Scalar, number: usize) {
+        self.scalars[scalar as usize] = Some(self.texts.add_number(number));
+    }
+
+    pub(super) fn choose(&mut self, processor: Option<Processor>) {
+        self.processor = processor;
+        self.set(Scalar::Processor, processor.map_or("", Processor::name).as_bytes(), false);
+    }
+
+    pub(super) fn fail(&mut self, message: &str) {
+        self.set_number(Scalar::BodyError, 1);
+        self.set(Scalar::BodyErrorMessage, message.as_bytes(), false);
+    }
+
+    /// With what is wrong with the query.
+    pub(super) fn new(request: &Request<'_>, config: &Config) -> (Self, Option<Flaw>) {
+        let mut values = Self {
+            texts: Texts::new(),
+            scalars: [None; _],
+            lists: Default::default(),
+            oddities: Oddities::default(),
+            processor: None,
+            bytes: 0,
+            content_type: request.headers.get(header::CONTENT_TYPE).cloned(),
+            most_arguments: config.arguments,
+            argument_bytes: 0,
+            name_bytes: 0,
+            file_bytes: 0,
+            has_secret: false,
+        };
+        let flaw = values.read_line(request).err();
+        values.read_headers(request);
+        values.choose(values.content_type.as_ref().and_then(|kind| Processor::of(kind.as_bytes())));
+        values.set(Scalar::Client, request.client.to_string().as_bytes(), false);
+        values.set(Scalar::Id, request.id, false);
+        values.set_number(Scalar::ArgsSize, values.argument_bytes);
+        let zero = Some(values.texts.add_number(0));
+        [Scalar::BodyError, Scalar::IsPartial]
+            .into_iter()
+            .for_each(|scalar| values.scalars[scalar as usize] = zero);
+        (values, flaw)
+    }
+
+    fn read_line(&mut self, request: &Request<'_>) -> Result<(), Flaw> {
+        let (path, query) = request.target.split_once('?').unwrap_or((request.target, ""));
+        let parsed = body::form(query.as_bytes(), List::QueryArgs, self);
+        let (is_secret, filename) = (self.has_secret || parsed.is_err(), decoded(path.as_bytes()));
+        self.set(Scalar::Method, request.method.as_bytes(), false);
+        self.set(Scalar::Protocol, request.protocol.as_bytes(), false);
+        self.set(
+            Scalar::Line,
+            [request.method, request.target, request.protocol].join(" ").as_bytes(),
+            is_secret,
+        );
+        self.set(Scalar::RawUri, request.target.as_bytes(), is_secret);
+        self.set(Scalar::Uri, &decoded(request.target.as_bytes()), is_secret);
+        self.set(Scalar::Filename, &filename, false);
+        if path.len() < request.target.len() {
+            self.set(Scalar::Query, query.as_bytes(), is_secret);
+        }
+        if let Some(name) =
+            filename.rsplit(|byte| b"/\\".contains(byte)).next().filter(|name| !name.is_empty())
+        {
+            self.set(Scalar::Basename, name, false);
+        }
+        parsed
+    }
+
+    fn read_headers(&mut self, request: &Request<'_>) {
+        let host = request.headers.get(header::HOST).map(HeaderValue::as_bytes);
+        self.lists[List::Headers as usize].reserve(request.headers.len() + 1);
+        if let (None, Some(authority)) = (host, request.authority) {
+            self.push(List::Headers, b"host", authority);
+        }
+        if let Some(host) = host.or(request.authority) {
+            let port =
+                host.iter().rposition(|byte| *byte == b':').filter(|_| !host.ends_with(b"]"));
+            self.set(Scalar::ServerName, &host[..port.unwrap_or(host.len())], false);
+        }
+        for (name, value) in request.headers {
+            self.push(List::Headers, name.as_str().as_bytes(), value.as_bytes());
+            for cookie in
+                value.as_bytes().split(|byte| *byte == b';').take_while(|_| name == header::COOKIE)
+            {
+                let (name, value) = body::split_pair(cookie);
+                if !name.trim_ascii_start().is_empty() {
+                    self.push(List::Cookies, name.trim_ascii_start(), value);
+                }
+            }
+        }
+    }
+
+    pub(super) fn read_body(
+        &mut self,
+        body: Bytes,
+        is_whole: bool,
+        config: &Config,
+    ) -> Result<(), Flaw> {
+        let (content_type, mut oddities) = (self.content_type.take(), Oddities::default());
+        let limits = Limits { depth: config.depth, parsed_bytes: config.parsed_bytes };
+        self.has_secret = false;
+        let parsed = match self.processor.filter(|_| !body.is_empty()) {
+            Some(Processor::Form) => body::form(&body, List::BodyArgs, self),
+            Some(Processor::Json) => body::json(&body, limits, self),
+            Some(Processor::Xml) => body::xml(&body, limits, self),
+            Some(Processor::Multipart) => {
+                let content_type = content_type.as_ref().map_or(&[][..], HeaderValue::as_bytes);
+                body::multipart(&body, content_type, limits, &mut oddities, self)
+            }
+            None => Ok(()),
+        };
+        self.oddities = oddities;
+        self.set_number(Scalar::ArgsSize, self.argument_bytes);
+        self.set_number(Scalar::FilesSize, self.file_bytes);
+        self.set_number(Scalar::IsPartial, (!is_whole).into());
+        if !body.is_empty() {
+            let is_known =
+                matches!(self.processor, Some(Processor::Form | Processor::Json)) && parsed.is_ok();
+            self.bytes += body.len();
+            self.set_number(Scalar::BodyLength, body.len());
+            self.scalars[Scalar::Body as usize] =
+                Some(self.texts.add_body(body, self.has_secret || !is_known));
+        }
+        parsed
+    }
+
+    pub(super) fn read_response(&mut self, status: u16, headers: &HeaderMap) {
+        self.set_number(Scalar::ResponseStatus, status.into());
+        if let Some(kind) = headers.get(header::CONTENT_TYPE) {
+            self.set(Scalar::ResponseType, kind.as_bytes(), false);
+        }
+        for (name, value) in headers {
+            self.push(List::ResponseHeaders, name.as_str().as_bytes(), value.as_bytes());
+        }
+    }
+}

@@ -1,0 +1,120 @@
+//! A request that is written in a file, to try rules on.
+
+use std::net::{IpAddr, Ipv4Addr};
+use std::sync::Arc;
+
+use bytes::Bytes;
+use http::{HeaderMap, HeaderName, HeaderValue, Method, header};
+use memchr::memmem;
+use towline_runtime::files::decode;
+
+use crate::body::Processor;
+use crate::firewall::Firewall;
+use crate::problem::{Place, Problem};
+use crate::report::Report;
+use crate::run::{Extent, Inspection, Request};
+use crate::syntax::Mode;
+
+const MAX_HEADERS: usize = 1000;
+/// From the range that is set aside for examples.
+const CLIENT: IpAddr = IpAddr::V4(Ipv4Addr::new(192, 0, 2, 1));
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Sample {
+    pub method: Method,
+    pub target: String,
+    pub protocol: String,
+    pub headers: HeaderMap,
+    pub body: Bytes,
+    pub client: IpAddr,
+}
+
+/// The head as text, and the body as a client would send it. A file that is not text keeps its body as it is.
+fn split(file: &[u8]) -> (String, Result<String, &[u8]>) {
+    if let Some(text) = decode(file) {
+        let (head, body) =
+            text.split_once("\n\n").filter(|(head, _)| head.contains(' ')).unwrap_or((&text, ""));
+        return (head.to_owned(), Ok(body.to_owned()));
+    }
+    let ends = [&b"\r\n\r\n"[..], b"\n\n"]
+        .map(|end| memmem::find(file, end).map(|at| (at, at + end.len())));
+    let (head, body) = ends.into_iter().flatten().min().unwrap_or((file.len(), file.len()));
+    (String::from_utf8_lossy(&file[..head]).into_owned(), Err(&file[body..]))
+}
+
+impl Sample {
+    /// A request line, headers, an empty line and a body. `Content-Length` is set to what the body has.
+    pub fn parse(name: &str, file: &[u8]) -> Result<Self, Problem> {
+        let problem = |line: u32, text: &str| Place { file: name.into(), line }.problem(text);
+        let (head, body) = split(file);
+        let mut lines = head.lines().zip(1..).filter(|(line, _)| !line.trim().is_empty());
+        let (first, number) = lines.next().unwrap_or(("", 1));
+        let wrong =
+            || problem(number, "a request begins with a line such as GET /search?q=a%20b HTTP/1.1");
+        let (method, target, protocol) = match first.split_whitespace().collect::<Vec<_>>()[..] {
+            [method, target] => (method, target, "HTTP/1.1"),
+            [method, target, "HTTP/2"] => (method, target, "HTTP/2.0"),
+            [method, target, protocol] if protocol.starts_with("HTTP/") => {
+                (method, target, protocol)
+            }
+            _ => return Err(wrong()),
+        };
+        let mut headers = HeaderMap::new();
+        for (count, (line, number)) in lines.enumerate() {
+            let header =
+                line.split_once(':').filter(|_| count < MAX_HEADERS).and_then(|(name, value)| {
+                    Some((
+                        name.parse::<HeaderName>().ok()?,
+                        HeaderValue::from_bytes(value.trim().as_bytes()).ok()?,
+                    ))
+                });
+            let cause = "this is no header like Name: value; an empty line comes before the body";
+            header
+                .map(|(name, value)| headers.append(name, value))
+                .ok_or_else(|| problem(number, cause))?;
+        }
+        let target = match target.split_once("://").filter(|_| !target.starts_with('/')) {
+            Some((_, rest)) => {
+                let (host, path) = rest.split_at(rest.find(['/', '?']).unwrap_or(rest.len()));
+                headers.entry(header::HOST).or_insert(host.parse().map_err(|_| wrong())?);
+                format!("{}{path}", if path.starts_with('/') { "" } else { "/" })
+            }
+            None if target.starts_with(['/', '*']) => target.to_owned(),
+            None => return Err(wrong()),
+        };
+        let kind =
+            headers.get(header::CONTENT_TYPE).and_then(|kind| Processor::of(kind.as_bytes()));
+        let body: Bytes = match body {
+            Ok(text) if kind == Some(Processor::Multipart) => text.replace('\n', "\r\n").into(),
+            Ok(text) => text.trim_end_matches('\n').to_owned().into(),
+            Err(bytes) => bytes.to_vec().into(),
+        };
+        if !body.is_empty() || method == Method::POST {
+            headers.remove(header::TRANSFER_ENCODING);
+            headers.insert(header::CONTENT_LENGTH, body.len().into());
+        }
+        let method = method.parse().map_err(|_| wrong())?;
+        Ok(Self { method, target, protocol: protocol.to_owned(), headers, body, client: CLIENT })
+    }
+
+    /// As far as the edge goes before it asks the backend.
+    pub fn begin(&self, firewall: &Arc<Firewall>, mode: Mode) -> Inspection {
+        let request = Request {
+            method: self.method.as_str(),
+            target: &self.target,
+            protocol: &self.protocol,
+            headers: &self.headers,
+            authority: None,
+            client: self.client,
+            id: b"0123456789abcdef0123456789abcdef",
+        };
+        let mut inspection = Inspection::begin_with(firewall.clone(), mode, &request, true);
+        inspection.request_body(self.body.clone(), Extent::Whole);
+        inspection
+    }
+
+    /// What the firewall does with it when it blocks.
+    pub fn inspect(&self, firewall: &Arc<Firewall>) -> Report {
+        self.begin(firewall, Mode::Block).finish()
+    }
+}
