@@ -14,7 +14,7 @@ use towline_runtime::Failure;
 const MAX_WAITING_BYTES: usize = 8 << 20;
 const INTERVAL: Duration = Duration::from_millis(100);
 
-/// It has no query, cookie or credential.
+/// It has no credential, and of the query and the body only what the firewall has matched.
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
 pub(crate) struct Line<'a> {
@@ -34,6 +34,8 @@ pub(crate) struct Line<'a> {
     pub(crate) request_id: Option<&'a str>,
     pub(crate) user_agent: Option<&'a str>,
     pub(crate) cause: Option<&'a str>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) firewall: Option<&'a towline_waf::Report>,
 }
 
 enum Sink {

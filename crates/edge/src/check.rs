@@ -11,6 +11,7 @@ use towline_runtime::Failure;
 
 use crate::control::Mirror;
 use crate::finding::Finding;
+use crate::firewall::InstalledRules;
 use crate::report;
 use crate::snapshot::{Selection, Snapshot};
 use crate::table::{Contested, Table};
@@ -22,7 +23,10 @@ pub struct Checked {
     pub findings: Vec<Finding>,
 }
 
-fn checked(snapshot: &mut Snapshot) -> Vec<Checked> {
+fn checked(snapshot: &mut Snapshot, installed: Option<InstalledRules>) -> Vec<Checked> {
+    if let Some(installed) = installed {
+        snapshot.set_rules(installed.rules);
+    }
     let table = snapshot.table(&Contested::new(), &Table::default());
     let mut all: std::collections::BTreeMap<_, Vec<_>> =
         snapshot.served().map(|(key, ..)| (key.clone(), Vec::new())).collect();
@@ -69,6 +73,7 @@ pub(crate) fn snapshot_of(
             ("networking.k8s.io/v1", "IngressClass") => snapshot.set_class(&key, typed(document)?),
             ("v1", "Service") => snapshot.cluster.set_service(key, typed(document)?),
             ("v1", "Secret") => snapshot.set_secret(key, typed(document)?),
+            ("v1", "ConfigMap") => snapshot.set_config_map(key, typed(document)?),
             (_, "Ingress") => {
                 let place = document.place(&["apiVersion"]);
                 return Err(Failure::input(format!(
@@ -81,23 +86,28 @@ pub(crate) fn snapshot_of(
     Ok(snapshot)
 }
 
-/// A Service or a Secret that is not among `documents` is taken to be sound.
+/// A Service, Secret or ConfigMap that is not among `documents` is taken to be sound.
 pub fn check_files(
     documents: &[Document],
     namespace: &str,
     selection: Selection,
+    installed: Option<InstalledRules>,
 ) -> Result<Vec<Checked>, Failure> {
     let mut snapshot = snapshot_of(documents, namespace, selection)?;
     snapshot.cluster.is_partial = true;
-    Ok(checked(&mut snapshot))
+    Ok(checked(&mut snapshot, installed))
 }
 
 /// It changes nothing.
-pub async fn check_cluster(client: Client, selection: Selection) -> Result<Vec<Checked>, Failure> {
+pub async fn check_cluster(
+    client: Client,
+    selection: Selection,
+    installed: Option<InstalledRules>,
+) -> Result<Vec<Checked>, Failure> {
     client.get("/version").await?;
     let mirror = Mirror::new(Arc::new(client), selection);
     tokio::select! {
         Err(failure) = mirror.follow() => Err(failure),
-        () = mirror.synced() => Ok(checked(&mut mirror.snapshot.lock())),
+        () = mirror.synced() => Ok(checked(&mut mirror.snapshot.lock(), installed)),
     }
 }

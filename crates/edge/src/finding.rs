@@ -13,6 +13,8 @@ pub enum Reason {
     MissingBackend,
     BadCertificate,
     BadSecret,
+    BadRules,
+    MissingRules,
     UnusedCanary,
     OverLimit,
 }

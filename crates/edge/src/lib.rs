@@ -11,6 +11,7 @@ mod check;
 mod clock;
 mod control;
 mod finding;
+mod firewall;
 mod host;
 mod limits;
 mod metrics;
@@ -44,10 +45,12 @@ pub use crate::check::{Checked, check_cluster, check_files};
 pub use crate::control::Publish;
 use crate::control::{Control, Mirror};
 pub use crate::finding::{Finding, Reason};
+pub use crate::firewall::{InstalledRules, refused};
 pub use crate::limits::RedisUrl;
 use crate::metrics::Metrics;
 pub use crate::objects::Address;
-use crate::serve::{Listeners, Shared, Workers};
+pub use crate::path::resolved_target;
+use crate::serve::{Inspectors, Listeners, Shared, Workers};
 pub use crate::settings::{Networks, email};
 pub use crate::snapshot::{CONTROLLER, DEFAULT_CLASS_MARK, Selection};
 
@@ -79,6 +82,7 @@ pub struct Options {
     pub default_certificate: Option<ObjectKey>,
     pub traffic: Traffic,
     pub acme: AcmeOptions,
+    pub rules: Option<InstalledRules>,
     pub access_log: Option<PathBuf>,
     /// After it is asked to stop, it takes connections for this long, while load balancers learn of it.
     pub drain_delay: Period,
@@ -174,11 +178,16 @@ pub async fn run(
         default_certificate,
         settled: tokio::sync::watch::Sender::new(false),
     });
+    if let Some(installed) = &options.rules {
+        installed.announce();
+        control.mirror.snapshot.lock().set_rules(installed.rules.clone());
+    }
     let log = options.access_log.as_deref().map(AccessLog::open).transpose()?;
     let (table, metrics) = (control.table.clone(), control.metrics.clone());
     let shared = Arc::new(Shared {
         table,
         metrics,
+        inspectors: Inspectors::new(traffic.threads),
         traffic,
         counts: Arc::default(),
         log,
@@ -232,6 +241,7 @@ pub async fn run(
         ended = serve => ended,
         Err(failure) = control.mirror.follow() => Err(failure),
         never = control.keep_table() => match never {},
+        never = control.keep_rules(options.rules) => match never {},
         never = probes.serve(health.clone()) => match never {},
         never = upkeep(&control, &shared) => match never {},
         never = AccessLog::keep_flushing(shared.log.as_ref()) => match never {},

@@ -45,6 +45,21 @@ pub(crate) enum Refusal {
     Banned,
     RequestRate,
     Concurrency,
+    FirewallMemory,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, EncodeLabelValue)]
+pub(crate) enum Verdict {
+    Blocked,
+    /// It would have been blocked.
+    Detected,
+    /// It passed, with a match or a note.
+    Flagged,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Hash, EncodeLabelSet)]
+struct Judged {
+    verdict: Verdict,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Hash, EncodeLabelSet)]
@@ -64,6 +79,8 @@ pub(crate) struct Metrics {
     pub(crate) issued: Counter,
     pub(crate) failed_orders: Counter,
     pub(crate) is_cut_off: Gauge,
+    pub(crate) has_bad_rules: Gauge,
+    verdicts: Family<Judged, Counter>,
     refusals: Family<Why, Counter>,
     answer_time: Histogram,
 }
@@ -81,6 +98,8 @@ impl Metrics {
             issued: Counter::default(),
             failed_orders: Counter::default(),
             is_cut_off: Gauge::default(),
+            has_bad_rules: Gauge::default(),
+            verdicts: Family::default(),
             refusals: Family::default(),
             answer_time: Histogram::new(SECONDS),
         }
@@ -88,6 +107,10 @@ impl Metrics {
 
     pub(crate) fn refuse(&self, reason: Refusal) {
         self.refusals.get_or_create(&Why { reason }).inc();
+    }
+
+    pub(crate) fn judge(&self, verdict: Verdict) {
+        self.verdicts.get_or_create(&Judged { verdict }).inc();
     }
 
     pub(crate) fn time_to_answer(&self, time: Duration) {
@@ -116,6 +139,16 @@ impl Metrics {
             "api_server_away",
             "1 while the API server cannot be read",
             self.is_cut_off.clone(),
+        );
+        registry.register(
+            "bad_rules",
+            "1 while the files of --rules cannot be loaded",
+            self.has_bad_rules.clone(),
+        );
+        registry.register(
+            "firewall_requests",
+            "Requests in which the firewall found something",
+            self.verdicts.clone(),
         );
         registry.register(
             "refusals",

@@ -1,6 +1,6 @@
 //! As much of Kubernetes' objects as the edge reads.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 
 use base64::Engine;
@@ -54,6 +54,13 @@ lenient! {
     struct Endpoint { addresses: Vec<String>, conditions: Conditions }
     struct Conditions { ready: Option<bool>, serving: Option<bool> }
 
+    struct ConfigMap { metadata: ConfigMapMetadata, data: BTreeMap<String, String>, binary_data: BTreeMap<String, String> }
+    struct ConfigMapMetadata { annotations: ConfigMapMarks }
+    struct ConfigMapMarks {
+        #[serde(rename = "bunkerweb.io/CONFIG_TYPE")] kind: String,
+        #[serde(rename = "bunkerweb.io/CONFIG_SITE")] site: String,
+    }
+
     struct Secret { metadata: SecretMetadata, data: SecretData, string_data: SecretData }
     struct SecretMetadata { resource_version: String, annotations: SecretMarks }
     struct SecretMarks { #[serde(rename = "towline.dev/issued-by")] issued_by: Option<String> }
@@ -72,6 +79,19 @@ impl Secret {
         let decoded = key(&self.data).as_ref().map(|text| BASE64.decode(text).unwrap_or_default());
         let bytes = key(&self.string_data).clone().map(String::into_bytes).or(decoded)?;
         Some(towline_runtime::files::decode(&bytes).unwrap_or_default())
+    }
+}
+
+impl ConfigMap {
+    pub(crate) fn keys(&self) -> BTreeSet<&str> {
+        self.data.keys().chain(self.binary_data.keys()).map(String::as_str).collect()
+    }
+
+    /// kubectl puts a file that is not UTF-8 under `binaryData`.
+    pub(crate) fn text(&self, key: &str) -> Option<String> {
+        let binary =
+            || towline_runtime::files::decode(&BASE64.decode(self.binary_data.get(key)?).ok()?);
+        self.data.get(key).cloned().or_else(binary)
     }
 }
 

@@ -46,6 +46,12 @@ pub(crate) fn decode(text: &str) -> Option<Vec<u8>> {
     Some(decoded)
 }
 
+/// A path and query as the backend gets them, if that is not as they came. An error says why the edge answers 400.
+pub fn resolved_target(target: &str) -> Result<Option<String>, &'static str> {
+    let (path, query) = target.split_at(target.find('?').unwrap_or(target.len()));
+    Ok(Path::read(path)?.resolved.map(|path| path + query))
+}
+
 pub(crate) fn encode(decoded: &[u8], is_in_query: bool) -> PercentEncode<'_> {
     percent_encode(decoded, if is_in_query { IN_QUERY } else { IN_PATH })
 }

@@ -5,10 +5,14 @@ use std::sync::{Arc, Weak};
 
 use towline_api::{Namespace, ObjectName};
 use towline_kube::ObjectKey;
+use towline_waf::{Firewall, Rules};
 
 use crate::backend::Backend;
+use crate::finding::Finding;
+use crate::firewall::{Firewalls, Shield, Wish};
+use crate::host::Host;
 use crate::metrics::Tally;
-use crate::objects::{EndpointSlice, Ingress, IngressClass, Port, Secret, Service};
+use crate::objects::{ConfigMap, EndpointSlice, Ingress, IngressClass, Port, Secret, Service};
 use crate::passwords::Passwords;
 use crate::settings::{Annotations, is_setting};
 use crate::table::{Compiled, Contested, Source, Surroundings, Table, compile};
@@ -34,6 +38,8 @@ pub(crate) struct Known {
     pub(crate) ingress: Ingress,
     annotations: Annotations,
     tally: Arc<Tally>,
+    /// They stay in use if its rules go bad.
+    firewalls: BTreeMap<Host, Arc<Firewall>>,
     /// None if it is not served, or has changed since the last table.
     pub(crate) compiled: Option<Compiled>,
 }
@@ -46,6 +52,7 @@ pub(crate) struct Cluster {
     slices: HashMap<ObjectKey, BTreeMap<Arc<str>, EndpointSlice>>,
     slice_services: HashMap<ObjectKey, ObjectKey>,
     backends: HashMap<ObjectKey, Vec<(Port, Weak<Backend>)>>,
+    firewalls: Firewalls,
     allow_external_names: bool,
     /// As in a file, which need not hold all that it names.
     pub(crate) is_partial: bool,
@@ -129,12 +136,19 @@ impl Surroundings for Cluster {
             None => Err("it does not exist, or has no key named auth".to_owned()),
         }
     }
+
+    fn shield(&mut self, wish: &Wish<'_>) -> (Option<Shield>, Option<Finding>) {
+        self.firewalls.shield(wish, self.is_partial)
+    }
 }
 
 impl Snapshot {
     pub(crate) fn new(selection: Selection) -> Self {
-        let cluster =
-            Cluster { allow_external_names: selection.allow_external_names, ..Cluster::default() };
+        let cluster = Cluster {
+            allow_external_names: selection.allow_external_names,
+            firewalls: Firewalls::new(selection.settings_namespace.as_ref().map(Namespace::as_str)),
+            ..Cluster::default()
+        };
         Self { selection, cluster, is_changed: true, ..Self::default() }
     }
 
@@ -169,6 +183,10 @@ impl Snapshot {
                 }
                 earlier => Known {
                     annotations: Annotations::read(&key.namespace, &ingress.metadata.annotations),
+                    firewalls: earlier
+                        .as_ref()
+                        .map(|known| known.firewalls.clone())
+                        .unwrap_or_default(),
                     tally: earlier.map(|known| known.tally).unwrap_or_default(),
                     compiled: None,
                     ingress,
@@ -214,6 +232,21 @@ impl Snapshot {
         self.forget(|compiled| compiled.password_secrets.contains(&key));
     }
 
+    pub(crate) fn set_config_map(&mut self, key: ObjectKey, map: Option<ConfigMap>) {
+        let (is_for_all, namespace) = (self.gives_defaults(&key), key.namespace.clone());
+        if self.cluster.firewalls.set_map(key, map) {
+            self.forget(|compiled| {
+                is_for_all
+                    || compiled.claims.iter().any(|claim| claim.site.ingress.namespace == namespace)
+            });
+        }
+    }
+
+    pub(crate) fn set_rules(&mut self, rules: Arc<Rules>) {
+        self.cluster.firewalls.install(rules);
+        self.forget(|_| true);
+    }
+
     /// None if it has no class, and otherwise whether that is this edge's.
     fn has_own_class(&self, ingress: &Ingress) -> Option<bool> {
         let Some(own) = &self.selection.class else { return Some(true) };
@@ -247,7 +280,7 @@ impl Snapshot {
         let defaults: Vec<_> = defaults.iter().collect();
         for (key, is_default) in &stale {
             let Some(known) = self.ingresses.get_mut(key) else { continue };
-            let Known { ingress, annotations, tally, .. } = &*known;
+            let Known { ingress, annotations, tally, firewalls, .. } = &*known;
             let source = Source {
                 key,
                 ingress,
@@ -255,9 +288,11 @@ impl Snapshot {
                 defaults: &defaults,
                 is_default: *is_default,
                 tally,
+                firewalls,
             };
-            known.compiled = Some(compile(source, &mut self.cluster));
+            known.firewalls = known.compiled.insert(compile(source, &mut self.cluster)).firewalls();
         }
+        self.cluster.firewalls.sweep();
         self.cluster.backends.retain(|_, ports| {
             ports.retain(|(_, backend)| backend.strong_count() > 0);
             !ports.is_empty()

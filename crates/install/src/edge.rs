@@ -14,6 +14,7 @@ use towline_runtime::Failure;
 use crate::manifests::edge::{REDIS_KEY, all};
 use crate::options::PodOptions;
 use crate::rollout::start_afresh;
+pub use crate::rules::RuleFiles;
 use crate::status::{Addresses, variable_of};
 use crate::{Changes, Installation, Part, Recipe, Target, Tell, items};
 
@@ -35,6 +36,7 @@ pub(crate) struct EdgeOptions {
     pub(crate) trusted_proxies: Option<Vec<String>>,
     pub(crate) proxy_protocol: bool,
     pub(crate) access_log: bool,
+    pub(crate) rules: Option<RuleFiles>,
     pub(crate) redis_secret: Option<ObjectName>,
     pub(crate) service_annotations: BTreeMap<LabelKey, String>,
     pub(crate) load_balancer_class: Option<ClassName>,

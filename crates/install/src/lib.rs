@@ -17,6 +17,7 @@ mod preflight;
 mod recipe;
 mod rights;
 mod rollout;
+mod rules;
 pub mod status;
 pub mod upgrade;
 

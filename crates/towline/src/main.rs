@@ -27,6 +27,7 @@ mod status;
 mod storage;
 mod token;
 mod upgrade;
+mod waf;
 mod wait;
 
 use std::process::ExitCode;
@@ -91,6 +92,8 @@ enum Command {
     #[command(subcommand)]
     Plane(Box<plane::Command>),
     Edge(Box<edge::Command>),
+    #[command(subcommand)]
+    Waf(waf::Command),
     Worker(plane::workers::WorkerArgs),
     #[command(subcommand)]
     Extension(plane::workers::ExtensionCommand),
@@ -184,6 +187,7 @@ fn run(command: Command) -> Result<(), Failure> {
         Command::Addon(command) => addon::run(*command),
         Command::Plane(command) => plane::run(*command),
         Command::Edge(command) => edge::run(*command),
+        Command::Waf(command) => waf::run(command),
         Command::Worker(args) => plane::workers::worker(args),
         Command::Extension(command) => plane::workers::extension(command),
         Command::Login(args) => on_one_thread(login::run(args)),

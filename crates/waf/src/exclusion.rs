@@ -67,7 +67,7 @@ impl Sample {
     fn rule(&self, id: RuleId, removals: &BTreeSet<Removal>) -> String {
         let mut path = Vec::new();
         percent(
-            self.target.split('?').next().unwrap_or_default().as_bytes(),
+            self.served_target().split('?').next().unwrap_or_default().as_bytes(),
             Percent::Path,
             &mut path,
         );

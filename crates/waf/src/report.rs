@@ -1,5 +1,7 @@
 //! What an inspection found. Nothing in it is a credential.
 
+use std::fmt;
+
 use http::{HeaderValue, StatusCode};
 use serde::{Serialize, Serializer};
 
@@ -73,6 +75,20 @@ pub struct Report {
     /// What was not inspected in full, and why.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub notes: Vec<String>,
+}
+
+impl fmt::Display for Match {
+    /// One line, without the values.
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "rule {}", self.rule)?;
+        if self.score != 0 {
+            write!(f, " ({:+})", self.score)?;
+        }
+        for (index, seen) in self.variables.iter().enumerate() {
+            write!(f, "{} {}", if index == 0 { " on" } else { "," }, seen.name)?;
+        }
+        if self.message.is_empty() { Ok(()) } else { write!(f, ": {}", self.message) }
+    }
 }
 
 impl Report {

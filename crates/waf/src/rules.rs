@@ -56,8 +56,10 @@ fn defaults(place: &Place, actions: Vec<Action>) -> Result<Rule, String> {
             }
             Action::Transform(_) | Action::Tag(_) | Action::Remark => rule.take(0, action)?,
             _ => {
-                return Err("a default is a phase, an action such as deny, a status, log, tag or t"
-                    .to_owned());
+                return Err(
+                    "a default is a phase, an action such as deny, a status, log, tag or t"
+                        .to_owned(),
+                );
             }
         }
     }

@@ -23,6 +23,8 @@ const CLIENT: IpAddr = IpAddr::V4(Ipv4Addr::new(192, 0, 2, 1));
 pub struct Sample {
     pub method: Method,
     pub target: String,
+    /// If the backend gets another.
+    pub resolved_target: Option<String>,
     pub protocol: String,
     pub headers: HeaderMap,
     pub body: Bytes,
@@ -43,6 +45,16 @@ fn split(file: &[u8]) -> (String, Result<String, &[u8]>) {
 }
 
 impl Sample {
+    /// Whether it begins as a request does, which no rule does.
+    pub fn is_likely(file: &[u8]) -> bool {
+        let head = split(file).0;
+        let mut words = head.split_whitespace();
+        words.next().is_some_and(|method| method.bytes().all(|byte| byte.is_ascii_uppercase()))
+            && words
+                .next()
+                .is_some_and(|target| target.starts_with(['/', '*']) || target.contains("://"))
+    }
+
     /// A request line, headers, an empty line and a body. `Content-Length` is set to what the body has.
     pub fn parse(name: &str, file: &[u8]) -> Result<Self, Problem> {
         let problem = |line: u32, text: &str| Place { file: name.into(), line }.problem(text);
@@ -94,17 +106,29 @@ impl Sample {
             headers.insert(header::CONTENT_LENGTH, body.len().into());
         }
         let method = method.parse().map_err(|_| wrong())?;
-        Ok(Self { method, target, protocol: protocol.to_owned(), headers, body, client: CLIENT })
+        Ok(Self {
+            method,
+            target,
+            resolved_target: None,
+            protocol: protocol.to_owned(),
+            headers,
+            body,
+            client: CLIENT,
+        })
+    }
+
+    pub(crate) fn served_target(&self) -> &str {
+        self.resolved_target.as_ref().unwrap_or(&self.target)
     }
 
     /// As far as the edge goes before it asks the backend.
     pub fn begin(&self, firewall: &Arc<Firewall>, mode: Mode) -> Inspection {
         let request = Request {
             method: self.method.as_str(),
-            target: &self.target,
+            raw_target: &self.target,
+            target: self.served_target(),
             protocol: &self.protocol,
             headers: &self.headers,
-            authority: None,
             client: self.client,
             id: b"0123456789abcdef0123456789abcdef",
         };

@@ -11,7 +11,7 @@ use towline_runtime::Failure;
 
 use crate::snapshot::{Selection, Snapshot};
 
-const KINDS: usize = 5;
+const KINDS: usize = 6;
 /// These are many and large, and never hold what the edge needs.
 const SECRETS: &str = "type!=helm.sh/release.v1,type!=kubernetes.io/service-account-token,type!=kubernetes.io/dockerconfigjson";
 
@@ -59,6 +59,7 @@ impl Mirror {
             ended = self.follow_kind("Ingress", Snapshot::set_ingress) => ended,
             ended = self.follow_kind("IngressClass", |snapshot, key, class| snapshot.set_class(&key, class)) => ended,
             ended = self.follow_kind("Secret", Snapshot::set_secret) => ended,
+            ended = self.follow_kind("ConfigMap", Snapshot::set_config_map) => ended,
             ended = self.follow_kind("Service", |snapshot, key, service| snapshot.cluster.set_service(key, service)) => ended,
             ended = self.follow_kind("EndpointSlice", |snapshot, key, slice| snapshot.cluster.set_slice(key, slice)) => ended,
         }

@@ -12,10 +12,12 @@ use arc_swap::ArcSwap;
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep, timeout};
 use towline_kube::{Client, Event, ObjectKey, Resource, Secret};
+use towline_waf::Problems;
 
 pub(crate) use self::mirror::Mirror;
 pub use self::status::Publish;
 use crate::acme::{self, AcmeOptions};
+use crate::firewall::InstalledRules;
 use crate::metrics::Metrics;
 use crate::table::{Contested, Table};
 
@@ -120,6 +122,24 @@ impl Control {
             sleep(began.elapsed()).await;
             self.mirror.changed.notified().await;
         }
+    }
+
+    pub(crate) async fn keep_rules(&self, installed: Option<InstalledRules>) -> Infallible {
+        let Some(installed) = installed else { return std::future::pending().await };
+        let report = |loaded: Result<_, Problems>| {
+            self.metrics.has_bad_rules.set(loaded.is_err().into());
+            match loaded {
+                Ok(rules) => self.mirror.snapshot.lock().set_rules(rules),
+                Err(problems) => {
+                    let cause = towline_api::printable(&problems.brief(), 1000);
+                    tracing::warn!(
+                        "the last good rules stay in use, as the new cannot be loaded: {cause}"
+                    );
+                }
+            }
+            self.mirror.changed.notify_one();
+        };
+        installed.follow(report).await
     }
 
     /// False if it could not be told.

@@ -15,7 +15,7 @@ use super::record::Record;
 use super::upload::{Progress, Watch};
 use crate::settings::Upstream;
 
-type Polled = Poll<Option<io::Result<Frame<Bytes>>>>;
+pub(super) type Polled = Poll<Option<io::Result<Frame<Bytes>>>>;
 
 /// How long a backend may keep the edge waiting.
 pub(super) struct Patience {
@@ -74,6 +74,14 @@ impl Stream {
         }
     }
 
+    pub(super) fn has_ended(&self) -> bool {
+        self.link.is_none()
+    }
+
+    pub(super) fn bytes_left(&self) -> Option<u64> {
+        self.link.as_ref().map_or(Some(0), |link| link.rest().1)
+    }
+
     pub(super) fn poll_frame(&mut self, pool: &Pool, cx: &mut Context<'_>) -> Polled {
         let Some(link) = &mut self.link else { return Poll::Ready(None) };
         let Poll::Ready(frame) = link.poll_body(cx)? else {
@@ -105,6 +113,13 @@ pub(super) struct Download {
     pub(super) record: Option<Box<Record>>,
 }
 
+impl Download {
+    /// What the firewall has read ahead.
+    fn waiting_bytes(&self) -> Option<u64> {
+        self.record.as_ref()?.case.as_ref()?.waiting_bytes()
+    }
+}
+
 impl Body for Download {
     type Data = Bytes;
     type Error = io::Error;
@@ -113,16 +128,23 @@ impl Body for Download {
         let Self { content, record: Some(record) } = self.get_mut() else {
             return Poll::Ready(None);
         };
-        let pool = &record.connection.worker.pool;
+        let (worker, case) = (&*record.connection.worker, &mut record.case);
+        let mut next = |stream: &mut Stream| match case {
+            Some(case) => case.poll_frame(stream, worker, cx),
+            None => stream.poll_frame(&worker.pool, cx),
+        };
         let frame = match content {
             Content::Text(text) => text.take().map(|text| Ok(Frame::data(text))),
-            Content::Stream(stream) => ready!(stream.poll_frame(pool, cx)),
-            Content::Gzip(both) => ready!(both.0.poll_frame(|| both.1.poll_frame(pool, cx))),
+            Content::Stream(stream) => ready!(next(stream)),
+            Content::Gzip(both) => ready!(both.0.poll_frame(|| next(&mut both.1))),
         };
         match &frame {
             Some(Ok(frame)) => record.bytes += frame.data_ref().map_or(0, |data| data.len() as u64),
             Some(Err(error)) if error.kind() == io::ErrorKind::TimedOut => {
                 record.cause = Some("the backend fell silent")
+            }
+            Some(Err(error)) if error.kind() == io::ErrorKind::PermissionDenied => {
+                record.cause = Some(super::inspect::BLOCKED)
             }
             Some(Err(_)) => record.cause = Some("the backend broke off"),
             None => {}
@@ -133,7 +155,7 @@ impl Body for Download {
     fn is_end_stream(&self) -> bool {
         match &self.content {
             Content::Text(text) => text.is_none(),
-            Content::Stream(stream) => stream.link.is_none(),
+            Content::Stream(stream) => stream.has_ended() && self.waiting_bytes().is_none(),
             Content::Gzip(_) => false,
         }
     }
@@ -144,10 +166,8 @@ impl Body for Download {
                 SizeHint::with_exact(text.as_ref().map_or(0, |text| text.len() as u64))
             }
             Content::Stream(stream) => stream
-                .link
-                .as_ref()
-                .map_or(Some(0), |link| link.rest().1)
-                .map(SizeHint::with_exact)
+                .bytes_left()
+                .map(|left| SizeHint::with_exact(left + self.waiting_bytes().unwrap_or(0)))
                 .unwrap_or_default(),
             Content::Gzip(_) => SizeHint::default(),
         }

@@ -10,6 +10,7 @@ mod framing;
 mod gate;
 mod headers;
 mod http1;
+mod inspect;
 mod linger;
 mod listen;
 mod pool;
@@ -29,6 +30,7 @@ use arc_swap::ArcSwap;
 use towline_runtime::Drain;
 
 pub(crate) use self::headers::{FORWARDED_FOR, frames_the_message};
+pub(crate) use self::inspect::Inspectors;
 pub(crate) use self::listen::{Listeners, Workers};
 use self::pool::Pool;
 use crate::Traffic;
@@ -43,6 +45,7 @@ pub(crate) struct Shared {
     pub(crate) traffic: Traffic,
     pub(crate) metrics: Arc<Metrics>,
     pub(crate) counts: Arc<Memory>,
+    pub(crate) inspectors: Inspectors,
     pub(crate) log: Option<AccessLog>,
     pub(crate) drain: Drain,
 }

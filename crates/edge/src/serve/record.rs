@@ -7,6 +7,7 @@ use std::time::Instant;
 use http::{HeaderValue, Method, Request, StatusCode, Uri, Version, header};
 
 use super::connection::Connection;
+use super::inspect::{self, Case};
 use crate::access_log::Line;
 use crate::backend::Endpoint;
 use crate::limits::Place;
@@ -31,6 +32,7 @@ pub(super) struct Record {
     pub(super) endpoint: Option<Arc<Endpoint>>,
     pub(super) place: Option<Place>,
     pub(super) id: Option<HeaderValue>,
+    pub(super) case: Option<Box<Case>>,
     pub(super) status: Option<StatusCode>,
     /// Why the edge answered by itself, or why the response broke off.
     pub(super) cause: Option<&'static str>,
@@ -61,6 +63,7 @@ impl Record {
             endpoint: None,
             place: None,
             id: None,
+            case: None,
             status: None,
             cause: None,
             bytes: 0,
@@ -78,6 +81,11 @@ impl Record {
 impl Drop for Record {
     fn drop(&mut self) {
         self.connection.activity.lock().end();
+        let mut case = self.case.take();
+        if let Some(case) = &mut case {
+            case.finish();
+            inspect::tell(case, self);
+        }
         let (shared, site) = (&self.connection.worker.shared, self.site.as_deref());
         let status = self.status.map_or(CLIENT_LEFT, |status| status.as_u16());
         site.map_or(&shared.metrics.unrouted, |site| &*site.tally).count(status, self.bytes);
@@ -111,6 +119,7 @@ impl Drop for Record {
             request_id: text(&self.id),
             user_agent: text(&asked.user_agent),
             cause: self.cause,
+            firewall: case.as_mut().map(|case| case.finish()).filter(|report| !report.is_empty()),
         };
         if !log.write(&line) {
             shared.metrics.lost_lines.inc();

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use http::header::{self, HeaderValue};
 use http::request::Parts;
-use http::{Method, Request, Response, StatusCode, Version};
+use http::{Method, Request, Response, StatusCode, Uri, Version};
 use http_body::Body;
 use hyper::body::Incoming;
 use hyper::upgrade::OnUpgrade;
@@ -18,7 +18,7 @@ use super::record::Record;
 use super::reply::Reply;
 use super::upload::{Fault, Upload};
 use super::visit::Visit;
-use super::{auth, compress, cors, gate, headers, sticky};
+use super::{auth, compress, cors, gate, headers, inspect, sticky};
 use crate::backend::Backend;
 use crate::path::Path;
 use crate::settings::Protocol;
@@ -43,6 +43,8 @@ struct Plan {
     backend: Option<Arc<Backend>>,
     wanted: Option<u64>,
     rewritten: Option<String>,
+    /// As it came, if its path has been resolved.
+    raw_uri: Option<Uri>,
     /// It waits until limits have counted the request.
     redirect: Result<(), Reply>,
 }
@@ -70,7 +72,10 @@ fn plan(visit: &mut Visit, head: &mut Parts, record: &mut Record) -> Result<Plan
         .filter_map(|path| table.find(&name, path))
         .map(|(_, entry)| &entry.route.site);
     if others.any(|other| {
-        other.is_guarded() && found.is_none_or(|(_, entry)| !Arc::ptr_eq(other, &entry.route.site))
+        let own = found.map(|(_, entry)| &entry.route.site);
+        let has_other_firewall =
+            other.shield.is_some() && own.is_some_and(|own| own.shield != other.shield);
+        has_other_firewall || other.is_guarded() && own.is_none_or(|own| !Arc::ptr_eq(other, own))
     }) {
         return Err(bad("the path can be read as that of a route with other access rules"));
     }
@@ -90,15 +95,17 @@ fn plan(visit: &mut Visit, head: &mut Parts, record: &mut Record) -> Result<Plan
         return Err(bad("the path would leave the one that it is rewritten to"));
     }
     let redirect = gate::by_redirects(settings, server, visit, (head, &path.decoded), record);
-    if let Some(resolved) = path.resolved {
-        head.uri = with_query(resolved, head).parse().map_err(|_| bad("the path is malformed"))?;
-    }
+    let resolved = path.resolved.map(|resolved| with_query(resolved, head).parse()).transpose();
+    let raw_uri = resolved
+        .map_err(|_| bad("the path is malformed"))?
+        .map(|uri| std::mem::replace(&mut head.uri, uri));
     let wanted = sticky::remembered(&settings.sticky, &head.headers);
     Ok(Plan {
         backend: sticky::choose(entry, &head.headers, wanted).backend.clone(),
         route,
         wanted,
         rewritten,
+        raw_uri,
         redirect,
     })
 }
@@ -114,16 +121,20 @@ fn upgrade_asked(head: &Parts) -> Option<HeaderValue> {
         .then(|| protocol.clone())
 }
 
+fn is_grpc(head: &Parts) -> bool {
+    head.version == Version::HTTP_2
+        && head
+            .headers
+            .get(header::CONTENT_TYPE)
+            .is_some_and(|media| media.as_bytes().starts_with(b"application/grpc"))
+}
+
 fn upload(site: &Site, head: &Parts, body: Lingering) -> Result<Upload, Reply> {
     if body.is_end_stream() {
         return Ok(Upload::default());
     }
     // A call may stream for days, and be quiet for hours.
-    let is_grpc = head.version == Version::HTTP_2
-        && head
-            .headers
-            .get(header::CONTENT_TYPE)
-            .is_some_and(|media| media.as_bytes().starts_with(b"application/grpc"));
+    let is_grpc = is_grpc(head);
     let most = match site.settings.max_body_bytes {
         None if !is_grpc => DEFAULT_MAX_BODY_BYTES,
         None | Some(0) => u64::MAX,
@@ -144,7 +155,8 @@ async fn answer(
     let (worker, (mut head, body)) = (&*connection.worker, request.into_parts());
     let body = Lingering::new(body, &head);
     let mut visit = Visit::read(connection, &mut head)?;
-    let Plan { route, backend, wanted, rewritten, redirect } = plan(&mut visit, &mut head, record)?;
+    let Plan { route, backend, wanted, rewritten, raw_uri, redirect } =
+        plan(&mut visit, &mut head, record)?;
     let (site, settings) = (&*route.site, &route.site.settings);
     notes.is_https = visit.is_https;
     notes.origin =
@@ -177,7 +189,12 @@ async fn answer(
         .zip(head.extensions.remove::<OnUpgrade>());
     let takes_trailers =
         protocol.is_http2 && headers::has_token(&head.headers, &header::TE, "trailers");
-    let body = upload(site, &head, body)?;
+    let mut body = upload(site, &head, body)?;
+    if let Some(shield) = &site.shield {
+        let arrival =
+            inspect::Arrival { head: &head, raw_uri, is_grpc: protocol.is_http2 && is_grpc(&head) };
+        Box::pin(inspect::request(shield, arrival, &mut body, record)).await?;
+    }
     visit.introduce(site, &mut head, record);
     if let Some(url) = &settings.access.external.url {
         notes.cookies = Box::pin(auth::external(worker, site, url, &visit, &mut head)).await?;
@@ -225,10 +242,15 @@ async fn answer(
         let (_, client) = upgrade.ok_or_else(|| {
             Reply::new(StatusCode::BAD_GATEWAY, "the backend switched protocols unasked")
         })?;
+        Box::pin(inspect::response(&response, None, record)).await?;
         notes.upgrade = Some((client, link));
         return Ok(response.map(|_| Content::Text(None)));
     }
-    Ok(response.map(|()| Content::Stream(Stream::new(link, patience, &worker.pool))))
+    let mut stream = Stream::new(link, patience, &worker.pool);
+    if record.case.is_some() {
+        Box::pin(inspect::response(&response, Some(&mut stream), record)).await?;
+    }
+    Ok(response.map(|()| Content::Stream(stream)))
 }
 
 fn decorate(mut response: Response<Content>, site: &Site, notes: &mut Notes) -> Response<Content> {
@@ -270,7 +292,8 @@ pub(super) async fn handle(
         let bans = &site.settings.limits.bans;
         if notes.is_limited
             && bans.is_on
-            && bans.statuses.contains(&response.status())
+            && (bans.statuses.contains(&response.status())
+                || record.cause == Some(inspect::BLOCKED))
             && record.cause != Some(gate::BANNED)
         {
             Box::pin(connection.worker.limiter.strike(record.client, site)).await;

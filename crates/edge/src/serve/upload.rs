@@ -1,9 +1,10 @@
 //! A request's body on its way to the backend, within its limits.
 
+use std::collections::VecDeque;
 use std::io;
 use std::pin::Pin;
 use std::sync::Arc;
-use std::task::{Context, Poll};
+use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
 use bytes::Bytes;
@@ -54,6 +55,8 @@ pub(super) enum Progress {
 pub(super) type Watch = Arc<Mutex<Progress>>;
 
 struct Flowing {
+    /// What the firewall has read of `body`.
+    ahead: VecDeque<Frame<Bytes>>,
     body: Lingering,
     bytes_left: u64,
     /// The most and the rest of the time that the client may keep the edge waiting.
@@ -71,6 +74,7 @@ impl Upload {
         Self((!body.is_end_stream()).then(|| {
             let progress = Arc::new(Mutex::new(Progress::WithBackend(Instant::now())));
             Box::new(Flowing {
+                ahead: VecDeque::new(),
                 body,
                 bytes_left: most_bytes,
                 patience: patience.map(|time| (time, time)),
@@ -78,6 +82,20 @@ impl Upload {
                 progress,
             })
         }))
+    }
+
+    /// The next frame from the client, for [`Self::put_back`].
+    pub(super) fn poll_client(
+        &mut self,
+        cx: &mut Context<'_>,
+    ) -> Poll<Result<Option<Frame<Bytes>>, Fault>> {
+        self.0.as_mut().map_or(Poll::Ready(Ok(None)), |flowing| flowing.poll(cx))
+    }
+
+    pub(super) fn put_back(&mut self, frames: impl Iterator<Item = Frame<Bytes>>) {
+        if let Some(flowing) = &mut self.0 {
+            flowing.ahead.extend(frames);
+        }
     }
 
     /// None if it is empty. Its time counts from now.
@@ -89,15 +107,19 @@ impl Upload {
 }
 
 impl Flowing {
+    fn has_ended(&self) -> bool {
+        self.ahead.is_empty() && self.body.is_end_stream()
+    }
+
     fn poll(&mut self, cx: &mut Context<'_>) -> Poll<Result<Option<Frame<Bytes>>, Fault>> {
+        if let Some(frame) = self.ahead.pop_front() {
+            return Poll::Ready(Ok(Some(frame)));
+        }
         let Poll::Ready(frame) = Pin::new(&mut self.body).poll_frame(cx) else {
             let Some((_, left)) = self.patience else { return Poll::Pending };
-            return self
-                .waiting
-                .get_or_insert_with(|| Box::pin(sleep(left)))
-                .as_mut()
-                .poll(cx)
-                .map(|()| Err(Fault::TooSlow));
+            ready!(self.waiting.get_or_insert_with(|| Box::pin(sleep(left))).as_mut().poll(cx));
+            self.body.give_up();
+            return Poll::Ready(Err(Fault::TooSlow));
         };
         let frame = frame.transpose().map_err(|_| Fault::Broken)?;
         let count = frame.as_ref().and_then(Frame::data_ref).map_or(0, Bytes::len);
@@ -123,13 +145,10 @@ impl Body for Upload {
     ) -> Poll<Option<io::Result<Frame<Bytes>>>> {
         let Some(flowing) = &mut self.0 else { return Poll::Ready(None) };
         let polled = flowing.poll(cx);
-        if let Poll::Ready(Err(Fault::TooSlow)) = polled {
-            flowing.body.give_up();
-        }
         *flowing.progress.lock() = match &polled {
             Poll::Pending => Progress::WithClient,
             Poll::Ready(Err(fault)) => Progress::Failed(*fault),
-            Poll::Ready(Ok(Some(frame))) if frame.is_data() && !flowing.body.is_end_stream() => {
+            Poll::Ready(Ok(Some(frame))) if frame.is_data() && !flowing.has_ended() => {
                 Progress::WithBackend(Instant::now())
             }
             Poll::Ready(Ok(_)) => Progress::Done(Instant::now()),
@@ -138,10 +157,17 @@ impl Body for Upload {
     }
 
     fn is_end_stream(&self) -> bool {
-        self.0.as_ref().is_none_or(|flowing| flowing.body.is_end_stream())
+        self.0.as_ref().is_none_or(|flowing| flowing.has_ended())
     }
 
     fn size_hint(&self) -> SizeHint {
-        self.0.as_ref().map_or_else(|| SizeHint::with_exact(0), |flowing| flowing.body.size_hint())
+        let Some(flowing) = &self.0 else { return SizeHint::with_exact(0) };
+        // Trailers need a body that is sent in chunks.
+        let ahead: Option<u64> =
+            flowing.ahead.iter().map(|frame| Some(frame.data_ref()?.len() as u64)).sum();
+        ahead
+            .zip(flowing.body.size_hint().exact())
+            .map(|(ahead, rest)| SizeHint::with_exact(ahead + rest))
+            .unwrap_or_default()
     }
 }

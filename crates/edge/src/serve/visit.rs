@@ -162,8 +162,9 @@ impl Visit {
         } else {
             address_value(record.client)
         };
-        let id = headers::request_id(headers);
-        record.id = connection.worker.shared.log.as_ref().map(|_| id.clone());
+        let id = record.id.take().unwrap_or_else(|| headers::request_id(headers));
+        record.id =
+            (connection.worker.shared.log.is_some() || record.case.is_some()).then(|| id.clone());
         let port = self.port.map_or(
             HeaderValue::from_static(if self.is_https { "443" } else { "80" }),
             HeaderValue::from,

@@ -2,9 +2,10 @@
 
 use http::{HeaderName, header};
 use towline_kube::ObjectKey;
+use towline_waf::Mode;
 
 use super::value::*;
-use super::{HeaderEdits, List, Settings};
+use super::{Firewall, HeaderEdits, List, Settings, Snippet};
 
 /// What hangs on a setting.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -21,6 +22,8 @@ type Setter = fn(&mut Settings, &str) -> Outcome;
 
 pub(super) const PROFILE: &str = "profile";
 pub(super) const BASIC_AUTH_SECRET: &str = "basic-auth-secret";
+pub(super) const FIREWALL_RULES: &str = "firewall-rules";
+const MAX_CONFIG_MAPS: usize = 20;
 /// Each is followed by a header's name.
 pub(super) const REQUEST_HEADER: &str = "request-header.";
 pub(super) const RESPONSE_HEADER: &str = "response-header.";
@@ -55,12 +58,43 @@ fn secure(settings: &mut Settings, name: HeaderName, text: &str) -> Outcome {
     edit(&mut settings.headers.security, name, &Vec::from_iter(text.split_whitespace()).join(" "))
 }
 
-fn secret(text: &str) -> Result<ObjectKey, String> {
+fn object(kind: &str, text: &str) -> Result<ObjectKey, String> {
     let (namespace, name) = text.split_once('/').unwrap_or_default();
     match name.parse::<crate::host::Host>() {
         Ok(host) if host.is_exact() => Ok(ObjectKey::new(namespace, name)),
-        _ => Err(format!("{name:?} is not a Secret's name")),
+        _ => Err(format!("{name:?} is not a {kind}'s name")),
     }
+}
+
+fn firewall_mode(text: &str) -> Result<Mode, String> {
+    match &*text.to_ascii_lowercase() {
+        "block" | "on" => Ok(Mode::Block),
+        "detect" | "detectiononly" => Ok(Mode::Detect),
+        "off" => Ok(Mode::Off),
+        _ => Err(format!("write block, detect or off, not {text:?}")),
+    }
+}
+
+fn firewall(firewall: &mut Firewall, text: &str) -> Outcome {
+    firewall.is_on = match switch(text) {
+        _ if text.is_empty() => None,
+        Ok(is_on) => Some(is_on),
+        Err(_) => set(&mut firewall.mode, firewall_mode(text).map(Some)).map(|()| Some(true))?,
+    };
+    Ok(())
+}
+
+/// An Ingress's rules come on top of the defaults'. An empty value drops those.
+fn add_rules<T: PartialEq>(all: &mut Vec<T>, more: Vec<T>) -> Outcome {
+    if more.len() > MAX_CONFIG_MAPS {
+        return Err(format!("name at most {MAX_CONFIG_MAPS} ConfigMaps"));
+    }
+    all.retain(|_| !more.is_empty());
+    for one in more {
+        all.retain(|earlier| *earlier != one);
+        all.push(one);
+    }
+    Ok(())
 }
 
 fn one_line(text: &str) -> Result<String, String> {
@@ -117,7 +151,7 @@ pub(super) const SETTINGS: &[(&str, Stake, Setter)] = {
         ("deny-from", Access, |s, v| networks(&mut s.access.deny, v)),
         ("deny-list", Access, |s, v| set(&mut s.access.deny.is_on, switch(v))),
         ("methods", Access, |s, v| set(&mut s.access.methods, list(&v.replace('|', " "), method))),
-        (BASIC_AUTH_SECRET, Access, |s, v| set_on(&mut s.access.basic.is_on, &mut s.access.basic.secret, secret(v).map(Some))),
+        (BASIC_AUTH_SECRET, Access, |s, v| set_on(&mut s.access.basic.is_on, &mut s.access.basic.secret, object("Secret", v).map(Some))),
         ("basic-auth-user", Access, |s, v| set_on(&mut s.access.basic.is_on, &mut s.access.basic.user, one_line(v))),
         ("basic-auth-password", Access, |s, v| set_on(&mut s.access.basic.is_on, &mut s.access.basic.password, one_line(v))),
         ("basic-auth-realm", Behaviour, |s, v| set(&mut s.access.basic.realm, optional(v, one_line))),
@@ -129,6 +163,11 @@ pub(super) const SETTINGS: &[(&str, Stake, Setter)] = {
         ("auth-method", Access, |s, v| set(&mut s.access.external.method, method(v))),
         ("auth-sign-in", Behaviour, |s, v| set(&mut s.access.external.sign_in, optional(v, Template::parse))),
         ("auth-response-headers", Access, |s, v| set(&mut s.access.external.response_headers, list(v, free_header))),
+        (FIREWALL_RULES, Access, |s, v| add_rules(&mut s.access.firewall.config_maps, list(v, |name| object("ConfigMap", name))?)),
+        ("firewall-snippet", Access, |s, v| add_rules(&mut s.access.firewall.snippets, Vec::from_iter(optional(v, |v| Ok(Snippet(v.into())))?))),
+        ("firewall-crs", Access, |s, v| set(&mut s.access.firewall.uses_installed, optional(v, switch))),
+        ("firewall-mode", Access, |s, v| set(&mut s.access.firewall.mode, optional(v, firewall_mode))),
+        ("firewall", Access, |s, v| firewall(&mut s.access.firewall, v)),
         ("trusted-proxies", Access, |s, v| set(&mut s.real_address.trusted, optional(v, str::parse))),
         ("real-address-header", Access, |s, v| set(&mut s.real_address.header, header_name(v))),
         ("real-address", Access, |s, v| set(&mut s.real_address.is_on, optional(v, switch))),

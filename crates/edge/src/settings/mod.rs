@@ -9,10 +9,12 @@ mod spelling;
 mod tests;
 mod value;
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use http::{HeaderName, HeaderValue, Method, StatusCode};
 use towline_kube::ObjectKey;
+use towline_waf::Mode;
 
 pub(crate) use self::read::{Annotations, is_setting};
 pub use self::value::{Networks, email};
@@ -108,6 +110,29 @@ pub(crate) struct Access {
     pub(crate) methods: Vec<Method>,
     pub(crate) basic: BasicAuth,
     pub(crate) external: ExternalAuth,
+    pub(crate) firewall: Firewall,
+}
+
+#[derive(Debug, Clone, Default, PartialEq)]
+pub(crate) struct Firewall {
+    /// If unset, it is on where there are rules.
+    pub(crate) is_on: Option<bool>,
+    /// If unset, `SecRuleEngine` decides.
+    pub(crate) mode: Option<Mode>,
+    /// If unset, the installed rules run if there are any.
+    pub(crate) uses_installed: Option<bool>,
+    pub(crate) config_maps: Vec<ObjectKey>,
+    pub(crate) snippets: Vec<Snippet>,
+}
+
+/// SecLang in an annotation.
+#[derive(Clone, PartialEq, Eq, Hash)]
+pub(crate) struct Snippet(pub(crate) Arc<str>);
+
+impl std::fmt::Debug for Snippet {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str("Snippet")
+    }
 }
 
 #[derive(Debug, Clone, Default, PartialEq)]

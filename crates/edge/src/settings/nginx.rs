@@ -40,6 +40,11 @@ pub(super) const NGINX: Spelling = Spelling {
         ("cors-max-age", To("cors-max-age")),
         ("whitelist-source-range allowlist-source-range", To("allow-from")),
         ("denylist-source-range", To("deny-from")),
+        ("enable-modsecurity", To("firewall")),
+        ("enable-owasp-core-rules", To("firewall-crs")),
+        // There it is put between single quotes, and so its own are escaped.
+        ("modsecurity-snippet", Via("firewall-snippet", |v| pair("firewall-snippet", &v.replace("\\'", "'")))),
+        ("modsecurity-transaction-id", Only(&["$request_id", "$req_id"], Behaviour)),
         ("auth-type", Via("basic-auth", |v| match v {
             "basic" => pair("basic-auth", "true"),
             _ => Err(format!("towline has only basic, not {v:?}")),
@@ -88,8 +93,7 @@ pub(super) const NGINX: Spelling = Spelling {
           proxy-max-temp-file-size proxy-request-buffering proxy-next-upstream-timeout auth-keepalive
           auth-keepalive-requests auth-keepalive-share-vars auth-keepalive-timeout auth-cache-key auth-cache-duration", Moot),
         ("auth-tls-secret auth-tls-verify-client auth-tls-match-cn auth-snippet auth-proxy-set-headers auth-request-redirect
-          configuration-snippet server-snippet stream-snippet ssl-passthrough proxy-ssl-secret proxy-ssl-verify
-          enable-modsecurity enable-owasp-core-rules modsecurity-snippet", LACKS_GUARD),
+          configuration-snippet server-snippet stream-snippet ssl-passthrough proxy-ssl-secret proxy-ssl-verify", LACKS_GUARD),
         ("auth-tls-verify-depth auth-tls-error-page auth-tls-pass-certificate-to-upstream auth-always-set-cookie custom-headers
           custom-http-errors default-backend disable-proxy-intercept-errors from-to-www-redirect http2-push-preload
           limit-rate limit-rate-after proxy-cookie-domain proxy-cookie-path proxy-redirect-from proxy-redirect-to
@@ -97,7 +101,7 @@ pub(super) const NGINX: Spelling = Spelling {
           session-cookie-domain session-cookie-conditional-samesite-none upstream-hash-by upstream-hash-by-subset
           upstream-hash-by-subset-size ssl-ciphers ssl-prefer-server-ciphers enable-opentelemetry enable-opentracing
           opentelemetry-trust-incoming-span opentelemetry-operation-name opentracing-trust-incoming-span
-          modsecurity-transaction-id mirror-target mirror-host mirror-request-body fastcgi-index fastcgi-params-configmap
+          mirror-target mirror-host mirror-request-body fastcgi-index fastcgi-params-configmap
           use-port-in-redirects relative-redirects global-rate-limit global-rate-limit-window global-rate-limit-key
           global-rate-limit-ignored-cidrs", LACKS),
     ],

@@ -6,7 +6,7 @@ use towline_api::closest;
 
 use super::Settings;
 use super::bunkerweb::BUNKERWEB;
-use super::catalogue::{self, BASIC_AUTH_SECRET, PROFILE, SETTINGS, Stake};
+use super::catalogue::{self, BASIC_AUTH_SECRET, FIREWALL_RULES, PROFILE, SETTINGS, Stake};
 use super::nginx::NGINX;
 use super::spelling::{Meaning, OFF, Spelling};
 use crate::finding::{Finding, Reason};
@@ -20,8 +20,20 @@ const ALLOW_HTTP: &str = "kubernetes.io/ingress.allow-http";
 const ADDON_MARKS: [&str; 9] =
     ["addon", "nonce", "digest", "initial", "inputs", "owner", "prune", "recreate", "restart-on"];
 /// A name that is nowhere near a known one is taken to limit access if it has one of these.
-const GUARD_WORDS: [&str; 8] =
-    ["auth", "allowlist", "whitelist", "greylist", "denylist", "source-range", "mtls", "snippet"];
+const GUARD_WORDS: [&str; 12] = [
+    "firewall",
+    "waf",
+    "modsec",
+    "owasp",
+    "auth",
+    "allowlist",
+    "whitelist",
+    "greylist",
+    "denylist",
+    "source-range",
+    "mtls",
+    "snippet",
+];
 /// A name this few edits from a known one is a slip for it.
 const SLIP: usize = 2;
 
@@ -239,11 +251,18 @@ impl<'a> Typed<'a> {
         let stake = catalogue::find(name).map_or(Stake::Behaviour, |(_, stake)| stake);
         let invalid =
             |cause: &str| self.finding(Reason::InvalidSetting, stake, &format!(": {cause}"));
-        let value = match value.split_once('/') {
-            _ if name != BASIC_AUTH_SECRET => value,
-            None => format!("{namespace}/{value}"),
-            Some((its, _)) if its == namespace => value,
-            Some(_) => return Err(invalid("the Secret must be in the Ingress's own namespace")),
+        let in_namespace = |kind: &str, name: &str| match name.split_once('/') {
+            None => Ok(format!("{namespace}/{name}")),
+            Some((its, _)) if its == namespace => Ok(name.to_owned()),
+            Some(_) => Err(invalid(&format!("the {kind} must be in the Ingress's own namespace"))),
+        };
+        let value = match name {
+            BASIC_AUTH_SECRET => in_namespace("Secret", &value)?,
+            FIREWALL_RULES => {
+                let names = super::value::items(&value).map(|name| in_namespace("ConfigMap", name));
+                names.collect::<Result<Vec<_>, _>>()?.join(",")
+            }
+            _ => value,
         };
         catalogue::apply(&mut Settings::default(), name, &value)
             .map_err(|cause| invalid(&cause))?;

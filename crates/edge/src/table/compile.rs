@@ -1,13 +1,16 @@
 //! One Ingress as claims on hosts. It knows no other Ingress.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use jiff::Timestamp;
 use towline_kube::ObjectKey;
+use towline_waf::Firewall;
 
 use super::route::{Matcher, Route, Site};
 use crate::backend::Backend;
 use crate::finding::{Finding, Reason};
+use crate::firewall::{Shield, Wish};
 use crate::host::Host;
 use crate::limits::Scope;
 use crate::metrics::Tally;
@@ -38,11 +41,21 @@ pub(crate) struct Compiled {
     pub(crate) password_secrets: Vec<ObjectKey>,
 }
 
+impl Compiled {
+    pub(crate) fn firewalls(&self) -> BTreeMap<Host, Arc<Firewall>> {
+        let sites = self.claims.iter().map(|claim| &claim.site);
+        sites
+            .filter_map(|site| Some((site.host.clone(), site.shield.as_ref()?.firewall.clone())))
+            .collect()
+    }
+}
+
 /// What lies outside the Ingress.
 pub(crate) trait Surroundings {
     fn backend(&mut self, service: &ObjectKey, port: &Port) -> Arc<Backend>;
     /// An error completes a sentence that names the Secret.
     fn passwords(&self, secret: &ObjectKey) -> Result<Option<Arc<Passwords>>, String>;
+    fn shield(&mut self, wish: &Wish<'_>) -> (Option<Shield>, Option<Finding>);
 }
 
 pub(crate) struct Source<'a> {
@@ -53,6 +66,8 @@ pub(crate) struct Source<'a> {
     /// Whether it gives the defaults, and so may speak of any host.
     pub(crate) is_default: bool,
     pub(crate) tally: &'a Arc<Tally>,
+    /// What its hosts ran before.
+    pub(crate) firewalls: &'a BTreeMap<Host, Arc<Firewall>>,
 }
 
 struct Compiler<'a, S> {
@@ -155,6 +170,13 @@ impl<S: Surroundings> Compiler<'_, S> {
             self.find(Finding::new(Reason::BadSecret, cause).closing(true));
             None
         });
+        let (shield, finding) = self.around.shield(&Wish {
+            namespace: &key.namespace,
+            host: like,
+            settings: &settings.access.firewall,
+            last_good: self.source.firewalls.get(like),
+        });
+        self.made.findings.extend(finding);
         // Or a client could choose, by its Host header, who is asked about it.
         let asked =
             settings.access.external.url.as_ref().and_then(|url| url.as_str().split('/').nth(2));
@@ -178,6 +200,7 @@ impl<S: Surroundings> Compiler<'_, S> {
             settings,
             is_closed,
             passwords,
+            shield,
             tally: tally.clone(),
             rate_scope: Scope::of(&format!("{key} {}", like.as_str())),
             ban_scope: Scope::of(&format!("{} {}", key.namespace, like.as_str())),

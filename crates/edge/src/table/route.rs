@@ -8,6 +8,7 @@ use regex::bytes::Regex;
 use towline_kube::ObjectKey;
 
 use crate::backend::Backend;
+use crate::firewall::Shield;
 use crate::host::Host;
 use crate::limits::Scope;
 use crate::metrics::Tally;
@@ -22,6 +23,7 @@ pub(crate) struct Site {
     pub(crate) settings: Settings,
     pub(crate) is_closed: bool,
     pub(crate) passwords: Option<Arc<Passwords>>,
+    pub(crate) shield: Option<Shield>,
     pub(crate) tally: Arc<Tally>,
     /// What requests are counted under, and what a ban covers.
     pub(crate) rate_scope: Scope,

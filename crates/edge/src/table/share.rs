@@ -151,6 +151,7 @@ fn attach(entries: &mut [Entry], canary: &Arc<Route>) -> Result<(), String> {
             own.methods == other.methods,
             own.basic == other.basic,
             own.external == other.external,
+            own.firewall == other.firewall,
         ]
     });
     if canary.site.is_closed

@@ -14,6 +14,7 @@ use crate::options::PodOptions;
 const PART: Part = Part::Edge;
 const NETWORKING: &str = "networking.k8s.io";
 const DEFAULT_REPLICAS: u8 = 2;
+const RULES_FOLDER: &str = "/etc/towline/rules";
 pub(crate) const REDIS_KEY: &str = "url";
 
 fn roles(maker: &Maker<'_>, options: &EdgeOptions) -> impl Iterator<Item = Value> {
@@ -21,7 +22,7 @@ fn roles(maker: &Maker<'_>, options: &EdgeOptions) -> impl Iterator<Item = Value
         rule(NETWORKING, &["ingresses", "ingressclasses"], &["list", "watch"]),
         rule(NETWORKING, &["ingresses/status"], &["patch"]),
         rule("discovery.k8s.io", &["endpointslices"], &["list", "watch"]),
-        rule("", &["services"], &["list", "watch"]),
+        rule("", &["services", "configmaps"], &["list", "watch"]),
         // It writes the certificates that it gets by ACME.
         rule("", &["secrets"], &["list", "watch", "create", "update"]),
         rule("", &["events"], &["create", "patch"]),
@@ -83,6 +84,7 @@ fn workload(namespace: &Namespace, options: &EdgeOptions) -> Workload {
         ),
         variable("TOWLINE_PROXY_PROTOCOL", options.proxy_protocol.then_some(true)),
         variable("TOWLINE_ACCESS_LOG", options.access_log.then_some("-")),
+        variable("TOWLINE_RULES", options.rules.as_ref().map(|_| RULES_FOLDER)),
     ];
     let redis = options.redis_secret.as_ref();
     env.extend(redis.map(|secret| from_secret("TOWLINE_REDIS", secret.as_str(), REDIS_KEY, false)));
@@ -96,10 +98,12 @@ fn workload(namespace: &Namespace, options: &EdgeOptions) -> Workload {
             ],
             "readinessProbe": probe("/readyz", "metrics", 2, 3),
             "livenessProbe": probe("/livez", "metrics", 20, 6),
-            "resources": {"requests": {"cpu": "100m", "memory": "64Mi"}},
+            "resources": {"requests": {"cpu": "100m", "memory": if options.rules.is_some() { "128Mi" } else { "64Mi" }}},
         }),
         env,
-        volumes: Vec::new(),
+        volumes: Vec::from_iter(options.rules.as_ref().map(|_| {
+            (json!({"name": "rules", "configMap": {"name": PART.own("rules")}}), RULES_FOLDER)
+        })),
         annotations: json!({"prometheus.io/scrape": "true", "prometheus.io/port": "9090"}),
     }
 }
@@ -110,5 +114,8 @@ pub(crate) fn all(namespace: &Namespace, options: &EdgeOptions) -> Vec<Value> {
     let maker = Maker { part: PART, namespace, pod: &pod };
     let mut own = vec![maker.record(options)];
     own.extend(roles(&maker, options).chain([class(&maker, options), service(&maker, options)]));
+    own.extend(options.rules.as_ref().map(|rules| {
+        maker.object("v1", "ConfigMap", &PART.own("rules"), json!({"data": rules.0}))
+    }));
     maker.finish(own, workload(namespace, options))
 }

@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use towline_api::{Namespace, ObjectName};
-use towline_edge::{Checked, Selection, check_cluster, check_files};
+use towline_edge::{Checked, InstalledRules, Selection, check_cluster, check_files};
 use towline_kube::manifest;
 use towline_runtime::Failure;
 
@@ -42,6 +42,9 @@ pub(crate) struct Args {
     /// As for the edge
     #[arg(long)]
     allow_external_names: bool,
+    /// As for the edge
+    #[arg(long, value_name = "PATH", num_args = 1.., value_delimiter = ',')]
+    rules: Vec<PathBuf>,
     #[command(flatten)]
     format: Format,
 }
@@ -59,11 +62,15 @@ pub(super) async fn run(args: Args) -> Result<(), Failure> {
         },
         namespace.as_ref().map(Namespace::as_str),
     );
+    let rules = InstalledRules::of_flag(&args.rules)?;
     let mut checked = match args.files.is_empty() {
-        true => check_cluster(args.connection.client().await?, selection).await?,
-        false => {
-            check_files(&manifest::read(&args.files)?, namespace.unwrap_or("default"), selection)?
-        }
+        true => check_cluster(args.connection.client().await?, selection, rules).await?,
+        false => check_files(
+            &manifest::read(&args.files)?,
+            namespace.unwrap_or("default"),
+            selection,
+            rules,
+        )?,
     };
     checked.retain(|one| namespace.is_none_or(|namespace| namespace == &*one.namespace));
     if args.format.is_json() {

@@ -9,7 +9,7 @@ use std::path::PathBuf;
 use clap::builder::BoolishValueParser;
 use towline_api::{Namespace, ObjectName, Period, WebUrl};
 use towline_edge::{
-    AcmeOptions, Address, Networks, Options, Publish, RedisUrl, Selection, Traffic,
+    AcmeOptions, Address, InstalledRules, Networks, Options, Publish, RedisUrl, Selection, Traffic,
 };
 use towline_kube::{Client, ObjectKey, Source};
 use towline_runtime::{Failure, files};
@@ -27,6 +27,7 @@ Examples:
   towline edge --default-class --http :8080 --https :8443
   towline edge --publish-service towline/towline-edge --health-listen :9090 --access-log -
   towline edge --proxy-protocol --trusted-proxies 10.0.0.0/24
+  towline edge --rules /usr/share/modsecurity-crs/owasp-crs.load
   towline edge check -f k8s/";
 
 /// Run the edge, an ingress controller
@@ -115,6 +116,9 @@ struct Args {
     /// The wait after an order has failed; it doubles
     #[arg(long, env = "TOWLINE_ACME_RETRY", value_name = "DURATION", default_value = "5m")]
     acme_retry: Period,
+    /// SecLang files or folders, in order, such as the OWASP Core Rule Set's; the firewall is then on for every host
+    #[arg(long, env = "TOWLINE_RULES", value_name = "PATH", num_args = 1.., value_delimiter = ',')]
+    rules: Vec<PathBuf>,
     /// Add a line of JSON for each request to this file, or - for stdout
     #[arg(long, env = "TOWLINE_ACCESS_LOG", value_name = "FILE")]
     access_log: Option<PathBuf>,
@@ -207,7 +211,7 @@ impl Args {
         })
     }
 
-    fn options(&self, client: &Client) -> Result<Options, Failure> {
+    fn options(&self, client: &Client, rules: Option<InstalledRules>) -> Result<Options, Failure> {
         let addresses = Some(self.publish_address.clone())
             .filter(|all| !all.is_empty())
             .map(Publish::Addresses);
@@ -227,6 +231,7 @@ impl Args {
             default_certificate: self.default_certificate.clone(),
             traffic: self.traffic()?,
             acme: self.acme()?,
+            rules,
             access_log: self.access_log.clone(),
             drain_delay: self.drain_delay,
             drain_timeout: self.drain_timeout,
@@ -239,10 +244,11 @@ pub(crate) fn run(Command { other, args }: Command) -> Result<(), Failure> {
         return crate::on_one_thread(check::run(args));
     }
     server::run(&args.logging, tokio::runtime::Builder::new_current_thread(), async |stop| {
+        let rules = InstalledRules::of_flag(&args.rules)?;
         let client =
             Client::as_its_user(Source::find(args.kubeconfig.clone(), args.context.clone())?)
                 .await?;
-        let options = args.options(&client)?;
+        let options = args.options(&client, rules)?;
         towline_edge::run(client, options, stop).await
     })
 }

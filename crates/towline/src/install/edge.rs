@@ -1,11 +1,14 @@
 //! `towline install edge`
 
+use std::path::PathBuf;
+
 use clap::value_parser;
 use serde::Serialize;
 use towline_api::{LabelKey, Namespace, ObjectName, WebUrl};
 use towline_balancer::ClassName;
+use towline_edge::{InstalledRules, refused};
 use towline_install::Part;
-use towline_install::edge::{Installed, Wanted};
+use towline_install::edge::{Installed, RuleFiles, Wanted};
 use towline_runtime::Failure;
 
 use super::flags::{Common, as_map, pair};
@@ -16,6 +19,9 @@ const HELP: &str = "\
 Examples:
   # Behind a Service of type LoadBalancer, for every Ingress that names no other class
   towline install edge --image IMAGE --default-class
+
+  # With the web firewall on for every host
+  towline install edge --image IMAGE --rules coreruleset/
 
   # At a fixed address of towline's balancer
   towline install edge --image IMAGE --service-annotation towline.dev/addresses=192.168.1.240
@@ -56,6 +62,12 @@ pub(crate) struct Args {
     /// Log every request, on the pods' stdout
     #[arg(long)]
     access_log: bool,
+    /// SecLang files or folders, in order, such as the OWASP Core Rule Set's; the firewall is then on for every host
+    #[arg(long = "rules", value_name = "PATH", num_args = 1.., value_delimiter = ',')]
+    #[serde(skip)]
+    rule_paths: Vec<PathBuf>,
+    #[arg(skip)]
+    rules: Option<RuleFiles>,
     /// A Secret whose key "url" leads to the Redis or Valkey in which replicas share their limits
     #[arg(long, value_name = "NAME")]
     redis_secret: Option<ObjectName>,
@@ -88,7 +100,7 @@ fn two_ports(text: &str) -> Result<[u16; 2], &'static str> {
         .ok_or("give two different ports, as in 30080,30443")
 }
 
-pub(super) async fn install(args: Args) -> Result<(), Failure> {
+pub(super) async fn install(mut args: Args) -> Result<(), Failure> {
     for (flag, values) in [
         ("default-certificate", args.default_certificate.as_slice()),
         ("acme-email", args.acme_email.as_slice()),
@@ -96,6 +108,11 @@ pub(super) async fn install(args: Args) -> Result<(), Failure> {
         ("publish-address", args.publish_address.as_deref().unwrap_or_default()),
     ] {
         variables::check_flag(Part::Edge, flag, values)?;
+    }
+    if let Some(installed) = InstalledRules::of_flag(&args.rule_paths)? {
+        args.rules = Some(RuleFiles::new(
+            installed.sources.bundle().map_err(|problems| refused(&problems))?,
+        )?);
     }
     let common = &args.common;
     let wanted = Wanted { changes: common.changes(Part::Edge, &args)?, adopt: common.adopt };

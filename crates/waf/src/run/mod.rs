@@ -232,6 +232,11 @@ impl Inspection {
         self.state.budget.used
     }
 
+    /// What has been found so far.
+    pub fn report(&self) -> &Report {
+        &self.state.report
+    }
+
     /// Runs phase 5.
     pub fn finish(mut self) -> Report {
         self.state.run(&self.firewall, Phase::Logging);

@@ -21,12 +21,12 @@ const MAX_NAME_BYTES: usize = 8 << 20;
 pub struct Request<'a> {
     pub method: &'a str,
     /// The path and the query.
+    pub raw_target: &'a str,
+    /// The same as the backend gets it, which may be without its dot segments.
     pub target: &'a str,
     /// Such as `HTTP/1.1`.
     pub protocol: &'a str,
     pub headers: &'a HeaderMap,
-    /// It stands in for a `Host` header, which HTTP/2 does not have.
-    pub authority: Option<&'a [u8]>,
     pub client: IpAddr,
     pub id: &'a [u8],
 }
@@ -166,10 +166,10 @@ impl Values {
         self.set(Scalar::Protocol, request.protocol.as_bytes(), false);
         self.set(
             Scalar::Line,
-            [request.method, request.target, request.protocol].join(" ").as_bytes(),
+            [request.method, request.raw_target, request.protocol].join(" ").as_bytes(),
             is_secret,
         );
-        self.set(Scalar::RawUri, request.target.as_bytes(), is_secret);
+        self.set(Scalar::RawUri, request.raw_target.as_bytes(), is_secret);
         self.set(Scalar::Uri, &decoded(request.target.as_bytes()), is_secret);
         self.set(Scalar::Filename, &filename, false);
         if path.len() < request.target.len() {
@@ -185,11 +185,8 @@ impl Values {
 
     fn read_headers(&mut self, request: &Request<'_>) {
         let host = request.headers.get(header::HOST).map(HeaderValue::as_bytes);
-        self.lists[List::Headers as usize].reserve(request.headers.len() + 1);
-        if let (None, Some(authority)) = (host, request.authority) {
-            self.push(List::Headers, b"host", authority);
-        }
-        if let Some(host) = host.or(request.authority) {
+        self.lists[List::Headers as usize].reserve(request.headers.len());
+        if let Some(host) = host {
             let port =
                 host.iter().rposition(|byte| *byte == b':').filter(|_| !host.ends_with(b"]"));
             self.set(Scalar::ServerName, &host[..port.unwrap_or(host.len())], false);

@@ -1,0 +1,106 @@
+//! A namespace's own rules, from a ConfigMap or an annotation. They read no file.
+
+use std::sync::{Arc, OnceLock};
+
+use towline_kube::ObjectKey;
+use towline_waf::{Problems, Rules, Scope, Sources};
+
+use crate::host::Host;
+use crate::objects::ConfigMap;
+use crate::settings::Snippet;
+
+/// Where ingress-nginx has CRS, and the settings that towline has built in.
+const NGINX_CRS: &str = "/etc/nginx/owasp-modsecurity-crs/nginx-modsecurity.conf";
+const NGINX_SETTINGS: &str = "/etc/nginx/modsecurity/modsecurity.conf";
+
+/// What runs before the installed rules, and what after them.
+pub(super) type Parts = Result<[Arc<Rules>; 2], Problems>;
+
+fn compile([before, after]: &[Sources; 2]) -> Parts {
+    Ok([
+        Rules::compile(before, Scope::Custom)?.into(),
+        Rules::compile(after, Scope::Custom)?.into(),
+    ])
+}
+
+pub(super) struct RuleMap {
+    pub(super) object: ConfigMap,
+    parts: OnceLock<Parts>,
+}
+
+impl RuleMap {
+    /// None if it cannot hold rules, and so need not be kept.
+    pub(super) fn new(object: ConfigMap) -> Option<Self> {
+        let map = Self { object, parts: OnceLock::new() };
+        (map.is_marked() || map.object.keys().iter().any(|key| key.ends_with(".conf")))
+            .then_some(map)
+    }
+
+    /// As BunkerWeb's are, which no Ingress names.
+    pub(super) fn is_marked(&self) -> bool {
+        ["modsec", "modsec-crs"].contains(&self.object.metadata.annotations.kind.trim())
+    }
+
+    pub(super) fn is_marked_for(&self, host: &Host) -> bool {
+        let mut sites = self
+            .object
+            .metadata
+            .annotations
+            .site
+            .split([' ', ','])
+            .filter(|site| !site.is_empty())
+            .peekable();
+        self.is_marked()
+            && (sites.peek().is_none()
+                || sites.any(|site| site.eq_ignore_ascii_case(host.as_str())))
+    }
+
+    pub(super) fn parts(&self, key: &ObjectKey) -> Parts {
+        let compiled = self.parts.get_or_init(|| {
+            let (object, mut sources) = (&self.object, <[Sources; 2]>::default());
+            let is_rules = |name: &&str| {
+                name.ends_with(".conf") || self.is_marked() && !name.ends_with(".data")
+            };
+            let mut names = Vec::from_iter(object.keys().into_iter().filter(is_rules));
+            names.sort_by_key(|name| name.to_ascii_lowercase());
+            for name in names {
+                let is_after = object.metadata.annotations.kind.trim() == "modsec"
+                    || name.ends_with("after.conf");
+                let place = format!("ConfigMap {}, {name}", key.name);
+                // What is not text is refused as an unknown directive.
+                let text = object.text(name).unwrap_or_else(|| char::REPLACEMENT_CHARACTER.into());
+                sources[usize::from(is_after)].add(&place, &text, &|name| object.text(name));
+            }
+            compile(&sources)
+        });
+        compiled.clone()
+    }
+}
+
+fn includes(line: &str, path: &str) -> bool {
+    matches!(line.split_whitespace().collect::<Vec<_>>()[..],
+        [word, named] if word.eq_ignore_ascii_case("Include") && named.trim_matches('"') == path)
+}
+
+impl Snippet {
+    pub(super) fn asks_for_crs(&self) -> bool {
+        self.0.lines().any(|line| includes(line, NGINX_CRS))
+    }
+
+    pub(super) fn parts(&self) -> Parts {
+        // Each has all the line ends, so that the lines keep their numbers.
+        let (mut texts, mut is_after) = ([String::new(), String::new()], false);
+        for line in self.0.lines() {
+            is_after |= includes(line, NGINX_CRS);
+            if !includes(line, NGINX_CRS) && !includes(line, NGINX_SETTINGS) {
+                texts[usize::from(is_after)] += line;
+            }
+            texts.iter_mut().for_each(|text| text.push('\n'));
+        }
+        compile(&texts.map(|text| {
+            let mut sources = Sources::default();
+            sources.add("the snippet", &text, &|_| None);
+            sources
+        }))
+    }
+}

@@ -1,0 +1,75 @@
+//! The rules of `--rules`, which are read again when their files change.
+
+use std::convert::Infallible;
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokio::task::spawn_blocking;
+use tokio::time::sleep;
+use towline_runtime::Failure;
+use towline_waf::{Firewall, Layers, Problems, Rules, Scope, Sources};
+
+const INTERVAL: Duration = Duration::from_secs(1);
+
+pub struct InstalledRules {
+    paths: Vec<PathBuf>,
+    pub sources: Sources,
+    pub(crate) rules: Arc<Rules>,
+    /// With no other rules.
+    pub firewall: Arc<Firewall>,
+}
+
+/// Problems of a rule set, as a command's failure.
+pub fn refused(problems: &Problems) -> Failure {
+    let excerpt = problems.0.iter().map(ToString::to_string).collect();
+    Failure { excerpt, ..Failure::input("the rules cannot be loaded") }
+}
+
+impl InstalledRules {
+    fn compile(paths: Vec<PathBuf>, sources: Sources) -> Result<Self, Problems> {
+        let rules = Arc::new(Rules::compile(&sources, Scope::Installed)?);
+        let firewall =
+            Firewall::new(Layers { installed: Some(rules.clone()), ..Layers::default() })?;
+        Ok(Self { paths, sources, rules, firewall: Arc::new(firewall) })
+    }
+
+    pub fn load(paths: &[PathBuf]) -> Result<Self, Problems> {
+        Self::compile(paths.to_vec(), Sources::read(paths))
+    }
+
+    /// None if there are no paths.
+    pub fn of_flag(paths: &[PathBuf]) -> Result<Option<Self>, Failure> {
+        let loaded = (!paths.is_empty()).then(|| Self::load(paths)).transpose();
+        loaded.map_err(|problems| refused(&problems))
+    }
+
+    pub(crate) fn announce(&self) {
+        let (all, active) = (self.firewall.rules(), self.firewall.active_rules());
+        tracing::info!("the firewall has {all} rules, of which {active} are active");
+    }
+
+    /// Reports each new set, or why it is refused.
+    pub(crate) async fn follow(
+        self,
+        mut report: impl FnMut(Result<Arc<Rules>, Problems>),
+    ) -> Infallible {
+        let (paths, mut seen, mut is_new) = (self.paths, self.sources, false);
+        drop((self.rules, self.firewall));
+        loop {
+            sleep(INTERVAL).await;
+            if seen.has_changed() {
+                let paths = paths.clone();
+                if let Ok(sources) = spawn_blocking(move || Sources::read(&paths)).await {
+                    (seen, is_new) = (sources, true);
+                }
+            // Only files that have stood still for a round: a folder that is being copied is half a set.
+            } else if std::mem::take(&mut is_new) {
+                let (paths, sources) = (paths.clone(), seen.clone());
+                if let Ok(loaded) = spawn_blocking(move || Self::compile(paths, sources)).await {
+                    report(loaded.inspect(Self::announce).map(|loaded| loaded.rules));
+                }
+            }
+        }
+    }
+}

@@ -1,0 +1,187 @@
+//! Which rules each host runs. Hosts that run the same share one firewall.
+
+mod custom;
+mod installed;
+#[cfg(test)]
+mod tests;
+
+use std::collections::{BTreeMap, HashMap};
+use std::sync::Arc;
+
+use towline_kube::ObjectKey;
+use towline_waf::{Firewall, Layers, Mode, Rules};
+
+use self::custom::RuleMap;
+pub use self::installed::{InstalledRules, refused};
+use crate::finding::{Finding, Reason};
+use crate::host::Host;
+use crate::objects::ConfigMap;
+use crate::settings::{self, Snippet};
+
+const NONE_INSTALLED: &str = "the firewall needs the OWASP Core Rule Set, and this edge has no rules: \
+    unpack a release of it, copy crs-setup.conf.example to crs-setup.conf, and run \
+    towline install edge --rules FOLDER (or start towline edge with --rules FOLDER)";
+
+/// A firewall, as one host uses it.
+#[derive(Clone)]
+pub(crate) struct Shield {
+    pub(crate) firewall: Arc<Firewall>,
+    pub(crate) mode: Mode,
+}
+
+impl PartialEq for Shield {
+    fn eq(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.firewall, &other.firewall) && self.mode == other.mode
+    }
+}
+
+/// What a host asks for.
+pub(crate) struct Wish<'a> {
+    pub(crate) namespace: &'a Arc<str>,
+    pub(crate) host: &'a Host,
+    pub(crate) settings: &'a settings::Firewall,
+    /// What it ran before.
+    pub(crate) last_good: Option<&'a Arc<Firewall>>,
+}
+
+#[derive(Clone, PartialEq, Eq, Hash)]
+struct Recipe {
+    uses_installed: bool,
+    config_maps: Vec<ObjectKey>,
+    snippets: Vec<Snippet>,
+    /// With snippets, so that no two namespaces share what their rules store.
+    namespace: Option<Arc<str>>,
+}
+
+#[derive(Default)]
+pub(crate) struct Firewalls {
+    installed: Option<Arc<Rules>>,
+    /// Its marked ConfigMaps are for every namespace.
+    settings_namespace: Option<Arc<str>>,
+    maps: BTreeMap<ObjectKey, RuleMap>,
+    built: HashMap<Recipe, Result<Arc<Firewall>, String>>,
+}
+
+impl Firewalls {
+    pub(crate) fn new(settings_namespace: Option<&str>) -> Self {
+        Self { settings_namespace: settings_namespace.map(Arc::from), ..Self::default() }
+    }
+
+    pub(crate) fn install(&mut self, rules: Arc<Rules>) {
+        self.installed = Some(rules);
+        self.built.retain(|recipe, _| !recipe.uses_installed);
+    }
+
+    /// Whether a firewall may be another for it.
+    pub(crate) fn set_map(&mut self, key: ObjectKey, object: Option<ConfigMap>) -> bool {
+        let map = object.and_then(RuleMap::new);
+        if map.as_ref().map(|map| &map.object) == self.maps.get(&key).map(|map| &map.object) {
+            return false;
+        }
+        self.built.retain(|recipe, _| !recipe.config_maps.contains(&key));
+        match map {
+            Some(map) => self.maps.insert(key, map),
+            None => self.maps.remove(&key),
+        };
+        true
+    }
+
+    /// Forgets those that no host runs.
+    pub(crate) fn sweep(&mut self) {
+        self.built.retain(|_, built| {
+            built.as_ref().is_ok_and(|firewall| Arc::strong_count(firewall) > 1)
+        });
+    }
+
+    fn config_maps(&self, wish: &Wish<'_>) -> Vec<ObjectKey> {
+        let mut all = Vec::new();
+        for namespace in self
+            .settings_namespace
+            .iter()
+            .filter(|its| *its != wish.namespace)
+            .chain([wish.namespace])
+        {
+            let maps = self
+                .maps
+                .range(ObjectKey::new(namespace, "")..)
+                .take_while(|(key, _)| key.namespace == *namespace);
+            all.extend(
+                maps.filter(|(_, map)| map.is_marked_for(wish.host)).map(|(key, _)| key.clone()),
+            );
+        }
+        all.retain(|key| !wish.settings.config_maps.contains(key));
+        all.extend_from_slice(&wish.settings.config_maps);
+        all
+    }
+
+    fn build(&self, recipe: &Recipe, is_partial: bool) -> Result<Arc<Firewall>, String> {
+        let mut parts = Vec::new();
+        for key in &recipe.config_maps {
+            match self.maps.get(key) {
+                Some(map) => parts.push(map.parts(key)),
+                None if is_partial => {}
+                None => {
+                    return Err(format!(
+                        "the ConfigMap {key} does not exist, or has no key that ends in .conf"
+                    ));
+                }
+            }
+        }
+        let mut layers = Layers {
+            installed: self.installed.clone().filter(|_| recipe.uses_installed),
+            ..Layers::default()
+        };
+        for part in parts.into_iter().chain(recipe.snippets.iter().map(Snippet::parts)) {
+            let [before, after] = part.map_err(|problems| problems.brief())?;
+            layers.before.push(before);
+            layers.after.push(after);
+        }
+        Firewall::new(layers).map(Arc::new).map_err(|problems| problems.brief())
+    }
+
+    /// A ConfigMap that is missing is taken to be sound if `is_partial`.
+    pub(crate) fn shield(
+        &mut self,
+        wish: &Wish<'_>,
+        is_partial: bool,
+    ) -> (Option<Shield>, Option<Finding>) {
+        let settings = wish.settings;
+        if settings.is_on == Some(false) || settings.mode == Some(Mode::Off) {
+            return (None, None);
+        }
+        let (config_maps, snippets) = (self.config_maps(wish), settings.snippets.clone());
+        let has_own = !config_maps.is_empty() || !snippets.is_empty();
+        let is_asked = snippets.iter().any(Snippet::asks_for_crs)
+            || settings.uses_installed.unwrap_or(settings.is_on.is_some() && !has_own);
+        if is_asked && self.installed.is_none() {
+            return (None, Some(Finding::new(Reason::MissingRules, NONE_INSTALLED).closing(true)));
+        }
+        let uses_installed =
+            is_asked || self.installed.is_some() && settings.uses_installed.is_none();
+        if !uses_installed && !has_own && settings.is_on.is_none() {
+            return (None, None);
+        }
+        let namespace = (!snippets.is_empty()).then(|| wish.namespace.clone());
+        let recipe = Recipe { uses_installed, config_maps, snippets, namespace };
+        let built =
+            self.built.get(&recipe).cloned().unwrap_or_else(|| self.build(&recipe, is_partial));
+        self.built.insert(recipe, built.clone());
+        let (firewall, finding) = match (built, wish.last_good) {
+            (Ok(firewall), _) => (firewall, None),
+            (Err(cause), Some(last)) => {
+                let text = format!(
+                    "{cause}; the last good rules stay in use, but an edge that starts now closes the route"
+                );
+                (last.clone(), Some(Finding::new(Reason::BadRules, text)))
+            }
+            (Err(cause), None) => {
+                return (None, Some(Finding::new(Reason::BadRules, cause).closing(true)));
+            }
+        };
+        (
+            Some(Shield { mode: settings.mode.unwrap_or(firewall.mode()), firewall })
+                .filter(|it| it.mode != Mode::Off),
+            finding,
+        )
+    }
+}

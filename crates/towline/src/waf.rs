@@ -1,0 +1,196 @@
+//! `towline waf`
+
+use std::io::Read;
+use std::net::IpAddr;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use serde::Serialize;
+use towline_edge::{InstalledRules, refused, resolved_target};
+use towline_runtime::Failure;
+use towline_waf::{Cause, Firewall, Mode, Problem, Report, Sample};
+
+use crate::output::{self, Format};
+
+const MAX_REQUEST_MIB: u64 = 129;
+
+const HELP: &str = "\
+Examples:
+  towline waf check --rules coreruleset/
+  towline waf check --rules exclusions.conf coreruleset/ request.http
+  printf 'GET /search?q=1%%27+or+1=1-- HTTP/1.1\\nHost: shop.example.com\\n' | towline waf check --rules coreruleset/ -
+
+It exits with 1 if the request would be blocked, and with 2 if the rules cannot be loaded.";
+
+/// Check the rules of the edge's web firewall
+#[derive(clap::Subcommand)]
+#[command(after_help = HELP)]
+pub(crate) enum Command {
+    Check(Args),
+}
+
+/// Lint a rule set; with a request, show what matches and how to let it through
+#[derive(clap::Args)]
+#[command(after_help = HELP)]
+pub(crate) struct Args {
+    /// SecLang files or folders, in order
+    #[arg(long, value_name = "PATH", num_args = 1.., value_delimiter = ',', required = true)]
+    rules: Vec<PathBuf>,
+    /// A request as HTTP/1 writes it, or - for stdin
+    #[arg(value_name = "REQUEST_FILE")]
+    request: Option<PathBuf>,
+    /// The address that the request comes from [default: 192.0.2.1]
+    #[arg(long, value_name = "ADDRESS")]
+    client: Option<IpAddr>,
+    #[command(flatten)]
+    format: Format,
+}
+
+#[derive(Default, Serialize)]
+#[serde(rename_all = "camelCase")]
+struct Checked<'a> {
+    problems: &'a [Problem],
+    notes: &'a [Problem],
+    rules: usize,
+    active_rules: usize,
+    mode: Option<Mode>,
+    request: Option<Report>,
+    exclusion: Option<String>,
+}
+
+fn read(path: &Path) -> Result<Vec<u8>, Failure> {
+    let (most, mut bytes) = (MAX_REQUEST_MIB << 20, Vec::new());
+    let count = match path == "-" {
+        true => std::io::stdin().take(most + 1).read_to_end(&mut bytes),
+        false => {
+            std::fs::File::open(path).and_then(|file| file.take(most + 1).read_to_end(&mut bytes))
+        }
+    };
+    match count
+        .map_err(|error| Failure::input(format!("cannot read {}: {error}", path.display())))?
+        as u64
+        > most
+    {
+        true => {
+            Err(Failure::input(format!("{} is larger than {MAX_REQUEST_MIB} MiB", path.display())))
+        }
+        false => Ok(bytes),
+    }
+}
+
+impl Args {
+    /// `--rules` takes all the paths that follow it, so the last of them may be the request.
+    fn take_request(&mut self) -> Result<Option<Sample>, Failure> {
+        let is_request = |path: &mut PathBuf| {
+            *path == *"-"
+                || *path == *"/dev/stdin"
+                || path.is_file() && read(path).is_ok_and(|bytes| Sample::is_likely(&bytes))
+        };
+        let has_more = self.rules.len() > 1;
+        let Some(path) =
+            self.request.take().or_else(|| self.rules.pop_if(|last| has_more && is_request(last)))
+        else {
+            return Ok(None);
+        };
+        let name = if path == *"-" { "the standard input".into() } else { path.to_string_lossy() };
+        let mut sample = Sample::parse(&name, &read(&path)?).map_err(Failure::input)?;
+        sample.client = self.client.unwrap_or(sample.client);
+        sample.resolved_target = resolved_target(&sample.target).unwrap_or_else(|cause| {
+            output::warning(format_args!("the edge answers 400 before any rule runs: {cause}"));
+            None
+        });
+        Ok(Some(sample))
+    }
+}
+
+fn verdict(report: &Report) -> String {
+    let Some(refusal) = &report.refusal else {
+        return format!("The request passes, with score {}.", report.score);
+    };
+    let by = match refusal.by {
+        Cause::Rule(id) => format!("by rule {id}"),
+        Cause::Size => "for its size".to_owned(),
+        Cause::Budget => "for the work that it takes".to_owned(),
+    };
+    let verb =
+        if report.is_blocked { "is blocked" } else { "is only detected, and would be blocked" };
+    format!(
+        "The request {verb} {by}, with status {} and score {}.",
+        refusal.status.as_u16(),
+        report.score
+    )
+}
+
+fn show(report: &Report, exclusion: Option<&str>) -> Result<(), Failure> {
+    let mut lines = Vec::new();
+    for found in &report.matches {
+        lines.extend([found.to_string(), format!("  at {}", found.place)]);
+        lines
+            .extend(found.variables.iter().map(|seen| format!("  {} = {}", seen.name, seen.value)));
+        lines.extend(Some(format!("  {}", found.data)).filter(|_| !found.data.is_empty()));
+    }
+    lines.extend(report.notes.iter().map(|note| format!("note: {note}")));
+    lines.push(verdict(report));
+    if let Some(exclusion) = exclusion {
+        lines.extend(
+            ["", "If it is harmless, this lets it through. Load it before the other rules:", ""]
+                .map(str::to_owned),
+        );
+        lines.extend(exclusion.lines().map(str::to_owned));
+    }
+    output::lines(lines.into_iter())
+}
+
+fn check(
+    firewall: &Arc<Firewall>,
+    sample: Option<&Sample>,
+    format: &Format,
+) -> Result<(), Failure> {
+    let checked = Checked {
+        problems: &[],
+        notes: firewall.notes(),
+        rules: firewall.rules(),
+        active_rules: firewall.active_rules(),
+        mode: Some(firewall.mode()),
+        request: sample.map(|sample| sample.inspect(firewall)),
+        exclusion: sample.and_then(|sample| sample.exclusion(firewall)),
+    };
+    if format.is_json() {
+        output::json(&checked)?;
+    } else if let Some(report) = &checked.request {
+        show(report, checked.exclusion.as_deref())?;
+    } else {
+        checked.notes.iter().for_each(output::warning);
+        output::result(&format!(
+            "The rules load: {} in all, of which {} are active.\n",
+            checked.rules, checked.active_rules
+        ))?;
+    }
+    match firewall.mode() {
+        Mode::Block => {}
+        Mode::Detect => output::warning(
+            "SecRuleEngine is DetectionOnly, so the edge blocks only on hosts that ask it to",
+        ),
+        Mode::Off => output::warning(
+            "SecRuleEngine is Off, so the edge runs these rules only on hosts that ask it to",
+        ),
+    }
+    if checked.request.is_some_and(|report| report.is_blocked) {
+        Err(Failure::failed(""))
+    } else {
+        Ok(())
+    }
+}
+
+pub(crate) fn run(Command::Check(mut args): Command) -> Result<(), Failure> {
+    let sample = args.take_request()?;
+    match InstalledRules::load(&args.rules) {
+        Ok(installed) => check(&installed.firewall, sample.as_ref(), &args.format),
+        Err(problems) => {
+            if args.format.is_json() {
+                output::json(&Checked { problems: &problems.0, ..Checked::default() })?;
+            }
+            Err(refused(&problems))
+        }
+    }
+}
