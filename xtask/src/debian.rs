@@ -18,6 +18,8 @@ pub(crate) const TESTS: &[&str] = &[
     "apache2-utils",
     "chromium",
     "curl",
+    "libnginx-mod-http-modsecurity",
+    "modsecurity-crs",
     "openssl",
     "pebble",
     "python3-venv",
@@ -27,7 +29,8 @@ pub(crate) const TESTS: &[&str] = &[
 ];
 pub(crate) const LINTS: &[&str] = &["python3-venv", "shellcheck"];
 pub(crate) const BENCHMARKS: &[&str] = &["nginx", "openssh-client", "openssh-server", "wrk"];
-pub(crate) const EDGE_BENCHMARK: &[&str] = &["curl", "haproxy", "iproute2"];
+pub(crate) const EDGE_BENCHMARK: &[&str] =
+    &["curl", "haproxy", "iproute2", "libnginx-mod-http-modsecurity", "modsecurity-crs"];
 
 /// Node.js from elsewhere brings its own npm, which Debian's would conflict with.
 pub(crate) fn install_npm() -> Result<()> {

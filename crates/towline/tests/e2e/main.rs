@@ -183,6 +183,7 @@ fn main() -> ExitCode {
         edge::input::TESTS,
         edge::abuse::TESTS,
         edge::check::TESTS,
+        edge::firewall::comparison::TESTS,
         doctor::TESTS,
         page::TESTS,
         wait::causes::TESTS,

@@ -6,6 +6,7 @@ pub(crate) mod certificates;
 pub(crate) mod check;
 pub(crate) mod churn;
 pub(crate) mod echo;
+pub(crate) mod firewall;
 pub(crate) mod input;
 pub(crate) mod protocols;
 pub(crate) mod settings;

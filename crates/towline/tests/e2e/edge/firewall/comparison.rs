@@ -1,0 +1,156 @@
+//! The same requests to the edge and to nginx with libmodsecurity, under the same rules.
+
+use std::collections::{BTreeSet, HashMap};
+use std::io::{Read, Write};
+use std::net::TcpStream;
+use std::time::Duration;
+
+use anyhow::{Context, Result, ensure};
+use serde_json::Value;
+use towline_testkit::{Crs, Island, ModSecurity, Nginx, eventually, free_port, scratch};
+
+use super::traffic::{HOST, PAGES, Traffic};
+use crate::World;
+use crate::edge::{Stand, rules};
+
+suite! {
+    Root: [it_agrees_with_libmodsecurity_at_paranoia_level_1, it_agrees_with_libmodsecurity_at_paranoia_level_2],
+}
+
+const REQUESTS: usize = 10_000;
+const FAMILIES: [u64; 20] = [
+    911, 913, 920, 921, 922, 930, 931, 932, 933, 934, 941, 942, 943, 944, 949, 950, 951, 952, 953,
+    954,
+];
+
+#[derive(Debug, Default, PartialEq)]
+struct Outcome {
+    /// The status that the firewall has refused it with.
+    refusal: Option<u64>,
+    rules: BTreeSet<u64>,
+}
+
+fn number_after(text: &str, label: &str) -> Option<u64> {
+    text.split_once(label)?.1.split(|letter: char| !letter.is_ascii_digit()).next()?.parse().ok()
+}
+
+fn of_reference(lines: &[String]) -> Outcome {
+    Outcome {
+        refusal: lines.iter().find_map(|line| number_after(line, "Access denied with code ")),
+        rules: lines.iter().filter_map(|line| number_after(line, "] [id \"")).collect(),
+    }
+}
+
+fn of_edge(report: &Value) -> Outcome {
+    let matches = report["matches"].as_array().into_iter().flatten();
+    Outcome {
+        refusal: report["refusal"]["status"].as_u64(),
+        rules: matches.filter_map(|found| found["rule"].as_u64()).collect(),
+    }
+}
+
+/// The status, unless the connection is cut before it.
+fn send(port: u16, request: &str) -> Result<Option<u64>> {
+    let (mut stream, mut response) = (TcpStream::connect(("127.0.0.1", port))?, Vec::new());
+    stream.set_read_timeout(Some(Duration::from_secs(100)))?;
+    stream.write_all(request.as_bytes())?;
+    match stream.read_to_end(&mut response) {
+        Err(error) if error.kind() != std::io::ErrorKind::ConnectionReset => Err(error.into()),
+        _ => Ok(number_after(&String::from_utf8_lossy(&response), "HTTP/1.1 ")),
+    }
+}
+
+fn backend() -> Result<(Nginx, u16)> {
+    let page = |(number, text)| format!("location = /page/{number} {{ return 200 '{text}'; }}");
+    let (port, pages) = (free_port()?, String::from_iter(PAGES.iter().enumerate().map(page)));
+    let server = format!(
+        "server {{ listen {}:{port}; default_type text/html; {pages} location / {{ return 200 ok; }} }}",
+        Island::NODE_IP
+    );
+    Ok((Nginx::start("127.0.0.1", free_port()?, "", &server, "")?, port))
+}
+
+fn compare(stand: &Stand<'_>, paranoia: u8) -> Result<()> {
+    let (crs, (_backend, port), dir) =
+        (Crs::new(paranoia, true)?, backend()?, scratch("comparison")?);
+    let log = dir.path().join("access.log");
+    let edge = stand.edge(&[
+        "--rules",
+        &crs.path().to_string_lossy(),
+        "--access-log",
+        &log.to_string_lossy(),
+    ])?;
+    let reference = ModSecurity::start(&crs.path(), &format!("{}:{port}", Island::NODE_IP), true)?;
+    stand.service("web", &[port])?;
+    let mut all_hosts = rules(&["any Prefix / web"]);
+    all_hosts["rules"][0]["host"].take();
+    stand.apply(&[stand.object("shop", &[], all_hosts)])?;
+    edge.until(&format!("http://{HOST}/"), &[], "200")?;
+
+    let mut traffic = Traffic::new(paranoia.into());
+    let requests = Vec::from_iter((0..REQUESTS).map(|id| traffic.next(id)));
+    let send_all = |port| {
+        requests
+            .iter()
+            .map(|request| send(port, request).context(request.clone()))
+            .collect::<Result<Vec<_>>>()
+    };
+    let (statuses, theirs) = std::thread::scope(|scope| {
+        let theirs = scope.spawn(|| send_all(reference.port));
+        (send_all(edge.http), theirs.join().unwrap())
+    });
+    let (statuses, _) = (statuses?, theirs?);
+    let [own, theirs] = eventually("both have logged every request", || {
+        let (text, mut own) = (std::fs::read_to_string(&log)?, HashMap::new());
+        for line in text.lines() {
+            let line: Value = serde_json::from_str(line)?;
+            own.extend(
+                line["requestId"].as_str().map(|id| (id.to_owned(), of_edge(&line["firewall"]))),
+            );
+        }
+        let theirs = HashMap::from_iter(
+            reference.logged()?.into_iter().map(|(id, lines)| (id, of_reference(&lines))),
+        );
+        let missing = (0..REQUESTS)
+            .find(|id| [&own, &theirs].iter().any(|all| !all.contains_key(&format!("r{id}"))));
+        ensure!(missing.is_none(), "no firewall saw {:?}", missing.map(|id| &requests[id]));
+        Ok([own, theirs])
+    })?;
+
+    let (mut differences, mut verdicts, mut blocked, mut seen) =
+        (Vec::new(), 0, 0, BTreeSet::new());
+    for (id, request) in requests.iter().enumerate() {
+        let [own, theirs] = [&own, &theirs].map(|all| &all[&format!("r{id}")]);
+        assert_eq!(statuses[id], own.refusal.or(Some(200)), "{request}");
+        seen.extend(own.rules.intersection(&theirs.rules).copied());
+        blocked += usize::from(own.refusal.is_some());
+        verdicts += usize::from(own.refusal != theirs.refusal);
+        if own != theirs {
+            let [more, fewer] =
+                [(own, theirs), (theirs, own)].map(|(one, other)| &one.rules - &other.rules);
+            differences
+                .push(format!("only towline {more:?}, only libmodsecurity {fewer:?}: {request:?}"));
+        }
+    }
+    let (count, differences) = (differences.len(), differences.join("\n"));
+    let summary = format!(
+        "paranoia level {paranoia}: of {REQUESTS} requests {blocked} are blocked, by {} rules; {count} differ, {verdicts} in their verdict",
+        seen.len()
+    );
+    eprintln!("{differences}\n{summary}");
+    assert!(count * 1000 <= REQUESTS, "{summary}");
+    assert!((REQUESTS / 4..REQUESTS * 3 / 4).contains(&blocked), "{summary}");
+    let unseen = Vec::from_iter(
+        FAMILIES.iter().filter(|family| !seen.iter().any(|id| id / 1000 == **family)),
+    );
+    assert!(unseen.is_empty(), "no rule of {unseen:?} has matched");
+    Ok(())
+}
+
+fn it_agrees_with_libmodsecurity_at_paranoia_level_1(world: &World) -> Result<()> {
+    Stand::shared(world, |stand| compare(stand, 1))
+}
+
+fn it_agrees_with_libmodsecurity_at_paranoia_level_2(world: &World) -> Result<()> {
+    Stand::shared(world, |stand| compare(stand, 2))
+}

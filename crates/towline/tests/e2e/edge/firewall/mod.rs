@@ -1,0 +1,4 @@
+//! The web firewall.
+
+pub(crate) mod comparison;
+mod traffic;
