@@ -90,7 +90,7 @@ impl ModSecurity {
         let log = String::from_utf8_lossy(&fs::read(self.dir.path().join("log"))?).into_owned();
         let mut by_connection = std::collections::HashMap::<_, Vec<_>>::new();
         for (number, line) in
-            log.lines().filter_map(|line| line.split_once(": *")?.1.split_once(" ModSecurity: "))
+            log.lines().filter_map(|line| line.split_once(": *")?.1.split_once(' '))
         {
             by_connection.entry(number).or_default().push(line.to_owned());
         }

@@ -35,13 +35,13 @@ impl State {
         }
     }
 
-    fn scalar(&mut self, scalar: Scalar) -> Option<TextId> {
+    fn scalar(&mut self, scalar: Scalar) -> TextId {
         let number = match scalar {
             Scalar::Duration => self.began.elapsed().as_millis(),
             Scalar::Time => SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_secs().into(),
             _ => return self.values.scalars[scalar as usize],
         };
-        Some(self.values.texts.add_number(number))
+        self.values.texts.add_number(number)
     }
 
     /// Replaces `fields` with the target's values.
@@ -59,7 +59,7 @@ impl State {
                 return Ok(());
             }
             (Variable::Tx, _) => fields.extend(self.tx.all()),
-            (Variable::One(scalar), _) => fields.extend(self.scalar(scalar).map(unnamed)),
+            (Variable::One(scalar), _) => fields.push(unnamed(self.scalar(scalar))),
             (Variable::Multipart(oddity), _) => {
                 fields.push(unnamed(
                     self.values.texts.add_number(u8::from(self.values.oddities.has(oddity))),

@@ -39,7 +39,8 @@ pub(super) struct Field {
 
 pub(super) struct Values {
     pub(super) texts: Texts,
-    pub(super) scalars: [Option<TextId>; Scalar::COUNT],
+    /// One that a request lacks is empty, and so is still tested.
+    pub(super) scalars: [TextId; Scalar::COUNT],
     pub(super) lists: [Vec<Field>; List::COUNT],
     pub(super) oddities: Oddities,
     pub(super) processor: Option<Processor>,
@@ -111,12 +112,12 @@ impl Values {
     }
 
     pub(super) fn set(&mut self, scalar: Scalar, text: &[u8], is_secret: bool) {
-        self.scalars[scalar as usize] = Some(self.texts.add(text, is_secret));
+        self.scalars[scalar as usize] = self.texts.add(text, is_secret);
         self.bytes += text.len();
     }
 
     fn set_number(&mut self, scalar: Scalar, number: usize) {
-        self.scalars[scalar as usize] = Some(self.texts.add_number(number));
+        self.scalars[scalar as usize] = self.texts.add_number(number);
     }
 
     pub(super) fn choose(&mut self, processor: Option<Processor>) {
@@ -131,9 +132,10 @@ impl Values {
 
     /// With what is wrong with the query.
     pub(super) fn new(request: &Request<'_>, config: &Config) -> (Self, Option<Flaw>) {
+        let mut texts = Texts::new();
         let mut values = Self {
-            texts: Texts::new(),
-            scalars: [None; _],
+            scalars: [texts.add(b"", false); _],
+            texts,
             lists: Default::default(),
             oddities: Oddities::default(),
             processor: None,
@@ -151,7 +153,7 @@ impl Values {
         values.set(Scalar::Client, request.client.to_string().as_bytes(), false);
         values.set(Scalar::Id, request.id, false);
         values.set_number(Scalar::ArgsSize, values.argument_bytes);
-        let zero = Some(values.texts.add_number(0));
+        let zero = values.texts.add_number(0);
         [Scalar::BodyError, Scalar::IsPartial]
             .into_iter()
             .for_each(|scalar| values.scalars[scalar as usize] = zero);
@@ -172,14 +174,12 @@ impl Values {
         self.set(Scalar::RawUri, request.raw_target.as_bytes(), is_secret);
         self.set(Scalar::Uri, &decoded(request.target.as_bytes()), is_secret);
         self.set(Scalar::Filename, &filename, false);
-        if path.len() < request.target.len() {
-            self.set(Scalar::Query, query.as_bytes(), is_secret);
-        }
-        if let Some(name) =
-            filename.rsplit(|byte| b"/\\".contains(byte)).next().filter(|name| !name.is_empty())
-        {
-            self.set(Scalar::Basename, name, false);
-        }
+        self.set(Scalar::Query, query.as_bytes(), is_secret);
+        self.set(
+            Scalar::Basename,
+            filename.rsplit(|byte| b"/\\".contains(byte)).next().unwrap_or_default(),
+            false,
+        );
         parsed
     }
 
@@ -233,7 +233,7 @@ impl Values {
             self.bytes += body.len();
             self.set_number(Scalar::BodyLength, body.len());
             self.scalars[Scalar::Body as usize] =
-                Some(self.texts.add_body(body, self.has_secret || !is_known));
+                self.texts.add_body(body, self.has_secret || !is_known);
         }
         parsed
     }

@@ -28,21 +28,28 @@ pub(super) fn path(text: &[u8], is_slash: impl Fn(u8) -> bool, out: &mut Vec<u8>
     let is_absolute = text.first().copied().is_some_and(&is_slash);
     out.extend(is_absolute.then_some(b'/'));
     // Each segment is written with a slash after it. What lies before `floor` stays.
-    let mut floor = out.len();
-    for segment in text.split(|byte| is_slash(*byte)) {
-        match segment {
-            b"" | b"." => {}
-            b".." if out.len() > floor => {
-                out.pop();
-                out.truncate(memchr::memrchr(b'/', out).map_or(0, |slash| slash + 1));
-            }
-            b".." if is_absolute => {}
-            _ => {
-                out.extend_from_slice(segment);
-                out.push(b'/');
-                floor = if segment == b".." { out.len() } else { floor };
-            }
+    let (mut floor, mut is_outside) = (out.len(), false);
+    let mut segments = text.split(|byte| is_slash(*byte)).peekable();
+    while let Some(segment) = segments.next() {
+        if matches!(segment, [] | [b'.']) {
+            continue;
         }
+        // libmodsecurity drops any segment that ends in two dots. Here only a folder's name goes, so that no command does.
+        let is_name =
+            |byte: &u8| !byte.is_ascii() || byte.is_ascii_alphanumeric() || b".%_-".contains(byte);
+        let leads_up = segment == b".."
+            || segment.ends_with(b"..") && segments.peek().is_some() && segment.iter().all(is_name);
+        let is_leaving =
+            leads_up && !is_absolute && out.len() == floor && (is_outside || segment == b"..");
+        if is_leaving || !leads_up {
+            out.extend_from_slice(segment);
+            out.push(b'/');
+            floor = if is_leaving { out.len() } else { floor };
+        } else if segment == b".." && out.len() > floor {
+            out.pop();
+            out.truncate(memchr::memrchr(b'/', out).map_or(0, |slash| slash + 1));
+        }
+        is_outside = leads_up && out.len() == floor;
     }
     if !text.last().copied().is_some_and(is_slash) && out.len() > usize::from(is_absolute) {
         out.pop();

@@ -14,7 +14,7 @@ use crate::World;
 use crate::edge::{Stand, rules};
 
 suite! {
-    Root: [it_agrees_with_libmodsecurity_at_paranoia_level_1, it_agrees_with_libmodsecurity_at_paranoia_level_2],
+    Root: [it_agrees_with_libmodsecurity_at_paranoia_level_1, it_agrees_with_libmodsecurity_at_paranoia_level_2, each_known_difference_is_as_the_docs_say],
 }
 
 const REQUESTS: usize = 10_000;
@@ -70,7 +70,8 @@ fn backend() -> Result<(Nginx, u16)> {
     Ok((Nginx::start("127.0.0.1", free_port()?, "", &server, "")?, port))
 }
 
-fn compare(stand: &Stand<'_>, paranoia: u8) -> Result<()> {
+/// For each request, what towline and what libmodsecurity made of it. Request N has the id `rN`.
+fn outcomes(stand: &Stand<'_>, paranoia: u8, requests: &[String]) -> Result<Vec<[Outcome; 2]>> {
     let (crs, (_backend, port), dir) =
         (Crs::new(paranoia, true)?, backend()?, scratch("comparison")?);
     let log = dir.path().join("access.log");
@@ -87,8 +88,6 @@ fn compare(stand: &Stand<'_>, paranoia: u8) -> Result<()> {
     stand.apply(&[stand.object("shop", &[], all_hosts)])?;
     edge.until(&format!("http://{HOST}/"), &[], "200")?;
 
-    let mut traffic = Traffic::new(paranoia.into());
-    let requests = Vec::from_iter((0..REQUESTS).map(|id| traffic.next(id)));
     let send_all = |port| {
         requests
             .iter()
@@ -100,7 +99,7 @@ fn compare(stand: &Stand<'_>, paranoia: u8) -> Result<()> {
         (send_all(edge.http), theirs.join().unwrap())
     });
     let (statuses, _) = (statuses?, theirs?);
-    let [own, theirs] = eventually("both have logged every request", || {
+    let mut both = eventually("both have logged every request", || {
         let (text, mut own) = (std::fs::read_to_string(&log)?, HashMap::new());
         for line in text.lines() {
             let line: Value = serde_json::from_str(line)?;
@@ -111,17 +110,25 @@ fn compare(stand: &Stand<'_>, paranoia: u8) -> Result<()> {
         let theirs = HashMap::from_iter(
             reference.logged()?.into_iter().map(|(id, lines)| (id, of_reference(&lines))),
         );
-        let missing = (0..REQUESTS)
+        let missing = (0..requests.len())
             .find(|id| [&own, &theirs].iter().any(|all| !all.contains_key(&format!("r{id}"))));
         ensure!(missing.is_none(), "no firewall saw {:?}", missing.map(|id| &requests[id]));
         Ok([own, theirs])
     })?;
+    let pair = |(id, request): (usize, _)| {
+        let pair = both.each_mut().map(|all| all.remove(&format!("r{id}")).unwrap());
+        assert_eq!(statuses[id], pair[0].refusal.or(Some(200)), "{request}");
+        pair
+    };
+    Ok(requests.iter().enumerate().map(pair).collect())
+}
 
+fn compare(stand: &Stand<'_>, paranoia: u8) -> Result<()> {
+    let mut traffic = Traffic::new(paranoia.into());
+    let requests = Vec::from_iter((0..REQUESTS).map(|id| traffic.next(id)));
     let (mut differences, mut verdicts, mut blocked, mut seen) =
         (Vec::new(), 0, 0, BTreeSet::new());
-    for (id, request) in requests.iter().enumerate() {
-        let [own, theirs] = [&own, &theirs].map(|all| &all[&format!("r{id}")]);
-        assert_eq!(statuses[id], own.refusal.or(Some(200)), "{request}");
+    for ([own, theirs], request) in outcomes(stand, paranoia, &requests)?.iter().zip(&requests) {
         seen.extend(own.rules.intersection(&theirs.rules).copied());
         blocked += usize::from(own.refusal.is_some());
         verdicts += usize::from(own.refusal != theirs.refusal);
@@ -153,4 +160,44 @@ fn it_agrees_with_libmodsecurity_at_paranoia_level_1(world: &World) -> Result<()
 
 fn it_agrees_with_libmodsecurity_at_paranoia_level_2(world: &World) -> Result<()> {
     Stand::shared(world, |stand| compare(stand, 2))
+}
+
+/// Those of docs/firewall.md that do not hang on the order of a hash table.
+fn each_known_difference_is_as_the_docs_say(world: &World) -> Result<()> {
+    let form = |part: &str| {
+        (
+            "multipart/form-data; boundary=b",
+            format!("--b\r\nContent-Disposition: form-data; name=a\r\n{part}\r\n--b--\r\n"),
+        )
+    };
+    let text = |kind, body: &str| (kind, body.to_owned());
+    // Each with a rule, and whether it is towline that matches it.
+    let cases = [
+        ("/", form("\r\n<svg\r\nonload=a()>"), 941_120, true),
+        ("/", form("Content-Type: text/plain; charset=utf-8\r\n\r\na"), 922_110, false),
+        ("/?a=/etc/passwd+a../", text("text/xml", "<a/>"), 930_120, true),
+        ("/a/../b", text("text/xml", "<a/>"), 930_110, false),
+        ("/", text("text/xml", "<!DOCTYPE a [<!ENTITY b \"c\">]><a>&b;</a>"), 200_002, true),
+    ];
+    let request =
+        |(id, (target, (kind, body), ..)): (usize, &(&str, (&str, String), u64, bool))| {
+            let head = format!(
+                "Host: {HOST}\r\nX-Request-Id: r{id}\r\nConnection: close\r\nContent-Type: {kind}"
+            );
+            format!(
+                "POST {target} HTTP/1.1\r\n{head}\r\nContent-Length: {}\r\n\r\n{body}",
+                body.len()
+            )
+        };
+    Stand::shared(world, |stand| {
+        let all = outcomes(stand, 1, &Vec::from_iter(cases.iter().enumerate().map(request)))?;
+        for (pair, case @ (.., rule, is_own)) in all.iter().zip(&cases) {
+            assert_eq!(
+                pair.each_ref().map(|one| one.rules.contains(rule)),
+                [*is_own, !is_own],
+                "{case:?}: {pair:?}"
+            );
+        }
+        Ok(())
+    })
 }

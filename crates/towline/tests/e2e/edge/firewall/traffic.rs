@@ -144,6 +144,8 @@ impl Traffic {
             (format!("----FormBoundary{:x}", self.random.u64(..)), String::new());
         for (name, value) in fields {
             let name = in_header(name).replace(['"', '\\', '\''], "_");
+            // libmodsecurity loses a field's line ends, which the test of known differences shows.
+            let value = value.replace(['\r', '\n'], " ");
             let more = if is_odd && self.random.u8(..4) == 0 {
                 self.any("odd part") + "\r\n"
             } else {
