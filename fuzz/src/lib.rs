@@ -3,9 +3,11 @@
 //! Each module has a `check`, which panics if its input breaks a rule, and `seeds` to start from.
 //! `cargo xtask fuzz` runs them under libFuzzer. Nothing that ships depends on this crate.
 
+pub mod bodies;
 pub mod events;
 pub mod frames;
 pub mod lines;
+pub mod rules;
 mod script;
 
 pub struct Target {
@@ -14,10 +16,12 @@ pub struct Target {
     pub seeds: fn() -> Vec<Vec<u8>>,
 }
 
-pub const TARGETS: [Target; 3] = [
+pub const TARGETS: [Target; 5] = [
     Target { name: "frames", check: frames::check, seeds: frames::seeds },
     Target { name: "events", check: events::check, seeds: events::seeds },
     Target { name: "lines", check: lines::check, seeds: lines::seeds },
+    Target { name: "rules", check: rules::check, seeds: rules::seeds },
+    Target { name: "bodies", check: bodies::check, seeds: bodies::seeds },
 ];
 
 #[cfg(test)]

@@ -15,7 +15,7 @@ const COVERAGE: &str = "--cfg fuzzing -Cpasses=sancov-module -Cllvm-args=-saniti
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
-    /// frames, events or lines [default: all]
+    /// frames, events, lines, rules or bodies [default: all]
     target: Option<String>,
     /// How long each is run
     #[arg(long, default_value_t = 60)]
@@ -27,7 +27,7 @@ pub(crate) fn run(args: &Args) -> Result<()> {
         .iter()
         .filter(|target| args.target.as_ref().is_none_or(|name| name == target.name))
         .collect();
-    ensure!(!chosen.is_empty(), "the targets are frames, events and lines");
+    ensure!(!chosen.is_empty(), "the targets are frames, events, lines, rules and bodies");
     let home = programs::cache().join("fuzz");
     for target in chosen {
         let corpus = home.join(target.name);

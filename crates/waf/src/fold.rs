@@ -208,6 +208,7 @@ pub(crate) fn fold(phases: &mut [Vec<Step>; 5]) -> Result<Folded, Problems> {
         let (mut here, mut ahead) = (entries[phase].take(), vec![None; steps.len() + 1]);
         // For each step that has nothing to do, the one that follows it.
         let mut passes = vec![None; steps.len()];
+        let can_pass = !steps.iter().any(|step| step.rule.looks_back());
         for (index, step) in steps.iter().enumerate() {
             ahead[index].take().inspect(|known| arrive(&mut here, known));
             let (Some(known), rule) = (&mut here, &step.rule) else { continue };
@@ -218,7 +219,7 @@ pub(crate) fn fold(phases: &mut [Vec<Step>; 5]) -> Result<Folded, Problems> {
             };
             folded.assumed.extend(outcome.is_assumed.then(|| rule.clone()));
             let is_passive = matches!(step.disruption, Disruption::Pass);
-            passes[index] = match outcome.matches.filter(|_| outcome.is_pure) {
+            passes[index] = match outcome.matches.filter(|_| outcome.is_pure && can_pass) {
                 Some(false) => Some(index + 1),
                 Some(true) if is_passive && !step.logs && rule.controls.is_empty() => {
                     Some(step.next)

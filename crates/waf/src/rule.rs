@@ -126,6 +126,11 @@ impl Rule {
         }
     }
 
+    /// It begins with `MATCHED_VAR` or its kin, and so means what the rule before it matched.
+    pub(crate) fn looks_back(&self) -> bool {
+        self.links[0].targets.wanted.iter().any(|target| target.variable.is_of_a_match())
+    }
+
     pub(crate) fn reads_response(&self) -> bool {
         let mut targets = self.links.iter().flat_map(|link| &link.targets.wanted);
         targets.any(|target| target.variable.name().starts_with("RESPONSE_"))

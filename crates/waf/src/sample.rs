@@ -34,8 +34,9 @@ pub struct Sample {
 /// The head as text, and the body as a client would send it. A file that is not text keeps its body as it is.
 fn split(file: &[u8]) -> (String, Result<String, &[u8]>) {
     if let Some(text) = decode(file) {
+        let start = text.len() - text.trim_start().len();
         let (head, body) =
-            text.split_once("\n\n").filter(|(head, _)| head.contains(' ')).unwrap_or((&text, ""));
+            text.split_at(text[start..].find("\n\n").map_or(text.len(), |at| start + at + 2));
         return (head.to_owned(), Ok(body.to_owned()));
     }
     let ends = [&b"\r\n\r\n"[..], b"\n\n"]

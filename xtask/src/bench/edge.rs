@@ -1,6 +1,7 @@
 //! The edge, with its routes from a real API server, in a network namespace of its own.
 
 mod cpu;
+mod firewall;
 mod peers;
 mod scale;
 
@@ -51,7 +52,7 @@ fn edge(binary: &Path, cluster: &Cluster, flags: &[&str]) -> Result<Proxy> {
 fn backend() -> Result<Nginx> {
     let plain = format!(
         "server {{
-            listen {BACKEND_IP}:{BACKEND_PORT};
+            listen {BACKEND_IP}:{BACKEND_PORT}; client_max_body_size 0;
             location / {{ return 200 {}; }}
             location = /seen {{
                 return 200 '$http_x_forwarded_for $http_x_forwarded_proto $http_x_forwarded_host $connection_requests';
@@ -85,16 +86,27 @@ fn create(cluster: &Cluster, object: &Value) -> Result<()> {
     cluster.direct.kubectl("create -f -").run_with(&object.to_string())?.ok().map(drop)
 }
 
-pub(super) fn run(binary: &Path, rounds: u8, length: Duration, ingresses: usize) -> Result<()> {
-    // In the namespace there is no network to fetch it from.
-    let (traefik, netns) = (programs::traefik()?, Netns::new()?);
+fn with_cluster(work: impl FnOnce(&Cluster) -> Result<()> + Send) -> Result<()> {
+    let netns = Netns::new()?;
     netns.shell(&format!("ip address add {BACKEND_IP}/32 dev lo"))?;
     netns.enter(|| {
         let (cluster, _backend) = (Cluster::start()?, backend()?);
         let class = json!({"apiVersion": "networking.k8s.io/v1", "kind": "IngressClass",
             "metadata": {"name": "towline"}, "spec": {"controller": "towline.dev/edge"}});
         create(&cluster, &class)?;
-        cpu::run(binary, &traefik, &cluster, rounds, length)?;
-        scale::run(binary, &cluster, ingresses)
+        work(&cluster)
     })
+}
+
+pub(super) fn run(binary: &Path, rounds: u8, length: Duration, ingresses: usize) -> Result<()> {
+    // In the namespace there is no network to fetch it from.
+    let traefik = programs::traefik()?;
+    with_cluster(|cluster| {
+        cpu::run(binary, &traefik, cluster, rounds, length)?;
+        scale::run(binary, cluster, ingresses)
+    })
+}
+
+pub(super) fn run_firewall(binary: &Path, rounds: u8, length: Duration) -> Result<()> {
+    with_cluster(|cluster| firewall::run(binary, cluster, rounds, length))
 }

@@ -66,6 +66,8 @@ enum Part {
     Plane,
     /// The edge's CPU beside nginx, HAProxy and Traefik, and its pace and memory with many Ingresses; needs root
     Edge,
+    /// The firewall's CPU beside nginx with libmodsecurity, and as bodies grow; needs root
+    Firewall,
     /// `kubectl rollout status` on a real node, directly and through nginx and the hub; needs root
     Rollout,
 }
@@ -110,12 +112,18 @@ pub(crate) fn run(args: &Args) -> Result<()> {
         programs::fetch(programs::CONTROL_PLANE)?;
         plane::run(&towline, args.rounds)?;
     }
-    if wants(Part::Edge) && !is_root() {
+    let wants_edge = wants(Part::Edge) || wants(Part::Firewall);
+    if wants_edge && !is_root() {
         println!("\nThe edge was not measured: it needs root.");
-    } else if wants(Part::Edge) {
+    } else if wants_edge {
         debian::install(debian::EDGE_BENCHMARK)?;
         programs::fetch(programs::CONTROL_PLANE)?;
-        edge::run(&towline, args.rounds, length, args.ingresses.into())?;
+        if wants(Part::Edge) {
+            edge::run(&towline, args.rounds, length, args.ingresses.into())?;
+        }
+        if wants(Part::Firewall) {
+            edge::run_firewall(&towline, args.rounds, length)?;
+        }
     }
     if wants(Part::Rollout) && !is_root() {
         println!("\nThe rollout was not measured: it needs root.");

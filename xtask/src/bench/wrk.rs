@@ -1,5 +1,6 @@
 //! One run of wrk.
 
+use std::path::Path;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
@@ -27,6 +28,22 @@ pub(super) fn run(way: &Way, path: &str, connections: u32, length: Duration) -> 
         .args(arguments.split(' '))
         .arg(format!("Authorization: Bearer {}", way.token))
         .ok()?;
+    parse(&text).with_context(|| format!("through {}:\n{text}", way.name))
+}
+
+/// Of one request, which the Lua in `script` makes.
+pub(super) fn run_script(
+    way: &Way,
+    script: &Path,
+    connections: u32,
+    length: Duration,
+) -> Result<Report> {
+    let arguments = format!(
+        "--latency --timeout 60s -t1 -c{connections} -d{}s {} -s",
+        length.as_secs(),
+        way.url
+    );
+    let text = command("wrk").args(arguments.split(' ')).arg(script).ok()?;
     parse(&text).with_context(|| format!("through {}:\n{text}", way.name))
 }
 

@@ -79,7 +79,12 @@ fn firewall(firewall: &mut Firewall, text: &str) -> Outcome {
     firewall.is_on = match switch(text) {
         _ if text.is_empty() => None,
         Ok(is_on) => Some(is_on),
-        Err(_) => set(&mut firewall.mode, firewall_mode(text).map(Some)).map(|()| Some(true))?,
+        Err(_) => {
+            firewall.mode = Some(firewall_mode(text)?);
+            // Or a route with only exclusions would run no rule on an edge that has none.
+            firewall.uses_installed.get_or_insert(true);
+            Some(true)
+        }
     };
     Ok(())
 }

@@ -215,11 +215,11 @@ impl Inspection {
         is_listed.then_some(config.response_bytes)
     }
 
-    /// Runs phase 4.
-    pub fn response_body(&mut self, body: &[u8], extent: Extent) {
+    /// Runs phase 4, on a whole body or on a start of it that is over the limit.
+    pub fn response_body(&mut self, body: &[u8]) {
         let (config, state) = (&self.firewall.config, &mut self.state);
         let limit = config.response_bytes;
-        if config.refuses_large_responses && (extent == Extent::Start || body.len() > limit) {
+        if config.refuses_large_responses && body.len() > limit {
             state.note(format!("the response is over {limit} bytes (SecResponseBodyLimit)"));
             state.refuse(too_large(StatusCode::FORBIDDEN));
         }

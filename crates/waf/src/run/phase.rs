@@ -73,10 +73,7 @@ impl State {
     }
 
     fn try_rule(&mut self, firewall: &Firewall, rule: &Rule) -> Result<bool, Spent> {
-        // A rule that begins with `MATCHED_VAR` means what the rule before it matched.
-        if !self.matched.is_empty()
-            && !rule.links[0].targets.wanted.iter().any(|it| it.variable.is_of_a_match())
-        {
+        if !self.matched.is_empty() && !rule.looks_back() {
             self.matched.clear();
         }
         self.rule_score = 0;

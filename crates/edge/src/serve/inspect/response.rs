@@ -14,7 +14,7 @@ use futures_util::future::BoxFuture;
 use http::{Response, StatusCode, header};
 use http_body::Frame;
 use tokio::time::timeout;
-use towline_waf::{Extent, Inspection};
+use towline_waf::Inspection;
 
 use super::Case;
 use super::room::Held;
@@ -68,8 +68,7 @@ impl Case {
                     }
                     self.report = inspection.report().clone();
                     let (bytes, copy) = (copy.len(), std::mem::take(copy));
-                    let step =
-                        move |it: &mut Inspection| it.response_body(copy.as_ref(), Extent::Whole);
+                    let step = move |it: &mut Inspection| it.response_body(copy.as_ref());
                     tap.stage = Stage::Judging(Box::pin(inspectors.run(inspection, bytes, step)));
                 }
             }

@@ -3,7 +3,7 @@
 use anyhow::{Result, ensure};
 use serde_json::{Value, json};
 use towline_kube::manifest;
-use towline_testkit::{Account, Island, Netns, Run, Site, Via, eventually};
+use towline_testkit::{Account, DEBIAN_CRS, Island, Netns, Run, Site, Via, eventually};
 
 use super::{IMAGE, Operator};
 use crate::access::{assert_fails, json_of};
@@ -70,8 +70,8 @@ fn the_balancer_serves(operator: &Operator<'_>, client: &Netns) -> Result<()> {
 
 fn the_edge_serves(operator: &Operator<'_>, client: &Netns) -> Result<()> {
     let via = &operator.home;
-    let said =
-        operator.towline(&format!("install edge {IMAGE} --default-class --access-log")).ok()?;
+    let flags = format!("{IMAGE} --default-class --access-log --rules {DEBIAN_CRS}");
+    let said = operator.towline(&format!("install edge {flags}")).ok()?;
     assert_says(&said, "Point your hosts' DNS at 10.203.0.101.");
     assert_eq!(operator.pods("edge")?.len(), 2);
     via.kubectl("create ingress web --rule /*=web:80").ok()?;
@@ -86,6 +86,16 @@ fn the_edge_serves(operator: &Operator<'_>, client: &Netns) -> Result<()> {
         ensure!(log.contains("10.203.0.9"), "{log}");
         Ok(())
     })?;
+
+    // A later run keeps the rules, until it is told not to.
+    for (flags, answer) in [("", "403 Forbidden: the firewall"), (" --unset rules", "web-")] {
+        operator.towline(&format!("install edge{flags}")).ok()?;
+        eventually(&format!("an attack gets {answer}"), || {
+            ensure!(fetch(client, "http://10.203.0.101/?q=%3Cscript%3E")?.starts_with(answer));
+            Ok(())
+        })?;
+    }
+    assert!(!operator.kubectl("get configmaps").ok()?.contains("towline-edge-rules"));
 
     // Its account may make and fill its own Secret, as it does for an ACME account.
     let own = "--as system:serviceaccount:towline:towline-edge apply --server-side -f -";

@@ -1,0 +1,194 @@
+//! Requests and responses through the firewall.
+
+use std::fs;
+use std::io::{Read, Write};
+
+use anyhow::{Context, Result};
+use serde_json::{Value, json};
+use towline_testkit::{DEBIAN_CRS, eventually, scratch};
+
+use super::INJECTION;
+use crate::edge::{Stand, rules};
+use crate::{World, assert_says};
+
+suite! {
+    Root: [a_block_is_explained_and_counts_toward_a_ban, bodies_arrive_whole_or_are_refused_for_a_stated_cause, responses_are_inspected_and_streams_are_not_held_up],
+}
+
+fn a_block_is_explained_and_counts_toward_a_ban(world: &World) -> Result<()> {
+    Stand::shared(world, |stand| {
+        let dir = scratch("firewall")?;
+        let log = dir.path().join("access.log");
+        let edge = stand.edge(&["--rules", DEBIAN_CRS, "--access-log", &log.to_string_lossy()])?;
+        stand.echoes("web", &["web"])?;
+        let ingresses = [
+            stand.site("shop", &[]),
+            stand.site("watched", &[("firewall", "detect")]),
+            stand.site("strict", &[("ban-statuses", "404"), ("ban-threshold", "2")]),
+            stand.object(
+                "raw",
+                &[("n/enable-modsecurity", "false")],
+                rules(&["shop Prefix /raw web"]),
+            ),
+        ];
+        stand.serve(&[&edge], &ingresses)?;
+        let logged = |id: &str| {
+            eventually("the request is in the access log", || {
+                let text = fs::read_to_string(&log)?;
+                Ok(serde_json::from_str::<Value>(
+                    text.lines().find(|line| line.contains(id)).context("it is not")?,
+                )?["firewall"]
+                    .take())
+            })
+        };
+
+        let got = edge.ask(
+            &format!("http://shop/{INJECTION}&password=%3Cscript%3Ehunter2"),
+            &["--http2-prior-knowledge"],
+        )?;
+        let id = got.header("x-request-id").unwrap();
+        assert!(got.status == 403 && got.body.contains(id), "{got:?}");
+        let report = logged(id)?;
+        assert_eq!(
+            (&report["score"], &report["refusal"]),
+            (&json!(20), &json!({"status": 403, "by": 949_110}))
+        );
+        assert_says(&report.to_string(), r#"[{"name":"ARGS:q","value":"1' or '1'='1"}]"#);
+        edge.until_logged(&format!("the firewall blocked request {id} from 127.0.0.1 (GET shop/, Ingress {}/shop) with score 20", stand.class))?;
+        edge.until_logged("rule 942100 (+5) on ARGS:q: SQL Injection")?;
+        assert!(!(edge.process.log() + &fs::read_to_string(&log)?).contains("hunter2"));
+
+        let seen = edge.get(&format!("http://watched/{INJECTION}"))?.seen();
+        let report = logged(seen["headers"]["x-request-id"].as_str().unwrap())?;
+        assert_eq!(
+            (&report["isBlocked"], &report["refusal"]["by"]),
+            (&json!(false), &json!(949_110))
+        );
+        for (path, by) in [("/raw", "web"), ("/raw/..", "403"), ("/raw/..;/a", "400")] {
+            assert_eq!(edge.get(&format!("http://shop{path}{INJECTION}"))?.by(), by, "{path}");
+        }
+
+        assert_eq!(edge.get("http://strict/?q=it%27s+fine")?.by(), "web");
+        for _ in 0..3 {
+            assert_eq!(edge.get(&format!("http://strict/{INJECTION}"))?.status, 403);
+        }
+        assert_says(&edge.get("http://strict/")?.body, "banned");
+        assert_says(
+            &edge.probe("/metrics")?,
+            "towline_edge_firewall_requests_total{verdict=\"Detected\"} 1",
+        );
+        Ok(())
+    })
+}
+
+fn bodies_arrive_whole_or_are_refused_for_a_stated_cause(world: &World) -> Result<()> {
+    Stand::shared(world, |stand| {
+        let (edge, _, dir) = (stand.edge(&[])?, stand.echoes("web", &["web"])?, scratch("bodies")?);
+        let strict = "SecRequestBodyNoFilesLimit 200000\nSecRule ARGS evil id:1,deny";
+        let lenient = format!("{strict}\nSecRequestBodyLimitAction ProcessPartial");
+        stand.serve(
+            &[&edge],
+            &[
+                stand.site("strict", &[("firewall-snippet", strict)]),
+                stand.site("lenient", &[("firewall-snippet", &lenient)]),
+            ],
+        )?;
+        let list = |count: usize, last: &str| {
+            format!(
+                "[{}\"{last}\"]",
+                String::from_iter((0..count).map(|number| format!("\"{number:097}\",")))
+            )
+        };
+        let ways: [&[&str]; 4] = [
+            &[],
+            &["-H", "Transfer-Encoding: chunked"],
+            &["--http2-prior-knowledge"],
+            &["-H", "Expect: 100-continue"],
+        ];
+        for (host, body, status) in [
+            ("strict", list(1, "good"), 200),
+            ("strict", list(1900, "good"), 200),
+            ("strict", list(1900, "evil"), 403),
+            ("strict", list(9000, "good"), 413),
+            ("strict", "[1,".to_owned(), 400),
+            ("lenient", list(9000, "evil"), 200),
+        ] {
+            let file = dir.path().join("body");
+            fs::write(&file, &body)?;
+            for way in ways {
+                let data = format!("@{}", file.display());
+                let more = [
+                    &[
+                        "-H",
+                        "Content-Type: application/json",
+                        "-H",
+                        "x-do: mirror",
+                        "--data-binary",
+                        &data,
+                    ],
+                    way,
+                ]
+                .concat();
+                let got = edge.ask(&format!("http://{host}/"), &more)?;
+                assert!(
+                    got.status == status && (status != 200 || got.body == body),
+                    "{host} {way:?} {}: {:?}",
+                    body.len(),
+                    got.head
+                );
+            }
+        }
+        edge.until_logged("the JSON body is malformed: it ends too early")?;
+        edge.until_logged(
+            "the body is over 200000 bytes (SecRequestBodyNoFilesLimit); the rest is not inspected",
+        )
+    })
+}
+
+fn responses_are_inspected_and_streams_are_not_held_up(world: &World) -> Result<()> {
+    Stand::shared(world, |stand| {
+        let (edge, _) = (stand.edge(&[])?, stand.echoes("web", &["web"])?);
+        let snippet = "SecResponseBodyAccess On\nSecResponseBodyMimeType application/json\nSecRule RESPONSE_HEADERS:x-debug . id:1,phase:3,deny,status:502\n\
+            SecRule RESPONSE_BODY \"leak\" id:2,phase:4,deny\nSecRule RESPONSE_BODY last id:3,phase:4,deny,chain\nSecRule ARGS:cut .";
+        stand.serve(
+            &[&edge],
+            &[stand.site("shop", &[("firewall-snippet", snippet), ("compression", "true")])],
+        )?;
+        let padding = "a".repeat(40_000);
+        for more in [&[][..], &["--compressed"], &["--http2-prior-knowledge"]] {
+            let mirrored = |text: &str| {
+                edge.ask(
+                    "http://shop/",
+                    &[more, &["-H", "x-do: mirror", "-d", &format!("{padding}{text}")]].concat(),
+                )
+            };
+            assert_eq!(mirrored("sound")?.body, format!("{padding}sound"));
+            let got = mirrored("leak")?;
+            assert!(got.status == 403 && !got.body.contains("leak"), "{:?}", got.head);
+        }
+        assert_eq!(edge.ask("http://shop/", &["-H", "x-say-x-debug: 1"])?.status, 502);
+        assert_eq!(edge.ask("http://shop/", &["--head"])?.status, 200);
+
+        for (query, is_whole) in [("", true), ("?cut=1", false)] {
+            let (mut stream, mut heard) = (edge.connect()?, Vec::new());
+            write!(
+                stream,
+                "GET /{query} HTTP/1.1\r\nHost: shop\r\nx-do: stream\r\nConnection: close\r\n\r\n"
+            )?;
+            // The backend sends the rest only once the first piece is here.
+            while !heard.ends_with(b"first\n") {
+                heard.push(0);
+                stream.read_exact(heard.last_chunk_mut::<1>().unwrap())?;
+            }
+            edge.ask("http://shop/", &["-H", "x-do: release"])?;
+            let _ = stream.read_to_end(&mut heard);
+            assert_eq!(
+                heard.ends_with(b"last\n\r\n0\r\n\r\n"),
+                is_whole,
+                "{}",
+                heard.escape_ascii()
+            );
+        }
+        edge.until_logged("rule 3 on RESPONSE_BODY")
+    })
+}

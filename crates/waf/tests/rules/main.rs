@@ -1,0 +1,62 @@
+//! Rules as users write them, through the crate's public face.
+
+#![allow(clippy::unwrap_used)]
+
+mod explaining;
+mod language;
+mod limits;
+mod loading;
+
+use std::sync::Arc;
+
+use towline_waf::{Firewall, Layers, Problems, Report, Rules, Sample, Scope, Sources};
+
+fn linked(sources: &Sources) -> Result<Arc<Firewall>, Problems> {
+    let installed = Some(Arc::new(Rules::compile(sources, Scope::Installed)?));
+    Firewall::new(Layers { installed, ..Layers::default() }).map(Arc::new)
+}
+
+fn load(text: &str) -> Result<Arc<Firewall>, Problems> {
+    let mut sources = Sources::default();
+    sources.add("a.conf", text, &|name| {
+        (name == "list.data").then(|| "# none\n\n10.1.0.0/16\n::1\n".to_owned())
+    });
+    linked(&sources)
+}
+
+fn firewall(text: &str) -> Arc<Firewall> {
+    load(text).unwrap_or_else(|problems| panic!("{problems}"))
+}
+
+/// A bare target is a GET.
+fn sample(text: &str) -> Sample {
+    let text = if text.starts_with('/') { format!("GET {text}") } else { text.to_owned() };
+    Sample::parse("request", text.as_bytes()).unwrap()
+}
+
+fn post(kind: &str, body: &str) -> String {
+    format!("POST /\nContent-Type: {kind}\n\n{body}")
+}
+
+/// The ids that matched, and then the status if it is blocked.
+fn brief(report: &Report) -> String {
+    let status = report
+        .refusal
+        .iter()
+        .filter(|_| report.is_blocked)
+        .map(|refusal| format!("={}", refusal.status.as_u16()));
+    Vec::from_iter(report.matches.iter().map(|found| found.rule.to_string()).chain(status))
+        .join(" ")
+}
+
+#[track_caller]
+fn assert_outcomes(rules: &str, cases: &[(&str, &str)]) {
+    let firewall = firewall(rules);
+    for (request, expected) in cases {
+        assert_eq!(
+            brief(&sample(request).inspect(&firewall)),
+            *expected,
+            "{request:.200}\n{rules}"
+        );
+    }
+}
