@@ -25,7 +25,7 @@ fn put(firewalls: &mut Firewalls, namespace: &str, name: &str, object: Value) {
 /// The mode and the rules that run, in order, or why the route is closed.
 fn outcome(firewalls: &mut Firewalls, namespace: &str, annotations: &[(&str, &str)]) -> String {
     let in_full = |name: &str| match name {
-        _ if name.starts_with("firewall") => format!("towline.dev/{name}"),
+        _ if name.starts_with("fire") => format!("towline.dev/{name}"),
         _ if name == name.to_uppercase() => format!("bunkerweb.io/{name}"),
         _ => format!("{NGINX}/{name}"),
     };

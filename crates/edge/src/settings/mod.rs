@@ -7,6 +7,7 @@ mod read;
 mod spelling;
 #[cfg(test)]
 mod tests;
+mod typed;
 mod value;
 
 use std::sync::Arc;
@@ -16,7 +17,8 @@ use http::{HeaderName, HeaderValue, Method, StatusCode};
 use towline_kube::ObjectKey;
 use towline_waf::Mode;
 
-pub(crate) use self::read::{Annotations, is_setting};
+pub(crate) use self::read::Annotations;
+pub(crate) use self::typed::is_setting;
 pub use self::value::{Networks, email};
 pub(crate) use self::value::{Origin, Template, pattern};
 use crate::host::Host;

@@ -1,10 +1,15 @@
 //! Tells credentials by their names. What is made from one is as secret as it is.
 
+use std::borrow::Cow;
 use std::sync::LazyLock;
 
 use aho_corasick::{AhoCorasick, AhoCorasickKind};
 
+use crate::transform::{Percent, percent};
+
 const MAX_PLAIN_NAME_BYTES: usize = 200;
+/// A URL in the query of another is encoded once more.
+const MAX_ENCODINGS: usize = 4;
 
 static WORDS: LazyLock<Option<AhoCorasick>> = LazyLock::new(|| {
     let words = [
@@ -62,6 +67,14 @@ pub(super) fn may_hold_a_value(name: &[u8]) -> bool {
 
 /// Whether a text that is not parsed, such as a `Referer` or a message, may have a credential inside.
 pub(super) fn may_hold_a_secret(text: &[u8]) -> bool {
+    let mut text = Cow::Borrowed(text);
+    for _ in 0..MAX_ENCODINGS {
+        if text.contains(&b'%') {
+            let mut decoded = Vec::with_capacity(text.len());
+            percent(&text, Percent::Form, &mut decoded);
+            text = decoded.into();
+        }
+    }
     let mut pieces = text.split_inclusive(|byte| b"=:>".contains(byte));
     // The last is followed by no value.
     pieces.next_back();

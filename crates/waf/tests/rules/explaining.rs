@@ -22,6 +22,7 @@ fn no_credential_reaches_a_report_by_any_way() {
         "/?a%5Bapi_key%5D=HUNTER2".to_owned(),
         "/?code=hunter2".to_owned(),
         "/?next=/a%3Ftoken%3Dhunter2".to_owned(),
+        "/?next=/a%3Fto%3D/b%253Ftoken%253Dhunter2".to_owned(),
         "GET /\nAuthorization: Bearer hunter2".to_owned(),
         "GET /\nCookie: a=hunter2".to_owned(),
         "GET /\nCookie: hunter2".to_owned(),

@@ -121,7 +121,7 @@ fn beside_libmodsecurity(
                 samples[index].push(measure(way, script, CONNECTIONS, length)?);
             }
         }
-        rows.push((name, samples.map(|all| median(all.into_iter()))));
+        rows.push((name, samples.map(median)));
     }
     table_head(&[
         "CPU µs/request",

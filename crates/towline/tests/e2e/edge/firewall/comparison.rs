@@ -179,8 +179,8 @@ fn each_known_difference_is_as_the_docs_say(world: &World) -> Result<()> {
         ("/a/../b", text("text/xml", "<a/>"), 930_110, false),
         ("/", text("text/xml", "<!DOCTYPE a [<!ENTITY b \"c\">]><a>&b;</a>"), 200_002, true),
     ];
-    let request =
-        |(id, (target, (kind, body), ..)): (usize, &(&str, (&str, String), u64, bool))| {
+    let requests =
+        Vec::from_iter(cases.iter().enumerate().map(|(id, (target, (kind, body), ..))| {
             let head = format!(
                 "Host: {HOST}\r\nX-Request-Id: r{id}\r\nConnection: close\r\nContent-Type: {kind}"
             );
@@ -188,9 +188,9 @@ fn each_known_difference_is_as_the_docs_say(world: &World) -> Result<()> {
                 "POST {target} HTTP/1.1\r\n{head}\r\nContent-Length: {}\r\n\r\n{body}",
                 body.len()
             )
-        };
+        }));
     Stand::shared(world, |stand| {
-        let all = outcomes(stand, 1, &Vec::from_iter(cases.iter().enumerate().map(request)))?;
+        let all = outcomes(stand, 1, &requests)?;
         for (pair, case @ (.., rule, is_own)) in all.iter().zip(&cases) {
             assert_eq!(
                 pair.each_ref().map(|one| one.rules.contains(rule)),

@@ -1,0 +1,258 @@
+//! One annotation as it is typed: which setting it means, or why it means none.
+
+use std::collections::BTreeMap;
+
+use towline_api::closest;
+
+use super::Settings;
+use super::bunkerweb::BUNKERWEB;
+use super::catalogue::{self, BASIC_AUTH_SECRET, FIREWALL_RULES, SETTINGS, Stake};
+use super::nginx::NGINX;
+use super::spelling::{Meaning, OFF, Spelling};
+use crate::finding::{Finding, Reason};
+
+pub(super) const OWN_PREFIX: &str = "towline.dev";
+const OTHERS: [&Spelling; 2] = [&BUNKERWEB, &NGINX];
+/// Google's controller began this one.
+const ALLOW_HTTP: &str = "kubernetes.io/ingress.allow-http";
+/// These speak to addons, not to the edge.
+const ADDON_MARKS: [&str; 9] =
+    ["addon", "nonce", "digest", "initial", "inputs", "owner", "prune", "recreate", "restart-on"];
+/// A name that is nowhere near a known one is taken to limit access if it has one of these.
+const GUARD_WORDS: [&str; 12] = [
+    "firewall",
+    "waf",
+    "modsec",
+    "owasp",
+    "auth",
+    "allowlist",
+    "whitelist",
+    "greylist",
+    "denylist",
+    "source-range",
+    "mtls",
+    "snippet",
+];
+/// A name this few edits from a known one is a slip for it.
+const SLIP: usize = 2;
+
+/// The right prefix for one that is right or nearly so.
+fn prefix_like(prefix: &str) -> Option<&'static str> {
+    let is_near = |known: &&str| {
+        prefix == *known
+            || prefix.len().abs_diff(known.len()) <= SLIP
+                && strsim::osa_distance(prefix, known) <= SLIP
+    };
+    let near = [OWN_PREFIX, BUNKERWEB.prefix, NGINX.prefix].into_iter().find(is_near);
+    let labels = Vec::from_iter(prefix.split('.'));
+    near.or(match labels[..] {
+        ["towline"] | ["towline", _] => Some(OWN_PREFIX),
+        ["bunkerweb"] | ["bunkerweb", _] => Some(BUNKERWEB.prefix),
+        ["ingress", "kubernetes", "io"] => Some(NGINX.prefix),
+        _ => (prefix.contains("nginx")
+            && labels.iter().any(|label| ["kubernetes", "k8s"].contains(label)))
+        .then_some(NGINX.prefix),
+    })
+}
+
+pub(crate) fn is_setting(key: &str) -> bool {
+    key == ALLOW_HTTP
+        || key.split_once('/').is_some_and(|(prefix, name)| {
+            prefix_like(prefix).is_some() && !(prefix == OWN_PREFIX && ADDON_MARKS.contains(&name))
+        })
+}
+
+pub(super) fn is_among(value: &str, known: &[&str]) -> bool {
+    value.is_empty() || known.iter().any(|known| known.eq_ignore_ascii_case(value))
+}
+
+fn stake_of(meaning: Meaning) -> Stake {
+    match meaning {
+        Meaning::To(name) | Meaning::Implying(name, _) | Meaning::Via(name, _) => {
+            catalogue::find(name).map_or(Stake::Behaviour, |(_, stake)| stake)
+        }
+        Meaning::Only(_, stake) | Meaning::Flag(_, stake) => stake,
+        Meaning::Moot => Stake::Behaviour,
+    }
+}
+
+fn names_under(prefix: &str) -> Vec<(&'static str, Meaning)> {
+    match OTHERS.iter().find(|spelling| spelling.prefix == prefix) {
+        Some(spelling) => spelling.all().collect(),
+        None => SETTINGS.iter().map(|(name, ..)| (*name, Meaning::To(name))).collect(),
+    }
+}
+
+/// One annotation.
+pub(super) struct Typed<'a> {
+    key: &'a str,
+    value: &'a str,
+    pub(super) prefix: &'a str,
+    /// BunkerWeb's `HOST_`, or empty.
+    pub(super) lead: &'a str,
+    name: &'a str,
+    all: &'a BTreeMap<String, String>,
+}
+
+impl<'a> Typed<'a> {
+    pub(super) fn new(key: &'a str, all: &'a BTreeMap<String, String>) -> Option<Self> {
+        let (prefix, rest) = key.split_once('/')?;
+        let is_host = |(first, name): &(&str, &str)| {
+            prefix == BUNKERWEB.prefix
+                && (first.contains('.')
+                    || *first != first.to_uppercase() && *name == name.to_uppercase())
+        };
+        let (lead, name) = rest
+            .split_at(rest.split_once('_').filter(is_host).map_or(0, |(host, _)| host.len() + 1));
+        Some(Self { key, value: all.get(key)?.trim(), prefix, lead, name, all })
+    }
+
+    pub(super) fn finding(&self, reason: Reason, stake: Stake, text: &str) -> Finding {
+        Finding::new(reason, format!("{}{text}", self.key)).closing(stake == Stake::Access)
+    }
+
+    fn unsupported(&self, stake: Stake, more: &str) -> Finding {
+        self.finding(Reason::UnsupportedSetting, stake, &format!(" is not supported{more}"))
+    }
+
+    fn meaning(&self) -> Result<Meaning, Finding> {
+        let Some(spelling) = OTHERS.iter().find(|spelling| spelling.prefix == self.prefix) else {
+            return Err(self.unknown());
+        };
+        let numbered =
+            self.name.rsplit_once('_').filter(|(_, number)| number.parse::<u16>().is_ok());
+        match (
+            spelling.meaning(self.name),
+            numbered.and_then(|(stem, _)| Some((stem, spelling.meaning(stem)?))),
+        ) {
+            (Some(meaning), _) | (None, Some(("CUSTOM_HEADER", meaning))) => return Ok(meaning),
+            (None, Some((_, meaning))) => {
+                return Err(
+                    self.unsupported(stake_of(meaning), ": give each path an Ingress of its own")
+                );
+            }
+            (None, None) => {}
+        }
+        let family = spelling.families.iter().find(|(start, ..)| self.name.starts_with(start));
+        let is_slip =
+            spelling.all().any(|(known, _)| strsim::osa_distance(known, self.name) <= SLIP);
+        let Some(&(_, switch, is_on_at_first, stake)) = family.filter(|_| !is_slip) else {
+            return Err(self.unknown());
+        };
+        let given = [self.lead, ""]
+            .iter()
+            .find_map(|lead| self.all.get(&format!("{}/{lead}{switch}", self.prefix)));
+        let is_on = given.map_or(is_on_at_first, |value| !is_among(value.trim(), OFF));
+        Ok(if is_on { Meaning::Only(OFF, stake) } else { Meaning::Moot })
+    }
+
+    fn unknown(&self) -> Finding {
+        let prefix = prefix_like(self.prefix).unwrap_or(OWN_PREFIX);
+        let plain = |name: &str| name.to_lowercase().replace('_', "-");
+        let typed = plain(self.name);
+        let within = |prefix: &'static str, most: usize| {
+            let scored = names_under(prefix)
+                .into_iter()
+                .map(|(name, meaning)| (strsim::osa_distance(&plain(name), &typed), name, meaning));
+            let (_, name, meaning) =
+                scored.filter(|(edits, ..)| *edits <= most).min_by_key(|(edits, ..)| *edits)?;
+            Some((prefix, name, meaning))
+        };
+        let slip = within(prefix, SLIP).or_else(|| {
+            [OWN_PREFIX, NGINX.prefix, BUNKERWEB.prefix]
+                .into_iter()
+                .find_map(|prefix| within(prefix, 0))
+        });
+        let nearest = slip.or_else(|| {
+            let names = names_under(prefix);
+            let name = closest(self.name, names.iter().map(|(name, _)| *name))?;
+            names
+                .iter()
+                .find(|(known, _)| *known == name)
+                .map(|(name, meaning)| (prefix, *name, *meaning))
+        });
+        let is_guard = nearest.is_some_and(|(.., meaning)| stake_of(meaning) == Stake::Access)
+            || slip.is_none() && GUARD_WORDS.iter().any(|word| typed.contains(word));
+        let advice = nearest
+            .map(|(prefix, name, _)| format!(" (did you mean {prefix}/{}{name}?)", self.lead))
+            .unwrap_or_default();
+        let stake =
+            if is_guard && !is_among(self.value, OFF) { Stake::Access } else { Stake::Behaviour };
+        self.finding(Reason::UnknownSetting, stake, &format!(" is not a setting{advice}"))
+    }
+
+    /// towline's names, each with its value and whether it is implied.
+    pub(super) fn translate(&self) -> Result<Vec<(String, String, bool)>, Finding> {
+        let written = |name: &str| (name.to_owned(), self.value.to_owned(), false);
+        if self.key == ALLOW_HTTP {
+            return Ok(vec![written("allow-http")]);
+        }
+        if self.prefix == OWN_PREFIX && catalogue::find(self.name).is_some() {
+            return Ok(vec![written(self.name)]);
+        }
+        let meaning = self.meaning()?;
+        match meaning {
+            Meaning::To(name) => Ok(vec![written(name)]),
+            Meaning::Implying(name, more) => {
+                let more = more.iter().filter(|_| !is_among(self.value, OFF));
+                Ok(more
+                    .map(|(name, value)| ((*name).to_owned(), (*value).to_owned(), true))
+                    .chain([written(name)])
+                    .collect())
+            }
+            Meaning::Via(..) if self.value.is_empty() => Ok(Vec::new()),
+            Meaning::Via(_, convert) => match convert(self.value) {
+                Ok(pairs) => {
+                    Ok(pairs.into_iter().map(|(name, value)| (name, value, false)).collect())
+                }
+                Err(cause) => Err(self.finding(
+                    Reason::InvalidSetting,
+                    stake_of(meaning),
+                    &format!(": {cause}"),
+                )),
+            },
+            Meaning::Only(_, stake)
+                if self.name.ends_with("-snippet") && !is_among(self.value, OFF) =>
+            {
+                let advice = ": towline cannot tell what it does, so remove it, and set headers by towline.dev/request-header.NAME or response-header.NAME";
+                Err(self.unsupported(stake, advice))
+            }
+            Meaning::Only(known, stake) if !is_among(self.value, known) => Err(self.unsupported(
+                stake,
+                &if known == OFF { String::new() } else { format!(", except as {:?}", known[0]) },
+            )),
+            Meaning::Flag(flag, stake) if !is_among(self.value, OFF) => {
+                Err(self.unsupported(stake, &format!(" on an Ingress: start the edge with {flag}")))
+            }
+            Meaning::Only(..) | Meaning::Flag(..) | Meaning::Moot => Ok(Vec::new()),
+        }
+    }
+
+    /// The value as it is stored, if the setting takes it.
+    pub(super) fn checked(
+        &self,
+        name: &str,
+        value: String,
+        namespace: &str,
+    ) -> Result<String, Finding> {
+        let stake = catalogue::find(name).map_or(Stake::Behaviour, |(_, stake)| stake);
+        let invalid =
+            |cause: &str| self.finding(Reason::InvalidSetting, stake, &format!(": {cause}"));
+        let in_namespace = |kind: &str, name: &str| match name.split_once('/') {
+            None => Ok(format!("{namespace}/{name}")),
+            Some((its, _)) if its == namespace => Ok(name.to_owned()),
+            Some(_) => Err(invalid(&format!("the {kind} must be in the Ingress's own namespace"))),
+        };
+        let value = match name {
+            BASIC_AUTH_SECRET => in_namespace("Secret", &value)?,
+            FIREWALL_RULES => {
+                let names = super::value::items(&value).map(|name| in_namespace("ConfigMap", name));
+                names.collect::<Result<Vec<_>, _>>()?.join(",")
+            }
+            _ => value,
+        };
+        catalogue::apply(&mut Settings::default(), name, &value)
+            .map_err(|cause| invalid(&cause))?;
+        Ok(value)
+    }
+}
