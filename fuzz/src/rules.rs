@@ -21,7 +21,7 @@ pub fn check(input: &[u8]) {
     let firewall = |scope: Scope, first: &str| {
         let (installed, before) =
             (Some(compiled(&text, scope)?), vec![compiled(first, Scope::Custom)?]);
-        Firewall::new(Layers { before, installed, after: Vec::new() }).map(Arc::new)
+        Firewall::new(Layers { before, installed, ..Layers::default() }).map(Arc::new)
     };
     let quick = match firewall(Scope::Installed, "") {
         Ok(quick) => quick,

@@ -15,6 +15,7 @@ pub enum Reason {
     BadSecret,
     BadRules,
     MissingRules,
+    IdleRules,
     UnusedCanary,
     OverLimit,
 }

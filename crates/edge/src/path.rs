@@ -48,6 +48,9 @@ pub(crate) fn decode(text: &str) -> Option<Vec<u8>> {
 
 /// A path and query as the backend gets them, if that is not as they came. An error says why the edge answers 400.
 pub fn resolved_target(target: &str) -> Result<Option<String>, &'static str> {
+    if target.parse::<http::Uri>().is_err() {
+        return Err("the target has a character that must be percent-encoded");
+    }
     let (path, query) = target.split_at(target.find('?').unwrap_or(target.len()));
     Ok(Path::read(path)?.resolved.map(|path| path + query))
 }

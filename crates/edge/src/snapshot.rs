@@ -137,7 +137,7 @@ impl Surroundings for Cluster {
         }
     }
 
-    fn shield(&mut self, wish: &Wish<'_>) -> (Option<Shield>, Option<Finding>) {
+    fn shield(&mut self, wish: &Wish<'_>) -> (Option<Shield>, Vec<Finding>) {
         self.firewalls.shield(wish, self.is_partial)
     }
 }

@@ -8,6 +8,7 @@ use std::sync::Arc;
 use serde::Serialize;
 use towline_edge::{InstalledRules, refused, resolved_target};
 use towline_runtime::Failure;
+use towline_runtime::files::decode;
 use towline_waf::{Cause, Firewall, Mode, Problem, Report, Sample};
 
 use crate::output::{self, Format};
@@ -82,9 +83,13 @@ impl Args {
     /// `--rules` takes all the paths that follow it, so the last of them may be the request.
     fn take_request(&mut self) -> Result<Option<Sample>, Failure> {
         let is_request = |path: &mut PathBuf| {
-            *path == *"-"
-                || *path == *"/dev/stdin"
-                || path.is_file() && read(path).is_ok_and(|bytes| Sample::is_likely(&bytes))
+            // An empty request must not pass for an empty file of rules, which would succeed.
+            let is_named_as_rules = path.extension().is_some_and(|end| end == "conf");
+            let fits = |bytes: Vec<u8>| {
+                Sample::is_likely(&bytes)
+                    || !is_named_as_rules && decode(&bytes).is_some_and(|it| it.trim().is_empty())
+            };
+            *path == *"-" || *path == *"/dev/stdin" || path.is_file() && read(path).is_ok_and(fits)
         };
         let has_more = self.rules.len() > 1;
         let Some(path) =

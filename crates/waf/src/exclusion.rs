@@ -16,6 +16,10 @@ use crate::transform::{Percent, percent};
 const FIRST_ID: u64 = 10_001;
 const MAX_ROUNDS: usize = 30;
 const MAX_REMOVALS: usize = 400;
+const CAUTION: &str = "\
+# Careful: the request is not inspected in full, so an attack in the rest of such a request passes too.
+# It is safer to mend the client, or to raise the limit that the note names.
+";
 
 /// A variable that one rule no longer looks at, or without one the whole rule.
 type Removal = (RuleId, Option<String>);
@@ -117,6 +121,7 @@ impl Sample {
                 needed.insert(removal);
             }
         }
-        Some(self.rule(id, &needed))
+        let caution = if try_with(&needed)?.notes.is_empty() { "" } else { CAUTION };
+        Some(format!("{caution}{}", self.rule(id, &needed)))
     }
 }

@@ -1,6 +1,6 @@
 //! Joins rule sets into what one host runs.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::sync::{Arc, LazyLock};
 use std::time::Duration;
 
@@ -37,6 +37,8 @@ pub(crate) struct Step {
 /// The parts of a firewall, in the order in which their rules run.
 #[derive(Clone, Default)]
 pub struct Layers {
+    /// What any other part overrides.
+    pub base: Option<Arc<Rules>>,
     pub before: Vec<Arc<Rules>>,
     pub installed: Option<Arc<Rules>>,
     pub after: Vec<Arc<Rules>>,
@@ -44,12 +46,14 @@ pub struct Layers {
 
 impl Layers {
     pub(crate) fn in_order(&self) -> impl Iterator<Item = &Rules> {
-        self.before.iter().chain(&self.installed).chain(&self.after).map(Arc::as_ref)
+        let all = self.base.iter().chain(&self.before).chain(&self.installed).chain(&self.after);
+        all.map(Arc::as_ref)
     }
 
     /// A later one's settings and defaults win.
     fn by_weight(&self) -> impl Iterator<Item = &Rules> {
-        self.installed.iter().chain(&self.before).chain(&self.after).map(Arc::as_ref)
+        let all = self.base.iter().chain(&self.installed).chain(&self.before).chain(&self.after);
+        all.map(Arc::as_ref)
     }
 }
 
@@ -64,22 +68,30 @@ pub struct Firewall {
     /// A rule of phase 5 looks at the response.
     pub(crate) logs_responses: bool,
     notes: Vec<Problem>,
+    custom_notes: Vec<Problem>,
     active: usize,
 }
 
-fn repeated_ids(layers: &Layers) -> (HashMap<RuleId, &Rule>, Vec<Problem>) {
-    let (mut known, mut problems) = (HashMap::new(), Vec::new());
-    // The installed rules come first, so that the blame falls on the others.
-    for rule in layers.by_weight().flat_map(Rules::rules) {
-        let first: &Rule = known.entry(rule.id).or_insert(&**rule);
-        if !std::ptr::eq(first, &**rule) {
-            problems.push(
-                rule.place
-                    .problem(format!("the id {} is taken by the rule at {}", rule.id, first.place)),
-            );
-        }
-    }
-    (known, problems)
+/// Parts may share an id, since their authors do not know of each other.
+fn repeated_ids(rules: &Rules) -> Vec<Problem> {
+    let mut known = HashMap::new();
+    let repeated = rules.rules().filter_map(|rule| {
+        let first = *known.entry(rule.id).or_insert(rule);
+        let text = || format!("the id {} is taken by the rule at {}", rule.id, first.place);
+        (!Arc::ptr_eq(first, rule)).then(|| rule.place.problem(text()))
+    });
+    repeated.collect()
+}
+
+/// Those of each part, by weight. `used` has a mark for each edit.
+fn notes(layers: &Layers, used: Vec<bool>) -> Vec<Vec<Problem>> {
+    let mut used = used.into_iter();
+    let of_part = |rules: &Rules| {
+        let idle = rules.edits.iter().zip(&mut used).filter(|(_, used)| !used);
+        let idle = idle.map(|(edit, _)| edit.0.problem("this matches no rule"));
+        rules.notes.iter().cloned().chain(idle).collect()
+    };
+    layers.by_weight().map(of_part).collect()
 }
 
 /// None if it is removed. Marks the edits that it has met in `used`.
@@ -172,10 +184,12 @@ fn next_step(
 
 impl Firewall {
     pub fn new(layers: Layers) -> Result<Self, Problems> {
-        let (known, mut problems) = repeated_ids(&layers);
+        let mut problems = Vec::from_iter(layers.by_weight().flat_map(repeated_ids));
+        let known: HashSet<RuleId> =
+            layers.by_weight().flat_map(Rules::rules).map(|rule| rule.id).collect();
         let built_in = BUILT_IN.as_ref().map_err(Problems::clone)?.items.iter();
-        let built_in = built_in
-            .filter(|item| !matches!(item, Item::Rule(rule) if known.contains_key(&rule.id)));
+        let built_in =
+            built_in.filter(|item| !matches!(item, Item::Rule(rule) if known.contains(&rule.id)));
         let defaults = Phase::ALL.map(|phase| {
             layers
                 .by_weight()
@@ -183,9 +197,9 @@ impl Firewall {
                 .filter(|it| it.phase == phase)
                 .last()
         });
-        let edits = || layers.by_weight().flat_map(|rules| &rules.edits);
+        let edits = layers.by_weight().map(|rules| rules.edits.len()).sum();
 
-        let (mut phases, mut used) = (<[Vec<Step>; 5]>::default(), vec![false; edits().count()]);
+        let (mut phases, mut used) = (<[Vec<Step>; 5]>::default(), vec![false; edits]);
         let (mut markers, mut placed) = (Markers::new(), Vec::new());
         for (position, item) in
             built_in.chain(layers.in_order().flat_map(|rules| &rules.items)).enumerate()
@@ -220,13 +234,8 @@ impl Firewall {
             .flat_map(|rules| &rules.settings)
             .for_each(|setting| (setting.apply)(&mut config));
         let folded = fold(&mut phases)?;
-        let mut notes: Vec<_> = layers.in_order().flat_map(|rules| rules.notes.clone()).collect();
-        notes.extend(
-            edits()
-                .zip(used)
-                .filter(|(_, used)| !used)
-                .map(|(edit, _)| edit.0.problem("this matches no rule")),
-        );
+        let notes = notes(&layers, used);
+        let shared = layers.base.iter().chain(&layers.installed).count();
         Ok(Self {
             prefilter: layers.installed.as_ref().and_then(|rules| rules.prefilter.clone()),
             store: Store::new(Duration::from_secs(config.collection_seconds.into())),
@@ -237,7 +246,8 @@ impl Firewall {
             active: folded.active,
             phases,
             config,
-            notes,
+            custom_notes: notes[shared..].concat(),
+            notes: notes.concat(),
             layers,
         })
     }
@@ -250,6 +260,11 @@ impl Firewall {
     /// What loads, but does not do what its author may expect.
     pub fn notes(&self) -> &[Problem] {
         &self.notes
+    }
+
+    /// Those of them that are about the parts before and after the installed rules.
+    pub fn custom_notes(&self) -> &[Problem] {
+        &self.custom_notes
     }
 
     /// The rules that are not removed. A chain counts once.

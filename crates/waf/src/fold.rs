@@ -232,7 +232,8 @@ pub(crate) fn fold(phases: &mut [Vec<Step>; 5]) -> Result<Folded, Problems> {
             } else if outcome.matches.is_some() && rule.id == CRS_SETUP_CHECK {
                 problems.push(rule.place.problem(
                     "CRS would refuse every request, as its setup does not come before it; \
-                     copy crs-setup.conf.example to crs-setup.conf, and load that first",
+                     copy crs-setup.conf.example to crs-setup.conf, and load that first; \
+                     of Debian's package, load owasp-crs.load",
                 ));
             }
             if !is_passive {

@@ -31,4 +31,4 @@ pub use self::rules::{Rules, Scope};
 pub use self::run::{Extent, Inspection, Request};
 pub use self::sample::Sample;
 pub use self::source::Sources;
-pub use self::syntax::Mode;
+pub use self::syntax::{Mode, USUAL_BODY_BYTES};

@@ -182,6 +182,11 @@ impl Rules {
         let open = compiler.open.filter(|_| !is_lost);
         problems
             .extend(open.map(|rule| rule.place.problem("the rule says chain, but its file ends")));
+        // Those of reading came first. The files keep their order.
+        let files = Vec::from_iter(problems.iter().map(|problem| problem.place.file.clone()));
+        problems.sort_by_key(|Problem { place, .. }| {
+            (files.iter().position(|file| *file == place.file), place.line)
+        });
         Problems::unless_empty(problems)?;
         let whole = Place { file: "the rules".into(), line: 0 };
         let prefilter = compiler.prefilter.map(Builder::build).transpose();

@@ -85,6 +85,10 @@ impl Sample {
             header
                 .map(|(name, value)| headers.append(name, value))
                 .ok_or_else(|| problem(number, cause))?;
+            if headers.contains_key(header::TRANSFER_ENCODING) {
+                let advice = "leave Transfer-Encoding out, and write the body without chunks";
+                return Err(problem(number, advice));
+            }
         }
         let target = match target.split_once("://").filter(|_| !target.starts_with('/')) {
             Some((_, rest)) => {
@@ -103,7 +107,6 @@ impl Sample {
             Err(bytes) => bytes.to_vec().into(),
         };
         if !body.is_empty() || method == Method::POST {
-            headers.remove(header::TRANSFER_ENCODING);
             headers.insert(header::CONTENT_LENGTH, body.len().into());
         }
         let method = method.parse().map_err(|_| wrong())?;

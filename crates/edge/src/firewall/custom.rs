@@ -12,6 +12,9 @@ use crate::settings::Snippet;
 /// Where ingress-nginx has CRS, and the settings that towline has built in.
 const NGINX_CRS: &str = "/etc/nginx/owasp-modsecurity-crs/nginx-modsecurity.conf";
 const NGINX_SETTINGS: &str = "/etc/nginx/modsecurity/modsecurity.conf";
+/// BunkerWeb's types of ConfigMaps that hold rules.
+const KINDS_BEFORE: [&str; 2] = ["modsec-crs", "crs-plugins-before"];
+const KINDS_AFTER: [&str; 2] = ["modsec", "crs-plugins-after"];
 
 /// What runs before the installed rules, and what after them.
 pub(super) type Parts = Result<[Arc<Rules>; 2], Problems>;
@@ -32,16 +35,22 @@ impl RuleMap {
     /// None if it cannot hold rules, and so need not be kept.
     pub(super) fn new(object: ConfigMap) -> Option<Self> {
         let map = Self { object, parts: OnceLock::new() };
-        (map.is_marked() || map.object.keys().iter().any(|key| key.ends_with(".conf")))
+        (!map.kind().is_empty() || map.object.keys().iter().any(|key| key.ends_with(".conf")))
             .then_some(map)
     }
 
-    /// As BunkerWeb's are, which no Ingress names.
-    pub(super) fn is_marked(&self) -> bool {
-        ["modsec", "modsec-crs"].contains(&self.object.metadata.annotations.kind.trim())
+    /// BunkerWeb's `CONFIG_TYPE`, or empty.
+    pub(super) fn kind(&self) -> &str {
+        self.object.metadata.annotations.kind.trim()
     }
 
-    pub(super) fn is_marked_for(&self, host: &Host) -> bool {
+    /// As BunkerWeb's rules are, which no Ingress names.
+    pub(super) fn is_marked(&self) -> bool {
+        KINDS_BEFORE.contains(&self.kind()) || KINDS_AFTER.contains(&self.kind())
+    }
+
+    /// Whether BunkerWeb would use it for `host`, as rules or as anything else.
+    pub(super) fn is_meant_for(&self, host: &Host) -> bool {
         let mut sites = self
             .object
             .metadata
@@ -50,7 +59,7 @@ impl RuleMap {
             .split([' ', ','])
             .filter(|site| !site.is_empty())
             .peekable();
-        self.is_marked()
+        !self.kind().is_empty()
             && (sites.peek().is_none()
                 || sites.any(|site| site.eq_ignore_ascii_case(host.as_str())))
     }
@@ -64,8 +73,7 @@ impl RuleMap {
             let mut names = Vec::from_iter(object.keys().into_iter().filter(is_rules));
             names.sort_by_key(|name| name.to_ascii_lowercase());
             for name in names {
-                let is_after = object.metadata.annotations.kind.trim() == "modsec"
-                    || name.ends_with("after.conf");
+                let is_after = KINDS_AFTER.contains(&self.kind()) || name.ends_with("after.conf");
                 let place = format!("ConfigMap {}, {name}", key.name);
                 // What is not text is refused as an unknown directive.
                 let text = object.text(name).unwrap_or_else(|| char::REPLACEMENT_CHARACTER.into());

@@ -1,5 +1,6 @@
 //! Which rules each host runs. Hosts that run the same share one firewall.
 
+mod base;
 mod custom;
 mod installed;
 #[cfg(test)]
@@ -8,19 +9,23 @@ mod tests;
 use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
+use towline_api::printable;
 use towline_kube::ObjectKey;
-use towline_waf::{Firewall, Layers, Mode, Rules};
+use towline_waf::{Firewall, Layers, Mode, Problems, Rules};
 
+use self::base::Base;
 use self::custom::RuleMap;
 pub use self::installed::{InstalledRules, refused};
 use crate::finding::{Finding, Reason};
 use crate::host::Host;
 use crate::objects::ConfigMap;
-use crate::settings::{self, Snippet};
+use crate::settings::{Settings, Snippet};
 
 const NONE_INSTALLED: &str = "the firewall needs the OWASP Core Rule Set, and this edge has no rules: \
     unpack a release of it, copy crs-setup.conf.example to crs-setup.conf, and run \
     towline install edge --rules FOLDER (or start towline edge with --rules FOLDER)";
+/// How many ConfigMaps of nginx's configuration one host gets a Warning for.
+const MAX_FOREIGN_MAPS: usize = 10;
 
 /// A firewall, as one host uses it.
 #[derive(Clone)]
@@ -39,13 +44,14 @@ impl PartialEq for Shield {
 pub(crate) struct Wish<'a> {
     pub(crate) namespace: &'a Arc<str>,
     pub(crate) host: &'a Host,
-    pub(crate) settings: &'a settings::Firewall,
+    pub(crate) settings: &'a Settings,
     /// What it ran before.
     pub(crate) last_good: Option<&'a Arc<Firewall>>,
 }
 
 #[derive(Clone, PartialEq, Eq, Hash)]
 struct Recipe {
+    base: Base,
     uses_installed: bool,
     config_maps: Vec<ObjectKey>,
     snippets: Vec<Snippet>,
@@ -93,25 +99,24 @@ impl Firewalls {
         });
     }
 
+    /// The ConfigMaps that BunkerWeb would use for it, those for all namespaces first.
+    fn meant_for<'a>(
+        &'a self,
+        wish: &'a Wish<'_>,
+    ) -> impl Iterator<Item = (&'a ObjectKey, &'a RuleMap)> {
+        let shared = self.settings_namespace.iter().filter(|its| *its != wish.namespace);
+        let maps = shared.chain([wish.namespace]).flat_map(|namespace| {
+            let from = self.maps.range(ObjectKey::new(namespace, "")..);
+            from.take_while(move |(key, _)| key.namespace == *namespace)
+        });
+        maps.filter(|(_, map)| map.is_meant_for(wish.host))
+    }
+
     fn config_maps(&self, wish: &Wish<'_>) -> Vec<ObjectKey> {
-        let mut all = Vec::new();
-        for namespace in self
-            .settings_namespace
-            .iter()
-            .filter(|its| *its != wish.namespace)
-            .chain([wish.namespace])
-        {
-            let maps = self
-                .maps
-                .range(ObjectKey::new(namespace, "")..)
-                .take_while(|(key, _)| key.namespace == *namespace);
-            all.extend(
-                maps.filter(|(_, map)| map.is_marked_for(wish.host)).map(|(key, _)| key.clone()),
-            );
-        }
-        all.retain(|key| !wish.settings.config_maps.contains(key));
-        all.extend_from_slice(&wish.settings.config_maps);
-        all
+        let named = &wish.settings.access.firewall.config_maps;
+        let marked =
+            self.meant_for(wish).filter(|(key, map)| map.is_marked() && !named.contains(key));
+        marked.map(|(key, _)| key).chain(named).cloned().collect()
     }
 
     fn build(&self, recipe: &Recipe, is_partial: bool) -> Result<Arc<Firewall>, String> {
@@ -128,6 +133,7 @@ impl Firewalls {
             }
         }
         let mut layers = Layers {
+            base: Some(recipe.base.rules().map_err(|problems| problems.brief())?),
             installed: self.installed.clone().filter(|_| recipe.uses_installed),
             ..Layers::default()
         };
@@ -144,8 +150,21 @@ impl Firewalls {
         &mut self,
         wish: &Wish<'_>,
         is_partial: bool,
-    ) -> (Option<Shield>, Option<Finding>) {
-        let settings = wish.settings;
+    ) -> (Option<Shield>, Vec<Finding>) {
+        let (shield, finding) = self.choose(wish, is_partial);
+        let foreign = self.meant_for(wish).filter(|(_, map)| !map.is_marked()).map(|(key, map)| {
+            let text = format!(
+                "the ConfigMap {key} is not used: its bunkerweb.io/CONFIG_TYPE is {:?}, and towline has only \
+                 modsec, modsec-crs, crs-plugins-before and crs-plugins-after",
+                printable(map.kind(), 60)
+            );
+            Finding::new(Reason::UnsupportedSetting, text)
+        });
+        (shield, finding.into_iter().chain(foreign.take(MAX_FOREIGN_MAPS)).collect())
+    }
+
+    fn choose(&mut self, wish: &Wish<'_>, is_partial: bool) -> (Option<Shield>, Option<Finding>) {
+        let settings = &wish.settings.access.firewall;
         if settings.is_on == Some(false) || settings.mode == Some(Mode::Off) {
             return (None, None);
         }
@@ -162,12 +181,22 @@ impl Firewalls {
             return (None, None);
         }
         let namespace = (!snippets.is_empty()).then(|| wish.namespace.clone());
-        let recipe = Recipe { uses_installed, config_maps, snippets, namespace };
+        let recipe = Recipe {
+            base: Base::of(wish.settings),
+            uses_installed,
+            config_maps,
+            snippets,
+            namespace,
+        };
         let built =
             self.built.get(&recipe).cloned().unwrap_or_else(|| self.build(&recipe, is_partial));
         self.built.insert(recipe, built.clone());
         let (firewall, finding) = match (built, wish.last_good) {
-            (Ok(firewall), _) => (firewall, None),
+            (Ok(firewall), _) => {
+                let notes = Some(firewall.custom_notes().to_vec()).filter(|all| !all.is_empty());
+                let told = |notes| Finding::new(Reason::IdleRules, Problems(notes).brief());
+                (firewall, notes.map(told))
+            }
             (Err(cause), Some(last)) => {
                 let text = format!(
                     "{cause}; the last good rules stay in use, but an edge that starts now closes the route"

@@ -22,8 +22,11 @@ fn put(firewalls: &mut Firewalls, namespace: &str, name: &str, object: Value) {
     );
 }
 
-/// The mode and the rules that run, in order, or why the route is closed.
-fn outcome(firewalls: &mut Firewalls, namespace: &str, annotations: &[(&str, &str)]) -> String {
+fn made(
+    firewalls: &mut Firewalls,
+    namespace: &str,
+    annotations: &[(&str, &str)],
+) -> (Option<Shield>, Vec<Finding>) {
     let in_full = |name: &str| match name {
         _ if name.starts_with("fire") => format!("towline.dev/{name}"),
         _ if name == name.to_uppercase() => format!("bunkerweb.io/{name}"),
@@ -34,12 +37,18 @@ fn outcome(firewalls: &mut Firewalls, namespace: &str, annotations: &[(&str, &st
         &annotations.iter().map(|(name, value)| (in_full(name), (*value).to_owned())).collect(),
     );
     let host = "shop".parse().unwrap();
-    let settings = read.over(&[], &host).access.firewall;
-    let (shield, finding) = firewalls.shield(
+    let settings = read.over(&[], &host);
+    let (shield, findings) = firewalls.shield(
         &Wish { namespace: &namespace.into(), host: &host, settings: &settings, last_good: None },
         false,
     );
-    match (read.findings().chain(&finding).find(|finding| finding.closes), shield) {
+    (shield, read.findings().cloned().chain(findings).collect())
+}
+
+/// The mode and the rules that run, in order, or why the route is closed.
+fn outcome(firewalls: &mut Firewalls, namespace: &str, annotations: &[(&str, &str)]) -> String {
+    let (shield, findings) = made(firewalls, namespace, annotations);
+    match (findings.iter().find(|finding| finding.closes), shield) {
         (Some(finding), _) => format!("{:?}", finding.reason),
         (None, None) => "off".to_owned(),
         (None, Some(Shield { firewall, mode })) => {
@@ -56,7 +65,29 @@ fn outcome(firewalls: &mut Firewalls, namespace: &str, annotations: &[(&str, &st
 fn three_spellings_choose_the_mode_and_the_rules() {
     let around = "Include /etc/nginx/modsecurity/modsecurity.conf\nSecAction \"id:1,msg:\\'a, b\\'\"\n\
         Include /etc/nginx/owasp-modsecurity-crs/nginx-modsecurity.conf\nSecAction id:9\nSecRuleEngine DetectionOnly";
-    let cases: [(&[(&str, &str)], _, _); 16] = [
+    let cases: [(&[(&str, &str)], _, _); 22] = [
+        (&[("firewall", "detect"), ("enable-modsecurity", "true")], "Detect 5", "MissingRules"),
+        (
+            &[("firewall", "block"), ("USE_MODSECURITY", "no")],
+            "ConflictingSettings",
+            "ConflictingSettings",
+        ),
+        (
+            &[("firewall-mode", "detect"), ("MODSECURITY_SEC_RULE_ENGINE", "DetectionOnly")],
+            "Detect 5",
+            "off",
+        ),
+        (
+            &[("firewall-snippet", "SecAction id:1"), ("modsecurity-snippet", "SecAction id:2")],
+            "Block 1 2 5",
+            "Block 1 2",
+        ),
+        (
+            &[("modsecurity-snippet", r#"SecRule ARGS \"^\\w+$\" \"id:1,msg:\'a b\'\""#)],
+            "Block 1 5",
+            "Block 1",
+        ),
+        (&[("firewall-snippet", "SecAction id:5")], "Block 5 5", "Block 5"),
         (&[], "Block 5", "off"),
         (&[("firewall", "off")], "off", "off"),
         (&[("firewall", "detect")], "Detect 5", "MissingRules"),
@@ -113,4 +144,56 @@ fn a_config_map_counts_only_in_its_own_namespace_unless_that_is_the_settings_nam
         ObjectKey::new("a", "other"),
         serde_json::from_value(json!({"data": {"ca.crt": "a"}})).ok()
     ));
+}
+
+#[test]
+fn a_rule_of_the_settings_namespace_does_not_clash_with_a_tenants() {
+    let mut all = firewalls(None);
+    let metadata = json!({"annotations": {"bunkerweb.io/CONFIG_TYPE": "crs-plugins-before"}});
+    put(&mut all, "ops", "all", json!({"metadata": metadata, "data": {"a": "SecAction id:1"}}));
+    assert_eq!(outcome(&mut all, "a", &[("firewall-snippet", "SecAction id:1")]), "Block 1 1");
+    let twice = "SecAction id:1\nSecAction id:1";
+    assert_eq!(outcome(&mut all, "a", &[("firewall-snippet", twice)]), "BadRules");
+}
+
+#[test]
+fn what_has_no_effect_gets_a_warning_and_closes_nothing() {
+    let mut all = firewalls(Some("SecAction id:5\nSecAuditEngine On\nSecRuleRemoveById 7"));
+    let metadata = json!({"annotations": {"bunkerweb.io/CONFIG_TYPE": "server-http"}});
+    put(&mut all, "a", "nginx", json!({"metadata": metadata, "data": {"a": "deny all;"}}));
+    let mut told = |namespace: &str, annotations: &[(&str, &str)]| {
+        let (shield, findings) = made(&mut all, namespace, annotations);
+        assert!(shield.is_some() && findings.iter().all(|finding| !finding.closes));
+        Vec::from_iter(findings.into_iter().map(|finding| finding.message)).join("\n")
+    };
+    assert_eq!(told("b", &[("firewall-snippet", "SecRuleRemoveById 5")]), "");
+    assert_eq!(
+        told("b", &[("firewall-snippet", "\nSecAction id:1\nSecRuleRemoveById 6")]),
+        "the snippet:2: this matches no rule"
+    );
+    assert!(told("a", &[]).starts_with("the ConfigMap a/nginx is not used"));
+    assert!(told("b", &[("SECURITY_MODE", "detect")]).contains("towline.dev/firewall-mode"));
+}
+
+#[test]
+fn the_methods_and_the_size_that_a_route_allows_are_its_firewalls_defaults() {
+    let begin = |installed: &str, annotation: (&str, &str), request: &str| {
+        let shield = made(&mut firewalls(Some(installed)), "a", &[annotation]).0.unwrap();
+        Sample::parse("", request.as_bytes()).unwrap().begin(&shield.firewall, shield.mode)
+    };
+    let policy = r#"SecRule REQUEST_METHOD "!@within %{tx.allowed_methods}" id:1,deny"#;
+    for (request, is_refused) in [("PUT /", false), ("DELETE /", true)] {
+        let inspection = begin(policy, ("ALLOWED_METHODS", "GET|PUT|A'B"), request);
+        assert_eq!(inspection.refusal().is_some(), is_refused, "{request}");
+    }
+    for (installed, size, limit) in [
+        ("", "50m", 50 << 20),
+        ("", "1m", towline_waf::USUAL_BODY_BYTES),
+        ("", "0", 128 << 20),
+        ("", "9g", 128 << 20),
+        ("SecRequestBodyLimit 1000", "50m", 1000),
+    ] {
+        let inspection = begin(installed, ("proxy-body-size", size), "POST /");
+        assert_eq!(inspection.request_limit(), Some(limit), "{size}");
+    }
 }

@@ -242,6 +242,19 @@ pub(super) fn profile(name: &str) -> Result<&'static [(&'static str, &'static st
     }
 }
 
+/// Whether two spellings may give a setting these two values.
+pub(super) fn agree(name: &str, one: &str, other: &str) -> bool {
+    let is_on = |value: &str| switch(value).or(firewall_mode(value).map(|_| true)).ok();
+    match name {
+        // Rules add up.
+        "firewall-snippet" if !one.is_empty() && !other.is_empty() => true,
+        "firewall-mode" => firewall_mode(one).ok() == firewall_mode(other).ok(),
+        // A mode switches it on, and says more.
+        "firewall" if switch(one).is_ok() != switch(other).is_ok() => is_on(one) == is_on(other),
+        _ => one == other || switch(one).is_ok_and(|said| switch(other) == Ok(said)),
+    }
+}
+
 /// Its place in the order, and its stake.
 pub(super) fn find(name: &str) -> Option<(usize, Stake)> {
     if name.starts_with(REQUEST_HEADER) || name.starts_with(RESPONSE_HEADER) {

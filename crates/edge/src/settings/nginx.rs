@@ -5,6 +5,16 @@ use super::catalogue::Stake::{Access, Behaviour};
 use super::spelling::Meaning::{Implying, Moot, Only, To, Via};
 use super::spelling::{LACKS, LACKS_GUARD, ON, Spelling, header, pair};
 
+/// As nginx reads the text between the quotes that ingress-nginx puts around a snippet.
+fn unescaped(text: &str) -> String {
+    let (mut plain, mut rest) = (String::new(), text.chars().peekable());
+    while let Some(next) = rest.next() {
+        let escaped = rest.next_if(|after| next == '\\' && ['\\', '\'', '"'].contains(after));
+        plain.push(escaped.unwrap_or(next));
+    }
+    plain
+}
+
 #[rustfmt::skip]
 pub(super) const NGINX: Spelling = Spelling {
     prefix: "nginx.ingress.kubernetes.io",
@@ -42,8 +52,7 @@ pub(super) const NGINX: Spelling = Spelling {
         ("denylist-source-range", To("deny-from")),
         ("enable-modsecurity", To("firewall")),
         ("enable-owasp-core-rules", To("firewall-crs")),
-        // There it is put between single quotes, and so its own are escaped.
-        ("modsecurity-snippet", Via("firewall-snippet", |v| pair("firewall-snippet", &v.replace("\\'", "'")))),
+        ("modsecurity-snippet", Via("firewall-snippet", |v| pair("firewall-snippet", &unescaped(v)))),
         ("modsecurity-transaction-id", Only(&["$request_id", "$req_id"], Behaviour)),
         ("auth-type", Via("basic-auth", |v| match v {
             "basic" => pair("basic-auth", "true"),

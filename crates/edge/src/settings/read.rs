@@ -17,6 +17,8 @@ struct Assignment {
     host: Option<Host>,
     name: String,
     value: String,
+    /// The annotation that it comes from.
+    key: String,
     /// Brought along by another, and weaker than any that is written.
     is_implied: bool,
 }
@@ -54,6 +56,7 @@ impl Annotations {
                 host: None,
                 name: "canary".to_owned(),
                 value: "true".to_owned(),
+                key: String::new(),
                 is_implied: true,
             });
         }
@@ -71,23 +74,16 @@ impl Annotations {
     ) -> Result<(), Finding> {
         for (name, value, is_implied) in typed.translate()? {
             let value = typed.checked(&name, value, namespace)?;
-            let earlier = self.assignments.iter().find(|one| {
-                !is_implied && !one.is_implied && one.name == name && one.host == *host
+            let rival = self.assignments.iter().find(|one| {
+                let is_rival = !is_implied && !one.is_implied && one.host == *host;
+                is_rival && one.name == name && !catalogue::agree(&name, &one.value, &value)
             });
-            let said = |value: &str| super::value::switch(value).map_err(|_| value.to_owned());
-            match (earlier, catalogue::find(&name)) {
-                (Some(earlier), Some((_, stake))) if said(&earlier.value) != said(&value) => {
-                    let text =
-                        format!(" is not used: another annotation gives {name} another value");
-                    return Err(typed.finding(Reason::ConflictingSettings, stake, &text));
-                }
-                _ => self.assignments.push(Assignment {
-                    host: host.clone(),
-                    name,
-                    value,
-                    is_implied,
-                }),
+            if let (Some(rival), Some((_, stake))) = (rival, catalogue::find(&name)) {
+                let text = format!(" is not used: {} gives {name} another value", rival.key);
+                return Err(typed.finding(Reason::ConflictingSettings, stake, &text));
             }
+            let (host, key) = (host.clone(), typed.key.to_owned());
+            self.assignments.push(Assignment { host, name, value, key, is_implied });
         }
         Ok(())
     }

@@ -85,7 +85,7 @@ fn names_under(prefix: &str) -> Vec<(&'static str, Meaning)> {
 
 /// One annotation.
 pub(super) struct Typed<'a> {
-    key: &'a str,
+    pub(super) key: &'a str,
     value: &'a str,
     pub(super) prefix: &'a str,
     /// BunkerWeb's `HOST_`, or empty.
@@ -215,6 +215,12 @@ impl<'a> Typed<'a> {
                 if self.name.ends_with("-snippet") && !is_among(self.value, OFF) =>
             {
                 let advice = ": towline cannot tell what it does, so remove it, and set headers by towline.dev/request-header.NAME or response-header.NAME";
+                Err(self.unsupported(stake, advice))
+            }
+            Meaning::Only(_, stake)
+                if self.name == "SECURITY_MODE" && self.value.eq_ignore_ascii_case("detect") =>
+            {
+                let advice = ": for the firewall alone, set towline.dev/firewall-mode to detect";
                 Err(self.unsupported(stake, advice))
             }
             Meaning::Only(known, stake) if !is_among(self.value, known) => Err(self.unsupported(

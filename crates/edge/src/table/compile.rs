@@ -55,7 +55,7 @@ pub(crate) trait Surroundings {
     fn backend(&mut self, service: &ObjectKey, port: &Port) -> Arc<Backend>;
     /// An error completes a sentence that names the Secret.
     fn passwords(&self, secret: &ObjectKey) -> Result<Option<Arc<Passwords>>, String>;
-    fn shield(&mut self, wish: &Wish<'_>) -> (Option<Shield>, Option<Finding>);
+    fn shield(&mut self, wish: &Wish<'_>) -> (Option<Shield>, Vec<Finding>);
 }
 
 pub(crate) struct Source<'a> {
@@ -170,13 +170,13 @@ impl<S: Surroundings> Compiler<'_, S> {
             self.find(Finding::new(Reason::BadSecret, cause).closing(true));
             None
         });
-        let (shield, finding) = self.around.shield(&Wish {
+        let (shield, findings) = self.around.shield(&Wish {
             namespace: &key.namespace,
             host: like,
-            settings: &settings.access.firewall,
+            settings: &settings,
             last_good: self.source.firewalls.get(like),
         });
-        self.made.findings.extend(finding);
+        self.made.findings.extend(findings);
         // Or a client could choose, by its Host header, who is asked about it.
         let asked =
             settings.access.external.url.as_ref().and_then(|url| url.as_str().split('/').nth(2));

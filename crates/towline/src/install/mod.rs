@@ -22,6 +22,8 @@ use crate::output;
 
 /// How long a dry run tries to read the options of an earlier run.
 const DRY_RUN_LOOK: Duration = Duration::from_secs(5);
+/// kubectl copies an object into an annotation, which holds 256 KiB. JSON's escapes need some of that.
+const MAX_CLIENT_SIDE_BYTES: usize = 200 << 10;
 
 const HUB_HELP: &str = "\
 Examples:
@@ -150,7 +152,11 @@ fn tell(note: Note) {
 async fn dry_run<R: Recipe>(recipe: &R, Common { place, .. }: &Common) -> Result<(), Failure> {
     let objects =
         recipe.render(place.namespace.clone(), place.look(R::PART).await?.as_ref()).await?;
-    output::result(&objects.iter().map(yaml::write_for_kubectl).collect::<Vec<_>>().join("---\n"))
+    let texts = Vec::from_iter(objects.iter().map(yaml::write_for_kubectl));
+    if texts.iter().any(|text| text.len() > MAX_CLIENT_SIDE_BYTES) {
+        output::warning("an object is too large for a plain kubectl apply; add --server-side");
+    }
+    output::result(&texts.join("---\n"))
 }
 
 fn domain_line(domain: Option<&towline_kube::ClusterDomain>) -> Option<String> {

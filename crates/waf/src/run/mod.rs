@@ -38,6 +38,8 @@ struct State {
     mode: Mode,
     reads_request: bool,
     reads_response: bool,
+    /// The request's body has a `Content-Encoding`.
+    is_encoded: bool,
     /// No rules run up to the end of this phase.
     allowed_to: Option<Phase>,
     /// No rule that folding relies on has been removed.
@@ -95,6 +97,8 @@ impl Inspection {
             mode,
             reads_request: config.reads_requests,
             reads_response: config.reads_responses,
+            is_encoded: (request.headers.get_all(header::CONTENT_ENCODING).iter())
+                .any(|coding| !coding.as_bytes().eq_ignore_ascii_case(b"identity")),
             allowed_to: None,
             is_folded: true,
             removals: Vec::new(),
@@ -166,6 +170,9 @@ impl Inspection {
         body.truncate(limit);
         if !is_whole && self.is_too_large(format!("the body is over {limit} bytes ({directive})")) {
             return;
+        }
+        if self.state.is_encoded && !body.is_empty() {
+            self.note("the body is compressed, and is inspected without being unpacked");
         }
         let kind = self.state.values.processor.map_or("", Processor::noun);
         match self.state.values.read_body(body, is_whole, &self.firewall.config) {

@@ -8,6 +8,8 @@ use super::action::number;
 use crate::problem::{one_of, quoted};
 use crate::transform::BestFit;
 
+/// `SecRequestBodyLimit`, unless it is set.
+pub const USUAL_BODY_BYTES: usize = 13_107_200;
 /// Bodies are inspected in memory, so larger limits are lowered to these.
 const MAX_BODY_BYTES: usize = 128 << 20;
 const MAX_PARSED_BYTES: usize = 16 << 20;
@@ -56,7 +58,7 @@ impl Default for Config {
         Self {
             mode: Mode::Block,
             reads_requests: true,
-            body_bytes: 13_107_200,
+            body_bytes: USUAL_BODY_BYTES,
             parsed_bytes: 1 << 20,
             refuses_large_requests: true,
             arguments: 20_000,

@@ -80,6 +80,23 @@ fn an_exclusion_lets_through_that_request_and_no_wider_one() {
 }
 
 #[test]
+fn an_exclusion_that_leaves_a_body_uninspected_says_so() {
+    let is_careful = |request: &str| {
+        sample(request).exclusion(&firewall(SCORING)).unwrap().starts_with("# Careful")
+    };
+    assert!(is_careful(&post("application/json", "{")));
+    assert!(!is_careful(&post("application/json", r#"["bad"]"#)));
+}
+
+#[test]
+fn a_compressed_body_does_not_pass_in_silence() {
+    for (coding, notes) in [("gzip", 1), ("identity\nContent-Encoding: br", 1), ("Identity", 0)] {
+        let request = post(&format!("text/plain\nContent-Encoding: {coding}"), "a");
+        assert_eq!(sample(&request).inspect(&firewall(SCORING)).notes.len(), notes, "{coding}");
+    }
+}
+
+#[test]
 fn a_request_is_the_same_however_its_file_is_saved() {
     let text = "POST /a HTTP/1.1\nHost: shop\nContent-Length: 99\n\n{\n}\n";
     let wide = Vec::from_iter(format!("\u{feff}{text}").encode_utf16().flat_map(u16::to_be_bytes));
@@ -94,6 +111,7 @@ fn a_request_is_the_same_however_its_file_is_saved() {
         ("", "a:1: a request begins"),
         ("GET /a b c", "a:1: a request begins"),
         ("GET /\nHost: a\nq=1", "a:3: this is no header"),
+        ("POST /\nTransfer-Encoding: chunked\n\n1\na\n0\n", "a:2: leave Transfer-Encoding out"),
     ] {
         assert!(
             Sample::parse("a", file.as_bytes()).unwrap_err().to_string().starts_with(start),

@@ -158,3 +158,9 @@ fn files_that_are_missing_or_include_themselves_are_refused() {
         assert!(problems.contains(cause), "{problems}");
     }
 }
+
+#[test]
+fn problems_come_in_the_order_of_their_lines() {
+    let problems = load("SecNothing\nSecAction \"id:1\nSecAction nothing").err().unwrap();
+    assert_eq!(Vec::from_iter(problems.0.iter().map(|problem| problem.place.line)), [1, 2, 3]);
+}

@@ -28,6 +28,16 @@ fn debians_rules_load_and_a_printed_exclusion_works(_: &World) -> Result<()> {
     );
     assert_says(&check("--rules /usr/share/modsecurity-crs")?.stderr, "crs-setup.conf");
 
+    let words = ["install", "edge", "--image", "a", "--dry-run", "--rules", DEBIAN_CRS];
+    assert_says(&command(binary()).args(words).run()?.stderr, "--server-side");
+
+    fs::write(dir.path().join("request"), "GET /?q=\"")?;
+    assert_says(&check(&format!("--rules {DEBIAN_CRS} request"))?.stderr, "the edge answers 400");
+    fs::write(dir.path().join("request"), "\n")?;
+    let empty = check(&format!("--rules {DEBIAN_CRS} request"))?;
+    assert_eq!(empty.code, Some(2));
+    assert_says(&empty.stderr, "request:1: a request begins with");
+
     fs::write(
         dir.path().join("request"),
         format!("GET /a/./search{INJECTION} HTTP/1.1\r\nHost: shop\r\nUser-Agent: a\r\n\r\n"),
