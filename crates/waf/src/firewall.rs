@@ -1,6 +1,6 @@
 //! Joins rule sets into what one host runs.
 
-use std::collections::{BTreeMap, HashMap, HashSet};
+use std::collections::{BTreeMap, HashSet};
 use std::sync::{Arc, LazyLock};
 use std::time::Duration;
 
@@ -70,17 +70,6 @@ pub struct Firewall {
     notes: Vec<Problem>,
     custom_notes: Vec<Problem>,
     active: usize,
-}
-
-/// Parts may share an id, since their authors do not know of each other.
-fn repeated_ids(rules: &Rules) -> Vec<Problem> {
-    let mut known = HashMap::new();
-    let repeated = rules.rules().filter_map(|rule| {
-        let first = *known.entry(rule.id).or_insert(rule);
-        let text = || format!("the id {} is taken by the rule at {}", rule.id, first.place);
-        (!Arc::ptr_eq(first, rule)).then(|| rule.place.problem(text()))
-    });
-    repeated.collect()
 }
 
 /// Those of each part, by weight. `used` has a mark for each edit.
@@ -184,7 +173,6 @@ fn next_step(
 
 impl Firewall {
     pub fn new(layers: Layers) -> Result<Self, Problems> {
-        let mut problems = Vec::from_iter(layers.by_weight().flat_map(repeated_ids));
         let known: HashSet<RuleId> =
             layers.by_weight().flat_map(Rules::rules).map(|rule| rule.id).collect();
         let built_in = BUILT_IN.as_ref().map_err(Problems::clone)?.items.iter();
@@ -220,6 +208,7 @@ impl Firewall {
                 },
             }
         }
+        let mut problems = Vec::new();
         for (phase, index, position) in placed {
             match next_step(&phases[phase][index], index, position, &markers) {
                 Ok(next) => phases[phase][index].next = next.min(phases[phase].len()),

@@ -1,5 +1,6 @@
 //! Compiles statements into rules, which any number of firewalls can then share.
 
+use std::collections::HashMap;
 use std::sync::Arc;
 
 use crate::prefilter::{Builder, Prefilter};
@@ -64,6 +65,17 @@ fn defaults(place: &Place, actions: Vec<Action>) -> Result<Rule, String> {
         }
     }
     Ok(rule)
+}
+
+/// Two sets of one firewall may share an id, since their authors do not know of each other.
+fn repeated_ids(rules: &Rules) -> Vec<Problem> {
+    let mut known = HashMap::new();
+    let repeated = rules.rules().filter_map(|rule| {
+        let first = *known.entry(rule.id).or_insert(rule);
+        let text = || format!("the id {} is taken by the rule at {}", rule.id, first.place);
+        (!Arc::ptr_eq(first, rule)).then(|| rule.place.problem(text()))
+    });
+    repeated.collect()
 }
 
 #[derive(Default)]
@@ -188,6 +200,7 @@ impl Rules {
             (files.iter().position(|file| *file == place.file), place.line)
         });
         Problems::unless_empty(problems)?;
+        Problems::unless_empty(repeated_ids(&compiler.rules))?;
         let whole = Place { file: "the rules".into(), line: 0 };
         let prefilter = compiler.prefilter.map(Builder::build).transpose();
         let prefilter = prefilter.map_err(|cause| Problems(vec![whole.problem(cause)]))?;

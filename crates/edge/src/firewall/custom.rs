@@ -32,7 +32,7 @@ pub(super) struct RuleMap {
 }
 
 impl RuleMap {
-    /// None if it cannot hold rules, and so need not be kept.
+    /// None if it neither holds rules nor is BunkerWeb's, and so need not be kept.
     pub(super) fn new(object: ConfigMap) -> Option<Self> {
         let map = Self { object, parts: OnceLock::new() };
         (!map.kind().is_empty() || map.object.keys().iter().any(|key| key.ends_with(".conf")))
