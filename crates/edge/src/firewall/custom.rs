@@ -12,9 +12,13 @@ use crate::settings::Snippet;
 /// Where ingress-nginx has CRS, and the settings that towline has built in.
 const NGINX_CRS: &str = "/etc/nginx/owasp-modsecurity-crs/nginx-modsecurity.conf";
 const NGINX_SETTINGS: &str = "/etc/nginx/modsecurity/modsecurity.conf";
-/// BunkerWeb's types of ConfigMaps that hold rules.
-const KINDS_BEFORE: [&str; 2] = ["modsec-crs", "crs-plugins-before"];
-const KINDS_AFTER: [&str; 2] = ["modsec", "crs-plugins-after"];
+/// BunkerWeb's types of ConfigMaps that hold rules, and whether those run after the installed ones.
+pub(super) const KINDS: [(&str, bool); 4] = [
+    ("modsec", true),
+    ("modsec-crs", false),
+    ("crs-plugins-before", false),
+    ("crs-plugins-after", true),
+];
 
 /// What runs before the installed rules, and what after them.
 pub(super) type Parts = Result<[Arc<Rules>; 2], Problems>;
@@ -46,7 +50,7 @@ impl RuleMap {
 
     /// As BunkerWeb's rules are, which no Ingress names.
     pub(super) fn is_marked(&self) -> bool {
-        KINDS_BEFORE.contains(&self.kind()) || KINDS_AFTER.contains(&self.kind())
+        KINDS.iter().any(|(kind, _)| *kind == self.kind())
     }
 
     /// Whether BunkerWeb would use it for `host`, as rules or as anything else.
@@ -73,7 +77,7 @@ impl RuleMap {
             let mut names = Vec::from_iter(object.keys().into_iter().filter(is_rules));
             names.sort_by_key(|name| name.to_ascii_lowercase());
             for name in names {
-                let is_after = KINDS_AFTER.contains(&self.kind()) || name.ends_with("after.conf");
+                let is_after = KINDS.contains(&(self.kind(), true)) || name.ends_with("after.conf");
                 let place = format!("ConfigMap {}, {name}", key.name);
                 // What is not text is refused as an unknown directive.
                 let text = object.text(name).unwrap_or_else(|| char::REPLACEMENT_CHARACTER.into());

@@ -14,7 +14,7 @@ use towline_kube::ObjectKey;
 use towline_waf::{Firewall, Layers, Mode, Problems, Rules};
 
 use self::base::Base;
-use self::custom::RuleMap;
+use self::custom::{KINDS, RuleMap};
 pub use self::installed::{InstalledRules, refused};
 use crate::finding::{Finding, Reason};
 use crate::host::Host;
@@ -153,10 +153,11 @@ impl Firewalls {
     ) -> (Option<Shield>, Vec<Finding>) {
         let (shield, finding) = self.choose(wish, is_partial);
         let foreign = self.meant_for(wish).filter(|(_, map)| !map.is_marked()).map(|(key, map)| {
+            let [kinds @ .., last] = KINDS.map(|(kind, _)| kind);
             let text = format!(
                 "the ConfigMap {key} is not used: its bunkerweb.io/CONFIG_TYPE is {:?}, and towline has only \
-                 modsec, modsec-crs, crs-plugins-before and crs-plugins-after",
-                printable(map.kind(), 60)
+                 {} and {last}",
+                printable(map.kind(), 60), kinds.join(", ")
             );
             Finding::new(Reason::UnsupportedSetting, text)
         });

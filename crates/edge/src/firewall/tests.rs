@@ -172,6 +172,8 @@ fn what_has_no_effect_gets_a_warning_and_closes_nothing() {
         "the snippet:2: this matches no rule"
     );
     assert!(told("a", &[]).starts_with("the ConfigMap a/nginx is not used"));
+    let kinds = "has only modsec, modsec-crs, crs-plugins-before and crs-plugins-after";
+    assert!(told("a", &[]).ends_with(kinds));
     assert!(told("b", &[("SECURITY_MODE", "detect")]).contains("towline.dev/firewall-mode"));
 }
 
