@@ -68,7 +68,8 @@ pub struct Firewall {
     /// A rule of phase 5 looks at the response.
     pub(crate) logs_responses: bool,
     notes: Vec<Problem>,
-    custom_notes: Vec<Problem>,
+    /// How many of the first notes are about the base and the installed rules.
+    shared_notes: usize,
     active: usize,
 }
 
@@ -235,7 +236,7 @@ impl Firewall {
             active: folded.active,
             phases,
             config,
-            custom_notes: notes[shared..].concat(),
+            shared_notes: notes[..shared].iter().map(Vec::len).sum(),
             notes: notes.concat(),
             layers,
         })
@@ -253,7 +254,7 @@ impl Firewall {
 
     /// Those of them that are about the parts before and after the installed rules.
     pub fn custom_notes(&self) -> &[Problem] {
-        &self.custom_notes
+        &self.notes[self.shared_notes..]
     }
 
     /// The rules that are not removed. A chain counts once.
