@@ -167,15 +167,6 @@ async fn everything(way: &Direct) -> Result<(Known, bool), Error> {
     Ok((known, is_partial))
 }
 
-/// Each `apiVersion` that is served, by itself and with each of its kinds after a slash.
-pub async fn served_versions(way: &Direct) -> Result<Vec<String>, Error> {
-    let (known, _) = everything(way).await?;
-    let each = known.iter().flat_map(|(resource, _)| {
-        [resource.api_version(), format!("{}/{}", resource.api_version(), resource.kind)]
-    });
-    Ok(each.collect::<std::collections::BTreeSet<_>>().into_iter().collect())
-}
-
 /// Leaves out a name of which it cannot tell yet, because its group may be one that is down.
 pub async fn discover(way: &Direct, names: &[KindName]) -> Result<HashMap<KindName, Found>, Error> {
     let mut known: Known = Resource::all_built_in()

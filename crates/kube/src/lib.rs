@@ -25,7 +25,7 @@ mod source;
 
 pub use client::{Client, RequestBody, Upgrading};
 pub use direct::{Direct, Trouble};
-pub use discovery::{Found, KindName, discover, served_versions};
+pub use discovery::{Found, KindName, discover};
 pub use domain::{ClusterDomain, DomainSource, cluster_domain};
 pub use election::Election;
 pub use event::Event;

@@ -37,6 +37,7 @@ const BUILT_IN: &[(&str, &str, &str, &str, bool)] = &[
     ("discovery.k8s.io/v1", "EndpointSlice", "endpointslices", "", true),
     ("networking.k8s.io/v1", "Ingress", "ingresses", "ing", true),
     ("networking.k8s.io/v1", "IngressClass", "ingressclasses", "", false),
+    ("storage.k8s.io/v1", "StorageClass", "storageclasses", "sc", false),
 ];
 
 /// The group and the version of an `apiVersion`.

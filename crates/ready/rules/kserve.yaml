@@ -7,6 +7,7 @@ rules:
   # load that has failed is tried again when the pod restarts.
   - group: serving.kserve.io
     kind: InferenceService
+    ignoreObservedGeneration: true
     failed: >-
       status.modelStatus.transitionStatus == 'InvalidSpec'
       && !(status.modelStatus.?lastFailureInfo.?reason.orValue('')

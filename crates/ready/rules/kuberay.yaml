@@ -6,6 +6,7 @@ rules:
   # no conditions, and count only available workers.
   - group: ray.io
     kind: RayCluster
+    ignoreObservedGeneration: true
     suspended: spec.suspend
     ready: >-
       (status.?state.orValue('') == 'ready'
@@ -18,6 +19,7 @@ rules:
         >= status.?desiredWorkerReplicas.orValue(0)
   - group: ray.io
     kind: RayService
+    ignoreObservedGeneration: true
     suspended: spec.suspend
     ready: >-
       (has(status.conditions) ? status.isTrue('Ready') : status.serviceStatus == 'Running')

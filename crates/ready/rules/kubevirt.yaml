@@ -6,6 +6,7 @@ rules:
   # volumes are tried again.
   - group: kubevirt.io
     kind: VirtualMachine
+    ignoreObservedGeneration: true
     suspended: >-
       ['Paused', 'RestartRequired', 'ManualRecoveryRequired'].exists(t, status.isTrue(t))
       || spec.runStrategy == 'Manual' && status.printableStatus == 'Stopped'

@@ -186,6 +186,17 @@ impl Condition {
         }
     }
 
+    /// Whether it asks about the status, and so is settled once a Job or a Pod has ended.
+    pub(crate) fn reads_status(&self) -> bool {
+        match &self.test {
+            Test::Has { .. } | Test::Ready => true,
+            Test::Path(..) | Test::Cel(_) => {
+                self.text.contains("status") && !self.text.contains("metadata")
+            }
+            Test::Created | Test::Deleted => false,
+        }
+    }
+
     /// Why it neither holds nor fails to. A field that is missing is no such case.
     pub(crate) fn doubt(&self, object: &Value) -> Option<String> {
         let Test::Cel(cel) = &self.test else { return None };

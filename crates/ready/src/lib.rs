@@ -18,4 +18,6 @@ pub use expression::BadExpression;
 pub use finding::{Container, Event, Finding, tree};
 pub use judge::{Readiness, State};
 pub use rules::Rules;
-pub use wait::{End, Goal, Outcome, Progress, Target, Wanted, Which, wait};
+pub use wait::{
+    Declared, End, Goal, Outcome, Progress, Target, WAIT_ANNOTATION, Wanted, Which, wait,
+};

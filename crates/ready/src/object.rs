@@ -86,6 +86,10 @@ pub(crate) fn lag(object: &Value, holder: &Value) -> Option<String> {
         .then(|| format!("its controller has seen generation {observed}, and not yet {generation}"))
 }
 
+pub(crate) fn has_status(object: &Value) -> bool {
+    object["status"].as_object().is_some_and(|fields| !fields.is_empty())
+}
+
 /// The UID of the object that controls it.
 pub(crate) fn controller(object: &Value) -> Option<&str> {
     let owner = object["metadata"]["ownerReferences"]

@@ -8,7 +8,7 @@ use cel::{Context, Env, ExecutionError, IdedExpr};
 use serde_json::Value;
 use towline_api::closest;
 
-use super::{BadExpression, MAX_DEPTH, check_size};
+use super::{BadExpression, MAX_DEPTH, check_size, conditions};
 
 /// Beside `self` and `object`, which are all of it.
 const FIELDS: [&str; 6] = ["apiVersion", "kind", "metadata", "spec", "status", "data"];
@@ -120,11 +120,9 @@ impl Checker<'_> {
             }
             Expr::Call(call) => {
                 let name = call.func_name.as_str();
-                if name.starts_with(char::is_alphabetic)
-                    && !FUNCTIONS.split_whitespace().any(|known| known == name)
-                {
-                    let near = closest(name, FUNCTIONS.split_whitespace())
-                        .map(|near| format!("; did you mean {near}?"));
+                let known = || FUNCTIONS.split_whitespace().chain(conditions::FUNCTIONS);
+                if name.starts_with(char::is_alphabetic) && !known().any(|known| known == name) {
+                    let near = closest(name, known()).map(|near| format!("; did you mean {near}?"));
                     return Err(self.fault(
                         id,
                         format!(
@@ -238,7 +236,10 @@ impl std::fmt::Display for Undefined {
 impl Cel {
     fn evaluate(&self, object: &Value) -> Result<cel::Value, Undefined> {
         let mut context = Context::with_env(ENV.clone());
-        context.add_function(SPEND, spend).map_err(|error| Undefined::Other(error.to_string()))?;
+        context
+            .add_function(SPEND, spend)
+            .and_then(|()| conditions::add_to(&mut context))
+            .map_err(|error| Undefined::Other(error.to_string()))?;
         let absent = Value::Object(serde_json::Map::new());
         for name in &self.variables {
             let value = if FIELDS.contains(&name.as_str()) {

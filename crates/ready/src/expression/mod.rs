@@ -1,6 +1,7 @@
 //! The two languages in which users ask about an object. Each is checked before any waiting.
 
 mod cel;
+mod conditions;
 mod jsonpath;
 
 use std::fmt;

@@ -1,6 +1,6 @@
 //! What an object's own fields say of its readiness. Where they do not tell, it is `unknown`.
 
-mod custom;
+pub(crate) mod custom;
 pub(crate) mod pod;
 mod simple;
 #[cfg(test)]
@@ -13,7 +13,7 @@ use serde::Serialize;
 use serde_json::Value;
 
 pub(crate) use self::simple::addresses;
-use crate::object::{Fields, group, lag};
+use crate::object::{Condition, Fields, group, has_status, lag};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "lowercase")]
@@ -84,21 +84,56 @@ const INERT: &[(&str, &[&str])] = &[
     ("storage.k8s.io", &["CSIDriver", "CSINode", "StorageClass", "VolumeAttributesClass"]),
 ];
 
-/// What holds for every kind, whatever rule it has.
-pub(crate) fn before_any_rule(object: &Value) -> Option<Readiness> {
-    if !object["metadata"]["deletionTimestamp"].is_null() {
-        let finalizers: Vec<&str> =
-            object["metadata"]["finalizers"].items().iter().map(Fields::text).collect();
-        let held = if finalizers.is_empty() {
-            String::new()
-        } else {
-            format!(", and waits for the finalizers {}", finalizers.join(", "))
-        };
-        return Some(State::Terminating.because(format!("it is being deleted{held}")));
+/// An object that is being deleted is not ready, whatever rule it has.
+pub(crate) fn terminating(object: &Value) -> Option<Readiness> {
+    // A Job's time to live deletes the Job because it has ended, so its outcome stands.
+    let has_expired = object["spec"]["ttlSecondsAfterFinished"].is_number() && has_finished(object);
+    if object["metadata"]["deletionTimestamp"].is_null() || has_expired {
+        return None;
     }
+    let finalizers: Vec<&str> =
+        object["metadata"]["finalizers"].items().iter().map(Fields::text).collect();
+    let held = if finalizers.is_empty() {
+        String::new()
+    } else {
+        format!(", and waits for the finalizers {}", finalizers.join(", "))
+    };
+    Some(State::Terminating.because(format!("it is being deleted{held}")))
+}
+
+fn stale(object: &Value, why: String) -> Readiness {
     // An operator that is told to stop may never catch up.
     let state = if custom::is_told_to_stop(object) { State::Suspended } else { State::Progressing };
-    lag(object, &object["status"]).map(|why| state.because(why))
+    state.because(why)
+}
+
+/// The verdict on an object whose status is about an earlier spec.
+pub(crate) fn stale_status(object: &Value) -> Option<Readiness> {
+    lag(object, &object["status"]).map(|why| stale(object, why))
+}
+
+/// The verdict on an object whose `Ready` condition, or else its newest one, is about an earlier spec.
+pub(crate) fn stale_conditions(object: &Value) -> Option<Readiness> {
+    let status = &object["status"];
+    let observed = |condition: &&Value| condition["observedGeneration"].number();
+    let ready = Condition::of(object, "Ready").map(|ready| ready.0);
+    let newest = || {
+        let is_needed = status["observedGeneration"].is_null();
+        status["conditions"].items().iter().max_by_key(observed).filter(|_| is_needed)
+    };
+    let condition = ready.filter(|ready| observed(ready).is_some()).or_else(newest)?;
+    lag(object, condition).map(|why| stale(object, why))
+}
+
+/// Whether the object is a Job or a Pod that has ended, so that its status never changes again.
+pub(crate) fn has_finished(object: &Value) -> bool {
+    match (group(object), object["kind"].text()) {
+        ("batch", "Job") => {
+            ["Complete", "Failed"].iter().any(|name| Condition::that_holds(object, name).is_some())
+        }
+        ("", "Pod") => matches!(object["status"]["phase"].text(), "Succeeded" | "Failed"),
+        _ => false,
+    }
 }
 
 pub(crate) fn built_in(object: &Value) -> Readiness {
@@ -130,8 +165,7 @@ pub(crate) fn built_in(object: &Value) -> Readiness {
 
 /// For a kind whose controller always says which generation it has seen.
 fn unseen(object: &Value) -> Option<Readiness> {
-    let has_status = object["status"].as_object().is_some_and(|fields| !fields.is_empty());
-    let is_unseen = !has_status
+    let is_unseen = !has_status(object)
         || (object["metadata"]["generation"].is_number()
             && object["status"]["observedGeneration"].is_null());
     is_unseen.then(|| State::Progressing.because("its controller has not seen it yet"))

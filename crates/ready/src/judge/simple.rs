@@ -88,7 +88,7 @@ pub(super) fn autoscaler(object: &Value) -> Readiness {
             State::Ready.because("it is scaling by its metrics")
         }
         [_, Some(active)] if active.reason() == "ScalingDisabled" => {
-            State::Suspended.because(active.why())
+            State::Ready.because(format!("its target is scaled to zero ({})", active.why()))
         }
         [_, active] => State::Progressing
             .because(active.map_or("it has no metrics yet".to_owned(), Condition::why)),

@@ -5,8 +5,12 @@ use crate::{Rules, State};
 
 /// Each line of `cases.txt` is `STATE | PART OF THE REASON | FIELDS`, under a heading of `APIVERSION KIND`.
 fn cases() -> Vec<(&'static str, &'static str, Value)> {
+    cases_in(include_str!("cases.txt"))
+}
+
+fn cases_in(text: &str) -> Vec<(&str, &str, Value)> {
     let (mut heading, mut cases) = ("", Vec::new());
-    for line in include_str!("cases.txt").lines().filter(|line| !line.is_empty()) {
+    for line in text.lines().filter(|line| !line.is_empty()) {
         let [state, reason, fields] = line.splitn(3, " | ").collect::<Vec<_>>()[..] else {
             heading = line;
             continue;
@@ -21,14 +25,27 @@ fn cases() -> Vec<(&'static str, &'static str, Value)> {
     cases
 }
 
-#[test]
-fn each_case_has_its_state_and_its_reason() {
-    for (state, reason, object) in cases() {
+fn assert_judged(cases: Vec<(&str, &str, Value)>) {
+    assert!(!cases.is_empty());
+    for (state, reason, object) in cases {
         let judged = Rules::default().judge(&object);
         assert!(
             judged.state.to_string() == state && judged.reason.contains(reason),
             "{judged:?} for {object}"
         );
+    }
+}
+
+#[test]
+fn each_case_has_its_state_and_its_reason() {
+    assert_judged(cases());
+}
+
+#[test]
+fn each_shipped_rules_file_passes_the_cases_beside_it() {
+    for (operator, _) in crate::rules::shipped::FILES {
+        let file = format!("{}/rules/{operator}.cases", env!("CARGO_MANIFEST_DIR"));
+        assert_judged(cases_in(&std::fs::read_to_string(file).unwrap()));
     }
 }
 

@@ -63,6 +63,17 @@ pub(super) fn deployment(object: &Value) -> Readiness {
     }
 }
 
+/// The ReplicaSet that a Deployment's `Progressing` condition speaks of.
+pub(crate) fn blamed_replica_set(deployment: &Value) -> Option<&str> {
+    let message = Condition::of(deployment, "Progressing")?.0["message"].text();
+    message.strip_prefix("ReplicaSet \"")?.split('"').next()
+}
+
+/// A Deployment's newest ReplicaSet has the highest number.
+pub(crate) fn revision_number(set: &Value) -> Option<i64> {
+    set["metadata"]["annotations"][REVISION].number()
+}
+
 pub(super) fn replica_set(object: &Value) -> Readiness {
     let (status, wanted) = (&object["status"], wanted(object));
     let counts = [
@@ -179,6 +190,11 @@ impl Revision {
             _ => label.map_or(Self::Any, |label| Self::Labelled(label.to_owned())),
         };
         Some((controller(object)?.to_owned(), revision))
+    }
+
+    pub(crate) fn number(&self) -> Option<u64> {
+        let Self::OfReplicaSet(number) = self else { return None };
+        number.parse().ok()
     }
 
     pub(crate) fn includes(&self, part: &Self) -> bool {

@@ -6,9 +6,11 @@ use towline_kube::{Collection, Found, KindName, Resource, Sight};
 use towline_runtime::Failure;
 
 use super::absence::Remains;
-use super::objects::{Item, Objects, Verdict};
+use super::lookup::{Answer, Lookup};
+use super::objects::Objects;
 use super::pods::{Ailing, Pods};
 use super::tracker::Tracker;
+use super::verdict::{Item, Verdict};
 use super::{Goal, Target, Wanted, Which};
 use crate::judge::workload::Revision;
 use crate::{Finding, State};
@@ -102,7 +104,7 @@ impl<'a> Board<'a> {
 
     /// Makes one watch for each kind and namespace.
     pub(super) fn place(&mut self, found: &HashMap<KindName, Found>) -> Result<(), Failure> {
-        let mut named: BTreeMap<(Resource, Option<String>), Vec<&Which>> = BTreeMap::new();
+        let mut named: BTreeMap<(Resource, Option<String>), Vec<&Target>> = BTreeMap::new();
         for (target, _) in std::mem::take(&mut self.unplaced) {
             match (found.get(&target.kind), &target.which) {
                 (Some(Found::Served(resource)), which) => {
@@ -112,12 +114,12 @@ impl<'a> Board<'a> {
                     );
                     match which {
                         Which::Named(_) => {
-                            named.entry((all.resource, all.namespace)).or_default().push(which)
+                            named.entry((all.resource, all.namespace)).or_default().push(target)
                         }
                         Which::Selected { labels, fields, .. } => self.follow(
                             Collection { labels: labels.clone(), fields: fields.clone(), ..all },
                             None,
-                            &[which],
+                            &[target],
                         ),
                     }
                 }
@@ -134,19 +136,18 @@ impl<'a> Board<'a> {
                 (found, _) => self.unplaced.push((target, found.cloned())),
             }
         }
-        for ((resource, namespace), which) in named {
-            let names: BTreeSet<String> = which
-                .iter()
-                .filter_map(
-                    |one| if let Which::Named(name) = one { Some(name.clone()) } else { None },
-                )
-                .collect();
+        for ((resource, namespace), targets) in named {
+            let name = |target: &&Target| match &target.which {
+                Which::Named(name) => Some(name.clone()),
+                Which::Selected { .. } => None,
+            };
+            let names: BTreeSet<String> = targets.iter().filter_map(name).collect();
             let all = Collection::of(resource, namespace.as_deref());
             let collection = names
                 .first()
                 .filter(|_| names.len() == 1)
                 .map_or(all.clone(), |only| all.with_field("metadata.name", only));
-            self.follow(collection, Some(names), &which);
+            self.follow(collection, Some(names), &targets);
         }
         match self.watches.iter().filter(|watch| matches!(watch.role, Role::Objects(_))).count() {
             ..=MAX_WATCHES => Ok(()),
@@ -160,12 +161,12 @@ impl<'a> Board<'a> {
         &mut self,
         collection: Collection,
         names: Option<BTreeSet<String>>,
-        which: &[&Which],
+        targets: &[&Target],
     ) {
         let collection =
             Collection { only_metadata: self.goal.needs_only_metadata(), ..collection };
         self.watches.push(Watch {
-            role: Role::Objects(Box::new(Objects::new(&collection, which))),
+            role: Role::Objects(Box::new(Objects::new(&collection, targets))),
             tracker: Tracker::new(collection, names),
         });
     }
@@ -180,6 +181,20 @@ impl<'a> Board<'a> {
             Role::Pods => pods.apply_to_pods(&goal.rules, update),
             Role::ReplicaSets => pods.apply_to_sets(update),
         });
+    }
+
+    /// The lookups that this watch's objects have come to need since this was last called.
+    pub(super) fn take_lookups(&mut self, watch: usize) -> Vec<Lookup> {
+        match &mut self.watches[watch].role {
+            Role::Objects(objects) => std::mem::take(&mut objects.unasked),
+            _ => Vec::new(),
+        }
+    }
+
+    pub(super) fn answer(&mut self, watch: usize, lookup: Lookup, answer: Answer) {
+        if let Role::Objects(objects) = &mut self.watches[watch].role {
+            objects.answer(self.goal, lookup, answer);
+        }
     }
 
     /// What leaves a selection looks deleted. So once a deletion's objects are known they are followed
@@ -199,9 +214,11 @@ impl<'a> Board<'a> {
         self.watches[watch].tracker.was_listed = true;
     }
 
-    /// As [`Self::has_looked`], and at the pods of workloads too.
+    /// As [`Self::has_looked`], and at the pods of workloads too, with every lookup answered.
     pub(super) fn has_looked_closely(&self) -> bool {
-        self.has_looked() && self.watches.iter().all(|watch| watch.tracker.was_listed)
+        self.has_looked()
+            && self.watches.iter().all(|watch| watch.tracker.was_listed)
+            && !self.objects().any(|(_, objects)| objects.has_pending())
     }
 
     /// Adds watches for the pods of those workloads of `watch` that are not ready.

@@ -2,11 +2,14 @@
 
 mod absence;
 mod board;
+mod declared;
+mod lookup;
 mod objects;
 mod pods;
 #[cfg(test)]
 mod tests;
 mod tracker;
+mod verdict;
 mod wanted;
 
 use std::collections::HashMap;
@@ -14,7 +17,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::future::{BoxFuture, OptionFuture, join_all};
-use futures_util::stream::{self, BoxStream, SelectAll};
+use futures_util::stream::{self, BoxStream, FuturesUnordered, SelectAll};
 use futures_util::{FutureExt, StreamExt};
 use serde::Serialize;
 use tokio::time::{Instant, sleep, sleep_until};
@@ -24,6 +27,8 @@ use towline_kube::{
 use towline_runtime::Failure;
 
 use self::board::Board;
+pub use self::declared::{Declared, WAIT_ANNOTATION};
+use self::lookup::{Answer, Lookup};
 pub use self::wanted::{Goal, Target, Wanted, Which};
 use crate::Finding;
 use crate::explain::Inquiry;
@@ -104,6 +109,8 @@ struct Waiter<'a> {
     way: Direct,
     board: Board<'a>,
     sights: SelectAll<Sights>,
+    /// The lookups under way, each with the index of its watch.
+    lookups: FuturesUnordered<BoxFuture<'static, (usize, Lookup, Answer)>>,
     /// How many of the board's collections are among those.
     started: usize,
     /// Since when all has held, and whether a list has been asked to confirm that it still does.
@@ -125,6 +132,7 @@ pub async fn wait(
         way: Direct::new(client),
         board: Board::new(wanted),
         sights: SelectAll::new(),
+        lookups: FuturesUnordered::new(),
         started: 0,
         held: None,
         blind: None,
@@ -132,6 +140,7 @@ pub async fn wait(
     let end = waiter.run(&mut report).await?;
     // Their connections are closed before others are opened.
     waiter.sights.clear();
+    waiter.lookups.clear();
     let (trouble, mut findings) =
         (waiter.trouble(Duration::ZERO).filter(|_| end != End::Met), waiter.board.findings());
     let inquiry = Inquiry::new(&waiter.way, &wanted.goal.rules);
@@ -219,6 +228,14 @@ impl Waiter<'_> {
                 self.held = None;
             }
         }
+        for lookup in self.board.take_lookups(watch) {
+            let way = self.way.clone();
+            let is_patient = !self.wanted.timeout.duration().is_zero();
+            self.lookups.push(Box::pin(async move {
+                let answer = lookup.ask(&way, is_patient).await;
+                (watch, lookup, answer)
+            }));
+        }
         if self.board.pin_selection(watch) {
             self.list_again();
         }
@@ -291,6 +308,10 @@ impl Waiter<'_> {
                 }
                 Some((watch, seen)) = self.sights.next() => {
                     self.take(watch, seen)?;
+                    is_news = true;
+                }
+                Some((watch, lookup, answer)) = self.lookups.next() => {
+                    self.board.answer(watch, lookup, answer);
                     is_news = true;
                 }
                 () = sleep_until(due.unwrap_or(deadline)) => {}

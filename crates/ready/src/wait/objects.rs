@@ -1,138 +1,49 @@
 //! The objects of one watch, each beside the goal.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 use serde_json::Value;
-use towline_kube::Collection;
+use towline_kube::{Collection, Resource};
 
+use super::lookup::{Answer, Lookup};
 use super::tracker::{Key, Update};
-use super::{Goal, Which};
-use crate::judge::addresses;
-use crate::judge::pod::{Fault, worst_ailment};
-use crate::judge::workload::{Revision, pod_labels};
+use super::verdict::{Item, Verdict};
+use super::{Declared, Goal, Target, Which};
 use crate::object::Fields;
-use crate::{Condition, Finding, Readiness, State};
+use crate::{Condition, Finding, State};
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) enum Verdict {
-    Failed,
-    Waiting,
-    Met,
-}
-
-pub(super) struct Item {
-    pub(super) verdict: Verdict,
-    pub(super) finding: Finding,
-    /// None while there is no such object.
-    pub(super) uid: Option<String>,
-    /// Of a workload that is waited for, with a selector for its pods.
-    pub(super) pods: Option<(Revision, Option<String>)>,
+/// An item whose verdict waits for a lookup.
+enum Pending {
+    /// The object is not kept, so both of its verdicts are worked out at once.
+    Object {
+        if_yes: Box<Item>,
+        if_no: Box<Item>,
+    },
+    GoneJob,
 }
 
 pub(super) struct Objects {
+    resource: Resource,
     /// What stands for an object, with no name yet.
     blank: Finding,
     /// Of a selector: its text, and how many must match.
     selection: Option<(String, usize)>,
+    /// What the manifests say, by the names of their objects.
+    declared: HashMap<String, Declared>,
     pub(super) items: BTreeMap<Key, Item>,
     /// Those that are not met, so that a check costs little however many there are.
     pub(super) unmet: BTreeSet<(Verdict, Key)>,
+    pending: BTreeMap<Key, (Lookup, Pending)>,
+    /// The lookups that were asked for, each with its answer once that has come.
+    answers: BTreeMap<Lookup, Option<Answer>>,
+    /// The lookups that the wait has yet to start.
+    pub(super) unasked: Vec<Lookup>,
     was_listed: bool,
 }
 
-impl Goal {
-    pub(super) fn wants_deletion(&self) -> bool {
-        self.conditions.iter().any(Condition::is_deletion)
-    }
-
-    pub(super) fn needs_only_metadata(&self) -> bool {
-        !self.conditions.is_empty()
-            && self.conditions.iter().chain(&self.fail_on).all(Condition::is_existence)
-    }
-
-    /// Whether a failure that towline knows to be final ends the wait.
-    pub(super) fn minds_failures(&self) -> bool {
-        !self.keep_waiting
-            && !self.needs_only_metadata()
-            && !self.wants_deletion()
-            && !self.conditions.iter().any(Condition::speaks_of_failure)
-    }
-
-    /// The least fault of a container that ends the wait.
-    pub(super) fn fatal_fault(&self) -> Option<Fault> {
-        self.minds_failures().then_some(if self.fail_fast { Fault::Likely } else { Fault::Final })
-    }
-
-    fn check(&self, object: &Value, readiness: &Readiness) -> Result<String, String> {
-        let ready = [Condition::ready()];
-        let conditions = if self.conditions.is_empty() { &ready[..] } else { &self.conditions };
-        let (mut met, mut unmet) = (Vec::new(), Vec::new());
-        for condition in conditions {
-            match condition.check(object, readiness) {
-                Ok(()) if condition.is_ready() => met.push(readiness.reason.clone()),
-                Ok(()) if condition.is_existence() => met.push("it exists".to_owned()),
-                Ok(()) => met.push(format!("{condition} holds")),
-                Err(why) => unmet.push(why),
-            }
-        }
-        if unmet.is_empty() || (self.any && !met.is_empty()) {
-            Ok(met.join("; "))
-        } else {
-            Err(unmet.join("; "))
-        }
-    }
-
-    fn item(&self, object: &Value) -> Item {
-        let readiness = self.rules.judge(object);
-        let is_built_in = !self.rules.covers(object);
-        let fault = worst_ailment(object).filter(|_| {
-            is_built_in && object["kind"] == "Pod" && readiness.state == State::Progressing
-        });
-        let is_doomed = readiness.state == State::Failed
-            || fault.zip(self.fatal_fault()).is_some_and(|((fault, _), fatal)| fault >= fatal);
-        let mut finding =
-            Finding { addresses: addresses(object), ..Finding::of(object, readiness.clone()) };
-        let forbidden =
-            self.fail_on.iter().find(|condition| condition.check(object, &readiness).is_ok());
-        let verdict;
-        (verdict, finding.reason) = match (forbidden, self.check(object, &readiness)) {
-            (Some(condition), _) => {
-                (Verdict::Failed, format!("--fail-on {condition} holds ({})", readiness.reason))
-            }
-            (None, Ok(why)) => {
-                match self.fail_on.iter().find_map(|condition| condition.doubt(object)) {
-                    Some(doubt) => (Verdict::Waiting, format!("--fail-on {doubt}")),
-                    None => (Verdict::Met, why),
-                }
-            }
-            (None, Err(_)) if is_doomed && self.minds_failures() => {
-                (Verdict::Failed, readiness.reason)
-            }
-            (None, Err(why)) => (Verdict::Waiting, why),
-        };
-        finding.met = Some(verdict == Verdict::Met);
-        finding.state = match verdict {
-            Verdict::Failed => Some(State::Failed),
-            // Metadata alone says no more.
-            _ if self.needs_only_metadata() => {
-                finding.state.filter(|state| *state == State::Terminating)
-            }
-            _ => finding.state,
-        };
-        let revision = Revision::of_workload(object)
-            .filter(|_| verdict == Verdict::Waiting && is_built_in && !self.needs_only_metadata());
-        Item {
-            verdict,
-            finding,
-            uid: Some(object["metadata"]["uid"].text().to_owned()),
-            pods: revision.map(|revision| (revision, pod_labels(object))),
-        }
-    }
-}
-
 impl Objects {
-    /// `which` are either names, or one selection.
-    pub(super) fn new(collection: &Collection, which: &[&Which]) -> Self {
+    /// `targets` are either names, or one selection.
+    pub(super) fn new(collection: &Collection, targets: &[&Target]) -> Self {
         let blank = Finding {
             kind: collection.resource.kind.clone(),
             namespace: collection.namespace.clone(),
@@ -140,19 +51,26 @@ impl Objects {
             ..Finding::default()
         };
         let mut objects = Self {
+            resource: collection.resource.clone(),
             blank,
             selection: None,
+            declared: HashMap::new(),
             items: BTreeMap::new(),
             unmet: BTreeSet::new(),
+            pending: BTreeMap::new(),
+            answers: BTreeMap::new(),
+            unasked: Vec::new(),
             was_listed: false,
         };
-        for one in which {
-            match one {
-                Which::Named(name) => objects.mark(
-                    Key { namespace: collection.namespace.clone(), name: name.clone() },
-                    Verdict::Waiting,
-                    "it has not been read yet",
-                ),
+        for target in targets {
+            match &target.which {
+                Which::Named(name) => {
+                    objects
+                        .declared
+                        .extend(target.declared.clone().map(|said| (name.clone(), said)));
+                    let key = Key { namespace: collection.namespace.clone(), name: name.clone() };
+                    objects.mark(key, Verdict::Waiting, "it has not been read yet");
+                }
                 Which::Selected { labels, fields, least } => {
                     let terms: Vec<&str> =
                         labels.iter().chain(fields).map(String::as_str).collect();
@@ -171,6 +89,7 @@ impl Objects {
     }
 
     fn set(&mut self, key: Key, item: Option<Item>) {
+        self.pending.remove(&key);
         if let Some(earlier) = self.items.remove(&key) {
             self.unmet.remove(&(earlier.verdict, key.clone()));
         }
@@ -195,27 +114,106 @@ impl Objects {
             met: Some(verdict == Verdict::Met),
             ..self.blank.clone()
         };
-        self.set(key, Some(Item { verdict, finding, uid: None, pods: None }));
+        self.set(key, Some(Item { verdict, finding, uid: None, pods: None, has_finished: false }));
     }
 
     fn remove(&mut self, goal: &Goal, key: Key) {
-        match self.items.get(&key).map(|item| item.uid.is_some()) {
-            Some(true) if goal.fail_on.iter().any(Condition::is_deletion) => self.mark(
-                key,
-                Verdict::Failed,
-                if self.is_selection() {
-                    "it was deleted, or no longer matches"
-                } else {
-                    "it was deleted"
-                },
-            ),
-            Some(true) if goal.wants_deletion() => self.mark(key, Verdict::Met, "it is deleted"),
-            Some(true) if self.selection.is_some() => self.set(key, None),
-            Some(true) => {
-                self.mark(key, Verdict::Waiting, "it was deleted, and does not exist again yet")
-            }
-            _ => {}
+        let Some(item) = self.items.get_mut(&key) else { return };
+        let Some(uid) = item.uid.take() else { return };
+        let is_settled = item.verdict == Verdict::Failed
+            || item.verdict == Verdict::Met && item.has_finished && !goal.wants_deletion();
+        if goal.fail_on.iter().any(Condition::is_deletion) {
+            let reason = match self.is_selection() {
+                true => "it was deleted, or no longer matches",
+                false => "it was deleted",
+            };
+            self.mark(key, Verdict::Failed, reason);
+        } else if is_settled {
+            // An outcome that was seen stands, although its object is gone.
+        } else if goal.wants_deletion() {
+            self.mark(key, Verdict::Met, "it is deleted");
+        } else if self.is_selection() {
+            self.set(key, None);
+        } else {
+            self.mark(
+                key.clone(),
+                Verdict::Waiting,
+                "it was deleted, and does not exist again yet",
+            );
+            self.ask_for_outcome(goal, key, Some(uid));
         }
+    }
+
+    /// A Job may end and expire while no watch sees it. Its Events then tell its outcome.
+    fn ask_for_outcome(&mut self, goal: &Goal, key: Key, uid: Option<String>) {
+        let declared = self.declared.get(&key.name).cloned().unwrap_or_default();
+        let uid = uid.or(declared.job_uid);
+        let is_job = self.resource.group == "batch" && self.resource.kind == "Job";
+        if is_job && goal.is_readiness() && (declared.expires || uid.is_some()) {
+            let Key { namespace, name } = key.clone();
+            self.wait_for(goal, key, Lookup::JobOutcome { namespace, name, uid }, Pending::GoneJob);
+        }
+    }
+
+    fn wait_for(&mut self, goal: &Goal, key: Key, lookup: Lookup, pending: Pending) {
+        match self.answers.get(&lookup).cloned() {
+            Some(Some(answer)) => return self.settle(goal, key, pending, &answer),
+            Some(None) => {}
+            None => {
+                self.answers.insert(lookup.clone(), None);
+                self.unasked.push(lookup.clone());
+            }
+        }
+        self.pending.insert(key, (lookup, pending));
+    }
+
+    fn settle(&mut self, goal: &Goal, key: Key, pending: Pending, answer: &Answer) {
+        let was_applied = self.declared.get(&key.name).is_some_and(|said| said.job_uid.is_some());
+        let failed = if goal.minds_failures() { Verdict::Failed } else { Verdict::Waiting };
+        match (pending, answer) {
+            (Pending::Object { if_yes, .. }, Answer::Yes) => self.set(key, Some(*if_yes)),
+            (Pending::Object { if_no, .. }, _) => self.set(key, Some(*if_no)),
+            (Pending::GoneJob, Answer::Yes) => {
+                self.mark(key, Verdict::Met, "it completed, and was deleted")
+            }
+            (Pending::GoneJob, Answer::JobFailed(why)) => {
+                self.mark(key, failed, &format!("{why} (it was deleted since)"))
+            }
+            (Pending::GoneJob, Answer::No) if was_applied => {
+                self.mark(key, failed, "it was deleted, and no Event says that it completed")
+            }
+            (Pending::GoneJob, Answer::No) => {}
+        }
+    }
+
+    pub(super) fn answer(&mut self, goal: &Goal, lookup: Lookup, answer: Answer) {
+        let settled: Vec<_> = self.pending.extract_if(.., |_, (own, _)| *own == lookup).collect();
+        for (key, (_, pending)) in settled {
+            self.settle(goal, key, pending, &answer);
+        }
+        self.answers.insert(lookup, Some(answer));
+    }
+
+    pub(super) fn has_pending(&self) -> bool {
+        !self.pending.is_empty()
+    }
+
+    fn judge(&mut self, goal: &Goal, key: Key, object: &Value) {
+        let declared = self.declared.get(&key.name);
+        let mut judged = goal.rules.judge(object);
+        if judged.state == State::Suspended && declared.is_some_and(|said| said.is_suspended) {
+            judged = State::Ready.because("it is suspended, as its manifest says");
+        }
+        let lookup = Lookup::for_object(&self.resource, object, &judged, declared.is_some())
+            .filter(|_| !goal.needs_only_metadata() && !goal.rules.covers(object));
+        let Some(lookup) = lookup else { return self.set(key, Some(goal.item(object, judged))) };
+        let item = |answer| goal.item(object, lookup.readiness(&judged, answer));
+        let pending = Pending::Object {
+            if_yes: item(Some(&Answer::Yes)).into(),
+            if_no: item(Some(&Answer::No)).into(),
+        };
+        self.set(key.clone(), Some(item(None)));
+        self.wait_for(goal, key, lookup, pending);
     }
 
     /// As for kubectl, a deletion is of the objects that were there at first, and not of later ones with their names or labels.
@@ -232,7 +230,7 @@ impl Objects {
                     .get(&key)
                     .is_some_and(|item| item.verdict == Verdict::Failed && item.uid.is_none());
                 if !(has_failed || (is_new && self.was_listed && goal.wants_deletion())) {
-                    self.set(key, Some(goal.item(&object)));
+                    self.judge(goal, key, &object);
                 }
             }
             Update::Remove(key) => self.remove(goal, key),
@@ -250,7 +248,10 @@ impl Objects {
                 } else {
                     (Verdict::Waiting, "it does not exist yet")
                 };
-                absent.into_iter().for_each(|key| self.mark(key, verdict, reason));
+                for key in absent {
+                    self.mark(key.clone(), verdict, reason);
+                    self.ask_for_outcome(goal, key, None);
+                }
             }
         }
     }

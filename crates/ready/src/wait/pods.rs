@@ -87,12 +87,10 @@ impl Pods {
         revision: &'a Revision,
     ) -> impl Iterator<Item = &'a Ailing> {
         let owned = |uid: &str| self.by_owner.get(uid).into_iter().flat_map(BTreeMap::values);
-        let sets = self
-            .sets_by_owner
-            .get(uid)
-            .into_iter()
-            .flat_map(BTreeMap::values)
-            .filter(move |(_, its)| its == revision);
+        let sets = self.sets_by_owner.get(uid).into_iter().flat_map(BTreeMap::values);
+        // After a rollback, the ReplicaSet gets its new number before its Deployment does.
+        let is_replaced = sets.clone().any(|(_, other)| other.number() > revision.number());
+        let sets = sets.filter(move |(_, its)| its == revision && !is_replaced);
         owned(uid)
             .filter(|pod| revision.includes(&pod.revision))
             .chain(sets.flat_map(move |(set, _)| owned(set)))

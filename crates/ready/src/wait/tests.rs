@@ -10,6 +10,7 @@ fn wanted(kind: &str, which: &[Which], conditions: &[&str]) -> Wanted {
         kind: KindName::Typed(kind.into()),
         namespace: "shop".parse().ok(),
         which: which.clone(),
+        declared: None,
     };
     let goal = Goal {
         conditions: conditions.iter().map(|text| text.parse().unwrap()).collect(),
@@ -228,5 +229,57 @@ fn an_endpoint_counts_unless_its_service_has_no_selector() {
         assert_eq!(board.is_met(), !counts);
         put(&mut board, 2, "web", json!({"spec": {}}));
         assert!(board.is_met());
+    }
+}
+
+fn job(condition: &str) -> Value {
+    json!({"spec": {"ttlSecondsAfterFinished": 0}, "status": {"conditions": [{"type": condition, "status": "True"}]}})
+}
+
+#[test]
+fn a_jobs_outcome_outlasts_its_deletion() {
+    for (condition, expected) in [("Complete", (true, false)), ("Failed", (false, true))] {
+        let wanted = wanted("Job", &[named("a")], &[]);
+        let mut board = placed(&wanted, "Job");
+        let mut expiring = job(condition);
+        expiring["metadata"]["deletionTimestamp"] = "2030-01-01T00:00:00Z".into();
+        list(&mut board, 0, &[("a", expiring.clone())]);
+        board.take(0, Sight::Gone(raw("a", expiring)));
+        assert_eq!((board.is_met(), board.has_failed()), expected, "{condition}");
+    }
+}
+
+#[test]
+fn a_job_that_went_unseen_goes_by_its_events() {
+    for (answer, expected) in [
+        (Answer::Yes, (true, false)),
+        (Answer::JobFailed("BackoffLimitExceeded".into()), (false, true)),
+        (Answer::No, (false, true)),
+    ] {
+        let mut wanted = wanted("Job", &[named("a")], &[]);
+        wanted.targets[0].declared =
+            Some(Declared { job_uid: Some("a".into()), ..Declared::default() });
+        let mut board = placed(&wanted, "Job");
+        list(&mut board, 0, &[]);
+        assert!(!board.is_met() && !board.has_failed());
+        let lookup = board.take_lookups(0).remove(0);
+        board.answer(0, lookup, answer);
+        assert_eq!((board.is_met(), board.has_failed()), expected);
+    }
+}
+
+#[test]
+fn a_wait_for_what_an_ended_job_will_never_have_fails() {
+    for (conditions, any, has_failed) in [
+        (&["condition=Failed"][..], false, true),
+        (&["jsonpath={.status.active}=1"], false, true),
+        (&["jsonpath={.metadata.labels.seen}"], false, false),
+        (&["condition=Failed", "delete"], true, false),
+    ] {
+        let mut wanted = wanted("Job", &[named("a")], conditions);
+        wanted.goal.any = any;
+        let mut board = placed(&wanted, "Job");
+        list(&mut board, 0, &[("a", job("Complete"))]);
+        assert_eq!(board.has_failed(), has_failed, "{conditions:?}");
     }
 }

@@ -5,6 +5,7 @@ use towline_kube::manifest::Document;
 use towline_kube::{KindName, split_api_version};
 use towline_runtime::Failure;
 
+use super::Declared;
 use crate::object::Fields;
 use crate::{Absence, Condition, Rules};
 
@@ -40,6 +41,8 @@ pub struct Target {
     /// None for all.
     pub namespace: Option<Namespace>,
     pub which: Which,
+    /// What its manifest says, if it was named by one.
+    pub declared: Option<Declared>,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -80,7 +83,12 @@ impl Target {
         selection: Option<&Which>,
     ) -> Result<Vec<Self>, Failure> {
         let target = |kind: &str, which| {
-            Ok(Self { kind: check_kind(kind)?, namespace: namespace.cloned(), which })
+            Ok(Self {
+                kind: check_kind(kind)?,
+                namespace: namespace.cloned(),
+                which,
+                declared: None,
+            })
         };
         let named =
             |kind: &str, name: &str| target(kind, check_name(name).map_err(Failure::input)?);
@@ -144,6 +152,7 @@ impl Target {
             },
             namespace: Some(own.map_err(|problem| flaw(&["metadata", "namespace"], problem))?),
             which: which.map_err(|problem| flaw(&["metadata", "name"], problem))?,
+            declared: Some(Declared::by(object)),
         })
     }
 }

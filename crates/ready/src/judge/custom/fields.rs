@@ -1,0 +1,91 @@
+//! What the plain fields of a status say: phases, flags, errors and counts of replicas.
+
+use serde_json::Value;
+
+use super::vocabulary::{Meaning, runs_to_completion};
+use crate::object::{Fields, reason_and_message};
+use crate::{Readiness, State};
+
+/// Where operators write one word for the whole object.
+const PHASES: [&str; 10] = [
+    "/phase",
+    "/state",
+    "/status",
+    "/health",
+    "/health/status",
+    "/healthStatus",
+    "/result",
+    "/currentState",
+    "/currentStatus",
+    "/syncStatus",
+];
+const FLAGS: [&str; 4] = ["ready", "readyToUse", "healthy", "available"];
+const ERRORS: [&str; 5] = ["error", "errors", "errorMessage", "failureMessage", "failureReason"];
+/// Each count in the status, and what it counts.
+const COUNTS: [(&str, &str); 3] = [
+    ("readyReplicas", "ready"),
+    ("availableReplicas", "available"),
+    ("updatedReplicas", "updated"),
+];
+
+fn phase_at(object: &Value, pointer: &str) -> Option<Readiness> {
+    let status = &object["status"];
+    let word = status.pointer(pointer)?.as_str().filter(|word| !word.is_empty())?;
+    let is_any = |names: &[&str]| names.iter().any(|name| word.eq_ignore_ascii_case(name));
+    let is_unfinished = runs_to_completion(object["kind"].text())
+        && is_any(&["running", "active", "deployed", "accepted", "created"]);
+    let state = match Meaning::of(word) {
+        _ if is_any(&["failed", "error"]) => State::Failed,
+        _ if is_unfinished => State::Progressing,
+        Some(Meaning::Good) => State::Ready,
+        Some(Meaning::Bad | Meaning::Busy) => State::Progressing,
+        Some(Meaning::Paused) => State::Suspended,
+        Some(Meaning::Deleting) => State::Terminating,
+        Some(Meaning::Step) | None => State::Unknown,
+    };
+    let field = pointer[1..].replace('/', ".");
+    Some(match reason_and_message(status) {
+        more if more.is_empty() => state.because(format!("its {field} is {word}")),
+        more => state.because(format!("its {field} is {word}: {more}")),
+    })
+}
+
+/// The gravest of the object's phases. One whose word is not known yields to any other.
+pub(super) fn phase(object: &Value) -> Option<Readiness> {
+    let all = PHASES.iter().filter_map(|pointer| phase_at(object, pointer));
+    all.min_by_key(|said| match said.state {
+        State::Failed => 0,
+        State::Suspended | State::Terminating => 1,
+        State::Progressing => 2,
+        State::Ready => 3,
+        State::Unknown => 4,
+    })
+}
+
+/// What a flag, an error or the counts of replicas say. Any objection comes first.
+pub(super) fn measures(object: &Value) -> Option<Readiness> {
+    let status = &object["status"];
+    let verdict = |holds: bool| if holds { State::Ready } else { State::Progressing };
+    let flags = FLAGS.iter().filter_map(|field| {
+        let holds = status[field].as_bool()?;
+        Some(verdict(holds).because(format!("status.{field} is {holds}")))
+    });
+    let errors = ERRORS.iter().filter_map(|field| {
+        let first = status[field].items().first().unwrap_or(&status[field]);
+        let text = first.as_str().or(first["message"].as_str()).filter(|text| !text.is_empty())?;
+        Some(State::Progressing.because(format!("status.{field} says: {text}")))
+    });
+    let wanted = [&object["spec"]["replicas"], &status["desiredReplicas"], &status["replicas"]]
+        .into_iter()
+        .find_map(Fields::number);
+    let counts = COUNTS.iter().filter_map(|(field, what)| {
+        let count = status[field].number()?;
+        let wanted = wanted?;
+        // Replicas that are only updated do not serve yet.
+        let tells = count < wanted || *what != "updated";
+        tells.then(|| {
+            verdict(count >= wanted).because(format!("{count} of {wanted} replicas are {what}"))
+        })
+    });
+    flags.chain(errors).chain(counts).min_by_key(|said| said.state == State::Ready)
+}

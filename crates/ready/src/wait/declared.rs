@@ -1,0 +1,35 @@
+//! What a manifest says of how its object is to be waited for.
+
+use serde_json::Value;
+
+/// With the value `"false"`, this annotation leaves an object out of a deploy's wait.
+pub const WAIT_ANNOTATION: &str = "towline.dev/wait";
+
+/// A deploy waits until each object is as its manifest declares it, which may be at rest.
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub struct Declared {
+    /// The manifest has the annotation [`WAIT_ANNOTATION`].
+    pub is_left_out: bool,
+    /// The manifest suspends a schedule or a reconciliation. A suspended Job has yet to do its work.
+    pub is_suspended: bool,
+    /// The manifest is of a Job that Kubernetes deletes once it has ended.
+    pub expires: bool,
+    /// The UID of the Job that was applied. If that Job is gone, nobody is about to create it.
+    pub job_uid: Option<String>,
+}
+
+impl Declared {
+    pub fn by(manifest: &Value) -> Self {
+        let spec = &manifest["spec"];
+        let is_job = manifest["kind"].as_str().is_some_and(|kind| kind.ends_with("Job"))
+            && manifest["kind"] != "CronJob";
+        Self {
+            is_left_out: manifest["metadata"]["annotations"][WAIT_ANNOTATION] == "false",
+            is_suspended: !is_job && (spec["suspend"] == true || spec["suspended"] == true),
+            expires: manifest["apiVersion"] == "batch/v1"
+                && is_job
+                && spec["ttlSecondsAfterFinished"].is_number(),
+            job_uid: None,
+        }
+    }
+}
