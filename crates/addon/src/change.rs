@@ -3,6 +3,7 @@
 use std::fmt;
 
 use serde::Serialize;
+use towline_runtime::Failure;
 
 use crate::Key;
 
@@ -60,6 +61,17 @@ impl fmt::Display for Change {
         write!(f, "{} {}", self.object, self.action)?;
         self.reason.iter().try_for_each(|reason| write!(f, ": {reason}"))
     }
+}
+
+/// Cuts a failure's advice to give a flag of `towline addon`, for a command that has only the flags `own`.
+pub fn without_flag_hint(mut failure: Failure, own: &[&str]) -> Failure {
+    if let Some((cause, advice)) = failure.message.rsplit_once("; ")
+        && advice.contains("give --")
+        && !own.iter().any(|flag| advice.contains(flag))
+    {
+        failure.message = cause.to_owned();
+    }
+    failure
 }
 
 /// Told as it happens.

@@ -9,6 +9,7 @@ use towline_runtime::{Failure, yaml};
 
 use crate::api::{Api, Tell, Verb, WIDTH};
 use crate::apply::is_former;
+use crate::apply::mend::{is_version_clash, restore_keys};
 use crate::apply::put::{apply_path, marked, yield_fields};
 use crate::apply::recreate::{is_immutable, may_recreate, strategy_patch};
 use crate::manifest::{items, text};
@@ -17,7 +18,7 @@ use crate::plan::{Fate, Step};
 use crate::prospect::Prospect;
 use crate::shelf::Shelf;
 use crate::want::Want;
-use crate::{Action, Addon, Change, Release, Rules};
+use crate::{Action, Addon, Change, Occasion, Release, Rules};
 
 const LAST_APPLIED: &str = "kubectl.kubernetes.io/last-applied-configuration";
 const NOT_SHOWN: [&str; 5] =
@@ -159,6 +160,10 @@ impl Addon {
                 && comes_first(&|other| reply.body["details"]["name"] == other.key.name.as_str())
             || reply.code == StatusCode::CONFLICT
             || strategy_patch(want, &reply).is_some()
+            || is_version_clash(&reply) && !before.is_null()
+            || reply.code == StatusCode::UNPROCESSABLE_ENTITY
+                && !is_immutable(&reply)
+                && restore_keys(&mut before.clone(), &want.manifest.value)
             || reply.message().contains("error looking up service account");
         let is_tried = reply.is_ok();
         let mut after = match is_tried {
@@ -198,6 +203,9 @@ impl Addon {
             }
             drop_former(&mut after, &former, &want.manifest.value);
         }
+        if want.had_duplicates && change.action == Action::Adopted {
+            crate::duplicates::merge(&mut before);
+        }
         if !is_tried {
             // Or every default would look as if it were removed.
             keep_only(&mut before, &after);
@@ -215,6 +223,7 @@ impl Addon {
         tell: Tell<'_>,
     ) -> Result<Vec<Difference>, Failure> {
         let api = Api::of(self, tell);
+        let rules = &Rules { is_removal: release.occasion == Occasion::Delete, ..rules.clone() };
         let prospect =
             Prospect::of(&api, self, Shelf::new(&api, self).read().await?, release, rules).await?;
         crate::apply::check_move(&prospect, release, rules).map_err(Failure::input)?;

@@ -1,4 +1,4 @@
-//! What templates and charts are told of a cluster.
+//! What templates are told of a cluster.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -6,7 +6,7 @@ use std::sync::Arc;
 use serde_json::Value;
 use towline_api::addon::Facts;
 use towline_api::{Domain, Period};
-use towline_kube::{Client, ClusterDomain, Collection, Resource, cluster_domain, served_versions};
+use towline_kube::{Client, ClusterDomain, Collection, Resource, cluster_domain};
 use towline_runtime::Failure;
 
 use crate::api::{Api, Tell, Verb};
@@ -17,15 +17,12 @@ pub struct Gathered {
     /// With no name and no labels, which a cluster does not know of itself.
     pub facts: Facts,
     pub domain: Option<ClusterDomain>,
-    /// As Helm's `.Capabilities.APIVersions` has them.
-    pub api_versions: Vec<String>,
 }
 
 /// What the caller may not read is unknown. A fault that may pass is an error, so that it changes no render.
 pub async fn gather_facts(
     client: &Arc<Client>,
     domain: Option<&Domain>,
-    with_apis: bool,
     timeout: Period,
     tell: Tell<'_>,
 ) -> Result<Gathered, Failure> {
@@ -53,13 +50,9 @@ pub async fn gather_facts(
         .for_each(|name| *architectures.entry(name).or_default() += 1);
     let architecture =
         architectures.into_iter().rev().max_by_key(|(_, count)| *count).map(|(name, _)| name);
-    let rest = async {
-        let api_versions = if with_apis { served_versions(&api.way).await? } else { Vec::new() };
-        Ok::<_, Failure>((cluster_domain(&api.way, domain).await, api_versions))
-    };
-    let (domain, api_versions) = tokio::time::timeout_at(api.deadline, rest)
+    let domain = tokio::time::timeout_at(api.deadline, cluster_domain(&api.way, domain))
         .await
-        .map_err(|_| Api::late("the API server does not answer"))??;
+        .map_err(|_| Api::late("the API server does not answer"))?;
     let facts = Facts {
         version,
         architecture,
@@ -67,5 +60,5 @@ pub async fn gather_facts(
         domain: domain.as_ref().map(|found| found.value.to_string()),
         ..Facts::default()
     };
-    Ok(Gathered { facts, domain, api_versions })
+    Ok(Gathered { facts, domain })
 }

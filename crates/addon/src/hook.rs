@@ -4,7 +4,7 @@ use towline_api::printable;
 
 use crate::Manifest;
 
-const EVENTS: [&str; 10] = [
+const EVENTS: [&str; 11] = [
     "pre-install",
     "post-install",
     "pre-upgrade",
@@ -14,6 +14,7 @@ const EVENTS: [&str; 10] = [
     "pre-delete",
     "post-delete",
     "test",
+    "test-failure",
     "test-success",
 ];
 
@@ -23,6 +24,13 @@ pub(crate) struct Hook {
     pub(crate) weight: i64,
     pub(crate) delete_on_success: bool,
     pub(crate) delete_on_failure: bool,
+}
+
+/// The events whose hooks a run starts with and ends with, such as `upgrade`.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub(crate) struct Events {
+    pub(crate) pre: Option<&'static str>,
+    pub(crate) post: Option<&'static str>,
 }
 
 fn words(list: Option<&str>) -> Vec<String> {
@@ -56,6 +64,11 @@ impl Hook {
 
     pub(crate) fn runs(&self, when: &str, event: &str) -> bool {
         self.events.contains(&format!("{when}-{event}"))
+    }
+
+    pub(crate) fn is_due(&self, Events { pre, post }: Events) -> bool {
+        pre.is_some_and(|event| self.runs("pre", event))
+            || post.is_some_and(|event| self.runs("post", event))
     }
 
     pub(crate) fn is_only_a_test(&self) -> bool {

@@ -30,6 +30,9 @@ pub(crate) struct Entry {
     /// It has left the addon, and was not deleted. For an intent: its object was looked for once, in vain.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub(crate) left: bool,
+    /// The object is a Job that expires, and an agent saw it complete.
+    #[serde(rename = "isComplete", default, skip_serializing_if = "std::ops::Not::not")]
+    pub(crate) is_complete: bool,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -58,6 +61,7 @@ pub(crate) fn claim<'a>(me: &Owner, key: &Key, entry: Option<&Entry>, live: &'a 
 
 impl Entry {
     pub(crate) fn settle(&mut self, digest: Fingerprint, live: &Live) {
+        self.is_complete &= self.uid.as_ref() == Some(&live.uid);
         (self.uid, self.intent) = (Some(live.uid.clone()), None);
         self.settled = Some(Settled { digest, fields: live.fields });
     }

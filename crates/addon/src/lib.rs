@@ -1,14 +1,16 @@
 //! Addons: sets of objects that are applied together, and pruned only where that is provably safe.
 //!
-//! [`source`] reads files and runs helm and kubectl. [`render`] turns a [`Recipe`] into [`Manifest`]s, and
-//! `plan` decides what to write and delete; both are pure. An [`Addon`] is one addon in one cluster:
-//! it applies, diffs and deletes. A [`Charge`] keeps those that a hub has ordered. This crate knows neither
-//! the hub nor the terminal.
+//! [`source`] reads files and runs kubectl. [`render`] turns a [`Recipe`] into [`Manifest`]s, and a
+//! [`Rendering`] does so for one cluster, which the recipe's charts can read. `plan` decides what to write
+//! and delete, with no I/O. An [`Addon`] is one addon in one cluster: it applies, diffs and deletes.
+//! A [`Charge`] keeps those that a hub has ordered. This crate knows neither the hub nor the terminal.
 
 mod api;
 mod apply;
 mod change;
+mod chart;
 mod diff;
+mod duplicates;
 mod facts;
 mod hook;
 mod inventory;
@@ -30,12 +32,13 @@ mod want;
 use std::sync::Arc;
 
 pub use apply::Applied;
-pub use change::{Action, Change, Note};
+pub use change::{Action, Change, Note, without_flag_hint};
+pub use chart::{Chart, Installation, Renderer, Rendering};
 pub use diff::Difference;
 pub use facts::{Gathered, gather_facts};
 pub use keeper::{Charge, Reports};
 pub use manifest::{Key, Manifest, without_nulls};
-pub use plan::Rules;
+pub use plan::{Phase, Rules};
 pub use prospect::{Occasion, Release};
 pub use render::Recipe;
 pub use shelf::{Revision, RevisionState, Summary, list};

@@ -16,6 +16,8 @@ pub(crate) const DIGEST: &str = "towline.dev/digest";
 pub(crate) const PRUNE: &str = "towline.dev/prune";
 pub(crate) const INITIAL: &str = "towline.dev/initial";
 pub(crate) const RECREATE: &str = "towline.dev/recreate";
+/// An object with this annotation is left as it is if it exists and is not the addon's.
+pub(crate) const SHARED: &str = "towline.dev/shared";
 
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub(crate) struct Uid(pub(crate) String);
@@ -83,6 +85,7 @@ pub(crate) struct Live {
     pub(crate) owns_replicas: bool,
     pub(crate) wish: Option<Wish>,
     pub(crate) is_deleting: bool,
+    pub(crate) is_hook: bool,
     /// The manager that wrote to it last, if that was after towline.
     pub(crate) editor: Option<String>,
 }
@@ -137,6 +140,7 @@ impl Live {
             owns_replicas,
             wish: Wish::of(annotations),
             is_deleting: !metadata["deletionTimestamp"].is_null(),
+            is_hook: annotations["helm.sh/hook"].is_string(),
             editor: editor.map(|entry| text(&entry["manager"]).to_owned()),
         }
     }
@@ -144,7 +148,8 @@ impl Live {
 
 /// Takes towline's marks off an object.
 pub(crate) fn unmark(object: &mut Value) {
-    for (map, keys) in [("annotations", &[OWNER, NONCE, DIGEST][..]), ("labels", &[LABEL])] {
+    for (map, keys) in [("annotations", &[OWNER, NONCE, DIGEST, SHARED][..]), ("labels", &[LABEL])]
+    {
         let Some(metadata) = object.get_mut("metadata").and_then(Value::as_object_mut) else {
             return;
         };

@@ -8,7 +8,8 @@ use towline_kube::{Collection, Found, KindName, Resource, discover, split_api_ve
 use towline_runtime::Failure;
 
 use crate::api::Api;
-use crate::manifest::{items, text};
+use crate::chart::served_by;
+use crate::manifest::text;
 use crate::marks::{Live, Owner, Wish};
 use crate::want::Want;
 use crate::{Addon, Key, Manifest, Note, Release, Rules, restart};
@@ -30,28 +31,13 @@ fn kind_of(manifest: &Manifest) -> KindName {
 
 /// The kinds that the addon's own CRDs serve.
 fn defined(manifests: &[Manifest]) -> HashMap<KindName, Found> {
-    let definitions =
-        manifests.iter().filter(|manifest| manifest.value["kind"] == "CustomResourceDefinition");
-    let kinds = definitions.map(|manifest| &manifest.value["spec"]).flat_map(|spec| {
-        items(&spec["versions"]).iter().filter(|version| version["served"] == true).map(|version| {
-            let [group, version, kind, plural] = [
-                &spec["group"],
-                &version["name"],
-                &spec["names"]["kind"],
-                &spec["names"]["plural"],
-            ]
-            .map(|part| text(part).to_owned());
-            let resource = Resource {
-                group,
-                version,
-                kind: kind.clone(),
-                plural,
-                is_namespaced: spec["scope"] == "Namespaced",
-            };
-            (KindName::Exact { api_version: resource.api_version(), kind }, Found::Served(resource))
-        })
-    });
-    kinds.collect()
+    let served = served_by(manifests.iter().map(|manifest| &manifest.value));
+    let found = |resource: Resource| {
+        let name =
+            KindName::Exact { api_version: resource.api_version(), kind: resource.kind.clone() };
+        (name, Found::Served(resource))
+    };
+    served.into_iter().map(found).collect()
 }
 
 async fn place(api: &Api<'_>, release: &Release) -> Result<Vec<Want>, Failure> {

@@ -2,14 +2,16 @@
 
 use std::collections::HashMap;
 
+use towline_api::addon::ChartRevision;
 use towline_api::{Fingerprint, Namespace, Nonce};
 use towline_runtime::Failure;
 
 use crate::api::Api;
+use crate::hook::Events;
 use crate::marks::Owner;
-use crate::plan::{Plan, Planner, Sightings};
+use crate::plan::{Phase, Plan, Planner, Sightings};
 use crate::prepare::{Inputs, Prepared, prepare};
-use crate::shelf::{Record, RevisionState};
+use crate::shelf::{Head, Record, RevisionState};
 use crate::survey::survey;
 use crate::want::Want;
 use crate::{Addon, Manifest, Rules};
@@ -30,6 +32,8 @@ pub struct Release {
     /// For those that name none.
     pub namespace: Namespace,
     pub occasion: Occasion,
+    /// What its charts were told of their revision. None if it has no chart.
+    pub chart: Option<ChartRevision>,
 }
 
 pub(crate) struct Prospect {
@@ -42,8 +46,11 @@ pub(crate) struct Prospect {
     pub(crate) nonce: Nonce,
     /// Of the release.
     pub(crate) digest: Fingerprint,
-    /// Helm's name for what happens. None if the release is the latest revision, and was applied whole.
-    pub(crate) event: Option<&'static str>,
+    /// The release is not the latest revision, or that revision was not applied whole.
+    pub(crate) is_unfinished: bool,
+    pub(crate) events: Events,
+    /// The run ends before the `post-` hooks and the prune, which wait until the objects are ready.
+    pub(crate) defers: bool,
 }
 
 impl Occasion {
@@ -63,8 +70,36 @@ impl Occasion {
 }
 
 impl Release {
+    /// A release of plain objects.
+    pub fn new(manifests: Vec<Manifest>, namespace: Namespace, occasion: Occasion) -> Self {
+        Self { manifests, namespace, occasion, chart: None }
+    }
+
+    /// Whether it takes over a Helm release, which has been installed already.
+    pub(crate) fn moves_in(&self, head: &Head) -> bool {
+        head.latest().is_none() && self.chart.is_some_and(|chart| chart.is_upgrade)
+    }
+
+    /// Helm's names for what happens when this release follows `head`.
+    fn events(&self, head: &Head, digest: Fingerprint) -> Events {
+        let same = head.latest().filter(|latest| latest.digest == digest);
+        let event = |is_installed: bool| match self.occasion {
+            Occasion::Delete => Some("delete"),
+            _ if same.is_some_and(|same| same.revision.state == RevisionState::Applied) => None,
+            _ if !is_installed && !self.moves_in(head) => Some("install"),
+            Occasion::Rollback(_) => Some("rollback"),
+            _ => Some("upgrade"),
+        };
+        let has_begun =
+            self.occasion != Occasion::Delete && same.is_some_and(|same| same.awaits_readiness);
+        Events {
+            pre: event(head.was_deployed()).filter(|_| !has_begun),
+            post: event(head.is_installed),
+        }
+    }
+
     /// The order of its objects does not count.
-    fn digest(&self) -> Fingerprint {
+    pub(crate) fn digest(&self) -> Fingerprint {
         let mut each: Vec<_> = self
             .manifests
             .iter()
@@ -97,25 +132,28 @@ impl Prospect {
                 .for_each(|served| entry.resource = served.clone());
         }
         let digest = release.digest();
-        let is_applied = record.head.latest().is_some_and(|latest| {
-            latest.digest == digest && latest.revision.state == RevisionState::Applied
-        });
-        let event = match release.occasion {
-            Occasion::Delete => Some("delete"),
-            _ if is_applied => None,
-            _ if !record.head.is_installed => Some("install"),
-            Occasion::Rollback(_) => Some("rollback"),
-            _ => Some("upgrade"),
-        };
+        let events = release.events(&record.head, digest);
+        let is_unfinished = events.post.is_some();
+        let events = if rules.no_hooks { Events::default() } else { events };
         let (me, nonce) = (Owner::new(&addon.home, &addon.name), towline_pki::random());
-        let planner = Planner {
-            me: &me,
-            rules,
-            sightings: &sightings,
-            nonce,
-            event: event.filter(|_| !rules.no_hooks),
-        };
+        let planner = Planner { me: &me, rules, sightings: &sightings, nonce, events };
         let plan = planner.plan(&wants, &record.inventory);
-        Ok(Self { me, record, wants, inputs, sightings, plan, nonce, digest, event })
+        let mut hooks = wants.iter().filter_map(|want| want.hook.as_ref());
+        let has_post_hooks = hooks.any(|hook| hook.is_due(Events { pre: None, ..events }));
+        let defers =
+            rules.phase == Phase::BeforeReady && is_unfinished && (has_post_hooks || plan.prunes());
+        Ok(Self {
+            me,
+            record,
+            wants,
+            inputs,
+            sightings,
+            plan,
+            nonce,
+            digest,
+            is_unfinished,
+            events,
+            defers,
+        })
     }
 }

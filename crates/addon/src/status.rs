@@ -46,17 +46,17 @@ impl Addon {
         let api = Api::of(self, tell);
         let shelf = Shelf::new(&api, self);
         let (record, latest) = shelf.read_installed().await?;
-        let release = Release {
-            manifests: shelf.manifests(&latest).await?,
-            namespace: latest.revision.namespace.clone(),
-            occasion: Occasion::Apply,
-        };
+        let manifests = shelf.manifests(&latest).await?;
+        let release = Release::new(manifests, latest.revision.namespace.clone(), Occasion::Apply);
         let summary = Summary {
             name: self.name.clone(),
             from_hub: record.head.ordered().is_some(),
             latest: latest.revision,
         };
-        let let_expire = record.head.ordered().is_some_and(|order| order.was_ready);
+        let let_expire = summary.from_hub;
+        let ordered = record.head.ordered().map(|order| &order.conduct.readiness_rules[..]);
+        let readiness =
+            towline_ready::Rules::from_list(ordered.unwrap_or_default())?.then(readiness);
         let Prospect { wants, plan, sightings, .. } = Prospect::of(
             &api,
             self,
@@ -69,7 +69,7 @@ impl Addon {
         let targets: Vec<_> = wants
             .iter()
             .filter(|want| want.hook.is_none() && sightings[&want.key].live().is_some())
-            .map(target)
+            .map(|want| target(want, &plan.inventory))
             .collect();
         let goal = Goal { keep_waiting: true, rules: readiness, ..Goal::default() };
         let wanted = Wanted {
@@ -120,7 +120,8 @@ impl Addon {
         }
         for (object, fate) in plan.fates {
             let reason = match fate {
-                Fate::Keep(reason) | Fate::Unknown(reason) => reason,
+                Fate::Keep(reason) => reason.replace("give --", "run towline addon apply with --"),
+                Fate::Unknown(reason) => reason,
                 Fate::Delete => "the next apply deletes it".to_owned(),
                 _ => continue,
             };

@@ -5,13 +5,14 @@ use base64::prelude::BASE64_STANDARD as BASE64;
 use serde_json::Value;
 use towline_api::{Fingerprint, Nonce, closest};
 use towline_kube::Resource;
+use towline_ready::{Declared, WAIT_ANNOTATION};
 use towline_runtime::Failure;
 
 use crate::hook::Hook;
 use crate::inventory::Settled;
 use crate::manifest::text;
 use crate::marks::{self, Live};
-use crate::{Key, Manifest, restart};
+use crate::{Key, Manifest, duplicates, restart};
 
 /// What the server sets, and an exported manifest still has.
 const NOT_APPLIED: [&str; 8] = [
@@ -34,19 +35,34 @@ pub(crate) struct Want {
     pub(crate) digest: Fingerprint,
     pub(crate) hook: Option<Hook>,
     pub(crate) is_autoscaled: bool,
+    /// The manifest has the annotation [`marks::SHARED`], as all in a chart's `crds/` do.
+    pub(crate) is_shared: bool,
+    /// The manifest named some list items twice, and has lost the earlier of each.
+    pub(crate) had_duplicates: bool,
+    pub(crate) declared: Declared,
 }
 
 /// A misspelt one would otherwise let an object be deleted.
 pub(crate) fn check_annotations(manifest: &Manifest) -> Result<(), Failure> {
-    const OWN: [&str; 4] = [marks::INITIAL, marks::PRUNE, marks::RECREATE, restart::RESTART_ON];
+    const OWN: [&str; 6] = [
+        marks::INITIAL,
+        marks::PRUNE,
+        marks::RECREATE,
+        marks::SHARED,
+        restart::RESTART_ON,
+        WAIT_ANNOTATION,
+    ];
     for (key, value) in manifest.value["metadata"]["annotations"].as_object().into_iter().flatten()
     {
         let problem = match (&**key, text(value)) {
-            (marks::PRUNE, "keep" | "release" | "delete") | (marks::RECREATE, "true" | "false") => {
+            (marks::PRUNE, "keep" | "release" | "delete")
+            | (marks::RECREATE | marks::SHARED | WAIT_ANNOTATION, "true" | "false") => {
                 continue;
             }
             (marks::PRUNE, _) => "use keep, release or delete".to_owned(),
-            (marks::RECREATE, _) => "use \"true\" or \"false\"".to_owned(),
+            (marks::RECREATE | marks::SHARED | WAIT_ANNOTATION, _) => {
+                "use \"true\" or \"false\"".to_owned()
+            }
             (marks::INITIAL, _) => {
                 let mut sent = manifest.value.clone();
                 spell_as_stored(&mut sent);
@@ -136,6 +152,7 @@ impl Want {
         let mut key = manifest.key(namespace);
         key.namespace = key.namespace.filter(|_| resource.is_namespaced);
         let hook = Hook::of(&manifest).map_err(|problem| manifest.flaw(problem))?;
+        let is_shared = manifest.annotation(marks::SHARED) == Some("true");
         marks::unmark(&mut manifest.value);
         let Some(Value::Object(metadata)) = manifest.value.get_mut("metadata") else {
             return Err(manifest.flaw("it has no metadata"));
@@ -145,7 +162,17 @@ impl Want {
             key.namespace.clone().map(|namespace| ("namespace".to_owned(), namespace.into())),
         );
         spell_as_stored(&mut manifest.value);
-        Ok(Self { key, resource, manifest, digest: [0; 8].into(), hook, is_autoscaled: false })
+        Ok(Self {
+            had_duplicates: duplicates::merge(&mut manifest.value),
+            declared: Declared::by(&manifest.value),
+            key,
+            resource,
+            manifest,
+            digest: [0; 8].into(),
+            hook,
+            is_autoscaled: false,
+            is_shared,
+        })
     }
 
     /// With the addon's `salt`, its digest tells nothing of a Secret's values.
@@ -155,14 +182,8 @@ impl Want {
 
     /// Keeps only what the questions below need.
     pub(crate) fn forget_manifest(&mut self) {
-        let spec = &self.manifest.value["spec"];
-        let asked = serde_json::json!({"replicas": self.sets_replicas().then_some(1), "ttlSecondsAfterFinished": spec["ttlSecondsAfterFinished"]});
-        self.manifest = if self.sets_replicas() || self.expires() {
-            serde_json::json!({"spec": asked})
-        } else {
-            Value::Null
-        }
-        .into();
+        let asked = self.sets_replicas().then(|| serde_json::json!({"spec": {"replicas": 1}}));
+        self.manifest = asked.unwrap_or_default().into();
     }
 
     pub(crate) fn path(&self) -> String {
@@ -182,8 +203,7 @@ impl Want {
 
     /// Whether Kubernetes deletes it once it has done its work.
     pub(crate) fn expires(&self) -> bool {
-        self.key.is("batch", "Job")
-            && self.manifest.value["spec"]["ttlSecondsAfterFinished"].is_number()
+        self.declared.expires
     }
 
     /// Whether it is a hook that does its work by being created.

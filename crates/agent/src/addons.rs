@@ -44,7 +44,7 @@ async fn keep_facts(
             facts.send_replace(None);
             asked.notified().await;
         }
-        let now = match gather_facts(client, domain.as_ref(), false, FACTS_TIME, &drop).await {
+        let now = match gather_facts(client, domain.as_ref(), FACTS_TIME, &drop).await {
             Ok(gathered) => {
                 if told.replace(gathered.domain.clone()) != Some(gathered.domain.clone()) {
                     let known = gathered.domain.map_or(

@@ -89,6 +89,18 @@ pub struct Conduct {
     pub suspend: bool,
     pub when_unselected: Leaving,
     pub timeout: Period,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub readiness_rules: Vec<Value>,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub finish_at_once: bool,
+}
+
+/// What a chart is told in `.Release`.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct ChartRevision {
+    pub number: u32,
+    pub is_upgrade: bool,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
@@ -105,6 +117,9 @@ pub struct Content {
     pub edition: Edition,
     pub namespace: Namespace,
     pub objects: Vec<Value>,
+    /// None if the Addon has no chart.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub chart: Option<ChartRevision>,
 }
 
 #[derive(Clone, Serialize, Deserialize)]

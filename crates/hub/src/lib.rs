@@ -25,6 +25,7 @@ mod metrics;
 mod mirror;
 mod monitor;
 mod open;
+mod own_client;
 mod page;
 mod planes;
 mod pod;

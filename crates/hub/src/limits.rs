@@ -55,6 +55,8 @@ pub(crate) const PAST_EXPIRY: Duration = Duration::from_secs(3600);
 pub(crate) const RENDER_TIME: Duration = Duration::from_secs(20);
 pub(crate) const RENDER_MIB: u64 = 1024;
 pub(crate) const RENDERS: usize = 2;
+/// How long the reads of one chart's rendering are tried again through an outage.
+pub(crate) const CHART_TIME: Period = Period::from_secs(60);
 /// Agents that are sent addons at once, and how long one may take to read them.
 pub(crate) const ORDERS: usize = 32;
 pub(crate) const ORDER_TIME: Duration = Duration::from_secs(120);

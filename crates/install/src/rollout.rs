@@ -6,7 +6,9 @@ use std::time::Duration;
 use http::{HeaderMap, Method, Request, StatusCode};
 use jiff::Timestamp;
 use serde_json::Value;
-use towline_addon::{Action, Change, Key, Manifest, Note, Occasion, Release, Rules};
+use towline_addon::{
+    Action, Change, Key, Manifest, Note, Occasion, Release, Rules, without_flag_hint,
+};
 use towline_api::{Period, printable};
 use towline_kube::KindName;
 use towline_ready::{Finding, Goal, Outcome, Progress, Wanted, Which};
@@ -45,8 +47,12 @@ impl Installation {
         tell: Tell<'_>,
     ) -> Result<Outcome, Failure> {
         let kind = KindName::Exact { api_version: api_version.to_owned(), kind: kind.to_owned() };
-        let targets =
-            vec![towline_ready::Target { kind, namespace: Some(self.namespace.clone()), which }];
+        let targets = vec![towline_ready::Target {
+            kind,
+            namespace: Some(self.namespace.clone()),
+            which,
+            declared: None,
+        }];
         let wanted = Wanted { targets, goal, absences: Vec::new(), stable_for: None, timeout };
         let report = |progress: Progress| {
             let first = progress.first_unmet();
@@ -184,8 +190,7 @@ impl Installation {
         let (addon, rules) = (self.addon(), Rules { adopt, ..Rules::default() });
         let is_new_image = before.and_then(image_of) != objects.iter().find_map(image_of);
         let manifests = objects.into_iter().map(Manifest::from).collect();
-        let release =
-            Release { manifests, namespace: self.namespace.clone(), occasion: Occasion::Apply };
+        let release = Release::new(manifests, self.namespace.clone(), Occasion::Apply);
         let earlier = addon
             .history(tell)
             .await?
@@ -199,7 +204,7 @@ impl Installation {
                     .history(tell)
                     .await
                     .is_ok_and(|all| all.last().map(|last| last.number) != earlier),
-                Err(failure),
+                Err(without_flag_hint(failure, &["--adopt"])),
             ),
         };
         let Err(mut failure) = result else { return Ok(()) };

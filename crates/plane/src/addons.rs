@@ -4,7 +4,7 @@ use std::net::SocketAddrV4;
 use std::sync::Arc;
 
 use serde_json::{Value, json};
-use towline_addon::{Addon, Manifest, Note, Occasion, Release, Rules};
+use towline_addon::{Addon, Manifest, Note, Occasion, Release, Rules, without_flag_hint};
 use towline_api::objects::{Images, KubernetesVersion, Plane};
 use towline_kube::{Client, manifest};
 use towline_ready::Progress;
@@ -77,8 +77,9 @@ pub(crate) async fn apply(
     tell: Tell<'_>,
 ) -> Result<(), Setback> {
     let manifests = objects.into_iter().map(Manifest::from).collect();
-    let release = Release { manifests, namespace: addon.home.clone(), occasion: Occasion::Apply };
-    Ok(addon.apply(&release, &Rules::default(), &aside(tell)).await.map(drop)?)
+    let release = Release::new(manifests, addon.home.clone(), Occasion::Apply);
+    let applied = addon.apply(&release, &Rules::default(), &aside(tell)).await;
+    Ok(applied.map(drop).map_err(|failure| without_flag_hint(failure, &[]))?)
 }
 
 pub(crate) async fn wait(

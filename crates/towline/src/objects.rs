@@ -125,7 +125,7 @@ pub(crate) async fn apply(
     let mut documents = manifest::read(&files)?;
     documents
         .iter_mut()
-        .try_for_each(|document| expand_addon(document, |said| output::warning(said)))?;
+        .try_for_each(|document| expand_addon(document, &|said| output::warning(said)))?;
     let changed = flaws_noted(hub.apply(&documents, dry_run).await)?;
     report(&changed, if dry_run { " (dry run)" } else { "" })?;
     if wait {

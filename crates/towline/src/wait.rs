@@ -8,7 +8,8 @@ use jiff::Timestamp;
 use towline_api::{Namespace, Period};
 use towline_kube::{Client, manifest};
 use towline_ready::{
-    BadExpression, Condition, End, Goal, Outcome, Rules, Target, Until, Wanted, Which,
+    BadExpression, Condition, End, Goal, Outcome, Rules, Target, Until, WAIT_ANNOTATION, Wanted,
+    Which,
 };
 use towline_runtime::{Failure, FailureKind};
 
@@ -214,6 +215,14 @@ pub(crate) async fn run(args: Args) -> Result<(), Failure> {
     wanted.targets =
         args.targets(&documents, &args.namespace.clone().map_or_else(of_context, Ok)?)?;
     drop(documents);
+    if wanted.goal.is_readiness() {
+        wanted.targets.retain(|target| !target.declared.as_ref().is_some_and(|it| it.is_left_out));
+    }
+    if wanted.targets.is_empty() && wanted.absences.is_empty() {
+        output::note(format_args!("every object is left out by its annotation {WAIT_ANNOTATION}"));
+        let outcome = Outcome { end: End::Met, last: Default::default() };
+        return if args.format.is_json() { output::json(&outcome) } else { Ok(()) };
+    }
 
     let is_spread = args.all_namespaces
         || wanted.targets.iter().any(|target| target.namespace != wanted.targets[0].namespace);

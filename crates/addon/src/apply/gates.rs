@@ -10,7 +10,7 @@ use towline_ready::{End, Goal, Outcome, Wanted, tree};
 use towline_runtime::{Failure, FailureKind};
 
 use super::run::Run;
-use super::waits;
+use super::wanted;
 use crate::Note;
 use crate::api::Api;
 use crate::manifest::items;
@@ -46,10 +46,9 @@ impl Run<'_> {
 
     async fn until(&self, wants: &[&Want], goal: Goal) -> Result<(), Failure> {
         let timeout = self.api.deadline.saturating_duration_since(Instant::now()).into();
-        for wanted in waits(wants.iter().copied(), goal, timeout) {
-            self.wait(wanted).await?;
-        }
-        Ok(())
+        let wanted = wanted(wants.iter().copied(), &self.inventory.borrow(), goal, timeout);
+        let Some(wanted) = wanted else { return Ok(()) };
+        self.wait(wanted).await
     }
 
     pub(super) async fn until_ready(&self, wants: &[&Want]) -> Result<(), Failure> {

@@ -3,6 +3,8 @@
 mod adopt;
 mod consent;
 mod gates;
+pub(crate) mod mend;
+mod outcome;
 mod prune;
 pub(crate) mod put;
 pub(crate) mod recreate;
@@ -11,86 +13,28 @@ mod run;
 use std::cell::RefCell;
 
 use jiff::Timestamp;
-use towline_api::{Period, printable};
-use towline_kube::KindName;
-use towline_ready::{Goal, Target, Wanted, Which};
+use towline_api::printable;
 use towline_runtime::Failure;
 
 pub(crate) use self::adopt::is_former;
 use self::consent::check;
 pub(crate) use self::consent::{Hand, check_move};
+pub use self::outcome::Applied;
+pub(crate) use self::outcome::{target, wanted};
 use self::run::Run;
 use crate::api::{Api, Tell};
 use crate::hook::Hook;
-use crate::inventory::Inventory;
-use crate::plan::Fate;
-use crate::prepare::Inputs;
+use crate::plan::{Fate, Phase};
 use crate::prospect::Prospect;
 use crate::shelf::{Head, MAX_REVISIONS, Record, Shelf, Stored};
-use crate::want::Want;
-use crate::{Action, Addon, Note, Occasion, Release, Revision, RevisionState, Rules};
-
-/// An apply that succeeded.
-pub struct Applied {
-    pub revision: u32,
-    pub(crate) wants: Vec<Want>,
-    pub(crate) inputs: Inputs,
-    pub(crate) inventory: Inventory,
-}
-
-pub(crate) fn target(want: &Want) -> Target {
-    Target {
-        kind: KindName::Exact {
-            api_version: want.resource.api_version(),
-            kind: want.key.kind.clone(),
-        },
-        namespace: want.key.namespace.as_ref().and_then(|namespace| namespace.parse().ok()),
-        which: Which::Named(want.key.name.clone()),
-    }
-}
-
-/// The waits after which `wants` are ready, in their order. Jobs that expire have one of their own, which
-/// their deletion ends too.
-pub(crate) fn waits<'a>(
-    wants: impl Iterator<Item = &'a Want>,
-    goal: Goal,
-    timeout: Period,
-) -> Vec<Wanted> {
-    let (expiring, lasting): (Vec<&Want>, _) = wants.partition(|want| want.expires());
-    let condition = |text: &str| text.parse().expect("it is a condition");
-    let (conditions, fail_on) =
-        (["ready", "delete"].map(condition).into(), vec![condition("condition=Failed")]);
-    let done =
-        Goal { conditions, any: true, fail_on, fail_fast: goal.fail_fast, ..Goal::default() };
-    let wait = |(wants, goal): (Vec<&Want>, Goal)| Wanted {
-        targets: wants.into_iter().map(target).collect(),
-        goal,
-        absences: Vec::new(),
-        stable_for: None,
-        timeout,
-    };
-    [(expiring, done), (lasting, goal)]
-        .into_iter()
-        .filter(|(wants, _)| !wants.is_empty())
-        .map(wait)
-        .collect()
-}
-
-impl Applied {
-    /// The waits after which the addon is ready, in their order.
-    pub fn waits(&self, goal: Goal, timeout: Period) -> Vec<Wanted> {
-        waits(self.wants.iter().filter(|want| want.hook.is_none()), goal, timeout)
-    }
-}
+use crate::{
+    Action, Addon, Note, Occasion, Release, Renderer, Rendering, Revision, RevisionState, Rules,
+};
 
 fn tell_of_hooks(prospect: &Prospect, rules: &Rules, tell: Tell<'_>) {
-    for want in prospect.wants.iter().filter(|_| prospect.event.is_some()) {
-        let why = match &want.hook {
-            Some(hook) if hook.is_only_a_test() => "it is for helm test",
-            Some(_) if rules.no_hooks => "--no-hooks was given",
-            _ => continue,
-        };
-        tell(Note::Warning(format!("the hook {} is not run: {why}", want.key)));
+    let is_skipping = rules.no_hooks && prospect.is_unfinished;
+    for want in prospect.wants.iter().filter(|want| is_skipping && want.hook.is_some()) {
+        tell(Note::Warning(format!("the hook {} is not run: --no-hooks was given", want.key)));
     }
 }
 
@@ -103,6 +47,26 @@ impl Addon {
         tell: Tell<'_>,
     ) -> Result<Applied, Failure> {
         self.converge(release, rules, Hand::User, tell).await
+    }
+
+    /// Renders and applies. If another run comes in between, it renders again, so a chart sees that run's objects.
+    pub async fn render_and_apply(
+        &self,
+        rendering: &Rendering<impl Renderer>,
+        rules: &Rules,
+        tell: Tell<'_>,
+    ) -> Result<(Release, Applied), Failure> {
+        let api = Api::of(self, tell);
+        loop {
+            let record = Shelf::new(&api, self).read_when_free().await?;
+            Hand::User.check(self, &record.head, rules.adopt)?;
+            let release = rendering.after(&api, self, &record).await?;
+            if let Some(applied) =
+                self.converge_from(&api, record, &release, rules, Hand::User).await?
+            {
+                return Ok((release, applied));
+            }
+        }
     }
 
     /// The objects of an earlier revision: by default, the last that was applied whole before the latest.
@@ -126,11 +90,7 @@ impl Addon {
             )));
         };
         let Revision { number, namespace, .. } = stored.revision.clone();
-        Ok(Release {
-            manifests: shelf.manifests(stored).await?,
-            namespace,
-            occasion: Occasion::Rollback(number),
-        })
+        Ok(Release::new(shelf.manifests(stored).await?, namespace, Occasion::Rollback(number)))
     }
 
     /// Returns whether there was one.
@@ -149,11 +109,8 @@ impl Addon {
         if !record.exists() {
             return Ok(false);
         }
-        let mut release = Release {
-            manifests: Vec::new(),
-            namespace: self.home.clone(),
-            occasion: Occasion::Delete,
-        };
+        let mut release = Release::new(Vec::new(), self.home.clone(), Occasion::Delete);
+        let rules = &Rules { is_removal: true, phase: Phase::Whole, ..rules.clone() };
         if let Some(latest) = record.head.latest().filter(|_| !rules.no_hooks) {
             release.namespace = latest.revision.namespace.clone();
             release.manifests = shelf.manifests(latest).await?;
@@ -181,7 +138,7 @@ impl Addon {
 
     fn is_settled(prospect: &Prospect, hand: Hand<'_>) -> bool {
         let Record { head, inventory, .. } = &prospect.record;
-        prospect.event.is_none()
+        !prospect.is_unfinished
             && prospect.plan.is_idle(inventory)
             && head.steward == hand.steward()
             && !prospect.record.is_locked()
@@ -195,34 +152,58 @@ impl Addon {
         tell: Tell<'_>,
     ) -> Result<Applied, Failure> {
         let api = Api::of(self, tell);
-        let shelf = Shelf::new(&api, self);
-        let (prospect, lock) = loop {
-            let record = shelf.read_when_free().await?;
-            hand.check(self, &record.head, rules.adopt)?;
-            let prospect = Prospect::of(&api, self, record, release, rules).await?;
-            // Another run may have made what looks like someone else's.
-            if prospect.plan.refusals().next().is_some()
-                && !shelf.is_unchanged(&prospect.record).await?
-            {
-                continue;
+        loop {
+            let record = Shelf::new(&api, self).read_when_free().await?;
+            if let Some(applied) = self.converge_from(&api, record, release, rules, hand).await? {
+                return Ok(applied);
             }
-            check_move(&prospect, release, rules)?;
-            check(&prospect, rules, tell)?;
-            if Self::is_settled(&prospect, hand) {
-                break (prospect, None);
-            }
-            if let Some(lock) = shelf.lock(&api, &prospect.record, prospect.nonce).await? {
-                break (prospect, Some(lock));
-            }
-        };
-        tell_of_hooks(&prospect, rules, tell);
-        let (latest, is_deletion) =
-            (prospect.record.head.latest(), release.occasion == Occasion::Delete);
+        }
+    }
+
+    /// Returns none, and has written nothing, if another run has changed the addon since `record`.
+    async fn converge_from<'a>(
+        &'a self,
+        api: &Api<'a>,
+        record: Record,
+        release: &Release,
+        rules: &Rules,
+        hand: Hand<'_>,
+    ) -> Result<Option<Applied>, Failure> {
+        let shelf = Shelf::new(api, self);
+        hand.check(self, &record.head, rules.adopt)?;
+        let prospect = Prospect::of(api, self, record, release, rules).await?;
+        // Another run may have made what looks like someone else's.
+        if prospect.plan.refusals().next().is_some()
+            && !shelf.is_unchanged(&prospect.record).await?
+        {
+            return Ok(None);
+        }
+        let latest = prospect.record.head.latest();
+        let is_deletion = release.occasion == Occasion::Delete;
         let is_new = !is_deletion && latest.is_none_or(|latest| latest.digest != prospect.digest);
-        let number = latest.map_or(0, |latest| latest.revision.number) + u32::from(is_new);
+        if is_new && rules.phase == Phase::AfterReady {
+            return Err(Failure::failed(
+                "another run has replaced or deleted this revision while it was waited for",
+            ));
+        }
+        check_move(&prospect, release, rules)?;
+        check(&prospect, rules, api.tell)?;
+        let mut lock = None;
+        if !Self::is_settled(&prospect, hand) {
+            lock = shelf.lock(api, &prospect.record, prospect.nonce).await?;
+            if lock.is_none() {
+                return Ok(None);
+            }
+        }
+        tell_of_hooks(&prospect, rules, api.tell);
+        let number = match latest {
+            Some(latest) => latest.revision.number + u32::from(is_new),
+            // An addon that moves in from Helm goes on with Helm's numbers.
+            None => release.chart.map_or(u32::from(is_new), |chart| chart.number),
+        };
         let inventory = RefCell::new(prospect.plan.inventory.clone());
         let run = Run {
-            api: &api,
+            api,
             addon: self,
             prospect: &prospect,
             rules,
@@ -240,6 +221,7 @@ impl Addon {
                         false => None,
                     };
                     lock.commit(&prospect.plan.inventory, |head| {
+                        head.is_installed |= release.moves_in(head);
                         head.revisions.extend(new);
                         forget_oldest(&mut head.revisions);
                         head.steward =
@@ -267,12 +249,13 @@ impl Addon {
                 inventory.replace(outcome);
             }
         }
-        Ok(Applied {
+        Ok(Some(Applied {
             revision: number,
+            is_deferred: prospect.defers,
             inventory: inventory.take(),
             wants: prospect.wants,
             inputs: prospect.inputs,
-        })
+        }))
     }
 
     async fn store_revision(
@@ -291,7 +274,13 @@ impl Addon {
             origin: release.occasion.origin(),
             message: None,
         };
-        Ok(Stored { revision, digest: prospect.digest, manifests: shelf.store(&values).await? })
+        Ok(Stored {
+            revision,
+            digest: prospect.digest,
+            manifests: shelf.store(&values).await?,
+            is_upgrade: release.chart.is_some_and(|chart| chart.is_upgrade),
+            awaits_readiness: false,
+        })
     }
 }
 
@@ -311,23 +300,33 @@ fn conclude(
     is_deletion: bool,
     result: &Result<(), Failure>,
 ) {
-    let own = head
-        .revisions
-        .last_mut()
-        .map(|stored| &mut stored.revision)
-        .filter(|latest| latest.number == number);
-    match (result, own) {
-        (Ok(()), _) if is_deletion => {
-            (head.revisions, head.steward, head.is_installed) = (Vec::new(), None, false)
+    if is_deletion {
+        if result.is_ok() {
+            (head.revisions, head.steward, head.is_installed) = (Vec::new(), None, false);
         }
-        (Ok(()), Some(latest)) => {
-            (latest.state, latest.message, head.is_installed) = (RevisionState::Applied, None, true)
+        return;
+    }
+    let Some(own) = head.revisions.last_mut().filter(|own| own.revision.number == number) else {
+        return;
+    };
+    match result {
+        Ok(()) if prospect.defers => {
+            own.awaits_readiness = true;
+            own.revision.state = RevisionState::Pending;
+            own.revision.message =
+                Some("its post- hooks and its prune wait until it is ready".into());
+        }
+        Ok(()) => {
+            own.awaits_readiness = false;
+            own.revision.state = RevisionState::Applied;
+            own.revision.message = None;
+            head.is_installed = true;
+        }
+        Err(failure) if prospect.is_unfinished => {
+            own.revision.state = RevisionState::Failed;
+            own.revision.message = Some(printable(&failure.message, 1000));
         }
         // A mending that fails does not make its hooks due again.
-        (Err(failure), Some(latest)) if prospect.event.is_some() && !is_deletion => {
-            (latest.state, latest.message) =
-                (RevisionState::Failed, Some(printable(&failure.message, 1000)));
-        }
-        _ => {}
+        Err(_) => {}
     }
 }

@@ -5,12 +5,13 @@ use serde_json::Value;
 use towline_api::AddonName;
 use towline_runtime::Failure;
 
-use super::recreate::{STRATEGY_MANAGER, is_immutable, may_recreate, strategy_patch};
+use super::mend::is_version_clash;
+use super::recreate::{INTERIM_MANAGER, is_immutable, may_recreate, strategy_patch};
 use super::run::Run;
 use crate::api::{Reply, Verb};
 use crate::inventory::{Claim, Entry, claim};
 use crate::marks::{self, Live, MANAGER, Owner};
-use crate::plan::refusal;
+use crate::plan::{not_its_own, refusal};
 use crate::survey::look;
 use crate::want::Want;
 use crate::{Action, Change};
@@ -126,9 +127,14 @@ impl<'a> Run<'a> {
             &self.prospect.plan.inventory[&want.key],
             live,
         );
-        if live.is_some() {
+        if let Some(live) = live {
             if !task.is_taken.unwrap_or(is_ours) {
-                task.is_taken = Some(self.take_fields(want, &object).await?);
+                if want.had_duplicates
+                    && let Some(adopted) = self.adopt_as_it_is(want, live, &object).await?
+                {
+                    return Ok(adopted);
+                }
+                task.is_taken = Some(self.take_fields(want, live, &object).await?);
             }
             if want.yields()
                 && let Some(current) = self.api.get(&want.path()).await?
@@ -161,6 +167,10 @@ impl<'a> Run<'a> {
                     Claim::Ours => is_ours = true,
                     Claim::Unmarked => {}
                     _ if is_planned => {}
+                    _ if want.is_shared => {
+                        self.inventory.borrow_mut().remove(&want.key);
+                        return Ok(Outcome::Done(not_its_own(&want.key)));
+                    }
                     // A controller has made it just now, as it makes a new namespace's default account.
                     _ if self.rules.adopt => task.change = Action::Adopted.of(&want.key),
                     other => {
@@ -175,6 +185,9 @@ impl<'a> Run<'a> {
                 continue;
             }
             task.is_spent &= live.is_some();
+            if let Some(live) = live.as_ref().filter(|_| task.change.action == Action::Mended) {
+                self.restore_list_keys(want, live).await?;
+            }
             let reply = self.send(task, live.as_ref(), is_ours).await?;
             let message = if reply.is_ok() { String::new() } else { reply.message() };
             if let (Some(live), Some(mut patch)) = (&live, strategy_patch(want, &reply)) {
@@ -183,7 +196,7 @@ impl<'a> Run<'a> {
                     .metadata()
                     .call(
                         Verb::Merge,
-                        &format!("{}?fieldManager={STRATEGY_MANAGER}", want.path()),
+                        &format!("{}?fieldManager={INTERIM_MANAGER}", want.path()),
                         Some(&patch),
                     )
                     .await?
@@ -219,6 +232,15 @@ impl<'a> Run<'a> {
                     }
                     self.make_way(want, live).await?;
                     task.change = Action::Recreated.of(&want.key).because(message);
+                }
+                (Some(live), StatusCode::UNPROCESSABLE_ENTITY)
+                    if self.restore_list_keys(want, live).await? => {}
+                (Some(live), _)
+                    if is_version_clash(&reply) && self.move_managers(want, live).await? => {}
+                (Some(Live { editor: Some(editor), .. }), StatusCode::UNPROCESSABLE_ENTITY) => {
+                    return Err(Failure::failed(format!(
+                        "{message}; if an edit by {editor} is in the way, undo it with kubectl edit"
+                    )));
                 }
                 (_, StatusCode::NOT_FOUND) if !reply.is_absence() => {
                     return Ok(Outcome::Later(format!(

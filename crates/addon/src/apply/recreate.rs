@@ -22,7 +22,8 @@ const IMMUTABLE: [&str; 7] = [
     "may not be changed in an update",
     " are forbidden",
 ];
-pub(super) const STRATEGY_MANAGER: &str = "towline-strategy";
+/// The manager of a write that has to precede an apply. Its fields are then handed to towline.
+pub(super) const INTERIM_MANAGER: &str = "towline-strategy";
 
 /// Whether it was refused for a field that cannot change, and perhaps for more.
 pub(crate) fn is_immutable(reply: &Reply) -> bool {

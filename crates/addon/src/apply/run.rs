@@ -10,6 +10,7 @@ use towline_runtime::{Failure, FailureKind};
 
 use super::put::{Outcome, Task};
 use crate::api::{Api, WIDTH};
+use crate::hook::Events;
 use crate::inventory::Inventory;
 use crate::plan::Step;
 use crate::prospect::Prospect;
@@ -117,7 +118,10 @@ impl<'a> Run<'a> {
 
     /// One at a time: by weight, then by kind and name, as Helm runs them.
     async fn hooks(&self, when: &str) -> Result<(), Failure> {
-        let Some(event) = self.prospect.event else { return Ok(()) };
+        let events = self.prospect.events;
+        let Some(event) = (if when == "pre" { events.pre } else { events.post }) else {
+            return Ok(());
+        };
         let all = self
             .prospect
             .wants
@@ -155,7 +159,8 @@ impl<'a> Run<'a> {
         }
         // One that is also for after the others is needed again.
         let spent = due.iter().rev().filter(|(_, _, hook)| {
-            hook.delete_on_success && !(when == "pre" && hook.runs("post", event))
+            hook.delete_on_success
+                && !(when == "pre" && hook.is_due(Events { pre: None, ..events }))
         });
         for (want, ..) in spent {
             self.discard(want, "its helm.sh/hook-delete-policy says so").await?;
@@ -203,6 +208,9 @@ impl<'a> Run<'a> {
                 }
             }
             self.put_all(tasks, schema_is_new).await?;
+        }
+        if self.prospect.defers {
+            return Ok(());
         }
         if self.occasion == Occasion::Delete {
             self.prune().await?;

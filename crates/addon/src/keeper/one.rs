@@ -12,7 +12,7 @@ use super::{Charge, Claims, Inbox, event, vigil};
 use crate::api::Api;
 use crate::apply::Hand;
 use crate::shelf::{Record, Shelf, Steward};
-use crate::{Action, Addon, Change, Manifest, Note, Occasion, Release, Rules};
+use crate::{Action, Addon, Change, Manifest, Note, Occasion, Phase, Release, Rules};
 
 /// A controller that fights over a field gets this many passes at once, and then one in each interval.
 const BURST: u32 = 30;
@@ -27,6 +27,8 @@ pub(super) struct Keeper<'a> {
     fresh: Option<Rc<Release>>,
     /// The order on record when this last looked. None if a word from the hub has come since.
     seen: Option<Option<Steward>>,
+    /// What the watch after the last pass saw of this edition.
+    observed: vigil::Observed,
     /// What was last reported.
     told: RefCell<Option<Report>>,
     backoff: Backoff,
@@ -45,6 +47,7 @@ fn for_an_addon(message: &str) -> String {
     [
         ("give --adopt", "set adopt: true in the Addon"),
         ("give --recreate", "set recreate: true in the Addon"),
+        ("a readiness rule", "a rule in the Addon's readinessRules"),
         ("give --also-delete", "let the Addon's alsoDelete have"),
         (
             "an addon's inventory is kept",
@@ -65,7 +68,9 @@ impl<'a> Keeper<'a> {
         let backoff = Backoff::new(Duration::from_secs(2), Duration::from_secs(60));
         let (seen, told, debt) =
             (Some(Some(order.clone())), RefCell::default(), Instant::now().into());
-        Self { charge, claims, addon, order, fresh: None, seen, told, backoff, debt }
+        let order = Steward { was_ready: false, ..order };
+        let observed = vigil::Observed::default();
+        Self { charge, claims, addon, order, fresh: None, seen, observed, told, backoff, debt }
     }
 
     fn report(&self, state: AddonState, message: &str, drifted: &[Change]) {
@@ -119,15 +124,16 @@ impl<'a> Keeper<'a> {
             (self.addon.timeout, self.order.conduct) = (conduct.timeout, conduct);
         }
         if let Some(content) = content {
-            self.order.was_ready &= content.edition == self.order.edition;
-            let (manifests, occasion) = (
-                content.objects.into_iter().map(Manifest::from).collect(),
-                Occasion::Hub(content.edition.revision),
-            );
-            (self.order.edition, self.fresh) = (
-                content.edition,
-                Some(Release { manifests, namespace: content.namespace, occasion }.into()),
-            );
+            if content.edition != self.order.edition {
+                self.observed = vigil::Observed::default();
+            }
+            let release = Release {
+                manifests: content.objects.into_iter().map(Manifest::from).collect(),
+                namespace: content.namespace,
+                occasion: Occasion::Hub(content.edition.revision),
+                chart: content.chart,
+            };
+            (self.order.edition, self.fresh) = (content.edition, Some(release.into()));
         }
         (self.order.has_left, self.seen) = (leave, None);
         self.told.get_mut().take_if(|told| told.state != AddonState::Ready);
@@ -173,15 +179,17 @@ impl<'a> Keeper<'a> {
         if self.seen.replace(stored.clone()).is_some_and(|seen| seen != *stored)
             && let Some(newer) = &own
         {
-            self.order = newer.clone();
+            self.order = Steward { was_ready: false, ..newer.clone() };
+            self.observed = vigil::Observed::default();
         }
-        if let Some(own) = own.as_ref().filter(|own| own.edition == self.order.edition) {
-            (self.fresh, self.order.was_ready) = (None, self.order.was_ready || own.was_ready);
+        if own.as_ref().is_some_and(|own| own.edition == self.order.edition) {
+            self.fresh = None;
         }
         own
     }
 
-    fn rules(&self) -> Rules {
+    /// `recorded` is the order that the cluster has on record.
+    fn rules(&self, recorded: Option<&Steward>) -> Rules {
         let (conduct, claims) = (&self.order.conduct, self.claims.borrow());
         let others = claims
             .iter()
@@ -192,7 +200,16 @@ impl<'a> Keeper<'a> {
             recreate: conduct.recreate,
             also_delete: conduct.also_delete.clone(),
             leave_drift: conduct.drift == Drift::Report,
-            let_expire: self.order.was_ready,
+            phase: match () {
+                () if conduct.finish_at_once => Phase::Whole,
+                () if self.observed.was_ready => Phase::AfterReady,
+                () => Phase::BeforeReady,
+            },
+            // Only a new revision of the Addon runs an unchanged Job again, and no change in the cluster does.
+            let_expire: recorded
+                .is_some_and(|recorded| recorded.edition.revision == self.order.edition.revision),
+            failed_jobs: self.observed.failed_jobs.clone(),
+            completed_jobs: self.observed.completed_jobs.clone(),
             spared: others.collect(),
             ..Rules::default()
         }
@@ -246,6 +263,7 @@ impl<'a> Keeper<'a> {
         let (own, conduct) = (self.catch_up(&record), self.order.conduct.clone());
         let (order, seen) = (self.order.clone(), record.head.steward.clone());
         let hand = Hand::Agent { order: &order, seen: seen.as_ref() };
+        let rules = self.rules(own.as_ref());
         match own {
             Some(_)
                 if order.has_left
@@ -255,7 +273,7 @@ impl<'a> Keeper<'a> {
                 self.report(AddonState::Progressing, "its objects are being deleted", &[]);
                 return self
                     .addon
-                    .remove(&self.rules(), hand, &|note| self.log(&note))
+                    .remove(&rules, hand, &|note| self.log(&note))
                     .await
                     .map(|_| Next::Stop);
             }
@@ -279,11 +297,8 @@ impl<'a> Keeper<'a> {
             (None, Some(latest)) => {
                 let manifests =
                     Shelf::new(&Api::of(&self.addon, &drop), &self.addon).manifests(latest).await?;
-                Rc::new(Release {
-                    manifests,
-                    namespace: latest.revision.namespace.clone(),
-                    occasion: Occasion::Hub(order.edition.revision),
-                })
+                let namespace = latest.revision.namespace.clone();
+                Rc::new(Release::new(manifests, namespace, Occasion::Hub(order.edition.revision)))
             }
             (fresh, _) => fresh.clone().ok_or_else(|| Failure::failed("its history is missing"))?,
         };
@@ -303,10 +318,12 @@ impl<'a> Keeper<'a> {
                 _ => {}
             }
         };
-        let applied = self.addon.converge(&release, &self.rules(), hand, &tell).await?;
+        let applied = self.addon.converge(&release, &rules, hand, &tell).await?;
         drop(release);
         (self.seen, self.fresh) = (Some(Some(order)), None);
         self.backoff.reset();
+        self.observed = vigil::Observed::default();
+        let readiness = towline_ready::Rules::from_list(&conduct.readiness_rules)?;
         let (mended, drifted): (Vec<_>, Vec<_>) =
             edits.take().into_iter().partition(|change| change.action == Action::Mended);
         event::raise(&self.addon, &applied, &mended).await;
@@ -314,12 +331,8 @@ impl<'a> Keeper<'a> {
             AddonState::Progressing => self.report_progress(message, &drifted),
             _ => self.report(state, message, &drifted),
         };
-        // That its Jobs have succeeded must be on record before they expire.
-        let until_ready = !self.order.was_ready
-            && applied.wants.iter().any(|want| want.hook.is_none() && want.expires());
-        let is_ready =
-            vigil::until_stale(&self.addon, applied, (&drifted, until_ready), &tell).await;
-        self.order.was_ready |= is_ready;
+        let observed = vigil::until_stale(&self.addon, applied, &drifted, readiness, &tell).await;
+        self.observed = observed;
         self.debt.set(self.debt.get().max(Instant::now()) + INTERVAL);
         if let Some(due) = self.debt.get().checked_sub(INTERVAL * BURST) {
             sleep_until(due).await;

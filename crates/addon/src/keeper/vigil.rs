@@ -9,9 +9,10 @@ use serde_json::Value;
 use tokio::sync::Notify;
 use towline_api::addon::AddonState;
 use towline_kube::{Collection, Direct, Reflector, Resource, Sight};
-use towline_ready::{End, Finding, Goal, Outcome, Progress};
+use towline_ready::{End, Finding, Goal, Outcome, Progress, Rules, State};
+use towline_runtime::Failure;
 
-use crate::apply::waits;
+use crate::apply::wanted;
 use crate::manifest::text;
 use crate::marks::{LABEL, Live, Owner};
 use crate::want::Want;
@@ -24,6 +25,16 @@ const JUDGING_INTERVAL: Duration = Duration::from_secs(2);
 /// With objects of a kind in more, one watch of all namespaces takes their place.
 const NAMESPACES_WATCHED: usize = 4;
 
+/// What the watch saw that the next pass acts on.
+#[derive(Default)]
+pub(super) struct Observed {
+    /// The objects were ready, so the `post-` hooks and the prune that wait for them can follow.
+    pub(super) was_ready: bool,
+    /// These two hold only Jobs that expire, whose outcome the cluster forgets.
+    pub(super) completed_jobs: HashSet<Key>,
+    pub(super) failed_jobs: HashSet<Key>,
+}
+
 struct Vigil<'a> {
     addon: &'a Addon,
     me: Owner,
@@ -33,6 +44,8 @@ struct Vigil<'a> {
     /// Those whose readiness is in doubt.
     doubted: RefCell<BTreeSet<&'a Key>>,
     stirred: Notify,
+    rules: Rules,
+    observed: RefCell<Observed>,
 }
 
 impl<'a> Vigil<'a> {
@@ -156,63 +169,75 @@ impl<'a> Vigil<'a> {
         }
     }
 
-    /// Returns only with `until_ready`, once all is.
-    async fn judge(&self, tell: &dyn Fn(AddonState, &str), until_ready: bool) {
-        let mut keys: BTreeSet<&Key> = self.wants.keys().copied().collect();
-        let is_unmet = |finding: &&Finding| finding.met == Some(false);
-        loop {
-            let progress = |progress: Progress| {
-                progress
-                    .objects
-                    .iter()
-                    .find(is_unmet)
-                    .into_iter()
-                    .for_each(|first| tell(AddonState::Progressing, &first.summary(true)))
+    fn note_jobs(&self, findings: &[Finding]) {
+        let mut observed = self.observed.borrow_mut();
+        for finding in findings.iter().filter(|finding| finding.kind == "Job") {
+            let key = Key {
+                group: "batch".to_owned(),
+                kind: finding.kind.clone(),
+                namespace: finding.namespace.clone(),
+                name: finding.name.clone(),
             };
-            let mut outcome = None;
-            for wanted in
-                waits(keys.iter().map(|key| self.wants[key]), Goal::default(), self.addon.timeout)
-            {
-                outcome =
-                    Some(towline_ready::wait(self.addon.client.clone(), &wanted, progress).await);
-                if !matches!(outcome, Some(Ok(Outcome { end: End::Met, .. }))) {
-                    break;
-                }
+            if !self.wants.get(&key).is_some_and(|want| want.expires()) {
+                continue;
             }
-            match outcome {
+            if finding.met == Some(true) {
+                observed.completed_jobs.insert(key);
+            } else if finding.state == Some(State::Failed) {
+                observed.failed_jobs.insert(key);
+            }
+        }
+    }
+
+    /// None if none of these objects is waited for.
+    async fn wait(
+        &self,
+        keys: &BTreeSet<&Key>,
+        tell: &dyn Fn(AddonState, &str),
+    ) -> Option<Result<Outcome, Failure>> {
+        let wants =
+            keys.iter().map(|key| self.wants[key]).filter(|want| self.applied.waits_for(want));
+        let goal = Goal { rules: self.rules.clone(), ..Goal::default() };
+        let wanted = wanted(wants, &self.applied.inventory, goal, self.addon.timeout)?;
+        let progress = |progress: Progress| {
+            self.note_jobs(&progress.objects);
+            if let Some(first) = progress.first_unmet() {
+                tell(AddonState::Progressing, &first.summary(true));
+            }
+        };
+        let outcome = towline_ready::wait(self.addon.client.clone(), &wanted, progress).await;
+        Some(outcome.inspect(|outcome| self.note_jobs(&outcome.last.objects)))
+    }
+
+    fn explain(&self, Outcome { end, last }: &Outcome) -> String {
+        let chain = std::iter::successors(last.first_unmet(), |finding| finding.causes.first());
+        let causes: Vec<String> =
+            chain.map(|finding| finding.summary(true)).chain(last.trouble.clone()).collect();
+        match end {
+            End::Failed => causes.join("; "),
+            _ => format!("not ready within {}: {}", self.addon.timeout, causes.join("; ")),
+        }
+    }
+
+    /// Returns once a pass has work to do: recording a Job's completion, or what waited for readiness.
+    async fn judge(&self, tell: &dyn Fn(AddonState, &str)) {
+        let mut keys: BTreeSet<&Key> = self.wants.keys().copied().collect();
+        loop {
+            match self.wait(&keys, tell).await {
                 Some(Err(failure)) => {
                     tell(AddonState::Failed, &format!("its readiness cannot be told: {failure}"))
                 }
                 Some(Ok(outcome)) if outcome.end != End::Met => {
-                    let unmet: Vec<_> = outcome.last.objects.iter().filter(is_unmet).collect();
-                    let chain = std::iter::successors(unmet.first().copied(), |finding| {
-                        finding.causes.first()
-                    });
-                    let causes: Vec<String> = chain
-                        .map(|finding| finding.summary(true))
-                        .chain(outcome.last.trouble)
-                        .collect();
-                    let late = if outcome.end == End::Failed {
-                        String::new()
-                    } else {
-                        format!("not ready within {}: ", self.addon.timeout)
-                    };
-                    tell(AddonState::Failed, &format!("{late}{}", causes.join("; ")));
-                    // A Job that has failed would pass for done once it has expired.
-                    let is_failed = |want: &&Want| {
-                        want.expires()
-                            && unmet.iter().any(|finding| {
-                                finding.kind == "Job" && finding.name == want.key.name
-                            })
-                    };
-                    if outcome.end == End::Failed && self.wants.values().any(is_failed) {
-                        return std::future::pending().await;
-                    }
-                    let met = outcome.last.objects.iter().filter(|finding| !is_unmet(finding));
+                    tell(AddonState::Failed, &self.explain(&outcome));
+                    let met = outcome.last.objects.iter().filter(|one| one.met == Some(true));
                     let met: HashSet<_> = met
                         .map(|finding| (&finding.kind, &finding.namespace, &finding.name))
                         .collect();
                     keys.retain(|key| !met.contains(&(&key.kind, &key.namespace, &key.name)));
+                }
+                _ if self.applied.is_deferred => {
+                    self.observed.borrow_mut().was_ready = true;
+                    return tell(AddonState::Progressing, "its post- hooks and its prune are next");
                 }
                 _ => {
                     let count = self.wants.len();
@@ -220,11 +245,11 @@ impl<'a> Vigil<'a> {
                         AddonState::Ready,
                         &format!("{count} object{}", if count == 1 { "" } else { "s" }),
                     );
-                    if until_ready {
-                        return;
-                    }
                     keys.clear();
                 }
+            }
+            if !self.observed.borrow().completed_jobs.is_empty() {
+                return;
             }
             self.stirred.notified().await;
             tokio::time::sleep(JUDGING_INTERVAL).await;
@@ -233,14 +258,14 @@ impl<'a> Vigil<'a> {
     }
 }
 
-/// Returns once the addon should be applied again. `drifted` are the edits that were left. With `until_ready`
-/// it also returns once the addon is ready, and then says so.
+/// Returns once the addon should be applied again. `drifted` are the edits that were left.
 pub(super) async fn until_stale(
     addon: &Addon,
     mut applied: Applied,
-    (drifted, until_ready): (&[Change], bool),
+    drifted: &[Change],
+    rules: Rules,
     tell: &dyn Fn(AddonState, &str),
-) -> bool {
+) -> Observed {
     applied.wants.iter_mut().for_each(Want::forget_manifest);
     let vigil = Vigil {
         addon,
@@ -255,14 +280,17 @@ pub(super) async fn until_stale(
         drifted: drifted.iter().map(|change| &change.object).collect(),
         doubted: RefCell::default(),
         stirred: Notify::new(),
+        rules,
+        observed: RefCell::default(),
     };
     let way = Direct::new(addon.client.clone());
     let mut watches = stream::iter(vigil.collections())
         .map(|(collection, keys)| vigil.watch(way.clone(), collection, keys))
         .buffer_unordered(usize::MAX);
     tokio::select! {
-        Some(()) = watches.next() => false,
-        () = vigil.judge(tell, until_ready) => true,
-        () = tokio::time::sleep(RESYNC) => false,
+        Some(()) = watches.next() => {}
+        () = vigil.judge(tell) => {}
+        () = tokio::time::sleep(RESYNC) => {}
     }
+    vigil.observed.take()
 }

@@ -109,7 +109,15 @@ impl<'a> Judge<'a> {
             self.rules.spared.contains(key)
                 || key.namespace.is_none() && self.rules.spared.iter().any(is_it)
         };
+        // A chart may print a hook only until it exists, as one that holds a password.
+        let is_lasting_hook = !self.rules.is_removal
+            && !key.is("batch", "Job")
+            && !key.is("", "Pod")
+            && sighting.live().is_some_and(|live| live.is_hook && live.wish.is_none());
         match self.one(key, entry, sighting) {
+            Fate::Delete if is_lasting_hook => {
+                Fate::Keep("it is a hook, which stays until the addon is deleted".to_owned())
+            }
             Fate::Delete | Fate::Release if self.rules.no_prune => {
                 Fate::Keep("--no-prune was given".to_owned())
             }

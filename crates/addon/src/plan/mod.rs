@@ -10,10 +10,22 @@ use towline_api::Nonce;
 use towline_api::addon::Guarded;
 
 pub(crate) use self::fate::{Fate, Judge};
+use crate::hook::Events;
 use crate::inventory::{Claim, Entry, Inventory, claim};
 use crate::marks::{Live, Owner, Uid};
 use crate::want::Want;
 use crate::{Action, Change, Key};
+
+/// Which part of an apply a run carries out. The caller waits between the two halves, with no lock held.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub enum Phase {
+    #[default]
+    Whole,
+    /// The run stops before a new revision's `post-` hooks and prune, if it has any.
+    BeforeReady,
+    /// The objects are ready, so the run does what [`Self::BeforeReady`] left.
+    AfterReady,
+}
 
 /// What an apply may do. By default it creates, updates, mends and prunes, and no more.
 #[derive(Debug, Clone, Default)]
@@ -28,8 +40,15 @@ pub struct Rules {
     pub no_hooks: bool,
     /// A change of the addon's namespace may delete what is in the old one.
     pub may_move: bool,
-    /// A Job with a time to live that is gone has done its work, and is not made again.
+    pub phase: Phase,
+    /// A Job with a time to live that is gone has run, and is not made again.
     pub let_expire: bool,
+    /// Jobs with a time to live that have failed, and are made again in spite of `let_expire`.
+    pub failed_jobs: HashSet<Key>,
+    /// Jobs with a time to live that were seen to complete, which the inventory is to record.
+    pub completed_jobs: HashSet<Key>,
+    /// The whole addon is being deleted.
+    pub is_removal: bool,
     /// Others' edits are reported, and left as they are.
     pub leave_drift: bool,
     /// Objects that another addon is about to take. Their keys all have a namespace.
@@ -79,8 +98,7 @@ pub(crate) struct Planner<'a> {
     pub(crate) rules: &'a Rules,
     pub(crate) sightings: &'a Sightings,
     pub(crate) nonce: Nonce,
-    /// The event whose hooks run, such as `upgrade`.
-    pub(crate) event: Option<&'a str>,
+    pub(crate) events: Events,
 }
 
 pub(crate) fn refusal(key: &Key, claim: Claim<'_>) -> Change {
@@ -92,7 +110,19 @@ pub(crate) fn refusal(key: &Key, claim: Claim<'_>) -> Change {
     })
 }
 
+/// The outcome for a shared object that someone else has made.
+pub(crate) fn not_its_own(key: &Key) -> Change {
+    Action::Unchanged.of(key).because("it is shared, and this addon did not make it")
+}
+
 impl Planner<'_> {
+    /// An intent on record shows that an earlier run meant to create the Job again, and did not finish.
+    fn may_stay_expired(&self, key: &Key, entry: Option<&Entry>) -> bool {
+        self.rules.let_expire
+            && !self.rules.failed_jobs.contains(key)
+            && entry.is_some_and(|entry| entry.intent.is_none())
+    }
+
     fn sighting(&self, key: &Key) -> &Sighting {
         self.sightings.get(key).expect("all that is wanted or recorded has been looked for")
     }
@@ -100,10 +130,7 @@ impl Planner<'_> {
     /// `aliases` are the UIDs that are ours under another key, as when two groups serve one object.
     fn step(&self, want: &Want, entry: Option<&Entry>, aliases: &HashSet<&Uid>) -> Step {
         let (key, settled) = (&want.key, entry.and_then(|entry| entry.settled));
-        let is_due = |hook: &crate::hook::Hook| {
-            self.event.is_some_and(|event| hook.runs("pre", event) || hook.runs("post", event))
-        };
-        if want.hook.as_ref().is_some_and(|hook| !is_due(hook)) {
+        if want.hook.as_ref().is_some_and(|hook| !hook.is_due(self.events)) {
             return Step::Idle;
         }
         let was_applied = want.hook.is_none()
@@ -118,7 +145,7 @@ impl Planner<'_> {
             Sighting::Unknown(why) if entry.is_some_and(|entry| entry.uid.is_some()) => {
                 return Step::Refuse(Action::Failed.of(key).because(why));
             }
-            _ if was_applied && want.expires() && self.rules.let_expire => {
+            _ if was_applied && want.expires() && self.may_stay_expired(key, entry) => {
                 return Step::Pass(Action::Unchanged.of(key).because("it has run, and expired"));
             }
             _ if was_applied && !want.expires() => return drift("it was deleted".to_owned()),
@@ -141,6 +168,7 @@ impl Planner<'_> {
             }
             Claim::Ours | Claim::Unmarked => Step::Write(Action::Configured.of(key)),
             _ if aliases.contains(&live.uid) => Step::Write(Action::Configured.of(key)),
+            _ if want.is_shared => Step::Pass(not_its_own(key)),
             _ if self.rules.adopt => Step::Write(Action::Adopted.of(key)),
             other => Step::Refuse(refusal(key, other)),
         }
@@ -178,6 +206,7 @@ impl Planner<'_> {
                     intent: None,
                     settled: None,
                     left: false,
+                    is_complete: false,
                 };
                 let entry = inventory.entry(want.key.clone()).or_insert(blank);
                 // A creation of an earlier run may still be on its way.
@@ -187,6 +216,11 @@ impl Planner<'_> {
                 (inventory.get_mut(&want.key), step)
             {
                 entry.left = false;
+                entry.is_complete |= self.rules.completed_jobs.contains(&want.key);
+            }
+            if matches!(step, Step::Pass(change) if want.is_shared && *change == not_its_own(&want.key))
+            {
+                inventory.remove(&want.key);
             }
         }
         let judge = Judge::new(self.me, self.rules, wants, self.sightings);
@@ -205,6 +239,11 @@ impl Plan {
 
     pub(crate) fn deletions(&self) -> usize {
         self.fates.iter().filter(|(_, fate)| *fate == Fate::Delete).count()
+    }
+
+    /// Whether the prune would delete an object, or let go of one.
+    pub(crate) fn prunes(&self) -> bool {
+        self.fates.iter().any(|(_, fate)| matches!(fate, Fate::Delete | Fate::Release))
     }
 
     /// Whether it would change neither the cluster nor what `before` says of any object.

@@ -108,7 +108,7 @@ impl World {
             rules,
             sightings: &sightings,
             nonce: self.id(),
-            event: None,
+            events: Events::default(),
         };
         (planner.plan(wants, &self.stored[addon]), sightings)
     }

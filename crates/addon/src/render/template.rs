@@ -3,6 +3,7 @@
 //! A text, a list or a map is printed as a short placeholder. The output is parsed, and only then are
 //! the values put in. So `no` stays text, and a line break or a quote in a password adds no field.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use base64::Engine as _;
@@ -14,12 +15,15 @@ use minijinja::{
 };
 use parking_lot::Mutex;
 use serde_json::Value;
-use towline_api::printable;
+use towline_api::objects::{Values, is_chart, is_template};
+use towline_api::{closest, printable};
 use towline_kube::manifest::{self, Document};
 use towline_runtime::Failure;
 
-use super::MAX_MIB;
+use super::{File, MAX_MIB};
 
+/// At most this many unread values are named.
+const MAX_UNREAD: usize = 20;
 /// Steps for one file. A loop that makes 10,000 objects takes about a tenth of it.
 const FUEL: u64 = 20_000_000;
 const OPEN: char = '\u{f8f0}';
@@ -168,6 +172,45 @@ pub fn check_syntax(name: &str, source: &str) -> Result<(), Failure> {
         .template_from_named_str(name, source)
         .map(drop)
         .map_err(|error| explain(name, source, &error))
+}
+
+fn collect_unread(values: &Values, path: &str, read: &BTreeSet<String>, unread: &mut Vec<String>) {
+    for (key, value) in values {
+        let path = format!("{path}.{key}");
+        let inside = format!("{path}.");
+        let is_entered =
+            read.range(inside.clone()..).next().is_some_and(|it| it.starts_with(&inside));
+        match value {
+            _ if read.contains(&path) => {}
+            Value::Object(inner) if is_entered => collect_unread(inner, &path, read, unread),
+            _ if is_entered => {}
+            _ => unread.push(path),
+        }
+    }
+}
+
+/// A warning for each value that no template names, in any branch. A chart may read any value.
+pub fn unread_values(files: &[File], values: &Values) -> Vec<String> {
+    if values.is_empty() || files.iter().any(|file| is_chart(&file.name)) {
+        return Vec::new();
+    }
+    let environment = Environment::new();
+    let templates = files.iter().filter(|file| is_template(&file.name));
+    let read: BTreeSet<String> = templates
+        .filter_map(|file| environment.template_from_str(&file.text).ok())
+        .flat_map(|template| template.undeclared_variables(true))
+        .collect();
+    let mut unread = Vec::new();
+    if !read.contains("values") {
+        collect_unread(values, "values", &read, &mut unread);
+    }
+    let warning = |path: String| {
+        let names = read.iter().filter_map(|name| name.strip_prefix("values."));
+        let key = &path["values.".len()..];
+        let advice = closest(key, names).map(|near| format!("; did you mean {near}?"));
+        format!("no template reads the value {}{}", printable(key, 200), advice.unwrap_or_default())
+    };
+    unread.into_iter().take(MAX_UNREAD).map(warning).collect()
 }
 
 /// For each line of the output, the line of the template that ended it.

@@ -3,18 +3,16 @@ use super::*;
 const HEAD: &str = "apiVersion: v1\nkind: Thing\nmetadata: {name: a}\n";
 
 fn recipe(name: &str, text: &str, values: Value) -> Recipe {
+    let files = vec![File { name: name.into(), text: text.into() }];
     Recipe {
-        name: "shop".parse().unwrap(),
-        namespace: "main".parse().unwrap(),
-        files: vec![File { name: name.into(), text: text.into() }],
         values: values.as_object().cloned().unwrap_or_default(),
-        patches: Vec::new(),
         facts: Facts { nodes: Some(3), ..Facts::default() },
+        ..Recipe::new("shop".parse().unwrap(), "main".parse().unwrap(), files)
     }
 }
 
 fn spec(template: &str, values: Value) -> Value {
-    recipe("t.j2", &format!("{HEAD}spec: {template}"), values).render().unwrap()[0].value["spec"]
+    recipe("t.j2", &format!("{HEAD}spec: {template}"), values).objects(&|_| ()).unwrap()[0].value["spec"]
         .clone()
 }
 
@@ -59,8 +57,8 @@ fn a_template_has_facts_filters_and_a_way_to_print_yaml() {
 
 #[test]
 fn only_a_file_that_opts_in_is_a_template() {
-    let rendered =
-        recipe("t.yaml", &format!("{HEAD}spec: '{{{{ $labels.pod }}}}'"), json!({})).render();
+    let rendered = recipe("t.yaml", &format!("{HEAD}spec: '{{{{ $labels.pod }}}}'"), json!({}))
+        .objects(&|_| ());
     assert_eq!(rendered.unwrap()[0].value["spec"], "{{ $labels.pod }}");
 }
 
@@ -116,8 +114,10 @@ fn an_error_names_the_line_of_the_template_and_no_value() {
             "thing/a: it is a crd-install hook",
         ),
     ] {
-        let said =
-            recipe("t.j2", &text, json!({"password": "hunter2"})).render().unwrap_err().message;
+        let said = recipe("t.j2", &text, json!({"password": "hunter2"}))
+            .objects(&|_| ())
+            .unwrap_err()
+            .message;
         assert!(said.contains(expected) && !said.contains("hunter2"), "{text}\n{said}");
     }
 }
@@ -128,7 +128,7 @@ fn patched(spec: &Value, patch: Value) -> Result<Vec<Manifest>, Failure> {
     let mut value = json!({"kind": "Thing", "metadata": {"name": "a"}});
     merge_values(value.as_object_mut().unwrap(), patch.as_object().unwrap());
     recipe.patches.push(Patch { place: "p:1".into(), value });
-    recipe.render()
+    recipe.objects(&|_| ())
 }
 
 #[test]
@@ -193,4 +193,23 @@ fn set_types_only_what_is_plainly_no_text() {
         json!({"a": {"n": 3, "tag": "1.10", "zip": "007"}, "on": true, "url": "a=b,c", "x.y": {"z": "no"}})
     );
     assert!(["a", "=1", "a..b=1", "a[0]=1"].iter().all(|bad| Setting::typed(bad).is_err()));
+}
+
+#[test]
+fn a_value_that_no_template_reads_is_named() {
+    let values =
+        json!({"replica": 1, "db": {"host": "a", "prot": 1}, "labels": {"a": 1}, "flag": 1});
+    let text = "{{ values.replicas | default(1) }} {{ values.db.host }} {{ values.labels | tojson }} {% if false %}{{ values.flag }}{% endif %}";
+    let unread = |text| {
+        let Recipe { files, values, .. } = recipe("t.j2", text, values.clone());
+        unread_values(&files, &values)
+    };
+    assert_eq!(
+        unread(text),
+        [
+            "no template reads the value db.prot",
+            "no template reads the value replica; did you mean replicas?"
+        ]
+    );
+    assert!(unread("{{ values['replica'] }}").is_empty());
 }

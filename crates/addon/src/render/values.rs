@@ -39,6 +39,11 @@ impl Setting {
         })
     }
 
+    /// The keys that lead to the value.
+    pub fn keys(text: &str) -> Vec<String> {
+        split_path(text.split_once('=').map_or(text, |(path, _)| path))
+    }
+
     pub fn text(text: &str) -> Result<Self, Invalid> {
         Self::read(text, |value| Some(value.into()))
     }

@@ -18,7 +18,7 @@ const FORMAT: u32 = 1;
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum RevisionState {
-    /// It is being applied, or its run was killed.
+    /// It is being applied, waits for its objects to be ready, or its run was killed.
     Pending,
     Applied,
     Failed,
@@ -45,6 +45,12 @@ pub(crate) struct Stored {
     pub(crate) revision: Revision,
     pub(crate) digest: Fingerprint,
     pub(crate) manifests: Blob,
+    /// Its charts were rendered as an upgrade.
+    #[serde(rename = "isUpgrade", default, skip_serializing_if = "std::ops::Not::not")]
+    pub(crate) is_upgrade: bool,
+    /// Its `pre-` hooks have run and its objects are applied. Its `post-` hooks and its prune are left.
+    #[serde(rename = "awaitsReadiness", default, skip_serializing_if = "std::ops::Not::not")]
+    pub(crate) awaits_readiness: bool,
 }
 
 /// The hub that has ordered an addon, and how.
@@ -57,8 +63,9 @@ pub(crate) struct Steward {
     pub(crate) conduct: Conduct,
     /// The Addon is no longer for this cluster, and left its objects.
     pub(crate) has_left: bool,
-    /// This edition has been ready, so its Jobs have succeeded, whether or not they are still there.
-    #[serde(default)]
+    /// An earlier release set this once all of an edition's Jobs had completed. Reading the record
+    /// carries it over to the Jobs' entries, and the next commit clears it.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub(crate) was_ready: bool,
 }
 
@@ -117,6 +124,11 @@ impl Head {
 
     pub(crate) fn latest(&self) -> Option<&Stored> {
         self.revisions.last()
+    }
+
+    /// Whether some revision's objects were all applied, so that pods may have used its secrets.
+    pub(crate) fn was_deployed(&self) -> bool {
+        self.is_installed || self.revisions.iter().any(|stored| stored.awaits_readiness)
     }
 
     /// That of the last revision that was applied whole, so that a slip does not become the default.

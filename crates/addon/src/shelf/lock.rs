@@ -99,18 +99,27 @@ pub(crate) struct Lock<'a> {
 impl<'a> Shelf<'a> {
     /// Waits until no live run holds the lock.
     pub(crate) async fn read_when_free(&self) -> Result<Record, Failure> {
-        let mut backoff = Api::backoff();
         loop {
-            let (record, since) = (self.read().await?, Instant::now());
-            let Some(holder) = &record.head.holder else { return Ok(record) };
-            let cause = format!("the addon is being changed by {}", holder.who);
-            while self.is_unchanged(&record).await? {
-                if holder.is_dead() || since.elapsed() >= EXPIRY {
-                    return Ok(record);
-                }
-                self.api.pause(&mut backoff, &cause).await?;
+            if let Some(record) = self.read_unless_busy().await? {
+                return Ok(record);
             }
         }
+    }
+
+    /// Returns none as soon as a run that holds the lock shows that it is alive, or lets go.
+    pub(crate) async fn read_unless_busy(&self) -> Result<Option<Record>, Failure> {
+        let record = self.read().await?;
+        let Some(holder) = &record.head.holder else { return Ok(Some(record)) };
+        let cause = format!("the addon is being changed by {}", holder.who);
+        let since = Instant::now();
+        let mut backoff = Api::backoff();
+        while self.is_unchanged(&record).await? {
+            if holder.is_dead() || since.elapsed() >= EXPIRY {
+                return Ok(Some(record));
+            }
+            self.api.pause(&mut backoff, &cause).await?;
+        }
+        Ok(None)
     }
 
     /// None if the head has changed since `record` was read.

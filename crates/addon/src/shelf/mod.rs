@@ -125,11 +125,12 @@ impl<'a> Shelf<'a> {
             };
             match entries {
                 Some(entries) => {
-                    return Ok(Record {
-                        head,
-                        version: Some(version),
-                        inventory: entries.into_iter().collect(),
-                    });
+                    let mut inventory: Inventory = entries.into_iter().collect();
+                    if head.steward.as_ref().is_some_and(|steward| steward.was_ready) {
+                        let jobs = inventory.iter_mut().filter(|(key, _)| key.is("batch", "Job"));
+                        jobs.for_each(|(_, entry)| entry.is_complete = true);
+                    }
+                    return Ok(Record { head, version: Some(version), inventory });
                 }
                 None if missed == head.inventory => return Err(self.lost("inventory")),
                 // Another run has just replaced it.

@@ -1,6 +1,6 @@
 //! Finding an addon's files on this machine.
 
-mod tools;
+pub(crate) mod tools;
 mod upload;
 
 use std::path::{Path, PathBuf};
@@ -10,8 +10,8 @@ use towline_api::objects::{Values, is_template};
 use towline_kube::manifest::{self, EXTENSIONS, MAX_FILE_MIB};
 use towline_runtime::{Failure, files};
 
-pub use self::tools::Installation;
 pub use self::upload::expand_addon;
+use crate::chart::Chart;
 use crate::render::{File, MAX_MIB, Patch, merge_values};
 
 const MAX_DEPTH: usize = 16;
@@ -117,16 +117,12 @@ impl Sources {
         self.parts.iter().any(|part| matches!(part, Part::Text(file) if is_template(&file.name) && file.text.contains(word)))
     }
 
-    /// Runs the user's own kubectl and helm. `warn` gets what they say beside their output.
-    pub fn expand(
-        self,
-        installation: &Installation<'_>,
-        warn: impl Fn(&str),
-    ) -> Result<Vec<File>, Failure> {
+    /// Has kubectl expand kustomize folders, and helm pack charts. `warn` gets what they say beside their output.
+    pub fn into_files(self, warn: &dyn Fn(&str)) -> Result<Vec<File>, Failure> {
         let expand = |part| match part {
             Part::Text(file) => Ok(file),
-            Part::Kustomization(folder) => tools::kustomize(&folder, &warn),
-            Part::Chart(chart) => tools::helm(&chart, installation, &warn),
+            Part::Kustomization(folder) => tools::kustomize(&folder, warn),
+            Part::Chart(chart) => Chart::read(&chart, warn)?.into_file(),
         };
         self.parts.into_iter().map(expand).collect()
     }

@@ -4,8 +4,6 @@ use std::io::{ErrorKind, Read, Write};
 use std::path::Path;
 use std::process::{Command, Stdio};
 
-use towline_api::objects::Values;
-use towline_api::{AddonName, Namespace};
 use towline_runtime::Failure;
 
 use crate::render::{File, MAX_MIB};
@@ -13,47 +11,25 @@ use crate::render::{File, MAX_MIB};
 const MAX_SAID_BYTES: u64 = 64 << 10;
 const MAX_SAID_LINES: usize = 20;
 
-/// What a chart is told.
-pub struct Installation<'a> {
-    pub name: &'a AddonName,
-    pub namespace: &'a Namespace,
-    pub values: &'a Values,
-    pub version: Option<&'a str>,
-    /// Each as `GROUP/VERSION` or `GROUP/VERSION/KIND`.
-    pub api_versions: &'a [String],
-}
-
 /// So that no path passes for a flag, a URL or a chart in a repository.
-fn local(path: &Path) -> std::path::PathBuf {
+pub(crate) fn local(path: &Path) -> std::path::PathBuf {
     Path::new(".").join(path)
 }
 
-pub(super) fn kustomize(folder: &Path, warn: impl Fn(&str)) -> Result<File, Failure> {
-    run(Command::new("kubectl").arg("kustomize").arg(local(folder)), "", folder, warn)
+pub(super) fn kustomize(folder: &Path, warn: &dyn Fn(&str)) -> Result<File, Failure> {
+    let name = folder.to_string_lossy();
+    let text = run(Command::new("kubectl").arg("kustomize").arg(local(folder)), "", &name, warn)?;
+    Ok(File { name: format!("{name} (from kubectl)"), text: text.replace("\r\n", "\n") })
 }
 
-pub(super) fn helm(
-    chart: &Path,
-    installation: &Installation<'_>,
-    warn: impl Fn(&str),
-) -> Result<File, Failure> {
-    let Installation { name, namespace, values, version, api_versions } = installation;
-    let mut helm = Command::new("helm");
-    helm.args(["template", name.as_str()]).arg(local(chart));
-    helm.args(["--namespace", namespace.as_str(), "--include-crds", "--values", "-"]);
-    helm.args(version.map(|version| format!("--kube-version={version}")));
-    helm.args(api_versions.iter().map(|served| format!("--api-versions={served}")));
-    // Values may be secrets, and so are no arguments.
-    run(&mut helm, &serde_json::json!(values).to_string(), chart, warn)
-}
-
-fn run(
+/// Returns what the tool prints for the source at `path`. `warn` gets what it says beside that.
+pub(crate) fn run(
     command: &mut Command,
     input: &str,
-    path: &Path,
-    warn: impl Fn(&str),
-) -> Result<File, Failure> {
-    let (tool, path) = (command.get_program().to_string_lossy().into_owned(), path.display());
+    path: &str,
+    warn: &dyn Fn(&str),
+) -> Result<String, Failure> {
+    let tool = command.get_program().to_string_lossy().into_owned();
     let cannot = |error: std::io::Error| match error.kind() {
         ErrorKind::NotFound => Failure::input(format!("{path} needs {tool}, which is not on PATH")),
         _ => Failure::failed(format!("cannot run {tool} for {path}: {error}")),
@@ -91,7 +67,6 @@ fn run(
         });
     }
     said.for_each(|line| warn(&format!("{tool}: {line}")));
-    let text = String::from_utf8(output)
-        .map_err(|_| Failure::input(format!("what {tool} prints for {path} is not UTF-8")))?;
-    Ok(File { name: format!("{path} (from {tool})"), text: text.replace("\r\n", "\n") })
+    String::from_utf8(output)
+        .map_err(|_| Failure::input(format!("what {tool} prints for {path} is not UTF-8")))
 }

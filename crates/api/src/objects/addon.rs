@@ -13,6 +13,8 @@ use crate::{AddonName, Fingerprint, Namespace, Period};
 const MAX_FILES: usize = 2000;
 const MAX_WAVES: usize = 100;
 const MAX_OVERRIDES: usize = 1000;
+/// Each agent repeats the rules in its reports.
+const MAX_RULES_BYTES: usize = 16 << 10;
 const DEFAULT_TIMEOUT: Period = Period::from_secs(300);
 const MAX_TIMEOUT: Period = Period::from_secs(86_400);
 
@@ -46,6 +48,12 @@ pub struct Addon {
     /// For one cluster to apply it, and then to become ready. By default, 5m.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub timeout: Option<Period>,
+    /// Rules that say when a kind is ready, written as the `rules` of a ReadinessRules file.
+    #[serde(default, skip_serializing_if = "is_default", deserialize_with = "or_empty")]
+    pub readiness_rules: Vec<Value>,
+    /// Run `post-` hooks and prune as soon as the objects are applied, and not once they are ready.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub finish_at_once: bool,
     /// What an agent does about others' edits.
     #[serde(default, skip_serializing_if = "is_default")]
     pub drift: Drift,
@@ -72,7 +80,7 @@ pub struct AddonSource {
     /// A file, a folder, a kustomize folder or a chart, beside this file. `towline apply` turns it into `files`.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub path: Option<String>,
-    /// Manifests by name. Those that end in `.j2` are templates. They are stored encrypted, and never shown.
+    /// Manifests by name. Those that end in `.j2` are templates, and those that end in `.tgz` are charts in base64. They are stored encrypted, and never shown.
     #[serde(default, skip_serializing_if = "is_default", deserialize_with = "or_empty")]
     pub files: BTreeMap<String, String>,
     /// The hub sets it. It changes with anything that the objects are made from.
@@ -108,6 +116,11 @@ pub fn is_template(file: &str) -> bool {
     file.to_lowercase().ends_with(".j2")
 }
 
+/// A chart is one file of a source: its archive, in base64.
+pub fn is_chart(file: &str) -> bool {
+    file.ends_with(".tgz")
+}
+
 impl Addon {
     pub fn conduct(&self) -> Conduct {
         Conduct {
@@ -118,11 +131,17 @@ impl Addon {
             suspend: self.suspend,
             when_unselected: self.when_unselected,
             timeout: self.timeout.unwrap_or(DEFAULT_TIMEOUT),
+            readiness_rules: self.readiness_rules.clone(),
+            finish_at_once: self.finish_at_once,
         }
     }
 
     pub fn has_templates(&self) -> bool {
         self.source.files.keys().any(|file| is_template(file))
+    }
+
+    pub fn has_chart(&self) -> bool {
+        self.source.files.keys().any(|file| is_chart(file))
     }
 
     pub(super) fn check(&self) -> Result<(), Flaw> {
@@ -147,15 +166,19 @@ impl Addon {
             return flaw(&["timeout"], &format!("it must be over 0, and at most {MAX_TIMEOUT}"));
         }
         self.clusters.check(&["clusters"])?;
-        let unread = "no template reads values; name one FILE.yaml.j2, or use patches. \
-            A chart is expanded once, with the values of the spec itself";
-        if !self.has_templates() && self.values.len() + self.secret_values.len() > 0 {
+        if Value::from(&self.readiness_rules[..]).to_string().len() > MAX_RULES_BYTES {
+            let problem = format!("they are over the limit of {} KiB", MAX_RULES_BYTES >> 10);
+            return flaw(&["readinessRules"], &problem);
+        }
+        let unread = "no template reads values; name one FILE.yaml.j2, or use patches";
+        let reads_values = self.has_templates() || self.has_chart();
+        if !reads_values && self.values.len() + self.secret_values.len() > 0 {
             return flaw(&[if self.values.is_empty() { "secretValues" } else { "values" }], unread);
         }
         for (index, one) in self.overrides.iter().enumerate() {
             let index = &index.to_string();
             one.clusters.check(&["overrides", index, "clusters"])?;
-            if !self.has_templates() && one.values.len() + one.secret_values.len() > 0 {
+            if !reads_values && one.values.len() + one.secret_values.len() > 0 {
                 return flaw(&["overrides", index], unread);
             }
         }

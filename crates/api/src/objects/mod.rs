@@ -26,7 +26,7 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-pub use self::addon::{Addon, AddonSource, Override, Values, Wave, is_template};
+pub use self::addon::{Addon, AddonSource, Override, Values, Wave, is_chart, is_template};
 pub use self::allowance::Allowance;
 pub use self::extension::{Extension, Provision};
 pub use self::flaw::{Flaw, decode};

@@ -80,9 +80,9 @@ impl Standing {
         self.grants.is_none()
     }
 
-    /// Whether it is the hub itself. No other user has that name.
+    /// Whether it is the hub itself. No other user has these names.
     pub(crate) fn is_the_hubs(&self) -> bool {
-        self.identity.user == User::planes()
+        self.identity.user == User::planes() || self.identity.user == User::addons()
     }
 
     pub(crate) fn manages(&self, plane: &str) -> bool {

@@ -29,8 +29,17 @@ use crate::limits;
 
 const HOUSEKEEPING: Duration = Duration::from_secs(5);
 
+/// The users as whom the hub itself works in clusters. Both are in the group `towline:addons`.
+#[derive(Clone, Copy)]
+pub(crate) enum OwnUser {
+    Planes,
+    /// This user reads what charts look up.
+    Addons,
+}
+
+/// Beside the state, it holds the token of each [`OwnUser`].
 #[derive(Default)]
-pub(crate) struct Access(RwLock<State>, OnceLock<(HubToken, Arc<Caller>)>);
+pub(crate) struct Access(RwLock<State>, [OnceLock<(HubToken, Arc<Caller>)>; 2]);
 
 /// One lock, so that no caller can take a seat under a policy that has just been replaced.
 #[derive(Default)]
@@ -111,14 +120,17 @@ impl Access {
         }
     }
 
-    /// The one with which this process looks after planes. It is stored nowhere.
-    pub(crate) fn own_token(&self) -> HubToken {
-        let (token, caller) = self.1.get_or_init(|| {
+    /// A token that never leaves this process, and is stored nowhere.
+    pub(crate) fn own_token(&self, user: OwnUser) -> HubToken {
+        let (token, caller) = self.1[user as usize].get_or_init(|| {
             let (mut record, token) = issue::mint(
                 NewToken { groups: vec![Group::addons()], ..NewToken::default() },
                 None,
             );
-            record.token.user = User::planes();
+            record.token.user = match user {
+                OwnUser::Planes => User::planes(),
+                OwnUser::Addons => User::addons(),
+            };
             (token, Caller::of_token(record))
         });
         caller.clear_unused_seats();
@@ -133,14 +145,9 @@ impl Access {
                 .as_ref()
                 .is_some_and(|record| matches_digest(&shown.secret, &record.digest))
         };
-        let known = self
-            .0
-            .read()
-            .tokens
-            .get(&shown.id)
-            .or(self.1.get().map(|(_, own)| own))
-            .cloned()
-            .filter(is_its);
+        let own = || self.1.iter().filter_map(OnceLock::get).find(|(own, _)| own.id == shown.id);
+        let stored = self.0.read().tokens.get(&shown.id).cloned();
+        let known = stored.or_else(|| own().map(|(_, caller)| caller.clone())).filter(is_its);
         known.ok_or_else(|| {
             Status::unauthorized(format!("this hub does not know the token, or it was revoked (id {}); log in again, or get another", shown.id))
         })

@@ -6,6 +6,7 @@
 mod intake;
 mod render;
 mod rollout;
+mod sandbox;
 mod stream;
 
 use std::collections::{BTreeMap, HashMap};
@@ -26,8 +27,9 @@ use towline_pki::Locker;
 use towline_store::AddonSource;
 
 pub(crate) use self::intake::take_in;
-pub use self::render::render_for_hub;
 use self::rollout::{Member, Roster};
+use self::sandbox::Sandbox;
+pub use self::sandbox::render_for_hub;
 pub(crate) use self::stream::serve;
 use crate::{Hub, internal, limits, stored};
 
@@ -56,7 +58,7 @@ pub(crate) struct Addons {
     opened: Mutex<HashMap<AddonName, Arc<Addon>>>,
     board: watch::Sender<Arc<Board>>,
     stirred: Notify,
-    rendering: Semaphore,
+    sandbox: Arc<Sandbox>,
     ordering: Semaphore,
 }
 
@@ -69,7 +71,7 @@ impl Addons {
             opened,
             board,
             stirred,
-            rendering: Semaphore::new(limits::RENDERS),
+            sandbox: Sandbox::new().into(),
             ordering: Semaphore::new(limits::ORDERS),
         }
     }

@@ -1,25 +1,17 @@
-//! Rendering an Addon for one cluster, in a process of its own: a template's steps can be counted, but
-//! only the kernel can limit its memory.
+//! Rendering an Addon for one cluster.
 
-use std::io::{Read, Write};
-use std::process::Stdio;
+use std::sync::Arc;
 
-use serde_json::Value;
-use tokio::io::AsyncWriteExt;
-use tokio::process::Command;
-use towline_addon::Recipe;
-use towline_addon::render::{File, Patch, merge_values};
+use towline_addon::render::{File, Output, Patch, merge_values};
+use towline_addon::{INVENTORY_NAMESPACE, Occasion, Recipe, Release, Rendering};
 use towline_api::addon::Facts;
 use towline_api::objects::Addon;
-use towline_api::{AddonName, ClusterName, Labels, Status};
+use towline_api::{AddonName, ClusterName, Fingerprint, Labels};
+use towline_kube::Client;
 use towline_runtime::Failure;
 
-use super::Addons;
-use crate::open::own_binary;
-use crate::{internal, limits};
-
-/// The objects, or what is wrong with the source.
-type Rendered = Result<Vec<Value>, String>;
+use crate::access::OwnUser;
+use crate::{Hub, limits, own_client};
 
 /// Which of its overrides are for a cluster.
 pub(super) fn overrides(addon: &Addon, name: &ClusterName, labels: &Labels) -> Vec<usize> {
@@ -55,55 +47,42 @@ pub(super) fn recipe(name: &AddonName, addon: &Addon, overrides: &[usize], facts
     });
     let namespace =
         addon.namespace.clone().unwrap_or_else(|| "default".parse().expect("it is a namespace"));
-    Recipe { name: name.clone(), namespace, files: files.collect(), values, patches, facts }
+    Recipe { values, patches, facts, ..Recipe::new(name.clone(), namespace, files.collect()) }
 }
 
-/// The other end of [`Addons::render`]: a recipe on stdin, and its objects on stdout.
-pub fn render_for_hub() -> Result<(), Failure> {
-    towline_runtime::limit_memory(limits::RENDER_MIB << 20).map_err(Failure::failed)?;
-    let mut input = Vec::new();
-    std::io::stdin().read_to_end(&mut input).map_err(Failure::failed)?;
-    let recipe: Recipe =
-        serde_json::from_slice(&input).map_err(|_| Failure::input("only a hub runs this"))?;
-    let rendered: Rendered = recipe
-        .render()
-        .map(|all| all.into_iter().map(|manifest| manifest.value).collect())
-        .map_err(|failure| failure.message);
-    std::io::stdout()
-        .write_all(&serde_json::to_vec(&rendered).map_err(Failure::failed)?)
-        .map_err(Failure::failed)
-}
-
-impl Addons {
-    pub(super) async fn render(&self, recipe: &Recipe) -> Result<Rendered, Status> {
-        let _turn = self.rendering.acquire().await;
-        let mut command = Command::new(own_binary().map_err(internal)?);
-        command.args(["addon", "render-for-hub"]).env_clear().kill_on_drop(true);
-        let mut child = command
-            .stdin(Stdio::piped())
-            .stdout(Stdio::piped())
-            .stderr(Stdio::null())
-            .spawn()
-            .map_err(internal)?;
-        let (input, stdin) = (serde_json::to_vec(recipe).map_err(internal)?, child.stdin.take());
-        let exchange = async {
-            if let Some(mut stdin) = stdin {
-                let _ = stdin.write_all(&input).await;
-            }
-            child.wait_with_output().await
-        };
-        let Ok(output) = tokio::time::timeout(limits::RENDER_TIME, exchange).await else {
-            return Ok(Err(format!(
-                "rendering takes over {:?}, which is the limit",
-                limits::RENDER_TIME
-            )));
-        };
-        let too_large = |_| {
-            Err(format!(
-                "rendering takes over {} MiB of memory, which is the limit",
-                limits::RENDER_MIB
-            ))
-        };
-        Ok(serde_json::from_slice(&output.map_err(internal)?.stdout).unwrap_or_else(too_large))
+/// Returns none while a run in the cluster is changing an addon that has a chart.
+pub(super) async fn render_for(
+    hub: &Hub,
+    cluster: &ClusterName,
+    recipe: Recipe,
+    revision: Fingerprint,
+) -> Result<Option<Release>, Failure> {
+    let occasion = Occasion::Hub(revision);
+    let sandbox = hub.addons.sandbox.clone();
+    if !recipe.has_chart() {
+        let manifests = sandbox.render(&recipe, Output::Objects).await?;
+        return Ok(Some(Release::new(manifests, recipe.namespace, occasion)));
     }
+    let source = own_client::source(hub, cluster, OwnUser::Addons)?;
+    let (_is_wanted, abandoned) = tokio::sync::oneshot::channel::<()>();
+    let work = async move || {
+        let addon = towline_addon::Addon {
+            client: Arc::new(Client::as_its_user(source).await?),
+            name: recipe.name.clone(),
+            home: INVENTORY_NAMESPACE.parse().map_err(Failure::failed)?,
+            timeout: limits::CHART_TIME,
+        };
+        let run = async |recipe: &Recipe, output| sandbox.render(recipe, output).await;
+        let rendering = Rendering { recipe, occasion, run };
+        tokio::select! {
+            release = rendering.unless_busy(&addon) => release,
+            _ = abandoned => Ok(None),
+        }
+    };
+    // An addon's futures stay on one thread, and parsing a large chart must delay no request.
+    let on_its_own_thread = tokio::task::spawn_blocking(move || {
+        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
+        runtime.map_err(Failure::failed)?.block_on(work())
+    });
+    on_its_own_thread.await.map_err(Failure::failed)?
 }

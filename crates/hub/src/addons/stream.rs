@@ -11,6 +11,7 @@ use http_body_util::{BodyExt, Limited};
 use serde_json::json;
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep, sleep_until, timeout};
+use towline_addon::Release;
 use towline_api::addon::{
     AddonState, Conduct, Content, Edition, Facts, MAX_ORDERS_BYTES, MAX_TIDINGS_BYTES, Order,
     Report, Tidings,
@@ -18,10 +19,11 @@ use towline_api::addon::{
 use towline_api::link::StreamType;
 use towline_api::objects::is_template;
 use towline_api::{AddonName, Status};
+use towline_runtime::FailureKind;
 use towline_store::AddonSource;
 use towline_tunnel::{Outbox, message};
 
-use super::render::{overrides, recipe};
+use super::render::{overrides, recipe, render_for};
 use super::{Board, Row};
 use crate::carrier::stream_head;
 use crate::cluster::{Cluster, Route};
@@ -33,6 +35,10 @@ const RETRY: Duration = Duration::from_secs(5);
 /// Between two writes of a cluster's reports, and between two that change only their words.
 const SPACING: Duration = Duration::from_millis(100);
 const CHATTER_SPACING: Duration = Duration::from_secs(2);
+/// A chart is rendered again after these times: while its cluster applies an earlier revision, and
+/// after a failure, since the chart may have looked for something that exists by then.
+const BUSY_RETRY: Duration = Duration::from_millis(250);
+const CHART_RETRY: Duration = Duration::from_secs(30);
 const MAX_REPORTS: usize = 400;
 
 /// What an agent was last told of one addon.
@@ -52,6 +58,8 @@ struct Session<'a> {
     sent: HashMap<AddonName, (Edition, Instant)>,
     /// Failures that are the hub's own to report.
     faults: BTreeMap<AddonName, Report>,
+    /// The charts that could not be rendered, each with the time of its next try.
+    retries: HashMap<AddonName, Instant>,
     /// What it has stored, and when.
     written: Option<(Vec<Report>, Instant)>,
 }
@@ -100,6 +108,9 @@ impl Session<'_> {
                 nodes: facts.nodes.filter(|_| mentions("nodes")),
                 ..facts.clone()
             },
+            false if addon.has_chart() => {
+                Facts { version: facts.version.clone(), ..Facts::default() }
+            }
             false => Facts::default(),
         };
         let edition = Edition {
@@ -110,10 +121,12 @@ impl Session<'_> {
                 .locker
                 .fingerprint(json!([revision, overrides, facts]).to_string().as_bytes()),
         };
-        if self.faults.get(name).is_some_and(|fault| fault.edition == edition) {
+        let is_due = self.retries.get(name).is_some_and(|due| *due <= Instant::now());
+        if self.faults.get(name).is_some_and(|fault| fault.edition == edition) && !is_due {
             return Ok(None);
         }
         self.faults.remove(name);
+        self.retries.remove(name);
         let sent = self.sent.get(name).copied();
         if sent.is_some_and(|(sent, at)| sent == edition && at.elapsed() < RETRY) {
             return Ok(None);
@@ -125,26 +138,21 @@ impl Session<'_> {
             return Ok(None);
         }
         let recipe = recipe(name, &addon, &overrides, facts);
-        Ok(match self.hub.addons.render(&recipe).await? {
-            Ok(objects) => {
+        match render_for(self.hub, cluster, recipe, revision).await {
+            Ok(Some(Release { manifests, namespace, chart, .. })) => {
                 self.sent.insert(name.clone(), (edition, Instant::now()));
-                Some(Content { edition, namespace: recipe.namespace, objects })
+                let objects = manifests.into_iter().map(|manifest| manifest.value).collect();
+                return Ok(Some(Content { edition, namespace, objects, chart }));
             }
-            Err(problem) => {
-                self.faults.insert(
-                    name.clone(),
-                    failed(
-                        name,
-                        edition,
-                        problem.replace(
-                            "with --fact or --cluster-domain",
-                            "with a label, or the agent's --cluster-domain",
-                        ),
-                    ),
-                );
-                None
+            Ok(None) => drop(self.retries.insert(name.clone(), Instant::now() + BUSY_RETRY)),
+            Err(failure) => {
+                if addon.has_chart() || failure.kind != FailureKind::Input {
+                    self.retries.insert(name.clone(), Instant::now() + CHART_RETRY);
+                }
+                self.faults.insert(name.clone(), failed(name, edition, failure.message));
             }
-        })
+        }
+        Ok(None)
     }
 
     async fn order(
@@ -158,6 +166,9 @@ impl Session<'_> {
         let has = |name: &AddonName| tidings.reports.iter().find(|report| report.addon == *name);
         self.faults.retain(|name, _| {
             board.addons.get(name).is_some_and(|row| row.clusters.contains_key(&id))
+        });
+        self.retries.retain(|name, _| {
+            board.addons.get(name).is_some_and(|row| row.clusters.get(&id) == Some(&true))
         });
         self.told.retain(|name, _| has(name).is_some());
         let mut add = |told: &mut HashMap<AddonName, Told>,
@@ -348,7 +359,10 @@ impl Session<'_> {
                     .values()
                     .map(|(_, at)| *at + RETRY)
                     .filter(|due| *due > Instant::now());
-                let due = due.into_iter().chain(unconfirmed).min();
+                // A try that is overdue has been held up, and is not made again at once.
+                let retries =
+                    self.retries.values().map(|due| (*due).max(Instant::now() + BUSY_RETRY));
+                let due = due.into_iter().chain(unconfirmed).chain(retries).min();
                 tokio::select! {
                     _ = board.changed() => {}
                     _ = tidings.changed() => {}
@@ -399,6 +413,7 @@ pub(crate) async fn serve(hub: &Hub, cluster: &Cluster, link: &Arc<Link>) -> Inf
             told: HashMap::new(),
             sent: HashMap::new(),
             faults: BTreeMap::new(),
+            retries: HashMap::new(),
             written: None,
         };
         tokio::select! {

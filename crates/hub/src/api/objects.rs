@@ -249,13 +249,14 @@ pub(super) async fn apply(asked: &mut Asked) -> Answer {
         asked.entry.set_dry_run();
     }
     let (mut applied, mut sealed, mut causes) = (Vec::new(), Vec::new(), Vec::new());
+    let mut warnings = Vec::new();
     for (index, value) in objects.iter().enumerate() {
         let taken = match read(value) {
             Ok(object) => match object.as_plane() {
                 Some(spec) => intake::check(&hub, object.name().as_str(), spec, false)
                     .await
                     .map(|()| (object.clone(), None)),
-                None => addons::take_in(&hub, object).await?,
+                None => addons::take_in(&hub, object, &mut warnings).await?,
             },
             Err(flaw) => Err(flaw),
         };
@@ -290,10 +291,8 @@ pub(super) async fn apply(asked: &mut Asked) -> Answer {
         record(asked, &changes, &applied);
         hub.catch_up().await?;
     }
-    asked.reply(&Changed {
-        changes,
-        warnings: warnings::of(&hub, &objects, &applied, dry_run).await,
-    })
+    warnings.extend(warnings::of(&hub, &objects, &applied, dry_run).await);
+    asked.reply(&Changed { changes, warnings })
 }
 
 pub(super) async fn delete(asked: &mut Asked) -> Answer {

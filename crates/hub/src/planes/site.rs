@@ -11,18 +11,16 @@ use serde_json::json;
 use towline_api::link::StreamType;
 use towline_api::objects::{Extension, Kind, Spec};
 use towline_api::v1::ExtensionReport;
-use towline_api::{
-    ClusterName, Credential, HUB_SERVER_NAME, JoinToken, Kubeconfig, KubeconfigCluster,
-    KubeconfigUser, ObjectName, Period, Status,
-};
-use towline_kube::{Client, Source};
+use towline_api::{ClusterName, JoinToken, ObjectName, Period, Status};
+use towline_kube::Client;
 use towline_plane::{Fleet, Plane, Secrets, Setback};
 use towline_runtime::Io;
 use towline_store::PlaneRecord;
 
+use crate::access::OwnUser;
 use crate::cluster::Cluster;
 use crate::relay::Passage;
-use crate::{Hub, enrol, fleet, probe, stored};
+use crate::{Hub, enrol, fleet, own_client, probe, stored};
 
 /// Long enough for a slow first pull of the images.
 const JOIN_TTL: Period = Period::from_secs(6 * 3600);
@@ -37,25 +35,11 @@ pub(super) struct Site<'a> {
     clients: RefCell<HashMap<ClusterName, Arc<Client>>>,
 }
 
-/// Through the hub's own listener, so that these requests outlast outages, and are audited, as any caller's.
 pub(super) async fn client(
     hub: &Hub,
     cluster: &ClusterName,
 ) -> Result<Client, towline_kube::Error> {
-    let mut server = KubeconfigCluster::through_hub(
-        &hub.planes.yard.own_address,
-        cluster,
-        Some(&hub.certificates.about().ca),
-    );
-    server.tls_server_name = Some(HUB_SERVER_NAME);
-    let mut config = Kubeconfig::default();
-    config.add(
-        cluster.as_str(),
-        None,
-        server,
-        KubeconfigUser::token(cluster, &Credential::Hub(hub.access.own_token())),
-    );
-    Client::as_its_user(Source::made(&config)?).await
+    Client::as_its_user(own_client::source(hub, cluster, OwnUser::Planes)?).await
 }
 
 impl<'a> Site<'a> {

@@ -61,7 +61,8 @@ impl Hosted<'_> {
         tell: Tell<'_>,
     ) -> Result<(), Setback> {
         let kind = KindName::Exact { api_version: api_version.to_owned(), kind: kind.to_owned() };
-        let targets = vec![Target { kind, namespace: Some(self.place.namespace()), which }];
+        let targets =
+            vec![Target { kind, namespace: Some(self.place.namespace()), which, declared: None }];
         let wanted = towline_ready::Wanted {
             targets,
             goal,

@@ -178,6 +178,7 @@ impl Run<'_> {
         let targets = nodes
             .iter()
             .map(|node| Target {
+                declared: None,
                 kind: kind.clone(),
                 namespace: None,
                 which: Which::Named(node.to_string()),

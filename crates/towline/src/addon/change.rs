@@ -5,10 +5,10 @@ use std::collections::{BTreeMap, HashSet};
 use std::path::PathBuf;
 
 use serde_json::json;
-use towline_addon::{Action, Addon, Change, Note, Occasion, Release, Rules};
+use towline_addon::{Action, Addon, Applied, Change, Note, Occasion, Phase, Release, Rules};
 use towline_api::addon::Guarded;
-use towline_ready::Goal;
-use towline_runtime::Failure;
+use towline_ready::{End, Goal};
+use towline_runtime::{Failure, FailureKind};
 
 use super::Place;
 use crate::output;
@@ -57,7 +57,7 @@ impl From<Limits> for Rules {
 
 #[derive(clap::Args)]
 pub(crate) struct Waiting {
-    /// Then wait until its objects are ready, as towline wait does
+    /// Wait until its objects are ready, before its post- hooks and its prune
     #[arg(long)]
     wait: bool,
     /// Also fail on a crash loop or an image that cannot be pulled
@@ -134,37 +134,59 @@ impl<'a> Log<'a> {
     }
 }
 
+/// `start` applies the objects. With a `goal`, the wait comes next, and then what was left until they are ready.
 pub(super) async fn apply(
     addon: &Addon,
-    release: &Release,
-    rules: &Rules,
+    start: impl AsyncFnOnce(&Rules, &dyn Fn(Note)) -> Result<(Release, Applied), Failure>,
+    rules: Rules,
     goal: Option<Goal>,
     place: &Place,
 ) -> Result<(), Failure> {
     let log = Log::new(place);
-    let applied = match addon.apply(release, rules, &|note| log.take(note)).await {
-        Ok(applied) => applied,
+    let rules =
+        Rules { phase: if goal.is_some() { Phase::BeforeReady } else { Phase::Whole }, ..rules };
+    let (release, applied) = match start(&rules, &|note| log.take(note)).await {
+        Ok(started) => started,
+        // Bad input has changed nothing, and gets no JSON.
+        Err(failure) if failure.kind == FailureKind::Input && log.changes.borrow().is_empty() => {
+            return Err(failure);
+        }
         Err(failure) => return log.finish(addon, None, Err(failure)),
     };
-    if !place.format.is_json() {
-        output::result(&format!(
+    let summarise = || match place.format.is_json() {
+        true => Ok(()),
+        false => output::result(&format!(
             "addon {} is at revision {}: {}\n",
             addon.name,
             applied.revision,
             log.counts()
-        ))?;
-    }
-    let waiting = async {
-        for wanted in goal.map(|goal| applied.waits(goal, addon.timeout)).unwrap_or_default() {
-            crate::wait::conclude(
-                &crate::wait::show(addon.client.clone(), &wanted, true).await?,
-                &wanted,
-                true,
-            )?;
+        )),
+    };
+    let rest = async {
+        if !applied.is_deferred {
+            summarise()?;
+        }
+        if let Some(wanted) = goal.and_then(|goal| applied.wait(goal, addon.timeout)) {
+            let outcome = crate::wait::show(addon.client.clone(), &wanted, true).await?;
+            if applied.is_deferred && outcome.end != End::Met {
+                output::note(
+                    "no post- hook has run and nothing is pruned; a later apply does both",
+                );
+            }
+            crate::wait::conclude(&outcome, &wanted, true)?;
+        }
+        if applied.is_deferred {
+            let rules = Rules { phase: Phase::AfterReady, let_expire: true, ..rules.clone() };
+            let unless_unchanged = |note| match note {
+                Note::Change(change) if change.action == Action::Unchanged => {}
+                other => log.take(other),
+            };
+            addon.apply(&release, &rules, &unless_unchanged).await?;
+            summarise()?;
         }
         Ok(())
     };
-    let result = waiting.await;
+    let result = rest.await;
     log.finish(addon, Some(applied.revision), result)
 }
 
@@ -178,11 +200,7 @@ pub(super) async fn delete(
     let found = match is_dry {
         false => addon.delete(rules, &|note| log.take(note)).await,
         true => {
-            let nothing = Release {
-                manifests: Vec::new(),
-                namespace: addon.home.clone(),
-                occasion: Occasion::Delete,
-            };
+            let nothing = Release::new(Vec::new(), addon.home.clone(), Occasion::Delete);
             let differences = addon.diff(&nothing, rules, &aside).await?;
             let is_there = !differences.is_empty() || !addon.history(&aside).await?.is_empty();
             differences

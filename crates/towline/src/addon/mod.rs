@@ -7,7 +7,7 @@ mod source;
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use towline_addon::{Addon, INVENTORY_NAMESPACE};
+use towline_addon::{Addon, INVENTORY_NAMESPACE, Note, Rules};
 use towline_api::addon::Guarded;
 use towline_api::{AddonName, Namespace, Period};
 use towline_runtime::Failure;
@@ -177,7 +177,8 @@ pub(crate) fn run(command: Command) -> Result<(), Failure> {
                 source::render(name, source, namespace, output == "json")
             }
             Command::Diff { name, source, limits, place } => {
-                let (addon, release) = source.read()?.release(name, &place).await?;
+                let (addon, rendering) = source.read()?.rendering(name, &place).await?;
+                let release = rendering.for_cluster(&addon, &aside).await?;
                 change::diff(&addon, &release, &limits.into(), &place).await
             }
             Command::Apply { dry_run: true, .. } => {
@@ -185,13 +186,20 @@ pub(crate) fn run(command: Command) -> Result<(), Failure> {
             }
             Command::Apply { name, source, limits, waiting, place, dry_run: false } => {
                 let readiness = waiting.rules()?;
-                let (addon, release) = source.read()?.release(name, &place).await?;
-                change::apply(&addon, &release, &limits.into(), readiness, &place).await
+                let (addon, rendering) = source.read()?.rendering(name, &place).await?;
+                let start = async |rules: &Rules, tell: &dyn Fn(Note)| {
+                    addon.render_and_apply(&rendering, rules, tell).await
+                };
+                change::apply(&addon, start, limits.into(), readiness, &place).await
             }
             Command::Rollback { name, revision, limits, waiting, place } => {
                 let (readiness, addon) = (waiting.rules()?, place.existing(name).await?);
                 let release = addon.earlier(revision, &aside).await?;
-                change::apply(&addon, &release, &limits.into(), readiness, &place).await
+                let start = async |rules: &Rules, tell: &dyn Fn(Note)| {
+                    let applied = addon.apply(&release, rules, tell).await?;
+                    Ok((release, applied))
+                };
+                change::apply(&addon, start, limits.into(), readiness, &place).await
             }
             Command::Delete {
                 name,
@@ -202,8 +210,7 @@ pub(crate) fn run(command: Command) -> Result<(), Failure> {
                 ignore_not_found,
                 place,
             } => {
-                let rules =
-                    towline_addon::Rules { also_delete, no_hooks, adopt, ..Default::default() };
+                let rules = Rules { also_delete, no_hooks, adopt, ..Default::default() };
                 change::delete(
                     &place.existing(name).await?,
                     &rules,

@@ -1,10 +1,13 @@
 //! The flags that say what an addon is made from.
 
+use std::cell::RefCell;
 use std::path::PathBuf;
 
-use towline_addon::render::{Patch, Setting, merge_values};
-use towline_addon::source::{Installation, Sources, read_patches, read_values};
-use towline_addon::{Addon, Gathered, Manifest, Occasion, Recipe, Release, gather_facts};
+use towline_addon::render::{Output, Patch, Setting, merge_values, unread_values};
+use towline_addon::source::{Sources, read_patches, read_values};
+use towline_addon::{
+    Addon, Gathered, Manifest, Note, Occasion, Recipe, Renderer, Rendering, gather_facts,
+};
 use towline_api::addon::Facts;
 use towline_api::objects::Values;
 use towline_api::{AddonName, Domain, Invalid, Namespace};
@@ -48,6 +51,7 @@ pub(crate) struct SourceArgs {
 pub(super) struct Read {
     sources: Sources,
     values: Values,
+    typed_keys: Vec<Vec<String>>,
     patches: Vec<Patch>,
     facts: Vec<String>,
     domain: Option<Domain>,
@@ -112,6 +116,7 @@ impl SourceArgs {
         let read = Read {
             sources,
             values,
+            typed_keys: self.set.iter().map(|setting| Setting::keys(setting)).collect(),
             patches: read_patches(&self.patch)?,
             facts: self.fact,
             domain: self.cluster_domain,
@@ -130,29 +135,24 @@ impl Read {
         Ok(facts)
     }
 
-    fn render(
+    fn into_recipe(
         self,
         name: AddonName,
         namespace: Namespace,
-        found: Gathered,
-    ) -> Result<Vec<Manifest>, Failure> {
-        let (facts, Self { sources, values, patches, .. }) = (self.facts(found.facts)?, self);
-        let installation = Installation {
-            name: &name,
-            namespace: &namespace,
-            values: &values,
-            version: facts.version.as_deref(),
-            api_versions: &found.api_versions,
-        };
-        let files = sources.expand(&installation, |said| output::warning(said))?;
-        Recipe { name, namespace, files, values, patches, facts }.render()
+        found: Facts,
+    ) -> Result<Recipe, Failure> {
+        let facts = self.facts(found)?;
+        let Self { sources, values, typed_keys, patches, .. } = self;
+        let files = sources.into_files(&|said| output::warning(said))?;
+        unread_values(&files, &values).iter().for_each(output::warning);
+        Ok(Recipe { values, typed_keys, patches, facts, ..Recipe::new(name, namespace, files) })
     }
 
-    pub(super) async fn release(
+    pub(super) async fn rendering(
         self,
         name: AddonName,
         place: &Place,
-    ) -> Result<(Addon, Release), Failure> {
+    ) -> Result<(Addon, Rendering<impl Renderer + use<>>), Failure> {
         let addon = place.addon(name).await?;
         // Another context's namespace would otherwise move every object, and prune the old ones.
         let namespace = match &place.namespace {
@@ -163,15 +163,10 @@ impl Read {
                 .map_or_else(|| connection::namespace_of(&addon.client), Ok)?,
         };
         let mut found = Gathered::default();
-        if self.sources.has_chart() || self.sources.has_template_with("cluster") {
-            found = gather_facts(
-                &addon.client,
-                self.domain.as_ref(),
-                self.sources.has_chart(),
-                addon.timeout,
-                &change::aside,
-            )
-            .await?;
+        if self.sources.has_template_with("cluster") {
+            found =
+                gather_facts(&addon.client, self.domain.as_ref(), addon.timeout, &change::aside)
+                    .await?;
             found.facts.name = place.connection.source()?.context();
         }
         if self.sources.has_template_with("cluster.domain")
@@ -182,9 +177,25 @@ impl Read {
                 found.domain.as_ref().map_or("unknown".to_owned(), ToString::to_string)
             ));
         }
-        let manifests = self.render(addon.name.clone(), namespace.clone(), found)?;
-        Ok((addon, Release { manifests, namespace, occasion: Occasion::Apply }))
+        let recipe = self.into_recipe(addon.name.clone(), namespace, found.facts)?;
+        Ok((addon, Rendering { recipe, occasion: Occasion::Apply, run: render_here }))
     }
+}
+
+/// helm asks this thread for the cluster's objects, so a chart is rendered on another.
+async fn render_here(recipe: &Recipe, wanted: Output) -> Result<Vec<Manifest>, Failure> {
+    if !recipe.has_chart() {
+        return recipe.render(wanted, &|_| ());
+    }
+    let recipe = recipe.clone();
+    let rendering = tokio::task::spawn_blocking(move || {
+        let said = RefCell::new(Vec::new());
+        let rendered = recipe.render(wanted, &|line| said.borrow_mut().push(line.to_owned()));
+        (rendered, said.into_inner())
+    });
+    let (rendered, said) = rendering.await.map_err(Failure::failed)?;
+    said.into_iter().map(Note::Warning).for_each(change::aside);
+    rendered
 }
 
 pub(super) fn render(
@@ -196,7 +207,8 @@ pub(super) fn render(
     let namespace = namespace.map_or_else(|| "default".parse(), Ok).map_err(Failure::input)?;
     let objects: Vec<_> = source
         .read()?
-        .render(name, namespace, Gathered::default())?
+        .into_recipe(name, namespace, Facts::default())?
+        .render(Output::Offline, &|said| output::warning(said))?
         .into_iter()
         .map(|manifest| manifest.value)
         .collect();

@@ -17,7 +17,7 @@ suite! {
         secrets_are_stored_encrypted_and_never_shown,
         a_bad_addon_is_refused_with_its_place,
         a_wait_for_a_revision_that_is_replaced_fails,
-        a_dependency_goes_first_and_a_chart_is_expanded_before_the_upload,
+        a_dependency_goes_first_and_a_chart_reads_secret_values,
         a_limited_agent_says_why_it_takes_no_addon,
         a_hub_that_is_restored_from_before_an_addon_deletes_nothing,
     ],
@@ -240,7 +240,7 @@ fn a_bad_addon_is_refused_with_its_place(world: &World) -> Result<()> {
         (json!({"dependsOn": [space.name]}), "it is a circle"),
         (
             json!({"source": {"path": concat!(env!("CARGO_MANIFEST_DIR"), "/tests/e2e/chart")}, "secretValues": {"a": "(hidden)"}}),
-            "needs the value itself",
+            "nothing stored for it",
         ),
         (json!({"source": {"path": "nowhere"}, "timeout": 300}), "give it a unit"),
         (json!({"wavs": []}), "did you mean \"waves\"?"),
@@ -257,7 +257,7 @@ fn a_bad_addon_is_refused_with_its_place(world: &World) -> Result<()> {
     Ok(())
 }
 
-fn a_dependency_goes_first_and_a_chart_is_expanded_before_the_upload(world: &World) -> Result<()> {
+fn a_dependency_goes_first_and_a_chart_reads_secret_values(world: &World) -> Result<()> {
     let (space, (hub, _agent)) = (space(world)?, world.linked(&[], &[])?);
     let name = format!("{}-base", space.name);
     let base =

@@ -215,8 +215,7 @@ fn an_object_that_moves_between_two_addons_in_one_apply_is_not_deleted(
 
 fn a_job_that_has_expired_does_not_run_again(world: &World) -> Result<()> {
     let (space, (hub, mut agent)) = (space(world)?, world.linked(&[], &[])?);
-    let job = json!({"apiVersion": "batch/v1", "kind": "Job", "metadata": {"name": "once"}, "spec": {"ttlSecondsAfterFinished": 0, "completions": 0,
-        "template": {"spec": {"restartPolicy": "Never", "containers": [{"name": "a", "image": "a"}]}}}});
+    let job = super::job("once", json!({"completions": 0}));
     roll_out(&hub, &addon(&space, &[job, map("it", "a")], &json!({})))?.ok()?;
     eventually("it is on record as done", || {
         holds!(space.addon("status").ok()?.contains("it has run, and expired"))

@@ -8,13 +8,16 @@ macro_rules! holds {
     }};
 }
 
+pub(crate) mod charts;
 pub(crate) mod crashes;
 pub(crate) mod fleet;
 pub(crate) mod keeping;
+pub(crate) mod mending;
 pub(crate) mod ownership;
 pub(crate) mod seeing;
 pub(crate) mod sources;
 pub(crate) mod traps;
+pub(crate) mod waiting;
 pub(crate) mod webhooks;
 pub(crate) mod workloads;
 
@@ -122,6 +125,14 @@ fn deployment(name: &str, replicas: u32) -> Value {
     json!({"apiVersion": "apps/v1", "kind": "Deployment", "metadata": {"name": name, "labels": {"app": name}},
         "spec": {"replicas": replicas, "selector": {"matchLabels": {"app": name}},
             "template": {"metadata": {"labels": {"app": name}}, "spec": {"terminationGracePeriodSeconds": 0, "containers": [container]}}}})
+}
+
+/// A Job that deletes itself when it ends. `spec` says how it ends with no pod running.
+fn job(name: &str, mut spec: Value) -> Value {
+    spec["ttlSecondsAfterFinished"] = 0.into();
+    spec["template"] =
+        json!({"spec": {"restartPolicy": "Never", "containers": [{"name": "a", "image": "a"}]}});
+    json!({"apiVersion": "batch/v1", "kind": "Job", "metadata": {"name": name}, "spec": spec})
 }
 
 fn with(mut object: Value, pointer: &str, value: impl Into<Value>) -> Value {
