@@ -20,6 +20,7 @@ mod process;
 pub mod programs;
 mod provider;
 mod run;
+pub mod sample;
 mod signer;
 mod site;
 mod stock;

@@ -19,7 +19,7 @@ pub(crate) const OPENSSL: (&str, &str) = (
     "9c1533f1cf784f0e250919c0c9762d0b0e6bc727a79290ffb7cea1ceca1d038c",
 );
 
-/// The server, and the libraries that it loads.
+/// The server and its clients, and the libraries that they load.
 const PACKAGES: &[(&str, &str)] = &[
     (
         "postgresql-18.6-hcb5e64f_3.conda",
@@ -74,10 +74,18 @@ const PACKAGES: &[(&str, &str)] = &[
         "b8c0e930183e6b7f83cd35ace102f2b8c2f0faae41dc05255dc72f247dfc556a",
     ),
     (
+        "ncurses-6.6-hdb14827_1.conda",
+        "5d46557214ed184381dafe835b7c94a474a1c3b307a08a250b1ea4779b44ffb3",
+    ),
+    (
         "openldap-2.6.13-hbde042b_0.conda",
         "21c4f6c7f41dc9bec2ea2f9c80440d9a4d45a6f2ac13243e658f10dcf1044146",
     ),
     OPENSSL,
+    (
+        "readline-8.3-hd6e31c0_1.conda",
+        "01b3fe073a66e321970d09e04b388708f8cbdca5cdfbfcb7c9eeb470ad10383d",
+    ),
     (
         "zstd-1.5.7-hb78ec9c_7.conda",
         "47d682b9f6d6ec9eb1a6e6c3e75ea6273e899e78fb7fc59f81d39745009fbc60",
@@ -201,6 +209,17 @@ impl Postgres {
         create.args(["-h", "127.0.0.1", "-p", &self.port.to_string(), "-U", "towline", &name]);
         create.env("PGPASSWORD", Self::PASSWORD).ok()?;
         Ok(self.url(&name))
+    }
+
+    /// Returns the database at this URL as plain SQL.
+    pub fn dump(url: &str) -> Result<String> {
+        program("pg_dump")?.args(["--no-owner", "--no-privileges", url]).ok()
+    }
+
+    /// Runs the SQL of a [dump](Self::dump) in the empty database at this URL.
+    pub fn load(url: &str, sql: &str) -> Result<()> {
+        let flags = ["--no-psqlrc", "--set=ON_ERROR_STOP=1", url];
+        program("psql")?.args(flags).run_with(sql)?.ok().map(drop)
     }
 }
 

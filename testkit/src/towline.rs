@@ -165,6 +165,11 @@ impl Hub {
         })
     }
 
+    /// Its address on loopback.
+    pub fn url(&self) -> String {
+        format!("https://127.0.0.1:{}", self.port)
+    }
+
     pub fn logs(&self, text: &str) -> Result<()> {
         logs(&self.process, text, 1)
     }
@@ -233,7 +238,17 @@ impl Hub {
         variables: &[(&str, &OsStr)],
         flags: &[&str],
     ) -> Result<Agent> {
-        let dir = scratch("agent")?;
+        self.agent_in(scratch("agent")?, kubeconfig, variables, flags)
+    }
+
+    /// As [`Self::agent`], but from the folder `data` in `dir`, whatever that holds.
+    pub fn agent_in(
+        &self,
+        dir: TempDir,
+        kubeconfig: &Path,
+        variables: &[(&str, &OsStr)],
+        flags: &[&str],
+    ) -> Result<Agent> {
         let mut agent = command(&self.binary);
         agent
             .args(["agent", "--data-dir", "data", "--kubeconfig"])
