@@ -9,6 +9,7 @@ mod demo_check;
 mod fuzz;
 mod package;
 mod package_check;
+mod samples;
 
 use std::process::ExitCode;
 
@@ -40,6 +41,8 @@ enum Task {
     Bench(bench::Args),
     /// Run the parsers of frames, events and log lines under libFuzzer
     Fuzz(fuzz::Args),
+    /// Write a sample of every stored format with a release's binary, for later releases to open
+    Samples(samples::Args),
 }
 
 fn main() -> ExitCode {
@@ -51,6 +54,7 @@ fn main() -> ExitCode {
         Task::Dist(args) => package::dist(&args).map(drop),
         Task::Bench(args) => bench::run(&args),
         Task::Fuzz(args) => fuzz::run(&args),
+        Task::Samples(args) => samples::run(&args),
     };
     match result {
         Ok(()) => ExitCode::SUCCESS,
