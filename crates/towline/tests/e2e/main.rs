@@ -26,6 +26,7 @@ mod doctor;
 mod edge;
 mod enrolment;
 mod faults;
+mod formats;
 mod grants;
 mod hostile;
 mod hub;
@@ -223,6 +224,10 @@ fn main() -> ExitCode {
         outages::TESTS,
         replicas::TESTS,
         backup::TESTS,
+        formats::hubs::TESTS,
+        formats::planes::TESTS,
+        formats::addons::TESTS,
+        formats::installations::TESTS,
         rotation::TESTS,
         insight::TESTS,
         monitoring::TESTS,

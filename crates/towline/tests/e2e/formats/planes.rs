@@ -1,0 +1,47 @@
+//! A sleeping local plane, and a plane's backup.
+
+use anyhow::Result;
+use towline_testkit::sample::Sample;
+use towline_testkit::{Hub, Run, Via};
+
+use super::{WokenPlane, check_contains, check_output, for_each_release};
+use crate::access::json_of;
+use crate::{World, assert_says, binary};
+
+suite! {
+    Nothing: [a_sleeping_plane_wakes_with_its_objects, a_backup_restores_on_an_empty_hub],
+}
+
+/// `direct` has the CA and a service account token from the release, so it works only if the plane has kept its keys.
+fn check_plane(hub: &Hub, direct: &Via, sample: &Sample) -> Result<()> {
+    check_output(&sample.read_json("cluster.json")?["objects"], |get| direct.kubectl(get))?;
+    assert_eq!(direct.kubectl("get -n shop configmap prices -o jsonpath={.data.tea}").ok()?, "3");
+    let plane = json_of(&mut hub.cli("get plane dev -o json"))?;
+    assert_eq!(plane["spec"]["domain"], "dev.internal");
+    check_contains(&plane["spec"], &sample.read_json("sqlite.json")?["get plane dev"]["spec"])
+}
+
+fn a_sleeping_plane_wakes_with_its_objects(_: &World) -> Result<()> {
+    for_each_release(|sample| {
+        let WokenPlane { hub, direct } = WokenPlane::start(sample)?;
+        hub.cli("plane reconcile dev --timeout 120s").ok()?;
+        check_plane(&hub, &direct, sample)?;
+
+        let caller = hub.http()?.bearer(&sample.credential("/kubeconfig")?);
+        let prices = caller.get("/api/v1/namespaces/shop/configmaps/prices")?.text()?;
+        assert_says(&prices, r#""tea":"3""#);
+        Ok(())
+    })
+}
+
+fn a_backup_restores_on_an_empty_hub(_: &World) -> Result<()> {
+    for_each_release(|sample| {
+        let earlier = sample.unpack_hub()?;
+        let folder = earlier.path().join("data");
+        let backups = format!("--plane-backups={}/plane-backups", folder.display());
+        let key = format!("--plane-backup-key-file={}/plane-backup.key", folder.display());
+        let hub = Hub::start(binary(), &[&backups, &key])?;
+        hub.cli("plane restore dev --timeout 120s").ok()?;
+        check_plane(&hub, &sample.plane_client(&hub)?, sample)
+    })
+}
