@@ -9,7 +9,7 @@ rules:
     failed: status.state in ['corrupt', 'lost']
     suspended: spec.stopped
     reason: status.note
-  # A kind that never has a status.
-  - group: monitoring.coreos.com
-    kind: ServiceMonitor
-    ready: true
+  # Two kinds that go by their conditions.
+  - group: example.com
+    kind: [Queue, Topic]
+    ready: status.isTrue('Bound') && !status.isTrue('Draining')
