@@ -105,6 +105,13 @@ impl Image {
         Ok(image)
     }
 
+    /// Adds helm, and the folder for temporary files that it needs.
+    pub fn with_helm(mut self, helm: &Path) -> Result<Self> {
+        self.layer.append("tmp", (EntryType::Directory, 0o1777), b"")?;
+        self.layer.program("/usr/local/bin/helm", helm)?;
+        Ok(self)
+    }
+
     /// A static binary has none.
     pub(crate) fn with_libraries_of(mut self, binary: &Path) -> Result<Self> {
         let listed = command("ldd").arg(binary).run()?.stdout;

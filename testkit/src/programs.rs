@@ -72,6 +72,7 @@ const EARLIER_SERVER: Package = Package {
 };
 
 pub const KUBECTL: &[Package] = &[CLIENT];
+pub const HELM_ALONE: &[Package] = &[HELM];
 pub const CONTROL_PLANE: &[Package] = &[ETCD, SERVER, CLIENT];
 pub const ALL: &[Package] = &[ETCD, SERVER, CLIENT, NODE, HELM, COREDNS, PROMETHEUS, SEAWEEDFS];
 

@@ -1,6 +1,6 @@
-//! `cargo xtask test` and `cargo xtask lint`.
+//! `cargo xtask test`, `cargo xtask conformance` and `cargo xtask lint`.
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use towline_testkit::{Postgres, Provider, Valkey, is_root, programs};
 
 use crate::cargo::{cargo, show, tool};
@@ -10,7 +10,10 @@ const SHELL_SCRIPTS: &str = ".ci/run crates/workers/src/node.sh crates/workers/s
 const PAGE: &str = "crates/hub/src/page/assets";
 const PYTHON_SCRIPTS: &str = "crates/towline/tests/e2e/watch.py crates/towline/tests/e2e/waits.py";
 
-pub(crate) fn test(filter: Option<&str>) -> Result<()> {
+/// The end-to-end modules that take too long for CI.
+const SLOW: [&str; 2] = ["plane::crashes::", "edge::firewall::comparison::"];
+
+fn fetch_what_tests_need() -> Result<()> {
     programs::fetch(programs::ALL)?;
     Postgres::fetch()?;
     Valkey::fetch()?;
@@ -20,8 +23,20 @@ pub(crate) fn test(filter: Option<&str>) -> Result<()> {
         programs::python()?;
         Provider::folder()?;
     }
+    Ok(())
+}
+
+pub(crate) fn conformance() -> Result<()> {
+    ensure!(is_root(), "these tests need root");
+    fetch_what_tests_need()?;
+    show(cargo("test --locked --workspace --test e2e --").args(SLOW))
+}
+
+pub(crate) fn test(filter: Option<&str>) -> Result<()> {
+    fetch_what_tests_need()?;
+    let skipped = SLOW.iter().filter(|_| filter.is_none()).flat_map(|slow| ["--skip", slow]);
     // It stops at the first program that fails, so that the failure is the last thing shown.
-    show(cargo("test --locked --workspace --").args(filter))?;
+    show(cargo("test --locked --workspace --").args(filter).args(skipped))?;
     if filter.is_none_or(|filter| "demo".contains(filter)) {
         demo_check::run()?;
     }

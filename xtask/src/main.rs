@@ -20,11 +20,13 @@ use clap::Parser;
 enum Task {
     /// Start a control plane, a hub and an agent, and run kubectl through them
     Demo(demo::Args),
-    /// Run every test
+    /// Run every test but the slow ones
     Test {
         /// Run only the tests whose names hold this
         filter: Option<String>,
     },
+    /// Run the slow tests, which CI leaves out
+    Conformance,
     /// Run rustfmt, clippy, shellcheck, ruff, mypy, biome and tsc
     Lint,
     /// Write an OCI image of a static binary, with no Docker
@@ -49,6 +51,7 @@ fn main() -> ExitCode {
     let result = match Task::parse() {
         Task::Demo(args) => demo::run(args),
         Task::Test { filter } => checks::test(filter.as_deref()),
+        Task::Conformance => checks::conformance(),
         Task::Lint => checks::lint(),
         Task::Image { name, args } => package::image(&args, name.as_deref()).map(drop),
         Task::Dist(args) => package::dist(&args).map(drop),

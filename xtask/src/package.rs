@@ -4,14 +4,15 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
-use towline_testkit::{Archive, Image, Run, command};
+use towline_testkit::{Archive, Image, Run, command, programs};
 
 use crate::cargo::{build_towline, build_towline_by, root};
 
 const VERSION: &str = env!("CARGO_PKG_VERSION");
 const COMPLETIONS: [(&str, &str); 3] =
     [("bash", "towline.bash"), ("fish", "towline.fish"), ("zsh", "_towline")];
-const SHIPPED: [&str; 6] = ["LICENSE", "README.md", "deploy", "docs", "examples", "schemas"];
+const SHIPPED: [&str; 7] =
+    ["CHANGELOG.md", "LICENSE", "README.md", "deploy", "docs", "examples", "schemas"];
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
@@ -21,6 +22,9 @@ pub(crate) struct Args {
     /// Build for this Rust target, whose standard library and C compiler you have installed
     #[arg(long, value_name = "TRIPLE")]
     pub(crate) target: Option<String>,
+    /// A static helm to ship [default: the pinned one, for x86-64]
+    #[arg(long, value_name = "FILE")]
+    pub(crate) helm: Option<PathBuf>,
     /// Build without optimisation
     #[arg(long)]
     pub(crate) debug: bool,
@@ -38,6 +42,15 @@ impl Args {
                 "--package towline {profile} {target} -- -C target-feature=+crt-static -C strip=symbols"
             ),
         )
+    }
+
+    fn helm(&self) -> Result<PathBuf> {
+        if let Some(helm) = &self.helm {
+            return Ok(helm.clone());
+        }
+        ensure!(self.architecture() == "x86_64", "name a helm for this target with --helm");
+        programs::fetch(programs::HELM_ALONE)?;
+        Ok(programs::folder().join("helm"))
     }
 
     fn architecture(&self) -> &str {
@@ -66,7 +79,8 @@ pub(crate) fn image(args: &Args, name: Option<&str>) -> Result<PathBuf> {
         name.rsplit('/').next().is_some_and(|last| last.contains(':')),
         "write --name as NAME:TAG"
     );
-    let mut image = Image::towline(&args.binary()?)?;
+    let helm = args.helm()?;
+    let mut image = Image::towline(&args.binary()?)?.with_helm(&helm)?;
     image.architecture = args.architecture().to_owned();
     args.write(
         &format!("towline-{VERSION}-linux-{}.oci.tar", args.architecture()),
@@ -88,6 +102,7 @@ fn add(archive: &mut Archive, top: &str, path: &Path) -> Result<()> {
 pub(crate) fn dist(args: &Args) -> Result<PathBuf> {
     let (top, mut archive) =
         (format!("towline-{VERSION}-linux-{}", args.architecture()), Archive::default());
+    archive.program(&format!("{top}/helm"), &args.helm()?)?;
     let binary = args.binary()?;
     archive.program(&format!("{top}/towline"), &binary)?;
     let runs_here = if args.target.is_some() { build_towline("")? } else { binary };

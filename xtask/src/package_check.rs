@@ -10,10 +10,10 @@ use crate::package::{Args, dist, image};
 
 pub(crate) fn run() -> Result<()> {
     let temp = tempfile::tempdir()?;
-    let (args, at) =
-        (Args { output: temp.path().to_owned(), target: None, debug: true }, |name: &str| {
-            temp.path().join(name)
-        });
+    let (args, at) = (
+        Args { output: temp.path().to_owned(), target: None, helm: None, debug: true },
+        |name: &str| temp.path().join(name),
+    );
     let run = |program: &str, arguments: &str| {
         command(program).args(arguments.split(' ')).current_dir(&temp).ok()
     };
@@ -24,7 +24,10 @@ pub(crate) fn run() -> Result<()> {
     fs::create_dir(at("release"))?;
     run("tar", &format!("-xzf {release} -C release --strip-components 1"))?;
     run("bash", "-n release/completions/towline.bash")?;
-    run("helm", "lint --strict release/deploy/chart --set part=agent")?;
+    run(
+        &at("release/helm").to_string_lossy(),
+        "lint --strict release/deploy/chart --set part=agent",
+    )?;
 
     // A copy checks every digest.
     run("skopeo", &format!("--insecure-policy inspect docker-archive:{oci}"))?;
@@ -37,6 +40,12 @@ pub(crate) fn run() -> Result<()> {
         fs::read(at("root/usr/local/bin/towline"))? == fs::read(at("release/towline"))?,
         "the two binaries differ"
     );
+
+    // The image's own user can render a chart with the image's helm.
+    run("cp", "-R release/deploy/chart root/chart")?;
+    let render = "--userspec 65532:65532 root /usr/local/bin/towline addon render a -f /chart";
+    let objects = run("chroot", &format!("{render} --set part=hub --set url=https://hub.test"))?;
+    ensure!(objects.contains("kind: Service"), "the image renders no chart: {objects}");
 
     // With no library around it, and a system whose own lookups would need one.
     fs::write(at("root/etc/nsswitch.conf"), "hosts: mdns4_minimal [!UNAVAIL=return] resolve\n")?;

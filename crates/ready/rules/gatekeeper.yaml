@@ -1,5 +1,5 @@
 # Gatekeeper. From its API types and its template controller. Each pod reports for itself under
-# byPod. Constraints have kinds that their templates make up, and so have no rule here.
+# byPod.
 apiVersion: towline.dev/v1
 kind: ReadinessRules
 rules:
@@ -16,9 +16,14 @@ rules:
     reason: &error status.byPod.filter(p, has(p.errors))[0].errors[0].message
   - group: mutations.gatekeeper.sh
     kind: [Assign, AssignImage, AssignMetadata, ModifySet]
-    ready: >-
+    ready: &enforced >-
       size(status.byPod) > 0 && status.byPod.all(p, p.enforced && !has(p.errors)
       && p.?observedGeneration.orValue(0) >= metadata.?generation.orValue(0))
+    reason: *error
+  # The kinds of constraints are those that their templates make up.
+  - group: constraints.gatekeeper.sh
+    kind: "*"
+    ready: *enforced
     reason: *error
   # These have a status only in late versions, or never.
   - group: config.gatekeeper.sh

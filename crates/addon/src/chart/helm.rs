@@ -70,6 +70,13 @@ fn connect(
     Ok(())
 }
 
+/// The objects and the hooks of one of Helm's releases, as YAML documents.
+pub(super) fn all_manifests(release: &Value) -> String {
+    let hooks = items(&release["hooks"]).iter().map(|hook| text(&hook["manifest"]));
+    let all: Vec<&str> = [text(&release["manifest"])].into_iter().chain(hooks).collect();
+    format!("---\n{}\n", all.join("\n---\n"))
+}
+
 impl Chart {
     fn run_helm(
         &self,
@@ -139,8 +146,6 @@ impl Chart {
             self.run_helm(&arguments, archive, recipe, warn)?.parse().map_err(|_| {
                 Failure::failed(format!("what helm prints for {} is not a release", self.name))
             })?;
-        let hooks = items(&release["hooks"]).iter().map(|hook| text(&hook["manifest"]));
-        let all: Vec<&str> = [text(&release["manifest"])].into_iter().chain(hooks).collect();
-        Ok(self.output(&format!("---\n{}\n", all.join("\n---\n"))))
+        Ok(self.output(&all_manifests(&release)))
     }
 }

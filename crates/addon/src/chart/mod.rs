@@ -3,6 +3,7 @@
 mod archive;
 mod discovery;
 mod helm;
+mod predecessor;
 mod proxy;
 mod random;
 mod release;

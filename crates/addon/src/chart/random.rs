@@ -2,7 +2,7 @@
 //!
 //! What differs between two renderings of the same input is random, and keeps its stored value.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
 use serde_json::Value;
 
@@ -31,12 +31,15 @@ pub(super) fn keep_random_values(
     stored: &[Manifest],
 ) {
     let by_key: HashMap<_, _> = stored.iter().map(|one| (one.key(""), &one.value)).collect();
-    for (index, (manifest, again)) in manifests.iter_mut().zip(again).enumerate() {
+    // An object whose name is random is known only by its place among the others of its kind.
+    let names: HashSet<_> = manifests.iter().map(|one| one.key("")).collect();
+    let mut unmatched: Vec<_> = stored.iter().filter(|one| !names.contains(&one.key(""))).collect();
+    for (manifest, again) in manifests.iter_mut().zip(again) {
         let key = manifest.key("");
-        // An object whose name is random is known only by its place.
         let earlier = match key == again.key("") {
             true => by_key.get(&key).copied(),
-            false => stored.get(index).map(|one| &one.value).filter(|one| one["kind"] == *key.kind),
+            false => (unmatched.iter().position(|one| one.value["kind"] == *key.kind))
+                .map(|place| &unmatched.remove(place).value),
         };
         if let Some(earlier) = earlier {
             keep(&mut manifest.value, &again.value, earlier);

@@ -2,11 +2,11 @@
 
 use serde_json::Value;
 use towline_api::addon::ChartRevision;
-use towline_kube::{Collection, Resource};
 use towline_runtime::Failure;
 
 use super::Installation;
 use super::discovery::served_by;
+use super::predecessor::Predecessor;
 use super::proxy::Proxy;
 use super::random::keep_random_values;
 use crate::api::{Api, Tell};
@@ -26,23 +26,6 @@ pub struct Rendering<R> {
     pub recipe: Recipe,
     pub occasion: Occasion,
     pub run: R,
-}
-
-/// The last revision of a Helm release of this name, if the caller can see one.
-async fn helm_revision(api: &Api<'_>, recipe: &Recipe) -> Result<Option<u32>, Failure> {
-    let secrets = Collection {
-        labels: Some(format!("owner=helm,name={},status!=uninstalled", recipe.name)),
-        ..Collection::of(Resource::built_in("Secret"), Some(recipe.namespace.as_str()))
-    };
-    let mut last = None;
-    let take = |secret: Value| {
-        let number = text(&secret["metadata"]["labels"]["version"]).parse::<u16>();
-        last = last.max(number.ok().map(u32::from).filter(|number| *number > 0));
-    };
-    match api.metadata().list(&secrets, take).await? {
-        Err(refusal) if refusal.code.is_server_error() => Err(refusal.failure()),
-        _ => Ok(last),
-    }
 }
 
 /// The parts of a release whose change restarts pods, runs a Job or replaces a secret.
@@ -98,9 +81,15 @@ impl<R: Renderer> Rendering<R> {
             .steward
             .as_ref()
             .is_some_and(|steward| self.occasion == Occasion::Hub(steward.edition.revision));
-        let stored = match record.head.latest().filter(|_| is_unasked) {
-            Some(latest) => Some(Shelf::new(api, addon).manifests(latest).await?),
-            None => None,
+        let (stored, helms_number) = match record.head.latest() {
+            Some(latest) if is_unasked => {
+                (Some(Shelf::new(api, addon).manifests(latest).await?), None)
+            }
+            Some(_) => (None, None),
+            // Nor has anybody who only moves in from Helm.
+            None => {
+                Predecessor::find(api, &recipe).await?.map(|it| (it.manifests, it.revision)).unzip()
+            }
         };
         let render_as = async |revision, tell: Tell<'_>| {
             let recipe = Recipe { installation: installed_as(revision), ..recipe.clone() };
@@ -123,7 +112,7 @@ impl<R: Renderer> Rendering<R> {
             let next = ChartRevision { number: number + 1, is_upgrade: record.head.was_deployed() };
             return render_as(next, api.tell).await;
         }
-        let Some(number) = helm_revision(api, &recipe).await? else {
+        let Some(number) = helms_number else {
             return render_as(first, api.tell).await;
         };
         // Moving in is Helm's next upgrade, unless the new number alone would restart something.

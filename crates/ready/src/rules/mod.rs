@@ -97,7 +97,7 @@ impl Rules {
         let group = group(object);
         let kind = object["kind"].text();
         let is_for_it = |rule: &&Arc<Rule>| {
-            rule.is_for_group(group) && rule.kinds.iter().any(|own| own == kind)
+            rule.is_for_group(group) && rule.kinds.iter().any(|own| rule::covers(own, kind))
         };
         self.0.iter().rfind(is_for_it).cloned().or_else(|| shipped::rule(group, kind))
     }
@@ -243,6 +243,7 @@ mod tests {
                 "rules.0.ready: in this expression, at character 12",
             ),
             ("- {kind: A, ready: }", "must be a CEL expression"),
+            ("- {kind: '*', ready: true}", "needs a group"),
             ("- {kind: pods, ready: true}", "as a manifest does"),
             ("- {kind: A, group: apps/v1, ready: true}", "leave out the version"),
         ] {

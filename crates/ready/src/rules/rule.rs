@@ -36,13 +36,21 @@ pub(super) struct Rule {
     pub(super) ignores_observed_generation: bool,
 }
 
+/// As a rule's kind, this stands for every kind of the rule's group.
+const EVERY_KIND: &str = "*";
+
+pub(super) fn covers(written: &str, kind: &str) -> bool {
+    written == kind || written == EVERY_KIND
+}
+
 impl RuleSpec {
     fn kinds(&self) -> &[Value] {
         if self.kind.is_array() { self.kind.items() } else { std::slice::from_ref(&self.kind) }
     }
 
     pub(super) fn is_for(&self, group: &str, kind: &str) -> bool {
-        self.group.as_deref() == Some(group) && self.kinds().iter().any(|own| own == kind)
+        self.group.as_deref() == Some(group)
+            && self.kinds().iter().any(|own| covers(own.text(), kind))
     }
 
     /// `describe` says where a flaw is, given its path from the list of rules. This rule is at `index` there.
@@ -68,7 +76,11 @@ impl RuleSpec {
             let is_plural = kind.starts_with(char::is_lowercase) && kind.ends_with('s');
             kind.starts_with(char::is_alphabetic) && !is_plural && !kind.contains(['.', '/'])
         };
-        if kinds.is_empty() || !kinds.iter().all(is_kind) {
+        if kinds == [EVERY_KIND] {
+            if self.group.is_none() {
+                return Err(flaw("kind", "a rule for every kind needs a group"));
+            }
+        } else if kinds.is_empty() || !kinds.iter().all(is_kind) {
             return Err(flaw("kind", "write it as a manifest does, such as Certificate"));
         }
         if self.group.as_ref().is_some_and(|group| group.contains('/')) {

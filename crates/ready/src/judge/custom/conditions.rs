@@ -43,7 +43,8 @@ fn objection(
     summary: Option<Condition<'_>>,
 ) -> Option<State> {
     let is = |name| is_one_of(condition, &[name]);
-    let meaning = Meaning::of(condition.0["type"].text());
+    let name = condition.0["type"].text();
+    let meaning = Meaning::of(name);
     let reason = Meaning::of(condition.reason());
     let is_summary = summary.is_some_and(|summary| std::ptr::eq(summary.0, condition.0));
     if condition.reason() == "ProgressDeadlineExceeded" && is("Progressing") {
@@ -60,6 +61,8 @@ fn objection(
                 (!is_over).then_some(State::Progressing)
             }
             Meaning::Paused => Some(State::Suspended),
+            // That a piece of work has started stays true when it has ended.
+            Meaning::Busy if summary.is_some() && name.ends_with("Started") => None,
             Meaning::Bad | Meaning::Busy | Meaning::Deleting => Some(State::Progressing),
             Meaning::Good if is_summary && reason == Some(Meaning::Bad) => Some(State::Progressing),
             Meaning::Good | Meaning::Step => None,
@@ -98,7 +101,9 @@ fn of_holder(object: &Value, holder: &Value) -> Option<Readiness> {
         let is_early = condition.reason() == "ReconcileSuccess" && name == "Synced"
             || runs_to_completion(object["kind"].text())
                 && !is_one_of(*condition, &["Completed", "Finished", "Done", "Successful"]);
-        condition.is("True") && Meaning::of(name) == Some(Meaning::Good) && !is_early
+        // Being valid is all that some objects can be, and the first of many steps for others.
+        let is_a_step = name.contains("Valid") && conditions.iter().any(|one| !one.is("True"));
+        condition.is("True") && Meaning::of(name) == Some(Meaning::Good) && !is_early && !is_a_step
     };
     let success = || summary.or_else(|| conditions.iter().copied().rfind(is_enough));
     worst.or_else(|| success().map(|condition| current(State::Ready, condition)))

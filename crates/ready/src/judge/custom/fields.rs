@@ -19,7 +19,7 @@ const PHASES: [&str; 10] = [
     "/currentStatus",
     "/syncStatus",
 ];
-const FLAGS: [&str; 4] = ["ready", "readyToUse", "healthy", "available"];
+const FLAGS: [&str; 5] = ["ready", "readyToUse", "healthy", "available", "valid"];
 const ERRORS: [&str; 5] = ["error", "errors", "errorMessage", "failureMessage", "failureReason"];
 /// Each count in the status, and what it counts.
 const COUNTS: [(&str, &str); 3] = [

@@ -9,7 +9,7 @@ mod vocabulary;
 use serde_json::Value;
 
 use super::{Readiness, State};
-use crate::object::{Condition, has_status};
+use crate::object::{Condition, Fields, has_status};
 
 pub(super) fn is_told_to_stop(object: &Value) -> bool {
     let annotations = &object["metadata"]["annotations"];
@@ -52,6 +52,10 @@ pub(super) fn by_convention(object: &Value) -> Readiness {
             State::Unknown.because(format!("{}, but {}", said.reason, measure.reason))
         }
         (Some(said), _) | (None, Some(said)) => said,
+        // Crossplane's providers only read these, and write no more than how many use them.
+        (None, None) if object["kind"].text().ends_with("ProviderConfig") => {
+            State::Ready.because("it exists")
+        }
         (None, None) if has_status(object) => State::Unknown.because(
             "its status has no condition or phase that towline knows; a readiness rule can judge it",
         ),

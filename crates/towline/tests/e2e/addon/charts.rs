@@ -41,8 +41,14 @@ stringData: {password: {{ randAlphaNum 16 }}}
 {{- end }}
 "#;
 
+/// A password that is made up again in every rendering.
+const SLOPPY: (&str, &str) = (
+    "templates/sloppy.yaml",
+    "{apiVersion: v1, kind: Secret, metadata: {name: sloppy}, stringData: {key: {{ randAlpha 9 }} } }",
+);
+
 const VIEW: &str = r#"
-{{- $has := .Capabilities.APIVersions.Has }}
+{{- $served := .Capabilities.APIVersions }}
 apiVersion: v1
 kind: ConfigMap
 metadata: {name: view}
@@ -51,9 +57,9 @@ data:
   numbers: "{{ .Values.build }} {{ kindOf .Values.build }} {{ kindOf .Values.size }}"
   word: "{{ .Values.word }}"
   version: "{{ .Capabilities.KubeVersion.Version }}"
-  removed: "{{ $has "batch/v1beta1" }}"
-  served: "{{ $has "apps/v1/Deployment" }} {{ $has "autoscaling/v2" }}"
-  own: "{{ $has "GROUP/v1" }} {{ $has "GROUP/v1/Gadget" }} {{ $has "off.GROUP/v1" }}"
+  removed: "{{ $served.Has "batch/v1beta1" }}"
+  served: "{{ $served.Has "apps/v1/Deployment" }} {{ $served.Has "autoscaling/v2" }}"
+  own: "{{ $served.Has "GROUP/v1" }} {{ $served.Has "GROUP/v1/Gadget" }} {{ $served.Has "off.GROUP/v1" }}"
   gadgets: "{{ lookup "GROUP/v1" "Gadget" "none" "" | dig "items" list | len }}"
 ---
 apiVersion: GROUP/v1
@@ -203,6 +209,12 @@ fn moving_in_from_helm_changes_no_secret_and_no_pod_template(world: &World) -> R
         assert_says(&space.chart("apply", chart.path())?, "5 unchanged");
         assert_eq!(state()?, before);
     }
+    let space = space(world)?;
+    let chart = chart(&space, &[SLOPPY])?;
+    space.helm("install", chart.path(), "")?;
+    let before = space.get("secret/sloppy")?["data"].take();
+    space.chart("apply --adopt", chart.path())?;
+    assert_eq!(space.get("secret/sloppy")?["data"], before);
     Ok(())
 }
 
@@ -222,8 +234,7 @@ fn a_fleet_renders_a_chart_for_each_cluster_and_its_passwords_stay(world: &World
     let one = space(world)?;
     let two = Space { via: &other.direct, name: one.name.clone() };
     other.direct.kubectl(&format!("create namespace {}", two.name)).ok()?;
-    let sloppy = "{apiVersion: v1, kind: Secret, metadata: {name: sloppy}, stringData: {key: {{ randAlpha 9 }} } }";
-    let chart = chart(&one, &[("templates/sloppy.yaml", sloppy)])?;
+    let chart = chart(&one, &[SLOPPY])?;
     let version = |build: &str| {
         let large =
             json!({"clusters": {"matchLabels": {"size": "large"}}, "values": {"word": "large"}});
