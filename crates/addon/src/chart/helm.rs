@@ -115,7 +115,8 @@ impl Chart {
             }
         };
         run(&mut helm, &json!(recipe.values).to_string(), &self.name, &warn).map_err(|failure| {
-            Failure { excerpt: failure.excerpt.iter().map(|line| hide(line)).collect(), ..failure }
+            let lines = failure.excerpt.iter().filter(|line| !line.contains(NEEDLESS_WARNING));
+            Failure { excerpt: lines.map(|line| hide(line)).collect(), ..failure }
         })
     }
 

@@ -205,9 +205,10 @@ pub fn unread_values(files: &[File], values: &Values) -> Vec<String> {
         collect_unread(values, "values", &read, &mut unread);
     }
     let warning = |path: String| {
-        let names = read.iter().filter_map(|name| name.strip_prefix("values."));
+        let (parent, last) = path.split_at(path.rfind('.').map_or(0, |dot| dot + 1));
+        let siblings = read.iter().filter_map(|name| name.strip_prefix(parent)?.split('.').next());
         let key = &path["values.".len()..];
-        let advice = closest(key, names).map(|near| format!("; did you mean {near}?"));
+        let advice = closest(last, siblings).map(|near| format!("; did you mean {near}?"));
         format!("no template reads the value {}{}", printable(key, 200), advice.unwrap_or_default())
     };
     unread.into_iter().take(MAX_UNREAD).map(warning).collect()

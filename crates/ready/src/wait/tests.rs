@@ -70,13 +70,14 @@ fn phase(phase: &str) -> Value {
 #[test]
 fn after_any_events_and_lists_it_is_met_exactly_when_all_that_exist_are_ready() {
     let wanted = wanted("Pod", &[ALL], &[]);
+    let ready = json!({"status": {"phase": "Running", "conditions": [{"type": "Ready", "status": "True"}]}});
     for seed in 0..300 {
         let (mut random, mut board) = (fastrand::Rng::with_seed(seed), placed(&wanted, "Pod"));
         let (mut truth, mut is_watching) = (std::collections::BTreeMap::new(), false);
         for _ in 0..40 {
             let (name, state) = (
                 random.choice(["a", "b", "c"]).unwrap(),
-                phase(random.choice(["Succeeded", "Succeeded", "Pending"]).unwrap()),
+                random.choice([ready.clone(), ready.clone(), phase("Pending")]).unwrap(),
             );
             match random.u8(..8) {
                 0 => is_watching = false,
@@ -97,7 +98,7 @@ fn after_any_events_and_lists_it_is_met_exactly_when_all_that_exist_are_ready() 
             if is_watching {
                 assert_eq!(
                     board.is_met(),
-                    !truth.is_empty() && truth.values().all(|pod| *pod == phase("Succeeded")),
+                    !truth.is_empty() && truth.values().all(|pod| *pod == ready),
                     "seed {seed}"
                 );
             }
