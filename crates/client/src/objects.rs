@@ -29,6 +29,7 @@ fn check(document: &Document) -> Result<(), String> {
             printable(key, 80)
         ));
     }
+    document.check_tags()?;
     match document.respelt(&["spec", "claims"]) {
         Some((place, spelling, value)) => {
             Err(format!("{place}: YAML reads {spelling} as {value}; put it in quotes"))

@@ -57,12 +57,13 @@ impl Run<'_> {
 
     /// Until a hook has done its work.
     pub(super) async fn until_done(&self, hook: &Want) -> Result<(), Failure> {
+        let goal = Goal { fail_fast: self.rules.fail_fast, ..Goal::default() };
         if hook.key.is("", "Pod") {
             let conditions =
                 vec!["jsonpath={.status.phase}=Succeeded".parse().expect("it is a condition")];
-            self.until(&[hook], Goal { conditions, ..Goal::default() }).await
+            self.until(&[hook], Goal { conditions, ..goal }).await
         } else if hook.runs() || hook.key.is_definition() {
-            self.until_ready(&[hook]).await
+            self.until(&[hook], goal).await
         } else {
             Ok(())
         }

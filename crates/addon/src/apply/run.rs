@@ -144,7 +144,8 @@ impl<'a> Run<'a> {
                 continue;
             }
             self.put_all(vec![self.task(want, change)], None).await?;
-            if let Err(failure) = self.until_done(want).await {
+            if let Err(mut failure) = self.until_done(want).await {
+                failure.message = failure.message.replacen(&format!("{}: ", want.key), "", 1);
                 if hook.delete_on_failure {
                     self.discard(want, "it has failed, and its helm.sh/hook-delete-policy says so")
                         .await?;

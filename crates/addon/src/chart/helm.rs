@@ -115,7 +115,9 @@ impl Chart {
             }
         };
         run(&mut helm, &json!(recipe.values).to_string(), &self.name, &warn).map_err(|failure| {
-            let lines = failure.excerpt.iter().filter(|line| !line.contains(NEEDLESS_WARNING));
+            let lines = failure.excerpt.iter().filter(|line| {
+                !line.contains(NEEDLESS_WARNING) && !line.starts_with("Use --debug")
+            });
             Failure { excerpt: lines.map(|line| hide(line)).collect(), ..failure }
         })
     }

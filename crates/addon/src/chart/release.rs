@@ -1,5 +1,7 @@
 //! From a recipe to a release for one cluster: which revision its charts are rendered as.
 
+use std::collections::HashSet;
+
 use serde_json::Value;
 use towline_api::addon::ChartRevision;
 use towline_runtime::Failure;
@@ -37,6 +39,27 @@ fn disruptive(release: &Release) -> Vec<&Value> {
         _ => vec![&object["spec"]["template"]],
     });
     parts.collect()
+}
+
+/// Lists what would surprise someone who moves in from Helm. `again` is a second rendering.
+fn on_moving_in(release: &Release, again: &Release, helms: &[Manifest]) -> Vec<String> {
+    let key = |manifest: &Manifest| manifest.key(release.namespace.as_str());
+    let is_no_hook = |manifest: &&Manifest| Hook::of(manifest).is_ok_and(|hook| hook.is_none());
+    let pairs = release.manifests.iter().zip(&again.manifests);
+    let random =
+        pairs.filter(|(one, other)| one.value["kind"] == "Secret" && one.value != other.value);
+    let random = random.map(|(secret, _)| secret).filter(is_no_hook).map(|secret| {
+        format!(
+            "{} keeps its values now, but the chart makes them up anew at every later apply, as at every helm upgrade; set them in the values",
+            key(secret)
+        )
+    });
+    let rendered: HashSet<_> = release.manifests.iter().map(key).collect();
+    let left = helms.iter().filter(is_no_hook).map(key).filter(|key| !rendered.contains(key));
+    let left = left.map(|key| {
+        format!("{key} is in Helm's release and not in this addon, so it is left as it is; are these the release's values?")
+    });
+    random.chain(left).collect()
 }
 
 impl<R: Renderer> Rendering<R> {
@@ -96,6 +119,10 @@ impl<R: Renderer> Rendering<R> {
             let mut release = self.release(&recipe, tell).await?;
             if let Some(stored) = &stored {
                 let again = self.release(&recipe, &drop).await?;
+                if helms_number.is_some() {
+                    let warnings = on_moving_in(&release, &again, stored);
+                    warnings.into_iter().for_each(|warning| tell(Note::Warning(warning)));
+                }
                 keep_random_values(&mut release.manifests, &again.manifests, stored);
             }
             Ok::<_, Failure>(release)

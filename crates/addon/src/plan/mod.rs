@@ -38,6 +38,8 @@ pub struct Rules {
     pub no_prune: bool,
     pub max_deletions: Option<usize>,
     pub no_hooks: bool,
+    /// A hook fails as soon as its pod is unlikely to succeed.
+    pub fail_fast: bool,
     /// A change of the addon's namespace may delete what is in the old one.
     pub may_move: bool,
     pub phase: Phase,

@@ -21,7 +21,7 @@ use crate::open::own_binary;
 type Rendered = Result<Vec<Value>, String>;
 
 const NO_HELM: &str = "this hub has no helm to render a chart with. towline's image and release archive carry one; \
-    or install Helm 3.13 or later beside the hub's binary, or on its PATH";
+    or install Helm 3.14 or later beside the hub's binary, or on its PATH";
 
 /// The other end of [`Sandbox::render`]: a recipe on stdin, and its objects on stdout.
 pub fn render_for_hub() -> Result<(), Failure> {

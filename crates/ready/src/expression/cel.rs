@@ -113,7 +113,8 @@ impl Checker<'_> {
                 Vec::new()
             }
             Expr::Ident(name) => {
-                let near = closest(name, FIELDS).map_or(format!("self.{name}"), str::to_owned);
+                let near = closest(name, FIELDS)
+                    .map_or(format!("self.{name}, or the text '{name}'"), str::to_owned);
                 return Err(
                     self.fault(id, format!("there is no variable {name}; did you mean {near}?"))
                 );

@@ -74,6 +74,7 @@ impl Rules {
         if let Some((place, key)) = document.repeated_key() {
             return Err(Failure::input(format!("{place}: the key \"{key}\" is given twice")));
         }
+        document.check_tags().map_err(Failure::input)?;
         let file: File = decode(&document.value).map_err(|flaw| Failure::input(describe(flaw)))?;
         self.add_list(&file.rules, &|mut flaw| {
             flaw.path.insert(0, "rules".to_owned());

@@ -141,8 +141,10 @@ pub async fn wait(
     // Their connections are closed before others are opened.
     waiter.sights.clear();
     waiter.lookups.clear();
-    let (trouble, mut findings) =
-        (waiter.trouble(Duration::ZERO).filter(|_| end != End::Met), waiter.board.findings());
+    let (trouble, mut findings) = (
+        waiter.trouble(Duration::ZERO).filter(|_| !matches!(end, End::Met | End::Failed)),
+        waiter.board.findings(),
+    );
     let inquiry = Inquiry::new(&waiter.way, &wanted.goal.rules);
     let unmet = findings.iter_mut().filter(|(finding, _)| {
         finding.met == Some(false)

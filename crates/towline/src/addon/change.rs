@@ -143,8 +143,11 @@ pub(super) async fn apply(
     place: &Place,
 ) -> Result<(), Failure> {
     let log = Log::new(place);
-    let rules =
-        Rules { phase: if goal.is_some() { Phase::BeforeReady } else { Phase::Whole }, ..rules };
+    let rules = Rules {
+        phase: if goal.is_some() { Phase::BeforeReady } else { Phase::Whole },
+        fail_fast: goal.as_ref().is_some_and(|goal| goal.fail_fast),
+        ..rules
+    };
     let (release, applied) = match start(&rules, &|note| log.take(note)).await {
         Ok(started) => started,
         // Bad input has changed nothing, and gets no JSON.

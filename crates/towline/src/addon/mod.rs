@@ -142,7 +142,7 @@ pub(crate) struct Place {
     /// Where inventories are kept; tenants must not be able to write Secrets there
     #[arg(long, env = "TOWLINE_INVENTORY_NAMESPACE", value_name = "NAMESPACE", default_value = INVENTORY_NAMESPACE)]
     inventory_namespace: Namespace,
-    /// For the change, and again for --wait
+    /// For the change, again for --wait, and again for the hooks and the prune after that
     #[arg(long, value_name = "DURATION", default_value = "5m")]
     timeout: Period,
     #[command(flatten)]
