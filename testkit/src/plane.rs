@@ -55,6 +55,7 @@ impl BarePlane {
             data: "etcd".to_owned(),
             scratch: ".".to_owned(),
             generation: 0,
+            quota: None,
             agent: None,
         };
         let keys = Keys::generate()?;

@@ -1,9 +1,10 @@
-//! What a plane's agent does besides: it passes its API server's connections to workers, and the hub's to etcd.
+//! What a plane's agent does besides: it passes its API server's connections to workers and the outside, and the hub's to etcd.
 //!
 //! The API server's egress selector sends an HTTP CONNECT to a socket here. Each worker's link comes
 //! from the hub as one stream, and each connection is a stream within that.
 
 use std::collections::BTreeMap;
+use std::path::Path;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
@@ -22,13 +23,14 @@ use towline_kube::Client;
 use towline_runtime::Failure;
 use towline_tunnel::{Budget, Inbox, Opener, Outbox, Responder, StreamError, as_socket, splice};
 
-use crate::PlaneOptions;
 use crate::serve::{UNREAD_BYTES, join_to};
+use crate::{PlaneOptions, outbound};
 
 const READY_INTERVAL: Duration = Duration::from_millis(25);
 /// A little over the longest that a worker waits between two tries.
 const WORKER_PATIENCE: Duration = Duration::from_secs(12);
 const ANSWER_TIME: Duration = Duration::from_secs(8);
+const CONNECTED: &[u8] = b"HTTP/1.1 200 OK\r\n\r\n";
 const HEAD_BYTES: usize = 4096;
 const CONNECTIONS: usize = 4096;
 /// For an address that any worker may reach.
@@ -42,7 +44,7 @@ pub(crate) struct Egress {
     workers: watch::Sender<Workers>,
     links: AtomicU64,
     budget: Arc<Budget>,
-    _accepting: AbortOnDropHandle<()>,
+    _accepting: [AbortOnDropHandle<()>; 2],
 }
 
 /// Takes a worker off the list, unless a later link has its place.
@@ -56,41 +58,49 @@ impl Drop for Listed<'_> {
     }
 }
 
+/// Runs `pass` for each connection to a new socket at `path`, with the connection's number.
+fn listen<F: Future<Output = Option<()>> + Send + 'static>(
+    path: &Path,
+    pass: impl Fn(UnixStream, usize) -> F + Send + 'static,
+) -> Result<AbortOnDropHandle<()>, Failure> {
+    let _ = std::fs::remove_file(path);
+    let listener = UnixListener::bind(path).map_err(|error| {
+        Failure::failed(format!("cannot listen at {}: {error}", path.display()))
+    })?;
+    Ok(AbortOnDropHandle::new(tokio::spawn(async move {
+        let (mut open, mut turn) = (JoinSet::new(), 0_usize);
+        loop {
+            let accepted = listener.accept().await;
+            while open.try_join_next().is_some() {}
+            turn = turn.wrapping_add(1);
+            match accepted {
+                Ok((socket, _)) if open.len() < CONNECTIONS => drop(open.spawn(pass(socket, turn))),
+                Ok(_) => {}
+                Err(_) => tokio::time::sleep(READY_INTERVAL).await,
+            }
+        }
+    })))
+}
+
 impl Egress {
     /// Returns once the API server is ready.
     pub(crate) async fn start(
-        PlaneOptions { egress, etcd, .. }: PlaneOptions,
+        PlaneOptions { egress, outbound, etcd, .. }: PlaneOptions,
         cluster: &Client,
     ) -> Result<Self, Failure> {
+        // The API server may need a webhook in order to become ready.
+        let to_outside = listen(&outbound, |socket, _| pass_outside(socket))?;
         while cluster.get("/readyz").await.is_err() {
             tokio::time::sleep(READY_INTERVAL).await;
         }
-        let _ = std::fs::remove_file(&egress);
-        let listener = UnixListener::bind(&egress).map_err(|error| {
-            Failure::failed(format!("cannot listen at {}: {error}", egress.display()))
-        })?;
         let (workers, listed) = watch::channel(Workers::new());
-        let _accepting = AbortOnDropHandle::new(tokio::spawn(async move {
-            let (mut open, mut turn) = (JoinSet::new(), 0_usize);
-            loop {
-                let accepted = listener.accept().await;
-                while open.try_join_next().is_some() {}
-                turn = turn.wrapping_add(1);
-                match accepted {
-                    Ok((socket, _)) if open.len() < CONNECTIONS => {
-                        drop(open.spawn(pass(socket, listed.clone(), turn)))
-                    }
-                    Ok(_) => {}
-                    Err(_) => tokio::time::sleep(READY_INTERVAL).await,
-                }
-            }
-        }));
+        let to_workers = listen(&egress, move |socket, turn| pass(socket, listed.clone(), turn))?;
         Ok(Self {
             etcd,
             workers,
             links: AtomicU64::new(0),
             budget: Budget::new(UNREAD_BYTES),
-            _accepting,
+            _accepting: [to_outside, to_workers],
         })
     }
 
@@ -180,14 +190,31 @@ async fn pass(
     let target = timeout(ANSWER_TIME, target(&mut socket)).await.ok()??;
     match dial(&target, workers, turn).await {
         Ok((inbox, outbox)) => {
-            socket.write_all(b"HTTP/1.1 200 OK\r\n\r\n").await.ok()?;
+            socket.write_all(CONNECTED).await.ok()?;
             splice(socket, inbox, outbox).await;
             Some(())
         }
-        // The API server shows its caller the status line, and nothing else.
-        Err(cause) => socket
-            .write_all(format!("HTTP/1.1 502 {}\r\n\r\n", printable(&cause, 400)).as_bytes())
-            .await
-            .ok(),
+        Err(cause) => refuse(socket, &cause).await,
     }
+}
+
+async fn pass_outside(mut socket: UnixStream) -> Option<()> {
+    let target = timeout(ANSWER_TIME, target(&mut socket)).await.ok()??;
+    let dialled = timeout(ANSWER_TIME, outbound::dial(&target)).await;
+    match dialled.unwrap_or_else(|_| Err(format!("{target} gave no answer within {ANSWER_TIME:?}")))
+    {
+        Ok(mut outside) => {
+            socket.write_all(CONNECTED).await.ok()?;
+            tokio::io::copy_bidirectional(&mut socket, &mut outside).await.map(drop).ok()
+        }
+        Err(cause) => refuse(socket, &cause).await,
+    }
+}
+
+/// The API server shows its caller the status line, and nothing else.
+async fn refuse(mut socket: UnixStream, cause: &str) -> Option<()> {
+    socket
+        .write_all(format!("HTTP/1.1 502 {}\r\n\r\n", printable(cause, 400)).as_bytes())
+        .await
+        .ok()
 }

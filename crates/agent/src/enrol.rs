@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 use towline_api::link::{Hello, Reply};
-use towline_api::{ClusterName, Digest, HubUrl, JoinToken};
+use towline_api::{ClusterIdentity, ClusterName, Digest, HubUrl, JoinToken};
 use towline_kube::Client;
 use towline_pki::{Certificate, Credentials, Key};
 use towline_runtime::Failure;
@@ -32,6 +32,7 @@ impl Member {
         dialer: HubDialer,
         join: Option<JoinToken>,
         cluster: Option<&Client>,
+        identities: &[ClusterIdentity],
     ) -> Result<Self, Failure> {
         let saved = vault.load().await?;
         let used = saved.enrolment.as_ref().map(|enrolment| enrolment.join_token);
@@ -48,7 +49,7 @@ impl Member {
                 if let Some(cluster) = cluster {
                     review::check_own_rights(cluster).await?;
                 }
-                match (enrol(&vault, &dialer, &token).await, earlier) {
+                match (enrol(&vault, &dialer, &token, identities).await, earlier) {
                     (Ok(enrolment), None) => enrolment,
                     (Ok(enrolment), Some(earlier)) => {
                         tracing::warn!(
@@ -201,7 +202,12 @@ impl Member {
     }
 }
 
-async fn enrol(vault: &Vault, dialer: &HubDialer, token: &JoinToken) -> Result<Enrolment, Setback> {
+async fn enrol(
+    vault: &Vault,
+    dialer: &HubDialer,
+    token: &JoinToken,
+    identities: &[ClusterIdentity],
+) -> Result<Enrolment, Setback> {
     let saved =
         vault.propose(Key::generate().map_err(Failure::from)?.expose_pem(), token.id).await?;
     if let Some(done) = saved.enrolment.filter(|done| done.join_token == token.id) {
@@ -211,7 +217,11 @@ async fn enrol(vault: &Vault, dialer: &HubDialer, token: &JoinToken) -> Result<E
         .map_err(|problem| vault.unusable(problem))?;
 
     let hub = dialer.fixed.as_ref().unwrap_or(&token.hub);
-    let hello = Hello::Enrol { token: token.clone(), csr: key.request().map_err(Failure::from)? };
+    let hello = Hello::Enrol {
+        token: token.clone(),
+        csr: key.request().map_err(Failure::from)?,
+        identities: identities.to_vec(),
+    };
     let mut retry = Retry::default();
     let reply = loop {
         match dialer.greet(hub, token.pin, None, &hello).await {

@@ -161,7 +161,7 @@ impl Forwarder {
         scrub_request(&mut head.headers);
         head.extensions.clear();
         if let Some(target) = target {
-            Box::pin(review::check_target(&self.cluster, &caller.identity, &target)).await?;
+            Box::pin(review::check_target(&self.cluster, &caller.identity, &target, &head)).await?;
             target
                 .impersonate(&caller.identity.user, &mut head.headers)
                 .map_err(Status::bad_request)?;
@@ -186,7 +186,7 @@ impl Forwarder {
                 return responder.reply(response).await;
             }
             Err(Error::Refused(status)) => subject.response(&status, None),
-            Err(error @ Error::Unreachable { .. }) if error.may_pass() => {
+            Err(error @ (Error::Unreachable { .. } | Error::Renewal(_))) if error.may_pass() => {
                 subject.not_sent(Box::pin(self.outage.begin(&error)).await)
             }
             Err(error @ Error::Broken(_)) => {

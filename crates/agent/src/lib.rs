@@ -10,8 +10,10 @@ mod egress;
 mod enrol;
 mod forward;
 mod health;
+mod identity;
 mod link;
 mod outage;
+mod outbound;
 mod policy;
 mod review;
 mod serve;
@@ -26,7 +28,9 @@ use std::time::{Duration, Instant};
 use tokio::sync::mpsc;
 use tokio::task::JoinSet;
 use towline_api::link::{Hello, Remedy, Reply};
-use towline_api::{Domain, Group, HubUrl, InstanceId, JoinToken, ObjectName, Period, Version};
+use towline_api::{
+    ClusterIdentity, Domain, Group, HubUrl, InstanceId, JoinToken, ObjectName, Period, Version,
+};
 use towline_kube::{Client, Source};
 use towline_runtime::{Backoff, Drain, Failure, files};
 
@@ -67,6 +71,8 @@ pub struct Options {
 pub struct PlaneOptions {
     /// The socket through which the API server reaches workers. It is made once that server is ready.
     pub egress: PathBuf,
+    /// The socket through which the API server reaches all else.
+    pub outbound: PathBuf,
     /// `HOST:PORT`
     pub etcd: String,
     /// Whether [`Options::hub`] is where the hub listens on this machine.
@@ -122,12 +128,18 @@ async fn work(options: Options, drain: &Drain, health: Health) -> Result<(), Fai
     }
     tracing::info!("serving the API server at {}, with {source}", cluster.server());
     let sole = matches!(options.home, Home::Folder(_));
+    // A plane's agent is the hub's own, and a restore gives its namespaces other UIDs.
+    let identities = match options.plane {
+        Some(_) => Vec::new(),
+        None => identity::of_cluster(&cluster).await?,
+    };
     let egress = match options.plane {
         Some(plane) => Some(Egress::start(plane, &cluster).await?),
         None => None,
     };
     let vault = Vault::open(options.home, cluster.clone()).await?;
-    let mut member = Member::establish(vault, dialer, options.join, Some(&cluster)).await?;
+    let mut member =
+        Member::establish(vault, dialer, options.join, Some(&cluster), &identities).await?;
     // A proxy setting that cannot be read would never come right.
     dial::route_to(member.hub())?;
     if member.is_new() {
@@ -145,18 +157,26 @@ async fn work(options: Options, drain: &Drain, health: Health) -> Result<(), Fai
     let policy = Policy::new(options.allow_groups);
     let forwarder =
         Forwarder { cluster, policy, outage: Outage::default(), addons, health, egress };
-    keep_linked(member, Duty::Cluster(Arc::new(forwarder)), sole, drain).await
+    keep_linked(member, Duty::Cluster(Arc::new(forwarder)), sole, identities, drain).await
 }
 
 async fn keep_linked(
     mut member: Member,
     duty: Duty,
     sole: bool,
+    identities: Vec<ClusterIdentity>,
     drain: &Drain,
 ) -> Result<(), Failure> {
     let (instance, worker): (InstanceId, _) =
         (towline_pki::random(), matches!(duty, Duty::Worker(_)));
-    let hello = Hello::Link { instance, version: Version::current(), resumes: true, sole, worker };
+    let hello = Hello::Link {
+        instance,
+        version: Version::current(),
+        resumes: true,
+        sole,
+        worker,
+        identities,
+    };
     let (mut retry, mut links) = (Retry::default(), JoinSet::new());
     while !drain.has_started() {
         let setback = match member.greet(&hello).await {

@@ -22,6 +22,8 @@ use crate::vault::Vault;
 
 /// In a worker's folder.
 pub const SETTINGS_FILE: &str = "worker.yaml";
+/// The kubelet's `resolvConf`, in the same folder. The worker makes it, since the folder is written on another machine.
+pub const RESOLVERS_FILE: &str = "resolv.conf";
 const DRAIN_TIME: Period = Period::from_secs(2);
 
 #[derive(Serialize, Deserialize)]
@@ -97,6 +99,20 @@ impl Reach {
     }
 }
 
+/// With systemd-resolved, `/etc/resolv.conf` names a stub on loopback, which no pod can reach.
+fn link_resolvers(folder: &Path, root: &Path) -> std::io::Result<()> {
+    let (link, upstream) =
+        (folder.join(RESOLVERS_FILE), root.join("run/systemd/resolve/resolv.conf"));
+    if link.is_symlink() {
+        std::fs::remove_file(&link)?;
+    } else if link.exists() {
+        // This file is the user's own.
+        return Ok(());
+    }
+    let target = if upstream.exists() { upstream } else { root.join("etc/resolv.conf") };
+    std::os::unix::fs::symlink(target, link)
+}
+
 /// Runs until `stop`, or until nothing but joining again would help.
 pub async fn run(
     Options { data_dir, kubelet, hub }: Options,
@@ -110,10 +126,19 @@ pub async fn run(
         Vault::Folder(DataDir::open(&data_dir)?),
         HubDialer { fixed: hub, outer_ca, is_direct: false },
     );
+    link_resolvers(&data_dir, Path::new("/")).map_err(|error| {
+        Failure::failed(format!("cannot make {}: {error}", data_dir.join(RESOLVERS_FILE).display()))
+    })?;
     let work = async {
-        let member = Member::establish(vault, dialer, Some(token), None).await?;
-        crate::keep_linked(member, Duty::Worker(Reach { node, kubelet, networks }), true, &drain)
-            .await
+        let member = Member::establish(vault, dialer, Some(token), None, &[]).await?;
+        crate::keep_linked(
+            member,
+            Duty::Worker(Reach { node, kubelet, networks }),
+            true,
+            Vec::new(),
+            &drain,
+        )
+        .await
     };
     tokio::select! {
         result = work => result,
@@ -124,6 +149,20 @@ pub async fn run(
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn pods_get_the_servers_behind_systemds_stub() {
+        let folder = tempfile::tempdir().unwrap();
+        let root = folder.path();
+        for (file, text) in
+            [("etc/resolv.conf", "stub"), ("run/systemd/resolve/resolv.conf", "real")]
+        {
+            std::fs::create_dir_all(root.join(file).parent().unwrap()).unwrap();
+            std::fs::write(root.join(file), text).unwrap();
+            link_resolvers(root, root).unwrap();
+            assert_eq!(std::fs::read_to_string(root.join(RESOLVERS_FILE)).unwrap(), text);
+        }
+    }
 
     #[test]
     fn only_its_kubelet_and_the_planes_networks_are_dialled() {

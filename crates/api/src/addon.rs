@@ -11,7 +11,7 @@ use crate::{AddonName, Fingerprint, Invalid, Labels, Namespace, Period, printabl
 /// Of one message from the hub, and of one from an agent.
 pub const MAX_ORDERS_BYTES: u32 = 128 << 20;
 pub const MAX_TIDINGS_BYTES: u32 = 4 << 20;
-const MESSAGE_CHARS: usize = 2000;
+const MESSAGE_CHARS: usize = 8000;
 const MAX_DRIFTED: usize = 20;
 
 /// What a template knows of its cluster. What is not known is undefined there.

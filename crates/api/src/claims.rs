@@ -12,6 +12,9 @@ use crate::{Invalid, printable};
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Claims(BTreeMap<String, Vec<String>>);
 
+/// Its keys name the claims that a token only refers to. Those keys are kept as its values.
+const ELSEWHERE: &str = "_claim_names";
+
 fn breaks_a_line(text: &str) -> bool {
     text.contains(|c: char| c.is_control() || matches!(c, '\u{2028}' | '\u{2029}'))
 }
@@ -31,6 +34,11 @@ impl Claims {
                 claims.add(name, text)?;
             }
         }
+        for name in
+            payload.get(ELSEWHERE).and_then(Value::as_object).into_iter().flat_map(Map::keys)
+        {
+            claims.add(ELSEWHERE, name.clone())?;
+        }
         Ok(claims)
     }
 
@@ -47,6 +55,12 @@ impl Claims {
 
     pub fn all(&self, name: &str) -> &[String] {
         self.0.get(name).map_or(&[], Vec::as_slice)
+    }
+
+    /// Whether the provider says that it has left the claim out, as Entra does with over 200 groups.
+    pub fn withholds(&self, name: &str) -> bool {
+        self.all(ELSEWHERE).iter().any(|other| other == name)
+            || name == "groups" && self.one("hasgroups") == Some("true")
     }
 
     /// Its value, if it has exactly one.

@@ -29,6 +29,19 @@ checked_text!(
         .any(|unit| text.strip_suffix(unit).is_some_and(|number| number.parse::<u32>().is_ok_and(|number| number > 0)))
 );
 
+impl Quantity {
+    pub fn bytes(&self) -> u64 {
+        let (number, unit) = self.0.split_at(self.0.find(char::is_alphabetic).unwrap_or(0));
+        let base: u64 = if unit.ends_with('i') { 1024 } else { 1000 };
+        let power = match &unit[..1] {
+            "M" => 2,
+            "G" => 3,
+            _ => 4,
+        };
+        number.parse::<u64>().unwrap_or(0).saturating_mul(base.pow(power))
+    }
+}
+
 fn repository(image: &str) -> &str {
     let name = image.split('@').next().unwrap_or_default();
     name.rsplit_once(':').filter(|(_, tag)| !tag.contains('/')).map_or(name, |(start, _)| start)

@@ -39,8 +39,8 @@ pub use image::{Image, Quantity};
 pub use kubeconfig::{Kubeconfig, KubeconfigCluster, KubeconfigUser};
 pub use labels::{LabelKey, LabelValue, Labels, MAX_LABELS};
 pub use names::{
-    AddonName, BackupId, ClusterName, Domain, Group, Namespace, NodeName, ObjectName, RoleName,
-    TokenName, User, Version,
+    AddonName, BackupId, ClusterIdentity, ClusterName, Domain, Group, Namespace, NodeName,
+    ObjectName, RoleName, TokenName, User, Version,
 };
 pub use period::Period;
 pub use principal::{AgentPrincipal, Generation, HUB_SERVER_NAME, Principal};

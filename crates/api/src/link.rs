@@ -6,7 +6,9 @@
 use http::HeaderName;
 use serde::{Deserialize, Serialize};
 
-use crate::{ClusterName, HubUrl, InstanceId, JoinToken, LinkId, Period, ReplicaId, Version};
+use crate::{
+    ClusterIdentity, ClusterName, HubUrl, InstanceId, JoinToken, LinkId, Period, ReplicaId, Version,
+};
 
 /// Where the agent opens its WebSocket.
 pub const CONNECT_PATH: &str = "/towline/connect";
@@ -129,7 +131,13 @@ impl StreamType {
 #[serde(tag = "type", rename_all = "camelCase")]
 pub enum Hello {
     /// Asks for a first certificate. The agent shows none.
-    Enrol { token: JoinToken, csr: String },
+    Enrol {
+        token: JoinToken,
+        csr: String,
+        /// As for a link.
+        #[serde(default)]
+        identities: Vec<ClusterIdentity>,
+    },
     /// Asks for the next certificate. The one shown may have expired.
     Renew { csr: String },
     /// Offers to serve requests.
@@ -145,6 +153,10 @@ pub enum Hello {
         /// Whether it serves a node's connections, and no API server.
         #[serde(default)]
         worker: bool,
+        /// What the agent's Kubernetes cluster is known by, the most telling first. Workers and
+        /// planes' agents give none.
+        #[serde(default)]
+        identities: Vec<ClusterIdentity>,
     },
 }
 

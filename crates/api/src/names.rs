@@ -48,6 +48,15 @@ checked_text!(
 );
 
 checked_text!(
+    /// Tells one Kubernetes cluster from all others, as `uid:` and the UID of its namespace
+    /// `kube-system`, or as `server:` and a digest of its API server's CA.
+    ClusterIdentity,
+    "cluster identity",
+    "use up to 128 letters, digits and '-._:/@', with a letter or digit at each end",
+    |text| is_word(text, 128, is_name_byte)
+);
+
+checked_text!(
     Namespace,
     "namespace",
     "use up to 63 lower-case letters, digits and '-', with a letter or digit at each end",

@@ -60,9 +60,9 @@ impl Client {
     pub async fn join_token(
         &self,
         name: &ClusterName,
-        ttl: Period,
+        wanted: &NewJoinToken,
     ) -> Result<IssuedJoinToken, Error> {
-        self.call(Call::JoinToken, &[name.as_str()], Some(&NewJoinToken { ttl })).await
+        self.call(Call::JoinToken, &[name.as_str()], Some(wanted)).await
     }
 
     pub async fn relabel(&self, name: &ClusterName, wanted: &Relabel) -> Result<Cluster, Error> {

@@ -14,7 +14,8 @@ use towline_runtime::Failure;
 const MAX_WAITING_BYTES: usize = 8 << 20;
 const INTERVAL: Duration = Duration::from_millis(100);
 
-/// It has no credential, and of the query and the body only what the firewall has matched.
+/// It has no credential. Of the query and the body it has only the names that the firewall has
+/// matched, unless the edge was asked to log their values too.
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
 pub(crate) struct Line<'a> {

@@ -68,6 +68,8 @@ pub struct Traffic {
     /// Whether trusted proxies start each connection with a PROXY header.
     pub proxy_protocol: bool,
     pub redis: Option<RedisUrl>,
+    /// Whether logs hold the values that the firewall's rules have matched.
+    pub logs_matched_values: bool,
 }
 
 pub struct Options {

@@ -67,6 +67,8 @@ struct State {
     version: Option<Version>,
     last_error: Option<String>,
     removed: bool,
+    /// When the cluster was last declared rebuilt.
+    rebuilt: Option<Timestamp>,
 }
 
 impl State {
@@ -175,7 +177,9 @@ impl Cluster {
         Status::unavailable(match state.since {
             _ if state.removed => format!("cluster \"{name}\" was removed"),
             _ if state.connected => format!("the link of cluster \"{name}\" was just cut"),
-            _ if let Some(doing) = self.plane.lock().filter(|doing| *doing != "ready") => {
+            _ if let Some(doing) =
+                self.plane.lock().filter(|doing| !["ready", "degraded"].contains(doing)) =>
+            {
                 format!("plane \"{name}\" is {doing}; see: towline plane show {name}")
             }
             Some(_) => {
@@ -248,6 +252,16 @@ impl Cluster {
         let mut state = self.state.lock();
         state.leases = leases;
         self.settle(&mut state, "its link to another replica ended", Duration::ZERO);
+    }
+
+    /// Ends the links of agents that enrolled before a rebuild which is new to this replica.
+    pub(crate) fn note_rebuild(&self, rebuilt: Option<Timestamp>) {
+        let mut state = self.state.lock();
+        if std::mem::replace(&mut state.rebuilt, rebuilt) != rebuilt {
+            let is_earlier = |link: &mut Arc<Link>| Some(link.claim.enrolled) < rebuilt;
+            state.links.extract_if(.., is_earlier).for_each(|link| link.closed.cancel());
+            self.settle(&mut state, "the cluster was declared rebuilt", Duration::ZERO);
+        }
     }
 
     pub(crate) fn remove(&self) {

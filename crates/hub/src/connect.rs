@@ -22,11 +22,13 @@ use towline_tunnel::websocket::{self, WebSocket};
 use towline_tunnel::{KEY_LABEL, Pipe, Resumer, message};
 
 use crate::link::Offer;
+use crate::listener::Peer;
+use crate::throttle::Newcomer;
 use crate::{Hub, enrol, limits, link, replicas};
 
 pub(crate) async fn accept(
     hub: &Arc<Hub>,
-    peer: SocketAddr,
+    peer: &Peer,
     mut request: Request<Incoming>,
 ) -> Result<Response<()>, Status> {
     let headers = request.headers();
@@ -46,13 +48,14 @@ pub(crate) async fn accept(
         .try_acquire_owned()
         .map_err(|_| Status::unavailable("too many agents are connecting at once"))?;
 
-    let upgrade = hyper::upgrade::on(&mut request);
+    let (upgrade, newcomer) = (hyper::upgrade::on(&mut request), peer.newcomer.clone());
     match request.uri().query().and_then(LinkAddress::from_query) {
         Some(address) if address.replica == hub.id => {
             let (link, shared) = (hub.resumable(address).ok_or_else(|| gone(hub))?, hub.clone());
             hub.spawn(async move {
                 if let Ok(socket) = upgrade.await {
-                    resume(&shared, &link, TokioIo::new(socket)).await;
+                    let resuming = resume(&shared, &link, TokioIo::new(socket));
+                    newcomer.evicted.run_until_cancelled(resuming).await;
                 }
                 drop(permit);
             });
@@ -73,7 +76,7 @@ pub(crate) async fn accept(
             });
         }
         None if hub.drain.has_started() => return Err(Status::unavailable("the hub is stopping")),
-        None => drop(hub.spawn(greet(hub.clone(), peer, upgrade, permit))),
+        None => drop(hub.spawn(greet(hub.clone(), peer.address, newcomer, upgrade, permit))),
     }
     Ok(response)
 }
@@ -131,10 +134,17 @@ pub(crate) async fn resume(
     }
 }
 
-async fn greet(hub: Arc<Hub>, peer: SocketAddr, upgrade: OnUpgrade, permit: OwnedSemaphorePermit) {
+async fn greet(
+    hub: Arc<Hub>,
+    peer: SocketAddr,
+    newcomer: Arc<Newcomer>,
+    upgrade: OnUpgrade,
+    permit: OwnedSemaphorePermit,
+) {
     // Boxed, so that its state is not kept for as long as the link.
-    let greeted = Box::pin(timeout(limits::AGENT_HANDSHAKE, handshake(&hub, peer, upgrade))).await;
-    drop(permit);
+    let greeting = Box::pin(timeout(limits::AGENT_HANDSHAKE, handshake(&hub, peer, upgrade)));
+    let Some(greeted) = newcomer.evicted.run_until_cancelled(greeting).await else { return };
+    drop((permit, newcomer));
     match greeted.unwrap_or_else(|late| Err(late.into())) {
         Ok(Some((stream, offer, resumer))) => {
             let name = offer.cluster.record.name.clone();

@@ -7,7 +7,8 @@ use jiff::Timestamp;
 use towline_api::link::{Hello, LinkAddress, Refusal, Remedy, Reply, Resumption};
 use towline_api::v1::IssuedJoinToken;
 use towline_api::{
-    AgentPrincipal, ClusterId, Generation, JoinToken, NodeName, Period, Principal, Status,
+    AgentPrincipal, ClusterId, ClusterIdentity, Generation, JoinToken, NodeName, Period, Principal,
+    Status,
 };
 use towline_pki::{Certificate, Profile, PublicKey, Usage, digest, random};
 use towline_store::{Admission, Claim, Enrolment, JoinRecord, JoinRefusal};
@@ -61,13 +62,15 @@ pub(crate) async fn answer(
     hello: Hello,
 ) -> Result<(Reply, Option<Offer>), Refusal> {
     match hello {
-        Hello::Enrol { token, csr } => Ok((enrol(hub, &token, &public_key(&csr)?).await?, None)),
+        Hello::Enrol { token, csr, identities } => {
+            Ok((enrol(hub, &token, &public_key(&csr)?, &identities).await?, None))
+        }
         Hello::Renew { csr } => {
             let (cluster, agent, _, node) = admit(hub, shown).await?;
             let next = AgentPrincipal { generation: agent.generation.next(), ..agent };
             Ok((certify(hub, &cluster, (next, node.is_some()), &public_key(&csr)?)?, None))
         }
-        Hello::Link { instance, version, resumes, sole, worker } => {
+        Hello::Link { instance, version, resumes, sole, worker, identities } => {
             let (cluster, agent, enrolled, node) = admit(hub, shown).await?;
             if worker != node.is_some() {
                 return Err(for_good(
@@ -87,6 +90,9 @@ pub(crate) async fn answer(
             }
             if shown.is_none_or(|certificate| !certificate.names_as_issuer(current.certificate())) {
                 return renew("was from an earlier CA");
+            }
+            if !stored(hub.store.tie(agent.cluster, &identities)).await.map_err(for_now)? {
+                return Err(other_cluster(&cluster));
             }
             if current.trusted().len() > 1 {
                 stored(hub.store.set_authority(agent.agent, authority)).await.map_err(for_now)?;
@@ -129,6 +135,16 @@ fn needs_token(cluster: &Cluster, why: &str) -> Refusal {
     ))
 }
 
+fn other_cluster(cluster: &Cluster) -> Refusal {
+    let name = &cluster.record.name;
+    cluster.note_refusal("an agent was refused, since it serves another Kubernetes cluster");
+    for_good(&format!(
+        "this is not the Kubernetes cluster that enrolled as \"{name}\"; check the agent's kubeconfig and context, \
+         and that it may get the namespace kube-system. If the cluster was rebuilt, get a join token with: \
+         towline cluster token {name} --rebuilt"
+    ))
+}
+
 fn removed() -> Refusal {
     for_good(
         "this agent's cluster was removed from the hub; to add it again, run: towline cluster add NAME",
@@ -140,14 +156,19 @@ fn public_key(csr: &str) -> Result<PublicKey, Refusal> {
         .map_err(|_| for_good("the agent's certificate request is not correctly signed"))
 }
 
-async fn enrol(hub: &Hub, token: &JoinToken, key: &PublicKey) -> Result<Reply, Refusal> {
+async fn enrol(
+    hub: &Hub,
+    token: &JoinToken,
+    key: &PublicKey,
+    identities: &[ClusterIdentity],
+) -> Result<Reply, Refusal> {
     let attempt = Enrolment {
         token: token.id,
         digest: digest(token.secret.expose()),
         key: key.digest(),
         agent: random(),
     };
-    match stored(hub.store.enrol(attempt, now())).await.map_err(for_now)? {
+    match stored(hub.store.enrol(attempt, identities, now())).await.map_err(for_now)? {
         Ok((id, agent)) => {
             let cluster = find(hub, id).await?;
             tracing::info!("enrolled agent {agent} for cluster \"{}\"", cluster.record.name);
@@ -168,6 +189,7 @@ async fn enrol(hub: &Hub, token: &JoinToken, key: &PublicKey) -> Result<Reply, R
         Err(JoinRefusal::Expired(id, at)) => {
             Err(needs_token(&*find(hub, id).await?, &format!("the join token expired at {at:.0}")))
         }
+        Err(JoinRefusal::OtherCluster(id)) => Err(other_cluster(&*find(hub, id).await?)),
         Err(JoinRefusal::Unknown) => Err(for_good(
             "the join token is unknown, so it is wrong or long expired, or its cluster was removed; \
              get a new one with: towline cluster token NAME",

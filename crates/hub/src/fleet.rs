@@ -89,11 +89,13 @@ impl Fleet {
             {
                 (*known.labels.write(), is_relabelled) = (record.labels.clone(), true);
             }
+            let rebuilt = record.rebuilt;
             let cluster = index
                 .by_id
                 .entry(record.id)
                 .or_insert_with(|| Cluster::new(record, is_start))
                 .clone();
+            cluster.note_rebuild(rebuilt);
             cluster.set_leases(held.remove(&cluster.record.id).unwrap_or_default());
             index.by_name.insert(cluster.record.name.to_string(), cluster);
         }
@@ -137,8 +139,14 @@ impl Fleet {
         if self.0.read().by_id.len() >= limits::CLUSTERS {
             return conflict(format!("the hub holds {} clusters, its limit", limits::CLUSTERS));
         }
-        let record =
-            ClusterRecord { id: towline_pki::random(), name, labels, created: now(), seen: None };
+        let record = ClusterRecord {
+            id: towline_pki::random(),
+            name,
+            labels,
+            created: now(),
+            seen: None,
+            rebuilt: None,
+        };
         if !stored(store.add_cluster(&record)).await? {
             let name = record.name;
             return conflict(format!(

@@ -36,6 +36,7 @@ mod replicas;
 pub mod rotation;
 mod routes;
 mod sealed;
+mod throttle;
 mod vitals;
 
 use std::collections::HashMap;
@@ -141,6 +142,7 @@ struct Hub {
     open: Open,
     /// Those of the page that wait for a provider.
     logins: Streams,
+    failed_logins: throttle::FailedLogins,
     drain: Drain,
     /// Cancelled once the drain is over. Links last until then, to carry the last requests.
     stopped: CancellationToken,
@@ -202,6 +204,7 @@ pub async fn run(mut options: Options, stop: impl Future<Output = ()>) -> Result
         handshakes: Arc::new(Semaphore::new(limits::AGENT_HANDSHAKES)),
         open: Open::default(),
         logins: Streams::default(),
+        failed_logins: throttle::FailedLogins::default(),
         drain: Drain::default(),
         stopped: CancellationToken::new(),
         options,
@@ -242,6 +245,7 @@ pub async fn run(mut options: Options, stop: impl Future<Output = ()>) -> Result
         never = hub.keep_rollouts() => match never {},
         never = hub.keep_house() => match never {},
         never = hub.access.keep_house() => match never {},
+        never = hub.failed_logins.keep_forgetting() => match never {},
         never = hub.audit.keep_pruning(&hub.store) => match never {},
         () = stop => accepting.abort(),
     }

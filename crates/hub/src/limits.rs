@@ -9,6 +9,17 @@ pub(crate) const FIRST_REQUEST: Duration = Duration::from_secs(10);
 /// Longer than the usual load balancer's and Go client's, so that they close first.
 pub(crate) const IDLE_CONNECTION: Duration = Duration::from_secs(120);
 pub(crate) const CONNECTIONS: u32 = 50_000;
+/// Connections from one address that have shown no valid credential yet. It is under
+/// [`AGENT_HANDSHAKES`], so that one address cannot take all of those.
+pub(crate) const NEWCOMERS_PER_ADDRESS: usize = 512;
+/// At that limit, a connection that is this old makes room for a new one.
+pub(crate) const NEWCOMER_GRACE: Duration = Duration::from_secs(2);
+/// A client may fail to log in 300 times at once, and then five times a second.
+pub(crate) const FAILURE_COST: Duration = Duration::from_millis(200);
+pub(crate) const FAILURE_DEBT: Duration = Duration::from_secs(60);
+/// All clients behind one address may together fail this many times as often.
+pub(crate) const CLIENTS_PER_PROXY: u32 = 50;
+pub(crate) const FAILING_ORIGINS: usize = 100_000;
 pub(crate) const HEADER_BYTES: u32 = 64 << 10;
 pub(crate) const STREAMS_PER_CONNECTION: u32 = 250;
 /// What one HTTP/2 upload may have waiting in the hub.
@@ -63,6 +74,9 @@ pub(crate) const ORDER_TIME: Duration = Duration::from_secs(120);
 
 /// How long a request waits for its plane to wake.
 pub(crate) const WAKE_TIME: Duration = Duration::from_secs(300);
+/// How long a request for a restore waits for the start of the backup, and then reads on to find damage.
+pub(crate) const BACKUP_OPENING: Duration = Duration::from_secs(120);
+pub(crate) const BACKUP_CHECK: Duration = Duration::from_secs(10);
 /// How long the answer to a plane's watcher, or to an extension, waits for news.
 pub(crate) const WATCH_TIME: Duration = Duration::from_secs(10);
 /// A worker's link is checked when its plane changes, and at least this often.

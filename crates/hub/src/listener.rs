@@ -19,6 +19,7 @@ use towline_pki::LastDigest;
 use towline_runtime::{Failure, Socket, causes};
 
 use crate::carrier::Streams;
+use crate::throttle::{Newcomer, Newcomers};
 use crate::{Hub, limits, routes};
 
 const BACKLOG: u32 = 4096;
@@ -30,6 +31,7 @@ pub(crate) struct Peer {
     pub(crate) ip: HeaderValue,
     pub(crate) streams: Streams,
     pub(crate) id_token: Mutex<LastDigest>,
+    pub(crate) newcomer: Arc<Newcomer>,
     has_asked: AtomicBool,
 }
 
@@ -54,9 +56,18 @@ pub(crate) fn bind(address: SocketAddr, flag: &str) -> Result<(TcpListener, Sock
 }
 
 pub(crate) async fn accept(hub: &Arc<Hub>, listener: TcpListener) -> Infallible {
+    let newcomers = Newcomers::default();
     accept_each(hub, listener, limits::CONNECTIONS, |hub, socket, address| {
-        let work = hub.drain.guard();
-        async move { (serve(hub, socket, address).await, drop(work)).0 }
+        let (work, newcomer) = (hub.drain.guard(), newcomers.enter(address.ip()));
+        async move {
+            let _work = work;
+            let crowded =
+                || io::Error::other("its address has too many connections with no credential");
+            let newcomer = newcomer.ok_or_else(crowded)?;
+            let evicted = newcomer.evicted.clone();
+            let served = evicted.run_until_cancelled(serve(hub, socket, address, newcomer)).await;
+            served.unwrap_or_else(|| Err(crowded()))
+        }
     })
     .await
 }
@@ -91,7 +102,12 @@ pub(crate) async fn accept_each<F: Future<Output = io::Result<()>> + Send + 'sta
     }
 }
 
-async fn serve(hub: Arc<Hub>, socket: TcpStream, address: SocketAddr) -> io::Result<()> {
+async fn serve(
+    hub: Arc<Hub>,
+    socket: TcpStream,
+    address: SocketAddr,
+    newcomer: Arc<Newcomer>,
+) -> io::Result<()> {
     let deadline = Instant::now() + limits::FIRST_REQUEST;
     let socket = Socket::new(socket)?;
     let stream = Box::pin(timeout_at(deadline, hub.certificates.outer.accept(socket))).await??;
@@ -102,6 +118,7 @@ async fn serve(hub: Arc<Hub>, socket: TcpStream, address: SocketAddr) -> io::Res
         id_token: Mutex::default(),
         address,
         ip,
+        newcomer,
         streams: Streams::default(),
         has_asked: AtomicBool::new(false),
     });

@@ -112,7 +112,7 @@ impl Hub {
         });
         let news = match read.and_then(|news| news.map_err(|error| error.to_string())) {
             Ok(news) => news,
-            Err(cause) => return Err(self.note_failure(cause).await),
+            Err(cause) => return Err(self.note_failure(cause)),
         };
         if let Some(mut news) = news {
             let (tokens, clusters, objects) = match news.touched {
@@ -148,14 +148,11 @@ impl Hub {
         Ok(())
     }
 
-    /// Returns the cause, as well as it can be told.
-    async fn note_failure(&self, mut cause: String) -> String {
+    /// Returns the cause that it was given.
+    fn note_failure(&self, cause: String) -> String {
         let before = *self.mirror.health.lock();
         self.mirror.health.lock().is_failing = true;
         if !before.is_failing && before.has_worked {
-            if let Ok(Err(refusal)) = timeout(SHARED_INTERVAL, self.store.check()).await {
-                cause = refusal.to_string();
-            }
             let (database, limit) = (self.store.location(), self.options.database_outage);
             tracing::error!(
                 "cannot read {database}: {cause}; known callers and connected agents are served for {limit}"

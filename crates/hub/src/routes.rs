@@ -8,7 +8,7 @@ use std::time::Instant;
 use bytes::Bytes;
 use futures_util::stream::BoxStream;
 use http::header::{self, HeaderValue};
-use http::{Request, Response, StatusCode};
+use http::{HeaderMap, Request, Response, StatusCode};
 use http_body::{Frame, SizeHint};
 use hyper::body::Incoming;
 use towline_api::link::{CONNECT_PATH, REQUEST_ID_HEADER};
@@ -19,6 +19,7 @@ use towline_tunnel::StreamError;
 use crate::audit::Entry;
 use crate::listener::Peer;
 use crate::relay::{Followed, Refusal, Relayed};
+use crate::throttle::Origin;
 use crate::{Hub, address, api, connect, metrics, open, page, relay};
 
 pub(crate) enum Body {
@@ -118,7 +119,7 @@ async fn own_route(
                 .map(|_| metrics::page(hub).map(whole))
         }
         CONNECT_PATH => {
-            connect::accept(hub, peer.address, request).await.map(|head| head.map(|()| whole("")))
+            connect::accept(hub, peer, request).await.map(|head| head.map(|()| whole("")))
         }
         path if path.starts_with(PREFIX) => {
             api::serve(hub, request, entry).await.map(|response| response.map(whole))
@@ -129,6 +130,12 @@ async fn own_route(
             None => page::serve(hub, request, entry).await.map(|response| response.map(whole)),
         },
     }
+}
+
+/// Judges the credential of a throttled caller without asking the database whether it is new.
+async fn refusal_from_memory(hub: &Hub, headers: &HeaderMap, entry: &mut Entry) -> Option<Status> {
+    let bearer = address::Bearer::of(headers).ok()?;
+    hub.access.authenticate(bearer.credential(), towline_pki::digest, entry).await.err()
 }
 
 pub(crate) async fn route(
@@ -151,10 +158,31 @@ pub(crate) async fn route(
             true => Entry::default(),
             false => Entry::begin(&hub.audit, id, peer.address.ip(), &request),
         };
-    let answer = match is_own {
-        true => Box::pin(own_route(hub, peer, request, &mut entry)).await.map_err(Refusal::from),
-        false => relay::relay(hub, peer, (id, &id_header), request, &mut entry).await,
+    entry.newcomer = (!peer.newcomer.is_admitted()).then(|| peer.newcomer.clone());
+    let origin = Origin::of(peer.address.ip(), request.headers());
+    let is_throttled = hub.failed_logins.is_throttled(origin);
+    let early = match is_throttled {
+        true => Box::pin(refusal_from_memory(hub, request.headers(), &mut entry)).await,
+        false => None,
     };
+    let mut answer = match (early, is_own) {
+        (Some(status), _) => Err(status.into()),
+        (_, true) => {
+            Box::pin(own_route(hub, peer, request, &mut entry)).await.map_err(Refusal::from)
+        }
+        (_, false) => relay::relay(hub, peer, (id, &id_header), request, &mut entry).await,
+    };
+    entry.newcomer = None;
+    match &mut answer {
+        Err(Refusal { status, .. }) if status.code == StatusCode::UNAUTHORIZED && is_throttled => {
+            let message = format!("too many logins have failed from this address; {status}");
+            *status = Status::new(StatusCode::TOO_MANY_REQUESTS, message);
+        }
+        Err(Refusal { status, .. }) if status.code == StatusCode::UNAUTHORIZED => {
+            hub.failed_logins.count(origin);
+        }
+        _ => {}
+    }
     // Only the path is logged: a query can hold a command, with its secrets.
     let (path, from) = (|| printable(uri.path(), 300), peer.address);
     let mut response = match answer {

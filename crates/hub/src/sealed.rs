@@ -6,13 +6,13 @@ use serde::{Deserialize, Serialize};
 use towline_api::HubToken;
 use towline_pki::{Authority, Passphrase};
 use towline_runtime::Failure;
-use towline_store::{Location, Setting, Store};
+use towline_store::{Error, Location, Setting, Store};
 
-pub(crate) fn unusable(location: &Location) -> impl Fn(towline_store::Error) -> Failure {
+pub(crate) fn unusable(location: &Location) -> impl Fn(Error) -> Failure {
     move |error| {
         let message = format!("cannot use {location}: {}", towline_runtime::causes(&error));
-        match (&error, location) {
-            (towline_store::Error::Database(_), Location::Postgres(_)) => Failure::access(message),
+        match error {
+            Error::Postgres(_) | Error::Connect(_) => Failure::access(message),
             _ => Failure::failed(message),
         }
     }

@@ -3,6 +3,7 @@
 use serde_json::{Map, Value};
 use towline_addon::Note;
 use towline_agent::Membership;
+use towline_api::v1::NewJoinToken;
 use towline_api::v1::{self, NewCluster, Relabel};
 use towline_api::{ClusterName, Group, HubUrl, JoinToken, Labels, Namespace, Period};
 use towline_client::Client;
@@ -230,7 +231,10 @@ impl Wanted {
         }
         warn_of_other_bindings(site, &options, tell).await?;
         let join = match registration {
-            Some((hub, name, true)) => Some(hub.client.join_token(&name, JOIN_TTL).await?.token),
+            Some((hub, name, true)) => {
+                let wanted = NewJoinToken { ttl: JOIN_TTL, rebuilt: false };
+                Some(hub.client.join_token(&name, &wanted).await?.token)
+            }
             Some((hub, name, false)) => Some(
                 hub.client
                     .add_cluster(&NewCluster { name, labels: self.labels.clone(), ttl: JOIN_TTL })

@@ -27,7 +27,10 @@ pub trait Recipe {
                 Some(found) => (found.namespace.clone(), found.options().await?),
                 None => (namespace.unwrap_or_else(|| Self::PART.default_namespace()), None),
             };
-            let objects = self.objects(&namespace, earlier.as_ref())?;
+            let mut objects = self.objects(&namespace, earlier.as_ref())?;
+            if let Some(found) = found {
+                towline_kube::openshift::leave_ids_to_cluster(&found.client, &mut objects).await?;
+            }
             Ok([manifests::namespace(Self::PART, &namespace)].into_iter().chain(objects).collect())
         }
     }

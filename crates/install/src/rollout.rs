@@ -180,12 +180,13 @@ impl Installation {
     /// `before` is its workload, if it had one.
     pub(crate) async fn roll_out(
         &self,
-        objects: Vec<Value>,
+        mut objects: Vec<Value>,
         before: Option<&Value>,
         adopt: bool,
         tell: Tell<'_>,
     ) -> Result<(), Failure> {
         self.check_adoption(before, &objects).await?;
+        towline_kube::openshift::leave_ids_to_cluster(&self.client, &mut objects).await?;
         self.make_namespace(tell).await?;
         let (addon, rules) = (self.addon(), Rules { adopt, ..Rules::default() });
         let is_new_image = before.and_then(image_of) != objects.iter().find_map(image_of);

@@ -3,6 +3,8 @@
 use std::pin::Pin;
 use std::sync::Arc;
 
+use base64::Engine;
+use base64::prelude::BASE64_STANDARD as BASE64;
 use http::header::{self, HeaderName, HeaderValue};
 use http::uri::PathAndQuery;
 use http::{HeaderMap, Request, Response, Uri};
@@ -10,11 +12,13 @@ use kube_client::client::middleware::AuthLayer;
 use kube_client::client::{AuthError, ConfigExt};
 use kube_client::config::AuthInfo;
 use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
+use rustls::sign::{CertifiedKey, SingleCertAndKey};
+use secrecy::ExposeSecret;
 use tower::{Layer, ServiceExt};
 use towline_api::request::is_dot_segment;
-use towline_api::{HubToken, Status};
-use towline_pki::Certificate;
-use towline_runtime::{Dialer, Io, Loopback, causes};
+use towline_api::{Digest, HubToken, Status};
+use towline_pki::{Certificate, Credentials};
+use towline_runtime::{Dialer, Io, Loopback, causes, files};
 
 use crate::pool::Pool;
 use crate::{Error, Source};
@@ -32,6 +36,8 @@ pub(crate) struct Access {
     pub(crate) origin: String,
     /// The path of the server's URL, as some gateways have, with no closing slash.
     prefix: String,
+    /// Of the CAs that vouch for the server or, if those are the system's, of its URL.
+    pub(crate) server_digest: Digest,
     host: HeaderValue,
     pub(crate) namespace: String,
     dialer: Dialer,
@@ -49,12 +55,14 @@ impl Access {
         impersonation: &Impersonation,
     ) -> Result<Self, Error> {
         towline_pki::share_provider();
-        let (config, proxy) = source.load().await?;
+        let (mut config, proxy) = source.load().await?;
         if config.auth_info.impersonate.is_some() && *impersonation != Impersonation::ByKubeconfig {
             return Err(
                 source.unusable("its user has `as` set, and a request can impersonate only once")
             );
         }
+        let credentials =
+            take_certificate(&mut config.auth_info).map_err(|problem| source.unusable(problem))?;
         let url = &config.cluster_url;
         let (Some(scheme @ ("http" | "https")), Some(name)) = (url.scheme_str(), url.host()) else {
             return Err(source.unusable("its server must be a URL that starts with https://"));
@@ -77,15 +85,28 @@ impl Access {
         Ok(Self {
             origin: format!("{scheme}://{authority}"),
             prefix: url.path().trim_end_matches('/').to_owned(),
+            server_digest: towline_pki::digest(
+                &config
+                    .root_cert
+                    .as_ref()
+                    .map_or_else(|| url.to_string().into_bytes(), |all| all.concat()),
+            ),
             host: authority.parse().map_err(|error| source.unusable(error))?,
             namespace: config.default_namespace.clone(),
             dialer: dialer.map_err(|error| source.unusable(error))?,
             auth: config.auth_layer().map_err(explain)?,
-            tls: secure
-                .then(|| config.rustls_client_config())
-                .transpose()
-                .map_err(explain)?
-                .map(Arc::new),
+            tls: secure.then(|| config.rustls_client_config()).transpose().map_err(explain)?.map(
+                |mut tls| {
+                    // A credential plugin's certificate comes first.
+                    if let Some(own) =
+                        credentials.filter(|_| !tls.client_auth_cert_resolver.has_certs())
+                    {
+                        let own: Arc<CertifiedKey> = own.into();
+                        tls.client_auth_cert_resolver = Arc::new(SingleCertAndKey::from(own));
+                    }
+                    Arc::new(tls)
+                },
+            ),
             tls_name: config.tls_server_name.clone(),
             impersonating: match impersonation {
                 Impersonation::Always(headers) => headers.clone(),
@@ -94,6 +115,10 @@ impl Access {
             },
             pool: Pool::new(),
         })
+    }
+
+    pub(crate) fn has_same_server(&self, other: &Self) -> bool {
+        (&self.origin, &self.prefix) == (&other.origin, &other.prefix)
     }
 
     pub(crate) async fn dial(&self) -> Result<Box<dyn Io>, Error> {
@@ -131,7 +156,9 @@ impl Access {
             request.headers_mut().extend(self.impersonating.clone());
         }
         if let Some(auth) = &self.auth {
-            request.headers_mut().extend(credential_headers(auth).await?);
+            request
+                .headers_mut()
+                .extend(credential_headers(auth).await.map_err(Error::in_renewal)?);
         }
         Ok(())
     }
@@ -151,6 +178,37 @@ impl Access {
         let path =
             location.strip_prefix(&self.origin).unwrap_or(location).strip_prefix(&self.prefix)?;
         path.parse().ok().filter(|_| path.starts_with('/'))
+    }
+}
+
+/// Takes a user's certificate and key out of the kubeconfig's reader, which refuses X.509 version 1.
+fn take_certificate(user: &mut AuthInfo) -> Result<Option<Credentials>, String> {
+    let read = |data: Option<&str>, file: Option<String>, field: &str| match (data, file) {
+        (Some(data), _) => {
+            let bytes = BASE64.decode(data.split_whitespace().collect::<String>());
+            let text = bytes.ok().and_then(|bytes| files::decode(&bytes));
+            text.map(Some).ok_or_else(|| format!("its {field}-data is not PEM in base64"))
+        }
+        (None, Some(file)) => {
+            files::read_text(file.as_ref()).map(Some).map_err(|error| error.to_string())
+        }
+        (None, None) => Ok(None),
+    };
+    let certificate = read(
+        user.client_certificate_data.take().as_deref(),
+        user.client_certificate.take(),
+        "client-certificate",
+    )?;
+    let key = user.client_key_data.take();
+    let key =
+        read(key.as_ref().map(ExposeSecret::expose_secret), user.client_key.take(), "client-key")?;
+    match (certificate, key) {
+        (None, None) => Ok(None),
+        (Some(certificate), Some(key)) => Certificate::all_from_pem(&certificate)
+            .and_then(|chain| Credentials::of_client(&chain, &key))
+            .map(Some)
+            .map_err(|problem| format!("in its client certificate or key: {problem}")),
+        _ => Err("its user needs both a client certificate and a client key".to_owned()),
     }
 }
 

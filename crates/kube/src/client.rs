@@ -88,6 +88,11 @@ impl Client {
         self.access().origin.clone()
     }
 
+    /// Is the same for every way to one cluster that trusts the same CAs.
+    pub fn server_digest(&self) -> towline_api::Digest {
+        self.access().server_digest
+    }
+
     /// Whether its kubeconfig is one that `towline kubeconfig` wrote.
     pub async fn goes_through_a_hub(&self) -> Result<bool, Error> {
         self.access().has_hub_token().await
@@ -258,7 +263,14 @@ impl Client {
             due
         };
         if due {
-            let fresh = Access::load(&self.source, &self.impersonation).await?;
+            let fresh =
+                Access::load(&self.source, &self.impersonation).await.map_err(Error::in_renewal)?;
+            // Someone may have switched the current context since this client was made.
+            if !fresh.has_same_server(used) {
+                return Err(self
+                    .source
+                    .unusable(format!("it now names another server than {}", used.origin)));
+            }
             self.access.write().0 = Arc::new(fresh);
         }
         Ok(true)

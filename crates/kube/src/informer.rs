@@ -86,7 +86,15 @@ pub async fn inform<T: DeserializeOwned>(
                             report(Update::Put(key, object));
                         }
                         // Not the error itself: it may quote a Secret.
-                        Err(_) => tracing::warn!("cannot read {key} among the {plural}"),
+                        Err(_) => {
+                            tracing::warn!(
+                                "cannot read {key} among the {plural}, so it counts as deleted"
+                            );
+                            // Its earlier version must not stay in force.
+                            if known.remove(&key) {
+                                report(Update::Gone(key));
+                            }
+                        }
                     }
                 }
                 Sight::Gone(text) => {

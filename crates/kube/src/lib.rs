@@ -16,7 +16,10 @@ mod event;
 pub mod follow;
 mod informer;
 pub mod manifest;
+mod oidc_user;
+pub mod openshift;
 mod pool;
+pub mod protobuf;
 mod reflector;
 mod resource;
 mod secret;
@@ -47,6 +50,9 @@ pub enum Error {
     Config(String),
     #[error("cannot get credentials for the API server: {0}")]
     Credentials(String),
+    /// Credentials that have worked could not be renewed just now. Nothing was sent.
+    #[error("cannot renew the credentials for the API server: {0}")]
+    Renewal(String),
     #[error("the API server does not accept the credentials from {0}")]
     Rejected(String),
     /// Nothing was sent.
@@ -64,7 +70,7 @@ impl Error {
     pub fn may_pass(&self) -> bool {
         match self {
             Self::Unreachable { source, .. } => !matches!(source, DialError::Untrusted(_)),
-            Self::Broken(_) => true,
+            Self::Broken(_) | Self::Renewal(_) => true,
             Self::Refused(status) => status.code.is_server_error() || status.code.as_u16() == 429,
             Self::Config(_) | Self::Credentials(_) | Self::Rejected(_) => false,
         }
@@ -72,6 +78,14 @@ impl Error {
 
     pub fn is_status(&self, code: StatusCode) -> bool {
         matches!(self, Self::Refused(status) if status.code == code)
+    }
+
+    /// A plugin or a provider that has given credentials once is likely to do so again.
+    fn in_renewal(self) -> Self {
+        match self {
+            Self::Credentials(cause) => Self::Renewal(cause),
+            other => other,
+        }
     }
 
     fn is_denial(&self) -> bool {

@@ -121,7 +121,11 @@ impl Source {
             .filter(|url| !url.is_empty());
         let options =
             KubeConfigOptions { context: context.clone(), ..KubeConfigOptions::default() };
-        Ok((Config::from_custom_kubeconfig(merged, &options).await.map_err(explain)?, proxy))
+        let mut config = Config::from_custom_kubeconfig(merged, &options).await.map_err(explain)?;
+        if let Self::Kubeconfig { files, .. } = self {
+            crate::oidc_user::renew_if_due(&mut config.auth_info, files).await?;
+        }
+        Ok((config, proxy))
     }
 }
 

@@ -3,8 +3,8 @@
 use std::sync::Arc;
 
 use rcgen::{CertificateParams, CertificateSigningRequestParams, KeyPair, PublicKeyData};
-use rustls::pki_types::PrivateKeyDer;
 use rustls::pki_types::pem::PemObject;
+use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use rustls::sign::CertifiedKey;
 use towline_api::Digest;
 
@@ -77,18 +77,34 @@ impl PublicKeyData for PublicKey {
 #[derive(Clone)]
 pub struct Credentials(pub(crate) Arc<CertifiedKey>);
 
+fn private_key(pem: &str) -> Result<PrivateKeyDer<'static>, Error> {
+    PrivateKeyDer::from_pem_slice(unindent(pem).as_bytes()).map_err(|_| Error::BadKey)
+}
+
+fn ders(chain: &[Certificate]) -> Vec<CertificateDer<'static>> {
+    chain.iter().map(|certificate| certificate.der().clone()).collect()
+}
+
 impl Credentials {
     /// The key may be RSA, ECDSA or Ed25519, in any of the usual PEM forms.
     pub fn new(chain: &[Certificate], key_pem: &str) -> Result<Self, Error> {
-        let key = PrivateKeyDer::from_pem_slice(unindent(key_pem).as_bytes())
-            .map_err(|_| Error::BadKey)?;
-        let chain = chain.iter().map(|certificate| certificate.der().clone()).collect();
-        match CertifiedKey::from_der(chain, key, &crate::provider()) {
+        match CertifiedKey::from_der(ders(chain), private_key(key_pem)?, &crate::provider()) {
             Ok(certified) => Ok(Self(Arc::new(certified))),
             Err(rustls::Error::InconsistentKeys(_)) => Err(Error::KeyMismatch),
             Err(rustls::Error::InvalidCertificate(_)) => Err(Error::BadCertificate),
             Err(_) => Err(Error::BadKey),
         }
+    }
+
+    /// As [`Self::new`], but a certificate of X.509 version 1 is taken too. `openssl x509 -req`
+    /// makes those, and servers accept them from a client.
+    pub fn of_client(chain: &[Certificate], key_pem: &str) -> Result<Self, Error> {
+        match Self::new(chain, key_pem) {
+            Err(Error::BadCertificate) => {}
+            checked => return checked,
+        }
+        let key = crate::provider().key_provider.load_private_key(private_key(key_pem)?);
+        Ok(Self(Arc::new(CertifiedKey::new(ders(chain), key.map_err(|_| Error::BadKey)?))))
     }
 }
 

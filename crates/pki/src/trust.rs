@@ -24,6 +24,7 @@ pub struct Trust {
     system: bool,
     hub: Option<Digest>,
     anyone: bool,
+    any_name: bool,
 }
 
 impl Trust {
@@ -43,6 +44,12 @@ impl Trust {
     #[must_use]
     pub fn with_hub(self, pin: Digest) -> Self {
         Self { hub: Some(pin), ..self }
+    }
+
+    /// Accepts a trusted CA's certificate whichever hosts it is for.
+    #[must_use]
+    pub fn under_any_name(self) -> Self {
+        Self { any_name: true, ..self }
     }
 
     /// Encrypts, and **accepts any certificate**.
@@ -149,7 +156,9 @@ impl ServerCertVerifier for Trust {
             }
         }
         self.check_chain(leaf, rest, now)?;
-        verify_server_name(&ParsedCertificate::try_from(leaf)?, name)?;
+        if !self.any_name {
+            verify_server_name(&ParsedCertificate::try_from(leaf)?, name)?;
+        }
         Ok(ServerCertVerified::assertion())
     }
 

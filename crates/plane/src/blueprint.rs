@@ -4,12 +4,14 @@
 
 use std::collections::BTreeMap;
 use std::net::Ipv4Addr;
+use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 use towline_api::objects::{KubernetesVersion, Networks};
 use towline_api::{Domain, HubUrl, JoinToken, ObjectName, Period};
 
+use crate::encryption::StorageKey;
 use crate::keys::{Account, Keys, Pair};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
@@ -61,6 +63,11 @@ impl AgentSettings {
     pub const FILE: &str = "agent.json";
     pub const KUBECONFIG: &str = "agent.kubeconfig";
     pub const OUTER_CA: &str = "outer-ca.crt";
+
+    /// The socket through which the API server reaches what is not on a worker.
+    pub fn outbound(&self) -> PathBuf {
+        Path::new(&self.egress).with_file_name("outbound.sock")
+    }
 }
 
 pub struct Program {
@@ -87,11 +94,15 @@ pub struct Blueprint {
     pub data: String,
     pub scratch: String,
     pub generation: u64,
+    /// How many bytes etcd may hold. With none, etcd decides.
+    pub quota: Option<u64>,
     /// With none, the API server dials kubelets itself.
     pub agent: Option<AgentSettings>,
 }
 
 const CONTROLLERS: [&str; 2] = ["kube-controller-manager", "kube-scheduler"];
+
+const WRITES_PER_SNAPSHOT: &str = "200";
 
 pub(crate) fn prefix(generation: u64) -> String {
     if generation == 0 { "/registry".to_owned() } else { format!("/registry-{generation}") }
@@ -196,11 +207,20 @@ impl Blueprint {
                 _ => {}
             }
         }
+        if part == Part::Api {
+            files.insert(
+                "encryption.json".to_owned(),
+                StorageKey::of(keys).configuration().to_string(),
+            );
+        }
         if let (Part::Api, Some(agent)) = (part, &self.agent) {
-            let connection = json!({"proxyProtocol": "HTTPConnect", "transport": {"uds": {"udsName": agent.egress}}});
+            let through = |socket: &Path| json!({"proxyProtocol": "HTTPConnect", "transport": {"uds": {"udsName": socket}}});
             let egress = json!({
                 "apiVersion": "apiserver.k8s.io/v1beta1", "kind": "EgressSelectorConfiguration",
-                "egressSelections": [{"name": "cluster", "connection": connection}],
+                "egressSelections": [
+                    {"name": "cluster", "connection": through(agent.egress.as_ref())},
+                    {"name": "controlplane", "connection": through(&agent.outbound())},
+                ],
             });
             files.extend([
                 ("egress.json".to_owned(), egress.to_string()),
@@ -223,7 +243,12 @@ impl Blueprint {
             // Before 3.5, etcd cannot be asked for progress, so the API server's cache needs it unasked.
             // As a variable, a release that no longer knows this only warns.
             Part::Etcd => {
-                let variables = &[("ETCD_EXPERIMENTAL_WATCH_PROGRESS_NOTIFY_INTERVAL", "250ms")];
+                let variables = &[
+                    ("ETCD_EXPERIMENTAL_WATCH_PROGRESS_NOTIFY_INTERVAL", "250ms"),
+                    // The only member has no peer that would need a long log, which would fill its volume.
+                    ("ETCD_SNAPSHOT_COUNT", WRITES_PER_SNAPSHOT),
+                    ("ETCD_MAX_WALS", "1"),
+                ];
                 vec![Program { variables, ..program("etcd", &self.etcd()) }]
             }
             Part::Api => {
@@ -254,8 +279,10 @@ impl Blueprint {
         let (Ports { etcd, etcd_peer, .. }, host) = (self.ports, &self.etcd_host);
         let listen = if host == "127.0.0.1" { host } else { "0.0.0.0" };
         let peer = format!("https://127.0.0.1:{etcd_peer}");
+        let quota =
+            self.quota.map(|bytes| format!("--quota-backend-bytes={bytes}")).unwrap_or_default();
         format!(
-            "--data-dir={} --heartbeat-interval=20 --election-timeout=100 --max-request-bytes=4194304
+            "--data-dir={} {quota} --heartbeat-interval=20 --election-timeout=100 --max-request-bytes=4194304
              --listen-client-urls=https://{listen}:{etcd} --advertise-client-urls=https://{host}:{etcd}
              --client-cert-auth --trusted-ca-file=etcd-ca.crt --cert-file=etcd.crt --key-file=etcd.key
              --listen-peer-urls={peer} --initial-advertise-peer-urls={peer} --initial-cluster=default={peer}
@@ -290,7 +317,7 @@ impl Blueprint {
              --tls-cert-file=apiserver.crt --tls-private-key-file=apiserver.key --client-ca-file=ca.crt
              --authorization-mode=Node,RBAC --enable-admission-plugins=NodeRestriction --allow-privileged
              --etcd-servers=https://{etcd_host}:{etcd} --etcd-prefix={} --etcd-cafile=etcd-ca.crt
-             --etcd-certfile=etcd-client.crt --etcd-keyfile=etcd-client.key
+             --etcd-certfile=etcd-client.crt --etcd-keyfile=etcd-client.key --encryption-provider-config=encryption.json
              --service-cluster-ip-range={services} --service-account-issuer=https://kubernetes.default.svc.{domain}
              --service-account-key-file=service-accounts.pub --service-account-signing-key-file=service-accounts.key
              --kubelet-client-certificate=kubelet-client.crt --kubelet-client-key=kubelet-client.key

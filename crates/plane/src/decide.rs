@@ -55,16 +55,20 @@ impl Plane {
         match (self.pending_errand(), status.stage) {
             _ if wishes.deleted => Some(FlowKind::Delete),
             (Some(Errand::Restore { .. }), _) => Some(FlowKind::Restore),
+            // An empty plane must not take the place of the one that was to be restored.
+            _ if status.is_unrestored() => None,
             (_, Stage::New) => Some(FlowKind::Create),
             (Some(Errand::Backup), _) => Some(FlowKind::Backup),
             (_, Stage::Asleep) if wishes.asleep => None,
             (_, Stage::Awake) if wishes.asleep => Some(FlowKind::Hibernate),
             _ if is_upgrade => Some(FlowKind::Upgrade),
             (_, Stage::Asleep) => Some(FlowKind::Wake),
-            (errand, Stage::Awake) => {
-                (errand.is_some() || !is_sound || !status.is_whole || self.is_changed())
-                    .then_some(FlowKind::Reconcile)
-            }
+            (errand, Stage::Awake) => (errand.is_some()
+                || !is_sound
+                || !status.is_whole
+                || !status.is_encrypted
+                || self.is_changed())
+            .then_some(FlowKind::Reconcile),
         }
     }
 
@@ -111,6 +115,7 @@ impl Plane {
             && self.status.failed().is_none()
         {
             wishes.ask(|wishes| wishes.errand = Some((wishes.asked, Errand::Backup)));
+            wishes.scheduled_errand = wishes.asked;
         }
         if let Some(idle) =
             spec.hibernation.idle.filter(|_| !wishes.asleep && wishes == self.wishes)
@@ -121,7 +126,7 @@ impl Plane {
             }
             let flows = self.status.flows.iter().filter(|flow| flow.kind != FlowKind::Backup);
             let quiet_since = flows.filter_map(|flow| flow.ended).fold(wishes.used, Ord::max);
-            if self.state() == "ready" && idle.after(quiet_since) <= now {
+            if matches!(self.state(), "ready" | "degraded") && idle.after(quiet_since) <= now {
                 wishes.ask(|wishes| (wishes.asleep, wishes.force) = (true, false));
             }
         }
@@ -142,7 +147,7 @@ mod tests {
     /// One that is ready, with `status` on top.
     fn plane(spec: Value, wishes: Value, status: Value) -> Plane {
         let spec: objects::Plane = from_value(spec).unwrap();
-        let mut all = json!({"stage": "awake", "isWhole": true, "version": "1.33.4", "applied": for_parts(&spec)});
+        let mut all = json!({"stage": "awake", "isWhole": true, "isEncrypted": true, "version": "1.33.4", "applied": for_parts(&spec)});
         all.as_object_mut().unwrap().extend(status.as_object().unwrap().clone());
         let (wishes, status) = (from_value(wishes).unwrap(), from_value(all).unwrap());
         Plane {
@@ -167,6 +172,7 @@ mod tests {
             (&json!({"version": "1.34"}), &json!({"asleep": true}), &asleep, None),
             (&none, &none, &json!({"applied": {"dnsName": "a.test"}}), Some(Reconcile)),
             (&none, &none, &asleep, Some(Wake)),
+            (&none, &none, &json!({"isEncrypted": false}), Some(Reconcile)),
             (&none, &json!({"asleep": true}), &json!({"stage": "new"}), Some(Create)),
             (&none, &json!({"asleep": true, "errand": [1, "backup"]}), &asleep, Some(Backup)),
             (&none, &json!({"errand": [1, "backup"]}), &json!({"lastErrand": 1}), None),
@@ -178,6 +184,13 @@ mod tests {
             let plane = plane(spec.clone(), wishes.clone(), status.clone());
             assert_eq!(plane.next_flow(true, false), expected, "{spec} {wishes} {status}");
         }
+    }
+
+    #[test]
+    fn workers_dial_a_load_balancer_by_its_name() {
+        let status = json!({"addresses": ["192.0.2.1", "lb.test"], "ports": {"api": 6443, "etcd": 1, "etcdPeer": 2}});
+        let plane = plane(json!({}), json!({}), status);
+        assert_eq!(plane.status.server(&plane.spec).unwrap(), "https://lb.test:6443");
     }
 
     #[test]

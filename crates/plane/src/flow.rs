@@ -33,6 +33,13 @@ impl Setback {
     }
 }
 
+impl std::fmt::Display for Setback {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        let (Self::Passing(cause) | Self::Final(cause, _)) = self;
+        f.write_str(cause)
+    }
+}
+
 impl From<Failure> for Setback {
     fn from(Failure { kind, message, excerpt }: Failure) -> Self {
         match kind {
@@ -69,7 +76,12 @@ pub(crate) trait Work {
 
     async fn attempt(&self, task: Self::Task, tell: Tell<'_>) -> Result<(), Setback>;
 
+    /// A step fails once it has gone on for this long with no change in [`Self::progress`].
     fn time_limit(&self, task: Self::Task) -> Period;
+
+    fn progress(&self) -> u64 {
+        0
+    }
 }
 
 async fn persist<W: Work>(
@@ -107,8 +119,17 @@ async fn persist<W: Work>(
         }
     };
     let limit = work.time_limit(task);
-    let done = tokio::time::timeout(limit.duration(), tries).await;
-    done.unwrap_or_else(|_| Err((format!("gave up after {limit}: {}", last.borrow()), Vec::new())))
+    let mut tries = std::pin::pin!(tries);
+    loop {
+        let before = work.progress();
+        match tokio::time::timeout(limit.duration(), &mut tries).await {
+            Ok(outcome) => return outcome,
+            Err(_) if work.progress() != before => {}
+            Err(_) => {
+                return Err((format!("gave up after {limit}: {}", last.borrow()), Vec::new()));
+            }
+        }
+    }
 }
 
 /// Returns whether every step is done. The first to fail ends the others. The caller stores the last changes.

@@ -15,6 +15,7 @@ pub(crate) enum Task {
     Certificates,
     Start(Part),
     Tunnel,
+    Encrypt,
     KubeProxy,
     Dns,
     Uncordon,
@@ -30,6 +31,7 @@ pub(crate) enum Task {
     Stop(Part),
     Snapshot,
     Retention,
+    KeepPresent,
     Load,
     Switch,
     Restart,
@@ -52,6 +54,7 @@ impl Task {
             Self::Start(Part::Api) => "start the API server",
             Self::Start(Part::Controllers) => "start the controllers",
             Self::Tunnel => "wait for the tunnel",
+            Self::Encrypt => "encrypt Secrets",
             Self::KubeProxy => "apply kube-proxy",
             Self::Dns => "apply cluster DNS",
             Self::Uncordon => "uncordon nodes",
@@ -70,6 +73,7 @@ impl Task {
             Self::Stop(Part::Etcd) => "stop etcd",
             Self::Snapshot => "write the backup",
             Self::Retention => "delete old backups",
+            Self::KeepPresent => "back up the present objects",
             Self::Load => "load the backup",
             Self::Switch => "switch to it",
             Self::Restart => "restart",
@@ -129,6 +133,7 @@ pub(crate) fn graph(kind: FlowKind, plane: &Plane) -> Graph<Task> {
         FlowKind::Backup => in_stages(&[&always(Revive), &always(Snapshot), &always(Retention)]),
         FlowKind::Restore => in_stages(&[
             &always(Revive),
+            &always(KeepPresent),
             &always(Load),
             &always(Switch),
             &always(Restart),
@@ -157,6 +162,7 @@ pub(crate) fn graph(kind: FlowKind, plane: &Plane) -> Graph<Task> {
                 &always(Start(Part::Etcd)),
                 &always(Start(Part::Api)),
                 &always(Tunnel),
+                &[(Encrypt, !plane.status.is_encrypted)],
                 // At first the controllers come last, since their start takes the processor from all else.
                 &[(Start(Part::Controllers), !is_create)],
                 &[

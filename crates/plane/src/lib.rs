@@ -7,7 +7,10 @@
 mod addons;
 pub mod backup;
 mod blueprint;
+mod checkup;
 mod decide;
+mod encryption;
+mod etcd;
 mod flow;
 mod graphs;
 mod hosted;
@@ -24,12 +27,13 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 pub use blueprint::{AgentSettings, Blueprint, Part, Ports, Program};
+pub use checkup::Checkups;
 pub use flow::Setback;
 use jiff::Timestamp;
 pub use keys::{Account, Keys, Pair};
 pub use local::{Local, LocalOptions, become_part};
 pub use ports::free_port;
-pub use record::{Errand, Plane, Secrets, Stage, Status, Wishes};
+pub use record::{BackupCause, Errand, Health, Plane, Secrets, Stage, Status, Wishes};
 pub use run::{Ending, Run};
 pub use steps::ailment;
 use towline_api::objects::{self, Extension, KubernetesVersion};

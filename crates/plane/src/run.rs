@@ -1,6 +1,6 @@
 //! One flow of one plane, from where it stands to its end.
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 
 use jiff::Timestamp;
 use towline_api::Period;
@@ -9,7 +9,7 @@ use towline_api::v1::{Flow, FlowKind, Progress, Step};
 use crate::decide::for_parts;
 use crate::flow::{self, Graph, Tell, Work};
 use crate::graphs::{Task, graph};
-use crate::{Errand, Fleet, Part, Plane, Secrets, Setback, Stage, Status, Yard};
+use crate::{Errand, Fleet, Health, Part, Plane, Secrets, Setback, Stage, Status, Yard};
 
 const KEPT_FLOWS: usize = 5;
 const EXTENSION_PATIENCE: Period = Period::from_secs(60);
@@ -24,6 +24,8 @@ pub struct Run<'a> {
     pub(crate) plane: RefCell<Plane>,
     pub(crate) secrets: RefCell<Secrets>,
     graph: Graph<Task>,
+    /// The most bytes that any try of a backup or a restore has moved in this flow.
+    pub(crate) moved: Cell<u64>,
     saving: tokio::sync::Mutex<()>,
 }
 
@@ -50,6 +52,7 @@ impl<'a> Run<'a> {
         mut plane: Plane,
         secrets: Secrets,
     ) -> Self {
+        plane.status.is_encrypted |= plane.status.stage == Stage::New;
         let graph = graph(kind, &plane);
         let has_lost_processes = plane.spec.hosted.is_none() && !plane.status.is_stopping();
         let status = &mut plane.status;
@@ -91,6 +94,7 @@ impl<'a> Run<'a> {
         if status.stage == Stage::Asleep && kind != FlowKind::Delete {
             status.stage = Stage::Awake;
         }
+        status.has_extra_room &= kind == FlowKind::Restore;
         status.is_whole &= kind == FlowKind::Backup;
         status.is_backed_up &= matches!(kind, FlowKind::Backup | FlowKind::Hibernate);
         Self {
@@ -100,6 +104,7 @@ impl<'a> Run<'a> {
             plane: plane.into(),
             secrets: secrets.into(),
             graph,
+            moved: Cell::default(),
             saving: tokio::sync::Mutex::default(),
         }
     }
@@ -129,7 +134,10 @@ impl<'a> Run<'a> {
         status.last_errand = errand.map_or(status.last_errand, |(asked, _)| *asked);
         status.flows.last_mut().into_iter().for_each(|flow| close(flow, state));
         match (state, kind) {
-            (Progress::Done, FlowKind::Hibernate) => status.stage = Stage::Asleep,
+            (Progress::Done, FlowKind::Hibernate) => {
+                status.stage = Stage::Asleep;
+                status.health = Health::default();
+            }
             (
                 Progress::Done,
                 FlowKind::Create | FlowKind::Reconcile | FlowKind::Wake | FlowKind::Upgrade,
@@ -207,6 +215,7 @@ impl Work for Run<'_> {
             Task::Certificates => self.issue_certificates().await,
             Task::Start(part) => self.start(part, tell).await,
             Task::Tunnel => self.wait_for_tunnel().await,
+            Task::Encrypt => self.encrypt_secrets(tell).await,
             Task::KubeProxy => self.apply_kube_proxy(tell).await,
             Task::Dns => self.apply_dns(tell).await,
             Task::Revive => self.revive(tell).await,
@@ -225,13 +234,19 @@ impl Work for Run<'_> {
             }
             Task::Snapshot => self.write_backup().await,
             Task::Retention => self.delete_old_backups().await,
-            Task::Load => self.load_backup().await,
+            Task::KeepPresent => self.keep_present_objects().await,
+            Task::Load => self.load_backup(tell).await,
             Task::Switch => self.switch().await,
-            Task::Sweep => self.sweep().await,
+            Task::Sweep => self.sweep(tell).await,
         }?;
+        self.moved.set(0);
         #[cfg(debug_assertions)]
         self.plane.borrow().status.running().into_iter().for_each(|flow| crash_point(flow, task));
         Ok(())
+    }
+
+    fn progress(&self) -> u64 {
+        self.moved.get()
     }
 
     fn time_limit(&self, task: Task) -> Period {

@@ -1,4 +1,4 @@
-//! Choosing an HTTP proxy, and asking it for a tunnel.
+//! Choosing an HTTP or SOCKS5 proxy, and asking it for a tunnel.
 
 use std::io;
 use std::net::IpAddr;
@@ -6,6 +6,8 @@ use std::net::IpAddr;
 use http::{HeaderValue, Uri};
 use hyper_util::client::proxy::matcher::Matcher;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
+
+use tokio_socks::tcp::Socks5Stream;
 
 use crate::Io;
 
@@ -23,7 +25,7 @@ pub enum Loopback {
 /// Leaves the setting's value out, since it may hold a password.
 #[derive(Debug, thiserror::Error)]
 #[error(
-    "{0} must look like http://[USER:PASSWORD@]HOST:PORT or https://HOST:PORT, with the password percent-encoded"
+    "{0} must look like http://[USER:PASSWORD@]HOST:PORT or the same with https:// or socks5://, with the password percent-encoded"
 )]
 pub struct ProxyError(&'static str);
 
@@ -32,7 +34,20 @@ pub(crate) struct Proxy {
     pub(crate) host: String,
     pub(crate) port: u16,
     pub(crate) tls: bool,
-    authorization: Option<HeaderValue>,
+    protocol: Protocol,
+}
+
+#[derive(Clone)]
+enum Protocol {
+    Http { authorization: Option<HeaderValue> },
+    Socks { login: Option<(String, String)> },
+}
+
+impl std::fmt::Debug for Protocol {
+    /// It leaves the password out.
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str(if matches!(self, Self::Http { .. }) { "Http" } else { "Socks" })
+    }
 }
 
 impl Proxy {
@@ -78,9 +93,14 @@ impl Proxy {
             return Err(ProxyError(setting));
         }
         let found = intercept(url).ok_or(ProxyError(setting))?;
-        let (tls, default_port) = match found.uri().scheme_str() {
-            Some("http") => (false, 80),
-            Some("https") => (true, 443),
+        let http = Protocol::Http { authorization: found.basic_auth().cloned() };
+        let (protocol, tls, default_port) = match found.uri().scheme_str() {
+            Some("http") => (http, false, 80),
+            Some("https") => (http, true, 443),
+            Some("socks5" | "socks5h") => {
+                let login = found.raw_auth().map(|(user, password)| (user.into(), password.into()));
+                (Protocol::Socks { login }, false, 1080)
+            }
             _ => return Err(ProxyError(setting)),
         };
         Ok(Some(Self {
@@ -92,20 +112,39 @@ impl Proxy {
                 .to_owned(),
             port: found.uri().port_u16().unwrap_or(default_port),
             tls,
-            authorization: found.basic_auth().cloned(),
+            protocol,
         }))
     }
 
-    /// Sends CONNECT on a connection to this proxy.
+    /// Asks for a tunnel on a connection to this proxy. As for kubectl, the proxy looks the host up.
     pub(crate) async fn open_tunnel(
         &self,
         io: &mut Box<dyn Io>,
         host: &str,
         port: u16,
     ) -> io::Result<()> {
-        let target = authority(host, port);
+        let opened = match &self.protocol {
+            Protocol::Http { authorization } => {
+                return Self::connect(io, &authority(host, port), authorization.as_ref()).await;
+            }
+            Protocol::Socks { login: None } => {
+                Socks5Stream::connect_with_socket(io, (host, port)).await
+            }
+            Protocol::Socks { login: Some((user, password)) } => {
+                Socks5Stream::connect_with_password_and_socket(io, (host, port), user, password)
+                    .await
+            }
+        };
+        opened.map(drop).map_err(io::Error::other)
+    }
+
+    async fn connect(
+        io: &mut Box<dyn Io>,
+        target: &str,
+        authorization: Option<&HeaderValue>,
+    ) -> io::Result<()> {
         let mut request = format!("CONNECT {target} HTTP/1.1\r\nHost: {target}\r\n").into_bytes();
-        if let Some(authorization) = &self.authorization {
+        if let Some(authorization) = authorization {
             request.extend([b"Proxy-Authorization: ", authorization.as_bytes(), b"\r\n"].concat());
         }
         request.extend(b"\r\n");
@@ -158,7 +197,7 @@ mod tests {
     #[test]
     fn a_bad_proxy_is_refused_without_its_password() {
         for url in [
-            "socks5://me:hunter2@proxy:1080",
+            "socks4://me:hunter2@proxy:1080",
             "ftp://me:hunter2@proxy",
             "http://me:1/hunter2#@proxy",
             "http://me:hunter2@ proxy",

@@ -1,10 +1,10 @@
 //! Addons' encrypted sources, and what agents say of them.
 
-use sqlx::any::AnyRow;
 use towline_api::addon::{Conduct, Report};
 use towline_api::{AddonName, ClusterId};
 
 use crate::changes::{Change, Kind};
+use crate::database::{Row, query};
 use crate::{Error, Store, rows};
 
 #[derive(Debug, PartialEq, Eq)]
@@ -16,7 +16,7 @@ pub enum AddonSource {
     Unknown,
 }
 
-pub(crate) fn read_reports(row: &AnyRow) -> Result<(ClusterId, Vec<Report>), Error> {
+pub(crate) fn read_reports(row: &Row) -> Result<(ClusterId, Vec<Report>), Error> {
     // A newer replica's are left out, rather than stopping this one.
     Ok((rows::text(row, "cluster_id")?, rows::json(row, "reports").unwrap_or_default()))
 }
@@ -28,14 +28,14 @@ impl Change {
         sealed: &str,
         last: Option<&Conduct>,
     ) -> Result<(), Error> {
-        let put = sqlx::query(
+        let put = query(
             "INSERT INTO addon_sources VALUES ($1, $2, $3)
              ON CONFLICT (name) DO UPDATE SET sealed = excluded.sealed, last = excluded.last",
         );
         put.bind(name)
             .bind(sealed)
             .bind(rows::to_json(&last))
-            .execute(&mut *self.transaction)
+            .execute(&mut self.transaction)
             .await?;
         Ok(())
     }
@@ -43,8 +43,8 @@ impl Change {
 
 impl Store {
     pub async fn addon_source(&self, name: &AddonName) -> Result<AddonSource, Error> {
-        let select = sqlx::query("SELECT * FROM addon_sources WHERE name = $1").bind(name.as_str());
-        let Some(row) = select.fetch_optional(&self.pool()).await? else {
+        let select = query("SELECT * FROM addon_sources WHERE name = $1").bind(name.as_str());
+        let Some(row) = select.fetch_optional(&self.pool).await? else {
             return Ok(AddonSource::Unknown);
         };
         Ok(match rows::text::<String>(&row, "sealed")? {
@@ -56,13 +56,13 @@ impl Store {
     /// Replaces all of a cluster's, if it still exists.
     pub async fn set_reports(&self, cluster: ClusterId, reports: &[Report]) -> Result<(), Error> {
         let mut change = self.change().await?;
-        let put = sqlx::query(
+        let put = query(
             "INSERT INTO addon_reports SELECT id, $2 FROM clusters WHERE id = $1
              ON CONFLICT (cluster_id) DO UPDATE SET reports = excluded.reports",
         );
         put.bind(cluster.to_string())
             .bind(rows::to_json(&reports))
-            .execute(&mut *change.transaction)
+            .execute(&mut change.transaction)
             .await?;
         change.commit_touching(Kind::Cluster, cluster.to_string()).await
     }

@@ -1,10 +1,12 @@
 //! Join tokens, and the agents that used them.
 
 use jiff::Timestamp;
-use sqlx::Row;
-use towline_api::{AgentId, AgentPrincipal, ClusterId, ClusterName, Digest, NodeName, TokenId};
+use towline_api::{
+    AgentId, AgentPrincipal, ClusterId, ClusterIdentity, ClusterName, Digest, NodeName, TokenId,
+};
 
-use crate::{Error, Store, rows};
+use crate::database::query;
+use crate::{Error, Store, identities, rows};
 
 #[derive(Debug, Clone)]
 pub struct JoinRecord {
@@ -33,6 +35,8 @@ pub enum JoinRefusal {
     Unknown,
     Used(ClusterId),
     Expired(ClusterId, Timestamp),
+    /// The agent serves another Kubernetes cluster than the one that this cluster is tied to.
+    OtherCluster(ClusterId),
 }
 
 /// What the store says of a certificate that the hub's CA did sign.
@@ -48,7 +52,7 @@ pub enum Admission {
 
 impl Store {
     pub async fn add_join_token(&self, token: &JoinRecord) -> Result<(), Error> {
-        sqlx::query(
+        query(
             "INSERT INTO join_tokens (id, cluster_id, digest, expires, node) VALUES ($1, $2, $3, $4, NULLIF($5, ''))",
         )
         .bind(token.id.to_string())
@@ -56,7 +60,7 @@ impl Store {
         .bind(token.digest.to_string())
         .bind(token.expires.as_millisecond())
         .bind(token.node.as_ref().map_or("", NodeName::as_str))
-        .execute(&self.pool())
+        .execute(&self.pool)
         .await?;
         Ok(())
     }
@@ -64,30 +68,31 @@ impl Store {
     /// How many of a cluster's join tokens could still be used.
     pub async fn open_join_tokens(&self, cluster: ClusterId, now: Timestamp) -> Result<i64, Error> {
         let count = "SELECT COUNT(*) FROM join_tokens WHERE cluster_id = $1 AND used_by IS NULL AND expires > $2";
-        Ok(sqlx::query_scalar(count)
+        query(count)
             .bind(cluster.to_string())
             .bind(now.as_millisecond())
-            .fetch_one(&self.pool())
-            .await?)
+            .fetch_number(&self.pool)
+            .await
     }
 
     /// Uses a join token up. The same key may ask again, in case the first answer was lost.
     pub async fn enrol(
         &self,
         attempt: Enrolment,
+        identities: &[ClusterIdentity],
         now: Timestamp,
     ) -> Result<Result<(ClusterId, AgentId), JoinRefusal>, Error> {
         let mut transaction = self.change().await?.transaction;
-        let found = sqlx::query("SELECT * FROM join_tokens WHERE id = $1 AND digest = $2")
+        let found = query("SELECT * FROM join_tokens WHERE id = $1 AND digest = $2")
             .bind(attempt.token.to_string())
             .bind(attempt.digest.to_string())
-            .fetch_optional(&mut *transaction)
+            .fetch_optional(&mut transaction)
             .await?;
         let Some(row) = found else {
             return Ok(Err(JoinRefusal::Unknown));
         };
         let (cluster, expires) = (rows::text(&row, "cluster_id")?, rows::time(&row, "expires")?);
-        match row.try_get::<Option<String>, _>("used_key")? {
+        match rows::optional_text::<String>(&row, "used_key")? {
             Some(key) if key == attempt.key.to_string() => {
                 return Ok(Ok((cluster, rows::text(&row, "used_by")?)));
             }
@@ -95,22 +100,25 @@ impl Store {
             None if expires <= now => return Ok(Err(JoinRefusal::Expired(cluster, expires))),
             None => {}
         }
-        sqlx::query("UPDATE join_tokens SET used_key = $1, used_by = $2 WHERE id = $3")
+        if !identities::tie(&mut transaction, cluster, identities).await? {
+            return Ok(Err(JoinRefusal::OtherCluster(cluster)));
+        }
+        query("UPDATE join_tokens SET used_key = $1, used_by = $2 WHERE id = $3")
             .bind(attempt.key.to_string())
             .bind(attempt.agent.to_string())
             .bind(attempt.token.to_string())
-            .execute(&mut *transaction)
+            .execute(&mut transaction)
             .await?;
-        let node = row.try_get::<Option<String>, _>("node")?.unwrap_or_default();
+        let node = rows::optional_text::<String>(&row, "node")?.unwrap_or_default();
         // A node has one worker.
-        let earlier = sqlx::query("DELETE FROM agents WHERE cluster_id = $1 AND node = $2");
-        earlier.bind(cluster.to_string()).bind(node.as_str()).execute(&mut *transaction).await?;
-        sqlx::query("INSERT INTO agents VALUES ($1, $2, 0, $3, NULL, NULLIF($4, ''))")
+        let earlier = query("DELETE FROM agents WHERE cluster_id = $1 AND node = $2");
+        earlier.bind(cluster.to_string()).bind(node.as_str()).execute(&mut transaction).await?;
+        query("INSERT INTO agents VALUES ($1, $2, 0, $3, NULL, NULLIF($4, ''))")
             .bind(attempt.agent.to_string())
             .bind(cluster.to_string())
             .bind(now.as_millisecond())
             .bind(node.as_str())
-            .execute(&mut *transaction)
+            .execute(&mut transaction)
             .await?;
         transaction.commit().await?;
         Ok(Ok((cluster, attempt.agent)))
@@ -120,23 +128,23 @@ impl Store {
     /// beyond the stored one is accepted, so agents survive a database restored from a backup.
     pub async fn admit(&self, shown: AgentPrincipal) -> Result<Admission, Error> {
         let generation = i64::from(shown.generation.0);
-        let found = sqlx::query("SELECT * FROM agents WHERE id = $1 AND cluster_id = $2")
+        let found = query("SELECT * FROM agents WHERE id = $1 AND cluster_id = $2")
             .bind(shown.agent.to_string())
             .bind(shown.cluster.to_string())
-            .fetch_optional(&self.pool())
+            .fetch_optional(&self.pool)
             .await?;
         let Some(row) = found else {
             return Ok(Admission::Revoked);
         };
-        let oldest: i64 = row.try_get("generation")?;
+        let oldest = rows::number(&row, "generation")?;
         if generation < oldest {
             return Ok(Admission::Superseded);
         }
         if generation > oldest {
-            sqlx::query("UPDATE agents SET generation = $1 WHERE id = $2 AND generation < $1")
+            query("UPDATE agents SET generation = $1 WHERE id = $2 AND generation < $1")
                 .bind(generation)
                 .bind(shown.agent.to_string())
-                .execute(&self.pool())
+                .execute(&self.pool)
                 .await?;
         }
         Ok(Admission::Current { enrolled: rows::time(&row, "enrolled")? })
@@ -144,8 +152,8 @@ impl Store {
 
     /// None for an agent that is no worker, or is revoked.
     pub async fn node_of(&self, agent: AgentId) -> Result<Option<NodeName>, Error> {
-        let found = sqlx::query("SELECT node FROM agents WHERE id = $1").bind(agent.to_string());
-        let found = found.fetch_optional(&self.pool()).await?;
+        let found = query("SELECT node FROM agents WHERE id = $1").bind(agent.to_string());
+        let found = found.fetch_optional(&self.pool).await?;
         found.map_or(Ok(None), |row| rows::optional_text(&row, "node"))
     }
 
@@ -161,10 +169,9 @@ impl Store {
             "DELETE FROM agents WHERE cluster_id = $1 AND COALESCE(node, '') = $2",
             "DELETE FROM join_tokens WHERE cluster_id = $1 AND COALESCE(node, '') = $2",
         ] {
-            let delete = sqlx::query(delete)
-                .bind(cluster.to_string())
-                .bind(node.map_or("", NodeName::as_str));
-            rows += delete.execute(&mut *change.transaction).await?.rows_affected();
+            let delete =
+                query(delete).bind(cluster.to_string()).bind(node.map_or("", NodeName::as_str));
+            rows += delete.execute(&mut change.transaction).await?;
         }
         change
             .commit_touching(crate::changes::Kind::Cluster, cluster.to_string())
@@ -176,7 +183,7 @@ impl Store {
     pub async fn set_authority(&self, agent: AgentId, ca: Digest) -> Result<(), Error> {
         let set =
             "UPDATE agents SET authority = $1 WHERE id = $2 AND COALESCE(authority, '') <> $1";
-        sqlx::query(set).bind(ca.to_string()).bind(agent.to_string()).execute(&self.pool()).await?;
+        query(set).bind(ca.to_string()).bind(agent.to_string()).execute(&self.pool).await?;
         Ok(())
     }
 
@@ -184,7 +191,7 @@ impl Store {
     pub async fn clusters_not_under(&self, ca: Digest) -> Result<Vec<ClusterName>, Error> {
         let find = "SELECT name FROM clusters WHERE id IN (SELECT cluster_id FROM agents GROUP BY cluster_id, node
             HAVING SUM(CASE WHEN authority = $1 THEN 1 ELSE 0 END) = 0) ORDER BY name";
-        let found = sqlx::query(find).bind(ca.to_string()).fetch_all(&self.pool()).await?;
+        let found = query(find).bind(ca.to_string()).fetch_all(&self.pool).await?;
         found.iter().map(|row| rows::text(row, "name")).collect()
     }
 }

@@ -1,10 +1,10 @@
 //! The audit log, in batches. A row for each request would cost more than the request.
 
 use jiff::Timestamp;
-use sqlx::Row;
 use towline_api::BatchId;
 use towline_api::v1::AuditCursor;
 
+use crate::database::query;
 use crate::{Error, Store, rows};
 
 /// Rows that are looked at for one step of reading or of pruning.
@@ -24,17 +24,15 @@ pub struct AuditBatch {
 impl Store {
     /// A batch may be added twice, as after a timeout.
     pub async fn add_audit(&self, batch: &AuditBatch) -> Result<(), Error> {
-        sqlx::query(
-            "INSERT INTO audit VALUES ($1, $2, $3, $4, $5, $6) ON CONFLICT (id) DO NOTHING",
-        )
-        .bind(batch.id.to_string())
-        .bind(batch.earliest.as_millisecond())
-        .bind(batch.latest.as_millisecond())
-        .bind(i64::from(batch.of_strangers))
-        .bind(i64::try_from(batch.events.len()).unwrap_or(i64::MAX))
-        .bind(batch.events.as_str())
-        .execute(&self.pool())
-        .await?;
+        query("INSERT INTO audit VALUES ($1, $2, $3, $4, $5, $6) ON CONFLICT (id) DO NOTHING")
+            .bind(batch.id.to_string())
+            .bind(batch.earliest.as_millisecond())
+            .bind(batch.latest.as_millisecond())
+            .bind(i64::from(batch.of_strangers))
+            .bind(i64::try_from(batch.events.len()).unwrap_or(i64::MAX))
+            .bind(batch.events.as_str())
+            .execute(&self.pool)
+            .await?;
         Ok(())
     }
 
@@ -49,19 +47,20 @@ impl Store {
         let (time, id) = after.map_or((i64::MAX, String::new()), |at| {
             (at.time.as_millisecond(), at.batch.to_string())
         });
-        let within =
-            |select| sqlx::query(select).bind(time).bind(id.clone()).bind(until.as_millisecond());
+        let within = |select: &'static str| {
+            query(select).bind(time).bind(id.clone()).bind(until.as_millisecond())
+        };
         let sizes =
             "SELECT latest, id, bytes FROM audit WHERE (latest, id) < ($1, $2) AND earliest <= $3
             AND latest >= $4 ORDER BY latest DESC, id DESC LIMIT $5";
         let sizes = within(sizes)
             .bind(since.as_millisecond())
             .bind(STEP_ROWS)
-            .fetch_all(&self.pool())
+            .fetch_all(&self.pool)
             .await?;
         let (mut total, mut count, mut last) = (0, 0, None);
         for row in &sizes {
-            (total, count) = (total + row.try_get::<i64, _>("bytes")?, count + 1);
+            (total, count) = (total + rows::number(row, "bytes")?, count + 1);
             last = Some(AuditCursor {
                 time: rows::time(row, "latest")?,
                 batch: rows::text(row, "id")?,
@@ -75,15 +74,15 @@ impl Store {
         let found = within(events)
             .bind(last.time.as_millisecond())
             .bind(last.batch.to_string())
-            .fetch_all(&self.pool())
+            .fetch_all(&self.pool)
             .await?;
-        let events = found.iter().map(|row| row.try_get("events")).collect::<Result<_, _>>()?;
+        let events = found.iter().map(|row| rows::text(row, "events")).collect::<Result<_, _>>()?;
         Ok((events, (total >= bytes || count == STEP_ROWS).then_some(last)))
     }
 
     pub async fn audit_bytes(&self, of_strangers: bool) -> Result<i64, Error> {
         let sum = "SELECT CAST(COALESCE(SUM(bytes), 0) AS BIGINT) FROM audit WHERE strangers = $1";
-        Ok(sqlx::query_scalar(sum).bind(i64::from(of_strangers)).fetch_one(&self.pool()).await?)
+        query(sum).bind(i64::from(of_strangers)).fetch_number(&self.pool).await
     }
 
     /// Deletes some of the oldest batches: those that ended before `cutoff`, and more until `excess`
@@ -97,24 +96,24 @@ impl Store {
         const STEP_BYTES: i64 = 32 << 20;
         let oldest =
             "SELECT latest, id, bytes FROM audit WHERE strangers = $1 ORDER BY latest, id LIMIT $2";
-        let oldest = sqlx::query(oldest)
+        let oldest = query(oldest)
             .bind(i64::from(of_strangers))
             .bind(STEP_ROWS)
-            .fetch_all(&self.pool())
+            .fetch_all(&self.pool)
             .await?;
         let (mut freed, mut last) = (0, None);
         for row in &oldest {
             if freed >= STEP_BYTES || (freed >= excess && rows::time(row, "latest")? >= cutoff) {
                 break;
             }
-            (freed, last) = (freed + row.try_get::<i64, _>("bytes")?, Some(row));
+            (freed, last) = (freed + rows::number(row, "bytes")?, Some(row));
         }
         if let Some(last) = last {
-            sqlx::query("DELETE FROM audit WHERE strangers = $1 AND (latest, id) <= ($2, $3)")
+            query("DELETE FROM audit WHERE strangers = $1 AND (latest, id) <= ($2, $3)")
                 .bind(i64::from(of_strangers))
-                .bind(last.try_get::<i64, _>("latest")?)
-                .bind(last.try_get::<String, _>("id")?)
-                .execute(&self.pool())
+                .bind(rows::number(last, "latest")?)
+                .bind(rows::text::<String>(last, "id")?)
+                .execute(&self.pool)
                 .await?;
         }
         Ok(freed)

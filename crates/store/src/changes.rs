@@ -3,15 +3,17 @@
 use std::fmt::Display;
 use std::str::FromStr;
 
-use sqlx::any::AnyRow;
-use sqlx::{Any, AssertSqlSafe, Row, Transaction};
 use towline_api::addon::Report;
 use towline_api::{ClusterId, TokenId};
 
+use crate::database::{Row, Transaction, query};
 use crate::{ClusterRecord, Error, Lease, ObjectRecord, PlaneRecord, Store, TokenRecord, rows};
 
 /// A hub that is further behind than this reads everything again.
 const REMEMBERED_REVISIONS: i64 = 10_000;
+
+const CLUSTERS: &str =
+    "SELECT clusters.*, rebuilt FROM clusters LEFT JOIN cluster_identities ON cluster_id = id";
 
 /// Counts the changes to a store. The one that grants a lease is its fencing number.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -61,17 +63,17 @@ impl Kind {
 
 /// A transaction that runs alone among those of its kind.
 pub(crate) struct Change {
-    pub(crate) transaction: Transaction<'static, Any>,
+    pub(crate) transaction: Transaction,
     pub(crate) revision: Revision,
 }
 
 impl Change {
     pub(crate) async fn touch(&mut self, kind: Kind, id: String) -> Result<(), Error> {
-        sqlx::query("INSERT INTO changes VALUES ($1, $2, $3)")
+        query("INSERT INTO changes VALUES ($1, $2, $3)")
             .bind(self.revision.0)
             .bind(kind.name())
             .bind(id)
-            .execute(&mut *self.transaction)
+            .execute(&mut self.transaction)
             .await?;
         Ok(())
     }
@@ -84,18 +86,14 @@ impl Change {
     ) -> Result<(), Error> {
         let list =
             format!("INSERT INTO changes SELECT $2, 'token', id FROM tokens WHERE {condition}");
-        sqlx::query(AssertSqlSafe(list))
-            .bind(value)
-            .bind(self.revision.0)
-            .execute(&mut *self.transaction)
-            .await?;
+        query(list).bind(value).bind(self.revision.0).execute(&mut self.transaction).await?;
         let delete = format!("DELETE FROM tokens WHERE {condition}");
-        sqlx::query(AssertSqlSafe(delete)).bind(value).execute(&mut *self.transaction).await?;
+        query(delete).bind(value).execute(&mut self.transaction).await?;
         Ok(())
     }
 
     pub(crate) async fn commit(self) -> Result<(), Error> {
-        Ok(self.transaction.commit().await?)
+        self.transaction.commit().await
     }
 
     pub(crate) async fn commit_touching(mut self, kind: Kind, id: String) -> Result<(), Error> {
@@ -106,26 +104,25 @@ impl Change {
 
 impl Store {
     pub(crate) async fn change(&self) -> Result<Change, Error> {
-        let mut transaction = self.pool().begin().await?;
+        let mut transaction = self.pool.begin().await?;
         if self.is_shared() {
             // A replica that freezes here would otherwise stop every other one's changes.
-            sqlx::raw_sql("SET LOCAL idle_in_transaction_session_timeout = '3s'")
-                .execute(&mut *transaction)
-                .await?;
+            transaction.run_script("SET LOCAL idle_in_transaction_session_timeout = '3s'").await?;
         }
-        let raise = sqlx::query_scalar("UPDATE revisions SET latest = latest + 1 RETURNING latest");
-        let revision = Revision(raise.fetch_one(&mut *transaction).await?);
+        let raise = query("UPDATE revisions SET latest = latest + 1 RETURNING latest");
+        let revision = Revision(raise.fetch_number(&mut transaction).await?);
         Ok(Change { transaction, revision })
     }
 
-    /// None if nothing has changed, which takes one small read. With no `since`, everything.
+    /// None if nothing has changed, which takes two small reads. With no `since`, everything.
     pub async fn news(&self, since: Option<Revision>) -> Result<Option<News>, Error> {
-        let row = sqlx::query("SELECT * FROM revisions").fetch_one(&self.pool()).await?;
-        let revision = Revision(row.try_get("latest")?);
+        self.pool.check_writable().await?;
+        let row = query("SELECT * FROM revisions").fetch_one(&self.pool).await?;
+        let revision = Revision(rows::number(&row, "latest")?);
         if since == Some(revision) {
             return Ok(None);
         }
-        let listed = Revision(row.try_get("forgotten")?)..revision;
+        let listed = Revision(rows::number(&row, "forgotten")?)..revision;
         let since = since.filter(|since| listed.contains(since));
         // What is read from here on may be newer than `revision`, and is then read again next time.
         let touched = match since {
@@ -145,12 +142,8 @@ impl Store {
             planes: self
                 .read("SELECT * FROM planes", "cluster_id", Kind::Cluster, since, PlaneRecord::read)
                 .await?,
-            tokens: self
-                .read("SELECT * FROM tokens", "id", Kind::Token, since, TokenRecord::read)
-                .await?,
-            clusters: self
-                .read("SELECT * FROM clusters", "id", Kind::Cluster, since, ClusterRecord::read)
-                .await?,
+            tokens: self.read_tokens(since).await?,
+            clusters: self.read(CLUSTERS, "id", Kind::Cluster, since, ClusterRecord::read).await?,
             objects: self
                 .read("SELECT * FROM objects", "id", Kind::Object, since, ObjectRecord::read)
                 .await?,
@@ -172,37 +165,35 @@ impl Store {
         kind: Kind,
         since: Revision,
     ) -> Result<Vec<T>, Error> {
-        let ids = sqlx::query("SELECT DISTINCT id FROM changes WHERE revision > $1 AND kind = $2");
-        let all = ids.bind(since.0).bind(kind.name()).fetch_all(&self.pool()).await?;
+        let ids = query("SELECT DISTINCT id FROM changes WHERE revision > $1 AND kind = $2");
+        let all = ids.bind(since.0).bind(kind.name()).fetch_all(&self.pool).await?;
         all.iter().map(|row| rows::text(row, "id")).collect()
     }
 
-    async fn read<T>(
+    pub(crate) async fn read<T>(
         &self,
         select: &'static str,
         id: &'static str,
         kind: Kind,
         since: Option<Revision>,
-        record: fn(&AnyRow) -> Result<T, Error>,
+        record: fn(&Row) -> Result<T, Error>,
     ) -> Result<Vec<T>, Error> {
-        let query = match since {
-            None => sqlx::query(select),
+        let statement = match since {
+            None => query(select),
             Some(since) => {
                 let changed = "SELECT id FROM changes WHERE revision > $1 AND kind = $2";
-                sqlx::query(AssertSqlSafe(format!("{select} WHERE {id} IN ({changed})")))
-                    .bind(since.0)
-                    .bind(kind.name())
+                query(format!("{select} WHERE {id} IN ({changed})")).bind(since.0).bind(kind.name())
             }
         };
-        query.fetch_all(&self.pool()).await?.iter().map(record).collect()
+        statement.fetch_all(&self.pool).await?.iter().map(record).collect()
     }
 
     pub async fn forget_old_changes(&self) -> Result<(), Error> {
         let forget = "UPDATE revisions SET forgotten = latest - $1 WHERE forgotten < latest - $1";
-        sqlx::query(forget).bind(REMEMBERED_REVISIONS).execute(&self.pool()).await?;
+        query(forget).bind(REMEMBERED_REVISIONS).execute(&self.pool).await?;
         // Half as far again, for a hub that has just read the earlier mark.
         let delete = "DELETE FROM changes WHERE revision <= (SELECT forgotten FROM revisions) - $1";
-        sqlx::query(delete).bind(REMEMBERED_REVISIONS / 2).execute(&self.pool()).await?;
+        query(delete).bind(REMEMBERED_REVISIONS / 2).execute(&self.pool).await?;
         Ok(())
     }
 }

@@ -1,10 +1,10 @@
 //! Clusters.
 
 use jiff::Timestamp;
-use sqlx::any::AnyRow;
 use towline_api::{ClusterId, ClusterName, Labels};
 
 use crate::changes::Kind;
+use crate::database::{Row, query};
 use crate::{Error, Store, rows};
 
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -15,16 +15,19 @@ pub struct ClusterRecord {
     pub created: Timestamp,
     /// When it was last known to have a link.
     pub seen: Option<Timestamp>,
+    /// Agents that enrolled before this time served a Kubernetes cluster that has been replaced.
+    pub rebuilt: Option<Timestamp>,
 }
 
 impl ClusterRecord {
-    pub(crate) fn read(row: &AnyRow) -> Result<Self, Error> {
+    pub(crate) fn read(row: &Row) -> Result<Self, Error> {
         Ok(Self {
             id: rows::text(row, "id")?,
             name: rows::text(row, "name")?,
             labels: rows::json(row, "labels")?,
             created: rows::time(row, "created")?,
             seen: rows::optional_time(row, "seen")?,
+            rebuilt: rows::optional_time(row, "rebuilt")?,
         })
     }
 }
@@ -33,18 +36,17 @@ impl Store {
     /// Returns false if the name is taken.
     pub async fn add_cluster(&self, cluster: &ClusterRecord) -> Result<bool, Error> {
         let mut change = self.change().await?;
-        let added = sqlx::query(
-            "INSERT INTO clusters VALUES ($1, $2, $3, $4, $5) ON CONFLICT (name) DO NOTHING",
+        let added = query(
+            "INSERT INTO clusters VALUES ($1, $2, $3, $4, NULL) ON CONFLICT (name) DO NOTHING",
         )
         .bind(cluster.id.to_string())
         .bind(cluster.name.as_str())
         .bind(rows::to_json(&cluster.labels))
         .bind(cluster.created.as_millisecond())
-        .bind(cluster.seen.map(Timestamp::as_millisecond))
-        .execute(&mut *change.transaction)
+        .execute(&mut change.transaction)
         .await?;
         change.commit_touching(Kind::Cluster, cluster.id.to_string()).await?;
-        Ok(added.rows_affected() == 1)
+        Ok(added == 1)
     }
 
     /// Stores what `decide` makes of a cluster's labels, if anything. Returns whether it did.
@@ -54,18 +56,18 @@ impl Store {
         decide: impl FnOnce(Labels) -> Option<Labels>,
     ) -> Result<bool, Error> {
         let mut change = self.change().await?;
-        let found = sqlx::query("SELECT labels FROM clusters WHERE id = $1").bind(id.to_string());
-        let found = found.fetch_optional(&mut *change.transaction).await?;
+        let found = query("SELECT labels FROM clusters WHERE id = $1").bind(id.to_string());
+        let found = found.fetch_optional(&mut change.transaction).await?;
         let Some(labels) =
             found.map(|row| rows::json(&row, "labels")).transpose()?.and_then(decide)
         else {
             return Ok(false);
         };
-        let update = sqlx::query("UPDATE clusters SET labels = $1 WHERE id = $2");
+        let update = query("UPDATE clusters SET labels = $1 WHERE id = $2");
         update
             .bind(rows::to_json(&labels))
             .bind(id.to_string())
-            .execute(&mut *change.transaction)
+            .execute(&mut change.transaction)
             .await?;
         change.commit_touching(Kind::Cluster, id.to_string()).await.map(|()| true)
     }
@@ -73,8 +75,8 @@ impl Store {
     /// Also removes its agents, join tokens and leases, which revokes them.
     pub async fn remove_cluster(&self, id: ClusterId) -> Result<(), Error> {
         let mut change = self.change().await?;
-        let delete = sqlx::query("DELETE FROM clusters WHERE id = $1").bind(id.to_string());
-        delete.execute(&mut *change.transaction).await?;
+        let delete = query("DELETE FROM clusters WHERE id = $1").bind(id.to_string());
+        delete.execute(&mut change.transaction).await?;
         change.commit_touching(Kind::Cluster, id.to_string()).await
     }
 
@@ -84,13 +86,11 @@ impl Store {
         for batch in clusters.chunks(100) {
             let mut change = self.change().await?;
             for (id, seen) in batch {
-                sqlx::query(
-                    "UPDATE clusters SET seen = $1 WHERE id = $2 AND COALESCE(seen, 0) < $1",
-                )
-                .bind(seen.as_millisecond())
-                .bind(id.to_string())
-                .execute(&mut *change.transaction)
-                .await?;
+                query("UPDATE clusters SET seen = $1 WHERE id = $2 AND COALESCE(seen, 0) < $1")
+                    .bind(seen.as_millisecond())
+                    .bind(id.to_string())
+                    .execute(&mut change.transaction)
+                    .await?;
             }
             change.commit().await?;
         }

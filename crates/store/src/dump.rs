@@ -3,9 +3,8 @@
 use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
-use sqlx::any::AnyRow;
-use sqlx::{AnyConnection, AssertSqlSafe, Column, Row};
 
+use crate::database::{Cell, Query, Row, Transaction, query};
 use crate::{Error, Location, Setting, Store, migrations};
 
 /// Each with the format that brought it, and after those that it refers to.
@@ -17,16 +16,11 @@ const TABLES: &[(&str, i64)] = &[
     ("objects", 3),
     ("addon_sources", 4),
     ("planes", 6),
+    ("cluster_identities", 7),
+    ("token_clusters", 7),
 ];
 /// Rows to a statement: few round trips, and well within both databases' limits on parameters.
 const BATCH_ROWS: usize = 200;
-
-#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-#[serde(untagged)]
-enum Cell {
-    Number(i64),
-    Text(String),
-}
 
 /// By column. Nulls are left out.
 type Cells = BTreeMap<String, Cell>;
@@ -37,20 +31,8 @@ pub struct Dump {
     tables: BTreeMap<String, Vec<Cells>>,
 }
 
-fn cells(row: &AnyRow) -> Result<Cells, Error> {
-    let mut cells = Cells::new();
-    for column in row.columns() {
-        let cell = match row.try_get::<Option<i64>, _>(column.ordinal()) {
-            Ok(number) => number.map(Cell::Number),
-            Err(_) => row.try_get::<Option<String>, _>(column.ordinal())?.map(Cell::Text),
-        };
-        cells.extend(cell.map(|cell| (column.name().to_owned(), cell)));
-    }
-    Ok(cells)
-}
-
 /// All `rows` have the same columns.
-async fn insert(to: &mut AnyConnection, table: &str, rows: &[Cells]) -> Result<(), Error> {
+async fn insert(to: &mut Transaction, table: &str, rows: &[Cells]) -> Result<(), Error> {
     let columns: Vec<&str> = rows[0].keys().map(String::as_str).collect();
     let is_name = |name: &&str| name.bytes().all(|byte| byte.is_ascii_lowercase() || byte == b'_');
     if !columns.iter().all(is_name) {
@@ -65,15 +47,8 @@ async fn insert(to: &mut AnyConnection, table: &str, rows: &[Cells]) -> Result<(
     };
     let tuples = (0..rows.len()).map(tuple).collect::<Vec<_>>().join(", ");
     let statement = format!("INSERT INTO {table} ({}) VALUES {tuples}", columns.join(", "));
-    let mut query = sqlx::query(AssertSqlSafe(statement)).persistent(false);
-    for cell in rows.iter().flat_map(Cells::values) {
-        query = match cell {
-            Cell::Number(number) => query.bind(*number),
-            Cell::Text(text) => query.bind(text.as_str()),
-        };
-    }
-    query.execute(to).await?;
-    Ok(())
+    let cells = rows.iter().flat_map(Cells::values).cloned();
+    cells.fold(query(statement), Query::bind).execute(to).await.map(drop)
 }
 
 impl Dump {
@@ -85,19 +60,18 @@ impl Dump {
 impl Store {
     /// As of one moment, while hubs go on writing. It changes nothing, not even an older format.
     pub async fn dump(&self) -> Result<Dump, Error> {
-        let mut transaction = self.pool().begin().await?;
+        let mut transaction = self.pool.begin().await?;
         if self.is_shared() {
-            sqlx::raw_sql("SET TRANSACTION ISOLATION LEVEL REPEATABLE READ, READ ONLY")
-                .execute(&mut *transaction)
+            transaction
+                .run_script("SET TRANSACTION ISOLATION LEVEL REPEATABLE READ, READ ONLY")
                 .await?;
         }
         let format = migrations::format(&mut transaction, migrations::ALL).await?;
         let mut tables = BTreeMap::new();
         for (table, _) in TABLES.iter().filter(|(_, since)| *since <= format) {
-            let all = sqlx::query(AssertSqlSafe(format!("SELECT * FROM {table}")))
-                .fetch_all(&mut *transaction)
-                .await?;
-            let mut rows = all.iter().map(cells).collect::<Result<Vec<_>, _>>()?;
+            let all = query(format!("SELECT * FROM {table}")).fetch_all(&mut transaction).await?;
+            let mut rows: Vec<_> =
+                all.into_iter().map(|Row(cells)| Cells::from_iter(cells)).collect();
             rows.sort_by(|a, b| a.keys().cmp(b.keys()).then_with(|| a.cmp(b)));
             tables.insert((*table).to_owned(), rows);
         }
@@ -115,7 +89,7 @@ impl Store {
             usize::try_from(dump.format).ok().and_then(|count| migrations::ALL.get(..count));
         let steps = steps.ok_or(Error::Newer { found: dump.format, known })?;
         let store = Self::open_as_it_is(location).await?;
-        let mut transaction = store.pool().begin().await?;
+        let mut transaction = store.pool.begin().await?;
         if migrations::lock(&mut transaction, store.is_shared(), migrations::ALL).await? > 0 {
             return Err(Error::InUse);
         }
@@ -132,10 +106,10 @@ impl Store {
         }
         migrations::apply(&mut transaction, migrations::ALL).await?;
         for (setting, value) in settings {
-            let set = sqlx::query("INSERT INTO settings VALUES ($1, $2)")
+            let set = query("INSERT INTO settings VALUES ($1, $2)")
                 .bind(setting.name())
                 .bind(value.as_str());
-            set.execute(&mut *transaction).await?;
+            set.execute(&mut transaction).await?;
         }
         transaction.commit().await?;
         store.close().await;

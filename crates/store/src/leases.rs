@@ -5,11 +5,10 @@
 use std::net::SocketAddr;
 
 use jiff::Timestamp;
-use sqlx::Row;
-use sqlx::any::AnyRow;
 use towline_api::{ClusterId, LinkId, ReplicaId, Version};
 
 use crate::changes::Kind;
+use crate::database::{Row, query};
 use crate::{Error, Revision, Store, rows};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -39,14 +38,14 @@ pub struct Lease {
 }
 
 impl Lease {
-    pub(crate) fn read(row: &AnyRow) -> Result<Self, Error> {
+    pub(crate) fn read(row: &Row) -> Result<Self, Error> {
         let claim = Claim {
             link: rows::text(row, "link_id")?,
             cluster: rows::text(row, "cluster_id")?,
             version: rows::text(row, "version")?,
             enrolled: rows::time(row, "enrolled")?,
         };
-        let fence = Revision(row.try_get("fence")?);
+        let fence = Revision(rows::number(row, "fence")?);
         Ok(Self {
             claim,
             fence,
@@ -61,18 +60,17 @@ impl Store {
     pub async fn beat(&self, id: ReplicaId, address: SocketAddr) -> Result<bool, Error> {
         let beat = "INSERT INTO replicas VALUES ($1, $2, 0)
             ON CONFLICT (id) DO UPDATE SET beat = replicas.beat + 1 RETURNING beat";
-        let beat =
-            sqlx::query_scalar::<_, i64>(beat).bind(id.to_string()).bind(address.to_string());
-        Ok(beat.fetch_one(&self.pool()).await? > 0)
+        let beat = query(beat).bind(id.to_string()).bind(address.to_string());
+        Ok(beat.fetch_number(&self.pool).await? > 0)
     }
 
     pub async fn replicas(&self) -> Result<Vec<Replica>, Error> {
-        let all = sqlx::query("SELECT * FROM replicas").fetch_all(&self.pool()).await?;
-        let read = |row: &AnyRow| {
+        let all = query("SELECT * FROM replicas").fetch_all(&self.pool).await?;
+        let read = |row: &Row| {
             Ok(Replica {
                 id: rows::text(row, "id")?,
                 address: rows::text(row, "address")?,
-                beat: row.try_get("beat")?,
+                beat: rows::number(row, "beat")?,
             })
         };
         all.iter().map(read).collect()
@@ -81,17 +79,17 @@ impl Store {
     /// Removes a replica with its leases, unless it has beaten since `last_beat`. Returns whether it did.
     pub async fn evict(&self, id: ReplicaId, last_beat: i64) -> Result<bool, Error> {
         let mut change = self.change().await?;
-        sqlx::query("INSERT INTO changes SELECT $1, 'cluster', cluster_id FROM leases WHERE replica_id = $2")
+        query("INSERT INTO changes SELECT $1, 'cluster', cluster_id FROM leases WHERE replica_id = $2")
             .bind(change.revision.0)
             .bind(id.to_string())
-            .execute(&mut *change.transaction)
+            .execute(&mut change.transaction)
             .await?;
-        let removed = sqlx::query("DELETE FROM replicas WHERE id = $1 AND beat <= $2")
+        let removed = query("DELETE FROM replicas WHERE id = $1 AND beat <= $2")
             .bind(id.to_string())
             .bind(last_beat)
-            .execute(&mut *change.transaction)
+            .execute(&mut change.transaction)
             .await?;
-        if removed.rows_affected() == 0 {
+        if removed == 0 {
             return Ok(false);
         }
         change.commit().await.map(|()| true)
@@ -106,9 +104,8 @@ impl Store {
     ) -> Result<Revision, Error> {
         let mut change = self.change().await?;
         for (cluster, link) in withdrawn {
-            let delete =
-                sqlx::query("DELETE FROM leases WHERE link_id = $1").bind(link.to_string());
-            delete.execute(&mut *change.transaction).await?;
+            let delete = query("DELETE FROM leases WHERE link_id = $1").bind(link.to_string());
+            delete.execute(&mut change.transaction).await?;
             change.touch(Kind::Cluster, cluster.to_string()).await?;
         }
         for claim in granted {
@@ -116,14 +113,14 @@ impl Store {
             let grant =
                 "INSERT INTO leases SELECT $1, id, $2, $3, $4, $5 FROM clusters WHERE id = $6
                 ON CONFLICT (link_id) DO UPDATE SET fence = excluded.fence";
-            sqlx::query(grant)
+            query(grant)
                 .bind(claim.link.to_string())
                 .bind(replica.to_string())
                 .bind(change.revision.0)
                 .bind(claim.version.to_string())
                 .bind(claim.enrolled.as_millisecond())
                 .bind(claim.cluster.to_string())
-                .execute(&mut *change.transaction)
+                .execute(&mut change.transaction)
                 .await?;
             change.touch(Kind::Cluster, claim.cluster.to_string()).await?;
         }

@@ -9,7 +9,9 @@ mod agents;
 mod audit;
 mod changes;
 mod clusters;
+mod database;
 mod dump;
+mod identities;
 mod leases;
 mod location;
 mod migrations;
@@ -19,26 +21,34 @@ mod rows;
 mod settings;
 mod tokens;
 
-use parking_lot::RwLock;
-use sqlx::{AnyPool, ConnectOptions, Connection};
-
 pub use addons::AddonSource;
 pub use agents::{Admission, Enrolment, JoinRecord, JoinRefusal};
 pub use audit::AuditBatch;
 pub use changes::{News, Revision, Touched};
 pub use clusters::ClusterRecord;
+use database::{Access, Pool, query};
+pub use database::{ConnectError, PostgresUrl};
 pub use dump::Dump;
 pub use leases::{Claim, Lease, Replica};
-pub use location::{Location, PostgresUrl};
+pub use location::Location;
 pub use objects::{Edit, ObjectRecord};
 pub use planes::{PlaneEdit, PlaneRecord};
 pub use settings::Setting;
 pub use tokens::{Session, TokenRecord};
+use towline_runtime::causes;
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
-    #[error("{}", describe(.0))]
-    Database(sqlx::Error),
+    #[error("{}", describe_sqlite(.0))]
+    Sqlite(sqlx::Error),
+    #[error("{}", describe_postgres(.0))]
+    Postgres(tokio_postgres::Error),
+    #[error(transparent)]
+    Connect(#[from] ConnectError),
+    #[error("no connection to it could be had in time")]
+    Busy,
+    #[error("a row that must exist is missing")]
+    NoResult,
     #[error(
         "a newer towline wrote it (format {found}; this one reads up to {known}), so upgrade towline"
     )]
@@ -49,17 +59,26 @@ pub enum Error {
     InUse,
 }
 
-fn describe(error: &sqlx::Error) -> String {
-    match error {
-        sqlx::Error::Database(refusal) => refusal.message().to_owned(),
-        sqlx::Error::PoolTimedOut => "no connection to it could be had in time".to_owned(),
-        other => other.to_string(),
-    }
+fn describe_sqlite(error: &sqlx::Error) -> String {
+    error.as_database_error().map_or_else(|| error.to_string(), |refusal| refusal.message().into())
+}
+
+fn describe_postgres(error: &tokio_postgres::Error) -> String {
+    error.as_db_error().map_or_else(|| causes(error), |refusal| refusal.message().to_owned())
 }
 
 impl From<sqlx::Error> for Error {
     fn from(error: sqlx::Error) -> Self {
-        Self::Database(error)
+        match error {
+            sqlx::Error::PoolTimedOut => Self::Busy,
+            other => Self::Sqlite(other),
+        }
+    }
+}
+
+impl From<tokio_postgres::Error> for Error {
+    fn from(error: tokio_postgres::Error) -> Self {
+        Self::Postgres(error)
     }
 }
 
@@ -67,13 +86,11 @@ impl Error {
     /// Whether the database could not be reached, or is starting or stopping.
     pub fn may_pass(&self) -> bool {
         match self {
-            Self::Database(sqlx::Error::Io(error)) => {
-                error.kind() != std::io::ErrorKind::InvalidData
-            }
-            Self::Database(sqlx::Error::PoolTimedOut) => true,
-            Self::Database(sqlx::Error::Database(error)) => {
-                error.code().is_some_and(|code| code.starts_with("57P"))
-            }
+            Self::Connect(_) | Self::Busy => true,
+            // These classes of error are a broken connection, and an operator's intervention.
+            Self::Postgres(error) => error.code().is_none_or(|state| {
+                ["08", "57P"].iter().any(|class| state.code().starts_with(class))
+            }),
             _ => false,
         }
     }
@@ -81,31 +98,27 @@ impl Error {
 
 pub struct Store {
     location: Location,
-    pool: RwLock<AnyPool>,
+    pool: Pool,
 }
 
 impl Store {
     /// Brings it to the current format.
     pub async fn open(location: &Location) -> Result<Self, Error> {
-        let store = Self::open_as_it_is(location).await?;
+        let store = Self::connect(location, Access::Write).await?;
         migrations::run(&store, migrations::ALL).await?;
         Ok(store)
     }
 
-    /// For [`Self::dump`], beside a hub that may be older.
+    /// For [`Self::dump`], beside a hub that may be older. A standby will do.
     pub async fn open_as_it_is(location: &Location) -> Result<Self, Error> {
-        // A pool would try again until its deadline, and then say only that the time was up.
-        let mut first = location.options()?.connect().await?;
-        if let Location::Sqlite(_) = location {
-            sqlx::raw_sql("PRAGMA journal_mode = WAL").execute(&mut first).await?;
+        match Self::connect(location, Access::Write).await {
+            Err(Error::Connect(_)) => Self::connect(location, Access::Read).await,
+            other => other,
         }
-        first.close().await?;
-        Ok(Self { location: location.clone(), pool: RwLock::new(location.pool()?) })
     }
 
-    /// Tries one new connection. The pool tries again until its deadline, and does not say why.
-    pub async fn check(&self) -> Result<(), Error> {
-        Ok(self.location.options()?.connect().await?.close().await?)
+    async fn connect(location: &Location, access: Access) -> Result<Self, Error> {
+        Ok(Self { location: location.clone(), pool: Pool::open(location, access).await? })
     }
 
     /// Whether any hub has set it up.
@@ -114,12 +127,12 @@ impl Store {
             Location::Sqlite(_) => "SELECT COUNT(*) FROM sqlite_master WHERE name = 'migrations'",
             Location::Postgres(_) => "SELECT COUNT(to_regclass('migrations'))",
         };
-        Ok(sqlx::query_scalar::<_, i64>(count).fetch_one(&self.pool()).await? > 0)
+        Ok(query(count).fetch_number(&self.pool).await? > 0)
     }
 
     /// Whether it has this release's format.
     pub async fn is_current(&self) -> Result<bool, Error> {
-        let found = migrations::format(&mut *self.pool().acquire().await?, migrations::ALL).await?;
+        let found = migrations::format(&mut self.pool.begin().await?, migrations::ALL).await?;
         Ok(found == migrations::count(migrations::ALL))
     }
 
@@ -132,20 +145,12 @@ impl Store {
         &self.location
     }
 
-    fn pool(&self) -> AnyPool {
-        self.pool.read().clone()
-    }
-
     /// Leaves its connections behind. Those to a server that vanished would hang for many minutes.
     pub fn reconnect(&self) {
-        if self.is_shared()
-            && let Ok(fresh) = self.location.pool()
-        {
-            *self.pool.write() = fresh;
-        }
+        self.pool.discard_connections();
     }
 
     pub async fn close(&self) {
-        self.pool().close().await;
+        self.pool.close().await;
     }
 }

@@ -1,8 +1,7 @@
 //! The database's format, as steps that each run once. A released step is never edited.
 
-use sqlx::AnyConnection;
-
 use crate::Error;
+use crate::database::{Transaction, query};
 
 pub(crate) const ALL: &[&str] = &[
     include_str!("../migrations/0001_clusters_and_tokens.sql"),
@@ -11,6 +10,7 @@ pub(crate) const ALL: &[&str] = &[
     include_str!("../migrations/0004_addons.sql"),
     include_str!("../migrations/0005_agents_authority.sql"),
     include_str!("../migrations/0006_planes.sql"),
+    include_str!("../migrations/0007_cluster_identities.sql"),
 ];
 
 pub(crate) fn count(steps: &[&str]) -> i64 {
@@ -18,38 +18,38 @@ pub(crate) fn count(steps: &[&str]) -> i64 {
 }
 
 /// How many steps have run. More than are known is an error.
-pub(crate) async fn format(database: &mut AnyConnection, steps: &[&str]) -> Result<i64, Error> {
-    let last = sqlx::query_scalar("SELECT COALESCE(MAX(version), 0) FROM migrations");
-    let (found, known) = (last.fetch_one(database).await?, count(steps));
+pub(crate) async fn format(database: &mut Transaction, steps: &[&str]) -> Result<i64, Error> {
+    let last = query("SELECT COALESCE(MAX(version), 0) FROM migrations");
+    let (found, known) = (last.fetch_number(database).await?, count(steps));
     if found > known { Err(Error::Newer { found, known }) } else { Ok(found) }
 }
 
 /// Keeps other replicas out until the transaction ends, and returns the [`format`].
 pub(crate) async fn lock(
-    transaction: &mut AnyConnection,
+    transaction: &mut Transaction,
     is_shared: bool,
     steps: &[&str],
 ) -> Result<i64, Error> {
     if is_shared {
         // "towline" in ASCII.
         let lock = "SELECT 1 FROM pg_advisory_xact_lock(32773656009076325)";
-        sqlx::raw_sql(lock).execute(&mut *transaction).await?;
+        transaction.run_script(lock).await?;
     }
     let table = "CREATE TABLE IF NOT EXISTS migrations (version BIGINT PRIMARY KEY)";
-    sqlx::raw_sql(table).execute(&mut *transaction).await?;
+    transaction.run_script(table).await?;
     format(transaction, steps).await
 }
 
 /// Runs those of `steps` that are missing, under the [`lock`].
 pub(crate) async fn apply(
-    transaction: &mut AnyConnection,
+    transaction: &mut Transaction,
     steps: &[&'static str],
 ) -> Result<(), Error> {
     let found = format(transaction, steps).await?;
     for (version, step) in (1_i64..).zip(steps) {
         if version > found {
-            sqlx::raw_sql(*step).execute(&mut *transaction).await?;
-            sqlx::query("INSERT INTO migrations VALUES ($1)")
+            transaction.run_script(step).await?;
+            query("INSERT INTO migrations VALUES ($1)")
                 .bind(version)
                 .execute(&mut *transaction)
                 .await?;
@@ -60,10 +60,10 @@ pub(crate) async fn apply(
 
 /// Runs all missing steps, or none of them.
 pub(crate) async fn run(store: &crate::Store, steps: &[&'static str]) -> Result<(), Error> {
-    let mut transaction = store.pool().begin().await?;
+    let mut transaction = store.pool.begin().await?;
     lock(&mut transaction, store.is_shared(), steps).await?;
     apply(&mut transaction, steps).await?;
-    Ok(transaction.commit().await?)
+    transaction.commit().await
 }
 
 #[cfg(test)]
@@ -84,7 +84,7 @@ mod tests {
     }
 
     async fn value(store: &Store) -> i64 {
-        sqlx::query_scalar("SELECT a FROM t").fetch_one(&store.pool()).await.unwrap()
+        query("SELECT a FROM t").fetch_number(&store.pool).await.unwrap()
     }
 
     #[tokio::test]
@@ -109,7 +109,9 @@ mod tests {
         let (old, file) = after(&ALL[..1]).await;
         let cluster = "INSERT INTO clusters VALUES ('0101010101010101', 'prod', '{}', 1000, NULL);
             INSERT INTO tokens VALUES ('0202020202020202', hex(zeroblob(32)), '[]', 'null', '\"administrator\"', 1, NULL)";
-        sqlx::raw_sql(cluster).execute(&old.pool()).await.unwrap();
+        let mut transaction = old.pool.begin().await.unwrap();
+        transaction.run_script(cluster).await.unwrap();
+        transaction.commit().await.unwrap();
         let copy = NamedTempFile::new().unwrap();
         Store::restore(&Location::Sqlite(copy.path().into()), &old.dump().await.unwrap(), &[])
             .await

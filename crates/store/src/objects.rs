@@ -2,13 +2,12 @@
 
 use std::collections::HashMap;
 
-use sqlx::any::AnyRow;
-use sqlx::{AssertSqlSafe, Row};
 use towline_api::ObjectName;
 use towline_api::objects::{self, Flaw, Object};
 use towline_api::v1::Reference;
 
-use crate::{Error, PlaneEdit, Store};
+use crate::database::{Row, query};
+use crate::{Error, PlaneEdit, Store, rows};
 
 /// Rows to a statement, so that a large file is applied well within a call's deadline.
 const BATCH_ROWS: usize = 200;
@@ -26,10 +25,10 @@ impl ObjectRecord {
         format!("{kind}/{name}")
     }
 
-    pub(crate) fn read(row: &AnyRow) -> Result<Self, Error> {
-        let body = serde_json::from_str(&row.try_get::<String, _>("body")?)
+    pub(crate) fn read(row: &Row) -> Result<Self, Error> {
+        let body = serde_json::from_str(&rows::text::<String>(row, "body")?)
             .map_err(|problem| Flaw::at(&[], problem));
-        Ok(Self { id: row.try_get("id")?, object: body.and_then(|body| Object::read(&body)) })
+        Ok(Self { id: rows::text(row, "id")?, object: body.and_then(|body| Object::read(&body)) })
     }
 }
 
@@ -51,7 +50,7 @@ impl Store {
         decide: impl FnOnce(Vec<ObjectRecord>, Vec<PlaneEdit>) -> (Edit, T),
     ) -> Result<T, Error> {
         let mut change = self.change().await?;
-        let rows = sqlx::query("SELECT * FROM objects").fetch_all(&mut *change.transaction).await?;
+        let rows = query("SELECT * FROM objects").fetch_all(&mut change.transaction).await?;
         let records: Vec<_> = rows.iter().map(ObjectRecord::read).collect::<Result<_, _>>()?;
         let addons = records.iter().filter_map(|record| record.object.as_ref().ok()?.as_addon());
         let conducts: HashMap<_, _> =
@@ -82,21 +81,18 @@ impl Store {
                 "INSERT INTO changes VALUES {}",
                 listed(batch.len(), |row| format!("($1, 'object', ${})", row + 1))
             );
-            for query in [
-                sqlx::query(AssertSqlSafe(delete)),
-                sqlx::query(AssertSqlSafe(touch)).bind(change.revision.0),
-            ] {
-                let query = batch.iter().fold(query, |query, id| query.bind(id.as_str()));
-                query.persistent(false).execute(&mut *change.transaction).await?;
+            for statement in [query(delete), query(touch).bind(change.revision.0)] {
+                let statement = batch.iter().fold(statement, |all, id| all.bind(id.as_str()));
+                statement.execute(&mut change.transaction).await?;
             }
         }
         for (batch, ids) in put.chunks(BATCH_ROWS).zip(ids.chunks(BATCH_ROWS)) {
             let rows = listed(batch.len(), |row| format!("(${}, ${})", 2 * row - 1, 2 * row));
-            let query = sqlx::query(AssertSqlSafe(format!("INSERT INTO objects VALUES {rows}")));
-            let query = batch.iter().zip(ids).fold(query, |query, (object, id)| {
-                query.bind(id.as_str()).bind(object.to_json().to_string())
+            let insert = query(format!("INSERT INTO objects VALUES {rows}"));
+            let insert = batch.iter().zip(ids).fold(insert, |insert, (object, id)| {
+                insert.bind(id.as_str()).bind(object.to_json().to_string())
             });
-            query.persistent(false).execute(&mut *change.transaction).await?;
+            insert.execute(&mut change.transaction).await?;
         }
         for issuer in remove.iter().filter(|gone| gone.kind == objects::Kind::Issuer) {
             change.delete_tokens("issuer = $1", issuer.name.as_str()).await?;

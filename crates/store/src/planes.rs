@@ -2,12 +2,11 @@
 
 use jiff::Timestamp;
 use serde_json::Value;
-use sqlx::Row;
-use sqlx::any::AnyRow;
 use towline_api::v1::ExtensionReport;
 use towline_api::{ClusterId, ObjectName, ReplicaId};
 
 use crate::changes::{Change, Kind};
+use crate::database::{Row, query};
 use crate::{ClusterRecord, Error, Store, rows};
 
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -29,12 +28,12 @@ pub struct PlaneEdit {
 }
 
 impl PlaneRecord {
-    pub(crate) fn read(row: &AnyRow) -> Result<Self, Error> {
+    pub(crate) fn read(row: &Row) -> Result<Self, Error> {
         Ok(Self {
             id: rows::text(row, "cluster_id")?,
             wishes: rows::json(row, "wishes")?,
             status: rows::json(row, "status")?,
-            sealed: row.try_get("sealed")?,
+            sealed: rows::text(row, "sealed")?,
             runner: rows::optional_text(row, "runner")?,
         })
     }
@@ -44,13 +43,13 @@ impl Change {
     async fn put_plane(&mut self, plane: &PlaneRecord) -> Result<(), Error> {
         let put = "INSERT INTO planes VALUES ($1, $2, $3, $4, NULLIF($5, '')) ON CONFLICT (cluster_id) DO UPDATE
             SET wishes = excluded.wishes, status = excluded.status, sealed = excluded.sealed, runner = excluded.runner";
-        sqlx::query(put)
+        query(put)
             .bind(plane.id.to_string())
             .bind(plane.wishes.to_string())
             .bind(plane.status.to_string())
             .bind(plane.sealed.as_str())
             .bind(plane.runner.map(|id| id.to_string()).unwrap_or_default())
-            .execute(&mut *self.transaction)
+            .execute(&mut self.transaction)
             .await?;
         self.touch(Kind::Cluster, plane.id.to_string()).await
     }
@@ -59,22 +58,22 @@ impl Change {
         &mut self,
         PlaneEdit { cluster, record }: &PlaneEdit,
     ) -> Result<(), Error> {
-        sqlx::query("INSERT INTO clusters VALUES ($1, $2, $3, $4, NULL) ON CONFLICT (id) DO UPDATE SET labels = excluded.labels")
+        query("INSERT INTO clusters VALUES ($1, $2, $3, $4, NULL) ON CONFLICT (id) DO UPDATE SET labels = excluded.labels")
             .bind(cluster.id.to_string())
             .bind(cluster.name.as_str())
             .bind(rows::to_json(&cluster.labels))
             .bind(cluster.created.as_millisecond())
-            .execute(&mut *self.transaction)
+            .execute(&mut self.transaction)
             .await?;
         self.put_plane(record).await
     }
 
     pub(crate) async fn planes(&mut self) -> Result<Vec<PlaneEdit>, Error> {
-        let all = sqlx::query("SELECT * FROM planes JOIN clusters ON id = cluster_id");
-        let read = |row: &AnyRow| {
+        let all = query("SELECT * FROM planes JOIN clusters ON id = cluster_id");
+        let read = |row: &Row| {
             Ok(PlaneEdit { cluster: ClusterRecord::read(row)?, record: PlaneRecord::read(row)? })
         };
-        all.fetch_all(&mut *self.transaction).await?.iter().map(read).collect()
+        all.fetch_all(&mut self.transaction).await?.iter().map(read).collect()
     }
 }
 
@@ -90,7 +89,7 @@ impl Store {
         let mut edit = self.change().await?;
         let find = "SELECT planes.*, replicas.id AS listed FROM planes LEFT JOIN replicas ON replicas.id = runner WHERE cluster_id = $1";
         let Some(row) =
-            sqlx::query(find).bind(id.to_string()).fetch_optional(&mut *edit.transaction).await?
+            query(find).bind(id.to_string()).fetch_optional(&mut edit.transaction).await?
         else {
             return Ok(false);
         };
@@ -106,17 +105,16 @@ impl Store {
     /// With its object and its cluster.
     pub async fn remove_plane(&self, id: ClusterId) -> Result<(), Error> {
         let mut change = self.change().await?;
-        let delete =
-            sqlx::query_scalar::<_, String>("DELETE FROM clusters WHERE id = $1 RETURNING name");
-        let Some(name) =
-            delete.bind(id.to_string()).fetch_optional(&mut *change.transaction).await?
+        let delete = query("DELETE FROM clusters WHERE id = $1 RETURNING name");
+        let Some(row) = delete.bind(id.to_string()).fetch_optional(&mut change.transaction).await?
         else {
             return Ok(());
         };
+        let name: String = rows::text(&row, "name")?;
         let object = format!("{}/{name}", towline_api::objects::Kind::Plane);
-        sqlx::query("DELETE FROM objects WHERE id = $1")
+        query("DELETE FROM objects WHERE id = $1")
             .bind(object.as_str())
-            .execute(&mut *change.transaction)
+            .execute(&mut change.transaction)
             .await?;
         change.touch(Kind::Object, object).await?;
         change.commit_touching(Kind::Cluster, id.to_string()).await
@@ -130,11 +128,9 @@ impl Store {
     ) -> Result<(), Error> {
         let put = "INSERT INTO extension_reports VALUES ($1, $2, $3)
             ON CONFLICT (name) DO UPDATE SET report = excluded.report, seen = excluded.seen";
-        let put = sqlx::query(put)
-            .bind(name.as_str())
-            .bind(rows::to_json(report))
-            .bind(now.as_millisecond());
-        Ok(put.execute(&self.pool()).await.map(drop)?)
+        let put =
+            query(put).bind(name.as_str()).bind(rows::to_json(report)).bind(now.as_millisecond());
+        put.execute(&self.pool).await.map(drop)
     }
 
     /// With when it came.
@@ -142,9 +138,8 @@ impl Store {
         &self,
         name: &ObjectName,
     ) -> Result<Option<(ExtensionReport, Timestamp)>, Error> {
-        let find =
-            sqlx::query("SELECT * FROM extension_reports WHERE name = $1").bind(name.as_str());
-        let found = find.fetch_optional(&self.pool()).await?;
+        let find = query("SELECT * FROM extension_reports WHERE name = $1").bind(name.as_str());
+        let found = find.fetch_optional(&self.pool).await?;
         found.map(|row| Ok((rows::json(&row, "report")?, rows::time(&row, "seen")?))).transpose()
     }
 }

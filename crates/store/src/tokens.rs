@@ -1,19 +1,23 @@
 //! Hub tokens, and sessions, which are tokens that stand for an ID token.
 
+use std::collections::HashMap;
+
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
-use sqlx::any::AnyRow;
 use towline_api::v1::Token;
-use towline_api::{Claims, Digest, TokenId, User};
+use towline_api::{Claims, ClusterId, Digest, TokenId, User};
 
 use crate::changes::Kind;
-use crate::{Error, Store, rows};
+use crate::database::{Row, query};
+use crate::{Error, Revision, Store, rows};
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct TokenRecord {
     pub token: Token,
     pub digest: Digest,
     pub session: Option<Session>,
+    /// The clusters that the token's names stood for when it was made, as far as they still exist.
+    pub cluster_ids: Vec<ClusterId>,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
@@ -28,7 +32,7 @@ pub struct Session {
 }
 
 impl TokenRecord {
-    pub(crate) fn read(row: &AnyRow) -> Result<Self, Error> {
+    pub(crate) fn read(row: &Row) -> Result<Self, Error> {
         let (id, parent) = (rows::text(row, "id")?, rows::optional_text(row, "parent")?);
         let token = Token {
             id,
@@ -44,14 +48,40 @@ impl TokenRecord {
         };
         let session = rows::json::<Option<Session>>(row, "session")?
             .map(|session| Session { parent, ..session });
-        Ok(Self { token, digest: rows::text(row, "digest")?, session })
+        Ok(Self { token, digest: rows::text(row, "digest")?, session, cluster_ids: Vec::new() })
     }
 }
 
+/// The statement turns the empty text into null.
+fn text_or_empty(value: Option<impl ToString>) -> String {
+    value.map(|value| value.to_string()).unwrap_or_default()
+}
+
 impl Store {
+    /// Reads the tokens that have changed `since` a revision, or all of them.
+    pub(crate) async fn read_tokens(
+        &self,
+        since: Option<Revision>,
+    ) -> Result<Vec<TokenRecord>, Error> {
+        let mut records =
+            self.read("SELECT * FROM tokens", "id", Kind::Token, since, TokenRecord::read).await?;
+        // These rows were stored together with their tokens, so reading them second misses none.
+        let read = |row: &Row| Ok((rows::text(row, "token_id")?, rows::text(row, "cluster_id")?));
+        let mut ids: HashMap<TokenId, Vec<ClusterId>> = HashMap::new();
+        for (token, cluster) in
+            self.read("SELECT * FROM token_clusters", "token_id", Kind::Token, since, read).await?
+        {
+            ids.entry(token).or_default().push(cluster);
+        }
+        for record in &mut records {
+            record.cluster_ids = ids.remove(&record.token.id).unwrap_or_default();
+        }
+        Ok(records)
+    }
+
     /// Returns false, and adds nothing, for a session whose Issuer or parent is gone by now.
     pub async fn add_token(&self, record: &TokenRecord) -> Result<bool, Error> {
-        let TokenRecord { token, digest, session } = record;
+        let TokenRecord { token, digest, session, cluster_ids } = record;
         let parent = session.as_ref().and_then(|session| session.parent).map(|id| id.to_string());
         let mut change = self.change().await?;
         let issuer = token.issuer.as_ref().map(|name| format!("issuer/{name}"));
@@ -60,17 +90,14 @@ impl Store {
             ("SELECT COUNT(*) FROM tokens WHERE id = $1", &parent),
         ] {
             if let Some(id) = id
-                && sqlx::query_scalar::<_, i64>(count)
-                    .bind(id.as_str())
-                    .fetch_one(&mut *change.transaction)
-                    .await?
-                    == 0
+                && query(count).bind(id.as_str()).fetch_number(&mut change.transaction).await? == 0
             {
                 return Ok(false);
             }
         }
-        sqlx::query(
-            "INSERT INTO tokens VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13)",
+        query(
+            "INSERT INTO tokens VALUES ($1, $2, $3, $4, $5, $6, NULLIF($7, -1), NULLIF($8, ''),
+                NULLIF($9, ''), NULLIF($10, ''), NULLIF($11, ''), NULLIF($12, ''), $13)",
         )
         .bind(token.id.to_string())
         .bind(digest.to_string())
@@ -78,15 +105,22 @@ impl Store {
         .bind(rows::to_json(&token.clusters))
         .bind(rows::to_json(&token.role))
         .bind(token.created.as_millisecond())
-        .bind(token.expires.map(Timestamp::as_millisecond))
-        .bind(token.name.as_ref().map(ToString::to_string))
-        .bind(token.created_by.as_ref().map(ToString::to_string))
-        .bind(token.issuer.as_ref().map(ToString::to_string))
-        .bind(session.as_ref().map(|_| token.user.to_string()))
-        .bind(parent)
+        .bind(token.expires.map_or(-1, Timestamp::as_millisecond))
+        .bind(text_or_empty(token.name.as_ref()))
+        .bind(text_or_empty(token.created_by.as_ref()))
+        .bind(text_or_empty(token.issuer.as_ref()))
+        .bind(text_or_empty(session.as_ref().map(|_| &token.user)))
+        .bind(text_or_empty(parent))
         .bind(rows::to_json(session))
-        .execute(&mut *change.transaction)
+        .execute(&mut change.transaction)
         .await?;
+        for cluster in cluster_ids {
+            query("INSERT INTO token_clusters SELECT $1, id FROM clusters WHERE id = $2 ON CONFLICT DO NOTHING")
+                .bind(token.id.to_string())
+                .bind(cluster.to_string())
+                .execute(&mut change.transaction)
+                .await?;
+        }
         change.commit_touching(Kind::Token, token.id.to_string()).await.map(|()| true)
     }
 
@@ -108,7 +142,7 @@ impl Store {
             ("DELETE FROM tokens WHERE expires < $1 AND issuer IS NOT NULL", of_sessions),
             ("DELETE FROM join_tokens WHERE expires < $1", cutoff),
         ] {
-            sqlx::query(statement).bind(cutoff.as_millisecond()).execute(&self.pool()).await?;
+            query(statement).bind(cutoff.as_millisecond()).execute(&self.pool).await?;
         }
         Ok(())
     }

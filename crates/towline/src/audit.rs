@@ -179,6 +179,9 @@ fn row(event: &AuditEvent) -> [String; 9] {
             beside(" (", &event.actor.alias, ")"),
             beside(" as ", &event.acting_as, "")
         ),
-        output::commas(&event.detail),
+        output::commas(&event.detail)
+            + &beside("ran ", &event.program, "")
+            + &beside(" in container ", &event.container, "")
+            + &beside(", exit code ", &event.exit_code.map(|code| code.to_string()), ""),
     ]
 }

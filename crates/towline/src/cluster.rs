@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use jiff::Timestamp;
-use towline_api::v1::{Cluster, IssuedJoinToken, NewCluster, Relabel};
+use towline_api::v1::{Cluster, IssuedJoinToken, NewCluster, NewJoinToken, Relabel};
 use towline_api::{ClusterName, Invalid, LabelKey, LabelValue, Period};
 use towline_client::Client;
 use towline_runtime::Failure;
@@ -40,6 +40,9 @@ pub(crate) enum Command {
     #[command(after_help = "Example:\n  towline cluster token prod-eu --ttl 10m")]
     Token {
         name: ClusterName,
+        /// Another Kubernetes cluster now has this name: accept it, and revoke all earlier agents
+        #[arg(long)]
+        rebuilt: bool,
         #[command(flatten)]
         join: JoinArgs,
     },
@@ -98,7 +101,6 @@ pub(crate) async fn run(hub: &Client, command: Command) -> Result<(), Failure> {
             let labels = each_once(pairs)?;
             let issued =
                 hub.add_cluster(&NewCluster { name: name.clone(), labels, ttl: join.ttl }).await?;
-            note_tokens_for(hub, &name).await;
             print_join_token(&name, &issued)
         }
         Command::Label { name, changes } => {
@@ -114,8 +116,9 @@ pub(crate) async fn run(hub: &Client, command: Command) -> Result<(), Failure> {
                 labels(&hub.relabel(&name, &wanted).await?)
             ))
         }
-        Command::Token { name, join } => {
-            print_join_token(&name, &hub.join_token(&name, join.ttl).await?)
+        Command::Token { name, rebuilt, join } => {
+            let wanted = NewJoinToken { ttl: join.ttl, rebuilt };
+            print_join_token(&name, &hub.join_token(&name, &wanted).await?)
         }
         Command::List(format) => format.list(
             &hub.clusters().await?,
@@ -131,26 +134,8 @@ pub(crate) async fn run(hub: &Client, command: Command) -> Result<(), Failure> {
         }
         Command::Remove { name } => {
             hub.remove_cluster(&name).await?;
-            note_tokens_for(hub, &name).await;
             output::result(&format!("cluster \"{name}\" is removed\n"))
         }
-    }
-}
-
-/// Tokens go by a cluster's name, so they outlive the cluster.
-async fn note_tokens_for(hub: &Client, name: &ClusterName) {
-    let tokens = hub.tokens().await.unwrap_or_default();
-    let live = tokens
-        .iter()
-        .filter(|token| token.issuer.is_none() && token.expired(Timestamp::now()).is_none());
-    let ids = output::commas(
-        live.filter(|token| token.clusters.iter().flatten().any(|named| named == name))
-            .map(|token| token.id),
-    );
-    if !ids.is_empty() {
-        output::warning(format_args!(
-            "earlier kubeconfigs reach any cluster named \"{name}\"; to end them, run `towline token revoke` on each of: {ids}"
-        ));
     }
 }
 
@@ -159,13 +144,13 @@ fn print_join_token(name: &ClusterName, issued: &IssuedJoinToken) -> Result<(), 
         "This join token for cluster \"{name}\" works once, until {:.0}. Give it to `towline agent` in TOWLINE_JOIN.",
         issued.expires
     ));
-    output::result(&format!("{}\n", issued.token.expose()))
+    output::secret(&format!("{}\n", issued.token.expose()))
 }
 
 fn row(cluster: &Cluster) -> [String; 6] {
     let state = match (cluster.connected, cluster.since) {
         (true, _) => "connected",
-        _ if cluster.plane.as_deref() == Some("hibernated") => "hibernated",
+        _ if let Some(doing) = cluster.planned_absence() => doing,
         (false, Some(_)) => "disconnected",
         (false, None) => "never connected",
     };

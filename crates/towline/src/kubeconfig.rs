@@ -64,7 +64,7 @@ pub(crate) async fn credential(args: CredentialArgs) -> Result<(), Failure> {
     } else {
         Settings::from_env()?
     });
-    output::result(&format!("{}\n", hub.plugin_answer(&args.hub, &args.cluster).await?))
+    output::secret(&format!("{}\n", hub.plugin_answer(&args.hub, &args.cluster).await?))
 }
 
 /// The file whose current context kubectl goes by.
@@ -110,7 +110,7 @@ pub(crate) async fn run(hub: &Client, args: Args) -> Result<(), Failure> {
     let about = issued.embedded.as_ref().map(about);
     if !args.write {
         let comment = about.map(|about| format!("# {about}\n")).unwrap_or_default();
-        return output::result(&(comment + &yaml::write_for_kubectl(&issued.kubeconfig)));
+        return output::secret(&(comment + &yaml::write_for_kubectl(&issued.kubeconfig)));
     }
     let path = users_own()?;
     issued.write_into(&path)?;

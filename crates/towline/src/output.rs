@@ -1,7 +1,10 @@
 //! Results go to stdout, and all else to stderr.
 
 use std::fmt::Display;
+use std::fs::{File, Permissions};
 use std::io::{ErrorKind, Write};
+use std::os::fd::AsFd;
+use std::os::unix::fs::PermissionsExt;
 
 use serde::Serialize;
 use towline_api::printable;
@@ -15,6 +18,33 @@ pub(crate) fn result(text: &str) -> Result<(), Failure> {
             Err(Failure::failed(format!("cannot write the result: {error}")))
         }
         _ => Ok(()),
+    }
+}
+
+/// A result that holds a credential. A file that it is redirected to first becomes its owner's alone.
+pub(crate) fn secret(text: &str) -> Result<(), Failure> {
+    protect_stdout();
+    result(text)
+}
+
+/// As [`secret`], for Kubernetes objects that are about to be printed.
+pub(crate) fn protect_secrets_in(objects: &[serde_json::Value]) {
+    if objects.iter().any(|object| object["kind"] == "Secret") {
+        protect_stdout();
+    }
+}
+
+fn protect_stdout() {
+    let protect = || {
+        let file = File::from(std::io::stdout().as_fd().try_clone_to_owned()?);
+        let found = file.metadata()?;
+        let is_exposed = found.is_file() && found.permissions().mode() & 0o077 != 0;
+        if is_exposed { file.set_permissions(Permissions::from_mode(0o600)) } else { Ok(()) }
+    };
+    if let Err(error) = protect() {
+        warning(format_args!(
+            "cannot keep others from reading the output, which holds a secret: {error}"
+        ));
     }
 }
 

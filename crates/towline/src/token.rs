@@ -84,7 +84,7 @@ pub(crate) async fn run(hub: &Client, command: Command) -> Result<(), Failure> {
                 "Token {} {expiry}. It is shown only now; give it to towline in TOWLINE_TOKEN.",
                 issued.token.id
             ));
-            output::result(&format!("{}\n", issued.token.expose()))
+            output::secret(&format!("{}\n", issued.token.expose()))
         }
         Command::List(format) => format.list(
             &hub.tokens().await?,

@@ -188,9 +188,10 @@ impl Args {
 
 pub(crate) async fn run(args: Args) -> Result<(), Failure> {
     let (mut wanted, mut documents) = (args.wanted()?, Vec::new());
+    let mut reader = manifest::Reader::default();
     for path in &args.files {
         // A pipe's first half may have failed.
-        let more = manifest::read(std::slice::from_ref(path))?;
+        let more = reader.read(path)?;
         if more.is_empty() {
             return Err(Failure::input(format!("there is no object in -f {}", path.display())));
         }

@@ -25,7 +25,7 @@ mod transform;
 
 pub use self::firewall::{Firewall, Layers};
 pub use self::problem::{Place, Problem, Problems};
-pub use self::report::{Cause, Match, Refusal, Report, Seen};
+pub use self::report::{Cause, Detail, Match, Refusal, Report, Seen};
 pub use self::rule::RuleId;
 pub use self::rules::{Rules, Scope};
 pub use self::run::{Extent, Inspection, Request};

@@ -1,4 +1,4 @@
-//! What an inspection found. Nothing in it is a credential.
+//! What an inspection found.
 
 use std::fmt;
 
@@ -7,6 +7,17 @@ use serde::{Serialize, Serializer};
 
 use crate::problem::Place;
 use crate::rule::RuleId;
+
+/// How much of a request its report holds.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Detail {
+    /// The names of the variables that matched, and none of their values.
+    Names,
+    /// Also the values, except those whose names suggest a credential.
+    Values,
+    /// Also what an exclusion would have to name.
+    Targets,
+}
 
 /// A value that a rule matched.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize)]

@@ -136,7 +136,8 @@ impl Sample {
             client: self.client,
             id: b"0123456789abcdef0123456789abcdef",
         };
-        let mut inspection = Inspection::begin_with(firewall.clone(), mode, &request, true);
+        let mut inspection =
+            Inspection::begin(firewall.clone(), mode, &request, crate::Detail::Targets);
         inspection.request_body(self.body.clone(), Extent::Whole);
         inspection
     }

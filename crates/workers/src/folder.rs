@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use serde_json::{Value, json};
-use towline_agent::worker::{SETTINGS_FILE, Settings};
+use towline_agent::worker::{RESOLVERS_FILE, SETTINGS_FILE, Settings};
 use towline_api::v1::Joining;
 use towline_api::{Kubeconfig, KubeconfigCluster, KubeconfigUser, NodeName};
 use towline_runtime::files::{self, DataDir};
@@ -19,6 +19,7 @@ pub fn write_folder(path: &Path, joining: &Joining, more: &Value) -> Result<(), 
         "apiVersion": "kubelet.config.k8s.io/v1beta1", "kind": "KubeletConfiguration",
         "authentication": {"x509": {"clientCAFile": "ca.crt"}},
         "clusterDNS": [joining.dns], "clusterDomain": joining.domain, "rotateCertificates": true,
+        "resolvConf": RESOLVERS_FILE,
     });
     more.as_object().into_iter().flatten().for_each(|(name, value)| kubelet[name] = value.clone());
     let (mut bootstrap, cluster) =

@@ -25,6 +25,7 @@ rules:
   - {apiGroups: [""], resources: [serviceaccounts], verbs: [impersonate]}
   - {apiGroups: [authentication.k8s.io], resources: [uids], verbs: [impersonate]}
   {{- end }}
+  - {apiGroups: [""], resources: [namespaces], resourceNames: [kube-system], verbs: [get]}
 {{ include "towline.binding" (list . "ClusterRole" $wide) }}
 {{- range list "admins" "addons" }}
 {{- if and (not $.Values.noAdminBinding) (or (not $allowed) (has (print "towline:" .) $allowed)) }}

@@ -198,3 +198,11 @@ impl Charge {
         }
     }
 }
+
+/// Lists the errors after an addon's first, since nobody sees an agent's run but in its report.
+fn further_errors(errors: impl Iterator<Item = String>) -> String {
+    const LISTED: usize = 19;
+    const CHARS_EACH: usize = 300;
+    let listed = errors.take(LISTED).map(|error| towline_api::printable(&error, CHARS_EACH));
+    listed.map(|error| format!(" | {error}")).collect()
+}

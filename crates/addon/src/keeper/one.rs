@@ -306,7 +306,7 @@ impl<'a> Keeper<'a> {
         if self.told.borrow().as_ref().is_none_or(|told| told.edition != order.edition) {
             self.report(AddonState::Progressing, "it is being applied", &[]);
         }
-        let edits = RefCell::new(Vec::new());
+        let (edits, refusals) = (RefCell::new(Vec::new()), RefCell::new(Vec::new()));
         let tell = |note| {
             self.log(&note);
             match note {
@@ -315,10 +315,20 @@ impl<'a> Keeper<'a> {
                 {
                     edits.borrow_mut().push(change)
                 }
+                Note::Change(change) if change.action == Action::Failed => {
+                    refusals.borrow_mut().push(change.to_string())
+                }
                 _ => {}
             }
         };
-        let applied = self.addon.converge(&release, &rules, hand, &tell).await?;
+        let applied = self.addon.converge(&release, &rules, hand, &tell).await;
+        let applied = applied.map_err(|mut failure| {
+            // The excerpt of a failed hook starts with its pod. The log that follows may hold secrets.
+            let pod = failure.excerpt.first().and_then(|line| line.split_once("pod/"));
+            failure.message.extend(pod.map(|(_, cause)| format!("; pod/{cause}")));
+            failure.message += &super::further_errors(refusals.take().into_iter().skip(1));
+            failure
+        })?;
         drop(release);
         (self.seen, self.fresh) = (Some(Some(order)), None);
         self.backoff.reset();

@@ -213,9 +213,14 @@ impl<'a> Vigil<'a> {
         let chain = std::iter::successors(last.first_unmet(), |finding| finding.causes.first());
         let causes: Vec<String> =
             chain.map(|finding| finding.summary(true)).chain(last.trouble.clone()).collect();
+        let unmet = last.objects.iter().filter(|finding| finding.met == Some(false)).skip(1);
+        let unmet =
+            unmet.filter(|finding| *end != End::Failed || finding.state == Some(State::Failed));
+        let all =
+            causes.join("; ") + &super::further_errors(unmet.map(|finding| finding.summary(true)));
         match end {
-            End::Failed => causes.join("; "),
-            _ => format!("not ready within {}: {}", self.addon.timeout, causes.join("; ")),
+            End::Failed => all,
+            _ => format!("not ready within {}: {all}", self.addon.timeout),
         }
     }
 

@@ -127,10 +127,10 @@ impl Recipe {
     }
 
     fn crds(&self) -> Result<Vec<Manifest>, Failure> {
-        let mut manifests = Vec::new();
+        let (mut manifests, mut reader) = (Vec::new(), manifest::Reader::default());
         for file in self.files.iter().filter(|file| is_chart(&file.name)) {
             if let Some(File { name, text }) = Chart::from_file(file)?.crds(self)? {
-                manifests.extend(read(manifest::parse(&name, &text)?)?);
+                manifests.extend(read(reader.parse(&name, &text)?)?);
             }
         }
         Ok(manifests)
@@ -160,15 +160,15 @@ impl Recipe {
         let mut templates = template::Engine::new(
             &json!({"values": self.values, "cluster": self.facts, "addon": addon}),
         );
-        let mut manifests = Vec::new();
+        let (mut manifests, mut reader) = (Vec::new(), manifest::Reader::default());
         for file @ File { name, text } in &self.files {
             manifests.extend(read(if is_chart(name) {
                 let File { name, text } = Chart::from_file(file)?.render(self, warn)?;
-                manifest::parse(&name, &text)?
+                reader.parse(&name, &text)?
             } else if is_template(name) {
-                templates.expand(name, text)?
+                templates.expand(name, text, &mut reader)?
             } else {
-                manifest::parse(name, text)?
+                reader.parse(name, text)?
             })?);
             if manifests.len() > MAX_OBJECTS {
                 return Err(Failure::input(format!(

@@ -145,7 +145,12 @@ impl Engine {
         Self { environment, context: Serde(context).into(), printed }
     }
 
-    pub(super) fn expand(&mut self, name: &str, source: &str) -> Result<Vec<Document>, Failure> {
+    pub(super) fn expand(
+        &mut self,
+        name: &str,
+        source: &str,
+        reader: &mut manifest::Reader,
+    ) -> Result<Vec<Document>, Failure> {
         self.environment
             .add_template_owned(name.to_owned(), source.to_owned())
             .map_err(|error| explain(name, source, &error))?;
@@ -157,7 +162,7 @@ impl Engine {
         if text.len() > MAX_MIB << 20 {
             return Err(Failure::input(format!("{name}: it prints over {MAX_MIB} MiB")));
         }
-        let mut documents = manifest::parse_made(name, &text, &source_lines(&text, &spans))?;
+        let mut documents = reader.parse_made(name, &text, &source_lines(&text, &spans))?;
         let printed = self.printed.lock();
         documents
             .iter_mut()

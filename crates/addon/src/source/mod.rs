@@ -80,6 +80,12 @@ impl Sources {
         if self.parts.len() == MAX_FILES {
             return Err(over(format!("{MAX_FILES} files")));
         }
+        if path.to_string_lossy().contains("://") {
+            return Err(Failure::input(format!(
+                "{} is no file or folder; fetch a remote chart with: helm pull",
+                path.display()
+            )));
+        }
         if path.join("Chart.yaml").is_file() || path.extension().is_some_and(|end| end == "tgz") {
             self.parts.push(Part::Chart(path.to_owned()));
         } else if KUSTOMIZATIONS.iter().any(|name| path.join(name).is_file()) {
@@ -148,10 +154,10 @@ fn entries(folder: &Path) -> Result<Vec<PathBuf>, Failure> {
 
 /// Later files win.
 pub fn read_values(paths: &[PathBuf]) -> Result<Values, Failure> {
-    let mut all = Values::new();
+    let (mut all, mut reader) = (Values::new(), manifest::Reader::default());
     for path in paths {
         let File { name, text } = read(path)?;
-        for document in manifest::values(&name, &text)? {
+        for document in reader.values(&name, &text)? {
             let Value::Object(values) = document else {
                 return Err(Failure::input(format!(
                     "{name}: values must be a map of keys and values"
@@ -168,11 +174,11 @@ pub fn read_patches(paths: &[PathBuf]) -> Result<Vec<Patch>, Failure> {
         place: document.place(&[""; 0]).to_string(),
         value: document.value,
     };
-    let mut patches = Vec::new();
+    let (mut patches, mut reader) = (Vec::new(), manifest::Reader::default());
     for path in paths {
         for file in if path.is_dir() { entries(path)? } else { vec![path.clone()] } {
             let File { name, text } = read(&file)?;
-            patches.extend(manifest::parse(&name, &text)?.into_iter().map(patch));
+            patches.extend(reader.parse(&name, &text)?.into_iter().map(patch));
         }
     }
     Ok(patches)

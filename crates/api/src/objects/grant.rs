@@ -105,7 +105,12 @@ impl Grant {
                 Failing::Unverified => ("email_verified", vec!["true".to_owned()]),
                 Failing::RunsElsewhere => ("job_project_path", claims.all("project_path").to_vec()),
             };
-            Some(Mismatch { claim: claim.to_owned(), wanted, found: claims.all(claim).to_vec() })
+            Some(Mismatch {
+                claim: claim.to_owned(),
+                wanted,
+                found: issuer.values(claims, claim).into_owned(),
+                is_withheld: claims.withholds(claim),
+            })
         };
         self.claims.iter().filter_map(mismatch).collect()
     }
@@ -121,7 +126,8 @@ impl Grant {
         };
         issuer.private
             || self.anchors(issuer).any(|(name, wanted)| {
-                wanted.match_any(claims.all(name)) || is_under(wanted, claims.all(name))
+                let values = issuer.values(claims, name);
+                wanted.match_any(&values) || is_under(wanted, &values)
             })
     }
 
@@ -147,7 +153,7 @@ fn failing<'a>(
     name: &'a str,
     wanted: &Patterns,
 ) -> Option<Failing<'a>> {
-    if !wanted.match_any(claims.all(name)) {
+    if !wanted.match_any(&issuer.values(claims, name)) {
         return Some(Failing::Claim(name));
     }
     if name == "email" && claims.all("email_verified").iter().any(|verified| verified != "true") {

@@ -1,5 +1,6 @@
 //! A source of ID tokens that the hub believes.
 
+use std::borrow::Cow;
 use std::collections::BTreeMap;
 use std::fmt;
 use std::str::FromStr;
@@ -73,7 +74,7 @@ pub struct Login {
     /// What to ask for beside `openid`. By default `email`, `profile` and, if the provider lists it, `groups`.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub scopes: Option<Vec<String>>,
-    /// For a provider that wants one exact address. By default http://127.0.0.1:PORT/callback, on a free port.
+    /// For a provider that wants one exact address. By default http://127.0.0.1:18000/callback, or a free port if that one is taken.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub redirect_url: Option<WebUrl>,
     /// For a provider that gives even a desktop program a client secret.
@@ -141,6 +142,13 @@ impl fmt::Display for IssuerUrl {
 
 serde_as_text!(IssuerUrl);
 
+/// Turns the `repo:OWNER@ID/NAME@ID:REST` of a newer GitHub repository into `repo:OWNER/NAME:REST`.
+fn without_ids(subject: &str) -> Option<String> {
+    let (repository, rest) = subject.strip_prefix("repo:")?.split_once(':')?;
+    let (owner, name) = repository.split_once('/')?;
+    Some(format!("repo:{}/{}:{rest}", owner.split_once('@')?.0, name.split_once('@')?.0))
+}
+
 impl Issuer {
     pub const MAX_SESSION: Period = Period::from_secs(7 * 86_400);
 
@@ -205,6 +213,18 @@ impl Issuer {
     pub fn is_named_in(&self, claims: &Claims) -> bool {
         claims.one("iss").is_some_and(|url| self.url.is(url))
             && claims.all("aud").iter().any(|audience| audience == self.audience.as_str())
+    }
+
+    /// The values that a grant's pattern for a claim is tried on.
+    pub(super) fn values<'a>(&self, claims: &'a Claims, name: &str) -> Cow<'a, [String]> {
+        match (name, claims.all(name)) {
+            // GitLab's ID tokens for people have only the groups of which they are direct members.
+            ("groups", []) if self.login.is_some() => claims.all("groups_direct").into(),
+            ("sub", [subject]) if self.profile == Profile::Github => {
+                [subject.clone()].into_iter().chain(without_ids(subject)).collect()
+            }
+            (_, values) => values.into(),
+        }
     }
 
     pub fn session_ttl(&self) -> Period {

@@ -16,6 +16,10 @@ use crate::{
     ClusterName, Domain, HubUrl, Image, Invalid, LabelKey, Namespace, ObjectName, Period, Quantity,
 };
 
+const ETCD_DEFAULT_QUOTA: u64 = 2 << 30;
+const QUOTA_BYTES: std::ops::RangeInclusive<u64> = 16 << 20..=8 << 30;
+/// What etcd's write-ahead log takes of its volume.
+const ETCD_LOG_BYTES: u64 = 256 << 20;
 const MAX_EXTENSIONS: usize = 8;
 const MAX_SCHEDULES: usize = 16;
 
@@ -49,6 +53,9 @@ pub struct Plane {
     pub lifetime: Option<Period>,
     #[serde(deserialize_with = "or_empty", skip_serializing_if = "is_default")]
     pub backup: Backups,
+    /// How much its etcd may hold. By default 2Gi or, for a hosted plane, a little under a third of its volume.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub quota: Option<Quantity>,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -154,6 +161,16 @@ impl Default for Hibernation {
 }
 
 impl Hosted {
+    pub fn volume_size(&self) -> Quantity {
+        self.volume_size.clone().unwrap_or_else(|| "4Gi".parse().expect("it is a size"))
+    }
+
+    /// A restore holds the old objects and the new ones, and a defragmentation then copies the new ones.
+    fn largest_quota(&self) -> u64 {
+        let third = self.volume_size().bytes().saturating_sub(ETCD_LOG_BYTES) / 3;
+        third.clamp(*QUOTA_BYTES.start(), *QUOTA_BYTES.end())
+    }
+
     pub fn on(cluster: ClusterName) -> Self {
         let (
             namespace,
@@ -320,6 +337,12 @@ impl Plane {
             .ok_or_else(|| Invalid::value("name for a plane", name, rule))
     }
 
+    /// How much its etcd may hold.
+    pub fn quota_bytes(&self) -> u64 {
+        let of_volume = || self.hosted.as_ref().map(Hosted::largest_quota);
+        self.quota.as_ref().map(Quantity::bytes).or_else(of_volume).unwrap_or(ETCD_DEFAULT_QUOTA)
+    }
+
     pub fn domain(&self) -> Domain {
         self.domain.clone().unwrap_or_else(|| "cluster.local".parse().expect("it is a domain"))
     }
@@ -360,6 +383,15 @@ impl Plane {
             format!("{mirror}/etcd").parse::<Image>().is_err() || mirror.is_empty()
         }) {
             return flaw(&["images", "mirror"], "write it as HOST or HOST/PATH");
+        }
+        if self.quota.as_ref().is_some_and(|quota| !QUOTA_BYTES.contains(&quota.bytes())) {
+            return flaw(&["quota"], "it must be from 16Mi to 8Gi");
+        }
+        if self.hosted.as_ref().is_some_and(|hosted| self.quota_bytes() > hosted.largest_quota()) {
+            return flaw(
+                &["quota"],
+                "a restore and a defragmentation need three times that, and 256Mi; raise hosted.volumeSize",
+            );
         }
         if self.extensions.len() > MAX_EXTENSIONS {
             return flaw(&["extensions"], &format!("a plane has at most {MAX_EXTENSIONS}"));

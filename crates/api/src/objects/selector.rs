@@ -60,6 +60,14 @@ impl Selector {
             && self.match_expressions.iter().all(meets)
     }
 
+    /// Whether it requires a name or a label, and does not just take whatever it does not exclude.
+    pub fn is_specific(&self) -> bool {
+        let requires = |one: &Requirement| matches!(one.operator, Operator::In | Operator::Exists);
+        self.names.is_some()
+            || !self.match_labels.is_empty()
+            || self.match_expressions.iter().any(requires)
+    }
+
     pub fn names(&self) -> &[ClusterName] {
         self.names.as_deref().unwrap_or_default()
     }

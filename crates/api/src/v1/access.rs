@@ -168,6 +168,9 @@ pub struct Mismatch {
     pub claim: String,
     pub wanted: Vec<String>,
     pub found: Vec<String>,
+    /// Whether the provider says that it has left this claim out of the token.
+    #[serde(default, rename = "withheld")]
+    pub is_withheld: bool,
 }
 
 impl fmt::Display for Mismatch {
@@ -180,6 +183,10 @@ impl fmt::Display for Mismatch {
         };
         write!(f, "{} must be {}, and ", printable(&self.claim, 80), quoted(&self.wanted, " or "))?;
         match self.found.is_empty() {
+            true if self.is_withheld => f.write_str(
+                "the provider has left that claim out, as Entra does for someone in over 200 groups; \
+                 have it send only the groups assigned to the application, or grant by the claim roles",
+            ),
             true => f.write_str("the token has no such claim"),
             false => write!(f, "is {}", quoted(&self.found, ", ")),
         }

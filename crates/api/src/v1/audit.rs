@@ -63,8 +63,14 @@ pub struct AuditEvent {
     pub resource: Option<String>,
     pub namespace: Option<String>,
     pub name: Option<String>,
-    /// Null for a deletion in a cluster, which says so only in its body.
+    /// Null for a deletion whose options could not be read.
     pub dry_run: Option<bool>,
+    /// Of an exec or an attach.
+    pub container: Option<String>,
+    /// What an exec runs, without its arguments.
+    pub program: Option<String>,
+    /// Of an exec's program, in the event of its end.
+    pub exit_code: Option<i32>,
     /// Null if the caller left before the answer.
     pub code: Option<u16>,
     pub outcome: Outcome,
@@ -80,7 +86,7 @@ pub struct AuditEvent {
 pub struct AuditQuery {
     pub since: Option<Timestamp>,
     pub until: Option<Timestamp>,
-    /// Part of the user or its alias, or a token's id.
+    /// Part of the user or its alias, in any case, or a token's id.
     pub user: Option<String>,
     pub project: Option<String>,
     pub job: Option<String>,
@@ -102,9 +108,11 @@ pub struct AuditQuery {
 impl AuditQuery {
     pub fn admits_actor(&self, actor: &Actor) -> bool {
         let is_user = |part: &String| {
-            actor.user.as_ref().is_some_and(|user| user.as_str().contains(part))
-                || actor.alias.as_ref().is_some_and(|alias| alias.contains(part))
-                || actor.token.is_some_and(|id| id.to_string() == *part)
+            let part = part.to_lowercase();
+            let has_part = |text: &str| text.to_lowercase().contains(&part);
+            actor.user.as_ref().is_some_and(|user| has_part(user.as_str()))
+                || actor.alias.as_deref().is_some_and(has_part)
+                || actor.token.is_some_and(|id| id.to_string() == part)
         };
         self.user.as_ref().is_none_or(is_user)
             && is(&self.project, &actor.project)

@@ -63,10 +63,21 @@ pub struct Relabel {
     pub remove: Vec<LabelKey>,
 }
 
+impl Cluster {
+    /// The state of a plane that has no agent because it sleeps or is changing, which is no outage.
+    pub fn planned_absence(&self) -> Option<&str> {
+        let state = self.plane.as_deref().filter(|_| !self.connected);
+        state.filter(|state| !["ready", "degraded", "failed"].contains(state))
+    }
+}
+
 #[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct NewJoinToken {
     pub ttl: Period,
+    /// Says that another Kubernetes cluster now has this name. All earlier agents are revoked.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub rebuilt: bool,
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]

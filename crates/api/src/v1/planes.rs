@@ -16,7 +16,7 @@ pub struct Plane {
     pub name: ClusterName,
     /// That of its cluster.
     pub id: ClusterId,
-    /// ready, hibernated or failed; or creating, reconciling, hibernating, waking, upgrading, backing up, restoring or deleting.
+    /// ready, degraded, hibernated or failed; or creating, reconciling, hibernating, waking, upgrading, backing up, restoring or deleting.
     pub state: String,
     /// The one that last ran.
     pub version: Option<KubernetesVersion>,
@@ -27,7 +27,7 @@ pub struct Plane {
     pub created: Timestamp,
     pub expires: Option<Timestamp>,
     pub last_backup: Option<BackupId>,
-    /// Why its last flow failed, or which of a local plane's programs keeps ending.
+    /// Why a flow failed, or what is wrong with its programs, its etcd's space or its system pods.
     pub problem: Option<String>,
     /// Counts what has been asked of it.
     pub asked: u64,
@@ -136,7 +136,7 @@ pub struct NewPlane {
 #[serde(tag = "type", rename_all = "lowercase", deny_unknown_fields)]
 pub enum Order {
     Hibernate {
-        /// Even if a webhook would block waking.
+        /// Even if a webhook would block waking, or pods that no controller owns would be lost.
         #[serde(default)]
         force: bool,
     },
@@ -180,6 +180,9 @@ pub struct PlaneBackup {
     /// Its time, in UTC.
     pub id: BackupId,
     pub bytes: u64,
+    /// Whether it holds what a restore replaced. Such a backup is restored only by its id.
+    #[serde(default, rename = "beforeRestore")]
+    pub is_before_restore: bool,
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]

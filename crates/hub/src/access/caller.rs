@@ -10,7 +10,7 @@ use tokio_util::sync::CancellationToken;
 use towline_api::objects::Allowance;
 use towline_api::v1::{Actor, Reach, Role, Token};
 use towline_api::{
-    Claims, ClusterId, ClusterName, ExtraKey, Group, Identity, ObjectName, Status, User, printable,
+    Claims, ClusterId, ExtraKey, Group, Identity, ObjectName, Status, User, printable,
 };
 use towline_store::TokenRecord;
 
@@ -49,7 +49,8 @@ pub(crate) struct Standing {
     pub(crate) role: Option<Role>,
     /// Those whose claims match. None for a hub token, which needs none.
     pub(super) grants: Option<Vec<Arc<Grant>>>,
-    scope: Option<Vec<ClusterName>>,
+    /// None for a credential that names no clusters.
+    scope: Option<Vec<ClusterId>>,
     /// The planes that were made under those grants, each with its grant.
     planes: HashMap<String, ObjectName>,
     /// False for a kubeconfig's session, which only reaches clusters.
@@ -72,8 +73,9 @@ impl Standing {
         self.grants.as_ref().is_some_and(Vec::is_empty)
     }
 
-    pub(super) fn has_in_scope(&self, cluster: &str) -> bool {
-        self.scope.as_ref().is_none_or(|scope| scope.iter().any(|name| name.as_str() == cluster))
+    pub(super) fn has_in_scope(&self, cluster: Option<&Cluster>) -> bool {
+        let id = cluster.map(|cluster| &cluster.record.id);
+        self.scope.as_ref().is_none_or(|scope| id.is_some_and(|id| scope.contains(id)))
     }
 
     pub(crate) fn is_of_a_hub_token(&self) -> bool {
@@ -103,7 +105,7 @@ impl Standing {
             .filter(|grant| cluster.is_selected_by(grant.spec.clusters.as_ref()))
             .collect();
         let maker = self.planes.get(cluster.record.name.as_str());
-        if !self.has_in_scope(cluster.record.name.as_str())
+        if !self.has_in_scope(Some(cluster))
             || (self.grants.is_some() && giving.is_empty() && maker.is_none())
         {
             return None;
@@ -262,7 +264,11 @@ impl Caller {
             actor: Arc::new(actor),
             role,
             grants,
-            scope: token.and_then(|token| token.clusters.clone()),
+            scope: self
+                .record
+                .as_ref()
+                .filter(|record| record.token.clusters.is_some())
+                .map(|record| record.cluster_ids.clone()),
         }))
     }
 

@@ -106,6 +106,9 @@ pub(super) fn nearest_miss(
                 ),
             }
         }
+        None if failing_elsewhere.iter().any(|claim| claims.withholds(claim)) => {
+            "the provider has left the groups out of the token, as Entra does for someone in over 200 groups".to_owned()
+        }
         None if elsewhere.is_empty() => {
             format!("no grant of issuer \"{}\" matches the token's claims", issuer.name)
         }
@@ -127,7 +130,12 @@ pub(super) fn refusal(
     };
     let (user, shown) = (&standing.identity.user, printable(name, 80));
     let no_access = format!("{user} has no access to a cluster named \"{shown}\"");
-    match (standing.identity.groups.contains(&Group::admins()), standing.has_in_scope(name)) {
+    let mut named = caller.token().into_iter().flat_map(|token| token.clusters.iter().flatten());
+    let is_named = named.any(|one| one.as_str() == name);
+    match (standing.identity.groups.contains(&Group::admins()), standing.has_in_scope(cluster)) {
+        (_, false) if is_named => Status::not_found(format!(
+            "the cluster \"{shown}\" that this token was made for has been removed; a later cluster of that name needs a new token"
+        )),
         (true, _) if caller.token().is_some_and(|token| token.clusters.is_some()) => {
             Status::not_found(format!(
                 "there is no cluster \"{shown}\" among those that this token is for"

@@ -31,7 +31,15 @@ pub(super) fn mint(
         created_by,
         expires,
     };
-    (TokenRecord { token, digest: digest(secret.secret.expose()), session: None }, secret)
+    (
+        TokenRecord {
+            token,
+            digest: digest(secret.secret.expose()),
+            session: None,
+            cluster_ids: Vec::new(),
+        },
+        secret,
+    )
 }
 
 /// For `admin.yaml`. It is not stored yet.
@@ -63,18 +71,16 @@ pub(crate) async fn create_token(
     if wanted.role.is_none() && wanted.clusters.as_ref().is_some_and(Vec::is_empty) {
         return Err(Status::bad_request("clusters is empty; name some, or leave it out for all"));
     }
-    wanted
-        .clusters
-        .iter()
-        .flatten()
-        .try_for_each(|name| hub.fleet.find(name.as_str()).map(drop))?;
+    let named = wanted.clusters.iter().flatten().map(|name| hub.fleet.find(name.as_str()));
+    let cluster_ids = named.map(|found| Ok(found?.record.id)).collect::<Result<_, Status>>()?;
     if count(hub, |token| token.issuer.is_none()) >= limits::TOKENS {
         return Err(Status::conflict(format!(
             "the hub holds {} tokens, its limit; revoke some",
             limits::TOKENS
         )));
     }
-    let (record, token) = mint(wanted, Some(by.identity.user.clone()));
+    let (mut record, token) = mint(wanted, Some(by.identity.user.clone()));
+    record.cluster_ids = cluster_ids;
     stored(hub.store.add_token(&record)).await?;
     Ok(IssuedToken { token, expires: record.token.expires })
 }
@@ -119,8 +125,14 @@ pub(crate) async fn exchange(
             "this token is a kubeconfig's, and cannot be exchanged again",
         ));
     }
+    let mut cluster_ids = Vec::new();
     for name in wanted.clusters.iter().flatten() {
-        hub.access.seat(caller, name.as_str(), hub.fleet.by_name(name.as_str()))?;
+        let (cluster, _) =
+            hub.access.seat(caller, name.as_str(), hub.fleet.by_name(name.as_str()))?;
+        cluster_ids.push(cluster.record.id);
+    }
+    if wanted.clusters.is_none() {
+        cluster_ids.extend(caller.record.iter().flat_map(|earlier| &earlier.cluster_ids));
     }
     if !wanted.with_role && !hub.fleet.all().iter().any(|cluster| standing.reach(cluster).is_some())
     {
@@ -154,6 +166,7 @@ pub(crate) async fn exchange(
         expires,
         ..record.token
     };
+    record.cluster_ids = cluster_ids;
     record.session = Some(Session {
         claims: claims.clone(),
         with_role: wanted.with_role,

@@ -25,6 +25,7 @@ pub(crate) use self::issue::{ADMIN_TOKEN_NAME, admin_token, create_token, exchan
 use self::policy::Policy;
 use crate::audit::Entry;
 use crate::cluster::Cluster;
+use crate::fleet::Fleet;
 use crate::limits;
 
 const HOUSEKEEPING: Duration = Duration::from_secs(5);
@@ -211,14 +212,23 @@ impl Access {
         }
     }
 
-    /// Sessions are many, so those that have expired are left out.
-    pub(crate) fn tokens(&self) -> Vec<Token> {
-        let (state, now) = (self.0.read(), Timestamp::now());
-        let all = state.tokens.values().filter_map(|caller| Some(&caller.record.as_ref()?.token));
-        let mut tokens: Vec<Token> = all
-            .filter(|token| token.issuer.is_none() || token.expired(now).is_none())
-            .cloned()
-            .collect();
+    /// Sessions are many, so those that have expired are left out. So are the names of removed clusters.
+    pub(crate) fn tokens(&self, fleet: &Fleet) -> Vec<Token> {
+        let callers: Vec<_> = self.0.read().tokens.values().cloned().collect();
+        let now = Timestamp::now();
+        let listed = |TokenRecord { token, cluster_ids, .. }: &TokenRecord| {
+            let mut token = token.clone();
+            if let Some(names) = &mut token.clusters {
+                names.retain(|name| {
+                    let named = fleet.by_name(name.as_str());
+                    named.is_some_and(|cluster| cluster_ids.contains(&cluster.record.id))
+                });
+            }
+            token
+        };
+        let all = callers.iter().filter_map(|caller| caller.record.as_ref()).map(listed);
+        let mut tokens: Vec<Token> =
+            all.filter(|token| token.issuer.is_none() || token.expired(now).is_none()).collect();
         tokens.sort_by_key(|token| (token.created, token.id));
         tokens
     }

@@ -36,7 +36,12 @@ fn unread(name: &AddonName, addon: &Addon) -> Vec<String> {
 }
 
 /// What is wrong with its source. Facts that only an agent knows are made up.
-async fn try_out(hub: &Hub, name: &AddonName, addon: &Addon) -> Result<Option<String>, Status> {
+async fn try_out(
+    hub: &Hub,
+    name: &AddonName,
+    addon: &Addon,
+    warnings: &mut Vec<String>,
+) -> Result<Option<String>, Status> {
     let mut templates = addon.source.files.iter().filter(|(file, _)| is_template(file));
     if let Some(failure) =
         templates.find_map(|(file, text)| towline_addon::render::check_syntax(file, text).err())
@@ -48,8 +53,7 @@ async fn try_out(hub: &Hub, name: &AddonName, addon: &Addon) -> Result<Option<St
     }
     let mut members = hub.members();
     members.sort_by(|a, b| b.name.cmp(&a.name));
-    let selected =
-        members.iter().filter(|member| addon.clusters.selects(&member.name, &member.labels));
+    let selected = members.iter().filter(|member| member.is_selected_by(addon));
     let mut trials: BTreeMap<Vec<usize>, _> = selected
         .map(|member| (overrides(addon, &member.name, &member.labels), Some(member)))
         .collect();
@@ -85,6 +89,9 @@ async fn try_out(hub: &Hub, name: &AddonName, addon: &Addon) -> Result<Option<St
                 .map(|member| format!("for cluster {}: ", member.name));
             return Ok(Some(format!("{}{problem}", cluster.unwrap_or_default())));
         }
+        warnings.push(format!(
+            "addon \"{name}\" will fail unless its chart finds what it lacks in the cluster: {problem}"
+        ));
     }
     Ok(None)
 }
@@ -117,7 +124,7 @@ pub(crate) async fn take_in(
         addon.overrides
     ]);
     addon.source.revision = Some(hub.addons.locker.fingerprint(made_from.to_string().as_bytes()));
-    if let Some(problem) = try_out(hub, &name, addon).await? {
+    if let Some(problem) = try_out(hub, &name, addon, warnings).await? {
         return Ok(Err(Flaw::at(&["spec", "source"], problem)));
     }
     warnings.extend(unread(&name, addon));

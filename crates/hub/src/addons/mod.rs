@@ -20,7 +20,7 @@ use parking_lot::Mutex;
 use tokio::sync::{Notify, Semaphore, watch};
 use tokio::time::Instant;
 use towline_api::addon::{Conduct, Leaving, Report};
-use towline_api::objects::{Addon, Object, Selector};
+use towline_api::objects::{Addon, Kind, Object, Selector};
 use towline_api::v1::Rollout;
 use towline_api::{AddonName, ClusterId, Fingerprint, Labels, Status};
 use towline_pki::Locker;
@@ -31,6 +31,7 @@ use self::rollout::{Member, Roster};
 use self::sandbox::Sandbox;
 pub use self::sandbox::render_for_hub;
 pub(crate) use self::stream::serve;
+use crate::cluster::Cluster;
 use crate::{Hub, internal, limits, stored};
 
 /// For what no change in the store shows: links that come and go.
@@ -135,21 +136,29 @@ impl Hub {
     }
 
     fn members(&self) -> Vec<Member> {
-        let member = |cluster: Arc<crate::cluster::Cluster>| Member {
+        // A plane's object is in force before its cluster is listed, and is removed before that is too.
+        let (clusters, policy) = (self.fleet.all(), self.access.policy());
+        let is_granted =
+            |cluster: &Cluster| match policy.object(Kind::Plane, cluster.record.name.as_str()) {
+                Some(object) => object.maker().is_some(),
+                None => cluster.plane.lock().is_some(),
+            };
+        let member = |cluster: Arc<Cluster>| Member {
+            is_granted: is_granted(&cluster),
             id: cluster.record.id,
             name: cluster.record.name.clone(),
             labels: cluster.labels.read().clone(),
             is_connected: cluster.is_connected(),
             reports: self.addons.reports_of(cluster.record.id),
         };
-        self.fleet.all().into_iter().map(member).collect()
+        clusters.into_iter().map(member).collect()
     }
 
     /// What an Addon is unlikely to be meant to do.
     pub(crate) fn doubts_about(&self, name: &AddonName, addon: &Addon) -> Vec<String> {
         let members = self.members();
         let (selected, others): (Vec<&Member>, _) =
-            members.iter().partition(|member| addon.clusters.selects(&member.name, &member.labels));
+            members.iter().partition(|member| member.is_selected_by(addon));
         let is_empty = |some: &Selector| {
             !selected.is_empty()
                 && !selected.iter().any(|member| some.selects(&member.name, &member.labels))

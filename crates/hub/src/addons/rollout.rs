@@ -15,10 +15,18 @@ pub(super) struct Member {
     pub(super) name: ClusterName,
     pub(super) labels: Labels,
     pub(super) is_connected: bool,
+    /// Whether it is a plane that was made under a grant, whose holders administer it.
+    pub(super) is_granted: bool,
     pub(super) reports: Arc<[Report]>,
 }
 
 impl Member {
+    /// A grant's holders can read whatever reaches their planes, so an Addon must ask for those.
+    pub(super) fn is_selected_by(&self, addon: &Addon) -> bool {
+        addon.clusters.selects(&self.name, &self.labels)
+            && (!self.is_granted || addon.clusters.is_specific())
+    }
+
     fn report(&self, name: &AddonName) -> Option<&Report> {
         self.reports.iter().find(|report| report.addon == *name)
     }
@@ -31,6 +39,15 @@ impl Member {
                 // The settings that have changed since may be just what it lacked.
                 AddonState::Failed | AddonState::Suspended
                     if report.conduct.as_ref().is_some_and(|then| *then != addon.conduct()) =>
+                {
+                    AddonState::Progressing
+                }
+                // It was judged by other rules.
+                AddonState::Ready
+                    if report
+                        .conduct
+                        .as_ref()
+                        .is_some_and(|then| then.readiness_rules != addon.readiness_rules) =>
                 {
                     AddonState::Progressing
                 }
@@ -84,8 +101,7 @@ impl<'a> Roster<'a> {
     ) -> Self {
         let seat = |member: &'a Member| {
             let lacks = addon.depends_on.iter().find_map(|other| {
-                let selecting =
-                    all.get(other).filter(|its| its.clusters.selects(&member.name, &member.labels));
+                let selecting = all.get(other).filter(|its| member.is_selected_by(its));
                 match selecting.map(|its| member.state(other, its)) {
                     // One that is suspended stays as it was.
                     Some(Some(AddonState::Ready | AddonState::Suspended)) => None,
@@ -96,11 +112,8 @@ impl<'a> Roster<'a> {
             });
             Seat { member, state: member.state(name, addon), lacks, wave: 0 }
         };
-        let mut seats: Vec<Seat<'_>> = members
-            .iter()
-            .filter(|member| addon.clusters.selects(&member.name, &member.labels))
-            .map(seat)
-            .collect();
+        let mut seats: Vec<Seat<'_>> =
+            members.iter().filter(|member| member.is_selected_by(addon)).map(seat).collect();
         // A wave of a given size takes those that have the revision already, and then those that can get it.
         seats.sort_by_key(|seat| {
             (
@@ -284,7 +297,14 @@ mod tests {
                 word[..1].parse().unwrap(),
                 word[1..].chars().filter_map(report).collect(),
             );
-            Member { id, name, labels: Labels::new(), is_connected: !word.contains('?'), reports }
+            Member {
+                id,
+                name,
+                labels: Labels::new(),
+                is_connected: !word.contains('?'),
+                is_granted: false,
+                reports,
+            }
         };
         let (members, name, addon): (Vec<_>, _, Addon) = (
             fleet.split(' ').map(member).collect(),

@@ -246,10 +246,16 @@ impl Asked {
                 self.reply(&cluster.describe())
             }
             Call::JoinToken => {
-                let NewJoinToken { ttl } = parse(&self.body)?;
-                let issued =
-                    enrol::issue_join_token(hub, not_a_plane(hub, name)?.record.id, ttl, None)
-                        .await?;
+                let NewJoinToken { ttl, rebuilt } = parse(&self.body)?;
+                let id = not_a_plane(hub, name)?.record.id;
+                enrol::check_join_ttl(ttl)?;
+                if rebuilt {
+                    stored(hub.store.mark_rebuilt(id, fleet::now())).await?;
+                    self.did(format_args!(
+                        "declared cluster \"{name}\" rebuilt, and revoked its agents"
+                    ));
+                }
+                let issued = enrol::issue_join_token(hub, id, ttl, None).await?;
                 self.did(format_args!("made a join token for cluster \"{name}\""));
                 self.reply(&issued)
             }
@@ -268,7 +274,7 @@ impl Asked {
                 probe::probe(hub, &cluster, wait).await?;
                 self.reply(&cluster.describe())
             }
-            Call::Tokens => self.reply(&hub.access.tokens()),
+            Call::Tokens => self.reply(&hub.access.tokens(&hub.fleet)),
             Call::CreateToken => {
                 let wanted: NewToken = parse(&self.body)?;
                 let issued = access::create_token(hub, standing, wanted.clone()).await?;

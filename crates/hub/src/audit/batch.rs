@@ -38,8 +38,15 @@ pub(super) struct Line {
     /// Of what it made in the hub.
     #[serde(rename = "n", skip_serializing_if = "Option::is_none")]
     pub(super) made: Option<String>,
-    #[serde(rename = "dry", default, skip_serializing_if = "std::ops::Not::not")]
-    pub(super) dry_run: bool,
+    /// For a deletion in a cluster, None means that it is not known. Otherwise it means false.
+    #[serde(rename = "dry", skip_serializing_if = "Option::is_none")]
+    pub(super) dry_run: Option<bool>,
+    #[serde(rename = "ct", skip_serializing_if = "Option::is_none")]
+    pub(super) container: Option<String>,
+    #[serde(rename = "pg", skip_serializing_if = "Option::is_none")]
+    pub(super) program: Option<String>,
+    #[serde(rename = "ex", skip_serializing_if = "Option::is_none")]
+    pub(super) exit_code: Option<i32>,
     #[serde(rename = "s", skip_serializing_if = "Option::is_none")]
     pub(super) code: Option<u16>,
     /// Where the code does not tell it.
@@ -64,7 +71,10 @@ impl Line {
             verb: "".into(),
             path: String::new(),
             made: None,
-            dry_run: false,
+            dry_run: None,
+            container: None,
+            program: None,
+            exit_code: None,
             code: None,
             outcome: None,
             took_micros: 0,
@@ -113,7 +123,10 @@ impl Line {
             resource,
             namespace,
             name,
-            dry_run: (!may_be_dry).then_some(self.dry_run),
+            dry_run: self.dry_run.or((!may_be_dry).then_some(false)),
+            container: self.container,
+            program: self.program,
+            exit_code: self.exit_code,
             code: self.code,
             outcome: self.outcome.unwrap_or(match self.code {
                 Some(0..=399) => Outcome::Ok,
@@ -229,6 +242,7 @@ mod tests {
             "project": "shop/api", "ref": "main", "job": "7", "as": "ann", "from": "10.0.0.1", "forwardedFor": "10.0.0.2", "cluster": "prod",
             "verb": "patch", "path": "/apis/apps/v1/namespaces/shop/deployments/web/scale", "resource": "deployments.apps/scale",
             "namespace": "shop", "name": "web", "dryRun": true, "code": 200, "outcome": "ok", "durationMs": 1.5, "detail": null,
+            "container": null, "program": null, "exitCode": null,
         });
         assert_eq!(json!(found(json!({}))[0]), expected);
     }
@@ -237,7 +251,7 @@ mod tests {
     fn each_filter_keeps_its_own_and_every_loss() {
         for (query, expected) in [
             (
-                json!({"user": "bot", "project": "shop/api", "job": "7", "cluster": "prod", "namespace": "shop"}),
+                json!({"user": "BOT", "project": "shop/api", "job": "7", "cluster": "prod", "namespace": "shop"}),
                 "13",
             ),
             (json!({"project": "shop"}), "3"),

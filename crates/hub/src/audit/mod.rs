@@ -2,7 +2,9 @@
 //! store in batches, so no request waits for the database.
 
 mod batch;
+mod dry_run;
 mod entry;
+mod exit;
 mod queue;
 
 use std::convert::Infallible;
@@ -20,6 +22,7 @@ use towline_store::{AuditBatch, Store};
 
 use self::batch::{Batch, Line};
 pub(crate) use self::entry::Entry;
+pub(crate) use self::exit::ExitWatcher;
 use self::queue::Queue;
 use crate::{internal, limits, stored};
 

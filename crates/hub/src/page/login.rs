@@ -12,6 +12,9 @@ use crate::audit::Entry;
 use crate::carrier::OpenStream;
 use crate::{Hub, limits};
 
+/// The page's address after its `#` is kept in the attempt's cookie, which must stay under 4 KiB.
+const MAX_PLACE_BYTES: usize = 1000;
+
 /// Anyone can make the hub ask a provider, so only so many may at once.
 async fn provider(hub: &Hub, name: &str) -> Result<(Client, OpenStream), Status> {
     let issuer = api::public_issuers(hub)
@@ -32,7 +35,16 @@ pub(super) async fn start(hub: &Hub, query: &Parameters) -> Answer {
     let (client, _counted) = provider(hub, name).await?;
     let (url, attempt) =
         client.attempt(format!("{}{DATA}callback", hub.url)).map_err(Status::bad_gateway)?;
-    with_cookie(body::json(StatusCode::OK, &url.as_str()), ATTEMPT.set(hub, &(name, attempt))?)
+    let is_fragment = |place: &&String| {
+        place.starts_with('#')
+            && place.len() <= MAX_PLACE_BYTES
+            && place.bytes().all(|byte| byte.is_ascii_graphic())
+    };
+    let place = query.get("place").filter(is_fragment).map_or("", String::as_str);
+    with_cookie(
+        body::json(StatusCode::OK, &url.as_str()),
+        ATTEMPT.set(hub, &(name, attempt, place))?,
+    )
 }
 
 /// A failure is kept for the page to show. In the URL, anyone could choose its words.
@@ -42,11 +54,12 @@ pub(super) async fn finish(
     answer: Parameters,
     entry: &mut Entry,
 ) -> Answer {
+    let found = ATTEMPT
+        .read::<(String, Attempt, String)>(hub, headers)
+        .filter(|(_, attempt, _)| attempt.is_answered_by(&answer));
+    let back = format!("{HOME}{}", found.as_ref().map_or("", |(.., place)| place));
     let steps = async {
-        let found = ATTEMPT
-            .read::<(String, Attempt)>(hub, headers)
-            .filter(|(_, attempt)| attempt.is_answered_by(&answer));
-        let (name, attempt) = found.ok_or_else(|| {
+        let (name, attempt, _) = found.ok_or_else(|| {
             Status::bad_request(format!(
                 "this login was not begun here, or took too long; begin again at {}{HOME}",
                 hub.url
@@ -57,10 +70,10 @@ pub(super) async fn finish(
         session::cookie_for(hub, token.expose(), entry).await
     };
     match Box::pin(steps).await {
-        Ok(cookie) => with_cookie(with_cookie(redirect(HOME), cookie), ATTEMPT.clear()?),
+        Ok(cookie) => with_cookie(with_cookie(redirect(&back), cookie), ATTEMPT.clear()?),
         Err(refusal) => {
             entry.cut(&refusal);
-            with_cookie(redirect(HOME), ATTEMPT.set(hub, &printable(&refusal.message, 500))?)
+            with_cookie(redirect(&back), ATTEMPT.set(hub, &printable(&refusal.message, 500))?)
         }
     }
 }

@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 use tokio::time::Instant;
 use towline_api::addon::AddonState;
 use towline_api::objects::Object;
-use towline_api::v1::{AuditQuery, Latest, Role};
+use towline_api::v1::{self, AuditQuery, Latest, Role};
 use towline_api::{Status, Version};
 
 use super::Parameters;
@@ -67,11 +67,13 @@ impl<'a> Wanted<'a> {
 }
 
 /// Those that need attention come first.
-const STATES: [&str; 5] = ["disconnected", "reconnecting", "connected", "new", "hibernated"];
+const STATES: [&str; 6] =
+    ["disconnected", "reconnecting", "connected", "new", "changing", "hibernated"];
 
-fn state(cluster: &Cluster, since: Option<Timestamp>) -> usize {
-    match (cluster.is_connected(), since) {
-        (false, _) if cluster.is_hibernated() => 4,
+fn state(cluster: &Cluster, about: &v1::Cluster) -> usize {
+    match (about.connected, about.since) {
+        _ if about.planned_absence() == Some("hibernated") => 5,
+        _ if about.planned_absence().is_some() => 4,
         (false, Some(_)) => 0,
         (true, _) if cluster.route().is_none() => 1,
         (true, _) => 2,
@@ -90,7 +92,7 @@ pub(super) async fn clusters(
             continue;
         }
         let about = cluster.describe();
-        let state = state(&cluster, about.since);
+        let state = state(&cluster, &about);
         counts[state] += 1;
         let text = || {
             let labels = about.labels.iter().map(|(key, value)| format!("{key}={value}"));
@@ -141,7 +143,16 @@ pub(super) fn addons(hub: &Hub, query: &Parameters) -> Value {
     let all = rollouts
         .iter()
         .flat_map(|(addon, rollout)| rollout.clusters.iter().map(move |line| (*addon, line)));
+    let is_chosen = |field: &str, name: &str| {
+        query
+            .get(field)
+            .map(|chosen| chosen.trim())
+            .is_none_or(|chosen| ["", name].contains(&chosen))
+    };
     let mut found: Vec<_> = all
+        .filter(|(addon, line)| {
+            is_chosen("addon", addon.as_str()) && is_chosen("cluster", line.name.as_str())
+        })
         .filter(|(addon, line)| {
             wanted.admits(&line.state.to_string(), || format!("{addon} {}", line.name))
         })
@@ -150,12 +161,16 @@ pub(super) fn addons(hub: &Hub, query: &Parameters) -> Value {
         (line.state != AddonState::Failed, line.state == AddonState::Ready, &line.name, *addon)
     });
     let (offset, shown) = wanted.screenful(&found);
-    let summary = rollouts.iter().map(|(name, rollout)| {
+    // A rollout tells of all clusters, so none is shown while one cluster is chosen.
+    let chosen = rollouts
+        .iter()
+        .filter(|(name, _)| is_chosen("addon", name.as_str()) && is_chosen("cluster", ""));
+    let summary = chosen.map(|(name, rollout)| {
         json!({"name": name, "state": rollout.state, "message": rollout.message, "ready": rollout.ready, "all": rollout.clusters.len()})
     });
     let rows: Vec<_> =
         shown.iter().map(|(addon, line)| json!({"addon": addon, "on": line})).collect();
-    json!({"addons": summary.collect::<Vec<_>>(), "total": found.len(), "offset": offset, "step": ROWS, "rows": rows})
+    json!({"isEmpty": rollouts.is_empty(), "addons": summary.collect::<Vec<_>>(), "total": found.len(), "offset": offset, "step": ROWS, "rows": rows})
 }
 
 pub(super) fn planes(hub: &Hub, query: &Parameters) -> Value {

@@ -36,7 +36,7 @@ pub(crate) async fn attend(
         return Ok(None);
     };
     let visit = Visit(tended.clone(), tended.callers.open(u32::MAX));
-    if tended.plane().status.holds_requests() || cluster.route().is_none() {
+    if tended.plane().holds_requests() || cluster.route().is_none() {
         Box::pin(wait(hub, cluster, &tended, seat)).await?;
     }
     Ok(Some(visit))
@@ -50,7 +50,7 @@ async fn wait(hub: &Hub, cluster: &Cluster, tended: &Tended, seat: &Seat) -> Res
             (hub.planes.changed.notified(), cluster.changed.notified(), tended.plane());
         let (name, status) = (&plane.name, &plane.status);
         let refuse = |why: String| Err(Status::unavailable(format!("plane \"{name}\" {why}")));
-        if cluster.route().is_some() && !status.holds_requests() {
+        if cluster.route().is_some() && !plane.holds_requests() {
             return Ok(());
         }
         if plane.wishes.deleted {
@@ -81,8 +81,9 @@ async fn wait(hub: &Hub, cluster: &Cluster, tended: &Tended, seat: &Seat) -> Res
             // Otherwise it is an outage like any cluster's.
             let failure = status.failed().and_then(|flow| flow.failure());
             return failure.map_or(Ok(()), |why| {
+                let verb = if status.is_unrestored() { "restore" } else { "reconcile" };
                 refuse(format!(
-                    "does not run: {why}; to try again, run: towline plane reconcile {name}"
+                    "does not run: {why}; to try again, run: towline plane {verb} {name}"
                 ))
             });
         }

@@ -114,6 +114,7 @@ pub(crate) fn edits(
                     labels: Labels::new(),
                     created: now,
                     seen: None,
+                    rebuilt: None,
                 };
                 let (wishes, status) =
                     (json!(Wishes { used: now, ..Wishes::default() }), json!(Status::default()));

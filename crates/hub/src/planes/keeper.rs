@@ -1,6 +1,6 @@
 //! Running each plane's flows, and following its schedules. It has a thread of its own, so that no request waits for its files or its sums.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -10,6 +10,7 @@ use futures_util::{FutureExt, StreamExt};
 use jiff::Timestamp;
 use serde_json::json;
 use tokio::sync::oneshot;
+use tokio::time::Instant;
 use tokio_util::sync::{CancellationToken, DropGuard};
 use towline_api::v1::{FlowKind, Progress};
 use towline_api::{ClusterId, Status};
@@ -17,7 +18,7 @@ use towline_plane::{Ending, Plane, Run};
 use towline_runtime::Failure;
 
 use super::site::Site;
-use super::{Tended, change_wishes};
+use super::{Tended, change_wishes, checkup};
 use crate::{Hub, internal, stored};
 
 const INTERVAL: Duration = Duration::from_secs(1);
@@ -73,8 +74,10 @@ async fn keep(hub: &Arc<Hub>) {
         .collect();
     let (mut clock, mut is_tick) = (tokio::time::interval(INTERVAL), false);
     clock.set_missed_tick_behavior(tokio::time::MissedTickBehavior::Delay);
+    let mut examined: HashMap<ClusterId, Instant> = HashMap::new();
     loop {
         let changed = hub.planes.changed.notified();
+        examined.retain(|_, at| at.elapsed() < checkup::INTERVAL);
         for tended in hub.planes.all().into_iter().filter(|_| hub.mirror.outage().is_none()) {
             let (plane, runner) = (tended.plane(), tended.stored.read().runner);
             let id = plane.id;
@@ -103,6 +106,19 @@ async fn keep(hub: &Arc<Hub>) {
                     if tend(hub, &tended, &plane, kind).await.and(hub.catch_up().await).is_err() {
                         tokio::time::sleep(INTERVAL).await;
                     }
+                    (Chore::Flow, id)
+                };
+                chores.push(work.boxed_local());
+            } else if is_tick
+                && !is_anothers
+                && !examined.contains_key(&id)
+                && checkup::is_for_this_replica(hub, &plane)
+                // It counts as a flow, so that the two never run at once.
+                && busy.insert((Chore::Flow, id))
+            {
+                examined.insert(id, Instant::now());
+                let work = async move {
+                    checkup::run(hub, &tended, &plane).await;
                     (Chore::Flow, id)
                 };
                 chores.push(work.boxed_local());

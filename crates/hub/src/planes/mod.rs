@@ -1,6 +1,7 @@
 //! The hub's side of planes: what it remembers of them, and what their flows need of it.
 
 mod attend;
+mod checkup;
 pub(crate) mod intake;
 mod keeper;
 mod site;
@@ -19,7 +20,7 @@ use towline_api::objects::Kind;
 use towline_api::{ClusterId, HubUrl, Image, Period, ReplicaId, Status, v1};
 use towline_pki::{Locker, Passphrase};
 use towline_plane::backup::{Key, Shelf};
-use towline_plane::{Local, LocalOptions, Plane, Secrets, Stage, Wishes, Yard};
+use towline_plane::{Checkups, Local, LocalOptions, Plane, Secrets, Stage, Wishes, Yard};
 use towline_runtime::Failure;
 use towline_store::PlaneRecord;
 
@@ -57,6 +58,7 @@ pub(crate) struct Tended {
     /// Callers' open requests, and when the last ended.
     callers: Streams,
     used: Mutex<Timestamp>,
+    checkups: tokio::sync::Mutex<Checkups>,
 }
 
 #[derive(Clone)]
@@ -141,7 +143,7 @@ impl Planes {
                 .backups
                 .clone()
                 .unwrap_or_else(|| folder.join("plane-backups").to_string_lossy().into_owned());
-            Ok(Shelf::new(&name, key).map_err(|problem| {
+            Ok(Shelf::new(&name, key, folder).map_err(|problem| {
                 Failure::input(format!("cannot use --plane-backups: {problem}"))
             })?)
         };
@@ -224,6 +226,7 @@ impl Hub {
                     stored: stored.clone().into(),
                     callers: Streams::default(),
                     used: Mutex::default(),
+                    checkups: tokio::sync::Mutex::default(),
                 })
             };
             *known.entry(id).or_insert_with(new).stored.write() = stored.clone();

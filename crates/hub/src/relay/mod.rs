@@ -9,14 +9,17 @@ mod upload;
 
 use std::sync::Arc;
 
+use bytes::Bytes;
 use http::header::{self, HeaderName, HeaderValue};
 use http::response::Parts;
 use http::uri::PathAndQuery;
 use http::{HeaderMap, Method, Request, Response, StatusCode, Uri};
 use http_body::Body as _;
+use http_body_util::BodyExt;
 use hyper::body::Incoming;
 use hyper::upgrade::OnUpgrade;
 use hyper_util::rt::TokioIo;
+use tokio_util::io::InspectWriter;
 use towline_api::headers::{scrub_request, scrub_response, warning};
 use towline_api::link::{
     IDENTITY_HEADER, METHOD_HEADER, REQUEST_ID_HEADER, SWITCHED_HEADER, StreamType, TARGET_HEADER,
@@ -31,15 +34,15 @@ use self::passage::{Cargo, Tail, too_many};
 pub(crate) use self::passage::{Passage, too_many_for};
 pub(crate) use self::relayed::Relayed;
 use self::upload::Upload;
-use crate::Hub;
 use crate::access::{Caller, Seat};
 use crate::address::Bearer;
-use crate::audit::Entry;
+use crate::audit::{Entry, ExitWatcher};
 use crate::carrier::{Nature, OpenStream, stream_head};
 use crate::listener::Peer;
 use crate::metrics::Fault;
 use crate::planes::{Visit, attend};
 use crate::routes::{Body, whole};
+use crate::{Hub, limits};
 
 pub(crate) const REVOKED: &str = "the token was revoked, or its grant was";
 const FORWARDED_FOR: HeaderName = HeaderName::from_static("x-forwarded-for");
@@ -90,7 +93,11 @@ pub(crate) async fn relay(
     let target = Target::from_request(request.headers()).map_err(Status::bad_request)?;
     let upgrade = Upgrade::from_headers(request.headers())
         .map(|protocol| (protocol, hyper::upgrade::on(&mut request)));
-    let (parts, body) = request.into_parts();
+    let (parts, mut body) = request.into_parts();
+    let options = match entry.needs_body() {
+        true => Box::pin(read_options(&parts.headers, &mut body, entry)).await?,
+        false => None,
+    };
 
     let mut headers = parts.headers;
     scrub_request(&mut headers);
@@ -102,14 +109,20 @@ pub(crate) async fn relay(
     *head.method_mut() = parts.method;
 
     let nature = if head.method().is_safe() { Nature::Read } else { Nature::Write };
-    let cargo = match (upgrade, body.is_end_stream()) {
+    let cargo = match (upgrade, body.is_end_stream() && options.is_none()) {
         (Some(_), false) => {
             return Err(Status::bad_request("a request to upgrade cannot have a body").into());
         }
         (Some((protocol, socket)), true) => {
             return Box::pin(admitted.upgrade(head, protocol, socket, entry)).await;
         }
-        (None, false) => Cargo::Body(Upload::new(body, admitted.passage.cluster.hold(hub))),
+        (None, false) => {
+            let hold = admitted.passage.cluster.hold(hub);
+            Cargo::Body(match options {
+                Some(options) => Upload::of_whole(&options, body, hold),
+                None => Upload::new(body, hold),
+            })
+        }
         (None, true) => match Followable::of(&mut head) {
             Some(followable) => {
                 return Box::pin(followable.start(admitted, head.into_parts().0.headers)).await;
@@ -119,6 +132,24 @@ pub(crate) async fn relay(
     };
     let (response, tail) = admitted.send(head, cargo, nature).await?;
     admitted.pass_on(response, tail)
+}
+
+/// Reads the short body that says whether a deletion is a dry run. Returns None if it has read nothing.
+async fn read_options(
+    headers: &HeaderMap,
+    body: &mut Incoming,
+    entry: &mut Entry,
+) -> Result<Option<Bytes>, Status> {
+    if body.size_hint().exact().is_none_or(|length| length > limits::BODY_BYTES as u64)
+        && !body.is_end_stream()
+    {
+        entry.read_body(headers, None);
+        return Ok(None);
+    }
+    let whole = tokio::time::timeout(limits::BODY_TIME, body.collect()).await;
+    let whole = whole.map_err(Status::bad_request)?.map_err(Status::bad_request)?.to_bytes();
+    entry.read_body(headers, Some(&whole));
+    Ok(Some(whole).filter(|whole| !whole.is_empty()))
 }
 
 async fn admit(
@@ -186,12 +217,18 @@ impl Admitted {
         entry: &mut Entry,
     ) -> Result<Response<Body>, Refusal> {
         let method = HeaderValue::from_str(head.method().as_str()).map_err(Status::bad_request)?;
+        let is_get = head.method() == Method::GET;
         head.headers_mut().insert(METHOD_HEADER, method);
         head.headers_mut().remove(header::CONTENT_LENGTH);
         let (response, mut tail) = self.send(head, Cargo::Upgrade(protocol), Nature::Write).await?;
         let has_switched =
             response.status() == StatusCode::OK && response.headers().contains_key(SWITCHED_HEADER);
         let Some(outbox) = tail.outbox.take().filter(|_| has_switched) else {
+            // RBAC has refused a `get`. kubectl then tries again with a `create`, which may be allowed.
+            if is_get && response.status() == StatusCode::FORBIDDEN {
+                entry.set_verb("get");
+                entry.set_detail("the cluster refused a WebSocket; kubectl then tries SPDY");
+            }
             return self.pass_on(response, tail);
         };
 
@@ -204,16 +241,16 @@ impl Admitted {
         let hub = self.passage.hub.clone();
         let (work, mut entry) = (hub.drain.guard(), entry.split());
         hub.spawn(async move {
-            if let Ok(socket) = socket.await
-                && self
-                    .seat
-                    .ended
-                    .run_until_cancelled(splice(TokioIo::new(socket), inbox, outbox))
-                    .await
-                    .is_none()
-            {
-                entry.cut(REVOKED);
+            let mut exit = entry.is_of_an_exec().then(|| ExitWatcher::new(protocol));
+            if let Ok(socket) = socket.await {
+                let watch = |sent: &[u8]| exit.iter_mut().for_each(|exit| exit.see(sent));
+                let carrying =
+                    splice(InspectWriter::new(TokioIo::new(socket), watch), inbox, outbox);
+                if self.seat.ended.run_until_cancelled(carrying).await.is_none() {
+                    entry.cut(REVOKED);
+                }
             }
+            entry.set_exit_code(exit.and_then(|exit| exit.exit_code()));
             drop((entry, self, tail, work));
         });
         Ok(switching)

@@ -36,6 +36,14 @@ impl Upload {
         })))
     }
 
+    /// Holds a body that has been read whole, and leaves `source` at its end.
+    pub(super) fn of_whole(body: &[u8], source: Incoming, mut hold: Hold) -> Self {
+        hold.resize(body.len());
+        let upload = Self::new(source, hold);
+        upload.0.lock().kept = body.to_vec();
+        upload
+    }
+
     /// Ends the current reader, so that the answer stays true.
     pub(super) fn can_repeat(&self) -> bool {
         let mut state = self.0.lock();

@@ -116,6 +116,36 @@ pub struct Report {
     pub checks: Vec<Check>,
 }
 
+/// The hub's clusters, for a caller who may list them.
+#[derive(Default)]
+struct Fleet {
+    clusters: Vec<towline_api::v1::Cluster>,
+    /// Whether the agent in the kubeconfig's cluster belongs to this hub.
+    has_installed_agent: bool,
+}
+
+impl Fleet {
+    fn absent_agents(&self) -> Option<Verdict> {
+        let absent: Vec<_> = self
+            .clusters
+            .iter()
+            .filter(|one| !one.connected && one.planned_absence().is_none())
+            .collect();
+        let first = absent.first()?;
+        let why = match (&first.last_error, first.since) {
+            (Some(error), _) => format!("has no agent: {error}"),
+            (None, Some(since)) => format!("has had no agent since {since:.0}"),
+            (None, None) => "has never had an agent".to_owned(),
+        };
+        let others = Some(absent.len() - 1).filter(|count| *count > 0);
+        let others = others.map(|count| format!(" (and {count} more; see: towline cluster list)"));
+        Some(Verdict::warning(
+            format!("cluster \"{}\" {why}{}", first.name, others.unwrap_or_default()),
+            "start its agent; if that runs, read its log, and run towline doctor beside it",
+        ))
+    }
+}
+
 /// Takes the checks in their order.
 struct Chart<'a> {
     checks: Vec<Check>,
@@ -157,10 +187,10 @@ pub async fn examine(mut wanted: Wanted, show: &dyn Fn(&Check)) -> Report {
     };
     chart.skip_through(Step::ClusterDomain, "it needs a kubeconfig that works");
     let client = wanted.config.clone().map(|settings| settings.map(Client::new));
-    let mut clusters = Vec::new();
+    let mut fleet = Fleet::default();
     match way::Way::choose(&wanted, seen.as_ref()) {
         Ok(Some(way)) => {
-            way.examine(&mut chart, &wanted, seen.as_ref(), (client, &mut clusters)).await
+            way.examine(&mut chart, &wanted, seen.as_ref(), (client, &mut fleet)).await
         }
         Ok(None) => chart.skip_through(Step::IdleTimeout, "no hub is known; name one with --hub"),
         Err(failure) => drop(
@@ -169,9 +199,10 @@ pub async fn examine(mut wanted: Wanted, show: &dyn Fn(&Check)) -> Report {
         ),
     }
     chart.skip_through(Step::IdleTimeout, "an earlier step failed");
-    match &seen {
-        Some(seen) => drop(chart.note(Step::Pods, seen.pods(&clusters))),
-        None => chart.skip_through(Step::Pods, "no cluster was looked at"),
-    }
+    let own = if fleet.has_installed_agent { &fleet.clusters[..] } else { &[] };
+    let pods =
+        seen.as_ref().map_or(Verdict::skipped("no cluster was looked at"), |seen| seen.pods(own));
+    let absent = fleet.absent_agents().filter(|_| pods.status != Status::Failed);
+    chart.note(Step::Pods, absent.unwrap_or(pods));
     Report { cluster_domain: seen.and_then(|seen| seen.domain), checks: chart.checks }
 }

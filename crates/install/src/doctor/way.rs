@@ -309,13 +309,13 @@ impl Way {
         (verdict, client.clusters().await.unwrap_or_default())
     }
 
-    /// It fills in the hub's clusters, if that is the installed agent's hub.
+    /// It fills in the hub's clusters.
     pub(super) async fn examine(
         &self,
         chart: &mut Chart<'_>,
         wanted: &Wanted,
         seen: Option<&Seen>,
-        (client, its_agents): (Result<Option<Client>, Failure>, &mut Vec<v1::Cluster>),
+        (client, fleet): (Result<Option<Client>, Failure>, &mut super::Fleet),
     ) {
         let dns = self.dns(seen, wanted.is_in_pod).await;
         let is_out_of_reach = dns.status == super::Status::Skipped;
@@ -362,9 +362,8 @@ impl Way {
         chart.note(Step::Credential, credential);
         chart.note(Step::Version, judge_versions(&Version::current(), &beat.version, &clusters));
         let member = seen.and_then(|seen| Certificate::from_pem(&seen.member.as_ref()?.0.ca).ok());
-        if member.is_some_and(|ca| ca.digest() == beat.ca) {
-            *its_agents = clusters;
-        }
+        fleet.has_installed_agent = member.is_some_and(|ca| ca.digest() == beat.ca);
+        fleet.clusters = clusters;
         let buffering = async { chart.note(Step::Buffering, path::buffering(self).await) };
         let (_, idle) =
             tokio::join!(buffering, path::idle_timeout(self, beat.keepalive, wanted.idle_time));

@@ -15,7 +15,7 @@ pub(crate) fn join_secret() -> String {
 }
 
 /// RBAC cannot match a prefix, so it is the agent that keeps to users whose names start with `towline:`.
-fn impersonation(allowed: Option<&[Group]>) -> Value {
+fn cluster_rules(allowed: Option<&[Group]>) -> Value {
     let rule = |group: &str, resources: Value, names: Value| json!({"apiGroups": [group], "resources": resources, "resourceNames": names, "verbs": ["impersonate"]});
     let extras = [ExtraKey::Caller, ExtraKey::Project, ExtraKey::Ref, ExtraKey::Job];
     let extras = extras.map(|key| format!("userextras/{}", key.as_str()));
@@ -28,6 +28,8 @@ fn impersonation(allowed: Option<&[Group]>) -> Value {
         rule("authentication.k8s.io", json!(extras), Value::Null),
         others("", "serviceaccounts"),
         others("authentication.k8s.io", "uids"),
+        // Its UID tells the hub which cluster this is.
+        super::only("kube-system", super::rule("", &["namespaces"], &["get"])),
     ])
 }
 
@@ -39,7 +41,7 @@ pub(crate) fn all(namespace: &Namespace, options: &AgentOptions, join: Option<&s
     own.extend(join.map(|token| maker.secret(&join_secret(), &[(JOIN_KEY, Some(token))])));
     let its_secret = json!([{"apiGroups": [""], "resources": ["secrets"], "resourceNames": [name], "verbs": ["get", "patch"]}]);
     own.extend(maker.role("Role", name, its_secret));
-    own.extend(maker.role("ClusterRole", &wide, impersonation(options.allow_groups.as_deref())));
+    own.extend(maker.role("ClusterRole", &wide, cluster_rules(options.allow_groups.as_deref())));
     own.extend(options.bound_groups().iter().map(|group| {
         let name = group.as_str().replace("towline", &wide);
         let subject = json!({"apiGroup": RBAC, "kind": "Group", "name": group});

@@ -2,6 +2,7 @@
 //!
 //! That is YAML 1.1 or a stream of JSON, with empty documents passed over and lists opened.
 
+mod budget;
 mod scalar;
 mod tree;
 
@@ -9,10 +10,12 @@ use std::fmt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use serde::de::IgnoredAny;
 use serde_json::Value;
 use towline_runtime::{Failure, files};
 
-use self::tree::{Builder, Fault, Node};
+use self::budget::{Budget, json_bytes};
+use self::tree::{Fault, Node, build};
 
 pub const MAX_FILE_MIB: u64 = 64;
 pub const EXTENSIONS: [&str; 3] = ["json", "yaml", "yml"];
@@ -77,6 +80,17 @@ impl Document {
         self.tree.repeated_key().map(|(line, key)| (self.at(line), key))
     }
 
+    /// Returns an error for text that starts with `!` and has no quotes. YAML takes its first word
+    /// for a tag, and drops it.
+    pub fn check_tags(&self) -> Result<(), String> {
+        self.tree.dropped_tag().map_or(Ok(()), |line| {
+            Err(format!(
+                "{}: YAML drops a first word that starts with !; put the text in quotes",
+                self.at(line)
+            ))
+        })
+    }
+
     /// A value under `path` that was not read as it is spelt, such as `no` or `010`.
     pub fn respelt(&self, path: &[&str]) -> Option<(Place, &str, &Value)> {
         let (line, spelling, value) = self.tree.follow(path).1?.respelt()?;
@@ -84,16 +98,25 @@ impl Document {
     }
 }
 
-/// Each path is a file, `-` for the standard input, or a folder of `.yaml`, `.yml` and `.json` files.
+/// Reads several files within one limit on their memory.
+#[derive(Default)]
+pub struct Reader(Budget);
+
+/// As [`Reader::read`], for all the files of a command.
 pub fn read(paths: &[PathBuf]) -> Result<Vec<Document>, Failure> {
-    let mut documents = Vec::new();
-    for path in paths {
-        for file in if path.is_dir() { files_in(path)? } else { vec![path.clone()] } {
-            let name = if file == Path::new("-") { "stdin".into() } else { file.to_string_lossy() };
-            documents.extend(parse(&name, &files::read_input(&file, MAX_FILE_MIB)?)?);
-        }
-    }
-    Ok(documents)
+    let mut reader = Reader::default();
+    let each = paths.iter().map(|path| reader.read(path));
+    Ok(each.collect::<Result<Vec<_>, _>>()?.into_iter().flatten().collect())
+}
+
+/// As [`Reader::parse`], for a single text.
+pub fn parse(name: &str, text: &str) -> Result<Vec<Document>, Failure> {
+    Reader::default().parse(name, text)
+}
+
+/// As [`Reader::values`], for a single text.
+pub fn values(name: &str, text: &str) -> Result<Vec<Value>, Failure> {
+    Reader::default().values(name, text)
 }
 
 fn files_in(folder: &Path) -> Result<Vec<PathBuf>, Failure> {
@@ -111,66 +134,95 @@ fn files_in(folder: &Path) -> Result<Vec<PathBuf>, Failure> {
     Ok(found)
 }
 
-/// `text` has `\n` for line ends. Errors call it `name`.
-pub fn parse(name: &str, text: &str) -> Result<Vec<Document>, Failure> {
-    parse_made(name, text, &[])
-}
-
-/// As [`parse`], for a text that was made from the file `name`. `lines` has the line there of each of its own.
-pub fn parse_made(name: &str, text: &str, lines: &[usize]) -> Result<Vec<Document>, Failure> {
-    let (origin, mut documents) = (Origin { file: name.into(), lines: lines.into() }, Vec::new());
-    for (value, tree) in split(text).map_err(|fault| origin.locate(fault))? {
-        open(Document { value, origin: origin.clone(), tree }, &mut documents)
-            .map_err(|fault| origin.locate(fault))?;
+impl Reader {
+    /// The path is a file, `-` for the standard input, or a folder of `.yaml`, `.yml` and `.json` files.
+    pub fn read(&mut self, path: &Path) -> Result<Vec<Document>, Failure> {
+        let mut documents = Vec::new();
+        for file in if path.is_dir() { files_in(path)? } else { vec![path.to_owned()] } {
+            let name = if file == Path::new("-") { "stdin".into() } else { file.to_string_lossy() };
+            documents.extend(self.parse(&name, &files::read_input(&file, MAX_FILE_MIB)?)?);
+        }
+        Ok(documents)
     }
-    Ok(documents)
+
+    /// `text` has `\n` for line ends. Errors call it `name`.
+    pub fn parse(&mut self, name: &str, text: &str) -> Result<Vec<Document>, Failure> {
+        self.parse_made(name, text, &[])
+    }
+
+    /// As [`Self::parse`], for a text that was made from the file `name`. `lines` has the line there of each of its own.
+    pub fn parse_made(
+        &mut self,
+        name: &str,
+        text: &str,
+        lines: &[usize],
+    ) -> Result<Vec<Document>, Failure> {
+        let (origin, mut documents) =
+            (Origin { file: name.into(), lines: lines.into() }, Vec::new());
+        for (value, tree) in split(text, &mut self.0).map_err(|fault| origin.locate(fault))? {
+            open(Document { value, origin: origin.clone(), tree }, &mut documents)
+                .map_err(|fault| origin.locate(fault))?;
+        }
+        Ok(documents)
+    }
+
+    /// As [`Self::parse`], for documents that need not be objects of any kind.
+    pub fn values(&mut self, name: &str, text: &str) -> Result<Vec<Value>, Failure> {
+        Ok(split(text, &mut self.0)
+            .map_err(|fault| Origin { file: name.into(), lines: Arc::default() }.locate(fault))?
+            .into_iter()
+            .map(|(value, _)| value)
+            .filter(|value| !value.is_null())
+            .collect())
+    }
 }
 
-/// As [`parse`], for documents that need not be objects of any kind.
-pub fn values(name: &str, text: &str) -> Result<Vec<Value>, Failure> {
-    Ok(split(text)
-        .map_err(|fault| Origin { file: name.into(), lines: Arc::default() }.locate(fault))?
-        .into_iter()
-        .map(|(value, _)| value)
-        .filter(|value| !value.is_null())
-        .collect())
-}
-
-fn split(text: &str) -> Result<Found, Fault> {
-    match text.trim_start().starts_with(['{', '[']) {
+fn split(text: &str, budget: &mut Budget) -> Result<Found, Fault> {
+    if !text.trim_start().starts_with(['{', '[']) {
+        return yaml(text, budget);
+    }
+    let before = budget.clone();
+    json(text, budget).or_else(|fault| match budget.spend(0) {
+        Err(_) => Err(fault),
         // YAML can start so too.
-        true => json(text).or_else(|fault| yaml(text).map_err(|_| fault)),
-        false => yaml(text),
-    }
+        Ok(()) => {
+            *budget = before;
+            yaml(text, budget).map_err(|other| if budget.spend(0).is_ok() { fault } else { other })
+        }
+    })
 }
 
 type Found = Vec<(Value, Arc<Node>)>;
 
-fn json(text: &str) -> Result<Found, Fault> {
-    let (mut stream, mut builder) =
-        (serde_json::Deserializer::from_str(text).into_iter::<Value>(), Builder::new(text));
+fn json(text: &str, budget: &mut Budget) -> Result<Found, Fault> {
+    let invalid = |lines_before: usize, error: serde_json::Error| {
+        Fault::new(lines_before + error.line(), format!("it is not valid JSON: {error}"))
+    };
+    // This finds where each document ends, and allocates nothing.
+    let mut stream = serde_json::Deserializer::from_str(text).into_iter::<IgnoredAny>();
     let (mut found, mut start, mut line) = (Vec::new(), 0, 1);
-    while let Some(value) = stream.next() {
-        let value = value
-            .map_err(|error| Fault::new(error.line(), format!("it is not valid JSON: {error}")))?;
+    while let Some(checked) = stream.next() {
+        checked.map_err(|error| invalid(0, error))?;
         let part = &text[start..stream.byte_offset()];
+        budget.spend(json_bytes(part)).map_err(|problem| Fault::new(line, problem))?;
         // JSON is YAML too, but for rare escapes, and only its lines are wanted of that.
-        let tree = builder.build(part, line).ok().flatten().unwrap_or_else(|| Node::blank(line));
-        found.push((value, tree));
+        let tree = build(part, line, &mut Budget::default()).ok().flatten();
+        let value = serde_json::from_str(part).map_err(|error| invalid(line - 1, error))?;
+        found.push((value, tree.unwrap_or_else(|| Node::blank(line))));
         (start, line) = (stream.byte_offset(), line + part.matches('\n').count());
     }
     Ok(found)
 }
 
 /// kubectl cuts a file at its `---` lines before it parses, so an anchor ends with its document.
-fn yaml(text: &str) -> Result<Found, Fault> {
-    let (mut builder, mut found) = (Builder::new(text), Vec::new());
+fn yaml(text: &str, budget: &mut Budget) -> Result<Found, Fault> {
+    let mut found = Vec::new();
     let (mut start, mut first_line, mut end) = (0, 1, 0);
     let mut take = |part: &str, line| {
         // Files that are joined keep their byte-order marks.
         let part = part.trim_start_matches('\u{feff}');
         if !part.lines().all(|line| line.starts_with('%') || is_blank(line)) {
-            found.extend(builder.build(part, line)?.map(|tree| (tree.to_value(), tree)));
+            found.extend(build(part, line, budget)?.map(|tree| (tree.to_value(), tree)));
         }
         Ok(())
     };
@@ -264,6 +316,19 @@ mod tests {
     }
 
     #[test]
+    fn a_word_that_yaml_takes_for_a_tag_is_found() {
+        for (text, is_dropped) in
+            [("!has(a) && b", true), ("! a", true), ("'!a'", false), ("!!str 1", false)]
+        {
+            assert_eq!(
+                only(&format!("kind: A\nrule: {text}\n")).check_tags().is_err(),
+                is_dropped,
+                "{text}"
+            );
+        }
+    }
+
+    #[test]
     fn what_towline_writes_for_kubectl_reads_back() {
         let texts = [
             "no",
@@ -294,6 +359,19 @@ mod tests {
     }
 
     #[test]
+    fn all_files_of_a_command_share_one_limit() {
+        let anchored =
+            format!("kind: A\na: &a [{}]\nb: [{}]\n", "{a: 1},".repeat(1000), "*a,".repeat(150));
+        let json = format!("{{\"kind\": \"A\", \"a\": [{}{{}}]}}", "{},".repeat(200_000));
+        for second in [&anchored, &json] {
+            let mut reader = Reader::default();
+            reader.parse("first", &anchored).unwrap();
+            let said = reader.parse("second", second).unwrap_err().message;
+            assert!(said.starts_with("second:") && said.contains("too many values"), "{said}");
+        }
+    }
+
+    #[test]
     fn an_error_names_its_line() {
         let bomb: String =
             (1..40).map(|n| format!("a{n}: &a{n} [*a{0}, *a{0}]\n", n - 1)).collect();
@@ -307,7 +385,7 @@ mod tests {
             ("kind: A\nname: {{ .Values.name }}\n", "f:2: a key must be"),
             ("{\"kind\": \"A\"}\n{\"kind\": }", "f:2: it is not valid JSON"),
             ("just words", "f:1: this is not an object"),
-            (&format!("a0: &a0 x\n{bomb}"), "aliases make it"),
+            (&format!("a0: &a0 x\n{bomb}"), "too many values"),
             (&format!("a0: &a0 x\n{tower}"), "nested"),
             (&format!("a: {}", "[".repeat(100_000)), "f:1: "),
         ] {

@@ -6,14 +6,12 @@ use std::sync::Arc;
 use granit_parser::{Event, Parser, ScalarStyle, StrInput};
 use serde_json::Value;
 
+use super::budget::{Budget, ENTRY_BYTES, MAP_BYTES, VALUE_BYTES, text_bytes};
 use super::scalar;
 
 /// Twice what the deepest CRDs have.
 const MAX_DEPTH: usize = 128;
-/// About what a value takes in memory, beside its text.
-const NODE_BYTES: usize = 64;
-/// What a file's aliases may add to it, beside ten times its own size.
-const ALIAS_BYTES: usize = 64 << 20;
+const YAML_TAGS: &str = "tag:yaml.org,2002:";
 
 pub(super) struct Fault {
     pub(super) line: usize,
@@ -37,7 +35,7 @@ pub(super) struct Node {
 
 #[derive(Debug)]
 enum Shape {
-    /// With its spelling, if that is not how JSON spells it.
+    /// With its spelling, if that is not how JSON spells it. A dropped tag is spelt `!`.
     Scalar(Value, Option<Box<str>>),
     List(Vec<Arc<Node>>),
     /// Of two entries with one key, the later counts.
@@ -52,16 +50,28 @@ struct Entry {
     is_merged: bool,
 }
 
+fn entry_bytes(key: &str) -> usize {
+    ENTRY_BYTES + text_bytes(key)
+}
+
+impl Shape {
+    /// The memory that it takes, without its entries and items.
+    fn own_bytes(&self) -> usize {
+        VALUE_BYTES
+            + match self {
+                Self::Scalar(value, _) => value.as_str().map_or(0, text_bytes),
+                Self::List(_) => 0,
+                Self::Map(_) => MAP_BYTES,
+            }
+    }
+}
+
 impl Node {
     fn new(line: usize, shape: Shape) -> Arc<Self> {
-        let mut node = Self { line, shape, bytes: NODE_BYTES, depth: 1 };
+        let mut node = Self { line, bytes: shape.own_bytes(), shape, depth: 1 };
+        node.bytes += node.entries().iter().map(|entry| entry_bytes(&entry.key)).sum::<usize>();
         node.bytes += node.children().map(|child| child.bytes).sum::<usize>();
         node.depth += node.children().map(|child| child.depth).max().unwrap_or(0);
-        node.bytes += match &node.shape {
-            Shape::Scalar(value, _) => value.as_str().map_or(0, str::len),
-            Shape::List(_) => 0,
-            Shape::Map(entries) => entries.iter().map(|entry| NODE_BYTES + entry.key.len()).sum(),
-        };
         Arc::new(node)
     }
 
@@ -121,6 +131,13 @@ impl Node {
             .or_else(|| self.children().find_map(|child| child.repeated_key()))
     }
 
+    pub(super) fn dropped_tag(&self) -> Option<usize> {
+        match &self.shape {
+            Shape::Scalar(_, Some(spelling)) if &**spelling == "!" => Some(self.line),
+            _ => self.children().find_map(|child| child.dropped_tag()),
+        }
+    }
+
     pub(super) fn respelt(&self) -> Option<(usize, &str, &Value)> {
         match &self.shape {
             Shape::Scalar(value, Some(spelling)) => Some((self.line, spelling, value)),
@@ -129,42 +146,31 @@ impl Node {
     }
 }
 
-/// Builds the documents of one file.
-pub(super) struct Builder {
-    alias_bytes_left: usize,
-}
-
 struct Walk<'a> {
-    builder: &'a mut Builder,
+    budget: &'a mut Budget,
     parser: Parser<'a, StrInput<'a>>,
     lines_before: usize,
     anchors: HashMap<usize, Arc<Node>>,
 }
 
-impl Builder {
-    pub(super) fn new(file: &str) -> Self {
-        Self { alias_bytes_left: ALIAS_BYTES + 10 * file.len() }
-    }
-
-    /// `text` starts at `line` of the file.
-    pub(super) fn build(&mut self, text: &str, line: usize) -> Result<Option<Arc<Node>>, Fault> {
-        // Without its last line end a block of text has none either, and kubectl adds one.
-        let ended = (!text.ends_with('\n')).then(|| format!("{text}\n"));
-        let parser = Parser::new_from_str(ended.as_deref().unwrap_or(text));
-        let mut walk =
-            Walk { builder: self, parser, lines_before: line - 1, anchors: HashMap::new() };
-        let mut root = None;
-        loop {
-            match walk.next()? {
-                (Event::StreamEnd, _) => return Ok(root),
-                (_, line) if root.is_some() => {
-                    return Err(Fault::new(
-                        line,
-                        "put --- on a line of its own before each document",
-                    ));
-                }
-                (event, line) => root = Some(walk.node(event, line, 1)?),
+/// Builds one document, whose `text` starts at `line` of the file.
+pub(super) fn build(
+    text: &str,
+    line: usize,
+    budget: &mut Budget,
+) -> Result<Option<Arc<Node>>, Fault> {
+    // Without its last line end a block of text has none either, and kubectl adds one.
+    let ended = (!text.ends_with('\n')).then(|| format!("{text}\n"));
+    let parser = Parser::new_from_str(ended.as_deref().unwrap_or(text));
+    let mut walk = Walk { budget, parser, lines_before: line - 1, anchors: HashMap::new() };
+    let mut root = None;
+    loop {
+        match walk.next()? {
+            (Event::StreamEnd, _) => return Ok(root),
+            (_, line) if root.is_some() => {
+                return Err(Fault::new(line, "put --- on a line of its own before each document"));
             }
+            (event, line) => root = Some(walk.node(event, line, 1)?),
         }
     }
 }
@@ -196,17 +202,16 @@ impl<'a> Walk<'a> {
                     .get(&anchor)
                     .cloned()
                     .ok_or_else(|| fault("an alias is inside its own anchor".into()))?;
-                let left = self.builder.alias_bytes_left.checked_sub(node.bytes);
-                self.builder.alias_bytes_left = left.ok_or_else(|| {
-                    fault(format!("its aliases make it over {} MiB larger", ALIAS_BYTES >> 20))
-                })?;
+                self.budget.spend(node.bytes).map_err(fault)?;
                 return if depth + node.depth > MAX_DEPTH { Err(too_deep()) } else { Ok(node) };
             }
             Event::Scalar(text, style, anchor, tag) => {
+                let has_own_tag =
+                    tag.as_ref().is_some_and(|tag| tag.suffix_in_namespace(YAML_TAGS).is_none());
                 let value = match tag {
                     Some(tag) => scalar::tagged(
                         &text,
-                        tag.suffix_in_namespace("tag:yaml.org,2002:").as_deref().unwrap_or("str"),
+                        tag.suffix_in_namespace(YAML_TAGS).as_deref().unwrap_or("str"),
                     ),
                     None if style == ScalarStyle::Plain => scalar::plain(&text),
                     None => Ok(text.as_ref().into()),
@@ -214,12 +219,15 @@ impl<'a> Walk<'a> {
                 let value = value.map_err(fault)?;
                 let is_respelt = (value.is_number() || value.is_boolean())
                     && scalar::key(&value).as_deref() != Some(&text);
-                (Shape::Scalar(value, is_respelt.then(|| text.into())), anchor)
+                let spelling =
+                    if has_own_tag { Some("!".into()) } else { is_respelt.then(|| text.into()) };
+                (Shape::Scalar(value, spelling), anchor)
             }
             Event::SequenceStart(_, anchor, _) => (Shape::List(self.items(depth)?), anchor),
             Event::MappingStart(_, anchor, _) => (Shape::Map(self.entries(depth)?), anchor),
             _ => return Err(fault("it is not valid YAML".into())),
         };
+        self.budget.spend(shape.own_bytes()).map_err(fault)?;
         let node = Node::new(line, shape);
         if anchor != 0 {
             self.anchors.insert(anchor, node.clone());
@@ -245,6 +253,7 @@ impl<'a> Walk<'a> {
                 return Ok(entries);
             }
             let is_merge = event.scalar() == Some(("<<", ScalarStyle::Plain));
+            let before = (event.anchor_id().is_none()).then(|| self.budget.clone());
             let key = match &self.node(event, line, depth + 1)?.shape {
                 Shape::Scalar(value, _) => scalar::key(value),
                 _ => None,
@@ -252,6 +261,11 @@ impl<'a> Walk<'a> {
             let key = key.ok_or_else(|| {
                 Fault::new(line, "a key must be text or a number; is this a template?")
             })?;
+            // The key's node is kept only if it has an anchor.
+            if let Some(before) = before {
+                *self.budget = before;
+            }
+            self.budget.spend(entry_bytes(&key)).map_err(|problem| Fault::new(line, problem))?;
             let (event, value_line) = self.next()?;
             let node = self.node(event, value_line, depth + 1)?;
             if !is_merge {

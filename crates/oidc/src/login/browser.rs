@@ -5,8 +5,6 @@ use std::convert::Infallible;
 use std::net::{IpAddr, Ipv4Addr};
 use std::time::Duration;
 
-use base64::Engine;
-use base64::prelude::BASE64_URL_SAFE_NO_PAD as BASE64;
 use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
 use http::{Request, Response, StatusCode, header};
@@ -18,18 +16,16 @@ use tokio::net::{TcpListener, TcpStream};
 use towline_api::{IdToken, WebUrl};
 use towline_runtime::Failure;
 
-use super::{Client, Refusal, Tokens};
+use super::{Client, Refusal, Tokens, challenge, unguessable};
 use crate::Unverified;
 
+/// Some providers, such as Dex, accept only a redirect that is registered with its port.
+const USUAL_PORT: u16 = 18000;
 /// Browsers open some in advance, and leave them idle.
 const MAX_CONNECTIONS: usize = 32;
 const CONNECTION_TIME: Duration = Duration::from_secs(10);
 
 type Parameters = HashMap<String, String>;
-
-fn unguessable() -> String {
-    BASE64.encode(towline_pki::random::<32, [u8; 32]>())
-}
 
 /// One login, between its two steps. It holds secrets.
 #[derive(Serialize, Deserialize)]
@@ -68,7 +64,7 @@ impl Client {
             ("scope", &self.scope()),
             ("state", &state),
             ("nonce", &nonce),
-            ("code_challenge", &BASE64.encode(towline_pki::digest(verifier.as_bytes()).0)),
+            ("code_challenge", &challenge(&verifier)),
             ("code_challenge_method", "S256"),
         ]);
         Ok((url, Attempt { state, nonce, verifier, redirect }))
@@ -114,13 +110,17 @@ async fn listen(wanted: Option<&WebUrl>) -> Result<(TcpListener, String), Failur
         .and_then(|url| url.host().parse().ok())
         .filter(IpAddr::is_loopback)
         .unwrap_or(Ipv4Addr::LOCALHOST.into());
-    let port = wanted.map_or(0, WebUrl::port);
+    let port = wanted.map_or(USUAL_PORT, WebUrl::port);
     let failed = |error| {
         Failure::failed(format!(
             "cannot listen on port {port} for the login's answer: {error}; try --device"
         ))
     };
-    let listener = TcpListener::bind((ip, port)).await.map_err(failed)?;
+    let listener = match TcpListener::bind((ip, port)).await {
+        Err(_) if wanted.is_none() => TcpListener::bind((ip, 0)).await,
+        bound => bound,
+    };
+    let listener = listener.map_err(failed)?;
     let address = listener.local_addr().map_err(failed)?;
     Ok((listener, wanted.map_or_else(|| format!("http://{address}/callback"), ToString::to_string)))
 }

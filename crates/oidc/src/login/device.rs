@@ -7,7 +7,7 @@ use tokio::time::{Instant, sleep};
 use towline_api::IdToken;
 use towline_runtime::{Failure, FailureKind};
 
-use super::{Client, Tokens};
+use super::{Client, Tokens, challenge, unguessable};
 
 const USUAL_INTERVAL: u16 = 5;
 /// Polls in a row that may get no answer.
@@ -32,7 +32,14 @@ impl Client {
             &self.discovery.device_authorization_endpoint,
         )?;
         let finish = self.endpoint("token_endpoint", &self.discovery.token_endpoint)?;
-        let begun: Begun = self.post(&start, &[("scope", &self.scope())]).await??;
+        // Keycloak demands PKCE here too of a client that uses it. Others ignore the fields.
+        let (scope, verifier) = (self.scope(), unguessable());
+        let fields = [
+            ("scope", &*scope),
+            ("code_challenge", &challenge(&verifier)),
+            ("code_challenge_method", "S256"),
+        ];
+        let begun: Begun = self.post(&start, &fields).await??;
         show(
             begun.verification_uri_complete.as_ref().unwrap_or(&begun.verification_uri),
             &begun.user_code,
@@ -43,6 +50,7 @@ impl Client {
         let fields = [
             ("grant_type", "urn:ietf:params:oauth:grant-type:device_code"),
             ("device_code", &begun.device_code),
+            ("code_verifier", &verifier),
         ];
         while Instant::now() < deadline {
             sleep(Duration::from_secs(interval.into())).await;

@@ -3,6 +3,8 @@
 mod browser;
 mod device;
 
+use base64::Engine;
+use base64::prelude::BASE64_URL_SAFE_NO_PAD as BASE64;
 use http::{Request, header};
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
@@ -20,6 +22,15 @@ pub struct Client {
     discovery: Discovery,
     id: String,
     settings: Login,
+}
+
+fn unguessable() -> String {
+    BASE64.encode(towline_pki::random::<32, [u8; 32]>())
+}
+
+/// PKCE's challenge by the method S256.
+fn challenge(verifier: &str) -> String {
+    BASE64.encode(towline_pki::digest(verifier.as_bytes()).0)
 }
 
 /// What OAuth answers in place of a token.

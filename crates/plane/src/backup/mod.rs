@@ -1,20 +1,20 @@
 //! Where planes' backups are kept: in a folder or an S3 bucket, as `PLANE/TIME.backup`.
 
 mod archive;
-mod etcd;
+pub(crate) mod clone;
 
+use std::fs::File;
+use std::io::{Read, Seek, Write};
 use std::os::unix::fs::DirBuilderExt;
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::TryStreamExt;
-use object_store::aws::AmazonS3Builder;
-use object_store::buffered::BufWriter;
+use object_store::aws::{AmazonS3Builder, AmazonS3ConfigKey};
 use object_store::local::LocalFileSystem;
 use object_store::path::Path;
-use object_store::{ObjectStore, ObjectStoreExt, RetryConfig};
-use tokio::io::AsyncWriteExt;
+use object_store::{ClientConfigKey, ObjectStore, ObjectStoreExt, RetryConfig, WriteMultipart};
 use tokio_util::io::StreamReader;
 use towline_api::v1::PlaneBackup;
 use towline_api::{BackupId, ClusterName, printable};
@@ -24,10 +24,21 @@ use towline_runtime::{causes, files};
 pub(crate) use self::archive::Entry;
 use self::archive::Writer;
 pub use self::archive::{Manifest, Reader};
-pub(crate) use self::etcd::Etcd;
 use crate::Setback;
 
 const SUFFIX: &str = ".backup";
+const BEFORE_RESTORE: &str = ".before-restore";
+/// This is the smallest part that S3 takes.
+const PART_BYTES: usize = 5 << 20;
+const PARTS_AT_ONCE: usize = 2;
+/// A transfer takes as long as it must, and its step fails only if it stalls.
+const TRANSFER_TIME: &str = "7days";
+/// The store must begin its answer, or finish one that moves no backup, within this.
+const ANSWER_TIME: Duration = Duration::from_secs(30);
+
+fn file_name(id: &BackupId, is_before_restore: bool) -> String {
+    format!("{id}{}{SUFFIX}", if is_before_restore { BEFORE_RESTORE } else { "" })
+}
 
 pub enum Key {
     Given(Passphrase),
@@ -45,11 +56,13 @@ pub struct Shelf {
     name: String,
     place: Place,
     key: Key,
+    /// A backup is written to a nameless file in this folder before it is uploaded.
+    scratch: PathBuf,
 }
 
 impl Shelf {
     /// `name` is a folder or `s3://BUCKET[/PREFIX]`, whose address and credentials are in `AWS_*` variables. Nothing is touched yet.
-    pub fn new(name: &str, key: Key) -> Result<Self, String> {
+    pub fn new(name: &str, key: Key, scratch: PathBuf) -> Result<Self, String> {
         let place = match name.split_once("://") {
             None => Place::Folder(name.into()),
             Some(("s3", rest)) if !rest.contains('@') => {
@@ -59,8 +72,11 @@ impl Shelf {
                     retry_timeout: Duration::from_secs(20),
                     ..RetryConfig::default()
                 };
-                let store =
-                    AmazonS3Builder::from_env().with_bucket_name(bucket).with_retry(retry).build();
+                let store = AmazonS3Builder::from_env()
+                    .with_bucket_name(bucket)
+                    .with_retry(retry)
+                    .with_config(AmazonS3ConfigKey::Client(ClientConfigKey::Timeout), TRANSFER_TIME)
+                    .build();
                 Place::Bucket(Arc::new(store.map_err(|error| causes(&error))?), Path::from(prefix))
             }
             Some(_) => {
@@ -70,11 +86,20 @@ impl Shelf {
                 );
             }
         };
-        Ok(Self { name: name.to_owned(), place, key })
+        Ok(Self { name: name.to_owned(), place, key, scratch })
     }
 
     fn failure(&self, error: &(dyn std::error::Error + 'static)) -> String {
         format!("cannot use the backups in {}: {}", self.name, printable(&causes(error), 500))
+    }
+
+    async fn promptly<T>(
+        &self,
+        call: impl Future<Output = object_store::Result<T>>,
+    ) -> Result<T, Setback> {
+        let outcome = tokio::time::timeout(ANSWER_TIME, call).await;
+        let outcome = outcome.map_err(|late| Setback::stop(self.failure(&late)))?;
+        outcome.map_err(|error| Setback::stop(self.failure(&error)))
     }
 
     /// With the plane's own folder in it.
@@ -124,55 +149,87 @@ impl Shelf {
     /// The oldest first.
     pub async fn list(&self, plane: &ClusterName) -> Result<Vec<PlaneBackup>, Setback> {
         let (store, folder) = self.store(plane)?;
-        let found: Vec<_> = store
-            .list(Some(&folder))
-            .try_collect()
-            .await
-            .map_err(|error| Setback::stop(self.failure(&error)))?;
+        let found: Vec<_> = self.promptly(store.list(Some(&folder)).try_collect()).await?;
         let own = found.iter().filter_map(|file| {
             let name = file.location.as_ref().strip_prefix(folder.as_ref())?.strip_prefix('/')?;
-            Some(PlaneBackup { id: name.strip_suffix(SUFFIX)?.parse().ok()?, bytes: file.size })
+            let stem = name.strip_suffix(SUFFIX)?;
+            let id = stem.strip_suffix(BEFORE_RESTORE).unwrap_or(stem).parse().ok()?;
+            Some(PlaneBackup {
+                id,
+                bytes: file.size,
+                is_before_restore: stem.ends_with(BEFORE_RESTORE),
+            })
         });
         let mut all: Vec<_> = own.collect();
         all.sort_by(|a, b| a.id.cmp(&b.id));
         Ok(all)
     }
 
-    pub(crate) async fn delete(&self, plane: &ClusterName, id: &BackupId) -> Result<(), Setback> {
+    /// It is no error if the backup is gone already.
+    pub(crate) async fn delete(
+        &self,
+        plane: &ClusterName,
+        id: &BackupId,
+        is_before_restore: bool,
+    ) -> Result<(), Setback> {
         let (store, folder) = self.store(plane)?;
-        store
-            .delete(&folder.join(format!("{id}{SUFFIX}")))
-            .await
-            .map_err(|error| Setback::stop(self.failure(&error)))
+        let path = folder.join(file_name(id, is_before_restore));
+        self.promptly(unless_missing(store.delete(&path))).await.map(drop)
     }
 
-    /// It appears only once it is whole. The store's client has tried again by the time that it fails.
+    /// Writes a backup, which appears only once it is whole. `moved` is told the bytes so far.
     pub(crate) async fn write(
         &self,
         id: &BackupId,
+        is_before_restore: bool,
         manifest: &Manifest,
-        mut next: impl AsyncFnMut() -> Result<Option<Vec<Entry>>, Setback>,
+        next: impl AsyncFnMut() -> Result<Option<Vec<Entry>>, Setback>,
+        mut moved: impl FnMut(usize),
     ) -> Result<(), Setback> {
-        let ((store, folder), (mut writer, head)) =
-            (self.store(&manifest.name)?, Writer::begin(self.passphrase(true)?, manifest).await?);
-        let (mut file, failed) =
-            (BufWriter::new(store, folder.join(format!("{id}{SUFFIX}"))), |error| {
-                Setback::stop(self.failure(&error))
-            });
-        let fill = async {
-            file.write_all(&head).await.map_err(failed)?;
-            while let Some(entries) = next().await? {
-                file.write_all(&writer.page(&entries).map_err(failed)?).await.map_err(failed)?;
-            }
-            file.write_all(&writer.end()).await.map_err(failed)
-        };
-        match fill.await {
-            Ok(()) => file.shutdown().await.map_err(failed),
-            Err(setback) => {
-                let _ = file.abort().await;
-                Err(setback)
+        let (store, folder) = self.store(&manifest.name)?;
+        // etcd keeps a revision for only minutes, which a slow upload would outlast.
+        let mut file = self.spool(manifest, next, &mut moved).await?;
+        let path = folder.join(file_name(id, is_before_restore));
+        let upload = self.promptly(store.put_multipart(&path)).await?;
+        let mut upload = WriteMultipart::new_with_chunk_size(upload, PART_BYTES);
+        let mut part = vec![0; PART_BYTES];
+        loop {
+            let room = upload.wait_for_capacity(PARTS_AT_ONCE).await.map_err(std::io::Error::other);
+            match room.and_then(|()| file.read(&mut part)) {
+                Ok(0) => break,
+                Ok(count) => {
+                    upload.write(&part[..count]);
+                    moved(count);
+                }
+                Err(error) => {
+                    let _ = self.promptly(upload.abort()).await;
+                    return Err(Setback::stop(self.failure(&error)));
+                }
             }
         }
+        let Err(error) = upload.finish().await else { return Ok(()) };
+        // The store may have completed it, and only its answer have been lost.
+        let _ = self.delete(&manifest.name, id, is_before_restore).await;
+        Err(Setback::stop(self.failure(&error)))
+    }
+
+    async fn spool(
+        &self,
+        manifest: &Manifest,
+        mut next: impl AsyncFnMut() -> Result<Option<Vec<Entry>>, Setback>,
+        moved: &mut impl FnMut(usize),
+    ) -> Result<File, Setback> {
+        let failed =
+            |error| Setback::stop(format!("cannot write in {}: {error}", self.scratch.display()));
+        let (mut writer, head) = Writer::begin(self.passphrase(true)?, manifest).await?;
+        let mut file = tempfile::tempfile_in(&self.scratch).map_err(failed)?;
+        file.write_all(&head).map_err(failed)?;
+        while let Some(entries) = next().await? {
+            let page = writer.page(&entries).map_err(failed)?;
+            file.write_all(&page).map_err(failed)?;
+            moved(page.len());
+        }
+        file.write_all(&writer.end()).and_then(|()| file.rewind()).map(|()| file).map_err(failed)
     }
 
     pub async fn open(
@@ -181,15 +238,18 @@ impl Shelf {
         id: &BackupId,
     ) -> Result<(Manifest, Reader), Setback> {
         let (store, folder) = self.store(plane)?;
-        let file =
-            store.get(&folder.join(format!("{id}{SUFFIX}"))).await.map_err(
-                |error| match error {
-                    object_store::Error::NotFound { .. } => Setback::stop(format!(
-                        "plane \"{plane}\" has no backup {id}; see: towline plane backups {plane}"
-                    )),
-                    other => Setback::stop(self.failure(&other)),
-                },
-            )?;
+        let get = async |is_before_restore| {
+            let path = folder.clone().join(file_name(id, is_before_restore));
+            self.promptly(unless_missing(store.get(&path))).await
+        };
+        let file = match get(false).await? {
+            Some(file) => file,
+            None => get(true).await?.ok_or_else(|| {
+                Setback::stop(format!(
+                    "plane \"{plane}\" has no backup {id}; see: towline plane backups {plane}"
+                ))
+            })?,
+        };
         let source = StreamReader::new(file.into_stream().map_err(std::io::Error::other));
         Reader::begin(
             format!("the backup {id} of plane \"{plane}\""),
@@ -197,5 +257,14 @@ impl Shelf {
             Box::pin(source),
         )
         .await
+    }
+}
+
+async fn unless_missing<T>(
+    call: impl Future<Output = object_store::Result<T>>,
+) -> object_store::Result<Option<T>> {
+    match call.await {
+        Err(object_store::Error::NotFound { .. }) => Ok(None),
+        other => other.map(Some),
     }
 }

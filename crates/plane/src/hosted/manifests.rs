@@ -65,7 +65,7 @@ impl Maker<'_> {
                 json!({"metadata": {"annotations": annotations}, "spec": spec}),
             )
         };
-        let size = self.place.volume_size.as_ref().map_or("4Gi", |size| size.as_str());
+        let size = self.place.volume_size();
         let claim = json!({"accessModes": ["ReadWriteOnce"], "storageClassName": self.place.storage_class, "resources": {"requests": {"storage": size}}});
         let only_api = json!({"podSelector": {"matchLabels": self.labels(Part::Etcd)}, "ingress": [{"from": [{"podSelector": {"matchLabels": self.labels(Part::Api)}}]}]});
         vec![
@@ -100,7 +100,8 @@ impl Maker<'_> {
                     .map_or_else(|| official(images, ETCD), ToString::to_string);
                 flags.push(format!("--listen-metrics-urls=http://0.0.0.0:{ETCD_HEALTH_PORT}"));
                 mounts.push(mount("data", VOLUME));
-                probe = json!({"path": "/health", "port": ETCD_HEALTH_PORT});
+                // A full etcd must keep its endpoint, or nothing could make room in it.
+                probe = json!({"path": "/health?exclude=NOSPACE&serializable=true", "port": ETCD_HEALTH_PORT});
             }
             "kube-apiserver" => {
                 (probe, requests) = (

@@ -3,7 +3,7 @@
 mod manifests;
 
 use std::collections::BTreeMap;
-use std::net::Ipv4Addr;
+use std::net::{IpAddr, Ipv4Addr};
 use std::sync::Arc;
 
 use async_trait::async_trait;
@@ -30,6 +30,12 @@ pub(crate) struct Hosted<'a> {
     pub(crate) fleet: &'a dyn Fleet,
     pub(crate) yard: &'a Yard,
     pub(crate) place: &'a objects::Hosted,
+}
+
+/// A change restarts the API server, so the `present` address stays while its name still has it.
+fn choose_address(found: impl Iterator<Item = IpAddr>, present: Option<&String>) -> Option<String> {
+    let found = found.filter(IpAddr::is_ipv4).map(|address| address.to_string());
+    found.min_by_key(|address| (Some(address) != present, address.clone()))
 }
 
 impl Hosted<'_> {
@@ -137,19 +143,11 @@ impl Provider for Hosted<'_> {
             .ok_or_else(|| Setback::passing(format!("the Service {name} has no address")))?;
         // Pods find the API server through Endpoints, which hold no names.
         if first.parse::<Ipv4Addr>().is_err() {
-            let found = tokio::net::lookup_host((first.as_str(), PORTS.api))
-                .await
-                .into_iter()
-                .flatten()
-                .filter(|one| one.is_ipv4())
-                .min();
-            hosts.insert(
-                0,
-                found
-                    .ok_or_else(|| Setback::passing(format!("{first} has no IPv4 address yet")))?
-                    .ip()
-                    .to_string(),
-            );
+            let found = tokio::net::lookup_host((first.as_str(), PORTS.api)).await;
+            let found = found.into_iter().flatten().map(|address| address.ip());
+            let chosen = choose_address(found, plane.status.addresses.first())
+                .ok_or_else(|| Setback::passing(format!("{first} has no IPv4 address yet")))?;
+            hosts.insert(0, chosen);
         }
         Ok(hosts)
     }
@@ -186,6 +184,7 @@ impl Provider for Hosted<'_> {
             data: format!("{}/etcd", manifests::VOLUME),
             scratch: SCRATCH.to_owned(),
             generation: plane.status.generation,
+            quota: plane.etcd_quota(),
             agent: Some(agent),
         }
     }
@@ -198,8 +197,10 @@ impl Provider for Hosted<'_> {
         tell: Tell<'_>,
     ) -> Result<(), Setback> {
         let maker = self.maker(plane);
-        apply(&self.addon(plane, part.name()).await?, maker.part(part, blueprint, &files), tell)
-            .await?;
+        let addon = self.addon(plane, part.name()).await?;
+        let mut objects = maker.part(part, blueprint, &files);
+        towline_kube::openshift::leave_ids_to_cluster(&addon.client, &mut objects).await?;
+        apply(&addon, objects, tell).await?;
         self.wait(
             ("apps/v1", "Deployment"),
             Which::Named(maker.name(part)),
@@ -225,5 +226,20 @@ impl Provider for Hosted<'_> {
         let rules =
             Rules { also_delete: vec![Guarded::Claims], delete_kept: true, ..Rules::default() };
         Ok(self.addon(plane, BASE).await?.delete(&rules, &aside(tell)).await.map(drop)?)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_address_is_kept_only_while_the_name_has_it() {
+        let choose = |found: &str| {
+            let found = found.split(' ').map(|address| address.parse().unwrap());
+            choose_address(found, Some(&"192.0.2.5".to_owned()))
+        };
+        assert_eq!(choose("192.0.2.1 192.0.2.5").as_deref(), Some("192.0.2.5"));
+        assert_eq!(choose("2001:db8::1 192.0.2.7 192.0.2.6").as_deref(), Some("192.0.2.6"));
     }
 }

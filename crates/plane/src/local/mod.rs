@@ -254,6 +254,7 @@ impl Provider for Local {
             data: "../data".to_owned(),
             scratch: ".".to_owned(),
             generation: plane.status.generation,
+            quota: plane.etcd_quota(),
             agent: Some(agent),
         }
     }

@@ -4,21 +4,24 @@
 //! So it is whole or not at all, and every resourceVersion is higher than any that a client has seen.
 
 use jiff::Timestamp;
+use towline_api::v1::Progress;
 use towline_api::{BackupId, ClusterName};
 
-use crate::backup::{Entry, Etcd, Manifest, Shelf};
+use crate::backup::{Manifest, Shelf, clone};
 use crate::blueprint::prefix;
-use crate::{Errand, Plane, Run, Setback, Stage};
+use crate::encryption::StorageKey;
+use crate::etcd::{self, Etcd};
+use crate::flow::{Tell, Work};
+use crate::graphs::Task;
+use crate::{BackupCause, Errand, Keys, Part, Plane, Run, Setback, Stage};
 
 const DEFAULT_KEPT: u16 = 14;
 
-/// What belongs to the original's machines or keys, and must not pass into a clone.
-fn is_the_originals((key, value): &Entry) -> bool {
-    let of_nodes = ["minions/", "csinodes/", "leases/", "certificatesigningrequests/"];
-    of_nodes.iter().any(|start| key.starts_with(start))
-        || key == "configmaps/kube-system/extension-apiserver-authentication"
-        || key.starts_with("secrets/")
-            && memchr::memmem::find(value, b"kubernetes.io/service-account-token").is_some()
+/// Whether all of a backup went into etcd.
+#[derive(PartialEq, Eq)]
+enum Loaded {
+    Whole,
+    OutOfRoom,
 }
 
 impl Run<'_> {
@@ -26,11 +29,21 @@ impl Run<'_> {
         self.yard.shelf.as_ref().map_err(Setback::stop)
     }
 
-    fn etcd(&self) -> Result<Etcd<'_>, Setback> {
-        Etcd::new(
-            self.fleet,
-            self.secrets.borrow().keys.as_ref().ok_or_else(|| Setback::stop("it has no keys"))?,
-        )
+    pub(super) fn keys(&self) -> Result<Keys, Setback> {
+        self.secrets.borrow().keys.clone().ok_or_else(|| Setback::stop("it has no keys"))
+    }
+
+    pub(super) fn etcd(&self) -> Result<Etcd<'_>, Setback> {
+        Etcd::new(self.fleet, &self.keys()?)
+    }
+
+    /// Returns a counter for the bytes of one try. A step that goes further than ever gets more time.
+    fn meter(&self) -> impl FnMut(usize) {
+        let mut total = 0;
+        move |bytes| {
+            total += bytes as u64;
+            self.moved.set(self.moved.get().max(total));
+        }
     }
 
     /// With the generation that it goes into.
@@ -41,19 +54,34 @@ impl Run<'_> {
         }
     }
 
-    pub(crate) async fn write_backup(&self) -> Result<(), Setback> {
-        let (Plane { name, id, spec, status, wishes, .. }, etcd) = (self.plane(), self.etcd()?);
+    async fn back_up(&self, cause: BackupCause) -> Result<BackupId, Setback> {
+        let (Plane { name, id, spec, status, .. }, etcd, keys) =
+            (self.plane(), self.etcd()?, self.keys()?);
         // A flow that is run again replaces its own backup.
         let backup = BackupId::at(status.running().map_or_else(Timestamp::now, |flow| flow.began));
-        let (Some(version), Some(keys)) = (status.version, self.secrets.borrow().keys.clone())
-        else {
-            return Err(Setback::stop("it has never run"));
+        let version = status.version.ok_or_else(|| Setback::stop("it has never run"))?;
+        let (mut pages, key) = (etcd.pages(&prefix(status.generation)), StorageKey::of(&keys));
+        let next = async || {
+            let Some(page) = pages.next().await? else { return Ok(None) };
+            let mut entries: Vec<_> = page.into_iter().map(|stored| stored.entry).collect();
+            entries.iter_mut().try_for_each(|entry| key.decrypt(entry)).map(|()| Some(entries))
         };
-        let mut pages = etcd.pages(&prefix(status.generation));
+        let manifest = Manifest { name, id, spec, version, keys };
         self.shelf()?
-            .write(&backup, &Manifest { name, id, spec, version, keys }, async || {
-                pages.next().await
-            })
+            .write(&backup, cause == BackupCause::Restore, &manifest, next, self.meter())
+            .await?;
+        self.update(|status| {
+            status.backups.retain(|(other, _)| *other != backup);
+            status.backups.push((backup.clone(), cause));
+        });
+        Ok(backup)
+    }
+
+    pub(crate) async fn write_backup(&self) -> Result<(), Setback> {
+        let wishes = self.plane().wishes;
+        let is_scheduled = wishes.errand.is_some_and(|(asked, _)| asked == wishes.scheduled_errand);
+        let backup = self
+            .back_up(if is_scheduled { BackupCause::Schedule } else { BackupCause::Request })
             .await?;
         self.update(|status| {
             (status.last_backup, status.is_backed_up) = (Some(backup), wishes.asleep)
@@ -61,53 +89,107 @@ impl Run<'_> {
         Ok(())
     }
 
+    /// Keeps a way back from a restore. A plane that is made for the restore has nothing to keep.
+    pub(crate) async fn keep_present_objects(&self) -> Result<(), Setback> {
+        let has_switched = self.with_step(Task::Switch, |step| step.state == Progress::Done);
+        if has_switched || self.plane().status.stage == Stage::New {
+            return Ok(());
+        }
+        self.back_up(BackupCause::Restore).await.map(drop)
+    }
+
+    /// It deletes only backups that the plane has on record as its own.
     pub(crate) async fn delete_old_backups(&self) -> Result<(), Setback> {
-        let (Plane { name, spec, .. }, shelf) = (self.plane(), self.shelf()?);
-        for old in shelf
-            .list(&name)
-            .await?
-            .iter()
-            .rev()
-            .skip(spec.backup.keep.map_or(DEFAULT_KEPT, Into::into).into())
-        {
-            shelf.delete(&name, &old.id).await?;
+        let (Plane { name, spec, status, .. }, shelf) = (self.plane(), self.shelf()?);
+        let kept = usize::from(spec.backup.keep.map_or(DEFAULT_KEPT, Into::into));
+        for cause in [BackupCause::Request, BackupCause::Schedule, BackupCause::Restore] {
+            let alike = status.backups.iter().filter(|(_, its)| *its == cause);
+            for (old, _) in alike.rev().skip(kept) {
+                shelf.delete(&name, old, cause == BackupCause::Restore).await?;
+                self.update(|status| status.backups.retain(|(other, _)| other != old));
+            }
         }
         Ok(())
     }
 
-    pub(crate) async fn load_backup(&self) -> Result<(), Setback> {
-        let ((generation, from, backup), etcd) = (self.to_restore()?, self.etcd()?);
-        let ((manifest, mut reader), prefix) =
-            (self.shelf()?.open(&from, &backup).await?, prefix(generation));
-        let is_clone = manifest.name != self.plane().name;
-        etcd.delete(&format!("{prefix}/"), &format!("{prefix}0")).await?;
-        while let Some(mut entries) = reader.next().await? {
-            entries.retain(|entry| !(is_clone && is_the_originals(entry)));
-            etcd.put(&prefix, &entries).await?;
+    /// The backup's keys replace the plane's, unless the plane is a clone.
+    fn keys_after(&self, manifest: Manifest) -> Result<Keys, Setback> {
+        if manifest.name == self.plane().name { Ok(manifest.keys) } else { self.keys() }
+    }
+
+    pub(crate) async fn load_backup(&self, tell: Tell<'_>) -> Result<(), Setback> {
+        // An earlier restore may have failed half way.
+        self.delete_other_prefixes().await?;
+        while self.load_once().await? == Loaded::OutOfRoom {
+            let was_doubled =
+                self.update(|status| std::mem::replace(&mut status.has_extra_room, true));
+            if !was_doubled {
+                self.start(Part::Etcd, tell).await?;
+            }
+            self.etcd()?.make_room().await?;
+            self.delete_other_prefixes().await?;
+            self.etcd()?.make_room().await?;
+            if was_doubled {
+                return Err(Setback::stop(
+                    "the backup does not fit in its etcd; raise the plane's spec.quota",
+                ));
+            }
         }
         Ok(())
+    }
+
+    async fn load_once(&self) -> Result<Loaded, Setback> {
+        let ((generation, from, backup), etcd) = (self.to_restore()?, self.etcd()?);
+        let (manifest, mut reader) = self.shelf()?.open(&from, &backup).await?;
+        let original = Some(manifest.name.clone()).filter(|name| *name != self.plane().name);
+        let (key, mut moved) = (StorageKey::of(&self.keys_after(manifest)?), self.meter());
+        while let Some(mut entries) = reader.next().await? {
+            if let Some(original) = &original {
+                let adapted = entries
+                    .into_iter()
+                    .filter_map(|entry| clone::adapt(entry, original).transpose());
+                entries = adapted.collect::<Result<_, _>>()?;
+            }
+            entries.iter_mut().for_each(|entry| key.encrypt_if_secret(entry));
+            match etcd.put(&prefix(generation), &entries).await {
+                Err(etcd::Error::Full) => return Ok(Loaded::OutOfRoom),
+                outcome => outcome?,
+            }
+            moved(entries.iter().map(|(_, value)| value.len()).sum());
+        }
+        Ok(Loaded::Whole)
     }
 
     pub(crate) async fn switch(&self) -> Result<(), Setback> {
         let (generation, from, backup) = self.to_restore()?;
-        let (Manifest { name, version, keys, .. }, _) = self.shelf()?.open(&from, &backup).await?;
-        let secrets = &mut *self.secrets.borrow_mut();
-        if name == self.plane().name
-            && secrets.keys.as_ref().is_none_or(|own| own.cluster.key != keys.cluster.key)
-        {
+        let (manifest, _) = self.shelf()?.open(&from, &backup).await?;
+        let version = manifest.version;
+        let keys = self.keys_after(manifest)?;
+        if keys.cluster.key != self.keys()?.cluster.key {
+            let secrets = &mut *self.secrets.borrow_mut();
             secrets.keys = Some(keys);
             secrets.hosts.clear();
         }
         self.update(|status| {
-            (status.generation, status.version, status.stage, status.applied) =
-                (generation, Some(version), Stage::Awake, None)
+            (status.generation, status.version) = (generation, Some(version));
+            (status.stage, status.applied, status.is_api_stale) = (Stage::Awake, None, true);
         });
         Ok(())
     }
 
-    pub(crate) async fn sweep(&self) -> Result<(), Setback> {
+    async fn delete_other_prefixes(&self) -> Result<(), Setback> {
         let (etcd, prefix) = (self.etcd()?, prefix(self.plane().status.generation));
         etcd.delete("/", &format!("{prefix}/")).await?;
-        etcd.delete(&format!("{prefix}0"), "0").await
+        Ok(etcd.delete(&format!("{prefix}0"), "0").await?)
+    }
+
+    pub(crate) async fn sweep(&self, tell: Tell<'_>) -> Result<(), Setback> {
+        self.delete_other_prefixes().await?;
+        self.etcd()?.make_room().await?;
+        self.update(|status| status.health = crate::Health::default());
+        if self.update(|status| std::mem::take(&mut status.has_extra_room)) {
+            self.start(Part::Etcd, tell).await?;
+        }
+        Ok(())
     }
 }

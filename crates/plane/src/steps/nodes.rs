@@ -24,7 +24,7 @@ const LOOK_INTERVAL: Duration = Duration::from_millis(250);
 const AT_ONCE: usize = 16;
 
 /// `path` ends in `?` or `&`.
-async fn list(client: &Client, path: &str) -> Result<Vec<Value>, Setback> {
+pub(crate) async fn list(client: &Client, path: &str) -> Result<Vec<Value>, Setback> {
     let (mut all, mut next) = (Vec::new(), String::new());
     loop {
         let token: String = form_urlencoded::byte_serialize(next.as_bytes()).collect();
@@ -37,8 +37,12 @@ async fn list(client: &Client, path: &str) -> Result<Vec<Value>, Setback> {
     }
 }
 
-fn name(object: &Value) -> &str {
+pub(crate) fn name(object: &Value) -> &str {
     object["metadata"]["name"].as_str().unwrap_or_default()
+}
+
+fn full_name(pod: &Value) -> String {
+    format!("{}/{}", pod["metadata"]["namespace"].as_str().unwrap_or_default(), name(pod))
 }
 
 async fn delete_each(client: &Client, paths: impl Iterator<Item = String>) -> Result<(), Setback> {
@@ -84,6 +88,27 @@ impl Run<'_> {
         self.fleet.client(&self.plane().name).await
     }
 
+    /// Lists the pods on nodes. Unless it is forced, it fails if one of them would never come back.
+    async fn pods_to_delete(&self, client: &Client) -> Result<Vec<Value>, Setback> {
+        let pods = placed_pods(client).await?;
+        let is_bare = |pod: &&Value| {
+            let owners = items(&pod["metadata"]["ownerReferences"]);
+            pod["metadata"]["deletionTimestamp"].is_null()
+                && !owners.iter().any(|owner| owner["controller"] == true)
+        };
+        let bare: Vec<_> = pods.iter().filter(is_bare).map(full_name).collect();
+        match bare.split_first().filter(|_| !self.plane().wishes.force) {
+            None => Ok(pods),
+            Some((first, others)) => Err(Setback::Final(
+                format!(
+                    "no controller owns the pod {first}, so it would be lost; delete it, or run: towline plane hibernate {} --force",
+                    self.plane().name
+                ),
+                others.iter().map(|pod| format!("and the pod {pod}")).collect(),
+            )),
+        }
+    }
+
     pub(crate) async fn check_webhooks(&self) -> Result<(), Setback> {
         let (client, mut configurations) = (self.inside().await?, Vec::new());
         for kind in ["mutating", "validating"] {
@@ -107,6 +132,7 @@ impl Run<'_> {
     /// A DaemonSet's pods, and a kubelet's own, would only come back. They go with their node.
     pub(crate) async fn drain(&self, tell: Tell<'_>) -> Result<(), Setback> {
         let (client, deadline) = (self.inside().await?, Instant::now() + DRAIN_TIME);
+        self.pods_to_delete(&client).await?;
         let nodes = list(&client, "/api/v1/nodes?").await?;
         for node in &nodes {
             set_cordon(&client, node, true).await?;
@@ -123,7 +149,8 @@ impl Run<'_> {
                     .any(|owner| owner["kind"] == "DaemonSet" || owner["kind"] == "Node")
         };
         while !nodes.is_empty() && Instant::now() < deadline {
-            let left: Vec<_> = placed_pods(&client).await?.into_iter().filter(can_stop).collect();
+            let left: Vec<_> =
+                self.pods_to_delete(&client).await?.into_iter().filter(can_stop).collect();
             let Some(first) = left.first() else { break };
             tell(format!("{} pods have yet to stop, such as {}", left.len(), name(first)));
             delete_each(
@@ -154,6 +181,7 @@ impl Run<'_> {
     /// Kubernetes would delete their pods too, but only after a minute.
     pub(crate) async fn delete_nodes(&self) -> Result<(), Setback> {
         let client = self.inside().await?;
+        self.pods_to_delete(&client).await?;
         delete_each(
             &client,
             list(&client, "/api/v1/nodes?")
@@ -164,7 +192,10 @@ impl Run<'_> {
         .await?;
         delete_each(
             &client,
-            placed_pods(&client).await?.iter().map(|pod| pod_path(pod) + "?gracePeriodSeconds=0"),
+            self.pods_to_delete(&client)
+                .await?
+                .iter()
+                .map(|pod| pod_path(pod) + "?gracePeriodSeconds=0"),
         )
         .await
     }

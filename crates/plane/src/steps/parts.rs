@@ -147,7 +147,9 @@ impl Run<'_> {
         })
         .await?;
         if part == Part::Api {
-            self.update(|status| status.version = Some(blueprint.version));
+            self.update(|status| {
+                (status.version, status.is_api_stale) = (Some(blueprint.version), false)
+            });
         }
         Ok(())
     }

@@ -3,7 +3,7 @@
 
 use jiff::Timestamp;
 use towline_api::v1::{Role, Token};
-use towline_api::{AgentPrincipal, Digest, Generation, Group, User, Version};
+use towline_api::{AgentPrincipal, ClusterIdentity, Digest, Generation, Group, User, Version};
 use towline_store::{
     Admission, Claim, ClusterRecord, Enrolment, Error, JoinRecord, JoinRefusal, Lease, Location,
     News, Revision, Setting, Store, TokenRecord,
@@ -22,6 +22,7 @@ fn cluster(id: u8) -> ClusterRecord {
         labels,
         created: at(1),
         seen: None,
+        rebuilt: None,
     }
 }
 
@@ -89,6 +90,7 @@ on_both![
     a_join_token_needs_its_secret_and_expires,
     using_a_certificate_retires_those_before_it,
     a_name_added_again_does_not_revive_its_agents,
+    a_cluster_is_tied_to_its_first_identity_until_it_is_rebuilt,
     news_holds_just_what_has_changed,
     fences_only_rise_and_an_evicted_replica_loses_its_leases,
     a_dump_fills_either_database_but_never_a_used_one,
@@ -123,7 +125,7 @@ fn token(id: u8) -> TokenRecord {
         created: at(5),
         expires: Some(at(50)),
     };
-    TokenRecord { token, digest: Digest([8; 32]), session: None }
+    TokenRecord { token, digest: Digest([8; 32]), session: None, cluster_ids: vec![cluster(1).id] }
 }
 
 async fn everything(store: &Store) -> News {
@@ -151,7 +153,7 @@ async fn what_was_stored_is_there_after_a_restart(location: &Location) {
 async fn a_join_token_serves_one_key_even_in_a_race(location: &Location) {
     let store = store(location).await;
     let (one, other) =
-        tokio::join!(store.enrol(attempt(4), at(10)), store.enrol(attempt(5), at(10)));
+        tokio::join!(store.enrol(attempt(4), &[], at(10)), store.enrol(attempt(5), &[], at(10)));
     let (one, other) = (one.unwrap(), other.unwrap());
     let (winner, loser, key) = if one.is_ok() { (one, other, 4) } else { (other, one, 5) };
     assert_eq!(winner, Ok((cluster(1).id, attempt(key).agent)));
@@ -159,7 +161,7 @@ async fn a_join_token_serves_one_key_even_in_a_race(location: &Location) {
 
     let again = Enrolment { agent: [6; 8].into(), ..attempt(key) };
     assert_eq!(
-        store.enrol(again, at(20)).await.unwrap(),
+        store.enrol(again, &[], at(20)).await.unwrap(),
         winner,
         "a lost answer can be asked for again"
     );
@@ -168,17 +170,17 @@ async fn a_join_token_serves_one_key_even_in_a_race(location: &Location) {
 async fn a_join_token_needs_its_secret_and_expires(location: &Location) {
     let store = store(location).await;
     let guess = Enrolment { digest: Digest([0; 32]), ..attempt(4) };
-    assert_eq!(store.enrol(guess, at(10)).await.unwrap(), Err(JoinRefusal::Unknown));
+    assert_eq!(store.enrol(guess, &[], at(10)).await.unwrap(), Err(JoinRefusal::Unknown));
     assert_eq!(store.open_join_tokens(cluster(1).id, at(99)).await.unwrap(), 1);
     assert_eq!(
-        store.enrol(attempt(4), at(100)).await.unwrap(),
+        store.enrol(attempt(4), &[], at(100)).await.unwrap(),
         Err(JoinRefusal::Expired(cluster(1).id, at(100)))
     );
 }
 
 async fn using_a_certificate_retires_those_before_it(location: &Location) {
     let store = store(location).await;
-    store.enrol(attempt(4), at(10)).await.unwrap().unwrap();
+    store.enrol(attempt(4), &[], at(10)).await.unwrap().unwrap();
     let current = Admission::Current { enrolled: at(10) };
     for (generation, expected) in
         [(0, current), (3, current), (2, Admission::Superseded), (3, current)]
@@ -191,12 +193,30 @@ async fn using_a_certificate_retires_those_before_it(location: &Location) {
 
 async fn a_name_added_again_does_not_revive_its_agents(location: &Location) {
     let store = store(location).await;
-    store.enrol(attempt(4), at(10)).await.unwrap().unwrap();
+    store.enrol(attempt(4), &[], at(10)).await.unwrap().unwrap();
     assert!(!store.add_cluster(&cluster(2)).await.unwrap());
     store.remove_cluster(cluster(1).id).await.unwrap();
     assert!(store.add_cluster(&cluster(2)).await.unwrap());
     assert_eq!(store.admit(certificate(0)).await.unwrap(), Admission::Revoked);
-    assert_eq!(store.enrol(attempt(4), at(10)).await.unwrap(), Err(JoinRefusal::Unknown));
+    assert_eq!(store.enrol(attempt(4), &[], at(10)).await.unwrap(), Err(JoinRefusal::Unknown));
+}
+
+async fn a_cluster_is_tied_to_its_first_identity_until_it_is_rebuilt(location: &Location) {
+    let (store, id) = (store(location).await, cluster(1).id);
+    let [authority, own, other] = ["server:1", "uid:1", "uid:2"].map(|text| text.parse().unwrap());
+    let other: [ClusterIdentity; 1] = [other];
+    assert!(store.tie(id, std::slice::from_ref(&authority)).await.unwrap());
+    // An agent that may now read the namespace moves the tie to its UID.
+    assert!(store.tie(id, &[own, authority.clone()]).await.unwrap());
+    assert!(!store.tie(id, &[other[0].clone(), authority]).await.unwrap());
+    let refused = store.enrol(attempt(4), &other, at(10)).await.unwrap();
+    assert_eq!(refused, Err(JoinRefusal::OtherCluster(id)));
+    assert_eq!(store.open_join_tokens(id, at(10)).await.unwrap(), 1, "the token is not used up");
+
+    store.enrol(attempt(4), &[], at(10)).await.unwrap().unwrap();
+    store.mark_rebuilt(id, at(20)).await.unwrap();
+    assert_eq!(store.admit(certificate(0)).await.unwrap(), Admission::Revoked);
+    assert!(store.tie(id, &other).await.unwrap());
 }
 
 async fn news_holds_just_what_has_changed(location: &Location) {
@@ -255,7 +275,7 @@ async fn fences_only_rise_and_an_evicted_replica_loses_its_leases(location: &Loc
 
 async fn a_dump_fills_either_database_but_never_a_used_one(location: &Location) {
     let store = store(location).await;
-    store.enrol(attempt(4), at(10)).await.unwrap().unwrap();
+    store.enrol(attempt(4), &[], at(10)).await.unwrap().unwrap();
     for id in 0..=255 {
         let mut record = token(id);
         record.token.expires.take_if(|_| id % 9 == 0);

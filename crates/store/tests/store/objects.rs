@@ -42,7 +42,7 @@ async fn edits_of_objects_run_one_at_a_time(location: &Location) {
 async fn a_session_ends_with_its_parent_or_its_issuer(location: &Location) {
     let store = store(location).await;
     let session = |id, parent: Option<u8>| {
-        let TokenRecord { token, digest, .. } = token(id);
+        let TokenRecord { token, digest, cluster_ids, .. } = token(id);
         let token = Token {
             issuer: "ci".parse().ok(),
             user: "towline:oidc:ci:a".parse().unwrap(),
@@ -52,6 +52,7 @@ async fn a_session_ends_with_its_parent_or_its_issuer(location: &Location) {
         TokenRecord {
             token,
             digest,
+            cluster_ids,
             session: Some(Session {
                 claims,
                 with_role: true,

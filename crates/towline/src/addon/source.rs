@@ -212,6 +212,7 @@ pub(super) fn render(
         .into_iter()
         .map(|manifest| manifest.value)
         .collect();
+    output::protect_secrets_in(&objects);
     match as_json {
         true => output::json(&objects),
         false => output::result(

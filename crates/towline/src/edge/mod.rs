@@ -122,6 +122,9 @@ struct Args {
     /// Add a line of JSON for each request to this file, or - for stdout
     #[arg(long, env = "TOWLINE_ACCESS_LOG", value_name = "FILE")]
     access_log: Option<PathBuf>,
+    /// Also log the values that the firewall's rules match, which may be secrets
+    #[arg(long, env = "TOWLINE_LOG_MATCHED_VALUES", value_parser = BoolishValueParser::new())]
+    log_matched_values: bool,
     /// How many threads serve requests [default: one for each processor, up to 16]
     #[arg(long, env = "TOWLINE_THREADS", value_name = "N")]
     threads: Option<NonZeroU16>,
@@ -187,6 +190,7 @@ impl Args {
             trusted_proxies,
             proxy_protocol: self.proxy_protocol,
             redis,
+            logs_matched_values: self.log_matched_values,
         })
     }
 

@@ -156,6 +156,7 @@ async fn dry_run<R: Recipe>(recipe: &R, Common { place, .. }: &Common) -> Result
     if texts.iter().any(|text| text.len() > MAX_CLIENT_SIDE_BYTES) {
         output::warning("an object is too large for a plain kubectl apply; add --server-side");
     }
+    output::protect_secrets_in(&objects);
     output::result(&texts.join("---\n"))
 }
 

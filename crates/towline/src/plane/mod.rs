@@ -64,7 +64,7 @@ pub(crate) enum Command {
     Hibernate {
         #[command(flatten)]
         common: Common,
-        /// Even if a webhook would block waking
+        /// Even if a webhook would block waking, or pods that no controller owns would be lost
         #[arg(long)]
         force: bool,
     },
@@ -286,8 +286,9 @@ async fn ask(hub: &Client, command: Command) -> Result<(), Failure> {
             common.order(hub, Order::Delete { force }, FlowKind::Delete).await
         }
         Command::Backups { name, format } => {
-            format.list(&hub.plane_backups(&name).await?, ["ID", "KIB"], |backup| {
-                [backup.id.to_string(), backup.bytes.div_ceil(1024).to_string()]
+            format.list(&hub.plane_backups(&name).await?, ["ID", "KIB", "NOTE"], |backup| {
+                let note = if backup.is_before_restore { "from before a restore" } else { "" };
+                [backup.id.to_string(), backup.bytes.div_ceil(1024).to_string(), note.to_owned()]
             })
         }
         Command::Restore { common, from, backup, host, local, yes } => {

@@ -33,12 +33,18 @@ pub(super) fn run(command: Command) -> Result<(), Failure> {
         Command::RunAgent(logging) => logging,
     };
     let file = Path::new(AgentSettings::FILE);
-    let AgentSettings { token, hub, domain, etcd, egress, secret, .. } =
-        yaml::read(&files::read_text(file)?)
-            .map_err(|problem| files::Error::content(file, problem))?;
+    let settings: AgentSettings = yaml::read(&files::read_text(file)?)
+        .map_err(|problem| files::Error::content(file, problem))?;
+    let outbound = settings.outbound();
+    let AgentSettings { token, hub, domain, etcd, egress, secret, .. } = settings;
     let options = Options {
         cluster: Source::file(AgentSettings::KUBECONFIG),
-        plane: Some(PlaneOptions { egress: egress.into(), etcd, is_beside_hub: secret.is_none() }),
+        plane: Some(PlaneOptions {
+            egress: egress.into(),
+            outbound,
+            etcd,
+            is_beside_hub: secret.is_none(),
+        }),
         home: secret.map_or(Home::Folder("identity".into()), Home::PodsSecret),
         join: Some(token),
         hub,

@@ -56,6 +56,7 @@ async fn offer_link(hub: &Hub, shown: Option<&Credentials>) -> Result<Reply> {
         .await?;
     let hello = Hello::Link {
         worker: false,
+        identities: Vec::new(),
         instance: [1; 8].into(),
         version: Version::current(),
         resumes: false,

@@ -23,6 +23,7 @@ use crate::body::{Flaw, Processor};
 use crate::budget::Budget;
 use crate::firewall::Firewall;
 use crate::operator::Captured;
+use crate::report::Detail;
 use crate::report::{Cause, Refusal, Report};
 use crate::rule::Phase;
 use crate::store::RecordKey;
@@ -49,7 +50,7 @@ struct State {
     matched: Vec<Matched>,
     rule_score: i64,
     report: Report,
-    keeps_targets: bool,
+    detail: Detail,
     // These only save allocations.
     captured: Captured,
     fields: Vec<Field>,
@@ -77,15 +78,11 @@ fn too_large(status: StatusCode) -> Refusal {
 
 impl Inspection {
     /// Runs phase 1.
-    pub fn begin(firewall: Arc<Firewall>, mode: Mode, request: &Request<'_>) -> Self {
-        Self::begin_with(firewall, mode, request, false)
-    }
-
-    pub(crate) fn begin_with(
+    pub fn begin(
         firewall: Arc<Firewall>,
         mode: Mode,
         request: &Request<'_>,
-        keeps_targets: bool,
+        detail: Detail,
     ) -> Self {
         let config = &firewall.config;
         let (values, flaw) = Values::new(request, config);
@@ -106,7 +103,7 @@ impl Inspection {
             matched: Vec::new(),
             rule_score: 0,
             report: Report::default(),
-            keeps_targets,
+            detail,
             captured: Captured::default(),
             fields: Vec::new(),
             macro_fields: Vec::new(),

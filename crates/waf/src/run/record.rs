@@ -2,11 +2,11 @@
 
 use super::State;
 use super::read::Matched;
-use super::secret::may_hold_a_secret;
+use super::secret::{may_hold_a_secret, may_hold_a_value};
 use super::texts::TextId;
 use crate::budget::Spent;
 use crate::firewall::Firewall;
-use crate::report::{Match, Refusal, Seen};
+use crate::report::{Detail, Match, Refusal, Seen};
 use crate::rule::Rule;
 use crate::syntax::{Mode, Template, Variable};
 
@@ -16,6 +16,7 @@ const MAX_VARIABLES: usize = 5;
 const MAX_TARGETS: usize = 200;
 const MAX_VALUE_BYTES: usize = 200;
 const MAX_MESSAGE_BYTES: usize = 1000;
+const MAX_SCORE_DIGITS: usize = 3;
 const HIDDEN: &str = "(hidden)";
 
 fn printable(text: &[u8], most: usize) -> String {
@@ -41,6 +42,30 @@ impl State {
         if is_secret { HIDDEN.to_owned() } else { printable(text, MAX_VALUE_BYTES) }
     }
 
+    /// No name tells for sure that a value is harmless. Short numbers stay, since scores are such.
+    fn shown_value(&self, id: TextId) -> String {
+        let text = self.values.texts.bytes(id);
+        let may_be_a_score = text.len() <= MAX_SCORE_DIGITS && text.iter().all(u8::is_ascii_digit);
+        if self.detail == Detail::Names && !may_be_a_score {
+            HIDDEN.to_owned()
+        } else {
+            self.shown(id)
+        }
+    }
+
+    fn shown_name(&self, id: TextId, variable: Variable) -> String {
+        let text = self.values.texts.bytes(id);
+        // The name of an earlier match starts with that of its collection.
+        let prefix =
+            text.iter().position(|byte| *byte == b':').filter(|_| variable.is_of_a_match());
+        let own = &text[prefix.map_or(0, |at| at + 1)..];
+        if self.detail == Detail::Names && may_hold_a_value(own) {
+            HIDDEN.to_owned()
+        } else {
+            self.shown(id)
+        }
+    }
+
     fn shown_text(
         &mut self,
         rule: (&Firewall, &Rule),
@@ -48,18 +73,22 @@ impl State {
     ) -> Result<String, Spent> {
         let mut text = Vec::new();
         self.expand_with(rule, template, &mut text, &mut |state, value, out| {
-            out.extend(state.shown(value).bytes())
+            out.extend(state.shown_value(value).bytes())
         })?;
         Ok(printable(&text, MAX_MESSAGE_BYTES))
     }
 
     fn seen(&self, matched: &Matched) -> Seen {
-        let name = match matched.field.key.map(|key| self.shown(key)) {
+        let name = match matched.field.key.map(|key| self.shown_name(key, matched.variable)) {
             Some(key) if matched.variable.is_of_a_match() => key,
             Some(key) => format!("{}:{key}", matched.variable.name()),
             None => matched.variable.name().to_owned(),
         };
-        Seen { name, value: self.shown(matched.field.value) }
+        let value = match self.detail {
+            Detail::Names => HIDDEN.to_owned(),
+            _ => self.shown(matched.field.value),
+        };
+        Seen { name, value }
     }
 
     /// Those of the first link, unless a later one chose among them.
@@ -80,10 +109,9 @@ impl State {
             return Ok(());
         }
         let texts = &self.values.texts;
-        let first = self
-            .matched
-            .iter()
-            .take_while(|it| self.keeps_targets && it.link == 0 && it.variable != Variable::Tx);
+        let first = self.matched.iter().take_while(|it| {
+            self.detail == Detail::Targets && it.link == 0 && it.variable != Variable::Tx
+        });
         let key = |matched: &Matched| {
             matched
                 .field
@@ -99,7 +127,10 @@ impl State {
             rule: rule.id,
             place: rule.place.clone(),
             message: self.shown_text((firewall, rule), &rule.message)?,
-            data: self.shown_text((firewall, rule), &rule.data)?,
+            data: match self.detail {
+                Detail::Names => String::new(),
+                _ => self.shown_text((firewall, rule), &rule.data)?,
+            },
             severity: rule.severity,
             score: self.rule_score,
             variables: self.variables(rule),

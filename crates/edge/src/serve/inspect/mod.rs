@@ -10,7 +10,7 @@ use bytes::Bytes;
 use http::request::Parts;
 use http::{HeaderValue, StatusCode, Uri, Version, header};
 use http_body::{Body, Frame};
-use towline_waf::{Cause, Extent, Inspection, Report, Request};
+use towline_waf::{Cause, Detail, Extent, Inspection, Report, Request};
 
 pub(super) use self::log::tell;
 use self::response::Tap;
@@ -132,8 +132,13 @@ pub(super) async fn request(
         asked: [request.method, " ", host.unwrap_or_default(), head.uri.path()].concat(),
         tap: None,
     }));
-    let inspection =
-        case.inspection.insert(Inspection::begin(shield.firewall.clone(), shield.mode, &request));
+    let detail = if shared.traffic.logs_matched_values { Detail::Values } else { Detail::Names };
+    let inspection = case.inspection.insert(Inspection::begin(
+        shield.firewall.clone(),
+        shield.mode,
+        &request,
+        detail,
+    ));
     let (body, extent) = match inspection.request_limit().filter(|_| !upload.is_end_stream()) {
         None => (Bytes::new(), Extent::Whole),
         Some(_) if is_grpc => {

@@ -128,10 +128,13 @@ impl Asked {
             Order::Reconcile => Some(Errand::Reconcile),
             _ => None,
         };
-        if let Some(errand) = &errand {
-            check_is_free(plane, errand)?;
+        if plane.status.is_unrestored() && !matches!(order, Order::Delete { .. }) {
+            return Err(Status::conflict(format!(
+                "plane \"{name}\" has no objects, since its restore failed; restore it again, or delete it"
+            )));
         }
         let change = |wishes: &mut Wishes| {
+            errand.iter().try_for_each(|errand| check_is_free(plane, wishes, errand))?;
             if wishes.deleted && !matches!(order, Order::Delete { .. }) {
                 return Err(Status::conflict(format!("plane \"{name}\" is being deleted")));
             }
@@ -220,8 +223,9 @@ impl Asked {
 }
 
 /// One errand waits at a time. A second backup or reconciliation is the same as the first.
-fn check_is_free(plane: &Plane, errand: &Errand) -> Result<(), Status> {
-    match plane.pending_errand() {
+/// `wishes` must be those of the transaction that stores the errand.
+fn check_is_free(plane: &Plane, wishes: &Wishes, errand: &Errand) -> Result<(), Status> {
+    match wishes.errand_after(plane.status.last_errand) {
         Some(other) if other != errand && *other != Errand::Reconcile => {
             Err(Status::conflict(format!(
                 "plane \"{}\" has a backup or a restore to finish first; see: towline plane show {0}",

@@ -5,12 +5,12 @@ use towline_api::objects::{self, Allowance, Kind, KubernetesVersion, Object, rev
 use towline_api::v1::{NewPlane, Role};
 use towline_api::{Labels, Status};
 use towline_plane::{Errand, Wishes};
-use towline_store::Edit;
+use towline_store::{Edit, PlaneEdit};
 
-use super::no_such_plane;
+use super::{check_is_free, no_such_plane};
 use crate::api::Asked;
 use crate::planes::intake;
-use crate::stored;
+use crate::{internal, stored};
 
 fn flawed(flaw: objects::Flaw) -> Status {
     Status::bad_request(flaw)
@@ -67,7 +67,7 @@ impl Asked {
         let (hub, name) = (&self.hub, object.name().clone());
         let spec = object.as_plane().ok_or_else(|| no_such_plane(name.as_str()))?;
         intake::check(hub, name.as_str(), spec, errand.is_some()).await.map_err(flawed)?;
-        let decide = |records, planes: Vec<_>| {
+        let decide = |records, planes: Vec<PlaneEdit>| {
             let (stored, put) = (crate::api::objects::readable(records), vec![object]);
             if stored.iter().any(|old| old.kind() == Kind::Plane && *old.name() == name) == is_new {
                 return Err(Status::conflict(format!(
@@ -83,6 +83,14 @@ impl Asked {
                 )));
             }
             review(&stored, &put).first().map_or(Ok(()), |cause| Err(flawed(cause.flaw())))?;
+            let present = hub.plane_named(name.as_str()).map(|tended| tended.plane());
+            if let Some((plane, errand)) = present.zip(errand.as_ref())
+                && let Some(edit) = planes.iter().find(|edit| edit.record.id == plane.id)
+            {
+                let wishes =
+                    serde_json::from_value(edit.record.wishes.clone()).map_err(internal)?;
+                check_is_free(&plane, &wishes, errand)?;
+            }
             let ask = |wishes: &mut Wishes| {
                 wishes.errand =
                     errand.clone().map(|errand| (wishes.asked, errand)).or(wishes.errand.take())

@@ -6,9 +6,10 @@ use towline_api::{ClusterName, Labels, Status};
 use towline_plane::Errand;
 use towline_plane::backup::Manifest;
 
-use super::{check_is_free, refused, shelf};
+use super::{refused, shelf};
 use crate::api::body::parse;
 use crate::api::{Answer, Asked};
+use crate::limits;
 
 impl Asked {
     /// The backup's own version or, once the hub has only the next one's programs, that.
@@ -35,7 +36,6 @@ impl Asked {
         }
     }
 
-    /// It reads the whole backup before anything changes.
     pub(super) async fn restore(&mut self, name: ClusterName) -> Answer {
         let (Restore { from, backup, hosted, local, replace }, hub) =
             (parse(&self.body)?, self.hub.clone());
@@ -56,19 +56,25 @@ impl Asked {
                     .list(&from)
                     .await
                     .map_err(refused)?
-                    .pop()
+                    .into_iter()
+                    .rfind(|backup| !backup.is_before_restore)
                     .ok_or_else(|| Status::not_found(format!("plane \"{from}\" has no backup")))?
                     .id
             }
         };
         let (Manifest { id, spec: was, version, .. }, reader) =
-            shelf(&hub)?.open(&from, &backup).await.map_err(refused)?;
+            tokio::time::timeout(limits::BACKUP_OPENING, shelf(&hub)?.open(&from, &backup))
+                .await
+                .map_err(|_| Status::bad_gateway("the store of backups stopped answering"))?
+                .map_err(refused)?;
         if own_source.is_some_and(|source| source.plane().id != id) {
             return Err(Status::forbidden(format!(
                 "the backup {backup} is of an earlier plane \"{from}\", and only an administrator may restore it"
             )));
         }
-        reader.check().await.map_err(refused)?;
+        // The flow finds damage too before it replaces anything, so a slow store need not be waited for.
+        let checked = tokio::time::timeout(limits::BACKUP_CHECK, reader.check()).await;
+        checked.unwrap_or(Ok(())).map_err(refused)?;
         let errand = Errand::Restore { from: from.clone(), backup: backup.clone() };
         let (object, quota) = match &existing {
             Some(_) if !replace => {
@@ -88,13 +94,10 @@ impl Asked {
                     "plane \"{name}\" has other networks or another domain than the backup; delete it first, or restore under a new name"
                 )));
             }
-            Some(plane) => {
-                check_is_free(plane, &errand)?;
-                (
-                    self.at_version(name.as_str(), self.version_for(&plane.spec, version).await?)?,
-                    None,
-                )
-            }
+            Some(plane) => (
+                self.at_version(name.as_str(), self.version_for(&plane.spec, version).await?)?,
+                None,
+            ),
             None => {
                 let (networks, domain) = (was.networks, was.domain.clone());
                 let spec = match is_administrator {

@@ -15,20 +15,20 @@ import { ask } from "./hub.js";
  * @property {string} message
  * @property {string[]} drifted
  *
- * @typedef {{addons: Addon[], rows: {addon: string, on: OnCluster}[]}} Own
+ * @typedef {{isEmpty: boolean, addons: Addon[], rows: {addon: string, on: OnCluster}[]}} Own
  */
 
 /** @type {import("./hub.js").View} */
 export async function addons(query) {
   /** @type {Own & import("./dom.js").Screenful} */
   const found = await ask("GET", `addons?${query}`);
-  if (found.addons.length === 0) {
+  if (found.isEmpty) {
     const how = make("pre", {}, "towline apply -f addon.yaml --wait");
     return [advice("No addons yet", "An Addon keeps manifests or a chart on many clusters:", how)];
   }
   const rollouts = found.addons.map(({ name, state, message, ready, all }) =>
     row(name, [
-      [make("a", { href: `#addons?${new URLSearchParams({ filter: name })}` }, name)],
+      [make("a", { href: `#addons?${new URLSearchParams({ addon: name })}` }, name)],
       [badge(state)],
       [make("span", { class: "short" }, `${ready} of ${all}`)],
       [make("div", { class: "prose" }, message)],
@@ -38,17 +38,18 @@ export async function addons(query) {
     row(`${on.name} ${addon}`, [
       [on.name, !on.connected && make("small", {}, "no agent just now")],
       [addon],
-      [badge(on.state)],
+      [on.connected || on.state !== "ready" ? badge(on.state) : badge("unknown", "was ready")],
       [on.wave],
       [on.revision ?? "–"],
       [
-        make("div", { class: "prose" }, on.message),
+        ...on.message.split(" | ").map((error) => make("div", { class: "prose" }, error)),
         ...on.drifted.map((object) => make("small", {}, `drifted: ${object}`)),
       ],
     ]),
   );
+  const titles = ["Addon", "Rollout", "Clusters ready", "Reason"];
   return [
-    table("Rollouts", ["Addon", "Rollout", "Clusters ready", "Reason"], rollouts),
+    ...(rollouts.length > 0 ? [table("Rollouts", titles, rollouts)] : []),
     table("Addons by cluster", ["Cluster", "Addon", "State", "Wave", "Revision", "Reason"], lines),
     pager(found),
   ];

@@ -18,13 +18,17 @@ import { ask } from "./hub.js";
  * @property {string | null} resource
  * @property {string | null} namespace
  * @property {string | null} name
+ * @property {boolean | null} dryRun
+ * @property {string | null} container
+ * @property {string | null} program
+ * @property {number | null} exitCode
  * @property {number | null} code
  * @property {string} outcome
  * @property {number} durationMs
  * @property {string | null} detail
  */
 
-const FIELDS = ["user", "cluster", "namespace", "resource", "outcome", "until"];
+const FIELDS = ["user", "cluster", "namespace", "resource", "name", "outcome", "since", "until"];
 
 /**
  * @param {AuditEvent} event
@@ -34,26 +38,44 @@ function eventRow(event) {
   const { time, user, alias, resource, namespace, name, code, outcome } = event;
   const who = [alias && user, event.as && `as ${event.as}`, event.from && `from ${event.from}`];
   const object = resource ? [resource, name].filter(Boolean).join(" ") : event.path;
+  const details = [
+    event.detail,
+    event.program && `ran ${event.program}`,
+    event.container && `in container ${event.container}`,
+    event.exitCode !== null && `exit code ${event.exitCode}`,
+  ];
   return row(`${event.id} ${outcome} ${event.path}`, [
     [make("time", { datetime: time, title: `request ${event.id}` }, moment(time))],
     [alias ?? user ?? "nobody", make("small", {}, who.filter(Boolean).join(", "))],
     [event.cluster ?? "the hub"],
-    [event.verb],
+    [event.verb, event.dryRun && make("small", {}, "dry run")],
     [
       make("div", { class: "prose" }, object, namespace && ` in ${namespace}`),
-      make("small", {}, event.detail),
+      make("small", {}, details.filter(Boolean).join(", ")),
     ],
     [badge(outcome, code ? `${outcome} ${code}` : outcome)],
     [make("span", { class: "short" }, duration(event.durationMs))],
   ]);
 }
 
+/**
+ * Turns the chosen span into a fixed start, so that a shared address shows the same events later.
+ * @param {URLSearchParams} query
+ * @param {URLSearchParams} before
+ */
+export function fixStart(query, before) {
+  const hours = query.get("hours");
+  if (!hours) return;
+  const start = new Date(Date.now() - Number(hours) * 3_600_000).toISOString();
+  query.set("since", (hours === before.get("hours") && before.get("since")) || start);
+}
+
 /** @type {import("./hub.js").View} */
 export async function audit(query) {
   const given = FIELDS.map((field) => [field, query.get(field)?.trim() || undefined]);
-  const hours = Number(query.get("hours") ?? 24);
-  const since = hours ? new Date(Date.now() - hours * 3_600_000).toISOString() : undefined;
-  const wanted = { ...Object.fromEntries(given), since, writes: query.has("writes") };
+  const verbs = query.getAll("verb");
+  const wanted = { ...Object.fromEntries(given), verbs, writes: query.has("writes") };
+  const since = query.get("since");
   /** @type {{events: AuditEvent[], older: string | null, isUnfinished: boolean, isOff: boolean}} */
   const { events, older, isUnfinished, isOff } = await ask("POST", "audit", wanted);
   if (isOff && events.length === 0) {
@@ -70,6 +92,7 @@ export async function audit(query) {
       { class: "pager", "data-key": "pager" },
       stepper("Latest", "until", query.has("until") ? "" : null),
       stepper("Older", "until", older),
+      since && make("span", { class: "quiet" }, `Since ${moment(since)}.`),
       make("span", { class: "quiet" }, note),
     ),
   ];

@@ -8,6 +8,8 @@ import { ask } from "./hub.js";
  * @typedef {object} Cluster
  * @property {string} name
  * @property {Record<string, string>} labels
+ * @property {boolean} connected
+ * @property {string | null} plane
  * @property {number} agents
  * @property {string | null} since
  * @property {string | null} agentVersion
@@ -33,8 +35,11 @@ const WORDS = {
   reconnecting: "reconnecting",
   disconnected: "disconnected",
   new: "no agent yet",
+  changing: "changing",
   hibernated: "hibernated",
 };
+/** A plane has no link in these states, and that is no outage. */
+const OF_PLANES = ["changing", "hibernated"];
 const [WIDTH, HEIGHT] = [120, 26];
 /** Bytes a second. Below this, a link's own heartbeat would fill the chart. */
 const LEAST_SCALE = 2000;
@@ -68,8 +73,9 @@ function chart(rates, sampleSeconds) {
 function addonsOf({ cluster, addons }) {
   if (!addons?.all) return "–";
   const { all, ready, failed } = addons;
-  const href = `#addons?${new URLSearchParams({ filter: cluster.name })}`;
-  const words = failed ? `${failed} of ${all} failed` : `${ready} of ${all} ready`;
+  const href = `#addons?${new URLSearchParams({ cluster: cluster.name })}`;
+  const known = cluster.connected ? `${ready} of ${all} ready` : `${all}, state unknown`;
+  const words = failed ? `${failed} of ${all} failed` : known;
   return make("a", { href, class: failed ? "short bad" : "short" }, words);
 }
 
@@ -84,13 +90,13 @@ function clusterRow(line, fleet) {
   const details = [
     since && `for ${age(Date.parse(fleet.now) - Date.parse(since))}`,
     agents > 1 && `${agents} agents`,
-    line.state !== "hibernated" && lastError,
+    !OF_PLANES.includes(line.state) && lastError,
   ].filter(Boolean);
   const offer = { type: "button", "data-kubeconfig": name, "aria-label": `Kubeconfig for ${name}` };
   return row(name, [
     [name, make("small", {}, pairs.join(", "))],
     [
-      badge(line.state, WORDS[line.state]),
+      badge(line.state, (line.state === "changing" && line.cluster.plane) || WORDS[line.state]),
       make("small", { title: since ? moment(since) : undefined }, details.join(", ")),
     ],
     [agentVersion ?? "–"],
@@ -129,7 +135,7 @@ export async function clusters(query, session) {
   const fleet = await ask("GET", `clusters?${query}`);
   if (Object.values(fleet.counts).every((count) => count === 0)) return [nextSteps(session)];
   const states = Object.entries(WORDS).filter(
-    ([state]) => state !== "hibernated" || fleet.counts[state],
+    ([state]) => !OF_PLANES.includes(state) || fleet.counts[state],
   );
   const tiles = states.map(([state, words]) => {
     const count = fleet.counts[state];

@@ -126,10 +126,12 @@ const TONES = {
   done: "good",
   running: "doubt",
   reconnecting: "doubt",
+  changing: "doubt",
   progressing: "doubt",
   denied: "doubt",
   disconnected: "bad",
   failed: "bad",
+  degraded: "bad",
   lost: "bad",
 };
 

@@ -1,7 +1,7 @@
 // Which view is on show, and keeping it current. The address after the "#" holds all that is chosen.
 
 import { addons } from "./addons.js";
-import { audit } from "./audit.js";
+import { audit, fixStart } from "./audit.js";
 import { clusters, saveKubeconfig } from "./clusters.js";
 import { find, make, show } from "./dom.js";
 import { ask, Refusal } from "./hub.js";
@@ -11,9 +11,11 @@ import { planes } from "./planes.js";
 const VIEWS = new Map(Object.entries({ clusters, addons, planes, audit }));
 const INTERVAL_MILLIS = 2000;
 const TYPING_MILLIS = 150;
+const SLOW_MILLIS = 1500;
 
 const trouble = find("#trouble", HTMLElement);
 const notice = find("#notice", HTMLElement);
+const pace = find("#pace", HTMLElement);
 const live = find("#live", HTMLInputElement);
 
 /** @type {import("./hub.js").Session | undefined} */
@@ -21,6 +23,10 @@ let session;
 /** Counts refreshes, so that a slow answer cannot replace a later one. */
 let round = 0;
 let timer = 0;
+/** How long the refresh before this one took. */
+let lastMillis = 0;
+/** A button does nothing while an earlier press is under way. */
+let isBusy = false;
 
 /** @returns {{name: string, query: URLSearchParams}} */
 function place() {
@@ -48,8 +54,12 @@ function refreshIn(millis) {
 async function refresh() {
   clearTimeout(timer);
   const [own, began] = [++round, performance.now()];
+  const slow = window.setTimeout(() => {
+    if (own === round) pace.textContent = "Waiting for the hub…";
+  }, SLOW_MILLIS);
   try {
-    if (!session) await readSession();
+    await readSession();
+    if (own !== round) return;
     const { name, query } = place();
     const view = VIEWS.get(name);
     if (!view || !session) return;
@@ -65,9 +75,15 @@ async function refresh() {
     }
     const words = `${sentence(error)}. What is shown may be out of date.`;
     if (trouble.textContent !== words) trouble.textContent = words;
+  } finally {
+    clearTimeout(slow);
   }
-  // A search that is slow takes a tenth of the hub's time at most.
-  const wait = Math.max(INTERVAL_MILLIS, Math.min(10 * (performance.now() - began), 30_000));
+  // A search that is slow every time takes a tenth of the hub's time at most.
+  const took = performance.now() - began;
+  const wait = Math.max(INTERVAL_MILLIS, Math.min(10 * Math.min(took, lastMillis), 30_000));
+  lastMillis = took;
+  const isSlowed = live.checked && wait > 2 * INTERVAL_MILLIS;
+  pace.textContent = isSlowed ? `every ${Math.round(wait / 1000)} s, since the hub is slow` : "";
   if (live.checked && !document.hidden) refreshIn(wait);
 }
 
@@ -91,11 +107,16 @@ function arrange() {
   if (isNew) heading.focus();
 }
 
+/** It is read at each refresh, since a grant may change the role, and another tab the login. */
 async function readSession() {
   /** @type {import("./hub.js").Session} */
   const found = await ask("GET", "session");
   const { user, issuers, failure } = found;
+  const before = session;
   session = found;
+  if (before && JSON.stringify(before.user) === JSON.stringify(user)) return;
+  if (before?.user && !user) notice.textContent = "Your login has ended.";
+  for (const content of document.querySelectorAll(".content")) content.replaceChildren();
   find("#views", HTMLElement).hidden = !user?.role;
   find("#account", HTMLElement).hidden = !user;
   find("#user", HTMLElement).textContent = [user?.name, user?.role].filter(Boolean).join(", ");
@@ -117,6 +138,8 @@ function start() {
 
 /** @param {() => Promise<string | undefined | void>} work It may return something to tell. */
 async function attempt(work) {
+  if (isBusy) return;
+  isBusy = true;
   notice.textContent = "";
   try {
     notice.textContent = (await work()) ?? "";
@@ -125,16 +148,18 @@ async function attempt(work) {
     notice.textContent = sentence(error);
     notice.classList.add("bad");
   }
+  isBusy = false;
   if (notice.textContent) notice.scrollIntoView({ block: "nearest" });
 }
 
-document.addEventListener("click", ({ target }) => {
+document.addEventListener("click", ({ target, detail: clicks }) => {
   if (!(target instanceof HTMLButtonElement)) return;
   const { issuer, kubeconfig, set, to } = target.dataset;
   if (issuer) {
-    attempt(async () => location.assign(await ask("POST", `login?issuer=${issuer}`)));
+    const wanted = new URLSearchParams({ issuer, place: location.hash });
+    attempt(async () => location.assign(await ask("POST", `login?${wanted}`)));
   } else if (kubeconfig) {
-    attempt(() => saveKubeconfig(kubeconfig));
+    if (clicks < 2) attempt(() => saveKubeconfig(kubeconfig));
   } else if (target.id === "logout") {
     attempt(() => ask("DELETE", "session").then(start));
   } else if (set && to !== undefined) {
@@ -153,6 +178,7 @@ document.addEventListener("input", ({ target }) => {
   new FormData(form).forEach((value, name) => {
     if (value) query.set(name, String(value));
   });
+  fixStart(query, place().query);
   history.replaceState(null, "", `#${place().name}?${query}`);
   refreshIn(TYPING_MILLIS);
 });

@@ -6,76 +6,14 @@
 use bytes::Bytes;
 
 use super::{Change, Event, Format, Item, Kind, Page};
+use crate::protobuf::{Field, MAGIC, Message, message, put_varint};
 
-const MAGIC: &[u8] = b"k8s\0";
 const OBJECT_UID: u64 = 5;
 const OBJECT_VERSION: u64 = 6;
 const LIST_VERSION: u64 = 2;
 const LIST_CONTINUE: u64 = 3;
 const STATUS_MESSAGE: u64 = 3;
 const STATUS_CODE: u64 = 6;
-
-#[derive(Clone, Copy)]
-enum Field<'a> {
-    Number(u64),
-    Bytes(&'a [u8]),
-}
-
-fn varint(bytes: &mut &[u8]) -> Option<u64> {
-    let length = bytes.iter().take(10).position(|byte| byte & 0x80 == 0)? + 1;
-    let digits = bytes.split_off(..length)?;
-    Some(digits.iter().rev().fold(0, |value, digit| value << 7 | u64::from(digit & 0x7f)))
-}
-
-/// A message that is known to be well formed.
-#[derive(Clone, Copy)]
-struct Message<'a>(&'a [u8]);
-
-impl<'a> Message<'a> {
-    fn read(bytes: &'a [u8]) -> Option<Self> {
-        let mut rest = Self(bytes);
-        while !rest.0.is_empty() {
-            rest.next()?;
-        }
-        Some(Self(bytes))
-    }
-
-    fn all(self, wanted: u64) -> impl Iterator<Item = &'a [u8]> {
-        self.filter_map(move |(number, field)| match field {
-            Field::Bytes(bytes) if number == wanted => Some(bytes),
-            _ => None,
-        })
-    }
-
-    /// The last one counts, and one that is missing is empty.
-    fn bytes(self, number: u64) -> &'a [u8] {
-        self.all(number).last().unwrap_or_default()
-    }
-
-    fn text(self, number: u64) -> String {
-        String::from_utf8_lossy(self.bytes(number)).into_owned()
-    }
-
-    fn inner(self, number: u64) -> Option<Self> {
-        Self::read(self.bytes(number))
-    }
-}
-
-impl<'a> Iterator for Message<'a> {
-    type Item = (u64, Field<'a>);
-
-    fn next(&mut self) -> Option<Self::Item> {
-        let key = varint(&mut self.0)?;
-        let length = match key & 7 {
-            0 => return Some((key >> 3, Field::Number(varint(&mut self.0)?))),
-            1 => 8,
-            2 => usize::try_from(varint(&mut self.0)?).ok()?,
-            5 => 4,
-            _ => return None,
-        };
-        Some((key >> 3, Field::Bytes(self.0.split_off(..length)?)))
-    }
-}
 
 fn unwrap(object: &[u8]) -> Option<(Kind, Message<'_>)> {
     let envelope = Message::read(object.strip_prefix(MAGIC)?)?;
@@ -115,24 +53,6 @@ pub(super) fn page(bytes: &Bytes) -> Option<Page> {
         columns: None,
         items: list.all(2).map(item).collect::<Option<_>>()?,
     })
-}
-
-fn put_varint(out: &mut Vec<u8>, mut value: u64) {
-    while value >= 0x80 {
-        out.push(value.to_le_bytes()[0] | 0x80);
-        value >>= 7;
-    }
-    out.push(value.to_le_bytes()[0]);
-}
-
-fn message(fields: &[(u64, &[u8])]) -> Vec<u8> {
-    let mut out = Vec::new();
-    for (number, bytes) in fields {
-        put_varint(&mut out, number << 3 | 2);
-        put_varint(&mut out, bytes.len() as u64);
-        out.extend_from_slice(bytes);
-    }
-    out
 }
 
 fn frame(change: Change, kind: &Kind, body: &[u8]) -> Vec<u8> {

@@ -87,11 +87,11 @@ fn check_stored_join_token(sample: &Sample) -> Result<Timestamp> {
     };
     tokio::runtime::Runtime::new()?.block_on(async {
         let store = Store::open(&Location::Sqlite(dir.path().join("data/towline.db"))).await?;
-        let too_late = store.enrol(attempt, Timestamp::MAX).await?;
+        let too_late = store.enrol(attempt, &[], Timestamp::MAX).await?;
         let Err(JoinRefusal::Expired(_, expires)) = too_late else {
             anyhow::bail!("at the end of time, the store says {too_late:?}");
         };
-        let in_time = store.enrol(attempt, Timestamp::UNIX_EPOCH).await?;
+        let in_time = store.enrol(attempt, &[], Timestamp::UNIX_EPOCH).await?;
         in_time.ok().with_context(|| format!("in good time, the store says {in_time:?}"))?;
         Ok(expires)
     })

@@ -1,0 +1,46 @@
+//! Dials for a plane's API server what lies outside the plane, such as a webhook's `url`.
+//!
+//! A plane's administrator chooses those addresses. They must not lead to what trusts this machine.
+
+use std::net::{IpAddr, Ipv6Addr};
+
+use tokio::net::{TcpStream, lookup_host};
+
+/// Amazon's metadata service, which under IPv4 is link-local.
+const METADATA: Ipv6Addr = Ipv6Addr::new(0xfd00, 0xec2, 0, 0, 0, 0, 0, 0x254);
+
+fn is_of_this_machine(address: IpAddr) -> bool {
+    match address.to_canonical() {
+        IpAddr::V4(v4) => v4.is_loopback() || v4.is_link_local() || v4.octets()[0] == 0,
+        IpAddr::V6(v6) => {
+            v6.is_loopback() || v6.is_unicast_link_local() || v6.is_unspecified() || v6 == METADATA
+        }
+    }
+}
+
+/// It looks `HOST:PORT` up once, and dials the very addresses that it has checked.
+pub(crate) async fn dial(target: &str) -> Result<TcpStream, String> {
+    let failed = |error| format!("cannot reach {target}: {error}");
+    let found = lookup_host(target).await.map_err(failed)?;
+    let allowed: Vec<_> = found.filter(|address| !is_of_this_machine(address.ip())).collect();
+    if allowed.is_empty() {
+        return Err(format!(
+            "a plane may not dial {target}, which is a loopback or link-local address"
+        ));
+    }
+    let stream = TcpStream::connect(&allowed[..]).await.map_err(failed)?;
+    stream.set_nodelay(true).map(|()| stream).map_err(failed)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn loopback_and_link_local_addresses_are_known_in_every_spelling() {
+        let is_refused = |text: &str| is_of_this_machine(text.parse().unwrap());
+        let refused = "127.9.0.1 0.0.0.0 169.254.1.1 ::1 :: fe80::1 ::ffff:127.0.0.1 fd00:ec2::254";
+        assert!(refused.split(' ').all(is_refused));
+        assert!(!["10.0.0.1", "192.0.2.1", "2001:db8::1"].into_iter().any(is_refused));
+    }
+}

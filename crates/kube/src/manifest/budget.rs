@@ -1,0 +1,47 @@
+//! Limits the memory that manifests take once they are parsed, which their size does not tell:
+//! `{a: 1}` takes over a hundred times its own.
+
+const LIMIT_MIB: usize = 320;
+
+/// These are about what a value, a map and a map's entry take, both as a node and as JSON.
+pub(super) const VALUE_BYTES: usize = 160;
+pub(super) const MAP_BYTES: usize = 800;
+pub(super) const ENTRY_BYTES: usize = 64;
+
+/// Counts the bytes that all files of one command have taken so far.
+#[derive(Debug, Clone, Default)]
+pub(super) struct Budget(usize);
+
+/// A text is held twice.
+pub(super) fn text_bytes(text: &str) -> usize {
+    2 * text.len()
+}
+
+/// Estimates the cost of valid JSON without parsing it.
+pub(super) fn json_bytes(json: &str) -> usize {
+    let (mut total, mut is_in_text) = (text_bytes(json.trim()), false);
+    let mut bytes = json.bytes();
+    while let Some(byte) = bytes.next() {
+        match (byte, is_in_text) {
+            (b'"', _) => is_in_text = !is_in_text,
+            (b'\\', true) => _ = bytes.next(),
+            (b'{', false) => total += MAP_BYTES + VALUE_BYTES,
+            (b':', false) => total += ENTRY_BYTES,
+            (b'[' | b',', false) => total += VALUE_BYTES,
+            _ => {}
+        }
+    }
+    total
+}
+
+impl Budget {
+    /// Returns the problem, as a sentence, if the limit is passed.
+    pub(super) fn spend(&mut self, bytes: usize) -> Result<(), String> {
+        self.0 = self.0.saturating_add(bytes);
+        (self.0 <= LIMIT_MIB << 20).then_some(()).ok_or_else(|| {
+            format!(
+                "there are too many values: up to here, with aliases written out, they would take over {LIMIT_MIB} MiB of memory; split the manifests over several runs"
+            )
+        })
+    }
+}

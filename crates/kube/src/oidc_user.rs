@@ -1,0 +1,129 @@
+//! A kubeconfig's user with `auth-provider: oidc`, whose ID token is renewed as kubectl renews it.
+
+use std::collections::HashMap;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use base64::Engine;
+use base64::prelude::{BASE64_STANDARD, BASE64_URL_SAFE_NO_PAD};
+use http::{Request, header};
+use jiff::Timestamp;
+use kube_client::config::AuthInfo;
+use serde_json::Value;
+use towline_api::{WebUrl, printable};
+use towline_pki::Certificate;
+use towline_runtime::files;
+use towline_runtime::web::Web;
+
+use crate::{Error, manifest};
+
+const ID_TOKEN: &str = "id-token";
+const REFRESH_TOKEN: &str = "refresh-token";
+/// A token that expires sooner than this is renewed.
+const MARGIN: Duration = Duration::from_secs(10);
+
+type Settings = HashMap<String, String>;
+
+fn is_current(token: &str) -> bool {
+    let expiry = || {
+        let payload = BASE64_URL_SAFE_NO_PAD.decode(token.split('.').nth(1)?).ok()?;
+        Timestamp::from_second(serde_json::from_slice::<Value>(&payload).ok()?["exp"].as_i64()?)
+            .ok()
+    };
+    expiry().is_some_and(|expiry| Timestamp::now() + MARGIN < expiry)
+}
+
+/// Gives such a user a current ID token. The new tokens are saved in the first of the kubeconfig's
+/// `files` that has the user, since many providers accept a refresh token only once.
+pub(crate) async fn renew_if_due(user: &mut AuthInfo, files: &[PathBuf]) -> Result<(), Error> {
+    let Some(provider) = user.auth_provider.as_mut().filter(|provider| provider.name == "oidc")
+    else {
+        return Ok(());
+    };
+    let settings = &mut provider.config;
+    let is_due = !settings.get(ID_TOKEN).is_some_and(|token| is_current(token));
+    let Some(spent) = settings.get(REFRESH_TOKEN).cloned().filter(|_| is_due) else {
+        return Ok(());
+    };
+    let answer = refresh(settings, &spent).await.map_err(Error::Credentials)?;
+    for (setting, field) in [(ID_TOKEN, "id_token"), (REFRESH_TOKEN, "refresh_token")] {
+        settings.extend(answer[field].as_str().map(|token| (setting.to_owned(), token.to_owned())));
+    }
+    if let Err(failure) = save(files, &spent, settings) {
+        tracing::warn!("cannot save the renewed ID token: {failure}");
+    }
+    Ok(())
+}
+
+async fn refresh(settings: &Settings, refresh_token: &str) -> Result<Value, String> {
+    let setting = |name: &str| settings.get(name).map_or("", String::as_str);
+    let web = Web::trusting(&authorities(settings)?);
+    let ask = async |url: &str, request: http::request::Builder, body: String| {
+        let url = url.parse().ok().filter(WebUrl::is_https);
+        let url = url.ok_or("idp-issuer-url and its token_endpoint must be https:// URLs")?;
+        let failed = |cause: String| format!("{}: {cause}", printable(url.as_str(), 200));
+        let (status, body) = web.send(&url, request, body).await.map_err(failed)?;
+        let answer: Value = serde_json::from_slice(&body).unwrap_or_default();
+        let refusal = printable(answer["error"].as_str().unwrap_or_default(), 80);
+        status
+            .is_success()
+            .then_some(answer)
+            .ok_or_else(|| failed(format!("it answered {status} {refusal}")))
+    };
+    let issuer = setting("idp-issuer-url").trim_end_matches('/');
+    let discovery = format!("{issuer}/.well-known/openid-configuration");
+    let discovery = ask(&discovery, Request::builder(), String::new()).await?;
+    let endpoint = discovery["token_endpoint"].as_str().unwrap_or_default();
+
+    let (id, secret) = (setting("client-id"), setting("client-secret"));
+    let encode = |pairs: &[(&str, &str)]| {
+        form_urlencoded::Serializer::new(String::new()).extend_pairs(pairs).finish()
+    };
+    let mut fields = vec![("grant_type", "refresh_token"), ("refresh_token", refresh_token)];
+    let post =
+        || Request::post("/").header(header::CONTENT_TYPE, "application/x-www-form-urlencoded");
+    // Like kubectl, it gives a client's secret in the header, and then in the form if that is refused.
+    if !secret.is_empty() {
+        let login = BASE64_STANDARD.encode(encode(&[(id, secret)]).replacen('=', ":", 1));
+        let request = post().header(header::AUTHORIZATION, format!("Basic {login}"));
+        if let Ok(answer) = ask(endpoint, request, encode(&fields)).await {
+            return Ok(answer);
+        }
+        fields.push(("client_secret", secret));
+    }
+    fields.push(("client_id", id));
+    ask(endpoint, post(), encode(&fields)).await
+}
+
+fn authorities(settings: &Settings) -> Result<Vec<Certificate>, String> {
+    let given = |name| settings.get(name).filter(|value| !value.is_empty());
+    if let Some(data) = given("idp-certificate-authority-data") {
+        let pem = BASE64_STANDARD.decode(data).unwrap_or_default();
+        return Certificate::all_from_pem(&String::from_utf8_lossy(&pem))
+            .map_err(|problem| format!("idp-certificate-authority-data: {problem}"));
+    }
+    given("idp-certificate-authority").map_or(Ok(Vec::new()), |path| {
+        files::read_certificates(path.as_ref()).map_err(|error| error.to_string())
+    })
+}
+
+fn save(
+    paths: &[PathBuf],
+    spent: &str,
+    settings: &Settings,
+) -> Result<(), towline_runtime::Failure> {
+    for path in paths {
+        let documents = manifest::values(&path.to_string_lossy(), &files::read_text(path)?)?;
+        let Ok([mut kubeconfig]) = <[Value; 1]>::try_from(documents) else { continue };
+        let users = kubeconfig.get_mut("users").and_then(Value::as_array_mut).into_iter().flatten();
+        let mut configs = users.filter_map(|user| user.pointer_mut("/user/auth-provider/config"));
+        if let Some(config) = configs.find(|config| config[REFRESH_TOKEN] == spent) {
+            *config = serde_json::json!(settings);
+            return Ok(files::write_config(
+                path,
+                &towline_runtime::yaml::write_for_kubectl(&kubeconfig),
+            )?);
+        }
+    }
+    Ok(())
+}

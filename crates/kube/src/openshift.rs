@@ -1,0 +1,26 @@
+//! OpenShift gives each namespace its own range of user ids, and refuses pods that choose others.
+
+use http::StatusCode;
+use serde_json::Value;
+
+use crate::{Client, Error};
+
+const SECURITY_API: &str = "/apis/security.openshift.io";
+
+/// On OpenShift, takes the user and group ids out of the pod templates of workloads that only need
+/// not to be root. Elsewhere it changes nothing.
+pub async fn leave_ids_to_cluster(client: &Client, objects: &mut [Value]) -> Result<(), Error> {
+    match client.get(SECURITY_API).await {
+        Err(error) if error.is_status(StatusCode::NOT_FOUND) => return Ok(()),
+        other => other?,
+    };
+    let contexts = objects
+        .iter_mut()
+        .filter_map(|object| object.pointer_mut("/spec/template/spec/securityContext"))
+        .filter(|context| context["runAsNonRoot"] == true);
+    for context in contexts.filter_map(Value::as_object_mut) {
+        context
+            .retain(|field, _| !["runAsUser", "runAsGroup", "fsGroup"].contains(&field.as_str()));
+    }
+    Ok(())
+}

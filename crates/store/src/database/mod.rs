@@ -1,0 +1,200 @@
+//! One way to run SQL on either database.
+
+mod postgres;
+mod sqlite;
+
+use std::borrow::Cow;
+
+use serde::{Deserialize, Serialize};
+
+pub use self::postgres::{ConnectError, PostgresUrl};
+use crate::{Error, Location};
+
+/// A value that is not null. The schema has no other types.
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(untagged)]
+pub(crate) enum Cell {
+    Number(i64),
+    Text(String),
+}
+
+impl From<i64> for Cell {
+    fn from(number: i64) -> Self {
+        Self::Number(number)
+    }
+}
+
+impl From<String> for Cell {
+    fn from(text: String) -> Self {
+        Self::Text(text)
+    }
+}
+
+impl From<&str> for Cell {
+    fn from(text: &str) -> Self {
+        Self::Text(text.to_owned())
+    }
+}
+
+/// Holds each column's name and value. Columns that are null are left out.
+pub(crate) struct Row(pub(crate) Vec<(String, Cell)>);
+
+impl Row {
+    pub(crate) fn get(&self, column: &str) -> Option<&Cell> {
+        self.0.iter().find(|(name, _)| name == column).map(|(_, cell)| cell)
+    }
+}
+
+/// Says whether a connection must be able to write, which one to a standby cannot.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Access {
+    Read,
+    Write,
+}
+
+pub(crate) enum Pool {
+    Sqlite(sqlx::SqlitePool),
+    Postgres(std::sync::Arc<postgres::Pool>),
+}
+
+/// It is rolled back if it is dropped before its commit.
+pub(crate) enum Transaction {
+    Sqlite(sqlx::Transaction<'static, sqlx::Sqlite>),
+    Postgres(postgres::Transaction),
+}
+
+impl Pool {
+    /// Makes the first connection, so that a wrong location fails here with its cause.
+    pub(crate) async fn open(location: &Location, access: Access) -> Result<Self, Error> {
+        Ok(match location {
+            Location::Sqlite(path) => Self::Sqlite(sqlite::open(path).await?),
+            Location::Postgres(url) => Self::Postgres(postgres::Pool::open(url, access).await?),
+        })
+    }
+
+    pub(crate) async fn begin(&self) -> Result<Transaction, Error> {
+        Ok(match self {
+            Self::Sqlite(pool) => Transaction::Sqlite(pool.begin().await?),
+            Self::Postgres(pool) => Transaction::Postgres(pool.begin().await?),
+        })
+    }
+
+    /// Fails if the server has become a standby, which still answers reads.
+    pub(crate) async fn check_writable(&self) -> Result<(), Error> {
+        match self {
+            Self::Sqlite(_) => Ok(()),
+            Self::Postgres(pool) => pool.take().await?.check_writable().await,
+        }
+    }
+
+    pub(crate) fn discard_connections(&self) {
+        if let Self::Postgres(pool) = self {
+            pool.discard_connections();
+        }
+    }
+
+    pub(crate) async fn close(&self) {
+        match self {
+            Self::Sqlite(pool) => pool.close().await,
+            Self::Postgres(pool) => pool.discard_connections(),
+        }
+    }
+}
+
+impl Transaction {
+    /// Runs any number of statements that have no parameters.
+    pub(crate) async fn run_script(&mut self, script: &'static str) -> Result<(), Error> {
+        match self {
+            Self::Sqlite(own) => Ok(sqlx::raw_sql(script).execute(&mut **own).await.map(drop)?),
+            Self::Postgres(own) => own.connection().run_script(script).await,
+        }
+    }
+
+    pub(crate) async fn commit(self) -> Result<(), Error> {
+        match self {
+            Self::Sqlite(own) => Ok(own.commit().await?),
+            Self::Postgres(own) => own.commit().await,
+        }
+    }
+}
+
+/// Where a statement runs: by itself, or inside a transaction.
+pub(crate) enum Executor<'a> {
+    Pool(&'a Pool),
+    Transaction(&'a mut Transaction),
+}
+
+impl<'a> From<&'a Pool> for Executor<'a> {
+    fn from(pool: &'a Pool) -> Self {
+        Self::Pool(pool)
+    }
+}
+
+impl<'a> From<&'a mut Transaction> for Executor<'a> {
+    fn from(transaction: &'a mut Transaction) -> Self {
+        Self::Transaction(transaction)
+    }
+}
+
+/// One statement, with the values of `$1`, `$2` and so on.
+pub(crate) struct Query {
+    sql: Cow<'static, str>,
+    parameters: Vec<Cell>,
+}
+
+pub(crate) fn query(sql: impl Into<Cow<'static, str>>) -> Query {
+    Query { sql: sql.into(), parameters: Vec::new() }
+}
+
+impl Query {
+    pub(crate) fn bind(mut self, value: impl Into<Cell>) -> Self {
+        self.parameters.push(value.into());
+        self
+    }
+
+    /// Returns how many rows were changed.
+    pub(crate) async fn execute(self, on: impl Into<Executor<'_>>) -> Result<u64, Error> {
+        match on.into() {
+            Executor::Pool(Pool::Sqlite(pool)) => sqlite::execute(self, pool).await,
+            Executor::Pool(Pool::Postgres(pool)) => pool.take().await?.execute(&self).await,
+            Executor::Transaction(Transaction::Sqlite(own)) => {
+                sqlite::execute(self, &mut **own).await
+            }
+            Executor::Transaction(Transaction::Postgres(own)) => {
+                own.connection().execute(&self).await
+            }
+        }
+    }
+
+    pub(crate) async fn fetch_all(self, on: impl Into<Executor<'_>>) -> Result<Vec<Row>, Error> {
+        match on.into() {
+            Executor::Pool(Pool::Sqlite(pool)) => sqlite::fetch(self, pool).await,
+            Executor::Pool(Pool::Postgres(pool)) => pool.take().await?.fetch(&self).await,
+            Executor::Transaction(Transaction::Sqlite(own)) => {
+                sqlite::fetch(self, &mut **own).await
+            }
+            Executor::Transaction(Transaction::Postgres(own)) => {
+                own.connection().fetch(&self).await
+            }
+        }
+    }
+
+    pub(crate) async fn fetch_optional(
+        self,
+        on: impl Into<Executor<'_>>,
+    ) -> Result<Option<Row>, Error> {
+        Ok(self.fetch_all(on).await?.pop())
+    }
+
+    pub(crate) async fn fetch_one(self, on: impl Into<Executor<'_>>) -> Result<Row, Error> {
+        self.fetch_optional(on).await?.ok_or(Error::NoResult)
+    }
+
+    /// Runs a statement whose whole result is one number.
+    pub(crate) async fn fetch_number(self, on: impl Into<Executor<'_>>) -> Result<i64, Error> {
+        match self.fetch_one(on).await?.0[..] {
+            [(_, Cell::Number(number))] => Ok(number),
+            _ => Err(Error::NoResult),
+        }
+    }
+}

@@ -1,0 +1,70 @@
+//! Tying each of the hub's clusters to one Kubernetes cluster.
+
+use jiff::Timestamp;
+use towline_api::{ClusterId, ClusterIdentity};
+
+use crate::changes::Kind;
+use crate::database::{Executor, Transaction, query};
+use crate::{Error, Store, rows};
+
+async fn tied_to(
+    on: impl Into<Executor<'_>>,
+    cluster: ClusterId,
+) -> Result<Option<ClusterIdentity>, Error> {
+    let find = query("SELECT identity FROM cluster_identities WHERE cluster_id = $1");
+    let found = find.bind(cluster.to_string()).fetch_optional(on).await?;
+    found.map_or(Ok(None), |row| rows::optional_text(&row, "identity"))
+}
+
+/// As [`Store::tie`], inside a change.
+pub(crate) async fn tie(
+    transaction: &mut Transaction,
+    cluster: ClusterId,
+    identities: &[ClusterIdentity],
+) -> Result<bool, Error> {
+    let Some(best) = identities.first() else { return Ok(true) };
+    if tied_to(&mut *transaction, cluster).await?.is_some_and(|tied| !identities.contains(&tied)) {
+        return Ok(false);
+    }
+    let put = "INSERT INTO cluster_identities SELECT id, $2, NULL FROM clusters WHERE id = $1
+        ON CONFLICT (cluster_id) DO UPDATE SET identity = excluded.identity";
+    query(put).bind(cluster.to_string()).bind(best.as_str()).execute(transaction).await?;
+    Ok(true)
+}
+
+impl Store {
+    /// Returns false if the cluster is tied to none of an agent's `identities`. Otherwise it is
+    /// from now on tied to the first of them. An agent that gives none is not checked.
+    pub async fn tie(
+        &self,
+        cluster: ClusterId,
+        identities: &[ClusterIdentity],
+    ) -> Result<bool, Error> {
+        // Most links change nothing, and need not wait for other changes.
+        if identities.is_empty()
+            || tied_to(&self.pool, cluster).await?.as_ref() == identities.first()
+        {
+            return Ok(true);
+        }
+        let mut change = self.change().await?;
+        let fits = tie(&mut change.transaction, cluster, identities).await?;
+        change.commit().await.map(|()| fits)
+    }
+
+    /// Forgets which Kubernetes cluster this is, and revokes its agents and join tokens.
+    pub async fn mark_rebuilt(&self, cluster: ClusterId, now: Timestamp) -> Result<(), Error> {
+        let mut change = self.change().await?;
+        // The time is past every enrolment, whatever the clocks of other replicas said.
+        let last = query("SELECT COALESCE(MAX(enrolled), 0) FROM agents WHERE cluster_id = $1");
+        let last = last.bind(cluster.to_string()).fetch_number(&mut change.transaction).await?;
+        let put = "INSERT INTO cluster_identities SELECT id, NULL, $2 FROM clusters WHERE id = $1
+            ON CONFLICT (cluster_id) DO UPDATE SET identity = NULL, rebuilt = excluded.rebuilt";
+        let put = query(put).bind(cluster.to_string()).bind(now.as_millisecond().max(last + 1));
+        put.execute(&mut change.transaction).await?;
+        for table in ["agents", "join_tokens", "addon_reports"] {
+            let delete = query(format!("DELETE FROM {table} WHERE cluster_id = $1"));
+            delete.bind(cluster.to_string()).execute(&mut change.transaction).await?;
+        }
+        change.commit_touching(Kind::Cluster, cluster.to_string()).await
+    }
+}
