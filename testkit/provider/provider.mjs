@@ -4,7 +4,7 @@
 import { generateKeyPairSync } from "node:crypto";
 import { readFileSync } from "node:fs";
 import { createServer } from "node:https";
-import Provider from "oidc-provider";
+import Provider, { errors } from "oidc-provider";
 
 const [port, certificate, key, ...pages] = process.argv.slice(2);
 const { privateKey } = generateKeyPairSync("rsa", { modulusLength: 2048 });
@@ -23,14 +23,25 @@ const provider = new Provider(`https://127.0.0.1:${port}`, {
       application_type: pages.length ? "web" : "native",
       token_endpoint_auth_method: "none",
       redirect_uris: ["http://127.0.0.1/callback", "http://localhost/elsewhere", ...pages],
-      grant_types: ["authorization_code", "urn:ietf:params:oauth:grant-type:device_code"],
+      grant_types: [
+        "authorization_code",
+        "refresh_token",
+        "urn:ietf:params:oauth:grant-type:device_code",
+      ],
     },
   ],
   claims: { openid: ["sub"], email: ["email", "email_verified"], groups: ["groups"] },
   conformIdTokenClaims: false,
   cookies: { keys: ["for tests"] },
   features: { deviceFlow: { enabled: true } },
+  // Like Keycloak, it demands PKCE when a device flow begins too.
+  extraParams: {
+    code_challenge(_context, value) {
+      if (!value) throw new errors.InvalidRequest("Missing parameter: code_challenge");
+    },
+  },
   findAccount,
+  issueRefreshToken: () => true,
   jwks: { keys: [privateKey.export({ format: "jwk" })] },
   pkce: { required: () => true },
 });

@@ -119,14 +119,17 @@ fn relocate(prefix: &Path) -> Result<()> {
 }
 
 /// PostgreSQL will not run as root. In a user namespace root is somebody else, who owns the same files.
-fn program(name: &str) -> Result<Command> {
-    let path: PathBuf = programs::prefix("postgres", PACKAGES, relocate)?.join("bin").join(name);
+pub(crate) fn unprivileged(path: PathBuf) -> Command {
     if !is_root() {
-        return Ok(command(path));
+        return command(path);
     }
     let mut unshare = command("unshare");
     unshare.arg("--user").arg(path);
-    Ok(unshare)
+    unshare
+}
+
+fn program(name: &str) -> Result<Command> {
+    Ok(unprivileged(programs::prefix("postgres", PACKAGES, relocate)?.join("bin").join(name)))
 }
 
 impl Postgres {
@@ -162,7 +165,10 @@ impl Postgres {
             tls.key().display()
         );
         fs::write(dir.path().join("data/postgresql.conf"), settings)?;
-        fs::write(dir.path().join("data/pg_hba.conf"), "host all all all scram-sha-256\n")?;
+        fs::write(
+            dir.path().join("data/pg_hba.conf"),
+            "host all all all scram-sha-256\nhost replication all all scram-sha-256\n",
+        )?;
         Ok(Self { process: Self::launch(&dir)?, port, tls, dir })
     }
 
@@ -173,14 +179,31 @@ impl Postgres {
             &dir.path().join("log"),
         )?;
         eventually("PostgreSQL is ready", || {
-            ensure!(
-                process.exit_status().is_some()
-                    || process.log().contains("ready to accept connections")
-            );
+            ensure!(process.exit_status().is_some() || process.log().contains("ready to accept"));
             Ok(())
         })?;
         process.check()?;
         Ok(process)
+    }
+
+    /// Starts a hot standby that streams from this server.
+    pub fn standby(&self) -> Result<Self> {
+        let (dir, port) = (scratch("postgres")?, free_port()?);
+        let flags = ["--no-sync", "--checkpoint=fast", "--write-recovery-conf", "-D", "data", "-d"];
+        program("pg_basebackup")?.args(flags).arg(self.url("postgres")).current_dir(&dir).ok()?;
+        let path = dir.path().join("data/postgresql.conf");
+        fs::write(&path, format!("{}port = {port}\nssl = off\n", fs::read_to_string(&path)?))?;
+        Ok(Self {
+            process: Self::launch(&dir)?,
+            port,
+            tls: ServerCertificate::new("127.0.0.1")?,
+            dir,
+        })
+    }
+
+    /// Turns a standby into a primary.
+    pub fn promote(&self) -> Result<()> {
+        Self::load(&self.url("postgres"), "SELECT pg_promote()")
     }
 
     /// Stops it as a crash would.
@@ -218,8 +241,14 @@ impl Postgres {
 
     /// Runs the SQL of a [dump](Self::dump) in the empty database at this URL.
     pub fn load(url: &str, sql: &str) -> Result<()> {
-        let flags = ["--no-psqlrc", "--set=ON_ERROR_STOP=1", url];
-        program("psql")?.args(flags).run_with(sql)?.ok().map(drop)
+        Self::psql(url)?.run_with(sql)?.ok().map(drop)
+    }
+
+    /// `psql` on the database at this URL. It reads SQL from its input.
+    pub fn psql(url: &str) -> Result<Command> {
+        let mut psql = program("psql")?;
+        psql.args(["--no-psqlrc", "--set=ON_ERROR_STOP=1", url]);
+        Ok(psql)
     }
 }
 

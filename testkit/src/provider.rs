@@ -4,12 +4,12 @@ use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
 use crate::cluster::scratch;
-use crate::{Process, ServerCertificate, command, free_port, listening, programs};
+use crate::{Process, Run, ServerCertificate, command, free_port, listening, programs};
 
 const SCRIPTS: [(&str, &str); 4] = [
     ("chromium.mjs", include_str!("../provider/chromium.mjs")),
@@ -59,6 +59,38 @@ impl Provider {
         )
     }
 
+    pub fn ca(&self) -> PathBuf {
+        self.tls.ca()
+    }
+
+    /// Logs in as `login` by the device flow, and returns the refresh token, which works once.
+    pub fn refresh_token(&self, login: &str) -> Result<String> {
+        let post = |path: &str, fields: &str| {
+            let mut curl = command("curl");
+            curl.args(["-fsS", "--cacert"]).arg(self.ca()).args([
+                "-d",
+                "client_id=towline-cli",
+                "-d",
+                fields,
+            ]);
+            anyhow::Ok(
+                curl.arg(format!("https://127.0.0.1:{}/{path}", self.port))
+                    .ok()?
+                    .parse::<Value>()?,
+            )
+        };
+        let text = |answer: &Value, field: &str| {
+            answer[field].as_str().map(str::to_owned).with_context(|| format!("no {field}"))
+        };
+        let begun = post("device/auth", "scope=openid email groups&code_challenge=any")?;
+        command(self.browser(login)?).arg(text(&begun, "verification_uri_complete")?).ok()?;
+        let grant = "grant_type=urn:ietf:params:oauth:grant-type:device_code";
+        text(
+            &post("token", &format!("{grant}&device_code={}", text(&begun, "device_code")?))?,
+            "refresh_token",
+        )
+    }
+
     /// A program that opens the URL it is given, and logs in as `login`. See `provider.mjs` for logins.
     pub fn browser(&self, login: &str) -> Result<PathBuf> {
         use std::os::unix::fs::PermissionsExt;
@@ -68,7 +100,7 @@ impl Provider {
         let script = format!(
             "#!/bin/sh\nHOME='{folder}' exec node '{folder}/browser.mjs' '{login}' \"$1\"\n"
         );
-        crate::Run::run_with(command("tee").arg(&path), &script)?.ok()?;
+        command("tee").arg(&path).run_with(&script)?.ok()?;
         fs::set_permissions(&path, fs::Permissions::from_mode(0o755))?;
         Ok(path)
     }

@@ -24,6 +24,8 @@ struct Settings {
     targets: Vec<u16>,
     life: Option<Duration>,
     delay: Duration,
+    /// In bytes a second.
+    rate: Option<u32>,
     is_black_hole: bool,
 }
 
@@ -78,6 +80,11 @@ impl Wire {
         self.shared.settings().delay = delay;
     }
 
+    /// Limits each direction of a connection to this many bytes a second.
+    pub fn set_rate(&self, rate: u32) {
+        self.shared.settings().rate = Some(rate);
+    }
+
     pub fn cut(&self) {
         self.shared.cut.send_modify(|count| *count += 1);
     }
@@ -125,8 +132,7 @@ async fn carry(shared: Arc<Shared>, mut near: TcpStream) -> io::Result<()> {
     far.set_nodelay(true)?;
     let doom = settings.life.map(|life| Instant::now() + life);
     let ((from_near, to_near), (from_far, to_far)) = (near.split(), far.split());
-    let pass =
-        |from, to| pass(from, to, settings.delay, doom, fastrand::Rng::with_seed(seed.into()));
+    let pass = |from, to| pass(from, to, &settings, doom, fastrand::Rng::with_seed(seed.into()));
     tokio::select! {
         biased;
         _ = cut.changed() => Ok(()),
@@ -139,15 +145,18 @@ async fn carry(shared: Arc<Shared>, mut near: TcpStream) -> io::Result<()> {
 async fn pass(
     mut from: ReadHalf<'_>,
     mut to: WriteHalf<'_>,
-    delay: Duration,
+    &Settings { delay, rate, .. }: &Settings,
     doom: Option<Instant>,
     mut random: fastrand::Rng,
 ) -> io::Result<()> {
     let (sender, mut in_flight) = mpsc::channel(if delay.is_zero() { 1 } else { CHUNKS_IN_FLIGHT });
     let read = async move {
-        let mut buffer = vec![0; CHUNK_BYTES];
+        let mut buffer = vec![0; rate.map_or(CHUNK_BYTES, |rate| rate as usize / 10)];
         while let count @ 1.. = from.read(&mut buffer).await.unwrap_or(0) {
             let _ = sender.send((Instant::now() + delay, buffer[..count].to_vec())).await;
+            if let Some(rate) = rate {
+                tokio::time::sleep(Duration::from_secs(count as u64) / rate).await;
+            }
         }
         Ok(())
     };

@@ -11,7 +11,7 @@ const PAGE: &str = "crates/hub/src/page/assets";
 const PYTHON_SCRIPTS: &str = "crates/towline/tests/e2e/watch.py crates/towline/tests/e2e/waits.py";
 
 /// The end-to-end modules that take too long for CI.
-const SLOW: [&str; 2] = ["plane::crashes::", "edge::firewall::comparison::"];
+const SLOW: [&str; 3] = ["plane::crashes::", "plane::slow_store::", "edge::firewall::comparison::"];
 
 fn fetch_what_tests_need() -> Result<()> {
     programs::fetch(programs::ALL)?;

@@ -254,6 +254,10 @@ impl Cluster {
         self.settle(&mut state, "its link to another replica ended", Duration::ZERO);
     }
 
+    pub(crate) fn is_rebuilt(&self) -> bool {
+        self.state.lock().rebuilt.is_some()
+    }
+
     /// Ends the links of agents that enrolled before a rebuild which is new to this replica.
     pub(crate) fn note_rebuild(&self, rebuilt: Option<Timestamp>) {
         let mut state = self.state.lock();

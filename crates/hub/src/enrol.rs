@@ -217,6 +217,9 @@ async fn admit(
             &cluster,
             "another copy of this agent has since renewed its certificate",
         )),
+        Admission::Revoked if cluster.is_rebuilt() => {
+            Err(needs_token(&cluster, "the cluster was declared rebuilt, which revoked this agent"))
+        }
         Admission::Revoked => Err(needs_token(&cluster, "the hub has no record of this agent")),
     }
 }

@@ -7,15 +7,18 @@ use serde_json::{Value, json};
 use towline_testkit::{Http, Hub, Postgres, Run, eventually};
 
 use crate::access::{Ci, JOB_USER, apply, grant, json_of};
+use crate::space::Space;
 use crate::{World, assert_says, binary, namespace};
 
 suite! {
     Nothing: [
         every_request_is_there_once_even_after_a_stop,
+        a_dry_run_is_never_taken_for_a_deletion,
         old_events_go_and_strangers_push_out_only_their_own,
         without_its_database_the_log_waits_then_counts_or_refuses,
     ],
     Root: [an_event_says_who_did_what_and_holds_no_secret],
+    TheMachine: [an_exec_has_its_container_program_and_exit_code],
 }
 
 fn events(hub: &Hub, flags: &str) -> Result<Vec<Value>> {
@@ -54,7 +57,7 @@ fn an_event_says_who_did_what_and_holds_no_secret(world: &World) -> Result<()> {
     via.kubectl("get secrets --as ann").run()?;
     let pod = format!("/api/v1/namespaces/{space}/pods/web");
     for path in [
-        format!("{pod}/exec?command=hunter2"),
+        format!("{pod}/exec?command=login&command=hunter2"),
         format!("{pod}/proxy/hunter2"),
         "/api/v1/namespaces/default/%73ecrets%2Fhidden".to_owned(),
         format!("/{token}"),
@@ -106,6 +109,71 @@ fn an_event_says_who_did_what_and_holds_no_secret(world: &World) -> Result<()> {
         assert!(!all.contains(secret), "{secret}");
     }
     Ok(())
+}
+
+fn a_dry_run_is_never_taken_for_a_deletion(world: &World) -> Result<()> {
+    let ((hub, _agent), space) = (world.linked(&[], &[])?, namespace(&world.cluster()?.direct)?);
+    let (via, http) = (hub.via(&format!("one -n {space}"))?, hub.admin_http()?);
+    let path = format!("/clusters/one/api/v1/namespaces/{space}/configmaps/prices");
+    via.kubectl("create configmap prices").ok()?;
+    via.kubectl("delete configmap prices --dry-run=server").ok()?;
+    assert_eq!(http.send("DELETE", &format!("{path}?dryRun=All"), "")?.status, 200);
+    via.kubectl("get configmap prices").ok()?;
+    // With a body, the API server takes no option from the query.
+    assert_eq!(http.send("DELETE", &format!("{path}?dryRun=All"), "{}")?.status, 200);
+    assert_eq!(http.get(&path)?.status, 404);
+
+    let deletions = events(&hub, "--name prices --verb delete")?;
+    assert_eq!(Vec::from_iter(deletions.iter().map(|event| &event["dryRun"])), [true, true, false]);
+    assert_eq!(events(&hub, "--name prices --writes")?, deletions[2..]);
+    Ok(())
+}
+
+fn an_exec_has_its_container_program_and_exit_code(world: &World) -> Result<()> {
+    let site = world.site()?;
+    let space = Space::new(&site.tunnelled)?;
+    space.kubectl("run shell --image busybox:local -- sleep 600").ok()?;
+    space.kubectl("wait pod/shell --for condition=Ready --timeout 100s").ok()?;
+    for (websockets, code) in [("true", 7), ("false", 8), ("true", 0)] {
+        let mut exec = space.kubectl("exec shell -- sh -c");
+        exec.arg(format!("echo hunter2; exit {code}"))
+            .env("KUBECTL_REMOTE_COMMAND_WEBSOCKETS", websockets);
+        assert_eq!(exec.run()?.code, Some(code));
+    }
+    // With the verb `create` alone, kubectl's WebSocket is refused and its SPDY allowed.
+    space.kubectl("create role exec --verb create --resource pods/exec").ok()?;
+    space.kubectl("create role look --verb get --resource pods").ok()?;
+    for role in ["exec", "look"] {
+        space.kubectl(&format!("create rolebinding {role} --role {role} --user ann")).ok()?;
+    }
+    eventually("ann's role holds", || space.kubectl("auth can-i get pods --as ann").ok())?;
+    space.kubectl("exec shell --as ann -- true").ok()?;
+    space.kubectl("delete pod shell --now --wait=false").ok()?;
+
+    site.outside.enter(|| {
+        let execs = |flags: &str| {
+            events(&site.hub, &format!("-n {} --resource pods/exec {flags}", space.name))
+        };
+        let ended = eventually("each end is recorded", || {
+            let ended = execs("--outcome ok")?;
+            ensure!(ended.len() == 4, "{ended:?}");
+            Ok(ended)
+        })?;
+        let facts = ended
+            .iter()
+            .map(|event| json!([event["container"], event["program"], event["exitCode"]]));
+        let expected = json!([
+            ["shell", "sh", 7],
+            ["shell", "sh", 8],
+            ["shell", "sh", 0],
+            ["shell", "true", 0]
+        ]);
+        assert_eq!(Value::from_iter(facts), expected);
+        assert!(!json!(execs("")?).to_string().contains("hunter2"));
+        assert_eq!(execs("--outcome denied")?[0]["verb"], "get");
+        assert_eq!(execs("--outcome denied --writes")?, Vec::<Value>::new());
+        Ok(())
+    })
 }
 
 fn every_request_is_there_once_even_after_a_stop(world: &World) -> Result<()> {

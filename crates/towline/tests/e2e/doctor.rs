@@ -13,6 +13,7 @@ suite! {
     Nothing: [
         a_sound_way_passes_every_step,
         a_wrong_ca_is_named,
+        a_stopped_agent_is_named,
         a_wrong_domain_is_named,
         missing_rights_are_named,
         each_other_broken_step_is_named,
@@ -139,6 +140,15 @@ fn a_proxy_that_refuses_websocket_is_named(_: &World) -> Result<()> {
             "proxy_set_header Upgrade",
         );
     }
+    Ok(())
+}
+
+fn a_stopped_agent_is_named(world: &World) -> Result<()> {
+    let (hub, mut agent) = world.linked(&[], &[])?;
+    agent.terminate()?;
+    agent.exit_code()?;
+    let said = hub.cli("doctor --idle-time 1s").env("HOME", "/nonexistent").ok()?;
+    assert_says(&said, "cluster \"one\" has no agent: the agent was stopped");
     Ok(())
 }
 

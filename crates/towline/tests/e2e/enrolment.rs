@@ -29,7 +29,7 @@ fn joining(hub: &Hub, world: &World, token: &str, flags: &[&str]) -> Result<Agen
 }
 
 /// The agent must exit as not allowed, with `sentence` in its last line.
-fn assert_gives_up(agent: &mut Agent, sentence: &str) -> Result<()> {
+pub(crate) fn assert_gives_up(agent: &mut Agent, sentence: &str) -> Result<()> {
     assert_eq!(agent.exit_code()?, Some(4), "{}", agent.process.log());
     assert_says(agent.process.log().lines().last().unwrap(), sentence);
     Ok(())

@@ -17,6 +17,7 @@ suite! {
         a_job_may_impersonate_exactly_whom_the_cluster_allows,
         streams_end_when_their_grant_or_session_does_and_no_sooner,
         a_grant_follows_a_clusters_labels,
+        each_providers_own_spelling_of_a_claim_is_understood,
         a_request_that_waits_is_not_sent_once_its_grant_is_gone,
         a_kubeconfig_outlasts_the_jobs_token_and_the_hub,
         a_job_finds_only_the_token_that_is_meant_for_the_hub,
@@ -157,6 +158,28 @@ fn streams_end_when_their_grant_or_session_does_and_no_sooner(world: &World) -> 
     eventually("an issuer's streams end", || open(0))?;
     ci.hub.cli("apply -f -").run_with(&all)?.ok()?;
     assert_eq!(ci.answer(&held[3].2)?.0, 401, "its sessions do not come back");
+    Ok(())
+}
+
+fn each_providers_own_spelling_of_a_claim_is_understood(_: &World) -> Result<()> {
+    let (issuer, hub) = (Issuer::start()?, Hub::start(binary(), &[])?);
+    hub.add("one")?;
+    let whoami = |claims| holding(&hub, &issuer.gitlab_token(&claims)?, "whoami").run();
+    let granted = |claims| grant("shop", json!({"claims": claims, "groups": ["granted"]}));
+
+    apply(&hub, &[issuer.object("gitlab", "github")?, granted(json!({"sub": "repo:shop/api:*"}))])?
+        .ok()?;
+    let github =
+        |repository: &str| json!({"sub": format!("repo:{repository}:ref:refs/heads/main")});
+    assert_says(&whoami(github("shop@65/api@74"))?.stdout, "towline:granted");
+    assert!(!whoami(github("shop@65/apiary@75"))?.stdout.contains("towline:granted"));
+
+    let mut for_people = issuer.object("gitlab", "generic")?;
+    for_people["spec"]["login"] = json!({});
+    apply(&hub, &[for_people, granted(json!({"groups": "shop/team"}))])?.ok()?;
+    assert_says(&whoami(json!({"groups_direct": ["shop/team"]}))?.stdout, "towline:granted");
+    let said = whoami(json!({"_claim_names": {"groups": "src1"}}))?;
+    assert_says(&(said.stdout + &said.stderr), "as Entra does");
     Ok(())
 }
 

@@ -14,12 +14,12 @@ use crate::{World, assert_says, binary};
 suite! {
     Nothing: [
         files_are_private_and_hold_no_token,
+        a_redirected_credential_is_readable_by_its_owner_alone,
         a_restart_keeps_clusters_and_tokens,
         a_job_downloads_the_binary_from_the_hub,
         a_lost_ca_or_database_stops_the_start_and_is_not_replaced,
         a_misplaced_token_is_never_printed,
         an_empty_variable_is_unset_unless_that_would_allow_more,
-        removing_a_cluster_names_the_tokens_that_outlive_it,
         bad_input_gets_one_sentence_and_its_exit_code,
         a_missing_or_wrong_credential_is_401,
         only_the_administrator_learns_which_clusters_exist,
@@ -74,6 +74,29 @@ fn files_are_private_and_hold_no_token(_: &World) -> Result<()> {
             "towline.db-wal"
         ]
     );
+    Ok(())
+}
+
+fn a_redirected_credential_is_readable_by_its_owner_alone(_: &World) -> Result<()> {
+    let (hub, dir) = (Hub::start(binary(), &[])?, tempfile::tempdir()?);
+    for (arguments, expected) in [
+        ("cluster add prod", 0o600),
+        ("cluster token prod", 0o600),
+        ("kubeconfig prod", 0o600),
+        ("token create script", 0o600),
+        ("cluster list", 0o644),
+    ] {
+        let mut shell = command("sh");
+        shell
+            .args(["-c", &format!("umask 022; rm -f out; \"$0\" {arguments} > out")])
+            .arg(binary());
+        shell.env("TOWLINE_CONFIG", hub.file("admin.yaml")).current_dir(&dir).ok()?;
+        assert_eq!(
+            dir.path().join("out").metadata()?.permissions().mode() & 0o777,
+            expected,
+            "{arguments}"
+        );
+    }
     Ok(())
 }
 
@@ -147,16 +170,6 @@ fn an_empty_variable_is_unset_unless_that_would_allow_more(_: &World) -> Result<
         assert_fails(&agent(variable)?, 2, "it is empty or not a kubeconfig");
     }
     assert_fails(&agent("TOWLINE_ALLOW_GROUPS")?, 2, "unset TOWLINE_ALLOW_GROUPS");
-    Ok(())
-}
-
-fn removing_a_cluster_names_the_tokens_that_outlive_it(_: &World) -> Result<()> {
-    let hub = Hub::start(binary(), &[])?;
-    hub.add("one")?;
-    let token = hub.via("one")?.token()?;
-    for arguments in ["cluster remove one", "cluster add one"] {
-        assert_says(&hub.cli(arguments).run()?.stderr, token.split('_').nth(1).unwrap());
-    }
     Ok(())
 }
 

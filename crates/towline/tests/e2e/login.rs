@@ -5,7 +5,9 @@ use std::process::Command;
 
 use anyhow::{Context, Result};
 use serde_json::{Value, json};
-use towline_testkit::{Agent, Hub, Output, Provider, Run, Via, command, eventually, free_port};
+use towline_testkit::{
+    Agent, Hub, Netns, Output, Provider, Run, Via, command, eventually, free_port,
+};
 
 use crate::access::{apply, assert_fails, bare_token, example, json_of};
 use crate::identity::whoami;
@@ -15,6 +17,7 @@ suite! {
     Root: [
         a_person_logs_in_by_browser_and_gets_what_their_groups_are_granted,
         a_person_logs_in_by_device_code,
+        a_provider_that_wants_an_exact_redirect_can_be_given_one,
         a_login_that_fails_says_why_and_changes_nothing,
     ],
 }
@@ -116,6 +119,23 @@ fn a_person_logs_in_by_browser_and_gets_what_their_groups_are_granted(world: &Wo
     desk.hub.cli("delete grant platform").ok()?;
     assert_fails(desk.cli("cluster list").run()?, 4, "needs the hub's viewer role");
     Ok(())
+}
+
+/// It runs in a network namespace, where no other login takes the port.
+fn a_provider_that_wants_an_exact_redirect_can_be_given_one(_: &World) -> Result<()> {
+    Netns::new()?.enter(|| {
+        let provider = Provider::start(&["http://127.0.0.1:18000/callback"])?;
+        let (hub, home) = (Hub::start(binary(), &[])?, Via::new("")?);
+        let people = include_str!("../../../../examples/access/people.yaml");
+        apply(&hub, &example(people, &provider.address()?)?)?.ok()?;
+        let mut login = home.command(binary());
+        login.args(["login", &hub.url(), "--timeout", "60s"]).env("TOWLINE_CA", hub.file("ca.crt"));
+        assert_says(
+            &login.env("BROWSER", provider.browser("bo+platform")?).ok()?,
+            "bo@example.com",
+        );
+        Ok(())
+    })
 }
 
 fn a_person_logs_in_by_device_code(world: &World) -> Result<()> {

@@ -21,6 +21,7 @@ mod agent;
 mod audit;
 mod backup;
 mod balancer;
+mod cluster_identity;
 mod comparison;
 mod doctor;
 mod edge;
@@ -32,9 +33,11 @@ mod hostile;
 mod hub;
 mod id_tokens;
 mod identity;
+mod informer;
 mod insight;
 mod install;
 mod jobs;
+mod kubeconfigs;
 mod login;
 mod manifests;
 mod monitoring;
@@ -42,6 +45,7 @@ mod objects;
 mod outages;
 mod page;
 mod plane;
+mod postgres;
 mod private;
 mod replicas;
 mod rogue;
@@ -49,6 +53,7 @@ mod roles;
 mod rotation;
 mod space;
 mod streams;
+mod throttling;
 mod transparency;
 mod upgrades;
 mod wait;
@@ -165,11 +170,15 @@ fn main() -> ExitCode {
         install::hubs::TESTS,
         install::chart::TESTS,
         install::network::TESTS,
+        install::openshift::TESTS,
         plane::crashes::TESTS,
         plane::hosted::TESTS,
         plane::workers::TESTS,
         plane::lives::TESTS,
         plane::backups::TESTS,
+        plane::slow_store::TESTS,
+        plane::storage::TESTS,
+        plane::tenants::TESTS,
         plane::extensions::TESTS,
         plane::refusals::TESTS,
         balancer::nodes::TESTS,
@@ -208,6 +217,10 @@ fn main() -> ExitCode {
         addon::workloads::TESTS,
         hub::TESTS,
         enrolment::TESTS,
+        cluster_identity::TESTS,
+        kubeconfigs::TESTS,
+        throttling::TESTS,
+        postgres::TESTS,
         agent::TESTS,
         identity::TESTS,
         manifests::TESTS,
@@ -224,6 +237,7 @@ fn main() -> ExitCode {
         transparency::TESTS,
         upgrades::TESTS,
         watches::TESTS,
+        informer::TESTS,
         outages::TESTS,
         replicas::TESTS,
         backup::TESTS,

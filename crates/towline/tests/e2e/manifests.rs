@@ -3,12 +3,13 @@
 use anyhow::Result;
 use serde_json::Value;
 use towline_kube::manifest;
-use towline_testkit::{Run, Via};
+use towline_testkit::{Run, Via, command};
 
-use crate::World;
+use crate::access::assert_fails;
+use crate::{World, binary};
 
 suite! {
-    Nothing: [a_file_means_what_it_means_to_kubectl, so_does_every_spelling_of_a_number],
+    Nothing: [a_file_means_what_it_means_to_kubectl, so_does_every_spelling_of_a_number, too_many_values_are_refused_within_a_gibibyte],
 }
 
 const HEAD: &str = "apiVersion: example.com/v1\nkind: Sample\nmetadata: {name: a}\n";
@@ -120,5 +121,17 @@ fn so_does_every_spelling_of_a_number(_: &World) -> Result<()> {
         made.chain(known.map(String::from)).filter(|text| text != "-" && !text.ends_with(':'));
     let list: String = values.map(|value| format!("  '{value}': {value}\n")).collect();
     assert!(compare(format!("{HEAD}numbers:\n{list}").as_bytes())?);
+    Ok(())
+}
+
+fn too_many_values_are_refused_within_a_gibibyte(_: &World) -> Result<()> {
+    let block = format!("{HEAD}items:\n{}", "- {a: 1}\n".repeat(2_000_000));
+    let flow = format!("{HEAD}items: [{}]\n", "{a: 1},".repeat(2_000_000));
+    let json = format!(r#"{{"kind": "Sample", "items": [{}1]}}"#, r#"{"a":1},"#.repeat(2_000_000));
+    for text in [block, flow, json] {
+        let mut limited = command("prlimit");
+        limited.arg(format!("--data={}", 1 << 30)).arg(binary()).args(["ready", "-f", "-"]);
+        assert_fails(limited.run_with(&text)?, 2, "there are too many values");
+    }
     Ok(())
 }

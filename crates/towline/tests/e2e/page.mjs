@@ -6,7 +6,7 @@ import { execFileSync, spawn } from "node:child_process";
 import { launch } from "./chromium.mjs";
 
 const [visit, url] = process.argv.slice(2);
-const { BINARY, TOKEN, MARKUP } = process.env;
+const { BINARY, TOKEN, MARKUP, AGENT } = process.env;
 const { browser, page } = await launch();
 const errors = [];
 page.on("pageerror", (error) => errors.push(error.message));
@@ -32,6 +32,14 @@ async function tabTo(name) {
 async function enter(token) {
   await page.getByLabel("Hub token").fill(token);
   await page.keyboard.press("Enter");
+}
+
+async function signIn(tab, login) {
+  await tab.getByRole("button", { name: "Log in with sso" }).click();
+  await tab.locator("[name=login]").fill(login);
+  await tab.locator("[name=password]").fill("any");
+  await tab.getByRole("button", { name: "Sign-in" }).click();
+  await tab.getByRole("button", { name: "Continue" }).click();
 }
 
 /** The least contrast of any text on show, as WCAG measures it, and whether the page is dark. */
@@ -126,18 +134,13 @@ const visits = {
   },
 
   async person() {
-    const begin = () => page.getByRole("button", { name: "Log in with sso" }).click();
-    await begin();
+    await page.getByRole("button", { name: "Log in with sso" }).click();
     await page.getByRole("link", { name: "Cancel" }).click();
     await page
       .getByRole("alert")
       .getByText(/access_denied|aborted/)
       .waitFor();
-    await begin();
-    await page.locator("[name=login]").fill("ann+developers");
-    await page.locator("[name=password]").fill("any");
-    await page.getByRole("button", { name: "Sign-in" }).click();
-    await page.getByRole("button", { name: "Continue" }).click();
+    await signIn(page, "ann+developers");
     await shows("ann@example.com");
     await rowOf("test").waitFor();
     assert.equal(await rows.count(), 1);
@@ -152,6 +155,54 @@ const visits = {
     await shows("Your login has ended.");
     // The provider's own pages ask for a font from afar.
     errors.length = 0;
+  },
+
+  async deletion() {
+    await enter(TOKEN);
+    await page.getByRole("link", { name: "Audit log" }).click();
+    await page.getByLabel("Name", { exact: true }).fill("prices");
+    await page.getByLabel("Verb").selectOption("delete");
+    await page.getByLabel("Within").selectOption("an hour");
+    await rows.nth(2).waitFor({ state: "detached" });
+    await rowOf("Bo", "dry run").waitFor();
+    await page.getByLabel("Only changes").check();
+    await rows.nth(1).waitFor({ state: "detached" });
+    await page.getByLabel("User").fill("aNN");
+    await page.waitForURL(/aNN/);
+    await rowOf("Ann", "delete", "configmaps prices").waitFor();
+    const seen = await rows.allInnerTexts();
+    assert(seen.length === 1 && !seen[0].includes("dry run"), seen.join());
+
+    const colleague = await browser.newPage({ ignoreHTTPSErrors: true, locale: "en-US" });
+    colleague.setDefaultTimeout(100_000);
+    await colleague.clock.setSystemTime(Date.now() + 2 * 86_400_000);
+    await colleague.goto(page.url());
+    await signIn(colleague, "cy+auditors");
+    const theirs = colleague.locator("section:not([hidden]) tbody tr");
+    await theirs.filter({ hasText: "Ann" }).waitFor();
+    assert.deepEqual(await theirs.allInnerTexts(), seen);
+  },
+
+  async addons() {
+    await shows("admin.yaml");
+    await enter(TOKEN);
+    await page.getByRole("link", { name: "1 of 1 failed" }).click();
+    await rowOf("prod-alerts", "first fault", "the second fault").waitFor();
+    await page.goBack();
+    await page.getByRole("link", { name: "1 of 1 ready" }).click();
+    await rowOf("prod", "ready").waitFor();
+    assert.equal(await page.getByText("prod-alerts").locator("visible=true").count(), 0);
+    await page.goBack();
+
+    await page.getByRole("button", { name: "Kubeconfig for dev" }).dblclick({ delay: 200 });
+    await shows("Saved dev.yaml");
+    await page.route("**/page/clusters*", () => {}, { times: 1 });
+    await shows("Waiting for the hub");
+    await page.reload();
+    assert.equal(JSON.parse(towline("token list -o json")).length, 2);
+
+    process.kill(Number(AGENT));
+    await rowOf("prod", "disconnected", "1, state unknown").waitFor();
   },
 
   async planes() {

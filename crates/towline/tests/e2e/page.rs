@@ -6,7 +6,7 @@ use anyhow::Result;
 use serde_json::json;
 use towline_testkit::{Hub, Provider, Run, Via, command};
 
-use crate::access::{apply, example};
+use crate::access::{apply, example, grant};
 use crate::space::Space;
 use crate::{World, assert_says, binary};
 
@@ -18,6 +18,8 @@ suite! {
         a_person_logs_in_at_the_provider_and_sees_only_their_clusters,
         two_thousand_clusters_are_paged_and_filtered,
         a_planes_steps_are_shown_as_they_are_done,
+        a_viewer_finds_who_deleted_an_object_and_shares_the_view,
+        each_cluster_shows_its_own_addons_as_far_as_they_are_known,
     ],
 }
 
@@ -73,6 +75,81 @@ fn a_person_logs_in_at_the_provider_and_sees_only_their_clusters(_: &World) -> R
     let people = include_str!("../../../../examples/access/people.yaml");
     apply(&hub, &example(people, &provider.address()?)?)?.ok()?;
     visit(&hub, "person", |node| node).map(drop)
+}
+
+fn a_viewer_finds_who_deleted_an_object_and_shares_the_view(world: &World) -> Result<()> {
+    let ((hub, _agent), space) = (world.linked(&[], &[])?, Space::new(&world.cluster()?.direct)?);
+    let provider = Provider::start(&[&format!("{}/towline/page/callback", hub.url())])?;
+    let people =
+        example(include_str!("../../../../examples/access/people.yaml"), &provider.address()?)?;
+    let auditors = grant(
+        "auditors",
+        json!({"issuer": "sso", "claims": {"groups": "auditors"}, "groups": ["auditors"], "role": "viewer"}),
+    );
+    apply(&hub, &[people[0].clone(), auditors])?.ok()?;
+    let [ann, bo] = ["Ann", "Bo"].map(|name| {
+        let token = hub.cli(&format!("token create {name} --group admins --cluster one")).ok()?;
+        let path = format!(
+            "--server {}/clusters/one --certificate-authority {} -n {}",
+            hub.url(),
+            hub.file("ca.crt").display(),
+            space.name
+        );
+        anyhow::Ok((token.trim().to_owned(), path))
+    });
+    let kubectl = |(token, flags): &(String, String), arguments: &str| {
+        let home =
+            Via::new(&json!({"users": [{"name": "a", "user": {"token": token}}]}).to_string())?;
+        home.kubectl(&format!("{flags} --user a {arguments}")).ok()
+    };
+    let (ann, bo) = (ann?, bo?);
+    let write_200 = |prefix: &str| {
+        let (http, path) = (
+            hub.http()?.bearer(&bo.0),
+            format!("/clusters/one/api/v1/namespaces/{}/configmaps", space.name),
+        );
+        let mut reply = http.get(&path)?;
+        for number in 0..100 {
+            let name = format!("{prefix}-prices-{number}");
+            for (method, path, body) in [
+                ("POST", path.clone(), json!({"metadata": {"name": name}}).to_string()),
+                ("DELETE", format!("{path}/{name}"), String::new()),
+            ] {
+                reply.skip_rest()?;
+                reply = http.send_after(reply, method, &path, &body)?;
+                assert!(reply.status < 300);
+            }
+        }
+        anyhow::Ok(())
+    };
+    space.kubectl("create configmap prices").ok()?;
+    write_200("early")?;
+    kubectl(&bo, "delete configmap prices --dry-run=server")?;
+    kubectl(&ann, "delete configmap prices")?;
+    write_200("late")?;
+    let viewer = hub.cli("token create eyes --role viewer").ok()?;
+    visit(&hub, "deletion", |node| node.env("TOKEN", viewer.trim())).map(drop)
+}
+
+fn each_cluster_shows_its_own_addons_as_far_as_they_are_known(world: &World) -> Result<()> {
+    let (hub, space) = (Hub::start(binary(), &[])?, Space::new(&world.cluster()?.direct)?);
+    let (_dev, prod) = (
+        hub.connect("dev", world.kubeconfig()?, &[])?,
+        hub.connect("prod", world.kubeconfig()?, &[])?,
+    );
+    let addon = |name: String, cluster: &str, keys: &[&str]| {
+        let map = |key: &&str| {
+            json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": format!("{name}-{}", key.len())}, "data": {*key: ""}}).to_string()
+        };
+        let source = json!({"files": {"a.json": String::from_iter(keys.iter().map(map))}});
+        let spec =
+            json!({"clusters": {"names": [cluster]}, "namespace": space.name, "source": source});
+        json!({"apiVersion": "towline.dev/v1", "kind": "Addon", "metadata": {"name": name}, "spec": spec})
+    };
+    let failing =
+        addon(format!("prod-alerts-{}", space.name), "dev", &["first fault", "the second fault"]);
+    apply(&hub, &[failing, addon(space.name.clone(), "prod", &["good"])])?.ok()?;
+    visit(&hub, "addons", |node| node.env("AGENT", prod.process.id().to_string())).map(drop)
 }
 
 fn two_thousand_clusters_are_paged_and_filtered(world: &World) -> Result<()> {

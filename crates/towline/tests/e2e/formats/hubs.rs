@@ -22,6 +22,7 @@ suite! {
         a_folder_on_sqlite_opens_whole,
         a_database_on_postgresql_opens_whole,
         a_backup_restores_whole,
+        a_stored_token_reaches_no_later_cluster_of_that_name,
         a_join_token_enrols_an_agent_until_it_expires,
     ],
 }
@@ -40,6 +41,21 @@ fn check_hub(hub: &Hub, sample: &Sample, record: &str) -> Result<()> {
     assert_says(&whoami("/nightly")?.ok()?, "towline:deployers");
     assert_eq!(whoami("/revoked")?.run()?.code, Some(4));
     Ok(())
+}
+
+fn a_stored_token_reaches_no_later_cluster_of_that_name(_: &World) -> Result<()> {
+    for_each_release(|sample| {
+        let hub = hub_from_folder(sample)?;
+        let token = sample.credential("/nightly")?;
+        let reach = || {
+            anyhow::Ok(json_of(&mut holding(&hub, &token, "whoami -o json"))?["clusters"].take())
+        };
+        assert_eq!(reach()?[0]["name"], "prod");
+        hub.cli("cluster remove prod").ok()?;
+        hub.add("prod")?;
+        assert_eq!(reach()?, json!([]));
+        Ok(())
+    })
 }
 
 /// Checks what a backup leaves out.

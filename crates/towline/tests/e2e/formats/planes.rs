@@ -6,10 +6,11 @@ use towline_testkit::{Hub, Run, Via};
 
 use super::{WokenPlane, check_contains, check_output, for_each_release};
 use crate::access::json_of;
+use crate::plane::files_holding;
 use crate::{World, assert_says, binary};
 
 suite! {
-    Nothing: [a_sleeping_plane_wakes_with_its_objects, a_backup_restores_on_an_empty_hub],
+    Nothing: [a_sleeping_plane_wakes_with_its_objects, its_secrets_are_then_encrypted, a_backup_restores_on_an_empty_hub],
 }
 
 /// `direct` has the CA and a service account token from the release, so it works only if the plane has kept its keys.
@@ -30,6 +31,21 @@ fn a_sleeping_plane_wakes_with_its_objects(_: &World) -> Result<()> {
         let caller = hub.http()?.bearer(&sample.credential("/kubeconfig")?);
         let prices = caller.get("/api/v1/namespaces/shop/configmaps/prices")?.text()?;
         assert_says(&prices, r#""tea":"3""#);
+        Ok(())
+    })
+}
+
+fn its_secrets_are_then_encrypted(_: &World) -> Result<()> {
+    for_each_release(|sample| {
+        let WokenPlane { hub, direct } = WokenPlane::start(sample)?;
+        let template = "go-template={{.data.password|base64decode}}";
+        let password = direct.kubectl("get -n shop secret login -o").arg(template).ok()?;
+        hub.cli("plane hibernate dev").ok()?;
+        assert_eq!(files_holding(&hub.file("planes"), &password)?, "");
+        assert_says(
+            &files_holding(&hub.file("planes"), "/configmaps/shop/prices")?,
+            "member/snap/db",
+        );
         Ok(())
     })
 }

@@ -5,6 +5,7 @@ pub(crate) mod chart;
 pub(crate) mod domains;
 pub(crate) mod hubs;
 pub(crate) mod network;
+pub(crate) mod openshift;
 
 use std::process::Command;
 

@@ -3,16 +3,26 @@
 use std::fs;
 
 use anyhow::{Result, ensure};
-use serde_json::json;
-use towline_testkit::{Hub, Netns, Process, Run, command, eventually};
+use serde_json::{Value, json};
+use towline_testkit::{Hub, Netns, Process, Run, Via, command, eventually};
 
-use super::{contents, fill, object, plane, reaches};
+use super::{contents, create, fill, large_map, object, plane, reaches};
 use crate::access::{apply, assert_fails, json_of};
 use crate::{World, binary};
 
 suite! {
-    Nothing: [a_backup_restores_and_clones_unless_it_is_damaged],
+    Nothing: [
+        a_backup_restores_and_clones_unless_it_is_damaged,
+        a_restore_can_be_undone_and_an_earlier_planes_backups_stay,
+        a_clone_serves_only_its_objects_and_leaves_the_originals_disks_alone,
+    ],
     Root: [a_backup_on_s3_restores_on_an_empty_hub],
+}
+
+/// The ids of the backups under the name `dev`, the oldest first.
+fn listed(hub: &Hub) -> Result<Vec<String>> {
+    let all = json_of(&mut hub.cli("plane backups dev -o json"))?;
+    Ok(all.as_array().unwrap().iter().map(|one| one["id"].as_str().unwrap().to_owned()).collect())
 }
 
 fn a_backup_restores_and_clones_unless_it_is_damaged(_: &World) -> Result<()> {
@@ -22,17 +32,7 @@ fn a_backup_restores_and_clones_unless_it_is_damaged(_: &World) -> Result<()> {
     let written = fill(&via)?;
     let back_up = || anyhow::Ok(hub.cli("plane backup dev").ok()?.trim().to_owned());
     let ids = [back_up()?, back_up()?, back_up()?];
-    let listed = || {
-        anyhow::Ok(
-            json_of(&mut hub.cli("plane backups dev -o json"))?
-                .as_array()
-                .unwrap()
-                .iter()
-                .map(|one| one["id"].as_str().unwrap().to_owned())
-                .collect::<Vec<_>>(),
-        )
-    };
-    assert_eq!(listed()?, ids[1..]);
+    assert_eq!(listed(&hub)?, ids[1..]);
     assert_fails(hub.cli("plane backups other").run()?, 1, "there is no plane \"other\"");
     assert_fails(hub.cli("cluster add dev").run()?, 1, "there is a plane \"dev\"");
 
@@ -66,23 +66,81 @@ fn a_backup_restores_and_clones_unless_it_is_damaged(_: &World) -> Result<()> {
     })?;
     hub.cli("plane delete copy --yes").ok()?;
 
-    apply(
-        &hub,
-        &[object("Plane", "dev", json!({"backup": {"schedule": "* * * * *", "keep": 1}}))],
-    )?
-    .ok()?;
-    eventually("the schedule's backup is the only one", || {
-        ensure!(matches!(&listed()?[..], [one] if *one > ids[2]));
+    let scheduled = json!({"backup": {"schedule": "* * * * *", "keep": 2}});
+    let before = listed(&hub)?;
+    apply(&hub, &[object("Plane", "dev", scheduled)])?.ok()?;
+    eventually("the schedule has made a backup", || {
+        ensure!(listed(&hub)?.last() > before.last());
         Ok(())
-    })
+    })?;
+    reaches(&hub, "dev", "ready")?;
+    assert_eq!(listed(&hub)?[..before.len()], before, "it pushes out none that was made by hand");
+    Ok(())
 }
 
-const S3: &str = "http://127.0.0.1:8333";
+fn a_restore_can_be_undone_and_an_earlier_planes_backups_stay(_: &World) -> Result<()> {
+    let hub = Hub::start(binary(), &[])?;
+    hub.cli("plane create dev").ok()?;
+    let via = hub.via("dev")?;
+    create(&via, &["a", "b", "c", "d", "e", "f"].map(large_map))?;
+    hub.cli("plane backup dev").ok()?;
+    via.kubectl("create configmap later").ok()?;
+    hub.cli("plane restore dev --yes").ok()?;
+    assert_eq!(via.kubectl("get configmaps -l size=large -o name").ok()?.lines().count(), 6);
+    assert_fails(via.kubectl("get configmap later").run()?, 1, "NotFound");
+    assert_says(&hub.cli("plane backups dev").ok()?, "from before a restore");
+    hub.cli(&format!("plane restore dev --yes --backup {}", listed(&hub)?[1])).ok()?;
+    via.kubectl("get configmap later").ok()?;
 
-fn hub_on_s3(key: &str) -> Result<Hub> {
-    let mut hub = Hub::start(binary(), &[])?;
+    let earlier = listed(&hub)?;
+    hub.cli("plane delete dev --yes").ok()?;
+    hub.cli("plane create dev --keep 1").ok()?;
+    hub.cli("plane backup dev").ok()?;
+    let last = hub.cli("plane backup dev").ok()?;
+    assert_eq!(listed(&hub)?, [earlier, vec![last.trim().to_owned()]].concat());
+    Ok(())
+}
+
+fn a_clone_serves_only_its_objects_and_leaves_the_originals_disks_alone(_: &World) -> Result<()> {
+    let hub = Hub::start(binary(), &[])?;
+    hub.cli("plane create dev").ok()?;
+    let via = hub.via("dev")?;
+    let written = fill(&via)?;
+    let volume = |name: &str, affinity: Value| {
+        let spec = json!({"capacity": {"storage": "1Gi"}, "accessModes": ["ReadWriteOnce"], "persistentVolumeReclaimPolicy": "Delete",
+            "csi": {"driver": "disks.test", "volumeHandle": name}, "nodeAffinity": affinity});
+        json!({"apiVersion": "v1", "kind": "PersistentVolume", "metadata": {"name": name}, "spec": spec})
+    };
+    let zone = json!({"matchExpressions": [{"key": "zone", "operator": "Exists"}]});
+    create(
+        &via,
+        &[
+            volume("anywhere", Value::Null),
+            volume("zonal", json!({"required": {"nodeSelectorTerms": [zone]}})),
+        ],
+    )?;
+    hub.cli("plane backup dev").ok()?;
+
+    hub.cli("plane restore copy --from dev --no-wait").ok()?;
+    let copy = hub.via("copy")?;
+    assert_eq!(contents(&copy)?, written);
+    let volumes = |via: &Via| {
+        let columns = ":.spec.persistentVolumeReclaimPolicy,:.spec.nodeAffinity..key";
+        let table =
+            via.kubectl(&format!("get pv --no-headers -o custom-columns={columns}")).ok()?;
+        anyhow::Ok(table.split_whitespace().collect::<Vec<_>>().join(" "))
+    };
+    assert_eq!(volumes(&copy)?, "Retain towline.dev/volumes-of Retain zone,towline.dev/volumes-of");
+    assert_eq!(volumes(&via)?, "Delete <none> Delete zone");
+    Ok(())
+}
+
+pub(super) const S3_PORT: u16 = 8333;
+
+pub(super) fn hub_on_s3(port: u16, key: &str) -> Result<Hub> {
+    let (mut hub, endpoint) = (Hub::start(binary(), &[])?, format!("http://127.0.0.1:{port}"));
     let variables = [
-        ("AWS_ENDPOINT", S3),
+        ("AWS_ENDPOINT", endpoint.as_str()),
         ("AWS_ALLOW_HTTP", "true"),
         ("AWS_ACCESS_KEY_ID", "tests"),
         ("AWS_SECRET_ACCESS_KEY", "the-key-of-the-store"),
@@ -93,8 +151,8 @@ fn hub_on_s3(key: &str) -> Result<Hub> {
     Ok(hub)
 }
 
-/// In a network namespace, since SeaweedFS takes many ports.
-fn a_backup_on_s3_restores_on_an_empty_hub(_: &World) -> Result<()> {
+/// Runs `test` beside SeaweedFS, in a network namespace, since that takes many ports.
+pub(super) fn with_s3(test: impl FnOnce() -> Result<()> + Send) -> Result<()> {
     Netns::new()?.enter(|| {
         let (dir, mut weed) = (tempfile::tempdir()?, command("weed"));
         let user = json!({"name": "tests", "credentials": [{"accessKey": "tests", "secretKey": "the-key-of-the-store"}], "actions": ["Admin", "Read", "Write", "List"]});
@@ -103,13 +161,18 @@ fn a_backup_on_s3_restores_on_an_empty_hub(_: &World) -> Result<()> {
         let mut store = Process::start(&mut weed, &dir.path().join("log"))?;
         eventually("the bucket is made", || {
             let mut curl = command("curl");
-            curl.args(["-fsS", "-XPUT", "--aws-sigv4", "aws:amz:us-east-1:s3", "-K-", &format!("{S3}/planes")]);
+            curl.args(["-fsS", "-XPUT", "--aws-sigv4", "aws:amz:us-east-1:s3", "-K-", &format!("http://127.0.0.1:{S3_PORT}/planes")]);
             curl.run_with("user = tests:the-key-of-the-store")?.ok()
         })
         .or_else(|error| store.check().map_err(Into::into).and(Err(error)))?;
+        test()
+    })
+}
 
+fn a_backup_on_s3_restores_on_an_empty_hub(_: &World) -> Result<()> {
+    with_s3(|| {
         let key = "a-key-that-the-user-keeps-somewhere-safe";
-        let hub = hub_on_s3(key)?;
+        let hub = hub_on_s3(S3_PORT, key)?;
         hub.cli("plane create dev --domain corp.example").ok()?;
         let written = fill(&hub.via("dev")?)?;
         let signing_keys = |hub: &Hub| hub.via("dev")?.kubectl("get --raw /openid/v1/jwks").ok();
@@ -121,14 +184,20 @@ fn a_backup_on_s3_restores_on_an_empty_hub(_: &World) -> Result<()> {
         assert!(!hub.file("plane-backups").exists() && !hub.process.log().contains(key));
         drop(hub);
 
-        let stranger = hub_on_s3("another-key-that-is-just-as-long-as-that")?;
+        let stranger = hub_on_s3(S3_PORT, "another-key-that-is-just-as-long-as-that")?;
         assert_fails(stranger.cli("plane restore dev").run()?, 1, "another key");
         assert!(plane(&stranger, "dev").is_err());
 
-        let hub = hub_on_s3(key)?;
+        let hub = hub_on_s3(S3_PORT, key)?;
         hub.cli("plane restore dev").ok()?;
         assert_eq!((contents(&hub.via("dev")?)?, signing_keys(&hub)?), (written, keys));
-        assert_eq!(json_of(&mut hub.cli("get plane dev -o json"))?.to_string().matches("corp.example").count(), 1);
+        assert_eq!(
+            json_of(&mut hub.cli("get plane dev -o json"))?
+                .to_string()
+                .matches("corp.example")
+                .count(),
+            1
+        );
         Ok(())
     })
 }

@@ -125,6 +125,6 @@ fn every_flow_converges_after_a_kill_at_each_step(_: &World) -> Result<()> {
         "restoring",
         "deleting",
     ];
-    assert_eq!(frail.deaths(flows), [8, 10, 6, 9, 9, 3, 5, 4]);
+    assert_eq!(frail.deaths(flows), [8, 10, 6, 9, 9, 3, 6, 4]);
     Ok(())
 }

@@ -6,13 +6,16 @@ pub(crate) mod extensions;
 pub(crate) mod hosted;
 pub(crate) mod lives;
 pub(crate) mod refusals;
+pub(crate) mod slow_store;
+pub(crate) mod storage;
+pub(crate) mod tenants;
 pub(crate) mod workers;
 
 use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
 use serde_json::{Value, json};
-use towline_testkit::{Hub, Island, Run, Via, eventually};
+use towline_testkit::{Hub, Island, Run, Via, command, eventually};
 
 use crate::access::json_of;
 use crate::binary;
@@ -82,6 +85,20 @@ fn fill(via: &Via) -> Result<String> {
 fn contents(via: &Via) -> Result<String> {
     let objects = "namespace/shop configmap/prices secret/login service/web deployment/web";
     via.kubectl(&format!("get -n shop {objects} --no-headers -o custom-columns=:.metadata.uid,:.data,:.spec.clusterIP")).ok()
+}
+
+/// A ConfigMap of 900 kB that compresses badly.
+fn large_map(name: &str) -> Value {
+    let mut random = fastrand::Rng::with_seed(name.bytes().map(u64::from).sum());
+    let text: String = std::iter::repeat_with(|| random.alphanumeric()).take(900_000).collect();
+    json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": name, "labels": {"size": "large"}}, "data": {"text": text}})
+}
+
+/// Lists the files in a folder that hold this text.
+pub(crate) fn files_holding(folder: &Path, text: &str) -> Result<String> {
+    let found = command("grep").args(["-rlF", "--devices=skip", text]).arg(folder).run()?;
+    ensure!(found.code != Some(2), "{found:?}");
+    Ok(found.stdout)
 }
 
 /// The id and program of each process that works in this folder, or under it.

@@ -43,7 +43,7 @@ fn a_block_is_explained_and_counts_toward_a_ban(world: &World) -> Result<()> {
         };
 
         let got = edge.ask(
-            &format!("http://shop/{INJECTION}&password=%3Cscript%3Ehunter2"),
+            &format!("http://shop/{INJECTION}&zq=%3Cscript%3Ehunter2"),
             &["--http2-prior-knowledge"],
         )?;
         let id = got.header("x-request-id").unwrap();
@@ -53,10 +53,24 @@ fn a_block_is_explained_and_counts_toward_a_ban(world: &World) -> Result<()> {
             (&report["score"], &report["refusal"]),
             (&json!(20), &json!({"status": 403, "by": 949_110}))
         );
-        assert_says(&report.to_string(), r#"[{"name":"ARGS:q","value":"1' or '1'='1"}]"#);
+        assert_says(&report.to_string(), r#"[{"name":"ARGS:q","value":"(hidden)"}]"#);
         edge.until_logged(&format!("the firewall blocked request {id} from 127.0.0.1 (GET shop/, Ingress {}/shop) with score 20", stand.class))?;
         edge.until_logged("rule 942100 (+5) on ARGS:q: SQL Injection")?;
         assert!(!(edge.process.log() + &fs::read_to_string(&log)?).contains("hunter2"));
+
+        let telling = stand.edge(&[
+            "--rules",
+            DEBIAN_CRS,
+            "--access-log",
+            &log.to_string_lossy(),
+            "--log-matched-values",
+        ])?;
+        stand.serve(&[&telling], &ingresses)?;
+        let got = telling.get(&format!("http://shop/{INJECTION}&password=%3Cscript%3Ehunter2"))?;
+        let report = logged(got.header("x-request-id").unwrap())?.to_string();
+        assert_says(&report, r#"[{"name":"ARGS:q","value":"1' or '1'='1"}]"#);
+        assert!(!(telling.process.log() + &report).contains("hunter2"));
+        drop(telling);
 
         let seen = edge.get(&format!("http://watched/{INJECTION}"))?.seen();
         let report = logged(seen["headers"]["x-request-id"].as_str().unwrap())?;

@@ -1,0 +1,75 @@
+//! An enrolment and a token each belong to one cluster, and to no later or other one of its name.
+
+use anyhow::Result;
+use serde_json::json;
+use towline_testkit::{Cluster, Hub, Run, Via, eventually};
+
+use crate::access::{Ci, apply, assert_fails, json_of};
+use crate::enrolment::assert_gives_up;
+use crate::{World, assert_says, binary};
+
+suite! {
+    Nothing: [
+        an_agent_for_another_cluster_is_refused_unless_the_cluster_was_rebuilt,
+        a_token_does_not_reach_a_later_cluster_of_that_name,
+    ],
+    Root: [nor_does_a_jobs_session],
+}
+
+const REFUSAL: &str = "this is not the Kubernetes cluster that enrolled as \"prod\"";
+
+fn an_agent_for_another_cluster_is_refused_unless_the_cluster_was_rebuilt(
+    world: &World,
+) -> Result<()> {
+    let (hub, other) = (Hub::start(binary(), &[])?, Cluster::start()?);
+    let own = Via::new(&std::fs::read_to_string(world.kubeconfig()?)?)?;
+    let mut agent = hub.connect("prod", &own.kubeconfig(), &[])?;
+    agent.process.kill();
+    let secret = json!({"apiVersion": "v1", "kind": "Secret", "metadata": {"name": "of-prod"}});
+    let spec = json!({"clusters": {}, "source": {"files": {"a.json": secret.to_string()}}});
+    let addon = json!({"apiVersion": "towline.dev/v1", "kind": "Addon", "metadata": {"name": "of-prod"}, "spec": spec});
+    apply(&hub, &[addon])?.ok()?;
+
+    std::fs::copy(other.plane.admin_kubeconfig(), own.kubeconfig())?;
+    agent.restart()?;
+    assert_gives_up(&mut agent, REFUSAL)?;
+    assert_says(&hub.cluster("prod")?["lastError"].to_string(), "another Kubernetes cluster");
+    let joining = |flags: &str| {
+        let token = hub.cli(&format!("cluster token prod {flags}")).ok()?;
+        hub.agent(other.plane.admin_kubeconfig(), &[("TOWLINE_JOIN", token.as_ref())], &[])
+    };
+    assert_gives_up(&mut joining("")?, "towline cluster token prod --rebuilt")?;
+    assert_fails(other.direct.kubectl("get secret of-prod").run()?, 1, "NotFound");
+
+    let _rebuilt = joining("--rebuilt")?;
+    eventually("the addon arrives", || other.direct.kubectl("get secret of-prod").ok())?;
+    std::fs::copy(world.kubeconfig()?, own.kubeconfig())?;
+    agent.command.env_remove("TOWLINE_JOIN");
+    agent.restart()?;
+    assert_gives_up(&mut agent, "declared rebuilt")
+}
+
+fn a_token_does_not_reach_a_later_cluster_of_that_name(world: &World) -> Result<()> {
+    let (hub, _first) = world.linked(&[], &[])?;
+    let via = hub.via("one")?;
+    via.kubectl("get --raw /api").ok()?;
+    hub.cli("cluster remove one").ok()?;
+    let _second = hub.connect("one", world.kubeconfig()?, &[])?;
+    assert_fails(
+        via.kubectl("get --raw /api").run()?,
+        1,
+        "that this token was made for has been removed",
+    );
+    assert_eq!(json_of(&mut hub.cli("token list -o json"))?[1]["clusters"], json!([]));
+    hub.via("one")?.kubectl("get --raw /api").ok().map(drop)
+}
+
+fn nor_does_a_jobs_session(world: &World) -> Result<()> {
+    let ci = Ci::start(world)?;
+    let via = Via::new(&crate::access::holding(&ci.hub, &ci.token()?, "kubeconfig one").ok()?)?;
+    via.kubectl("get --raw /api").ok()?;
+    ci.hub.cli("cluster remove one").ok()?;
+    let _second = ci.hub.connect("one", world.kubeconfig()?, &[])?;
+    assert_fails(via.kubectl("get --raw /api").run()?, 1, "has been removed");
+    Ok(())
+}

@@ -1,0 +1,71 @@
+//! What a plane's etcd holds on disk, and what happens when it is full.
+
+use anyhow::{Result, ensure};
+use serde_json::json;
+use towline_testkit::{Hub, Run, eventually};
+
+use super::{contents, create, files_holding, fill, large_map, object, plane, reaches};
+use crate::access::assert_fails;
+use crate::{World, assert_says, binary};
+
+suite! {
+    Nothing: [no_file_holds_a_secret_in_plain_text, a_full_etcd_is_reported_and_recovers],
+}
+
+fn no_file_holds_a_secret_in_plain_text(_: &World) -> Result<()> {
+    let hub = Hub::start(binary(), &[])?;
+    hub.cli("plane create dev").ok()?;
+    let via = hub.via("dev")?;
+    let written = fill(&via)?;
+    via.kubectl("create configmap open --from-literal=flower=snapdragon").ok()?;
+    hub.cli("plane backup dev").ok()?;
+    hub.cli("plane restore dev --yes").ok()?;
+    assert_eq!(contents(&via)?, written);
+    hub.cli("plane hibernate dev").ok()?;
+    assert_says(&files_holding(&hub.file(""), "snapdragon")?, "member/snap/db");
+    assert_eq!(files_holding(&hub.file(""), "tiger-lily")?, "");
+    Ok(())
+}
+
+fn a_full_etcd_is_reported_and_recovers(_: &World) -> Result<()> {
+    let hub = Hub::start(binary(), &[])?;
+    let set_quota = |quota: &str| {
+        let wanted = object("Plane", "dev", json!({"quota": quota}));
+        hub.cli("apply --wait -f -").run_with(&wanted.to_string())
+    };
+    assert_fails(set_quota("1Mi")?, 2, "from 16Mi to 8Gi");
+    set_quota("16Mi")?.ok()?;
+    let via = hub.via("dev")?;
+    let written = fill(&via)?;
+    let mut names = (0..).map(|number| format!("large-{number}"));
+    names.by_ref().take(8).try_for_each(|name| create(&via, &[large_map(&name)]))?;
+    hub.cli("plane backup dev").ok()?;
+
+    // Earlier versions of one object fill it, and the hub drops those.
+    let label = |value: usize| {
+        via.kubectl(&format!("label configmap large-0 --overwrite turn={value}")).run()
+    };
+    let refusal =
+        (0..200).map(label).find(|said| !said.as_ref().is_ok_and(|said| said.code == Some(0)));
+    assert_says(&refusal.unwrap()?.stderr, "database space exceeded");
+    eventually("it takes writes again", || label(1000)?.ok())?;
+
+    let full = eventually("it stays full", || {
+        while create(&via, &[large_map(&names.next().unwrap())]).is_ok() {}
+        let plane = plane(&hub, "dev")?;
+        ensure!(plane["state"] == "degraded", "{plane:#}");
+        Ok(plane)
+    })?;
+    assert_says(&full["problem"].to_string(), "of 16 MiB");
+    assert_says(&hub.cli("plane list").ok()?, "degraded");
+    hub.cli("plane restore dev --yes").ok()?;
+    assert_eq!(contents(&via)?, written);
+    assert_eq!(via.kubectl("get configmaps -l size=large -o name").ok()?.lines().count(), 8);
+    assert_eq!(reaches(&hub, "dev", "ready")?["problem"], json!(null));
+    label(1001)?.ok()?;
+
+    while create(&via, &[large_map(&names.next().unwrap())]).is_ok() {}
+    set_quota("64Mi")?.ok()?;
+    eventually("objects can be deleted", || via.kubectl("delete configmaps -l size=large").ok())?;
+    reaches(&hub, "dev", "ready").map(drop)
+}
