@@ -36,8 +36,9 @@ const provider = new Provider(`https://127.0.0.1:${port}`, {
   features: { deviceFlow: { enabled: true } },
   // Like Keycloak, it demands PKCE when a device flow begins too.
   extraParams: {
-    code_challenge(_context, value) {
-      if (!value) throw new errors.InvalidRequest("Missing parameter: code_challenge");
+    code_challenge({ oidc }, value) {
+      if (value || oidc.body?.code_challenge) return;
+      throw new errors.InvalidRequest("Missing parameter: code_challenge");
     },
   },
   findAccount,

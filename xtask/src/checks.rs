@@ -29,7 +29,8 @@ fn fetch_what_tests_need() -> Result<()> {
 pub(crate) fn conformance() -> Result<()> {
     ensure!(is_root(), "these tests need root");
     fetch_what_tests_need()?;
-    show(cargo("test --locked --workspace --test e2e --").args(SLOW))
+    SLOW.iter()
+        .try_for_each(|slow| show(cargo("test --locked --workspace --test e2e --").arg(slow)))
 }
 
 pub(crate) fn test(filter: Option<&str>) -> Result<()> {

@@ -158,6 +158,18 @@ impl Run<'_> {
         self.fleet.probe().await?;
         if self.kind == FlowKind::Create {
             self.update(|status| status.stage = Stage::Awake);
+            return Ok(());
+        }
+        self.clear_alarm().await
+    }
+
+    /// No checkup runs during a flow, whose later steps may have to write.
+    async fn clear_alarm(&self) -> Result<(), Setback> {
+        let etcd = self.etcd()?;
+        let is_full = etcd.space().await?.has_alarm() && etcd.make_room().await?.has_alarm();
+        // A hosted plane's agent writes its identity when it wakes, and would then never link.
+        if is_full && self.kind == FlowKind::Hibernate {
+            return Err(crate::etcd::Error::Full.into());
         }
         Ok(())
     }
@@ -169,6 +181,7 @@ impl Run<'_> {
         self.start(Part::Etcd, tell).await?;
         self.start(Part::Api, tell).await?;
         self.fleet.probe().await?;
+        self.clear_alarm().await?;
         self.start(Part::Controllers, tell).await
     }
 
@@ -247,7 +260,10 @@ impl Run<'_> {
             .await
         {
             Err(error) if error.is_status(StatusCode::NOT_FOUND) => Err(Setback::passing(error)),
-            Err(error) if !error.is_status(StatusCode::CONFLICT) => Err(error.into()),
+            // A full etcd refuses the write before it finds that the account exists.
+            Err(error) if !error.is_status(StatusCode::CONFLICT) => {
+                client.get(&format!("{path}/default")).await.map(drop).map_err(|_| error.into())
+            }
             _ => Ok(()),
         }
     }

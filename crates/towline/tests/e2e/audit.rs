@@ -113,12 +113,13 @@ fn an_event_says_who_did_what_and_holds_no_secret(world: &World) -> Result<()> {
 
 fn a_dry_run_is_never_taken_for_a_deletion(world: &World) -> Result<()> {
     let ((hub, _agent), space) = (world.linked(&[], &[])?, namespace(&world.cluster()?.direct)?);
-    let (via, http) = (hub.via(&format!("one -n {space}"))?, hub.admin_http()?);
+    let (via, http) = (hub.via("one")?, hub.admin_http()?);
     let path = format!("/clusters/one/api/v1/namespaces/{space}/configmaps/prices");
-    via.kubectl("create configmap prices").ok()?;
-    via.kubectl("delete configmap prices --dry-run=server").ok()?;
+    let kubectl = |arguments: &str| via.kubectl(&format!("-n {space} {arguments}"));
+    kubectl("create configmap prices").ok()?;
+    kubectl("delete configmap prices --dry-run=server").ok()?;
     assert_eq!(http.send("DELETE", &format!("{path}?dryRun=All"), "")?.status, 200);
-    via.kubectl("get configmap prices").ok()?;
+    kubectl("get configmap prices").ok()?;
     // With a body, the API server takes no option from the query.
     assert_eq!(http.send("DELETE", &format!("{path}?dryRun=All"), "{}")?.status, 200);
     assert_eq!(http.get(&path)?.status, 404);
@@ -132,13 +133,14 @@ fn a_dry_run_is_never_taken_for_a_deletion(world: &World) -> Result<()> {
 fn an_exec_has_its_container_program_and_exit_code(world: &World) -> Result<()> {
     let site = world.site()?;
     let space = Space::new(&site.tunnelled)?;
-    space.kubectl("run shell --image busybox:local -- sleep 600").ok()?;
+    space.kubectl("run shell --image busybox:local --command -- sleep 600").ok()?;
     space.kubectl("wait pod/shell --for condition=Ready --timeout 100s").ok()?;
     for (websockets, code) in [("true", 7), ("false", 8), ("true", 0)] {
         let mut exec = space.kubectl("exec shell -- sh -c");
         exec.arg(format!("echo hunter2; exit {code}"))
             .env("KUBECTL_REMOTE_COMMAND_WEBSOCKETS", websockets);
-        assert_eq!(exec.run()?.code, Some(code));
+        let said = exec.run()?;
+        assert_eq!(said.code, Some(code), "{said:?}");
     }
     // With the verb `create` alone, kubectl's WebSocket is refused and its SPDY allowed.
     space.kubectl("create role exec --verb create --resource pods/exec").ok()?;

@@ -24,7 +24,8 @@ fn an_agent_for_another_cluster_is_refused_unless_the_cluster_was_rebuilt(
     let (hub, other) = (Hub::start(binary(), &[])?, Cluster::start()?);
     let own = Via::new(&std::fs::read_to_string(world.kubeconfig()?)?)?;
     let mut agent = hub.connect("prod", &own.kubeconfig(), &[])?;
-    agent.process.kill();
+    agent.terminate()?;
+    agent.exit_code()?;
     let secret = json!({"apiVersion": "v1", "kind": "Secret", "metadata": {"name": "of-prod"}});
     let spec = json!({"clusters": {}, "source": {"files": {"a.json": secret.to_string()}}});
     let addon = json!({"apiVersion": "towline.dev/v1", "kind": "Addon", "metadata": {"name": "of-prod"}, "spec": spec});

@@ -167,8 +167,11 @@ fn each_providers_own_spelling_of_a_claim_is_understood(_: &World) -> Result<()>
     let whoami = |claims| holding(&hub, &issuer.gitlab_token(&claims)?, "whoami").run();
     let granted = |claims| grant("shop", json!({"claims": claims, "groups": ["granted"]}));
 
-    apply(&hub, &[issuer.object("gitlab", "github")?, granted(json!({"sub": "repo:shop/api:*"}))])?
-        .ok()?;
+    apply(
+        &hub,
+        &[issuer.object("gitlab", "github")?, granted(json!({"sub": "repo:shop/api:**"}))],
+    )?
+    .ok()?;
     let github =
         |repository: &str| json!({"sub": format!("repo:{repository}:ref:refs/heads/main")});
     assert_says(&whoami(github("shop@65/api@74"))?.stdout, "towline:granted");
@@ -177,8 +180,11 @@ fn each_providers_own_spelling_of_a_claim_is_understood(_: &World) -> Result<()>
     let mut for_people = issuer.object("gitlab", "generic")?;
     for_people["spec"]["login"] = json!({});
     apply(&hub, &[for_people, granted(json!({"groups": "shop/team"}))])?.ok()?;
-    assert_says(&whoami(json!({"groups_direct": ["shop/team"]}))?.stdout, "towline:granted");
-    let said = whoami(json!({"_claim_names": {"groups": "src1"}}))?;
+    let person = |claim: &str, value| {
+        whoami(json!({"job_id": null, "pipeline_id": null, "runner_id": null, claim: value}))
+    };
+    assert_says(&person("groups_direct", json!(["shop/team"]))?.ok()?, "towline:granted");
+    let said = person("_claim_names", json!({"groups": "src1"}))?;
     assert_says(&(said.stdout + &said.stderr), "as Entra does");
     Ok(())
 }

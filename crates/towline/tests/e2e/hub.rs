@@ -83,7 +83,7 @@ fn a_redirected_credential_is_readable_by_its_owner_alone(_: &World) -> Result<(
         ("cluster add prod", 0o600),
         ("cluster token prod", 0o600),
         ("kubeconfig prod", 0o600),
-        ("token create script", 0o600),
+        ("token create script --role viewer", 0o600),
         ("cluster list", 0o644),
     ] {
         let mut shell = command("sh");

@@ -41,6 +41,6 @@ fn an_update_that_cannot_be_read_ends_the_earlier_version(world: &World) -> Resu
     );
     assert!(matches!(next()?, Update::Synced));
     space.kubectl(r#"patch configmap guard -p {"data":{"address":"nobody"}}"#).ok()?;
-    assert!(matches!(next()?, Update::Gone(key) if key.name == "guard"));
+    assert!(matches!(next()?, Update::Gone(key) if &*key.name == "guard"));
     Ok(())
 }

@@ -127,7 +127,7 @@ fn an_annotation_or_an_addons_rule_passes_an_object(world: &World) -> Result<()>
     roll_out(&hub, &ruled("spec.size == 1"))?.ok()?;
     let mut stricter = ruled("spec.size == 2");
     stricter["spec"]["timeout"] = "5s".into();
-    assert_fails(roll_out(&hub, &stricter)?, 1, "spec.size == 2");
+    assert_fails(roll_out(&hub, &stricter)?, 1, "its rule for ready is false");
     space.towline_wait("--timeout 0 -f -").run_with(&left_out.to_string())?.ok().map(drop)
 }
 

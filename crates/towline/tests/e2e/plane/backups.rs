@@ -8,7 +8,7 @@ use towline_testkit::{Hub, Netns, Process, Run, Via, command, eventually};
 
 use super::{contents, create, fill, large_map, object, plane, reaches};
 use crate::access::{apply, assert_fails, json_of};
-use crate::{World, binary};
+use crate::{World, assert_says, binary};
 
 suite! {
     Nothing: [

@@ -4,7 +4,7 @@ use anyhow::{Result, ensure};
 use serde_json::json;
 use towline_testkit::{Hub, Run, eventually};
 
-use super::{contents, create, files_holding, fill, large_map, object, plane, reaches};
+use super::{contents, create, files_holding, fill, large_map, object, plane, reaches, step};
 use crate::access::assert_fails;
 use crate::{World, assert_says, binary};
 
@@ -28,13 +28,13 @@ fn no_file_holds_a_secret_in_plain_text(_: &World) -> Result<()> {
 }
 
 fn a_full_etcd_is_reported_and_recovers(_: &World) -> Result<()> {
-    let hub = Hub::start(binary(), &[])?;
-    let set_quota = |quota: &str| {
+    let mut hub = Hub::start(binary(), &[])?;
+    let set_quota = |hub: &Hub, quota: &str| {
         let wanted = object("Plane", "dev", json!({"quota": quota}));
         hub.cli("apply --wait -f -").run_with(&wanted.to_string())
     };
-    assert_fails(set_quota("1Mi")?, 2, "from 16Mi to 8Gi");
-    set_quota("16Mi")?.ok()?;
+    assert_fails(set_quota(&hub, "1Mi")?, 2, "from 16Mi to 8Gi");
+    set_quota(&hub, "16Mi")?.ok()?;
     let via = hub.via("dev")?;
     let written = fill(&via)?;
     let mut names = (0..).map(|number| format!("large-{number}"));
@@ -58,14 +58,21 @@ fn a_full_etcd_is_reported_and_recovers(_: &World) -> Result<()> {
     })?;
     assert_says(&full["problem"].to_string(), "of 16 MiB");
     assert_says(&hub.cli("plane list").ok()?, "degraded");
-    hub.cli("plane restore dev --yes").ok()?;
+    hub.cli("plane restore dev --yes --no-wait").ok()?;
+    eventually("it has switched", || {
+        ensure!(step(&plane(&hub, "dev")?, "switch to it")?["state"] == "done");
+        Ok(())
+    })?;
     assert_eq!(contents(&via)?, written);
     assert_eq!(via.kubectl("get configmaps -l size=large -o name").ok()?.lines().count(), 8);
     assert_eq!(reaches(&hub, "dev", "ready")?["problem"], json!(null));
     label(1001)?.ok()?;
 
     while create(&via, &[large_map(&names.next().unwrap())]).is_ok() {}
-    set_quota("64Mi")?.ok()?;
+    hub.restart(&[])?;
+    hub.cli("plane reconcile dev").ok()?;
+    assert_eq!(contents(&via)?, written);
+    set_quota(&hub, "64Mi")?.ok()?;
     eventually("objects can be deleted", || via.kubectl("delete configmaps -l size=large").ok())?;
     reaches(&hub, "dev", "ready").map(drop)
 }
