@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use towline_api::v1::{Caller, Explanation, Question, Reach, Verdict};
+use towline_api::v1::{Caller, Explanation, Question, Reach, Verdict, WITHHELD};
 use towline_api::{Claims, ClusterName, Invalid, ObjectName};
 use towline_client::Client;
 use towline_runtime::{Failure, FailureKind, files};
@@ -126,6 +126,7 @@ fn claims(explanation: &Explanation) -> Vec<String> {
 fn grants(explanation: &Explanation) -> Vec<String> {
     let mut lines: Vec<String> = explanation.grants.iter().flat_map(verdict).collect();
     let own = |claim: &String| match explanation.claims.all(claim) {
+        [] if explanation.claims.withholds(claim) => format!("{claim} is missing: {WITHHELD}"),
         [] => format!("the token has no claim {claim}"),
         values => format!("{claim} is \"{}\"", values.join(", ")),
     };

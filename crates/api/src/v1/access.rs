@@ -163,6 +163,10 @@ pub struct Verdict {
     pub role: Option<Role>,
 }
 
+/// Says why a token lacks a claim that its provider withholds, and what to do about that.
+pub const WITHHELD: &str = "the provider has left that claim out, as Entra does for someone in over 200 groups; \
+     have it send only the groups assigned to the application, or grant by the claim roles";
+
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Mismatch {
     pub claim: String,
@@ -183,10 +187,7 @@ impl fmt::Display for Mismatch {
         };
         write!(f, "{} must be {}, and ", printable(&self.claim, 80), quoted(&self.wanted, " or "))?;
         match self.found.is_empty() {
-            true if self.is_withheld => f.write_str(
-                "the provider has left that claim out, as Entra does for someone in over 200 groups; \
-                 have it send only the groups assigned to the application, or grant by the claim roles",
-            ),
+            true if self.is_withheld => f.write_str(WITHHELD),
             true => f.write_str("the token has no such claim"),
             false => write!(f, "is {}", quoted(&self.found, ", ")),
         }

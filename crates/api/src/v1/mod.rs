@@ -17,7 +17,7 @@ use serde::{Deserialize, Serialize};
 
 pub use self::access::{
     Caller, Explanation, IssuedToken, Mismatch, NewSession, NewToken, PublicIssuer, Question,
-    Reach, Role, Token, Verdict,
+    Reach, Role, Token, Verdict, WITHHELD,
 };
 pub use self::audit::{Actor, AuditCursor, AuditEvent, AuditPage, AuditQuery, Latest, Outcome};
 pub use self::changes::{Apply, Cause, Causes, Change, Changed, Delete, Effect, Reference};

@@ -180,12 +180,10 @@ fn each_providers_own_spelling_of_a_claim_is_understood(_: &World) -> Result<()>
     let mut for_people = issuer.object("gitlab", "generic")?;
     for_people["spec"]["login"] = json!({});
     apply(&hub, &[for_people, granted(json!({"groups": "shop/team"}))])?.ok()?;
-    let person = |claim: &str, value| {
-        whoami(json!({"job_id": null, "pipeline_id": null, "runner_id": null, claim: value}))
-    };
-    assert_says(&person("groups_direct", json!(["shop/team"]))?.ok()?, "towline:granted");
-    let said = person("_claim_names", json!({"groups": "src1"}))?;
-    assert_says(&(said.stdout + &said.stderr), "as Entra does");
+    let person = |claim: &str, value| json!({"job_id": null, "pipeline_id": null, "runner_id": null, claim: value});
+    assert_says(&whoami(person("groups_direct", json!(["shop/team"])))?.ok()?, "towline:granted");
+    let in_too_many = issuer.gitlab_token(&person("_claim_names", json!({"groups": "src1"})))?;
+    assert_fails(holding(&hub, &in_too_many, "kubeconfig one").run()?, 4, "as Entra does");
     Ok(())
 }
 
