@@ -245,7 +245,8 @@ impl FromStr for PostgresUrl {
             _ if hosts.len() > 1 => CONNECT_TIMEOUT_AMONG_SEVERAL,
             _ => CONNECT_TIMEOUT,
         };
-        let user = settings.get("user").cloned().or_else(|| std::env::var("USER").ok());
+        // As in libpq, the default is the name of the operating system's user.
+        let user = settings.get("user").cloned().or_else(|| whoami::username().ok());
         let user = user.ok_or_else(|| Invalid::new("it names no user"))?;
         Ok(Self {
             hosts,
