@@ -143,7 +143,7 @@ fn bad_input_names_its_place(_: &World) -> Result<()> {
         ("-f t.yaml.j2 --set hunter2", "in --set: write it as KEY=VALUE"),
         ("-f a.yaml --set key=a", "no chart and no template to read them"),
         ("-f a.yaml --fact colour=red", "in --fact"),
-        ("-f bomb.yaml", "aliases make it"),
+        ("-f bomb.yaml", "bomb.yaml:20: there are too many values"),
         ("-f chart", "templates/a.yaml:2"),
         ("-f kustomize", "gone.yaml"),
         ("-f a.yaml -f none", "none has no .yaml"),

@@ -40,16 +40,19 @@ fn an_addon_is_applied_again_pruned_and_rolled_back(_: &World) -> Result<()> {
         check_contains(&history()?, recorded)?;
         check_contains(recorded, &json!([{"revision": 1}, {"revision": 2, "state": "applied"}]))?;
 
-        let apply = |word: &str| {
-            let arguments = format!("addon apply web --set word={word} --set extra={word} -f");
+        let apply = |word: &str, flags: &str| {
+            let arguments =
+                format!("addon apply web {flags} --set word={word} --set extra={word} -f");
             plane.towline(&arguments).arg(sample.file("chart")).ok()
         };
         let before = versions(direct, "web")?;
-        apply("second")?;
+        // The stored revision counts the chart's test hook, so this makes a new one, as the changelog says.
+        apply("second", "--no-hooks")?;
+        apply("second", "")?;
         assert_eq!(versions(direct, "web")?, before);
 
         let extras = "get -n web configmap first second third --ignore-not-found -o name";
-        apply("third")?;
+        apply("third", "")?;
         assert_eq!(word(direct, "web")?, "third");
         assert_eq!(direct.kubectl(extras).ok()?, "configmap/third\n");
 

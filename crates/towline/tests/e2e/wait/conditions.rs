@@ -191,6 +191,7 @@ fn the_example_rules_judge_their_kinds(world: &World) -> Result<()> {
     assert_fails(look()?, 1, "failed");
     space.set_status("database/a", "state: online")?;
     look()?.ok()?;
+    space.set_status("database/a", "state: vacuuming")?;
     let saved = space.kubectl("get database/a -o json").ok()?;
     let ready = |more: &[&str]| {
         space
@@ -201,7 +202,8 @@ fn the_example_rules_judge_their_kinds(world: &World) -> Result<()> {
             .run_with(&saved)
     };
     assert_fails(ready(&[])?, 1, "unknown");
-    ready(&["--rules", rules])?.ok().map(drop)
+    assert_fails(ready(&["--rules", rules])?, 1, "progressing");
+    Ok(())
 }
 
 fn a_cluster_is_waited_for_until_it_is_empty(_: &World) -> Result<()> {
