@@ -7,6 +7,9 @@ pub mod bodies;
 pub mod events;
 pub mod frames;
 pub mod lines;
+pub mod packets;
+pub mod requests;
+pub mod responses;
 pub mod rules;
 mod script;
 
@@ -16,13 +19,21 @@ pub struct Target {
     pub seeds: fn() -> Vec<Vec<u8>>,
 }
 
-pub const TARGETS: [Target; 5] = [
+pub const TARGETS: [Target; 8] = [
     Target { name: "frames", check: frames::check, seeds: frames::seeds },
     Target { name: "events", check: events::check, seeds: events::seeds },
     Target { name: "lines", check: lines::check, seeds: lines::seeds },
     Target { name: "rules", check: rules::check, seeds: rules::seeds },
     Target { name: "bodies", check: bodies::check, seeds: bodies::seeds },
+    Target { name: "requests", check: requests::check, seeds: requests::seeds },
+    Target { name: "responses", check: responses::check, seeds: responses::seeds },
+    Target { name: "packets", check: packets::check, seeds: packets::seeds },
 ];
+
+fn block_on<T>(future: impl Future<Output = T>) -> T {
+    let runtime = tokio::runtime::Builder::new_current_thread().build();
+    runtime.expect("a runtime with no driver starts").block_on(future)
+}
 
 #[cfg(test)]
 mod tests {

@@ -65,6 +65,11 @@ const TRAEFIK: Package = Package {
     sha256: "3b807f754028a8c3df7e3f3abc88c441b33dc6d85601ec14faaca91b106a448a",
     programs: &["traefik"],
 };
+const OAUTH2_PROXY: Package = Package {
+    file: "oauth2-proxy-7.15.1-ha8f183a_0.conda",
+    sha256: "8783036839c1f9ea9bf7225aa0c2ac33243628e574385eea63865077d99835f5",
+    programs: &["oauth2-proxy"],
+};
 const EARLIER_SERVER: Package = Package {
     file: "kubernetes-server-1.33.4-hc050d84_0.conda",
     sha256: "a961963d4f91b4763933e3ca79fe67572a9a3a3826b1dfea4e159d0aca2f4cb9",
@@ -134,11 +139,21 @@ pub fn earlier_version() -> Result<PathBuf> {
     fetch_into(&folder, &[EARLIER_SERVER]).map(|()| folder)
 }
 
-/// Traefik, which only a benchmark needs. It is fetched if it is missing.
+/// Traefik, which only a benchmark needs.
 pub fn traefik() -> Result<PathBuf> {
+    single(TRAEFIK)
+}
+
+pub fn oauth2_proxy() -> Result<PathBuf> {
+    single(OAUTH2_PROXY)
+}
+
+/// The one program of a package. It is fetched if it is missing.
+fn single(package: Package) -> Result<PathBuf> {
     let own = std::env::var_os("TOWLINE_PROGRAMS").map(PathBuf::from);
-    let folder = own.unwrap_or_else(|| pinned_folder("programs", [TRAEFIK.file].into_iter()));
-    fetch_into(&folder, &[TRAEFIK]).map(|()| folder.join("traefik"))
+    let folder = own.unwrap_or_else(|| pinned_folder("programs", [package.file].into_iter()));
+    let program = folder.join(package.programs[0]);
+    fetch_into(&folder, &[package]).map(|()| program)
 }
 
 fn fetch_into(folder: &Path, packages: &[Package]) -> Result<()> {

@@ -21,6 +21,7 @@ fn fetch_what_tests_need() -> Result<()> {
         debian::install(&[debian::NODE, debian::TESTS].concat())?;
         debian::install_npm()?;
         programs::python()?;
+        programs::oauth2_proxy()?;
         Provider::folder()?;
     }
     Ok(())

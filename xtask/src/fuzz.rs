@@ -2,7 +2,7 @@
 
 use std::fs;
 
-use anyhow::{Result, ensure};
+use anyhow::Result;
 use towline_fuzz::TARGETS;
 use towline_testkit::programs;
 
@@ -15,8 +15,9 @@ const COVERAGE: &str = "--cfg fuzzing -Cpasses=sancov-module -Cllvm-args=-saniti
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
-    /// frames, events, lines, rules or bodies [default: all]
-    target: Option<String>,
+    /// [default: all]
+    #[arg(value_parser = TARGETS.map(|target| target.name))]
+    targets: Vec<String>,
     /// How long each is run
     #[arg(long, default_value_t = 60)]
     seconds: u32,
@@ -25,9 +26,10 @@ pub(crate) struct Args {
 pub(crate) fn run(args: &Args) -> Result<()> {
     let chosen: Vec<_> = TARGETS
         .iter()
-        .filter(|target| args.target.as_ref().is_none_or(|name| name == target.name))
+        .filter(|target| {
+            args.targets.is_empty() || args.targets.iter().any(|name| name == target.name)
+        })
         .collect();
-    ensure!(!chosen.is_empty(), "the targets are frames, events, lines, rules and bodies");
     let home = programs::cache().join("fuzz");
     for target in chosen {
         let corpus = home.join(target.name);

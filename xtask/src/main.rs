@@ -41,7 +41,7 @@ enum Task {
     Dist(package::Args),
     /// Measure towline beside other ways to a cluster
     Bench(bench::Args),
-    /// Run the parsers of frames, events and log lines under libFuzzer
+    /// Run the parsers of outside input under libFuzzer
     Fuzz(fuzz::Args),
     /// Write a sample of every stored format with a release's binary, for later releases to open
     Samples(samples::Args),

@@ -20,5 +20,12 @@ pub use class::{ClassName, Classes};
 pub use pool::{Pool, PoolName, Pools};
 pub use run::{Announcing, Options, run};
 
+/// What a speaker reads from its link and writes to it, for the fuzzer.
+pub mod packet {
+    pub use crate::announce::claim::Claim;
+    pub use crate::announce::frame::{Frame, Mac, Protocol, open};
+    pub use crate::announce::neighbour::{Message, answer, probe};
+}
+
 /// The most that one balancer gives. With the longest names, their ledger then still fits a ConfigMap.
 const MAX_ADDRESSES: usize = 4000;

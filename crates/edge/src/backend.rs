@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::net::{IpAddr, SocketAddr};
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
+use std::sync::atomic::{AtomicU32, AtomicU64, AtomicUsize, Ordering::Relaxed};
 use std::time::Duration;
 
 use arc_swap::ArcSwap;
@@ -12,7 +12,7 @@ use crate::clock;
 use crate::objects::{EndpointSlice, Port, Service, ServicePort};
 use crate::settings::Protocol;
 
-/// An endpoint that took no connection is tried last for this long.
+/// An endpoint that has failed is tried last for this long. Then one request tries it again.
 const SHUNNED: Duration = Duration::from_secs(5);
 
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -35,24 +35,50 @@ pub(crate) struct Endpoint {
     pub(crate) target: Target,
     /// What a sticky cookie names it by. It is the same on every replica.
     pub(crate) id: u64,
+    /// Zero while it is healthy.
     shunned_until: AtomicU64,
+    /// How many tries have failed since its last answer.
+    failures: AtomicU32,
 }
 
 impl Endpoint {
     fn new(target: Target) -> Arc<Self> {
         let digest = towline_pki::fingerprint(target.to_string().as_bytes());
         let id = u64::from_str_radix(&digest.to_string(), 16).unwrap_or_default();
-        Arc::new(Self { target, id, shunned_until: AtomicU64::new(0) })
+        Arc::new(Self { target, id, shunned_until: AtomicU64::new(0), failures: AtomicU32::new(0) })
     }
 
     pub(crate) fn shun(&self) {
         self.shunned_until.store(clock::micros_after(SHUNNED), Relaxed);
+        self.failures.fetch_add(1, Relaxed);
     }
 
-    fn is_shunned(&self) -> bool {
-        let until = self.shunned_until.load(Relaxed);
-        until != 0 && clock::micros() < until
+    pub(crate) fn mark_healthy(&self) {
+        if self.shunned_until.load(Relaxed) != 0 {
+            self.shunned_until.store(0, Relaxed);
+            self.failures.store(0, Relaxed);
+        }
     }
+
+    /// Whether it is healthy, or else whether the caller is the one who may try it again.
+    fn takes_a_request(&self) -> bool {
+        let until = self.shunned_until.load(Relaxed);
+        let renew = || {
+            self.shunned_until.compare_exchange(
+                until,
+                clock::micros_after(SHUNNED),
+                Relaxed,
+                Relaxed,
+            )
+        };
+        until == 0 || clock::micros() >= until && renew().is_ok()
+    }
+}
+
+pub(crate) struct Pick {
+    pub(crate) endpoint: Arc<Endpoint>,
+    /// Every endpoint that is left to try has just failed.
+    pub(crate) is_last_resort: bool,
 }
 
 #[derive(Debug, Default)]
@@ -161,18 +187,21 @@ impl Backend {
     }
 
     /// The `wanted` one, or else the next in turn. None that was `tried`.
-    pub(crate) fn pick(&self, wanted: Option<u64>, tried: &[u64]) -> Option<Arc<Endpoint>> {
+    pub(crate) fn pick(&self, wanted: Option<u64>, tried: &[u64]) -> Option<Pick> {
         let members = self.members.load();
         let all = &members.endpoints;
-        let start = match wanted.and_then(|id| all.iter().position(|endpoint| endpoint.id == id)) {
-            Some(place) => place,
-            None if all.len() < 2 => 0,
-            None => self.turn.fetch_add(1, Relaxed) % all.len(),
+        let wanted = wanted.and_then(|id| all.iter().find(|endpoint| endpoint.id == id));
+        // A shunned endpoint's turn is spent, so that its neighbour does not get its share.
+        let turn = || if all.len() < 2 { 0 } else { self.turn.fetch_add(1, Relaxed) % all.len() };
+        let in_turn = std::iter::repeat_with(|| &all[turn()]).take(all.len());
+        // Other threads take turns too, so those above may have missed an endpoint.
+        let healthy = (wanted.into_iter().chain(in_turn).chain(all))
+            .find(|endpoint| endpoint.takes_a_request() && !tried.contains(&endpoint.id));
+        let least_failed = || {
+            let untried = all.iter().filter(|endpoint| !tried.contains(&endpoint.id));
+            untried.min_by_key(|endpoint| endpoint.failures.load(Relaxed))
         };
-        let mut untried = all[start..]
-            .iter()
-            .chain(&all[..start])
-            .filter(|endpoint| !tried.contains(&endpoint.id));
-        untried.clone().find(|endpoint| !endpoint.is_shunned()).or_else(|| untried.next()).cloned()
+        let endpoint = healthy.or_else(least_failed)?.clone();
+        Some(Pick { endpoint, is_last_resort: healthy.is_none() })
     }
 }

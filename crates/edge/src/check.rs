@@ -18,6 +18,8 @@ use crate::table::{Contested, Table};
 
 #[derive(Debug, Serialize)]
 pub struct Checked {
+    /// `Ingress`, or `ConfigMap` for that of ingress-nginx.
+    pub kind: &'static str,
     pub namespace: Arc<str>,
     pub name: Arc<str>,
     pub findings: Vec<Finding>,
@@ -33,8 +35,14 @@ fn checked(snapshot: &mut Snapshot, installed: Option<InstalledRules>) -> Vec<Ch
     for (key, finding) in report::findings(snapshot, &table, Timestamp::now()) {
         all.entry(key).or_default().push(finding);
     }
-    all.into_iter()
-        .map(|(ObjectKey { namespace, name }, findings)| Checked { namespace, name, findings })
+    let checked =
+        |kind, ObjectKey { namespace, name }, findings| Checked { kind, namespace, name, findings };
+    let configmap = snapshot.nginx.in_use();
+    let configmap = configmap
+        .map(|(key, read)| checked("ConfigMap", key.clone(), read.findings().cloned().collect()));
+    configmap
+        .into_iter()
+        .chain(all.into_iter().map(|(key, findings)| checked("Ingress", key, findings)))
         .collect()
 }
 

@@ -18,6 +18,10 @@ pub enum Reason {
     IdleRules,
     UnusedCanary,
     OverLimit,
+    /// towline refuses what the product that the Ingress was written for would serve.
+    Stricter,
+    NginxConfigMap,
+    AuthLoop,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize)]

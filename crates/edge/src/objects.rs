@@ -55,7 +55,11 @@ lenient! {
     struct Conditions { ready: Option<bool>, serving: Option<bool> }
 
     struct ConfigMap { metadata: ConfigMapMetadata, data: BTreeMap<String, String>, binary_data: BTreeMap<String, String> }
-    struct ConfigMapMetadata { annotations: ConfigMapMarks }
+    struct ConfigMapMetadata { annotations: ConfigMapMarks, labels: AppLabels }
+    struct AppLabels {
+        #[serde(rename = "app.kubernetes.io/name")] name: String,
+        #[serde(rename = "app.kubernetes.io/component")] component: String,
+    }
     struct ConfigMapMarks {
         #[serde(rename = "bunkerweb.io/CONFIG_TYPE")] kind: String,
         #[serde(rename = "bunkerweb.io/CONFIG_SITE")] site: String,
@@ -71,6 +75,21 @@ lenient! {
         auth: Option<String>,
         #[serde(rename = "acme-account.key")] account: Option<String>,
         #[serde(rename = "hosts.json")] hosts: Option<String>,
+    }
+}
+
+impl Ingress {
+    /// Whether it serves ACME's challenges and nothing else, as those do that cert-manager makes.
+    pub(crate) fn is_acme_solver(&self) -> bool {
+        let mut paths = self.spec.rules.iter().flat_map(|rule| &rule.http.paths).peekable();
+        self.spec.default_backend.is_none()
+            && paths.peek().is_some()
+            && paths.all(|path| path.path.starts_with(crate::settings::ACME_CHALLENGES))
+    }
+
+    /// Those of its rules.
+    pub(crate) fn hosts(&self) -> impl Iterator<Item = crate::host::Host> {
+        self.spec.rules.iter().flat_map(|rule| rule.host.parse())
     }
 }
 

@@ -48,6 +48,7 @@ pub(crate) fn decode(text: &str) -> Option<Vec<u8>> {
 
 /// A path and query as the backend gets them, if that is not as they came. An error says why the edge answers 400.
 pub fn resolved_target(target: &str) -> Result<Option<String>, &'static str> {
+    let target = &towline_http1::escape_target(target.as_bytes());
     if target.parse::<http::Uri>().is_err() {
         return Err("the target has a character that must be percent-encoded");
     }
@@ -72,9 +73,29 @@ fn with_every_slash(path: &[u8]) -> Vec<u8> {
     percent_decode(&once).map(|byte| if byte == b'\\' { b'/' } else { byte }).collect()
 }
 
+/// As nginx has it: `%2F` is a slash, and a run of slashes is one.
+fn with_merged_slashes(decoded: &[u8]) -> Vec<u8> {
+    let (mut merged, mut rest) = (Vec::new(), decoded);
+    while let [first, after @ ..] = rest {
+        let (byte, after) =
+            rest.strip_prefix(b"%2F").map_or((*first, after), |after| (b'/', after));
+        merged.extend((byte != b'/' || merged.last() != Some(&b'/')).then_some(byte));
+        rest = after;
+    }
+    merged
+}
+
 impl<'a> Path<'a> {
     /// An error says what is wrong with it.
     pub(crate) fn read(raw: &'a str) -> Result<Self, &'static str> {
+        Self::read_for(raw, || false)
+    }
+
+    /// `merges_slashes` says whether its host reads a path as nginx does. Few paths need to ask.
+    pub(crate) fn read_for(
+        raw: &'a str,
+        merges_slashes: impl FnOnce() -> bool,
+    ) -> Result<Self, &'static str> {
         let bytes = raw.as_bytes();
         if !raw.starts_with('/') {
             return Err("the path does not start with /");
@@ -83,14 +104,18 @@ impl<'a> Path<'a> {
         if !bytes.windows(2).any(is_odd) {
             return Ok(Self { decoded: bytes.into(), resolved: None, other_readings: Vec::new() });
         }
-        let (mut kept, mut has_dots, mut ends_in_dots) = (Vec::new(), false, false);
+        let (mut kept, mut has_dots, mut ends_in_dots) = (Vec::<(&str, _)>::new(), false, false);
+        let merges_slashes = merges_slashes();
         for segment in raw[1..].split('/') {
             let decoded = decode(segment).ok_or("the path has a broken escape")?;
             ends_in_dots = matches!(&*decoded, b"." | b"..");
             has_dots |= ends_in_dots;
             match &*decoded {
                 b"." => {}
-                b".." => drop(kept.pop().ok_or("the path leads above /")?),
+                b".." => {
+                    while kept.pop_if(|(raw, _)| merges_slashes && raw.is_empty()).is_some() {}
+                    kept.pop().ok_or("the path leads above /")?;
+                }
                 _ => kept.push((segment, decoded)),
             }
         }
@@ -116,6 +141,14 @@ impl<'a> Path<'a> {
         other_readings
             .iter_mut()
             .for_each(|path| path.dedup_by(|next, last| (*next, *last) == (b'/', b'/')));
+        let decoded = match merges_slashes {
+            true => {
+                let merged = with_merged_slashes(&decoded);
+                other_readings.push(decoded);
+                merged
+            }
+            false => decoded,
+        };
         other_readings.retain(|path| *path != decoded);
         other_readings.dedup();
         let resolved = has_dots.then(|| kept.iter().flat_map(|(raw, _)| ["/", raw]).collect());

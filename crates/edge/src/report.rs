@@ -46,13 +46,26 @@ fn about_certificate(snapshot: &Snapshot, claim: &Claim, now: Timestamp) -> Opti
     Some(problem)
 }
 
+/// An auth URL that the edge itself serves, on a route that asks that same URL.
+fn about_auth_loop(table: &Table, claim: &Claim) -> Option<String> {
+    let url = claim.site.settings.access.external.url.as_ref()?;
+    let (host, path) = url.destination(claim.site.host.as_str())?;
+    let route = &table.server(&host).and(table.find(&host, path.as_bytes()))?.1.route;
+    (!route.skips_auth && route.site.settings.access.external.url.as_ref() == Some(url)).then(|| {
+        format!(
+            "its auth URL is served by the Ingress {}, which asks that URL too, so every request gets 500; give {path} of {host} an Ingress with no auth",
+            route.site.ingress
+        )
+    })
+}
+
 pub(crate) fn findings(
     snapshot: &Snapshot,
     table: &Table,
     now: Timestamp,
 ) -> BTreeSet<(ObjectKey, Finding)> {
     let mut all = BTreeSet::from_iter(table.findings.iter().cloned());
-    for (key, _, compiled) in snapshot.served() {
+    for (key, known, compiled) in snapshot.served() {
         let services = compiled
             .services
             .iter()
@@ -62,6 +75,13 @@ pub(crate) fn findings(
         let found = services.map(|text| Finding::new(Reason::MissingBackend, text));
         let found =
             found.chain(certificates.map(|text| Finding::new(Reason::BadCertificate, text)));
+        let loops = compiled.claims.iter().filter_map(|claim| about_auth_loop(table, claim));
+        let found = found.chain(loops.map(|text| Finding::new(Reason::AuthLoop, text)));
+        let is_in_doubt = snapshot.cluster.is_partial
+            && snapshot.nginx.is_unknown()
+            && known.annotations.asks_for_global_auth();
+        let text = "it asks for the global auth of ingress-nginx's ConfigMap, which is not among the files";
+        let found = found.chain(is_in_doubt.then(|| Finding::new(Reason::NginxConfigMap, text)));
         all.extend(
             found.chain(compiled.findings.iter().cloned()).map(|finding| (key.clone(), finding)),
         );

@@ -1,6 +1,6 @@
 //! What the cluster holds, kept ready for building a route table. It does no I/O.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::sync::{Arc, Weak};
 
 use towline_api::{Namespace, ObjectName};
@@ -12,9 +12,10 @@ use crate::finding::Finding;
 use crate::firewall::{Firewalls, Shield, Wish};
 use crate::host::Host;
 use crate::metrics::Tally;
+use crate::nginx_defaults::{NginxChoice, NginxDefaults};
 use crate::objects::{ConfigMap, EndpointSlice, Ingress, IngressClass, Port, Secret, Service};
 use crate::passwords::Passwords;
-use crate::settings::{Annotations, is_setting};
+use crate::settings::{Annotations, Product, is_setting};
 use crate::table::{Compiled, Contested, Source, Surroundings, Table, compile};
 use crate::vault::Vault;
 
@@ -29,6 +30,8 @@ pub struct Selection {
     pub class: Option<ObjectName>,
     pub default_class: bool,
     pub settings_namespace: Option<Namespace>,
+    /// None until the operator has said what to do with ingress-nginx's ConfigMap.
+    pub nginx_configmap: Option<NginxChoice>,
     pub allow_external_names: bool,
     /// Whether the class counts even if it is another controller's, as before a migration.
     pub takes_any_class: bool,
@@ -36,12 +39,31 @@ pub struct Selection {
 
 pub(crate) struct Known {
     pub(crate) ingress: Ingress,
-    annotations: Annotations,
+    pub(crate) annotations: Annotations,
     tally: Arc<Tally>,
     /// They stay in use if its rules go bad.
     firewalls: BTreeMap<Host, Arc<Firewall>>,
     /// None if it is not served, or has changed since the last table.
     pub(crate) compiled: Option<Compiled>,
+}
+
+impl Known {
+    /// The hosts for all of which it has settings.
+    fn hosts_with_settings(&self) -> impl Iterator<Item = Host> {
+        self.ingress.hosts().filter(|_| self.annotations.has_host_wide)
+    }
+
+    fn class(&self) -> Option<&str> {
+        let Ingress { spec, metadata, .. } = &self.ingress;
+        spec.ingress_class_name
+            .as_ref()
+            .or(metadata.annotations.get(CLASS_ANNOTATION))
+            .map(|its| &**its)
+    }
+
+    fn written_for(&self) -> Option<Product> {
+        self.annotations.written_for.or((self.class() == Some("nginx")).then_some(Product::Nginx))
+    }
 }
 
 #[derive(Default)]
@@ -63,6 +85,9 @@ pub(crate) struct Snapshot {
     pub(crate) selection: Selection,
     pub(crate) ingresses: BTreeMap<ObjectKey, Known>,
     pub(crate) cluster: Cluster,
+    pub(crate) nginx: NginxDefaults,
+    /// The hosts, each with a namespace, whose host-wide settings have changed since the last table.
+    changed_hosts: HashSet<(Arc<str>, Host)>,
     class: Option<IngressClass>,
     /// Whether the last table is out of date.
     pub(crate) is_changed: bool,
@@ -149,7 +174,8 @@ impl Snapshot {
             firewalls: Firewalls::new(selection.settings_namespace.as_ref().map(Namespace::as_str)),
             ..Cluster::default()
         };
-        Self { selection, cluster, is_changed: true, ..Self::default() }
+        let nginx = NginxDefaults::new(selection.nginx_configmap.clone());
+        Self { selection, cluster, nginx, is_changed: true, ..Self::default() }
     }
 
     fn gives_defaults(&self, key: &ObjectKey) -> bool {
@@ -168,6 +194,7 @@ impl Snapshot {
 
     pub(crate) fn set_ingress(&mut self, key: ObjectKey, ingress: Option<Ingress>) {
         let earlier = self.ingresses.remove(&key);
+        let hosts_before = Vec::from_iter(earlier.iter().flat_map(Known::hosts_with_settings));
         if let Some(mut ingress) = ingress {
             ingress
                 .metadata
@@ -194,6 +221,9 @@ impl Snapshot {
             };
             self.ingresses.insert(key.clone(), known);
         }
+        let hosts = self.ingresses.get(&key).into_iter().flat_map(Known::hosts_with_settings);
+        self.changed_hosts
+            .extend(hosts.chain(hosts_before).map(|host| (key.namespace.clone(), host)));
         self.is_changed = true;
         if self.gives_defaults(&key) {
             self.forget(|_| true);
@@ -234,6 +264,9 @@ impl Snapshot {
 
     pub(crate) fn set_config_map(&mut self, key: ObjectKey, map: Option<ConfigMap>) {
         let (is_for_all, namespace) = (self.gives_defaults(&key), key.namespace.clone());
+        if self.nginx.set(&key, map.as_ref()) {
+            self.forget(|_| true);
+        }
         if self.cluster.firewalls.set_map(key, map) {
             self.forget(|compiled| {
                 is_for_all
@@ -248,27 +281,46 @@ impl Snapshot {
     }
 
     /// None if it has no class, and otherwise whether that is this edge's.
-    fn has_own_class(&self, ingress: &Ingress) -> Option<bool> {
+    fn has_own_class(&self, known: &Known) -> Option<bool> {
         let Some(own) = &self.selection.class else { return Some(true) };
-        let named = ingress
-            .spec
-            .ingress_class_name
-            .as_ref()
-            .or(ingress.metadata.annotations.get(CLASS_ANNOTATION))?;
-        Some(named == own.as_str() && self.class_holder().is_none())
+        Some(known.class()? == own.as_str() && self.class_holder().is_none())
+    }
+
+    /// For each host of an Ingress, the others in `with_settings` that have that host and its namespace.
+    fn neighbours(
+        &self,
+        key: &ObjectKey,
+        with_settings: &HashMap<(Arc<str>, Host), Vec<ObjectKey>>,
+    ) -> BTreeMap<Host, Vec<(ObjectKey, Annotations)>> {
+        let with_annotations = |other: &ObjectKey| {
+            Some((other.clone(), self.ingresses.get(other)?.annotations.clone()))
+        };
+        let of_host = |host: Host| {
+            let all = with_settings.get(&(key.namespace.clone(), host.clone()))?;
+            Some((
+                host,
+                all.iter().filter(|other| *other != key).filter_map(with_annotations).collect(),
+            ))
+        };
+        let hosts = self.ingresses.get(key).into_iter().flat_map(|known| known.ingress.hosts());
+        hosts.filter_map(of_host).collect()
     }
 
     pub(crate) fn table(&mut self, remembered: &Contested, last: &Table) -> Table {
+        self.nginx.has_stopped_looking = true;
+        let changed = std::mem::take(&mut self.changed_hosts);
+        for (key, known) in self.ingresses.iter_mut().filter(|_| !changed.is_empty()) {
+            if known.ingress.hosts().any(|host| changed.contains(&(key.namespace.clone(), host))) {
+                known.compiled = None;
+            }
+        }
         let is_marked = |class: &IngressClass| {
             class.metadata.annotations.get(DEFAULT_CLASS_MARK).is_some_and(|value| value == "true")
         };
         let is_default = self.selection.default_class
             || self.class_holder().is_none() && self.class.as_ref().is_some_and(is_marked);
-        let all = || {
-            self.ingresses
-                .iter()
-                .map(|(key, known)| (key, known, self.has_own_class(&known.ingress)))
-        };
+        let all =
+            || self.ingresses.iter().map(|(key, known)| (key, known, self.has_own_class(known)));
         let givers =
             all().filter(|(key, _, is_own)| self.gives_defaults(key) && is_own.unwrap_or(true));
         let defaults: Vec<_> = givers.map(|(_, known, _)| known.annotations.clone()).collect();
@@ -277,15 +329,27 @@ impl Snapshot {
         let stale: Vec<_> =
             stale.map(|(key, ..)| (key.clone(), self.gives_defaults(key))).collect();
 
+        let mut with_settings: HashMap<_, Vec<ObjectKey>> = HashMap::new();
+        for (key, known, _) in all().filter(|(.., is_own)| is_own.unwrap_or(is_default)) {
+            for host in HashSet::<Host>::from_iter(known.hosts_with_settings()) {
+                with_settings.entry((key.namespace.clone(), host)).or_default().push(key.clone());
+            }
+        }
+
         let defaults: Vec<_> = defaults.iter().collect();
         for (key, is_default) in &stale {
+            let neighbours = self.neighbours(key, &with_settings);
             let Some(known) = self.ingresses.get_mut(key) else { continue };
             let Known { ingress, annotations, tally, firewalls, .. } = &*known;
             let source = Source {
                 key,
                 ingress,
                 annotations,
+                written_for: known.written_for(),
+                has_class: known.class().is_some(),
+                nginx: &self.nginx,
                 defaults: &defaults,
+                neighbours: &neighbours,
                 is_default: *is_default,
                 tally,
                 firewalls,
@@ -316,7 +380,7 @@ impl Snapshot {
         let givers = self.ingresses.iter().filter(|(key, known)| {
             known.compiled.is_none()
                 && self.gives_defaults(key)
-                && self.has_own_class(&known.ingress).is_none()
+                && self.has_own_class(known).is_none()
         });
         givers.map(|(key, known)| (key, &known.annotations))
     }
@@ -330,8 +394,7 @@ impl Snapshot {
                 .iter()
                 .filter(|(key, known)| self.gives_defaults(key) && has_settings(known)),
         );
-        let is_lost =
-            givers.iter().all(|(_, known)| self.has_own_class(&known.ingress) == Some(false));
+        let is_lost = givers.iter().all(|(_, known)| self.has_own_class(known) == Some(false));
         givers.into_iter().filter(|_| is_lost).map(|(key, _)| key).collect()
     }
 }

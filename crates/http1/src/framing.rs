@@ -2,12 +2,18 @@
 //!
 //! hyper drops a `Content-Length` that comes with a `Transfer-Encoding`, and does not say so. A proxy
 //! in front may have gone by that length, so the edge looks for itself, and refuses the request.
+//! Knowing where a request begins, it also escapes the bytes of a target that hyper would refuse.
+
+use http::Uri;
+
+use crate::target::{RawTarget, RequestLines};
 
 /// A line's start says all that matters of it.
 const KEPT_BYTES: usize = 64;
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 enum Part {
+    #[default]
     Between,
     Head {
         length: Option<u64>,
@@ -22,11 +28,14 @@ enum Part {
     Opaque,
 }
 
-pub(super) struct Framing {
+#[derive(Default)]
+pub struct Framing {
     part: Part,
     /// The start of a line that has come in pieces.
     line: Vec<u8>,
-    pub(super) is_ambiguous: bool,
+    request_lines: RequestLines,
+    /// Whether a request had two lengths, or chunks that could not be followed.
+    pub is_ambiguous: bool,
 }
 
 fn field<'a>(line: &'a [u8], name: &[u8]) -> Option<&'a [u8]> {
@@ -39,23 +48,27 @@ fn number(text: &[u8], radix: u32) -> Option<u64> {
 }
 
 impl Framing {
-    pub(super) fn new() -> Self {
-        Self { part: Part::Between, line: Vec::new(), is_ambiguous: false }
+    /// How the client spelt the target of the request that hyper has just parsed, if it was escaped.
+    pub fn raw_target(&mut self, uri: &Uri) -> Option<RawTarget> {
+        self.request_lines.take(uri)
     }
 
-    pub(super) fn give_up(&mut self) {
+    pub fn give_up(&mut self) {
         self.part = Part::Opaque;
     }
 
-    pub(super) fn is_in_a_head(&self) -> bool {
+    pub fn is_in_a_head(&self) -> bool {
         matches!(self.part, Part::Head { .. })
             || self.part == Part::Between && !self.line.is_empty()
     }
 
-    pub(super) fn follow(&mut self, mut bytes: &[u8]) {
+    /// Takes the next bytes, and returns what hyper must get in their place, if that differs.
+    pub fn follow(&mut self, all: &[u8]) -> Option<Vec<u8>> {
+        let (mut bytes, mut replaced) = (all, None::<Vec<u8>>);
         while !bytes.is_empty() {
+            let is_request_line = self.part == Part::Between;
             let taken = match &mut self.part {
-                Part::Opaque => return,
+                Part::Opaque => bytes.len(),
                 Part::Body(left) | Part::Chunk(left) => {
                     let taken =
                         usize::try_from(*left).map_or(bytes.len(), |left| left.min(bytes.len()));
@@ -69,8 +82,16 @@ impl Framing {
                 }
                 _ => self.take_line(bytes),
             };
-            bytes = &bytes[taken..];
+            let (piece, rest) = bytes.split_at(taken);
+            let escaped = is_request_line.then(|| self.request_lines.escape(piece)).flatten();
+            if escaped.is_some() || replaced.is_some() {
+                let replaced =
+                    replaced.get_or_insert_with(|| all[..all.len() - bytes.len()].to_vec());
+                replaced.extend_from_slice(escaped.as_deref().unwrap_or(piece));
+            }
+            bytes = rest;
         }
+        replaced
     }
 
     fn take_line(&mut self, bytes: &[u8]) -> usize {
@@ -111,10 +132,16 @@ impl Framing {
                 is_chunked: is_chunked || field(line, b"transfer-encoding:").is_some(),
             },
             Part::ChunkSize => {
-                match line.split(|byte| *byte == b';').next().and_then(|size| number(size, 16)) {
+                let size = line.split(|byte| *byte == b';').next();
+                // A size that fills all that is kept of its line may go on beyond it.
+                match size.filter(|size| size.len() < KEPT_BYTES).and_then(|size| number(size, 16))
+                {
                     Some(0) => Part::Trailers,
                     Some(size) => Part::Chunk(size.saturating_add(2)),
-                    None => Part::Opaque,
+                    None => {
+                        self.is_ambiguous = true;
+                        Part::Opaque
+                    }
                 }
             }
             Part::Trailers if is_blank => Part::Between,
@@ -128,6 +155,22 @@ mod tests {
     use super::*;
 
     #[test]
+    fn a_target_is_escaped_and_a_body_is_not_however_the_bytes_are_cut() {
+        let sent = b"PUT /`?j=\"\xe9\" HTTP/1.1\r\nA: \"\r\nContent-Length: 7\r\n\r\nGET /<\nGET /> HTTP/1.1\r\n\r\n";
+        let expected = "PUT /%60?j=%22%E9%22 HTTP/1.1\r\nA: \"\r\nContent-Length: 7\r\n\r\nGET /<\nGET /%3E HTTP/1.1\r\n\r\n";
+        for size in 1..=sent.len() {
+            let mut framing = Framing::default();
+            let pieces =
+                sent.chunks(size).map(|piece| framing.follow(piece).unwrap_or(piece.into()));
+            assert_eq!(Vec::from_iter(pieces).concat(), expected.as_bytes(), "{size}");
+            let raw = framing.raw_target(&Uri::from_static("/%60?j=%22%E9%22")).unwrap();
+            let mut rewritten = Vec::new();
+            raw.write(&Uri::from_static("/new?a=b&j=%22%E9%22"), &mut rewritten);
+            assert_eq!(rewritten, b"/new?a=b&j=\"\xe9\"");
+        }
+    }
+
+    #[test]
     fn two_lengths_are_seen_in_a_head_and_never_in_a_body_however_the_bytes_are_cut() {
         let both = "POST / HTTP/1.1\r\ncontent-LENGTH: 4\r\nTransfer-Encoding: chunked\r\n\r\n";
         let sound = format!(
@@ -136,11 +179,13 @@ mod tests {
             both.len()
         );
         for seed in 0..200 {
-            let (mut random, mut framing) = (fastrand::Rng::with_seed(seed), Framing::new());
+            let (mut random, mut framing) = (fastrand::Rng::with_seed(seed), Framing::default());
             for (text, is_in_a_head, is_ambiguous) in
                 [(&*sound, false, false), (&both[..3], true, false), (&both[3..], false, true)]
             {
-                text.as_bytes().chunks(random.usize(1..90)).for_each(|piece| framing.follow(piece));
+                text.as_bytes()
+                    .chunks(random.usize(1..90))
+                    .for_each(|piece| _ = framing.follow(piece));
                 assert_eq!(
                     (framing.is_in_a_head(), framing.is_ambiguous),
                     (is_in_a_head, is_ambiguous),

@@ -7,7 +7,9 @@ use serde_json::{Map, Value};
 use towline_addon::Note;
 use towline_api::{LabelKey, Namespace, ObjectName, Period, WebUrl};
 use towline_balancer::ClassName;
-use towline_edge::DEFAULT_CLASS_MARK;
+use towline_edge::{
+    DEFAULT_CLASS_MARK, NginxChoice, nginx_configmap_queries, undecided_nginx_configmap,
+};
 use towline_ready::{Goal, Which};
 use towline_runtime::Failure;
 
@@ -30,6 +32,7 @@ pub(crate) struct EdgeOptions {
     pub(crate) class: Option<ObjectName>,
     pub(crate) default_class: bool,
     pub(crate) settings_namespace: Option<Namespace>,
+    pub(crate) nginx_configmap: Option<String>,
     pub(crate) default_certificate: Option<String>,
     pub(crate) acme_directory: Option<WebUrl>,
     pub(crate) acme_email: Option<String>,
@@ -104,6 +107,7 @@ impl Wanted {
         if options.default_class {
             warn_of_another_default(&site, options.class(), tell).await?;
         }
+        check_nginx_configmap(&site, &options, tell).await?;
         start_afresh(&mut options.pod, before.as_ref());
         site.roll_out(all(&site.namespace, &options), before.as_ref(), self.adopt, tell).await?;
         if options.publish_address.is_none() {
@@ -115,6 +119,42 @@ impl Wanted {
             addresses(&site, &site.workload().await?.unwrap_or_default()).await?.outside;
         Ok(Installed { namespace: site.namespace, class: options.class().to_owned(), addresses })
     }
+}
+
+/// The edge would close routes for either fault, so the operator hears of it before it runs.
+async fn check_nginx_configmap(
+    site: &Installation,
+    options: &EdgeOptions,
+    tell: Tell<'_>,
+) -> Result<(), Failure> {
+    match options.nginx_configmap.as_deref().map(str::parse).transpose().map_err(Failure::input)? {
+        Some(NginxChoice::Ignore) => {}
+        Some(NginxChoice::Use(key)) => {
+            let (namespace, name) = (&key.namespace, &key.name);
+            let path = format!(
+                "/api/v1/namespaces/{namespace}/configmaps?fieldSelector=metadata.name={name}"
+            );
+            if site.list(&path).await?.is_some_and(|found| found.is_empty()) {
+                return Err(Failure::input(format!(
+                    "--nginx-configmap: the ConfigMap {key} does not exist"
+                )));
+            }
+        }
+        None => {
+            let mut all = Vec::new();
+            for query in nginx_configmap_queries() {
+                all.extend(
+                    site.list(&format!("/api/v1/configmaps?{query}")).await?.unwrap_or_default(),
+                );
+            }
+            if let Some(text) = all.iter().find_map(undecided_nginx_configmap) {
+                tell(Note::Warning(format!(
+                    "{text}; until then, Ingresses that were written for ingress-nginx stay closed"
+                )));
+            }
+        }
+    }
+    Ok(())
 }
 
 async fn warn_of_another_default(

@@ -205,7 +205,7 @@ fn take_certificate(user: &mut AuthInfo) -> Result<Option<Credentials>, String> 
     match (certificate, key) {
         (None, None) => Ok(None),
         (Some(certificate), Some(key)) => Certificate::all_from_pem(&certificate)
-            .and_then(|chain| Credentials::of_client(&chain, &key))
+            .and_then(|chain| Credentials::new(&chain, &key))
             .map(Some)
             .map_err(|problem| format!("in its client certificate or key: {problem}")),
         _ => Err("its user needs both a client certificate and a client key".to_owned()),

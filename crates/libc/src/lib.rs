@@ -1,4 +1,4 @@
-//! The one call to the C library that needs `unsafe`, which every other crate forbids.
+//! The one call to the C library that needs `unsafe`.
 
 /// For a binary that holds its own glibc. That would load the modules which the machine's
 /// `nsswitch.conf` names, and they fit only the machine's glibc. Files and DNS are built in.

@@ -96,6 +96,12 @@ impl Certificate {
         self.principal
     }
 
+    /// `key` is a SubjectPublicKeyInfo in DER.
+    pub(crate) fn has_public_key(&self, key: &[u8]) -> bool {
+        x509_parser::parse_x509_certificate(&self.der)
+            .is_ok_and(|(_, own)| own.public_key().raw == key)
+    }
+
     pub fn covers(&self, host: &str) -> bool {
         let (parsed, name) = (ParsedCertificate::try_from(&self.der), ServerName::try_from(host));
         parsed.is_ok_and(|parsed| name.is_ok_and(|name| verify_server_name(&parsed, &name).is_ok()))

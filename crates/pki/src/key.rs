@@ -86,25 +86,17 @@ fn ders(chain: &[Certificate]) -> Vec<CertificateDer<'static>> {
 }
 
 impl Credentials {
-    /// The key may be RSA, ECDSA or Ed25519, in any of the usual PEM forms.
+    /// The key may be RSA, ECDSA or Ed25519, in any of the usual PEM forms. The certificate may be
+    /// of X.509 version 1, which `openssl x509 -req` makes.
     pub fn new(chain: &[Certificate], key_pem: &str) -> Result<Self, Error> {
-        match CertifiedKey::from_der(ders(chain), private_key(key_pem)?, &crate::provider()) {
-            Ok(certified) => Ok(Self(Arc::new(certified))),
-            Err(rustls::Error::InconsistentKeys(_)) => Err(Error::KeyMismatch),
-            Err(rustls::Error::InvalidCertificate(_)) => Err(Error::BadCertificate),
-            Err(_) => Err(Error::BadKey),
-        }
-    }
-
-    /// As [`Self::new`], but a certificate of X.509 version 1 is taken too. `openssl x509 -req`
-    /// makes those, and servers accept them from a client.
-    pub fn of_client(chain: &[Certificate], key_pem: &str) -> Result<Self, Error> {
-        match Self::new(chain, key_pem) {
-            Err(Error::BadCertificate) => {}
-            checked => return checked,
-        }
         let key = crate::provider().key_provider.load_private_key(private_key(key_pem)?);
-        Ok(Self(Arc::new(CertifiedKey::new(ders(chain), key.map_err(|_| Error::BadKey)?))))
+        let (key, leaf) =
+            (key.map_err(|_| Error::BadKey)?, chain.first().ok_or(Error::NoCertificate)?);
+        // rustls would compare the two itself, but it reads only version 3.
+        if key.public_key().is_some_and(|public| !leaf.has_public_key(&public)) {
+            return Err(Error::KeyMismatch);
+        }
+        Ok(Self(Arc::new(CertifiedKey::new(ders(chain), key))))
     }
 }
 

@@ -13,7 +13,7 @@ const MAGIC: &[u8] = b"towline1";
 const MAX_PER_FRAME: u8 = 72;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(super) enum Claim {
+pub enum Claim {
     /// The sender answers for these.
     Hold = 1,
     /// It has stopped, so nobody need wait for its silence.
@@ -21,7 +21,7 @@ pub(super) enum Claim {
 }
 
 impl Claim {
-    pub(super) fn frames(self, own: Mac, addresses: &[IpAddr]) -> impl Iterator<Item = Frame> {
+    pub fn frames(self, own: Mac, addresses: &[IpAddr]) -> impl Iterator<Item = Frame> {
         addresses.chunks(MAX_PER_FRAME.into()).map(move |some| {
             let mut body = vec![self as u8, u8::try_from(some.len()).unwrap_or(MAX_PER_FRAME)];
             for address in some {
@@ -34,7 +34,7 @@ impl Claim {
         })
     }
 
-    pub(super) fn read(payload: &[u8]) -> Option<(Self, Vec<IpAddr>)> {
+    pub fn read(payload: &[u8]) -> Option<(Self, Vec<IpAddr>)> {
         let (&[kind, count], mut rest) = payload.strip_prefix(MAGIC)?.split_first_chunk()?;
         let claim = [Self::Hold, Self::Release].into_iter().find(|claim| *claim as u8 == kind)?;
         let addresses = (0..count).map(|_| {

@@ -7,7 +7,7 @@ pub(super) const HEADER: usize = 14;
 const SHORTEST: usize = 60;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub(super) struct Mac(pub(super) [u8; 6]);
+pub struct Mac(pub [u8; 6]);
 
 impl Mac {
     pub(super) const BROADCAST: Self = Self([0xff; 6]);
@@ -26,7 +26,7 @@ impl fmt::Display for Mac {
 /// By its EtherType.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 #[repr(u16)]
-pub(super) enum Protocol {
+pub enum Protocol {
     Arp = 0x0806,
     Ipv6 = 0x86dd,
     /// IEEE 802 keeps this number for local use.
@@ -38,7 +38,7 @@ impl Protocol {
 }
 
 #[derive(Debug, Clone, PartialEq, Eq)]
-pub(super) struct Frame(pub(super) Vec<u8>);
+pub struct Frame(pub Vec<u8>);
 
 impl Frame {
     pub(super) fn new(from: Mac, to: Mac, protocol: Protocol, payload: &[&[u8]]) -> Self {
@@ -50,7 +50,7 @@ impl Frame {
 }
 
 /// The sender, the protocol and the payload.
-pub(super) fn open(frame: &[u8]) -> Option<(Mac, Protocol, &[u8])> {
+pub fn open(frame: &[u8]) -> Option<(Mac, Protocol, &[u8])> {
     let (from, kind) = (Mac(bytes_at(frame, 6)?), u16::from_be_bytes(bytes_at(frame, 12)?));
     let protocol = Protocol::ALL.into_iter().find(|protocol| *protocol as u16 == kind)?;
     from.is_unicast().then_some((from, protocol, frame.get(HEADER..)?))

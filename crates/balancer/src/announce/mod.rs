@@ -1,9 +1,9 @@
 //! Answering for addresses: a [`Speaker`] and a [`Wire`] for each interface that leads to a pool.
 
-mod claim;
-mod frame;
+pub(crate) mod claim;
+pub(crate) mod frame;
 mod interface;
-mod neighbour;
+pub(crate) mod neighbour;
 mod speaker;
 #[cfg(test)]
 mod tests;

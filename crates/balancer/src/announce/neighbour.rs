@@ -20,7 +20,7 @@ const OVERRIDE: u8 = 0x20;
 const ALL_NODES: Ipv6Addr = Ipv6Addr::new(0xff02, 0, 0, 0, 0, 0, 0, 1);
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(super) enum Message {
+pub enum Message {
     /// The asker is unspecified if it wants to know whether the address is free.
     WhoHas { address: IpAddr, asker: IpAddr },
     /// The sender has it.
@@ -28,7 +28,7 @@ pub(super) enum Message {
 }
 
 impl Message {
-    pub(super) fn from_arp(packet: &[u8]) -> Option<Self> {
+    pub fn from_arp(packet: &[u8]) -> Option<Self> {
         let ipv4 = |offset| bytes_at::<4>(packet, offset).map(IpAddr::from);
         let (sender, target) = (ipv4(14)?, ipv4(24)?);
         match bytes_at(packet.strip_prefix(&ARP_START)?, 0)? {
@@ -40,7 +40,7 @@ impl Message {
         }
     }
 
-    pub(super) fn from_ipv6(packet: &[u8]) -> Option<Self> {
+    pub fn from_ipv6(packet: &[u8]) -> Option<Self> {
         let ipv6 = |bytes, offset| bytes_at::<16>(bytes, offset).map(Ipv6Addr::from);
         let (from, to) = (ipv6(packet, 8)?, ipv6(packet, 24)?);
         let length = u16::from_be_bytes(bytes_at(packet, 4)?);
@@ -104,7 +104,7 @@ pub(super) fn solicited_group(address: Ipv6Addr) -> Ipv6Addr {
     Ipv6Addr::new(0xff02, 0, 0, 0, 0, 1, 0xff00 | high, low)
 }
 
-pub(super) fn answer(own: Mac, address: IpAddr, (theirs, asker): (Mac, IpAddr)) -> Frame {
+pub fn answer(own: Mac, address: IpAddr, (theirs, asker): (Mac, IpAddr)) -> Frame {
     match (address, asker) {
         (IpAddr::V4(address), IpAddr::V4(asker)) => arp(REPLY, (own, address), (theirs, asker)),
         (IpAddr::V6(address), IpAddr::V6(asker)) if !asker.is_unspecified() => {
@@ -125,7 +125,7 @@ pub(super) fn announcement(own: Mac, address: IpAddr, as_reply: bool) -> Frame {
 }
 
 /// Any other host that has the address answers this.
-pub(super) fn probe(own: Mac, address: IpAddr) -> Frame {
+pub fn probe(own: Mac, address: IpAddr) -> Frame {
     match address {
         IpAddr::V4(address) => {
             arp(REQUEST, (own, Ipv4Addr::UNSPECIFIED), (Mac::BROADCAST, address))

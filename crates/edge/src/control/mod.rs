@@ -101,7 +101,7 @@ impl Control {
     /// Keeps the table true, from when all has been listed.
     pub(crate) async fn keep_table(&self) -> Infallible {
         self.mirror.synced().await;
-        let mut holder = None;
+        let (mut holder, mut told) = (None, Vec::new());
         loop {
             let began = Instant::now();
             let (is_changed, its_holder) = {
@@ -116,6 +116,11 @@ impl Control {
             holder = its_holder;
             if is_changed {
                 self.rebuild();
+                let notes = self.mirror.snapshot.lock().nginx.notes();
+                for note in notes.iter().filter(|note| !told.contains(*note)) {
+                    tracing::warn!("{}", towline_api::printable(note, 1000));
+                }
+                told = notes;
             }
             self.settled.send_replace(true);
             // A storm of changes takes at most half of this thread.

@@ -12,13 +12,13 @@ use tokio::sync::Semaphore;
 use super::Worker;
 use super::download::Stream;
 use super::forward::{Answer, Destination, Outgoing, forward};
-use super::headers::value_of;
+use super::headers::{self, value_of};
 use super::reply::Reply;
 use super::upload::Upload;
 use super::visit::Visit;
 use crate::backend::{Backend, Target};
 use crate::passwords::{MAX_PASSWORD_BYTES, Passwords};
-use crate::settings::{Protocol, Template};
+use crate::settings::{ExternalAuth, Protocol, Template};
 use crate::table::Site;
 
 /// Password hashes are slow on purpose, so they get one thread, and a line of this length.
@@ -27,6 +27,11 @@ static WAITING: Semaphore = Semaphore::const_new(MAX_WAITING);
 static HASHING: Semaphore = Semaphore::const_new(1);
 /// Of an auth server's body, which is read only to keep the connection.
 const MAX_SKIPPED_BYTES: usize = 64 << 10;
+/// It lists a fingerprint of each auth URL whose answer is waiting for this request.
+const ASKED: HeaderName = HeaderName::from_static("towline-auth-trail");
+/// An auth server may itself be behind an auth URL, up to this depth.
+const MAX_DEPTH: usize = 3;
+const LOOP: &str = "the auth URL leads back to a route that asks it";
 
 fn credentials(request: &HeaderMap) -> Option<(String, Vec<u8>)> {
     let (scheme, encoded) = request.get(header::AUTHORIZATION)?.to_str().ok()?.split_once(' ')?;
@@ -77,35 +82,54 @@ pub(super) async fn basic(site: &Site, request: &HeaderMap) -> Result<(), Reply>
         .with(header::WWW_AUTHENTICATE, challenge))
 }
 
-fn question(url: &Uri, site: &Site, head: &Parts, original: &str) -> Option<Outgoing> {
-    let mut request = Request::new(());
-    *request.method_mut() = site.settings.access.external.method.clone();
-    *request.uri_mut() = url.path_and_query().map_or("/", |target| target.as_str()).parse().ok()?;
-    let headers = request.headers_mut();
-    headers.clone_from(&head.headers);
-    headers.remove(header::CONTENT_LENGTH);
-    headers.remove(header::EXPECT);
-    headers.insert(header::HOST, url.authority()?.as_str().parse().ok()?);
-    let (method, target) = (head.method.as_str(), head.uri.path_and_query()?.as_str());
-    // ingress-nginx's names, and Traefik's.
-    for (name, value) in [
-        ("x-original-url", original),
-        ("x-original-method", method),
-        ("x-auth-request-redirect", target),
-        ("x-forwarded-method", method),
-        ("x-forwarded-uri", target),
-    ] {
-        headers.insert(HeaderName::from_static(name), value.parse().ok()?);
+/// What the auth server is told of the request.
+struct Question<'a> {
+    head: &'a Parts,
+    original_url: &'a str,
+    scheme: &'a str,
+    /// The fingerprint of the auth URL.
+    mark: &'a str,
+}
+
+impl Question<'_> {
+    fn request(&self, url: &Uri, site: &Site) -> Option<Outgoing> {
+        let mut request = Request::new(());
+        *request.method_mut() = site.settings.access.external.method.clone();
+        *request.uri_mut() =
+            url.path_and_query().map_or("/", |target| target.as_str()).parse().ok()?;
+        let headers = request.headers_mut();
+        headers.clone_from(&self.head.headers);
+        headers.remove(header::CONTENT_LENGTH);
+        headers.remove(header::EXPECT);
+        headers.append(ASKED, self.mark.parse().ok()?);
+        let host =
+            if site.settings.is_for_nginx() { url.host()? } else { url.authority()?.as_str() };
+        let (method, target) =
+            (self.head.method.as_str(), self.head.uri.path_and_query()?.as_str());
+        // ingress-nginx's names, and Traefik's. Each replaces what the client has sent.
+        for (name, value) in [
+            ("host", host),
+            ("x-original-url", self.original_url),
+            ("x-original-uri", target),
+            ("x-original-method", method),
+            ("x-scheme", self.scheme),
+            ("x-sent-from", "nginx-ingress-controller"),
+            ("x-auth-request-redirect", target),
+            ("x-forwarded-method", method),
+            ("x-forwarded-uri", target),
+        ] {
+            headers.remove(name.replace('-', "_"));
+            headers.insert(HeaderName::from_static(name), value.parse().ok()?);
+        }
+        Some(Outgoing { head: request.into_parts().0, body: Upload::default() })
     }
-    Some(Outgoing { head: request.into_parts().0, body: Upload::default() })
 }
 
 async fn ask(
     worker: &Worker,
     site: &Site,
     url: &str,
-    head: &Parts,
-    original: &str,
+    question: Question<'_>,
 ) -> Option<http::response::Parts> {
     let url: Uri = url.parse().ok()?;
     let is_tls = url.scheme_str() == Some("https");
@@ -122,7 +146,7 @@ async fn ask(
         is_checked: true,
     };
     let Answer { response, link, patience } =
-        forward(worker, to, &mut question(&url, site, head, original)?, &mut None).await.ok()?;
+        forward(worker, to, &mut question.request(&url, site)?, &mut None).await.ok()?;
     let (mut body, mut skipped) = (Stream::new(link, patience, &worker.pool), 0);
     while skipped < MAX_SKIPPED_BYTES
         && let Some(Ok(frame)) = std::future::poll_fn(|cx| body.poll_frame(&worker.pool, cx)).await
@@ -133,22 +157,39 @@ async fn ask(
 }
 
 /// Adds the auth server's headers to the request, and returns its cookies, which are for the client.
+pub(super) fn pass_on(
+    verdict: &HeaderMap,
+    settings: &ExternalAuth,
+    request: &mut HeaderMap,
+) -> Vec<HeaderValue> {
+    for name in &settings.response_headers {
+        verdict.get_all(name).iter().for_each(|value| _ = request.append(name, value.clone()));
+    }
+    verdict.get_all(header::SET_COOKIE).iter().cloned().collect()
+}
+
+/// It returns the auth server's headers, if that lets the request pass.
 pub(super) async fn external(
     worker: &Worker,
     site: &Site,
     url: &Template,
     visit: &Visit,
-    head: &mut Parts,
-) -> Result<Vec<HeaderValue>, Reply> {
+    head: &Parts,
+) -> Result<HeaderMap, Reply> {
+    let mark = &towline_pki::fingerprint(url.as_str().as_bytes()).to_string();
+    let trail = Vec::from_iter(headers::tokens(&head.headers, &ASKED));
+    if trail.contains(&&**mark) || trail.len() >= MAX_DEPTH {
+        return Err(Reply::new(StatusCode::LOOP_DETECTED, LOOP));
+    }
     let (settings, scheme) = (&site.settings.access.external, visit.scheme());
     let (target, authority) = (
         head.uri.path_and_query().map_or("/", |target| target.as_str()),
         visit.authority.to_str().unwrap_or_default(),
     );
     let original = format!("{scheme}://{authority}{target}");
+    let question = Question { head, original_url: &original, scheme, mark };
     let verdict =
-        ask(worker, site, &url.fill(&head.method, scheme, visit.name(), target), head, &original)
-            .await;
+        ask(worker, site, &url.fill(&head.method, scheme, visit.name(), target), question).await;
     let verdict = verdict.ok_or_else(|| {
         Reply::new(
             StatusCode::INTERNAL_SERVER_ERROR,
@@ -157,11 +198,9 @@ pub(super) async fn external(
     })?;
     let all = |name| verdict.headers.get_all(name).into_iter().cloned();
     let refusal = match (verdict.status, &settings.sign_in) {
-        (status, _) if status.is_success() => {
-            for name in &settings.response_headers {
-                all(name.clone()).for_each(|value| _ = head.headers.append(name, value));
-            }
-            return Ok(all(header::SET_COOKIE).collect());
+        (status, _) if status.is_success() => return Ok(verdict.headers),
+        (StatusCode::LOOP_DETECTED, _) => {
+            return Err(Reply::new(StatusCode::INTERNAL_SERVER_ERROR, LOOP));
         }
         (StatusCode::UNAUTHORIZED, Some(sign_in)) => {
             let mut location = sign_in.fill(&head.method, scheme, authority, target);

@@ -8,26 +8,29 @@ use std::task::Poll;
 
 use http::HeaderValue;
 use hyper::service::service_fn;
-use hyper_util::rt::{TokioExecutor, TokioIo};
+use hyper_util::rt::TokioIo;
 use hyper_util::server::conn::auto;
 use parking_lot::Mutex;
 use tokio::net::TcpStream;
 use tokio::time::{sleep, timeout};
 use tokio_rustls::TlsAcceptor;
 use tokio_util::task::AbortOnDropHandle;
+use towline_http1::MAX_HEAD_BYTES;
 use towline_runtime::{Io, Socket};
 
 use super::headers::address_value;
 use super::listen::{Ports, Seat};
+use super::streams::StreamExecutor;
 use super::watchdog::{Activity, HEAD_TIME, TICK, Verdict, Watched};
 use super::{Worker, proxy_protocol, request};
 use crate::limits::{Place, Rate, Scope};
 use crate::metrics::Refusal;
 
-pub(super) const MAX_HEAD_BYTES: u32 = 64 << 10;
 const MAX_STREAMS: u32 = 128;
 pub(super) const STREAM_WINDOW_BYTES: u32 = 256 << 10;
 const CONNECTION_WINDOW_BYTES: u32 = 2 << 20;
+/// What one stream may queue for a client that is slow to read.
+const SEND_BUFFER_BYTES: usize = 64 << 10;
 
 pub(super) struct Arrival {
     pub(super) stream: std::net::TcpStream,
@@ -111,11 +114,13 @@ pub(super) async fn serve(
         let connection = connection.clone();
         async move { Ok::<_, Infallible>(request::handle(connection, request).await) }
     });
-    let mut builder = auto::Builder::new(TokioExecutor::new());
+    let mut builder =
+        auto::Builder::new(StreamExecutor { activity: activity.clone(), shared: shared.clone() });
     builder.http1().max_buf_size(MAX_HEAD_BYTES as usize).header_read_timeout(None);
     builder.http2().max_header_list_size(MAX_HEAD_BYTES).max_concurrent_streams(MAX_STREAMS);
     builder
         .http2()
+        .max_send_buf_size(SEND_BUFFER_BYTES)
         .initial_stream_window_size(STREAM_WINDOW_BYTES)
         .initial_connection_window_size(CONNECTION_WINDOW_BYTES);
     let mut serving =

@@ -5,30 +5,49 @@ use http::request::Parts;
 use http::{Method, StatusCode};
 
 use super::reply::Reply;
+use super::visit::Visit;
 use crate::settings::{Cors, Origin};
 
 /// What `Access-Control-Allow-Origin` says. `*` is never made into the caller's origin, which would let any site use credentials.
-pub(super) fn allowed_origin(cors: &Cors, request: &HeaderMap) -> Option<HeaderValue> {
-    let origin = request.get(header::ORIGIN)?;
-    match cors
-        .origins
-        .iter()
-        .find(|known| origin.to_str().is_ok_and(|origin| known.admits(origin)))?
-    {
-        Origin::Any => Some(HeaderValue::from_static("*")),
+pub(super) fn allowed_origin(
+    cors: &Cors,
+    visit: &Visit,
+    request: &HeaderMap,
+) -> Option<HeaderValue> {
+    let any = || HeaderValue::from_static("*");
+    let Some(origin) = request.get(header::ORIGIN) else {
+        return (cors.answers_all_options && matches!(cors.origins[..], [Origin::Any])).then(any);
+    };
+    let own = (visit.scheme(), visit.authority.as_bytes());
+    let admits = |known: &&Origin| origin.to_str().is_ok_and(|origin| known.admits(origin, own));
+    match cors.origins.iter().find(admits)? {
+        Origin::Any => Some(any()),
         _ => Some(origin.clone()),
     }
 }
 
-pub(super) fn preflight(cors: &Cors, request: &Parts) -> Option<Reply> {
-    if !cors.is_on
-        || request.method != Method::OPTIONS
-        || !request.headers.contains_key(header::ACCESS_CONTROL_REQUEST_METHOD)
+pub(super) fn by_origin(cors: &Cors, request: &HeaderMap, is_allowed: bool) -> Result<(), Reply> {
+    match cors.is_on
+        && cors.refuses_other_origins
+        && !is_allowed
+        && request.contains_key(header::ORIGIN)
     {
+        true => Err(Reply::new(StatusCode::FORBIDDEN, "this origin is not allowed")),
+        false => Ok(()),
+    }
+}
+
+/// `is_allowed` says whether the request's origin is.
+pub(super) fn preflight(cors: &Cors, request: &Parts, is_allowed: bool) -> Option<Reply> {
+    let is_preflight = || match cors.answers_all_options {
+        true => is_allowed,
+        false => request.headers.contains_key(header::ACCESS_CONTROL_REQUEST_METHOD),
+    };
+    if !cors.is_on || request.method != Method::OPTIONS || !is_preflight() {
         return None;
     }
     let reply = Reply::with_text(StatusCode::NO_CONTENT, "a CORS preflight", String::new());
-    if allowed_origin(cors, &request.headers).is_none() {
+    if !is_allowed {
         return Some(reply);
     }
     let reply = reply

@@ -12,6 +12,7 @@ use tokio::time::Instant;
 use super::compress::Gzip;
 use super::pool::{Link, Pool};
 use super::record::Record;
+use super::streams::{Turn, pass_turn};
 use super::upload::{Progress, Watch};
 use crate::settings::Upstream;
 
@@ -133,11 +134,13 @@ impl Body for Download {
             Some(case) => case.poll_frame(stream, worker, cx),
             None => stream.poll_frame(&worker.pool, cx),
         };
+        pass_turn(Turn::Backend);
         let frame = match content {
             Content::Text(text) => text.take().map(|text| Ok(Frame::data(text))),
             Content::Stream(stream) => ready!(next(stream)),
             Content::Gzip(both) => ready!(both.0.poll_frame(|| next(&mut both.1))),
         };
+        pass_turn(Turn::Client);
         match &frame {
             Some(Ok(frame)) => record.bytes += frame.data_ref().map_or(0, |data| data.len() as u64),
             Some(Err(error)) if error.kind() == io::ErrorKind::TimedOut => {

@@ -11,20 +11,21 @@ use http_body::Body;
 use hyper::upgrade::OnUpgrade;
 use hyper_util::rt::TokioIo;
 use tokio::io::AsyncWriteExt;
-use tokio::time::timeout;
+use tokio::time::{Instant, timeout};
+use towline_http1::Loss;
 
 use super::Worker;
 use super::download::Patience;
-use super::http1::Loss;
 use super::pool::{Link, Way, Wire};
 use super::record::Record;
 use super::reply::Reply;
 use super::upload::{Progress, Upload};
-use crate::backend::{Backend, Endpoint};
+use crate::backend::{Backend, Endpoint, Pick};
 use crate::settings::{Protocol, Upstream};
 
 /// Pooled connections that turn out to be closed cost no try, up to this many.
 const MAX_STALE: u32 = 4;
+const DEFAULT_TRIES: u32 = 3;
 
 pub(super) struct Outgoing {
     pub(super) head: Parts,
@@ -45,6 +46,8 @@ enum Then {
     /// It was the pooled connection's fault, and not the endpoint's.
     AnotherConnection,
     AnotherEndpoint,
+    /// The endpoint took no connection, so trying it has cost the backend nothing.
+    AnyOtherEndpoint,
 }
 
 /// HTTP/2 has the host in the URI.
@@ -131,19 +134,21 @@ async fn attempt(
             Ok(Ok(link)) => link,
             Ok(Err(error)) => {
                 tracing::debug!("cannot connect to {}: {error}", way.target);
-                let is_tls = error.get_ref().is_some_and(|cause| cause.is::<rustls::Error>());
+                let is_tls = error.get_ref().is_some_and(|cause| {
+                    cause.is::<rustls::Error>() || cause.is::<towline_backend_tls::Error>()
+                });
                 let cause = if is_tls {
                     "the TLS handshake with the backend failed"
                 } else {
                     "the backend takes no connection"
                 };
-                return miss(StatusCode::BAD_GATEWAY, cause, Then::AnotherEndpoint);
+                return miss(StatusCode::BAD_GATEWAY, cause, Then::AnyOtherEndpoint);
             }
             Err(_) => {
                 return miss(
                     StatusCode::GATEWAY_TIMEOUT,
                     "the backend took no connection in time",
-                    Then::AnotherEndpoint,
+                    Then::AnyOtherEndpoint,
                 );
             }
         },
@@ -202,9 +207,10 @@ pub(super) async fn forward(
         .filter(|_| protocol.is_tls && !is_checked)
         .and_then(|host| host.to_str().ok()?.split(':').next());
     let (mut tried, mut stale, mut last) = (Vec::new(), 0, None);
+    let (mut tries_left, mut first_failure) = (settings.tries.unwrap_or(DEFAULT_TRIES), None);
     // The endpoints are read again for each try, since they may just have changed.
-    while let Some(endpoint) =
-        backend.pick(wanted, &tried).filter(|_| tried.len() < settings.tries as usize)
+    while tries_left > 0
+        && let Some(Pick { endpoint, is_last_resort }) = backend.pick(wanted, &tried)
     {
         let way = Way {
             target: endpoint.target.clone(),
@@ -214,7 +220,10 @@ pub(super) async fn forward(
         };
         let endpoint = used.insert(endpoint);
         let (reply, then) = match attempt(worker, &way, settings, request).await {
-            Ok(answer) => return Ok(answer),
+            Ok(answer) => {
+                endpoint.mark_healthy();
+                return Ok(answer);
+            }
             Err((reply, Then::Nothing)) => return Err(reply),
             Err(miss) => miss,
         };
@@ -223,6 +232,12 @@ pub(super) async fn forward(
         } else {
             endpoint.shun();
             tried.push(endpoint.id);
+            // Unless the Ingress has set a number, finding that an endpoint is dead costs no try.
+            let is_free = then == Then::AnyOtherEndpoint
+                && !is_last_resort
+                && settings.tries.is_none()
+                && first_failure.get_or_insert_with(Instant::now).elapsed() < settings.read_timeout;
+            tries_left -= u32::from(!is_free);
         }
         worker.shared.metrics.failed_tries.inc();
         last = Some(reply);

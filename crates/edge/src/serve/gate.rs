@@ -1,7 +1,7 @@
 //! What may end a request before any credentials are looked at, in the order in which it does.
 
 use http::request::Parts;
-use http::{StatusCode, Version, header};
+use http::{HeaderValue, StatusCode, Version, header};
 
 use super::headers::value_of;
 use super::record::Record;
@@ -9,8 +9,8 @@ use super::reply::Reply;
 use super::visit::Visit;
 use crate::limits::{Rate, Refused};
 use crate::metrics::Refusal;
-use crate::settings::{Limits, Settings};
-use crate::table::{Server, Site, Table};
+use crate::settings::{Guards, Limits, Settings, is_exempt};
+use crate::table::{Route, Server, Site, Table};
 
 const CHALLENGES: &[u8] = b"/.well-known/acme-challenge/";
 
@@ -25,14 +25,27 @@ pub(super) fn challenge(table: &Table, name: &str, path: &[u8]) -> Option<Reply>
     Some(Reply::with_text(StatusCode::OK, "an ACME challenge", format!("{token}.{thumbprint}")))
 }
 
-pub(super) fn by_address(site: &Site, record: &Record) -> Result<(), Reply> {
-    let access = &site.settings.access;
-    if site.is_closed {
+pub(super) fn by_closure(route: &Route) -> Result<(), Reply> {
+    if route.site.is_closed || route.is_closed {
         return Err(Reply::new(
             StatusCode::SERVICE_UNAVAILABLE,
             "this route is closed; the Events of its Ingress say why",
         ));
     }
+    Ok(())
+}
+
+/// The guards that this client need not meet.
+pub(super) fn passed_by_whitelist(settings: &Settings, record: &Record) -> Guards {
+    let list = &settings.limits.exempt;
+    match list.is_on && list.networks.contains(record.client) {
+        true => settings.access.whitelist_passes,
+        false => Guards::default(),
+    }
+}
+
+pub(super) fn by_address(site: &Site, record: &Record) -> Result<(), Reply> {
+    let access = &site.settings.access;
     let is_denied = access.deny.is_on && access.deny.networks.contains(record.client);
     if is_denied || access.allow.is_on && !access.allow.networks.contains(record.client) {
         return Err(Reply::new(StatusCode::FORBIDDEN, "this address is not allowed"));
@@ -105,13 +118,16 @@ pub(super) fn by_redirects(
 ) -> Result<(), Reply> {
     let redirects = &settings.redirects;
     let target = || head.uri.path_and_query().map_or("/", |target| target.as_str());
+    // nginx sends a client that has somewhere else to go straight there.
+    let goes_elsewhere = settings.is_for_nginx() && redirects.target.is_some();
     // Another issuer, such as cert-manager, answers its challenges from a backend.
-    if !visit.is_https && !path.starts_with(CHALLENGES) {
+    if !visit.is_https && !is_exempt(redirects.https_exempt_paths.as_deref(), path) {
         if !redirects.allow_http {
             return Err(Reply::new(StatusCode::NOT_FOUND, "this route is served only over HTTPS"));
         }
         if (redirects.force_https || redirects.to_https && server.has_tls)
             && !visit.name().is_empty()
+            && !goes_elsewhere
         {
             let location = visit.https_origin(&record.connection) + target();
             return Err(Reply::redirect(
@@ -133,10 +149,14 @@ pub(super) fn by_redirects(
         return Err(Reply::redirect(redirects.code, "it has moved", location));
     }
     match redirects.app_root.as_ref().filter(|_| path == b"/") {
-        Some(root) => Err(Reply::new(StatusCode::FOUND, "the application starts elsewhere")
-            .with(header::LOCATION, root.clone())),
+        Some(root) => Err(to_app_root(root)),
         None => Ok(()),
     }
+}
+
+pub(super) fn to_app_root(root: &HeaderValue) -> Reply {
+    Reply::new(StatusCode::FOUND, "the application starts elsewhere")
+        .with(header::LOCATION, root.clone())
 }
 
 pub(super) fn by_method(settings: &Settings, head: &Parts) -> Result<(), Reply> {

@@ -4,41 +4,27 @@ use std::net::{IpAddr, SocketAddr};
 
 use bytes::Bytes;
 use http::header::{self, HeaderMap, HeaderName, HeaderValue};
+use towline_http1::{frames_the_message, is_hop_by_hop};
 
-use crate::settings::{HeaderEdits, Networks};
+use crate::settings::{HeaderEdits, Settings};
 
 pub(crate) const FORWARDED_FOR: HeaderName = HeaderName::from_static("x-forwarded-for");
 pub(super) const FORWARDED_HOST: HeaderName = HeaderName::from_static("x-forwarded-host");
 pub(super) const FORWARDED_PORT: HeaderName = HeaderName::from_static("x-forwarded-port");
 pub(super) const FORWARDED_PROTO: HeaderName = HeaderName::from_static("x-forwarded-proto");
+pub(super) const ORIGINAL_URL: HeaderName = HeaderName::from_static("x-original-url");
 pub(super) const REAL_IP: HeaderName = HeaderName::from_static("x-real-ip");
 pub(super) const REQUEST_ID: HeaderName = HeaderName::from_static("x-request-id");
 
 const MAX_REQUEST_ID_BYTES: usize = 128;
 
-pub(super) fn is_hop_by_hop(name: &str) -> bool {
-    matches!(
-        name,
-        "connection"
-            | "keep-alive"
-            | "proxy-connection"
-            | "proxy-authorization"
-            | "te"
-            | "transfer-encoding"
-            | "upgrade"
-            | "http2-settings"
-    )
-}
-
-pub(crate) fn frames_the_message(name: &HeaderName) -> bool {
-    is_hop_by_hop(name.as_str())
-        || [header::CONTENT_LENGTH, header::HOST, header::TRAILER].contains(name)
-}
-
 /// Backends believe these, so only a trusted proxy may send them.
 fn speaks_for_the_client(name: &str) -> bool {
     name.starts_with("x-forwarded-")
-        || matches!(name, "forwarded" | "x-real-ip" | "x-original-url" | "x-rewrite-url" | "proxy")
+        || matches!(
+            name,
+            "forwarded" | "x-real-ip" | "x-scheme" | "x-original-url" | "x-rewrite-url" | "proxy"
+        )
 }
 
 pub(super) fn tokens<'a>(
@@ -72,18 +58,28 @@ fn remove_where(headers: &mut HeaderMap, is_unwanted: impl Fn(&HeaderName) -> bo
     }
 }
 
-/// `reserved` are those that an auth server sets.
-pub(super) fn clean_request(headers: &mut HeaderMap, is_trusted: bool, reserved: &[HeaderName]) {
+/// `is_believed` says which of the headers that speak for the client this peer may send.
+pub(super) fn clean_request(
+    headers: &mut HeaderMap,
+    settings: &Settings,
+    is_believed: impl Fn(&HeaderName) -> bool,
+) {
+    let is_strict = settings.headers.passes_underscores == Some(false);
     remove_where(headers, |name| {
         let text = name.as_str();
+        if is_strict && !text.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'-') {
+            return true;
+        }
         // Many backends read `_` as `-`.
         if text.contains('_') {
             let dashed = text.replace('_', "-");
+            let set = settings.headers.request.iter().map(|(name, _)| name);
+            let mut reserved = set.chain(&settings.access.external.response_headers);
             return is_hop_by_hop(&dashed)
                 || speaks_for_the_client(&dashed)
-                || reserved.iter().any(|its| its.as_str().replace('_', "-") == dashed);
+                || reserved.any(|its| its.as_str().replace('_', "-") == dashed);
         }
-        is_hop_by_hop(text) || !is_trusted && speaks_for_the_client(text) || reserved.contains(name)
+        is_hop_by_hop(text) || speaks_for_the_client(text) && !is_believed(name)
     });
 }
 
@@ -109,13 +105,13 @@ pub(super) fn address_value(address: IpAddr) -> HeaderValue {
 pub(super) fn client_address(
     headers: &HeaderMap,
     name: &HeaderName,
-    trusted: &Networks,
+    is_trusted: impl Fn(IpAddr) -> bool,
     peer: IpAddr,
 ) -> IpAddr {
     let mut client = peer;
     for hop in tokens(headers, name).rev() {
         match hop.parse().or_else(|_| hop.parse().map(|address: SocketAddr| address.ip())) {
-            Ok(address) if trusted.contains(client) => client = IpAddr::to_canonical(&address),
+            Ok(address) if is_trusted(client) => client = IpAddr::to_canonical(&address),
             _ => break,
         }
     }
@@ -136,14 +132,13 @@ pub(super) fn request_id(headers: &HeaderMap) -> HeaderValue {
     })
 }
 
-pub(super) fn cookie<'a>(headers: &'a HeaderMap, name: &str) -> Option<&'a [u8]> {
+/// A browser sends a cookie once for each path that it was set with.
+pub(super) fn cookies<'a>(headers: &'a HeaderMap, name: &'a str) -> impl Iterator<Item = &'a [u8]> {
     let pairs = headers
         .get_all(header::COOKIE)
         .into_iter()
         .flat_map(|value| value.as_bytes().split(|byte| *byte == b';'));
-    pairs
-        .into_iter()
-        .find_map(|pair| pair.trim_ascii().strip_prefix(name.as_bytes())?.strip_prefix(b"="))
+    pairs.filter_map(|pair| pair.trim_ascii().strip_prefix(name.as_bytes())?.strip_prefix(b"="))
 }
 
 /// HTTP/2 sends them apart, and HTTP/1 allows one line.
@@ -168,7 +163,7 @@ mod tests {
 
     #[test]
     fn a_client_is_believed_no_further_than_the_trusted_proxies_reach() {
-        let trusted = "10.0.0.0/8".parse().unwrap();
+        let trusted: crate::Networks = "10.0.0.0/8".parse().unwrap();
         for (peer, chain, client) in [
             ("192.0.2.1", "1.1.1.1", "192.0.2.1"),
             ("10.0.0.1", "1.1.1.1, 192.0.2.1, 10.0.0.2", "192.0.2.1"),
@@ -179,7 +174,7 @@ mod tests {
             let found = client_address(
                 &map(&[("x-forwarded-for", chain)]),
                 &FORWARDED_FOR,
-                &trusted,
+                |address| trusted.contains(address),
                 peer.parse().unwrap(),
             );
             assert_eq!(found.to_string(), client);
@@ -195,10 +190,13 @@ mod tests {
             ("x_forwarded_for", "1"),
             ("forwarded", "1"),
             ("x_user", "1"),
-            ("x-user", "1"),
+            ("x_team", "1"),
         ];
         let mut headers = map(&[&sent[..], &kept].concat());
-        clean_request(&mut headers, false, &["x-user".parse().unwrap()]);
+        let mut settings = Settings::default();
+        settings.access.external.response_headers.push("x-user".parse().unwrap());
+        settings.headers.request.push(("x-team".parse().unwrap(), None));
+        clean_request(&mut headers, &settings, |_| false);
         assert_eq!(headers, map(&kept));
     }
 }

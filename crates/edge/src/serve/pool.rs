@@ -17,10 +17,10 @@ use parking_lot::Mutex;
 use rustls::pki_types::ServerName;
 use tokio::net::{TcpStream, lookup_host};
 use tokio::time::{Instant, Sleep, sleep};
+use towline_http1::{Http1, MAX_HEAD_BYTES};
 use towline_runtime::{Io, Socket};
 
-use super::connection::{MAX_HEAD_BYTES, STREAM_WINDOW_BYTES};
-use super::http1::Http1;
+use super::connection::STREAM_WINDOW_BYTES;
 use super::tls;
 use super::upload::Upload;
 use crate::backend::Target;
@@ -136,9 +136,13 @@ async fn dial(way: &Way) -> io::Result<Box<dyn Io>> {
     if !way.protocol.is_tls {
         return Ok(Box::new(socket));
     }
-    let name = ServerName::try_from(way.tls_name.as_deref().map_or(name, str::to_owned))
-        .map_err(io::Error::other)?;
-    Ok(Box::new(tls::connector(way.is_checked, way.protocol.is_http2).connect(name, socket).await?))
+    let name = way.tls_name.as_deref().map_or(name, str::to_owned);
+    if !way.is_checked {
+        let connecting = towline_backend_tls::connect(socket, &name, way.protocol.is_http2);
+        return connecting.await.map_err(io::Error::other);
+    }
+    let name = ServerName::try_from(name).map_err(io::Error::other)?;
+    Ok(Box::new(tls::auth_server_connector().connect(name, socket).await?))
 }
 
 #[derive(Default)]

@@ -42,8 +42,14 @@ pub(super) struct Record {
 }
 
 impl Record {
-    pub(super) fn begin<B>(connection: Arc<Connection>, request: &Request<B>) -> Box<Self> {
-        connection.activity.lock().begin();
+    /// It adds the target as the client spelt it to the request's extensions, if that was escaped.
+    pub(super) fn begin<B>(connection: Arc<Connection>, request: &mut Request<B>) -> Box<Self> {
+        let mut activity = connection.activity.lock();
+        activity.begin();
+        if let Some(raw) = activity.framing.raw_target(request.uri()) {
+            request.extensions_mut().insert(raw);
+        }
+        drop(activity);
         let asked = connection.worker.shared.log.as_ref().map(|_| {
             let [host, user_agent] =
                 [header::HOST, header::USER_AGENT].map(|name| request.headers().get(name).cloned());

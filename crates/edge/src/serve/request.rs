@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use http::header::{self, HeaderValue};
 use http::request::Parts;
-use http::{Method, Request, Response, StatusCode, Uri, Version};
+use http::{Method, Request, Response, StatusCode, Version};
 use http_body::Body;
 use hyper::body::Incoming;
 use hyper::upgrade::OnUpgrade;
@@ -16,13 +16,13 @@ use super::linger::Lingering;
 use super::pool::Link;
 use super::record::Record;
 use super::reply::Reply;
+use super::routing::{Plan, bad, not_found, plan};
+use super::streams::{Turn, pass_turn};
 use super::upload::{Fault, Upload};
 use super::visit::Visit;
 use super::{auth, compress, cors, gate, headers, inspect, sticky};
-use crate::backend::Backend;
-use crate::path::Path;
 use crate::settings::Protocol;
-use crate::table::{Route, Site};
+use crate::table::Site;
 
 const DEFAULT_MAX_BODY_BYTES: u64 = 100 << 20;
 
@@ -35,79 +35,6 @@ struct Notes {
     origin: Option<HeaderValue>,
     cookies: Vec<HeaderValue>,
     upgrade: Option<(OnUpgrade, Box<Link>)>,
-}
-
-/// All that is taken from the table, which a request must not keep alive.
-struct Plan {
-    route: Arc<Route>,
-    backend: Option<Arc<Backend>>,
-    wanted: Option<u64>,
-    rewritten: Option<String>,
-    /// As it came, if its path has been resolved.
-    raw_uri: Option<Uri>,
-    /// It waits until limits have counted the request.
-    redirect: Result<(), Reply>,
-}
-
-fn bad(cause: &'static str) -> Reply {
-    Reply::new(StatusCode::BAD_REQUEST, cause)
-}
-
-fn with_query(mut target: String, head: &Parts) -> String {
-    if let Some(query) = head.uri.query() {
-        target.push(if target.contains('?') { '&' } else { '?' });
-        target += query;
-    }
-    target
-}
-
-fn plan(visit: &mut Visit, head: &mut Parts, record: &mut Record) -> Result<Plan, Reply> {
-    let table = record.connection.worker.shared.table.load();
-    let (name, path) = (visit.plain_name(), Path::read(head.uri.path()).map_err(bad)?);
-    gate::challenge(&table, &name, &path.decoded).map_or(Ok(()), Err)?;
-    let found = table.find(&name, &path.decoded);
-    let mut others = path
-        .other_readings
-        .iter()
-        .filter_map(|path| table.find(&name, path))
-        .map(|(_, entry)| &entry.route.site);
-    if others.any(|other| {
-        let own = found.map(|(_, entry)| &entry.route.site);
-        let has_other_firewall =
-            other.shield.is_some() && own.is_some_and(|own| own.shield != other.shield);
-        has_other_firewall || other.is_guarded() && own.is_none_or(|own| !Arc::ptr_eq(other, own))
-    }) {
-        return Err(bad("the path can be read as that of a route with other access rules"));
-    }
-    let (server, entry) = found
-        .ok_or_else(|| Reply::new(StatusCode::NOT_FOUND, "no Ingress has this host and path"))?;
-    let (route, settings) = (entry.route.clone(), &entry.route.site.settings);
-    record.site = Some(route.site.clone());
-    visit.look_past_proxies(&route.site, head, record);
-
-    let rewritten =
-        settings.rewrite.as_ref().map(|template| route.matcher.rewrite(template, &path.decoded));
-    // What a pattern has caught may be a dot segment where it is put.
-    if rewritten.as_ref().is_some_and(|target| {
-        Path::read(target.split('?').next().unwrap_or_default())
-            .map_or(true, |path| path.resolved.is_some())
-    }) {
-        return Err(bad("the path would leave the one that it is rewritten to"));
-    }
-    let redirect = gate::by_redirects(settings, server, visit, (head, &path.decoded), record);
-    let resolved = path.resolved.map(|resolved| with_query(resolved, head).parse()).transpose();
-    let raw_uri = resolved
-        .map_err(|_| bad("the path is malformed"))?
-        .map(|uri| std::mem::replace(&mut head.uri, uri));
-    let wanted = sticky::remembered(&settings.sticky, &head.headers);
-    Ok(Plan {
-        backend: sticky::choose(entry, &head.headers, wanted).backend.clone(),
-        route,
-        wanted,
-        rewritten,
-        raw_uri,
-        redirect,
-    })
 }
 
 /// The protocol that the client wants to switch to. Never h2c, which would carry requests past every rule.
@@ -159,49 +86,77 @@ async fn answer(
         plan(&mut visit, &mut head, record)?;
     let (site, settings) = (&*route.site, &route.site.settings);
     notes.is_https = visit.is_https;
-    notes.origin =
-        settings.cors.is_on.then(|| cors::allowed_origin(&settings.cors, &head.headers)).flatten();
+    let cors = &settings.cors;
+    notes.origin = cors.is_on.then(|| cors::allowed_origin(cors, &visit, &head.headers)).flatten();
     notes.takes_gzip = settings.compression.is_on
         && head.method != Method::HEAD
         && compress::is_accepted(&head.headers);
 
-    gate::by_address(site, record)?;
+    gate::by_closure(&route)?;
+    let preflight = || cors::preflight(cors, &head, notes.origin.is_some()).map_or(Ok(()), Err);
+    // nginx answers these two before it looks at the client.
+    let redirect = if settings.is_for_nginx() { Ok(preflight().and(redirect)?) } else { redirect };
+    let passes = gate::passed_by_whitelist(settings, record);
+    if !passes.lists {
+        gate::by_address(site, record)?;
+    }
     notes.is_limited = gate::is_limited(&settings.limits, record);
     if notes.is_limited {
         // The rare steps are boxed, or their state would be copied with every request's.
         Box::pin(gate::by_limits(site, head.version, record)).await?;
     }
     redirect?;
-    cors::preflight(&settings.cors, &head).map_or(Ok(()), Err)?;
-    gate::by_method(settings, &head)?;
-    if settings.access.basic.is_on {
+    if !passes.cors {
+        cors::by_origin(cors, &head.headers, notes.origin.is_some())?;
+    }
+    preflight()?;
+    if !passes.methods {
+        gate::by_method(settings, &head)?;
+    }
+    let has_basic_auth = settings.access.basic.is_on && !route.skips_auth;
+    if has_basic_auth && !passes.basic_auth {
         Box::pin(auth::basic(site, &head.headers)).await?;
     }
-    let backend = backend
-        .ok_or_else(|| Reply::new(StatusCode::SERVICE_UNAVAILABLE, "the backend is no Service"))?;
-    let protocol = settings
+    let mut protocol = settings
         .upstream
         .protocol
-        .or_else(|| backend.members.load().protocol)
+        .or_else(|| backend.as_ref()?.members.load().protocol)
         .unwrap_or(Protocol::HTTP);
+    protocol.is_tls |= settings.upstream.follows_scheme && connection.is_tls;
     let upgrade = upgrade_asked(&head)
         .filter(|_| !protocol.is_http2 && body.is_end_stream())
         .zip(head.extensions.remove::<OnUpgrade>());
     let takes_trailers =
         protocol.is_http2 && headers::has_token(&head.headers, &header::TE, "trailers");
     let mut body = upload(site, &head, body)?;
-    if let Some(shield) = &site.shield {
-        let arrival =
-            inspect::Arrival { head: &head, raw_uri, is_grpc: protocol.is_http2 && is_grpc(&head) };
-        Box::pin(inspect::request(shield, arrival, &mut body, record)).await?;
+    if let Some(shield) = site.shield.as_ref().filter(|_| !passes.firewall) {
+        let is_grpc = protocol.is_http2 && is_grpc(&head);
+        let arrival = inspect::Arrival { head: &mut head, raw_uri, is_grpc };
+        Box::pin(inspect::request((site, shield), arrival, &mut body, record)).await?;
     }
-    visit.introduce(site, &mut head, record);
-    if let Some(url) = &settings.access.external.url {
-        notes.cookies = Box::pin(auth::external(worker, site, url, &visit, &mut head)).await?;
+    visit.introduce(&route, &mut head, record);
+    let external = &settings.access.external;
+    let verdict = match external.url.as_ref().filter(|_| !route.skips_auth) {
+        Some(url) => Some(Box::pin(auth::external(worker, site, url, &visit, &head)).await?),
+        None => None,
+    };
+    // Only now, since the auth server may need the client's `Authorization`.
+    if has_basic_auth && settings.access.basic.hides_credentials {
+        head.headers.remove(header::AUTHORIZATION);
+    }
+    for name in &external.response_headers {
+        head.headers.remove(name);
+    }
+    if let Some(verdict) = verdict {
+        notes.cookies = auth::pass_on(&verdict, external, &mut head.headers);
     }
 
+    let backend = backend.ok_or_else(|| match route.is_not_found() {
+        true => not_found(),
+        false => Reply::new(StatusCode::SERVICE_UNAVAILABLE, "the backend is no Service"),
+    })?;
     if let Some(target) = rewritten {
-        head.uri = with_query(target, &head).parse().map_err(|_| bad("the path is malformed"))?;
+        head.uri = target.parse().map_err(|_| bad("the path is malformed"))?;
     }
     if let Some(host) =
         settings.upstream.host.as_ref().or(Some(&visit.authority).filter(|host| host.is_empty()))
@@ -222,6 +177,9 @@ async fn answer(
     }
     headers::edit(&mut head.headers, &settings.headers.request);
 
+    // The response takes over the request's headers.
+    let remembered =
+        settings.sticky.is_on.then(|| sticky::of_other_backends(settings, &backend, &head.headers));
     let to = Destination {
         backend: &backend,
         settings: &settings.upstream,
@@ -231,12 +189,10 @@ async fn answer(
     };
     let Answer { response, link, patience } =
         forward(worker, to, &mut Outgoing { head, body }, &mut record.endpoint).await?;
-    if let Some(endpoint) = record
-        .endpoint
-        .as_ref()
-        .filter(|endpoint| settings.sticky.is_on && wanted != Some(endpoint.id))
+    if let Some((endpoint, others)) = record.endpoint.as_ref().zip(remembered)
+        && wanted != Some(endpoint.id)
     {
-        notes.cookies.push(sticky::set_cookie(&settings.sticky, endpoint.id, visit.is_https));
+        notes.cookies.push(sticky::set_cookie(&route, endpoint.id, &others, visit.is_https));
     }
     if response.status() == StatusCode::SWITCHING_PROTOCOLS {
         let (_, client) = upgrade.ok_or_else(|| {
@@ -256,6 +212,9 @@ async fn answer(
 fn decorate(mut response: Response<Content>, site: &Site, notes: &mut Notes) -> Response<Content> {
     let (settings, headers) = (&site.settings, response.headers_mut());
     for (name, value) in &settings.headers.security {
+        if settings.headers.enforced.contains(name) && value.is_some() {
+            headers.remove(name);
+        }
         if let Some(value) =
             value.as_ref().filter(|_| notes.is_https || name != header::STRICT_TRANSPORT_SECURITY)
         {
@@ -278,9 +237,10 @@ fn decorate(mut response: Response<Content>, site: &Site, notes: &mut Notes) -> 
 
 pub(super) async fn handle(
     connection: Arc<Connection>,
-    request: Request<Incoming>,
+    mut request: Request<Incoming>,
 ) -> Response<Download> {
-    let (mut record, mut notes) = (Record::begin(connection.clone(), &request), Notes::default());
+    let (mut record, mut notes) =
+        (Record::begin(connection.clone(), &mut request), Notes::default());
     let is_head = request.method() == Method::HEAD;
     let mut response =
         answer(&connection, request, &mut record, &mut notes).await.unwrap_or_else(|reply| {
@@ -309,5 +269,6 @@ pub(super) async fn handle(
         }
         None => Some(record),
     };
+    pass_turn(Turn::Client);
     response.map(|content| Download { content, record })
 }

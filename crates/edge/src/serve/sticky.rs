@@ -2,24 +2,52 @@
 
 use http::{HeaderMap, HeaderValue};
 
-use super::headers::{cookie, value_of};
+use super::headers::{cookies, value_of};
 use crate::backend::Backend;
-use crate::settings::{Canary, Sticky};
+use crate::path;
+use crate::settings::{Canary, Settings, Sticky};
 use crate::table::{Entry, Route};
 
-pub(super) fn remembered(sticky: &Sticky, request: &HeaderMap) -> Option<u64> {
-    let value = sticky.is_on.then(|| cookie(request, &sticky.cookie))??;
-    u64::from_str_radix(str::from_utf8(value).ok()?, 16).ok()
+/// The routes of a host may share one cookie, so it names an endpoint for each of this many backends.
+const MAX_REMEMBERED: usize = 8;
+
+/// The endpoints that the request's cookies name.
+fn remembered<'a>(sticky: &'a Sticky, request: &'a HeaderMap) -> impl Iterator<Item = u64> {
+    let values = sticky.is_on.then(|| cookies(request, &sticky.cookie)).into_iter().flatten();
+    let ids = values.flat_map(|value| value.split(|byte| *byte == b'.')).take(4 * MAX_REMEMBERED);
+    ids.filter_map(|id| u64::from_str_radix(str::from_utf8(id).ok()?, 16).ok())
 }
 
-pub(super) fn set_cookie(sticky: &Sticky, id: u64, is_https: bool) -> HeaderValue {
-    let Sticky { cookie, path, same_site, .. } = sticky;
-    let age = sticky.max_age.map(|age| format!("; Max-Age={}", age.as_secs())).unwrap_or_default();
-    let secure =
-        if is_https || sticky.is_always_secure || *same_site == "None" { "; Secure" } else { "" };
-    value_of(format!(
-        "{cookie}={id:016x}; Path={path}{age}; HttpOnly; SameSite={same_site}{secure}"
-    ))
+/// What a new cookie must keep of the old one.
+pub(super) fn of_other_backends(
+    settings: &Settings,
+    backend: &Backend,
+    request: &HeaderMap,
+) -> Vec<u64> {
+    let others = remembered(&settings.sticky, request).filter(|id| !backend.has(*id));
+    others.take(MAX_REMEMBERED - 1).collect()
+}
+
+pub(super) fn set_cookie(route: &Route, id: u64, others: &[u64], is_https: bool) -> HeaderValue {
+    let settings = &route.site.settings;
+    let Sticky { cookie, path, max_age, same_site, is_always_secure, .. } = &settings.sticky;
+    // ingress-nginx gives it the rule's path. No browser would send one whose path is a pattern.
+    let of_rule = || {
+        let (matcher, text) = (&route.matcher, &route.matcher.text);
+        let is_fit = !text.is_empty() && !text.contains(&b';') && !matcher.is_pattern();
+        (settings.is_for_nginx() && is_fit).then(|| path::encode(text, false).to_string())
+    };
+    let value = Vec::from_iter([id].iter().chain(others).map(|id| format!("{id:016x}"))).join(".");
+    let is_secure = is_https || *is_always_secure || *same_site == Some("None");
+    let parts = [
+        Some(format!("{cookie}={value}")),
+        Some(format!("Path={}", path.clone().or_else(of_rule).as_deref().unwrap_or("/"))),
+        max_age.map(|age| format!("Max-Age={}", age.as_secs())),
+        Some("HttpOnly".to_owned()),
+        same_site.map(|mode| format!("SameSite={mode}")),
+        is_secure.then(|| "Secure".to_owned()),
+    ];
+    value_of(Vec::from_iter(parts.into_iter().flatten()).join("; "))
 }
 
 /// What the request itself says: a header comes before a cookie.
@@ -36,32 +64,31 @@ fn asks_for(canary: &Canary, request: &HeaderMap) -> Option<bool> {
             (None, None) => word(value.as_bytes()),
         }
     });
-    by_header.or_else(|| word(cookie(request, canary.cookie.as_ref()?)?))
+    by_header.or_else(|| word(cookies(request, canary.cookie.as_ref()?).next()?))
 }
 
-/// The main route, or its canary. A canary with no endpoint gets nothing.
-pub(super) fn choose<'a>(
-    entry: &'a Entry,
-    request: &HeaderMap,
-    remembered: Option<u64>,
-) -> &'a Route {
-    let passes =
-        |route: &Route, test: &dyn Fn(&Backend) -> bool| route.backend.as_deref().is_some_and(test);
-    let Some(other) =
-        entry.canary.as_deref().filter(|route| passes(route, &|backend| !backend.is_empty()))
-    else {
-        return &entry.route;
+/// The main route or its canary, with the endpoint of it that a cookie names. A canary with no
+/// endpoint gets nothing.
+pub(super) fn choose<'a>(entry: &'a Entry, request: &HeaderMap) -> (&'a Route, Option<u64>) {
+    let (main, settings) = (&*entry.route, &entry.route.site.settings);
+    let endpoint_of = |route: &Route| {
+        let backend = route.backend.as_deref()?;
+        remembered(&settings.sticky, request).find(|id| backend.has(*id))
+    };
+    let has_endpoints =
+        |route: &&Route| route.backend.as_deref().is_some_and(|its| !its.is_empty());
+    let Some(other) = entry.canary.as_deref().filter(has_endpoints) else {
+        return (main, endpoint_of(main));
     };
     let canary = &other.site.settings.canary;
-    let stuck = || {
-        let id = remembered?;
-        [(other, true), (&*entry.route, false)]
-            .into_iter()
-            .find(|(route, _)| passes(route, &|backend| backend.has(id)))
-            .map(|(_, is_canary)| is_canary)
-    };
-    let is_canary = asks_for(canary, request)
-        .or_else(stuck)
-        .unwrap_or_else(|| fastrand::u32(..canary.total) < canary.weight);
-    if is_canary { other } else { &entry.route }
+    let stuck = remembered(&settings.sticky, request).find_map(|id| {
+        let has = |route: &Route| route.backend.as_deref().is_some_and(|backend| backend.has(id));
+        (has(other) || has(main)).then(|| has(other))
+    });
+    let asked = asks_for(canary, request);
+    // In ingress-nginx a sticky cookie outweighs the canary's header and cookie.
+    let is_canary = if settings.is_for_nginx() { stuck.or(asked) } else { asked.or(stuck) };
+    let is_canary = is_canary.unwrap_or_else(|| fastrand::u32(..canary.total) < canary.weight);
+    let route = if is_canary { other } else { main };
+    (route, endpoint_of(route))
 }

@@ -1,4 +1,4 @@
-//! TLS towards clients, by SNI, and towards backends.
+//! TLS towards clients, by SNI, and towards auth servers.
 
 use std::sync::{Arc, LazyLock};
 
@@ -51,18 +51,12 @@ pub(super) fn acceptor(table: Arc<ArcSwap<Table>>) -> Result<TlsAcceptor, Failur
     Ok(Arc::new(config).into())
 }
 
-/// A pod's certificate names no address and has no known CA, so it is not checked. An auth server's is.
-pub(super) fn connector(is_checked: bool, is_http2: bool) -> TlsConnector {
-    fn offering(mut config: ClientConfig, protocol: &[u8]) -> Arc<ClientConfig> {
-        config.alpn_protocols = vec![protocol.to_vec()];
+/// Unlike a pod's certificate, an auth server's is checked.
+pub(super) fn auth_server_connector() -> TlsConnector {
+    static CONFIG: LazyLock<Arc<ClientConfig>> = LazyLock::new(|| {
+        let mut config = Trust::default().with_system_roots().client_config(None);
+        config.alpn_protocols = vec![b"http/1.1".to_vec()];
         Arc::new(config)
-    }
-    static CHECKED: LazyLock<Arc<ClientConfig>> = LazyLock::new(|| {
-        offering(Trust::default().with_system_roots().client_config(None), b"http/1.1")
     });
-    static UNCHECKED: LazyLock<[Arc<ClientConfig>; 2]> = LazyLock::new(|| {
-        [&b"http/1.1"[..], b"h2"]
-            .map(|protocol| offering(Trust::anyone().client_config(None), protocol))
-    });
-    if is_checked { CHECKED.clone() } else { UNCHECKED[usize::from(is_http2)].clone() }.into()
+    CONFIG.clone().into()
 }

@@ -98,6 +98,14 @@ impl Upload {
         }
     }
 
+    /// Sends `body` in place of a body that has been read whole and put back.
+    pub(super) fn replace_read(&mut self, body: Bytes) {
+        let first = self.0.as_mut().and_then(|flowing| flowing.ahead.front_mut());
+        if let Some(data) = first.and_then(Frame::data_mut) {
+            *data = body;
+        }
+    }
+
     /// None if it is empty. Its time counts from now.
     pub(super) fn watch(&self) -> Option<Watch> {
         let progress = self.0.as_ref()?.progress.clone();

@@ -1,19 +1,22 @@
 //! Who asks, and for which host, once the request is known to be sound.
 
 use std::borrow::Cow;
+use std::net::IpAddr;
 
-use http::header::{self, HeaderValue};
+use http::header::{self, HeaderMap, HeaderName, HeaderValue};
 use http::request::Parts;
 use http::{Method, StatusCode, Version};
+use towline_http1::MAX_HEAD_BYTES;
 
-use super::connection::{Connection, MAX_HEAD_BYTES};
+use super::connection::Connection;
 use super::headers::{
-    self, FORWARDED_FOR, FORWARDED_HOST, FORWARDED_PORT, FORWARDED_PROTO, REAL_IP, REQUEST_ID,
-    address_value,
+    self, FORWARDED_FOR, FORWARDED_HOST, FORWARDED_PORT, FORWARDED_PROTO, ORIGINAL_URL, REAL_IP,
+    REQUEST_ID, address_value,
 };
 use super::record::Record;
 use super::reply::Reply;
-use crate::table::Site;
+use crate::settings::Product;
+use crate::table::{Route, Site};
 
 pub(super) struct Visit {
     /// As it came, with any port.
@@ -23,6 +26,8 @@ pub(super) struct Visit {
     /// By the connection, or by a trusted proxy's word.
     pub(super) is_https: bool,
     is_from_proxy: bool,
+    /// Whether its `X-Original-URL` may reach the backend.
+    pub(super) keeps_original_url: bool,
 }
 
 fn bad(cause: &'static str) -> Reply {
@@ -101,7 +106,14 @@ impl Visit {
         };
         let (name_bytes, port) =
             split(authority.as_bytes()).ok_or_else(|| bad("the request's host is malformed"))?;
-        Ok(Self { authority, name_bytes, port, is_https: connection.is_tls, is_from_proxy: false })
+        Ok(Self {
+            authority,
+            name_bytes,
+            port,
+            is_https: connection.is_tls,
+            is_from_proxy: false,
+            keeps_original_url: false,
+        })
     }
 
     pub(super) fn name(&self) -> &str {
@@ -137,23 +149,62 @@ impl Visit {
             .trusted
             .as_ref()
             .unwrap_or(&record.connection.worker.shared.traffic.trusted_proxies);
-        self.is_from_proxy = settings.is_on != Some(false) && trusted.contains(peer);
+        let trusts_private = settings.trusts_private && settings.trusted.is_none();
+        let is_trusted = |address: IpAddr| {
+            trusted.contains(address)
+                || trusts_private && matches!(address, IpAddr::V4(its) if its.is_private())
+        };
+        self.is_from_proxy = settings.is_on != Some(false) && is_trusted(peer);
         if self.is_from_proxy {
-            record.client = headers::client_address(&head.headers, &settings.header, trusted, peer);
+            record.client =
+                headers::client_address(&head.headers, &settings.header, is_trusted, peer);
             let scheme = headers::tokens(&head.headers, &FORWARDED_PROTO).next_back();
             self.is_https =
                 scheme.map_or(self.is_https, |scheme| scheme.eq_ignore_ascii_case("https"));
         }
     }
 
+    /// What the product that the Ingress was written for tells a backend, beyond what towline does.
+    fn headers_of_product(
+        &self,
+        route: &Route,
+        sent: &HeaderMap,
+    ) -> Vec<(&'static str, Option<HeaderValue>)> {
+        let scheme = || Some(HeaderValue::from_static(self.scheme()));
+        let as_sent = |name| {
+            let values = Vec::from_iter(sent.get_all(name).iter().map(HeaderValue::as_bytes));
+            HeaderValue::from_bytes(&values.join(&b", "[..])).ok().filter(|all| !all.is_empty())
+        };
+        match route.site.settings.written_for {
+            Some(Product::Nginx) => vec![
+                ("x-forwarded-scheme", scheme()),
+                ("x-scheme", scheme()),
+                ("x-original-forwarded-for", as_sent(FORWARDED_FOR)),
+                ("x-original-forwarded-host", as_sent(FORWARDED_HOST)),
+            ],
+            Some(Product::BunkerWeb) => {
+                let path = Some(&route.matcher.text).filter(|_| !route.matcher.is_pattern());
+                let prefix = path.map(|path| if path.is_empty() { b"/" } else { &path[..] });
+                let prefix = prefix.and_then(|path| HeaderValue::from_bytes(path).ok());
+                vec![("x-forwarded-protocol", scheme()), ("x-forwarded-prefix", prefix)]
+            }
+            Some(Product::Towline) | None => Vec::new(),
+        }
+    }
+
     /// Removes what must not reach the backend, and tells it who asks.
-    pub(super) fn introduce(&self, site: &Site, head: &mut Parts, record: &mut Record) {
+    pub(super) fn introduce(&self, route: &Route, head: &mut Parts, record: &mut Record) {
         let (headers, connection) = (&mut head.headers, &record.connection);
-        headers::clean_request(
-            headers,
-            self.is_from_proxy,
-            &site.settings.access.external.response_headers,
-        );
+        let of_product = self.headers_of_product(route, headers);
+        headers::clean_request(headers, &route.site.settings, |name| {
+            self.is_from_proxy || self.keeps_original_url && name == ORIGINAL_URL
+        });
+        for (name, value) in of_product {
+            match value {
+                Some(value) => headers.insert(HeaderName::from_static(name), value),
+                None => headers.remove(name),
+            };
+        }
         if head.version == Version::HTTP_2 {
             headers::join_cookies(headers);
         }

@@ -6,10 +6,10 @@ use std::sync::Arc;
 use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
+use bytes::Bytes;
 use parking_lot::Mutex;
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
-
-use super::framing::Framing;
+use towline_http1::Framing;
 
 pub(super) const TICK: Duration = Duration::from_secs(2);
 /// For a request's head, from its first byte.
@@ -17,7 +17,12 @@ pub(super) const HEAD_TIME: Duration = Duration::from_secs(10);
 /// Longer than the 60 s of most load balancers, so that they close first.
 const IDLE_TIME: Duration = Duration::from_secs(76);
 /// For a client that takes nothing of its response.
-const STALL_TIME: Duration = Duration::from_secs(60);
+pub(super) const STALL_TIME: Duration = Duration::from_secs(60);
+/// Each HTTP/2 stream holds a backend's connection. If more than this many wait for their windows,
+/// the client must take [`MIN_PROGRESS_BYTES`] in every [`CROWDED_TIME`].
+const MAX_WAITING_STREAMS: u32 = 8;
+const CROWDED_TIME: Duration = Duration::from_secs(10);
+const MIN_PROGRESS_BYTES: usize = 16 << 10;
 
 /// A head and a body that are no longer than this are written as one.
 const JOINED_BYTES: usize = 2 << 10;
@@ -29,24 +34,24 @@ pub(super) enum Verdict {
     Slow,
 }
 
+#[derive(Default)]
 pub(super) struct Activity {
     pub(super) framing: Framing,
+    /// The HTTP/2 streams that have more to send than the client has room for.
+    pub(super) waiting_streams: u32,
+    /// What has been written since `crowded` was last zero.
+    written_bytes: usize,
     in_flight: u32,
     /// For how long each has been so, in whole ticks.
     idle: Duration,
     in_head: Duration,
+    crowded: Duration,
     stalled: Option<Duration>,
 }
 
 impl Activity {
     pub(super) fn new() -> Arc<Mutex<Self>> {
-        Arc::new(Mutex::new(Self {
-            framing: Framing::new(),
-            in_flight: 0,
-            idle: Duration::ZERO,
-            in_head: Duration::ZERO,
-            stalled: None,
-        }))
+        Arc::default()
     }
 
     pub(super) fn begin(&mut self) {
@@ -63,9 +68,14 @@ impl Activity {
             *if self.framing.is_in_a_head() { &mut self.in_head } else { &mut self.idle } += TICK;
         }
         self.stalled = self.stalled.map(|time| time + TICK);
+        self.crowded += TICK;
+        if self.waiting_streams <= MAX_WAITING_STREAMS || self.written_bytes >= MIN_PROGRESS_BYTES {
+            (self.crowded, self.written_bytes) = (Duration::ZERO, 0);
+        }
         // HTTP/2 is asked to close first, and the client may ignore that.
         if self.in_head >= HEAD_TIME
             || self.stalled >= Some(STALL_TIME)
+            || self.crowded >= CROWDED_TIME
             || self.idle >= IDLE_TIME + HEAD_TIME
         {
             return Verdict::Slow;
@@ -79,11 +89,20 @@ pub(super) struct Watched<T> {
     io: T,
     activity: Arc<Mutex<Activity>>,
     is_stalled: bool,
+    /// Bytes that have been read and escaped, and that hyper has not yet taken.
+    escaped: Bytes,
 }
 
 impl<T> Watched<T> {
     pub(super) fn new(io: T, activity: Arc<Mutex<Activity>>) -> Self {
-        Self { io, activity, is_stalled: false }
+        Self { io, activity, is_stalled: false, escaped: Bytes::new() }
+    }
+
+    fn counting(&mut self, write: Poll<io::Result<usize>>) -> Poll<io::Result<usize>> {
+        if let Poll::Ready(Ok(count)) = write {
+            self.activity.lock().written_bytes += count;
+        }
+        self.noting(write)
     }
 
     fn noting<R>(&mut self, write: Poll<R>) -> Poll<R> {
@@ -100,9 +119,16 @@ impl<T: AsyncRead + Unpin> AsyncRead for Watched<T> {
         cx: &mut Context<'_>,
         buf: &mut ReadBuf<'_>,
     ) -> Poll<io::Result<()>> {
-        let before = buf.filled().len();
-        ready!(Pin::new(&mut self.io).poll_read(cx, buf))?;
-        self.activity.lock().framing.follow(&buf.filled()[before..]);
+        if self.escaped.is_empty() {
+            let before = buf.filled().len();
+            ready!(Pin::new(&mut self.io).poll_read(cx, buf))?;
+            let escaped = self.activity.lock().framing.follow(&buf.filled()[before..]);
+            let Some(escaped) = escaped else { return Poll::Ready(Ok(())) };
+            buf.set_filled(before);
+            self.escaped = escaped.into();
+        }
+        let count = self.escaped.len().min(buf.remaining());
+        buf.put_slice(&self.escaped.split_to(count));
         Poll::Ready(Ok(()))
     }
 }
@@ -114,7 +140,7 @@ impl<T: AsyncWrite + Unpin> AsyncWrite for Watched<T> {
         buf: &[u8],
     ) -> Poll<io::Result<usize>> {
         let write = Pin::new(&mut self.io).poll_write(cx, buf);
-        self.noting(write)
+        self.counting(write)
     }
 
     fn poll_write_vectored(
@@ -132,7 +158,7 @@ impl<T: AsyncWrite + Unpin> AsyncWrite for Watched<T> {
             return self.poll_write(cx, &joined[..length]);
         }
         let write = Pin::new(&mut self.io).poll_write_vectored(cx, bufs);
-        self.noting(write)
+        self.counting(write)
     }
 
     fn is_write_vectored(&self) -> bool {
@@ -171,13 +197,19 @@ mod tests {
             |meanwhile: fn(&mut Activity)| first_verdict(&mut Activity::new().lock(), meanwhile);
         assert_eq!(after(|_| ()), Some((76, Verdict::Idle)));
         assert_eq!(
-            after(|activity| activity.framing.follow(b"x: y\r\n")),
+            after(|activity| _ = activity.framing.follow(b"x: y\r\n")),
             Some((10, Verdict::Slow))
         );
         assert_eq!(
             after(|activity| _ = activity.stalled.get_or_insert_default()),
             Some((60, Verdict::Slow))
         );
-        assert_eq!(after(Activity::begin), None);
+        assert_eq!(after(|activity| activity.waiting_streams = 9), Some((10, Verdict::Slow)));
+        let reading_slowly = |activity: &mut Activity| {
+            activity.begin();
+            activity.waiting_streams = 100;
+            activity.written_bytes += 4 << 10;
+        };
+        assert_eq!([after(Activity::begin), after(reading_slowly)], [None, None]);
     }
 }

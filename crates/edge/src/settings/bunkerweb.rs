@@ -40,9 +40,28 @@ fn removed(text: &str) -> Pairs {
         .collect()
 }
 
+const CORS: &[(&str, &str)] = &[
+    ("cors-origins", "self"),
+    ("cors-methods", "GET, POST, OPTIONS"),
+    (
+        "cors-headers",
+        "DNT,User-Agent,X-Requested-With,If-Modified-Since,Cache-Control,Content-Type,Range",
+    ),
+    ("cors-expose-headers", "Content-Length,Content-Range"),
+    ("cors-all-options", "true"),
+    ("cors-refuse-others", "true"),
+];
+
+/// BunkerWeb keeps these for one path. All its other settings are for the whole host.
+pub(super) fn is_for_one_path(name: &str) -> bool {
+    let starts = ["REVERSE_PROXY_", "USE_GRPC", "GRPC_", "REDIRECT_TO", "REDIRECT_FROM"];
+    starts.iter().any(|start| name.starts_with(start))
+}
+
 #[rustfmt::skip]
 pub(super) const BUNKERWEB: Spelling = Spelling {
     prefix: "bunkerweb.io",
+    ignores: |_, _| false,
     names: &[
         ("SERVER_NAME", To("aliases")),
         ("LISTEN_HTTP", To("allow-http")),
@@ -76,7 +95,8 @@ pub(super) const BUNKERWEB: Spelling = Spelling {
         ("USE_MODSECURITY_CRS", To("firewall-crs")),
         ("MODSECURITY_SEC_RULE_ENGINE", To("firewall-mode")),
         ("MODSECURITY_REQ_BODY_NO_FILES_LIMIT", Via("firewall-snippet", |v| pair("firewall-snippet", &format!("SecRequestBodyNoFilesLimit {}", super::value::size(v)?)))),
-        ("USE_CORS", Implying("cors", &[("cors-origins", "self"), ("cors-methods", "GET, POST, OPTIONS")])),
+        ("USE_CORS", Implying("cors", CORS)),
+        ("CORS_DENY_REQUEST", To("cors-refuse-others")),
         ("CORS_ALLOW_ORIGIN", To("cors-origins")),
         ("CORS_ALLOW_METHODS", To("cors-methods")),
         ("CORS_ALLOW_HEADERS", To("cors-headers")),
@@ -96,7 +116,7 @@ pub(super) const BUNKERWEB: Spelling = Spelling {
         ("AUTH_BASIC_TEXT", To("basic-auth-realm")),
         ("REVERSE_PROXY_AUTH_REQUEST", To("auth-url")),
         ("REVERSE_PROXY_AUTH_REQUEST_SIGNIN_URL", To("auth-sign-in")),
-        ("USE_REAL_IP", To("real-address")),
+        ("USE_REAL_IP", Implying("real-address", &[("trust-private-proxies", "true")])),
         ("REAL_IP_FROM", To("trusted-proxies")),
         ("REAL_IP_HEADER", Via("real-address-header", |v| if v == "proxy_protocol" { Ok(Vec::new()) } else { pair("real-address-header", v) })),
         ("USE_GZIP", To("compression")),
@@ -142,7 +162,7 @@ pub(super) const BUNKERWEB: Spelling = Spelling {
           USE_REVERSE_SCAN USE_ROBOTSTXT USE_SECURITYTXT USE_UI USE_OPEN_FILE_CACHE USE_LETS_ENCRYPT_WILDCARD USE_LIMIT_REQ_GLOBAL
           USE_MODSECURITY_CRS_PLUGINS USE_TEMPLATE USE_UDP USE_API GENERATE_SELF_SIGNED_SSL
           SEND_ANONYMOUS_REPORT SERVE_FILES ROOT_FOLDER HTTP3 LISTEN_STREAM ERRORS INTERCEPTED_ERROR_CODES INJECT_BODY INJECT_HEAD
-          COOKIE_FLAGS COOKIE_AUTO_SECURE_FLAG KEEP_UPSTREAM_HEADERS CONTENT_SECURITY_POLICY_REPORT_ONLY CORS_DENY_REQUEST
+          COOKIE_FLAGS COOKIE_AUTO_SECURE_FLAG KEEP_UPSTREAM_HEADERS CONTENT_SECURITY_POLICY_REPORT_ONLY
           REVERSE_PROXY_INTERCEPT_ERRORS REVERSE_PROXY_HOST REVERSE_PROXY_URL REVERSE_PROXY_SSL_SNI_NAME REAL_IP_FROM_URLS
           REMOTE_PHP LOCAL_PHP DISABLE_DEFAULT_SERVER DISABLE_DEFAULT_SERVER_STRICT_SNI SSL_CIPHERS_CUSTOM LETS_ENCRYPT_PASSTHROUGH
           EXTERNAL_PLUGIN_URLS LOG_LEVEL LOG_FORMAT", LACKS),

@@ -118,13 +118,17 @@ pub(super) const SETTINGS: &[(&str, Stake, Setter)] = {
         ("allow-http", Behaviour, |s, v| set(&mut s.redirects.allow_http, switch(v))),
         ("https-redirect", Behaviour, |s, v| set(&mut s.redirects.to_https, switch(v))),
         ("force-https-redirect", Behaviour, |s, v| set(&mut s.redirects.force_https, switch(v))),
+        ("https-exempt-paths", Behaviour, |s, v| set(&mut s.redirects.https_exempt_paths, list(v, path).map(Some))),
         ("redirect", Own, |s, v| set(&mut s.redirects.target, optional(v, Template::parse))),
         ("redirect-code", Behaviour, |s, v| set(&mut s.redirects.code, status(v, 300..=308))),
         ("redirect-keeps-path", Behaviour, |s, v| set(&mut s.redirects.keeps_path, switch(v))),
         ("app-root", Own, |s, v| set(&mut s.redirects.app_root, optional(if v == "/" { "" } else { v }, |v| header_value(&path(v)?)))),
         ("regex-paths", Own, |s, v| set(&mut s.regex_paths, optional(v, switch))),
         ("rewrite", Own, |s, v| set(&mut s.rewrite, optional(v, rewrite))),
-        ("backend-protocol", Behaviour, |s, v| set(&mut s.upstream.protocol, optional(v, protocol))),
+        ("backend-protocol", Behaviour, |s, v| {
+            s.upstream.follows_scheme = v.eq_ignore_ascii_case("auto_http");
+            set(&mut s.upstream.protocol, optional(v, protocol))
+        }),
         ("backend-host", Own, |s, v| set(&mut s.upstream.host, optional(v, |v| {
             v.parse::<http::uri::Authority>().ok().filter(|_| !v.contains(['$', '@'])).ok_or(format!("{v:?} is not a host"))?;
             header_value(v)
@@ -133,7 +137,7 @@ pub(super) const SETTINGS: &[(&str, Stake, Setter)] = {
         ("read-timeout", Behaviour, |s, v| set(&mut s.upstream.read_timeout, time(v))),
         ("send-timeout", Behaviour, |s, v| set(&mut s.upstream.send_timeout, time(v))),
         ("client-timeout", Behaviour, |s, v| set(&mut s.client_timeout, time(v))),
-        ("tries", Behaviour, |s, v| set(&mut s.upstream.tries, number(v, 1..=10))),
+        ("tries", Behaviour, |s, v| set(&mut s.upstream.tries, number(v, 1..=10).map(Some))),
         ("max-body-size", Behaviour, |s, v| set(&mut s.max_body_bytes, optional(v, size))),
         ("hsts", Behaviour, |s, v| match v.is_empty() || v.to_ascii_lowercase().contains("max-age=") {
             true => secure(s, header::STRICT_TRANSPORT_SECURITY, v),
@@ -144,12 +148,15 @@ pub(super) const SETTINGS: &[(&str, Stake, Setter)] = {
         ("permissions-policy", Behaviour, |s, v| secure(s, HeaderName::from_static("permissions-policy"), v)),
         ("frame-options", Behaviour, |s, v| secure(s, header::X_FRAME_OPTIONS, v)),
         ("content-type-options", Behaviour, |s, v| secure(s, header::X_CONTENT_TYPE_OPTIONS, v)),
+        ("underscore-headers", Behaviour, |s, v| set(&mut s.headers.passes_underscores, optional(v, switch))),
         ("cors-origins", Behaviour, |s, v| set(&mut s.cors.origins, Origin::all(v))),
         ("cors-methods", Behaviour, |s, v| set(&mut s.cors.methods, header_value(v))),
         ("cors-headers", Behaviour, |s, v| set(&mut s.cors.headers, optional(v, header_value))),
         ("cors-expose-headers", Behaviour, |s, v| set(&mut s.cors.expose, optional(v, header_value))),
         ("cors-credentials", Behaviour, |s, v| set(&mut s.cors.credentials, switch(v))),
         ("cors-max-age", Behaviour, |s, v| set(&mut s.cors.max_age, if v == "0" { Ok(Default::default()) } else { time(v) })),
+        ("cors-all-options", Behaviour, |s, v| set(&mut s.cors.answers_all_options, switch(v))),
+        ("cors-refuse-others", Access, |s, v| set(&mut s.cors.refuses_other_origins, switch(v))),
         ("cors", Behaviour, |s, v| set(&mut s.cors.is_on, switch(v))),
         ("allow-from", Access, |s, v| networks(&mut s.access.allow, v)),
         ("allow-list", Access, |s, v| set(&mut s.access.allow.is_on, switch(v))),
@@ -160,6 +167,7 @@ pub(super) const SETTINGS: &[(&str, Stake, Setter)] = {
         ("basic-auth-user", Access, |s, v| set_on(&mut s.access.basic.is_on, &mut s.access.basic.user, one_line(v))),
         ("basic-auth-password", Access, |s, v| set_on(&mut s.access.basic.is_on, &mut s.access.basic.password, one_line(v))),
         ("basic-auth-realm", Behaviour, |s, v| set(&mut s.access.basic.realm, optional(v, one_line))),
+        ("basic-auth-hide-header", Behaviour, |s, v| set(&mut s.access.basic.hides_credentials, switch(v))),
         ("basic-auth", Access, |s, v| set(&mut s.access.basic.is_on, switch(v))),
         ("auth-url", Access, |s, v| set(&mut s.access.external.url, optional(v, |v| match v.starts_with('/') {
             true => Err("write a URL that starts with http:// or https://".to_owned()),
@@ -168,20 +176,23 @@ pub(super) const SETTINGS: &[(&str, Stake, Setter)] = {
         ("auth-method", Access, |s, v| set(&mut s.access.external.method, method(v))),
         ("auth-sign-in", Behaviour, |s, v| set(&mut s.access.external.sign_in, optional(v, Template::parse))),
         ("auth-response-headers", Access, |s, v| set(&mut s.access.external.response_headers, list(v, free_header))),
+        ("global-auth", Access, |s, v| set(&mut s.access.skips_global_auth, switch(v).map(|is_on| !is_on))),
+        ("auth-exempt-paths", Behaviour, |s, v| set(&mut s.access.auth_exempt_paths, list(v, path).map(Some))),
         (FIREWALL_RULES, Access, |s, v| add_rules(&mut s.access.firewall.config_maps, list(v, |name| object("ConfigMap", name))?)),
         ("firewall-snippet", Access, |s, v| add_rules(&mut s.access.firewall.snippets, Vec::from_iter(optional(v, |v| Ok(Snippet(v.into())))?))),
         ("firewall-crs", Access, |s, v| set(&mut s.access.firewall.uses_installed, optional(v, switch))),
         ("firewall-mode", Access, |s, v| set(&mut s.access.firewall.mode, optional(v, firewall_mode))),
         ("firewall", Access, |s, v| firewall(&mut s.access.firewall, v)),
         ("trusted-proxies", Access, |s, v| set(&mut s.real_address.trusted, optional(v, str::parse))),
+        ("trust-private-proxies", Access, |s, v| set(&mut s.real_address.trusts_private, switch(v))),
         ("real-address-header", Access, |s, v| set(&mut s.real_address.header, header_name(v))),
         ("real-address", Access, |s, v| set(&mut s.real_address.is_on, optional(v, switch))),
         ("sticky-cookie", Behaviour, |s, v| set(&mut s.sticky.cookie, token(v))),
-        ("sticky-path", Behaviour, |s, v| set(&mut s.sticky.path, path(&v.replace(';', " ")))),
+        ("sticky-path", Behaviour, |s, v| set(&mut s.sticky.path, path(&v.replace(';', " ")).map(Some))),
         ("sticky-max-age", Behaviour, |s, v| set(&mut s.sticky.max_age, optional(v, time))),
-        ("sticky-same-site", Behaviour, |s, v| set(&mut s.sticky.same_site, {
+        ("sticky-same-site", Behaviour, |s, v| set(&mut s.sticky.same_site, optional(v, |v| {
             ["Lax", "Strict", "None"].into_iter().find(|known| known.eq_ignore_ascii_case(v)).ok_or(format!("write Lax, Strict or None, not {v:?}"))
-        })),
+        }))),
         ("sticky-secure", Behaviour, |s, v| set(&mut s.sticky.is_always_secure, switch(v))),
         ("sticky", Behaviour, |s, v| set(&mut s.sticky.is_on, switch(v))),
         ("canary-weight", Own, |s, v| set(&mut s.canary.weight, number(v, 0..=1_000_000))),

@@ -2,7 +2,10 @@
 
 mod bunkerweb;
 mod catalogue;
+mod differences;
+mod layers;
 mod nginx;
+mod nginx_configmap;
 mod read;
 mod spelling;
 #[cfg(test)]
@@ -17,6 +20,8 @@ use http::{HeaderName, HeaderValue, Method, StatusCode};
 use towline_kube::ObjectKey;
 use towline_waf::Mode;
 
+pub(crate) use self::layers::Layers;
+pub(crate) use self::nginx_configmap::NginxConfigMap;
 pub(crate) use self::read::Annotations;
 pub(crate) use self::typed::is_setting;
 pub use self::value::{Networks, email};
@@ -33,8 +38,23 @@ impl Protocol {
     pub(crate) const HTTP: Self = Self { is_http2: false, is_tls: false };
 }
 
+/// Where an ACME server looks for the answer to its challenge.
+pub(crate) const ACME_CHALLENGES: &str = "/.well-known/acme-challenge";
+
+/// Whose spelling an annotation has.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Product {
+    Towline,
+    BunkerWeb,
+    Nginx,
+}
+
 #[derive(Debug, Clone)]
 pub(crate) struct Settings {
+    /// The product that the Ingress was written for, whose ways it keeps. None if nothing shows it.
+    pub(crate) written_for: Option<Product>,
+    /// Whether `towline.dev/` annotations say how its paths are matched or rewritten.
+    pub(crate) has_own_paths: bool,
     pub(crate) aliases: Vec<Host>,
     pub(crate) share_with: Vec<String>,
     pub(crate) is_logged: bool,
@@ -63,6 +83,8 @@ pub(crate) struct Redirects {
     /// Where the host has a certificate.
     pub(crate) to_https: bool,
     pub(crate) force_https: bool,
+    /// A request whose path starts with one of these stays on plain HTTP.
+    pub(crate) https_exempt_paths: Option<Vec<String>>,
     pub(crate) target: Option<Template>,
     pub(crate) code: StatusCode,
     pub(crate) keeps_path: bool,
@@ -73,11 +95,13 @@ pub(crate) struct Redirects {
 pub(crate) struct Upstream {
     /// If unset, the Service's `appProtocol` decides.
     pub(crate) protocol: Option<Protocol>,
+    /// Whether the backend gets TLS exactly when the client has used it.
+    pub(crate) follows_scheme: bool,
     pub(crate) host: Option<HeaderValue>,
     pub(crate) connect_timeout: Duration,
     pub(crate) read_timeout: Duration,
     pub(crate) send_timeout: Duration,
-    pub(crate) tries: u32,
+    pub(crate) tries: Option<u32>,
 }
 
 /// A name with no value is removed.
@@ -89,6 +113,10 @@ pub(crate) struct Headers {
     pub(crate) response: HeaderEdits,
     /// Added to a response that lacks them.
     pub(crate) security: HeaderEdits,
+    /// Those of `security` that replace the backend's.
+    pub(crate) enforced: Vec<HeaderName>,
+    /// Whether a header whose name has more than letters, digits and dashes reaches the backend.
+    pub(crate) passes_underscores: Option<bool>,
 }
 
 #[derive(Debug, Clone)]
@@ -101,6 +129,9 @@ pub(crate) struct Cors {
     pub(crate) expose: Option<HeaderValue>,
     pub(crate) credentials: bool,
     pub(crate) max_age: Duration,
+    /// Whether every `OPTIONS` from an allowed origin counts as a preflight, and no other request.
+    pub(crate) answers_all_options: bool,
+    pub(crate) refuses_other_origins: bool,
 }
 
 /// All that decides who may pass.
@@ -113,6 +144,28 @@ pub(crate) struct Access {
     pub(crate) basic: BasicAuth,
     pub(crate) external: ExternalAuth,
     pub(crate) firewall: Firewall,
+    /// A rule whose path starts with one of these needs no password and no auth server.
+    pub(crate) auth_exempt_paths: Option<Vec<String>>,
+    pub(crate) skips_global_auth: bool,
+    /// What BunkerWeb's whitelist lets its addresses pass, besides the limits.
+    pub(crate) whitelist_passes: Guards,
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq)]
+pub(crate) struct Guards {
+    pub(crate) lists: bool,
+    pub(crate) methods: bool,
+    pub(crate) basic_auth: bool,
+    pub(crate) cors: bool,
+    pub(crate) firewall: bool,
+}
+
+/// Whether `path` starts with one of `exempt`, which by default is that of ACME's challenges.
+pub(crate) fn is_exempt(exempt: Option<&[String]>, path: &[u8]) -> bool {
+    match exempt {
+        Some(all) => all.iter().any(|start| path.starts_with(start.as_bytes())),
+        None => path.starts_with(ACME_CHALLENGES.as_bytes()),
+    }
 }
 
 #[derive(Debug, Clone, Default, PartialEq)]
@@ -150,6 +203,8 @@ pub(crate) struct BasicAuth {
     pub(crate) realm: Option<String>,
     pub(crate) user: String,
     pub(crate) password: String,
+    /// Whether the `Authorization` header is kept from the backend.
+    pub(crate) hides_credentials: bool,
 }
 
 impl std::fmt::Debug for BasicAuth {
@@ -174,6 +229,8 @@ pub(crate) struct RealAddress {
     /// If unset, the edge's flags decide.
     pub(crate) is_on: Option<bool>,
     pub(crate) trusted: Option<Networks>,
+    /// Whether private IPv4 addresses are trusted beside the flag's, unless `trusted` is set.
+    pub(crate) trusts_private: bool,
     pub(crate) header: HeaderName,
 }
 
@@ -181,9 +238,9 @@ pub(crate) struct RealAddress {
 pub(crate) struct Sticky {
     pub(crate) is_on: bool,
     pub(crate) cookie: String,
-    pub(crate) path: String,
+    pub(crate) path: Option<String>,
     pub(crate) max_age: Option<Duration>,
-    pub(crate) same_site: &'static str,
+    pub(crate) same_site: Option<&'static str>,
     pub(crate) is_always_secure: bool,
 }
 
@@ -246,11 +303,19 @@ pub(crate) struct Acme {
     pub(crate) email: Option<String>,
 }
 
+impl Settings {
+    pub(crate) fn is_for_nginx(&self) -> bool {
+        self.written_for == Some(Product::Nginx)
+    }
+}
+
 impl Default for Settings {
     fn default() -> Self {
         let seconds = Duration::from_secs;
         let statuses = [400, 401, 403, 404, 405, 429].into_iter().flat_map(StatusCode::from_u16);
         Self {
+            written_for: None,
+            has_own_paths: false,
             aliases: Vec::new(),
             share_with: Vec::new(),
             is_logged: true,
@@ -258,6 +323,7 @@ impl Default for Settings {
                 allow_http: true,
                 to_https: true,
                 force_https: false,
+                https_exempt_paths: None,
                 target: None,
                 code: StatusCode::MOVED_PERMANENTLY,
                 keeps_path: false,
@@ -267,11 +333,12 @@ impl Default for Settings {
             rewrite: None,
             upstream: Upstream {
                 protocol: None,
+                follows_scheme: false,
                 host: None,
                 connect_timeout: seconds(5),
                 read_timeout: seconds(60),
                 send_timeout: seconds(60),
-                tries: 3,
+                tries: None,
             },
             max_body_bytes: None,
             client_timeout: seconds(20),
@@ -284,19 +351,22 @@ impl Default for Settings {
                 expose: None,
                 credentials: false,
                 max_age: seconds(86_400),
+                answers_all_options: false,
+                refuses_other_origins: false,
             },
             access: Access::default(),
             real_address: RealAddress {
                 is_on: None,
                 trusted: None,
+                trusts_private: false,
                 header: crate::serve::FORWARDED_FOR,
             },
             sticky: Sticky {
                 is_on: false,
                 cookie: "INGRESSCOOKIE".to_owned(),
-                path: "/".to_owned(),
+                path: None,
                 max_age: None,
-                same_site: "Lax",
+                same_site: Some("Lax"),
                 is_always_secure: false,
             },
             canary: Canary {

@@ -3,10 +3,10 @@
 use super::catalogue::REQUEST_HEADER;
 use super::catalogue::Stake::{Access, Behaviour};
 use super::spelling::Meaning::{Implying, Moot, Only, To, Via};
-use super::spelling::{LACKS, LACKS_GUARD, ON, Spelling, header, pair};
+use super::spelling::{LACKS, LACKS_GUARD, ON, Spelling, Written, header, pair};
 
 /// As nginx reads the text between the quotes that ingress-nginx puts around a snippet.
-fn unescaped(text: &str) -> String {
+pub(super) fn unescaped(text: &str) -> String {
     let (mut plain, mut rest) = (String::new(), text.chars().peekable());
     while let Some(next) = rest.next() {
         let escaped = rest.next_if(|after| next == '\\' && ['\\', '\'', '"'].contains(after));
@@ -15,10 +15,40 @@ fn unescaped(text: &str) -> String {
     plain
 }
 
+/// ingress-nginx closes a route for which one of these is empty.
+pub(super) const NEVER_EMPTY: [&str; 3] =
+    ["whitelist-source-range", "allowlist-source-range", "denylist-source-range"];
+
+const CORS: &[(&str, &str)] = &[
+    ("cors-credentials", "true"),
+    ("cors-max-age", "1728000"),
+    ("cors-all-options", "true"),
+    (
+        "cors-headers",
+        "DNT,Keep-Alive,User-Agent,X-Requested-With,If-Modified-Since,Cache-Control,Content-Type,Range,Authorization",
+    ),
+];
+
+fn ignores(name: &str, written: Written<'_>) -> bool {
+    let has = |name| !written(name).is_empty();
+    match name {
+        _ if NEVER_EMPTY.contains(&name) => false,
+        // An empty annotation takes no default back.
+        _ if !has(name) => true,
+        "permanent-redirect" | "permanent-redirect-code" => has("temporal-redirect"),
+        "temporal-redirect-code" => !has("temporal-redirect"),
+        "x-forwarded-prefix" => !has("rewrite-target"),
+        // Both reach the browser, which goes by Max-Age.
+        "session-cookie-expires" => has("session-cookie-max-age"),
+        _ => false,
+    }
+}
+
 #[rustfmt::skip]
 pub(super) const NGINX: Spelling = Spelling {
     prefix: "nginx.ingress.kubernetes.io",
     families: &[],
+    ignores,
     names: &[
         ("server-alias", To("aliases")),
         ("enable-access-log", To("access-log")),
@@ -41,7 +71,7 @@ pub(super) const NGINX: Spelling = Spelling {
         ("proxy-send-timeout", To("send-timeout")),
         ("proxy-next-upstream-tries", Via("tries", |v| pair("tries", if v == "0" { "10" } else { v }))),
         ("proxy-body-size", To("max-body-size")),
-        ("enable-cors", Implying("cors", &[("cors-credentials", "true"), ("cors-max-age", "1728000")])),
+        ("enable-cors", Implying("cors", CORS)),
         ("cors-allow-origin", To("cors-origins")),
         ("cors-allow-methods", To("cors-methods")),
         ("cors-allow-headers", To("cors-headers")),
@@ -55,12 +85,13 @@ pub(super) const NGINX: Spelling = Spelling {
         ("modsecurity-snippet", Via("firewall-snippet", |v| pair("firewall-snippet", &unescaped(v)))),
         ("modsecurity-transaction-id", Only(&["$request_id", "$req_id"], Behaviour)),
         ("auth-type", Via("basic-auth", |v| match v {
-            "basic" => pair("basic-auth", "true"),
+            "basic" => Ok([pair("basic-auth", "true")?, pair("basic-auth-hide-header", "true")?].concat()),
             _ => Err(format!("towline has only basic, not {v:?}")),
         })),
         ("auth-secret", To("basic-auth-secret")),
         ("auth-realm", To("basic-auth-realm")),
         ("auth-url", To("auth-url")),
+        ("enable-global-auth", To("global-auth")),
         ("auth-method", To("auth-method")),
         ("auth-signin", To("auth-sign-in")),
         ("auth-response-headers", To("auth-response-headers")),
@@ -76,7 +107,9 @@ pub(super) const NGINX: Spelling = Spelling {
         ("session-cookie-secure", To("sticky-secure")),
         ("canary", To("canary")),
         ("canary-weight", To("canary-weight")),
-        ("canary-weight-total", To("canary-weight-total")),
+        ("canary-weight-total", Via("canary-weight-total", |v| {
+            pair("canary-weight-total", if v.parse().is_ok_and(|total: u32| total < 100) { "100" } else { v })
+        })),
         ("canary-by-header", To("canary-header")),
         ("canary-by-header-value", To("canary-header-value")),
         ("canary-by-header-pattern", To("canary-header-pattern")),
@@ -89,7 +122,7 @@ pub(super) const NGINX: Spelling = Spelling {
 
         ("auth-secret-type", Only(&["auth-file"], Access)),
         ("satisfy", Only(&["all"], Access)),
-        ("enable-global-auth preserve-trailing-slash session-cookie-change-on-failure", Only(ON, Behaviour)),
+        ("preserve-trailing-slash session-cookie-change-on-failure", Only(ON, Behaviour)),
         ("affinity-mode", Only(&["persistent"], Behaviour)),
         ("affinity-canary-behavior", Only(&["sticky"], Behaviour)),
         ("auth-signin-redirect-param", Only(&["rd"], Behaviour)),

@@ -4,35 +4,64 @@ use std::collections::BTreeMap;
 
 use towline_api::closest;
 
-use super::Settings;
-use super::catalogue::{self, PROFILE, Stake};
+use super::Product;
+use super::catalogue::{self, Stake};
 use super::spelling::OFF;
 use super::typed::{OWN_PREFIX, Typed, is_among, is_setting};
 use crate::finding::{Finding, Reason};
 use crate::host::Host;
 
 #[derive(Debug, Clone)]
-struct Assignment {
+pub(super) struct Assignment {
     /// The one host that it is for.
-    host: Option<Host>,
-    name: String,
-    value: String,
-    /// The annotation that it comes from.
-    key: String,
+    pub(super) host: Option<Host>,
+    pub(super) name: String,
+    pub(super) value: String,
+    /// The annotation that it comes from, and in whose spelling that is.
+    pub(super) key: String,
+    pub(super) product: Option<Product>,
     /// Brought along by another, and weaker than any that is written.
-    is_implied: bool,
+    pub(super) is_implied: bool,
+    /// Whether it also holds for the other Ingresses of its host and namespace.
+    pub(super) is_host_wide: bool,
+}
+
+impl Assignment {
+    pub(super) fn implied(name: &str, value: &str, product: Option<Product>) -> Self {
+        let (name, value, key) = (name.to_owned(), value.to_owned(), String::new());
+        Self { host: None, name, value, key, product, is_implied: true, is_host_wide: false }
+    }
+
+    pub(super) fn stake(&self) -> Stake {
+        catalogue::find(&self.name).map_or(Stake::Behaviour, |(_, stake)| stake)
+    }
+
+    pub(super) fn is_off(&self) -> bool {
+        is_among(&self.value, OFF)
+    }
+}
+
+/// An annotation that cannot be kept.
+#[derive(Debug, Clone)]
+struct Rejected {
+    /// The one host that it is about.
+    host: Option<Host>,
+    is_host_wide: bool,
+    finding: Finding,
 }
 
 #[derive(Debug, Clone, Default)]
 pub(crate) struct Annotations {
-    assignments: Vec<Assignment>,
-    /// Each with the one host that it is about.
-    findings: Vec<(Option<Host>, Finding)>,
+    pub(super) assignments: Vec<Assignment>,
+    rejected: Vec<Rejected>,
+    /// ingress-nginx if any annotation is in its spelling, or else BunkerWeb, or else towline.
+    pub(crate) written_for: Option<Product>,
+    /// Whether any annotation also holds for the other Ingresses of a host.
+    pub(crate) has_host_wide: bool,
 }
 
 impl Annotations {
     pub(crate) fn read(namespace: &str, all: &BTreeMap<String, String>) -> Self {
-        let mut read = Self::default();
         let mut typed: Vec<_> = all
             .keys()
             .filter(|key| is_setting(key))
@@ -40,25 +69,32 @@ impl Annotations {
             .collect();
         // Of two that disagree, the first holds.
         typed.sort_by_key(|typed| typed.prefix != OWN_PREFIX);
-        for typed in &typed {
+        Self::of(&typed, namespace)
+    }
+
+    pub(super) fn of(typed: &[Typed<'_>], namespace: &str) -> Self {
+        let is_used = |product: &Product| typed.iter().any(|one| one.product() == Some(*product));
+        let mut read = Self {
+            written_for: [Product::Nginx, Product::BunkerWeb, Product::Towline]
+                .into_iter()
+                .find(is_used),
+            has_host_wide: typed.iter().any(Typed::is_for_the_whole_host),
+            ..Self::default()
+        };
+        for typed in typed {
             let host = typed.lead.strip_suffix('_').map(|host| host.parse().unwrap_or_default());
             if let Err(finding) = read.add(typed, &host, namespace) {
-                read.findings.push((host, finding));
+                let is_host_wide = typed.is_for_the_whole_host();
+                read.rejected.push(Rejected { host, is_host_wide, finding });
             }
         }
         // A canary whose switch has a slip in it must not take all requests, as a main Ingress would.
         let has = |test: fn(&str) -> bool| read.assignments.iter().any(|one| test(&one.name));
-        if !read.findings.is_empty()
+        if !read.rejected.is_empty()
             && has(|name| name.starts_with("canary-"))
             && !has(|name| name == "canary")
         {
-            read.assignments.push(Assignment {
-                host: None,
-                name: "canary".to_owned(),
-                value: "true".to_owned(),
-                key: String::new(),
-                is_implied: true,
-            });
+            read.assignments.push(Assignment::implied("canary", "true", None));
         }
         read.assignments.sort_by_cached_key(|one| {
             (one.host.is_some(), catalogue::find(&one.name).map(|(place, _)| place))
@@ -83,19 +119,43 @@ impl Annotations {
                 return Err(typed.finding(Reason::ConflictingSettings, stake, &text));
             }
             let (host, key) = (host.clone(), typed.key.to_owned());
-            self.assignments.push(Assignment { host, name, value, key, is_implied });
+            let (product, is_host_wide) = (typed.product(), typed.is_for_the_whole_host());
+            let assignment =
+                Assignment { host, name, value, key, product, is_implied, is_host_wide };
+            self.assignments.push(assignment);
         }
         Ok(())
     }
 
     pub(crate) fn findings(&self) -> impl Iterator<Item = &Finding> {
-        self.findings.iter().map(|(_, finding)| finding)
+        self.rejected.iter().map(|one| &one.finding)
+    }
+
+    fn closing<'a>(&'a self, host: &'a Host) -> impl Iterator<Item = &'a Rejected> {
+        let is_about = move |one: &Rejected| one.host.as_ref().is_none_or(|its| its == host);
+        self.rejected.iter().filter(move |one| one.finding.closes && is_about(one))
     }
 
     pub(crate) fn closes(&self, host: &Host) -> bool {
-        self.findings
-            .iter()
-            .any(|(its, finding)| finding.closes && its.as_ref().is_none_or(|its| its == host))
+        self.closing(host).next().is_some()
+    }
+
+    /// Whether a guard that is meant for every Ingress of `host` cannot be kept.
+    pub(crate) fn closes_all_of(&self, host: &Host) -> bool {
+        self.closing(host).any(|one| one.is_host_wide)
+    }
+
+    pub(crate) fn has_only(&self, setting: &str) -> bool {
+        self.assignments.iter().all(|one| one.name == setting)
+    }
+
+    /// Whether it asks in so many words for the auth server of ingress-nginx's ConfigMap.
+    pub(crate) fn asks_for_global_auth(&self) -> bool {
+        self.assignments.iter().any(|one| one.name == "global-auth" && !one.is_off())
+    }
+
+    pub(super) fn for_host<'a>(&'a self, host: &'a Host) -> impl Iterator<Item = &'a Assignment> {
+        self.assignments.iter().filter(move |one| one.host.as_ref().is_none_or(|its| its == host))
     }
 
     /// Findings on settings for a host that is none of `hosts`, which is a slip too.
@@ -107,8 +167,6 @@ impl Annotations {
         let finding = |(host, one): (&Host, &Assignment)| {
             let near = closest(host.as_str(), hosts.iter().map(Host::as_str));
             let advice = near.map(|near| format!(" (did you mean {near}?)")).unwrap_or_default();
-            let is_guard =
-                catalogue::find(&one.name).is_some_and(|(_, stake)| stake == Stake::Access);
             Finding::new(
                 Reason::UnknownSetting,
                 format!(
@@ -116,41 +174,8 @@ impl Annotations {
                     one.name
                 ),
             )
-            .closing(is_guard && !is_among(&one.value, OFF))
+            .closing(one.stake() == Stake::Access && !one.is_off())
         };
         stray.filter(|(_, one)| !one.is_implied).map(finding).collect()
-    }
-
-    /// The settings for `host`, where these annotations have the last word over `defaults`.
-    pub(crate) fn over(&self, defaults: &[&Self], host: &Host) -> Settings {
-        let can_be_default = |one: &&Assignment| {
-            catalogue::find(&one.name).is_some_and(|(_, stake)| stake != Stake::Own)
-        };
-        let inherited = defaults.iter().flat_map(|layer| &layer.assignments).filter(can_be_default);
-        let all: Vec<_> = inherited
-            .chain(&self.assignments)
-            .filter(|one| one.host.as_ref().is_none_or(|its| its == host))
-            .collect();
-        let profile = all
-            .iter()
-            .rfind(|one| one.name == PROFILE)
-            .and_then(|one| catalogue::profile(&one.value).ok());
-        let given = |is_implied| {
-            all.iter()
-                .filter(move |one| one.is_implied == is_implied)
-                .map(|one| (&*one.name, &*one.value))
-        };
-        let mut settings = Settings::default();
-        for (name, value) in
-            profile.into_iter().flatten().copied().chain(given(true)).chain(given(false))
-        {
-            // Each was checked when it was read.
-            let _ = catalogue::apply(&mut settings, name, value);
-        }
-        if settings.limits.has_rates && !all.iter().any(|one| one.name.starts_with("requests-per-"))
-        {
-            settings.limits.rates[0] = 2;
-        }
-        settings
     }
 }

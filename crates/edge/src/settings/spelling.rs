@@ -28,12 +28,17 @@ pub(super) const ON: &[&str] = &["yes", "true", "on"];
 pub(super) const LACKS: Meaning = Meaning::Only(OFF, Stake::Behaviour);
 pub(super) const LACKS_GUARD: Meaning = Meaning::Only(OFF, Stake::Access);
 
+/// Gives the value of a name in the same spelling, which is empty if there is none.
+pub(super) type Written<'a> = &'a dyn Fn(&str) -> &'a str;
+
 pub(super) struct Spelling {
     pub(super) prefix: &'static str,
     /// Names that mean the same stand together, with spaces between.
     pub(super) names: &'static [(&'static str, Meaning)],
     /// The start of a lacking feature's many parameters, its switch, and whether it is on unless switched off.
     pub(super) families: &'static [(&'static str, &'static str, bool, Stake)],
+    /// Whether the product pays no heed to a name, given what is written for it and for the others.
+    pub(super) ignores: fn(&str, Written<'_>) -> bool,
 }
 
 impl Spelling {

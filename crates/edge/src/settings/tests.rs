@@ -3,9 +3,16 @@ use std::time::Duration;
 use super::bunkerweb::BUNKERWEB;
 use super::catalogue::{self, SETTINGS};
 use super::nginx::NGINX;
+use super::nginx_configmap::CONFIGMAP;
 use super::spelling::Meaning;
 use super::*;
 use crate::finding::Reason::{self, *};
+
+impl Annotations {
+    pub(crate) fn over(&self, defaults: &[&Self], host: &Host) -> Settings {
+        Layers { defaults, ..Layers::default() }.settings(self, None, host).0
+    }
+}
 
 /// `t/`, `b/` and `n/` stand for the three prefixes.
 fn read(pairs: &[(&str, &str)]) -> Annotations {
@@ -122,6 +129,8 @@ fn what_cannot_be_kept_is_named_and_closes_the_route_if_it_limits_access() {
         ("b/GREYLIST_ASN", "1", UnsupportedSetting, "is not supported", true),
         ("b/AUTH_BASIC_USER_1", "a", UnsupportedSetting, "an Ingress of its own", true),
         ("b/USE_PROXY_PROTOCOL", "yes", UnsupportedSetting, "--proxy-protocol", false),
+        ("n/whitelist-source-range", " ", InvalidSetting, "is empty", true),
+        ("n/denylist-source-range", "", InvalidSetting, "is empty", true),
         ("n/auth-type", "digest", InvalidSetting, "only basic", true),
         ("n/auth-secret", "other/users", InvalidSetting, "own namespace", true),
         ("t/allow-from", "10.0.0.0/33", InvalidSetting, "\"10.0.0.0/33\" is neither", true),
@@ -179,7 +188,10 @@ fn the_nearer_word_wins_and_a_default_never_switches_off_an_own_list() {
     let found = settings(&defaults, &own);
     assert!(found.access.allow.is_on && !found.acme.is_on && !found.compression.is_on);
     assert!(matches!(found.cors.origins[..], [Origin::Any]));
-    assert_eq!((found.upstream.tries, found.rewrite, found.max_body_bytes), (5, None, Some(1)));
+    assert_eq!(
+        (found.upstream.tries, found.rewrite, found.max_body_bytes),
+        (Some(5), None, Some(1))
+    );
     assert!(
         !settings(&[], &[("b/USE_LIMIT_REQ", "no"), ("b/LIMIT_REQ_RATE", "9r/m")]).limits.has_rates
     );
@@ -237,8 +249,11 @@ fn no_value_of_any_setting_carries_a_line_break_or_puts_a_password_in_a_warning(
 
 #[test]
 fn every_name_leads_to_a_setting_and_is_in_the_docs() {
-    let docs = include_str!("../../../../docs/edge-settings.md");
-    for (name, meaning) in BUNKERWEB.all().chain(NGINX.all()) {
+    let docs = concat!(
+        include_str!("../../../../docs/edge-settings.md"),
+        include_str!("../../../../docs/edge-migration.md")
+    );
+    for (name, meaning) in BUNKERWEB.all().chain(NGINX.all()).chain(CONFIGMAP.all()) {
         assert!(docs.contains(&format!("`{name}`")), "{name}");
         if let Meaning::To(own) | Meaning::Implying(own, _) | Meaning::Via(own, _) = meaning {
             assert!(catalogue::find(own).is_some(), "{own}");
@@ -256,5 +271,55 @@ fn a_canary_with_a_slip_in_its_switch_stays_a_canary() {
     ] {
         let read = read(&[switch, ("n/canary-weight", "5")]);
         assert_eq!(read.over(&[], &Host::default()).canary.is_on, is_canary, "{switch:?}");
+    }
+}
+
+#[test]
+fn what_ingress_nginx_pays_no_heed_to_changes_nothing() {
+    let found = settings(
+        &[("t/auth-url", "http://auth/")],
+        &[
+            ("n/auth-url", ""),
+            ("n/permanent-redirect", "https://a/"),
+            ("n/permanent-redirect-code", "308"),
+            ("n/temporal-redirect", "https://b/"),
+            ("n/x-forwarded-prefix", "/a"),
+            ("n/session-cookie-expires", "1"),
+            ("n/session-cookie-max-age", "2"),
+            ("n/canary-weight-total", "10"),
+        ],
+    );
+    assert!(found.access.external.url.is_some() && found.headers.request.is_empty());
+    assert_eq!(
+        (found.redirects.target.unwrap().as_str(), found.redirects.code.as_u16()),
+        ("https://b/", 302)
+    );
+    assert_eq!((found.sticky.max_age, found.canary.total), (Some(Duration::from_secs(2)), 100));
+}
+
+#[test]
+fn each_way_in_which_towline_is_stricter_is_told() {
+    let cases: &[(&[(&str, &str)], &[(&str, &str)])] = &[
+        (&[("n/auth-secret", "a")], &[("n/auth-type", "basic")]),
+        (&[("n/enable-modsecurity", "true")], &[("n/modsecurity-snippet", "SecRuleEngine On")]),
+        (&[("n/auth-url", "https://a.b.svc/")], &[("n/auth-url", "https://a.example/")]),
+        (&[("b/GREYLIST_IP", "::1")], &[("b/USE_GREYLIST", "yes")]),
+        (&[("b/AUTH_BASIC_PASSWORD", "a")], &[("b/USE_AUTH_BASIC", "yes")]),
+        (&[("b/WHITELIST_IP", "::1"), ("t/allow-from", "::2")], &[("b/WHITELIST_IP", "")]),
+        (
+            &[("b/CROSS_ORIGIN_EMBEDDER_POLICY", "require-corp")],
+            &[("b/CROSS_ORIGIN_EMBEDDER_POLICY", "")],
+        ),
+    ];
+    for (stricter, cure) in cases {
+        let reasons = |pairs: &[_]| {
+            let (_, findings) = Layers::default().settings(&read(pairs), None, &Host::default());
+            Vec::from_iter(findings.iter().map(|finding| finding.reason))
+        };
+        assert_eq!(
+            (reasons(stricter), reasons(&[*stricter, cure].concat())),
+            (vec![Stricter], vec![]),
+            "{stricter:?}"
+        );
     }
 }

@@ -4,11 +4,12 @@ use std::collections::BTreeMap;
 
 use towline_api::closest;
 
-use super::Settings;
-use super::bunkerweb::BUNKERWEB;
+use super::bunkerweb::{BUNKERWEB, is_for_one_path};
 use super::catalogue::{self, BASIC_AUTH_SECRET, FIREWALL_RULES, SETTINGS, Stake};
-use super::nginx::NGINX;
+use super::nginx::{NEVER_EMPTY, NGINX};
+use super::nginx_configmap::CONFIGMAP;
 use super::spelling::{Meaning, OFF, Spelling};
+use super::{Product, Settings};
 use crate::finding::{Finding, Reason};
 
 pub(super) const OWN_PREFIX: &str = "towline.dev";
@@ -107,6 +108,30 @@ impl<'a> Typed<'a> {
         Some(Self { key, value: all.get(key)?.trim(), prefix, lead, name, all })
     }
 
+    /// A key of ingress-nginx's ConfigMap.
+    pub(super) fn of_configmap(key: &'a str, all: &'a BTreeMap<String, String>) -> Option<Self> {
+        let value = all.get(key)?.trim();
+        Some(Self { key, value, prefix: CONFIGMAP.prefix, lead: "", name: key, all })
+    }
+
+    /// None for the one annotation that every controller knows.
+    pub(super) fn product(&self) -> Option<Product> {
+        Some(match prefix_like(self.prefix) {
+            _ if self.key == ALLOW_HTTP => return None,
+            Some(OWN_PREFIX) => Product::Towline,
+            Some(prefix) if prefix == BUNKERWEB.prefix => Product::BunkerWeb,
+            _ => Product::Nginx,
+        })
+    }
+
+    pub(super) fn is_for_the_whole_host(&self) -> bool {
+        self.product() == Some(Product::BunkerWeb) && !is_for_one_path(self.name)
+    }
+
+    fn spelling(&self) -> Option<&'static Spelling> {
+        OTHERS.into_iter().chain([&CONFIGMAP]).find(|spelling| spelling.prefix == self.prefix)
+    }
+
     pub(super) fn finding(&self, reason: Reason, stake: Stake, text: &str) -> Finding {
         Finding::new(reason, format!("{}{text}", self.key)).closing(stake == Stake::Access)
     }
@@ -116,9 +141,7 @@ impl<'a> Typed<'a> {
     }
 
     fn meaning(&self) -> Result<Meaning, Finding> {
-        let Some(spelling) = OTHERS.iter().find(|spelling| spelling.prefix == self.prefix) else {
-            return Err(self.unknown());
-        };
+        let Some(spelling) = self.spelling() else { return Err(self.unknown()) };
         let numbered =
             self.name.rsplit_once('_').filter(|(_, number)| number.parse::<u16>().is_ok());
         match (
@@ -191,7 +214,21 @@ impl<'a> Typed<'a> {
             return Ok(vec![written(self.name)]);
         }
         let meaning = self.meaning()?;
+        let beside = |name: &str| {
+            self.all.get(&format!("{}/{name}", self.prefix)).map_or("", |value| value.trim())
+        };
         match meaning {
+            _ if self.spelling().is_some_and(|its| (its.ignores)(self.name, &beside)) => {
+                Ok(Vec::new())
+            }
+            _ if self.value.is_empty()
+                && self.prefix == NGINX.prefix
+                && NEVER_EMPTY.contains(&self.name) =>
+            {
+                let text =
+                    " is empty, for which ingress-nginx answers 503: list addresses, or remove it";
+                Err(self.finding(Reason::InvalidSetting, Stake::Access, text))
+            }
             Meaning::To(name) => Ok(vec![written(name)]),
             Meaning::Implying(name, more) => {
                 let more = more.iter().filter(|_| !is_among(self.value, OFF));

@@ -82,7 +82,7 @@ pub(super) fn header_name(text: &str) -> Parsed<HeaderName> {
 /// One that a setting may write or remove.
 pub(super) fn free_header(text: &str) -> Parsed<HeaderName> {
     let name = header_name(text)?;
-    match crate::serve::frames_the_message(&name) {
+    match towline_http1::frames_the_message(&name) {
         true => Err(format!("the edge sets {name} itself")),
         false => Ok(name),
     }
@@ -189,6 +189,8 @@ impl FromStr for Networks {
 #[derive(Debug, Clone)]
 pub(crate) enum Origin {
     Any,
+    /// That of the request's own host.
+    Own,
     Exact(String),
     /// `https://*.example.com`, as what stands before and after the one label.
     Wildcard(String, String),
@@ -198,7 +200,7 @@ pub(crate) enum Origin {
 impl Origin {
     pub(super) fn all(text: &str) -> Parsed<Vec<Self>> {
         match text {
-            "self" => Ok(Vec::new()),
+            "self" => Ok(vec![Self::Own]),
             _ if text.starts_with('^') => {
                 Ok(vec![Self::Pattern(pattern(&format!("^(?:{text})$"))?)])
             }
@@ -220,9 +222,15 @@ impl Origin {
         }
     }
 
-    pub(crate) fn admits(&self, origin: &str) -> bool {
+    /// `own` is the request's scheme and authority.
+    pub(crate) fn admits(&self, origin: &str, own: (&str, &[u8])) -> bool {
         match self {
             Self::Any => true,
+            // A proxy in front may have ended TLS without saying so.
+            Self::Own => origin.split_once("://").is_some_and(|(scheme, authority)| {
+                [own.0, "https"].contains(&scheme)
+                    && own.1.eq_ignore_ascii_case(authority.as_bytes())
+            }),
             Self::Exact(known) => known.eq_ignore_ascii_case(origin),
             Self::Wildcard(before, after) => {
                 let label = origin.strip_prefix(before).and_then(|rest| rest.strip_suffix(after));
@@ -241,8 +249,9 @@ impl Origin {
 pub(crate) struct Template(String);
 
 impl Template {
-    const VARIABLES: [&str; 7] = [
+    const VARIABLES: [&str; 8] = [
         "scheme",
+        "pass_access_scheme",
         "host",
         "http_host",
         "best_http_host",
@@ -283,12 +292,20 @@ impl Template {
         &self.0
     }
 
+    /// Its host and path, for a request to `own_host`. None if it names a port, or is only a path.
+    pub(crate) fn destination(&self, own_host: &str) -> Option<(String, String)> {
+        let url: Uri = self.fill(&Method::GET, "https", own_host, "").parse().ok()?;
+        let host =
+            url.host().filter(|_| url.port_u16().is_none_or(|port| [80, 443].contains(&port)))?;
+        Some((host.to_ascii_lowercase(), url.path().to_owned()))
+    }
+
     pub(crate) fn fill(&self, method: &Method, scheme: &str, host: &str, target: &str) -> String {
         let mut pieces = self.0.split('$');
         let mut filled = pieces.next().unwrap_or_default().to_owned();
         for (name, rest) in pieces.map(Self::split) {
             match name {
-                "scheme" => filled += scheme,
+                "scheme" | "pass_access_scheme" => filled += scheme,
                 "request_method" => {
                     filled.extend(form_urlencoded::byte_serialize(method.as_str().as_bytes()))
                 }

@@ -1,5 +1,6 @@
-//! One Ingress as claims on hosts. It knows no other Ingress.
+//! One Ingress as claims on hosts. Of other Ingresses, it knows only the settings that it inherits.
 
+use std::cell::OnceCell;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
@@ -7,16 +8,19 @@ use jiff::Timestamp;
 use towline_kube::ObjectKey;
 use towline_waf::Firewall;
 
-use super::route::{Matcher, Route, Site};
+use super::matcher::Kind;
+use super::paths::{self, Mode, Routes, Rule};
+use super::route::Site;
 use crate::backend::Backend;
 use crate::finding::{Finding, Reason};
 use crate::firewall::{Shield, Wish};
 use crate::host::Host;
 use crate::limits::Scope;
 use crate::metrics::Tally;
+use crate::nginx_defaults::NginxDefaults;
 use crate::objects::{self, Ingress, Port};
 use crate::passwords::Passwords;
-use crate::settings::{Annotations, Settings};
+use crate::settings::{Annotations, Layers, Product, Settings};
 
 /// For one Ingress, counting each alias.
 const MAX_ROUTES: usize = 2000;
@@ -25,12 +29,25 @@ const MAX_ROUTES: usize = 2000;
 pub(crate) struct Claim {
     pub(crate) site: Arc<Site>,
     pub(crate) created: Timestamp,
-    pub(crate) routes: Vec<Arc<Route>>,
+    pub(super) rules: Vec<Rule>,
+    /// For each mode that its host has been in.
+    routes: [OnceCell<Routes>; 3],
+    /// The host whose rules it has, if it is an alias.
+    pub(super) alias_of: Option<Host>,
     /// Whether `spec.tls` covers it.
     pub(crate) has_tls: bool,
     pub(crate) secret: Option<ObjectKey>,
     /// Whether its Ingress has any rule.
     pub(crate) has_rules: bool,
+    /// Whether one names this host, which may otherwise be only in `spec.tls`.
+    pub(super) has_rule_for_host: bool,
+}
+
+impl Claim {
+    pub(super) fn routes(&self, of_host: Mode) -> &Routes {
+        let mode = if paths::follows_nginx(&self.site.settings) { of_host } else { Mode::Standard };
+        self.routes[mode as usize].get_or_init(|| paths::routes(&self.site, &self.rules, mode))
+    }
 }
 
 #[derive(Default)]
@@ -62,7 +79,13 @@ pub(crate) struct Source<'a> {
     pub(crate) key: &'a ObjectKey,
     pub(crate) ingress: &'a Ingress,
     pub(crate) annotations: &'a Annotations,
+    /// What its annotations or its class show.
+    pub(crate) written_for: Option<Product>,
+    pub(crate) has_class: bool,
+    pub(crate) nginx: &'a NginxDefaults,
     pub(crate) defaults: &'a [&'a Annotations],
+    /// For each of its hosts, the other Ingresses of its namespace that have settings for all of it.
+    pub(crate) neighbours: &'a BTreeMap<Host, Vec<(ObjectKey, Annotations)>>,
     /// Whether it gives the defaults, and so may speak of any host.
     pub(crate) is_default: bool,
     pub(crate) tally: &'a Arc<Tally>,
@@ -105,7 +128,7 @@ pub(crate) fn compile(source: Source<'_>, around: &mut impl Surroundings) -> Com
     let mut next = 0;
     while let Some((host, like)) = wanted.get(next).cloned() {
         let claim = compiler.claim(&host, &like);
-        count += claim.routes.len().max(1);
+        count += claim.rules.len().max(1);
         if count > MAX_ROUTES {
             let text = format!(
                 "it has over {MAX_ROUTES} paths, the limit for one Ingress; {host} and later hosts are not served"
@@ -114,7 +137,7 @@ pub(crate) fn compile(source: Source<'_>, around: &mut impl Surroundings) -> Com
             break;
         }
         for alias in
-            claim.site.settings.aliases.iter().filter(|_| host == like && !claim.routes.is_empty())
+            claim.site.settings.aliases.iter().filter(|_| host == like && !claim.rules.is_empty())
         {
             if wanted.len() <= MAX_ROUTES && !wanted.iter().any(|(known, _)| known == alias) {
                 wanted.push((alias.clone(), like.clone()));
@@ -154,7 +177,24 @@ impl<S: Surroundings> Compiler<'_, S> {
     /// `like` is the host whose rules and settings it has: itself, unless it is an alias.
     fn site(&mut self, host: &Host, like: &Host) -> Site {
         let Source { key, annotations, defaults, tally, is_default, .. } = self.source;
-        let (settings, found_before) = (annotations.over(defaults, like), self.made.findings.len());
+        let Source { ingress, written_for, has_class, nginx, neighbours, .. } = self.source;
+        let found_before = self.made.findings.len();
+        // cert-manager gives its solver an allow list in ingress-nginx's spelling, whichever controller serves it.
+        let is_solver = ingress.is_acme_solver();
+        let is_neutral = is_solver && annotations.has_only("allow-from");
+        let written_for = if is_neutral { Some(Product::Towline) } else { written_for };
+        let neighbours = neighbours.get(like).filter(|_| !is_solver).map_or(&[][..], |all| all);
+        let nginx_configmap = nginx.in_use().map(|(_, read)| read);
+        let layers = Layers { nginx_configmap, defaults, neighbours };
+        let (settings, findings) = layers.settings(annotations, written_for, like);
+        let inherited = || layers.settings(&Annotations::default(), written_for, like).0.access;
+        let inherited_access = settings.canary.is_on.then(|| Box::new(inherited()));
+        self.made.findings.extend(findings.into_iter().chain(nginx.finding(&settings, has_class)));
+        if let Some((other, _)) = neighbours.iter().find(|(_, theirs)| theirs.closes_all_of(like)) {
+            let text =
+                format!("a setting that the Ingress {other} has for all of {like} cannot be kept");
+            self.find(Finding::new(Reason::InvalidSetting, text).closing(true));
+        }
         if defaults.iter().any(|layer| layer.closes(like))
             && !(is_default && annotations.closes(like))
         {
@@ -198,6 +238,7 @@ impl<S: Surroundings> Compiler<'_, S> {
             ingress: key.clone(),
             host: host.clone(),
             settings,
+            inherited_access,
             is_closed,
             passwords,
             shield,
@@ -207,12 +248,7 @@ impl<S: Surroundings> Compiler<'_, S> {
         }
     }
 
-    fn route(
-        &mut self,
-        site: &Arc<Site>,
-        matcher: Matcher,
-        backend: &objects::Backend,
-    ) -> Arc<Route> {
+    fn rule(&mut self, site: &Site, path: &str, kind: Kind, backend: &objects::Backend) -> Rule {
         let backend = backend.service.as_ref().map(|service| {
             let wanted =
                 (ObjectKey::new(&site.ingress.namespace, &service.name), service.port.clone());
@@ -222,62 +258,38 @@ impl<S: Surroundings> Compiler<'_, S> {
             }
             backend
         });
+        let path = if path.is_empty() { "/" } else { path };
         if backend.is_none() {
             let text = format!(
                 "{} of {} leads to no Service, the one kind of backend that towline has",
-                matcher.shown(),
+                if kind == Kind::Rest { "the default backend" } else { path },
                 site.host
             );
             self.find(Finding::new(Reason::MissingBackend, text));
         }
-        Arc::new(Route { site: site.clone(), matcher, backend })
+        Rule { path: path.to_owned(), kind, backend }
     }
 
     fn claim(&mut self, host: &Host, like: &Host) -> Claim {
         let Source { key, ingress: Ingress { spec, metadata, .. }, .. } = self.source;
         let mut site = self.site(host, like);
-        let rules: Vec<_> = spec
+        let written: Vec<_> = spec
             .rules
             .iter()
             .filter(|rule| rule.host.eq_ignore_ascii_case(like.as_str()))
             .collect();
-        let allows_patterns = site.settings.regex_paths.unwrap_or(site.settings.rewrite.is_some());
-        let mut paths = Vec::new();
-        for path in rules.iter().flat_map(|rule| &rule.http.paths).take(MAX_ROUTES + 1) {
-            // In ingress-nginx, one Ingress switches patterns on for all of its host.
-            if !allows_patterns
-                && site.settings.regex_paths.is_none()
-                && Matcher::looks_like_a_pattern(&path.path, &path.path_type)
-            {
-                let text = format!(
-                    "the path {} of {host} is taken as plain text; set towline.dev/regex-paths to true or false",
-                    path.path
-                );
-                self.find(Finding::new(Reason::InvalidPath, text));
-            }
-            match Matcher::new(&path.path, &path.path_type, allows_patterns) {
-                Ok(matcher) => paths.push((matcher, &path.backend)),
-                Err(cause) => self.find(Finding::new(
-                    Reason::InvalidPath,
-                    format!("the path {} of {host} is not served: {cause}", path.path),
-                )),
-            }
+        let mut rules = Vec::new();
+        for path in written.iter().flat_map(|rule| &rule.http.paths).take(MAX_ROUTES + 1) {
+            let kind = match &*path.path_type {
+                "Exact" => Kind::Exact,
+                "Prefix" => Kind::Prefix,
+                _ => Kind::Start,
+            };
+            rules.push(self.rule(&site, &path.path, kind, &path.backend));
         }
-        let lacks_root = site.settings.redirects.app_root.is_some()
-            && !paths.iter().any(|(matcher, _)| matcher.matches(b"/"));
-        // It only ever redirects.
-        let root = paths
-            .first()
-            .filter(|_| lacks_root)
-            .and_then(|(_, backend)| Some((Matcher::new("/", "Exact", false).ok()?, *backend)));
-        paths.extend(root);
-        let has_rest = !rules.is_empty() || like.as_str().is_empty();
-        paths.extend(
-            spec.default_backend
-                .iter()
-                .filter(|_| has_rest)
-                .map(|backend| (Matcher::rest(), backend)),
-        );
+        let has_rest = !written.is_empty() || like.as_str().is_empty();
+        let rest = spec.default_backend.as_ref().filter(|_| has_rest);
+        rules.extend(rest.map(|backend| self.rule(&site, "", Kind::Rest, backend)));
         if site.settings.canary.is_on && site.settings.canary.weight > site.settings.canary.total {
             self.find(Finding::new(
                 Reason::InvalidSetting,
@@ -286,10 +298,6 @@ impl<S: Surroundings> Compiler<'_, S> {
             site.settings.canary.weight = 0;
         }
         let site = Arc::new(site);
-        let routes = paths
-            .into_iter()
-            .map(|(matcher, backend)| self.route(&site, matcher, backend))
-            .collect();
 
         let naming = |test: &dyn Fn(&Host) -> bool| {
             spec.tls
@@ -307,9 +315,12 @@ impl<S: Surroundings> Compiler<'_, S> {
         Claim {
             site,
             created: metadata.creation_timestamp.unwrap_or(Timestamp::MAX),
-            routes,
+            rules,
+            routes: Default::default(),
+            alias_of: (host != like).then(|| like.clone()),
             has_tls: tls.is_some(),
             secret,
+            has_rule_for_host: !written.is_empty(),
             has_rules: !spec.rules.is_empty(),
         }
     }

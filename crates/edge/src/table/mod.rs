@@ -1,6 +1,9 @@
 //! The route table: built whole from what each Ingress claims, and swapped in memory. It does no I/O.
 
 mod compile;
+mod matcher;
+mod nginx_host;
+mod paths;
 mod route;
 mod share;
 #[cfg(test)]
@@ -9,16 +12,18 @@ mod tests;
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::Arc;
 
+use http::HeaderValue;
 use rustls::sign::CertifiedKey;
 use towline_kube::ObjectKey;
 
 pub(crate) use self::compile::{Claim, Compiled, Source, Surroundings, compile};
+use self::nginx_host::NginxHost;
 pub(crate) use self::route::{Route, Site};
 pub(crate) use self::share::Namespaces;
 use crate::finding::Finding;
 use crate::host::Host;
 use crate::metrics::Tally;
-use crate::settings::Acme;
+use crate::settings::{Acme, Product};
 use crate::vault::{Identity, Vault};
 
 pub(crate) struct Entry {
@@ -31,10 +36,55 @@ pub(crate) struct Server {
     /// In the order in which they are tried.
     entries: Vec<Entry>,
     namespaces: Namespaces,
+    nginx: Option<Box<NginxHost>>,
     identity: Option<Identity>,
     /// Whether plain HTTP is sent on to HTTPS, where a route's settings agree.
     pub(crate) has_tls: bool,
     pub(crate) answers_challenges: bool,
+}
+
+fn first_match<'a>(entries: &'a [Entry], path: &[u8]) -> Option<&'a Entry> {
+    entries.iter().find(|entry| entry.route.matcher.matches(path))
+}
+
+impl Server {
+    fn is_for_nginx(&self) -> bool {
+        self.nginx.as_ref().is_some_and(|nginx| nginx.is_owners)
+    }
+
+    pub(crate) fn app_root(&self) -> Option<&HeaderValue> {
+        self.nginx.as_ref()?.app_root.as_ref()
+    }
+
+    pub(crate) fn is_folder(&self, path: &[u8]) -> bool {
+        self.nginx.as_ref().is_some_and(|nginx| nginx.folders.iter().any(|its| **its == *path))
+    }
+
+    /// The route that ingress-nginx would have chosen, where towline may choose another.
+    pub(crate) fn nginx_choice(&self, path: &[u8]) -> Option<&Entry> {
+        first_match(&self.nginx.as_ref()?.as_patterns, path)
+    }
+}
+
+/// In ingress-nginx and BunkerWeb an alias serves all of a host, and not one Ingress's paths alone.
+/// Without the others, a request for a guarded path would fall to an open one.
+fn extend_aliases(by_host: &mut HashMap<&Host, Vec<&Claim>>) {
+    let is_host_wide = |claim: &&&Claim| {
+        matches!(claim.site.settings.written_for, Some(Product::Nginx | Product::BunkerWeb))
+    };
+    let aliases = by_host.values().flatten().filter(|claim| claim.alias_of.is_some());
+    for alias in Vec::from_iter(aliases.filter(is_host_wide).copied()) {
+        let original = alias.alias_of.as_ref().and_then(|host| by_host.get(host)).cloned();
+        let Some(claims) = by_host.get_mut(&alias.site.host) else { continue };
+        for claim in original.into_iter().flatten() {
+            let ingress = &claim.site.ingress;
+            if ingress.namespace == alias.site.ingress.namespace
+                && !claims.iter().any(|known| known.site.ingress == *ingress)
+            {
+                claims.push(claim);
+            }
+        }
+    }
 }
 
 /// A certificate that is to be kept fresh by ACME.
@@ -71,13 +121,15 @@ impl Table {
     ) -> Self {
         let mut by_host: HashMap<&Host, Vec<&Claim>> = HashMap::with_capacity(last.servers.len());
         claims.for_each(|claim| by_host.entry(&claim.site.host).or_default().push(claim));
+        extend_aliases(&mut by_host);
         let mut table = Self::default();
         table.servers.reserve(by_host.len());
         for (host, claims) in by_host {
             let earlier =
                 [remembered.get(host), last.servers.get(host).map(|server| &server.namespaces)];
-            let share::Shared { entries, namespaces, trusted } =
+            let share::Shared { entries, namespaces, nginx, mut trusted } =
                 share::share(claims, earlier, &mut table.findings);
+            trusted.retain(|claim| claim.site.host == *host);
             let identity = trusted
                 .iter()
                 .find_map(|claim| secrets.get(claim.secret.as_ref()?)?.last_good())
@@ -103,6 +155,7 @@ impl Table {
                 Server {
                     entries,
                     namespaces,
+                    nginx,
                     identity,
                     has_tls,
                     answers_challenges: ordering.is_some(),
@@ -121,7 +174,8 @@ impl Table {
         self.servers
             .values()
             .flat_map(|server| &server.entries)
-            .filter(|entry| entry.route.site.is_closed)
+            .filter(|entry| !entry.route.is_not_found())
+            .filter(|entry| entry.route.site.is_closed || entry.route.is_closed)
             .count()
     }
 
@@ -141,12 +195,28 @@ impl Table {
 
     /// `name` is in lower case, and `path` is decoded.
     pub(crate) fn find(&self, name: &str, path: &[u8]) -> Option<(&Server, &Entry)> {
-        fn within<'a>(server: Option<&'a Server>, path: &[u8]) -> Option<(&'a Server, &'a Entry)> {
-            Some((server?, server?.entries.iter().find(|entry| entry.route.matcher.matches(path))?))
+        for server in self.servers_for(name) {
+            let entry = first_match(&server.entries, path);
+            // nginx looks no further than the first server that has the name.
+            if entry.is_some() || server.is_for_nginx() {
+                return entry.map(|entry| (server, entry));
+            }
         }
-        within(self.server(name), path)
-            .or_else(|| within(self.wildcard(name), path))
-            .or_else(|| within(self.server(""), path))
+        None
+    }
+
+    /// The host's own server, its wildcard's, and that of the rules with no host.
+    pub(crate) fn servers_for<'a>(&'a self, name: &str) -> impl Iterator<Item = &'a Server> {
+        (0..3).filter_map(move |step| match step {
+            0 => self.server(name),
+            1 => self.wildcard(name),
+            _ => self.server(""),
+        })
+    }
+
+    /// Whether `//` and `%2F` in a path stand for one slash, as in nginx.
+    pub(crate) fn merges_slashes(&self, name: &str) -> bool {
+        self.servers_for(name).next().is_some_and(Server::is_for_nginx)
     }
 
     /// For a client that asks for `name`.

@@ -299,3 +299,105 @@ fn defaults_of_another_class_are_warned_of() {
         assert_eq!(warned(&snapshot, &table).len(), count);
     }
 }
+
+fn nginx(pairs: &[(&str, &str)]) -> Value {
+    let in_full = |(name, value): &(&str, &str)| {
+        (format!("nginx.ingress.kubernetes.io/{name}"), json!(value))
+    };
+    json!({"annotations": serde_json::Map::from_iter(pairs.iter().map(in_full))})
+}
+
+#[test]
+fn only_a_hosts_owner_makes_patterns_of_its_paths() {
+    for (who, expected, told) in
+        [("own/api", "own/admin", None), ("late/api", "own/root", Some(Reason::Stricter))]
+    {
+        let mut snapshot = empty();
+        put(&mut snapshot, "own/root", 1, &["h Prefix /"], json!({}));
+        put(
+            &mut snapshot,
+            "own/admin",
+            1,
+            &["h Prefix /admin"],
+            nginx(&[("whitelist-source-range", "::1")]),
+        );
+        put(
+            &mut snapshot,
+            who,
+            2,
+            &["h ImplementationSpecific /v[0-9]"],
+            nginx(&[("use-regex", "true")]),
+        );
+        let table = first(&mut snapshot);
+        assert_routes(&table, &[("h/Admin.php", expected)]);
+        let guarded = table.server("h").unwrap().nginx_choice(b"/Admin.php");
+        assert_eq!(guarded.map(|entry| &*entry.route.site.ingress.name), told.map(|_| "admin"));
+        assert_eq!(warned(&snapshot, &table).last().map(|(_, reason)| *reason), told);
+    }
+}
+
+#[test]
+fn an_acme_solver_or_a_certificate_changes_nothing_of_how_a_host_is_read() {
+    let mut snapshot = empty();
+    put(&mut snapshot, "n/own", 1, &["h ImplementationSpecific /a"], json!({}));
+    put(
+        &mut snapshot,
+        "n/solver",
+        2,
+        &["h Exact /.well-known/acme-challenge/t"],
+        nginx(&[("whitelist-source-range", "::/0")]),
+    );
+    let mut hostless = nginx(&[("ssl-redirect", "false")]);
+    hostless["tls"] = json!([{"hosts": ["h"]}]);
+    put(&mut snapshot, "n/any", 3, &[" Prefix /"], hostless);
+    assert_routes(&first(&mut snapshot), &[("h/ab", "n/own"), ("h/b", "n/any")]);
+}
+
+#[test]
+fn a_guarded_pattern_that_cannot_be_compiled_closes_all_that_it_might_match() {
+    let mut snapshot = empty();
+    put(&mut snapshot, "n/root", 1, &["h Prefix /"], json!({}));
+    let guard = nginx(&[("use-regex", "true"), ("whitelist-source-range", "::1")]);
+    put(&mut snapshot, "n/admin", 1, &["h ImplementationSpecific /admins?/(?!open)"], guard);
+    let table = first(&mut snapshot);
+    let is_closed = |path: &str| table.find("h", path.as_bytes()).unwrap().1.route.is_closed;
+    assert_eq!(["/Admin/x", "/admins/x", "/shop"].map(is_closed), [true, true, false]);
+}
+
+#[test]
+fn an_alias_has_the_guarded_paths_of_its_hosts_other_ingresses() {
+    let mut snapshot = empty();
+    put(&mut snapshot, "n/root", 1, &["h Prefix /"], nginx(&[("server-alias", "www.h")]));
+    put(
+        &mut snapshot,
+        "n/admin",
+        1,
+        &["h Prefix /admin"],
+        nginx(&[("whitelist-source-range", "::1")]),
+    );
+    put(&mut snapshot, "late/thief", 2, &["h Prefix /x"], nginx(&[("server-alias", "other")]));
+    assert_routes(
+        &first(&mut snapshot),
+        &[("www.h/admin", "n/admin"), ("other/admin", "late/thief")],
+    );
+}
+
+#[test]
+fn a_bunkerweb_guard_follows_its_ingress_to_all_of_the_host() {
+    let mut snapshot = empty();
+    let guard =
+        |name: &str, value: &str| json!({"annotations": {format!("bunkerweb.io/{name}"): value}});
+    put(&mut snapshot, "n/shop", 1, &["h Prefix /shop", "other Prefix /"], json!({}));
+    put(&mut snapshot, "late/blog", 3, &["h Prefix /blog"], json!({}));
+    let mut guarded = |annotations: Value| {
+        put(&mut snapshot, "n/admin", 2, &["h Prefix /admin"], annotations);
+        let table = first(&mut snapshot);
+        [("h", "/shop"), ("h", "/blog"), ("other", "/")].map(|(host, path)| {
+            table.find(host, path.as_bytes()).unwrap().1.route.site.is_guarded()
+        })
+    };
+    assert_eq!(guarded(guard("GREYLIST_IP", "::1")), [true, false, false]);
+    assert_eq!(guarded(json!({})), [false; 3]);
+    assert_eq!(guarded(guard("GREYLIST_IP", "no address")), [true, false, false]);
+    assert_eq!(guarded(guard("REVERSE_PROXY_AUTH_REQUEST", "http://auth/")), [false; 3]);
+}

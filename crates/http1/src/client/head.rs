@@ -8,7 +8,7 @@ use http::header::{self, HeaderMap, HeaderName, HeaderValue};
 use http::request::Parts;
 use http::{Method, Response, StatusCode};
 
-use crate::serve::headers::{frames_the_message, is_hop_by_hop};
+use crate::{RawTarget, frames_the_message, is_hop_by_hop};
 
 const MAX_HEADERS: usize = 256;
 
@@ -23,9 +23,13 @@ pub(super) enum Length {
 /// The framing is written here from `length` alone, whatever the headers say.
 pub(super) fn write_request(head: &Parts, length: Option<u64>, out: &mut Vec<u8>) {
     let target = head.uri.path_and_query().map_or("/", |target| target.as_str());
-    [head.method.as_str(), " ", target, " HTTP/1.1\r\n"]
-        .iter()
-        .for_each(|piece| out.extend_from_slice(piece.as_bytes()));
+    out.extend_from_slice(head.method.as_str().as_bytes());
+    out.push(b' ');
+    match head.extensions.get::<RawTarget>() {
+        Some(raw) => raw.write(&head.uri, out),
+        None => out.extend_from_slice(target.as_bytes()),
+    }
+    out.extend_from_slice(b" HTTP/1.1\r\n");
     let mut says_length = matches!(head.method, Method::POST | Method::PUT | Method::PATCH);
     for (name, value) in &head.headers {
         if *name == header::CONTENT_LENGTH || *name == header::TRANSFER_ENCODING {

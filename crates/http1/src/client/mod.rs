@@ -20,7 +20,7 @@ use tokio_util::io::poll_read_buf;
 use towline_runtime::Io;
 
 use self::head::Length;
-use super::connection::MAX_HEAD_BYTES;
+use crate::MAX_HEAD_BYTES;
 
 /// What is read at once, and for a long body.
 const SMALL_BYTES: usize = 4 << 10;
@@ -42,14 +42,14 @@ enum Part {
 
 /// Why there is no response.
 #[derive(Debug, PartialEq, Eq)]
-pub(super) enum Loss {
+pub enum Loss {
     /// Not a byte of the request has left.
     Unsent,
     Unanswered,
     Malformed,
 }
 
-pub(super) struct Http1<B> {
+pub struct Http1<B> {
     io: Box<dyn Io>,
     out: Vec<u8>,
     /// How much of `out` has been written.
@@ -70,7 +70,7 @@ fn malformed() -> io::Error {
 }
 
 impl<B: Body<Data = Bytes, Error = io::Error> + Unpin> Http1<B> {
-    pub(super) fn new(io: Box<dyn Io>) -> Self {
+    pub fn new(io: Box<dyn Io>) -> Self {
         Self {
             io,
             out: Vec::new(),
@@ -85,7 +85,7 @@ impl<B: Body<Data = Bytes, Error = io::Error> + Unpin> Http1<B> {
         }
     }
 
-    pub(super) fn begin(&mut self, head: &Parts, body: B) {
+    pub fn begin(&mut self, head: &Parts, body: B) {
         let length = body.size_hint().exact();
         head::write_request(head, length, &mut self.out);
         self.upload = (length != Some(0)).then_some((body, length.is_none()));
@@ -93,7 +93,7 @@ impl<B: Body<Data = Bytes, Error = io::Error> + Unpin> Http1<B> {
     }
 
     /// After [`Loss::Unsent`].
-    pub(super) fn take_body(&mut self) -> Option<B> {
+    pub fn take_body(&mut self) -> Option<B> {
         self.upload.take().map(|(body, _)| body)
     }
 
@@ -177,7 +177,7 @@ impl<B: Body<Data = Bytes, Error = io::Error> + Unpin> Http1<B> {
     }
 
     /// The response takes over the room of the request's headers.
-    pub(super) fn poll_head(
+    pub fn poll_head(
         &mut self,
         request: &mut Parts,
         cx: &mut Context<'_>,
@@ -273,10 +273,7 @@ impl<B: Body<Data = Bytes, Error = io::Error> + Unpin> Http1<B> {
         }
     }
 
-    pub(super) fn poll_body(
-        &mut self,
-        cx: &mut Context<'_>,
-    ) -> Poll<Option<io::Result<Frame<Bytes>>>> {
+    pub fn poll_body(&mut self, cx: &mut Context<'_>) -> Poll<Option<io::Result<Frame<Bytes>>>> {
         self.send(cx)?;
         loop {
             match self.next_frame()? {
@@ -303,7 +300,7 @@ impl<B: Body<Data = Bytes, Error = io::Error> + Unpin> Http1<B> {
     }
 
     /// Of the response's body, if that is known.
-    pub(super) fn bytes_left(&self) -> Option<u64> {
+    pub fn bytes_left(&self) -> Option<u64> {
         match self.part {
             Part::Done => Some(0),
             Part::Body(left) => Some(left),
@@ -312,19 +309,19 @@ impl<B: Body<Data = Bytes, Error = io::Error> + Unpin> Http1<B> {
     }
 
     /// Whether another request can follow: all has been sent, and exactly one response read.
-    pub(super) fn finish(&mut self) -> bool {
+    pub fn finish(&mut self) -> bool {
         let is_sent = self.upload.is_none() && self.out.is_empty() && !self.needs_flush;
         self.out.shrink_to(SMALL_BYTES);
         self.keeps_open && is_sent && self.part == Part::Done && self.input.is_empty()
     }
 
     /// For an idle one, on which anything that can be read means the end.
-    pub(super) fn is_open(&mut self) -> bool {
+    pub fn is_open(&mut self) -> bool {
         self.fill(&mut Context::from_waker(Waker::noop())).is_pending()
     }
 
     /// After a 101: the connection, and what has come on it already.
-    pub(super) fn into_parts(self) -> (Box<dyn Io>, Bytes) {
+    pub fn into_parts(self) -> (Box<dyn Io>, Bytes) {
         (self.io, self.input.freeze())
     }
 }

@@ -75,6 +75,7 @@ fn workload(namespace: &Namespace, options: &EdgeOptions) -> Workload {
         variable("TOWLINE_PUBLISH_SERVICE", own_service),
         variable("TOWLINE_PUBLISH_ADDRESS", published),
         variable("TOWLINE_SETTINGS_NAMESPACE", options.settings_namespace.as_ref()),
+        variable("TOWLINE_NGINX_CONFIGMAP", options.nginx_configmap.as_ref()),
         variable("TOWLINE_DEFAULT_CERTIFICATE", options.default_certificate.as_ref()),
         variable("TOWLINE_ACME_DIRECTORY", options.acme_directory.as_ref()),
         variable("TOWLINE_ACME_EMAIL", options.acme_email.as_ref()),

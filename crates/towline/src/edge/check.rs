@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use towline_api::{Namespace, ObjectName};
-use towline_edge::{Checked, InstalledRules, Selection, check_cluster, check_files};
+use towline_edge::{Checked, InstalledRules, NginxChoice, Selection, check_cluster, check_files};
 use towline_kube::manifest;
 use towline_runtime::Failure;
 
@@ -39,6 +39,9 @@ pub(crate) struct Args {
     /// As for the edge
     #[arg(long, value_name = "NS")]
     settings_namespace: Option<Namespace>,
+    /// As for the edge; with -f, it must be among the files
+    #[arg(long, value_name = "NS/NAME")]
+    nginx_configmap: Option<NginxChoice>,
     /// As for the edge
     #[arg(long)]
     allow_external_names: bool,
@@ -57,6 +60,7 @@ pub(super) async fn run(args: Args) -> Result<(), Failure> {
             class,
             default_class,
             settings_namespace,
+            nginx_configmap: args.nginx_configmap,
             allow_external_names,
             takes_any_class: true,
         },
@@ -72,17 +76,23 @@ pub(super) async fn run(args: Args) -> Result<(), Failure> {
             rules,
         )?,
     };
-    checked.retain(|one| namespace.is_none_or(|namespace| namespace == &*one.namespace));
+    let is_ingress = |one: &Checked| one.kind == "Ingress";
+    checked.retain(|one| {
+        !is_ingress(one) || namespace.is_none_or(|namespace| namespace == &*one.namespace)
+    });
     if args.format.is_json() {
         output::json(&checked)?;
     } else {
-        let lines = checked.iter().flat_map(|Checked { namespace, name, findings }| {
+        let lines = checked.iter().flat_map(|one @ Checked { kind, namespace, name, findings }| {
+            let kind = if is_ingress(one) { String::new() } else { format!("{kind} ") };
             findings.iter().map(move |finding| {
-                format!("{namespace}/{name}: {:?}: {}", finding.reason, finding.message)
+                format!("{kind}{namespace}/{name}: {:?}: {}", finding.reason, finding.message)
             })
         });
         output::lines(lines)?;
     }
+    let has_findings = checked.iter().any(|one| !one.findings.is_empty());
+    checked.retain(is_ingress);
     if checked.is_empty() {
         let more = if args.files.is_empty() { "" } else { "; a folder's subfolders are not read" };
         return Err(Failure::failed(format!("there is no such Ingress to check{more}")));
@@ -93,7 +103,7 @@ pub(super) async fn run(args: Args) -> Result<(), Failure> {
         checked.iter().filter(|one| one.findings.iter().any(|finding| finding.closes)).count();
     let summary =
         format!("Ingresses: {all}, with warnings: {warned}, with closed routes: {closed}");
-    if warned > 0 {
+    if has_findings {
         return Err(Failure::failed(summary));
     }
     output::note(summary);

@@ -9,7 +9,8 @@ use std::path::PathBuf;
 use clap::builder::BoolishValueParser;
 use towline_api::{Namespace, ObjectName, Period, WebUrl};
 use towline_edge::{
-    AcmeOptions, Address, InstalledRules, Networks, Options, Publish, RedisUrl, Selection, Traffic,
+    AcmeOptions, Address, InstalledRules, Networks, NginxChoice, Options, Publish, RedisUrl,
+    Selection, Traffic,
 };
 use towline_kube::{Client, ObjectKey, Source};
 use towline_runtime::{Failure, files};
@@ -56,6 +57,9 @@ struct Args {
     /// The Ingresses in this namespace set the defaults for all hosts
     #[arg(long, env = "TOWLINE_SETTINGS_NAMESPACE", value_name = "NS")]
     settings_namespace: Option<Namespace>,
+    /// Take defaults from the ConfigMap of ingress-nginx's controller, or leave it with "none"
+    #[arg(long, env = "TOWLINE_NGINX_CONFIGMAP", value_name = "NS/NAME")]
+    nginx_configmap: Option<NginxChoice>,
     /// Let an Ingress lead to an ExternalName Service, and so to any host that the edge reaches
     #[arg(long, env = "TOWLINE_ALLOW_EXTERNAL_NAMES", value_parser = BoolishValueParser::new())]
     allow_external_names: bool,
@@ -224,6 +228,7 @@ impl Args {
                 class: Some(self.class.clone()),
                 default_class: self.default_class,
                 settings_namespace: self.settings_namespace.clone(),
+                nginx_configmap: self.nginx_configmap.clone(),
                 allow_external_names: self.allow_external_names,
                 takes_any_class: false,
             },

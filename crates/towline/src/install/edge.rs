@@ -44,6 +44,9 @@ pub(crate) struct Args {
     /// An Ingress in this namespace may set the defaults for all hosts
     #[arg(long, value_name = "NAMESPACE")]
     settings_namespace: Option<Namespace>,
+    /// Take defaults from the ConfigMap of ingress-nginx's controller, or leave it with "none"
+    #[arg(long, value_name = "NAMESPACE/NAME")]
+    nginx_configmap: Option<String>,
     /// The TLS Secret for hosts that have none
     #[arg(long, value_name = "NAMESPACE/NAME")]
     default_certificate: Option<String>,
@@ -103,6 +106,7 @@ fn two_ports(text: &str) -> Result<[u16; 2], &'static str> {
 pub(super) async fn install(mut args: Args) -> Result<(), Failure> {
     for (flag, values) in [
         ("default-certificate", args.default_certificate.as_slice()),
+        ("nginx-configmap", args.nginx_configmap.as_slice()),
         ("acme-email", args.acme_email.as_slice()),
         ("trusted-proxies", args.trusted_proxies.as_deref().unwrap_or_default()),
         ("publish-address", args.publish_address.as_deref().unwrap_or_default()),

@@ -115,7 +115,8 @@ impl Inspection {
         inspection
     }
 
-    fn flawed(&mut self, message: &str) {
+    /// Marks the request as malformed, which rule 200002 refuses.
+    pub fn flawed(&mut self, message: &str) {
         self.state.values.fail(message);
         self.state.note(message.to_owned());
     }

@@ -17,7 +17,7 @@ use tokio::time::timeout;
 use towline_waf::Inspection;
 
 use super::Case;
-use super::room::Held;
+use super::memory::BodyBuffer;
 use crate::serve::Worker;
 use crate::serve::download::{Polled, Stream};
 use crate::serve::record::Record;
@@ -28,7 +28,7 @@ const MAX_HOLD: Duration = Duration::from_secs(1);
 
 enum Stage {
     /// Up to this many bytes.
-    Copying(Held, usize),
+    Copying(BodyBuffer, usize),
     Judging(BoxFuture<'static, Option<Inspection>>),
     Done,
 }
@@ -56,7 +56,7 @@ impl Case {
                 let has_room = frame
                     .as_ref()
                     .and_then(Frame::data_ref)
-                    .is_none_or(|data| copy.add(data, inspectors).is_some());
+                    .is_none_or(|data| copy.add(data).is_ok());
                 tap.waiting.extend(frame);
                 if let Some(mut inspection) = self
                     .inspection
@@ -67,9 +67,11 @@ impl Case {
                             .note("only the start of the response is inspected, for lack of room");
                     }
                     self.report = inspection.report().clone();
-                    let (bytes, copy) = (copy.len(), std::mem::take(copy));
-                    let step = move |it: &mut Inspection| it.response_body(copy.as_ref());
-                    tap.stage = Stage::Judging(Box::pin(inspectors.run(inspection, bytes, step)));
+                    let copy = std::mem::replace(copy, self.account.buffer());
+                    tap.stage = Stage::Judging(Box::pin(inspectors.run(copy.len(), move || {
+                        inspection.response_body(copy.as_ref());
+                        inspection
+                    })));
                 }
             }
             Stage::Judging(verdict) => {
@@ -138,7 +140,7 @@ pub(in crate::serve) async fn response(
         return Ok(());
     };
     case.tap =
-        Some(Tap { stage: Stage::Copying(Held::default(), limit), waiting: VecDeque::new() });
+        Some(Tap { stage: Stage::Copying(case.account.buffer(), limit), waiting: VecDeque::new() });
     let is_short = stream.bytes_left().is_some_and(|bytes| bytes <= limit as u64);
     let mut pass = |case: &mut Case, stage: fn(&Stage) -> bool, cx: &mut Context<'_>| {
         while case.is_at(stage) {

@@ -154,7 +154,7 @@ fn credentials(url: &PostgresUrl) -> Result<Option<Credentials>, files::Error> {
         return Ok(None);
     }
     let key = file(url, "sslkey", ".postgresql/postgresql.key");
-    Credentials::of_client(&files::read_certificates(&certificate)?, &files::read_text(&key)?)
+    Credentials::new(&files::read_certificates(&certificate)?, &files::read_text(&key)?)
         .map(Some)
         .map_err(|problem| files::Error::content(&key, problem))
 }

@@ -87,6 +87,7 @@ async fn answer(
         let status = header("x-verdict").parse().unwrap_or(401);
         return Ok(response
             .status(status)
+            .header("x-asked", [header("x-original-uri"), header("authorization")].join(" "))
             .header("x-user", header("x-original-url"))
             .header("set-cookie", "seen=1")
             .body(text("secret"))?);

@@ -6,8 +6,10 @@ pub(crate) mod certificates;
 pub(crate) mod check;
 pub(crate) mod churn;
 pub(crate) mod echo;
+pub(crate) mod faults;
 pub(crate) mod firewall;
 pub(crate) mod input;
+pub(crate) mod migration;
 pub(crate) mod protocols;
 pub(crate) mod settings;
 pub(crate) mod specification;
@@ -116,13 +118,7 @@ impl Edge {
 
     /// All that comes back until the edge closes.
     fn raw(&self, sent: &str) -> Result<String> {
-        let (mut stream, mut all) = (self.connect()?, Vec::new());
-        // The edge may refuse it before it has all been sent.
-        let _ = stream.write_all(sent.as_bytes());
-        match stream.read_to_end(&mut all) {
-            Err(error) if error.kind() != std::io::ErrorKind::ConnectionReset => Err(error.into()),
-            _ => Ok(String::from_utf8_lossy(&all).into_owned()),
-        }
+        exchange(self.http, sent.as_bytes())
     }
 
     fn until_logged(&self, text: &str) -> Result<()> {
@@ -141,6 +137,18 @@ impl Edge {
                 &format!("http://127.0.0.1:{}{path}", self.health),
             ])
             .ok()
+    }
+}
+
+/// All that comes back from this port until it closes.
+fn exchange(port: u16, sent: &[u8]) -> Result<String> {
+    let (mut stream, mut all) = (TcpStream::connect(("127.0.0.1", port))?, Vec::new());
+    stream.set_read_timeout(Some(Duration::from_secs(100)))?;
+    // The server may refuse it before it has all been sent.
+    let _ = stream.write_all(sent);
+    match stream.read_to_end(&mut all) {
+        Err(error) if error.kind() != std::io::ErrorKind::ConnectionReset => Err(error.into()),
+        _ => Ok(String::from_utf8_lossy(&all).into_owned()),
     }
 }
 
@@ -200,8 +208,18 @@ impl<'a> Stand<'a> {
     }
 
     fn edge_with(&self, flags: &[&str], variables: &[(&str, &str)]) -> Result<Edge> {
-        let (dir, [http, https, health]) =
-            (scratch("edge")?, [free_port()?, free_port()?, free_port()?]);
+        // One test makes a ConfigMap that would close the routes of the others.
+        let variables = [&[("TOWLINE_NGINX_CONFIGMAP", "none")], variables].concat();
+        self.edge_at([free_port()?, free_port()?], flags, &variables)
+    }
+
+    fn edge_at(
+        &self,
+        [http, https]: [u16; 2],
+        flags: &[&str],
+        variables: &[(&str, &str)],
+    ) -> Result<Edge> {
+        let (dir, health) = (scratch("edge")?, free_port()?);
         let mut edge = command(binary());
         edge.args(["edge", "--class", &self.class, "-n", &self.class]).args(flags);
         for (flag, port) in [("--http", http), ("--https", https), ("--health-listen", health)] {

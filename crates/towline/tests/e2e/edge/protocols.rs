@@ -299,7 +299,7 @@ fn a_stop_lets_open_requests_end_and_logs_them(world: &World) -> Result<()> {
                 .map(|line| serde_json::from_str::<Value>(line).unwrap())
                 .find(|line| line[key] == value)
         };
-        let first = line("path", "/a\"b").context(text.clone())?;
+        let first = line("path", "/a%22b").context(text.clone())?;
         assert_eq!(
             [&first["status"], &first["ingress"], &first["requestId"], &first["client"]],
             [&json!(200), &json!("shop"), &id, &json!("127.0.0.1")]

@@ -85,7 +85,7 @@ fn redirects_rewrites_and_headers(world: &World) -> Result<()> {
         let seen = edge.get("http://rewrite/API/a%20b%2Fc%3Fd%0D%0A?e=f")?.seen();
         assert_eq!(
             [&seen["target"], &seen["headers"]["host"], &seen["headers"]["x-forwarded-prefix"]],
-            ["/v1/a%20b%2Fc%3Fd%0D%0A?e=f", "inner", "/api"]
+            ["/v1/a%20b/c%3Fd%0D?e=f", "inner", "/api"]
         );
         stand
             .events("rewrite", &["Warning InvalidPath the path /(?=x) of rewrite is not served"])?;
@@ -117,8 +117,8 @@ fn cors_sizes_and_compression(world: &World) -> Result<()> {
     Stand::shared(world, |stand| {
         let (edge, _) = (stand.edge(&[])?, stand.echoes("web", &["web"])?);
         let cors = [
-            ("n/enable-cors", "true"),
-            ("n/cors-allow-origin", "https://app.test, https://*.app.test"),
+            ("cors", "true"),
+            ("cors-origins", "https://app.test, https://*.app.test"),
             ("b/AUTH_BASIC_USER", "a"),
             ("b/AUTH_BASIC_PASSWORD", "b"),
         ];
@@ -221,7 +221,7 @@ fn sticky_cookies_and_canaries(world: &World) -> Result<()> {
         for _ in 0..100 {
             let first = edge.get("http://shop/")?;
             let (cookie, flags) = first.header("set-cookie").unwrap().split_once("; ").unwrap();
-            assert_eq!(flags, "Path=/; Max-Age=60; HttpOnly; SameSite=Lax");
+            assert_eq!(flags, "Path=/; Max-Age=60; HttpOnly");
             if reached.insert(first.by()) {
                 for replica in [&edge, &other, &other, &edge] {
                     let again = replica.ask("http://shop/", &["-b", &format!("x=1; {cookie}")])?;

@@ -31,7 +31,7 @@ fn debians_rules_load_and_a_printed_exclusion_works(_: &World) -> Result<()> {
     let words = ["install", "edge", "--image", "a", "--dry-run", "--rules", DEBIAN_CRS];
     assert_says(&command(binary()).args(words).run()?.stderr, "--server-side");
 
-    fs::write(dir.path().join("request"), "GET /?q=\"")?;
+    fs::write(dir.path().join("request"), "GET /a/..%2Fb")?;
     assert_says(&check(&format!("--rules {DEBIAN_CRS} request"))?.stderr, "the edge answers 400");
     fs::write(dir.path().join("request"), "\n")?;
     let empty = check(&format!("--rules {DEBIAN_CRS} request"))?;

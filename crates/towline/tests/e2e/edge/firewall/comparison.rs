@@ -1,9 +1,6 @@
 //! The same requests to the edge and to nginx with libmodsecurity, under the same rules.
 
 use std::collections::{BTreeSet, HashMap};
-use std::io::{Read, Write};
-use std::net::TcpStream;
-use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use serde_json::Value;
@@ -11,7 +8,7 @@ use towline_testkit::{Crs, Island, ModSecurity, Nginx, eventually, free_port, sc
 
 use super::traffic::{HOST, PAGES, Traffic};
 use crate::World;
-use crate::edge::{Stand, rules};
+use crate::edge::{Stand, exchange, rules};
 
 suite! {
     Root: [it_agrees_with_libmodsecurity_at_paranoia_level_1, it_agrees_with_libmodsecurity_at_paranoia_level_2, each_known_difference_is_as_the_docs_say],
@@ -51,13 +48,7 @@ fn of_edge(report: &Value) -> Outcome {
 
 /// The status, unless the connection is cut before it.
 fn send(port: u16, request: &str) -> Result<Option<u64>> {
-    let (mut stream, mut response) = (TcpStream::connect(("127.0.0.1", port))?, Vec::new());
-    stream.set_read_timeout(Some(Duration::from_secs(100)))?;
-    stream.write_all(request.as_bytes())?;
-    match stream.read_to_end(&mut response) {
-        Err(error) if error.kind() != std::io::ErrorKind::ConnectionReset => Err(error.into()),
-        _ => Ok(number_after(&String::from_utf8_lossy(&response), "HTTP/1.1 ")),
-    }
+    Ok(number_after(&exchange(port, request.as_bytes())?, "HTTP/1.1 "))
 }
 
 fn backend() -> Result<(Nginx, u16)> {

@@ -1,0 +1,166 @@
+//! Finds the ConfigMap of ingress-nginx's controller, and says what it means for an Ingress. It does no I/O.
+//!
+//! A guard in that ConfigMap covers Ingresses that show no sign of it. So until the operator has
+//! chosen to use it or to leave it, those that were written for ingress-nginx stay closed.
+
+use std::collections::BTreeMap;
+use std::str::FromStr;
+
+use towline_api::{Namespace, ObjectName};
+use towline_kube::ObjectKey;
+
+use crate::finding::{Finding, Reason};
+use crate::objects::ConfigMap;
+use crate::settings::{NginxConfigMap, Product, Settings};
+
+/// How the names end that ingress-nginx's chart, its manifests and Kubernetes distributions give it.
+const USUAL_NAMES: [&str; 5] = [
+    "ingress-nginx-controller",
+    "nginx-ingress-controller",
+    "nginx-configuration",
+    "nginx-load-balancer-conf",
+    "nginx-load-balancer-microk8s-conf",
+];
+
+/// The value of `--nginx-configmap`.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum NginxChoice {
+    Use(ObjectKey),
+    Ignore,
+}
+
+impl FromStr for NginxChoice {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        if text == "none" {
+            return Ok(Self::Ignore);
+        }
+        let (namespace, name) = text.split_once('/').ok_or("write NAMESPACE/NAME, or none")?;
+        let parsed = namespace.parse::<Namespace>().and(name.parse::<ObjectName>());
+        parsed.map(|_| Self::Use(ObjectKey::new(namespace, name))).map_err(|rule| rule.to_string())
+    }
+}
+
+fn is_the_controllers(key: &ObjectKey, object: &ConfigMap) -> bool {
+    let labels = &object.metadata.labels;
+    let is_labelled =
+        labels.name.ends_with("ingress-nginx") && ["", "controller"].contains(&&*labels.component);
+    is_labelled || USUAL_NAMES.iter().any(|usual| key.name.ends_with(usual))
+}
+
+/// Queries that find the usual ones among a cluster's ConfigMaps, without listing them all.
+pub fn nginx_configmap_queries() -> impl Iterator<Item = String> {
+    let by_name = USUAL_NAMES.into_iter().map(|name| format!("fieldSelector=metadata.name={name}"));
+    let by_label = ["ingress-nginx", "rke2-ingress-nginx"];
+    by_name.chain(by_label.map(|name| format!("labelSelector=app.kubernetes.io/name={name}")))
+}
+
+/// If this ConfigMap is ingress-nginx's and holds a guard, what the operator must be told.
+pub fn undecided_nginx_configmap(object: &serde_json::Value) -> Option<String> {
+    let text = |field: &str| object["metadata"][field].as_str();
+    let mut defaults = NginxDefaults::new(None);
+    let object = serde::Deserialize::deserialize(object).ok()?;
+    defaults.set(&ObjectKey::new(text("namespace")?, text("name")?), Some(&object));
+    defaults.undecided()
+}
+
+#[derive(Default)]
+pub(crate) struct NginxDefaults {
+    choice: Option<NginxChoice>,
+    /// The chosen one, or else all that were found. One that is deleted stays as it last was.
+    found: BTreeMap<ObjectKey, (BTreeMap<String, String>, NginxConfigMap)>,
+    /// Any namespace can make such a ConfigMap, so a running edge looks for no further one.
+    pub(crate) has_stopped_looking: bool,
+}
+
+impl NginxDefaults {
+    pub(crate) fn new(choice: Option<NginxChoice>) -> Self {
+        Self { choice, ..Self::default() }
+    }
+
+    /// It returns whether anything has changed.
+    pub(crate) fn set(&mut self, key: &ObjectKey, object: Option<&ConfigMap>) -> bool {
+        let (Some(object), known) = (object, self.found.get(key)) else { return false };
+        let is_wanted = match &self.choice {
+            Some(NginxChoice::Use(chosen)) => chosen == key,
+            Some(NginxChoice::Ignore) => false,
+            None => known.is_some() || !self.has_stopped_looking && is_the_controllers(key, object),
+        };
+        let is_changed = is_wanted && known.is_none_or(|(data, _)| *data != object.data);
+        if is_changed {
+            let read = NginxConfigMap::read(key, &object.data);
+            self.found.insert(key.clone(), (object.data.clone(), read));
+        }
+        is_changed
+    }
+
+    pub(crate) fn in_use(&self) -> Option<(&ObjectKey, &NginxConfigMap)> {
+        let Some(NginxChoice::Use(key)) = &self.choice else { return None };
+        Some((key, &self.found.get(key)?.1))
+    }
+
+    fn first_undecided(
+        &self,
+        test: fn(&NginxConfigMap) -> bool,
+    ) -> Option<(&ObjectKey, &NginxConfigMap)> {
+        let mut all = self.found.iter().map(|(key, (_, read))| (key, read));
+        all.find(|(_, read)| self.choice.is_none() && test(read))
+    }
+
+    /// What the operator has yet to decide.
+    pub(crate) fn undecided(&self) -> Option<String> {
+        let (key, read) = self.first_undecided(|read| !read.guards.is_empty())?;
+        Some(format!(
+            "ingress-nginx's ConfigMap {key} sets {} for every Ingress: give the edge --nginx-configmap {key} to use it, or --nginx-configmap none to leave it",
+            read.guards.join(", ")
+        ))
+    }
+
+    /// What the edge's log says of it.
+    pub(crate) fn notes(&self) -> Vec<String> {
+        let of_used = self.in_use().into_iter().flat_map(|(key, read)| {
+            read.findings().map(move |finding| format!("ConfigMap {key}: {}", finding.message))
+        });
+        of_used.chain(self.undecided()).collect()
+    }
+
+    /// Why a route with these settings may not be guarded as it was.
+    pub(crate) fn finding(&self, settings: &Settings, has_class: bool) -> Option<Finding> {
+        let finding =
+            |text: String, closes| Some(Finding::new(Reason::NginxConfigMap, text).closing(closes));
+        if let Some(NginxChoice::Use(key)) = &self.choice {
+            let Some((_, read)) = self.in_use() else {
+                return finding(
+                    format!("the ConfigMap {key} of --nginx-configmap does not exist"),
+                    true,
+                );
+            };
+            read.findings().find(|finding| finding.closes)?;
+            return finding(
+                format!(
+                    "a guard in the ConfigMap {key} cannot be kept, as towline edge check shows"
+                ),
+                true,
+            );
+        }
+        // An Ingress with no class and no settings was the default controller's.
+        match (self.undecided(), settings.written_for) {
+            (_, Some(Product::Towline | Product::BunkerWeb)) => None,
+            (Some(text), written_for) => finding(text, written_for.is_some() || !has_class),
+            (None, _) if settings.access.allow.is_on || settings.access.deny.is_on => {
+                let (key, _) = self.first_undecided(|read| read.trusts_proxies)?;
+                let text = format!(
+                    "its list may see a proxy's address: ingress-nginx's ConfigMap {key} trusts proxies, so give the edge --nginx-configmap {key}, or --nginx-configmap none and --trusted-proxies"
+                );
+                finding(text, false)
+            }
+            (None, _) => None,
+        }
+    }
+
+    /// Whether nothing is known of it, as in a check of files that lack it.
+    pub(crate) fn is_unknown(&self) -> bool {
+        self.choice.is_none() && self.found.is_empty()
+    }
+}

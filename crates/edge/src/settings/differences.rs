@@ -1,0 +1,61 @@
+//! Where towline is stricter, on purpose, than the product that an annotation was written for.
+
+use super::layers::last;
+use super::read::Assignment;
+use super::{Product, Settings};
+use crate::finding::{Finding, Reason};
+
+/// Whether no public CA can have issued a certificate for the host of this URL.
+fn is_private_https(url: &str) -> bool {
+    let host = url.parse::<http::Uri>().ok().filter(|url| url.scheme_str() == Some("https"));
+    host.as_ref().and_then(http::Uri::host).is_some_and(|host| {
+        let is_address = host.parse::<std::net::IpAddr>().is_ok();
+        is_address || host.ends_with(".local") || host.ends_with(".svc") || host.contains(".svc.")
+    })
+}
+
+/// A sentence that follows the annotation's name.
+fn difference(one: &Assignment, all: &[&Assignment], settings: &Settings) -> Option<&'static str> {
+    let lacks = |name| last(all, name).is_none();
+    let has_no_mode = || {
+        let sets_mode =
+            |one: &&Assignment| one.value.to_ascii_lowercase().contains("secruleengine");
+        settings.access.firewall.mode.is_none() && !all.iter().any(sets_mode)
+    };
+    let (access, passes) = (&settings.access, settings.access.whitelist_passes);
+    Some(match (one.product?, &*one.name) {
+        (Product::Nginx, "basic-auth-secret") if lacks("basic-auth") => {
+            "does nothing in ingress-nginx without auth-type, and towline asks for the password"
+        }
+        (Product::Nginx, "firewall") if has_no_mode() => {
+            "only detects in ingress-nginx, and towline blocks; choose with towline.dev/firewall-mode"
+        }
+        (Product::Nginx, "auth-url") if is_private_https(&one.value) => {
+            "names a server whose certificate ingress-nginx does not check, and towline does; put its CA in the edge's SSL_CERT_FILE"
+        }
+        (Product::BunkerWeb, "allow-from") if lacks("allow-list") => {
+            "does nothing in BunkerWeb without USE_GREYLIST, and towline refuses all other addresses"
+        }
+        (Product::BunkerWeb, "basic-auth-password") if lacks("basic-auth") => {
+            "does nothing in BunkerWeb without USE_AUTH_BASIC, and towline asks for the password"
+        }
+        (Product::BunkerWeb, "exempt-from")
+            if !passes.lists || !passes.methods || access.basic.is_on && !passes.basic_auth =>
+        {
+            "passes every guard in BunkerWeb, and in towline not the lists, methods or passwords that are written in another spelling"
+        }
+        (Product::BunkerWeb, "response-header.cross-origin-embedder-policy") => {
+            "is sent by BunkerWeb only in answer to a request with an Origin, and by towline always"
+        }
+        _ => return None,
+    })
+}
+
+/// `own` are the Ingress's assignments, and `all` also those that it inherits.
+pub(super) fn find(own: &[&Assignment], all: &[&Assignment], settings: &Settings) -> Vec<Finding> {
+    let finding = |one: &&Assignment| {
+        let text = format!("{} {}", one.key, difference(one, all, settings)?);
+        Some(Finding::new(Reason::Stricter, text))
+    };
+    own.iter().filter(|one| !one.is_implied && !one.is_off()).filter_map(finding).collect()
+}

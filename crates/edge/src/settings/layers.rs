@@ -1,0 +1,154 @@
+//! The settings of one host of an Ingress: its own annotations over all that it inherits.
+
+use http::header;
+use towline_kube::ObjectKey;
+
+use super::catalogue::{self, PROFILE, Stake};
+use super::read::Assignment;
+use super::{Annotations, Guards, NginxConfigMap, Product, Settings, differences};
+use crate::finding::{Finding, Reason};
+use crate::host::Host;
+
+/// What lies under an Ingress's annotations, from the weakest to the strongest.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Layers<'a> {
+    pub(crate) nginx_configmap: Option<&'a NginxConfigMap>,
+    /// The Ingresses of the settings namespace.
+    pub(crate) defaults: &'a [&'a Annotations],
+    /// The other Ingresses of its namespace that have settings for the whole host.
+    pub(crate) neighbours: &'a [(ObjectKey, Annotations)],
+}
+
+fn is_inherited(one: &&Assignment) -> bool {
+    one.stake() != Stake::Own
+}
+
+fn is_from(one: &Assignment, product: Product) -> bool {
+    one.product == Some(product)
+}
+
+/// The assignment that has the last word on a setting.
+pub(super) fn last<'a>(all: &[&'a Assignment], name: &str) -> Option<&'a Assignment> {
+    all.iter().rfind(|one| one.name == name && !one.is_implied).copied()
+}
+
+/// BunkerWeb's whitelist passes its guards. One that is written in another spelling still holds.
+fn passed_by_whitelist(all: &[&Assignment]) -> Guards {
+    if !last(all, "exempt-from").is_some_and(|one| is_from(one, Product::BunkerWeb)) {
+        return Guards::default();
+    }
+    let passes = |names: &[&str]| {
+        names.iter().filter_map(|name| last(all, name)).all(|one| is_from(one, Product::BunkerWeb))
+    };
+    Guards {
+        lists: passes(&["allow-from", "deny-from"]),
+        methods: passes(&["methods"]),
+        basic_auth: passes(&["basic-auth-secret", "basic-auth-password"]),
+        cors: passes(&["cors-refuse-others"]),
+        firewall: true,
+    }
+}
+
+fn apply<'a>(settings: &mut Settings, pairs: impl Iterator<Item = (&'a str, &'a str)>) {
+    // Each was checked when it was read.
+    pairs.for_each(|(name, value)| _ = catalogue::apply(settings, name, value));
+}
+
+impl Layers<'_> {
+    /// What it takes from its neighbours, and a finding for each setting on which they disagree.
+    fn host_wide<'a>(
+        &'a self,
+        own: &mut Vec<&'a Assignment>,
+        host: &'a Host,
+        findings: &mut Vec<Finding>,
+    ) -> Vec<&'a Assignment> {
+        let mut taken = Vec::new();
+        for (key, annotations) in self.neighbours {
+            let theirs = annotations.for_host(host).filter(|one| one.is_host_wide);
+            let theirs = Vec::from_iter(theirs.filter(is_inherited));
+            for other in theirs.iter().filter_map(|one| last(&theirs, &one.name)) {
+                let Some(mine) = last(own, &other.name).filter(|mine| {
+                    mine.is_host_wide && !catalogue::agree(&mine.name, &mine.value, &other.value)
+                }) else {
+                    continue;
+                };
+                let is_overruled = mine.stake() == Stake::Access && mine.is_off();
+                let holder = if is_overruled { "that Ingress's guard" } else { "this value" };
+                let text = format!(
+                    "{} is for all of {host} in BunkerWeb, and the Ingress {key} gives it another value; {holder} holds here",
+                    mine.key
+                );
+                findings.push(Finding::new(Reason::ConflictingSettings, text));
+                own.retain(|one| !is_overruled || one.name != other.name);
+            }
+            taken.extend(theirs);
+        }
+        // Nor does one neighbour switch off another's guard.
+        let guards = taken.iter().filter(|one| one.stake() == Stake::Access && !one.is_off());
+        let guards = Vec::from_iter(guards.filter(|one| !one.is_implied).copied());
+        let is_overruled = |one: &Assignment| {
+            one.is_off() && one.host.is_none() && guards.iter().any(|guard| guard.name == one.name)
+        };
+        taken.retain(|one| !is_overruled(one));
+        taken
+    }
+
+    /// `written_for` is what its annotations or its class show.
+    pub(crate) fn settings(
+        &self,
+        annotations: &Annotations,
+        written_for: Option<Product>,
+        host: &Host,
+    ) -> (Settings, Vec<Finding>) {
+        let (mut own, mut findings) = (Vec::from_iter(annotations.for_host(host)), Vec::new());
+        let host_wide = self.host_wide(&mut own, host, &mut findings);
+        let written_for = written_for
+            .or(self.nginx_configmap.map(|_| Product::Nginx))
+            .or((!host_wide.is_empty()).then_some(Product::BunkerWeb));
+        let is_for_nginx = written_for == Some(Product::Nginx);
+        // ingress-nginx's built-in defaults are only for the Ingresses that were written for it.
+        let of_configmap = (self.nginx_configmap.iter().flat_map(|map| &map.defaults.assignments))
+            .filter(|one| is_for_nginx || !one.is_implied);
+        let defaults = self.defaults.iter().flat_map(|layer| layer.for_host(host));
+        let inherited = of_configmap.chain(defaults).filter(is_inherited);
+        let all = Vec::from_iter(inherited.chain(host_wide).chain(own.iter().copied()));
+
+        let mut settings = Settings { written_for, ..Settings::default() };
+        if is_for_nginx {
+            (settings.sticky.same_site, settings.headers.passes_underscores) = (None, Some(false));
+        }
+        let profile = last(&all, PROFILE).and_then(|one| catalogue::profile(&one.value).ok());
+        apply(&mut settings, profile.into_iter().flatten().copied());
+        for is_implied in [true, false] {
+            let given = all.iter().filter(|one| one.is_implied == is_implied);
+            apply(&mut settings, given.map(|one| (&*one.name, &*one.value)));
+        }
+        if settings.limits.has_rates && !all.iter().any(|one| one.name.starts_with("requests-per-"))
+        {
+            settings.limits.rates[0] = 2;
+        }
+        // The global auth server is used whole, or not at all.
+        if let Some(global) = self.nginx_configmap.and_then(NginxConfigMap::global_auth)
+            && settings.access.external.url.is_none()
+            && !settings.access.skips_global_auth
+        {
+            settings.access.external = global;
+        }
+        settings.has_own_paths = own.iter().any(|one| {
+            is_from(one, Product::Towline) && ["regex-paths", "rewrite"].contains(&&*one.name)
+        });
+        settings.access.whitelist_passes = passed_by_whitelist(&all);
+        for (name, header) in [
+            ("hsts", header::STRICT_TRANSPORT_SECURITY),
+            ("referrer-policy", header::REFERRER_POLICY),
+            ("content-type-options", header::X_CONTENT_TYPE_OPTIONS),
+        ] {
+            // The other two products replace these, and towline's own settings do not.
+            if last(&all, name).is_some_and(|one| !is_from(one, Product::Towline)) {
+                settings.headers.enforced.push(header);
+            }
+        }
+        findings.extend(differences::find(&own, &all, &settings));
+        (settings, findings)
+    }
+}

@@ -1,0 +1,167 @@
+//! The ConfigMap of ingress-nginx's controller, as defaults for every Ingress.
+
+use std::collections::BTreeMap;
+
+use towline_kube::ObjectKey;
+
+use super::catalogue::Stake::{Access, Behaviour};
+use super::catalogue::{self, RESPONSE_HEADER};
+use super::nginx::unescaped;
+use super::read::Assignment;
+use super::spelling::Meaning::{Only, To, Via};
+use super::spelling::{LACKS, LACKS_GUARD, OFF, Spelling, header, pair};
+use super::typed::{Typed, is_among};
+use super::value::{items, switch};
+use super::{Annotations, ExternalAuth, Product, Settings};
+use crate::finding::{Finding, Reason};
+
+const GLOBAL_AUTH: &str = "global-auth-";
+const ANY_ADDRESS: &str = "0.0.0.0/0";
+
+/// The keys that refuse requests.
+const GUARDS: &str = "whitelist-source-range denylist-source-range block-cidrs block-user-agents \
+    block-referers global-auth-url enable-modsecurity http-snippet server-snippet location-snippet";
+
+/// Any other key tunes nginx itself, and means nothing to towline.
+#[rustfmt::skip]
+pub(super) const CONFIGMAP: Spelling = Spelling {
+    prefix: "ingress-nginx's ConfigMap",
+    families: &[],
+    ignores: |_, _| false,
+    names: &[
+        ("whitelist-source-range", To("allow-from")),
+        ("denylist-source-range block-cidrs", To("deny-from")),
+        ("global-auth-url", To("auth-url")),
+        ("global-auth-method", To("auth-method")),
+        ("global-auth-signin", To("auth-sign-in")),
+        ("global-auth-response-headers", To("auth-response-headers")),
+        ("no-auth-locations", To("auth-exempt-paths")),
+        ("enable-modsecurity", Via("firewall", |v| if switch(v)? { pair("firewall", v) } else { Ok(Vec::new()) })),
+        ("enable-owasp-modsecurity-crs", Via("firewall-crs", |v| if switch(v)? { pair("firewall-crs", v) } else { Ok(Vec::new()) })),
+        ("modsecurity-snippet", Via("firewall-snippet", |v| pair("firewall-snippet", &unescaped(v)))),
+        ("proxy-real-ip-cidr", To("trusted-proxies")),
+        ("forwarded-for-header", To("real-address-header")),
+        ("ssl-redirect", To("https-redirect")),
+        ("force-ssl-redirect", To("force-https-redirect")),
+        ("no-tls-redirect-locations", To("https-exempt-paths")),
+        ("hsts", To("hsts")),
+        ("proxy-body-size", To("max-body-size")),
+        ("proxy-connect-timeout", To("connect-timeout")),
+        ("proxy-read-timeout", To("read-timeout")),
+        ("proxy-send-timeout", To("send-timeout")),
+        ("client-body-timeout", To("client-timeout")),
+        ("proxy-next-upstream-tries", Via("tries", |v| pair("tries", if v == "0" { "10" } else { v }))),
+        ("enable-underscores-in-headers", To("underscore-headers")),
+        ("hide-headers", Via(RESPONSE_HEADER, |v| items(v).map(|name| header(RESPONSE_HEADER, name, "")).collect())),
+        ("use-gzip", To("compression")),
+        ("gzip-level", To("compression-level")),
+        ("gzip-min-length", To("compression-min-size")),
+        ("gzip-types", To("compression-types")),
+        ("disable-access-log disable-http-access-log", Via("access-log", |v| if switch(v)? { pair("access-log", "false") } else { Ok(Vec::new()) })),
+
+        ("global-auth-signin-redirect-param", Only(&["rd"], Behaviour)),
+        ("http-redirect-code", Only(&["308"], Behaviour)),
+        ("limit-req-status-code limit-conn-status-code", Only(&["429"], Behaviour)),
+        ("load-balance", Only(&["round_robin"], Behaviour)),
+        ("ssl-protocols", Only(&["TLSv1.2 TLSv1.3"], Behaviour)),
+        ("global-auth-request-redirect", Only(&["$request_uri"], Access)),
+        ("block-user-agents block-referers http-snippet server-snippet location-snippet global-auth-snippet", LACKS_GUARD),
+        ("add-headers proxy-set-headers app-root custom-http-errors limit-rate limit-rate-after service-upstream
+          upstream-hash-by proxy-cookie-domain proxy-cookie-path proxy-redirect-from ssl-ciphers ssl-reject-handshake
+          compute-full-forwarded-for proxy-add-original-uri-header retry-non-idempotent use-port-in-redirects
+          enable-brotli main-snippet stream-snippet", LACKS),
+    ],
+};
+
+#[derive(Debug, Clone)]
+pub(crate) struct NginxConfigMap {
+    pub(super) defaults: Annotations,
+    global_auth: Annotations,
+    /// The keys by which it refuses requests.
+    pub(crate) guards: Vec<&'static str>,
+    /// Whether it takes the client's address from a header.
+    pub(crate) trusts_proxies: bool,
+    notes: Vec<Finding>,
+}
+
+fn is_on(data: &BTreeMap<String, String>, key: &str) -> bool {
+    data.get(key).is_some_and(|value| !is_among(value.trim(), OFF))
+}
+
+/// Four keys make up this header, and ingress-nginx sends it unless it is told not to.
+fn hsts(data: &BTreeMap<String, String>) -> String {
+    let is_on_unless_told = |key| !data.contains_key(key) || is_on(data, key);
+    let age = data.get("hsts-max-age").map_or("31536000", |age| age.trim());
+    let parts = [
+        Some(format!("max-age={age}")),
+        is_on_unless_told("hsts-include-subdomains").then(|| "includeSubDomains".to_owned()),
+        is_on(data, "hsts-preload").then(|| "preload".to_owned()),
+    ];
+    Vec::from_iter(parts.into_iter().flatten().filter(|_| is_on_unless_told("hsts"))).join("; ")
+}
+
+impl NginxConfigMap {
+    pub(crate) fn read(key: &ObjectKey, written: &BTreeMap<String, String>) -> Self {
+        let mut data = written.clone();
+        data.retain(|name, value| {
+            CONFIGMAP.meaning(name).is_some()
+                && (name.starts_with("no-") || !value.trim().is_empty())
+        });
+        let header = hsts(written);
+        if written.keys().any(|name| name.starts_with("hsts")) {
+            data.insert("hsts".to_owned(), header.clone());
+        }
+        if let Some(blocked) = data.remove("block-cidrs") {
+            let denied = data.remove("denylist-source-range").unwrap_or_default();
+            data.insert("block-cidrs".to_owned(), format!("{blocked},{denied}"));
+        }
+        let trusts_proxies =
+            is_on(written, "use-forwarded-headers") || is_on(written, "enable-real-ip");
+        let mut notes = Vec::new();
+        if !trusts_proxies {
+            data.retain(|name, _| {
+                !["proxy-real-ip-cidr", "forwarded-for-header"].contains(&&**name)
+            });
+        } else if *data.entry("proxy-real-ip-cidr".to_owned()).or_insert(ANY_ADDRESS.to_owned())
+            == ANY_ADDRESS
+        {
+            let text = "it trusts every address as a proxy, so any client can choose its own address; name your load balancer in proxy-real-ip-cidr";
+            notes.push(Finding::new(Reason::InvalidSetting, text));
+        }
+        let read = |is_global_auth: bool| {
+            let names = data.keys().filter(|name| name.starts_with(GLOBAL_AUTH) == is_global_auth);
+            let typed = names.filter_map(|name| Typed::of_configmap(name, &data));
+            Annotations::of(&Vec::from_iter(typed), &key.namespace)
+        };
+        let mut defaults = read(false);
+        let built_in = [("max-body-size", "1m"), ("hsts", &header)];
+        let built_in =
+            built_in.map(|(name, value)| Assignment::implied(name, value, Some(Product::Nginx)));
+        defaults.assignments.extend(built_in);
+        Self {
+            defaults,
+            global_auth: if data.contains_key("global-auth-url") {
+                read(true)
+            } else {
+                Annotations::default()
+            },
+            guards: GUARDS.split_whitespace().filter(|name| is_on(written, name)).collect(),
+            trusts_proxies,
+            notes,
+        }
+    }
+
+    pub(crate) fn findings(&self) -> impl Iterator<Item = &Finding> {
+        self.defaults.findings().chain(self.global_auth.findings()).chain(&self.notes)
+    }
+
+    pub(super) fn global_auth(&self) -> Option<ExternalAuth> {
+        self.global_auth.assignments.first()?;
+        let mut settings = Settings::default();
+        for one in &self.global_auth.assignments {
+            // Each was checked when it was read.
+            let _ = catalogue::apply(&mut settings, &one.name, &one.value);
+        }
+        Some(settings.access.external)
+    }
+}

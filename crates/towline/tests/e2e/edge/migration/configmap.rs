@@ -1,0 +1,104 @@
+//! The ConfigMap of ingress-nginx's controller.
+
+use anyhow::Result;
+use serde_json::{Value, json};
+use towline_testkit::{Island, Run, free_port};
+
+use crate::edge::{Edge, Stand};
+use crate::{World, assert_says, binary};
+
+suite! {
+    Root: [its_guards_close_routes_until_the_operator_has_chosen],
+}
+
+const NAME: &str = "ingress-nginx-controller";
+
+fn configmap(data: &Value) -> Value {
+    json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": NAME}, "data": data})
+}
+
+fn its_guards_close_routes_until_the_operator_has_chosen(world: &World) -> Result<()> {
+    Stand::shared(world, |stand| {
+        let auth_url =
+            format!("http://{}:{}/verdict", Island::NODE_IP, stand.echoes("web", &["web"])?[0]);
+        let mut data = json!({
+            "global-auth-url": auth_url, "global-auth-response-headers": "X-User", "whitelist-source-range": "127.0.0.1",
+            "hide-headers": "X-Powered-By", "worker-processes": "4", "custom-http-errors": "404",
+        });
+        let (left, key) = (stand.edge(&[])?, format!("{}/{NAME}", stand.space.name));
+        stand.serve(
+            &[&left],
+            &[
+                configmap(&data),
+                stand.site("global", &[("n/enable-global-auth", "true")]),
+                stand.site(
+                    "open",
+                    &[
+                        ("n/enable-global-auth", "false"),
+                        ("n/whitelist-source-range", "127.0.0.0/8"),
+                    ],
+                ),
+                stand.site("plain", &[]),
+                stand.site("own", &[("tries", "2")]),
+            ],
+        )?;
+        let undecided = stand.edge_at([free_port()?, free_port()?], &[], &[])?;
+        let using = stand.edge(&["--nginx-configmap", &key])?;
+        let statuses = |edge: &Edge, from| {
+            ["global", "open", "plain", "own"].map(|host| {
+                edge.ask(&format!("http://{host}/"), &["--interface", from]).unwrap().status
+            })
+        };
+        assert_eq!(statuses(&undecided, "127.0.0.1"), [503, 503, 200, 200]);
+        assert_eq!(statuses(&left, "127.0.0.2"), [200; 4]);
+        assert_eq!(statuses(&using, "127.0.0.1"), [401, 200, 401, 401]);
+        assert_eq!(statuses(&using, "127.0.0.2"), [403, 200, 403, 403]);
+        let got = using.ask(
+            "https://global/",
+            &["-k", "-H", "x-verdict: 200", "-H", "x-say-x-powered-by: php"],
+        )?;
+        assert_eq!(
+            (
+                &got.seen()["headers"]["x-user"],
+                got.header("x-powered-by"),
+                got.header("strict-transport-security")
+            ),
+            (&json!("https://global/"), None, Some("max-age=31536000; includeSubDomains"))
+        );
+        undecided.until_logged(&format!("--nginx-configmap {key} to use it"))?;
+        using.until_logged("custom-http-errors is not supported")?;
+
+        let towline = |arguments: &str| {
+            stand.space.via.command(binary()).args(arguments.split_whitespace()).run()
+        };
+        let check = |more: &str| {
+            towline(&format!("edge check -n {0} --class {0} {more}", stand.space.name))
+        };
+        assert_says(
+            &check("")?.stdout,
+            &format!(
+                "/plain: NginxConfigMap: ingress-nginx's ConfigMap {key} sets whitelist-source-range, global-auth-url"
+            ),
+        );
+        assert_says(
+            &check(&format!("--nginx-configmap {key}"))?.stdout,
+            &format!("ConfigMap {key}: UnsupportedSetting: custom-http-errors"),
+        );
+        assert_eq!(check("--nginx-configmap none")?.code, Some(0));
+        let install = |more: &str| {
+            towline(&format!(
+                "install edge -n {} --image none --timeout 1s {more}",
+                stand.space.name
+            ))
+        };
+        assert_says(&install("--nginx-configmap a/b")?.stderr, "the ConfigMap a/b does not exist");
+
+        data["block-user-agents"] = "~*bot".into();
+        stand.apply(&[configmap(&data)])?;
+        using.until("http://open/", &[], "503")?;
+        stand.space.kubectl(&format!("delete configmap {NAME}")).ok()?;
+        assert_eq!(statuses(&stand.edge(&["--nginx-configmap", &key])?, "127.0.0.1"), [503; 4]);
+        assert_eq!(statuses(&undecided, "127.0.0.1"), [503, 503, 200, 200]);
+        Ok(())
+    })
+}

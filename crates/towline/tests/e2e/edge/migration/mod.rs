@@ -1,0 +1,8 @@
+//! An Ingress that was written for ingress-nginx or BunkerWeb guards and serves what it did there.
+
+pub(crate) mod bunkerweb;
+pub(crate) mod comparison;
+pub(crate) mod configmap;
+pub(crate) mod nginx;
+pub(crate) mod oauth2_proxy;
+mod reference;

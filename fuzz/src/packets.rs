@@ -1,0 +1,41 @@
+//! Frames on the balancer's link: a claim that is read can be written again, and the answer to a
+//! question tells of the address that was asked for.
+
+use std::net::IpAddr;
+
+use towline_balancer::packet::{Claim, Frame, Mac, Message, Protocol, answer, open, probe};
+
+const OWN: Mac = Mac([2, 0, 0, 0, 0, 1]);
+
+fn message(frame: &[u8]) -> Option<Message> {
+    match open(frame)? {
+        (_, Protocol::Arp, packet) => Message::from_arp(packet),
+        (_, Protocol::Ipv6, packet) => Message::from_ipv6(packet),
+        (_, Protocol::Claims, _) => None,
+    }
+}
+
+pub fn check(input: &[u8]) {
+    let Some((sender, _, payload)) = open(input) else { return };
+    if let Some((claim, addresses)) = Claim::read(payload) {
+        let read_back = claim.frames(OWN, &addresses).flat_map(|Frame(bytes)| {
+            let read = open(&bytes).and_then(|(.., payload)| Claim::read(payload));
+            read.filter(|(its, _)| *its == claim).expect("its own claim is sound").1
+        });
+        assert_eq!(Vec::from_iter(read_back), addresses);
+    }
+    if let Some(Message::WhoHas { address, asker }) = message(input) {
+        // No pool holds a multicast address, and no packet may come from one.
+        let expected =
+            (address.is_ipv4() || !address.is_multicast()).then_some(Message::Has(address));
+        assert_eq!(message(&answer(OWN, address, (sender, asker)).0), expected);
+    }
+}
+
+pub fn seeds() -> Vec<Vec<u8>> {
+    let addresses = [IpAddr::from([192, 0, 2, 7]), IpAddr::from([0x20; 16])];
+    let questions = addresses.map(|address| probe(OWN, address));
+    let answers = addresses.map(|address| answer(OWN, address, (OWN, address)));
+    let claims = Claim::Hold.frames(OWN, &addresses);
+    claims.chain(questions).chain(answers).map(|Frame(bytes)| bytes).collect()
+}
