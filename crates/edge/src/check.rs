@@ -40,7 +40,12 @@ fn checked(snapshot: &mut Snapshot, installed: Option<InstalledRules>) -> Vec<Ch
     let configmap = snapshot.nginx.in_use();
     let configmap = configmap
         .map(|(key, read)| checked("ConfigMap", key.clone(), read.findings().cloned().collect()));
+    let unused = snapshot
+        .nginx
+        .unused()
+        .map(|(key, finding)| checked("ConfigMap", key.clone(), vec![finding]));
     configmap
+        .or(unused)
         .into_iter()
         .chain(all.into_iter().map(|(key, findings)| checked("Ingress", key, findings)))
         .collect()

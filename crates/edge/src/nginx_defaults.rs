@@ -70,6 +70,7 @@ pub(crate) struct NginxDefaults {
     choice: Option<NginxChoice>,
     /// The chosen one, or else all that were found. One that is deleted stays as it last was.
     found: BTreeMap<ObjectKey, (BTreeMap<String, String>, NginxConfigMap)>,
+    is_deleted: bool,
     /// Any namespace can make such a ConfigMap, so a running edge looks for no further one.
     pub(crate) has_stopped_looking: bool,
 }
@@ -81,7 +82,16 @@ impl NginxDefaults {
 
     /// It returns whether anything has changed.
     pub(crate) fn set(&mut self, key: &ObjectKey, object: Option<&ConfigMap>) -> bool {
-        let (Some(object), known) = (object, self.found.get(key)) else { return false };
+        let known = self.found.get(key);
+        if self.choice.as_ref().is_some_and(|choice| *choice == NginxChoice::Use(key.clone())) {
+            let was_deleted = std::mem::replace(&mut self.is_deleted, object.is_none());
+            if was_deleted != self.is_deleted
+                && known.is_some_and(|(data, _)| object.is_none_or(|its| its.data == *data))
+            {
+                return true;
+            }
+        }
+        let Some(object) = object else { return false };
         let is_wanted = match &self.choice {
             Some(NginxChoice::Use(chosen)) => chosen == key,
             Some(NginxChoice::Ignore) => false,
@@ -122,7 +132,22 @@ impl NginxDefaults {
         let of_used = self.in_use().into_iter().flat_map(|(key, read)| {
             read.findings().map(move |finding| format!("ConfigMap {key}: {}", finding.message))
         });
-        of_used.chain(self.undecided()).collect()
+        let deleted = self.in_use().filter(|_| self.is_deleted).map(|(key, _)| {
+            format!("the ConfigMap {key} is gone; its last settings stay in use, but an edge that starts now closes every route")
+        });
+        let unused =
+            self.unused().map(|(key, finding)| format!("ConfigMap {key}: {}", finding.message));
+        of_used.chain(deleted).chain(self.undecided().or(unused)).collect()
+    }
+
+    /// One that nobody has decided on, and that holds defaults.
+    pub(crate) fn unused(&self) -> Option<(&ObjectKey, Finding)> {
+        let (key, read) = self.first_undecided(|read| !read.known_keys.is_empty())?;
+        let keys = read.known_keys.join(", ");
+        let text = format!(
+            "the edge applies its {keys} only with --nginx-configmap {key}; --nginx-configmap none leaves it"
+        );
+        Some((key, Finding::new(Reason::NginxConfigMap, text)))
     }
 
     /// Why a route with these settings may not be guarded as it was.
@@ -136,13 +161,9 @@ impl NginxDefaults {
                     true,
                 );
             };
-            read.findings().find(|finding| finding.closes)?;
-            return finding(
-                format!(
-                    "a guard in the ConfigMap {key} cannot be kept, as towline edge check shows"
-                ),
-                true,
-            );
+            let cause = read.findings().find(|finding| finding.closes)?;
+            let message = format!("in the ConfigMap {key}, {}", cause.message);
+            return Some(Finding { reason: Reason::NginxConfigMap, message, closes: true });
         }
         // An Ingress with no class and no settings was the default controller's.
         match (self.undecided(), settings.written_for) {

@@ -82,6 +82,11 @@ pub(crate) fn findings(
             && known.annotations.asks_for_global_auth();
         let text = "it asks for the global auth of ingress-nginx's ConfigMap, which is not among the files";
         let found = found.chain(is_in_doubt.then(|| Finding::new(Reason::NginxConfigMap, text)));
+        let will_widen = snapshot.selection.takes_any_class
+            && snapshot.nginx.in_use().is_none()
+            && known.widens_with_its_class();
+        let text = "under another class, an ImplementationSpecific path such as /shop will also match /shopping; make its pathType Prefix";
+        let found = found.chain(will_widen.then(|| Finding::new(Reason::InvalidPath, text)));
         all.extend(
             found.chain(compiled.findings.iter().cloned()).map(|finding| (key.clone(), finding)),
         );

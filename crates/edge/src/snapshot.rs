@@ -61,6 +61,17 @@ impl Known {
             .map(|its| &**its)
     }
 
+    /// Whether only its class says that its `ImplementationSpecific` paths are prefixes.
+    pub(crate) fn widens_with_its_class(&self) -> bool {
+        let mut paths = self.ingress.spec.rules.iter().flat_map(|rule| &rule.http.paths);
+        self.written_for() != self.annotations.written_for
+            && paths.any(|path| {
+                path.path_type == "ImplementationSpecific"
+                    && !path.path.is_empty()
+                    && !path.path.ends_with('/')
+            })
+    }
+
     fn written_for(&self) -> Option<Product> {
         self.annotations.written_for.or((self.class() == Some("nginx")).then_some(Product::Nginx))
     }

@@ -19,7 +19,7 @@ pub use self::installed::{InstalledRules, refused};
 use crate::finding::{Finding, Reason};
 use crate::host::Host;
 use crate::objects::ConfigMap;
-use crate::settings::{Settings, Snippet};
+use crate::settings::{Product, Settings, Snippet};
 
 const NONE_INSTALLED: &str = "the firewall needs the OWASP Core Rule Set, and this edge has no rules: \
     unpack a release of it, copy crs-setup.conf.example to crs-setup.conf, and run \
@@ -159,7 +159,10 @@ impl Firewalls {
                  {} and {last}",
                 printable(map.kind(), 60), kinds.join(", ")
             );
-            Finding::new(Reason::UnsupportedSetting, text)
+            // Like a snippet, these kinds may hold a guard.
+            let may_guard = ["http", "server-http", "settings"].contains(&map.kind())
+                && wish.settings.written_for == Some(Product::BunkerWeb);
+            Finding::new(Reason::UnsupportedSetting, text).closing(may_guard)
         });
         (shield, finding.into_iter().chain(foreign.take(MAX_FOREIGN_MAPS)).collect())
     }

@@ -26,6 +26,8 @@ pub(super) struct Visit {
     /// By the connection, or by a trusted proxy's word.
     pub(super) is_https: bool,
     is_from_proxy: bool,
+    /// The authority and the port that a trusted proxy says the client has named.
+    forwarded: (Option<HeaderValue>, Option<u16>),
     /// Whether its `X-Original-URL` may reach the backend.
     pub(super) keeps_original_url: bool,
 }
@@ -112,6 +114,7 @@ impl Visit {
             port,
             is_https: connection.is_tls,
             is_from_proxy: false,
+            forwarded: (None, None),
             keeps_original_url: false,
         })
     }
@@ -136,6 +139,10 @@ impl Visit {
 
     /// A client that has named the edge's own HTTP port reaches the edge directly, and is sent to its HTTPS port.
     pub(super) fn https_origin(&self, connection: &Connection) -> String {
+        if let Some(authority) = &self.forwarded.0 {
+            let name_bytes = split(authority.as_bytes()).map_or(0, |(bytes, _)| bytes);
+            return format!("https://{}", &authority.to_str().unwrap_or_default()[..name_bytes]);
+        }
         match self.port == Some(connection.ports.http) && connection.ports.https != 443 {
             true => format!("https://{}:{}", self.name(), connection.ports.https),
             false => format!("https://{}", self.name()),
@@ -161,6 +168,17 @@ impl Visit {
             let scheme = headers::tokens(&head.headers, &FORWARDED_PROTO).next_back();
             self.is_https =
                 scheme.map_or(self.is_https, |scheme| scheme.eq_ignore_ascii_case("https"));
+            let first = |name| {
+                headers::tokens(&head.headers, &name)
+                    .next()
+                    .filter(|_| settings.takes_forwarded_host)
+            };
+            let authority = first(FORWARDED_HOST)
+                .filter(|its| split(its.as_bytes()).is_some_and(|(bytes, _)| bytes > 0));
+            self.forwarded = (
+                authority.and_then(|its| its.parse().ok()),
+                first(FORWARDED_PORT).and_then(|its| its.parse().ok()),
+            );
         }
     }
 
@@ -216,7 +234,7 @@ impl Visit {
         let id = record.id.take().unwrap_or_else(|| headers::request_id(headers));
         record.id =
             (connection.worker.shared.log.is_some() || record.case.is_some()).then(|| id.clone());
-        let port = self.port.map_or(
+        let port = self.forwarded.1.or(self.port).map_or(
             HeaderValue::from_static(if self.is_https { "443" } else { "80" }),
             HeaderValue::from,
         );
@@ -224,7 +242,19 @@ impl Visit {
         headers.insert(FORWARDED_FOR, client.clone());
         headers.insert(REAL_IP, client);
         headers.insert(FORWARDED_PROTO, HeaderValue::from_static(self.scheme()));
-        headers.insert(FORWARDED_HOST, self.authority.clone());
+        let settings = &route.site.settings;
+        let custom = settings
+            .upstream
+            .host
+            .as_ref()
+            .filter(|_| settings.written_for == Some(Product::BunkerWeb));
+        headers.insert(
+            FORWARDED_HOST,
+            custom.or(self.forwarded.0.as_ref()).unwrap_or(&self.authority).clone(),
+        );
+        if let Some(authority) = &self.forwarded.0 {
+            headers.insert(header::HOST, authority.clone());
+        }
         headers.insert(FORWARDED_PORT, port);
         headers.insert(REQUEST_ID, id);
     }

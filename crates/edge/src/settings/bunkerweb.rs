@@ -55,7 +55,8 @@ const CORS: &[(&str, &str)] = &[
 /// BunkerWeb keeps these for one path. All its other settings are for the whole host.
 pub(super) fn is_for_one_path(name: &str) -> bool {
     let starts = ["REVERSE_PROXY_", "USE_GRPC", "GRPC_", "REDIRECT_TO", "REDIRECT_FROM"];
-    starts.iter().any(|start| name.starts_with(start))
+    let host_wide = ["REVERSE_PROXY_CUSTOM_HOST", "REVERSE_PROXY_UNDERSCORES_IN_HEADERS"];
+    starts.iter().any(|start| name.starts_with(start)) && !host_wide.contains(&name)
 }
 
 #[rustfmt::skip]
@@ -91,6 +92,7 @@ pub(super) const BUNKERWEB: Spelling = Spelling {
         ("REMOVE_HEADERS REVERSE_PROXY_HIDE_HEADERS", Via(RESPONSE_HEADER, removed)),
         ("REVERSE_PROXY_HEADERS_CLIENT", Via(RESPONSE_HEADER, |v| headers(RESPONSE_HEADER, v))),
         ("REVERSE_PROXY_HEADERS", Via(REQUEST_HEADER, |v| headers(REQUEST_HEADER, v))),
+        ("REVERSE_PROXY_UNDERSCORES_IN_HEADERS", To("underscore-headers")),
         ("USE_MODSECURITY", Implying("firewall", &[("firewall-crs", "true")])),
         ("USE_MODSECURITY_CRS", To("firewall-crs")),
         ("MODSECURITY_SEC_RULE_ENGINE", To("firewall-mode")),

@@ -185,6 +185,7 @@ pub(super) const SETTINGS: &[(&str, Stake, Setter)] = {
         ("firewall", Access, |s, v| firewall(&mut s.access.firewall, v)),
         ("trusted-proxies", Access, |s, v| set(&mut s.real_address.trusted, optional(v, str::parse))),
         ("trust-private-proxies", Access, |s, v| set(&mut s.real_address.trusts_private, switch(v))),
+        ("trust-forwarded-host", Behaviour, |s, v| set(&mut s.real_address.takes_forwarded_host, switch(v))),
         ("real-address-header", Access, |s, v| set(&mut s.real_address.header, header_name(v))),
         ("real-address", Access, |s, v| set(&mut s.real_address.is_on, optional(v, switch))),
         ("sticky-cookie", Behaviour, |s, v| set(&mut s.sticky.cookie, token(v))),

@@ -14,8 +14,13 @@ fn is_private_https(url: &str) -> bool {
     })
 }
 
-/// A sentence that follows the annotation's name.
-fn difference(one: &Assignment, all: &[&Assignment], settings: &Settings) -> Option<&'static str> {
+/// A sentence that follows the annotation's name. `has_rejected` says that its switch may be written, and wrong.
+fn difference(
+    one: &Assignment,
+    all: &[&Assignment],
+    settings: &Settings,
+    has_rejected: bool,
+) -> Option<&'static str> {
     let lacks = |name| last(all, name).is_none();
     let has_no_mode = || {
         let sets_mode =
@@ -24,7 +29,7 @@ fn difference(one: &Assignment, all: &[&Assignment], settings: &Settings) -> Opt
     };
     let (access, passes) = (&settings.access, settings.access.whitelist_passes);
     Some(match (one.product?, &*one.name) {
-        (Product::Nginx, "basic-auth-secret") if lacks("basic-auth") => {
+        (Product::Nginx, "basic-auth-secret") if lacks("basic-auth") && !has_rejected => {
             "does nothing in ingress-nginx without auth-type, and towline asks for the password"
         }
         (Product::Nginx, "firewall") if has_no_mode() => {
@@ -52,9 +57,14 @@ fn difference(one: &Assignment, all: &[&Assignment], settings: &Settings) -> Opt
 }
 
 /// `own` are the Ingress's assignments, and `all` also those that it inherits.
-pub(super) fn find(own: &[&Assignment], all: &[&Assignment], settings: &Settings) -> Vec<Finding> {
+pub(super) fn find(
+    own: &[&Assignment],
+    all: &[&Assignment],
+    settings: &Settings,
+    has_rejected: bool,
+) -> Vec<Finding> {
     let finding = |one: &&Assignment| {
-        let text = format!("{} {}", one.key, difference(one, all, settings)?);
+        let text = format!("{} {}", one.key, difference(one, all, settings, has_rejected)?);
         Some(Finding::new(Reason::Stricter, text))
     };
     own.iter().filter(|one| !one.is_implied && !one.is_off()).filter_map(finding).collect()

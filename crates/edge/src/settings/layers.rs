@@ -19,6 +19,9 @@ pub(crate) struct Layers<'a> {
     pub(crate) neighbours: &'a [(ObjectKey, Annotations)],
 }
 
+/// The settings by which BunkerWeb keeps clients from a whole host.
+const HOST_GUARDS: [&str; 4] = ["allow-from", "allow-list", "deny-from", "basic-auth-password"];
+
 fn is_inherited(one: &&Assignment) -> bool {
     one.stake() != Stake::Own
 }
@@ -65,7 +68,9 @@ impl Layers<'_> {
         let mut taken = Vec::new();
         for (key, annotations) in self.neighbours {
             let theirs = annotations.for_host(host).filter(|one| one.is_host_wide);
-            let theirs = Vec::from_iter(theirs.filter(is_inherited));
+            let theirs = Vec::from_iter(
+                theirs.filter(|one| is_inherited(one) || one.name == "backend-host"),
+            );
             for other in theirs.iter().filter_map(|one| last(&theirs, &one.name)) {
                 let Some(mine) = last(own, &other.name).filter(|mine| {
                     mine.is_host_wide && !catalogue::agree(&mine.name, &mine.value, &other.value)
@@ -115,7 +120,10 @@ impl Layers<'_> {
 
         let mut settings = Settings { written_for, ..Settings::default() };
         if is_for_nginx {
-            (settings.sticky.same_site, settings.headers.passes_underscores) = (None, Some(false));
+            settings.sticky.same_site = None;
+        }
+        if matches!(written_for, Some(Product::Nginx | Product::BunkerWeb)) {
+            settings.headers.passes_underscores = Some(false);
         }
         let profile = last(&all, PROFILE).and_then(|one| catalogue::profile(&one.value).ok());
         apply(&mut settings, profile.into_iter().flatten().copied());
@@ -137,6 +145,10 @@ impl Layers<'_> {
         settings.has_own_paths = own.iter().any(|one| {
             is_from(one, Product::Towline) && ["regex-paths", "rewrite"].contains(&&*one.name)
         });
+        settings.guards_its_host = annotations.closes_all_of(host)
+            || own
+                .iter()
+                .any(|one| one.is_host_wide && !one.is_off() && HOST_GUARDS.contains(&&*one.name));
         settings.access.whitelist_passes = passed_by_whitelist(&all);
         for (name, header) in [
             ("hsts", header::STRICT_TRANSPORT_SECURITY),
@@ -148,7 +160,7 @@ impl Layers<'_> {
                 settings.headers.enforced.push(header);
             }
         }
-        findings.extend(differences::find(&own, &all, &settings));
+        findings.extend(differences::find(&own, &all, &settings, annotations.closes(host)));
         (settings, findings)
     }
 }

@@ -55,6 +55,8 @@ pub(crate) struct Settings {
     pub(crate) written_for: Option<Product>,
     /// Whether `towline.dev/` annotations say how its paths are matched or rewritten.
     pub(crate) has_own_paths: bool,
+    /// Whether it has a guard that its product puts on the whole host.
+    pub(crate) guards_its_host: bool,
     pub(crate) aliases: Vec<Host>,
     pub(crate) share_with: Vec<String>,
     pub(crate) is_logged: bool,
@@ -231,6 +233,8 @@ pub(crate) struct RealAddress {
     pub(crate) trusted: Option<Networks>,
     /// Whether private IPv4 addresses are trusted beside the flag's, unless `trusted` is set.
     pub(crate) trusts_private: bool,
+    /// Whether a trusted proxy is also believed about the host and port that the client has named.
+    pub(crate) takes_forwarded_host: bool,
     pub(crate) header: HeaderName,
 }
 
@@ -316,6 +320,7 @@ impl Default for Settings {
         Self {
             written_for: None,
             has_own_paths: false,
+            guards_its_host: false,
             aliases: Vec::new(),
             share_with: Vec::new(),
             is_logged: true,
@@ -359,6 +364,7 @@ impl Default for Settings {
                 is_on: None,
                 trusted: None,
                 trusts_private: false,
+                takes_forwarded_host: false,
                 header: crate::serve::FORWARDED_FOR,
             },
             sticky: Sticky {

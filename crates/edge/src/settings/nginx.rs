@@ -19,6 +19,15 @@ pub(super) fn unescaped(text: &str) -> String {
 pub(super) const NEVER_EMPTY: [&str; 3] =
     ["whitelist-source-range", "allowlist-source-range", "denylist-source-range"];
 
+/// ingress-nginx puts these guards on the whole host.
+pub(super) const HOST_WIDE: [&str; 5] = [
+    "auth-tls-secret",
+    "auth-tls-verify-client",
+    "auth-tls-match-cn",
+    "server-snippet",
+    "ssl-passthrough",
+];
+
 const CORS: &[(&str, &str)] = &[
     ("cors-credentials", "true"),
     ("cors-max-age", "1728000"),
@@ -121,6 +130,8 @@ pub(super) const NGINX: Spelling = Spelling {
         ("limit-whitelist limit-allowlist", To("exempt-from")),
 
         ("auth-secret-type", Only(&["auth-file"], Access)),
+        // Authentik's guide has this one.
+        ("auth-snippet", Only(&["proxy_set_header X-Forwarded-Host $http_host;"], Access)),
         ("satisfy", Only(&["all"], Access)),
         ("preserve-trailing-slash session-cookie-change-on-failure", Only(ON, Behaviour)),
         ("affinity-mode", Only(&["persistent"], Behaviour)),
@@ -134,7 +145,7 @@ pub(super) const NGINX: Spelling = Spelling {
         ("client-body-buffer-size proxy-buffering proxy-buffers-number proxy-buffer-size proxy-busy-buffers-size
           proxy-max-temp-file-size proxy-request-buffering proxy-next-upstream-timeout auth-keepalive
           auth-keepalive-requests auth-keepalive-share-vars auth-keepalive-timeout auth-cache-key auth-cache-duration", Moot),
-        ("auth-tls-secret auth-tls-verify-client auth-tls-match-cn auth-snippet auth-proxy-set-headers auth-request-redirect
+        ("auth-tls-secret auth-tls-verify-client auth-tls-match-cn auth-proxy-set-headers auth-request-redirect
           configuration-snippet server-snippet stream-snippet ssl-passthrough proxy-ssl-secret proxy-ssl-verify", LACKS_GUARD),
         ("auth-tls-verify-depth auth-tls-error-page auth-tls-pass-certificate-to-upstream auth-always-set-cookie custom-headers
           custom-http-errors default-backend disable-proxy-intercept-errors from-to-www-redirect http2-push-preload

@@ -8,7 +8,7 @@ use super::catalogue::Stake::{Access, Behaviour};
 use super::catalogue::{self, RESPONSE_HEADER};
 use super::nginx::unescaped;
 use super::read::Assignment;
-use super::spelling::Meaning::{Only, To, Via};
+use super::spelling::Meaning::{Flag, Only, To, Via};
 use super::spelling::{LACKS, LACKS_GUARD, OFF, Spelling, header, pair};
 use super::typed::{Typed, is_among};
 use super::value::{items, switch};
@@ -41,6 +41,7 @@ pub(super) const CONFIGMAP: Spelling = Spelling {
         ("modsecurity-snippet", Via("firewall-snippet", |v| pair("firewall-snippet", &unescaped(v)))),
         ("proxy-real-ip-cidr", To("trusted-proxies")),
         ("forwarded-for-header", To("real-address-header")),
+        ("use-forwarded-headers", To("trust-forwarded-host")),
         ("ssl-redirect", To("https-redirect")),
         ("force-ssl-redirect", To("force-https-redirect")),
         ("no-tls-redirect-locations", To("https-exempt-paths")),
@@ -60,6 +61,7 @@ pub(super) const CONFIGMAP: Spelling = Spelling {
         ("disable-access-log disable-http-access-log", Via("access-log", |v| if switch(v)? { pair("access-log", "false") } else { Ok(Vec::new()) })),
 
         ("global-auth-signin-redirect-param", Only(&["rd"], Behaviour)),
+        ("use-proxy-protocol", Flag("--proxy-protocol", Behaviour)),
         ("http-redirect-code", Only(&["308"], Behaviour)),
         ("limit-req-status-code limit-conn-status-code", Only(&["429"], Behaviour)),
         ("load-balance", Only(&["round_robin"], Behaviour)),
@@ -81,6 +83,8 @@ pub(crate) struct NginxConfigMap {
     pub(crate) guards: Vec<&'static str>,
     /// Whether it takes the client's address from a header.
     pub(crate) trusts_proxies: bool,
+    /// The keys that mean something to towline.
+    pub(crate) known_keys: Vec<String>,
     notes: Vec<Finding>,
 }
 
@@ -147,6 +151,11 @@ impl NginxConfigMap {
             },
             guards: GUARDS.split_whitespace().filter(|name| is_on(written, name)).collect(),
             trusts_proxies,
+            known_keys: written
+                .keys()
+                .filter(|name| CONFIGMAP.meaning(name).is_some())
+                .cloned()
+                .collect(),
             notes,
         }
     }

@@ -84,6 +84,11 @@ impl Annotations {
         for typed in typed {
             let host = typed.lead.strip_suffix('_').map(|host| host.parse().unwrap_or_default());
             if let Err(finding) = read.add(typed, &host, namespace) {
+                if finding.reason == Reason::InvalidSetting {
+                    for (name, value) in typed.safe_part() {
+                        read.assign(typed, &host, (name, value, false));
+                    }
+                }
                 let is_host_wide = typed.is_for_the_whole_host();
                 read.rejected.push(Rejected { host, is_host_wide, finding });
             }
@@ -118,13 +123,28 @@ impl Annotations {
                 let text = format!(" is not used: {} gives {name} another value", rival.key);
                 return Err(typed.finding(Reason::ConflictingSettings, stake, &text));
             }
-            let (host, key) = (host.clone(), typed.key.to_owned());
-            let (product, is_host_wide) = (typed.product(), typed.is_for_the_whole_host());
-            let assignment =
-                Assignment { host, name, value, key, product, is_implied, is_host_wide };
-            self.assignments.push(assignment);
+            self.assign(typed, host, (name, value, is_implied));
         }
         Ok(())
+    }
+
+    fn assign(
+        &mut self,
+        typed: &Typed<'_>,
+        host: &Option<Host>,
+        (name, value, is_implied): (String, String, bool),
+    ) {
+        let (host, key) = (host.clone(), typed.key.to_owned());
+        let (product, is_host_wide) = (typed.product(), typed.is_for_the_whole_host());
+        self.assignments.push(Assignment {
+            host,
+            name,
+            value,
+            key,
+            product,
+            is_implied,
+            is_host_wide,
+        });
     }
 
     pub(crate) fn findings(&self) -> impl Iterator<Item = &Finding> {
@@ -169,10 +189,7 @@ impl Annotations {
             let advice = near.map(|near| format!(" (did you mean {near}?)")).unwrap_or_default();
             Finding::new(
                 Reason::UnknownSetting,
-                format!(
-                    "{} is set for {host}, which has no rule in this Ingress{advice}",
-                    one.name
-                ),
+                format!("{} is for {host}, which has no rule in this Ingress{advice}", one.key),
             )
             .closing(one.stake() == Stake::Access && !one.is_off())
         };

@@ -323,3 +323,22 @@ fn each_way_in_which_towline_is_stricter_is_told() {
         );
     }
 }
+
+#[test]
+fn a_value_that_cannot_be_kept_allows_no_more_than_it_would_have() {
+    let over = |key, value| read(&[(key, value)]).over(&[], &Host::default());
+    for key in ["t/cors-origins", "n/cors-allow-origin"] {
+        let origins = over(key, "https://a.test, b.test, null").cors.origins;
+        let admits = |origin| origins.iter().any(|known| known.admits(origin, ("http", b"shop")));
+        assert_eq!(
+            ["https://a.test", "null", "https://evil.test"].map(admits),
+            [true, true, false]
+        );
+    }
+    for (key, value) in
+        [("b/REVERSE_PROXY_HEADERS", "X-User $remote_user"), ("t/request-header.x-user", "a\nb")]
+    {
+        assert_eq!(over(key, value).headers.request, [("x-user".parse().unwrap(), None)]);
+    }
+    assert!(read(&[("n/permanent-redirect", "https://a$uri")]).closes(&Host::default()));
+}

@@ -5,10 +5,11 @@ use std::collections::BTreeMap;
 use towline_api::closest;
 
 use super::bunkerweb::{BUNKERWEB, is_for_one_path};
-use super::catalogue::{self, BASIC_AUTH_SECRET, FIREWALL_RULES, SETTINGS, Stake};
-use super::nginx::{NEVER_EMPTY, NGINX};
+use super::catalogue::{self, BASIC_AUTH_SECRET, FIREWALL_RULES, REQUEST_HEADER, SETTINGS, Stake};
+use super::nginx::{HOST_WIDE, NEVER_EMPTY, NGINX};
 use super::nginx_configmap::CONFIGMAP;
 use super::spelling::{Meaning, OFF, Spelling};
+use super::value::items;
 use super::{Product, Settings};
 use crate::finding::{Finding, Reason};
 
@@ -125,7 +126,50 @@ impl<'a> Typed<'a> {
     }
 
     pub(super) fn is_for_the_whole_host(&self) -> bool {
-        self.product() == Some(Product::BunkerWeb) && !is_for_one_path(self.name)
+        match self.product() {
+            Some(Product::BunkerWeb) => !is_for_one_path(self.name),
+            Some(Product::Nginx) => HOST_WIDE.contains(&self.name),
+            Some(Product::Towline) | None => false,
+        }
+    }
+
+    /// The setting that it mainly feeds.
+    fn target(&self) -> Option<&str> {
+        match self.meaning() {
+            _ if self.prefix == OWN_PREFIX => Some(self.name),
+            Ok(Meaning::To(name) | Meaning::Implying(name, _) | Meaning::Via(name, _)) => {
+                Some(name)
+            }
+            _ => None,
+        }
+    }
+
+    /// What stands in for a value that cannot be kept, where leaving it out would allow more.
+    pub(super) fn safe_part(&self) -> Vec<(String, String)> {
+        let is_sound = |name: &str, value: &str| {
+            catalogue::apply(&mut Settings::default(), name, value).is_ok()
+        };
+        let removal = |name: String| is_sound(&name, "").then(|| (name, String::new()));
+        match self.target() {
+            // The default is every origin.
+            Some(name @ "cors-origins") => {
+                let sound = Vec::from_iter(items(self.value).filter(|origin| {
+                    *origin != "*" && !origin.starts_with('^') && is_sound(name, origin)
+                }));
+                vec![(name.to_owned(), sound.join(","))]
+            }
+            // A client's own header must not reach the backend in place of the one that was to be set.
+            Some(REQUEST_HEADER) => (self.value.split(';'))
+                .filter_map(|item| item.split_whitespace().next())
+                .filter_map(|name| {
+                    removal(format!("{REQUEST_HEADER}{}", name.to_ascii_lowercase()))
+                })
+                .collect(),
+            Some(name) if name.starts_with(REQUEST_HEADER) => {
+                Vec::from_iter(removal(name.to_owned()))
+            }
+            _ => Vec::new(),
+        }
     }
 
     fn spelling(&self) -> Option<&'static Spelling> {
@@ -148,7 +192,13 @@ impl<'a> Typed<'a> {
             spelling.meaning(self.name),
             numbered.and_then(|(stem, _)| Some((stem, spelling.meaning(stem)?))),
         ) {
-            (Some(meaning), _) | (None, Some(("CUSTOM_HEADER", meaning))) => return Ok(meaning),
+            (Some(meaning), _)
+            | (
+                None,
+                Some(
+                    ("CUSTOM_HEADER", meaning) | (_, meaning @ (Meaning::Only(..) | Meaning::Moot)),
+                ),
+            ) => return Ok(meaning),
             (None, Some((_, meaning))) => {
                 return Err(
                     self.unsupported(stake_of(meaning), ": give each path an Ingress of its own")
@@ -248,8 +298,14 @@ impl<'a> Typed<'a> {
                     &format!(": {cause}"),
                 )),
             },
-            Meaning::Only(_, stake)
-                if self.name.ends_with("-snippet") && !is_among(self.value, OFF) =>
+            Meaning::Only(known, _)
+                if self.name == "LIMIT_REQ_URL" && !is_among(self.value, known) =>
+            {
+                let advice = ", so the rate holds for every path: give that path an Ingress of its own, with towline.dev/requests-per-minute";
+                Err(self.unsupported(Stake::Behaviour, advice))
+            }
+            Meaning::Only(known, stake)
+                if self.name.ends_with("-snippet") && !is_among(self.value, known) =>
             {
                 let advice = ": towline cannot tell what it does, so remove it, and set headers by towline.dev/request-header.NAME or response-header.NAME";
                 Err(self.unsupported(stake, advice))
@@ -265,7 +321,7 @@ impl<'a> Typed<'a> {
                 &if known == OFF { String::new() } else { format!(", except as {:?}", known[0]) },
             )),
             Meaning::Flag(flag, stake) if !is_among(self.value, OFF) => {
-                Err(self.unsupported(stake, &format!(" on an Ingress: start the edge with {flag}")))
+                Err(self.unsupported(stake, &format!(" here: start the edge with {flag}")))
             }
             Meaning::Only(..) | Meaning::Flag(..) | Meaning::Moot => Ok(Vec::new()),
         }
@@ -278,7 +334,11 @@ impl<'a> Typed<'a> {
         value: String,
         namespace: &str,
     ) -> Result<String, Finding> {
-        let stake = catalogue::find(name).map_or(Stake::Behaviour, |(_, stake)| stake);
+        let stake = match name {
+            // Under the other products, no request of such a route reached its backend.
+            "redirect" if self.prefix != OWN_PREFIX => Stake::Access,
+            _ => catalogue::find(name).map_or(Stake::Behaviour, |(_, stake)| stake),
+        };
         let invalid =
             |cause: &str| self.finding(Reason::InvalidSetting, stake, &format!(": {cause}"));
         let in_namespace = |kind: &str, name: &str| match name.split_once('/') {
@@ -289,7 +349,7 @@ impl<'a> Typed<'a> {
         let value = match name {
             BASIC_AUTH_SECRET => in_namespace("Secret", &value)?,
             FIREWALL_RULES => {
-                let names = super::value::items(&value).map(|name| in_namespace("ConfigMap", name));
+                let names = items(&value).map(|name| in_namespace("ConfigMap", name));
                 names.collect::<Result<Vec<_>, _>>()?.join(",")
             }
             _ => value,

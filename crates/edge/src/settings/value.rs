@@ -212,6 +212,7 @@ impl Origin {
         let lower = text.trim_end_matches('/').to_ascii_lowercase();
         match lower.split_once("://") {
             None if text == "*" => Ok(Self::Any),
+            None if text == "null" => Ok(Self::Exact(lower)),
             Some((scheme, rest)) if rest.starts_with("*.") => {
                 Ok(Self::Wildcard(format!("{scheme}://"), rest[1..].to_owned()))
             }

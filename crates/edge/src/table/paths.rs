@@ -98,12 +98,25 @@ impl Mode {
 /// A matcher or the reason why there is none, with its role and whether the rewrite applies.
 type Part = (Result<Matcher, String>, Role, bool);
 
-fn parts(rule: &Rule, settings: &Settings, mode: Mode) -> Vec<Part> {
+/// Whether it was written for BunkerWeb, and has a guard that the rest of its host may lack.
+fn guards_a_start(site: &Site) -> bool {
+    let settings = &site.settings;
+    settings.written_for == Some(Product::BunkerWeb)
+        && !settings.has_own_paths
+        && (site.is_closed || settings.access.external.url.is_some())
+}
+
+fn parts(rule: &Rule, site: &Site, mode: Mode) -> Vec<Part> {
+    let (settings, guards_a_start) = (&site.settings, guards_a_start(site));
     let (path, role) =
         (&*rule.path, if rule.kind == Kind::Exact { Role::Exact } else { Role::Prefix });
     let allows_patterns = settings.regex_paths.unwrap_or(settings.rewrite.is_some());
     let matcher = match (mode, rule.kind) {
         (_, Kind::Rest) => Ok(Matcher::rest()),
+        // BunkerWeb's paths are plain starts, so a guard on one covers longer names too.
+        (Mode::Standard, _) if guards_a_start && path.starts_with('/') => {
+            Matcher::plain(Kind::Start, path)
+        }
         _ if !path.starts_with('/') => Err("it does not start with /".to_owned()),
         (Mode::Standard, Kind::Prefix | Kind::Start)
             if allows_patterns && Matcher::looks_like_a_pattern(path) =>
@@ -162,7 +175,10 @@ pub(super) fn routes(site: &Arc<Site>, rules: &[Rule], mode: Mode) -> Routes {
             );
             made.findings.push(Finding::new(Reason::InvalidPath, text));
         }
-        if rule.kind == Kind::Exact && settings.written_for == Some(Product::BunkerWeb) {
+        if rule.kind == Kind::Exact
+            && settings.written_for == Some(Product::BunkerWeb)
+            && !guards_a_start(site)
+        {
             let text = format!(
                 "the exact path {path} of {host} is a prefix in BunkerWeb, and towline serves only that path"
             );
@@ -178,7 +194,7 @@ pub(super) fn routes(site: &Arc<Site>, rules: &[Rule], mode: Mode) -> Routes {
         let folder =
             path.strip_suffix('/').filter(|its| mode == Mode::NginxPrefixes && !its.is_empty());
         made.folders.extend(folder.and_then(crate::path::decode).map(Box::from));
-        for (matcher, role, is_rewritten) in parts(rule, settings, mode) {
+        for (matcher, role, is_rewritten) in parts(rule, site, mode) {
             let cause = match matcher {
                 Ok(matcher) => {
                     made.all.push(Arc::new(route(rule, matcher, role, is_rewritten)));

@@ -67,8 +67,20 @@ pub(super) fn share<'a>(
         false => place(Some(&namespaces), claim),
     };
 
-    let (canaries, mains): (Vec<&Claim>, Vec<&Claim>) =
+    let (canaries, mut mains): (Vec<&Claim>, Vec<&Claim>) =
         claims.iter().partition(|claim| claim.site.settings.canary.is_on);
+    // The guard would not cover another namespace's paths, as it did under the old controller.
+    if let Some(guarded) =
+        mains.iter().find(|claim| tier(claim) == 0 && claim.site.settings.guards_its_host).copied()
+    {
+        for claim in mains.extract_if(.., |claim| tier(claim) != 0 && claim.has_rule_for_host) {
+            let (host, other) = (&claim.site.host, &guarded.site.ingress);
+            let text = format!(
+                "its paths of {host} are not served: the Ingress {other} guards all of that host"
+            );
+            findings.push((claim.site.ingress.clone(), Finding::new(Reason::PathTaken, text)));
+        }
+    }
     // Another namespace must not change which paths the owner's routes match.
     let mode_of =
         |test: &dyn Fn(&Claim) -> bool| Mode::of(mains.iter().copied().filter(|claim| test(claim)));
@@ -201,6 +213,9 @@ fn taken(route: &Route, holder: &Route, is_same: bool) -> Finding {
     {
         text +=
             &format!("; its owner can allow this with towline.dev/share-with: {}", own.namespace);
+    }
+    if route.site.is_guarded() {
+        text += "; that Ingress gets these requests, without this one's guards";
     }
     Finding::new(Reason::PathTaken, text)
 }

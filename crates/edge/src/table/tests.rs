@@ -401,3 +401,35 @@ fn a_bunkerweb_guard_follows_its_ingress_to_all_of_the_host() {
     assert_eq!(guarded(guard("GREYLIST_IP", "no address")), [true, false, false]);
     assert_eq!(guarded(guard("REVERSE_PROXY_AUTH_REQUEST", "http://auth/")), [false; 3]);
 }
+
+#[test]
+fn a_guard_for_a_whole_host_leaves_no_path_of_it_open() {
+    let greylist = json!({"annotations": {"bunkerweb.io/GREYLIST_IP": "::1"}});
+    for guard in
+        [nginx(&[("auth-tls-secret", "ca")]), nginx(&[("server-snippet", "deny all;")]), greylist]
+    {
+        let mut snapshot = empty();
+        put(&mut snapshot, "n/admin", 1, &["h Prefix /admin"], guard);
+        put(&mut snapshot, "n/api", 2, &["h Prefix /api"], json!({}));
+        put(&mut snapshot, "late/blog", 3, &["h Prefix /blog"], json!({}));
+        let table = first(&mut snapshot);
+        for path in ["/api", "/blog"] {
+            assert!(
+                table
+                    .find("h", path.as_bytes())
+                    .is_none_or(|(_, entry)| entry.route.site.is_guarded()),
+                "{path}"
+            );
+        }
+        assert_eq!(warned(&snapshot, &table)[0], ("late/blog".to_owned(), Reason::PathTaken));
+    }
+}
+
+#[test]
+fn an_auth_server_of_bunkerweb_guards_every_path_that_starts_with_its_own() {
+    let mut snapshot = empty();
+    put(&mut snapshot, "n/root", 1, &["h Prefix /"], json!({}));
+    let guard = json!({"annotations": {"bunkerweb.io/REVERSE_PROXY_AUTH_REQUEST": "http://auth/"}});
+    put(&mut snapshot, "n/admin", 1, &["h Prefix /admin"], guard);
+    assert_routes(&first(&mut snapshot), &[("h/admin.php", "n/admin"), ("h/shop", "n/root")]);
+}

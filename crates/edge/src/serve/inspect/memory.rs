@@ -131,6 +131,6 @@ mod tests {
         let mebibytes = [("a", 1), ("a", 2), ("a", 3), ("b", 1)];
         assert_eq!(mebibytes.map(|(host, client)| fill(account(host, client))), [142, 28, 0, 47]);
         account("a", 1).give_back(142 << 20);
-        assert!(fill(account("a", 3)) > 100);
+        assert_eq!(fill(account("a", 3)), 100);
     }
 }

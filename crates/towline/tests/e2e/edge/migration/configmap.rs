@@ -23,6 +23,7 @@ fn its_guards_close_routes_until_the_operator_has_chosen(world: &World) -> Resul
             format!("http://{}:{}/verdict", Island::NODE_IP, stand.echoes("web", &["web"])?[0]);
         let mut data = json!({
             "global-auth-url": auth_url, "global-auth-response-headers": "X-User", "whitelist-source-range": "127.0.0.1",
+            "use-forwarded-headers": "true", "proxy-real-ip-cidr": "127.0.0.3",
             "hide-headers": "X-Powered-By", "worker-processes": "4", "custom-http-errors": "404",
         });
         let (left, key) = (stand.edge(&[])?, format!("{}/{NAME}", stand.space.name));
@@ -65,6 +66,12 @@ fn its_guards_close_routes_until_the_operator_has_chosen(world: &World) -> Resul
             ),
             (&json!("https://global/"), None, Some("max-age=31536000; includeSubDomains"))
         );
+        for (from, host) in [("127.0.0.3", "public.test"), ("127.0.0.1", "open")] {
+            let seen = using
+                .ask("http://open/", &["--interface", from, "-H", "X-Forwarded-Host: public.test"])?
+                .seen();
+            assert_eq!([&seen["headers"]["host"], &seen["headers"]["x-forwarded-host"]], [host; 2]);
+        }
         undecided.until_logged(&format!("--nginx-configmap {key} to use it"))?;
         using.until_logged("custom-http-errors is not supported")?;
 
@@ -97,6 +104,7 @@ fn its_guards_close_routes_until_the_operator_has_chosen(world: &World) -> Resul
         stand.apply(&[configmap(&data)])?;
         using.until("http://open/", &[], "503")?;
         stand.space.kubectl(&format!("delete configmap {NAME}")).ok()?;
+        using.until_logged("is gone; its last settings stay in use")?;
         assert_eq!(statuses(&stand.edge(&["--nginx-configmap", &key])?, "127.0.0.1"), [503; 4]);
         assert_eq!(statuses(&undecided, "127.0.0.1"), [503, 503, 200, 200]);
         Ok(())
