@@ -117,7 +117,8 @@ pub(super) fn nearest_miss(
     Some(format!("{why}; for more, run: towline explain"))
 }
 
-/// For a cluster that does not exist, and for one that is not this caller's.
+/// For a cluster that does not exist, and for one that is not this caller's. It is never a 404, which
+/// kubectl and helm would take to mean that the object they asked for is gone.
 pub(super) fn refusal(
     policy: &Policy,
     caller: &Caller,
@@ -133,15 +134,15 @@ pub(super) fn refusal(
     let mut named = caller.token().into_iter().flat_map(|token| token.clusters.iter().flatten());
     let is_named = named.any(|one| one.as_str() == name);
     match (standing.identity.groups.contains(&Group::admins()), standing.has_in_scope(cluster)) {
-        (_, false) if is_named => Status::not_found(format!(
+        (_, false) if is_named => Status::forbidden(format!(
             "the cluster \"{shown}\" that this token was made for has been removed; a later cluster of that name needs a new token"
         )),
         (true, _) if caller.token().is_some_and(|token| token.clusters.is_some()) => {
-            Status::not_found(format!(
+            Status::forbidden(format!(
                 "there is no cluster \"{shown}\" among those that this token is for"
             ))
         }
-        (true, _) => crate::fleet::no_such_cluster(name),
+        (true, _) => Status::forbidden(crate::fleet::no_such_cluster(name).message),
         (false, false) if caller.issuer().is_some() => {
             Status::forbidden(format!("{no_access}: this kubeconfig was made for others"))
         }

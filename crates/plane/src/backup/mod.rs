@@ -146,6 +146,28 @@ impl Shelf {
         }
     }
 
+    /// A new key would open none of the earlier backups, and retention would then delete them.
+    async fn check_key_is_not_lost(&self, store: &dyn ObjectStore) -> Result<(), Setback> {
+        let Key::InFile(path) = &self.key else { return Ok(()) };
+        if files::read_optional(path).map_err(Setback::stop)?.is_some() {
+            return Ok(());
+        }
+        let root = match &self.place {
+            Place::Bucket(_, prefix) => Some(prefix),
+            Place::Folder(_) => None,
+        };
+        let mut backups = store
+            .list(root)
+            .try_filter(|file| std::future::ready(file.location.as_ref().ends_with(SUFFIX)));
+        match self.promptly(backups.try_next()).await? {
+            None => Ok(()),
+            Some(_) => Err(Setback::stop(format!(
+                "there are backups, and their key {} is missing; put it back, or give another by --plane-backup-key-file",
+                path.display()
+            ))),
+        }
+    }
+
     /// The oldest first.
     pub async fn list(&self, plane: &ClusterName) -> Result<Vec<PlaneBackup>, Setback> {
         let (store, folder) = self.store(plane)?;
@@ -187,6 +209,7 @@ impl Shelf {
         mut moved: impl FnMut(usize),
     ) -> Result<(), Setback> {
         let (store, folder) = self.store(&manifest.name)?;
+        self.check_key_is_not_lost(&*store).await?;
         // etcd keeps a revision for only minutes, which a slow upload would outlast.
         let mut file = self.spool(manifest, next, &mut moved).await?;
         let path = folder.join(file_name(id, is_before_restore));

@@ -45,6 +45,20 @@ fn full_name(pod: &Value) -> String {
     format!("{}/{}", pod["metadata"]["namespace"].as_str().unwrap_or_default(), name(pod))
 }
 
+/// What deleting this pod would cost, if its controller would not simply make another.
+fn loss(pod: &Value) -> Option<String> {
+    let owners = items(&pod["metadata"]["ownerReferences"]);
+    match owners.iter().find(|owner| owner["controller"] == true) {
+        _ if !pod["metadata"]["deletionTimestamp"].is_null() => None,
+        None => Some(format!("no controller owns the pod {}, so it would be lost", full_name(pod))),
+        // A deleted pod counts against the Job's `backoffLimit`, and its work is cut off.
+        Some(owner) if owner["kind"] == "Job" => {
+            Some(format!("the pod {} runs a Job, which could fail for good", full_name(pod)))
+        }
+        Some(_) => None,
+    }
+}
+
 async fn delete_each(client: &Client, paths: impl Iterator<Item = String>) -> Result<(), Setback> {
     let delete =
         async |path: String| match client.call(Method::DELETE, &path, HeaderMap::new(), None).await
@@ -91,22 +105,19 @@ impl Run<'_> {
     /// Lists the pods on nodes. Unless it is forced, it fails if one of them would never come back.
     async fn pods_to_delete(&self, client: &Client) -> Result<Vec<Value>, Setback> {
         let pods = placed_pods(client).await?;
-        let is_bare = |pod: &&Value| {
-            let owners = items(&pod["metadata"]["ownerReferences"]);
-            pod["metadata"]["deletionTimestamp"].is_null()
-                && !owners.iter().any(|owner| owner["controller"] == true)
+        let lost = Vec::from_iter(pods.iter().filter_map(loss));
+        let Some(first) = lost.first().filter(|_| !self.plane().wishes.force) else {
+            return Ok(pods);
         };
-        let bare: Vec<_> = pods.iter().filter(is_bare).map(full_name).collect();
-        match bare.split_first().filter(|_| !self.plane().wishes.force) {
-            None => Ok(pods),
-            Some((first, others)) => Err(Setback::Final(
-                format!(
-                    "no controller owns the pod {first}, so it would be lost; delete it, or run: towline plane hibernate {} --force",
-                    self.plane().name
-                ),
-                others.iter().map(|pod| format!("and the pod {pod}")).collect(),
-            )),
-        }
+        let more = match lost.len() {
+            1 => String::new(),
+            count => format!(" (one of {count} such pods)"),
+        };
+        let name = &self.plane().name;
+        let cause = format!(
+            "{first}{more}; wait for it or delete it, or run: towline plane hibernate {name} --force"
+        );
+        Err(Setback::Final(cause, Vec::new()))
     }
 
     pub(crate) async fn check_webhooks(&self) -> Result<(), Setback> {

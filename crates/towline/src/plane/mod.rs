@@ -64,7 +64,7 @@ pub(crate) enum Command {
     Hibernate {
         #[command(flatten)]
         common: Common,
-        /// Even if a webhook would block waking, or pods that no controller owns would be lost
+        /// Even if a webhook would block waking, or a pod of a Job or of no controller would be lost
         #[arg(long)]
         force: bool,
     },
@@ -241,13 +241,17 @@ async fn restore(hub: &Client, common: Common, wanted: Restore) -> Result<(), Fa
         )
         .map(|()| true)?,
     };
-    common
-        .follow(
-            hub,
-            hub.restore_plane(&common.name, &Restore { replace, ..wanted }).await?,
-            FlowKind::Restore,
-        )
-        .await
+    let name = &common.name;
+    let accepted = hub.restore_plane(name, &Restore { replace, ..wanted }).await?;
+    common.follow(hub, accepted, FlowKind::Restore).await?;
+    if replace
+        && !common.no_wait
+        && let Ok(backups) = hub.plane_backups(name).await
+        && let Some(before) = backups.last().filter(|backup| backup.is_before_restore)
+    {
+        output::note(format!("To undo this: towline plane restore {name} --backup {}", before.id));
+    }
+    Ok(())
 }
 
 async fn ask(hub: &Client, command: Command) -> Result<(), Failure> {

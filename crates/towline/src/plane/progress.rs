@@ -17,7 +17,7 @@ fn seconds(began: Option<Timestamp>, ended: Option<Timestamp>) -> String {
 
 fn step_line(Step { name, state, began, ended, message, .. }: &Step) -> String {
     let why = message.as_ref().map(|why| format!("  {why}")).unwrap_or_default();
-    format!("  {name:<26} {:<9} {:>7}{why}", output::word(state), seconds(*began, *ended))
+    format!("  {name:<27} {:<9} {:>7}{why}", output::word(state), seconds(*began, *ended))
         .trim_end()
         .to_owned()
 }

@@ -72,5 +72,6 @@ fn nor_does_a_jobs_session(world: &World) -> Result<()> {
     ci.hub.cli("cluster remove one").ok()?;
     let _second = ci.hub.connect("one", world.kubeconfig()?, &[])?;
     assert_fails(via.kubectl("get --raw /api").run()?, 1, "has been removed");
+    assert_fails(via.kubectl("get --raw /api/v1/namespaces/a").run()?, 1, "Forbidden");
     Ok(())
 }

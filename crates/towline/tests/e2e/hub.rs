@@ -258,7 +258,7 @@ fn a_missing_or_wrong_credential_is_401(_: &World) -> Result<()> {
 fn only_the_administrator_learns_which_clusters_exist(_: &World) -> Result<()> {
     let hub = Hub::start(binary(), &[])?;
     hub.add("one")?;
-    assert_eq!(hub.admin_http()?.get("/clusters/two/api")?.refusal()?.0, 404);
+    assert_eq!(hub.admin_http()?.get("/clusters/two/api")?.refusal()?.0, 403);
     let named = hub.via("one --group ci")?.token()?;
     assert_eq!(hub.http()?.bearer(&named).get("/clusters/two/api")?.refusal()?.0, 400);
 

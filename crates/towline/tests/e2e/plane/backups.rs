@@ -85,7 +85,11 @@ fn a_restore_can_be_undone_and_an_earlier_planes_backups_stay(_: &World) -> Resu
     create(&via, &["a", "b", "c", "d", "e", "f"].map(large_map))?;
     hub.cli("plane backup dev").ok()?;
     via.kubectl("create configmap later").ok()?;
-    hub.cli("plane restore dev --yes").ok()?;
+    let restored = hub.cli("plane restore dev --yes").run()?;
+    assert_says(
+        &restored.stderr,
+        &format!("To undo this: towline plane restore dev --backup {}", listed(&hub)?[1]),
+    );
     assert_eq!(via.kubectl("get configmaps -l size=large -o name").ok()?.lines().count(), 6);
     assert_fails(via.kubectl("get configmap later").run()?, 1, "NotFound");
     assert_says(&hub.cli("plane backups dev").ok()?, "from before a restore");
@@ -97,6 +101,8 @@ fn a_restore_can_be_undone_and_an_earlier_planes_backups_stay(_: &World) -> Resu
     hub.cli("plane create dev --keep 1").ok()?;
     hub.cli("plane backup dev").ok()?;
     let last = hub.cli("plane backup dev").ok()?;
+    fs::remove_file(hub.file("plane-backup.key"))?;
+    assert_fails(hub.cli("plane backup dev").run()?, 1, "plane-backup.key is missing");
     assert_eq!(listed(&hub)?, [earlier, vec![last.trim().to_owned()]].concat());
     Ok(())
 }

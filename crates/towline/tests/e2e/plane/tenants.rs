@@ -123,5 +123,11 @@ fn a_pod_that_would_be_lost_keeps_the_plane_awake_and_problems_are_shown(_: &Wor
     reaches(&hub, "dev", "ready")?;
     assert_fails(hub.cli("plane hibernate dev").run()?, 1, "--force");
     via.kubectl("get pod notebook").ok()?;
+    via.kubectl("delete pod notebook --force").ok()?;
+    let template = json!({"spec": {"nodeName": "a", "restartPolicy": "Never", "containers": pod["spec"]["containers"]}});
+    let job = json!({"apiVersion": "batch/v1", "kind": "Job", "metadata": {"name": "migrate"}, "spec": {"backoffLimit": 0, "template": template}});
+    create(&via, &[job])?;
+    via.kubectl("wait job/migrate --timeout 100s --for jsonpath={.status.active}=1").ok()?;
+    assert_fails(hub.cli("plane hibernate dev").run()?, 1, "runs a Job");
     hub.cli("plane hibernate dev --force").ok().map(drop)
 }
