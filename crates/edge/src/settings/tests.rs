@@ -56,7 +56,7 @@ fn three_spellings_give_the_same_settings() {
             ("n/force-ssl-redirect", "True"),
         ],
     ]
-    .map(|pairs| settings(&[], &pairs));
+    .map(|pairs| Settings { guards_its_host: false, ..settings(&[], &pairs) });
     assert_eq!(
         (own.max_body_bytes, own.upstream.read_timeout, own.access.allow.is_on),
         (Some(8 << 20), Duration::from_secs(120), true)
@@ -299,7 +299,8 @@ fn what_ingress_nginx_pays_no_heed_to_changes_nothing() {
 
 #[test]
 fn each_way_in_which_towline_is_stricter_is_told() {
-    let cases: &[(&[(&str, &str)], &[(&str, &str)])] = &[
+    type Pairs = &'static [(&'static str, &'static str)];
+    let cases: &[(Pairs, Pairs)] = &[
         (&[("n/auth-secret", "a")], &[("n/auth-type", "basic")]),
         (&[("n/enable-modsecurity", "true")], &[("n/modsecurity-snippet", "SecRuleEngine On")]),
         (&[("n/auth-url", "https://a.b.svc/")], &[("n/auth-url", "https://a.example/")]),

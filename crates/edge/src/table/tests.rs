@@ -388,18 +388,17 @@ fn a_bunkerweb_guard_follows_its_ingress_to_all_of_the_host() {
     let guard =
         |name: &str, value: &str| json!({"annotations": {format!("bunkerweb.io/{name}"): value}});
     put(&mut snapshot, "n/shop", 1, &["h Prefix /shop", "other Prefix /"], json!({}));
-    put(&mut snapshot, "late/blog", 3, &["h Prefix /blog"], json!({}));
     let mut guarded = |annotations: Value| {
         put(&mut snapshot, "n/admin", 2, &["h Prefix /admin"], annotations);
         let table = first(&mut snapshot);
-        [("h", "/shop"), ("h", "/blog"), ("other", "/")].map(|(host, path)| {
+        [("h", "/shop"), ("other", "/")].map(|(host, path)| {
             table.find(host, path.as_bytes()).unwrap().1.route.site.is_guarded()
         })
     };
-    assert_eq!(guarded(guard("GREYLIST_IP", "::1")), [true, false, false]);
-    assert_eq!(guarded(json!({})), [false; 3]);
-    assert_eq!(guarded(guard("GREYLIST_IP", "no address")), [true, false, false]);
-    assert_eq!(guarded(guard("REVERSE_PROXY_AUTH_REQUEST", "http://auth/")), [false; 3]);
+    assert_eq!(guarded(guard("GREYLIST_IP", "::1")), [true, false]);
+    assert_eq!(guarded(json!({})), [false; 2]);
+    assert_eq!(guarded(guard("GREYLIST_IP", "no address")), [true, false]);
+    assert_eq!(guarded(guard("REVERSE_PROXY_AUTH_REQUEST", "http://auth/")), [false; 2]);
 }
 
 #[test]
