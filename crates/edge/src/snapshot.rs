@@ -341,7 +341,10 @@ impl Snapshot {
             stale.map(|(key, ..)| (key.clone(), self.gives_defaults(key))).collect();
 
         let mut with_settings: HashMap<_, Vec<ObjectKey>> = HashMap::new();
-        for (key, known, _) in all().filter(|(.., is_own)| is_own.unwrap_or(is_default)) {
+        let givers = self.ingresses.iter().filter(|(_, known)| known.annotations.has_host_wide);
+        for (key, known) in
+            givers.filter(|(_, known)| self.has_own_class(known).unwrap_or(is_default))
+        {
             for host in HashSet::<Host>::from_iter(known.hosts_with_settings()) {
                 with_settings.entry((key.namespace.clone(), host)).or_default().push(key.clone());
             }

@@ -11,6 +11,7 @@ use towline_waf::Firewall;
 use super::matcher::Kind;
 use super::paths::{self, Mode, Routes, Rule};
 use super::route::Site;
+use super::share::Alone;
 use crate::backend::Backend;
 use crate::finding::{Finding, Reason};
 use crate::firewall::{Shield, Wish};
@@ -31,7 +32,8 @@ pub(crate) struct Claim {
     pub(crate) created: Timestamp,
     pub(super) rules: Vec<Rule>,
     /// For each mode that its host has been in.
-    routes: [OnceCell<Routes>; 3],
+    routes: [OnceCell<Box<Routes>>; 3],
+    pub(super) alone: OnceCell<Alone>,
     /// The host whose rules it has, if it is an alias.
     pub(super) alias_of: Option<Host>,
     /// Whether `spec.tls` covers it.
@@ -46,7 +48,8 @@ pub(crate) struct Claim {
 impl Claim {
     pub(super) fn routes(&self, of_host: Mode) -> &Routes {
         let mode = if paths::follows_nginx(&self.site.settings) { of_host } else { Mode::Standard };
-        self.routes[mode as usize].get_or_init(|| paths::routes(&self.site, &self.rules, mode))
+        self.routes[mode as usize]
+            .get_or_init(|| Box::new(paths::routes(&self.site, &self.rules, mode)))
     }
 }
 
@@ -278,7 +281,7 @@ impl<S: Surroundings> Compiler<'_, S> {
             .iter()
             .filter(|rule| rule.host.eq_ignore_ascii_case(like.as_str()))
             .collect();
-        let mut rules = Vec::new();
+        let mut rules = Vec::with_capacity(1);
         for path in written.iter().flat_map(|rule| &rule.http.paths).take(MAX_ROUTES + 1) {
             let kind = match &*path.path_type {
                 "Exact" => Kind::Exact,
@@ -317,6 +320,7 @@ impl<S: Surroundings> Compiler<'_, S> {
             created: metadata.creation_timestamp.unwrap_or(Timestamp::MAX),
             rules,
             routes: Default::default(),
+            alone: OnceCell::new(),
             alias_of: (host != like).then(|| like.clone()),
             has_tls: tls.is_some(),
             secret,

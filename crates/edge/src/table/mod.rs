@@ -17,9 +17,9 @@ use rustls::sign::CertifiedKey;
 use towline_kube::ObjectKey;
 
 pub(crate) use self::compile::{Claim, Compiled, Source, Surroundings, compile};
-use self::nginx_host::NginxHost;
 pub(crate) use self::route::{Route, Site};
 pub(crate) use self::share::Namespaces;
+use self::share::{Routing, Shared};
 use crate::finding::Finding;
 use crate::host::Host;
 use crate::metrics::Tally;
@@ -33,10 +33,7 @@ pub(crate) struct Entry {
 
 /// All that is served under one host.
 pub(crate) struct Server {
-    /// In the order in which they are tried.
-    entries: Vec<Entry>,
-    namespaces: Namespaces,
-    nginx: Option<Box<NginxHost>>,
+    routing: Arc<Routing>,
     identity: Option<Identity>,
     /// Whether plain HTTP is sent on to HTTPS, where a route's settings agree.
     pub(crate) has_tls: bool,
@@ -49,20 +46,23 @@ fn first_match<'a>(entries: &'a [Entry], path: &[u8]) -> Option<&'a Entry> {
 
 impl Server {
     fn is_for_nginx(&self) -> bool {
-        self.nginx.as_ref().is_some_and(|nginx| nginx.is_owners)
+        self.routing.nginx.as_ref().is_some_and(|nginx| nginx.is_owners)
     }
 
     pub(crate) fn app_root(&self) -> Option<&HeaderValue> {
-        self.nginx.as_ref()?.app_root.as_ref()
+        self.routing.nginx.as_ref()?.app_root.as_ref()
     }
 
     pub(crate) fn is_folder(&self, path: &[u8]) -> bool {
-        self.nginx.as_ref().is_some_and(|nginx| nginx.folders.iter().any(|its| **its == *path))
+        self.routing
+            .nginx
+            .as_ref()
+            .is_some_and(|nginx| nginx.folders.iter().any(|its| **its == *path))
     }
 
     /// The route that ingress-nginx would have chosen, where towline may choose another.
     pub(crate) fn nginx_choice(&self, path: &[u8]) -> Option<&Entry> {
-        first_match(&self.nginx.as_ref()?.as_patterns, path)
+        first_match(&self.routing.nginx.as_ref()?.as_patterns, path)
     }
 }
 
@@ -125,10 +125,15 @@ impl Table {
         let mut table = Self::default();
         table.servers.reserve(by_host.len());
         for (host, claims) in by_host {
-            let earlier =
-                [remembered.get(host), last.servers.get(host).map(|server| &server.namespaces)];
-            let share::Shared { entries, namespaces, nginx, mut trusted } =
-                share::share(claims, earlier, &mut table.findings);
+            let Shared { routing, mut trusted } = match claims[..] {
+                [only] => {
+                    Shared { routing: share::alone(only, &mut table.findings), trusted: claims }
+                }
+                _ => {
+                    let last = last.servers.get(host).map(|server| &server.routing.namespaces);
+                    share::share(claims, [remembered.get(host), last], &mut table.findings)
+                }
+            };
             trusted.retain(|claim| claim.site.host == *host);
             let identity = trusted
                 .iter()
@@ -152,28 +157,22 @@ impl Table {
             table.has_wildcards |= host.as_str().starts_with('*');
             table.servers.insert(
                 host.clone(),
-                Server {
-                    entries,
-                    namespaces,
-                    nginx,
-                    identity,
-                    has_tls,
-                    answers_challenges: ordering.is_some(),
-                },
+                Server { routing, identity, has_tls, answers_challenges: ordering.is_some() },
             );
         }
         table
     }
 
     pub(crate) fn contested(&self) -> Contested {
-        let contested = self.servers.iter().filter(|(_, server)| server.namespaces.len() > 1);
-        contested.map(|(host, server)| (host.clone(), server.namespaces.clone())).collect()
+        let contested =
+            self.servers.iter().filter(|(_, server)| server.routing.namespaces.len() > 1);
+        contested.map(|(host, server)| (host.clone(), server.routing.namespaces.clone())).collect()
     }
 
     pub(crate) fn closed_routes(&self) -> usize {
         self.servers
             .values()
-            .flat_map(|server| &server.entries)
+            .flat_map(|server| &server.routing.entries)
             .filter(|entry| !entry.route.is_not_found())
             .filter(|entry| entry.route.site.is_closed || entry.route.is_closed)
             .count()
@@ -196,7 +195,7 @@ impl Table {
     /// `name` is in lower case, and `path` is decoded.
     pub(crate) fn find(&self, name: &str, path: &[u8]) -> Option<(&Server, &Entry)> {
         for server in self.servers_for(name) {
-            let entry = first_match(&server.entries, path);
+            let entry = first_match(&server.routing.entries, path);
             // nginx looks no further than the first server that has the name.
             if entry.is_some() || server.is_for_nginx() {
                 return entry.map(|entry| (server, entry));

@@ -153,6 +153,7 @@ pub(super) fn not_found(site: &Arc<Site>) -> Route {
 /// `mode` is that of the host, or `Standard` if the site does not follow it.
 pub(super) fn routes(site: &Arc<Site>, rules: &[Rule], mode: Mode) -> Routes {
     let (settings, host, mut made) = (&site.settings, &site.host, Routes::default());
+    made.all.reserve_exact(rules.len());
     let route = |rule: &Rule, matcher, role, is_rewritten| Route {
         site: site.clone(),
         matcher,

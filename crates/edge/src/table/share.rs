@@ -19,16 +19,35 @@ use crate::finding::{Finding, Reason};
 /// In the order in which they came to a host.
 pub(crate) type Namespaces = Vec<Arc<str>>;
 
-pub(super) struct Shared<'a> {
+/// How one host's requests find their routes.
+pub(super) struct Routing {
+    /// In the order in which they are tried.
     pub(super) entries: Vec<Entry>,
     pub(super) namespaces: Namespaces,
     pub(super) nginx: Option<Box<NginxHost>>,
+}
+
+/// What a claim makes of a host that no other Ingress names, with its findings.
+pub(super) type Alone = (Arc<Routing>, Vec<(ObjectKey, Finding)>);
+
+pub(super) struct Shared<'a> {
+    pub(super) routing: Arc<Routing>,
     /// Those of the owner, and of the namespaces that it shares with.
     pub(super) trusted: Vec<&'a Claim>,
 }
 
 fn namespace(claim: &Claim) -> &Arc<str> {
     &claim.site.ingress.namespace
+}
+
+/// Most hosts have one claim. Their routing is made once, and not for each table.
+pub(super) fn alone(claim: &Claim, findings: &mut Vec<(ObjectKey, Finding)>) -> Arc<Routing> {
+    let (routing, found) = claim.alone.get_or_init(|| {
+        let mut found = Vec::new();
+        (share(vec![claim], [None; 2], &mut found).routing, found)
+    });
+    findings.extend_from_slice(found);
+    routing.clone()
 }
 
 /// `earlier` are the orders that are known already, the weightiest first.
@@ -140,7 +159,7 @@ pub(super) fn share<'a>(
             findings.push((claim.site.ingress.clone(), Finding::new(Reason::PathTaken, text)));
         }
     }
-    Shared { entries, namespaces, nginx, trusted }
+    Shared { routing: Arc::new(Routing { entries, namespaces, nginx }), trusted }
 }
 
 /// The routes of `claims` in the order in which they are tried, less those that another has taken.

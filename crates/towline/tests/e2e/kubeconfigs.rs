@@ -13,7 +13,7 @@ use crate::space::{Space, hear};
 use crate::{World, assert_says, binary};
 
 suite! {
-    Nothing: [a_credential_plugin_that_fails_once_ends_no_wait],
+    Nothing: [a_credential_plugin_that_fails_for_a_while_ends_no_wait],
     Root: [
         a_socks5_proxy_is_used,
         a_client_certificate_may_be_of_version_1,
@@ -70,13 +70,13 @@ fn a_client_certificate_may_be_of_version_1(world: &World) -> Result<()> {
     assert_both_reach(&via)
 }
 
-fn a_credential_plugin_that_fails_once_ends_no_wait(world: &World) -> Result<()> {
+fn a_credential_plugin_that_fails_for_a_while_ends_no_wait(world: &World) -> Result<()> {
     let cluster = world.cluster()?;
     let (space, token) = (Space::new(&cluster.direct)?, cluster.admin_token()?);
     // Its token has always expired, so it is asked for each request. It fails when it finds the file.
     let status = json!({"token": token, "expirationTimestamp": "2000-01-01T00:00:00Z"});
     let credential = json!({"apiVersion": "client.authentication.k8s.io/v1", "kind": "ExecCredential", "status": status});
-    let script = "if rm fail 2> /dev/null; then exit 1; fi; cat credential";
+    let script = "if test -e fail; then echo >> fail; exit 1; fi; cat credential";
     let plugin = json!({"apiVersion": credential["apiVersion"], "command": "sh", "args": ["-c", script], "interactiveMode": "Never"});
     let (mut server, wire) = (direct(world)?.0, Wire::to(&[cluster.port()?])?);
     server["server"] = wire.url().into();
@@ -87,11 +87,12 @@ fn a_credential_plugin_that_fails_once_ends_no_wait(world: &World) -> Result<()>
         via.command(binary()).args(["wait", "configmap/late", "-n", &space.name]).begin()?;
     hear(&waiting, "configmap/late")?;
     fs::write(via.home().join("fail"), "")?;
-    eventually("the plugin has failed", || {
+    eventually("the plugin has failed four times", || {
         wire.cut();
-        ensure!(!via.home().join("fail").exists());
+        ensure!(fs::read(via.home().join("fail"))?.len() >= 4);
         Ok(())
     })?;
+    fs::remove_file(via.home().join("fail"))?;
     space.kubectl("create configmap late").ok()?;
     waiting.finish()?.ok().map(drop)
 }
