@@ -167,6 +167,7 @@ fn each_known_difference_is_as_the_docs_say(world: &World) -> Result<()> {
         ("/", form("\r\n<svg\r\nonload=a()>"), 941_120, true),
         ("/", form("Content-Type: text/plain; charset=utf-8\r\n\r\na"), 922_110, false),
         ("/?a=/etc/passwd+a../", text("text/xml", "<a/>"), 930_120, true),
+        ("/", text("text/xml\r\nContent-Encoding: gzip", "<a/>"), 920_450, false),
         ("/a/../b", text("text/xml", "<a/>"), 930_110, false),
         ("/", text("text/xml", "<!DOCTYPE a [<!ENTITY b \"c\">]><a>&b;</a>"), 200_002, true),
     ];
