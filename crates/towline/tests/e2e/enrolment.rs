@@ -177,7 +177,7 @@ fn removing_a_cluster_ends_its_link_and_its_name_gets_a_new_id(world: &World) ->
     let (id, http) = (hub.cluster("one")?["id"].take(), hub.admin_http()?);
     let mut watch = http.get("/clusters/one/api/v1/namespaces?watch=1")?;
     hub.cli("cluster remove one").ok()?;
-    assert_eq!(http.get("/clusters/one/api")?.status, 404);
+    assert_eq!(http.get("/clusters/one/api")?.status, 403);
     assert!(watch.skip_rest().is_ok(), "an open watch is ended");
     assert_gives_up(&mut agent, "this agent's cluster was removed")?;
 
