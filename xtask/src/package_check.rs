@@ -45,7 +45,7 @@ pub(crate) fn run() -> Result<()> {
     run("cp", "-R release/deploy/chart root/chart")?;
     let render = "--userspec 65532:65532 root /usr/local/bin/towline addon render a -f /chart";
     let objects = run("chroot", &format!("{render} --set part=hub --set url=https://hub.test"))?;
-    ensure!(objects.contains("kind: Service"), "the image renders no chart: {objects}");
+    ensure!(objects.contains("kind: 'Service'"), "the image renders no chart: {objects}");
 
     // With no library around it, and a system whose own lookups would need one.
     fs::write(at("root/etc/nsswitch.conf"), "hosts: mdns4_minimal [!UNAVAIL=return] resolve\n")?;
