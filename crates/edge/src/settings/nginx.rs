@@ -3,7 +3,7 @@
 use super::catalogue::REQUEST_HEADER;
 use super::catalogue::Stake::{Access, Behaviour};
 use super::spelling::Meaning::{Implying, Moot, Only, To, Via};
-use super::spelling::{LACKS, LACKS_GUARD, ON, Spelling, Written, header, pair};
+use super::spelling::{LACKS, LACKS_GUARD, ON, Pairs, Spelling, Written, header, pair};
 
 /// As nginx reads the text between the quotes that ingress-nginx puts around a snippet.
 pub(super) fn unescaped(text: &str) -> String {
@@ -37,6 +37,11 @@ const CORS: &[(&str, &str)] = &[
         "DNT,Keep-Alive,User-Agent,X-Requested-With,If-Modified-Since,Cache-Control,Content-Type,Range,Authorization",
     ),
 ];
+
+/// In nginx, 0 stands for no limit.
+pub(super) fn tries(text: &str) -> Pairs {
+    pair("tries", if text == "0" { "10" } else { text })
+}
 
 fn ignores(name: &str, written: Written<'_>) -> bool {
     let has = |name| !written(name).is_empty();
@@ -78,7 +83,7 @@ pub(super) const NGINX: Spelling = Spelling {
         ("proxy-connect-timeout", To("connect-timeout")),
         ("proxy-read-timeout", To("read-timeout")),
         ("proxy-send-timeout", To("send-timeout")),
-        ("proxy-next-upstream-tries", Via("tries", |v| pair("tries", if v == "0" { "10" } else { v }))),
+        ("proxy-next-upstream-tries", Via("tries", tries)),
         ("proxy-body-size", To("max-body-size")),
         ("enable-cors", Implying("cors", CORS)),
         ("cors-allow-origin", To("cors-origins")),

@@ -6,7 +6,7 @@ use towline_kube::ObjectKey;
 
 use super::catalogue::Stake::{Access, Behaviour};
 use super::catalogue::{self, RESPONSE_HEADER};
-use super::nginx::unescaped;
+use super::nginx::{tries, unescaped};
 use super::read::Assignment;
 use super::spelling::Meaning::{Flag, Only, To, Via};
 use super::spelling::{LACKS, LACKS_GUARD, OFF, Spelling, header, pair};
@@ -51,7 +51,7 @@ pub(super) const CONFIGMAP: Spelling = Spelling {
         ("proxy-read-timeout", To("read-timeout")),
         ("proxy-send-timeout", To("send-timeout")),
         ("client-body-timeout", To("client-timeout")),
-        ("proxy-next-upstream-tries", Via("tries", |v| pair("tries", if v == "0" { "10" } else { v }))),
+        ("proxy-next-upstream-tries", Via("tries", tries)),
         ("enable-underscores-in-headers", To("underscore-headers")),
         ("hide-headers", Via(RESPONSE_HEADER, |v| items(v).map(|name| header(RESPONSE_HEADER, name, "")).collect())),
         ("use-gzip", To("compression")),
