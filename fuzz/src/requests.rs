@@ -33,9 +33,14 @@ pub fn check(input: &[u8]) {
     let Some((piece_bytes, sent)) = input.split_first() else { return };
     let [at_once, in_pieces] = [usize::MAX, usize::from(*piece_bytes) + 1].map(|piece_bytes| {
         let mut framing = Framing::default();
-        let pieces =
-            sent.chunks(piece_bytes).map(|piece| framing.follow(piece).unwrap_or(piece.into()));
-        (Vec::from_iter(pieces).concat(), framing.is_ambiguous, framing.is_in_a_head())
+        let mut followed = Vec::new();
+        for piece in sent.chunks(piece_bytes) {
+            followed.extend(framing.follow(piece).unwrap_or(piece.into()));
+            while let Some(backlog) = framing.follow(&[]).filter(|bytes| !bytes.is_empty()) {
+                followed.extend(backlog);
+            }
+        }
+        (followed, framing.is_ambiguous, framing.is_in_a_head())
     });
     assert_eq!(at_once, in_pieces);
     let (escaped, ..) = at_once;
@@ -43,7 +48,9 @@ pub fn check(input: &[u8]) {
 }
 
 pub fn seeds() -> Vec<Vec<u8>> {
-    let seeds: [&[u8]; 3] = [
+    let seeds: [&[u8]; 4] = [
+        b"\x05PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n\0\0\x06\x01\x01\0\0\0\x01\x82\x87\x44\x02/<\
+          \0\0\x05\x09\x04\0\0\0\x01\x40\x81\x1f\x01b\0\0\x04\x01\x05\0\0\0\x03\x82\x87\xbf\xbe",
         b"\x02GET /\"?\xc3\xa9 HTTP/1.1\r\nHost: a\r\n\r\n\r\nGET /`?<\xe9> HTTP/1.1\r\n\r\n",
         b"\x00PUT / HTTP/1.1\r\nContent-Length: 7\r\n\r\nGET /<\nGET / HTTP/1.1\r\n\r\n",
         b"\x09PUT / HTTP/1.1\r\nTransfer-Encoding: chunked\r\n\r\n9;a\r\n\r\nGET /<\n\r\n0\r\nA: b\r\n\r\nGET / HTTP/1.0\n\n",

@@ -6,7 +6,8 @@
 
 use http::Uri;
 
-use crate::target::{RawTarget, RequestLines};
+use crate::http2::Frames;
+use crate::target::{RawTarget, RawTargets, RequestLines};
 
 /// A line's start says all that matters of it.
 const KEPT_BYTES: usize = 64;
@@ -24,7 +25,9 @@ enum Part {
     /// With the line break after it.
     Chunk(u64),
     Trailers,
-    /// HTTP/2, another protocol after an upgrade, or something that hyper will refuse.
+    /// HTTP/2, whose frames [`Frames`] follows.
+    Http2,
+    /// Another protocol after an upgrade, or something that hyper will refuse.
     Opaque,
 }
 
@@ -34,6 +37,8 @@ pub struct Framing {
     /// The start of a line that has come in pieces.
     line: Vec<u8>,
     request_lines: RequestLines,
+    frames: Option<Box<Frames>>,
+    targets: RawTargets,
     /// Whether a request had two lengths, or chunks that could not be followed.
     pub is_ambiguous: bool,
 }
@@ -50,7 +55,7 @@ fn number(text: &[u8], radix: u32) -> Option<u64> {
 impl Framing {
     /// How the client spelt the target of the request that hyper has just parsed, if it was escaped.
     pub fn raw_target(&mut self, uri: &Uri) -> Option<RawTarget> {
-        self.request_lines.take(uri)
+        self.targets.take(uri)
     }
 
     pub fn give_up(&mut self) {
@@ -63,9 +68,12 @@ impl Framing {
     }
 
     /// Takes the next bytes, and returns what hyper must get in their place, if that differs.
+    ///
+    /// Some bytes may be held back. After a replacement that is not empty, call this again with no
+    /// bytes before reading more.
     pub fn follow(&mut self, all: &[u8]) -> Option<Vec<u8>> {
         let (mut bytes, mut replaced) = (all, None::<Vec<u8>>);
-        while !bytes.is_empty() {
+        while !bytes.is_empty() && self.part != Part::Http2 {
             let is_request_line = self.part == Part::Between;
             let taken = match &mut self.part {
                 Part::Opaque => bytes.len(),
@@ -83,13 +91,24 @@ impl Framing {
                 _ => self.take_line(bytes),
             };
             let (piece, rest) = bytes.split_at(taken);
-            let escaped = is_request_line.then(|| self.request_lines.escape(piece)).flatten();
+            let escaped = is_request_line
+                .then(|| self.request_lines.escape(piece, &mut self.targets))
+                .flatten();
             if escaped.is_some() || replaced.is_some() {
                 let replaced =
                     replaced.get_or_insert_with(|| all[..all.len() - bytes.len()].to_vec());
                 replaced.extend_from_slice(escaped.as_deref().unwrap_or(piece));
             }
             bytes = rest;
+        }
+        if self.part == Part::Http2 {
+            let frames = self.frames.get_or_insert_with(|| Box::new(Frames::new()));
+            let rewritten = frames.follow(bytes, &mut self.targets);
+            if rewritten.is_some() || replaced.is_some() {
+                let replaced =
+                    replaced.get_or_insert_with(|| all[..all.len() - bytes.len()].to_vec());
+                replaced.extend_from_slice(rewritten.as_deref().unwrap_or(bytes));
+            }
         }
         replaced
     }
@@ -112,7 +131,7 @@ impl Framing {
     fn end_line(&mut self, line: &[u8]) {
         let is_blank = matches!(line, b"" | b"\r");
         self.part = match self.part {
-            Part::Between if line.starts_with(b"PRI * HTTP/2") => Part::Opaque,
+            Part::Between if line.starts_with(b"PRI * HTTP/2") => Part::Http2,
             Part::Between if !is_blank => Part::Head { length: None, is_chunked: false },
             Part::Head { length, is_chunked } if is_blank => {
                 self.is_ambiguous |= is_chunked && length.is_some();

@@ -1,10 +1,11 @@
-//! The parts of HTTP/1 that the edge does not leave to hyper.
+//! The parts of HTTP that the edge does not leave to hyper.
 //!
 //! [`Http1`] is a connection to a backend. [`Framing`] follows a client's bytes before hyper parses
 //! them. This crate does not know routes or settings.
 
 mod client;
 mod framing;
+mod http2;
 mod target;
 
 use http::{HeaderName, header};

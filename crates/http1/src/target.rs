@@ -9,10 +9,12 @@ use percent_encoding::percent_encode_byte;
 
 use crate::MAX_HEAD_BYTES;
 
-/// How many targets of pipelined requests are kept. A backend gets any further one percent-encoded.
-const MAX_WAITING: usize = 16;
+/// How many targets, and how many bytes of them, are kept for requests that hyper has not yet parsed.
+/// A backend gets any further target percent-encoded.
+const MAX_WAITING: usize = 128;
+const MAX_WAITING_BYTES: usize = 256 << 10;
 
-fn needs_escape(byte: u8) -> bool {
+pub(crate) fn needs_escape(byte: u8) -> bool {
     matches!(byte, b'"' | b'<' | b'>' | b'`' | 0x80..)
 }
 
@@ -66,12 +68,11 @@ pub(crate) struct RequestLines {
     field: Field,
     /// What has come of the current target.
     target: Vec<u8>,
-    waiting: VecDeque<RawTarget>,
 }
 
 impl RequestLines {
     /// Takes a piece of a request line, and returns what hyper must get in its place, if that differs.
-    pub(crate) fn escape(&mut self, piece: &[u8]) -> Option<Vec<u8>> {
+    pub(crate) fn escape(&mut self, piece: &[u8], targets: &mut RawTargets) -> Option<Vec<u8>> {
         let is_plain = !piece.iter().any(|byte| needs_escape(*byte));
         if is_plain && self.field == Field::Method && piece.ends_with(b"\n") {
             return None;
@@ -82,12 +83,12 @@ impl RequestLines {
                 true => escaped.extend_from_slice(percent_encode_byte(byte).as_bytes()),
                 false => escaped.push(byte),
             }
-            self.step(byte);
+            self.step(byte, targets);
         }
         (escaped.len() > piece.len()).then_some(escaped)
     }
 
-    fn step(&mut self, byte: u8) {
+    fn step(&mut self, byte: u8, targets: &mut RawTargets) {
         self.field = match (self.field, byte) {
             (_, b'\n') => {
                 self.target = Vec::new();
@@ -98,8 +99,7 @@ impl RequestLines {
             (Field::Target, b' ') => {
                 let target = std::mem::take(&mut self.target);
                 if target.iter().any(|byte| needs_escape(*byte)) {
-                    self.waiting.truncate(MAX_WAITING - 1);
-                    self.waiting.push_back(RawTarget(target));
+                    targets.push(target);
                 }
                 Field::Rest
             }
@@ -109,6 +109,24 @@ impl RequestLines {
             }
             _ => Field::Rest,
         };
+    }
+}
+
+/// The targets that have been escaped on one connection, in the order of their requests.
+#[derive(Default)]
+pub(crate) struct RawTargets {
+    waiting: VecDeque<RawTarget>,
+}
+
+impl RawTargets {
+    pub(crate) fn push(&mut self, target: Vec<u8>) {
+        self.waiting.push_back(RawTarget(target));
+        // The oldest go first, since a request that hyper has refused never takes its target.
+        while self.waiting.len() > MAX_WAITING
+            || self.waiting.iter().map(|raw| raw.0.len()).sum::<usize>() > MAX_WAITING_BYTES
+        {
+            self.waiting.pop_front();
+        }
     }
 
     pub(crate) fn take(&mut self, uri: &Uri) -> Option<RawTarget> {

@@ -23,6 +23,8 @@ pub(super) const STALL_TIME: Duration = Duration::from_secs(60);
 const MAX_WAITING_STREAMS: u32 = 8;
 const CROWDED_TIME: Duration = Duration::from_secs(10);
 const MIN_PROGRESS_BYTES: usize = 16 << 10;
+/// Written bytes are counted in steps, so that a small response takes no lock.
+const COUNTING_STEP_BYTES: usize = 4 << 10;
 
 /// A head and a body that are no longer than this are written as one.
 const JOINED_BYTES: usize = 2 << 10;
@@ -89,18 +91,31 @@ pub(super) struct Watched<T> {
     io: T,
     activity: Arc<Mutex<Activity>>,
     is_stalled: bool,
+    uncounted_bytes: usize,
     /// Bytes that have been read and escaped, and that hyper has not yet taken.
     escaped: Bytes,
+    /// Whether the framing may hold more for hyper, with nothing more read.
+    may_have_backlog: bool,
 }
 
 impl<T> Watched<T> {
     pub(super) fn new(io: T, activity: Arc<Mutex<Activity>>) -> Self {
-        Self { io, activity, is_stalled: false, escaped: Bytes::new() }
+        Self {
+            io,
+            activity,
+            is_stalled: false,
+            uncounted_bytes: 0,
+            escaped: Bytes::new(),
+            may_have_backlog: false,
+        }
     }
 
     fn counting(&mut self, write: Poll<io::Result<usize>>) -> Poll<io::Result<usize>> {
         if let Poll::Ready(Ok(count)) = write {
-            self.activity.lock().written_bytes += count;
+            self.uncounted_bytes += count;
+            if self.uncounted_bytes >= COUNTING_STEP_BYTES {
+                self.activity.lock().written_bytes += std::mem::take(&mut self.uncounted_bytes);
+            }
         }
         self.noting(write)
     }
@@ -119,13 +134,22 @@ impl<T: AsyncRead + Unpin> AsyncRead for Watched<T> {
         cx: &mut Context<'_>,
         buf: &mut ReadBuf<'_>,
     ) -> Poll<io::Result<()>> {
-        if self.escaped.is_empty() {
+        while self.escaped.is_empty() {
             let before = buf.filled().len();
-            ready!(Pin::new(&mut self.io).poll_read(cx, buf))?;
+            let is_reading = !std::mem::take(&mut self.may_have_backlog);
+            if is_reading {
+                ready!(Pin::new(&mut self.io).poll_read(cx, buf))?;
+                if buf.filled().len() == before {
+                    return Poll::Ready(Ok(()));
+                }
+            }
             let escaped = self.activity.lock().framing.follow(&buf.filled()[before..]);
-            let Some(escaped) = escaped else { return Poll::Ready(Ok(())) };
+            if is_reading && escaped.is_none() {
+                return Poll::Ready(Ok(()));
+            }
             buf.set_filled(before);
-            self.escaped = escaped.into();
+            self.escaped = escaped.unwrap_or_default().into();
+            self.may_have_backlog = !self.escaped.is_empty();
         }
         let count = self.escaped.len().min(buf.remaining());
         buf.put_slice(&self.escaped.split_to(count));

@@ -1,6 +1,8 @@
 //! What users of ingress-nginx rely on, beyond what the comparison with nginx covers.
 
 use std::collections::BTreeSet;
+use std::ffi::OsStr;
+use std::os::unix::ffi::OsStrExt;
 
 use anyhow::Result;
 use serde_json::json;
@@ -230,6 +232,23 @@ fn a_target_reaches_the_backend_as_it_was_spelt(world: &World) -> Result<()> {
         }
         let refused = exchange(edge.http, &request(b"/a`b", b"Connection: close\r\n"))?;
         assert_eq!(Got::parse(&refused)?.status, 403);
+
+        for (origin, version) in
+            [("http://shop/", "--http2-prior-knowledge"), ("https://shop/", "--http2")]
+        {
+            let curl = |target: &[u8]| {
+                let mut curl = edge.curl(origin, &[version, "--insecure"]);
+                let output =
+                    curl.arg("--request-target").arg(OsStr::from_bytes(target)).output()?;
+                anyhow::Ok(String::from_utf8_lossy(&output.stdout).into_owned())
+            };
+            for target in targets {
+                let answer = curl(target)?;
+                assert_says(&answer, "HTTP/2 200");
+                assert_says(&answer, &format!("[{}]", String::from_utf8_lossy(target)));
+            }
+            assert_says(&curl(b"/a`b")?, "HTTP/2 403");
+        }
         Ok(())
     })
 }
