@@ -1,4 +1,7 @@
-//! `cargo xtask test`, `cargo xtask conformance` and `cargo xtask lint`.
+//! The tasks `test`, `conformance`, `generate` and `lint`.
+
+use std::collections::BTreeMap;
+use std::process::{Command, Stdio};
 
 use anyhow::{Result, ensure};
 use towline_testkit::{Postgres, Provider, Valkey, is_root, programs};
@@ -9,9 +12,6 @@ use crate::{debian, demo_check, package_check};
 const SHELL_SCRIPTS: &str = ".ci/run crates/workers/src/node.sh crates/workers/src/worker.sh";
 const PAGE: &str = "crates/hub/src/page/assets";
 const PYTHON_SCRIPTS: &str = "crates/towline/tests/e2e/watch.py crates/towline/tests/e2e/waits.py";
-
-/// The end-to-end modules that take too long for CI.
-const SLOW: [&str; 3] = ["plane::crashes::", "plane::slow_store::", "edge::firewall::comparison::"];
 
 fn fetch_what_tests_need() -> Result<()> {
     programs::fetch(programs::ALL)?;
@@ -27,18 +27,37 @@ fn fetch_what_tests_need() -> Result<()> {
     Ok(())
 }
 
-pub(crate) fn conformance() -> Result<()> {
+/// Runs the end-to-end test program with these arguments.
+fn end_to_end(arguments: &str) -> Command {
+    cargo(&format!("test --locked --workspace --test e2e -- {arguments}"))
+}
+
+pub(crate) fn conformance(suite: Option<&str>) -> Result<()> {
     ensure!(is_root(), "these tests need root");
+    let list = end_to_end("--ignored --list").stderr(Stdio::inherit()).output()?;
+    ensure!(list.status.success(), "the tests did not build");
+    let list = String::from_utf8(list.stdout)?;
+    let names = list.lines().filter_map(|line| line.split(' ').find(|word| word.contains("::")));
+    let mut suites = BTreeMap::<&str, Vec<&str>>::new();
+    for name in names.map(|name| name.trim_end_matches(':')) {
+        suites.entry(name.split(':').next().unwrap_or(name)).or_default().push(name);
+    }
+    let known = Vec::from_iter(suites.keys().copied()).join(", ");
+    suites.retain(|name, _| suite.is_none_or(|suite| suite == *name));
+    ensure!(!suites.is_empty(), "there is no such suite; the suites are {known}");
     fetch_what_tests_need()?;
-    SLOW.iter()
-        .try_for_each(|slow| show(cargo("test --locked --workspace --test e2e --").arg(slow)))
+    // These tests are heavy, and some have real deadlines.
+    show(end_to_end("--ignored --exact --test-threads 2").args(suites.values().flatten()))
+}
+
+pub(crate) fn generate() -> Result<()> {
+    show(cargo("test --locked --workspace -- the_generated_one").env("TOWLINE_GENERATE", "1"))
 }
 
 pub(crate) fn test(filter: Option<&str>) -> Result<()> {
     fetch_what_tests_need()?;
-    let skipped = SLOW.iter().filter(|_| filter.is_none()).flat_map(|slow| ["--skip", slow]);
     // It stops at the first program that fails, so that the failure is the last thing shown.
-    show(cargo("test --locked --workspace --").args(filter).args(skipped))?;
+    show(cargo("test --locked --workspace --").args(filter))?;
     if filter.is_none_or(|filter| "demo".contains(filter)) {
         demo_check::run()?;
     }

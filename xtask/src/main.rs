@@ -20,13 +20,18 @@ use clap::Parser;
 enum Task {
     /// Start a control plane, a hub and an agent, and run kubectl through them
     Demo(demo::Args),
-    /// Run every test but the slow ones
+    /// Run every test but the conformance suites
     Test {
         /// Run only the tests whose names hold this
         filter: Option<String>,
     },
-    /// Run the slow tests, which CI leaves out
-    Conformance,
+    /// Run the comparisons with outside programs and the longest fault runs, of which CI runs a sample
+    Conformance {
+        /// Run only this suite, such as edge or plane [default: all]
+        suite: Option<String>,
+    },
+    /// Write the files that are generated from the code: the schemas and the manual's reference
+    Generate,
     /// Run rustfmt, clippy, shellcheck, ruff, mypy, biome and tsc
     Lint,
     /// Write an OCI image of a static binary, with no Docker
@@ -51,7 +56,8 @@ fn main() -> ExitCode {
     let result = match Task::parse() {
         Task::Demo(args) => demo::run(args),
         Task::Test { filter } => checks::test(filter.as_deref()),
-        Task::Conformance => checks::conformance(),
+        Task::Conformance { suite } => checks::conformance(suite.as_deref()),
+        Task::Generate => checks::generate(),
         Task::Lint => checks::lint(),
         Task::Image { name, args } => package::image(&args, name.as_deref()).map(drop),
         Task::Dist(args) => package::dist(&args).map(drop),

@@ -10,7 +10,7 @@ use towline_testkit::{
 use crate::{World, assert_says, binary, namespace};
 
 suite! {
-    Nothing: [
+    Unprivileged: [
         an_agent_waits_for_its_hub_and_returns_after_a_crash,
         the_hubs_url_changes_without_enrolling_again,
         with_no_agent_the_hub_says_since_when_even_after_a_restart,

@@ -11,14 +11,14 @@ use crate::space::Space;
 use crate::{World, assert_says, binary, namespace};
 
 suite! {
-    Nothing: [
+    Unprivileged: [
         every_request_is_there_once_even_after_a_stop,
         a_dry_run_is_never_taken_for_a_deletion,
         old_events_go_and_strangers_push_out_only_their_own,
         without_its_database_the_log_waits_then_counts_or_refuses,
     ],
     Root: [an_event_says_who_did_what_and_holds_no_secret],
-    TheMachine: [an_exec_has_its_container_program_and_exit_code],
+    Exclusive: [an_exec_has_its_container_program_and_exit_code],
 }
 
 fn events(hub: &Hub, flags: &str) -> Result<Vec<Value>> {

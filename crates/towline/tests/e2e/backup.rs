@@ -9,7 +9,7 @@ use towline_testkit::{Hub, Run};
 use crate::{World, assert_says, binary};
 
 suite! {
-    Nothing: [
+    Unprivileged: [
         agents_and_kubeconfigs_outlive_the_hubs_folder_on_either_database,
         a_restore_refuses_what_is_wrong_and_overwrites_nothing,
     ],

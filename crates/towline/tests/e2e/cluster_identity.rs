@@ -9,7 +9,7 @@ use crate::enrolment::assert_gives_up;
 use crate::{World, assert_says, binary};
 
 suite! {
-    Nothing: [
+    Unprivileged: [
         an_agent_for_another_cluster_is_refused_unless_the_cluster_was_rebuilt,
         a_token_does_not_reach_a_later_cluster_of_that_name,
     ],

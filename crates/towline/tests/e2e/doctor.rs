@@ -10,7 +10,7 @@ use crate::access::{assert_fails, json_of};
 use crate::{World, assert_says, binary};
 
 suite! {
-    Nothing: [
+    Unprivileged: [
         a_sound_way_passes_every_step,
         a_wrong_ca_is_named,
         a_stopped_agent_is_named,

@@ -12,7 +12,7 @@ use towline_testkit::{Account, Agent, Hub, Nginx, Run, eventually, free_port};
 use crate::{World, assert_says, binary, namespace};
 
 suite! {
-    Nothing: [
+    Unprivileged: [
         a_join_token_works_once_and_a_fresh_one_enrols_again,
         an_expired_join_token_is_refused,
         another_hub_at_the_same_address_is_refused,

@@ -4,7 +4,7 @@ use std::fs;
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
-use towline_testkit::{Agent, Hub, Nginx, Postgres, Run, Site, Via, Wire, eventually, free_port};
+use towline_testkit::{Agent, Hub, Island, Nginx, Postgres, Run, Via, Wire, eventually, free_port};
 
 use crate::waits::Waits;
 use crate::{World, assert_says, binary, namespace};
@@ -24,8 +24,8 @@ suite! {
         a_followed_log_stays_with_its_container_when_that_restarts_unseen,
         a_followed_log_is_cut_when_another_pod_has_taken_its_name,
         an_exec_ends_with_an_error_once_its_agent_is_replaced,
+        waits_and_logs_outlast_an_api_server_restart,
     ],
-    TheMachine: [waits_and_logs_outlast_an_api_server_restart],
 }
 
 const SECOND: Duration = Duration::from_secs(1);
@@ -37,7 +37,7 @@ const STREAM_RESUMES: &str = r#"stream_resumes_total{result="resumed"}"#;
 
 /// A way of its own to the shared node's cluster: the agent dials `hub` over `wire`.
 struct Path<'a> {
-    site: &'a Site,
+    island: &'a Island,
     hub: Hub,
     wire: Wire,
     agent: Agent,
@@ -49,16 +49,20 @@ fn on_path(
     start: impl FnOnce() -> Result<Hub> + Send,
     scene: impl FnOnce(&mut Path<'_>) -> Result<()> + Send,
 ) -> Result<()> {
-    let site = world.site()?;
-    site.island.inside.enter(|| {
+    on_island(&world.site()?.island, start, scene)
+}
+
+fn on_island(
+    island: &Island,
+    start: impl FnOnce() -> Result<Hub> + Send,
+    scene: impl FnOnce(&mut Path<'_>) -> Result<()> + Send,
+) -> Result<()> {
+    island.inside.enter(|| {
         let hub = start()?;
         let wire = Wire::to(&[hub.port])?;
-        let agent = hub.connect(
-            "one",
-            site.island.cluster.plane.admin_kubeconfig(),
-            &["--hub", &wire.url()],
-        )?;
-        let mut path = Path { site, hub, wire, agent };
+        let agent =
+            hub.connect("one", island.cluster.plane.admin_kubeconfig(), &["--hub", &wire.url()])?;
+        let mut path = Path { island, hub, wire, agent };
         scene(&mut path).map_err(|error| {
             error.context(format!(
                 "hub:\n{}agent:\n{}",
@@ -82,7 +86,7 @@ fn database(world: &World) -> Result<(Postgres, String)> {
 impl<'a> Path<'a> {
     /// Returns once all their watches are open on `hub`, and have carried some events.
     fn waits(&self, hub: &Hub, via: &Via) -> Result<Waits<'a>> {
-        let mut waits = Waits::begin(&self.site.island.cluster.direct, via)?;
+        let mut waits = Waits::begin(&self.island.cluster.direct, via)?;
         hub.metric_reaches(FOLLOWED, WATCHES)?;
         waits.changes.round()?;
         Ok(waits)
@@ -90,12 +94,12 @@ impl<'a> Path<'a> {
 
     /// Returns its namespace.
     fn pod(&self, script: &str) -> Result<String> {
-        let space = namespace(&self.site.island.cluster.direct)?;
+        let space = namespace(&self.island.cluster.direct)?;
         self.pod_in(&space, script).map(|()| space)
     }
 
     fn pod_in(&self, space: &str, script: &str) -> Result<()> {
-        let direct = &self.site.island.cluster.direct;
+        let direct = &self.island.cluster.direct;
         let run = format!("run pod -n {space} --image busybox:local --grace-period 0 -- -c");
         direct.kubectl(&run).arg(script).ok()?;
         direct
@@ -202,15 +206,15 @@ fn waits_outlast_the_killed_replica_that_held_the_agent(world: &World) -> Result
     )
 }
 
-fn waits_and_logs_outlast_an_api_server_restart(world: &World) -> Result<()> {
-    on_path(world, plain, |path| {
+fn waits_and_logs_outlast_an_api_server_restart(_: &World) -> Result<()> {
+    on_island(&Island::start(binary(), "cluster.local")?, plain, |path| {
         let via = path.hub.via("one")?;
         let space = path.pod(COUNT)?;
         let mut log = via.kubectl(&format!("logs -f -n {space} pod")).begin()?;
         assert_eq!(log.line()?, "1\n");
         let mut waits = path.waits(&path.hub, &via)?;
         path.hub.metric_reaches(FOLLOWED, WATCHES + 1)?;
-        path.site.island.cluster.restart_api_server()?;
+        path.island.cluster.restart_api_server()?;
         waits.changes.round()?;
         path.hub.metric_reaches(STREAM_RESUMES, WATCHES + 1)?;
         waits.finish()?;
@@ -315,7 +319,7 @@ const COUNT: &str =
 
 /// Ends the container, and returns its whole log once another has taken its place.
 fn end_container(path: &Path<'_>, space: &str, flags: &str) -> Result<String> {
-    let direct = &path.site.island.cluster.direct;
+    let direct = &path.island.cluster.direct;
     // The container may end before the command does.
     direct.kubectl(&format!("exec -n {space} pod -- touch /tmp/done")).run()?;
     let restarted = "jsonpath={.status.containerStatuses[0].restartCount}=1";
@@ -371,8 +375,7 @@ fn a_followed_log_is_cut_when_another_pod_has_taken_its_name(world: &World) -> R
         let mut log = via.kubectl(&format!("logs -f -n {space} pod")).begin()?;
         log.line()?;
         path.agent.process.kill();
-        path.site
-            .island
+        path.island
             .cluster
             .direct
             .kubectl(&format!("delete pod pod -n {space} --grace-period 1"))

@@ -12,7 +12,7 @@ use towline_testkit::{
 use crate::{World, assert_says, binary};
 
 suite! {
-    Nothing: [
+    Unprivileged: [
         files_are_private_and_hold_no_token,
         a_redirected_credential_is_readable_by_its_owner_alone,
         a_restart_keeps_clusters_and_tokens,

@@ -8,7 +8,7 @@ use towline_testkit::{Http, Run, Via, eventually};
 use crate::{World, assert_says, namespace};
 
 suite! {
-    Nothing: [
+    Unprivileged: [
         the_cluster_sees_the_token_and_its_groups,
         a_callers_own_headers_gain_it_nothing,
         kubectl_as_works_exactly_when_the_cluster_allows_each_part,

@@ -12,7 +12,7 @@ use crate::World;
 use crate::space::Space;
 
 suite! {
-    Nothing: [an_update_that_cannot_be_read_ends_the_earlier_version],
+    Unprivileged: [an_update_that_cannot_be_read_ends_the_earlier_version],
 }
 
 #[derive(Debug, Deserialize)]

@@ -9,7 +9,7 @@ use towline_testkit::free_port;
 use crate::{World, assert_says};
 
 suite! {
-    Nothing: [errors_are_counted_by_fault_and_logged_with_the_requests_id, metrics_need_a_token_or_their_own_listener],
+    Unprivileged: [errors_are_counted_by_fault_and_logged_with_the_requests_id, metrics_need_a_token_or_their_own_listener],
 }
 
 fn errors_are_counted_by_fault_and_logged_with_the_requests_id(world: &World) -> Result<()> {

@@ -13,7 +13,7 @@ use crate::space::{Space, hear};
 use crate::{World, assert_says, binary};
 
 suite! {
-    Nothing: [a_credential_plugin_that_fails_for_a_while_ends_no_wait],
+    Unprivileged: [a_credential_plugin_that_fails_for_a_while_ends_no_wait],
     Root: [
         a_socks5_proxy_is_used,
         a_client_certificate_may_be_of_version_1,

@@ -9,7 +9,7 @@ use crate::access::assert_fails;
 use crate::{World, binary};
 
 suite! {
-    Nothing: [a_file_means_what_it_means_to_kubectl, so_does_every_spelling_of_a_number, too_many_values_are_refused_within_a_gibibyte],
+    Unprivileged: [a_file_means_what_it_means_to_kubectl, so_does_every_spelling_of_a_number, too_many_values_are_refused_within_a_gibibyte],
 }
 
 const HEAD: &str = "apiVersion: example.com/v1\nkind: Sample\nmetadata: {name: a}\n";

@@ -1,26 +1,22 @@
 //! `towline apply`, `get`, `delete` and `schema`.
 
 use std::fs;
-use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 use serde_json::json;
 use towline_testkit::{Hub, Run, command, free_port, programs};
 
 use crate::access::{apply, assert_fails, grant, json_of};
-use crate::{World, assert_says, binary};
+use crate::manual::{check_generated, kinds};
+use crate::{World, assert_says, binary, repository};
 
 suite! {
-    Nothing: [
+    Unprivileged: [
         a_file_is_applied_whole_or_not_at_all,
         a_flaw_gets_its_file_its_line_and_a_suggestion,
         the_published_schemas_are_the_generated_ones,
     ],
     Root: [the_schemas_and_examples_pass_other_peoples_checkers],
-}
-
-fn repository(path: &str) -> PathBuf {
-    Path::new("../..").join(path)
 }
 
 /// With an issuer at a closed port on loopback.
@@ -150,10 +146,10 @@ fn a_flaw_gets_its_file_its_line_and_a_suggestion(_: &World) -> Result<()> {
 
 fn the_published_schemas_are_the_generated_ones(_: &World) -> Result<()> {
     let hub = Hub::start(binary(), &[])?;
-    for (name, route) in [("issuer", "schemas/"), ("grant", "schemas/"), ("openapi", "")] {
+    for name in kinds()?.iter().map(String::as_str).chain(["openapi"]) {
+        let route = if name == "openapi" { "" } else { "schemas/" };
         let generated = command(binary()).args(["schema", name]).ok()?;
-        let published = fs::read_to_string(repository(&format!("schemas/{name}.json")))?;
-        assert!(published == generated, "run: towline schema {name} > schemas/{name}.json");
+        check_generated(&format!("schemas/{name}.json"), &generated)?;
         let served = hub.http()?.get(&format!("/towline/v1/{route}{name}.json"))?.text()?;
         assert_eq!(served.parse::<serde_json::Value>()?, generated.parse::<serde_json::Value>()?);
     }

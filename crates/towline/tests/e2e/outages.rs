@@ -10,7 +10,7 @@ use towline_testkit::{Agent, Hub, Run, Upstream, Wire, eventually};
 use crate::{World, assert_says, binary, hostile, namespace};
 
 suite! {
-    Nothing: [
+    Unprivileged: [
         a_new_request_waits_for_the_agent_but_not_for_ever,
         each_write_happens_once_however_often_the_link_is_cut,
         a_link_that_is_not_resumed_in_time_is_made_anew,

@@ -11,7 +11,7 @@ use crate::space::Space;
 use crate::{World, assert_says, binary};
 
 suite! {
-    Nothing: [its_cookie_counts_only_for_the_pages_own_requests],
+    Unprivileged: [its_cookie_counts_only_for_the_pages_own_requests],
     Root: [
         an_owner_goes_from_an_empty_hub_to_a_kubeconfig_by_keyboard,
         a_failure_is_shown_as_text_in_light_and_dark,

@@ -9,7 +9,7 @@ use crate::access::assert_fails;
 use crate::{World, assert_says, binary};
 
 suite! {
-    Nothing: [
+    Unprivileged: [
         tls_is_checked_as_psql_checks_it,
         writes_return_once_the_address_leads_to_a_primary,
         among_several_hosts_the_primary_is_found,

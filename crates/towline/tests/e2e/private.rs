@@ -8,7 +8,7 @@ use towline_testkit::{Run, Site};
 use crate::{World, namespace};
 
 suite! {
-    TheMachine: [a_rollout_is_seen_at_once_and_afterwards],
+    Exclusive: [a_rollout_is_seen_at_once_and_afterwards],
     Root: [the_cluster_cannot_be_dialled],
 }
 

@@ -15,7 +15,7 @@ use towline_tunnel::{Budget, Opener, Pipe, message};
 use crate::{World, assert_says, binary, rogue};
 
 suite! {
-    Nothing: [
+    Unprivileged: [
         what_one_replica_makes_the_others_know_at_once,
         revocation_reaches_every_replica_and_ends_its_streams,
         known_callers_outlast_the_database_until_the_limit,

@@ -20,7 +20,7 @@ use towline_tunnel::{Budget, Opener, Pipe, message};
 use crate::{World, assert_says};
 
 suite! {
-    Nothing: [
+    Unprivileged: [
         only_an_agents_certificate_from_the_hubs_ca_gets_a_link,
         the_hub_refuses_a_protocol_that_it_does_not_know,
         an_agent_does_not_do_all_that_its_hub_says,

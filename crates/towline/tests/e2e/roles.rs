@@ -11,7 +11,7 @@ use crate::identity::whoami;
 use crate::{World, assert_says, binary};
 
 suite! {
-    Nothing: [
+    Unprivileged: [
         a_scripts_token_has_its_scope_and_its_end,
         every_route_needs_the_role_that_its_document_names,
         a_lost_admin_config_is_made_again_beside_a_running_hub,

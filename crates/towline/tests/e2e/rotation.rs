@@ -9,7 +9,7 @@ use crate::space::Space;
 use crate::{World, assert_says, binary};
 
 suite! {
-    Nothing: [
+    Unprivileged: [
         an_agent_that_was_offline_follows_two_rotations,
         replicas_follow_a_rotation,
         a_forced_finish_locks_out_the_agent_that_is_behind,

@@ -8,7 +8,7 @@ use towline_testkit::{
 use crate::{World, assert_says, hostile, namespace};
 
 suite! {
-    Nothing: [
+    Unprivileged: [
         a_caller_that_hangs_up_frees_its_watch_upstream,
         a_caller_has_a_limit_on_open_requests,
         revoking_a_token_ends_its_streams,

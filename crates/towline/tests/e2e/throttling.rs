@@ -9,7 +9,7 @@ use towline_testkit::{Http, Hub, Nginx, eventually, free_port};
 use crate::{World, assert_says, binary};
 
 suite! {
-    Nothing: [idle_connections_make_room_for_a_caller_from_the_same_address],
+    Unprivileged: [idle_connections_make_room_for_a_caller_from_the_same_address],
     Root: [failed_logins_are_counted_for_each_client_of_a_load_balancer],
 }
 

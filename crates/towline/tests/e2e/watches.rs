@@ -8,7 +8,7 @@ use crate::waits::Changes;
 use crate::{World, assert_says, binary};
 
 suite! {
-    Nothing: [
+    Unprivileged: [
         every_form_outlasts_the_agent_and_an_api_server_with_a_watch_cache,
         every_form_and_streaming_lists_outlast_the_agent_and_an_api_server_with_none,
         a_watch_with_no_version_pages_through_its_first_events,

@@ -14,7 +14,7 @@ use crate::space::Space;
 use crate::{World, assert_says, binary};
 
 suite! {
-    Nothing: [
+    Unprivileged: [
         an_install_and_an_upgrade_give_the_objects_that_helm_gives,
         an_unchanged_chart_makes_no_revision,
         crds_may_exist_already_or_be_shared_by_two_addons,

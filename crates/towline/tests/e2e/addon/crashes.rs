@@ -13,7 +13,7 @@ use crate::space::{Space, hear};
 use crate::{World, assert_says};
 
 suite! {
-    Nothing: [
+    Unprivileged: [
         a_rerun_after_a_kill_at_any_point_leaves_no_orphan_and_deletes_nothing_else,
         two_applies_of_one_addon_never_interleave,
         a_run_that_froze_loses_its_lock_and_writes_no_more,

@@ -12,7 +12,7 @@ use crate::space::Space;
 use crate::{World, assert_says, binary};
 
 suite! {
-    Nothing: [
+    Unprivileged: [
         three_control_planes_take_an_addon_in_waves_and_a_bad_version_stops_at_the_first,
         secrets_are_stored_encrypted_and_never_shown,
         a_bad_addon_is_refused_with_its_place,

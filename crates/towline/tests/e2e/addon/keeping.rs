@@ -11,7 +11,7 @@ use crate::space::Space;
 use crate::{World, assert_says};
 
 suite! {
-    Nothing: [
+    Unprivileged: [
         drift_is_mended_even_while_the_hub_is_away_and_raises_an_event,
         drift_can_be_only_reported_and_an_addon_suspended,
         a_cluster_that_stops_matching_keeps_its_objects_unless_told_otherwise,

@@ -10,7 +10,7 @@ use crate::access::apply;
 use crate::{World, assert_says};
 
 suite! {
-    Nothing: [
+    Unprivileged: [
         an_edited_list_key_is_put_back,
         a_custom_resource_moves_to_a_version_with_a_new_default,
         a_variable_that_is_given_twice_applies_and_is_adopted_with_no_restart,

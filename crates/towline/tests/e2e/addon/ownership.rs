@@ -9,7 +9,7 @@ use crate::access::assert_fails;
 use crate::{World, assert_says};
 
 suite! {
-    Nothing: [
+    Unprivileged: [
         an_exposed_service_and_a_renamed_copy_survive_every_apply_prune_and_delete,
         an_object_that_the_user_made_again_survives,
         an_object_that_exists_is_refused_until_it_is_adopted,

@@ -12,7 +12,7 @@ use crate::space::Space;
 use crate::{World, assert_says, binary};
 
 suite! {
-    Nothing: [
+    Unprivileged: [
         a_diff_shows_all_and_writes_nothing_and_hides_secrets,
         status_history_and_rollback,
         a_tenant_can_keep_an_inventory_in_its_own_namespace,

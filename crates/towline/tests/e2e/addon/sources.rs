@@ -10,7 +10,7 @@ use crate::space::Space;
 use crate::{World, assert_says, binary};
 
 suite! {
-    Nothing: [
+    Unprivileged: [
         a_render_means_what_it_means_to_kubectl,
         every_kind_of_source_renders_offline,
         bad_input_names_its_place,

@@ -12,7 +12,7 @@ use crate::space::Space;
 use crate::{World, assert_says};
 
 suite! {
-    Nothing: [
+    Unprivileged: [
         an_empty_or_partial_render_wipes_nothing,
         a_failed_apply_is_followed_by_no_prune,
         namespaces_crds_and_claims_are_kept_unless_told_otherwise,

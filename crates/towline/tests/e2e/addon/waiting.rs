@@ -11,7 +11,7 @@ use crate::space::{Space, hear};
 use crate::{World, assert_says, binary};
 
 suite! {
-    Nothing: [
+    Unprivileged: [
         post_hooks_and_the_prune_wait_until_the_objects_are_ready,
         on_a_fleet_they_wait_too_unless_told_not_to,
         what_rests_as_it_was_declared_holds_up_no_deploy,

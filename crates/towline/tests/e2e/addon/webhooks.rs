@@ -20,7 +20,7 @@ use crate::World;
 use crate::space::{Space, hear};
 
 suite! {
-    Nothing: [a_custom_resource_waits_for_a_webhook_that_fails_closed],
+    Unprivileged: [a_custom_resource_waits_for_a_webhook_that_fails_closed],
     Root: [a_custom_resource_waits_for_its_own_webhook_that_fails_open],
 }
 

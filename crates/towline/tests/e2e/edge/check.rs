@@ -9,7 +9,7 @@ use crate::space::Space;
 use crate::{World, assert_says, binary};
 
 suite! {
-    Nothing: [a_file_and_a_cluster_get_the_same_report, bad_input_names_its_place, an_edge_that_may_not_read_the_cluster_says_so],
+    Unprivileged: [a_file_and_a_cluster_get_the_same_report, bad_input_names_its_place, an_edge_that_may_not_read_the_cluster_says_so],
 }
 
 const SITE: &str = include_str!("../cases/site.yaml");

@@ -10,7 +10,7 @@ use crate::World;
 use crate::access::json_of;
 
 suite! {
-    Nothing: [
+    Unprivileged: [
         an_addon_is_applied_again_pruned_and_rolled_back,
         a_hub_and_its_agent_go_on_keeping_addons_and_change_no_object,
     ],

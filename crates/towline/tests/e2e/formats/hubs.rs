@@ -18,7 +18,7 @@ use crate::access::{holding, json_of};
 use crate::{World, assert_says};
 
 suite! {
-    Nothing: [
+    Unprivileged: [
         a_folder_on_sqlite_opens_whole,
         a_database_on_postgresql_opens_whole,
         a_backup_restores_whole,

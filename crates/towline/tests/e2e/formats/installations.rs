@@ -11,7 +11,7 @@ use crate::access::json_of;
 use crate::{World, assert_says, binary};
 
 suite! {
-    Nothing: [
+    Unprivileged: [
         a_rerun_of_install_keeps_every_option,
         the_edge_keeps_its_account_and_the_owners_of_hosts,
         the_balancer_goes_by_its_ledger,

@@ -10,7 +10,7 @@ use crate::plane::files_holding;
 use crate::{World, assert_says, binary};
 
 suite! {
-    Nothing: [a_sleeping_plane_wakes_with_its_objects, its_secrets_are_then_encrypted, a_backup_restores_on_an_empty_hub],
+    Unprivileged: [a_sleeping_plane_wakes_with_its_objects, its_secrets_are_then_encrypted, a_backup_restores_on_an_empty_hub],
 }
 
 /// `direct` has the CA and a service account token from the release, so it works only if the plane has kept its keys.

@@ -11,7 +11,7 @@ use crate::space::Space;
 use crate::{World, binary};
 
 suite! {
-    Nothing: [the_chart_gives_the_objects_that_install_does],
+    Unprivileged: [the_chart_gives_the_objects_that_install_does],
 }
 
 const CHART: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../../deploy/chart");

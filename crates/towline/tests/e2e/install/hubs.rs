@@ -8,7 +8,7 @@ use crate::access::{assert_fails, json_of};
 use crate::{World, assert_says, binary};
 
 suite! {
-    Nothing: [a_bad_option_is_refused_before_anything_is_written, missing_rights_are_listed_before_anything_is_written],
+    Unprivileged: [a_bad_option_is_refused_before_anything_is_written, missing_rights_are_listed_before_anything_is_written],
     Root: [
         replicas_on_postgresql_are_upgraded_and_a_bad_image_is_undone,
         a_hub_with_a_tls_secret_is_backed_up_restored_and_rotated_in_its_pod,

@@ -13,7 +13,7 @@ use crate::{World, assert_says, binary};
 
 suite! {
     Root: [the_balancer_and_the_edge_serve_a_site_and_leave_nothing_behind],
-    Nothing: [a_dry_run_is_accepted_by_a_cluster_and_bad_options_are_not],
+    Unprivileged: [a_dry_run_is_accepted_by_a_cluster_and_bad_options_are_not],
 }
 
 const POOL: &str = "10.203.0.100-10.203.0.110";

@@ -7,7 +7,7 @@ use towline_testkit::{Cluster, Run, eventually};
 use crate::{World, assert_says, binary};
 
 suite! {
-    Nothing: [on_openshift_no_pod_chooses_its_user],
+    Unprivileged: [on_openshift_no_pod_chooses_its_user],
 }
 
 fn on_openshift_no_pod_chooses_its_user(_: &World) -> Result<()> {

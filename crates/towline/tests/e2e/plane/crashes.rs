@@ -10,7 +10,8 @@ use crate::access::json_of;
 use crate::{World, binary};
 
 suite! {
-    Nothing: [every_flow_converges_after_a_kill_at_each_step],
+    Unprivileged: [a_new_plane_converges_after_a_kill_at_each_step],
+    Conformance: [every_flow_converges_after_a_kill_at_each_step],
 }
 
 /// A hub with one plane.
@@ -96,6 +97,14 @@ impl Frail {
             Ok(())
         })
     }
+}
+
+fn a_new_plane_converges_after_a_kill_at_each_step(_: &World) -> Result<()> {
+    let mut frail = Frail::new(Hub::start(binary(), &[])?, Vec::new())?;
+    frail.order("create dev", Some("ready"))?;
+    fill(&frail.hub.via("dev")?)?;
+    assert_eq!(frail.deaths(["creating"]), [8]);
+    Ok(())
 }
 
 fn every_flow_converges_after_a_kill_at_each_step(_: &World) -> Result<()> {

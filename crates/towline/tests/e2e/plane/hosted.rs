@@ -11,8 +11,8 @@ use crate::access::{apply, assert_fails};
 use crate::{World, assert_says, binary};
 
 suite! {
-    Nothing: [one_replica_runs_a_flow_and_another_takes_it_over],
-    TheMachine: [every_object_outlasts_hibernation_and_a_killed_hub],
+    Unprivileged: [one_replica_runs_a_flow_and_another_takes_it_over],
+    Exclusive: [every_object_outlasts_hibernation_and_a_killed_hub],
 }
 
 fn every_object_outlasts_hibernation_and_a_killed_hub(_: &World) -> Result<()> {

@@ -3,6 +3,7 @@
 use anyhow::{Context, Result, ensure};
 use jiff::{Timestamp, ToSpan, tz::TimeZone};
 use serde_json::json;
+use towline_pki::Certificate;
 use towline_testkit::{Hub, Issuer, Run, Signal, Via, command, eventually, programs, signal};
 
 use super::{PROGRAMS, contents, create, fill, plane, processes_in, programs_of, reaches};
@@ -10,7 +11,7 @@ use crate::access::{apply, assert_fails, grant, holding, json_of};
 use crate::{World, assert_says, binary};
 
 suite! {
-    Nothing: [
+    Unprivileged: [
         every_object_outlasts_hibernation_and_a_killed_api_server,
         the_clock_puts_it_to_sleep_wakes_it_and_ends_it,
         it_goes_up_one_minor_version,
@@ -136,23 +137,27 @@ fn it_goes_up_one_minor_version(_: &World) -> Result<()> {
 }
 
 fn certificates_renew_by_themselves(_: &World) -> Result<()> {
-    let hub = Hub::start(binary(), &["--plane-cert-ttl=75s"])?;
+    let mut hub = Hub::start(binary(), &["--plane-cert-ttl=30s"])?;
     hub.cli("plane create dev").ok()?;
-    let (first_expired, via) = (Timestamp::now() + 76.seconds(), hub.via("dev")?);
-    let written = fill(&via)?;
-    std::thread::sleep(
-        first_expired.duration_since(Timestamp::now()).try_into().unwrap_or_default(),
-    );
-    // With a new connection to etcd, which an expired certificate would not get.
-    let (id, _) = eventually("it runs", || {
-        processes_in(&hub.file("planes"))
-            .into_iter()
-            .find(|(_, program)| program == "kube-apiserver")
-            .context("it does not")
+    let via = hub.via("dev")?;
+    let marker = json!({"apiVersion": "v1", "kind": "Secret", "metadata": {"name": "kept"}, "data": {"a": "Yg=="}}).to_string();
+    eventually("it serves", || via.kubectl("apply -f -").run_with(&marker)?.ok())?;
+    // The next certificates last a year, so that they cannot fall due during the checks.
+    hub.restart(&[])?;
+    eventually("every certificate has been renewed", || {
+        let renewed = Timestamp::now() + 24.hours();
+        let files = command("find").arg(hub.file("planes")).args(["-name", "*.crt"]).ok()?;
+        ensure!(files.contains("etcd-client.crt"), "{files}");
+        for file in files.lines() {
+            let certificate = Certificate::from_pem(&std::fs::read_to_string(file)?)?;
+            ensure!(certificate.not_after() > renewed, "{file} is old");
+        }
+        Ok(())
     })?;
-    let _ = signal(id, Signal::KILL);
-    assert_eq!(eventually("it serves", || contents(&via))?, written);
-    assert_says(&plane(&hub, "dev")?["flows"].to_string(), "reconcile");
+    assert_says(&reaches(&hub, "dev", "ready")?["flows"].to_string(), "reconcile");
+    let kept =
+        eventually("it serves", || via.kubectl("get secret kept -o jsonpath={.data.a}").ok())?;
+    assert_eq!(kept, "Yg==");
     Ok(())
 }
 

@@ -11,7 +11,7 @@ use crate::access::{apply, assert_fails, json_of};
 use crate::{World, assert_says, binary};
 
 suite! {
-    Nothing: [
+    Unprivileged: [
         bad_input_starts_nothing,
         a_missing_program_is_named_and_a_failing_one_quoted,
         a_hub_with_replicas_runs_no_local_plane,

@@ -8,7 +8,7 @@ use super::{create, large_map};
 use crate::World;
 
 suite! {
-    Root: [a_transfer_may_take_as_long_as_it_needs],
+    Conformance: [a_transfer_may_take_as_long_as_it_needs],
 }
 
 /// The backup has about 2 MB, which take 40 s each way.

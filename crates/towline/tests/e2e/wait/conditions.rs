@@ -8,7 +8,7 @@ use crate::access::{assert_fails, json_of};
 use crate::{World, assert_says, binary};
 
 suite! {
-    Nothing: [
+    Unprivileged: [
         an_object_and_its_kind_may_come_later,
         a_selector_must_match_enough,
         a_condition_gives_the_answer_that_kubectl_gives,

@@ -9,7 +9,7 @@ use crate::access::json_of;
 use crate::{World, assert_says, binary};
 
 suite! {
-    Nothing: [a_log_has_a_line_for_each_change, a_terminal_has_a_tree_that_is_drawn_again],
+    Unprivileged: [a_log_has_a_line_for_each_change, a_terminal_has_a_tree_that_is_drawn_again],
 }
 
 const HOSTILE: &str =

@@ -11,7 +11,7 @@ use crate::World;
 use crate::access::assert_fails;
 
 suite! {
-    Nothing: [
+    Unprivileged: [
         it_outlasts_a_cut_every_second,
         it_outlasts_a_black_hole,
         it_outlasts_api_server_restarts_and_a_lost_place,

@@ -11,7 +11,7 @@ use crate::{World, assert_says, binary};
 
 suite! {
     Root: [debians_rules_load_and_a_printed_exclusion_works],
-    Nothing: [bad_rules_stop_the_check_the_edge_and_its_installation],
+    Unprivileged: [bad_rules_stop_the_check_the_edge_and_its_installation],
 }
 
 fn debians_rules_load_and_a_printed_exclusion_works(_: &World) -> Result<()> {

@@ -11,7 +11,8 @@ use crate::World;
 use crate::edge::{Stand, exchange, rules};
 
 suite! {
-    Root: [it_agrees_with_libmodsecurity_at_paranoia_level_1, it_agrees_with_libmodsecurity_at_paranoia_level_2, each_known_difference_is_as_the_docs_say],
+    Root: [a_sample_agrees_with_libmodsecurity, each_known_difference_is_as_the_docs_say],
+    Conformance: [it_agrees_with_libmodsecurity_at_paranoia_level_1, it_agrees_with_libmodsecurity_at_paranoia_level_2],
 }
 
 const REQUESTS: usize = 10_000;
@@ -114,9 +115,10 @@ fn outcomes(stand: &Stand<'_>, paranoia: u8, requests: &[String]) -> Result<Vec<
     Ok(requests.iter().enumerate().map(pair).collect())
 }
 
-fn compare(stand: &Stand<'_>, paranoia: u8) -> Result<()> {
+/// Returns the ids of the rules that both firewalls have matched.
+fn compare(stand: &Stand<'_>, paranoia: u8, total: usize) -> Result<BTreeSet<u64>> {
     let mut traffic = Traffic::new(paranoia.into());
-    let requests = Vec::from_iter((0..REQUESTS).map(|id| traffic.next(id)));
+    let requests = Vec::from_iter((0..total).map(|id| traffic.next(id)));
     let (mut differences, mut verdicts, mut blocked, mut seen) =
         (Vec::new(), 0, 0, BTreeSet::new());
     for ([own, theirs], request) in outcomes(stand, paranoia, &requests)?.iter().zip(&requests) {
@@ -132,12 +134,21 @@ fn compare(stand: &Stand<'_>, paranoia: u8) -> Result<()> {
     }
     let (count, differences) = (differences.len(), differences.join("\n"));
     let summary = format!(
-        "paranoia level {paranoia}: of {REQUESTS} requests {blocked} are blocked, by {} rules; {count} differ, {verdicts} in their verdict",
+        "paranoia level {paranoia}: of {total} requests {blocked} are blocked, by {} rules; {count} differ, {verdicts} in their verdict",
         seen.len()
     );
     eprintln!("{differences}\n{summary}");
-    assert!(count * 1000 <= REQUESTS, "{summary}");
-    assert!((REQUESTS / 4..REQUESTS * 3 / 4).contains(&blocked), "{summary}");
+    assert!(count * 1000 <= total, "{summary}");
+    assert!((total / 4..total * 3 / 4).contains(&blocked), "{summary}");
+    Ok(seen)
+}
+
+fn a_sample_agrees_with_libmodsecurity(world: &World) -> Result<()> {
+    Stand::shared(world, |stand| compare(stand, 1, REQUESTS / 10).map(drop))
+}
+
+fn compare_all_families(stand: &Stand<'_>, paranoia: u8) -> Result<()> {
+    let seen = compare(stand, paranoia, REQUESTS)?;
     let unseen = Vec::from_iter(
         FAMILIES.iter().filter(|family| !seen.iter().any(|id| id / 1000 == **family)),
     );
@@ -146,14 +157,14 @@ fn compare(stand: &Stand<'_>, paranoia: u8) -> Result<()> {
 }
 
 fn it_agrees_with_libmodsecurity_at_paranoia_level_1(world: &World) -> Result<()> {
-    Stand::shared(world, |stand| compare(stand, 1))
+    Stand::shared(world, |stand| compare_all_families(stand, 1))
 }
 
 fn it_agrees_with_libmodsecurity_at_paranoia_level_2(world: &World) -> Result<()> {
-    Stand::shared(world, |stand| compare(stand, 2))
+    Stand::shared(world, |stand| compare_all_families(stand, 2))
 }
 
-/// Those of docs/firewall.md that do not hang on the order of a hash table.
+/// Checks the documented differences that do not depend on the order of a hash table.
 fn each_known_difference_is_as_the_docs_say(world: &World) -> Result<()> {
     let form = |part: &str| {
         (

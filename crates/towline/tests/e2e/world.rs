@@ -1,0 +1,67 @@
+//! The clusters and servers that tests share.
+
+use std::path::Path;
+use std::sync::OnceLock;
+use std::sync::atomic::{AtomicU32, Ordering};
+
+use anyhow::{Result, anyhow};
+use towline_testkit::{Agent, Cluster, Hub, Postgres, Run, Site, Via};
+
+use crate::binary;
+
+/// Each part starts when a test first asks for it. No test may restart or reconfigure a shared part.
+#[derive(Default)]
+pub(crate) struct World {
+    cluster: OnceLock<Result<Cluster>>,
+    site: OnceLock<Result<Site>>,
+    postgres: OnceLock<Result<Postgres>>,
+}
+
+fn shared<T>(cell: &OnceLock<Result<T>>, start: impl FnOnce() -> Result<T>) -> Result<&T> {
+    cell.get_or_init(start)
+        .as_ref()
+        .map_err(|error| anyhow!("a shared part did not start: {error:#}"))
+}
+
+impl World {
+    /// A control plane with no node.
+    pub(crate) fn cluster(&self) -> Result<&Cluster> {
+        shared(&self.cluster, Cluster::start)
+    }
+
+    pub(crate) fn kubeconfig(&self) -> Result<&Path> {
+        Ok(self.cluster()?.plane.admin_kubeconfig())
+    }
+
+    pub(crate) fn site(&self) -> Result<&Site> {
+        shared(&self.site, || Site::start(binary()))
+    }
+
+    pub(crate) fn postgres(&self) -> Result<&Postgres> {
+        shared(&self.postgres, Postgres::start)
+    }
+
+    /// The URL of a new, empty one.
+    pub(crate) fn database(&self) -> Result<String> {
+        self.postgres()?.database()
+    }
+
+    /// A new hub that knows the shared control plane as `one`.
+    pub(crate) fn linked(&self, hub_flags: &[&str], agent_flags: &[&str]) -> Result<(Hub, Agent)> {
+        let hub = Hub::start(binary(), hub_flags)?;
+        let agent = hub.connect("one", self.kubeconfig()?, agent_flags)?;
+        Ok((hub, agent))
+    }
+}
+
+/// Makes a namespace in which pods can be created. All such names have the same length.
+pub(crate) fn namespace(via: &Via) -> Result<String> {
+    static NEXT: AtomicU32 = AtomicU32::new(100);
+    let name = format!("space{}", NEXT.fetch_add(1, Ordering::Relaxed));
+    via.kubectl(&format!("create namespace {name}")).ok()?;
+    via.kubectl(&format!(
+        "wait -n {name} --for create serviceaccount/default configmap/kube-root-ca.crt"
+    ))
+    .ok()?;
+    Ok(name)
+}
