@@ -1,4 +1,4 @@
-# A team's cluster, as pods in the enrolled cluster "big". See docs/planes.md.
+# A team's cluster, as pods in the enrolled cluster "big". See docs/guides/planes.md.
 apiVersion: towline.dev/v1
 kind: Plane
 metadata:

@@ -1,4 +1,4 @@
-# For `towline wait --rules` and `towline ready --rules`. See docs/wait.md.
+# For `towline wait --rules` and `towline ready --rules`. See docs/reference/readiness.md.
 apiVersion: towline.dev/v1
 kind: ReadinessRules
 rules:
