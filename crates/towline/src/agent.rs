@@ -4,10 +4,11 @@ use std::path::{Path, PathBuf};
 
 use clap::builder::BoolishValueParser;
 use towline_agent::{Home, Options};
-use towline_api::{Group, HubUrl, Invalid, JoinToken, ObjectName, Period};
+use towline_api::{Group, HubUrl, JoinToken, ObjectName, Period};
 use towline_kube::Source;
 use towline_runtime::{Failure, files};
 
+use crate::flag_value::FlagError;
 use crate::server::{self, Logging};
 
 const DEFAULT_SECRET: &str = "towline-agent";
@@ -74,17 +75,15 @@ pub(crate) struct Args {
     logging: Logging,
 }
 
-pub(crate) fn allowed_group(text: &str) -> Result<Group, Invalid> {
+pub(crate) fn allowed_group(text: &str) -> Result<Group, FlagError> {
     match text.trim() {
-        "" => Err(Invalid::new(
-            "name a group; to allow all, leave out the flag and unset TOWLINE_ALLOW_GROUPS",
-        )),
-        name => Group::from_short(name),
+        "" => Err(FlagError::EmptyGroup),
+        name => Ok(Group::from_short(name)?),
     }
 }
 
 pub(crate) fn join_token(file: Option<&Path>) -> Result<Option<JoinToken>, Failure> {
-    let (place, text) = match file {
+    let (origin, text) = match file {
         Some(path) => (path.display().to_string(), files::read_text(path)?),
         None => (
             "TOWLINE_JOIN".to_owned(),
@@ -93,7 +92,7 @@ pub(crate) fn join_token(file: Option<&Path>) -> Result<Option<JoinToken>, Failu
     };
     let given = Some(text).filter(|text| !text.trim().is_empty());
     given
-        .map(|text| text.parse().map_err(|problem| Failure::input(format!("{place}: {problem}"))))
+        .map(|text| text.parse().map_err(|problem| Failure::input(format!("{origin}: {problem}"))))
         .transpose()
 }
 

@@ -6,6 +6,7 @@ use towline_api::{Period, RequestId};
 use towline_client::Client;
 use towline_runtime::Failure;
 
+use crate::flag_value::FlagError;
 use crate::output::{self, Format};
 
 const HELP: &str = "\
@@ -38,10 +39,10 @@ const VERBS: [&str; 14] = [
 #[command(after_help = HELP)]
 pub(crate) struct Args {
     /// From this long ago, this date in UTC, or this RFC 3339 time
-    #[arg(long, value_name = "WHEN", value_parser = moment)]
+    #[arg(long, value_name = "WHEN", value_parser = timestamp)]
     since: Option<Timestamp>,
     /// Up to then
-    #[arg(long, value_name = "WHEN", value_parser = moment)]
+    #[arg(long, value_name = "WHEN", value_parser = timestamp)]
     until: Option<Timestamp>,
     /// Part of the user, a person's address or a token's name; or a token's id
     #[arg(long, value_name = "TEXT")]
@@ -81,17 +82,17 @@ pub(crate) struct Args {
     format: Format,
 }
 
-fn moment(text: &str) -> Result<Timestamp, &'static str> {
+fn timestamp(text: &str) -> Result<Timestamp, FlagError> {
     let ago = text
         .parse::<Period>()
         .ok()
         .and_then(|ago| Timestamp::now().checked_sub(ago.duration()).ok());
     let at = || text.parse().or_else(|_| format!("{text}T00:00:00Z").parse()).ok();
-    ago.or_else(at).ok_or("write it as 2h, 2026-03-01 or 2026-03-01T09:30:00Z")
+    ago.or_else(at).ok_or(FlagError::Timestamp)
 }
 
-fn outcome(text: &str) -> Result<Outcome, &'static str> {
-    serde_json::from_value(text.into()).map_err(|_| "use ok, denied, failed, open or lost")
+fn outcome(text: &str) -> Result<Outcome, FlagError> {
+    serde_json::from_value(text.into()).map_err(|_| FlagError::UnknownOutcome)
 }
 
 pub(crate) async fn run(hub: &Client, args: Args) -> Result<(), Failure> {
@@ -113,7 +114,8 @@ pub(crate) async fn run(hub: &Client, args: Args) -> Result<(), Failure> {
     if since.zip(until).is_some_and(|(since, until)| since > until) {
         return Err(Failure::input("--since is later than --until"));
     }
-    let (verbs, writes) = (args.verbs, args.writes);
+    let verbs = args.verbs;
+    let writes = args.writes;
     let query = AuditQuery {
         since,
         until,
@@ -149,14 +151,14 @@ pub(crate) async fn run(hub: &Client, args: Args) -> Result<(), Failure> {
 }
 
 fn row(event: &AuditEvent) -> [String; 9] {
-    let beside = |lead: &str, text: &Option<String>, end: &str| {
-        text.as_ref().map(|text| format!("{lead}{text}{end}")).unwrap_or_default()
+    let affixed = |prefix: &str, text: &Option<String>, suffix: &str| {
+        text.as_ref().map(|text| format!("{prefix}{text}{suffix}")).unwrap_or_default()
     };
     let object = match &event.resource {
         Some(resource) => format!(
             "{resource}{}{}",
-            beside(" ", &event.name, ""),
-            beside(" in ", &event.namespace, "")
+            affixed(" ", &event.name, ""),
+            affixed(" in ", &event.namespace, "")
         ),
         None => event.path.clone(),
     };
@@ -176,12 +178,12 @@ fn row(event: &AuditEvent) -> [String; 9] {
         format!(
             "{}{}{}",
             output::commas(&event.actor.user),
-            beside(" (", &event.actor.alias, ")"),
-            beside(" as ", &event.acting_as, "")
+            affixed(" (", &event.actor.alias, ")"),
+            affixed(" as ", &event.acting_as, "")
         ),
         output::commas(&event.detail)
-            + &beside("ran ", &event.program, "")
-            + &beside(" in container ", &event.container, "")
-            + &beside(", exit code ", &event.exit_code.map(|code| code.to_string()), ""),
+            + &affixed("ran ", &event.program, "")
+            + &affixed(" in container ", &event.container, "")
+            + &affixed(", exit code ", &event.exit_code.map(|code| code.to_string()), ""),
     ]
 }

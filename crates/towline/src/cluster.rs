@@ -1,13 +1,12 @@
 //! `towline cluster`
 
-use std::collections::BTreeMap;
-
 use jiff::Timestamp;
 use towline_api::v1::{Cluster, IssuedJoinToken, NewCluster, NewJoinToken, Relabel};
-use towline_api::{ClusterName, Invalid, LabelKey, LabelValue, Period};
+use towline_api::{ClusterName, LabelKey, LabelValue, Period};
 use towline_client::Client;
 use towline_runtime::Failure;
 
+use crate::flag_value::{FlagError, label, unique_labels};
 use crate::output::{self, Format};
 
 /// Add, label, list and remove the hub's clusters
@@ -33,7 +32,7 @@ pub(crate) enum Command {
     Label {
         name: ClusterName,
         /// KEY=VALUE sets one, and KEY- removes one
-        #[arg(value_name = "CHANGE", required = true, value_parser = change)]
+        #[arg(value_name = "CHANGE", required = true, value_parser = label_change)]
         changes: Vec<(LabelKey, Option<LabelValue>)>,
     },
     /// Print a fresh join token for a cluster that exists
@@ -69,26 +68,11 @@ pub(crate) struct JoinArgs {
     ttl: Period,
 }
 
-pub(crate) fn label(text: &str) -> Result<(LabelKey, LabelValue), Invalid> {
-    let (key, value) = text.split_once('=').ok_or_else(|| Invalid::new("write it as KEY=VALUE"))?;
-    Ok((key.parse()?, value.parse()?))
-}
-
-fn change(text: &str) -> Result<(LabelKey, Option<LabelValue>), Invalid> {
+fn label_change(text: &str) -> Result<(LabelKey, Option<LabelValue>), FlagError> {
     match text.strip_suffix('-').filter(|key| !key.contains('=')) {
         Some(key) => Ok((key.parse()?, None)),
         None => label(text).map(|(key, value)| (key, Some(value))),
     }
-}
-
-pub(crate) fn each_once<V>(pairs: Vec<(LabelKey, V)>) -> Result<BTreeMap<LabelKey, V>, Failure> {
-    let mut all = BTreeMap::new();
-    for (key, value) in pairs {
-        if all.insert(key.clone(), value).is_some() {
-            return Err(Failure::input(format!("the label {key} is given twice")));
-        }
-    }
-    Ok(all)
 }
 
 fn labels(cluster: &Cluster) -> String {
@@ -98,27 +82,27 @@ fn labels(cluster: &Cluster) -> String {
 pub(crate) async fn run(hub: &Client, command: Command) -> Result<(), Failure> {
     match command {
         Command::Add { name, labels: pairs, join } => {
-            let labels = each_once(pairs)?;
+            let labels = unique_labels(pairs)?;
             let issued =
                 hub.add_cluster(&NewCluster { name: name.clone(), labels, ttl: join.ttl }).await?;
             print_join_token(&name, &issued)
         }
         Command::Label { name, changes } => {
-            let mut wanted = Relabel::default();
-            for (key, value) in each_once(changes)? {
+            let mut request = Relabel::default();
+            for (key, value) in unique_labels(changes)? {
                 match value {
-                    Some(value) => drop(wanted.set.insert(key, value)),
-                    None => wanted.remove.push(key),
+                    Some(value) => drop(request.set.insert(key, value)),
+                    None => request.remove.push(key),
                 }
             }
             output::result(&format!(
                 "cluster \"{name}\" has the labels [{}]\n",
-                labels(&hub.relabel(&name, &wanted).await?)
+                labels(&hub.relabel(&name, &request).await?)
             ))
         }
         Command::Token { name, rebuilt, join } => {
-            let wanted = NewJoinToken { ttl: join.ttl, rebuilt };
-            print_join_token(&name, &hub.join_token(&name, &wanted).await?)
+            let request = NewJoinToken { ttl: join.ttl, rebuilt };
+            print_join_token(&name, &hub.join_token(&name, &request).await?)
         }
         Command::List(format) => format.list(
             &hub.clusters().await?,

@@ -10,7 +10,8 @@ use towline_kube::Source;
 use towline_runtime::{Failure, files, variable, yaml};
 
 use crate::agent::join_token;
-use crate::install::Place;
+use crate::flag_value::{FlagError, period_between};
+use crate::install::TargetArgs;
 use crate::output::{self, Format};
 
 const HELP: &str = "\
@@ -29,7 +30,7 @@ It exits with 1 if a check fails.";
 #[command(after_help = HELP)]
 pub(crate) struct Args {
     #[command(flatten)]
-    place: Place,
+    location: TargetArgs,
     /// The hub to check the way to
     #[arg(long, env = "TOWLINE_HUB", value_name = "URL", alias = "url")]
     hub: Option<HubUrl>,
@@ -46,12 +47,12 @@ pub(crate) struct Args {
     format: Format,
 }
 
-fn idle_time(text: &str) -> Result<Period, String> {
-    crate::hub::between(text, Period::from_secs(0), PathTest::MAX_TIME)
+fn idle_time(text: &str) -> Result<Period, FlagError> {
+    period_between(text, Period::from_secs(0), PathTest::MAX_TIME)
 }
 
-fn step(check: &Check) -> String {
-    output::word(&check.name)
+fn check_title(check: &Check) -> String {
+    output::json_name(&check.name)
         .chars()
         .flat_map(|c| [c.is_uppercase().then_some(' '), c.to_lowercase().next()])
         .flatten()
@@ -72,16 +73,16 @@ pub(crate) async fn run(args: Args) -> Result<(), Failure> {
         if has_file || variable("TOWLINE_TOKEN").is_some() { Err(failure) } else { Ok(None) }
     });
     // In a hub's own pod.
-    let beside = variable("TOWLINE_DATA_DIR")
+    let admin_config = variable("TOWLINE_DATA_DIR")
         .and_then(|folder| files::read_text(&PathBuf::from(folder).join("admin.yaml")).ok());
-    let config = match (config, beside.and_then(|text| yaml::read(&text).ok())) {
+    let config = match (config, admin_config.and_then(|text| yaml::read(&text).ok())) {
         (Ok(None), Some(own)) => Settings::from_config(own).map(Some).map_err(Failure::input),
         (config, _) => config,
     };
-    let source = args.place.connection.source();
+    let source = args.location.connection.source();
     let target = match &source {
-        Err(_) if !args.place.connection.is_given() => None,
-        _ => Some(args.place.target(Period::from_secs(30)).await),
+        Err(_) if !args.location.connection.is_given() => None,
+        _ => Some(args.location.target(Period::from_secs(30)).await),
     };
     let wanted = Wanted {
         target,
@@ -96,8 +97,8 @@ pub(crate) async fn run(args: Args) -> Result<(), Failure> {
     let show = |check: &Check| {
         let line = format!(
             "{:<8} {:<15} {}",
-            output::word(&check.verdict.status),
-            step(check),
+            output::json_name(&check.verdict.status),
+            check_title(check),
             check.verdict.message
         );
         let fix = check
@@ -128,6 +129,6 @@ pub(crate) async fn run(args: Args) -> Result<(), Failure> {
         .collect();
     Err(Failure {
         excerpt: fix,
-        ..Failure::failed(format!("{}: {}", step(first), first.verdict.message))
+        ..Failure::failed(format!("{}: {}", check_title(first), first.verdict.message))
     })
 }

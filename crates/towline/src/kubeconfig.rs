@@ -68,7 +68,7 @@ pub(crate) async fn credential(args: CredentialArgs) -> Result<(), Failure> {
 }
 
 /// The file whose current context kubectl goes by.
-pub(crate) fn users_own() -> Result<PathBuf, Failure> {
+pub(crate) fn default_path() -> Result<PathBuf, Failure> {
     let listed = std::env::var_os("KUBECONFIG").unwrap_or_default();
     let first = std::env::split_paths(&listed).find(|path| *path != *"");
     first
@@ -76,7 +76,7 @@ pub(crate) fn users_own() -> Result<PathBuf, Failure> {
         .ok_or_else(|| Failure::input("there is no home folder; set KUBECONFIG"))
 }
 
-fn about(embedded: &Embedded) -> String {
+fn describe_token(embedded: &Embedded) -> String {
     let expiry =
         embedded.expires.map_or("never expires".to_owned(), |at| format!("expires at {at:.0}"));
     let sooner = embedded
@@ -107,12 +107,12 @@ pub(crate) async fn run(hub: &Client, args: Args) -> Result<(), Failure> {
     }
     let issued = issued?;
     issued.warnings.iter().for_each(output::warning);
-    let about = issued.embedded.as_ref().map(about);
+    let description = issued.embedded.as_ref().map(describe_token);
     if !args.write {
-        let comment = about.map(|about| format!("# {about}\n")).unwrap_or_default();
+        let comment = description.map(|text| format!("# {text}\n")).unwrap_or_default();
         return output::secret(&(comment + &yaml::write_for_kubectl(&issued.kubeconfig)));
     }
-    let path = users_own()?;
+    let path = default_path()?;
     issued.write_into(&path)?;
     let contexts = output::commas(&issued.contexts);
     output::note(
@@ -120,7 +120,7 @@ pub(crate) async fn run(hub: &Client, args: Args) -> Result<(), Failure> {
             "Wrote the contexts [{contexts}] to {}, where the current one is now {}. {}",
             path.display(),
             issued.contexts[0],
-            about.unwrap_or_default()
+            description.unwrap_or_default()
         )
         .trim_end(),
     );

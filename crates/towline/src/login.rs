@@ -48,7 +48,7 @@ pub(crate) struct Args {
     timeout: Period,
 }
 
-fn open(url: &WebUrl) {
+fn open_browser(url: &WebUrl) {
     let program = variable("BROWSER").unwrap_or_else(|| "xdg-open".to_owned());
     // The browser outlives this process.
     if let Err(error) = Command::new(&program)
@@ -80,16 +80,16 @@ pub(crate) async fn run(args: Args) -> Result<(), Failure> {
         let show = |url: &WebUrl| {
             output::note(format_args!("To log in, open {url}"));
             if !args.no_browser {
-                open(url);
+                open_browser(url);
             }
         };
         provider.by_browser(show).await
     };
-    let late = |_| {
+    let timed_out = |_| {
         Failure::new(FailureKind::TimedOut, format!("nobody logged in within {}", args.timeout))
     };
-    let holder =
-        login.as_holder(tokio::time::timeout(args.timeout.duration(), token).await.map_err(late)??);
+    let holder = login
+        .as_holder(tokio::time::timeout(args.timeout.duration(), token).await.map_err(timed_out)??);
     let hub = match login.finish(&holder, args.ttl).await {
         Err(Error::Refused(status)) if status.code == 403 => {
             // The token is not kept, so this is the one chance to show it.
@@ -108,14 +108,14 @@ pub(crate) async fn run(args: Args) -> Result<(), Failure> {
 }
 
 /// An administrator's tokens outlive the login that made them.
-async fn note_survivors(hub: &Client) -> Option<()> {
+async fn warn_of_remaining_tokens(hub: &Client) -> Option<()> {
     let me = hub.whoami().await.ok().filter(|me| me.role.is_some() && me.issuer.is_some())?;
-    let is_left = |token: &&Token| {
+    let remains = |token: &&Token| {
         token.issuer.is_none()
             && token.created_by == me.actor.user
             && token.expired(Timestamp::now()).is_none()
     };
-    let ids = output::commas(hub.tokens().await.ok()?.iter().filter(is_left).map(|token| token.id));
+    let ids = output::commas(hub.tokens().await.ok()?.iter().filter(remains).map(|token| token.id));
     (!ids.is_empty()).then(|| {
         output::warning(format_args!(
             "these tokens that you made go on working, until towline token revoke: {ids}"
@@ -124,12 +124,12 @@ async fn note_survivors(hub: &Client) -> Option<()> {
 }
 
 pub(crate) async fn logout(hub: &Client) -> Result<(), Failure> {
-    let sessions = hub.sessions(&kubeconfig::users_own().unwrap_or_default())?;
+    let sessions = hub.sessions(&kubeconfig::default_path().unwrap_or_default())?;
     if sessions.is_empty() {
         return output::result("this job's kubeconfig holds no session\n");
     }
     for holder in sessions {
-        note_survivors(&holder).await;
+        warn_of_remaining_tokens(&holder).await;
         match holder.logout().await {
             Err(Error::Refused(status)) if status.code == 401 => {
                 output::result("the session had already ended\n")?

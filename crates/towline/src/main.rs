@@ -3,13 +3,15 @@
 mod addon;
 mod agent;
 mod audit;
-mod backup;
 mod balancer;
 mod cluster;
 mod connection;
 mod doctor;
 mod edge;
+mod executor;
 mod explain;
+mod extension;
+mod flag_value;
 mod hub;
 mod install;
 mod kubeconfig;
@@ -18,25 +20,25 @@ mod objects;
 mod output;
 mod plane;
 mod ready;
-mod recovery;
 mod rolebinding;
-mod rotation;
-mod screen;
 mod server;
 mod status;
 mod storage;
 mod token;
+mod uninstall;
 mod upgrade;
 mod waf;
 mod wait;
+mod worker;
 
 use std::process::ExitCode;
 
 use clap::error::{ContextKind, ErrorKind};
 use clap::{Arg, CommandFactory, FromArgMatches, Parser, Subcommand};
 use towline_api::hide_tokens;
-use towline_client::{Client, Settings};
 use towline_runtime::{Failure, FailureKind};
+
+use self::executor::{on_one_thread, with_hub};
 
 const HELP: &str = "\
 Examples:
@@ -75,7 +77,7 @@ struct Cli {
 enum Command {
     #[command(subcommand)]
     Install(Box<install::Command>),
-    Uninstall(install::UninstallArgs),
+    Uninstall(uninstall::Args),
     Upgrade(upgrade::Args),
     Status(status::Args),
     Doctor(doctor::Args),
@@ -94,9 +96,9 @@ enum Command {
     Edge(Box<edge::Command>),
     #[command(subcommand)]
     Waf(waf::Command),
-    Worker(plane::workers::WorkerArgs),
+    Worker(worker::Args),
     #[command(subcommand)]
-    Extension(plane::workers::ExtensionCommand),
+    Extension(extension::Command),
     Login(login::Args),
     /// End the session of your login or, in a job, that of its kubeconfig
     #[command(after_help = "Example:\n  towline logout")]
@@ -178,7 +180,7 @@ fn run(command: Command) -> Result<(), Failure> {
         Command::Kubeconfig(args) => with_hub(async |hub| kubeconfig::run(hub, args).await),
         Command::Token(command) => with_hub(async |hub| token::run(hub, command).await),
         Command::Install(command) => on_one_thread(install::run(*command)),
-        Command::Uninstall(args) => on_one_thread(install::uninstall(args)),
+        Command::Uninstall(args) => on_one_thread(uninstall::run(args)),
         Command::Upgrade(args) => with_hub(async |hub| upgrade::run(hub, args).await),
         Command::Status(args) => on_one_thread(status::run(args)),
         Command::Doctor(args) => on_one_thread(doctor::run(args)),
@@ -188,8 +190,8 @@ fn run(command: Command) -> Result<(), Failure> {
         Command::Plane(command) => plane::run(*command),
         Command::Edge(command) => edge::run(*command),
         Command::Waf(command) => waf::run(command),
-        Command::Worker(args) => plane::workers::worker(args),
-        Command::Extension(command) => plane::workers::extension(command),
+        Command::Worker(args) => worker::run(args),
+        Command::Extension(command) => extension::run(command),
         Command::Login(args) => on_one_thread(login::run(args)),
         Command::Logout => with_hub(async |hub| login::logout(hub).await),
         Command::Whoami(args) => with_hub(async |hub| explain::whoami(hub, args).await),
@@ -207,26 +209,6 @@ fn run(command: Command) -> Result<(), Failure> {
             output::result(&String::from_utf8_lossy(&script))
         }
     }
-}
-
-fn with_hub(command: impl AsyncFnOnce(&Client) -> Result<(), Failure>) -> Result<(), Failure> {
-    let client = Client::new(Settings::from_env()?);
-    on_one_thread(command(&client))
-}
-
-fn on_one_thread(work: impl Future<Output = Result<(), Failure>>) -> Result<(), Failure> {
-    block_on(tokio::runtime::Builder::new_current_thread(), Box::pin(work))
-}
-
-fn block_on(
-    mut builder: tokio::runtime::Builder,
-    work: impl Future<Output = Result<(), Failure>>,
-) -> Result<(), Failure> {
-    let runtime = builder.enable_all().build().map_err(Failure::failed)?;
-    let result = runtime.block_on(work);
-    // A name lookup that hangs must not hold up the exit.
-    runtime.shutdown_background();
-    result
 }
 
 #[cfg(test)]

@@ -66,7 +66,7 @@ pub(crate) fn json(value: &(impl Serialize + ?Sized)) -> Result<(), Failure> {
 }
 
 /// What a value is called in JSON.
-pub(crate) fn word(value: &impl Serialize) -> String {
+pub(crate) fn json_name(value: &impl Serialize) -> String {
     serde_json::json!(value).as_str().unwrap_or_default().to_owned()
 }
 
@@ -78,11 +78,11 @@ pub(crate) fn commas(items: impl IntoIterator<Item: ToString>) -> String {
 pub(crate) struct Format {
     /// The form of the output
     #[arg(short, long, value_name = "FORMAT", default_value = "table")]
-    output: Form,
+    output: FormatName,
 }
 
 #[derive(Clone, Copy, clap::ValueEnum)]
-enum Form {
+enum FormatName {
     Table,
     Json,
 }
@@ -98,7 +98,7 @@ impl Format {
     }
 
     pub(crate) fn is_json(&self) -> bool {
-        matches!(self.output, Form::Json)
+        matches!(self.output, FormatName::Json)
     }
 }
 

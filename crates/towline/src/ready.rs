@@ -33,7 +33,8 @@ pub(crate) struct Args {
 }
 
 pub(crate) fn run(Args { files, rules, check, format }: Args) -> Result<(), Failure> {
-    let (rules, documents) = (Rules::read(&rules)?, manifest::read(&files)?);
+    let rules = Rules::read(&rules)?;
+    let documents = manifest::read(&files)?;
     if let Some(document) =
         documents.iter().find(|document| !document.value["apiVersion"].is_string())
     {

@@ -9,6 +9,9 @@ use tokio::sync::oneshot;
 use towline_runtime::log::{self, Format, Level};
 use towline_runtime::{Failure, Signals, raise_open_file_limit, steady_the_allocator};
 
+use crate::executor;
+use crate::flag_value::FlagError;
+
 #[derive(clap::Args)]
 pub(crate) struct Logging {
     /// How much to log, on stderr
@@ -21,47 +24,47 @@ pub(crate) struct Logging {
     log_format: Format,
 }
 
-pub(crate) fn listen_address(text: &str) -> Result<SocketAddr, &'static str> {
-    let spelt_out = match text.rsplit_once(':') {
+pub(crate) fn listen_address(text: &str) -> Result<SocketAddr, FlagError> {
+    let expanded = match text.rsplit_once(':') {
         Some(("", port)) => format!("0.0.0.0:{port}"),
         Some(("localhost", port)) => format!("127.0.0.1:{port}"),
         _ => text.to_owned(),
     };
-    spelt_out.parse().map_err(|_| "write it as 127.0.0.1:8443, [::]:8443 or :8443")
+    expanded.parse().map_err(|_| FlagError::ListenAddress)
 }
 
-pub(crate) type Stop = Pin<Box<dyn Future<Output = ()>>>;
+pub(crate) type Shutdown = Pin<Box<dyn Future<Output = ()>>>;
 
 /// The first SIGTERM or SIGINT asks `server` to stop, and a second ends it at once.
 pub(crate) fn run(
     logging: &Logging,
     mut runtime: Builder,
-    server: impl AsyncFnOnce(Stop) -> Result<(), Failure>,
+    server: impl AsyncFnOnce(Shutdown) -> Result<(), Failure>,
 ) -> Result<(), Failure> {
     log::init(logging.log_level, logging.log_format);
     raise_open_file_limit();
     steady_the_allocator();
     // In larger batches, requests pass hub and agent as one convoy, and each waits while the other works.
     runtime.max_io_events_per_tick(16);
-    let ended = crate::block_on(runtime, async {
+    let result = executor::block_on(runtime, async {
         let mut signals = Signals::catch().map_err(Failure::failed)?;
-        let (ask, asked) = oneshot::channel();
-        let insist = async {
+        let (request_shutdown, shutdown_requested) = oneshot::channel();
+        let second_signal = async {
             signals.next().await;
-            let _ = ask.send(());
+            let _ = request_shutdown.send(());
             signals.next().await;
         };
         tokio::select! {
-            result = server(Box::pin(async { asked.await.unwrap_or(()) })) => result,
-            () = insist => Err(Failure::failed("a second signal cut the drain short")),
+            result = server(Box::pin(async { shutdown_requested.await.unwrap_or(()) })) => result,
+            () = second_signal => Err(Failure::failed("a second signal cut the drain short")),
         }
     });
-    match (ended, logging.log_format) {
+    match (result, logging.log_format) {
         // Whatever collects the log expects every line to be JSON.
         (Err(failure), Format::Json) => {
             tracing::error!("{}", towline_api::printable(&failure.message, 4000));
             Err(Failure::new(failure.kind, ""))
         }
-        (ended, _) => ended,
+        (result, _) => result,
     }
 }

@@ -6,7 +6,7 @@ use towline_install::status::{self, Standing};
 use towline_ready::State;
 use towline_runtime::Failure;
 
-use crate::install::Place;
+use crate::install::TargetArgs;
 use crate::output::{self, Format};
 
 /// Show the state, version and addresses of each installed part
@@ -16,7 +16,7 @@ use crate::output::{self, Format};
 #[command(after_help = "Examples:\n  towline status\n  towline status --context prod -o json")]
 pub(crate) struct Args {
     #[command(flatten)]
-    place: Place,
+    location: TargetArgs,
     #[command(flatten)]
     format: Format,
 }
@@ -36,7 +36,7 @@ fn describe(standing: &Standing) -> impl Iterator<Item = String> {
         class,
         pools,
     } = standing;
-    let place = namespace
+    let location = namespace
         .as_ref()
         .map_or("of your config".to_owned(), |namespace| format!("in {namespace}"));
     let list = |all: &[String]| (!all.is_empty()).then(|| all.join(", "));
@@ -50,8 +50,11 @@ fn describe(standing: &Standing) -> impl Iterator<Item = String> {
             "clusters",
             clusters.as_ref().map(|counts| match counts.hibernated {
                 0 => format!("{} of {} connected", counts.connected, counts.all),
-                asleep => {
-                    format!("{} of {} connected, {asleep} hibernated", counts.connected, counts.all)
+                hibernated => {
+                    format!(
+                        "{} of {} connected, {hibernated} hibernated",
+                        counts.connected, counts.all
+                    )
                 }
             }),
         ),
@@ -62,12 +65,12 @@ fn describe(standing: &Standing) -> impl Iterator<Item = String> {
     ];
     let facts =
         facts.into_iter().filter_map(|(name, value)| Some(format!("  {name:<9} {}", value?)));
-    [format!("{part} {place}: {state}: {reason}")].into_iter().chain(facts)
+    [format!("{part} {location}: {state}: {reason}")].into_iter().chain(facts)
 }
 
-pub(crate) async fn run(Args { place, format }: Args) -> Result<(), Failure> {
+pub(crate) async fn run(Args { location, format }: Args) -> Result<(), Failure> {
     let hub = Settings::if_any()?.map(Client::new);
-    let report = status::report(place.target(Period::from_secs(30)).await, hub.as_ref()).await?;
+    let report = status::report(location.target(Period::from_secs(30)).await, hub.as_ref()).await?;
     if format.is_json() {
         output::json(&report)?;
     } else {

@@ -19,12 +19,13 @@ pub(crate) struct StorageArgs {
     secret_file: Option<PathBuf>,
 }
 
-/// From the file that a flag names, or else from `variable`.
+/// Reads a passphrase from the `file` that `flag` names, or else from `variable`.
 pub(crate) fn passphrase(
-    (flag, file): (&str, Option<&Path>),
+    flag: &str,
+    file: Option<&Path>,
     variable: &str,
 ) -> Result<Option<Passphrase>, Failure> {
-    let (place, text) = match (file, std::env::var_os(variable)) {
+    let (origin, text) = match (file, std::env::var_os(variable)) {
         // What was given may be the secret itself, so it is not repeated.
         (Some(path), _) if !path.exists() => {
             return Err(Failure::input(format!(
@@ -39,11 +40,11 @@ pub(crate) fn passphrase(
     };
     text.parse()
         .map(Some)
-        .map_err(|problem| Failure::input(format!("cannot use {place}: {problem}")))
+        .map_err(|problem| Failure::input(format!("cannot use {origin}: {problem}")))
 }
 
 /// A warning, if a database's URL has put its password on the command line.
-pub(crate) fn exposure(url: &str) -> Option<&'static str> {
+pub(crate) fn exposed_password_warning(url: &str) -> Option<&'static str> {
     let is_exposed = url.parse().is_ok_and(|url: PostgresUrl| url.has_password())
         && std::env::args_os().any(|argument| argument.to_string_lossy().contains(url));
     is_exposed.then_some("the password in --database shows in process lists; put the URL in TOWLINE_DATABASE instead")
@@ -51,7 +52,7 @@ pub(crate) fn exposure(url: &str) -> Option<&'static str> {
 
 impl StorageArgs {
     pub(crate) fn warning(&self) -> Option<&'static str> {
-        exposure(self.database.as_ref()?)
+        exposed_password_warning(self.database.as_ref()?)
     }
 
     pub(crate) fn read(self) -> Result<Storage, Failure> {
@@ -60,10 +61,7 @@ impl StorageArgs {
             data_dir: self.data_dir.unwrap_or_default(),
             database: database
                 .map_err(|problem| Failure::input(format!("cannot use --database: {problem}")))?,
-            secret: passphrase(
-                ("--secret-file", self.secret_file.as_deref()),
-                "TOWLINE_HUB_SECRET",
-            )?,
+            secret: passphrase("--secret-file", self.secret_file.as_deref(), "TOWLINE_HUB_SECRET")?,
         })
     }
 }

@@ -2,10 +2,11 @@
 
 use jiff::Timestamp;
 use towline_api::v1::{NewToken, Role, Token};
-use towline_api::{ClusterName, Group, Invalid, Period, TokenId, TokenName};
+use towline_api::{ClusterName, Group, Period, TokenId, TokenName};
 use towline_client::{Client, DEFAULT_TOKEN_TTL, Lifetime};
 use towline_runtime::Failure;
 
+use crate::flag_value::FlagError;
 use crate::output::{self, Format};
 
 const CREATE_HELP: &str = "\
@@ -58,17 +59,15 @@ pub(crate) struct CreateArgs {
 #[derive(Clone)]
 pub(crate) struct Ttl(pub(crate) Lifetime);
 
-pub(crate) fn ttl(text: &str) -> Result<Ttl, Invalid> {
+pub(crate) fn ttl(text: &str) -> Result<Ttl, FlagError> {
     match (text != "never").then(|| text.parse::<Period>()).transpose()? {
-        Some(ttl) if ttl < Period::from_secs(1) => {
-            Err(Invalid::new("it must be at least 1s, or \"never\""))
-        }
+        Some(ttl) if ttl < Period::from_secs(1) => Err(FlagError::TtlTooShort),
         ttl => Ok(Ttl(ttl)),
     }
 }
 
-fn role(text: &str) -> Result<Role, &'static str> {
-    serde_json::from_value(text.into()).map_err(|_| "use viewer or administrator")
+fn role(text: &str) -> Result<Role, FlagError> {
+    serde_json::from_value(text.into()).map_err(|_| FlagError::UnknownRole)
 }
 
 pub(crate) async fn run(hub: &Client, command: Command) -> Result<(), Failure> {

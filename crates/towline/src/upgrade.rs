@@ -7,7 +7,7 @@ use towline_client::Client;
 use towline_install::upgrade::{Fate, Line, Release, Wanted};
 use towline_runtime::Failure;
 
-use crate::cluster;
+use crate::flag_value;
 use crate::output::{self, Format};
 
 const HELP: &str = "\
@@ -32,7 +32,7 @@ pub(crate) struct Args {
     #[arg(long)]
     tag: Option<String>,
     /// Only clusters with this label; may be repeated
-    #[arg(short, long = "label", value_name = "KEY=VALUE", value_parser = cluster::label)]
+    #[arg(short, long = "label", value_name = "KEY=VALUE", value_parser = flag_value::label)]
     labels: Vec<(LabelKey, LabelValue)>,
     /// How many clusters each wave has; the last size repeats
     #[arg(long, value_name = "N,...", value_delimiter = ',', default_value = "1,5,25", value_parser = RangedU64ValueParser::<usize>::new().range(1..=100_000))]
@@ -46,7 +46,7 @@ pub(crate) struct Args {
 
 fn describe(Line { cluster, wave, result, reason }: &Line) -> String {
     let wave = wave.map(|wave| format!(" in wave {wave}")).unwrap_or_default();
-    format!("{cluster} {}{wave}: {reason}", output::word(result))
+    format!("{cluster} {}{wave}: {reason}", output::json_name(result))
 }
 
 pub(crate) async fn run(
@@ -54,7 +54,8 @@ pub(crate) async fn run(
     Args { clusters, image, tag, labels, waves, timeout, format }: Args,
 ) -> Result<(), Failure> {
     let release = image.map_or_else(|| Release::Tag(tag.unwrap_or_default()), Release::Image);
-    let wanted = Wanted { release, clusters, labels: cluster::each_once(labels)?, waves, timeout };
+    let wanted =
+        Wanted { release, clusters, labels: flag_value::unique_labels(labels)?, waves, timeout };
     let show = |line: &Line| match format.is_json() {
         true => output::note(describe(line)),
         false => drop(output::lines([describe(line)].into_iter())),
@@ -65,7 +66,7 @@ pub(crate) async fn run(
     let counts: Vec<_> = fates
         .into_iter()
         .filter(|fate| count(*fate) > 0)
-        .map(|fate| format!("{} {}", count(fate), output::word(&fate)))
+        .map(|fate| format!("{} {}", count(fate), output::json_name(&fate)))
         .collect();
     if format.is_json() {
         output::json(&lines)?;

@@ -49,7 +49,7 @@ pub(crate) struct Args {
 
 #[derive(Default, Serialize)]
 #[serde(rename_all = "camelCase")]
-struct Checked<'a> {
+struct CheckOutput<'a> {
     problems: &'a [Problem],
     notes: &'a [Problem],
     rules: usize,
@@ -60,17 +60,17 @@ struct Checked<'a> {
 }
 
 fn read(path: &Path) -> Result<Vec<u8>, Failure> {
-    let (most, mut bytes) = (MAX_REQUEST_MIB << 20, Vec::new());
+    let max_bytes = MAX_REQUEST_MIB << 20;
+    let mut bytes = Vec::new();
     let count = match path == "-" {
-        true => std::io::stdin().take(most + 1).read_to_end(&mut bytes),
-        false => {
-            std::fs::File::open(path).and_then(|file| file.take(most + 1).read_to_end(&mut bytes))
-        }
+        true => std::io::stdin().take(max_bytes + 1).read_to_end(&mut bytes),
+        false => std::fs::File::open(path)
+            .and_then(|file| file.take(max_bytes + 1).read_to_end(&mut bytes)),
     };
     match count
         .map_err(|error| Failure::input(format!("cannot read {}: {error}", path.display())))?
         as u64
-        > most
+        > max_bytes
     {
         true => {
             Err(Failure::input(format!("{} is larger than {MAX_REQUEST_MIB} MiB", path.display())))
@@ -151,7 +151,7 @@ fn check(
     sample: Option<&Sample>,
     format: &Format,
 ) -> Result<(), Failure> {
-    let checked = Checked {
+    let result = CheckOutput {
         problems: &[],
         notes: firewall.notes(),
         rules: firewall.rules(),
@@ -161,14 +161,14 @@ fn check(
         exclusion: sample.and_then(|sample| sample.exclusion(firewall)),
     };
     if format.is_json() {
-        output::json(&checked)?;
-    } else if let Some(report) = &checked.request {
-        show(report, checked.exclusion.as_deref())?;
+        output::json(&result)?;
+    } else if let Some(report) = &result.request {
+        show(report, result.exclusion.as_deref())?;
     } else {
-        checked.notes.iter().for_each(output::warning);
+        result.notes.iter().for_each(output::warning);
         output::result(&format!(
             "The rules load: {} in all, of which {} are active.\n",
-            checked.rules, checked.active_rules
+            result.rules, result.active_rules
         ))?;
     }
     match firewall.mode() {
@@ -180,7 +180,7 @@ fn check(
             "SecRuleEngine is Off, so the edge runs these rules only on hosts that ask it to",
         ),
     }
-    if checked.request.is_some_and(|report| report.is_blocked) {
+    if result.request.is_some_and(|report| report.is_blocked) {
         Err(Failure::failed(""))
     } else {
         Ok(())
@@ -193,7 +193,7 @@ pub(crate) fn run(Command::Check(mut args): Command) -> Result<(), Failure> {
         Ok(installed) => check(&installed.firewall, sample.as_ref(), &args.format),
         Err(problems) => {
             if args.format.is_json() {
-                output::json(&Checked { problems: &problems.0, ..Checked::default() })?;
+                output::json(&CheckOutput { problems: &problems.0, ..CheckOutput::default() })?;
             }
             Err(refused(&problems))
         }

@@ -1,22 +1,23 @@
 //! `towline addon`
 
 mod change;
-mod look;
+mod flags;
+mod inspect;
+mod note;
 mod source;
 
 use std::path::PathBuf;
-use std::sync::Arc;
 
-use towline_addon::{Addon, INVENTORY_NAMESPACE, Note, Rules};
+use towline_addon::{Note, Rules};
 use towline_api::addon::Guarded;
-use towline_api::{AddonName, Namespace, Period};
+use towline_api::{AddonName, Namespace};
 use towline_runtime::Failure;
 
-pub(crate) use self::change::aside;
-use self::change::{Limits, Waiting};
+use self::change::DeleteOptions;
+use self::flags::{ClusterArgs, PolicyArgs, WaitArgs};
+pub(crate) use self::note::print_note;
 use self::source::SourceArgs;
-use crate::connection::Connection;
-use crate::output::Format;
+use crate::executor;
 
 /// Apply sets of objects, and prune only what is provably theirs; it needs no hub
 #[derive(clap::Subcommand)]
@@ -46,9 +47,9 @@ pub(crate) enum Command {
         #[command(flatten)]
         source: SourceArgs,
         #[command(flatten)]
-        limits: Limits,
+        policy: PolicyArgs,
         #[command(flatten)]
-        place: Place,
+        cluster: ClusterArgs,
     },
     /// Create and update an addon's objects, and then delete those that it has dropped
     #[command(
@@ -59,19 +60,19 @@ pub(crate) enum Command {
         #[command(flatten)]
         source: SourceArgs,
         #[command(flatten)]
-        limits: Limits,
+        policy: PolicyArgs,
         #[command(flatten)]
-        waiting: Waiting,
+        wait: WaitArgs,
         #[arg(long, hide = true)]
         dry_run: bool,
         #[command(flatten)]
-        place: Place,
+        cluster: ClusterArgs,
     },
     /// List the cluster's addons
     #[command(after_help = "Example:\n  towline addon list -o json")]
     List {
         #[command(flatten)]
-        place: Place,
+        cluster: ClusterArgs,
     },
     /// Show whether each object is as it was applied, and ready
     #[command(after_help = "Example:\n  towline addon status web")]
@@ -81,14 +82,14 @@ pub(crate) enum Command {
         #[arg(long, value_name = "PATH")]
         rules: Vec<PathBuf>,
         #[command(flatten)]
-        place: Place,
+        cluster: ClusterArgs,
     },
     /// List an addon's last revisions
     #[command(after_help = "Example:\n  towline addon history web")]
     History {
         name: AddonName,
         #[command(flatten)]
-        place: Place,
+        cluster: ClusterArgs,
     },
     /// Apply an earlier revision again, as a new one
     #[command(
@@ -99,11 +100,11 @@ pub(crate) enum Command {
         /// [default: the last one before the latest that was applied whole]
         revision: Option<u32>,
         #[command(flatten)]
-        limits: Limits,
+        policy: PolicyArgs,
         #[command(flatten)]
-        waiting: Waiting,
+        wait: WaitArgs,
         #[command(flatten)]
-        place: Place,
+        cluster: ClusterArgs,
     },
     /// Delete an addon's objects, by the rules of a prune
     #[command(
@@ -127,47 +128,10 @@ pub(crate) enum Command {
         #[arg(long)]
         ignore_not_found: bool,
         #[command(flatten)]
-        place: Place,
+        cluster: ClusterArgs,
     },
     #[command(hide = true, after_help = "Example: none, since only a hub runs this")]
     RenderForHub,
-}
-
-/// What every command that talks to a cluster takes.
-#[derive(clap::Args)]
-pub(crate) struct Place {
-    /// For objects that name none [default: the addon's last, or else the context's]
-    #[arg(short, long)]
-    namespace: Option<Namespace>,
-    /// Where inventories are kept; tenants must not be able to write Secrets there
-    #[arg(long, env = "TOWLINE_INVENTORY_NAMESPACE", value_name = "NAMESPACE", default_value = INVENTORY_NAMESPACE)]
-    inventory_namespace: Namespace,
-    /// For the change, again for --wait, and again for the hooks and the prune after that
-    #[arg(long, value_name = "DURATION", default_value = "5m")]
-    timeout: Period,
-    #[command(flatten)]
-    connection: Connection,
-    #[command(flatten)]
-    format: Format,
-}
-
-impl Place {
-    async fn addon(&self, name: AddonName) -> Result<Addon, Failure> {
-        if self.timeout.duration().is_zero() {
-            return Err(Failure::input("--timeout must be over 0"));
-        }
-        let client = Arc::new(self.connection.client().await?);
-        Ok(Addon { client, name, home: self.inventory_namespace.clone(), timeout: self.timeout })
-    }
-
-    /// For a command that has no use for `-n`.
-    async fn existing(&self, name: AddonName) -> Result<Addon, Failure> {
-        let addon = self.addon(name).await?;
-        if let Some(given) = &self.namespace {
-            addon.check_is_in(given, &aside).await?;
-        }
-        Ok(addon)
-    }
 }
 
 pub(crate) fn run(command: Command) -> Result<(), Failure> {
@@ -176,30 +140,31 @@ pub(crate) fn run(command: Command) -> Result<(), Failure> {
             Command::Render { name, source, namespace, output } => {
                 source::render(name, source, namespace, output == "json")
             }
-            Command::Diff { name, source, limits, place } => {
-                let (addon, rendering) = source.read()?.rendering(name, &place).await?;
-                let release = rendering.for_cluster(&addon, &aside).await?;
-                change::diff(&addon, &release, &limits.into(), &place).await
+            Command::Diff { name, source, policy, cluster } => {
+                let (addon, rendering) = source.read()?.rendering(name, &cluster).await?;
+                let release = rendering.for_cluster(&addon, &print_note).await?;
+                change::diff(&addon, &release, &policy.into(), &cluster).await
             }
             Command::Apply { dry_run: true, .. } => {
                 Err(Failure::input("for a dry run, use: towline addon diff"))
             }
-            Command::Apply { name, source, limits, waiting, place, dry_run: false } => {
-                let readiness = waiting.rules()?;
-                let (addon, rendering) = source.read()?.rendering(name, &place).await?;
-                let start = async |rules: &Rules, tell: &dyn Fn(Note)| {
-                    addon.render_and_apply(&rendering, rules, tell).await
+            Command::Apply { name, source, policy, wait, cluster, dry_run: false } => {
+                let readiness = wait.goal()?;
+                let (addon, rendering) = source.read()?.rendering(name, &cluster).await?;
+                let start = async |rules: &Rules, report: &dyn Fn(Note)| {
+                    addon.render_and_apply(&rendering, rules, report).await
                 };
-                change::apply(&addon, start, limits.into(), readiness, &place).await
+                change::apply(&addon, start, policy.into(), readiness, &cluster).await
             }
-            Command::Rollback { name, revision, limits, waiting, place } => {
-                let (readiness, addon) = (waiting.rules()?, place.existing(name).await?);
-                let release = addon.earlier(revision, &aside).await?;
-                let start = async |rules: &Rules, tell: &dyn Fn(Note)| {
-                    let applied = addon.apply(&release, rules, tell).await?;
+            Command::Rollback { name, revision, policy, wait, cluster } => {
+                let readiness = wait.goal()?;
+                let addon = cluster.existing(name).await?;
+                let release = addon.earlier(revision, &print_note).await?;
+                let start = async |rules: &Rules, report: &dyn Fn(Note)| {
+                    let applied = addon.apply(&release, rules, report).await?;
                     Ok((release, applied))
                 };
-                change::apply(&addon, start, limits.into(), readiness, &place).await
+                change::apply(&addon, start, policy.into(), readiness, &cluster).await
             }
             Command::Delete {
                 name,
@@ -208,26 +173,26 @@ pub(crate) fn run(command: Command) -> Result<(), Failure> {
                 adopt,
                 dry_run,
                 ignore_not_found,
-                place,
+                cluster,
             } => {
                 let rules = Rules { also_delete, no_hooks, adopt, ..Default::default() };
                 change::delete(
-                    &place.existing(name).await?,
+                    &cluster.existing(name).await?,
                     &rules,
-                    (dry_run, ignore_not_found),
-                    &place,
+                    DeleteOptions { dry_run, ignore_not_found },
+                    &cluster,
                 )
                 .await
             }
-            Command::List { place } => look::list(&place).await,
-            Command::Status { name, rules, place } => {
-                look::status(&place.existing(name).await?, &rules, &place).await
+            Command::List { cluster } => inspect::list(&cluster).await,
+            Command::Status { name, rules, cluster } => {
+                inspect::status(&cluster.existing(name).await?, &rules, &cluster).await
             }
-            Command::History { name, place } => {
-                look::history(&place.existing(name).await?, &place).await
+            Command::History { name, cluster } => {
+                inspect::history(&cluster.existing(name).await?, &cluster).await
             }
             Command::RenderForHub => towline_hub::render_for_hub(),
         }
     };
-    crate::on_one_thread(work)
+    executor::on_one_thread(work)
 }

@@ -10,10 +10,12 @@ use towline_addon::{
 };
 use towline_api::addon::Facts;
 use towline_api::objects::Values;
-use towline_api::{AddonName, Domain, Invalid, Namespace};
+use towline_api::{AddonName, Domain, Namespace};
 use towline_runtime::{Failure, yaml};
 
-use super::{Place, change};
+use super::flags::ClusterArgs;
+use super::note::print_note;
+use crate::flag_value::FlagError;
 use crate::{connection, output};
 
 #[derive(clap::Args)]
@@ -48,7 +50,7 @@ pub(crate) struct SourceArgs {
 }
 
 /// All that can be read with no cluster.
-pub(super) struct Read {
+pub(super) struct LoadedSource {
     sources: Sources,
     values: Values,
     typed_keys: Vec<Vec<String>>,
@@ -57,29 +59,24 @@ pub(super) struct Read {
     domain: Option<Domain>,
 }
 
-fn set_fact(facts: &mut Facts, given: &str) -> Result<(), Invalid> {
-    let (key, value) =
-        given.split_once('=').ok_or_else(|| Invalid::new("write it as KEY=VALUE"))?;
+fn set_fact(facts: &mut Facts, given: &str) -> Result<(), FlagError> {
+    let (key, value) = given.split_once('=').ok_or(FlagError::NotKeyValue)?;
     match (key, key.strip_prefix("labels.")) {
         (_, Some(label)) => drop(facts.labels.insert(label.parse()?, value.parse()?)),
         ("name", _) => facts.name = Some(value.to_owned()),
         ("version", _) => facts.version = Some(value.to_owned()),
         ("architecture", _) => facts.architecture = Some(value.to_owned()),
-        ("nodes", _) => {
-            facts.nodes = Some(value.parse().map_err(|_| Invalid::new("nodes is a whole number"))?)
-        }
+        ("nodes", _) => facts.nodes = Some(value.parse().map_err(|_| FlagError::NodeCount)?),
         ("domain", _) => facts.domain = Some(value.parse::<Domain>()?.to_string()),
         _ => {
-            return Err(Invalid::new(
-                "the key is name, labels.KEY, version, architecture, nodes or domain",
-            ));
+            return Err(FlagError::UnknownFact);
         }
     }
     Ok(())
 }
 
 impl SourceArgs {
-    pub(super) fn read(self) -> Result<Read, Failure> {
+    pub(super) fn read(self) -> Result<LoadedSource, Failure> {
         if self
             .files
             .iter()
@@ -91,8 +88,8 @@ impl SourceArgs {
         {
             return Err(Failure::input("stdin can be read only once"));
         }
-        let (sources, mut values) =
-            (Sources::find(&self.files, self.template)?, read_values(&self.values)?);
+        let sources = Sources::find(&self.files, self.template)?;
+        let mut values = read_values(&self.values)?;
         // They are parsed here and not by clap, which would repeat a wrong one, secret and all.
         for (flag, given, parse) in [
             ("--set-json", &self.set_json, Setting::json as fn(&str) -> _),
@@ -113,7 +110,7 @@ impl SourceArgs {
                 "values are given, but there is no chart and no template to read them; name a template FILE.yaml.j2, or give --template",
             ));
         }
-        let read = Read {
+        let read = LoadedSource {
             sources,
             values,
             typed_keys: self.set.iter().map(|setting| Setting::keys(setting)).collect(),
@@ -125,7 +122,7 @@ impl SourceArgs {
     }
 }
 
-impl Read {
+impl LoadedSource {
     fn facts(&self, mut facts: Facts) -> Result<Facts, Failure> {
         facts.domain = self.domain.as_ref().map(Domain::to_string).or(facts.domain);
         for given in &self.facts {
@@ -143,7 +140,7 @@ impl Read {
     ) -> Result<Recipe, Failure> {
         let facts = self.facts(found)?;
         let Self { sources, values, typed_keys, patches, .. } = self;
-        let files = sources.into_files(&|said| output::warning(said))?;
+        let files = sources.into_files(&|warning| output::warning(warning))?;
         unread_values(&files, &values).iter().for_each(output::warning);
         Ok(Recipe { values, typed_keys, patches, facts, ..Recipe::new(name, namespace, files) })
     }
@@ -151,23 +148,22 @@ impl Read {
     pub(super) async fn rendering(
         self,
         name: AddonName,
-        place: &Place,
+        cluster: &ClusterArgs,
     ) -> Result<(Addon, Rendering<impl Renderer + use<>>), Failure> {
-        let addon = place.addon(name).await?;
+        let addon = cluster.addon(name).await?;
         // Another context's namespace would otherwise move every object, and prune the old ones.
-        let namespace = match &place.namespace {
+        let namespace = match &cluster.namespace {
             Some(given) => given.clone(),
             None => addon
-                .namespace(&change::aside)
+                .namespace(&print_note)
                 .await?
                 .map_or_else(|| connection::namespace_of(&addon.client), Ok)?,
         };
         let mut found = Gathered::default();
         if self.sources.has_template_with("cluster") {
-            found =
-                gather_facts(&addon.client, self.domain.as_ref(), addon.timeout, &change::aside)
-                    .await?;
-            found.facts.name = place.connection.source()?.context();
+            found = gather_facts(&addon.client, self.domain.as_ref(), addon.timeout, &print_note)
+                .await?;
+            found.facts.name = cluster.connection.source()?.context();
         }
         if self.sources.has_template_with("cluster.domain")
             && !self.facts.iter().any(|fact| fact.starts_with("domain="))
@@ -189,12 +185,12 @@ async fn render_here(recipe: &Recipe, wanted: Output) -> Result<Vec<Manifest>, F
     }
     let recipe = recipe.clone();
     let rendering = tokio::task::spawn_blocking(move || {
-        let said = RefCell::new(Vec::new());
-        let rendered = recipe.render(wanted, &|line| said.borrow_mut().push(line.to_owned()));
-        (rendered, said.into_inner())
+        let warnings = RefCell::new(Vec::new());
+        let rendered = recipe.render(wanted, &|line| warnings.borrow_mut().push(line.to_owned()));
+        (rendered, warnings.into_inner())
     });
-    let (rendered, said) = rendering.await.map_err(Failure::failed)?;
-    said.into_iter().map(Note::Warning).for_each(change::aside);
+    let (rendered, warnings) = rendering.await.map_err(Failure::failed)?;
+    warnings.into_iter().map(Note::Warning).for_each(print_note);
     rendered
 }
 
@@ -208,7 +204,7 @@ pub(super) fn render(
     let objects: Vec<_> = source
         .read()?
         .into_recipe(name, namespace, Facts::default())?
-        .render(Output::Offline, &|said| output::warning(said))?
+        .render(Output::Offline, &|warning| output::warning(warning))?
         .into_iter()
         .map(|manifest| manifest.value)
         .collect();

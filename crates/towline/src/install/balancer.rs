@@ -7,8 +7,8 @@ use towline_install::Part;
 use towline_install::balancer::{Installed, Wanted};
 use towline_runtime::Failure;
 
-use super::flags::Common;
-use super::{dry_run, tell};
+use super::flags::SharedArgs;
+use super::report::{dry_run, print_change};
 use crate::output;
 
 const HELP: &str = "\
@@ -45,18 +45,18 @@ pub(crate) struct Args {
     renumber: bool,
     #[command(flatten)]
     #[serde(flatten)]
-    common: Common,
+    shared: SharedArgs,
 }
 
 pub(super) async fn install(args: Args) -> Result<(), Failure> {
-    let common = &args.common;
-    let changes = common.changes(Part::Balancer, &args)?;
-    let wanted = Wanted { changes, renumber: args.renumber, adopt: common.adopt };
-    if common.dry_run {
-        return dry_run(&wanted, common).await;
+    let shared = &args.shared;
+    let changes = shared.changes(Part::Balancer, &args)?;
+    let wanted = Wanted { changes, renumber: args.renumber, adopt: shared.adopt };
+    if shared.dry_run {
+        return dry_run(&wanted, shared).await;
     }
     let Installed { namespace, pools, nodes } =
-        wanted.install(&common.place.target(common.timeout).await?, &tell).await?;
+        wanted.install(&shared.location.target(shared.timeout).await?, &print_change).await?;
     let nodes = format!("{nodes} node{}", if nodes == 1 { "" } else { "s" });
     output::lines(
         [format!("The balancer is ready in {namespace}, on {nodes}, with the pools {pools}.")]

@@ -11,8 +11,10 @@ use towline_install::Part;
 use towline_install::edge::{Installed, RuleFiles, Wanted};
 use towline_runtime::Failure;
 
-use super::flags::{Common, as_map, pair};
-use super::{dry_run, tell, variables};
+use super::env;
+use super::flags::{SharedArgs, as_map};
+use super::report::{dry_run, print_change};
+use crate::flag_value::{FlagError, key_value};
 use crate::output;
 
 const HELP: &str = "\
@@ -75,14 +77,14 @@ pub(crate) struct Args {
     #[arg(long, value_name = "NAME")]
     redis_secret: Option<ObjectName>,
     /// For the load balancer; may be repeated
-    #[arg(long = "service-annotation", value_name = "KEY=VALUE", value_parser = pair::<LabelKey, String>)]
+    #[arg(long = "service-annotation", value_name = "KEY=VALUE", value_parser = key_value::<LabelKey>)]
     #[serde(serialize_with = "as_map")]
     service_annotations: Vec<(LabelKey, String)>,
     /// Its Service's loadBalancerClass, which cannot change later
     #[arg(long, value_name = "NAME")]
     load_balancer_class: Option<ClassName>,
     /// Listen on these ports of the nodes that run it, in place of a load balancer
-    #[arg(long, value_name = "HTTP,HTTPS", value_parser = two_ports)]
+    #[arg(long, value_name = "HTTP,HTTPS", value_parser = node_ports)]
     node_ports: Option<[u16; 2]>,
     /// What Ingresses show as their address [default: its load balancer's]
     #[arg(long, value_name = "ADDRESS,...", value_delimiter = ',')]
@@ -92,15 +94,13 @@ pub(crate) struct Args {
     replicas: Option<u8>,
     #[command(flatten)]
     #[serde(flatten)]
-    common: Common,
+    shared: SharedArgs,
 }
 
-fn two_ports(text: &str) -> Result<[u16; 2], &'static str> {
+fn node_ports(text: &str) -> Result<[u16; 2], FlagError> {
     let ports =
         text.split_once(',').and_then(|(a, b)| Some([a.parse::<u16>().ok()?, b.parse().ok()?]));
-    ports
-        .filter(|[a, b]| a != b && *a.min(b) > 0)
-        .ok_or("give two different ports, as in 30080,30443")
+    ports.filter(|[a, b]| a != b && *a.min(b) > 0).ok_or(FlagError::NodePorts)
 }
 
 pub(super) async fn install(mut args: Args) -> Result<(), Failure> {
@@ -111,26 +111,26 @@ pub(super) async fn install(mut args: Args) -> Result<(), Failure> {
         ("trusted-proxies", args.trusted_proxies.as_deref().unwrap_or_default()),
         ("publish-address", args.publish_address.as_deref().unwrap_or_default()),
     ] {
-        variables::check_flag(Part::Edge, flag, values)?;
+        env::check_flag(Part::Edge, flag, values)?;
     }
     if let Some(installed) = InstalledRules::of_flag(&args.rule_paths)? {
         args.rules = Some(RuleFiles::new(
             installed.sources.bundle().map_err(|problems| refused(&problems))?,
         )?);
     }
-    let common = &args.common;
-    let wanted = Wanted { changes: common.changes(Part::Edge, &args)?, adopt: common.adopt };
-    if common.dry_run {
-        return dry_run(&wanted, common).await;
+    let shared = &args.shared;
+    let wanted = Wanted { changes: shared.changes(Part::Edge, &args)?, adopt: shared.adopt };
+    if shared.dry_run {
+        return dry_run(&wanted, shared).await;
     }
     let Installed { namespace, class, addresses } =
-        wanted.install(&common.place.target(common.timeout).await?, &tell).await?;
-    let way = match addresses.is_empty() {
+        wanted.install(&shared.location.target(shared.timeout).await?, &print_change).await?;
+    let access = match addresses.is_empty() {
         true => "Its Service has no address yet; towline status will show it. If no cloud gives one, see: towline install balancer --help".to_owned(),
         false => format!("Point your hosts' DNS at {}.", addresses.join(" and ")),
     };
     output::lines(
-        [format!("The edge is ready in {namespace}, for Ingresses of the class {class}."), way]
+        [format!("The edge is ready in {namespace}, for Ingresses of the class {class}."), access]
             .into_iter(),
     )
 }

@@ -1,20 +1,17 @@
-//! The flags that make a Plane's spec, and those of the hub that concern planes.
+//! The flags that make a Plane's spec.
 
-use std::net::Ipv4Addr;
 use std::num::NonZeroU16;
-use std::path::PathBuf;
 
 use towline_api::objects::{
     Backups, Cron, Hibernation, Hosted, KubernetesVersion, Network, Networks, Plane, Required,
     SleepSchedule, Zone,
 };
 use towline_api::{
-    ClusterName, Domain, Image, LabelKey, LabelValue, Labels, Namespace, ObjectName, Period,
+    ClusterName, Domain, LabelKey, LabelValue, Labels, Namespace, ObjectName, Period,
 };
-use towline_hub::PlaneOptions;
 use towline_runtime::Failure;
 
-use crate::{cluster, hub, storage};
+use crate::flag_value;
 
 #[derive(clap::Args)]
 pub(crate) struct HostArgs {
@@ -48,7 +45,7 @@ pub(crate) struct SpecArgs {
     #[command(flatten)]
     host: HostArgs,
     /// A label for its cluster; may be repeated
-    #[arg(short, long = "label", value_name = "KEY=VALUE", value_parser = cluster::label)]
+    #[arg(short, long = "label", value_name = "KEY=VALUE", value_parser = flag_value::label)]
     labels: Vec<(LabelKey, LabelValue)>,
     /// Its DNS domain [default: cluster.local]
     #[arg(long, alias = "cluster-domain")]
@@ -88,8 +85,9 @@ impl SpecArgs {
     pub(super) fn read(self) -> Result<(Labels, Plane), Failure> {
         let schedule =
             SleepSchedule { sleep: self.sleep, wake: self.wake, time_zone: self.time_zone.clone() };
-        let schedules =
-            Vec::from_iter(Some(schedule).filter(|one| one.sleep.is_some() || one.wake.is_some()));
+        let schedules = Vec::from_iter(
+            Some(schedule).filter(|schedule| schedule.sleep.is_some() || schedule.wake.is_some()),
+        );
         let time_zone = self.time_zone.filter(|_| self.backup_schedule.is_some());
         let spec = Plane {
             version: self.version,
@@ -110,69 +108,6 @@ impl SpecArgs {
             },
             ..Plane::default()
         };
-        Ok((cluster::each_once(self.labels)?, spec))
-    }
-}
-
-#[derive(clap::Args)]
-#[command(next_help_heading = "Planes")]
-#[group(id = "planes")]
-pub(crate) struct HubArgs {
-    /// A folder with one version's Kubernetes programs, for local planes; may be repeated [default: PATH]
-    #[arg(long, env = "TOWLINE_PLANE_PROGRAMS", value_name = "DIR", value_delimiter = ':')]
-    plane_programs: Vec<PathBuf>,
-    /// The address of this machine at which workers reach local planes [default: that of --listen, or else loopback]
-    #[arg(long, env = "TOWLINE_PLANE_ADDRESS", value_name = "IP", value_parser = workers_address)]
-    plane_address: Option<Ipv4Addr>,
-    /// How many local planes may be awake [default: one for each 700 MiB of memory]
-    #[arg(long, env = "TOWLINE_MAX_LOCAL_PLANES", value_name = "N")]
-    max_local_planes: Option<u16>,
-    /// The image of towline, for hosted planes' agents [default: towline:VERSION]
-    #[arg(long, env = "TOWLINE_PLANE_IMAGE", value_name = "REF")]
-    plane_image: Option<Image>,
-    /// Where planes' backups go: a folder, or s3://BUCKET/PREFIX with AWS_* variables [default: DIR/plane-backups]
-    #[arg(long, env = "TOWLINE_PLANE_BACKUPS", value_name = "PLACE", hide_env_values = true)]
-    plane_backups: Option<String>,
-    /// What they are encrypted with; or set TOWLINE_PLANE_BACKUP_KEY [default: DIR/plane-backup.key, made for the first]
-    #[arg(
-        long,
-        env = "TOWLINE_PLANE_BACKUP_KEY_FILE",
-        value_name = "FILE",
-        hide_env_values = true
-    )]
-    plane_backup_key_file: Option<PathBuf>,
-    /// How long the certificates of a plane's parts last; they are renewed at two thirds, with a restart
-    #[arg(long, env = "TOWLINE_PLANE_CERT_TTL", value_name = "DURATION", default_value = "365d", value_parser = certificate_ttl)]
-    plane_cert_ttl: Period,
-    /// How long each step of a flow may take
-    #[arg(long, env = "TOWLINE_PLANE_STEP_TIMEOUT", value_name = "DURATION", default_value = "10m", value_parser = hub::a_second_or_more)]
-    plane_step_timeout: Period,
-}
-
-fn workers_address(text: &str) -> Result<Ipv4Addr, &'static str> {
-    let address =
-        text.parse().ok().filter(|ip: &Ipv4Addr| !ip.is_unspecified() && !ip.is_loopback());
-    address.ok_or("give one IPv4 address of this machine that is not loopback, with no port")
-}
-
-fn certificate_ttl(text: &str) -> Result<Period, String> {
-    hub::between(text, Period::from_secs(30), Period::from_secs(3650 * 86_400))
-}
-
-impl HubArgs {
-    pub(crate) fn read(self) -> Result<PlaneOptions, Failure> {
-        Ok(PlaneOptions {
-            programs: self.plane_programs,
-            address: self.plane_address,
-            most_local: self.max_local_planes,
-            image: self.plane_image.unwrap_or_else(Image::of_this_release),
-            backups: self.plane_backups,
-            backup_key: storage::passphrase(
-                ("--plane-backup-key-file", self.plane_backup_key_file.as_deref()),
-                "TOWLINE_PLANE_BACKUP_KEY",
-            )?,
-            certificate_ttl: self.plane_cert_ttl,
-            step_timeout: self.plane_step_timeout,
-        })
+        Ok((flag_value::unique_labels(self.labels)?, spec))
     }
 }

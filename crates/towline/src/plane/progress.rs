@@ -17,7 +17,7 @@ fn seconds(began: Option<Timestamp>, ended: Option<Timestamp>) -> String {
 
 fn step_line(Step { name, state, began, ended, message, .. }: &Step) -> String {
     let why = message.as_ref().map(|why| format!("  {why}")).unwrap_or_default();
-    format!("  {name:<27} {:<9} {:>7}{why}", output::word(state), seconds(*began, *ended))
+    format!("  {name:<27} {:<9} {:>7}{why}", output::json_name(state), seconds(*began, *ended))
         .trim_end()
         .to_owned()
 }
@@ -28,7 +28,8 @@ pub(crate) async fn follow(
     plane: Plane,
     terms: (Period, bool),
 ) -> Result<Option<Plane>, Failure> {
-    let (asked, mut shown) = (plane.asked, HashSet::new());
+    let asked = plane.asked;
+    let mut shown = HashSet::new();
     let show = |plane: &Plane| {
         for flow in
             plane.flows.iter().filter(|flow| flow.asked >= asked || flow.state == Progress::Running)
@@ -36,17 +37,17 @@ pub(crate) async fn follow(
             if shown.insert((flow.began, String::new(), None)) {
                 output::note(format_args!("{} plane \"{}\"", flow.kind.doing(), plane.name));
             }
-            let is_news = |step: &&Step| {
+            let is_reportable = |step: &&Step| {
                 step.state == Progress::Done
                     || step.state == Progress::Running && step.message.is_some()
             };
             let new =
-                flow.steps.iter().filter(is_news).filter(|step| {
+                flow.steps.iter().filter(is_reportable).filter(|step| {
                     shown.insert((flow.began, step.name.clone(), step.message.clone()))
                 });
             new.map(step_line).for_each(output::note);
-            let evidence = flow.failed_step().into_iter().flat_map(|step| &step.details);
-            let new = evidence
+            let details = flow.failed_step().into_iter().flat_map(|step| &step.details);
+            let new = details
                 .filter(|line| shown.insert((flow.began, String::new(), Some((*line).clone()))));
             new.for_each(|line| output::note(format_args!("    {line}")));
         }
@@ -83,7 +84,7 @@ fn flow_lines(flow: &Flow) -> impl Iterator<Item = String> {
         "{} at {:.0}: {}, {}",
         flow.kind.doing(),
         flow.began,
-        output::word(&flow.state),
+        output::json_name(&flow.state),
         seconds(Some(flow.began), flow.ended)
     );
     let steps = flow.steps.iter().flat_map(|step| {

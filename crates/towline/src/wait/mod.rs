@@ -1,21 +1,22 @@
 //! `towline wait`
 
+mod progress;
+
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
-use jiff::Timestamp;
 use towline_api::{Namespace, Period};
-use towline_kube::{Client, manifest};
+use towline_kube::manifest;
 use towline_ready::{
     BadExpression, Condition, End, Goal, Outcome, Rules, Target, Until, WAIT_ANNOTATION, Wanted,
     Which,
 };
 use towline_runtime::{Failure, FailureKind};
 
+pub(crate) use self::progress::{check_outcome, wait_with_progress};
 use crate::connection::{self, Connection};
 use crate::output::{self, Format};
-use crate::screen::Screen;
 
 const HELP: &str = "\
 Examples:
@@ -38,7 +39,7 @@ Conditions:
 Exit codes: 0 done, 1 failed for good, 2 bad input, 3 timed out, 4 unreachable or not allowed";
 
 /// Past the timeout and the explanation. Only a credential plugin that hangs gets that far.
-const LAST_RESORT: Duration = Duration::from_secs(20);
+const WATCHDOG_DELAY: Duration = Duration::from_secs(20);
 
 /// Wait until objects are ready, or say why they never will be
 ///
@@ -100,7 +101,7 @@ pub(crate) struct Args {
     format: Format,
 }
 
-fn parsed<T: std::str::FromStr<Err = BadExpression>>(
+fn parse_all<T: std::str::FromStr<Err = BadExpression>>(
     flag: &str,
     texts: &[String],
 ) -> Result<Vec<T>, Failure> {
@@ -115,8 +116,9 @@ fn parsed<T: std::str::FromStr<Err = BadExpression>>(
 impl Args {
     /// All but its targets, which may need the context's namespace.
     fn wanted(&self) -> Result<Wanted, Failure> {
-        let (mut conditions, mut absences) = (Vec::new(), Vec::new());
-        for until in parsed("--for", &self.until)? {
+        let mut conditions = Vec::new();
+        let mut absences = Vec::new();
+        for until in parse_all("--for", &self.until)? {
             match until {
                 Until::Each(condition) => conditions.push(condition),
                 Until::None(absence) => absences.push((
@@ -136,7 +138,7 @@ impl Args {
                 "the selector is empty; for every object, leave it out and give --all with a kind",
             ));
         }
-        let fail_on: Vec<Condition> = parsed("--fail-on", &self.fail_on)?;
+        let fail_on: Vec<Condition> = parse_all("--fail-on", &self.fail_on)?;
         let goal = Goal {
             conditions,
             any: self.any,
@@ -187,7 +189,8 @@ impl Args {
 }
 
 pub(crate) async fn run(args: Args) -> Result<(), Failure> {
-    let (mut wanted, mut documents) = (args.wanted()?, Vec::new());
+    let mut wanted = args.wanted()?;
+    let mut documents = Vec::new();
     let mut reader = manifest::Reader::default();
     for path in &args.files {
         // A pipe's first half may have failed.
@@ -205,7 +208,7 @@ pub(crate) async fn run(args: Args) -> Result<(), Failure> {
     wanted.check()?;
     let timeout = args.timeout;
     std::thread::spawn(move || {
-        std::thread::sleep(timeout.duration() + LAST_RESORT);
+        std::thread::sleep(timeout.duration() + WATCHDOG_DELAY);
         output::note(format_args!(
             "error: timed out after {timeout}, with a credential plugin that does not return"
         ));
@@ -225,58 +228,13 @@ pub(crate) async fn run(args: Args) -> Result<(), Failure> {
         return if args.format.is_json() { output::json(&outcome) } else { Ok(()) };
     }
 
-    let is_spread = args.all_namespaces
+    let with_namespaces = args.all_namespaces
         || wanted.targets.iter().any(|target| target.namespace != wanted.targets[0].namespace);
-    let outcome = show(Arc::new(client), &wanted, is_spread).await?;
+    let outcome = wait_with_progress(Arc::new(client), &wanted, with_namespaces).await?;
     if args.format.is_json() {
         output::json(&outcome)?;
     } else if outcome.end == End::Met {
         output::lines(outcome.last.objects.iter().flat_map(|finding| finding.addresses.clone()))?;
     }
-    conclude(&outcome, &wanted, is_spread)
-}
-
-/// Waits, with its progress on stderr.
-pub(crate) async fn show(
-    client: Arc<Client>,
-    wanted: &Wanted,
-    is_spread: bool,
-) -> Result<Outcome, Failure> {
-    let mut screen = Screen::new(is_spread);
-    let outcome = towline_ready::wait(client, wanted, |progress| screen.show(&progress)).await;
-    screen.clear();
-    outcome.inspect(|outcome| screen.finish(outcome, Timestamp::now()))
-}
-
-pub(crate) fn conclude(
-    Outcome { end, last }: &Outcome,
-    wanted: &Wanted,
-    is_spread: bool,
-) -> Result<(), Failure> {
-    let mut unmet = last.objects.iter().filter(|finding| finding.met == Some(false));
-    let first = unmet.next().map(|finding| finding.summary(is_spread));
-    let others = Some(unmet.count())
-        .filter(|count| *count > 0)
-        .map(|count| format!(" (and {count} more)"))
-        .unwrap_or_default();
-    let trouble = last
-        .trouble
-        .as_ref()
-        .map(|trouble| format!("; {}", towline_api::printable(trouble, 1000)))
-        .unwrap_or_default();
-    let unstable = || {
-        wanted.stable_for.map_or("all holds, but could not be confirmed".to_owned(), |stable| {
-            format!("all holds, but has not for {stable}")
-        })
-    };
-    let (first, timeout) = (first.unwrap_or_else(unstable), wanted.timeout);
-    Err(match end {
-        End::Met => return Ok(()),
-        End::Failed => Failure::failed(first),
-        End::TimedOut => Failure::new(
-            FailureKind::TimedOut,
-            format!("timed out after {timeout}: {first}{others}{trouble}"),
-        ),
-        End::Unreachable => Failure::access(format!("gave up after {timeout}{trouble}")),
-    })
+    check_outcome(&outcome, &wanted, with_namespaces)
 }

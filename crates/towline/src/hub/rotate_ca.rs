@@ -3,6 +3,7 @@
 use towline_hub::rotation::{self, Standing, Step};
 use towline_runtime::Failure;
 
+use crate::executor;
 use crate::output::{self, Format};
 use crate::storage::StorageArgs;
 
@@ -44,7 +45,7 @@ pub(crate) fn run(Args { storage, status, finish, force, format }: Args) -> Resu
         (_, true) => Step::Finish { force },
         _ => Step::Rotate,
     };
-    crate::on_one_thread(async {
+    executor::on_one_thread(async {
         let standing = rotation::take(&storage, step).await?;
         if format.is_json() {
             return output::json(&standing);

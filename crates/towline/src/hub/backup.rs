@@ -8,6 +8,7 @@ use towline_hub::backup::{self, Summary};
 use towline_runtime::log::{self, Format, Level};
 use towline_runtime::{Failure, files};
 
+use crate::executor;
 use crate::output;
 use crate::storage::{StorageArgs, passphrase};
 
@@ -110,11 +111,13 @@ pub(crate) fn run(command: Command) -> Result<(), Failure> {
     let (Command::Backup(args) | Command::Restore(args)) = command;
     log::init(Level::WARN, Format::Text);
     args.storage.warning().iter().for_each(output::note);
-    let passphrase = passphrase(("--passphrase-file", args.passphrase_file.as_deref()), "TOWLINE_PASSPHRASE")?.ok_or_else(|| {
+    let passphrase = passphrase("--passphrase-file", args.passphrase_file.as_deref(), "TOWLINE_PASSPHRASE")?.ok_or_else(|| {
         Failure::input("a backup holds the CA's key, so it has a passphrase: give --passphrase-file, or set TOWLINE_PASSPHRASE")
     })?;
-    let (storage, file, name) = (args.storage.read()?, &args.file, args.file.display().to_string());
-    crate::on_one_thread(async {
+    let storage = args.storage.read()?;
+    let file = &args.file;
+    let name = args.file.display().to_string();
+    executor::on_one_thread(async {
         if is_backup {
             check_replaceable(file)?;
             let (sealed, summary) = backup::back_up(&storage, &passphrase).await?;

@@ -3,6 +3,7 @@
 use towline_hub::recovery::{Recovered, remake_admin_config};
 use towline_runtime::Failure;
 
+use crate::executor;
 use crate::output;
 use crate::storage::StorageArgs;
 
@@ -27,7 +28,7 @@ pub(crate) struct Args {
 pub(crate) fn run(Args { storage, revoke }: Args) -> Result<(), Failure> {
     storage.warning().iter().for_each(output::note);
     let storage = storage.read()?;
-    crate::on_one_thread(async {
+    executor::on_one_thread(async {
         let Recovered { path, earlier } = remake_admin_config(&storage, revoke).await?;
         let ids = output::commas(earlier.iter().map(|token| token.id));
         match revoke {

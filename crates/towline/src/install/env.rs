@@ -1,11 +1,13 @@
-//! Checking settings against the flags of the part that is to read it.
+//! Checks the values of `--env` against the flags of the part that is to read them.
 
 use std::collections::BTreeMap;
 
-use clap::CommandFactory;
+use clap::Args;
 use towline_api::closest;
 use towline_install::{Part, Variable};
 use towline_runtime::Failure;
+
+use crate::{agent, balancer, edge, hub};
 
 /// Each has a flag here, or the pod's other objects depend on it.
 const RESERVED: [&str; 22] = [
@@ -46,7 +48,7 @@ fn reserved_by(part: Part) -> &'static [&'static str] {
 
 /// A pod would refuse a bad value only once it starts, and pass over a misspelt name.
 pub(super) fn check(part: Part, given: &[(Variable, String)]) -> Result<(), Failure> {
-    let server = server(part)?;
+    let server = server_command(part);
     let flags: BTreeMap<_, _> =
         server.get_arguments().filter_map(|flag| Some((flag.get_env()?.to_str()?, flag))).collect();
     for (name, value) in given {
@@ -71,17 +73,17 @@ pub(super) fn check(part: Part, given: &[(Variable, String)]) -> Result<(), Fail
         }
         let Some(rest) = name.as_str().strip_prefix("TOWLINE_") else { continue };
         let Some(flag) = flags.get(name.as_str()) else {
-            let near = closest(name.as_str(), flags.keys().copied())
-                .map(|near| format!("; did you mean {near}?"));
+            let suggestion = closest(name.as_str(), flags.keys().copied())
+                .map(|suggestion| format!("; did you mean {suggestion}?"));
             return refuse(&format_args!(
                 "the {part} has no such setting{}",
-                near.unwrap_or_default()
+                suggestion.unwrap_or_default()
             ));
         };
         if RESERVED.contains(&rest) || reserved_by(part).contains(&rest) {
             return refuse(&"towline install sets that itself, by its own flags");
         }
-        if let Some(cause) = flaw(flag, value) {
+        if let Some(cause) = value_error(flag, value) {
             return refuse(&cause);
         }
     }
@@ -90,18 +92,26 @@ pub(super) fn check(part: Part, given: &[(Variable, String)]) -> Result<(), Fail
 
 /// For a flag of `install` that is handed to the part's own of that name.
 pub(super) fn check_flag(part: Part, name: &str, values: &[String]) -> Result<(), Failure> {
-    let server = server(part)?;
+    let server = server_command(part);
     let flags = server.get_arguments().filter(|flag| flag.get_long() == Some(name));
-    let cause = flags.flat_map(|flag| values.iter().filter_map(|value| flaw(flag, value))).next();
+    let cause =
+        flags.flat_map(|flag| values.iter().filter_map(|value| value_error(flag, value))).next();
     cause.map_or(Ok(()), |cause| Err(Failure::input(format!("--{name}: {cause}"))))
 }
 
-fn server(part: Part) -> Result<clap::Command, Failure> {
-    let found = crate::Cli::command().find_subcommand(part.to_string()).cloned();
-    found.ok_or_else(|| Failure::failed("there is no such server"))
+/// Describes the flags of the command that the part's pods run.
+fn server_command(part: Part) -> clap::Command {
+    let augment = match part {
+        Part::Hub => hub::Command::augment_args,
+        Part::Agent => agent::Args::augment_args,
+        Part::Edge => edge::Command::augment_args,
+        Part::Balancer => balancer::Args::augment_args,
+    };
+    augment(clap::Command::new("server"))
 }
 
-fn flaw(flag: &clap::Arg, value: &str) -> Option<String> {
+/// Says why `flag` would refuse `value`, if it would.
+fn value_error(flag: &clap::Arg, value: &str) -> Option<String> {
     let alone = clap::Arg::new("value")
         .allow_hyphen_values(true)
         .value_parser(flag.get_value_parser().clone());

@@ -4,56 +4,53 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use jiff::Timestamp;
-use serde::Serialize;
 use serde_json::json;
 use towline_addon::{Addon, Revision};
 use towline_api::Period;
 use towline_runtime::Failure;
 
-use super::Place;
-use super::change::aside;
-use crate::output;
-
-fn word(value: &impl Serialize) -> String {
-    json!(value).as_str().unwrap_or_default().to_owned()
-}
+use super::flags::ClusterArgs;
+use super::note::print_note;
+use crate::output::{self, json_name};
 
 fn age(revision: &Revision) -> String {
     Period::roughly(revision.time, Timestamp::now()).to_string()
 }
 
-pub(super) async fn list(place: &Place) -> Result<(), Failure> {
-    let client = Arc::new(place.connection.client().await?);
+pub(super) async fn list(cluster: &ClusterArgs) -> Result<(), Failure> {
+    let client = Arc::new(cluster.connection.client().await?);
     let mut all =
-        towline_addon::list(&client, &place.inventory_namespace, place.timeout, &aside).await?;
-    all.retain(|one| place.namespace.as_ref().is_none_or(|given| *given == one.latest.namespace));
-    place.format.list(
+        towline_addon::list(&client, &cluster.inventory_namespace, cluster.timeout, &print_note)
+            .await?;
+    all.retain(|one| cluster.namespace.as_ref().is_none_or(|given| *given == one.latest.namespace));
+    cluster.format.list(
         &all,
         ["NAME", "NAMESPACE", "REVISION", "STATE", "OBJECTS", "AGE", "KEPT BY"],
         |one| {
-            let (latest, keeper) = (&one.latest, if one.from_hub { "agent" } else { "" });
+            let latest = &one.latest;
+            let managed_by = if one.from_hub { "agent" } else { "" };
             [
                 one.name.to_string(),
                 latest.namespace.to_string(),
                 latest.number.to_string(),
-                word(&latest.state),
+                json_name(&latest.state),
                 latest.objects.to_string(),
                 age(latest),
-                keeper.to_owned(),
+                managed_by.to_owned(),
             ]
         },
     )
 }
 
-pub(super) async fn history(addon: &Addon, place: &Place) -> Result<(), Failure> {
-    let all = Some(addon.history(&aside).await?)
+pub(super) async fn history(addon: &Addon, cluster: &ClusterArgs) -> Result<(), Failure> {
+    let all = Some(addon.history(&print_note).await?)
         .filter(|all| !all.is_empty())
         .ok_or_else(|| addon.missing())?;
-    place.format.list(&all, ["REVISION", "AGE", "STATE", "OBJECTS", "ORIGIN", "MESSAGE"], |one| {
+    cluster.format.list(&all, ["REVISION", "AGE", "STATE", "OBJECTS", "ORIGIN", "MESSAGE"], |one| {
         [
             one.number.to_string(),
             age(one),
-            word(&one.state),
+            json_name(&one.state),
             one.objects.to_string(),
             one.origin.clone(),
             one.message.clone().unwrap_or_default(),
@@ -61,9 +58,13 @@ pub(super) async fn history(addon: &Addon, place: &Place) -> Result<(), Failure>
     })
 }
 
-pub(super) async fn status(addon: &Addon, rules: &[PathBuf], place: &Place) -> Result<(), Failure> {
-    let (summary, objects) = addon.status(towline_ready::Rules::read(rules)?, &aside).await?;
-    if place.format.is_json() {
+pub(super) async fn status(
+    addon: &Addon,
+    rules: &[PathBuf],
+    cluster: &ClusterArgs,
+) -> Result<(), Failure> {
+    let (summary, objects) = addon.status(towline_ready::Rules::read(rules)?, &print_note).await?;
+    if cluster.format.is_json() {
         let mut whole = json!(summary);
         whole["objects"] = json!(objects);
         return output::json(&whole);
@@ -75,7 +76,7 @@ pub(super) async fn status(addon: &Addon, rules: &[PathBuf], place: &Place) -> R
             "addon {} is at revision {}, {} {} ago{why}",
             summary.name,
             latest.number,
-            word(&latest.state),
+            json_name(&latest.state),
             age(latest)
         )]
         .into_iter(),
@@ -85,8 +86,8 @@ pub(super) async fn status(addon: &Addon, rules: &[PathBuf], place: &Place) -> R
         [
             one.object.namespace.clone().unwrap_or_default(),
             title,
-            word(&one.sync),
-            word(&one.state),
+            json_name(&one.sync),
+            json_name(&one.state),
             one.reason.clone(),
         ]
     })

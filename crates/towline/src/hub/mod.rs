@@ -1,4 +1,9 @@
-//! `towline hub`
+//! `towline hub`, which runs the hub, and its subcommands for maintenance.
+
+mod admin_config;
+mod backup;
+mod planes;
+mod rotate_ca;
 
 use std::net::{IpAddr, SocketAddr};
 use std::path::PathBuf;
@@ -10,9 +15,9 @@ use towline_api::{Domain, HubUrl, ObjectName, Period};
 use towline_hub::{AuditOptions, GivenCertificate, Options, PodOptions};
 use towline_runtime::Failure;
 
+use crate::flag_value::{FlagError, ONE_YEAR, TEN_YEARS, a_second_or_more, period_between};
 use crate::server::{self, Logging, listen_address};
 use crate::storage::StorageArgs;
-use crate::{backup, recovery, rotation};
 
 const HELP: &str = "\
 Examples:
@@ -39,17 +44,17 @@ Environment:
 #[command(after_help = HELP, args_conflicts_with_subcommands = true, subcommand_negates_reqs = true)]
 pub(crate) struct Command {
     #[command(subcommand)]
-    task: Option<Task>,
+    maintenance: Option<Maintenance>,
     #[command(flatten)]
     args: Args,
 }
 
 #[derive(clap::Subcommand)]
-enum Task {
+enum Maintenance {
     #[command(flatten)]
     Backup(backup::Command),
-    AdminConfig(recovery::Args),
-    RotateCa(rotation::Args),
+    AdminConfig(admin_config::Args),
+    RotateCa(rotate_ca::Args),
 }
 
 #[derive(clap::Args)]
@@ -102,7 +107,7 @@ struct Args {
     #[arg(long, env = "TOWLINE_REPLICA_LISTEN", value_name = "ADDR", requires = "database", value_parser = listen_address)]
     replica_listen: Option<SocketAddr>,
     /// The IP address at which other replicas reach this one [default: its own, toward the database]
-    #[arg(long, env = "TOWLINE_REPLICA_IP", value_name = "IP", requires = "database", value_parser = reachable_ip)]
+    #[arg(long, env = "TOWLINE_REPLICA_IP", value_name = "IP", requires = "database", value_parser = replica_ip)]
     replica_ip: Option<IpAddr>,
     /// Also serve /metrics and /readyz here, in plain HTTP and with no token
     #[arg(long, env = "TOWLINE_METRICS_LISTEN", value_name = "ADDR", value_parser = listen_address)]
@@ -127,7 +132,7 @@ struct Args {
     audit_queue_mib: u16,
     /// What happens while that is full
     #[arg(long, env = "TOWLINE_AUDIT_OVERFLOW", value_name = "WHAT", default_value = "drop")]
-    audit_overflow: Overflow,
+    audit_overflow: AuditOverflow,
     /// Record no requests
     #[arg(long, env = "TOWLINE_NO_AUDIT", value_parser = BoolishValueParser::new())]
     no_audit: bool,
@@ -152,54 +157,37 @@ struct Args {
     #[command(flatten)]
     logging: Logging,
     #[command(flatten)]
-    planes: crate::plane::HubArgs,
+    planes: planes::PlaneArgs,
 }
 
 #[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
-enum Overflow {
+enum AuditOverflow {
     /// Requests are served, and the log says how many events it lost
     Drop,
     /// Requests to clusters get 503
     Refuse,
 }
 
-fn reachable_ip(text: &str) -> Result<IpAddr, &'static str> {
-    text.parse()
-        .ok()
-        .filter(|ip: &IpAddr| !ip.is_unspecified())
-        .ok_or("give one IP address of this machine, with no port")
+fn replica_ip(text: &str) -> Result<IpAddr, FlagError> {
+    text.parse().ok().filter(|ip: &IpAddr| !ip.is_unspecified()).ok_or(FlagError::ReplicaIp)
 }
 
-pub(crate) fn between(text: &str, least: Period, most: Period) -> Result<Period, String> {
-    let period = text.parse::<Period>().map_err(|problem| problem.to_string())?;
-    (least..=most)
-        .contains(&period)
-        .then_some(period)
-        .ok_or_else(|| format!("it must be from {least} to {most}"))
+fn certificate_ttl(text: &str) -> Result<Period, FlagError> {
+    period_between(text, Period::from_secs(3), ONE_YEAR)
 }
 
-const YEAR: Period = Period::from_secs(365 * 86_400);
-
-fn certificate_ttl(text: &str) -> Result<Period, String> {
-    between(text, Period::from_secs(3), YEAR)
+fn retention(text: &str) -> Result<Period, FlagError> {
+    period_between(text, Period::from_secs(1), TEN_YEARS)
 }
 
-pub(crate) fn a_second_or_more(text: &str) -> Result<Period, String> {
-    between(text, Period::from_secs(1), YEAR)
-}
-
-fn retention(text: &str) -> Result<Period, String> {
-    between(text, Period::from_secs(1), Period::from_secs(3650 * 86_400))
-}
-
-fn keepalive(text: &str) -> Result<Period, String> {
+fn keepalive(text: &str) -> Result<Period, FlagError> {
     let never = Period::from_secs(0);
-    let least = if text.parse() == Ok(never) {
+    let min = if text.parse() == Ok(never) {
         never
     } else {
         std::time::Duration::from_millis(100).into()
     };
-    between(text, least, YEAR)
+    period_between(text, min, ONE_YEAR)
 }
 
 /// Every request passes its link's one task, and each hand-over between threads is a wake-up. With a
@@ -216,11 +204,11 @@ fn runtime(threads: Option<u16>) -> Builder {
     }
 }
 
-pub(crate) fn run(Command { task, args }: Command) -> Result<(), Failure> {
-    match task {
-        Some(Task::Backup(command)) => return backup::run(command),
-        Some(Task::AdminConfig(args)) => return recovery::run(args),
-        Some(Task::RotateCa(args)) => return rotation::run(args),
+pub(crate) fn run(Command { maintenance, args }: Command) -> Result<(), Failure> {
+    match maintenance {
+        Some(Maintenance::Backup(command)) => return backup::run(command),
+        Some(Maintenance::AdminConfig(args)) => return admin_config::run(args),
+        Some(Maintenance::RotateCa(args)) => return rotate_ca::run(args),
         None => {}
     }
     let warning = args.storage.warning();
@@ -256,7 +244,7 @@ pub(crate) fn run(Command { task, args }: Command) -> Result<(), Failure> {
             retention: args.audit_retention,
             stored_bytes: (args.audit_max_mib as usize) << 20,
             queue_bytes: usize::from(args.audit_queue_mib) << 20,
-            refuses_when_full: args.audit_overflow == Overflow::Refuse,
+            refuses_when_full: args.audit_overflow == AuditOverflow::Refuse,
         }),
     };
     server::run(&args.logging, runtime(args.threads), async |stop| {

@@ -1,0 +1,65 @@
+//! `towline extension`, which runs the extensions that towline ships.
+
+use std::path::PathBuf;
+
+use tokio::runtime::Builder;
+use towline_api::objects::Network;
+use towline_api::{Image, ObjectName};
+use towline_client::{Client, Settings};
+use towline_runtime::Failure;
+use towline_workers::extension;
+
+use crate::server::{self, Logging};
+
+const LOCAL_HELP: &str = "\
+Example:
+  echo '{apiVersion: towline.dev/v1, kind: Extension, metadata: {name: local-workers}, spec: {provides: workers}}' | towline apply -f -
+  sudo -E towline extension local-workers --data-dir workers &
+  towline plane create dev --extension local-workers
+
+It finds the hub as any command does. A token from `towline token create --group extension:NAME` is enough.";
+
+/// Run one of towline's own extensions
+#[derive(clap::Subcommand)]
+#[command(after_help = "Example:\n  towline extension local-workers --data-dir workers")]
+pub(crate) enum Command {
+    /// Give planes nodes on this machine, each in namespaces of its own; it needs root
+    #[command(after_help = LOCAL_HELP)]
+    LocalWorkers {
+        /// That of its Extension
+        #[arg(long, env = "TOWLINE_NAME", default_value = "local-workers")]
+        name: ObjectName,
+        /// Where its nodes keep their files
+        #[arg(long, env = "TOWLINE_DATA_DIR", value_name = "DIR")]
+        data_dir: PathBuf,
+        /// Each plane's nodes get a /24 of this, on a bridge
+        #[arg(long, env = "TOWLINE_NETWORK", value_name = "CIDR", default_value = "10.213.0.0/16")]
+        network: Network,
+        /// A folder of image archives, which every node loads
+        #[arg(long, env = "TOWLINE_IMAGES", value_name = "DIR")]
+        images: Option<PathBuf>,
+        /// [default: containerd's]
+        #[arg(long, env = "TOWLINE_PAUSE_IMAGE", value_name = "REF")]
+        pause_image: Option<Image>,
+        #[command(flatten)]
+        logging: Logging,
+    },
+}
+
+pub(crate) fn run(
+    Command::LocalWorkers { name, data_dir, network, images, pause_image, logging }: Command,
+) -> Result<(), Failure> {
+    let images = images
+        .map(|folder| {
+            folder.canonicalize().map_err(|error| {
+                Failure::input(format!("cannot use --images {}: {error}", folder.display()))
+            })
+        })
+        .transpose()?;
+    let hub = Client::new(Settings::from_env()?);
+    let binary = std::env::current_exe().map_err(Failure::failed)?;
+    let options = extension::Options { name, data_dir, network, images, pause_image, binary };
+    server::run(&logging, Builder::new_current_thread(), async |stop| {
+        extension::run(&hub, options, stop).await
+    })
+}

@@ -1,0 +1,51 @@
+//! Prints what an installation changes, or with `--dry-run` the objects that it would apply.
+
+use towline_addon::{Action, Note};
+use towline_install::Recipe;
+use towline_runtime::{Failure, yaml};
+
+use super::flags::SharedArgs;
+use crate::addon::print_note;
+use crate::output;
+
+/// kubectl copies an object into an annotation, which holds 256 KiB. JSON's escapes need some of that.
+const MAX_CLIENT_SIDE_BYTES: usize = 200 << 10;
+
+/// Prints a change on stdout, and any other note on stderr.
+pub(crate) fn print_change(note: Note) {
+    match note {
+        Note::Change(change) if change.action == Action::Unchanged => {}
+        Note::Change(change) => {
+            let line = match change.action {
+                Action::Kept => format!(
+                    "{} kept: it is data, which goes only with --delete-data",
+                    change.object
+                ),
+                Action::Deleted => format!("{} deleted", change.object),
+                _ => change.to_string(),
+            };
+            // A reader that has gone must not stop it half way.
+            let _ = output::lines([line].into_iter());
+        }
+        other => print_note(other),
+    }
+}
+
+pub(super) async fn dry_run<R: Recipe>(
+    recipe: &R,
+    SharedArgs { location, .. }: &SharedArgs,
+) -> Result<(), Failure> {
+    let objects = recipe
+        .render(location.namespace.clone(), location.find_installation(R::PART).await?.as_ref())
+        .await?;
+    let texts = Vec::from_iter(objects.iter().map(yaml::write_for_kubectl));
+    if texts.iter().any(|text| text.len() > MAX_CLIENT_SIDE_BYTES) {
+        output::warning("an object is too large for a plain kubectl apply; add --server-side");
+    }
+    output::protect_secrets_in(&objects);
+    output::result(&texts.join("---\n"))
+}
+
+pub(super) fn domain_line(domain: Option<&towline_kube::ClusterDomain>) -> Option<String> {
+    domain.map(|domain| format!("The cluster's domain is {domain}."))
+}

@@ -1,0 +1,40 @@
+//! `towline plane join`, which gives a machine what it needs to become a node.
+
+use std::path::PathBuf;
+
+use towline_api::{ClusterName, NodeName};
+use towline_client::Client;
+use towline_runtime::Failure;
+use towline_workers::{kubelet_flags, write_folder};
+
+use crate::output;
+
+/// Writes the node's files into `folder`, or prints them as JSON if there is no folder.
+pub(super) async fn join(
+    hub: &Client,
+    plane: &ClusterName,
+    node: &NodeName,
+    folder: Option<PathBuf>,
+) -> Result<(), Failure> {
+    let joining = hub.add_worker(plane, node).await?;
+    let Some(folder) = folder else { return output::json(&joining) };
+    write_folder(&folder, &joining, &serde_json::Value::Null)?;
+    output::note(format_args!(
+        "Wrote {}. Copy it to the machine, which must reach {} and {}. Before {:.0}, run these in it, with a kubelet no newer than {}:",
+        folder.display(),
+        joining.server,
+        joining.token.hub,
+        joining.expires,
+        joining.version
+    ));
+    let host = joining.token.hub.host();
+    if host == "localhost" || host.parse().is_ok_and(|ip: std::net::IpAddr| ip.is_loopback()) {
+        output::warning(
+            "only this machine reaches the hub at that URL; give the hub another --url, or the worker --hub",
+        );
+    }
+    output::lines(
+        [format!("kubelet {}", kubelet_flags(node)), "towline worker --data-dir .".to_owned()]
+            .into_iter(),
+    )
+}

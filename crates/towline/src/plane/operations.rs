@@ -1,0 +1,141 @@
+//! Sends the subcommands of `towline plane` to the hub, and waits for their flows.
+
+use towline_api::objects::Hosted;
+use towline_api::v1::{FlowKind, NewPlane, Order, Plane, Progress, Restore};
+use towline_client::{Client, Error};
+use towline_runtime::Failure;
+
+use super::command::{Command, OperationArgs};
+use super::confirm::confirm;
+use super::join::join;
+use super::progress;
+use crate::output;
+
+impl OperationArgs {
+    /// Waits for what was asked, and says how the plane then stands.
+    async fn follow(&self, hub: &Client, accepted: Plane, kind: FlowKind) -> Result<(), Failure> {
+        let name = &self.name;
+        let asked = accepted.asked;
+        if self.no_wait {
+            return output::lines([format!("plane \"{name}\" is {}", accepted.state)].into_iter());
+        }
+        let line = match progress::follow(hub, accepted, (self.timeout, kind == FlowKind::Backup))
+            .await?
+        {
+            None if kind == FlowKind::Delete => format!("plane \"{name}\" is deleted"),
+            None => return Err(Failure::failed(format!("plane \"{name}\" was deleted meanwhile"))),
+            Some(plane) => {
+                let is_done = plane.flows.iter().any(|flow| {
+                    (flow.kind, flow.state) == (kind, Progress::Done) && flow.asked >= asked
+                });
+                match (kind, plane.state.as_str()) {
+                    (FlowKind::Backup, _) if is_done => output::commas(plane.last_backup),
+                    (FlowKind::Upgrade, "hibernated") if !is_done => {
+                        format!("plane \"{name}\" is hibernated, and is upgraded when it wakes")
+                    }
+                    (FlowKind::Hibernate, state @ "hibernated") => {
+                        format!("plane \"{name}\" is {state}")
+                    }
+                    (FlowKind::Hibernate, _) if !is_done => {
+                        return Err(Failure::failed(format!(
+                            "plane \"{name}\" was woken meanwhile"
+                        )));
+                    }
+                    (_, "failed") => {
+                        return Err(Failure::failed(format!(
+                            "plane \"{name}\": {}",
+                            plane.problem.unwrap_or_default()
+                        )));
+                    }
+                    (_, state) => format!("plane \"{name}\" is {state}"),
+                }
+            }
+        };
+        output::lines([line].into_iter())
+    }
+
+    async fn order(&self, hub: &Client, order: Order, kind: FlowKind) -> Result<(), Failure> {
+        self.follow(hub, hub.order(&self.name, order).await?, kind).await
+    }
+}
+
+async fn restore(hub: &Client, operation: OperationArgs, request: Restore) -> Result<(), Failure> {
+    let replace = match hub.plane(&operation.name).await {
+        Err(Error::Refused(status)) if status.code == 404 => false,
+        Err(error) => return Err(error.into()),
+        Ok(_) if request.replace => true,
+        Ok(_) => confirm(
+            operation.name.as_str(),
+            &format!("replaces every object of plane \"{}\"", operation.name),
+        )
+        .map(|()| true)?,
+    };
+    let name = &operation.name;
+    let accepted = hub.restore_plane(name, &Restore { replace, ..request }).await?;
+    operation.follow(hub, accepted, FlowKind::Restore).await?;
+    if replace
+        && !operation.no_wait
+        && let Ok(backups) = hub.plane_backups(name).await
+        && let Some(before) = backups.last().filter(|backup| backup.is_before_restore)
+    {
+        output::note(format!("To undo this: towline plane restore {name} --backup {}", before.id));
+    }
+    Ok(())
+}
+
+pub(super) async fn run(hub: &Client, command: Command) -> Result<(), Failure> {
+    match command {
+        Command::Create { operation, spec } => {
+            let (labels, spec) = spec.read()?;
+            operation
+                .follow(
+                    hub,
+                    hub.create_plane(&NewPlane { name: operation.name.clone(), labels, spec })
+                        .await?,
+                    FlowKind::Create,
+                )
+                .await
+        }
+        Command::List(format) => progress::list(&hub.planes().await?, &format),
+        Command::Show { name, format } => progress::show(&hub.plane(&name).await?, &format),
+        Command::Hibernate { operation, force } => {
+            operation.order(hub, Order::Hibernate { force }, FlowKind::Hibernate).await
+        }
+        Command::Wake(operation) => operation.order(hub, Order::Wake, FlowKind::Wake).await,
+        Command::Reconcile(operation) => {
+            operation.order(hub, Order::Reconcile, FlowKind::Reconcile).await
+        }
+        Command::Upgrade { operation, version } => {
+            operation.order(hub, Order::Upgrade { version }, FlowKind::Upgrade).await
+        }
+        Command::Backup(operation) => operation.order(hub, Order::Backup, FlowKind::Backup).await,
+        Command::Delete { operation, force, yes } => {
+            if !yes {
+                hub.plane(&operation.name).await?;
+                confirm(
+                    operation.name.as_str(),
+                    &format!("deletes plane \"{}\" with all its objects", operation.name),
+                )?;
+            }
+            operation.order(hub, Order::Delete { force }, FlowKind::Delete).await
+        }
+        Command::Backups { name, format } => {
+            format.list(&hub.plane_backups(&name).await?, ["ID", "KIB", "NOTE"], |backup| {
+                let note = if backup.is_before_restore { "from before a restore" } else { "" };
+                [backup.id.to_string(), backup.bytes.div_ceil(1024).to_string(), note.to_owned()]
+            })
+        }
+        Command::Restore { operation, from, backup, host, local, yes } => {
+            let hosted: Option<Hosted> = host.read();
+            restore(hub, operation, Restore { from, backup, hosted, local, replace: yes }).await
+        }
+        Command::Join { name, node, dir, json } => {
+            join(hub, &name, &node, (!json).then(|| dir.unwrap_or(node.as_str().into()))).await
+        }
+        Command::Leave { name, node } => {
+            hub.remove_worker(&name, &node).await?;
+            output::lines([format!("node {node} has left plane \"{name}\"; stop its kubelet, whose own certificate still holds")].into_iter())
+        }
+        Command::Component(_) => unreachable!("it needs no hub"),
+    }
+}

@@ -1,0 +1,36 @@
+//! `towline worker`, which runs the agent of a plane's node.
+
+use std::net::SocketAddr;
+use std::path::PathBuf;
+
+use tokio::runtime::Builder;
+use towline_api::HubUrl;
+use towline_runtime::Failure;
+
+use crate::server::{self, Logging};
+
+/// Run the agent of a plane's node, through which logs, exec and webhooks reach it
+#[derive(clap::Args)]
+#[command(
+    after_help = "Example:\n  towline plane join dev --node edge-1\n  towline worker --data-dir edge-1"
+)]
+pub(crate) struct Args {
+    /// The folder that towline plane join wrote
+    #[arg(long, env = "TOWLINE_DATA_DIR", value_name = "DIR")]
+    data_dir: PathBuf,
+    /// Where this node's kubelet listens
+    #[arg(long, env = "TOWLINE_KUBELET", value_name = "ADDR", default_value = "127.0.0.1:10250")]
+    kubelet: SocketAddr,
+    /// Dial this URL, in place of the hub's own
+    #[arg(long, env = "TOWLINE_HUB", value_name = "URL")]
+    hub: Option<HubUrl>,
+    #[command(flatten)]
+    logging: Logging,
+}
+
+pub(crate) fn run(Args { data_dir, kubelet, hub, logging }: Args) -> Result<(), Failure> {
+    let options = towline_agent::worker::Options { data_dir, kubelet, hub };
+    server::run(&logging, Builder::new_current_thread(), async |stop| {
+        towline_agent::worker::run(options, stop).await
+    })
+}
