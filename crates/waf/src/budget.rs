@@ -2,13 +2,13 @@
 
 /// A unit is about one byte looked at by one rule.
 const FIXED_UNITS: u64 = 20_000_000;
-const UNITS_FOR_A_BYTE: u64 = 2000;
+const UNITS_PER_BYTE: u64 = 2000;
 /// Starting an operator or a transformation, beside the bytes that it reads.
-const UNITS_FOR_A_CALL: u64 = 16;
-const UNITS_FOR_A_STEP: u64 = 10;
+const UNITS_PER_CALL: u64 = 16;
+const UNITS_PER_STEP: u64 = 10;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(crate) struct Spent;
+pub(crate) struct BudgetExceeded;
 
 pub(crate) struct Budget {
     left: u64,
@@ -23,21 +23,21 @@ impl Default for Budget {
 
 impl Budget {
     pub(crate) fn grant(&mut self, bytes: usize) {
-        self.left += bytes as u64 * UNITS_FOR_A_BYTE;
+        self.left += bytes as u64 * UNITS_PER_BYTE;
     }
 
-    fn spend(&mut self, units: u64) -> Result<(), Spent> {
-        self.left = self.left.checked_sub(units).ok_or(Spent)?;
+    fn spend(&mut self, units: u64) -> Result<(), BudgetExceeded> {
+        self.left = self.left.checked_sub(units).ok_or(BudgetExceeded)?;
         self.used += units;
         Ok(())
     }
 
-    pub(crate) fn read(&mut self, bytes: usize) -> Result<(), Spent> {
-        self.spend(UNITS_FOR_A_CALL + bytes as u64)
+    pub(crate) fn read(&mut self, bytes: usize) -> Result<(), BudgetExceeded> {
+        self.spend(UNITS_PER_CALL + bytes as u64)
     }
 
     /// One step of backtracking, which reads `bytes`.
-    pub(crate) fn step(&mut self, bytes: usize) -> Result<(), Spent> {
-        self.spend(UNITS_FOR_A_STEP + bytes as u64)
+    pub(crate) fn step(&mut self, bytes: usize) -> Result<(), BudgetExceeded> {
+        self.spend(UNITS_PER_STEP + bytes as u64)
     }
 }

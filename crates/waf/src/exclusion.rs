@@ -6,11 +6,11 @@ use std::sync::Arc;
 
 use crate::firewall::Firewall;
 use crate::report::{Cause, Report};
-use crate::rule::RuleId;
-use crate::rules::{Rules, Scope};
+use crate::rule_id::RuleId;
+use crate::rule_set::{Rules, Scope};
 use crate::sample::Sample;
 use crate::source::Sources;
-use crate::transform::{Percent, percent};
+use crate::transformation::{Percent, percent};
 
 /// CRS leaves the ids below 100,000 to its users.
 const FIRST_ID: u64 = 10_001;
@@ -99,13 +99,14 @@ impl Sample {
             firewall.layers.in_order().flat_map(Rules::rules).map(|rule| rule.id).collect();
         let id = (FIRST_ID..).map(RuleId).find(|id| !taken.contains(id))?;
         let try_with = |removals: &BTreeSet<Removal>| {
-            let (mut sources, mut layers) = (Sources::default(), firewall.layers.clone());
+            let mut sources = Sources::default();
+            let mut layers = firewall.layers.clone();
             sources.add("exclusion", &self.rule(id, removals), &|_| None);
             layers.before.insert(0, Arc::new(Rules::compile(&sources, Scope::Custom).ok()?));
             Some(self.inspect(&Arc::new(Firewall::new(layers).ok()?)))
         };
-        let (mut needed, mut report) =
-            (BTreeSet::new(), Some(self.inspect(firewall)).filter(|it| it.is_blocked)?);
+        let mut needed = BTreeSet::new();
+        let mut report = Some(self.inspect(firewall)).filter(|it| it.is_blocked)?;
         for _ in 0..MAX_ROUNDS {
             if report.is_blocked {
                 needed.extend(removals(&report, &needed));

@@ -2,31 +2,31 @@
 
 use std::collections::BTreeMap;
 
-use aho_corasick::Anchored;
 use aho_corasick::automaton::Automaton;
 use aho_corasick::dfa::DFA;
+use aho_corasick::{Anchored, BuildError};
 
 use crate::pattern::{Clause, MAX_CLAUSES};
 
 const WORDS: usize = 6;
 /// Beyond these, an operator is simply run on every text.
-const MAX_TESTS: usize = 64 * WORDS;
+const MAX_OPERATORS: usize = 64 * WORDS;
 const MAX_LITERALS: usize = 30_000;
 
 /// An operator that the prefilter knows.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(crate) struct TestId(usize);
+pub(crate) struct OperatorId(usize);
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
-pub(crate) struct Tests([u64; WORDS]);
+pub(crate) struct OperatorSet([u64; WORDS]);
 
-impl Tests {
-    pub(crate) fn add(&mut self, TestId(test): TestId) {
-        self.0[test / 64] |= 1 << (test % 64);
+impl OperatorSet {
+    pub(crate) fn add(&mut self, OperatorId(operator): OperatorId) {
+        self.0[operator / 64] |= 1 << (operator % 64);
     }
 
-    pub(crate) fn has(&self, TestId(test): TestId) -> bool {
-        self.0[test / 64] & 1 << (test % 64) != 0
+    pub(crate) fn has(&self, OperatorId(operator): OperatorId) -> bool {
+        self.0[operator / 64] & 1 << (operator % 64) != 0
     }
 
     /// Adds those that are in both.
@@ -38,32 +38,32 @@ impl Tests {
 }
 
 /// For each rank, the tests whose clause of that rank holds.
-type Held = [Tests; MAX_CLAUSES];
+type SatisfiedClauses = [OperatorSet; MAX_CLAUSES];
 
-fn join(held: &mut Held, more: &Held) {
-    for (held, more) in held.iter_mut().zip(more) {
-        held.add_common(more, more);
+fn add_all(satisfied: &mut SatisfiedClauses, more: &SatisfiedClauses) {
+    for (satisfied, more) in satisfied.iter_mut().zip(more) {
+        satisfied.add_common(more, more);
     }
 }
 
 #[derive(Default)]
-pub(crate) struct Builder {
+pub(crate) struct PrefilterBuilder {
     count: usize,
-    absent: Held,
-    literals: BTreeMap<Vec<u8>, Held>,
+    absent: SatisfiedClauses,
+    literals: BTreeMap<Vec<u8>, SatisfiedClauses>,
 }
 
-impl Builder {
+impl PrefilterBuilder {
     /// None if it would not help, or there is no room.
-    pub(crate) fn add(&mut self, clauses: &[Clause]) -> Option<TestId> {
+    pub(crate) fn add(&mut self, clauses: &[Clause]) -> Option<OperatorId> {
         let literals: usize = clauses.iter().map(Vec::len).sum();
         if clauses.is_empty()
-            || self.count == MAX_TESTS
+            || self.count == MAX_OPERATORS
             || self.literals.len() + literals > MAX_LITERALS
         {
             return None;
         }
-        let test = TestId(self.count);
+        let operator = OperatorId(self.count);
         self.count += 1;
         for rank in 0..MAX_CLAUSES {
             match clauses
@@ -72,25 +72,25 @@ impl Builder {
             {
                 Some(clause) => {
                     for literal in clause {
-                        self.literals.entry(literal.clone()).or_default()[rank].add(test);
+                        self.literals.entry(literal.clone()).or_default()[rank].add(operator);
                     }
                 }
-                None => self.absent[rank].add(test),
+                None => self.absent[rank].add(operator),
             }
         }
-        Some(test)
+        Some(operator)
     }
 
-    pub(crate) fn build(self) -> Result<Prefilter, String> {
+    pub(crate) fn build(self) -> Result<Prefilter, BuildError> {
         let (short, long): (Vec<_>, Vec<_>) =
             self.literals.into_iter().partition(|row| row.0.len() == 1);
         let automaton = DFA::builder().prefilter(false).build(long.iter().map(|row| &row.0));
         let mut bytes = vec![None; 256];
-        for (literal, held) in short {
-            bytes[usize::from(literal[0])] = Some(held);
+        for (literal, satisfied) in short {
+            bytes[usize::from(literal[0])] = Some(satisfied);
         }
         Ok(Prefilter {
-            automaton: automaton.map_err(|error| error.to_string())?,
+            automaton: automaton?,
             literals: long.into_iter().map(|row| row.1).collect(),
             bytes,
             absent: self.absent,
@@ -100,26 +100,29 @@ impl Builder {
 
 pub(crate) struct Prefilter {
     automaton: DFA,
-    literals: Vec<Held>,
+    literals: Vec<SatisfiedClauses>,
     /// Literals of one byte, which count once however often they occur.
-    bytes: Vec<Option<Held>>,
+    bytes: Vec<Option<SatisfiedClauses>>,
     /// Clauses that tests do not have, and that so always hold.
-    absent: Held,
+    absent: SatisfiedClauses,
 }
 
 impl Prefilter {
     /// The same for the text in any case.
-    pub(crate) fn candidates(&self, text: &[u8]) -> Tests {
+    pub(crate) fn candidates(&self, text: &[u8]) -> OperatorSet {
         let automaton = &self.automaton;
-        let Ok(mut state) = automaton.start_state(Anchored::No) else { return Tests([!0; WORDS]) };
-        let (mut held, mut seen) = (self.absent, [0_u64; 4]);
+        let Ok(mut state) = automaton.start_state(Anchored::No) else {
+            return OperatorSet([!0; WORDS]);
+        };
+        let mut satisfied = self.absent;
+        let mut seen = [0_u64; 4];
         for byte in text.iter().map(u8::to_ascii_lowercase) {
             seen[usize::from(byte >> 6)] |= 1 << (byte & 63);
             state = automaton.next_state(Anchored::No, state, byte);
             if automaton.is_match(state) {
                 for index in 0..automaton.match_len(state) {
-                    join(
-                        &mut held,
+                    add_all(
+                        &mut satisfied,
                         &self.literals[automaton.match_pattern(state, index).as_usize()],
                     );
                 }
@@ -128,11 +131,13 @@ impl Prefilter {
         for (word, mut bits) in seen.into_iter().enumerate() {
             while bits != 0 {
                 if let Some(more) = &self.bytes[64 * word + bits.trailing_zeros() as usize] {
-                    join(&mut held, more);
+                    add_all(&mut satisfied, more);
                 }
                 bits &= bits - 1;
             }
         }
-        Tests(std::array::from_fn(|word| held.iter().fold(!0, |all, tests| all & tests.0[word])))
+        OperatorSet(std::array::from_fn(|word| {
+            satisfied.iter().fold(!0, |all, operators| all & operators.0[word])
+        }))
     }
 }

@@ -5,11 +5,12 @@ use std::fmt;
 use http::{HeaderValue, StatusCode};
 use serde::{Serialize, Serializer};
 
-use crate::problem::Place;
-use crate::rule::RuleId;
+use crate::diagnostic::Location;
+use crate::rule_id::RuleId;
 
 /// How much of a request its report holds.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
+// RENAME ReportDetail
 pub enum Detail {
     /// The names of the variables that matched, and none of their values.
     Names,
@@ -21,17 +22,18 @@ pub enum Detail {
 
 /// A value that a rule matched.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize)]
-pub struct Seen {
+pub struct MatchedVariable {
     pub name: String,
     /// Its beginning, after the rule's transformations.
     pub value: String,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize)]
-pub struct Match {
+pub struct RuleMatch {
     pub rule: RuleId,
     #[serde(flatten)]
-    pub place: Place,
+    // RENAME location
+    pub place: Location,
     pub message: String,
     #[serde(skip_serializing_if = "String::is_empty")]
     pub data: String,
@@ -39,7 +41,7 @@ pub struct Match {
     pub severity: Option<&'static str>,
     /// What it added to an anomaly score.
     pub score: i64,
-    pub variables: Vec<Seen>,
+    pub variables: Vec<MatchedVariable>,
     /// The variables that its first link matched, as an exclusion names them. Only a sample's are kept.
     #[serde(skip)]
     pub(crate) targets: Vec<(&'static str, Option<Vec<u8>>)>,
@@ -47,6 +49,7 @@ pub struct Match {
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "camelCase")]
+// RENAME InterventionCause
 pub enum Cause {
     /// A body is over its limit.
     Size,
@@ -57,14 +60,18 @@ pub enum Cause {
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize)]
+// RENAME Intervention
 pub struct Refusal {
     #[serde(serialize_with = "as_number")]
     pub status: StatusCode,
+    #[serde(rename = "by")]
+    // RENAME cause
     pub by: Cause,
     #[serde(skip)]
     pub location: Option<HeaderValue>,
     /// The rule says `drop`.
     #[serde(skip)]
+    // RENAME drops_connection
     pub closes: bool,
 }
 
@@ -78,17 +85,19 @@ pub struct Report {
     pub is_blocked: bool,
     /// Without `is_blocked`, what would have happened if the firewall did more than detect.
     #[serde(skip_serializing_if = "Option::is_none")]
+    #[serde(rename = "refusal")]
+    // RENAME intervention
     pub refusal: Option<Refusal>,
     /// The sum of the matches' scores.
     pub score: i64,
     /// Of the rules that log or refuse, in the order in which they ran.
-    pub matches: Vec<Match>,
+    pub matches: Vec<RuleMatch>,
     /// What was not inspected in full, and why.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub notes: Vec<String>,
 }
 
-impl fmt::Display for Match {
+impl fmt::Display for RuleMatch {
     /// One line, without the values.
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "rule {}", self.rule)?;

@@ -1,88 +1,54 @@
 //! A rule: a chain of links, and what happens when they all match.
 
-use std::fmt;
 use std::sync::Arc;
 
 use http::StatusCode;
-use serde::Serialize;
 
-use crate::operator::Test;
-use crate::problem::{Place, one_of, quoted};
-use crate::syntax::{Action, Control, Disruption, Effect, Skip, Targets, Template};
-use crate::transform::{Transform, Transforms};
+use crate::diagnostic::Location;
+use crate::macro_string::MacroString;
+use crate::operator::OperatorCall;
+use crate::phase::Phase;
+use crate::rule_id::RuleId;
+use crate::syntax::{Action, CtlAction, DisruptiveAction, RuleSelector, SetVar, Skip};
+use crate::target::Targets;
+use crate::transformation::{Transformation, TransformationSet};
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize)]
-pub struct RuleId(pub u64);
-
-impl RuleId {
-    pub(crate) fn parse(text: &str) -> Result<Self, String> {
-        text.trim()
-            .parse()
-            .map(Self)
-            .map_err(|_| format!("{} is not a rule's id, which is a number", quoted(text)))
-    }
-}
-
-impl fmt::Display for RuleId {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.0.fmt(f)
-    }
-}
-
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) enum Phase {
-    RequestHeaders,
-    RequestBody,
-    ResponseHeaders,
-    ResponseBody,
-    Logging,
-}
-
-impl Phase {
-    pub(crate) const ALL: [Self; 5] = [
-        Self::RequestHeaders,
-        Self::RequestBody,
-        Self::ResponseHeaders,
-        Self::ResponseBody,
-        Self::Logging,
-    ];
-
-    pub(crate) fn parse(text: &str) -> Result<Self, String> {
-        let numbers = ["1", "2", "3", "4", "5"].into_iter().zip(Self::ALL);
-        let names = [
-            ("request", Self::RequestBody),
-            ("response", Self::ResponseBody),
-            ("logging", Self::Logging),
-        ];
-        one_of(text, &numbers.chain(names).collect::<Vec<_>>())
-    }
+/// A chained rule has an action that only the first rule of a chain may have.
+#[derive(Debug, thiserror::Error)]
+#[error(
+    "this continues the chain of rule {id}, and only a chain's first rule has an id, \
+     a phase, a skip, or an action such as deny"
+)]
+pub(crate) struct MisplacedAction {
+    id: RuleId,
 }
 
 #[derive(Clone, Default)]
-pub(crate) struct Link {
+pub(crate) struct ChainLink {
     pub(crate) targets: Targets,
     /// None for a `SecAction`, which always matches.
-    pub(crate) test: Option<Test>,
-    pub(crate) transforms: Vec<Transform>,
-    pub(crate) transform_set: Transforms,
+    pub(crate) call: Option<OperatorCall>,
+    pub(crate) transformations: Vec<Transformation>,
+    pub(crate) transformation_set: TransformationSet,
     /// It has `t:none`, and so takes none of the default transformations.
-    pub(crate) is_plain: bool,
+    pub(crate) ignores_default_transformations: bool,
     pub(crate) captures: bool,
-    pub(crate) tests_each_step: bool,
+    pub(crate) is_multi_match: bool,
     /// They happen for each value that matches, even if a later link does not.
-    pub(crate) effects: Vec<Effect>,
+    pub(crate) set_vars: Vec<SetVar>,
 }
 
-impl Link {
-    pub(crate) fn transform(&mut self, transform: Option<Transform>) {
-        match transform {
-            Some(transform) => {
-                self.transforms.push(transform);
-                self.transform_set.set(transform, true);
+impl ChainLink {
+    pub(crate) fn transformation(&mut self, transformation: Option<Transformation>) {
+        match transformation {
+            Some(transformation) => {
+                self.transformations.push(transformation);
+                self.transformation_set.set(transformation, true);
             }
             None => {
-                (self.transforms, self.transform_set, self.is_plain) =
-                    (Vec::new(), Transforms::default(), true)
+                self.transformations = Vec::new();
+                self.transformation_set = TransformationSet::default();
+                self.ignores_default_transformations = true;
             }
         }
     }
@@ -91,67 +57,69 @@ impl Link {
 #[derive(Clone)]
 pub(crate) struct Rule {
     pub(crate) id: RuleId,
-    pub(crate) place: Place,
+    pub(crate) place: Location,
     pub(crate) phase: Phase,
     /// At least one.
-    pub(crate) links: Vec<Link>,
-    pub(crate) disruption: Option<Disruption>,
+    pub(crate) chain: Vec<ChainLink>,
+    pub(crate) disruptive_action: Option<DisruptiveAction>,
     pub(crate) status: Option<StatusCode>,
     pub(crate) logs: Option<bool>,
     pub(crate) skip: Option<Skip>,
-    pub(crate) controls: Vec<Arc<Control>>,
-    pub(crate) message: Template,
-    pub(crate) data: Template,
+    pub(crate) ctl_actions: Vec<Arc<CtlAction>>,
+    pub(crate) message: MacroString,
+    pub(crate) data: MacroString,
     pub(crate) severity: Option<&'static str>,
     pub(crate) tags: Vec<String>,
 }
 
 impl Rule {
     /// Its id is 0 until an action gives one.
-    pub(crate) fn new(place: Place) -> Self {
+    pub(crate) fn new(place: Location) -> Self {
         Self {
             id: RuleId(0),
             place,
             phase: Phase::RequestBody,
-            links: Vec::new(),
-            disruption: None,
+            chain: Vec::new(),
+            disruptive_action: None,
             status: None,
             logs: None,
             skip: None,
-            controls: Vec::new(),
-            message: Template::default(),
-            data: Template::default(),
+            ctl_actions: Vec::new(),
+            message: MacroString::default(),
+            data: MacroString::default(),
             severity: None,
             tags: Vec::new(),
         }
     }
 
     /// It begins with `MATCHED_VAR` or its kin, and so means what the rule before it matched.
-    pub(crate) fn looks_back(&self) -> bool {
-        self.links[0].targets.wanted.iter().any(|target| target.variable.is_of_a_match())
+    pub(crate) fn reads_previous_match(&self) -> bool {
+        self.chain[0].targets.included.iter().any(|target| target.variable.is_matched_var())
     }
 
     pub(crate) fn reads_response(&self) -> bool {
-        let mut targets = self.links.iter().flat_map(|link| &link.targets.wanted);
+        let mut targets = self.chain.iter().flat_map(|link| &link.targets.included);
         targets.any(|target| target.variable.name().starts_with("RESPONSE_"))
     }
 
-    /// Takes an action that is written at the link with this index.
-    pub(crate) fn take(&mut self, index: usize, action: Action) -> Result<(), String> {
-        let link = &mut self.links[index];
+    /// Adds an action that is written at the link with this index.
+    pub(crate) fn add_action(
+        &mut self,
+        index: usize,
+        action: Action,
+    ) -> Result<(), MisplacedAction> {
+        let link = &mut self.chain[index];
         match action {
-            Action::Id(_) | Action::Phase(_) | Action::Disrupt(_) | Action::Skip(_)
+            Action::Id(_) | Action::Phase(_) | Action::Disruptive(_) | Action::Skip(_)
                 if index > 0 =>
             {
-                return Err(format!(
-                    "this continues the chain of rule {}, and only a chain's first rule has an id, \
-                     a phase, a skip, or an action such as deny",
-                    self.id
-                ));
+                return Err(MisplacedAction { id: self.id });
             }
             Action::Id(id) => self.id = id,
             Action::Phase(phase) => self.phase = phase,
-            Action::Disrupt(disruption) => self.disruption = Some(disruption),
+            Action::Disruptive(disruptive_action) => {
+                self.disruptive_action = Some(disruptive_action)
+            }
             Action::Status(status) => self.status = Some(status),
             Action::Log(logs) => self.logs = Some(logs),
             Action::Message(message) => self.message = message,
@@ -159,13 +127,23 @@ impl Rule {
             Action::Tag(tag) => self.tags.push(tag),
             Action::Severity(severity) => self.severity = Some(severity),
             Action::Skip(skip) => self.skip = Some(skip),
-            Action::Control(control) => self.controls.push(control),
-            Action::Transform(transform) => link.transform(transform),
+            Action::CtlAction(control) => self.ctl_actions.push(control),
+            Action::Transformation(transformation) => link.transformation(transformation),
             Action::Capture => link.captures = true,
-            Action::MultiMatch => link.tests_each_step = true,
-            Action::Effect(effect) => link.effects.push(effect),
-            Action::Chain | Action::Remark => {}
+            Action::MultiMatch => link.is_multi_match = true,
+            Action::SetVar(set_var) => link.set_vars.push(set_var),
+            Action::Chain | Action::Metadata => {}
         }
         Ok(())
+    }
+}
+
+impl RuleSelector {
+    pub(crate) fn covers(&self, rule: &Rule) -> bool {
+        match self {
+            Self::Ids(ranges) => ranges.iter().any(|range| range.contains(&rule.id)),
+            Self::Tag(tag) => rule.tags.contains(tag),
+            Self::Message(text) => rule.message.constant() == Some(text.as_bytes()),
+        }
     }
 }

@@ -8,18 +8,19 @@ use http::{HeaderMap, HeaderName, HeaderValue, Method, header};
 use memchr::memmem;
 use towline_runtime::files::decode;
 
-use crate::body::Processor;
+use crate::body::BodyProcessor;
+use crate::diagnostic::{Location, Problem};
 use crate::firewall::Firewall;
-use crate::problem::{Place, Problem};
-use crate::report::Report;
-use crate::run::{Extent, Inspection, Request};
+use crate::report::{Detail, Report};
 use crate::syntax::Mode;
+use crate::transaction::{Extent, Inspection, Request};
 
 const MAX_HEADERS: usize = 1000;
 /// From the range that is set aside for examples.
 const CLIENT: IpAddr = IpAddr::V4(Ipv4Addr::new(192, 0, 2, 1));
 
 #[derive(Debug, Clone, PartialEq, Eq)]
+// RENAME SampleRequest
 pub struct Sample {
     pub method: Method,
     pub target: String,
@@ -31,18 +32,24 @@ pub struct Sample {
     pub client: IpAddr,
 }
 
+/// The body of a request file.
+enum SampleBody<'a> {
+    Text(String),
+    Binary(&'a [u8]),
+}
+
 /// The head as text, and the body as a client would send it. A file that is not text keeps its body as it is.
-fn split(file: &[u8]) -> (String, Result<String, &[u8]>) {
+fn split(file: &[u8]) -> (String, SampleBody<'_>) {
     if let Some(text) = decode(file) {
         let start = text.len() - text.trim_start().len();
         let (head, body) =
             text.split_at(text[start..].find("\n\n").map_or(text.len(), |at| start + at + 2));
-        return (head.to_owned(), Ok(body.to_owned()));
+        return (head.to_owned(), SampleBody::Text(body.to_owned()));
     }
     let ends = [&b"\r\n\r\n"[..], b"\n\n"]
         .map(|end| memmem::find(file, end).map(|at| (at, at + end.len())));
     let (head, body) = ends.into_iter().flatten().min().unwrap_or((file.len(), file.len()));
-    (String::from_utf8_lossy(&file[..head]).into_owned(), Err(&file[body..]))
+    (String::from_utf8_lossy(&file[..head]).into_owned(), SampleBody::Binary(&file[body..]))
 }
 
 impl Sample {
@@ -58,12 +65,14 @@ impl Sample {
 
     /// A request line, headers, an empty line and a body. `Content-Length` is set to what the body has.
     pub fn parse(name: &str, file: &[u8]) -> Result<Self, Problem> {
-        let problem = |line: u32, text: &str| Place { file: name.into(), line }.problem(text);
+        let diagnostic =
+            |line: u32, text: &str| Location { file: name.into(), line }.diagnostic(text);
         let (head, body) = split(file);
         let mut lines = head.lines().zip(1..).filter(|(line, _)| !line.trim().is_empty());
         let (first, number) = lines.next().unwrap_or(("", 1));
-        let wrong =
-            || problem(number, "a request begins with a line such as GET /search?q=a%20b HTTP/1.1");
+        let wrong = || {
+            diagnostic(number, "a request begins with a line such as GET /search?q=a%20b HTTP/1.1")
+        };
         let (method, target, protocol) = match first.split_whitespace().collect::<Vec<_>>()[..] {
             [method, target] => (method, target, "HTTP/1.1"),
             [method, target, "HTTP/2"] => (method, target, "HTTP/2.0"),
@@ -84,10 +93,10 @@ impl Sample {
             let cause = "this is no header like Name: value; an empty line comes before the body";
             header
                 .map(|(name, value)| headers.append(name, value))
-                .ok_or_else(|| problem(number, cause))?;
+                .ok_or_else(|| diagnostic(number, cause))?;
             if headers.contains_key(header::TRANSFER_ENCODING) {
                 let advice = "leave Transfer-Encoding out, and write the body without chunks";
-                return Err(problem(number, advice));
+                return Err(diagnostic(number, advice));
             }
         }
         let target = match target.split_once("://").filter(|_| !target.starts_with('/')) {
@@ -100,11 +109,13 @@ impl Sample {
             None => return Err(wrong()),
         };
         let kind =
-            headers.get(header::CONTENT_TYPE).and_then(|kind| Processor::of(kind.as_bytes()));
+            headers.get(header::CONTENT_TYPE).and_then(|kind| BodyProcessor::of(kind.as_bytes()));
         let body: Bytes = match body {
-            Ok(text) if kind == Some(Processor::Multipart) => text.replace('\n', "\r\n").into(),
-            Ok(text) => text.trim_end_matches('\n').to_owned().into(),
-            Err(bytes) => bytes.to_vec().into(),
+            SampleBody::Text(text) if kind == Some(BodyProcessor::Multipart) => {
+                text.replace('\n', "\r\n").into()
+            }
+            SampleBody::Text(text) => text.trim_end_matches('\n').to_owned().into(),
+            SampleBody::Binary(bytes) => bytes.to_vec().into(),
         };
         if !body.is_empty() || method == Method::POST {
             headers.insert(header::CONTENT_LENGTH, body.len().into());
@@ -136,8 +147,7 @@ impl Sample {
             client: self.client,
             id: b"0123456789abcdef0123456789abcdef",
         };
-        let mut inspection =
-            Inspection::begin(firewall.clone(), mode, &request, crate::Detail::Targets);
+        let mut inspection = Inspection::begin(firewall.clone(), mode, &request, Detail::Targets);
         inspection.request_body(self.body.clone(), Extent::Whole);
         inspection
     }

@@ -2,8 +2,8 @@
 //!
 //! serde_json would round numbers, and refuse the lone surrogates that browsers send.
 
-use super::{Flaw, Limits, Sink};
-use crate::syntax::List;
+use super::{BodyError, FieldSink, Limits};
+use crate::variable::FieldCollection;
 
 struct Open {
     /// The length of its own name.
@@ -18,8 +18,12 @@ struct Reader<'a> {
 }
 
 impl Reader<'_> {
-    fn flaw(&self, cause: &'static str) -> Flaw {
-        if self.at >= self.text.len() { Flaw::Unfinished } else { Flaw::Malformed(self.at, cause) }
+    fn error(&self, cause: &'static str) -> BodyError {
+        if self.at >= self.text.len() {
+            BodyError::Unfinished
+        } else {
+            BodyError::Malformed(self.at, cause)
+        }
     }
 
     fn peek(&mut self) -> Option<u8> {
@@ -45,17 +49,18 @@ impl Reader<'_> {
         self.take(&[byte])
     }
 
-    fn unit(&mut self) -> Result<u32, Flaw> {
+    fn unit(&mut self) -> Result<u32, BodyError> {
         (0..4).try_fold(0, |sum, _| {
             let digit = self.text.get(self.at).and_then(|byte| char::from(*byte).to_digit(16));
-            let digit = digit.ok_or_else(|| self.flaw("\\u needs four hex digits"))?;
+            let digit = digit.ok_or_else(|| self.error("\\u needs four hex digits"))?;
             self.at += 1;
             Ok(sum << 4 | digit)
         })
     }
 
-    fn letter(&mut self) -> Result<char, Flaw> {
-        let (first, after) = (self.unit()?, self.at);
+    fn letter(&mut self) -> Result<char, BodyError> {
+        let first = self.unit()?;
+        let after = self.at;
         if (0xd800..0xdc00).contains(&first) && self.take(b"\\") && self.take(b"u") {
             let second = self.unit()?;
             if (0xdc00..0xe000).contains(&second) {
@@ -68,18 +73,18 @@ impl Reader<'_> {
     }
 
     /// Appends the string whose opening quote has been taken.
-    fn string(&mut self, out: &mut Vec<u8>) -> Result<(), Flaw> {
+    fn string(&mut self, out: &mut Vec<u8>) -> Result<(), BodyError> {
         loop {
             let start = self.at;
             self.skip(|byte| byte >= b' ' && byte != b'"' && byte != b'\\');
             let plain = &self.text[start..self.at];
             out.extend_from_slice(plain);
             if !plain.is_ascii() && str::from_utf8(plain).is_err() {
-                return Err(self.flaw("a string is not UTF-8"));
+                return Err(self.error("a string is not UTF-8"));
             } else if self.take(b"\"") {
                 return Ok(());
             } else if !self.take(b"\\") {
-                return Err(self.flaw("a string holds a control character"));
+                return Err(self.error("a string holds a control character"));
             } else if self.take(b"u") {
                 out.extend_from_slice(self.letter()?.encode_utf8(&mut [0; 4]).as_bytes());
             } else {
@@ -87,7 +92,7 @@ impl Reader<'_> {
                     self.text.get(self.at).and_then(|byte| memchr::memchr(*byte, b"\"\\/bfnrt"));
                 out.push(
                     b"\"\\/\x08\x0c\n\r\t"
-                        [known.ok_or_else(|| self.flaw("an escape is unknown"))?],
+                        [known.ok_or_else(|| self.error("an escape is unknown"))?],
                 );
                 self.at += 1;
             }
@@ -103,7 +108,7 @@ impl Reader<'_> {
     }
 
     /// `null` is empty. A number is as it is written.
-    fn scalar(&mut self, out: &mut Vec<u8>) -> Result<(), Flaw> {
+    fn scalar(&mut self, out: &mut Vec<u8>) -> Result<(), BodyError> {
         let start = self.at;
         if self.take(b"\"") {
             return self.string(out);
@@ -113,14 +118,14 @@ impl Reader<'_> {
             b"null" => return Ok(()),
             b"true" | b"false" => {}
             _ if !is_word && self.is_number() => {}
-            _ => return Err(self.flaw("a value is expected")),
+            _ => return Err(self.error("a value is expected")),
         }
         out.extend_from_slice(&self.text[start..self.at]);
         Ok(())
     }
 
     /// Makes `name` that of the next value in `open`.
-    fn member(&mut self, open: &mut Open, name: &mut Vec<u8>) -> Result<(), Flaw> {
+    fn member(&mut self, open: &mut Open, name: &mut Vec<u8>) -> Result<(), BodyError> {
         name.truncate(open.name_bytes);
         name.push(b'.');
         if let Some(count) = &mut open.count {
@@ -129,20 +134,26 @@ impl Reader<'_> {
             *count += 1;
             return Ok(());
         } else if !self.mark(b'"') {
-            return Err(self.flaw("a name in quotes is expected"));
+            return Err(self.error("a name in quotes is expected"));
         }
         self.string(name)?;
         if name.len() == open.name_bytes + 1 {
             name.extend_from_slice(b"empty-key");
         }
-        if self.mark(b':') { Ok(()) } else { Err(self.flaw("a colon is expected")) }
+        if self.mark(b':') { Ok(()) } else { Err(self.error("a colon is expected")) }
     }
 }
 
-pub(crate) fn json(text: &[u8], limits: Limits, sink: &mut impl Sink) -> Result<(), Flaw> {
+pub(crate) fn json(
+    text: &[u8],
+    limits: Limits,
+    sink: &mut impl FieldSink,
+) -> Result<(), BodyError> {
     let mut reader =
         Reader { text, at: if text.starts_with("\u{feff}".as_bytes()) { 3 } else { 0 } };
-    let (mut stack, mut name, mut value) = (Vec::<Open>::new(), b"json".to_vec(), Vec::new());
+    let mut stack = Vec::<Open>::new();
+    let mut name = b"json".to_vec();
+    let mut value = Vec::new();
     loop {
         let mut is_first = matches!(reader.peek(), Some(b'{' | b'['));
         if !is_first {
@@ -150,11 +161,11 @@ pub(crate) fn json(text: &[u8], limits: Limits, sink: &mut impl Sink) -> Result<
             let read = reader.scalar(&mut value);
             // The start of a body may end inside a long string.
             if read.is_ok() || !value.is_empty() {
-                sink.take(List::BodyArgs, &name, &value)?;
+                sink.add_field(FieldCollection::BodyArgs, &name, &value)?;
             }
             read?;
         } else if stack.len() >= limits.depth {
-            return Err(Flaw::too_deep(limits));
+            return Err(BodyError::too_deep(limits));
         } else {
             stack.push(Open {
                 name_bytes: name.len(),
@@ -170,9 +181,9 @@ pub(crate) fn json(text: &[u8], limits: Limits, sink: &mut impl Sink) -> Result<
         }
         match stack.last_mut() {
             None if reader.peek().is_none() => return Ok(()),
-            None => return Err(reader.flaw("something follows the value")),
+            None => return Err(reader.error("something follows the value")),
             Some(open) if is_first || reader.mark(b',') => reader.member(open, &mut name)?,
-            Some(_) => return Err(reader.flaw("a comma or a closing bracket is expected")),
+            Some(_) => return Err(reader.error("a comma or a closing bracket is expected")),
         }
     }
 }

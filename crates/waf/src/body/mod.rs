@@ -6,23 +6,21 @@ mod multipart;
 mod tests;
 mod xml;
 
-use std::fmt;
-
 pub(crate) use self::json::json;
-pub(crate) use self::multipart::{Oddities, multipart};
+pub(crate) use self::multipart::{MultipartFlags, multipart};
 pub(crate) use self::xml::xml;
-use crate::syntax::List;
-use crate::transform::{Percent, percent};
+use crate::transformation::{Percent, percent};
+use crate::variable::FieldCollection;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Processor {
+pub(crate) enum BodyProcessor {
     Form,
     Multipart,
     Json,
     Xml,
 }
 
-impl Processor {
+impl BodyProcessor {
     pub(crate) const NAMES: [(&str, Self); 4] = [
         ("URLENCODED", Self::Form),
         ("MULTIPART", Self::Multipart),
@@ -57,43 +55,49 @@ impl Processor {
 pub(crate) struct Limits {
     pub(crate) depth: usize,
     /// For a multipart body without its files.
-    pub(crate) parsed_bytes: usize,
+    pub(crate) no_files_limit: usize,
 }
 
 /// Why a parser stopped. It quotes nothing, as a body may hold credentials.
-#[derive(Debug, PartialEq, Eq)]
-pub(crate) enum Flaw {
+#[derive(Debug, PartialEq, Eq, thiserror::Error)]
+pub(crate) enum BodyError {
+    #[error("is malformed at byte {0}: {1}")]
     Malformed(usize, &'static str),
+    #[error("is malformed: it ends too early")]
     Unfinished,
-    Excess(String),
+    #[error("is parsed only in part: {0}")]
+    OverLimit(ExceededLimit),
+    #[error("is over {0} bytes without its files (SecRequestBodyNoFilesLimit)")]
     LargeFields(usize),
 }
 
-impl Flaw {
+impl BodyError {
     fn too_deep(limits: Limits) -> Self {
-        Self::Excess(format!(
-            "it is nested over {} deep (SecRequestBodyJsonDepthLimit)",
-            limits.depth
-        ))
+        Self::OverLimit(ExceededLimit::Depth { max: limits.depth })
     }
 }
 
-impl fmt::Display for Flaw {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Malformed(at, cause) => write!(f, "is malformed at byte {at}: {cause}"),
-            Self::Unfinished => f.write_str("is malformed: it ends too early"),
-            Self::Excess(cause) => write!(f, "is parsed only in part: {cause}"),
-            Self::LargeFields(most) => {
-                write!(f, "is over {most} bytes without its files (SecRequestBodyNoFilesLimit)")
-            }
-        }
-    }
+/// The limit at which a parser stopped.
+#[derive(Debug, PartialEq, Eq, thiserror::Error)]
+pub(crate) enum ExceededLimit {
+    #[error("there are over {max} arguments (SecArgumentsLimit)")]
+    Arguments { max: usize },
+    #[error("there are over {max} attributes, files or headers")]
+    Fields { max: usize },
+    #[error("the arguments' names take over {max_mib} MiB")]
+    Names { max_mib: usize },
+    #[error("it is nested over {max} deep (SecRequestBodyJsonDepthLimit)")]
+    Depth { max: usize },
 }
 
-pub(crate) trait Sink {
-    fn take(&mut self, list: List, name: &[u8], value: &[u8]) -> Result<(), Flaw>;
-    fn take_file(&mut self, name: &[u8], filename: &[u8], bytes: usize) -> Result<(), Flaw>;
+pub(crate) trait FieldSink {
+    fn add_field(
+        &mut self,
+        list: FieldCollection,
+        name: &[u8],
+        value: &[u8],
+    ) -> Result<(), BodyError>;
+    fn add_file(&mut self, name: &[u8], filename: &[u8], bytes: usize) -> Result<(), BodyError>;
 }
 
 pub(crate) fn split_pair(pair: &[u8]) -> (&[u8], &[u8]) {
@@ -101,15 +105,20 @@ pub(crate) fn split_pair(pair: &[u8]) -> (&[u8], &[u8]) {
 }
 
 /// A `%` that begins no escape stays as it is, as servers keep it.
-pub(crate) fn form(text: &[u8], list: List, sink: &mut impl Sink) -> Result<(), Flaw> {
-    let (mut name, mut value) = (Vec::new(), Vec::new());
+pub(crate) fn form(
+    text: &[u8],
+    list: FieldCollection,
+    sink: &mut impl FieldSink,
+) -> Result<(), BodyError> {
+    let mut name = Vec::new();
+    let mut value = Vec::new();
     for pair in text.split_inclusive(|byte| *byte == b'&') {
         let pair = split_pair(pair.strip_suffix(b"&").unwrap_or(pair));
         for (text, out) in [(pair.0, &mut name), (pair.1, &mut value)] {
             out.clear();
             percent(text, Percent::Form, out);
         }
-        sink.take(list, &name, &value)?;
+        sink.add_field(list, &name, &value)?;
     }
     Ok(())
 }

@@ -4,45 +4,49 @@
 
 use memchr::{memchr, memmem};
 
-use super::{Flaw, Limits, Sink};
-use crate::syntax::{List, Oddity};
+use super::{BodyError, FieldSink, Limits};
+use crate::variable::{FieldCollection, MultipartFlag};
 
 /// The standard allows 70.
 const MAX_BOUNDARY_BYTES: usize = 200;
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
-pub(crate) struct Oddities(u16);
+pub(crate) struct MultipartFlags(u16);
 
-impl Oddities {
-    pub(crate) fn has(self, oddity: Oddity) -> bool {
-        if oddity == Oddity::Any { self.0 != 0 } else { self.0 & 1 << oddity as u16 != 0 }
+impl MultipartFlags {
+    pub(crate) fn has(self, flag: MultipartFlag) -> bool {
+        if flag == MultipartFlag::Any { self.0 != 0 } else { self.0 & 1 << flag as u16 != 0 }
     }
 
-    fn add_if(&mut self, is_so: bool, oddity: Oddity) {
-        self.0 |= u16::from(is_so) << oddity as u16;
+    fn add_if(&mut self, is_so: bool, flag: MultipartFlag) {
+        self.0 |= u16::from(is_so) << flag as u16;
     }
 }
 
-fn boundary<'a>(content_type: &'a [u8], oddities: &mut Oddities) -> Result<&'a [u8], Flaw> {
-    let (flaw, lower) = (|cause| Err(Flaw::Malformed(0, cause)), content_type.to_ascii_lowercase());
+fn boundary<'a>(
+    content_type: &'a [u8],
+    multipart_flags: &mut MultipartFlags,
+) -> Result<&'a [u8], BodyError> {
+    let error = |cause| Err(BodyError::Malformed(0, cause));
+    let lower = content_type.to_ascii_lowercase();
     let is_parameter = |at: &usize| lower[at + 8..].trim_ascii_start().starts_with(b"=");
     let mut places = memmem::find_iter(&lower, b"boundary").filter(is_parameter);
     let (Some(at), None) = (places.next(), places.next()) else {
-        return flaw("Content-Type must give one boundary");
+        return error("Content-Type must give one boundary");
     };
     let before = content_type[..at].trim_ascii_end();
     if !before.ends_with(b";") && before.len() == at {
-        return flaw("Content-Type must give one boundary");
+        return error("Content-Type must give one boundary");
     }
-    oddities.add_if(!before.ends_with(b";"), Oddity::MissingSemicolon);
+    multipart_flags.add_if(!before.ends_with(b";"), MultipartFlag::MissingSemicolon);
     let value = super::split_pair(&content_type[at..]).1;
-    oddities.add_if(
+    multipart_flags.add_if(
         content_type[at + 8] != b'=' || value.first().is_some_and(u8::is_ascii_whitespace),
-        Oddity::BoundaryWhitespace,
+        MultipartFlag::BoundaryWhitespace,
     );
     let value = value.split(|byte| *byte == b';').next().unwrap_or_default().trim_ascii();
     let unquoted = value.strip_prefix(b"\"").and_then(|value| value.strip_suffix(b"\""));
-    oddities.add_if(unquoted.is_some(), Oddity::BoundaryQuoted);
+    multipart_flags.add_if(unquoted.is_some(), MultipartFlag::BoundaryQuoted);
     let is_allowed = |byte: &u8| {
         byte.is_ascii_graphic() && !b"\",\\".contains(byte) || *byte == b' ' && unquoted.is_some()
     };
@@ -52,20 +56,24 @@ fn boundary<'a>(content_type: &'a [u8], oddities: &mut Oddities) -> Result<&'a [
         {
             Ok(value)
         }
-        _ => flaw("the boundary is empty, too long, or has a character that it may not"),
+        _ => error("the boundary is empty, too long, or has a character that it may not"),
     }
 }
 
 /// A parameter's value, and what follows it.
-fn parameter<'a>(text: &'a [u8], oddities: &mut Oddities) -> Option<(Vec<u8>, &'a [u8])> {
+fn parameter<'a>(
+    text: &'a [u8],
+    multipart_flags: &mut MultipartFlags,
+) -> Option<(Vec<u8>, &'a [u8])> {
     let &[quote @ (b'"' | b'\''), ref rest @ ..] = text else {
         let (value, rest) = text
             .split_at(text.iter().position(|byte| b"; \t".contains(byte)).unwrap_or(text.len()));
-        oddities.add_if(value.contains(&b'"'), Oddity::InvalidQuoting);
+        multipart_flags.add_if(value.contains(&b'"'), MultipartFlag::InvalidQuoting);
         return Some((value.to_vec(), rest));
     };
-    oddities.add_if(quote == b'\'', Oddity::InvalidQuoting);
-    let (mut value, mut rest) = (Vec::new(), rest);
+    multipart_flags.add_if(quote == b'\'', MultipartFlag::InvalidQuoting);
+    let mut value = Vec::new();
+    let mut rest = rest;
     loop {
         let (byte, after) = match rest {
             [b'\\', next, after @ ..] if *next == quote || *next == b'\\' => (next, after),
@@ -78,7 +86,7 @@ fn parameter<'a>(text: &'a [u8], oddities: &mut Oddities) -> Option<(Vec<u8>, &'
 }
 
 /// The part's name, and its file's.
-fn disposition(text: &[u8], oddities: &mut Oddities) -> Option<(Vec<u8>, Vec<u8>)> {
+fn disposition(text: &[u8], multipart_flags: &mut MultipartFlags) -> Option<(Vec<u8>, Vec<u8>)> {
     let (kind, mut rest) = text.trim_ascii().split_at_checked(9)?;
     let mut found = [("name", None), ("filename", None), ("filename*", None)];
     while let Some(more) = rest.trim_ascii_start().strip_prefix(b";") {
@@ -86,7 +94,7 @@ fn disposition(text: &[u8], oddities: &mut Oddities) -> Option<(Vec<u8>, Vec<u8>
         let slot = found
             .iter_mut()
             .find(|slot| slot.0.as_bytes().eq_ignore_ascii_case(name.trim_ascii()))?;
-        let (value, after) = parameter(value.trim_ascii_start(), oddities)?;
+        let (value, after) = parameter(value.trim_ascii_start(), multipart_flags)?;
         rest = slot.1.replace(value).is_none().then_some(after)?;
     }
     let [name, filename, encoded] = found.map(|slot| slot.1);
@@ -100,32 +108,35 @@ fn disposition(text: &[u8], oddities: &mut Oddities) -> Option<(Vec<u8>, Vec<u8>
 struct Parser<'a, S> {
     body: &'a [u8],
     at: usize,
-    oddities: &'a mut Oddities,
+    multipart_flags: &'a mut MultipartFlags,
     sink: &'a mut S,
 }
 
-impl<'a, S: Sink> Parser<'a, S> {
-    fn line(&mut self) -> Result<&'a [u8], Flaw> {
+impl<'a, S: FieldSink> Parser<'a, S> {
+    fn line(&mut self) -> Result<&'a [u8], BodyError> {
         let rest = &self.body[self.at..];
-        let line = &rest[..memchr(b'\n', rest).ok_or(Flaw::Unfinished)?];
+        let line = &rest[..memchr(b'\n', rest).ok_or(BodyError::Unfinished)?];
         self.at += line.len() + 1;
-        self.oddities.add_if(!line.ends_with(b"\r"), Oddity::LfLine);
+        self.multipart_flags.add_if(!line.ends_with(b"\r"), MultipartFlag::LfLine);
         Ok(line.strip_suffix(b"\r").unwrap_or(line))
     }
 
     /// Reads up to the part's content. Gives its name, and its file's.
-    fn head(&mut self, most_bytes: usize) -> Result<(Vec<u8>, Vec<u8>), Flaw> {
-        let (start, mut headers) = (self.at, Vec::<Vec<u8>>::new());
-        let malformed = |cause| Flaw::Malformed(start, cause);
+    fn head(&mut self, most_bytes: usize) -> Result<(Vec<u8>, Vec<u8>), BodyError> {
+        let start = self.at;
+        let mut headers = Vec::<Vec<u8>>::new();
+        let malformed = |cause| BodyError::Malformed(start, cause);
         loop {
             match (self.line()?, headers.last_mut()) {
                 ([], _) => break,
-                _ if self.at - start > most_bytes => return Err(Flaw::LargeFields(most_bytes)),
+                _ if self.at - start > most_bytes => {
+                    return Err(BodyError::LargeFields(most_bytes));
+                }
                 (line, _) if line.iter().any(|byte| byte.is_ascii_control() && *byte != b'\t') => {
                     return Err(malformed("a part's header has a control character"));
                 }
                 (line @ [b' ' | b'\t', ..], Some(last)) => {
-                    self.oddities.add_if(true, Oddity::HeaderFolding);
+                    self.multipart_flags.add_if(true, MultipartFlag::HeaderFolding);
                     last.extend_from_slice(line.trim_ascii_start());
                 }
                 (line, _) => headers.push(line.to_vec()),
@@ -143,12 +154,12 @@ impl<'a, S: Sink> Parser<'a, S> {
                 return Err(malformed("a part has Content-Disposition twice"));
             }
         }
-        let named = named.and_then(|text| disposition(text, self.oddities));
+        let named = named.and_then(|text| disposition(text, self.multipart_flags));
         let named =
             named.ok_or(malformed("a part's Content-Disposition is missing or malformed"))?;
-        headers
-            .iter()
-            .try_for_each(|header| self.sink.take(List::PartHeaders, &named.0, header))?;
+        headers.iter().try_for_each(|header| {
+            self.sink.add_field(FieldCollection::PartHeaders, &named.0, header)
+        })?;
         Ok(named)
     }
 }
@@ -157,44 +168,49 @@ pub(crate) fn multipart(
     body: &[u8],
     content_type: &[u8],
     limits: Limits,
-    oddities: &mut Oddities,
-    sink: &mut impl Sink,
-) -> Result<(), Flaw> {
-    let delimiter = [b"\n--", boundary(content_type, oddities)?].concat();
+    multipart_flags: &mut MultipartFlags,
+    sink: &mut impl FieldSink,
+) -> Result<(), BodyError> {
+    let delimiter = [b"\n--", boundary(content_type, multipart_flags)?].concat();
     let finder = memmem::Finder::new(&delimiter);
     let first = if body.starts_with(&delimiter[1..]) {
         0
     } else {
-        finder.find(body).ok_or(Flaw::Unfinished)? + 1
+        finder.find(body).ok_or(BodyError::Unfinished)? + 1
     };
-    oddities.add_if(!body[..first].trim_ascii().is_empty(), Oddity::DataBefore);
-    let (mut parser, mut file_bytes) =
-        (Parser { body, at: first + delimiter.len() - 1, oddities, sink }, 0);
+    multipart_flags.add_if(!body[..first].trim_ascii().is_empty(), MultipartFlag::DataBefore);
+    let mut parser = Parser { body, at: first + delimiter.len() - 1, multipart_flags, sink };
+    let mut file_bytes = 0;
     loop {
         if let Some(after) = body[parser.at..].strip_prefix(b"--") {
-            parser.oddities.add_if(!after.trim_ascii().is_empty(), Oddity::DataAfter);
+            parser.multipart_flags.add_if(!after.trim_ascii().is_empty(), MultipartFlag::DataAfter);
             return Ok(());
         } else if !parser.line()?.is_empty() {
-            return Err(Flaw::Malformed(parser.at, "something follows a boundary in its line"));
+            return Err(BodyError::Malformed(
+                parser.at,
+                "something follows a boundary in its line",
+            ));
         }
-        let (name, filename) = parser.head(limits.parsed_bytes)?;
+        let (name, filename) = parser.head(limits.no_files_limit)?;
         // The line end before a boundary is the boundary's. That of an empty part may end its head too.
         let end = finder.find(&body[parser.at - 1..]).map(|length| parser.at - 1 + length);
         let content = body.get(parser.at..end.unwrap_or(body.len())).unwrap_or_default();
-        parser.oddities.add_if(end.is_some_and(|end| body[end - 1] != b'\r'), Oddity::LfLine);
+        parser
+            .multipart_flags
+            .add_if(end.is_some_and(|end| body[end - 1] != b'\r'), MultipartFlag::LfLine);
         let content = content.strip_suffix(b"\r").unwrap_or(content);
         file_bytes += if filename.is_empty() { 0 } else { content.len() };
         match filename.is_empty() {
-            true => parser.sink.take(
-                List::BodyArgs,
+            true => parser.sink.add_field(
+                FieldCollection::BodyArgs,
                 &name,
-                &content[..content.len().min(limits.parsed_bytes)],
+                &content[..content.len().min(limits.no_files_limit)],
             )?,
-            false => parser.sink.take_file(&name, &filename, content.len())?,
+            false => parser.sink.add_file(&name, &filename, content.len())?,
         }
-        if parser.at + content.len() - file_bytes > limits.parsed_bytes {
-            return Err(Flaw::LargeFields(limits.parsed_bytes));
+        if parser.at + content.len() - file_bytes > limits.no_files_limit {
+            return Err(BodyError::LargeFields(limits.no_files_limit));
         }
-        parser.at = end.ok_or(Flaw::Unfinished)? + delimiter.len();
+        parser.at = end.ok_or(BodyError::Unfinished)? + delimiter.len();
     }
 }

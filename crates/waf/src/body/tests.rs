@@ -1,31 +1,40 @@
 use super::*;
-use crate::syntax::Oddity;
+use crate::variable::MultipartFlag;
 
-const LIMITS: Limits = Limits { depth: 4, parsed_bytes: 400 };
+const LIMITS: Limits = Limits { depth: 4, no_files_limit: 400 };
 const FIELD: &str = "--b\r\nContent-Disposition: form-data; name=\"a\"\r\n\r\n";
 
-impl Sink for Vec<String> {
-    fn take(&mut self, list: List, name: &[u8], value: &[u8]) -> Result<(), Flaw> {
+impl FieldSink for Vec<String> {
+    fn add_field(
+        &mut self,
+        list: FieldCollection,
+        name: &[u8],
+        value: &[u8],
+    ) -> Result<(), BodyError> {
         let [name, value] = [name, value].map(String::from_utf8_lossy);
-        self.extend((list != List::PartHeaders).then(|| format!("{name}={value}")));
+        self.extend((list != FieldCollection::PartHeaders).then(|| format!("{name}={value}")));
         Ok(())
     }
 
-    fn take_file(&mut self, name: &[u8], filename: &[u8], bytes: usize) -> Result<(), Flaw> {
-        self.take(List::Files, name, format!("{}:{bytes}", filename.escape_ascii()).as_bytes())
+    fn add_file(&mut self, name: &[u8], filename: &[u8], bytes: usize) -> Result<(), BodyError> {
+        self.add_field(
+            FieldCollection::Files,
+            name,
+            format!("{}:{bytes}", filename.escape_ascii()).as_bytes(),
+        )
     }
 }
 
 /// The values, or the flaw.
-fn parsed(parse: impl FnOnce(&mut Vec<String>) -> Result<(), Flaw>) -> String {
+fn parsed(parse: impl FnOnce(&mut Vec<String>) -> Result<(), BodyError>) -> String {
     let mut values = Vec::new();
-    parse(&mut values).map_or_else(|flaw| flaw.to_string(), |()| values.join("|"))
+    parse(&mut values).map_or_else(|error| error.to_string(), |()| values.join("|"))
 }
 
 #[test]
 fn a_form_is_split_and_decoded() {
     assert_eq!(
-        parsed(|sink| form(b"a=1+2&&b%5B%5D=%zz=&c&", List::BodyArgs, sink)),
+        parsed(|sink| form(b"a=1+2&&b%5B%5D=%zz=&c&", FieldCollection::BodyArgs, sink)),
         "a=1 2|=|b[]=%zz=|c="
     );
 }
@@ -53,13 +62,15 @@ fn json_values_are_named_by_their_paths() {
 
 #[test]
 fn json_is_what_serde_json_takes_it_to_be() {
-    let (mut random, mut sound) = (fastrand::Rng::with_seed(1), 0);
-    let pieces = [
+    let mut random = fastrand::Rng::with_seed(1);
+    let mut sound = 0;
+    let segments = [
         "[", "]", "{\"a\":", "}", ",", "\"b\"", "\"\\", ":", "1", "-", "0", ".5", "e1", "null",
         "tru", " ", "\"\t\"",
     ];
     for _ in 0..100_000 {
-        let text = String::from_iter((0..random.u8(1..7)).map(|_| random.choice(pieces).unwrap()));
+        let text =
+            String::from_iter((0..random.u8(1..7)).map(|_| random.choice(segments).unwrap()));
         let is_sound =
             json(text.as_bytes(), Limits { depth: 10, ..LIMITS }, &mut Vec::new()).is_ok();
         assert_eq!(
@@ -93,16 +104,19 @@ fn xml_gives_its_text_and_attributes_and_resolves_no_entity() {
         ("<a/>b", "outside the root"),
         ("<a><b", "ends too early"),
     ] {
-        let flaw = parsed(|sink| xml(text.as_bytes(), LIMITS, sink));
-        assert!(flaw.contains(cause), "{text}: {flaw}");
+        let error = parsed(|sink| xml(text.as_bytes(), LIMITS, sink));
+        assert!(error.contains(cause), "{text}: {error}");
     }
 }
 
-fn parts(parameters: &str, body: &str) -> (String, Oddities) {
-    let (kind, mut oddities) = (format!("multipart/form-data{parameters}"), Oddities::default());
+fn parts(parameters: &str, body: &str) -> (String, MultipartFlags) {
+    let kind = format!("multipart/form-data{parameters}");
+    let mut multipart_flags = MultipartFlags::default();
     (
-        parsed(|sink| multipart(body.as_bytes(), kind.as_bytes(), LIMITS, &mut oddities, sink)),
-        oddities,
+        parsed(|sink| {
+            multipart(body.as_bytes(), kind.as_bytes(), LIMITS, &mut multipart_flags, sink)
+        }),
+        multipart_flags,
     )
 }
 
@@ -115,7 +129,7 @@ fn multipart_fields_are_arguments_and_files_do_not_count_toward_their_limit() {
     let body = format!("{FIELD}1\r\n-b\r\n{file}{FIELD}\r\n--b--\r\n");
     assert_eq!(
         parts("; boundary=b", &body),
-        ("a=1\r\n-b|f=a\\\"b:1000|a=".to_owned(), Oddities::default())
+        ("a=1\r\n-b|f=a\\\"b:1000|a=".to_owned(), MultipartFlags::default())
     );
     assert!(
         parts("; boundary=b", &format!("{FIELD}{}\r\n--b--", "x".repeat(400)))
@@ -142,20 +156,20 @@ fn multipart_that_servers_read_differently_is_malformed_or_odd() {
     ] {
         assert!(parts(parameters, &body).0.starts_with("is malformed"), "{parameters} {body:?}");
     }
-    for (parameters, body, oddity) in [
-        ("; boundary=\"b\"", sound.clone(), Oddity::BoundaryQuoted),
-        ("; boundary= b", sound.clone(), Oddity::BoundaryWhitespace),
-        (" boundary=b", sound.clone(), Oddity::MissingSemicolon),
-        ("; boundary=b", format!("x\r\n{sound}"), Oddity::DataBefore),
-        ("; boundary=b", format!("{sound}\r\n{sound}"), Oddity::DataAfter),
-        ("; boundary=b", sound.replace('\r', ""), Oddity::LfLine),
-        ("; boundary=b", with_head("\r\n name=a"), Oddity::HeaderFolding),
-        ("; boundary=b", with_head("name='a'"), Oddity::InvalidQuoting),
+    for (parameters, body, flag) in [
+        ("; boundary=\"b\"", sound.clone(), MultipartFlag::BoundaryQuoted),
+        ("; boundary= b", sound.clone(), MultipartFlag::BoundaryWhitespace),
+        (" boundary=b", sound.clone(), MultipartFlag::MissingSemicolon),
+        ("; boundary=b", format!("x\r\n{sound}"), MultipartFlag::DataBefore),
+        ("; boundary=b", format!("{sound}\r\n{sound}"), MultipartFlag::DataAfter),
+        ("; boundary=b", sound.replace('\r', ""), MultipartFlag::LfLine),
+        ("; boundary=b", with_head("\r\n name=a"), MultipartFlag::HeaderFolding),
+        ("; boundary=b", with_head("name='a'"), MultipartFlag::InvalidQuoting),
     ] {
-        let (values, oddities) = parts(parameters, &body);
+        let (values, multipart_flags) = parts(parameters, &body);
         assert!(
-            values == "a=1" && oddities.has(oddity) && oddities.has(Oddity::Any),
-            "{oddity:?}: {values}"
+            values == "a=1" && multipart_flags.has(flag) && multipart_flags.has(MultipartFlag::Any),
+            "{flag:?}: {values}"
         );
     }
 }

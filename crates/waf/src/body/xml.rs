@@ -7,8 +7,8 @@ use quick_xml::escape::unescape;
 use quick_xml::events::{BytesStart, Event};
 use quick_xml::reader::Reader;
 
-use super::{Flaw, Limits, Sink};
-use crate::syntax::{List, XML_ATTRIBUTES, XML_TEXT};
+use super::{BodyError, FieldSink, Limits};
+use crate::variable::{FieldCollection, XML_ATTRIBUTES, XML_TEXT};
 
 const UNKNOWN_ENTITY: &str = "an entity is unknown, and none is ever resolved";
 
@@ -20,14 +20,18 @@ fn is_like_ascii(encoding: &[u8]) -> bool {
         .any(|known| encoding.starts_with(known.as_bytes()))
 }
 
-fn attributes(element: &BytesStart<'_>, at: usize, sink: &mut impl Sink) -> Result<(), Flaw> {
+fn attributes(
+    element: &BytesStart<'_>,
+    at: usize,
+    sink: &mut impl FieldSink,
+) -> Result<(), BodyError> {
     for attribute in element.attributes().with_checks(false) {
-        let attribute =
-            attribute.map_err(|_| Flaw::Malformed(at, "an attribute lacks its = or its quotes"))?;
+        let attribute = attribute
+            .map_err(|_| BodyError::Malformed(at, "an attribute lacks its = or its quotes"))?;
         if attribute.key.as_namespace_binding().is_none() {
             let value = String::from_utf8_lossy(&attribute.value).replace(['\t', '\r', '\n'], " ");
-            let value = unescape(&value).map_err(|_| Flaw::Malformed(at, UNKNOWN_ENTITY))?;
-            sink.take(List::Xml, XML_ATTRIBUTES.as_bytes(), value.as_bytes())?;
+            let value = unescape(&value).map_err(|_| BodyError::Malformed(at, UNKNOWN_ENTITY))?;
+            sink.add_field(FieldCollection::Xml, XML_ATTRIBUTES.as_bytes(), value.as_bytes())?;
         }
     }
     Ok(())
@@ -37,16 +41,18 @@ fn read(
     document: &[u8],
     limits: Limits,
     text: &mut Vec<u8>,
-    sink: &mut impl Sink,
-) -> Result<(), Flaw> {
-    let (mut reader, mut depth, mut has_root) = (Reader::from_reader(document), 0_usize, false);
+    sink: &mut impl FieldSink,
+) -> Result<(), BodyError> {
+    let mut reader = Reader::from_reader(document);
+    let mut depth = 0_usize;
+    let mut has_root = false;
     loop {
         let at = usize::try_from(reader.buffer_position()).unwrap_or(usize::MAX);
-        let malformed = |cause| Err(Flaw::Malformed(at, cause));
+        let malformed = |cause| Err(BodyError::Malformed(at, cause));
         let event = match reader.read_event() {
             Ok(event) => event,
             Err(Error::Syntax(_)) if reader.buffer_position() >= document.len() as u64 => {
-                return Err(Flaw::Unfinished);
+                return Err(BodyError::Unfinished);
             }
             Err(_) => return malformed("a tag or reference is not closed as it must be"),
         };
@@ -54,7 +60,7 @@ fn read(
             Event::Start(_) | Event::Empty(_) if depth == 0 && has_root => {
                 return malformed("there are two roots");
             }
-            Event::Start(_) if depth >= limits.depth => return Err(Flaw::too_deep(limits)),
+            Event::Start(_) if depth >= limits.depth => return Err(BodyError::too_deep(limits)),
             Event::Start(element) | Event::Empty(element) => {
                 (has_root, depth) = (true, depth + usize::from(matches!(event, Event::Start(_))));
                 attributes(element, at, sink)?;
@@ -86,19 +92,24 @@ fn read(
             }
             Event::DocType(_) | Event::Decl(_) | Event::Comment(_) | Event::PI(_) => {}
             Event::Eof => {
-                return if depth == 0 && has_root { Ok(()) } else { Err(Flaw::Unfinished) };
+                return if depth == 0 && has_root { Ok(()) } else { Err(BodyError::Unfinished) };
             }
         }
     }
 }
 
-pub(crate) fn xml(document: &[u8], limits: Limits, sink: &mut impl Sink) -> Result<(), Flaw> {
+pub(crate) fn xml(
+    document: &[u8],
+    limits: Limits,
+    sink: &mut impl FieldSink,
+) -> Result<(), BodyError> {
     let is_wide = matches!(document, [0xff, 0xfe, ..] | [0xfe, 0xff, ..] | [0, ..] | [_, 0, ..]);
     let narrow = is_wide.then(|| {
-        towline_runtime::files::decode(document).ok_or(Flaw::Malformed(0, "it is not UTF-16"))
+        towline_runtime::files::decode(document).ok_or(BodyError::Malformed(0, "it is not UTF-16"))
     });
-    let (narrow, mut text) = (narrow.transpose()?, Vec::new());
+    let narrow = narrow.transpose()?;
+    let mut text = Vec::new();
     let outcome = read(narrow.as_ref().map_or(document, String::as_bytes), limits, &mut text, sink);
     // What came before a flaw is still inspected.
-    outcome.and(sink.take(List::Xml, XML_TEXT.as_bytes(), &text))
+    outcome.and(sink.add_field(FieldCollection::Xml, XML_TEXT.as_bytes(), &text))
 }

@@ -4,10 +4,10 @@ use libinjectionrs::sqli::{SqliFlags, SqliState};
 use libinjectionrs::xss::{Html5Flags, Html5State, TokenType};
 use memchr::memmem;
 
-use crate::budget::{Budget, Spent};
+use crate::budget::{Budget, BudgetExceeded};
 
 /// Each reads a value in up to five ways.
-const UNITS_FOR_A_BYTE: usize = 50;
+const UNITS_PER_BYTE: usize = 50;
 
 /// The port reads a word anew from each dot and backtick in it.
 fn rereading(value: &[u8]) -> usize {
@@ -22,7 +22,10 @@ fn fingerprint(value: &[u8]) -> Option<String> {
     state.detect().then(|| state.fingerprint_string())
 }
 
-pub(super) fn sql_fingerprint(value: &[u8], budget: &mut Budget) -> Result<Option<String>, Spent> {
+pub(super) fn sql_fingerprint(
+    value: &[u8],
+    budget: &mut Budget,
+) -> Result<Option<String>, BudgetExceeded> {
     // One word or number is one token, and no fingerprint is that short.
     let is_word = |byte: &u8| byte.is_ascii_alphanumeric() || *byte == b'_';
     let is_one_token = match value.first() {
@@ -32,7 +35,7 @@ pub(super) fn sql_fingerprint(value: &[u8], budget: &mut Budget) -> Result<Optio
     if is_one_token {
         return Ok(None);
     }
-    budget.read(value.len() * UNITS_FOR_A_BYTE + rereading(value))?;
+    budget.read(value.len() * UNITS_PER_BYTE + rereading(value))?;
     if let Some(found) = fingerprint(value) {
         return Ok(Some(found));
     }
@@ -50,7 +53,8 @@ pub(super) fn sql_fingerprint(value: &[u8], budget: &mut Budget) -> Result<Optio
 
 /// The port knows a list of event handlers, and browsers keep adding to theirs.
 fn has_handler(value: &[u8], context: Html5Flags) -> bool {
-    let (mut state, mut is_handler) = (Html5State::new(value, context), false);
+    let mut state = Html5State::new(value, context);
+    let mut is_handler = false;
     while state.next() {
         if is_handler && state.token_type == TokenType::AttrValue {
             return true;
@@ -63,8 +67,8 @@ fn has_handler(value: &[u8], context: Html5Flags) -> bool {
     false
 }
 
-pub(super) fn is_xss(value: &[u8], budget: &mut Budget) -> Result<bool, Spent> {
-    budget.read(value.len() * UNITS_FOR_A_BYTE)?;
+pub(super) fn is_xss(value: &[u8], budget: &mut Budget) -> Result<bool, BudgetExceeded> {
+    budget.read(value.len() * UNITS_PER_BYTE)?;
     let contexts = [
         Html5Flags::DataState,
         Html5Flags::ValueNoQuote,

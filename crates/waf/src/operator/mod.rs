@@ -1,5 +1,6 @@
 //! What a rule asks of a value: `@rx ^a`, `!@within GET PUT`.
 
+mod error;
 mod injection;
 mod parse;
 mod simple;
@@ -13,44 +14,45 @@ use aho_corasick::AhoCorasick;
 use ipnet::IpNet;
 use parking_lot::Mutex;
 
+pub(crate) use self::error::OperatorError;
 pub(crate) use self::parse::files_named;
-use crate::budget::{Budget, Spent};
-use crate::pattern::{Clause, Detail, Groups, Pattern};
-use crate::prefilter::TestId;
-use crate::syntax::Template;
+use crate::budget::{Budget, BudgetExceeded};
+use crate::macro_string::MacroString;
+use crate::pattern::{Clause, Groups, MatchDetail, Pattern};
+use crate::prefilter::OperatorId;
 
 /// For a pattern with macros: how many of its expansions are kept, and what compiling one costs.
-const KEPT_PATTERNS: usize = 8;
-const UNITS_FOR_A_PATTERN: usize = 2_000_000;
-const MAX_MADE_PATTERN_BYTES: usize = 4096;
+const CACHED_PATTERNS: usize = 8;
+const UNITS_PER_PATTERN: usize = 2_000_000;
+const MAX_EXPANDED_PATTERN_BYTES: usize = 4096;
 
 /// Of a value to the argument.
 type Relation = fn(&[u8], &[u8]) -> bool;
-type MadePatterns = Mutex<VecDeque<(Vec<u8>, Arc<Pattern>)>>;
+type PatternCache = Mutex<VecDeque<(Vec<u8>, Arc<Pattern>)>>;
 
 pub(crate) enum Operator {
     Pattern(Pattern),
-    MadePattern(Template, MadePatterns),
-    Phrases(AhoCorasick),
-    Number(fn(Ordering) -> bool, Template),
-    Text(Relation, Template),
-    Networks(Vec<IpNet>),
-    Sql,
+    MacroPattern(MacroString, PatternCache),
+    PhraseMatch(AhoCorasick),
+    Number(fn(Ordering) -> bool, MacroString),
+    Text(Relation, MacroString),
+    IpMatch(Vec<IpNet>),
+    DetectSqli,
     Check(fn(&[u8]) -> bool),
-    Xss,
+    DetectXss,
     /// The bytes that are allowed.
-    Bytes(Box<[bool; 256]>),
+    ValidateByteRange(Box<[bool; 256]>),
     /// It needs the network or a database. It is refused wherever a request can reach it.
     Lookup(&'static str),
 }
 
 #[derive(Clone)]
-pub(crate) struct Test {
+pub(crate) struct OperatorCall {
     pub(crate) operator: Arc<Operator>,
     pub(crate) is_negated: bool,
     /// What each value that matches holds, until the prefilter takes it and gives an `id`.
     pub(crate) clauses: Vec<Clause>,
-    pub(crate) id: Option<TestId>,
+    pub(crate) id: Option<OperatorId>,
 }
 
 /// What `capture` keeps of a match.
@@ -73,22 +75,22 @@ pub(crate) fn integer(text: &[u8]) -> i64 {
 }
 
 /// None if the expansion is no pattern, which then matches nothing.
-fn made_pattern(
-    kept: &MadePatterns,
+fn expanded_pattern(
+    cache: &PatternCache,
     text: &[u8],
     budget: &mut Budget,
-) -> Result<Option<Arc<Pattern>>, Spent> {
-    if let Some((_, pattern)) = kept.lock().iter().find(|made| made.0 == text) {
+) -> Result<Option<Arc<Pattern>>, BudgetExceeded> {
+    if let Some((_, pattern)) = cache.lock().iter().find(|compiled| compiled.0 == text) {
         return Ok(Some(pattern.clone()));
     }
-    if text.len() > MAX_MADE_PATTERN_BYTES {
-        return Err(Spent);
+    if text.len() > MAX_EXPANDED_PATTERN_BYTES {
+        return Err(BudgetExceeded);
     }
-    budget.read(UNITS_FOR_A_PATTERN)?;
+    budget.read(UNITS_PER_PATTERN)?;
     let Ok(pattern) = Pattern::new(text, false).map(Arc::new) else { return Ok(None) };
-    let mut kept = kept.lock();
-    kept.truncate(KEPT_PATTERNS - 1);
-    kept.push_front((text.to_vec(), pattern.clone()));
+    let mut cache = cache.lock();
+    cache.truncate(CACHED_PATTERNS - 1);
+    cache.push_front((text.to_vec(), pattern.clone()));
     Ok(Some(pattern))
 }
 
@@ -102,9 +104,9 @@ fn is_among(networks: &[IpNet], value: &[u8]) -> bool {
 
 impl Operator {
     /// What the caller expands, and passes to [`Self::matches`].
-    pub(crate) fn argument(&self) -> Option<&Template> {
+    pub(crate) fn argument(&self) -> Option<&MacroString> {
         match self {
-            Self::MadePattern(template, _)
+            Self::MacroPattern(template, _)
             | Self::Number(_, template)
             | Self::Text(_, template) => Some(template),
             _ => None,
@@ -114,9 +116,9 @@ impl Operator {
     pub(crate) fn bytes(&self) -> usize {
         match self {
             Self::Pattern(pattern) => pattern.bytes(),
-            Self::MadePattern(..) => 1 << 20,
-            Self::Phrases(automaton) => automaton.memory_usage(),
-            Self::Networks(networks) => size_of_val(networks.as_slice()),
+            Self::MacroPattern(..) => 1 << 20,
+            Self::PhraseMatch(automaton) => automaton.memory_usage(),
+            Self::IpMatch(networks) => size_of_val(networks.as_slice()),
             _ => 0,
         }
     }
@@ -125,10 +127,10 @@ impl Operator {
         &self,
         value: &[u8],
         argument: &[u8],
-        detail: Detail,
+        detail: MatchDetail,
         captured: &mut Captured,
         budget: &mut Budget,
-    ) -> Result<bool, Spent> {
+    ) -> Result<bool, BudgetExceeded> {
         captured.groups.clear();
         captured.fingerprint = None;
         if let Self::Pattern(pattern) = self {
@@ -137,21 +139,21 @@ impl Operator {
         budget.read(value.len() + argument.len())?;
         let span = match self {
             Self::Pattern(_) | Self::Lookup(_) => None,
-            Self::MadePattern(_, kept) => {
-                let pattern = made_pattern(kept, argument, budget)?;
+            Self::MacroPattern(_, cache) => {
+                let pattern = expanded_pattern(cache, argument, budget)?;
                 return pattern
                     .map_or(Ok(false), |it| it.find(value, detail, &mut captured.groups, budget));
             }
-            Self::Phrases(automaton) => automaton.find(value).map(|found| found.range()),
-            Self::Xss => injection::is_xss(value, budget)?.then_some(0..value.len()),
+            Self::PhraseMatch(automaton) => automaton.find(value).map(|found| found.range()),
+            Self::DetectXss => injection::is_xss(value, budget)?.then_some(0..value.len()),
             Self::Text(relation, _) => return Ok(relation(value, argument)),
             Self::Number(holds, _) => return Ok(holds(integer(value).cmp(&integer(argument)))),
-            Self::Networks(networks) => return Ok(is_among(networks, value)),
+            Self::IpMatch(networks) => return Ok(is_among(networks, value)),
             Self::Check(check) => return Ok(check(value)),
-            Self::Bytes(allowed) => {
+            Self::ValidateByteRange(allowed) => {
                 return Ok(value.iter().any(|byte| !allowed[usize::from(*byte)]));
             }
-            Self::Sql => {
+            Self::DetectSqli => {
                 captured.fingerprint = injection::sql_fingerprint(value, budget)?;
                 return Ok(captured.fingerprint.is_some());
             }

@@ -2,7 +2,8 @@
 
 use memchr::{memchr_iter, memmem};
 
-use crate::problem::quoted;
+use super::error::ArgumentError;
+use crate::diagnostic::quoted;
 
 pub(super) fn contains(text: &[u8], part: &[u8]) -> bool {
     memmem::find(text, part).is_some()
@@ -21,7 +22,7 @@ pub(super) fn has_bad_escape(value: &[u8]) -> bool {
 }
 
 /// From `9,10,32-126`.
-pub(super) fn byte_ranges(text: &str) -> Result<Box<[bool; 256]>, String> {
+pub(super) fn byte_ranges(text: &str) -> Result<Box<[bool; 256]>, ArgumentError> {
     let mut allowed = Box::new([false; 256]);
     for range in text.split(',') {
         let (first, last) = range.split_once('-').unwrap_or((range, range));
@@ -29,7 +30,7 @@ pub(super) fn byte_ranges(text: &str) -> Result<Box<[bool; 256]>, String> {
             (Ok(first), Ok(last)) if first <= last => {
                 allowed[usize::from(first)..=usize::from(last)].fill(true)
             }
-            _ => return Err(format!("{} is not a range within 0-255", quoted(range))),
+            _ => return Err(ArgumentError::InvalidByteRange { range: quoted(range) }),
         }
     }
     Ok(allowed)

@@ -6,8 +6,9 @@
 use regex_syntax::hir::{Class, Hir, HirKind, Look, Repetition};
 
 use super::Groups;
+use super::error::PatternError;
 use super::translate::Marker;
-use crate::budget::{Budget, Spent};
+use crate::budget::{Budget, BudgetExceeded};
 
 const MAX_INSTRUCTIONS: usize = 50_000;
 const MAX_STACK: usize = 1 << 20;
@@ -81,7 +82,7 @@ fn byte_set(class: &Class) -> ByteSet {
 }
 
 impl Backtracker {
-    pub(super) fn new(hir: &Hir, groups: usize) -> Result<Self, String> {
+    pub(super) fn new(hir: &Hir, groups: usize) -> Result<Self, PatternError> {
         let mut made = Self { code: Vec::new(), groups, slots: 2 * (groups + 1) };
         made.add(hir)?;
         made.code.push(Instruction::Done);
@@ -94,9 +95,9 @@ impl Backtracker {
         self.code.len() - 1
     }
 
-    fn add(&mut self, hir: &Hir) -> Result<(), String> {
+    fn add(&mut self, hir: &Hir) -> Result<(), PatternError> {
         if self.code.len() > MAX_INSTRUCTIONS {
-            return Err("it is too large".into());
+            return Err(PatternError::TooManyInstructions);
         }
         match hir.kind() {
             HirKind::Empty => self.code.push(Instruction::Jump(self.code.len() + 1)),
@@ -116,8 +117,8 @@ impl Backtracker {
     fn choose<T>(
         &mut self,
         branches: &[T],
-        mut add: impl FnMut(&mut Self, &T) -> Result<(), String>,
-    ) -> Result<(), String> {
+        mut add: impl FnMut(&mut Self, &T) -> Result<(), PatternError>,
+    ) -> Result<(), PatternError> {
         let Some((last, others)) = branches.split_last() else { return Ok(()) };
         let mut exits = Vec::new();
         for branch in others {
@@ -133,9 +134,13 @@ impl Backtracker {
         Ok(())
     }
 
-    fn repeat(&mut self, Repetition { min, max, greedy, sub }: &Repetition) -> Result<(), String> {
+    fn repeat(
+        &mut self,
+        Repetition { min, max, greedy, sub }: &Repetition,
+    ) -> Result<(), PatternError> {
         if let (HirKind::Class(class), true) = (sub.kind(), greedy) {
-            let (least, most) = (*min as usize, max.map_or(usize::MAX, |max| max as usize));
+            let least = *min as usize;
+            let most = max.map_or(usize::MAX, |max| max as usize);
             self.code.push(Instruction::Run { set: byte_set(class), least, most });
             return Ok(());
         }
@@ -147,7 +152,8 @@ impl Backtracker {
                 self.add(sub)
             })?,
             None => {
-                let (fork, slot) = (self.gap(), self.slots);
+                let fork = self.gap();
+                let slot = self.slots;
                 self.slots += 1;
                 self.code.push(Instruction::Save(slot));
                 self.add(sub)?;
@@ -158,14 +164,15 @@ impl Backtracker {
             }
         }
         for fork in forks {
-            let (more, enough) = (fork + 1, self.code.len());
+            let more = fork + 1;
+            let enough = self.code.len();
             let (first, second) = if *greedy { (more, enough) } else { (enough, more) };
             self.code[fork] = Instruction::Fork { first, second };
         }
         Ok(())
     }
 
-    fn mark(&mut self, marker: Marker, sub: &Hir) -> Result<(), String> {
+    fn mark(&mut self, marker: Marker, sub: &Hir) -> Result<(), PatternError> {
         let (is_negated, advances) = match marker {
             Marker::Group(number) => {
                 self.code.push(Instruction::Save(2 * number));
@@ -186,7 +193,7 @@ impl Backtracker {
             let properties = sub.properties();
             let lengths =
                 properties.minimum_len().zip(properties.maximum_len().filter(|most| *most <= 255));
-            let (least, most) = lengths.ok_or("a look-behind is over 255 bytes long")?;
+            let (least, most) = lengths.ok_or(PatternError::LongLookBehind)?;
             let slot = self.slots;
             self.slots += 1;
             self.code.push(Instruction::Save(slot));
@@ -213,7 +220,7 @@ impl Backtracker {
         from: usize,
         groups: &mut Groups,
         budget: &mut Budget,
-    ) -> Result<bool, Spent> {
+    ) -> Result<bool, BudgetExceeded> {
         let mut search = Search {
             code: &self.code,
             text,
@@ -244,7 +251,8 @@ struct Search<'a> {
 }
 
 fn holds(look: Look, text: &[u8], at: usize) -> bool {
-    let (before, after) = (at.checked_sub(1).map(|at| text[at]), text.get(at).copied());
+    let before = at.checked_sub(1).map(|at| text[at]);
+    let after = text.get(at).copied();
     let is_word = |byte: Option<u8>| byte.is_some_and(regex_syntax::is_word_byte);
     match look {
         Look::Start => before.is_none(),
@@ -258,7 +266,7 @@ fn holds(look: Look, text: &[u8], at: usize) -> bool {
 
 impl Search<'_> {
     /// Where the match ends. After one, only the frames that restore slots are left.
-    fn run(&mut self, mut at: usize, mut place: usize) -> Result<Option<usize>, Spent> {
+    fn run(&mut self, mut at: usize, mut place: usize) -> Result<Option<usize>, BudgetExceeded> {
         let floor = self.stack.len();
         loop {
             if let Instruction::Done = self.code[at] {
@@ -268,7 +276,7 @@ impl Search<'_> {
                 return Ok(Some(place));
             }
             if self.stack.len() > MAX_STACK {
-                return Err(Spent);
+                return Err(BudgetExceeded);
             }
             match self.step(at, place)?.or_else(|| self.back_up(floor)) {
                 Some(next) => (at, place) = next,
@@ -290,8 +298,9 @@ impl Search<'_> {
         None
     }
 
-    fn step(&mut self, at: usize, place: usize) -> Result<Option<(usize, usize)>, Spent> {
-        let (rest, mut read) = (&self.text[place..], 0);
+    fn step(&mut self, at: usize, place: usize) -> Result<Option<(usize, usize)>, BudgetExceeded> {
+        let rest = &self.text[place..];
+        let mut read = 0;
         let past = |count: usize| (at + 1, place + count);
         let next = match &self.code[at] {
             Instruction::Literal(bytes) => {

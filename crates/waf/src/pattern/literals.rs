@@ -49,13 +49,13 @@ pub(crate) fn clause<T: AsRef<[u8]>>(literals: impl IntoIterator<Item = T>) -> C
 
 /// What is known of a text at one point of a match.
 #[derive(Clone)]
-struct Known {
+struct LiteralState {
     /// One of these ends here.
     open: Vec<Vec<u8>>,
     closed: Vec<Clause>,
 }
 
-impl Known {
+impl LiteralState {
     fn new(open: Vec<Vec<u8>>) -> Self {
         Self { open, closed: Vec::new() }
     }
@@ -164,7 +164,7 @@ impl Known {
 
 /// Each of them holds for every text that matches.
 pub(super) fn required(hir: &Hir) -> Vec<Clause> {
-    let mut known = Known::nothing();
+    let mut known = LiteralState::nothing();
     known.pass(hir);
     known.clauses()
 }

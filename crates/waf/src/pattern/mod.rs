@@ -4,6 +4,7 @@
 //! that need it, and only a text that passes is searched again, on a budget.
 
 mod backtrack;
+mod error;
 mod literals;
 #[cfg(test)]
 mod tests;
@@ -17,9 +18,11 @@ use regex_automata::{Anchored, Input};
 use regex_syntax::hir::{Capture, Dot, Hir, HirKind, Look, Repetition};
 
 use self::backtrack::Backtracker;
+pub(crate) use self::error::InvalidPattern;
+use self::error::PatternError;
 pub(crate) use self::literals::{Clause, MAX_CLAUSES, clause};
 use self::translate::{Marker, translate};
-use crate::budget::{Budget, Spent};
+use crate::budget::{Budget, BudgetExceeded};
 
 const MAX_PATTERN_BYTES: usize = 64 << 10;
 const MAX_COMPILED_BYTES: usize = 4 << 20;
@@ -32,7 +35,7 @@ pub(crate) type Groups = Vec<Option<Range<usize>>>;
 
 /// How much of a match is wanted.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Detail {
+pub(crate) enum MatchDetail {
     Nothing,
     Groups,
 }
@@ -69,25 +72,25 @@ fn linear(hir: &Hir, is_loose: bool) -> Hir {
     }
 }
 
-fn parse(text: &str, ignores_case: bool) -> Result<Hir, String> {
+fn parse(text: &str, ignores_case: bool) -> Result<Hir, PatternError> {
     let mut parser = regex_syntax::ParserBuilder::new();
     parser.unicode(false).utf8(false).dot_matches_new_line(true).multi_line(true);
     let parsed = parser.case_insensitive(ignores_case).nest_limit(MAX_NESTING).build().parse(text);
     // Its own message would quote the translation, which the user has not written.
     parsed.map_err(|error| match error {
-        regex_syntax::Error::Parse(error) => error.kind().to_string(),
-        regex_syntax::Error::Translate(error) => error.kind().to_string(),
-        _ => "it is malformed".to_owned(),
+        regex_syntax::Error::Parse(error) => PatternError::Parse(error.kind().clone()),
+        regex_syntax::Error::Translate(error) => PatternError::Translate(error.kind().clone()),
+        _ => PatternError::Malformed,
     })
 }
 
 impl Pattern {
-    pub(crate) fn new(pattern: &[u8], ignores_case: bool) -> Result<Self, String> {
+    pub(crate) fn new(pattern: &[u8], ignores_case: bool) -> Result<Self, InvalidPattern> {
         Self::with(pattern, ignores_case, |_| ()).map(|made| made.0)
     }
 
     /// With what every text that it matches holds.
-    pub(crate) fn with_clauses(pattern: &[u8]) -> Result<(Self, Vec<Clause>), String> {
+    pub(crate) fn with_clauses(pattern: &[u8]) -> Result<(Self, Vec<Clause>), InvalidPattern> {
         Self::with(pattern, false, literals::required)
     }
 
@@ -95,46 +98,51 @@ impl Pattern {
         pattern: &[u8],
         ignores_case: bool,
         study: fn(&Hir) -> T,
-    ) -> Result<(Self, T), String> {
+    ) -> Result<(Self, T), InvalidPattern> {
         let compile = || {
             if pattern.len() > MAX_PATTERN_BYTES {
-                return Err(format!("it is over {} KiB long", MAX_PATTERN_BYTES >> 10));
+                return Err(PatternError::TooLong { max_kib: MAX_PATTERN_BYTES >> 10 });
             }
             let translation = translate(pattern)?;
             let hir = parse(&translation.text, ignores_case)?;
             let exact =
                 translation.needs_backtracking.then(|| Backtracker::new(&hir, translation.groups));
-            let (exact, hir) = (exact.transpose()?, linear(&hir, translation.needs_backtracking));
+            let exact = exact.transpose()?;
+            let hir = linear(&hir, translation.needs_backtracking);
             let config = Regex::config().utf8_empty(false).nfa_size_limit(Some(MAX_COMPILED_BYTES));
             let linear = Regex::builder().configure(config).build_from_hir(&hir);
-            let linear = linear
-                .map_err(|_| format!("it compiles to over {} MiB", MAX_COMPILED_BYTES >> 20))?;
+            let linear =
+                linear.map_err(|_| PatternError::TooLarge { max_mib: MAX_COMPILED_BYTES >> 20 })?;
             let begins_at_a_line = hir.properties().look_set_prefix().contains(Look::StartLF);
             Ok((Self { linear, exact, begins_at_a_line }, study(&hir)))
         };
-        compile().map_err(|cause| format!("the pattern cannot be used: {cause}"))
+        compile().map_err(InvalidPattern)
     }
 
     pub(crate) fn bytes(&self) -> usize {
         self.linear.memory_usage()
     }
 
-    pub(crate) fn is_match(&self, text: &[u8], budget: &mut Budget) -> Result<bool, Spent> {
-        self.find(text, Detail::Nothing, &mut Groups::new(), budget)
+    pub(crate) fn is_match(
+        &self,
+        text: &[u8],
+        budget: &mut Budget,
+    ) -> Result<bool, BudgetExceeded> {
+        self.find(text, MatchDetail::Nothing, &mut Groups::new(), budget)
     }
 
     /// After a match, `groups` has at least the detail that is asked for.
     pub(crate) fn find(
         &self,
         text: &[u8],
-        detail: Detail,
+        detail: MatchDetail,
         groups: &mut Groups,
         budget: &mut Budget,
-    ) -> Result<bool, Spent> {
+    ) -> Result<bool, BudgetExceeded> {
         budget.read(text.len())?;
         // For PCRE, no line begins after the last line end.
         let has_false_line = self.begins_at_a_line && text.ends_with(b"\n");
-        if detail == Detail::Nothing && self.exact.is_none() && !has_false_line {
+        if detail == MatchDetail::Nothing && self.exact.is_none() && !has_false_line {
             return Ok(self.linear.is_match(text));
         }
         let Some(found) = self.linear.find(text) else { return Ok(false) };
@@ -146,7 +154,7 @@ impl Pattern {
         }
         groups.push(Some(found.range()));
         let count = self.linear.captures_len().min(MAX_GROUPS);
-        if detail == Detail::Groups && count > 1 {
+        if detail == MatchDetail::Groups && count > 1 {
             let mut slots = [None::<NonMaxUsize>; 2 * MAX_GROUPS];
             let input = Input::new(text).span(found.span()).anchored(Anchored::Yes);
             self.linear.search_slots(&input, &mut slots[..2 * count]);

@@ -1,10 +1,12 @@
 use super::*;
-use crate::prefilter::Builder;
+use crate::prefilter::PrefilterBuilder;
 
 fn found(pattern: &str, text: &str) -> Option<Vec<Option<String>>> {
-    let (pattern, mut groups) = (Pattern::new(pattern.as_bytes(), false).unwrap(), Groups::new());
-    let matches =
-        pattern.find(text.as_bytes(), Detail::Groups, &mut groups, &mut Budget::default()).unwrap();
+    let pattern = Pattern::new(pattern.as_bytes(), false).unwrap();
+    let mut groups = Groups::new();
+    let matches = pattern
+        .find(text.as_bytes(), MatchDetail::Groups, &mut groups, &mut Budget::default())
+        .unwrap();
     assert_eq!(pattern.is_match(text.as_bytes(), &mut Budget::default()), Ok(matches));
     let part = |span| String::from_utf8_lossy(&text.as_bytes()[span]).into_owned();
     matches.then(|| groups.into_iter().map(|span| span.map(part)).collect())
@@ -44,7 +46,8 @@ fn patterns_mean_what_they_do_in_pcre() {
 
 #[test]
 fn what_cannot_be_compiled_is_refused_with_its_cause() {
-    let (deep, long) = ("(".repeat(1000) + &")".repeat(1000), "a".repeat(70_000));
+    let deep = "(".repeat(1000) + &")".repeat(1000);
+    let long = "a".repeat(70_000);
     for (pattern, cause) in [
         ("a)", "closes nothing"),
         ("[a", "not closed"),
@@ -54,7 +57,7 @@ fn what_cannot_be_compiled_is_refused_with_its_cause() {
         (&deep, "nested"),
         (&long, "over 64 KiB"),
     ] {
-        let error = Pattern::new(pattern.as_bytes(), false).err().unwrap();
+        let error = Pattern::new(pattern.as_bytes(), false).err().unwrap().to_string();
         assert!(error.contains(cause), "{pattern:.20}: {error}");
     }
 }
@@ -68,11 +71,11 @@ fn only_a_pattern_that_needs_backtracking_can_spend_the_budget() {
             .is_match(text.as_bytes(), &mut Budget::default())
     };
     assert_eq!(outcome("^(a+)+$"), Ok(false));
-    assert_eq!(outcome(r"^(a+)+(?!b)\1c?(?<!a)(?<!b)"), Err(Spent));
+    assert_eq!(outcome(r"^(a+)+(?!b)\1c?(?<!a)(?<!b)"), Err(BudgetExceeded));
 }
 
 fn any_pattern(random: &mut fastrand::Rng, depth: u8) -> String {
-    let piece = |random: &mut fastrand::Rng| {
+    let segment = |random: &mut fastrand::Rng| {
         let atom = match random.u8(..if depth == 0 { 6 } else { 9 }) {
             0..6 => random
                 .choice(["a", "B", "<", "q<", "[<q]", "[^a]", ".", r"\w", "(?i:bq)"])
@@ -85,24 +88,29 @@ fn any_pattern(random: &mut fastrand::Rng, depth: u8) -> String {
         };
         atom + random.choice(["", "", "", "", "?", "+", "{2}", "+?", r"\b"]).unwrap()
     };
-    (0..random.u8(1..4)).map(|_| piece(random)).collect()
+    (0..random.u8(1..4)).map(|_| segment(random)).collect()
 }
 
 #[test]
 fn the_prefilter_and_the_backtracker_agree_with_the_linear_engine() {
-    let (mut random, mut matched, mut ruled_out) = (fastrand::Rng::with_seed(1), 0, 0);
+    let mut random = fastrand::Rng::with_seed(1);
+    let mut matched = 0;
+    let mut ruled_out = 0;
     for _ in 0..400 {
         let source = any_pattern(&mut random, 2);
         let (pattern, clauses) = Pattern::with_clauses(source.as_bytes()).unwrap();
         let backtracking = Pattern::new(format!("(?!z)(?:{source})").as_bytes(), false).unwrap();
-        let mut builder = Builder::default();
-        let (test, prefilter) = (builder.add(&clauses), builder.build().unwrap());
+        let mut builder = PrefilterBuilder::default();
+        let test = builder.add(&clauses);
+        let prefilter = builder.build().unwrap();
         for _ in 0..50 {
             let text =
                 Vec::from_iter((0..random.u8(..10)).map(|_| *random.choice(b"aAbBq<< ").unwrap()));
             let [linear, exact] = [&pattern, &backtracking].map(|pattern| {
                 let mut groups = Groups::new();
-                pattern.find(&text, Detail::Groups, &mut groups, &mut Budget::default()).unwrap();
+                pattern
+                    .find(&text, MatchDetail::Groups, &mut groups, &mut Budget::default())
+                    .unwrap();
                 groups.into_iter().next()
             });
             let is_candidate = test.is_none_or(|test| prefilter.candidates(&text).has(test));

@@ -4,6 +4,8 @@
 
 use std::fmt::Write;
 
+use super::error::PatternError;
+
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(super) enum Marker {
     Group(usize),
@@ -55,7 +57,7 @@ struct Translator<'a> {
     atom: usize,
 }
 
-pub(super) fn translate(pattern: &[u8]) -> Result<Translation, String> {
+pub(super) fn translate(pattern: &[u8]) -> Result<Translation, PatternError> {
     let mut translator = Translator { rest: pattern, ..Translator::default() };
     while let Some(byte) = translator.next() {
         translator.item(byte)?;
@@ -92,14 +94,15 @@ impl<'a> Translator<'a> {
         format!("(?P<{kind}_{number}_{}>", self.markers)
     }
 
-    fn item(&mut self, byte: u8) -> Result<(), String> {
+    fn item(&mut self, byte: u8) -> Result<(), PatternError> {
         let start = self.out.len();
         match byte {
             b'*' | b'+' | b'?' => return self.repeat(&[byte]),
             b'{' if let Some(count) = self.count() => return self.repeat(&[b"{", count].concat()),
             b'(' => return self.group(),
             b')' => {
-                (self.atom, self.ignores_case) = self.open.pop().ok_or("a ) closes nothing")?;
+                (self.atom, self.ignores_case) =
+                    self.open.pop().ok_or(PatternError::UnopenedGroup)?;
                 self.out.push(')');
                 return Ok(());
             }
@@ -120,7 +123,7 @@ impl<'a> Translator<'a> {
             .then(|| self.rest.split_off(..=end))?
     }
 
-    fn repeat(&mut self, how: &[u8]) -> Result<(), String> {
+    fn repeat(&mut self, how: &[u8]) -> Result<(), PatternError> {
         self.out.extend(how.iter().copied().map(char::from));
         if self.eat("?") {
             self.out.push('?');
@@ -132,10 +135,10 @@ impl<'a> Translator<'a> {
         Ok(())
     }
 
-    fn group(&mut self) -> Result<(), String> {
+    fn group(&mut self) -> Result<(), PatternError> {
         if self.eat("?#") {
             self.run(usize::MAX, |byte| byte != b')');
-            return self.eat(")").then_some(()).ok_or_else(|| "a comment is not closed".into());
+            return self.eat(")").then_some(()).ok_or(PatternError::UnclosedComment);
         }
         if self.eat("?P=") {
             return self.named_reference();
@@ -167,7 +170,7 @@ impl<'a> Translator<'a> {
                 return Ok(());
             }
             if !self.eat(":") {
-                return Err("recursion, conditions and this kind of group are not supported".into());
+                return Err(PatternError::UnsupportedGroup);
             }
             format!("(?{flags}:")
         };
@@ -178,20 +181,20 @@ impl<'a> Translator<'a> {
     }
 
     /// With the character that ends it.
-    fn name(&mut self) -> Result<&'a [u8], String> {
+    fn name(&mut self) -> Result<&'a [u8], PatternError> {
         let name = self.run(32, |byte| byte.is_ascii_alphanumeric() || byte == b'_');
         let is_closed = self.next().is_some_and(|byte| b">'})".contains(&byte));
-        is_closed.then_some(name).ok_or_else(|| "a group's name is malformed".into())
+        is_closed.then_some(name).ok_or(PatternError::MalformedGroupName)
     }
 
-    fn named_reference(&mut self) -> Result<(), String> {
+    fn named_reference(&mut self) -> Result<(), PatternError> {
         let name = self.name()?;
         self.reference(self.names.iter().find(|known| known.0 == name).map_or(0, |known| known.1))
     }
 
-    fn reference(&mut self, group: usize) -> Result<(), String> {
+    fn reference(&mut self, group: usize) -> Result<(), PatternError> {
         if !(1..=self.groups).contains(&group) {
-            return Err("a reference names no earlier group".into());
+            return Err(PatternError::UnknownGroup);
         }
         self.atom = self.out.len();
         let marker = self.marker(if self.ignores_case { "alike" } else { "same" }, group);
@@ -200,15 +203,15 @@ impl<'a> Translator<'a> {
     }
 
     /// What an escape means both in a class and outside.
-    fn escape(&mut self) -> Result<Escape, String> {
+    fn escape(&mut self) -> Result<Escape, PatternError> {
         let byte = |number: Option<u32>| {
             let byte = u8::try_from(number.unwrap_or(0)).map(Escape::Byte);
-            byte.map_err(|_| "patterns match bytes, so no escape can be over \\xff".to_owned())
+            byte.map_err(|_| PatternError::EscapeOverByte)
         };
-        Ok(match self.next().ok_or("it ends with a backslash")? {
+        Ok(match self.next().ok_or(PatternError::TrailingBackslash)? {
             b'x' if self.eat("{") => match (self.number(8, 16), self.eat("}")) {
                 (number @ Some(_), true) => byte(number)?,
-                _ => return Err("a \\x{ is malformed".into()),
+                _ => return Err(PatternError::MalformedHexEscape),
             },
             b'x' => byte(self.number(2, 16))?,
             b'0' => byte(self.number(2, 8))?,
@@ -234,7 +237,7 @@ impl<'a> Translator<'a> {
         })
     }
 
-    fn outer_escape(&mut self) -> Result<(), String> {
+    fn outer_escape(&mut self) -> Result<(), PatternError> {
         let start = self.out.len();
         match self.escape()? {
             Escape::Byte(byte) => self.literal(byte),
@@ -272,16 +275,16 @@ impl<'a> Translator<'a> {
     }
 
     /// An escape such as `\101`, whose first digit has been read.
-    fn octal(&mut self, first: u8) -> Result<u8, String> {
+    fn octal(&mut self, first: u8) -> Result<u8, PatternError> {
         let more = self.run(2, |byte| matches!(byte, b'0'..=b'7'));
         let digits = String::from_utf8_lossy(&[&[first], more].concat()).into_owned();
         u8::from_str_radix(&digits, 8)
-            .map_err(|_| format!("the escape \\{} is not supported", char::from(first)))
+            .map_err(|_| PatternError::UnsupportedEscape { letter: char::from(first) })
     }
 
     /// A byte, or else a class, which is written at once.
-    fn member(&mut self) -> Result<Option<u8>, String> {
-        match self.next().ok_or("a [ is not closed")? {
+    fn member(&mut self) -> Result<Option<u8>, PatternError> {
+        match self.next().ok_or(PatternError::UnclosedClass)? {
             b'\\' => match self.escape()? {
                 Escape::Byte(byte) => Ok(Some(byte)),
                 Escape::Other(b'b') => Ok(Some(8)),
@@ -300,14 +303,14 @@ impl<'a> Translator<'a> {
         }
     }
 
-    fn class(&mut self) -> Result<(), String> {
+    fn class(&mut self) -> Result<(), PatternError> {
         let opening = if self.eat("^") { "[^" } else { "[" };
         self.out += opening;
         loop {
             if let Some(low) = self.member()? {
                 self.literal(low);
                 if matches!(self.rest, [b'-', next, ..] if *next != b']') && self.eat("-") {
-                    let high = self.member()?.ok_or("a range ends in a class")?;
+                    let high = self.member()?.ok_or(PatternError::RangeEndsInClass)?;
                     self.out.push('-');
                     self.literal(high);
                 }

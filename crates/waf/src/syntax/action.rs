@@ -4,13 +4,16 @@ use std::sync::Arc;
 
 use http::StatusCode;
 
-use super::control::Control;
-use super::template::Template;
-use super::variable::{Collection, Variable};
-use super::words::until_quote;
-use crate::problem::{named, one_of, quoted};
-use crate::rule::{Phase, RuleId};
-use crate::transform::Transform;
+use super::ctl::CtlAction;
+use super::error::SyntaxError;
+use crate::diagnostic::quoted;
+use crate::keyword::{named, one_of};
+use crate::lexer::until_quote;
+use crate::macro_string::MacroString;
+use crate::phase::Phase;
+use crate::rule_id::RuleId;
+use crate::transformation::Transformation;
+use crate::variable::{PersistentCollection, Variable};
 
 const MAX_ACTIONS: usize = 500;
 const SEVERITIES: [&str; 8] =
@@ -18,13 +21,13 @@ const SEVERITIES: [&str; 8] =
 
 /// What a rule does to the request when it matches.
 #[derive(Clone)]
-pub(crate) enum Disruption {
+pub(crate) enum DisruptiveAction {
     Pass,
     /// Whatever `SecDefaultAction` says.
     Block,
     Deny,
     Drop,
-    Redirect(Template),
+    Redirect(MacroString),
     /// No more rules run up to the end of this phase, or of the present one.
     Allow(Option<Phase>),
 }
@@ -36,22 +39,22 @@ pub(crate) enum Skip {
 }
 
 #[derive(Clone)]
-pub(crate) enum Change {
-    Set(Template),
-    Add(Template),
-    Subtract(Template),
+pub(crate) enum Assignment {
+    Set(MacroString),
+    Add(MacroString),
+    Subtract(MacroString),
     Unset,
-    Expire(Template),
+    Expire(MacroString),
 }
 
 /// A `setvar` or `expirevar`.
 #[derive(Clone)]
-pub(crate) struct Effect {
+pub(crate) struct SetVar {
     /// None for `TX`.
-    pub(crate) collection: Option<Collection>,
+    pub(crate) collection: Option<PersistentCollection>,
     /// In lower case, outside its macros.
-    pub(crate) name: Template,
-    pub(crate) change: Change,
+    pub(crate) name: MacroString,
+    pub(crate) change: Assignment,
     pub(crate) is_score: bool,
 }
 
@@ -60,172 +63,169 @@ pub(crate) enum Action {
     Id(RuleId),
     Phase(Phase),
     Chain,
-    Disrupt(Disruption),
+    Disruptive(DisruptiveAction),
     Status(StatusCode),
     Log(bool),
-    Message(Template),
-    Data(Template),
+    Message(MacroString),
+    Data(MacroString),
     Tag(String),
     Severity(&'static str),
     Skip(Skip),
     /// None for `t:none`.
-    Transform(Option<Transform>),
+    Transformation(Option<Transformation>),
     Capture,
     MultiMatch,
-    Effect(Effect),
-    Control(Arc<Control>),
+    SetVar(SetVar),
+    CtlAction(Arc<CtlAction>),
     /// It describes the rule to people.
-    Remark,
+    Metadata,
 }
 
-pub(super) fn number<T: std::str::FromStr>(text: &str) -> Result<T, String> {
-    text.trim()
-        .parse()
-        .map_err(|_| format!("{} is not a whole number, or is too large", quoted(text)))
+pub(super) fn number<T: std::str::FromStr>(text: &str) -> Result<T, SyntaxError> {
+    text.trim().parse().map_err(|_| SyntaxError::InvalidNumber { text: quoted(text) })
 }
 
-fn effect(name: &str, change: Change) -> Result<Action, String> {
-    let wrong = || {
-        format!("{} must begin with tx., ip., global., session., user. or resource.", quoted(name))
-    };
+fn set_var_action(name: &str, change: Assignment) -> Result<Action, SyntaxError> {
+    let wrong = || SyntaxError::UnknownCollection { name: quoted(name) };
     let (collection, name) = name.trim().split_once(['.', ':']).ok_or_else(wrong)?;
     let collection = match Variable::named(collection) {
         Ok(Variable::Tx) => None,
-        Ok(Variable::Stored(collection)) => Some(collection),
+        Ok(Variable::Persistent(collection)) => Some(collection),
         _ => return Err(wrong()),
     };
     let name = name.to_ascii_lowercase();
     let is_score = collection.is_none() && name.contains("anomaly_score");
-    Ok(Action::Effect(Effect { collection, name: Template::parse(&name)?, change, is_score }))
+    Ok(Action::SetVar(SetVar { collection, name: MacroString::parse(&name)?, change, is_score }))
 }
 
-fn set_variable(text: &str) -> Result<Action, String> {
+fn set_variable(text: &str) -> Result<Action, SyntaxError> {
     if let Some(name) = text.strip_prefix('!') {
-        return effect(name, Change::Unset);
+        return set_var_action(name, Assignment::Unset);
     }
     let (name, value) = text.split_once('=').unwrap_or((text, "1"));
     let change = match value.split_at_checked(1) {
-        Some(("+", amount)) => Change::Add(Template::parse(amount)?),
-        Some(("-", amount)) => Change::Subtract(Template::parse(amount)?),
-        _ => Change::Set(Template::parse(value)?),
+        Some(("+", amount)) => Assignment::Add(MacroString::parse(amount)?),
+        Some(("-", amount)) => Assignment::Subtract(MacroString::parse(amount)?),
+        _ => Assignment::Set(MacroString::parse(value)?),
     };
-    effect(name, change)
+    set_var_action(name, change)
 }
 
-fn expire_variable(text: &str) -> Result<Action, String> {
-    let (name, seconds) = text.split_once('=').ok_or("write it as ip.NAME=SECONDS")?;
-    effect(name, Change::Expire(Template::parse(seconds)?))
+fn expire_variable(text: &str) -> Result<Action, SyntaxError> {
+    let (name, seconds) = text.split_once('=').ok_or(SyntaxError::MalformedExpireVar)?;
+    set_var_action(name, Assignment::Expire(MacroString::parse(seconds)?))
 }
 
-fn open(collection: Collection, key: &str) -> Result<Action, String> {
-    Ok(Action::Control(Arc::new(Control::Open(collection, Template::parse(key)?))))
+fn init_collection(collection: PersistentCollection, key: &str) -> Result<Action, SyntaxError> {
+    Ok(Action::CtlAction(Arc::new(CtlAction::InitCollection(collection, MacroString::parse(key)?))))
 }
 
-fn open_named(text: &str) -> Result<Action, String> {
-    let (name, key) = text.split_once('=').ok_or("write it as ip=KEY")?;
+fn initcol(text: &str) -> Result<Action, SyntaxError> {
+    let (name, key) = text.split_once('=').ok_or(SyntaxError::MalformedInitCol)?;
     let names = [
-        ("ip", Collection::Ip),
-        ("global", Collection::Global),
-        ("resource", Collection::Resource),
+        ("ip", PersistentCollection::Ip),
+        ("global", PersistentCollection::Global),
+        ("resource", PersistentCollection::Resource),
     ];
-    open(one_of(name, &names)?, key)
+    init_collection(one_of(name, &names)?, key)
 }
 
-fn status(text: &str) -> Result<Action, String> {
+fn status(text: &str) -> Result<Action, SyntaxError> {
     let status =
         text.parse().ok().filter(|status: &StatusCode| (200..600).contains(&status.as_u16()));
-    status.map(Action::Status).ok_or_else(|| format!("{} is not from 200 to 599", quoted(text)))
+    status.map(Action::Status).ok_or_else(|| SyntaxError::InvalidStatus { text: quoted(text) })
 }
 
-fn severity(text: &str) -> Result<Action, String> {
+fn severity(text: &str) -> Result<Action, SyntaxError> {
     let by_number = text.parse().ok().and_then(|number: usize| SEVERITIES.get(number).copied());
-    by_number
-        .map_or_else(|| one_of(text, &SEVERITIES.map(|name| (name, name))), Ok)
-        .map(Action::Severity)
+    let by_name = || one_of(text, &SEVERITIES.map(|name| (name, name)));
+    Ok(Action::Severity(by_number.map_or_else(by_name, Ok)?))
 }
 
-fn allow(text: &str) -> Result<Action, String> {
+fn allow(text: &str) -> Result<Action, SyntaxError> {
     let ends = [("phase", None), ("request", Some(Phase::RequestBody))];
     let end = if text.is_empty() { Some(Phase::ResponseBody) } else { one_of(text, &ends)? };
-    Ok(Action::Disrupt(Disruption::Allow(end)))
+    Ok(Action::Disruptive(DisruptiveAction::Allow(end)))
 }
 
 #[derive(Clone, Copy)]
-enum Form {
-    Bare(fn() -> Action),
-    Valued(fn(&str) -> Result<Action, String>),
-    Either(fn(&str) -> Result<Action, String>),
+enum Arity {
+    NoArgument(fn() -> Action),
+    Required(fn(&str) -> Result<Action, SyntaxError>),
+    Optional(fn(&str) -> Result<Action, SyntaxError>),
 }
 
-const ACTIONS: &[(&str, Form)] = &[
-    ("accuracy", Form::Valued(|_| Ok(Action::Remark))),
-    ("allow", Form::Either(allow)),
-    ("auditlog", Form::Bare(|| Action::Log(true))),
-    ("block", Form::Bare(|| Action::Disrupt(Disruption::Block))),
-    ("capture", Form::Bare(|| Action::Capture)),
-    ("chain", Form::Bare(|| Action::Chain)),
+const ACTIONS: &[(&str, Arity)] = &[
+    ("accuracy", Arity::Required(|_| Ok(Action::Metadata))),
+    ("allow", Arity::Optional(allow)),
+    ("auditlog", Arity::NoArgument(|| Action::Log(true))),
+    ("block", Arity::NoArgument(|| Action::Disruptive(DisruptiveAction::Block))),
+    ("capture", Arity::NoArgument(|| Action::Capture)),
+    ("chain", Arity::NoArgument(|| Action::Chain)),
     (
         "ctl",
-        Form::Valued(|text| {
-            Ok(Control::parse(text)?.map_or(Action::Remark, |it| Action::Control(it.into())))
+        Arity::Required(|text| {
+            Ok(CtlAction::parse(text)?.map_or(Action::Metadata, |it| Action::CtlAction(it.into())))
         }),
     ),
-    ("deny", Form::Bare(|| Action::Disrupt(Disruption::Deny))),
-    ("drop", Form::Bare(|| Action::Disrupt(Disruption::Drop))),
-    ("expirevar", Form::Valued(expire_variable)),
-    ("id", Form::Valued(|text| RuleId::parse(text).map(Action::Id))),
-    ("initcol", Form::Valued(open_named)),
-    ("log", Form::Bare(|| Action::Log(true))),
-    ("logdata", Form::Either(|text| Template::parse(text).map(Action::Data))),
-    ("maturity", Form::Valued(|_| Ok(Action::Remark))),
-    ("msg", Form::Either(|text| Template::parse(text).map(Action::Message))),
-    ("multiMatch", Form::Bare(|| Action::MultiMatch)),
-    ("noauditlog", Form::Bare(|| Action::Log(false))),
-    ("nolog", Form::Bare(|| Action::Log(false))),
-    ("pass", Form::Bare(|| Action::Disrupt(Disruption::Pass))),
-    ("phase", Form::Valued(|text| Phase::parse(text).map(Action::Phase))),
+    ("deny", Arity::NoArgument(|| Action::Disruptive(DisruptiveAction::Deny))),
+    ("drop", Arity::NoArgument(|| Action::Disruptive(DisruptiveAction::Drop))),
+    ("expirevar", Arity::Required(expire_variable)),
+    ("id", Arity::Required(|text| Ok(Action::Id(RuleId::parse(text)?)))),
+    ("initcol", Arity::Required(initcol)),
+    ("log", Arity::NoArgument(|| Action::Log(true))),
+    ("logdata", Arity::Optional(|text| Ok(Action::Data(MacroString::parse(text)?)))),
+    ("maturity", Arity::Required(|_| Ok(Action::Metadata))),
+    ("msg", Arity::Optional(|text| Ok(Action::Message(MacroString::parse(text)?)))),
+    ("multiMatch", Arity::NoArgument(|| Action::MultiMatch)),
+    ("noauditlog", Arity::NoArgument(|| Action::Log(false))),
+    ("nolog", Arity::NoArgument(|| Action::Log(false))),
+    ("pass", Arity::NoArgument(|| Action::Disruptive(DisruptiveAction::Pass))),
+    ("phase", Arity::Required(|text| Ok(Action::Phase(Phase::parse(text)?)))),
     (
         "redirect",
-        Form::Valued(|text| Ok(Action::Disrupt(Disruption::Redirect(Template::parse(text)?)))),
-    ),
-    ("rev", Form::Either(|_| Ok(Action::Remark))),
-    ("setrsc", Form::Valued(|key| open(Collection::Resource, key))),
-    ("setsid", Form::Valued(|key| open(Collection::Session, key))),
-    ("setuid", Form::Valued(|key| open(Collection::User, key))),
-    ("setvar", Form::Valued(set_variable)),
-    ("severity", Form::Valued(severity)),
-    ("skip", Form::Valued(|text| number(text).map(|count| Action::Skip(Skip::Rules(count))))),
-    ("skipAfter", Form::Valued(|text| Ok(Action::Skip(Skip::After(text.to_owned()))))),
-    ("status", Form::Valued(status)),
-    (
-        "t",
-        Form::Valued(|text| match text.eq_ignore_ascii_case("none") {
-            true => Ok(Action::Transform(None)),
-            false => Transform::named(text).map(|transform| Action::Transform(Some(transform))),
+        Arity::Required(|text| {
+            Ok(Action::Disruptive(DisruptiveAction::Redirect(MacroString::parse(text)?)))
         }),
     ),
-    ("tag", Form::Valued(|text| Ok(Action::Tag(text.to_owned())))),
-    ("ver", Form::Either(|_| Ok(Action::Remark))),
+    ("rev", Arity::Optional(|_| Ok(Action::Metadata))),
+    ("setrsc", Arity::Required(|key| init_collection(PersistentCollection::Resource, key))),
+    ("setsid", Arity::Required(|key| init_collection(PersistentCollection::Session, key))),
+    ("setuid", Arity::Required(|key| init_collection(PersistentCollection::User, key))),
+    ("setvar", Arity::Required(set_variable)),
+    ("severity", Arity::Required(severity)),
+    ("skip", Arity::Required(|text| number(text).map(|count| Action::Skip(Skip::Rules(count))))),
+    ("skipAfter", Arity::Required(|text| Ok(Action::Skip(Skip::After(text.to_owned()))))),
+    ("status", Arity::Required(status)),
+    (
+        "t",
+        Arity::Required(|text| match text.eq_ignore_ascii_case("none") {
+            true => Ok(Action::Transformation(None)),
+            false => Ok(Action::Transformation(Some(Transformation::named(text)?))),
+        }),
+    ),
+    ("tag", Arity::Required(|text| Ok(Action::Tag(text.to_owned())))),
+    ("ver", Arity::Optional(|_| Ok(Action::Metadata))),
 ];
 
-fn action(name: &str, value: &str) -> Result<Action, String> {
+fn action(name: &str, value: &str) -> Result<Action, SyntaxError> {
     match named("action", name, ACTIONS)? {
-        Form::Bare(make) if value.is_empty() => Ok(make()),
-        Form::Bare(_) => Err(format!("the action {name} takes no value")),
-        Form::Valued(_) if value.is_empty() => {
-            Err(format!("the action {name} needs a value, as in {name}:VALUE"))
+        Arity::NoArgument(make) if value.is_empty() => Ok(make()),
+        Arity::NoArgument(_) => Err(SyntaxError::UnexpectedValue { name: name.to_owned() }),
+        Arity::Required(_) if value.is_empty() => {
+            Err(SyntaxError::MissingValue { name: name.to_owned() })
         }
-        Form::Valued(make) | Form::Either(make) => {
-            make(value).map_err(|cause| format!("{name}: {cause}"))
-        }
+        Arity::Required(make) | Arity::Optional(make) => make(value).map_err(|cause| {
+            SyntaxError::InvalidValue { name: name.to_owned(), cause: Box::new(cause) }
+        }),
     }
 }
 
 /// An action's value, and what follows it.
-fn split_value(text: &str) -> Result<(String, &str), String> {
+fn split_value(text: &str) -> Result<(String, &str), SyntaxError> {
     match text.strip_prefix('\'') {
         Some(rest) => {
-            until_quote(rest, '\'').ok_or_else(|| format!("a ' is never closed: {}", quoted(text)))
+            until_quote(rest, '\'').ok_or_else(|| SyntaxError::UnclosedQuote { text: quoted(text) })
         }
         None => {
             let (value, rest) = text.split_at(text.find(',').unwrap_or(text.len()));
@@ -243,7 +243,7 @@ fn split_value(text: &str) -> Result<(String, &str), String> {
     }
 }
 
-pub(crate) fn actions(mut text: &str) -> Result<Vec<Action>, String> {
+pub(crate) fn actions(mut text: &str) -> Result<Vec<Action>, SyntaxError> {
     let mut actions = Vec::new();
     while actions.len() <= MAX_ACTIONS {
         text = text.trim_start_matches([',', ' ', '\t']);
@@ -258,8 +258,8 @@ pub(crate) fn actions(mut text: &str) -> Result<Vec<Action>, String> {
         actions.push(action(name.trim_end(), &value)?);
         text = rest.trim_start();
         if !text.is_empty() && !text.starts_with(',') {
-            return Err(format!("a comma must come before {}", quoted(text)));
+            return Err(SyntaxError::MissingComma { text: quoted(text) });
         }
     }
-    Err(format!("there are over {MAX_ACTIONS} actions"))
+    Err(SyntaxError::TooManyActions { max: MAX_ACTIONS })
 }

@@ -1,29 +1,26 @@
 //! Reads SecLang, one statement at a time.
 
 mod action;
-mod control;
-mod setting;
-mod target;
-mod template;
-mod variable;
-mod words;
+mod config;
+mod ctl;
+mod error;
 
 use self::action::actions;
-pub(crate) use self::action::{Action, Change, Disruption, Effect, Skip};
-use self::control::Select;
-pub(crate) use self::control::{Control, Selector};
-use self::setting::SETTINGS;
-pub(crate) use self::setting::{Config, Setting};
-pub use self::setting::{Mode, USUAL_BODY_BYTES};
-pub(crate) use self::target::{Key, Target, Targets, XML_ATTRIBUTES, XML_TEXT};
-pub(crate) use self::template::{Piece, RulePart, Template};
-pub(crate) use self::variable::{Collection, List, Oddity, Scalar, Variable};
-pub(crate) use self::words::{Statement, statements};
-use crate::operator::{Test, files_named};
-use crate::problem::{named, quoted, unsupported};
+pub(crate) use self::action::{Action, Assignment, DisruptiveAction, SetVar, Skip};
+use self::config::SETTINGS;
+pub(crate) use self::config::{Config, Setting};
+pub use self::config::{Mode, USUAL_BODY_BYTES};
+use self::ctl::ParseSelector;
+pub(crate) use self::ctl::{CtlAction, RuleSelector};
+pub(crate) use self::error::SyntaxError;
+use crate::diagnostic::quoted;
+use crate::keyword::{self, unsupported};
+use crate::lexer::Statement;
+use crate::operator::{OperatorCall, files_named};
+use crate::target::Targets;
 
 /// A change to rules, wherever they stand.
-pub(crate) enum Edit {
+pub(crate) enum RuleUpdate {
     Remove,
     Targets(Targets),
     Actions(Vec<Action>),
@@ -31,54 +28,59 @@ pub(crate) enum Edit {
 
 pub(crate) enum Directive {
     /// A `SecRule`, or without a test a `SecAction`.
-    Link(Targets, Option<Test>, Vec<Action>),
+    ChainLink(Targets, Option<OperatorCall>, Vec<Action>),
     Marker(String),
     Defaults(Vec<Action>),
-    Edit(Selector, Edit),
+    RuleUpdate(RuleSelector, RuleUpdate),
     Set(Setting),
 }
 
 #[derive(Clone, Copy)]
-enum Kind {
+enum DirectiveKind {
     Rule,
     Action,
     Marker,
     Defaults,
     RemoveIds,
-    Remove(Select),
-    Targets(Select),
+    Remove(ParseSelector),
+    Targets(ParseSelector),
     Actions,
     UnicodeMap,
 }
 
 /// With what must follow each.
-const DIRECTIVES: &[(&str, (Kind, &str))] = &[
-    ("SecAction", (Kind::Action, "\"ACTIONS\"")),
-    ("SecDefaultAction", (Kind::Defaults, "\"ACTIONS\"")),
-    ("SecMarker", (Kind::Marker, "NAME")),
-    ("SecRule", (Kind::Rule, "VARIABLES \"OPERATOR\" \"ACTIONS\"")),
-    ("SecRuleRemoveById", (Kind::RemoveIds, "ID...")),
-    ("SecRuleRemoveByMsg", (Kind::Remove(Selector::message), "\"MESSAGE\"")),
-    ("SecRuleRemoveByTag", (Kind::Remove(Selector::tag), "TAG")),
-    ("SecRuleUpdateActionById", (Kind::Actions, "ID \"ACTIONS\"")),
-    ("SecRuleUpdateTargetById", (Kind::Targets(Selector::ids), "ID \"VARIABLES\"")),
-    ("SecRuleUpdateTargetByMsg", (Kind::Targets(Selector::message), "\"MESSAGE\" \"VARIABLES\"")),
-    ("SecRuleUpdateTargetByTag", (Kind::Targets(Selector::tag), "TAG \"VARIABLES\"")),
-    ("SecUnicodeMapFile", (Kind::UnicodeMap, "FILE CODE_PAGE")),
+const DIRECTIVES: &[(&str, (DirectiveKind, &str))] = &[
+    ("SecAction", (DirectiveKind::Action, "\"ACTIONS\"")),
+    ("SecDefaultAction", (DirectiveKind::Defaults, "\"ACTIONS\"")),
+    ("SecMarker", (DirectiveKind::Marker, "NAME")),
+    ("SecRule", (DirectiveKind::Rule, "VARIABLES \"OPERATOR\" \"ACTIONS\"")),
+    ("SecRuleRemoveById", (DirectiveKind::RemoveIds, "ID...")),
+    ("SecRuleRemoveByMsg", (DirectiveKind::Remove(RuleSelector::message), "\"MESSAGE\"")),
+    ("SecRuleRemoveByTag", (DirectiveKind::Remove(RuleSelector::tag), "TAG")),
+    ("SecRuleUpdateActionById", (DirectiveKind::Actions, "ID \"ACTIONS\"")),
+    ("SecRuleUpdateTargetById", (DirectiveKind::Targets(RuleSelector::ids), "ID \"VARIABLES\"")),
+    (
+        "SecRuleUpdateTargetByMsg",
+        (DirectiveKind::Targets(RuleSelector::message), "\"MESSAGE\" \"VARIABLES\""),
+    ),
+    ("SecRuleUpdateTargetByTag", (DirectiveKind::Targets(RuleSelector::tag), "TAG \"VARIABLES\"")),
+    ("SecUnicodeMapFile", (DirectiveKind::UnicodeMap, "FILE CODE_PAGE")),
 ];
 
-fn setting(name: &str, rest: &[String]) -> Result<Directive, String> {
-    let read = named("", name, SETTINGS).map_err(|_| {
+fn setting(name: &str, rest: &[String]) -> Result<Directive, SyntaxError> {
+    let read = keyword::find(name, SETTINGS).ok_or_else(|| {
         let known = DIRECTIVES.iter().map(|row| row.0).chain(SETTINGS.iter().map(|row| row.0));
         match name.contains([':', ',', '@']) {
-            true => format!(
-                "{} is no directive; the line before it may lack a \\ at its end",
-                quoted(name)
-            ),
-            false => unsupported("directive", name, known.chain(["Include", "IncludeOptional"])),
+            true => SyntaxError::MissingContinuation { name: quoted(name) },
+            false => {
+                unsupported("directive", name, known.chain(["Include", "IncludeOptional"])).into()
+            }
         }
     })?;
-    let mut setting = read(&rest.join(" ")).map_err(|cause| format!("{name}: {cause}"))?;
+    let mut setting = read(&rest.join(" ")).map_err(|cause| SyntaxError::InvalidValue {
+        name: name.to_owned(),
+        cause: Box::new(cause),
+    })?;
     setting.note = setting.note.map(|note| format!("{name} {note}"));
     Ok(Directive::Set(setting))
 }
@@ -96,32 +98,50 @@ impl Statement {
     }
 
     /// `data` is the text of its [`Self::files`].
-    pub(crate) fn parse(&self, data: &str) -> Result<Directive, String> {
-        let (name, rest) = (&self.words[0], &self.words[1..]);
+    pub(crate) fn parse(&self, data: &str) -> Result<Directive, SyntaxError> {
+        let name = &self.words[0];
+        let rest = &self.words[1..];
         let Some((_, (kind, usage))) =
             DIRECTIVES.iter().find(|row| row.0.eq_ignore_ascii_case(name))
         else {
             return setting(name, rest);
         };
         Ok(match (kind, rest) {
-            (Kind::Rule, [targets, test, listed @ ..]) if listed.len() <= 1 => Directive::Link(
-                Targets::parse(targets)?,
-                Some(Test::parse(test, data)?),
-                actions(&listed.concat())?,
+            (DirectiveKind::Rule, [targets, call, listed @ ..]) if listed.len() <= 1 => {
+                Directive::ChainLink(
+                    Targets::parse(targets)?,
+                    Some(OperatorCall::parse(call, data)?),
+                    actions(&listed.concat())?,
+                )
+            }
+            (DirectiveKind::Action, [listed]) => {
+                Directive::ChainLink(Targets::default(), None, actions(listed)?)
+            }
+            (DirectiveKind::Marker, [name]) => Directive::Marker(name.clone()),
+            (DirectiveKind::Defaults, [listed]) => Directive::Defaults(actions(listed)?),
+            (DirectiveKind::RemoveIds, ids) => {
+                Directive::RuleUpdate(RuleSelector::ids(&ids.join(" "))?, RuleUpdate::Remove)
+            }
+            (DirectiveKind::Remove(select), [rules]) => {
+                Directive::RuleUpdate(select(rules)?, RuleUpdate::Remove)
+            }
+            (DirectiveKind::Targets(select), [rules, targets]) => {
+                Directive::RuleUpdate(select(rules)?, RuleUpdate::Targets(Targets::parse(targets)?))
+            }
+            (DirectiveKind::Actions, [rules, listed]) => Directive::RuleUpdate(
+                RuleSelector::ids(rules)?,
+                RuleUpdate::Actions(actions(listed)?),
             ),
-            (Kind::Action, [listed]) => Directive::Link(Targets::default(), None, actions(listed)?),
-            (Kind::Marker, [name]) => Directive::Marker(name.clone()),
-            (Kind::Defaults, [listed]) => Directive::Defaults(actions(listed)?),
-            (Kind::RemoveIds, ids) => Directive::Edit(Selector::ids(&ids.join(" "))?, Edit::Remove),
-            (Kind::Remove(select), [rules]) => Directive::Edit(select(rules)?, Edit::Remove),
-            (Kind::Targets(select), [rules, targets]) => {
-                Directive::Edit(select(rules)?, Edit::Targets(Targets::parse(targets)?))
+            (DirectiveKind::UnicodeMap, [_, page]) => {
+                Directive::Set(config::unicode_map(data, page)?)
             }
-            (Kind::Actions, [rules, listed]) => {
-                Directive::Edit(Selector::ids(rules)?, Edit::Actions(actions(listed)?))
+            _ => {
+                return Err(SyntaxError::WrongArgumentCount {
+                    name: name.clone(),
+                    count: rest.len(),
+                    usage,
+                });
             }
-            (Kind::UnicodeMap, [_, page]) => Directive::Set(setting::best_fit(data, page)?),
-            _ => return Err(format!("{name} has {} arguments; write {name} {usage}", rest.len())),
         })
     }
 }
@@ -130,20 +150,22 @@ impl Directive {
     /// The memory that its patterns take.
     pub(crate) fn bytes(&self) -> usize {
         let of_action = |action: &Action| match action {
-            Action::Control(control) if let Control::RemoveTarget(_, target) = &**control => {
+            Action::CtlAction(control) if let CtlAction::RemoveTarget(_, target) = &**control => {
                 target.bytes()
             }
             _ => 0,
         };
         let of_actions = |actions: &[Action]| actions.iter().map(of_action).sum::<usize>();
         match self {
-            Self::Link(targets, test, actions) => {
+            Self::ChainLink(targets, call, actions) => {
                 targets.bytes()
-                    + test.as_ref().map_or(0, |test| test.operator.bytes())
+                    + call.as_ref().map_or(0, |call| call.operator.bytes())
                     + of_actions(actions)
             }
-            Self::Edit(_, Edit::Targets(targets)) => targets.bytes(),
-            Self::Edit(_, Edit::Actions(actions)) | Self::Defaults(actions) => of_actions(actions),
+            Self::RuleUpdate(_, RuleUpdate::Targets(targets)) => targets.bytes(),
+            Self::RuleUpdate(_, RuleUpdate::Actions(actions)) | Self::Defaults(actions) => {
+                of_actions(actions)
+            }
             _ => 0,
         }
     }

@@ -157,7 +157,8 @@ fn a_collection_outlasts_its_request_until_it_expires() {
         SecAction "id:1,phase:1,nolog,initcol:ip=%{ARGS.who}"
         SecAction "id:2,nolog,setvar:ip.count=+1,expirevar:ip.count=%{ARGS.life}"
         SecRule IP:COUNT "@gt 2" "id:3,deny""#;
-    let (a, b) = ("/?who=a&life=600", "/?who=b&life=600");
+    let a = "/?who=a&life=600";
+    let b = "/?who=b&life=600";
     assert_outcomes(
         rules,
         &[(a, ""), (a, ""), (b, ""), (a, "3 =403"), ("/?who=a&life=0", ""), (a, "")],

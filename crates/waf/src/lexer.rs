@@ -1,0 +1,90 @@
+//! Splits a file into statements, and each into words.
+
+use std::sync::Arc;
+
+use crate::diagnostic::{Location, Problem};
+
+/// Why a statement cannot be split into words.
+#[derive(Debug, thiserror::Error)]
+enum LexError {
+    #[error("a {quote} is never closed; to go on in the next line, end this one with \\")]
+    UnclosedQuote { quote: char },
+    #[error("{quote} is no quote here; use \"")]
+    TypographicQuote { quote: char },
+}
+
+/// A directive with its arguments, from one line or from several that end in a backslash.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub(crate) struct Statement {
+    pub(crate) place: Location,
+    /// As written, on one line.
+    pub(crate) text: String,
+    /// At least one.
+    pub(crate) words: Vec<String>,
+}
+
+/// The text up to the `quote` that no backslash escapes, and what follows that.
+pub(crate) fn until_quote(text: &str, quote: char) -> Option<(String, &str)> {
+    let mut word = String::new();
+    let mut rest = text.chars();
+    loop {
+        match rest.next()? {
+            '\\' => match rest.next()? {
+                next if next == quote => word.push(next),
+                next => word.extend(['\\', next]),
+            },
+            next if next == quote => return Some((word, rest.as_str())),
+            next => word.push(next),
+        }
+    }
+}
+
+fn words(text: &str) -> Result<Vec<String>, LexError> {
+    let mut words = Vec::new();
+    let mut rest = text.trim_ascii_start();
+    while let Some(first) = rest.chars().next().filter(|first| *first != '#') {
+        let (word, after) = match first {
+            '"' | '\'' => until_quote(&rest[1..], first)
+                .ok_or_else(|| LexError::UnclosedQuote { quote: first })?,
+            '\u{201c}' | '\u{201d}' => return Err(LexError::TypographicQuote { quote: first }),
+            _ => {
+                let end = rest.find(|next: char| next.is_ascii_whitespace()).unwrap_or(rest.len());
+                (rest[..end].to_owned(), &rest[end..])
+            }
+        };
+        words.push(word);
+        rest = after.trim_ascii_start();
+    }
+    Ok(words)
+}
+
+/// A rule is often turned off by a `#` before its first line alone.
+fn is_hidden_rule(comment: &str) -> bool {
+    let text = comment.trim_start_matches(['#', ' ', '\t']);
+    text.starts_with("SecRule") || text.starts_with("SecAction")
+}
+
+pub(crate) fn statements(file: &Arc<str>, text: &str) -> Vec<Result<Statement, Problem>> {
+    // Files that were joined have a byte-order mark in the middle.
+    let lines = text.lines().map(|line| line.trim_start_matches('\u{feff}').trim_ascii_end());
+    let mut found = Vec::new();
+    let mut lines = lines.zip(1..);
+    while let Some((first, line)) = lines.next() {
+        let mut text = first.trim_ascii_start().to_owned();
+        if text.starts_with('#') && !is_hidden_rule(&text) {
+            continue;
+        }
+        while text.ends_with('\\') {
+            text.pop();
+            let Some((more, _)) = lines.next() else { break };
+            text.push_str(more);
+        }
+        let place = Location { file: file.clone(), line };
+        match words(&text) {
+            Ok(words) if words.is_empty() => {}
+            Ok(words) => found.push(Ok(Statement { place, text, words })),
+            Err(cause) => found.push(Err(place.diagnostic(cause))),
+        }
+    }
+    found
+}

@@ -1,0 +1,62 @@
+//! Makes one flat folder of a rule set, as a ConfigMap can hold.
+
+use std::collections::BTreeMap;
+use std::path::Path;
+
+use super::Sources;
+use crate::diagnostic::Problems;
+
+/// Its last part, in the characters that a ConfigMap's key may have.
+fn flat_name(path: &str) -> String {
+    let name = Path::new(path).file_name().unwrap_or_default().to_string_lossy();
+    let name = name
+        .replace(|letter: char| !letter.is_ascii_alphanumeric() && !"._-".contains(letter), "_");
+    name.trim_start_matches('.').chars().take(200).collect()
+}
+
+impl Sources {
+    /// Files by name, which as a folder give the same rules. They lose their comments, but not their line numbers.
+    pub fn bundle(&self) -> Result<BTreeMap<String, String>, Problems> {
+        self.check()?;
+        let mut files = BTreeMap::new();
+        let runs = self.entries.chunk_by(|first, next| {
+            let first = &first.statement.place;
+            let next = &next.statement.place;
+            first.file == next.file && first.line < next.line
+        });
+        for (number, run) in runs.enumerate() {
+            let mut text = String::new();
+            let mut line = 1;
+            for entry in run {
+                let mut written = entry.statement.text.clone();
+                for (path, data) in entry.statement.files().into_iter().zip(&entry.data) {
+                    let stem = flat_name(path);
+                    let mut name = format!("{}.data", stem.trim_end_matches(".data"));
+                    while files.get(&name).is_some_and(|other| other != data) {
+                        name.insert(0, '_');
+                    }
+                    // The operator comes before the actions, and after any variable that could look alike.
+                    let start = written
+                        .find("\"@")
+                        .or_else(|| written.find("\"!@"))
+                        .or_else(|| written.find([' ', '\t']));
+                    let (before, after) = written.split_at(start.unwrap_or(0));
+                    let at = after
+                        .match_indices(path)
+                        .find(|(at, _)| after[..*at].ends_with([' ', '\t', '"']));
+                    if let Some((at, _)) = at {
+                        written =
+                            format!("{before}{}{name}{}", &after[..at], &after[at + path.len()..]);
+                    }
+                    files.insert(name, data.clone());
+                }
+                text.extend((line..entry.statement.place.line).map(|_| '\n'));
+                text.extend([&written, "\n"]);
+                line = entry.statement.place.line + 1;
+            }
+            let name = flat_name(&run[0].statement.place.file);
+            files.insert(format!("{number:04}-{}.conf", name.trim_end_matches(".conf")), text);
+        }
+        Ok(files)
+    }
+}

@@ -1,0 +1,260 @@
+//! One request on its way through a firewall.
+
+mod evaluate;
+mod phase;
+mod read;
+mod record;
+mod secret;
+mod text_store;
+mod tx;
+mod variables;
+
+use std::sync::Arc;
+use std::time::Instant;
+
+use bytes::Bytes;
+use http::{HeaderMap, StatusCode, header};
+
+use self::read::MatchedValue;
+use self::tx::TxCollection;
+pub use self::variables::Request;
+use self::variables::{Field, Variables};
+use crate::body::{BodyError, BodyProcessor};
+use crate::budget::Budget;
+use crate::collection_store::RecordKey;
+use crate::firewall::Firewall;
+use crate::operator::Captured;
+use crate::phase::Phase;
+use crate::report::Detail;
+use crate::report::{Cause, Refusal, Report};
+use crate::syntax::{CtlAction, Mode};
+use crate::variable::Scalar;
+
+const DEFAULT_RESPONSE_TYPES: [&str; 2] = ["text/plain", "text/html"];
+
+struct TransactionState {
+    values: Variables,
+    tx: TxCollection,
+    budget: Budget,
+    started: Instant,
+    mode: Mode,
+    reads_request: bool,
+    reads_response: bool,
+    /// The request's body has a `Content-Encoding`.
+    is_encoded: bool,
+    /// No rules run up to the end of this phase.
+    allowed_to: Option<Phase>,
+    /// No rule that folding relies on has been removed.
+    is_folded: bool,
+    removed: Vec<Arc<CtlAction>>,
+    open_collections: Vec<RecordKey>,
+    matched: Vec<MatchedValue>,
+    rule_score: i64,
+    report: Report,
+    detail: Detail,
+    // These only save allocations.
+    captured: Captured,
+    fields: Vec<Field>,
+    macro_fields: Vec<Field>,
+    buffers: [Vec<u8>; 2],
+}
+
+/// How much of a body is given.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+// RENAME BodyExtent
+pub enum Extent {
+    Whole,
+    /// It is over its limit.
+    // RENAME Partial
+    Start,
+}
+
+/// Its steps are taken in the order in which they stand here, until there is a [`Self::refusal`].
+// RENAME Transaction
+pub struct Inspection {
+    firewall: Arc<Firewall>,
+    state: Box<TransactionState>,
+}
+
+fn too_large(status: StatusCode) -> Refusal {
+    Refusal { status, by: Cause::Size, location: None, closes: false }
+}
+
+impl Inspection {
+    /// Runs phase 1.
+    pub fn begin(
+        firewall: Arc<Firewall>,
+        mode: Mode,
+        request: &Request<'_>,
+        detail: Detail,
+    ) -> Self {
+        let config = &firewall.config;
+        let (values, error) = Variables::new(request, config);
+        let state = Box::new(TransactionState {
+            values,
+            tx: TxCollection::new(),
+            budget: Budget::default(),
+            started: Instant::now(),
+            mode,
+            reads_request: config.request_body_access,
+            reads_response: config.response_body_access,
+            is_encoded: (request.headers.get_all(header::CONTENT_ENCODING).iter())
+                .any(|coding| !coding.as_bytes().eq_ignore_ascii_case(b"identity")),
+            allowed_to: None,
+            is_folded: true,
+            removed: Vec::new(),
+            open_collections: Vec::new(),
+            matched: Vec::new(),
+            rule_score: 0,
+            report: Report::default(),
+            detail,
+            captured: Captured::default(),
+            fields: Vec::new(),
+            macro_fields: Vec::new(),
+            buffers: Default::default(),
+        });
+        let mut inspection = Self { firewall, state };
+        error.inspect(|error| inspection.flawed(&format!("the query {error}")));
+        inspection.state.run(&inspection.firewall, Phase::RequestHeaders);
+        inspection
+    }
+
+    /// Marks the request as malformed, which rule 200002 refuses.
+    // RENAME set_request_body_error
+    pub fn flawed(&mut self, message: &str) {
+        self.state.values.fail(message);
+        self.state.note(message.to_owned());
+    }
+
+    /// What to answer instead of serving the request.
+    // RENAME intervention
+    pub fn refusal(&self) -> Option<&Refusal> {
+        self.state.report.refusal.as_ref().filter(|_| self.state.report.is_blocked)
+    }
+
+    /// The most bytes that [`Self::request_body`] takes, or None if it needs none.
+    pub fn request_limit(&self) -> Option<usize> {
+        let config = &self.firewall.config;
+        let limit = match self.state.values.processor {
+            None | Some(BodyProcessor::Multipart) => config.request_body_limit,
+            Some(_) => config.request_body_limit.min(config.no_files_limit),
+        };
+        (self.state.reads_request && self.state.will_run(Phase::RequestBody)).then_some(limit)
+    }
+
+    /// If so, a body that is known to be over the limit need not be read.
+    pub fn refuses_large_requests(&self) -> bool {
+        self.firewall.config.refuses_large_requests && self.state.mode == Mode::Block
+    }
+
+    /// Whether the inspection ends here.
+    fn is_too_large(&mut self, what: String) -> bool {
+        let is_refused = self.firewall.config.refuses_large_requests
+            && self.state.intervene(too_large(StatusCode::PAYLOAD_TOO_LARGE));
+        self.state.note(if is_refused {
+            what
+        } else {
+            format!("{what}; the rest is not inspected")
+        });
+        is_refused
+    }
+
+    /// Runs phase 2. A request without a body has an empty one.
+    // RENAME process_request_body
+    pub fn request_body(&mut self, mut body: Bytes, extent: Extent) {
+        let Some(limit) = self.request_limit() else {
+            return self.state.run(&self.firewall, Phase::RequestBody);
+        };
+        let is_whole = extent == Extent::Whole && body.len() <= limit;
+        let config = &self.firewall.config;
+        let directive = if limit == config.request_body_limit {
+            "SecRequestBodyLimit"
+        } else {
+            "SecRequestBodyNoFilesLimit"
+        };
+        body.truncate(limit);
+        if !is_whole && self.is_too_large(format!("the body is over {limit} bytes ({directive})")) {
+            return;
+        }
+        if self.state.is_encoded && !body.is_empty() {
+            self.note("the body is compressed, and is inspected without being unpacked");
+        }
+        let kind = self.state.values.processor.map_or("", BodyProcessor::noun);
+        match self.state.values.read_body(body, is_whole, &self.firewall.config) {
+            Ok(()) => {}
+            Err(BodyError::Unfinished) if !is_whole => {}
+            Err(error @ BodyError::LargeFields(_))
+                if self.is_too_large(format!("the {kind} body {error}")) =>
+            {
+                return;
+            }
+            Err(BodyError::LargeFields(_)) => {}
+            Err(error) => self.flawed(&format!("the {kind} body {error}")),
+        }
+        self.state.run(&self.firewall, Phase::RequestBody);
+        self.state.values.texts.release_derived();
+    }
+
+    /// For the report: something that the caller has kept from the inspection.
+    pub fn note(&mut self, note: &str) {
+        self.state.note(note.to_owned());
+    }
+
+    /// If not, the inspection can be finished before there is a response.
+    pub fn wants_response(&self) -> bool {
+        let has_rules = |phase: Phase| {
+            let steps = &self.firewall.phases[phase as usize];
+            steps.first().is_some_and(|step| !self.state.is_folded || step.resume < steps.len())
+        };
+        let wants_body = self.state.reads_response && has_rules(Phase::ResponseBody);
+        self.state.will_run(Phase::ResponseHeaders)
+            && (wants_body || has_rules(Phase::ResponseHeaders) || self.firewall.logs_responses)
+    }
+
+    /// Runs phase 3. Gives the most bytes that [`Self::response_body`] takes, or None if it needs none.
+    // RENAME process_response_headers
+    pub fn response(&mut self, status: StatusCode, headers: &HeaderMap) -> Option<usize> {
+        self.state.values.read_response(status.as_u16(), headers);
+        self.state.run(&self.firewall, Phase::ResponseHeaders);
+        let config = &self.firewall.config;
+        if !self.state.reads_response || !self.state.will_run(Phase::ResponseBody) {
+            return None;
+        }
+        let kind = headers.get(header::CONTENT_TYPE)?.to_str().ok()?.split(';').next()?.trim();
+        let is_listed = match &config.response_types {
+            Some(types) => types.iter().any(|listed| listed.eq_ignore_ascii_case(kind)),
+            None => DEFAULT_RESPONSE_TYPES.iter().any(|listed| listed.eq_ignore_ascii_case(kind)),
+        };
+        is_listed.then_some(config.response_body_limit)
+    }
+
+    /// Runs phase 4, on a whole body or on a start of it that is over the limit.
+    // RENAME process_response_body
+    pub fn response_body(&mut self, body: &[u8]) {
+        let config = &self.firewall.config;
+        let state = &mut self.state;
+        let limit = config.response_body_limit;
+        if config.refuses_large_responses && body.len() > limit {
+            state.note(format!("the response is over {limit} bytes (SecResponseBodyLimit)"));
+            state.intervene(too_large(StatusCode::FORBIDDEN));
+        }
+        state.values.set(Scalar::ResponseBody, &body[..body.len().min(limit)], true);
+        state.run(&self.firewall, Phase::ResponseBody);
+    }
+
+    /// The work done so far, in units of about one byte read by one rule.
+    pub fn work(&self) -> u64 {
+        self.state.budget.used
+    }
+
+    /// What has been found so far.
+    pub fn report(&self) -> &Report {
+        &self.state.report
+    }
+
+    /// Runs phase 5.
+    pub fn finish(mut self) -> Report {
+        self.state.run(&self.firewall, Phase::Logging);
+        self.state.report
+    }
+}

@@ -1,0 +1,164 @@
+//! Runs a phase's rules, and does what those that match ask for.
+
+use http::{HeaderValue, StatusCode};
+
+use super::TransactionState;
+use super::evaluate::RuleCursor;
+use crate::budget::BudgetExceeded;
+use crate::collection_store::RecordKey;
+use crate::firewall::{Firewall, PhaseStep};
+use crate::phase::Phase;
+use crate::report::{Cause, Refusal};
+use crate::rule::Rule;
+use crate::syntax::{CtlAction, DisruptiveAction, Mode};
+use crate::variable::Variable;
+
+impl TransactionState {
+    fn is_removed(&self, rule: &Rule) -> bool {
+        self.removed
+            .iter()
+            .any(|control| matches!(&**control, CtlAction::Remove(rules) if rules.covers(rule)))
+    }
+
+    fn control(&mut self, firewall: &Firewall, rule: &Rule) -> Result<(), BudgetExceeded> {
+        for control in &rule.ctl_actions {
+            match &**control {
+                CtlAction::Mode(mode) => self.mode = *mode,
+                CtlAction::BodyProcessor(processor) => self.values.set_processor(Some(*processor)),
+                CtlAction::RequestBody(reads) => self.reads_request = *reads,
+                CtlAction::ResponseBody(reads) => self.reads_response = *reads,
+                CtlAction::RemoveTarget(_, target) if target.variable != Variable::Tx => {
+                    self.removed.push(control.clone())
+                }
+                CtlAction::Remove(rules) | CtlAction::RemoveTarget(rules, _) => {
+                    self.budget.read(firewall.assumed.len())?;
+                    self.is_folded =
+                        self.is_folded && !firewall.assumed.iter().any(|rule| rules.covers(rule));
+                    self.removed.push(control.clone());
+                }
+                CtlAction::InitCollection(collection, key) => {
+                    let mut text = Vec::new();
+                    self.expand(firewall, rule, key, &mut text)?;
+                    self.open_collections.retain(|key| key.0 != *collection);
+                    self.open_collections.push(RecordKey::new(*collection, &text));
+                }
+            }
+        }
+        Ok(())
+    }
+
+    fn refusal(
+        &mut self,
+        firewall: &Firewall,
+        step: &PhaseStep,
+    ) -> Result<Option<Refusal>, BudgetExceeded> {
+        let by = Cause::Rule(step.rule.id);
+        let closes = matches!(step.disruptive_action, DisruptiveAction::Drop);
+        let mut refusal = Refusal {
+            status: step.status.unwrap_or(StatusCode::FORBIDDEN),
+            by,
+            location: None,
+            closes,
+        };
+        match &step.disruptive_action {
+            DisruptiveAction::Deny | DisruptiveAction::Drop => {}
+            DisruptiveAction::Redirect(address) => {
+                let mut text = Vec::new();
+                self.expand(firewall, &step.rule, address, &mut text)?;
+                // An address that no header can hold leaves a plain refusal.
+                refusal.location = HeaderValue::from_bytes(&text).ok();
+                refusal.status = match refusal.location {
+                    Some(_) => {
+                        step.status.filter(StatusCode::is_redirection).unwrap_or(StatusCode::FOUND)
+                    }
+                    None => StatusCode::FORBIDDEN,
+                };
+            }
+            DisruptiveAction::Pass | DisruptiveAction::Block | DisruptiveAction::Allow(_) => {
+                return Ok(None);
+            }
+        }
+        Ok(Some(refusal))
+    }
+
+    fn evaluate_rule(&mut self, firewall: &Firewall, rule: &Rule) -> Result<bool, BudgetExceeded> {
+        if !self.matched.is_empty() && !rule.reads_previous_match() {
+            self.matched.clear();
+        }
+        self.rule_score = 0;
+        for (index, link) in rule.chain.iter().enumerate() {
+            if !self.evaluate_link(RuleCursor { firewall, rule, link, index })? {
+                self.matched.clear();
+                return Ok(false);
+            }
+        }
+        Ok(true)
+    }
+
+    /// False if the phase ends here.
+    fn run_actions(
+        &mut self,
+        firewall: &Firewall,
+        step: &PhaseStep,
+    ) -> Result<bool, BudgetExceeded> {
+        let phase = step.rule.phase;
+        self.control(firewall, &step.rule)?;
+        let refusal = if phase == Phase::Logging { None } else { self.refusal(firewall, step)? };
+        if step.logs || refusal.is_some() {
+            self.record(firewall, &step.rule)?;
+        }
+        if let Some(refusal) = refusal {
+            return Ok(!self.intervene(refusal));
+        }
+        // Even if it only detects, so that it reports what blocking would do.
+        if let DisruptiveAction::Allow(end) = step.disruptive_action {
+            self.allowed_to = end;
+            return Ok(false);
+        }
+        Ok(self.mode != Mode::Off)
+    }
+
+    fn steps(&mut self, firewall: &Firewall, steps: &[PhaseStep]) -> Result<(), BudgetExceeded> {
+        let mut index = 0;
+        while let Some(step) = steps.get(index) {
+            if self.is_folded && step.resume != index {
+                index = step.resume;
+                continue;
+            }
+            self.budget.read(self.removed.len())?;
+            if self.is_removed(&step.rule) || !self.evaluate_rule(firewall, &step.rule)? {
+                index += 1;
+            } else if self.run_actions(firewall, step)? {
+                index = step.next;
+            } else {
+                break;
+            }
+        }
+        Ok(())
+    }
+
+    pub(super) fn will_run(&self, phase: Phase) -> bool {
+        let is_over = self.report.is_blocked || self.allowed_to >= Some(phase);
+        self.mode != Mode::Off && (!is_over || phase == Phase::Logging)
+    }
+
+    pub(super) fn run(&mut self, firewall: &Firewall, phase: Phase) {
+        self.budget.grant(std::mem::take(&mut self.values.bytes));
+        if self.will_run(phase) && self.steps(firewall, &firewall.phases[phase as usize]).is_err() {
+            self.note(
+                "the inspection was given up, as it took more work than a request of this size may"
+                    .to_owned(),
+            );
+            if phase != Phase::Logging {
+                self.intervene(Refusal {
+                    status: StatusCode::FORBIDDEN,
+                    by: Cause::Budget,
+                    location: None,
+                    closes: false,
+                });
+            }
+            self.mode = Mode::Off;
+        }
+        self.matched.clear();
+    }
+}

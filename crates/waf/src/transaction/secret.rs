@@ -1,0 +1,86 @@
+//! Tells credentials by their names. What is made from one is as secret as it is.
+
+use std::borrow::Cow;
+use std::sync::LazyLock;
+
+use aho_corasick::{AhoCorasick, AhoCorasickKind};
+
+use crate::transformation::{Percent, percent};
+
+const MAX_PLAIN_NAME_BYTES: usize = 200;
+/// A URL in the query of another is encoded once more.
+const MAX_ENCODINGS: usize = 4;
+
+static WORDS: LazyLock<Option<AhoCorasick>> = LazyLock::new(|| {
+    let words = [
+        "assertion",
+        "auth",
+        "bearer",
+        "card",
+        "cookie",
+        "cred",
+        "csrf",
+        "cvc",
+        "cvv",
+        "iban",
+        "jwt",
+        "key",
+        "otp",
+        "pass",
+        "private",
+        "pwd",
+        "saml",
+        "secret",
+        "sess",
+        "signature",
+        "ticket",
+        "token",
+        "verifier",
+        "xsrf",
+    ];
+    AhoCorasick::builder()
+        .ascii_case_insensitive(true)
+        .kind(Some(AhoCorasickKind::DFA))
+        .prefilter(false)
+        .build(words)
+        .ok()
+});
+
+/// Whether the value with this name may be a credential.
+pub(super) fn names_a_secret(name: &[u8]) -> bool {
+    let last = name
+        .strip_suffix(b"]")
+        .unwrap_or(name)
+        .rsplit(|byte| b".[-_".contains(byte))
+        .next()
+        .unwrap_or(name);
+    let is_short = ["code", "pin", "pw", "sid", "sig", "ssn"]
+        .iter()
+        .any(|word| last.eq_ignore_ascii_case(word.as_bytes()));
+    is_short || WORDS.as_ref().is_none_or(|words| words.is_match(name))
+}
+
+/// Whether such a name may hold the value too, as when JSON is sent as a form.
+pub(super) fn may_hold_a_value(name: &[u8]) -> bool {
+    name.len() > MAX_PLAIN_NAME_BYTES || name.iter().any(|byte| b"\"':= >".contains(byte))
+}
+
+/// Whether a text that is not parsed, such as a `Referer` or a message, may have a credential inside.
+pub(super) fn may_hold_a_secret(text: &[u8]) -> bool {
+    let mut text = Cow::Borrowed(text);
+    for _ in 0..MAX_ENCODINGS {
+        if text.contains(&b'%') {
+            let mut decoded = Vec::with_capacity(text.len());
+            percent(&text, Percent::Form, &mut decoded);
+            text = decoded.into();
+        }
+    }
+    let mut segments = text.split_inclusive(|byte| b"=:>".contains(byte));
+    // The last is followed by no value.
+    segments.next_back();
+    segments.any(|segment| {
+        let is_name = |byte: &u8| byte.is_ascii_alphanumeric() || b"._-[]".contains(byte);
+        let name = segment.rsplit(|byte| !is_name(byte)).find(|word| !word.is_empty());
+        name.is_some_and(names_a_secret)
+    })
+}

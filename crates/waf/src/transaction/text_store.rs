@@ -1,0 +1,249 @@
+//! Every text of one inspection, and what has been worked out about it.
+//!
+//! Many rules ask for the same transformations of the same value. Each is done once, and each
+//! result passes the prefilter once.
+
+use bytes::Bytes;
+
+use crate::budget::{Budget, BudgetExceeded};
+use crate::prefilter::{OperatorId, OperatorSet, Prefilter};
+use crate::transformation::{Transformation, TransformationSet, UnicodeMap};
+
+/// Past it, results are made anew for each rule.
+const MAX_REMEMBERED_BYTES: usize = 32 << 20;
+/// Past it, the request is refused as if its budget were spent.
+const MAX_BYTES: usize = 512 << 20;
+/// What rules may store, beside the request itself.
+const MAX_STORED_BYTES: usize = 64 << 20;
+/// Less than this is not worth giving back.
+const IDLE_BYTES: usize = 64 << 10;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(super) enum TextId {
+    Kept(u32),
+    /// Good until the end of the rule.
+    Derived(u32),
+}
+
+#[derive(Clone, Copy)]
+struct Text {
+    start: usize,
+    end: usize,
+    is_body: bool,
+    is_secret: bool,
+    /// The transformations that may change it.
+    changing: Option<TransformationSet>,
+    candidates: Option<OperatorSet>,
+    /// The last text that was derived from it. That leads to the one before, and so on.
+    child: Option<u32>,
+    sibling: Option<u32>,
+    made_by: Option<Transformation>,
+}
+
+#[derive(Default)]
+struct Arena {
+    bytes: Vec<u8>,
+    texts: Vec<Text>,
+}
+
+impl Arena {
+    fn add(&mut self, text: &[u8], is_secret: bool) -> u32 {
+        let start = self.bytes.len();
+        let index = u32::try_from(self.texts.len()).unwrap_or(u32::MAX);
+        self.bytes.extend_from_slice(text);
+        self.texts.push(Text {
+            start,
+            end: self.bytes.len(),
+            is_body: false,
+            is_secret,
+            changing: None,
+            candidates: None,
+            child: None,
+            sibling: None,
+            made_by: None,
+        });
+        index
+    }
+
+    fn size(&self) -> usize {
+        self.bytes.len() + self.texts.len() * size_of::<Text>()
+    }
+}
+
+pub(super) struct TextStore {
+    kept: Arena,
+    derived: Arena,
+    body: Bytes,
+    scratch: Vec<u8>,
+    stored_bytes: usize,
+}
+
+/// A point to which derived texts can be taken back.
+pub(super) struct Mark(usize, usize);
+
+impl TextStore {
+    pub(super) fn new() -> Self {
+        let arena = |bytes, texts| Arena {
+            bytes: Vec::with_capacity(bytes),
+            texts: Vec::with_capacity(texts),
+        };
+        Self {
+            kept: arena(4096, 160),
+            derived: arena(2048, 48),
+            body: Bytes::new(),
+            scratch: Vec::new(),
+            stored_bytes: 0,
+        }
+    }
+
+    pub(super) fn add(&mut self, text: &[u8], is_secret: bool) -> TextId {
+        TextId::Kept(self.kept.add(text, is_secret))
+    }
+
+    /// As [`Self::add`], for a text that a rule has made.
+    pub(super) fn store(&mut self, text: &[u8], is_secret: bool) -> Result<TextId, BudgetExceeded> {
+        self.stored_bytes += text.len() + size_of::<Text>();
+        if self.stored_bytes > MAX_STORED_BYTES {
+            Err(BudgetExceeded)
+        } else {
+            Ok(self.add(text, is_secret))
+        }
+    }
+
+    pub(super) fn add_number(&mut self, number: impl itoa::Integer) -> TextId {
+        self.add(itoa::Buffer::new().format(number).as_bytes(), false)
+    }
+
+    /// The request's body, which is not copied.
+    pub(super) fn add_body(&mut self, body: Bytes, is_secret: bool) -> TextId {
+        let id = self.add(&[], is_secret);
+        *self.text_mut(id) = Text { start: 0, end: body.len(), is_body: true, ..*self.text(id) };
+        self.body = body;
+        id
+    }
+
+    fn text(&self, id: TextId) -> &Text {
+        match id {
+            TextId::Kept(index) => &self.kept.texts[index as usize],
+            TextId::Derived(index) => &self.derived.texts[index as usize],
+        }
+    }
+
+    fn text_mut(&mut self, id: TextId) -> &mut Text {
+        match id {
+            TextId::Kept(index) => &mut self.kept.texts[index as usize],
+            TextId::Derived(index) => &mut self.derived.texts[index as usize],
+        }
+    }
+
+    pub(super) fn bytes(&self, id: TextId) -> &[u8] {
+        let text = self.text(id);
+        match id {
+            TextId::Kept(_) if text.is_body => &self.body,
+            TextId::Kept(_) => &self.kept.bytes[text.start..text.end],
+            TextId::Derived(_) => &self.derived.bytes[text.start..text.end],
+        }
+    }
+
+    pub(super) fn is_secret(&self, id: TextId) -> bool {
+        self.text(id).is_secret
+    }
+
+    #[inline]
+    pub(super) fn changing(&mut self, id: TextId) -> TransformationSet {
+        self.text(id).changing.unwrap_or_else(|| {
+            let changing = TransformationSet::changing(self.bytes(id));
+            *self.text_mut(id).changing.insert(changing)
+        })
+    }
+
+    #[inline]
+    pub(super) fn may_match(
+        &mut self,
+        id: TextId,
+        test: OperatorId,
+        prefilter: &Prefilter,
+    ) -> bool {
+        if let Some(candidates) = &self.text(id).candidates {
+            return candidates.has(test);
+        }
+        let candidates = prefilter.candidates(self.bytes(id));
+        self.text_mut(id).candidates.insert(candidates).has(test)
+    }
+
+    /// Some if there is no room to remember more. What is derived after it must then be taken back.
+    pub(super) fn mark_if_full(&self) -> Option<Mark> {
+        (self.derived.size() > MAX_REMEMBERED_BYTES)
+            .then_some(Mark(self.derived.bytes.len(), self.derived.texts.len()))
+    }
+
+    pub(super) fn truncate_derived(&mut self, Mark(bytes, texts): Mark) {
+        self.derived.bytes.truncate(bytes);
+        self.derived.texts.truncate(texts);
+    }
+
+    /// The same id if nothing changes.
+    #[inline]
+    pub(super) fn transformed(
+        &mut self,
+        id: TextId,
+        transformation: Transformation,
+        unicode_map: &UnicodeMap,
+        budget: &mut Budget,
+    ) -> Result<TextId, BudgetExceeded> {
+        if !self.changing(id).has(transformation) {
+            return Ok(id);
+        }
+        let mut next = self.text(id).child;
+        while let Some(index) = next {
+            let child = &self.derived.texts[index as usize];
+            if child.made_by == Some(transformation) {
+                return Ok(TextId::Derived(index));
+            }
+            next = child.sibling;
+        }
+        self.derive(id, transformation, unicode_map, budget)
+    }
+
+    #[inline(never)]
+    fn derive(
+        &mut self,
+        id: TextId,
+        transformation: Transformation,
+        unicode_map: &UnicodeMap,
+        budget: &mut Budget,
+    ) -> Result<TextId, BudgetExceeded> {
+        let mut result = std::mem::take(&mut self.scratch);
+        result.clear();
+        transformation.apply(self.bytes(id), unicode_map, &mut result);
+        budget.read(self.bytes(id).len().max(result.len()))?;
+        let mut parent = *self.text(id);
+        let mut made = id;
+        if result == self.bytes(id) {
+            parent.changing.iter_mut().for_each(|changing| changing.set(transformation, false));
+        } else if self.derived.size() + result.len() > MAX_BYTES {
+            return Err(BudgetExceeded);
+        } else {
+            let is_remembered = self.mark_if_full().is_none();
+            let index = self.derived.add(&result, parent.is_secret);
+            made = TextId::Derived(index);
+            let child = self.text_mut(made);
+            (child.made_by, child.sibling) = (Some(transformation), parent.child);
+            child.candidates =
+                parent.candidates.filter(|_| transformation == Transformation::Lowercase);
+            if is_remembered {
+                parent.child = Some(index);
+            }
+        }
+        (*self.text_mut(id), self.scratch) = (parent, result);
+        Ok(made)
+    }
+
+    /// Gives memory back, as a response can take long to come.
+    pub(super) fn release_derived(&mut self) {
+        if self.derived.size() > IDLE_BYTES {
+            (self.derived, self.scratch) = Default::default();
+            self.kept.texts.iter_mut().for_each(|text| text.child = None);
+        }
+    }
+}
