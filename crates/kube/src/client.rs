@@ -27,6 +27,10 @@ const MAX_CALL_BYTES: usize = 4 << 20;
 /// Reloading may run a credential plugin.
 const RELOAD_SPACING: Duration = Duration::from_secs(1);
 
+pub(crate) const JSON: &str = "application/json";
+pub(crate) const APPLY_PATCH: &str = "application/apply-patch+yaml";
+pub(crate) const MERGE_PATCH: &str = "application/merge-patch+json";
+
 pub type RequestBody = UnsyncBoxBody<Bytes, std::io::Error>;
 
 pub enum Upgrading {
@@ -211,6 +215,27 @@ impl Client {
         }
         // Health checks answer in plain text.
         Ok(serde_json::from_slice(answer.body()).unwrap_or(Value::Null))
+    }
+
+    /// Makes one small exchange with a deadline. Any status but success is an error.
+    pub(crate) async fn call_raw(
+        &self,
+        method: Method,
+        media_type: &str,
+        path: &str,
+        body: Bytes,
+    ) -> Result<Bytes, Error> {
+        let request = Request::builder()
+            .method(method)
+            .uri(path)
+            .header(header::CONTENT_TYPE, media_type)
+            .body(body)
+            .map_err(Status::bad_request)?;
+        let answer = self.fetch(request, CALL_TIMEOUT, MAX_CALL_BYTES).await?;
+        if !answer.status().is_success() {
+            return Err(Status::from_response(answer.status(), answer.body()).into());
+        }
+        Ok(answer.into_body())
     }
 
     /// One whole exchange within `time`, whatever its status.

@@ -86,6 +86,11 @@ impl Direct {
         &self.client
     }
 
+    /// A reader with the same client, whose failures this reader does not see.
+    pub(crate) fn with_own_health(&self) -> Self {
+        Self::new(self.client.clone())
+    }
+
     pub fn trouble(&self) -> Option<Trouble> {
         self.health.lock().trouble.clone()
     }

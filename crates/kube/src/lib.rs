@@ -7,7 +7,9 @@
 //! This crate does not know the hub.
 
 mod access;
+mod api;
 mod client;
+mod definitions;
 mod direct;
 mod discovery;
 mod domain;
@@ -16,26 +18,36 @@ mod event;
 pub mod follow;
 mod informer;
 pub mod manifest;
+mod metadata;
 mod oidc_user;
 pub mod openshift;
+mod pager;
 mod pool;
 pub mod protobuf;
+mod reconcile;
 mod reflector;
 mod resource;
+mod retry;
 mod secret;
 mod service;
 mod source;
 
+pub use api::{Api, Written, optional};
 pub use client::{Client, RequestBody, Upgrading};
+pub use definitions::DefinitionWatch;
 pub use direct::{Direct, Trouble};
 pub use discovery::{Found, KindName, discover};
 pub use domain::{ClusterDomain, DomainSource, cluster_domain};
 pub use election::Election;
-pub use event::Event;
+pub use event::{Event, EventPacer, EventRecorder};
 pub use informer::{ObjectKey, Update, inform};
+pub use metadata::{Metadata, OwnerReference, PartialObject, null_as_default, object_meta};
+pub use pager::{Page, PageMetadata, Pager};
 pub use pool::ResponseBody;
+pub use reconcile::{Mirror, ReconcileLoop, Reconciled};
 pub use reflector::{Collection, Reflector, Sight};
-pub use resource::{Resource, split_api_version};
+pub use resource::{Resource, Scope, split_api_version};
+pub use retry::{Attempts, RetryPolicy, retry_after};
 pub use secret::{Secret, SecretData};
 pub use service::Service;
 pub use source::Source;
@@ -61,6 +73,9 @@ pub enum Error {
     /// The request may have arrived.
     #[error("the connection to the API server broke, so the request's outcome is unknown: {0}")]
     Broken(String),
+    /// The answer does not have the form of the type that it was read as.
+    #[error("cannot read the API server's {kind}{}", .cause.as_ref().map(|cause| format!(": {cause}")).unwrap_or_default())]
+    Undecodable { kind: String, cause: Option<serde_json::Error> },
     #[error(transparent)]
     Refused(#[from] Status),
 }
@@ -72,7 +87,10 @@ impl Error {
             Self::Unreachable { source, .. } => !matches!(source, DialError::Untrusted(_)),
             Self::Broken(_) | Self::Renewal(_) => true,
             Self::Refused(status) => status.code.is_server_error() || status.code.as_u16() == 429,
-            Self::Config(_) | Self::Credentials(_) | Self::Rejected(_) => false,
+            Self::Config(_)
+            | Self::Credentials(_)
+            | Self::Rejected(_)
+            | Self::Undecodable { .. } => false,
         }
     }
 
@@ -86,6 +104,11 @@ impl Error {
             Self::Credentials(cause) => Self::Renewal(cause),
             other => other,
         }
+    }
+
+    fn undecodable(kind: &str, cause: serde_json::Error) -> Self {
+        // The cause may quote a value, which for a Secret must not reach a log.
+        Self::Undecodable { kind: kind.to_owned(), cause: (kind != "Secret").then_some(cause) }
     }
 
     fn is_denial(&self) -> bool {

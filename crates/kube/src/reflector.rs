@@ -120,6 +120,11 @@ impl Reflector {
         Self { way, collection, state: State::Listing(String::new()), backoff }
     }
 
+    /// Whether the last list found the resource to be served.
+    pub(crate) fn is_served(&self) -> bool {
+        !matches!(self.state, State::Unserved)
+    }
+
     /// An error is final. It must not be cancelled and then called again.
     pub async fn next(&mut self) -> Result<Vec<Sight>, Error> {
         loop {

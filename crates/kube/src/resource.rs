@@ -45,21 +45,42 @@ pub fn split_api_version(api_version: &str) -> (&str, &str) {
     api_version.split_once('/').unwrap_or(("", api_version))
 }
 
+/// Tells whether a `k8s-openapi` type is namespaced.
+pub trait Scope {
+    /// Whether objects of this scope live in a namespace.
+    const IS_NAMESPACED: bool;
+}
+
+impl Scope for k8s_openapi::NamespaceResourceScope {
+    const IS_NAMESPACED: bool = true;
+}
+
+impl Scope for k8s_openapi::ClusterResourceScope {
+    const IS_NAMESPACED: bool = false;
+}
+
 impl Resource {
+    /// The resource of a `k8s-openapi` type. This uses only the type's constants, so it is cheap to compile.
+    pub fn of<K: k8s_openapi::Resource<Scope: Scope>>() -> Self {
+        Self::new(K::API_VERSION, K::KIND, K::URL_PATH_SEGMENT, K::Scope::IS_NAMESPACED)
+    }
+
+    /// A resource that `k8s-openapi` does not know.
+    pub fn new(api_version: &str, kind: &str, plural: &str, is_namespaced: bool) -> Self {
+        let (group, version) = split_api_version(api_version);
+        Self {
+            group: group.into(),
+            version: version.into(),
+            kind: kind.into(),
+            plural: plural.into(),
+            is_namespaced,
+        }
+    }
+
     /// Each with its short name.
     pub(crate) fn all_built_in() -> impl Iterator<Item = (Self, &'static str)> {
         BUILT_IN.iter().map(|&(api_version, kind, plural, short, is_namespaced)| {
-            let (group, version) = split_api_version(api_version);
-            (
-                Self {
-                    group: group.into(),
-                    version: version.into(),
-                    kind: kind.into(),
-                    plural: plural.into(),
-                    is_namespaced,
-                },
-                short,
-            )
+            (Self::new(api_version, kind, plural, is_namespaced), short)
         })
     }
 

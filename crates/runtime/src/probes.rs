@@ -5,7 +5,9 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
+use bytes::Bytes;
 use http::{HeaderValue, Request, Response, StatusCode, header};
+use http_body_util::Full;
 use hyper::body::Incoming;
 use hyper::server::conn::http1;
 use hyper::service::service_fn;
@@ -28,11 +30,23 @@ pub trait Probed: Send + Sync + 'static {
     fn metrics(&self) -> Option<String> {
         None
     }
+
+    /// The server's own response for `path`, in place of the standard one.
+    fn respond(&self, _path: &str) -> Option<Response<Bytes>> {
+        None
+    }
 }
 
-pub struct Probes(Option<TcpListener>);
+/// Serves probes and metrics on a port of their own.
+pub struct Probes {
+    listener: Option<TcpListener>,
+    max_connections: usize,
+}
 
-fn answer(server: &dyn Probed, path: &str) -> Response<String> {
+fn answer(server: &dyn Probed, path: &str) -> Response<Bytes> {
+    if let Some(response) = server.respond(path) {
+        return response;
+    }
     let metrics = (path == "/metrics").then(|| server.metrics()).flatten();
     let media = if metrics.is_some() { OPEN_METRICS } else { "text/plain; charset=utf-8" };
     let (status, text) = match (path, metrics, server.hindrance()) {
@@ -41,7 +55,7 @@ fn answer(server: &dyn Probed, path: &str) -> Response<String> {
         ("/readyz" | "/livez", ..) => (StatusCode::OK, "ok\n".to_owned()),
         _ => (StatusCode::NOT_FOUND, "ask for /readyz or /livez\n".to_owned()),
     };
-    let mut response = Response::new(text);
+    let mut response = Response::new(text.into());
     *response.status_mut() = status;
     response.headers_mut().insert(header::CONTENT_TYPE, HeaderValue::from_static(media));
     response
@@ -50,16 +64,18 @@ fn answer(server: &dyn Probed, path: &str) -> Response<String> {
 impl Probes {
     /// With no address, nothing is served.
     pub async fn bind(address: Option<SocketAddr>) -> Result<Self, Failure> {
-        let Some(address) = address else { return Ok(Self(None)) };
-        TcpListener::bind(address).await.map(|listener| Self(Some(listener))).map_err(|error| {
-            Failure::failed(format!(
-                "cannot listen on {address}: {error}; choose another with --health-listen"
-            ))
-        })
+        let bound = address.map(|address| crate::listen::bind(address, "--health-listen"));
+        let listener = bound.transpose()?.map(|(listener, _)| listener);
+        Ok(Self { listener, max_connections: MAX_CONNECTIONS })
+    }
+
+    /// Serves on a port that the caller has opened, with up to `max_connections` at once.
+    pub fn on(listener: TcpListener, max_connections: usize) -> Self {
+        Self { listener: Some(listener), max_connections }
     }
 
     pub async fn serve(self, server: Arc<dyn Probed>) -> Infallible {
-        let Some(listener) = self.0 else { return std::future::pending().await };
+        let Some(listener) = self.listener else { return std::future::pending().await };
         let mut connections = JoinSet::new();
         loop {
             let Ok((socket, _)) = listener.accept().await else {
@@ -68,12 +84,13 @@ impl Probes {
             };
             while connections.try_join_next().is_some() {}
             // Refusing the new one would let idle connections fail the kubelet's probe.
-            if connections.len() >= MAX_CONNECTIONS {
+            if connections.len() >= self.max_connections {
                 connections.abort_all();
             }
             let server = server.clone();
             let service = service_fn(move |request: Request<Incoming>| {
-                std::future::ready(Ok::<_, Infallible>(answer(&*server, request.uri().path())))
+                let response = answer(&*server, request.uri().path());
+                std::future::ready(Ok::<_, Infallible>(response.map(Full::new)))
             });
             let connection = http1::Builder::new()
                 .keep_alive(false)
