@@ -10,7 +10,7 @@ use crate::rule_id::RuleId;
 use crate::rule_set::{Rules, Scope};
 use crate::sample::Sample;
 use crate::source::Sources;
-use crate::transformation::{Percent, percent};
+use crate::transformation::{PercentEncoding, percent_decode};
 
 /// CRS leaves the ids below 100,000 to its users.
 const FIRST_ID: u64 = 10_001;
@@ -70,9 +70,9 @@ fn removals(report: &Report, known: &BTreeSet<Removal>) -> Vec<Removal> {
 impl Sample {
     fn rule(&self, id: RuleId, removals: &BTreeSet<Removal>) -> String {
         let mut path = Vec::new();
-        percent(
+        percent_decode(
             self.served_target().split('?').next().unwrap_or_default().as_bytes(),
-            Percent::Path,
+            PercentEncoding::Path,
             &mut path,
         );
         let [path, method] =

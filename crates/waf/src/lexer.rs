@@ -16,7 +16,7 @@ enum LexError {
 /// A directive with its arguments, from one line or from several that end in a backslash.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub(crate) struct Statement {
-    pub(crate) place: Location,
+    pub(crate) location: Location,
     /// As written, on one line.
     pub(crate) text: String,
     /// At least one.
@@ -44,8 +44,9 @@ fn words(text: &str) -> Result<Vec<String>, LexError> {
     let mut rest = text.trim_ascii_start();
     while let Some(first) = rest.chars().next().filter(|first| *first != '#') {
         let (word, after) = match first {
-            '"' | '\'' => until_quote(&rest[1..], first)
-                .ok_or_else(|| LexError::UnclosedQuote { quote: first })?,
+            '"' | '\'' => {
+                until_quote(&rest[1..], first).ok_or(LexError::UnclosedQuote { quote: first })?
+            }
             '\u{201c}' | '\u{201d}' => return Err(LexError::TypographicQuote { quote: first }),
             _ => {
                 let end = rest.find(|next: char| next.is_ascii_whitespace()).unwrap_or(rest.len());
@@ -79,11 +80,11 @@ pub(crate) fn statements(file: &Arc<str>, text: &str) -> Vec<Result<Statement, P
             let Some((more, _)) = lines.next() else { break };
             text.push_str(more);
         }
-        let place = Location { file: file.clone(), line };
+        let location = Location { file: file.clone(), line };
         match words(&text) {
             Ok(words) if words.is_empty() => {}
-            Ok(words) => found.push(Ok(Statement { place, text, words })),
-            Err(cause) => found.push(Err(place.diagnostic(cause))),
+            Ok(words) => found.push(Ok(Statement { location, text, words })),
+            Err(cause) => found.push(Err(location.diagnostic(cause))),
         }
     }
     found

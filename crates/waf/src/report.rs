@@ -32,8 +32,7 @@ pub struct MatchedVariable {
 pub struct RuleMatch {
     pub rule: RuleId,
     #[serde(flatten)]
-    // RENAME location
-    pub place: Location,
+    pub location: Location,
     pub message: String,
     #[serde(skip_serializing_if = "String::is_empty")]
     pub data: String,
@@ -104,8 +103,8 @@ impl fmt::Display for RuleMatch {
         if self.score != 0 {
             write!(f, " ({:+})", self.score)?;
         }
-        for (index, seen) in self.variables.iter().enumerate() {
-            write!(f, "{} {}", if index == 0 { " on" } else { "," }, seen.name)?;
+        for (index, variable) in self.variables.iter().enumerate() {
+            write!(f, "{} {}", if index == 0 { " on" } else { "," }, variable.name)?;
         }
         if self.message.is_empty() { Ok(()) } else { write!(f, ": {}", self.message) }
     }

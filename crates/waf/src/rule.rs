@@ -39,7 +39,7 @@ pub(crate) struct ChainLink {
 }
 
 impl ChainLink {
-    pub(crate) fn transformation(&mut self, transformation: Option<Transformation>) {
+    pub(crate) fn add_transformation(&mut self, transformation: Option<Transformation>) {
         match transformation {
             Some(transformation) => {
                 self.transformations.push(transformation);
@@ -57,7 +57,7 @@ impl ChainLink {
 #[derive(Clone)]
 pub(crate) struct Rule {
     pub(crate) id: RuleId,
-    pub(crate) place: Location,
+    pub(crate) location: Location,
     pub(crate) phase: Phase,
     /// At least one.
     pub(crate) chain: Vec<ChainLink>,
@@ -74,10 +74,10 @@ pub(crate) struct Rule {
 
 impl Rule {
     /// Its id is 0 until an action gives one.
-    pub(crate) fn new(place: Location) -> Self {
+    pub(crate) fn new(location: Location) -> Self {
         Self {
             id: RuleId(0),
-            place,
+            location,
             phase: Phase::RequestBody,
             chain: Vec::new(),
             disruptive_action: None,
@@ -127,8 +127,8 @@ impl Rule {
             Action::Tag(tag) => self.tags.push(tag),
             Action::Severity(severity) => self.severity = Some(severity),
             Action::Skip(skip) => self.skip = Some(skip),
-            Action::CtlAction(control) => self.ctl_actions.push(control),
-            Action::Transformation(transformation) => link.transformation(transformation),
+            Action::Ctl(ctl) => self.ctl_actions.push(ctl),
+            Action::Transformation(transformation) => link.add_transformation(transformation),
             Action::Capture => link.captures = true,
             Action::MultiMatch => link.is_multi_match = true,
             Action::SetVar(set_var) => link.set_vars.push(set_var),

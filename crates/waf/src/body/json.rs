@@ -5,7 +5,7 @@
 use super::{BodyError, FieldSink, Limits};
 use crate::variable::FieldCollection;
 
-struct Open {
+struct OpenContainer {
     /// The length of its own name.
     name_bytes: usize,
     /// For an array, how many values it has had.
@@ -125,7 +125,7 @@ impl Reader<'_> {
     }
 
     /// Makes `name` that of the next value in `open`.
-    fn member(&mut self, open: &mut Open, name: &mut Vec<u8>) -> Result<(), BodyError> {
+    fn member(&mut self, open: &mut OpenContainer, name: &mut Vec<u8>) -> Result<(), BodyError> {
         name.truncate(open.name_bytes);
         name.push(b'.');
         if let Some(count) = &mut open.count {
@@ -151,7 +151,7 @@ pub(crate) fn json(
 ) -> Result<(), BodyError> {
     let mut reader =
         Reader { text, at: if text.starts_with("\u{feff}".as_bytes()) { 3 } else { 0 } };
-    let mut stack = Vec::<Open>::new();
+    let mut stack = Vec::<OpenContainer>::new();
     let mut name = b"json".to_vec();
     let mut value = Vec::new();
     loop {
@@ -167,7 +167,7 @@ pub(crate) fn json(
         } else if stack.len() >= limits.depth {
             return Err(BodyError::too_deep(limits));
         } else {
-            stack.push(Open {
+            stack.push(OpenContainer {
                 name_bytes: name.len(),
                 count: (text[reader.at] == b'[').then_some(0),
             });

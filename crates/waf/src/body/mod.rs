@@ -9,7 +9,7 @@ mod xml;
 pub(crate) use self::json::json;
 pub(crate) use self::multipart::{MultipartFlags, multipart};
 pub(crate) use self::xml::xml;
-use crate::transformation::{Percent, percent};
+use crate::transformation::{PercentEncoding, percent_decode};
 use crate::variable::FieldCollection;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -32,7 +32,7 @@ impl BodyProcessor {
         Self::NAMES[self as usize].0
     }
 
-    pub(crate) fn noun(self) -> &'static str {
+    pub(crate) fn display_name(self) -> &'static str {
         ["form", "multipart", "JSON", "XML"][self as usize]
     }
 
@@ -116,7 +116,7 @@ pub(crate) fn form(
         let pair = split_pair(pair.strip_suffix(b"&").unwrap_or(pair));
         for (text, out) in [(pair.0, &mut name), (pair.1, &mut value)] {
             out.clear();
-            percent(text, Percent::Form, out);
+            percent_decode(text, PercentEncoding::Form, out);
         }
         sink.add_field(list, &name, &value)?;
     }

@@ -62,7 +62,8 @@ fn read(
             }
             Event::Start(_) if depth >= limits.depth => return Err(BodyError::too_deep(limits)),
             Event::Start(element) | Event::Empty(element) => {
-                (has_root, depth) = (true, depth + usize::from(matches!(event, Event::Start(_))));
+                has_root = true;
+                depth += usize::from(matches!(event, Event::Start(_)));
                 attributes(element, at, sink)?;
             }
             Event::End(_) => depth = depth.saturating_sub(1),

@@ -16,8 +16,8 @@ pub(super) enum FirewallError {
     ReachableLookup { name: &'static str, id: RuleId },
     #[error(
         "CRS would refuse every request, as its setup does not come before it; \
-                     copy crs-setup.conf.example to crs-setup.conf, and load that first; \
-                     of Debian's package, load owasp-crs.load"
+         copy crs-setup.conf.example to crs-setup.conf, and load that first; \
+         of Debian's package, load owasp-crs.load"
     )]
     MissingCrsSetup,
 }

@@ -202,7 +202,7 @@ fn run(
 
 #[derive(Default)]
 pub(crate) struct Folded {
-    pub(crate) assumed: Vec<Arc<Rule>>,
+    pub(crate) assumed_rules: Vec<Arc<Rule>>,
     pub(crate) active: usize,
 }
 
@@ -224,11 +224,11 @@ pub(crate) fn fold(phases: &mut [Vec<PhaseStep>; 5]) -> Result<Folded, Problems>
             ahead[index].take().inspect(|constants| merge_into(&mut here, constants));
             let (Some(constants), rule) = (&mut here, &step.rule) else { continue };
             let Ok(outcome) = run(rule, constants, &mut budget)
-                .map_err(|cause| problems.push(rule.place.diagnostic(cause)))
+                .map_err(|cause| problems.push(rule.location.diagnostic(cause)))
             else {
                 continue;
             };
-            folded.assumed.extend(outcome.is_assumed.then(|| rule.clone()));
+            folded.assumed_rules.extend(outcome.is_assumed.then(|| rule.clone()));
             let is_passive = matches!(step.disruptive_action, DisruptiveAction::Pass);
             passes[index] = match outcome.matches.filter(|_| outcome.is_pure && can_pass) {
                 Some(false) => Some(index + 1),
@@ -241,7 +241,7 @@ pub(crate) fn fold(phases: &mut [Vec<PhaseStep>; 5]) -> Result<Folded, Problems>
             if outcome.matches == Some(false) {
                 continue;
             } else if outcome.matches.is_some() && rule.id == CRS_SETUP_CHECK {
-                problems.push(rule.place.diagnostic(FirewallError::MissingCrsSetup));
+                problems.push(rule.location.diagnostic(FirewallError::MissingCrsSetup));
             }
             if !is_passive {
                 entries[phase + 1..].iter_mut().for_each(|entry| merge_into(entry, constants));

@@ -57,7 +57,7 @@ pub struct Firewall {
     pub(crate) layers: Layers,
     pub(crate) phases: [Vec<PhaseStep>; 5],
     /// The rules that folding takes to run. A request that removes one goes on unfolded.
-    pub(crate) assumed: Vec<Arc<Rule>>,
+    pub(crate) assumed_rules: Vec<Arc<Rule>>,
     pub(crate) config: Config,
     pub(crate) prefilter: Option<Arc<Prefilter>>,
     pub(crate) store: CollectionStore,
@@ -88,7 +88,7 @@ fn updated(
 ) -> Result<Option<Arc<Rule>>, Problem> {
     let mut rule = rule.clone();
     let mut is_removed = false;
-    for ((place, selector, edit), used) in
+    for ((location, selector, edit), used) in
         layers.by_precedence().flat_map(|rules| &rules.updates).zip(used)
     {
         if !selector.covers(&rule) {
@@ -102,7 +102,7 @@ fn updated(
                 targets.included.extend_from_slice(&more.included);
                 targets.excluded.extend_from_slice(&more.excluded);
                 if targets.included.len() + targets.excluded.len() > MAX_TARGETS {
-                    return Err(place.diagnostic(FirewallError::TooManyVariables {
+                    return Err(location.diagnostic(FirewallError::TooManyVariables {
                         id: rule.id,
                         max: MAX_TARGETS,
                     }));
@@ -113,7 +113,7 @@ fn updated(
                 actions
                     .iter()
                     .try_for_each(|it| rule.add_action(0, it.clone()))
-                    .map_err(|cause| place.diagnostic(cause))?;
+                    .map_err(|cause| location.diagnostic(cause))?;
             }
         }
     }
@@ -184,7 +184,7 @@ impl Firewall {
             logs_responses: phases[Phase::Logging as usize]
                 .iter()
                 .any(|step| step.rule.reads_response()),
-            assumed: folded.assumed,
+            assumed_rules: folded.assumed_rules,
             active: folded.active,
             phases,
             config,

@@ -33,7 +33,7 @@ pub(super) fn with_defaults(mut rule: Arc<Rule>, defaults: Option<&Rule>) -> Pha
             transformations
                 .iter()
                 .chain(&own)
-                .for_each(|transformation| link.transformation(Some(*transformation)));
+                .for_each(|transformation| link.add_transformation(Some(*transformation)));
         }
     }
     let (disruptive_action, status) = match (&rule.disruptive_action, defaults) {
@@ -69,8 +69,9 @@ pub(super) fn next_step(
         Some(Skip::After(name)) => {
             let places = markers.get(name.as_str()).map_or(&[][..], Vec::as_slice);
             let later = places.get(places.partition_point(|marker| marker.0 < position));
-            let missing =
-                || step.rule.place.diagnostic(FirewallError::MissingMarker { name: quoted(name) });
+            let missing = || {
+                step.rule.location.diagnostic(FirewallError::MissingMarker { name: quoted(name) })
+            };
             later.map(|marker| marker.1[step.rule.phase as usize]).ok_or_else(missing)
         }
     }

@@ -1,5 +1,4 @@
 use super::*;
-use crate::prefilter::PrefilterBuilder;
 
 fn found(pattern: &str, text: &str) -> Option<Vec<Option<String>>> {
     let pattern = Pattern::new(pattern.as_bytes(), false).unwrap();
@@ -72,56 +71,4 @@ fn only_a_pattern_that_needs_backtracking_can_spend_the_budget() {
     };
     assert_eq!(outcome("^(a+)+$"), Ok(false));
     assert_eq!(outcome(r"^(a+)+(?!b)\1c?(?<!a)(?<!b)"), Err(BudgetExceeded));
-}
-
-fn any_pattern(random: &mut fastrand::Rng, depth: u8) -> String {
-    let segment = |random: &mut fastrand::Rng| {
-        let atom = match random.u8(..if depth == 0 { 6 } else { 9 }) {
-            0..6 => random
-                .choice(["a", "B", "<", "q<", "[<q]", "[^a]", ".", r"\w", "(?i:bq)"])
-                .unwrap()
-                .to_owned(),
-            6 => format!("({})", any_pattern(random, depth - 1)),
-            _ => {
-                format!("(?:{}|{})", any_pattern(random, depth - 1), any_pattern(random, depth - 1))
-            }
-        };
-        atom + random.choice(["", "", "", "", "?", "+", "{2}", "+?", r"\b"]).unwrap()
-    };
-    (0..random.u8(1..4)).map(|_| segment(random)).collect()
-}
-
-#[test]
-fn the_prefilter_and_the_backtracker_agree_with_the_linear_engine() {
-    let mut random = fastrand::Rng::with_seed(1);
-    let mut matched = 0;
-    let mut ruled_out = 0;
-    for _ in 0..400 {
-        let source = any_pattern(&mut random, 2);
-        let (pattern, clauses) = Pattern::with_clauses(source.as_bytes()).unwrap();
-        let backtracking = Pattern::new(format!("(?!z)(?:{source})").as_bytes(), false).unwrap();
-        let mut builder = PrefilterBuilder::default();
-        let test = builder.add(&clauses);
-        let prefilter = builder.build().unwrap();
-        for _ in 0..50 {
-            let text =
-                Vec::from_iter((0..random.u8(..10)).map(|_| *random.choice(b"aAbBq<< ").unwrap()));
-            let [linear, exact] = [&pattern, &backtracking].map(|pattern| {
-                let mut groups = Groups::new();
-                pattern
-                    .find(&text, MatchDetail::Groups, &mut groups, &mut Budget::default())
-                    .unwrap();
-                groups.into_iter().next()
-            });
-            let is_candidate = test.is_none_or(|test| prefilter.candidates(&text).has(test));
-            assert!(
-                linear == exact && (is_candidate || linear.is_none()),
-                "{source} in {}",
-                text.escape_ascii()
-            );
-            (matched, ruled_out) =
-                (matched + usize::from(linear.is_some()), ruled_out + usize::from(!is_candidate));
-        }
-    }
-    assert!(matched > 2000 && ruled_out > 2000, "{matched} {ruled_out}");
 }

@@ -51,8 +51,8 @@ pub struct Rules {
     pub(crate) notes: Vec<Problem>,
 }
 
-fn defaults(place: &Location, actions: Vec<Action>) -> Result<Rule, CompileError> {
-    let mut rule = Rule::new(place.clone());
+fn defaults(location: &Location, actions: Vec<Action>) -> Result<Rule, CompileError> {
+    let mut rule = Rule::new(location.clone());
     rule.chain.push(ChainLink::default());
     for action in actions {
         match action {
@@ -78,8 +78,8 @@ fn repeated_ids(rules: &Rules) -> Vec<Problem> {
     let mut known = HashMap::new();
     let repeated = rules.rules().filter_map(|rule| {
         let first = *known.entry(rule.id).or_insert(rule);
-        let cause = || CompileError::DuplicateId { id: rule.id, first: first.place.clone() };
-        (!Arc::ptr_eq(first, rule)).then(|| rule.place.diagnostic(cause()))
+        let cause = || CompileError::DuplicateId { id: rule.id, first: first.location.clone() };
+        (!Arc::ptr_eq(first, rule)).then(|| rule.location.diagnostic(cause()))
     });
     repeated.collect()
 }
@@ -95,11 +95,11 @@ struct Compiler {
 impl Compiler {
     fn add_link(
         &mut self,
-        place: &Location,
+        location: &Location,
         link: ChainLink,
         actions: Vec<Action>,
     ) -> Result<(), CompileError> {
-        let mut rule = self.open_chain.take().unwrap_or_else(|| Rule::new(place.clone()));
+        let mut rule = self.open_chain.take().unwrap_or_else(|| Rule::new(location.clone()));
         let index = rule.chain.len();
         let is_chained = actions.iter().any(|action| matches!(action, Action::Chain));
         if link.call.is_some() && link.targets.included.is_empty() {
@@ -130,13 +130,13 @@ impl Compiler {
 
     fn add_directive(
         &mut self,
-        place: &Location,
+        location: &Location,
         directive: Directive,
     ) -> Result<(), CompileError> {
         match directive {
             Directive::ChainLink(targets, call, actions) => {
                 return self.add_link(
-                    place,
+                    location,
                     ChainLink { targets, call, ..ChainLink::default() },
                     actions,
                 );
@@ -145,7 +145,7 @@ impl Compiler {
                 return Err(CompileError::BrokenChain { id: rule.id });
             }
             Directive::Marker(name) => self.rules.items.push(RuleSetItem::Marker(name)),
-            Directive::Defaults(actions) => self.rules.defaults.push(defaults(place, actions)?),
+            Directive::Defaults(actions) => self.rules.defaults.push(defaults(location, actions)?),
             Directive::RuleUpdate(_, RuleUpdate::Actions(actions))
                 if actions
                     .iter()
@@ -154,10 +154,10 @@ impl Compiler {
                 return Err(CompileError::UpdatesIdOrPhase);
             }
             Directive::RuleUpdate(selector, edit) => {
-                self.rules.updates.push((place.clone(), selector, edit))
+                self.rules.updates.push((location.clone(), selector, edit))
             }
             Directive::Set(setting) => {
-                self.rules.notes.extend(setting.note.iter().map(|note| place.diagnostic(note)));
+                self.rules.notes.extend(setting.note.iter().map(|note| location.diagnostic(note)));
                 self.rules.settings.push(setting);
             }
         }
@@ -172,7 +172,7 @@ impl Compiler {
             Some(CompileError::TooManyRules { max: MAX_RULES })
         } else {
             (rules.updates.len() > MAX_UPDATES)
-                .then(|| CompileError::TooManyUpdates { max: MAX_UPDATES })
+                .then_some(CompileError::TooManyUpdates { max: MAX_UPDATES })
         }
     }
 }
@@ -186,24 +186,30 @@ impl Rules {
         // What follows a broken statement may be the rest of its chain, and is then only parsed.
         let mut has_failed = !problems.is_empty();
         for entry in &sources.entries {
-            let place = &entry.statement.place;
-            if let Some(rule) =
-                compiler.open_chain.take_if(|rule| rule.place.file != place.file && !has_failed)
+            let location = &entry.statement.location;
+            if let Some(rule) = compiler
+                .open_chain
+                .take_if(|rule| rule.location.file != location.file && !has_failed)
             {
-                problems.push(rule.place.diagnostic(CompileError::ChainAtEndOfFile));
+                problems.push(rule.location.diagnostic(CompileError::ChainAtEndOfFile));
             }
-            let taken =
-                entry.statement.parse(&entry.data.join("\n")).map_err(CompileError::from).and_then(
-                    |directive| {
-                        bytes += directive.bytes();
-                        if has_failed { Ok(()) } else { compiler.add_directive(place, directive) }
-                    },
-                );
+            let taken = entry
+                .statement
+                .parse(&entry.data.join("\n"))
+                .map_err(CompileError::from)
+                .and_then(|directive| {
+                    bytes += directive.bytes();
+                    if has_failed { Ok(()) } else { compiler.add_directive(location, directive) }
+                });
             has_failed |= taken.is_err();
             let exceeded_limit = compiler.exceeded_limit(bytes, scope);
             let is_over_limit = exceeded_limit.is_some();
             problems.extend(
-                taken.err().into_iter().chain(exceeded_limit).map(|cause| place.diagnostic(cause)),
+                taken
+                    .err()
+                    .into_iter()
+                    .chain(exceeded_limit)
+                    .map(|cause| location.diagnostic(cause)),
             );
             if is_over_limit || problems.len() >= MAX_DIAGNOSTICS {
                 has_failed = true;
@@ -211,12 +217,13 @@ impl Rules {
             }
         }
         let open_chain = compiler.open_chain.filter(|_| !has_failed);
-        problems
-            .extend(open_chain.map(|rule| rule.place.diagnostic(CompileError::ChainAtEndOfFile)));
+        problems.extend(
+            open_chain.map(|rule| rule.location.diagnostic(CompileError::ChainAtEndOfFile)),
+        );
         // Those of reading came first. The files keep their order.
         let files = Vec::from_iter(problems.iter().map(|diagnostic| diagnostic.place.file.clone()));
-        problems.sort_by_key(|Problem { place, .. }| {
-            (files.iter().position(|file| *file == place.file), place.line)
+        problems.sort_by_key(|Problem { place: location, .. }| {
+            (files.iter().position(|file| *file == location.file), location.line)
         });
         Problems::unless_empty(problems)?;
         Problems::unless_empty(repeated_ids(&compiler.rules))?;

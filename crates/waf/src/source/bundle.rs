@@ -20,8 +20,8 @@ impl Sources {
         self.check()?;
         let mut files = BTreeMap::new();
         let runs = self.entries.chunk_by(|first, next| {
-            let first = &first.statement.place;
-            let next = &next.statement.place;
+            let first = &first.statement.location;
+            let next = &next.statement.location;
             first.file == next.file && first.line < next.line
         });
         for (number, run) in runs.enumerate() {
@@ -50,11 +50,11 @@ impl Sources {
                     }
                     files.insert(name, data.clone());
                 }
-                text.extend((line..entry.statement.place.line).map(|_| '\n'));
+                text.extend((line..entry.statement.location.line).map(|_| '\n'));
                 text.extend([&written, "\n"]);
-                line = entry.statement.place.line + 1;
+                line = entry.statement.location.line + 1;
             }
-            let name = flat_name(&run[0].statement.place.file);
+            let name = flat_name(&run[0].statement.location.file);
             files.insert(format!("{number:04}-{}.conf", name.trim_end_matches(".conf")), text);
         }
         Ok(files)

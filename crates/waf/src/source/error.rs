@@ -14,8 +14,8 @@ pub(super) enum SourceError {
     IncludeNotAllowed,
     #[error("these rules cannot read files, and no key {name} is beside them")]
     MissingDataKey { name: Quoted },
-    #[error("the rules take over {max} files or {max_mib} MiB")]
-    TooLarge { max_mib: usize, max: usize },
+    #[error("the rules take over {max_files} files or {max_mib} MiB")]
+    TooLarge { max_files: usize, max_mib: usize },
     #[error("cannot list {folder}: {error}")]
     ListFolder { folder: PathBuf, error: io::Error },
     #[error("the folder has no .conf file")]

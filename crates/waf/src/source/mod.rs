@@ -117,7 +117,7 @@ impl Sources {
             Ok((Ok(data), statement)) => {
                 self.entries.extend(data.map(|data| SourceEntry { statement, data }))
             }
-            Ok((Err(cause), statement)) => self.problems.push(statement.place.diagnostic(cause)),
+            Ok((Err(cause), statement)) => self.problems.push(statement.location.diagnostic(cause)),
             Err(diagnostic) => self.problems.push(diagnostic),
         }
     }
@@ -126,7 +126,9 @@ impl Sources {
         self.files += 1;
         self.bytes += text.len();
         match self.files > MAX_FILES || self.bytes > MAX_TOTAL_BYTES {
-            true => Err(SourceError::TooLarge { max_mib: MAX_TOTAL_BYTES >> 20, max: MAX_FILES }),
+            true => {
+                Err(SourceError::TooLarge { max_mib: MAX_TOTAL_BYTES >> 20, max_files: MAX_FILES })
+            }
             false => Ok(text),
         }
     }

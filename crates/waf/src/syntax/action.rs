@@ -76,7 +76,7 @@ pub(crate) enum Action {
     Capture,
     MultiMatch,
     SetVar(SetVar),
-    CtlAction(Arc<CtlAction>),
+    Ctl(Arc<CtlAction>),
     /// It describes the rule to people.
     Metadata,
 }
@@ -117,7 +117,7 @@ fn expire_variable(text: &str) -> Result<Action, SyntaxError> {
 }
 
 fn init_collection(collection: PersistentCollection, key: &str) -> Result<Action, SyntaxError> {
-    Ok(Action::CtlAction(Arc::new(CtlAction::InitCollection(collection, MacroString::parse(key)?))))
+    Ok(Action::Ctl(Arc::new(CtlAction::InitCollection(collection, MacroString::parse(key)?))))
 }
 
 fn initcol(text: &str) -> Result<Action, SyntaxError> {
@@ -165,7 +165,7 @@ const ACTIONS: &[(&str, Arity)] = &[
     (
         "ctl",
         Arity::Required(|text| {
-            Ok(CtlAction::parse(text)?.map_or(Action::Metadata, |it| Action::CtlAction(it.into())))
+            Ok(CtlAction::parse(text)?.map_or(Action::Metadata, |it| Action::Ctl(it.into())))
         }),
     ),
     ("deny", Arity::NoArgument(|| Action::Disruptive(DisruptiveAction::Deny))),

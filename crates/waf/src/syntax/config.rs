@@ -35,7 +35,7 @@ impl Mode {
     }
 }
 
-pub(super) fn switch(text: &str) -> Result<bool, KeywordError> {
+pub(super) fn on_or_off(text: &str) -> Result<bool, KeywordError> {
     one_of(text, &[("On", true), ("Off", false)])
 }
 
@@ -163,7 +163,7 @@ pub(super) const SETTINGS: &[(&str, ParseSetting)] = &[
     ("SecDebugLogLevel", LOGS),
     ("SecPcreMatchLimit", STEPS),
     ("SecPcreMatchLimitRecursion", STEPS),
-    ("SecRequestBodyAccess", |text| set(|it| &mut it.request_body_access, switch(text)?)),
+    ("SecRequestBodyAccess", |text| set(|it| &mut it.request_body_access, on_or_off(text)?)),
     ("SecRequestBodyInMemoryLimit", FILES),
     ("SecRequestBodyJsonDepthLimit", |text| limit(|it| &mut it.depth, text, MAX_DEPTH)),
     ("SecRequestBodyLimit", |text| limit(|it| &mut it.request_body_limit, text, MAX_BODY_BYTES)),
@@ -173,7 +173,7 @@ pub(super) const SETTINGS: &[(&str, ParseSetting)] = &[
     ("SecRequestBodyNoFilesLimit", |text| {
         limit(|it| &mut it.no_files_limit, text, MAX_PARSED_BYTES)
     }),
-    ("SecResponseBodyAccess", |text| set(|it| &mut it.response_body_access, switch(text)?)),
+    ("SecResponseBodyAccess", |text| set(|it| &mut it.response_body_access, on_or_off(text)?)),
     ("SecResponseBodyLimit", |text| {
         limit(|it| &mut it.response_body_limit, text, MAX_PARSED_BYTES)
     }),

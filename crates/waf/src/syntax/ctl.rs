@@ -2,7 +2,7 @@
 
 use std::ops::RangeInclusive;
 
-use super::config::{Mode, switch};
+use super::config::{Mode, on_or_off};
 use super::error::SyntaxError;
 use crate::body::BodyProcessor;
 use crate::diagnostic::quoted;
@@ -76,12 +76,12 @@ const CTL_OPTIONS: &[(&str, ParseCtl)] = &[
         Ok(one_of(text, &[("On", ()), ("Off", ()), ("RelevantOnly", ())]).map(|()| None)?)
     }),
     ("auditLogParts", |_| Ok(None)),
-    ("forceRequestBodyVariable", |text| Ok(switch(text).map(|_| None)?)),
-    ("requestBodyAccess", |text| Ok(Some(CtlAction::RequestBody(switch(text)?)))),
+    ("forceRequestBodyVariable", |text| Ok(on_or_off(text).map(|_| None)?)),
+    ("requestBodyAccess", |text| Ok(Some(CtlAction::RequestBody(on_or_off(text)?)))),
     ("requestBodyProcessor", |text| {
         Ok(Some(CtlAction::BodyProcessor(one_of(text, &BodyProcessor::NAMES)?)))
     }),
-    ("responseBodyAccess", |text| Ok(Some(CtlAction::ResponseBody(switch(text)?)))),
+    ("responseBodyAccess", |text| Ok(Some(CtlAction::ResponseBody(on_or_off(text)?)))),
     ("ruleEngine", |text| Ok(Some(CtlAction::Mode(Mode::parse(text)?)))),
     ("ruleRemoveById", |text| remove(RuleSelector::ids, text)),
     ("ruleRemoveByMsg", |text| remove(RuleSelector::message, text)),

@@ -150,9 +150,7 @@ impl Directive {
     /// The memory that its patterns take.
     pub(crate) fn bytes(&self) -> usize {
         let of_action = |action: &Action| match action {
-            Action::CtlAction(control) if let CtlAction::RemoveTarget(_, target) = &**control => {
-                target.bytes()
-            }
+            Action::Ctl(ctl) if let CtlAction::RemoveTarget(_, target) = &**ctl => target.bytes(),
             _ => 0,
         };
         let of_actions = |actions: &[Action]| actions.iter().map(of_action).sum::<usize>();

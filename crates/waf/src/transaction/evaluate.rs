@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use super::TransactionState;
 use super::read::MatchedValue;
-use super::secret::may_hold_a_secret;
+use super::secret::may_contain_secret;
 use super::text_store::TextId;
 use super::variables::Field;
 use crate::budget::BudgetExceeded;
@@ -35,7 +35,7 @@ impl TransactionState {
         variable: Variable,
         key: Option<TextId>,
     ) -> Result<bool, BudgetExceeded> {
-        let removed = self.removed.iter().filter_map(|control| match &**control {
+        let removed = self.removed.iter().filter_map(|ctl| match &**ctl {
             CtlAction::RemoveTarget(rules, target)
                 if cursor.index == 0 && rules.covers(cursor.rule) =>
             {
@@ -127,7 +127,7 @@ impl TransactionState {
                 texts,
             );
         }
-        let is_secret = texts.is_secret(text) || may_hold_a_secret(texts.bytes(text));
+        let is_secret = texts.is_secret(text) || may_contain_secret(texts.bytes(text));
         for (digit, span) in (b'0'..=b'9').zip(&self.captured.groups) {
             let Some(span) = span else { continue };
             buffer.clear();

@@ -179,7 +179,7 @@ impl Inspection {
         if self.state.is_encoded && !body.is_empty() {
             self.note("the body is compressed, and is inspected without being unpacked");
         }
-        let kind = self.state.values.processor.map_or("", BodyProcessor::noun);
+        let kind = self.state.values.processor.map_or("", BodyProcessor::display_name);
         match self.state.values.read_body(body, is_whole, &self.firewall.config) {
             Ok(()) => {}
             Err(BodyError::Unfinished) if !is_whole => {}

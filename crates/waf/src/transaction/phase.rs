@@ -17,24 +17,24 @@ impl TransactionState {
     fn is_removed(&self, rule: &Rule) -> bool {
         self.removed
             .iter()
-            .any(|control| matches!(&**control, CtlAction::Remove(rules) if rules.covers(rule)))
+            .any(|ctl| matches!(&**ctl, CtlAction::Remove(rules) if rules.covers(rule)))
     }
 
-    fn control(&mut self, firewall: &Firewall, rule: &Rule) -> Result<(), BudgetExceeded> {
-        for control in &rule.ctl_actions {
-            match &**control {
+    fn run_ctl_actions(&mut self, firewall: &Firewall, rule: &Rule) -> Result<(), BudgetExceeded> {
+        for ctl in &rule.ctl_actions {
+            match &**ctl {
                 CtlAction::Mode(mode) => self.mode = *mode,
                 CtlAction::BodyProcessor(processor) => self.values.set_processor(Some(*processor)),
                 CtlAction::RequestBody(reads) => self.reads_request = *reads,
                 CtlAction::ResponseBody(reads) => self.reads_response = *reads,
                 CtlAction::RemoveTarget(_, target) if target.variable != Variable::Tx => {
-                    self.removed.push(control.clone())
+                    self.removed.push(ctl.clone())
                 }
                 CtlAction::Remove(rules) | CtlAction::RemoveTarget(rules, _) => {
-                    self.budget.read(firewall.assumed.len())?;
-                    self.is_folded =
-                        self.is_folded && !firewall.assumed.iter().any(|rule| rules.covers(rule));
-                    self.removed.push(control.clone());
+                    self.budget.read(firewall.assumed_rules.len())?;
+                    self.is_folded = self.is_folded
+                        && !firewall.assumed_rules.iter().any(|rule| rules.covers(rule));
+                    self.removed.push(ctl.clone());
                 }
                 CtlAction::InitCollection(collection, key) => {
                     let mut text = Vec::new();
@@ -47,7 +47,7 @@ impl TransactionState {
         Ok(())
     }
 
-    fn refusal(
+    fn intervention_for(
         &mut self,
         firewall: &Firewall,
         step: &PhaseStep,
@@ -102,8 +102,9 @@ impl TransactionState {
         step: &PhaseStep,
     ) -> Result<bool, BudgetExceeded> {
         let phase = step.rule.phase;
-        self.control(firewall, &step.rule)?;
-        let refusal = if phase == Phase::Logging { None } else { self.refusal(firewall, step)? };
+        self.run_ctl_actions(firewall, &step.rule)?;
+        let refusal =
+            if phase == Phase::Logging { None } else { self.intervention_for(firewall, step)? };
         if step.logs || refusal.is_some() {
             self.record(firewall, &step.rule)?;
         }
@@ -118,7 +119,11 @@ impl TransactionState {
         Ok(self.mode != Mode::Off)
     }
 
-    fn steps(&mut self, firewall: &Firewall, steps: &[PhaseStep]) -> Result<(), BudgetExceeded> {
+    fn run_steps(
+        &mut self,
+        firewall: &Firewall,
+        steps: &[PhaseStep],
+    ) -> Result<(), BudgetExceeded> {
         let mut index = 0;
         while let Some(step) = steps.get(index) {
             if self.is_folded && step.resume != index {
@@ -144,7 +149,9 @@ impl TransactionState {
 
     pub(super) fn run(&mut self, firewall: &Firewall, phase: Phase) {
         self.budget.grant(std::mem::take(&mut self.values.bytes));
-        if self.will_run(phase) && self.steps(firewall, &firewall.phases[phase as usize]).is_err() {
+        if self.will_run(phase)
+            && self.run_steps(firewall, &firewall.phases[phase as usize]).is_err()
+        {
             self.note(
                 "the inspection was given up, as it took more work than a request of this size may"
                     .to_owned(),

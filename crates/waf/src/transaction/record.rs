@@ -2,7 +2,7 @@
 
 use super::TransactionState;
 use super::read::MatchedValue;
-use super::secret::{may_hold_a_secret, may_hold_a_value};
+use super::secret::{may_contain_secret, may_contain_value};
 use super::text_store::TextId;
 use crate::budget::BudgetExceeded;
 use crate::firewall::Firewall;
@@ -40,7 +40,7 @@ impl TransactionState {
     fn redacted(&self, id: TextId) -> String {
         let text = self.values.texts.bytes(id);
         let is_secret = self.values.texts.is_secret(id)
-            || may_hold_a_secret(&text[..text.len().min(MAX_VALUE_BYTES)]);
+            || may_contain_secret(&text[..text.len().min(MAX_VALUE_BYTES)]);
         if is_secret { HIDDEN.to_owned() } else { printable(text, MAX_VALUE_BYTES) }
     }
 
@@ -61,7 +61,7 @@ impl TransactionState {
         let prefix =
             text.iter().position(|byte| *byte == b':').filter(|_| variable.is_matched_var());
         let own = &text[prefix.map_or(0, |at| at + 1)..];
-        if self.detail == Detail::Names && may_hold_a_value(own) {
+        if self.detail == Detail::Names && may_contain_value(own) {
             HIDDEN.to_owned()
         } else {
             self.redacted(id)
@@ -134,7 +134,7 @@ impl TransactionState {
             .collect();
         let found = RuleMatch {
             rule: rule.id,
-            place: rule.place.clone(),
+            location: rule.location.clone(),
             message: self.redacted_text(firewall, rule, &rule.message)?,
             data: match self.detail {
                 Detail::Names => String::new(),

@@ -5,7 +5,7 @@ use std::sync::LazyLock;
 
 use aho_corasick::{AhoCorasick, AhoCorasickKind};
 
-use crate::transformation::{Percent, percent};
+use crate::transformation::{PercentEncoding, percent_decode};
 
 const MAX_PLAIN_NAME_BYTES: usize = 200;
 /// A URL in the query of another is encoded once more.
@@ -47,7 +47,7 @@ static WORDS: LazyLock<Option<AhoCorasick>> = LazyLock::new(|| {
 });
 
 /// Whether the value with this name may be a credential.
-pub(super) fn names_a_secret(name: &[u8]) -> bool {
+pub(super) fn is_secret_name(name: &[u8]) -> bool {
     let last = name
         .strip_suffix(b"]")
         .unwrap_or(name)
@@ -61,17 +61,17 @@ pub(super) fn names_a_secret(name: &[u8]) -> bool {
 }
 
 /// Whether such a name may hold the value too, as when JSON is sent as a form.
-pub(super) fn may_hold_a_value(name: &[u8]) -> bool {
+pub(super) fn may_contain_value(name: &[u8]) -> bool {
     name.len() > MAX_PLAIN_NAME_BYTES || name.iter().any(|byte| b"\"':= >".contains(byte))
 }
 
 /// Whether a text that is not parsed, such as a `Referer` or a message, may have a credential inside.
-pub(super) fn may_hold_a_secret(text: &[u8]) -> bool {
+pub(super) fn may_contain_secret(text: &[u8]) -> bool {
     let mut text = Cow::Borrowed(text);
     for _ in 0..MAX_ENCODINGS {
         if text.contains(&b'%') {
             let mut decoded = Vec::with_capacity(text.len());
-            percent(&text, Percent::Form, &mut decoded);
+            percent_decode(&text, PercentEncoding::Form, &mut decoded);
             text = decoded.into();
         }
     }
@@ -81,6 +81,6 @@ pub(super) fn may_hold_a_secret(text: &[u8]) -> bool {
     segments.any(|segment| {
         let is_name = |byte: &u8| byte.is_ascii_alphanumeric() || b"._-[]".contains(byte);
         let name = segment.rsplit(|byte| !is_name(byte)).find(|word| !word.is_empty());
-        name.is_some_and(names_a_secret)
+        name.is_some_and(is_secret_name)
     })
 }

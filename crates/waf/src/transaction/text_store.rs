@@ -228,21 +228,24 @@ impl TextStore {
             let index = self.derived.add(&result, parent.is_secret);
             made = TextId::Derived(index);
             let child = self.text_mut(made);
-            (child.made_by, child.sibling) = (Some(transformation), parent.child);
+            child.made_by = Some(transformation);
+            child.sibling = parent.child;
             child.candidates =
                 parent.candidates.filter(|_| transformation == Transformation::Lowercase);
             if is_remembered {
                 parent.child = Some(index);
             }
         }
-        (*self.text_mut(id), self.scratch) = (parent, result);
+        *self.text_mut(id) = parent;
+        self.scratch = result;
         Ok(made)
     }
 
     /// Gives memory back, as a response can take long to come.
     pub(super) fn release_derived(&mut self) {
         if self.derived.size() > IDLE_BYTES {
-            (self.derived, self.scratch) = Default::default();
+            self.derived = Arena::default();
+            self.scratch = Vec::new();
             self.kept.texts.iter_mut().for_each(|text| text.child = None);
         }
     }

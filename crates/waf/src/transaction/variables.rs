@@ -5,13 +5,13 @@ use std::net::IpAddr;
 use bytes::Bytes;
 use http::{HeaderMap, HeaderValue, header};
 
-use super::secret::{may_hold_a_value, names_a_secret};
+use super::secret::{is_secret_name, may_contain_value};
 use super::text_store::{TextId, TextStore};
 use crate::body::{
     self, BodyError, BodyProcessor, ExceededLimit, FieldSink, Limits, MultipartFlags,
 };
 use crate::syntax::Config;
-use crate::transformation::{Percent, percent};
+use crate::transformation::{PercentEncoding, percent_decode};
 use crate::variable::{FieldCollection, Scalar};
 
 /// For the values of a body that are no arguments, such as XML attributes.
@@ -92,17 +92,17 @@ impl FieldSink for Variables {
 
 fn decoded(text: &[u8]) -> Vec<u8> {
     let mut out = Vec::with_capacity(text.len());
-    percent(text, Percent::Path, &mut out);
+    percent_decode(text, PercentEncoding::Path, &mut out);
     out
 }
 
 impl Variables {
     fn push(&mut self, list: FieldCollection, name: &[u8], value: &[u8]) -> Field {
-        let is_named_so = names_a_secret(name);
+        let is_named_so = is_secret_name(name);
         let is_secret =
             is_named_so || matches!(list, FieldCollection::Cookies | FieldCollection::Xml);
         // A cookie without a name is all name.
-        let is_name_secret = is_named_so && may_hold_a_value(name)
+        let is_name_secret = is_named_so && may_contain_value(name)
             || list == FieldCollection::Cookies && value.is_empty();
         let field = Field {
             key: Some(self.texts.add(name, is_name_secret)),

@@ -66,7 +66,7 @@ fn narrow(code: u32) -> u8 {
 }
 
 #[derive(Clone, Copy)]
-pub(crate) enum Percent<'a> {
+pub(crate) enum PercentEncoding<'a> {
     Path,
     /// `+` is a space.
     Form,
@@ -75,8 +75,8 @@ pub(crate) enum Percent<'a> {
 }
 
 /// Whether every `%` began an escape.
-pub(crate) fn percent(text: &[u8], kind: Percent<'_>, out: &mut Vec<u8>) -> bool {
-    let has_plus = !matches!(kind, Percent::Path);
+pub(crate) fn percent_decode(text: &[u8], kind: PercentEncoding<'_>, out: &mut Vec<u8>) -> bool {
+    let has_plus = !matches!(kind, PercentEncoding::Path);
     let mut is_valid = true;
     rewrite(
         text,
@@ -85,7 +85,7 @@ pub(crate) fn percent(text: &[u8], kind: Percent<'_>, out: &mut Vec<u8>) -> bool
         |rest, out| {
             let escape = match (rest, kind) {
                 ([b'+', ..], _) => Some((b' ', 1)),
-                ([_, b'u' | b'U', rest @ ..], Percent::Wide(unicode_map)) => {
+                ([_, b'u' | b'U', rest @ ..], PercentEncoding::Wide(unicode_map)) => {
                     exactly(rest, 4).map(|digits| {
                         let code = value(digits, 16);
                         let fit = u16::try_from(code).ok().and_then(|code| unicode_map.get(&code));
@@ -224,7 +224,8 @@ pub(super) fn any_base64(text: &[u8], out: &mut Vec<u8>) {
     let mut bits = 0_u16;
     let mut count = 0;
     for sextet in text.iter().copied().filter_map(sextet) {
-        (bits, count) = (bits << 6 | u16::from(sextet), count + 6);
+        bits = bits << 6 | u16::from(sextet);
+        count += 6;
         if count >= 8 {
             count -= 8;
             out.push((bits >> count).to_le_bytes()[0]);

@@ -13,7 +13,7 @@ use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 use md5::{Digest, Md5};
 
-pub(crate) use self::decode::{Percent, percent};
+pub(crate) use self::decode::{PercentEncoding, percent_decode};
 use self::strip::is_space;
 use crate::keyword::{KeywordError, named};
 
@@ -149,8 +149,10 @@ impl Transformation {
                 while out.pop_if(|byte| self != Self::TrimLeft && is_space(*byte)).is_some() {}
             }
             Self::Uppercase => out.extend(bytes.map(|byte| byte.to_ascii_uppercase())),
-            Self::UrlDecode => drop(percent(text, Percent::Form, out)),
-            Self::UrlDecodeUni => drop(percent(text, Percent::Wide(unicode_map), out)),
+            Self::UrlDecode => drop(percent_decode(text, PercentEncoding::Form, out)),
+            Self::UrlDecodeUni => {
+                percent_decode(text, PercentEncoding::Wide(unicode_map), out);
+            }
             Self::UrlEncode => bytes.for_each(|byte| match byte {
                 b' ' => out.push(b'+'),
                 _ if byte == b'*' || byte.is_ascii_alphanumeric() => out.push(byte),

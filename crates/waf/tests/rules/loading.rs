@@ -96,7 +96,7 @@ fn outcome(folder: &Path) -> Vec<(String, u32)> {
     let reports = ["/?a=one", "/?a=two"].map(|request| sample(request).inspect(&firewall));
     reports
         .iter()
-        .map(|report| (brief(report), report.matches.iter().map(|found| found.place.line).sum()))
+        .map(|report| (brief(report), report.matches.iter().map(|found| found.location.line).sum()))
         .collect()
 }
 
