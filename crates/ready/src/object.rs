@@ -2,7 +2,7 @@
 
 use serde_json::Value;
 
-pub(crate) trait Fields {
+pub(crate) trait LenientValue {
     /// Empty unless it is text.
     fn text(&self) -> &str;
     /// Empty unless it is a list.
@@ -15,7 +15,7 @@ pub(crate) trait Fields {
     }
 }
 
-impl Fields for Value {
+impl LenientValue for Value {
     fn text(&self) -> &str {
         self.as_str().unwrap_or_default()
     }
@@ -31,9 +31,9 @@ impl Fields for Value {
 }
 
 #[derive(Clone, Copy)]
-pub(crate) struct Condition<'a>(pub(crate) &'a Value);
+pub(crate) struct StatusCondition<'a>(pub(crate) &'a Value);
 
-impl<'a> Condition<'a> {
+impl<'a> StatusCondition<'a> {
     /// In any case, as kubectl finds it.
     pub(crate) fn of(object: &'a Value, name: &str) -> Option<Self> {
         Self::among(&object["status"]["conditions"], name)
@@ -78,25 +78,23 @@ pub(crate) fn reason_and_message(holder: &Value) -> String {
     parts.into_iter().filter(|part| !part.is_empty()).collect::<Vec<_>>().join(": ")
 }
 
-/// Why what `holder` says is about an earlier spec, if it is. `holder` is a status or a condition.
-pub(crate) fn lag(object: &Value, holder: &Value) -> Option<String> {
-    let (generation, observed) =
-        (object["metadata"]["generation"].number()?, holder["observedGeneration"].number()?);
-    (observed < generation)
-        .then(|| format!("its controller has seen generation {observed}, and not yet {generation}"))
+/// A status or a condition is about an earlier spec than the object has.
+#[derive(Debug, Clone, Copy, thiserror::Error)]
+#[error("its controller has seen generation {observed}, and not yet {generation}")]
+pub(crate) struct StaleGeneration {
+    observed: i64,
+    generation: i64,
+}
+
+/// Compares the object's generation with the one that `holder`, a status or a condition, has observed.
+pub(crate) fn stale_generation(object: &Value, holder: &Value) -> Option<StaleGeneration> {
+    let generation = object["metadata"]["generation"].number()?;
+    let observed = holder["observedGeneration"].number()?;
+    (observed < generation).then_some(StaleGeneration { observed, generation })
 }
 
 pub(crate) fn has_status(object: &Value) -> bool {
     object["status"].as_object().is_some_and(|fields| !fields.is_empty())
-}
-
-/// The UID of the object that controls it.
-pub(crate) fn controller(object: &Value) -> Option<&str> {
-    let owner = object["metadata"]["ownerReferences"]
-        .items()
-        .iter()
-        .find(|owner| owner["controller"] == true)?;
-    owner["uid"].as_str()
 }
 
 pub(crate) fn group(object: &Value) -> &str {

@@ -129,7 +129,7 @@ fn verdict(report: &Report) -> String {
 fn show(report: &Report, exclusion: Option<&str>) -> Result<(), Failure> {
     let mut lines = Vec::new();
     for found in &report.matches {
-        lines.extend([found.to_string(), format!("  at {}", found.place)]);
+        lines.extend([found.to_string(), format!("  at {}", found.location)]);
         lines
             .extend(found.variables.iter().map(|seen| format!("  {} = {}", seen.name, seen.value)));
         lines.extend(Some(format!("  {}", found.data)).filter(|_| !found.data.is_empty()));

@@ -3,42 +3,39 @@
 use serde_json::Value;
 use towline_kube::{Collection, Resource};
 
-use super::{ALL_ANSWERS, Inquiry};
-use crate::Event;
-use crate::object::Fields;
+use super::{Explainer, TOTAL_TIMEOUT};
+use crate::report::EventReport;
+use crate::view::{self, Object};
 
 const SHOWN: usize = 2;
 
-/// Old and new reporters fill different fields.
-fn read(event: &Value) -> Event {
+/// Takes the time, the source and the count from whichever fields the reporter has filled.
+fn read(object: &Value) -> EventReport {
+    let event = view::Event(object);
     let times = [
-        &event["series"]["lastObservedTime"],
-        &event["lastTimestamp"],
-        &event["eventTime"],
-        &event["metadata"]["creationTimestamp"],
+        event.last_observed_time(),
+        event.last_timestamp(),
+        event.event_time(),
+        Object(object).creation_timestamp(),
     ];
-    let sources = [
-        event["source"]["component"].text(),
-        event["reportingComponent"].text(),
-        "an unnamed source",
-    ];
-    Event {
-        r#type: event["type"].text().to_owned(),
-        reason: event["reason"].text().to_owned(),
-        message: event["message"].text().to_owned(),
+    let sources = [event.source_component(), event.reporting_component(), "an unnamed source"];
+    EventReport {
+        r#type: event.event_type().to_owned(),
+        reason: event.reason().to_owned(),
+        message: event.message().to_owned(),
         source: sources
             .into_iter()
             .find(|source| !source.is_empty())
             .unwrap_or_default()
             .to_owned(),
-        time: times.into_iter().find_map(|time| time.text().parse().ok()).unwrap_or_default(),
-        count: event["series"]["count"].count().max(event["count"].count()).max(1),
+        time: times.into_iter().find_map(|time| time.parse().ok()).unwrap_or_default(),
+        count: event.series_count().max(event.count()).max(1),
     }
 }
 
 /// Why a claim is not bound often comes as a Normal event, so for one of those any will do.
-fn last(all: &[Value], takes_any: bool) -> Vec<Event> {
-    let mut events: Vec<Event> = all.iter().map(read).collect();
+fn last(all: &[Value], takes_any: bool) -> Vec<EventReport> {
+    let mut events: Vec<EventReport> = all.iter().map(read).collect();
     if !takes_any || events.iter().any(|event| event.r#type == "Warning") {
         events.retain(|event| event.r#type == "Warning");
     }
@@ -46,21 +43,22 @@ fn last(all: &[Value], takes_any: bool) -> Vec<Event> {
     events.split_off(events.len().saturating_sub(SHOWN))
 }
 
-impl Inquiry<'_> {
-    pub(super) async fn events(&self, object: &Value) -> Vec<Event> {
-        let (metadata, kind) = (&object["metadata"], object["kind"].text());
+impl Explainer<'_> {
+    pub(super) async fn events(&self, object: &Value) -> Vec<EventReport> {
+        let object = Object(object);
+        let kind = object.kind();
         let all = Collection::of(
             Resource::built_in("Event"),
-            Some(metadata["namespace"].as_str().unwrap_or("default")),
+            Some(object.namespace().unwrap_or("default")),
         );
         let own = all
             .with_field("involvedObject.kind", kind)
-            .with_field("involvedObject.name", metadata["name"].text());
-        let mut found = self.list(&own, ALL_ANSWERS).await.unwrap_or_default();
+            .with_field("involvedObject.name", object.name());
+        let mut found = self.list(&own, TOTAL_TIMEOUT).await.unwrap_or_default();
         // Not those of an earlier object of that name. A kubelet gives its node's name for a UID.
         found.retain(|event| {
-            ["", metadata["uid"].text(), metadata["name"].text()]
-                .contains(&event["involvedObject"]["uid"].text())
+            ["", object.uid(), object.name()]
+                .contains(&view::Event(event).involved_uid().unwrap_or_default())
         });
         last(&found, kind == "PersistentVolumeClaim")
     }
@@ -81,7 +79,7 @@ mod tests {
             json!({"type": "Warning", "reason": "first", "lastTimestamp": null, "eventTime": at(2)}),
             json!({"type": "Normal", "reason": "normal", "lastTimestamp": at(9)}),
         ];
-        let told = |events: Vec<Event>| {
+        let told = |events: Vec<EventReport>| {
             events
                 .iter()
                 .map(|event| format!("{} {} {}", event.reason, event.source, event.count))

@@ -7,48 +7,48 @@ use std::time::Duration;
 use futures_util::future::join_all;
 use serde_json::Value;
 use tokio::time::{Instant, timeout_at};
-use towline_kube::{Collection, Direct, Resource};
+use towline_kube::{Collection, Direct, Page, Pager, Resource};
 
-use crate::judge::pod::{ailment, containers, worst_ailment};
-use crate::judge::workload::{Revision, pod_labels};
-use crate::object::{Fields, controller};
-use crate::{Container, Finding, Rules, State};
+use crate::judge::State;
+use crate::judge::pod::{container_problem, containers, worst_container_problem};
+use crate::judge::revision::{Revision, pod_labels};
+use crate::object::LenientValue;
+use crate::report::{ContainerReport, Finding};
+use crate::rules::Rules;
+use crate::view::{Object, Pod, ResourceQuota, Volume};
 
 /// A server that has not answered by then is taken to hang.
-const FIRST_ANSWER: Duration = Duration::from_secs(2);
-const ALL_ANSWERS: Duration = Duration::from_secs(8);
+const FIRST_RESPONSE_TIMEOUT: Duration = Duration::from_secs(2);
+const TOTAL_TIMEOUT: Duration = Duration::from_secs(8);
+const PAGE_SIZE: u32 = 500;
 const LOG_LINES: usize = 10;
 const LOG_BYTES: usize = 16 << 10;
 /// Of one workload's pods, each with another reason; and of one pod's containers or claims.
 const MAX_CAUSES: usize = 3;
 
-pub(crate) struct Inquiry<'a> {
-    way: &'a Direct,
+pub(crate) struct Explainer<'a> {
+    reader: &'a Direct,
     rules: &'a Rules,
     began: Instant,
 }
 
-impl<'a> Inquiry<'a> {
-    pub(crate) fn new(way: &'a Direct, rules: &'a Rules) -> Self {
-        Self { way, rules, began: Instant::now() }
+impl<'a> Explainer<'a> {
+    pub(crate) fn new(reader: &'a Direct, rules: &'a Rules) -> Self {
+        Self { reader, rules, began: Instant::now() }
     }
 
     async fn get(&self, path: &str, within: Duration) -> Option<bytes::Bytes> {
-        timeout_at(self.began + within, self.way.get_once(path)).await.ok()?.ok()
+        timeout_at(self.began + within, self.reader.get_once(path)).await.ok()?.ok()
     }
 
     /// One page. It takes the same right as the wait itself, where a `get` would take another.
     async fn list(&self, collection: &Collection, within: Duration) -> Option<Vec<Value>> {
-        let mut page: Value =
-            serde_json::from_slice(&self.get(&collection.path(&[("limit", "500")]), within).await?)
-                .ok()?;
-        let mut items: Vec<Value> = serde_json::from_value(page.get_mut("items")?.take()).ok()?;
+        let body = self.get(&Pager::new(PAGE_SIZE).path(collection), within).await?;
+        let mut items = serde_json::from_slice::<Page<Value>>(&body).ok()?.items;
         items.retain(Value::is_object);
         for item in &mut items {
-            (item["kind"], item["apiVersion"]) = (
-                collection.resource.kind.as_str().into(),
-                collection.resource.api_version().into(),
-            );
+            item["kind"] = collection.resource.kind.as_str().into();
+            item["apiVersion"] = collection.resource.api_version().into();
         }
         Some(items)
     }
@@ -66,87 +66,95 @@ impl<'a> Inquiry<'a> {
     }
 
     /// Adds to `finding`, and never changes its own reason.
-    pub(crate) async fn deepen(&self, resource: &Resource, finding: &mut Finding) {
+    pub(crate) async fn explain(&self, resource: &Resource, finding: &mut Finding) {
         if let Some(object) = self
-            .named(resource.clone(), finding.namespace.as_deref(), &finding.name, FIRST_ANSWER)
+            .named(
+                resource.clone(),
+                finding.namespace.as_deref(),
+                &finding.name,
+                FIRST_RESPONSE_TIMEOUT,
+            )
             .await
         {
-            self.add_to(finding, &object).await;
+            self.add_causes(finding, &object).await;
         }
     }
 
-    async fn about(&self, object: &Value) -> Finding {
+    async fn report_on(&self, object: &Value) -> Finding {
         let mut finding = Finding::of(object, self.rules.judge(object));
-        Box::pin(self.add_to(&mut finding, object)).await;
+        Box::pin(self.add_causes(&mut finding, object)).await;
         finding
     }
 
-    async fn add_to(&self, finding: &mut Finding, object: &Value) {
-        let is_pod = object["kind"] == "Pod" && object["apiVersion"] == "v1";
-        let parts =
-            async { if is_pod { self.claims(object).await } else { self.parts(object).await } };
-        let (events, parts, containers) =
-            tokio::join!(self.events(object), parts, self.containers(object, is_pod));
-        (finding.events, finding.containers) = (events, containers);
+    async fn add_causes(&self, finding: &mut Finding, object: &Value) {
+        let is_pod = Object(object).kind() == "Pod" && Object(object).api_version() == "v1";
+        let dependents = async {
+            if is_pod { self.claims(object).await } else { self.dependents(object).await }
+        };
+        let (events, dependents, containers) =
+            tokio::join!(self.events(object), dependents, self.containers(object, is_pod));
+        finding.events = events;
+        finding.containers = containers;
         // What the watches had seen of its pods stands, unless there is more.
-        if !parts.is_empty() {
-            finding.causes = join_all(parts.iter().map(|part| self.about(part))).await;
+        if !dependents.is_empty() {
+            finding.causes =
+                join_all(dependents.iter().map(|dependent| self.report_on(dependent))).await;
         }
         let quota = self.quota(finding).await;
         finding.causes.extend(quota);
     }
 
     /// A workload's current ReplicaSet, or those of its pods that are worst off.
-    async fn parts(&self, object: &Value) -> Vec<Value> {
+    async fn dependents(&self, object: &Value) -> Vec<Value> {
         let Some(revision) = Revision::of_workload(object) else { return Vec::new() };
         let kind = if matches!(revision, Revision::OfReplicaSet(_)) { "ReplicaSet" } else { "Pod" };
         let collection = Collection {
             labels: pod_labels(object),
-            ..Collection::of(Resource::built_in(kind), object["metadata"]["namespace"].as_str())
+            ..Collection::of(Resource::built_in(kind), Object(object).namespace())
         };
-        let mut parts = self.list(&collection, ALL_ANSWERS).await.unwrap_or_default();
-        parts.retain(|part| {
-            controller(part) == object["metadata"]["uid"].as_str()
-                && self.rules.judge(part).state != State::Ready
+        let mut dependents = self.list(&collection, TOTAL_TIMEOUT).await.unwrap_or_default();
+        dependents.retain(|dependent| {
+            Object(dependent).controller() == Some(Object(object).uid())
+                && self.rules.judge(dependent).state != State::Ready
         });
         // An old pod matters if it is all that holds the workload up, as in a StatefulSet.
-        let is_current =
-            |part: &Value| Revision::of_part(part).is_some_and(|(_, its)| revision.includes(&its));
-        if parts.iter().any(is_current) {
-            parts.retain(is_current);
+        let is_current = |dependent: &Value| {
+            Revision::of_dependent(dependent).is_some_and(|(_, its)| revision.includes(&its))
+        };
+        if dependents.iter().any(is_current) {
+            dependents.retain(is_current);
         }
-        parts.sort_by_cached_key(|part| {
+        dependents.sort_by_cached_key(|dependent| {
             std::cmp::Reverse((
-                worst_ailment(part).map(|(fault, _)| fault),
-                part["metadata"]["creationTimestamp"].text().to_owned(),
+                worst_container_problem(dependent).map(|(severity, _)| severity),
+                Object(dependent).creation_timestamp().to_owned(),
             ))
         });
         let mut reasons = std::collections::HashSet::new();
-        parts.retain(|part| {
-            reasons
-                .insert(self.rules.judge(part).reason.replace(part["metadata"]["name"].text(), ""))
+        dependents.retain(|dependent| {
+            reasons.insert(self.rules.judge(dependent).reason.replace(Object(dependent).name(), ""))
         });
-        parts.truncate(MAX_CAUSES);
-        parts
+        dependents.truncate(MAX_CAUSES);
+        dependents
     }
 
     /// Those that are not bound.
     async fn claims(&self, pod: &Value) -> Vec<Value> {
-        let metadata = &pod["metadata"];
-        let name = |volume: &Value| match volume["persistentVolumeClaim"]["claimName"].as_str() {
+        let metadata = Object(pod);
+        let name = |volume: Volume<'_>| match volume.claim_name() {
             Some(name) => Some(name.to_owned()),
-            None => volume["ephemeral"]
+            None => volume
+                .ephemeral()
                 .is_object()
-                .then(|| format!("{}-{}", metadata["name"].text(), volume["name"].text())),
+                .then(|| format!("{}-{}", metadata.name(), volume.name())),
         };
-        let names: Vec<String> =
-            pod["spec"]["volumes"].items().iter().filter_map(name).take(16).collect();
+        let names: Vec<String> = Pod(pod).volumes().filter_map(name).take(16).collect();
         let claims = names.iter().map(|name| {
             self.named(
                 Resource::built_in("PersistentVolumeClaim"),
-                metadata["namespace"].as_str(),
+                metadata.namespace(),
                 name,
-                ALL_ANSWERS,
+                TOTAL_TIMEOUT,
             )
         });
         join_all(claims)
@@ -158,33 +166,32 @@ impl<'a> Inquiry<'a> {
             .collect()
     }
 
-    async fn containers(&self, pod: &Value, is_pod: bool) -> Vec<Container> {
-        let mut ailing: Vec<_> = containers(pod)
+    async fn containers(&self, pod: &Value, is_pod: bool) -> Vec<ContainerReport> {
+        let mut unready: Vec<_> = containers(pod)
             .filter(|_| is_pod)
-            .filter_map(|status| Some((ailment(status)?, status)))
+            .filter_map(|status| Some((container_problem(status)?, status)))
             .collect();
-        ailing.sort_by_key(|((fault, _), _)| std::cmp::Reverse(*fault));
-        let each = ailing.into_iter().take(MAX_CAUSES).map(async |((_, state), status)| {
-            let (name, ended, last) = (
-                status["name"].text(),
-                &status["state"]["terminated"],
-                &status["lastState"]["terminated"],
-            );
+        unready.sort_by_key(|((severity, _), _)| std::cmp::Reverse(*severity));
+        let each = unready.into_iter().take(MAX_CAUSES).map(async |((_, state), status)| {
+            let name = status.name();
+            let ended = status.terminated();
+            let last = status.last_terminated();
             // Once it has crashed, the run that ended says more than the one that has just begun.
             let order =
-                if ended.is_null() && last.is_object() { [true, false] } else { [false, true] };
+                if ended.is_none() && last.is_some() { [true, false] } else { [false, true] };
             let mut log = Vec::new();
             for previous in order {
-                if log.is_empty() && (status["state"]["waiting"].is_null() || last.is_object()) {
+                if log.is_empty() && (status.waiting().is_none() || last.is_some()) {
                     log = self.log(pod, name, previous).await.unwrap_or_default();
                 }
             }
-            let exit_code = ended["exitCode"].as_i64().or(last["exitCode"].as_i64());
-            Container {
+            let exit_code =
+                [ended, last].into_iter().flatten().find_map(|state| state.exit_code().as_i64());
+            ContainerReport {
                 name: name.to_owned(),
                 state,
                 exit_code,
-                restarts: status["restartCount"].count(),
+                restarts: status.restart_count(),
                 log,
             }
         });
@@ -192,13 +199,12 @@ impl<'a> Inquiry<'a> {
     }
 
     async fn log(&self, pod: &Value, container: &str, previous: bool) -> Option<Vec<String>> {
-        let pods = Resource::built_in("Pod").path(pod["metadata"]["namespace"].as_str());
+        let pods = Resource::built_in("Pod").path(Object(pod).namespace());
         let query = format!(
             "container={container}&previous={previous}&tailLines={LOG_LINES}&limitBytes={LOG_BYTES}"
         );
-        let body = self
-            .get(&format!("{pods}/{}/log?{query}", pod["metadata"]["name"].text()), ALL_ANSWERS)
-            .await?;
+        let body =
+            self.get(&format!("{pods}/{}/log?{query}", Object(pod).name()), TOTAL_TIMEOUT).await?;
         // A kubelet answers 200 with this for a container that it has just removed.
         let text = Some(String::from_utf8_lossy(&body))
             .filter(|text| !text.starts_with("unable to retrieve container logs"))?;
@@ -220,13 +226,14 @@ impl<'a> Inquiry<'a> {
                 Resource::built_in("ResourceQuota"),
                 finding.namespace.as_deref(),
                 name,
-                ALL_ANSWERS,
+                TOTAL_TIMEOUT,
             )
             .await?;
         let used = |(what, most): (&String, &Value)| {
-            format!("{what} {} of {}", quota["status"]["used"][what].text(), most.text())
+            format!("{what} {} of {}", ResourceQuota(&quota).used()[what].text(), most.text())
         };
-        let usage: Vec<String> = quota["status"]["hard"].as_object()?.iter().map(used).collect();
+        let usage: Vec<String> =
+            ResourceQuota(&quota).hard().as_object()?.iter().map(used).collect();
         Some(Finding {
             state: None,
             ..Finding::of(&quota, State::Ready.because(format!("in use: {}", usage.join(", "))))

@@ -8,7 +8,7 @@ use cel::{Context, Env, ExecutionError, IdedExpr};
 use serde_json::Value;
 use towline_api::closest;
 
-use super::{BadExpression, MAX_DEPTH, check_size, conditions};
+use super::{EvaluationError, ExpressionError, MAX_DEPTH, SyntaxError, check_size, conditions};
 
 /// Beside `self` and `object`, which are all of it.
 const FIELDS: [&str; 6] = ["apiVersion", "kind", "metadata", "spec", "status", "data"];
@@ -88,19 +88,19 @@ struct Checker<'a> {
 }
 
 impl Checker<'_> {
-    fn fault(&self, id: u64, problem: String) -> BadExpression {
-        BadExpression::new(
+    fn error_at(&self, id: u64, problem: SyntaxError) -> ExpressionError {
+        ExpressionError::new(
             self.text,
             self.places.offset_for(id).map_or(0, |(start, _)| start as usize),
             problem,
         )
     }
 
-    fn check(&mut self, tree: &mut IdedExpr, depth: usize) -> Result<(), BadExpression> {
-        let (id, around) = (tree.id, self.bound.len());
+    fn check(&mut self, tree: &mut IdedExpr, depth: usize) -> Result<(), ExpressionError> {
+        let id = tree.id;
+        let around = self.bound.len();
         if depth > MAX_TREE_DEPTH {
-            return Err(self
-                .fault(id, format!("it has over {MAX_TREE_DEPTH} operations within each other")));
+            return Err(self.error_at(id, SyntaxError::TooManyOperations { max: MAX_TREE_DEPTH }));
         }
         let parts: Vec<&mut IdedExpr> = match &mut tree.expr {
             Expr::Ident(name) if self.bound.contains(name) || TYPES.contains(&name.as_str()) => {
@@ -113,23 +113,20 @@ impl Checker<'_> {
                 Vec::new()
             }
             Expr::Ident(name) => {
-                let near = closest(name, FIELDS)
-                    .map_or(format!("self.{name}, or the text '{name}'"), str::to_owned);
-                return Err(
-                    self.fault(id, format!("there is no variable {name}; did you mean {near}?"))
-                );
+                let suggestion = closest(name, FIELDS).map(str::to_owned);
+                return Err(self.error_at(
+                    id,
+                    SyntaxError::UnknownVariable { name: name.clone(), suggestion },
+                ));
             }
             Expr::Call(call) => {
                 let name = call.func_name.as_str();
                 let known = || FUNCTIONS.split_whitespace().chain(conditions::FUNCTIONS);
                 if name.starts_with(char::is_alphabetic) && !known().any(|known| known == name) {
-                    let near = closest(name, known()).map(|near| format!("; did you mean {near}?"));
-                    return Err(self.fault(
+                    let suggestion = closest(name, known()).map(str::to_owned);
+                    return Err(self.error_at(
                         id,
-                        format!(
-                            "there is no function {name} with these arguments{}",
-                            near.unwrap_or_default()
-                        ),
+                        SyntaxError::UnknownFunction { name: name.to_owned(), suggestion },
                     ));
                 }
                 call.target.iter_mut().map(Box::as_mut).chain(&mut call.args).collect()
@@ -165,7 +162,7 @@ impl Checker<'_> {
             Expr::Select(select) => vec![&mut select.operand],
             Expr::Literal(_) => Vec::new(),
             Expr::Struct(_) | Expr::Unspecified => {
-                return Err(self.fault(id, "towline has no such type".to_owned()));
+                return Err(self.error_at(id, SyntaxError::UnknownType));
             }
         };
         parts.into_iter().try_for_each(|part| self.check(part, depth + 1))?;
@@ -175,9 +172,9 @@ impl Checker<'_> {
 }
 
 impl std::str::FromStr for Cel {
-    type Err = BadExpression;
+    type Err = ExpressionError;
 
-    fn from_str(text: &str) -> Result<Self, BadExpression> {
+    fn from_str(text: &str) -> Result<Self, ExpressionError> {
         check_size(text)?;
         // The parser recurses along a chain before its length can be checked.
         std::thread::scope(|threads| {
@@ -185,19 +182,21 @@ impl std::str::FromStr for Cel {
                 .stack_size(PARSER_STACK_BYTES)
                 .spawn_scoped(threads, || Self::compile(text));
             let parsing = parsing.map_err(|error| {
-                BadExpression::new(text, 0, format!("it cannot be read: {error}"))
+                ExpressionError::new(text, 0, SyntaxError::NoParserThread { error })
             })?;
-            parsing.join().unwrap_or_else(|_| Err(BadExpression::new(text, 0, "it is not CEL")))
+            parsing
+                .join()
+                .unwrap_or_else(|_| Err(ExpressionError::new(text, 0, SyntaxError::NotCel)))
         })
     }
 }
 
 impl Cel {
-    fn compile(text: &str) -> Result<Self, BadExpression> {
+    fn compile(text: &str) -> Result<Self, ExpressionError> {
         let parser = ENV.parser().max_recursion_depth(u16::try_from(MAX_DEPTH).unwrap_or(u16::MAX));
         let (mut tree, places) = parser.parse_with_source_info(text).map_err(|faults| {
             let Some(first) = faults.errors.first() else {
-                return BadExpression::new(text, 0, "it is not CEL");
+                return ExpressionError::new(text, 0, SyntaxError::NotCel);
             };
             let [line, column] =
                 [first.pos.0, first.pos.1].map(|count| usize::try_from(count - 1).unwrap_or(0));
@@ -205,10 +204,11 @@ impl Cel {
             let at =
                 text[start..].char_indices().nth(column).map_or(text.len(), |(at, _)| start + at);
             if first.msg.contains("Recursion limit") {
-                return BadExpression::new(text, at, format!("it is nested over {MAX_DEPTH} deep"));
+                return ExpressionError::new(text, at, SyntaxError::TooDeep { max: MAX_DEPTH });
             }
             // The list of all that could have come instead helps nobody.
-            BadExpression::new(text, at, first.msg.split(" expecting {").next().unwrap_or_default())
+            let message = first.msg.split(" expecting {").next().unwrap_or_default().to_owned();
+            ExpressionError::new(text, at, SyntaxError::CelGrammar { message })
         })?;
         let mut checker = Checker { text, places, bound: Vec::new(), variables: Vec::new() };
         checker.check(&mut tree, 0)?;
@@ -218,29 +218,13 @@ impl Cel {
     }
 }
 
-/// Why an expression has no value for an object.
-pub(crate) enum Undefined {
-    /// A field is not there, or not yet.
-    Missing(String),
-    Other(String),
-}
-
-impl std::fmt::Display for Undefined {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        match self {
-            Self::Missing(key) => write!(f, "there is no field {key}"),
-            Self::Other(why) => f.write_str(why),
-        }
-    }
-}
-
 impl Cel {
-    fn evaluate(&self, object: &Value) -> Result<cel::Value, Undefined> {
+    fn evaluate(&self, object: &Value) -> Result<cel::Value, EvaluationError> {
         let mut context = Context::with_env(ENV.clone());
         context
             .add_function(SPEND, spend)
             .and_then(|()| conditions::add_to(&mut context))
-            .map_err(|error| Undefined::Other(error.to_string()))?;
+            .map_err(EvaluationError::Declaration)?;
         let absent = Value::Object(serde_json::Map::new());
         for name in &self.variables {
             let value = if FIELDS.contains(&name.as_str()) {
@@ -252,17 +236,21 @@ impl Cel {
         }
         LEFT.set(BUDGET);
         context.resolve(&self.tree).map_err(|error| match error {
-            ExecutionError::NoSuchKey(key) => Undefined::Missing(key.to_string()),
-            ExecutionError::IndexOutOfBounds(_) => Undefined::Missing("at that index".to_owned()),
+            ExecutionError::NoSuchKey(key) => {
+                EvaluationError::MissingField { key: key.to_string() }
+            }
+            ExecutionError::IndexOutOfBounds(_) => EvaluationError::MissingIndex,
             ExecutionError::FunctionError { function, message } => {
-                Undefined::Other(format!("in {function}, {message}"))
+                EvaluationError::Function { function, message }
             }
             // These would quote the object's values, which may be a Secret's.
-            ExecutionError::NoSuchOverload(overload) => Undefined::Other(overload.to_string()),
-            ExecutionError::DivisionByZero(_) | ExecutionError::RemainderByZero(_) => {
-                Undefined::Other("it divides by zero".to_owned())
+            ExecutionError::NoSuchOverload(overload) => {
+                EvaluationError::NoOverload { signature: overload.to_string() }
             }
-            _ => Undefined::Other("an operation does not fit the types of its values".to_owned()),
+            ExecutionError::DivisionByZero(_) | ExecutionError::RemainderByZero(_) => {
+                EvaluationError::DivisionByZero
+            }
+            _ => EvaluationError::TypeMismatch,
         })
     }
 
@@ -270,13 +258,10 @@ impl Cel {
         self.variables.iter().any(|name| name == "status" || !FIELDS.contains(&name.as_str()))
     }
 
-    pub(crate) fn holds(&self, object: &Value) -> Result<bool, Undefined> {
+    pub(crate) fn holds(&self, object: &Value) -> Result<bool, EvaluationError> {
         match self.evaluate(object)? {
             cel::Value::Bool(holds) => Ok(holds),
-            other => Err(Undefined::Other(format!(
-                "it gives a {}, and not true or false",
-                other.type_of()
-            ))),
+            other => Err(EvaluationError::NotBoolean { found: other.type_of().to_string() }),
         }
     }
 

@@ -4,7 +4,7 @@ use std::cmp::Ordering;
 
 use serde_json::Value;
 
-use super::{BadExpression, MAX_DEPTH, check_size};
+use super::{ExpressionError, MAX_DEPTH, SyntaxError, check_size};
 
 /// Values that one evaluation may look at.
 const BUDGET: usize = 1_000_000;
@@ -48,8 +48,8 @@ impl<'a> Parser<'a> {
         &self.text[self.at..]
     }
 
-    fn fault<T>(&self, problem: &str) -> Result<T, BadExpression> {
-        Err(BadExpression::new(self.text, self.at, problem))
+    fn error_at<T>(&self, problem: SyntaxError) -> Result<T, ExpressionError> {
+        Err(ExpressionError::new(self.text, self.at, problem))
     }
 
     fn skip_spaces(&mut self) {
@@ -62,14 +62,19 @@ impl<'a> Parser<'a> {
         is_there
     }
 
-    fn expect(&mut self, start: &str) -> Result<(), BadExpression> {
+    fn expect(&mut self, start: &str) -> Result<(), ExpressionError> {
         self.skip_spaces();
-        if self.take(start) { Ok(()) } else { self.fault(&format!("a {start} should come here")) }
+        if self.take(start) {
+            Ok(())
+        } else {
+            self.error_at(SyntaxError::Expected { start: start.to_owned() })
+        }
     }
 
     /// Up to where `ends` says, with each backslash making the next character plain.
     fn word(&mut self, ends: impl Fn(char) -> bool) -> String {
-        let (mut word, mut characters) = (String::new(), self.rest().chars());
+        let mut word = String::new();
+        let mut characters = self.rest().chars();
         while let Some(next) = characters.next().filter(|next| !ends(*next)) {
             word.extend(if next == '\\' { characters.next() } else { Some(next) });
             self.at = self.text.len() - characters.as_str().len();
@@ -77,7 +82,7 @@ impl<'a> Parser<'a> {
         word
     }
 
-    fn quoted(&mut self) -> Result<Option<String>, BadExpression> {
+    fn quoted(&mut self) -> Result<Option<String>, ExpressionError> {
         let Some(quote) = ["'", "\""].into_iter().find(|quote| self.take(quote)) else {
             return Ok(None);
         };
@@ -85,23 +90,23 @@ impl<'a> Parser<'a> {
         self.expect(quote).map(|()| Some(text))
     }
 
-    fn field(&mut self) -> Result<Step, BadExpression> {
+    fn field(&mut self) -> Result<Step, ExpressionError> {
         match self.word(|next| next.is_whitespace() || ".,[]${}@()=!<>".contains(next)) {
-            name if name.is_empty() => self.fault("a field's name should come here"),
+            name if name.is_empty() => self.error_at(SyntaxError::ExpectedField),
             name if name == "*" => Ok(Step::Children),
             name => Ok(Step::Field(name)),
         }
     }
 
-    fn integer(&mut self) -> Result<Option<i64>, BadExpression> {
+    fn integer(&mut self) -> Result<Option<i64>, ExpressionError> {
         self.skip_spaces();
         let digits = self.word(|next| !next.is_ascii_digit() && next != '-');
         (!digits.is_empty())
-            .then(|| digits.parse().or_else(|_| self.fault("that was not a whole number")))
+            .then(|| digits.parse().or_else(|_| self.error_at(SyntaxError::NotAnInteger)))
             .transpose()
     }
 
-    fn subscript(&mut self) -> Result<Step, BadExpression> {
+    fn subscript(&mut self) -> Result<Step, ExpressionError> {
         self.skip_spaces();
         if let Some(name) = self.quoted()? {
             return Ok(Step::Field(name));
@@ -112,19 +117,20 @@ impl<'a> Parser<'a> {
         let start = self.integer()?;
         if !self.take(":") {
             return start.map_or_else(
-                || self.fault("an index, *, a name in quotes or ?(…) should come here"),
+                || self.error_at(SyntaxError::ExpectedSubscript),
                 |index| Ok(Step::Index(index)),
             );
         }
-        let (end, stride) = (self.integer()?, if self.take(":") { self.integer()? } else { None });
+        let end = self.integer()?;
+        let stride = if self.take(":") { self.integer()? } else { None };
         let stride = usize::try_from(stride.unwrap_or(1)).ok().filter(|stride| *stride > 0);
         stride.map_or_else(
-            || self.fault("the step must be above 0"),
+            || self.error_at(SyntaxError::InvalidStep),
             |stride| Ok(Step::Slice(start, end, stride)),
         )
     }
 
-    fn operand(&mut self, depth: usize) -> Result<Operand, BadExpression> {
+    fn operand(&mut self, depth: usize) -> Result<Operand, ExpressionError> {
         self.skip_spaces();
         if self.take("@") || self.rest().starts_with('.') {
             return self.path(depth + 1).map(Operand::Path);
@@ -135,15 +141,11 @@ impl<'a> Parser<'a> {
         let began = self.at;
         match self.word(|next| next.is_whitespace() || ")]=!<>".contains(next)).parse() {
             Ok(value @ (Value::Bool(_) | Value::Number(_))) => Ok(Operand::Literal(value)),
-            _ => Err(BadExpression::new(
-                self.text,
-                began,
-                "@.FIELD, a number or text in quotes should come here; did the shell take the quotes?",
-            )),
+            _ => Err(ExpressionError::new(self.text, began, SyntaxError::ExpectedOperand)),
         }
     }
 
-    fn bracket(&mut self, depth: usize) -> Result<Step, BadExpression> {
+    fn bracket(&mut self, depth: usize) -> Result<Step, ExpressionError> {
         let step = if self.take("?(") {
             let left = self.operand(depth)?;
             self.skip_spaces();
@@ -151,7 +153,7 @@ impl<'a> Parser<'a> {
             let test =
                 operator.map(|(_, passing)| Ok((passing, self.operand(depth)?))).transpose()?;
             if test.is_none() && self.rest().starts_with('=') {
-                return self.fault("write == here");
+                return self.error_at(SyntaxError::SingleEquals);
             }
             self.expect(")").map(|()| Step::Filter(left, test))?
         } else {
@@ -164,9 +166,9 @@ impl<'a> Parser<'a> {
         self.expect("]").map(|()| step)
     }
 
-    fn path(&mut self, depth: usize) -> Result<JsonPath, BadExpression> {
+    fn path(&mut self, depth: usize) -> Result<JsonPath, ExpressionError> {
         if depth > MAX_DEPTH {
-            return self.fault(&format!("it is nested over {MAX_DEPTH} deep"));
+            return self.error_at(SyntaxError::TooDeep { max: MAX_DEPTH });
         }
         let mut steps = Vec::new();
         if depth == 0 && self.rest().starts_with(char::is_alphabetic) {
@@ -211,7 +213,8 @@ impl Step {
         found: &mut Vec<&'a Value>,
         left: &mut usize,
     ) -> Option<()> {
-        let (items, before) = (value.as_array().map_or(&[][..], Vec::as_slice), found.len());
+        let items = value.as_array().map_or(&[][..], Vec::as_slice);
+        let before = found.len();
         let place = |index: i64| {
             let distance = usize::try_from(index.unsigned_abs()).unwrap_or(usize::MAX);
             if index < 0 { items.len().checked_sub(distance) } else { Some(distance) }
@@ -272,7 +275,7 @@ fn compare(one: &Value, other: &Value) -> Option<Ordering> {
 
 impl JsonPath {
     /// Reads the path that `text` starts with, in braces or not. Returns what follows it too.
-    pub(crate) fn starting(text: &str) -> Result<(Self, &str), BadExpression> {
+    pub(crate) fn starting(text: &str) -> Result<(Self, &str), ExpressionError> {
         check_size(text)?;
         let mut parser = Parser { text, at: 0 };
         // A shell that was given too many quotes leaves some.
@@ -282,7 +285,7 @@ impl JsonPath {
         let _ = parser.take("$") || parser.take("@");
         let path = parser.path(0)?;
         if path.0.is_empty() {
-            return parser.fault("a path such as {.status.phase} should come here");
+            return parser.error_at(SyntaxError::ExpectedPath);
         }
         is_braced.then_some("}").into_iter().chain(quote).try_for_each(|end| parser.expect(end))?;
         Ok((path, parser.rest()))
@@ -361,7 +364,8 @@ mod tests {
             " ",
             "99999999999999999999",
         ];
-        let (mut random, mut selecting) = (fastrand::Rng::with_seed(5), 0);
+        let mut random = fastrand::Rng::with_seed(5);
+        let mut selecting = 0;
         for _ in 0..30_000 {
             let text: String =
                 (0..random.usize(1..9)).map(|_| random.choice(pieces).unwrap()).collect();

@@ -2,9 +2,8 @@
 
 pub(crate) mod custom;
 pub(crate) mod pod;
+pub(crate) mod revision;
 mod simple;
-#[cfg(test)]
-mod tests;
 pub(crate) mod workload;
 
 use std::fmt;
@@ -13,10 +12,14 @@ use serde::Serialize;
 use serde_json::Value;
 
 pub(crate) use self::simple::addresses;
-use crate::object::{Condition, Fields, group, has_status, lag};
+use crate::object::{
+    LenientValue, StaleGeneration, StatusCondition, group, has_status, stale_generation,
+};
+use crate::view::{Job, Object, Pod};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "lowercase")]
+// RENAME ReadinessState
 pub enum State {
     Ready,
     Progressing,
@@ -48,7 +51,7 @@ impl State {
 }
 
 /// Kinds that have no status, and work once they exist.
-const INERT: &[(&str, &[&str])] = &[
+const KINDS_WITHOUT_STATUS: &[(&str, &[&str])] = &[
     (
         "",
         &[
@@ -87,12 +90,11 @@ const INERT: &[(&str, &[&str])] = &[
 /// An object that is being deleted is not ready, whatever rule it has.
 pub(crate) fn terminating(object: &Value) -> Option<Readiness> {
     // A Job's time to live deletes the Job because it has ended, so its outcome stands.
-    let has_expired = object["spec"]["ttlSecondsAfterFinished"].is_number() && has_finished(object);
-    if object["metadata"]["deletionTimestamp"].is_null() || has_expired {
+    let has_expired = Job(object).ttl_seconds_after_finished().is_number() && has_finished(object);
+    if Object(object).deletion_timestamp().is_null() || has_expired {
         return None;
     }
-    let finalizers: Vec<&str> =
-        object["metadata"]["finalizers"].items().iter().map(Fields::text).collect();
+    let finalizers: Vec<&str> = Object(object).finalizers().collect();
     let held = if finalizers.is_empty() {
         String::new()
     } else {
@@ -101,43 +103,45 @@ pub(crate) fn terminating(object: &Value) -> Option<Readiness> {
     Some(State::Terminating.because(format!("it is being deleted{held}")))
 }
 
-fn stale(object: &Value, why: String) -> Readiness {
+fn stale(object: &Value, why: StaleGeneration) -> Readiness {
     // An operator that is told to stop may never catch up.
-    let state = if custom::is_told_to_stop(object) { State::Suspended } else { State::Progressing };
-    state.because(why)
+    let state =
+        if custom::is_paused_by_spec(object) { State::Suspended } else { State::Progressing };
+    state.because(why.to_string())
 }
 
 /// The verdict on an object whose status is about an earlier spec.
 pub(crate) fn stale_status(object: &Value) -> Option<Readiness> {
-    lag(object, &object["status"]).map(|why| stale(object, why))
+    stale_generation(object, &object["status"]).map(|why| stale(object, why))
 }
 
 /// The verdict on an object whose `Ready` condition, or else its newest one, is about an earlier spec.
 pub(crate) fn stale_conditions(object: &Value) -> Option<Readiness> {
     let status = &object["status"];
     let observed = |condition: &&Value| condition["observedGeneration"].number();
-    let ready = Condition::of(object, "Ready").map(|ready| ready.0);
+    let ready = StatusCondition::of(object, "Ready").map(|ready| ready.0);
     let newest = || {
         let is_needed = status["observedGeneration"].is_null();
         status["conditions"].items().iter().max_by_key(observed).filter(|_| is_needed)
     };
     let condition = ready.filter(|ready| observed(ready).is_some()).or_else(newest)?;
-    lag(object, condition).map(|why| stale(object, why))
+    stale_generation(object, condition).map(|why| stale(object, why))
 }
 
 /// Whether the object is a Job or a Pod that has ended, so that its status never changes again.
 pub(crate) fn has_finished(object: &Value) -> bool {
     match (group(object), object["kind"].text()) {
-        ("batch", "Job") => {
-            ["Complete", "Failed"].iter().any(|name| Condition::that_holds(object, name).is_some())
-        }
-        ("", "Pod") => matches!(object["status"]["phase"].text(), "Succeeded" | "Failed"),
+        ("batch", "Job") => ["Complete", "Failed"]
+            .iter()
+            .any(|name| StatusCondition::that_holds(object, name).is_some()),
+        ("", "Pod") => matches!(Pod(object).phase(), "Succeeded" | "Failed"),
         _ => false,
     }
 }
 
 pub(crate) fn built_in(object: &Value) -> Readiness {
-    let (group, kind) = (group(object), object["kind"].text());
+    let group = group(object);
+    let kind = object["kind"].text();
     let judge = match (group, kind) {
         ("apps", "Deployment") => workload::deployment,
         ("apps", "StatefulSet") => workload::stateful_set,
@@ -147,7 +151,7 @@ pub(crate) fn built_in(object: &Value) -> Readiness {
         ("batch", "CronJob") => simple::cron_job,
         ("", "Pod") => pod::pod,
         ("", "Service") => simple::service,
-        ("networking.k8s.io", "Ingress") => simple::addressed,
+        ("networking.k8s.io", "Ingress") => simple::load_balanced,
         ("", "PersistentVolumeClaim") => simple::claim,
         ("", "Namespace") => simple::namespace,
         ("", "Node") => simple::node,
@@ -155,7 +159,10 @@ pub(crate) fn built_in(object: &Value) -> Readiness {
         ("policy", "PodDisruptionBudget") => simple::disruption_budget,
         ("apiextensions.k8s.io", "CustomResourceDefinition") => simple::definition,
         ("apiregistration.k8s.io", "APIService") => simple::api_service,
-        _ if INERT.iter().any(|(its, kinds)| *its == group && kinds.contains(&kind)) => {
+        _ if KINDS_WITHOUT_STATUS
+            .iter()
+            .any(|(its, kinds)| *its == group && kinds.contains(&kind)) =>
+        {
             return State::Ready.because("it exists");
         }
         _ => custom::by_convention,
@@ -164,7 +171,7 @@ pub(crate) fn built_in(object: &Value) -> Readiness {
 }
 
 /// For a kind whose controller always says which generation it has seen.
-fn unseen(object: &Value) -> Option<Readiness> {
+fn not_yet_observed(object: &Value) -> Option<Readiness> {
     let is_unseen = !has_status(object)
         || (object["metadata"]["generation"].is_number()
             && object["status"]["observedGeneration"].is_null());

@@ -3,7 +3,8 @@
 use serde_json::Value;
 
 use super::{Readiness, State};
-use crate::object::{Condition, Fields, reason_and_message};
+use crate::object::{LenientValue, StatusCondition, reason_and_message};
+use crate::view::{ContainerState, ContainerStatus, Pod};
 
 const PULL_ERRORS: [&str; 5] = [
     "ErrImagePull",
@@ -15,100 +16,102 @@ const PULL_ERRORS: [&str; 5] = [
 
 /// What is wrong with a container, from the least grave.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) enum Fault {
+pub(crate) enum Severity {
     /// It is running and not ready, or has not started.
-    Slow,
+    Starting,
     /// Such as a missing Secret, or a first crash.
-    Hindered,
+    Degraded,
     /// A crash loop or a pull error. It may pass, and seldom does.
-    Likely,
-    Final,
+    Persistent,
+    Fatal,
 }
 
-fn ending(terminated: &Value) -> String {
-    let why = Some(reason_and_message(terminated))
+fn describe_exit(terminated: ContainerState<'_>) -> String {
+    let why = Some(reason_and_message(terminated.0))
         .filter(|why| !why.is_empty())
         .map(|why| format!(" ({why})"));
-    format!("exited with code {}{}", terminated["exitCode"].count(), why.unwrap_or_default())
+    format!("exited with code {}{}", terminated.exit_code().count(), why.unwrap_or_default())
 }
 
-/// None for one that is well, or that only waits for others.
-pub(crate) fn ailment(container: &Value) -> Option<(Fault, String)> {
-    let (state, restarts, last) = (
-        &container["state"],
-        container["restartCount"].count(),
-        &container["lastState"]["terminated"],
-    );
-    let (waiting, terminated) = (&state["waiting"], &state["terminated"]);
-    Some(match waiting["reason"].text() {
-        "PodInitializing" => return None,
-        "ContainerCreating" => (Fault::Slow, "is being created".to_owned()),
-        "CrashLoopBackOff" if last.is_object() => {
-            (Fault::Likely, format!("is in CrashLoopBackOff, and last {}", ending(last)))
-        }
-        reason if waiting.is_object() => {
-            let fault = match reason {
-                "InvalidImageName" => Fault::Final,
-                _ if reason == "CrashLoopBackOff" || PULL_ERRORS.contains(&reason) => Fault::Likely,
-                _ => Fault::Hindered,
-            };
-            (fault, format!("is waiting: {}", reason_and_message(waiting)))
-        }
-        _ if terminated.is_object()
-            && terminated["exitCode"].count() == 0
-            && (restarts == 0 || container["ready"] == true) =>
+/// Says what is wrong with a container. Returns `None` if it is healthy, or only waits for others.
+pub(crate) fn container_problem(container: ContainerStatus<'_>) -> Option<(Severity, String)> {
+    let last = container.last_terminated();
+    if let Some(waiting) = container.waiting() {
+        return Some(match (waiting.reason(), last) {
+            ("PodInitializing", _) => return None,
+            ("ContainerCreating", _) => (Severity::Starting, "is being created".to_owned()),
+            ("CrashLoopBackOff", Some(last)) => (
+                Severity::Persistent,
+                format!("is in CrashLoopBackOff, and last {}", describe_exit(last)),
+            ),
+            (reason, _) => {
+                let severity = match reason {
+                    "InvalidImageName" => Severity::Fatal,
+                    _ if reason == "CrashLoopBackOff" || PULL_ERRORS.contains(&reason) => {
+                        Severity::Persistent
+                    }
+                    _ => Severity::Degraded,
+                };
+                (severity, format!("is waiting: {}", reason_and_message(waiting.0)))
+            }
+        });
+    }
+    let restarts = container.restart_count();
+    Some(match (container.terminated(), last) {
+        (Some(terminated), _)
+            if terminated.exit_code().count() == 0 && (restarts == 0 || container.is_ready()) =>
         {
             return None;
         }
         // Between its tries, a kubelet may show a crash loop as this.
-        _ if terminated.is_object() && restarts >= 2 => {
-            (Fault::Likely, format!("keeps crashing, and last {}", ending(terminated)))
-        }
-        _ if terminated.is_object() => (Fault::Hindered, ending(terminated)),
-        _ if container["ready"] == true => return None,
-        _ if last.is_object() => {
-            (Fault::Hindered, format!("is running and not ready, and last {}", ending(last)))
-        }
-        _ => (Fault::Slow, "is running and not ready".to_owned()),
+        (Some(terminated), _) if restarts >= 2 => (
+            Severity::Persistent,
+            format!("keeps crashing, and last {}", describe_exit(terminated)),
+        ),
+        (Some(terminated), _) => (Severity::Degraded, describe_exit(terminated)),
+        _ if container.is_ready() => return None,
+        (None, Some(last)) => (
+            Severity::Degraded,
+            format!("is running and not ready, and last {}", describe_exit(last)),
+        ),
+        (None, None) => (Severity::Starting, "is running and not ready".to_owned()),
     })
 }
 
-pub(crate) fn containers(pod: &Value) -> impl DoubleEndedIterator<Item = &Value> {
-    pod["status"]["initContainerStatuses"]
-        .items()
-        .iter()
-        .chain(pod["status"]["containerStatuses"].items())
+pub(crate) fn containers(pod: &Value) -> impl DoubleEndedIterator<Item = ContainerStatus<'_>> {
+    Pod(pod).init_containers().chain(Pod(pod).containers())
 }
 
-/// Of the container that is worst off.
-pub(crate) fn worst_ailment(pod: &Value) -> Option<(Fault, String)> {
-    let named = |container: &Value| {
-        ailment(container)
-            .map(|(fault, what)| (fault, format!("container {} {what}", container["name"].text())))
+/// Says what is wrong with the container that is worst off.
+pub(crate) fn worst_container_problem(pod: &Value) -> Option<(Severity, String)> {
+    let named = |container: ContainerStatus<'_>| {
+        container_problem(container)
+            .map(|(severity, what)| (severity, format!("container {} {what}", container.name())))
     };
-    containers(pod).rev().filter_map(named).max_by_key(|(fault, _)| *fault)
+    containers(pod).rev().filter_map(named).max_by_key(|(severity, _)| *severity)
 }
 
 pub(super) fn pod(pod: &Value) -> Readiness {
-    let (status, ailment) = (&pod["status"], worst_ailment(pod));
-    let own = Some(reason_and_message(status)).filter(|why| !why.is_empty());
-    let unscheduled = Condition::of(pod, "PodScheduled").filter(|scheduled| !scheduled.is("True"));
-    match (status["phase"].text(), ailment, Condition::of(pod, "Ready")) {
+    let own = Some(reason_and_message(Pod(pod).status())).filter(|why| !why.is_empty());
+    let unscheduled =
+        StatusCondition::of(pod, "PodScheduled").filter(|scheduled| !scheduled.is("True"));
+    match (Pod(pod).phase(), worst_container_problem(pod), StatusCondition::of(pod, "Ready")) {
         ("Succeeded", ..) => State::Ready.because("it has completed"),
-        ("Failed", ailment, _) => State::Failed.because(
-            own.or(ailment.map(|(_, why)| why)).unwrap_or_else(|| "its phase is Failed".to_owned()),
+        ("Failed", problem, _) => State::Failed.because(
+            own.or(problem.map(|(_, why)| why)).unwrap_or_else(|| "its phase is Failed".to_owned()),
         ),
         ("Unknown", ..) => State::Unknown
             .because(own.unwrap_or_else(|| "its node does not report on it".to_owned())),
-        (_, Some((Fault::Final, why)), _) => State::Failed.because(why),
+        (_, Some((Severity::Fatal, why)), _) => State::Failed.because(why),
         (_, Some((_, why)), _) => State::Progressing.because(why),
         ("Running", None, Some(ready)) if ready.is("True") => {
             State::Ready.because("it is running and ready")
         }
-        _ if !pod["spec"]["schedulingGates"].items().is_empty() => {
+        _ if Pod(pod).scheduling_gates().next().is_some() => {
             State::Suspended.because("it has scheduling gates")
         }
-        (_, None, ready) => State::Progressing
-            .because(unscheduled.or(ready).map_or("it has not started".to_owned(), Condition::why)),
+        (_, None, ready) => State::Progressing.because(
+            unscheduled.or(ready).map_or("it has not started".to_owned(), StatusCondition::why),
+        ),
     }
 }

@@ -2,40 +2,43 @@
 
 use serde_json::Value;
 
-use super::{Readiness, State, unseen};
-use crate::object::{Condition, Fields};
+use super::{Readiness, State, not_yet_observed};
+use crate::object::StatusCondition;
+use crate::view::{
+    HorizontalPodAutoscaler, Job, Namespace, Node, Object, PersistentVolumeClaim,
+    PodDisruptionBudget, Service,
+};
 
 /// Of a LoadBalancer Service or an Ingress.
 pub(crate) fn addresses(object: &Value) -> Vec<String> {
-    let entries = object["status"]["loadBalancer"]["ingress"].items().iter();
-    entries
+    Service(object)
+        .load_balancer_ingress()
         .filter_map(|entry| {
-            [entry["ip"].text(), entry["hostname"].text()]
-                .into_iter()
-                .find(|address| !address.is_empty())
+            [entry.ip(), entry.hostname()].into_iter().find(|address| !address.is_empty())
         })
         .map(str::to_owned)
         .collect()
 }
 
-pub(super) fn addressed(object: &Value) -> Readiness {
-    let giver = if object["kind"] == "Service" { "load balancer" } else { "ingress controller" };
+pub(super) fn load_balanced(object: &Value) -> Readiness {
+    let provider =
+        if Object(object).kind() == "Service" { "load balancer" } else { "ingress controller" };
     match &addresses(object)[..] {
-        [] => State::Progressing.because(format!("no {giver} has given it an address")),
+        [] => State::Progressing.because(format!("no {provider} has given it an address")),
         all => State::Ready.because(format!("it is at {}", all.join(", "))),
     }
 }
 
 pub(super) fn service(object: &Value) -> Readiness {
-    if object["spec"]["type"] == "LoadBalancer" {
-        addressed(object)
+    if Service(object).service_type() == "LoadBalancer" {
+        load_balanced(object)
     } else {
         State::Ready.because("it exists")
     }
 }
 
 pub(super) fn cron_job(object: &Value) -> Readiness {
-    if object["spec"]["suspend"] == true {
+    if Job(object).is_suspended() {
         State::Suspended.because("it is suspended")
     } else {
         State::Ready.because("it is scheduled")
@@ -43,14 +46,15 @@ pub(super) fn cron_job(object: &Value) -> Readiness {
 }
 
 pub(super) fn claim(object: &Value) -> Readiness {
+    let claim = PersistentVolumeClaim(object);
     let resizing = ["Resizing", "FileSystemResizePending"]
         .iter()
-        .find_map(|name| Condition::that_holds(object, name));
-    match (object["status"]["phase"].text(), resizing) {
+        .find_map(|name| StatusCondition::that_holds(object, name));
+    match (claim.phase(), resizing) {
         ("Bound", None) => State::Ready.because("it is bound"),
         ("Bound", Some(resizing)) => State::Progressing.because(resizing.why()),
         ("Lost", _) => State::Failed.because("its volume is lost"),
-        _ => State::Progressing.because(match object["spec"]["storageClassName"].text() {
+        _ => State::Progressing.because(match claim.storage_class_name() {
             "" => "it is not bound, and has no storage class".to_owned(),
             class => format!("it is not bound (storage class {class})"),
         }),
@@ -58,7 +62,7 @@ pub(super) fn claim(object: &Value) -> Readiness {
 }
 
 pub(super) fn namespace(object: &Value) -> Readiness {
-    match object["status"]["phase"].text() {
+    match Namespace(object).phase() {
         "Active" => State::Ready.because("it is active"),
         "Terminating" => State::Terminating.because("it is being deleted"),
         _ => State::Progressing.because("it is not active yet"),
@@ -66,23 +70,24 @@ pub(super) fn namespace(object: &Value) -> Readiness {
 }
 
 pub(super) fn node(object: &Value) -> Readiness {
-    match (Condition::of(object, "Ready"), Condition::that_holds(object, "NetworkUnavailable")) {
+    match (
+        StatusCondition::of(object, "Ready"),
+        StatusCondition::that_holds(object, "NetworkUnavailable"),
+    ) {
         (None, _) => State::Progressing.because("its kubelet has not reported yet"),
         (Some(ready), _) if ready.is("False") => State::Progressing.because(ready.why()),
         (Some(ready), _) if !ready.is("True") => State::Unknown.because(ready.why()),
         (_, Some(network)) => State::Progressing.because(network.why()),
-        _ if object["spec"]["unschedulable"] == true => State::Suspended.because("it is cordoned"),
+        _ if Node(object).is_unschedulable() => State::Suspended.because("it is cordoned"),
         _ => State::Ready.because("its kubelet is ready"),
     }
 }
 
 pub(super) fn autoscaler(object: &Value) -> Readiness {
-    // Version 1 has them in an annotation.
-    let annotated = serde_json::from_str(
-        object["metadata"]["annotations"]["autoscaling.alpha.kubernetes.io/conditions"].text(),
-    );
-    let conditions = annotated.as_ref().unwrap_or(&object["status"]["conditions"]);
-    match ["AbleToScale", "ScalingActive"].map(|name| Condition::among(conditions, name)) {
+    let autoscaler = HorizontalPodAutoscaler(object);
+    let annotated = serde_json::from_str(autoscaler.annotated_conditions());
+    let conditions = annotated.as_ref().unwrap_or(autoscaler.conditions());
+    match ["AbleToScale", "ScalingActive"].map(|name| StatusCondition::among(conditions, name)) {
         [Some(able), _] if !able.is("True") => State::Progressing.because(able.why()),
         [_, Some(active)] if active.is("True") => {
             State::Ready.because("it is scaling by its metrics")
@@ -91,16 +96,16 @@ pub(super) fn autoscaler(object: &Value) -> Readiness {
             State::Ready.because(format!("its target is scaled to zero ({})", active.why()))
         }
         [_, active] => State::Progressing
-            .because(active.map_or("it has no metrics yet".to_owned(), Condition::why)),
+            .because(active.map_or("it has no metrics yet".to_owned(), StatusCondition::why)),
     }
 }
 
 pub(super) fn disruption_budget(object: &Value) -> Readiness {
-    let (healthy, wanted) =
-        (object["status"]["currentHealthy"].count(), object["status"]["desiredHealthy"].count());
-    let failure = Condition::of(object, "DisruptionAllowed")
+    let healthy = PodDisruptionBudget(object).current_healthy();
+    let wanted = PodDisruptionBudget(object).desired_healthy();
+    let failure = StatusCondition::of(object, "DisruptionAllowed")
         .filter(|allowed| allowed.reason() == "SyncFailed");
-    unseen(object)
+    not_yet_observed(object)
         .or(failure.map(|failure| State::Progressing.because(failure.why())))
         .unwrap_or_else(|| {
             let state = if healthy >= wanted { State::Ready } else { State::Progressing };
@@ -109,7 +114,7 @@ pub(super) fn disruption_budget(object: &Value) -> Readiness {
 }
 
 pub(super) fn definition(object: &Value) -> Readiness {
-    match Condition::of(object, "NamesAccepted").filter(|accepted| accepted.is("False")) {
+    match StatusCondition::of(object, "NamesAccepted").filter(|accepted| accepted.is("False")) {
         Some(conflict) => State::Failed.because(conflict.why()),
         None => by_condition(object, "Established"),
     }
@@ -120,12 +125,13 @@ pub(super) fn api_service(object: &Value) -> Readiness {
 }
 
 fn by_condition(object: &Value, name: &str) -> Readiness {
-    match Condition::of(object, name) {
+    match StatusCondition::of(object, name) {
         Some(condition) if condition.is("True") => {
             State::Ready.because(format!("it is {}", name.to_lowercase()))
         }
         condition => State::Progressing.because(
-            condition.map_or(format!("it is not {} yet", name.to_lowercase()), Condition::why),
+            condition
+                .map_or(format!("it is not {} yet", name.to_lowercase()), StatusCondition::why),
         ),
     }
 }

@@ -1,5 +1,7 @@
 //! Readiness rules in CEL: the user's own, and those that towline ships.
 
+#[cfg(test)]
+mod cases;
 mod rule;
 pub(crate) mod shipped;
 
@@ -14,8 +16,9 @@ use towline_kube::manifest::{self, Document};
 use towline_runtime::Failure;
 
 use self::rule::{Rule, RuleSpec};
-use crate::object::{Fields, group};
-use crate::{Readiness, judge};
+use crate::judge;
+use crate::judge::Readiness;
+use crate::object::{LenientValue, group};
 
 const KIND: &str = "ReadinessRules";
 const MAX_RULES: usize = 1000;
@@ -32,6 +35,7 @@ struct File {
 
 /// The user's rules. A kind that has none goes by a shipped rule, or else by what towline knows of it.
 #[derive(Clone, Default)]
+// RENAME ReadinessRules
 pub struct Rules(Vec<Arc<Rule>>);
 
 impl Rules {
@@ -59,6 +63,7 @@ impl Rules {
 
     /// These rules, and then `later` ones, which win.
     #[must_use]
+    // RENAME overridden_by
     pub fn then(self, later: Self) -> Self {
         Self([self.0, later.0].concat())
     }
@@ -142,17 +147,12 @@ mod tests {
     use serde_json::json;
 
     use super::*;
-    use crate::State;
+    use crate::judge::State;
 
-    fn rules(list: &str) -> Result<Rules, String> {
-        let (mut rules, text) = (
-            Rules::default(),
-            format!("apiVersion: towline.dev/v1\nkind: ReadinessRules\nrules:\n{list}"),
-        );
-        rules
-            .add(&manifest::parse("f", &text).unwrap()[0])
-            .map(|()| rules)
-            .map_err(|flaw| flaw.to_string())
+    fn rules(list: &str) -> Result<Rules, Failure> {
+        let mut rules = Rules::default();
+        let text = format!("apiVersion: towline.dev/v1\nkind: ReadinessRules\nrules:\n{list}");
+        rules.add(&manifest::parse("f", &text).unwrap()[0]).map(|()| rules)
     }
 
     #[test]
@@ -248,7 +248,7 @@ mod tests {
             ("- {kind: pods, ready: true}", "as a manifest does"),
             ("- {kind: A, group: apps/v1, ready: true}", "leave out the version"),
         ] {
-            let said = rules(list).err().unwrap();
+            let said = rules(list).err().unwrap().to_string();
             assert!(said.contains(expected), "{said}");
         }
     }

@@ -5,10 +5,10 @@ use serde_json::Value;
 use towline_api::objects::Flaw;
 use towline_runtime::Failure;
 
-use crate::expression::{Cel, Undefined};
+use crate::expression::Cel;
 use crate::judge::custom::explanation;
-use crate::object::Fields;
-use crate::{Readiness, State};
+use crate::judge::{Readiness, State};
+use crate::object::LenientValue;
 
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
@@ -119,10 +119,11 @@ impl Rule {
                     judged = state.because(format!("its rule for {state} holds"));
                     break;
                 }
-                Err(why @ Undefined::Missing(_)) if *state == State::Ready => {
+                Err(why) if why.is_missing() && *state == State::Ready => {
                     judged.reason = format!("its rule for ready has no value yet: {why}")
                 }
-                Ok(false) | Err(Undefined::Missing(_)) => {}
+                Ok(false) => {}
+                Err(why) if why.is_missing() => {}
                 // With a value, the expression might have said that the object failed.
                 Err(why) => {
                     return State::Unknown

@@ -7,32 +7,30 @@ use ipnet::IpNet;
 use serde_json::Value;
 use towline_kube::{Collection, Resource};
 
-use super::tracker::{Key, Update};
-use crate::object::Fields;
-use crate::{Absence, Finding};
+use super::tracker::{Change, ObjectKey};
+use crate::condition::Absence;
+use crate::report::Finding;
+use crate::view::{EndpointSlice, Endpoints, Service};
 
 const EXAMPLES: usize = 3;
 
-pub(super) struct Remains {
+pub(super) struct RemainingObjects {
     absence: Absence,
     namespace: Option<String>,
     /// By kind and key. An endpoint has its address and its Service.
-    left: BTreeMap<(String, Key), Option<(IpAddr, Key)>>,
+    left: BTreeMap<(String, ObjectKey), Option<(IpAddr, ObjectKey)>>,
     /// Their endpoints are their owner's business, and no controller will remove them.
-    without_selector: HashSet<Key>,
+    without_selector: HashSet<ObjectKey>,
 }
 
 fn address_in(networks: &[IpNet], object: &Value) -> Option<IpAddr> {
-    let of_endpoints = object["subsets"]
-        .items()
-        .iter()
-        .flat_map(|subset| [&subset["addresses"], &subset["notReadyAddresses"]])
-        .flat_map(Fields::items)
-        .map(|address| &address["ip"]);
-    let of_slice =
-        object["endpoints"].items().iter().flat_map(|endpoint| endpoint["addresses"].items());
+    let of_endpoints = Endpoints(object)
+        .subsets()
+        .flat_map(|subset| subset.addresses().chain(subset.not_ready_addresses()))
+        .map(|address| address.ip());
+    let of_slice = EndpointSlice(object).endpoints().flat_map(|endpoint| endpoint.addresses());
     let mut addresses =
-        of_endpoints.chain(of_slice).filter_map(|address| address.text().parse::<IpAddr>().ok());
+        of_endpoints.chain(of_slice).filter_map(|address| address.parse::<IpAddr>().ok());
     addresses.find(|address| {
         networks
             .iter()
@@ -40,7 +38,7 @@ fn address_in(networks: &[IpNet], object: &Value) -> Option<IpAddr> {
     })
 }
 
-impl Remains {
+impl RemainingObjects {
     /// With what must be watched for it.
     pub(super) fn new(
         absence: Absence,
@@ -70,15 +68,15 @@ impl Remains {
         )
     }
 
-    pub(super) fn apply(&mut self, kind: &str, update: Update) {
+    pub(super) fn apply(&mut self, kind: &str, update: Change) {
         let (key, object) = match update {
-            Update::Put(key, object) => (key, Some(object)),
-            Update::Remove(key) => (key, None),
-            Update::Listed => return,
+            Change::Put(key, object) => (key, Some(object)),
+            Change::Remove(key) => (key, None),
+            Change::Listed => return,
         };
         if kind == "Service" {
             let lacks = object.is_some_and(|service| {
-                service["spec"]["selector"].as_object().is_none_or(serde_json::Map::is_empty)
+                Service(&service).selector().as_object().is_none_or(serde_json::Map::is_empty)
             });
             let _ = if lacks {
                 self.without_selector.insert(key)
@@ -87,26 +85,31 @@ impl Remains {
             };
             return;
         }
-        let remains = object.and_then(|object| match &self.absence {
+        let remaining = object.and_then(|object| match &self.absence {
             Absence::PodEndpoints(networks) => {
                 let name = if kind == "Endpoints" {
                     &key.name
                 } else {
-                    object["metadata"]["labels"]["kubernetes.io/service-name"].text()
+                    EndpointSlice(&object).service_name()
                 };
                 address_in(networks, &object).map(|address| {
-                    Some((address, Key { namespace: key.namespace.clone(), name: name.to_owned() }))
+                    Some((
+                        address,
+                        ObjectKey { namespace: key.namespace.clone(), name: name.to_owned() },
+                    ))
                 })
             }
             _ => Some(None),
         });
-        match remains {
+        match remaining {
             Some(detail) => self.left.insert((kind.to_owned(), key), detail),
             None => self.left.remove(&(kind.to_owned(), key)),
         };
     }
 
-    fn counted(&self) -> impl Iterator<Item = (&(String, Key), &Option<(IpAddr, Key)>)> {
+    fn counted(
+        &self,
+    ) -> impl Iterator<Item = (&(String, ObjectKey), &Option<(IpAddr, ObjectKey)>)> {
         self.left.iter().filter(|(_, detail)| {
             detail.as_ref().is_none_or(|(_, service)| !self.without_selector.contains(service))
         })
@@ -122,14 +125,14 @@ impl Remains {
             Absence::RunningPods => ("Pod", "running"),
             Absence::PodEndpoints(_) => ("Endpoints", "with an address in the pod network"),
         };
-        let example = |((kind, Key { namespace, name }), detail): (
-            &(String, Key),
-            &Option<(IpAddr, Key)>,
+        let example = |((kind, ObjectKey { namespace, name }), detail): (
+            &(String, ObjectKey),
+            &Option<(IpAddr, ObjectKey)>,
         )| {
-            let place =
+            let prefix =
                 namespace.as_ref().map(|namespace| format!("{namespace}/")).unwrap_or_default();
-            detail.as_ref().map_or(format!("{place}{name}"), |(address, _)| {
-                format!("{kind} {place}{name} at {address}")
+            detail.as_ref().map_or(format!("{prefix}{name}"), |(address, _)| {
+                format!("{kind} {prefix}{name} at {address}")
             })
         };
         let examples = self.counted().take(EXAMPLES).map(example).collect::<Vec<_>>().join(", ");

@@ -7,14 +7,19 @@ use serde_json::Value;
 use tokio::time::{Instant, sleep, timeout};
 use towline_kube::{Collection, Direct, Error, Resource};
 
-use crate::judge::workload::{blamed_replica_set, pod_labels, revision_number};
-use crate::object::{Fields, controller, group, has_status, reason_and_message};
-use crate::{Readiness, State};
+use crate::judge::revision::{pod_labels, revision_number};
+use crate::judge::workload::timed_out_replica_set;
+use crate::judge::{Readiness, State};
+use crate::object::{group, has_status, reason_and_message};
+use crate::view::{
+    self, ApiResourceList, Object, ObjectList, OpenApiDocument, PersistentVolumeClaim, Schema,
+    StorageClass,
+};
 
 /// What is asked for may have been created a moment ago, so it is asked for again after this time.
 const INTERVAL: Duration = Duration::from_millis(500);
 /// The time that a wait with no timeout gives a lookup.
-const ONE_LOOK: Duration = Duration::from_secs(2);
+const SINGLE_CHECK_TIMEOUT: Duration = Duration::from_secs(2);
 /// The Job controller records its last Event a moment after the Job has ended.
 const EVENT_DELAY: Duration = Duration::from_secs(5);
 /// The reasons of the Events with which a Job fails.
@@ -33,13 +38,13 @@ pub(super) enum Lookup {
     /// Does the storage class of this name bind a claim only once a pod uses it?
     WaitsForConsumer(String),
     /// Is the ReplicaSet that passed a Deployment's deadline still the newest one?
-    IsCurrentSet(BlamedSet),
+    IsCurrentSet(TimedOutReplicaSet),
     /// Did this Job, which is gone, complete?
     JobOutcome { namespace: Option<String>, name: String, uid: Option<String> },
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) struct BlamedSet {
+pub(super) struct TimedOutReplicaSet {
     name: String,
     namespace: Option<String>,
     labels: Option<String>,
@@ -58,14 +63,14 @@ pub(super) enum Answer {
     JobFailed(String),
 }
 
-async fn get(way: &Direct, path: &str) -> Result<Value, Error> {
-    Ok(serde_json::from_slice(&way.get_surely(path, None).await?).unwrap_or_default())
+async fn get(reader: &Direct, path: &str) -> Result<Value, Error> {
+    Ok(serde_json::from_slice(&reader.get_surely(path, None).await?).unwrap_or_default())
 }
 
 /// Waits for a document to exist, and returns none if it cannot be read.
-async fn get_once_there(way: &Direct, path: &str) -> Option<Value> {
+async fn get_once_there(reader: &Direct, path: &str) -> Option<Value> {
     loop {
-        match get(way, path).await {
+        match get(reader, path).await {
             Err(error) if error.is_status(StatusCode::NOT_FOUND) => sleep(INTERVAL).await,
             found => return found.ok(),
         }
@@ -73,43 +78,49 @@ async fn get_once_there(way: &Direct, path: &str) -> Option<Value> {
 }
 
 /// Every user may read discovery and OpenAPI, which few may do with a CRD.
-async fn has_no_status(way: &Direct, resource: &Resource) -> Option<bool> {
+async fn has_no_status(reader: &Direct, resource: &Resource) -> Option<bool> {
     let api_version = resource.api_version();
-    let served = get_once_there(way, &format!("/apis/{api_version}")).await?;
+    let served = get_once_there(reader, &format!("/apis/{api_version}")).await?;
     let subresource = format!("{}/status", resource.plural);
-    if served["resources"].items().iter().any(|one| one["name"] == subresource.as_str()) {
+    if ApiResourceList(&served).resources().any(|one| one.name() == subresource) {
         return Some(false);
     }
     let is_of_the_kind = |schema: &&Value| {
-        let kinds = schema["x-kubernetes-group-version-kind"].items();
-        kinds.iter().any(|one| one["kind"] == *resource.kind && one["group"] == *resource.group)
+        Schema(schema)
+            .kinds()
+            .any(|one| one.kind() == resource.kind && one.group() == resource.group)
     };
     loop {
-        let document = get_once_there(way, &format!("/openapi/v3/apis/{api_version}")).await?;
-        match document["components"]["schemas"].as_object()?.values().find(is_of_the_kind) {
-            Some(schema) => return Some(schema["properties"]["status"].is_null()),
+        let document = get_once_there(reader, &format!("/openapi/v3/apis/{api_version}")).await?;
+        match OpenApiDocument(&document).schemas().as_object()?.values().find(is_of_the_kind) {
+            Some(schema) => return Some(Schema(schema).status().is_null()),
             None => sleep(INTERVAL).await,
         }
     }
 }
 
-async fn waits_for_consumer(way: &Direct, class: &str) -> Option<bool> {
+async fn waits_for_consumer(reader: &Direct, class: &str) -> Option<bool> {
     let path = Resource::built_in("StorageClass").path_of(None, class);
-    Some(get_once_there(way, &path).await?["volumeBindingMode"] == "WaitForFirstConsumer")
+    Some(
+        StorageClass(&get_once_there(reader, &path).await?).volume_binding_mode()
+            == "WaitForFirstConsumer",
+    )
 }
 
 /// The controller numbers a ReplicaSet before it writes the status, so a fresh list has the number.
-async fn is_current_set(way: &Direct, blamed: &BlamedSet) -> Option<bool> {
-    let all = Collection::of(Resource::built_in("ReplicaSet"), blamed.namespace.as_deref());
-    let sets =
-        get(way, &Collection { labels: blamed.labels.clone(), ..all }.path(&[])).await.ok()?;
-    let own =
-        sets["items"].items().iter().filter(|set| controller(set) == Some(&blamed.deployment_uid));
-    Some(own.max_by_key(|set| revision_number(set))?["metadata"]["name"] == *blamed.name)
+async fn is_current_set(reader: &Direct, timed_out: &TimedOutReplicaSet) -> Option<bool> {
+    let all = Collection::of(Resource::built_in("ReplicaSet"), timed_out.namespace.as_deref());
+    let sets = get(reader, &Collection { labels: timed_out.labels.clone(), ..all }.path(&[]))
+        .await
+        .ok()?;
+    let own = ObjectList(&sets)
+        .items()
+        .filter(|set| Object(set).controller() == Some(&timed_out.deployment_uid));
+    Some(Object(own.max_by_key(|set| revision_number(set))?).name() == timed_out.name)
 }
 
 async fn job_outcome(
-    way: &Direct,
+    reader: &Direct,
     namespace: Option<&str>,
     name: &str,
     uid: Option<&str>,
@@ -118,15 +129,15 @@ async fn job_outcome(
         .with_field("involvedObject.kind", "Job")
         .with_field("involvedObject.name", name);
     let began = Instant::now();
-    while let Ok(list) = get(way, &events.path(&[])).await {
-        let all = list["items"].items();
-        let newest = all.iter().max_by_key(|event| event["lastTimestamp"].text());
-        let uid = uid.or(newest.and_then(|event| event["involvedObject"]["uid"].as_str()));
-        for event in all.iter().filter(|event| event["involvedObject"]["uid"].as_str() == uid) {
-            match event["reason"].text() {
+    while let Ok(list) = get(reader, &events.path(&[])).await {
+        let all = || ObjectList(&list).items().map(view::Event);
+        let newest = all().max_by_key(|event| event.last_timestamp());
+        let uid = uid.or(newest.and_then(view::Event::involved_uid));
+        for event in all().filter(|event| event.involved_uid() == uid) {
+            match event.reason() {
                 "Completed" => return Answer::Yes,
                 reason if JOB_FAILURES.contains(&reason) => {
-                    return Answer::JobFailed(reason_and_message(event));
+                    return Answer::JobFailed(reason_and_message(event.0));
                 }
                 _ => {}
             }
@@ -147,22 +158,21 @@ impl Lookup {
         judged: &Readiness,
         is_deployed: bool,
     ) -> Option<Self> {
-        let metadata = &object["metadata"];
-        match (group(object), object["kind"].text(), judged.state) {
-            ("apps", "Deployment", State::Failed) => Some(Self::IsCurrentSet(BlamedSet {
-                name: blamed_replica_set(object)?.to_owned(),
-                namespace: metadata["namespace"].as_str().map(str::to_owned),
+        let metadata = Object(object);
+        match (group(object), metadata.kind(), judged.state) {
+            ("apps", "Deployment", State::Failed) => Some(Self::IsCurrentSet(TimedOutReplicaSet {
+                name: timed_out_replica_set(object)?.to_owned(),
+                namespace: metadata.namespace().map(str::to_owned),
                 labels: pod_labels(object),
-                deployment_uid: metadata["uid"].text().to_owned(),
-                generation: metadata["generation"].count(),
+                deployment_uid: metadata.uid().to_owned(),
+                generation: metadata.generation(),
             })),
             ("", "PersistentVolumeClaim", State::Progressing) if is_deployed => {
-                let has_consumer =
-                    metadata["annotations"]["volume.kubernetes.io/selected-node"].is_string();
-                let is_unclaimed = object["status"]["phase"] == "Pending"
-                    && object["spec"]["volumeName"].text().is_empty()
-                    && !has_consumer;
-                let class = object["spec"]["storageClassName"].text();
+                let claim = PersistentVolumeClaim(object);
+                let is_unclaimed = claim.phase() == "Pending"
+                    && claim.volume_name().is_empty()
+                    && claim.selected_node().is_none();
+                let class = claim.storage_class_name();
                 (is_unclaimed && !class.is_empty())
                     .then(|| Self::WaitsForConsumer(class.to_owned()))
             }
@@ -192,21 +202,25 @@ impl Lookup {
     }
 
     /// A wait that looks only once is not patient, and gives up on what does not exist yet.
-    pub(super) async fn ask(&self, way: &Direct, is_patient: bool) -> Answer {
-        if is_patient || matches!(self, Self::IsCurrentSet(_)) {
-            return self.find_out(way).await;
+    pub(super) async fn ask(&self, reader: &Direct, may_wait: bool) -> Answer {
+        if may_wait || matches!(self, Self::IsCurrentSet(_)) {
+            return self.resolve(reader).await;
         }
-        timeout(ONE_LOOK, self.find_out(way)).await.unwrap_or(Answer::No)
+        timeout(SINGLE_CHECK_TIMEOUT, self.resolve(reader)).await.unwrap_or(Answer::No)
     }
 
-    async fn find_out(&self, way: &Direct) -> Answer {
+    async fn resolve(&self, reader: &Direct) -> Answer {
         let holds = match self {
-            Self::HasNoStatus(resource) => has_no_status(way, resource).await.unwrap_or(false),
-            Self::WaitsForConsumer(class) => waits_for_consumer(way, class).await.unwrap_or(false),
+            Self::HasNoStatus(resource) => has_no_status(reader, resource).await.unwrap_or(false),
+            Self::WaitsForConsumer(class) => {
+                waits_for_consumer(reader, class).await.unwrap_or(false)
+            }
             // If the ReplicaSets cannot be read, the Deployment's own word stands.
-            Self::IsCurrentSet(blamed) => is_current_set(way, blamed).await.unwrap_or(true),
+            Self::IsCurrentSet(timed_out) => {
+                is_current_set(reader, timed_out).await.unwrap_or(true)
+            }
             Self::JobOutcome { namespace, name, uid } => {
-                return job_outcome(way, namespace.as_deref(), name, uid.as_deref()).await;
+                return job_outcome(reader, namespace.as_deref(), name, uid.as_deref()).await;
             }
         };
         if holds { Answer::Yes } else { Answer::No }

@@ -1,122 +1,67 @@
-//! Waiting: the watches, the clock, and the explanation at the end. [`board`] decides.
+//! Waiting: the watches, the clock, and the explanation at the end. [`state`] decides.
 
 mod absence;
-mod board;
-mod declared;
 mod lookup;
+mod manifest_hints;
 mod objects;
+mod outcome;
 mod pods;
+mod spec;
+mod state;
+mod target;
 #[cfg(test)]
 mod tests;
 mod tracker;
 mod verdict;
-mod wanted;
 
 use std::collections::HashMap;
+use std::ops::ControlFlow::{self, Break, Continue};
 use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::future::{BoxFuture, OptionFuture, join_all};
 use futures_util::stream::{self, BoxStream, FuturesUnordered, SelectAll};
 use futures_util::{FutureExt, StreamExt};
-use serde::Serialize;
-use tokio::time::{Instant, sleep, sleep_until};
+use tokio::time::{Instant, sleep_until};
 use towline_kube::{
-    Client, Collection, Direct, Error, Found, KindName, Reflector, Sight, discover,
+    Client, Collection, DefinitionWatch, Direct, Error, Found, KindName, Reflector, Sight, discover,
 };
 use towline_runtime::Failure;
 
-use self::board::Board;
-pub use self::declared::{Declared, WAIT_ANNOTATION};
 use self::lookup::{Answer, Lookup};
-pub use self::wanted::{Goal, Target, Wanted, Which};
-use crate::Finding;
-use crate::explain::Inquiry;
+pub use self::manifest_hints::{Declared, WAIT_ANNOTATION};
+pub use self::outcome::{End, Outcome, Progress};
+pub use self::spec::{Goal, ScopedAbsence, Wanted};
+use self::state::WaitState;
+pub use self::target::{Target, TargetError, Which};
+use crate::explain::Explainer;
+use crate::judge::State;
 
 const REPORT_INTERVAL: Duration = Duration::from_millis(200);
-/// A kind that is not served cannot be watched.
-const KIND_INTERVAL: Duration = Duration::from_secs(1);
 /// Shorter trouble is not worth a word.
-const TROUBLE_SHOWN: Duration = Duration::from_secs(2);
+const OUTAGE_REPORT_DELAY: Duration = Duration::from_secs(2);
 /// For a wait with no timeout, which looks once.
-const ONE_LOOK: Duration = Duration::from_secs(15);
+const SINGLE_CHECK_TIMEOUT: Duration = Duration::from_secs(15);
 /// Objects that are followed down to their causes.
-const EXPLAINED: usize = 5;
+const MAX_EXPLAINED: usize = 5;
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
-#[serde(rename_all = "camelCase")]
-pub enum End {
-    Met,
-    Failed,
-    TimedOut,
-    /// The time ran out, and no connection was ever accepted.
-    Unreachable,
-}
+type EventStream = BoxStream<'static, (usize, Result<Vec<Sight>, Error>)>;
 
-#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize)]
-pub struct Progress {
-    /// The failed first, and the met last.
-    pub objects: Vec<Finding>,
-    /// Why those may be out of date or incomplete.
-    pub trouble: Option<String>,
-}
-
-impl Progress {
-    pub fn first_unmet(&self) -> Option<&Finding> {
-        self.objects.iter().find(|finding| finding.met == Some(false))
-    }
-}
-
-impl Outcome {
-    /// A failure names the first object that is not as wanted, with its causes and events as the excerpt.
-    pub fn into_result(self, timeout: towline_api::Period) -> Result<(), Failure> {
-        let first = self.last.first_unmet();
-        let cause = first
-            .map(|finding| finding.summary(true))
-            .or(self.last.trouble.clone())
-            .unwrap_or_default();
-        let failure = match self.end {
-            End::Met => return Ok(()),
-            End::Failed => Failure::failed(cause),
-            End::TimedOut => Failure::new(
-                towline_runtime::FailureKind::TimedOut,
-                format!("timed out after {timeout}: {cause}"),
-            ),
-            End::Unreachable => Failure::access(cause),
-        };
-        Err(Failure {
-            excerpt: crate::tree(first, false, jiff::Timestamp::now())
-                .into_iter()
-                .skip(1)
-                .collect(),
-            ..failure
-        })
-    }
-}
-
-#[derive(Debug, Serialize)]
-pub struct Outcome {
-    #[serde(rename = "result")]
-    pub end: End,
-    #[serde(flatten)]
-    pub last: Progress,
-}
-
-type Sights = BoxStream<'static, (usize, Result<Vec<Sight>, Error>)>;
+type KindSearch = BoxFuture<'static, (Result<HashMap<KindName, Found>, Error>, DefinitionWatch)>;
 
 struct Waiter<'a> {
     wanted: &'a Wanted,
-    way: Direct,
-    board: Board<'a>,
-    sights: SelectAll<Sights>,
+    reader: Direct,
+    state: WaitState<'a>,
+    streams: SelectAll<EventStream>,
     /// The lookups under way, each with the index of its watch.
     lookups: FuturesUnordered<BoxFuture<'static, (usize, Lookup, Answer)>>,
-    /// How many of the board's collections are among those.
+    /// How many of the state's collections are among those.
     started: usize,
     /// Since when all has held, and whether a list has been asked to confirm that it still does.
-    held: Option<(Instant, bool)>,
+    stable_since: Option<(Instant, bool)>,
     /// Why `--fail-fast` cannot see pods.
-    blind: Option<String>,
+    pods_unavailable: Option<String>,
 }
 
 /// `report` is told how things stand whenever that may have changed, at most five times a second.
@@ -129,31 +74,28 @@ pub async fn wait(
     wanted.check()?;
     let mut waiter = Waiter {
         wanted,
-        way: Direct::new(client),
-        board: Board::new(wanted),
-        sights: SelectAll::new(),
+        reader: Direct::new(client),
+        state: WaitState::new(wanted),
+        streams: SelectAll::new(),
         lookups: FuturesUnordered::new(),
         started: 0,
-        held: None,
-        blind: None,
+        stable_since: None,
+        pods_unavailable: None,
     };
     let end = waiter.run(&mut report).await?;
     // Their connections are closed before others are opened.
-    waiter.sights.clear();
+    waiter.streams.clear();
     waiter.lookups.clear();
-    let (trouble, mut findings) = (
-        waiter.trouble(Duration::ZERO).filter(|_| !matches!(end, End::Met | End::Failed)),
-        waiter.board.findings(),
-    );
-    let inquiry = Inquiry::new(&waiter.way, &wanted.goal.rules);
+    let trouble = waiter.trouble(Duration::ZERO).filter(|_| !matches!(end, End::Met | End::Failed));
+    let mut findings = waiter.state.findings();
+    let explainer = Explainer::new(&waiter.reader, &wanted.goal.rules);
     let unmet = findings.iter_mut().filter(|(finding, _)| {
-        finding.met == Some(false)
-            && (end != End::Failed || finding.state == Some(crate::State::Failed))
+        finding.met == Some(false) && (end != End::Failed || finding.state == Some(State::Failed))
     });
     join_all(
         unmet
-            .filter_map(|(finding, resource)| Some(inquiry.deepen((*resource)?, finding)))
-            .take(EXPLAINED),
+            .filter_map(|(finding, resource)| Some(explainer.explain((*resource)?, finding)))
+            .take(MAX_EXPLAINED),
     )
     .await;
     Ok(Outcome {
@@ -165,156 +107,168 @@ pub async fn wait(
     })
 }
 
-fn sights(way: &Direct, index: usize, collection: &Collection) -> Sights {
+fn event_stream(reader: &Direct, index: usize, collection: &Collection) -> EventStream {
     let next = move |reflector: Option<Reflector>| async move {
         let mut reflector = reflector?;
-        let seen = reflector.next().await;
-        let goes_on = seen.is_ok().then_some(reflector);
-        Some(((index, seen), goes_on))
+        let events = reflector.next().await;
+        let goes_on = events.is_ok().then_some(reflector);
+        Some(((index, events), goes_on))
     };
-    stream::unfold(Some(Reflector::new(way.clone(), collection.clone())), next).boxed()
+    stream::unfold(Some(Reflector::new(reader.clone(), collection.clone())), next).boxed()
 }
 
 impl Waiter<'_> {
-    fn trouble(&self, least: Duration) -> Option<String> {
+    fn trouble(&self, min_duration: Duration) -> Option<String> {
         let lasting = self
-            .way
+            .reader
             .trouble()
-            .filter(|trouble| trouble.since.elapsed() >= least)
+            .filter(|trouble| trouble.since.elapsed() >= min_duration)
             .map(|trouble| trouble.cause);
         let unanswered = || {
-            (least.is_zero() && !self.board.has_looked())
-                .then(|| format!("{} has not answered", self.way.client().server()))
+            (min_duration.is_zero() && !self.state.has_synced())
+                .then(|| format!("{} has not answered", self.reader.client().server()))
         };
-        lasting.or_else(unanswered).or_else(|| self.blind.clone())
+        lasting.or_else(unanswered).or_else(|| self.pods_unavailable.clone())
     }
 
-    fn find_kinds(
-        &self,
-        after: Duration,
-    ) -> OptionFuture<BoxFuture<'static, Result<HashMap<KindName, Found>, Error>>> {
-        let (way, kinds) = (self.way.clone(), self.board.kinds_to_find());
+    /// Looks for the kinds that are still missing. Given the `definitions` that the last search
+    /// returned, it first waits until they change.
+    fn find_kinds(&self, definitions: Option<DefinitionWatch>) -> OptionFuture<KindSearch> {
+        let kinds = self.state.kinds_to_find();
         let is_needed = !kinds.is_empty();
-        let finding = async move {
-            if !after.is_zero() {
-                sleep(after).await;
-            }
-            discover(&way, &kinds).await
+        let reader = self.reader.clone();
+        let search = async move {
+            let definitions = match definitions {
+                Some(mut definitions) => {
+                    definitions.changed().await;
+                    definitions
+                }
+                None => DefinitionWatch::all(&reader),
+            };
+            (discover(&reader, &kinds).await, definitions)
         };
-        is_needed.then(|| finding.boxed()).into()
+        is_needed.then(|| search.boxed()).into()
     }
 
     fn list_again(&mut self) {
-        self.board.doubt();
-        (self.sights, self.started) = (SelectAll::new(), 0);
+        self.state.mark_stale();
+        self.streams = SelectAll::new();
+        self.started = 0;
     }
 
-    fn take(&mut self, watch: usize, seen: Result<Vec<Sight>, Error>) -> Result<(), Failure> {
-        let seen = match seen {
-            Err(error) if self.board.is_needed(watch) => return Err(error.into()),
+    fn handle_events(
+        &mut self,
+        watch: usize,
+        events: Result<Vec<Sight>, Error>,
+    ) -> Result<(), Failure> {
+        let events = match events {
+            Err(error) if self.state.is_required(watch) => return Err(error.into()),
             Err(error) => {
-                self.board.give_up(watch);
-                self.blind = self
+                self.state.abandon_watch(watch);
+                self.pods_unavailable = self
                     .wanted
                     .goal
                     .fail_fast
                     .then(|| format!("--fail-fast cannot see pods: {error}"));
                 return Ok(());
             }
-            Ok(seen) => seen,
+            Ok(events) => events,
         };
-        for sight in seen {
-            self.board.take(watch, sight);
+        for event in events {
+            self.state.apply(watch, event);
             // Even a moment in which it does not hold counts.
-            if self.held.is_some() && (self.board.take_missed() || !self.board.is_met()) {
-                self.held = None;
+            if self.stable_since.is_some() && (self.state.take_missed() || !self.state.is_met()) {
+                self.stable_since = None;
             }
         }
-        for lookup in self.board.take_lookups(watch) {
-            let way = self.way.clone();
-            let is_patient = !self.wanted.timeout.duration().is_zero();
+        for lookup in self.state.take_lookups(watch) {
+            let reader = self.reader.clone();
+            let may_wait = !self.wanted.timeout.duration().is_zero();
             self.lookups.push(Box::pin(async move {
-                let answer = lookup.ask(&way, is_patient).await;
+                let answer = lookup.ask(&reader, may_wait).await;
                 (watch, lookup, answer)
             }));
         }
-        if self.board.pin_selection(watch) {
+        if self.state.pin_selection(watch) {
             self.list_again();
         }
-        self.board.look_closer(watch);
+        self.state.watch_pods(watch);
         Ok(())
     }
 
-    /// When it should next be asked, if the clock alone could change its answer.
-    fn decide(&mut self) -> Result<End, Option<Instant>> {
-        if self.board.has_failed() {
-            return Ok(End::Failed);
+    /// Ends the wait, or lets it go on. It then gives the time, if any, at which the clock alone could end it.
+    fn decide(&mut self) -> ControlFlow<End, Option<Instant>> {
+        if self.state.has_failed() {
+            return Break(End::Failed);
         }
-        if !self.board.is_met() {
-            self.held = None;
-            return if self.wanted.timeout.duration().is_zero() && self.board.has_looked_closely() {
-                Ok(End::TimedOut)
+        if !self.state.is_met() {
+            self.stable_since = None;
+            return if self.wanted.timeout.duration().is_zero() && self.state.has_fully_synced() {
+                Break(End::TimedOut)
             } else {
-                Err(None)
+                Continue(None)
             };
         }
         if let Some(stable) = self.wanted.stable_for {
-            if self.held.is_none() {
-                self.board.take_missed();
+            if self.stable_since.is_none() {
+                self.state.take_missed();
             }
-            let (since, is_confirming) = self.held.get_or_insert((Instant::now(), false));
+            let (since, is_confirming) = self.stable_since.get_or_insert((Instant::now(), false));
             if since.elapsed() < stable.duration() {
-                return Err(Some(*since + stable.duration()));
+                return Continue(Some(*since + stable.duration()));
             }
             // A watch that says nothing may be dead, so the end is confirmed by a list.
             if !std::mem::replace(is_confirming, true) {
                 self.list_again();
             }
         }
-        if self.board.is_current() { Ok(End::Met) } else { Err(None) }
+        if self.state.is_current() { Break(End::Met) } else { Continue(None) }
     }
 
     async fn run(&mut self, report: &mut impl FnMut(Progress)) -> Result<End, Failure> {
         let deadline = Instant::now()
             + Some(self.wanted.timeout.duration())
                 .filter(|timeout| !timeout.is_zero())
-                .unwrap_or(ONE_LOOK);
-        let (mut finding, mut next_report, mut is_news) =
-            (self.find_kinds(Duration::ZERO), Instant::now() + REPORT_INTERVAL, false);
-        let mut told_trouble = None;
+                .unwrap_or(SINGLE_CHECK_TIMEOUT);
+        let mut kind_search = self.find_kinds(None);
+        let mut next_report = Instant::now() + REPORT_INTERVAL;
+        let mut has_changed = false;
+        let mut reported_trouble = None;
         loop {
             let due = match self.decide() {
-                Ok(end) => return Ok(end),
-                Err(due) => due,
+                Break(end) => return Ok(end),
+                Continue(due) => due,
             };
-            for collection in self.board.collections().skip(self.started) {
-                self.sights.push(sights(&self.way, self.started, collection));
+            for collection in self.state.collections().skip(self.started) {
+                self.streams.push(event_stream(&self.reader, self.started, collection));
                 self.started += 1;
             }
             tokio::select! {
                 biased;
                 () = sleep_until(deadline) => {
-                    return Ok(if self.way.trouble().is_some_and(|trouble| trouble.is_unreachable) { End::Unreachable } else { End::TimedOut });
+                    return Ok(if self.reader.trouble().is_some_and(|trouble| trouble.is_unreachable) { End::Unreachable } else { End::TimedOut });
                 }
                 () = sleep_until(next_report) => {
-                    let trouble = self.trouble(TROUBLE_SHOWN);
-                    if (is_news && self.board.has_looked()) || trouble != told_trouble {
-                        (is_news, told_trouble) = (false, trouble.clone());
-                        report(Progress { objects: self.board.findings().into_iter().map(|(finding, _)| finding).collect(), trouble });
+                    let trouble = self.trouble(OUTAGE_REPORT_DELAY);
+                    if (has_changed && self.state.has_synced()) || trouble != reported_trouble {
+                        has_changed = false;
+                        reported_trouble = trouble.clone();
+                        report(Progress { objects: self.state.findings().into_iter().map(|(finding, _)| finding).collect(), trouble });
                     }
                     next_report = Instant::now() + REPORT_INTERVAL;
                 }
-                Some(found) = &mut finding => {
-                    self.board.place(&found?)?;
-                    (finding, is_news) = (self.find_kinds(KIND_INTERVAL), true);
+                Some((found, definitions)) = &mut kind_search => {
+                    self.state.resolve_kinds(&found?)?;
+                    kind_search = self.find_kinds(Some(definitions));
+                    has_changed = true;
                 }
-                Some((watch, seen)) = self.sights.next() => {
-                    self.take(watch, seen)?;
-                    is_news = true;
+                Some((watch, events)) = self.streams.next() => {
+                    self.handle_events(watch, events)?;
+                    has_changed = true;
                 }
                 Some((watch, lookup, answer)) = self.lookups.next() => {
-                    self.board.answer(watch, lookup, answer);
-                    is_news = true;
+                    self.state.answer(watch, lookup, answer);
+                    has_changed = true;
                 }
                 () = sleep_until(due.unwrap_or(deadline)) => {}
             }

@@ -6,45 +6,47 @@ use serde_json::Value;
 use towline_kube::{Collection, Resource};
 
 use super::lookup::{Answer, Lookup};
-use super::tracker::{Key, Update};
-use super::verdict::{Item, Verdict};
+use super::tracker::{Change, ObjectKey};
+use super::verdict::{TrackedObject, Verdict};
 use super::{Declared, Goal, Target, Which};
-use crate::object::Fields;
-use crate::{Condition, Finding, State};
+use crate::condition::WaitCondition;
+use crate::judge::State;
+use crate::report::Finding;
+use crate::view::Object;
 
 /// An item whose verdict waits for a lookup.
 enum Pending {
     /// The object is not kept, so both of its verdicts are worked out at once.
     Object {
-        if_yes: Box<Item>,
-        if_no: Box<Item>,
+        if_yes: Box<TrackedObject>,
+        if_no: Box<TrackedObject>,
     },
     GoneJob,
 }
 
-pub(super) struct Objects {
+pub(super) struct WatchedObjects {
     resource: Resource,
     /// What stands for an object, with no name yet.
-    blank: Finding,
+    template: Finding,
     /// Of a selector: its text, and how many must match.
     selection: Option<(String, usize)>,
     /// What the manifests say, by the names of their objects.
     declared: HashMap<String, Declared>,
-    pub(super) items: BTreeMap<Key, Item>,
+    pub(super) items: BTreeMap<ObjectKey, TrackedObject>,
     /// Those that are not met, so that a check costs little however many there are.
-    pub(super) unmet: BTreeSet<(Verdict, Key)>,
-    pending: BTreeMap<Key, (Lookup, Pending)>,
+    pub(super) unmet: BTreeSet<(Verdict, ObjectKey)>,
+    pending: BTreeMap<ObjectKey, (Lookup, Pending)>,
     /// The lookups that were asked for, each with its answer once that has come.
     answers: BTreeMap<Lookup, Option<Answer>>,
     /// The lookups that the wait has yet to start.
-    pub(super) unasked: Vec<Lookup>,
+    pub(super) unstarted_lookups: Vec<Lookup>,
     was_listed: bool,
 }
 
-impl Objects {
+impl WatchedObjects {
     /// `targets` are either names, or one selection.
     pub(super) fn new(collection: &Collection, targets: &[&Target]) -> Self {
-        let blank = Finding {
+        let template = Finding {
             kind: collection.resource.kind.clone(),
             namespace: collection.namespace.clone(),
             met: Some(false),
@@ -52,14 +54,14 @@ impl Objects {
         };
         let mut objects = Self {
             resource: collection.resource.clone(),
-            blank,
+            template,
             selection: None,
             declared: HashMap::new(),
             items: BTreeMap::new(),
             unmet: BTreeSet::new(),
             pending: BTreeMap::new(),
             answers: BTreeMap::new(),
-            unasked: Vec::new(),
+            unstarted_lookups: Vec::new(),
             was_listed: false,
         };
         for target in targets {
@@ -67,8 +69,9 @@ impl Objects {
                 Which::Named(name) => {
                     objects
                         .declared
-                        .extend(target.declared.clone().map(|said| (name.clone(), said)));
-                    let key = Key { namespace: collection.namespace.clone(), name: name.clone() };
+                        .extend(target.declared.clone().map(|hints| (name.clone(), hints)));
+                    let key =
+                        ObjectKey { namespace: collection.namespace.clone(), name: name.clone() };
                     objects.mark(key, Verdict::Waiting, "it has not been read yet");
                 }
                 Which::Selected { labels, fields, least } => {
@@ -88,7 +91,7 @@ impl Objects {
         self.selection.is_some()
     }
 
-    fn set(&mut self, key: Key, item: Option<Item>) {
+    fn set(&mut self, key: ObjectKey, item: Option<TrackedObject>) {
         self.pending.remove(&key);
         if let Some(earlier) = self.items.remove(&key) {
             self.unmet.remove(&(earlier.verdict, key.clone()));
@@ -100,29 +103,30 @@ impl Objects {
     }
 
     /// For a name with no object.
-    fn mark(&mut self, key: Key, verdict: Verdict, reason: &str) {
-        let (namespace, name, state) = (
-            key.namespace.clone(),
-            key.name.clone(),
-            (verdict == Verdict::Failed).then_some(State::Failed),
-        );
+    fn mark(&mut self, key: ObjectKey, verdict: Verdict, reason: &str) {
+        let namespace = key.namespace.clone();
+        let name = key.name.clone();
+        let state = (verdict == Verdict::Failed).then_some(State::Failed);
         let finding = Finding {
             namespace,
             name,
             state,
             reason: reason.to_owned(),
             met: Some(verdict == Verdict::Met),
-            ..self.blank.clone()
+            ..self.template.clone()
         };
-        self.set(key, Some(Item { verdict, finding, uid: None, pods: None, has_finished: false }));
+        self.set(
+            key,
+            Some(TrackedObject { verdict, finding, uid: None, pods: None, has_finished: false }),
+        );
     }
 
-    fn remove(&mut self, goal: &Goal, key: Key) {
+    fn remove(&mut self, goal: &Goal, key: ObjectKey) {
         let Some(item) = self.items.get_mut(&key) else { return };
         let Some(uid) = item.uid.take() else { return };
         let is_settled = item.verdict == Verdict::Failed
             || item.verdict == Verdict::Met && item.has_finished && !goal.wants_deletion();
-        if goal.fail_on.iter().any(Condition::is_deletion) {
+        if goal.fail_on.iter().any(WaitCondition::is_deletion) {
             let reason = match self.is_selection() {
                 true => "it was deleted, or no longer matches",
                 false => "it was deleted",
@@ -145,31 +149,31 @@ impl Objects {
     }
 
     /// A Job may end and expire while no watch sees it. Its Events then tell its outcome.
-    fn ask_for_outcome(&mut self, goal: &Goal, key: Key, uid: Option<String>) {
+    fn ask_for_outcome(&mut self, goal: &Goal, key: ObjectKey, uid: Option<String>) {
         let declared = self.declared.get(&key.name).cloned().unwrap_or_default();
         let uid = uid.or(declared.job_uid);
         let is_job = self.resource.group == "batch" && self.resource.kind == "Job";
         if is_job && goal.is_readiness() && (declared.expires || uid.is_some()) {
-            let Key { namespace, name } = key.clone();
+            let ObjectKey { namespace, name } = key.clone();
             self.wait_for(goal, key, Lookup::JobOutcome { namespace, name, uid }, Pending::GoneJob);
         }
     }
 
-    fn wait_for(&mut self, goal: &Goal, key: Key, lookup: Lookup, pending: Pending) {
+    fn wait_for(&mut self, goal: &Goal, key: ObjectKey, lookup: Lookup, pending: Pending) {
         match self.answers.get(&lookup).cloned() {
             Some(Some(answer)) => return self.settle(goal, key, pending, &answer),
             Some(None) => {}
             None => {
                 self.answers.insert(lookup.clone(), None);
-                self.unasked.push(lookup.clone());
+                self.unstarted_lookups.push(lookup.clone());
             }
         }
         self.pending.insert(key, (lookup, pending));
     }
 
-    fn settle(&mut self, goal: &Goal, key: Key, pending: Pending, answer: &Answer) {
-        let was_applied = self.declared.get(&key.name).is_some_and(|said| said.job_uid.is_some());
-        let failed = if goal.minds_failures() { Verdict::Failed } else { Verdict::Waiting };
+    fn settle(&mut self, goal: &Goal, key: ObjectKey, pending: Pending, answer: &Answer) {
+        let was_applied = self.declared.get(&key.name).is_some_and(|hints| hints.job_uid.is_some());
+        let failed = if goal.ends_on_failure() { Verdict::Failed } else { Verdict::Waiting };
         match (pending, answer) {
             (Pending::Object { if_yes, .. }, Answer::Yes) => self.set(key, Some(*if_yes)),
             (Pending::Object { if_no, .. }, _) => self.set(key, Some(*if_no)),
@@ -198,10 +202,10 @@ impl Objects {
         !self.pending.is_empty()
     }
 
-    fn judge(&mut self, goal: &Goal, key: Key, object: &Value) {
+    fn judge(&mut self, goal: &Goal, key: ObjectKey, object: &Value) {
         let declared = self.declared.get(&key.name);
         let mut judged = goal.rules.judge(object);
-        if judged.state == State::Suspended && declared.is_some_and(|said| said.is_suspended) {
+        if judged.state == State::Suspended && declared.is_some_and(|hints| hints.is_suspended) {
             judged = State::Ready.because("it is suspended, as its manifest says");
         }
         let lookup = Lookup::for_object(&self.resource, object, &judged, declared.is_some())
@@ -217,11 +221,11 @@ impl Objects {
     }
 
     /// As for kubectl, a deletion is of the objects that were there at first, and not of later ones with their names or labels.
-    pub(super) fn apply(&mut self, goal: &Goal, update: Update) {
+    pub(super) fn apply(&mut self, goal: &Goal, update: Change) {
         match update {
-            Update::Put(key, object) => {
+            Change::Put(key, object) => {
                 let known = self.items.get(&key).and_then(|item| item.uid.as_deref());
-                let is_new = known != Some(object["metadata"]["uid"].text());
+                let is_new = known != Some(Object(&object).uid());
                 if is_new {
                     self.remove(goal, key.clone());
                 }
@@ -233,11 +237,11 @@ impl Objects {
                     self.judge(goal, key, &object);
                 }
             }
-            Update::Remove(key) => self.remove(goal, key),
-            Update::Listed if self.was_listed => {}
-            Update::Listed => {
+            Change::Remove(key) => self.remove(goal, key),
+            Change::Listed if self.was_listed => {}
+            Change::Listed => {
                 self.was_listed = true;
-                let absent: Vec<Key> = self
+                let absent: Vec<ObjectKey> = self
                     .items
                     .iter()
                     .filter(|(_, item)| item.uid.is_none() && item.verdict == Verdict::Waiting)
@@ -257,7 +261,7 @@ impl Objects {
     }
 
     /// Of a selector that matches too few.
-    pub(super) fn shortage(&self, goal: &Goal) -> Option<Finding> {
+    pub(super) fn too_few_matches(&self, goal: &Goal) -> Option<Finding> {
         let (selector, least) = self.selection.as_ref()?;
         let reason = match self.items.len() {
             _ if !self.was_listed => "they have not been read yet".to_owned(),
@@ -265,6 +269,6 @@ impl Objects {
             0 => format!("nothing matches {selector} yet"),
             count => format!("{count} of at least {least} match {selector}"),
         };
-        Some(Finding { reason, ..self.blank.clone() })
+        Some(Finding { reason, ..self.template.clone() })
     }
 }

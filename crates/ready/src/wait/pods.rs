@@ -2,34 +2,36 @@
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 
-use super::tracker::{Key, Update};
-use crate::judge::pod::{Fault, worst_ailment};
-use crate::judge::workload::Revision;
-use crate::object::Fields;
-use crate::{Finding, Rules, State};
+use super::tracker::{Change, ObjectKey};
+use crate::judge::State;
+use crate::judge::pod::{Severity, worst_container_problem};
+use crate::judge::revision::Revision;
+use crate::report::Finding;
+use crate::rules::Rules;
+use crate::view::{Object, Pod};
 
-pub(super) struct Ailing {
+pub(super) struct UnreadyPod {
     pub(super) finding: Finding,
-    pub(super) fault: Option<Fault>,
+    pub(super) severity: Option<Severity>,
     revision: Revision,
 }
 
 /// Each map by owner goes by its UID.
 #[derive(Default)]
-pub(super) struct Pods {
-    by_owner: HashMap<String, BTreeMap<Key, Ailing>>,
-    owners: HashMap<Key, String>,
+pub(super) struct UnreadyPods {
+    by_owner: HashMap<String, BTreeMap<ObjectKey, UnreadyPod>>,
+    owners: HashMap<ObjectKey, String>,
     /// Each with its own UID.
-    sets_by_owner: HashMap<String, BTreeMap<Key, (String, Revision)>>,
-    owners_of_sets: HashMap<Key, String>,
+    sets_by_owner: HashMap<String, BTreeMap<ObjectKey, (String, Revision)>>,
+    owners_of_sets: HashMap<ObjectKey, String>,
     /// Those with a likely or final fault. Mostly there is none, and then nothing need be looked up.
-    faulty: BTreeSet<Key>,
+    faulty: BTreeSet<ObjectKey>,
 }
 
 fn take<T>(
-    key: &Key,
-    owners: &mut HashMap<Key, String>,
-    by_owner: &mut HashMap<String, BTreeMap<Key, T>>,
+    key: &ObjectKey,
+    owners: &mut HashMap<ObjectKey, String>,
+    by_owner: &mut HashMap<String, BTreeMap<ObjectKey, T>>,
 ) {
     let Some(owner) = owners.remove(key) else { return };
     if by_owner.get_mut(&owner).is_some_and(|owned| owned.remove(key).is_some() && owned.is_empty())
@@ -38,41 +40,41 @@ fn take<T>(
     }
 }
 
-impl Pods {
-    pub(super) fn apply_to_pods(&mut self, rules: &Rules, update: Update) {
-        let (Update::Put(key, _) | Update::Remove(key)) = &update else { return };
+impl UnreadyPods {
+    pub(super) fn apply_to_pods(&mut self, rules: &Rules, update: Change) {
+        let (Change::Put(key, _) | Change::Remove(key)) = &update else { return };
         take(key, &mut self.owners, &mut self.by_owner);
         self.faulty.remove(key);
-        let Update::Put(key, pod) = update else { return };
+        let Change::Put(key, pod) = update else { return };
         let readiness = rules.judge(&pod);
-        let Some((owner, revision)) = Revision::of_part(&pod)
+        let Some((owner, revision)) = Revision::of_dependent(&pod)
             .filter(|_| !matches!(readiness.state, State::Ready | State::Terminating))
         else {
             return;
         };
         // One that has ended is replaced, and its workload says when that has happened too often.
-        let fault = worst_ailment(&pod)
-            .map(|(fault, _)| fault)
-            .filter(|_| pod["status"]["phase"] != "Failed");
-        self.faulty.extend((fault >= Some(Fault::Likely)).then(|| key.clone()));
+        let severity = worst_container_problem(&pod)
+            .map(|(severity, _)| severity)
+            .filter(|_| Pod(&pod).phase() != "Failed");
+        self.faulty.extend((severity >= Some(Severity::Persistent)).then(|| key.clone()));
         self.owners.insert(key.clone(), owner.clone());
         self.by_owner
             .entry(owner)
             .or_default()
-            .insert(key, Ailing { finding: Finding::of(&pod, readiness), fault, revision });
+            .insert(key, UnreadyPod { finding: Finding::of(&pod, readiness), severity, revision });
     }
 
-    pub(super) fn apply_to_sets(&mut self, update: Update) {
-        let (Update::Put(key, _) | Update::Remove(key)) = &update else { return };
+    pub(super) fn apply_to_sets(&mut self, update: Change) {
+        let (Change::Put(key, _) | Change::Remove(key)) = &update else { return };
         take(key, &mut self.owners_of_sets, &mut self.sets_by_owner);
-        if let Update::Put(key, set) = update
-            && let Some((owner, revision)) = Revision::of_part(&set)
+        if let Change::Put(key, set) = update
+            && let Some((owner, revision)) = Revision::of_dependent(&set)
         {
             self.owners_of_sets.insert(key.clone(), owner.clone());
             self.sets_by_owner
                 .entry(owner)
                 .or_default()
-                .insert(key, (set["metadata"]["uid"].text().to_owned(), revision));
+                .insert(key, (Object(&set).uid().to_owned(), revision));
         }
     }
 
@@ -85,7 +87,7 @@ impl Pods {
         &'a self,
         uid: &'a str,
         revision: &'a Revision,
-    ) -> impl Iterator<Item = &'a Ailing> {
+    ) -> impl Iterator<Item = &'a UnreadyPod> {
         let owned = |uid: &str| self.by_owner.get(uid).into_iter().flat_map(BTreeMap::values);
         let sets = self.sets_by_owner.get(uid).into_iter().flat_map(BTreeMap::values);
         // After a rollback, the ReplicaSet gets its new number before its Deployment does.

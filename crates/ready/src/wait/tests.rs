@@ -1,9 +1,9 @@
 use serde_json::{Value, json};
 use towline_api::Period;
-use towline_kube::Resource;
+use towline_kube::{Found, KindName, Resource};
 
 use super::*;
-use crate::{Absence, Until};
+use crate::condition::{Absence, WaitFor};
 
 fn wanted(kind: &str, which: &[Which], conditions: &[&str]) -> Wanted {
     let target = |which: &Which| Target {
@@ -31,12 +31,14 @@ fn named(name: &str) -> Which {
 
 const ALL: Which = Which::Selected { labels: None, fields: None, least: 1 };
 
-fn placed<'a>(wanted: &'a Wanted, kind: &'static str) -> Board<'a> {
-    let mut board = Board::new(wanted);
-    board
-        .place(&[(KindName::Typed(kind.into()), Found::Served(Resource::built_in(kind)))].into())
+fn resolved<'a>(wanted: &'a Wanted, kind: &'static str) -> WaitState<'a> {
+    let mut state = WaitState::new(wanted);
+    state
+        .resolve_kinds(
+            &[(KindName::Typed(kind.into()), Found::Served(Resource::built_in(kind)))].into(),
+        )
         .unwrap();
-    board
+    state
 }
 
 /// Its UID is its name unless `rest` says otherwise, and its version is its content.
@@ -52,15 +54,15 @@ fn raw(name: &str, mut rest: Value) -> Box<serde_json::value::RawValue> {
     serde_json::value::to_raw_value(&rest).unwrap()
 }
 
-fn put(board: &mut Board<'_>, watch: usize, name: &str, rest: Value) {
-    board.take(watch, Sight::Object(raw(name, rest)));
-    board.look_closer(watch);
+fn put(state: &mut WaitState<'_>, watch: usize, name: &str, rest: Value) {
+    state.apply(watch, Sight::Object(raw(name, rest)));
+    state.watch_pods(watch);
 }
 
-fn list(board: &mut Board<'_>, watch: usize, objects: &[(&str, Value)]) {
-    board.take(watch, Sight::Listing);
-    objects.iter().for_each(|(name, rest)| put(board, watch, name, rest.clone()));
-    board.take(watch, Sight::Listed);
+fn list(state: &mut WaitState<'_>, watch: usize, objects: &[(&str, Value)]) {
+    state.apply(watch, Sight::Listing);
+    objects.iter().for_each(|(name, rest)| put(state, watch, name, rest.clone()));
+    state.apply(watch, Sight::Listed);
 }
 
 fn phase(phase: &str) -> Value {
@@ -72,32 +74,32 @@ fn after_any_events_and_lists_it_is_met_exactly_when_all_that_exist_are_ready() 
     let wanted = wanted("Pod", &[ALL], &[]);
     let ready = json!({"status": {"phase": "Running", "conditions": [{"type": "Ready", "status": "True"}]}});
     for seed in 0..300 {
-        let (mut random, mut board) = (fastrand::Rng::with_seed(seed), placed(&wanted, "Pod"));
-        let (mut truth, mut is_watching) = (std::collections::BTreeMap::new(), false);
+        let mut random = fastrand::Rng::with_seed(seed);
+        let mut state = resolved(&wanted, "Pod");
+        let mut truth = std::collections::BTreeMap::new();
+        let mut is_watching = false;
         for _ in 0..40 {
-            let (name, state) = (
-                random.choice(["a", "b", "c"]).unwrap(),
-                random.choice([ready.clone(), ready.clone(), phase("Pending")]).unwrap(),
-            );
+            let name = random.choice(["a", "b", "c"]).unwrap();
+            let pod = random.choice([ready.clone(), ready.clone(), phase("Pending")]).unwrap();
             match random.u8(..8) {
                 0 => is_watching = false,
                 1 => {
-                    list(&mut board, 0, &truth.clone().into_iter().collect::<Vec<_>>());
+                    list(&mut state, 0, &truth.clone().into_iter().collect::<Vec<_>>());
                     is_watching = true;
                 }
                 2 | 3 => truth
                     .remove(name)
                     .filter(|_| is_watching)
                     .into_iter()
-                    .for_each(|last| board.take(0, Sight::Gone(raw(name, last)))),
+                    .for_each(|last| state.apply(0, Sight::Gone(raw(name, last)))),
                 _ => {
-                    truth.insert(name, state.clone());
-                    is_watching.then(|| put(&mut board, 0, name, state));
+                    truth.insert(name, pod.clone());
+                    is_watching.then(|| put(&mut state, 0, name, pod));
                 }
             }
             if is_watching {
                 assert_eq!(
-                    board.is_met(),
+                    state.is_met(),
                     !truth.is_empty() && truth.values().all(|pod| *pod == ready),
                     "seed {seed}"
                 );
@@ -109,26 +111,24 @@ fn after_any_events_and_lists_it_is_met_exactly_when_all_that_exist_are_ready() 
 #[test]
 fn half_a_list_is_no_answer_and_a_list_tells_of_what_was_missed() {
     let wanted = wanted("Pod", &[ALL], &[]);
-    let mut board = placed(&wanted, "Pod");
-    board.take(0, Sight::Listing);
-    put(&mut board, 0, "a", phase("Succeeded"));
-    assert!(!board.is_met());
-    board.take(0, Sight::Listed);
-    assert!(board.is_met() && board.is_current() && !board.take_missed());
-    list(&mut board, 0, &[("a", phase("Succeeded"))]);
-    assert!(!board.take_missed());
-    list(&mut board, 0, &[("a", json!({"status": {"phase": "Succeeded", "again": 1}}))]);
-    assert!(board.take_missed() && !board.take_missed());
+    let mut state = resolved(&wanted, "Pod");
+    state.apply(0, Sight::Listing);
+    put(&mut state, 0, "a", phase("Succeeded"));
+    assert!(!state.is_met());
+    state.apply(0, Sight::Listed);
+    assert!(state.is_met() && state.is_current() && !state.take_missed());
+    list(&mut state, 0, &[("a", phase("Succeeded"))]);
+    assert!(!state.take_missed());
+    list(&mut state, 0, &[("a", json!({"status": {"phase": "Succeeded", "again": 1}}))]);
+    assert!(state.take_missed() && !state.take_missed());
 }
 
 #[test]
 fn names_of_one_kind_and_namespace_share_a_watch() {
-    let (one, many) = (
-        wanted("Pod", &[named("a,b"), named("a,b")], &[]),
-        wanted("Pod", &[named("a"), named("b")], &[]),
-    );
+    let one = wanted("Pod", &[named("a,b"), named("a,b")], &[]);
+    let many = wanted("Pod", &[named("a"), named("b")], &[]);
     let fields = |wanted| {
-        placed(wanted, "Pod")
+        resolved(wanted, "Pod")
             .collections()
             .map(|collection| collection.fields.clone())
             .collect::<Vec<_>>()
@@ -137,22 +137,22 @@ fn names_of_one_kind_and_namespace_share_a_watch() {
         (fields(&one), fields(&many)),
         (vec![Some(r"metadata.name=a\,b".to_owned())], vec![None])
     );
-    let mut board = placed(&many, "Pod");
-    list(&mut board, 0, &[("a", phase("Succeeded")), ("other", phase("Failed"))]);
-    assert!(!board.is_met() && !board.has_failed());
-    put(&mut board, 0, "b", phase("Succeeded"));
-    assert!(board.is_met());
+    let mut state = resolved(&many, "Pod");
+    list(&mut state, 0, &[("a", phase("Succeeded")), ("other", phase("Failed"))]);
+    assert!(!state.is_met() && !state.has_failed());
+    put(&mut state, 0, "b", phase("Succeeded"));
+    assert!(state.is_met());
 }
 
 #[test]
 fn a_deletion_is_of_the_objects_that_were_there() {
     for which in [named("a"), ALL] {
         let wanted = wanted("Pod", &[which], &["delete"]);
-        let mut board = placed(&wanted, "Pod");
-        list(&mut board, 0, &[("a", phase("Failed"))]);
-        assert!(!board.is_met() && !board.has_failed());
-        list(&mut board, 0, &[("a", json!({"metadata": {"uid": "another"}})), ("b", json!({}))]);
-        assert!(board.is_met());
+        let mut state = resolved(&wanted, "Pod");
+        list(&mut state, 0, &[("a", phase("Failed"))]);
+        assert!(!state.is_met() && !state.has_failed());
+        list(&mut state, 0, &[("a", json!({"metadata": {"uid": "another"}})), ("b", json!({}))]);
+        assert!(state.is_met());
     }
 }
 
@@ -169,9 +169,9 @@ fn a_failure_ends_the_wait_unless_it_may_be_what_is_waited_for() {
     ] {
         let mut wanted = wanted("Job", &[named("a")], conditions);
         (wanted.goal.any, wanted.goal.fail_on) = (any, fail_on.parse().into_iter().collect());
-        let mut board = placed(&wanted, "Job");
-        list(&mut board, 0, &[("a", failing.clone())]);
-        assert_eq!((board.is_met(), board.has_failed()), expected, "{conditions:?}");
+        let mut state = resolved(&wanted, "Job");
+        list(&mut state, 0, &[("a", failing.clone())]);
+        assert_eq!((state.is_met(), state.has_failed()), expected, "{conditions:?}");
     }
 }
 
@@ -187,33 +187,33 @@ fn only_a_pod_of_the_current_revision_fails_its_workload() {
     ] {
         let mut wanted = wanted("Deployment", &[named("web")], &[]);
         wanted.goal.fail_fast = fail_fast;
-        let mut board = placed(&wanted, "Deployment");
+        let mut state = resolved(&wanted, "Deployment");
         let web = |generation: u8| json!({"metadata": {"generation": generation, "annotations": revision("2")}, "status": {"observedGeneration": 2}});
-        list(&mut board, 0, &[("web", web(2))]);
+        list(&mut state, 0, &[("web", web(2))]);
         let set = |number| json!({"metadata": {"ownerReferences": owned("web"), "annotations": revision(number)}});
-        list(&mut board, 2, &[("old", set("1")), ("new", set("2"))]);
+        list(&mut state, 2, &[("old", set("1")), ("new", set("2"))]);
         let pod = |set| json!({"metadata": {"ownerReferences": owned(set)}, "status": {"containerStatuses": [{"state": {"waiting": {"reason": reason}}}]}});
-        list(&mut board, 1, &[("old-1", pod("old")), ("stranger", pod("another"))]);
-        assert!(!board.has_failed());
-        put(&mut board, 1, "new-1", pod("new"));
+        list(&mut state, 1, &[("old-1", pod("old")), ("stranger", pod("another"))]);
+        assert!(!state.has_failed());
+        put(&mut state, 1, "new-1", pod("new"));
         assert_eq!(
-            (board.has_failed(), board.findings()[0].0.causes.len()),
+            (state.has_failed(), state.findings()[0].0.causes.len()),
             (is_fatal, 1),
             "{reason}"
         );
-        put(&mut board, 0, "web", web(3));
-        assert!(!board.has_failed(), "a fix has been applied");
+        put(&mut state, 0, "web", web(3));
+        assert!(!state.has_failed(), "a fix has been applied");
     }
 }
 
 #[test]
 fn an_endpoint_counts_unless_its_service_has_no_selector() {
-    let Ok(Until::None(absence @ Absence::PodEndpoints(_))) =
+    let Ok(WaitFor::Absence(absence @ Absence::PodEndpoints(_))) =
         "no-pod-endpoints=10.244.0.0/16,fd00::/64".parse()
     else {
         panic!()
     };
-    let wanted = Wanted { absences: vec![(absence, None, None)], ..wanted("", &[], &[]) };
+    let wanted = Wanted { absences: vec![absence.into()], ..wanted("", &[], &[]) };
     let slice = |address: &str| json!({"metadata": {"labels": {"kubernetes.io/service-name": "web"}}, "endpoints": [{"addresses": [address]}]});
     for (watch, name, object, counts) in [
         (0, "web", json!({"subsets": [{"notReadyAddresses": [{"ip": "10.244.3.4"}]}]}), true),
@@ -222,14 +222,14 @@ fn an_endpoint_counts_unless_its_service_has_no_selector() {
         (1, "web-1", slice("fd01::5"), false),
         (1, "web-1", slice("db.example.com"), false),
     ] {
-        let mut board = Board::new(&wanted);
-        (0..3).for_each(|watch| list(&mut board, watch, &[]));
-        put(&mut board, watch, name, object);
-        assert_eq!(board.is_met(), !counts);
-        put(&mut board, 2, "web", json!({"spec": {"selector": {"app": "web"}}}));
-        assert_eq!(board.is_met(), !counts);
-        put(&mut board, 2, "web", json!({"spec": {}}));
-        assert!(board.is_met());
+        let mut state = WaitState::new(&wanted);
+        (0..3).for_each(|watch| list(&mut state, watch, &[]));
+        put(&mut state, watch, name, object);
+        assert_eq!(state.is_met(), !counts);
+        put(&mut state, 2, "web", json!({"spec": {"selector": {"app": "web"}}}));
+        assert_eq!(state.is_met(), !counts);
+        put(&mut state, 2, "web", json!({"spec": {}}));
+        assert!(state.is_met());
     }
 }
 
@@ -241,12 +241,12 @@ fn job(condition: &str) -> Value {
 fn a_jobs_outcome_outlasts_its_deletion() {
     for (condition, expected) in [("Complete", (true, false)), ("Failed", (false, true))] {
         let wanted = wanted("Job", &[named("a")], &[]);
-        let mut board = placed(&wanted, "Job");
+        let mut state = resolved(&wanted, "Job");
         let mut expiring = job(condition);
         expiring["metadata"]["deletionTimestamp"] = "2030-01-01T00:00:00Z".into();
-        list(&mut board, 0, &[("a", expiring.clone())]);
-        board.take(0, Sight::Gone(raw("a", expiring)));
-        assert_eq!((board.is_met(), board.has_failed()), expected, "{condition}");
+        list(&mut state, 0, &[("a", expiring.clone())]);
+        state.apply(0, Sight::Gone(raw("a", expiring)));
+        assert_eq!((state.is_met(), state.has_failed()), expected, "{condition}");
     }
 }
 
@@ -260,12 +260,12 @@ fn a_job_that_went_unseen_goes_by_its_events() {
         let mut wanted = wanted("Job", &[named("a")], &[]);
         wanted.targets[0].declared =
             Some(Declared { job_uid: Some("a".into()), ..Declared::default() });
-        let mut board = placed(&wanted, "Job");
-        list(&mut board, 0, &[]);
-        assert!(!board.is_met() && !board.has_failed());
-        let lookup = board.take_lookups(0).remove(0);
-        board.answer(0, lookup, answer);
-        assert_eq!((board.is_met(), board.has_failed()), expected);
+        let mut state = resolved(&wanted, "Job");
+        list(&mut state, 0, &[]);
+        assert!(!state.is_met() && !state.has_failed());
+        let lookup = state.take_lookups(0).remove(0);
+        state.answer(0, lookup, answer);
+        assert_eq!((state.is_met(), state.has_failed()), expected);
     }
 }
 
@@ -279,8 +279,8 @@ fn a_wait_for_what_an_ended_job_will_never_have_fails() {
     ] {
         let mut wanted = wanted("Job", &[named("a")], conditions);
         wanted.goal.any = any;
-        let mut board = placed(&wanted, "Job");
-        list(&mut board, 0, &[("a", job("Complete"))]);
-        assert_eq!(board.has_failed(), has_failed, "{conditions:?}");
+        let mut state = resolved(&wanted, "Job");
+        list(&mut state, 0, &[("a", job("Complete"))]);
+        assert_eq!(state.has_failed(), has_failed, "{conditions:?}");
     }
 }

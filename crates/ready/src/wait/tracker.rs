@@ -8,25 +8,25 @@ use serde_json::value::RawValue;
 use towline_kube::{Collection, Sight};
 
 #[derive(Debug, Clone, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub(super) struct Key {
+pub(super) struct ObjectKey {
     pub(super) namespace: Option<String>,
     pub(super) name: String,
 }
 
-pub(super) enum Update {
-    Put(Key, Value),
-    Remove(Key),
+pub(super) enum Change {
+    Put(ObjectKey, Value),
+    Remove(ObjectKey),
     /// A list has ended.
     Listed,
 }
 
-pub(super) struct Tracker {
+pub(super) struct ChangeTracker {
     pub(super) collection: Collection,
     /// Others are passed over. None for all.
     names: Option<BTreeSet<String>>,
-    versions: HashMap<Key, String>,
+    versions: HashMap<ObjectKey, String>,
     /// During a list, those that it has not shown yet.
-    unconfirmed: HashSet<Key>,
+    unconfirmed: HashSet<ObjectKey>,
     /// Whether a list has ended, and none has begun since.
     pub(super) is_current: bool,
     pub(super) was_listed: bool,
@@ -35,7 +35,7 @@ pub(super) struct Tracker {
 }
 
 #[derive(Deserialize)]
-struct Head {
+struct PartialObject {
     metadata: Metadata,
 }
 
@@ -48,14 +48,13 @@ struct Metadata {
     resource_version: String,
 }
 
-impl Tracker {
+impl ChangeTracker {
     pub(super) fn new(collection: Collection, names: Option<BTreeSet<String>>) -> Self {
-        let (versions, unconfirmed) = Default::default();
         Self {
             collection,
             names,
-            versions,
-            unconfirmed,
+            versions: HashMap::new(),
+            unconfirmed: HashSet::new(),
             is_current: false,
             was_listed: false,
             has_missed: false,
@@ -69,26 +68,27 @@ impl Tracker {
         {
             return false;
         }
-        (self.collection.labels, self.collection.fields) = (None, None);
+        self.collection.labels = None;
+        self.collection.fields = None;
         self.names = Some(self.versions.keys().map(|key| key.name.clone()).collect());
         true
     }
 
-    fn head(&self, object: &RawValue) -> Option<(Key, String)> {
+    fn head(&self, object: &RawValue) -> Option<(ObjectKey, String)> {
         let Metadata { namespace, name, resource_version } =
-            serde_json::from_str::<Head>(object.get()).ok()?.metadata;
+            serde_json::from_str::<PartialObject>(object.get()).ok()?.metadata;
         self.names
             .as_ref()
             .is_none_or(|names| names.contains(&name))
-            .then_some((Key { namespace, name }, resource_version))
+            .then_some((ObjectKey { namespace, name }, resource_version))
     }
 
-    pub(super) fn take(&mut self, sight: Sight, mut apply: impl FnMut(Update)) {
+    pub(super) fn apply(&mut self, event: Sight, mut on_change: impl FnMut(Change)) {
         let is_relisting = self.was_listed && !self.is_current;
-        match sight {
+        match event {
             Sight::Listing => {
-                (self.unconfirmed, self.is_current) =
-                    (self.versions.keys().cloned().collect(), false)
+                self.unconfirmed = self.versions.keys().cloned().collect();
+                self.is_current = false;
             }
             Sight::Object(raw) => {
                 let Some((key, version)) = self.head(&raw) else { return };
@@ -111,23 +111,24 @@ impl Tracker {
                         ("apiVersion".to_owned(), resource.api_version().into()),
                     ]);
                 }
-                apply(Update::Put(key, object));
+                on_change(Change::Put(key, object));
             }
             Sight::Gone(raw) => {
                 if let Some((key, _)) =
                     self.head(&raw).filter(|(key, _)| self.versions.remove(key).is_some())
                 {
-                    apply(Update::Remove(key));
+                    on_change(Change::Remove(key));
                 }
             }
             Sight::Listed => {
                 for key in std::mem::take(&mut self.unconfirmed) {
                     self.has_missed = true;
                     self.versions.remove(&key);
-                    apply(Update::Remove(key));
+                    on_change(Change::Remove(key));
                 }
-                (self.is_current, self.was_listed) = (true, true);
-                apply(Update::Listed);
+                self.is_current = true;
+                self.was_listed = true;
+                on_change(Change::Listed);
             }
         }
     }

@@ -3,11 +3,13 @@
 use serde_json::Value;
 
 use super::Goal;
-use crate::judge::pod::{Fault, worst_ailment};
-use crate::judge::workload::{Revision, pod_labels};
+use crate::condition::WaitCondition;
+use crate::judge::pod::{Severity, worst_container_problem};
+use crate::judge::revision::{Revision, pod_labels};
+use crate::judge::{Readiness, State};
 use crate::judge::{addresses, has_finished};
-use crate::object::Fields;
-use crate::{Condition, Finding, Readiness, State};
+use crate::report::Finding;
+use crate::view::Object;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Verdict {
@@ -16,7 +18,7 @@ pub(super) enum Verdict {
     Met,
 }
 
-pub(super) struct Item {
+pub(super) struct TrackedObject {
     pub(super) verdict: Verdict,
     pub(super) finding: Finding,
     /// None while there is no such object.
@@ -27,56 +29,67 @@ pub(super) struct Item {
     pub(super) has_finished: bool,
 }
 
+/// Whether the conditions of a wait hold for an object, with the reason that is shown for it.
+enum Evaluation {
+    Met(String),
+    Unmet(String),
+}
+
 impl Goal {
     pub(super) fn wants_deletion(&self) -> bool {
-        self.conditions.iter().any(Condition::is_deletion)
+        self.conditions.iter().any(WaitCondition::is_deletion)
     }
 
     pub(super) fn needs_only_metadata(&self) -> bool {
         !self.conditions.is_empty()
-            && self.conditions.iter().chain(&self.fail_on).all(Condition::is_existence)
+            && self.conditions.iter().chain(&self.fail_on).all(WaitCondition::is_existence)
     }
 
     /// Whether a failure that towline knows to be final ends the wait.
-    pub(super) fn minds_failures(&self) -> bool {
+    pub(super) fn ends_on_failure(&self) -> bool {
         !self.keep_waiting
             && !self.needs_only_metadata()
             && !self.wants_deletion()
-            && !self.conditions.iter().any(Condition::speaks_of_failure)
+            && !self.conditions.iter().any(WaitCondition::mentions_failure)
     }
 
     /// The least fault of a container that ends the wait.
-    pub(super) fn fatal_fault(&self) -> Option<Fault> {
-        self.minds_failures().then_some(if self.fail_fast { Fault::Likely } else { Fault::Final })
+    pub(super) fn fatal_severity(&self) -> Option<Severity> {
+        self.ends_on_failure().then_some(if self.fail_fast {
+            Severity::Persistent
+        } else {
+            Severity::Fatal
+        })
     }
 
-    fn check(&self, object: &Value, readiness: &Readiness) -> Result<String, String> {
-        let ready = [Condition::ready()];
+    fn check(&self, object: &Value, readiness: &Readiness) -> Evaluation {
+        let ready = [WaitCondition::ready()];
         let conditions = if self.conditions.is_empty() { &ready[..] } else { &self.conditions };
-        let (mut met, mut unmet) = (Vec::new(), Vec::new());
+        let mut met = Vec::new();
+        let mut unmet = Vec::new();
         for condition in conditions {
             match condition.check(object, readiness) {
                 Ok(()) if condition.is_ready() => met.push(readiness.reason.clone()),
                 Ok(()) if condition.is_existence() => met.push("it exists".to_owned()),
                 Ok(()) => met.push(format!("{condition} holds")),
-                Err(why) => unmet.push(why),
+                Err(why) => unmet.push(why.to_string()),
             }
         }
         if unmet.is_empty() || (self.any && !met.is_empty()) {
-            Ok(met.join("; "))
+            Evaluation::Met(met.join("; "))
         } else {
-            Err(unmet.join("; "))
+            Evaluation::Unmet(unmet.join("; "))
         }
     }
 
     /// Whether it asks for readiness and nothing else.
     pub fn is_readiness(&self) -> bool {
-        self.conditions.iter().all(Condition::is_ready)
+        self.conditions.iter().all(WaitCondition::is_ready)
     }
 
     /// Whether an object whose status is final can no longer come to meet it.
-    fn is_out_of_reach(&self, object: &Value, readiness: &Readiness) -> bool {
-        let is_lost = |condition: &Condition| {
+    fn is_unattainable(&self, object: &Value, readiness: &Readiness) -> bool {
+        let is_lost = |condition: &WaitCondition| {
             condition.reads_status() && condition.check(object, readiness).is_err()
         };
         let is_all_lost = match self.any {
@@ -86,36 +99,42 @@ impl Goal {
         is_all_lost && !self.conditions.is_empty() && !self.keep_waiting
     }
 
-    pub(super) fn item(&self, object: &Value, readiness: Readiness) -> Item {
+    pub(super) fn item(&self, object: &Value, readiness: Readiness) -> TrackedObject {
         let has_finished = has_finished(object);
         let is_built_in = !self.rules.covers(object);
-        let fault = worst_ailment(object).filter(|_| {
-            is_built_in && object["kind"] == "Pod" && readiness.state == State::Progressing
+        let severity = worst_container_problem(object).filter(|_| {
+            is_built_in && Object(object).kind() == "Pod" && readiness.state == State::Progressing
         });
-        let is_doomed = readiness.state == State::Failed
-            || fault.zip(self.fatal_fault()).is_some_and(|((fault, _), fatal)| fault >= fatal);
+        let has_failed_for_good = readiness.state == State::Failed
+            || severity
+                .zip(self.fatal_severity())
+                .is_some_and(|((severity, _), fatal)| severity >= fatal);
         let mut finding =
             Finding { addresses: addresses(object), ..Finding::of(object, readiness.clone()) };
-        let forbidden =
+        let fail_condition =
             self.fail_on.iter().find(|condition| condition.check(object, &readiness).is_ok());
         let verdict;
-        (verdict, finding.reason) = match (forbidden, self.check(object, &readiness)) {
+        (verdict, finding.reason) = match (fail_condition, self.check(object, &readiness)) {
             (Some(condition), _) => {
                 (Verdict::Failed, format!("--fail-on {condition} holds ({})", readiness.reason))
             }
-            (None, Ok(why)) => {
-                match self.fail_on.iter().find_map(|condition| condition.doubt(object)) {
-                    Some(doubt) => (Verdict::Waiting, format!("--fail-on {doubt}")),
+            (None, Evaluation::Met(why)) => {
+                match self.fail_on.iter().find_map(|condition| condition.evaluation_error(object)) {
+                    Some(evaluation_error) => {
+                        (Verdict::Waiting, format!("--fail-on {evaluation_error}"))
+                    }
                     None => (Verdict::Met, why),
                 }
             }
-            (None, Err(_)) if is_doomed && self.minds_failures() => {
+            (None, Evaluation::Unmet(_)) if has_failed_for_good && self.ends_on_failure() => {
                 (Verdict::Failed, readiness.reason)
             }
-            (None, Err(why)) if has_finished && self.is_out_of_reach(object, &readiness) => {
+            (None, Evaluation::Unmet(why))
+                if has_finished && self.is_unattainable(object, &readiness) =>
+            {
                 (Verdict::Failed, format!("it has ended ({}), and {why}", readiness.reason))
             }
-            (None, Err(why)) => (Verdict::Waiting, why),
+            (None, Evaluation::Unmet(why)) => (Verdict::Waiting, why),
         };
         finding.met = Some(verdict == Verdict::Met);
         finding.state = match verdict {
@@ -128,10 +147,10 @@ impl Goal {
         };
         let revision = Revision::of_workload(object)
             .filter(|_| verdict == Verdict::Waiting && is_built_in && !self.needs_only_metadata());
-        Item {
+        TrackedObject {
             verdict,
             finding,
-            uid: Some(object["metadata"]["uid"].text().to_owned()),
+            uid: Some(Object(object).uid().to_owned()),
             pods: revision.map(|revision| (revision, pod_labels(object))),
             has_finished,
         }

@@ -9,8 +9,8 @@ use std::time::Duration;
 use towline_api::{Namespace, Period};
 use towline_kube::manifest;
 use towline_ready::{
-    BadExpression, Condition, End, Goal, Outcome, Rules, Target, Until, WAIT_ANNOTATION, Wanted,
-    Which,
+    End, ExpressionError, Goal, Outcome, Rules, ScopedAbsence, Target, WAIT_ANNOTATION,
+    WaitCondition, WaitFor, Wanted, Which,
 };
 use towline_runtime::{Failure, FailureKind};
 
@@ -101,14 +101,15 @@ pub(crate) struct Args {
     format: Format,
 }
 
-fn parse_all<T: std::str::FromStr<Err = BadExpression>>(
+fn parse_all<T: std::str::FromStr<Err = ExpressionError>>(
     flag: &str,
     texts: &[String],
 ) -> Result<Vec<T>, Failure> {
     texts
         .iter()
         .map(|text| {
-            text.parse().map_err(|bad: BadExpression| bad.into_failure(format_args!("in {flag}")))
+            text.parse()
+                .map_err(|error: ExpressionError| error.into_failure(format_args!("in {flag}")))
         })
         .collect()
 }
@@ -120,12 +121,12 @@ impl Args {
         let mut absences = Vec::new();
         for until in parse_all("--for", &self.until)? {
             match until {
-                Until::Each(condition) => conditions.push(condition),
-                Until::None(absence) => absences.push((
+                WaitFor::Object(condition) => conditions.push(condition),
+                WaitFor::Absence(absence) => absences.push(ScopedAbsence {
                     absence,
-                    self.namespace.clone(),
-                    self.selector.clone().filter(|_| self.objects.is_empty()),
-                )),
+                    namespace: self.namespace.clone(),
+                    labels: self.selector.clone().filter(|_| self.objects.is_empty()),
+                }),
             }
         }
         // A variable that was not set would otherwise select everything.
@@ -138,7 +139,7 @@ impl Args {
                 "the selector is empty; for every object, leave it out and give --all with a kind",
             ));
         }
-        let fail_on: Vec<Condition> = parse_all("--fail-on", &self.fail_on)?;
+        let fail_on: Vec<WaitCondition> = parse_all("--fail-on", &self.fail_on)?;
         let goal = Goal {
             conditions,
             any: self.any,

@@ -5,8 +5,8 @@ use std::collections::BTreeMap;
 use serde_json::Value;
 
 use super::vocabulary::{Meaning, is_not_in_use, runs_to_completion};
-use crate::object::{Condition, Fields, group, lag};
-use crate::{Readiness, State};
+use crate::judge::{Readiness, State};
+use crate::object::{LenientValue, StatusCondition, group, stale_generation};
 
 /// These conditions sum up the others, so the first that an object has gives the reason why it is ready.
 const SUMMARIES: [&str; 5] = ["Ready", "Available", "Succeeded", "Complete", "Healthy"];
@@ -17,7 +17,7 @@ const MAY_BE_FALSE: [&str; 5] = ["Active", "Running", "Complete", "Completed", "
 const PARTS: [&str; 3] = ["parents", "ancestors", "listeners"];
 
 /// Some operators keep a history in their conditions, so only the latest of each type counts.
-fn latest(holder: &Value) -> Vec<Condition<'_>> {
+fn latest(holder: &Value) -> Vec<StatusCondition<'_>> {
     let all = holder["conditions"].items();
     let time = |index: usize| all[index]["lastTransitionTime"].text();
     let mut by_type = BTreeMap::new();
@@ -29,18 +29,18 @@ fn latest(holder: &Value) -> Vec<Condition<'_>> {
     }
     let mut indexes: Vec<usize> = by_type.into_values().collect();
     indexes.sort_unstable();
-    indexes.into_iter().map(|index| Condition(&all[index])).collect()
+    indexes.into_iter().map(|index| StatusCondition(&all[index])).collect()
 }
 
-fn is_one_of(condition: Condition<'_>, names: &[&str]) -> bool {
+fn is_one_of(condition: StatusCondition<'_>, names: &[&str]) -> bool {
     names.iter().any(|name| condition.0["type"].text().eq_ignore_ascii_case(name))
 }
 
 /// What one condition says against readiness. `summary` is the object's first of [`SUMMARIES`].
-fn objection(
+fn negative_state(
     object: &Value,
-    condition: Condition<'_>,
-    summary: Option<Condition<'_>>,
+    condition: StatusCondition<'_>,
+    summary: Option<StatusCondition<'_>>,
 ) -> Option<State> {
     let is = |name| is_one_of(condition, &[name]);
     let name = condition.0["type"].text();
@@ -86,16 +86,23 @@ fn of_holder(object: &Value, holder: &Value) -> Option<Readiness> {
     let summary = SUMMARIES
         .iter()
         .find_map(|name| conditions.iter().copied().find(|one| is_one_of(*one, &[name])));
-    let current = |state: State, condition: Condition<'_>| match lag(object, condition.0) {
-        Some(why) => State::Progressing.because(why),
+    let current = |state: State, condition: StatusCondition<'_>| match stale_generation(
+        object,
+        condition.0,
+    ) {
+        Some(stale) => State::Progressing.because(stale.to_string()),
         None => state.because(condition.why()),
     };
     let worst = summary
         .iter()
         .chain(&conditions)
-        .filter_map(|condition| Some(current(objection(object, *condition, summary)?, *condition)))
-        .min_by_key(|said| (said.state != State::Failed, said.state != State::Suspended));
-    let is_enough = |condition: &Condition<'_>| {
+        .filter_map(|condition| {
+            Some(current(negative_state(object, *condition, summary)?, *condition))
+        })
+        .min_by_key(|readiness| {
+            (readiness.state != State::Failed, readiness.state != State::Suspended)
+        });
+    let is_enough = |condition: &StatusCondition<'_>| {
         let name = condition.0["type"].text();
         // Crossplane's resources are synced before they have a `Ready` condition.
         let is_early = condition.reason() == "ReconcileSuccess" && name == "Synced"
@@ -116,8 +123,8 @@ pub(super) fn judge(object: &Value) -> Option<Readiness> {
         let names = [&part["name"], &part["parentRef"]["name"], &part["ancestorRef"]["name"]];
         let name = names.into_iter().find_map(Value::as_str).unwrap_or("a part");
         of_holder(object, part)
-            .map(|said| said.state.because(format!("for {name}, {}", said.reason)))
+            .map(|readiness| readiness.state.because(format!("for {name}, {}", readiness.reason)))
     });
     let all = [of_holder(object, status)].into_iter().chain(parts).flatten();
-    all.min_by_key(|said| said.state == State::Ready)
+    all.min_by_key(|readiness| readiness.state == State::Ready)
 }

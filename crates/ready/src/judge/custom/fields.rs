@@ -3,8 +3,8 @@
 use serde_json::Value;
 
 use super::vocabulary::{Meaning, runs_to_completion};
-use crate::object::{Fields, reason_and_message};
-use crate::{Readiness, State};
+use crate::judge::{Readiness, State};
+use crate::object::{LenientValue, reason_and_message};
 
 /// Where operators write one word for the whole object.
 const PHASES: [&str; 10] = [
@@ -53,7 +53,7 @@ fn phase_at(object: &Value, pointer: &str) -> Option<Readiness> {
 /// The gravest of the object's phases. One whose word is not known yields to any other.
 pub(super) fn phase(object: &Value) -> Option<Readiness> {
     let all = PHASES.iter().filter_map(|pointer| phase_at(object, pointer));
-    all.min_by_key(|said| match said.state {
+    all.min_by_key(|readiness| match readiness.state {
         State::Failed => 0,
         State::Suspended | State::Terminating => 1,
         State::Progressing => 2,
@@ -63,7 +63,7 @@ pub(super) fn phase(object: &Value) -> Option<Readiness> {
 }
 
 /// What a flag, an error or the counts of replicas say. Any objection comes first.
-pub(super) fn measures(object: &Value) -> Option<Readiness> {
+pub(super) fn flags_and_counts(object: &Value) -> Option<Readiness> {
     let status = &object["status"];
     let verdict = |holds: bool| if holds { State::Ready } else { State::Progressing };
     let flags = FLAGS.iter().filter_map(|field| {
@@ -77,7 +77,7 @@ pub(super) fn measures(object: &Value) -> Option<Readiness> {
     });
     let wanted = [&object["spec"]["replicas"], &status["desiredReplicas"], &status["replicas"]]
         .into_iter()
-        .find_map(Fields::number);
+        .find_map(LenientValue::number);
     let counts = COUNTS.iter().filter_map(|(field, what)| {
         let count = status[field].number()?;
         let wanted = wanted?;
@@ -87,5 +87,5 @@ pub(super) fn measures(object: &Value) -> Option<Readiness> {
             verdict(count >= wanted).because(format!("{count} of {wanted} replicas are {what}"))
         })
     });
-    flags.chain(errors).chain(counts).min_by_key(|said| said.state == State::Ready)
+    flags.chain(errors).chain(counts).min_by_key(|readiness| readiness.state == State::Ready)
 }

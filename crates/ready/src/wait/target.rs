@@ -1,77 +1,88 @@
-//! What a wait is for.
+//! The objects that a wait is for, as words on a command line or as manifests name them.
 
-use towline_api::{Namespace, ObjectName, Period, printable};
+use towline_api::{Invalid, Namespace, ObjectName, printable};
 use towline_kube::manifest::Document;
 use towline_kube::{KindName, split_api_version};
 use towline_runtime::Failure;
 
-use super::Declared;
-use crate::object::Fields;
-use crate::{Absence, Condition, Rules};
+use super::manifest_hints::Declared;
+use crate::object::LenientValue;
 
-pub struct Wanted {
-    pub targets: Vec<Target>,
-    pub goal: Goal,
-    /// Each with the namespace and the labels that it is limited to.
-    pub absences: Vec<(Absence, Option<Namespace>, Option<String>)>,
-    /// For how long all must hold without a break.
-    pub stable_for: Option<Period>,
-    /// Zero looks once.
-    pub timeout: Period,
+/// Why words or a manifest name no object to wait for.
+#[derive(Debug, thiserror::Error)]
+pub enum TargetError {
+    #[error("\"{name}\" cannot be an object's name")]
+    InvalidName { name: String },
+    #[error("all is not a kind; name each, as in deployments,jobs,services")]
+    KindAll,
+    #[error("\"{kind}\" cannot be a kind")]
+    InvalidKind { kind: String },
+    #[error("give names or a selector, and not both")]
+    NamesAndSelector,
+    #[error("an object cannot be found by name in all namespaces; give -n")]
+    NameWithoutNamespace,
+    #[error("say which: {kind}/NAME, {kind} -l SELECTOR, or {kind} --all")]
+    NoName { kind: String },
+    #[error("write each as KIND/NAME, or one KIND and then its names")]
+    MixedForms,
+    #[error("the object needs an apiVersion, such as v1 or apps/v1")]
+    InvalidApiVersion,
+    #[error(
+        "the object needs a metadata.name, as text; for a generateName, wait for what kubectl create prints"
+    )]
+    MissingName,
+    #[error("the namespace must be text; put it in quotes")]
+    NamespaceNotText,
+    #[error(transparent)]
+    InvalidNamespace(Invalid),
 }
 
-/// What each object must come to.
-#[derive(Default)]
-pub struct Goal {
-    /// With none, it must be ready.
-    pub conditions: Vec<Condition>,
-    /// Whether one of them is enough.
-    pub any: bool,
-    pub fail_on: Vec<Condition>,
-    /// Whether crash loops and pull errors end the wait too.
-    pub fail_fast: bool,
-    /// Whether only `fail_on` ends it early.
-    pub keep_waiting: bool,
-    pub rules: Rules,
+impl From<TargetError> for Failure {
+    fn from(error: TargetError) -> Self {
+        Self::input(error)
+    }
 }
 
 #[derive(Debug, Clone, PartialEq, Eq)]
+// RENAME WaitTarget
 pub struct Target {
     pub kind: KindName,
     /// None for all.
     pub namespace: Option<Namespace>,
+    // RENAME selection
     pub which: Which,
     /// What its manifest says, if it was named by one.
+    // RENAME hints
     pub declared: Option<Declared>,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq)]
+// RENAME ObjectSelection
 pub enum Which {
     Named(String),
     /// All that match, of which there must be at least `least`.
     Selected {
         labels: Option<String>,
         fields: Option<String>,
+        // RENAME min_count
         least: usize,
     },
 }
 
-fn check_name(name: &str) -> Result<Which, String> {
+fn check_name(name: &str) -> Result<Which, TargetError> {
     let is_valid = (1..=253).contains(&name.len())
         && !name.contains(['/', '%'])
         && !name.contains(char::is_control);
     is_valid
         .then(|| Which::Named(name.to_owned()))
-        .ok_or_else(|| format!("\"{}\" cannot be an object's name", printable(name, 80)))
+        .ok_or_else(|| TargetError::InvalidName { name: printable(name, 80) })
 }
 
-fn check_kind(kind: &str) -> Result<KindName, Failure> {
+fn check_kind(kind: &str) -> Result<KindName, TargetError> {
     match kind.to_lowercase().trim_end_matches('.').parse::<ObjectName>() {
-        Ok(name) if name.as_str() == "all" => {
-            Err(Failure::input("all is not a kind; name each, as in deployments,jobs,services"))
-        }
+        Ok(name) if name.as_str() == "all" => Err(TargetError::KindAll),
         Ok(_) => Ok(KindName::Typed(kind.to_lowercase())),
-        Err(_) => Err(Failure::input(format!("\"{}\" cannot be a kind", printable(kind, 80)))),
+        Err(_) => Err(TargetError::InvalidKind { kind: printable(kind, 80) }),
     }
 }
 
@@ -81,7 +92,7 @@ impl Target {
         words: &[String],
         namespace: Option<&Namespace>,
         selection: Option<&Which>,
-    ) -> Result<Vec<Self>, Failure> {
+    ) -> Result<Vec<Self>, TargetError> {
         let target = |kind: &str, which| {
             Ok(Self {
                 kind: check_kind(kind)?,
@@ -90,60 +101,50 @@ impl Target {
                 declared: None,
             })
         };
-        let named =
-            |kind: &str, name: &str| target(kind, check_name(name).map_err(Failure::input)?);
+        let named = |kind: &str, name: &str| target(kind, check_name(name)?);
         let joined = words.iter().filter(|word| word.contains('/')).count();
         match (words, selection) {
             ([], _) => Ok(Vec::new()),
             ([kinds], Some(selection)) if joined == 0 => {
                 kinds.split(',').map(|kind| target(kind, selection.clone())).collect()
             }
-            (_, Some(_)) => Err(Failure::input("give names or a selector, and not both")),
-            _ if namespace.is_none() => {
-                Err(Failure::input("an object cannot be found by name in all namespaces; give -n"))
-            }
+            (_, Some(_)) => Err(TargetError::NamesAndSelector),
+            _ if namespace.is_none() => Err(TargetError::NameWithoutNamespace),
             _ if joined == words.len() => words
                 .iter()
                 .filter_map(|word| word.split_once('/'))
                 .map(|(kind, name)| named(kind, name))
                 .collect(),
-            ([kind], None) => Err(Failure::input(format!(
-                "say which: {0}/NAME, {0} -l SELECTOR, or {0} --all",
-                printable(kind, 80)
-            ))),
+            ([kind], None) => Err(TargetError::NoName { kind: printable(kind, 80) }),
             ([kind, names @ ..], None) if joined == 0 => {
                 names.iter().map(|name| named(kind, name)).collect()
             }
-            _ => Err(Failure::input("write each as KIND/NAME, or one KIND and then its names")),
+            _ => Err(TargetError::MixedForms),
         }
     }
 
     /// `namespace` is for one that names none.
     pub fn from_document(document: &Document, namespace: &Namespace) -> Result<Self, Failure> {
-        let (object, flaw) = (&document.value, |path: &[&str], problem: String| {
+        let (object, flaw) = (&document.value, |path: &[&str], problem: TargetError| {
             Failure::input(format!("{}: {problem}", document.place(path)))
         });
-        let (api_version, metadata) = (object["apiVersion"].text(), &object["metadata"]);
+        let api_version = object["apiVersion"].text();
+        let metadata = &object["metadata"];
         let (group, version) = split_api_version(api_version);
         if version.parse::<ObjectName>().is_err()
             || (api_version.contains('/') && group.parse::<ObjectName>().is_err())
         {
-            return Err(flaw(
-                &["apiVersion"],
-                "the object needs an apiVersion, such as v1 or apps/v1".to_owned(),
-            ));
+            return Err(flaw(&["apiVersion"], TargetError::InvalidApiVersion));
         }
         let which = match metadata["name"].as_str() {
             Some(name) => check_name(name),
-            None => Err("the object needs a metadata.name, as text; for a generateName, wait for what kubectl create prints".to_owned()),
+            None => Err(TargetError::MissingName),
         };
         let own = match &metadata["namespace"] {
             given if given.is_null() || given == "" => Ok(namespace.clone()),
-            given => given
-                .as_str()
-                .map_or(Err("the namespace must be text; put it in quotes".to_owned()), |name| {
-                    name.parse().map_err(|problem| format!("{problem}"))
-                }),
+            given => given.as_str().map_or(Err(TargetError::NamespaceNotText), |name| {
+                name.parse().map_err(TargetError::InvalidNamespace)
+            }),
         };
         Ok(Self {
             kind: KindName::Exact {
@@ -154,29 +155,6 @@ impl Target {
             which: which.map_err(|problem| flaw(&["metadata", "name"], problem))?,
             declared: Some(Declared::by(object)),
         })
-    }
-}
-
-impl Wanted {
-    /// [`wait`](crate::wait) does this too.
-    pub fn check(&self) -> Result<(), Failure> {
-        let Goal { conditions, any, fail_on, .. } = &self.goal;
-        let problem = match self.targets.is_empty() {
-            true if !conditions.is_empty() || !fail_on.is_empty() || self.absences.is_empty() => {
-                "say what to wait for: KIND/NAME, KIND -l SELECTOR, or -f FILE"
-            }
-            _ if *any && !self.absences.is_empty() => {
-                "--any is for conditions of objects, and not for those that start with no-"
-            }
-            _ if !any && conditions.len() > 1 && conditions.iter().any(Condition::is_deletion) => {
-                "an object that is deleted meets no other condition; add --any"
-            }
-            _ if self.stable_for.is_some_and(|stable| stable >= self.timeout) => {
-                "--stable-for must be shorter than --timeout"
-            }
-            _ => return Ok(()),
-        };
-        Err(Failure::input(problem))
     }
 }
 
@@ -203,15 +181,16 @@ mod tests {
             ("/a", None, "cannot be a kind"),
         ] {
             let words: Vec<String> = line.split(' ').map(String::from).collect();
-            let said = match Target::from_words(&words, Some(&"shop".parse().unwrap()), selection) {
+            let hints = match Target::from_words(&words, Some(&"shop".parse().unwrap()), selection)
+            {
                 Ok(targets) => targets
                     .iter()
                     .map(|target| format!("{} {:?}", target.kind, target.which))
                     .collect::<Vec<_>>()
                     .join(", "),
-                Err(failure) => failure.message,
+                Err(error) => error.to_string(),
             };
-            assert!(said.contains(expected), "{said}");
+            assert!(hints.contains(expected), "{hints}");
         }
     }
 }

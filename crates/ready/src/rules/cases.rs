@@ -1,15 +1,19 @@
+//! Judges the tables of cases: those of built-in kinds, and those beside each shipped rules file.
+
 use serde_json::Value;
 use towline_kube::manifest;
 
-use crate::{Rules, State};
+use crate::judge::State;
+use crate::rules::Rules;
 
 /// Each line of `cases.txt` is `STATE | PART OF THE REASON | FIELDS`, under a heading of `APIVERSION KIND`.
 fn cases() -> Vec<(&'static str, &'static str, Value)> {
-    cases_in(include_str!("cases.txt"))
+    cases_in(include_str!("../judge/cases.txt"))
 }
 
 fn cases_in(text: &str) -> Vec<(&str, &str, Value)> {
-    let (mut heading, mut cases) = ("", Vec::new());
+    let mut heading = "";
+    let mut cases = Vec::new();
     for line in text.lines().filter(|line| !line.is_empty()) {
         let [state, reason, fields] = line.splitn(3, " | ").collect::<Vec<_>>()[..] else {
             heading = line;
@@ -52,7 +56,8 @@ fn each_shipped_rules_file_passes_the_cases_beside_it() {
 #[test]
 fn nothing_is_ready_while_it_is_deleted_or_its_controller_lags() {
     for (.., object) in cases() {
-        let (mut deleted, mut lagging) = (object.clone(), object);
+        let mut deleted = object.clone();
+        let mut lagging = object;
         deleted["metadata"]["deletionTimestamp"] = "2026-01-01T00:00:00Z".into();
         (lagging["metadata"]["generation"], lagging["status"]["observedGeneration"]) =
             (9.into(), 8.into());

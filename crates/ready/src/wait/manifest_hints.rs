@@ -7,8 +7,10 @@ pub const WAIT_ANNOTATION: &str = "towline.dev/wait";
 
 /// A deploy waits until each object is as its manifest declares it, which may be at rest.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
+// RENAME ManifestHints
 pub struct Declared {
     /// The manifest has the annotation [`WAIT_ANNOTATION`].
+    // RENAME is_excluded
     pub is_left_out: bool,
     /// The manifest suspends a schedule or a reconciliation. A suspended Job has yet to do its work.
     pub is_suspended: bool,
@@ -19,6 +21,7 @@ pub struct Declared {
 }
 
 impl Declared {
+    // RENAME from_manifest
     pub fn by(manifest: &Value) -> Self {
         let spec = &manifest["spec"];
         let is_job = manifest["kind"].as_str().is_some_and(|kind| kind.ends_with("Job"))

@@ -5,13 +5,14 @@ use serde::Serialize;
 use serde_json::Value;
 use towline_api::{Period, printable};
 
-use crate::object::Fields;
-use crate::{Readiness, State};
+use crate::judge::{Readiness, State};
+use crate::view::Object;
 
 const LINE_CHARS: usize = 1000;
 
 /// Its texts are the cluster's, as they came.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize)]
+// RENAME ObjectReport
 pub struct Finding {
     pub kind: String,
     pub namespace: Option<String>,
@@ -26,16 +27,16 @@ pub struct Finding {
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub addresses: Vec<String>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
-    pub containers: Vec<Container>,
+    pub containers: Vec<ContainerReport>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
-    pub events: Vec<Event>,
+    pub events: Vec<EventReport>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub causes: Vec<Finding>,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "camelCase")]
-pub struct Container {
+pub struct ContainerReport {
     pub name: String,
     pub state: String,
     /// Of its last run that ended.
@@ -45,7 +46,7 @@ pub struct Container {
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize)]
-pub struct Event {
+pub struct EventReport {
     pub r#type: String,
     pub reason: String,
     pub message: String,
@@ -57,11 +58,11 @@ pub struct Event {
 
 impl Finding {
     pub fn of(object: &Value, Readiness { state, reason }: Readiness) -> Self {
-        let metadata = &object["metadata"];
+        let object = Object(object);
         Self {
-            kind: object["kind"].text().to_owned(),
-            namespace: metadata["namespace"].as_str().map(str::to_owned),
-            name: metadata["name"].text().to_owned(),
+            kind: object.kind().to_owned(),
+            namespace: object.namespace().map(str::to_owned),
+            name: object.name().to_owned(),
             state: Some(state),
             reason,
             ..Self::default()
@@ -95,7 +96,7 @@ impl Finding {
 
     fn draw(&self, with_namespace: bool, now: Timestamp) -> Vec<String> {
         let containers =
-            self.containers.iter().map(|Container { name, state, restarts, log, .. }| {
+            self.containers.iter().map(|ContainerReport { name, state, restarts, log, .. }| {
                 let restarts = if *restarts == 0 {
                     String::new()
                 } else {
@@ -106,8 +107,8 @@ impl Finding {
                     .chain(log.iter().map(|line| format!("| {}", line.replace('\t', "    "))));
                 lines.map(|line| printable(&line, LINE_CHARS)).collect::<Vec<_>>()
             });
-        let events =
-            self.events.iter().map(|Event { r#type, reason, message, source, time, count }| {
+        let events = self.events.iter().map(
+            |EventReport { r#type, reason, message, source, time, count }| {
                 let times = if *count > 1 { format!(", {count} times") } else { String::new() };
                 vec![printable(
                     &format!(
@@ -117,7 +118,8 @@ impl Finding {
                     ),
                     LINE_CHARS,
                 )]
-            });
+            },
+        );
         let parts: Vec<Vec<String>> = containers
             .chain(events)
             .chain(self.causes.iter().map(|cause| cause.draw(false, now)))
@@ -137,6 +139,7 @@ impl Finding {
 }
 
 /// Lines that are safe for a terminal.
+// RENAME render_tree
 pub fn tree<'a>(
     findings: impl IntoIterator<Item = &'a Finding>,
     with_namespaces: bool,
@@ -152,7 +155,7 @@ mod tests {
     #[test]
     fn a_tree_shows_all_and_no_control_character() {
         let hostile = || "a\x1b[2J\nb".to_owned();
-        let event = Event {
+        let event = EventReport {
             r#type: "Warning".into(),
             reason: "BackOff".into(),
             message: hostile(),
@@ -160,7 +163,7 @@ mod tests {
             time: Timestamp::UNIX_EPOCH,
             count: 3,
         };
-        let container = Container {
+        let container = ContainerReport {
             name: "app".into(),
             state: "exited with code 3".into(),
             exit_code: Some(3),
