@@ -1,0 +1,319 @@
+//! All that a wait knows, and what follows from it. It has no I/O and no clock.
+
+mod report;
+
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+
+use towline_kube::{Collection, Found, KindName, Resource, Sight};
+use towline_runtime::Failure;
+
+use super::absence::RemainingObjects;
+use super::lookup::{Answer, Lookup};
+use super::objects::WatchedObjects;
+use super::pods::{UnreadyPod, UnreadyPods};
+use super::tracker::ChangeTracker;
+use super::verdict::{TrackedObject, Verdict};
+use super::{Goal, ScopedAbsence, Target, Wanted, Which};
+use crate::judge::revision::Revision;
+
+/// Each watch takes a connection of its own.
+const MAX_WATCHES: usize = 500;
+
+enum Role {
+    Objects(Box<WatchedObjects>),
+    /// For the absence at this index.
+    Absence(usize),
+    /// These two only explain, so a wait goes on without them.
+    Pods,
+    ReplicaSets,
+}
+
+struct Watch {
+    tracker: ChangeTracker,
+    role: Role,
+}
+
+impl Watch {
+    fn is_required(&self) -> bool {
+        matches!(self.role, Role::Objects(_) | Role::Absence(_))
+    }
+}
+
+pub(super) struct WaitState<'a> {
+    goal: &'a Goal,
+    /// Those whose kind is not served, each with what is known of that.
+    unresolved: Vec<(&'a Target, Option<Found>)>,
+    watches: Vec<Watch>,
+    remaining: Vec<RemainingObjects>,
+    pods: UnreadyPods,
+    /// Whether one workload is all that is waited for, so that only its own pods need be watched.
+    is_single: bool,
+}
+
+impl<'a> WaitState<'a> {
+    pub(super) fn new(wanted: &'a Wanted) -> Self {
+        let unresolved = wanted.targets.iter().map(|target| (target, None)).collect();
+        let is_single = matches!(wanted.targets[..], [Target { which: Which::Named(_), .. }]);
+        let mut state = Self {
+            goal: &wanted.goal,
+            unresolved,
+            watches: Vec::new(),
+            remaining: Vec::new(),
+            pods: UnreadyPods::default(),
+            is_single,
+        };
+        for (index, ScopedAbsence { absence, namespace, labels }) in
+            wanted.absences.iter().enumerate()
+        {
+            let (remaining, collections) = RemainingObjects::new(
+                absence.clone(),
+                namespace.as_ref().map(|name| name.as_str()),
+                labels.as_ref(),
+            );
+            state.remaining.push(remaining);
+            state.watches.extend(collections.into_iter().map(|collection| Watch {
+                tracker: ChangeTracker::new(collection, None),
+                role: Role::Absence(index),
+            }));
+        }
+        state
+    }
+
+    /// What must be watched. The list only grows.
+    pub(super) fn collections(&self) -> impl Iterator<Item = &Collection> {
+        self.watches.iter().map(|watch| &watch.tracker.collection)
+    }
+
+    pub(super) fn is_required(&self, watch: usize) -> bool {
+        self.watches[watch].is_required()
+    }
+
+    /// A kind that is not served has no object left to be deleted. [`Self::resolve_kinds`] refuses a wrong name.
+    fn is_gone(&self, (_, found): &(&Target, Option<Found>)) -> bool {
+        self.goal.wants_deletion() && found.is_some()
+    }
+
+    pub(super) fn kinds_to_find(&self) -> Vec<KindName> {
+        let kinds: BTreeSet<_> = self
+            .unresolved
+            .iter()
+            .filter(|one| !self.is_gone(one))
+            .map(|(target, _)| target.kind.clone())
+            .collect();
+        kinds.into_iter().collect()
+    }
+
+    /// Makes one watch for each kind and namespace.
+    pub(super) fn resolve_kinds(
+        &mut self,
+        found: &HashMap<KindName, Found>,
+    ) -> Result<(), Failure> {
+        let mut named: BTreeMap<(Resource, Option<String>), Vec<&Target>> = BTreeMap::new();
+        for (target, _) in std::mem::take(&mut self.unresolved) {
+            match (found.get(&target.kind), &target.which) {
+                (Some(Found::Served(resource)), which) => {
+                    let all = Collection::of(
+                        resource.clone(),
+                        target.namespace.as_ref().map(|name| name.as_str()),
+                    );
+                    match which {
+                        Which::Named(_) => {
+                            named.entry((all.resource, all.namespace)).or_default().push(target)
+                        }
+                        Which::Selected { labels, fields, .. } => self.follow(
+                            Collection { labels: labels.clone(), fields: fields.clone(), ..all },
+                            None,
+                            &[target],
+                        ),
+                    }
+                }
+                // A slip of the hand must not pass for a deletion.
+                (Some(Found::Unknown { near, may_be_undefined: false }), _)
+                    if self.goal.wants_deletion() =>
+                {
+                    return Err(Failure::input(format!(
+                        "the cluster has no kind {}{}",
+                        target.kind,
+                        suggestion(near)
+                    )));
+                }
+                (found, _) => self.unresolved.push((target, found.cloned())),
+            }
+        }
+        for ((resource, namespace), targets) in named {
+            let name = |target: &&Target| match &target.which {
+                Which::Named(name) => Some(name.clone()),
+                Which::Selected { .. } => None,
+            };
+            let names: BTreeSet<String> = targets.iter().filter_map(name).collect();
+            let all = Collection::of(resource, namespace.as_deref());
+            let collection = names
+                .first()
+                .filter(|_| names.len() == 1)
+                .map_or(all.clone(), |only| all.with_field("metadata.name", only));
+            self.follow(collection, Some(names), &targets);
+        }
+        match self.watches.iter().filter(|watch| matches!(watch.role, Role::Objects(_))).count() {
+            ..=MAX_WATCHES => Ok(()),
+            count => Err(Failure::input(format!(
+                "these are {count} pairs of kind and namespace, and one wait takes up to {MAX_WATCHES}"
+            ))),
+        }
+    }
+
+    fn follow(
+        &mut self,
+        collection: Collection,
+        names: Option<BTreeSet<String>>,
+        targets: &[&Target],
+    ) {
+        let collection =
+            Collection { only_metadata: self.goal.needs_only_metadata(), ..collection };
+        self.watches.push(Watch {
+            role: Role::Objects(Box::new(WatchedObjects::new(&collection, targets))),
+            tracker: ChangeTracker::new(collection, names),
+        });
+    }
+
+    pub(super) fn apply(&mut self, watch: usize, event: Sight) {
+        let Self { goal, watches, remaining, pods, .. } = self;
+        let Watch { tracker, role } = &mut watches[watch];
+        let kind = tracker.collection.resource.kind.clone();
+        tracker.apply(event, |update| match role {
+            Role::Objects(objects) => objects.apply(goal, update),
+            Role::Absence(index) => remaining[*index].apply(&kind, update),
+            Role::Pods => pods.apply_to_pods(&goal.rules, update),
+            Role::ReplicaSets => pods.apply_to_sets(update),
+        });
+    }
+
+    /// The lookups that this watch's objects have come to need since this was last called.
+    pub(super) fn take_lookups(&mut self, watch: usize) -> Vec<Lookup> {
+        match &mut self.watches[watch].role {
+            Role::Objects(objects) => std::mem::take(&mut objects.unstarted_lookups),
+            _ => Vec::new(),
+        }
+    }
+
+    pub(super) fn answer(&mut self, watch: usize, lookup: Lookup, answer: Answer) {
+        if let Role::Objects(objects) = &mut self.watches[watch].role {
+            objects.answer(self.goal, lookup, answer);
+        }
+    }
+
+    /// What leaves a selection looks deleted. So once a deletion's objects are known they are followed
+    /// by name, and this returns true: the collections have changed.
+    pub(super) fn pin_selection(&mut self, watch: usize) -> bool {
+        let Watch { tracker, role: Role::Objects(objects) } = &mut self.watches[watch] else {
+            return false;
+        };
+        self.goal.wants_deletion()
+            && objects.is_selection()
+            && !objects.unmet.is_empty()
+            && tracker.pin()
+    }
+
+    /// For one that is not needed, and cannot be read.
+    pub(super) fn abandon_watch(&mut self, watch: usize) {
+        self.watches[watch].tracker.was_listed = true;
+    }
+
+    /// As [`Self::has_synced`], and at the pods of workloads too, with every lookup answered.
+    pub(super) fn has_fully_synced(&self) -> bool {
+        self.has_synced()
+            && self.watches.iter().all(|watch| watch.tracker.was_listed)
+            && !self.objects().any(|(_, objects)| objects.has_pending())
+    }
+
+    /// Adds watches for the pods of those workloads of `watch` that are not ready.
+    pub(super) fn watch_pods(&mut self, watch: usize) {
+        let Watch { tracker, role: Role::Objects(objects) } = &self.watches[watch] else { return };
+        let Some((revision, labels)) =
+            objects.unmet.iter().find_map(|(_, key)| objects.items.get(key)?.pods.clone())
+        else {
+            return;
+        };
+        let namespace = tracker.collection.namespace.clone();
+        let all = |kind| Collection {
+            labels: labels.clone().filter(|_| self.is_single),
+            ..Collection::of(Resource::built_in(kind), namespace.as_deref())
+        };
+        let pods = Collection { fields: Some("status.phase!=Succeeded".to_owned()), ..all("Pod") };
+        let sets = matches!(revision, Revision::OfReplicaSet(_))
+            .then(|| (Collection { only_metadata: true, ..all("ReplicaSet") }, Role::ReplicaSets));
+        for (collection, role) in [(pods, Role::Pods)].into_iter().chain(sets) {
+            let is_there = self
+                .watches
+                .iter()
+                .any(|watch| !watch.is_required() && watch.tracker.collection == collection);
+            if !is_there && self.watches.len() < 2 * MAX_WATCHES {
+                self.watches.push(Watch { tracker: ChangeTracker::new(collection, None), role });
+            }
+        }
+    }
+
+    fn required(&self) -> impl Iterator<Item = &ChangeTracker> {
+        self.watches.iter().filter(|watch| watch.is_required()).map(|watch| &watch.tracker)
+    }
+
+    fn objects(&self) -> impl Iterator<Item = (&Resource, &WatchedObjects)> {
+        self.watches.iter().filter_map(|watch| match &watch.role {
+            Role::Objects(objects) => Some((&watch.tracker.collection.resource, &**objects)),
+            _ => None,
+        })
+    }
+
+    /// Whether everything has been looked at once.
+    pub(super) fn has_synced(&self) -> bool {
+        self.unresolved.iter().all(|(_, found)| found.is_some())
+            && self.required().all(|tracker| tracker.was_listed)
+    }
+
+    /// Whether no list is under way.
+    pub(super) fn is_current(&self) -> bool {
+        self.required().all(|tracker| tracker.is_current)
+    }
+
+    /// As far as it knows. See [`Self::is_current`].
+    pub(super) fn is_met(&self) -> bool {
+        self.has_synced()
+            && self.unresolved.iter().all(|one| self.is_gone(one))
+            && self.objects().all(|(_, objects)| {
+                objects.unmet.is_empty() && objects.too_few_matches(self.goal).is_none()
+            })
+            && self.remaining.iter().all(RemainingObjects::is_empty)
+    }
+
+    /// Nothing is current until it has been listed again.
+    pub(super) fn mark_stale(&mut self) {
+        self.watches.iter_mut().for_each(|watch| watch.tracker.is_current = false);
+    }
+
+    /// Whether, since this was last asked, a list has shown a change that no event had.
+    pub(super) fn take_missed(&mut self) -> bool {
+        let missed = self.required().any(|tracker| tracker.has_missed);
+        self.watches.iter_mut().for_each(|watch| watch.tracker.has_missed = false);
+        missed
+    }
+
+    fn pods_of<'b>(&'b self, item: &'b TrackedObject) -> impl Iterator<Item = &'b UnreadyPod> {
+        item.uid.iter().zip(&item.pods).flat_map(|(uid, (revision, _))| self.pods.of(uid, revision))
+    }
+
+    fn fatal_pod<'b>(&'b self, item: &'b TrackedObject) -> Option<&'b UnreadyPod> {
+        let fatal = self.goal.fatal_severity().filter(|_| self.pods.has_faults())?;
+        self.pods_of(item).find(|pod| pod.severity >= Some(fatal))
+    }
+
+    pub(super) fn has_failed(&self) -> bool {
+        self.objects().any(|(_, objects)| {
+            let mut unmet = objects.unmet.iter().filter_map(|(_, key)| objects.items.get(key));
+            objects.unmet.first().is_some_and(|(verdict, _)| *verdict == Verdict::Failed)
+                || (self.pods.has_faults() && unmet.any(|item| self.fatal_pod(item).is_some()))
+        })
+    }
+}
+
+fn suggestion(near: &Option<String>) -> String {
+    near.as_ref().map(|near| format!("; did you mean {near}?")).unwrap_or_default()
+}

@@ -1,0 +1,196 @@
+//! The objects that a wait is for, as words on a command line or as manifests name them.
+
+use towline_api::{Invalid, Namespace, ObjectName, printable};
+use towline_kube::manifest::Document;
+use towline_kube::{KindName, split_api_version};
+use towline_runtime::Failure;
+
+use super::manifest_hints::Declared;
+use crate::object::LenientValue;
+
+/// Why words or a manifest name no object to wait for.
+#[derive(Debug, thiserror::Error)]
+pub enum TargetError {
+    #[error("\"{name}\" cannot be an object's name")]
+    InvalidName { name: String },
+    #[error("all is not a kind; name each, as in deployments,jobs,services")]
+    KindAll,
+    #[error("\"{kind}\" cannot be a kind")]
+    InvalidKind { kind: String },
+    #[error("give names or a selector, and not both")]
+    NamesAndSelector,
+    #[error("an object cannot be found by name in all namespaces; give -n")]
+    NameWithoutNamespace,
+    #[error("say which: {kind}/NAME, {kind} -l SELECTOR, or {kind} --all")]
+    NoName { kind: String },
+    #[error("write each as KIND/NAME, or one KIND and then its names")]
+    MixedForms,
+    #[error("the object needs an apiVersion, such as v1 or apps/v1")]
+    InvalidApiVersion,
+    #[error(
+        "the object needs a metadata.name, as text; for a generateName, wait for what kubectl create prints"
+    )]
+    MissingName,
+    #[error("the namespace must be text; put it in quotes")]
+    NamespaceNotText,
+    #[error(transparent)]
+    InvalidNamespace(Invalid),
+}
+
+impl From<TargetError> for Failure {
+    fn from(error: TargetError) -> Self {
+        Self::input(error)
+    }
+}
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+// RENAME WaitTarget
+pub struct Target {
+    pub kind: KindName,
+    /// None for all.
+    pub namespace: Option<Namespace>,
+    // RENAME selection
+    pub which: Which,
+    /// What its manifest says, if it was named by one.
+    // RENAME hints
+    pub declared: Option<Declared>,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+// RENAME ObjectSelection
+pub enum Which {
+    Named(String),
+    /// All that match, of which there must be at least `least`.
+    Selected {
+        labels: Option<String>,
+        fields: Option<String>,
+        // RENAME min_count
+        least: usize,
+    },
+}
+
+fn check_name(name: &str) -> Result<Which, TargetError> {
+    let is_valid = (1..=253).contains(&name.len())
+        && !name.contains(['/', '%'])
+        && !name.contains(char::is_control);
+    is_valid
+        .then(|| Which::Named(name.to_owned()))
+        .ok_or_else(|| TargetError::InvalidName { name: printable(name, 80) })
+}
+
+fn check_kind(kind: &str) -> Result<KindName, TargetError> {
+    match kind.to_lowercase().trim_end_matches('.').parse::<ObjectName>() {
+        Ok(name) if name.as_str() == "all" => Err(TargetError::KindAll),
+        Ok(_) => Ok(KindName::Typed(kind.to_lowercase())),
+        Err(_) => Err(TargetError::InvalidKind { kind: printable(kind, 80) }),
+    }
+}
+
+impl Target {
+    /// From `KIND/NAME...`, `KIND NAME...`, or `KIND[,KIND]` with a `selection`.
+    pub fn from_words(
+        words: &[String],
+        namespace: Option<&Namespace>,
+        selection: Option<&Which>,
+    ) -> Result<Vec<Self>, TargetError> {
+        let target = |kind: &str, which| {
+            Ok(Self {
+                kind: check_kind(kind)?,
+                namespace: namespace.cloned(),
+                which,
+                declared: None,
+            })
+        };
+        let named = |kind: &str, name: &str| target(kind, check_name(name)?);
+        let joined = words.iter().filter(|word| word.contains('/')).count();
+        match (words, selection) {
+            ([], _) => Ok(Vec::new()),
+            ([kinds], Some(selection)) if joined == 0 => {
+                kinds.split(',').map(|kind| target(kind, selection.clone())).collect()
+            }
+            (_, Some(_)) => Err(TargetError::NamesAndSelector),
+            _ if namespace.is_none() => Err(TargetError::NameWithoutNamespace),
+            _ if joined == words.len() => words
+                .iter()
+                .filter_map(|word| word.split_once('/'))
+                .map(|(kind, name)| named(kind, name))
+                .collect(),
+            ([kind], None) => Err(TargetError::NoName { kind: printable(kind, 80) }),
+            ([kind, names @ ..], None) if joined == 0 => {
+                names.iter().map(|name| named(kind, name)).collect()
+            }
+            _ => Err(TargetError::MixedForms),
+        }
+    }
+
+    /// `namespace` is for one that names none.
+    pub fn from_document(document: &Document, namespace: &Namespace) -> Result<Self, Failure> {
+        let (object, flaw) = (&document.value, |path: &[&str], problem: TargetError| {
+            Failure::input(format!("{}: {problem}", document.place(path)))
+        });
+        let api_version = object["apiVersion"].text();
+        let metadata = &object["metadata"];
+        let (group, version) = split_api_version(api_version);
+        if version.parse::<ObjectName>().is_err()
+            || (api_version.contains('/') && group.parse::<ObjectName>().is_err())
+        {
+            return Err(flaw(&["apiVersion"], TargetError::InvalidApiVersion));
+        }
+        let which = match metadata["name"].as_str() {
+            Some(name) => check_name(name),
+            None => Err(TargetError::MissingName),
+        };
+        let own = match &metadata["namespace"] {
+            given if given.is_null() || given == "" => Ok(namespace.clone()),
+            given => given.as_str().map_or(Err(TargetError::NamespaceNotText), |name| {
+                name.parse().map_err(TargetError::InvalidNamespace)
+            }),
+        };
+        Ok(Self {
+            kind: KindName::Exact {
+                api_version: api_version.to_owned(),
+                kind: object["kind"].text().to_owned(),
+            },
+            namespace: Some(own.map_err(|problem| flaw(&["metadata", "namespace"], problem))?),
+            which: which.map_err(|problem| flaw(&["metadata", "name"], problem))?,
+            declared: Some(Declared::by(object)),
+        })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn words_are_read_as_kubectl_reads_them() {
+        let all = Which::Selected { labels: None, fields: None, least: 1 };
+        for (line, selection, expected) in [
+            ("Deploy/a svc/b", None, "deploy Named(\"a\"), svc Named(\"b\")"),
+            (
+                "clusterrole system:a b",
+                None,
+                "clusterrole Named(\"system:a\"), clusterrole Named(\"b\")",
+            ),
+            ("pods,jobs.batch", Some(&all), "pods Selected"),
+            ("pods", None, "say which"),
+            ("pod/a", Some(&all), "not both"),
+            ("pod/a b", None, "write each as"),
+            ("pod/", None, "cannot be an object's name"),
+            ("pod/a/b", None, "cannot be an object's name"),
+            ("/a", None, "cannot be a kind"),
+        ] {
+            let words: Vec<String> = line.split(' ').map(String::from).collect();
+            let hints = match Target::from_words(&words, Some(&"shop".parse().unwrap()), selection)
+            {
+                Ok(targets) => targets
+                    .iter()
+                    .map(|target| format!("{} {:?}", target.kind, target.which))
+                    .collect::<Vec<_>>()
+                    .join(", "),
+                Err(error) => error.to_string(),
+            };
+            assert!(hints.contains(expected), "{hints}");
+        }
+    }
+}

@@ -1,0 +1,121 @@
+//! Checks the values of `--env` against the flags of the part that is to read them.
+
+use std::collections::BTreeMap;
+
+use clap::Args;
+use towline_api::closest;
+use towline_install::{Part, Variable};
+use towline_runtime::Failure;
+
+use crate::{agent, balancer, edge, hub};
+
+/// Each has a flag here, or the pod's other objects depend on it.
+const RESERVED: [&str; 22] = [
+    "ADMIN_SECRET",
+    "ALLOW_GROUPS",
+    "CLUSTER_DOMAIN",
+    "CONTEXT",
+    "DATABASE",
+    "HEALTH_LISTEN",
+    "HUB",
+    "JOIN_FILE",
+    "KUBECONFIG",
+    "LISTEN",
+    "METRICS_LISTEN",
+    "NAMESPACE",
+    "NO_ADMIN_BINDING",
+    "OUTER_CA",
+    "REPLICA_IP",
+    "REPLICA_LISTEN",
+    "SEAL_SECRET",
+    "SECRET",
+    "SERVICE",
+    "TLS_CERT",
+    "TLS_KEY",
+    "URL",
+];
+
+fn reserved_by(part: Part) -> &'static [&'static str] {
+    match part {
+        Part::Hub => &[],
+        Part::Agent => &["DATA_DIR"],
+        Part::Edge => {
+            &["CLASS", "DEFAULT_CLASS", "HTTP", "HTTPS", "PUBLISH_ADDRESS", "PUBLISH_SERVICE"]
+        }
+        Part::Balancer => &["CLASS", "DEFAULT_CLASS", "INTERFACE", "NODE_NAME", "POOL"],
+    }
+}
+
+/// A pod would refuse a bad value only once it starts, and pass over a misspelt name.
+pub(super) fn check(part: Part, given: &[(Variable, String)]) -> Result<(), Failure> {
+    let server = server_command(part);
+    let flags: BTreeMap<_, _> =
+        server.get_arguments().filter_map(|flag| Some((flag.get_env()?.to_str()?, flag))).collect();
+    for (name, value) in given {
+        let refuse = |problem: &dyn std::fmt::Display| {
+            Err(Failure::input(format!("--env {name}: {problem}")))
+        };
+        let is_secret = [
+            "TOWLINE_JOIN",
+            "TOWLINE_HUB_SECRET",
+            "TOWLINE_PASSPHRASE",
+            "TOWLINE_PLANE_BACKUP_KEY",
+            "TOWLINE_REDIS",
+            "AWS_SECRET_ACCESS_KEY",
+            "AWS_SESSION_TOKEN",
+        ]
+        .contains(&name.as_str())
+            || name.as_str().to_uppercase().ends_with("_PROXY") && value.contains('@');
+        if is_secret {
+            return refuse(
+                &"it would be kept in plain sight; put it in a Secret, and name that with --env-secret",
+            );
+        }
+        let Some(rest) = name.as_str().strip_prefix("TOWLINE_") else { continue };
+        let Some(flag) = flags.get(name.as_str()) else {
+            let suggestion = closest(name.as_str(), flags.keys().copied())
+                .map(|suggestion| format!("; did you mean {suggestion}?"));
+            return refuse(&format_args!(
+                "the {part} has no such setting{}",
+                suggestion.unwrap_or_default()
+            ));
+        };
+        if RESERVED.contains(&rest) || reserved_by(part).contains(&rest) {
+            return refuse(&"towline install sets that itself, by its own flags");
+        }
+        if let Some(cause) = value_error(flag, value) {
+            return refuse(&cause);
+        }
+    }
+    Ok(())
+}
+
+/// For a flag of `install` that is handed to the part's own of that name.
+pub(super) fn check_flag(part: Part, name: &str, values: &[String]) -> Result<(), Failure> {
+    let server = server_command(part);
+    let flags = server.get_arguments().filter(|flag| flag.get_long() == Some(name));
+    let cause =
+        flags.flat_map(|flag| values.iter().filter_map(|value| value_error(flag, value))).next();
+    cause.map_or(Ok(()), |cause| Err(Failure::input(format!("--{name}: {cause}"))))
+}
+
+/// Describes the flags of the command that the part's pods run.
+fn server_command(part: Part) -> clap::Command {
+    let augment = match part {
+        Part::Hub => hub::Command::augment_args,
+        Part::Agent => agent::Args::augment_args,
+        Part::Edge => edge::Command::augment_args,
+        Part::Balancer => balancer::Args::augment_args,
+    };
+    augment(clap::Command::new("server"))
+}
+
+/// Says why `flag` would refuse `value`, if it would.
+fn value_error(flag: &clap::Arg, value: &str) -> Option<String> {
+    let alone = clap::Arg::new("value")
+        .allow_hyphen_values(true)
+        .value_parser(flag.get_value_parser().clone());
+    let error = clap::Command::new("").arg(alone).try_get_matches_from(["", value]).err()?;
+    let cause = std::error::Error::source(&error);
+    Some(cause.map_or("it is not a value that this takes".to_owned(), ToString::to_string))
+}

@@ -1,0 +1,241 @@
+//! `towline wait`
+
+mod progress;
+
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Duration;
+
+use towline_api::{Namespace, Period};
+use towline_kube::manifest;
+use towline_ready::{
+    End, ExpressionError, Goal, Outcome, Rules, ScopedAbsence, Target, WAIT_ANNOTATION,
+    WaitCondition, WaitFor, Wanted, Which,
+};
+use towline_runtime::{Failure, FailureKind};
+
+pub(crate) use self::progress::{check_outcome, wait_with_progress};
+use crate::connection::{self, Connection};
+use crate::output::{self, Format};
+
+const HELP: &str = "\
+Examples:
+  towline wait deployment/web job/migrate --timeout 10m --fail-fast
+  towline wait -f k8s/
+  towline wait pods -l app=web --min-count 3 --stable-for 30s
+  ADDRESS=$(towline wait service/ingress)
+  towline wait job/migrate --any --for condition=Complete --for condition=Failed
+  towline wait --for no-running-pods
+
+Conditions:
+  ready                             the default; see towline ready
+  create, delete                    it exists; it is gone
+  condition=TYPE[=STATUS]           as for kubectl
+  jsonpath={PATH}[=VALUE]           as for kubectl
+  cel=EXPRESSION                    over self, metadata, spec, status and data
+  no-nodes, no-running-pods         in the whole cluster, or by -n and -l
+  no-pod-endpoints=CIDR[,CIDR]      no Endpoints or EndpointSlice has an address there
+
+Exit codes: 0 done, 1 failed for good, 2 bad input, 3 timed out, 4 unreachable or not allowed";
+
+/// Past the timeout and the explanation. Only a credential plugin that hangs gets that far.
+const WATCHDOG_DELAY: Duration = Duration::from_secs(20);
+
+/// Wait until objects are ready, or say why they never will be
+///
+/// It needs no hub. Progress goes to stderr, and only the addresses of load balancers to stdout.
+#[derive(clap::Args)]
+#[command(after_help = HELP, group = clap::ArgGroup::new("selection").multiple(true))]
+pub(crate) struct Args {
+    /// KIND/NAME..., KIND NAME..., or KIND[,KIND] with -l, --field-selector or --all
+    #[arg(value_name = "OBJECT")]
+    objects: Vec<String>,
+    /// The objects in a file, a folder, or - for stdin; may be repeated
+    #[arg(short, long = "filename", value_name = "PATH", conflicts_with_all = ["selection", "all_namespaces"])]
+    files: Vec<PathBuf>,
+    /// Objects with these labels
+    #[arg(short = 'l', long, group = "selection")]
+    selector: Option<String>,
+    /// Objects with these fields
+    #[arg(long, value_name = "SELECTOR", group = "selection", requires = "objects")]
+    field_selector: Option<String>,
+    /// Every object of the kind
+    #[arg(long, group = "selection", requires = "objects")]
+    all: bool,
+    /// How many objects a selector must match [default: 1]
+    #[arg(long, value_name = "N", requires_all = ["selection", "objects"])]
+    min_count: Option<usize>,
+    /// What to wait for; may be repeated, and all must hold [default: ready]
+    #[arg(long = "for", value_name = "CONDITION")]
+    until: Vec<String>,
+    /// For each object, one --for is enough
+    #[arg(long)]
+    any: bool,
+    /// Fail as soon as this holds for any object; may be repeated
+    #[arg(long, value_name = "CONDITION")]
+    fail_on: Vec<String>,
+    /// Also fail on a crash loop or an image that cannot be pulled
+    #[arg(long)]
+    fail_fast: bool,
+    /// Wait on past failures that are final, in case someone mends them
+    #[arg(long, conflicts_with = "fail_fast")]
+    keep_waiting: bool,
+    /// All must hold for this long, without a break
+    #[arg(long, value_name = "DURATION")]
+    stable_for: Option<Period>,
+    /// How long to wait; 0 looks once
+    #[arg(long, value_name = "DURATION", default_value = "5m")]
+    timeout: Period,
+    /// A file of ReadinessRules, or a folder of them; may be repeated
+    #[arg(long, value_name = "PATH")]
+    rules: Vec<PathBuf>,
+    /// [default: the context's]
+    #[arg(short, long)]
+    namespace: Option<Namespace>,
+    /// With a selector: in every namespace
+    #[arg(short = 'A', long, conflicts_with = "namespace")]
+    all_namespaces: bool,
+    #[command(flatten)]
+    connection: Connection,
+    #[command(flatten)]
+    format: Format,
+}
+
+fn parse_all<T: std::str::FromStr<Err = ExpressionError>>(
+    flag: &str,
+    texts: &[String],
+) -> Result<Vec<T>, Failure> {
+    texts
+        .iter()
+        .map(|text| {
+            text.parse()
+                .map_err(|error: ExpressionError| error.into_failure(format_args!("in {flag}")))
+        })
+        .collect()
+}
+
+impl Args {
+    /// All but its targets, which may need the context's namespace.
+    fn wanted(&self) -> Result<Wanted, Failure> {
+        let mut conditions = Vec::new();
+        let mut absences = Vec::new();
+        for until in parse_all("--for", &self.until)? {
+            match until {
+                WaitFor::Object(condition) => conditions.push(condition),
+                WaitFor::Absence(absence) => absences.push(ScopedAbsence {
+                    absence,
+                    namespace: self.namespace.clone(),
+                    labels: self.selector.clone().filter(|_| self.objects.is_empty()),
+                }),
+            }
+        }
+        // A variable that was not set would otherwise select everything.
+        if [&self.selector, &self.field_selector]
+            .into_iter()
+            .flatten()
+            .any(|selector| selector.trim().is_empty())
+        {
+            return Err(Failure::input(
+                "the selector is empty; for every object, leave it out and give --all with a kind",
+            ));
+        }
+        let fail_on: Vec<WaitCondition> = parse_all("--fail-on", &self.fail_on)?;
+        let goal = Goal {
+            conditions,
+            any: self.any,
+            fail_on,
+            fail_fast: self.fail_fast,
+            keep_waiting: self.keep_waiting,
+            rules: Rules::read(&self.rules)?,
+        };
+        Ok(Wanted {
+            targets: Vec::new(),
+            goal,
+            absences,
+            stable_for: self.stable_for,
+            timeout: self.timeout,
+        })
+    }
+
+    fn targets(
+        &self,
+        documents: &[manifest::Document],
+        namespace: &Namespace,
+    ) -> Result<Vec<Target>, Failure> {
+        let is_selected = self.all || self.selector.is_some() || self.field_selector.is_some();
+        let selection = Which::Selected {
+            labels: self.selector.clone(),
+            fields: self.field_selector.clone(),
+            least: self.min_count.unwrap_or(1),
+        };
+        let mut targets = Target::from_words(
+            &self.objects,
+            Some(namespace).filter(|_| !self.all_namespaces),
+            Some(&selection).filter(|_| is_selected),
+        )?;
+        for document in documents {
+            let target = Target::from_document(document, namespace)?;
+            if let Some(given) =
+                self.namespace.as_ref().filter(|given| target.namespace.as_ref() != Some(given))
+            {
+                let place = document.place(&["metadata", "namespace"]);
+                return Err(Failure::input(format!(
+                    "{place}: the object names another namespace than -n {given}"
+                )));
+            }
+            targets.push(target);
+        }
+        Ok(targets)
+    }
+}
+
+pub(crate) async fn run(args: Args) -> Result<(), Failure> {
+    let mut wanted = args.wanted()?;
+    let mut documents = Vec::new();
+    let mut reader = manifest::Reader::default();
+    for path in &args.files {
+        // A pipe's first half may have failed.
+        let more = reader.read(path)?;
+        if more.is_empty() {
+            return Err(Failure::input(format!("there is no object in -f {}", path.display())));
+        }
+        documents.extend(more);
+    }
+    // Bad input is told first, whatever is wrong with the kubeconfig.
+    wanted.targets = args.targets(
+        &documents,
+        &args.namespace.clone().map_or_else(|| "default".parse(), Ok).map_err(Failure::input)?,
+    )?;
+    wanted.check()?;
+    let timeout = args.timeout;
+    std::thread::spawn(move || {
+        std::thread::sleep(timeout.duration() + WATCHDOG_DELAY);
+        output::note(format_args!(
+            "error: timed out after {timeout}, with a credential plugin that does not return"
+        ));
+        std::process::exit(FailureKind::TimedOut as i32);
+    });
+    let client = args.connection.client().await?;
+    let of_context = || connection::namespace_of(&client);
+    wanted.targets =
+        args.targets(&documents, &args.namespace.clone().map_or_else(of_context, Ok)?)?;
+    drop(documents);
+    if wanted.goal.is_readiness() {
+        wanted.targets.retain(|target| !target.declared.as_ref().is_some_and(|it| it.is_left_out));
+    }
+    if wanted.targets.is_empty() && wanted.absences.is_empty() {
+        output::note(format_args!("every object is left out by its annotation {WAIT_ANNOTATION}"));
+        let outcome = Outcome { end: End::Met, last: Default::default() };
+        return if args.format.is_json() { output::json(&outcome) } else { Ok(()) };
+    }
+
+    let with_namespaces = args.all_namespaces
+        || wanted.targets.iter().any(|target| target.namespace != wanted.targets[0].namespace);
+    let outcome = wait_with_progress(Arc::new(client), &wanted, with_namespaces).await?;
+    if args.format.is_json() {
+        output::json(&outcome)?;
+    } else if outcome.end == End::Met {
+        output::lines(outcome.last.objects.iter().flat_map(|finding| finding.addresses.clone()))?;
+    }
+    check_outcome(&outcome, &wanted, with_namespaces)
+}
