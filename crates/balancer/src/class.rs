@@ -13,6 +13,7 @@ checked_text!(
 );
 
 #[derive(Debug, Clone, Default)]
+// RENAME ClassFilter
 pub struct Classes {
     /// With none, it serves the Services that have none.
     pub own: Option<ClassName>,

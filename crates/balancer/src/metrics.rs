@@ -7,16 +7,15 @@ use prometheus_client::metrics::family::Family as Labelled;
 use prometheus_client::metrics::gauge::Gauge;
 use prometheus_client::registry::{Metric, Registry};
 
-use crate::Pools;
-use crate::pool::Family;
-use crate::view::Services;
+use crate::pool::{Family, Pools};
+use crate::service::Services;
 
 type ByPool<M> = Labelled<[(&'static str, String); 2], M>;
 
 pub(crate) struct Metrics {
     registry: Registry,
-    pub(crate) leads: Gauge,
-    pub(crate) failed_rounds: Counter,
+    pub(crate) is_leader: Gauge,
+    pub(crate) failed_passes: Counter,
     pub(crate) takeovers: Counter,
     pub(crate) answers: Counter,
     pub(crate) conflicts: Counter,
@@ -39,8 +38,8 @@ impl Metrics {
         let mut registry = Registry::with_prefix("towline_balancer");
         let to = &mut registry;
         Self {
-            leads: add(to, "leader", "Whether this replica assigns the addresses"),
-            failed_rounds: add(to, "assignment_errors", "Rounds of assignment that failed"),
+            is_leader: add(to, "leader", "Whether this replica assigns the addresses"),
+            failed_passes: add(to, "assignment_errors", "Rounds of assignment that failed"),
             takeovers: add(to, "takeovers", "Times that this node began to announce an address"),
             answers: add(to, "answers", "ARP requests and neighbour solicitations answered"),
             conflicts: add(to, "conflicts", "Times that another host was found to use an address"),
@@ -57,7 +56,7 @@ impl Metrics {
         for pool in pools.all() {
             for family in [Family::V4, Family::V6].into_iter().filter(|family| pool.has(*family)) {
                 let labels = [("pool", pool.name.to_string()), ("family", family.to_string())];
-                let used = services.values().flat_map(|service| service.occupies());
+                let used = services.values().flat_map(|service| service.occupied_addresses());
                 let used = used.filter(|one| Family::of(*one) == family && pool.contains(*one));
                 self.size.get_or_create(&labels).set(pool.size(family) as f64);
                 self.used.get_or_create(&labels).set(used.count() as u64);

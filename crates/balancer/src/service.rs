@@ -9,6 +9,9 @@ use towline_kube::ObjectKey;
 
 use crate::pool::Family;
 
+/// The Services that have an outside address or may want one.
+pub(crate) type Services = BTreeMap<ObjectKey, Service>;
+
 /// The starts of the annotations that may be meant for a balancer.
 pub(crate) const PREFIXES: [&str; 3] = ["towline.dev/", "metallb.io/", "metallb.universe.tf/"];
 
@@ -97,13 +100,13 @@ impl Service {
         self.spec.external_traffic_policy == "Local"
     }
 
-    pub(crate) fn needs_every_family(&self) -> bool {
+    pub(crate) fn requires_dual_stack(&self) -> bool {
         self.spec.ip_family_policy == "RequireDualStack"
     }
 
     /// Whether it has an outside address, or may want one.
-    pub(crate) fn matters(&self) -> bool {
-        self.is_load_balancer() || self.occupies().next().is_some()
+    pub(crate) fn is_relevant(&self) -> bool {
+        self.is_load_balancer() || self.occupied_addresses().next().is_some()
     }
 
     /// Those in its status.
@@ -112,7 +115,7 @@ impl Service {
     }
 
     /// Those too that it has from `spec.externalIPs`.
-    pub(crate) fn occupies(&self) -> impl Iterator<Item = IpAddr> {
+    pub(crate) fn occupied_addresses(&self) -> impl Iterator<Item = IpAddr> {
         self.addresses().chain(self.spec.external_ips.iter().filter_map(|ip| ip.parse().ok()))
     }
 

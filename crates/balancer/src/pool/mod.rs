@@ -8,6 +8,8 @@ use ipnet::IpNet;
 use serde::Deserialize;
 use towline_api::{Invalid, Namespace, checked_text, serde_as_text};
 
+/// The most that one balancer allocates. With the longest names, their record then still fits a ConfigMap.
+pub(crate) const MAX_ADDRESSES: usize = 4000;
 const DEFAULT: &str = "default";
 const MAX_RANGES: usize = 256;
 const FORM: &str =
@@ -166,7 +168,7 @@ impl Pool {
     }
 
     /// Those that are given without being asked for, in order.
-    pub(crate) fn offers(&self, family: Family) -> impl Iterator<Item = IpAddr> {
+    pub(crate) fn assignable(&self, family: Family) -> impl Iterator<Item = IpAddr> {
         self.ranges(family).flat_map(Range::addresses).filter(|address| !is_special(*address))
     }
 
@@ -247,7 +249,7 @@ impl Pools {
         self.holding(address).is_some()
     }
 
-    pub(crate) fn touch(&self, network: IpNet) -> bool {
+    pub(crate) fn overlaps(&self, network: IpNet) -> bool {
         self.0.iter().flat_map(|pool| &pool.ranges).any(|range| range.overlaps(network.into()))
     }
 

@@ -58,8 +58,8 @@ fn special_addresses_are_in_a_pool_but_not_on_offer() {
         ("192.0.2.7,2001:db8::/120", Family::V6, "2001:db8::1", 255),
     ] {
         let pool: Pool = given.parse().unwrap();
-        assert_eq!(pool.offers(family).next().unwrap().to_string(), first);
-        assert_eq!((pool.size(family), pool.offers(family).count() as u128), (size, size));
+        assert_eq!(pool.assignable(family).next().unwrap().to_string(), first);
+        assert_eq!((pool.size(family), pool.assignable(family).count() as u128), (size, size));
     }
     let pool: Pool = "192.0.2.0/24,2001:db8::/63".parse().unwrap();
     assert!(pool.contains("192.0.2.255".parse().unwrap()));

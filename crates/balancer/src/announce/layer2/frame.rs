@@ -26,6 +26,7 @@ impl fmt::Display for Mac {
 /// By its EtherType.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 #[repr(u16)]
+// RENAME EtherType
 pub enum Protocol {
     Arp = 0x0806,
     Ipv6 = 0x86dd,
@@ -50,8 +51,10 @@ impl Frame {
 }
 
 /// The sender, the protocol and the payload.
+// RENAME parse_frame
 pub fn open(frame: &[u8]) -> Option<(Mac, Protocol, &[u8])> {
-    let (from, kind) = (Mac(bytes_at(frame, 6)?), u16::from_be_bytes(bytes_at(frame, 12)?));
+    let from = Mac(bytes_at(frame, 6)?);
+    let kind = u16::from_be_bytes(bytes_at(frame, 12)?);
     let protocol = Protocol::ALL.into_iter().find(|protocol| *protocol as u16 == kind)?;
     from.is_unicast().then_some((from, protocol, frame.get(HEADER..)?))
 }

@@ -16,7 +16,7 @@ use super::neighbour::{ADVERTISEMENT, ICMPV6, SOLICITATION, solicited_group};
 
 const MAX_FRAME: usize = 1514;
 
-pub(super) struct Wire {
+pub(super) struct PacketSockets {
     index: u32,
     /// In the order of [`Protocol::ALL`], so that a flood of ARP cannot crowd out the claims.
     /// They are no UDP sockets, but that type waits for datagrams of any kind.
@@ -64,7 +64,7 @@ fn filter(protocol: Protocol, index: u32) -> Vec<SockFilter> {
     program
 }
 
-impl Wire {
+impl PacketSockets {
     pub(super) fn open(interface: &Interface) -> io::Result<Self> {
         let index = u32::try_from(interface.link.ifindex()).map_err(io::Error::other)?;
         let open = |protocol| {
@@ -89,14 +89,15 @@ impl Wire {
     pub(super) fn poll_frames(
         &self,
         cx: &mut Context<'_>,
-        mut hear: impl FnMut(&[u8]),
+        mut receive: impl FnMut(&[u8]),
     ) -> Poll<()> {
-        let (mut buffer, mut result) = ([0; MAX_FRAME], Poll::Pending);
+        let mut buffer = [0; MAX_FRAME];
+        let mut result = Poll::Pending;
         for socket in &self.sockets {
             let mut frame = ReadBuf::new(&mut buffer);
             // An error is the interface going down, which the next look at it finds.
             if socket.poll_recv(cx, &mut frame).is_ready() {
-                hear(frame.filled());
+                receive(frame.filled());
                 result = Poll::Ready(());
             }
         }

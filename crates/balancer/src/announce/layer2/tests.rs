@@ -6,10 +6,10 @@ use std::time::{Duration, Instant};
 
 use super::frame::{self, Frame, Mac, Protocol};
 use super::neighbour::{self, Message};
-use super::speaker::{News, REFRESH, SILENCE, SKEW, Speaker, TICK};
+use super::speaker::{HOLD_TIME, MAX_RANK_DELAY, REFRESH, Speaker, SpeakerEvent, TICK};
 
 const ADDRESSES: u8 = 20;
-const FAILOVER: Duration = SILENCE.saturating_add(SKEW).saturating_add(TICK);
+const FAILOVER: Duration = HOLD_TIME.saturating_add(MAX_RANK_DELAY).saturating_add(TICK);
 
 struct Lan {
     now: Instant,
@@ -22,7 +22,7 @@ struct Lan {
     random: fastrand::Rng,
     /// What a neighbour believes.
     cache: HashMap<IpAddr, Mac>,
-    news: Vec<News>,
+    events: Vec<SpeakerEvent>,
 }
 
 fn mac(index: usize) -> Mac {
@@ -43,17 +43,17 @@ impl Lan {
             loss: 0.0,
             random: fastrand::Rng::with_seed(seed),
             cache: HashMap::new(),
-            news: Vec::new(),
+            events: Vec::new(),
         };
         (0..speakers).for_each(|_| lan.join());
         lan.run(Duration::from_secs(8));
-        lan.news.clear();
+        lan.events.clear();
         lan
     }
 
     fn join(&mut self) {
         let mut speaker = Speaker::new(mac(self.speakers.len()), self.now);
-        speaker.want(&addresses(), self.now);
+        speaker.set_desired(&addresses(), self.now);
         self.speakers.push(speaker);
     }
 
@@ -67,7 +67,7 @@ impl Lan {
                     speaker.tick(self.now);
                 }
                 let output = std::mem::take(&mut speaker.output);
-                self.news.extend(output.news);
+                self.events.extend(output.events);
                 frames
                     .extend(output.frames.into_iter().filter(|_| !self.unplugged.contains(&index)));
             }
@@ -80,7 +80,7 @@ impl Lan {
         for (index, speaker) in self.speakers.iter_mut().enumerate() {
             let is_deaf = self.frozen.contains(&index) || self.unplugged.contains(&index);
             if !is_deaf && self.random.f32() >= self.loss {
-                speaker.hear(bytes, self.now);
+                speaker.receive(bytes, self.now);
             }
         }
         if let Some((from, Protocol::Arp, packet)) = frame::open(bytes)
@@ -107,7 +107,7 @@ fn addresses_are_spread_and_a_newcomer_moves_none() {
     lan.join();
     lan.run(Duration::from_secs(10));
     lan.assert_shared_by(&[0, 1, 2]);
-    assert_eq!(lan.news, []);
+    assert_eq!(lan.events, []);
 }
 
 #[test]
@@ -121,8 +121,8 @@ fn a_silent_holder_is_replaced_in_time() {
 #[test]
 fn a_release_is_not_waited_out() {
     let mut lan = Lan::settled(2, 0);
-    lan.speakers[0].want(&BTreeSet::new(), lan.now);
-    lan.run(SKEW + TICK * 2);
+    lan.speakers[0].set_desired(&BTreeSet::new(), lan.now);
+    lan.run(MAX_RANK_DELAY + TICK * 2);
     lan.assert_shared_by(&[1]);
 }
 
@@ -134,13 +134,14 @@ fn a_speaker_that_stood_still_listens_before_it_takes() {
         lan.frozen = frozen;
         lan.run(Duration::from_secs(5));
     }
-    assert_eq!(lan.news, []);
+    assert_eq!(lan.events, []);
 }
 
 #[test]
 fn any_order_of_faults_ends_with_one_holder_whom_the_neighbours_know() {
     for seed in 0..30 {
-        let (mut lan, is_lossy) = (Lan::settled(3, seed), seed % 3 == 0);
+        let mut lan = Lan::settled(3, seed);
+        let is_lossy = seed % 3 == 0;
         for _ in 0..6 {
             let index = lan.random.usize(..3);
             (lan.frozen, lan.unplugged, lan.loss) = match lan.random.u8(..2 + u8::from(is_lossy)) {
@@ -159,12 +160,13 @@ fn any_order_of_faults_ends_with_one_holder_whom_the_neighbours_know() {
 
 #[test]
 fn only_the_holder_answers_and_a_stranger_is_reported_once() {
-    let (mut lan, address) = (Lan::settled(3, 0), [10, 0, 0, 1].into());
+    let mut lan = Lan::settled(3, 0);
+    let address = [10, 0, 0, 1].into();
     lan.deliver(&neighbour::probe(mac(9), address));
     lan.deliver(&neighbour::probe(mac(9), [10, 0, 0, 99].into()));
     for _ in 0..3 {
         lan.deliver(&neighbour::announcement(mac(9), address, false));
-        lan.run(SILENCE);
+        lan.run(HOLD_TIME);
     }
-    assert_eq!(lan.news, [News::Answered, News::Conflict(address, mac(9))]);
+    assert_eq!(lan.events, [SpeakerEvent::Answered, SpeakerEvent::Conflict(address, mac(9))]);
 }

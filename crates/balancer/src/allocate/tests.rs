@@ -1,21 +1,23 @@
+//! Plans, carried out in a model of a cluster.
+
 use std::collections::HashSet;
 
 use serde_json::{Value, json};
 use towline_kube::ObjectKey;
 
-use super::ledger::Entries;
+use super::allocations::Entries;
 use super::plan::{Plan, list, plan};
+use crate::class::Classes;
+use crate::pool::MAX_ADDRESSES;
 use crate::pool::tests::pools;
-use crate::service::Service;
-use crate::view::Services;
-use crate::{Classes, MAX_ADDRESSES};
+use crate::service::{Service, Services};
 
 /// A cluster in which plans are carried out.
 #[derive(Default)]
-struct Scene {
+struct Cluster {
     pools: &'static str,
     services: Services,
-    ledger: Entries,
+    allocations: Entries,
     warnings: String,
 }
 
@@ -39,11 +41,11 @@ fn dual(policy: &str) -> Value {
     json!({"spec": {"ipFamilies": ["IPv6", "IPv4"], "ipFamilyPolicy": policy}})
 }
 
-impl Scene {
+impl Cluster {
     fn new(pools: &'static str, services: &[(&str, Value)]) -> Self {
-        let mut scene = Self { pools, ..Self::default() };
-        services.iter().for_each(|(name, fields)| scene.put(name, fields.clone()));
-        scene
+        let mut cluster = Self { pools, ..Self::default() };
+        services.iter().for_each(|(name, fields)| cluster.put(name, fields.clone()));
+        cluster
     }
 
     /// One that is there keeps its status.
@@ -57,10 +59,14 @@ impl Scene {
 
     /// Only the changes that `arrives` lets through are made.
     fn round(&mut self, mut arrives: impl FnMut() -> bool) -> bool {
-        let Plan { entries, freed, changes, warnings } =
-            plan(&pools(self.pools).unwrap(), &Classes::default(), &self.services, &self.ledger);
+        let Plan { entries, freed, changes, warnings } = plan(
+            &pools(self.pools).unwrap(),
+            &Classes::default(),
+            &self.services,
+            &self.allocations,
+        );
         let is_settled = freed.is_empty() && changes.is_empty();
-        self.ledger = entries;
+        self.allocations = entries;
         for (service, addresses) in changes.into_iter().filter(|_| arrives()) {
             self.services.insert(service.key().clone(), service.with_addresses(&addresses));
         }
@@ -134,9 +140,9 @@ fn new_services_get_what_they_ask_for_or_hear_why_not() {
             "meanwhile it has 10.0.0.1",
         ),
     ] {
-        let mut scene = Scene::new(pools, &[("a", a), ("b", b)]);
-        assert_eq!(scene.settle(), expected, "{pools}");
-        let said = &scene.warnings;
+        let mut cluster = Cluster::new(pools, &[("a", a), ("b", b)]);
+        assert_eq!(cluster.settle(), expected, "{pools}");
+        let said = &cluster.warnings;
         assert!(said.contains(warning) && said.is_empty() == warning.is_empty(), "{said}");
     }
 }
@@ -145,7 +151,7 @@ fn new_services_get_what_they_ask_for_or_hear_why_not() {
 fn an_address_from_elsewhere_is_taken_over_or_left_but_never_cleared() {
     let mut unwanted = having(json!({"ip": "10.0.0.2"}));
     unwanted["spec"] = json!({"loadBalancerIP": "10.0.0.7"});
-    let mut scene = Scene::new(
+    let mut cluster = Cluster::new(
         "10.0.0.0/24",
         &[
             ("a", json!({})),
@@ -156,75 +162,81 @@ fn an_address_from_elsewhere_is_taken_over_or_left_but_never_cleared() {
             ("f", unwanted),
         ],
     );
-    assert_eq!(scene.settle(), ["10.0.0.3", "10.0.0.1", "10.0.0.1", "192.0.2.1", "", "10.0.0.2"]);
-    assert_eq!(Vec::from_iter(scene.ledger.values().map(|owner| &*owner.key.name)), ["b", "a"]);
+    assert_eq!(cluster.settle(), ["10.0.0.3", "10.0.0.1", "10.0.0.1", "192.0.2.1", "", "10.0.0.2"]);
+    assert_eq!(
+        Vec::from_iter(cluster.allocations.values().map(|owner| &*owner.key.name)),
+        ["b", "a"]
+    );
     for cause in ["belongs to shop/b", "is in no pool", "lb.example", "is not what it asks for"] {
-        assert!(scene.warnings.contains(cause), "{}", scene.warnings);
+        assert!(cluster.warnings.contains(cause), "{}", cluster.warnings);
     }
 }
 
 #[test]
 fn an_address_stays_until_it_can_be_replaced_and_then_goes_to_one_who_waits() {
-    let mut scene = Scene::new("10.0.0.1 y=10.0.0.2", &[("a", json!({})), ("b", json!({}))]);
-    assert_eq!(scene.settle(), ["10.0.0.1", ""]);
-    scene.put("a", in_pool("misspelt"));
-    assert_eq!(scene.settle(), ["10.0.0.1", ""]);
-    scene.put("a", in_pool("y"));
-    assert_eq!(scene.settle(), ["10.0.0.2", "10.0.0.1"]);
-    scene.ledger.clear();
-    assert_eq!(scene.settle(), ["10.0.0.2", "10.0.0.1"]);
-    scene.pools = "10.0.0.9 y=10.0.0.2";
-    assert_eq!(scene.settle(), ["10.0.0.2", "10.0.0.9"]);
-    scene.put("a", json!({"spec": {"type": "ClusterIP"}}));
-    scene.services.remove(&key("b"));
-    assert_eq!((scene.settle(), scene.ledger.len()), (vec![String::new()], 0));
+    let mut cluster = Cluster::new("10.0.0.1 y=10.0.0.2", &[("a", json!({})), ("b", json!({}))]);
+    assert_eq!(cluster.settle(), ["10.0.0.1", ""]);
+    cluster.put("a", in_pool("misspelt"));
+    assert_eq!(cluster.settle(), ["10.0.0.1", ""]);
+    cluster.put("a", in_pool("y"));
+    assert_eq!(cluster.settle(), ["10.0.0.2", "10.0.0.1"]);
+    cluster.allocations.clear();
+    assert_eq!(cluster.settle(), ["10.0.0.2", "10.0.0.1"]);
+    cluster.pools = "10.0.0.9 y=10.0.0.2";
+    assert_eq!(cluster.settle(), ["10.0.0.2", "10.0.0.9"]);
+    cluster.put("a", json!({"spec": {"type": "ClusterIP"}}));
+    cluster.services.remove(&key("b"));
+    assert_eq!((cluster.settle(), cluster.allocations.len()), (vec![String::new()], 0));
 }
 
 #[test]
 fn a_cleared_status_gets_the_same_address_again() {
-    let mut scene = Scene::new("10.0.0.0/24", &[("a", json!({})), ("b", json!({}))]);
-    scene.settle();
-    scene.services.clear();
-    scene.put("b", json!({}));
-    assert_eq!(scene.settle(), ["10.0.0.2"]);
+    let mut cluster = Cluster::new("10.0.0.0/24", &[("a", json!({})), ("b", json!({}))]);
+    cluster.settle();
+    cluster.services.clear();
+    cluster.put("b", json!({}));
+    assert_eq!(cluster.settle(), ["10.0.0.2"]);
 }
 
 #[test]
 fn the_limit_is_kept_and_named() {
-    let mut scene = Scene::new("10.0.0.0/8", &[]);
+    let mut cluster = Cluster::new("10.0.0.0/8", &[]);
     for n in 0..MAX_ADDRESSES {
-        scene.put(&format!("s{n}"), json!({}));
+        cluster.put(&format!("s{n}"), json!({}));
     }
-    scene.put("z", json!({}));
-    assert_eq!((scene.settle()[MAX_ADDRESSES].as_str(), scene.ledger.len()), ("", MAX_ADDRESSES));
-    assert!(scene.warnings.contains("which is its limit"));
+    cluster.put("z", json!({}));
+    assert_eq!(
+        (cluster.settle()[MAX_ADDRESSES].as_str(), cluster.allocations.len()),
+        ("", MAX_ADDRESSES)
+    );
+    assert!(cluster.warnings.contains("which is its limit"));
 }
 
 #[test]
 fn no_order_of_changes_and_lost_writes_gives_an_address_twice() {
     for seed in 0..200 {
         let mut random = fastrand::Rng::with_seed(seed);
-        let mut scene = Scene::new("10.0.0.1-10.0.0.3,fd00::1 y=10.0.0.4", &[]);
+        let mut cluster = Cluster::new("10.0.0.1-10.0.0.3,fd00::1 y=10.0.0.4", &[]);
         for _ in 0..60 {
             let name = random.char('a'..='f').to_string();
             match random.u8(..6) {
-                0 => drop(scene.services.remove(&key(&name))),
-                1 => scene.put(&name, asking(&format!("10.0.0.{}", random.u8(1..=5)))),
-                2 => scene.put(&name, in_pool("y")),
-                3 => scene.put(&name, dual("RequireDualStack")),
-                _ => scene.put(&name, json!({})),
+                0 => drop(cluster.services.remove(&key(&name))),
+                1 => cluster.put(&name, asking(&format!("10.0.0.{}", random.u8(1..=5)))),
+                2 => cluster.put(&name, in_pool("y")),
+                3 => cluster.put(&name, dual("RequireDualStack")),
+                _ => cluster.put(&name, json!({})),
             }
-            scene.round(|| random.bool());
+            cluster.round(|| random.bool());
             let mut seen = HashSet::new();
-            for service in scene.services.values() {
+            for service in cluster.services.values() {
                 for address in service.addresses() {
                     assert!(seen.insert(address), "seed {seed}: {address} twice");
-                    assert_eq!(scene.ledger[&address], service.into(), "seed {seed}");
+                    assert_eq!(cluster.allocations[&address], service.into(), "seed {seed}");
                 }
             }
         }
-        scene.settle();
-        let given = scene.services.values().flat_map(Service::addresses).count();
-        assert_eq!(scene.ledger.len(), given, "seed {seed}: an entry is left over");
+        cluster.settle();
+        let given = cluster.services.values().flat_map(Service::addresses).count();
+        assert_eq!(cluster.allocations.len(), given, "seed {seed}: an entry is left over");
     }
 }

@@ -30,7 +30,8 @@ pub enum Message {
 impl Message {
     pub fn from_arp(packet: &[u8]) -> Option<Self> {
         let ipv4 = |offset| bytes_at::<4>(packet, offset).map(IpAddr::from);
-        let (sender, target) = (ipv4(14)?, ipv4(24)?);
+        let sender = ipv4(14)?;
+        let target = ipv4(24)?;
         match bytes_at(packet.strip_prefix(&ARP_START)?, 0)? {
             [0, REQUEST] if sender != target => {
                 Some(Self::WhoHas { address: target, asker: sender })
@@ -42,7 +43,8 @@ impl Message {
 
     pub fn from_ipv6(packet: &[u8]) -> Option<Self> {
         let ipv6 = |bytes, offset| bytes_at::<16>(bytes, offset).map(Ipv6Addr::from);
-        let (from, to) = (ipv6(packet, 8)?, ipv6(packet, 24)?);
+        let from = ipv6(packet, 8)?;
+        let to = ipv6(packet, 24)?;
         let length = u16::from_be_bytes(bytes_at(packet, 4)?);
         let message = packet.get(IPV6_HEADER..IPV6_HEADER + usize::from(length))?;
         if bytes_at(packet, 6)? != [ICMPV6, HOP_LIMIT]
@@ -72,30 +74,40 @@ fn checksum(from: Ipv6Addr, to: Ipv6Addr, message: &[u8]) -> u16 {
     })
 }
 
-fn arp(operation: u8, (own, from): (Mac, Ipv4Addr), (theirs, to): (Mac, Ipv4Addr)) -> Frame {
-    let target = if operation == REQUEST { [0; 6] } else { theirs.0 };
-    let packet = [&ARP_START[..], &[0, operation], &own.0, &from.octets(), &target, &to.octets()];
-    Frame::new(own, theirs, Protocol::Arp, &packet)
+/// The sender or the receiver of a packet.
+#[derive(Clone, Copy)]
+struct Host<Ip> {
+    mac: Mac,
+    ip: Ip,
 }
 
-fn icmp((own, from): (Mac, Ipv6Addr), (theirs, to): (Mac, Ipv6Addr), parts: &[&[u8]]) -> Frame {
+fn arp(operation: u8, from: Host<Ipv4Addr>, to: Host<Ipv4Addr>) -> Frame {
+    let target = if operation == REQUEST { [0; 6] } else { to.mac.0 };
+    let packet =
+        [&ARP_START[..], &[0, operation], &from.mac.0, &from.ip.octets(), &target, &to.ip.octets()];
+    Frame::new(from.mac, to.mac, Protocol::Arp, &packet)
+}
+
+fn icmp(from: Host<Ipv6Addr>, to: Host<Ipv6Addr>, parts: &[&[u8]]) -> Frame {
     let mut message = parts.concat();
-    let sum = checksum(from, to, &message);
+    let sum = checksum(from.ip, to.ip, &message);
     message[2..4].copy_from_slice(&sum.to_be_bytes());
     let length = u8::try_from(message.len()).unwrap_or(u8::MAX);
     let start = [0x60, 0, 0, 0, 0, length, ICMPV6, HOP_LIMIT];
-    Frame::new(own, theirs, Protocol::Ipv6, &[&start, &from.octets(), &to.octets(), &message])
+    let packet = [&start[..], &from.ip.octets(), &to.ip.octets(), &message];
+    Frame::new(from.mac, to.mac, Protocol::Ipv6, &packet)
 }
 
-fn advertise(own: Mac, address: Ipv6Addr, to: (Mac, Ipv6Addr), flags: u8) -> Frame {
+fn advertise(own: Mac, address: Ipv6Addr, to: Host<Ipv6Addr>, flags: u8) -> Frame {
     let start = [ADVERTISEMENT, 0, 0, 0, flags, 0, 0, 0];
     let target_link_address = [2, 1];
-    icmp((own, address), to, &[&start, &address.octets(), &target_link_address, &own.0])
+    let from = Host { mac: own, ip: address };
+    icmp(from, to, &[&start, &address.octets(), &target_link_address, &own.0])
 }
 
-fn multicast(group: Ipv6Addr) -> (Mac, Ipv6Addr) {
+fn multicast(group: Ipv6Addr) -> Host<Ipv6Addr> {
     let [.., a, b, c, d] = group.octets();
-    (Mac([0x33, 0x33, a, b, c, d]), group)
+    Host { mac: Mac([0x33, 0x33, a, b, c, d]), ip: group }
 }
 
 /// The group in which neighbours ask for `address`.
@@ -104,11 +116,13 @@ pub(super) fn solicited_group(address: Ipv6Addr) -> Ipv6Addr {
     Ipv6Addr::new(0xff02, 0, 0, 0, 0, 1, 0xff00 | high, low)
 }
 
-pub fn answer(own: Mac, address: IpAddr, (theirs, asker): (Mac, IpAddr)) -> Frame {
+pub fn answer(own: Mac, address: IpAddr, asker_mac: Mac, asker: IpAddr) -> Frame {
     match (address, asker) {
-        (IpAddr::V4(address), IpAddr::V4(asker)) => arp(REPLY, (own, address), (theirs, asker)),
+        (IpAddr::V4(address), IpAddr::V4(asker)) => {
+            arp(REPLY, Host { mac: own, ip: address }, Host { mac: asker_mac, ip: asker })
+        }
         (IpAddr::V6(address), IpAddr::V6(asker)) if !asker.is_unspecified() => {
-            advertise(own, address, (theirs, asker), SOLICITED | OVERRIDE)
+            advertise(own, address, Host { mac: asker_mac, ip: asker }, SOLICITED | OVERRIDE)
         }
         _ => announcement(own, address, false),
     }
@@ -117,9 +131,11 @@ pub fn answer(own: Mac, address: IpAddr, (theirs, asker): (Mac, IpAddr)) -> Fram
 /// Tells every neighbour, unasked. Some heed only an ARP request, and some only a reply.
 pub(super) fn announcement(own: Mac, address: IpAddr, as_reply: bool) -> Frame {
     match address {
-        IpAddr::V4(address) => {
-            arp(if as_reply { REPLY } else { REQUEST }, (own, address), (Mac::BROADCAST, address))
-        }
+        IpAddr::V4(address) => arp(
+            if as_reply { REPLY } else { REQUEST },
+            Host { mac: own, ip: address },
+            Host { mac: Mac::BROADCAST, ip: address },
+        ),
         IpAddr::V6(address) => advertise(own, address, multicast(ALL_NODES), OVERRIDE),
     }
 }
@@ -127,11 +143,13 @@ pub(super) fn announcement(own: Mac, address: IpAddr, as_reply: bool) -> Frame {
 /// Any other host that has the address answers this.
 pub fn probe(own: Mac, address: IpAddr) -> Frame {
     match address {
-        IpAddr::V4(address) => {
-            arp(REQUEST, (own, Ipv4Addr::UNSPECIFIED), (Mac::BROADCAST, address))
-        }
+        IpAddr::V4(address) => arp(
+            REQUEST,
+            Host { mac: own, ip: Ipv4Addr::UNSPECIFIED },
+            Host { mac: Mac::BROADCAST, ip: address },
+        ),
         IpAddr::V6(address) => icmp(
-            (own, Ipv6Addr::UNSPECIFIED),
+            Host { mac: own, ip: Ipv6Addr::UNSPECIFIED },
             multicast(solicited_group(address)),
             &[&[SOLICITATION, 0, 0, 0, 0, 0, 0, 0], &address.octets()],
         ),
@@ -155,12 +173,13 @@ mod tests {
     #[test]
     fn every_frame_reads_back_and_no_part_of_one_does() {
         for (address, nobody, length) in [("192.0.2.7", "0.0.0.0", 28), ("2001:db8::7", "::", 64)] {
-            let (address, asker) = (address.parse().unwrap(), nobody.parse().unwrap());
+            let address = address.parse().unwrap();
+            let asker = nobody.parse().unwrap();
             for (Frame(bytes), expected) in [
                 (probe(OWN, address), Message::WhoHas { address, asker }),
                 (announcement(OWN, address, false), Message::Has(address)),
                 (announcement(OWN, address, true), Message::Has(address)),
-                (answer(OWN, address, (OWN, asker)), Message::Has(address)),
+                (answer(OWN, address, OWN, asker), Message::Has(address)),
             ] {
                 assert_eq!(read(&bytes), Some(expected));
                 assert!((0..HEADER + length).all(|end| read(&bytes[..end]).is_none()));

@@ -2,22 +2,21 @@
 
 use std::net::IpAddr;
 
-use towline_api::{closest, printable};
+use towline_api::closest;
 
-use crate::pool::Family;
+use super::error::{InvalidValue, RequestError};
+use crate::pool::{Family, Pool, Pools};
 use crate::service::{PREFIXES, Service};
-use crate::{Pool, Pools};
 
 const POOL: [&str; 3] =
     ["towline.dev/address-pool", "metallb.io/address-pool", "metallb.universe.tf/address-pool"];
 const ADDRESSES: [&str; 3] =
     ["towline.dev/addresses", "metallb.io/loadBalancerIPs", "metallb.universe.tf/loadBalancerIPs"];
-const MAX_QUOTED: usize = 100;
 const MAX_IGNORED: usize = 8;
 
-/// They can be met, if the addresses are free.
+/// A request that can be met, if its addresses are free.
 #[derive(Debug)]
-pub(super) struct Wishes<'a> {
+pub(super) struct AddressRequest<'a> {
     pub(super) pool: Option<&'a Pool>,
     /// At most one of each family.
     addresses: Vec<IpAddr>,
@@ -25,71 +24,67 @@ pub(super) struct Wishes<'a> {
 
 fn annotated<'a>(
     service: &'a Service,
-    keys: [&'a str; 3],
-) -> impl Iterator<Item = (&'a str, &'a str)> {
+    keys: [&'static str; 3],
+) -> impl Iterator<Item = (&'static str, &'a str)> {
     keys.into_iter().filter_map(|key| Some((key, service.metadata.annotations.get(key)?.as_str())))
 }
 
-/// The value that every spelling of a wish agrees on, and the first place that has it.
-fn agreed<'a, T: PartialEq>(
-    given: impl Iterator<Item = (&'a str, &'a str)>,
-    read: impl Fn(&str) -> Result<T, String>,
-) -> Result<Option<(&'a str, T)>, String> {
-    let mut first = None;
+/// The value that every spelling of a request agrees on, and the first place that has it.
+fn agreed<'a, 'text, T: PartialEq>(
+    given: impl Iterator<Item = (&'static str, &'text str)>,
+    read: impl Fn(&str) -> Result<T, InvalidValue<'a>>,
+) -> Result<Option<(&'static str, T)>, RequestError<'a>> {
+    let mut agreed = None;
     for (place, text) in given.filter(|(_, text)| !text.trim().is_empty()) {
-        let value = read(text.trim()).map_err(|cause| format!("{place}: {cause}"))?;
-        let (earlier, theirs) = match &first {
-            Some(first) => first,
-            None => {
-                first = Some((place, value));
-                continue;
+        let value =
+            read(text.trim()).map_err(|problem| RequestError::Invalid { place, problem })?;
+        match &agreed {
+            None => agreed = Some((place, value)),
+            Some((first, earlier)) if *earlier != value => {
+                return Err(RequestError::Contradictory { first, second: place });
             }
-        };
-        if *theirs != value {
-            return Err(format!("{earlier} and {place} differ; remove one"));
+            Some(_) => {}
         }
     }
-    Ok(first)
+    Ok(agreed)
 }
 
-fn read_addresses(text: &str) -> Result<Vec<IpAddr>, String> {
-    let read = |one: &str| {
-        let refuse = |_| format!("\"{}\" is not an IP address", printable(one, MAX_QUOTED));
-        one.parse().map_err(refuse)
-    };
+fn read_addresses<'a>(text: &str) -> Result<Vec<IpAddr>, InvalidValue<'a>> {
+    let read = |one: &str| one.parse().map_err(|_| InvalidValue::NotAnAddress(one.to_owned()));
     let mut all = text.split(',').map(str::trim).map(read).collect::<Result<Vec<IpAddr>, _>>()?;
     all.sort();
     match all.windows(2).any(|pair| Family::of(pair[0]) == Family::of(pair[1])) {
-        true => Err("give at most one IPv4 and one IPv6 address".to_owned()),
+        true => Err(InvalidValue::TwoOfOneFamily),
         false => Ok(all),
     }
 }
 
-impl<'a> Wishes<'a> {
-    /// The error says why they never can be.
-    pub(super) fn of(service: &Service, pools: &'a Pools) -> Result<Self, String> {
+impl<'a> AddressRequest<'a> {
+    /// Reads the request of `service`, and fails if it could never be met.
+    pub(super) fn of(service: &Service, pools: &'a Pools) -> Result<Self, RequestError<'a>> {
         let named = |name: &str| {
-            pools.named(name).ok_or_else(|| {
-                let names: Vec<_> = pools.all().iter().map(|pool| pool.name.as_str()).collect();
-                let name = printable(name, MAX_QUOTED);
-                format!("there is no pool \"{name}\"; choose from: {}", names.join(", "))
-            })
+            pools
+                .named(name)
+                .ok_or_else(|| InvalidValue::UnknownPool { name: name.to_owned(), pools })
         };
         let pool = agreed(annotated(service, POOL), named)?.map(|(_, pool)| pool);
         let field = service.spec.load_balancer_ip.as_deref().map(|ip| ("spec.loadBalancerIP", ip));
         let (place, addresses) =
             agreed(annotated(service, ADDRESSES).chain(field), read_addresses)?.unwrap_or_default();
         for &address in &addresses {
-            let family = Family::of(address);
-            let flaw = match pool {
-                _ if !service.spec.ip_families.contains(&family) => {
-                    format!("is {family}, which is not in spec.ipFamilies")
+            let problem = match pool {
+                _ if !service.spec.ip_families.contains(&Family::of(address)) => {
+                    InvalidValue::WrongFamily(address)
                 }
-                Some(pool) if !pool.contains(address) => format!("is not in the pool {pool}"),
-                None if !pools.contains(address) => format!("is in no pool of: {pools}"),
+                Some(pool) if !pool.contains(address) => {
+                    InvalidValue::OutsidePool { address, pool }
+                }
+                None if !pools.contains(address) => {
+                    InvalidValue::OutsideAllPools { address, pools }
+                }
                 _ => continue,
             };
-            return Err(format!("{place}: {address} {flaw}"));
+            return Err(RequestError::Invalid { place, problem });
         }
         Ok(Self { pool, addresses })
     }
@@ -98,7 +93,7 @@ impl<'a> Wishes<'a> {
         self.addresses.iter().copied().find(|address| Family::of(*address) == family)
     }
 
-    pub(super) fn name_an_address(&self) -> bool {
+    pub(super) fn names_an_address(&self) -> bool {
         !self.addresses.is_empty()
     }
 
@@ -110,7 +105,7 @@ impl<'a> Wishes<'a> {
 }
 
 /// A sentence for each annotation that seems meant for a balancer, and has no effect.
-pub(super) fn ignored(service: &Service) -> impl Iterator<Item = String> {
+pub(super) fn ignored_annotations(service: &Service) -> impl Iterator<Item = String> {
     let known = || POOL.into_iter().chain(ADDRESSES);
     let unknown =
         service.metadata.annotations.keys().filter(move |key| known().all(|one| one != *key));
@@ -143,7 +138,7 @@ mod tests {
     use crate::pool::tests::pools;
 
     #[test]
-    fn a_wish_that_cannot_be_met_names_its_place_and_cause() {
+    fn a_request_that_cannot_be_met_names_its_place_and_cause() {
         let pools = pools("192.0.2.0/28,2001:db8::/64 b=198.51.100.0/28").unwrap();
         for (annotations, field, cause) in [
             (
@@ -160,7 +155,9 @@ mod tests {
             (json!({POOL[0]: "b"}), "192.0.2.1", "is not in the pool b="),
         ] {
             let fields = json!({"metadata": {"annotations": annotations}, "spec": {"loadBalancerIP": field}});
-            let said = Wishes::of(&Service::sample("web", fields), &pools).unwrap_err();
+            let said = AddressRequest::of(&Service::sample("web", fields), &pools)
+                .unwrap_err()
+                .to_string();
             assert!(said.contains(cause), "{said}");
         }
     }
@@ -180,7 +177,7 @@ mod tests {
             ("example.com/address-pool", None),
         ] {
             let service = Service::sample("web", json!({"metadata": {"annotations": {key: "x"}}}));
-            let said = ignored(&service).next();
+            let said = ignored_annotations(&service).next();
             assert_eq!(said.is_some(), expected.is_some(), "{key}: {said:?}");
             assert!(said.unwrap_or_default().contains(expected.unwrap_or_default()), "{key}");
         }

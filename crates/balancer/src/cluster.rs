@@ -1,28 +1,20 @@
-//! What is known of the cluster. While the API server is away, it stays as it was last seen.
+//! Watching the Services and their endpoints, and finding the addresses that this node can serve.
 
 use std::collections::{BTreeMap, HashMap};
 use std::convert::Infallible;
 use std::net::IpAddr;
 
+use k8s_openapi::api::core::v1;
+use k8s_openapi::api::discovery;
 use serde::Deserialize;
-use tokio::sync::watch;
 use towline_api::ObjectName;
-use towline_kube::{Collection, Direct, Error, ObjectKey, Resource, Update, inform};
+use towline_kube::{Collection, Direct, Error, Mirror, ObjectKey, Resource};
 
-use crate::pool::Family;
-use crate::service::Service;
-use crate::{Classes, Pools};
+use crate::class::Classes;
+use crate::pool::{Family, Pools};
+use crate::service::{Service, Services};
 
 const SERVICE_LABEL: &str = "kubernetes.io/service-name";
-
-/// Only those that [matter](Service::matters).
-pub(crate) type Services = BTreeMap<ObjectKey, Service>;
-
-#[derive(Default)]
-pub(crate) struct Seen<T> {
-    pub(crate) all: T,
-    pub(crate) is_synced: bool,
-}
 
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -55,93 +47,90 @@ struct Conditions {
 
 /// What one EndpointSlice says of this node.
 #[derive(Debug, Clone, PartialEq)]
-pub(crate) struct Presence {
+pub(crate) struct SliceSummary {
     service: ObjectKey,
     family: Family,
     is_ready_here: bool,
-    is_leaving_here: bool,
+    is_terminating_here: bool,
     is_ready_anywhere: bool,
 }
 
 /// By the slice's name.
-pub(crate) type Presences = HashMap<ObjectKey, Presence>;
+pub(crate) type SliceSummaries = HashMap<ObjectKey, SliceSummary>;
 
 impl EndpointSlice {
-    fn presence(&self, namespace: &str, node: &ObjectName) -> Option<Presence> {
+    fn summary(&self, namespace: &str, node: &ObjectName) -> Option<SliceSummary> {
         let all = || self.endpoints.iter().flatten();
         let here = || all().filter(|one| one.node_name.as_deref() == Some(node.as_str()));
         let is_ready = |one: &Endpoint| one.conditions.ready != Some(false);
-        let is_leaving = |Endpoint { conditions, .. }: &Endpoint| {
+        let is_terminating = |Endpoint { conditions, .. }: &Endpoint| {
             conditions.serving != Some(false) && conditions.terminating == Some(true)
         };
-        Some(Presence {
+        Some(SliceSummary {
             service: ObjectKey::new(namespace, self.metadata.labels.get(SERVICE_LABEL)?),
             family: serde_json::from_value(self.address_type.as_str().into()).ok()?,
             is_ready_here: here().any(is_ready),
-            is_leaving_here: here().any(is_leaving),
+            is_terminating_here: here().any(is_terminating),
             is_ready_anywhere: all().any(is_ready),
         })
     }
 }
 
 pub(crate) async fn follow_services(
-    way: &Direct,
-    to: &watch::Sender<Seen<Services>>,
+    reader: &Direct,
+    mirror: &Mirror<Services>,
 ) -> Result<Infallible, Error> {
-    let collection = Collection::of(Resource::built_in("Service"), None);
-    inform(way, collection, |update: Update<Service>| {
-        to.send_if_modified(|seen| match update {
-            Update::Put(key, service) if service.matters() => {
-                seen.all.insert(key, service);
-                seen.is_synced
-            }
-            Update::Put(key, _) | Update::Gone(key) => seen.all.remove(&key).is_some(),
-            Update::Synced => !std::mem::replace(&mut seen.is_synced, true),
-        });
-    })
-    .await
+    let collection = Collection::of(Resource::of::<v1::Service>(), None);
+    let store = |services: &mut Services, key, service: Option<Service>| match service
+        .filter(Service::is_relevant)
+    {
+        Some(service) => {
+            services.insert(key, service);
+            true
+        }
+        None => services.remove(&key).is_some(),
+    };
+    mirror.follow(reader, collection, store).await
 }
 
 pub(crate) async fn follow_endpoints(
-    way: &Direct,
+    reader: &Direct,
     node: &ObjectName,
-    to: &watch::Sender<Seen<Presences>>,
+    mirror: &Mirror<SliceSummaries>,
 ) -> Result<Infallible, Error> {
     let collection = Collection {
         labels: Some(format!("{SERVICE_LABEL},!service.kubernetes.io/headless")),
-        ..Collection::of(Resource::built_in("EndpointSlice"), None)
+        ..Collection::of(Resource::of::<discovery::v1::EndpointSlice>(), None)
     };
-    inform(way, collection, |update: Update<EndpointSlice>| {
-        to.send_if_modified(|seen| match update {
-            Update::Put(key, slice) => match slice.presence(&key.namespace, node) {
-                Some(now) => seen.all.insert(key, now.clone()) != Some(now) && seen.is_synced,
-                None => seen.all.remove(&key).is_some(),
-            },
-            Update::Gone(key) => seen.all.remove(&key).is_some(),
-            Update::Synced => !std::mem::replace(&mut seen.is_synced, true),
-        });
-    })
-    .await
+    let store =
+        |summaries: &mut SliceSummaries, key: ObjectKey, slice: Option<EndpointSlice>| match slice
+            .and_then(|slice| slice.summary(&key.namespace, node))
+        {
+            Some(summary) => summaries.insert(key, summary.clone()) != Some(summary),
+            None => summaries.remove(&key).is_some(),
+        };
+    mirror.follow(reader, collection, store).await
 }
 
 /// The addresses whose traffic this node can take, each with its Service.
 pub(crate) fn servable(
-    (pools, classes): (&Pools, &Classes),
+    pools: &Pools,
+    classes: &Classes,
     services: &Services,
-    presences: &Presences,
+    summaries: &SliceSummaries,
 ) -> BTreeMap<IpAddr, ObjectKey> {
-    let mut slices: HashMap<&ObjectKey, Vec<&Presence>> = HashMap::new();
-    for presence in presences.values().filter(|one| services.contains_key(&one.service)) {
-        slices.entry(&presence.service).or_default().push(presence);
+    let mut slices: HashMap<&ObjectKey, Vec<&SliceSummary>> = HashMap::new();
+    for summary in summaries.values().filter(|one| services.contains_key(&one.service)) {
+        slices.entry(&summary.service).or_default().push(summary);
     }
     // kube-proxy still uses a pod that is shutting down, which beats none at all.
     let has_a_pod = |service: &Service, family| {
-        let any = |holds: fn(&Presence) -> bool| {
+        let any = |holds: fn(&SliceSummary) -> bool| {
             let mut all = slices.get(service.key()).into_iter().flatten();
             all.any(|one| one.family == family && holds(one))
         };
         any(|one| one.is_ready_here)
-            || any(|one| one.is_leaving_here) && !any(|one| one.is_ready_anywhere)
+            || any(|one| one.is_terminating_here) && !any(|one| one.is_ready_anywhere)
     };
     let ours = services.values().filter(|service| classes.serves(service));
     ours.flat_map(|service| service.addresses().map(move |address| (address, service)))
@@ -163,15 +152,20 @@ mod tests {
     fn is_served(policy: &str, address: &str, endpoints: &[Value]) -> bool {
         let service = Service::sample("web", json!({"spec": {"externalTrafficPolicy": policy}}))
             .with_addresses(&[address.parse().unwrap()]);
-        let presences = endpoints.iter().enumerate().map(|(index, endpoint)| {
+        let summaries = endpoints.iter().enumerate().map(|(index, endpoint)| {
             let slice = json!({"metadata": {"labels": {SERVICE_LABEL: "web"}}, "addressType": "IPv4", "endpoints": [endpoint]});
             let slice: EndpointSlice = serde_json::from_value(slice).unwrap();
-            let presence = slice.presence("shop", &"here".parse().unwrap()).unwrap();
-            (ObjectKey::new("shop", &index.to_string()), presence)
+            let summary = slice.summary("shop", &"here".parse().unwrap()).unwrap();
+            (ObjectKey::new("shop", &index.to_string()), summary)
         });
-        let settings = (&pools("192.0.2.0/28,2001:db8::/64").unwrap(), &Classes::default());
-        !servable(settings, &[(service.key().clone(), service)].into(), &presences.collect())
-            .is_empty()
+        let pools = pools("192.0.2.0/28,2001:db8::/64").unwrap();
+        !servable(
+            &pools,
+            &Classes::default(),
+            &[(service.key().clone(), service)].into(),
+            &summaries.collect(),
+        )
+        .is_empty()
     }
 
     #[test]

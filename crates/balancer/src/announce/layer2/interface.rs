@@ -11,7 +11,7 @@ use nix::sys::socket::{LinkAddr, SockaddrStorage};
 use towline_api::checked_text;
 
 use super::frame::Mac;
-use crate::Pools;
+use crate::pool::Pools;
 
 checked_text!(
     InterfaceName,
@@ -42,7 +42,8 @@ fn ip_of(address: &SockaddrStorage) -> Option<IpAddr> {
 
 impl Interfaces {
     pub(super) fn read() -> io::Result<Self> {
-        let (mut interfaces, mut networks) = (Vec::new(), BTreeMap::<String, Vec<IpNet>>::new());
+        let mut interfaces = Vec::new();
+        let mut networks = BTreeMap::<String, Vec<IpNet>>::new();
         let needed =
             InterfaceFlags::IFF_UP | InterfaceFlags::IFF_RUNNING | InterfaceFlags::IFF_BROADCAST;
         for entry in getifaddrs()? {
@@ -82,7 +83,7 @@ impl Interfaces {
         pools: &Pools,
         named: &[InterfaceName],
     ) -> impl Iterator<Item = &Interface> {
-        self.choose(named, |network| pools.touch(*network))
+        self.choose(named, |network| pools.overlaps(*network))
     }
 
     fn choose(

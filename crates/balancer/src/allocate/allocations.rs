@@ -1,0 +1,122 @@
+//! The record of which address was given to whom.
+//!
+//! An address is entered before a Service gets it, by a write that fails if the record has changed.
+//! So not even two replicas that both think they lead can give one address twice.
+
+use std::collections::BTreeMap;
+use std::net::IpAddr;
+
+use k8s_openapi::api::core::v1::ConfigMap;
+use serde::{Deserialize, Serialize};
+use towline_api::Namespace;
+use towline_kube::{Api, Client, ObjectKey, object_meta};
+use towline_runtime::Failure;
+
+use crate::service::{Service, Uid};
+
+const KEY: &str = "addresses.json";
+
+#[derive(Debug, Clone, PartialEq, Eq, Deserialize, Serialize)]
+pub(super) struct Owner {
+    #[serde(flatten)]
+    pub(super) key: ObjectKey,
+    pub(super) uid: Uid,
+}
+
+impl From<&Service> for Owner {
+    fn from(service: &Service) -> Self {
+        Self { key: service.key().clone(), uid: service.uid().clone() }
+    }
+}
+
+pub(super) type Entries = BTreeMap<IpAddr, Owner>;
+
+/// Why the record of allocations, or a Service in it, cannot be read or written.
+#[derive(Debug, thiserror::Error)]
+pub enum AllocationsError {
+    /// A request to the API server failed.
+    #[error(transparent)]
+    Api(#[from] towline_kube::Error),
+    /// The ConfigMap does not hold a record.
+    #[error(
+        "cannot read the ConfigMap {config_map}: {cause}; delete it, and it is made again from the Services"
+    )]
+    Corrupt { config_map: ObjectKey, cause: serde_json::Error },
+    /// A Service does not have the form that the balancer knows.
+    #[error("cannot read the Service {service}: {cause}")]
+    UnreadableService { service: ObjectKey, cause: serde_json::Error },
+}
+
+impl From<AllocationsError> for Failure {
+    fn from(error: AllocationsError) -> Self {
+        match error {
+            AllocationsError::Api(error) => error.into(),
+            other => Self::input(other),
+        }
+    }
+}
+
+/// The record as it was read.
+pub(super) struct Allocations<'a> {
+    pub(super) entries: Entries,
+    config_maps: Api<'a, ConfigMap>,
+    name: String,
+    /// This has no `resourceVersion` if the ConfigMap does not exist yet.
+    config_map: ConfigMap,
+}
+
+impl<'a> Allocations<'a> {
+    pub(super) async fn read(
+        client: &'a Client,
+        namespace: &Namespace,
+        name: String,
+    ) -> Result<Self, AllocationsError> {
+        let config_maps = Api::<ConfigMap>::namespaced(client, namespace.as_str());
+        let config_map = config_maps.get_optional(&name).await?.unwrap_or_else(|| {
+            let mut metadata = object_meta(Some(namespace.as_str()), &name);
+            metadata.labels = Some([("app.kubernetes.io/part-of".into(), "towline".into())].into());
+            ConfigMap { metadata, ..ConfigMap::default() }
+        });
+        let text = config_map.data.as_ref().and_then(|data| data.get(KEY));
+        let entries = serde_json::from_str(text.map_or("{}", String::as_str)).map_err(|cause| {
+            AllocationsError::Corrupt {
+                config_map: ObjectKey::new(namespace.as_str(), &name),
+                cause,
+            }
+        })?;
+        Ok(Self { entries, config_maps, name, config_map })
+    }
+
+    /// It is a conflict if another replica has written since this record was read.
+    pub(super) async fn replace(self, entries: &Entries) -> Result<(), towline_kube::Error> {
+        let Self { config_maps, name, mut config_map, .. } = self;
+        config_map.data = Some([(KEY.to_owned(), encode(entries))].into());
+        let written = match config_map.metadata.resource_version {
+            None => config_maps.create(&config_map).await,
+            Some(_) => config_maps.replace(&name, &config_map).await,
+        };
+        written.map(drop)
+    }
+}
+
+fn encode(entries: &Entries) -> String {
+    // Going through a `Value` sorts the keys as text, which is the stored order.
+    serde_json::json!(entries).to_string()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_full_record_fits_a_config_map() {
+        let name = "n".repeat(63);
+        let owner = Owner { key: ObjectKey::new(&name, &name), uid: Uid("u".repeat(36)) };
+        let longest = |n: usize| std::net::Ipv6Addr::from_bits(u128::MAX - n as u128).into();
+        let entries: Entries =
+            (0..crate::pool::MAX_ADDRESSES).map(|n| (longest(n), owner.clone())).collect();
+        let text = encode(&entries);
+        assert!(text.len() < 1 << 20, "{}", text.len());
+        assert_eq!(serde_json::from_str::<Entries>(&text).unwrap(), entries);
+    }
+}

@@ -1,0 +1,208 @@
+//! The leader's work: plan, record the allocations, and then tell the Services.
+
+mod allocations;
+mod error;
+mod plan;
+mod request;
+mod status;
+#[cfg(test)]
+mod tests;
+
+use std::collections::HashMap;
+use std::convert::Infallible;
+use std::net::IpAddr;
+use std::time::Duration;
+
+use http::StatusCode;
+use k8s_openapi::api::core::v1;
+use towline_api::Namespace;
+use towline_kube::{Api, Client, Error, EventPacer, ObjectKey, ReconcileLoop, Reconciled};
+use towline_runtime::Failure;
+
+pub use self::allocations::AllocationsError;
+use self::allocations::{Allocations, Owner};
+use self::plan::{list, plan};
+use self::status::StatusPatch;
+use crate::class::Classes;
+use crate::context::Context;
+use crate::events::{Reason, ServiceEvent};
+use crate::service::{ResourceVersion, Service, Uid};
+
+/// The least and the most time between two passes.
+const DEBOUNCE: Duration = Duration::from_millis(50);
+const RESYNC: Duration = Duration::from_secs(60);
+
+pub(crate) struct Allocator<'a> {
+    context: &'a Context,
+    /// The versions that a write has replaced, until the watch shows that too.
+    outdated: HashMap<Uid, ResourceVersion>,
+    warnings: EventPacer<ServiceEvent>,
+}
+
+/// The addresses that the balancer in `namespace` has given, each with its Service.
+// RENAME allocated_addresses
+pub async fn given(
+    client: &Client,
+    namespace: &Namespace,
+    classes: &Classes,
+) -> Result<Vec<(IpAddr, ObjectKey)>, AllocationsError> {
+    let allocations = Allocations::read(client, namespace, classes.record_name()).await?;
+    Ok(allocations.entries.into_iter().map(|(address, owner)| (address, owner.key)).collect())
+}
+
+impl<'a> Allocator<'a> {
+    pub(crate) fn new(context: &'a Context) -> Self {
+        Self { context, outdated: HashMap::new(), warnings: EventPacer::default() }
+    }
+
+    async fn allocations(&self) -> Result<Allocations<'a>, AllocationsError> {
+        let Context { reader, namespace, classes, .. } = self.context;
+        Allocations::read(reader.client(), namespace, classes.record_name()).await
+    }
+
+    /// Waits for the Services, and fails if this replica could never lead.
+    pub(crate) async fn check(&self) -> Result<(), Failure> {
+        let Context { reader, namespace, services, .. } = self.context;
+        services.synced().await;
+        let namespaces = Api::<v1::Namespace>::all(reader.client());
+        if matches!(namespaces.exists(namespace.as_str()).await, Ok(false)) {
+            return Err(Failure::input(format!(
+                "there is no namespace {namespace} to keep the ledger in; make it, or choose another with -n"
+            )));
+        }
+        match self.allocations().await {
+            Err(AllocationsError::Api(error)) if error.is_status(StatusCode::FORBIDDEN) => {
+                Err(error.into())
+            }
+            _ => Ok(()),
+        }
+    }
+
+    pub(crate) async fn run(mut self) -> Infallible {
+        let Context { metrics, services, .. } = self.context;
+        let mut passes =
+            ReconcileLoop::new(services.subscribe()).resync_every(RESYNC).debounce(DEBOUNCE);
+        metrics.is_leader.set(1);
+        loop {
+            let outcome = match self.reconcile().await {
+                Ok(outcome) => outcome,
+                Err(AllocationsError::Api(error)) if error.is_status(StatusCode::CONFLICT) => {
+                    Reconciled::Failed
+                }
+                Err(error) => {
+                    tracing::warn!("cannot assign addresses: {error}");
+                    metrics.failed_passes.inc();
+                    Reconciled::Failed
+                }
+            };
+            passes.wait(outcome).await;
+        }
+    }
+
+    /// Asks for another pass if it freed an address, had a write refused, or planned from stale Services.
+    async fn reconcile(&mut self) -> Result<Reconciled, AllocationsError> {
+        let Context { pools, classes, events, .. } = self.context;
+        let allocations = self.allocations().await?;
+        let (mut plan, planned_versions) = {
+            let services = &self.context.services.lock();
+            let plan = plan(pools, classes, services, &allocations.entries);
+            let version = |owner: &Owner| version_of(services.get(&owner.key), owner);
+            let planned_versions: Vec<_> = plan.freed.iter().map(version).collect();
+            (plan, planned_versions)
+        };
+        // The watch may lag behind the record, so only the API server's own word frees an address.
+        for (owner, planned_from) in plan.freed.iter().zip(planned_versions) {
+            if self.live_version(owner).await? != planned_from {
+                return Ok(Reconciled::Requeue);
+            }
+        }
+        if plan.entries != allocations.entries {
+            allocations.replace(&plan.entries).await?;
+        }
+        let outdated = std::mem::take(&mut self.outdated);
+        let mut is_refused = false;
+        for (service, addresses) in &plan.changes {
+            let version = &service.metadata.resource_version;
+            if outdated.get(service.uid()) != Some(version) {
+                match self.write(service, addresses).await {
+                    Ok(()) => {}
+                    Err(error) if !matches!(error, Error::Refused(_)) => return Err(error.into()),
+                    // A webhook that refuses one Service must not hold up the others.
+                    Err(error) => {
+                        let message = format!("cannot write its status: {error}");
+                        plan.warnings.push(ServiceEvent::new(
+                            service,
+                            Reason::AddressNotAssigned,
+                            message,
+                        ));
+                        is_refused = true;
+                        continue;
+                    }
+                }
+            }
+            self.outdated.insert(service.uid().clone(), version.clone());
+        }
+        if plan.freed.is_empty() {
+            events.push_due(&mut self.warnings, plan.warnings);
+        }
+        Ok(if plan.freed.is_empty() && !is_refused {
+            Reconciled::Done
+        } else {
+            Reconciled::Requeue
+        })
+    }
+
+    fn services(&self, namespace: &str) -> Api<'a, Service> {
+        Api::<v1::Service>::namespaced(self.context.reader.client(), namespace).view()
+    }
+
+    async fn live_version(
+        &self,
+        owner: &Owner,
+    ) -> Result<Option<ResourceVersion>, AllocationsError> {
+        match self.services(&owner.key.namespace).get_optional(&owner.key.name).await {
+            Err(Error::Undecodable { cause: Some(cause), .. }) => {
+                Err(AllocationsError::UnreadableService { service: owner.key.clone(), cause })
+            }
+            live => Ok(version_of(live?.as_ref(), owner)),
+        }
+    }
+
+    /// A Service that has changed since it was seen is left to the next pass.
+    async fn write(&self, service: &Service, addresses: &[IpAddr]) -> Result<(), Error> {
+        let Context { pools, events, .. } = self.context;
+        let ObjectKey { namespace, name } = service.key();
+        let status = self
+            .services(namespace)
+            .subresource("status")
+            .with_parameter("fieldManager", "towline-balancer");
+        match status.patch(name, &StatusPatch::new(service, addresses)).await {
+            Err(error) if error.is_status(StatusCode::CONFLICT) => return Ok(()),
+            Err(error) if error.is_status(StatusCode::NOT_FOUND) => return Ok(()),
+            written => written?,
+        };
+        for lost in service.addresses().filter(|address| !addresses.contains(address)) {
+            let cause =
+                pools.holding(lost).map_or("it is in no pool", |_| "it is no longer asked for");
+            let message = format!("{lost} is taken back, since {cause}");
+            events.push(ServiceEvent::new(service, Reason::AddressWithdrawn, message));
+        }
+        if !addresses.is_empty() {
+            let message = format!("it is given {}", list(addresses));
+            events.push(ServiceEvent::new(service, Reason::AddressAssigned, message));
+        }
+        Ok(())
+    }
+}
+
+impl Drop for Allocator<'_> {
+    fn drop(&mut self) {
+        self.context.metrics.is_leader.set(0);
+    }
+}
+
+/// None unless it is the owner itself, and could have an address.
+fn version_of(service: Option<&Service>, owner: &Owner) -> Option<ResourceVersion> {
+    let service = service.filter(|service| *service.uid() == owner.uid && service.is_relevant())?;
+    Some(service.metadata.resource_version.clone())
+}
