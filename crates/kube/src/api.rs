@@ -5,16 +5,18 @@
 use std::marker::PhantomData;
 
 use bytes::Bytes;
-use http::{Method, StatusCode};
+use http::{HeaderMap, Method, StatusCode};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use towline_api::Status;
 
-use crate::client::{APPLY_PATCH, JSON, MERGE_PATCH};
+use crate::client::{APPLY_PATCH, Client, JSON};
+use crate::collection::Collection;
+use crate::error::Error;
 use crate::pager::{Page, Pager};
-use crate::resource::Scope;
-use crate::{Client, Collection, Error, Resource};
+use crate::resource::{Resource, Scope};
 
+const MERGE_PATCH: &str = "application/merge-patch+json";
 /// Keeps a page of large objects under the size limit of one call.
 const PAGE_SIZE: u32 = 50;
 
@@ -237,7 +239,7 @@ impl Endpoint<'_> {
     }
 
     async fn read(&self, path: &str) -> Result<Bytes, Error> {
-        self.client.call_raw(Method::GET, JSON, path, Bytes::new()).await
+        self.client.call_raw(Method::GET, JSON, path, HeaderMap::new(), Bytes::new()).await
     }
 
     async fn get(&self, name: &str) -> Result<Bytes, Error> {
@@ -262,7 +264,8 @@ impl Endpoint<'_> {
         body: serde_json::Result<Vec<u8>>,
     ) -> Result<Written, Error> {
         let body = body.map_err(Status::bad_request)?;
-        let body = self.client.call_raw(method, media_type, &path, body.into()).await?;
+        let body =
+            self.client.call_raw(method, media_type, &path, HeaderMap::new(), body.into()).await?;
         Ok(Written { kind: self.kind().to_owned(), body })
     }
 }

@@ -1,14 +1,15 @@
 //! Finding a cluster's DNS domain. It is never guessed.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 use std::time::Duration;
 
-use serde::Serialize;
-use serde_json::Value;
+use serde::{Deserialize, Serialize};
 use towline_api::Domain;
 
-use crate::{Direct, Error, manifest};
+use crate::error::Error;
+use crate::manifest;
+use crate::reader::Direct;
 
 const SERVICE: &str = "kubernetes.default.svc.";
 const LOOKUP_TIME: Duration = Duration::from_secs(3);
@@ -48,7 +49,7 @@ fn domain(text: &str) -> Option<Domain> {
     text.trim_end_matches('.').to_lowercase().parse().ok()
 }
 
-fn searched(resolv_conf: &str) -> Vec<Domain> {
+fn search_domains(resolv_conf: &str) -> Vec<Domain> {
     let list = resolv_conf.lines().rev().find_map(|line| line.trim().strip_prefix("search"));
     list.unwrap_or_default()
         .split_whitespace()
@@ -57,9 +58,10 @@ fn searched(resolv_conf: &str) -> Vec<Domain> {
 }
 
 /// The first zone of the `kubernetes` plugin that is not a reverse one, or else of its server block.
-fn served(corefile: &str) -> Option<Domain> {
+fn corefile_zone(corefile: &str) -> Option<Domain> {
     let is_forward = |zone: &Domain| !zone.as_str().ends_with(".arpa");
-    let (mut block, mut depth) = (None, 0_usize);
+    let mut block = None;
+    let mut depth = 0_usize;
     for line in corefile.lines().filter_map(|line| line.split('#').next()) {
         let mut words = line.split_whitespace().take_while(|word| *word != "{").peekable();
         if depth == 0 && words.peek().is_some() {
@@ -77,14 +79,14 @@ fn served(corefile: &str) -> Option<Domain> {
 }
 
 /// A certificate that has several does not tell.
-fn certified(names: &[String]) -> Option<Domain> {
+fn certificate_domain(names: &[String]) -> Option<Domain> {
     let mut all: BTreeSet<Domain> =
         names.iter().filter_map(|name| domain(name.strip_prefix(SERVICE)?)).collect();
     all.pop_first().filter(|_| all.is_empty())
 }
 
-async fn of_this_pod() -> Option<Domain> {
-    for candidate in searched(&std::fs::read_to_string("/etc/resolv.conf").ok()?) {
+async fn pod_domain() -> Option<Domain> {
+    for candidate in search_domains(&std::fs::read_to_string("/etc/resolv.conf").ok()?) {
         let lookup = tokio::net::lookup_host((format!("{SERVICE}{candidate}."), 443));
         if matches!(tokio::time::timeout(LOOKUP_TIME, lookup).await, Ok(Ok(_))) {
             return Some(candidate);
@@ -93,49 +95,53 @@ async fn of_this_pod() -> Option<Domain> {
     None
 }
 
-async fn configured(way: &Direct, name: &str, key: &str) -> String {
+async fn system_config_map(reader: &Direct, name: &str, key: &str) -> String {
+    #[derive(Default, Deserialize)]
+    struct ConfigMap {
+        data: BTreeMap<String, String>,
+    }
     let body =
-        way.get_surely(&format!("/api/v1/namespaces/kube-system/configmaps/{name}"), None).await;
-    let map: Value = serde_json::from_slice(&body.unwrap_or_default()).unwrap_or_default();
-    map["data"][key].as_str().unwrap_or_default().to_owned()
+        reader.get_surely(&format!("/api/v1/namespaces/kube-system/configmaps/{name}"), None).await;
+    let mut map: ConfigMap = serde_json::from_slice(&body.unwrap_or_default()).unwrap_or_default();
+    map.data.remove(key).unwrap_or_default()
 }
 
-fn field(yaml: &str, pointer: &str) -> Option<Domain> {
+fn yaml_domain(yaml: &str, pointer: &str) -> Option<Domain> {
     domain(manifest::values("", yaml).ok()?.first()?.pointer(pointer)?.as_str()?)
 }
 
 /// The first source that tells. It waits for an API server that is away, so that a passing fault
 /// never makes a later source answer for an earlier one.
-pub async fn cluster_domain(way: &Direct, flag: Option<&Domain>) -> Option<ClusterDomain> {
+pub async fn cluster_domain(reader: &Direct, flag: Option<&Domain>) -> Option<ClusterDomain> {
     let found = |value, source| Some(ClusterDomain { value, source });
     if let Some(value) = flag {
         return found(value.clone(), DomainSource::Flag);
     }
-    if way.client().is_in_its_pod()
-        && let Some(value) = of_this_pod().await
+    if reader.client().is_in_cluster()
+        && let Some(value) = pod_domain().await
     {
         return found(value, DomainSource::ResolvConf);
     }
-    if let Some(value) = field(
-        &configured(way, "kubeadm-config", "ClusterConfiguration").await,
+    if let Some(value) = yaml_domain(
+        &system_config_map(reader, "kubeadm-config", "ClusterConfiguration").await,
         "/networking/dnsDomain",
     ) {
         return found(value, DomainSource::Kubeadm);
     }
     if let Some(value) =
-        field(&configured(way, "kubelet-config", "kubelet").await, "/clusterDomain")
+        yaml_domain(&system_config_map(reader, "kubelet-config", "kubelet").await, "/clusterDomain")
     {
         return found(value, DomainSource::Kubelet);
     }
-    if let Some(value) = served(&configured(way, "coredns", "Corefile").await) {
+    if let Some(value) = corefile_zone(&system_config_map(reader, "coredns", "Corefile").await) {
         return found(value, DomainSource::CoreDns);
     }
     loop {
-        match way.client().certificate_names().await {
+        match reader.client().certificate_names().await {
             Err(error @ Error::Unreachable { .. }) if error.may_pass() => {
                 tokio::time::sleep(Duration::from_secs(1)).await
             }
-            names => return found(certified(&names.ok()?)?, DomainSource::Certificate),
+            names => return found(certificate_domain(&names.ok()?)?, DomainSource::Certificate),
         }
     }
 }
@@ -151,8 +157,8 @@ mod tests {
     #[test]
     fn only_the_last_search_list_and_its_service_domains_count() {
         let text = "search svc.old\nnameserver 10.0.0.1\nsearch shop.svc.Corp.example. svc.Corp.example. corp.example\n";
-        assert_eq!(searched(text), ["corp.example".parse().unwrap()]);
-        assert_eq!(searched("search example.com"), []);
+        assert_eq!(search_domains(text), ["corp.example".parse().unwrap()]);
+        assert_eq!(search_domains("search example.com"), []);
     }
 
     #[test]
@@ -170,7 +176,7 @@ mod tests {
             (".:53 {\n # kubernetes cluster.local\n kubernetes {$DOMAIN} in-addr.arpa\n}", ""),
             ("", ""),
         ] {
-            assert_eq!(shown(served(corefile)), expected, "{corefile}");
+            assert_eq!(shown(corefile_zone(corefile)), expected, "{corefile}");
         }
     }
 
@@ -182,6 +188,9 @@ mod tests {
             "kubernetes.default.svc.cluster.local",
         ]
         .map(String::from);
-        assert_eq!([1, 2, 3].map(|count| shown(certified(&names[..count]))), ["", "a.example", ""]);
+        assert_eq!(
+            [1, 2, 3].map(|count| shown(certificate_domain(&names[..count]))),
+            ["", "a.example", ""]
+        );
     }
 }

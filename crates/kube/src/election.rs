@@ -3,33 +3,41 @@
 use std::convert::Infallible;
 use std::time::Duration;
 
-use http::{HeaderMap, Method, StatusCode};
+use http::StatusCode;
 use jiff::Timestamp;
-use serde_json::{Value, json};
+use k8s_openapi::api::coordination::v1::{Lease, LeaseSpec};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::MicroTime;
 use tokio::time::{Instant, sleep, timeout, timeout_at};
 
-use crate::{Client, Error};
+use crate::api::Api;
+use crate::client::Client;
+use crate::error::Error;
+use crate::metadata::object_meta;
 
-const BEAT: Duration = Duration::from_secs(2);
+const RETRY_PERIOD: Duration = Duration::from_secs(2);
 /// A leader that has not renewed for this long stops its work.
-const FENCE: Duration = Duration::from_secs(10);
-const EXPIRY: Duration = Duration::from_secs(15);
+const RENEW_DEADLINE: Duration = Duration::from_secs(10);
+const LEASE_SECONDS: u8 = 15;
+const LEASE_DURATION: Duration = Duration::from_secs(LEASE_SECONDS as u64);
 /// A failure is logged when it begins, and then at this interval.
-const REMINDER: Duration = Duration::from_secs(60);
+const WARNING_INTERVAL: Duration = Duration::from_secs(60);
 
+// RENAME LeaderElection
 pub struct Election<'a> {
-    client: &'a Client,
-    collection: String,
+    leases: Api<'a, Lease>,
     name: String,
     identity: String,
+}
+
+fn holder(lease: Option<&Lease>) -> Option<&str> {
+    lease?.spec.as_ref()?.holder_identity.as_deref()
 }
 
 impl<'a> Election<'a> {
     pub fn new(client: &'a Client, namespace: &str, name: &str) -> Self {
         let host = std::fs::read_to_string("/proc/sys/kernel/hostname").unwrap_or_default();
         Self {
-            client,
-            collection: format!("/apis/coordination.k8s.io/v1/namespaces/{namespace}/leases"),
+            leases: Api::namespaced(client, namespace),
             name: name.to_owned(),
             identity: format!(
                 "{}_{:08x}",
@@ -42,11 +50,11 @@ impl<'a> Election<'a> {
     /// Runs `work` whenever this replica leads, and drops it when it no longer does.
     pub async fn lead(&self, mut work: impl AsyncFnMut() -> Infallible) -> Infallible {
         loop {
-            let began = self.win().await;
+            let began = self.acquire().await;
             tracing::info!("this replica leads, by the Lease {}", self.name);
             tokio::select! {
                 never = work() => match never {},
-                () = self.hold(began) => tracing::warn!("this replica has lost the Lease {}", self.name),
+                () = self.keep_renewing(began) => tracing::warn!("this replica has lost the Lease {}", self.name),
             }
         }
     }
@@ -55,50 +63,55 @@ impl<'a> Election<'a> {
     pub async fn resign(&self) {
         let resign = async {
             let lease = self.read().await?;
-            if self.is_mine(&lease) { self.write(lease, "").await } else { Ok(()) }
+            if self.is_holder(lease.as_ref()) { self.write(lease, "").await } else { Ok(()) }
         };
-        let _ = timeout(BEAT, resign).await;
+        let _ = timeout(RETRY_PERIOD, resign).await;
     }
 
-    fn is_mine(&self, lease: &Value) -> bool {
-        lease["spec"]["holderIdentity"] == self.identity
+    fn is_holder(&self, lease: Option<&Lease>) -> bool {
+        holder(lease) == Some(&self.identity)
     }
 
-    /// Null if there is none.
-    async fn read(&self) -> Result<Value, Error> {
-        match self.client.get(&format!("{}/{}", self.collection, self.name)).await {
-            Err(error) if error.is_status(StatusCode::NOT_FOUND) => Ok(Value::Null),
-            found => found,
-        }
+    async fn read(&self) -> Result<Option<Lease>, Error> {
+        self.leases.get_optional(&self.name).await
     }
 
-    /// It is a conflict if the Lease has changed since it was read.
-    async fn write(&self, mut lease: Value, holder: &str) -> Result<(), Error> {
-        let (method, path) = match lease {
-            Value::Null => (Method::POST, self.collection.clone()),
-            _ => (Method::PUT, format!("{}/{}", self.collection, self.name)),
-        };
-        lease["metadata"]["name"] = json!(self.name);
-        lease["spec"] = json!({
-            "holderIdentity": holder,
-            "leaseDurationSeconds": EXPIRY.as_secs(),
-            "renewTime": format!("{:.6}", Timestamp::now()),
+    /// It is a conflict if the Lease has changed since it was read as `seen`.
+    async fn write(&self, seen: Option<Lease>, holder: &str) -> Result<(), Error> {
+        let spec = Some(LeaseSpec {
+            holder_identity: Some(holder.to_owned()),
+            lease_duration_seconds: Some(LEASE_SECONDS.into()),
+            renew_time: Some(MicroTime(Timestamp::now())),
+            ..LeaseSpec::default()
         });
-        self.client.call(method, &path, HeaderMap::new(), Some(&lease)).await.map(drop)
+        let written = match seen {
+            Some(lease) => self.leases.replace(&self.name, &Lease { spec, ..lease }).await,
+            None => {
+                self.leases.create(&Lease { metadata: object_meta(None, &self.name), spec }).await
+            }
+        };
+        written.map(drop)
     }
 
     /// When the write that won was begun.
-    async fn win(&self) -> Instant {
-        let (mut seen, mut told) = ((Value::Null, Instant::now()), None::<Instant>);
+    async fn acquire(&self) -> Instant {
+        let mut last_spec = None;
+        let mut changed_at = Instant::now();
+        let mut warned_at = None::<Instant>;
         loop {
             let began = Instant::now();
             let attempt = async {
                 let lease = self.read().await?;
-                if lease["spec"] != seen.0 {
-                    seen = (lease["spec"].clone(), Instant::now());
+                let spec = lease.as_ref().and_then(|lease| lease.spec.as_ref());
+                if spec != last_spec.as_ref() {
+                    last_spec = spec.cloned();
+                    changed_at = Instant::now();
                 }
-                let is_free = lease["spec"]["holderIdentity"].as_str().is_none_or(str::is_empty);
-                if is_free || self.is_mine(&lease) || seen.1.elapsed() >= EXPIRY {
+                let is_free = holder(lease.as_ref()).is_none_or(str::is_empty);
+                if is_free
+                    || self.is_holder(lease.as_ref())
+                    || changed_at.elapsed() >= LEASE_DURATION
+                {
                     return self.write(lease, &self.identity).await.map(|()| true);
                 }
                 Ok(false)
@@ -107,32 +120,32 @@ impl<'a> Election<'a> {
                 Ok(true) => return began,
                 Err(error)
                     if !error.is_status(StatusCode::CONFLICT)
-                        && told.is_none_or(|at| at.elapsed() >= REMINDER) =>
+                        && warned_at.is_none_or(|at| at.elapsed() >= WARNING_INTERVAL) =>
                 {
                     tracing::warn!("cannot take the Lease {}: {error}", self.name);
-                    told = Some(began);
+                    warned_at = Some(began);
                 }
                 _ => {}
             }
-            sleep(BEAT).await;
+            sleep(RETRY_PERIOD).await;
         }
     }
 
-    async fn hold(&self, mut renewed: Instant) {
+    async fn keep_renewing(&self, mut renewed: Instant) {
         loop {
-            sleep(BEAT).await;
+            sleep(RETRY_PERIOD).await;
             let began = Instant::now();
             let renew = async {
                 match self.read().await? {
-                    lease if self.is_mine(&lease) => {
+                    lease if self.is_holder(lease.as_ref()) => {
                         self.write(lease, &self.identity).await.map(|()| true)
                     }
                     _ => Ok(false),
                 }
             };
-            match timeout_at(renewed + FENCE, renew).await {
+            match timeout_at(renewed + RENEW_DEADLINE, renew).await {
                 Ok(Ok(true)) => renewed = began,
-                Ok(Err(_)) if renewed.elapsed() + BEAT < FENCE => {}
+                Ok(Err(_)) if renewed.elapsed() + RETRY_PERIOD < RENEW_DEADLINE => {}
                 _ => return,
             }
         }

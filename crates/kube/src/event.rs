@@ -4,12 +4,18 @@ use std::collections::HashMap;
 use std::hash::Hash;
 use std::time::Duration;
 
-use http::{HeaderMap, Method, StatusCode};
+use http::StatusCode;
 use jiff::Timestamp;
-use serde_json::json;
+use k8s_openapi::api::core::v1;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
+use serde::Serialize;
 use tokio::time::Instant;
 
-use crate::{Client, Error, Resource};
+use crate::api::Api;
+use crate::client::Client;
+use crate::error::Error;
+use crate::metadata::object_meta;
+use crate::resource::Resource;
 
 /// The API server takes no longer message through `events.k8s.io`.
 const MAX_MESSAGE: usize = 1000;
@@ -19,6 +25,7 @@ const REPEAT_INTERVAL: Duration = Duration::from_secs(30 * 60);
 /// A warning that could not be recorded waits this long, behind the others.
 const RETRY_INTERVAL: Duration = Duration::from_secs(15);
 
+/// Something to tell the owner of an object.
 pub struct Event<'a> {
     pub resource: &'a Resource,
     pub namespace: Option<&'a str>,
@@ -27,33 +34,6 @@ pub struct Event<'a> {
     pub is_warning: bool,
     pub reason: &'a str,
     pub message: &'a str,
-}
-
-impl Event<'_> {
-    /// It is named for what it says, so saying it again only makes it recent.
-    pub async fn raise(&self, client: &Client, component: &str) -> Result<(), Error> {
-        let Self { resource, namespace, name, uid, is_warning, reason, message } = *self;
-        let digest = towline_pki::digest(format!("{uid} {reason} {message}").as_bytes());
-        let stem: String = name.chars().take(200).collect();
-        let own = format!("{}.{:.16}", stem.trim_end_matches(['.', '-']), digest.to_string());
-        let now = format!("{:.0}", Timestamp::now());
-        let event = json!({
-            "apiVersion": "v1", "kind": "Event", "metadata": {"name": own},
-            "involvedObject": {"apiVersion": resource.api_version(), "kind": resource.kind, "namespace": namespace, "name": name, "uid": uid},
-            "type": if is_warning { "Warning" } else { "Normal" }, "reason": reason,
-            "message": towline_api::printable(message, MAX_MESSAGE), "source": {"component": component},
-            "count": 1, "firstTimestamp": now, "lastTimestamp": now,
-        });
-        let (events, namespace) = (Resource::built_in("Event"), namespace.unwrap_or("default"));
-        let path = events.path(Some(namespace));
-        match client.call(Method::POST, &path, HeaderMap::new(), Some(&event)).await {
-            Err(error) if error.is_status(StatusCode::CONFLICT) => {
-                let path = events.path_of(Some(namespace), &own);
-                client.merge(&path, &json!({"lastTimestamp": now})).await.map(drop)
-            }
-            sent => sent.map(drop),
-        }
-    }
 }
 
 /// Records Events in the name of one component.
@@ -71,7 +51,47 @@ impl<'a> EventRecorder<'a> {
 
     /// Records `event`. An Event is named for its content, so a repeat only updates its time.
     pub async fn record(&self, event: &Event<'_>) -> Result<(), Error> {
-        event.raise(self.client, self.component).await
+        #[derive(Serialize)]
+        #[serde(rename_all = "camelCase")]
+        struct Repeat {
+            last_timestamp: Time,
+        }
+
+        let Event { resource, namespace, name, uid, is_warning, reason, message } = *event;
+        let digest = towline_pki::digest(format!("{uid} {reason} {message}").as_bytes());
+        let stem: String = name.chars().take(200).collect();
+        let event_name =
+            format!("{}.{:.16}", stem.trim_end_matches(['.', '-']), digest.to_string());
+        let now = Time(Timestamp::now());
+        let object = v1::Event {
+            metadata: object_meta(None, &event_name),
+            involved_object: v1::ObjectReference {
+                api_version: Some(resource.api_version()),
+                kind: Some(resource.kind.clone()),
+                namespace: namespace.map(str::to_owned),
+                name: Some(name.to_owned()),
+                uid: Some(uid.to_owned()),
+                ..Default::default()
+            },
+            type_: Some(if is_warning { "Warning" } else { "Normal" }.to_owned()),
+            reason: Some(reason.to_owned()),
+            message: Some(towline_api::printable(message, MAX_MESSAGE)),
+            source: Some(v1::EventSource {
+                component: Some(self.component.to_owned()),
+                host: None,
+            }),
+            count: Some(1),
+            first_timestamp: Some(now.clone()),
+            last_timestamp: Some(now.clone()),
+            ..Default::default()
+        };
+        let events = Api::<v1::Event>::namespaced(self.client, namespace.unwrap_or("default"));
+        match events.create(&object).await {
+            Err(error) if error.is_status(StatusCode::CONFLICT) => {
+                events.patch(&event_name, &Repeat { last_timestamp: now }).await.map(drop)
+            }
+            created => created.map(drop),
+        }
     }
 }
 

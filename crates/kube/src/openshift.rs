@@ -3,12 +3,14 @@
 use http::StatusCode;
 use serde_json::Value;
 
-use crate::{Client, Error};
+use crate::client::Client;
+use crate::error::Error;
 
 const SECURITY_API: &str = "/apis/security.openshift.io";
 
 /// On OpenShift, takes the user and group ids out of the pod templates of workloads that only need
 /// not to be root. Elsewhere it changes nothing.
+// RENAME remove_fixed_ids
 pub async fn leave_ids_to_cluster(client: &Client, objects: &mut [Value]) -> Result<(), Error> {
     match client.get(SECURITY_API).await {
         Err(error) if error.is_status(StatusCode::NOT_FOUND) => return Ok(()),

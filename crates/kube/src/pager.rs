@@ -3,7 +3,7 @@
 use http::StatusCode;
 use serde::Deserialize;
 
-use crate::Collection;
+use crate::collection::Collection;
 use crate::metadata::null_as_default;
 
 /// One page of a list.

@@ -10,7 +10,11 @@ use tokio::sync::watch;
 use tokio::time::{Instant, sleep, timeout};
 use towline_runtime::Backoff;
 
-use crate::{Collection, Direct, Error, ObjectKey, Update, inform};
+use crate::collection::Collection;
+use crate::error::Error;
+use crate::metadata::ObjectKey;
+use crate::reader::Direct;
+use crate::watch::{Update, inform};
 
 /// A state `S` that watches keep up to date. While the API server is away, it stays as last seen.
 pub struct Mirror<S> {

@@ -9,7 +9,7 @@ use tokio::time::{Instant, sleep};
 use towline_api::Status;
 use towline_runtime::Backoff;
 
-use crate::Error;
+use crate::error::Error;
 
 /// An API server that has just started refuses everyone, until it has read its RBAC rules.
 const STARTUP_TIME: Duration = Duration::from_secs(15);

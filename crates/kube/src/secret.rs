@@ -1,68 +1,79 @@
 //! Reading and writing one key of a Secret.
 
+use std::collections::BTreeMap;
 use std::fmt;
 
-use base64::Engine;
-use base64::prelude::BASE64_STANDARD as BASE64;
-use http::{HeaderMap, Method, StatusCode};
-use serde_json::{Value, json};
+use k8s_openapi::ByteString;
+use k8s_openapi::api::core::v1;
+use serde::Deserialize;
 
-use crate::{Client, Error};
+use crate::api::Api;
+use crate::client::Client;
+use crate::error::Error;
+use crate::metadata::{Metadata, null_as_default, object_meta};
 
+/// Names one Secret, which need not exist.
+// RENAME SecretRef
 pub struct Secret<'a> {
     client: &'a Client,
     namespace: String,
     name: &'a str,
 }
 
-/// Empty for a Secret that does not exist.
-pub struct SecretData(Value);
+/// A Secret as it was read. It has no keys if the Secret does not exist.
+pub struct SecretData(Option<SecretView>);
+
+#[derive(Deserialize)]
+struct SecretView {
+    metadata: Metadata,
+    #[serde(default, deserialize_with = "null_as_default")]
+    data: BTreeMap<String, Option<ByteString>>,
+}
 
 impl SecretData {
+    /// Whether the Secret exists.
     pub fn exists(&self) -> bool {
-        !self.0.is_null()
+        self.0.is_some()
     }
 
+    /// The value of `key`, as text.
     pub fn text(&self, key: &str) -> Option<String> {
-        let bytes = BASE64.decode(self.0["data"][key].as_str()?).unwrap_or_default();
-        Some(String::from_utf8_lossy(&bytes).into_owned())
+        let ByteString(bytes) = self.0.as_ref()?.data.get(key)?.as_ref()?;
+        Some(String::from_utf8_lossy(bytes).into_owned())
     }
 }
 
 impl<'a> Secret<'a> {
+    /// Names the Secret, and sends no request.
     pub fn new(client: &'a Client, namespace: impl ToString, name: &'a str) -> Self {
         Self { client, namespace: namespace.to_string(), name }
     }
 
-    fn path(&self) -> String {
-        format!("/api/v1/namespaces/{}/secrets/{}", self.namespace, self.name)
+    fn api(&self) -> Api<'a, SecretView> {
+        Api::<v1::Secret>::namespaced(self.client, &self.namespace).view()
     }
 
+    /// Reads all keys.
     pub async fn read(&self) -> Result<SecretData, Error> {
-        match self.client.get(&self.path()).await {
-            Err(error) if error.is_status(StatusCode::NOT_FOUND) => Ok(SecretData(Value::Null)),
-            found => found.map(SecretData),
-        }
+        self.api().get_optional(self.name).await.map(SecretData)
     }
 
+    /// Sets `key` to `text` as the field manager `manager`, and creates the Secret if need be.
+    ///
     /// With `seen`, it is a conflict if the Secret has changed since that was read.
     pub async fn write(
         &self,
         manager: &str,
-        (key, text): (&str, &str),
+        key: &str,
+        text: &str,
         seen: Option<&SecretData>,
     ) -> Result<(), Error> {
-        let mut secret = json!({
-            "apiVersion": "v1",
-            "kind": "Secret",
-            "metadata": {"name": self.name},
-            "data": {key: BASE64.encode(text)},
-        });
-        if let Some(version) = seen.and_then(|seen| seen.0["metadata"].get("resourceVersion")) {
-            secret["metadata"]["resourceVersion"] = version.clone();
-        }
-        let path = format!("{}?fieldManager={manager}&force=true", self.path());
-        self.client.call(Method::PATCH, &path, HeaderMap::new(), Some(&secret)).await.map(drop)
+        let mut metadata = object_meta(None, self.name);
+        metadata.resource_version =
+            seen.and_then(|seen| Some(seen.0.as_ref()?.metadata.resource_version.clone()));
+        let data = BTreeMap::from([(key.to_owned(), ByteString(text.into()))]);
+        let secret = v1::Secret { metadata, data: Some(data), ..v1::Secret::default() };
+        self.api().apply(self.name, manager, &secret).await.map(drop)
     }
 }
 

@@ -1,42 +1,98 @@
 //! The names and addresses of a Service whose first port speaks HTTPS.
 
+use serde::Deserialize;
 use serde_json::Value;
 use towline_api::{Domain, HubUrl};
 
-#[derive(Clone, Copy)]
-pub struct Service<'a>(pub &'a Value);
+use crate::metadata::{Metadata, null_as_default};
 
-impl Service<'_> {
-    pub fn is_load_balancer(self) -> bool {
-        self.0["spec"]["type"] == "LoadBalancer"
+/// A view of a Service that has its names and addresses.
+#[derive(Debug, Clone, Default, Deserialize)]
+#[serde(default)]
+// RENAME ServiceAddresses
+pub struct Service {
+    metadata: Metadata,
+    spec: Spec,
+    status: Status,
+}
+
+#[derive(Debug, Clone, Default, Deserialize)]
+#[serde(default)]
+struct Spec {
+    r#type: String,
+    #[serde(deserialize_with = "null_as_default")]
+    ports: Vec<Port>,
+    #[serde(rename = "clusterIPs", deserialize_with = "null_as_default")]
+    cluster_ips: Vec<String>,
+}
+
+#[derive(Debug, Clone, Deserialize)]
+struct Port {
+    port: u16,
+}
+
+#[derive(Debug, Clone, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct Status {
+    load_balancer: LoadBalancer,
+}
+
+#[derive(Debug, Clone, Default, Deserialize)]
+#[serde(default)]
+struct LoadBalancer {
+    #[serde(deserialize_with = "null_as_default")]
+    ingress: Vec<Ingress>,
+}
+
+#[derive(Debug, Clone, Deserialize)]
+struct Ingress {
+    hostname: Option<String>,
+    ip: Option<String>,
+}
+
+/// JSON that is not a Service gives a view with no address.
+impl From<&Value> for Service {
+    fn from(object: &Value) -> Self {
+        Self::deserialize(object).unwrap_or_default()
+    }
+}
+
+impl Service {
+    /// Whether its type is `LoadBalancer`.
+    pub fn is_load_balancer(&self) -> bool {
+        self.spec.r#type == "LoadBalancer"
     }
 
-    fn url(self, host: &str) -> Option<HubUrl> {
+    fn url(&self, host: &str) -> Option<HubUrl> {
         let host = if host.contains(':') { format!("[{host}]") } else { host.to_owned() };
-        format!("https://{host}:{}", self.0["spec"]["ports"][0]["port"]).parse().ok()
+        format!("https://{host}:{}", self.spec.ports.first()?.port).parse().ok()
     }
 
-    /// With no domain, by the short name that every pod's search list completes.
-    pub fn inside(self, domain: Option<&Domain>) -> Option<HubUrl> {
-        let (name, namespace) =
-            (self.0["metadata"]["name"].as_str()?, self.0["metadata"]["namespace"].as_str()?);
+    /// Its URL in the cluster. With no domain, that has the short name which a pod's search list completes.
+    // RENAME dns_url
+    pub fn inside(&self, domain: Option<&Domain>) -> Option<HubUrl> {
+        let namespace = self.metadata.namespace.as_ref()?;
         let domain = domain.map(|domain| format!(".{domain}")).unwrap_or_default();
-        self.url(&format!("{name}.{namespace}.svc{domain}"))
+        self.url(&format!("{}.{namespace}.svc{domain}", self.metadata.name))
     }
 
-    pub fn cluster_ips(self) -> Vec<HubUrl> {
-        let all = self.0["spec"]["clusterIPs"].as_array().into_iter().flatten();
-        all.filter_map(|ip| self.url(ip.as_str().filter(|ip| *ip != "None")?)).collect()
+    /// A URL for each of its cluster IPs.
+    pub fn cluster_ips(&self) -> Vec<HubUrl> {
+        let addresses = self.spec.cluster_ips.iter().filter(|ip| *ip != "None");
+        addresses.filter_map(|ip| self.url(ip)).collect()
     }
 
-    /// Those of its load balancer.
-    pub fn outside(self) -> Vec<HubUrl> {
-        let all = self.0["status"]["loadBalancer"]["ingress"].as_array().into_iter().flatten();
-        all.filter_map(|one| self.url(one["hostname"].as_str().or(one["ip"].as_str())?)).collect()
+    /// A URL for each name or address of its load balancer.
+    // RENAME load_balancer_urls
+    pub fn outside(&self) -> Vec<HubUrl> {
+        let entries = self.status.load_balancer.ingress.iter();
+        entries
+            .filter_map(|entry| self.url(entry.hostname.as_ref().or(entry.ip.as_ref())?))
+            .collect()
     }
 
     /// All that a client may know it by.
-    pub fn hosts(self, domain: Option<&Domain>) -> Vec<String> {
+    pub fn hosts(&self, domain: Option<&Domain>) -> Vec<String> {
         let names = [self.inside(None), domain.and_then(|domain| self.inside(Some(domain)))];
         let urls = names.into_iter().flatten().chain(self.cluster_ips()).chain(self.outside());
         urls.map(|url| url.host().to_owned()).collect()
@@ -56,7 +112,7 @@ mod tests {
         });
         let domain = "corp.example".parse().unwrap();
         assert_eq!(
-            Service(&service).hosts(Some(&domain)),
+            Service::from(&service).hosts(Some(&domain)),
             [
                 "hub.ops.svc",
                 "hub.ops.svc.corp.example",

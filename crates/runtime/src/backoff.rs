@@ -6,15 +6,15 @@ use std::time::Duration;
 #[derive(Debug)]
 pub struct Backoff {
     first: Duration,
-    most: Duration,
+    longest: Duration,
     failures: u32,
     random: fastrand::Rng,
 }
 
 impl Backoff {
-    /// `first` and `most` bound the first real wait and the longest.
-    pub fn new(first: Duration, most: Duration) -> Self {
-        Self { first, most, failures: 0, random: fastrand::Rng::new() }
+    /// `first` and `longest` bound the first real wait and the longest.
+    pub fn new(first: Duration, longest: Duration) -> Self {
+        Self { first, longest, failures: 0, random: fastrand::Rng::new() }
     }
 
     pub fn next_wait(&mut self) -> Duration {
@@ -23,7 +23,7 @@ impl Backoff {
         let Some(doublings) = earlier.checked_sub(1) else {
             return Duration::ZERO;
         };
-        let ceiling = self.first.saturating_mul(2_u32.saturating_pow(doublings)).min(self.most);
+        let ceiling = self.first.saturating_mul(2_u32.saturating_pow(doublings)).min(self.longest);
         ceiling.mul_f64(0.5 + self.random.f64() / 2.0)
     }
 

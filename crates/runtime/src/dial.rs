@@ -6,23 +6,18 @@ use std::time::Duration;
 
 use rustls::ClientConfig;
 use rustls::pki_types::ServerName;
-use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::TcpStream;
 use tokio::time::{Instant, timeout, timeout_at};
 use tokio_rustls::TlsConnector;
 use towline_pki::{Distrust, Trust};
 
-use crate::Socket;
 use crate::proxy::{Loopback, Proxy, ProxyError, authority};
+use crate::socket::{Io, Socket};
 
 /// For the name lookup, TCP, the proxy and TLS together.
 const DIAL_TIMEOUT: Duration = Duration::from_secs(10);
 /// For one of a host's addresses, when there are others to try.
 const ADDRESS_TIMEOUT: Duration = Duration::from_secs(2);
-
-pub trait Io: AsyncRead + AsyncWrite + Send + Unpin {}
-
-impl<T: AsyncRead + AsyncWrite + Send + Unpin> Io for T {}
 
 pub type TlsIo = tokio_rustls::client::TlsStream<Box<dyn Io>>;
 
@@ -83,14 +78,16 @@ impl Dialer {
     ) -> Result<TlsIo, DialError> {
         let deadline = Instant::now() + DIAL_TIMEOUT;
         let io = self.open(deadline).await?;
-        by(deadline, handshake(io, config, name.unwrap_or(&self.host))).await.map_err(|error| {
+        before(deadline, handshake(io, config, name.unwrap_or(&self.host))).await.map_err(|error| {
             Distrust::of(&error).map_or(DialError::Tls(error), DialError::Untrusted)
         })
     }
 
     async fn open(&self, deadline: Instant) -> Result<Box<dyn Io>, DialError> {
         let Some(proxy) = &self.proxy else {
-            return by(deadline, connect(&self.host, self.port)).await.map_err(DialError::Connect);
+            return before(deadline, connect(&self.host, self.port))
+                .await
+                .map_err(DialError::Connect);
         };
         let tunnel = async {
             let mut io = connect(&proxy.host, proxy.port).await?;
@@ -101,14 +98,14 @@ impl Dialer {
             proxy.open_tunnel(&mut io, &self.host, self.port).await?;
             Ok(io)
         };
-        by(deadline, tunnel).await.map_err(|source| DialError::Proxy {
+        before(deadline, tunnel).await.map_err(|source| DialError::Proxy {
             proxy: authority(&proxy.host, proxy.port),
             source,
         })
     }
 }
 
-async fn by<T>(deadline: Instant, step: impl Future<Output = io::Result<T>>) -> io::Result<T> {
+async fn before<T>(deadline: Instant, step: impl Future<Output = io::Result<T>>) -> io::Result<T> {
     let late =
         |_| io::Error::new(io::ErrorKind::TimedOut, format!("no answer within {DIAL_TIMEOUT:?}"));
     timeout_at(deadline, step).await.map_err(late)?
@@ -124,8 +121,8 @@ async fn connect(host: &str, port: u16) -> io::Result<Box<dyn Io>> {
     let mut addresses = tokio::net::lookup_host((host, port)).await?.peekable();
     let mut failure = io::Error::other("the name has no address");
     while let Some(address) = addresses.next() {
-        let patience = if addresses.peek().is_some() { ADDRESS_TIMEOUT } else { DIAL_TIMEOUT };
-        match timeout(patience, TcpStream::connect(address)).await {
+        let limit = if addresses.peek().is_some() { ADDRESS_TIMEOUT } else { DIAL_TIMEOUT };
+        match timeout(limit, TcpStream::connect(address)).await {
             Ok(Ok(stream)) => return Ok(Box::new(Socket::new(stream)?)),
             Ok(Err(error)) => failure = error,
             Err(elapsed) => failure = elapsed.into(),

@@ -54,7 +54,9 @@ mod tests {
     #[tokio::test(start_paused = true)]
     async fn a_drain_ends_with_its_last_work() {
         let drain = Drain::default();
-        let (guard, watcher, start) = (drain.guard(), drain.clone(), Instant::now());
+        let guard = drain.guard();
+        let watcher = drain.clone();
+        let start = Instant::now();
         tokio::spawn(async move {
             watcher.started().await;
             sleep(Duration::from_secs(3)).await;
@@ -67,7 +69,8 @@ mod tests {
     #[tokio::test(start_paused = true)]
     async fn a_drain_keeps_its_deadline() {
         let drain = Drain::default();
-        let (_guard, start) = (drain.guard(), Instant::now());
+        let _guard = drain.guard();
+        let start = Instant::now();
         assert_eq!(drain.run(Duration::from_secs(20)).await, 1);
         assert_eq!(start.elapsed().as_secs(), 20);
     }

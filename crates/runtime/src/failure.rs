@@ -1,6 +1,7 @@
 //! Why a command gave up. The kind is its exit code.
 
-use crate::{ProxyError, files};
+use crate::files;
+use crate::proxy::ProxyError;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum FailureKind {
@@ -57,4 +58,16 @@ impl From<towline_pki::Error> for Failure {
     fn from(error: towline_pki::Error) -> Self {
         Self::failed(error)
     }
+}
+
+/// An error with all its causes, as one printable line.
+pub fn causes(error: &(dyn std::error::Error + 'static)) -> String {
+    let mut line = error.to_string();
+    for cause in std::iter::successors(error.source(), |cause| cause.source()) {
+        let text = cause.to_string();
+        if !line.contains(&text) {
+            line = format!("{line}: {text}");
+        }
+    }
+    towline_api::printable(&line, 2000)
 }

@@ -40,18 +40,18 @@ pub fn read_text(path: &Path) -> Result<String, Error> {
 }
 
 /// As [`read_text`], or from the standard input for `-`, and with another limit.
-pub fn read_input(path: &Path, most_mib: u64) -> Result<String, Error> {
+pub fn read_input(path: &Path, max_mib: u64) -> Result<String, Error> {
     match path == "-" {
-        true => read_text_from(io::stdin(), Path::new("the standard input"), most_mib),
-        false => read_text_from(File::open(path).map_err(failed("read", path))?, path, most_mib),
+        true => read_text_from(io::stdin(), Path::new("the standard input"), max_mib),
+        false => read_text_from(File::open(path).map_err(failed("read", path))?, path, max_mib),
     }
 }
 
-fn read_text_from(source: impl Read, path: &Path, most_mib: u64) -> Result<String, Error> {
+fn read_text_from(source: impl Read, path: &Path, max_mib: u64) -> Result<String, Error> {
     let mut bytes = Vec::new();
-    source.take((most_mib << 20) + 1).read_to_end(&mut bytes).map_err(failed("read", path))?;
-    if bytes.len() as u64 > most_mib << 20 {
-        return Err(Error::content(path, format!("it is larger than {most_mib} MiB")));
+    source.take((max_mib << 20) + 1).read_to_end(&mut bytes).map_err(failed("read", path))?;
+    if bytes.len() as u64 > max_mib << 20 {
+        return Err(Error::content(path, format!("it is larger than {max_mib} MiB")));
     }
     decode(&bytes).ok_or_else(|| Error::content(path, "it is neither UTF-8 nor UTF-16 text"))
 }

@@ -15,15 +15,17 @@ use hyper_util::rt::TokioIo;
 use tokio::net::TcpListener;
 use tokio::task::JoinSet;
 
-use crate::Failure;
+use crate::failure::Failure;
 
 const MAX_CONNECTIONS: usize = 16;
 const CONNECTION_TIME: Duration = Duration::from_secs(5);
 const OPEN_METRICS: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
 
 /// What a server says of itself.
+// RENAME HealthSource
 pub trait Probed: Send + Sync + 'static {
     /// Why it cannot serve, if so.
+    // RENAME unready_reason
     fn hindrance(&self) -> Option<String>;
 
     /// As OpenMetrics text.
@@ -38,6 +40,7 @@ pub trait Probed: Send + Sync + 'static {
 }
 
 /// Serves probes and metrics on a port of their own.
+// RENAME ProbeServer
 pub struct Probes {
     listener: Option<TcpListener>,
     max_connections: usize,

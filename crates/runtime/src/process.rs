@@ -23,6 +23,7 @@ impl Signals {
 }
 
 /// Templates leave variables empty, which then count as unset.
+// RENAME env_var
 pub fn variable(name: &str) -> Option<String> {
     let value = std::env::var_os(name)?.to_string_lossy().trim().to_owned();
     Some(value).filter(|value| !value.is_empty())
@@ -38,8 +39,8 @@ pub fn raise_open_file_limit() {
 
 /// Past this, the process ends, and leaves no core file with what it held.
 pub fn limit_memory(bytes: u64) -> io::Result<()> {
-    for (resource, most) in [(Resource::Data, bytes), (Resource::Core, 0)] {
-        let limit = Some(getrlimit(resource).maximum.map_or(most, |given| given.min(most)));
+    for (resource, max) in [(Resource::Data, bytes), (Resource::Core, 0)] {
+        let limit = Some(getrlimit(resource).maximum.map_or(max, |given| given.min(max)));
         setrlimit(resource, Rlimit { current: limit, maximum: limit })?;
     }
     Ok(())
@@ -47,6 +48,7 @@ pub fn limit_memory(bytes: u64) -> io::Result<()> {
 
 /// Keeps glibc from handing the heap's top back to the kernel after every large buffer, only to
 /// fault it in again for the next. It tunes itself by the largest block that has been freed.
+// RENAME raise_malloc_trim_threshold
 pub fn steady_the_allocator() {
     drop(std::hint::black_box(Vec::<u8>::with_capacity(2 << 20)));
 }

@@ -9,7 +9,7 @@ use tokio::io::{AsyncReadExt, AsyncWriteExt};
 
 use tokio_socks::tcp::Socks5Stream;
 
-use crate::Io;
+use crate::socket::Io;
 
 const MAX_REPLY_BYTES: usize = 16 << 10;
 

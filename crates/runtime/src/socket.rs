@@ -12,6 +12,11 @@ use tokio_util::io::poll_read_buf;
 
 const READ_AHEAD_BYTES: usize = 64 << 10;
 
+/// Any byte stream that a connection may run over.
+pub trait Io: AsyncRead + AsyncWrite + Send + Unpin {}
+
+impl<T: AsyncRead + AsyncWrite + Send + Unpin> Io for T {}
+
 /// Small writes leave at once, and a peer that vanished is found within a minute.
 ///
 /// rustls reads 4 KiB at a time, which makes a system call of every 4 KiB. So a busy socket is read
@@ -20,7 +25,7 @@ pub struct Socket {
     stream: TcpStream,
     /// Has capacity only while the socket is busy.
     ahead: Vec<u8>,
-    taken: usize,
+    consumed: usize,
 }
 
 impl Socket {
@@ -30,7 +35,7 @@ impl Socket {
             .with_time(Duration::from_secs(30))
             .with_interval(Duration::from_secs(10));
         SockRef::from(&stream).set_tcp_keepalive(&probes.with_retries(3))?;
-        Ok(Self { stream, ahead: Vec::new(), taken: 0 })
+        Ok(Self { stream, ahead: Vec::new(), consumed: 0 })
     }
 }
 
@@ -40,7 +45,7 @@ impl AsyncRead for Socket {
         cx: &mut Context<'_>,
         buf: &mut ReadBuf<'_>,
     ) -> Poll<io::Result<()>> {
-        let Self { stream, ahead, taken } = self.get_mut();
+        let Self { stream, ahead, consumed } = self.get_mut();
         if ahead.capacity() == 0 {
             ready!(Pin::new(stream).poll_read(cx, buf))?;
             if buf.remaining() == 0 {
@@ -48,17 +53,17 @@ impl AsyncRead for Socket {
             }
             return Poll::Ready(Ok(()));
         }
-        if *taken == ahead.len() {
-            *taken = 0;
+        if *consumed == ahead.len() {
+            *consumed = 0;
             ahead.clear();
             if poll_read_buf(Pin::new(stream), cx, ahead)?.is_pending() {
                 *ahead = Vec::new();
                 return Poll::Pending;
             }
         }
-        let count = buf.remaining().min(ahead.len() - *taken);
-        buf.put_slice(&ahead[*taken..][..count]);
-        *taken += count;
+        let count = buf.remaining().min(ahead.len() - *consumed);
+        buf.put_slice(&ahead[*consumed..][..count]);
+        *consumed += count;
         Poll::Ready(Ok(()))
     }
 }

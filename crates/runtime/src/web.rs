@@ -10,39 +10,73 @@ use hyper_util::rt::TokioIo;
 use towline_api::WebUrl;
 use towline_pki::{Certificate, Trust};
 
-use crate::{Dialer, Io, Loopback, causes};
+use crate::dial::{DialError, Dialer};
+use crate::failure::causes;
+use crate::proxy::{Loopback, ProxyError};
+use crate::socket::Io;
 
 pub const USER_AGENT: &str = concat!("towline/", env!("CARGO_PKG_VERSION"));
 const TIMEOUT: Duration = Duration::from_secs(10);
 const MAX_BYTES: usize = 1 << 20;
 
-/// Sends a request whose path and `Host` are set. An error is its cause, as a phrase.
+/// Why a request got no whole response. Its text is a phrase, to follow what the caller was doing.
+#[derive(Debug, thiserror::Error)]
+pub enum WebError {
+    /// The request cannot be written as HTTP.
+    #[error("{0}")]
+    InvalidRequest(http::Error),
+    /// The proxy's setting is not valid.
+    #[error("{0}")]
+    Proxy(ProxyError),
+    /// No connection was made.
+    #[error("{0}")]
+    Dial(DialError),
+    /// The exchange failed on an open connection.
+    #[error("{}", causes(&**.0))]
+    Http(Box<dyn std::error::Error + Send + Sync>),
+    /// The response's body is larger than the caller allows.
+    #[error("the answer is over the limit of {} MiB", .max_bytes >> 20)]
+    TooLarge { max_bytes: usize },
+    /// The exchange did not end within this time.
+    #[error("no answer within {0:?}")]
+    TimedOut(Duration),
+}
+
+impl WebError {
+    fn invalid_request(error: impl Into<http::Error>) -> Self {
+        Self::InvalidRequest(error.into())
+    }
+}
+
+/// Sends a request whose path and `Host` are set.
 pub async fn exchange(
     io: impl Io,
     request: Request<Bytes>,
-    most_bytes: usize,
-) -> Result<(StatusCode, Bytes), String> {
-    whole(io, request, most_bytes).await.map(|response| (response.status(), response.into_body()))
+    max_bytes: usize,
+) -> Result<(StatusCode, Bytes), WebError> {
+    send_and_collect(io, request, max_bytes)
+        .await
+        .map(|response| (response.status(), response.into_body()))
 }
 
-async fn whole(
+async fn send_and_collect(
     io: impl Io,
     request: Request<Bytes>,
-    most_bytes: usize,
-) -> Result<Response<Bytes>, String> {
+    max_bytes: usize,
+) -> Result<Response<Bytes>, WebError> {
     let (mut sender, connection) = hyper::client::conn::http1::handshake(TokioIo::new(io))
         .await
-        .map_err(|error| causes(&error))?;
+        .map_err(|error| WebError::Http(error.into()))?;
     let answer = async move {
         let (head, body) = sender
             .send_request(request.map(Full::new))
             .await
-            .map_err(|error| causes(&error))?
+            .map_err(|error| WebError::Http(error.into()))?
             .into_parts();
-        let body = Limited::new(body, most_bytes).collect().await.map_err(|error| {
+        let body = Limited::new(body, max_bytes).collect().await.map_err(|error| {
             match error.is::<http_body_util::LengthLimitError>() {
-                true => format!("the answer is over the limit of {} MiB", most_bytes >> 20),
-                false => causes(&*error),
+                true => WebError::TooLarge { max_bytes },
+                false => WebError::Http(error),
             }
         })?;
         Ok(Response::from_parts(head, body.to_bytes()))
@@ -53,6 +87,7 @@ async fn whole(
 
 /// Asks other servers for small JSON documents, through any `HTTPS_PROXY`.
 #[derive(Clone)]
+// RENAME WebClient
 pub struct Web(Arc<rustls::ClientConfig>);
 
 impl Web {
@@ -72,9 +107,9 @@ impl Web {
         url: &WebUrl,
         request: http::request::Builder,
         body: String,
-    ) -> Result<(StatusCode, Bytes), String> {
+    ) -> Result<(StatusCode, Bytes), WebError> {
         let request = request.header(header::ACCEPT, "application/json").body(body.into());
-        let response = self.fetch(url, request.map_err(|error| error.to_string())?).await?;
+        let response = self.fetch(url, request.map_err(WebError::InvalidRequest)?).await?;
         Ok((response.status(), response.into_body()))
     }
 
@@ -83,30 +118,28 @@ impl Web {
         &self,
         url: &WebUrl,
         mut request: Request<Bytes>,
-    ) -> Result<Response<Bytes>, String> {
+    ) -> Result<Response<Bytes>, WebError> {
         let uri = url.uri();
         let target = uri
             .query()
             .map_or_else(|| uri.path().to_owned(), |query| format!("{}?{query}", uri.path()));
-        *request.uri_mut() = target.parse().map_err(|error| format!("{error}"))?;
+        *request.uri_mut() = target.parse().map_err(WebError::invalid_request)?;
         let host = uri.authority().map_or("", |authority| authority.as_str());
         request.headers_mut().extend([
-            (header::HOST, host.parse().map_err(|error| format!("{error}"))?),
+            (header::HOST, host.parse().map_err(WebError::invalid_request)?),
             (header::USER_AGENT, header::HeaderValue::from_static(USER_AGENT)),
         ]);
         let sent = async {
             let dialer = Dialer::from_env(url.host(), url.port(), Loopback::Direct)
-                .map_err(|error| error.to_string())?;
+                .map_err(WebError::Proxy)?;
             let io = match url.is_https() {
                 true => {
                     dialer.tls(self.0.clone(), None).await.map(|io| Box::new(io) as Box<dyn Io>)
                 }
                 false => dialer.plain().await,
             };
-            whole(io.map_err(|error| error.to_string())?, request, MAX_BYTES).await
+            send_and_collect(io.map_err(WebError::Dial)?, request, MAX_BYTES).await
         };
-        tokio::time::timeout(TIMEOUT, sent)
-            .await
-            .unwrap_or_else(|_| Err(format!("no answer within {TIMEOUT:?}")))
+        tokio::time::timeout(TIMEOUT, sent).await.unwrap_or(Err(WebError::TimedOut(TIMEOUT)))
     }
 }

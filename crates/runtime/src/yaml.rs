@@ -3,15 +3,29 @@
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
+/// Why a text is not the document that was expected.
+#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+pub enum YamlError {
+    /// The parser refused the text. Its message is kept only [`without_secrets`].
+    #[error("{0}")]
+    Invalid(String),
+    /// The text holds several documents.
+    #[error("it holds more than one YAML document")]
+    SeveralDocuments,
+    /// The text holds no document.
+    #[error("it is empty")]
+    Empty,
+}
+
 /// Reads the one document in `text`. Empty documents around it are passed over.
-pub fn read<T: DeserializeOwned>(text: &str) -> Result<T, String> {
+pub fn read<T: DeserializeOwned>(text: &str) -> Result<T, YamlError> {
     let options = serde_saphyr::options! { with_snippet: false };
     let mut documents: Vec<T> = serde_saphyr::from_multiple_with_options(text, options)
-        .map_err(|error| without_secrets(&error.to_string()))?;
+        .map_err(|error| YamlError::Invalid(without_secrets(&error.to_string())))?;
     match (documents.pop(), documents.len()) {
         (Some(only), 0) => Ok(only),
-        (Some(_), _) => Err("it holds more than one YAML document".to_owned()),
-        (None, _) => Err("it is empty".to_owned()),
+        (Some(_), _) => Err(YamlError::SeveralDocuments),
+        (None, _) => Err(YamlError::Empty),
     }
 }
 
@@ -53,7 +67,7 @@ mod tests {
         let config: HubConfig =
             read(&format!("---\n---\nurl: https://hub\ntoken: {}\n---\n", token())).unwrap();
         assert_eq!(config.url.to_string(), "https://hub");
-        assert_eq!(read::<HubConfig>("# nothing\n").unwrap_err(), "it is empty");
+        assert_eq!(read::<HubConfig>("# nothing\n").unwrap_err().to_string(), "it is empty");
     }
 
     #[test]
@@ -64,7 +78,8 @@ mod tests {
             "token: TOKEN\n  url: [\n",
             "url: TOKEN\n",
         ] {
-            let error = read::<HubConfig>(&broken.replace("TOKEN", &token())).unwrap_err();
+            let error =
+                read::<HubConfig>(&broken.replace("TOKEN", &token())).unwrap_err().to_string();
             assert!(error.contains("line") && !error.contains("abab"), "{error}");
         }
     }

@@ -1,6 +1,8 @@
 //! Limits the memory that manifests take once they are parsed, which their size does not tell:
 //! `{a: 1}` takes over a hundred times its own.
 
+use super::error::Problem;
+
 const LIMIT_MIB: usize = 320;
 
 /// These are about what a value, a map and a map's entry take, both as a node and as JSON.
@@ -19,7 +21,8 @@ pub(super) fn text_bytes(text: &str) -> usize {
 
 /// Estimates the cost of valid JSON without parsing it.
 pub(super) fn json_bytes(json: &str) -> usize {
-    let (mut total, mut is_in_text) = (text_bytes(json.trim()), false);
+    let mut total = text_bytes(json.trim());
+    let mut is_in_text = false;
     let mut bytes = json.bytes();
     while let Some(byte) = bytes.next() {
         match (byte, is_in_text) {
@@ -35,13 +38,9 @@ pub(super) fn json_bytes(json: &str) -> usize {
 }
 
 impl Budget {
-    /// Returns the problem, as a sentence, if the limit is passed.
-    pub(super) fn spend(&mut self, bytes: usize) -> Result<(), String> {
+    /// Counts `bytes`, and fails if that passes the limit.
+    pub(super) fn spend(&mut self, bytes: usize) -> Result<(), Problem> {
         self.0 = self.0.saturating_add(bytes);
-        (self.0 <= LIMIT_MIB << 20).then_some(()).ok_or_else(|| {
-            format!(
-                "there are too many values: up to here, with aliases written out, they would take over {LIMIT_MIB} MiB of memory; split the manifests over several runs"
-            )
-        })
+        (self.0 <= LIMIT_MIB << 20).then_some(()).ok_or(Problem::TooLarge { limit_mib: LIMIT_MIB })
     }
 }

@@ -4,13 +4,14 @@ use base64::Engine;
 use base64::prelude::BASE64_STANDARD as BASE64;
 use serde_json::Value;
 
+use super::error::Problem;
+
 /// `tag` is one of YAML's own, such as `int`.
-pub(super) fn tagged(text: &str, tag: &str) -> Result<Value, String> {
+pub(super) fn tagged(text: &str, tag: &str) -> Result<Value, Problem> {
     let value = match tag {
         "binary" => {
-            let bytes = BASE64
-                .decode(text.replace('\n', ""))
-                .map_err(|_| "a !!binary value must be base64")?;
+            let bytes =
+                BASE64.decode(text.replace('\n', "")).map_err(|_| Problem::InvalidBinary)?;
             return Ok(String::from_utf8_lossy(&bytes).into());
         }
         "null" | "bool" | "int" | "float" => plain(text)?,
@@ -19,11 +20,11 @@ pub(super) fn tagged(text: &str, tag: &str) -> Result<Value, String> {
     match (tag, &value) {
         ("null", Value::Null) | ("bool", Value::Bool(_)) | ("float", Value::Number(_)) => Ok(value),
         ("int", Value::Number(_)) if integer(&text.replace('_', "")).is_some() => Ok(value),
-        _ => Err(format!("the value is not a !!{tag}")),
+        _ => Err(Problem::TagMismatch { tag: tag.to_owned() }),
     }
 }
 
-pub(super) fn plain(text: &str) -> Result<Value, String> {
+pub(super) fn plain(text: &str) -> Result<Value, Problem> {
     Ok(match text {
         "" | "~" | "null" | "Null" | "NULL" => Value::Null,
         "y" | "Y" | "yes" | "Yes" | "YES" | "true" | "True" | "TRUE" | "on" | "On" | "ON" => {
@@ -35,7 +36,7 @@ pub(super) fn plain(text: &str) -> Result<Value, String> {
         _ if matches!(text, ".nan" | ".NaN" | ".NAN")
             || matches!(unsigned(text), ".inf" | ".Inf" | ".INF") =>
         {
-            return Err(format!("{text} is a number that JSON cannot hold; put it in quotes"));
+            return Err(Problem::NotFinite { text: text.to_owned() });
         }
         _ if text.starts_with('.') && has_stray_underscore(text) => text.into(),
         _ if text.starts_with(|c: char| c.is_ascii_digit() || "+-.".contains(c)) => {

@@ -7,22 +7,12 @@ use granit_parser::{Event, Parser, ScalarStyle, StrInput};
 use serde_json::Value;
 
 use super::budget::{Budget, ENTRY_BYTES, MAP_BYTES, VALUE_BYTES, text_bytes};
+use super::error::{ParseError, Problem};
 use super::scalar;
 
 /// Twice what the deepest CRDs have.
 const MAX_DEPTH: usize = 128;
 const YAML_TAGS: &str = "tag:yaml.org,2002:";
-
-pub(super) struct Fault {
-    pub(super) line: usize,
-    pub(super) problem: String,
-}
-
-impl Fault {
-    pub(super) fn new(line: usize, problem: impl ToString) -> Self {
-        Self { line, problem: problem.to_string() }
-    }
-}
 
 #[derive(Debug)]
 pub(super) struct Node {
@@ -107,7 +97,8 @@ impl Node {
 
     /// The line of the last step that exists, and the node at the path's end if all do.
     pub(super) fn follow(&self, path: &[impl AsRef<str>]) -> (usize, Option<&Self>) {
-        let (mut line, mut node) = (self.line, self);
+        let mut line = self.line;
+        let mut node = self;
         for step in path.iter().map(AsRef::as_ref) {
             let entry = node
                 .entries()
@@ -146,7 +137,7 @@ impl Node {
     }
 }
 
-struct Walk<'a> {
+struct TreeBuilder<'a> {
     budget: &'a mut Budget,
     parser: Parser<'a, StrInput<'a>>,
     lines_before: usize,
@@ -158,40 +149,44 @@ pub(super) fn build(
     text: &str,
     line: usize,
     budget: &mut Budget,
-) -> Result<Option<Arc<Node>>, Fault> {
+) -> Result<Option<Arc<Node>>, ParseError> {
     // Without its last line end a block of text has none either, and kubectl adds one.
     let ended = (!text.ends_with('\n')).then(|| format!("{text}\n"));
     let parser = Parser::new_from_str(ended.as_deref().unwrap_or(text));
-    let mut walk = Walk { budget, parser, lines_before: line - 1, anchors: HashMap::new() };
+    let mut builder =
+        TreeBuilder { budget, parser, lines_before: line - 1, anchors: HashMap::new() };
     let mut root = None;
     loop {
-        match walk.next()? {
+        match builder.next()? {
             (Event::StreamEnd, _) => return Ok(root),
             (_, line) if root.is_some() => {
-                return Err(Fault::new(line, "put --- on a line of its own before each document"));
+                return Err(ParseError::new(line, Problem::MissingSeparator));
             }
-            (event, line) => root = Some(walk.node(event, line, 1)?),
+            (event, line) => root = Some(builder.node(event, line, 1)?),
         }
     }
 }
 
-impl<'a> Walk<'a> {
-    fn next(&mut self) -> Result<(Event<'a>, usize), Fault> {
-        match self.parser.find(|next| !matches!(next, Ok((event, _)) if is_aside(event))) {
+impl<'a> TreeBuilder<'a> {
+    fn next(&mut self) -> Result<(Event<'a>, usize), ParseError> {
+        match self.parser.find(|next| !matches!(next, Ok((event, _)) if is_trivia(event))) {
             Some(Ok((event, span))) => Ok((event, self.lines_before + span.start.line())),
-            Some(Err(error)) => Err(Fault::new(
+            Some(Err(error)) => Err(ParseError::new(
                 self.lines_before + error.marker().line(),
-                format!("it is not valid YAML: {}", error.info()),
+                Problem::Yaml(Box::new(error)),
             )),
-            None => {
-                Err(Fault::new(self.lines_before + 1, "it is not valid YAML: it ends too soon"))
-            }
+            None => Err(ParseError::new(self.lines_before + 1, Problem::Truncated)),
         }
     }
 
-    fn node(&mut self, event: Event<'a>, line: usize, depth: usize) -> Result<Arc<Node>, Fault> {
-        let fault = |problem: String| Fault::new(line, problem);
-        let too_deep = || fault(format!("it is nested over {MAX_DEPTH} deep"));
+    fn node(
+        &mut self,
+        event: Event<'a>,
+        line: usize,
+        depth: usize,
+    ) -> Result<Arc<Node>, ParseError> {
+        let error = |problem| ParseError::new(line, problem);
+        let too_deep = || error(Problem::TooDeep { limit: MAX_DEPTH });
         if depth > MAX_DEPTH {
             return Err(too_deep());
         }
@@ -201,8 +196,8 @@ impl<'a> Walk<'a> {
                     .anchors
                     .get(&anchor)
                     .cloned()
-                    .ok_or_else(|| fault("an alias is inside its own anchor".into()))?;
-                self.budget.spend(node.bytes).map_err(fault)?;
+                    .ok_or_else(|| error(Problem::RecursiveAlias))?;
+                self.budget.spend(node.bytes).map_err(error)?;
                 return if depth + node.depth > MAX_DEPTH { Err(too_deep()) } else { Ok(node) };
             }
             Event::Scalar(text, style, anchor, tag) => {
@@ -216,18 +211,18 @@ impl<'a> Walk<'a> {
                     None if style == ScalarStyle::Plain => scalar::plain(&text),
                     None => Ok(text.as_ref().into()),
                 };
-                let value = value.map_err(fault)?;
-                let is_respelt = (value.is_number() || value.is_boolean())
+                let value = value.map_err(error)?;
+                let is_coerced = (value.is_number() || value.is_boolean())
                     && scalar::key(&value).as_deref() != Some(&text);
                 let spelling =
-                    if has_own_tag { Some("!".into()) } else { is_respelt.then(|| text.into()) };
+                    if has_own_tag { Some("!".into()) } else { is_coerced.then(|| text.into()) };
                 (Shape::Scalar(value, spelling), anchor)
             }
             Event::SequenceStart(_, anchor, _) => (Shape::List(self.items(depth)?), anchor),
             Event::MappingStart(_, anchor, _) => (Shape::Map(self.entries(depth)?), anchor),
-            _ => return Err(fault("it is not valid YAML".into())),
+            _ => return Err(error(Problem::UnexpectedEvent)),
         };
-        self.budget.spend(shape.own_bytes()).map_err(fault)?;
+        self.budget.spend(shape.own_bytes()).map_err(error)?;
         let node = Node::new(line, shape);
         if anchor != 0 {
             self.anchors.insert(anchor, node.clone());
@@ -235,7 +230,7 @@ impl<'a> Walk<'a> {
         Ok(node)
     }
 
-    fn items(&mut self, depth: usize) -> Result<Vec<Arc<Node>>, Fault> {
+    fn items(&mut self, depth: usize) -> Result<Vec<Arc<Node>>, ParseError> {
         let mut items = Vec::new();
         loop {
             match self.next()? {
@@ -245,7 +240,7 @@ impl<'a> Walk<'a> {
         }
     }
 
-    fn entries(&mut self, depth: usize) -> Result<Vec<Entry>, Fault> {
+    fn entries(&mut self, depth: usize) -> Result<Vec<Entry>, ParseError> {
         let mut entries = Vec::new();
         loop {
             let (event, line) = self.next()?;
@@ -258,14 +253,14 @@ impl<'a> Walk<'a> {
                 Shape::Scalar(value, _) => scalar::key(value),
                 _ => None,
             };
-            let key = key.ok_or_else(|| {
-                Fault::new(line, "a key must be text or a number; is this a template?")
-            })?;
+            let key = key.ok_or_else(|| ParseError::new(line, Problem::ComplexKey))?;
             // The key's node is kept only if it has an anchor.
             if let Some(before) = before {
                 *self.budget = before;
             }
-            self.budget.spend(entry_bytes(&key)).map_err(|problem| Fault::new(line, problem))?;
+            self.budget
+                .spend(entry_bytes(&key))
+                .map_err(|problem| ParseError::new(line, problem))?;
             let (event, value_line) = self.next()?;
             let node = self.node(event, value_line, depth + 1)?;
             if !is_merge {
@@ -280,7 +275,7 @@ impl<'a> Walk<'a> {
             };
             for map in maps.iter().rev() {
                 let Shape::Map(merged) = &map.shape else {
-                    return Err(Fault::new(line, "<< takes a map, or a list of maps"));
+                    return Err(ParseError::new(line, Problem::InvalidMerge));
                 };
                 entries
                     .extend(merged.iter().map(|entry| Entry { is_merged: true, ..entry.clone() }));
@@ -290,7 +285,7 @@ impl<'a> Walk<'a> {
 }
 
 /// Comments and the like, whichever of the parser's features are on.
-fn is_aside(event: &Event<'_>) -> bool {
+fn is_trivia(event: &Event<'_>) -> bool {
     !(event.is_node()
         || event.is_alias()
         || matches!(event, Event::SequenceEnd | Event::MappingEnd | Event::StreamEnd))

@@ -1,7 +1,9 @@
 //! Whether a pod's container is still the one whose log was being followed.
 
 use jiff::Timestamp;
-use serde_json::Value;
+use serde::Deserialize;
+
+use crate::metadata::{Metadata, null_as_default};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(super) enum Container {
@@ -12,34 +14,72 @@ pub(super) enum Container {
     Unknown,
 }
 
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Pod {
+    metadata: Metadata,
+    status: PodStatus,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct PodStatus {
+    #[serde(deserialize_with = "null_as_default")]
+    container_statuses: Vec<ContainerStatus>,
+    #[serde(deserialize_with = "null_as_default")]
+    init_container_statuses: Vec<ContainerStatus>,
+    #[serde(deserialize_with = "null_as_default")]
+    ephemeral_container_statuses: Vec<ContainerStatus>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct ContainerStatus {
+    name: String,
+    state: ContainerState,
+    last_state: ContainerState,
+}
+
+#[derive(Default, Deserialize)]
+struct ContainerState {
+    running: Option<Run>,
+    terminated: Option<Run>,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Run {
+    started_at: Option<Timestamp>,
+}
+
+impl ContainerStatus {
+    /// While a container waits to start again, its log is that of its last run.
+    fn started_at(&self) -> Option<Timestamp> {
+        let runs = [&self.state.running, &self.state.terminated, &self.last_state.terminated];
+        runs.into_iter().find_map(|run| run.as_ref()?.started_at)
+    }
+}
+
 /// `name` is none for a pod's only container. `began` is when the log was first opened, by the API
 /// server's clock, and `last_line` is by the node's.
-pub(super) fn judge(
+pub(super) fn compare(
     pod: &[u8],
     name: Option<&str>,
     began: Option<Timestamp>,
     last_line: Option<Timestamp>,
 ) -> Container {
-    let pod: Value = serde_json::from_slice(pod).unwrap_or_default();
-    let second = |time: &Value| Some(time.as_str()?.parse::<Timestamp>().ok()?.as_second());
-    if second(&pod["metadata"]["creationTimestamp"])
-        .zip(began)
-        .is_some_and(|(made, began)| made > began.as_second())
-    {
+    let Pod { metadata, status } = serde_json::from_slice(pod).unwrap_or_default();
+    let created = metadata.creation_timestamp;
+    if created.zip(began).is_some_and(|(created, began)| created.as_second() > began.as_second()) {
         return Container::Replaced;
     }
-    let lists = ["containerStatuses", "initContainerStatuses", "ephemeralContainerStatuses"];
-    let mut statuses = lists.iter().filter_map(|list| pod["status"][list].as_array()).flatten();
-    let status = statuses
-        .find(|status| name.is_none_or(|name| status["name"] == name))
-        .unwrap_or(&Value::Null);
-    // While a container waits to start again, its log is that of its last run.
-    let runs = [
-        &status["state"]["running"],
-        &status["state"]["terminated"],
-        &status["lastState"]["terminated"],
+    let lists = [
+        status.container_statuses,
+        status.init_container_statuses,
+        status.ephemeral_container_statuses,
     ];
-    let started = runs.into_iter().find_map(|run| second(&run["startedAt"]));
+    let status = lists.iter().flatten().find(|status| name.is_none_or(|name| status.name == name));
+    let started = status.and_then(ContainerStatus::started_at).map(|time| time.as_second());
     match started.zip(last_line.or(began)) {
         Some((started, seen)) if started < seen.as_second() => Container::Same,
         Some((started, seen)) if started > seen.as_second() => Container::Replaced,
@@ -70,11 +110,11 @@ mod tests {
                 {"name": "app", outer: {inner: {"startedAt": at(started)}}},
             ]}});
             assert_eq!(
-                judge(pod.to_string().as_bytes(), Some("app"), Some(at(10)), Some(at(20))),
+                compare(pod.to_string().as_bytes(), Some("app"), Some(at(10)), Some(at(20))),
                 expected,
                 "{pod}"
             );
         }
-        assert_eq!(judge(b"", None, Some(at(10)), None), Container::Unknown);
+        assert_eq!(compare(b"", None, Some(at(10)), None), Container::Unknown);
     }
 }

@@ -4,6 +4,8 @@
 //! on, so a resumed stream starts a little early, and is skipped up to the last line that was shown.
 
 mod container;
+#[cfg(test)]
+mod tests;
 
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::time::Duration;
@@ -13,16 +15,16 @@ use http::{HeaderMap, HeaderValue, Method, StatusCode, Uri, header};
 use jiff::Timestamp;
 
 use self::container::Container;
+use super::machine::{Ask, Cause, Interrupted, Machine, Need, Paged};
 use super::query::Query;
-use super::{Ask, Cause, Machine, Need, Paged};
 
 /// A longer line is passed on in pieces of this size.
-const PIECE_BYTES: usize = 64 << 10;
-const MAX_STAMP_BYTES: usize = 40;
+const FRAGMENT_BYTES: usize = 64 << 10;
+const MAX_TIMESTAMP_BYTES: usize = 40;
 
 /// The last piece that was shown.
 #[derive(Debug, Clone, Copy)]
-struct Mark {
+struct Cursor {
     time: Timestamp,
     /// Some runtimes stamp several lines alike. So many with this time were shown.
     count: u64,
@@ -38,15 +40,13 @@ enum Phase {
     /// If the mark is in the container's previous log, the end of that is the end.
     Previous(Container),
     Current,
-    Over(Result<(), String>),
+    Finished(Result<(), Interrupted>),
 }
 
 impl Phase {
     fn without_previous(container: Container) -> Self {
         match container {
-            Container::Replaced => Self::Over(Err(
-                "its container was replaced, and the rest of its log is gone".to_owned(),
-            )),
+            Container::Replaced => Self::Finished(Err(Interrupted::ContainerReplaced)),
             _ => Self::Current,
         }
     }
@@ -55,9 +55,9 @@ impl Phase {
 #[derive(Debug)]
 pub struct Log {
     query: Query,
-    wants_stamps: bool,
+    wants_timestamps: bool,
     phase: Phase,
-    mark: Option<Mark>,
+    cursor: Option<Cursor>,
     /// When the first stream was opened, by the API server's clock.
     began: Option<Timestamp>,
     stream: Option<Stream>,
@@ -73,8 +73,8 @@ struct Stream {
     skipping: Option<u64>,
 }
 
-fn stamp(line: &[u8]) -> Option<(Timestamp, usize)> {
-    let length = line.iter().take(MAX_STAMP_BYTES).position(|byte| *byte == b' ')?;
+fn leading_timestamp(line: &[u8]) -> Option<(Timestamp, usize)> {
+    let length = line.iter().take(MAX_TIMESTAMP_BYTES).position(|byte| *byte == b' ')?;
     Some((str::from_utf8(&line[..length]).ok()?.parse().ok()?, length + 1))
 }
 
@@ -93,10 +93,10 @@ impl Log {
         }
         headers.remove(header::ACCEPT_ENCODING);
         Some(Self {
-            wants_stamps: query.flag("timestamps") == Some(true),
+            wants_timestamps: query.flag("timestamps") == Some(true),
             query: query.with("timestamps", true),
             phase: Phase::Current,
-            mark: None,
+            cursor: None,
             began: None,
             stream: None,
             ready: Vec::new(),
@@ -110,8 +110,8 @@ impl Log {
 
     fn resumed(&self) -> Query {
         let back = self.query.get("sinceSeconds").and_then(|text| text.parse::<u32>().ok());
-        match (self.mark, self.began) {
-            (Some(mark), _) => self.since(mark.time.as_second() - 1),
+        match (self.cursor, self.began) {
+            (Some(cursor), _) => self.since(cursor.time.as_second() - 1),
             // Nothing was shown, so nothing is wanted from before the first stream.
             (None, Some(began)) if self.query.get("tailLines").is_some() => {
                 self.since(began.as_second())
@@ -123,9 +123,9 @@ impl Log {
         }
     }
 
-    fn on_piece(&mut self, piece: &[u8]) {
+    fn on_fragment(&mut self, piece: &[u8]) {
         let Some(stream) = &mut self.stream else { return };
-        let (time, start) = match (stream.within, stamp(piece)) {
+        let (time, start) = match (stream.within, leading_timestamp(piece)) {
             (Some(time), _) => (time, 0),
             (None, Some((time, length))) => (Some(time), length),
             // The kubelet's own complaints have no time.
@@ -136,25 +136,28 @@ impl Log {
         piece.hash(&mut hasher);
         let digest = hasher.finish();
 
-        if let (Some(passed), Some(mark)) = (&mut stream.skipping, self.mark) {
+        if let (Some(passed), Some(cursor)) = (&mut stream.skipping, self.cursor) {
             // A later line before the mark means that the node has rotated the mark away.
             if matches!(self.phase, Phase::Previous(_))
-                || time.is_none_or(|time| time <= mark.latest)
+                || time.is_none_or(|time| time <= cursor.latest)
             {
-                *passed += u64::from(time == Some(mark.time));
-                if time == Some(mark.time) && *passed >= mark.count && digest == mark.digest {
-                    self.mark = Some(Mark { count: *passed, ..mark });
+                *passed += u64::from(time == Some(cursor.time));
+                if time == Some(cursor.time) && *passed >= cursor.count && digest == cursor.digest {
+                    self.cursor = Some(Cursor { count: *passed, ..cursor });
                     stream.skipping = None;
                 }
                 return;
             }
             stream.skipping = None;
         }
-        self.ready.extend_from_slice(if self.wants_stamps { piece } else { &piece[start..] });
+        self.ready.extend_from_slice(if self.wants_timestamps { piece } else { &piece[start..] });
         if let Some(time) = time {
-            let count = self.mark.filter(|mark| mark.time == time).map_or(1, |mark| mark.count + 1);
-            let latest = self.mark.map_or(time, |mark| mark.latest.max(time));
-            self.mark = Some(Mark { time, count, digest, latest });
+            let count = self
+                .cursor
+                .filter(|cursor| cursor.time == time)
+                .map_or(1, |cursor| cursor.count + 1);
+            let latest = self.cursor.map_or(time, |cursor| cursor.latest.max(time));
+            self.cursor = Some(Cursor { time, count, digest, latest });
         }
     }
 }
@@ -162,16 +165,16 @@ impl Log {
 impl Machine for Log {
     fn need(&self, _: Duration) -> Need {
         match &self.phase {
-            Phase::Over(end) => Need::Nothing(end.clone()),
+            Phase::Finished(end) => Need::Nothing(*end),
             _ if self.stream.is_some() => Need::More,
             Phase::Checking => Need::Page(Ask {
                 path: self.query.path().strip_suffix("/log").unwrap_or_default().to_owned(),
                 accept: Some(HeaderValue::from_static("application/json")),
             }),
-            Phase::Previous(_) => {
-                Need::Stream(self.resumed().without(&["follow"]).with("previous", true).ask())
-            }
-            Phase::Current => Need::Stream(self.resumed().ask()),
+            Phase::Previous(_) => Need::Stream(
+                self.resumed().without(&["follow"]).with("previous", true).into_request(),
+            ),
+            Phase::Current => Need::Stream(self.resumed().into_request()),
         }
     }
 
@@ -180,7 +183,7 @@ impl Machine for Log {
             jiff::fmt::rfc2822::DateTimeParser::new().parse_timestamp(date.as_bytes()).ok()
         });
         self.began = self.began.or(date);
-        self.stream = Some(Stream { skipping: self.mark.map(|_| 0), ..Stream::default() });
+        self.stream = Some(Stream { skipping: self.cursor.map(|_| 0), ..Stream::default() });
         !headers.contains_key(header::CONTENT_ENCODING)
     }
 
@@ -188,21 +191,21 @@ impl Machine for Log {
         self.stream = None;
         self.phase = match self.phase {
             Phase::Previous(container) => Phase::without_previous(container),
-            _ => Phase::Over(Err(format!("the rest of the log was refused with {status}"))),
+            _ => Phase::Finished(Err(Interrupted::Refused(status))),
         };
     }
 
     fn paged(&mut self, page: Paged<'_>) {
         let pod = if let Paged::Whole(_, pod) = page { pod } else { Bytes::new() };
         let name = self.query.get("container").filter(|name| !name.is_empty());
-        self.phase = match container::judge(
+        self.phase = match container::compare(
             &pod,
             name.as_deref(),
             self.began,
-            self.mark.map(|mark| mark.latest),
+            self.cursor.map(|cursor| cursor.latest),
         ) {
             Container::Same => Phase::Current,
-            container if self.mark.is_some() => Phase::Previous(container),
+            container if self.cursor.is_some() => Phase::Previous(container),
             container => Phase::without_previous(container),
         };
     }
@@ -212,12 +215,12 @@ impl Machine for Log {
         let mut bytes = std::mem::take(&mut stream.bytes);
         bytes.extend_from_slice(data);
         loop {
-            let length = match memchr::memchr(b'\n', &bytes[..bytes.len().min(PIECE_BYTES)]) {
+            let length = match memchr::memchr(b'\n', &bytes[..bytes.len().min(FRAGMENT_BYTES)]) {
                 Some(end) => end + 1,
-                None if bytes.len() >= PIECE_BYTES => PIECE_BYTES,
+                None if bytes.len() >= FRAGMENT_BYTES => FRAGMENT_BYTES,
                 None => break,
             };
-            self.on_piece(&bytes[..length]);
+            self.on_fragment(&bytes[..length]);
             bytes.advance(length);
         }
         if let Some(stream) = self.stream.as_mut().filter(|_| !bytes.is_empty()) {
@@ -228,22 +231,22 @@ impl Machine for Log {
     fn broke(&mut self, cause: Cause, _: bool) {
         let rest = self.stream.as_mut().map(|stream| std::mem::take(&mut stream.bytes));
         if let Some(rest) = rest.filter(|rest| cause == Cause::Ended && !rest.is_empty()) {
-            self.on_piece(&rest);
+            self.on_fragment(&rest);
         }
-        let missed_mark = self.stream.take().is_some_and(|stream| stream.skipping.is_some());
+        let missed_cursor = self.stream.take().is_some_and(|stream| stream.skipping.is_some());
         self.phase = match (cause, &self.phase) {
-            (Cause::Ended, Phase::Previous(container)) if missed_mark => {
+            (Cause::Ended, Phase::Previous(container)) if missed_cursor => {
                 Phase::without_previous(*container)
             }
-            (Cause::Ended, _) => Phase::Over(Ok(())),
-            _ if self.began.is_some() || self.mark.is_some() => Phase::Checking,
+            (Cause::Ended, _) => Phase::Finished(Ok(())),
+            _ if self.began.is_some() || self.cursor.is_some() => Phase::Checking,
             _ => Phase::Current,
         };
     }
 
     /// A clean end would say that the container had stopped.
     fn give_up(&mut self) {
-        self.phase = Phase::Over(Err("its cluster was out of reach for too long".to_owned()));
+        self.phase = Phase::Finished(Err(Interrupted::OutageTooLong));
     }
 
     fn take(&mut self) -> Bytes {
@@ -256,98 +259,4 @@ impl Machine for Log {
 
     /// It holds one piece at most.
     fn shed(&mut self) {}
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    type Line = (Timestamp, String);
-
-    /// Lines whose times repeat and step back, and whose texts repeat.
-    fn lines(random: &mut fastrand::Rng, from: i64) -> Vec<Line> {
-        let mut now = from * 1000;
-        let mut shown = std::collections::HashSet::new();
-        let mut last = now;
-        let line = |_| {
-            now += random.i64(2..700);
-            last = match random.u8(..6) {
-                0 | 1 => last,
-                2 if !shown.contains(&(last - 1)) => last - 1,
-                _ => now,
-            };
-            shown.insert(last);
-            let length = if random.u16(..3000) == 0 { 3 * PIECE_BYTES } else { random.usize(..3) };
-            (Timestamp::from_millisecond(last).unwrap(), "x".repeat(length) + "\n")
-        };
-        (0..30).map(line).collect()
-    }
-
-    fn serve(lines: &[Line], query: &Query) -> Vec<u8> {
-        let since = query.get("sinceTime").map_or(Timestamp::MIN, |time| time.parse().unwrap());
-        let kept = lines.iter().filter(|(time, _)| *time >= since);
-        kept.flat_map(|(time, text)| format!("{time} {text}").into_bytes()).collect()
-    }
-
-    #[test]
-    fn no_line_is_lost_or_repeated_whatever_breaks_when() {
-        for seed in 0..2000 {
-            let mut random = fastrand::Rng::with_seed(seed);
-            let (first, second) = (lines(&mut random, 1000), lines(&mut random, 2000));
-            let stamped = random.bool();
-            let uri = format!("/api/v1/namespaces/a/pods/b/log?follow=true&timestamps={stamped}");
-            let mut log =
-                Log::new(&Method::GET, &uri.parse().unwrap(), &mut HeaderMap::new()).unwrap();
-            let (mut seen, mut restarted) = (Vec::new(), false);
-            while let Need::Stream(ask) | Need::Page(ask) = log.need(Duration::ZERO) {
-                if ask.path.ends_with("/pods/b") {
-                    log.paged(Paged::Refused);
-                    continue;
-                }
-                let query = Query::of(&ask.path.parse().unwrap());
-                let body = match (query.flag("previous") == Some(true), restarted) {
-                    (true, false) => {
-                        restarted = random.u8(..10) == 0;
-                        if !restarted {
-                            log.refused(StatusCode::BAD_REQUEST);
-                        }
-                        continue;
-                    }
-                    (false, true) => serve(&second, &query),
-                    _ => serve(&first, &query),
-                };
-                assert!(log.opened(&HeaderMap::new()));
-                let length = random.usize(..body.len() * 5 / 4 + 1).min(body.len());
-                body[..length]
-                    .chunks(random.usize(1..100) + length / 20)
-                    .for_each(|chunk| log.received(chunk));
-                log.broke(if length == body.len() { Cause::Ended } else { Cause::Path }, false);
-                seen.extend(log.take());
-            }
-            let shown =
-                |(time, text): &Line| if stamped { format!("{time} {text}") } else { text.clone() };
-            assert!(
-                seen == first.iter().map(shown).collect::<String>().into_bytes(),
-                "seed {seed}"
-            );
-            assert_eq!(log.need(Duration::ZERO), Need::Nothing(Ok(())));
-        }
-    }
-
-    #[test]
-    fn a_log_whose_last_line_was_rotated_away_goes_on_with_what_is_left() {
-        let uri = Uri::from_static("/api/v1/namespaces/a/pods/b/log?follow=1&tailLines=5");
-        let mut log = Log::new(&Method::GET, &uri, &mut HeaderMap::new()).unwrap();
-        log.opened(&HeaderMap::new());
-        log.received(b"2026-01-01T00:00:05.5Z one\n2026-01-01T00:00:06Z tw");
-        log.broke(Cause::Server, true);
-        log.paged(Paged::Refused);
-        log.refused(StatusCode::BAD_REQUEST);
-        let Need::Stream(ask) = log.need(Duration::ZERO) else { panic!() };
-        assert!(ask.path.ends_with("?follow=1&timestamps=true&sinceTime=2026-01-01T00%3A00%3A04Z"));
-        log.opened(&HeaderMap::new());
-        log.received(b"2026-01-01T00:00:09Z nine\n2026-01-01T00:00:09Z no end");
-        log.broke(Cause::Ended, true);
-        assert_eq!(log.take(), "one\nnine\nno end");
-    }
 }

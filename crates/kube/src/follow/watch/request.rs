@@ -6,12 +6,13 @@ use http::{HeaderMap, HeaderValue, Uri, header};
 use percent_encoding::percent_decode_str;
 use towline_api::headers::{items, retain_items};
 
-use crate::follow::Ask;
+use crate::follow::machine::Ask;
 use crate::follow::query::Query;
 use crate::follow::wire::{JSON, PROTOBUF, media_type};
 
 /// What says where a watch begins.
-const BEGINNING: [&str; 3] = ["resourceVersion", "resourceVersionMatch", "sendInitialEvents"];
+const START_PARAMETERS: [&str; 3] =
+    ["resourceVersion", "resourceVersionMatch", "sendInitialEvents"];
 
 #[derive(Debug)]
 pub(super) struct Request {
@@ -45,7 +46,7 @@ fn prefer_json(request: &mut HeaderMap) {
 fn listed(watch: &Query) -> Query {
     let others = ["watch", "allowWatchBookmarks", "timeoutSeconds", "limit", "continue"];
     // Lists, unlike watches, are indented for some user agents.
-    let list = watch.without(&BEGINNING).without(&others).with("pretty", false);
+    let list = watch.without(&START_PARAMETERS).without(&others).with("pretty", false);
     // The older paths have `watch` after the version, and may end in one object's name.
     let segments: Vec<&str> = watch.path().trim_matches('/').split('/').collect();
     let Some((version, ["watch", rest @ ..])) =
@@ -117,17 +118,17 @@ impl Request {
     pub(super) fn watch(&self, version: Option<&str>, elapsed: Duration) -> Ask {
         let mut query = self.query.with("allowWatchBookmarks", true);
         if let Some(version) = version {
-            query = query.without(&BEGINNING).with("resourceVersion", version);
+            query = query.without(&START_PARAMETERS).with("resourceVersion", version);
         }
         if let Some(timeout) = self.timeout {
             let left = timeout.saturating_sub(elapsed).as_millis().div_ceil(1000).max(1);
             query = query.with("timeoutSeconds", left);
         }
-        query.ask()
+        query.into_request()
     }
 
     fn list(&self, refine: impl FnOnce(Query) -> Query) -> Ask {
-        Ask { accept: self.list_accept.clone(), ..refine(self.list.clone()).ask() }
+        Ask { accept: self.list_accept.clone(), ..refine(self.list.clone()).into_request() }
     }
 
     pub(super) fn page(&self, limit: u32, next: &str) -> Ask {
@@ -187,7 +188,7 @@ mod tests {
                 "/apis/g/v1/namespaces/a/k?pretty=false&fieldSelector=metadata.name%3Db",
             ),
         ] {
-            assert_eq!(listed(&Query::of(&Uri::from_static(watch))).ask().path, list);
+            assert_eq!(listed(&Query::of(&Uri::from_static(watch))).into_request().path, list);
         }
     }
 

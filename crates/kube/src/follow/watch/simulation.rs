@@ -2,9 +2,11 @@
 
 use std::collections::BTreeMap;
 
+use http::{StatusCode, header};
 use serde_json::{Value, json};
 
 use super::*;
+use crate::follow::machine::{Cause, Need, Paged};
 use crate::follow::query::Query;
 use crate::follow::wire::{JSON, PROTOBUF, protobuf};
 
@@ -34,7 +36,8 @@ impl Server {
 
     /// Only some versions are changes to what is watched. A uid is never used again.
     fn write(&mut self, random: &mut fastrand::Rng, may_add: bool) {
-        let (mut objects, version) = (self.history[self.now()].clone(), self.history.len());
+        let mut objects = self.history[self.now()].clone();
+        let version = self.history.len();
         match (random.u8(..5), random.choice(objects.keys()).cloned()) {
             (0, Some(uid)) => _ = objects.remove(&uid),
             (1, Some(uid)) => _ = objects.insert(uid, version),
@@ -46,13 +49,17 @@ impl Server {
         self.history.push(objects);
     }
 
-    fn change_at(&self, version: usize) -> Option<(Change, String)> {
-        let (before, after) = (&self.history[version - 1], &self.history[version]);
+    fn change_at(&self, version: usize) -> Option<(EventType, String)> {
+        let before = &self.history[version - 1];
+        let after = &self.history[version];
         let gone = before.keys().find(|uid| !after.contains_key(*uid));
         let written = after.iter().find(|(_, at)| **at == version).map(|(uid, _)| {
-            (if before.contains_key(uid) { Change::Modified } else { Change::Added }, uid.clone())
+            (
+                if before.contains_key(uid) { EventType::Modified } else { EventType::Added },
+                uid.clone(),
+            )
         });
-        gone.map(|uid| (Change::Deleted, uid.clone())).or(written)
+        gone.map(|uid| (EventType::Deleted, uid.clone())).or(written)
     }
 
     fn format(&self) -> Format {
@@ -83,7 +90,7 @@ impl Server {
     }
 
     /// An event as it is sent. Real servers' events are compared in the end-to-end tests.
-    fn event(&self, change: Change, uid: &str, version: usize, is_first: bool) -> Vec<u8> {
+    fn event(&self, change: EventType, uid: &str, version: usize, is_first: bool) -> Vec<u8> {
         let list = self.list(version, "", &[(uid.to_owned(), version.to_string())]);
         let page = self.format().page(&list).unwrap();
         let frame = page.event(change, &page.items[0]);
@@ -126,9 +133,9 @@ impl Stream {
         let mut stream = Self { version: server.now(), ..Self::default() };
         if query.flag("sendInitialEvents") == Some(true) {
             for (uid, at) in &server.history[server.now()] {
-                stream.push(server, Change::Added, uid, *at);
+                stream.push(server, EventType::Added, uid, *at);
             }
-            stream.push(server, Change::Bookmark, "", server.now());
+            stream.push(server, EventType::Bookmark, "", server.now());
             return stream;
         }
         stream.version = query.get("resourceVersion").unwrap().parse().unwrap();
@@ -140,7 +147,7 @@ impl Stream {
         stream
     }
 
-    fn push(&mut self, server: &Server, change: Change, uid: &str, version: usize) {
+    fn push(&mut self, server: &Server, change: EventType, uid: &str, version: usize) {
         self.unsent.extend(server.event(change, uid, version, self.events == 0));
         self.events += 1;
     }
@@ -150,7 +157,7 @@ impl Stream {
             self.version += 1;
             match server.change_at(self.version) {
                 Some((change, uid)) => self.push(server, change, &uid, self.version),
-                None if random.bool() => self.push(server, Change::Bookmark, "", self.version),
+                None if random.bool() => self.push(server, EventType::Bookmark, "", self.version),
                 None => {}
             }
         }
@@ -167,14 +174,17 @@ fn run(random: &mut fastrand::Rng, form: Form, asked: &str) -> (Server, Vec<Byte
     let mut watch =
         Watch::new(&format!("/api/v1/pods?watch=1&{asked}").parse().unwrap(), &mut headers)
             .unwrap();
-    let (mut stream, mut sent, mut bridges, mut faults) = (None::<Stream>, Vec::new(), 0, 6);
+    let mut stream = None::<Stream>;
+    let mut sent = Vec::new();
+    let mut backfills = 0;
+    let mut faults = 6;
     loop {
         let is_caught_up = stream
             .as_ref()
             .is_some_and(|open| open.unsent.is_empty() && open.version == server.now());
         let need = watch.need(Duration::ZERO);
         if faults == 0 && is_caught_up && need == Need::More {
-            return (server, sent, bridges);
+            return (server, sent, backfills);
         }
         if faults > 0 && random.u8(..6) == 0 {
             let was_steady = is_caught_up && need == Need::More;
@@ -188,23 +198,23 @@ fn run(random: &mut fastrand::Rng, form: Form, asked: &str) -> (Server, Vec<Byte
             }
             continue;
         }
-        if faults > 0 && random.u8(..4) == 0 && !matches!(watch.phase, Phase::Bridging(..)) {
-            server.write(random, !watch.server_was_away);
+        if faults > 0 && random.u8(..4) == 0 && !matches!(watch.phase, Phase::Backfilling(..)) {
+            server.write(random, !watch.server_was_down);
         }
-        let was_bridging = matches!(watch.phase, Phase::Bridging(..));
+        let was_backfilling = matches!(watch.phase, Phase::Backfilling(..));
         match need {
-            Need::Stream(ask) => {
-                stream = Some(Stream::open(&server, &Query::of(&ask.path.parse().unwrap())));
+            Need::Stream(request) => {
+                stream = Some(Stream::open(&server, &Query::of(&request.path.parse().unwrap())));
                 assert!(watch.opened(&server.headers()));
             }
-            Need::Page(ask) => {
-                let body = server.page(&Query::of(&ask.path.parse().unwrap()), random);
+            Need::Page(request) => {
+                let body = server.page(&Query::of(&request.path.parse().unwrap()), random);
                 watch.paged(Paged::Whole(&server.headers(), body));
             }
             Need::More => watch.received(&stream.as_mut().unwrap().read(&server, random)),
             Need::Nothing(_) => panic!("it ended with {:?}", sent.last()),
         }
-        bridges += usize::from(was_bridging && matches!(watch.phase, Phase::Steady));
+        backfills += usize::from(was_backfilling && matches!(watch.phase, Phase::Streaming));
         sent.push(watch.take());
         if random.u8(..10) == 0 {
             sent.push(watch.filler());
@@ -214,7 +224,7 @@ fn run(random: &mut fastrand::Rng, form: Form, asked: &str) -> (Server, Vec<Byte
 
 #[test]
 fn no_event_is_lost_repeated_reordered_or_cut_whatever_breaks_when() {
-    let mut bridges = 0;
+    let mut backfills = 0;
     for seed in 0..3000 {
         let mut random = fastrand::Rng::with_seed(seed);
         let form = random.choice([Form::Json, Form::Table, Form::Protobuf]).unwrap();
@@ -222,9 +232,9 @@ fn no_event_is_lost_repeated_reordered_or_cut_whatever_breaks_when() {
             .choice(["resourceVersion=7", "resourceVersion=0", "", "sendInitialEvents=true"])
             .unwrap();
         let bookmarks = random.bool();
-        let (server, sent, bridged) =
+        let (server, sent, backfilled) =
             run(&mut random, form, &format!("{start}&allowWatchBookmarks={bookmarks}"));
-        bridges += bridged;
+        backfills += backfilled;
 
         let mut events = Vec::new();
         for piece in sent.iter().filter(|piece| **piece != " ") {
@@ -240,15 +250,17 @@ fn no_event_is_lost_repeated_reordered_or_cut_whatever_breaks_when() {
             assert_eq!(frames.held(), 0, "seed {seed}: half an event was sent");
         }
         assert!(
-            bookmarks || events.iter().all(|(change, _)| *change != Change::Bookmark),
+            bookmarks || events.iter().all(|(change, _)| *change != EventType::Bookmark),
             "seed {seed}"
         );
-        events.retain(|(change, _)| *change != Change::Bookmark);
+        events.retain(|(change, _)| *change != EventType::Bookmark);
 
         // What one unbroken watch would have seen, had it begun at `from`.
-        let unbroken = |from: usize, with_state: bool| -> Vec<(Change, usize)> {
-            let state =
-                server.history[from].values().filter(|_| with_state).map(|at| (Change::Added, *at));
+        let unbroken = |from: usize, with_state: bool| -> Vec<(EventType, usize)> {
+            let state = server.history[from]
+                .values()
+                .filter(|_| with_state)
+                .map(|at| (EventType::Added, *at));
             let changes =
                 (from + 1..=server.now()).filter_map(|at| Some((server.change_at(at)?.0, at)));
             state.chain(changes).collect()
@@ -259,7 +271,7 @@ fn no_event_is_lost_repeated_reordered_or_cut_whatever_breaks_when() {
         };
         assert!(is_right, "seed {seed}: {events:?}");
     }
-    assert!(bridges > 1000, "only {bridges} gaps were bridged");
+    assert!(backfills > 1000, "only {backfills} gaps were backfilled");
 }
 
 fn opened(asked: &str) -> (Server, Watch) {
@@ -287,7 +299,7 @@ fn an_expired_version_is_passed_on_unless_a_break_caused_it_and_the_gap_is_known
     own_fault.received(&refusal(9));
     assert_ended_expired(&mut own_fault);
 
-    for (oldest, is_tried) in [(7 + bridge::MAX_LISTS, false), (9, true)] {
+    for (oldest, is_tried) in [(7 + backfill::MAX_LISTS, false), (9, true)] {
         let (server, mut watch) = opened("resourceVersion=7");
         watch.broke(Cause::Path, true);
         watch.opened(&server.headers());
@@ -311,17 +323,20 @@ fn a_watch_that_is_refused_after_a_break_says_that_events_may_be_missing() {
 #[test]
 fn a_caller_who_may_not_list_is_resumed_only_once_there_is_a_safe_place() {
     let (server, mut early) = opened("");
-    early.received(&server.event(Change::Added, "a", 9, true));
+    early.received(&server.event(EventType::Added, "a", 9, true));
     early.broke(Cause::Path, true);
     assert_ended_expired(&mut early);
 
     let (server, mut late) = opened("");
     late.received(
-        &[server.event(Change::Added, "a", 9, true), server.event(Change::Bookmark, "", 11, false)]
-            .concat(),
+        &[
+            server.event(EventType::Added, "a", 9, true),
+            server.event(EventType::Bookmark, "", 11, false),
+        ]
+        .concat(),
     );
     late.broke(Cause::Path, true);
     assert!(
-        matches!(late.need(Duration::ZERO), Need::Stream(ask) if ask.path.ends_with("resourceVersion=11"))
+        matches!(late.need(Duration::ZERO), Need::Stream(request) if request.path.ends_with("resourceVersion=11"))
     );
 }

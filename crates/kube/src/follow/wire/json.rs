@@ -7,7 +7,7 @@ use serde::{Deserialize, Deserializer};
 use serde_json::value::RawValue;
 use serde_json::{Value, json};
 
-use super::{Change, Event, Format, Item, Kind, Page};
+use super::{Event, EventType, Format, Item, Kind, Page};
 
 /// A custom resource may use any of these names for anything, so none has a type yet.
 #[derive(Deserialize, Default)]
@@ -17,7 +17,7 @@ struct Object<'a> {
     kind: Option<&'a RawValue>,
     api_version: Option<&'a RawValue>,
     metadata: Option<Metadata<'a>>,
-    #[serde(deserialize_with = "even_null")]
+    #[serde(deserialize_with = "keep_null")]
     column_definitions: Option<&'a RawValue>,
     code: Option<&'a RawValue>,
     message: Option<&'a RawValue>,
@@ -36,7 +36,7 @@ struct Metadata<'a> {
     r#continue: Option<&'a RawValue>,
 }
 
-fn even_null<'de: 'a, 'a, D: Deserializer<'de>>(from: D) -> Result<Option<&'a RawValue>, D::Error> {
+fn keep_null<'de: 'a, 'a, D: Deserializer<'de>>(from: D) -> Result<Option<&'a RawValue>, D::Error> {
     Deserialize::deserialize(from).map(Some)
 }
 
@@ -45,7 +45,7 @@ fn text(raw: Option<&RawValue>) -> String {
 }
 
 /// Where `part`, which was read out of `whole`, is in it.
-fn place(whole: &[u8], part: &RawValue) -> Range<usize> {
+fn range_in(whole: &[u8], part: &RawValue) -> Range<usize> {
     let start = part.get().as_ptr().addr() - whole.as_ptr().addr();
     start..start + part.get().len()
 }
@@ -82,13 +82,17 @@ pub(super) fn event(line: &[u8]) -> Option<Event> {
         object: Object<'a>,
     }
     let Envelope { r#type, object } = serde_json::from_slice(line).ok()?;
-    let (change, kind) = (Change::named(r#type)?, object.kind());
+    let change = EventType::named(r#type)?;
+    let kind = object.kind();
     let code = || object.code?.get().parse().ok();
     Some(Event {
         change,
         version: text(object.metadata().resource_version),
-        status: (change == Change::Error).then(|| (code().unwrap_or(0), text(object.message))),
-        columns: object.column_definitions.filter(|_| kind.is_table()).map(|raw| place(line, raw)),
+        status: (change == EventType::Error).then(|| (code().unwrap_or(0), text(object.message))),
+        columns: object
+            .column_definitions
+            .filter(|_| kind.is_table())
+            .map(|raw| range_in(line, raw)),
         kind,
     })
 }
@@ -102,8 +106,9 @@ pub(super) fn page(body: &Bytes) -> Option<Page> {
     };
     let item = |raw: &RawValue| {
         let metadata = Object::item_metadata(raw.get().as_bytes(), &kind)?;
-        let (uid, version) = (text(metadata.uid), text(metadata.resource_version));
-        Some(Item { uid, version, body: body.slice(place(body, raw)) })
+        let uid = text(metadata.uid);
+        let version = text(metadata.resource_version);
+        Some(Item { uid, version, body: body.slice(range_in(body, raw)) })
     };
     let columns = list.column_definitions.filter(|_| kind.is_table());
     Some(Page {
@@ -124,24 +129,30 @@ fn on_one_line(mut json: Vec<u8>) -> Vec<u8> {
     json
 }
 
-fn line(change: Change, object: &[&[u8]]) -> Vec<u8> {
+fn line(change: EventType, object: &[&[u8]]) -> Vec<u8> {
     let start = format!(r#"{{"type":"{}","object":"#, change.name());
     let mut line = on_one_line([start.as_bytes(), &object.concat(), b"}"].concat());
     line.push(b'\n');
     line
 }
 
-/// `moved` replaces the item's version.
-pub(super) fn item_event(change: Change, kind: &Kind, item: &Item, moved: Option<&str>) -> Vec<u8> {
-    let version = Value::from(moved.unwrap_or(&item.version)).to_string();
+/// `new_version` replaces the item's version.
+pub(super) fn item_event(
+    change: EventType,
+    kind: &Kind,
+    item: &Item,
+    new_version: Option<&str>,
+) -> Vec<u8> {
+    let version = Value::from(new_version.unwrap_or(&item.version)).to_string();
     let mut body = item.body.to_vec();
-    if moved.is_some()
+    if new_version.is_some()
         && let Some(old) =
             Object::item_metadata(&item.body, kind).and_then(|found| found.resource_version)
     {
-        body.splice(place(&item.body, old), version.bytes());
+        body.splice(range_in(&item.body, old), version.bytes());
     }
-    let (name, api_version) = (Value::from(&*kind.name), Value::from(&*kind.api_version));
+    let name = Value::from(&*kind.name);
+    let api_version = Value::from(&*kind.api_version);
     let typed = format!(r#"{{"kind":{name},"apiVersion":{api_version}"#);
     if kind.is_table() {
         let rest = format!(
@@ -162,5 +173,5 @@ pub(super) fn expiry(message: &str) -> Vec<u8> {
         "kind": "Status", "apiVersion": "v1", "metadata": {},
         "status": "Failure", "message": message, "reason": "Expired", "code": 410,
     });
-    line(Change::Error, &[status.to_string().as_bytes()])
+    line(EventType::Error, &[status.to_string().as_bytes()])
 }

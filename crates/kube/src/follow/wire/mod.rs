@@ -22,7 +22,7 @@ pub(super) enum Format {
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(super) enum Change {
+pub(super) enum EventType {
     Added,
     Modified,
     Deleted,
@@ -30,7 +30,7 @@ pub(super) enum Change {
     Error,
 }
 
-impl Change {
+impl EventType {
     fn name(self) -> &'static str {
         match self {
             Self::Added => "ADDED",
@@ -68,7 +68,7 @@ impl Kind {
 
 #[derive(Debug)]
 pub(super) struct Event {
-    pub(super) change: Change,
+    pub(super) change: EventType,
     pub(super) kind: Kind,
     /// Empty if it has none.
     pub(super) version: String,
@@ -141,7 +141,7 @@ impl Format {
         match (self, bookmark) {
             (Self::Json, _) => Bytes::from_static(b" "),
             (Self::Protobuf, Some((kind, at))) => {
-                protobuf::item_event(Change::Bookmark, kind, &[], Some(at)).into()
+                protobuf::item_event(EventType::Bookmark, kind, &[], Some(at)).into()
             }
             (Self::Protobuf, None) => Bytes::new(),
         }
@@ -150,12 +150,12 @@ impl Format {
 
 impl Page {
     /// The event that a watch would carry for `item`. A deleted object has the version of its deletion.
-    pub(super) fn event(&self, change: Change, item: &Item) -> Vec<u8> {
-        let moved =
-            (change == Change::Deleted || item.version.is_empty()).then_some(&*self.version);
+    pub(super) fn event(&self, change: EventType, item: &Item) -> Vec<u8> {
+        let new_version =
+            (change == EventType::Deleted || item.version.is_empty()).then_some(&*self.version);
         match self.format {
-            Format::Json => json::item_event(change, &self.kind, item, moved),
-            Format::Protobuf => protobuf::item_event(change, &self.kind, &item.body, moved),
+            Format::Json => json::item_event(change, &self.kind, item, new_version),
+            Format::Protobuf => protobuf::item_event(change, &self.kind, &item.body, new_version),
         }
     }
 }

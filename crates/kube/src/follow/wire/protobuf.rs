@@ -5,7 +5,7 @@
 
 use bytes::Bytes;
 
-use super::{Change, Event, Format, Item, Kind, Page};
+use super::{Event, EventType, Format, Item, Kind, Page};
 use crate::protobuf::{Field, MAGIC, Message, message, put_varint};
 
 const OBJECT_UID: u64 = 5;
@@ -23,7 +23,7 @@ fn unwrap(object: &[u8]) -> Option<(Kind, Message<'_>)> {
 
 pub(super) fn event(bytes: &[u8]) -> Option<Event> {
     let event = Message::read(bytes)?;
-    let change = Change::named(&event.text(1))?;
+    let change = EventType::named(&event.text(1))?;
     let (kind, body) = unwrap(event.inner(2)?.bytes(1))?;
     let code = body.clone().find_map(|field| match field {
         (STATUS_CODE, Field::Number(code)) => Some(code),
@@ -33,7 +33,8 @@ pub(super) fn event(bytes: &[u8]) -> Option<Event> {
         change,
         kind,
         version: body.inner(1)?.text(OBJECT_VERSION),
-        status: (change == Change::Error).then(|| (code.unwrap_or(0), body.text(STATUS_MESSAGE))),
+        status: (change == EventType::Error)
+            .then(|| (code.unwrap_or(0), body.text(STATUS_MESSAGE))),
         columns: None,
     })
 }
@@ -42,7 +43,8 @@ pub(super) fn page(bytes: &Bytes) -> Option<Page> {
     let (kind, list) = unwrap(bytes)?;
     let item = |body| {
         let metadata = Message::read(body)?.inner(1)?;
-        let (uid, version) = (metadata.text(OBJECT_UID), metadata.text(OBJECT_VERSION));
+        let uid = metadata.text(OBJECT_UID);
+        let version = metadata.text(OBJECT_VERSION);
         Some(Item { uid, version, body: bytes.slice_ref(body) })
     };
     Some(Page {
@@ -55,16 +57,21 @@ pub(super) fn page(bytes: &Bytes) -> Option<Page> {
     })
 }
 
-fn frame(change: Change, kind: &Kind, body: &[u8]) -> Vec<u8> {
+fn frame(change: EventType, kind: &Kind, body: &[u8]) -> Vec<u8> {
     let kind = message(&[(1, kind.api_version.as_bytes()), (2, kind.name.as_bytes())]);
     let object = [MAGIC, &message(&[(1, &kind), (2, body), (3, b""), (4, b"")])].concat();
     let event = message(&[(1, change.name().as_bytes()), (2, &message(&[(1, &object)]))]);
     [&u32::try_from(event.len()).unwrap_or(u32::MAX).to_be_bytes(), &event[..]].concat()
 }
 
-/// `moved` replaces the item's version: a message that comes twice is merged, and the later value wins.
-pub(super) fn item_event(change: Change, kind: &Kind, body: &[u8], moved: Option<&str>) -> Vec<u8> {
-    let later = moved.map(|to| message(&[(1, &message(&[(OBJECT_VERSION, to.as_bytes())]))]));
+/// `new_version` replaces the item's version: a message that comes twice is merged, and the later value wins.
+pub(super) fn item_event(
+    change: EventType,
+    kind: &Kind,
+    body: &[u8],
+    new_version: Option<&str>,
+) -> Vec<u8> {
+    let later = new_version.map(|to| message(&[(1, &message(&[(OBJECT_VERSION, to.as_bytes())]))]));
     frame(change, kind, &[body, &later.unwrap_or_default()].concat())
 }
 
@@ -73,7 +80,7 @@ pub(super) fn expiry(text: &str) -> Vec<u8> {
         message(&[(2, b"Failure"), (STATUS_MESSAGE, text.as_bytes()), (4, b"Expired")]);
     put_varint(&mut status, STATUS_CODE << 3);
     put_varint(&mut status, 410);
-    frame(Change::Error, &Kind { api_version: "v1".into(), name: "Status".into() }, &status)
+    frame(EventType::Error, &Kind { api_version: "v1".into(), name: "Status".into() }, &status)
 }
 
 /// A list as an API server would send it, of objects with these uids and versions.

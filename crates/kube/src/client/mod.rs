@@ -1,5 +1,10 @@
 //! Requests to one API server. None that may have changed something is ever sent twice.
 
+mod config;
+mod oidc;
+mod pool;
+mod source;
+
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 
@@ -7,7 +12,6 @@ use bytes::Bytes;
 use http::header::{self, HeaderMap};
 use http::{Method, Request, Response, StatusCode};
 use http_body::Body;
-use http_body_util::combinators::UnsyncBoxBody;
 use http_body_util::{BodyExt, Full, Limited};
 use hyper::upgrade::Upgraded;
 use hyper_util::rt::TokioIo;
@@ -16,23 +20,23 @@ use serde_json::Value;
 use tokio::time::Instant;
 use towline_api::request::Upgrade;
 use towline_api::{Identity, Status};
-use towline_runtime::{causes, web};
+use towline_runtime::web;
 
-use crate::access::{Access, Impersonation};
-use crate::pool::Connection;
-use crate::{Error, ResponseBody, Source};
+use self::config::{Impersonation, LoadedConfig};
+use self::pool::Connection;
+pub use self::pool::{RequestBody, ResponseBody};
+pub use self::source::Source;
+use crate::error::{ConfigProblem, ConnectionError, Error};
 
 const CALL_TIMEOUT: Duration = Duration::from_secs(15);
 const MAX_CALL_BYTES: usize = 4 << 20;
 /// Reloading may run a credential plugin.
-const RELOAD_SPACING: Duration = Duration::from_secs(1);
+const MIN_RELOAD_INTERVAL: Duration = Duration::from_secs(1);
 
 pub(crate) const JSON: &str = "application/json";
 pub(crate) const APPLY_PATCH: &str = "application/apply-patch+yaml";
-pub(crate) const MERGE_PATCH: &str = "application/merge-patch+json";
 
-pub type RequestBody = UnsyncBoxBody<Bytes, std::io::Error>;
-
+// RENAME UpgradeResponse
 pub enum Upgrading {
     Switched(HeaderMap, TokioIo<Upgraded>),
     Declined(Response<ResponseBody>),
@@ -41,11 +45,13 @@ pub enum Upgrading {
 pub struct Client {
     source: Source,
     impersonation: Impersonation,
-    access: RwLock<(Arc<Access>, Instant)>,
+    current: RwLock<Current>,
 }
 
-fn broken(error: hyper::Error) -> Error {
-    Error::Broken(causes(&error))
+/// The configuration in use, which is loaded again when its credentials are rejected.
+struct Current {
+    config: Arc<LoadedConfig>,
+    loaded_at: Instant,
 }
 
 impl Client {
@@ -55,6 +61,7 @@ impl Client {
     }
 
     /// Likewise, but it acts as whoever the kubeconfig's `as` names.
+    // RENAME as_kubeconfig_user
     pub async fn as_its_user(source: Source) -> Result<Self, Error> {
         Self::load(source, Impersonation::ByKubeconfig).await
     }
@@ -66,45 +73,45 @@ impl Client {
         Self::load(source, Impersonation::Always(headers)).await
     }
 
-    pub(crate) fn is_in_its_pod(&self) -> bool {
+    pub(crate) fn is_in_cluster(&self) -> bool {
         matches!(self.source, Source::Pod)
     }
 
     pub(crate) async fn certificate_names(&self) -> Result<Vec<String>, Error> {
-        self.access().certificate_names().await
+        self.config().certificate_names().await
     }
 
     async fn load(source: Source, impersonation: Impersonation) -> Result<Self, Error> {
-        let access =
-            RwLock::new((Arc::new(Access::load(&source, &impersonation).await?), Instant::now()));
-        Ok(Self { source, impersonation, access })
+        let config = Arc::new(LoadedConfig::load(&source, &impersonation).await?);
+        let current = RwLock::new(Current { config, loaded_at: Instant::now() });
+        Ok(Self { source, impersonation, current })
     }
 
-    pub(crate) fn forget_idle(&self) {
-        self.access().pool.clear();
+    pub(crate) fn close_idle_connections(&self) {
+        self.config().pool.clear();
     }
 
-    fn access(&self) -> Arc<Access> {
-        self.access.read().0.clone()
+    fn config(&self) -> Arc<LoadedConfig> {
+        self.current.read().config.clone()
     }
 
     pub fn server(&self) -> String {
-        self.access().origin.clone()
+        self.config().origin.clone()
     }
 
     /// Is the same for every way to one cluster that trusts the same CAs.
     pub fn server_digest(&self) -> towline_api::Digest {
-        self.access().server_digest
+        self.config().server_digest
     }
 
     /// Whether its kubeconfig is one that `towline kubeconfig` wrote.
     pub async fn goes_through_a_hub(&self) -> Result<bool, Error> {
-        self.access().has_hub_token().await
+        self.config().has_hub_token().await
     }
 
     /// The context's namespace, or the pod's.
     pub fn namespace(&self) -> String {
-        self.access().namespace.clone()
+        self.config().namespace.clone()
     }
 
     /// Sends the path and query of the request's URI to this server. Redirects are not followed.
@@ -117,24 +124,25 @@ impl Client {
         let again = || spare.clone().map(|head| Request::from_parts(head, RequestBody::default()));
         let is_read = matches!(head.method, Method::GET | Method::HEAD);
 
-        let access = self.access();
-        let idle = access.pool.take();
+        let config = self.config();
+        let idle = config.pool.take();
         let was_idle = idle.is_some();
-        let response = match exchange(&access, idle, Request::from_parts(head, body)).await {
+        let response = match exchange(&config, idle, Request::from_parts(head, body)).await {
             // The server may have closed an idle connection just as it was taken.
             Err(error @ Error::Broken(_)) if is_read && was_idle => {
-                Box::pin(exchange(&access, None, again().ok_or(error)?)).await?
+                Box::pin(exchange(&config, None, again().ok_or(error)?)).await?
             }
             result => result?,
         };
         // The rare steps are boxed, or their state would be copied with every request's.
         if response.status() != StatusCode::UNAUTHORIZED
-            || !Box::pin(self.is_rejection(&access)).await?
+            || !Box::pin(self.is_rejection(&config)).await?
         {
             return Ok(response);
         }
-        let (access, again) = (self.access(), again().ok_or_else(|| self.rejected())?);
-        let response = Box::pin(exchange(&access, None, again)).await?;
+        let config = self.config();
+        let again = again().ok_or_else(|| self.rejected())?;
+        let response = Box::pin(exchange(&config, None, again)).await?;
         if response.status() == StatusCode::UNAUTHORIZED {
             Err(self.rejected())
         } else {
@@ -148,13 +156,14 @@ impl Client {
         request: Request<()>,
         protocol: Upgrade,
     ) -> Result<Upgrading, Error> {
-        let access = self.access();
+        let config = self.config();
         let mut request = request.map(|()| RequestBody::default());
-        access.address(&mut request).await?;
+        config.prepare(&mut request).await?;
         protocol.add_to(request.headers_mut());
-        let mut connection = Connection::start(access.dial().await?).await.map_err(broken)?;
-        let mut response = connection.sender.send_request(request).await.map_err(broken)?;
-        if response.status() == StatusCode::UNAUTHORIZED && self.is_rejection(&access).await? {
+        let mut connection =
+            Connection::start(config.dial().await?).await.map_err(Error::broken)?;
+        let mut response = connection.sender.send_request(request).await.map_err(Error::broken)?;
+        if response.status() == StatusCode::UNAUTHORIZED && self.is_rejection(&config).await? {
             return Err(self.rejected());
         }
         if response.status() != StatusCode::SWITCHING_PROTOCOLS {
@@ -168,7 +177,7 @@ impl Client {
             )
             .into());
         }
-        let socket = hyper::upgrade::on(&mut response).await.map_err(broken)?;
+        let socket = hyper::upgrade::on(&mut response).await.map_err(Error::broken)?;
         Ok(Upgrading::Switched(response.into_parts().0.headers, TokioIo::new(socket)))
     }
 
@@ -181,40 +190,11 @@ impl Client {
         headers: HeaderMap,
         body: Option<&Value>,
     ) -> Result<Value, Error> {
-        let media = if method == Method::PATCH {
-            "application/apply-patch+yaml"
-        } else {
-            "application/json"
-        };
-        self.call_with((method, media), path, headers, body).await
-    }
-
-    /// A JSON merge patch. With a `resourceVersion` in it, it is a conflict if the object has changed.
-    pub async fn merge(&self, path: &str, patch: &Value) -> Result<Value, Error> {
-        let how = (Method::PATCH, "application/merge-patch+json");
-        self.call_with(how, path, HeaderMap::new(), Some(patch)).await
-    }
-
-    async fn call_with(
-        &self,
-        (method, media): (Method, &str),
-        path: &str,
-        headers: HeaderMap,
-        body: Option<&Value>,
-    ) -> Result<Value, Error> {
-        let mut request = Request::builder()
-            .method(method)
-            .uri(path)
-            .header(header::CONTENT_TYPE, media)
-            .body(body.map(Value::to_string).unwrap_or_default().into())
-            .map_err(Status::bad_request)?;
-        request.headers_mut().extend(headers);
-        let answer = self.fetch(request, CALL_TIMEOUT, MAX_CALL_BYTES).await?;
-        if !answer.status().is_success() {
-            return Err(Status::from_response(answer.status(), answer.body()).into());
-        }
+        let media_type = if method == Method::PATCH { APPLY_PATCH } else { JSON };
+        let body = body.map(Value::to_string).unwrap_or_default();
+        let answer = self.call_raw(method, media_type, path, headers, body.into()).await?;
         // Health checks answer in plain text.
-        Ok(serde_json::from_slice(answer.body()).unwrap_or(Value::Null))
+        Ok(serde_json::from_slice(&answer).unwrap_or(Value::Null))
     }
 
     /// Makes one small exchange with a deadline. Any status but success is an error.
@@ -223,14 +203,16 @@ impl Client {
         method: Method,
         media_type: &str,
         path: &str,
+        headers: HeaderMap,
         body: Bytes,
     ) -> Result<Bytes, Error> {
-        let request = Request::builder()
+        let mut request = Request::builder()
             .method(method)
             .uri(path)
             .header(header::CONTENT_TYPE, media_type)
             .body(body)
             .map_err(Status::bad_request)?;
+        request.headers_mut().extend(headers);
         let answer = self.fetch(request, CALL_TIMEOUT, MAX_CALL_BYTES).await?;
         if !answer.status().is_success() {
             return Err(Status::from_response(answer.status(), answer.body()).into());
@@ -243,7 +225,7 @@ impl Client {
         &self,
         mut request: Request<Bytes>,
         time: Duration,
-        most_bytes: usize,
+        max_bytes: usize,
     ) -> Result<Response<Bytes>, Error> {
         request
             .headers_mut()
@@ -252,15 +234,15 @@ impl Client {
             request.map(|body| Full::new(body).map_err(|never| match never {}).boxed_unsync());
         let exchange = async {
             let (head, body) = self.send(request).await?.into_parts();
-            let all = Limited::new(body, most_bytes).collect().await;
+            let all = Limited::new(body, max_bytes).collect().await;
             Ok(Response::from_parts(
                 head,
-                all.map_err(|error| Error::Broken(error.to_string()))?.to_bytes(),
+                all.map_err(|error| Error::Broken(ConnectionError::Body(error)))?.to_bytes(),
             ))
         };
         tokio::time::timeout(time, exchange).await.map_err(|_| {
-            self.forget_idle();
-            Error::Broken(format!("no answer within {time:?}"))
+            self.close_idle_connections();
+            Error::Broken(ConnectionError::TimedOut(time))
         })?
     }
 
@@ -270,7 +252,7 @@ impl Client {
 
     /// Whether a 401 refused this client's own credentials, which are then read again. One
     /// may also come from a pod behind `proxy`, so a second request tells the two apart.
-    async fn is_rejection(&self, used: &Arc<Access>) -> Result<bool, Error> {
+    async fn is_rejection(&self, used: &Arc<LoadedConfig>) -> Result<bool, Error> {
         let mut check = Request::new(RequestBody::default());
         *check.uri_mut() = http::Uri::from_static("/api");
         if !exchange(used, None, check)
@@ -280,23 +262,25 @@ impl Client {
             return Ok(false);
         }
         let due = {
-            let mut current = self.access.write();
-            let due = Arc::ptr_eq(&current.0, used) && current.1.elapsed() >= RELOAD_SPACING;
+            let mut current = self.current.write();
+            let due = Arc::ptr_eq(&current.config, used)
+                && current.loaded_at.elapsed() >= MIN_RELOAD_INTERVAL;
             if due {
-                current.1 = Instant::now();
+                current.loaded_at = Instant::now();
             }
             due
         };
         if due {
-            let fresh =
-                Access::load(&self.source, &self.impersonation).await.map_err(Error::in_renewal)?;
+            let fresh = LoadedConfig::load(&self.source, &self.impersonation)
+                .await
+                .map_err(Error::in_renewal)?;
             // Someone may have switched the current context since this client was made.
             if !fresh.has_same_server(used) {
                 return Err(self
                     .source
-                    .unusable(format!("it now names another server than {}", used.origin)));
+                    .unusable(ConfigProblem::ServerChanged(used.origin.clone())));
             }
-            self.access.write().0 = Arc::new(fresh);
+            self.current.write().config = Arc::new(fresh);
         }
         Ok(true)
     }
@@ -308,26 +292,28 @@ impl Client {
 
 /// Sends on `idle`, or on a new connection if there is none or it closes before it is used.
 async fn exchange(
-    access: &Access,
+    config: &LoadedConfig,
     mut idle: Option<Connection>,
     mut request: Request<RequestBody>,
 ) -> Result<Response<ResponseBody>, Error> {
-    access.address(&mut request).await?;
+    config.prepare(&mut request).await?;
     let (mut response, connection) = loop {
         let was_idle = idle.is_some();
         let mut connection = match idle.take() {
             Some(connection) => connection,
             // Boxed, or the handshake's large state would be part of every request's.
             None => {
-                Box::pin(async { Connection::start(access.dial().await?).await.map_err(broken) })
-                    .await?
+                Box::pin(async {
+                    Connection::start(config.dial().await?).await.map_err(Error::broken)
+                })
+                .await?
             }
         };
         match connection.sender.try_send_request(request).await {
             Ok(response) => break (response, connection),
             Err(mut error) => match error.take_message() {
                 Some(unsent) if was_idle => request = unsent,
-                _ => return Err(broken(error.into_error())),
+                _ => return Err(Error::broken(error.into_error())),
             },
         }
     };
@@ -337,9 +323,9 @@ async fn exchange(
         );
     }
     if let Some(location) =
-        response.headers().get(header::LOCATION).and_then(|to| access.relative_location(to))
+        response.headers().get(header::LOCATION).and_then(|to| config.relative_location(to))
     {
         response.headers_mut().insert(header::LOCATION, location);
     }
-    Ok(response.map(|body| ResponseBody::new(body, connection, Arc::downgrade(&access.pool))))
+    Ok(response.map(|body| ResponseBody::new(body, connection, Arc::downgrade(&config.pool))))
 }

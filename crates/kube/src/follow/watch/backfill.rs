@@ -6,7 +6,7 @@
 
 use std::collections::BTreeMap;
 
-use crate::follow::wire::{Change, Item, Page};
+use crate::follow::wire::{EventType, Item, Page};
 
 /// Each is a read of etcd, on an API server that has just started.
 pub(super) const MAX_LISTS: u64 = 128;
@@ -22,7 +22,7 @@ pub(super) enum Search {
 }
 
 #[derive(Debug)]
-pub(super) struct Bridge {
+pub(super) struct Backfill {
     search: Search,
     /// Every event up to this version has been found.
     at: u64,
@@ -34,14 +34,14 @@ pub(super) struct Bridge {
     lists: u64,
 }
 
-impl Bridge {
+impl Backfill {
     /// `refusal` is the API server's message, which ends in the oldest version that it has.
     pub(super) fn new(version: &str, refusal: &str, search: Search) -> Option<Self> {
         let at = version.parse().ok()?;
         let oldest: u64 = refusal.rsplit_once('(')?.1.strip_suffix(')')?.parse().ok()?;
         let ahead = (oldest > at).then(|| vec![oldest])?;
-        let bridge = Self { search, at, objects: None, held: 0, ahead, lists: 0 };
-        bridge.is_within_reach().then_some(bridge)
+        let backfill = Self { search, at, objects: None, held: 0, ahead, lists: 0 };
+        backfill.is_within_reach().then_some(backfill)
     }
 
     fn is_within_reach(&self) -> bool {
@@ -74,7 +74,7 @@ impl Bridge {
     }
 
     /// Takes the list that was wanted, and returns the events that are now certain. None if the gap
-    /// cannot be bridged.
+    /// cannot be filled.
     pub(super) fn advance(&mut self, page: &Page, bytes: usize) -> Option<Vec<Vec<u8>>> {
         let to: u64 = page.version.parse().ok()?;
         let objects: BTreeMap<_, _> =
@@ -94,13 +94,15 @@ impl Bridge {
             events.extend(changes.into_iter().map(|(change, item)| page.event(change, item)));
             self.ahead.retain(|version| *version > to);
         }
-        (self.at, self.objects, self.held) = (to, Some(objects), bytes);
+        self.at = to;
+        self.objects = Some(objects);
+        self.held = bytes;
         (self.is_complete() || self.is_within_reach()).then_some(events)
     }
 
     /// Where to look next: just before the first change whose version is known, or else half way.
-    fn between(&self, to: u64, changes: &[(Change, &Item)]) -> u64 {
-        let surviving = changes.iter().filter(|(change, _)| *change != Change::Deleted);
+    fn between(&self, to: u64, changes: &[(EventType, &Item)]) -> u64 {
+        let surviving = changes.iter().filter(|(change, _)| *change != EventType::Deleted);
         let first = surviving.filter_map(|(_, item)| item.version.parse::<u64>().ok()).min();
         first
             .map_or(self.at.midpoint(to), |first| first.saturating_sub(1))
@@ -111,11 +113,11 @@ impl Bridge {
 fn differences<'a>(
     before: &'a BTreeMap<String, Item>,
     after: &'a BTreeMap<String, Item>,
-) -> Vec<(Change, &'a Item)> {
+) -> Vec<(EventType, &'a Item)> {
     let gone = before.values().filter(|item| !after.contains_key(&item.uid));
     let others = after.values().filter_map(|item| match before.get(&item.uid) {
-        None => Some((Change::Added, item)),
-        Some(earlier) => (earlier.version != item.version).then_some((Change::Modified, item)),
+        None => Some((EventType::Added, item)),
+        Some(earlier) => (earlier.version != item.version).then_some((EventType::Modified, item)),
     });
-    gone.map(|item| (Change::Deleted, item)).chain(others).collect()
+    gone.map(|item| (EventType::Deleted, item)).chain(others).collect()
 }

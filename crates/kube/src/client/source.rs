@@ -5,18 +5,18 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use kube_client::Config;
-use kube_client::config::{KubeConfigOptions, Kubeconfig, KubeconfigError};
-use towline_runtime::{causes, yaml};
+use kube_client::config::{KubeConfigOptions, Kubeconfig};
 
-use crate::Error;
+use crate::error::{ConfigError, ConfigProblem, Error, Redacted};
 
 /// Where a cluster's address and credentials are.
 #[derive(Debug, Clone)]
+// RENAME ConfigSource
 pub enum Source {
     /// Files that are merged, the first winning.
     Kubeconfig { files: Vec<PathBuf>, context: Option<String> },
     /// One that this process has made, and keeps in memory.
-    Made { config: Arc<Kubeconfig>, context: Option<String> },
+    InMemory { config: Arc<Kubeconfig>, context: Option<String> },
     /// The service account of the pod that this process runs in.
     Pod,
 }
@@ -41,10 +41,7 @@ impl Source {
         } else if context.is_none() && std::env::var_os("KUBERNETES_SERVICE_HOST").is_some() {
             Ok(Self::Pod)
         } else {
-            Err(Error::Config(
-                "found no kubeconfig in KUBECONFIG or ~/.kube/config; name one with --kubeconfig"
-                    .to_owned(),
-            ))
+            Err(ConfigError::NotFound.into())
         }
     }
 
@@ -52,18 +49,16 @@ impl Source {
         Self::Kubeconfig { files: vec![path.into()], context: None }
     }
 
+    // RENAME in_memory
     pub fn made(config: &towline_api::Kubeconfig) -> Result<Self, Error> {
         let config = serde_json::from_value(serde_json::json!(config));
-        Ok(Self::Made {
-            config: config.map_err(|_| Error::Config("cannot make a kubeconfig".to_owned()))?,
-            context: None,
-        })
+        Ok(Self::InMemory { config: config.map_err(|_| ConfigError::NotBuilt)?, context: None })
     }
 
     #[must_use]
     pub fn with_context(&self, name: &str) -> Self {
         let mut same = self.clone();
-        if let Self::Kubeconfig { context, .. } | Self::Made { context, .. } = &mut same {
+        if let Self::Kubeconfig { context, .. } | Self::InMemory { context, .. } = &mut same {
             *context = Some(name.to_owned());
         }
         same
@@ -77,28 +72,29 @@ impl Source {
         })
     }
 
-    pub(crate) fn unusable(&self, problem: impl fmt::Display) -> Error {
-        Error::Config(format!("cannot use {self}: {problem}"))
+    pub(crate) fn unusable(&self, problem: ConfigProblem) -> Error {
+        ConfigError::Unusable { origin: self.to_string(), problem }.into()
     }
 
     /// Also returns the `proxy-url` that the kubeconfig itself sets.
     pub(crate) async fn load(&self) -> Result<(Config, Option<String>), Error> {
-        let explain = |error| self.unusable(describe(error));
+        let explain = |error| self.unusable(ConfigProblem::Kubeconfig(Redacted(error)));
         let (merged, context) = match self {
             Self::Pod => {
                 return Ok((
-                    Config::incluster().map_err(|error| self.unusable(causes(&error)))?,
+                    Config::incluster()
+                        .map_err(|error| self.unusable(ConfigProblem::library(error)))?,
                     None,
                 ));
             }
-            Self::Made { config, context } => ((**config).clone(), context),
+            Self::InMemory { config, context } => ((**config).clone(), context),
             Self::Kubeconfig { files, context } => {
                 let merge = |all: Kubeconfig, file| all.merge(Kubeconfig::read_from(file)?);
                 (files.iter().try_fold(Kubeconfig::default(), merge).map_err(explain)?, context)
             }
         };
         if merged.contexts.is_empty() {
-            return Err(self.unusable("it has no contexts, so it is empty or not a kubeconfig"));
+            return Err(self.unusable(ConfigProblem::NoContexts));
         }
         let name = context.as_ref().or(merged.current_context.as_ref());
         let chosen = merged
@@ -110,7 +106,7 @@ impl Source {
             chosen.and_then(|chosen| chosen.user.as_ref()).filter(|user| !user.is_empty())
             && !merged.auth_infos.iter().any(|entry| entry.name == *user)
         {
-            return Err(self.unusable(format!("it has no user {user:?}")));
+            return Err(self.unusable(ConfigProblem::NoSuchUser(user.clone())));
         }
         let cluster = merged
             .clusters
@@ -123,25 +119,9 @@ impl Source {
             KubeConfigOptions { context: context.clone(), ..KubeConfigOptions::default() };
         let mut config = Config::from_custom_kubeconfig(merged, &options).await.map_err(explain)?;
         if let Self::Kubeconfig { files, .. } = self {
-            crate::oidc_user::renew_if_due(&mut config.auth_info, files).await?;
+            super::oidc::renew_if_due(&mut config.auth_info, files).await?;
         }
         Ok((config, proxy))
-    }
-}
-
-fn describe(error: KubeconfigError) -> String {
-    match error {
-        // The parser's full message quotes the lines around the fault, which may hold a key.
-        KubeconfigError::Parse(error) => {
-            yaml::without_secrets(&error.without_snippet().to_string())
-        }
-        KubeconfigError::ReadConfig(error, _) => error.to_string(),
-        KubeconfigError::CurrentContextNotSet => {
-            "it has no current context; choose one with --context".to_owned()
-        }
-        KubeconfigError::LoadContext(name) => format!("it has no context {name:?}"),
-        KubeconfigError::LoadClusterOfContext(name) => format!("it has no cluster {name:?}"),
-        other => causes(&other),
     }
 }
 
@@ -152,7 +132,7 @@ impl fmt::Display for Source {
                 let names: Vec<_> = files.iter().map(|file| file.to_string_lossy()).collect();
                 write!(f, "the kubeconfig {}", names.join(":"))
             }
-            Self::Made { .. } => f.write_str("the hub's kubeconfig"),
+            Self::InMemory { .. } => f.write_str("the hub's kubeconfig"),
             Self::Pod => f.write_str("the pod's service account"),
         }
     }
@@ -165,7 +145,9 @@ mod tests {
     async fn problem(text: &str) -> String {
         let file = tempfile::NamedTempFile::new().unwrap();
         std::fs::write(&file, text).unwrap();
-        Source::file(file.path()).load().await.unwrap_err().to_string()
+        let error = Source::file(file.path()).load().await.unwrap_err();
+        assert!(!format!("{error:?}").contains("hunter2"), "{error:?}");
+        error.to_string()
     }
 
     #[tokio::test]

@@ -2,44 +2,28 @@
 
 use std::collections::HashSet;
 use std::convert::Infallible;
-use std::fmt;
-use std::sync::Arc;
 use std::time::Duration;
 
+use serde::Deserialize;
 use serde::de::DeserializeOwned;
-use serde::{Deserialize, Serialize};
 use tokio::time::Instant;
 use towline_runtime::Backoff;
 
-use crate::{Collection, Direct, Error, Reflector, Sight};
+use super::reflector::{Reflector, Sight};
+use crate::collection::Collection;
+use crate::error::Error;
+use crate::metadata::ObjectKey;
+use crate::reader::Direct;
 
 /// An API server that has just started refuses everyone for a moment.
-const DENIAL_PATIENCE: Duration = Duration::from_secs(3);
-
-/// Names an object of a known kind. The namespace is empty if the kind has none.
-#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
-pub struct ObjectKey {
-    #[serde(default)]
-    pub namespace: Arc<str>,
-    pub name: Arc<str>,
-}
-
-impl ObjectKey {
-    pub fn new(namespace: &str, name: &str) -> Self {
-        Self { namespace: namespace.into(), name: name.into() }
-    }
-}
-
-impl fmt::Display for ObjectKey {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let slash = if self.namespace.is_empty() { "" } else { "/" };
-        write!(f, "{}{slash}{}", self.namespace, self.name)
-    }
-}
+const STARTUP_GRACE: Duration = Duration::from_secs(3);
 
 #[derive(Debug)]
+// RENAME InformerEvent
 pub enum Update<T> {
+    // RENAME Applied
     Put(ObjectKey, T),
+    // RENAME Deleted
     Gone(ObjectKey),
     /// All that the collection holds has been reported.
     Synced,
@@ -47,7 +31,7 @@ pub enum Update<T> {
 
 /// Reports every change. Only a refusal before the first list ends it: later, what was seen stays true until a list succeeds.
 pub async fn inform<T: DeserializeOwned>(
-    way: &Direct,
+    reader: &Direct,
     collection: Collection,
     mut report: impl FnMut(Update<T>),
 ) -> Result<Infallible, Error> {
@@ -58,24 +42,26 @@ pub async fn inform<T: DeserializeOwned>(
     let key_of = |text: &str| serde_json::from_str::<Named>(text).ok().map(|named| named.metadata);
     let plural = &collection.resource.plural;
     let mut backoff = Backoff::new(Duration::from_millis(200), Duration::from_secs(10));
-    let mut reflector = Reflector::new(way.clone(), collection.clone());
-    let (mut known, mut unseen) = (HashSet::new(), HashSet::new());
-    let (began, mut has_synced) = (Instant::now(), false);
+    let mut reflector = Reflector::new(reader.clone(), collection.clone());
+    let mut known = HashSet::new();
+    let mut unseen = HashSet::new();
+    let began = Instant::now();
+    let mut has_synced = false;
     loop {
-        let sights = match reflector.next().await {
-            Ok(sights) => sights,
-            Err(error) if !has_synced && began.elapsed() >= DENIAL_PATIENCE => return Err(error),
+        let events = match reflector.next().await {
+            Ok(events) => events,
+            Err(error) if !has_synced && began.elapsed() >= STARTUP_GRACE => return Err(error),
             Err(error) => {
                 if has_synced {
                     tracing::warn!("cannot follow {plural}: {error}");
                 }
                 backoff.wait().await;
-                reflector = Reflector::new(way.clone(), collection.clone());
+                reflector = Reflector::new(reader.clone(), collection.clone());
                 continue;
             }
         };
-        for sight in sights {
-            match sight {
+        for event in events {
+            match event {
                 Sight::Listing => unseen.extend(known.drain()),
                 Sight::Object(text) => {
                     let Some(key) = key_of(text.get()) else { continue };

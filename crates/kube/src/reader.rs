@@ -1,4 +1,4 @@
-//! Reading from an API server over a way that may break or fall silent.
+//! Reading from an API server over a network that may break or fall silent.
 
 use std::pin::Pin;
 use std::sync::Arc;
@@ -10,26 +10,27 @@ use http::{HeaderValue, Request, Response, StatusCode, header};
 use http_body::{Body, Frame};
 use http_body_util::{BodyExt, LengthLimitError, Limited};
 use parking_lot::Mutex;
+use serde::Deserialize;
+use serde::de::DeserializeOwned;
 use tokio::time::{Instant, Sleep, sleep, timeout};
 use towline_api::Status;
-use towline_runtime::{Backoff, DialError, causes, web};
+use towline_runtime::{DialError, web};
 
-use crate::follow::{Ask, Cause, Miss, Upstream};
-use crate::{Client, Error, RequestBody, ResponseBody};
+use crate::client::{Client, RequestBody, ResponseBody};
+use crate::error::{ConnectionError, Error};
+use crate::retry::{RetryPolicy, retry_after};
 
 /// A quiet watch says nothing for up to a minute, which is how a dead connection looks too. So each
 /// is asked to end after this time, and is then resumed.
 const WATCH_SECONDS: u64 = 10;
-const SILENCE: Duration = Duration::from_secs(WATCH_SECONDS + 3);
+const IDLE_TIMEOUT: Duration = Duration::from_secs(WATCH_SECONDS + 3);
 /// The API server's own limit for a request, which a slow list is given step by step.
-const LONGEST_SILENCE: Duration = Duration::from_secs(65);
-const MAX_RETRY_AFTER: Duration = Duration::from_secs(10);
-/// An API server that has just started refuses everyone, until it has read its RBAC rules.
-const STARTING: Duration = Duration::from_secs(15);
+const MAX_IDLE_TIMEOUT: Duration = Duration::from_secs(65);
 const MAX_BYTES: usize = 256 << 20;
 
 /// Why the API server cannot be read just now.
 #[derive(Debug, Clone)]
+// RENAME Outage
 pub struct Trouble {
     pub since: Instant,
     pub cause: String,
@@ -40,26 +41,27 @@ pub struct Trouble {
 #[derive(Default)]
 struct Health {
     trouble: Option<Trouble>,
-    last_failure: Option<Instant>,
     was_reached: bool,
 }
 
-/// Clones share what they know of the way.
+/// Reads from an API server, and retries through outages. Clones share what they know of the server.
 #[derive(Clone)]
+// RENAME RetryingReader
 pub struct Direct {
     client: Arc<Client>,
+    retry: RetryPolicy,
     health: Arc<Mutex<Health>>,
 }
 
 /// A body that fails when it has been silent for too long.
-pub(crate) struct Timed {
+pub(crate) struct IdleTimeoutBody {
     body: ResponseBody,
-    silence: Duration,
+    idle_timeout: Duration,
     timer: Pin<Box<Sleep>>,
-    way: Direct,
+    reader: Direct,
 }
 
-impl Body for Timed {
+impl Body for IdleTimeoutBody {
     type Data = Bytes;
     type Error = Error;
 
@@ -69,17 +71,18 @@ impl Body for Timed {
     ) -> Poll<Option<Result<Frame<Bytes>, Error>>> {
         let Poll::Ready(frame) = Pin::new(&mut self.body).poll_frame(cx) else {
             ready!(self.timer.as_mut().poll(cx));
-            return Poll::Ready(Some(Err(self.way.silent(self.silence))));
+            return Poll::Ready(Some(Err(self.reader.idle_error(self.idle_timeout))));
         };
-        let deadline = Instant::now() + self.silence;
+        let deadline = Instant::now() + self.idle_timeout;
         self.timer.as_mut().reset(deadline);
-        Poll::Ready(frame.map(|frame| frame.map_err(|error| Error::Broken(causes(&error)))))
+        Poll::Ready(frame.map(|frame| frame.map_err(Error::broken)))
     }
 }
 
 impl Direct {
     pub fn new(client: Arc<Client>) -> Self {
-        Self { client, health: Arc::default() }
+        let retry = RetryPolicy::new(Duration::from_millis(50), Duration::from_secs(1));
+        Self { client, retry, health: Arc::default() }
     }
 
     pub fn client(&self) -> &Client {
@@ -91,12 +94,13 @@ impl Direct {
         Self::new(self.client.clone())
     }
 
+    // RENAME outage
     pub fn trouble(&self) -> Option<Trouble> {
         self.health.lock().trouble.clone()
     }
 
-    fn note(&self, error: &Error) {
-        let (mut health, now) = (self.health.lock(), Instant::now());
+    fn record_failure(&self, error: &Error) {
+        let mut health = self.health.lock();
         health.was_reached |= !matches!(
             error,
             Error::Unreachable { source: DialError::Connect(_) | DialError::Proxy { .. }, .. }
@@ -107,15 +111,15 @@ impl Direct {
             }
             other => other.to_string(),
         };
-        let since = health.trouble.as_ref().map_or(now, |trouble| trouble.since);
+        let since = health.trouble.as_ref().map_or_else(Instant::now, |trouble| trouble.since);
         health.trouble = Some(Trouble { since, cause, is_unreachable: !health.was_reached });
     }
 
     /// Idle connections are likely to be as dead, and each would take as long to show it.
-    fn silent(&self, time: Duration) -> Error {
-        self.client.forget_idle();
-        let error = Error::Broken(format!("nothing was heard for {time:?}"));
-        self.note(&error);
+    fn idle_error(&self, time: Duration) -> Error {
+        self.client.close_idle_connections();
+        let error = Error::Broken(ConnectionError::Silent(time));
+        self.record_failure(&error);
         error
     }
 
@@ -124,8 +128,8 @@ impl Direct {
         &self,
         path: &str,
         accept: Option<&HeaderValue>,
-        silence: Duration,
-    ) -> Result<Response<Timed>, Error> {
+        idle_timeout: Duration,
+    ) -> Result<Response<IdleTimeoutBody>, Error> {
         let request = Request::get(path)
             .header(
                 header::ACCEPT,
@@ -134,14 +138,14 @@ impl Direct {
             .header(header::USER_AGENT, web::USER_AGENT)
             .body(RequestBody::default())
             .map_err(Status::bad_request)?;
-        let response = timeout(silence, self.client.send(request))
+        let response = timeout(idle_timeout, self.client.send(request))
             .await
-            .map_err(|_| self.silent(silence))??;
-        let response = response.map(|body| Timed {
+            .map_err(|_| self.idle_error(idle_timeout))??;
+        let response = response.map(|body| IdleTimeoutBody {
             body,
-            silence,
-            timer: Box::pin(sleep(silence)),
-            way: self.clone(),
+            idle_timeout,
+            timer: Box::pin(sleep(idle_timeout)),
+            reader: self.clone(),
         });
         if response.status() == StatusCode::OK {
             return Ok(response);
@@ -153,45 +157,30 @@ impl Direct {
             .map(|all| all.to_bytes())
             .unwrap_or_default();
         let error = Error::Refused(Status::from_response(head.status, &body));
-        let seconds = head
-            .headers
-            .get(header::RETRY_AFTER)
-            .and_then(|value| value.to_str().ok()?.parse().ok());
-        if let Some(seconds) = seconds.filter(|_| error.may_pass()) {
-            self.note(&error);
-            sleep(Duration::from_secs(seconds).min(MAX_RETRY_AFTER)).await;
+        if let Some(wait) = retry_after(&head.headers).filter(|_| error.may_pass()) {
+            self.record_failure(&error);
+            sleep(wait).await;
         }
         Err(error)
     }
 
     /// Notes what came of a try, and returns whether to make another.
-    fn should_retry<T>(&self, result: &Result<T, Error>) -> bool {
-        let is_starting = self.health.lock().last_failure.is_some_and(|at| at.elapsed() < STARTING);
-        match result {
-            Err(error) if error.may_pass() => {
-                self.health.lock().last_failure = Some(Instant::now());
-                self.note(error);
-                true
-            }
-            Err(error) if is_starting && error.is_denial() => {
-                self.note(error);
-                true
-            }
-            _ => {
-                let mut health = self.health.lock();
-                (health.trouble, health.was_reached) = (None, true);
-                false
-            }
+    pub(crate) fn should_retry(&self, error: Option<&Error>) -> bool {
+        let should_retry = self.retry.attempts().should_retry(error);
+        match error.filter(|_| should_retry) {
+            Some(error) => self.record_failure(error),
+            None => *self.health.lock() = Health { trouble: None, was_reached: true },
         }
+        should_retry
     }
 
     async fn read(
         &self,
         path: &str,
         accept: Option<&HeaderValue>,
-        silence: Duration,
+        idle_timeout: Duration,
     ) -> Result<Bytes, Error> {
-        match Limited::new(self.open(path, accept, silence).await?.into_body(), MAX_BYTES)
+        match Limited::new(self.open(path, accept, idle_timeout).await?.into_body(), MAX_BYTES)
             .collect()
             .await
         {
@@ -203,69 +192,64 @@ impl Direct {
             .into()),
             Err(error) => Err(error
                 .downcast()
-                .map_or_else(|other| Error::Broken(other.to_string()), |own| *own)),
+                .map_or_else(|other| Error::Broken(ConnectionError::Body(other)), |own| *own)),
         }
     }
 
     /// One try, for what can be done without.
     pub async fn get_once(&self, path: &str) -> Result<Bytes, Error> {
-        self.read(path, None, SILENCE).await
+        self.read(path, None, IDLE_TIMEOUT).await
     }
 
     /// Tries until it has an answer that trying again would not change.
+    // RENAME get_with_retries
     pub async fn get_surely(
         &self,
         path: &str,
         accept: Option<&HeaderValue>,
     ) -> Result<Bytes, Error> {
-        let (mut backoff, mut silence) =
-            (Backoff::new(Duration::from_millis(50), Duration::from_secs(1)), SILENCE);
+        let mut attempts = self.retry.attempts();
+        let mut idle_timeout = IDLE_TIMEOUT;
         loop {
             let began = Instant::now();
-            let result = self.read(path, accept, silence).await;
-            if !self.should_retry(&result) {
+            let result = self.read(path, accept, idle_timeout).await;
+            if !self.should_retry(result.as_ref().err()) {
                 return result;
             }
-            // A way that is dead fails sooner, when a new connection is not accepted.
-            if began.elapsed() >= silence {
-                silence = (silence * 2).min(LONGEST_SILENCE);
+            // A dead network fails sooner, when a new connection is not accepted.
+            if began.elapsed() >= idle_timeout {
+                idle_timeout = (idle_timeout * 2).min(MAX_IDLE_TIMEOUT);
             }
-            backoff.wait().await;
+            attempts.wait().await;
         }
     }
-}
 
-/// The way for one watch.
-pub(crate) struct Watching {
-    pub(crate) way: Direct,
-    pub(crate) accept: Option<HeaderValue>,
-}
-
-impl Upstream for Watching {
-    type Body = Timed;
-
-    async fn get(&mut self, ask: Ask, _: Instant, _: Duration) -> Result<Response<Timed>, Miss> {
-        let result = self
-            .way
-            .open(
-                &format!("{}&timeoutSeconds={WATCH_SECONDS}", ask.path),
-                self.accept.as_ref(),
-                SILENCE,
-            )
-            .await;
-        let is_final = !self.way.should_retry(&result);
-        result.map_err(|error| Miss { cause: Cause::Path, status: error.into_status(), is_final })
+    /// Reads a document that every API server serves, so that any other answer means a wrong address.
+    pub(crate) async fn get_json<T: DeserializeOwned>(
+        &self,
+        path: &str,
+        accept: Option<&HeaderValue>,
+    ) -> Result<T, Error> {
+        serde_json::from_slice(&self.get_surely(path, accept).await?)
+            .map_err(|_| Error::not_an_api_server(&self.client.server()))
     }
 
-    fn cause(_: &Error) -> Cause {
-        Cause::Path
+    /// Fails unless the server lists its API versions.
+    pub(crate) async fn check_is_api_server(&self) -> Result<(), Error> {
+        #[derive(Deserialize)]
+        struct ApiVersions {
+            #[serde(rename = "versions")]
+            _versions: Vec<String>,
+        }
+        self.get_json::<ApiVersions>("/api", None).await.map(drop)
     }
 
-    fn hold(&mut self, _: usize) -> bool {
-        true
+    /// Makes one attempt to open a watch, which the server ends before it could be taken for dead.
+    pub(crate) async fn open_watch(
+        &self,
+        path: &str,
+        accept: Option<&HeaderValue>,
+    ) -> Result<Response<IdleTimeoutBody>, Error> {
+        self.open(&format!("{path}&timeoutSeconds={WATCH_SECONDS}"), accept, IDLE_TIMEOUT).await
     }
-
-    fn resumed(&mut self, _: Duration) {}
-
-    fn abandoned(&mut self, _: &str) {}
 }

@@ -11,13 +11,15 @@ use tokio::time::{Instant, timeout_at};
 use towline_api::Status;
 use towline_runtime::Backoff;
 
-use super::{Ask, Cause, Machine, Need, Paged};
+use super::machine::{Ask, Cause, Interrupted, Machine, Need, Paged};
+use crate::error::is_transient_status;
 
 const MAX_PAGE_BYTES: usize = 64 << 20;
 /// A stream that lasted this long worked, so its break begins a new outage.
-const STEADY: Duration = Duration::from_secs(1);
+const HEALTHY_STREAM_TIME: Duration = Duration::from_secs(1);
 
 /// A request that the API server did not answer.
+// RENAME UpstreamError
 pub struct Miss {
     pub cause: Cause,
     /// What to tell a caller who has had no answer yet.
@@ -31,42 +33,52 @@ pub trait Upstream: Send + 'static {
     type Body: Body<Data = Bytes, Error: Send> + Send + Unpin;
 
     /// One attempt, in an outage that began at `since`. It may wait for a way to open, until the
-    /// outage has lasted `patience`.
+    /// outage has lasted `limit`.
     fn get(
         &mut self,
-        ask: Ask,
+        request: Ask,
         since: Instant,
-        patience: Duration,
+        limit: Duration,
     ) -> impl Future<Output = Result<Response<Self::Body>, Miss>> + Send;
 
     fn cause(error: &<Self::Body as Body>::Error) -> Cause;
 
     /// Told how many bytes are held back. Returns false if there is no room for so many.
+    // RENAME reserve_buffer
     fn hold(&mut self, bytes: usize) -> bool;
 
     /// Told when a stream is open again after an outage of this length.
+    // RENAME on_resumed
     fn resumed(&mut self, outage: Duration);
 
     /// Told why the response ends, if that is for want of a way to go on.
+    // RENAME on_abandoned
     fn abandoned(&mut self, why: &str);
 }
 
 /// How long an outage may last.
 #[derive(Debug, Clone, Copy)]
+// RENAME OutageLimits
 pub struct Patience {
     /// Before the caller has its answer.
+    // RENAME before_response
     pub at_first: Duration,
+    // RENAME after_response
     pub later: Duration,
 }
 
 /// The next of a response. See [`Machine::filler`] and [`Machine::farewell`], which hold until the next.
 #[derive(Debug, Default)]
+// RENAME Chunk
 pub struct Piece {
     pub data: Bytes,
+    // RENAME keepalive
     pub filler: Bytes,
+    // RENAME closing_bytes
     pub farewell: Bytes,
 }
 
+// RENAME FirstResponse
 pub enum Start<B> {
     Following(Parts, Piece),
     /// An answer that is no stream to follow, such as a refusal.
@@ -74,16 +86,16 @@ pub enum Start<B> {
 }
 
 enum Step<B> {
-    Went,
+    Progressed,
     Opened(Parts),
     Plain(Response<B>),
-    Missed(Miss),
+    Failed(Miss),
 }
 
 pub struct Follower<U: Upstream> {
     machine: Box<dyn Machine>,
     upstream: U,
-    patience: Patience,
+    limits: Patience,
     began: Instant,
     has_answered: bool,
     /// With when it was opened.
@@ -92,20 +104,16 @@ pub struct Follower<U: Upstream> {
     backoff: Backoff,
 }
 
-fn may_pass(status: StatusCode) -> bool {
-    status.is_server_error() || status == StatusCode::TOO_MANY_REQUESTS
-}
-
-fn miss(cause: Cause, message: &str) -> Miss {
+fn failure(cause: Cause, message: &str) -> Miss {
     Miss { cause, status: Status::bad_gateway(message), is_final: false }
 }
 
 impl<U: Upstream> Follower<U> {
-    pub fn new(machine: Box<dyn Machine>, upstream: U, patience: Patience) -> Self {
+    pub fn new(machine: Box<dyn Machine>, upstream: U, limits: Patience) -> Self {
         Self {
             machine,
             upstream,
-            patience,
+            limits,
             began: Instant::now(),
             has_answered: false,
             stream: None,
@@ -122,20 +130,21 @@ impl<U: Upstream> Follower<U> {
     pub async fn start(&mut self) -> Result<Start<U::Body>, Status> {
         loop {
             match self.request(self.machine.need(self.began.elapsed())).await {
-                Step::Went => {}
+                Step::Progressed => {}
                 Step::Opened(head) => {
-                    (self.has_answered, self.outage) = (true, None);
+                    self.has_answered = true;
+                    self.outage = None;
                     return Ok(Start::Following(head, self.piece()));
                 }
                 Step::Plain(response) => return Ok(Start::Plain(response)),
-                Step::Missed(miss) if self.outlast(&miss) => {}
-                Step::Missed(miss) => return Err(miss.status),
+                Step::Failed(failure) if self.should_retry(&failure) => {}
+                Step::Failed(failure) => return Err(failure.status),
             }
         }
     }
 
     /// None at a clean end.
-    pub async fn next(&mut self) -> Option<Result<Piece, String>> {
+    pub async fn next(&mut self) -> Option<Result<Piece, Interrupted>> {
         let step = match self.machine.need(self.began.elapsed()) {
             Need::Nothing(end) => return end.err().map(Err),
             Need::More => self.read().await,
@@ -144,21 +153,21 @@ impl<U: Upstream> Follower<U> {
         };
         let mut why = None;
         match step {
-            Step::Went => {}
+            Step::Progressed => {}
             Step::Opened(_) => self.upstream.resumed(self.outage_so_far()),
             Step::Plain(response) => {
                 self.machine.refused(response.status());
                 why = Some(format!("it broke, and was then refused with {}", response.status()));
             }
-            Step::Missed(miss) if self.outlast(&miss) => {}
-            Step::Missed(miss) => {
+            Step::Failed(failure) if self.should_retry(&failure) => {}
+            Step::Failed(failure) => {
                 self.machine.give_up();
-                why = Some(format!("it could not be resumed: {}", miss.status));
+                why = Some(format!("it could not be resumed: {}", failure.status));
             }
         }
         if self.stream.is_none()
             && let Need::Nothing(end) = self.machine.need(self.began.elapsed())
-            && let Some(why) = end.err().or(why)
+            && let Some(why) = end.err().map(|cause| cause.to_string()).or(why)
         {
             self.upstream.abandoned(&why);
         }
@@ -175,7 +184,7 @@ impl<U: Upstream> Follower<U> {
     }
 
     fn limit(&self) -> Duration {
-        if self.has_answered { self.patience.later } else { self.patience.at_first }
+        if self.has_answered { self.limits.later } else { self.limits.at_first }
     }
 
     fn outage_so_far(&self) -> Duration {
@@ -183,32 +192,33 @@ impl<U: Upstream> Follower<U> {
     }
 
     /// Notes a failure, and returns whether to try again.
-    fn outlast(&mut self, miss: &Miss) -> bool {
-        let was_steady = self.stream.take().is_some_and(|(_, opened)| opened.elapsed() >= STEADY);
+    fn should_retry(&mut self, failure: &Miss) -> bool {
+        let was_steady =
+            self.stream.take().is_some_and(|(_, opened)| opened.elapsed() >= HEALTHY_STREAM_TIME);
         if was_steady {
             self.outage = None;
         }
-        self.machine.broke(miss.cause, was_steady);
+        self.machine.broke(failure.cause, was_steady);
         if self.outage.is_none() {
             self.outage = Some(Instant::now());
             self.backoff.reset();
         }
         let is_over = matches!(self.machine.need(self.began.elapsed()), Need::Nothing(_));
-        is_over || !miss.is_final && self.outage_so_far() < self.limit()
+        is_over || !failure.is_final && self.outage_so_far() < self.limit()
     }
 
     async fn read(&mut self) -> Step<U::Body> {
         let Some((body, _)) = &mut self.stream else {
-            return Step::Missed(miss(Cause::Path, "it has no stream"));
+            return Step::Failed(failure(Cause::Path, "it has no stream"));
         };
         match body.frame().await {
             Some(Ok(frame)) => self.machine.received(&frame.into_data().unwrap_or_default()),
             Some(Err(error)) => {
-                return Step::Missed(miss(U::cause(&error), "its stream keeps breaking"));
+                return Step::Failed(failure(U::cause(&error), "its stream keeps breaking"));
             }
-            None => return Step::Missed(miss(Cause::Ended, "its stream keeps ending")),
+            None => return Step::Failed(failure(Cause::Ended, "its stream keeps ending")),
         }
-        Step::Went
+        Step::Progressed
     }
 
     async fn request(&mut self, need: Need) -> Step<U::Body> {
@@ -221,41 +231,41 @@ impl<U: Upstream> Follower<U> {
             return self.exchange(need, since).await;
         }
         let late = |_| {
-            Step::Missed(Miss {
+            Step::Failed(Miss {
                 is_final: true,
-                ..miss(Cause::Server, "the outage is past its limit")
+                ..failure(Cause::Server, "the outage is past its limit")
             })
         };
         timeout_at(since + self.limit(), self.exchange(need, since)).await.unwrap_or_else(late)
     }
 
     async fn exchange(&mut self, need: Need, since: Instant) -> Step<U::Body> {
-        let (ask, is_page) = match need {
-            Need::Stream(ask) => {
+        let (request, is_page) = match need {
+            Need::Stream(request) => {
                 self.stream = None;
-                (ask, false)
+                (request, false)
             }
-            Need::Page(ask) => (ask, true),
+            Need::Page(request) => (request, true),
             _ => {
-                return Step::Missed(Miss {
+                return Step::Failed(Miss {
                     is_final: true,
-                    ..miss(Cause::Path, "the request was given up")
+                    ..failure(Cause::Path, "the request was given up")
                 });
             }
         };
         let limit = self.limit();
-        let response = match self.upstream.get(ask, since, limit).await {
+        let response = match self.upstream.get(request, since, limit).await {
             Ok(response) => response,
-            Err(miss) => return Step::Missed(miss),
+            Err(failure) => return Step::Failed(failure),
         };
         match response.status() {
-            status if may_pass(status) && self.has_answered => {
-                Step::Missed(miss(Cause::Server, &format!("the API server answers {status}")))
+            status if is_transient_status(status) && self.has_answered => {
+                Step::Failed(failure(Cause::Server, &format!("the API server answers {status}")))
             }
             StatusCode::OK if is_page => self.collect(response).await,
-            status if is_page && !may_pass(status) => {
+            status if is_page && !is_transient_status(status) => {
                 self.machine.paged(Paged::Refused);
-                Step::Went
+                Step::Progressed
             }
             StatusCode::OK if self.machine.opened(response.headers()) => {
                 let (head, body) = response.into_parts();
@@ -267,12 +277,13 @@ impl<U: Upstream> Follower<U> {
     }
 
     async fn collect(&mut self, response: Response<U::Body>) -> Step<U::Body> {
-        let ((head, mut body), mut bytes) = (response.into_parts(), Vec::new());
+        let (head, mut body) = response.into_parts();
+        let mut bytes = Vec::new();
         let page = loop {
             match body.frame().await {
                 Some(Ok(frame)) => bytes.extend_from_slice(&frame.into_data().unwrap_or_default()),
                 Some(Err(error)) => {
-                    return Step::Missed(miss(U::cause(&error), "the list broke off"));
+                    return Step::Failed(failure(U::cause(&error), "the list broke off"));
                 }
                 None => break Paged::Whole(&head.headers, bytes.into()),
             }
@@ -286,6 +297,6 @@ impl<U: Upstream> Follower<U> {
         self.upstream.hold(self.machine.held());
         self.outage = self.outage.map(|_| Instant::now());
         self.backoff.reset();
-        Step::Went
+        Step::Progressed
     }
 }

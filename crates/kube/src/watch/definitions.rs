@@ -7,7 +7,10 @@ use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomRe
 use k8s_openapi::kube_aggregator::pkg::apis::apiregistration::v1::APIService;
 use tokio::time::{Instant, timeout_at};
 
-use crate::{Collection, Direct, Reflector, Resource, Sight};
+use super::reflector::{Reflector, Sight};
+use crate::collection::Collection;
+use crate::reader::Direct;
+use crate::resource::Resource;
 
 /// The interval for a caller that cannot watch the definitions.
 const POLL_INTERVAL: Duration = Duration::from_millis(500);

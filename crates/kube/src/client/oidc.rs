@@ -9,28 +9,42 @@ use base64::prelude::{BASE64_STANDARD, BASE64_URL_SAFE_NO_PAD};
 use http::{Request, header};
 use jiff::Timestamp;
 use kube_client::config::AuthInfo;
+use serde::Deserialize;
 use serde_json::Value;
-use towline_api::{WebUrl, printable};
+use towline_api::WebUrl;
 use towline_pki::Certificate;
 use towline_runtime::files;
 use towline_runtime::web::Web;
 
-use crate::{Error, manifest};
+use crate::error::{CredentialsError, Error};
+use crate::manifest;
 
 const ID_TOKEN: &str = "id-token";
 const REFRESH_TOKEN: &str = "refresh-token";
 /// A token that expires sooner than this is renewed.
-const MARGIN: Duration = Duration::from_secs(10);
+const EXPIRY_MARGIN: Duration = Duration::from_secs(10);
 
 type Settings = HashMap<String, String>;
 
+/// The fields that are read from a provider's discovery document, tokens and refusals.
+#[derive(Default, Deserialize)]
+struct ProviderResponse {
+    token_endpoint: Option<String>,
+    id_token: Option<String>,
+    refresh_token: Option<String>,
+    error: Option<String>,
+}
+
 fn is_current(token: &str) -> bool {
+    #[derive(Deserialize)]
+    struct Claims {
+        exp: i64,
+    }
     let expiry = || {
         let payload = BASE64_URL_SAFE_NO_PAD.decode(token.split('.').nth(1)?).ok()?;
-        Timestamp::from_second(serde_json::from_slice::<Value>(&payload).ok()?["exp"].as_i64()?)
-            .ok()
+        Timestamp::from_second(serde_json::from_slice::<Claims>(&payload).ok()?.exp).ok()
     };
-    expiry().is_some_and(|expiry| Timestamp::now() + MARGIN < expiry)
+    expiry().is_some_and(|expiry| Timestamp::now() + EXPIRY_MARGIN < expiry)
 }
 
 /// Gives such a user a current ID token. The new tokens are saved in the first of the kubeconfig's
@@ -45,9 +59,9 @@ pub(crate) async fn renew_if_due(user: &mut AuthInfo, files: &[PathBuf]) -> Resu
     let Some(spent) = settings.get(REFRESH_TOKEN).cloned().filter(|_| is_due) else {
         return Ok(());
     };
-    let answer = refresh(settings, &spent).await.map_err(Error::Credentials)?;
-    for (setting, field) in [(ID_TOKEN, "id_token"), (REFRESH_TOKEN, "refresh_token")] {
-        settings.extend(answer[field].as_str().map(|token| (setting.to_owned(), token.to_owned())));
+    let answer = refresh(settings, &spent).await?;
+    for (setting, token) in [(ID_TOKEN, answer.id_token), (REFRESH_TOKEN, answer.refresh_token)] {
+        settings.extend(token.map(|token| (setting.to_owned(), token)));
     }
     if let Err(failure) = save(files, &spent, settings) {
         tracing::warn!("cannot save the renewed ID token: {failure}");
@@ -55,27 +69,35 @@ pub(crate) async fn renew_if_due(user: &mut AuthInfo, files: &[PathBuf]) -> Resu
     Ok(())
 }
 
-async fn refresh(settings: &Settings, refresh_token: &str) -> Result<Value, String> {
+async fn refresh(settings: &Settings, refresh_token: &str) -> Result<ProviderResponse, Error> {
     let setting = |name: &str| settings.get(name).map_or("", String::as_str);
     let web = Web::trusting(&authorities(settings)?);
     let ask = async |url: &str, request: http::request::Builder, body: String| {
         let url = url.parse().ok().filter(WebUrl::is_https);
-        let url = url.ok_or("idp-issuer-url and its token_endpoint must be https:// URLs")?;
-        let failed = |cause: String| format!("{}: {cause}", printable(url.as_str(), 200));
-        let (status, body) = web.send(&url, request, body).await.map_err(failed)?;
-        let answer: Value = serde_json::from_slice(&body).unwrap_or_default();
-        let refusal = printable(answer["error"].as_str().unwrap_or_default(), 80);
-        status
-            .is_success()
-            .then_some(answer)
-            .ok_or_else(|| failed(format!("it answered {status} {refusal}")))
+        let url = url.ok_or(CredentialsError::IssuerScheme)?;
+        let (status, body) = match web.send(&url, request, body).await {
+            Ok(response) => response,
+            Err(cause) => {
+                return Err(
+                    CredentialsError::IssuerUnreachable { url: Box::new(url), cause }.into()
+                );
+            }
+        };
+        let answer: ProviderResponse = serde_json::from_slice(&body).unwrap_or_default();
+        if status.is_success() {
+            Ok(answer)
+        } else {
+            let code = answer.error.unwrap_or_default();
+            Err(CredentialsError::IssuerRefused { url: Box::new(url), status, code }.into())
+        }
     };
     let issuer = setting("idp-issuer-url").trim_end_matches('/');
     let discovery = format!("{issuer}/.well-known/openid-configuration");
     let discovery = ask(&discovery, Request::builder(), String::new()).await?;
-    let endpoint = discovery["token_endpoint"].as_str().unwrap_or_default();
+    let endpoint = discovery.token_endpoint.as_deref().unwrap_or_default();
 
-    let (id, secret) = (setting("client-id"), setting("client-secret"));
+    let id = setting("client-id");
+    let secret = setting("client-secret");
     let encode = |pairs: &[(&str, &str)]| {
         form_urlencoded::Serializer::new(String::new()).extend_pairs(pairs).finish()
     };
@@ -95,15 +117,15 @@ async fn refresh(settings: &Settings, refresh_token: &str) -> Result<Value, Stri
     ask(endpoint, post(), encode(&fields)).await
 }
 
-fn authorities(settings: &Settings) -> Result<Vec<Certificate>, String> {
+fn authorities(settings: &Settings) -> Result<Vec<Certificate>, CredentialsError> {
     let given = |name| settings.get(name).filter(|value| !value.is_empty());
     if let Some(data) = given("idp-certificate-authority-data") {
         let pem = BASE64_STANDARD.decode(data).unwrap_or_default();
         return Certificate::all_from_pem(&String::from_utf8_lossy(&pem))
-            .map_err(|problem| format!("idp-certificate-authority-data: {problem}"));
+            .map_err(CredentialsError::IssuerCa);
     }
     given("idp-certificate-authority").map_or(Ok(Vec::new()), |path| {
-        files::read_certificates(path.as_ref()).map_err(|error| error.to_string())
+        files::read_certificates(path.as_ref()).map_err(CredentialsError::IssuerCaFile)
     })
 }
 

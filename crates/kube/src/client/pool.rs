@@ -10,6 +10,7 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use http_body::{Body, Frame, SizeHint};
+use http_body_util::combinators::UnsyncBoxBody;
 use hyper::body::Incoming;
 use hyper::client::conn::http1::{Builder, SendRequest};
 use hyper_util::rt::TokioIo;
@@ -18,12 +19,13 @@ use tokio::time::Instant;
 use tokio_util::task::AbortOnDropHandle;
 use towline_runtime::Io;
 
-use crate::RequestBody;
-
 const MAX_IDLE: usize = 512;
 /// Checked this often, so idle connections go before the API server's own 90 s.
 const IDLE_TIME: Duration = Duration::from_secs(20);
 const BUFFER_BYTES: usize = 128 << 10;
+
+/// The body of a request to an API server.
+pub type RequestBody = UnsyncBoxBody<Bytes, std::io::Error>;
 
 /// Dropping it closes the socket, which is how the server learns that a caller hung up.
 pub(crate) struct Connection {

@@ -1,15 +1,18 @@
 //! Finding the [`Resource`] that a user means, as kubectl does.
 
+mod documents;
+
 use std::collections::HashMap;
 use std::fmt;
 
 use futures_util::{StreamExt, stream};
 use http::{HeaderValue, StatusCode};
-use serde_json::Value;
 use towline_api::closest;
 
-use crate::resource::{group_path, split_api_version};
-use crate::{Direct, Error, Resource};
+use self::documents::{Entry, ResourceList, Root};
+use crate::error::Error;
+use crate::reader::Direct;
+use crate::resource::{Resource, group_path, split_api_version};
 
 const AGGREGATED: &str =
     "application/json;g=apidiscovery.k8s.io;v=v2;as=APIGroupDiscoveryList,application/json";
@@ -34,20 +37,22 @@ impl fmt::Display for KindName {
 }
 
 #[derive(Debug, Clone, PartialEq, Eq)]
+// RENAME Discovered
 pub enum Found {
     Served(Resource),
     Unknown {
+        // RENAME suggestion
         near: Option<String>,
         /// Whether it could be a custom kind that is not defined, rather than a wrong name for one that is.
         may_be_undefined: bool,
     },
 }
 
-/// In the order of preference, and each with its other names.
-type Known = Vec<(Resource, Vec<String>)>;
+/// The served resources, in the order of preference.
+type Catalog = Vec<Entry>;
 
-fn find(known: &Known, name: &KindName) -> Option<Resource> {
-    let fits = |(resource, others): &&(Resource, Vec<String>)| match name {
+fn find(known: &Catalog, name: &KindName) -> Option<Resource> {
+    let fits = |Entry { resource, aliases }: &&Entry| match name {
         KindName::Exact { api_version, kind } => {
             resource.kind == *kind && resource.api_version() == *api_version
         }
@@ -57,7 +62,7 @@ fn find(known: &Known, name: &KindName) -> Option<Resource> {
                 typed.split_once('.').map_or((&*typed, None), |(name, place)| (name, Some(place)));
             let is_named = name == resource.plural
                 || name == resource.kind.to_lowercase()
-                || others.iter().any(|other| other == name);
+                || aliases.iter().any(|alias| alias == name);
             is_named
                 && place.is_none_or(|place| {
                     place == resource.group
@@ -65,100 +70,45 @@ fn find(known: &Known, name: &KindName) -> Option<Resource> {
                 })
         }
     };
-    known.iter().find(fits).map(|(resource, _)| resource.clone())
+    known.iter().find(fits).map(|entry| entry.resource.clone())
 }
 
-fn may_be_undefined(known: &Known, name: &KindName) -> bool {
+fn may_be_undefined(known: &Catalog, name: &KindName) -> bool {
     let KindName::Exact { api_version, kind } = name else { return false };
     let (group, _) = split_api_version(api_version);
     // A custom kind's group has a dot.
     group.contains('.')
-        && !known.iter().any(|(resource, _)| resource.group == group && resource.kind == *kind)
-}
-
-fn texts(list: &Value) -> impl Iterator<Item = String> {
-    items(list).filter_map(|text| text.as_str().map(str::to_owned))
-}
-
-fn items(list: &Value) -> impl Iterator<Item = &Value> {
-    list.as_array().into_iter().flatten()
-}
-
-fn text(value: &Value) -> String {
-    value.as_str().unwrap_or_default().to_owned()
-}
-
-async fn get(way: &Direct, path: &str, accept: Option<&HeaderValue>) -> Result<Value, Error> {
-    serde_json::from_slice(&way.get_surely(path, accept).await?)
-        .map_err(|_| Error::not_an_api_server(way.client()))
-}
-
-pub(crate) async fn check_is_api_server(way: &Direct) -> Result<(), Error> {
-    match get(way, "/api", None).await?["versions"].is_array() {
-        true => Ok(()),
-        false => Err(Error::not_an_api_server(way.client())),
-    }
-}
-
-fn listed(api_version: &str, list: &Value) -> Known {
-    let (group, version) = split_api_version(api_version);
-    let one = |entry: &Value| {
-        let (kind, plural) = (text(&entry["kind"]), text(&entry["name"]));
-        let resource = Resource {
-            group: group.into(),
-            version: version.into(),
-            kind,
-            plural,
-            is_namespaced: entry["namespaced"] == true,
-        };
-        (resource, texts(&entry["shortNames"]).chain([text(&entry["singularName"])]).collect())
-    };
-    items(&list["resources"])
-        .map(one)
-        .filter(|(resource, _)| !resource.plural.contains('/'))
-        .collect()
+        && !known
+            .iter()
+            .any(|Entry { resource, .. }| resource.group == group && resource.kind == *kind)
 }
 
 /// One try, since an aggregated API that is down must not hold up the others.
-async fn of_group(way: &Direct, api_version: &str) -> Result<Known, Error> {
-    match way.get_once(&group_path(api_version)).await {
-        Ok(body) => Ok(listed(api_version, &serde_json::from_slice(&body).unwrap_or_default())),
+async fn of_group(reader: &Direct, api_version: &str) -> Result<Catalog, Error> {
+    match reader.get_once(&group_path(api_version)).await {
+        Ok(body) => {
+            let list: ResourceList = serde_json::from_slice(&body).unwrap_or_default();
+            Ok(list.resources(api_version))
+        }
         Err(error) if error.is_status(StatusCode::NOT_FOUND) => Ok(Vec::new()),
         Err(error) => Err(error),
     }
 }
 
-/// With it comes whether any group could not be read.
-async fn everything(way: &Direct) -> Result<(Known, bool), Error> {
+/// Returns all served resources, and whether any group could not be read.
+async fn all_resources(reader: &Direct) -> Result<(Catalog, bool), Error> {
     let accept = HeaderValue::from_static(AGGREGATED);
-    let (core, others) =
-        tokio::try_join!(get(way, "/api", Some(&accept)), get(way, "/apis", Some(&accept)))?;
-    let (mut known, mut is_partial) = (Known::new(), false);
-    for group in items(&core["items"]).chain(items(&others["items"])) {
-        for version in items(&group["versions"]) {
-            is_partial |= version["freshness"] == "Stale";
-            known.extend(items(&version["resources"]).map(|entry| {
-                let resource = Resource {
-                    group: text(&group["metadata"]["name"]),
-                    version: text(&version["version"]),
-                    kind: text(&entry["responseKind"]["kind"]),
-                    plural: text(&entry["resource"]),
-                    is_namespaced: entry["scope"] == "Namespaced",
-                };
-                (
-                    resource,
-                    texts(&entry["shortNames"]).chain([text(&entry["singularResource"])]).collect(),
-                )
-            }));
-        }
-    }
+    let (core, others): (Root, Root) = tokio::try_join!(
+        reader.get_json("/api", Some(&accept)),
+        reader.get_json("/apis", Some(&accept))
+    )?;
+    let mut known = core.resources();
+    known.extend(others.resources());
+    let mut is_partial = core.is_stale() || others.is_stale();
     // Before Kubernetes 1.30, each group is asked by itself.
-    let grouped = items(&others["groups"])
-        .flat_map(|group| items(&group["versions"]))
-        .map(|version| text(&version["groupVersion"]));
-    let versions: Vec<String> = texts(&core["versions"]).chain(grouped).collect();
+    let versions = [core.group_versions(), others.group_versions()].concat();
     let mut answers = stream::iter(versions)
-        .map(|version| async move { of_group(way, &version).await })
+        .map(|version| async move { of_group(reader, &version).await })
         .buffered(GROUPS_AT_ONCE);
     while let Some(answer) = answers.next().await {
         is_partial |= answer.is_err();
@@ -168,24 +118,29 @@ async fn everything(way: &Direct) -> Result<(Known, bool), Error> {
 }
 
 /// Leaves out a name of which it cannot tell yet, because its group may be one that is down.
-pub async fn discover(way: &Direct, names: &[KindName]) -> Result<HashMap<KindName, Found>, Error> {
-    let mut known: Known = Resource::all_built_in()
-        .map(|(resource, short)| (resource, vec![short.to_owned()]))
+pub async fn discover(
+    reader: &Direct,
+    names: &[KindName],
+) -> Result<HashMap<KindName, Found>, Error> {
+    let mut known: Catalog = Resource::all_built_in()
+        .map(|(resource, short)| Entry { resource, aliases: vec![short.to_owned()] })
         .collect();
     let mut is_partial = false;
     if names.iter().any(|name| find(&known, name).is_none()) {
         let served;
-        (served, is_partial) = everything(way).await?;
+        (served, is_partial) = all_resources(reader).await?;
         known.extend(served);
     }
     let near = |name: &KindName| match name {
         KindName::Typed(typed) => {
-            closest(typed, known.iter().map(|(resource, _)| resource.plural.as_str()))
+            closest(typed, known.iter().map(|Entry { resource, .. }| resource.plural.as_str()))
                 .map(str::to_owned)
         }
         KindName::Exact { kind, .. } => {
-            let kind = closest(kind, known.iter().map(|(resource, _)| resource.kind.as_str()))?;
-            let (resource, _) = known.iter().find(|(resource, _)| resource.kind == kind)?;
+            let kind =
+                closest(kind, known.iter().map(|Entry { resource, .. }| resource.kind.as_str()))?;
+            let Entry { resource, .. } =
+                known.iter().find(|Entry { resource, .. }| resource.kind == kind)?;
             Some(format!("{kind} of {}", resource.api_version()))
         }
     };
@@ -211,10 +166,11 @@ mod tests {
             {"name": "widgets/status", "kind": "Other"},
             {"name": "widgets", "singularName": "widget", "shortNames": ["wg"], "kind": "Widget", "namespaced": true},
         ]});
+        let list: ResourceList = serde_json::from_value(list).unwrap();
         let known = [
-            listed("a.example.com/v2", &list),
-            listed("a.example.com/v1", &list),
-            listed("b.example.com/v1", &list),
+            list.resources("a.example.com/v2"),
+            list.resources("a.example.com/v1"),
+            list.resources("b.example.com/v1"),
         ]
         .concat();
         for (typed, expected) in [

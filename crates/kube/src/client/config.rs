@@ -1,4 +1,4 @@
-//! One reading of a [`Source`]: the server, the way to it, and the credentials.
+//! One reading of a [`Source`]: the server, how to dial it, and the credentials.
 
 use std::pin::Pin;
 use std::sync::Arc;
@@ -18,10 +18,11 @@ use tower::{Layer, ServiceExt};
 use towline_api::request::is_dot_segment;
 use towline_api::{Digest, HubToken, Status};
 use towline_pki::{Certificate, Credentials};
-use towline_runtime::{Dialer, Io, Loopback, causes, files};
+use towline_runtime::{Dialer, Io, Loopback, files};
 
-use crate::pool::Pool;
-use crate::{Error, Source};
+use super::pool::Pool;
+use super::source::Source;
+use crate::error::{ConfigProblem, CredentialsError, Error, Redacted};
 
 /// Who may say whom a request is made as. Only one can.
 #[derive(Clone, PartialEq, Eq)]
@@ -31,7 +32,7 @@ pub(crate) enum Impersonation {
     Always(HeaderMap),
 }
 
-pub(crate) struct Access {
+pub(crate) struct LoadedConfig {
     /// `https://HOST:PORT`
     pub(crate) origin: String,
     /// The path of the server's URL, as some gateways have, with no closing slash.
@@ -45,11 +46,11 @@ pub(crate) struct Access {
     tls_name: Option<String>,
     /// Reads a token file again as it rotates, and runs a credential plugin again as it expires.
     auth: Option<AuthLayer>,
-    impersonating: HeaderMap,
+    impersonation_headers: HeaderMap,
     pub(crate) pool: Arc<Pool>,
 }
 
-impl Access {
+impl LoadedConfig {
     pub(crate) async fn load(
         source: &Source,
         impersonation: &Impersonation,
@@ -57,18 +58,17 @@ impl Access {
         towline_pki::share_provider();
         let (mut config, proxy) = source.load().await?;
         if config.auth_info.impersonate.is_some() && *impersonation != Impersonation::ByKubeconfig {
-            return Err(
-                source.unusable("its user has `as` set, and a request can impersonate only once")
-            );
+            return Err(source.unusable(ConfigProblem::ImpersonatesTwice));
         }
         let credentials =
             take_certificate(&mut config.auth_info).map_err(|problem| source.unusable(problem))?;
         let url = &config.cluster_url;
         let (Some(scheme @ ("http" | "https")), Some(name)) = (url.scheme_str(), url.host()) else {
-            return Err(source.unusable("its server must be a URL that starts with https://"));
+            return Err(source.unusable(ConfigProblem::ServerScheme));
         };
         let authority = url.port().map_or_else(|| name.to_owned(), |port| format!("{name}:{port}"));
-        let (host, secure) = (name.trim_matches(['[', ']']), scheme == "https");
+        let host = name.trim_matches(['[', ']']);
+        let secure = scheme == "https";
         let port = url.port_u16().unwrap_or(if secure { 443 } else { 80 });
         let dialer = match (source, proxy) {
             (_, Some(proxy)) => Dialer::through(host, port, "proxy-url", &proxy),
@@ -79,8 +79,8 @@ impl Access {
             _ => Ok(Dialer::direct(host, port)),
         };
         let explain = |error| match error {
-            kube_client::Error::Auth(error) => credentials_error(&error),
-            other => source.unusable(causes(&other)),
+            kube_client::Error::Auth(error) => credentials_error(error),
+            other => source.unusable(ConfigProblem::library(other)),
         };
         Ok(Self {
             origin: format!("{scheme}://{authority}"),
@@ -91,9 +91,11 @@ impl Access {
                     .as_ref()
                     .map_or_else(|| url.to_string().into_bytes(), |all| all.concat()),
             ),
-            host: authority.parse().map_err(|error| source.unusable(error))?,
+            host: authority
+                .parse()
+                .map_err(|error| source.unusable(ConfigProblem::ServerHost(error)))?,
             namespace: config.default_namespace.clone(),
-            dialer: dialer.map_err(|error| source.unusable(error))?,
+            dialer: dialer.map_err(|error| source.unusable(ConfigProblem::Proxy(error)))?,
             auth: config.auth_layer().map_err(explain)?,
             tls: secure.then(|| config.rustls_client_config()).transpose().map_err(explain)?.map(
                 |mut tls| {
@@ -108,10 +110,10 @@ impl Access {
                 },
             ),
             tls_name: config.tls_server_name.clone(),
-            impersonating: match impersonation {
+            impersonation_headers: match impersonation {
                 Impersonation::Always(headers) => headers.clone(),
-                _ => impersonating(&config.auth_info)
-                    .map_err(|error| source.unusable(format!("in its `as`: {error}")))?,
+                _ => impersonation_headers(&config.auth_info)
+                    .map_err(|error| source.unusable(ConfigProblem::Impersonation(error)))?,
             },
             pool: Pool::new(),
         })
@@ -148,12 +150,12 @@ impl Access {
     }
 
     /// Points `request` at this server, whatever host it named, and adds the credentials.
-    pub(crate) async fn address<B>(&self, request: &mut Request<B>) -> Result<(), Error> {
+    pub(crate) async fn prepare<B>(&self, request: &mut Request<B>) -> Result<(), Error> {
         *request.uri_mut() = under_prefix(&self.prefix, request.uri())?;
         *request.version_mut() = http::Version::HTTP_11;
         request.headers_mut().insert(header::HOST, self.host.clone());
-        if !self.impersonating.is_empty() {
-            request.headers_mut().extend(self.impersonating.clone());
+        if !self.impersonation_headers.is_empty() {
+            request.headers_mut().extend(self.impersonation_headers.clone());
         }
         if let Some(auth) = &self.auth {
             request
@@ -182,15 +184,15 @@ impl Access {
 }
 
 /// Takes a user's certificate and key out of the kubeconfig's reader, which refuses X.509 version 1.
-fn take_certificate(user: &mut AuthInfo) -> Result<Option<Credentials>, String> {
-    let read = |data: Option<&str>, file: Option<String>, field: &str| match (data, file) {
+fn take_certificate(user: &mut AuthInfo) -> Result<Option<Credentials>, ConfigProblem> {
+    let read = |data: Option<&str>, file: Option<String>, field: &'static str| match (data, file) {
         (Some(data), _) => {
             let bytes = BASE64.decode(data.split_whitespace().collect::<String>());
             let text = bytes.ok().and_then(|bytes| files::decode(&bytes));
-            text.map(Some).ok_or_else(|| format!("its {field}-data is not PEM in base64"))
+            text.map(Some).ok_or(ConfigProblem::NotPem { field })
         }
         (None, Some(file)) => {
-            files::read_text(file.as_ref()).map(Some).map_err(|error| error.to_string())
+            files::read_text(file.as_ref()).map(Some).map_err(ConfigProblem::File)
         }
         (None, None) => Ok(None),
     };
@@ -207,12 +209,12 @@ fn take_certificate(user: &mut AuthInfo) -> Result<Option<Credentials>, String> 
         (Some(certificate), Some(key)) => Certificate::all_from_pem(&certificate)
             .and_then(|chain| Credentials::new(&chain, &key))
             .map(Some)
-            .map_err(|problem| format!("in its client certificate or key: {problem}")),
-        _ => Err("its user needs both a client certificate and a client key".to_owned()),
+            .map_err(ConfigProblem::ClientCertificate),
+        _ => Err(ConfigProblem::HalfKeyPair),
     }
 }
 
-fn impersonating(user: &AuthInfo) -> Result<HeaderMap, http::Error> {
+fn impersonation_headers(user: &AuthInfo) -> Result<HeaderMap, http::Error> {
     let Some(name) = &user.impersonate else { return Ok(HeaderMap::new()) };
     let groups = user.impersonate_groups.iter().flatten().map(|group| ("impersonate-group", group));
     let uid = user.impersonate_uid.iter().map(|uid| ("impersonate-uid", uid));
@@ -252,23 +254,20 @@ fn credential_headers(
     });
     let signing =
         auth.layer(echo).map_response(Response::into_body).map_err(|error: tower::BoxError| {
-            error
-                .downcast_ref()
-                .map_or_else(|| Error::Credentials(error.to_string()), credentials_error)
+            match error.downcast() {
+                Ok(error) => credentials_error(*error),
+                Err(other) => CredentialsError::Library(Redacted(other)).into(),
+            }
         });
     Box::pin(signing.oneshot(Request::default()))
 }
 
-fn credentials_error(error: &AuthError) -> Error {
-    Error::Credentials(match error {
-        // Its own message has the plugin's environment and output.
-        AuthError::AuthExecRun { out, .. } => {
-            format!("the credential plugin failed ({})", out.status)
-        }
-        AuthError::AuthExecParse(_) => {
-            "the credential plugin printed no valid ExecCredential".to_owned()
-        }
-        other => other.to_string(),
+fn credentials_error(error: AuthError) -> Error {
+    Error::from(match error {
+        // The library's own message has the plugin's environment and output.
+        AuthError::AuthExecRun { out, .. } => CredentialsError::PluginFailed(out.status),
+        AuthError::AuthExecParse(_) => CredentialsError::PluginOutput,
+        other => CredentialsError::Library(Redacted(other.into())),
     })
 }
 

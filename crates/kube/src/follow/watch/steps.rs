@@ -1,0 +1,137 @@
+//! How a [`Watch`] answers its follower: what it needs next, and what it makes of each outcome.
+
+use std::time::Duration;
+
+use bytes::Bytes;
+use http::{HeaderMap, StatusCode, header};
+
+use super::{Columns, NO_RESUME_VERSION, Phase, Watch};
+use crate::follow::machine::{Cause, Machine, Need, Paged};
+use crate::follow::wire::Format;
+
+impl Machine for Watch {
+    fn need(&self, elapsed: Duration) -> Need {
+        let watch = |version: Option<&String>| {
+            Need::Stream(self.request.watch(version.map(String::as_str), elapsed))
+        };
+        match &self.phase {
+            Phase::Finished => Need::Nothing(Ok(())),
+            // The caller's answer is the watch's own, so that comes before the list's other pages.
+            Phase::Listing { .. } if self.version.is_some() && !self.has_opened => {
+                watch(self.version.as_ref())
+            }
+            Phase::Listing { limit, next } => Need::Page(self.request.page(*limit, next)),
+            Phase::LearningKind => Need::Page(self.request.page(1, "")),
+            Phase::Backfilling(backfill, _) => Need::Page(self.request.snapshot(backfill.wanted())),
+            _ if self.is_open => Need::More,
+            _ if self.has_opened
+                && self.request.timeout.is_some_and(|timeout| elapsed >= timeout) =>
+            {
+                Need::Nothing(Ok(()))
+            }
+            _ if !self.has_opened && self.request.version().is_some() => watch(None),
+            _ => watch(self.version.as_ref()),
+        }
+    }
+
+    fn opened(&mut self, headers: &HeaderMap) -> bool {
+        let Some(format) = Format::of(headers) else { return false };
+        self.is_open = true;
+        self.has_opened = true;
+        self.is_fresh = true;
+        *self.format.get_or_insert(format) == format
+            && !headers.contains_key(header::CONTENT_LENGTH)
+    }
+
+    /// Events may have been missed, as when the kind was deleted with its objects.
+    fn refused(&mut self, status: StatusCode) {
+        self.expire(&format!("the watch broke, and was then refused with {status}; list again"));
+    }
+
+    fn paged(&mut self, paged: Paged<'_>) {
+        let (page, bytes) = match (&paged, &mut self.phase) {
+            (Paged::TooLarge, Phase::Listing { limit: limit @ 2.., .. }) => {
+                return *limit = limit.div_ceil(8);
+            }
+            (Paged::Whole(headers, body), _) => {
+                (Format::of(headers).and_then(|format| format.page(body)), body.len())
+            }
+            _ => (None, 0),
+        };
+        let page = page.filter(|page| self.format.is_none_or(|format| format == page.format));
+        match self.phase {
+            Phase::LearningKind => {
+                self.phase = Phase::Streaming;
+                self.kind = page.map(|page| page.kind);
+            }
+            Phase::Listing { .. } => self.on_listed(page),
+            _ => self.on_snapshot(page, bytes),
+        }
+    }
+
+    fn received(&mut self, data: &[u8]) {
+        let Some(format) = self.format else { return };
+        self.frames.push(data);
+        while let Some(frame) = self.frames.next(format) {
+            self.on_event(frame, format);
+        }
+        if self.frames.is_overlong() {
+            self.give_up();
+        }
+    }
+
+    fn broke(&mut self, cause: Cause, was_steady: bool) {
+        self.close_stream();
+        self.server_was_down = self.server_was_down && !was_steady || cause == Cause::Server;
+        self.network_was_down = self.network_was_down && !was_steady || cause == Cause::Path;
+        let begins_at_present = self.has_opened && self.request.initial_events() == Some(false);
+        match &mut self.phase {
+            Phase::Initial { held: Some(held), .. } => {
+                *held = Vec::new();
+                self.columns = Columns::Pending(None);
+            }
+            Phase::Initial { has_emitted: false, .. } if !begins_at_present => {}
+            Phase::Initial { .. } | Phase::Unresumable if cause == Cause::Ended => self.give_up(),
+            Phase::Initial { .. } | Phase::Unresumable => self.expire(NO_RESUME_VERSION),
+            _ => {}
+        }
+    }
+
+    /// A clean end, which clients take as the cue to watch again from the last version that they saw.
+    fn give_up(&mut self) {
+        self.end_with(&self.farewell());
+    }
+
+    fn take(&mut self) -> Bytes {
+        std::mem::take(&mut self.ready).into()
+    }
+
+    fn held(&self) -> usize {
+        self.frames.held()
+            + match &self.phase {
+                Phase::Initial { held: Some(held), .. } => held.len(),
+                Phase::Backfilling(backfill, _) => backfill.held(),
+                _ => 0,
+            }
+    }
+
+    fn shed(&mut self) {
+        match self.phase {
+            Phase::Initial { held: Some(_), .. } => self.release(),
+            _ => self.give_up(),
+        }
+    }
+
+    fn filler(&self) -> Bytes {
+        let may_bookmark = self.request.wants_bookmarks
+            && matches!(self.phase, Phase::Streaming | Phase::Backfilling(..));
+        let bookmark = self.kind.as_ref().zip(self.version.as_deref()).filter(|_| may_bookmark);
+        self.format.map(|format| format.filler(bookmark)).unwrap_or_default()
+    }
+
+    /// Part way through a list, the last version that the caller saw is no place to watch from.
+    fn farewell(&self) -> Bytes {
+        let format = self.format.filter(|_| matches!(self.phase, Phase::Listing { .. }));
+        format.map(|format| format.expiry(NO_RESUME_VERSION).into()).unwrap_or_default()
+    }
+}

@@ -1,0 +1,10 @@
+//! Keeping track of a collection: a [`Reflector`] lists and watches it, and [`inform`] decodes what it reports.
+
+mod definitions;
+mod informer;
+mod reflector;
+mod upstream;
+
+pub use definitions::DefinitionWatch;
+pub use informer::{Update, inform};
+pub use reflector::{Reflector, Sight};

@@ -1,0 +1,207 @@
+//! What a collection holds, and every change to that: a list, a watch from there, and a list again
+//! whenever the watch cannot go on.
+
+use std::time::Duration;
+
+use http::{HeaderMap, HeaderValue, StatusCode, header};
+use serde::Deserialize;
+use serde_json::value::RawValue;
+use tokio::time::Instant;
+use towline_api::Status;
+use towline_runtime::Backoff;
+
+use super::definitions::DefinitionWatch;
+use super::upstream::WatchUpstream;
+use crate::collection::Collection;
+use crate::error::Error;
+use crate::follow::{Follower, Patience, Start, Watch};
+use crate::pager::{Page, Pager};
+use crate::reader::Direct;
+
+const PAGE_SIZE: u32 = 500;
+/// The caller has a deadline of its own.
+const FOREVER: Duration = Duration::from_secs(365 * 86_400);
+/// A watch that lasted this long worked, so the list after it need not wait.
+const HEALTHY_WATCH_TIME: Duration = Duration::from_secs(5);
+
+#[derive(Debug)]
+// RENAME WatchEvent
+pub enum Sight {
+    /// A list begins. Whatever is not seen again before it ends is gone.
+    // RENAME ListStarted
+    Listing,
+    // RENAME Applied
+    Object(Box<RawValue>),
+    /// Deleted, or no longer selected.
+    // RENAME Deleted
+    Gone(Box<RawValue>),
+    // RENAME ListDone
+    Listed,
+}
+
+enum State {
+    Listing(Pager),
+    Listed { version: String },
+    Watching(Box<Follower<WatchUpstream>>, Instant),
+    Unserved,
+}
+
+pub struct Reflector {
+    reader: Direct,
+    collection: Collection,
+    state: State,
+    backoff: Backoff,
+    /// Is kept for as long as the resource is not served.
+    definitions: Option<DefinitionWatch>,
+}
+
+#[derive(Deserialize)]
+struct Event {
+    r#type: String,
+    object: Box<RawValue>,
+}
+
+impl Reflector {
+    pub fn new(reader: Direct, collection: Collection) -> Self {
+        let backoff = Backoff::new(Duration::from_millis(100), Duration::from_secs(2));
+        Self {
+            reader,
+            collection,
+            state: State::Listing(Pager::new(PAGE_SIZE)),
+            backoff,
+            definitions: None,
+        }
+    }
+
+    /// Whether the last list found the resource to be served.
+    pub(super) fn is_served(&self) -> bool {
+        !matches!(self.state, State::Unserved)
+    }
+
+    /// An error is final. It must not be cancelled and then called again.
+    pub async fn next(&mut self) -> Result<Vec<Sight>, Error> {
+        loop {
+            let events =
+                match std::mem::replace(&mut self.state, State::Listing(Pager::new(PAGE_SIZE))) {
+                    State::Listing(pager) => self.list(pager).await?,
+                    State::Listed { version } => self.watch(&version).await?,
+                    State::Watching(follower, began) => self.read(follower, began).await,
+                    State::Unserved => {
+                        self.wait_for_definition().await;
+                        Vec::new()
+                    }
+                };
+            if !events.is_empty() {
+                return Ok(events);
+            }
+        }
+    }
+
+    async fn list(&mut self, mut pager: Pager) -> Result<Vec<Sight>, Error> {
+        let is_first_page = pager.is_at_start();
+        if is_first_page {
+            self.backoff.wait().await;
+        }
+        let accept = self.collection.accept("PartialObjectMetadataList");
+        let body =
+            match self.reader.get_surely(&pager.path(&self.collection), accept.as_ref()).await {
+                Err(Error::Refused(status)) if pager.restart_if_expired(status.code) => {
+                    return Ok(Vec::new());
+                }
+                Err(error) if error.is_status(StatusCode::NOT_FOUND) => {
+                    // A wrong address answers 404 too, and must not pass for an empty collection.
+                    self.reader.check_is_api_server().await?;
+                    self.backoff.reset();
+                    self.state = State::Unserved;
+                    return Ok(vec![Sight::Listing, Sight::Listed]);
+                }
+                body => body?,
+            };
+        self.definitions = None;
+        let Page { metadata, items } = serde_json::from_slice(&body)
+            .map_err(|_| Error::not_an_api_server(&self.reader.client().server()))?;
+        let mut events = Vec::from_iter(is_first_page.then_some(Sight::Listing));
+        events.extend(items.into_iter().map(Sight::Object));
+        if pager.advance(&metadata.continue_token) {
+            self.state = State::Listing(pager);
+        } else {
+            self.state = State::Listed { version: metadata.resource_version };
+            events.push(Sight::Listed);
+        }
+        Ok(events)
+    }
+
+    async fn wait_for_definition(&mut self) {
+        let watch = || DefinitionWatch::of(&self.reader, &self.collection.resource);
+        self.definitions.get_or_insert_with(watch).changed().await;
+    }
+
+    async fn watch(&mut self, version: &str) -> Result<Vec<Sight>, Error> {
+        let uri = self
+            .collection
+            .path(&[("watch", "true"), ("resourceVersion", version)])
+            .parse()
+            .map_err(Status::bad_request)?;
+        let mut headers =
+            HeaderMap::from_iter([(header::ACCEPT, HeaderValue::from_static("application/json"))]);
+        // Some aggregated kinds have no versions, and so are only listed.
+        let Some(watch) = Watch::new(&uri, &mut headers).filter(|_| !matches!(version, "" | "0"))
+        else {
+            return Ok(Vec::new());
+        };
+        let upstream = WatchUpstream {
+            reader: self.reader.clone(),
+            accept: self.collection.accept("PartialObjectMetadata"),
+        };
+        let mut follower = Box::new(Follower::new(
+            Box::new(watch.without_backfill()),
+            upstream,
+            Patience { at_first: FOREVER, later: FOREVER },
+        ));
+        match follower.start().await {
+            Ok(Start::Following(..)) => self.state = State::Watching(follower, Instant::now()),
+            Err(status)
+                if !matches!(
+                    status.code,
+                    StatusCode::GONE | StatusCode::NOT_FOUND | StatusCode::METHOD_NOT_ALLOWED
+                ) =>
+            {
+                return Err(status.into());
+            }
+            _ => {}
+        }
+        Ok(Vec::new())
+    }
+
+    async fn read(
+        &mut self,
+        mut follower: Box<Follower<WatchUpstream>>,
+        began: Instant,
+    ) -> Vec<Sight> {
+        let piece = follower.next().await.and_then(Result::ok);
+        let mut events = Vec::new();
+        let mut continues = piece.is_some();
+        for event in piece.iter().flat_map(|piece| {
+            serde_json::Deserializer::from_slice(&piece.data).into_iter::<Event>()
+        }) {
+            match event {
+                Ok(Event { r#type, object }) if r#type == "DELETED" => {
+                    events.push(Sight::Gone(object))
+                }
+                Ok(Event { r#type, object }) if r#type == "ADDED" || r#type == "MODIFIED" => {
+                    events.push(Sight::Object(object))
+                }
+                _ => {
+                    continues = false;
+                    break;
+                }
+            }
+        }
+        if continues {
+            self.state = State::Watching(follower, began);
+        } else if began.elapsed() >= HEALTHY_WATCH_TIME {
+            self.backoff.reset();
+        }
+        events
+    }
+}
