@@ -1,0 +1,242 @@
+//! Plans, carried out in a model of a cluster.
+
+use std::collections::HashSet;
+
+use serde_json::{Value, json};
+use towline_kube::ObjectKey;
+
+use super::allocations::Entries;
+use super::plan::{Plan, list, plan};
+use crate::class::Classes;
+use crate::pool::MAX_ADDRESSES;
+use crate::pool::tests::pools;
+use crate::service::{Service, Services};
+
+/// A cluster in which plans are carried out.
+#[derive(Default)]
+struct Cluster {
+    pools: &'static str,
+    services: Services,
+    allocations: Entries,
+    warnings: String,
+}
+
+fn key(name: &str) -> ObjectKey {
+    ObjectKey::new("shop", name)
+}
+
+fn asking(address: &str) -> Value {
+    json!({"spec": {"loadBalancerIP": address}})
+}
+
+fn in_pool(name: &str) -> Value {
+    json!({"metadata": {"annotations": {"metallb.io/address-pool": name}}})
+}
+
+fn having(entry: Value) -> Value {
+    json!({"status": {"loadBalancer": {"ingress": [entry]}}})
+}
+
+fn dual(policy: &str) -> Value {
+    json!({"spec": {"ipFamilies": ["IPv6", "IPv4"], "ipFamilyPolicy": policy}})
+}
+
+impl Cluster {
+    fn new(pools: &'static str, services: &[(&str, Value)]) -> Self {
+        let mut cluster = Self { pools, ..Self::default() };
+        services.iter().for_each(|(name, fields)| cluster.put(name, fields.clone()));
+        cluster
+    }
+
+    /// One that is there keeps its status.
+    fn put(&mut self, name: &str, fields: Value) {
+        let mut service = Service::sample(name, fields);
+        if let Some(earlier) = self.services.get(&key(name)) {
+            service = service.with_addresses(&earlier.addresses().collect::<Vec<_>>());
+        }
+        self.services.insert(key(name), service);
+    }
+
+    /// Only the changes that `arrives` lets through are made.
+    fn round(&mut self, mut arrives: impl FnMut() -> bool) -> bool {
+        let Plan { entries, freed, changes, warnings } = plan(
+            &pools(self.pools).unwrap(),
+            &Classes::default(),
+            &self.services,
+            &self.allocations,
+        );
+        let is_settled = freed.is_empty() && changes.is_empty();
+        self.allocations = entries;
+        for (service, addresses) in changes.into_iter().filter(|_| arrives()) {
+            self.services.insert(service.key().clone(), service.with_addresses(&addresses));
+        }
+        let lines = warnings.iter().map(|one| format!("{}: {}\n", one.service.name, one.message));
+        self.warnings = lines.collect();
+        is_settled
+    }
+
+    /// Every Service's addresses, in the order of their names.
+    fn settle(&mut self) -> Vec<String> {
+        assert!((0..20).any(|_| self.round(|| true)), "it never settles");
+        self.services.values().map(|one| list(&one.addresses().collect::<Vec<_>>())).collect()
+    }
+}
+
+#[test]
+fn new_services_get_what_they_ask_for_or_hear_why_not() {
+    let any = || json!({});
+    let since =
+        |day: &str| json!({"metadata": {"creationTimestamp": format!("2030-01-{day}T00:00:00Z")}});
+    let external = json!({"spec": {"type": "ClusterIP", "externalIPs": ["10.0.0.1"]}});
+    let of_another_class = json!({"spec": {"loadBalancerClass": "example.com/other"}});
+    for (pools, a, b, expected, warning) in [
+        ("10.0.0.0/24", any(), any(), ["10.0.0.1", "10.0.0.2"], ""),
+        ("10.0.0.0/24", any(), asking("10.0.0.1"), ["10.0.0.2", "10.0.0.1"], ""),
+        ("10.0.0.0/24", external, any(), ["", "10.0.0.2"], ""),
+        ("10.0.0.0/24", of_another_class, asking("10.0.0.255"), ["", "10.0.0.255"], ""),
+        ("x=10.0.0.1 y=10.0.0.2", any(), any(), ["10.0.0.1", "10.0.0.2"], ""),
+        ("10.0.0.1 y=10.0.0.2", in_pool("y"), any(), ["10.0.0.2", "10.0.0.1"], ""),
+        (
+            "10.0.0.1 y=10.0.0.2",
+            any(),
+            any(),
+            ["10.0.0.1", ""],
+            "b: no IPv4 address is free in the pool default",
+        ),
+        ("10.0.0.1", since("02"), since("01"), ["", "10.0.0.1"], "a: no IPv4 address is free"),
+        (
+            "10.0.0.0/24",
+            asking("10.0.0.9"),
+            asking("10.0.0.9"),
+            ["10.0.0.9", ""],
+            "b: 10.0.0.9 is in use by shop/a",
+        ),
+        (
+            "10.0.0.0/24",
+            in_pool("z"),
+            any(),
+            ["", "10.0.0.1"],
+            "a: metallb.io/address-pool: there is no pool",
+        ),
+        (
+            "x=10.0.0.1 y=10.0.0.2,fd00::/64",
+            dual("RequireDualStack"),
+            any(),
+            ["fd00::1 and 10.0.0.2", "10.0.0.1"],
+            "",
+        ),
+        (
+            "10.0.0.1",
+            dual("RequireDualStack"),
+            any(),
+            ["", "10.0.0.1"],
+            "it requires both families",
+        ),
+        (
+            "10.0.0.0/24",
+            dual("PreferDualStack"),
+            any(),
+            ["10.0.0.1", "10.0.0.2"],
+            "meanwhile it has 10.0.0.1",
+        ),
+    ] {
+        let mut cluster = Cluster::new(pools, &[("a", a), ("b", b)]);
+        assert_eq!(cluster.settle(), expected, "{pools}");
+        let said = &cluster.warnings;
+        assert!(said.contains(warning) && said.is_empty() == warning.is_empty(), "{said}");
+    }
+}
+
+#[test]
+fn an_address_from_elsewhere_is_taken_over_or_left_but_never_cleared() {
+    let mut unwanted = having(json!({"ip": "10.0.0.2"}));
+    unwanted["spec"] = json!({"loadBalancerIP": "10.0.0.7"});
+    let mut cluster = Cluster::new(
+        "10.0.0.0/24",
+        &[
+            ("a", json!({})),
+            ("b", having(json!({"ip": "10.0.0.1"}))),
+            ("c", having(json!({"ip": "10.0.0.1"}))),
+            ("d", having(json!({"ip": "192.0.2.1"}))),
+            ("e", having(json!({"hostname": "lb.example"}))),
+            ("f", unwanted),
+        ],
+    );
+    assert_eq!(cluster.settle(), ["10.0.0.3", "10.0.0.1", "10.0.0.1", "192.0.2.1", "", "10.0.0.2"]);
+    assert_eq!(
+        Vec::from_iter(cluster.allocations.values().map(|owner| &*owner.key.name)),
+        ["b", "a"]
+    );
+    for cause in ["belongs to shop/b", "is in no pool", "lb.example", "is not what it asks for"] {
+        assert!(cluster.warnings.contains(cause), "{}", cluster.warnings);
+    }
+}
+
+#[test]
+fn an_address_stays_until_it_can_be_replaced_and_then_goes_to_one_who_waits() {
+    let mut cluster = Cluster::new("10.0.0.1 y=10.0.0.2", &[("a", json!({})), ("b", json!({}))]);
+    assert_eq!(cluster.settle(), ["10.0.0.1", ""]);
+    cluster.put("a", in_pool("misspelt"));
+    assert_eq!(cluster.settle(), ["10.0.0.1", ""]);
+    cluster.put("a", in_pool("y"));
+    assert_eq!(cluster.settle(), ["10.0.0.2", "10.0.0.1"]);
+    cluster.allocations.clear();
+    assert_eq!(cluster.settle(), ["10.0.0.2", "10.0.0.1"]);
+    cluster.pools = "10.0.0.9 y=10.0.0.2";
+    assert_eq!(cluster.settle(), ["10.0.0.2", "10.0.0.9"]);
+    cluster.put("a", json!({"spec": {"type": "ClusterIP"}}));
+    cluster.services.remove(&key("b"));
+    assert_eq!((cluster.settle(), cluster.allocations.len()), (vec![String::new()], 0));
+}
+
+#[test]
+fn a_cleared_status_gets_the_same_address_again() {
+    let mut cluster = Cluster::new("10.0.0.0/24", &[("a", json!({})), ("b", json!({}))]);
+    cluster.settle();
+    cluster.services.clear();
+    cluster.put("b", json!({}));
+    assert_eq!(cluster.settle(), ["10.0.0.2"]);
+}
+
+#[test]
+fn the_limit_is_kept_and_named() {
+    let mut cluster = Cluster::new("10.0.0.0/8", &[]);
+    for n in 0..MAX_ADDRESSES {
+        cluster.put(&format!("s{n}"), json!({}));
+    }
+    cluster.put("z", json!({}));
+    assert_eq!(
+        (cluster.settle()[MAX_ADDRESSES].as_str(), cluster.allocations.len()),
+        ("", MAX_ADDRESSES)
+    );
+    assert!(cluster.warnings.contains("which is its limit"));
+}
+
+#[test]
+fn no_order_of_changes_and_lost_writes_gives_an_address_twice() {
+    for seed in 0..200 {
+        let mut random = fastrand::Rng::with_seed(seed);
+        let mut cluster = Cluster::new("10.0.0.1-10.0.0.3,fd00::1 y=10.0.0.4", &[]);
+        for _ in 0..60 {
+            let name = random.char('a'..='f').to_string();
+            match random.u8(..6) {
+                0 => drop(cluster.services.remove(&key(&name))),
+                1 => cluster.put(&name, asking(&format!("10.0.0.{}", random.u8(1..=5)))),
+                2 => cluster.put(&name, in_pool("y")),
+                3 => cluster.put(&name, dual("RequireDualStack")),
+                _ => cluster.put(&name, json!({})),
+            }
+            cluster.round(|| random.bool());
+            let mut seen = HashSet::new();
+            for service in cluster.services.values() {
+                for address in service.addresses() {
+                    assert!(seen.insert(address), "seed {seed}: {address} twice");
+                    assert_eq!(cluster.allocations[&address], service.into(), "seed {seed}");
+                }
+            }
+        }
+        cluster.settle();
+        let given = cluster.services.values().flat_map(Service::addresses).count();
+        assert_eq!(cluster.allocations.len(), given, "seed {seed}: an entry is left over");
+    }
+}

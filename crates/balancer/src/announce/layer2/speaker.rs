@@ -1,0 +1,239 @@
+//! One node's part on one link: frames and a clock in, frames out. It does no I/O.
+//!
+//! The holder of an address claims it at every beat. When the claims stop, each other speaker waits
+//! a moment by its rank for that address, and the first to speak has it. If two hold it, the lower
+//! yields. A speaker that returns takes nothing back. None of this needs the API server.
+
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::net::IpAddr;
+use std::time::{Duration, Instant};
+
+use super::claim::Claim;
+use super::frame::{self, Frame, Mac, Protocol};
+use super::neighbour::{self, Message};
+use crate::pool::MAX_ADDRESSES;
+
+/// How often [`Speaker::tick`] is to be called.
+pub(super) const TICK: Duration = Duration::from_millis(25);
+const HEARTBEAT_INTERVAL: Duration = Duration::from_millis(400);
+/// A holder that has not been heard for this long is gone.
+pub(super) const HOLD_TIME: Duration = Duration::from_secs(2);
+/// The lowest rank waits this much longer than the highest.
+pub(super) const MAX_RANK_DELAY: Duration = Duration::from_millis(250);
+/// Between the first announcements, in milliseconds. One may be lost, and some hosts ignore a change for a second.
+const ANNOUNCEMENT_INTERVALS: [u64; 4] = [200, 1000, 1500, 2500];
+/// And from then on, for a neighbour that believed a rival whom this speaker never heard.
+pub(super) const REFRESH: Duration = Duration::from_secs(30);
+/// Addresses announced at one tick, so that a takeover of thousands overruns no queue.
+const MAX_PER_TICK: usize = 64;
+/// How long a host that uses a held address has to show that it is a speaker.
+const CONFLICT_GRACE: Duration = Duration::from_secs(1);
+const PEER_TTL: Duration = Duration::from_secs(10);
+const MAX_PEERS: usize = 4096;
+const MAX_PEER_CLAIMS: usize = 4 * MAX_ADDRESSES;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(super) enum SpeakerEvent {
+    Acquired(IpAddr),
+    /// It still holds it a moment later, so no rival took it at the same time and won.
+    Confirmed(IpAddr),
+    Released(IpAddr),
+    Yielded(IpAddr, Mac),
+    Answered,
+    /// A host that is no speaker uses it too.
+    Conflict(IpAddr, Mac),
+}
+
+#[derive(Default)]
+pub(super) struct Output {
+    pub(super) frames: Vec<Frame>,
+    pub(super) events: Vec<SpeakerEvent>,
+}
+
+struct Hold {
+    next_announcement: Instant,
+    announced: usize,
+    /// A host that has spoken for it, and when.
+    suspect: Option<(Mac, Instant)>,
+    /// Only the first is reported, so that no host can flood the log.
+    has_conflict: bool,
+}
+
+struct Candidacy {
+    since: Instant,
+    wait: Duration,
+}
+
+pub(super) struct Speaker {
+    own: Mac,
+    desired: BTreeMap<IpAddr, Candidacy>,
+    held: BTreeMap<IpAddr, Hold>,
+    /// Who last claimed an address, and when that lapses.
+    peer_claims: HashMap<IpAddr, (Mac, Instant)>,
+    peers: HashMap<Mac, Instant>,
+    /// Before this, it has not listened long enough to know that an address is free.
+    listening_until: Instant,
+    last_tick: Instant,
+    next_heartbeat: Instant,
+    pub(super) output: Output,
+}
+
+/// The same on every node, and unrelated from one address to the next.
+fn rank(speaker: Mac, address: IpAddr) -> [u8; 32] {
+    towline_pki::digest(format!("{speaker} {address}").as_bytes()).0
+}
+
+impl Speaker {
+    pub(super) fn new(own: Mac, now: Instant) -> Self {
+        Self {
+            own,
+            desired: BTreeMap::new(),
+            held: BTreeMap::new(),
+            peer_claims: HashMap::new(),
+            peers: HashMap::new(),
+            listening_until: now + HOLD_TIME,
+            last_tick: now,
+            next_heartbeat: now,
+            output: Output::default(),
+        }
+    }
+
+    pub(super) fn held(&self) -> impl Iterator<Item = IpAddr> {
+        self.held.keys().copied()
+    }
+
+    /// These are all the addresses that it may hold from now on.
+    pub(super) fn set_desired(&mut self, addresses: &BTreeSet<IpAddr>, now: Instant) {
+        self.desired.retain(|address, _| addresses.contains(address));
+        for &address in addresses {
+            self.desired.entry(address).or_insert_with(|| Candidacy {
+                since: now,
+                wait: MAX_RANK_DELAY * u32::from(!rank(self.own, address)[0]) / 255,
+            });
+        }
+        let left: Vec<_> = self.held().filter(|address| !addresses.contains(address)).collect();
+        self.held.retain(|address, _| addresses.contains(address));
+        self.output.frames.extend(Claim::Release.frames(self.own, &left));
+        self.output.events.extend(left.into_iter().map(SpeakerEvent::Released));
+    }
+
+    pub(super) fn tick(&mut self, now: Instant) {
+        // While this process stood still, it heard nothing because it did not listen.
+        if now - std::mem::replace(&mut self.last_tick, now) > HOLD_TIME / 2 {
+            self.listening_until = now + HOLD_TIME;
+        }
+        let is_due = |(address, candidacy): &(&IpAddr, &Candidacy)| {
+            let lapses =
+                self.peer_claims.get(address).map_or(self.listening_until, |(_, lapses)| *lapses);
+            now >= lapses.max(self.listening_until).max(candidacy.since) + candidacy.wait
+        };
+        let free = self.desired.iter().filter(|(address, _)| !self.held.contains_key(address));
+        let mut claimed: Vec<_> = free.filter(is_due).map(|(address, _)| *address).collect();
+        for &address in &claimed {
+            let hold =
+                Hold { next_announcement: now, announced: 0, suspect: None, has_conflict: false };
+            self.held.insert(address, hold);
+            self.output.events.push(SpeakerEvent::Acquired(address));
+        }
+        if now >= self.next_heartbeat {
+            claimed = self.held().collect();
+            self.next_heartbeat = now + HEARTBEAT_INTERVAL;
+            self.peer_claims.retain(|_, (_, lapses)| now < *lapses + HOLD_TIME);
+            self.peers.retain(|_, last| now < *last + PEER_TTL);
+            self.report_conflicts(now);
+        }
+        self.output.frames.extend(Claim::Hold.frames(self.own, &claimed));
+        self.announce(now);
+    }
+
+    fn announce(&mut self, now: Instant) {
+        let is_due = |(_, hold): &(&IpAddr, &mut Hold)| now >= hold.next_announcement;
+        let mut due: Vec<_> = self.held.iter_mut().filter(is_due).collect();
+        due.sort_by_key(|(_, hold)| hold.announced);
+        for (&address, hold) in due.into_iter().take(MAX_PER_TICK) {
+            let frames = &mut self.output.frames;
+            frames.push(neighbour::announcement(self.own, address, hold.announced % 2 == 1));
+            if hold.announced == 1 {
+                frames.push(neighbour::probe(self.own, address));
+                self.output.events.push(SpeakerEvent::Confirmed(address));
+            }
+            let pause = ANNOUNCEMENT_INTERVALS
+                .get(hold.announced)
+                .copied()
+                .map_or(REFRESH, Duration::from_millis);
+            hold.next_announcement = now + pause;
+            hold.announced += 1;
+        }
+    }
+
+    fn report_conflicts(&mut self, now: Instant) {
+        for (&address, hold) in &mut self.held {
+            if let Some((host, _)) = hold.suspect.take_if(|(_, at)| now >= *at + CONFLICT_GRACE)
+                && !self.peers.contains_key(&host)
+                && !std::mem::replace(&mut hold.has_conflict, true)
+            {
+                self.output.events.push(SpeakerEvent::Conflict(address, host));
+            }
+        }
+    }
+
+    pub(super) fn receive(&mut self, bytes: &[u8], now: Instant) {
+        let Some((from, protocol, payload)) = frame::open(bytes) else { return };
+        let message = match protocol {
+            // A bridge may hand a broadcast back to its sender.
+            _ if from == self.own => None,
+            Protocol::Claims => return self.receive_claim(from, payload, now),
+            Protocol::Arp => Message::from_arp(payload),
+            Protocol::Ipv6 => Message::from_ipv6(payload),
+        };
+        match message {
+            Some(Message::WhoHas { address, asker }) if self.held.contains_key(&address) => {
+                self.output.frames.push(neighbour::answer(self.own, address, from, asker));
+                self.output.events.push(SpeakerEvent::Answered);
+            }
+            Some(Message::Has(address)) => {
+                if let Some(hold) = self.held.get_mut(&address) {
+                    hold.suspect.get_or_insert((from, now));
+                }
+            }
+            _ => {}
+        }
+    }
+
+    fn receive_claim(&mut self, from: Mac, payload: &[u8], now: Instant) {
+        let Some((claim, addresses)) = Claim::read(payload) else { return };
+        if self.peers.len() < MAX_PEERS {
+            self.peers.insert(from, now);
+        }
+        let mut yielded = Vec::new();
+        for address in addresses {
+            match (claim, self.held.get_mut(&address)) {
+                (Claim::Hold, Some(_)) if rank(from, address) > rank(self.own, address) => {
+                    self.held.remove(&address);
+                    self.peer_claims.insert(address, (from, now + HOLD_TIME));
+                    self.output.events.push(SpeakerEvent::Yielded(address, from));
+                    yielded.push(address);
+                }
+                // Some neighbours have believed the other.
+                (_, Some(hold)) => {
+                    hold.next_announcement = now;
+                    hold.announced = 0;
+                }
+                (Claim::Hold, None) => {
+                    if self.peer_claims.len() < MAX_PEER_CLAIMS
+                        || self.desired.contains_key(&address)
+                    {
+                        self.peer_claims.insert(address, (from, now + HOLD_TIME));
+                    }
+                }
+                (Claim::Release, None) => {
+                    let last =
+                        self.peer_claims.get_mut(&address).filter(|(holder, _)| *holder == from);
+                    last.into_iter().for_each(|(_, lapses)| *lapses = now);
+                }
+            }
+        }
+        // The winner may never have heard this one, and must tell the neighbours again.
+        self.output.frames.extend(Claim::Hold.frames(self.own, &yielded));
+    }
+}

@@ -1,0 +1,104 @@
+//! A collection's changes as typed objects, for a controller that never gives up.
+
+use std::collections::HashSet;
+use std::convert::Infallible;
+use std::time::Duration;
+
+use serde::Deserialize;
+use serde::de::DeserializeOwned;
+use tokio::time::Instant;
+use towline_runtime::Backoff;
+
+use super::reflector::{Reflector, Sight};
+use crate::collection::Collection;
+use crate::error::Error;
+use crate::metadata::ObjectKey;
+use crate::reader::Direct;
+
+/// An API server that has just started refuses everyone for a moment.
+const STARTUP_GRACE: Duration = Duration::from_secs(3);
+
+#[derive(Debug)]
+// RENAME InformerEvent
+pub enum Update<T> {
+    // RENAME Applied
+    Put(ObjectKey, T),
+    // RENAME Deleted
+    Gone(ObjectKey),
+    /// All that the collection holds has been reported.
+    Synced,
+}
+
+/// Reports every change. Only a refusal before the first list ends it: later, what was seen stays true until a list succeeds.
+pub async fn inform<T: DeserializeOwned>(
+    reader: &Direct,
+    collection: Collection,
+    mut report: impl FnMut(Update<T>),
+) -> Result<Infallible, Error> {
+    #[derive(Deserialize)]
+    struct Named {
+        metadata: ObjectKey,
+    }
+    let key_of = |text: &str| serde_json::from_str::<Named>(text).ok().map(|named| named.metadata);
+    let plural = &collection.resource.plural;
+    let mut backoff = Backoff::new(Duration::from_millis(200), Duration::from_secs(10));
+    let mut reflector = Reflector::new(reader.clone(), collection.clone());
+    let mut known = HashSet::new();
+    let mut unseen = HashSet::new();
+    let began = Instant::now();
+    let mut has_synced = false;
+    loop {
+        let events = match reflector.next().await {
+            Ok(events) => events,
+            Err(error) if !has_synced && began.elapsed() >= STARTUP_GRACE => return Err(error),
+            Err(error) => {
+                if has_synced {
+                    tracing::warn!("cannot follow {plural}: {error}");
+                }
+                backoff.wait().await;
+                reflector = Reflector::new(reader.clone(), collection.clone());
+                continue;
+            }
+        };
+        for event in events {
+            match event {
+                Sight::Listing => unseen.extend(known.drain()),
+                Sight::Object(text) => {
+                    let Some(key) = key_of(text.get()) else { continue };
+                    match serde_json::from_str(text.get()) {
+                        Ok(object) => {
+                            unseen.remove(&key);
+                            known.insert(key.clone());
+                            report(Update::Put(key, object));
+                        }
+                        // Not the error itself: it may quote a Secret.
+                        Err(_) => {
+                            tracing::warn!(
+                                "cannot read {key} among the {plural}, so it counts as deleted"
+                            );
+                            // Its earlier version must not stay in force.
+                            if known.remove(&key) {
+                                report(Update::Gone(key));
+                            }
+                        }
+                    }
+                }
+                Sight::Gone(text) => {
+                    if let Some(key) = key_of(text.get()).filter(|key| known.remove(key)) {
+                        report(Update::Gone(key));
+                    }
+                }
+                Sight::Listed => {
+                    std::mem::take(&mut unseen)
+                        .into_iter()
+                        .for_each(|key| report(Update::Gone(key)));
+                    has_synced = true;
+                    backoff.reset();
+                    report(Update::Synced);
+                }
+            }
+        }
+        // A long list must not keep the thread from its other work.
+        tokio::task::yield_now().await;
+    }
+}
