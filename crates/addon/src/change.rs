@@ -3,9 +3,8 @@
 use std::fmt;
 
 use serde::Serialize;
-use towline_runtime::Failure;
 
-use crate::Key;
+use crate::manifest::Key;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 #[serde(rename_all = "lowercase")]
@@ -63,21 +62,14 @@ impl fmt::Display for Change {
     }
 }
 
-/// Cuts a failure's advice to give a flag of `towline addon`, for a command that has only the flags `own`.
-pub fn without_flag_hint(mut failure: Failure, own: &[&str]) -> Failure {
-    if let Some((cause, advice)) = failure.message.rsplit_once("; ")
-        && advice.contains("give --")
-        && !own.iter().any(|flag| advice.contains(flag))
-    {
-        failure.message = cause.to_owned();
-    }
-    failure
-}
-
-/// Told as it happens.
+/// Something that an operation reports as it happens.
 #[derive(Debug, Clone, PartialEq, Eq)]
+// RENAME ApplyEvent
 pub enum Note {
     Change(Change),
     Waiting(String),
     Warning(String),
 }
+
+/// The callback that receives an operation's events.
+pub(crate) type EventSink<'a> = &'a dyn Fn(Note);

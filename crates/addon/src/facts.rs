@@ -3,16 +3,23 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use serde_json::Value;
+use serde::Deserialize;
 use towline_api::addon::Facts;
 use towline_api::{Domain, Period};
-use towline_kube::{Client, ClusterDomain, Collection, Resource, cluster_domain};
-use towline_runtime::Failure;
+use towline_kube::{Client, ClusterDomain, Collection, PartialObject, Resource, cluster_domain};
 
-use crate::api::{Api, Tell, Verb};
-use crate::manifest::text;
+use crate::api::ApiSession;
+use crate::change::EventSink;
+use crate::error::Error;
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct ServerVersion {
+    git_version: Option<String>,
+}
 
 #[derive(Default)]
+// RENAME GatheredFacts
 pub struct Gathered {
     /// With no name and no labels, which a cluster does not know of itself.
     pub facts: Facts,
@@ -24,24 +31,20 @@ pub async fn gather_facts(
     client: &Arc<Client>,
     domain: Option<&Domain>,
     timeout: Period,
-    tell: Tell<'_>,
-) -> Result<Gathered, Failure> {
-    let api = Api::new(client, timeout.duration(), tell);
-    let version = api.call(Verb::Get, "/version", None).await?.ok()?["gitVersion"]
-        .as_str()
-        .map(str::to_owned);
+    emit: EventSink<'_>,
+) -> Result<Gathered, Error> {
+    let api = ApiSession::new(client, timeout.duration(), emit);
+    let version = api.read("/version").await?.decode::<ServerVersion>()?.git_version;
     let mut nodes = BTreeMap::new();
-    let take = |node: Value| {
-        drop(nodes.insert(
-            text(&node["metadata"]["name"]).to_owned(),
-            text(&node["metadata"]["labels"]["kubernetes.io/arch"]).to_owned(),
-        ))
+    let take = |PartialObject { metadata }| {
+        let architecture = metadata.label("kubernetes.io/arch").unwrap_or_default().to_owned();
+        nodes.insert(metadata.name, architecture);
     };
     let count =
         match api.metadata().list(&Collection::of(Resource::built_in("Node"), None), take).await? {
             Ok(()) => Some(nodes.len()),
             Err(refusal) if refusal.code.as_u16() == 403 => None,
-            Err(refusal) => return Err(refusal.failure()),
+            Err(refusal) => return Err(refusal.into()),
         };
     let mut architectures: BTreeMap<String, usize> = BTreeMap::new();
     nodes
@@ -50,9 +53,9 @@ pub async fn gather_facts(
         .for_each(|name| *architectures.entry(name).or_default() += 1);
     let architecture =
         architectures.into_iter().rev().max_by_key(|(_, count)| *count).map(|(name, _)| name);
-    let domain = tokio::time::timeout_at(api.deadline, cluster_domain(&api.way, domain))
+    let domain = tokio::time::timeout_at(api.deadline, cluster_domain(&api.direct, domain))
         .await
-        .map_err(|_| Api::late("the API server does not answer"))?;
+        .map_err(|_| Error::timed_out("the API server does not answer"))?;
     let facts = Facts {
         version,
         architecture,

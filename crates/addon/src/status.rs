@@ -7,16 +7,22 @@ use towline_api::Period;
 use towline_ready::{Goal, State, Wanted};
 use towline_runtime::Failure;
 
-use crate::api::{Api, Tell};
-use crate::apply::target;
-use crate::plan::{Fate, Step};
-use crate::prospect::Prospect;
-use crate::shelf::Shelf;
-use crate::{Action, Addon, Key, Occasion, Release, Rules, Summary};
+use crate::addon::Addon;
+use crate::api::ApiSession;
+use crate::apply::outcome::readiness_target;
+use crate::change::{Action, EventSink};
+use crate::hint::Audience;
+use crate::inventory::listing::AddonSummary;
+use crate::inventory::store::InventoryStore;
+use crate::manifest::Key;
+use crate::plan::options::Rules;
+use crate::plan::prune::PruneDecision;
+use crate::prepare::PreparedApply;
+use crate::release::{Occasion, Release};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "lowercase")]
-pub enum Sync {
+pub enum SyncState {
     Current,
     /// The latest revision has not reached it.
     Behind,
@@ -29,10 +35,10 @@ pub enum Sync {
 }
 
 #[derive(Debug, Serialize)]
-pub struct Standing {
+pub struct ObjectStatus {
     #[serde(flatten)]
     pub object: Key,
-    pub sync: Sync,
+    pub sync: SyncState,
     pub state: Option<State>,
     pub reason: String,
 }
@@ -41,35 +47,41 @@ impl Addon {
     pub async fn status(
         &self,
         readiness: towline_ready::Rules,
-        tell: Tell<'_>,
-    ) -> Result<(Summary, Vec<Standing>), Failure> {
-        let api = Api::of(self, tell);
-        let shelf = Shelf::new(&api, self);
-        let (record, latest) = shelf.read_installed().await?;
-        let manifests = shelf.manifests(&latest).await?;
+        emit: EventSink<'_>,
+    ) -> Result<(AddonSummary, Vec<ObjectStatus>), Failure> {
+        let api = ApiSession::of(self, emit);
+        let store = InventoryStore::new(&api, self);
+        let (record, latest) = store.read_installed().await?;
+        let manifests = store.manifests(&latest).await?;
         let release = Release::new(manifests, latest.revision.namespace.clone(), Occasion::Apply);
-        let summary = Summary {
+        let summary = AddonSummary {
             name: self.name.clone(),
-            from_hub: record.head.ordered().is_some(),
+            from_hub: record.head.active_hub_owner().is_some(),
             latest: latest.revision,
         };
         let let_expire = summary.from_hub;
-        let ordered = record.head.ordered().map(|order| &order.conduct.readiness_rules[..]);
+        let ordered =
+            record.head.active_hub_owner().map(|order| &order.conduct.readiness_rules[..]);
         let readiness =
             towline_ready::Rules::from_list(ordered.unwrap_or_default())?.then(readiness);
-        let Prospect { wants, plan, sightings, .. } = Prospect::of(
+        let PreparedApply { desired_objects, plan, live_states, .. } = PreparedApply::of(
             &api,
             self,
             record,
             &release,
-            &Rules { no_hooks: true, let_expire, ..Rules::default() },
+            &Rules {
+                audience: Audience::StatusCommand,
+                no_hooks: true,
+                let_expire,
+                ..Rules::default()
+            },
         )
         .await?;
 
-        let targets: Vec<_> = wants
+        let targets: Vec<_> = desired_objects
             .iter()
-            .filter(|want| want.hook.is_none() && sightings[&want.key].live().is_some())
-            .map(|want| target(want, &plan.inventory))
+            .filter(|desired| desired.hook.is_none() && live_states[&desired.key].live().is_some())
+            .map(|desired| readiness_target(desired, &plan.inventory))
             .collect();
         let goal = Goal { keep_waiting: true, rules: readiness, ..Goal::default() };
         let wanted = Wanted {
@@ -92,40 +104,37 @@ impl Addon {
 
         let mut all = Vec::new();
         for step in plan.steps {
-            let (Step::Write(change) | Step::Pass(change) | Step::Refuse(change)) = step else {
-                continue;
-            };
-            let (object, finding) = (
-                &change.object,
-                findings.get(&(&change.object.kind, &change.object.namespace, &change.object.name)),
-            );
+            let Some(change) = step.change(Audience::StatusCommand) else { continue };
+            let object = &change.object;
+            let finding =
+                findings.get(&(&change.object.kind, &change.object.namespace, &change.object.name));
             let sync = match change.action {
-                Action::Unchanged => Sync::Current,
-                _ if sightings[object].live().is_none() => Sync::Missing,
-                Action::Failed => Sync::Foreign,
-                Action::Mended => Sync::Drifted,
-                _ => Sync::Behind,
+                Action::Unchanged => SyncState::Current,
+                _ if live_states[object].live().is_none() => SyncState::Missing,
+                Action::Failed => SyncState::Foreign,
+                Action::Mended => SyncState::Drifted,
+                _ => SyncState::Behind,
             };
             let reason = change
                 .reason
                 .clone()
                 .or(finding.map(|finding| finding.reason.clone()))
                 .unwrap_or_default();
-            all.push(Standing {
+            all.push(ObjectStatus {
                 sync,
                 state: finding.and_then(|finding| finding.state),
                 reason,
                 object: change.object,
             });
         }
-        for (object, fate) in plan.fates {
-            let reason = match fate {
-                Fate::Keep(reason) => reason.replace("give --", "run towline addon apply with --"),
-                Fate::Unknown(reason) => reason,
-                Fate::Delete => "the next apply deletes it".to_owned(),
+        for (object, decision) in plan.decisions {
+            let reason = match decision {
+                PruneDecision::Keep(reason) => reason.describe(Audience::StatusCommand),
+                PruneDecision::Unknown(reason) => reason.to_string(),
+                PruneDecision::Delete => "the next apply deletes it".to_owned(),
                 _ => continue,
             };
-            all.push(Standing { object, sync: Sync::Dropped, state: None, reason });
+            all.push(ObjectStatus { object, sync: SyncState::Dropped, state: None, reason });
         }
         Ok((summary, all))
     }

@@ -1,17 +1,18 @@
 //! Taking an object's fields from the tool that deployed it, so that those which the addon drops are removed.
 
 use http::StatusCode;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::{FieldsV1, ManagedFieldsEntry, ObjectMeta};
 use serde_json::{Value, json};
-use towline_runtime::Failure;
 
-use super::put::apply_path;
-use super::recreate::INTERIM_MANAGER;
-use super::run::Run;
-use crate::api::{Reply, Verb};
-use crate::duplicates;
-use crate::manifest::{items, text};
-use crate::marks::{Live, MANAGER, is_own};
-use crate::want::Want;
+use super::run::ApplyRun;
+use super::write::apply_path;
+use crate::api::Verb;
+use crate::api::response::ApiResponse;
+use crate::error::Error;
+use crate::manifest::duplicates;
+use crate::manifest::live::{LiveObject, MetadataOnly, is_own_manager};
+use crate::manifest::ownership::{FIELD_MANAGER, INTERIM_MANAGER};
+use crate::plan::desired::DesiredObject;
 
 const FORMER_MANAGERS: [&str; 6] = [
     "kubectl-client-side-apply",
@@ -23,11 +24,12 @@ const FORMER_MANAGERS: [&str; 6] = [
 ];
 
 /// What went through a subresource, as `kubectl scale` does, is no deployment.
-pub(crate) fn is_former(entry: &Value) -> bool {
-    FORMER_MANAGERS.contains(&text(&entry["manager"])) && entry["subresource"].is_null()
+pub(crate) fn is_former_manager(entry: &ManagedFieldsEntry) -> bool {
+    FORMER_MANAGERS.contains(&entry.manager.as_deref().unwrap_or_default())
+        && entry.subresource.is_none()
 }
 
-fn unite(fields: &mut Value, more: &Value) {
+fn merge_field_sets(fields: &mut Value, more: &Value) {
     for (key, inner) in more.as_object().into_iter().flatten() {
         match fields.get_mut(key) {
             // An empty set stands for the field itself, which beside others is spelt ".".
@@ -36,7 +38,7 @@ fn unite(fields: &mut Value, more: &Value) {
                 if is_leaf(own) || is_leaf(inner) {
                     own["."] = json!({});
                 }
-                unite(own, inner);
+                merge_field_sets(own, inner);
             }
             _ => fields[key] = inner.clone(),
         }
@@ -44,60 +46,71 @@ fn unite(fields: &mut Value, more: &Value) {
 }
 
 /// The managers, with the former ones merged into towline. None if there is none.
-fn handed_over(managers: &[Value], is_former: fn(&Value) -> bool) -> Option<Vec<Value>> {
-    let version = &managers.iter().find(|entry| is_former(entry))?["apiVersion"];
-    let (taken, mut others): (Vec<Value>, Vec<Value>) = managers
-        .iter()
-        .cloned()
-        .partition(|entry| is_own(entry) || is_former(entry) && entry["apiVersion"] == *version);
+fn with_fields_transferred(
+    managers: Vec<ManagedFieldsEntry>,
+    is_chosen: fn(&ManagedFieldsEntry) -> bool,
+) -> Option<Vec<ManagedFieldsEntry>> {
+    let version = managers.iter().find(|entry| is_chosen(entry))?.api_version.clone();
+    let (taken, mut others): (Vec<_>, Vec<_>) = managers.into_iter().partition(|entry| {
+        is_own_manager(entry) || is_chosen(entry) && entry.api_version == version
+    });
     let mut fields = json!({});
-    taken
-        .iter()
-        .filter(|entry| entry["apiVersion"] == *version)
-        .for_each(|entry| unite(&mut fields, &entry["fieldsV1"]));
-    others.push(json!({"manager": MANAGER, "operation": "Apply", "apiVersion": version, "fieldsType": "FieldsV1", "fieldsV1": fields}));
+    for entry in taken.iter().filter(|entry| entry.api_version == version) {
+        entry.fields_v1.iter().for_each(|more| merge_field_sets(&mut fields, &more.0));
+    }
+    others.push(ManagedFieldsEntry {
+        manager: Some(FIELD_MANAGER.to_owned()),
+        operation: Some("Apply".to_owned()),
+        api_version: version,
+        fields_type: Some("FieldsV1".to_owned()),
+        fields_v1: Some(FieldsV1(fields)),
+        ..ManagedFieldsEntry::default()
+    });
     Some(others)
 }
 
-impl Run<'_> {
+impl ApplyRun<'_> {
     /// Returns whether it has. An object that would be refused stays its former manager's.
-    pub(super) async fn take_fields(
+    pub(super) async fn take_field_ownership(
         &self,
-        want: &Want,
-        live: &Live,
+        desired: &DesiredObject,
+        live: &LiveObject,
         object: &Value,
-    ) -> Result<bool, Failure> {
-        let path = apply_path(want, MANAGER, true);
-        if !self.api.metadata().call(Verb::Apply, &path, Some(object)).await?.is_ok() {
+    ) -> Result<bool, Error> {
+        let path = apply_path(desired, FIELD_MANAGER, true);
+        if !self.api.metadata().write(Verb::Apply, &path, object).await?.is_ok() {
             return Ok(false);
         }
-        self.hand_over(want, live, is_former).await.map(|()| true)
+        self.transfer_fields(desired, live, is_former_manager).await.map(|()| true)
     }
 
-    /// Makes the fields of the managers that `is_former` chooses towline's.
-    pub(super) async fn hand_over(
+    /// Makes the fields of the managers that `is_chosen` selects towline's.
+    pub(super) async fn transfer_fields(
         &self,
-        want: &Want,
-        live: &Live,
-        is_former: fn(&Value) -> bool,
-    ) -> Result<(), Failure> {
+        desired: &DesiredObject,
+        live: &LiveObject,
+        is_chosen: fn(&ManagedFieldsEntry) -> bool,
+    ) -> Result<(), Error> {
         let api = self.api.metadata();
-        let mut backoff = crate::api::Api::backoff();
-        while let Some(current) =
-            api.get(&want.path()).await?.filter(|current| current["metadata"]["uid"] == *live.uid.0)
+        let mut attempts = self.api.attempts();
+        let is_same = |current: &MetadataOnly| current.metadata.uid.as_ref() == Some(&live.uid.0);
+        while let Some(MetadataOnly { metadata }) = api.get(&desired.path()).await?.filter(is_same)
         {
-            let Some(managers) =
-                handed_over(items(&current["metadata"]["managedFields"]), is_former)
-            else {
+            let managed_fields =
+                with_fields_transferred(metadata.managed_fields.unwrap_or_default(), is_chosen);
+            if managed_fields.is_none() {
                 break;
+            }
+            let resource_version = metadata.resource_version;
+            let patch = MetadataOnly {
+                metadata: ObjectMeta { resource_version, managed_fields, ..ObjectMeta::default() },
             };
-            let patch = json!({"metadata": {"resourceVersion": current["metadata"]["resourceVersion"], "managedFields": managers}});
-            let path = format!("{}?fieldManager={MANAGER}", want.path());
-            match api.call(Verb::Merge, &path, Some(&patch)).await? {
-                reply if reply.code == StatusCode::CONFLICT => {
-                    api.pause(&mut backoff, "it keeps changing").await?
+            let path = format!("{}?fieldManager={FIELD_MANAGER}", desired.path());
+            match api.write(Verb::Merge, &path, &patch).await? {
+                response if response.code == StatusCode::CONFLICT => {
+                    api.wait_to_retry(&mut attempts, "it keeps changing").await?
                 }
-                reply => return reply.ok().map(drop),
+                response => return Ok(response.check()?),
             }
         }
         Ok(())
@@ -107,26 +120,25 @@ impl Run<'_> {
     /// is all that it would change, this only marks the object, and returns the result.
     pub(super) async fn adopt_as_it_is(
         &self,
-        want: &Want,
-        live: &Live,
+        desired: &DesiredObject,
+        live: &LiveObject,
         object: &Value,
-    ) -> Result<Option<Reply>, Failure> {
+    ) -> Result<Option<ApiResponse>, Error> {
         let tried =
-            self.api.call(Verb::Apply, &apply_path(want, MANAGER, true), Some(object)).await?;
-        let mut current = self.api.get(&want.path()).await?.unwrap_or_default();
+            self.api.write(Verb::Apply, &apply_path(desired, FIELD_MANAGER, true), object).await?;
+        let mut current: Value = self.api.get(&desired.path()).await?.unwrap_or_default();
         if !duplicates::merge(&mut current)
-            || !tried.is_ok()
-            || tried.body["spec"] != current["spec"]
+            || !tried.decode::<Value>().is_ok_and(|tried| tried["spec"] == current["spec"])
         {
             return Ok(None);
         }
         let api = self.api.metadata();
-        let path = format!("{}?fieldManager={INTERIM_MANAGER}", want.path());
+        let path = format!("{}?fieldManager={INTERIM_MANAGER}", desired.path());
         let marks = json!({"metadata": object["metadata"]});
-        if !api.call(Verb::Merge, &path, Some(&marks)).await?.is_ok() {
+        if !api.write(Verb::Merge, &path, &marks).await?.is_ok() {
             return Ok(None);
         }
-        self.hand_over(want, live, is_former).await?;
-        api.call(Verb::Get, &want.path(), None).await.map(Some)
+        self.transfer_fields(desired, live, is_former_manager).await?;
+        api.read(&desired.path()).await.map(Some)
     }
 }

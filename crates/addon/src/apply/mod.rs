@@ -1,52 +1,61 @@
 //! Applying, rolling back and deleting: take the lock, store the intents, carry out the plan, store the outcome.
 
 mod adopt;
-mod consent;
-mod gates;
-pub(crate) mod mend;
-mod outcome;
+mod compare;
+pub(crate) mod diff;
+pub(crate) mod outcome;
+pub(crate) mod preflight;
 mod prune;
-pub(crate) mod put;
-pub(crate) mod recreate;
+mod recreate;
+mod repair;
+mod revision;
 mod run;
+mod wait;
+mod write;
 
 use std::cell::RefCell;
 
-use jiff::Timestamp;
-use towline_api::printable;
 use towline_runtime::Failure;
 
-pub(crate) use self::adopt::is_former;
-use self::consent::check;
-pub(crate) use self::consent::{Hand, check_move};
-pub use self::outcome::Applied;
-pub(crate) use self::outcome::{target, wanted};
-use self::run::Run;
-use crate::api::{Api, Tell};
-use crate::hook::Hook;
-use crate::plan::{Fate, Phase};
-use crate::prospect::Prospect;
-use crate::shelf::{Head, MAX_REVISIONS, Record, Shelf, Stored};
-use crate::{
-    Action, Addon, Note, Occasion, Release, Renderer, Rendering, Revision, RevisionState, Rules,
-};
+use self::outcome::Applied;
+use self::preflight::{Initiator, check_move, check_plan};
+use self::revision::{forget_oldest, record_result, store_revision};
+use self::run::ApplyRun;
+use crate::addon::Addon;
+use crate::api::ApiSession;
+use crate::change::{Action, EventSink, Note};
+use crate::cluster_render::{Renderer, Rendering};
+use crate::error::Error;
+use crate::inventory::head::{Revision, RevisionState, StoredRevision};
+use crate::inventory::store::{InventoryRecord, InventoryStore};
+use crate::manifest::hook::{Hook, HookEvent, HookEvents};
+use crate::plan::options::{Phase, Rules};
+use crate::plan::prune::PruneDecision;
+use crate::prepare::PreparedApply;
+use crate::release::{Occasion, Release};
 
-fn tell_of_hooks(prospect: &Prospect, rules: &Rules, tell: Tell<'_>) {
-    let is_skipping = rules.no_hooks && prospect.is_unfinished;
-    for want in prospect.wants.iter().filter(|want| is_skipping && want.hook.is_some()) {
-        tell(Note::Warning(format!("the hook {} is not run: --no-hooks was given", want.key)));
+const DELETION: HookEvents =
+    HookEvents { pre: Some(HookEvent::Delete), post: Some(HookEvent::Delete) };
+
+fn warn_of_skipped_hooks(prepared: &PreparedApply, rules: &Rules, emit: EventSink<'_>) {
+    let is_skipping = rules.no_hooks && prepared.is_unfinished;
+    for desired in
+        prepared.desired_objects.iter().filter(|desired| is_skipping && desired.hook.is_some())
+    {
+        emit(Note::Warning(format!("the hook {} is not run: --no-hooks was given", desired.key)));
     }
 }
 
 impl Addon {
-    /// Each object's fate is told as it is known, also if the whole fails.
+    /// Applies a release. Each object's outcome is emitted as soon as it is known, even if the apply fails.
     pub async fn apply(
         &self,
         release: &Release,
         rules: &Rules,
-        tell: Tell<'_>,
+        emit: EventSink<'_>,
     ) -> Result<Applied, Failure> {
-        self.converge(release, rules, Hand::User, tell).await
+        let applied = self.reconcile(release, rules, Initiator::User, emit).await;
+        applied.map_err(|error| error.into_failure(rules.audience))
     }
 
     /// Renders and applies. If another run comes in between, it renders again, so a chart sees that run's objects.
@@ -54,26 +63,36 @@ impl Addon {
         &self,
         rendering: &Rendering<impl Renderer>,
         rules: &Rules,
-        tell: Tell<'_>,
+        emit: EventSink<'_>,
     ) -> Result<(Release, Applied), Failure> {
-        let api = Api::of(self, tell);
-        loop {
-            let record = Shelf::new(&api, self).read_when_free().await?;
-            Hand::User.check(self, &record.head, rules.adopt)?;
+        let api = ApiSession::of(self, emit);
+        let attempt = async || {
+            let record = InventoryStore::new(&api, self).read_when_free().await?;
+            Initiator::User.check(self, &record.head, rules.adopt)?;
             let release = rendering.after(&api, self, &record).await?;
-            if let Some(applied) =
-                self.converge_from(&api, record, &release, rules, Hand::User).await?
+            let applied =
+                self.reconcile_from(&api, record, &release, rules, Initiator::User).await?;
+            Ok::<_, Error>(applied.map(|applied| (release, applied)))
+        };
+        loop {
+            if let Some(done) =
+                attempt().await.map_err(|error| error.into_failure(rules.audience))?
             {
-                return Ok((release, applied));
+                return Ok(done);
             }
         }
     }
 
     /// The objects of an earlier revision: by default, the last that was applied whole before the latest.
-    pub async fn earlier(&self, number: Option<u32>, tell: Tell<'_>) -> Result<Release, Failure> {
-        let shelf = Shelf::new(&Api::of(self, tell), self);
-        let (record, latest) = shelf.read_installed().await?;
-        let is_it = |stored: &&Stored| match number {
+    // RENAME rollback_release
+    pub async fn earlier(
+        &self,
+        number: Option<u32>,
+        emit: EventSink<'_>,
+    ) -> Result<Release, Failure> {
+        let store = InventoryStore::new(&ApiSession::of(self, emit), self);
+        let (record, latest) = store.read_installed().await?;
+        let is_it = |stored: &&StoredRevision| match number {
             Some(number) => stored.revision.number == number,
             None => {
                 stored.revision.state == RevisionState::Applied
@@ -90,22 +109,23 @@ impl Addon {
             )));
         };
         let Revision { number, namespace, .. } = stored.revision.clone();
-        Ok(Release::new(shelf.manifests(stored).await?, namespace, Occasion::Rollback(number)))
+        Ok(Release::new(store.manifests(stored).await?, namespace, Occasion::Rollback(number)))
     }
 
     /// Returns whether there was one.
-    pub async fn delete(&self, rules: &Rules, tell: Tell<'_>) -> Result<bool, Failure> {
-        self.remove(rules, Hand::User, tell).await
+    pub async fn delete(&self, rules: &Rules, emit: EventSink<'_>) -> Result<bool, Failure> {
+        let existed = self.remove(rules, Initiator::User, emit).await;
+        existed.map_err(|error| error.into_failure(rules.audience))
     }
 
     pub(crate) async fn remove(
         &self,
         rules: &Rules,
-        hand: Hand<'_>,
-        tell: Tell<'_>,
-    ) -> Result<bool, Failure> {
-        let shelf = Shelf::new(&Api::of(self, tell), self);
-        let record = shelf.read().await?;
+        initiator: Initiator<'_>,
+        emit: EventSink<'_>,
+    ) -> Result<bool, Error> {
+        let store = InventoryStore::new(&ApiSession::of(self, emit), self);
+        let record = store.read().await?;
         if !record.exists() {
             return Ok(false);
         }
@@ -113,12 +133,9 @@ impl Addon {
         let rules = &Rules { is_removal: true, phase: Phase::Whole, ..rules.clone() };
         if let Some(latest) = record.head.latest().filter(|_| !rules.no_hooks) {
             release.namespace = latest.revision.namespace.clone();
-            release.manifests = shelf.manifests(latest).await?;
+            release.manifests = store.manifests(latest).await?;
             release.manifests.retain(|manifest| {
-                Hook::of(manifest)
-                    .ok()
-                    .flatten()
-                    .is_some_and(|hook| hook.runs("pre", "delete") || hook.runs("post", "delete"))
+                Hook::of(manifest).ok().flatten().is_some_and(|hook| hook.is_due(DELETION))
             });
         }
         let has_hooks = !release.manifests.is_empty();
@@ -126,123 +143,122 @@ impl Addon {
             // What it keeps is told by the pass that follows.
             let unless_kept = |note| match note {
                 Note::Change(change) if change.action == Action::Kept => {}
-                other => tell(other),
+                other => emit(other),
             };
-            self.converge(&release, rules, hand, &unless_kept).await?;
+            self.reconcile(&release, rules, initiator, &unless_kept).await?;
             release.manifests.clear();
         }
-        self.converge(&release, rules, if has_hooks { Hand::User } else { hand }, tell)
+        self.reconcile(&release, rules, if has_hooks { Initiator::User } else { initiator }, emit)
             .await
             .map(|_| true)
     }
 
-    fn is_settled(prospect: &Prospect, hand: Hand<'_>) -> bool {
-        let Record { head, inventory, .. } = &prospect.record;
-        !prospect.is_unfinished
-            && prospect.plan.is_idle(inventory)
-            && head.steward == hand.steward()
-            && !prospect.record.is_locked()
+    fn is_up_to_date(prepared: &PreparedApply, initiator: Initiator<'_>) -> bool {
+        let InventoryRecord { head, inventory, .. } = &prepared.record;
+        !prepared.is_unfinished
+            && prepared.plan.is_idle(inventory)
+            && head.hub_owner == initiator.hub_owner()
+            && !prepared.record.is_locked()
     }
 
-    pub(crate) async fn converge(
+    pub(crate) async fn reconcile(
         &self,
         release: &Release,
         rules: &Rules,
-        hand: Hand<'_>,
-        tell: Tell<'_>,
-    ) -> Result<Applied, Failure> {
-        let api = Api::of(self, tell);
+        initiator: Initiator<'_>,
+        emit: EventSink<'_>,
+    ) -> Result<Applied, Error> {
+        let api = ApiSession::of(self, emit);
         loop {
-            let record = Shelf::new(&api, self).read_when_free().await?;
-            if let Some(applied) = self.converge_from(&api, record, release, rules, hand).await? {
+            let record = InventoryStore::new(&api, self).read_when_free().await?;
+            if let Some(applied) =
+                self.reconcile_from(&api, record, release, rules, initiator).await?
+            {
                 return Ok(applied);
             }
         }
     }
 
     /// Returns none, and has written nothing, if another run has changed the addon since `record`.
-    async fn converge_from<'a>(
+    async fn reconcile_from<'a>(
         &'a self,
-        api: &Api<'a>,
-        record: Record,
+        api: &ApiSession<'a>,
+        record: InventoryRecord,
         release: &Release,
         rules: &Rules,
-        hand: Hand<'_>,
-    ) -> Result<Option<Applied>, Failure> {
-        let shelf = Shelf::new(api, self);
-        hand.check(self, &record.head, rules.adopt)?;
-        let prospect = Prospect::of(api, self, record, release, rules).await?;
+        initiator: Initiator<'_>,
+    ) -> Result<Option<Applied>, Error> {
+        let store = InventoryStore::new(api, self);
+        initiator.check(self, &record.head, rules.adopt)?;
+        let prepared = PreparedApply::of(api, self, record, release, rules).await?;
         // Another run may have made what looks like someone else's.
-        if prospect.plan.refusals().next().is_some()
-            && !shelf.is_unchanged(&prospect.record).await?
+        if prepared.plan.refusals().next().is_some()
+            && !store.is_unchanged(&prepared.record).await?
         {
             return Ok(None);
         }
-        let latest = prospect.record.head.latest();
+        let latest = prepared.record.head.latest();
         let is_deletion = release.occasion == Occasion::Delete;
-        let is_new = !is_deletion && latest.is_none_or(|latest| latest.digest != prospect.digest);
+        let is_new = !is_deletion && latest.is_none_or(|latest| latest.digest != prepared.digest);
         if is_new && rules.phase == Phase::AfterReady {
-            return Err(Failure::failed(
-                "another run has replaced or deleted this revision while it was waited for",
-            ));
+            return Err(Error::Superseded);
         }
-        check_move(&prospect, release, rules)?;
-        check(&prospect, rules, api.tell)?;
+        check_move(&prepared, release, rules)?;
+        check_plan(&prepared, rules, api.emit)?;
         let mut lock = None;
-        if !Self::is_settled(&prospect, hand) {
-            lock = shelf.lock(api, &prospect.record, prospect.nonce).await?;
+        if !Self::is_up_to_date(&prepared, initiator) {
+            lock = store.lock(api, &prepared.record, prepared.nonce).await?;
             if lock.is_none() {
                 return Ok(None);
             }
         }
-        tell_of_hooks(&prospect, rules, api.tell);
+        warn_of_skipped_hooks(&prepared, rules, api.emit);
         let number = match latest {
             Some(latest) => latest.revision.number + u32::from(is_new),
             // An addon that moves in from Helm goes on with Helm's numbers.
             None => release.chart.map_or(u32::from(is_new), |chart| chart.number),
         };
-        let inventory = RefCell::new(prospect.plan.inventory.clone());
-        let run = Run {
+        let inventory = RefCell::new(prepared.plan.inventory.clone());
+        let run = ApplyRun {
             api,
             addon: self,
-            prospect: &prospect,
+            prepared: &prepared,
             rules,
             occasion: release.occasion,
             inventory: &inventory,
         };
         match lock {
-            None => run.all().await?,
+            None => run.execute_plan().await?,
             Some(lock) => {
                 let work = async {
                     let new = match is_new {
-                        true => {
-                            Some(Self::store_revision(&shelf, release, &prospect, number).await?)
-                        }
+                        true => Some(store_revision(&store, release, &prepared, number).await?),
                         false => None,
                     };
-                    lock.commit(&prospect.plan.inventory, |head| {
-                        head.is_installed |= release.moves_in(head);
+                    lock.commit(&prepared.plan.inventory, |head| {
+                        head.is_installed |= release.adopts_helm_release(head);
                         head.revisions.extend(new);
                         forget_oldest(&mut head.revisions);
-                        head.steward =
-                            if is_deletion { head.steward.take() } else { hand.steward() };
+                        head.hub_owner =
+                            if is_deletion { head.hub_owner.take() } else { initiator.hub_owner() };
                     })
                     .await?;
-                    run.all().await
+                    run.execute_plan().await
                 };
                 let mut result = lock.hold(work).await;
-                let unseen =
-                    prospect.plan.fates.iter().find(|(_, fate)| matches!(fate, Fate::Unknown(_)));
+                let unseen = prepared
+                    .plan
+                    .decisions
+                    .iter()
+                    .find(|(_, decision)| matches!(decision, PruneDecision::Unknown(_)));
                 if let Some((key, _)) = unseen.filter(|_| is_deletion && result.is_ok()) {
-                    result = Err(Failure::failed(format!(
-                        "{key} cannot be seen, so the addon stays on record; delete it again later"
-                    )));
+                    result = Err(Error::DeletionIncomplete(key.clone().into()));
                 }
                 let mut outcome = inventory.take();
                 outcome.retain(|_, entry| entry.uid.is_some() || !is_deletion || result.is_err());
                 let stored = lock
                     .finish(&outcome, |head| {
-                        conclude(head, &prospect, number, is_deletion, &result)
+                        record_result(head, &prepared, number, is_deletion, &result)
                     })
                     .await;
                 result.and(stored)?;
@@ -251,82 +267,10 @@ impl Addon {
         }
         Ok(Some(Applied {
             revision: number,
-            is_deferred: prospect.defers,
+            is_deferred: prepared.is_deferred,
             inventory: inventory.take(),
-            wants: prospect.wants,
-            inputs: prospect.inputs,
+            desired_objects: prepared.desired_objects,
+            inputs: prepared.inputs,
         }))
-    }
-
-    async fn store_revision(
-        shelf: &Shelf<'_>,
-        release: &Release,
-        prospect: &Prospect,
-        number: u32,
-    ) -> Result<Stored, Failure> {
-        let values: Vec<_> = release.manifests.iter().map(|manifest| &manifest.value).collect();
-        let revision = Revision {
-            number,
-            time: Timestamp::from_second(Timestamp::now().as_second()).map_err(Failure::failed)?,
-            state: RevisionState::Pending,
-            namespace: release.namespace.clone(),
-            objects: values.len(),
-            origin: release.occasion.origin(),
-            message: None,
-        };
-        Ok(Stored {
-            revision,
-            digest: prospect.digest,
-            manifests: shelf.store(&values).await?,
-            is_upgrade: release.chart.is_some_and(|chart| chart.is_upgrade),
-            awaits_readiness: false,
-        })
-    }
-}
-
-/// However many have failed since, the last that was applied stays, to roll back to.
-fn forget_oldest(revisions: &mut Vec<Stored>) {
-    if revisions.len() > MAX_REVISIONS {
-        let last_good =
-            revisions.iter().rposition(|stored| stored.revision.state == RevisionState::Applied);
-        revisions.remove(usize::from(last_good == Some(0)));
-    }
-}
-
-fn conclude(
-    head: &mut Head,
-    prospect: &Prospect,
-    number: u32,
-    is_deletion: bool,
-    result: &Result<(), Failure>,
-) {
-    if is_deletion {
-        if result.is_ok() {
-            (head.revisions, head.steward, head.is_installed) = (Vec::new(), None, false);
-        }
-        return;
-    }
-    let Some(own) = head.revisions.last_mut().filter(|own| own.revision.number == number) else {
-        return;
-    };
-    match result {
-        Ok(()) if prospect.defers => {
-            own.awaits_readiness = true;
-            own.revision.state = RevisionState::Pending;
-            own.revision.message =
-                Some("its post- hooks and its prune wait until it is ready".into());
-        }
-        Ok(()) => {
-            own.awaits_readiness = false;
-            own.revision.state = RevisionState::Applied;
-            own.revision.message = None;
-            head.is_installed = true;
-        }
-        Err(failure) if prospect.is_unfinished => {
-            own.revision.state = RevisionState::Failed;
-            own.revision.message = Some(printable(&failure.message, 1000));
-        }
-        // A mending that fails does not make its hooks due again.
-        Err(_) => {}
     }
 }

@@ -5,55 +5,57 @@ use towline_kube::KindName;
 use towline_ready::{Declared, Goal, Target, Wanted, Which};
 
 use crate::inventory::Inventory;
-use crate::prepare::Inputs;
-use crate::want::Want;
+use crate::plan::desired::DesiredObject;
+use crate::prepare::resolve::RestartInputs;
 
+// RENAME ApplyOutcome
 pub struct Applied {
     pub revision: u32,
     /// The `post-` hooks and the prune are left for a run in [`Phase::AfterReady`](crate::Phase).
     pub is_deferred: bool,
-    pub(crate) wants: Vec<Want>,
-    pub(crate) inputs: Inputs,
+    pub(crate) desired_objects: Vec<DesiredObject>,
+    pub(crate) inputs: RestartInputs,
     pub(crate) inventory: Inventory,
 }
 
-pub(crate) fn target(want: &Want, inventory: &Inventory) -> Target {
-    let job = inventory.get(&want.key).filter(|_| want.key.is("batch", "Job"));
+pub(crate) fn readiness_target(desired: &DesiredObject, inventory: &Inventory) -> Target {
+    let job = inventory.get(&desired.key).filter(|_| desired.key.is("batch", "Job"));
     let job_uid = job.and_then(|entry| entry.uid.clone()).map(|uid| uid.0);
     Target {
         kind: KindName::Exact {
-            api_version: want.resource.api_version(),
-            kind: want.key.kind.clone(),
+            api_version: desired.resource.api_version(),
+            kind: desired.key.kind.clone(),
         },
-        namespace: want.key.namespace.as_ref().and_then(|namespace| namespace.parse().ok()),
-        which: Which::Named(want.key.name.clone()),
-        declared: Some(Declared { job_uid, ..want.declared.clone() }),
+        namespace: desired.key.namespace.as_ref().and_then(|namespace| namespace.parse().ok()),
+        which: Which::Named(desired.key.name.clone()),
+        declared: Some(Declared { job_uid, ..desired.declared.clone() }),
     }
 }
 
 /// None if there is nothing to wait for.
-pub(crate) fn wanted<'a>(
-    wants: impl Iterator<Item = &'a Want>,
+pub(crate) fn readiness_wait<'a>(
+    desired_objects: impl Iterator<Item = &'a DesiredObject>,
     inventory: &Inventory,
     goal: Goal,
     timeout: Period,
 ) -> Option<Wanted> {
-    let targets: Vec<Target> = wants.map(|want| target(want, inventory)).collect();
+    let targets: Vec<Target> =
+        desired_objects.map(|desired| readiness_target(desired, inventory)).collect();
     let absences = Vec::new();
     (!targets.is_empty()).then_some(Wanted { targets, goal, absences, stable_for: None, timeout })
 }
 
 impl Applied {
     /// Whether the addon's readiness depends on this object.
-    pub(crate) fn waits_for(&self, want: &Want) -> bool {
-        let is_complete = self.inventory.get(&want.key).is_some_and(|entry| entry.is_complete);
-        want.hook.is_none() && !want.declared.is_left_out && !is_complete
+    pub(crate) fn waits_for(&self, desired: &DesiredObject) -> bool {
+        let is_complete = self.inventory.get(&desired.key).is_some_and(|entry| entry.is_complete);
+        desired.hook.is_none() && !desired.declared.is_left_out && !is_complete
     }
 
     /// The wait after which the addon is ready. None if there is nothing to wait for.
     pub fn wait(&self, goal: Goal, timeout: Period) -> Option<Wanted> {
-        wanted(
-            self.wants.iter().filter(|want| self.waits_for(want)),
+        readiness_wait(
+            self.desired_objects.iter().filter(|desired| self.waits_for(desired)),
             &self.inventory,
             goal,
             timeout,

@@ -4,178 +4,193 @@ use std::collections::BTreeMap;
 
 use futures_util::{StreamExt, stream};
 use http::StatusCode;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Preconditions;
 use serde_json::json;
 use towline_kube::Resource;
-use towline_runtime::Failure;
 
-use super::run::{Failures, Run};
-use crate::api::{Api, Verb, WIDTH};
-use crate::marks::{self, Live};
-use crate::plan::{Fate, Judge, Sighting};
-use crate::stage::{Stage, is_custom};
-use crate::survey::{look, survey};
-use crate::want::Want;
-use crate::{Action, Key};
+use super::run::{ApplyRun, Errors};
+use crate::api::{MAX_CONCURRENT_REQUESTS, Propagation, Verb};
+use crate::change::Action;
+use crate::error::Error;
+use crate::manifest::live::LiveObject;
+use crate::manifest::{Key, ownership};
+use crate::plan::LiveState;
+use crate::plan::desired::DesiredObject;
+use crate::plan::prune::{PruneDecision, PrunePlanner};
+use crate::plan::stage::{Stage, is_custom_group};
+use crate::prepare::lookup::{look_up, look_up_all};
 
-/// What becomes of the objects that a deleted one owns.
-#[derive(Clone, Copy, PartialEq)]
-pub(super) enum Dependents {
-    Go,
-    Stay,
-}
-
-impl<'a> Run<'a> {
-    /// Only if it is still exactly what was judged. Returns whether it was.
+impl<'a> ApplyRun<'a> {
+    /// Deletes the object only if it is unchanged since the decision. Returns whether it was.
     pub(super) async fn delete(
         &self,
         resource: &Resource,
         key: &Key,
-        live: &Live,
-        dependents: Dependents,
-    ) -> Result<bool, Failure> {
-        let policy = if dependents == Dependents::Stay { "Orphan" } else { "Background" };
-        let options = json!({"preconditions": {"uid": live.uid, "resourceVersion": live.version}, "propagationPolicy": policy});
-        match self
-            .api
-            .call(
-                Verb::Delete,
-                &resource.path_of(key.namespace.as_deref(), &key.name),
-                Some(&options),
-            )
-            .await?
-        {
-            reply if reply.is_absence() => Ok(true),
-            reply if matches!(reply.code, StatusCode::CONFLICT | StatusCode::NOT_FOUND) => {
+        live: &LiveObject,
+        propagation: Propagation,
+    ) -> Result<bool, Error> {
+        let unchanged = Preconditions {
+            uid: Some(live.uid.0.clone()),
+            resource_version: Some(live.version.clone()),
+        };
+        let path = resource.path_of(key.namespace.as_deref(), &key.name);
+        match self.api.delete(&path, unchanged, Some(propagation)).await? {
+            response if response.is_absence() => Ok(true),
+            response if matches!(response.code, StatusCode::CONFLICT | StatusCode::NOT_FOUND) => {
                 Ok(false)
             }
-            reply => reply.ok().map(|_| true),
+            response => Ok(response.check().map(|()| true)?),
         }
     }
 
-    async fn release(&self, resource: &Resource, key: &Key, live: &Live) -> Result<bool, Failure> {
-        let annotations = json!({marks::OWNER: null, marks::NONCE: null, marks::DIGEST: null});
-        let patch = json!({"metadata": {"resourceVersion": live.version, "labels": {marks::LABEL: null}, "annotations": annotations}});
+    async fn release(
+        &self,
+        resource: &Resource,
+        key: &Key,
+        live: &LiveObject,
+    ) -> Result<bool, Error> {
+        let annotations =
+            json!({ownership::OWNER: null, ownership::NONCE: null, ownership::DIGEST: null});
+        let patch = json!({"metadata": {"resourceVersion": live.version, "labels": {ownership::LABEL: null}, "annotations": annotations}});
         match self
             .api
             .metadata()
-            .call(Verb::Merge, &resource.path_of(key.namespace.as_deref(), &key.name), Some(&patch))
+            .write(Verb::Merge, &resource.path_of(key.namespace.as_deref(), &key.name), &patch)
             .await?
         {
-            reply if matches!(reply.code, StatusCode::CONFLICT | StatusCode::NOT_FOUND) => {
+            response if matches!(response.code, StatusCode::CONFLICT | StatusCode::NOT_FOUND) => {
                 Ok(false)
             }
-            reply => reply.ok().map(|_| true),
+            response => Ok(response.check().map(|()| true)?),
         }
     }
 
-    /// An object that has changed since it was judged is judged again. Returns what was done in the end.
-    async fn carry_out(
+    /// An object that has changed since the decision gets a new decision. Returns what was done in the end.
+    async fn execute(
         &self,
         key: &Key,
-        mut fate: Fate,
-        mut sighting: Sighting,
-    ) -> Result<Fate, Failure> {
-        let (mut entry, mut backoff) = (self.inventory.borrow()[key].clone(), Api::backoff());
+        mut decision: PruneDecision,
+        mut live_state: LiveState,
+    ) -> Result<PruneDecision, Error> {
+        let mut entry = self.inventory.borrow()[key].clone();
+        let mut attempts = self.api.attempts();
         loop {
-            let is_done = match (&fate, sighting.live()) {
-                (Fate::Delete, Some(live)) => {
-                    self.delete(&entry.resource, key, live, Dependents::Go).await?
+            let is_done = match (&decision, live_state.live()) {
+                (PruneDecision::Delete, Some(live)) => {
+                    self.delete(&entry.resource, key, live, Propagation::Background).await?
                 }
-                (Fate::Release, Some(live)) => self.release(&entry.resource, key, live).await?,
+                (PruneDecision::Release, Some(live)) => {
+                    self.release(&entry.resource, key, live).await?
+                }
                 _ => true,
             };
             if is_done {
-                return Ok(fate);
+                return Ok(decision);
             }
-            self.api.pause(&mut backoff, "it keeps changing").await?;
+            self.api.wait_to_retry(&mut attempts, "it keeps changing").await?;
             // This very apply may have changed the versions that its kind is served in.
-            let (mut seen, mut moved) = survey(self.api, &[(key, &entry.resource)]).await?;
-            sighting = seen.remove(key).expect("it was looked for");
+            let (mut seen, mut moved) = look_up_all(self.api, &[(key, &entry.resource)]).await?;
+            live_state = seen.remove(key).expect("it was looked for");
             if let Some(served) = moved.remove(&entry.resource) {
                 entry.resource = served;
                 self.inventory.borrow_mut().insert(key.clone(), entry.clone());
             }
-            fate = match Judge::new(&self.prospect.me, self.rules, &[], &self.prospect.sightings)
-                .one(key, &entry, &sighting)
+            decision = match PrunePlanner::new(
+                &self.prepared.addon_id,
+                self.rules,
+                &[],
+                &self.prepared.live_states,
+            )
+            .decide(key, &entry, &live_state)
             {
                 // An earlier try has arrived, with no answer.
-                Fate::Gone if fate == Fate::Delete => return Ok(fate),
+                PruneDecision::Gone if decision == PruneDecision::Delete => return Ok(decision),
                 now => now,
             };
         }
     }
 
     /// Deletes a hook that has served.
-    pub(super) async fn discard(&self, hook: &Want, why: &str) -> Result<(), Failure> {
+    pub(super) async fn delete_hook(&self, hook: &DesiredObject, why: &str) -> Result<(), Error> {
         let Some(entry) = self.inventory.borrow().get(&hook.key).cloned() else { return Ok(()) };
-        let sighting = look(self.api, &hook.resource, &hook.key).await?;
-        let fate = Judge::new(&self.prospect.me, self.rules, &[], &self.prospect.sightings)
-            .one(&hook.key, &entry, &sighting);
-        if fate == Fate::Delete && self.carry_out(&hook.key, fate, sighting).await? == Fate::Delete
+        let live_state = look_up(self.api, &hook.resource, &hook.key).await?;
+        let decision =
+            PrunePlanner::new(&self.prepared.addon_id, self.rules, &[], &self.prepared.live_states)
+                .decide(&hook.key, &entry, &live_state);
+        if decision == PruneDecision::Delete
+            && self.execute(&hook.key, decision, live_state).await? == PruneDecision::Delete
         {
             self.inventory.borrow_mut().remove(&hook.key);
-            self.tell(Action::Deleted.of(&hook.key).because(why));
+            self.emit(Action::Deleted.of(&hook.key).because(why));
         }
         Ok(())
     }
 
     /// Its finalizer may need an operator that is about to be deleted.
-    async fn until_gone(&self, key: &Key, resource: &Resource) -> Result<(), Failure> {
-        let mut backoff = Api::backoff();
-        while look(self.api, resource, key).await?.live().is_some_and(|live| live.is_deleting) {
-            self.api.pause(&mut backoff, &format!("{key} waits for its finalizers")).await?;
+    async fn wait_until_gone(&self, key: &Key, resource: &Resource) -> Result<(), Error> {
+        let mut attempts = self.api.attempts();
+        while look_up(self.api, resource, key).await?.live().is_some_and(|live| live.is_deleting) {
+            self.api
+                .wait_to_retry(&mut attempts, &format!("{key} waits for its finalizers"))
+                .await?;
         }
         Ok(())
     }
 
-    pub(super) async fn prune(&self) -> Result<(), Failure> {
-        let mut stages: BTreeMap<Stage, Vec<&(Key, Fate)>> = BTreeMap::new();
-        for pair @ (key, _) in &self.prospect.plan.fates {
-            let stage = if is_custom(&key.group) {
-                Stage::Served
+    pub(super) async fn prune(&self) -> Result<(), Error> {
+        let mut stages: BTreeMap<Stage, Vec<&(Key, PruneDecision)>> = BTreeMap::new();
+        for pair @ (key, _) in &self.prepared.plan.decisions {
+            let stage = if is_custom_group(&key.group) {
+                Stage::CustomResources
             } else {
                 Stage::of(key, &Default::default())
             };
             stages.entry(stage).or_default().push(pair);
         }
         let may_hold_up = stages
-            .range(..Stage::Served)
-            .flat_map(|(_, fates)| fates)
-            .any(|(_, fate)| *fate == Fate::Delete);
-        for (stage, fates) in stages.into_iter().rev() {
-            let one = async |(key, fate): &'a (Key, Fate)| {
-                (key, self.carry_out(key, fate.clone(), self.prospect.sightings[key].clone()).await)
+            .range(..Stage::CustomResources)
+            .flat_map(|(_, decisions)| decisions)
+            .any(|(_, decision)| *decision == PruneDecision::Delete);
+        for (stage, decisions) in stages.into_iter().rev() {
+            let one = async |(key, decision): &'a (Key, PruneDecision)| {
+                (
+                    key,
+                    self.execute(key, decision.clone(), self.prepared.live_states[key].clone())
+                        .await,
+                )
             };
-            let (mut outcomes, mut failures, mut done) =
-                (stream::iter(fates).map(one).buffered(WIDTH), Failures::default(), Vec::new());
+            let mut outcomes = stream::iter(decisions).map(one).buffered(MAX_CONCURRENT_REQUESTS);
+            let mut errors = Errors::default();
+            let mut done = Vec::new();
             while let Some((key, outcome)) = outcomes.next().await {
                 match outcome {
-                    Ok(fate) => {
-                        fate.change(key, self.occasion.reason())
+                    Ok(decision) => {
+                        decision
+                            .change(key, self.occasion.reason(), self.rules.audience)
                             .into_iter()
-                            .for_each(|change| self.tell(change));
-                        done.push((key, fate));
+                            .for_each(|change| self.emit(change));
+                        done.push((key, decision));
                     }
-                    Err(failure) => {
-                        self.tell(Action::Failed.of(key).because(&failure));
-                        failures.add(Failure {
-                            message: format!("cannot delete {key}: {failure}"),
-                            ..failure
+                    Err(error) => {
+                        self.emit_failure(key, &error);
+                        errors.add(Error::Delete {
+                            object: key.clone().into(),
+                            source: error.into(),
                         });
                     }
                 }
             }
-            for (key, fate) in done {
-                if stage == Stage::Served
+            for (key, decision) in done {
+                if stage == Stage::CustomResources
                     && may_hold_up
-                    && matches!(fate, Fate::Delete | Fate::Gone)
+                    && matches!(decision, PruneDecision::Delete | PruneDecision::Gone)
                 {
                     let resource = self.inventory.borrow()[key].resource.clone();
-                    self.until_gone(key, &resource).await?;
+                    self.wait_until_gone(key, &resource).await?;
                 }
-                fate.record(key, &mut self.inventory.borrow_mut());
+                decision.record(key, &mut self.inventory.borrow_mut());
             }
-            failures.into_result()?;
+            errors.into_result()?;
         }
         Ok(())
     }

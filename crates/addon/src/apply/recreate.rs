@@ -1,16 +1,20 @@
 //! Changes that the API server will not make in place.
 
 use http::StatusCode;
+use serde::Deserialize;
 use serde_json::{Value, json};
 use towline_api::addon::Guarded;
-use towline_runtime::Failure;
 
-use super::prune::Dependents;
-use super::run::Run;
-use crate::api::{Reply, Verb};
-use crate::marks::{self, Live};
-use crate::plan::{Fate, Judge, Sighting, Sightings};
-use crate::want::Want;
+use super::run::ApplyRun;
+use crate::api::response::{ApiResponse, StatusCause};
+use crate::api::{Propagation, Verb};
+use crate::error::Error;
+use crate::manifest::live::LiveObject;
+use crate::manifest::ownership;
+use crate::plan::desired::DesiredObject;
+use crate::plan::prune::{PruneDecision, PrunePlanner};
+use crate::plan::{LiveState, LiveStates};
+use crate::reason::KeepReason;
 
 /// How the API server's validations say that a field cannot change.
 const IMMUTABLE: [&str; 7] = [
@@ -22,12 +26,11 @@ const IMMUTABLE: [&str; 7] = [
     "may not be changed in an update",
     " are forbidden",
 ];
-/// The manager of a write that has to precede an apply. Its fields are then handed to towline.
-pub(super) const INTERIM_MANAGER: &str = "towline-strategy";
 
 /// Whether it was refused for a field that cannot change, and perhaps for more.
-pub(crate) fn is_immutable(reply: &Reply) -> bool {
-    let says_so = |(_, problem): (&str, &str)| {
+pub(crate) fn is_immutable(response: &ApiResponse) -> bool {
+    let says_so = |cause: &StatusCause| {
+        let problem = cause.message.as_str();
         // The value that it quotes is the user's, and may hold any word.
         let words = problem
             .rsplit_once("\": ")
@@ -35,69 +38,91 @@ pub(crate) fn is_immutable(reply: &Reply) -> bool {
             .map_or(problem, |(_, words)| words);
         IMMUTABLE.iter().any(|phrase| words.contains(phrase))
     };
-    reply.code == StatusCode::UNPROCESSABLE_ENTITY && reply.causes().any(says_so)
+    response.code == StatusCode::UNPROCESSABLE_ENTITY && response.causes().iter().any(says_so)
 }
 
-pub(crate) fn may_recreate(want: &Want, by_rule: bool) -> bool {
-    want.hook.is_some()
-        || want.manifest.annotation(marks::RECREATE).map_or(by_rule, |own| own == "true")
+pub(crate) fn may_recreate(desired: &DesiredObject, by_rule: bool) -> bool {
+    desired.hook.is_some()
+        || desired.manifest.annotation(ownership::RECREATE).map_or(by_rule, |own| own == "true")
 }
 
 /// The patch that must go first, if all that is wrong is the `rollingUpdate` that the server had filled in.
 /// Nobody owns a default, so no apply can remove one.
-pub(crate) fn strategy_patch(want: &Want, reply: &Reply) -> Option<Value> {
-    let [(field, _)] = reply.causes().collect::<Vec<_>>()[..] else { return None };
+pub(crate) fn strategy_patch(desired: &DesiredObject, response: &ApiResponse) -> Option<Value> {
+    let [StatusCause { field, .. }] = response.causes() else { return None };
     let name = field.strip_prefix("spec.")?.strip_suffix(".rollingUpdate")?;
-    let strategy = &want.manifest.value["spec"][name];
-    (want.key.group == "apps" && strategy["rollingUpdate"].is_null())
+    let strategy = &desired.manifest.value["spec"][name];
+    (desired.key.group == "apps" && strategy["rollingUpdate"].is_null())
         .then(|| json!({"spec": {name: {"type": strategy["type"], "rollingUpdate": null}}}))
 }
 
-impl Run<'_> {
+#[derive(Deserialize)]
+struct StatefulSetView {
+    spec: StatefulSetSpecView,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct StatefulSetSpecView {
+    /// This is only compared with the selector in the user's manifest.
+    selector: Value,
+    persistent_volume_claim_retention_policy: Option<RetentionPolicy>,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct RetentionPolicy {
+    when_deleted: Option<String>,
+}
+
+impl ApplyRun<'_> {
     /// A StatefulSet's pods and claims are left for the new one, which may own them and so take them with it.
-    async fn dependents(&self, want: &Want) -> Result<Dependents, Failure> {
-        if !want.key.is("apps", "StatefulSet") {
-            return Ok(Dependents::Go);
+    async fn propagation(&self, desired: &DesiredObject) -> Result<Propagation, Error> {
+        if !desired.key.is("apps", "StatefulSet") {
+            return Ok(Propagation::Background);
         }
-        let spec = self.api.get(&want.path()).await?.unwrap_or_default()["spec"].take();
-        if spec["selector"] == want.manifest.value["spec"]["selector"] {
-            return Ok(Dependents::Stay);
+        let current = self.api.get::<StatefulSetView>(&desired.path()).await?;
+        let spec = current.map(|current| current.spec).unwrap_or_default();
+        if spec.selector == desired.manifest.value["spec"]["selector"] {
+            return Ok(Propagation::Orphan);
         }
-        if spec["persistentVolumeClaimRetentionPolicy"]["whenDeleted"] == "Delete"
+        let when_deleted =
+            spec.persistent_volume_claim_retention_policy.and_then(|policy| policy.when_deleted);
+        if when_deleted.as_deref() == Some("Delete")
             && !self.rules.also_delete.contains(&Guarded::Claims)
         {
-            return Err(Failure::failed(
-                "it would have to be deleted and created again, and its claims would go with it; to allow that, give --also-delete claims",
-            ));
+            return Err(Error::RecreateDeletesClaims);
         }
-        Ok(Dependents::Go)
+        Ok(Propagation::Background)
     }
 
     /// Deletes it by the rules of a prune, and only once it is certain that the new one would be accepted.
-    pub(super) async fn make_way(&self, want: &Want, live: &Live) -> Result<(), Failure> {
-        let (entry, none) = (&self.prospect.plan.inventory[&want.key], Sightings::new());
-        let fate = Judge::new(&self.prospect.me, self.rules, &[], &none).one(
-            &want.key,
+    pub(super) async fn delete_for_recreate(
+        &self,
+        desired: &DesiredObject,
+        live: &LiveObject,
+    ) -> Result<(), Error> {
+        let entry = &self.prepared.plan.inventory[&desired.key];
+        let none = LiveStates::new();
+        let decision = PrunePlanner::new(&self.prepared.addon_id, self.rules, &[], &none).decide(
+            &desired.key,
             entry,
-            &Sighting::Present(live.clone().into()),
+            &LiveState::Present(live.clone().into()),
         );
-        let why = match fate {
-            Fate::Delete => None,
-            Fate::Keep(_) | Fate::Release => {
-                fate.change(&want.key, "").and_then(|kept| kept.reason)
-            }
-            _ => Some("it is not the addon's yet; adopt it as it is first".to_owned()),
+        let kept = match decision {
+            PruneDecision::Delete => None,
+            PruneDecision::Keep(reason) => Some(reason),
+            PruneDecision::Release => Some(KeepReason::Annotation(ownership::PRUNE)),
+            _ => Some(KeepReason::NotAdopted),
         };
-        if let Some(why) = why {
-            return Err(Failure::failed(format!(
-                "it would have to be deleted and created again, and is kept: {why}"
-            )));
+        if let Some(reason) = kept {
+            return Err(Error::RecreateKept(reason.into()));
         }
-        let mut trial = want.manifest.value.clone();
+        let mut trial = desired.manifest.value.clone();
         // The old one still holds its ports.
         let ports = trial
             .pointer_mut("/spec/ports")
-            .filter(|_| want.key.is("", "Service"))
+            .filter(|_| desired.key.is("", "Service"))
             .and_then(Value::as_array_mut);
         ports
             .into_iter()
@@ -107,15 +132,17 @@ impl Run<'_> {
         // The name is checked last, so "it exists" means that all else has passed.
         let path = format!(
             "{}?dryRun=All&fieldValidation=Strict",
-            want.resource.path(want.key.namespace.as_deref())
+            desired.resource.path(desired.key.namespace.as_deref())
         );
-        let trial = self.api.call(Verb::Create, &path, Some(&trial)).await?;
+        let trial = self.api.write(Verb::Create, &path, &trial).await?;
         if !trial.is_ok()
             && trial.code != StatusCode::CONFLICT
             && !trial.message().contains("exceeded quota")
         {
-            return Err(trial.failure());
+            return Err(trial.error().into());
         }
-        self.delete(&want.resource, &want.key, live, self.dependents(want).await?).await.map(drop)
+        self.delete(&desired.resource, &desired.key, live, self.propagation(desired).await?)
+            .await
+            .map(drop)
     }
 }

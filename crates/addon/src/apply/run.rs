@@ -6,28 +6,33 @@ use std::time::Duration;
 
 use futures_util::{StreamExt, stream};
 use tokio::time::Instant;
-use towline_runtime::{Failure, FailureKind};
+use towline_runtime::FailureKind;
 
-use super::put::{Outcome, Task};
-use crate::api::{Api, WIDTH};
-use crate::hook::Events;
+use super::write::{PendingWrite, WriteOutcome};
+use crate::addon::Addon;
+use crate::api::{ApiSession, MAX_CONCURRENT_REQUESTS};
+use crate::change::{Action, Change, Note};
+use crate::error::Error;
 use crate::inventory::Inventory;
+use crate::manifest::Key;
+use crate::manifest::hook::HookPhase;
 use crate::plan::Step;
-use crate::prospect::Prospect;
-use crate::stage::{self, Stage};
-use crate::want::Want;
-use crate::{Action, Addon, Change, Note, Occasion, Rules};
+use crate::plan::desired::DesiredObject;
+use crate::plan::options::Rules;
+use crate::plan::stage::{Stage, WebhookBackend, webhook_backends};
+use crate::prepare::PreparedApply;
+use crate::release::Occasion;
 
 /// How long the API server may go on checking against a CRD's earlier schema.
-const NEW_SCHEMA: Duration = Duration::from_secs(5);
+const SCHEMA_PROPAGATION_TIME: Duration = Duration::from_secs(5);
 
 /// For the API server and kube-proxy to learn of a webhook and its endpoints. Nothing tells when they have.
-const NEW_WEBHOOK: Duration = Duration::from_secs(1);
+const WEBHOOK_PROPAGATION_TIME: Duration = Duration::from_secs(1);
 
-pub(super) struct Run<'a> {
-    pub(super) api: &'a Api<'a>,
+pub(super) struct ApplyRun<'a> {
+    pub(super) api: &'a ApiSession<'a>,
     pub(super) addon: &'a Addon,
-    pub(super) prospect: &'a Prospect,
+    pub(super) prepared: &'a PreparedApply,
     pub(super) rules: &'a Rules,
     pub(super) occasion: Occasion,
     /// As it stands.
@@ -36,188 +41,200 @@ pub(super) struct Run<'a> {
 
 /// The first of several failures, and how many there were.
 #[derive(Default)]
-pub(super) struct Failures(Option<Failure>, usize);
+pub(super) struct Errors {
+    first: Option<Error>,
+    count: usize,
+}
 
-impl Failures {
-    pub(super) fn add(&mut self, failure: Failure) {
-        self.0.get_or_insert(failure);
-        self.1 += 1;
+impl Errors {
+    pub(super) fn add(&mut self, error: Error) {
+        self.first.get_or_insert(error);
+        self.count += 1;
     }
 
-    pub(super) fn into_result(self) -> Result<(), Failure> {
-        match self {
-            Self(Some(first), count @ 2..) => Err(Failure {
-                message: format!("{} (and {} more)", first.message, count - 1),
-                ..first
-            }),
-            Self(first, _) => first.map_or(Ok(()), Err),
+    pub(super) fn into_result(self) -> Result<(), Error> {
+        match self.first {
+            Some(first) if self.count > 1 => {
+                Err(Error::Several { first: first.into(), more: self.count - 1 })
+            }
+            first => first.map_or(Ok(()), Err),
         }
     }
 }
 
-impl<'a> Run<'a> {
-    pub(super) fn tell(&self, change: Change) {
-        (self.api.tell)(Note::Change(change));
+impl<'a> ApplyRun<'a> {
+    pub(super) fn emit(&self, change: Change) {
+        (self.api.emit)(Note::Change(change));
     }
 
-    pub(super) fn failed(&self, want: &Want, failure: Failure) -> Failure {
-        self.tell(Action::Failed.of(&want.key).because(&failure));
-        Failure { message: want.manifest.flaw(&failure).message, ..failure }
+    pub(super) fn emit_failure(&self, key: &Key, error: &Error) {
+        self.emit(Action::Failed.of(key).because(error.describe(self.rules.audience)));
+    }
+
+    fn failed(&self, desired: &DesiredObject, error: Error) -> Error {
+        self.emit_failure(&desired.key, &error);
+        Error::Apply { manifest: desired.manifest.title(), source: error.into() }
     }
 
     /// Those that must wait step aside, so that they hold up no other.
-    async fn put_all(
+    async fn write_all_objects(
         &self,
-        mut tasks: Vec<Task<'a>>,
+        mut tasks: Vec<PendingWrite<'a>>,
         schema_is_new: Option<Instant>,
-    ) -> Result<(), Failure> {
-        let (mut failures, mut backoff) = (Failures::default(), Api::backoff());
+    ) -> Result<(), Error> {
+        let mut errors = Errors::default();
+        let mut attempts = self.api.attempts();
         loop {
             let mut later = Vec::new();
             let mut outcomes = stream::iter(tasks)
-                .map(async |mut task| (self.put(&mut task).await, task))
-                .buffered(WIDTH);
+                .map(async |mut task| (self.write_object(&mut task).await, task))
+                .buffered(MAX_CONCURRENT_REQUESTS);
             while let Some((outcome, task)) = outcomes.next().await {
                 match outcome {
-                    Ok(Outcome::Done(_)) if task.want.runs() => {}
-                    Ok(Outcome::Done(change)) => self.tell(change),
-                    Ok(Outcome::Later(cause)) => later.push((task, cause)),
-                    Err(failure)
-                        if failure.message.contains("schema")
-                            && schema_is_new.is_some_and(|at| at.elapsed() < NEW_SCHEMA) =>
+                    Ok(WriteOutcome::Done(_)) if task.desired.runs_on_create() => {}
+                    Ok(WriteOutcome::Done(change)) => self.emit(change),
+                    Ok(WriteOutcome::Retry(cause)) => later.push((task, cause)),
+                    Err(error)
+                        if error
+                            .api_error()
+                            .is_some_and(|refusal| refusal.message.contains("schema"))
+                            && schema_is_new
+                                .is_some_and(|at| at.elapsed() < SCHEMA_PROPAGATION_TIME) =>
                     {
-                        later.push((task, failure.message));
+                        later.push((task, error.describe(self.rules.audience)));
                     }
                     // The others would each wait as long.
-                    Err(failure) if failure.kind == FailureKind::TimedOut => {
-                        return Err(self.failed(task.want, failure));
+                    Err(error) if error.kind() == FailureKind::TimedOut => {
+                        return Err(self.failed(task.desired, error));
                     }
-                    Err(failure) => failures.add(self.failed(task.want, failure)),
+                    Err(error) => errors.add(self.failed(task.desired, error)),
                 }
             }
-            let Some((first, cause)) = later.first().filter(|_| failures.0.is_none()) else {
-                return failures.into_result();
+            let Some((first, cause)) = later.first().filter(|_| errors.first.is_none()) else {
+                return errors.into_result();
             };
-            if self.api.pause(&mut backoff, &format!("{}: {cause}", first.want.key)).await.is_err()
+            if self
+                .api
+                .wait_to_retry(&mut attempts, &format!("{}: {cause}", first.desired.key))
+                .await
+                .is_err()
             {
                 later.iter().for_each(|(task, cause)| {
-                    failures.add(self.failed(task.want, Api::late(cause)))
+                    errors.add(self.failed(task.desired, Error::timed_out(cause)))
                 });
-                return failures.into_result();
+                return errors.into_result();
             }
             tasks = later.into_iter().map(|(task, _)| task).collect();
         }
     }
 
-    fn writes(&self) -> impl Iterator<Item = (&'a Want, &'a Change)> + use<'a> {
-        let pairs = self.prospect.wants.iter().zip(&self.prospect.plan.steps);
-        pairs.filter_map(
-            |(want, step)| if let Step::Write(change) = step { Some((want, change)) } else { None },
-        )
+    fn writes(&self) -> impl Iterator<Item = (&'a DesiredObject, &'a Change)> + use<'a> {
+        let pairs = self.prepared.desired_objects.iter().zip(&self.prepared.plan.steps);
+        pairs.filter_map(|(desired, step)| {
+            if let Step::Write(change) = step { Some((desired, change)) } else { None }
+        })
     }
 
     /// One at a time: by weight, then by kind and name, as Helm runs them.
-    async fn hooks(&self, when: &str) -> Result<(), Failure> {
-        let events = self.prospect.events;
-        let Some(event) = (if when == "pre" { events.pre } else { events.post }) else {
+    async fn run_hooks(&self, phase: HookPhase) -> Result<(), Error> {
+        let events = self.prepared.events;
+        let Some(point) = events.point(phase) else {
             return Ok(());
         };
         let all = self
-            .prospect
-            .wants
+            .prepared
+            .desired_objects
             .iter()
-            .zip(&self.prospect.plan.steps)
+            .zip(&self.prepared.plan.steps)
             .filter(|(_, step)| **step != Step::Idle);
         let mut due: Vec<_> = all
-            .filter_map(|(want, step)| {
-                Some((want, step, want.hook.as_ref().filter(|hook| hook.runs(when, event))?))
+            .filter_map(|(desired, step)| {
+                Some((desired, step, desired.hook.as_ref().filter(|hook| hook.runs_at(point))?))
             })
             .collect();
-        due.sort_by_key(|(want, _, hook)| {
-            (hook.weight, Stage::of(&want.key, &Default::default()), &want.key.name)
+        due.sort_by_key(|(desired, _, hook)| {
+            (hook.weight, Stage::of(&desired.key, &Default::default()), &desired.key.name)
         });
-        for (want, step, hook) in &due {
-            let (Step::Write(change) | Step::Pass(change) | Step::Refuse(change)) = step else {
-                continue;
-            };
-            if matches!(step, Step::Pass(_)) {
-                continue;
-            }
-            self.put_all(vec![self.task(want, change)], None).await?;
-            if let Err(mut failure) = self.until_done(want).await {
-                failure.message = failure.message.replacen(&format!("{}: ", want.key), "", 1);
+        for (desired, step, hook) in &due {
+            let Step::Write(change) = step else { continue };
+            self.write_all_objects(vec![self.task(desired, change)], None).await?;
+            if let Err(error) = self.wait_for_hook(desired).await {
                 if hook.delete_on_failure {
-                    self.discard(want, "it has failed, and its helm.sh/hook-delete-policy says so")
-                        .await?;
+                    self.delete_hook(
+                        desired,
+                        "it has failed, and its helm.sh/hook-delete-policy says so",
+                    )
+                    .await?;
                 }
-                return Err(self.failed(want, failure));
+                return Err(self.failed(desired, error));
             }
-            if want.runs() {
-                self.tell(
-                    Action::Ran.of(&want.key).because(format_args!("it is a {when}-{event} hook")),
+            if desired.runs_on_create() {
+                self.emit(
+                    Action::Ran.of(&desired.key).because(format_args!("it is a {point} hook")),
                 );
             }
         }
         // One that is also for after the others is needed again.
         let spent = due.iter().rev().filter(|(_, _, hook)| {
             hook.delete_on_success
-                && !(when == "pre" && hook.is_due(Events { pre: None, ..events }))
+                && !(phase == HookPhase::Pre && hook.is_due_in(events, HookPhase::Post))
         });
-        for (want, ..) in spent {
-            self.discard(want, "its helm.sh/hook-delete-policy says so").await?;
+        for (desired, ..) in spent {
+            self.delete_hook(desired, "its helm.sh/hook-delete-policy says so").await?;
         }
         Ok(())
     }
 
     /// It prunes only if every object was applied.
-    pub(super) async fn all(&self) -> Result<(), Failure> {
-        let backends = stage::backends(&self.prospect.wants);
-        let mut stages: BTreeMap<Stage, Vec<Task<'_>>> = BTreeMap::new();
-        for (want, change) in self.writes().filter(|(want, _)| want.hook.is_none()) {
+    pub(super) async fn execute_plan(&self) -> Result<(), Error> {
+        let backends = webhook_backends(&self.prepared.desired_objects);
+        let mut stages: BTreeMap<Stage, Vec<PendingWrite<'_>>> = BTreeMap::new();
+        for (desired, change) in self.writes().filter(|(desired, _)| desired.hook.is_none()) {
             stages
-                .entry(Stage::of(&want.key, &backends))
+                .entry(Stage::of(&desired.key, &backends))
                 .or_default()
-                .push(self.task(want, change));
+                .push(self.task(desired, change));
         }
-        for step in &self.prospect.plan.steps {
-            if let Step::Pass(change) = step {
-                self.tell(change.clone());
+        for step in &self.prepared.plan.steps {
+            if let Step::Skip(change) | Step::SkipShared(change) = step {
+                self.emit(change.clone());
             }
         }
-        self.put_all(stages.remove(&Stage::Foundations).unwrap_or_default(), None).await?;
-        let definitions: Vec<&Want> = self
+        self.write_all_objects(stages.remove(&Stage::Definitions).unwrap_or_default(), None)
+            .await?;
+        let crds: Vec<&DesiredObject> = self
             .writes()
-            .map(|(want, _)| want)
-            .filter(|want| want.key.is_definition() && want.hook.is_none())
+            .map(|(desired, _)| desired)
+            .filter(|desired| desired.key.is_crd() && desired.hook.is_none())
             .collect();
-        self.until_ready(&definitions).await?;
-        let schema_is_new = (!definitions.is_empty()).then(Instant::now);
-        self.hooks("pre").await?;
+        self.wait_until_ready(&crds).await?;
+        let schema_is_new = (!crds.is_empty()).then(Instant::now);
+        self.run_hooks(HookPhase::Pre).await?;
         for (stage, tasks) in stages {
-            if stage == Stage::Served {
-                let is_needed = |(group, ..): &&stage::Backend| {
-                    tasks.iter().any(|task| task.want.key.group == *group)
+            if stage == Stage::CustomResources {
+                let is_needed = |backend: &&WebhookBackend| {
+                    tasks.iter().any(|task| task.desired.key.group == backend.group)
                 };
                 let mut is_new = self
                     .writes()
-                    .any(|(want, _)| Stage::of(&want.key, &backends) == Stage::Webhooks);
+                    .any(|(desired, _)| Stage::of(&desired.key, &backends) == Stage::Webhooks);
                 for backend in backends.iter().filter(is_needed) {
-                    is_new |= self.until_served(backend).await?;
+                    is_new |= self.wait_for_endpoints(backend).await?;
                 }
                 if is_new {
-                    tokio::time::sleep(NEW_WEBHOOK).await;
+                    tokio::time::sleep(WEBHOOK_PROPAGATION_TIME).await;
                 }
             }
-            self.put_all(tasks, schema_is_new).await?;
+            self.write_all_objects(tasks, schema_is_new).await?;
         }
-        if self.prospect.defers {
+        if self.prepared.is_deferred {
             return Ok(());
         }
         if self.occasion == Occasion::Delete {
             self.prune().await?;
-            return self.hooks("post").await;
+            return self.run_hooks(HookPhase::Post).await;
         }
-        self.hooks("post").await?;
+        self.run_hooks(HookPhase::Post).await?;
         self.prune().await
     }
 }

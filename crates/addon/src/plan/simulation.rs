@@ -7,13 +7,13 @@ use serde_json::json;
 use towline_kube::Resource;
 
 use super::*;
-use crate::Manifest;
+use crate::manifest::Manifest;
 
 const NAMES: u8 = 6;
 
 #[derive(Clone)]
 struct Object {
-    live: Live,
+    live: LiveObject,
     /// The addon that created it, or was told to adopt it. None for the user's.
     maker: Option<usize>,
     content: u8,
@@ -27,16 +27,16 @@ struct World {
     crashes: usize,
 }
 
-fn owner(addon: usize) -> Owner {
-    Owner::new(&"home".parse().unwrap(), &format!("addon{addon}").parse().unwrap())
+fn owner(addon: usize) -> AddonId {
+    AddonId::new(&"home".parse().unwrap(), &format!("addon{addon}").parse().unwrap())
 }
 
-fn want(name: u8, content: u8) -> Want {
+fn desired(name: u8, content: u8) -> DesiredObject {
     let manifest = json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": format!("n{name}")}, "data": content});
-    let mut want =
-        Want::new(Manifest::from(manifest), Resource::built_in("ConfigMap"), "a").unwrap();
-    want.seal([0; 8].into());
-    want
+    let mut desired =
+        DesiredObject::new(Manifest::from(manifest), Resource::built_in("ConfigMap"), "a").unwrap();
+    desired.compute_digest([0; 8].into());
+    desired
 }
 
 impl World {
@@ -44,13 +44,13 @@ impl World {
         self.random.u64(..).to_be_bytes().into()
     }
 
-    fn blank(&mut self) -> Live {
-        Live { uid: Uid(self.random.u64(..).to_string()), ..Live::of(&json!({})) }
+    fn blank(&mut self) -> LiveObject {
+        LiveObject { uid: Uid(self.random.u64(..).to_string()), ..LiveObject::of(&json!({})) }
     }
 
     /// Anything that kubectl lets a user do, with every label and annotation copied.
-    fn meddle(&mut self) {
-        let [from, to] = [(); 2].map(|()| want(self.random.u8(..NAMES), 0).key);
+    fn interfere(&mut self) {
+        let [from, to] = [(); 2].map(|()| desired(self.random.u8(..NAMES), 0).key);
         let blank = self.blank();
         match (self.random.u8(..6), self.objects.get(&from).cloned()) {
             (0, _) => drop(self.objects.remove(&from)),
@@ -61,7 +61,7 @@ impl World {
             })),
             (2, Some(Object { live, content, .. })) if from != to => {
                 self.objects.entry(to).or_insert(Object {
-                    live: Live { uid: blank.uid, ..live },
+                    live: LiveObject { uid: blank.uid, ..live },
                     maker: None,
                     content,
                 });
@@ -70,18 +70,18 @@ impl World {
             (3, Some(Object { live, content, .. })) if !self.is_open(&from, &live) => {
                 self.objects.insert(
                     from,
-                    Object { live: Live { uid: blank.uid, ..live }, maker: None, content },
+                    Object { live: LiveObject { uid: blank.uid, ..live }, maker: None, content },
                 );
             }
             (4, Some(object)) => {
-                let live = Live { fields: self.id(), ..object.live };
+                let live = LiveObject { fields: self.id(), ..object.live };
                 self.objects.insert(from, Object { live, content: u8::MAX, ..object });
             }
             _ => {}
         }
     }
 
-    fn is_open(&self, key: &Key, live: &Live) -> bool {
+    fn is_open(&self, key: &Key, live: &LiveObject) -> bool {
         self.stored.iter().any(|stored| {
             stored
                 .get(key)
@@ -92,73 +92,81 @@ impl World {
     fn plan(
         &mut self,
         addon: usize,
-        wants: &[Want],
+        desired_objects: &[DesiredObject],
         rules: &Rules,
-        is_blind: bool,
-    ) -> (Plan, Sightings) {
-        let sight = |key: &Key| match self.objects.get(key) {
-            _ if is_blind && key.name == "n0" => Sighting::Unknown(String::new()),
-            Some(object) => Sighting::Present(object.live.clone().into()),
-            None => Sighting::Absent,
+        has_unknown_state: bool,
+    ) -> (Plan, LiveStates) {
+        let event = |key: &Key| match self.objects.get(key) {
+            _ if has_unknown_state && key.name == "n0" => {
+                LiveState::Unknown(Unavailable::NotServed(String::new()))
+            }
+            Some(object) => LiveState::Present(object.live.clone().into()),
+            None => LiveState::Absent,
         };
-        let keys = wants.iter().map(|want| &want.key).chain(self.stored[addon].keys());
-        let sightings: Sightings = keys.map(|key| (key.clone(), sight(key))).collect();
+        let keys =
+            desired_objects.iter().map(|desired| &desired.key).chain(self.stored[addon].keys());
+        let live_states: LiveStates = keys.map(|key| (key.clone(), event(key))).collect();
         let planner = Planner {
-            me: &owner(addon),
+            addon_id: &owner(addon),
             rules,
-            sightings: &sightings,
+            live_states: &live_states,
             nonce: self.id(),
-            events: Events::default(),
+            events: HookEvents::default(),
         };
-        (planner.plan(wants, &self.stored[addon]), sightings)
+        (planner.plan(desired_objects, &self.stored[addon]), live_states)
     }
 
-    /// With `is_rough`, the user acts between any two steps, and the run may die. Returns whether it ended well.
-    fn run(&mut self, addon: usize, contents: &[(u8, u8)], adopt: bool, is_rough: bool) -> bool {
-        let wants: Vec<Want> =
-            contents.iter().map(|(name, content)| want(*name, *content)).collect();
-        let is_blind = is_rough && self.random.u8(..8) == 0;
-        let (plan, sightings) =
-            self.plan(addon, &wants, &Rules { adopt, ..Rules::default() }, is_blind);
+    /// With `has_faults`, the user acts between any two steps, and the run may die. Returns whether it ended well.
+    fn run(&mut self, addon: usize, contents: &[(u8, u8)], adopt: bool, has_faults: bool) -> bool {
+        let desired_objects: Vec<DesiredObject> =
+            contents.iter().map(|(name, content)| desired(*name, *content)).collect();
+        let has_unknown_state = has_faults && self.random.u8(..8) == 0;
+        let (plan, live_states) = self.plan(
+            addon,
+            &desired_objects,
+            &Rules { adopt, ..Rules::default() },
+            has_unknown_state,
+        );
         if plan.refusals().next().is_some() {
             return false;
         }
         let mut inventory = plan.inventory.clone();
         self.stored[addon] = inventory.clone();
         let dies = |world: &mut Self| {
-            if is_rough && world.random.u8(..4) == 0 {
-                world.meddle();
+            if has_faults && world.random.u8(..4) == 0 {
+                world.interfere();
             }
-            let dies = is_rough && world.random.u8(..8) == 0;
+            let dies = has_faults && world.random.u8(..8) == 0;
             world.crashes += usize::from(dies);
             dies
         };
-        for ((want, step), (_, content)) in wants.iter().zip(&plan.steps).zip(contents) {
+        for ((desired, step), (_, content)) in desired_objects.iter().zip(&plan.steps).zip(contents)
+        {
             let Step::Write(change) = step else { continue };
-            let (seen, entry) =
-                (sightings[&want.key].live(), inventory.get_mut(&want.key).unwrap());
+            let seen = live_states[&desired.key].live();
+            let entry = inventory.get_mut(&desired.key).unwrap();
             // The preconditions.
             if dies(self)
-                || self.objects.get(&want.key).map(|now| &now.live.uid)
+                || self.objects.get(&desired.key).map(|now| &now.live.uid)
                     != seen.map(|seen| &seen.uid)
             {
                 return false;
             }
-            let maker = self.objects.get(&want.key).map_or(Some(addon), |now| now.maker);
+            let maker = self.objects.get(&desired.key).map_or(Some(addon), |now| now.maker);
             assert!(
                 maker == Some(addon) || change.action == Action::Adopted,
                 "it wrote to another's {}",
-                want.key
+                desired.key
             );
             let base =
-                seen.cloned().unwrap_or_else(|| Live { nonce: entry.intent, ..self.blank() });
-            let live = Live {
-                owner: Some(owner(addon).mark(&want.key)),
-                digest: Some(want.digest),
+                seen.cloned().unwrap_or_else(|| LiveObject { nonce: entry.intent, ..self.blank() });
+            let live = LiveObject {
+                owner: Some(owner(addon).annotation_for(&desired.key)),
+                digest: Some(desired.digest),
                 fields: [1; 8].into(),
                 ..base
             };
-            let live = Live {
+            let live = LiveObject {
                 nonce: if entry.uid.as_ref() == Some(&live.uid) {
                     live.nonce
                 } else {
@@ -166,16 +174,18 @@ impl World {
                 },
                 ..live
             };
-            entry.settle(want.digest, &live);
-            self.objects
-                .insert(want.key.clone(), Object { live, maker: Some(addon), content: *content });
+            entry.record_applied(desired.digest, &live);
+            self.objects.insert(
+                desired.key.clone(),
+                Object { live, maker: Some(addon), content: *content },
+            );
         }
-        for (key, fate) in &plan.fates {
+        for (key, decision) in &plan.decisions {
             if dies(self) {
                 return false;
             }
-            if *fate == Fate::Delete {
-                if self.objects.get(key).map(|now| &now.live) != sightings[key].live() {
+            if *decision == PruneDecision::Delete {
+                if self.objects.get(key).map(|now| &now.live) != live_states[key].live() {
                     return false;
                 }
                 assert_eq!(
@@ -185,7 +195,7 @@ impl World {
                 );
                 self.deletions += 1;
             }
-            fate.record(key, &mut inventory);
+            decision.record(key, &mut inventory);
         }
         if dies(self) {
             return false;
@@ -204,7 +214,8 @@ impl World {
 
 #[test]
 fn whatever_happens_a_rerun_converges_with_no_orphan_and_no_wrong_deletion() {
-    let (mut deletions, mut crashes) = (0, 0);
+    let mut deletions = 0;
+    let mut crashes = 0;
     for seed in 0..400 {
         let random = fastrand::Rng::with_seed(seed);
         let mut world = World {
@@ -215,18 +226,19 @@ fn whatever_happens_a_rerun_converges_with_no_orphan_and_no_wrong_deletion() {
             crashes: 0,
         };
         for _ in 0..20 {
-            let (addon, mut contents, adopt) =
-                (world.random.usize(..2), world.contents(), world.random.u8(..4) == 0);
+            let addon = world.random.usize(..2);
+            let mut contents = world.contents();
+            let adopt = world.random.u8(..4) == 0;
             if !adopt && world.random.bool() {
                 contents.retain(|(name, _)| {
                     world
                         .objects
-                        .get(&want(*name, 0).key)
+                        .get(&desired(*name, 0).key)
                         .is_none_or(|object| object.maker == Some(addon))
                 });
             }
             world.run(addon, &contents, adopt, true);
-            world.meddle();
+            world.interfere();
         }
         let contents = world.contents();
         assert!(world.run(0, &contents, true, false), "seed {seed}");
@@ -234,16 +246,19 @@ fn whatever_happens_a_rerun_converges_with_no_orphan_and_no_wrong_deletion() {
         let own: Vec<_> = own.map(|(key, object)| (key.clone(), object.content)).collect();
         assert_eq!(
             own,
-            Vec::from_iter(contents.iter().map(|(name, content)| (want(*name, 0).key, *content))),
+            Vec::from_iter(
+                contents.iter().map(|(name, content)| (desired(*name, 0).key, *content))
+            ),
             "seed {seed}"
         );
-        let wants: Vec<Want> =
-            contents.iter().map(|(name, content)| want(*name, *content)).collect();
+        let desired_objects: Vec<DesiredObject> =
+            contents.iter().map(|(name, content)| desired(*name, *content)).collect();
         assert!(
-            world.plan(0, &wants, &Rules::default(), false).0.is_idle(&world.stored[0]),
+            world.plan(0, &desired_objects, &Rules::default(), false).0.is_idle(&world.stored[0]),
             "seed {seed}"
         );
-        (deletions, crashes) = (deletions + world.deletions, crashes + world.crashes);
+        deletions += world.deletions;
+        crashes += world.crashes;
     }
     assert!(deletions > 1000 && crashes > 1000, "{deletions} deletions, {crashes} crashes");
 }

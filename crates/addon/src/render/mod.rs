@@ -1,42 +1,38 @@
 //! From files, values and patches to objects. Its only I/O is running helm for a chart.
 
-mod check;
 mod patch;
-mod template;
-#[cfg(test)]
-mod tests;
-mod values;
 
 use std::collections::{HashMap, HashSet};
 
 use serde::{Deserialize, Serialize};
-use serde_json::{Value, json};
+use serde_json::Value;
 use towline_api::addon::Facts;
-use towline_api::objects::{Values, is_chart, is_template};
+use towline_api::objects::Values;
 use towline_api::{AddonName, Namespace};
-use towline_kube::manifest;
+use towline_kube::manifest::Document;
 use towline_runtime::Failure;
 
-pub use self::patch::Patch;
-pub use self::template::{check_syntax, unread_values};
-pub(crate) use self::values::split_path;
-pub use self::values::{Setting, merge_values};
-use crate::chart::{Chart, Installation};
-use crate::{Manifest, marks};
+use crate::manifest::annotations::check_annotations;
+use crate::manifest::validate::validate_object;
+use crate::manifest::{Key, Manifest, ownership};
+use crate::source::file::MAX_MIB;
+use crate::source::helm::HelmTarget;
+use crate::source::kind::{RenderContext, Section, SourceKind, SourceRenderer};
 
-pub const MAX_OBJECTS: usize = 50_000;
-/// Of all its objects, as JSON.
-pub const MAX_MIB: usize = 64;
+#[cfg(test)]
+mod tests;
+mod values;
 
-#[derive(Clone, Serialize, Deserialize)]
-pub struct File {
-    pub name: String,
-    /// For a name that ends in `.tgz`, this is a chart's archive in base64.
-    pub text: String,
-}
+pub use self::values::Setting;
+pub use crate::source::file::File;
+pub use crate::source::overrides::{Patch, merge_values};
+pub use crate::source::template::{check_syntax, unread_values};
+
+const MAX_OBJECTS: usize = 50_000;
 
 /// All that an addon's objects are made from. It holds secrets.
 #[derive(Clone, Serialize, Deserialize)]
+// RENAME RenderInput
 pub struct Recipe {
     pub name: AddonName,
     /// For objects that name none.
@@ -48,13 +44,16 @@ pub struct Recipe {
     pub patches: Vec<Patch>,
     pub facts: Facts,
     /// With none, charts are rendered as by `helm template`.
-    pub installation: Option<Installation>,
+    #[serde(rename = "installation")]
+    pub helm_target: Option<HelmTarget>,
     /// What [`Output::Crds`] gave.
-    pub definitions: Vec<Value>,
+    #[serde(rename = "definitions")]
+    pub crds: Vec<Value>,
 }
 
 /// What is asked of a recipe.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+// RENAME RenderStep
 pub enum Output {
     /// The objects in its charts' `crds/` folders, which the charts must see before they are rendered.
     Crds,
@@ -64,8 +63,8 @@ pub enum Output {
     Offline,
 }
 
-fn read(documents: Vec<manifest::Document>) -> Result<Vec<Manifest>, Failure> {
-    let one = |document: manifest::Document| {
+fn into_manifests(documents: Vec<Document>) -> Result<Vec<Manifest>, Failure> {
+    let one = |document: Document| {
         // Read as kubectl reads it, the first of two objects would be dropped, and then pruned.
         if let Some((place, key)) = document
             .repeated_key()
@@ -75,8 +74,8 @@ fn read(documents: Vec<manifest::Document>) -> Result<Vec<Manifest>, Failure> {
                 "{place}: {key} is given twice; is a --- missing before it?"
             )));
         }
-        check::object(&document.value).map_err(|(path, problem)| {
-            Failure::input(format!("{}: {problem}", document.place(&path)))
+        validate_object(&document.value).map_err(|error| {
+            Failure::input(format!("{}: {error}", document.place(&error.path())))
         })?;
         let place = Some(document.place(&[""; 0]).to_string());
         Ok(Manifest { value: document.value, place })
@@ -95,17 +94,17 @@ impl Recipe {
             typed_keys: Vec::new(),
             patches: Vec::new(),
             facts: Facts::default(),
-            installation: None,
-            definitions: Vec::new(),
+            helm_target: None,
+            crds: Vec::new(),
         }
     }
 
     pub fn has_chart(&self) -> bool {
-        self.files.iter().any(|file| is_chart(&file.name))
+        self.files.iter().any(|file| SourceKind::of_file(file) == SourceKind::Chart)
     }
 
     /// The values from `--set` that are whole numbers, and that nothing has replaced since.
-    pub(crate) fn integer_values(&self) -> impl Iterator<Item = (&[String], i64)> {
+    fn integer_values(&self) -> impl Iterator<Item = (&[String], i64)> {
         self.typed_keys.iter().filter_map(|keys| {
             let (first, rest) = keys.split_first()?;
             let value =
@@ -117,66 +116,68 @@ impl Recipe {
     /// `warn` gets what helm says beside its output.
     pub fn render(&self, output: Output, warn: &dyn Fn(&str)) -> Result<Vec<Manifest>, Failure> {
         match output {
-            Output::Crds => self.crds(),
+            Output::Crds => self.chart_crds(),
             Output::Objects => self.objects(warn),
             Output::Offline => {
-                let definitions = self.crds()?.into_iter().map(|manifest| manifest.value).collect();
-                Self { definitions, ..self.clone() }.objects(warn)
+                let crds = self.chart_crds()?.into_iter().map(|manifest| manifest.value).collect();
+                Self { crds, ..self.clone() }.objects(warn)
             }
         }
     }
 
-    fn crds(&self) -> Result<Vec<Manifest>, Failure> {
-        let (mut manifests, mut reader) = (Vec::new(), manifest::Reader::default());
-        for file in self.files.iter().filter(|file| is_chart(&file.name)) {
-            if let Some(File { name, text }) = Chart::from_file(file)?.crds(self)? {
-                manifests.extend(read(reader.parse(&name, &text)?)?);
-            }
+    fn sources<'a>(&'a self, warn: &'a dyn Fn(&str)) -> SourceRenderer<'a> {
+        SourceRenderer::new(RenderContext {
+            name: &self.name,
+            namespace: &self.namespace,
+            values: &self.values,
+            integer_values: self.integer_values().collect(),
+            facts: &self.facts,
+            helm_target: self.helm_target.as_ref(),
+            crds: &self.crds,
+            warn,
+        })
+    }
+
+    fn chart_crds(&self) -> Result<Vec<Manifest>, Failure> {
+        let mut sources = self.sources(&|_| ());
+        let mut manifests = Vec::new();
+        for file in &self.files {
+            manifests.extend(into_manifests(sources.render(file, Section::Crds)?)?);
         }
         Ok(manifests)
     }
 
     /// Puts the charts' CRDs first. Like Helm, it takes one that is printed twice only once.
-    fn with_definitions(&self, manifests: Vec<Manifest>) -> Vec<Manifest> {
-        if self.definitions.is_empty() {
+    fn with_crds(&self, manifests: Vec<Manifest>) -> Vec<Manifest> {
+        if self.crds.is_empty() {
             return manifests;
         }
         let key = |object: &Value| match Manifest::key_of(object, self.namespace.as_str()) {
-            key if key.is_definition() => crate::Key { namespace: None, ..key },
+            key if key.is_crd() => Key { namespace: None, ..key },
             key => key,
         };
         let mut seen: HashSet<_> = manifests.iter().map(|manifest| key(&manifest.value)).collect();
-        let shared =
-            self.definitions.iter().filter(|object| seen.insert(key(object))).map(|object| {
-                let mut object = object.clone();
-                object["metadata"]["annotations"][marks::SHARED] = "true".into();
-                Manifest::from(object)
-            });
+        let shared = self.crds.iter().filter(|object| seen.insert(key(object))).map(|object| {
+            let mut object = object.clone();
+            object["metadata"]["annotations"][ownership::SHARED] = "true".into();
+            Manifest::from(object)
+        });
         shared.chain(manifests).collect()
     }
 
     fn objects(&self, warn: &dyn Fn(&str)) -> Result<Vec<Manifest>, Failure> {
-        let addon = json!({"name": self.name, "namespace": self.namespace});
-        let mut templates = template::Engine::new(
-            &json!({"values": self.values, "cluster": self.facts, "addon": addon}),
-        );
-        let (mut manifests, mut reader) = (Vec::new(), manifest::Reader::default());
-        for file @ File { name, text } in &self.files {
-            manifests.extend(read(if is_chart(name) {
-                let File { name, text } = Chart::from_file(file)?.render(self, warn)?;
-                reader.parse(&name, &text)?
-            } else if is_template(name) {
-                templates.expand(name, text, &mut reader)?
-            } else {
-                reader.parse(name, text)?
-            })?);
+        let mut sources = self.sources(warn);
+        let mut manifests = Vec::new();
+        for file in &self.files {
+            manifests.extend(into_manifests(sources.render(file, Section::Objects)?)?);
             if manifests.len() > MAX_OBJECTS {
                 return Err(Failure::input(format!(
-                    "{name}: an addon has at most {MAX_OBJECTS} objects"
+                    "{}: an addon has at most {MAX_OBJECTS} objects",
+                    file.name
                 )));
             }
         }
-        let mut manifests = self.with_definitions(manifests);
+        let mut manifests = self.with_crds(manifests);
         for patch in &self.patches {
             patch.apply(&mut manifests, self.namespace.as_str())?;
         }
@@ -198,9 +199,9 @@ fn check_together(manifests: &[Manifest], namespace: &str) -> Result<(), Failure
     let mut seen = HashMap::new();
     for manifest in manifests {
         if let Some(first) = seen.insert(manifest.key(namespace), manifest) {
-            return Err(manifest.twice(first));
+            return Err(manifest.duplicate_of(first));
         }
-        crate::want::check_annotations(manifest)?;
+        check_annotations(manifest)?;
     }
     let size = |value: &Value| value.to_string().len();
     if manifests.iter().map(|manifest| size(&manifest.value)).sum::<usize>() > MAX_MIB << 20 {

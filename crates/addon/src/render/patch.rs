@@ -1,25 +1,38 @@
 //! Overriding any field of a rendered object.
 
-use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use towline_api::{closest, printable};
 use towline_runtime::Failure;
 
-use super::check;
-use crate::manifest::text;
-use crate::{Key, Manifest};
+use crate::manifest::validate::{ValidationError, validate_object};
+use crate::manifest::{Key, Manifest, text};
+use crate::source::overrides::Patch;
 
 const DIRECTIVE: &str = "$patch";
 const OPERATIONS: &str = "jsonPatch";
 /// What tells the items of a list apart. A volume may be mounted twice, so its path comes before its name.
 const ITEM_KEYS: [&str; 4] = ["mountPath", "name", "containerPort", "port"];
 
-/// Part of an object, with the kind and the name of the one that it is for.
-#[derive(Clone, Serialize, Deserialize)]
-pub struct Patch {
-    /// Where it was written.
-    pub place: String,
-    pub value: Value,
+#[derive(Debug, thiserror::Error)]
+enum PatchError {
+    #[error("a patch needs the kind and the metadata.name of its object")]
+    NoTarget,
+    #[error("{0} is not known; use {DIRECTIVE}: delete, {DIRECTIVE}: replace, or {OPERATIONS}")]
+    UnknownDirective(String),
+    #[error("the patch is for {target}, which the addon does not have{}", match near {
+        Some(near) if near == target => "; check its namespace and apiVersion".to_owned(),
+        Some(near) => format!("; did you mean {near}?"),
+        None => String::new(),
+    })]
+    NoMatch { target: String, near: Option<String> },
+    #[error("there is no item with the {key} {value} to delete")]
+    NoItem { key: &'static str, value: Value },
+    #[error("{OPERATIONS} must be a list of operations, each with an op and a path")]
+    MalformedOperations,
+    #[error("in {OPERATIONS}, {0}")]
+    Operation(#[from] json_patch::PatchError),
+    #[error("after this patch, {0}")]
+    InvalidResult(#[from] ValidationError),
 }
 
 fn without_directives(value: &Value) -> Value {
@@ -63,7 +76,7 @@ fn unknown_directive(value: &Value) -> Option<String> {
     }
 }
 
-fn merge(base: &mut Value, patch: &Value) -> Result<(), String> {
+fn merge(base: &mut Value, patch: &Value) -> Result<(), PatchError> {
     match (&mut *base, patch) {
         (Value::Object(fields), Value::Object(more)) if patch[DIRECTIVE] != "replace" => {
             for (key, value) in more {
@@ -103,10 +116,7 @@ fn merge(base: &mut Value, patch: &Value) -> Result<(), String> {
                     (Some(index), true) => drop(items.remove(index)),
                     (Some(index), false) => merge(&mut items[index], item)?,
                     (None, true) => {
-                        return Err(format!(
-                            "there is no item with the {key} {} to delete",
-                            item[key]
-                        ));
+                        return Err(PatchError::NoItem { key, value: item[key].clone() });
                     }
                     (None, false) => items.push(without_directives(item)),
                 }
@@ -124,19 +134,22 @@ impl Patch {
         manifests: &mut Vec<Manifest>,
         namespace: &str,
     ) -> Result<(), Failure> {
-        let fail = |problem: String| {
-            Failure::input(format!("{}: {}", self.place, printable(&problem, 500)))
-        };
+        self.apply_to_matches(manifests, namespace).map_err(|error| {
+            Failure::input(format!("{}: {}", self.place, printable(&error.to_string(), 500)))
+        })
+    }
+
+    fn apply_to_matches(
+        &self,
+        manifests: &mut Vec<Manifest>,
+        namespace: &str,
+    ) -> Result<(), PatchError> {
         let wanted = Manifest::key_of(&self.value, "");
         if wanted.kind.is_empty() || wanted.name.is_empty() {
-            return Err(fail(
-                "a patch needs the kind and the metadata.name of its object".to_owned(),
-            ));
+            return Err(PatchError::NoTarget);
         }
         if let Some(directive) = unknown_directive(&self.value) {
-            return Err(fail(format!(
-                "{directive} is not known; use {DIRECTIVE}: delete, {DIRECTIVE}: replace, or {OPERATIONS}"
-            )));
+            return Err(PatchError::UnknownDirective(directive));
         }
         let fits = |manifest: &Manifest| {
             text(&manifest.value["metadata"]["name"]) == wanted.name && {
@@ -151,14 +164,10 @@ impl Patch {
             let title = |key: Key| format!("{}/{}", key.kind, key.name);
             let known: Vec<String> =
                 manifests.iter().map(|manifest| title(manifest.key(""))).collect();
-            let wanted = title(wanted.clone());
-            let advice = match closest(&wanted, known.iter().map(String::as_str)) {
-                Some(near) if near == wanted => "; check its namespace and apiVersion".to_owned(),
-                near => near.map(|near| format!("; did you mean {near}?")).unwrap_or_default(),
-            };
-            return Err(fail(format!(
-                "the patch is for {wanted}, which the addon does not have{advice}"
-            )));
+            let target = title(wanted.clone());
+            let near =
+                closest(&target, known.iter().map(String::as_str)).map(|near| near.to_string());
+            return Err(PatchError::NoMatch { target, near });
         }
         if self.value[DIRECTIVE] == "delete" {
             manifests.retain(|manifest| !fits(manifest));
@@ -167,20 +176,16 @@ impl Patch {
         let mut fields = self.value.as_object().cloned().unwrap_or_default();
         let operations =
             fields.remove(OPERATIONS).map(serde_json::from_value::<json_patch::Patch>).transpose();
-        let operations = operations.map_err(|_| {
-            fail(format!("{OPERATIONS} must be a list of operations, each with an op and a path"))
-        })?;
+        let operations = operations.map_err(|_| PatchError::MalformedOperations)?;
         // It only says which group is meant.
         fields.remove("apiVersion");
         let fields = Value::Object(fields);
         for manifest in manifests.iter_mut().filter(|manifest| fits(manifest)) {
-            merge(&mut manifest.value, &fields).map_err(fail)?;
+            merge(&mut manifest.value, &fields)?;
             if let Some(operations) = &operations {
-                json_patch::patch(&mut manifest.value, operations)
-                    .map_err(|error| fail(format!("in {OPERATIONS}, {error}")))?;
+                json_patch::patch(&mut manifest.value, operations)?;
             }
-            check::object(&manifest.value)
-                .map_err(|(_, problem)| fail(format!("after this patch, {problem}")))?;
+            validate_object(&manifest.value)?;
         }
         Ok(())
     }

@@ -1,3 +1,7 @@
+//! Tests of rendering, from files and values to objects.
+
+use serde_json::json;
+
 use super::*;
 
 const HEAD: &str = "apiVersion: v1\nkind: Thing\nmetadata: {name: a}\n";
@@ -30,7 +34,8 @@ fn a_value_keeps_its_type_and_never_changes_the_yaml_around_it() {
         assert_eq!(spec("{{ values.x }}", json!({"x": value})), value);
     }
     for value in &texts {
-        let (text, values) = (value.as_str().unwrap(), json!({"x": value}));
+        let text = value.as_str().unwrap();
+        let values = json!({"x": value});
         assert_eq!(spec("\"<{{ values.x }}>\"", values.clone()), format!("<{text}>"));
         assert_eq!(spec("|\n  a {{ values.x }}\n  b\n", values.clone()), format!("a {text}\nb\n"));
         assert_eq!(spec("\n  {{ values.x }}: 1", values.clone()), json!({text: 1}));

@@ -4,24 +4,12 @@ use serde_json::Value;
 use towline_api::objects::Values;
 use towline_api::{Invalid, printable};
 
+use crate::manifest::split_path;
+
 const MAX_DEPTH: usize = 32;
 
-/// Maps are merged, and all else is replaced.
-pub fn merge_values(base: &mut Values, over: &Values) {
-    for (key, value) in over {
-        match (base.get_mut(key), value) {
-            (Some(Value::Object(inner)), Value::Object(more)) => merge_values(inner, more),
-            _ => drop(base.insert(key.clone(), value.clone())),
-        }
-    }
-}
-
-/// At its dots, but for those after a backslash.
-pub(crate) fn split_path(path: &str) -> Vec<String> {
-    path.replace("\\.", "\0").split('.').map(|key| key.replace('\0', ".")).collect()
-}
-
 /// One `a.b=VALUE`.
+// RENAME SetValue
 pub struct Setting(pub Values);
 
 impl Setting {

@@ -6,24 +6,29 @@ use std::process::{Command, Stdio};
 
 use towline_runtime::Failure;
 
-use crate::render::{File, MAX_MIB};
+use super::file::{File, MAX_MIB};
 
-const MAX_SAID_BYTES: u64 = 64 << 10;
-const MAX_SAID_LINES: usize = 20;
+const MAX_STDERR_BYTES: u64 = 64 << 10;
+const MAX_STDERR_LINES: usize = 20;
 
 /// So that no path passes for a flag, a URL or a chart in a repository.
-pub(crate) fn local(path: &Path) -> std::path::PathBuf {
+pub(super) fn local_path(path: &Path) -> std::path::PathBuf {
     Path::new(".").join(path)
 }
 
 pub(super) fn kustomize(folder: &Path, warn: &dyn Fn(&str)) -> Result<File, Failure> {
     let name = folder.to_string_lossy();
-    let text = run(Command::new("kubectl").arg("kustomize").arg(local(folder)), "", &name, warn)?;
+    let text = run_tool(
+        Command::new("kubectl").arg("kustomize").arg(local_path(folder)),
+        "",
+        &name,
+        warn,
+    )?;
     Ok(File { name: format!("{name} (from kubectl)"), text: text.replace("\r\n", "\n") })
 }
 
 /// Returns what the tool prints for the source at `path`. `warn` gets what it says beside that.
-pub(crate) fn run(
+pub(super) fn run_tool(
     command: &mut Command,
     input: &str,
     path: &str,
@@ -45,11 +50,12 @@ pub(crate) fn run(
     else {
         unreachable!("all three are piped")
     };
-    let (mut output, mut said) = (Vec::new(), Vec::new());
+    let mut output = Vec::new();
+    let mut stderr_text = Vec::new();
     let read = std::thread::scope(|scope| {
         scope.spawn(move || stdin.write_all(input.as_bytes()));
         scope.spawn(|| {
-            stderr.by_ref().take(MAX_SAID_BYTES).read_to_end(&mut said)?;
+            stderr.by_ref().take(MAX_STDERR_BYTES).read_to_end(&mut stderr_text)?;
             std::io::copy(&mut stderr, &mut std::io::sink())
         });
         stdout.take((MAX_MIB as u64) << 20).read_to_end(&mut output)
@@ -58,15 +64,16 @@ pub(crate) fn run(
     if read.map_err(cannot)? == MAX_MIB << 20 {
         return Err(Failure::input(format!("{tool} prints over {MAX_MIB} MiB for {path}")));
     }
-    let said = String::from_utf8_lossy(&said);
-    let said = said.lines().filter(|line| !line.trim().is_empty()).take(MAX_SAID_LINES);
+    let stderr_text = String::from_utf8_lossy(&stderr_text);
+    let stderr_text =
+        stderr_text.lines().filter(|line| !line.trim().is_empty()).take(MAX_STDERR_LINES);
     if !status.success() {
         return Err(Failure {
-            excerpt: said.map(str::to_owned).collect(),
+            excerpt: stderr_text.map(str::to_owned).collect(),
             ..Failure::input(format!("{tool} could not expand {path}:"))
         });
     }
-    said.for_each(|line| warn(&format!("{tool}: {line}")));
+    stderr_text.for_each(|line| warn(&format!("{tool}: {line}")));
     String::from_utf8(output)
         .map_err(|_| Failure::input(format!("what {tool} prints for {path} is not UTF-8")))
 }

@@ -11,7 +11,8 @@ use super::Sources;
 
 /// Replaces `spec.source.path` by the files there. Any other object is left as it is.
 pub fn expand_addon(document: &mut Document, warn: &dyn Fn(&str)) -> Result<(), Failure> {
-    let (value, place) = (&document.value, document.place(&["spec", "source", "path"]));
+    let value = &document.value;
+    let place = document.place(&["spec", "source", "path"]);
     let Some(path) = value["spec"]["source"]["path"].as_str().filter(|_| value["kind"] == "Addon")
     else {
         return Ok(());
@@ -19,8 +20,9 @@ pub fn expand_addon(document: &mut Document, warn: &dyn Fn(&str)) -> Result<(), 
     // With a template in place of the source, every other flaw shows before any tool is run.
     let mut trial = value.clone();
     trial["spec"]["source"] = serde_json::json!({"files": {"a.j2": ""}});
-    Object::read(&trial)
-        .map_err(|flaw| Failure::input(format!("{}: {flaw}", document.place(&flaw.path))))?;
+    Object::read(&trial).map_err(|invalid| {
+        Failure::input(format!("{}: {invalid}", document.place(&invalid.path)))
+    })?;
     if value["spec"]["source"]
         .as_object()
         .is_some_and(|source| source.keys().any(|key| key != "path" && key != "revision"))

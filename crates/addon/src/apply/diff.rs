@@ -1,0 +1,202 @@
+//! What an apply would change, by the API server's own dry run.
+
+use futures_util::{StreamExt, TryStreamExt, stream};
+use http::StatusCode;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::ManagedFieldsEntry;
+use serde::Serialize;
+use serde_json::Value;
+use towline_runtime::Failure;
+
+use super::adopt::is_former_manager;
+use super::compare::{LAST_APPLIED, drop_last_applied_fields, keep_only, unified_diff};
+use super::preflight::check_move;
+use super::recreate::{is_immutable, may_recreate, strategy_patch};
+use super::repair::{is_version_clash, restore_keys};
+use super::write::{apply_path, keep_foreign_fields, with_ownership_metadata};
+use crate::addon::Addon;
+use crate::api::{ApiSession, MAX_CONCURRENT_REQUESTS, Verb};
+use crate::change::{Action, Change, EventSink};
+use crate::error::Error;
+use crate::inventory::store::InventoryStore;
+use crate::manifest::live::{LiveObject, MetadataOnly, is_apply};
+use crate::manifest::ownership::FIELD_MANAGER;
+use crate::manifest::{duplicates, text};
+use crate::plan::Step;
+use crate::plan::desired::DesiredObject;
+use crate::plan::options::Rules;
+use crate::plan::prune::PruneDecision;
+use crate::prepare::PreparedApply;
+use crate::release::{Occasion, Release};
+
+#[derive(Debug, Serialize)]
+pub struct ObjectDiff {
+    #[serde(flatten)]
+    pub change: Change,
+    /// Unified, and with no header. A Secret's values are hidden.
+    pub diff: String,
+}
+
+impl Addon {
+    async fn dry_run(
+        &self,
+        api: &ApiSession<'_>,
+        prepared: &PreparedApply,
+        desired: &DesiredObject,
+        mut change: Change,
+        rules: &Rules,
+    ) -> Result<Option<ObjectDiff>, Error> {
+        let is_there =
+            prepared.live_states[&desired.key].live().is_some_and(|live| !live.is_deleting);
+        if desired.runs_on_create() {
+            return Ok(Some(ObjectDiff {
+                change: Action::Ran.of(&desired.key).because("it is a hook"),
+                diff: unified_diff(&Value::Null, &desired.manifest.value),
+            }));
+        }
+        let before =
+            if is_there { api.read(&desired.path()).await?.decode::<Value>().ok() } else { None };
+        let mut object = with_ownership_metadata(
+            desired,
+            &prepared.addon_id,
+            &self.name,
+            &prepared.plan.inventory[&desired.key],
+            before.as_ref().map(LiveObject::of).as_ref(),
+        );
+        before
+            .iter()
+            .filter(|_| desired.has_foreign_fields())
+            .for_each(|current| keep_foreign_fields(desired, &mut object, current));
+        // A write of its status meanwhile would spoil a dry run that names a version.
+        object["metadata"]
+            .as_object_mut()
+            .filter(|_| before.is_some())
+            .map(|metadata| metadata.remove("resourceVersion"));
+        let mut before = before.unwrap_or_default();
+        // An adoption takes over the former manager's fields, which a dry run under its name shows too.
+        let is_applier = |entry: &&ManagedFieldsEntry| {
+            is_former_manager(entry) && is_apply(entry) && change.action == Action::Adopted
+        };
+        let managers = MetadataOnly::of(&before).metadata.managed_fields.unwrap_or_default();
+        let manager = managers.iter().find(is_applier).and_then(|entry| entry.manager.as_deref());
+        let manager = manager.unwrap_or(FIELD_MANAGER);
+        let response = api.write(Verb::Apply, &apply_path(desired, manager, true), &object).await?;
+        let needs_another = |other: &DesiredObject| {
+            other.key.is_crd()
+                && other.manifest.value["spec"]["group"] == desired.key.group.as_str()
+        };
+        let comes_first = |is_it: &dyn Fn(&DesiredObject) -> bool| {
+            prepared
+                .desired_objects
+                .iter()
+                .zip(&prepared.plan.steps)
+                .any(|(other, step)| matches!(step, Step::Write(_)) && is_it(other))
+        };
+        let is_premature = comes_first(&needs_another)
+            || response
+                .missing_object()
+                .is_some_and(|name| comes_first(&|other| other.key.name == name))
+            || response.code == StatusCode::CONFLICT
+            || strategy_patch(desired, &response).is_some()
+            || is_version_clash(&response) && !before.is_null()
+            || response.code == StatusCode::UNPROCESSABLE_ENTITY
+                && !is_immutable(&response)
+                && restore_keys(&mut before.clone(), &desired.manifest.value)
+            || response.message().contains("error looking up service account");
+        let is_tried = response.is_ok();
+        let mut after = match is_tried {
+            true => response.decode()?,
+            false if is_immutable(&response) && may_recreate(desired, rules.recreate) => {
+                change = Action::Recreated.of(&desired.key).because(response.message());
+                desired.manifest.value.clone()
+            }
+            false if is_premature => {
+                change = change.because("it is not checked, since it needs other changes first");
+                desired.manifest.value.clone()
+            }
+            false => {
+                let error = if is_immutable(&response) {
+                    Error::Immutable(response.error())
+                } else {
+                    Error::Api(response.error())
+                };
+                return Ok(Some(ObjectDiff {
+                    change: Action::Failed.of(&desired.key).because(error.describe(rules.audience)),
+                    diff: String::new(),
+                }));
+            }
+        };
+        if let (Action::Adopted, Ok(mut former)) =
+            (change.action, text(&before["metadata"]["annotations"][LAST_APPLIED]).parse::<Value>())
+        {
+            former
+                .pointer_mut("/spec")
+                .filter(|_| desired.is_autoscaled)
+                .and_then(Value::as_object_mut)
+                .map(|spec| spec.remove("replicas"));
+            if let Some(Value::Object(plain)) = former.get("stringData").cloned() {
+                plain.into_iter().for_each(|(key, value)| former["data"][key] = value);
+            }
+            drop_last_applied_fields(&mut after, &former, &desired.manifest.value);
+        }
+        if desired.had_duplicates && change.action == Action::Adopted {
+            duplicates::merge(&mut before);
+        }
+        if !is_tried {
+            // Or every default would look as if it were removed.
+            keep_only(&mut before, &after);
+        }
+        let diff = unified_diff(&before, &after);
+        Ok((!diff.is_empty() || !is_tried || change.action == Action::Adopted)
+            .then_some(ObjectDiff { change, diff }))
+    }
+
+    /// It writes nothing. What an apply would refuse is [`Action::Failed`].
+    pub async fn diff(
+        &self,
+        release: &Release,
+        rules: &Rules,
+        emit: EventSink<'_>,
+    ) -> Result<Vec<ObjectDiff>, Failure> {
+        let api = ApiSession::of(self, emit);
+        let rules = &Rules { is_removal: release.occasion == Occasion::Delete, ..rules.clone() };
+        let prepared = PreparedApply::of(
+            &api,
+            self,
+            InventoryStore::new(&api, self).read().await?,
+            release,
+            rules,
+        )
+        .await?;
+        check_move(&prepared, release, rules).map_err(Failure::input)?;
+        let written = stream::iter(prepared.desired_objects.iter().zip(&prepared.plan.steps)).map(
+            async |(desired, step)| match step {
+                Step::Write(change) => {
+                    self.dry_run(&api, &prepared, desired, change.clone(), rules).await
+                }
+                Step::Refuse(..) => Ok(step
+                    .change(rules.audience)
+                    .map(|change| ObjectDiff { change, diff: String::new() })),
+                Step::Skip(_) | Step::SkipShared(_) | Step::Idle => Ok(None),
+            },
+        );
+        let mut all: Vec<Option<ObjectDiff>> =
+            written.buffered(MAX_CONCURRENT_REQUESTS).try_collect().await?;
+        let dropped = stream::iter(&prepared.plan.decisions).map(async |(key, decision)| {
+            let entry = &prepared.plan.inventory[key];
+            let before = match decision {
+                PruneDecision::Delete => api
+                    .get(&entry.resource.path_of(key.namespace.as_deref(), &key.name))
+                    .await?
+                    .unwrap_or_default(),
+                _ => Value::Null,
+            };
+            let change = decision.change(key, release.occasion.reason(), rules.audience);
+            Ok::<_, Error>(
+                change
+                    .map(|change| ObjectDiff { change, diff: unified_diff(&before, &Value::Null) }),
+            )
+        });
+        all.extend(dropped.buffered(MAX_CONCURRENT_REQUESTS).try_collect::<Vec<_>>().await?);
+        Ok(all.into_iter().flatten().collect())
+    }
+}

@@ -1,0 +1,88 @@
+//! What stops an apply before anything is written.
+
+use crate::addon::Addon;
+use crate::change::{EventSink, Note};
+use crate::error::Error;
+use crate::inventory::head::{Head, HubOwner};
+use crate::plan::Step;
+use crate::plan::options::Rules;
+use crate::plan::prune::PruneDecision;
+use crate::prepare::PreparedApply;
+use crate::release::{Occasion, Release};
+
+/// Who is asking.
+#[derive(Clone, Copy)]
+pub(crate) enum Initiator<'a> {
+    User,
+    /// An agent, with the order to record. The head must still be as it has seen it.
+    Agent {
+        order: &'a HubOwner,
+        seen: Option<&'a HubOwner>,
+    },
+}
+
+impl Initiator<'_> {
+    pub(super) fn check(self, addon: &Addon, head: &Head, adopt: bool) -> Result<(), Error> {
+        let error = match self {
+            Self::Agent { seen, .. } if head.hub_owner.as_ref() != seen => {
+                Error::ChangedByAnotherAgent
+            }
+            _ if adopt => return Ok(()),
+            Self::User if head.active_hub_owner().is_some() => Error::OwnedByHub,
+            Self::Agent { order, .. }
+                if head.latest().is_some()
+                    && head.hub_owner.as_ref().is_none_or(|own| own.id != order.id) =>
+            {
+                Error::NotOwnedByHub
+            }
+            _ => return Ok(()),
+        };
+        Err(error(addon.name.clone()))
+    }
+
+    pub(super) fn hub_owner(self) -> Option<HubOwner> {
+        match self {
+            Self::User => None,
+            Self::Agent { order, .. } => Some(order.clone()),
+        }
+    }
+}
+
+pub(super) fn check_plan(
+    PreparedApply { plan, .. }: &PreparedApply,
+    rules: &Rules,
+    emit: EventSink<'_>,
+) -> Result<(), Error> {
+    let refused = plan.steps.iter().filter(|step| matches!(step, Step::Refuse(..)));
+    refused.filter_map(|step| step.change(rules.audience)).map(Note::Change).for_each(emit);
+    if let Some((object, refusal)) = plan.refusals().next() {
+        let more = plan.refusals().count() - 1;
+        return Err(Error::NothingApplied {
+            object: object.clone().into(),
+            refusal: refusal.clone(),
+            more,
+        });
+    }
+    match rules.max_deletions.filter(|limit| plan.deletions() > *limit) {
+        Some(limit) => Err(Error::TooManyDeletions { count: plan.deletions(), limit }),
+        None => Ok(()),
+    }
+}
+
+pub(super) fn check_move(
+    PreparedApply { record, plan, .. }: &PreparedApply,
+    release: &Release,
+    rules: &Rules,
+) -> Result<(), Error> {
+    let Some(old) = record.head.namespace().filter(|old| {
+        release.occasion == Occasion::Apply && !rules.may_move && **old != release.namespace
+    }) else {
+        return Ok(());
+    };
+    match plan.decisions.iter().find(|(key, decision)| {
+        *decision == PruneDecision::Delete && key.namespace.as_deref() == Some(old.as_str())
+    }) {
+        Some((key, _)) => Err(Error::WouldMove { from: old.clone(), deleted: key.clone().into() }),
+        None => Ok(()),
+    }
+}

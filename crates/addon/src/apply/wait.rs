@@ -1,0 +1,155 @@
+//! What an apply waits for between its stages.
+
+use std::sync::Arc;
+
+use jiff::Timestamp;
+use serde::Deserialize;
+use tokio::time::Instant;
+use towline_kube::{Collection, Resource};
+use towline_ready::{End, Finding, Goal, Outcome, tree};
+
+use super::outcome::readiness_wait;
+use super::run::ApplyRun;
+use crate::change::Note;
+use crate::error::{Error, NotReady};
+use crate::plan::desired::DesiredObject;
+use crate::plan::stage::WebhookBackend;
+
+#[derive(Deserialize)]
+struct ServiceView {
+    spec: ServiceSpecView,
+}
+
+#[derive(Deserialize)]
+struct ServiceSpecView {
+    r#type: Option<String>,
+}
+
+#[derive(Deserialize)]
+struct EndpointSliceView {
+    endpoints: Option<Vec<EndpointView>>,
+}
+
+#[derive(Deserialize)]
+struct EndpointView {
+    conditions: Option<EndpointConditionsView>,
+}
+
+#[derive(Deserialize)]
+struct EndpointConditionsView {
+    ready: Option<bool>,
+}
+
+impl EndpointView {
+    /// Kubernetes counts an endpoint as ready unless it says otherwise.
+    fn is_ready(&self) -> bool {
+        self.conditions.as_ref().is_none_or(|conditions| conditions.ready != Some(false))
+    }
+}
+
+/// Says whether an error must name the object that is not ready, or the caller does that.
+#[derive(Clone, Copy, PartialEq)]
+enum Naming {
+    WithObject,
+    WithoutObject,
+}
+
+impl ApplyRun<'_> {
+    async fn wait_for(
+        &self,
+        objects: &[&DesiredObject],
+        goal: Goal,
+        naming: Naming,
+    ) -> Result<(), Error> {
+        let timeout = self.api.deadline.saturating_duration_since(Instant::now()).into();
+        let wanted =
+            readiness_wait(objects.iter().copied(), &self.inventory.borrow(), goal, timeout);
+        let Some(wanted) = wanted else { return Ok(()) };
+        let emit = |progress: towline_ready::Progress| {
+            let first = progress.objects.iter().find(|finding| finding.met == Some(false));
+            first
+                .into_iter()
+                .for_each(|finding| (self.api.emit)(Note::Waiting(finding.summary(true))));
+        };
+        let Outcome { end, last } =
+            towline_ready::wait(Arc::clone(&self.addon.client), &wanted, emit).await?;
+        if end == End::Met {
+            return Ok(());
+        }
+        let unmet = last.objects.iter().find(|finding| finding.met == Some(false));
+        let describe = |finding: &Finding| {
+            let summary = finding.summary(true);
+            match summary.strip_prefix(&format!("{}: ", finding.title(true))) {
+                Some(verdict) if naming == Naming::WithoutObject => verdict.to_owned(),
+                _ => summary,
+            }
+        };
+        let pod =
+            unmet.and_then(|finding| finding.causes.first()).filter(|cause| cause.kind == "Pod");
+        Err(Error::NotReady(Box::new(NotReady {
+            is_timeout: end != End::Failed,
+            cause: unmet.map(describe).or(last.trouble.clone()).unwrap_or_default(),
+            pod: pod.map(|pod| pod.summary(false)),
+            excerpt: tree(unmet, true, Timestamp::now()).into_iter().skip(1).collect(),
+        })))
+    }
+
+    pub(super) async fn wait_until_ready(
+        &self,
+        desired_objects: &[&DesiredObject],
+    ) -> Result<(), Error> {
+        self.wait_for(desired_objects, Goal::default(), Naming::WithObject).await
+    }
+
+    /// Until a hook has done its work.
+    pub(super) async fn wait_for_hook(&self, hook: &DesiredObject) -> Result<(), Error> {
+        let goal = Goal { fail_fast: self.rules.fail_fast, ..Goal::default() };
+        if hook.key.is("", "Pod") {
+            let conditions =
+                vec!["jsonpath={.status.phase}=Succeeded".parse().expect("it is a condition")];
+            self.wait_for(&[hook], Goal { conditions, ..goal }, Naming::WithoutObject).await
+        } else if hook.runs_on_create() || hook.key.is_crd() {
+            self.wait_for(&[hook], goal, Naming::WithoutObject).await
+        } else {
+            Ok(())
+        }
+    }
+
+    /// A webhook that fails open would otherwise let objects pass that it has never seen. Returns whether it had to wait.
+    pub(super) async fn wait_for_endpoints(
+        &self,
+        WebhookBackend { group, namespace, service }: &WebhookBackend,
+    ) -> Result<bool, Error> {
+        let labels = Some(format!("kubernetes.io/service-name={service}"));
+        let slices = Collection {
+            labels,
+            ..Collection::of(Resource::built_in("EndpointSlice"), Some(namespace))
+        };
+        let is_external =
+            |service: ServiceView| service.spec.r#type.as_deref() == Some("ExternalName");
+        if self
+            .api
+            .get(&Resource::built_in("Service").path_of(Some(namespace), service))
+            .await
+            .ok()
+            .flatten()
+            .is_some_and(is_external)
+        {
+            return Ok(false);
+        }
+        let mut attempts = self.api.attempts();
+        let mut has_waited = false;
+        loop {
+            let mut serves = false;
+            let take = |slice: EndpointSliceView| {
+                serves |= slice.endpoints.iter().flatten().any(EndpointView::is_ready)
+            };
+            // One who may not look finds out from the API server's own refusals.
+            if self.api.list(&slices, take).await?.is_err() || serves {
+                return Ok(has_waited);
+            }
+            self.api.wait_to_retry(&mut attempts, &format!("service/{service} in {namespace}, which answers for {group}, has no ready endpoint")).await?;
+            has_waited = true;
+        }
+    }
+}

@@ -1,0 +1,202 @@
+//! Rendering a recipe for one cluster, so that its charts see what they would see under Helm.
+//!
+//! This decides which revision the charts are rendered as, and lets helm read the cluster.
+
+mod discovery;
+mod helm_release;
+mod proxy;
+mod random;
+
+use std::collections::HashSet;
+
+use serde_json::Value;
+use towline_api::addon::ChartRevision;
+use towline_runtime::Failure;
+
+use self::helm_release::HelmRelease;
+use self::proxy::ReadOnlyProxy;
+use self::random::keep_random_values;
+use crate::addon::Addon;
+use crate::api::ApiSession;
+use crate::change::{EventSink, Note};
+use crate::error::Error;
+use crate::inventory::store::{InventoryRecord, InventoryStore};
+use crate::manifest::crd::resources_of_crds;
+use crate::manifest::hook::Hook;
+use crate::manifest::{Manifest, text};
+use crate::release::{Occasion, Release};
+use crate::render::{Output, Recipe, empty_render};
+use crate::source::helm::HelmTarget;
+
+/// A way to call [`Recipe::render`]: in this process, or in one with limits.
+pub trait Renderer: AsyncFn(&Recipe, Output) -> Result<Vec<Manifest>, Failure> {}
+
+impl<F: AsyncFn(&Recipe, Output) -> Result<Vec<Manifest>, Failure>> Renderer for F {}
+
+/// A recipe that is to be rendered for a cluster.
+// RENAME ClusterRender
+pub struct Rendering<R> {
+    pub recipe: Recipe,
+    // RENAME trigger
+    pub occasion: Occasion,
+    // RENAME renderer
+    pub run: R,
+}
+
+/// The parts of a release whose change restarts pods, runs a Job or replaces a secret.
+fn disruptive_fields(release: &Release) -> Vec<&Value> {
+    let objects = release.manifests.iter().filter(|one| Hook::of(one).is_ok_and(|it| it.is_none()));
+    let parts = objects.map(|one| &one.value).flat_map(|object| match text(&object["kind"]) {
+        "Secret" => vec![&object["data"], &object["stringData"]],
+        "Job" | "Pod" => vec![object],
+        _ => vec![&object["spec"]["template"]],
+    });
+    parts.collect()
+}
+
+/// Lists what would surprise someone who moves in from Helm. `again` is a second rendering.
+fn helm_migration_warnings(release: &Release, again: &Release, helms: &[Manifest]) -> Vec<String> {
+    let key = |manifest: &Manifest| manifest.key(release.namespace.as_str());
+    let is_no_hook = |manifest: &&Manifest| Hook::of(manifest).is_ok_and(|hook| hook.is_none());
+    let pairs = release.manifests.iter().zip(&again.manifests);
+    let random =
+        pairs.filter(|(one, other)| one.value["kind"] == "Secret" && one.value != other.value);
+    let random = random.map(|(secret, _)| secret).filter(is_no_hook).map(|secret| {
+        format!(
+            "{} keeps its values now, but the chart makes them up anew at every later apply, as at every helm upgrade; set them in the values",
+            key(secret)
+        )
+    });
+    let rendered: HashSet<_> = release.manifests.iter().map(key).collect();
+    let left = helms.iter().filter(is_no_hook).map(key).filter(|key| !rendered.contains(key));
+    let left = left.map(|key| {
+        format!("{key} is in Helm's release and not in this addon, so it is left as it is; are these the release's values?")
+    });
+    random.chain(left).collect()
+}
+
+impl<R: Renderer> Rendering<R> {
+    /// Test hooks are never run, and often have random names, so they are no part of a release.
+    async fn release(&self, recipe: &Recipe, emit: EventSink<'_>) -> Result<Release, Error> {
+        let (tests, manifests): (Vec<_>, Vec<_>) =
+            (self.run)(recipe, Output::Objects).await?.into_iter().partition(|manifest| {
+                Hook::of(manifest).is_ok_and(|hook| hook.is_some_and(|it| it.is_only_a_test()))
+            });
+        if manifests.is_empty() {
+            return Err(empty_render().into());
+        }
+        for test in tests {
+            let key = test.key(recipe.namespace.as_str());
+            emit(Note::Warning(format!("the hook {key} is not run: it is for helm test")));
+        }
+        Ok(Release {
+            manifests,
+            namespace: recipe.namespace.clone(),
+            occasion: self.occasion,
+            chart: recipe.helm_target.as_ref().map(|helm_target| helm_target.revision),
+        })
+    }
+
+    async fn with_charts(
+        &self,
+        api: &ApiSession<'_>,
+        addon: &Addon,
+        record: &InventoryRecord,
+        proxy: &ReadOnlyProxy<'_>,
+    ) -> Result<Release, Error> {
+        let installed_as = |revision| Some(HelmTarget { server: proxy.url.clone(), revision });
+        let first = ChartRevision { number: 1, is_upgrade: false };
+        let mut recipe = Recipe { helm_target: installed_as(first), ..self.recipe.clone() };
+        let crds = (self.run)(&recipe, Output::Crds).await?;
+        recipe.crds = crds.into_iter().map(|manifest| manifest.value).collect();
+        proxy.defined.replace(resources_of_crds(&recipe.crds));
+
+        // When only the cluster has changed, nobody has asked for new passwords.
+        let is_same_addon_revision =
+            record.head.hub_owner.as_ref().is_some_and(|hub_owner| {
+                self.occasion == Occasion::Hub(hub_owner.edition.revision)
+            });
+        let (stored, helm_revision) = match record.head.latest() {
+            Some(latest) if is_same_addon_revision => {
+                (Some(InventoryStore::new(api, addon).manifests(latest).await?), None)
+            }
+            Some(_) => (None, None),
+            // Nor has anybody who only moves in from Helm.
+            None => {
+                HelmRelease::find(api, &recipe).await?.map(|it| (it.manifests, it.revision)).unzip()
+            }
+        };
+        let render_as = async |revision, emit: EventSink<'_>| {
+            let recipe = Recipe { helm_target: installed_as(revision), ..recipe.clone() };
+            let mut release = self.release(&recipe, emit).await?;
+            if let Some(stored) = &stored {
+                let again = self.release(&recipe, &drop).await?;
+                if helm_revision.is_some() {
+                    let warnings = helm_migration_warnings(&release, &again, stored);
+                    warnings.into_iter().for_each(|warning| emit(Note::Warning(warning)));
+                }
+                keep_random_values(&mut release.manifests, &again.manifests, stored);
+            }
+            Ok::<_, Error>(release)
+        };
+
+        if let Some(latest) = record.head.latest() {
+            // A chart that prints its revision must not change for that reason alone.
+            let number = latest.revision.number;
+            let same =
+                render_as(ChartRevision { number, is_upgrade: latest.is_upgrade }, &drop).await;
+            if let Some(same) = same.ok().filter(|same| same.digest() == latest.digest) {
+                return Ok(same);
+            }
+            let next = ChartRevision { number: number + 1, is_upgrade: record.head.was_deployed() };
+            return render_as(next, api.emit).await;
+        }
+        let Some(number) = helm_revision else {
+            return render_as(first, api.emit).await;
+        };
+        // Moving in is Helm's next upgrade, unless the new number alone would restart something.
+        let next =
+            render_as(ChartRevision { number: number + 1, is_upgrade: true }, api.emit).await?;
+        let same = render_as(ChartRevision { number, is_upgrade: true }, &drop).await?;
+        Ok(if disruptive_fields(&same) == disruptive_fields(&next) { next } else { same })
+    }
+
+    /// Renders the recipe as the change that follows `record`.
+    pub(crate) async fn after(
+        &self,
+        api: &ApiSession<'_>,
+        addon: &Addon,
+        record: &InventoryRecord,
+    ) -> Result<Release, Error> {
+        if !self.recipe.has_chart() {
+            return self.release(&self.recipe, api.emit).await;
+        }
+        let proxy = ReadOnlyProxy::open(api).await?;
+        tokio::select! {
+            release = self.with_charts(api, addon, record, &proxy) => release,
+            never = proxy.serve() => match never {},
+        }
+    }
+
+    /// Renders the recipe for the addon's cluster as that is now, and writes nothing.
+    pub async fn for_cluster(
+        &self,
+        addon: &Addon,
+        emit: EventSink<'_>,
+    ) -> Result<Release, Failure> {
+        let api = ApiSession::of(addon, emit);
+        Ok(self.after(&api, addon, &InventoryStore::new(&api, addon).read().await?).await?)
+    }
+
+    /// Likewise, but returns none if a run is changing the addon, whose Secrets `lookup` might miss.
+    // RENAME for_cluster_unless_busy
+    pub async fn unless_busy(&self, addon: &Addon) -> Result<Option<Release>, Failure> {
+        let api = ApiSession::of(addon, &drop);
+        let store = InventoryStore::new(&api, addon);
+        let Some(record) = store.read_unless_busy().await? else { return Ok(None) };
+        let release = self.after(&api, addon, &record).await?;
+        let is_current =
+            InventoryStore::new(&ApiSession::of(addon, &drop), addon).is_unchanged(&record).await?;
+        Ok(is_current.then_some(release))
+    }
+}

@@ -1,0 +1,212 @@
+//! Watching an addon that has been applied: for edits, for changes to what its workloads read, and for readiness.
+
+use std::cell::RefCell;
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
+use std::time::Duration;
+
+use futures_util::stream;
+use futures_util::stream::StreamExt;
+use tokio::sync::Notify;
+use towline_api::addon::AddonState;
+use towline_kube::{Collection, Direct, Reflector, Resource, Sight};
+use towline_ready::Rules;
+
+use crate::addon::Addon;
+use crate::apply::outcome::Applied;
+use crate::change::Change;
+use crate::manifest::Key;
+use crate::manifest::live::{LiveObject, MetadataOnly};
+use crate::manifest::ownership::{AddonId, LABEL};
+use crate::plan::desired::DesiredObject;
+
+/// For what no watch shows, such as an autoscaler that is gone.
+const RESYNC_INTERVAL: Duration = Duration::from_secs(600);
+/// With objects of a kind in more, one watch of all namespaces takes their place.
+const NAMESPACES_WATCHED: usize = 4;
+
+/// What the watch saw that the next pass acts on.
+#[derive(Default)]
+pub(super) struct Observations {
+    /// The objects were ready, so the `post-` hooks and the prune that wait for them can follow.
+    pub(super) was_ready: bool,
+    /// These two hold only Jobs that expire, whose outcome the cluster forgets.
+    pub(super) completed_jobs: HashSet<Key>,
+    pub(super) failed_jobs: HashSet<Key>,
+}
+
+pub(super) struct DriftWatcher<'a> {
+    pub(super) addon: &'a Addon,
+    addon_id: AddonId,
+    pub(super) applied: &'a Applied,
+    pub(super) desired_objects: HashMap<&'a Key, &'a DesiredObject>,
+    drifted: HashSet<&'a Key>,
+    /// Those whose readiness is in doubt.
+    pub(super) changed: RefCell<BTreeSet<&'a Key>>,
+    pub(super) change_seen: Notify,
+    pub(super) rules: Rules,
+    pub(super) observed: RefCell<Observations>,
+}
+
+impl<'a> DriftWatcher<'a> {
+    /// Each with the objects that it is for.
+    fn collections(&self) -> Vec<(Collection, Vec<&'a Key>)> {
+        let mut kinds: BTreeMap<&Resource, BTreeMap<Option<&str>, Vec<&Key>>> = BTreeMap::new();
+        for desired in self.desired_objects.values() {
+            kinds
+                .entry(&desired.resource)
+                .or_default()
+                .entry(desired.key.namespace.as_deref())
+                .or_default()
+                .push(&desired.key);
+        }
+        let mut all = Vec::new();
+        for (resource, mut namespaces) in kinds {
+            if namespaces.len() > NAMESPACES_WATCHED {
+                namespaces = [(None, namespaces.into_values().flatten().collect())].into();
+            }
+            for (namespace, keys) in namespaces {
+                let labels = Some(format!("{LABEL}={}", self.addon.name));
+                all.push((
+                    Collection {
+                        labels,
+                        only_metadata: true,
+                        ..Collection::of(resource.clone(), namespace)
+                    },
+                    keys,
+                ));
+            }
+        }
+        for key in self.applied.inputs.keys() {
+            let resource =
+                Resource::built_in(if key.kind == "Secret" { "Secret" } else { "ConfigMap" });
+            let named = Collection::of(resource, key.namespace.as_deref())
+                .with_field("metadata.name", &key.name);
+            all.push((Collection { only_metadata: true, ..named }, vec![key]));
+        }
+        all
+    }
+
+    /// Whether the last pass would not have expected this.
+    fn is_change(&self, key: &Key, live: Option<&LiveObject>, is_input: bool) -> bool {
+        if is_input {
+            return self
+                .applied
+                .inputs
+                .get(key)
+                .is_some_and(|version| version.as_ref() != live.map(|live| &live.version));
+        }
+        let (Some(desired), Some(entry)) =
+            (self.desired_objects.get(key), self.applied.inventory.get(key))
+        else {
+            return false;
+        };
+        let is_whole = match live.filter(|live| !live.is_deleting) {
+            Some(live) => {
+                entry.uid.as_ref() == Some(&live.uid)
+                    && live.owner == Some(self.addon_id.annotation_for(key))
+                    && desired.is_up_to_date(entry.last_applied, live)
+            }
+            None => desired.expires(),
+        };
+        is_whole == self.drifted.contains(key)
+    }
+
+    /// Returns once the addon should be applied again.
+    async fn watch(&self, direct: Direct, collection: Collection, keys: Vec<&'a Key>) {
+        let resource = collection.resource.clone();
+        let is_input = collection.fields.is_some();
+        let mut reflector = Reflector::new(direct, collection);
+        let mut unseen: Option<HashSet<&Key>> = None;
+        loop {
+            let events = match reflector.next().await {
+                Ok(events) => events,
+                Err(error) => {
+                    tracing::warn!(
+                        "addon \"{}\": edits to {} are found only every {RESYNC_INTERVAL:?}: {error}",
+                        self.addon.name,
+                        resource.plural
+                    );
+                    return std::future::pending().await;
+                }
+            };
+            for event in events {
+                let (object, is_there) = match &event {
+                    Sight::Listing => {
+                        unseen = Some(keys.iter().copied().collect());
+                        continue;
+                    }
+                    Sight::Listed
+                        if unseen
+                            .take()
+                            .into_iter()
+                            .flatten()
+                            .any(|key| self.is_change(key, None, is_input)) =>
+                    {
+                        return;
+                    }
+                    Sight::Listed => continue,
+                    Sight::Object(object) => (object, true),
+                    Sight::Gone(object) => (object, false),
+                };
+                let object: MetadataOnly = serde_json::from_str(object.get()).unwrap_or_default();
+                let key = Key {
+                    group: resource.group.clone(),
+                    kind: resource.kind.clone(),
+                    namespace: object.metadata.namespace.clone(),
+                    name: object.metadata.name.clone().unwrap_or_default(),
+                };
+                if self.is_change(
+                    &key,
+                    is_there.then(|| LiveObject::from(object)).as_ref(),
+                    is_input,
+                ) {
+                    return;
+                }
+                unseen.as_mut().map(|unseen| unseen.remove(&key));
+                if let Some((key, _)) =
+                    self.desired_objects.get_key_value(&key).filter(|_| is_there)
+                {
+                    self.changed.borrow_mut().insert(key);
+                    self.change_seen.notify_one();
+                }
+            }
+        }
+    }
+}
+
+/// Returns once the addon should be applied again. `drifted` are the edits that were left.
+pub(super) async fn watch_until_stale(
+    addon: &Addon,
+    mut applied: Applied,
+    drifted: &[Change],
+    rules: Rules,
+    emit: &dyn Fn(AddonState, &str),
+) -> Observations {
+    applied.desired_objects.iter_mut().for_each(DesiredObject::drop_manifest);
+    let watcher = DriftWatcher {
+        addon,
+        addon_id: AddonId::new(&addon.home, &addon.name),
+        applied: &applied,
+        desired_objects: applied
+            .desired_objects
+            .iter()
+            .filter(|desired| desired.hook.is_none())
+            .map(|desired| (&desired.key, desired))
+            .collect(),
+        drifted: drifted.iter().map(|change| &change.object).collect(),
+        changed: RefCell::default(),
+        change_seen: Notify::new(),
+        rules,
+        observed: RefCell::default(),
+    };
+    let direct = Direct::new(addon.client.clone());
+    let mut watches = stream::iter(watcher.collections())
+        .map(|(collection, keys)| watcher.watch(direct.clone(), collection, keys))
+        .buffer_unordered(usize::MAX);
+    tokio::select! {
+        Some(()) = watches.next() => {}
+        () = watcher.watch_readiness(emit) => {}
+        () = tokio::time::sleep(RESYNC_INTERVAL) => {}
+    }
+    watcher.observed.take()
+}

@@ -1,0 +1,118 @@
+//! Reporting one addon's state to the hub and to the agent's log.
+
+use std::cell::RefCell;
+
+use towline_api::addon::{AddonState, Report};
+use towline_api::{AddonName, printable};
+
+use super::Controller;
+use crate::change::{Action, Change, Note};
+use crate::error::Error;
+use crate::hint::Audience;
+use crate::inventory::head::HubOwner;
+
+/// Reports on one addon, and remembers the last report.
+pub(super) struct Reporter<'a> {
+    controller: &'a Controller,
+    addon: AddonName,
+    last: RefCell<Option<Report>>,
+}
+
+/// The readiness engine gives its advice as text, in terms that fit the command line too.
+fn name_readiness_field(message: &str) -> String {
+    message.replace("a readiness rule", "a rule in the Addon's readinessRules")
+}
+
+/// Lists the errors after an addon's first, since nobody sees an agent's run but in its report.
+pub(super) fn further_errors(errors: impl Iterator<Item = String>) -> String {
+    const LISTED: usize = 19;
+    const CHARS_EACH: usize = 300;
+    let listed = errors.take(LISTED).map(|error| printable(&error, CHARS_EACH));
+    listed.map(|error| format!(" | {error}")).collect()
+}
+
+/// Words the error of an apply, followed by the other objects that it `failed` to write.
+pub(super) fn describe_failed_apply(error: &Error, failed: &[Change]) -> String {
+    let pod = error.not_ready().and_then(|not_ready| not_ready.pod.as_ref());
+    let pod = pod.map(|pod| format!("; {pod}")).unwrap_or_default();
+    let others = further_errors(failed.iter().skip(1).map(Change::to_string));
+    format!("{}{pod}{others}", error.describe(Audience::AddonObject))
+}
+
+impl<'a> Reporter<'a> {
+    pub(super) fn new(controller: &'a Controller, addon: AddonName) -> Self {
+        Self { controller, addon, last: RefCell::default() }
+    }
+
+    pub(super) fn report(
+        &self,
+        order: &HubOwner,
+        state: AddonState,
+        message: &str,
+        drifted: &[Change],
+    ) {
+        let describe = |change: &Change| {
+            format!("{}: {}", change.object, change.reason.as_deref().unwrap_or_default())
+        };
+        let report = Report {
+            addon: self.addon.clone(),
+            edition: order.edition,
+            conduct: Some(order.conduct.clone()),
+            state,
+            message: name_readiness_field(message),
+            drifted: drifted.iter().map(describe).collect(),
+        };
+        let is_change = self.last.replace(Some(report.clone())).is_none_or(|before| {
+            before.state != state
+                || before.edition != report.edition
+                || state == AddonState::Failed && before.message != report.message
+        });
+        if is_change {
+            let message = printable(&report.message, 2000);
+            tracing::info!(
+                "addon \"{}\" is {state} at revision {}: {message}",
+                report.addon,
+                report.edition.revision
+            );
+        }
+        self.controller.report(&self.addon, Some(report));
+    }
+
+    /// A failure stays on show while the apply is retried.
+    pub(super) fn report_progress(&self, order: &HubOwner, message: &str, drifted: &[Change]) {
+        let shows_failure =
+            self.last.borrow().as_ref().is_some_and(|last| {
+                last.edition == order.edition && last.state == AddonState::Failed
+            });
+        if !shows_failure {
+            self.report(order, AddonState::Progressing, message, drifted);
+        }
+    }
+
+    pub(super) fn has_reported(&self, order: &HubOwner) -> bool {
+        self.last.borrow().as_ref().is_some_and(|last| last.edition == order.edition)
+    }
+
+    /// After a new order, progress is reported again even if the last report was a failure.
+    pub(super) fn forget_unless_ready(&mut self) {
+        self.last.get_mut().take_if(|last| last.state != AddonState::Ready);
+    }
+
+    pub(super) fn log(&self, order: &HubOwner, event: &Note) {
+        let addon = &self.addon;
+        match event {
+            Note::Change(change)
+                if matches!(
+                    change.action,
+                    Action::Unchanged | Action::Drifted | Action::Failed
+                ) => {}
+            Note::Change(change) => {
+                tracing::info!("addon \"{addon}\": {}", printable(&change.to_string(), 2000))
+            }
+            Note::Waiting(cause) => self.report_progress(order, cause, &[]),
+            Note::Warning(warning) => {
+                tracing::debug!("addon \"{addon}\": {}", printable(warning, 2000))
+            }
+        }
+    }
+}

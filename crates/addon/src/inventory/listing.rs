@@ -1,0 +1,111 @@
+//! What can be told of addons from their records alone.
+
+use k8s_openapi::api::core::v1::Secret;
+use serde::Serialize;
+use towline_api::{AddonName, Namespace, Period};
+use towline_kube::{Client, Collection};
+use towline_runtime::Failure;
+
+use super::head::{Head, Revision};
+use super::store::{
+    HEAD_TYPE, INVENTORY_LABEL, InventoryRecord, InventoryStore, access_error, head_name, secrets,
+};
+use crate::addon::Addon;
+use crate::api::ApiSession;
+use crate::change::{EventSink, Note};
+use crate::error::{Error, InventoryError};
+use crate::manifest::Key;
+
+/// Every addon that has a head in `home`, by name.
+pub(crate) async fn list_heads(
+    api: &ApiSession<'_>,
+    home: &Namespace,
+) -> Result<Vec<(AddonName, Result<Head, InventoryError>)>, Error> {
+    let mut found = std::collections::BTreeMap::new();
+    let take = |secret: Secret| {
+        let label = secret.metadata.labels.as_ref().and_then(|labels| labels.get(INVENTORY_LABEL));
+        let name = label.and_then(|name| name.parse().ok());
+        let name = name.filter(|name| secret.metadata.name == Some(head_name(name)));
+        found.extend(name.map(|name| (name, Head::read(&secret))));
+    };
+    let collection = Collection::of(secrets(), Some(home.as_str())).with_field("type", HEAD_TYPE);
+    api.list(&collection, take).await?.map_err(|refusal| access_error(home, refusal))?;
+    Ok(found.into_iter().collect())
+}
+
+#[derive(Debug, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct AddonSummary {
+    pub name: AddonName,
+    /// Whether a hub's agent keeps it.
+    pub from_hub: bool,
+    #[serde(flatten)]
+    pub latest: Revision,
+}
+
+pub async fn list(
+    client: &std::sync::Arc<Client>,
+    home: &Namespace,
+    timeout: Period,
+    emit: EventSink<'_>,
+) -> Result<Vec<AddonSummary>, Failure> {
+    let mut all = Vec::new();
+    for (name, head) in list_heads(&ApiSession::new(client, timeout.duration(), emit), home).await?
+    {
+        match head {
+            Ok(head) if head.latest().is_none() && head.inventory.is_some() => {
+                emit(Note::Warning(format!(
+                    "the addon {name} is deleted, but has kept objects; see: towline addon delete {name} --dry-run"
+                )));
+            }
+            Ok(head) => all.extend(head.latest().map(|latest| AddonSummary {
+                name,
+                from_hub: head.active_hub_owner().is_some(),
+                latest: latest.revision.clone(),
+            })),
+            Err(error) => emit(Note::Warning(error.to_string())),
+        }
+    }
+    Ok(all)
+}
+
+impl Addon {
+    // RENAME not_found_error
+    pub fn missing(&self) -> Failure {
+        Failure::failed(format!(
+            "there is no addon \"{}\" with an inventory in {}; see: towline addon list",
+            self.name, self.home
+        ))
+    }
+
+    /// For objects that name none. None for an addon that does not exist.
+    pub async fn namespace(&self, emit: EventSink<'_>) -> Result<Option<Namespace>, Failure> {
+        let head = InventoryStore::new(&ApiSession::of(self, emit), self).read_head().await?;
+        Ok(head.and_then(|(head, _)| head.namespace().cloned()))
+    }
+
+    /// Those who are used to Helm may mean another addon, of the same name, in the namespace that they give.
+    // RENAME check_namespace
+    pub async fn check_is_in(&self, given: &Namespace, emit: EventSink<'_>) -> Result<(), Failure> {
+        let InventoryRecord { head, inventory, .. } =
+            InventoryStore::new(&ApiSession::of(self, emit), self).read().await?;
+        let holds = |key: &Key| key.namespace.as_deref() == Some(given.as_str());
+        match head.namespace().filter(|own| *own != given && !inventory.keys().any(holds)) {
+            Some(own) => Err(Failure::input(format!(
+                "the addon \"{}\" is in {own}, and has nothing in {given}; a name is one addon in the whole cluster",
+                self.name
+            ))),
+            None => Ok(()),
+        }
+    }
+
+    /// The oldest first. None for an addon that does not exist.
+    pub async fn history(&self, emit: EventSink<'_>) -> Result<Vec<Revision>, Failure> {
+        let head = InventoryStore::new(&ApiSession::of(self, emit), self).read_head().await?;
+        Ok(head
+            .into_iter()
+            .flat_map(|(head, _)| head.revisions)
+            .map(|stored| stored.revision)
+            .collect())
+    }
+}

@@ -1,0 +1,96 @@
+//! The record of which objects are an addon's, the one rule that decides by it, and its storage.
+
+pub(crate) mod blob;
+pub(crate) mod head;
+pub(crate) mod listing;
+pub(crate) mod lock;
+pub(crate) mod store;
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+use towline_api::{Fingerprint, Nonce};
+use towline_kube::Resource;
+
+use crate::manifest::Key;
+use crate::manifest::live::LiveObject;
+use crate::manifest::ownership::{AddonId, Uid};
+use crate::reason::Refusal;
+
+pub(crate) type Inventory = BTreeMap<Key, Entry>;
+
+/// How an apply left an object.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct LastApplied {
+    pub(crate) digest: Fingerprint,
+    pub(crate) fields: Fingerprint,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct Entry {
+    pub(crate) resource: Resource,
+    pub(crate) uid: Option<Uid>,
+    /// Written before the object may be created, and stamped on it. After a crash it shows which UID to record.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) intent: Option<Nonce>,
+    #[serde(rename = "settled", skip_serializing_if = "Option::is_none")]
+    pub(crate) last_applied: Option<LastApplied>,
+    /// It has left the addon, and was not deleted. For an intent: its object was looked for once, in vain.
+    #[serde(rename = "left", default, skip_serializing_if = "std::ops::Not::not")]
+    pub(crate) is_dropped: bool,
+    /// The object is a Job that expires, and an agent saw it complete.
+    #[serde(rename = "isComplete", default, skip_serializing_if = "std::ops::Not::not")]
+    pub(crate) is_complete: bool,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Ownership<'a> {
+    /// The inventory holds its UID, and its mark names this addon and this very object. Only this allows a deletion.
+    Ours,
+    /// The inventory holds its UID, but its mark was taken off or changed.
+    Unmarked,
+    /// Its mark names it as this other addon's.
+    Other(&'a str),
+    Foreign,
+}
+
+pub(crate) fn ownership_of<'a>(
+    addon_id: &AddonId,
+    key: &Key,
+    entry: Option<&Entry>,
+    live: &'a LiveObject,
+) -> Ownership<'a> {
+    let is_marked = live.owner.as_ref() == Some(&addon_id.annotation_for(key));
+    let has_uid = entry.is_some_and(|entry| entry.uid.as_ref() == Some(&live.uid));
+    let was_intended =
+        live.nonce.is_some() && entry.is_some_and(|entry| entry.intent == live.nonce);
+    match live
+        .owner
+        .as_deref()
+        .and_then(|annotation_for| addon_id.addon_named_in(annotation_for, key))
+    {
+        _ if is_marked && (has_uid || was_intended) => Ownership::Ours,
+        Some(other) if !is_marked => Ownership::Other(other),
+        _ if has_uid => Ownership::Unmarked,
+        _ => Ownership::Foreign,
+    }
+}
+
+impl Ownership<'_> {
+    /// Says why an object with this ownership is not written.
+    pub(crate) fn refusal(self) -> Refusal {
+        match self {
+            Self::Other(addon) => Refusal::OwnedByAddon(addon.to_owned()),
+            _ => Refusal::Unmanaged,
+        }
+    }
+}
+
+impl Entry {
+    pub(crate) fn record_applied(&mut self, digest: Fingerprint, live: &LiveObject) {
+        self.is_complete &= self.uid.as_ref() == Some(&live.uid);
+        self.uid = Some(live.uid.clone());
+        self.intent = None;
+        self.last_applied = Some(LastApplied { digest, fields: live.fields });
+    }
+}

@@ -1,0 +1,202 @@
+//! Deciding what becomes of an object that its addon no longer has.
+
+use std::collections::HashSet;
+
+use towline_api::addon::Guarded;
+
+use super::desired::DesiredObject;
+use super::options::Rules;
+use super::{LiveState, LiveStates};
+use crate::change::{Action, Change};
+use crate::hint::Audience;
+use crate::inventory::{Entry, Inventory, Ownership, ownership_of};
+use crate::manifest::Key;
+use crate::manifest::ownership::{AddonId, PRUNE, PrunePolicy, Uid};
+use crate::reason::{KeepReason, LostOwnership, Unavailable};
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub(crate) enum PruneDecision {
+    Delete,
+    /// It stays, and so does its entry.
+    Keep(KeepReason),
+    /// It stays, and loses its marks and its entry.
+    Release,
+    /// It is someone else's now, and is not touched.
+    Forget(LostOwnership),
+    /// Nothing is left to do.
+    Gone,
+    /// It stays in the inventory until it can be seen.
+    Unknown(Unavailable),
+}
+
+pub(crate) struct PrunePlanner<'a> {
+    addon_id: &'a AddonId,
+    rules: &'a Rules,
+    desired_objects: &'a [DesiredObject],
+    live_states: &'a LiveStates,
+    wanted_uids: HashSet<&'a Uid>,
+}
+
+fn guarded_kind(key: &Key) -> Option<Guarded> {
+    match (&*key.group, &*key.kind) {
+        ("", "Namespace") => Some(Guarded::Namespaces),
+        ("", "PersistentVolumeClaim" | "PersistentVolume") => Some(Guarded::Claims),
+        _ => key.is_crd().then_some(Guarded::Crds),
+    }
+}
+
+/// Whether deleting `holder` would take the object with it.
+fn holds(holder: &Key, key: &Key, plural: &str) -> bool {
+    match guarded_kind(holder) {
+        Some(Guarded::Namespaces) => key.namespace.as_ref() == Some(&holder.name),
+        Some(Guarded::Crds) => holder.name.split_once('.') == Some((plural, &key.group)),
+        _ => false,
+    }
+}
+
+impl<'a> PrunePlanner<'a> {
+    pub(crate) fn new(
+        addon_id: &'a AddonId,
+        rules: &'a Rules,
+        desired_objects: &'a [DesiredObject],
+        live_states: &'a LiveStates,
+    ) -> Self {
+        let wanted_uids = desired_objects
+            .iter()
+            .filter_map(|desired| Some(&live_states.get(&desired.key)?.live()?.uid))
+            .collect();
+        Self { addon_id, rules, desired_objects, live_states, wanted_uids }
+    }
+
+    /// By the object alone.
+    pub(crate) fn decide(&self, key: &Key, entry: &Entry, live_state: &LiveState) -> PruneDecision {
+        let live = match live_state {
+            LiveState::Unknown(why) => return PruneDecision::Unknown(why.clone()),
+            LiveState::Present(live) if !live.is_deleting => live,
+            _ => return PruneDecision::Gone,
+        };
+        match ownership_of(self.addon_id, key, Some(entry), live) {
+            Ownership::Ours => {}
+            _ if entry.uid.is_none() => return PruneDecision::Gone,
+            Ownership::Other(addon) => {
+                return PruneDecision::Forget(LostOwnership::MovedToAddon(addon.to_owned()));
+            }
+            Ownership::Unmarked => {
+                return PruneDecision::Forget(LostOwnership::AnnotationChanged);
+            }
+            Ownership::Foreign => {
+                return PruneDecision::Forget(LostOwnership::Replaced);
+            }
+        }
+        let prune_policy = live.prune_policy.filter(|prune_policy| {
+            !(self.rules.delete_kept && matches!(prune_policy, PrunePolicy::Keep(_)))
+        });
+        match (
+            prune_policy,
+            guarded_kind(key).filter(|kind| !self.rules.also_delete.contains(kind)),
+        ) {
+            (Some(PrunePolicy::Keep(annotation)), _) => {
+                PruneDecision::Keep(KeepReason::Annotation(annotation))
+            }
+            (Some(PrunePolicy::Release), _) => PruneDecision::Release,
+            (None, Some(kind)) => PruneDecision::Keep(KeepReason::GuardedKind(kind)),
+            _ => PruneDecision::Delete,
+        }
+    }
+
+    fn dropped(&self, key: &Key, entry: &Entry) -> PruneDecision {
+        let live_state = &self.live_states[key];
+        if live_state.live().is_some_and(|live| self.wanted_uids.contains(&live.uid)) {
+            return PruneDecision::Gone;
+        }
+        let is_it = |other: &Key| other.is(&key.group, &key.kind) && other.name == key.name;
+        let is_claimed_elsewhere = || {
+            self.rules.claimed_elsewhere.contains(key)
+                || key.namespace.is_none() && self.rules.claimed_elsewhere.iter().any(is_it)
+        };
+        // A chart may print a hook only until it exists, as one that holds a password.
+        let is_lasting_hook = !self.rules.is_removal
+            && !key.is("batch", "Job")
+            && !key.is("", "Pod")
+            && live_state.live().is_some_and(|live| live.is_hook && live.prune_policy.is_none());
+        match self.decide(key, entry, live_state) {
+            PruneDecision::Delete if is_lasting_hook => PruneDecision::Keep(KeepReason::Hook),
+            PruneDecision::Delete | PruneDecision::Release if self.rules.no_prune => {
+                PruneDecision::Keep(KeepReason::NoPrune)
+            }
+            PruneDecision::Delete if is_claimed_elsewhere() => {
+                PruneDecision::Keep(KeepReason::ClaimedElsewhere)
+            }
+            PruneDecision::Delete
+                if key.is("", "Namespace") && self.addon_id.has_inventory_in(&key.name) =>
+            {
+                PruneDecision::Keep(KeepReason::HoldsInventory)
+            }
+            decision => decision,
+        }
+    }
+
+    pub(super) fn decide_all(
+        &self,
+        dropped: Vec<Key>,
+        inventory: &Inventory,
+    ) -> Vec<(Key, PruneDecision)> {
+        let mut decisions: Vec<(Key, PruneDecision)> = dropped
+            .into_iter()
+            .map(|key| {
+                let decision = self.dropped(&key, &inventory[&key]);
+                (key, decision)
+            })
+            .collect();
+        for index in 0..decisions.len() {
+            let (holder, PruneDecision::Delete) = &decisions[index] else { continue };
+            if guarded_kind(holder).is_none_or(|kind| kind == Guarded::Claims) {
+                continue;
+            }
+            let staying = decisions.iter().filter(|(_, decision)| {
+                !matches!(decision, PruneDecision::Delete | PruneDecision::Gone)
+            });
+            let mut staying = staying.map(|(key, _)| (key, &inventory[key].resource)).chain(
+                self.desired_objects.iter().map(|desired| (&desired.key, &desired.resource)),
+            );
+            if let Some((held, _)) =
+                staying.find(|(key, resource)| holds(holder, key, &resource.plural))
+            {
+                decisions[index].1 = PruneDecision::Keep(KeepReason::Holds(held.clone()));
+            }
+        }
+        decisions
+    }
+}
+
+impl PruneDecision {
+    /// `why` is why it left.
+    pub(crate) fn change(&self, key: &Key, why: &str, audience: Audience) -> Option<Change> {
+        Some(match self {
+            Self::Delete => Action::Deleted.of(key).because(why),
+            Self::Keep(reason) => Action::Kept.of(key).because(reason.describe(audience)),
+            Self::Unknown(reason) => Action::Kept.of(key).because(reason),
+            Self::Release => {
+                Action::Released.of(key).because(format_args!("its annotation {PRUNE} says so"))
+            }
+            Self::Forget(reason) => Action::Released.of(key).because(reason),
+            Self::Gone => return None,
+        })
+    }
+
+    /// Notes that it was carried out.
+    pub(crate) fn record(&self, key: &Key, inventory: &mut Inventory) {
+        let Some(entry) = inventory.get_mut(key) else { return };
+        match self {
+            Self::Unknown(_) => {}
+            Self::Keep(_) => entry.is_dropped = true,
+            // A creation of a run that crashed may still arrive, so its intent outlasts one look.
+            Self::Gone if entry.intent.is_some() && !entry.is_dropped => {
+                entry.uid = None;
+                entry.last_applied = None;
+                entry.is_dropped = true;
+            }
+            _ => drop(inventory.remove(key)),
+        }
+    }
+}

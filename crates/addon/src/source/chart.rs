@@ -1,0 +1,178 @@
+//! A chart as one gzipped tar archive, whose bytes depend only on the chart's files.
+
+use std::collections::BTreeMap;
+use std::io;
+use std::io::Read;
+use std::path::Path;
+use std::process::Command;
+
+use base64::Engine;
+use base64::prelude::BASE64_STANDARD as BASE64;
+use flate2::Compression;
+use flate2::read::GzDecoder;
+use flate2::write::GzEncoder;
+use towline_runtime::Failure;
+
+use super::file::{File, MAX_MIB};
+use super::tools::{local_path, run_tool};
+
+/// How deep subcharts may be packed within each other.
+const MAX_DEPTH: usize = 8;
+
+pub struct Chart {
+    /// What errors call the chart.
+    pub(super) name: String,
+    /// The files by their paths, which start with the chart's own folder.
+    files: BTreeMap<String, Vec<u8>>,
+}
+
+/// The folder that a file is in within its own chart or subchart, such as `templates`.
+fn section(path: &str) -> &str {
+    let mut steps = path.split('/').skip(1);
+    loop {
+        match steps.next() {
+            Some("charts") => drop(steps.next()),
+            step => return step.unwrap_or_default(),
+        }
+    }
+}
+
+impl Chart {
+    /// Reads a `.tgz` file, or has helm pack a folder by its `.helmignore`.
+    pub(crate) fn read(path: &Path, warn: &dyn Fn(&str)) -> Result<Self, Failure> {
+        let name = path.to_string_lossy();
+        let unreadable = |error: io::Error| Failure::input(format!("cannot read {name}: {error}"));
+        let open = |file: &Path| std::fs::File::open(file).map_err(unreadable);
+        if !path.is_dir() {
+            return Self::unpack(&name, open(path)?);
+        }
+        let folder = tempfile::tempdir().map_err(Failure::failed)?;
+        let mut helm = Command::new("helm");
+        helm.arg("package").arg(local_path(path)).arg("--destination").arg(folder.path());
+        run_tool(&mut helm, "", &name, warn)?;
+        let packed = folder.path().read_dir().map_err(unreadable)?.flatten().next();
+        let packed = packed.ok_or_else(|| Failure::failed(format!("helm did not pack {name}")))?;
+        Self::unpack(&name, open(&packed.path())?)
+    }
+
+    /// The inverse of [`Self::into_file`].
+    pub fn from_file(File { name, text }: &File) -> Result<Self, Failure> {
+        let bytes = BASE64
+            .decode(text.split_whitespace().collect::<String>())
+            .map_err(|_| Failure::input(format!("{name} must be a chart's archive in base64")))?;
+        Self::unpack(name, &bytes[..])
+    }
+
+    /// The chart as a file of a recipe or an Addon: its name ends in `.tgz`, and its text is base64.
+    pub(crate) fn into_file(self) -> Result<File, Failure> {
+        let text = BASE64.encode(self.pack(|_| true).map_err(Failure::failed)?);
+        Ok(File { name: format!("{}.tgz", self.name), text })
+    }
+
+    fn unpack(name: &str, archive: impl Read) -> Result<Self, Failure> {
+        let name = name.trim_end_matches('/');
+        let name = name.strip_suffix(".tgz").unwrap_or(name).to_owned();
+        let mut chart = Self { name, files: BTreeMap::new() };
+        let mut room = (MAX_MIB as u64) << 20;
+        match chart.add(&mut { archive }, "", 0, &mut room) {
+            Ok(()) => Ok(chart),
+            Err(error) => {
+                Err(Failure::input(format!("cannot unpack the chart {}: {error}", chart.name)))
+            }
+        }
+    }
+
+    fn add(
+        &mut self,
+        archive: &mut dyn Read,
+        prefix: &str,
+        depth: usize,
+        room: &mut u64,
+    ) -> io::Result<()> {
+        for entry in tar::Archive::new(GzDecoder::new(archive)).entries()? {
+            let mut entry = entry?;
+            // Each entry also takes the 512 bytes of its header.
+            *room = room.checked_sub(entry.size().saturating_add(512)).ok_or_else(|| {
+                io::Error::other(format!("it is over the limit of {MAX_MIB} MiB"))
+            })?;
+            if !entry.header().entry_type().is_file() {
+                continue;
+            }
+            let path = format!("{prefix}{}", entry.path()?.to_string_lossy());
+            let folder = path.rsplit_once('/').map_or("", |(folder, _)| folder);
+            if path.ends_with(".tgz") && folder.ends_with("/charts") && section(&path).is_empty() {
+                if depth == MAX_DEPTH {
+                    return Err(io::Error::other(format!(
+                        "its subcharts are over {MAX_DEPTH} deep"
+                    )));
+                }
+                self.add(&mut entry, &format!("{folder}/"), depth + 1, room)?;
+            } else {
+                let mut content = Vec::new();
+                entry.read_to_end(&mut content)?;
+                self.files.insert(path, content);
+            }
+        }
+        Ok(())
+    }
+
+    /// Packs the files of the sections that `is_wanted` chooses.
+    pub(super) fn pack(&self, is_wanted: impl Fn(&str) -> bool) -> io::Result<Vec<u8>> {
+        let mut archive = tar::Builder::new(GzEncoder::new(Vec::new(), Compression::default()));
+        for (path, content) in self.files.iter().filter(|(path, _)| is_wanted(section(path))) {
+            let mut header = tar::Header::new_gnu();
+            header.set_mode(0o644);
+            header.set_size(content.len() as u64);
+            archive.append_data(&mut header, path, &content[..])?;
+        }
+        archive.into_inner()?.finish()
+    }
+
+    pub(super) fn has_crds(&self) -> bool {
+        self.files.keys().any(|path| section(path) == "crds")
+    }
+
+    /// Whether the chart may render, or fail to, differently in a cluster than with none.
+    // RENAME may_read_cluster
+    pub fn may_look_at_cluster(&self) -> bool {
+        self.files.values().any(|content| {
+            let text = String::from_utf8_lossy(content);
+            ["lookup", "Capabilities", "kubeVersion", "IsUpgrade", "IsInstall"]
+                .iter()
+                .any(|word| text.contains(word))
+        })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn archive(files: &[(&str, &[u8])]) -> Vec<u8> {
+        let files = files.iter().map(|(path, content)| ((*path).to_owned(), content.to_vec()));
+        Chart { name: String::new(), files: files.collect() }.pack(|_| true).unwrap()
+    }
+
+    #[test]
+    fn a_packed_subchart_is_opened_and_its_sections_are_told_apart() {
+        let subchart = archive(&[("sub/crds/a.yaml", b"a"), ("sub/templates/crds/b.yaml", b"b")]);
+        let whole = archive(&[("top/charts/sub-1.0.0.tgz", &subchart), ("top/files/c.tgz", b"c")]);
+        let chart = Chart::unpack("top.tgz", &whole[..]).unwrap();
+        let sections =
+            Vec::from_iter(chart.files.keys().map(|path| (path.as_str(), section(path))));
+        assert_eq!(
+            sections,
+            [
+                ("top/charts/sub/crds/a.yaml", "crds"),
+                ("top/charts/sub/templates/crds/b.yaml", "templates"),
+                ("top/files/c.tgz", "files"),
+            ]
+        );
+    }
+
+    #[test]
+    fn what_is_no_archive_is_refused_by_its_name() {
+        let stderr_text = Chart::unpack("web.tgz", &b"some text"[..]).err().unwrap().message;
+        assert!(stderr_text.starts_with("cannot unpack the chart web: "), "{stderr_text}");
+    }
+}

@@ -1,0 +1,64 @@
+//! The values and the patches that users give beside their sources.
+
+use std::path::PathBuf;
+
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+use towline_api::objects::Values;
+use towline_kube::manifest::{Document, Reader};
+use towline_runtime::Failure;
+
+use super::entries;
+use super::file::File;
+
+/// Part of an object, with the kind and the name of the one that it is for.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Patch {
+    /// Where it was written.
+    pub place: String,
+    pub value: Value,
+}
+
+/// Maps are merged, and all else is replaced.
+pub fn merge_values(base: &mut Values, over: &Values) {
+    for (key, value) in over {
+        match (base.get_mut(key), value) {
+            (Some(Value::Object(inner)), Value::Object(more)) => merge_values(inner, more),
+            _ => drop(base.insert(key.clone(), value.clone())),
+        }
+    }
+}
+
+/// Later files win.
+pub fn read_values(paths: &[PathBuf]) -> Result<Values, Failure> {
+    let mut all = Values::new();
+    let mut reader = Reader::default();
+    for path in paths {
+        let File { name, text } = File::read(path)?;
+        for document in reader.values(&name, &text)? {
+            let Value::Object(values) = document else {
+                return Err(Failure::input(format!(
+                    "{name}: values must be a map of keys and values"
+                )));
+            };
+            merge_values(&mut all, &values);
+        }
+    }
+    Ok(all)
+}
+
+pub fn read_patches(paths: &[PathBuf]) -> Result<Vec<Patch>, Failure> {
+    let patch = |document: Document| Patch {
+        place: document.place(&[""; 0]).to_string(),
+        value: document.value,
+    };
+    let mut patches = Vec::new();
+    let mut reader = Reader::default();
+    for path in paths {
+        for file in if path.is_dir() { entries(path)? } else { vec![path.clone()] } {
+            let File { name, text } = File::read(&file)?;
+            patches.extend(reader.parse(&name, &text)?.into_iter().map(patch));
+        }
+    }
+    Ok(patches)
+}
