@@ -9,44 +9,45 @@ use bytes::Bytes;
 use http::{Request, Response};
 use http_body_util::Full;
 use tokio::sync::{mpsc, watch};
-use towline_addon::{Charge, INVENTORY_NAMESPACE, Reports, gather_facts};
+use towline_addon::{Controller, INVENTORY_NAMESPACE, Reports, gather_facts};
 use towline_api::addon::{Facts, MAX_ORDERS_BYTES, MAX_TIDINGS_BYTES, Order, Tidings};
 use towline_api::{Domain, Fingerprint, Group, Identity, Period, Status, User};
 use towline_kube::{Client, Source};
 use towline_runtime::{Drain, Failure};
 use towline_tunnel::{Inbox, Responder, StreamError, message};
 
-use crate::Retry;
+use crate::retry::LoggedBackoff;
 
 const FACTS_INTERVAL: Duration = Duration::from_secs(60);
-const FACTS_TIME: Period = Period::from_secs(60);
+const FACTS_TIMEOUT: Period = Period::from_secs(60);
 /// Between two messages to the hub.
-const SPACING: Duration = Duration::from_millis(50);
+const REPORT_INTERVAL: Duration = Duration::from_millis(50);
 
 /// Its thread ends when it is dropped.
-pub(crate) struct Addons {
+pub(crate) struct AddonService {
     orders: mpsc::Sender<Vec<Order>>,
     reports: watch::Receiver<Reports>,
     /// They are gathered only while this has receivers.
     facts: watch::Sender<Option<Facts>>,
-    asked: Arc<tokio::sync::Notify>,
+    subscribed: Arc<tokio::sync::Notify>,
 }
 
-async fn keep_facts(
+async fn refresh_facts(
     client: &Arc<Client>,
     domain: Option<Domain>,
     facts: watch::Sender<Option<Facts>>,
-    asked: &tokio::sync::Notify,
+    subscribed: &tokio::sync::Notify,
 ) {
-    let (mut retry, mut told) = (Retry::default(), None);
+    let mut retry = LoggedBackoff::default();
+    let mut logged_domain = None;
     loop {
         while facts.receiver_count() == 0 {
             facts.send_replace(None);
-            asked.notified().await;
+            subscribed.notified().await;
         }
-        let now = match gather_facts(client, domain.as_ref(), FACTS_TIME, &drop).await {
+        let now = match gather_facts(client, domain.as_ref(), FACTS_TIMEOUT, &drop).await {
             Ok(gathered) => {
-                if told.replace(gathered.domain.clone()) != Some(gathered.domain.clone()) {
+                if logged_domain.replace(gathered.domain.clone()) != Some(gathered.domain.clone()) {
                     let known = gathered.domain.map_or(
                         "unknown; if an addon needs it, give --cluster-domain".to_owned(),
                         |found| found.to_string(),
@@ -56,7 +57,7 @@ async fn keep_facts(
                 gathered.facts
             }
             // An apply is then refused too, and tells the hub why.
-            Err(failure) if failure.message.contains("forbidden") => Facts::default(),
+            Err(failure) if failure.is_forbidden() => Facts::default(),
             Err(failure) => {
                 retry.after(&format!("cannot read the cluster's facts: {failure}")).await;
                 continue;
@@ -67,35 +68,42 @@ async fn keep_facts(
     }
 }
 
-impl Addons {
+impl AddonService {
     /// `id` stands for the hub and this cluster's name there.
     pub(crate) fn start(
         source: Source,
         id: Fingerprint,
         domain: Option<Domain>,
     ) -> Result<Self, Failure> {
-        let ((orders, ordered), (reporter, reports)) = (mpsc::channel(1), watch::channel(None));
+        let (orders, ordered) = mpsc::channel(1);
+        let (reporter, reports) = watch::channel(None);
         let addons =
-            Self { orders, reports, facts: watch::Sender::new(None), asked: Arc::default() };
-        let (facts, asked) = (addons.facts.clone(), addons.asked.clone());
-        let home = INVENTORY_NAMESPACE.parse().map_err(Failure::failed)?;
+            Self { orders, reports, facts: watch::Sender::new(None), subscribed: Arc::default() };
+        let facts = addons.facts.clone();
+        let subscribed = addons.subscribed.clone();
+        let inventory_namespace = INVENTORY_NAMESPACE.parse().map_err(Failure::failed)?;
         let runtime = tokio::runtime::Builder::new_current_thread()
             .enable_all()
             .build()
             .map_err(Failure::failed)?;
         let work = async move || {
-            let (identity, mut retry) =
-                (Identity::new(User::addons(), vec![Group::addons()]), Retry::default());
+            let identity = Identity::new(User::addons(), vec![Group::addons()]);
+            let mut retry = LoggedBackoff::default();
             let client = loop {
                 match Client::acting_as(source.clone(), &identity).await {
                     Ok(client) => break Arc::new(client),
                     Err(error) => retry.after(&error).await,
                 }
             };
-            let charge = Charge { client: client.clone(), home, id, reports: reporter };
+            let controller = Controller {
+                client: client.clone(),
+                inventory_namespace,
+                hub_id: id,
+                reports: reporter,
+            };
             tokio::select! {
-                () = charge.keep(ordered) => {}
-                () = keep_facts(&client, domain, facts, &asked) => {}
+                () = controller.run(ordered) => {}
+                () = refresh_facts(&client, domain, facts, &subscribed) => {}
             }
         };
         let thread = std::thread::Builder::new().name("addons".to_owned()).stack_size(8 << 20);
@@ -117,10 +125,11 @@ impl Addons {
             ));
             return responder.reply(status.to_response().map(Full::<Bytes>::from)).await;
         };
-        let (mut outbox, mut inbox) =
-            (responder.respond(Response::new(()))?, request.into_body().into_reader());
-        let (mut facts, mut reports) = (addons.facts.subscribe(), addons.reports.clone());
-        addons.asked.notify_one();
+        let mut outbox = responder.respond(Response::new(()))?;
+        let mut inbox = request.into_body().into_reader();
+        let mut facts = addons.facts.subscribe();
+        let mut reports = addons.reports.clone();
+        addons.subscribed.notify_one();
         let listen = async {
             // An empty list makes it look for addons that another agent has applied.
             let mut orders = Vec::new();
@@ -129,7 +138,7 @@ impl Addons {
             }
             std::io::Result::Ok(())
         };
-        let tell = async {
+        let send = async {
             loop {
                 let known =
                     facts.borrow_and_update().clone().zip(reports.borrow_and_update().clone());
@@ -139,7 +148,7 @@ impl Addons {
                         .send(message::encode_up_to(&tidings, MAX_TIDINGS_BYTES)?, false)
                         .await
                         .map_err(std::io::Error::other)?;
-                    tokio::time::sleep(SPACING).await;
+                    tokio::time::sleep(REPORT_INTERVAL).await;
                 }
                 tokio::select! {
                     changed = facts.changed() => changed,
@@ -150,7 +159,7 @@ impl Addons {
         };
         let ended = tokio::select! {
             ended = listen => ended,
-            ended = tell => ended,
+            ended = send => ended,
             () = drain.started() => Ok(()),
         };
         ended.map_err(|error| StreamError::Source(error.to_string()))

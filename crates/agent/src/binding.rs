@@ -1,14 +1,14 @@
 //! The bindings that give the hub's administrator, and its addons, rights in this cluster.
 
-use http::{HeaderMap, Method, StatusCode};
-use serde_json::json;
+use http::StatusCode;
+use k8s_openapi::api::rbac::v1::{ClusterRoleBinding, RoleRef, Subject};
 use towline_api::Group;
-use towline_kube::Client;
+use towline_kube::{Api, Client, object_meta};
 use towline_runtime::Failure;
 
-use crate::persist;
+use crate::retry::retry_transient;
 
-const BINDINGS: &str = "/apis/rbac.authorization.k8s.io/v1/clusterrolebindings";
+const RBAC_GROUP: &str = "rbac.authorization.k8s.io";
 
 pub(crate) async fn bind_groups(
     cluster: &Client,
@@ -30,29 +30,36 @@ async fn bind(
         tracing::info!("{group} is not in --allow-groups, so it is bound to no role");
         return Ok(());
     }
-    let rbac = "rbac.authorization.k8s.io";
-    let binding = json!({
-        "apiVersion": format!("{rbac}/v1"),
-        "kind": "ClusterRoleBinding",
-        "metadata": {"name": name},
-        "roleRef": {"apiGroup": rbac, "kind": "ClusterRole", "name": "cluster-admin"},
-        "subjects": [{"apiGroup": rbac, "kind": "Group", "name": group}],
-    });
-    match persist(async || {
+    let binding = ClusterRoleBinding {
+        metadata: object_meta(None, &name),
+        role_ref: RoleRef {
+            api_group: Some(RBAC_GROUP.to_owned()),
+            kind: "ClusterRole".to_owned(),
+            name: "cluster-admin".to_owned(),
+        },
+        subjects: Some(vec![Subject {
+            api_group: Some(RBAC_GROUP.to_owned()),
+            kind: "Group".to_owned(),
+            name: group.as_str().to_owned(),
+            namespace: None,
+        }]),
+    };
+    let bindings = Api::<ClusterRoleBinding>::all(cluster);
+    let create = async || {
         // A webhook that cannot answer would refuse even a write that changes nothing.
-        if cluster.get(&format!("{BINDINGS}/{name}")).await.is_ok() {
-            return Err(towline_api::Status::conflict("it exists").into());
+        if bindings.exists(&name).await.unwrap_or(false) {
+            return Ok(false);
         }
-        cluster.call(Method::POST, BINDINGS, HeaderMap::new(), Some(&binding)).await
-    })
-    .await
-    {
-        Ok(_) => tracing::info!(
+        match bindings.create(&binding).await {
+            Err(error) if error.is_status(StatusCode::CONFLICT) => Ok(false),
+            created => created.map(|_| true),
+        }
+    };
+    match retry_transient(create).await {
+        Ok(true) => tracing::info!(
             "bound the group {group} to cluster-admin, with the ClusterRoleBinding {name}"
         ),
-        Err(error) if error.is_status(StatusCode::CONFLICT) => {
-            tracing::info!("the ClusterRoleBinding {name} exists, and is left as it is");
-        }
+        Ok(false) => tracing::info!("the ClusterRoleBinding {name} exists, and is left as it is"),
         Err(towline_kube::Error::Refused(status)) => tracing::warn!(
             "{who_has} no rights here until someone runs: kubectl create clusterrolebinding \
              {name} --clusterrole cluster-admin --group {group} (the agent could not: {status})"

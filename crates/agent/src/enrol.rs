@@ -10,46 +10,48 @@ use towline_kube::Client;
 use towline_pki::{Certificate, Credentials, Key};
 use towline_runtime::Failure;
 
-use crate::dial::{HubDialer, LinkStream, Setback, Way};
-use crate::vault::{Enrolment, Saved, Vault};
-use crate::{Retry, review};
+use crate::dial::{HubDialer, HubEndpoint, LinkStream};
+use crate::error::HubError;
+use crate::identity_store::{Enrolment, IdentityStore, StoredIdentity};
+use crate::impersonation::check_own_rights;
+use crate::retry::LoggedBackoff;
 
 /// Timers stand still while a machine sleeps, so the wall clock is read at least this often.
-const CLOCK_CHECK: Duration = Duration::from_secs(60);
+const CLOCK_CHECK_INTERVAL: Duration = Duration::from_secs(60);
 
-pub(crate) struct Member {
-    vault: Vault,
+pub(crate) struct EnrolledAgent {
+    store: IdentityStore,
     dialer: HubDialer,
     enrolment: Enrolment,
     /// Where the last greeting was answered.
     hub: HubUrl,
 }
 
-impl Member {
+impl EnrolledAgent {
     /// Loads the identity, or enrols. A join token other than the one last used enrols afresh.
-    pub(crate) async fn establish(
-        vault: Vault,
+    pub(crate) async fn load_or_enrol(
+        store: IdentityStore,
         dialer: HubDialer,
         join: Option<JoinToken>,
         cluster: Option<&Client>,
         identities: &[ClusterIdentity],
     ) -> Result<Self, Failure> {
-        let saved = vault.load().await?;
-        let used = saved.enrolment.as_ref().map(|enrolment| enrolment.join_token);
-        let enrolment = match (join.filter(|token| Some(token.id) != used), saved.enrolment) {
+        let stored = store.load().await?;
+        let used = stored.enrolment.as_ref().map(|enrolment| enrolment.join_token);
+        let enrolment = match (join.filter(|token| Some(token.id) != used), stored.enrolment) {
             (None, Some(enrolment)) => enrolment,
             (None, None) => {
                 return Err(Failure::input(format!(
-                    "{vault} holds no identity yet, so TOWLINE_JOIN must hold a join token; \
+                    "{store} holds no identity yet, so TOWLINE_JOIN must hold a join token; \
                      get one with: towline cluster add NAME"
                 )));
             }
             (Some(token), earlier) => {
                 // Before the token is used up on an agent that cannot work.
                 if let Some(cluster) = cluster {
-                    review::check_own_rights(cluster).await?;
+                    check_own_rights(cluster).await?;
                 }
-                match (enrol(&vault, &dialer, &token, identities).await, earlier) {
+                match (enrol(&store, &dialer, &token, identities).await, earlier) {
                     (Ok(enrolment), None) => enrolment,
                     (Ok(enrolment), Some(earlier)) => {
                         tracing::warn!(
@@ -58,18 +60,18 @@ impl Member {
                         );
                         enrolment
                     }
-                    (Err(setback), Some(earlier)) if setback.needs_enrolment() => {
-                        tracing::warn!("{setback}; going on as cluster \"{}\"", earlier.cluster);
+                    (Err(error), Some(earlier)) if error.needs_enrolment() => {
+                        tracing::warn!("{error}; going on as cluster \"{}\"", earlier.cluster);
                         earlier
                     }
-                    (Err(setback), _) => return Err(setback.into_failure()),
+                    (Err(error), _) => return Err(error.into_failure()),
                 }
             }
         };
-        let hub = dialer.fixed.as_ref().unwrap_or(&enrolment.hub).clone();
-        let member = Self { hub, vault, dialer, enrolment };
-        member.keys()?;
-        Ok(member)
+        let hub = dialer.url_override.as_ref().unwrap_or(&enrolment.hub).clone();
+        let agent = Self { hub, store, dialer, enrolment };
+        agent.keys()?;
+        Ok(agent)
     }
 
     pub(crate) fn cluster(&self) -> &ClusterName {
@@ -89,16 +91,16 @@ impl Member {
     }
 
     pub(crate) fn is_new(&self) -> bool {
-        !self.enrolment.settled
+        !self.enrolment.is_bootstrapped
     }
 
-    pub(crate) async fn settle_in(&mut self) -> Result<(), Failure> {
-        self.replace(Enrolment { settled: true, ..self.enrolment.clone() }).await
+    pub(crate) async fn mark_bootstrapped(&mut self) -> Result<(), Failure> {
+        self.replace(Enrolment { is_bootstrapped: true, ..self.enrolment.clone() }).await
     }
 
     /// Saves first: using a new certificate retires the old one, which a restart would still find.
     async fn replace(&mut self, enrolment: Enrolment) -> Result<(), Failure> {
-        self.vault.save(&Saved::new(Some(enrolment.clone()))).await?;
+        self.store.save(&StoredIdentity::new(Some(enrolment.clone()))).await?;
         self.enrolment = enrolment;
         Ok(())
     }
@@ -111,47 +113,47 @@ impl Member {
                 Credentials::new(&Certificate::all_from_pem(certificate)?, key)?,
             ))
         };
-        parse().map_err(|problem: towline_pki::Error| self.vault.unusable(problem))
+        parse().map_err(|problem: towline_pki::Error| self.store.unusable(problem))
     }
 
     /// Tries the address that last worked, and then the one that the hub last announced.
-    pub(crate) async fn greet(
+    pub(crate) async fn handshake(
         &mut self,
         hello: &Hello,
-    ) -> Result<(Reply, LinkStream, Way), Setback> {
+    ) -> Result<(Reply, LinkStream, HubEndpoint), HubError> {
         let (pin, credentials) = self.keys()?;
-        let mut url = self.dialer.fixed.as_ref().unwrap_or(&self.hub);
-        let mut answer = self.dialer.greet(url, pin, Some(&credentials), hello).await;
+        let mut url = self.dialer.url_override.as_ref().unwrap_or(&self.hub);
+        let mut answer = self.dialer.handshake(url, pin, Some(&credentials), hello).await;
         let other = [self.enrolment.announced.as_ref(), Some(&self.enrolment.hub)]
             .into_iter()
             .flatten()
             .find(|other| *other != url);
-        if let (Err(first @ (Setback::Passing(_) | Setback::Setup(_))), Some(other), None) =
-            (&answer, other, &self.dialer.fixed)
-        {
-            answer = match self.dialer.greet(other, pin, Some(&credentials), hello).await {
-                Err(Setback::Passing(second)) => {
-                    return Err(Setback::Passing(format!("{first}; {second}")));
-                }
-                Err(Setback::Setup(second)) => {
-                    return Err(Setback::Passing(format!("{first}; {second}")));
+        if let Some(other) = other.filter(|_| self.dialer.url_override.is_none()) {
+            answer = match answer {
+                Err(first) if !first.is_from_hub() => {
+                    url = other;
+                    match self.dialer.handshake(other, pin, Some(&credentials), hello).await {
+                        Err(second) if !second.is_from_hub() => {
+                            return Err(HubError::BothAddresses(first.into(), second.into()));
+                        }
+                        answered => answered,
+                    }
                 }
                 answered => answered,
             };
-            url = other;
         }
         self.hub = url.clone();
         answer
     }
 
     /// Gets a certificate for a new key, on a connection of its own, so the link is untouched.
-    pub(crate) async fn renew(&mut self) -> Result<(), Setback> {
+    pub(crate) async fn renew(&mut self) -> Result<(), HubError> {
         let key = Key::generate().map_err(Failure::from)?;
         let hello = Hello::Renew { csr: key.request().map_err(Failure::from)? };
         let (Reply::Issued { certificate, ca, first_ca, renew_after, .. }, ..) =
-            self.greet(&hello).await?
+            self.handshake(&hello).await?
         else {
-            return Err(Setback::unexpected_reply());
+            return Err(HubError::UnexpectedReply);
         };
         let renew_at = renew_after.after(Timestamp::now());
         self.replace(Enrolment {
@@ -168,7 +170,7 @@ impl Member {
     }
 
     /// While a link lasts: remembers the hub's addresses, and renews whenever that is due.
-    pub(crate) async fn keep_current(&mut self, announced: HubUrl) -> Infallible {
+    pub(crate) async fn keep_renewed(&mut self, announced: HubUrl) -> Infallible {
         if self.enrolment.hub != self.hub || self.enrolment.announced.as_ref() != Some(&announced) {
             let moved = Enrolment {
                 hub: self.hub.clone(),
@@ -179,15 +181,15 @@ impl Member {
                 tracing::warn!("{failure}");
             }
         }
-        let mut retry = Retry::default();
+        let mut retry = LoggedBackoff::default();
         loop {
             match Duration::try_from(self.enrolment.renew_at.duration_since(Timestamp::now())) {
-                Ok(left) => tokio::time::sleep(left.min(CLOCK_CHECK)).await,
+                Ok(left) => tokio::time::sleep(left.min(CLOCK_CHECK_INTERVAL)).await,
                 Err(_) => match self.renew().await {
-                    Ok(()) => retry = Retry::default(),
-                    Err(setback) if setback.needs_enrolment() && self.adopt_newer().await => {}
-                    Err(setback) => {
-                        retry.after(&format!("cannot renew the certificate: {setback}")).await
+                    Ok(()) => retry = LoggedBackoff::default(),
+                    Err(error) if error.needs_enrolment() && self.reload_if_renewed().await => {}
+                    Err(error) => {
+                        retry.after(&format!("cannot renew the certificate: {error}")).await
                     }
                 },
             }
@@ -195,45 +197,45 @@ impl Member {
     }
 
     /// Takes up a certificate that another pod has put in the same Secret, if there is one.
-    pub(crate) async fn adopt_newer(&mut self) -> bool {
-        let stored = self.vault.load().await.ok().and_then(|saved| saved.enrolment);
+    pub(crate) async fn reload_if_renewed(&mut self) -> bool {
+        let stored = self.store.load().await.ok().and_then(|stored| stored.enrolment);
         let newer = stored.filter(|stored| stored.certificate != self.enrolment.certificate);
         newer.map(|newer| self.enrolment = newer).is_some()
     }
 }
 
 async fn enrol(
-    vault: &Vault,
+    store: &IdentityStore,
     dialer: &HubDialer,
     token: &JoinToken,
     identities: &[ClusterIdentity],
-) -> Result<Enrolment, Setback> {
-    let saved =
-        vault.propose(Key::generate().map_err(Failure::from)?.expose_pem(), token.id).await?;
-    if let Some(done) = saved.enrolment.filter(|done| done.join_token == token.id) {
+) -> Result<Enrolment, HubError> {
+    let stored =
+        store.reserve_key(Key::generate().map_err(Failure::from)?.expose_pem(), token.id).await?;
+    if let Some(done) = stored.enrolment.filter(|done| done.join_token == token.id) {
         return Ok(done);
     }
-    let key = Key::from_pem(&saved.pending_key.unwrap_or_default())
-        .map_err(|problem| vault.unusable(problem))?;
+    let key = Key::from_pem(&stored.pending_key.unwrap_or_default())
+        .map_err(|problem| store.unusable(problem))?;
 
-    let hub = dialer.fixed.as_ref().unwrap_or(&token.hub);
+    let hub = dialer.url_override.as_ref().unwrap_or(&token.hub);
     let hello = Hello::Enrol {
         token: token.clone(),
         csr: key.request().map_err(Failure::from)?,
         identities: identities.to_vec(),
     };
-    let mut retry = Retry::default();
+    let mut retry = LoggedBackoff::default();
     let reply = loop {
-        match dialer.greet(hub, token.pin, None, &hello).await {
+        match dialer.handshake(hub, token.pin, None, &hello).await {
             Ok((reply, ..)) => break reply,
-            Err(setback) if setback.needs_enrolment() || matches!(setback, Setback::Setup(_)) => {
-                return Err(setback);
+            Err(error) if error.needs_enrolment() || error.is_misconfiguration() => {
+                return Err(error);
             }
-            Err(setback) => retry.after(&setback).await,
+            Err(error) => retry.after(&error).await,
         }
     };
     let Reply::Issued { cluster, certificate, ca, first_ca, renew_after } = reply else {
-        return Err(Setback::unexpected_reply());
+        return Err(HubError::UnexpectedReply);
     };
     let enrolment = Enrolment {
         cluster,
@@ -245,9 +247,9 @@ async fn enrol(
         renew_at: renew_after.after(Timestamp::now()),
         hub: hub.clone(),
         announced: None,
-        settled: false,
+        is_bootstrapped: false,
     };
-    vault.save(&Saved::new(Some(enrolment.clone()))).await?;
-    tracing::info!("enrolled as cluster \"{}\"; the identity is in {vault}", enrolment.cluster);
+    store.save(&StoredIdentity::new(Some(enrolment.clone()))).await?;
+    tracing::info!("enrolled as cluster \"{}\"; the identity is in {store}", enrolment.cluster);
     Ok(enrolment)
 }

@@ -17,28 +17,31 @@ use towline_api::{Period, Status, printable};
 use towline_kube::{Client, Error, RequestBody, ResponseBody, Upgrading};
 use towline_tunnel::{Inbox, Responder, StreamError, splice};
 
-use crate::outage::{Away, Outage};
-use crate::policy::Policy;
-use crate::review;
+use crate::addons::AddonService;
+use crate::egress::Egress;
+use crate::health::Health;
+use crate::impersonation::check_target;
+use crate::outage::{OutageGate, Unavailable};
+use crate::policy::CallerPolicy;
 
 pub(crate) struct Forwarder {
-    pub(crate) health: crate::health::Health,
+    pub(crate) health: Health,
     pub(crate) cluster: Arc<Client>,
-    pub(crate) policy: Policy,
-    pub(crate) outage: Outage,
+    pub(crate) policy: CallerPolicy,
+    pub(crate) outage: OutageGate,
     /// None if `--allow-groups` shuts them out.
-    pub(crate) addons: Option<crate::addons::Addons>,
+    pub(crate) addons: Option<AddonService>,
     /// Only a plane's agent has one.
-    pub(crate) egress: Option<crate::egress::Egress>,
+    pub(crate) egress: Option<Egress>,
 }
 
 /// What an error of the agent's own is about.
-struct Subject {
+struct RequestContext {
     uri: http::Uri,
     request: Option<HeaderValue>,
 }
 
-impl Subject {
+impl RequestContext {
     fn of<B>(request: &Request<B>) -> Self {
         Self {
             uri: request.uri().clone(),
@@ -56,7 +59,7 @@ impl Subject {
         response
     }
 
-    fn not_sent(&self, Away { cause, lasted }: Away) -> Response<Full<Bytes>> {
+    fn not_sent(&self, Unavailable { cause, lasted }: Unavailable) -> Response<Full<Bytes>> {
         let mut response = self.response(&reported(cause), Some(Delivery::NotSent));
         let lasted = Period::from(lasted).to_string().parse().ok();
         response.headers_mut().extend(lasted.map(|lasted| (OUTAGE_HEADER, lasted)));
@@ -75,10 +78,10 @@ impl Forwarder {
         request: Request<Inbox>,
         responder: Responder,
     ) -> Result<(), StreamError> {
-        if self.outage.is_on()
-            && let Some(away) = Box::pin(self.outage.check(&self.cluster)).await
+        if self.outage.is_active()
+            && let Some(unavailable) = Box::pin(self.outage.check(&self.cluster)).await
         {
-            return responder.reply(Subject::of(&request).not_sent(away)).await;
+            return responder.reply(RequestContext::of(&request).not_sent(unavailable)).await;
         }
         if responder.protocol().is_some() {
             // Boxed, so that plain requests do not pay for its size.
@@ -93,7 +96,7 @@ impl Forwarder {
         request: Request<Inbox>,
         mut responder: Responder,
     ) -> Result<(), StreamError> {
-        let subject = Subject::of(&request);
+        let context = RequestContext::of(&request);
         let (head, body) = request.into_parts();
         let body = RequestBody::new(body.map_err(io::Error::other));
         let exchange =
@@ -103,7 +106,7 @@ impl Forwarder {
             answer = exchange => answer,
             () = responder.abandoned() => return Err(StreamError::Reset),
         };
-        self.reply(responder, subject, answer).await
+        self.reply(responder, context, answer).await
     }
 
     async fn upgrade(
@@ -111,7 +114,7 @@ impl Forwarder {
         request: Request<Inbox>,
         mut responder: Responder,
     ) -> Result<(), StreamError> {
-        let subject = Subject::of(&request);
+        let context = RequestContext::of(&request);
         let (mut head, inbox) = request.into_parts();
         let protocol = responder.protocol().and_then(Upgrade::from_name);
         let exchange = async {
@@ -142,8 +145,8 @@ impl Forwarder {
                 splice(socket, inbox, responder.respond(response)?).await;
                 Ok(())
             }
-            Ok(Upgrading::Declined(response)) => self.reply(responder, subject, Ok(response)).await,
-            Err(error) => self.reply(responder, subject, Err(error)).await,
+            Ok(Upgrading::Declined(response)) => self.reply(responder, context, Ok(response)).await,
+            Err(error) => self.reply(responder, context, Err(error)).await,
         }
     }
 
@@ -161,7 +164,7 @@ impl Forwarder {
         scrub_request(&mut head.headers);
         head.extensions.clear();
         if let Some(target) = target {
-            Box::pin(review::check_target(&self.cluster, &caller.identity, &target, &head)).await?;
+            Box::pin(check_target(&self.cluster, &caller.identity, &target, &head)).await?;
             target
                 .impersonate(&caller.identity.user, &mut head.headers)
                 .map_err(Status::bad_request)?;
@@ -176,23 +179,23 @@ impl Forwarder {
     async fn reply(
         &self,
         responder: Responder,
-        subject: Subject,
+        context: RequestContext,
         answer: Result<Response<ResponseBody>, Error>,
     ) -> Result<(), StreamError> {
         let own = match answer {
             Ok(mut response) => {
-                drop(subject);
+                drop(context);
                 scrub_response(response.headers_mut());
                 return responder.reply(response).await;
             }
-            Err(Error::Refused(status)) => subject.response(&status, None),
+            Err(Error::Refused(status)) => context.response(&status, None),
             Err(error @ (Error::Unreachable { .. } | Error::Renewal(_))) if error.may_pass() => {
-                subject.not_sent(Box::pin(self.outage.begin(&error)).await)
+                context.not_sent(Box::pin(self.outage.begin(&error)).await)
             }
             Err(error @ Error::Broken(_)) => {
-                subject.response(&reported(error), Some(Delivery::Unknown))
+                context.response(&reported(error), Some(Delivery::Unknown))
             }
-            Err(error) => subject.response(&reported(error), None),
+            Err(error) => context.response(&reported(error), None),
         };
         responder.reply(own).await
     }

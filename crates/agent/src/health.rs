@@ -9,18 +9,18 @@ use towline_runtime::Probed;
 #[derive(Clone, Default)]
 pub(crate) struct Health(Arc<AtomicUsize>);
 
-pub(crate) struct Linked(Health);
+pub(crate) struct LinkGuard(Health);
 
-impl Drop for Linked {
+impl Drop for LinkGuard {
     fn drop(&mut self) {
         self.0.0.fetch_sub(1, Ordering::Relaxed);
     }
 }
 
 impl Health {
-    pub(crate) fn linked(&self) -> Linked {
+    pub(crate) fn linked(&self) -> LinkGuard {
         self.0.fetch_add(1, Ordering::Relaxed);
-        Linked(self.clone())
+        LinkGuard(self.clone())
     }
 }
 

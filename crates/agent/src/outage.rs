@@ -12,15 +12,15 @@ use tokio::time::Instant;
 use towline_kube::{Client, Error};
 
 /// However many requests wait, the API server is asked this often.
-const CHECK_SPACING: Duration = Duration::from_millis(200);
+const CHECK_INTERVAL: Duration = Duration::from_millis(200);
 /// A server that answers, and is not ready for this long, may stay so and still be of use.
 const START_TIME: Duration = Duration::from_secs(20);
 /// With no request for this long, nothing is known of the time between.
-const MEMORY: Duration = Duration::from_secs(30);
+const STATE_LIFETIME: Duration = Duration::from_secs(30);
 
 #[derive(Default)]
-pub(crate) struct Outage {
-    is_on: AtomicBool,
+pub(crate) struct OutageGate {
+    is_active: AtomicBool,
     state: Mutex<Option<State>>,
 }
 
@@ -32,36 +32,38 @@ struct State {
 }
 
 /// Why a request was not sent.
-pub(crate) struct Away {
+pub(crate) struct Unavailable {
     pub(crate) cause: String,
     pub(crate) lasted: Duration,
 }
 
-impl Outage {
+impl OutageGate {
     /// For a request that could not reach the server.
-    pub(crate) async fn begin(&self, error: &Error) -> Away {
-        let (now, cause) = (Instant::now(), error.to_string());
+    pub(crate) async fn begin(&self, error: &Error) -> Unavailable {
+        let now = Instant::now();
+        let cause = error.to_string();
         let mut state = self.state.lock().await;
         let state = state.get_or_insert_with(|| {
             tracing::warn!("{cause}; requests wait until it is ready");
             State { began: now, checked: now, answering_since: None, cause: cause.clone() }
         });
-        self.is_on.store(true, Ordering::Relaxed);
-        Away { cause, lasted: state.began.elapsed() }
+        self.is_active.store(true, Ordering::Relaxed);
+        Unavailable { cause, lasted: state.began.elapsed() }
     }
 
-    pub(crate) fn is_on(&self) -> bool {
-        self.is_on.load(Ordering::Relaxed)
+    pub(crate) fn is_active(&self) -> bool {
+        self.is_active.load(Ordering::Relaxed)
     }
 
     /// None once requests may be sent again.
-    pub(crate) async fn check(&self, cluster: &Client) -> Option<Away> {
+    pub(crate) async fn check(&self, cluster: &Client) -> Option<Unavailable> {
         let mut held = self.state.lock().await;
         let state = held.as_mut()?;
-        if state.checked.elapsed() >= MEMORY {
-            (state.began, state.answering_since) = (Instant::now(), None);
+        if state.checked.elapsed() >= STATE_LIFETIME {
+            state.began = Instant::now();
+            state.answering_since = None;
         }
-        if state.checked.elapsed() >= CHECK_SPACING {
+        if state.checked.elapsed() >= CHECK_INTERVAL {
             let cause = match cluster.get("/readyz").await {
                 Err(error @ (Error::Unreachable { .. } | Error::Broken(_))) if error.may_pass() => {
                     state.answering_since = None;
@@ -75,12 +77,13 @@ impl Outage {
             };
             let Some(cause) = cause else {
                 tracing::info!("the API server is back");
-                self.is_on.store(false, Ordering::Relaxed);
+                self.is_active.store(false, Ordering::Relaxed);
                 *held = None;
                 return None;
             };
-            (state.cause, state.checked) = (cause, Instant::now());
+            state.cause = cause;
+            state.checked = Instant::now();
         }
-        Some(Away { cause: state.cause.clone(), lasted: state.began.elapsed() })
+        Some(Unavailable { cause: state.cause.clone(), lasted: state.began.elapsed() })
     }
 }

@@ -9,9 +9,9 @@ use towline_api::link::{IDENTITY_HEADER, TARGET_HEADER};
 use towline_api::{ExtraKey, Group, Identity, Status, Target};
 
 /// Past these, all are forgotten and read again as they come.
-const REMEMBERED_CALLERS: usize = 64;
+const MAX_CACHED_CALLERS: usize = 64;
 
-pub(crate) struct Policy {
+pub(crate) struct CallerPolicy {
     /// From `--allow-groups`.
     allowed: Option<Vec<Group>>,
     /// By their identity headers.
@@ -30,7 +30,7 @@ fn refuse(why: impl std::fmt::Display) -> Status {
     Status::forbidden(format!("the cluster's agent refused the request: {why}"))
 }
 
-impl Policy {
+impl CallerPolicy {
     pub(crate) fn new(allowed: Option<Vec<Group>>) -> Self {
         Self { allowed, known: Mutex::default() }
     }
@@ -49,7 +49,7 @@ impl Policy {
             .retain(|group| self.allowed.as_ref().is_none_or(|allowed| allowed.contains(group)));
         let mut impersonation = HeaderMap::new();
         identity.impersonate(&mut impersonation).map_err(Status::bad_request)?;
-        if known.len() == REMEMBERED_CALLERS {
+        if known.len() == MAX_CACHED_CALLERS {
             known.clear();
         }
         let caller = Arc::new(Caller { identity, impersonation });
@@ -102,7 +102,7 @@ mod tests {
 
     #[test]
     fn allow_groups_drops_the_rest_and_refuses_a_caller_left_with_none() {
-        let policy = Policy::new(Some(groups(&["ci"])));
+        let policy = CallerPolicy::new(Some(groups(&["ci"])));
         let admit =
             |path, names| policy.admit(path, &from(&Identity::new(User::probe(), groups(names))));
         assert_eq!(admit("/api", &["admins", "ci"]).unwrap().0.identity.groups, groups(&["ci"]));
@@ -115,6 +115,6 @@ mod tests {
     fn the_hub_cannot_say_who_is_behind_an_impersonation() {
         let mut identity = Identity::new(User::probe(), Vec::new());
         identity.extra.insert(ExtraKey::Caller, "towline:someone".into());
-        assert_eq!(Policy::new(None).admit("/api", &from(&identity)).unwrap_err().code, 403);
+        assert_eq!(CallerPolicy::new(None).admit("/api", &from(&identity)).unwrap_err().code, 403);
     }
 }

@@ -1,30 +1,29 @@
 //! The agent on a plane's node. It dials the hub, and makes the connections that the plane's API server
 //! asks for: to its own kubelet and into the plane's networks, and nowhere else.
 
-use std::net::{Ipv4Addr, SocketAddr};
+use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
 
-use http::Request;
 use serde::{Deserialize, Serialize};
-use towline_api::link::StreamType;
 use towline_api::objects::Networks;
 use towline_api::v1::Joining;
-use towline_api::{HubUrl, JoinToken, NodeName, Period, Status, printable};
+use towline_api::{HubUrl, JoinToken, NodeName, Period};
 use towline_pki::Certificate;
-use towline_runtime::files::{self, DataDir};
-use towline_runtime::{Drain, Failure, yaml};
-use towline_tunnel::{Inbox, Responder, StreamError};
+use towline_runtime::files::DataDir;
+use towline_runtime::{Drain, Failure, files, yaml};
 
 use crate::dial::HubDialer;
-use crate::enrol::Member;
-use crate::serve::{Duty, join_to, refuse};
-use crate::vault::Vault;
+use crate::enrol::EnrolledAgent;
+use crate::identity_store::IdentityStore;
+use crate::link::serve::LinkRole;
+use crate::link::{drain_after, stay_linked};
+use crate::worker_dialer::WorkerDialer;
 
 /// In a worker's folder.
 pub const SETTINGS_FILE: &str = "worker.yaml";
 /// The kubelet's `resolvConf`, in the same folder. The worker makes it, since the folder is written on another machine.
 pub const RESOLVERS_FILE: &str = "resolv.conf";
-const DRAIN_TIME: Period = Period::from_secs(2);
+const DRAIN_TIMEOUT: Period = Period::from_secs(2);
 
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -57,52 +56,10 @@ pub struct Options {
     pub hub: Option<HubUrl>,
 }
 
-/// Where a worker dials.
-#[derive(Clone)]
-pub(crate) struct Reach {
-    node: NodeName,
-    kubelet: SocketAddr,
-    networks: Networks,
-}
-
-impl Reach {
-    fn resolve(&self, target: &str) -> Option<SocketAddr> {
-        let (host, port) = target.rsplit_once(':')?;
-        match (host.parse::<Ipv4Addr>(), port.parse().ok()?) {
-            (Ok(address), port) => self.networks.hold(address).then(|| (address, port).into()),
-            (_, port) => {
-                (host == self.node.as_str() && port == self.kubelet.port()).then_some(self.kubelet)
-            }
-        }
-    }
-
-    pub(crate) async fn dial(
-        self,
-        request: Request<Inbox>,
-        responder: Responder,
-    ) -> Result<(), StreamError> {
-        let target = printable(request.uri().path().trim_start_matches('/'), 300);
-        match self
-            .resolve(&target)
-            .filter(|_| StreamType::of(request.headers()) == Some(StreamType::Dial))
-        {
-            Some(address) => join_to(&address.to_string(), request.into_body(), responder).await,
-            None => {
-                let message = format!(
-                    "worker {} dials only its kubelet and its plane's networks, and not {target}",
-                    self.node
-                );
-                tracing::warn!("{message}");
-                refuse(responder, Status::forbidden(message)).await
-            }
-        }
-    }
-}
-
 /// With systemd-resolved, `/etc/resolv.conf` names a stub on loopback, which no pod can reach.
 fn link_resolvers(folder: &Path, root: &Path) -> std::io::Result<()> {
-    let (link, upstream) =
-        (folder.join(RESOLVERS_FILE), root.join("run/systemd/resolve/resolv.conf"));
+    let link = folder.join(RESOLVERS_FILE);
+    let upstream = root.join("run/systemd/resolve/resolv.conf");
     if link.is_symlink() {
         std::fs::remove_file(&link)?;
     } else if link.exists() {
@@ -114,26 +71,23 @@ fn link_resolvers(folder: &Path, root: &Path) -> std::io::Result<()> {
 }
 
 /// Runs until `stop`, or until nothing but joining again would help.
-pub async fn run(
-    Options { data_dir, kubelet, hub }: Options,
-    stop: impl Future<Output = ()>,
-) -> Result<(), Failure> {
-    let (drain, Settings { node, networks, token, outer_ca }) =
-        (Drain::default(), Settings::read(&data_dir.join(SETTINGS_FILE))?);
+pub async fn run(options: Options, stop: impl Future<Output = ()>) -> Result<(), Failure> {
+    let Options { data_dir, kubelet, hub } = options;
+    let drain = Drain::default();
+    let Settings { node, networks, token, outer_ca } =
+        Settings::read(&data_dir.join(SETTINGS_FILE))?;
     let outer_ca =
         outer_ca.as_deref().map(Certificate::all_from_pem).transpose()?.unwrap_or_default();
-    let (vault, dialer) = (
-        Vault::Folder(DataDir::open(&data_dir)?),
-        HubDialer { fixed: hub, outer_ca, is_direct: false },
-    );
+    let store = IdentityStore::Folder(DataDir::open(&data_dir)?);
+    let dialer = HubDialer { url_override: hub, outer_ca, is_direct: false };
     link_resolvers(&data_dir, Path::new("/")).map_err(|error| {
         Failure::failed(format!("cannot make {}: {error}", data_dir.join(RESOLVERS_FILE).display()))
     })?;
     let work = async {
-        let member = Member::establish(vault, dialer, Some(token), None, &[]).await?;
-        crate::keep_linked(
-            member,
-            Duty::Worker(Reach { node, kubelet, networks }),
+        let agent = EnrolledAgent::load_or_enrol(store, dialer, Some(token), None, &[]).await?;
+        stay_linked(
+            agent,
+            LinkRole::Worker(WorkerDialer { node, kubelet, networks }),
             true,
             Vec::new(),
             &drain,
@@ -142,7 +96,7 @@ pub async fn run(
     };
     tokio::select! {
         result = work => result,
-        () = crate::drain_on(stop, &drain, DRAIN_TIME) => Ok(()),
+        () = drain_after(stop, &drain, DRAIN_TIMEOUT) => Ok(()),
     }
 }
 
@@ -161,27 +115,6 @@ mod tests {
             std::fs::write(root.join(file), text).unwrap();
             link_resolvers(root, root).unwrap();
             assert_eq!(std::fs::read_to_string(root.join(RESOLVERS_FILE)).unwrap(), text);
-        }
-    }
-
-    #[test]
-    fn only_its_kubelet_and_the_planes_networks_are_dialled() {
-        let kubelet = "127.0.0.1:10250".parse().unwrap();
-        let reach = Reach { node: "one".parse().unwrap(), kubelet, networks: Networks::default() };
-        assert_eq!(reach.resolve("one:10250"), Some(kubelet));
-        for inside in ["100.96.3.4:9443", "100.64.0.9:443"] {
-            assert_eq!(reach.resolve(inside), inside.parse().ok());
-        }
-        for outside in [
-            "one:22",
-            "two:10250",
-            "127.0.0.1:10250",
-            "10.0.0.1:80",
-            "[::ffff:100.96.0.1]:80",
-            "100.96.0.1",
-            "localhost:10250",
-        ] {
-            assert_eq!(reach.resolve(outside), None, "{outside}");
         }
     }
 }

@@ -3,23 +3,25 @@
 use futures_util::future::try_join_all;
 use http::request::Parts;
 use http::{HeaderMap, Method, Uri};
+use k8s_openapi::api::authorization::v1::{
+    NonResourceAttributes, ResourceAttributes, SelfSubjectAccessReview, SelfSubjectAccessReviewSpec,
+};
 use percent_encoding::percent_decode_str;
-use serde::Serialize;
-use serde_json::{Value, json};
+use serde::Deserialize;
 use towline_api::request::is_watch_at;
 use towline_api::{Action, Identity, Status, Target};
 use towline_kube::{Client, Error};
 use towline_runtime::Failure;
 
-use crate::persist;
+use crate::retry::retry_transient;
 
 const REVIEWS: &str = "/apis/authorization.k8s.io/v1/selfsubjectaccessreviews";
 const AUTHENTICATION: &str = "authentication.k8s.io";
 const CONSTRAINED_SINCE_MINOR: u16 = 36;
 
 /// One thing to impersonate, in the terms that the API server itself checks.
-#[derive(Debug, Default, PartialEq, Eq, Serialize)]
-struct Part<'a> {
+#[derive(Debug, Default, PartialEq, Eq)]
+struct Attributes<'a> {
     group: &'a str,
     resource: &'a str,
     subresource: &'a str,
@@ -27,27 +29,30 @@ struct Part<'a> {
     name: &'a str,
 }
 
-fn parts(target: &Target) -> Vec<Part<'_>> {
+fn parts(target: &Target) -> Vec<Attributes<'_>> {
     let user = match service_account(&target.user) {
         Some((namespace, name)) => {
-            Part { resource: "serviceaccounts", namespace, name, ..Part::default() }
+            Attributes { resource: "serviceaccounts", namespace, name, ..Attributes::default() }
         }
-        None => Part { resource: "users", name: &target.user, ..Part::default() },
+        None => Attributes { resource: "users", name: &target.user, ..Attributes::default() },
     };
-    let groups =
-        target.groups.iter().map(|name| Part { resource: "groups", name, ..Part::default() });
-    let extras = target.extra.iter().map(|(subresource, name)| Part {
+    let groups = target.groups.iter().map(|name| Attributes {
+        resource: "groups",
+        name,
+        ..Attributes::default()
+    });
+    let extras = target.extra.iter().map(|(subresource, name)| Attributes {
         group: AUTHENTICATION,
         resource: "userextras",
         subresource,
         name,
-        ..Part::default()
+        ..Attributes::default()
     });
-    let uid = target.uid.iter().map(|name| Part {
+    let uid = target.uid.iter().map(|name| Attributes {
         group: AUTHENTICATION,
         resource: "uids",
         name,
-        ..Part::default()
+        ..Attributes::default()
     });
     [user].into_iter().chain(groups).chain(extras).chain(uid).collect()
 }
@@ -65,29 +70,56 @@ fn service_account(user: &str) -> Option<(&str, &str)> {
 }
 
 /// Asked as whoever `headers` impersonate, which needs no right of the agent's beyond impersonating.
-async fn is_allowed(cluster: &Client, headers: HeaderMap, spec: Value) -> Result<bool, Error> {
-    let review = json!({"apiVersion": "authorization.k8s.io/v1", "kind": "SelfSubjectAccessReview", "spec": spec});
-    Ok(cluster.call(Method::POST, REVIEWS, headers, Some(&review)).await?["status"]["allowed"]
-        == true)
+async fn is_allowed(
+    cluster: &Client,
+    headers: HeaderMap,
+    spec: SelfSubjectAccessReviewSpec,
+) -> Result<bool, Error> {
+    #[derive(Deserialize)]
+    struct Reviewed {
+        status: Verdict,
+    }
+    #[derive(Deserialize)]
+    struct Verdict {
+        allowed: bool,
+    }
+    let review = SelfSubjectAccessReview { spec, ..SelfSubjectAccessReview::default() };
+    let review = serde_json::to_value(review).map_err(Status::bad_request)?;
+    let answer = cluster.call(Method::POST, REVIEWS, headers, Some(&review)).await?;
+    Ok(Reviewed::deserialize(&answer).is_ok_and(|reviewed| reviewed.status.allowed))
 }
 
-fn question(verb: &str, part: &Part<'_>) -> Value {
-    let mut attributes = json!(part);
-    attributes["verb"] = verb.into();
-    json!({"resourceAttributes": attributes})
+fn resource_review(verb: &str, part: &Attributes<'_>) -> SelfSubjectAccessReviewSpec {
+    let attributes = ResourceAttributes {
+        verb: Some(verb.to_owned()),
+        group: Some(part.group.to_owned()),
+        resource: Some(part.resource.to_owned()),
+        subresource: Some(part.subresource.to_owned()),
+        namespace: Some(part.namespace.to_owned()),
+        name: Some(part.name.to_owned()),
+        ..ResourceAttributes::default()
+    };
+    SelfSubjectAccessReviewSpec {
+        resource_attributes: Some(attributes),
+        non_resource_attributes: None,
+    }
 }
 
 async fn may_impersonate(
     cluster: &Client,
     headers: HeaderMap,
-    part: &Part<'_>,
+    part: &Attributes<'_>,
 ) -> Result<bool, Error> {
-    is_allowed(cluster, headers, question("impersonate", part)).await
+    is_allowed(cluster, headers, resource_review("impersonate", part)).await
 }
 
 /// Lists all that constrained impersonation asks before it lets one request through as `target`.
 /// Returns None for a target that it never allows.
-fn constrained_questions(target: &Target, method: &Method, uri: &Uri) -> Option<Vec<Value>> {
+fn constrained_reviews(
+    target: &Target,
+    method: &Method,
+    uri: &Uri,
+) -> Option<Vec<SelfSubjectAccessReviewSpec>> {
     let mut parts = parts(target);
     let has_name_alone = parts.len() == 1;
     let is_forbidden = |group: &String| group.is_empty() || group == "system:masters";
@@ -108,11 +140,17 @@ fn constrained_questions(target: &Target, method: &Method, uri: &Uri) -> Option<
     let verb = format!("impersonate-on:{mode}:{verb}");
     let on_request = match action {
         Some(Action { group, namespace, resource, name, subresource, .. }) => {
-            question(&verb, &Part { group, resource, subresource, namespace, name })
+            resource_review(&verb, &Attributes { group, resource, subresource, namespace, name })
         }
-        None => json!({"nonResourceAttributes": {"path": path, "verb": verb}}),
+        None => SelfSubjectAccessReviewSpec {
+            resource_attributes: None,
+            non_resource_attributes: Some(NonResourceAttributes {
+                path: Some(path.to_string()),
+                verb: Some(verb),
+            }),
+        },
     };
-    let on_target = parts.iter().map(|part| question(&format!("impersonate:{mode}"), part));
+    let on_target = parts.iter().map(|part| resource_review(&format!("impersonate:{mode}"), part));
     Some(on_target.chain([on_request]).collect())
 }
 
@@ -120,15 +158,18 @@ fn constrained_questions(target: &Target, method: &Method, uri: &Uri) -> Option<
 async fn is_allowed_under_constraints(
     cluster: &Client,
     headers: &HeaderMap,
-    questions: Vec<Value>,
+    reviews: Vec<SelfSubjectAccessReviewSpec>,
 ) -> Result<bool, Error> {
-    let version = cluster.get("/version").await?;
-    let minor =
-        version["minor"].as_str().and_then(|minor| minor.trim_end_matches('+').parse().ok());
+    #[derive(Deserialize)]
+    struct ServerVersion {
+        minor: String,
+    }
+    let version = ServerVersion::deserialize(&cluster.get("/version").await?).ok();
+    let minor = version.and_then(|version| version.minor.trim_end_matches('+').parse().ok());
     if minor < Some(CONSTRAINED_SINCE_MINOR) {
         return Ok(false);
     }
-    let asking = questions.into_iter().map(|spec| is_allowed(cluster, headers.clone(), spec));
+    let asking = reviews.into_iter().map(|spec| is_allowed(cluster, headers.clone(), spec));
     Ok(!try_join_all(asking).await?.contains(&false))
 }
 
@@ -148,12 +189,12 @@ pub(crate) async fn check_target(
     let Some((part, _)) = parts.iter().zip(answers).find(|(_, allowed)| !allowed) else {
         return Ok(());
     };
-    if let Some(questions) = constrained_questions(target, &request.method, &request.uri)
-        && is_allowed_under_constraints(cluster, &headers, questions).await?
+    if let Some(reviews) = constrained_reviews(target, &request.method, &request.uri)
+        && is_allowed_under_constraints(cluster, &headers, reviews).await?
     {
         return Ok(());
     }
-    let Part { group, resource, subresource, namespace, name } = part;
+    let Attributes { group, resource, subresource, namespace, name } = part;
     let full = if subresource.is_empty() {
         (*resource).to_owned()
     } else {
@@ -174,8 +215,8 @@ pub(crate) async fn check_target(
 /// Waits for the API server, and fails if the agent's own credentials cannot do its job.
 pub(crate) async fn check_own_rights(cluster: &Client) -> Result<(), Failure> {
     let probe = towline_api::User::probe();
-    let part = Part { resource: "users", name: probe.as_str(), ..Part::default() };
-    if persist(async || may_impersonate(cluster, HeaderMap::new(), &part).await).await? {
+    let part = Attributes { resource: "users", name: probe.as_str(), ..Attributes::default() };
+    if retry_transient(async || may_impersonate(cluster, HeaderMap::new(), &part).await).await? {
         return Ok(());
     }
     Err(Failure::access(format!(
@@ -211,14 +252,15 @@ mod tests {
         let ask = |user: &str, groups: &[&str], uri: &str| {
             let groups = groups.iter().map(|group| (*group).into()).collect();
             let target = Target { user: user.into(), uid: None, groups, extra: Vec::new() };
-            let words = |spec: &Value| {
+            let words = |spec: &SelfSubjectAccessReviewSpec| {
+                let spec = serde_json::json!(spec);
                 let all = spec.as_object().unwrap().values().next().unwrap();
                 let fields = ["verb", "group", "namespace", "resource", "name", "path"];
                 let given = fields.iter().filter_map(|field| all[field].as_str());
                 given.filter(|text| !text.is_empty()).collect::<Vec<_>>().join(" ")
             };
-            let questions = constrained_questions(&target, &Method::GET, &uri.parse().unwrap())?;
-            Some(questions.iter().map(words).collect::<Vec<_>>())
+            let reviews = constrained_reviews(&target, &Method::GET, &uri.parse().unwrap())?;
+            Some(reviews.iter().map(words).collect::<Vec<_>>())
         };
         assert_eq!(
             ask("ann", &["dev"], "/api/v1/namespaces/shop/pods?watch=1").unwrap(),

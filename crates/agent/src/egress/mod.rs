@@ -3,7 +3,10 @@
 //! The API server's egress selector sends an HTTP CONNECT to a socket here. Each worker's link comes
 //! from the hub as one stream, and each connection is a stream within that.
 
+mod outbound;
+
 use std::collections::BTreeMap;
+use std::io;
 use std::path::Path;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
@@ -23,21 +26,50 @@ use towline_kube::Client;
 use towline_runtime::Failure;
 use towline_tunnel::{Budget, Inbox, Opener, Outbox, Responder, StreamError, as_socket, splice};
 
-use crate::serve::{UNREAD_BYTES, join_to};
-use crate::{PlaneOptions, outbound};
+use self::outbound::dial_outside;
+use crate::options::PlaneOptions;
+use crate::stream::{MAX_UNREAD_BYTES, splice_to};
 
 const READY_INTERVAL: Duration = Duration::from_millis(25);
 /// A little over the longest that a worker waits between two tries.
-const WORKER_PATIENCE: Duration = Duration::from_secs(12);
-const ANSWER_TIME: Duration = Duration::from_secs(8);
+const WORKER_LINK_TIMEOUT: Duration = Duration::from_secs(12);
+const ANSWER_TIMEOUT: Duration = Duration::from_secs(8);
 const CONNECTED: &[u8] = b"HTTP/1.1 200 OK\r\n\r\n";
-const HEAD_BYTES: usize = 4096;
-const CONNECTIONS: usize = 4096;
+const MAX_HEAD_BYTES: usize = 4096;
+const MAX_CONNECTIONS: usize = 4096;
 /// For an address that any worker may reach.
-const TRIES: usize = 3;
+const MAX_TRIES: usize = 3;
 
-/// Each with the number of its link.
-type Workers = BTreeMap<NodeName, (u64, Opener)>;
+/// Why the API server's connection was not made.
+#[derive(Debug, thiserror::Error)]
+pub(super) enum EgressError {
+    #[error("cannot reach {target}: {source}")]
+    Unreachable { target: String, source: io::Error },
+    #[error("a plane may not dial {0}, which is a loopback or link-local address")]
+    LocalAddress(String),
+    #[error("{0} gave no answer within {ANSWER_TIMEOUT:?}")]
+    TargetTimeout(String),
+    #[error("node {0} has no link to the hub; run towline worker there")]
+    NodeNotLinked(NodeName),
+    #[error("no worker has a link to the hub; run towline worker on each node")]
+    NoWorker,
+    #[error("a worker gave no answer within {ANSWER_TIMEOUT:?}")]
+    WorkerTimeout,
+    #[error(transparent)]
+    WorkerRefused(Status),
+    #[error(transparent)]
+    InvalidTarget(#[from] http::Error),
+    #[error(transparent)]
+    Stream(#[from] StreamError),
+}
+
+struct WorkerLink {
+    /// This tells the link from an earlier or later one of the same worker.
+    number: u64,
+    opener: Opener,
+}
+
+type Workers = BTreeMap<NodeName, WorkerLink>;
 
 pub(crate) struct Egress {
     etcd: String,
@@ -48,12 +80,16 @@ pub(crate) struct Egress {
 }
 
 /// Takes a worker off the list, unless a later link has its place.
-struct Listed<'a>(&'a watch::Sender<Workers>, NodeName, u64);
+struct WorkerRegistration<'a> {
+    workers: &'a watch::Sender<Workers>,
+    node: NodeName,
+    number: u64,
+}
 
-impl Drop for Listed<'_> {
+impl Drop for WorkerRegistration<'_> {
     fn drop(&mut self) {
-        self.0.send_modify(|all| {
-            all.retain(|node, (number, _)| (node, *number) != (&self.1, self.2))
+        self.workers.send_modify(|all| {
+            all.retain(|node, link| *node != self.node || link.number != self.number)
         });
     }
 }
@@ -68,13 +104,16 @@ fn listen<F: Future<Output = Option<()>> + Send + 'static>(
         Failure::failed(format!("cannot listen at {}: {error}", path.display()))
     })?;
     Ok(AbortOnDropHandle::new(tokio::spawn(async move {
-        let (mut open, mut turn) = (JoinSet::new(), 0_usize);
+        let mut open = JoinSet::new();
+        let mut turn = 0_usize;
         loop {
             let accepted = listener.accept().await;
             while open.try_join_next().is_some() {}
             turn = turn.wrapping_add(1);
             match accepted {
-                Ok((socket, _)) if open.len() < CONNECTIONS => drop(open.spawn(pass(socket, turn))),
+                Ok((socket, _)) if open.len() < MAX_CONNECTIONS => {
+                    drop(open.spawn(pass(socket, turn)))
+                }
                 Ok(_) => {}
                 Err(_) => tokio::time::sleep(READY_INTERVAL).await,
             }
@@ -89,17 +128,19 @@ impl Egress {
         cluster: &Client,
     ) -> Result<Self, Failure> {
         // The API server may need a webhook in order to become ready.
-        let to_outside = listen(&outbound, |socket, _| pass_outside(socket))?;
+        let to_outside = listen(&outbound, |socket, _| connect_outside(socket))?;
         while cluster.get("/readyz").await.is_err() {
             tokio::time::sleep(READY_INTERVAL).await;
         }
         let (workers, listed) = watch::channel(Workers::new());
-        let to_workers = listen(&egress, move |socket, turn| pass(socket, listed.clone(), turn))?;
+        let to_workers = listen(&egress, move |socket, turn| {
+            connect_through_worker(socket, listed.clone(), turn)
+        })?;
         Ok(Self {
             etcd,
             workers,
             links: AtomicU64::new(0),
-            budget: Budget::new(UNREAD_BYTES),
+            budget: Budget::new(MAX_UNREAD_BYTES),
             _accepting: [to_outside, to_workers],
         })
     }
@@ -111,18 +152,21 @@ impl Egress {
     ) -> Result<(), StreamError> {
         let (head, inbox) = request.into_parts();
         if StreamType::of(&head.headers) == Some(StreamType::Etcd) {
-            return join_to(&self.etcd, inbox, responder).await;
+            return splice_to(&self.etcd, inbox, responder).await;
         }
         let node: NodeName =
             head.uri.path().trim_start_matches('/').parse().map_err(|_| StreamError::Reset)?;
         let (socket, carrying) = as_socket(inbox, responder.respond(Response::new(()))?);
         let link = async {
             let (opener, driver) = Opener::start(socket, self.budget.clone()).await?;
-            let listed = Listed(&self.workers, node, self.links.fetch_add(1, Ordering::Relaxed));
-            self.workers.send_modify(|all| drop(all.insert(listed.1.clone(), (listed.2, opener))));
-            tracing::info!("worker {} is linked", listed.1);
+            let number = self.links.fetch_add(1, Ordering::Relaxed);
+            let _registration =
+                WorkerRegistration { workers: &self.workers, node: node.clone(), number };
+            self.workers
+                .send_modify(|all| drop(all.insert(node.clone(), WorkerLink { number, opener })));
+            tracing::info!("worker {node} is linked");
             let why = driver.await;
-            tracing::info!("the link of worker {} ended: {why}", listed.1);
+            tracing::info!("the link of worker {node} ended: {why}");
             Ok(())
         };
         tokio::select! {
@@ -133,88 +177,87 @@ impl Egress {
 }
 
 /// The `HOST:PORT` of a CONNECT. It reads no byte past the head.
-async fn target(socket: &mut UnixStream) -> Option<String> {
+async fn read_connect_target(socket: &mut UnixStream) -> Option<String> {
     let mut head = Vec::new();
-    while !head.ends_with(b"\r\n\r\n") && head.len() < HEAD_BYTES {
+    while !head.ends_with(b"\r\n\r\n") && head.len() < MAX_HEAD_BYTES {
         head.push(socket.read_u8().await.ok()?);
     }
     Some(str::from_utf8(&head).ok()?.strip_prefix("CONNECT ")?.split(' ').next()?.to_owned())
 }
 
-async fn ask(worker: &Opener, target: &str) -> Result<(Inbox, Outbox), String> {
+async fn open_dial_stream(worker: &Opener, target: &str) -> Result<(Inbox, Outbox), EgressError> {
     let request = Request::post(format!("https://worker/{target}"))
         .header(STREAM_HEADER, StreamType::Dial.name());
-    let request = request.body(()).map_err(|error| error.to_string())?;
-    let (pending, outbox) = worker.open(request, true).map_err(|error| error.to_string())?;
-    let (head, inbox) = pending.wait().await.map_err(|error| error.to_string())?.into_parts();
+    let request = request.body(())?;
+    let (pending, outbox) = worker.open(request, true)?;
+    let (head, inbox) = pending.wait().await?.into_parts();
     if let Some(outbox) = outbox.filter(|_| head.status.is_success()) {
         return Ok((inbox, outbox));
     }
-    let body = Limited::new(inbox, HEAD_BYTES).collect().await.map(|all| all.to_bytes());
-    Err(Status::from_response(head.status, &body.unwrap_or_default()).message)
+    let body = Limited::new(inbox, MAX_HEAD_BYTES).collect().await.map(|all| all.to_bytes());
+    Err(EgressError::WorkerRefused(Status::from_response(head.status, &body.unwrap_or_default())))
 }
 
 /// A name is a node's, and only its own worker reaches that. Any worker reaches an address.
-async fn dial(
+async fn dial_through_worker(
     target: &str,
     mut workers: watch::Receiver<Workers>,
     turn: usize,
-) -> Result<(Inbox, Outbox), String> {
+) -> Result<(Inbox, Outbox), EgressError> {
     let node = target.rsplit_once(':').and_then(|(host, _)| host.parse::<NodeName>().ok());
     let fitting = |all: &Workers| {
         let fit = all.iter().filter(|(name, _)| node.as_ref().is_none_or(|node| node == *name));
-        fit.map(|(_, (_, opener))| opener.clone()).collect::<Vec<_>>()
+        fit.map(|(_, link)| link.opener.clone()).collect::<Vec<_>>()
     };
-    let _ = timeout(WORKER_PATIENCE, workers.wait_for(|all| !fitting(all).is_empty())).await;
+    let _ = timeout(WORKER_LINK_TIMEOUT, workers.wait_for(|all| !fitting(all).is_empty())).await;
     let found = fitting(&workers.borrow());
-    let mut cause = match &node {
-        Some(node) => format!("node {node} has no link to the hub; run towline worker there"),
-        None => "no worker has a link to the hub; run towline worker on each node".to_owned(),
-    };
-    for worker in found.iter().cycle().skip(turn % found.len().max(1)).take(found.len().min(TRIES))
+    let mut cause = node.clone().map_or(EgressError::NoWorker, EgressError::NodeNotLinked);
+    for worker in
+        found.iter().cycle().skip(turn % found.len().max(1)).take(found.len().min(MAX_TRIES))
     {
-        match timeout(ANSWER_TIME, ask(worker, target)).await {
+        match timeout(ANSWER_TIMEOUT, open_dial_stream(worker, target)).await {
             Ok(Ok(stream)) => return Ok(stream),
             Ok(Err(refusal)) => cause = refusal,
-            Err(_) => cause = format!("a worker gave no answer within {ANSWER_TIME:?}"),
+            Err(_) => cause = EgressError::WorkerTimeout,
         }
     }
     Err(cause)
 }
 
-async fn pass(
+async fn connect_through_worker(
     mut socket: UnixStream,
     workers: watch::Receiver<Workers>,
     turn: usize,
 ) -> Option<()> {
-    let target = timeout(ANSWER_TIME, target(&mut socket)).await.ok()??;
-    match dial(&target, workers, turn).await {
+    let target = timeout(ANSWER_TIMEOUT, read_connect_target(&mut socket)).await.ok()??;
+    match dial_through_worker(&target, workers, turn).await {
         Ok((inbox, outbox)) => {
             socket.write_all(CONNECTED).await.ok()?;
             splice(socket, inbox, outbox).await;
             Some(())
         }
-        Err(cause) => refuse(socket, &cause).await,
+        Err(cause) => refuse_connect(socket, &cause).await,
     }
 }
 
-async fn pass_outside(mut socket: UnixStream) -> Option<()> {
-    let target = timeout(ANSWER_TIME, target(&mut socket)).await.ok()??;
-    let dialled = timeout(ANSWER_TIME, outbound::dial(&target)).await;
-    match dialled.unwrap_or_else(|_| Err(format!("{target} gave no answer within {ANSWER_TIME:?}")))
-    {
+async fn connect_outside(mut socket: UnixStream) -> Option<()> {
+    let target = timeout(ANSWER_TIMEOUT, read_connect_target(&mut socket)).await.ok()??;
+    let dialled = timeout(ANSWER_TIMEOUT, dial_outside(&target)).await;
+    match dialled.unwrap_or_else(|_| Err(EgressError::TargetTimeout(target.clone()))) {
         Ok(mut outside) => {
             socket.write_all(CONNECTED).await.ok()?;
             tokio::io::copy_bidirectional(&mut socket, &mut outside).await.map(drop).ok()
         }
-        Err(cause) => refuse(socket, &cause).await,
+        Err(cause) => refuse_connect(socket, &cause).await,
     }
 }
 
 /// The API server shows its caller the status line, and nothing else.
-async fn refuse(mut socket: UnixStream, cause: &str) -> Option<()> {
+async fn refuse_connect(mut socket: UnixStream, cause: &EgressError) -> Option<()> {
     socket
-        .write_all(format!("HTTP/1.1 502 {}\r\n\r\n", printable(cause, 400)).as_bytes())
+        .write_all(
+            format!("HTTP/1.1 502 {}\r\n\r\n", printable(&cause.to_string(), 400)).as_bytes(),
+        )
         .await
         .ok()
 }

@@ -7,10 +7,11 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use towline_api::{ClusterName, HubUrl, ObjectName, TokenId};
 use towline_kube::{Client, Secret, SecretData};
-use towline_runtime::files::{self, DataDir};
-use towline_runtime::{Failure, yaml};
+use towline_runtime::files::DataDir;
+use towline_runtime::{Failure, files, yaml};
 
-use crate::{Home, persist};
+use crate::options::Home;
+use crate::retry::retry_transient;
 
 const FORMAT: u32 = 1;
 /// The name of the file, and of the Secret's key.
@@ -18,28 +19,36 @@ const FILE: &str = "identity.json";
 
 #[derive(Clone, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub(crate) struct Saved {
+pub(crate) struct StoredIdentity {
     format: u32,
     /// Saved before it is offered with a join token, since only this key can offer that token again.
     pub(crate) pending_key: Option<String>,
     pub(crate) enrolment: Option<Enrolment>,
 }
 
-impl Saved {
+/// Why a stored identity cannot be read.
+#[derive(Debug, thiserror::Error)]
+enum FormatError {
+    #[error("{}", yaml::without_secrets(&format!("it is damaged: {_0}")))]
+    Damaged(#[from] serde_json::Error),
+    #[error("a newer towline wrote it (format {0}), so upgrade towline")]
+    Newer(u32),
+}
+
+impl StoredIdentity {
     pub(crate) fn new(enrolment: Option<Enrolment>) -> Self {
         Self { format: FORMAT, pending_key: None, enrolment }
     }
 
-    fn parse(text: &str) -> Result<Self, String> {
+    fn parse(text: &str) -> Result<Self, FormatError> {
         #[derive(Deserialize)]
         struct Header {
             format: u32,
         }
-        let damaged =
-            |error: serde_json::Error| yaml::without_secrets(&format!("it is damaged: {error}"));
-        match serde_json::from_str::<Header>(text).map_err(damaged)?.format {
-            FORMAT => serde_json::from_str(text).map_err(damaged),
-            other => Err(format!("a newer towline wrote it (format {other}), so upgrade towline")),
+
+        match serde_json::from_str::<Header>(text)?.format {
+            FORMAT => Ok(serde_json::from_str(text)?),
+            other => Err(FormatError::Newer(other)),
         }
     }
 }
@@ -62,10 +71,12 @@ pub(crate) struct Enrolment {
     /// The address that the hub last gave as its own.
     pub(crate) announced: Option<HubUrl>,
     /// False until the steps that follow an enrolment are done.
-    pub(crate) settled: bool,
+    #[serde(rename = "settled")]
+    pub(crate) is_bootstrapped: bool,
 }
 
 /// What anyone may know of an agent's identity.
+// RENAME EnrolmentInfo
 pub struct Membership {
     pub cluster: ClusterName,
     /// The address that last worked.
@@ -78,17 +89,17 @@ impl Membership {
     /// None for an agent that has not enrolled.
     pub fn in_secret(secret: &SecretData) -> Option<Self> {
         let Enrolment { cluster, hub, ca, .. } =
-            Saved::parse(&secret.text(FILE)?).ok()?.enrolment?;
+            StoredIdentity::parse(&secret.text(FILE)?).ok()?.enrolment?;
         Some(Self { cluster, hub, ca })
     }
 }
 
-pub(crate) enum Vault {
+pub(crate) enum IdentityStore {
     Folder(DataDir),
     Secret { cluster: Arc<Client>, namespace: String, name: ObjectName },
 }
 
-impl Vault {
+impl IdentityStore {
     pub(crate) async fn open(home: Home, cluster: Arc<Client>) -> Result<Self, Failure> {
         Ok(match home {
             Home::PodsSecret(name) => {
@@ -109,11 +120,11 @@ impl Vault {
     }
 
     /// Waits for an API server that is away.
-    pub(crate) async fn load(&self) -> Result<Saved, Failure> {
+    pub(crate) async fn load(&self) -> Result<StoredIdentity, Failure> {
         Ok(self.read().await?.0)
     }
 
-    async fn read(&self) -> Result<(Saved, Option<SecretData>), Failure> {
+    async fn read(&self) -> Result<(StoredIdentity, Option<SecretData>), Failure> {
         let (text, seen) = match self {
             Self::Folder(folder) => {
                 files::make_private(&folder.file(FILE))?;
@@ -121,48 +132,59 @@ impl Vault {
             }
             Self::Secret { cluster, namespace, name } => {
                 let secret = Secret::new(cluster, namespace, name.as_str());
-                let found = persist(async || secret.read().await).await;
+                let found = retry_transient(async || secret.read().await).await;
                 let found = found
                     .map_err(|error| Failure::access(format!("cannot read {self}: {error}")))?;
                 (found.text(FILE), Some(found))
             }
         };
-        let saved = text.map_or(Ok(Saved::new(None)), |text| Saved::parse(&text));
-        Ok((saved.map_err(|problem| self.unusable(problem))?, seen))
+        let stored =
+            text.map_or(Ok(StoredIdentity::new(None)), |text| StoredIdentity::parse(&text));
+        Ok((stored.map_err(|problem| self.unusable(problem))?, seen))
     }
 
     /// Stores `key` as the one to offer with a join token, unless another pod was first with one, or has
     /// used that `token` already. Returns what is then stored.
-    pub(crate) async fn propose(&self, key: String, token: TokenId) -> Result<Saved, Failure> {
+    pub(crate) async fn reserve_key(
+        &self,
+        key: String,
+        token: TokenId,
+    ) -> Result<StoredIdentity, Failure> {
         loop {
-            let (mut saved, seen) = self.read().await?;
-            if saved.pending_key.is_some()
-                || saved.enrolment.as_ref().is_some_and(|done| done.join_token == token)
+            let (mut stored, seen) = self.read().await?;
+            if stored.pending_key.is_some()
+                || stored.enrolment.as_ref().is_some_and(|done| done.join_token == token)
             {
-                return Ok(saved);
+                return Ok(stored);
             }
-            saved.pending_key = Some(key.clone());
-            if self.write(&saved, seen.as_ref()).await? {
-                return Ok(saved);
+            stored.pending_key = Some(key.clone());
+            if self.write(&stored, seen.as_ref()).await? {
+                return Ok(stored);
             }
         }
     }
 
-    pub(crate) async fn save(&self, saved: &Saved) -> Result<(), Failure> {
-        self.write(saved, None).await.map(drop)
+    pub(crate) async fn save(&self, stored: &StoredIdentity) -> Result<(), Failure> {
+        self.write(stored, None).await.map(drop)
     }
 
     /// Returns false if the Secret has changed since it was `seen`.
-    async fn write(&self, saved: &Saved, seen: Option<&SecretData>) -> Result<bool, Failure> {
-        let text = serde_json::to_string_pretty(saved).map_err(Failure::failed)?;
+    async fn write(
+        &self,
+        stored: &StoredIdentity,
+        seen: Option<&SecretData>,
+    ) -> Result<bool, Failure> {
+        let text = serde_json::to_string_pretty(stored).map_err(Failure::failed)?;
         match self {
             Self::Folder(folder) => {
                 Ok(files::write_private(&folder.file(FILE), &text).map(|()| true)?)
             }
             Self::Secret { cluster, namespace, name } => {
                 let secret = Secret::new(cluster, namespace, name.as_str());
-                match persist(async || secret.write("towline-agent", (FILE, &text), seen).await)
-                    .await
+                match retry_transient(async || {
+                    secret.write("towline-agent", (FILE, &text), seen).await
+                })
+                .await
                 {
                     Err(error) if seen.is_some() && error.is_status(http::StatusCode::CONFLICT) => {
                         Ok(false)
@@ -176,7 +198,7 @@ impl Vault {
     }
 }
 
-impl fmt::Display for Vault {
+impl fmt::Display for IdentityStore {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Folder(folder) => folder.file(FILE).display().fmt(f),
@@ -194,16 +216,17 @@ mod tests {
         let text = r#"{"format": 1, "pendingKey": null, "enrolment": {
             "cluster": "prod", "joinToken": "0101010101010101", "ca": "CA", "certificate": "CERT", "key": "KEY",
             "renewAt": "2030-01-01T00:00:00Z", "hub": "https://hub", "announced": null, "settled": true}}"#;
-        let enrolment = Saved::parse(text).unwrap().enrolment.unwrap();
+        let enrolment = StoredIdentity::parse(text).unwrap().enrolment.unwrap();
         assert_eq!((enrolment.cluster.as_str(), enrolment.key.as_str()), ("prod", "KEY"));
     }
 
     #[test]
     fn a_newer_format_is_refused_and_not_overwritten() {
         assert!(
-            Saved::parse(r#"{"format": 2, "enrolment": 5}"#)
+            StoredIdentity::parse(r#"{"format": 2, "enrolment": 5}"#)
                 .err()
                 .unwrap()
+                .to_string()
                 .contains("newer towline")
         );
     }

@@ -1,15 +1,16 @@
 //! Finding out which Kubernetes cluster the agent serves, so that the hub can refuse any other.
 
 use http::{HeaderMap, Method};
+use serde::Deserialize;
 use towline_api::{ClusterIdentity, Group, Identity, User};
-use towline_kube::{Client, Error};
+use towline_kube::{Client, Error, PartialObject};
 
-use crate::persist;
+use crate::retry::retry_transient;
 
 const SYSTEM_NAMESPACE: &str = "/api/v1/namespaces/kube-system";
 
 /// Lists what the cluster is known by, the most telling first. It waits for an API server that is away.
-pub(crate) async fn of_cluster(cluster: &Client) -> Result<Vec<ClusterIdentity>, Error> {
+pub(crate) async fn cluster_identities(cluster: &Client) -> Result<Vec<ClusterIdentity>, Error> {
     let uid = system_uid(cluster).await?.map(|uid| format!("uid:{uid}"));
     let server = format!("server:{}", cluster.server_digest());
     Ok(uid.into_iter().chain([server]).filter_map(|text| text.parse().ok()).collect())
@@ -22,12 +23,16 @@ async fn system_uid(cluster: &Client) -> Result<Option<String>, Error> {
         .impersonate(&mut as_the_hub)
         .map_err(towline_api::Status::bad_request)?;
     for headers in [HeaderMap::new(), as_the_hub] {
-        match persist(async || {
+        match retry_transient(async || {
             cluster.call(Method::GET, SYSTEM_NAMESPACE, headers.clone(), None).await
         })
         .await
         {
-            Ok(namespace) => return Ok(namespace["metadata"]["uid"].as_str().map(str::to_owned)),
+            Ok(namespace) => {
+                let uid =
+                    PartialObject::deserialize(&namespace).map(|namespace| namespace.metadata.uid);
+                return Ok(uid.ok().filter(|uid| !uid.is_empty()));
+            }
             Err(Error::Refused(_)) => {}
             Err(error) => return Err(error),
         }

@@ -6,10 +6,12 @@ use std::net::{IpAddr, Ipv6Addr};
 
 use tokio::net::{TcpStream, lookup_host};
 
+use super::EgressError;
+
 /// Amazon's metadata service, which under IPv4 is link-local.
 const METADATA: Ipv6Addr = Ipv6Addr::new(0xfd00, 0xec2, 0, 0, 0, 0, 0, 0x254);
 
-fn is_of_this_machine(address: IpAddr) -> bool {
+fn is_local_address(address: IpAddr) -> bool {
     match address.to_canonical() {
         IpAddr::V4(v4) => v4.is_loopback() || v4.is_link_local() || v4.octets()[0] == 0,
         IpAddr::V6(v6) => {
@@ -19,14 +21,12 @@ fn is_of_this_machine(address: IpAddr) -> bool {
 }
 
 /// It looks `HOST:PORT` up once, and dials the very addresses that it has checked.
-pub(crate) async fn dial(target: &str) -> Result<TcpStream, String> {
-    let failed = |error| format!("cannot reach {target}: {error}");
+pub(super) async fn dial_outside(target: &str) -> Result<TcpStream, EgressError> {
+    let failed = |source| EgressError::Unreachable { target: target.to_owned(), source };
     let found = lookup_host(target).await.map_err(failed)?;
-    let allowed: Vec<_> = found.filter(|address| !is_of_this_machine(address.ip())).collect();
+    let allowed: Vec<_> = found.filter(|address| !is_local_address(address.ip())).collect();
     if allowed.is_empty() {
-        return Err(format!(
-            "a plane may not dial {target}, which is a loopback or link-local address"
-        ));
+        return Err(EgressError::LocalAddress(target.to_owned()));
     }
     let stream = TcpStream::connect(&allowed[..]).await.map_err(failed)?;
     stream.set_nodelay(true).map(|()| stream).map_err(failed)
@@ -38,7 +38,7 @@ mod tests {
 
     #[test]
     fn loopback_and_link_local_addresses_are_known_in_every_spelling() {
-        let is_refused = |text: &str| is_of_this_machine(text.parse().unwrap());
+        let is_refused = |text: &str| is_local_address(text.parse().unwrap());
         let refused = "127.9.0.1 0.0.0.0 169.254.1.1 ::1 :: fe80::1 ::ffff:127.0.0.1 fd00:ec2::254";
         assert!(refused.split(' ').all(is_refused));
         assert!(!["10.0.0.1", "192.0.2.1", "2001:db8::1"].into_iter().any(is_refused));

@@ -1,0 +1,120 @@
+//! Why the agent has no link to its hub.
+
+use std::io;
+use std::time::Duration;
+
+use towline_api::link::{CONNECT_PATH, Refusal, Remedy};
+use towline_api::{HubUrl, Status};
+use towline_pki::Distrust;
+use towline_runtime::{DialError, Failure, causes};
+use towline_tunnel::ResumeError;
+use towline_tunnel::websocket::HandshakeError;
+
+/// The time limit for the WebSocket, and again for all that follows it.
+pub(crate) const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
+/// The time limit for one try at resuming, which may run into the same black hole as the socket before it.
+pub(crate) const RESUME_TIMEOUT: Duration = Duration::from_secs(5);
+
+#[derive(Debug, thiserror::Error)]
+pub(crate) enum HubError {
+    #[error("cannot reach the hub at {url}: {cause}")]
+    Unreachable { url: HubUrl, cause: Box<ConnectError> },
+    #[error("the certificate of {url} {why}{}", match why {
+        Distrust::UnknownCa => ": either this is not the hub that made the join token, or its CA was replaced for good \
+            while this agent was away, or a load balancer ends TLS there and --outer-ca must name its CA",
+        _ => "",
+    })]
+    OuterCertificate { url: HubUrl, why: Distrust },
+    #[error(
+        "the hub at {url} is not the one that made the join token (or has retired that CA): its certificate {}",
+        Distrust::UnknownCa
+    )]
+    WrongHub { url: HubUrl },
+    #[error("the certificate of the hub at {url} {why}")]
+    InnerCertificate { url: HubUrl, why: Distrust },
+    /// The agent's own keys, identity store or proxy settings cannot be used.
+    #[error(transparent)]
+    Local(#[from] Failure),
+    /// Neither the address that last worked nor the announced one could be used.
+    #[error("{0}; {1}")]
+    BothAddresses(Box<HubError>, Box<HubError>),
+    #[error("the hub refused: {0}")]
+    Refused(Refusal),
+    #[error("{0}, and is now renewed")]
+    Renewed(Refusal),
+    #[error("the hub's reply did not fit the request")]
+    UnexpectedReply,
+    #[error(transparent)]
+    Reconnect(ReconnectReason),
+    #[error(transparent)]
+    Resume(ResumeError),
+    #[error("no answer within {RESUME_TIMEOUT:?}")]
+    ResumeTimeout,
+    /// The link that the agent asked to resume has ended at the hub.
+    #[error("the hub no longer holds it")]
+    Gone,
+}
+
+/// Why no connection to the hub came about.
+#[derive(Debug, thiserror::Error)]
+pub(crate) enum ConnectError {
+    #[error(transparent)]
+    Dial(#[from] DialError),
+    #[error(transparent)]
+    Io(#[from] io::Error),
+    #[error("no answer within {HANDSHAKE_TIMEOUT:?}")]
+    Timeout,
+    #[error("{} (a proxy in front of the hub must speak HTTPS to it)", causes(.0))]
+    NoWebSocket(HandshakeError),
+    #[error(transparent)]
+    Refused(Status),
+    /// The answer is one that no hub gives, so something else is at its address.
+    #[error("{0} to a WebSocket request for {CONNECT_PATH}")]
+    UnexpectedStatus(Status),
+}
+
+/// Why the agent needs a new link.
+#[derive(Debug, thiserror::Error)]
+pub(crate) enum ReconnectReason {
+    #[error("the hub asks for a new link, as it does when it stops")]
+    HubDraining,
+    /// The string is the tunnel's account of the end.
+    #[error("the link ended: {0}")]
+    Ended(String),
+    #[error("the link ended: {cut}, and it could not be resumed: {source}")]
+    NotResumed { cut: String, source: Box<HubError> },
+}
+
+impl HubError {
+    pub(crate) fn unreachable(url: &HubUrl, cause: impl Into<ConnectError>) -> Self {
+        Self::Unreachable { url: url.clone(), cause: Box::new(cause.into()) }
+    }
+
+    /// Whether a person must correct a setting. That ends an enrolment, which the person is watching.
+    /// An enrolled agent keeps trying until the setting is corrected.
+    pub(crate) fn is_misconfiguration(&self) -> bool {
+        matches!(
+            self,
+            Self::OuterCertificate { .. }
+                | Self::WrongHub { .. }
+                | Self::InnerCertificate { .. }
+                | Self::Local(_)
+        )
+    }
+
+    /// Whether the hub itself has answered, so that another of its addresses would answer the same.
+    pub(crate) fn is_from_hub(&self) -> bool {
+        matches!(self, Self::Refused(_) | Self::Gone)
+    }
+
+    pub(crate) fn needs_enrolment(&self) -> bool {
+        matches!(self, Self::Refused(refusal) if refusal.remedy == Remedy::Enrol)
+    }
+
+    pub(crate) fn into_failure(self) -> Failure {
+        match self {
+            Self::Local(failure) => failure,
+            other => Failure::access(other),
+        }
+    }
+}
