@@ -1,0 +1,263 @@
+//! What a plane's agent does besides: it passes its API server's connections to workers and the outside, and the hub's to etcd.
+//!
+//! The API server's egress selector sends an HTTP CONNECT to a socket here. Each worker's link comes
+//! from the hub as one stream, and each connection is a stream within that.
+
+mod outbound;
+
+use std::collections::BTreeMap;
+use std::io;
+use std::path::Path;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::time::Duration;
+
+use http::{Request, Response};
+use http_body_util::{BodyExt, Limited};
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::net::{UnixListener, UnixStream};
+use tokio::sync::watch;
+use tokio::task::JoinSet;
+use tokio::time::timeout;
+use tokio_util::task::AbortOnDropHandle;
+use towline_api::link::{STREAM_HEADER, StreamType};
+use towline_api::{NodeName, Status, printable};
+use towline_kube::Client;
+use towline_runtime::Failure;
+use towline_tunnel::{Budget, Inbox, Opener, Outbox, Responder, StreamError, as_socket, splice};
+
+use self::outbound::dial_outside;
+use crate::options::PlaneOptions;
+use crate::stream::{MAX_UNREAD_BYTES, splice_to};
+
+const READY_INTERVAL: Duration = Duration::from_millis(25);
+/// A little over the longest that a worker waits between two tries.
+const WORKER_LINK_TIMEOUT: Duration = Duration::from_secs(12);
+const ANSWER_TIMEOUT: Duration = Duration::from_secs(8);
+const CONNECTED: &[u8] = b"HTTP/1.1 200 OK\r\n\r\n";
+const MAX_HEAD_BYTES: usize = 4096;
+const MAX_CONNECTIONS: usize = 4096;
+/// For an address that any worker may reach.
+const MAX_TRIES: usize = 3;
+
+/// Why the API server's connection was not made.
+#[derive(Debug, thiserror::Error)]
+pub(super) enum EgressError {
+    #[error("cannot reach {target}: {source}")]
+    Unreachable { target: String, source: io::Error },
+    #[error("a plane may not dial {0}, which is a loopback or link-local address")]
+    LocalAddress(String),
+    #[error("{0} gave no answer within {ANSWER_TIMEOUT:?}")]
+    TargetTimeout(String),
+    #[error("node {0} has no link to the hub; run towline worker there")]
+    NodeNotLinked(NodeName),
+    #[error("no worker has a link to the hub; run towline worker on each node")]
+    NoWorker,
+    #[error("a worker gave no answer within {ANSWER_TIMEOUT:?}")]
+    WorkerTimeout,
+    #[error(transparent)]
+    WorkerRefused(Status),
+    #[error(transparent)]
+    InvalidTarget(#[from] http::Error),
+    #[error(transparent)]
+    Stream(#[from] StreamError),
+}
+
+struct WorkerLink {
+    /// This tells the link from an earlier or later one of the same worker.
+    number: u64,
+    opener: Opener,
+}
+
+type Workers = BTreeMap<NodeName, WorkerLink>;
+
+pub(crate) struct Egress {
+    etcd: String,
+    workers: watch::Sender<Workers>,
+    links: AtomicU64,
+    budget: Arc<Budget>,
+    _accepting: [AbortOnDropHandle<()>; 2],
+}
+
+/// Takes a worker off the list, unless a later link has its place.
+struct WorkerRegistration<'a> {
+    workers: &'a watch::Sender<Workers>,
+    node: NodeName,
+    number: u64,
+}
+
+impl Drop for WorkerRegistration<'_> {
+    fn drop(&mut self) {
+        self.workers.send_modify(|all| {
+            all.retain(|node, link| *node != self.node || link.number != self.number)
+        });
+    }
+}
+
+/// Runs `pass` for each connection to a new socket at `path`, with the connection's number.
+fn listen<F: Future<Output = Option<()>> + Send + 'static>(
+    path: &Path,
+    pass: impl Fn(UnixStream, usize) -> F + Send + 'static,
+) -> Result<AbortOnDropHandle<()>, Failure> {
+    let _ = std::fs::remove_file(path);
+    let listener = UnixListener::bind(path).map_err(|error| {
+        Failure::failed(format!("cannot listen at {}: {error}", path.display()))
+    })?;
+    Ok(AbortOnDropHandle::new(tokio::spawn(async move {
+        let mut open = JoinSet::new();
+        let mut turn = 0_usize;
+        loop {
+            let accepted = listener.accept().await;
+            while open.try_join_next().is_some() {}
+            turn = turn.wrapping_add(1);
+            match accepted {
+                Ok((socket, _)) if open.len() < MAX_CONNECTIONS => {
+                    drop(open.spawn(pass(socket, turn)))
+                }
+                Ok(_) => {}
+                Err(_) => tokio::time::sleep(READY_INTERVAL).await,
+            }
+        }
+    })))
+}
+
+impl Egress {
+    /// Returns once the API server is ready.
+    pub(crate) async fn start(
+        PlaneOptions { egress, outbound, etcd, .. }: PlaneOptions,
+        cluster: &Client,
+    ) -> Result<Self, Failure> {
+        // The API server may need a webhook in order to become ready.
+        let to_outside = listen(&outbound, |socket, _| connect_outside(socket))?;
+        while cluster.get("/readyz").await.is_err() {
+            tokio::time::sleep(READY_INTERVAL).await;
+        }
+        let (workers, listed) = watch::channel(Workers::new());
+        let to_workers = listen(&egress, move |socket, turn| {
+            connect_through_worker(socket, listed.clone(), turn)
+        })?;
+        Ok(Self {
+            etcd,
+            workers,
+            links: AtomicU64::new(0),
+            budget: Budget::new(MAX_UNREAD_BYTES),
+            _accepting: [to_outside, to_workers],
+        })
+    }
+
+    pub(crate) async fn serve(
+        &self,
+        request: Request<Inbox>,
+        responder: Responder,
+    ) -> Result<(), StreamError> {
+        let (head, inbox) = request.into_parts();
+        if StreamType::of(&head.headers) == Some(StreamType::Etcd) {
+            return splice_to(&self.etcd, inbox, responder).await;
+        }
+        let node: NodeName =
+            head.uri.path().trim_start_matches('/').parse().map_err(|_| StreamError::Reset)?;
+        let (socket, carrying) = as_socket(inbox, responder.respond(Response::new(()))?);
+        let link = async {
+            let (opener, driver) = Opener::start(socket, self.budget.clone()).await?;
+            let number = self.links.fetch_add(1, Ordering::Relaxed);
+            let _registration =
+                WorkerRegistration { workers: &self.workers, node: node.clone(), number };
+            self.workers
+                .send_modify(|all| drop(all.insert(node.clone(), WorkerLink { number, opener })));
+            tracing::info!("worker {node} is linked");
+            let why = driver.await;
+            tracing::info!("the link of worker {node} ended: {why}");
+            Ok(())
+        };
+        tokio::select! {
+            ended = link => ended,
+            () = carrying => Ok(()),
+        }
+    }
+}
+
+/// The `HOST:PORT` of a CONNECT. It reads no byte past the head.
+async fn read_connect_target(socket: &mut UnixStream) -> Option<String> {
+    let mut head = Vec::new();
+    while !head.ends_with(b"\r\n\r\n") && head.len() < MAX_HEAD_BYTES {
+        head.push(socket.read_u8().await.ok()?);
+    }
+    Some(str::from_utf8(&head).ok()?.strip_prefix("CONNECT ")?.split(' ').next()?.to_owned())
+}
+
+async fn open_dial_stream(worker: &Opener, target: &str) -> Result<(Inbox, Outbox), EgressError> {
+    let request = Request::post(format!("https://worker/{target}"))
+        .header(STREAM_HEADER, StreamType::Dial.name());
+    let request = request.body(())?;
+    let (pending, outbox) = worker.open(request, true)?;
+    let (head, inbox) = pending.wait().await?.into_parts();
+    if let Some(outbox) = outbox.filter(|_| head.status.is_success()) {
+        return Ok((inbox, outbox));
+    }
+    let body = Limited::new(inbox, MAX_HEAD_BYTES).collect().await.map(|all| all.to_bytes());
+    Err(EgressError::WorkerRefused(Status::from_response(head.status, &body.unwrap_or_default())))
+}
+
+/// A name is a node's, and only its own worker reaches that. Any worker reaches an address.
+async fn dial_through_worker(
+    target: &str,
+    mut workers: watch::Receiver<Workers>,
+    turn: usize,
+) -> Result<(Inbox, Outbox), EgressError> {
+    let node = target.rsplit_once(':').and_then(|(host, _)| host.parse::<NodeName>().ok());
+    let fitting = |all: &Workers| {
+        let fit = all.iter().filter(|(name, _)| node.as_ref().is_none_or(|node| node == *name));
+        fit.map(|(_, link)| link.opener.clone()).collect::<Vec<_>>()
+    };
+    let _ = timeout(WORKER_LINK_TIMEOUT, workers.wait_for(|all| !fitting(all).is_empty())).await;
+    let found = fitting(&workers.borrow());
+    let mut cause = node.clone().map_or(EgressError::NoWorker, EgressError::NodeNotLinked);
+    for worker in
+        found.iter().cycle().skip(turn % found.len().max(1)).take(found.len().min(MAX_TRIES))
+    {
+        match timeout(ANSWER_TIMEOUT, open_dial_stream(worker, target)).await {
+            Ok(Ok(stream)) => return Ok(stream),
+            Ok(Err(refusal)) => cause = refusal,
+            Err(_) => cause = EgressError::WorkerTimeout,
+        }
+    }
+    Err(cause)
+}
+
+async fn connect_through_worker(
+    mut socket: UnixStream,
+    workers: watch::Receiver<Workers>,
+    turn: usize,
+) -> Option<()> {
+    let target = timeout(ANSWER_TIMEOUT, read_connect_target(&mut socket)).await.ok()??;
+    match dial_through_worker(&target, workers, turn).await {
+        Ok((inbox, outbox)) => {
+            socket.write_all(CONNECTED).await.ok()?;
+            splice(socket, inbox, outbox).await;
+            Some(())
+        }
+        Err(cause) => refuse_connect(socket, &cause).await,
+    }
+}
+
+async fn connect_outside(mut socket: UnixStream) -> Option<()> {
+    let target = timeout(ANSWER_TIMEOUT, read_connect_target(&mut socket)).await.ok()??;
+    let dialled = timeout(ANSWER_TIMEOUT, dial_outside(&target)).await;
+    match dialled.unwrap_or_else(|_| Err(EgressError::TargetTimeout(target.clone()))) {
+        Ok(mut outside) => {
+            socket.write_all(CONNECTED).await.ok()?;
+            tokio::io::copy_bidirectional(&mut socket, &mut outside).await.map(drop).ok()
+        }
+        Err(cause) => refuse_connect(socket, &cause).await,
+    }
+}
+
+/// The API server shows its caller the status line, and nothing else.
+async fn refuse_connect(mut socket: UnixStream, cause: &EgressError) -> Option<()> {
+    socket
+        .write_all(
+            format!("HTTP/1.1 502 {}\r\n\r\n", printable(&cause.to_string(), 400)).as_bytes(),
+        )
+        .await
+        .ok()
+}

@@ -1,0 +1,115 @@
+//! Answering the streams of one link.
+
+use std::sync::Arc;
+
+use http::{Request, Response, StatusCode};
+use tokio::sync::mpsc;
+use tokio::task::JoinSet;
+use towline_api::Status;
+use towline_api::link::{Control, StreamType};
+use towline_runtime::Drain;
+use towline_tunnel::{Acceptor, Budget, Inbox, Responder, StreamError, message};
+
+use crate::addons::AddonService;
+use crate::dial::LinkStream;
+use crate::error::ReconnectReason;
+use crate::forward::Forwarder;
+use crate::stream::{MAX_UNREAD_BYTES, refuse};
+use crate::worker_dialer::WorkerDialer;
+
+/// What a link's streams are for.
+#[derive(Clone)]
+pub(crate) enum LinkRole {
+    Cluster(Arc<Forwarder>),
+    Worker(WorkerDialer),
+}
+
+/// Returns why the link ended. Its requests end with it.
+pub(crate) async fn serve(
+    stream: LinkStream,
+    role: LinkRole,
+    drain: Drain,
+    reconnect: mpsc::Sender<ReconnectReason>,
+) -> String {
+    let mut link = match Acceptor::start(stream, Budget::new(MAX_UNREAD_BYTES)).await {
+        Ok(link) => link,
+        Err(error) => return error.to_string(),
+    };
+    let mut streams = JoinSet::new();
+    let mut stopping = std::pin::pin!(drain.started());
+    loop {
+        let (request, responder) = match link.accept_until(stopping.as_mut()).await {
+            Ok(stream) => stream,
+            Err(ended) => return ended,
+        };
+        while streams.try_join_next().is_some() {}
+        let forwarder = match &role {
+            LinkRole::Cluster(forwarder) => forwarder,
+            LinkRole::Worker(dialer) => {
+                streams.spawn(dialer.clone().dial(request, responder));
+                continue;
+            }
+        };
+        match StreamType::of(request.headers()) {
+            Some(StreamType::Kubernetes) => {
+                let forwarder = forwarder.clone();
+                streams.spawn(async move { forwarder.forward(request, responder).await })
+            }
+            Some(StreamType::Control) => {
+                let linked = forwarder.health.linked();
+                let drain = drain.clone();
+                let reconnect = reconnect.clone();
+                streams.spawn(async {
+                    (control(request, responder, drain, reconnect).await, drop(linked)).0
+                })
+            }
+            Some(StreamType::Addons) => {
+                let forwarder = forwarder.clone();
+                let drain = drain.clone();
+                streams.spawn(async move {
+                    AddonService::serve(forwarder.addons.as_ref(), request, responder, drain).await
+                })
+            }
+            Some(StreamType::Worker | StreamType::Etcd) if forwarder.egress.is_some() => {
+                let forwarder = forwarder.clone();
+                let drain = drain.clone();
+                streams.spawn(async move {
+                    let egress = forwarder.egress.as_ref().ok_or(StreamError::Reset)?;
+                    tokio::select! {
+                        served = egress.serve(request, responder) => served,
+                        () = drain.started() => Ok(()),
+                    }
+                })
+            }
+            _ => {
+                let message = "the cluster's agent is too old for this; upgrade it";
+                streams.spawn(refuse(responder, Status::new(StatusCode::NOT_IMPLEMENTED, message)))
+            }
+        };
+    }
+}
+
+/// Its answer tells the hub that the agent is serving, and its one message that it is stopping.
+/// The hub says the same of itself.
+async fn control(
+    request: Request<Inbox>,
+    responder: Responder,
+    drain: Drain,
+    reconnect: mpsc::Sender<ReconnectReason>,
+) -> Result<(), StreamError> {
+    let mut outbox = responder.respond(Response::new(()))?;
+    let listen = async {
+        let mut inbox = request.into_body().into_reader();
+        while let Ok(received) = message::read::<Control>(&mut inbox).await {
+            if received == Control::Draining {
+                let _ = reconnect.try_send(ReconnectReason::HubDraining);
+            }
+        }
+    };
+    let send = async {
+        drain.started().await;
+        outbox.send(message::encode(&Control::Draining)?, true).await.map_err(std::io::Error::other)
+    };
+    // The hub ends its half once it has the notice, and the link must last until then.
+    tokio::join!(listen, send).1.map_err(|error| StreamError::Source(error.to_string()))
+}
