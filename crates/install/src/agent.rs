@@ -1,5 +1,6 @@
 //! `towline install agent`
 
+use k8s_openapi::api::rbac::v1::ClusterRoleBinding;
 use serde_json::{Map, Value};
 use towline_addon::Note;
 use towline_agent::Membership;
@@ -7,21 +8,23 @@ use towline_api::v1::NewJoinToken;
 use towline_api::v1::{self, NewCluster, Relabel};
 use towline_api::{ClusterName, Group, HubUrl, JoinToken, Labels, Namespace, Period};
 use towline_client::Client;
-use towline_kube::ClusterDomain;
+use towline_kube::{Api, ClusterDomain};
 use towline_pki::Certificate;
 use towline_runtime::Failure;
 
-use crate::hub::is_loopback;
-
-use crate::manifests::agent::{JOIN_KEY, all, join_secret};
-use crate::options::AgentOptions;
-use crate::rollout::start_afresh;
-use crate::{Changes, Installation, Part, Recipe, Target, Tell, items};
+use crate::cluster_dns::is_loopback;
+use crate::installation::{Installation, Reporter, Target, restart_if_not_serving};
+use crate::installer::Recipe;
+use crate::manifests::agent::{JOIN_KEY, build, join_secret};
+use crate::options::{AgentOptions, Changes};
+use crate::part::Part;
+use crate::views::{RbacObject, unless_forbidden};
 
 /// Long enough for a slow first pull of the image.
 const JOIN_TTL: Period = Period::from_secs(6 * 3600);
 
 #[derive(Default)]
+// RENAME AgentInstaller
 pub struct Wanted {
     pub changes: Changes,
     /// With one, the hub is not asked for another.
@@ -32,25 +35,29 @@ pub struct Wanted {
     pub adopt: bool,
 }
 
+// RENAME InstalledAgent
 pub struct Installed {
     pub namespace: Namespace,
     pub cluster: ClusterName,
     pub hub: HubUrl,
     pub domain: Option<ClusterDomain>,
     /// Whether a request has passed through its tunnel. With no config for its hub, none can be sent.
+    // RENAME is_tunnel_verified
     pub is_proven: bool,
     /// The groups that it binds to `cluster-admin`.
+    // RENAME admin_groups
     pub bound: Vec<Group>,
     /// The only ones that it serves.
+    // RENAME allowed_groups
     pub allowed: Option<Vec<Group>>,
 }
 
-pub(crate) fn is_of(member: &Membership, hub: &v1::Hub) -> bool {
+pub(crate) fn belongs_to_hub(member: &Membership, hub: &v1::Hub) -> bool {
     member.ca == hub.ca || member.hub == hub.url
 }
 
 /// A hub that the user has a config for.
-struct AtHand<'a> {
+struct ConfiguredHub<'a> {
     client: &'a Client,
     about: v1::Hub,
 }
@@ -64,46 +71,50 @@ impl Recipe for Wanted {
         earlier: Option<&Map<String, Value>>,
     ) -> Result<Vec<Value>, Failure> {
         let join = self.join.as_ref().map(JoinToken::expose);
-        Ok(all(namespace, &self.changes.over(earlier.unwrap_or(&Map::new()))?, join.as_deref()))
+        Ok(build(
+            namespace,
+            &self.changes.merged_over(earlier.unwrap_or(&Map::new()))?,
+            join.as_deref(),
+        ))
     }
 }
 
 impl Wanted {
     /// The hub to register with and to check through: none if the agent is, or is to be, another's.
-    async fn its_hub<'a>(
+    async fn matching_hub<'a>(
         &self,
         client: Option<&'a Client>,
         member: Option<&Membership>,
-        tell: Tell<'_>,
-    ) -> Result<Option<AtHand<'a>>, Failure> {
+        reporter: Reporter<'_>,
+    ) -> Result<Option<ConfiguredHub<'a>>, Failure> {
         let Some(client) = client else { return Ok(None) };
         let is_needed = self.join.is_none() && (member.is_none() || self.rejoin);
         let about = match client.hub().await {
             Ok(about) => about,
             Err(error) if is_needed => return Err(error.into()),
             Err(error) => {
-                tell(Note::Warning(format!("the tunnel will not be checked: {error}")));
+                reporter(Note::Warning(format!("the tunnel will not be checked: {error}")));
                 return Ok(None);
             }
         };
         let is_its = match (&self.join, member) {
             (Some(token), _) => token.hub == about.url,
-            (None, Some(member)) => self.rejoin || is_of(member, &about),
+            (None, Some(member)) => self.rejoin || belongs_to_hub(member, &about),
             (None, None) => true,
         };
         if let (false, None, Some(member)) = (is_its, &self.join, member) {
-            tell(Note::Warning(format!(
+            reporter(Note::Warning(format!(
                 "the agent stays with the hub at {}; to move it to {}, give --rejoin",
                 member.hub, about.url
             )));
         }
-        Ok(is_its.then_some(AtHand { client, about }))
+        Ok(is_its.then_some(ConfiguredHub { client, about }))
     }
 
     /// Whether the hub has the name already, if a new token is needed.
     async fn needs_token(
         &self,
-        hub: &AtHand<'_>,
+        hub: &ConfiguredHub<'_>,
         name: &ClusterName,
         member: Option<&Membership>,
     ) -> Result<Option<bool>, Failure> {
@@ -125,34 +136,35 @@ impl Wanted {
         &self,
         target: &Target,
         hub: Option<&Client>,
-        tell: Tell<'_>,
+        reporter: Reporter<'_>,
     ) -> Result<Installed, Failure> {
-        self.install_at(&target.find(Part::Agent).await?, hub, tell).await
+        self.install_at(&target.find(Part::Agent).await?, hub, reporter).await
     }
 
     pub(crate) async fn install_at(
         &self,
-        site: &Installation,
+        installation: &Installation,
         hub: Option<&Client>,
-        tell: Tell<'_>,
+        reporter: Reporter<'_>,
     ) -> Result<Installed, Failure> {
-        let earlier = site.options().await;
+        let earlier = installation.options().await;
         // One who may not read those is told all that they lack.
         let mut options: AgentOptions =
-            self.changes.over(&earlier.clone().ok().flatten().unwrap_or_default())?;
-        site.check_rights(&all(&site.namespace, &options, None)).await?;
+            self.changes.merged_over(&earlier.clone().ok().flatten().unwrap_or_default())?;
+        installation.check_permissions(&build(&installation.namespace, &options, None)).await?;
         earlier?;
         if !options.bound_groups().contains(&Group::admins())
-            && site.client.goes_through_a_hub().await?
+            && installation.client.goes_through_a_hub().await?
         {
             return Err(Failure::input(
                 "this kubeconfig leads through a hub, whose rights would end half way; limit the agent with the cluster's own",
             ));
         }
-        site.check_pod(&options.pod, tell).await?;
-        let domain = site.check_domain(options.pod.cluster_domain.as_ref(), tell).await;
-        let (member, before) = (site.membership().await?, site.workload().await?);
-        let hub = self.its_hub(hub, member.as_ref(), tell).await?;
+        installation.check_pod(&options.pod, reporter).await?;
+        let domain = installation.check_domain(options.pod.cluster_domain.as_ref(), reporter).await;
+        let member = installation.membership().await?;
+        let before = installation.workload().await?;
+        let hub = self.matching_hub(hub, member.as_ref(), reporter).await?;
         let own_name = member.as_ref().map(|member| &member.cluster);
         if let (Some(own), Some(given), None, false) = (
             own_name,
@@ -165,7 +177,7 @@ impl Wanted {
                 "this cluster is \"{own}\" already; check the kubeconfig's context or, to enrol it as \"{given}\", give --rejoin"
             )));
         }
-        let stored = site
+        let stored = installation
             .secret(&join_secret())
             .await?
             .text(JOIN_KEY)
@@ -204,7 +216,7 @@ impl Wanted {
                     "cannot use {what}: in a pod that is the pod itself; start the hub with --url"
                 )));
             }
-            site.check_host(&what, url.host(), domain.as_ref()).await?;
+            installation.check_host(&what, url.host(), domain.as_ref()).await?;
         }
         if let Some(hub) =
             hub.as_ref().filter(|_| enrols_at.is_some() && options.pod.outer_ca.is_none())
@@ -215,21 +227,21 @@ impl Wanted {
         }
         match (&registration, &member, &hub) {
             (Some((_, name, false)), Some(_), _) if !self.rejoin => {
-                tell(Note::Warning(format!(
+                reporter(Note::Warning(format!(
                     "the hub had no cluster \"{name}\", so it is added again, with only this run's labels"
                 )));
             }
-            (None, Some(member), Some(AtHand { about, .. }))
+            (None, Some(member), Some(ConfiguredHub { about, .. }))
                 if options.hub.is_none() && member.hub != about.url =>
             {
-                tell(Note::Warning(format!(
+                reporter(Note::Warning(format!(
                     "the agent dials {}; if that is gone, give --hub {}",
                     member.hub, about.url
                 )));
             }
             _ => {}
         }
-        warn_of_other_bindings(site, &options, tell).await?;
+        warn_of_other_bindings(installation, &options, reporter).await?;
         let join = match registration {
             Some((hub, name, true)) => {
                 let wanted = NewJoinToken { ttl: JOIN_TTL, rebuilt: false };
@@ -243,15 +255,18 @@ impl Wanted {
             ),
             None => self.join.clone().or(stored),
         };
-        start_afresh(&mut options.pod, before.as_ref());
-        let objects =
-            all(&site.namespace, &options, join.as_ref().map(JoinToken::expose).as_deref());
-        site.roll_out(objects, before.as_ref(), self.adopt, tell).await?;
+        restart_if_not_serving(&mut options.pod, before.as_ref());
+        let objects = build(
+            &installation.namespace,
+            &options,
+            join.as_ref().map(JoinToken::expose).as_deref(),
+        );
+        installation.roll_out(objects, before.as_ref(), self.adopt, reporter).await?;
 
-        let member = site.membership().await?.ok_or_else(|| {
+        let member = installation.membership().await?.ok_or_else(|| {
             Failure::failed("the agent is ready, but its Secret holds no identity")
         })?;
-        if let Some(AtHand { client, .. }) = &hub {
+        if let Some(ConfiguredHub { client, .. }) = &hub {
             if !self.labels.is_empty() {
                 client
                     .relabel(
@@ -261,14 +276,14 @@ impl Wanted {
                     .await?;
             }
             client
-                .wait_for_cluster(&member.cluster, site.timeout, |cause| {
-                    tell(Note::Waiting(cause.to_owned()))
+                .wait_for_cluster(&member.cluster, installation.timeout, |cause| {
+                    reporter(Note::Waiting(cause.to_owned()))
                 })
                 .await?;
         }
         let Membership { cluster, hub: url, .. } = member;
         Ok(Installed {
-            namespace: site.namespace.clone(),
+            namespace: installation.namespace.clone(),
             cluster,
             hub: url,
             domain,
@@ -281,32 +296,26 @@ impl Wanted {
 
 /// One that an agent made by hand has left would undo `--no-admin-binding`.
 async fn warn_of_other_bindings(
-    site: &Installation,
+    installation: &Installation,
     options: &AgentOptions,
-    tell: Tell<'_>,
+    reporter: Reporter<'_>,
 ) -> Result<(), Failure> {
     let admitted = AgentOptions { no_admin_binding: false, ..options.clone() }.bound_groups();
     if !options.no_admin_binding || admitted.is_empty() {
         return Ok(());
     }
-    let own = format!("{}/{} ", site.namespace, site.part.name());
-    for binding in site
-        .list("/apis/rbac.authorization.k8s.io/v1/clusterrolebindings")
-        .await?
-        .unwrap_or_default()
-    {
-        let (metadata, subjects) = (&binding["metadata"], items(&binding["subjects"]));
-        let is_own = metadata["annotations"]["towline.dev/owner"]
-            .as_str()
-            .is_some_and(|owner| owner.starts_with(&own));
+    let own = format!("{}/{} ", installation.namespace, installation.part.name());
+    let bindings =
+        Api::<ClusterRoleBinding>::all(&installation.client).view::<RbacObject>().list().await;
+    for binding in unless_forbidden(bindings)?.unwrap_or_default() {
+        let owner = binding.metadata.annotation("towline.dev/owner");
+        let is_own = owner.is_some_and(|owner| owner.starts_with(&own));
         let group = admitted
             .iter()
-            .find(|group| subjects.iter().any(|subject| subject["name"] == group.as_str()));
-        if let Some(group) =
-            group.filter(|_| !is_own && binding["roleRef"]["name"] == "cluster-admin")
-        {
-            let name = metadata["name"].as_str().unwrap_or_default();
-            tell(Note::Warning(format!(
+            .find(|group| binding.subjects.iter().any(|subject| subject.name == group.as_str()));
+        if let Some(group) = group.filter(|_| !is_own && binding.binds_cluster_admin()) {
+            let name = &binding.metadata.name;
+            reporter(Note::Warning(format!(
                 "the ClusterRoleBinding {name} binds {group} to cluster-admin all the same"
             )));
         }

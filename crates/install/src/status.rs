@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use http::StatusCode;
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use towline_api::{ClusterName, HubUrl, Namespace, Version, v1};
 use towline_client::Client;
@@ -11,15 +11,17 @@ use towline_kube::{ClusterDomain, Service};
 use towline_ready::{Finding, State};
 use towline_runtime::Failure;
 
-use crate::preflight::{found_domain, service_host};
-use crate::rollout::image_of;
-use crate::{Installation, Part, Target, agent, edge, hub, items};
+use crate::cluster_dns::{discover_domain, service_host};
+use crate::installation::{Installation, Target};
+use crate::part::Part;
+use crate::views::{self, Workload};
+use crate::{agent, edge, hub};
 
-const HUB_TIME: Duration = Duration::from_secs(10);
+const HUB_TIMEOUT: Duration = Duration::from_secs(10);
 
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
-pub struct Report {
+pub struct StatusReport {
     pub cluster_domain: Option<ClusterDomain>,
     pub parts: Vec<Standing>,
     /// What could not be looked at, and why.
@@ -28,6 +30,7 @@ pub struct Report {
 
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
+// RENAME PartStatus
 pub struct Standing {
     pub part: Part,
     /// None for a hub that runs elsewhere.
@@ -42,7 +45,7 @@ pub struct Standing {
     pub cluster: Option<ClusterName>,
     pub hub: Option<HubUrl>,
     /// A hub's clusters, for whoever may list them.
-    pub clusters: Option<Counts>,
+    pub clusters: Option<ClusterCounts>,
     /// The class that an edge or a balancer serves.
     pub class: Option<String>,
     /// A balancer's.
@@ -58,41 +61,39 @@ pub struct Addresses {
 }
 
 #[derive(Serialize)]
-pub struct Counts {
+pub struct ClusterCounts {
     pub all: usize,
     pub connected: usize,
     pub hibernated: usize,
 }
 
 /// What the hub says of itself.
-struct Heard {
+struct HubInfo {
     about: v1::Hub,
     clusters: Option<Vec<v1::Cluster>>,
 }
 
 impl Standing {
     fn new(part: Part, state: State, reason: String) -> Self {
-        let (namespace, image, version, addresses, cluster, hub, clusters) = Default::default();
-        let (class, pools) = Default::default();
         Self {
             part,
-            namespace,
+            namespace: None,
             state,
             reason,
-            image,
-            version,
-            addresses,
-            cluster,
-            hub,
-            clusters,
-            class,
-            pools,
+            image: None,
+            version: None,
+            addresses: Addresses::default(),
+            cluster: None,
+            hub: None,
+            clusters: None,
+            class: None,
+            pools: None,
         }
     }
 
-    fn hear(&mut self, Heard { about, clusters }: &Heard) {
+    fn add_hub_info(&mut self, HubInfo { about, clusters }: &HubInfo) {
         self.version = Some(about.version.clone());
-        self.clusters = clusters.as_ref().map(|all| Counts {
+        self.clusters = clusters.as_ref().map(|all| ClusterCounts {
             all: all.len(),
             connected: all.iter().filter(|one| one.connected).count(),
             hibernated: all.iter().filter(|one| one.plane.as_deref() == Some("hibernated")).count(),
@@ -108,28 +109,24 @@ fn root_cause(finding: &Finding) -> String {
     )
 }
 
-pub(crate) fn variable_of<'a>(deployment: &'a Value, name: &str) -> Option<&'a str> {
-    let all = items(&deployment["spec"]["template"]["spec"]["containers"][0]["env"]);
-    all.iter().find(|variable| variable["name"] == name)?["value"].as_str()
-}
-
 impl Installation {
     /// With no more than the cluster knows. None if it does not run.
-    pub(crate) async fn standing(&self) -> Result<Option<(Standing, Value)>, Failure> {
+    pub(crate) async fn part_status(&self) -> Result<Option<(Standing, Workload)>, Failure> {
         let (Some(deployment), Some(finding)) = (self.workload().await?, self.finding().await?)
         else {
             return Ok(None);
         };
         let state = finding.state.unwrap_or(State::Unknown);
-        let reason = match (state, self.last_words().await) {
+        let reason = match (state, self.last_log_line().await) {
             (State::Ready, _) => finding.reason.clone(),
             (_, Some(words)) => format!("{}; it says: {words}", finding.reason),
             (_, None) => root_cause(&finding),
         };
-        let (namespace, image) =
-            (Some(self.namespace.clone()), image_of(&deployment).map(str::to_owned));
-        let class = variable_of(&deployment, "TOWLINE_CLASS").map(str::to_owned);
-        let pools = variable_of(&deployment, "TOWLINE_POOL")
+        let namespace = Some(self.namespace.clone());
+        let image = deployment.image().map(str::to_owned);
+        let class = deployment.env_value("TOWLINE_CLASS").map(str::to_owned);
+        let pools = deployment
+            .env_value("TOWLINE_POOL")
             .map(|all| all.split(';').map(str::to_owned).collect());
         Ok(Some((
             Standing { namespace, image, class, pools, ..Standing::new(self.part, state, reason) },
@@ -142,7 +139,7 @@ impl Installation {
         url: Option<HubUrl>,
         domain: Option<&ClusterDomain>,
     ) -> Result<Addresses, Failure> {
-        let found = self.look("services", self.part.name()).await?.unwrap_or_default();
+        let found: Value = self.service().await?;
         let service = Service(&found);
         let inside = service
             .inside(domain.map(|domain| &domain.value))
@@ -155,75 +152,87 @@ impl Installation {
             .map(|url| url.to_string())
             .collect();
         outside.dedup();
-        let node_port = found["spec"]["ports"][0]["nodePort"].as_u64();
+        let node_port = views::Service::deserialize(&found)
+            .ok()
+            .and_then(|view| view.spec.ports.first()?.node_port);
         Ok(Addresses { inside: inside.map(|url| url.to_string()).collect(), outside, node_port })
     }
 }
 
-async fn hear(hub: &Client) -> Result<Heard, String> {
-    let asking = async {
-        Ok::<_, towline_client::Error>(Heard {
-            about: hub.hub().await?,
-            clusters: hub.clusters().await.ok(),
-        })
-    };
-    let late =
-        |_| format!("the hub at {} gave no answer within {HUB_TIME:?}", hub.settings().url());
-    tokio::time::timeout(HUB_TIME, asking).await.map_err(late)?.map_err(|error| error.to_string())
+#[derive(Debug, thiserror::Error)]
+enum HubQueryError {
+    #[error("the hub at {0} gave no answer within {HUB_TIMEOUT:?}")]
+    TimedOut(HubUrl),
+    #[error(transparent)]
+    Failed(#[from] towline_client::Error),
+}
+
+async fn query_hub(hub: &Client) -> Result<HubInfo, HubQueryError> {
+    let query =
+        async { Ok(HubInfo { about: hub.hub().await?, clusters: hub.clusters().await.ok() }) };
+    let answer = tokio::time::timeout(HUB_TIMEOUT, query).await;
+    answer.map_err(|_| HubQueryError::TimedOut(hub.settings().url().clone()))?
 }
 
 /// Returns whether the config's hub is among the parts.
-async fn look_inside(
-    report: &mut Report,
+async fn add_cluster_parts(
+    report: &mut StatusReport,
     target: &Target,
     config: Option<&Client>,
-    heard: Option<&Heard>,
+    hub_info: Option<&HubInfo>,
 ) -> Result<bool, Failure> {
     match target.client.get("/version").await {
         Err(error) if !error.is_status(StatusCode::FORBIDDEN) => return Err(error.into()),
-        _ => report.cluster_domain = found_domain(&target.client).await,
+        _ => report.cluster_domain = discover_domain(&target.client).await,
     }
     let mut has_the_hub = false;
     for part in Part::ALL {
-        for site in target.all(part).await? {
-            let Some((mut standing, deployment)) = site.standing().await? else { continue };
+        for installation in target.all(part).await? {
+            let Some((mut part_status, deployment)) = installation.part_status().await? else {
+                continue;
+            };
             if part == Part::Hub {
-                let admin = hub::admin_config(&site).await.ok().flatten();
+                let admin = hub::admin_config(&installation).await.ok().flatten();
                 let url = admin
                     .as_ref()
                     .map(|admin| admin.url.clone())
-                    .or_else(|| variable_of(&deployment, "TOWLINE_URL")?.parse().ok());
-                let is_the_configs = match (heard, &admin) {
-                    (Some(heard), Some(admin)) => admin.ca.as_ref() == Some(&heard.about.ca),
+                    .or_else(|| deployment.env_value("TOWLINE_URL")?.parse().ok());
+                let is_the_configs = match (hub_info, &admin) {
+                    (Some(hub_info), Some(admin)) => admin.ca.as_ref() == Some(&hub_info.about.ca),
                     _ => {
-                        heard.is_some()
+                        hub_info.is_some()
                             && config
                                 .is_some_and(|config| Some(config.settings().url()) == url.as_ref())
                     }
                 };
-                standing.addresses =
-                    site.hub_addresses(url, report.cluster_domain.as_ref()).await?;
-                heard.into_iter().filter(|_| is_the_configs).for_each(|heard| standing.hear(heard));
+                part_status.addresses =
+                    installation.hub_addresses(url, report.cluster_domain.as_ref()).await?;
+                hub_info
+                    .into_iter()
+                    .filter(|_| is_the_configs)
+                    .for_each(|hub_info| part_status.add_hub_info(hub_info));
                 has_the_hub |= is_the_configs;
             } else if part == Part::Edge {
-                standing.addresses = edge::addresses(&site, &deployment).await?;
+                let service: views::Service = installation.service().await?;
+                part_status.addresses.inside = service.spec.cluster_ips;
+                part_status.addresses.outside =
+                    edge::published_addresses(&deployment, service.status);
             } else if part == Part::Agent
-                && let Ok(Some(member)) = site.membership().await
+                && let Ok(Some(member)) = installation.membership().await
             {
-                let known = heard
-                    .filter(|heard| agent::is_of(&member, &heard.about))
-                    .and_then(|heard| heard.clusters.as_ref());
+                let known = hub_info
+                    .filter(|hub_info| agent::belongs_to_hub(&member, &hub_info.about))
+                    .and_then(|hub_info| hub_info.clusters.as_ref());
                 let known = known.into_iter().flatten().find(|one| one.name == member.cluster);
-                standing.version = known.and_then(|one| one.agent_version.clone());
-                if standing.state == State::Ready && known.is_some_and(|one| !one.connected) {
-                    (standing.state, standing.reason) = (
-                        State::Progressing,
-                        "its pod runs, but the hub has no link from it".to_owned(),
-                    );
+                part_status.version = known.and_then(|one| one.agent_version.clone());
+                if part_status.state == State::Ready && known.is_some_and(|one| !one.connected) {
+                    part_status.state = State::Progressing;
+                    part_status.reason = "its pod runs, but the hub has no link from it".to_owned();
                 }
-                (standing.cluster, standing.hub) = (Some(member.cluster), Some(member.hub));
+                part_status.cluster = Some(member.cluster);
+                part_status.hub = Some(member.hub);
             }
-            report.parts.push(standing);
+            report.parts.push(part_status);
         }
     }
     Ok(has_the_hub)
@@ -233,23 +242,23 @@ async fn look_inside(
 pub async fn report(
     target: Result<Target, Failure>,
     config: Option<&Client>,
-) -> Result<Report, Failure> {
-    let mut report = Report { cluster_domain: None, parts: Vec::new(), warnings: Vec::new() };
-    let heard = match config {
-        Some(hub) => Some(hear(hub).await),
+) -> Result<StatusReport, Failure> {
+    let mut report = StatusReport { cluster_domain: None, parts: Vec::new(), warnings: Vec::new() };
+    let hub_info = match config {
+        Some(hub) => Some(query_hub(hub).await),
         None => None,
     };
     let looked = async {
-        look_inside(
+        add_cluster_parts(
             &mut report,
             &target?,
             config,
-            heard.as_ref().and_then(|heard| heard.as_ref().ok()),
+            hub_info.as_ref().and_then(|hub_info| hub_info.as_ref().ok()),
         )
         .await
     }
     .await;
-    let (Some(config), Some(heard)) = (config, heard) else { return looked.map(|_| report) };
+    let (Some(config), Some(hub_info)) = (config, hub_info) else { return looked.map(|_| report) };
     match looked {
         Ok(true) => return Ok(report),
         Ok(false) => {}
@@ -259,19 +268,22 @@ pub async fn report(
     let is_at_url = |one: &&mut Standing| {
         one.addresses.inside.iter().chain(&one.addresses.outside).any(|own| *own == url)
     };
-    if let (Err(cause), Some(installed)) = (&heard, report.parts.iter_mut().find(is_at_url)) {
+    if let (Err(cause), Some(installed)) = (&hub_info, report.parts.iter_mut().find(is_at_url)) {
         if installed.state == State::Ready {
-            (installed.state, installed.reason) =
-                (State::Unknown, format!("its pods are ready, but: {cause}"));
+            installed.state = State::Unknown;
+            installed.reason = format!("its pods are ready, but: {cause}");
         }
         return Ok(report);
     }
-    let mut standing = Standing::new(Part::Hub, State::Ready, "it answers".to_owned());
-    match heard {
-        Ok(heard) => standing.hear(&heard),
-        Err(cause) => (standing.state, standing.reason) = (State::Unknown, cause),
+    let mut part_status = Standing::new(Part::Hub, State::Ready, "it answers".to_owned());
+    match hub_info {
+        Ok(hub_info) => part_status.add_hub_info(&hub_info),
+        Err(cause) => {
+            part_status.state = State::Unknown;
+            part_status.reason = cause.to_string();
+        }
     }
-    standing.addresses.outside.push(url);
-    report.parts.insert(0, standing);
+    part_status.addresses.outside.push(url);
+    report.parts.insert(0, part_status);
     Ok(report)
 }

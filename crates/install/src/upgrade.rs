@@ -12,21 +12,24 @@ use towline_client::{Client, WantedKubeconfig};
 use towline_kube::Source;
 use towline_runtime::Failure;
 
-use crate::agent::{self, is_of};
-use crate::options::AgentOptions;
-use crate::rollout::image_of;
-use crate::{Changes, Installation, Part, Target, manifests, rights};
+use crate::agent::{self, belongs_to_hub};
+use crate::installation::{Installation, Target};
+use crate::options::{AgentOptions, Changes};
+use crate::part::Part;
+use crate::{manifests, permissions};
 
 /// Of one wave's clusters.
-const AT_ONCE: usize = 25;
+const MAX_CONCURRENT_UPGRADES: usize = 25;
 const TOKEN_TTL: Period = Period::from_secs(86_400);
 
+// RENAME TargetImage
 pub enum Release {
     Image(Image),
     /// Of whichever image each agent has.
     Tag(String),
 }
 
+// RENAME FleetUpgrade
 pub struct Wanted {
     pub release: Release,
     /// In this order. With none, all that have the labels, by name.
@@ -40,6 +43,7 @@ pub struct Wanted {
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "lowercase")]
+// RENAME UpgradeOutcome
 pub enum Fate {
     Upgraded,
     Unchanged,
@@ -51,6 +55,7 @@ pub enum Fate {
 }
 
 #[derive(Serialize)]
+// RENAME ClusterUpgrade
 pub struct Line {
     pub cluster: ClusterName,
     pub wave: Option<usize>,
@@ -58,58 +63,71 @@ pub struct Line {
     pub reason: String,
 }
 
-/// Its agent for this hub, or why there is none to upgrade.
+/// Says why the hub cannot upgrade a cluster's agent.
+#[derive(Debug, thiserror::Error)]
+enum SkipReason {
+    #[error("it has no agent just now")]
+    Disconnected,
+    #[error(
+        "its agent is limited, so only the cluster's owner can upgrade it, with towline install agent"
+    )]
+    Limited,
+    #[error("its agent is not from towline install; upgrade it as it was put there")]
+    NotFromInstall,
+}
+
+/// Finds the cluster's agent for this hub.
 async fn locate(
     target: &Target,
     hub: &v1::Hub,
     name: &ClusterName,
-) -> Result<Result<Installation, String>, Failure> {
-    let limited = || {
-        Ok(Err("its agent is limited, so only the cluster's owner can upgrade it, with towline install agent".to_owned()))
-    };
+) -> Result<Result<Installation, SkipReason>, Failure> {
     let namespace = Part::Agent.default_namespace();
-    let needs = rights::to_apply(
-        &manifests::agent::all(&namespace, &AgentOptions::default(), None),
+    let needs = permissions::required_to_apply(
+        &manifests::agent::build(&namespace, &AgentOptions::default(), None),
         &namespace,
     );
-    match rights::missing(&target.client, None, needs).await {
-        Ok(Some(_)) => return limited(),
-        Err(error) if error.is_status(http::StatusCode::FORBIDDEN) => return limited(),
+    match permissions::missing(&target.client, permissions::Subject::Caller, needs).await {
+        Ok(Some(_)) => return Ok(Err(SkipReason::Limited)),
+        Err(error) if error.is_status(http::StatusCode::FORBIDDEN) => {
+            return Ok(Err(SkipReason::Limited));
+        }
         other => drop(other?),
     }
-    for site in target.all(Part::Agent).await? {
-        let is_it = site
+    for installation in target.all(Part::Agent).await? {
+        let is_it = installation
             .membership()
             .await?
-            .is_some_and(|member| member.cluster == *name && is_of(&member, hub));
-        if is_it && !site.addon().history(&drop).await?.is_empty() {
-            return Ok(Ok(site));
+            .is_some_and(|member| member.cluster == *name && belongs_to_hub(&member, hub));
+        if is_it && !installation.addon().history(&drop).await?.is_empty() {
+            return Ok(Ok(installation));
         }
     }
-    Ok(Err("its agent is not from towline install; upgrade it as it was put there".to_owned()))
+    Ok(Err(SkipReason::NotFromInstall))
 }
 
 impl Wanted {
-    async fn one(
+    async fn upgrade_cluster(
         &self,
-        (hub, about): (&Client, &v1::Hub),
+        hub: &Client,
+        about: &v1::Hub,
         source: Source,
         name: &ClusterName,
     ) -> Result<(Fate, String), Failure> {
         if !hub.cluster(name).await?.is_some_and(|cluster| cluster.connected) {
-            return Ok((Fate::Skipped, "it has no agent just now".to_owned()));
+            return Ok((Fate::Skipped, SkipReason::Disconnected.to_string()));
         }
         let target = Target {
             client: Arc::new(towline_kube::Client::as_its_user(source).await?),
             namespace: None,
             timeout: self.timeout,
         };
-        let site = match locate(&target, about, name).await? {
-            Ok(site) => site,
-            Err(why) => return Ok((Fate::Skipped, why)),
+        let installation = match locate(&target, about, name).await? {
+            Ok(installation) => installation,
+            Err(why) => return Ok((Fate::Skipped, why.to_string())),
         };
-        let before = site.workload().await?.unwrap_or_default();
-        let had: Image = image_of(&before).unwrap_or_default().parse().map_err(Failure::failed)?;
+        let before = installation.workload().await?.unwrap_or_default();
+        let had: Image = before.image().unwrap_or_default().parse().map_err(Failure::failed)?;
         let image = match &self.release {
             Release::Image(image) => image.clone(),
             Release::Tag(tag) => had.with_tag(tag).map_err(Failure::input)?,
@@ -119,7 +137,7 @@ impl Wanted {
             unset: Vec::new(),
         };
         agent::Wanted { changes, ..agent::Wanted::default() }
-            .install_at(&site, Some(hub), &drop)
+            .install_at(&installation, Some(hub), &drop)
             .await?;
         Ok(if image == had {
             (Fate::Unchanged, format!("it has {image}"))
@@ -128,7 +146,7 @@ impl Wanted {
         })
     }
 
-    async fn chosen(&self, hub: &Client) -> Result<Vec<ClusterName>, Failure> {
+    async fn selected_clusters(&self, hub: &Client) -> Result<Vec<ClusterName>, Failure> {
         let all = hub.clusters().await?;
         if let Some(unknown) =
             self.clusters.iter().find(|name| !all.iter().any(|cluster| cluster.name == **name))
@@ -162,7 +180,8 @@ impl Wanted {
             };
             Image::of_this_release().with_tag(tag).map_err(whole)?;
         }
-        let (about, mut left) = (hub.hub().await?, VecDeque::from(self.chosen(hub).await?));
+        let about = hub.hub().await?;
+        let mut left = VecDeque::from(self.selected_clusters(hub).await?);
         let ttl = hub
             .whoami()
             .await?
@@ -178,7 +197,8 @@ impl Wanted {
             })
             .await?;
         let kubeconfig = Source::made(&issued.kubeconfig)?;
-        let (mut lines, mut wave) = (Vec::<Line>::new(), 1);
+        let mut lines = Vec::<Line>::new();
+        let mut wave = 1;
         while !left.is_empty() && lines.iter().all(|line| line.result != Fate::Failed) {
             // A cluster that is skipped has shown nothing, so another takes its place.
             let size = self.waves.get(wave - 1).or(self.waves.last()).copied().unwrap_or(1);
@@ -189,7 +209,12 @@ impl Wanted {
             }
             let each = async |cluster: ClusterName| {
                 let done = self
-                    .one((hub, &about), kubeconfig.with_context(cluster.as_str()), &cluster)
+                    .upgrade_cluster(
+                        hub,
+                        &about,
+                        kubeconfig.with_context(cluster.as_str()),
+                        &cluster,
+                    )
                     .await;
                 let (result, reason) =
                     done.unwrap_or_else(|failure| (Fate::Failed, failure.message));
@@ -203,7 +228,9 @@ impl Wanted {
                 line
             };
             let next: Vec<_> = left.drain(..room.min(left.len())).collect();
-            lines.extend(iter(next).map(each).buffered(AT_ONCE).collect::<Vec<_>>().await);
+            lines.extend(
+                iter(next).map(each).buffered(MAX_CONCURRENT_UPGRADES).collect::<Vec<_>>().await,
+            );
         }
         let reason = format!("wave {wave} failed");
         lines.extend(left.into_iter().map(|cluster| Line {

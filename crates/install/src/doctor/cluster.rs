@@ -2,29 +2,35 @@
 
 use std::sync::Arc;
 
-use http::{HeaderMap, Method, StatusCode};
-use serde_json::{Value, json};
+use http::StatusCode;
+use k8s_openapi::api::authentication::v1::SelfSubjectReview;
+use serde::Deserialize;
+use serde_json::Value;
 use towline_agent::Membership;
 use towline_api::{Domain, Group, Namespace};
-use towline_kube::{Client, ClusterDomain, DomainSource, Error};
+use towline_kube::{Api, Client, ClusterDomain, DomainSource, Error};
 use towline_pki::Certificate;
 use towline_ready::State;
 use towline_runtime::{DialError, Failure};
 
-use super::{Chart, Step, Verdict, Wanted};
+use super::Wanted;
+use super::report::{CheckName, Checklist, Verdict};
+use crate::cluster_dns::discover_domain;
+use crate::installation::Target;
 use crate::options::{AgentOptions, HubOptions};
-use crate::preflight::found_domain;
-use crate::status::{Standing, variable_of};
-use crate::{Part, Target, manifests, rights};
+use crate::part::Part;
+use crate::status::Standing;
+use crate::views::Workload;
+use crate::{manifests, permissions};
 
 /// What the later steps need of the cluster.
-pub(super) struct Seen {
+pub(super) struct ClusterFacts {
     pub(super) client: Arc<Client>,
     pub(super) domain: Option<ClusterDomain>,
     /// Of an installed agent, with what else it trusts.
     pub(super) member: Option<(Membership, Vec<Certificate>)>,
     /// Each with its Deployment.
-    pub(super) parts: Vec<(Standing, Value)>,
+    pub(super) parts: Vec<(Standing, Workload)>,
 }
 
 fn kubeconfig_fix(error: &Error) -> &'static str {
@@ -45,19 +51,18 @@ fn kubeconfig_fix(error: &Error) -> &'static str {
     }
 }
 
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct ServerVersion {
+    git_version: String,
+}
+
 async fn user(client: &Client) -> Result<String, Error> {
-    let review = json!({"apiVersion": "authentication.k8s.io/v1", "kind": "SelfSubjectReview"});
-    match client
-        .call(
-            Method::POST,
-            "/apis/authentication.k8s.io/v1/selfsubjectreviews",
-            HeaderMap::new(),
-            Some(&review),
-        )
-        .await
-    {
+    match Api::<SelfSubjectReview>::all(client).create(&SelfSubjectReview::default()).await {
         Ok(answer) => {
-            Ok(answer["status"]["userInfo"]["username"].as_str().unwrap_or("its user").to_owned())
+            let status = answer.decode::<SelfSubjectReview>().ok().and_then(|review| review.status);
+            let name = status.and_then(|status| status.user_info?.username);
+            Ok(name.unwrap_or_else(|| "its user".to_owned()))
         }
         // Before Kubernetes 1.28.
         Err(error)
@@ -76,8 +81,8 @@ fn groups_of(allowed: Option<String>) -> Vec<String> {
         .collect()
 }
 
-impl Seen {
-    async fn rights(
+impl ClusterFacts {
+    async fn check_permissions(
         &self,
         user: &str,
         namespace: &Namespace,
@@ -91,11 +96,11 @@ impl Seen {
             )
         };
         if is_in_pod && user.ends_with(&format!(":{}", Part::Agent.name())) {
-            let needs = rights::of_an_agent(
+            let needs = permissions::required_by_agent(
                 Some(namespace),
                 &groups_of(towline_runtime::variable("TOWLINE_ALLOW_GROUPS")),
             );
-            let missing = rights::missing(client, None, needs).await?;
+            let missing = permissions::missing(client, permissions::Subject::Caller, needs).await?;
             return Ok(missing
                 .map_or(Verdict::ok("the agent's account has all that it needs"), |missing| {
                     lacks_for_agent(user, missing)
@@ -106,20 +111,20 @@ impl Seen {
         {
             return Ok(Verdict::skipped(format!("{user} is not one to install anything")));
         }
-        for (standing, deployment) in
-            self.parts.iter().filter(|(standing, _)| standing.part == Part::Agent)
+        for (part_status, deployment) in
+            self.parts.iter().filter(|(part_status, _)| part_status.part == Part::Agent)
         {
-            let (namespace, account) = (
-                standing.namespace.as_ref().unwrap_or(namespace),
-                &deployment["spec"]["template"]["spec"]["serviceAccountName"],
-            );
-            let needs = rights::of_an_agent(
+            let namespace = part_status.namespace.as_ref().unwrap_or(namespace);
+            let needs = permissions::required_by_agent(
                 Some(namespace),
-                &groups_of(variable_of(deployment, "TOWLINE_ALLOW_GROUPS").map(str::to_owned)),
+                &groups_of(deployment.env_value("TOWLINE_ALLOW_GROUPS").map(str::to_owned)),
             );
-            match rights::missing(
+            match permissions::missing(
                 client,
-                Some((namespace, account.as_str().unwrap_or("default"))),
+                permissions::Subject::ServiceAccount {
+                    namespace,
+                    name: deployment.service_account(),
+                },
                 needs,
             )
             .await
@@ -135,14 +140,23 @@ impl Seen {
             }
         }
         let to_install = async |objects: Vec<Value>| {
-            rights::missing(client, None, rights::to_apply(&objects, namespace)).await
+            permissions::missing(
+                client,
+                permissions::Subject::Caller,
+                permissions::required_to_apply(&objects, namespace),
+            )
+            .await
         };
         let for_agent =
-            to_install(manifests::agent::all(namespace, &AgentOptions::default(), None)).await?;
+            to_install(manifests::agent::build(namespace, &AgentOptions::default(), None)).await?;
         let for_hub =
-            to_install(manifests::hub::all(namespace, &HubOptions::default(), None)).await?;
-        let to_run =
-            rights::missing(client, None, rights::of_an_agent(None, &groups_of(None))).await?;
+            to_install(manifests::hub::build(namespace, &HubOptions::default(), None)).await?;
+        let to_run = permissions::missing(
+            client,
+            permissions::Subject::Caller,
+            permissions::required_by_agent(None, &groups_of(None)),
+        )
+        .await?;
         let fix = "use an administrator's kubeconfig, or give one the output of towline install --dry-run";
         Ok(match (for_agent, for_hub, to_run) {
             (None, None, _) => {
@@ -161,7 +175,7 @@ impl Seen {
         })
     }
 
-    pub(super) fn pods(&self, clusters: &[towline_api::v1::Cluster]) -> Verdict {
+    pub(super) fn check_pods(&self, clusters: &[towline_api::v1::Cluster]) -> Verdict {
         let is_away = |member: &&Membership| {
             clusters.iter().any(|one| one.name == member.cluster && !one.connected)
         };
@@ -173,27 +187,25 @@ impl Seen {
                 "if the hub has moved, run towline install agent --hub URL; if not, run this in the agent's pod, with kubectl exec",
             );
         }
-        let place = |standing: &Standing| {
+        let place = |part_status: &Standing| {
             format!(
                 "the {} in {}",
-                standing.part,
-                standing.namespace.as_ref().map_or("", Namespace::as_str)
+                part_status.part,
+                part_status.namespace.as_ref().map_or("", Namespace::as_str)
             )
         };
         match self
             .parts
             .iter()
-            .map(|(standing, _)| standing)
-            .find(|standing| standing.state != State::Ready)
+            .map(|(part_status, _)| part_status)
+            .find(|part_status| part_status.state != State::Ready)
         {
-            Some(standing) => {
-                let (namespace, name) = (
-                    standing.namespace.as_ref().map_or("", Namespace::as_str),
-                    standing.part.name(),
-                );
+            Some(part_status) => {
+                let namespace = part_status.namespace.as_ref().map_or("", Namespace::as_str);
+                let name = part_status.part.name();
                 Verdict::failed(
-                    format!("{} is not ready: {}", place(standing), standing.reason),
-                    match standing.part {
+                    format!("{} is not ready: {}", place(part_status), part_status.reason),
+                    match part_status.part {
                         Part::Hub | Part::Agent => format!(
                             "if its pod runs, check the way from there: kubectl exec -n {namespace} deployment/{name} -- towline doctor"
                         ),
@@ -211,7 +223,7 @@ impl Seen {
                 "ready: {}",
                 self.parts
                     .iter()
-                    .map(|(standing, _)| place(standing))
+                    .map(|(part_status, _)| place(part_status))
                     .collect::<Vec<_>>()
                     .join(", ")
             )),
@@ -219,10 +231,12 @@ impl Seen {
     }
 }
 
-/// `told` is each domain that someone has given, and who did.
-fn judge_domain(found: Option<&ClusterDomain>, told: &[(String, Domain)]) -> Verdict {
-    match (found, told.iter().find(|(_, domain)| found.is_some_and(|found| found.value != *domain)))
-    {
+/// `configured` is each domain that someone has given, and who did.
+fn judge_domain(found: Option<&ClusterDomain>, configured: &[(String, Domain)]) -> Verdict {
+    match (
+        found,
+        configured.iter().find(|(_, domain)| found.is_some_and(|found| found.value != *domain)),
+    ) {
         (Some(found), Some((who, domain))) => Verdict::failed(
             format!("{who} says {domain}, but the cluster's domain is {found}"),
             format!(
@@ -231,7 +245,7 @@ fn judge_domain(found: Option<&ClusterDomain>, told: &[(String, Domain)]) -> Ver
             ),
         ),
         (Some(found), None) => Verdict::ok(found),
-        (None, _) => match told.first() {
+        (None, _) => match configured.first() {
             Some((who, domain)) => {
                 Verdict::ok(format!("{domain}, from {who}; the cluster does not say"))
             }
@@ -244,11 +258,11 @@ fn judge_domain(found: Option<&ClusterDomain>, told: &[(String, Domain)]) -> Ver
 }
 
 /// None if the kubeconfig does not work.
-pub(super) async fn examine(
-    chart: &mut Chart<'_>,
+pub(super) async fn check_cluster(
+    checklist: &mut Checklist<'_>,
     target: Result<Target, Failure>,
-    wanted: &Wanted,
-) -> Option<Seen> {
+    options: &Wanted,
+) -> Option<ClusterFacts> {
     let reached = async {
         let target = target.map_err(|failure| {
             Verdict::failed(
@@ -258,77 +272,71 @@ pub(super) async fn examine(
         })?;
         let failed = |error: Error| Verdict::failed(&error, kubeconfig_fix(&error));
         let user = user(&target.client).await.map_err(failed)?;
-        let version = target.client.get("/version").await.map_err(failed)?["gitVersion"]
-            .as_str()
-            .unwrap_or_default()
-            .to_owned();
+        let version = target.client.get("/version").await.map_err(failed)?;
+        let version = ServerVersion::deserialize(version).unwrap_or_default().git_version;
         Ok((target, user, version))
     };
     let (mut target, user, version) =
-        reached.await.map_err(|verdict| chart.note(Step::Kubeconfig, verdict)).ok()?;
+        reached.await.map_err(|verdict| checklist.record(CheckName::Kubeconfig, verdict)).ok()?;
     let client = target.client.clone();
-    chart.note(
-        Step::Kubeconfig,
+    checklist.record(
+        CheckName::Kubeconfig,
         Verdict::ok(format!("Kubernetes {version} at {}, as {user}", client.server())),
     );
-    if wanted.is_in_pod && target.namespace.is_none() {
+    if options.is_in_pod && target.namespace.is_none() {
         target.namespace = client.namespace().parse().ok();
     }
 
-    let mut seen = Seen { client: client.clone(), domain: None, member: None, parts: Vec::new() };
+    let mut cluster_facts =
+        ClusterFacts { client: client.clone(), domain: None, member: None, parts: Vec::new() };
     // Whatever this user may not read is passed over: the next step names that.
     for part in Part::ALL {
-        for site in target.all(part).await.unwrap_or_default() {
-            seen.parts.extend(site.standing().await.ok().flatten());
+        for installation in target.all(part).await.unwrap_or_default() {
+            cluster_facts.parts.extend(installation.part_status().await.ok().flatten());
             if let (Part::Agent, None, Ok(Some(member))) =
-                (part, &seen.member, site.membership().await)
+                (part, &cluster_facts.member, installation.membership().await)
             {
-                let ca = site
-                    .look("configmaps", &part.own("outer-ca"))
-                    .await
-                    .ok()
-                    .flatten()
-                    .unwrap_or_default();
-                seen.member = Some((
-                    member,
-                    Certificate::all_from_pem(ca["data"]["ca.crt"].as_str().unwrap_or_default())
-                        .unwrap_or_default(),
-                ));
+                let ca = installation.config_map_entry("outer-ca", "ca.crt").await.ok().flatten();
+                let trusted =
+                    Certificate::all_from_pem(&ca.unwrap_or_default()).unwrap_or_default();
+                cluster_facts.member = Some((member, trusted));
             }
         }
     }
     let namespace = target
         .namespace
         .clone()
-        .or_else(|| seen.parts.iter().find(|one| one.0.part != Part::Balancer)?.0.namespace.clone())
+        .or_else(|| {
+            cluster_facts.parts.iter().find(|one| one.0.part != Part::Balancer)?.0.namespace.clone()
+        })
         .unwrap_or_else(|| Part::Hub.default_namespace());
-    let rights = seen.rights(&user, &namespace, wanted.is_in_pod).await;
-    chart.note(
-        Step::Rights,
-        rights.unwrap_or_else(|error| {
+    let verdict = cluster_facts.check_permissions(&user, &namespace, options.is_in_pod).await;
+    checklist.record(
+        CheckName::Rights,
+        verdict.unwrap_or_else(|error| {
             Verdict::failed(format!("cannot ask for rights: {error}"), kubeconfig_fix(&error))
         }),
     );
 
-    let installed = seen.parts.iter().filter_map(|(standing, deployment)| {
+    let installed = cluster_facts.parts.iter().filter_map(|(part_status, deployment)| {
         Some((
-            format!("the installed {}", standing.part),
-            variable_of(deployment, "TOWLINE_CLUSTER_DOMAIN")?.parse().ok()?,
+            format!("the installed {}", part_status.part),
+            deployment.env_value("TOWLINE_CLUSTER_DOMAIN")?.parse().ok()?,
         ))
     });
-    let told: Vec<_> = wanted
+    let configured: Vec<_> = options
         .cluster_domain
         .iter()
         .map(|domain| ("--cluster-domain".to_owned(), domain.clone()))
         .chain(installed)
         .collect();
-    let found = found_domain(&client).await;
-    chart.note(Step::ClusterDomain, judge_domain(found.as_ref(), &told));
-    seen.domain = match (&wanted.cluster_domain, found) {
+    let found = discover_domain(&client).await;
+    checklist.record(CheckName::ClusterDomain, judge_domain(found.as_ref(), &configured));
+    cluster_facts.domain = match (&options.cluster_domain, found) {
         (Some(value), _) => {
             Some(ClusterDomain { value: value.clone(), source: DomainSource::Flag })
         }
         (None, found) => found,
     };
-    Some(seen)
+    Some(cluster_facts)
 }

@@ -1,82 +1,116 @@
-//! The balancer's objects.
+//! Builds the balancer's objects.
 
-use serde_json::{Value, json};
+use k8s_openapi::api::apps::v1::{
+    DaemonSet, DaemonSetSpec, DaemonSetUpdateStrategy, RollingUpdateDaemonSet,
+};
+use k8s_openapi::api::core::v1::{
+    Container, PodSecurityContext, PodSpec, PodTemplateSpec, Probe, Toleration,
+};
+use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
+use serde_json::Value;
 use towline_api::Namespace;
 
-use super::{COORDINATION, Maker, Workload, from_field, joined, only, probe, rule, variable};
-use crate::Part;
-use crate::balancer::BalancerOptions;
+use super::builder::{Builder, COORDINATION_GROUP, named, rule, to_json};
+use super::pod::{
+    Env, NON_ROOT_ID, PodSettings, container_port, default_seccomp_profile, probe, requests,
+    scrape_annotations,
+};
+use crate::options::BalancerOptions;
+use crate::part::Part;
 
 const PART: Part = Part::Balancer;
 const DEFAULT_HEALTH_PORT: u16 = 9472;
 
-fn roles(maker: &Maker<'_>, options: &BalancerOptions) -> impl Iterator<Item = Value> {
-    let everywhere = json!([
+fn roles(builder: &Builder<'_>, options: &BalancerOptions) -> impl Iterator<Item = Value> {
+    let record = options.classes().record_name();
+    let role = builder.role(vec![
+        named([&record], rule("", &["configmaps"], &["get", "update"])),
+        rule("", &["configmaps"], &["create"]),
+        named([&record], rule(COORDINATION_GROUP, &["leases"], &["get", "update"])),
+        rule(COORDINATION_GROUP, &["leases"], &["create"]),
+    ]);
+    let cluster_role = builder.cluster_role(vec![
         rule("", &["services"], &["get", "list", "watch"]),
         rule("", &["services/status"], &["patch"]),
         rule("discovery.k8s.io", &["endpointslices"], &["list", "watch"]),
         rule("", &["events"], &["create", "patch"]),
     ]);
-    let own = options.classes().record_name();
-    let at_home = [("", "configmaps"), (COORDINATION, "leases")].map(|(group, resource)| {
-        [
-            only(&own, rule(group, &[resource], &["get", "update"])),
-            rule(group, &[resource], &["create"]),
-        ]
-    });
-    let wide = maker.role("ClusterRole", &maker.wide_name(), everywhere);
-    maker.role("Role", PART.name(), at_home.concat().into()).into_iter().chain(wide)
+    role.into_iter().chain(cluster_role)
 }
 
-fn workload(options: &BalancerOptions) -> Workload {
+/// The node's own address may be IPv6, on which the balancer does not listen.
+fn on_loopback(mut probe: Probe) -> Probe {
+    probe.http_get.get_or_insert_default().host = Some("127.0.0.1".to_owned());
+    probe
+}
+
+fn pod(options: &BalancerOptions) -> PodSettings {
     let port = options.health_port.unwrap_or(DEFAULT_HEALTH_PORT);
-    // The node's own address may be IPv6, on which it does not listen.
-    let on_loopback = |mut probe: Value| {
-        probe["httpGet"]["host"] = "127.0.0.1".into();
-        probe
+    let mut env = Env::default();
+    env.set_list("TOWLINE_POOL", options.pool.as_deref(), ";");
+    env.set_if_some("TOWLINE_CLASS", options.class.as_ref());
+    env.set_if_some("TOWLINE_DEFAULT_CLASS", options.default_class.then_some(true));
+    env.set_list("TOWLINE_INTERFACE", options.interface.as_deref(), ",");
+    env.set("TOWLINE_HEALTH_LISTEN", format!(":{port}"));
+    env.set_from_field("TOWLINE_NODE_NAME", "spec.nodeName");
+    let container = Container {
+        ports: Some(vec![container_port("metrics", port)]),
+        readiness_probe: Some(on_loopback(probe("/readyz", "metrics", 2, 3))),
+        liveness_probe: Some(on_loopback(probe("/livez", "metrics", 20, 6))),
+        resources: Some(requests("20m", "32Mi")),
+        ..Default::default()
     };
-    Workload {
-        strategy: json!({"type": "RollingUpdate", "rollingUpdate": {"maxUnavailable": 1}}),
-        container: json!({
-            "ports": [{"name": "metrics", "containerPort": port}],
-            "readinessProbe": on_loopback(probe("/readyz", "metrics", 2, 3)),
-            "livenessProbe": on_loopback(probe("/livez", "metrics", 20, 6)),
-            "resources": {"requests": {"cpu": "20m", "memory": "32Mi"}},
-        }),
-        env: vec![
-            variable("TOWLINE_POOL", joined(options.pool.as_deref().unwrap_or_default(), ";")),
-            variable("TOWLINE_CLASS", options.class.as_ref()),
-            variable("TOWLINE_DEFAULT_CLASS", options.default_class.then_some(true)),
-            variable(
-                "TOWLINE_INTERFACE",
-                joined(options.interface.as_deref().unwrap_or_default(), ","),
-            ),
-            variable("TOWLINE_HEALTH_LISTEN", Some(format!(":{port}"))),
-            from_field("TOWLINE_NODE_NAME", "spec.nodeName"),
-        ],
+    PodSettings {
+        container,
+        env,
         volumes: Vec::new(),
-        annotations: json!({"prometheus.io/scrape": "true", "prometheus.io/port": port.to_string()}),
+        annotations: scrape_annotations(port),
+        added_capabilities: &["NET_RAW"],
     }
 }
 
-fn daemon_set(maker: &Maker<'_>, mut workload: Workload) -> Value {
-    let strategy = workload.strategy.take();
-    let mut template = maker.template(workload);
-    let pod = &mut template["spec"];
-    pod["hostNetwork"] = true.into();
-    pod["priorityClassName"] = "system-node-critical".into();
-    // Wherever a Service's pod may run, its address must be announced.
-    pod["tolerations"] = json!([{"operator": "Exists", "effect": "NoSchedule"}]);
-    // Kubernetes hands an added capability to no other user than root.
-    pod["securityContext"] = json!({"runAsUser": 0, "runAsGroup": super::USER, "seccompProfile": {"type": "RuntimeDefault"}});
-    pod["containers"][0]["securityContext"]["capabilities"]["add"] = json!(["NET_RAW"]);
-    // A new speaker listens for 2 s before it takes an address, so the next must not stop sooner.
-    let spec = json!({"minReadySeconds": 3, "updateStrategy": strategy, "selector": {"matchLabels": maker.selector()}, "template": template});
-    maker.object("apps/v1", "DaemonSet", PART.name(), json!({"spec": spec}))
+fn daemon_set(builder: &Builder<'_>, options: &BalancerOptions) -> Value {
+    let (pod_metadata, pod_spec) = builder.pod(pod(options));
+    let pod_spec = PodSpec {
+        host_network: Some(true),
+        priority_class_name: Some("system-node-critical".to_owned()),
+        // Wherever a Service's pod may run, its address must be announced.
+        tolerations: Some(vec![Toleration {
+            operator: Some("Exists".to_owned()),
+            effect: Some("NoSchedule".to_owned()),
+            ..Default::default()
+        }]),
+        // Kubernetes hands an added capability to no other user than root.
+        security_context: Some(PodSecurityContext {
+            run_as_user: Some(0),
+            run_as_group: Some(NON_ROOT_ID),
+            seccomp_profile: Some(default_seccomp_profile()),
+            ..Default::default()
+        }),
+        ..pod_spec
+    };
+    let spec = DaemonSetSpec {
+        // A new speaker listens for 2 s before it takes an address, so the next must not stop sooner.
+        min_ready_seconds: Some(3),
+        update_strategy: Some(DaemonSetUpdateStrategy {
+            type_: Some("RollingUpdate".to_owned()),
+            rolling_update: Some(RollingUpdateDaemonSet {
+                max_unavailable: Some(IntOrString::Int(1)),
+                max_surge: None,
+            }),
+        }),
+        selector: builder.selector(),
+        template: PodTemplateSpec { metadata: Some(pod_metadata), spec: Some(pod_spec) },
+        ..Default::default()
+    };
+    to_json(&DaemonSet { metadata: builder.metadata(PART.name()), spec, status: None })
 }
 
-pub(crate) fn all(namespace: &Namespace, options: &BalancerOptions) -> Vec<Value> {
-    let maker = Maker { part: PART, namespace, pod: &options.pod };
-    let own = [maker.record(options)].into_iter().chain(roles(&maker, options));
-    maker.with_account(own.chain([daemon_set(&maker, workload(options))]))
+pub(crate) fn build(namespace: &Namespace, options: &BalancerOptions) -> Vec<Value> {
+    let builder = Builder { part: PART, namespace, pod: &options.pod };
+    let mut objects =
+        vec![builder.service_account(), builder.options_config_map(options, Default::default())];
+    objects.extend(roles(&builder, options));
+    objects.push(daemon_set(&builder, options));
+    objects
 }

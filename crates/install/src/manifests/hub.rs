@@ -1,151 +1,219 @@
-//! The hub's objects.
+//! Builds the hub's objects.
 
-use serde_json::{Value, json};
-use towline_api::{Namespace, ObjectName};
+use std::collections::BTreeMap;
 
-use super::{Maker, Workload, from_field, from_secret, kept, one_more_first, probe, variable};
-use crate::Part;
+use k8s_openapi::api::apps::v1::DeploymentStrategy;
+use k8s_openapi::api::core::v1::{
+    Container, EmptyDirVolumeSource, PersistentVolumeClaim, PersistentVolumeClaimSpec,
+    PersistentVolumeClaimVolumeSource, SecretVolumeSource, Service, ServicePort, ServiceSpec,
+    Volume, VolumeResourceRequirements,
+};
+use k8s_openapi::api::networking::v1::{
+    HTTPIngressPath, HTTPIngressRuleValue, Ingress, IngressBackend, IngressRule,
+    IngressServiceBackend, IngressSpec, IngressTLS, ServiceBackendPort,
+};
+use k8s_openapi::apimachinery::pkg::api::resource::Quantity;
+use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
+use serde_json::Value;
+use towline_api::Namespace;
+
+use super::builder::{Builder, annotated, named, rule, secret, string_map, strings, to_json};
+use super::pod::{
+    Env, MountedVolume, PodSettings, container_port, probe, requests, scrape_annotations,
+    surge_first,
+};
 use crate::options::HubOptions;
+use crate::part::Part;
 
 const PART: Part = Part::Hub;
-const DEFAULT_VOLUME: &str = "5Gi";
+pub(super) const DEFAULT_VOLUME_SIZE: &str = "5Gi";
 pub(crate) const CONFIG_KEY: &str = "config.yaml";
 
 pub(crate) fn admin_secret() -> String {
-    PART.own("admin")
+    PART.object_name("admin")
 }
 
 pub(crate) fn database_secret() -> String {
-    PART.own("database")
+    PART.object_name("database")
 }
 
-/// For a Secret that towline makes.
+fn seal_secret() -> String {
+    PART.object_name("seal")
+}
+
+/// The contents of the database Secret that towline makes.
 #[derive(Clone)]
 pub struct Database {
     pub url: String,
-    /// What the CA in it is sealed with. By default the hub makes one.
+    /// The passphrase that seals the CA in the database. By default the hub makes one.
     pub secret: Option<String>,
 }
 
-fn ingress(maker: &Maker<'_>, options: &HubOptions) -> Option<Value> {
-    let (host, name) = (options.ingress_host.as_ref()?, PART.name());
-    let path = json!({"path": "/", "pathType": "Prefix", "backend": {"service": {"name": name, "port": {"name": "https"}}}});
-    let spec = json!({
-        "ingressClassName": options.ingress_class,
-        "tls": [{"hosts": [host], "secretName": options.tls_secret}],
-        "rules": [{"host": host, "http": {"paths": [path]}}],
-    });
-    let mut ingress = maker.object("networking.k8s.io/v1", "Ingress", name, json!({"spec": spec}));
-    let annotations = &mut ingress["metadata"]["annotations"];
-    for (key, value) in [
+/// Marks an object as data, which outlasts an uninstall. Helm and the addon engine both honour this.
+fn keep_policy() -> BTreeMap<String, String> {
+    string_map([("helm.sh/resource-policy", "keep")])
+}
+
+fn ingress(builder: &Builder<'_>, options: &HubOptions) -> Option<Value> {
+    let host = options.ingress_host.as_ref()?;
+    let nginx_settings = [
         ("backend-protocol", "HTTPS"),
         ("proxy-body-size", "0"),
         ("proxy-read-timeout", "3600"),
         ("proxy-request-buffering", "off"),
         ("proxy-send-timeout", "3600"),
-    ] {
-        annotations[format!("nginx.ingress.kubernetes.io/{key}")] = value.into();
-    }
-    options
-        .ingress_annotations
-        .iter()
-        .for_each(|(key, value)| annotations[key.as_str()] = json!(value));
-    Some(ingress)
-}
-
-fn service(maker: &Maker<'_>, options: &HubOptions) -> Value {
-    let port = json!({"name": "https", "port": 443, "targetPort": "https", "appProtocol": "https", "nodePort": options.node_port});
-    let spec =
-        json!({"type": options.service_type(), "selector": maker.selector(), "ports": [port]});
-    let mut service = maker.object("v1", "Service", PART.name(), json!({"spec": spec}));
-    service["metadata"]["annotations"] = json!(options.service_annotations);
-    service
-}
-
-fn workload(options: &HubOptions) -> Workload {
-    let database = options.database_secret.as_ref().map(ObjectName::as_str);
-    let mut env = vec![
-        // Not the volume's root, which is not the hub's own.
-        variable("TOWLINE_DATA_DIR", Some("/var/lib/towline/data")),
-        variable("TOWLINE_LISTEN", Some(":8443")),
-        variable("TOWLINE_METRICS_LISTEN", Some(":9090")),
-        variable("TOWLINE_SERVICE", Some(PART.name())),
-        variable("TOWLINE_ADMIN_SECRET", Some(admin_secret())),
-        variable("TOWLINE_PLANE_IMAGE", Some(options.pod.image())),
-        variable("TOWLINE_URL", options.url()),
     ];
-    let data = match database {
-        Some(secret) => {
-            env.extend([
-                from_secret("TOWLINE_DATABASE", secret, "url", false),
-                from_secret("TOWLINE_HUB_SECRET", secret, "secret", true),
-                variable("TOWLINE_SEAL_SECRET", Some(PART.own("seal"))),
-                variable("TOWLINE_REPLICA_LISTEN", Some(":8444")),
-                from_field("TOWLINE_REPLICA_IP", "status.podIP"),
-                variable("TOWLINE_STOP_DELAY", Some("3s")),
-            ]);
-            json!({"name": "data", "emptyDir": {}})
-        }
-        None => json!({"name": "data", "persistentVolumeClaim": {"claimName": PART.name()}}),
+    let mut annotations = string_map(
+        nginx_settings.map(|(key, value)| (format!("nginx.ingress.kubernetes.io/{key}"), value)),
+    );
+    annotations.extend(string_map(&options.ingress_annotations));
+    let service = IngressServiceBackend {
+        name: PART.name().to_owned(),
+        port: Some(ServiceBackendPort { name: Some("https".to_owned()), number: None }),
     };
-    let mut volumes =
-        vec![(data, "/var/lib/towline"), (json!({"name": "tmp", "emptyDir": {}}), "/tmp")];
-    if let Some(secret) = options.tls_secret.as_ref().filter(|_| options.ingress_host.is_none()) {
-        env.push(variable("TOWLINE_TLS_CERT", Some("/etc/towline/tls/tls.crt")));
-        env.push(variable("TOWLINE_TLS_KEY", Some("/etc/towline/tls/tls.key")));
-        volumes
-            .push((json!({"name": "tls", "secret": {"secretName": secret}}), "/etc/towline/tls"));
-    }
-    Workload {
-        // Only one hub can use a volume.
-        strategy: if database.is_some() { one_more_first() } else { json!({"type": "Recreate"}) },
-        container: json!({
-            "ports": [
-                {"name": "https", "containerPort": 8443},
-                {"name": "metrics", "containerPort": 9090},
-                database.map(|_| json!({"name": "replicas", "containerPort": 8444})),
-            ],
-            // Up to an hour, for a load balancer's address or a migration.
-            "startupProbe": probe("/livez", "metrics", 1, 3600),
-            "readinessProbe": probe("/readyz", "metrics", 2, 3),
-            "livenessProbe": probe("/livez", "metrics", 20, 6),
-            "resources": {"requests": {"cpu": "100m", "memory": "128Mi"}},
-        }),
-        env,
-        volumes,
-        annotations: json!({"prometheus.io/scrape": "true", "prometheus.io/port": "9090"}),
-    }
+    let path = HTTPIngressPath {
+        path: Some("/".to_owned()),
+        path_type: "Prefix".to_owned(),
+        backend: IngressBackend { service: Some(service), resource: None },
+    };
+    let spec = IngressSpec {
+        ingress_class_name: options.ingress_class.as_ref().map(ToString::to_string),
+        tls: Some(vec![IngressTLS {
+            hosts: Some(strings([host])),
+            secret_name: options.tls_secret.as_ref().map(ToString::to_string),
+        }]),
+        rules: Some(vec![IngressRule {
+            host: Some(host.to_string()),
+            http: Some(HTTPIngressRuleValue { paths: vec![path] }),
+        }]),
+        default_backend: None,
+    };
+    let metadata = annotated(builder.metadata(PART.name()), annotations);
+    Some(to_json(&Ingress { metadata, spec: Some(spec), status: None }))
 }
 
-pub(crate) fn all(
+fn service(builder: &Builder<'_>, options: &HubOptions) -> Value {
+    let port = ServicePort {
+        name: Some("https".to_owned()),
+        port: 443,
+        target_port: Some(IntOrString::String("https".to_owned())),
+        app_protocol: Some("https".to_owned()),
+        node_port: options.node_port.map(Into::into),
+        protocol: None,
+    };
+    let spec = ServiceSpec {
+        type_: Some(options.service_type().as_str().to_owned()),
+        selector: Some(builder.selector_labels()),
+        ports: Some(vec![port]),
+        ..Default::default()
+    };
+    let metadata =
+        annotated(builder.metadata(PART.name()), string_map(&options.service_annotations));
+    to_json(&Service { metadata, spec: Some(spec), status: None })
+}
+
+fn volume_claim(builder: &Builder<'_>, options: &HubOptions) -> Value {
+    let size = options.db_volume_size.as_ref().map_or(DEFAULT_VOLUME_SIZE, |size| size.as_str());
+    let spec = PersistentVolumeClaimSpec {
+        access_modes: Some(strings(["ReadWriteOnce"])),
+        storage_class_name: options.storage_class.as_ref().map(ToString::to_string),
+        resources: Some(VolumeResourceRequirements {
+            requests: Some([("storage".to_owned(), Quantity(size.to_owned()))].into()),
+            limits: None,
+        }),
+        ..Default::default()
+    };
+    let metadata = annotated(builder.metadata(PART.name()), keep_policy());
+    to_json(&PersistentVolumeClaim { metadata, spec: Some(spec), status: None })
+}
+
+fn pod(options: &HubOptions) -> PodSettings {
+    let mut env = Env::default();
+    // The hub does not own the volume's root, so its data goes one level down.
+    env.set("TOWLINE_DATA_DIR", "/var/lib/towline/data");
+    env.set("TOWLINE_LISTEN", ":8443");
+    env.set("TOWLINE_METRICS_LISTEN", ":9090");
+    env.set("TOWLINE_SERVICE", PART.name());
+    env.set("TOWLINE_ADMIN_SECRET", admin_secret());
+    env.set("TOWLINE_PLANE_IMAGE", options.pod.image());
+    env.set_if_some("TOWLINE_URL", options.url());
+    let mut ports = vec![container_port("https", 8443), container_port("metrics", 9090)];
+    let volume = |name: &str| Volume { name: name.to_owned(), ..Default::default() };
+    let empty_dir =
+        |name| Volume { empty_dir: Some(EmptyDirVolumeSource::default()), ..volume(name) };
+    let data = match &options.database_secret {
+        Some(secret) => {
+            env.set_from_secret("TOWLINE_DATABASE", secret.as_str(), "url", false);
+            env.set_from_secret("TOWLINE_HUB_SECRET", secret.as_str(), "secret", true);
+            env.set("TOWLINE_SEAL_SECRET", seal_secret());
+            env.set("TOWLINE_REPLICA_LISTEN", ":8444");
+            env.set_from_field("TOWLINE_REPLICA_IP", "status.podIP");
+            env.set("TOWLINE_STOP_DELAY", "3s");
+            ports.push(container_port("replicas", 8444));
+            empty_dir("data")
+        }
+        None => {
+            let claim_name = PART.name().to_owned();
+            let claim = PersistentVolumeClaimVolumeSource { claim_name, read_only: None };
+            Volume { persistent_volume_claim: Some(claim), ..volume("data") }
+        }
+    };
+    let mut volumes = vec![
+        MountedVolume { volume: data, path: "/var/lib/towline" },
+        MountedVolume { volume: empty_dir("tmp"), path: "/tmp" },
+    ];
+    if let Some(secret) = options.tls_secret.as_ref().filter(|_| options.ingress_host.is_none()) {
+        env.set("TOWLINE_TLS_CERT", "/etc/towline/tls/tls.crt");
+        env.set("TOWLINE_TLS_KEY", "/etc/towline/tls/tls.key");
+        let source =
+            SecretVolumeSource { secret_name: Some(secret.to_string()), ..Default::default() };
+        let volume = Volume { secret: Some(source), ..volume("tls") };
+        volumes.push(MountedVolume { volume, path: "/etc/towline/tls" });
+    }
+    let container = Container {
+        ports: Some(ports),
+        // A start may take up to an hour, waiting for a load balancer's address or a migration.
+        startup_probe: Some(probe("/livez", "metrics", 1, 3600)),
+        readiness_probe: Some(probe("/readyz", "metrics", 2, 3)),
+        liveness_probe: Some(probe("/livez", "metrics", 20, 6)),
+        resources: Some(requests("100m", "128Mi")),
+        ..Default::default()
+    };
+    let annotations = scrape_annotations(9090);
+    PodSettings { container, env, volumes, annotations, ..Default::default() }
+}
+
+pub(crate) fn build(
     namespace: &Namespace,
     options: &HubOptions,
     database: Option<&Database>,
 ) -> Vec<Value> {
-    let (maker, name) = (Maker { part: PART, namespace, pod: &options.pod }, PART.name());
-    let seal = options.database_secret.as_ref().map(|_| PART.own("seal"));
-    // The hub fills the first, and the seal.
-    let mut own = vec![maker.secret(&admin_secret(), &[]), kept(maker.record(options))];
-    own.push(kept(match &seal {
-        Some(seal) => maker.secret(seal, &[]),
-        None => {
-            let size = options.db_volume_size.as_ref().map_or(DEFAULT_VOLUME, |size| size.as_str());
-            let spec = json!({"accessModes": ["ReadWriteOnce"], "storageClassName": options.storage_class, "resources": {"requests": {"storage": size}}});
-            maker.object("v1", "PersistentVolumeClaim", name, json!({"spec": spec}))
-        }
-    }));
-    own.extend(database.map(|Database { url, secret }| {
-        kept(maker.secret(
-            &database_secret(),
-            &[("url", Some(url.trim())), ("secret", secret.as_deref())],
-        ))
-    }));
-    let rules = json!([
-        {"apiGroups": [""], "resources": ["secrets"], "resourceNames": [admin_secret(), seal], "verbs": ["get", "patch"]},
-        {"apiGroups": [""], "resources": ["services"], "resourceNames": [name], "verbs": ["get"]},
-    ]);
-    own.extend(maker.role("Role", name, rules));
-    own.push(service(&maker, options));
-    own.extend(ingress(&maker, options));
-    maker.finish(own, workload(options))
+    let builder = Builder { part: PART, namespace, pod: &options.pod };
+    let kept = |name: &str| annotated(builder.metadata(name), keep_policy());
+    let seal = options.database_secret.as_ref().map(|_| seal_secret());
+    // The hub itself fills the admin Secret and the seal Secret.
+    let mut objects = vec![
+        builder.service_account(),
+        secret(builder.metadata(&admin_secret()), &[]),
+        builder.options_config_map(options, keep_policy()),
+        seal.as_ref()
+            .map_or_else(|| volume_claim(&builder, options), |seal| secret(kept(seal), &[])),
+    ];
+    if let Some(database) = database {
+        let entries = [("url", Some(database.url.trim())), ("secret", database.secret.as_deref())];
+        objects.push(secret(kept(&database_secret()), &entries));
+    }
+    objects.extend(builder.role(vec![
+        named([admin_secret()].into_iter().chain(seal), rule("", &["secrets"], &["get", "patch"])),
+        named([PART.name()], rule("", &["services"], &["get"])),
+    ]));
+    objects.push(service(&builder, options));
+    objects.extend(ingress(&builder, options));
+    let strategy = match options.database_secret {
+        Some(_) => surge_first(),
+        // Only one hub can use a volume.
+        None => DeploymentStrategy { type_: Some("Recreate".to_owned()), rolling_update: None },
+    };
+    objects.extend(builder.deployment(strategy, pod(options)));
+    objects
 }

@@ -36,7 +36,8 @@ impl RuleFiles {
 
 impl Serialize for RuleFiles {
     fn serialize<S: Serializer>(&self, to: S) -> Result<S::Ok, S::Error> {
-        let (text, mut packed) = (serde_json::json!(self.0).to_string(), Vec::new());
+        let text = serde_json::json!(self.0).to_string();
+        let mut packed = Vec::new();
         GzEncoder::new(text.as_bytes(), Compression::default())
             .read_to_end(&mut packed)
             .map_err(serde::ser::Error::custom)?;

@@ -1,19 +1,28 @@
 //! One part in one namespace: finding it, reading its options, and removing it.
 
+mod preflight;
+mod readiness;
+mod rollout;
+
 use std::sync::Arc;
 
-use http::StatusCode;
+use k8s_openapi::api::core::v1::{ConfigMap, Pod, Service};
 use serde_json::{Map, Value};
-use towline_addon::{Addon, Rules};
+use towline_addon::{Addon, Note, Rules};
 use towline_agent::Membership;
 use towline_api::addon::Guarded;
 use towline_api::{ClusterName, Namespace, Period};
-use towline_kube::{Client, Error, Secret, SecretData};
+use towline_kube::{Api, Client, Error, PartialObject, Resource, Secret, SecretData};
 use towline_ready::{Goal, Which};
 use towline_runtime::Failure;
 
+pub(crate) use self::rollout::restart_if_not_serving;
 use crate::manifests::{OPTIONS_KEY, OPTIONS_LABEL};
-use crate::{Part, Tell, items};
+use crate::part::Part;
+use crate::views::{self, Workload, unless_forbidden};
+
+/// Receives each change, wait and warning as it happens.
+pub type Reporter<'a> = &'a dyn Fn(Note);
 
 /// Where a command is to work.
 #[derive(Clone)]
@@ -32,14 +41,6 @@ pub struct Installation {
     pub(crate) timeout: Period,
 }
 
-/// None if it is not there.
-pub(crate) async fn look(client: &Client, path: &str) -> Result<Option<Value>, Error> {
-    match client.get(path).await {
-        Err(error) if error.is_status(StatusCode::NOT_FOUND) => Ok(None),
-        found => found.map(Some),
-    }
-}
-
 impl Target {
     fn at(&self, part: Part, namespace: Namespace) -> Installation {
         Installation { part, namespace, client: self.client.clone(), timeout: self.timeout }
@@ -48,23 +49,20 @@ impl Target {
     /// Every place where the part runs, or has left data. Whoever may not list them is given the usual one.
     pub(crate) async fn all(&self, part: Part) -> Result<Vec<Installation>, Failure> {
         let mut namespaces = Vec::from_iter(self.namespace.clone());
-        for path in [
-            format!("{}?labelSelector={}", part.workload().path(None), part.selector()),
-            format!("/api/v1/configmaps?labelSelector={OPTIONS_LABEL}={}", part.name()),
+        for (resource, selector) in [
+            (part.workload(), part.selector()),
+            (Resource::of::<ConfigMap>(), format!("{OPTIONS_LABEL}={}", part.name())),
         ] {
             if self.namespace.is_some() {
                 break;
             }
-            match self.client.get(&path).await {
-                Ok(list) => namespaces.extend(
-                    items(&list["items"])
-                        .iter()
-                        .filter_map(|one| one["metadata"]["namespace"].as_str()?.parse().ok()),
+            let api =
+                Api::<PartialObject>::new(&self.client, resource, None).with_labels(&selector);
+            match unless_forbidden(api.list().await)? {
+                Some(found) => namespaces.extend(
+                    found.into_iter().filter_map(|one| one.metadata.namespace?.parse().ok()),
                 ),
-                Err(error) if error.is_status(StatusCode::FORBIDDEN) => {
-                    namespaces.push(part.default_namespace())
-                }
-                Err(error) => return Err(error.into()),
+                None => namespaces.push(part.default_namespace()),
             }
         }
         namespaces.sort();
@@ -97,15 +95,33 @@ impl Installation {
         }
     }
 
-    /// An object of the core group.
-    pub(crate) async fn look(&self, plural: &str, name: &str) -> Result<Option<Value>, Error> {
-        look(&self.client, &format!("/api/v1/namespaces/{}/{plural}/{name}", self.namespace)).await
+    /// Addresses a resource in the part's namespace.
+    pub(crate) fn api<V>(&self, resource: Resource) -> Api<'_, V> {
+        Api::new(&self.client, resource, Some(self.namespace.as_str()))
     }
 
-    /// Its Deployment or DaemonSet.
-    pub(crate) async fn workload(&self) -> Result<Option<Value>, Error> {
-        let path = self.part.workload().path_of(Some(self.namespace.as_str()), self.part.name());
-        look(&self.client, &path).await
+    /// Reads the part's Deployment or DaemonSet.
+    pub(crate) async fn workload(&self) -> Result<Option<Workload>, Error> {
+        self.api(self.part.workload()).get_optional(self.part.name()).await
+    }
+
+    /// Reads the part's Service, which is empty if there is none.
+    pub(crate) async fn service<V: Default + serde::de::DeserializeOwned>(
+        &self,
+    ) -> Result<V, Error> {
+        let found = self.api(Resource::of::<Service>()).get_optional(self.part.name()).await?;
+        Ok(found.unwrap_or_default())
+    }
+
+    /// Reads one key of the part's ConfigMap with this suffix. A missing key reads as empty.
+    pub(crate) async fn config_map_entry(
+        &self,
+        suffix: &str,
+        key: &str,
+    ) -> Result<Option<String>, Error> {
+        let api = self.api::<views::ConfigMap>(Resource::of::<ConfigMap>());
+        let found = api.get_optional(&self.part.object_name(suffix)).await?;
+        Ok(found.map(|mut found| found.data.remove(key).unwrap_or_default()))
     }
 
     pub(crate) async fn secret(&self, name: &str) -> Result<SecretData, Error> {
@@ -123,14 +139,16 @@ impl Installation {
     }
 
     pub async fn check_readable(&self) -> Result<(), Failure> {
-        Ok(self.look("configmaps", &self.part.own("options")).await.map(drop)?)
+        Ok(self.config_map_entry("options", OPTIONS_KEY).await.map(drop)?)
     }
 
     /// None if `towline install` has left none.
     pub(crate) async fn options(&self) -> Result<Option<Map<String, Value>>, Failure> {
-        let name = self.part.own("options");
-        let Some(record) = self.look("configmaps", &name).await? else { return Ok(None) };
-        serde_json::from_str(record["data"][OPTIONS_KEY].as_str().unwrap_or_default()).map(Some).map_err(|error| {
+        let name = self.part.object_name("options");
+        let Some(text) = self.config_map_entry("options", OPTIONS_KEY).await? else {
+            return Ok(None);
+        };
+        serde_json::from_str(&text).map(Some).map_err(|error| {
             Failure::input(format!(
                 "cannot read the ConfigMap {}/{name}: {error}; mend it, or delete it and give every option again",
                 self.namespace
@@ -139,10 +157,14 @@ impl Installation {
     }
 
     /// Returns whether there was anything of it, once its pods are gone.
-    pub async fn uninstall(&self, delete_data: bool, tell: Tell<'_>) -> Result<bool, Failure> {
+    pub async fn uninstall(
+        &self,
+        delete_data: bool,
+        reporter: Reporter<'_>,
+    ) -> Result<bool, Failure> {
         let also_delete = Vec::from_iter(delete_data.then_some(Guarded::Claims));
         let rules = Rules { also_delete, delete_kept: delete_data, ..Rules::default() };
-        if !self.addon().delete(&rules, tell).await? {
+        if !self.addon().delete(&rules, reporter).await? {
             return match self.workload().await? {
                 Some(_) => Err(Failure::failed(format!(
                     "the {} in {} is not from towline install, so it is left; remove it as it was put there, with helm or kubectl",
@@ -158,7 +180,7 @@ impl Installation {
                 conditions: vec!["delete".parse().map_err(Failure::failed)?],
                 ..Goal::default()
             };
-            self.wait(("v1", "Pod"), pods, goal, tell).await?;
+            self.wait(Resource::of::<Pod>(), pods, goal, reporter).await?;
         }
         Ok(true)
     }

@@ -1,5 +1,7 @@
 //! `towline install hub`
 
+mod storage;
+
 use std::path::Path;
 use std::time::Duration;
 
@@ -12,19 +14,22 @@ use towline_kube::{ClusterDomain, Service};
 use towline_runtime::{Backoff, Failure, FailureKind, yaml};
 use towline_store::PostgresUrl;
 
-pub use crate::config::Written;
-
+use self::storage::check_storage;
+use crate::cluster_dns::{ServiceHost, is_loopback, service_host};
+use crate::config_file;
+pub use crate::config_file::Written;
+use crate::installation::{Installation, Reporter, Target, restart_if_not_serving};
+use crate::installer::Recipe;
 pub use crate::manifests::hub::Database;
-use crate::manifests::hub::{CONFIG_KEY, admin_secret, all, database_secret};
-use crate::options::HubOptions;
-use crate::preflight::service_host;
-use crate::rollout::start_afresh;
-use crate::{Changes, Installation, Part, Recipe, Target, Tell, config};
+use crate::manifests::hub::{CONFIG_KEY, admin_secret, build, database_secret};
+use crate::options::{Changes, HubOptions, ServiceType};
+use crate::part::Part;
 
 const PART: Part = Part::Hub;
 /// How long an address inside the cluster is tried from here, where it may not be routed.
-const INSIDE_TIME: Duration = Duration::from_secs(6);
+const IN_CLUSTER_TIMEOUT: Duration = Duration::from_secs(6);
 
+// RENAME HubInstaller
 pub struct Wanted {
     pub changes: Changes,
     pub database: Option<Database>,
@@ -33,6 +38,7 @@ pub struct Wanted {
     pub adopt: bool,
 }
 
+// RENAME InstalledHub
 pub struct Installed {
     pub namespace: Namespace,
     /// Where agents reach it.
@@ -51,13 +57,13 @@ impl Recipe for Wanted {
         namespace: &Namespace,
         earlier: Option<&Map<String, Value>>,
     ) -> Result<Vec<Value>, Failure> {
-        Ok(all(namespace, &self.options(earlier)?, self.database.as_ref()))
+        Ok(build(namespace, &self.options(earlier)?, self.database.as_ref()))
     }
 }
 
 impl Wanted {
     fn options(&self, earlier: Option<&Map<String, Value>>) -> Result<HubOptions, Failure> {
-        let mut options: HubOptions = self.changes.over(earlier.unwrap_or(&Map::new()))?;
+        let mut options: HubOptions = self.changes.merged_over(earlier.unwrap_or(&Map::new()))?;
         if let Some(Database { url, .. }) = &self.database {
             url.parse::<PostgresUrl>()
                 .map_err(|problem| Failure::input(format!("cannot use --database: {problem}")))?;
@@ -72,20 +78,21 @@ impl Wanted {
                  move its data with towline hub backup and restore, and then give --data-moved",
             ));
         }
-        options.check().map(|()| options)
+        options.check()?;
+        Ok(options)
     }
 
     /// What goes into the Secret that towline makes, if the hub uses that one.
     async fn database(
         &self,
-        site: &Installation,
+        installation: &Installation,
         options: &HubOptions,
         domain: Option<&ClusterDomain>,
     ) -> Result<Option<Database>, Failure> {
         let Some(name) = &options.database_secret else { return Ok(None) };
         let found = match &self.database {
-            Some(_) => site.secret(name.as_str()).await?,
-            None => site.check_secret("--database-secret", name, &["url"]).await?,
+            Some(_) => installation.secret(name.as_str()).await?,
+            None => installation.check_secret("--database-secret", name, &["url"]).await?,
         };
         let given = self.database.as_ref();
         let url = given
@@ -97,7 +104,7 @@ impl Wanted {
         })?;
         match parsed.host_and_port() {
             Some((host, _)) if !is_loopback(host) => {
-                site.check_host("the database's URL", host, domain).await?
+                installation.check_host("the database's URL", host, domain).await?
             }
             _ => {
                 return Err(Failure::input(
@@ -113,45 +120,51 @@ impl Wanted {
         &self,
         target: &Target,
         config_path: &Path,
-        tell: Tell<'_>,
+        reporter: Reporter<'_>,
     ) -> Result<Installed, Failure> {
-        let site = target.find(PART).await?;
-        let mut options = self.options(site.earlier_options(self).await?.as_ref())?;
-        let before = site.workload().await?;
-        site.check_pod(&options.pod, tell).await?;
-        let domain = site.check_domain(options.pod.cluster_domain.as_ref(), tell).await;
-        let database = self.database(&site, &options, domain.as_ref()).await?;
+        let installation = target.find(PART).await?;
+        let mut options = self.options(installation.earlier_options(self).await?.as_ref())?;
+        let before = installation.workload().await?;
+        installation.check_pod(&options.pod, reporter).await?;
+        let domain = installation.check_domain(options.pod.cluster_domain.as_ref(), reporter).await;
+        let database = self.database(&installation, &options, domain.as_ref()).await?;
         if let Some(url) = options.url() {
-            check_own_name(&site, &url, domain.as_ref())?;
+            check_own_name(&installation, &url, domain.as_ref())?;
         }
         if let Some(name) = &options.tls_secret {
             // An Ingress's may be made for it, as by cert-manager.
-            match site.check_secret("--tls-secret", name, &["tls.crt", "tls.key"]).await {
+            match installation.check_secret("--tls-secret", name, &["tls.crt", "tls.key"]).await {
                 Ok(found) if options.pod.outer_ca.is_none() => {
                     options.pod.outer_ca = found.text("ca.crt").filter(|pem| !pem.trim().is_empty())
                 }
                 Err(failure) if options.ingress_host.is_some() => {
-                    tell(Note::Warning(failure.message))
+                    reporter(Note::Warning(failure.message))
                 }
                 other => drop(other?),
             }
         }
         if options.database_secret.is_none() {
-            check_storage(&site, &options, tell).await?;
+            check_storage(&installation, &options, reporter).await?;
         }
-        start_afresh(&mut options.pod, before.as_ref());
-        let objects = all(&site.namespace, &options, database.as_ref());
-        let was = admin_config(&site).await.ok().flatten();
-        let rolled_out = site.roll_out(objects, before.as_ref(), self.adopt, tell).await;
-        let service = site.look("services", PART.name()).await.ok().flatten().unwrap_or_default();
-        rolled_out.map_err(|mut failure| {
-            if failure.message.contains("waiting for the address of the Service") {
+        restart_if_not_serving(&mut options.pod, before.as_ref());
+        let objects = build(&installation.namespace, &options, database.as_ref());
+        let was = admin_config(&installation).await.ok().flatten();
+        let rolled_out =
+            installation.roll_out(objects, before.as_ref(), self.adopt, reporter).await;
+        let service: Value = installation.service().await.unwrap_or_default();
+        rolled_out.map_err(|error| {
+            // A hub that has no URL waits, unready, for the address of its load balancer.
+            let lacks_address = options.service_type() == ServiceType::LoadBalancer
+                && options.url().is_none()
+                && Service(&service).outside().is_empty();
+            let mut failure = error.failure;
+            if lacks_address && error.unready_pod.is_some_and(|pod| pod.is_running()) {
                 failure.message += "; if this cluster has no load balancers, give --ingress-host, --node-port with --url, or --disable-load-balancer";
             }
             failure
         })?;
 
-        let mut config = admin_config(&site).await?.ok_or_else(|| {
+        let mut config = admin_config(&installation).await?.ok_or_else(|| {
             Failure::failed(format!(
                 "the hub is ready, but has not written the Secret {}; its log has the cause",
                 admin_secret()
@@ -159,10 +172,11 @@ impl Wanted {
         })?;
         let url = config.url.clone();
         was.iter()
-            .flat_map(|was| upheavals(was, &config))
-            .for_each(|warning| tell(Note::Warning(warning)));
-        let reached = reach(&mut config, Service(&service), &site, tell).await;
-        let config_written = config::write(config_path, &config)?;
+            .flat_map(|was| disruptive_changes(was, &config))
+            .for_each(|warning| reporter(Note::Warning(warning)));
+        let reached =
+            wait_until_reachable(&mut config, Service(&service), &installation, reporter).await;
+        let config_written = config_file::write(config_path, &config)?;
         if let (Err(failure), None) = (&reached, service_host(url.host())) {
             let message = format!(
                 "the hub runs and the config is in {}, but it does not answer from here: {failure}; for the cause, run: towline doctor",
@@ -171,7 +185,7 @@ impl Wanted {
             return Err(Failure::new(failure.kind, message));
         }
         Ok(Installed {
-            namespace: site.namespace,
+            namespace: installation.namespace,
             url,
             reached_at: reached.ok().map(|()| config.url),
             domain,
@@ -181,7 +195,7 @@ impl Wanted {
 }
 
 /// What a rerun has changed that strands agents.
-fn upheavals(was: &HubConfig, now: &HubConfig) -> impl Iterator<Item = String> {
+fn disruptive_changes(was: &HubConfig, now: &HubConfig) -> impl Iterator<Item = String> {
     let moved = (was.url != now.url).then(|| {
         format!("agents dial {}; unless that still leads here, give each: towline install agent --hub {}", was.url, now.url)
     });
@@ -191,21 +205,16 @@ fn upheavals(was: &HubConfig, now: &HubConfig) -> impl Iterator<Item = String> {
     moved.into_iter().chain(replaced)
 }
 
-pub(crate) fn is_loopback(host: &str) -> bool {
-    host == "localhost"
-        || host.parse::<std::net::IpAddr>().is_ok_and(|ip| ip.is_loopback() || ip.is_unspecified())
-}
-
 /// Its Service may not exist yet.
 fn check_own_name(
-    site: &Installation,
+    installation: &Installation,
     url: &HubUrl,
     own: Option<&ClusterDomain>,
 ) -> Result<(), Failure> {
     match (service_host(url.host()), own) {
-        (Some((name, namespace, Some(domain))), Some(own))
+        (Some(ServiceHost { name, namespace, domain: Some(domain) }), Some(own))
             if name == PART.name()
-                && namespace == site.namespace.as_str()
+                && namespace == installation.namespace.as_str()
                 && domain != own.value.as_str() =>
         {
             Err(Failure::input(format!(
@@ -216,76 +225,21 @@ fn check_own_name(
     }
 }
 
-async fn check_storage(
-    site: &Installation,
-    options: &HubOptions,
-    tell: Tell<'_>,
-) -> Result<(), Failure> {
-    let wanted = options.storage_class.as_ref().map(|name| name.as_str());
-    if let Some(claim) = site.look("persistentvolumeclaims", PART.name()).await? {
-        let own = claim["spec"]["storageClassName"].as_str();
-        if wanted.is_none() || wanted == own {
-            return Ok(());
-        }
-        return Err(Failure::input(format!(
-            "the hub's volume has the storage class {}, which cannot change; {}, run: towline uninstall hub --delete-data",
-            own.unwrap_or("none"),
-            if claim["status"]["phase"] == "Pending" {
-                "it holds nothing yet, so to start afresh"
-            } else {
-                "if it holds nothing that you need"
-            }
-        )));
-    }
-    let (Some(classes), Some(volumes)) = (
-        site.list("/apis/storage.k8s.io/v1/storageclasses").await?,
-        site.list("/api/v1/persistentvolumes").await?,
-    ) else {
-        return Ok(());
-    };
-    let is_it = |class: &Value| match wanted {
-        Some(name) => class["metadata"]["name"] == name,
-        None => {
-            class["metadata"]["annotations"]["storageclass.kubernetes.io/is-default-class"]
-                == "true"
-        }
-    };
-    let fits = |volume: &Value| {
-        volume["spec"]["storageClassName"].as_str().filter(|name| !name.is_empty()) == wanted
-            && volume["spec"]["claimRef"]["uid"].is_null()
-    };
-    if classes.iter().any(is_it) || volumes.iter().any(fits) {
-        return Ok(());
-    }
-    let names: Vec<_> =
-        classes.iter().filter_map(|class| class["metadata"]["name"].as_str()).collect();
-    let which =
-        wanted.map_or("default storage class".to_owned(), |name| format!("storage class {name}"));
-    let lack = format!("the cluster has no {which}, and no free PersistentVolume for the hub");
-    // With no class at all, someone may be about to make a volume by hand.
-    if names.is_empty() {
-        tell(Note::Warning(format!("{lack}; it waits until you make one, or give --database")));
-        return Ok(());
-    }
-    Err(Failure::input(format!(
-        "{lack}; give --storage-class one of {}, or give --database",
-        names.join(", ")
-    )))
-}
-
-pub(crate) async fn admin_config(site: &Installation) -> Result<Option<HubConfig>, Failure> {
-    let text = site.secret(&admin_secret()).await?.text(CONFIG_KEY);
+pub(crate) async fn admin_config(
+    installation: &Installation,
+) -> Result<Option<HubConfig>, Failure> {
+    let text = installation.secret(&admin_secret()).await?.text(CONFIG_KEY);
     let unreadable =
         |problem| Failure::failed(format!("cannot read the Secret {}: {problem}", admin_secret()));
     text.map(|text| yaml::read(&text).map_err(unreadable)).transpose()
 }
 
 /// Waits until the hub answers, and leaves in `config` the address at which it did.
-async fn reach(
+async fn wait_until_reachable(
     config: &mut HubConfig,
     service: Service<'_>,
-    site: &Installation,
-    tell: Tell<'_>,
+    installation: &Installation,
+    reporter: Reporter<'_>,
 ) -> Result<(), Failure> {
     let is_inside = service_host(config.url.host()).is_some();
     let addresses: Vec<_> = service
@@ -294,11 +248,9 @@ async fn reach(
         .filter(|_| is_inside)
         .chain([config.url.clone()])
         .collect();
-    let patience = if is_inside { INSIDE_TIME } else { site.timeout.duration() };
-    let (deadline, mut backoff) = (
-        Instant::now() + patience,
-        Backoff::new(Duration::from_millis(100), Duration::from_secs(2)),
-    );
+    let timeout = if is_inside { IN_CLUSTER_TIMEOUT } else { installation.timeout.duration() };
+    let deadline = Instant::now() + timeout;
+    let mut backoff = Backoff::new(Duration::from_millis(100), Duration::from_secs(2));
     let mut last = "no answer came".to_owned();
     let given = towline_client::given_ca()?;
     if !given.is_empty() {
@@ -325,7 +277,7 @@ async fn reach(
             }
         }
         if !is_inside {
-            tell(Note::Waiting(last.clone()));
+            reporter(Note::Waiting(last.clone()));
         }
         backoff.wait().await;
     }

@@ -1,4 +1,4 @@
-//! Measuring what the way to the hub does to a slow response.
+//! Measuring what the network path to the hub does to a slow response.
 
 use std::time::Duration;
 
@@ -12,60 +12,81 @@ use towline_api::{Period, Status};
 use towline_runtime::{causes, web};
 
 use super::Verdict;
-use super::way::Way;
+use super::endpoint::{ConnectError, HubEndpoint};
 
 /// Past its own time, how long a response may take.
 const SLACK: Duration = Duration::from_secs(10);
 const MAX_BYTES: usize = 64 << 10;
-const DRIP: Duration = Duration::from_millis(250);
-const DRIPS: u8 = 8;
+const LINE_INTERVAL: Duration = Duration::from_millis(250);
+const LINE_COUNT: u8 = 8;
 const USUAL_QUIET: std::ops::RangeInclusive<Duration> =
     Duration::from_secs(5)..=Duration::from_secs(65);
 
+/// Says why a streamed response did not arrive whole.
+#[derive(Debug, thiserror::Error)]
+pub(super) enum StreamError {
+    #[error(transparent)]
+    Connect(#[from] ConnectError),
+    #[error(transparent)]
+    Request(#[from] http::Error),
+    #[error("{}", causes(.0))]
+    Http(#[from] hyper::Error),
+    #[error("the connection was closed")]
+    Closed,
+    #[error("its answer is another program's")]
+    NotAHub,
+    #[error("the response was ended")]
+    EndedEarly,
+    #[error("{}", .0.message)]
+    Refused(Status),
+    #[error("no answer came")]
+    NoAnswer,
+}
+
 /// What came of one test. Times are from the request.
 #[derive(Default)]
-pub(super) struct Trace {
+pub(super) struct StreamTrace {
     beats: Vec<(Duration, Beat)>,
     /// When it ended early, and how.
-    cut: Option<(Duration, String)>,
+    cut: Option<(Duration, StreamError)>,
     /// Neither the rest nor an end came.
     is_silent: bool,
 }
 
-impl Trace {
-    pub(super) fn first(self) -> Result<Beat, String> {
-        let cause = || self.cut.map_or("no answer came".to_owned(), |(_, cause)| cause);
+impl StreamTrace {
+    pub(super) fn first(self) -> Result<Beat, StreamError> {
+        let cause = || self.cut.map_or(StreamError::NoAnswer, |(_, cause)| cause);
         self.beats.into_iter().next().map(|(_, beat)| beat).ok_or_else(cause)
     }
 }
 
-pub(super) async fn run(way: &Way, test: PathTest) -> Trace {
-    let (mut trace, mut began) = (Trace::default(), Instant::now());
+pub(super) async fn run(endpoint: &HubEndpoint, test: PathTest) -> StreamTrace {
+    let mut trace = StreamTrace::default();
+    let mut began = Instant::now();
     let exchange = async {
-        let io = TokioIo::new(way.connect().await?);
-        let (mut sender, connection) =
-            hyper::client::conn::http1::handshake(io).await.map_err(|error| causes(&error))?;
+        let io = TokioIo::new(endpoint.connect().await?);
+        let (mut sender, connection) = hyper::client::conn::http1::handshake(io).await?;
         let request = Request::get(test.path())
-            .header(header::HOST, way.url.authority())
+            .header(header::HOST, endpoint.url.authority())
             .header(header::USER_AGENT, web::USER_AGENT);
-        let request = request.body(Empty::<Bytes>::new()).map_err(|error| error.to_string())?;
+        let request = request.body(Empty::<Bytes>::new())?;
         began = Instant::now();
-        let (beats, began) = (&mut trace.beats, began);
+        let beats = &mut trace.beats;
+        let began = began;
         let read = async move {
-            let (head, mut body) =
-                sender.send_request(request).await.map_err(|error| causes(&error))?.into_parts();
+            let (head, mut body) = sender.send_request(request).await?.into_parts();
             let mut unread = Vec::new();
             while let Some(frame) = body.frame().await.filter(|_| unread.len() < MAX_BYTES) {
                 unread.extend(
-                    frame.map_err(|_| "the connection was closed")?.into_data().unwrap_or_default(),
+                    frame.map_err(|_| StreamError::Closed)?.into_data().unwrap_or_default(),
                 );
                 while let Some(end) = unread
                     .iter()
                     .position(|byte| *byte == b'\n')
                     .filter(|_| head.status == StatusCode::OK)
                 {
-                    let beat = serde_json::from_slice(&unread[..end])
-                        .map_err(|_| "its answer is another program's")?;
+                    let beat =
+                        serde_json::from_slice(&unread[..end]).map_err(|_| StreamError::NotAHub)?;
                     beats.push((began.elapsed(), beat));
                     if beats.len() > test.count.into() {
                         return Ok(());
@@ -74,8 +95,8 @@ pub(super) async fn run(way: &Way, test: PathTest) -> Trace {
                 }
             }
             Err(match head.status {
-                StatusCode::OK => "the response was ended".to_owned(),
-                status => Status::from_response(status, &unread).message,
+                StatusCode::OK => StreamError::EndedEarly,
+                status => StreamError::Refused(Status::from_response(status, &unread)),
             })
         };
         tokio::join!(read, connection).0
@@ -88,20 +109,21 @@ pub(super) async fn run(way: &Way, test: PathTest) -> Trace {
     trace
 }
 
-pub(super) async fn buffering(way: &Way) -> Verdict {
-    let (test, mut held) = (PathTest { pause: DRIP.into(), count: DRIPS }, Duration::ZERO);
+pub(super) async fn buffering(endpoint: &HubEndpoint) -> Verdict {
+    let test = PathTest { pause: LINE_INTERVAL.into(), count: LINE_COUNT };
+    let mut held = Duration::ZERO;
     // Twice, so that a stall of this machine is not taken for it.
     for _ in 0..2 {
-        let trace = run(way, test).await;
+        let trace = run(endpoint, test).await;
         match (&trace.beats[..], trace.cut) {
             ([(first, _), .., (last, _)], None)
-                if *last - *first >= DRIP * u32::from(DRIPS) / 2 =>
+                if *last - *first >= LINE_INTERVAL * u32::from(LINE_COUNT) / 2 =>
             {
                 return Verdict::ok("each line of a response arrives as it is sent");
             }
             ([(first, _), ..], None) => held = *first,
             (_, cut) => {
-                let cause = cut.map_or("no answer came".to_owned(), |(_, cause)| cause);
+                let cause = cut.map_or(StreamError::NoAnswer, |(_, cause)| cause);
                 return Verdict::failed(
                     format!("a response of 2 s did not arrive whole: {cause}"),
                     "raise the limit that the proxy puts on a response's time",
@@ -119,7 +141,7 @@ pub(super) async fn buffering(way: &Way) -> Verdict {
 }
 
 /// `quiet` is how long the response was to say nothing.
-fn judge_idle(trace: &Trace, quiet: Duration, keepalive: Duration) -> Verdict {
+fn judge_idle(trace: &StreamTrace, quiet: Duration, keepalive: Duration) -> Verdict {
     let raise = "raise the proxy's idle timeout to an hour; for nginx: proxy_read_timeout 1h;";
     let lower = |under: Duration| {
         let half =
@@ -164,17 +186,21 @@ fn judge_idle(trace: &Trace, quiet: Duration, keepalive: Duration) -> Verdict {
     }
 }
 
-pub(super) async fn idle_timeout(way: &Way, keepalive: Period, wanted: Option<Period>) -> Verdict {
+pub(super) async fn idle_timeout(
+    endpoint: &HubEndpoint,
+    keepalive: Period,
+    options: Option<Period>,
+) -> Verdict {
     let usual = match keepalive.duration() {
         Duration::ZERO => *USUAL_QUIET.end(),
         some => (some + Duration::from_secs(2)).clamp(*USUAL_QUIET.start(), *USUAL_QUIET.end()),
     };
-    let quiet = wanted.map_or(usual, Period::duration);
+    let quiet = options.map_or(usual, Period::duration);
     if quiet.is_zero() {
         return Verdict::skipped("--idle-time is 0");
     }
     judge_idle(
-        &run(way, PathTest { pause: quiet.into(), count: 1 }).await,
+        &run(endpoint, PathTest { pause: quiet.into(), count: 1 }).await,
         quiet,
         keepalive.duration(),
     )
@@ -197,10 +223,10 @@ mod tests {
             (Some(3.0), false, 1.0, Warning, "proxy_read_timeout"),
             (None, true, 15.0, Failed, "--keepalive 7s"),
         ] {
-            let trace = Trace {
-                cut: cut.map(|after| (seconds(after), String::new())),
+            let trace = StreamTrace {
+                cut: cut.map(|after| (seconds(after), StreamError::Closed)),
                 is_silent,
-                ..Trace::default()
+                ..StreamTrace::default()
             };
             let verdict = judge_idle(&trace, seconds(17.0), seconds(keepalive));
             assert!(

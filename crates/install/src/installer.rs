@@ -4,8 +4,11 @@ use serde_json::{Map, Value};
 use towline_api::Namespace;
 use towline_runtime::Failure;
 
-use crate::{Installation, Part, manifests};
+use crate::installation::Installation;
+use crate::manifests;
+use crate::part::Part;
 
+// RENAME Installer
 pub trait Recipe {
     const PART: Part;
 
@@ -40,12 +43,12 @@ impl Installation {
     /// Those of the run before, once it is sure that the user has the rights for this one.
     pub(crate) async fn earlier_options(
         &self,
-        recipe: &impl Recipe,
+        installer: &impl Recipe,
     ) -> Result<Option<Map<String, Value>>, Failure> {
         let earlier = self.options().await;
         // One who may not read those is told all that they lack.
         let known = earlier.as_ref().ok().and_then(Option::as_ref);
-        self.check_rights(&recipe.objects(&self.namespace, known)?).await?;
+        self.check_permissions(&installer.objects(&self.namespace, known)?).await?;
         earlier
     }
 }

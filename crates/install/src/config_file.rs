@@ -5,16 +5,18 @@ use std::path::{Path, PathBuf};
 use towline_api::HubConfig;
 use towline_runtime::{Failure, files, yaml};
 
+// RENAME ConfigOutcome
 pub enum Written {
     /// With where an earlier one for another hub now is.
     Config { path: PathBuf, earlier: Option<PathBuf> },
     /// It holds the user's login to this hub.
+    // RENAME Unchanged
     Left(PathBuf),
 }
 
 pub(crate) fn write(path: &Path, config: &HubConfig) -> Result<Written, Failure> {
-    let (text, mut earlier) =
-        (files::read_optional(path)?.filter(|text| !text.trim().is_empty()), None);
+    let text = files::read_optional(path)?.filter(|text| !text.trim().is_empty());
+    let mut earlier = None;
     if let Some(text) = text {
         let old: HubConfig = yaml::read(&text).map_err(|problem| {
             files::Error::content(path, format!("it is no towline config ({problem}); set TOWLINE_CONFIG to another file, and run this again"))
@@ -39,8 +41,8 @@ mod tests {
 
     fn config(id: u8, login: Option<&str>) -> HubConfig {
         let token = towline_api::HubToken { id: [id; 8].into(), secret: [id; 32].into() };
-        let (url, login) =
-            ("https://hub".parse().unwrap(), login.map(|name| name.parse().unwrap()));
+        let url = "https://hub".parse().unwrap();
+        let login = login.map(|name| name.parse().unwrap());
         HubConfig { url, local_address: None, token, ca: None, outer_ca: None, login }
     }
 

@@ -1,0 +1,146 @@
+//! Waits for a part's objects, and finds out why its pods are not ready.
+
+use std::convert::Infallible;
+use std::time::Duration;
+
+use http::Request;
+use jiff::Timestamp;
+use k8s_openapi::api::core::v1::Pod;
+use towline_addon::Note;
+use towline_api::{Period, printable};
+use towline_kube::{KindName, Resource};
+use towline_ready::{Finding, Goal, Outcome, Progress, Wanted, Which};
+use towline_runtime::Failure;
+
+use super::{Installation, Reporter};
+use crate::views;
+
+const LOG_INTERVAL: Duration = Duration::from_secs(5);
+
+/// Says why a part's pods did not come to serve.
+pub(crate) struct RolloutError {
+    pub(crate) failure: Failure,
+    /// The newest pod that was not ready when the wait ended.
+    pub(crate) unready_pod: Option<Box<views::Pod>>,
+}
+
+impl From<Failure> for RolloutError {
+    fn from(failure: Failure) -> Self {
+        Self { failure, unready_pod: None }
+    }
+}
+
+impl From<RolloutError> for Failure {
+    fn from(error: RolloutError) -> Self {
+        error.failure
+    }
+}
+
+impl Installation {
+    pub(crate) async fn outcome(
+        &self,
+        resource: Resource,
+        which: Which,
+        goal: Goal,
+        timeout: Period,
+        reporter: Reporter<'_>,
+    ) -> Result<Outcome, Failure> {
+        let kind = KindName::Exact {
+            api_version: resource.api_version(),
+            kind: resource.kind.to_string(),
+        };
+        let targets = vec![towline_ready::Target {
+            kind,
+            namespace: Some(self.namespace.clone()),
+            which,
+            declared: None,
+        }];
+        let wanted = Wanted { targets, goal, absences: Vec::new(), stable_for: None, timeout };
+        let report = |progress: Progress| {
+            let first = progress.first_unmet();
+            first.into_iter().for_each(|finding| reporter(Note::Waiting(finding.summary(false))));
+        };
+        towline_ready::wait(self.client.clone(), &wanted, report).await
+    }
+
+    pub(crate) async fn wait(
+        &self,
+        resource: Resource,
+        which: Which,
+        goal: Goal,
+        reporter: Reporter<'_>,
+    ) -> Result<(), Failure> {
+        self.outcome(resource, which, goal, self.timeout, reporter).await?.into_result(self.timeout)
+    }
+
+    /// Its workload as it stands, with whatever holds it up.
+    pub(crate) async fn finding(&self) -> Result<Option<Finding>, Failure> {
+        let which = Which::Named(self.part.name().to_owned());
+        let goal = Goal { keep_waiting: true, ..Goal::default() };
+        Ok(self
+            .outcome(self.part.workload(), which, goal, Period::from_secs(0), &drop)
+            .await?
+            .last
+            .objects
+            .into_iter()
+            .next())
+    }
+
+    async fn newest_unready_pod(&self) -> Option<views::Pod> {
+        let api = self.api::<views::Pod>(Resource::of::<Pod>()).with_labels(&self.part.selector());
+        let unready = api.list().await.ok()?.into_iter().filter(views::Pod::is_unready);
+        unready.max_by_key(|pod| pod.metadata.creation_timestamp)
+    }
+
+    /// Returns what the newest unready pod last logged. Only its log says why it has no link, or no address.
+    pub(crate) async fn last_log_line(&self) -> Option<String> {
+        self.last_log_line_of(&self.newest_unready_pod().await?).await
+    }
+
+    async fn last_log_line_of(&self, pod: &views::Pod) -> Option<String> {
+        let path = Resource::of::<Pod>().path_of(Some(self.namespace.as_str()), &pod.metadata.name);
+        let request = Request::get(format!("{path}/log?tailLines=4"));
+        let answer = self
+            .client
+            .fetch(request.body(Default::default()).ok()?, LOG_INTERVAL, 1 << 16)
+            .await
+            .ok()?;
+        let log = String::from_utf8_lossy(answer.body());
+        // A bad flag's error is followed by advice on `--help`.
+        let line =
+            log.lines().rfind(|line| line.starts_with("error:")).or(log.lines().next_back())?;
+        let is_heading = |word: &&str| {
+            word.parse::<Timestamp>().is_ok() || ["INFO", "WARN", "ERROR", "error:"].contains(word)
+        };
+        let words: Vec<_> = line.split_whitespace().skip_while(is_heading).collect();
+        (answer.status().is_success() && !words.is_empty())
+            .then(|| printable(&words.join(" "), 1000))
+    }
+
+    pub(super) async fn until_ready(&self, reporter: Reporter<'_>) -> Result<(), RolloutError> {
+        let which = Which::Named(self.part.name().to_owned());
+        let goal = Goal { fail_fast: true, ..Goal::default() };
+        let says = |words: String| format!("the {} says: {words}", self.part);
+        let listen = async {
+            loop {
+                tokio::time::sleep(LOG_INTERVAL).await;
+                self.last_log_line()
+                    .await
+                    .into_iter()
+                    .for_each(|words| reporter(Note::Waiting(says(words))));
+            }
+        };
+        let waited = tokio::select! {
+            waited = self.wait(self.part.workload(), which, goal, reporter) => waited,
+            never = listen => match never as Infallible {},
+        };
+        let Err(mut failure) = waited else { return Ok(()) };
+        let unready_pod = self.newest_unready_pod().await;
+        if let Some(pod) = &unready_pod
+            && let Some(words) = self.last_log_line_of(pod).await
+        {
+            failure.message = format!("{}; {}", failure.message, says(words));
+        }
+        Err(RolloutError { failure, unready_pod: unready_pod.map(Box::new) })
+    }
+}

@@ -1,0 +1,119 @@
+//! Applying a part's objects and waiting for its pods. A change that fails is undone.
+
+use http::StatusCode;
+use jiff::Timestamp;
+use k8s_openapi::api::core::v1::Namespace;
+use serde_json::Value;
+use towline_addon::{
+    Action, Change, Key, Manifest, Note, Occasion, Release, Rules, without_flag_hint,
+};
+use towline_kube::Api;
+use towline_runtime::Failure;
+
+use super::readiness::RolloutError;
+use super::{Installation, Reporter};
+use crate::manifests;
+use crate::options::PodOptions;
+use crate::part::Part;
+use crate::views::{Workload, unless_forbidden};
+
+/// Pods that have failed wait ever longer between tries, so a rerun starts new ones.
+pub(crate) fn restart_if_not_serving(pod: &mut PodOptions, workload: Option<&Workload>) {
+    if workload.is_some_and(|workload| !workload.is_serving()) {
+        pod.restarted_at = Some(format!("{:.0}", Timestamp::now()));
+    }
+}
+
+impl Installation {
+    /// It is no part of the addon, since it holds the inventory, and perhaps the user's own objects.
+    async fn make_namespace(&self, reporter: Reporter<'_>) -> Result<(), Failure> {
+        let api = Api::<Namespace>::all(&self.client);
+        if unless_forbidden(api.exists(self.namespace.as_str()).await)? != Some(false) {
+            return Ok(());
+        }
+        let namespace = manifests::namespace(self.part, &self.namespace);
+        match api.create(&namespace).await {
+            Err(error) if !error.is_status(StatusCode::CONFLICT) => return Err(error.into()),
+            _ => reporter(Note::Change(Change {
+                object: Key { namespace: None, ..Manifest::from(namespace).key("") },
+                action: Action::Created,
+                reason: None,
+            })),
+        }
+        Ok(())
+    }
+
+    /// `before` is its workload, if it had one.
+    pub(crate) async fn roll_out(
+        &self,
+        mut objects: Vec<Value>,
+        before: Option<&Workload>,
+        adopt: bool,
+        reporter: Reporter<'_>,
+    ) -> Result<(), RolloutError> {
+        self.check_adoption(before, &objects).await?;
+        towline_kube::openshift::leave_ids_to_cluster(&self.client, &mut objects)
+            .await
+            .map_err(Failure::from)?;
+        self.make_namespace(reporter).await?;
+        let addon = self.addon();
+        let rules = Rules { adopt, ..Rules::default() };
+        let is_new_image = before.and_then(Workload::image)
+            != Workload::among(&objects).as_ref().and_then(Workload::image);
+        let manifests = objects.into_iter().map(Manifest::from).collect();
+        let release = Release::new(manifests, self.namespace.clone(), Occasion::Apply);
+        let earlier = addon
+            .history(reporter)
+            .await?
+            .pop()
+            .map(|revision| revision.number)
+            .filter(|_| before.is_some_and(Workload::is_serving));
+        let (is_changed, result) = match addon.apply(&release, &rules, reporter).await {
+            Ok(applied) => (Some(applied.revision) != earlier, self.until_ready(reporter).await),
+            Err(failure) => (
+                addon
+                    .history(reporter)
+                    .await
+                    .is_ok_and(|all| all.last().map(|last| last.number) != earlier),
+                Err(without_flag_hint(failure, &["--adopt"]).into()),
+            ),
+        };
+        let Err(mut error) = result else { return Ok(()) };
+        let has_no_image = error.unready_pod.as_ref().is_some_and(|pod| pod.has_unusable_image());
+        let mut rest = Vec::new();
+        if has_no_image {
+            rest.push("check --image and --image-pull-secret".to_owned());
+        }
+        match earlier.filter(|_| is_changed) {
+            // A newer hub that has started may have changed its database's format.
+            Some(_) if self.part == Part::Hub && is_new_image && !has_no_image => {
+                rest.push(
+                    "the change is not undone, since the new image may have upgraded the database"
+                        .to_owned(),
+                );
+            }
+            Some(number) => {
+                let undo = async {
+                    addon
+                        .apply(&addon.earlier(Some(number), reporter).await?, &rules, reporter)
+                        .await?;
+                    self.until_ready(reporter).await
+                };
+                rest.push(match undo.await {
+                    Ok(()) => {
+                        format!("the change is undone, and the {} serves as before", self.part)
+                    }
+                    Err(second) => format!("undoing the change failed too: {}", second.failure),
+                });
+            }
+            None if before.is_none() => {
+                rest.push("a rerun keeps these options, unless --unset drops one".to_owned())
+            }
+            None => {}
+        }
+        for advice in rest {
+            error.failure.message += &format!("; {advice}");
+        }
+        Err(error)
+    }
+}

@@ -1,0 +1,212 @@
+//! What an installation is made from. These are also the chart's values.
+
+mod changes;
+mod error;
+mod rule_files;
+
+use std::collections::BTreeMap;
+use std::net::IpAddr;
+
+use serde::{Deserialize, Serialize};
+use towline_api::{
+    ClusterName, Domain, Group, HubUrl, Image, LabelKey, Labels, Namespace, ObjectName, Quantity,
+    WebUrl, checked_text,
+};
+use towline_balancer::{ClassName, Classes, InterfaceName, Pool, Pools};
+use towline_runtime::Failure;
+
+pub use self::changes::Changes;
+pub(crate) use self::changes::stored;
+pub(crate) use self::error::{Conflict, OptionsError};
+pub use self::rule_files::RuleFiles;
+
+checked_text!(
+    /// The name of an environment variable.
+    Variable,
+    "variable",
+    "use letters, digits and '_'",
+    |text| (1..=128).contains(&text.len()) && text.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'_')
+);
+
+/// What every part has.
+#[derive(Clone, Default, Deserialize, Serialize)]
+#[serde(default, rename_all = "camelCase")]
+pub(crate) struct PodOptions {
+    pub(crate) image: Option<Image>,
+    pub(crate) image_pull_secret: Option<ObjectName>,
+    pub(crate) replicas: Option<u8>,
+    pub(crate) cluster_domain: Option<Domain>,
+    /// PEM.
+    pub(crate) outer_ca: Option<String>,
+    pub(crate) env: BTreeMap<Variable, String>,
+    pub(crate) env_secret: Option<ObjectName>,
+    pub(crate) node_selector: Labels,
+    /// Any change of it replaces the pods.
+    pub(crate) restarted_at: Option<String>,
+}
+
+impl PodOptions {
+    pub(crate) fn image(&self) -> Image {
+        self.image.clone().unwrap_or_else(Image::of_this_release)
+    }
+
+    pub(crate) fn replicas(&self) -> u8 {
+        self.replicas.unwrap_or(1)
+    }
+}
+
+#[derive(Clone, Default, Deserialize, Serialize)]
+#[serde(default, rename_all = "camelCase")]
+pub(crate) struct HubOptions {
+    #[serde(flatten)]
+    pub(crate) pod: PodOptions,
+    pub(crate) url: Option<HubUrl>,
+    pub(crate) tls_secret: Option<ObjectName>,
+    pub(crate) ingress_host: Option<Domain>,
+    pub(crate) ingress_class: Option<ObjectName>,
+    pub(crate) ingress_annotations: BTreeMap<LabelKey, String>,
+    pub(crate) service_annotations: BTreeMap<LabelKey, String>,
+    pub(crate) disable_load_balancer: bool,
+    pub(crate) node_port: Option<u16>,
+    pub(crate) db_volume_size: Option<Quantity>,
+    pub(crate) storage_class: Option<ObjectName>,
+    /// Its key `url` is the database's.
+    pub(crate) database_secret: Option<ObjectName>,
+}
+
+impl HubOptions {
+    /// None if the hub is to take its Service's.
+    pub(crate) fn url(&self) -> Option<HubUrl> {
+        self.url.clone().or_else(|| format!("https://{}", self.ingress_host.as_ref()?).parse().ok())
+    }
+
+    pub(crate) fn service_type(&self) -> ServiceType {
+        match self.node_port {
+            Some(_) => ServiceType::NodePort,
+            None if self.disable_load_balancer || self.ingress_host.is_some() => {
+                ServiceType::ClusterIp
+            }
+            None => ServiceType::LoadBalancer,
+        }
+    }
+
+    pub(crate) fn check(&self) -> Result<(), Conflict> {
+        let has_database = self.database_secret.is_some();
+        let has_volume_option = self.db_volume_size.is_some() || self.storage_class.is_some();
+        let has_ingress_option =
+            self.ingress_class.is_some() || !self.ingress_annotations.is_empty();
+        let has_url = self.url().is_some();
+        Err(match &self.ingress_host {
+            _ if self.pod.replicas() > 1 && !has_database => Conflict::ReplicasWithoutDatabase,
+            _ if has_database && has_volume_option => Conflict::VolumeWithDatabase,
+            _ if self.node_port.is_some() && !has_url => Conflict::NodePortWithoutUrl,
+            _ if self.tls_secret.is_some() && !has_url => Conflict::TlsSecretWithoutUrl,
+            None if has_ingress_option => Conflict::IngressWithoutHost,
+            Some(host) if host.as_str().parse::<IpAddr>().is_ok() => Conflict::IngressHostIsAddress,
+            _ => return Ok(()),
+        })
+    }
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum ServiceType {
+    ClusterIp,
+    NodePort,
+    LoadBalancer,
+}
+
+impl ServiceType {
+    pub(crate) fn as_str(self) -> &'static str {
+        match self {
+            Self::ClusterIp => "ClusterIP",
+            Self::NodePort => "NodePort",
+            Self::LoadBalancer => "LoadBalancer",
+        }
+    }
+}
+
+#[derive(Clone, Default, Deserialize, Serialize)]
+#[serde(default, rename_all = "camelCase")]
+pub(crate) struct AgentOptions {
+    #[serde(flatten)]
+    pub(crate) pod: PodOptions,
+    pub(crate) name: Option<ClusterName>,
+    pub(crate) hub: Option<HubUrl>,
+    pub(crate) no_admin_binding: bool,
+    pub(crate) allow_groups: Option<Vec<Group>>,
+}
+
+impl AgentOptions {
+    /// Those that are bound to `cluster-admin`.
+    pub(crate) fn bound_groups(&self) -> Vec<Group> {
+        let is_bound = |group: &Group| {
+            !self.no_admin_binding
+                && self.allow_groups.as_ref().is_none_or(|all| all.contains(group))
+        };
+        [Group::admins(), Group::addons()].into_iter().filter(is_bound).collect()
+    }
+}
+
+/// Options that are plain text go to the edge as they are, and its own flags check them.
+#[derive(Clone, Default, Deserialize, Serialize)]
+#[serde(default, rename_all = "camelCase")]
+pub(crate) struct EdgeOptions {
+    #[serde(flatten)]
+    pub(crate) pod: PodOptions,
+    pub(crate) class: Option<ObjectName>,
+    pub(crate) default_class: bool,
+    pub(crate) settings_namespace: Option<Namespace>,
+    pub(crate) nginx_configmap: Option<String>,
+    pub(crate) default_certificate: Option<String>,
+    pub(crate) acme_directory: Option<WebUrl>,
+    pub(crate) acme_email: Option<String>,
+    pub(crate) trusted_proxies: Option<Vec<String>>,
+    pub(crate) proxy_protocol: bool,
+    pub(crate) access_log: bool,
+    pub(crate) rules: Option<RuleFiles>,
+    pub(crate) redis_secret: Option<ObjectName>,
+    pub(crate) service_annotations: BTreeMap<LabelKey, String>,
+    pub(crate) load_balancer_class: Option<ClassName>,
+    /// For HTTP and for HTTPS.
+    pub(crate) node_ports: Option<[u16; 2]>,
+    pub(crate) publish_address: Option<Vec<String>>,
+}
+
+impl EdgeOptions {
+    pub(crate) fn class(&self) -> &str {
+        self.class.as_ref().map_or("towline", ObjectName::as_str)
+    }
+
+    pub(crate) fn check(&self) -> Result<(), Conflict> {
+        match self.node_ports {
+            Some(_) if self.publish_address.is_none() => Err(Conflict::NodePortsWithoutAddress),
+            Some(_) if self.load_balancer_class.is_some() => Err(Conflict::NodePortsWithClass),
+            _ if self.proxy_protocol && self.trusted_proxies.is_none() => {
+                Err(Conflict::ProxyProtocolWithoutProxies)
+            }
+            _ => Ok(()),
+        }
+    }
+}
+
+#[derive(Clone, Default, Deserialize, Serialize)]
+#[serde(default, rename_all = "camelCase")]
+pub(crate) struct BalancerOptions {
+    #[serde(flatten)]
+    pub(crate) pod: PodOptions,
+    pub(crate) pool: Option<Vec<Pool>>,
+    pub(crate) class: Option<ClassName>,
+    pub(crate) default_class: bool,
+    pub(crate) interface: Option<Vec<InterfaceName>>,
+    pub(crate) health_port: Option<u16>,
+}
+
+impl BalancerOptions {
+    pub(crate) fn pools(&self) -> Result<Pools, Failure> {
+        Pools::new(self.pool.as_deref().unwrap_or_default()).map_err(Failure::input)
+    }
+
+    pub(crate) fn classes(&self) -> Classes {
+        Classes { own: self.class.clone(), is_default: self.default_class }
+    }
+}
