@@ -3,19 +3,19 @@
 use std::net::SocketAddrV4;
 use std::sync::Arc;
 
-use serde_json::{Value, json};
+use serde_json::Value;
 use towline_addon::{Addon, Manifest, Note, Occasion, Release, Rules, without_flag_hint};
 use towline_api::objects::{Images, KubernetesVersion, Plane};
 use towline_kube::{Client, manifest};
 use towline_ready::Progress;
 
-use crate::Setback;
-use crate::flow::Tell;
+use crate::error::Setback;
+use crate::flow::Reporter;
 
 const OFFICIAL: &str = "registry.k8s.io";
 const COREDNS: &str = "coredns/coredns:v1.12.1";
 
-pub(crate) fn official(images: &Images, name: &str) -> String {
+pub(crate) fn official_image(images: &Images, name: &str) -> String {
     format!("{}/{name}", images.mirror.as_deref().unwrap_or(OFFICIAL))
 }
 
@@ -33,7 +33,7 @@ pub(crate) fn kube_proxy(
     version: KubernetesVersion,
     server: &str,
 ) -> Result<Vec<Value>, Setback> {
-    let image = official(&spec.images, &format!("kube-proxy:v{version}"));
+    let image = official_image(&spec.images, &format!("kube-proxy:v{version}"));
     filled(
         include_str!("kube-proxy.yaml"),
         &[("IMAGE", &image), ("SERVER", &server), ("PODS", &spec.networks.pods)],
@@ -45,7 +45,7 @@ pub(crate) fn dns(spec: &Plane, api: SocketAddrV4) -> Result<Vec<Value>, Setback
         .images
         .dns
         .as_ref()
-        .map_or_else(|| official(&spec.images, COREDNS), ToString::to_string);
+        .map_or_else(|| official_image(&spec.images, COREDNS), ToString::to_string);
     filled(
         include_str!("dns.yaml"),
         &[
@@ -58,15 +58,10 @@ pub(crate) fn dns(spec: &Plane, api: SocketAddrV4) -> Result<Vec<Value>, Setback
     )
 }
 
-/// The controller manager would make it too, a second or two after the first pod might need it.
-pub(crate) fn default_account() -> Value {
-    json!({"apiVersion": "v1", "kind": "ServiceAccount", "metadata": {"name": "default"}})
-}
-
-pub(crate) fn aside(tell: Tell<'_>) -> impl Fn(Note) {
+pub(crate) fn wait_notes(reporter: Reporter<'_>) -> impl Fn(Note) {
     move |note| {
         if let Note::Waiting(cause) = note {
-            tell(cause);
+            reporter(cause);
         }
     }
 }
@@ -74,21 +69,21 @@ pub(crate) fn aside(tell: Tell<'_>) -> impl Fn(Note) {
 pub(crate) async fn apply(
     addon: &Addon,
     objects: Vec<Value>,
-    tell: Tell<'_>,
+    reporter: Reporter<'_>,
 ) -> Result<(), Setback> {
     let manifests = objects.into_iter().map(Manifest::from).collect();
     let release = Release::new(manifests, addon.home.clone(), Occasion::Apply);
-    let applied = addon.apply(&release, &Rules::default(), &aside(tell)).await;
+    let applied = addon.apply(&release, &Rules::default(), &wait_notes(reporter)).await;
     Ok(applied.map(drop).map_err(|failure| without_flag_hint(failure, &[]))?)
 }
 
 pub(crate) async fn wait(
     client: Arc<Client>,
     wanted: &towline_ready::Wanted,
-    tell: Tell<'_>,
+    reporter: Reporter<'_>,
 ) -> Result<(), Setback> {
     let report = |progress: Progress| {
-        progress.first_unmet().into_iter().for_each(|finding| tell(finding.summary(false)))
+        progress.first_unmet().into_iter().for_each(|finding| reporter(finding.summary(false)))
     };
     Ok(towline_ready::wait(client, wanted, report).await?.into_result(wanted.timeout)?)
 }

@@ -6,15 +6,19 @@ use jiff::Timestamp;
 use towline_api::objects::{self, Cron, KubernetesVersion, Zone};
 use towline_api::v1::FlowKind;
 
-use crate::{Errand, Plane, Stage, Wishes};
+use crate::state::{Errand, Plane, Stage, Wishes};
 
 /// A time on a schedule that the hub has missed counts for this long.
 const CATCH_UP: Duration = Duration::from_secs(2 * 3600);
 
 /// Without what only the hub's own clock goes by.
-pub(crate) fn for_parts(spec: &objects::Plane) -> objects::Plane {
-    let (hibernation, lifetime, backup) = Default::default();
-    objects::Plane { hibernation, lifetime, backup, ..spec.clone() }
+pub(crate) fn component_spec(spec: &objects::Plane) -> objects::Plane {
+    objects::Plane {
+        hibernation: Default::default(),
+        lifetime: None,
+        backup: Default::default(),
+        ..spec.clone()
+    }
 }
 
 impl Plane {
@@ -32,19 +36,20 @@ impl Plane {
     }
 
     pub(crate) fn is_changed(&self) -> bool {
-        self.status.applied.as_ref() != Some(&for_parts(&self.spec))
+        self.status.applied.as_ref() != Some(&component_spec(&self.spec))
     }
 
-    /// `is_sound` says that its processes are there and its certificates young. A flow that has
-    /// failed is tried again only on `is_news`.
-    pub fn next_flow(&self, is_sound: bool, is_news: bool) -> Option<FlowKind> {
-        let (wishes, status) = (&self.wishes, &self.status);
+    /// `is_healthy` says that its processes are there and its certificates young. A flow that has
+    /// failed is tried again only on `has_new_request`.
+    pub fn next_flow(&self, is_healthy: bool, has_new_request: bool) -> Option<FlowKind> {
+        let desired = &self.wishes;
+        let status = &self.status;
         if let Some(flow) =
-            status.running().filter(|flow| !wishes.deleted || flow.kind == FlowKind::Delete)
+            status.running().filter(|flow| !desired.deleted || flow.kind == FlowKind::Delete)
         {
             return Some(flow.kind);
         }
-        if status.failed().is_some() && !is_news {
+        if status.failed().is_some() && !has_new_request {
             return None;
         }
         let is_upgrade = self
@@ -52,19 +57,19 @@ impl Plane {
             .version
             .zip(status.version)
             .is_some_and(|(wanted, last)| !wanted.admits(last));
-        match (self.pending_errand(), status.stage) {
-            _ if wishes.deleted => Some(FlowKind::Delete),
+        match (self.pending_operation(), status.stage) {
+            _ if desired.deleted => Some(FlowKind::Delete),
             (Some(Errand::Restore { .. }), _) => Some(FlowKind::Restore),
             // An empty plane must not take the place of the one that was to be restored.
             _ if status.is_unrestored() => None,
             (_, Stage::New) => Some(FlowKind::Create),
             (Some(Errand::Backup), _) => Some(FlowKind::Backup),
-            (_, Stage::Asleep) if wishes.asleep => None,
-            (_, Stage::Awake) if wishes.asleep => Some(FlowKind::Hibernate),
+            (_, Stage::Asleep) if desired.asleep => None,
+            (_, Stage::Awake) if desired.asleep => Some(FlowKind::Hibernate),
             _ if is_upgrade => Some(FlowKind::Upgrade),
             (_, Stage::Asleep) => Some(FlowKind::Wake),
-            (errand, Stage::Awake) => (errand.is_some()
-                || !is_sound
+            (operation, Stage::Awake) => (operation.is_some()
+                || !is_healthy
                 || !status.is_whole
                 || !status.is_encrypted
                 || self.is_changed())
@@ -79,58 +84,61 @@ impl Plane {
             _ if now.wishes.deleted => true,
             FlowKind::Backup | FlowKind::Restore => false,
             FlowKind::Hibernate => !now.wishes.asleep || self.wishes.force != now.wishes.force,
-            _ => for_parts(&self.spec) != for_parts(&now.spec),
+            _ => component_spec(&self.spec) != component_spec(&now.spec),
         }
     }
 
     /// Its wishes as the time changes them, if it does. `used` is when this replica last served it.
+    // RENAME apply_schedules
     pub fn by_the_clock(&self, now: Timestamp, used: Timestamp) -> Option<Wishes> {
-        let (spec, mut wishes) = (&self.spec, self.wishes.clone());
-        if wishes.deleted {
+        let spec = &self.spec;
+        let mut desired = self.wishes.clone();
+        if desired.deleted {
             return None;
         }
         if spec.lifetime.is_some_and(|lifetime| lifetime.after(self.created) <= now) {
-            wishes.ask(|wishes| (wishes.deleted, wishes.force) = (true, false));
-            return Some(wishes);
+            desired.ask(|desired| (desired.deleted, desired.force) = (true, false));
+            return Some(desired);
         }
-        let since = wishes.scheduled.max(now - CATCH_UP);
+        let since = desired.scheduled.max(now - CATCH_UP);
         let last = |line: &Option<Cron>, zone: &Option<Zone>| {
             line.as_ref()?.last_between(zone.as_ref(), since, now)
         };
         let turns = spec.hibernation.schedules.iter().flat_map(|one| {
             [(&one.sleep, true), (&one.wake, false)]
-                .map(|(line, asleep)| Some((last(line, &one.time_zone)?, asleep)))
+                .map(|(line, hibernated)| Some((last(line, &one.time_zone)?, hibernated)))
         });
-        let (turn, backup) =
-            (turns.flatten().max(), last(&spec.backup.schedule, &spec.backup.time_zone));
+        let turn = turns.flatten().max();
+        let backup = last(&spec.backup.schedule, &spec.backup.time_zone);
         if turn.is_some() || backup.is_some() {
-            wishes.scheduled = now;
+            desired.scheduled = now;
         }
-        if let Some((_, asleep)) = turn.filter(|(_, asleep)| *asleep != wishes.asleep) {
-            wishes.ask(|wishes| (wishes.asleep, wishes.force) = (asleep, false));
+        if let Some((_, hibernated)) = turn.filter(|(_, hibernated)| *hibernated != desired.asleep)
+        {
+            desired.ask(|desired| (desired.asleep, desired.force) = (hibernated, false));
         }
         if backup.is_some()
             && !self.status.is_backed_up
-            && self.pending_errand().is_none()
+            && self.pending_operation().is_none()
             && self.status.failed().is_none()
         {
-            wishes.ask(|wishes| wishes.errand = Some((wishes.asked, Errand::Backup)));
-            wishes.scheduled_errand = wishes.asked;
+            desired.ask(|desired| desired.errand = Some((desired.asked, Errand::Backup)));
+            desired.scheduled_operation = desired.asked;
         }
         if let Some(idle) =
-            spec.hibernation.idle.filter(|_| !wishes.asleep && wishes == self.wishes)
+            spec.hibernation.idle.filter(|_| !desired.asleep && desired == self.wishes)
         {
             // Every replica has told of its own callers by the time that any would act.
-            if used > wishes.used && now >= wishes.used + idle.duration() / 2 {
-                wishes.used = used;
+            if used > desired.used && now >= desired.used + idle.duration() / 2 {
+                desired.used = used;
             }
             let flows = self.status.flows.iter().filter(|flow| flow.kind != FlowKind::Backup);
-            let quiet_since = flows.filter_map(|flow| flow.ended).fold(wishes.used, Ord::max);
+            let quiet_since = flows.filter_map(|flow| flow.ended).fold(desired.used, Ord::max);
             if matches!(self.state(), "ready" | "degraded") && idle.after(quiet_since) <= now {
-                wishes.ask(|wishes| (wishes.asleep, wishes.force) = (true, false));
+                desired.ask(|desired| (desired.asleep, desired.force) = (true, false));
             }
         }
-        (wishes != self.wishes).then_some(wishes)
+        (desired != self.wishes).then_some(desired)
     }
 }
 
@@ -145,17 +153,17 @@ mod tests {
     }
 
     /// One that is ready, with `status` on top.
-    fn plane(spec: Value, wishes: Value, status: Value) -> Plane {
+    fn plane(spec: Value, desired: Value, status: Value) -> Plane {
         let spec: objects::Plane = from_value(spec).unwrap();
-        let mut all = json!({"stage": "awake", "isWhole": true, "isEncrypted": true, "version": "1.33.4", "applied": for_parts(&spec)});
+        let mut all = json!({"stage": "awake", "isWhole": true, "isEncrypted": true, "version": "1.33.4", "applied": component_spec(&spec)});
         all.as_object_mut().unwrap().extend(status.as_object().unwrap().clone());
-        let (wishes, status) = (from_value(wishes).unwrap(), from_value(all).unwrap());
+        let status = from_value(all).unwrap();
         Plane {
             name: "a".parse().unwrap(),
             id: [1; 8].into(),
             created: at("00:00"),
             spec,
-            wishes,
+            wishes: from_value(desired).unwrap(),
             status,
         }
     }
@@ -164,25 +172,26 @@ mod tests {
     fn each_state_has_its_next_flow() {
         use FlowKind::*;
         let flow = |kind, state| json!({"flows": [{"kind": kind, "asked": 1, "state": state, "began": at("00:00"), "steps": []}]});
-        let (none, asleep) = (json!({}), json!({"stage": "asleep"}));
-        for (spec, wishes, status, expected) in [
+        let none = json!({});
+        let hibernated = json!({"stage": "asleep"});
+        for (spec, desired, status, expected) in [
             (&none, &none, &none, None),
             (&json!({"version": "1.33", "lifetime": "1h"}), &none, &none, None),
             (&json!({"version": "1.34"}), &none, &none, Some(Upgrade)),
-            (&json!({"version": "1.34"}), &json!({"asleep": true}), &asleep, None),
+            (&json!({"version": "1.34"}), &json!({"asleep": true}), &hibernated, None),
             (&none, &none, &json!({"applied": {"dnsName": "a.test"}}), Some(Reconcile)),
-            (&none, &none, &asleep, Some(Wake)),
+            (&none, &none, &hibernated, Some(Wake)),
             (&none, &none, &json!({"isEncrypted": false}), Some(Reconcile)),
             (&none, &json!({"asleep": true}), &json!({"stage": "new"}), Some(Create)),
-            (&none, &json!({"asleep": true, "errand": [1, "backup"]}), &asleep, Some(Backup)),
+            (&none, &json!({"asleep": true, "errand": [1, "backup"]}), &hibernated, Some(Backup)),
             (&none, &json!({"errand": [1, "backup"]}), &json!({"lastErrand": 1}), None),
             (&none, &json!({"asleep": true}), &flow("upgrade", "running"), Some(Upgrade)),
             (&none, &json!({"deleted": true}), &flow("create", "running"), Some(Delete)),
             (&none, &json!({"deleted": true}), &flow("delete", "failed"), None),
             (&none, &json!({"asleep": true}), &flow("backup", "failed"), Some(Hibernate)),
         ] {
-            let plane = plane(spec.clone(), wishes.clone(), status.clone());
-            assert_eq!(plane.next_flow(true, false), expected, "{spec} {wishes} {status}");
+            let plane = plane(spec.clone(), desired.clone(), status.clone());
+            assert_eq!(plane.next_flow(true, false), expected, "{spec} {desired} {status}");
         }
     }
 
@@ -197,7 +206,7 @@ mod tests {
     fn the_last_missed_turn_is_caught_up_for_two_hours() {
         let schedules =
             json!([{"sleep": "0 20 * * *", "wake": "30 20 * * *", "timeZone": "Asia/Tokyo"}]);
-        for (asleep, now, expected) in [
+        for (hibernated, now, expected) in [
             (false, "10:59", None),
             (false, "11:29", Some(true)),
             (false, "11:31", Some(false)),
@@ -206,13 +215,13 @@ mod tests {
         ] {
             let mut plane = plane(
                 json!({"hibernation": {"schedules": schedules}}),
-                json!({"asleep": asleep}),
+                json!({"asleep": hibernated}),
                 json!({}),
             );
-            let wishes = plane.by_the_clock(at(now), at("00:00"));
-            assert_eq!(wishes.as_ref().map(|wishes| wishes.asleep), expected, "{now}");
+            let desired = plane.by_the_clock(at(now), at("00:00"));
+            assert_eq!(desired.as_ref().map(|desired| desired.asleep), expected, "{now}");
             // Whoever then overrules it by hand is left alone.
-            plane.wishes = Wishes { asleep, ..wishes.unwrap_or(plane.wishes.clone()) };
+            plane.wishes = Wishes { asleep: hibernated, ..desired.unwrap_or(plane.wishes.clone()) };
             assert_eq!(plane.by_the_clock(at(now), at("00:00")), None);
         }
     }
@@ -222,7 +231,7 @@ mod tests {
         let plane =
             plane(json!({"hibernation": {"idle": "1h"}}), json!({"used": at("10:00")}), json!({}));
         let after = |now, used| {
-            plane.by_the_clock(at(now), at(used)).map(|wishes| (wishes.asleep, wishes.used))
+            plane.by_the_clock(at(now), at(used)).map(|desired| (desired.asleep, desired.used))
         };
         assert_eq!(after("10:20", "10:10"), None);
         assert_eq!(after("10:30", "10:10"), Some((false, at("10:10"))));

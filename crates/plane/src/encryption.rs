@@ -9,7 +9,8 @@ use crypto_secretbox::aead::{Aead, KeyInit};
 use serde_json::{Value, json};
 
 use crate::backup::Entry;
-use crate::{Keys, Setback};
+use crate::error::Setback;
+use crate::keys::Keys;
 
 /// Where Secrets are in etcd, under the plane's prefix.
 pub(crate) const SECRETS: &str = "secrets";
@@ -53,13 +54,15 @@ impl StorageKey {
         [MARK, &nonce, &sealed].concat()
     }
 
-    pub(crate) fn encrypt_if_secret(&self, (key, value): &mut Entry) {
+    pub(crate) fn encrypt_if_secret(&self, entry: &mut Entry) {
+        let (key, value) = entry;
         if key.split('/').next() == Some(SECRETS) {
             *value = self.encrypt(value);
         }
     }
 
-    pub(crate) fn decrypt(&self, (key, value): &mut Entry) -> Result<(), Setback> {
+    pub(crate) fn decrypt(&self, entry: &mut Entry) -> Result<(), Setback> {
+        let (key, value) = entry;
         let Some(rest) = value.strip_prefix(MARK) else { return Ok(()) };
         let opened = rest
             .split_first_chunk::<NONCE_BYTES>()

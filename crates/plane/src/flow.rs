@@ -9,98 +9,64 @@ use jiff::Timestamp;
 use tokio::sync::Notify;
 use towline_api::v1::{Progress, Step};
 use towline_api::{Period, printable};
-use towline_runtime::{Backoff, Failure, FailureKind};
+use towline_runtime::Backoff;
+
+use crate::error::Setback;
 
 /// How long a change may wait for the next step's beginning to store it.
 const SAVE_DELAY: Duration = Duration::from_millis(250);
 const MAX_DETAILS: usize = 30;
 
-/// "Not yet", or "never".
-#[derive(Debug, PartialEq, Eq)]
-pub enum Setback {
-    Passing(String),
-    /// With the last Warning events, or the end of a log.
-    Final(String, Vec<String>),
-}
-
-impl Setback {
-    pub fn passing(cause: impl ToString) -> Self {
-        Self::Passing(cause.to_string())
-    }
-
-    pub fn stop(cause: impl ToString) -> Self {
-        Self::Final(cause.to_string(), Vec::new())
-    }
-}
-
-impl std::fmt::Display for Setback {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        let (Self::Passing(cause) | Self::Final(cause, _)) = self;
-        f.write_str(cause)
-    }
-}
-
-impl From<Failure> for Setback {
-    fn from(Failure { kind, message, excerpt }: Failure) -> Self {
-        match kind {
-            FailureKind::Access => Self::Passing(message),
-            _ => Self::Final(message, excerpt),
-        }
-    }
-}
-
-impl From<towline_kube::Error> for Setback {
-    fn from(error: towline_kube::Error) -> Self {
-        if error.may_pass() { Self::passing(error) } else { Self::stop(error) }
-    }
-}
-
-impl From<towline_pki::Error> for Setback {
-    fn from(error: towline_pki::Error) -> Self {
-        Self::stop(error)
-    }
-}
-
 /// Told what a step waits for.
-pub(crate) type Tell<'a> = &'a dyn Fn(String);
+pub(crate) type Reporter<'a> = &'a dyn Fn(String);
 
 /// Each step, with those that it needs. One that is not in the graph counts as done.
 pub(crate) type Graph<T> = Vec<(T, Vec<T>)>;
 
-pub(crate) trait Work {
-    type Task: Copy + PartialEq;
+pub(crate) trait StepRunner {
+    type StepKind: Copy + PartialEq;
 
-    fn with_step<R>(&self, task: Self::Task, change: impl FnOnce(&mut Step) -> R) -> R;
+    fn with_step<R>(&self, step_kind: Self::StepKind, change: impl FnOnce(&mut Step) -> R) -> R;
 
     async fn save(&self) -> Result<(), Setback>;
 
-    async fn attempt(&self, task: Self::Task, tell: Tell<'_>) -> Result<(), Setback>;
+    async fn attempt(
+        &self,
+        step_kind: Self::StepKind,
+        reporter: Reporter<'_>,
+    ) -> Result<(), Setback>;
 
     /// A step fails once it has gone on for this long with no change in [`Self::progress`].
-    fn time_limit(&self, task: Self::Task) -> Period;
+    fn time_limit(&self, step_kind: Self::StepKind) -> Period;
 
     fn progress(&self) -> u64 {
         0
     }
 }
 
-async fn persist<W: Work>(
+/// What is stored of a step that has failed.
+struct StepFailure {
+    cause: String,
+    details: Vec<String>,
+}
+
+async fn run_step<W: StepRunner>(
     work: &W,
-    task: W::Task,
+    step_kind: W::StepKind,
     changed: &Notify,
-) -> Result<(), (String, Vec<String>)> {
+) -> Result<(), StepFailure> {
     let last = RefCell::new("nothing came of it".to_owned());
-    let tell = |cause: String| {
+    let reporter = |cause: String| {
         let cause = printable(&cause, 1000);
         if *last.borrow() != cause {
-            work.with_step(task, |step| step.message = Some(cause.clone()));
+            work.with_step(step_kind, |step| step.message = Some(cause.clone()));
             *last.borrow_mut() = cause;
             changed.notify_one();
         }
     };
     let tries = async {
-        let (mut backoff, mut is_stored) =
-            (Backoff::new(Duration::from_millis(50), Duration::from_secs(2)), false);
+        let mut backoff = Backoff::new(Duration::from_millis(50), Duration::from_secs(2));
+        let mut is_stored = false;
         loop {
             let once = async {
                 // No step begins unless this replica is still the one to run it.
@@ -108,17 +74,17 @@ async fn persist<W: Work>(
                     work.save().await?;
                     is_stored = true;
                 }
-                work.attempt(task, &tell).await
+                work.attempt(step_kind, &reporter).await
             };
             match once.await {
                 Ok(()) => return Ok(()),
-                Err(Setback::Final(cause, details)) => return Err((cause, details)),
-                Err(Setback::Passing(cause)) => tell(cause),
+                Err(Setback::Final(cause, details)) => return Err(StepFailure { cause, details }),
+                Err(Setback::Passing(cause)) => reporter(cause),
             }
             backoff.wait().await;
         }
     };
-    let limit = work.time_limit(task);
+    let limit = work.time_limit(step_kind);
     let mut tries = std::pin::pin!(tries);
     loop {
         let before = work.progress();
@@ -126,39 +92,46 @@ async fn persist<W: Work>(
             Ok(outcome) => return outcome,
             Err(_) if work.progress() != before => {}
             Err(_) => {
-                return Err((format!("gave up after {limit}: {}", last.borrow()), Vec::new()));
+                let cause = format!("gave up after {limit}: {}", last.borrow());
+                return Err(StepFailure { cause, details: Vec::new() });
             }
         }
     }
 }
 
 /// Returns whether every step is done. The first to fail ends the others. The caller stores the last changes.
-pub(crate) async fn drive<W: Work>(work: &W, graph: &Graph<W::Task>) -> bool {
-    let (changed, mut running) = (Notify::new(), FuturesUnordered::new());
-    let state = |task| work.with_step(task, |step| step.state);
+pub(crate) async fn drive<W: StepRunner>(work: &W, graph: &Graph<W::StepKind>) -> bool {
+    let changed = Notify::new();
+    let mut running = FuturesUnordered::new();
+    let state = |step_kind| work.with_step(step_kind, |step| step.state);
     let steps = async {
         loop {
-            let is_done = |need: &W::Task| {
-                graph.iter().all(|(task, _)| task != need || state(*task) == Progress::Done)
+            let is_done = |need: &W::StepKind| {
+                graph
+                    .iter()
+                    .all(|(step_kind, _)| step_kind != need || state(*step_kind) == Progress::Done)
             };
-            for (task, _) in graph.iter().filter(|(task, needs)| {
-                state(*task) == Progress::Pending && needs.iter().all(is_done)
+            for (step_kind, _) in graph.iter().filter(|(step_kind, needs)| {
+                state(*step_kind) == Progress::Pending && needs.iter().all(is_done)
             }) {
-                work.with_step(*task, |step| {
-                    (step.state, step.began, step.ended) =
-                        (Progress::Running, Some(Timestamp::now()), None)
+                work.with_step(*step_kind, |step| {
+                    step.state = Progress::Running;
+                    step.began = Some(Timestamp::now());
+                    step.ended = None;
                 });
-                running.push(async { (*task, persist(work, *task, &changed).await) });
+                running.push(async { (*step_kind, run_step(work, *step_kind, &changed).await) });
             }
-            let Some((task, result)) = running.next().await else { return true };
+            let Some((step_kind, result)) = running.next().await else { return true };
             let has_failed = result.is_err();
-            work.with_step(task, |step| {
+            work.with_step(step_kind, |step| {
                 step.ended = Some(Timestamp::now());
-                (step.state, step.message) = (Progress::Done, None);
-                if let Err((cause, details)) = result {
+                step.state = Progress::Done;
+                step.message = None;
+                if let Err(StepFailure { cause, details }) = result {
                     step.details =
                         details.iter().take(MAX_DETAILS).map(|line| printable(line, 500)).collect();
-                    (step.state, step.message) = (Progress::Failed, Some(printable(&cause, 2000)));
+                    step.state = Progress::Failed;
+                    step.message = Some(printable(&cause, 2000));
                 }
             });
             if has_failed {
@@ -187,13 +160,13 @@ mod tests {
     use super::*;
 
     /// Each task takes a second, and then fails as often as its number says; 9 fails for good.
-    struct Toy {
+    struct FakeRunner {
         steps: RefCell<Vec<Step>>,
         failures: RefCell<Vec<u8>>,
         stored: RefCell<Vec<Step>>,
     }
 
-    impl Toy {
+    impl FakeRunner {
         fn new(failures: &[u8]) -> Self {
             let step = Step {
                 name: String::new(),
@@ -215,11 +188,11 @@ mod tests {
         }
     }
 
-    impl Work for Toy {
-        type Task = usize;
+    impl StepRunner for FakeRunner {
+        type StepKind = usize;
 
-        fn with_step<R>(&self, task: usize, change: impl FnOnce(&mut Step) -> R) -> R {
-            change(&mut self.steps.borrow_mut()[task])
+        fn with_step<R>(&self, step_kind: usize, change: impl FnOnce(&mut Step) -> R) -> R {
+            change(&mut self.steps.borrow_mut()[step_kind])
         }
 
         async fn save(&self) -> Result<(), Setback> {
@@ -227,10 +200,10 @@ mod tests {
             Ok(())
         }
 
-        async fn attempt(&self, task: usize, _: Tell<'_>) -> Result<(), Setback> {
-            assert_eq!(self.stored.borrow()[task].state, Progress::Running);
+        async fn attempt(&self, step_kind: usize, _: Reporter<'_>) -> Result<(), Setback> {
+            assert_eq!(self.stored.borrow()[step_kind].state, Progress::Running);
             tokio::time::sleep(Duration::from_secs(1)).await;
-            match &mut self.failures.borrow_mut()[task] {
+            match &mut self.failures.borrow_mut()[step_kind] {
                 0 => Ok(()),
                 9 => Err(Setback::Final("never".to_owned(), vec!["an event".to_owned()])),
                 left => {
@@ -251,26 +224,30 @@ mod tests {
 
     #[tokio::test(start_paused = true)]
     async fn steps_run_side_by_side_and_a_passing_error_is_tried_again() {
-        let (toy, began) = (Toy::new(&[0, 1, 0, 0]), Instant::now());
-        assert!(drive(&toy, &diamond()).await);
-        assert_eq!((began.elapsed().as_secs(), toy.states()), (4, vec![Progress::Done; 4]));
+        let runner = FakeRunner::new(&[0, 1, 0, 0]);
+        let began = Instant::now();
+        assert!(drive(&runner, &diamond()).await);
+        assert_eq!((began.elapsed().as_secs(), runner.states()), (4, vec![Progress::Done; 4]));
     }
 
     #[tokio::test(start_paused = true)]
     async fn a_step_that_is_done_is_not_run_again() {
-        let toy = Toy::new(&[9, 9, 0, 0]);
-        toy.steps.borrow_mut()[..2].iter_mut().for_each(|step| step.state = Progress::Done);
-        assert!(drive(&toy, &diamond()).await);
+        let runner = FakeRunner::new(&[9, 9, 0, 0]);
+        runner.steps.borrow_mut()[..2].iter_mut().for_each(|step| step.state = Progress::Done);
+        assert!(drive(&runner, &diamond()).await);
     }
 
     #[tokio::test(start_paused = true)]
     async fn a_failure_keeps_its_cause_and_nothing_follows_it() {
         for (failures, cause, details) in [(9, "never", 1), (8, "gave up after 5s: not yet", 0)] {
-            let toy = Toy::new(&[0, failures, 0, 0]);
-            assert!(!drive(&toy, &diamond()).await);
-            let failed = &toy.steps.borrow()[1];
+            let runner = FakeRunner::new(&[0, failures, 0, 0]);
+            assert!(!drive(&runner, &diamond()).await);
+            let failed = &runner.steps.borrow()[1];
             assert_eq!((failed.message.as_deref(), failed.details.len()), (Some(cause), details));
-            assert_eq!([toy.states()[1], toy.states()[3]], [Progress::Failed, Progress::Pending]);
+            assert_eq!(
+                [runner.states()[1], runner.states()[3]],
+                [Progress::Failed, Progress::Pending]
+            );
         }
     }
 }

@@ -7,7 +7,7 @@ use towline_runtime::yaml;
 
 /// PEM.
 #[derive(Clone, Serialize, Deserialize)]
-pub struct Pair {
+pub struct KeyPair {
     pub certificate: String,
     pub key: String,
 }
@@ -16,15 +16,16 @@ pub struct Pair {
 #[derive(Clone, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Keys {
-    pub cluster: Pair,
-    pub(crate) etcd: Pair,
-    pub(crate) front_proxy: Pair,
+    pub cluster: KeyPair,
+    pub(crate) etcd: KeyPair,
+    pub(crate) front_proxy: KeyPair,
     /// Signs service accounts' tokens. In place of a certificate it has its public key.
-    pub(crate) signing: Pair,
+    pub(crate) signing: KeyPair,
 }
 
 /// Someone who has a certificate.
 #[derive(Debug, Clone, Copy, Default)]
+// RENAME CertificateSubject
 pub struct Account<'a> {
     /// Names its files.
     pub name: &'a str,
@@ -38,7 +39,7 @@ impl Keys {
     pub fn generate() -> Result<Self, Error> {
         let authority = |name| {
             let ca = Authority::generate(name)?;
-            Ok::<_, Error>(Pair {
+            Ok::<_, Error>(KeyPair {
                 certificate: ca.certificate().to_pem(),
                 key: ca.expose_key_pem(),
             })
@@ -48,15 +49,13 @@ impl Keys {
             cluster: authority("kubernetes")?,
             etcd: authority("etcd")?,
             front_proxy: authority("front proxy")?,
-            signing: Pair { certificate: signing.public_pem(), key: signing.expose_pem() },
+            signing: KeyPair { certificate: signing.public_pem(), key: signing.expose_pem() },
         })
     }
 
-    pub fn kubeconfig(&self, server: &str, pair: &Pair) -> String {
-        let (mut kubeconfig, cluster) = (
-            Kubeconfig::default(),
-            KubeconfigCluster::new(server.to_owned(), Some(&self.cluster.certificate)),
-        );
+    pub fn kubeconfig(&self, server: &str, pair: &KeyPair) -> String {
+        let mut kubeconfig = Kubeconfig::default();
+        let cluster = KubeconfigCluster::new(server.to_owned(), Some(&self.cluster.certificate));
         kubeconfig.add(
             "plane",
             None,
@@ -67,7 +66,7 @@ impl Keys {
     }
 }
 
-impl Pair {
+impl KeyPair {
     /// With `self` as the CA.
     pub fn issue(&self, account: &Account<'_>, lifetime: Period) -> Result<Self, Error> {
         let usage = if account.hosts.is_empty() { Usage::Client } else { Usage::Both };

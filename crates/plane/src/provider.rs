@@ -6,12 +6,14 @@ use async_trait::async_trait;
 use towline_api::JoinToken;
 use towline_api::objects::KubernetesVersion;
 
-use crate::flow::Tell;
-use crate::{Blueprint, Part, Plane, Ports, Setback};
+use crate::config::{Blueprint, Part, Ports};
+use crate::error::Setback;
+use crate::flow::Reporter;
+use crate::state::Plane;
 
 /// What a plane's etcd is expected to hold.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Data {
+pub(crate) enum ExpectedData {
     /// Nothing that was ever promised to anyone.
     Nothing,
     /// A restore goes on with or without what was there.
@@ -23,12 +25,21 @@ pub(crate) enum Data {
 #[async_trait(?Send)]
 pub(crate) trait Provider {
     /// Makes room for it.
-    async fn prepare(&self, plane: &Plane, data: Data, tell: Tell<'_>) -> Result<Ports, Setback>;
+    async fn prepare(
+        &self,
+        plane: &Plane,
+        data: ExpectedData,
+        reporter: Reporter<'_>,
+    ) -> Result<Ports, Setback>;
 
     /// Waits for where workers can reach its API server, if anywhere. The first is an IP address.
-    async fn addresses(&self, plane: &Plane, tell: Tell<'_>) -> Result<Vec<String>, Setback>;
+    async fn addresses(
+        &self,
+        plane: &Plane,
+        reporter: Reporter<'_>,
+    ) -> Result<Vec<String>, Setback>;
 
-    fn blueprint(
+    fn config(
         &self,
         plane: &Plane,
         version: KubernetesVersion,
@@ -40,15 +51,21 @@ pub(crate) trait Provider {
     async fn start(
         &self,
         plane: &Plane,
-        part: Part,
-        with: (&Blueprint, BTreeMap<String, String>),
-        tell: Tell<'_>,
+        component: Part,
+        config: &Blueprint,
+        files: BTreeMap<String, String>,
+        reporter: Reporter<'_>,
     ) -> Result<(), Setback>;
 
     /// Returns once nothing of it runs.
-    async fn stop(&self, plane: &Plane, part: Part, tell: Tell<'_>) -> Result<(), Setback>;
+    async fn stop(
+        &self,
+        plane: &Plane,
+        component: Part,
+        reporter: Reporter<'_>,
+    ) -> Result<(), Setback>;
 
-    async fn erase(&self, plane: &Plane, tell: Tell<'_>) -> Result<(), Setback>;
+    async fn erase(&self, plane: &Plane, reporter: Reporter<'_>) -> Result<(), Setback>;
 }
 
 /// Starting afresh would look like a plane that has lost every object.

@@ -15,7 +15,8 @@ use towline_api::objects::{self, KubernetesVersion};
 use towline_api::{ClusterId, ClusterName};
 use towline_pki::{Passphrase, Pieces};
 
-use crate::{Keys, Setback};
+use crate::error::Setback;
+use crate::keys::Keys;
 
 const FAMILY: &[u8] = b"towline-plane-backup-";
 const MAGIC: &[u8; 23] = b"towline-plane-backup-1\n";
@@ -26,6 +27,7 @@ const PIECE_BYTES: u32 = 128 << 20;
 pub(crate) type Entry = (String, Vec<u8>);
 
 #[derive(Serialize, Deserialize)]
+// RENAME BackupManifest
 pub struct Manifest {
     pub name: ClusterName,
     pub id: ClusterId,
@@ -86,22 +88,41 @@ pub struct Reader {
     pieces: Pieces,
 }
 
-fn unreadable(name: &str, error: &io::Error) -> Setback {
-    match error.kind() {
-        io::ErrorKind::UnexpectedEof => {
-            Setback::stop(format!("{name} is damaged: it is cut short"))
-        }
-        io::ErrorKind::InvalidData => Setback::stop(format!("{name} {error}")),
-        _ => Setback::passing(format!("cannot read {name}: {}", towline_runtime::causes(error))),
+/// Says why a backup cannot be read. Most of the texts continue a sentence that starts with its name.
+#[derive(Debug, thiserror::Error)]
+enum ReadError {
+    #[error("is damaged: it is cut short")]
+    Truncated,
+    #[error("is damaged: it does not start as a backup does")]
+    NotABackup,
+    #[error("is from a newer towline, or damaged")]
+    UnknownFormat,
+    #[error("is from a newer towline")]
+    UnknownManifest,
+    #[error("was made with another key than the hub's, or is damaged")]
+    WrongKey,
+    #[error("is damaged")]
+    Damaged,
+    #[error("{}", towline_runtime::causes(.0))]
+    Io(io::Error),
+}
+
+impl From<io::Error> for ReadError {
+    fn from(error: io::Error) -> Self {
+        if error.kind() == io::ErrorKind::UnexpectedEof { Self::Truncated } else { Self::Io(error) }
     }
 }
 
-fn invalid(problem: &str) -> io::Error {
-    io::Error::new(io::ErrorKind::InvalidData, problem)
+fn unreadable(name: &str, error: &ReadError) -> Setback {
+    match error {
+        ReadError::Io(_) => Setback::passing(format!("cannot read {name}: {error}")),
+        _ => Setback::stop(format!("{name} {error}")),
+    }
 }
 
 fn entries(page: &[u8]) -> Option<Vec<Entry>> {
-    let (mut plain, mut all) = (Vec::new(), Vec::new());
+    let mut plain = Vec::new();
+    let mut all = Vec::new();
     GzDecoder::new(page).take(PIECE_BYTES.into()).read_to_end(&mut plain).ok()?;
     let mut rest = &plain[..];
     let take = |rest: &mut &[u8]| {
@@ -120,50 +141,53 @@ impl Reader {
         passphrase: Passphrase,
         mut source: Source,
     ) -> Result<(Manifest, Self), Setback> {
-        let (mut magic, mut salt) = ([0; MAGIC.len()], [0; 16]);
+        let mut magic = [0; MAGIC.len()];
+        let mut salt = [0; 16];
         for part in [&mut magic[..], &mut salt] {
-            source.read_exact(part).await.map_err(|error| unreadable(&name, &error))?;
+            source.read_exact(part).await.map_err(|error| unreadable(&name, &error.into()))?;
         }
         if magic != *MAGIC {
             let problem = if magic.starts_with(FAMILY) {
-                "is from a newer towline, or damaged"
+                ReadError::UnknownFormat
             } else {
-                "is damaged: it does not start as a backup does"
+                ReadError::NotABackup
             };
-            return Err(unreadable(&name, &invalid(problem)));
+            return Err(unreadable(&name, &problem));
         }
         let mut reader = Self { name, source, pieces: pieces(passphrase, salt).await? };
-        let first = reader.piece("was made with another key than the hub's, or is damaged").await;
+        let first = reader.piece(ReadError::WrongKey).await;
         let manifest = first.and_then(|json| {
             serde_json::from_slice(&json.unwrap_or_default())
-                .map_err(|_| invalid("is from a newer towline"))
+                .map_err(|_| ReadError::UnknownManifest)
         });
         Ok((manifest.map_err(|error| unreadable(&reader.name, &error))?, reader))
     }
 
     /// None for the last.
-    async fn piece(&mut self, if_wrong: &str) -> io::Result<Option<Vec<u8>>> {
-        let (flag, length) = (self.source.read_u8().await?, self.source.read_u32().await?);
+    async fn piece(&mut self, if_wrong: ReadError) -> Result<Option<Vec<u8>>, ReadError> {
+        let flag = self.source.read_u8().await?;
+        let length = self.source.read_u32().await?;
         if flag > 1 || length > PIECE_BYTES {
-            return Err(invalid(if_wrong));
+            return Err(if_wrong);
         }
         let mut sealed = vec![0; length as usize];
         self.source.read_exact(&mut sealed).await?;
-        let plain = self.pieces.unseal(sealed, flag == 1).map_err(|_| invalid(if_wrong))?;
+        let plain = self.pieces.unseal(sealed, flag == 1).map_err(|_| if_wrong)?;
         Ok((flag == 0).then_some(plain))
     }
 
     pub(crate) async fn next(&mut self) -> Result<Option<Vec<Entry>>, Setback> {
-        let page = self.piece("is damaged").await.and_then(|page| {
-            page.map(|page| entries(&page).ok_or_else(|| invalid("is damaged"))).transpose()
-        });
+        let page = self
+            .piece(ReadError::Damaged)
+            .await
+            .and_then(|page| page.map(|page| entries(&page).ok_or(ReadError::Damaged)).transpose());
         page.map_err(|error| unreadable(&self.name, &error))
     }
 
     /// Reads all the rest, and so finds any damage.
     pub async fn check(mut self) -> Result<(), Setback> {
         while self
-            .piece("is damaged")
+            .piece(ReadError::Damaged)
             .await
             .map_err(|error| unreadable(&self.name, &error))?
             .is_some()
@@ -191,7 +215,8 @@ mod tests {
 
     #[tokio::test]
     async fn it_opens_only_whole_in_order_and_with_its_key() {
-        let (spec, keys) = (objects::Plane::default(), Keys::generate().unwrap());
+        let spec = objects::Plane::default();
+        let keys = Keys::generate().unwrap();
         let manifest = Manifest {
             name: "a".parse().unwrap(),
             id: [1; 8].into(),
@@ -201,11 +226,9 @@ mod tests {
         };
         let entries = [("pods/a".to_owned(), vec![0, 255]), ("é".to_owned(), Vec::new())];
         let (mut writer, head) = Writer::begin(KEY.parse().unwrap(), &manifest).await.unwrap();
-        let (one, two, end) = (
-            writer.page(&entries[..1]).unwrap(),
-            writer.page(&entries[1..]).unwrap(),
-            writer.end(),
-        );
+        let one = writer.page(&entries[..1]).unwrap();
+        let two = writer.page(&entries[1..]).unwrap();
+        let end = writer.end();
         let whole = [&head[..], &one, &two, &end].concat();
         assert_eq!(read(whole.clone(), KEY).await.unwrap(), entries);
 

@@ -24,7 +24,7 @@ use towline_runtime::{causes, files};
 pub(crate) use self::archive::Entry;
 use self::archive::Writer;
 pub use self::archive::{Manifest, Reader};
-use crate::Setback;
+use crate::error::Setback;
 
 const SUFFIX: &str = ".backup";
 const BEFORE_RESTORE: &str = ".before-restore";
@@ -32,29 +32,42 @@ const BEFORE_RESTORE: &str = ".before-restore";
 const PART_BYTES: usize = 5 << 20;
 const PARTS_AT_ONCE: usize = 2;
 /// A transfer takes as long as it must, and its step fails only if it stalls.
-const TRANSFER_TIME: &str = "7days";
+const TRANSFER_TIMEOUT: &str = "7days";
 /// The store must begin its answer, or finish one that moves no backup, within this.
-const ANSWER_TIME: Duration = Duration::from_secs(30);
+const RESPONSE_TIMEOUT: Duration = Duration::from_secs(30);
 
 fn file_name(id: &BackupId, is_before_restore: bool) -> String {
     format!("{id}{}{SUFFIX}", if is_before_restore { BEFORE_RESTORE } else { "" })
 }
 
+/// Says why a place for backups cannot be used.
+#[derive(Debug, thiserror::Error)]
+pub enum LocationError {
+    /// It is a URL of another scheme than `s3`, or one with credentials in it.
+    #[error("give a folder or s3://BUCKET/PREFIX, with any credentials in AWS_* variables")]
+    Unsupported,
+    /// The bucket's settings are not valid.
+    #[error("{}", causes(.0))]
+    Bucket(object_store::Error),
+}
+
+// RENAME KeySource
 pub enum Key {
     Given(Passphrase),
     /// It is made for the first backup.
     InFile(PathBuf),
 }
 
-enum Place {
+enum Location {
     Folder(PathBuf),
     Bucket(Arc<dyn ObjectStore>, Path),
 }
 
+// RENAME BackupStore
 pub struct Shelf {
     /// As it was given.
     name: String,
-    place: Place,
+    location: Location,
     key: Key,
     /// A backup is written to a nameless file in this folder before it is uploaded.
     scratch: PathBuf,
@@ -62,9 +75,9 @@ pub struct Shelf {
 
 impl Shelf {
     /// `name` is a folder or `s3://BUCKET[/PREFIX]`, whose address and credentials are in `AWS_*` variables. Nothing is touched yet.
-    pub fn new(name: &str, key: Key, scratch: PathBuf) -> Result<Self, String> {
-        let place = match name.split_once("://") {
-            None => Place::Folder(name.into()),
+    pub fn new(name: &str, key: Key, scratch: PathBuf) -> Result<Self, LocationError> {
+        let location = match name.split_once("://") {
+            None => Location::Folder(name.into()),
             Some(("s3", rest)) if !rest.contains('@') => {
                 let (bucket, prefix) = rest.split_once('/').unwrap_or((rest, ""));
                 let retry = RetryConfig {
@@ -75,47 +88,49 @@ impl Shelf {
                 let store = AmazonS3Builder::from_env()
                     .with_bucket_name(bucket)
                     .with_retry(retry)
-                    .with_config(AmazonS3ConfigKey::Client(ClientConfigKey::Timeout), TRANSFER_TIME)
+                    .with_config(
+                        AmazonS3ConfigKey::Client(ClientConfigKey::Timeout),
+                        TRANSFER_TIMEOUT,
+                    )
                     .build();
-                Place::Bucket(Arc::new(store.map_err(|error| causes(&error))?), Path::from(prefix))
+                Location::Bucket(
+                    Arc::new(store.map_err(LocationError::Bucket)?),
+                    Path::from(prefix),
+                )
             }
-            Some(_) => {
-                return Err(
-                    "give a folder or s3://BUCKET/PREFIX, with any credentials in AWS_* variables"
-                        .to_owned(),
-                );
-            }
+            Some(_) => return Err(LocationError::Unsupported),
         };
-        Ok(Self { name: name.to_owned(), place, key, scratch })
+        Ok(Self { name: name.to_owned(), location, key, scratch })
     }
 
-    fn failure(&self, error: &(dyn std::error::Error + 'static)) -> String {
-        format!("cannot use the backups in {}: {}", self.name, printable(&causes(error), 500))
+    fn store_error(&self, error: &(dyn std::error::Error + 'static)) -> Setback {
+        let cause = printable(&causes(error), 500);
+        Setback::stop(format!("cannot use the backups in {}: {cause}", self.name))
     }
 
-    async fn promptly<T>(
+    async fn with_timeout<T>(
         &self,
         call: impl Future<Output = object_store::Result<T>>,
     ) -> Result<T, Setback> {
-        let outcome = tokio::time::timeout(ANSWER_TIME, call).await;
-        let outcome = outcome.map_err(|late| Setback::stop(self.failure(&late)))?;
-        outcome.map_err(|error| Setback::stop(self.failure(&error)))
+        let outcome = tokio::time::timeout(RESPONSE_TIMEOUT, call).await;
+        let outcome = outcome.map_err(|late| self.store_error(&late))?;
+        outcome.map_err(|error| self.store_error(&error))
     }
 
     /// With the plane's own folder in it.
     fn store(&self, plane: &ClusterName) -> Result<(Arc<dyn ObjectStore>, Path), Setback> {
-        match &self.place {
-            Place::Bucket(store, prefix) => {
+        match &self.location {
+            Location::Bucket(store, prefix) => {
                 Ok((store.clone(), prefix.clone().join(plane.as_str())))
             }
-            Place::Folder(folder) => {
+            Location::Folder(folder) => {
                 std::fs::DirBuilder::new()
                     .recursive(true)
                     .mode(0o700)
                     .create(folder)
-                    .map_err(|error| Setback::stop(self.failure(&error)))?;
+                    .map_err(|error| self.store_error(&error))?;
                 let store = LocalFileSystem::new_with_prefix(folder)
-                    .map_err(|error| Setback::stop(self.failure(&error)))?;
+                    .map_err(|error| self.store_error(&error))?;
                 Ok((Arc::new(store.with_fsync(true)), Path::from(plane.as_str())))
             }
         }
@@ -152,14 +167,14 @@ impl Shelf {
         if files::read_optional(path).map_err(Setback::stop)?.is_some() {
             return Ok(());
         }
-        let root = match &self.place {
-            Place::Bucket(_, prefix) => Some(prefix),
-            Place::Folder(_) => None,
+        let root = match &self.location {
+            Location::Bucket(_, prefix) => Some(prefix),
+            Location::Folder(_) => None,
         };
         let mut backups = store
             .list(root)
             .try_filter(|file| std::future::ready(file.location.as_ref().ends_with(SUFFIX)));
-        match self.promptly(backups.try_next()).await? {
+        match self.with_timeout(backups.try_next()).await? {
             None => Ok(()),
             Some(_) => Err(Setback::stop(format!(
                 "there are backups, and their key {} is missing; put it back, or give another by --plane-backup-key-file",
@@ -171,7 +186,7 @@ impl Shelf {
     /// The oldest first.
     pub async fn list(&self, plane: &ClusterName) -> Result<Vec<PlaneBackup>, Setback> {
         let (store, folder) = self.store(plane)?;
-        let found: Vec<_> = self.promptly(store.list(Some(&folder)).try_collect()).await?;
+        let found: Vec<_> = self.with_timeout(store.list(Some(&folder)).try_collect()).await?;
         let own = found.iter().filter_map(|file| {
             let name = file.location.as_ref().strip_prefix(folder.as_ref())?.strip_prefix('/')?;
             let stem = name.strip_suffix(SUFFIX)?;
@@ -196,7 +211,7 @@ impl Shelf {
     ) -> Result<(), Setback> {
         let (store, folder) = self.store(plane)?;
         let path = folder.join(file_name(id, is_before_restore));
-        self.promptly(unless_missing(store.delete(&path))).await.map(drop)
+        self.with_timeout(unless_missing(store.delete(&path))).await.map(drop)
     }
 
     /// Writes a backup, which appears only once it is whole. `moved` is told the bytes so far.
@@ -213,7 +228,7 @@ impl Shelf {
         // etcd keeps a revision for only minutes, which a slow upload would outlast.
         let mut file = self.spool(manifest, next, &mut moved).await?;
         let path = folder.join(file_name(id, is_before_restore));
-        let upload = self.promptly(store.put_multipart(&path)).await?;
+        let upload = self.with_timeout(store.put_multipart(&path)).await?;
         let mut upload = WriteMultipart::new_with_chunk_size(upload, PART_BYTES);
         let mut part = vec![0; PART_BYTES];
         loop {
@@ -225,15 +240,15 @@ impl Shelf {
                     moved(count);
                 }
                 Err(error) => {
-                    let _ = self.promptly(upload.abort()).await;
-                    return Err(Setback::stop(self.failure(&error)));
+                    let _ = self.with_timeout(upload.abort()).await;
+                    return Err(self.store_error(&error));
                 }
             }
         }
         let Err(error) = upload.finish().await else { return Ok(()) };
         // The store may have completed it, and only its answer have been lost.
         let _ = self.delete(&manifest.name, id, is_before_restore).await;
-        Err(Setback::stop(self.failure(&error)))
+        Err(self.store_error(&error))
     }
 
     async fn spool(
@@ -263,7 +278,7 @@ impl Shelf {
         let (store, folder) = self.store(plane)?;
         let get = async |is_before_restore| {
             let path = folder.clone().join(file_name(id, is_before_restore));
-            self.promptly(unless_missing(store.get(&path))).await
+            self.with_timeout(unless_missing(store.get(&path))).await
         };
         let file = match get(false).await? {
             Some(file) => file,

@@ -1,5 +1,6 @@
 //! Reading and writing a plane's etcd, through its JSON gateway. Every release has that, so the hub needs no other program.
 
+mod messages;
 mod space;
 
 use std::sync::Arc;
@@ -10,19 +11,24 @@ use base64::prelude::BASE64_STANDARD as BASE64;
 use bytes::Bytes;
 use http::{Request, StatusCode, header};
 use rustls::pki_types::ServerName;
-use serde_json::{Value, json};
+use serde::Serialize;
+use serde::de::{DeserializeOwned, IgnoredAny};
 use tokio_rustls::TlsConnector;
 use towline_api::{Period, printable};
 use towline_pki::{Certificate, Credentials, Trust};
 use towline_runtime::web;
 
-pub(crate) use self::space::Space;
+use self::messages::{
+    Compare, DeleteRangeRequest, RangeRequest, RangeResponse, RequestOp, TxnRequest,
+};
+pub(crate) use self::space::DiskUsage;
 use crate::backup::Entry;
-use crate::webhooks::items;
-use crate::{Account, Fleet, Keys, Setback};
+use crate::error::Setback;
+use crate::hub::Fleet;
+use crate::keys::{Account, Keys};
 
 /// A defragmentation of the largest database ends within this.
-const CALL_TIME: Duration = Duration::from_secs(300);
+const CALL_TIMEOUT: Duration = Duration::from_secs(300);
 const PAGE_KEYS: u32 = 512;
 const ANSWER_BYTES: usize = 64 << 20;
 /// The gateway of an older etcd passes on no answer over 4 MiB, so pages grow only while they are small.
@@ -32,10 +38,10 @@ const BATCH_KEYS: usize = 100;
 const BATCH_BYTES: usize = 512 << 10;
 
 /// A key as etcd has it.
-pub(crate) struct Stored {
+pub(crate) struct StoredEntry {
     pub(crate) entry: Entry,
     /// The revision of its last change.
-    modified: Value,
+    modified: Option<String>,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -43,7 +49,9 @@ pub(crate) enum Error {
     #[error("etcd has reached its quota; delete objects, or raise the plane's spec.quota")]
     Full,
     #[error("etcd did not answer: {0}")]
-    Unanswered(String),
+    Unanswered(Box<dyn std::error::Error>),
+    #[error("etcd did not answer: it did not tell its size")]
+    SizeUnknown,
     #[error("etcd answered {0}: {1}")]
     Refused(StatusCode, String),
 }
@@ -54,12 +62,12 @@ impl From<Error> for Setback {
     }
 }
 
-fn unanswered(cause: impl ToString) -> Error {
-    Error::Unanswered(cause.to_string())
+fn unanswered(cause: impl Into<Box<dyn std::error::Error>>) -> Error {
+    Error::Unanswered(cause.into())
 }
 
 pub(crate) struct Etcd<'a> {
-    fleet: &'a dyn Fleet,
+    hub: &'a dyn Fleet,
     tls: TlsConnector,
 }
 
@@ -69,12 +77,13 @@ pub(crate) struct Pages<'a> {
     prefix: String,
     /// None after the last.
     from: Option<String>,
-    revision: Value,
+    /// The first page sets this.
+    revision: Option<String>,
     limit: u32,
 }
 
 impl<'a> Etcd<'a> {
-    pub(crate) fn new(fleet: &'a dyn Fleet, keys: &Keys) -> Result<Self, Setback> {
+    pub(crate) fn new(hub: &'a dyn Fleet, keys: &Keys) -> Result<Self, Setback> {
         let own = keys
             .etcd
             .issue(&Account { user: "towline", ..Account::default() }, Period::from_secs(86_400))?;
@@ -83,19 +92,19 @@ impl<'a> Etcd<'a> {
         let config = Trust::default()
             .with(&Certificate::all_from_pem(&keys.etcd.certificate)?)
             .client_config(Some(&credentials));
-        Ok(Self { fleet, tls: Arc::new(config).into() })
+        Ok(Self { hub, tls: Arc::new(config).into() })
     }
 
     async fn send(&self, request: http::request::Builder, body: String) -> Result<Bytes, Error> {
         let exchange = async {
             let name = ServerName::try_from("localhost").expect("a valid DNS name");
-            let socket = self.fleet.etcd().await.map_err(unanswered)?;
+            let socket = self.hub.etcd().await.map_err(unanswered)?;
             let io = self.tls.connect(name, socket).await.map_err(unanswered)?;
             let request = request.header(header::HOST, "localhost").body(body.into());
             web::exchange(io, request.map_err(unanswered)?, ANSWER_BYTES).await.map_err(unanswered)
         };
         let (status, body) =
-            tokio::time::timeout(CALL_TIME, exchange).await.map_err(unanswered)??;
+            tokio::time::timeout(CALL_TIMEOUT, exchange).await.map_err(unanswered)??;
         if status.is_success() {
             return Ok(body);
         }
@@ -106,29 +115,45 @@ impl<'a> Etcd<'a> {
         }
     }
 
-    async fn call(&self, path: &str, body: Value) -> Result<Value, Error> {
-        let answer = self.send(Request::post(format!("/v3/{path}")), body.to_string()).await?;
+    async fn call<T: DeserializeOwned>(
+        &self,
+        path: &str,
+        request: &impl Serialize,
+    ) -> Result<T, Error> {
+        let body = serde_json::to_string(request).map_err(unanswered)?;
+        let answer = self.send(Request::post(format!("/v3/{path}")), body).await?;
         serde_json::from_slice(&answer).map_err(unanswered)
     }
 
+    /// Makes a call whose answer holds nothing that is needed.
+    async fn execute(&self, path: &str, request: &impl Serialize) -> Result<(), Error> {
+        self.call::<IgnoredAny>(path, request).await.map(drop)
+    }
+
     pub(crate) async fn has_keys(&self, prefix: &str) -> Result<bool, Error> {
-        let (key, end) = (BASE64.encode(format!("{prefix}/")), BASE64.encode(format!("{prefix}0")));
-        let range = json!({"key": key, "range_end": end, "limit": 1, "keys_only": true});
-        Ok(self.call("kv/range", range).await?["kvs"].is_array())
+        let key = BASE64.encode(format!("{prefix}/"));
+        let end = BASE64.encode(format!("{prefix}0"));
+        let range = RangeRequest { key, range_end: end, limit: 1, keys_only: true, revision: None };
+        Ok(!self.call::<RangeResponse>("kv/range", &range).await?.kvs.is_empty())
     }
 
     /// Gives a key a new value, unless it has changed since it was read.
     pub(crate) async fn replace(
         &self,
         prefix: &str,
-        old: &Stored,
+        old: &StoredEntry,
         value: &[u8],
     ) -> Result<(), Error> {
         let key = BASE64.encode(format!("{prefix}/{}", old.entry.0));
-        let is_unchanged =
-            json!({"key": key, "target": "MOD", "result": "EQUAL", "mod_revision": old.modified});
-        let put = json!({"request_put": {"key": key, "value": BASE64.encode(value)}});
-        self.call("kv/txn", json!({"compare": [is_unchanged], "success": [put]})).await.map(drop)
+        let is_unchanged = Compare {
+            key: key.clone(),
+            target: "MOD",
+            result: "EQUAL",
+            mod_revision: old.modified.clone(),
+        };
+        let put = RequestOp::Put { key, value: BASE64.encode(value) };
+        self.execute("kv/txn", &TxnRequest { compare: vec![is_unchanged], success: vec![put] })
+            .await
     }
 
     pub(crate) fn pages(&self, prefix: &str) -> Pages<'_> {
@@ -136,28 +161,30 @@ impl<'a> Etcd<'a> {
             etcd: self,
             prefix: prefix.to_owned(),
             from: Some(format!("{prefix}/")),
-            revision: 0.into(),
+            revision: None,
             limit: PAGE_KEYS,
         }
     }
 
     /// From the one key up to the other.
     pub(crate) async fn delete(&self, from: &str, until: &str) -> Result<(), Error> {
-        self.call(
-            "kv/deleterange",
-            json!({"key": BASE64.encode(from), "range_end": BASE64.encode(until)}),
-        )
-        .await
-        .map(drop)
+        let range =
+            DeleteRangeRequest { key: BASE64.encode(from), range_end: Some(BASE64.encode(until)) };
+        self.execute("kv/deleterange", &range).await
     }
 
     pub(crate) async fn put(&self, prefix: &str, entries: &[Entry]) -> Result<(), Error> {
-        let (mut batch, mut bytes) = (Vec::new(), 0);
+        let mut batch = Vec::new();
+        let mut bytes = 0;
         for (index, (key, value)) in entries.iter().enumerate() {
-            batch.push(json!({"request_put": {"key": BASE64.encode(format!("{prefix}/{key}")), "value": BASE64.encode(value)}}));
+            batch.push(RequestOp::Put {
+                key: BASE64.encode(format!("{prefix}/{key}")),
+                value: BASE64.encode(value),
+            });
             bytes += value.len();
             if bytes >= BATCH_BYTES || batch.len() == BATCH_KEYS || index + 1 == entries.len() {
-                self.call("kv/txn", json!({"success": std::mem::take(&mut batch)})).await?;
+                let success = std::mem::take(&mut batch);
+                self.execute("kv/txn", &TxnRequest { compare: Vec::new(), success }).await?;
                 bytes = 0;
             }
         }
@@ -167,33 +194,38 @@ impl<'a> Etcd<'a> {
 
 impl Pages<'_> {
     /// Keys with a lease, such as Events, would never expire once restored, and are left out.
-    pub(crate) async fn next(&mut self) -> Result<Option<Vec<Stored>>, Setback> {
+    pub(crate) async fn next(&mut self) -> Result<Option<Vec<StoredEntry>>, Setback> {
         let Some(from) = self.from.take() else { return Ok(None) };
-        let (key, end) = (BASE64.encode(from), BASE64.encode(format!("{}0", self.prefix)));
-        let page = loop {
-            let range = json!({"key": key, "range_end": end, "limit": self.limit, "revision": self.revision});
-            match self.etcd.call("kv/range", range).await {
+        let key = BASE64.encode(from);
+        let end = BASE64.encode(format!("{}0", self.prefix));
+        let page: RangeResponse = loop {
+            let range = RangeRequest {
+                key: key.clone(),
+                range_end: end.clone(),
+                limit: self.limit,
+                revision: self.revision.clone(),
+                keys_only: false,
+            };
+            match self.etcd.call("kv/range", &range).await {
                 // It may have been too large. One key always fits.
                 Err(_) if self.limit > 1 => self.limit = self.limit.div_ceil(8),
                 outcome => break outcome?,
             }
         };
-        if self.revision == 0 {
-            self.revision = page["header"]["revision"].clone();
+        if self.revision.is_none() {
+            self.revision = page.header.revision;
         }
-        let (mut entries, damaged) =
-            (Vec::new(), || Setback::stop("etcd holds a key that is no API server's"));
-        for pair in items(&page["kvs"]) {
-            let bytes = |field: &str| {
-                BASE64.decode(pair[field].as_str().unwrap_or_default()).map_err(|_| damaged())
-            };
-            let key = String::from_utf8(bytes("key")?).map_err(|_| damaged())?;
-            self.from = (page["more"] == true).then(|| format!("{key}\0"));
-            if pair["lease"].is_null() {
+        let mut entries = Vec::new();
+        let damaged = || Setback::stop("etcd holds a key that is no API server's");
+        for pair in page.kvs {
+            let bytes = |encoded: &str| BASE64.decode(encoded).map_err(|_| damaged());
+            let key = String::from_utf8(bytes(&pair.key)?).map_err(|_| damaged())?;
+            self.from = page.more.then(|| format!("{key}\0"));
+            if pair.lease.is_none() {
                 let name = key.get(self.prefix.len() + 1..).ok_or_else(damaged)?.to_owned();
-                entries.push(Stored {
-                    entry: (name, bytes("value")?),
-                    modified: pair["mod_revision"].clone(),
+                entries.push(StoredEntry {
+                    entry: (name, bytes(&pair.value)?),
+                    modified: pair.mod_revision,
                 });
             }
         }

@@ -2,196 +2,210 @@
 
 use std::collections::BTreeMap;
 
-use base64::Engine;
-use base64::prelude::BASE64_STANDARD as BASE64;
-use serde_json::{Map, Value, json};
+use k8s_openapi::ByteString;
+use k8s_openapi::api::apps::v1::{Deployment, DeploymentSpec, DeploymentStrategy};
+use k8s_openapi::api::core::v1::{
+    PersistentVolumeClaim, PersistentVolumeClaimSpec, PodTemplateSpec, Secret, Service,
+    ServiceAccount, ServicePort, ServiceSpec, VolumeResourceRequirements,
+};
+use k8s_openapi::api::networking::v1::{
+    NetworkPolicy, NetworkPolicyIngressRule, NetworkPolicyPeer, NetworkPolicySpec,
+};
+use k8s_openapi::api::rbac::v1::{PolicyRule, Role, RoleBinding, RoleRef, Subject};
+use k8s_openapi::apimachinery::pkg::api::resource::Quantity;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::{LabelSelector, ObjectMeta};
+use serde::Serialize;
+use serde_json::Value;
 use towline_addon::without_nulls;
 use towline_api::Image;
 use towline_api::objects::Hosted;
 
-use crate::addons::official;
-use crate::{Blueprint, Part, Plane, Ports, Program};
+use crate::config::{Blueprint, Part, Ports};
+use crate::state::Plane;
 
 pub(super) const PORTS: Ports = Ports { api: 6443, etcd: 2379, etcd_peer: 2380 };
-pub(super) const VOLUME: &str = "/var/lib/plane";
-pub(super) const SCRATCH: &str = "/run/plane";
-const FILES: &str = "/etc/plane";
-const ETCD_HEALTH_PORT: u16 = 2381;
-const ETCD: &str = "etcd:3.6.5-0";
-const USER: u32 = 65532;
-const RBAC: &str = "rbac.authorization.k8s.io";
 
-pub(super) struct Maker<'a> {
+/// Serialises an object without its empty lists and maps.
+fn to_json(object: &impl Serialize) -> Value {
+    let mut value = serde_json::to_value(object).expect("a Kubernetes object is JSON");
+    without_nulls(&mut value);
+    value
+}
+
+pub(super) fn strings(items: &[&str]) -> Vec<String> {
+    items.iter().map(ToString::to_string).collect()
+}
+
+pub(super) struct ManifestBuilder<'a> {
     pub(super) plane: &'a Plane,
-    pub(super) place: &'a Hosted,
+    pub(super) host: &'a Hosted,
     pub(super) towline: &'a Image,
 }
 
-impl Maker<'_> {
-    pub(super) fn name(&self, part: Part) -> String {
-        format!("{}-{}", self.plane.name, part.name())
+impl ManifestBuilder<'_> {
+    pub(super) fn name(&self, component: Part) -> String {
+        format!("{}-{}", self.plane.name, component.name())
     }
 
     pub(super) fn agent_name(&self) -> String {
         format!("{}-agent", self.plane.name)
     }
 
-    fn labels(&self, part: Part) -> Value {
-        json!({"towline.dev/plane": self.plane.name, "towline.dev/plane-id": self.plane.id, "towline.dev/part": part.name()})
+    fn labels(&self, component: Part) -> BTreeMap<String, String> {
+        BTreeMap::from([
+            ("towline.dev/plane".to_owned(), self.plane.name.to_string()),
+            ("towline.dev/plane-id".to_owned(), self.plane.id.to_string()),
+            ("towline.dev/part".to_owned(), component.name().to_owned()),
+        ])
     }
 
-    pub(super) fn selector(&self, part: Part) -> String {
-        format!("towline.dev/plane-id={},towline.dev/part={}", self.plane.id, part.name())
+    pub(super) fn selector(&self, component: Part) -> String {
+        format!("towline.dev/plane-id={},towline.dev/part={}", self.plane.id, component.name())
     }
 
-    fn object(&self, (api_version, kind): (&str, &str), part: Part, mut rest: Value) -> Value {
-        let (name, annotations) =
-            (rest["metadata"]["name"].take(), rest["metadata"]["annotations"].take());
-        let name = if name.is_null() { self.name(part).into() } else { name };
-        rest["metadata"] =
-            json!({"name": name, "labels": self.labels(part), "annotations": annotations});
-        (rest["apiVersion"], rest["kind"]) = (api_version.into(), kind.into());
-        without_nulls(&mut rest);
-        rest
+    fn label_selector(&self, component: Part) -> LabelSelector {
+        LabelSelector { match_labels: Some(self.labels(component)), ..Default::default() }
     }
 
-    pub(super) fn base(&self) -> Vec<Value> {
-        let service = |part, port: u16, is_balanced: bool| {
-            let spec = json!({"type": if is_balanced { "LoadBalancer" } else { "ClusterIP" }, "selector": self.labels(part), "ports": [{"name": "https", "port": port}]});
-            let annotations = (part == Part::Api).then_some(&self.place.service_annotations);
-            self.object(
-                ("v1", "Service"),
-                part,
-                json!({"metadata": {"annotations": annotations}, "spec": spec}),
-            )
-        };
-        let size = self.place.volume_size();
-        let claim = json!({"accessModes": ["ReadWriteOnce"], "storageClassName": self.place.storage_class, "resources": {"requests": {"storage": size}}});
-        let only_api = json!({"podSelector": {"matchLabels": self.labels(Part::Etcd)}, "ingress": [{"from": [{"podSelector": {"matchLabels": self.labels(Part::Api)}}]}]});
-        vec![
-            service(Part::Api, PORTS.api, self.place.load_balancer),
-            service(Part::Etcd, PORTS.etcd, false),
-            self.object(("v1", "PersistentVolumeClaim"), Part::Etcd, json!({"spec": claim})),
-            self.object(
-                ("networking.k8s.io/v1", "NetworkPolicy"),
-                Part::Etcd,
-                json!({"spec": only_api}),
-            ),
-        ]
-    }
-
-    fn container(
-        &self,
-        Program { name, mut flags, variables }: Program,
-        blueprint: &Blueprint,
-    ) -> Value {
-        let images = &self.plane.spec.images;
-        let mount = |name, path| json!({"name": name, "mountPath": path});
-        let (mut image, mut mounts) = (
-            official(images, &format!("{name}:v{}", blueprint.version)),
-            vec![mount("files", FILES), mount("scratch", SCRATCH)],
-        );
-        let (mut probe, mut requests) = (Value::Null, ("20m", "96Mi"));
-        match name {
-            "etcd" => {
-                image = images
-                    .etcd
-                    .as_ref()
-                    .map_or_else(|| official(images, ETCD), ToString::to_string);
-                flags.push(format!("--listen-metrics-urls=http://0.0.0.0:{ETCD_HEALTH_PORT}"));
-                mounts.push(mount("data", VOLUME));
-                // A full etcd must keep its endpoint, or nothing could make room in it.
-                probe = json!({"path": "/health?exclude=NOSPACE&serializable=true", "port": ETCD_HEALTH_PORT});
-            }
-            "kube-apiserver" => {
-                (probe, requests) = (
-                    json!({"path": "/readyz", "port": PORTS.api, "scheme": "HTTPS"}),
-                    ("100m", "384Mi"),
-                )
-            }
-            "towline" => {
-                (image, requests) = (self.towline.to_string(), ("10m", "32Mi"));
-                mounts.push(mount("account", "/var/run/secrets/kubernetes.io/serviceaccount"));
-            }
-            _ => {}
+    fn metadata(&self, component: Part) -> ObjectMeta {
+        ObjectMeta {
+            name: Some(self.name(component)),
+            labels: Some(self.labels(component)),
+            ..Default::default()
         }
-        let check = |period: u8, failures: u16| json!({"httpGet": probe, "periodSeconds": period, "timeoutSeconds": 5, "failureThreshold": failures});
-        // The official API server has this on its file, and cannot be run without it.
-        let capabilities = json!({"drop": ["ALL"], "add": (name == "kube-apiserver").then_some(["NET_BIND_SERVICE"])});
-        json!({
-            "name": name, "image": image, "command": [name], "args": flags, "workingDir": FILES, "volumeMounts": mounts,
-            "env": variables.iter().map(|(name, value)| json!({"name": name, "value": value})).collect::<Value>(),
-            "startupProbe": probe.is_object().then(|| check(1, 600)),
-            "readinessProbe": probe.is_object().then(|| check(5, 3)),
-            "resources": {"requests": {"cpu": requests.0, "memory": requests.1}},
-            "terminationMessagePolicy": "FallbackToLogsOnError",
-            "securityContext": {"allowPrivilegeEscalation": false, "readOnlyRootFilesystem": true, "capabilities": capabilities},
+    }
+
+    fn service(&self, component: Part, port: u16) -> Value {
+        let mut metadata = self.metadata(component);
+        let mut service_type = "ClusterIP";
+        if component == Part::Api {
+            let annotations = self.host.service_annotations.iter();
+            metadata.annotations =
+                Some(annotations.map(|(key, value)| (key.to_string(), value.clone())).collect());
+            if self.host.load_balancer {
+                service_type = "LoadBalancer";
+            }
+        }
+        let port =
+            ServicePort { name: Some("https".to_owned()), port: port.into(), ..Default::default() };
+        let spec = ServiceSpec {
+            type_: Some(service_type.to_owned()),
+            selector: Some(self.labels(component)),
+            ports: Some(vec![port]),
+            ..Default::default()
+        };
+        to_json(&Service { metadata, spec: Some(spec), status: None })
+    }
+
+    fn volume_claim(&self) -> Value {
+        let size = Quantity(self.host.volume_size().to_string());
+        let spec = PersistentVolumeClaimSpec {
+            access_modes: Some(strings(&["ReadWriteOnce"])),
+            storage_class_name: self.host.storage_class.as_ref().map(ToString::to_string),
+            resources: Some(VolumeResourceRequirements {
+                requests: Some([("storage".to_owned(), size)].into()),
+                limits: None,
+            }),
+            ..Default::default()
+        };
+        to_json(&PersistentVolumeClaim {
+            metadata: self.metadata(Part::Etcd),
+            spec: Some(spec),
+            status: None,
         })
     }
 
-    /// The agent's account, which may keep its identity in one Secret. Only its own container has the token.
-    fn account(&self) -> (Vec<Value>, Value) {
-        let (name, rbac) = (self.agent_name(), &format!("{RBAC}/v1"));
-        let named = json!({"name": name});
-        let rules = json!([{"apiGroups": [""], "resources": ["secrets"], "resourceNames": [name], "verbs": ["get", "patch"]}]);
-        let subject =
-            json!({"kind": "ServiceAccount", "name": name, "namespace": self.place.namespace()});
-        let binding = json!({"metadata": named, "roleRef": {"apiGroup": RBAC, "kind": "Role", "name": name}, "subjects": [subject]});
-        let objects = vec![
-            self.object(("v1", "ServiceAccount"), Part::Api, json!({"metadata": named})),
-            self.object(("v1", "Secret"), Part::Api, json!({"metadata": named})),
-            self.object((rbac, "Role"), Part::Api, json!({"metadata": named, "rules": rules})),
-            self.object((rbac, "RoleBinding"), Part::Api, binding),
-        ];
-        let sources = json!([
-            {"serviceAccountToken": {"path": "token"}},
-            {"configMap": {"name": "kube-root-ca.crt"}},
-            {"downwardAPI": {"items": [{"path": "namespace", "fieldRef": {"fieldPath": "metadata.namespace"}}]}},
-        ]);
-        (objects, json!({"name": "account", "projected": {"sources": sources}}))
+    /// Lets only the API server's pod reach etcd.
+    fn network_policy(&self) -> Value {
+        let peer = NetworkPolicyPeer {
+            pod_selector: Some(self.label_selector(Part::Api)),
+            ..Default::default()
+        };
+        let spec = NetworkPolicySpec {
+            pod_selector: Some(self.label_selector(Part::Etcd)),
+            ingress: Some(vec![NetworkPolicyIngressRule { from: Some(vec![peer]), ports: None }]),
+            ..Default::default()
+        };
+        to_json(&NetworkPolicy { metadata: self.metadata(Part::Etcd), spec: Some(spec) })
     }
 
-    pub(super) fn part(
+    /// Builds the objects that outlast the plane's pods.
+    pub(super) fn base(&self) -> Vec<Value> {
+        vec![
+            self.service(Part::Api, PORTS.api),
+            self.service(Part::Etcd, PORTS.etcd),
+            self.volume_claim(),
+            self.network_policy(),
+        ]
+    }
+
+    /// Builds the agent's ServiceAccount, which may keep the agent's identity in one Secret.
+    fn agent_account(&self) -> Vec<Value> {
+        let name = self.agent_name();
+        let metadata = ObjectMeta { name: Some(name.clone()), ..self.metadata(Part::Api) };
+        let rule = PolicyRule {
+            api_groups: Some(strings(&[""])),
+            resources: Some(strings(&["secrets"])),
+            resource_names: Some(strings(&[&name])),
+            verbs: strings(&["get", "patch"]),
+            ..Default::default()
+        };
+        let role_ref = RoleRef {
+            api_group: "rbac.authorization.k8s.io".to_owned().into(),
+            kind: "Role".to_owned(),
+            name: name.clone(),
+        };
+        let subject = Subject {
+            kind: "ServiceAccount".to_owned(),
+            name,
+            namespace: Some(self.host.namespace().to_string()),
+            api_group: None,
+        };
+        vec![
+            to_json(&ServiceAccount { metadata: metadata.clone(), ..Default::default() }),
+            to_json(&Secret { metadata: metadata.clone(), ..Default::default() }),
+            to_json(&Role { metadata: metadata.clone(), rules: Some(vec![rule]) }),
+            to_json(&RoleBinding { metadata, role_ref, subjects: Some(vec![subject]) }),
+        ]
+    }
+
+    fn deployment(&self, component: Part, config: &Blueprint) -> Value {
+        let spec = DeploymentSpec {
+            replicas: Some(1),
+            // Two pods must never run at once: they would share a volume, an identity, or work that has no leader.
+            strategy: Some(DeploymentStrategy {
+                type_: Some("Recreate".to_owned()),
+                rolling_update: None,
+            }),
+            selector: self.label_selector(component),
+            template: PodTemplateSpec {
+                metadata: Some(ObjectMeta { name: None, ..self.metadata(component) }),
+                spec: Some(self.pod_spec(component, config)),
+            },
+            ..Default::default()
+        };
+        let annotations =
+            Some([("towline.dev/restart-on".to_owned(), "secrets".to_owned())].into());
+        let metadata = ObjectMeta { annotations, ..self.metadata(component) };
+        to_json(&Deployment { metadata, spec, status: None })
+    }
+
+    /// Builds the objects of one running component.
+    pub(super) fn component(
         &self,
-        part: Part,
-        blueprint: &Blueprint,
+        component: Part,
+        config: &Blueprint,
         files: &BTreeMap<String, String>,
     ) -> Vec<Value> {
-        let (mut objects, own_volume) = match part {
-            Part::Etcd => (
-                Vec::new(),
-                json!({"name": "data", "persistentVolumeClaim": {"claimName": self.name(part)}}),
-            ),
-            Part::Api => self.account(),
-            Part::Controllers => (Vec::new(), Value::Null),
+        let mut objects = if component == Part::Api { self.agent_account() } else { Vec::new() };
+        let data =
+            files.iter().map(|(name, text)| (name.clone(), ByteString(text.as_str().into())));
+        let secret = Secret {
+            metadata: self.metadata(component),
+            data: Some(data.collect()),
+            ..Default::default()
         };
-        let pod = json!({
-            "serviceAccountName": (part == Part::Api).then(|| self.agent_name()),
-            "automountServiceAccountToken": false,
-            "enableServiceLinks": false,
-            "terminationGracePeriodSeconds": 15,
-            "imagePullSecrets": [{"name": self.place.image_pull_secret}],
-            "securityContext": {
-                "runAsNonRoot": true, "runAsUser": USER, "runAsGroup": USER, "fsGroup": USER,
-                "fsGroupChangePolicy": "OnRootMismatch", "seccompProfile": {"type": "RuntimeDefault"},
-            },
-            "containers": blueprint.programs(part).into_iter().map(|program| self.container(program, blueprint)).collect::<Value>(),
-            "volumes": [{"name": "files", "secret": {"secretName": self.name(part), "defaultMode": 0o440}}, {"name": "scratch", "emptyDir": {}}, own_volume],
-        });
-        // Never two at once: they would share a volume, an identity, or work that has no leader.
-        let spec = json!({
-            "replicas": 1, "strategy": {"type": "Recreate"}, "selector": {"matchLabels": self.labels(part)},
-            "template": {"metadata": {"labels": self.labels(part)}, "spec": pod},
-        });
-        let data: Map<_, _> =
-            files.iter().map(|(name, text)| (name.clone(), BASE64.encode(text).into())).collect();
-        objects.push(self.object(("v1", "Secret"), part, json!({"data": data})));
-        let metadata = json!({"annotations": {"towline.dev/restart-on": "secrets"}});
-        objects.push(self.object(
-            ("apps/v1", "Deployment"),
-            part,
-            json!({"metadata": metadata, "spec": spec}),
-        ));
+        objects.extend([to_json(&secret), self.deployment(component, config)]);
         objects
     }
 }

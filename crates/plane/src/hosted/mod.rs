@@ -1,35 +1,40 @@
 //! Planes as pods in an enrolled cluster. Each part is an addon there, and so is what outlasts them: Services and a volume.
 
 mod manifests;
+mod pod;
 
 use std::collections::BTreeMap;
 use std::net::{IpAddr, Ipv4Addr};
-use std::sync::Arc;
 
 use async_trait::async_trait;
-use http::{HeaderMap, Method, StatusCode};
-use serde_json::{Value, json};
+use http::StatusCode;
+use k8s_openapi::api::apps::v1::Deployment;
+use k8s_openapi::api::core::v1::{self as core, Namespace, PersistentVolumeClaim, Pod};
+use serde_json::Value;
 use towline_addon::{Addon, Rules};
 use towline_api::JoinToken;
 use towline_api::addon::Guarded;
 use towline_api::objects::{self, KubernetesVersion};
-use towline_kube::{Client, KindName, Service};
+use towline_kube::{Api, Error, KindName, Resource, Service, object_meta};
 use towline_ready::{Goal, Target, Which};
 
-use self::manifests::{Maker, PORTS, SCRATCH};
-use crate::addons::{apply, aside, wait};
-use crate::flow::Tell;
-use crate::provider::{Data, Provider, data_is_gone};
-use crate::{AgentSettings, Blueprint, Fleet, Part, Plane, Ports, Setback, Yard};
+use self::manifests::{ManifestBuilder, PORTS};
+use self::pod::{SCRATCH, VOLUME};
+use crate::addons::{apply, wait, wait_notes};
+use crate::config::{AgentSettings, Blueprint, Part, Ports};
+use crate::context::Yard;
+use crate::error::Setback;
+use crate::flow::Reporter;
+use crate::hub::Fleet;
+use crate::provider::{ExpectedData, Provider, data_is_gone};
+use crate::state::Plane;
 
-pub(crate) const DEFAULT_VERSION: KubernetesVersion =
-    KubernetesVersion { minor: 34, patch: Some(3) };
 const BASE: &str = "base";
 
-pub(crate) struct Hosted<'a> {
-    pub(crate) fleet: &'a dyn Fleet,
-    pub(crate) yard: &'a Yard,
-    pub(crate) place: &'a objects::Hosted,
+pub(crate) struct HostedProvider<'a> {
+    pub(crate) hub: &'a dyn Fleet,
+    pub(crate) context: &'a Yard,
+    pub(crate) host: &'a objects::Hosted,
 }
 
 /// A change restarts the API server, so the `present` address stays while its name still has it.
@@ -38,100 +43,120 @@ fn choose_address(found: impl Iterator<Item = IpAddr>, present: Option<&String>)
     found.min_by_key(|address| (Some(address) != present, address.clone()))
 }
 
-impl Hosted<'_> {
-    fn maker<'a>(&'a self, plane: &'a Plane) -> Maker<'a> {
-        Maker {
+impl HostedProvider<'_> {
+    fn builder<'a>(&'a self, plane: &'a Plane) -> ManifestBuilder<'a> {
+        ManifestBuilder {
             plane,
-            place: self.place,
-            towline: plane.spec.images.towline.as_ref().unwrap_or(&self.yard.image),
+            host: self.host,
+            towline: plane.spec.images.towline.as_ref().unwrap_or(&self.context.image),
         }
     }
 
     /// Named by the plane's id, so that it never takes over what an earlier plane, or another hub's, has left.
     async fn addon(&self, plane: &Plane, which: &str) -> Result<Addon, Setback> {
-        let (client, name) =
-            (self.fleet.client(&self.place.cluster).await?, format!("plane-{}-{which}", plane.id));
+        let client = self.hub.client(&self.host.cluster).await?;
+        let name = format!("plane-{}-{which}", plane.id);
         Ok(Addon {
             client,
             name: name.parse().map_err(Setback::stop)?,
-            home: self.place.namespace(),
-            timeout: self.yard.step_timeout,
+            home: self.host.namespace(),
+            timeout: self.context.step_timeout,
         })
     }
 
     async fn wait(
         &self,
-        (api_version, kind): (&str, &str),
+        resource: Resource,
         which: Which,
         goal: Goal,
-        tell: Tell<'_>,
+        reporter: Reporter<'_>,
     ) -> Result<(), Setback> {
-        let kind = KindName::Exact { api_version: api_version.to_owned(), kind: kind.to_owned() };
+        let kind = KindName::Exact {
+            api_version: resource.api_version(),
+            kind: resource.kind.to_string(),
+        };
         let targets =
-            vec![Target { kind, namespace: Some(self.place.namespace()), which, declared: None }];
+            vec![Target { kind, namespace: Some(self.host.namespace()), which, declared: None }];
         let wanted = towline_ready::Wanted {
             targets,
             goal,
             absences: Vec::new(),
             stable_for: None,
-            timeout: self.yard.step_timeout,
+            timeout: self.context.step_timeout,
         };
-        wait(self.fleet.client(&self.place.cluster).await?, &wanted, tell).await
+        wait(self.hub.client(&self.host.cluster).await?, &wanted, reporter).await
     }
 
-    async fn look(&self, client: &Arc<Client>, path: &str) -> Result<Option<Value>, Setback> {
-        match client.get(&format!("/api/v1/namespaces/{}{path}", self.place.namespace())).await {
-            Err(error) if error.is_status(StatusCode::FORBIDDEN) => Err(Setback::stop(format!(
-                "cluster \"{}\" gives towline:addons too few rights to host a plane: {error}",
-                self.place.cluster
-            ))),
-            Err(error) if error.is_status(StatusCode::NOT_FOUND) => Ok(None),
-            found => Ok(Some(found?)),
+    fn read_error(&self, error: Error) -> Setback {
+        if !error.is_status(StatusCode::FORBIDDEN) {
+            return error.into();
         }
+        Setback::stop(format!(
+            "cluster \"{}\" gives towline:addons too few rights to host a plane: {error}",
+            self.host.cluster
+        ))
     }
 }
 
 #[async_trait(?Send)]
-impl Provider for Hosted<'_> {
-    async fn prepare(&self, plane: &Plane, data: Data, tell: Tell<'_>) -> Result<Ports, Setback> {
-        let (addon, claim) = (self.addon(plane, BASE).await?, self.maker(plane).name(Part::Etcd));
-        if self.look(&addon.client, "").await?.is_none() {
-            let labels = json!({"pod-security.kubernetes.io/enforce": "restricted"});
-            let namespace = json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": addon.home, "labels": labels}});
-            match addon
-                .client
-                .call(Method::POST, "/api/v1/namespaces", HeaderMap::new(), Some(&namespace))
-                .await
-            {
+impl Provider for HostedProvider<'_> {
+    async fn prepare(
+        &self,
+        plane: &Plane,
+        data: ExpectedData,
+        reporter: Reporter<'_>,
+    ) -> Result<Ports, Setback> {
+        let addon = self.addon(plane, BASE).await?;
+        let claim = self.builder(plane).name(Part::Etcd);
+        let namespaces = Api::<Namespace>::all(&addon.client);
+        if !namespaces.exists(addon.home.as_str()).await.map_err(|error| self.read_error(error))? {
+            let mut metadata = object_meta(None, addon.home.as_str());
+            let level = ("pod-security.kubernetes.io/enforce".to_owned(), "restricted".to_owned());
+            metadata.labels = Some([level].into());
+            match namespaces.create(&Namespace { metadata, ..Default::default() }).await {
                 Err(error) if !error.is_status(StatusCode::CONFLICT) => return Err(error.into()),
                 _ => {}
             }
         }
-        if data == Data::Needed
-            && self
-                .look(&addon.client, &format!("/persistentvolumeclaims/{claim}"))
-                .await?
-                .is_none()
+        let claims = Api::<PersistentVolumeClaim>::namespaced(&addon.client, addon.home.as_str());
+        if data == ExpectedData::Needed
+            && !claims.exists(&claim).await.map_err(|error| self.read_error(error))?
         {
             return Err(data_is_gone(
                 plane,
                 &format_args!(
                     "the PersistentVolumeClaim {}/{claim} of cluster \"{}\"",
-                    addon.home, self.place.cluster
+                    addon.home, self.host.cluster
                 ),
             ));
         }
-        apply(&addon, self.maker(plane).base(), tell).await.map(|()| PORTS)
+        apply(&addon, self.builder(plane).base(), reporter).await.map(|()| PORTS)
     }
 
-    async fn addresses(&self, plane: &Plane, tell: Tell<'_>) -> Result<Vec<String>, Setback> {
-        let (name, client) =
-            (self.maker(plane).name(Part::Api), self.fleet.client(&self.place.cluster).await?);
-        if self.place.load_balancer {
-            self.wait(("v1", "Service"), Which::Named(name.clone()), Goal::default(), tell).await?;
+    async fn addresses(
+        &self,
+        plane: &Plane,
+        reporter: Reporter<'_>,
+    ) -> Result<Vec<String>, Setback> {
+        let name = self.builder(plane).name(Part::Api);
+        let client = self.hub.client(&self.host.cluster).await?;
+        if self.host.load_balancer {
+            self.wait(
+                Resource::of::<core::Service>(),
+                Which::Named(name.clone()),
+                Goal::default(),
+                reporter,
+            )
+            .await?;
         }
-        let found = self.look(&client, &format!("/services/{name}")).await?.unwrap_or_default();
-        let urls = if self.place.load_balancer {
+        let services = Api::<core::Service>::namespaced(&client, self.host.namespace().as_str())
+            .view::<Value>();
+        let found = services
+            .get_optional(&name)
+            .await
+            .map_err(|error| self.read_error(error))?
+            .unwrap_or_default();
+        let urls = if self.host.load_balancer {
             Service(&found).outside()
         } else {
             Service(&found).cluster_ips()
@@ -152,24 +177,25 @@ impl Provider for Hosted<'_> {
         Ok(hosts)
     }
 
-    fn blueprint(
+    fn config(
         &self,
         plane: &Plane,
         version: KubernetesVersion,
         ports: Ports,
         token: JoinToken,
     ) -> Blueprint {
-        let (maker, domain) = (self.maker(plane), plane.spec.domain());
+        let builder = self.builder(plane);
+        let domain = plane.spec.domain();
         let [api_host, etcd_host] = [Part::Api, Part::Etcd]
-            .map(|part| format!("{}.{}.svc", maker.name(part), self.place.namespace()));
+            .map(|component| format!("{}.{}.svc", builder.name(component), self.host.namespace()));
         let agent = AgentSettings {
             token,
-            hub: self.place.hub.clone(),
+            hub: self.host.hub.clone(),
             domain: domain.clone(),
             etcd: format!("{etcd_host}:{}", ports.etcd),
             egress: format!("{SCRATCH}/egress.sock"),
-            secret: maker.agent_name().parse().ok(),
-            outer_ca: self.yard.outer_ca.clone(),
+            secret: builder.agent_name().parse().ok(),
+            outer_ca: self.context.outer_ca.clone(),
         };
         Blueprint {
             version,
@@ -181,9 +207,9 @@ impl Provider for Hosted<'_> {
             api_host,
             etcd_host,
             hosts: Vec::new(),
-            data: format!("{}/etcd", manifests::VOLUME),
+            data: format!("{VOLUME}/etcd"),
             scratch: SCRATCH.to_owned(),
-            generation: plane.status.generation,
+            generation: plane.status.etcd_prefix_index,
             quota: plane.etcd_quota(),
             agent: Some(agent),
         }
@@ -192,40 +218,49 @@ impl Provider for Hosted<'_> {
     async fn start(
         &self,
         plane: &Plane,
-        part: Part,
-        (blueprint, files): (&Blueprint, BTreeMap<String, String>),
-        tell: Tell<'_>,
+        component: Part,
+        config: &Blueprint,
+        files: BTreeMap<String, String>,
+        reporter: Reporter<'_>,
     ) -> Result<(), Setback> {
-        let maker = self.maker(plane);
-        let addon = self.addon(plane, part.name()).await?;
-        let mut objects = maker.part(part, blueprint, &files);
+        let builder = self.builder(plane);
+        let addon = self.addon(plane, component.name()).await?;
+        let mut objects = builder.component(component, config, &files);
         towline_kube::openshift::leave_ids_to_cluster(&addon.client, &mut objects).await?;
-        apply(&addon, objects, tell).await?;
+        apply(&addon, objects, reporter).await?;
         self.wait(
-            ("apps/v1", "Deployment"),
-            Which::Named(maker.name(part)),
+            Resource::of::<Deployment>(),
+            Which::Named(builder.name(component)),
             Goal { fail_fast: true, ..Goal::default() },
-            tell,
+            reporter,
         )
         .await
     }
 
-    async fn stop(&self, plane: &Plane, part: Part, tell: Tell<'_>) -> Result<(), Setback> {
-        self.addon(plane, part.name()).await?.delete(&Rules::default(), &aside(tell)).await?;
+    async fn stop(
+        &self,
+        plane: &Plane,
+        component: Part,
+        reporter: Reporter<'_>,
+    ) -> Result<(), Setback> {
+        self.addon(plane, component.name())
+            .await?
+            .delete(&Rules::default(), &wait_notes(reporter))
+            .await?;
         let pods = Which::Selected {
-            labels: Some(self.maker(plane).selector(part)),
+            labels: Some(self.builder(plane).selector(component)),
             fields: None,
             least: 0,
         };
         let goal =
             Goal { conditions: vec!["delete".parse().map_err(Setback::stop)?], ..Goal::default() };
-        self.wait(("v1", "Pod"), pods, goal, tell).await
+        self.wait(Resource::of::<Pod>(), pods, goal, reporter).await
     }
 
-    async fn erase(&self, plane: &Plane, tell: Tell<'_>) -> Result<(), Setback> {
+    async fn erase(&self, plane: &Plane, reporter: Reporter<'_>) -> Result<(), Setback> {
         let rules =
             Rules { also_delete: vec![Guarded::Claims], delete_kept: true, ..Rules::default() };
-        Ok(self.addon(plane, BASE).await?.delete(&rules, &aside(tell)).await.map(drop)?)
+        Ok(self.addon(plane, BASE).await?.delete(&rules, &wait_notes(reporter)).await.map(drop)?)
     }
 }
 

@@ -18,17 +18,21 @@ use parking_lot::Mutex;
 use towline_api::objects::KubernetesVersion;
 use towline_api::{ClusterId, Digest, HubUrl, JoinToken};
 
+pub use self::programs::ProgramError;
 use self::programs::Programs;
 pub use self::supervisor::become_part;
-use self::supervisor::{Launch, Supervised};
-use crate::flow::Tell;
-use crate::provider::{Data, Provider, data_is_gone};
-use crate::{AgentSettings, Blueprint, Part, Plane, Ports, Setback, free_port};
+use self::supervisor::{ProcessSpec, SupervisedProcess};
+use crate::config::{AgentSettings, Blueprint, Part, Ports};
+use crate::error::Setback;
+use crate::flow::Reporter;
+use crate::ports::free_port;
+use crate::provider::{ExpectedData, Provider, data_is_gone};
+use crate::state::Plane;
 
 const EGRESS: &str = "egress.sock";
 /// It holds the port of the plane's API server.
 const PORT_FILE: &str = "port";
-const LOOK_INTERVAL: Duration = Duration::from_millis(5);
+const POLL_INTERVAL: Duration = Duration::from_millis(5);
 /// A program that ends this often while it starts will go on doing so.
 const MAX_CRASHES: u32 = 3;
 /// What one idle plane takes, with some room.
@@ -42,12 +46,14 @@ pub struct LocalOptions {
     /// Where API servers listen. With none it is loopback, and no worker can join.
     pub address: Option<Ipv4Addr>,
     /// How many may be awake at once. By default, as many as the memory holds.
+    // RENAME max_running
     pub most: Option<u16>,
     /// towline itself.
     pub binary: PathBuf,
     pub hub: HubUrl,
 }
 
+// RENAME LocalProvider
 pub struct Local {
     options: LocalOptions,
     programs: Programs,
@@ -57,7 +63,7 @@ pub struct Local {
 struct Running {
     /// Of all that it was started from.
     digest: Digest,
-    processes: Vec<Supervised>,
+    processes: Vec<SupervisedProcess>,
 }
 
 /// The machine's, or the container's if that has less.
@@ -88,6 +94,7 @@ impl Local {
         }
     }
 
+    // RENAME max_running
     pub fn most(&self) -> usize {
         self.options.most.map_or_else(
             || memory_mib().map_or(1, |mib| (mib / MIB_EACH).max(1) as usize),
@@ -102,42 +109,47 @@ impl Local {
     pub(crate) async fn version(
         &self,
         wanted: Option<KubernetesVersion>,
-    ) -> Result<KubernetesVersion, String> {
+    ) -> Result<KubernetesVersion, ProgramError> {
         Ok(self.programs.find(wanted).await?.0)
     }
 
     pub fn is_running(&self, id: ClusterId) -> bool {
         let running = self.running.lock();
-        Part::ALL.iter().all(|part| running.contains_key(&(id, *part)))
+        Part::ALL.iter().all(|component| running.contains_key(&(id, *component)))
     }
 
     /// Which of its programs has ended lately, and why.
+    // RENAME last_crash
     pub fn trouble(&self, id: ClusterId) -> Option<String> {
         let running = self.running.lock();
-        let parts = Part::ALL.into_iter().filter_map(|part| running.get(&(id, part)));
-        parts.flat_map(|part| &part.processes).find_map(|process| Some(process.crashes()?.cause))
+        let parts = Part::ALL.into_iter().filter_map(|component| running.get(&(id, component)));
+        parts
+            .flat_map(|component| &component.processes)
+            .find_map(|process| Some(process.crashes()?.cause))
     }
 
-    async fn end(&self, id: ClusterId, part: Part) {
-        let found = self.running.lock().get(&(id, part)).cloned();
-        join_all(found.iter().flat_map(|running| &running.processes).map(Supervised::stop)).await;
-        self.running.lock().remove(&(id, part));
+    async fn end(&self, id: ClusterId, component: Part) {
+        let found = self.running.lock().get(&(id, component)).cloned();
+        join_all(found.iter().flat_map(|running| &running.processes).map(SupervisedProcess::stop))
+            .await;
+        self.running.lock().remove(&(id, component));
     }
 
     /// For a hub that stops.
+    // RENAME stop_all
     pub async fn end_all(&self) {
-        for part in Part::ALL.into_iter().rev() {
+        for component in Part::ALL.into_iter().rev() {
             let ids: Vec<_> = self
                 .running
                 .lock()
                 .keys()
-                .filter(|(_, its)| *its == part)
+                .filter(|(_, its)| *its == component)
                 .map(|(id, _)| *id)
                 .collect();
-            join_all(ids.into_iter().map(|id| self.end(id, part))).await;
+            join_all(ids.into_iter().map(|id| self.end(id, component))).await;
             // The keys go. The agent's identity, which is in a folder, stays: its join token is spent.
             let parts =
-                self.folders().filter_map(|folder| folder.join(part.name()).read_dir().ok());
+                self.folders().filter_map(|folder| folder.join(component.name()).read_dir().ok());
             parts.flatten().flatten().for_each(|file| drop(fs::remove_file(file.path())));
         }
     }
@@ -177,26 +189,32 @@ impl Local {
 
 #[async_trait(?Send)]
 impl Provider for Local {
-    async fn prepare(&self, plane: &Plane, data: Data, _: Tell<'_>) -> Result<Ports, Setback> {
-        let (folder, has_data) = (self.folder(plane), data == Data::Needed);
+    async fn prepare(
+        &self,
+        plane: &Plane,
+        data: ExpectedData,
+        _: Reporter<'_>,
+    ) -> Result<Ports, Setback> {
+        let folder = self.folder(plane);
+        let has_data = data == ExpectedData::Needed;
         if has_data && !folder.join("data/member").exists() {
             return Err(data_is_gone(plane, &folder.join("data").display()));
         }
         make_folder(&folder)?;
-        let (runs, earlier) =
-            (|part| self.running.lock().contains_key(&(plane.id, part)), plane.status.ports);
+        let runs = |component| self.running.lock().contains_key(&(plane.id, component));
+        let earlier = plane.status.ports;
         // An etcd that was killed in its first start has no members, and never serves.
-        if data == Data::Nothing && !runs(Part::Etcd) {
+        if data == ExpectedData::Nothing && !runs(Part::Etcd) {
             // An agent binds its roles when it enrols, so it must do that again.
             self.end(plane.id, Part::Api).await;
             for lost in ["data", Part::Api.name()] {
                 let _ = fs::remove_dir_all(folder.join(lost));
             }
         }
-        let keep = |part, address, port: fn(Ports) -> u16| {
+        let keep = |component, address, port: fn(Ports) -> u16| {
             earlier
                 .map(port)
-                .filter(|port| runs(part) || TcpListener::bind((address, *port)).is_ok())
+                .filter(|port| runs(component) || TcpListener::bind((address, *port)).is_ok())
         };
         let inner = |port| {
             keep(Part::Etcd, Ipv4Addr::LOCALHOST, port).map_or_else(|| self.unclaimed_port(), Ok)
@@ -220,18 +238,19 @@ impl Provider for Local {
         })
     }
 
-    async fn addresses(&self, _: &Plane, _: Tell<'_>) -> Result<Vec<String>, Setback> {
+    async fn addresses(&self, _: &Plane, _: Reporter<'_>) -> Result<Vec<String>, Setback> {
         Ok(self.options.address.iter().map(ToString::to_string).collect())
     }
 
-    fn blueprint(
+    fn config(
         &self,
         plane: &Plane,
         version: KubernetesVersion,
         ports: Ports,
         token: JoinToken,
     ) -> Blueprint {
-        let (etcd, hub) = (format!("127.0.0.1:{}", ports.etcd), Some(self.options.hub.clone()));
+        let etcd = format!("127.0.0.1:{}", ports.etcd);
+        let hub = Some(self.options.hub.clone());
         let agent = AgentSettings {
             token,
             hub,
@@ -253,7 +272,7 @@ impl Provider for Local {
             hosts: Vec::new(),
             data: "../data".to_owned(),
             scratch: ".".to_owned(),
-            generation: plane.status.generation,
+            generation: plane.status.etcd_prefix_index,
             quota: plane.etcd_quota(),
             agent: Some(agent),
         }
@@ -262,18 +281,19 @@ impl Provider for Local {
     async fn start(
         &self,
         plane: &Plane,
-        part: Part,
-        (blueprint, files): (&Blueprint, BTreeMap<String, String>),
-        _: Tell<'_>,
+        component: Part,
+        config: &Blueprint,
+        files: BTreeMap<String, String>,
+        _: Reporter<'_>,
     ) -> Result<(), Setback> {
-        let (_, paths) =
-            self.programs.find(Some(blueprint.version)).await.map_err(Setback::stop)?;
-        let (top, binary) = (self.folder(plane), &self.options.binary);
-        let folder = top.join(part.name());
-        let launches: Vec<_> = blueprint
-            .programs(part)
+        let (_, paths) = self.programs.find(Some(config.version)).await.map_err(Setback::stop)?;
+        let top = self.folder(plane);
+        let binary = &self.options.binary;
+        let folder = top.join(component.name());
+        let launches: Vec<_> = config
+            .programs(component)
             .into_iter()
-            .map(|program| Launch {
+            .map(|program| ProcessSpec {
                 plane: plane.name.clone(),
                 launcher: binary.clone(),
                 path: paths.get(program.name).unwrap_or(binary).clone(),
@@ -284,20 +304,21 @@ impl Provider for Local {
             .collect();
         let commands: Vec<_> =
             launches.iter().map(|launch| (&launch.path, &launch.program.flags)).collect();
-        let version = (part != Part::Etcd).then_some(blueprint.version);
+        let version = (component != Part::Etcd).then_some(config.version);
         let digest = towline_pki::digest(format!("{version:?} {commands:?} {files:?}").as_bytes());
         let found = self
             .running
             .lock()
-            .get(&(plane.id, part))
+            .get(&(plane.id, component))
             .filter(|running| {
-                running.digest == digest && !running.processes.iter().any(Supervised::is_stopped)
+                running.digest == digest
+                    && !running.processes.iter().any(SupervisedProcess::is_stopped)
             })
             .cloned();
         let running = match found {
             Some(running) => running,
             None => {
-                self.end(plane.id, part).await;
+                self.end(plane.id, component).await;
                 make_folder(&folder)?;
                 let _ = fs::remove_file(folder.join(EGRESS));
                 // With no fsync: each start writes them again.
@@ -313,21 +334,21 @@ impl Provider for Local {
                 }
                 let running = Arc::new(Running {
                     digest,
-                    processes: launches.into_iter().map(Supervised::start).collect(),
+                    processes: launches.into_iter().map(SupervisedProcess::start).collect(),
                 });
-                self.running.lock().insert((plane.id, part), running.clone());
+                self.running.lock().insert((plane.id, component), running.clone());
                 running
             }
         };
         loop {
-            let serves = match part {
+            let serves = match component {
                 Part::Etcd => {
-                    tokio::net::TcpStream::connect((Ipv4Addr::LOCALHOST, blueprint.ports.etcd))
+                    tokio::net::TcpStream::connect((Ipv4Addr::LOCALHOST, config.ports.etcd))
                         .await
                         .is_ok()
                 }
                 Part::Api => folder.join(EGRESS).exists(),
-                Part::Controllers => running.processes.iter().all(Supervised::has_begun),
+                Part::Controllers => running.processes.iter().all(SupervisedProcess::has_begun),
             };
             if serves {
                 return Ok(());
@@ -335,24 +356,24 @@ impl Provider for Local {
             if let Some(crashes) = running
                 .processes
                 .iter()
-                .filter_map(Supervised::crashes)
+                .filter_map(SupervisedProcess::crashes)
                 .find(|crashes| crashes.count >= MAX_CRASHES)
             {
-                self.end(plane.id, part).await;
+                self.end(plane.id, component).await;
                 return Err(Setback::Final(crashes.cause, crashes.last_lines));
             }
-            tokio::time::sleep(LOOK_INTERVAL).await;
+            tokio::time::sleep(POLL_INTERVAL).await;
         }
     }
 
-    async fn stop(&self, plane: &Plane, part: Part, _: Tell<'_>) -> Result<(), Setback> {
-        self.end(plane.id, part).await;
+    async fn stop(&self, plane: &Plane, component: Part, _: Reporter<'_>) -> Result<(), Setback> {
+        self.end(plane.id, component).await;
         // No key stays on the disk unencrypted.
-        let _ = fs::remove_dir_all(self.folder(plane).join(part.name()));
+        let _ = fs::remove_dir_all(self.folder(plane).join(component.name()));
         Ok(())
     }
 
-    async fn erase(&self, plane: &Plane, _: Tell<'_>) -> Result<(), Setback> {
+    async fn erase(&self, plane: &Plane, _: Reporter<'_>) -> Result<(), Setback> {
         let folder = self.folder(plane);
         if folder.exists() { fs::remove_dir_all(&folder).map_err(failed(&folder)) } else { Ok(()) }
     }

@@ -11,7 +11,34 @@ use towline_api::printable;
 
 const API_SERVER: &str = "kube-apiserver";
 const NEEDED: [&str; 4] = [API_SERVER, "kube-controller-manager", "kube-scheduler", "etcd"];
-const VERSION_TIME: Duration = Duration::from_secs(20);
+const VERSION_TIMEOUT: Duration = Duration::from_secs(20);
+
+/// Says why this machine cannot run a version of Kubernetes.
+#[derive(Debug, thiserror::Error)]
+pub enum ProgramError {
+    /// A program is not in its folder or, if no folder was named, on `PATH`.
+    #[error(
+        "there is no {name} {}; install it, give the hub --plane-programs, or host the plane in a cluster",
+        folder.as_ref().map_or("on the hub's PATH".to_owned(), |folder| format!("in {}", folder.display()))
+    )]
+    Missing { name: &'static str, folder: Option<PathBuf> },
+    /// The API server could not be asked for its version.
+    #[error("cannot tell the version of {}: {cause}", path.display())]
+    CannotRun { path: PathBuf, cause: std::io::Error },
+    /// The API server's answer names no version.
+    #[error("cannot tell the version of {}: it says \"{output}\"", path.display())]
+    UnknownVersion { path: PathBuf, output: String },
+    /// None of the versions at hand is the wanted one.
+    #[error(
+        "the hub has no programs of Kubernetes {}, only of {}; give it their folder with --plane-programs",
+        wanted.map(|wanted| wanted.to_string()).unwrap_or_default(),
+        Vec::from_iter(available.iter().map(ToString::to_string)).join(" and ")
+    )]
+    NoSuchVersion { wanted: Option<KubernetesVersion>, available: Vec<KubernetesVersion> },
+    /// The version that was found is one that towline does not support.
+    #[error(transparent)]
+    Unsupported(Box<dyn std::error::Error + Send + Sync>),
+}
 
 pub(super) struct Programs {
     folders: Vec<PathBuf>,
@@ -35,12 +62,9 @@ impl Programs {
         Self { folders, versions: Mutex::default() }
     }
 
-    async fn version_of(&self, path: &Path) -> Result<KubernetesVersion, String> {
-        let unfit = |cause: &dyn std::fmt::Display| {
-            format!("cannot tell the version of {}: {cause}", path.display())
-        };
-        let changed =
-            path.metadata().and_then(|file| file.modified()).map_err(|error| unfit(&error))?;
+    async fn version_of(&self, path: &Path) -> Result<KubernetesVersion, ProgramError> {
+        let cannot_run = |cause| ProgramError::CannotRun { path: path.to_owned(), cause };
+        let changed = path.metadata().and_then(|file| file.modified()).map_err(cannot_run)?;
         if let Some((_, version)) =
             self.versions.lock().get(path).filter(|(then, _)| *then == changed)
         {
@@ -51,16 +75,18 @@ impl Programs {
             .env_clear()
             .kill_on_drop(true)
             .output();
-        let said = tokio::time::timeout(VERSION_TIME, asking)
+        let said = tokio::time::timeout(VERSION_TIMEOUT, asking)
             .await
-            .map_err(|late| unfit(&late))?
-            .map_err(|error| unfit(&error))?;
+            .map_err(|late| cannot_run(std::io::Error::other(late)))?
+            .map_err(cannot_run)?;
         let said = String::from_utf8_lossy(&said.stdout);
         let number = said
             .strip_prefix("Kubernetes ")
             .and_then(|rest| rest.split(['-', '+', '\n']).next()?.parse().ok());
-        let version = number
-            .ok_or_else(|| unfit(&format_args!("it says \"{}\"", printable(said.trim(), 100))))?;
+        let version = number.ok_or_else(|| ProgramError::UnknownVersion {
+            path: path.to_owned(),
+            output: printable(said.trim(), 100),
+        })?;
         self.versions.lock().insert(path.to_owned(), (changed, version));
         Ok(version)
     }
@@ -69,19 +95,16 @@ impl Programs {
     pub(super) async fn find(
         &self,
         wanted: Option<KubernetesVersion>,
-    ) -> Result<(KubernetesVersion, HashMap<&'static str, PathBuf>), String> {
+    ) -> Result<(KubernetesVersion, HashMap<&'static str, PathBuf>), ProgramError> {
         let places: Vec<Option<&PathBuf>> = if self.folders.is_empty() {
             vec![None]
         } else {
             self.folders.iter().map(Some).collect()
         };
-        let locate = |place: Option<&PathBuf>, name: &str| {
+        let locate = |place: Option<&PathBuf>, name: &'static str| {
             let found = look_in(place.cloned(), name)
                 .or_else(|| (place.is_none() || name == "etcd").then(|| on_path(name))?);
-            found.ok_or_else(|| {
-                let place = place.map_or("on the hub's PATH".to_owned(), |folder| format!("in {}", folder.display()));
-                format!("there is no {name} {place}; install it, give the hub --plane-programs, or host the plane in a cluster")
-            })
+            found.ok_or_else(|| ProgramError::Missing { name, folder: place.cloned() })
         };
         let mut all = Vec::new();
         for place in places {
@@ -92,20 +115,16 @@ impl Programs {
             .filter(|(version, _)| wanted.is_none_or(|wanted| wanted.admits(*version)))
             .max()
         else {
-            let there: Vec<_> = all.iter().map(|(version, _)| version.to_string()).collect();
-            let wanted = wanted.map(|wanted| wanted.to_string()).unwrap_or_default();
-            return Err(format!(
-                "the hub has no programs of Kubernetes {wanted}, only of {}; give it their folder with --plane-programs",
-                there.join(" and ")
-            ));
+            let available = all.iter().map(|(version, _)| *version).collect();
+            return Err(ProgramError::NoSuchVersion { wanted, available });
         };
-        version.check_supported()?;
+        version.check_supported().map_err(|error| ProgramError::Unsupported(error.into()))?;
         Ok((
             *version,
             NEEDED
                 .into_iter()
                 .map(|name| Ok((name, locate(*place, name)?)))
-                .collect::<Result<_, String>>()?,
+                .collect::<Result<_, ProgramError>>()?,
         ))
     }
 }

@@ -16,9 +16,9 @@ use tokio_util::sync::{CancellationToken, DropGuard};
 use towline_api::{ClusterName, printable};
 use towline_runtime::{Backoff, Failure, files};
 
-use crate::Program;
+use crate::config::Program;
 
-const STOP_TIME: Duration = Duration::from_secs(8);
+const STOP_TIMEOUT: Duration = Duration::from_secs(8);
 /// One that has run this long is taken to be well again.
 const STEADY: Duration = Duration::from_secs(30);
 /// Past this, a log is moved to `NAME.log.1`.
@@ -26,7 +26,8 @@ const LOG_BYTES: u64 = 16 << 20;
 const TAIL_BYTES: u64 = 8 << 10;
 const TAIL_LINES: usize = 8;
 
-/// What `towline plane run-part` does: it asks the kernel to kill it when `parent` ends, and becomes the program.
+/// What `towline plane run-component` does: it asks the kernel to kill it when `parent` ends, and becomes the program.
+// RENAME exec_component
 pub fn become_part(parent: i32, program: &Path, flags: &[OsString]) -> Failure {
     if set_parent_process_death_signal(Some(Signal::KILL)).is_err()
         || getppid() != Pid::from_raw(parent)
@@ -38,7 +39,7 @@ pub fn become_part(parent: i32, program: &Path, flags: &[OsString]) -> Failure {
     Failure::failed(format!("cannot run {}: {error}", program.display()))
 }
 
-pub(super) struct Launch {
+pub(super) struct ProcessSpec {
     pub(super) plane: ClusterName,
     pub(super) launcher: PathBuf,
     pub(super) path: PathBuf,
@@ -56,22 +57,22 @@ pub(super) struct Crashes {
 }
 
 #[derive(Default)]
-struct Health {
+struct ProcessState {
     has_begun: bool,
     crashes: Option<Crashes>,
 }
 
-pub(super) struct Supervised {
+pub(super) struct SupervisedProcess {
     stop: CancellationToken,
     /// Its sender goes when the program has ended for good.
-    health: watch::Receiver<Health>,
+    health: watch::Receiver<ProcessState>,
     _stop_on_drop: DropGuard,
 }
 
-impl Launch {
+impl ProcessSpec {
     /// It has none of the hub's variables, which hold secrets, and is not in the terminal's group.
-    fn spawn(&self) -> Result<Child, String> {
-        let log = || files::touch_private(&self.log).map_err(|error| error.to_string());
+    fn spawn(&self) -> std::io::Result<Child> {
+        let log = || files::touch_private(&self.log).map_err(std::io::Error::other);
         let mut command = Command::new(&self.launcher);
         command
             .args(["plane", "run-part", &std::process::id().to_string()])
@@ -82,24 +83,19 @@ impl Launch {
             .envs(self.program.variables.iter().copied())
             .current_dir(&self.folder)
             .process_group(0);
-        command
-            .stdin(Stdio::null())
-            .stdout(log()?)
-            .stderr(log()?)
-            .kill_on_drop(true)
-            .spawn()
-            .map_err(|error| error.to_string())
+        command.stdin(Stdio::null()).stdout(log()?).stderr(log()?).kill_on_drop(true).spawn()
     }
 
     fn last_lines(&self) -> std::io::Result<Vec<String>> {
-        let (mut file, mut tail) = (std::fs::File::open(&self.log)?, Vec::new());
+        let mut file = std::fs::File::open(&self.log)?;
+        let mut tail = Vec::new();
         file.seek(SeekFrom::Start(file.metadata()?.len().saturating_sub(TAIL_BYTES)))?;
         file.take(TAIL_BYTES).read_to_end(&mut tail)?;
         let lines: Vec<_> = String::from_utf8_lossy(&tail).lines().map(str::to_owned).collect();
         Ok(lines[lines.len().saturating_sub(TAIL_LINES)..].to_vec())
     }
 
-    async fn tend(&self, health: &watch::Sender<Health>) -> Infallible {
+    async fn monitor(&self, health: &watch::Sender<ProcessState>) -> Infallible {
         loop {
             tokio::time::sleep(STEADY).await;
             health.send_modify(|health| health.crashes = None);
@@ -110,18 +106,18 @@ impl Launch {
         }
     }
 
-    async fn keep(self, stop: CancellationToken, health: watch::Sender<Health>) {
-        let (mut backoff, name) =
-            (Backoff::new(Duration::from_millis(250), STEADY), self.program.name);
+    async fn supervise(self, stop: CancellationToken, health: watch::Sender<ProcessState>) {
+        let mut backoff = Backoff::new(Duration::from_millis(250), STEADY);
+        let name = self.program.name;
         while stop.run_until_cancelled(backoff.wait()).await.is_some() {
             let began = Instant::now();
             let how = match self.spawn() {
-                Err(cause) => cause,
+                Err(error) => error.to_string(),
                 Ok(mut child) => {
                     health.send_modify(|health| health.has_begun = true);
                     tokio::select! {
                         status = child.wait() => status.map_or_else(|error| error.to_string(), |status| status.to_string()),
-                        never = self.tend(&health) => match never {},
+                        never = self.monitor(&health) => match never {},
                         () = stop.cancelled() => return terminate(child).await,
                     }
                 }
@@ -147,17 +143,17 @@ async fn terminate(mut child: Child) {
     if let Some(pid) = child.id().and_then(|id| Pid::from_raw(id.try_into().ok()?)) {
         let _ = kill_process(pid, Signal::TERM);
     }
-    if timeout(STOP_TIME, child.wait()).await.is_err() {
+    if timeout(STOP_TIMEOUT, child.wait()).await.is_err() {
         let _ = child.kill().await;
     }
 }
 
-impl Supervised {
+impl SupervisedProcess {
     /// On one of the runtime's own threads: the kernel goes by the end of the thread that started it.
-    pub(super) fn start(launch: Launch) -> Self {
-        let (stop, (sender, health)) =
-            (CancellationToken::new(), watch::channel(Health::default()));
-        tokio::spawn(launch.keep(stop.clone(), sender));
+    pub(super) fn start(launch: ProcessSpec) -> Self {
+        let stop = CancellationToken::new();
+        let (sender, health) = watch::channel(ProcessState::default());
+        tokio::spawn(launch.supervise(stop.clone(), sender));
         Self { _stop_on_drop: stop.clone().drop_guard(), stop, health }
     }
 

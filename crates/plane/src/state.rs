@@ -9,33 +9,46 @@ use towline_api::objects::{self, KubernetesVersion, Provision};
 use towline_api::v1::{self, ExtensionOrder, Flow, FlowKind, Progress};
 use towline_api::{BackupId, ClusterId, ClusterName, JoinToken, ObjectName};
 
-use crate::graphs::Task;
-use crate::keys::{Keys, Pair};
-use crate::{Part, Ports};
+use crate::config::{Part, Ports};
+use crate::keys::{KeyPair, Keys};
+use crate::step::{StepKind, label_of};
 
 /// What has been asked of it. Any replica may write this.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
+// RENAME DesiredState
 pub struct Wishes {
     /// Counts the requests.
+    #[serde(rename = "asked")]
+    // RENAME generation
     pub asked: u64,
+    #[serde(rename = "asleep")]
+    // RENAME hibernated
     pub asleep: bool,
     pub deleted: bool,
     /// Of the hibernation or the deletion.
     pub force: bool,
     /// With the count at which it was asked for.
+    #[serde(rename = "errand")]
+    // RENAME operation
     pub errand: Option<(u64, Errand)>,
     /// The count of the last errand that a schedule asked for.
-    pub scheduled_errand: u64,
+    #[serde(rename = "scheduledErrand")]
+    pub scheduled_operation: u64,
     /// Schedules have been followed up to here.
+    #[serde(rename = "scheduled")]
+    // RENAME schedules_checked_at
     pub scheduled: Timestamp,
     /// When a caller last used it, roughly.
+    #[serde(rename = "used")]
+    // RENAME last_used
     pub used: Timestamp,
 }
 
 /// Something that is done once.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
+// RENAME Operation
 pub enum Errand {
     Reconcile,
     Backup,
@@ -44,43 +57,60 @@ pub enum Errand {
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
+// RENAME Phase
 pub enum Stage {
     /// It has never served.
     #[default]
     New,
     /// Some of it may be running.
+    #[serde(rename = "awake")]
+    // RENAME Running
     Awake,
+    #[serde(rename = "asleep")]
+    // RENAME Hibernated
     Asleep,
 }
 
 /// How far that has come. Only the replica that runs its flow writes this.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
+// RENAME PlaneStatus
 pub struct Status {
     pub revision: u64,
     /// Nothing that was asked up to this count is still to do.
+    #[serde(rename = "settled")]
+    // RENAME observed_generation
     pub settled: u64,
+    #[serde(rename = "stage")]
+    // RENAME phase
     pub stage: Stage,
     /// What its parts and extensions were last brought to.
     pub applied: Option<objects::Plane>,
     /// Whether all of that is there now, which a flow that has begun makes doubtful.
+    #[serde(rename = "isWhole")]
+    // RENAME is_reconciled
     pub is_whole: bool,
     pub version: Option<KubernetesVersion>,
     pub ports: Option<Ports>,
     /// Its API server's own, and those of a load balancer from an extension. The first is an IP address.
     pub addresses: Vec<String>,
-    pub balancer: Vec<Ipv4Addr>,
+    #[serde(rename = "balancer")]
+    pub load_balancer_addresses: Vec<Ipv4Addr>,
     /// Which prefix in etcd holds its objects. A restore fills another, and then switches.
-    pub generation: u64,
+    #[serde(rename = "generation")]
+    pub etcd_prefix_index: u64,
     /// Whether its API server may still serve the prefix from before a restore.
     pub is_api_stale: bool,
     /// Whether a restore has doubled etcd's quota, to hold both prefixes.
-    pub has_extra_room: bool,
+    #[serde(rename = "hasExtraRoom")]
+    pub is_quota_doubled: bool,
     /// Whether etcd's files are known to hold no Secret in plain text.
     pub is_encrypted: bool,
     /// What the last checkup found.
     pub health: Health,
     pub renew_at: Option<Timestamp>,
+    #[serde(rename = "lastErrand")]
+    // RENAME last_operation
     pub last_errand: u64,
     pub last_backup: Option<BackupId>,
     /// The backups that this plane has made and may delete, the oldest first.
@@ -112,10 +142,11 @@ pub struct Health {
 /// The hub stores it encrypted.
 #[derive(Clone, Default, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
+// RENAME PlaneSecrets
 pub struct Secrets {
     pub keys: Option<Keys>,
     /// By their files' names, with the hosts that they were issued for.
-    pub(crate) certificates: BTreeMap<String, Pair>,
+    pub(crate) certificates: BTreeMap<String, KeyPair>,
     pub(crate) hosts: Vec<String>,
     /// Its agent's, with when that was made.
     pub(crate) join: Option<(JoinToken, Timestamp)>,
@@ -127,16 +158,26 @@ pub struct Plane {
     pub id: ClusterId,
     pub created: Timestamp,
     pub spec: objects::Plane,
+    // RENAME desired
     pub wishes: Wishes,
     pub status: Status,
 }
 
+/// Returns a stored flow as users see it, with each step's label in place of its key.
+fn labelled(flow: &Flow) -> Flow {
+    let mut flow = flow.clone();
+    flow.steps.iter_mut().for_each(|step| step.name = label_of(&step.name).to_owned());
+    flow
+}
+
 impl Wishes {
     /// The errand that was asked for after this count, if any.
+    // RENAME operation_after
     pub fn errand_after(&self, count: u64) -> Option<&Errand> {
-        self.errand.as_ref().filter(|(asked, _)| *asked > count).map(|(_, errand)| errand)
+        self.errand.as_ref().filter(|(asked, _)| *asked > count).map(|(_, operation)| operation)
     }
 
+    // RENAME request
     pub fn ask(&mut self, change: impl FnOnce(&mut Self)) {
         self.asked += 1;
         change(self);
@@ -161,7 +202,7 @@ impl Status {
     pub fn is_stopping(&self) -> bool {
         let mut steps = self.running().into_iter().flat_map(|flow| &flow.steps);
         steps.any(|step| {
-            step.name == Task::Stop(Part::Controllers).name() && step.state != Progress::Pending
+            StepKind::Stop(Part::Controllers).matches(step) && step.state != Progress::Pending
         })
     }
 
@@ -180,19 +221,22 @@ impl Status {
                 FlowKind::Hibernate | FlowKind::Restore => later.asked > flow.asked,
                 _ => true,
             };
-            flow.failure().filter(|_| !self.flows[index + 1..].iter().any(overrules))
+            labelled(flow).failure().filter(|_| !self.flows[index + 1..].iter().any(overrules))
         })
     }
 
     /// Where workers and pods reach its API server.
     pub fn advertised(&self) -> Option<Ipv4Addr> {
-        self.balancer.first().copied().or_else(|| self.addresses.first()?.parse().ok())
+        self.load_balancer_addresses
+            .first()
+            .copied()
+            .or_else(|| self.addresses.first()?.parse().ok())
     }
 
     /// The host name of its Service's load balancer, whose addresses may change.
     pub(crate) fn balancer_name(&self) -> Option<&str> {
         let name = self.addresses.iter().find(|host| host.parse::<IpAddr>().is_err());
-        name.filter(|_| self.balancer.is_empty()).map(String::as_str)
+        name.filter(|_| self.load_balancer_addresses.is_empty()).map(String::as_str)
     }
 
     pub fn server(&self, spec: &objects::Plane) -> Option<String> {
@@ -204,7 +248,7 @@ impl Status {
 
 impl Plane {
     /// One that has not been run yet.
-    pub fn pending_errand(&self) -> Option<&Errand> {
+    pub fn pending_operation(&self) -> Option<&Errand> {
         self.wishes.errand_after(self.status.last_errand)
     }
 
@@ -214,12 +258,13 @@ impl Plane {
         status.stage != Stage::Awake
             || status.is_stopping()
             || status.is_api_stale
-            || matches!(self.pending_errand(), Some(Errand::Restore { .. }))
+            || matches!(self.pending_operation(), Some(Errand::Restore { .. }))
     }
 
     /// None leaves etcd at its own default.
     pub(crate) fn etcd_quota(&self) -> Option<u64> {
-        let (spec, is_doubled) = (&self.spec, self.status.has_extra_room);
+        let spec = &self.spec;
+        let is_doubled = self.status.is_quota_doubled;
         let is_chosen = is_doubled || spec.quota.is_some() || spec.hosted.is_some();
         is_chosen.then(|| spec.quota_bytes() << u8::from(is_doubled))
     }
@@ -229,13 +274,14 @@ impl Plane {
         self.status.revision + self.wishes.asked
     }
 
+    // RENAME has_converged
     pub fn is_settled(&self) -> bool {
         self.status.settled >= self.wishes.asked && self.status.running().is_none()
     }
 
     pub fn state(&self) -> &'static str {
-        let is_news = self.status.settled < self.wishes.asked;
-        match (self.next_flow(true, is_news), self.status.failed()) {
+        let has_new_request = self.status.settled < self.wishes.asked;
+        match (self.next_flow(true, has_new_request), self.status.failed()) {
             (Some(kind), _) => kind.doing(),
             (None, Some(_)) => "failed",
             (None, None) if self.status.stage == Stage::Asleep => "hibernated",
@@ -246,7 +292,7 @@ impl Plane {
 
     /// `trouble` is what is wrong with its processes now.
     pub fn describe(&self, trouble: Option<String>) -> v1::Plane {
-        let Self { name, id, created, spec, wishes, status } = self;
+        let Self { name, id, created, spec, status, .. } = self;
         let problems: Vec<_> =
             status.failures().chain(trouble).chain(status.health.problems.clone()).collect();
         v1::Plane {
@@ -260,10 +306,37 @@ impl Plane {
             expires: spec.lifetime.map(|lifetime| lifetime.after(*created)),
             last_backup: status.last_backup.clone(),
             problem: (!problems.is_empty()).then(|| problems.join("; ")),
-            asked: wishes.asked,
+            asked: self.wishes.asked,
             settled: status.settled,
             revision: self.revision(),
-            flows: status.flows.clone(),
+            flows: status.flows.iter().map(labelled).collect(),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::{from_value, json};
+
+    use super::*;
+
+    #[test]
+    fn every_stored_key_is_read_and_written_unchanged() {
+        let time = "2030-01-07T10:00:00Z";
+        let desired = json!({
+            "asked": 3, "asleep": true, "deleted": true, "force": true, "errand": [2, "backup"],
+            "scheduledErrand": 2, "scheduled": time, "used": time,
+        });
+        assert_eq!(json!(from_value::<Wishes>(desired.clone()).unwrap()), desired);
+        for phase in ["new", "awake", "asleep"] {
+            let status = json!({
+                "revision": 9, "settled": 3, "stage": phase, "applied": null, "isWhole": true, "version": "1.34.3",
+                "ports": {"api": 1, "etcd": 2, "etcdPeer": 3}, "addresses": ["192.0.2.1"], "balancer": ["192.0.2.2"],
+                "generation": 2, "isApiStale": true, "hasExtraRoom": true, "isEncrypted": true,
+                "health": {"isDegraded": true, "problems": ["full"]}, "renewAt": time, "lastErrand": 2,
+                "lastBackup": null, "backups": [], "isBackedUp": true, "orders": {}, "flows": [],
+            });
+            assert_eq!(json!(from_value::<Status>(status.clone()).unwrap()), status);
         }
     }
 }

@@ -1,18 +1,20 @@
 //! Encrypting the Secrets that a plane stored in plain text, before its API server encrypted them.
 
-use crate::blueprint::prefix;
+use crate::config::{Part, prefix};
 use crate::encryption::{SECRETS, StorageKey};
-use crate::flow::Tell;
-use crate::{Part, Run, Setback};
+use crate::error::Setback;
+use crate::flow::Reporter;
+use crate::run::Run;
 
 impl Run<'_> {
     /// It writes to etcd itself, so no webhook of the plane's can hold it up.
-    pub(crate) async fn encrypt_secrets(&self, tell: Tell<'_>) -> Result<(), Setback> {
-        let (etcd, key) = (self.etcd()?, StorageKey::of(&self.keys()?));
-        let prefix = format!("{}/{SECRETS}", prefix(self.plane().status.generation));
+    pub(crate) async fn encrypt_secrets(&self, reporter: Reporter<'_>) -> Result<(), Setback> {
+        let etcd = self.etcd()?;
+        let key = StorageKey::of(&self.keys()?);
+        let prefix = format!("{}/{SECRETS}", prefix(self.plane().status.etcd_prefix_index));
         // An earlier try may have ended while etcd was stopped.
-        self.start(Part::Etcd, tell).await?;
-        etcd.make_room().await?;
+        self.start(Part::Etcd, reporter).await?;
+        etcd.reclaim_space().await?;
         let mut pages = etcd.pages(&prefix);
         while let Some(page) = pages.next().await? {
             for stored in page.iter().filter(|stored| !StorageKey::is_encrypted(&stored.entry.1)) {
@@ -21,8 +23,8 @@ impl Run<'_> {
             }
         }
         etcd.forget_history().await?;
-        self.stop(Part::Etcd, tell).await?;
-        self.start(Part::Etcd, tell).await?;
+        self.stop(Part::Etcd, reporter).await?;
+        self.start(Part::Etcd, reporter).await?;
         self.update(|status| status.is_encrypted = true);
         Ok(())
     }

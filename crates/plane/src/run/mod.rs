@@ -1,35 +1,47 @@
 //! One flow of one plane, from where it stands to its end.
 
+mod graph;
+mod steps;
+
 use std::cell::{Cell, RefCell};
 
 use jiff::Timestamp;
 use towline_api::Period;
 use towline_api::v1::{Flow, FlowKind, Progress, Step};
+use towline_ready::Absence;
 
-use crate::decide::for_parts;
-use crate::flow::{self, Graph, Tell, Work};
-use crate::graphs::{Task, graph};
-use crate::{Errand, Fleet, Health, Part, Plane, Secrets, Setback, Stage, Status, Yard};
+use self::graph::graph;
+pub use self::steps::ailment;
+use crate::config::Part;
+use crate::context::Yard;
+use crate::decide::component_spec;
+use crate::error::Setback;
+use crate::flow::{self, Graph, Reporter, StepRunner};
+use crate::hub::Fleet;
+use crate::state::{Errand, Health, Plane, Secrets, Stage, Status};
+use crate::step::StepKind;
 
 const KEPT_FLOWS: usize = 5;
-const EXTENSION_PATIENCE: Period = Period::from_secs(60);
+const EXTENSION_TIMEOUT: Period = Period::from_secs(60);
 /// So that a step's own wait ends first, and tells what it saw.
 const STEP_SLACK: std::time::Duration = std::time::Duration::from_secs(15);
 
+// RENAME FlowRun
 pub struct Run<'a> {
-    pub(crate) fleet: &'a dyn Fleet,
-    pub(crate) yard: &'a Yard,
+    pub(crate) hub: &'a dyn Fleet,
+    pub(crate) context: &'a Yard,
     pub(crate) kind: FlowKind,
     /// Its spec and wishes stay as they were when this began.
     pub(crate) plane: RefCell<Plane>,
     pub(crate) secrets: RefCell<Secrets>,
-    graph: Graph<Task>,
+    graph: Graph<StepKind>,
     /// The most bytes that any try of a backup or a restore has moved in this flow.
     pub(crate) moved: Cell<u64>,
     saving: tokio::sync::Mutex<()>,
 }
 
 /// What is to be stored once a flow is over.
+// RENAME FlowResult
 pub struct Ending {
     pub state: Progress,
     pub status: Status,
@@ -37,17 +49,19 @@ pub struct Ending {
 }
 
 fn close(flow: &mut Flow, state: Progress) {
-    (flow.state, flow.ended) = (state, Some(Timestamp::now()));
+    flow.state = state;
+    flow.ended = Some(Timestamp::now());
     for step in flow.steps.iter_mut().filter(|step| step.state == Progress::Running) {
-        (step.state, step.ended) = (Progress::Cancelled, flow.ended);
+        step.state = Progress::Cancelled;
+        step.ended = flow.ended;
     }
 }
 
 impl<'a> Run<'a> {
     /// It goes on with the plane's unfinished flow, if that is of this kind.
     pub fn new(
-        fleet: &'a dyn Fleet,
-        yard: &'a Yard,
+        hub: &'a dyn Fleet,
+        context: &'a Yard,
         kind: FlowKind,
         mut plane: Plane,
         secrets: Secrets,
@@ -63,25 +77,25 @@ impl<'a> Run<'a> {
             .iter_mut()
             .filter(|flow| flow.state == Progress::Running)
             .for_each(|flow| close(flow, Progress::Cancelled));
-        let step = |(task, _): &(Task, _)| {
+        let step = |(step_kind, _): &(StepKind, _)| {
             let done = earlier
                 .iter()
                 .flat_map(|flow| &flow.steps)
-                .find(|step| step.name == task.name() && step.state == Progress::Done);
+                .find(|step| step_kind.matches(step) && step.state == Progress::Done);
             let fresh = Step {
-                name: task.name().to_owned(),
+                name: step_kind.key().to_owned(),
                 state: Progress::Pending,
                 began: None,
                 ended: None,
                 message: None,
                 details: Vec::new(),
             };
-            done.filter(|_| !(has_lost_processes && task.is_fleeting())).cloned().unwrap_or(fresh)
+            done.filter(|_| !(has_lost_processes && step_kind.is_lost_with_processes()))
+                .cloned()
+                .unwrap_or(fresh)
         };
-        let (began, steps) = (
-            earlier.as_ref().map_or_else(Timestamp::now, |flow| flow.began),
-            graph.iter().map(step).collect(),
-        );
+        let began = earlier.as_ref().map_or_else(Timestamp::now, |flow| flow.began);
+        let steps = graph.iter().map(step).collect();
         status.flows.push(Flow {
             kind,
             asked: plane.wishes.asked,
@@ -94,12 +108,12 @@ impl<'a> Run<'a> {
         if status.stage == Stage::Asleep && kind != FlowKind::Delete {
             status.stage = Stage::Awake;
         }
-        status.has_extra_room &= kind == FlowKind::Restore;
+        status.is_quota_doubled &= kind == FlowKind::Restore;
         status.is_whole &= kind == FlowKind::Backup;
         status.is_backed_up &= matches!(kind, FlowKind::Backup | FlowKind::Hibernate);
         Self {
-            fleet,
-            yard,
+            hub,
+            context,
             kind,
             plane: plane.into(),
             secrets: secrets.into(),
@@ -124,14 +138,15 @@ impl<'a> Run<'a> {
             is_done = self.drive() => if is_done { Progress::Done } else { Progress::Failed },
             () = superseded => Progress::Cancelled,
         };
-        let (plane, kind) = (self.plane.into_inner(), self.kind);
-        let errand = plane.wishes.errand.as_ref().filter(|(_, errand)| match errand {
+        let plane = self.plane.into_inner();
+        let kind = self.kind;
+        let operation = plane.wishes.errand.as_ref().filter(|(_, operation)| match operation {
             Errand::Backup => kind == FlowKind::Backup,
             Errand::Restore { .. } => kind == FlowKind::Restore,
             Errand::Reconcile => !matches!(kind, FlowKind::Backup | FlowKind::Restore),
         });
         let mut status = plane.status;
-        status.last_errand = errand.map_or(status.last_errand, |(asked, _)| *asked);
+        status.last_errand = operation.map_or(status.last_errand, |(asked, _)| *asked);
         status.flows.last_mut().into_iter().for_each(|flow| close(flow, state));
         match (state, kind) {
             (Progress::Done, FlowKind::Hibernate) => {
@@ -143,8 +158,8 @@ impl<'a> Run<'a> {
                 FlowKind::Create | FlowKind::Reconcile | FlowKind::Wake | FlowKind::Upgrade,
             ) => {
                 status.is_whole = true;
-                if self.graph.iter().any(|(task, _)| *task == Task::KubeProxy) {
-                    status.applied = Some(for_parts(&plane.spec));
+                if self.graph.iter().any(|(step_kind, _)| *step_kind == StepKind::KubeProxy) {
+                    status.applied = Some(component_spec(&plane.spec));
                 }
             }
             _ => {}
@@ -154,12 +169,13 @@ impl<'a> Run<'a> {
 
     /// What is lost with a local plane's processes is done first, whatever else of the flow was done before.
     async fn drive(&self) -> bool {
-        let is_pending = |task| self.with_step(task, |step| step.state == Progress::Pending);
+        let is_pending =
+            |step_kind| self.with_step(step_kind, |step| step.state == Progress::Pending);
         let mut graph = self.graph.clone();
         for index in 0..graph.len() {
-            if let Some((before, _)) =
-                graph[..index].iter().rfind(|(task, _)| task.is_fleeting() && is_pending(*task))
-            {
+            if let Some((before, _)) = graph[..index].iter().rfind(|(step_kind, _)| {
+                step_kind.is_lost_with_processes() && is_pending(*step_kind)
+            }) {
                 let before = *before;
                 graph[index].1.push(before);
             }
@@ -170,12 +186,12 @@ impl<'a> Run<'a> {
 
 /// For tests, in a build with assertions: ends the process once for each step, when its work is done and not yet stored.
 #[cfg(debug_assertions)]
-fn crash_point(flow: &Flow, task: Task) {
+fn crash_point(flow: &Flow, step_kind: StepKind) {
     let Some(folder) = std::env::var_os("TOWLINE_TEST_CRASHES") else { return };
     if std::fs::File::create_new(std::path::Path::new(&folder).join(format!(
         "{} {}",
         flow.kind.doing(),
-        task.name()
+        step_kind.key()
     )))
     .is_ok()
     {
@@ -184,15 +200,15 @@ fn crash_point(flow: &Flow, task: Task) {
     }
 }
 
-impl Work for Run<'_> {
-    type Task = Task;
+impl StepRunner for Run<'_> {
+    type StepKind = StepKind;
 
-    fn with_step<R>(&self, task: Task, change: impl FnOnce(&mut Step) -> R) -> R {
+    fn with_step<R>(&self, step_kind: StepKind, change: impl FnOnce(&mut Step) -> R) -> R {
         self.update(|status| {
             let mut steps = status.flows.last_mut().into_iter().flat_map(|flow| &mut flow.steps);
             change(
                 steps
-                    .find(|step| step.name == task.name())
+                    .find(|step| step_kind.matches(step))
                     .expect("its flow was made from the same graph"),
             )
         })
@@ -201,47 +217,56 @@ impl Work for Run<'_> {
     async fn save(&self) -> Result<(), Setback> {
         let _turn = self.saving.lock().await;
         self.update(|status| status.revision += 1);
-        let (status, secrets) = (self.plane().status, self.secrets.borrow().clone());
-        self.fleet.save(&status, &secrets).await
+        let status = self.plane().status;
+        let secrets = self.secrets.borrow().clone();
+        self.hub.save(&status, &secrets).await
     }
 
-    async fn attempt(&self, task: Task, tell: Tell<'_>) -> Result<(), Setback> {
-        match task {
-            Task::Extensions => self.check_extensions().await,
-            Task::Provide(provision) => self.order(provision, true, tell).await,
-            Task::Release(provision) => self.order(provision, false, tell).await,
-            Task::Prepare => self.prepare(tell).await,
-            Task::Address => self.find_addresses(tell).await,
-            Task::Certificates => self.issue_certificates().await,
-            Task::Start(part) => self.start(part, tell).await,
-            Task::Tunnel => self.wait_for_tunnel().await,
-            Task::Encrypt => self.encrypt_secrets(tell).await,
-            Task::KubeProxy => self.apply_kube_proxy(tell).await,
-            Task::Dns => self.apply_dns(tell).await,
-            Task::Revive => self.revive(tell).await,
-            Task::Restart => match self.stop(Part::Controllers, tell).await {
-                Ok(()) => self.revive(tell).await,
+    async fn attempt(&self, step_kind: StepKind, reporter: Reporter<'_>) -> Result<(), Setback> {
+        match step_kind {
+            StepKind::Extensions => self.check_extensions().await,
+            StepKind::Provide(provision) => self.order(provision, true, reporter).await,
+            StepKind::Deprovision(provision) => self.order(provision, false, reporter).await,
+            StepKind::Prepare => self.prepare(reporter).await,
+            StepKind::Address => self.find_addresses(reporter).await,
+            StepKind::Certificates => self.issue_certificates().await,
+            StepKind::Start(component) => self.start(component, reporter).await,
+            StepKind::Tunnel => self.wait_for_tunnel().await,
+            StepKind::Encrypt => self.encrypt_secrets(reporter).await,
+            StepKind::KubeProxy => self.apply_kube_proxy(reporter).await,
+            StepKind::Dns => self.apply_dns(reporter).await,
+            StepKind::EnsureRunning => self.ensure_running(reporter).await,
+            StepKind::Restart => match self.stop(Part::Controllers, reporter).await {
+                Ok(()) => self.ensure_running(reporter).await,
                 failed => failed,
             },
-            Task::Stop(part) => self.stop(part, tell).await,
-            Task::Erase => self.erase(tell).await,
-            Task::Uncordon => self.uncordon().await,
-            Task::Webhooks => self.check_webhooks().await,
-            Task::Drain => self.drain(tell).await,
-            Task::DeleteNodes => self.delete_nodes().await,
-            Task::NoNodes | Task::NoRunningPods | Task::NoPodEndpoints => {
-                self.wait_for_none(task, tell).await
+            StepKind::Stop(component) => self.stop(component, reporter).await,
+            StepKind::Erase => self.erase(reporter).await,
+            StepKind::Uncordon => self.uncordon().await,
+            StepKind::Webhooks => self.check_webhooks().await,
+            StepKind::Drain => self.drain(reporter).await,
+            StepKind::DeleteNodes => self.delete_nodes().await,
+            StepKind::NoNodes => self.wait_for_none(Absence::Nodes, reporter).await,
+            StepKind::NoRunningPods => self.wait_for_none(Absence::RunningPods, reporter).await,
+            StepKind::NoPodEndpoints => {
+                let pods = self.plane().spec.networks.pods;
+                self.wait_for_none(Absence::PodEndpoints(vec![pods.0.into()]), reporter).await
             }
-            Task::Snapshot => self.write_backup().await,
-            Task::Retention => self.delete_old_backups().await,
-            Task::KeepPresent => self.keep_present_objects().await,
-            Task::Load => self.load_backup(tell).await,
-            Task::Switch => self.switch().await,
-            Task::Sweep => self.sweep(tell).await,
+            StepKind::Snapshot => self.write_backup().await,
+            StepKind::Retention => self.delete_old_backups().await,
+            StepKind::BackUpBeforeRestore => self.back_up_before_restore().await,
+            StepKind::Load => self.load_backup(reporter).await,
+            StepKind::Switch => self.switch().await,
+            StepKind::DeleteOldPrefixes => self.delete_old_prefixes(reporter).await,
         }?;
         self.moved.set(0);
         #[cfg(debug_assertions)]
-        self.plane.borrow().status.running().into_iter().for_each(|flow| crash_point(flow, task));
+        self.plane
+            .borrow()
+            .status
+            .running()
+            .into_iter()
+            .for_each(|flow| crash_point(flow, step_kind));
         Ok(())
     }
 
@@ -249,10 +274,10 @@ impl Work for Run<'_> {
         self.moved.get()
     }
 
-    fn time_limit(&self, task: Task) -> Period {
-        match task {
-            Task::Extensions => self.yard.step_timeout.min(EXTENSION_PATIENCE),
-            _ => (self.yard.step_timeout.duration() + STEP_SLACK).into(),
+    fn time_limit(&self, step_kind: StepKind) -> Period {
+        match step_kind {
+            StepKind::Extensions => self.context.step_timeout.min(EXTENSION_TIMEOUT),
+            _ => (self.context.step_timeout.duration() + STEP_SLACK).into(),
         }
     }
 }

@@ -12,9 +12,10 @@ use towline_api::objects::{KubernetesVersion, Networks};
 use towline_api::{Domain, HubUrl, JoinToken, ObjectName, Period};
 
 use crate::encryption::StorageKey;
-use crate::keys::{Account, Keys, Pair};
+use crate::keys::{Account, KeyPair, Keys};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+// RENAME Component
 pub enum Part {
     Etcd,
     /// The API server and the agent.
@@ -77,6 +78,7 @@ pub struct Program {
 }
 
 #[derive(Clone)]
+// RENAME ControlPlaneConfig
 pub struct Blueprint {
     pub version: KubernetesVersion,
     pub domain: Domain,
@@ -93,6 +95,7 @@ pub struct Blueprint {
     /// The folder of etcd's data, and one for whatever else a program writes.
     pub data: String,
     pub scratch: String,
+    // RENAME etcd_prefix_index
     pub generation: u64,
     /// How many bytes etcd may hold. With none, etcd decides.
     pub quota: Option<u64>,
@@ -132,8 +135,9 @@ impl Blueprint {
         &self,
         keys: &Keys,
         lifetime: Period,
-    ) -> Result<BTreeMap<String, Pair>, towline_pki::Error> {
-        let (api_hosts, masters) = (self.api_hosts(), Some("system:masters"));
+    ) -> Result<BTreeMap<String, KeyPair>, towline_pki::Error> {
+        let api_hosts = self.api_hosts();
+        let masters = Some("system:masters");
         let api_hosts: Vec<&str> = api_hosts.iter().map(String::as_str).collect();
         let account = |name, user, group, hosts| Account { name, user, group, hosts };
         let etcd_hosts = ["127.0.0.1", "localhost", &self.etcd_host];
@@ -158,11 +162,11 @@ impl Blueprint {
     /// By their names.
     pub fn files(
         &self,
-        part: Part,
+        component: Part,
         keys: &Keys,
-        certificates: &BTreeMap<String, Pair>,
+        certificates: &BTreeMap<String, KeyPair>,
     ) -> BTreeMap<String, String> {
-        let (pairs, others): (&[&str], &[(&str, &String)]) = match part {
+        let (pairs, others): (&[&str], &[(&str, &String)]) = match component {
             Part::Etcd => (&["etcd"], &[("etcd-ca.crt", &keys.etcd.certificate)]),
             Part::Api => (
                 &["apiserver", "etcd-client", "front-proxy", "kubelet-client"],
@@ -193,7 +197,7 @@ impl Blueprint {
                     keys.kubeconfig(&format!("https://{host}:{}", self.ports.api), pair),
                 )
             };
-            match part {
+            match component {
                 _ if pairs.contains(&name.as_str()) => {
                     files.extend([
                         (format!("{name}.crt"), pair.certificate.clone()),
@@ -207,13 +211,13 @@ impl Blueprint {
                 _ => {}
             }
         }
-        if part == Part::Api {
+        if component == Part::Api {
             files.insert(
                 "encryption.json".to_owned(),
                 StorageKey::of(keys).configuration().to_string(),
             );
         }
-        if let (Part::Api, Some(agent)) = (part, &self.agent) {
+        if let (Part::Api, Some(agent)) = (component, &self.agent) {
             let through = |socket: &Path| json!({"proxyProtocol": "HTTPConnect", "transport": {"uds": {"udsName": socket}}});
             let egress = json!({
                 "apiVersion": "apiserver.k8s.io/v1beta1", "kind": "EgressSelectorConfiguration",
@@ -233,13 +237,13 @@ impl Blueprint {
         files
     }
 
-    pub fn programs(&self, part: Part) -> Vec<Program> {
+    pub fn programs(&self, component: Part) -> Vec<Program> {
         let program = |name, flags: &str| Program {
             name,
             flags: flags.split_whitespace().map(String::from).collect(),
             variables: &[],
         };
-        match part {
+        match component {
             // Before 3.5, etcd cannot be asked for progress, so the API server's cache needs it unasked.
             // As a variable, a release that no longer knows this only warns.
             Part::Etcd => {
@@ -259,8 +263,8 @@ impl Blueprint {
                 let own = |name| {
                     format!("--kubeconfig={name}.kubeconfig --secure-port=0 --leader-elect=false")
                 };
-                let ([manager, scheduler], Networks { pods, services }) =
-                    (CONTROLLERS, self.networks);
+                let [manager, scheduler] = CONTROLLERS;
+                let Networks { pods, services } = self.networks;
                 let flags = format!(
                     "{} --use-service-account-credentials --service-account-private-key-file=service-accounts.key
                      --root-ca-file=ca.crt --cluster-signing-cert-file=ca.crt --cluster-signing-key-file=ca.key
@@ -276,7 +280,8 @@ impl Blueprint {
 
     /// It is the only member, so it loses nothing by a short election.
     fn etcd(&self) -> String {
-        let (Ports { etcd, etcd_peer, .. }, host) = (self.ports, &self.etcd_host);
+        let Ports { etcd, etcd_peer, .. } = self.ports;
+        let host = &self.etcd_host;
         let listen = if host == "127.0.0.1" { host } else { "0.0.0.0" };
         let peer = format!("https://127.0.0.1:{etcd_peer}");
         let quota =

@@ -8,12 +8,15 @@ use towline_api::v1::Progress;
 use towline_api::{BackupId, ClusterName};
 
 use crate::backup::{Manifest, Shelf, clone};
-use crate::blueprint::prefix;
+use crate::config::{Part, prefix};
 use crate::encryption::StorageKey;
+use crate::error::Setback;
 use crate::etcd::{self, Etcd};
-use crate::flow::{Tell, Work};
-use crate::graphs::Task;
-use crate::{BackupCause, Errand, Keys, Part, Plane, Run, Setback, Stage};
+use crate::flow::{Reporter, StepRunner};
+use crate::keys::Keys;
+use crate::run::Run;
+use crate::state::{BackupCause, Errand, Health, Plane, Stage};
+use crate::step::StepKind;
 
 const DEFAULT_KEPT: u16 = 14;
 
@@ -25,8 +28,8 @@ enum Loaded {
 }
 
 impl Run<'_> {
-    fn shelf(&self) -> Result<&Shelf, Setback> {
-        self.yard.shelf.as_ref().map_err(Setback::stop)
+    fn backup_store(&self) -> Result<&Shelf, Setback> {
+        self.context.shelf.as_ref().map_err(Setback::stop)
     }
 
     pub(super) fn keys(&self) -> Result<Keys, Setback> {
@@ -34,7 +37,7 @@ impl Run<'_> {
     }
 
     pub(super) fn etcd(&self) -> Result<Etcd<'_>, Setback> {
-        Etcd::new(self.fleet, &self.keys()?)
+        Etcd::new(self.hub, &self.keys()?)
     }
 
     /// Returns a counter for the bytes of one try. A step that goes further than ever gets more time.
@@ -55,19 +58,21 @@ impl Run<'_> {
     }
 
     async fn back_up(&self, cause: BackupCause) -> Result<BackupId, Setback> {
-        let (Plane { name, id, spec, status, .. }, etcd, keys) =
-            (self.plane(), self.etcd()?, self.keys()?);
+        let Plane { name, id, spec, status, .. } = self.plane();
+        let etcd = self.etcd()?;
+        let keys = self.keys()?;
         // A flow that is run again replaces its own backup.
         let backup = BackupId::at(status.running().map_or_else(Timestamp::now, |flow| flow.began));
         let version = status.version.ok_or_else(|| Setback::stop("it has never run"))?;
-        let (mut pages, key) = (etcd.pages(&prefix(status.generation)), StorageKey::of(&keys));
+        let mut pages = etcd.pages(&prefix(status.etcd_prefix_index));
+        let key = StorageKey::of(&keys);
         let next = async || {
             let Some(page) = pages.next().await? else { return Ok(None) };
             let mut entries: Vec<_> = page.into_iter().map(|stored| stored.entry).collect();
             entries.iter_mut().try_for_each(|entry| key.decrypt(entry)).map(|()| Some(entries))
         };
         let manifest = Manifest { name, id, spec, version, keys };
-        self.shelf()?
+        self.backup_store()?
             .write(&backup, cause == BackupCause::Restore, &manifest, next, self.meter())
             .await?;
         self.update(|status| {
@@ -78,20 +83,22 @@ impl Run<'_> {
     }
 
     pub(crate) async fn write_backup(&self) -> Result<(), Setback> {
-        let wishes = self.plane().wishes;
-        let is_scheduled = wishes.errand.is_some_and(|(asked, _)| asked == wishes.scheduled_errand);
+        let desired = self.plane().wishes;
+        let is_scheduled =
+            desired.errand.is_some_and(|(asked, _)| asked == desired.scheduled_operation);
         let backup = self
             .back_up(if is_scheduled { BackupCause::Schedule } else { BackupCause::Request })
             .await?;
         self.update(|status| {
-            (status.last_backup, status.is_backed_up) = (Some(backup), wishes.asleep)
+            status.last_backup = Some(backup);
+            status.is_backed_up = desired.asleep;
         });
         Ok(())
     }
 
     /// Keeps a way back from a restore. A plane that is made for the restore has nothing to keep.
-    pub(crate) async fn keep_present_objects(&self) -> Result<(), Setback> {
-        let has_switched = self.with_step(Task::Switch, |step| step.state == Progress::Done);
+    pub(crate) async fn back_up_before_restore(&self) -> Result<(), Setback> {
+        let has_switched = self.with_step(StepKind::Switch, |step| step.state == Progress::Done);
         if has_switched || self.plane().status.stage == Stage::New {
             return Ok(());
         }
@@ -100,7 +107,8 @@ impl Run<'_> {
 
     /// It deletes only backups that the plane has on record as its own.
     pub(crate) async fn delete_old_backups(&self) -> Result<(), Setback> {
-        let (Plane { name, spec, status, .. }, shelf) = (self.plane(), self.shelf()?);
+        let Plane { name, spec, status, .. } = self.plane();
+        let shelf = self.backup_store()?;
         let kept = usize::from(spec.backup.keep.map_or(DEFAULT_KEPT, Into::into));
         for cause in [BackupCause::Request, BackupCause::Schedule, BackupCause::Restore] {
             let alike = status.backups.iter().filter(|(_, its)| *its == cause);
@@ -117,18 +125,18 @@ impl Run<'_> {
         if manifest.name == self.plane().name { Ok(manifest.keys) } else { self.keys() }
     }
 
-    pub(crate) async fn load_backup(&self, tell: Tell<'_>) -> Result<(), Setback> {
+    pub(crate) async fn load_backup(&self, reporter: Reporter<'_>) -> Result<(), Setback> {
         // An earlier restore may have failed half way.
         self.delete_other_prefixes().await?;
         while self.load_once().await? == Loaded::OutOfRoom {
             let was_doubled =
-                self.update(|status| std::mem::replace(&mut status.has_extra_room, true));
+                self.update(|status| std::mem::replace(&mut status.is_quota_doubled, true));
             if !was_doubled {
-                self.start(Part::Etcd, tell).await?;
+                self.start(Part::Etcd, reporter).await?;
             }
-            self.etcd()?.make_room().await?;
+            self.etcd()?.reclaim_space().await?;
             self.delete_other_prefixes().await?;
-            self.etcd()?.make_room().await?;
+            self.etcd()?.reclaim_space().await?;
             if was_doubled {
                 return Err(Setback::stop(
                     "the backup does not fit in its etcd; raise the plane's spec.quota",
@@ -139,10 +147,12 @@ impl Run<'_> {
     }
 
     async fn load_once(&self) -> Result<Loaded, Setback> {
-        let ((generation, from, backup), etcd) = (self.to_restore()?, self.etcd()?);
-        let (manifest, mut reader) = self.shelf()?.open(&from, &backup).await?;
+        let (generation, from, backup) = self.to_restore()?;
+        let etcd = self.etcd()?;
+        let (manifest, mut reader) = self.backup_store()?.open(&from, &backup).await?;
         let original = Some(manifest.name.clone()).filter(|name| *name != self.plane().name);
-        let (key, mut moved) = (StorageKey::of(&self.keys_after(manifest)?), self.meter());
+        let key = StorageKey::of(&self.keys_after(manifest)?);
+        let mut moved = self.meter();
         while let Some(mut entries) = reader.next().await? {
             if let Some(original) = &original {
                 let adapted = entries
@@ -162,7 +172,7 @@ impl Run<'_> {
 
     pub(crate) async fn switch(&self) -> Result<(), Setback> {
         let (generation, from, backup) = self.to_restore()?;
-        let (manifest, _) = self.shelf()?.open(&from, &backup).await?;
+        let (manifest, _) = self.backup_store()?.open(&from, &backup).await?;
         let version = manifest.version;
         let keys = self.keys_after(manifest)?;
         if keys.cluster.key != self.keys()?.cluster.key {
@@ -171,24 +181,28 @@ impl Run<'_> {
             secrets.hosts.clear();
         }
         self.update(|status| {
-            (status.generation, status.version) = (generation, Some(version));
-            (status.stage, status.applied, status.is_api_stale) = (Stage::Awake, None, true);
+            status.etcd_prefix_index = generation;
+            status.version = Some(version);
+            status.stage = Stage::Awake;
+            status.applied = None;
+            status.is_api_stale = true;
         });
         Ok(())
     }
 
     async fn delete_other_prefixes(&self) -> Result<(), Setback> {
-        let (etcd, prefix) = (self.etcd()?, prefix(self.plane().status.generation));
+        let etcd = self.etcd()?;
+        let prefix = prefix(self.plane().status.etcd_prefix_index);
         etcd.delete("/", &format!("{prefix}/")).await?;
         Ok(etcd.delete(&format!("{prefix}0"), "0").await?)
     }
 
-    pub(crate) async fn sweep(&self, tell: Tell<'_>) -> Result<(), Setback> {
+    pub(crate) async fn delete_old_prefixes(&self, reporter: Reporter<'_>) -> Result<(), Setback> {
         self.delete_other_prefixes().await?;
-        self.etcd()?.make_room().await?;
-        self.update(|status| status.health = crate::Health::default());
-        if self.update(|status| std::mem::take(&mut status.has_extra_room)) {
-            self.start(Part::Etcd, tell).await?;
+        self.etcd()?.reclaim_space().await?;
+        self.update(|status| status.health = Health::default());
+        if self.update(|status| std::mem::take(&mut status.is_quota_doubled)) {
+            self.start(Part::Etcd, reporter).await?;
         }
         Ok(())
     }

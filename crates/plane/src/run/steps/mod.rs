@@ -1,9 +1,10 @@
 //! What each step does. Every one may be run again, from any point.
 
 mod backups;
+mod components;
 mod encryption;
 mod extensions;
-pub(crate) mod nodes;
-mod parts;
+mod nodes;
+mod webhooks;
 
 pub use extensions::ailment;

@@ -7,12 +7,15 @@ use towline_api::objects::Provision;
 use towline_api::v1::{ExtensionOrder, ExtensionReport, FlowKind, OrderReport, OrderState, Wanted};
 use towline_api::{ObjectName, Period};
 
-use crate::flow::{Tell, Work};
-use crate::{Plane, Run, Setback};
+use crate::error::Setback;
+use crate::flow::{Reporter, StepRunner};
+use crate::run::Run;
+use crate::state::Plane;
 
-const LOOK_INTERVAL: Duration = Duration::from_millis(100);
+const POLL_INTERVAL: Duration = Duration::from_millis(100);
 
 /// Why an extension that exists is not ready, from its last report.
+// RENAME extension_problem
 pub fn ailment(report: Option<&(ExtensionReport, Timestamp)>, now: Timestamp) -> Option<String> {
     match report {
         None => Some("has never reported".to_owned()),
@@ -29,9 +32,9 @@ impl Run<'_> {
     pub(crate) async fn check_extensions(&self) -> Result<(), Setback> {
         let mut unready = Vec::new();
         for name in self.plane().spec.extensions.iter().map(|required| &required.name) {
-            let why = match self.fleet.extension(name) {
+            let why = match self.hub.extension(name) {
                 None => Some("is not installed".to_owned()),
-                Some(_) => ailment(self.fleet.report(name).await?.as_ref(), Timestamp::now()),
+                Some(_) => ailment(self.hub.report(name).await?.as_ref(), Timestamp::now()),
             };
             unready.extend(why.map(|why| format!("extension \"{name}\" {why}")));
         }
@@ -42,10 +45,10 @@ impl Run<'_> {
         &self,
         name: &ObjectName,
         order: &ExtensionOrder,
-        tell: Tell<'_>,
+        reporter: Reporter<'_>,
     ) -> Result<OrderReport, Setback> {
         loop {
-            let report = self.fleet.report(name).await?;
+            let report = self.hub.report(name).await?;
             let own = report
                 .iter()
                 .flat_map(|(report, _)| &report.orders)
@@ -59,19 +62,24 @@ impl Run<'_> {
                     )));
                 }
                 // Whoever deleted it has given up what it made.
-                _ if order.wanted == Wanted::Absent && self.fleet.extension(name).is_none() => {
-                    let (message, addresses, nodes) = Default::default();
-                    let (id, revision, state) = (order.id, order.revision, OrderState::Done);
-                    return Ok(OrderReport { id, revision, state, message, addresses, nodes });
+                _ if order.wanted == Wanted::Absent && self.hub.extension(name).is_none() => {
+                    return Ok(OrderReport {
+                        id: order.id,
+                        revision: order.revision,
+                        state: OrderState::Done,
+                        message: String::new(),
+                        addresses: Vec::new(),
+                        nodes: Vec::new(),
+                    });
                 }
                 Some(own) => format!("is at work: {}", own.message),
                 None => "has not taken the order".to_owned(),
             };
-            tell(format!(
+            reporter(format!(
                 "extension \"{name}\" {}",
                 ailment(report.as_ref(), Timestamp::now()).unwrap_or(doing)
             ));
-            tokio::time::sleep(LOOK_INTERVAL).await;
+            tokio::time::sleep(POLL_INTERVAL).await;
         }
     }
 
@@ -80,12 +88,12 @@ impl Run<'_> {
         &self,
         provision: Provision,
         is_wanted: bool,
-        tell: Tell<'_>,
+        reporter: Reporter<'_>,
     ) -> Result<(), Setback> {
         let Plane { name: plane, id, spec, status, .. } = self.plane();
         let addresses = match provision {
-            Provision::Dns | Provision::Workers if !status.balancer.is_empty() => {
-                status.balancer.iter().map(ToString::to_string).collect()
+            Provision::Dns | Provision::Workers if !status.load_balancer_addresses.is_empty() => {
+                status.load_balancer_addresses.iter().map(ToString::to_string).collect()
             }
             _ => status.addresses.clone(),
         };
@@ -114,8 +122,7 @@ impl Run<'_> {
             })
             .collect();
         for required in spec.extensions.iter().filter(|one| {
-            is_wanted
-                && self.fleet.extension(&one.name).is_some_and(|its| its.provides == provision)
+            is_wanted && self.hub.extension(&one.name).is_some_and(|its| its.provides == provision)
         }) {
             if blank.addresses.is_empty() {
                 return Err(Setback::stop(format!(
@@ -140,9 +147,9 @@ impl Run<'_> {
         self.save().await?;
         let mut given = Vec::new();
         for (name, order) in &orders {
-            let OrderReport { addresses, nodes, .. } = self.outcome(name, order, tell).await?;
+            let OrderReport { addresses, nodes, .. } = self.outcome(name, order, reporter).await?;
             if order.wanted == Wanted::Present && !nodes.is_empty() {
-                self.wait_for_nodes(&nodes, tell).await?;
+                self.wait_for_nodes(&nodes, reporter).await?;
             }
             if provision == Provision::LoadBalancer && order.wanted == Wanted::Present {
                 if addresses.is_empty() {
@@ -161,7 +168,7 @@ impl Run<'_> {
                     .retain(|_, (its, order)| *its != provision || order.wanted == Wanted::Present);
             }
             if provision == Provision::LoadBalancer {
-                status.balancer = given;
+                status.load_balancer_addresses = given;
             }
         });
         Ok(())

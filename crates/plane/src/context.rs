@@ -1,0 +1,65 @@
+//! The providers, the backup store and the settings that all of a hub's planes share.
+
+use towline_api::objects::{self, KubernetesVersion};
+use towline_api::{HubUrl, Image, Period};
+
+use crate::backup::Shelf;
+use crate::local::{Local, ProgramError};
+
+const DEFAULT_HOSTED_VERSION: KubernetesVersion = KubernetesVersion { minor: 34, patch: Some(3) };
+
+/// The hub runs no local planes, because it has replicas.
+#[derive(Debug, Clone, Copy, thiserror::Error)]
+#[error(
+    "a hub with replicas runs no local planes; host it in a cluster, with --host or spec.hosted"
+)]
+pub struct LocalUnavailable;
+
+/// The hub keeps no backups, because its replicas have been given no shared place and key for them.
+#[derive(Debug, Clone, Copy, thiserror::Error)]
+#[error("replicas share no folder, so backups of planes need --plane-backups and a key for them")]
+pub struct BackupsUnavailable;
+
+/// Says why a plane cannot run a version of Kubernetes.
+#[derive(Debug, thiserror::Error)]
+pub enum VersionError {
+    /// The plane is local, and this hub runs no such planes.
+    #[error(transparent)]
+    LocalUnavailable(#[from] LocalUnavailable),
+    /// The hub's machine lacks usable programs of that version.
+    #[error(transparent)]
+    Programs(#[from] ProgramError),
+}
+
+/// What all of a hub's planes share.
+// RENAME PlaneContext
+pub struct Yard {
+    /// The provider of local planes.
+    pub local: Result<Local, LocalUnavailable>,
+    /// The store of planes' backups.
+    // RENAME backups
+    pub shelf: Result<Shelf, BackupsUnavailable>,
+    /// For hosted planes' agents.
+    pub image: Image,
+    pub certificate_ttl: Period,
+    /// For each step.
+    pub step_timeout: Period,
+    /// Where the hub listens on its own machine.
+    pub own_address: HubUrl,
+    /// What else agents trust at the hub's URL, as PEM.
+    pub outer_ca: Option<String>,
+}
+
+impl Yard {
+    /// The exact version that a plane with this spec would run, if `wanted` is asked for.
+    pub async fn version(
+        &self,
+        spec: &objects::Plane,
+        wanted: Option<KubernetesVersion>,
+    ) -> Result<KubernetesVersion, VersionError> {
+        match &spec.hosted {
+            Some(_) => Ok(wanted.unwrap_or(DEFAULT_HOSTED_VERSION)),
+            None => Ok(self.local.as_ref().map_err(|why| *why)?.version(wanted).await?),
+        }
+    }
+}

@@ -1,0 +1,113 @@
+//! Checks a plane's health between its flows: etcd's space, its system pods, and its load balancer's address.
+
+use std::time::Duration;
+
+use jiff::Timestamp;
+use k8s_openapi::api::core::v1::Pod;
+use tokio::time::Instant;
+use towline_api::printable;
+use towline_kube::Api;
+
+use crate::config::prefix;
+use crate::context::Yard;
+use crate::error::Setback;
+use crate::etcd::{DiskUsage, Etcd};
+use crate::hosted::HostedProvider;
+use crate::hub::Fleet;
+use crate::keys::Keys;
+use crate::provider::Provider;
+use crate::state::{Health, Plane};
+use crate::views::PodView;
+
+/// From this share of its quota on, etcd is compacted, and reported if that does not help.
+const CROWDED: f64 = 0.75;
+const FULL: f64 = 0.9;
+/// A compaction makes lists that are under way start again, so it is not repeated at once.
+const COMPACTION_SPACING: Duration = Duration::from_secs(60);
+/// A system pod may take this long to start, unless it has failed outright.
+const POD_START_TIMEOUT: Duration = Duration::from_secs(120);
+const SYSTEM_POD_SELECTOR: &str = "k8s-app in (kube-dns,kube-proxy)";
+
+/// What one plane's checkups remember.
+#[derive(Default)]
+// RENAME HealthChecker
+pub struct Checkups {
+    last_compaction: Option<Instant>,
+}
+
+impl Checkups {
+    /// Makes room in etcd if it needs that, and returns what is still wrong.
+    // RENAME check
+    pub async fn examine(
+        &mut self,
+        hub: &dyn Fleet,
+        plane: &Plane,
+        keys: &Keys,
+    ) -> Result<Health, Setback> {
+        let etcd = Etcd::new(hub, keys)?;
+        let mut space = etcd.space().await?;
+        let is_due = self.last_compaction.is_none_or(|at| at.elapsed() >= COMPACTION_SPACING);
+        // An alarm that the last checkup could not clear waits its turn too.
+        let is_urgent =
+            space.has_alarm() && (space.share() < 1.0 || !plane.status.health.is_degraded);
+        if is_urgent || is_due && (space.has_alarm() || space.share() >= CROWDED) {
+            self.last_compaction = Some(Instant::now());
+            space = etcd.reclaim_space().await?;
+        }
+        let mut problems = Vec::from_iter(lack_of_space(&space));
+        // With no node, the pods are rightly pending.
+        if etcd.has_keys(&format!("{}/minions", prefix(plane.status.etcd_prefix_index))).await? {
+            let client = hub.client(&plane.name).await?;
+            let api =
+                Api::<Pod>::namespaced(&client, "kube-system").with_labels(SYSTEM_POD_SELECTOR);
+            let pods = api.view::<PodView>().list().await?;
+            problems.extend(pods.iter().find_map(|pod| failure_to_start(pod, Timestamp::now())));
+        }
+        Ok(Health { is_degraded: space.has_alarm() || space.share() >= FULL, problems })
+    }
+
+    /// Whether the name of its load balancer no longer has the address that its pods are given.
+    // RENAME has_address_changed
+    pub async fn has_moved(
+        hub: &dyn Fleet,
+        context: &Yard,
+        plane: &Plane,
+    ) -> Result<bool, Setback> {
+        let host = plane.spec.hosted.as_ref().filter(|_| plane.status.balancer_name().is_some());
+        let Some(host) = host else { return Ok(false) };
+        Ok(HostedProvider { hub, context, host }.addresses(plane, &drop).await?
+            != plane.status.addresses)
+    }
+}
+
+fn lack_of_space(space: &DiskUsage) -> Option<String> {
+    let mib = space.quota / f64::from(1 << 20);
+    // The text is stored whenever it changes, so it goes in steps of 5%.
+    let percent = (space.share() * 20.0).floor() * 5.0;
+    match (space.has_alarm(), space.share() >= CROWDED) {
+        (true, _) => Some(format!(
+            "etcd is over its quota of {mib:.0} MiB, and refuses writes and deletions; raise spec.quota, or restore a backup"
+        )),
+        (false, true) => Some(format!(
+            "etcd holds over {percent}% of its quota of {mib:.0} MiB; delete objects, or raise spec.quota"
+        )),
+        (false, false) => None,
+    }
+}
+
+fn failure_to_start(pod: &PodView, now: Timestamp) -> Option<String> {
+    if pod.status.is_ready() {
+        return None;
+    }
+    let is_overdue = pod.metadata.creation_timestamp? + POD_START_TIMEOUT < now;
+    let waiting = pod.status.container_statuses.iter().filter_map(|one| one.state.waiting.as_ref());
+    let failed_containers = waiting
+        .filter_map(|state| Some((state.reason.as_ref()?, &state.message)))
+        .filter(|(reason, _)| *reason != "ContainerCreating");
+    let unmet_conditions = (pod.status.conditions.iter())
+        .filter(|one| is_overdue && one.status == "False")
+        .filter_map(|one| Some((one.reason.as_ref()?, &one.message)));
+    let (reason, message) = failed_containers.chain(unmet_conditions).next()?;
+    let name = &pod.metadata.name;
+    Some(printable(&format!("the pod kube-system/{name} cannot start: {reason}: {message}"), 400))
+}

@@ -1,0 +1,298 @@
+//! Starts and stops a plane's components, and applies its addons.
+
+use std::net::{Ipv4Addr, SocketAddrV4};
+use std::time::Duration;
+
+use http::StatusCode;
+use jiff::Timestamp;
+use k8s_openapi::api::core::v1::ServiceAccount;
+use serde_json::Value;
+use towline_addon::Addon;
+use towline_api::objects::KubernetesVersion;
+use towline_api::v1::{FlowKind, Progress};
+use towline_kube::{Api, object_meta};
+
+use crate::addons;
+use crate::config::{Blueprint, Part};
+use crate::error::Setback;
+use crate::flow::{Reporter, StepRunner};
+use crate::hosted::HostedProvider;
+use crate::keys::Keys;
+use crate::provider::{ExpectedData, Provider};
+use crate::run::Run;
+use crate::state::{Plane, Stage};
+use crate::step::StepKind;
+
+/// An agent that has no link by then gets a new token.
+const ENROLMENT_TIMEOUT: Duration = Duration::from_secs(600);
+/// How long a forced deletion tries each part.
+const FORCED_STOP_TIMEOUT: Duration = Duration::from_secs(20);
+
+fn unprepared() -> Setback {
+    Setback::stop("it has lost its ports or its keys; run: towline plane reconcile")
+}
+
+impl Run<'_> {
+    async fn with_provider<T>(
+        &self,
+        call: impl AsyncFnOnce(&dyn Provider, &Plane) -> Result<T, Setback>,
+    ) -> Result<T, Setback> {
+        let plane = self.plane();
+        match &plane.spec.hosted {
+            Some(host) => {
+                call(&HostedProvider { hub: self.hub, context: self.context, host }, &plane).await
+            }
+            None => call(self.context.local.as_ref().map_err(Setback::stop)?, &plane).await,
+        }
+    }
+
+    /// Only a flow that is meant to bring the plane to its spec changes its version.
+    async fn version(&self) -> Result<KubernetesVersion, Setback> {
+        let plane = self.plane();
+        let keeps = match self.kind {
+            FlowKind::Restore => {
+                self.with_step(StepKind::Switch, |step| step.state != Progress::Done)
+            }
+            other => matches!(other, FlowKind::Backup | FlowKind::Hibernate),
+        };
+        let wanted = plane.same_version().filter(|_| keeps).or(plane.wanted_version());
+        let version = self.context.version(&plane.spec, wanted).await.map_err(Setback::stop)?;
+        plane
+            .status
+            .version
+            .map_or(Ok(()), |last| last.check_step(version))
+            .map_err(Setback::stop)?;
+        Ok(version)
+    }
+
+    async fn config(&self) -> Result<Blueprint, Setback> {
+        let version = self.version().await?;
+        let (token, _) = self.secrets.borrow().join.clone().ok_or_else(unprepared)?;
+        self.with_provider(async |provider, plane| {
+            let mut config =
+                provider.config(plane, version, plane.status.ports.ok_or_else(unprepared)?, token);
+            config.hosts = plane.status.addresses.clone();
+            config
+                .hosts
+                .extend(plane.status.load_balancer_addresses.iter().map(ToString::to_string));
+            config.hosts.extend(plane.spec.dns_name.iter().map(ToString::to_string));
+            Ok(config)
+        })
+        .await
+    }
+
+    pub(crate) async fn prepare(&self, reporter: Reporter<'_>) -> Result<(), Setback> {
+        self.version().await?;
+        let is_restore = self.kind == FlowKind::Restore;
+        let has_loaded =
+            is_restore && self.with_step(StepKind::Load, |step| step.state == Progress::Done);
+        let data = match self.plane().status.stage {
+            Stage::New if !has_loaded => ExpectedData::Nothing,
+            _ if is_restore => ExpectedData::Perhaps,
+            _ => ExpectedData::Needed,
+        };
+        let ports = self
+            .with_provider(async |provider, plane| provider.prepare(plane, data, reporter).await)
+            .await?;
+        self.update(|status| status.ports = Some(ports));
+        let has_step = self
+            .plane()
+            .status
+            .running()
+            .is_some_and(|flow| flow.steps.iter().any(|step| StepKind::Address.matches(step)));
+        if has_step { Ok(()) } else { self.find_addresses(reporter).await }
+    }
+
+    pub(crate) async fn find_addresses(&self, reporter: Reporter<'_>) -> Result<(), Setback> {
+        let addresses = self
+            .with_provider(async |provider, plane| provider.addresses(plane, reporter).await)
+            .await?;
+        self.update(|status| {
+            // kube-proxy and the extensions are then told too.
+            if std::mem::replace(&mut status.addresses, addresses) != status.addresses {
+                status.applied = None;
+            }
+        });
+        Ok(())
+    }
+
+    /// They stay as they are until a third of their life is left, so that no part restarts without need.
+    pub(crate) async fn issue_certificates(&self) -> Result<(), Setback> {
+        let now = Timestamp::now();
+        let plane = self.plane();
+        let may_link = plane.spec.hosted.is_some()
+            || self.context.local.as_ref().is_ok_and(|local| local.has_agent(&plane));
+        let is_good = self.secrets.borrow().join.as_ref().is_some_and(|(_, made)| {
+            self.hub.is_linked() || may_link && now < *made + ENROLMENT_TIMEOUT
+        });
+        if !is_good {
+            let token = self.hub.enrol().await?;
+            self.secrets.borrow_mut().join = Some((token, now));
+        }
+        let config = self.config().await?;
+        let secrets = &mut *self.secrets.borrow_mut();
+        let ttl = self.context.certificate_ttl;
+        let keys = match &mut secrets.keys {
+            Some(keys) => keys,
+            none => none.insert(Keys::generate()?),
+        };
+        if secrets.hosts != config.all_hosts()
+            || self.update(|status| status.renew_at.is_none_or(|at| at <= now))
+        {
+            secrets.certificates = config.certificates(keys, ttl)?;
+            secrets.hosts = config.all_hosts();
+            self.update(|status| status.renew_at = Some(now + ttl.duration() * 2 / 3));
+        }
+        Ok(())
+    }
+
+    pub(crate) async fn start(
+        &self,
+        component: Part,
+        reporter: Reporter<'_>,
+    ) -> Result<(), Setback> {
+        let config = self.config().await?;
+        let secrets = self.secrets.borrow().clone();
+        let files = config.files(
+            component,
+            secrets.keys.as_ref().ok_or_else(unprepared)?,
+            &secrets.certificates,
+        );
+        self.with_provider(async |provider, plane| {
+            provider.start(plane, component, &config, files, reporter).await
+        })
+        .await?;
+        if component == Part::Api {
+            self.update(|status| {
+                status.version = Some(config.version);
+                status.is_api_stale = false;
+            });
+        }
+        Ok(())
+    }
+
+    pub(crate) async fn wait_for_tunnel(&self) -> Result<(), Setback> {
+        self.hub.probe().await?;
+        if self.kind == FlowKind::Create {
+            self.update(|status| status.stage = Stage::Awake);
+            return Ok(());
+        }
+        self.clear_alarm().await
+    }
+
+    /// No checkup runs during a flow, whose later steps may have to write.
+    async fn clear_alarm(&self) -> Result<(), Setback> {
+        let etcd = self.etcd()?;
+        let is_full = etcd.space().await?.has_alarm() && etcd.reclaim_space().await?.has_alarm();
+        // A hosted plane's agent writes its identity when it wakes, and would then never link.
+        if is_full && self.kind == FlowKind::Hibernate {
+            return Err(crate::etcd::Error::Full.into());
+        }
+        Ok(())
+    }
+
+    pub(crate) async fn ensure_running(&self, reporter: Reporter<'_>) -> Result<(), Setback> {
+        self.prepare(reporter).await?;
+        self.issue_certificates().await?;
+        self.save().await?;
+        self.start(Part::Etcd, reporter).await?;
+        self.start(Part::Api, reporter).await?;
+        self.hub.probe().await?;
+        self.clear_alarm().await?;
+        self.start(Part::Controllers, reporter).await
+    }
+
+    /// A forced deletion goes on without what it cannot reach.
+    async fn unless_forced(
+        &self,
+        work: impl Future<Output = Result<(), Setback>>,
+    ) -> Result<(), Setback> {
+        if self.kind != FlowKind::Delete || !self.plane().wishes.force {
+            return work.await;
+        }
+        if !matches!(tokio::time::timeout(FORCED_STOP_TIMEOUT, work).await, Ok(Ok(()))) {
+            tracing::warn!("some of plane \"{}\" is left where it ran", self.plane().name);
+        }
+        Ok(())
+    }
+
+    pub(crate) async fn stop(
+        &self,
+        component: Part,
+        reporter: Reporter<'_>,
+    ) -> Result<(), Setback> {
+        if component == Part::Api {
+            // Stored first: the token is spent, and the identity that it bought goes with the agent.
+            self.secrets.borrow_mut().join = None;
+            self.save().await?;
+        }
+        self.unless_forced(self.with_provider(async |provider, plane| {
+            provider.stop(plane, component, reporter).await
+        }))
+        .await?;
+        if component == Part::Api {
+            self.hub.revoke().await?;
+        }
+        Ok(())
+    }
+
+    pub(crate) async fn erase(&self, reporter: Reporter<'_>) -> Result<(), Setback> {
+        self.unless_forced(
+            self.with_provider(async |provider, plane| provider.erase(plane, reporter).await),
+        )
+        .await
+    }
+
+    async fn apply(
+        &self,
+        name: &str,
+        objects: Vec<Value>,
+        reporter: Reporter<'_>,
+    ) -> Result<(), Setback> {
+        let name = name.parse().map_err(Setback::stop)?;
+        let home = towline_addon::INVENTORY_NAMESPACE.parse().map_err(Setback::stop)?;
+        let addon = Addon {
+            client: self.hub.client(&self.plane().name).await?,
+            name,
+            home,
+            timeout: self.context.step_timeout,
+        };
+        addons::apply(&addon, objects, reporter).await
+    }
+
+    pub(crate) async fn apply_kube_proxy(&self, reporter: Reporter<'_>) -> Result<(), Setback> {
+        let Plane { spec, status, .. } = self.plane();
+        let server = status.server(&spec).unwrap_or_else(|| "https://127.0.0.1".to_owned());
+        self.apply(
+            "kube-proxy",
+            addons::kube_proxy(&spec, status.version.ok_or_else(unprepared)?, &server)?,
+            reporter,
+        )
+        .await
+    }
+
+    pub(crate) async fn apply_dns(&self, reporter: Reporter<'_>) -> Result<(), Setback> {
+        let Plane { name, spec, status, .. } = self.plane();
+        let address = status.advertised().unwrap_or(Ipv4Addr::LOCALHOST);
+        let ports = status.ports.ok_or_else(unprepared)?;
+        self.apply("coredns", addons::dns(&spec, SocketAddrV4::new(address, ports.api))?, reporter)
+            .await?;
+        // The controller manager would make this account too, a second or two after the first pod might need it.
+        let client = self.hub.client(&name).await?;
+        let api = Api::<ServiceAccount>::namespaced(&client, "default");
+        let account =
+            ServiceAccount { metadata: object_meta(None, "default"), ..Default::default() };
+        match api.create(&account).await {
+            Err(error) if error.is_status(StatusCode::NOT_FOUND) => Err(Setback::passing(error)),
+            // A full etcd refuses the write before it finds that the account exists.
+            Err(error) if !error.is_status(StatusCode::CONFLICT) => {
+                if matches!(api.exists("default").await, Ok(true)) {
+                    Ok(())
+                } else {
+                    Err(error.into())
+                }
+            }
+            _ => Ok(()),
+        }
+    }
+}
