@@ -9,38 +9,27 @@ use std::time::Duration;
 use futures_util::future::join_all;
 use serde::Deserialize;
 use tokio::sync::Notify;
-use towline_api::objects::{Network, decode};
+use towline_api::objects::decode;
 use towline_api::v1::{ExtensionOrder, ExtensionReport, OrderReport, OrderState, Wanted};
-use towline_api::{ClusterId, Image, NodeName, ObjectName};
+use towline_api::{ClusterId, NodeName};
 use towline_client::{Client, Error};
 use towline_runtime::files::DataDir;
 use towline_runtime::{Backoff, Failure};
 
-use crate::node::{Node, Place, State, cni_folder};
+use crate::node::{Node, NodeAddressing, NodeState, cni_folder};
+pub use crate::options::Options;
 
 const PROGRAMS: [&str; 9] =
     ["bash", "containerd", "ctr", "ip", "iptables", "kubelet", "nsenter", "runc", "unshare"];
 
-pub struct Options {
-    pub name: ObjectName,
-    pub data_dir: PathBuf,
-    /// Each plane's nodes get a /24 of it.
-    pub network: Network,
-    /// A folder of image archives, which every node loads. It must be absolute.
-    pub images: Option<PathBuf>,
-    pub pause_image: Option<Image>,
-    /// towline itself.
-    pub binary: PathBuf,
-}
-
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
-struct Config {
+struct PoolConfig {
     count: Option<u32>,
 }
 
 /// One plane's nodes.
-struct Crew {
+struct NodePool {
     subnet: Ipv4Addr,
     nodes: Vec<Node>,
     /// Of the last order that was carried out, with why that failed.
@@ -48,33 +37,43 @@ struct Crew {
     failure: Option<String>,
 }
 
-struct Extension<'a> {
+struct WorkerExtension<'a> {
     hub: &'a Client,
     options: Options,
-    crews: BTreeMap<ClusterId, Crew>,
+    pools: BTreeMap<ClusterId, NodePool>,
     changed: Arc<Notify>,
 }
 
-/// Why no node could start here.
-fn unfit() -> Option<String> {
+/// Says why no node could start on this machine.
+#[derive(Debug, thiserror::Error)]
+enum HostError {
+    #[error("it does not run as root")]
+    NotRoot,
+    #[error("its PATH lacks {}", .0.join(", "))]
+    MissingPrograms(Vec<&'static str>),
+    #[error("the CNI plugins are not in /opt/cni/bin or /usr/lib/cni")]
+    MissingCniPlugins,
+}
+
+fn check_host() -> Result<(), HostError> {
     let path = std::env::var_os("PATH").unwrap_or_default();
     let missing: Vec<_> = PROGRAMS
         .into_iter()
         .filter(|name| !std::env::split_paths(&path).any(|folder| folder.join(name).is_file()))
         .collect();
-    match () {
-        () if !rustix::process::geteuid().is_root() => Some("it does not run as root".to_owned()),
-        () if !missing.is_empty() => Some(format!("its PATH lacks {}", missing.join(", "))),
-        () => cni_folder()
-            .is_none()
-            .then(|| "the CNI plugins are not in /opt/cni/bin or /usr/lib/cni".to_owned()),
+    if !rustix::process::geteuid().is_root() {
+        return Err(HostError::NotRoot);
     }
+    if !missing.is_empty() {
+        return Err(HostError::MissingPrograms(missing));
+    }
+    cni_folder().map(drop).ok_or(HostError::MissingCniPlugins)
 }
 
-impl Crew {
+impl NodePool {
     fn report(&self, id: ClusterId) -> OrderReport {
         let ended = self.nodes.iter().find_map(|node| {
-            if let State::Ended(cause) = node.state() {
+            if let NodeState::Ended(cause) = node.state() {
                 Some(format!("node {}: {cause}", node.name))
             } else {
                 None
@@ -82,7 +81,7 @@ impl Crew {
         });
         let (state, message) = match (
             self.failure.clone().or(ended),
-            self.nodes.iter().find(|node| node.state() == State::Starting),
+            self.nodes.iter().find(|node| node.state() == NodeState::Starting),
         ) {
             (Some(cause), _) => (OrderState::Failed, cause),
             (None, Some(node)) => (
@@ -104,17 +103,17 @@ impl Crew {
     async fn stop(&mut self, keep: usize) {
         let leaving = self.nodes.split_off(keep.min(self.nodes.len()));
         join_all(leaving.iter().map(Node::stop)).await;
-        // The subnet of a crew that had no nodes may be another's by now.
+        // The subnet of a pool that had no nodes may be another's by now.
         if keep == 0 && !leaving.is_empty() {
             let _ = tokio::process::Command::new("ip")
-                .args(["link", "delete", &Place::bridge(self.subnet)])
+                .args(["link", "delete", &NodeAddressing::bridge(self.subnet)])
                 .output()
                 .await;
         }
     }
 }
 
-impl Extension<'_> {
+impl WorkerExtension<'_> {
     fn folder(&self, id: ClusterId) -> PathBuf {
         self.options.data_dir.join(format!("plane-{id}"))
     }
@@ -123,25 +122,28 @@ impl Extension<'_> {
         if order.wanted == Wanted::Absent {
             return Ok(0);
         }
-        let Config { count } = decode(&serde_json::json!(order.config))
-            .map_err(|flaw| Failure::input(format!("config: {flaw}")))?;
-        let (network, most) = (self.options.network, Place::most(order.networks.pods));
+        let PoolConfig { count } = decode(&serde_json::json!(order.config))
+            .map_err(|error| Failure::input(format!("config: {error}")))?;
+        let network = self.options.network;
+        let max_nodes = NodeAddressing::max_nodes(order.networks.pods);
         if network.overlaps(order.networks.pods) || network.overlaps(order.networks.services) {
             return Err(Failure::input(format!(
                 "the plane's networks overlap the extension's --network, {network}"
             )));
         }
         Some(count.unwrap_or(1))
-            .filter(|count| *count <= most)
-            .ok_or_else(|| Failure::input(format!("config: count: it must be at most {most}")))
+            .filter(|count| *count <= max_nodes)
+            .ok_or_else(|| Failure::input(format!("config: count: it must be at most {max_nodes}")))
     }
 
-    async fn carry_out(&self, order: &ExtensionOrder, crew: &mut Crew) -> Result<(), Error> {
-        let (count, folder) = (self.count(order)?, self.folder(order.id));
+    async fn scale_pool(&self, order: &ExtensionOrder, pool: &mut NodePool) -> Result<(), Error> {
+        let count = self.count(order)?;
+        let folder = self.folder(order.id);
         let name = |number| format!("local-{number}").parse::<NodeName>().map_err(Failure::failed);
-        crew.stop(count as usize).await;
+        pool.stop(count as usize).await;
         for number in count + 1..=crate::node::MAX_NODES {
-            let (node, own) = (name(number)?, folder.join(name(number)?.as_str()));
+            let node = name(number)?;
+            let own = folder.join(name(number)?.as_str());
             if own.exists() {
                 match self.hub.remove_worker(&order.plane, &node).await {
                     // It is revoked, and the plane's own flow deletes any Node.
@@ -151,26 +153,34 @@ impl Extension<'_> {
                 std::fs::remove_dir_all(own).map_err(Failure::failed)?;
             }
         }
-        for number in (1..=count).skip(crew.nodes.len()) {
-            let (node, own) = (name(number)?, folder.join(name(number)?.as_str()));
+        for number in (1..=count).skip(pool.nodes.len()) {
+            let node = name(number)?;
+            let own = folder.join(name(number)?.as_str());
             if !Node::has_joined(&own) {
                 Node::join(&own, &self.hub.add_worker(&order.plane, &node).await?)?;
             }
             tracing::info!("starting node {node} of plane \"{}\"", order.plane);
-            let place = Place { subnet: crew.subnet, pods: order.networks.pods, number };
-            crew.nodes.push(Node::start(&self.options, node, own, place, self.changed.clone())?);
+            let addressing =
+                NodeAddressing { subnet: pool.subnet, pods: order.networks.pods, number };
+            pool.nodes.push(Node::start(
+                &self.options,
+                node,
+                own,
+                addressing,
+                self.changed.clone(),
+            )?);
         }
         Ok(())
     }
 
     /// An error is one that may pass.
-    async fn obey(&mut self, orders: &[ExtensionOrder]) -> Result<(), Error> {
-        for (_, mut crew) in self
-            .crews
+    async fn reconcile(&mut self, orders: &[ExtensionOrder]) -> Result<(), Error> {
+        for (_, mut pool) in self
+            .pools
             .extract_if(.., |id, _| orders.iter().all(|order| order.id != *id))
             .collect::<Vec<_>>()
         {
-            crew.stop(0).await;
+            pool.stop(0).await;
         }
         let names = self.options.data_dir.read_dir().into_iter().flatten().flatten();
         let ids = names.filter_map(|entry| {
@@ -179,10 +189,10 @@ impl Extension<'_> {
         ids.filter(|id| orders.iter().all(|order| order.id != *id))
             .for_each(|id| drop(std::fs::remove_dir_all(self.folder(id))));
         for order in orders {
-            if self.crews.get(&order.id).is_some_and(|crew| crew.revision == order.revision) {
+            if self.pools.get(&order.id).is_some_and(|pool| pool.revision == order.revision) {
                 continue;
             }
-            let mut crew = self.crews.remove(&order.id).unwrap_or(Crew {
+            let mut pool = self.pools.remove(&order.id).unwrap_or(NodePool {
                 subnet: Ipv4Addr::UNSPECIFIED,
                 nodes: Vec::new(),
                 revision: 0,
@@ -192,16 +202,16 @@ impl Extension<'_> {
             let mut subnets =
                 (0..1 << (24 - network.0.prefix_len())).map(|index| network.nth(index << 8));
             let is_free = |subnet: &Ipv4Addr| {
-                self.crews.values().all(|other| other.subnet != *subnet || other.nodes.is_empty())
+                self.pools.values().all(|other| other.subnet != *subnet || other.nodes.is_empty())
             };
             let done = match subnets
                 .find(is_free)
-                .filter(|_| crew.nodes.is_empty())
-                .or((!crew.nodes.is_empty()).then_some(crew.subnet))
+                .filter(|_| pool.nodes.is_empty())
+                .or((!pool.nodes.is_empty()).then_some(pool.subnet))
             {
                 Some(subnet) => {
-                    crew.subnet = subnet;
-                    self.carry_out(order, &mut crew).await
+                    pool.subnet = subnet;
+                    self.scale_pool(order, &mut pool).await
                 }
                 None if order.wanted == Wanted::Absent => Ok(()),
                 None => {
@@ -209,12 +219,12 @@ impl Extension<'_> {
                         .into())
                 }
             };
-            let crew = self.crews.entry(order.id).or_insert(crew);
+            let pool = self.pools.entry(order.id).or_insert(pool);
             match done {
                 Err(error) if error.may_pass() => return Err(error),
                 done => {
-                    (crew.revision, crew.failure) =
-                        (order.revision, done.err().map(|error| error.to_string()))
+                    pool.revision = order.revision;
+                    pool.failure = done.err().map(|error| error.to_string());
                 }
             }
         }
@@ -222,8 +232,8 @@ impl Extension<'_> {
     }
 
     async fn serve(&mut self) -> Failure {
-        let (mut backoff, mut has_served) =
-            (Backoff::new(Duration::from_millis(250), Duration::from_secs(5)), false);
+        let mut backoff = Backoff::new(Duration::from_millis(250), Duration::from_secs(5));
+        let mut has_served = false;
         tracing::info!(
             "reporting to {} as extension \"{}\"",
             self.hub.settings().url(),
@@ -231,8 +241,8 @@ impl Extension<'_> {
         );
         loop {
             let report = ExtensionReport {
-                problem: unfit(),
-                orders: self.crews.iter().map(|(id, crew)| crew.report(*id)).collect(),
+                problem: check_host().err().map(|error| error.to_string()),
+                orders: self.pools.iter().map(|(id, pool)| pool.report(*id)).collect(),
             };
             report
                 .problem
@@ -244,7 +254,7 @@ impl Extension<'_> {
             };
             has_served |= answer.is_ok();
             let done = match answer {
-                Ok(orders) => self.obey(&orders).await,
+                Ok(orders) => self.reconcile(&orders).await,
                 Err(error) if !has_served && !error.may_pass() => return error.into(),
                 Err(error) => Err(error),
             };
@@ -269,11 +279,12 @@ pub async fn run(
         return Err(Failure::input("--network must be a /24 or larger"));
     }
     let _folder = DataDir::open(&options.data_dir)?;
-    let mut extension = Extension { hub, options, crews: BTreeMap::new(), changed: Arc::default() };
+    let mut extension =
+        WorkerExtension { hub, options, pools: BTreeMap::new(), changed: Arc::default() };
     let ended = tokio::select! {
         failure = extension.serve() => Err(failure),
         () = stop => Ok(()),
     };
-    join_all(extension.crews.values_mut().map(|crew| crew.stop(0))).await;
+    join_all(extension.pools.values_mut().map(|pool| pool.stop(0))).await;
     ended
 }

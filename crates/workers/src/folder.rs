@@ -13,6 +13,7 @@ use towline_runtime::{Failure, yaml};
 pub(crate) const OWN_CERTIFICATE: &str = "pki/kubelet-client-current.pem";
 
 /// `more` is added to the kubelet's configuration. Whatever the kubelet had from an earlier join is dropped.
+// RENAME write_node_dir
 pub fn write_folder(path: &Path, joining: &Joining, more: &Value) -> Result<(), Failure> {
     let folder = DataDir::open(path)?;
     let mut kubelet = json!({
@@ -22,8 +23,8 @@ pub fn write_folder(path: &Path, joining: &Joining, more: &Value) -> Result<(), 
         "resolvConf": RESOLVERS_FILE,
     });
     more.as_object().into_iter().flatten().for_each(|(name, value)| kubelet[name] = value.clone());
-    let (mut bootstrap, cluster) =
-        (Kubeconfig::default(), KubeconfigCluster::new(joining.server.clone(), Some(&joining.ca)));
+    let mut bootstrap = Kubeconfig::default();
+    let cluster = KubeconfigCluster::new(joining.server.clone(), Some(&joining.ca));
     bootstrap.add(
         "plane",
         None,

@@ -6,6 +6,7 @@
 pub mod extension;
 mod folder;
 mod node;
+mod options;
 
 pub use folder::{kubelet_flags, write_folder};
 pub use node::{NODE_SCRIPT, containerd_settings, nested_kubelet_settings};

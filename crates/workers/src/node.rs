@@ -2,7 +2,7 @@
 
 use std::net::Ipv4Addr;
 use std::path::{Path, PathBuf};
-use std::process::Stdio;
+use std::process::{ExitStatus, Stdio};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -15,13 +15,13 @@ use towline_api::v1::Joining;
 use towline_api::{NodeName, printable};
 use towline_runtime::{Backoff, Failure, files};
 
-use crate::extension::Options;
 use crate::folder::{OWN_CERTIFICATE, kubelet_flags, write_folder};
+use crate::options::Options;
 
 /// It runs in a folder that holds `containerd.toml`, `cni/`, `images/` and `programs.sh`.
 pub const NODE_SCRIPT: &str = include_str!("node.sh");
 pub(crate) const MAX_NODES: u32 = 16;
-const LOOK_INTERVAL: Duration = Duration::from_millis(100);
+const POLL_INTERVAL: Duration = Duration::from_millis(100);
 
 pub(crate) fn cni_folder() -> Option<&'static str> {
     ["/opt/cni/bin", "/usr/lib/cni", "/usr/libexec/cni"]
@@ -56,19 +56,19 @@ pub fn nested_kubelet_settings() -> Value {
 
 /// Where a node is in its plane's own /24 of the machine, and in the plane's network of pods.
 #[derive(Clone, Copy)]
-pub(crate) struct Place {
+pub(crate) struct NodeAddressing {
     pub(crate) subnet: Ipv4Addr,
     pub(crate) pods: Network,
     /// From 1.
     pub(crate) number: u32,
 }
 
-impl Place {
+impl NodeAddressing {
     pub(crate) fn bridge(subnet: Ipv4Addr) -> String {
         format!("tl{:06x}", subnet.to_bits() >> 8)
     }
 
-    pub(crate) fn most(pods: Network) -> u32 {
+    pub(crate) fn max_nodes(pods: Network) -> u32 {
         MAX_NODES.min(1 << (24 - pods.0.prefix_len().min(24)))
     }
 
@@ -83,7 +83,7 @@ impl Place {
 }
 
 #[derive(Clone, PartialEq)]
-pub(crate) enum State {
+pub(crate) enum NodeState {
     Starting,
     /// Its kubelet has a certificate of its own.
     Joined,
@@ -94,7 +94,7 @@ pub(crate) struct Node {
     pub(crate) name: NodeName,
     stop: CancellationToken,
     /// Its sender goes when all of it has ended.
-    state: watch::Receiver<State>,
+    state: watch::Receiver<NodeState>,
 }
 
 /// The machine's own, but for those on loopback, which a node cannot reach.
@@ -127,11 +127,12 @@ impl Node {
         options: &Options,
         name: NodeName,
         folder: PathBuf,
-        place: Place,
+        addressing: NodeAddressing,
         changed: Arc<Notify>,
     ) -> Result<Self, Failure> {
-        let (own, gateway) = (place.address(place.number), place.address(0));
-        let bridge = json!({"type": "bridge", "bridge": "cni0", "isDefaultGateway": true, "hairpinMode": true, "ipam": {"type": "host-local", "subnet": place.pod_subnet(place.number)}});
+        let own = addressing.address(addressing.number);
+        let gateway = addressing.address(0);
+        let bridge = json!({"type": "bridge", "bridge": "cni0", "isDefaultGateway": true, "hairpinMode": true, "ipam": {"type": "host-local", "subnet": addressing.pod_subnet(addressing.number)}});
         std::fs::create_dir_all(folder.join("cni")).map_err(Failure::failed)?;
         for (file, text) in [
             ("node.sh", NODE_SCRIPT.to_owned()),
@@ -161,9 +162,12 @@ impl Node {
             .iter()
             .try_for_each(|images| std::os::unix::fs::symlink(images, folder.join("images")))
             .map_err(Failure::failed)?;
-        let others = (1..=Place::most(place.pods)).filter(|number| *number != place.number);
+        let others = (1..=NodeAddressing::max_nodes(addressing.pods))
+            .filter(|number| *number != addressing.number);
         let peers: Vec<_> = others
-            .map(|number| format!("{}={}", place.pod_subnet(number), place.address(number)))
+            .map(|number| {
+                format!("{}={}", addressing.pod_subnet(number), addressing.address(number))
+            })
             .collect();
         let mut command = Command::new("unshare");
         // Without the hub's token, which is among this process's variables.
@@ -178,23 +182,27 @@ impl Node {
                 .filter_map(|name| Some((name, std::env::var_os(name)?))),
         );
         command.env("TOWLINE", &options.binary).envs([
-            ("BRIDGE", Place::bridge(place.subnet)),
-            ("VETH", format!("{}-{}", Place::bridge(place.subnet), place.number)),
+            ("BRIDGE", NodeAddressing::bridge(addressing.subnet)),
+            (
+                "VETH",
+                format!("{}-{}", NodeAddressing::bridge(addressing.subnet), addressing.number),
+            ),
             ("GATEWAY", gateway.to_string()),
             ("NODE_IP", own.to_string()),
-            ("PODS", place.pods.to_string()),
+            ("PODS", addressing.pods.to_string()),
             ("PEERS", peers.join(" ")),
         ]);
-        let (stop, (sender, state)) = (CancellationToken::new(), watch::channel(State::Starting));
+        let stop = CancellationToken::new();
+        let (sender, state) = watch::channel(NodeState::Starting);
         let stopping = stop.clone();
         tokio::spawn(async move {
-            let (mut backoff, tell) =
-                (Backoff::new(Duration::from_secs(2), Duration::from_secs(30)), |state| {
-                    (sender.send_replace(state), changed.notify_one())
-                });
+            let mut backoff = Backoff::new(Duration::from_secs(2), Duration::from_secs(30));
+            let set_state = |state| (sender.send_replace(state), changed.notify_one());
             while stopping.run_until_cancelled(backoff.wait()).await.is_some() {
-                let Err(cause) =
-                    run_once(&mut command, &folder, &stopping, || drop(tell(State::Joined))).await
+                let Err(cause) = run_once(&mut command, &folder, &stopping, || {
+                    drop(set_state(NodeState::Joined))
+                })
+                .await
                 else {
                     return;
                 };
@@ -206,13 +214,13 @@ impl Node {
                 let cause =
                     format!("it ended ({cause}); {} ends: {last}", folder.join("log").display());
                 tracing::warn!("a node is started again, since {cause}");
-                tell(State::Ended(cause));
+                set_state(NodeState::Ended(cause));
             }
         });
         Ok(Self { name, stop, state })
     }
 
-    pub(crate) fn state(&self) -> State {
+    pub(crate) fn state(&self) -> NodeState {
         self.state.borrow().clone()
     }
 
@@ -223,34 +231,41 @@ impl Node {
     }
 }
 
+/// Says how a node's script ended without being asked to.
+#[derive(Debug, thiserror::Error)]
+enum NodeExit {
+    #[error("{0}")]
+    Exited(ExitStatus),
+    #[error(transparent)]
+    Log(#[from] files::Error),
+    #[error(transparent)]
+    Process(#[from] std::io::Error),
+}
+
 /// The script ends when its input closes, and so with this process too.
 async fn run_once(
     command: &mut Command,
     folder: &Path,
     stop: &CancellationToken,
     joined: impl Fn(),
-) -> Result<(), String> {
+) -> Result<(), NodeExit> {
     let _ = std::fs::rename(folder.join("log"), folder.join("log.1"));
-    let log = || files::touch_private(&folder.join("log")).map_err(|error| error.to_string());
-    let mut script = command
-        .stdin(Stdio::piped())
-        .stdout(log()?)
-        .stderr(log()?)
-        .spawn()
-        .map_err(|error| error.to_string())?;
+    let log = || files::touch_private(&folder.join("log"));
+    let mut script = command.stdin(Stdio::piped()).stdout(log()?).stderr(log()?).spawn()?;
     let input = script.stdin.take();
     let watch = async {
         while !Node::has_joined(folder) {
-            tokio::time::sleep(LOOK_INTERVAL).await;
+            tokio::time::sleep(POLL_INTERVAL).await;
         }
         joined();
         std::future::pending().await
     };
     tokio::select! {
-        status = script.wait() => return Err(status.map_or_else(|error| error.to_string(), |status| status.to_string())),
+        status = script.wait() => return Err(NodeExit::Exited(status?)),
         () = watch => {}
         () = stop.cancelled() => {}
     }
     drop(input);
-    script.wait().await.map(drop).map_err(|error| error.to_string())
+    script.wait().await?;
+    Ok(())
 }
