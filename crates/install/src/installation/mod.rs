@@ -1,0 +1,187 @@
+//! One part in one namespace: finding it, reading its options, and removing it.
+
+mod preflight;
+mod readiness;
+mod rollout;
+
+use std::sync::Arc;
+
+use k8s_openapi::api::core::v1::{ConfigMap, Pod, Service};
+use serde_json::{Map, Value};
+use towline_addon::{Addon, Note, Rules};
+use towline_agent::Membership;
+use towline_api::addon::Guarded;
+use towline_api::{ClusterName, Namespace, Period};
+use towline_kube::{Api, Client, Error, PartialObject, Resource, Secret, SecretData};
+use towline_ready::{Goal, Which};
+use towline_runtime::Failure;
+
+pub(crate) use self::rollout::restart_if_not_serving;
+use crate::manifests::{OPTIONS_KEY, OPTIONS_LABEL};
+use crate::part::Part;
+use crate::views::{self, Workload, unless_forbidden};
+
+/// Receives each change, wait and warning as it happens.
+pub type Reporter<'a> = &'a dyn Fn(Note);
+
+/// Where a command is to work.
+#[derive(Clone)]
+pub struct Target {
+    pub client: Arc<Client>,
+    /// By default, where the part is already, or else its usual one.
+    pub namespace: Option<Namespace>,
+    pub timeout: Period,
+}
+
+/// It need not exist.
+pub struct Installation {
+    pub part: Part,
+    pub namespace: Namespace,
+    pub(crate) client: Arc<Client>,
+    pub(crate) timeout: Period,
+}
+
+impl Target {
+    fn at(&self, part: Part, namespace: Namespace) -> Installation {
+        Installation { part, namespace, client: self.client.clone(), timeout: self.timeout }
+    }
+
+    /// Every place where the part runs, or has left data. Whoever may not list them is given the usual one.
+    pub(crate) async fn all(&self, part: Part) -> Result<Vec<Installation>, Failure> {
+        let mut namespaces = Vec::from_iter(self.namespace.clone());
+        for (resource, selector) in [
+            (part.workload(), part.selector()),
+            (Resource::of::<ConfigMap>(), format!("{OPTIONS_LABEL}={}", part.name())),
+        ] {
+            if self.namespace.is_some() {
+                break;
+            }
+            let api =
+                Api::<PartialObject>::new(&self.client, resource, None).with_labels(&selector);
+            match unless_forbidden(api.list().await)? {
+                Some(found) => namespaces.extend(
+                    found.into_iter().filter_map(|one| one.metadata.namespace?.parse().ok()),
+                ),
+                None => namespaces.push(part.default_namespace()),
+            }
+        }
+        namespaces.sort();
+        namespaces.dedup();
+        Ok(namespaces.into_iter().map(|namespace| self.at(part, namespace)).collect())
+    }
+
+    pub async fn find(&self, part: Part) -> Result<Installation, Failure> {
+        let mut all = self.all(part).await?;
+        if all.len() > 1 {
+            let names: Vec<_> = all.iter().map(|one| one.namespace.as_str()).collect();
+            return Err(Failure::input(format!(
+                "the {part} is in several namespaces ({}); choose with -n",
+                names.join(", ")
+            )));
+        }
+        Ok(all.pop().unwrap_or_else(|| self.at(part, part.default_namespace())))
+    }
+}
+
+impl Installation {
+    /// Its inventory is beside it, so that a hub needs no right outside its namespace.
+    pub(crate) fn addon(&self) -> Addon {
+        let name = self.part.name().parse().expect("it is an addon's name");
+        Addon {
+            client: self.client.clone(),
+            name,
+            home: self.namespace.clone(),
+            timeout: self.timeout,
+        }
+    }
+
+    /// Addresses a resource in the part's namespace.
+    pub(crate) fn api<V>(&self, resource: Resource) -> Api<'_, V> {
+        Api::new(&self.client, resource, Some(self.namespace.as_str()))
+    }
+
+    /// Reads the part's Deployment or DaemonSet.
+    pub(crate) async fn workload(&self) -> Result<Option<Workload>, Error> {
+        self.api(self.part.workload()).get_optional(self.part.name()).await
+    }
+
+    /// Reads the part's Service, which is empty if there is none.
+    pub(crate) async fn service<V: Default + serde::de::DeserializeOwned>(
+        &self,
+    ) -> Result<V, Error> {
+        let found = self.api(Resource::of::<Service>()).get_optional(self.part.name()).await?;
+        Ok(found.unwrap_or_default())
+    }
+
+    /// Reads one key of the part's ConfigMap with this suffix. A missing key reads as empty.
+    pub(crate) async fn config_map_entry(
+        &self,
+        suffix: &str,
+        key: &str,
+    ) -> Result<Option<String>, Error> {
+        let api = self.api::<views::ConfigMap>(Resource::of::<ConfigMap>());
+        let found = api.get_optional(&self.part.object_name(suffix)).await?;
+        Ok(found.map(|mut found| found.data.remove(key).unwrap_or_default()))
+    }
+
+    pub(crate) async fn secret(&self, name: &str) -> Result<SecretData, Error> {
+        Secret::new(&self.client, &self.namespace, name).read().await
+    }
+
+    /// Of an agent that has enrolled.
+    pub(crate) async fn membership(&self) -> Result<Option<Membership>, Error> {
+        Ok(Membership::in_secret(&self.secret(self.part.name()).await?))
+    }
+
+    /// The name that an agent has on its hub.
+    pub async fn cluster(&self) -> Option<ClusterName> {
+        Some(self.membership().await.ok()??.cluster)
+    }
+
+    pub async fn check_readable(&self) -> Result<(), Failure> {
+        Ok(self.config_map_entry("options", OPTIONS_KEY).await.map(drop)?)
+    }
+
+    /// None if `towline install` has left none.
+    pub(crate) async fn options(&self) -> Result<Option<Map<String, Value>>, Failure> {
+        let name = self.part.object_name("options");
+        let Some(text) = self.config_map_entry("options", OPTIONS_KEY).await? else {
+            return Ok(None);
+        };
+        serde_json::from_str(&text).map(Some).map_err(|error| {
+            Failure::input(format!(
+                "cannot read the ConfigMap {}/{name}: {error}; mend it, or delete it and give every option again",
+                self.namespace
+            ))
+        })
+    }
+
+    /// Returns whether there was anything of it, once its pods are gone.
+    pub async fn uninstall(
+        &self,
+        delete_data: bool,
+        reporter: Reporter<'_>,
+    ) -> Result<bool, Failure> {
+        let also_delete = Vec::from_iter(delete_data.then_some(Guarded::Claims));
+        let rules = Rules { also_delete, delete_kept: delete_data, ..Rules::default() };
+        if !self.addon().delete(&rules, reporter).await? {
+            return match self.workload().await? {
+                Some(_) => Err(Failure::failed(format!(
+                    "the {} in {} is not from towline install, so it is left; remove it as it was put there, with helm or kubectl",
+                    self.part, self.namespace
+                ))),
+                None => Ok(false),
+            };
+        }
+        if self.workload().await?.is_none() {
+            let pods =
+                Which::Selected { labels: Some(self.part.selector()), fields: None, least: 0 };
+            let goal = Goal {
+                conditions: vec!["delete".parse().map_err(Failure::failed)?],
+                ..Goal::default()
+            };
+            self.wait(Resource::of::<Pod>(), pods, goal, reporter).await?;
+        }
+        Ok(true)
+    }
+}
