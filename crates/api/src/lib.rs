@@ -20,6 +20,7 @@ pub mod objects;
 mod period;
 mod principal;
 pub mod request;
+mod schema;
 mod status;
 mod text;
 mod token;

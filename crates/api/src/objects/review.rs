@@ -1,158 +1,134 @@
-//! Checking objects against each other.
+//! Checks objects against each other, before an apply or a deletion.
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::{BTreeMap, BTreeSet};
 
-use super::{Addon, Flaw, Grant, Issuer, Kind, Object, Spec, breadth};
-use crate::v1::Cause;
+use super::{Cause, Dependency, Flaw, Kind, Object, Reference, Registered};
 use crate::{ObjectName, closest};
 
-/// What would be wrong if `applied` joined or replaced those that are `stored`.
-pub fn review(stored: &[Object], applied: &[Object]) -> Vec<Cause> {
-    let (mut causes, mut seen) = (Vec::new(), HashSet::new());
-    let mut blame = |index, flaw| causes.push(Cause::new(index, flaw));
-    let mut all: BTreeMap<(Kind, &ObjectName), (&Spec, Option<usize>)> = stored
-        .iter()
-        .map(|object| ((object.kind(), object.name()), (&object.spec, None)))
-        .collect();
-    for (index, object) in applied.iter().enumerate() {
-        let key = (object.kind(), object.name());
-        if !seen.insert(key) {
-            blame(
-                index,
-                Flaw::at(&["metadata", "name"], format!("{} \"{}\" is given twice", key.0, key.1)),
-            );
-        }
-        all.insert(key, (&object.spec, Some(index)));
-    }
-    for kind in Kind::ALL {
-        let last = applied.iter().rposition(|object| object.kind() == kind);
-        if let Some(last) =
-            last.filter(|_| all.keys().filter(|(its, _)| *its == kind).count() > kind.limit())
-        {
-            blame(last, Flaw::at(&[], format!("a hub holds at most {} {kind}s", kind.limit())));
-        }
+/// The objects that the hub would hold after an apply.
+pub struct Review<'a> {
+    stored: &'a [Object],
+    merged: BTreeMap<Kind, BTreeMap<&'a str, Entry<'a>>>,
+}
+
+struct Entry<'a> {
+    object: &'a Object,
+    /// The object's place in the apply. It is `None` for a stored object that stays as it is.
+    index: Option<usize>,
+}
+
+impl<'a> Review<'a> {
+    fn entries(&self, kind: Kind) -> impl Iterator<Item = &Entry<'a>> {
+        self.merged.get(&kind).into_iter().flat_map(BTreeMap::values)
     }
 
-    let issuers: BTreeMap<&ObjectName, (&Issuer, Option<usize>)> = all
-        .iter()
-        .filter_map(|((_, name), (spec, index))| match spec {
-            Spec::Issuer(issuer) => Some((*name, (issuer, *index))),
-            _ => None,
-        })
-        .collect();
-    let addons: BTreeMap<&str, &Addon> = all
-        .iter()
-        .filter_map(|((_, name), (spec, _))| match spec {
-            Spec::Addon(addon) => Some((name.as_str(), addon)),
-            _ => None,
-        })
-        .collect();
-    for ((_, name), (spec, index)) in &all {
-        match (spec, *index) {
-            (Spec::Issuer(issuer), Some(index)) => {
-                let is_twin = |other: &Issuer| {
-                    other.audience == issuer.audience && other.url.is(&issuer.url.to_string())
-                };
-                if let Some((twin, _)) =
-                    issuers.iter().find(|(its, (other, _))| *its != name && is_twin(other))
-                {
-                    blame(
-                        index,
-                        Flaw::at(
-                            &["spec", "url"],
-                            format!("issuer \"{twin}\" has the same url and audience"),
-                        ),
-                    );
-                }
-            }
-            (Spec::Addon(addon), Some(index)) => {
-                if let Some(problem) = unmet(name.as_str(), addon, &addons) {
-                    blame(index, Flaw::at(&["spec", "dependsOn"], problem));
-                }
-            }
-            (Spec::Plane(plane), Some(index)) => {
-                let old =
-                    stored.iter().filter(|old| old.name() == *name).find_map(Object::as_plane);
-                old.and_then(|old| plane.check_change(old).err())
-                    .into_iter()
-                    .for_each(|flaw| blame(index, flaw));
-            }
-            (Spec::Issuer(_) | Spec::Addon(_) | Spec::Plane(_), None) | (Spec::Extension(_), _) => {
-            }
-            (Spec::Grant(grant), index) => match (issuers.get(&grant.issuer), index) {
-                (Some((issuer, _)), _) if !is_too_broad(grant, issuer) => {}
-                (Some((issuer, _)), Some(index)) => {
-                    blame(index, Flaw::at(&["spec", "claims"], too_broad(issuer)))
-                }
-                (Some((issuer, Some(index))), None) => {
-                    blame(
-                        *index,
-                        Flaw::at(
-                            &["spec"],
-                            format!(
-                                "with this change, grant \"{name}\" would admit anyone who can get a token from {}; narrow it first",
-                                issuer.url
-                            ),
-                        ),
-                    );
-                }
-                (None, Some(index)) => {
-                    let advice =
-                        closest(grant.issuer.as_str(), issuers.keys().map(|name| name.as_str()))
-                            .map_or("apply it first, or in the same file".to_owned(), |name| {
-                                format!("did you mean \"{name}\"?")
-                            });
-                    blame(
-                        index,
-                        Flaw::at(
-                            &["spec", "issuer"],
-                            format!("there is no issuer \"{}\"; {advice}", grant.issuer),
-                        ),
-                    );
-                }
-                (_, None) => {}
-            },
+    fn entry(&self, kind: Kind, name: &str) -> Option<&Entry<'a>> {
+        self.merged.get(&kind)?.get(name)
+    }
+
+    fn insert(&mut self, object: &'a Object, index: Option<usize>) -> Option<Entry<'a>> {
+        let of_kind = self.merged.entry(object.kind()).or_default();
+        of_kind.insert(object.name().as_str(), Entry { object, index })
+    }
+
+    /// Returns the spec that an object will have after the apply.
+    pub fn get<R: Registered>(&self, name: &str) -> Option<&'a R> {
+        self.entry(R::KIND, name)?.object.spec_as()
+    }
+
+    /// Returns the spec that an object had before the apply.
+    pub fn previous<R: Registered>(&self, name: &ObjectName) -> Option<&'a R> {
+        self.stored.iter().filter(|old| old.name() == name).find_map(Object::spec_as)
+    }
+
+    /// Lists, by name, all objects of a kind that will exist after the apply.
+    pub fn all<R: Registered + 'a>(&self) -> impl Iterator<Item = (&'a ObjectName, &'a R)> {
+        self.entries(R::KIND)
+            .filter_map(|entry| Some((entry.object.name(), entry.object.spec_as()?)))
+    }
+
+    /// Says whether an object is part of the apply, and so is reviewed itself.
+    pub fn is_applied(&self, kind: Kind, name: &ObjectName) -> bool {
+        self.entry(kind, name.as_str()).is_some_and(|entry| entry.index.is_some())
+    }
+
+    fn check_exists(&self, dependency: Dependency<'_>) -> Result<(), Flaw> {
+        let Dependency { kind, name, field, is_required } = dependency;
+        if !is_required || self.entry(kind, name).is_some() {
+            return Ok(());
+        }
+        let known = self.entries(kind).map(|entry| entry.object.name().as_str());
+        let advice = match closest(name, known) {
+            Some(near) => format!("did you mean \"{near}\"?"),
+            None => "apply it first, or in the same file".to_owned(),
+        };
+        Err(Flaw::at(&["spec", field], format!("there is no {kind} \"{name}\"; {advice}")))
+    }
+
+    fn check(&self, object: &Object) -> Vec<Flaw> {
+        let mut dependencies = object.spec.dependencies().into_iter();
+        match dependencies.try_for_each(|dependency| self.check_exists(dependency)) {
+            Ok(()) => object.spec.as_any().review(object.name(), self),
+            Err(missing) => vec![missing],
+        }
+    }
+}
+
+/// Lists what would be wrong if the `applied` objects joined or replaced the `stored` ones.
+pub fn review(stored: &[Object], applied: &[Object]) -> Vec<Cause> {
+    let mut causes = Vec::new();
+    let mut review = Review { stored, merged: BTreeMap::new() };
+    for object in stored {
+        review.insert(object, None);
+    }
+    for (index, object) in applied.iter().enumerate() {
+        if review.insert(object, Some(index)).is_some_and(|replaced| replaced.index.is_some()) {
+            let problem = format!("{} \"{}\" is given twice", object.kind(), object.name());
+            causes.push(Cause::new(index, Flaw::at(&["metadata", "name"], problem)));
+        }
+    }
+    for kind in Kind::ALL {
+        let limit = kind.descriptor().max_objects;
+        if let Some(last) = applied.iter().rposition(|object| object.kind() == kind)
+            && review.entries(kind).count() > limit
+        {
+            let problem = format!("a hub holds at most {limit} {}", kind.plural());
+            causes.push(Cause::new(last, Flaw::at(&[], problem)));
+        }
+        for entry in review.entries(kind) {
+            let Some(index) = entry.index else { continue };
+            causes
+                .extend(review.check(entry.object).into_iter().map(|flaw| Cause::new(index, flaw)));
         }
     }
     causes.sort_by_key(|cause| cause.index);
     causes
 }
 
-/// Why an addon's dependencies could never be ready.
-fn unmet(name: &str, addon: &Addon, all: &BTreeMap<&str, &Addon>) -> Option<String> {
-    if let Some(missing) = addon.depends_on.iter().find(|other| !all.contains_key(other.as_str())) {
-        let advice = closest(missing.as_str(), all.keys().copied())
-            .map_or("apply it first, or in the same file".to_owned(), |name| {
-                format!("did you mean \"{name}\"?")
-            });
-        return Some(format!("there is no addon \"{missing}\"; {advice}"));
-    }
-    let (mut seen, mut next) = (HashSet::new(), vec![(name, addon)]);
-    while let Some((from, addon)) = next.pop() {
-        for other in
-            addon.depends_on.iter().map(|other| other.as_str()).filter(|other| seen.insert(*other))
-        {
-            if other == name {
-                return Some(format!("it is a circle, since \"{from}\" depends on \"{name}\""));
-            }
-            next.extend(all.get(other).map(|addon| (other, *addon)));
-        }
-    }
-    None
+/// An object cannot be deleted, because another object depends on it.
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, thiserror::Error)]
+#[error(
+    "{} \"{}\" is used by {} \"{}\"; {}",
+    dependency.kind, dependency.name, dependent.kind, dependent.name,
+    dependent.kind.descriptor().in_use_advice
+)]
+pub struct InUse {
+    /// The object that was to be deleted.
+    pub dependency: Reference,
+    /// The object that still needs it.
+    pub dependent: Reference,
 }
 
-fn is_too_broad(grant: &Grant, issuer: &Issuer) -> bool {
-    !issuer.private && grant.anchors(issuer).next().is_none()
-}
-
-fn too_broad(issuer: &Issuer) -> String {
-    let otherwise = match issuer.url.public_profile() {
-        Some(_) => "",
-        None => ", or set private: true in the Issuer if only your own people can",
-    };
-    format!(
-        "it would admit anyone who can get a token from {}; {}{otherwise}",
-        issuer.url,
-        breadth::advice(issuer.profile)
-    )
+/// Checks that no object that remains would lose a dependency if `deleted` left the `stored` ones.
+pub fn check_deletion(stored: &[Object], deleted: &BTreeSet<&Reference>) -> Result<(), InUse> {
+    let remaining = stored.iter().filter(|object| {
+        object.kind().has_finalizer() || !deleted.contains(&Reference::to(object))
+    });
+    let uses = remaining.flat_map(|object| {
+        object.spec.dependencies().into_iter().filter_map(|Dependency { kind, name, .. }| {
+            let dependency = Reference { kind, name: name.parse().ok()? };
+            Some(InUse { dependency, dependent: Reference::to(object) })
+        })
+    });
+    uses.filter(|one| deleted.contains(&one.dependency)).min().map_or(Ok(()), Err)
 }

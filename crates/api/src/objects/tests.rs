@@ -1,4 +1,7 @@
+use serde_json::{Value, json};
+
 use super::*;
+use crate::Labels;
 use crate::claims::tests::claims;
 
 fn document(kind: &str, name: &str, mut spec: Value, changes: Value) -> Value {

@@ -1,35 +1,15 @@
 //! Tokens, and who may do what.
 
-use std::fmt;
-
 use jiff::Timestamp;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use crate::objects::kinds::grant::{Mismatch, Role};
 use crate::objects::{Audience, IssuerUrl, Login, Profile};
 use crate::{
     Claims, ClusterName, Group, HubToken, IdToken, Namespace, ObjectName, Period, TokenId,
-    TokenName, User, printable,
+    TokenName, User,
 };
-
-/// What a caller may do with the hub itself. A viewer reads all and changes nothing.
-#[derive(
-    Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema,
-)]
-#[serde(rename_all = "camelCase")]
-pub enum Role {
-    Viewer,
-    Administrator,
-}
-
-impl fmt::Display for Role {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(match self {
-            Self::Viewer => "viewer",
-            Self::Administrator => "administrator",
-        })
-    }
-}
 
 #[derive(Debug, Clone, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
@@ -161,35 +141,4 @@ pub struct Verdict {
     pub selects_cluster: Option<bool>,
     pub groups: Vec<Group>,
     pub role: Option<Role>,
-}
-
-/// Says why a token lacks a claim that its provider withholds, and what to do about that.
-pub const WITHHELD: &str = "the provider has left that claim out, as Entra does for someone in over 200 groups; \
-     have it send only the groups assigned to the application, or grant by the claim roles";
-
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
-pub struct Mismatch {
-    pub claim: String,
-    pub wanted: Vec<String>,
-    pub found: Vec<String>,
-    /// Whether the provider says that it has left this claim out of the token.
-    #[serde(default, rename = "withheld")]
-    pub is_withheld: bool,
-}
-
-impl fmt::Display for Mismatch {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let quoted = |texts: &[String], between| {
-            printable(
-                &texts.iter().map(|text| format!("\"{text}\"")).collect::<Vec<_>>().join(between),
-                200,
-            )
-        };
-        write!(f, "{} must be {}, and ", printable(&self.claim, 80), quoted(&self.wanted, " or "))?;
-        match self.found.is_empty() {
-            true if self.is_withheld => f.write_str(WITHHELD),
-            true => f.write_str("the token has no such claim"),
-            false => write!(f, "is {}", quoted(&self.found, ", ")),
-        }
-    }
 }

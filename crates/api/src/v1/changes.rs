@@ -4,7 +4,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use crate::objects::{Flaw, Kind, Object};
+use crate::objects::{Cause, Kind, Object, Reference};
 use crate::{Fingerprint, ObjectName};
 
 #[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
@@ -26,21 +26,6 @@ pub struct Delete {
     pub objects: Vec<Reference>,
     #[serde(default)]
     pub ignore_not_found: bool,
-}
-
-#[derive(
-    Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, JsonSchema,
-)]
-#[serde(deny_unknown_fields)]
-pub struct Reference {
-    pub kind: Kind,
-    pub name: ObjectName,
-}
-
-impl Reference {
-    pub fn to(object: &Object) -> Self {
-        Self { kind: object.kind(), name: object.name().clone() }
-    }
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
@@ -80,23 +65,4 @@ impl std::fmt::Display for Change {
 #[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
 pub struct Causes {
     pub causes: Vec<Cause>,
-}
-
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
-pub struct Cause {
-    /// Which of the objects, from 0.
-    pub index: usize,
-    /// Keys and indexes, from the top of that object.
-    pub path: Vec<String>,
-    pub message: String,
-}
-
-impl Cause {
-    pub fn new(index: usize, Flaw { path, message }: Flaw) -> Self {
-        Self { index, path, message }
-    }
-
-    pub fn flaw(&self) -> Flaw {
-        Flaw { path: self.path.clone(), message: self.message.clone() }
-    }
 }

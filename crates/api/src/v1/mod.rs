@@ -8,7 +8,6 @@ mod changes;
 mod extensions;
 mod openapi;
 mod planes;
-mod rollout;
 mod routes;
 
 use jiff::Timestamp;
@@ -16,20 +15,19 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 pub use self::access::{
-    Caller, Explanation, IssuedToken, Mismatch, NewSession, NewToken, PublicIssuer, Question,
-    Reach, Role, Token, Verdict, WITHHELD,
+    Caller, Explanation, IssuedToken, NewSession, NewToken, PublicIssuer, Question, Reach, Token,
+    Verdict,
 };
 pub use self::audit::{Actor, AuditCursor, AuditEvent, AuditPage, AuditQuery, Latest, Outcome};
-pub use self::changes::{Apply, Cause, Causes, Change, Changed, Delete, Effect, Reference};
+pub use self::changes::{Apply, Causes, Change, Changed, Delete, Effect};
 pub use self::extensions::{ExtensionOrder, ExtensionReport, OrderReport, OrderState, Wanted};
 pub use self::openapi::openapi;
-pub(crate) use self::openapi::unwrap_descriptions;
-pub use self::planes::{
-    Flow, FlowKind, Joining, NewPlane, NewWorker, Order, Plane, PlaneBackup, Progress, Restore,
-    Step, WatchPlane,
-};
-pub use self::rollout::{ClusterRollout, Rollout};
+pub use self::planes::{Joining, NewPlane, NewWorker, Order, PlaneBackup, Restore, WatchPlane};
 pub use self::routes::{Call, Need, PREFIX, Route};
+pub use crate::objects::kinds::addon::{ClusterRollout, Rollout};
+pub use crate::objects::kinds::grant::{Mismatch, Role, WITHHELD};
+pub use crate::objects::kinds::plane::status::{Flow, FlowKind, Plane, Progress, Step};
+pub use crate::objects::{Cause, Reference};
 use crate::{ClusterId, ClusterName, HubUrl, JoinToken, LabelKey, Labels, Period, Version};
 
 /// The hub itself. Certificates are PEM.

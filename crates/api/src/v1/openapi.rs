@@ -7,6 +7,7 @@ use serde_json::{Value, json};
 use super::routes::{Describe, ROUTES};
 use super::{Causes, Need, PREFIX, Route};
 use crate::Version;
+use crate::schema::unwrap_descriptions;
 
 /// A Kubernetes Status of failure.
 #[derive(JsonSchema)]
@@ -65,17 +66,4 @@ pub fn openapi() -> Value {
             "securitySchemes": {"bearer": {"type": "http", "scheme": "bearer", "description": "A hub token, or an ID token from an Issuer."}},
         },
     }))
-}
-
-/// Descriptions come from comments, whose line ends mean nothing.
-pub(crate) fn unwrap_descriptions(value: Value) -> Value {
-    let field = |(name, value): (String, Value)| match value {
-        Value::String(text) if name == "description" => (name, text.replace('\n', " ").into()),
-        other => (name, unwrap_descriptions(other)),
-    };
-    match value {
-        Value::Object(fields) => fields.into_iter().map(field).collect(),
-        Value::Array(items) => items.into_iter().map(unwrap_descriptions).collect(),
-        other => other,
-    }
 }

@@ -4,6 +4,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::addon::AddonState;
+use crate::objects::Table;
 use crate::{ClusterName, Fingerprint};
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -28,4 +29,21 @@ pub struct ClusterRollout {
     pub message: String,
     /// Up to 20 objects that someone has changed, under `drift: report`.
     pub drifted: Vec<String>,
+}
+
+pub(super) fn table(clusters: &[ClusterRollout]) -> Table {
+    let row = |cluster: &ClusterRollout| {
+        [
+            cluster.name.to_string(),
+            cluster.wave.to_string(),
+            if cluster.connected { "connected" } else { "away" }.to_owned(),
+            cluster.revision.map(|revision| revision.to_string()).unwrap_or_default(),
+            cluster.state.to_string(),
+            cluster.message.clone(),
+        ]
+    };
+    Table::new(
+        ["CLUSTER", "WAVE", "AGENT", "REVISION", "STATE", "MESSAGE"],
+        clusters.iter().map(row),
+    )
 }

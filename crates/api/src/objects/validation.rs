@@ -2,13 +2,17 @@
 
 use std::fmt;
 
+use schemars::JsonSchema;
 use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use serde_path_to_error::Segment;
 
 use crate::{closest, printable};
 
+/// A mistake in an object, with the path of the field that holds it.
 #[derive(Debug, Clone, PartialEq, Eq)]
+// RENAME ValidationError
 pub struct Flaw {
     /// Keys and indexes, from the top of the object.
     pub path: Vec<String>,
@@ -33,7 +37,49 @@ impl fmt::Display for Flaw {
     }
 }
 
-/// An error names the field, and suggests another.
+impl std::error::Error for Flaw {}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct Cause {
+    /// Which of the objects, from 0.
+    pub index: usize,
+    /// Keys and indexes, from the top of that object.
+    pub path: Vec<String>,
+    pub message: String,
+}
+
+impl Cause {
+    pub fn new(index: usize, Flaw { path, message }: Flaw) -> Self {
+        Self { index, path, message }
+    }
+
+    pub fn flaw(&self) -> Flaw {
+        Flaw { path: self.path.clone(), message: self.message.clone() }
+    }
+}
+
+fn field<'a>(object: &'a Value, path: &[&str]) -> &'a Value {
+    path.iter().fold(object, |inner, key| &inner[key])
+}
+
+/// Refuses a list at any of these paths. serde would read a struct from a list, and an empty list
+/// would then select every cluster.
+pub(super) fn require_maps(object: &Value, paths: &[&[&str]]) -> Result<(), Flaw> {
+    match paths.iter().find(|path| field(object, path).is_array()) {
+        Some(path) => Err(Flaw::at(path, "it must be a map of keys and values, not a list")),
+        None => Ok(()),
+    }
+}
+
+/// Refuses a bare number where a duration belongs.
+pub(super) fn require_unit(object: &Value, path: &[&str]) -> Result<(), Flaw> {
+    match field(object, path).is_number() {
+        true => Err(Flaw::at(path, "give it a unit, as in 90m or 8h")),
+        false => Ok(()),
+    }
+}
+
+/// Deserialises a value. An error names the field, and suggests the name that was probably meant.
 pub fn decode<T: DeserializeOwned>(value: &Value) -> Result<T, Flaw> {
     serde_path_to_error::deserialize(value).map_err(|error| {
         let step = |segment: &Segment| match segment {

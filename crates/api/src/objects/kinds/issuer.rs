@@ -1,4 +1,4 @@
-//! A source of ID tokens that the hub believes.
+//! The kind Issuer: a source of ID tokens that the hub believes.
 
 use std::borrow::Cow;
 use std::collections::BTreeMap;
@@ -7,9 +7,12 @@ use std::str::FromStr;
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
+use serde_json::Value;
 
-use super::{Flaw, is_default, or_empty};
+use super::grant::Grant;
 use crate::names::survives_a_header;
+use crate::objects::validation::{require_maps, require_unit};
+use crate::objects::{Flaw, Kind, Metadata, Resource, Review, Table, cell, is_default, or_empty};
 use crate::text::{checked_text, serde_as_text};
 use crate::{Claims, ExtraKey, Identity, Invalid, ObjectName, Period, User, WebUrl};
 
@@ -152,63 +155,6 @@ fn without_ids(subject: &str) -> Option<String> {
 impl Issuer {
     pub const MAX_SESSION: Period = Period::from_secs(7 * 86_400);
 
-    pub(super) fn check(&self) -> Result<(), Flaw> {
-        if let Some(profile) = self.url.public_profile() {
-            if self.private {
-                return Err(Flaw::at(
-                    &["spec", "private"],
-                    format!("anyone can get a token from {}", self.url),
-                ));
-            }
-            if self.profile != profile && self.login.is_none() {
-                return Err(Flaw::at(
-                    &["spec", "profile"],
-                    format!("for {} it must be {}", self.url, serde_json::json!(profile)),
-                ));
-            }
-        }
-        if self
-            .session_ttl
-            .is_some_and(|ttl| !(Period::from_secs(60)..=Self::MAX_SESSION).contains(&ttl))
-        {
-            return Err(Flaw::at(
-                &["spec", "sessionTtl"],
-                format!("it must be from 1m to {}", Self::MAX_SESSION),
-            ));
-        }
-        if self.ca.contains("PRIVATE KEY") {
-            return Err(Flaw::at(
-                &["spec", "ca"],
-                "it holds a private key; give only the CA's certificate",
-            ));
-        }
-        let Some(login) = &self.login else { return Ok(()) };
-        if login
-            .redirect_url
-            .as_ref()
-            .is_some_and(|url| url.is_https() || url.uri().query().is_some())
-        {
-            return Err(Flaw::at(
-                &["spec", "login", "redirectUrl"],
-                "write it as http://127.0.0.1:PORT/PATH or http://localhost:PORT/PATH",
-            ));
-        }
-        let is_scope = |scope: &String| {
-            (1..=200).contains(&scope.len()) && scope.bytes().all(|byte| byte.is_ascii_graphic())
-        };
-        if login
-            .scopes
-            .as_ref()
-            .is_some_and(|scopes| scopes.len() > 32 || !scopes.iter().all(is_scope))
-        {
-            return Err(Flaw::at(
-                &["spec", "login", "scopes"],
-                "list up to 32 scopes, each one word",
-            ));
-        }
-        Ok(())
-    }
-
     /// Whether a token with these claims says that it is from here, and for the hub.
     pub fn is_named_in(&self, claims: &Claims) -> bool {
         claims.one("iss").is_some_and(|url| self.url.is(url))
@@ -276,5 +222,123 @@ impl Issuer {
             }
         }
         Ok(Identity { user, groups: Vec::new(), extra })
+    }
+}
+
+/// What the hub knows of an Issuer's signing keys.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct IssuerStatus {
+    /// How many keys the hub has fetched.
+    pub keys: usize,
+    /// Why the last fetch failed.
+    pub problem: Option<String>,
+}
+
+impl Resource for Issuer {
+    type Status = IssuerStatus;
+
+    const NAME: &str = "issuer";
+    const PLURAL: &str = "issuers";
+    const MAX_OBJECTS: usize = 100;
+
+    fn validate_json(object: &Value) -> Result<(), Flaw> {
+        require_maps(object, &[&["spec", "login"], &["spec", "extras"]])?;
+        require_unit(object, &["spec", "sessionTtl"])
+    }
+
+    fn validate(&self, _: &Metadata) -> Result<(), Flaw> {
+        if let Some(profile) = self.url.public_profile() {
+            if self.private {
+                return Err(Flaw::at(
+                    &["spec", "private"],
+                    format!("anyone can get a token from {}", self.url),
+                ));
+            }
+            if self.profile != profile && self.login.is_none() {
+                return Err(Flaw::at(
+                    &["spec", "profile"],
+                    format!("for {} it must be {}", self.url, serde_json::json!(profile)),
+                ));
+            }
+        }
+        if self
+            .session_ttl
+            .is_some_and(|ttl| !(Period::from_secs(60)..=Self::MAX_SESSION).contains(&ttl))
+        {
+            return Err(Flaw::at(
+                &["spec", "sessionTtl"],
+                format!("it must be from 1m to {}", Self::MAX_SESSION),
+            ));
+        }
+        if self.ca.contains("PRIVATE KEY") {
+            return Err(Flaw::at(
+                &["spec", "ca"],
+                "it holds a private key; give only the CA's certificate",
+            ));
+        }
+        let Some(login) = &self.login else { return Ok(()) };
+        if login
+            .redirect_url
+            .as_ref()
+            .is_some_and(|url| url.is_https() || url.uri().query().is_some())
+        {
+            return Err(Flaw::at(
+                &["spec", "login", "redirectUrl"],
+                "write it as http://127.0.0.1:PORT/PATH or http://localhost:PORT/PATH",
+            ));
+        }
+        let is_scope = |scope: &String| {
+            (1..=200).contains(&scope.len()) && scope.bytes().all(|byte| byte.is_ascii_graphic())
+        };
+        if login
+            .scopes
+            .as_ref()
+            .is_some_and(|scopes| scopes.len() > 32 || !scopes.iter().all(is_scope))
+        {
+            return Err(Flaw::at(
+                &["spec", "login", "scopes"],
+                "list up to 32 scopes, each one word",
+            ));
+        }
+        Ok(())
+    }
+
+    fn review(&self, name: &ObjectName, review: &Review<'_>) -> Vec<Flaw> {
+        let url = self.url.to_string();
+        let duplicate = review.all::<Self>().find(|(other_name, other)| {
+            *other_name != name && other.audience == self.audience && other.url.is(&url)
+        });
+        let duplicate = duplicate.map(|(other, _)| {
+            Flaw::at(&["spec", "url"], format!("issuer \"{other}\" has the same url and audience"))
+        });
+        // A Grant that is part of the apply reports this itself.
+        let widened = review.all::<Grant>().filter(|(grant_name, grant)| {
+            grant.issuer == *name
+                && !review.is_applied(Kind::Grant, grant_name)
+                && grant.is_too_broad(self)
+        });
+        let widened = widened.map(|(grant, _)| {
+            let problem = format!(
+                "with this change, grant \"{grant}\" would admit anyone who can get a token from {url}; narrow it first"
+            );
+            Flaw::at(&["spec"], problem)
+        });
+        duplicate.into_iter().chain(widened).collect()
+    }
+
+    fn table(objects: &[Value]) -> Table {
+        let row = |issuer: &Value| {
+            [
+                cell(issuer, "/metadata/name"),
+                cell(issuer, "/spec/profile"),
+                cell(issuer, "/spec/url"),
+                cell(issuer, "/spec/audience"),
+                if issuer["spec"]["login"].is_null() { "no" } else { "yes" }.to_owned(),
+                cell(issuer, "/status/keys"),
+                cell(issuer, "/status/problem"),
+            ]
+        };
+        let titles = ["NAME", "PROFILE", "URL", "AUDIENCE", "LOGIN", "KEYS", "PROBLEM"];
+        Table::new(titles, objects.iter().map(row))
     }
 }

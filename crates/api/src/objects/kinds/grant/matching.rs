@@ -1,96 +1,46 @@
-//! Who may reach which clusters, and as what.
+//! Matches a token's claims against a Grant, and says which claims fail.
 
-use std::collections::BTreeMap;
+use std::fmt;
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::pattern::Patterns;
-use super::{Allowance, Flaw, Issuer, Profile, Selector, breadth, is_default, or_empty};
-use crate::text::checked_text;
-use crate::v1::{Mismatch, Role};
-use crate::{Claims, Group, Namespace, ObjectName};
+use super::{Grant, Patterns, breadth};
+use crate::objects::{Issuer, Profile};
+use crate::{Claims, printable};
 
-const MAX_CLAIMS: usize = 32;
-const MAX_GROUPS: usize = 32;
+/// Says why a token lacks a claim that its provider withholds, and what to do about that.
+pub const WITHHELD: &str = "the provider has left that claim out, as Entra does for someone in over 200 groups; \
+     have it send only the groups assigned to the application, or grant by the claim roles";
 
-/// Lets in the holders of an issuer's tokens that have certain claims.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
-#[serde(rename_all = "camelCase", deny_unknown_fields)]
-pub struct Grant {
-    /// The name of an Issuer.
-    pub issuer: ObjectName,
-    /// All must match. For a claim that is a list, such as `groups`, any item may.
-    #[serde(default)]
-    pub claims: BTreeMap<String, Patterns>,
-    /// The clusters that they reach. Without it, none.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub clusters: Option<Selector>,
-    /// Those clusters see each as `towline:GROUP`.
-    #[serde(default, deserialize_with = "or_empty", skip_serializing_if = "is_default")]
-    #[schemars(with = "Option<Vec<GroupName>>")]
-    groups: Vec<GroupName>,
-    /// The default namespace in their kubeconfigs. It limits nothing: the cluster's RBAC does that.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub namespace: Option<Namespace>,
-    /// What they may do with the hub itself.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub role: Option<Role>,
-    /// The planes that they may make.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub planes: Option<Box<Allowance>>,
-    /// Needed for the group `admins` and for the role `administrator`.
-    #[serde(default, deserialize_with = "or_empty", skip_serializing_if = "is_default")]
-    #[schemars(with = "Option<bool>")]
-    allow_admin: bool,
+pub struct Mismatch {
+    pub claim: String,
+    pub wanted: Vec<String>,
+    pub found: Vec<String>,
+    /// Whether the provider says that it has left this claim out of the token.
+    #[serde(default, rename = "withheld")]
+    pub is_withheld: bool,
 }
 
-checked_text!(
-    /// A group as it was typed, with or without its prefix.
-    GroupName,
-    "group",
-    "use up to 128 letters, digits and '-._:/@', with a letter or digit at each end",
-    |text| Group::from_short(text).is_ok()
-);
+impl fmt::Display for Mismatch {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let quoted = |texts: &[String], between| {
+            printable(
+                &texts.iter().map(|text| format!("\"{text}\"")).collect::<Vec<_>>().join(between),
+                200,
+            )
+        };
+        write!(f, "{} must be {}, and ", printable(&self.claim, 80), quoted(&self.wanted, " or "))?;
+        match self.found.is_empty() {
+            true if self.is_withheld => f.write_str(WITHHELD),
+            true => f.write_str("the token has no such claim"),
+            false => write!(f, "is {}", quoted(&self.found, ", ")),
+        }
+    }
+}
 
 impl Grant {
-    pub(super) fn check(&self) -> Result<(), Flaw> {
-        let flaw = |field, message: &str| Err(Flaw::at(&["spec", field], message));
-        if self.claims.len() > MAX_CLAIMS {
-            return flaw("claims", &format!("a grant has at most {MAX_CLAIMS} claims"));
-        }
-        if self.groups.len() > MAX_GROUPS {
-            return flaw("groups", &format!("a grant has at most {MAX_GROUPS} groups"));
-        }
-        if !self.allow_admin && self.groups().any(|group| group == Group::admins()) {
-            return flaw(
-                "groups",
-                "towline:admins is cluster-admin wherever an agent has bound it; if you mean that, add allowAdmin: true",
-            );
-        }
-        if !self.allow_admin && self.role == Some(Role::Administrator) {
-            return flaw(
-                "role",
-                "an administrator can reach every cluster and change every grant; if you mean that, add allowAdmin: true",
-            );
-        }
-        self.planes.iter().try_for_each(|planes| planes.check())?;
-        match &self.clusters {
-            Some(selector) => selector.check(&["clusters"]),
-            None if (self.role.is_some() || self.planes.is_some()) && self.groups.is_empty() => {
-                Ok(())
-            }
-            None => flaw(
-                "clusters",
-                "say which clusters it is for, by names or matchLabels, or write {} for all",
-            ),
-        }
-    }
-
-    pub fn groups(&self) -> impl Iterator<Item = Group> {
-        self.groups.iter().filter_map(|name| Group::from_short(name.as_str()).ok())
-    }
-
     pub fn admits(&self, issuer: &Issuer, claims: &Claims) -> bool {
         self.claims.iter().all(|(name, wanted)| failing(issuer, claims, name, wanted).is_none())
     }

@@ -1,4 +1,8 @@
-//! An Addon: objects for many clusters, and how they get there.
+//! The kind Addon: objects for many clusters, and how they get there.
+
+mod redaction;
+mod resource;
+mod status;
 
 use std::collections::BTreeMap;
 
@@ -6,17 +10,13 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
-use super::{Flaw, Selector, is_default, or_empty};
+pub use self::redaction::HIDDEN;
+pub use self::status::{ClusterRollout, Rollout};
 use crate::addon::{Conduct, Drift, Guarded, Leaving};
+use crate::objects::{Object, Selector, is_default, or_empty};
 use crate::{AddonName, Fingerprint, Namespace, Period};
 
-const MAX_FILES: usize = 2000;
-const MAX_WAVES: usize = 100;
-const MAX_OVERRIDES: usize = 1000;
-/// Each agent repeats the rules in its reports.
-const MAX_RULES_BYTES: usize = 16 << 10;
 const DEFAULT_TIMEOUT: Period = Period::from_secs(300);
-const MAX_TIMEOUT: Period = Period::from_secs(86_400);
 
 pub type Values = Map<String, Value>;
 
@@ -143,55 +143,12 @@ impl Addon {
     pub fn has_chart(&self) -> bool {
         self.source.files.keys().any(|file| is_chart(file))
     }
+}
 
-    pub(super) fn check(&self) -> Result<(), Flaw> {
-        let flaw =
-            |path: &[&str], problem: &str| Err(Flaw::at(&[&["spec"], path].concat(), problem));
-        if self.source.path.is_some() {
-            return flaw(&["source", "path"], "only towline apply can read a path; send files");
-        }
-        if self.source.files.is_empty() {
-            return flaw(&["source"], "give it a path, or files");
-        }
-        for (field, count, most) in [
-            ("source", self.source.files.len(), MAX_FILES),
-            ("overrides", self.overrides.len(), MAX_OVERRIDES),
-            ("waves", self.waves.as_ref().map_or(0, Vec::len), MAX_WAVES),
-        ] {
-            if count > most {
-                return flaw(&[field], &format!("it has {count} parts, and the limit is {most}"));
-            }
-        }
-        if self.timeout.is_some_and(|time| time.duration().is_zero() || time > MAX_TIMEOUT) {
-            return flaw(&["timeout"], &format!("it must be over 0, and at most {MAX_TIMEOUT}"));
-        }
-        self.clusters.check(&["clusters"])?;
-        if Value::from(&self.readiness_rules[..]).to_string().len() > MAX_RULES_BYTES {
-            let problem = format!("they are over the limit of {} KiB", MAX_RULES_BYTES >> 10);
-            return flaw(&["readinessRules"], &problem);
-        }
-        let unread = "no template reads values; name one FILE.yaml.j2, or use patches";
-        let reads_values = self.has_templates() || self.has_chart();
-        if !reads_values && self.values.len() + self.secret_values.len() > 0 {
-            return flaw(&[if self.values.is_empty() { "secretValues" } else { "values" }], unread);
-        }
-        for (index, one) in self.overrides.iter().enumerate() {
-            let index = &index.to_string();
-            one.clusters.check(&["overrides", index, "clusters"])?;
-            if !reads_values && one.values.len() + one.secret_values.len() > 0 {
-                return flaw(&["overrides", index], unread);
-            }
-        }
-        for (index, wave) in self.waves.iter().flatten().enumerate() {
-            let index = &index.to_string();
-            match wave {
-                Wave { size: Some(0), .. } | Wave { size: None, clusters: None } => {
-                    return flaw(&["waves", index], "give it clusters, or a size of 1 or more");
-                }
-                Wave { clusters: Some(some), .. } => some.check(&["waves", index, "clusters"])?,
-                Wave { clusters: None, .. } => {}
-            }
-        }
-        Ok(())
+impl Object {
+    /// Returns an Addon's name and spec.
+    pub fn as_addon(&self) -> Option<(AddonName, &Addon)> {
+        let addon = self.spec_as()?;
+        Some((self.name().as_str().parse().ok()?, addon))
     }
 }

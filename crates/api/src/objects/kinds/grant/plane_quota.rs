@@ -3,8 +3,8 @@
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{Flaw, Plane, is_default, or_empty};
 use crate::Labels;
+use crate::objects::{Flaw, Kind, Object, Plane, is_default, or_empty};
 
 /// They are administrators of those planes, and may hibernate, back up and delete them.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -55,6 +55,17 @@ impl Allowance {
         let refused =
             asked.as_object().into_iter().flatten().find(|(field, value)| given[field] != **value);
         refused.map_or(Ok(spec), |(field, _)| Err(format!("no choice of spec.{field}")))
+    }
+}
+
+impl Object {
+    /// Returns the name of the grant under which a Plane was made.
+    // RENAME creating_grant
+    pub fn maker(&self) -> Option<&str> {
+        let annotations =
+            self.metadata.annotations.as_ref().filter(|_| self.kind() == Kind::Plane)?;
+        let found = annotations.iter().find(|(key, _)| key.as_str() == Allowance::ANNOTATION);
+        found.map(|(_, grant)| grant.as_str())
     }
 }
 

@@ -1,7 +1,8 @@
 //! Slips in a grant that let nobody in, and would otherwise show only in a failed pipeline.
 
-use super::{Grant, Issuer, Profile};
+use super::Grant;
 use crate::closest;
+use crate::objects::{Issuer, Profile};
 
 const GITLAB: &str = "aud ci_config_ref_uri ci_config_sha deployment_tier environment environment_action \
     environment_protected groups_direct iss job_id job_namespace_id job_namespace_path job_project_id job_project_path \

@@ -3,7 +3,8 @@
 
 use serde_json::Value;
 
-use super::{Addon, Flaw, Values};
+use super::{Addon, Values};
+use crate::objects::Flaw;
 
 pub const HIDDEN: &str = "(hidden)";
 const SECRET_FIELDS: [&str; 3] = ["data", "stringData", "jsonPatch"];
@@ -70,15 +71,13 @@ fn restore(
     Ok(())
 }
 
-impl Addon {
-    #[must_use]
-    pub fn hidden(mut self) -> Self {
-        self.source.files.values_mut().for_each(|text| *text = HIDDEN.to_owned());
-        hide(&mut self.secret_values, &mut self.patches);
-        self.overrides.iter_mut().for_each(|one| hide(&mut one.secret_values, &mut one.patches));
-        self
-    }
+pub(super) fn redact(addon: &mut Addon) {
+    addon.source.files.values_mut().for_each(|text| *text = HIDDEN.to_owned());
+    hide(&mut addon.secret_values, &mut addon.patches);
+    addon.overrides.iter_mut().for_each(|one| hide(&mut one.secret_values, &mut one.patches));
+}
 
+impl Addon {
     /// An override is known by its selector and not by its place, so no secret goes to other clusters.
     pub fn restore_hidden(&mut self, stored: Option<&Self>) -> Result<(), Flaw> {
         let now = stored.and_then(|stored| stored.source.revision);
@@ -129,7 +128,8 @@ mod tests {
             ],
         }))
         .unwrap();
-        let mut shown = whole.clone().hidden();
+        let mut shown = whole.clone();
+        redact(&mut shown);
         assert!(!json!(shown).to_string().contains("hunter"));
         assert_eq!(
             shown.clone().restore_hidden(None).unwrap_err().path,
@@ -137,7 +137,7 @@ mod tests {
         );
 
         let mut moved = shown.clone();
-        moved.overrides[0].clusters = super::super::Selector::default();
+        moved.overrides[0].clusters = crate::objects::Selector::default();
         assert_eq!(
             moved.restore_hidden(Some(&whole)).unwrap_err().path[..3],
             ["spec", "overrides", "0"]

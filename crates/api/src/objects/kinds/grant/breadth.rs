@@ -1,7 +1,7 @@
 //! Telling a claim that keeps strangers out from one that anybody's token can have.
 
-use super::Profile;
 use super::pattern::Pattern;
+use crate::objects::Profile;
 
 /// How much of a pattern must be free of wildcards.
 #[derive(Clone, Copy)]

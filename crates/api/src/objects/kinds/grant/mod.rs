@@ -1,0 +1,181 @@
+//! The kind Grant: who may reach which clusters, and as what.
+
+mod breadth;
+mod matching;
+mod pattern;
+mod plane_quota;
+mod warnings;
+
+use std::collections::BTreeMap;
+use std::fmt;
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+pub use self::matching::{Mismatch, WITHHELD};
+pub use self::pattern::{Pattern, Patterns};
+pub use self::plane_quota::Allowance;
+use crate::objects::table::selector_cell;
+use crate::objects::{
+    Dependency, Flaw, Issuer, Kind, Metadata, Resource, Review, Selector, Table, cell, is_default,
+    or_empty,
+};
+use crate::text::checked_text;
+use crate::{Group, Namespace, ObjectName};
+
+const MAX_CLAIMS: usize = 32;
+const MAX_GROUPS: usize = 32;
+
+/// Lets in the holders of an issuer's tokens that have certain claims.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+pub struct Grant {
+    /// The name of an Issuer.
+    pub issuer: ObjectName,
+    /// All must match. For a claim that is a list, such as `groups`, any item may.
+    #[serde(default)]
+    pub claims: BTreeMap<String, Patterns>,
+    /// The clusters that they reach. Without it, none.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub clusters: Option<Selector>,
+    /// Those clusters see each as `towline:GROUP`.
+    #[serde(default, deserialize_with = "or_empty", skip_serializing_if = "is_default")]
+    #[schemars(with = "Option<Vec<GroupName>>")]
+    groups: Vec<GroupName>,
+    /// The default namespace in their kubeconfigs. It limits nothing: the cluster's RBAC does that.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub namespace: Option<Namespace>,
+    /// What they may do with the hub itself.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub role: Option<Role>,
+    /// The planes that they may make.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub planes: Option<Box<Allowance>>,
+    /// Needed for the group `admins` and for the role `administrator`.
+    #[serde(default, deserialize_with = "or_empty", skip_serializing_if = "is_default")]
+    #[schemars(with = "Option<bool>")]
+    allow_admin: bool,
+}
+
+/// What a caller may do with the hub itself. A viewer reads all and changes nothing.
+#[derive(
+    Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema,
+)]
+#[serde(rename_all = "camelCase")]
+pub enum Role {
+    Viewer,
+    Administrator,
+}
+
+impl fmt::Display for Role {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Viewer => "viewer",
+            Self::Administrator => "administrator",
+        })
+    }
+}
+
+checked_text!(
+    /// A group as it was typed, with or without its prefix.
+    GroupName,
+    "group",
+    "use up to 128 letters, digits and '-._:/@', with a letter or digit at each end",
+    |text| Group::from_short(text).is_ok()
+);
+
+impl Grant {
+    pub fn groups(&self) -> impl Iterator<Item = Group> {
+        self.groups.iter().filter_map(|name| Group::from_short(name.as_str()).ok())
+    }
+
+    /// Says whether the grant would admit strangers who hold a token of this issuer.
+    pub(super) fn is_too_broad(&self, issuer: &Issuer) -> bool {
+        !issuer.private && self.anchors(issuer).next().is_none()
+    }
+}
+
+impl Resource for Grant {
+    type Status = ();
+
+    const NAME: &str = "grant";
+    const PLURAL: &str = "grants";
+    const MAX_OBJECTS: usize = 10_000;
+    const IN_USE_ADVICE: &str = "delete its grants first, or with it";
+
+    fn validate(&self, _: &Metadata) -> Result<(), Flaw> {
+        let flaw = |field, message: &str| Err(Flaw::at(&["spec", field], message));
+        if self.claims.len() > MAX_CLAIMS {
+            return flaw("claims", &format!("a grant has at most {MAX_CLAIMS} claims"));
+        }
+        if self.groups.len() > MAX_GROUPS {
+            return flaw("groups", &format!("a grant has at most {MAX_GROUPS} groups"));
+        }
+        if !self.allow_admin && self.groups().any(|group| group == Group::admins()) {
+            return flaw(
+                "groups",
+                "towline:admins is cluster-admin wherever an agent has bound it; if you mean that, add allowAdmin: true",
+            );
+        }
+        if !self.allow_admin && self.role == Some(Role::Administrator) {
+            return flaw(
+                "role",
+                "an administrator can reach every cluster and change every grant; if you mean that, add allowAdmin: true",
+            );
+        }
+        self.planes.iter().try_for_each(|planes| planes.check())?;
+        match &self.clusters {
+            Some(selector) => selector.check(&["clusters"]),
+            None if (self.role.is_some() || self.planes.is_some()) && self.groups.is_empty() => {
+                Ok(())
+            }
+            None => flaw(
+                "clusters",
+                "say which clusters it is for, by names or matchLabels, or write {} for all",
+            ),
+        }
+    }
+
+    fn dependencies(&self) -> Vec<Dependency<'_>> {
+        let name = self.issuer.as_str();
+        vec![Dependency { kind: Kind::Issuer, name, field: "issuer", is_required: true }]
+    }
+
+    fn review(&self, _: &ObjectName, review: &Review<'_>) -> Vec<Flaw> {
+        let issuer = review.get::<Issuer>(self.issuer.as_str());
+        let Some(issuer) = issuer.filter(|issuer| self.is_too_broad(issuer)) else {
+            return Vec::new();
+        };
+        let otherwise = match issuer.url.public_profile() {
+            Some(_) => "",
+            None => ", or set private: true in the Issuer if only your own people can",
+        };
+        let problem = format!(
+            "it would admit anyone who can get a token from {}; {}{otherwise}",
+            issuer.url,
+            breadth::advice(issuer.profile)
+        );
+        vec![Flaw::at(&["spec", "claims"], problem)]
+    }
+
+    fn cluster_selector(&self) -> Option<&Selector> {
+        self.clusters.as_ref()
+    }
+
+    fn table(objects: &[Value]) -> Table {
+        let row = |grant: &Value| {
+            [
+                cell(grant, "/metadata/name"),
+                cell(grant, "/spec/issuer"),
+                selector_cell(grant),
+                cell(grant, "/spec/groups"),
+                cell(grant, "/spec/namespace"),
+                cell(grant, "/spec/role"),
+                cell(grant, "/spec/claims"),
+            ]
+        };
+        let titles = ["NAME", "ISSUER", "CLUSTERS", "GROUPS", "NAMESPACE", "HUB ROLE", "CLAIMS"];
+        Table::new(titles, objects.iter().map(row))
+    }
+}

@@ -1,0 +1,79 @@
+//! The networks of a plane's pods and Services.
+
+use std::fmt;
+use std::net::Ipv4Addr;
+use std::str::FromStr;
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use crate::Invalid;
+use crate::text::serde_as_text;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct Networks {
+    /// Each node gets a /24 of it.
+    pub pods: Network,
+    pub services: Network,
+}
+
+/// An IPv4 network.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Network(pub ipnet::Ipv4Net);
+
+impl Network {
+    /// The address at this offset.
+    pub fn nth(self, offset: u32) -> Ipv4Addr {
+        Ipv4Addr::from_bits(self.0.network().to_bits().saturating_add(offset))
+    }
+
+    pub fn overlaps(self, other: Self) -> bool {
+        self.0.contains(&other.0) || other.0.contains(&self.0)
+    }
+}
+
+impl FromStr for Network {
+    type Err = Invalid;
+
+    fn from_str(text: &str) -> Result<Self, Invalid> {
+        let refusal = |rule: &str| Invalid::value("network", text, rule);
+        let network: ipnet::Ipv4Net =
+            text.parse().map_err(|_| refusal("write it as IPv4, such as 10.4.0.0/16"))?;
+        let first = network.network();
+        if first != network.addr() {
+            return Err(refusal(&format!("did you mean {}?", network.trunc())));
+        }
+        if first.is_loopback() || first.is_link_local() || !(1..224).contains(&first.octets()[0]) {
+            return Err(refusal("it has a special meaning, so use a private one"));
+        }
+        Ok(Self(network))
+    }
+}
+
+impl fmt::Display for Network {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.fmt(f)
+    }
+}
+
+serde_as_text!(Network);
+
+/// From the range for carriers, which hosts and their clusters seldom use.
+impl Default for Networks {
+    fn default() -> Self {
+        let network =
+            |second| Network(ipnet::Ipv4Net::new_assert(Ipv4Addr::new(100, second, 0, 0), 16));
+        Self { pods: network(96), services: network(64) }
+    }
+}
+
+impl Networks {
+    pub fn hold(self, address: Ipv4Addr) -> bool {
+        self.pods.0.contains(&address) || self.services.0.contains(&address)
+    }
+
+    pub fn dns_address(self) -> Ipv4Addr {
+        self.services.nth(10)
+    }
+}

@@ -1,0 +1,164 @@
+//! How a Plane is validated and shown.
+
+use serde::Deserialize;
+use serde_json::Value;
+
+use super::{KubernetesVersion, Networks, Plane, QUOTA_BYTES, status};
+use crate::objects::validation::{require_maps, require_unit};
+use crate::objects::{Dependency, Flaw, Kind, Metadata, Resource, Review, Table};
+use crate::{Image, MAX_LABELS, ObjectName, Period};
+
+const MAX_EXTENSIONS: usize = 8;
+const MAX_SCHEDULES: usize = 16;
+
+impl Resource for Plane {
+    type Status = status::Plane;
+
+    const NAME: &str = "plane";
+    const PLURAL: &str = "planes";
+    const SPEC_IS_OPTIONAL: bool = true;
+    const HAS_FINALIZER: bool = true;
+    const IN_USE_ADVICE: &str = "take it out of that plane's spec first";
+
+    fn validate_json(object: &Value) -> Result<(), Flaw> {
+        for field in ["networks", "images", "hibernation", "backup"] {
+            require_maps(object, &[&["spec", field]])?;
+        }
+        require_unit(object, &["spec", "lifetime"])?;
+        if object["spec"]["version"].is_number() {
+            let problem = "put it in quotes, since as a number 1.30 is 1.3";
+            return Err(Flaw::at(&["spec", "version"], problem));
+        }
+        Ok(())
+    }
+
+    fn validate(&self, metadata: &Metadata) -> Result<(), Flaw> {
+        Self::check_name(metadata.name.as_str())
+            .map_err(|problem| Flaw::at(&["metadata", "name"], problem))?;
+        if metadata.labels.as_ref().is_some_and(|labels| labels.len() > MAX_LABELS) {
+            let problem = format!("a cluster has at most {MAX_LABELS}");
+            return Err(Flaw::at(&["metadata", "labels"], problem));
+        }
+        self.check(&["spec"])
+    }
+
+    fn dependencies(&self) -> Vec<Dependency<'_>> {
+        let names = self.extensions.iter().map(|extension| extension.name.as_str());
+        names
+            .map(|name| Dependency {
+                kind: Kind::Extension,
+                name,
+                field: "extensions",
+                is_required: false,
+            })
+            .collect()
+    }
+
+    fn review(&self, name: &ObjectName, review: &Review<'_>) -> Vec<Flaw> {
+        Vec::from_iter(review.previous(name).and_then(|old| self.check_change(old).err()))
+    }
+
+    fn table(objects: &[Value]) -> Table {
+        let statuses =
+            objects.iter().filter_map(|plane| Self::Status::deserialize(&plane["status"]).ok());
+        Self::Status::table(&Vec::from_iter(statuses))
+    }
+}
+
+impl Plane {
+    /// Validates a spec that is at the path `place` of its object.
+    pub(in crate::objects) fn check(&self, place: &[&str]) -> Result<(), Flaw> {
+        let flaw = |path: &[&str], message: &str| Err(Flaw::at(&[place, path].concat(), message));
+        let Networks { pods, services } = self.networks;
+        if let Some(Err(problem)) = self.version.map(KubernetesVersion::check_supported) {
+            return flaw(&["version"], &problem);
+        }
+        if self.hosted.is_some() && self.version.is_some_and(|version| version.patch.is_none()) {
+            return flaw(
+                &["version"],
+                "a hosted plane's names its images, so give all three numbers, as in 1.34.3",
+            );
+        }
+        if pods.overlaps(services) {
+            return flaw(
+                &["networks"],
+                &format!("that of pods, {pods}, overlaps that of services, {services}"),
+            );
+        }
+        if !(8..=23).contains(&pods.0.prefix_len()) {
+            return flaw(
+                &["networks", "pods"],
+                "it must be from /8 to /23, since each node gets a /24",
+            );
+        }
+        if !(12..=27).contains(&services.0.prefix_len()) {
+            return flaw(&["networks", "services"], "it must be from /12 to /27");
+        }
+        if self.images.mirror.as_ref().is_some_and(|mirror| {
+            format!("{mirror}/etcd").parse::<Image>().is_err() || mirror.is_empty()
+        }) {
+            return flaw(&["images", "mirror"], "write it as HOST or HOST/PATH");
+        }
+        if self.quota.as_ref().is_some_and(|quota| !QUOTA_BYTES.contains(&quota.bytes())) {
+            return flaw(&["quota"], "it must be from 16Mi to 8Gi");
+        }
+        if self.hosted.as_ref().is_some_and(|hosted| self.quota_bytes() > hosted.largest_quota()) {
+            return flaw(
+                &["quota"],
+                "a restore and a defragmentation need three times that, and 256Mi; raise hosted.volumeSize",
+            );
+        }
+        if self.extensions.len() > MAX_EXTENSIONS {
+            return flaw(&["extensions"], &format!("a plane has at most {MAX_EXTENSIONS}"));
+        }
+        let is_repeated = |index: &usize| {
+            self.extensions[..*index].iter().any(|one| one.name == self.extensions[*index].name)
+        };
+        if let Some(index) = (0..self.extensions.len()).find(is_repeated) {
+            return flaw(&["extensions", &index.to_string(), "name"], "it is given twice");
+        }
+        let schedules = &self.hibernation.schedules;
+        if schedules.len() > MAX_SCHEDULES {
+            return flaw(
+                &["hibernation", "schedules"],
+                &format!("a plane has at most {MAX_SCHEDULES}"),
+            );
+        }
+        if let Some(index) = schedules.iter().position(|one| one.sleep == one.wake) {
+            return flaw(
+                &["hibernation", "schedules", &index.to_string()],
+                "give sleep, wake, or a different line for each",
+            );
+        }
+        for (path, period) in
+            [(&["hibernation", "idle"][..], self.hibernation.idle), (&["lifetime"], self.lifetime)]
+        {
+            if period.is_some_and(|period| period < Period::from_secs(5)) {
+                return flaw(path, "it must be 5s or more; for never, leave it out");
+            }
+        }
+        Ok(())
+    }
+
+    /// Refuses a change to any field that the plane's data depends on.
+    fn check_change(&self, old: &Self) -> Result<(), Flaw> {
+        let place = |plane: &Self| {
+            plane
+                .hosted
+                .clone()
+                .map(|hosted| (hosted.namespace(), hosted.cluster, hosted.storage_class))
+        };
+        let (field, remedy) = match () {
+            () if place(self) != place(old) => (
+                "hosted",
+                "the cluster, namespace and storage class cannot change; back it up, and restore it under another name or once it is deleted",
+            ),
+            () if self.networks != old.networks => {
+                ("networks", "they cannot change; make a new plane")
+            }
+            () if self.domain() != old.domain() => ("domain", "it cannot change; make a new plane"),
+            () => return Ok(()),
+        };
+        Err(Flaw::at(&["spec", field], remedy))
+    }
+}
