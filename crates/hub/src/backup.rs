@@ -8,9 +8,7 @@ use towline_pki::{Passphrase, Unsealing};
 use towline_runtime::Failure;
 use towline_store::{Dump, Location, Setting, Store};
 
-use crate::folder::Folder;
-use crate::home::{Storage, Visit};
-use crate::sealed::{AuthorityPem, unusable};
+use crate::storage::{AuthorityPem, DataFolder, OfflineStorage, Storage, database_failure};
 
 const PURPOSE: &str = "backup";
 
@@ -55,11 +53,11 @@ pub async fn back_up(
     storage: &Storage,
     passphrase: &Passphrase,
 ) -> Result<(Vec<u8>, Summary), Failure> {
-    let Visit { store, authority, .. } = Visit::to(storage).await?;
+    let OfflineStorage { store, authority, .. } = OfflineStorage::open(storage).await?;
     let location = store.location();
     // The first format has no settings.
     let url = store.setting(Setting::Url).await.ok().flatten();
-    let rows = store.dump().await.map_err(unusable(location))?;
+    let rows = store.dump().await.map_err(database_failure(location))?;
     store.close().await;
     let contents =
         Contents { made: Timestamp::now(), authority: AuthorityPem::of(&authority), url, rows };
@@ -73,7 +71,8 @@ pub async fn back_up(
 pub async fn restore(
     storage: &Storage,
     passphrase: &Passphrase,
-    (name, sealed): (&str, &[u8]),
+    name: &str,
+    sealed: &[u8],
 ) -> Result<Summary, Failure> {
     let unreadable = |problem: &dyn std::fmt::Display| {
         Failure::input(format!("cannot restore {name}: {problem}"))
@@ -86,7 +85,7 @@ pub async fn restore(
         .map_err(|_| unreadable(&"a newer towline wrote it, so upgrade towline"))?;
     let authority = contents.authority.read()?;
 
-    let folder = Folder::lock(&storage.data_dir)?;
+    let folder = DataFolder::lock(&storage.data_dir)?;
     if folder.is_used() || folder.admin_config().exists() {
         let folder = storage.data_dir.display();
         return Err(Failure::input(format!(
@@ -97,10 +96,13 @@ pub async fn restore(
         None => (folder.own_database()?, Vec::new()),
         Some(url) => {
             let location = Location::Postgres(url.clone());
-            let store = Store::open_as_it_is(&location).await.map_err(unusable(&location))?;
+            let store =
+                Store::open_as_it_is(&location).await.map_err(database_failure(&location))?;
             // Before a secret is made, which would then not be that database's.
-            if store.is_used().await.map_err(unusable(&location))? {
-                return Err(Failure::input(unusable(&location)(towline_store::Error::InUse)));
+            if store.is_used().await.map_err(database_failure(&location))? {
+                return Err(Failure::input(database_failure(&location)(
+                    towline_store::Error::InUse,
+                )));
             }
             let mut settings = vec![(
                 Setting::Authority,
@@ -110,7 +112,9 @@ pub async fn restore(
             (location, settings)
         }
     };
-    Store::restore(&location, &contents.rows, &settings).await.map_err(unusable(&location))?;
+    Store::restore(&location, &contents.rows, &settings)
+        .await
+        .map_err(database_failure(&location))?;
     match location {
         Location::Sqlite(_) => folder.write_authority(&authority)?,
         Location::Postgres(_) => folder.adopt(&authority, &location)?,

@@ -1,6 +1,7 @@
 //! What the hub shows in the outer and the inner TLS, kept current while it runs.
 
 use std::convert::Infallible;
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -12,12 +13,28 @@ use towline_api::{HUB_SERVER_NAME, HubUrl, Period, Principal, ReplicaId, Version
 use towline_pki::{Authority, Certificate, CertificateSlot, Credentials, Profile, Trust, Usage};
 use towline_runtime::{Failure, files};
 
-use crate::{GivenCertificate, Options};
-
 const OWN_LIFETIME: Period = Period::from_secs(90 * 86_400);
 const OWN_RENEWAL: Period = Period::from_secs(30 * 86_400);
 /// Files are compared by content: Kubernetes swaps a mounted Secret by moving a link above them.
 const CHECK_INTERVAL: Duration = Duration::from_secs(1);
+
+/// PEM files, read again whenever they change.
+#[derive(Clone)]
+// RENAME TlsFiles
+pub struct GivenCertificate {
+    pub chain: PathBuf,
+    pub key: PathBuf,
+}
+
+/// What the hub's certificates are made from, beside its CA.
+pub(crate) struct CertificateSettings {
+    pub(crate) url: HubUrl,
+    /// The hub's other names and addresses, such as those of its Service.
+    pub(crate) aliases: Vec<String>,
+    pub(crate) replica: ReplicaId,
+    pub(crate) tls_files: Option<GivenCertificate>,
+    pub(crate) outer_ca: Option<PathBuf>,
+}
 
 pub(crate) struct Certificates {
     pub(crate) outer: TlsAcceptor,
@@ -26,19 +43,19 @@ pub(crate) struct Certificates {
     aliases: Vec<String>,
     own: Arc<CertificateSlot>,
     replica: ReplicaId,
-    mutual: Mutex<Mutual>,
-    given: Option<Given>,
+    mutual: Mutex<MutualTls>,
+    provided: Option<ProvidedCertificate>,
     outer_ca: Option<String>,
 }
 
 /// What changes with the CA.
-struct Mutual {
+struct MutualTls {
     authority: Arc<Authority>,
     inner: TlsAcceptor,
     as_replica: Arc<ClientConfig>,
 }
 
-impl Mutual {
+impl MutualTls {
     fn new(
         authority: Arc<Authority>,
         own: &Arc<CertificateSlot>,
@@ -50,7 +67,7 @@ impl Mutual {
     }
 }
 
-struct Given {
+struct ProvidedCertificate {
     files: GivenCertificate,
     slot: Arc<CertificateSlot>,
     chain: Mutex<Vec<Certificate>>,
@@ -86,13 +103,22 @@ fn issue_replica(
     ))
 }
 
-/// What a client that comes to `url` would have against `leaf`, its CA aside.
-fn flaw(leaf: &Certificate, url: &HubUrl) -> Option<String> {
-    let (from, to) = (leaf.not_before(), leaf.not_after());
+#[derive(Debug, thiserror::Error)]
+enum Defect {
+    #[error("it is valid only from {from} to {to}")]
+    NotCurrent { from: Timestamp, to: Timestamp },
+    #[error("it is not for {host}, the host of --url")]
+    OtherHost { host: String },
+}
+
+/// Returns why a client that comes to `url` would refuse `leaf`, even if it trusts the CA.
+fn defect(leaf: &Certificate, url: &HubUrl) -> Option<Defect> {
+    let from = leaf.not_before();
+    let to = leaf.not_after();
     if !(from..=to).contains(&Timestamp::now()) {
-        return Some(format!("it is valid only from {from} to {to}"));
+        return Some(Defect::NotCurrent { from, to });
     }
-    (!leaf.covers(url.host())).then(|| format!("it is not for {}, the host of --url", url.host()))
+    (!leaf.covers(url.host())).then(|| Defect::OtherHost { host: url.host().to_owned() })
 }
 
 impl GivenCertificate {
@@ -103,13 +129,13 @@ impl GivenCertificate {
     }
 }
 
-impl Given {
+impl ProvidedCertificate {
     /// A poor certificate is served all the same: a load balancer in front may not look at it.
     fn load(files: GivenCertificate, url: &HubUrl) -> Result<Self, files::Error> {
         let chain = files::read_certificates(&files.chain)?;
-        if let Some(flaw) = flaw(&chain[0], url) {
+        if let Some(defect) = defect(&chain[0], url) {
             tracing::warn!(
-                "clients will refuse the certificate in {}: {flaw}",
+                "clients will refuse the certificate in {}: {defect}",
                 files.chain.display()
             );
         }
@@ -125,8 +151,10 @@ impl Given {
     fn reload(&self, url: &HubUrl) -> Result<(), files::Error> {
         let chain = files::read_certificates(&self.files.chain)?;
         if chain != *self.chain.lock() {
-            if let (Some(flaw), None) = (flaw(&chain[0], url), flaw(&self.chain.lock()[0], url)) {
-                return Err(files::Error::content(&self.files.chain, flaw));
+            if let (Some(defect), None) =
+                (defect(&chain[0], url), defect(&self.chain.lock()[0], url))
+            {
+                return Err(files::Error::content(&self.files.chain, defect));
             }
             self.slot.replace(self.files.credentials(&chain)?);
             *self.chain.lock() = chain;
@@ -139,28 +167,31 @@ impl Given {
 impl Certificates {
     pub(crate) fn new(
         authority: Authority,
-        (url, aliases): (&HubUrl, Vec<String>),
-        replica: ReplicaId,
-        options: &Options,
+        settings: CertificateSettings,
     ) -> Result<Self, Failure> {
-        let own = CertificateSlot::new(issue_own(&authority, url, &aliases)?);
-        let given = options.given.clone().map(|files| Given::load(files, url)).transpose()?;
-        let outer_ca = options.outer_ca.as_deref().map(files::read_certificates).transpose()?;
-        let public = given.as_ref().map_or(&own, |given| &given.slot).clone();
+        let CertificateSettings { url, aliases, replica, tls_files, outer_ca } = settings;
+        let own = CertificateSlot::new(issue_own(&authority, &url, &aliases)?);
+        let provided = tls_files.map(|files| ProvidedCertificate::load(files, &url)).transpose()?;
+        let outer_ca = outer_ca.as_deref().map(files::read_certificates).transpose()?;
+        let public = provided.as_ref().map_or(&own, |provided| &provided.slot).clone();
         let mut outer = towline_pki::server_config(public, HUB_SERVER_NAME, own.clone());
         // OpenSSL asks for AES-256 first, which is slower to no purpose.
         outer.ignore_client_order = true;
         outer.alpn_protocols = vec![b"h2".to_vec(), b"http/1.1".to_vec()];
         Ok(Self {
             outer: Arc::new(outer).into(),
-            url: url.clone(),
+            url,
             aliases,
             outer_ca: outer_ca.as_deref().map(Certificate::bundle),
-            mutual: Mutex::new(Mutual::new(Arc::new(authority), &own, replica)?),
+            mutual: Mutex::new(MutualTls::new(Arc::new(authority), &own, replica)?),
             replica,
             own,
-            given,
+            provided,
         })
+    }
+
+    pub(crate) fn url(&self) -> &HubUrl {
+        &self.url
     }
 
     pub(crate) fn authority(&self) -> Arc<Authority> {
@@ -182,7 +213,7 @@ impl Certificates {
         &self,
         authority: impl Into<Arc<Authority>>,
     ) -> Result<(), towline_pki::Error> {
-        let mutual = Mutual::new(authority.into(), &self.own, self.replica)?;
+        let mutual = MutualTls::new(authority.into(), &self.own, self.replica)?;
         self.own.replace(issue_own(&mutual.authority, &self.url, &self.aliases)?);
         *self.mutual.lock() = mutual;
         Ok(())
@@ -195,21 +226,21 @@ impl Certificates {
             ca: self.authority().certificate().to_pem(),
             outer_ca: self.outer_ca.clone(),
             given_chain_end: self
-                .given
+                .provided
                 .as_ref()
-                .and_then(|given| given.chain.lock().last().map(Certificate::to_pem)),
+                .and_then(|provided| provided.chain.lock().last().map(Certificate::to_pem)),
         }
     }
 
-    pub(crate) async fn keep_current(&self) -> Infallible {
+    pub(crate) async fn run_renewal(&self) -> Infallible {
         let mut renew_at = OWN_RENEWAL.after(Timestamp::now());
         let mut reported = None;
         loop {
             tokio::time::sleep(CHECK_INTERVAL).await;
             let mut problem = self
-                .given
+                .provided
                 .as_ref()
-                .and_then(|given| given.reload(&self.url).err())
+                .and_then(|provided| provided.reload(&self.url).err())
                 .map(|error| error.to_string());
             if Timestamp::now() >= renew_at {
                 match self.adopt(self.authority()) {

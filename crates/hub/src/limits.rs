@@ -11,9 +11,9 @@ pub(crate) const IDLE_CONNECTION: Duration = Duration::from_secs(120);
 pub(crate) const CONNECTIONS: u32 = 50_000;
 /// Connections from one address that have shown no valid credential yet. It is under
 /// [`AGENT_HANDSHAKES`], so that one address cannot take all of those.
-pub(crate) const NEWCOMERS_PER_ADDRESS: usize = 512;
+pub(crate) const PENDING_CONNECTIONS_PER_ADDRESS: usize = 512;
 /// At that limit, a connection that is this old makes room for a new one.
-pub(crate) const NEWCOMER_GRACE: Duration = Duration::from_secs(2);
+pub(crate) const PENDING_CONNECTION_GRACE: Duration = Duration::from_secs(2);
 /// A client may fail to log in 300 times at once, and then five times a second.
 pub(crate) const FAILURE_COST: Duration = Duration::from_millis(200);
 pub(crate) const FAILURE_DEBT: Duration = Duration::from_secs(60);
@@ -90,6 +90,6 @@ pub(crate) const FRESH_READ: Duration = Duration::from_millis(500);
 pub(crate) const HOP_BUFFER_BYTES: usize = 768 << 20;
 /// Those that are being greeted or carry requests. A resumed link's no longer counts.
 pub(crate) const REPLICA_CONNECTIONS: u32 = 4096;
-pub(crate) const MONITOR_CONNECTIONS: u32 = 64;
+pub(crate) const MONITOR_CONNECTIONS: usize = 64;
 /// How far the stored time of a connected cluster's last sighting may lag.
-pub(crate) const SIGHTING_SLACK: Duration = Duration::from_secs(300);
+pub(crate) const LAST_SEEN_SLACK: Duration = Duration::from_secs(300);

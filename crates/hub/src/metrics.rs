@@ -1,5 +1,6 @@
 //! What the hub counts, for Prometheus. No label holds a name, so the size is the same for any fleet.
 
+use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use bytes::Bytes;
@@ -11,8 +12,7 @@ use prometheus_client::metrics::gauge::Gauge;
 use prometheus_client::metrics::histogram::{Histogram, exponential_buckets};
 use prometheus_client::registry::{Metric, Registry};
 
-use crate::Hub;
-use crate::carrier::Streams;
+use crate::in_flight::InFlight;
 
 /// Whose doing an error is.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -44,8 +44,8 @@ pub(crate) struct Metrics {
     pub(crate) streams_given_up: Counter,
     pub(crate) retries: Counter,
     pub(crate) forwarded: Counter,
-    pub(crate) open_requests: Streams,
-    pub(crate) open_followed: Streams,
+    pub(crate) open_requests: InFlight,
+    pub(crate) open_followed: InFlight,
     responses: [Counter; 5],
     errors: [Counter; 4],
     latency: Histogram,
@@ -69,7 +69,8 @@ fn single<M: Metric + Default + Clone>(registry: &mut Registry, name: &str, help
 /// Each value's metric is looked up once, here, and not for every request.
 fn labelled<M: Default + Clone, const N: usize>(
     registry: &mut Registry,
-    (name, help): (&str, &str),
+    name: &str,
+    help: &str,
     label: &'static str,
     values: [&'static str; N],
 ) -> [M; N]
@@ -92,13 +93,15 @@ impl Metrics {
         );
         let [link_resumes, link_resumes_refused] = labelled(
             to,
-            ("link_resumes", "Attempts to resume a link"),
+            "link_resumes",
+            "Attempts to resume a link",
             "result",
             ["resumed", "refused"],
         );
         let [stream_resumes, streams_given_up] = labelled(
             to,
-            ("stream_resumes", "Watches and followed logs that broke"),
+            "stream_resumes",
+            "Watches and followed logs that broke",
             "result",
             ["resumed", "given_up"],
         );
@@ -115,36 +118,41 @@ impl Metrics {
                 "requests_forwarded",
                 "Requests that were sent to another replica",
             ),
-            open_requests: Streams::default(),
-            open_followed: Streams::default(),
+            open_requests: InFlight::default(),
+            open_followed: InFlight::default(),
             responses: labelled(
                 to,
-                ("requests", "Requests to clusters, by status"),
+                "requests",
+                "Requests to clusters, by status",
                 "code",
                 ["1xx", "2xx", "3xx", "4xx", "5xx"],
             ),
             errors: labelled(
                 to,
-                ("errors", "Requests that towline refused, or that failed, by whose fault"),
+                "errors",
+                "Requests that towline refused, or that failed, by whose fault",
                 "fault",
                 Fault::NAMES,
             ),
             latency,
             clusters: labelled(
                 to,
-                ("clusters", "Clusters in the fleet"),
+                "clusters",
+                "Clusters in the fleet",
                 "state",
                 ["connected", "disconnected"],
             ),
             links: labelled(
                 to,
-                ("links", "Links that this replica holds"),
+                "links",
+                "Links that this replica holds",
                 "state",
                 ["whole", "cut"],
             ),
             streams: labelled(
                 to,
-                ("streams", "Callers' open requests"),
+                "streams",
+                "Callers' open requests",
                 "kind",
                 ["followed", "other"],
             ),
@@ -162,7 +170,8 @@ impl Metrics {
             audit_lost: single(to, "audit_lost", "Audit events that found the queue full"),
             issuers: labelled(
                 to,
-                ("issuers", "Issuers, by whether the last fetch of their keys worked"),
+                "issuers",
+                "Issuers, by whether the last fetch of their keys worked",
                 "keys",
                 ["failing", "current"],
             ),
@@ -185,40 +194,52 @@ fn set(gauge: &Gauge, value: usize) {
 }
 
 /// Sets the first to `some`, and the second to the rest of `all`.
-fn split([first, second]: &[Gauge; 2], some: usize, all: usize) {
+fn split([first, second]: &[Gauge; 2], Portion { some, all }: Portion) {
     set(first, some);
     set(second, all.saturating_sub(some));
 }
 
-pub(crate) fn page(hub: &Hub) -> Response<Bytes> {
-    let (metrics, clusters) = (
-        &hub.metrics,
-        Vec::from_iter(hub.fleet.all().into_iter().filter(|cluster| !cluster.is_hibernated())),
-    );
-    let links: Vec<_> = hub.links.lock().values().cloned().collect();
-    split(
-        &metrics.clusters,
-        clusters.iter().filter(|cluster| cluster.is_connected()).count(),
-        clusters.len(),
-    );
-    split(&metrics.links, links.iter().filter(|link| !link.is_cut()).count(), links.len());
+/// How many of some things are in one state, and how many there are in all.
+pub(crate) struct Portion {
+    some: usize,
+    all: usize,
+}
+
+impl Portion {
+    pub(crate) fn of<T>(items: impl IntoIterator<Item = T>, counts: impl Fn(&T) -> bool) -> Self {
+        items.into_iter().fold(Self { some: 0, all: 0 }, |sum, item| Self {
+            some: sum.some + usize::from(counts(&item)),
+            all: sum.all + 1,
+        })
+    }
+}
+
+/// The values that are read from the hub's other parts for each scrape.
+pub(crate) struct Readings {
+    pub(crate) connected_clusters: Portion,
+    pub(crate) whole_links: Portion,
+    pub(crate) failing_issuers: Portion,
+    pub(crate) buffered_bytes: usize,
+    pub(crate) is_database_up: bool,
+    pub(crate) audit_queued_bytes: usize,
+    pub(crate) audit_lost_events: u64,
+}
+
+pub(crate) fn exposition(metrics: &Metrics, readings: Readings) -> Response<Bytes> {
+    split(&metrics.clusters, readings.connected_clusters);
+    split(&metrics.links, readings.whole_links);
+    split(&metrics.issuers, readings.failing_issuers);
     split(
         &metrics.streams,
-        metrics.open_followed.count() as usize,
-        metrics.open_requests.count() as usize,
+        Portion {
+            some: metrics.open_followed.count() as usize,
+            all: metrics.open_requests.count() as usize,
+        },
     );
-    set(&metrics.buffered, hub.budget.used());
-    set(&metrics.database_up, usize::from(hub.mirror.outage().is_none()));
-
-    let (waiting, lost) = hub.audit.backlog();
-    set(&metrics.audit_waiting, waiting);
-    metrics.audit_lost.inner().store(lost, std::sync::atomic::Ordering::Relaxed);
-    let policy = hub.access.policy();
-    split(
-        &metrics.issuers,
-        policy.issuers().filter(|issuer| issuer.keys.health().problem.is_some()).count(),
-        policy.issuers().count(),
-    );
+    set(&metrics.buffered, readings.buffered_bytes);
+    set(&metrics.database_up, usize::from(readings.is_database_up));
+    set(&metrics.audit_waiting, readings.audit_queued_bytes);
+    metrics.audit_lost.inner().store(readings.audit_lost_events, Ordering::Relaxed);
 
     let mut text = String::new();
     // Writing to a string cannot fail.

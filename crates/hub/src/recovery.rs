@@ -5,10 +5,10 @@ use std::path::PathBuf;
 use towline_api::v1::{Role, Token};
 use towline_runtime::Failure;
 
-use crate::access::{ADMIN_TOKEN_NAME, admin_token};
-use crate::home::{Storage, Visit};
-use crate::sealed::unusable;
-use crate::{audit, mirror};
+use crate::audit::offline_token_event;
+use crate::auth::{ADMIN_TOKEN_NAME, admin_token};
+use crate::mirror;
+use crate::storage::{OfflineStorage, Storage, database_failure};
 
 pub struct Recovered {
     pub path: PathBuf,
@@ -18,8 +18,9 @@ pub struct Recovered {
 
 /// The hub may be running or not. With `revoke`, the earlier tokens stop working.
 pub async fn remake_admin_config(storage: &Storage, revoke: bool) -> Result<Recovered, Failure> {
-    let Visit { folder, store, secret, authority } = Visit::to(storage).await?;
-    let (address, failed) = (folder.address()?, unusable(store.location()));
+    let OfflineStorage { folder, store, secret, authority } = OfflineStorage::open(storage).await?;
+    let address = folder.address()?;
+    let failed = database_failure(store.location());
     let is_earlier = |token: &Token| {
         token.role == Some(Role::Administrator)
             && token.created_by.is_none()
@@ -34,7 +35,7 @@ pub async fn remake_admin_config(storage: &Storage, revoke: bool) -> Result<Reco
         "an administrator's token was made by towline hub admin-config, which revoked [{}]",
         ids.join(", ")
     );
-    if let Some(batch) = audit::token_made_beside(token.id, deed) {
+    if let Some(batch) = offline_token_event(token.id, deed) {
         store.add_audit(&batch).await.map_err(&failed)?;
     }
     store.add_token(&record).await.map_err(&failed)?;

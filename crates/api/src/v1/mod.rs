@@ -7,6 +7,7 @@ mod audit;
 mod changes;
 mod extensions;
 mod openapi;
+pub mod page;
 mod planes;
 mod routes;
 

@@ -160,3 +160,71 @@ impl Route {
             && !matches!(self.call, Call::Probe | Call::Explain | Call::Audit | Call::WatchPlane)
     }
 }
+
+/// The routes of the fleet page are under this path. They take its cookie, and no bearer token.
+pub const PAGE_PREFIX: &str = "/towline/page/";
+
+/// A route of the fleet page.
+#[derive(Debug)]
+pub struct PageRoute {
+    /// Which route this is.
+    pub call: PageCall,
+    /// The route's one method.
+    pub method: Method,
+    /// The path under [`PAGE_PREFIX`].
+    pub path: &'static str,
+    /// What the cookie's user must have.
+    pub need: Need,
+}
+
+macro_rules! page_routes {
+    ($($(#[$doc:meta])* $call:ident: $method:ident $path:literal, $need:expr;)*) => {
+        /// Names each route of the fleet page.
+        #[derive(Debug, Clone, Copy, PartialEq, Eq)]
+        pub enum PageCall {
+            $($(#[$doc])* $call,)*
+        }
+
+        static PAGE_ROUTES: &[PageRoute] = &[$(
+            PageRoute { call: PageCall::$call, method: Method::$method, path: $path, need: $need },
+        )*];
+    };
+}
+
+page_routes! {
+    /// Gives a [`SessionView`](super::page::SessionView).
+    Session: GET "session", Need::Nothing;
+    /// Takes a [`TokenLogin`](super::page::TokenLogin), and sets the cookie.
+    LogIn: POST "session", Need::Nothing;
+    /// Clears the cookie, and ends its session.
+    LogOut: DELETE "session", Need::Nothing;
+    /// Gives the URL at which the browser logs in to an Issuer.
+    StartLogin: POST "login", Need::Nothing;
+    /// Takes the Issuer's redirect, and sets the cookie.
+    FinishLogin: GET "callback", Need::Nothing;
+    /// Gives a [`ClustersView`](super::page::ClustersView).
+    Clusters: GET "clusters", Need::Credential;
+    /// Gives an [`AddonsView`](super::page::AddonsView).
+    Addons: GET "addons", VIEWER;
+    /// Gives a [`PlanesView`](super::page::PlanesView).
+    Planes: GET "planes", VIEWER;
+    /// Takes an [`AuditQuery`], and gives an [`AuditView`](super::page::AuditView).
+    Audit: POST "audit", VIEWER;
+    /// Takes a [`KubeconfigRequest`](super::page::KubeconfigRequest), and gives a
+    /// [`KubeconfigView`](super::page::KubeconfigView).
+    Kubeconfig: POST "kubeconfig", Need::Credential;
+}
+
+impl PageCall {
+    /// Returns this call's entry in the table.
+    pub fn route(self) -> &'static PageRoute {
+        &PAGE_ROUTES[self as usize]
+    }
+}
+
+impl PageRoute {
+    /// Finds the route for a `path` that is given without [`PAGE_PREFIX`].
+    pub fn find(method: &Method, path: &str) -> Option<&'static Self> {
+        PAGE_ROUTES.iter().find(|route| route.method == method && route.path == path)
+    }
+}

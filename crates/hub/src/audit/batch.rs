@@ -15,7 +15,7 @@ use towline_api::{Action, RequestId};
 use towline_store::AuditBatch;
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
-pub(super) struct Line {
+pub(super) struct EventLine {
     #[serde(rename = "a", skip_serializing_if = "Option::is_none")]
     pub(super) actor: Option<usize>,
     /// Since the Unix epoch.
@@ -58,7 +58,7 @@ pub(super) struct Line {
     pub(super) detail: Option<String>,
 }
 
-impl Line {
+impl EventLine {
     pub(super) fn new(time: Timestamp, id: RequestId) -> Self {
         Self {
             actor: None,
@@ -163,7 +163,7 @@ impl Batch {
         self.text.len()
     }
 
-    pub(super) fn add(&mut self, actor: Option<&Arc<Actor>>, line: &mut Line) {
+    pub(super) fn add(&mut self, actor: Option<&Arc<Actor>>, line: &mut EventLine) {
         line.actor = actor.map(|actor| {
             let next = self.actors.len();
             let known = self.actors.entry(Arc::as_ptr(actor).addr()).or_insert_with(|| {
@@ -204,14 +204,15 @@ pub(super) fn search(text: &str, query: &AuditQuery) -> serde_json::Result<Vec<A
         .filter(is_plain)
         .collect();
     let mut may_match = query.admits_actor(&Actor::default());
-    let (mut actors, mut found) = (Vec::new(), Vec::new());
+    let mut actors = Vec::new();
+    let mut found = Vec::new();
     for (mark, json) in text.lines().filter_map(|line| line.split_at_checked(1)) {
         if mark == "@" {
             let actor: Actor = serde_json::from_str(json)?;
             may_match |= query.admits_actor(&actor);
             actors.push(actor);
         } else if mark == "!" || (may_match && words.iter().all(|word| json.contains(*word))) {
-            let line: Line = serde_json::from_str(json)?;
+            let line: EventLine = serde_json::from_str(json)?;
             let actor = line.actor.and_then(|index| actors.get(index)).cloned().unwrap_or_default();
             found.extend(Some(line.into_event(actor)).filter(|event| query.admits(event)));
         }

@@ -12,31 +12,30 @@ use towline_api::request::is_watch_at;
 use towline_api::v1::{Actor, Outcome};
 use towline_api::{Action, RequestId, hide_tokens, printable};
 
-use super::Audit;
-use super::batch::Line;
+use super::AuditLog;
+use super::batch::EventLine;
 use super::dry_run::{self, OptionsBody};
-use crate::address::split_path;
-use crate::throttle::Newcomer;
+use crate::inbound::{PendingConnection, split_path};
 
 const PATH_BYTES: usize = 1024;
 
 /// It is recorded when it is dropped, so no way for a request to end can leave it out.
 /// The default one records nothing.
 #[derive(Default)]
-pub(crate) struct Entry {
-    noted: Option<Box<Noted>>,
+pub(crate) struct AuditEntry {
+    event: Option<Box<PendingEvent>>,
     /// The connection's place among those that have shown no valid credential yet.
-    pub(crate) newcomer: Option<Arc<Newcomer>>,
+    pub(crate) pending: Option<Arc<PendingConnection>>,
 }
 
 #[derive(Clone)]
-struct Noted {
-    audit: Arc<Audit>,
+struct PendingEvent {
+    audit: Arc<AuditLog>,
     began: Instant,
     actor: Option<Arc<Actor>>,
-    is_stranger: bool,
+    is_unauthorized: bool,
     options_body: Option<OptionsBody>,
-    line: Line,
+    line: EventLine,
 }
 
 fn header(headers: &HeaderMap, name: &'static str, most: usize) -> Option<String> {
@@ -53,9 +52,9 @@ fn program(command: String) -> String {
     command.split([' ', '=']).next().unwrap_or_default().to_owned()
 }
 
-impl Entry {
+impl AuditEntry {
     pub(crate) fn begin<B>(
-        audit: &Arc<Audit>,
+        audit: &Arc<AuditLog>,
         id: RequestId,
         from: IpAddr,
         request: &Request<B>,
@@ -63,17 +62,19 @@ impl Entry {
         if audit.options.is_none() {
             return Self::default();
         }
-        let ((cluster, whole), query) = (split_path(request.uri().path()), request.uri().query());
+        let (cluster, whole) = split_path(request.uri().path());
+        let query = request.uri().query();
         // The API server decodes it first, so `%73ecrets` must not hide from a search.
         let whole = &*percent_decode_str(whole).decode_utf8_lossy();
-        let (action, headers) = (Action::of(whole), request.headers());
+        let action = Action::of(whole);
+        let headers = request.headers();
         let mut path = hide_tokens(action.as_ref().map_or(whole, |action| action.path));
         path.truncate(path.floor_char_boundary(PATH_BYTES));
         let is_in_container = action.as_ref().is_some_and(|action| {
             action.resource == "pods" && matches!(action.subresource, "exec" | "attach")
         });
         let in_container = query.filter(|_| is_in_container);
-        let line = Line {
+        let line = EventLine {
             from: Some(from.to_canonical()),
             forwarded_for: header(headers, "x-forwarded-for", 200),
             acting_as: header(headers, "impersonate-user", 512),
@@ -91,70 +92,72 @@ impl Entry {
                 .then_some(true),
             container: in_container.and_then(|query| parameter(query, "container")),
             program: in_container.and_then(|query| parameter(query, "command")).map(program),
-            ..Line::new(Timestamp::now(), id)
+            ..EventLine::new(Timestamp::now(), id)
         };
-        Self::of(Some(Box::new(Noted {
+        Self::of(Some(Box::new(PendingEvent {
             options_body: action.and_then(|action| OptionsBody::of(request.method(), &action)),
             audit: audit.clone(),
             began: Instant::now(),
             actor: None,
-            is_stranger: true,
+            is_unauthorized: true,
             line,
         })))
     }
 
-    fn of(noted: Option<Box<Noted>>) -> Self {
-        Self { noted, newcomer: None }
+    fn of(event: Option<Box<PendingEvent>>) -> Self {
+        Self { event, pending: None }
     }
 
-    fn note(&mut self, change: impl FnOnce(&mut Line)) {
-        if let Some(noted) = &mut self.noted {
-            change(&mut noted.line);
+    fn update(&mut self, change: impl FnOnce(&mut EventLine)) {
+        if let Some(event) = &mut self.event {
+            change(&mut event.line);
         }
     }
 
-    pub(crate) fn is_from(&mut self, actor: &Arc<Actor>, is_stranger: bool) {
-        if let Some(newcomer) = self.newcomer.take_if(|_| !is_stranger) {
-            newcomer.admit();
+    pub(crate) fn set_actor(&mut self, actor: &Arc<Actor>, is_unauthorized: bool) {
+        if let Some(pending) = self.pending.take_if(|_| !is_unauthorized) {
+            pending.admit();
         }
-        if let Some(noted) = &mut self.noted {
-            (noted.actor, noted.is_stranger) = (Some(actor.clone()), is_stranger);
+        if let Some(event) = &mut self.event {
+            event.actor = Some(actor.clone());
+            event.is_unauthorized = is_unauthorized;
         }
     }
 
     /// Unless the path has named one.
     pub(crate) fn set_cluster(&mut self, name: &str) {
-        self.note(|line| _ = line.cluster.get_or_insert_with(|| printable(name, 80)));
+        self.update(|line| _ = line.cluster.get_or_insert_with(|| printable(name, 80)));
     }
 
     pub(crate) fn set_verb(&mut self, verb: &'static str) {
-        self.note(|line| line.verb = verb.into());
+        self.update(|line| line.verb = verb.into());
     }
 
-    pub(crate) fn set_made(&mut self, name: impl ToString) {
-        self.note(|line| line.made = Some(name.to_string()));
+    pub(crate) fn set_created(&mut self, name: impl ToString) {
+        self.update(|line| line.made = Some(name.to_string()));
     }
 
     /// Records at once, under the same id, one of several changes that the request made.
     pub(crate) fn also(&self, verb: &'static str, path: String, detail: String) {
-        let mut part = Self::of(self.noted.clone());
-        part.note(|line| (line.verb, line.path, line.detail) = (verb.into(), path, None));
+        let mut part = Self::of(self.event.clone());
+        part.update(|line| (line.verb, line.path, line.detail) = (verb.into(), path, None));
         part.set_detail(detail);
         part.answered(StatusCode::OK);
     }
 
     pub(crate) fn set_dry_run(&mut self) {
-        self.note(|line| line.dry_run = Some(true));
+        self.update(|line| line.dry_run = Some(true));
     }
 
     /// Whether the request's body can make it a dry run, and should be given to [`Self::read_body`].
     pub(crate) fn needs_body(&self) -> bool {
-        self.noted.as_ref().is_some_and(|noted| noted.options_body.is_some())
+        self.event.as_ref().is_some_and(|event| event.options_body.is_some())
     }
 
     /// `body` is None if it was not read. A deletion that has a body takes no option from its query.
     pub(crate) fn read_body(&mut self, headers: &HeaderMap, body: Option<&[u8]>) {
-        let Some(Noted { options_body: Some(kind), line, .. }) = self.noted.as_deref_mut() else {
+        let Some(PendingEvent { options_body: Some(kind), line, .. }) = self.event.as_deref_mut()
+        else {
             return;
         };
         line.dry_run = match (body, *kind) {
@@ -164,47 +167,51 @@ impl Entry {
         };
     }
 
-    pub(crate) fn is_of_an_exec(&self) -> bool {
-        self.noted.as_ref().is_some_and(|noted| noted.line.program.is_some())
+    pub(crate) fn is_exec(&self) -> bool {
+        self.event.as_ref().is_some_and(|event| event.line.program.is_some())
     }
 
     pub(crate) fn set_exit_code(&mut self, code: Option<i32>) {
-        self.note(|line| line.exit_code = code);
+        self.update(|line| line.exit_code = code);
     }
 
     /// The first stays: a change was made even if its answer then fails.
     pub(crate) fn set_detail(&mut self, detail: impl ToString) {
-        self.note(|line| {
+        self.update(|line| {
             _ = line.detail.get_or_insert_with(|| printable(&detail.to_string(), 4000))
         });
     }
 
     pub(crate) fn answered(&mut self, code: StatusCode) {
-        self.note(|line| line.code = Some(code.as_u16()));
+        self.update(|line| line.code = Some(code.as_u16()));
     }
 
     /// Its response broke off.
     pub(crate) fn cut(&mut self, why: impl ToString) {
-        self.note(|line| line.outcome = Some(Outcome::Failed));
+        self.update(|line| line.outcome = Some(Outcome::Failed));
         self.set_detail(why);
     }
 
     /// Makes this the record of an upgrade's start, and returns that of its end.
     pub(crate) fn split(&mut self) -> Self {
         self.answered(StatusCode::SWITCHING_PROTOCOLS);
-        let end = Self::of(self.noted.clone());
-        self.note(|line| line.outcome = Some(Outcome::Open));
+        let end = Self::of(self.event.clone());
+        self.update(|line| line.outcome = Some(Outcome::Open));
         end
     }
 }
 
-impl Drop for Entry {
+impl Drop for AuditEntry {
     fn drop(&mut self) {
-        let Some(noted) = &mut self.noted else { return };
-        noted.line.took_micros =
-            u64::try_from(noted.began.elapsed().as_micros()).unwrap_or(u64::MAX);
-        if noted.audit.queue.lock().add(noted.is_stranger, noted.actor.as_ref(), &mut noted.line) {
-            noted.audit.has_batch.notify_one();
+        let Some(event) = &mut self.event else { return };
+        event.line.took_micros =
+            u64::try_from(event.began.elapsed().as_micros()).unwrap_or(u64::MAX);
+        if event.audit.queue.lock().add(
+            event.is_unauthorized,
+            event.actor.as_ref(),
+            &mut event.line,
+        ) {
+            event.audit.has_batch.notify_one();
         }
     }
 }

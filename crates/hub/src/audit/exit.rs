@@ -2,7 +2,7 @@
 //!
 //! The kubelet ends an exec with a Status on a channel of its own. All other bytes are passed over.
 
-use serde_json::Value;
+use serde::Deserialize;
 use towline_api::request::Upgrade;
 
 /// On a WebSocket, each message starts with its channel's number.
@@ -19,6 +19,24 @@ pub(crate) struct ExitWatcher {
     payload_left: u64,
     is_in_status: bool,
     status: Vec<u8>,
+}
+
+/// The fields of the kubelet's Status that hold the exit code.
+#[derive(Deserialize)]
+struct ExecStatus {
+    status: Option<String>,
+    details: Option<StatusDetails>,
+}
+
+#[derive(Deserialize)]
+struct StatusDetails {
+    causes: Vec<StatusCause>,
+}
+
+#[derive(Deserialize)]
+struct StatusCause {
+    reason: Option<String>,
+    message: Option<String>,
 }
 
 /// What a frame's head says.
@@ -63,7 +81,7 @@ impl ExitWatcher {
         }
     }
 
-    pub(crate) fn see(&mut self, mut bytes: &[u8]) {
+    pub(crate) fn observe(&mut self, mut bytes: &[u8]) {
         while let Some((first, rest)) = bytes.split_first() {
             if self.payload_left == 0 {
                 self.head.push(*first);
@@ -94,12 +112,12 @@ impl ExitWatcher {
 
     /// Returns None if the program did not start, or the connection ended before the program did.
     pub(crate) fn exit_code(&self) -> Option<i32> {
-        let status: Value = serde_json::from_slice(&self.status).ok()?;
-        if status["status"] == "Success" {
+        let status: ExecStatus = serde_json::from_slice(&self.status).ok()?;
+        if status.status.as_deref() == Some("Success") {
             return Some(0);
         }
-        let mut causes = status["details"]["causes"].as_array()?.iter();
-        causes.find(|cause| cause["reason"] == "ExitCode")?["message"].as_str()?.parse().ok()
+        let mut causes = status.details?.causes.into_iter();
+        causes.find(|cause| cause.reason.as_deref() == Some("ExitCode"))?.message?.parse().ok()
     }
 }
 
@@ -128,7 +146,7 @@ mod tests {
         for (protocol, parts) in [(Upgrade::WebSocket, websocket), (Upgrade::Spdy, spdy)] {
             for size in [1, 2, 7, 1000] {
                 let mut watcher = ExitWatcher::new(protocol);
-                parts.concat().chunks(size).for_each(|chunk| watcher.see(chunk));
+                parts.concat().chunks(size).for_each(|chunk| watcher.observe(chunk));
                 assert_eq!(watcher.exit_code(), Some(7));
             }
         }

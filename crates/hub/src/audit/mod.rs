@@ -1,4 +1,4 @@
-//! The audit log. A request's [`Entry`] joins a queue when it is dropped, and the queue goes to the
+//! The audit log. A request's [`AuditEntry`] joins a queue when it is dropped, and the queue goes to the
 //! store in batches, so no request waits for the database.
 
 mod batch;
@@ -20,15 +20,18 @@ use towline_api::v1::{AuditPage, AuditQuery, Call, Outcome};
 use towline_api::{Period, Status, TokenId};
 use towline_store::{AuditBatch, Store};
 
-use self::batch::{Batch, Line};
-pub(crate) use self::entry::Entry;
+use self::batch::{Batch, EventLine};
+pub(crate) use self::entry::AuditEntry;
 pub(crate) use self::exit::ExitWatcher;
+pub(crate) use self::queue::Backlog;
 use self::queue::Queue;
-use crate::{internal, limits, stored};
+use crate::database::{DatabaseError, store_call, with_deadline};
+use crate::error::internal_error;
+use crate::limits;
 
 const WRITE_INTERVAL: Duration = Duration::from_secs(1);
 /// Callers who may do nothing get this part of the queue and of the store, beside the others' whole.
-const STRANGERS_PART: usize = 10;
+const UNAUTHORIZED_DIVISOR: usize = 10;
 /// A page ends at the first of these.
 const PAGE_EVENTS: usize = 1000;
 const PAGE_TIME: Duration = Duration::from_secs(2);
@@ -43,7 +46,7 @@ pub struct AuditOptions {
     pub refuses_when_full: bool,
 }
 
-pub(crate) struct Audit {
+pub(crate) struct AuditLog {
     /// None if nothing is recorded.
     options: Option<AuditOptions>,
     queue: Mutex<Queue>,
@@ -52,7 +55,7 @@ pub(crate) struct Audit {
     written_since_pruning: AtomicUsize,
 }
 
-impl Audit {
+impl AuditLog {
     pub(crate) fn new(options: Option<AuditOptions>) -> Arc<Self> {
         Arc::new(Self {
             options,
@@ -63,7 +66,7 @@ impl Audit {
         })
     }
 
-    pub(crate) fn check_room(&self) -> Result<(), Status> {
+    pub(crate) fn check_capacity(&self) -> Result<(), Status> {
         match self.options.is_some_and(|options| options.refuses_when_full)
             && self.queue.lock().is_full()
         {
@@ -74,28 +77,28 @@ impl Audit {
         }
     }
 
-    /// The bytes that wait, and the events that were ever lost.
-    pub(crate) fn backlog(&self) -> (usize, u64) {
+    pub(crate) fn is_enabled(&self) -> bool {
+        self.options.is_some()
+    }
+
+    pub(crate) fn backlog(&self) -> Backlog {
         self.queue.lock().backlog()
     }
 
-    /// Writes all that has been recorded. An error is its cause.
-    pub(crate) async fn flush(&self, store: &Store) -> Result<(), String> {
+    /// Writes all that has been recorded.
+    pub(crate) async fn flush(&self, store: &Store) -> Result<(), DatabaseError> {
         let _alone = self.writing.lock().await;
         let count = self.queue.lock().seal();
         for _ in 0..count {
             let Some(batch) = self.queue.lock().oldest() else { break };
-            let written = timeout(limits::DATABASE_TIME, store.add_audit(&batch)).await;
-            written
-                .map_err(|_| format!("no answer within {:?}", limits::DATABASE_TIME))?
-                .map_err(|error| error.to_string())?;
+            with_deadline(limits::DATABASE_TIME, store.add_audit(&batch)).await?;
             self.queue.lock().drop_oldest();
             self.written_since_pruning.fetch_add(batch.events.len(), Ordering::Relaxed);
         }
         Ok(())
     }
 
-    pub(crate) async fn keep_writing(&self, store: &Store) -> Infallible {
+    pub(crate) async fn run_writer(&self, store: &Store) -> Infallible {
         let mut was_failing = false;
         loop {
             tokio::select! {
@@ -114,14 +117,15 @@ impl Audit {
         }
     }
 
-    pub(crate) async fn keep_pruning(&self, store: &Store) -> Infallible {
+    pub(crate) async fn run_pruner(&self, store: &Store) -> Infallible {
         let Some(options) = self.options else { return std::future::pending().await };
         let interval = (options.retention.duration() / 2).min(Duration::from_secs(3600));
         loop {
             self.written_since_pruning.store(0, Ordering::Relaxed);
             let _ = prune(store, false, options.retention, options.stored_bytes).await;
             let _ =
-                prune(store, true, options.retention, options.stored_bytes / STRANGERS_PART).await;
+                prune(store, true, options.retention, options.stored_bytes / UNAUTHORIZED_DIVISOR)
+                    .await;
             let due = Instant::now() + interval;
             while Instant::now() < due
                 && self.written_since_pruning.load(Ordering::Relaxed) < options.stored_bytes / 20
@@ -140,10 +144,11 @@ impl Audit {
             let _ = timeout(limits::FRESH_READ * 4, self.flush(store)).await;
         }
         let span = (query.since.unwrap_or(Timestamp::MIN), query.until.unwrap_or(Timestamp::MAX));
-        let (deadline, query) = (Instant::now() + PAGE_TIME, Arc::new(query));
+        let deadline = Instant::now() + PAGE_TIME;
+        let query = Arc::new(query);
         let mut page = AuditPage { events: Vec::new(), next: query.cursor };
         loop {
-            let (batches, next) = stored(store.read_audit(span, page.next, READ_BYTES)).await?;
+            let (batches, next) = store_call(store.read_audit(span, page.next, READ_BYTES)).await?;
             let query = query.clone();
             // Not on a thread that serves requests.
             let found = tokio::task::spawn_blocking(move || {
@@ -152,8 +157,9 @@ impl Audit {
                     .map(|text| batch::search(text, &query))
                     .collect::<Result<Vec<_>, _>>()
             });
-            page.events
-                .extend(found.await.map_err(internal)?.map_err(internal)?.into_iter().flatten());
+            page.events.extend(
+                found.await.map_err(internal_error)?.map_err(internal_error)?.into_iter().flatten(),
+            );
             page.next = next;
             if next.is_none() || page.events.len() >= PAGE_EVENTS || Instant::now() >= deadline {
                 return Ok(page);
@@ -163,11 +169,13 @@ impl Audit {
 }
 
 /// Of a token that is made beside the hub, by whoever can use its storage.
-pub(crate) fn token_made_beside(id: TokenId, detail: String) -> Option<AuditBatch> {
-    let mut line = Line::new(Timestamp::now(), towline_pki::random());
-    (line.verb, line.path) = ("create".into(), Call::CreateToken.route().path_with(&[]));
-    (line.made, line.outcome, line.detail) =
-        (Some(id.to_string()), Some(Outcome::Ok), Some(detail));
+pub(crate) fn offline_token_event(id: TokenId, detail: String) -> Option<AuditBatch> {
+    let mut line = EventLine::new(Timestamp::now(), towline_pki::random());
+    line.verb = "create".into();
+    line.path = Call::CreateToken.route().path_with(&[]);
+    line.made = Some(id.to_string());
+    line.outcome = Some(Outcome::Ok);
+    line.detail = Some(detail);
     let mut batch = Batch::default();
     batch.add(None, &mut line);
     batch.take(false)
@@ -180,15 +188,15 @@ async fn prune(
     most: usize,
 ) -> Result<(), Status> {
     let cutoff = Timestamp::now().checked_sub(retention.duration()).unwrap_or(Timestamp::MIN);
-    let mut excess =
-        stored(store.audit_bytes(of_strangers)).await? - i64::try_from(most).unwrap_or(i64::MAX);
+    let mut excess = store_call(store.audit_bytes(of_strangers)).await?
+        - i64::try_from(most).unwrap_or(i64::MAX);
     if excess > 0 && !of_strangers {
         tracing::warn!(
             "the audit log has reached --audit-max-mib, so its oldest events go before --audit-retention is up"
         );
     }
     loop {
-        match stored(store.prune_audit(of_strangers, cutoff, excess)).await? {
+        match store_call(store.prune_audit(of_strangers, cutoff, excess)).await? {
             0 => return Ok(()),
             freed => excess -= freed,
         }

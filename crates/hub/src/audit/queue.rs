@@ -7,14 +7,14 @@ use jiff::Timestamp;
 use towline_api::v1::{Actor, Outcome};
 use towline_store::AuditBatch;
 
-use super::batch::{Batch, Line};
-use super::{AuditOptions, STRANGERS_PART};
+use super::batch::{Batch, EventLine};
+use super::{AuditOptions, UNAUTHORIZED_DIVISOR};
 
 const BATCH_BYTES: usize = 256 << 10;
 
 /// Callers' events, or strangers'.
 #[derive(Default)]
-struct Share {
+struct Partition {
     open: Batch,
     /// Of the open batch and the sealed ones.
     bytes: usize,
@@ -23,9 +23,16 @@ struct Share {
     loss: Option<(Timestamp, u64)>,
 }
 
+#[derive(Debug, PartialEq, Eq)]
+pub(crate) struct Backlog {
+    pub(crate) queued_bytes: usize,
+    /// This counts all that were lost since the hub started.
+    pub(crate) lost_events: u64,
+}
+
 pub(super) struct Queue {
     /// Callers', and then strangers'.
-    shares: [Share; 2],
+    partitions: [Partition; 2],
     sealed: VecDeque<Arc<AuditBatch>>,
     full_at: usize,
     ever_lost: u64,
@@ -40,57 +47,60 @@ impl Queue {
         } else {
             full_at
         };
-        let shares =
-            [most, full_at / STRANGERS_PART].map(|most| Share { most, ..Share::default() });
-        Self { shares, sealed: VecDeque::new(), full_at, ever_lost: 0 }
+        let partitions = [most, full_at / UNAUTHORIZED_DIVISOR]
+            .map(|most| Partition { most, ..Partition::default() });
+        Self { partitions, sealed: VecDeque::new(), full_at, ever_lost: 0 }
     }
 
     pub(super) fn is_full(&self) -> bool {
-        self.shares[0].bytes >= self.full_at
+        self.partitions[0].bytes >= self.full_at
     }
 
-    pub(super) fn backlog(&self) -> (usize, u64) {
-        (self.shares.iter().map(|share| share.bytes).sum(), self.ever_lost)
+    pub(super) fn backlog(&self) -> Backlog {
+        Backlog {
+            queued_bytes: self.partitions.iter().map(|partition| partition.bytes).sum(),
+            lost_events: self.ever_lost,
+        }
     }
 
     /// Returns whether a batch is now ready.
     pub(super) fn add(
         &mut self,
-        is_stranger: bool,
+        is_unauthorized: bool,
         actor: Option<&Arc<Actor>>,
-        line: &mut Line,
+        line: &mut EventLine,
     ) -> bool {
-        let share = &mut self.shares[usize::from(is_stranger)];
-        if share.bytes >= share.most {
-            share.loss.get_or_insert_with(|| (Timestamp::now(), 0)).1 += 1;
+        let partition = &mut self.partitions[usize::from(is_unauthorized)];
+        if partition.bytes >= partition.most {
+            partition.loss.get_or_insert_with(|| (Timestamp::now(), 0)).1 += 1;
             self.ever_lost += 1;
             return false;
         }
-        share.add(actor, line);
-        let is_ready = share.open.len() >= BATCH_BYTES;
+        partition.add(actor, line);
+        let is_ready = partition.open.len() >= BATCH_BYTES;
         if is_ready {
-            self.sealed.extend(share.open.take(is_stranger).map(Arc::new));
+            self.sealed.extend(partition.open.take(is_unauthorized).map(Arc::new));
         }
         is_ready
     }
 
     /// Readies all that it holds, and returns how many batches that is. A loss is noted once there is room again.
     pub(super) fn seal(&mut self) -> usize {
-        for (share, is_stranger) in self.shares.iter_mut().zip([false, true]) {
-            if let Some((since, count)) = share.loss.take_if(|_| share.bytes < share.most) {
-                let whose = if is_stranger { " of callers with no access" } else { "" };
-                let mut line = Line::new(since, towline_pki::random());
-                (line.outcome, line.detail) = (
-                    Some(Outcome::Lost),
-                    Some(format!(
-                        "{count} events{whose} were lost, since the log could not be written"
-                    )),
-                );
+        for (partition, is_unauthorized) in self.partitions.iter_mut().zip([false, true]) {
+            if let Some((since, count)) =
+                partition.loss.take_if(|_| partition.bytes < partition.most)
+            {
+                let whose = if is_unauthorized { " of callers with no access" } else { "" };
+                let mut line = EventLine::new(since, towline_pki::random());
+                line.outcome = Some(Outcome::Lost);
+                line.detail = Some(format!(
+                    "{count} events{whose} were lost, since the log could not be written"
+                ));
                 line.took_micros =
                     u64::try_from(Timestamp::now().duration_since(since).as_micros()).unwrap_or(0);
-                share.add(None, &mut line);
+                partition.add(None, &mut line);
             }
-            self.sealed.extend(share.open.take(is_stranger).map(Arc::new));
+            self.sealed.extend(partition.open.take(is_unauthorized).map(Arc::new));
         }
         self.sealed.len()
     }
@@ -101,13 +111,13 @@ impl Queue {
 
     pub(super) fn drop_oldest(&mut self) {
         if let Some(batch) = self.sealed.pop_front() {
-            self.shares[usize::from(batch.of_strangers)].bytes -= batch.events.len();
+            self.partitions[usize::from(batch.of_strangers)].bytes -= batch.events.len();
         }
     }
 }
 
-impl Share {
-    fn add(&mut self, actor: Option<&Arc<Actor>>, line: &mut Line) {
+impl Partition {
+    fn add(&mut self, actor: Option<&Arc<Actor>>, line: &mut EventLine) {
         let before = self.open.len();
         self.open.add(actor, line);
         self.bytes += self.open.len() - before;
@@ -131,7 +141,9 @@ mod tests {
                 queue_bytes: 20_000,
                 refuses_when_full: false,
             };
-            let (mut queue, mut stored, mut sent) = (Queue::new(Some(options)), Vec::new(), [0, 0]);
+            let mut queue = Queue::new(Some(options));
+            let mut stored = Vec::new();
+            let mut sent = [0, 0];
             let mut write = |queue: &mut Queue| {
                 for _ in 0..queue.seal() {
                     stored.push(queue.oldest().unwrap());
@@ -141,19 +153,20 @@ mod tests {
             for _ in 0..20 {
                 // Callers alone never fill it between two writes. Strangers do.
                 for _ in 0..random.usize(..400) {
-                    let is_stranger = random.u8(..4) > 0;
+                    let is_unauthorized = random.u8(..4) > 0;
                     queue.add(
-                        is_stranger,
+                        is_unauthorized,
                         Some(&Arc::default()).filter(|_| random.u8(..9) == 0),
-                        &mut Line::new(Timestamp::UNIX_EPOCH, [0; 8].into()),
+                        &mut EventLine::new(Timestamp::UNIX_EPOCH, [0; 8].into()),
                     );
-                    sent[usize::from(is_stranger)] += 1;
-                    assert!(queue.backlog().0 < 22_500);
+                    sent[usize::from(is_unauthorized)] += 1;
+                    assert!(queue.backlog().queued_bytes < 22_500);
                 }
                 write(&mut queue);
             }
             write(&mut queue);
-            let (mut kept, mut lost) = ([0, 0], [0, 0]);
+            let mut kept = [0, 0];
+            let mut lost = [0, 0];
             for batch in stored {
                 for event in
                     super::super::batch::search(&batch.events, &AuditQuery::default()).unwrap()
@@ -168,7 +181,9 @@ mod tests {
                 }
             }
             assert_eq!((kept[0], lost[0], kept[1] + lost[1]), (sent[0], 0, sent[1]));
-            assert!(lost[1] > 0 && queue.backlog() == (0, lost[1]));
+            assert!(
+                lost[1] > 0 && queue.backlog() == Backlog { queued_bytes: 0, lost_events: lost[1] }
+            );
         }
     }
 }

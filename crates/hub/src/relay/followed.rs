@@ -18,21 +18,23 @@ use towline_api::request::is_watch;
 use towline_kube::follow::{Follower, Log, Machine, Patience, Piece, Start, Watch};
 use towline_tunnel::StreamError;
 
+use super::Relay;
+use super::admitted::Admitted;
+use super::body::RelayBody;
 use super::relayed::revoked;
-use super::source::Source;
-use super::{Admitted, Refusal};
-use crate::carrier::OpenStream;
-use crate::routes::Body;
+use super::upstream::ClusterUpstream;
+use crate::in_flight::InFlightGuard;
+use crate::links::RelayError;
 
 /// A request that can be resumed.
-pub(super) struct Followable {
+pub(super) struct ResumableRequest {
     machine: Box<dyn Machine>,
     /// Only a watch can be ended early: its caller asks again, and loses nothing.
     is_watch: bool,
     timeout: Option<Duration>,
 }
 
-impl Followable {
+impl ResumableRequest {
     /// It changes the headers to those that must be sent.
     pub(super) fn of(head: &mut Request<()>) -> Option<Self> {
         let is_plain = head.uri().query().is_none() && !head.uri().path().contains("/watch/");
@@ -51,75 +53,83 @@ impl Followable {
 
     pub(super) async fn start(
         self,
+        relay: &Relay,
         admitted: Admitted,
         headers: HeaderMap,
-    ) -> Result<Response<Body>, Refusal> {
-        let (began, admitted) = (Instant::now(), Arc::new(admitted));
-        let hub = admitted.passage.hub.clone();
-        let patience = Patience {
-            at_first: hub.options.request_wait.duration(),
-            later: hub.options.watch_outage.duration(),
+    ) -> Result<Response<RelayBody>, RelayError> {
+        let began = Instant::now();
+        let admitted = Arc::new(admitted);
+        let Relay { forwarder, options, budget, .. } = relay;
+        let max_wait = Patience {
+            at_first: forwarder.request_wait.duration(),
+            later: options.watch_outage.duration(),
         };
         let mut follower = Box::new(Follower::new(
             self.machine,
-            Source::new(admitted.clone(), &headers),
-            patience,
+            ClusterUpstream::new(admitted.clone(), &headers, budget),
+            max_wait,
         ));
         drop(headers);
         let started = follower
             .start()
             .await
-            .map_err(|status| Refusal { status, fault: follower.upstream().fault })?;
+            .map_err(|status| RelayError { status, fault: follower.upstream().fault })?;
         let (head, mut piece) = match started {
             Start::Following(head, piece) => (head, piece),
             Start::Plain(response) => {
                 drop(follower);
-                let (head, leg) = response.into_parts();
+                let (head, body) = response.into_parts();
                 let admitted =
                     Arc::into_inner(admitted).expect("the follower was its only other owner");
-                return admitted.pass_on(Response::from_parts(head, leg.inbox), leg.tail);
+                return admitted.into_response(Response::from_parts(head, body.inbox), body.handle);
             }
         };
         if piece.data.is_empty() {
             piece.data = piece.filler.clone();
         }
-        let limits = [self.timeout, hub.options.watch_max_time.map(|most| most.duration())];
+        let limits = [self.timeout, options.watch_max_time.map(|most| most.duration())];
         let deadline = limits.into_iter().flatten().min().map(|limit| began + limit);
-        let (seat, drain, is_watch) = (admitted.seat.clone(), hub.drain.clone(), self.is_watch);
+        let cluster_access = admitted.cluster_access.clone();
+        let drain = forwarder.shutdown.drain.clone();
+        let is_watch = self.is_watch;
         let stop = async move {
             tokio::select! {
                 biased;
-                () = seat.ended.cancelled() => Err(revoked()),
+                () = cluster_access.ended.cancelled() => Err(revoked()),
                 () = drain.started(), if is_watch => Ok(()),
                 () = sleep_until(deadline.unwrap_or(began)), if is_watch && deadline.is_some() => Ok(()),
             }
         };
         let keepalive =
-            Some(hub.options.keepalive.duration()).filter(|every| is_watch && !every.is_zero());
+            Some(options.keepalive.duration()).filter(|every| is_watch && !every.is_zero());
         let followed = Followed {
             pieces: Some(
                 stream::unfold(follower, async |mut follower| {
-                    Some((follower.next().await?, follower))
+                    let piece = follower
+                        .next()
+                        .await?
+                        .map_err(|cause| StreamError::Source(cause.to_string()));
+                    Some((piece, follower))
                 })
                 .boxed(),
             ),
             piece,
             stop: Box::pin(stop),
             keepalive: keepalive.map(|every| (every, Box::pin(tokio::time::sleep(every)))),
-            _counted: hub.metrics.open_followed.open(u32::MAX),
+            _counted: forwarder.metrics.open_followed.enter(),
         };
-        Ok(admitted.head_for_caller(head)?.map(|()| Body::Followed(Box::new(followed))))
+        Ok(admitted.head_for_caller(head)?.map(|()| RelayBody::Followed(Box::new(followed))))
     }
 }
 
 pub(crate) struct Followed {
     /// None once it is over.
-    pieces: Option<BoxStream<'static, Result<Piece, String>>>,
+    pieces: Option<BoxStream<'static, Result<Piece, StreamError>>>,
     /// The latest, without the data that has been sent.
     piece: Piece,
     stop: Pin<Box<dyn Future<Output = Result<(), StreamError>> + Send>>,
     keepalive: Option<(Duration, Pin<Box<Sleep>>)>,
-    _counted: Option<OpenStream>,
+    _counted: InFlightGuard,
 }
 
 impl Followed {
@@ -136,7 +146,7 @@ impl Followed {
                 continue;
             }
             match pieces.poll_next_unpin(cx) {
-                Poll::Ready(Some(piece)) => self.piece = piece.map_err(StreamError::Source)?,
+                Poll::Ready(Some(piece)) => self.piece = piece?,
                 Poll::Ready(None) => self.pieces = None,
                 Poll::Pending => match &mut self.keepalive {
                     Some((_, timer)) if !self.piece.filler.is_empty() => {

@@ -8,8 +8,9 @@ use http_body::Frame;
 use tokio_util::sync::WaitForCancellationFutureOwned;
 use towline_tunnel::{Inbox, StreamError};
 
-use super::Admitted;
-use super::passage::Tail;
+use super::admitted::Admitted;
+use crate::auth::REVOKED;
+use crate::links::StreamHandle;
 use crate::metrics::Fault;
 
 /// Dropping it resets the stream, which frees the request upstream.
@@ -18,17 +19,17 @@ pub(crate) struct Relayed {
     /// Set up only once the body has to wait, which most never do.
     revoked: Option<Pin<Box<WaitForCancellationFutureOwned>>>,
     admitted: Admitted,
-    _tail: Tail,
+    _handle: StreamHandle,
 }
 
 impl Relayed {
-    pub(super) fn new(inbox: Inbox, admitted: Admitted, _tail: Tail) -> Self {
-        Self { inbox, revoked: None, admitted, _tail }
+    pub(super) fn new(inbox: Inbox, admitted: Admitted, _handle: StreamHandle) -> Self {
+        Self { inbox, revoked: None, admitted, _handle }
     }
 }
 
 pub(super) fn revoked() -> StreamError {
-    StreamError::Source(super::REVOKED.to_owned())
+    StreamError::Source(REVOKED.to_owned())
 }
 
 impl http_body::Body for Relayed {
@@ -40,7 +41,7 @@ impl http_body::Body for Relayed {
         cx: &mut Context<'_>,
     ) -> Poll<Option<Result<Frame<Bytes>, StreamError>>> {
         let Self { inbox, revoked: waiting, admitted, .. } = self.get_mut();
-        if admitted.seat.ended.is_cancelled() {
+        if admitted.cluster_access.ended.is_cancelled() {
             return Poll::Ready(Some(Err(revoked())));
         }
         let polled = inbox.poll_chunk(cx);
@@ -54,8 +55,9 @@ impl http_body::Body for Relayed {
                 admitted.report_cut(fault, error);
             }
             Poll::Pending => {
-                let waiting = waiting
-                    .get_or_insert_with(|| Box::pin(admitted.seat.ended.clone().cancelled_owned()));
+                let waiting = waiting.get_or_insert_with(|| {
+                    Box::pin(admitted.cluster_access.ended.clone().cancelled_owned())
+                });
                 if waiting.as_mut().poll(cx).is_ready() {
                     return Poll::Ready(Some(Err(revoked())));
                 }

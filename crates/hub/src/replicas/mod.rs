@@ -5,7 +5,7 @@
 
 mod dial;
 mod leases;
-mod roster;
+mod membership;
 mod serve;
 
 use std::convert::Infallible;
@@ -17,20 +17,25 @@ use serde::{Deserialize, Serialize};
 use tokio::net::{TcpListener, UdpSocket};
 use towline_api::{ClusterId, LinkId, ReplicaId};
 use towline_runtime::Failure;
-use towline_store::PostgresUrl;
+use towline_store::{PostgresUrl, Store};
+use towline_tunnel::Budget;
 
-use self::dial::Hops;
-pub(crate) use self::dial::{holder_of, lane, vitals};
-use self::leases::Leases;
-use self::roster::Roster;
-use crate::{Hub, Options, listener, stored};
+use self::dial::PeerConnections;
+pub(crate) use self::leases::Leases;
+use self::membership::Membership;
+use crate::certificates::Certificates;
+use crate::database::store_call;
+use crate::fleet::{Fleet, LinkTable};
+use crate::metrics::Metrics;
+use crate::mirror::Mirror;
+use crate::shutdown::Shutdown;
 
 /// On a forwarded request: `LINK FENCE NATURE`.
 const LEASE_HEADER: HeaderName = HeaderName::from_static("towline-lease");
 
 /// What a replica says first, inside mutual TLS. The answer is whether it may go on.
 #[derive(Serialize, Deserialize)]
-struct Greeting {
+struct PeerHello {
     /// The replica that it means to reach. Another may have that address by now.
     to: ReplicaId,
     purpose: Purpose,
@@ -43,20 +48,36 @@ enum Purpose {
     Requests,
     /// The WebSocket of an agent that would resume this link follows.
     Resume { link: LinkId },
-    /// The [`Vitals`](crate::vitals::Vitals) of each follow.
-    Vitals { clusters: Vec<ClusterId> },
+    /// The [`LinkStats`](crate::fleet::LinkStats) of each cluster follow.
+    #[serde(rename = "vitals")]
+    Stats { clusters: Vec<ClusterId> },
     /// Nothing follows.
     Check,
     #[serde(other)]
     Unknown,
 }
 
+/// The parts of the hub that replication uses.
+pub(crate) struct ReplicaParts {
+    pub(crate) store: Arc<Store>,
+    pub(crate) mirror: Arc<Mirror>,
+    pub(crate) certificates: Arc<Certificates>,
+    pub(crate) fleet: Arc<Fleet>,
+    pub(crate) link_table: Arc<LinkTable>,
+    pub(crate) leases: Arc<Leases>,
+    pub(crate) metrics: Arc<Metrics>,
+    pub(crate) budget: Arc<Budget>,
+    pub(crate) shutdown: Shutdown,
+}
+
+/// This replica, and what it knows of the others.
 pub(crate) struct Replicas {
-    /// Where the others reach this one.
+    id: ReplicaId,
+    /// The others reach this replica here.
     address: SocketAddr,
-    pub(crate) leases: Leases,
-    roster: Roster,
-    hops: Hops,
+    parts: ReplicaParts,
+    membership: Membership,
+    peers: PeerConnections,
 }
 
 /// This machine's address on the way to the database, where the other replicas are likely to be too.
@@ -69,55 +90,53 @@ async fn own_ip(database: &PostgresUrl) -> Option<IpAddr> {
     Some(socket.local_addr().ok()?.ip())
 }
 
+/// Returns the address that other replicas should dial, for a listener that is `bound` here.
+pub(crate) async fn advertised_address(
+    mut bound: SocketAddr,
+    given_ip: Option<IpAddr>,
+    database: &PostgresUrl,
+) -> SocketAddr {
+    if let Some(ip) = given_ip {
+        bound.set_ip(ip);
+    } else if bound.ip().is_unspecified() {
+        bound.set_ip(own_ip(database).await.unwrap_or(Ipv4Addr::LOCALHOST.into()));
+    }
+    bound
+}
+
 impl Replicas {
-    pub(crate) fn is_listed(&self, id: ReplicaId) -> bool {
-        self.roster.has(id)
-    }
-
-    /// None for a hub with a database of its own. `public` is where it listens for callers.
-    pub(crate) async fn bind(
-        options: &Options,
-        public: SocketAddr,
-    ) -> Result<Option<(Self, TcpListener)>, Failure> {
-        let Some(database) = &options.storage.database else { return Ok(None) };
-        let wanted = options.replica_listen.unwrap_or(SocketAddr::new(public.ip(), 0));
-        let (listener, mut address) = listener::bind(wanted, "--replica-listen")?;
-        if let Some(ip) = options.replica_ip {
-            address.set_ip(ip);
-        } else if address.ip().is_unspecified() {
-            address.set_ip(own_ip(database).await.unwrap_or(Ipv4Addr::LOCALHOST.into()));
+    pub(crate) fn new(id: ReplicaId, address: SocketAddr, parts: ReplicaParts) -> Self {
+        Self {
+            id,
+            address,
+            parts,
+            membership: Membership::default(),
+            peers: PeerConnections::default(),
         }
-        Ok(Some((
-            Self {
-                address,
-                leases: Leases::default(),
-                roster: Roster::default(),
-                hops: Hops::default(),
-            },
-            listener,
-        )))
     }
-}
 
-/// Before any link is made, so that whoever hears of one can find its holder.
-pub(crate) async fn join(hub: &Hub) -> Result<(), Failure> {
-    let Some(Replicas { address, roster, .. }) = &hub.replicas else { return Ok(()) };
-    stored(hub.store.beat(hub.id, *address)).await.map_err(Failure::access)?;
-    // That reads the others' addresses too, which an outage of the database would keep from it.
-    roster.address(hub, hub.id).await.map_err(Failure::access)?;
-    tracing::info!(
-        "replica {} on {}; the others reach it at {address}",
-        hub.id,
-        hub.store.location()
-    );
-    Ok(())
-}
+    pub(crate) fn is_listed(&self, id: ReplicaId) -> bool {
+        self.membership.has(id)
+    }
 
-pub(crate) async fn run(hub: &Arc<Hub>, listener: TcpListener) -> Infallible {
-    let Some(replicas) = &hub.replicas else { return std::future::pending().await };
-    tokio::select! {
-        never = serve::accept(hub, listener) => never,
-        never = replicas.leases.keep(hub, replicas.address) => never,
-        never = replicas.roster.keep(hub, &replicas.hops) => never,
+    /// Registers this replica. That comes before any link, so that whoever hears of one can find its holder.
+    pub(crate) async fn join(&self) -> Result<(), Failure> {
+        let Self { id, address, parts, .. } = self;
+        store_call(parts.store.beat(*id, *address)).await.map_err(Failure::access)?;
+        // This reads the others' addresses too, which a later outage of the database would hide.
+        self.membership.address(parts, *id).await.map_err(Failure::access)?;
+        tracing::info!(
+            "replica {id} on {}; the others reach it at {address}",
+            parts.store.location()
+        );
+        Ok(())
+    }
+
+    pub(crate) async fn run(self: Arc<Self>, listener: TcpListener) -> Infallible {
+        tokio::select! {
+            never = serve::accept(&self, listener) => never,
+            never = self.parts.leases.maintain(&self) => never,
+            never = self.membership.maintain(&self) => never,
+        }
     }
 }

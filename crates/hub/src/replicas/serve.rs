@@ -7,14 +7,14 @@ use std::sync::Arc;
 use bytes::Bytes;
 use http::header::HeaderValue;
 use http::{Request, Response};
-use http_body::Body;
+use http_body::Body as _;
 use http_body_util::Full;
 use jiff::Timestamp;
 use tokio::net::{TcpListener, TcpStream};
 use tokio::task::JoinSet;
 use tokio::time::timeout;
 use tokio_util::task::AbortOnDropHandle;
-use towline_api::link::{DELIVERY_HEADER, Delivery, LinkAddress};
+use towline_api::link::{DELIVERY_HEADER, Delivery};
 use towline_api::request::Upgrade;
 use towline_api::{LinkId, Principal, Status};
 use towline_pki::Certificate;
@@ -23,21 +23,21 @@ use towline_store::Revision;
 use towline_tunnel::websocket::WebSocket;
 use towline_tunnel::{Acceptor, Inbox, Pipe, Responder, StreamError, message};
 
-use super::{Greeting, LEASE_HEADER, Purpose};
-use crate::carrier::{Lane, Nature, Payload};
-use crate::relay::too_many_for;
-use crate::{Hub, connect, limits, listener};
+use super::{LEASE_HEADER, PeerHello, Purpose, Replicas};
+use crate::fleet::{Payload, RetryClass, StreamPermit};
+use crate::inbound::accept_each;
+use crate::limits;
 
-pub(super) async fn accept(hub: &Arc<Hub>, listener: TcpListener) -> Infallible {
-    listener::accept_each(hub, listener, limits::REPLICA_CONNECTIONS, |hub, socket, _| {
-        serve(hub, socket)
+pub(super) async fn accept(own: &Arc<Replicas>, listener: TcpListener) -> Infallible {
+    accept_each(&own.parts.shutdown, listener, limits::REPLICA_CONNECTIONS, |socket, _| {
+        serve(own.clone(), socket)
     })
     .await
 }
 
-async fn serve(hub: Arc<Hub>, socket: TcpStream) -> io::Result<()> {
+async fn serve(own: Arc<Replicas>, socket: TcpStream) -> io::Result<()> {
     let greeted = async {
-        let mut stream = hub.certificates.inner().accept(Socket::new(socket)?).await?;
+        let mut stream = own.parts.certificates.inner().accept(Socket::new(socket)?).await?;
         let shown = stream
             .get_ref()
             .1
@@ -49,34 +49,34 @@ async fn serve(hub: Arc<Hub>, socket: TcpStream) -> io::Result<()> {
         if !matches!(role, Some(Principal::Replica(_))) {
             return Err(io::Error::other("no replica's certificate was shown"));
         }
-        let Greeting { to, purpose } = message::read(&mut stream).await?;
-        if to != hub.id {
+        let PeerHello { to, purpose } = message::read(&mut stream).await?;
+        if to != own.id {
             return Err(io::Error::other("it wanted another replica"));
         }
         Ok((stream, purpose))
     };
     let (mut stream, purpose) = Box::pin(timeout(limits::FIRST_REQUEST, greeted)).await??;
     match purpose {
-        Purpose::Requests if !hub.drain.has_started() => {
-            let _work = hub.drain.guard();
+        Purpose::Requests if !own.parts.shutdown.drain.has_started() => {
+            let _work = own.parts.shutdown.drain.guard();
             message::write(&mut stream, &true).await?;
             let pipe = Pipe::new(WebSocket::server(stream));
             pipe.never_resume();
-            answer_requests(&hub, pipe).await.map_err(io::Error::other)
+            answer_requests(&own, pipe).await
         }
         Purpose::Resume { link } => {
-            let link = hub.resumable(LinkAddress { replica: hub.id, link });
+            let link = own.parts.link_table.resumable(link);
             message::write(&mut stream, &link.is_some()).await?;
             if let Some(link) = link {
-                connect::resume(&hub, &link, stream).await;
+                own.parts.link_table.resume(&link, stream).await;
             }
             Ok(())
         }
-        Purpose::Vitals { clusters } => {
+        Purpose::Stats { clusters } => {
             message::write(&mut stream, &true).await?;
             for id in clusters {
-                let vitals = hub.fleet.by_id(id).map(|cluster| cluster.vitals.lock().clone());
-                message::write(&mut stream, &vitals.unwrap_or_default()).await?;
+                let stats = own.parts.fleet.by_id(id).map(|cluster| cluster.stats.lock().clone());
+                message::write(&mut stream, &stats.unwrap_or_default()).await?;
             }
             Ok(())
         }
@@ -85,16 +85,17 @@ async fn serve(hub: Arc<Hub>, socket: TcpStream) -> io::Result<()> {
 }
 
 /// On a drain it takes no more, in a way that tells the other replica which were never taken.
-async fn answer_requests(hub: &Arc<Hub>, pipe: Pipe) -> Result<(), String> {
-    let mut hop = Acceptor::start(pipe, hub.budget.share(limits::HOP_BUFFER_BYTES))
+async fn answer_requests(own: &Arc<Replicas>, pipe: Pipe) -> io::Result<()> {
+    let mut hop = Acceptor::start(pipe, own.parts.budget.share(limits::HOP_BUFFER_BYTES))
         .await
-        .map_err(|error| error.to_string())?;
+        .map_err(io::Error::other)?;
     let mut streams = JoinSet::new();
-    let mut stopping = std::pin::pin!(hub.drain.started());
+    let mut stopping = std::pin::pin!(own.parts.shutdown.drain.started());
     loop {
-        let (request, responder) = hop.accept_until(stopping.as_mut()).await?;
+        let (request, responder) =
+            hop.accept_until(stopping.as_mut()).await.map_err(io::Error::other)?;
         while streams.try_join_next().is_some() {}
-        streams.spawn(forward(hub.clone(), request, responder));
+        streams.spawn(forward(own.clone(), request, responder));
     }
 }
 
@@ -104,20 +105,24 @@ fn undelivered(delivery: Delivery, cause: impl ToString) -> Response<Full<Bytes>
     response
 }
 
-fn read_lease(named: &HeaderValue) -> Option<(LinkId, Revision, Nature)> {
+fn read_lease(named: &HeaderValue) -> Option<(LinkId, Revision, RetryClass)> {
     let mut words = named.to_str().ok()?.split(' ');
     Some((
         words.next()?.parse().ok()?,
         Revision(words.next()?.parse().ok()?),
-        Nature::named(words.next()?),
+        RetryClass::named(words.next()?),
     ))
 }
 
 /// A place on the link, if this replica still holds it under that fence.
-async fn lane_for(hub: &Hub, link: LinkId, fence: Revision) -> Result<Lane, Response<Full<Bytes>>> {
+async fn reserve_leased_stream(
+    own: &Replicas,
+    link: LinkId,
+    fence: Revision,
+) -> Result<StreamPermit, Response<Full<Bytes>>> {
     let lapsed = || undelivered(Delivery::NotForwarded, "its replica no longer holds that lease");
-    let link = hub.links.lock().get(&link).cloned().ok_or_else(lapsed)?;
-    let cluster = hub.fleet.by_id(link.claim.cluster).ok_or_else(lapsed)?;
+    let link = own.parts.link_table.agent(link).ok_or_else(lapsed)?;
+    let cluster = own.parts.fleet.by_id(link.claim.cluster).ok_or_else(lapsed)?;
     loop {
         let changed = cluster.changed.notified();
         if !link.is_serving() || *link.fence.lock() != Some(fence) {
@@ -125,21 +130,21 @@ async fn lane_for(hub: &Hub, link: LinkId, fence: Revision) -> Result<Lane, Resp
         }
         if !link.is_cut() {
             return link
-                .carrier
-                .lane()
-                .ok_or_else(|| too_many_for(&cluster).to_response().map(Full::from));
+                .connection
+                .reserve_stream()
+                .ok_or_else(|| cluster.too_many_requests().to_response().map(Full::from));
         }
         changed.await;
     }
 }
 
 async fn forward(
-    hub: Arc<Hub>,
+    own: Arc<Replicas>,
     request: Request<Inbox>,
     mut responder: Responder,
 ) -> Result<(), StreamError> {
     let (mut head, inbox) = request.into_parts();
-    let (link, fence, nature) = head
+    let (link, fence, retry_class) = head
         .headers
         .remove(LEASE_HEADER)
         .as_ref()
@@ -152,15 +157,15 @@ async fn forward(
     };
     head.extensions.clear();
     let exchange = async {
-        let lane = lane_for(&hub, link, fence).await?;
-        let opened = lane.open(Request::from_parts(head, ()), payload);
+        let permit = reserve_leased_stream(&own, link, fence).await?;
+        let opened = permit.open(Request::from_parts(head, ()), payload);
         let (pending, outbox) =
             opened.map_err(|error| undelivered(Delivery::NotForwarded, error))?;
         let upload = outbox.map(|outbox| {
             AbortOnDropHandle::new(tokio::spawn(outbox.relay(inbox, std::future::pending())))
         });
-        match lane.answer(pending, nature).await {
-            Ok(response) => Ok((lane, upload, response)),
+        match permit.answer(pending, retry_class).await {
+            Ok(response) => Ok((permit, upload, response)),
             Err(error @ StreamError::Refused) => Err(undelivered(Delivery::NotForwarded, error)),
             Err(error) => Err(undelivered(Delivery::LostOnLink, error)),
         }
@@ -170,9 +175,9 @@ async fn forward(
         answer = exchange => answer,
         () = responder.abandoned() => return Err(StreamError::Reset),
     };
-    let (lane, upload, response) = match answer {
+    let (permit, upload, response) = match answer {
         Ok(answer) => answer,
-        Err(own) => return responder.reply(own).await,
+        Err(refusal) => return responder.reply(refusal).await,
     };
     if response.body().is_end_stream() {
         return responder.reply(response).await;
@@ -180,8 +185,8 @@ async fn forward(
     let (head, body) = response.into_parts();
     let should_leave = async {
         tokio::select! {
-            () = lane.leaving(), if nature == Nature::Followed => {}
-            () = hub.drain.started(), if nature == Nature::Followed => {}
+            () = permit.leaving(), if retry_class == RetryClass::Followed => {}
+            () = own.parts.shutdown.drain.started(), if retry_class == RetryClass::Followed => {}
             else => std::future::pending().await,
         }
     };

@@ -1,0 +1,235 @@
+//! The bodies of the fleet page's routes.
+//!
+//! Only the page's own script uses them, with a cookie. They may change in any release, so the
+//! OpenAPI document leaves them out.
+
+use std::collections::BTreeMap;
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize, Serializer};
+
+pub use super::routes::{PAGE_PREFIX, PageCall, PageRoute};
+use super::{AuditEvent, Cluster, ClusterRollout, Plane, Role};
+use crate::addon::AddonState;
+use crate::{ClusterName, HubUrl, ObjectName, Version};
+
+/// A login with a pasted token.
+#[derive(Deserialize)]
+pub struct TokenLogin {
+    /// A hub token or an ID token.
+    pub token: String,
+}
+
+/// The hub, and who is logged in to it.
+#[derive(Debug, Serialize)]
+pub struct SessionView {
+    /// The hub's public URL.
+    pub url: HubUrl,
+    /// The hub's release.
+    pub version: Version,
+    /// The Issuers through which a browser can log in.
+    pub issuers: Vec<ObjectName>,
+    /// The user, if one is logged in.
+    pub user: Option<UserView>,
+    /// Why the last login through an Issuer failed.
+    pub failure: Option<String>,
+}
+
+/// A user who is logged in.
+#[derive(Debug, Serialize)]
+pub struct UserView {
+    /// The user's alias, or else the full user name.
+    pub name: String,
+    /// The user's role in the hub.
+    pub role: Option<Role>,
+}
+
+/// One screenful of a table.
+#[derive(Debug, Serialize)]
+pub struct Rows<R> {
+    /// How many rows match the filter.
+    pub total: usize,
+    /// How many matching rows come before these.
+    pub offset: usize,
+    /// How many rows a full screen has.
+    pub step: usize,
+    /// The rows to show.
+    pub rows: Vec<R>,
+}
+
+/// How a cluster stands. The states that need attention sort first.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum ClusterState {
+    /// The cluster had an agent, and has none.
+    Disconnected,
+    /// The cluster's link is cut, and may still be resumed.
+    Reconnecting,
+    /// Requests reach the cluster.
+    Connected,
+    /// No agent has linked yet.
+    New,
+    /// The cluster is a plane that a flow is working on.
+    Changing,
+    /// The cluster is a plane that sleeps.
+    Hibernated,
+}
+
+impl ClusterState {
+    /// Every state, in order.
+    pub const ALL: [Self; 6] = [
+        Self::Disconnected,
+        Self::Reconnecting,
+        Self::Connected,
+        Self::New,
+        Self::Changing,
+        Self::Hibernated,
+    ];
+
+    /// Returns the name in JSON and in the page's filter.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Disconnected => "disconnected",
+            Self::Reconnecting => "reconnecting",
+            Self::Connected => "connected",
+            Self::New => "new",
+            Self::Changing => "changing",
+            Self::Hibernated => "hibernated",
+        }
+    }
+}
+
+impl Serialize for ClusterState {
+    fn serialize<S: Serializer>(&self, to: S) -> Result<S::Ok, S::Error> {
+        to.serialize_str(self.name())
+    }
+}
+
+/// The Clusters tab.
+#[derive(Debug, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct ClustersView {
+    /// The hub's time, from which the page works out ages.
+    pub now: Timestamp,
+    /// The seconds that each sample of traffic covers.
+    pub sample_seconds: u32,
+    /// How many of the user's clusters are in each state, whatever the filter.
+    pub counts: BTreeMap<ClusterState, usize>,
+    /// The clusters to show.
+    #[serde(flatten)]
+    pub table: Rows<ClusterRow>,
+}
+
+/// One cluster in the Clusters tab.
+#[derive(Debug, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct ClusterRow {
+    /// The cluster, as the API gives it.
+    pub cluster: Cluster,
+    /// How the cluster stands.
+    pub state: ClusterState,
+    /// The API server's version, as it was last heard.
+    pub kubernetes: Option<String>,
+    /// The link's round trip.
+    pub round_trip_ms: Option<f64>,
+    /// How often the cluster's links were resumed.
+    pub resumes: u64,
+    /// Bytes a second on the link, with the earliest sample first.
+    pub traffic: Vec<u64>,
+    /// The cluster's addons. Only a user with a role sees them.
+    pub addons: Option<AddonCounts>,
+    /// Whether the user would get a kubeconfig that has any rights there.
+    pub offers_kubeconfig: bool,
+}
+
+/// The addons of one cluster.
+#[derive(Debug, Serialize)]
+pub struct AddonCounts {
+    /// How many addons the cluster reports.
+    pub all: usize,
+    /// How many of them are ready.
+    pub ready: usize,
+    /// How many of them have failed.
+    pub failed: usize,
+}
+
+/// The Addons tab.
+#[derive(Debug, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct AddonsView {
+    /// Whether the hub has no Addon at all.
+    pub is_empty: bool,
+    /// The rollouts of the chosen Addons.
+    pub addons: Vec<AddonSummary>,
+    /// One row for each Addon on each cluster.
+    #[serde(flatten)]
+    pub table: Rows<AddonRow>,
+}
+
+/// One Addon's rollout over all its clusters.
+#[derive(Debug, Serialize)]
+pub struct AddonSummary {
+    /// The Addon's name.
+    pub name: ObjectName,
+    /// The state of the rollout as a whole.
+    pub state: AddonState,
+    /// What the rollout waits for, or why it has stopped.
+    pub message: String,
+    /// On how many clusters the Addon is ready.
+    pub ready: usize,
+    /// How many clusters the Addon selects.
+    pub all: usize,
+}
+
+/// One Addon on one cluster.
+#[derive(Debug, Serialize)]
+pub struct AddonRow {
+    /// The Addon's name.
+    pub addon: ObjectName,
+    /// The cluster, and how the Addon stands there.
+    pub on: ClusterRollout,
+}
+
+/// The Planes tab.
+#[derive(Debug, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct PlanesView {
+    /// The hub's time, from which the page works out ages.
+    pub now: Timestamp,
+    /// Whether the hub has no plane at all.
+    pub is_empty: bool,
+    /// The planes to show.
+    #[serde(flatten)]
+    pub table: Rows<Plane>,
+}
+
+/// The Audit tab.
+#[derive(Debug, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct AuditView {
+    /// The latest matching events, with the latest first.
+    pub events: Vec<AuditEvent>,
+    /// The time from which a search for older events goes on, if there may be any.
+    pub older: Option<Timestamp>,
+    /// Whether the search ran out of time.
+    pub is_unfinished: bool,
+    /// Whether the hub records no requests.
+    pub is_off: bool,
+}
+
+/// A request for a kubeconfig.
+#[derive(Debug, Deserialize)]
+pub struct KubeconfigRequest {
+    /// The one cluster that the kubeconfig reaches.
+    pub cluster: ClusterName,
+}
+
+/// A kubeconfig to download. It holds a token, so it has no `Debug`.
+#[derive(Serialize)]
+pub struct KubeconfigView {
+    /// The file's YAML.
+    pub text: String,
+    /// When the file's token expires.
+    pub expires: Option<Timestamp>,
+    /// What the user should know before using the file.
+    pub warnings: Vec<String>,
+}

@@ -1,0 +1,135 @@
+//! What a caller may do, in the hub and at each cluster.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use http::HeaderValue;
+use tokio_util::sync::CancellationToken;
+use towline_api::objects::Allowance;
+use towline_api::v1::{Actor, Need, Reach, Role};
+use towline_api::{ClusterId, Group, Identity, ObjectName, Status, User};
+
+use super::policy::Grant;
+use crate::fleet::Cluster;
+
+/// Why a stream ends when its caller loses access.
+pub(crate) const REVOKED: &str = "the token was revoked, or its grant was";
+
+/// What a caller is and may do, under one version of the policy.
+pub(crate) struct Permissions {
+    /// With a hub token's groups. Those of grants depend on the cluster.
+    pub(crate) identity: Identity,
+    pub(crate) actor: Arc<Actor>,
+    pub(crate) role: Option<Role>,
+    /// Those whose claims match. None for a hub token, which needs none.
+    pub(super) grants: Option<Vec<Arc<Grant>>>,
+    /// None for a credential that names no clusters.
+    pub(super) scope: Option<Vec<ClusterId>>,
+    /// The planes that were made under those grants, each with its grant.
+    pub(super) planes: HashMap<String, ObjectName>,
+    /// False for a kubeconfig's session, which only reaches clusters.
+    pub(super) may_manage: bool,
+}
+
+impl Permissions {
+    pub(crate) fn check_role(&self, need: Need) -> Result<(), Status> {
+        match need {
+            Need::Role(role) if self.role < Some(role) => {
+                let has =
+                    self.role.map_or("none".to_owned(), |role| format!("only that of {role}"));
+                let user = &self.identity.user;
+                Err(Status::forbidden(format!(
+                    "this needs the hub's {role} role, and {user} has {has}; the token in admin.yaml has every right"
+                )))
+            }
+            _ => Ok(()),
+        }
+    }
+
+    pub(super) fn is_unauthorized(&self) -> bool {
+        self.grants.as_ref().is_some_and(Vec::is_empty)
+    }
+
+    pub(super) fn has_in_scope(&self, cluster: Option<&Cluster>) -> bool {
+        let id = cluster.map(|cluster| &cluster.record.id);
+        self.scope.as_ref().is_none_or(|scope| id.is_some_and(|id| scope.contains(id)))
+    }
+
+    pub(crate) fn is_hub_token(&self) -> bool {
+        self.grants.is_none()
+    }
+
+    /// Whether it is the hub itself. No other user has these names.
+    pub(crate) fn is_system_user(&self) -> bool {
+        self.identity.user == User::planes() || self.identity.user == User::addons()
+    }
+
+    pub(crate) fn manages(&self, plane: &str) -> bool {
+        self.may_manage && self.planes.contains_key(plane)
+    }
+
+    /// Each with its grant's name.
+    pub(crate) fn allowances(&self) -> Vec<(&ObjectName, &Allowance)> {
+        let grants = self.grants.iter().flatten().filter(|_| self.may_manage);
+        grants.filter_map(|grant| Some((&grant.name, grant.spec.planes.as_deref()?))).collect()
+    }
+
+    pub(crate) fn reach(&self, cluster: &Cluster) -> Option<Reach> {
+        let giving: Vec<_> = self
+            .grants
+            .iter()
+            .flatten()
+            .filter(|grant| cluster.is_selected_by(grant.spec.clusters.as_ref()))
+            .collect();
+        let maker = self.planes.get(cluster.record.name.as_str());
+        if !self.has_in_scope(Some(cluster))
+            || (self.grants.is_some() && giving.is_empty() && maker.is_none())
+        {
+            return None;
+        }
+        let mut groups = self.identity.groups.clone();
+        for group in giving
+            .iter()
+            .flat_map(|grant| grant.spec.groups())
+            .chain(maker.map(|_| Group::admins()))
+        {
+            if !groups.contains(&group) {
+                groups.push(group);
+            }
+        }
+        Some(Reach {
+            name: cluster.record.name.clone(),
+            groups,
+            namespace: giving.iter().find_map(|grant| grant.spec.namespace.clone()),
+            grants: giving
+                .iter()
+                .map(|grant| &grant.name)
+                .filter(|name| Some(*name) != maker)
+                .chain(maker)
+                .cloned()
+                .collect(),
+        })
+    }
+}
+
+/// A caller at one cluster.
+pub(crate) struct ClusterAccess {
+    /// Encoded once, for every request.
+    pub(crate) identity: HeaderValue,
+    pub(crate) permissions: Arc<Permissions>,
+    pub(crate) reach: Reach,
+    /// Cancelled when the credential is revoked, or a grant no longer gives what it gave.
+    pub(crate) ended: CancellationToken,
+    pub(super) cluster: Arc<Cluster>,
+}
+
+impl ClusterAccess {
+    /// The cluster's own refusal names neither the cluster nor the groups.
+    pub(crate) fn forbidden_warning(&self) -> Option<String> {
+        let Reach { name, groups, grants, .. } = &self.reach;
+        let groups = groups.iter().map(|group| group.as_str()).collect::<Vec<_>>().join(", ");
+        let grants = grants.iter().map(ObjectName::as_str).collect::<Vec<_>>().join(", ");
+        let user = &self.permissions.identity.user;
+        (!grants.is_empty()).then(|| format!("cluster \"{name}\" refused {user}, who is there in the groups [{groups}] by the grants [{grants}]"))
+    }
+}

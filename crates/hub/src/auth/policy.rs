@@ -1,0 +1,126 @@
+//! The Issuers and Grants that are in force. A change makes a new one.
+
+use std::collections::{BTreeMap, HashMap};
+use std::sync::Arc;
+
+use towline_api::v1::PublicIssuer;
+use towline_api::{Claims, ObjectName, Status, objects, printable};
+use towline_oidc::Keys;
+
+use crate::registry::ObjectSet;
+
+pub(crate) struct Issuer {
+    pub(crate) name: ObjectName,
+    pub(crate) spec: objects::Issuer,
+    pub(crate) keys: Arc<Keys>,
+}
+
+pub(crate) struct Grant {
+    pub(crate) name: ObjectName,
+    pub(crate) spec: objects::Grant,
+}
+
+#[derive(Default)]
+pub(crate) struct Policy {
+    /// Counts the changes, so that a caller knows when to work out its standing again.
+    pub(super) version: u64,
+    /// For each grant's name, this lists the clusters that were made under that grant.
+    owned_clusters: HashMap<String, Vec<ObjectName>>,
+    issuers: BTreeMap<ObjectName, Arc<Issuer>>,
+    grants: Vec<Arc<Grant>>,
+}
+
+impl Policy {
+    /// Returns the next version, made from `objects`. An unchanged Issuer keeps its fetched keys.
+    pub(super) fn next(&self, objects: &ObjectSet) -> Self {
+        let issuers = objects
+            .specs()
+            .filter_map(|(name, spec)| Some((name.clone(), self.load_issuer(name, spec)?)));
+        let grants = objects
+            .specs::<objects::Grant>()
+            .map(|(name, spec)| Arc::new(Grant { name: name.clone(), spec: spec.clone() }));
+        let mut owned_clusters: HashMap<_, Vec<_>> = HashMap::new();
+        for object in objects.iter() {
+            if let Some(grant) = object.maker() {
+                owned_clusters.entry(grant.to_owned()).or_default().push(object.name().clone());
+            }
+        }
+        Self {
+            version: self.version + 1,
+            owned_clusters,
+            issuers: issuers.collect(),
+            grants: grants.collect(),
+        }
+    }
+
+    fn load_issuer(&self, name: &ObjectName, spec: &objects::Issuer) -> Option<Arc<Issuer>> {
+        let unchanged =
+            self.issuers.get(name).filter(|old| old.spec.url == spec.url && old.spec.ca == spec.ca);
+        let keys = unchanged
+            .map_or_else(|| Keys::new(&spec.url, &spec.ca), |old| Ok(old.keys.clone()))
+            .inspect_err(|problem| {
+                tracing::error!("issuer/{name} is left out, because of its ca: {problem}")
+            })
+            .ok()?;
+        Some(Arc::new(Issuer { name: name.clone(), spec: spec.clone(), keys }))
+    }
+
+    /// Lists the planes that were made under this grant, for as long as it allows planes.
+    pub(super) fn planes_of(&self, grant: &Grant) -> impl Iterator<Item = &ObjectName> {
+        let owned = self.owned_clusters.get(grant.name.as_str());
+        owned.filter(|_| grant.spec.planes.is_some()).into_iter().flatten()
+    }
+
+    pub(crate) fn public_issuers(&self) -> Vec<PublicIssuer> {
+        let issuers = self.issuers().map(|issuer| {
+            let spec = issuer.spec.clone();
+            let ca = Some(spec.ca).filter(|ca| spec.login.is_some() && !ca.is_empty());
+            PublicIssuer {
+                name: issuer.name.clone(),
+                url: spec.url,
+                audience: spec.audience,
+                profile: spec.profile,
+                ca,
+                login: spec.login,
+            }
+        });
+        issuers.collect()
+    }
+
+    pub(crate) fn issuers(&self) -> impl Iterator<Item = &Arc<Issuer>> {
+        self.issuers.values()
+    }
+
+    pub(crate) fn issuer(&self, name: &ObjectName) -> Option<&Arc<Issuer>> {
+        self.issuers.get(name)
+    }
+
+    /// By name.
+    pub(super) fn grants_of(&self, issuer: &Issuer) -> impl Iterator<Item = &Arc<Grant>> {
+        self.grants.iter().filter(|grant| grant.spec.issuer == issuer.name)
+    }
+
+    /// The one that a token with these claims says it is from.
+    pub(super) fn issuer_of(&self, claims: &Claims) -> Result<Arc<Issuer>, Status> {
+        if let Some(issuer) = self.issuers().find(|issuer| issuer.spec.is_named_in(claims)) {
+            return Ok(issuer.clone());
+        }
+        let url = claims.one("iss").unwrap_or_default();
+        let wanted: Vec<_> = self
+            .issuers()
+            .filter(|issuer| issuer.spec.url.is(url))
+            .map(|issuer| issuer.spec.audience.as_str())
+            .collect();
+        Err(Status::unauthorized(match wanted.is_empty() {
+            true => format!(
+                "the token's issuer \"{}\" is not an Issuer of this hub",
+                printable(url, 200)
+            ),
+            false => format!(
+                "the token's audience is \"{}\", and must be \"{}\"",
+                printable(&claims.all("aud").join(", "), 200),
+                wanted.join("\" or \"")
+            ),
+        }))
+    }
+}

@@ -1,0 +1,131 @@
+//! An Addon on its way into the store: made whole, tried out, given its revision, and encrypted.
+
+use std::collections::BTreeMap;
+
+use serde_json::json;
+use towline_addon::render::{Output, unread_values};
+use towline_addon::{Chart, Recipe};
+use towline_api::AddonName;
+use towline_api::addon::Facts;
+use towline_api::objects::{Addon, Flaw, is_chart, is_template};
+use towline_runtime::{Failure, FailureKind};
+
+use super::AddonController;
+use super::render::{build_recipe, matching_overrides};
+use super::sandbox::helm_folder;
+use crate::error::internal_error;
+use crate::registry::{Admission, AdmissionError};
+
+/// The most that an Addon is rendered before it is stored: once for each set of overrides.
+const MAX_TRIAL_RENDERS: usize = 16;
+
+/// What helm says of a chart that is wrong on every cluster.
+const HELM_SOURCE_ERRORS: [&str; 2] =
+    ["parse error", "don't meet the specifications of the schema"];
+
+/// A trial has no cluster, so a chart that looks at its cluster may fail only for that reason.
+fn is_certain(failure: &Failure, recipe: &Recipe) -> bool {
+    let mut charts = recipe.files.iter().filter(|file| is_chart(&file.name));
+    HELM_SOURCE_ERRORS.iter().any(|words| failure.message.contains(words))
+        || !charts.any(|file| Chart::from_file(file).is_ok_and(|chart| chart.may_look_at_cluster()))
+}
+
+/// A warning for each value, of the Addon or of an override, that no template reads.
+fn unread_value_warnings(name: &AddonName, addon: &Addon) -> Vec<String> {
+    let all: Vec<usize> = (0..addon.overrides.len()).collect();
+    let Recipe { files, values, .. } = build_recipe(name, addon, &all, Facts::default());
+    let warnings = unread_values(&files, &values).into_iter();
+    warnings.map(|warning| format!("addon \"{name}\": {warning}")).collect()
+}
+
+fn invalid_source(problem: impl std::fmt::Display) -> AdmissionError {
+    Flaw::at(&["spec", "source"], problem).into()
+}
+
+/// Renders the source, to find what is wrong with it. Facts that only an agent knows are made up.
+async fn trial_render(
+    controller: &AddonController,
+    name: &AddonName,
+    addon: &Addon,
+    warnings: &mut Vec<String>,
+) -> Result<(), AdmissionError> {
+    let mut templates = addon.source.files.iter().filter(|(file, _)| is_template(file));
+    if let Some(failure) =
+        templates.find_map(|(file, text)| towline_addon::render::check_syntax(file, text).err())
+    {
+        return Err(invalid_source(failure));
+    }
+    if let Some(failure) = addon.has_chart().then(helm_folder).and_then(Result::err) {
+        return Err(invalid_source(failure));
+    }
+    let mut targets = controller.targets();
+    targets.sort_by(|a, b| b.name.cmp(&a.name));
+    let selected = targets.iter().filter(|target| target.is_selected_by(addon));
+    let mut trials: BTreeMap<Vec<usize>, _> = selected
+        .map(|target| (matching_overrides(addon, &target.name, &target.labels), Some(target)))
+        .collect();
+    // With no cluster, a template may rightly lack a label or a value.
+    if !addon.has_templates() && !addon.has_chart() {
+        let unused: Vec<usize> = (0..addon.overrides.len())
+            .filter(|index| !trials.keys().any(|tried| tried.contains(index)))
+            .collect();
+        trials.entry(Vec::new()).or_default();
+        trials.extend(unused.into_iter().map(|index| (vec![index], None)));
+    }
+    // helm takes seconds, and the caller is waiting.
+    let most = if addon.has_chart() { 1 } else { MAX_TRIAL_RENDERS };
+    for (overrides, target) in trials.into_iter().take(most) {
+        let facts = Facts {
+            name: target.map(|target| target.name.to_string()),
+            labels: target.map(|target| target.labels.clone()).unwrap_or_default(),
+            version: Some("v1.34.0".to_owned()),
+            architecture: Some("amd64".to_owned()),
+            nodes: Some(3),
+            domain: Some("cluster.example".to_owned()),
+        };
+        let recipe = build_recipe(name, addon, &overrides, facts);
+        let Err(problem) = controller.sandbox.render(&recipe, Output::Offline).await else {
+            continue;
+        };
+        if problem.kind != FailureKind::Input {
+            return Err(internal_error(problem).into());
+        }
+        if is_certain(&problem, &recipe) {
+            let cluster = target
+                .filter(|_| addon.has_templates() || !overrides.is_empty())
+                .map(|target| format!("for cluster {}: ", target.name));
+            return Err(invalid_source(format!("{}{problem}", cluster.unwrap_or_default())));
+        }
+        warnings.push(format!(
+            "addon \"{name}\" will fail unless its chart finds what it lacks in the cluster: {problem}"
+        ));
+    }
+    Ok(())
+}
+
+/// Completes the spec, tries it out, gives it its revision, and encrypts it.
+pub(super) async fn admit_addon(
+    controller: &AddonController,
+    name: &AddonName,
+    addon: &mut Addon,
+) -> Result<Admission, AdmissionError> {
+    if addon.restore_hidden(None).is_err() {
+        addon.restore_hidden(controller.decrypt_addon(name, None).await?.as_deref())?;
+    }
+    if let Err(failure) = towline_ready::Rules::from_list(&addon.readiness_rules) {
+        return Err(Flaw::at(&["spec", "readinessRules"], format!("in rule {failure}")).into());
+    }
+    let made_from = json!([
+        addon.source.files,
+        addon.namespace,
+        addon.values,
+        addon.secret_values,
+        addon.patches,
+        addon.overrides
+    ]);
+    addon.source.revision = Some(controller.locker.fingerprint(made_from.to_string().as_bytes()));
+    let mut warnings = Vec::new();
+    trial_render(controller, name, addon, &mut warnings).await?;
+    warnings.extend(unread_value_warnings(name, addon));
+    Ok(Admission { sealed_spec: Some(controller.seal(name, addon)), warnings })
+}

@@ -1,0 +1,217 @@
+//! Addons at the hub: their encrypted sources, their rollouts, and the orders to each agent.
+//!
+//! No replica leads. Each works out the same waves from the same reports, and orders the clusters
+//! whose links it holds.
+
+mod admission;
+mod handler;
+mod orders;
+mod render;
+mod reports;
+mod rollout;
+mod sandbox;
+mod session;
+mod stream;
+
+use std::collections::{BTreeMap, HashMap};
+use std::convert::Infallible;
+use std::sync::Arc;
+use std::time::Duration;
+
+use base64::Engine;
+use base64::prelude::BASE64_STANDARD as BASE64;
+use parking_lot::Mutex;
+use tokio::sync::{Semaphore, watch};
+use tokio::time::Instant;
+use towline_api::addon::{Conduct, Report};
+use towline_api::objects::{Addon, Kind, Object};
+use towline_api::v1::Rollout;
+use towline_api::{AddonName, ClusterId, Fingerprint, Labels, ObjectName, Status};
+use towline_pki::Locker;
+use towline_runtime::Drain;
+use towline_store::{AddonSource, Store};
+
+pub(crate) use self::reports::ReportCache;
+use self::rollout::{RolloutPlan, TargetCluster};
+use self::sandbox::Sandbox;
+pub use self::sandbox::render_for_hub;
+use super::loopback::Loopback;
+use crate::database::store_call;
+use crate::error::internal_error;
+use crate::fleet::{Cluster, Fleet};
+use crate::limits;
+use crate::mirror::Mirror;
+use crate::registry::ObjectCache;
+
+/// For what no change in the store shows: links that come and go.
+const TICK: Duration = Duration::from_millis(500);
+
+/// What every link goes by.
+#[derive(Default, PartialEq)]
+struct RolloutState {
+    addons: BTreeMap<AddonName, AddonRollout>,
+    labels: HashMap<ClusterId, Labels>,
+}
+
+#[derive(PartialEq)]
+struct AddonRollout {
+    revision: Option<Fingerprint>,
+    conduct: Conduct,
+    /// Those that it selects, each with whether it may have this revision.
+    clusters: HashMap<ClusterId, bool>,
+}
+
+/// The parts of the hub that the addon controller uses.
+pub(crate) struct AddonParts {
+    pub(crate) store: Arc<Store>,
+    pub(crate) mirror: Arc<Mirror>,
+    pub(crate) fleet: Arc<Fleet>,
+    pub(crate) objects: Arc<ObjectCache>,
+    pub(crate) reports: Arc<ReportCache>,
+    pub(crate) loopback: Arc<Loopback>,
+    pub(crate) drain: Drain,
+}
+
+pub(crate) struct AddonController {
+    parts: AddonParts,
+    locker: Locker,
+    /// This holds whole specs, as they were last decrypted.
+    decrypted: Mutex<HashMap<AddonName, Arc<Addon>>>,
+    rollouts: watch::Sender<Arc<RolloutState>>,
+    sandbox: Arc<Sandbox>,
+    /// This limits how many agents are sent addons at once.
+    send_permits: Semaphore,
+}
+
+impl AddonController {
+    pub(crate) fn new(parts: AddonParts, locker: Locker) -> Self {
+        Self {
+            parts,
+            locker,
+            decrypted: Mutex::default(),
+            rollouts: watch::Sender::default(),
+            sandbox: Sandbox::new().into(),
+            send_permits: Semaphore::new(limits::ORDERS),
+        }
+    }
+
+    pub(crate) fn reports_of(&self, cluster: ClusterId) -> Arc<[Report]> {
+        self.parts.reports.reports_of(cluster)
+    }
+
+    fn seal(&self, name: &AddonName, addon: &Addon) -> String {
+        BASE64.encode(
+            self.locker.lock(name.as_str(), serde_json::json!(addon).to_string().into_bytes()),
+        )
+    }
+
+    /// An Addon with all that is hidden of it. From memory, if that has this `revision`.
+    async fn decrypt_addon(
+        &self,
+        name: &AddonName,
+        revision: Option<Fingerprint>,
+    ) -> Result<Option<Arc<Addon>>, Status> {
+        let known = self.decrypted.lock().get(name).cloned();
+        if let Some(known) =
+            known.filter(|known| revision.is_some() && known.source.revision == revision)
+        {
+            return Ok(Some(known));
+        }
+        let AddonSource::Sealed(sealed) = store_call(self.parts.store.addon_source(name)).await?
+        else {
+            return Ok(None);
+        };
+        let plain = self.locker.unlock(name.as_str(), &BASE64.decode(sealed).unwrap_or_default());
+        let plain = plain.map_err(|problem| {
+            internal_error(format_args!("cannot open the source of addon \"{name}\": {problem}"))
+        })?;
+        let addon: Arc<Addon> = serde_json::from_slice(&plain)
+            .map_err(|_| internal_error(format_args!("a newer hub has stored addon \"{name}\"")))?;
+        self.decrypted.lock().insert(name.clone(), addon.clone());
+        Ok(Some(addon))
+    }
+
+    fn targets(&self) -> Vec<TargetCluster> {
+        // A plane's object is in force before its cluster is listed, and is removed before that is too.
+        let clusters = self.parts.fleet.all();
+        let objects = self.parts.objects.snapshot();
+        let is_owned_by_grant =
+            |cluster: &Cluster| match objects.get(Kind::Plane, cluster.record.name.as_str()) {
+                Some(object) => object.maker().is_some(),
+                None => cluster.plane.lock().is_some(),
+            };
+        let target = |cluster: Arc<Cluster>| TargetCluster {
+            is_owned_by_grant: is_owned_by_grant(&cluster),
+            id: cluster.record.id,
+            name: cluster.record.name.clone(),
+            labels: cluster.labels.read().clone(),
+            is_connected: cluster.is_connected(),
+            reports: self.reports_of(cluster.record.id),
+        };
+        clusters.into_iter().map(target).collect()
+    }
+
+    /// Describes the rollout of each Addon among `wanted`.
+    fn describe_rollouts<'a>(
+        &self,
+        wanted: impl Iterator<Item = &'a Object>,
+    ) -> Vec<(&'a Object, Rollout)> {
+        let objects = self.parts.objects.snapshot();
+        let targets = std::cell::LazyCell::new(|| self.targets());
+        let addons: BTreeMap<_, _> = objects.iter().filter_map(Object::as_addon).collect();
+        let describe = |object: &'a Object| {
+            let (name, addon) = object.as_addon()?;
+            Some((object, RolloutPlan::new(&name, addon, &addons, &targets).describe()))
+        };
+        wanted.filter_map(describe).collect()
+    }
+
+    /// Returns the name and the rollout of every Addon.
+    pub(crate) fn rollouts(&self) -> Vec<(ObjectName, Rollout)> {
+        let objects = self.parts.objects.snapshot();
+        let described = self.describe_rollouts(objects.iter());
+        described.into_iter().map(|(object, rollout)| (object.name().clone(), rollout)).collect()
+    }
+
+    fn plan_rollouts(&self) -> RolloutState {
+        let objects = self.parts.objects.snapshot();
+        let addons: BTreeMap<_, _> = objects.iter().filter_map(Object::as_addon).collect();
+        self.decrypted.lock().retain(|name, _| addons.contains_key(name));
+        let targets = if addons.is_empty() { Vec::new() } else { self.targets() };
+        let rollout = |(name, addon): (&AddonName, &&Addon)| {
+            let clusters = RolloutPlan::new(name, addon, &addons, &targets).admissions().collect();
+            (
+                name.clone(),
+                AddonRollout {
+                    revision: addon.source.revision,
+                    conduct: addon.conduct(),
+                    clusters,
+                },
+            )
+        };
+        RolloutState {
+            addons: addons.iter().map(rollout).collect(),
+            labels: targets.into_iter().map(|target| (target.id, target.labels)).collect(),
+        }
+    }
+
+    pub(crate) async fn run_rollouts(&self) -> Infallible {
+        loop {
+            let began = Instant::now();
+            let rollouts = self.plan_rollouts();
+            let is_idle = rollouts.addons.is_empty();
+            self.rollouts.send_if_modified(|known| {
+                **known != rollouts && {
+                    *known = Arc::new(rollouts);
+                    true
+                }
+            });
+            // However large the fleet, this takes a tenth of one thread at most.
+            tokio::time::sleep(began.elapsed() * 9 + Duration::from_millis(10)).await;
+            tokio::select! {
+                () = self.parts.reports.changed.notified() => {}
+                () = tokio::time::sleep(TICK), if !is_idle => {}
+            }
+        }
+    }
+}

@@ -1,0 +1,176 @@
+//! Working out what an agent lacks, and sending it that.
+
+use std::collections::HashMap;
+use std::time::Duration;
+
+use serde_json::json;
+use tokio::time::{Instant, timeout};
+use towline_addon::Release;
+use towline_api::addon::{Content, Edition, Facts, MAX_ORDERS_BYTES, Order, Report, Tidings};
+use towline_api::{AddonName, Status};
+use towline_runtime::FailureKind;
+use towline_store::AddonSource;
+use towline_tunnel::{Outbox, message};
+
+use super::render::{build_recipe, matching_overrides, relevant_facts};
+use super::session::{AgentSession, BUSY_RETRY, RETRY, SentState, failure_report};
+use super::{AddonRollout, RolloutState};
+use crate::database::store_call;
+use crate::limits;
+
+/// A chart that failed is rendered again, since it may have looked for something that exists by then.
+const CHART_RETRY: Duration = Duration::from_secs(30);
+
+impl AgentSession<'_> {
+    /// The content to send, if the agent lacks it.
+    async fn content(
+        &mut self,
+        rollouts: &RolloutState,
+        name: &AddonName,
+        rollout: &AddonRollout,
+        facts: &Facts,
+        has: Option<&Report>,
+    ) -> Result<Option<Content>, Status> {
+        let whole = self.controller.decrypt_addon(name, rollout.revision).await?;
+        // The board may be behind the store.
+        let (Some(addon), Some(revision)) =
+            (whole.filter(|whole| whole.source.revision == rollout.revision), rollout.revision)
+        else {
+            return Ok(None);
+        };
+        let cluster = &self.cluster.record.name;
+        let labels = rollouts.labels.get(&self.cluster.record.id).cloned().unwrap_or_default();
+        let overrides = matching_overrides(&addon, cluster, &labels);
+        let facts = relevant_facts(&addon, cluster, labels, facts);
+        let edition = Edition {
+            revision,
+            input: self
+                .controller
+                .locker
+                .fingerprint(json!([revision, overrides, facts]).to_string().as_bytes()),
+        };
+        let is_due = self.retries.get(name).is_some_and(|due| *due <= Instant::now());
+        if self.render_failures.get(name).is_some_and(|fault| fault.edition == edition) && !is_due {
+            return Ok(None);
+        }
+        self.render_failures.remove(name);
+        self.retries.remove(name);
+        let sent = self.sent.get(name).copied();
+        if sent.is_some_and(|(sent, at)| sent == edition && at.elapsed() < RETRY) {
+            return Ok(None);
+        }
+        if has.is_some_and(|report| report.edition == edition)
+            && sent.is_none_or(|(sent, _)| sent == edition)
+        {
+            self.sent.remove(name);
+            return Ok(None);
+        }
+        let recipe = build_recipe(name, &addon, &overrides, facts);
+        match self.controller.render_for(cluster, recipe, revision).await {
+            Ok(Some(Release { manifests, namespace, chart, .. })) => {
+                self.sent.insert(name.clone(), (edition, Instant::now()));
+                let objects = manifests.into_iter().map(|manifest| manifest.value).collect();
+                return Ok(Some(Content { edition, namespace, objects, chart }));
+            }
+            Ok(None) => drop(self.retries.insert(name.clone(), Instant::now() + BUSY_RETRY)),
+            Err(failure) => {
+                if addon.has_chart() || failure.kind != FailureKind::Input {
+                    self.retries.insert(name.clone(), Instant::now() + CHART_RETRY);
+                }
+                self.render_failures
+                    .insert(name.clone(), failure_report(name, edition, failure.message));
+            }
+        }
+        Ok(None)
+    }
+
+    pub(super) async fn order(
+        &mut self,
+        rollouts: &RolloutState,
+        status_report: &Tidings,
+        outbox: &mut Outbox,
+    ) -> Result<(), Status> {
+        let id = self.cluster.record.id;
+        let mut orders = Vec::new();
+        let _permit = self.controller.send_permits.acquire().await;
+        let has =
+            |name: &AddonName| status_report.reports.iter().find(|report| report.addon == *name);
+        self.render_failures.retain(|name, _| {
+            rollouts.addons.get(name).is_some_and(|rollout| rollout.clusters.contains_key(&id))
+        });
+        self.retries.retain(|name, _| {
+            rollouts
+                .addons
+                .get(name)
+                .is_some_and(|rollout| rollout.clusters.get(&id) == Some(&true))
+        });
+        self.last_sent.retain(|name, _| has(name).is_some());
+        let mut add = |last_sent: &mut HashMap<AddonName, SentState>,
+                       name: &AddonName,
+                       now: SentState,
+                       content: Option<Content>| {
+            if content.is_some() || has(name).is_some() && last_sent.get(name) != Some(&now) {
+                orders.push(Order {
+                    addon: name.clone(),
+                    conduct: now.conduct.clone(),
+                    content,
+                    leave: now.leave,
+                });
+                last_sent.insert(name.clone(), now);
+            }
+        };
+        for (name, rollout) in &rollouts.addons {
+            let is_open = rollout.clusters.get(&id);
+            let content = if is_open == Some(&true) {
+                self.content(rollouts, name, rollout, &status_report.facts, has(name)).await?
+            } else {
+                None
+            };
+            add(
+                &mut self.last_sent,
+                name,
+                SentState {
+                    conduct: Some(rollout.conduct.clone()),
+                    leave: is_open.is_none() && !rollout.conduct.suspend,
+                    is_known_addon: true,
+                },
+                content,
+            );
+        }
+        for name in status_report
+            .reports
+            .iter()
+            .map(|report| &report.addon)
+            .filter(|name| !rollouts.addons.contains_key(name))
+        {
+            // Absence alone is no deletion: this hub may have been restored, or be too old to read the Addon.
+            if self.last_sent.get(name).is_none_or(|last_sent| last_sent.is_known_addon) {
+                match store_call(self.controller.parts.store.addon_source(name)).await? {
+                    AddonSource::Deleted(conduct) => add(
+                        &mut self.last_sent,
+                        name,
+                        SentState { conduct, leave: true, is_known_addon: false },
+                        None,
+                    ),
+                    AddonSource::Unknown => {
+                        drop(self.last_sent.insert(name.clone(), SentState::default()))
+                    }
+                    AddonSource::Sealed(_) => {}
+                }
+            }
+        }
+        // Together if they fit, so that the agent sees an object move from one addon to another.
+        let encode = |orders: &[Order]| message::encode_up_to(&orders, MAX_ORDERS_BYTES);
+        let messages = encode(&orders)
+            .map(|all| vec![all])
+            .or_else(|_| orders.chunks(1).map(encode).collect())
+            .map_err(Status::bad_gateway)?;
+        for bytes in messages.into_iter().filter(|_| !orders.is_empty()) {
+            timeout(limits::ORDER_TIME, outbox.send(bytes, false))
+                .await
+                .map_err(Status::bad_gateway)?
+                .map_err(Status::bad_gateway)?;
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,117 @@
+//! Rendering an Addon for one cluster.
+
+use std::sync::Arc;
+
+use towline_addon::render::{File, Output, Patch, merge_values};
+use towline_addon::{INVENTORY_NAMESPACE, Occasion, Recipe, Release, Rendering};
+use towline_api::addon::Facts;
+use towline_api::objects::{Addon, is_template};
+use towline_api::{AddonName, ClusterName, Fingerprint, Labels};
+use towline_kube::Client;
+use towline_runtime::Failure;
+
+use super::AddonController;
+use crate::auth::SystemUser;
+use crate::limits;
+
+/// Which of its overrides are for a cluster.
+pub(super) fn matching_overrides(addon: &Addon, name: &ClusterName, labels: &Labels) -> Vec<usize> {
+    (0..addon.overrides.len())
+        .filter(|index| addon.overrides[*index].clusters.selects(name, labels))
+        .collect()
+}
+
+pub(super) fn build_recipe(
+    name: &AddonName,
+    addon: &Addon,
+    overrides: &[usize],
+    facts: Facts,
+) -> Recipe {
+    let layers = overrides
+        .iter()
+        .map(|index| (format!("overrides.{index}."), &addon.overrides[*index]))
+        .map(|(place, one)| (place, &one.values, &one.secret_values, &one.patches));
+    let mut values = Default::default();
+    let mut patches = Vec::new();
+    for (place, plain, secret, more) in
+        [(String::new(), &addon.values, &addon.secret_values, &addon.patches)]
+            .into_iter()
+            .chain(layers)
+    {
+        merge_values(&mut values, plain);
+        merge_values(&mut values, secret);
+        patches.extend(more.iter().enumerate().map(|(index, value)| Patch {
+            place: format!("spec.{place}patches.{index}"),
+            value: value.clone(),
+        }));
+    }
+    let files = addon.source.files.iter().map(|(name, text)| File {
+        name: name.clone(),
+        text: text.trim_start_matches('\u{feff}').replace("\r\n", "\n"),
+    });
+    let namespace =
+        addon.namespace.clone().unwrap_or_else(|| "default".parse().expect("it is a namespace"));
+    Recipe { values, patches, facts, ..Recipe::new(name.clone(), namespace, files.collect()) }
+}
+
+/// Whether a template may read the variable `name`. A mere mention counts, which errs on the safe side.
+fn may_read(addon: &Addon, name: &str) -> bool {
+    addon.source.files.iter().any(|(file, text)| is_template(file) && text.contains(name))
+}
+
+/// Keeps only the facts that can change the rendering, so that a change of any other sends nothing.
+pub(super) fn relevant_facts(
+    addon: &Addon,
+    cluster: &ClusterName,
+    labels: Labels,
+    reported: &Facts,
+) -> Facts {
+    if may_read(addon, "cluster") {
+        // Nodes come and go, so only the addons that may count them are rendered again.
+        let nodes = reported.nodes.filter(|_| may_read(addon, "nodes"));
+        Facts { name: Some(cluster.to_string()), labels, nodes, ..reported.clone() }
+    } else if addon.has_chart() {
+        Facts { version: reported.version.clone(), ..Facts::default() }
+    } else {
+        Facts::default()
+    }
+}
+
+impl AddonController {
+    /// Returns none while a run in the cluster is changing an addon that has a chart.
+    pub(super) async fn render_for(
+        &self,
+        cluster: &ClusterName,
+        recipe: Recipe,
+        revision: Fingerprint,
+    ) -> Result<Option<Release>, Failure> {
+        let occasion = Occasion::Hub(revision);
+        let sandbox = self.sandbox.clone();
+        if !recipe.has_chart() {
+            let manifests = sandbox.render(&recipe, Output::Objects).await?;
+            return Ok(Some(Release::new(manifests, recipe.namespace, occasion)));
+        }
+        let source = self.parts.loopback.source(cluster, SystemUser::Addons)?;
+        let (_is_wanted, abandoned) = tokio::sync::oneshot::channel::<()>();
+        let work = async move || {
+            let addon = towline_addon::Addon {
+                client: Arc::new(Client::as_its_user(source).await?),
+                name: recipe.name.clone(),
+                home: INVENTORY_NAMESPACE.parse().map_err(Failure::failed)?,
+                timeout: limits::CHART_TIME,
+            };
+            let run = async |recipe: &Recipe, output| sandbox.render(recipe, output).await;
+            let rendering = Rendering { recipe, occasion, run };
+            tokio::select! {
+                release = rendering.unless_busy(&addon) => release,
+                _ = abandoned => Ok(None),
+            }
+        };
+        // An addon's futures stay on one thread, and parsing a large chart must delay no request.
+        let on_its_own_thread = tokio::task::spawn_blocking(move || {
+            let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
+            runtime.map_err(Failure::failed)?.block_on(work())
+        });
+        on_its_own_thread.await.map_err(Failure::failed)?
+    }
+}

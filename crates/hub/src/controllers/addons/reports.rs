@@ -1,0 +1,130 @@
+//! What agents report of their addons: storing it, and remembering it for every cluster.
+
+use std::collections::{BTreeMap, HashMap};
+use std::convert::Infallible;
+use std::sync::Arc;
+use std::time::Duration;
+
+use parking_lot::Mutex;
+use tokio::sync::Notify;
+use tokio::time::{Instant, sleep};
+use towline_api::addon::{AddonState, Edition, Report};
+use towline_api::{AddonName, ClusterId, Status};
+
+use super::AddonRollout;
+use super::session::{AgentSession, RETRY, failure_report};
+use crate::database::store_call;
+
+/// Between two writes of a cluster's reports, and between two that change only their words.
+const SPACING: Duration = Duration::from_millis(100);
+const MESSAGE_ONLY_SPACING: Duration = Duration::from_secs(2);
+
+#[derive(Default)]
+pub(crate) struct ReportCache {
+    reports: Mutex<HashMap<ClusterId, Arc<[Report]>>>,
+    /// This is notified after every change in the store.
+    pub(super) changed: Notify,
+}
+
+impl ReportCache {
+    /// Takes what the store now says of the `touched` clusters, or of all.
+    pub(crate) fn apply(
+        &self,
+        touched: Option<&[ClusterId]>,
+        reports: Vec<(ClusterId, Vec<Report>)>,
+    ) {
+        let mut known = self.reports.lock();
+        match touched {
+            Some(touched) => touched.iter().for_each(|id| drop(known.remove(id))),
+            None => known.clear(),
+        }
+        known.extend(
+            reports
+                .into_iter()
+                .filter(|(_, reports)| !reports.is_empty())
+                .map(|(id, reports)| (id, reports.into())),
+        );
+        self.changed.notify_one();
+    }
+
+    pub(crate) fn reports_of(&self, cluster: ClusterId) -> Arc<[Report]> {
+        self.reports.lock().get(&cluster).cloned().unwrap_or_default()
+    }
+}
+
+impl AgentSession<'_> {
+    /// Returns when to come back, if something is left to write.
+    pub(super) async fn record(&mut self, reports: &[Report]) -> Result<Option<Instant>, Status> {
+        let mut all: BTreeMap<_, _> =
+            reports.iter().map(|report| (&report.addon, report)).collect();
+        all.extend(&self.render_failures);
+        // A failure outlasts the cluster's leaving, or that would let the next wave have the revision.
+        let id = self.cluster.record.id;
+        let rollouts = self.controller.rollouts.borrow().clone();
+        let earlier = self.controller.reports_of(id);
+        let has_left = |report: &Report| {
+            rollouts.addons.get(&report.addon).is_some_and(|rollout| {
+                rollout.revision == Some(report.edition.revision)
+                    && !rollout.clusters.contains_key(&id)
+            })
+        };
+        all.extend(
+            earlier
+                .iter()
+                .filter(|report| report.state == AddonState::Failed && has_left(report))
+                .map(|report| (&report.addon, report)),
+        );
+        let all: Vec<Report> = all.into_values().cloned().collect();
+        let summary = |reports: &[Report]| {
+            reports
+                .iter()
+                .map(|report| {
+                    (report.addon.clone(), report.edition, report.conduct.clone(), report.state)
+                })
+                .collect::<Vec<_>>()
+        };
+        match &self.written {
+            None if *self.controller.reports_of(self.cluster.record.id) == all[..] => {
+                return Ok(None);
+            }
+            Some((written, _)) if *written == all => return Ok(None),
+            Some((written, at))
+                if summary(written) == summary(&all) && at.elapsed() < MESSAGE_ONLY_SPACING =>
+            {
+                return Ok(Some(*at + MESSAGE_ONLY_SPACING));
+            }
+            _ => {}
+        }
+        self.controller.parts.mirror.check()?;
+        store_call(self.controller.parts.store.set_reports(self.cluster.record.id, &all)).await?;
+        self.written = Some((all, Instant::now()));
+        self.controller.parts.mirror.sync().await?;
+        sleep(SPACING).await;
+        Ok(None)
+    }
+
+    /// For an agent that takes no addons.
+    pub(super) async fn refuse_all(&mut self, why: &str) -> Infallible {
+        let mut rollouts = self.controller.rollouts.subscribe();
+        loop {
+            let now = rollouts.borrow_and_update().clone();
+            let open = now.addons.iter().filter(|(_, rollout)| {
+                rollout.clusters.get(&self.cluster.record.id) == Some(&true)
+            });
+            let fault = |(name, rollout): (&AddonName, &AddonRollout)| {
+                rollout.revision.map(|revision| {
+                    (
+                        name.clone(),
+                        failure_report(name, Edition { revision, input: revision }, why.to_owned()),
+                    )
+                })
+            };
+            self.render_failures = open.filter_map(fault).collect();
+            let is_written = self.record(&[]).await == Ok(None);
+            tokio::select! {
+                _ = rollouts.changed() => {}
+                () = sleep(RETRY), if !is_written => {}
+            }
+        }
+    }
+}

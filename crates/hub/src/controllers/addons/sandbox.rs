@@ -1,0 +1,136 @@
+//! Rendering a recipe in a process of its own. A template's steps can be counted, but only the
+//! kernel can limit its memory, or helm's.
+
+use std::ffi::OsString;
+use std::io::{Read, Write};
+use std::process::Stdio;
+
+use rustix::process::{Pid, Signal, kill_process_group};
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+use tokio::io::AsyncWriteExt;
+use tokio::process::Command;
+use tokio::sync::Semaphore;
+use towline_addon::render::Output;
+use towline_addon::{Manifest, Recipe};
+use towline_runtime::Failure;
+
+use crate::executable::own_binary;
+use crate::limits;
+
+/// What is wrong with a source. The renderer sends this to the hub, which is the same binary.
+#[derive(Debug, Serialize, Deserialize, thiserror::Error)]
+enum RenderError {
+    #[error("rendering takes over {} MiB of memory, which is the limit", limits::RENDER_MIB)]
+    OutOfMemory,
+    #[error("{message}{}", excerpt.iter().flat_map(|cluster_rollout| [" ", cluster_rollout]).collect::<String>())]
+    Invalid { message: String, excerpt: Vec<String> },
+}
+
+type Rendered = Result<Vec<Value>, RenderError>;
+
+const NO_HELM: &str = "this hub has no helm to render a chart with. towline's image and release archive carry one; \
+    or install Helm 3.14 or later beside the hub's binary, or on its PATH";
+
+/// The other end of [`Sandbox::render`]: a recipe on stdin, and its objects on stdout.
+pub fn render_for_hub() -> Result<(), Failure> {
+    towline_runtime::limit_memory(limits::RENDER_MIB << 20).map_err(Failure::failed)?;
+    let mut input = Vec::new();
+    std::io::stdin().read_to_end(&mut input).map_err(Failure::failed)?;
+    let (recipe, output): (Recipe, Output) =
+        serde_json::from_slice(&input).map_err(|_| Failure::input("only a hub runs this"))?;
+    let rendered: Rendered = match recipe.render(output, &|_| ()) {
+        Ok(all) => Ok(all.into_iter().map(|manifest| manifest.value).collect()),
+        Err(failure)
+            if failure
+                .excerpt
+                .iter()
+                .any(|cluster_rollout| cluster_rollout.contains("out of memory")) =>
+        {
+            Err(RenderError::OutOfMemory)
+        }
+        Err(Failure { message, excerpt, .. }) => {
+            let message = message.replace(
+                "with --fact or --cluster-domain",
+                "with a label, or the agent's --cluster-domain",
+            );
+            Err(RenderError::Invalid { message, excerpt })
+        }
+    };
+    std::io::stdout()
+        .write_all(&serde_json::to_vec(&rendered).map_err(Failure::failed)?)
+        .map_err(Failure::failed)
+}
+
+/// The folder that holds helm: that of the hub's binary, or else the first on `PATH`.
+pub(super) fn helm_folder() -> Result<OsString, Failure> {
+    let beside = std::env::current_exe().ok().and_then(|own| Some(own.parent()?.to_owned()));
+    let path = std::env::var_os("PATH").unwrap_or_default();
+    let mut folders = beside.into_iter().chain(std::env::split_paths(&path));
+    let found = folders.find(|folder| folder.join("helm").is_file());
+    found.map(Into::into).ok_or_else(|| Failure::input(NO_HELM))
+}
+
+/// Ends a renderer together with the helm that it has started, unless it is taken first.
+struct ProcessGroup(Option<Pid>);
+
+impl Drop for ProcessGroup {
+    fn drop(&mut self) {
+        if let Some(leader) = self.0 {
+            let _ = kill_process_group(leader, Signal::KILL);
+        }
+    }
+}
+
+/// Limits how many recipes are rendered at once.
+pub(super) struct Sandbox(Semaphore);
+
+impl Sandbox {
+    pub(super) fn new() -> Self {
+        Self(Semaphore::new(limits::RENDERS))
+    }
+
+    /// A fault of the source is a failure of the kind `Input`.
+    pub(super) async fn render(
+        &self,
+        recipe: &Recipe,
+        output: Output,
+    ) -> Result<Vec<Manifest>, Failure> {
+        let _permit = self.0.acquire().await;
+        let cannot = |error| Failure::failed(format!("the hub cannot start its renderer: {error}"));
+        let mut command = Command::new(own_binary().map_err(cannot)?);
+        command.args(["addon", "render-for-hub"]).env_clear().process_group(0).kill_on_drop(true);
+        // The hub owns the folder, so that it is removed even if the renderer is killed.
+        let temp_dir = recipe.has_chart().then(tempfile::tempdir).transpose().map_err(cannot)?;
+        if let Some(temp_dir) = &temp_dir {
+            command
+                .env("PATH", helm_folder()?)
+                .env("HOME", temp_dir.path())
+                .env("TMPDIR", temp_dir.path());
+            // Go collects garbage in earnest only near this limit, which is below the kernel's.
+            command
+                .env("GOMEMLIMIT", format!("{}MiB", limits::RENDER_MIB / 2))
+                .env("GOMAXPROCS", "2");
+        }
+        command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::null());
+        let mut child = command.spawn().map_err(cannot)?;
+        let mut group = ProcessGroup(child.id().and_then(|id| Pid::from_raw(id.try_into().ok()?)));
+        let input = serde_json::to_vec(&(recipe, output)).map_err(Failure::failed)?;
+        let exchange = async {
+            if let Some(mut stdin) = child.stdin.take() {
+                let _ = stdin.write_all(&input).await;
+            }
+            child.wait_with_output().await
+        };
+        let ended = tokio::time::timeout(limits::RENDER_TIME, exchange).await.map_err(|_| {
+            Failure::input(format!(
+                "rendering takes over {:?}, which is the limit",
+                limits::RENDER_TIME
+            ))
+        })?;
+        group.0 = None;
+        let rendered: Rendered = serde_json::from_slice(&ended.map_err(cannot)?.stdout)
+            .unwrap_or(Err(RenderError::OutOfMemory));
+        Ok(rendered.map_err(Failure::input)?.into_iter().map(Manifest::from).collect())
+    }
+}

@@ -1,0 +1,66 @@
+//! What the hub remembers while it keeps one agent's addons in step.
+
+use std::collections::{BTreeMap, HashMap};
+use std::time::Duration;
+
+use tokio::time::Instant;
+use towline_api::AddonName;
+use towline_api::addon::{AddonState, Conduct, Edition, Report};
+
+use super::AddonController;
+use crate::fleet::Cluster;
+
+/// Before what has failed is tried again.
+pub(super) const RETRY: Duration = Duration::from_secs(5);
+
+/// A chart is rendered again after this time while its cluster applies an earlier revision.
+pub(super) const BUSY_RETRY: Duration = Duration::from_millis(250);
+
+/// What an agent was last told of one addon.
+#[derive(Clone, Default, PartialEq)]
+pub(super) struct SentState {
+    pub(super) conduct: Option<Conduct>,
+    pub(super) leave: bool,
+    /// Whether the Addon was on the board.
+    pub(super) is_known_addon: bool,
+}
+
+pub(super) struct AgentSession<'a> {
+    pub(super) controller: &'a AddonController,
+    pub(super) cluster: &'a Cluster,
+    pub(super) last_sent: HashMap<AddonName, SentState>,
+    /// Contents that are on their way, until the agent reports them.
+    pub(super) sent: HashMap<AddonName, (Edition, Instant)>,
+    /// Failures that are the hub's own to report.
+    pub(super) render_failures: BTreeMap<AddonName, Report>,
+    /// The charts that could not be rendered, each with the time of its next try.
+    pub(super) retries: HashMap<AddonName, Instant>,
+    /// What it has stored, and when.
+    pub(super) written: Option<(Vec<Report>, Instant)>,
+}
+
+impl<'a> AgentSession<'a> {
+    pub(super) fn new(controller: &'a AddonController, cluster: &'a Cluster) -> Self {
+        Self {
+            controller,
+            cluster,
+            last_sent: HashMap::new(),
+            sent: HashMap::new(),
+            render_failures: BTreeMap::new(),
+            retries: HashMap::new(),
+            written: None,
+        }
+    }
+}
+
+pub(super) fn failure_report(addon: &AddonName, edition: Edition, message: String) -> Report {
+    Report {
+        addon: addon.clone(),
+        edition,
+        conduct: None,
+        state: AddonState::Failed,
+        message,
+        drifted: Vec::new(),
+    }
+    .bounded()
+}

@@ -1,0 +1,189 @@
+//! A Plane on its way into the store: what is refused before anything starts, and what is stored with it.
+
+use serde_json::json;
+use towline_api::objects::{Flaw, Object, Plane};
+use towline_api::{Labels, MAX_LABELS};
+use towline_plane::{Status, Wishes};
+use towline_store::{ClusterRecord, PlaneEdit, PlaneRecord};
+
+use super::{CapacityError, PlaneController, edit_desired_state};
+use crate::database::now_millis;
+use crate::limits;
+use crate::registry::StoredState;
+
+/// What only this hub can tell of a spec. A restore may take a plane back to an earlier version.
+pub(super) async fn check_spec(
+    planes: &PlaneController,
+    name: &str,
+    spec: &Plane,
+    is_restore: bool,
+) -> Result<(), Flaw> {
+    let yard = &planes.yard;
+    let existing = planes.cache.by_name(name).map(|handle| handle.plane());
+    let flaw = |field: &str, problem: &dyn std::fmt::Display| Flaw::at(&["spec", field], problem);
+    match &existing {
+        None if planes.fleet.by_name(name).is_some() => {
+            return Err(Flaw::at(
+                &["metadata", "name"],
+                format!("there is a cluster \"{name}\" already"),
+            ));
+        }
+        None if planes.fleet.all().len() >= limits::CLUSTERS => {
+            return Err(Flaw::at(
+                &[],
+                format!("the hub holds {} clusters, its limit", limits::CLUSTERS),
+            ));
+        }
+        Some(plane) if plane.wishes.deleted => {
+            return Err(Flaw::at(
+                &["metadata", "name"],
+                format!("plane \"{name}\" is being deleted"),
+            ));
+        }
+        _ => {}
+    }
+    let is_over = |plane: &towline_plane::Plane| {
+        let new = spec.lifetime.filter(|_| spec.lifetime != plane.spec.lifetime);
+        new.is_some_and(|lifetime| lifetime.after(plane.created) <= now_millis())
+    };
+    if existing.as_deref().is_some_and(is_over) {
+        return Err(flaw(
+            "lifetime",
+            &"it counts from the plane's creation, so the plane would be deleted at once",
+        ));
+    }
+    match spec.host() {
+        Some(host) if host.as_str() == name => {
+            return Err(flaw("hosted", &"a plane cannot host itself"));
+        }
+        Some(host) => {
+            drop(planes.fleet.find(host.as_str()).map_err(|missing| flaw("hosted", &missing))?)
+        }
+        None => match yard.local.as_ref().map_err(|why| Flaw::at(&[], why))?.address() {
+            Some(address) if spec.networks.hold(address) => {
+                return Err(flaw(
+                    "networks",
+                    &format!("they overlap the API server's own address, {address}"),
+                ));
+            }
+            None if !spec.extensions.is_empty() || spec.dns_name.is_some() => {
+                return Err(Flaw::at(
+                    &[],
+                    "its API server would listen only on loopback, where no worker reaches it; give the hub --plane-address",
+                ));
+            }
+            _ => {}
+        },
+    }
+    let last = existing
+        .as_ref()
+        .filter(|_| !is_restore)
+        .map(|plane| towline_plane::Plane { spec: spec.clone(), ..(**plane).clone() });
+    let step = |next| {
+        last.as_ref()
+            .and_then(|plane| plane.status.version)
+            .map_or(Ok(()), |last| last.check_step(next))
+    };
+    let wanted = last.as_ref().map_or(spec.version, towline_plane::Plane::wanted_version);
+    wanted.map_or(Ok(()), step).map_err(|problem| flaw("version", &problem))?;
+    yard.version(spec, wanted).await.map_err(|problem| Flaw::at(&[], problem))?;
+    match (&spec.backup.schedule, &yard.shelf) {
+        (Some(_), Err(why)) => Err(flaw("backup", why)),
+        _ => Ok(()),
+    }
+}
+
+/// Why Planes that are each valid cannot be stored.
+#[derive(Debug, thiserror::Error)]
+pub(super) enum PlaneEditError {
+    #[error("it is no cluster's name")]
+    BadName,
+    #[error("a cluster has at most {MAX_LABELS} labels")]
+    TooManyLabels,
+    #[error(transparent)]
+    Capacity(#[from] CapacityError),
+}
+
+/// What is stored with each Plane that is `put`. `ask` adds to what is asked of it.
+pub(super) fn plane_edits(
+    planes: &PlaneController,
+    put: &[Object],
+    StoredState { objects, planes: records }: &StoredState,
+    ask: impl Fn(&mut Wishes),
+) -> Result<Vec<PlaneEdit>, PlaneEditError> {
+    let mut edits = Vec::new();
+    let mut new_local = 0;
+    let now = now_millis();
+    for (object, spec) in put.iter().filter_map(|object| Some((object, object.as_plane()?))) {
+        let name = object.name();
+        let mut edit = match records
+            .iter()
+            .find(|plane| plane.cluster.name.as_str() == name.as_str())
+        {
+            Some(known) => known.clone(),
+            None => {
+                let id = towline_pki::random();
+                new_local += usize::from(spec.hosted.is_none());
+                let cluster = ClusterRecord {
+                    id,
+                    name: name.as_str().parse().map_err(|_| PlaneEditError::BadName)?,
+                    labels: Labels::new(),
+                    created: now,
+                    seen: None,
+                    rebuilt: None,
+                };
+                let wishes = json!(Wishes { used: now, ..Wishes::default() });
+                let status = json!(Status::default());
+                PlaneEdit {
+                    cluster,
+                    record: PlaneRecord { id, wishes, status, sealed: String::new(), runner: None },
+                }
+            }
+        };
+        let old = objects.iter().find(|old| old.name() == name && old.as_plane().is_some());
+        let labels = &mut edit.cluster.labels;
+        labels.retain(|key, _| {
+            !old.iter().flat_map(|old| &old.metadata.labels).any(|old| old.contains_key(key))
+        });
+        labels.extend(object.metadata.labels.clone().unwrap_or_default());
+        if labels.len() > MAX_LABELS {
+            return Err(PlaneEditError::TooManyLabels);
+        }
+        edit_desired_state(&mut edit.record, |wishes| {
+            // A new schedule starts from now.
+            if old.and_then(Object::as_plane).is_none_or(|old| {
+                (&old.hibernation, &old.backup) != (&spec.hibernation, &spec.backup)
+            }) {
+                wishes.scheduled = now;
+                wishes.used = now;
+            }
+            wishes.ask(&ask);
+        });
+        edits.push(edit);
+    }
+    if new_local > 0 {
+        // Those that another request has just made may not be in memory yet.
+        let is_local = |plane: &&PlaneEdit| {
+            objects.iter().any(|object| {
+                object.name().as_str() == plane.cluster.name.as_str()
+                    && object.as_plane().is_some_and(|spec| spec.hosted.is_none())
+            })
+        };
+        let unseen = records
+            .iter()
+            .filter(|plane| planes.cache.get(plane.record.id).is_none())
+            .filter(is_local)
+            .count();
+        planes.check_capacity(None, new_local + unseen)?;
+    }
+    Ok(edits)
+}
+
+/// Its object stays until its flow has removed all else.
+pub(super) fn deletion(plane: &PlaneEdit) -> PlaneEdit {
+    let mut edit = plane.clone();
+    edit_desired_state(&mut edit.record, |wishes| {
+        wishes.ask(|wishes| (wishes.deleted, wishes.force) = (true, false))
+    });
+    edit
+}

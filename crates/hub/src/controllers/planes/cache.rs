@@ -1,0 +1,118 @@
+//! The planes that the store holds, in memory.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use parking_lot::RwLock;
+use tokio::sync::Notify;
+use towline_api::{ClusterId, ReplicaId};
+use towline_plane::{Checkups, Plane};
+use towline_store::PlaneRecord;
+
+use crate::fleet::Fleet;
+use crate::in_flight::Activity;
+use crate::registry::ObjectSet;
+
+/// One plane, on this replica.
+pub(crate) struct PlaneHandle {
+    stored: RwLock<StoredPlane>,
+    /// This tracks callers' requests, so that an idle plane can hibernate.
+    pub(super) activity: Arc<Activity>,
+    pub(super) checkups: tokio::sync::Mutex<Checkups>,
+}
+
+#[derive(Clone)]
+struct StoredPlane {
+    plane: Arc<Plane>,
+    sealed: Arc<str>,
+    runner: Option<ReplicaId>,
+}
+
+impl PlaneHandle {
+    pub(crate) fn plane(&self) -> Arc<Plane> {
+        self.stored.read().plane.clone()
+    }
+
+    pub(super) fn sealed_secrets(&self) -> Arc<str> {
+        self.stored.read().sealed.clone()
+    }
+
+    /// Returns the replica that is running the plane's flow.
+    pub(super) fn runner(&self) -> Option<ReplicaId> {
+        self.stored.read().runner
+    }
+}
+
+pub(crate) struct PlaneCache {
+    fleet: Arc<Fleet>,
+    known: RwLock<HashMap<ClusterId, Arc<PlaneHandle>>>,
+    /// This is notified whenever any plane has changed.
+    pub(super) changed: Notify,
+}
+
+impl PlaneCache {
+    pub(crate) fn new(fleet: Arc<Fleet>) -> Self {
+        Self { fleet, known: RwLock::default(), changed: Notify::new() }
+    }
+
+    pub(crate) fn get(&self, id: ClusterId) -> Option<Arc<PlaneHandle>> {
+        self.known.read().get(&id).cloned()
+    }
+
+    pub(crate) fn all(&self) -> Vec<Arc<PlaneHandle>> {
+        self.known.read().values().cloned().collect()
+    }
+
+    pub(crate) fn by_name(&self, name: &str) -> Option<Arc<PlaneHandle>> {
+        self.get(self.fleet.by_name(name)?.record.id)
+    }
+
+    /// Takes what the store now says of the `touched` clusters, or of all. Objects and clusters come first.
+    pub(crate) fn apply(
+        &self,
+        objects: &ObjectSet,
+        touched: Option<&[ClusterId]>,
+        records: Vec<PlaneRecord>,
+    ) {
+        let mut known = self.known.write();
+        let before = known.len();
+        known.retain(|id, _| {
+            touched.is_some_and(|touched| !touched.contains(id))
+                || records.iter().any(|record| record.id == *id)
+        });
+        if records.is_empty() && known.len() == before {
+            return;
+        }
+        for PlaneRecord { id, wishes, status, sealed, runner } in records {
+            let Some(cluster) = self.fleet.by_id(id) else { continue };
+            let name = cluster.record.name.clone();
+            let created = cluster.record.created;
+            let spec = objects.spec::<towline_api::objects::Plane>(name.as_str()).cloned();
+            let (Some(spec), Ok(wishes), Ok(status)) =
+                (spec, serde_json::from_value(wishes), serde_json::from_value(status))
+            else {
+                tracing::error!(
+                    "plane \"{name}\" is left as it is, since this release cannot read it"
+                );
+                known.remove(&id);
+                continue;
+            };
+            let stored = StoredPlane {
+                plane: Arc::new(Plane { name, id, created, spec, wishes, status }),
+                sealed: sealed.into(),
+                runner,
+            };
+            *cluster.plane.lock() = Some(stored.plane.state());
+            let new = || {
+                Arc::new(PlaneHandle {
+                    stored: stored.clone().into(),
+                    activity: Arc::default(),
+                    checkups: tokio::sync::Mutex::default(),
+                })
+            };
+            *known.entry(id).or_insert_with(new).stored.write() = stored.clone();
+        }
+        drop(known);
+        self.changed.notify_waiters();
+    }
+}

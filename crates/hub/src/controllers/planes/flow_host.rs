@@ -1,0 +1,162 @@
+//! The hub, as one plane's flow uses it.
+
+use std::cell::{Cell, RefCell};
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use http::uri::PathAndQuery;
+use jiff::Timestamp;
+use serde_json::json;
+use towline_api::link::StreamType;
+use towline_api::objects::Extension;
+use towline_api::v1::ExtensionReport;
+use towline_api::{ClusterName, JoinToken, ObjectName, Period, Status};
+use towline_kube::Client;
+use towline_plane::{Fleet, Plane, Secrets, Setback};
+use towline_runtime::Io;
+use towline_store::PlaneRecord;
+
+use super::PlaneController;
+use crate::database::store_call;
+use crate::fleet::{Cluster, no_such_cluster};
+
+/// Long enough for a slow first pull of the images.
+const JOIN_TTL: Period = Period::from_secs(6 * 3600);
+const PROBE_WAIT: Period = Period::from_secs(5);
+
+pub(super) struct FlowHost<'a> {
+    planes: &'a PlaneController,
+    cluster: Arc<Cluster>,
+    /// Of the status that the flow began from.
+    revision: u64,
+    is_taken_over: Cell<bool>,
+    clients: RefCell<HashMap<ClusterName, Arc<Client>>>,
+}
+
+impl<'a> FlowHost<'a> {
+    pub(super) fn new(planes: &'a PlaneController, plane: &Plane) -> Result<Self, Status> {
+        let cluster =
+            planes.fleet.by_id(plane.id).ok_or_else(|| no_such_cluster(plane.name.as_str()))?;
+        Ok(Self {
+            planes,
+            cluster,
+            revision: plane.status.revision,
+            is_taken_over: Cell::new(false),
+            clients: RefCell::default(),
+        })
+    }
+
+    pub(super) fn is_taken_over(&self) -> bool {
+        self.is_taken_over.get()
+    }
+
+    /// As the plane's runner, which it becomes if there is none and nobody has written since the flow was chosen.
+    pub(super) async fn write(&self, change: impl FnOnce(&mut PlaneRecord)) -> Result<(), Status> {
+        let own = self.planes.replica;
+        let fenced = |record: &mut PlaneRecord| {
+            let is_own = record
+                .runner
+                .map_or(record.status["revision"] == self.revision, |runner| runner == own);
+            if is_own {
+                record.runner = Some(own);
+                change(record);
+            }
+            is_own
+        };
+        if !store_call(self.planes.store.update_plane(self.cluster.record.id, own, fenced)).await? {
+            self.is_taken_over.set(true);
+            return Err(Status::conflict("another replica has taken it over"));
+        }
+        Ok(())
+    }
+}
+
+#[async_trait(?Send)]
+impl Fleet for FlowHost<'_> {
+    async fn save(&self, status: &towline_plane::Status, secrets: &Secrets) -> Result<(), Setback> {
+        let written = self
+            .write(|record| {
+                (record.status, record.sealed) = (json!(status), self.planes.seal(secrets))
+            })
+            .await;
+        written.map_err(|refusal| {
+            if self.is_taken_over() { Setback::stop(refusal) } else { Setback::passing(refusal) }
+        })?;
+        // So that whoever watches sees it now. The step need not wait for that.
+        let mirror = self.planes.mirror.clone();
+        self.planes.shutdown.spawn(async move { mirror.sync().await });
+        Ok(())
+    }
+
+    fn is_linked(&self) -> bool {
+        self.cluster.is_connected()
+    }
+
+    async fn enrol(&self) -> Result<JoinToken, Setback> {
+        self.revoke().await?;
+        Ok(self
+            .planes
+            .links
+            .enroller
+            .issue_join_token(self.cluster.record.id, JOIN_TTL, None)
+            .await
+            .map_err(Setback::passing)?
+            .token)
+    }
+
+    async fn revoke(&self) -> Result<(), Setback> {
+        store_call(self.planes.store.revoke_agents(self.cluster.record.id, None))
+            .await
+            .map(drop)
+            .map_err(Setback::passing)
+    }
+
+    async fn probe(&self) -> Result<(), Setback> {
+        self.planes.links.forwarder.probe( &self.cluster, PROBE_WAIT).await.map_err(|refusal| match self.cluster.describe() {
+            about if about.connected => Setback::passing(refusal),
+            _ => Setback::passing("its agent has not linked; that must reach the hub's URL, and its log has the cause"),
+        })
+    }
+
+    async fn client(&self, cluster: &ClusterName) -> Result<Arc<Client>, Setback> {
+        self.planes.fleet.find(cluster.as_str()).map_err(Setback::stop)?;
+        if let Some(client) = self.clients.borrow().get(cluster) {
+            return Ok(client.clone());
+        }
+        let client = Arc::new(self.planes.client(cluster).await?);
+        self.clients.borrow_mut().insert(cluster.clone(), client.clone());
+        Ok(client)
+    }
+
+    async fn etcd(&self) -> Result<Box<dyn Io>, Setback> {
+        let cluster_request = self.planes.links.forwarder.request_to(&self.cluster);
+        let route = self
+            .cluster
+            .route()
+            .ok_or_else(|| Setback::passing(self.cluster.unavailable_error()))?;
+        let (inbox, outbox, handle) = cluster_request
+            .connect(route, StreamType::Etcd, PathAndQuery::from_static("/"))
+            .await
+            .map_err(Setback::passing)?;
+        let (socket, carrying) = towline_tunnel::as_socket(inbox, outbox);
+        self.planes.shutdown.spawn(async move {
+            tokio::select! {
+                () = carrying => {}
+                () = handle.leaving() => {}
+            }
+        });
+        Ok(Box::new(socket))
+    }
+
+    fn extension(&self, name: &ObjectName) -> Option<Extension> {
+        self.planes.objects.snapshot().spec::<Extension>(name.as_str()).cloned()
+    }
+
+    async fn report(
+        &self,
+        name: &ObjectName,
+    ) -> Result<Option<(ExtensionReport, Timestamp)>, Setback> {
+        store_call(self.planes.store.extension_report(name)).await.map_err(Setback::passing)
+    }
+}

@@ -1,0 +1,67 @@
+//! Examining an awake plane between its flows, and storing what is found.
+
+use std::time::Duration;
+
+use serde_json::json;
+use towline_plane::{Checkups, Plane, Setback, Stage, Status};
+
+use super::PlaneController;
+use super::cache::PlaneHandle;
+use super::flow_host::FlowHost;
+use crate::fleet::Route;
+
+pub(super) const INTERVAL: Duration = Duration::from_secs(10);
+
+/// Only the replica that holds the plane's link examines it.
+pub(super) fn is_for_this_replica(planes: &PlaneController, plane: &Plane) -> bool {
+    let route = planes.fleet.by_id(plane.id).and_then(|cluster| cluster.route());
+    plane.status.stage == Stage::Awake && matches!(route, Some(Route::Local(_)))
+}
+
+/// It gives way as soon as anything is asked of the plane.
+pub(super) async fn run(planes: &PlaneController, handle: &PlaneHandle, plane: &Plane) {
+    let is_asked = async {
+        loop {
+            let changed = planes.cache.changed.notified();
+            if handle.plane().revision() != plane.revision() {
+                return;
+            }
+            changed.await;
+        }
+    };
+    let found = tokio::select! {
+        found = check_health(planes, handle, plane) => found,
+        () = is_asked => return,
+    };
+    match found {
+        Ok(status) if status == plane.status => {}
+        Ok(status) => store(planes, plane, status).await,
+        Err(setback) => tracing::debug!("cannot examine plane \"{}\": {setback}", plane.name),
+    }
+}
+
+async fn check_health(
+    planes: &PlaneController,
+    handle: &PlaneHandle,
+    plane: &Plane,
+) -> Result<Status, Setback> {
+    let host = FlowHost::new(planes, plane).map_err(Setback::passing)?;
+    let keys = planes.secrets(handle).map_err(Setback::stop)?.keys;
+    let keys = keys.ok_or_else(|| Setback::stop("it has no keys"))?;
+    let health = handle.checkups.lock().await.examine(&host, plane, &keys).await?;
+    let has_moved = matches!(Checkups::has_moved(&host, &planes.yard, plane).await, Ok(true));
+    Ok(Status { health, is_whole: plane.status.is_whole && !has_moved, ..plane.status.clone() })
+}
+
+async fn store(planes: &PlaneController, plane: &Plane, mut status: Status) {
+    let known = &plane.status.health.problems;
+    for problem in status.health.problems.iter().filter(|problem| !known.contains(problem)) {
+        tracing::warn!("plane \"{}\": {problem}", plane.name);
+    }
+    status.revision += 1;
+    let Ok(host) = FlowHost::new(planes, plane) else { return };
+    // If a flow has begun meanwhile, this is refused, and the next checkup finds the same.
+    if host.write(|record| (record.status, record.runner) = (json!(status), None)).await.is_ok() {
+        let _ = planes.mirror.sync().await;
+    }
+}

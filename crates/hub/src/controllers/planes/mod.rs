@@ -1,0 +1,166 @@
+//! The hub's side of planes: what it remembers of them, and what their flows need of it.
+
+mod admission;
+mod cache;
+mod flow_host;
+mod handler;
+mod health_check;
+mod operations;
+mod options;
+mod reconcile;
+mod wake;
+mod workers;
+
+use std::sync::Arc;
+
+use jiff::Timestamp;
+use serde_json::json;
+use towline_api::{ClusterId, ClusterName, ReplicaId, Status, v1};
+use towline_pki::Locker;
+use towline_plane::{Plane, Secrets, Stage, Wishes, Yard};
+use towline_store::{PlaneRecord, Store};
+
+pub(crate) use self::cache::{PlaneCache, PlaneHandle};
+pub(crate) use self::handler::ExtensionHandler;
+pub(crate) use self::operations::{Precondition, backup_error, no_such_plane};
+pub use self::options::PlaneOptions;
+pub(crate) use self::reconcile::PlaneThread;
+use super::loopback::Loopback;
+use crate::auth::SystemUser;
+use crate::certificates::Certificates;
+use crate::database::store_call;
+use crate::error::internal_error;
+use crate::fleet::Fleet;
+use crate::links::Links;
+use crate::mirror::Mirror;
+use crate::registry::ObjectCache;
+use crate::replicas::Replicas;
+use crate::shutdown::Shutdown;
+
+const SEAL_PURPOSE: &str = "plane";
+
+pub(crate) struct PlaneController {
+    pub(crate) yard: Yard,
+    pub(crate) cache: Arc<PlaneCache>,
+    pub(crate) replica: ReplicaId,
+    pub(crate) store: Arc<Store>,
+    pub(crate) mirror: Arc<Mirror>,
+    pub(crate) fleet: Arc<Fleet>,
+    pub(crate) objects: Arc<ObjectCache>,
+    pub(crate) certificates: Arc<Certificates>,
+    pub(crate) links: Arc<Links>,
+    pub(crate) replicas: Option<Arc<Replicas>>,
+    pub(crate) loopback: Arc<Loopback>,
+    pub(crate) shutdown: Shutdown,
+}
+
+#[derive(Debug, thiserror::Error)]
+#[error("its keys in the hub's database are damaged")]
+struct DamagedKeys;
+
+/// Why the hub has no room for a plane.
+#[derive(Debug, thiserror::Error)]
+enum CapacityError {
+    /// The hub runs no local planes at all. This holds the plane context's own words for why.
+    #[error("{reason}")]
+    NoLocalPlanes { reason: String },
+    #[error(
+        "this machine has room for {limit} local planes that are awake; hibernate or delete one, host it in a cluster, or raise the hub's --max-local-planes"
+    )]
+    TooManyAwake { limit: usize },
+}
+
+/// Returns false if a newer hub has written what this one cannot read.
+fn edit_desired_state(record: &mut PlaneRecord, change: impl FnOnce(&mut Wishes)) -> bool {
+    let Ok(mut wishes) = serde_json::from_value(record.wishes.clone()) else { return false };
+    change(&mut wishes);
+    record.wishes = json!(wishes);
+    true
+}
+
+impl PlaneController {
+    fn secrets(&self, handle: &PlaneHandle) -> Result<Secrets, DamagedKeys> {
+        let sealed = handle.sealed_secrets();
+        if sealed.is_empty() {
+            return Ok(Secrets::default());
+        }
+        let locked = hex::decode(&*sealed).map_err(|_| DamagedKeys)?;
+        let plain = Locker::of(&self.certificates.authority())
+            .unlock(SEAL_PURPOSE, &locked)
+            .map_err(|_| DamagedKeys)?;
+        serde_json::from_slice(&plain).map_err(|_| DamagedKeys)
+    }
+
+    fn seal(&self, secrets: &Secrets) -> String {
+        hex::encode(
+            Locker::of(&self.certificates.authority())
+                .lock(SEAL_PURPOSE, json!(secrets).to_string().into_bytes()),
+        )
+    }
+
+    /// Returns a client that reaches `cluster` as the hub's own user for planes.
+    async fn client(
+        &self,
+        cluster: &ClusterName,
+    ) -> Result<towline_kube::Client, towline_kube::Error> {
+        towline_kube::Client::as_its_user(self.loopback.source(cluster, SystemUser::Planes)?).await
+    }
+
+    /// Ends the processes of all local planes.
+    pub(crate) async fn stop_local_planes(&self) {
+        if let Ok(local) = &self.yard.local {
+            local.end_all().await;
+        }
+    }
+
+    pub(crate) fn describe(&self, plane: &Plane) -> v1::Plane {
+        plane.describe(self.yard.local.as_ref().ok().and_then(|local| local.trouble(plane.id)))
+    }
+
+    /// Whether its processes are there, and its certificates young.
+    fn is_healthy(&self, plane: &Plane) -> bool {
+        let runs = plane.spec.hosted.is_some()
+            || self.yard.local.as_ref().is_ok_and(|local| local.is_running(plane.id));
+        runs && plane.status.renew_at.is_none_or(|at| Timestamp::now() < at)
+    }
+
+    /// Refuses if `more` local planes may not be awake, beside all those that are but `except`.
+    fn check_capacity(&self, except: Option<ClusterId>, more: usize) -> Result<(), CapacityError> {
+        let local = self.yard.local.as_ref();
+        let most =
+            local.map_err(|why| CapacityError::NoLocalPlanes { reason: why.to_string() })?.most();
+        let takes_room = |plane: &Arc<Plane>| {
+            plane.spec.hosted.is_none()
+                && Some(plane.id) != except
+                && (!plane.wishes.asleep || plane.status.stage == Stage::Awake)
+        };
+        let awake = self.cache.all().iter().map(|handle| handle.plane()).filter(takes_room).count();
+        (awake + more <= most).then_some(()).ok_or(CapacityError::TooManyAwake { limit: most })
+    }
+
+    /// Changes what is asked of a plane, and returns once memory has that.
+    pub(crate) async fn update_desired_state(
+        &self,
+        plane: &Plane,
+        change: impl FnOnce(&mut Wishes) -> Result<(), Status>,
+    ) -> Result<(), Status> {
+        let mut outcome =
+            Err(Status::not_found(format!("plane \"{}\" has just been deleted", plane.name)));
+        let decide = |record: &mut PlaneRecord| {
+            let before = record.wishes.clone();
+            let is_read = edit_desired_state(record, |wishes| {
+                let was_asleep = wishes.asleep;
+                outcome = change(wishes);
+                if was_asleep && !wishes.asleep && plane.spec.hosted.is_none() && outcome.is_ok() {
+                    outcome = self.check_capacity(Some(plane.id), 1).map_err(Status::conflict);
+                }
+            });
+            if !is_read {
+                outcome = Err(internal_error("a plane's record cannot be read"));
+            }
+            outcome.is_ok() && record.wishes != before
+        };
+        store_call(self.store.update_plane(plane.id, self.replica, decide)).await?;
+        self.mirror.sync().await.and(outcome)
+    }
+}

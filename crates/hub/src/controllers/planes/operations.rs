@@ -1,0 +1,214 @@
+//! Carrying out what callers ask of a plane. The HTTP layer has checked their rights.
+
+use jiff::Timestamp;
+use serde_json::json;
+use towline_api::objects::{self, Kind, KubernetesVersion, Object, review};
+use towline_api::v1::Order;
+use towline_api::{Status, printable};
+use towline_plane::backup::Shelf;
+use towline_plane::{Errand, Plane, Setback, Wishes};
+use towline_store::Edit;
+
+use super::PlaneController;
+use super::admission::{check_spec, plane_edits};
+use crate::error::internal_error;
+use crate::limits;
+use crate::registry::{StoredState, transact};
+
+/// What must hold in the store for a Plane's object to be written.
+#[derive(Clone, Copy)]
+pub(crate) enum Precondition {
+    Exists,
+    /// The plane must be new. If it is made under a grant, that grant must have fewer than `quota`.
+    Absent {
+        quota: Option<u16>,
+    },
+}
+
+pub(crate) fn backup_error(setback: Setback) -> Status {
+    match setback {
+        Setback::Passing(cause) => Status::bad_gateway(cause),
+        Setback::Final(cause, _) => Status::conflict(cause),
+    }
+}
+
+pub(crate) fn no_such_plane(name: &str) -> Status {
+    Status::not_found(format!(
+        "there is no plane \"{}\"; see: towline plane list",
+        printable(name, 80)
+    ))
+}
+
+impl PlaneController {
+    pub(crate) fn shelf(&self) -> Result<&Shelf, Status> {
+        self.yard.shelf.as_ref().map_err(Status::conflict)
+    }
+
+    /// Ends with the first that `look` gives, or with None after a while.
+    pub(crate) async fn watch<T>(&self, look: impl Fn() -> Option<T>) -> Option<T> {
+        let looking = async {
+            loop {
+                let changed = self.cache.changed.notified();
+                match look() {
+                    Some(found) => return found,
+                    None => changed.await,
+                }
+            }
+        };
+        tokio::select! {
+            biased;
+            found = looking => Some(found),
+            () = self.shutdown.drain.started() => None,
+            () = tokio::time::sleep(limits::WATCH_TIME) => None,
+        }
+    }
+
+    pub(crate) async fn execute_order(&self, plane: &Plane, order: Order) -> Result<(), Status> {
+        let name = &plane.name;
+        let errand = match order {
+            Order::Upgrade { version } => {
+                return self
+                    .put(self.at_version(name.as_str(), version)?, Precondition::Exists, None)
+                    .await;
+            }
+            Order::Backup => self.shelf().map(|_| Some(Errand::Backup))?,
+            Order::Reconcile if plane.wishes.asleep => {
+                return Err(Status::conflict(format!(
+                    "plane \"{name}\" is hibernated; run: towline plane wake {name}"
+                )));
+            }
+            Order::Reconcile => Some(Errand::Reconcile),
+            _ => None,
+        };
+        if plane.status.is_unrestored() && !matches!(order, Order::Delete { .. }) {
+            return Err(Status::conflict(format!(
+                "plane \"{name}\" has no objects, since its restore failed; restore it again, or delete it"
+            )));
+        }
+        let change = |wishes: &mut Wishes| {
+            errand
+                .iter()
+                .try_for_each(|errand| check_no_pending_operation(plane, wishes, errand))?;
+            if wishes.deleted && !matches!(order, Order::Delete { .. }) {
+                return Err(Status::conflict(format!("plane \"{name}\" is being deleted")));
+            }
+            wishes.ask(|wishes| match order {
+                Order::Hibernate { force } => (wishes.asleep, wishes.force) = (true, force),
+                Order::Wake => (wishes.asleep, wishes.used) = (false, Timestamp::now()),
+                Order::Delete { force } => (wishes.deleted, wishes.force) = (true, force),
+                _ => wishes.errand = errand.map(|errand| (wishes.asked, errand)),
+            });
+            Ok(())
+        };
+        self.update_desired_state(plane, change).await
+    }
+
+    /// It must be new if `is_new`, and must exist if not.
+    pub(crate) async fn put(
+        &self,
+        object: Object,
+        precondition: Precondition,
+        errand: Option<Errand>,
+    ) -> Result<(), Status> {
+        let name = object.name().clone();
+        let is_new = matches!(precondition, Precondition::Absent { .. });
+        let spec = object.as_plane().ok_or_else(|| no_such_plane(name.as_str()))?;
+        check_spec(self, name.as_str(), spec, errand.is_some())
+            .await
+            .map_err(Status::bad_request)?;
+        let plan = |records, planes| {
+            let state = StoredState::new(records, planes);
+            let StoredState { objects: stored, planes } = &state;
+            let put = vec![object];
+            if stored.iter().any(|old| old.kind() == Kind::Plane && *old.name() == name) == is_new {
+                return Err(Status::conflict(format!(
+                    "plane \"{name}\" has just been {}",
+                    if is_new { "made" } else { "deleted" }
+                )));
+            }
+            if let (Precondition::Absent { quota: Some(quota) }, Some(grant)) =
+                (precondition, put[0].maker())
+                && stored.iter().filter(|old| old.maker() == Some(grant)).count() >= quota.into()
+            {
+                return Err(Status::forbidden(format!(
+                    "grant \"{grant}\" allows {quota} planes, and has them all; delete one first"
+                )));
+            }
+            review(stored, &put)
+                .first()
+                .map_or(Ok(()), |cause| Err(Status::bad_request(cause.flaw())))?;
+            let present = self.cache.by_name(name.as_str()).map(|handle| handle.plane());
+            if let Some((plane, errand)) = present.zip(errand.as_ref())
+                && let Some(edit) = planes.iter().find(|edit| edit.record.id == plane.id)
+            {
+                let wishes =
+                    serde_json::from_value(edit.record.wishes.clone()).map_err(internal_error)?;
+                check_no_pending_operation(&plane, &wishes, errand)?;
+            }
+            let ask = |wishes: &mut Wishes| {
+                wishes.errand =
+                    errand.clone().map(|errand| (wishes.asked, errand)).or(wishes.errand.take())
+            };
+            let planes = plane_edits(self, &put, &state, ask).map_err(Status::conflict)?;
+            Ok((Edit { put, planes, ..Edit::default() }, ()))
+        };
+        transact(&self.store, plan).await??;
+        self.mirror.sync().await
+    }
+
+    /// The plane's object, with this version.
+    pub(crate) fn at_version(
+        &self,
+        name: &str,
+        version: KubernetesVersion,
+    ) -> Result<Object, Status> {
+        let mut value = self
+            .objects
+            .snapshot()
+            .get(Kind::Plane, name)
+            .ok_or_else(|| no_such_plane(name))?
+            .to_json();
+        value["spec"]["version"] = json!(version);
+        Object::read(&value).map_err(Status::bad_request)
+    }
+
+    /// The backup's own version or, once the hub has only the next one's programs, that.
+    pub(crate) async fn version_for(
+        &self,
+        spec: &objects::Plane,
+        made_by: KubernetesVersion,
+    ) -> Result<KubernetesVersion, Status> {
+        if spec.hosted.is_some() {
+            return Ok(made_by);
+        }
+        let [same, next] =
+            [0, 1].map(|step| KubernetesVersion { minor: made_by.minor + step, patch: None });
+        match self.yard.version(spec, Some(same)).await {
+            Ok(_) => Ok(same),
+            Err(why) => self
+                .yard
+                .version(spec, Some(next))
+                .await
+                .map(|_| next)
+                .map_err(|_| Status::bad_request(why)),
+        }
+    }
+}
+
+/// One errand waits at a time. A second backup or reconciliation is the same as the first.
+/// `wishes` must be those of the transaction that stores the errand.
+fn check_no_pending_operation(
+    plane: &Plane,
+    wishes: &Wishes,
+    errand: &Errand,
+) -> Result<(), Status> {
+    match wishes.errand_after(plane.status.last_errand) {
+        Some(other) if other != errand && *other != Errand::Reconcile => {
+            Err(Status::conflict(format!(
+                "plane \"{}\" has a backup or a restore to finish first; see: towline plane show {0}",
+                plane.name
+            )))
+        }
+        _ => Ok(()),
+    }
+}

@@ -1,0 +1,96 @@
+//! A caller's request to a plane: it counts as use, and it wakes one that sleeps.
+
+use tokio::time::{Instant, sleep_until};
+use towline_api::Status;
+use towline_plane::Stage;
+
+use super::PlaneController;
+use super::cache::PlaneHandle;
+use crate::auth::{ClusterAccess, REVOKED};
+use crate::fleet::Cluster;
+use crate::in_flight::ActivityGuard;
+use crate::limits;
+
+impl PlaneController {
+    /// Returns once the request may go on. None for a cluster that is no plane, and for the hub's own requests.
+    pub(crate) async fn wake_for_request(
+        &self,
+        cluster: &Cluster,
+        cluster_access: &ClusterAccess,
+    ) -> Result<Option<ActivityGuard>, Status> {
+        let Some(handle) = self
+            .cache
+            .get(cluster.record.id)
+            .filter(|_| !cluster_access.permissions.is_system_user())
+        else {
+            return Ok(None);
+        };
+        let in_use = handle.activity.begin();
+        if handle.plane().holds_requests() || cluster.route().is_none() {
+            Box::pin(self.wait_until_awake(cluster, &handle, cluster_access)).await?;
+        }
+        Ok(Some(in_use))
+    }
+
+    async fn wait_until_awake(
+        &self,
+        cluster: &Cluster,
+        handle: &PlaneHandle,
+        cluster_access: &ClusterAccess,
+    ) -> Result<(), Status> {
+        let deadline = Instant::now() + limits::WAKE_TIME;
+        self.mirror.try_sync().await;
+        loop {
+            let changed = self.cache.changed.notified();
+            let linked = cluster.changed.notified();
+            let plane = handle.plane();
+            let name = &plane.name;
+            let status = &plane.status;
+            let refuse = |why: String| Err(Status::unavailable(format!("plane \"{name}\" {why}")));
+            if cluster.route().is_some() && !plane.holds_requests() {
+                return Ok(());
+            }
+            if plane.wishes.deleted {
+                return refuse("is being deleted".to_owned());
+            }
+            if plane.wishes.asleep && (status.stage == Stage::Asleep || status.is_stopping()) {
+                if !plane.spec.hibernation.wake_on_request {
+                    return refuse(format!(
+                        "is hibernated, and does not wake on request; run: towline plane wake {name}"
+                    ));
+                }
+                let wake = |wishes: &mut towline_plane::Wishes| {
+                    if wishes.asleep {
+                        tracing::info!(
+                            "a request by {} wakes plane \"{name}\"",
+                            cluster_access.permissions.identity.user
+                        );
+                        wishes.ask(|wishes| wishes.asleep = false);
+                    }
+                    Ok(())
+                };
+                self.update_desired_state(&plane, wake)
+                    .await
+                    .or_else(|refusal| refuse(format!("cannot wake: {refusal}")))?;
+                continue;
+            }
+            if plane.is_settled() && plane.next_flow(self.is_healthy(&plane), false).is_none() {
+                // Otherwise it is an outage like any cluster's.
+                let failure = status.failed().and_then(|flow| flow.failure());
+                return failure.map_or(Ok(()), |why| {
+                    let verb = if status.is_unrestored() { "restore" } else { "reconcile" };
+                    refuse(format!(
+                        "does not run: {why}; to try again, run: towline plane {verb} {name}"
+                    ))
+                });
+            }
+            tokio::select! {
+                () = changed => {}
+                () = linked => {}
+                () = cluster_access.ended.cancelled() => return Err(Status::unauthorized(REVOKED)),
+                () = self.shutdown.drain.started() => return refuse("is not ready, and the hub is stopping".to_owned()),
+                () = sleep_until(deadline) => return refuse(format!("is still {}; see: towline plane show {name}", plane.state())),
+            }
+        }
+    }
+}

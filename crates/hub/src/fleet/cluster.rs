@@ -1,0 +1,342 @@
+//! One cluster: its links here and on other replicas, and which of them a request takes.
+
+use std::sync::{Arc, OnceLock};
+use std::time::Duration;
+
+use jiff::Timestamp;
+use parking_lot::{Mutex, RwLock};
+use tokio::sync::Notify;
+use tokio::time::{Instant, timeout_at};
+use towline_api::objects::Selector;
+use towline_api::{ClusterId, ClusterName, Labels, LinkId, Period, Status, Version, printable, v1};
+use towline_store::{ClusterRecord, Lease};
+use towline_tunnel::{Budget, Hold};
+
+use super::connection::{STREAMS, too_many_open};
+use super::link::{BufferBudget, Link};
+use super::stats::LinkStats;
+use crate::database::now_millis;
+use crate::limits;
+
+#[derive(Clone)]
+pub(crate) enum Route {
+    Local(Arc<Link>),
+    Remote(Arc<Lease>),
+}
+
+impl Route {
+    pub(crate) fn link(&self) -> LinkId {
+        match self {
+            Self::Local(link) => link.claim.link,
+            Self::Remote(lease) => lease.claim.link,
+        }
+    }
+}
+
+/// What never changes.
+pub(crate) struct Record {
+    pub(crate) id: ClusterId,
+    pub(crate) name: ClusterName,
+    pub(crate) created: Timestamp,
+}
+
+/// The version of a cluster's API server, as it was last heard.
+#[derive(Default)]
+pub(crate) struct ServerVersion {
+    pub(crate) known: Option<String>,
+    pub(crate) asked_at: Option<Instant>,
+}
+
+pub(crate) struct Cluster {
+    pub(crate) record: Record,
+    pub(crate) labels: RwLock<Labels>,
+    state: Mutex<State>,
+    pub(crate) stats: Mutex<LinkStats>,
+    pub(crate) server_version: Mutex<ServerVersion>,
+    /// How it stands as a plane, if it is one.
+    pub(crate) plane: Mutex<Option<&'static str>>,
+    pub(crate) changed: Notify,
+    budget: OnceLock<Arc<Budget>>,
+}
+
+#[derive(Default)]
+struct State {
+    /// Oldest first.
+    links: Vec<Arc<Link>>,
+    /// Those of other replicas, by fence.
+    leases: Vec<Arc<Lease>>,
+    connected: bool,
+    /// When `connected` last changed.
+    since: Option<Timestamp>,
+    /// When the outage began that requests wait out. None if no agent is expected.
+    lost_at: Option<Instant>,
+    stored_last_seen: Option<Timestamp>,
+    version: Option<Version>,
+    last_error: Option<String>,
+    removed: bool,
+    /// When the cluster was last declared rebuilt.
+    rebuilt: Option<Timestamp>,
+}
+
+impl State {
+    /// The latest enrolment wins, so an agent left running in a replaced cluster gets nothing.
+    /// Among its links: one that is here and whole, then the latest lease, then one that was just cut.
+    fn best(&self) -> Option<Route> {
+        let serving = self.links.iter().filter(|link| link.is_serving());
+        let local = serving.max_by_key(|link| (link.claim.enrolled, !link.is_cut()));
+        let remote = self.leases.iter().max_by_key(|lease| lease.claim.enrolled);
+        match (local, remote) {
+            (Some(link), Some(lease))
+                if (link.claim.enrolled, !link.is_cut()) > (lease.claim.enrolled, false) =>
+            {
+                Some(Route::Local(link.clone()))
+            }
+            (_, Some(lease)) => Some(Route::Remote(lease.clone())),
+            (link, None) => link.cloned().map(Route::Local),
+        }
+    }
+}
+
+impl Cluster {
+    /// `is_expected` says that its agent may be on its way, as after the hub's own restart.
+    pub(crate) fn new(record: ClusterRecord, is_expected: bool) -> Arc<Self> {
+        let lost_at = is_expected.then(Instant::now);
+        let state = State {
+            since: record.seen,
+            stored_last_seen: record.seen,
+            lost_at,
+            ..State::default()
+        };
+        Arc::new(Self {
+            record: Record { id: record.id, name: record.name, created: record.created },
+            labels: RwLock::new(record.labels),
+            state: Mutex::new(state),
+            stats: Mutex::default(),
+            server_version: Mutex::default(),
+            plane: Mutex::default(),
+            changed: Notify::new(),
+            budget: OnceLock::new(),
+        })
+    }
+
+    pub(crate) fn is_selected_by(&self, selector: Option<&Selector>) -> bool {
+        selector.is_some_and(|selector| selector.selects(&self.record.name, &self.labels.read()))
+    }
+
+    /// Returns a hold on the cluster's part of `budget`, so that no cluster can take all the hub's memory.
+    pub(crate) fn hold(&self, budget: &BufferBudget) -> Hold {
+        Hold::new(self.budget.get_or_init(|| budget.for_link()).clone())
+    }
+
+    /// Returns the 429 for a link that carries all the streams that it can.
+    pub(crate) fn too_many_requests(&self) -> Status {
+        too_many_open(format_args!("cluster \"{}\"", self.record.name), STREAMS)
+    }
+
+    /// The way for a new request, if there is one now.
+    pub(crate) fn route(&self) -> Option<Route> {
+        self.state
+            .lock()
+            .best()
+            .filter(|route| !matches!(route, Route::Local(link) if link.is_cut()))
+    }
+
+    /// It waits without limit.
+    pub(crate) async fn next_route(&self) -> Route {
+        loop {
+            let changed = self.changed.notified();
+            match self.route() {
+                Some(route) => return route,
+                None => changed.await,
+            }
+        }
+    }
+
+    pub(crate) fn is_hibernated(&self) -> bool {
+        *self.plane.lock() == Some("hibernated")
+    }
+
+    /// Waits for a way until the outage has lasted `max_wait`: the one that began at `since`, or the
+    /// cluster's own if that is older. A cluster that is long gone is refused at once.
+    pub(crate) async fn wait_for_route(
+        &self,
+        since: Instant,
+        max_wait: Duration,
+    ) -> Result<Route, Status> {
+        loop {
+            let changed = self.changed.notified();
+            if let Some(route) = self.route() {
+                return Ok(route);
+            }
+            let began = match &*self.state.lock() {
+                State { removed: true, .. } => None,
+                State { connected: true, .. } => Some(since),
+                State { lost_at, .. } => lost_at.map(|lost_at| lost_at.min(since)),
+            };
+            match began {
+                Some(began) if timeout_at(began + max_wait, changed).await.is_ok() => {}
+                _ => return Err(self.unavailable_error()),
+            }
+        }
+    }
+
+    /// A 503 that says since when there has been no way.
+    pub(crate) fn unavailable_error(&self) -> Status {
+        let state = self.state.lock();
+        let name = &self.record.name;
+        let since = state.since.unwrap_or(self.record.created);
+        let age = Period::roughly(since, Timestamp::now());
+        let error = state
+            .last_error
+            .as_ref()
+            .map(|error| format!("; last error: {error}"))
+            .unwrap_or_default();
+        Status::unavailable(match state.since {
+            _ if state.removed => format!("cluster \"{name}\" was removed"),
+            _ if state.connected => format!("the link of cluster \"{name}\" was just cut"),
+            _ if let Some(doing) =
+                self.plane.lock().filter(|doing| !["ready", "degraded"].contains(doing)) =>
+            {
+                format!("plane \"{name}\" is {doing}; see: towline plane show {name}")
+            }
+            Some(_) => {
+                format!("cluster \"{name}\" has had no agent for {age}, since {since:.0}{error}")
+            }
+            None => format!(
+                "cluster \"{name}\" has had no agent since it was added {age} ago, at {since:.0}{error}. \
+                 Start one with a join token from: towline cluster token {name}"
+            ),
+        })
+    }
+
+    /// Makes a `change` to its links. If that leaves none, `reason` is kept, and the outage began `ago`.
+    pub(crate) fn update(&self, reason: &str, ago: Duration, change: impl FnOnce()) {
+        let mut state = self.state.lock();
+        change();
+        self.settle(&mut state, reason, ago);
+    }
+
+    fn settle(&self, state: &mut State, reason: &str, ago: Duration) {
+        let best = state.best();
+        if state.connected != best.is_some() {
+            state.connected = best.is_some();
+            state.since = Some(now_millis() - ago);
+            state.lost_at = Some(Instant::now() - ago);
+            state.last_error = best.is_none().then(|| printable(reason, 300));
+        }
+        if let Some(route) = best {
+            state.version = Some(match &route {
+                Route::Local(link) => link.claim.version.clone(),
+                Route::Remote(lease) => lease.claim.version.clone(),
+            });
+            state
+                .links
+                .iter()
+                .filter(|link| link.is_stalled())
+                .for_each(|link| link.connection.evacuate());
+        }
+        self.changed.notify_waiters();
+    }
+
+    /// Returns false if the cluster has been removed.
+    pub(crate) fn attach(&self, link: Arc<Link>) -> bool {
+        let mut state = self.state.lock();
+        if state.removed {
+            return false;
+        }
+        // An agent that dials again has given up its earlier link, even if the hub has not noticed.
+        // Nor will a process resume a link once another has taken its place.
+        let new = link.process;
+        let is_dead = |earlier: &mut Arc<Link>| {
+            earlier.process.instance == new.instance
+                && !earlier.connection.needs_replacement.is_cancelled()
+                || new.is_sole && earlier.process.agent == new.agent && earlier.is_cut()
+        };
+        state.links.extract_if(.., is_dead).for_each(|dead| dead.closed.cancel());
+        state.links.push(link);
+        state.links.sort_by_key(|link| link.claim.enrolled);
+        if state.links.len() > limits::LINKS_PER_CLUSTER {
+            let least_useful = state.links.iter().position(|link| link.is_cut()).unwrap_or(0);
+            state.links.remove(least_useful).closed.cancel();
+        }
+        true
+    }
+
+    pub(crate) fn detach(&self, link: &Arc<Link>) {
+        self.state.lock().links.retain(|other| !Arc::ptr_eq(other, link));
+    }
+
+    pub(crate) fn set_leases(&self, mut leases: Vec<Arc<Lease>>) {
+        leases.sort_by_key(|lease| lease.fence);
+        let mut state = self.state.lock();
+        state.leases = leases;
+        self.settle(&mut state, "its link to another replica ended", Duration::ZERO);
+    }
+
+    pub(crate) fn is_rebuilt(&self) -> bool {
+        self.state.lock().rebuilt.is_some()
+    }
+
+    /// Ends the links of agents that enrolled before a rebuild which is new to this replica.
+    pub(crate) fn note_rebuild(&self, rebuilt: Option<Timestamp>) {
+        let mut state = self.state.lock();
+        if std::mem::replace(&mut state.rebuilt, rebuilt) != rebuilt {
+            let is_earlier = |link: &mut Arc<Link>| Some(link.claim.enrolled) < rebuilt;
+            state.links.extract_if(.., is_earlier).for_each(|link| link.closed.cancel());
+            self.settle(&mut state, "the cluster was declared rebuilt", Duration::ZERO);
+        }
+    }
+
+    pub(crate) fn remove(&self) {
+        let mut state = self.state.lock();
+        state.removed = true;
+        state.leases = Vec::new();
+        state.links.drain(..).for_each(|link| link.closed.cancel());
+        self.settle(&mut state, "the cluster was removed", Duration::ZERO);
+    }
+
+    pub(crate) fn is_connected(&self) -> bool {
+        self.state.lock().connected
+    }
+
+    /// Notes why an agent was turned away, for whoever asks why there is none.
+    pub(crate) fn note_refusal(&self, reason: &str) {
+        let mut state = self.state.lock();
+        if !state.connected {
+            state.last_error = Some(reason.to_owned());
+        }
+    }
+
+    /// When it last had a link, if that should be stored. While it has one, that may lag by `slack`.
+    pub(crate) fn last_seen_to_store(&self, slack: Duration) -> Option<Timestamp> {
+        let mut state = self.state.lock();
+        let (seen, slack) = match state.connected {
+            // That is for the replica which holds the link.
+            true if state.links.is_empty() => return None,
+            true => (now_millis(), slack),
+            false => (state.since?, Duration::ZERO),
+        };
+        state
+            .stored_last_seen
+            .is_none_or(|stored| stored + slack < seen)
+            .then(|| *state.stored_last_seen.insert(seen))
+    }
+
+    pub(crate) fn describe(&self) -> v1::Cluster {
+        let plane = *self.plane.lock();
+        let state = self.state.lock();
+        v1::Cluster {
+            name: self.record.name.clone(),
+            id: self.record.id,
+            labels: self.labels.read().clone(),
+            created: self.record.created,
+            connected: state.connected,
+            agents: state.links.iter().filter(|link| link.is_serving()).count()
+                + state.leases.len(),
+            since: state.since,
+            agent_version: state.version.clone(),
+            last_error: state.last_error.clone().filter(|_| plane != Some("hibernated")),
+            plane: plane.map(str::to_owned),
+        }
+    }
+}

@@ -1,0 +1,191 @@
+//! A connection that carries requests: an agent's link, or a hop to another replica.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU32, Ordering};
+
+use http::header::HeaderValue;
+use http::uri::{Authority, PathAndQuery, Scheme};
+use http::{Request, Response, StatusCode, Uri};
+use parking_lot::Mutex;
+use tokio_util::sync::CancellationToken;
+use towline_api::Status;
+use towline_api::link::{STREAM_HEADER, StreamType};
+use towline_api::request::Upgrade;
+use towline_tunnel::{Inbox, MAX_STREAMS, Opener, Outbox, PendingResponse, StreamError};
+
+use crate::in_flight::{InFlight, InFlightGuard};
+
+/// Some are left free for the control stream.
+pub(crate) const STREAMS: u32 = MAX_STREAMS - 16;
+
+/// HTTP/2 has ids for 2^30 streams, which a busy connection uses up in days.
+const MAX_LIFETIME_STREAMS: u32 = 1_000_000_000;
+
+/// The head of a stream of this type, for this path at the agent.
+pub(crate) fn stream_head(
+    kind: StreamType,
+    path: PathAndQuery,
+    headers: http::HeaderMap,
+) -> Request<()> {
+    let mut uri = http::uri::Parts::default();
+    uri.scheme = Some(Scheme::HTTPS);
+    uri.authority = Some(Authority::from_static("agent"));
+    uri.path_and_query = Some(path);
+    let mut request = Request::new(());
+    *request.uri_mut() = Uri::from_parts(uri).expect("it has all three parts");
+    *request.headers_mut() = headers;
+    request.headers_mut().insert(STREAM_HEADER, HeaderValue::from_static(kind.name()));
+    request
+}
+
+/// What follows a request's head.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Payload {
+    Nothing,
+    Body,
+    Upgrade(Upgrade),
+}
+
+/// What may be done with a request whose link is in trouble.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum RetryClass {
+    /// It stays on its link to the end.
+    Write,
+    /// It can be sent on another link, until it is answered.
+    Read,
+    /// It can go on over another link at any time.
+    Followed,
+}
+
+impl RetryClass {
+    pub(crate) fn name(self) -> &'static str {
+        match self {
+            Self::Write => "write",
+            Self::Read => "read",
+            Self::Followed => "followed",
+        }
+    }
+
+    /// Whatever a newer replica means, treating it as a write is safe.
+    pub(crate) fn named(name: &str) -> Self {
+        [Self::Read, Self::Followed]
+            .into_iter()
+            .find(|known| known.name() == name)
+            .unwrap_or(Self::Write)
+    }
+}
+
+pub(crate) struct MuxConnection {
+    pub(crate) opener: Opener,
+    pub(crate) streams: InFlight,
+    opened: AtomicU32,
+    /// Cancelled when it must be replaced. It has room for many more streams meanwhile.
+    pub(crate) needs_replacement: CancellationToken,
+    /// Cancelled when its agent is stopping.
+    draining: CancellationToken,
+    /// Cancelled when the requests that can leave should, and replaced if the link recovers.
+    leaving: Mutex<CancellationToken>,
+}
+
+impl MuxConnection {
+    pub(crate) fn new(opener: Opener) -> Arc<Self> {
+        let draining = CancellationToken::new();
+        let leaving = Mutex::new(draining.child_token());
+        Arc::new(Self {
+            opener,
+            streams: InFlight::default(),
+            opened: AtomicU32::new(0),
+            needs_replacement: CancellationToken::new(),
+            draining,
+            leaving,
+        })
+    }
+
+    /// None while it carries all the streams that it can.
+    pub(crate) fn reserve_stream(self: &Arc<Self>) -> Option<StreamPermit> {
+        let _counted = self.streams.try_enter(STREAMS)?;
+        if self.opened.fetch_add(1, Ordering::Relaxed) == MAX_LIFETIME_STREAMS {
+            self.needs_replacement.cancel();
+        }
+        Some(StreamPermit { _counted, connection: self.clone() })
+    }
+
+    /// Watches and logs go elsewhere. Other requests finish here.
+    pub(crate) fn drain(&self) {
+        self.draining.cancel();
+    }
+
+    /// Watches, logs and unanswered reads go elsewhere.
+    pub(crate) fn evacuate(&self) {
+        self.leaving.lock().cancel();
+    }
+
+    pub(crate) fn recover(&self) {
+        let mut leaving = self.leaving.lock();
+        if leaving.is_cancelled() {
+            *leaving = self.draining.child_token();
+        }
+    }
+}
+
+/// One request's place on a carrier.
+pub(crate) struct StreamPermit {
+    connection: Arc<MuxConnection>,
+    _counted: InFlightGuard,
+}
+
+impl StreamPermit {
+    /// If this fails, nothing was sent.
+    pub(crate) fn open(
+        &self,
+        head: Request<()>,
+        payload: Payload,
+    ) -> Result<(PendingResponse, Option<Outbox>), StreamError> {
+        let opener = &self.connection.opener;
+        match payload {
+            Payload::Upgrade(protocol) => opener
+                .connect(head, protocol.name())
+                .map(|(pending, outbox)| (pending, Some(outbox))),
+            _ => opener.open(head, payload == Payload::Body),
+        }
+    }
+
+    /// Ends when a request that can leave should.
+    pub(crate) fn leaving(&self) -> tokio_util::sync::WaitForCancellationFutureOwned {
+        self.connection.leaving.lock().clone().cancelled_owned()
+    }
+
+    /// It waits without limit: deadlines are the caller's and the API server's business.
+    pub(crate) async fn answer(
+        &self,
+        pending: PendingResponse,
+        retry_class: RetryClass,
+    ) -> Result<Response<Inbox>, StreamError> {
+        let left = async {
+            if retry_class != RetryClass::Write {
+                self.leaving().await;
+            }
+            if retry_class == RetryClass::Write
+                || retry_class == RetryClass::Read && self.connection.draining.is_cancelled()
+            {
+                std::future::pending().await
+            }
+        };
+        tokio::select! {
+            biased;
+            answer = pending.wait() => answer,
+            () = left => Err(evacuated()),
+        }
+    }
+}
+
+pub(crate) fn evacuated() -> StreamError {
+    StreamError::Link("its agent is stopping, or has not been heard from".to_owned())
+}
+
+pub(crate) fn too_many_open(whose: impl std::fmt::Display, limit: u32) -> Status {
+    Status::new(
+        StatusCode::TOO_MANY_REQUESTS,
+        format!("{whose} has {limit} requests open, which is the limit"),
+    )
+}

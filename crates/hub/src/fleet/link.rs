@@ -1,0 +1,94 @@
+//! The state of one agent's link, at the hub's end.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use parking_lot::Mutex;
+use tokio_util::sync::CancellationToken;
+use towline_api::{AgentId, Digest, InstanceId};
+use towline_store::{Claim, Revision};
+use towline_tunnel::{Budget, Opener, Resumer};
+
+use super::connection::MuxConnection;
+
+/// The agent's process at the other end of a link.
+#[derive(Clone, Copy)]
+pub(crate) struct AgentProcess {
+    pub(crate) agent: AgentId,
+    pub(crate) instance: InstanceId,
+    /// No other runs with this agent's identity.
+    pub(crate) is_sole: bool,
+}
+
+pub(crate) struct Link {
+    pub(crate) claim: Claim,
+    pub(crate) process: AgentProcess,
+    /// Of the CA that gave its agent's certificate.
+    pub(crate) authority: Digest,
+    pub(crate) connection: Arc<MuxConnection>,
+    /// None for an agent that is too old to resume.
+    pub(crate) resumer: Option<Arc<Resumer>>,
+    /// The fence of its lease, while it has one.
+    pub(crate) fence: Mutex<Option<Revision>>,
+    /// Cancel it to end the link at once.
+    pub(crate) closed: CancellationToken,
+    /// Its agent is stopping, or it has ended.
+    is_retired: AtomicBool,
+    /// It has been cut for so long that any other link is better.
+    is_stalled: AtomicBool,
+}
+
+impl Link {
+    pub(crate) fn new(
+        claim: Claim,
+        process: AgentProcess,
+        authority: Digest,
+        opener: Opener,
+        resumer: Option<Arc<Resumer>>,
+    ) -> Arc<Self> {
+        Arc::new(Self {
+            claim,
+            process,
+            authority,
+            connection: MuxConnection::new(opener),
+            resumer,
+            fence: Mutex::default(),
+            closed: CancellationToken::new(),
+            is_retired: AtomicBool::new(false),
+            is_stalled: AtomicBool::new(false),
+        })
+    }
+
+    pub(crate) fn retire(&self) {
+        self.is_retired.store(true, Ordering::Relaxed);
+    }
+
+    pub(crate) fn set_stalled(&self, is_stalled: bool) {
+        self.is_stalled.store(is_stalled, Ordering::Relaxed);
+    }
+
+    pub(crate) fn is_cut(&self) -> bool {
+        self.resumer.as_ref().is_some_and(|resumer| resumer.is_cut())
+    }
+
+    pub(crate) fn is_stalled(&self) -> bool {
+        self.is_stalled.load(Ordering::Relaxed)
+    }
+
+    pub(crate) fn is_serving(&self) -> bool {
+        !self.is_retired.load(Ordering::Relaxed) && !self.is_stalled()
+    }
+}
+
+/// Limits the bytes that stalled readers may leave unread, on each link and on all together.
+#[derive(Clone)]
+pub(crate) struct BufferBudget {
+    pub(crate) total: Arc<Budget>,
+    pub(crate) bytes_per_link: usize,
+}
+
+impl BufferBudget {
+    pub(crate) fn for_link(&self) -> Arc<Budget> {
+        self.total.share(self.bytes_per_link)
+    }
+}

@@ -1,0 +1,116 @@
+//! The links that end at this replica, by their ids, and resuming those that were cut.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+use tokio::io::{AsyncRead, AsyncWrite};
+use tokio::time::timeout;
+use towline_api::{ClusterId, LinkId};
+use towline_tunnel::Resumer;
+use towline_tunnel::websocket::WebSocket;
+
+use super::Fleet;
+use super::link::Link;
+use crate::error::BoxError;
+use crate::limits;
+use crate::metrics::Metrics;
+
+pub(crate) struct LinkTable {
+    fleet: Arc<Fleet>,
+    metrics: Arc<Metrics>,
+    /// This holds every agent's link, whatever its state.
+    agents: Mutex<HashMap<LinkId, Arc<Link>>>,
+    /// The links of planes' workers only pass through the hub.
+    workers: Mutex<HashMap<LinkId, Arc<Resumer>>>,
+}
+
+/// A link that may be given a new socket.
+pub(crate) struct Resumable {
+    id: LinkId,
+    resumer: Arc<Resumer>,
+    /// A worker's link has no cluster.
+    cluster: Option<ClusterId>,
+}
+
+#[derive(Debug, thiserror::Error)]
+enum ResumeFailure {
+    #[error("no proof came")]
+    TimedOut,
+    #[error(transparent)]
+    Refused(BoxError),
+}
+
+impl LinkTable {
+    pub(crate) fn new(fleet: Arc<Fleet>, metrics: Arc<Metrics>) -> Self {
+        Self { fleet, metrics, agents: Mutex::default(), workers: Mutex::default() }
+    }
+
+    pub(crate) fn add_agent(&self, link: Arc<Link>) {
+        self.agents.lock().insert(link.claim.link, link);
+    }
+
+    pub(crate) fn remove_agent(&self, id: LinkId) {
+        self.agents.lock().remove(&id);
+    }
+
+    pub(crate) fn agent(&self, id: LinkId) -> Option<Arc<Link>> {
+        self.agents.lock().get(&id).cloned()
+    }
+
+    pub(crate) fn agents(&self) -> Vec<Arc<Link>> {
+        self.agents.lock().values().cloned().collect()
+    }
+
+    pub(crate) fn add_worker(&self, id: LinkId, resumer: Arc<Resumer>) {
+        self.workers.lock().insert(id, resumer);
+    }
+
+    pub(crate) fn remove_worker(&self, id: LinkId) {
+        self.workers.lock().remove(&id);
+    }
+
+    pub(crate) fn resumable(&self, id: LinkId) -> Option<Resumable> {
+        match self.agent(id) {
+            Some(link) => Some(Resumable {
+                id,
+                resumer: link.resumer.clone()?,
+                cluster: Some(link.claim.cluster),
+            }),
+            None => Some(Resumable {
+                id,
+                resumer: self.workers.lock().get(&id)?.clone(),
+                cluster: None,
+            }),
+        }
+    }
+
+    /// Gives the link this socket, once the other end has proved that the link is its own.
+    pub(crate) async fn resume(
+        &self,
+        Resumable { id, resumer, cluster }: &Resumable,
+        socket: impl AsyncRead + AsyncWrite + Send + Unpin + 'static,
+    ) {
+        let resumed =
+            match timeout(limits::AGENT_HANDSHAKE, resumer.accept(WebSocket::server(socket))).await
+            {
+                Ok(done) => done.map_err(|error| ResumeFailure::Refused(error.into())),
+                Err(_) => Err(ResumeFailure::TimedOut),
+            };
+        match resumed {
+            Ok(()) => {
+                self.metrics.link_resumes.inc();
+                // The cut may have been too short for the link's own task to see.
+                if let Some(cluster) = cluster.and_then(|id| self.fleet.by_id(id)) {
+                    cluster.stats.lock().resumes += 1;
+                    cluster.changed.notify_waiters();
+                }
+                tracing::debug!("link {id} is resumed");
+            }
+            Err(cause) => {
+                self.metrics.link_resumes_refused.inc();
+                tracing::info!("link {id} was not resumed: {cause}");
+            }
+        }
+    }
+}

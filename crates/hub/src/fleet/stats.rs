@@ -1,0 +1,108 @@
+//! How a cluster's links are doing: round trip, resumes and traffic. The replica that holds a link knows.
+
+use std::collections::VecDeque;
+use std::convert::Infallible;
+use std::time::Duration;
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+use tokio::time::Instant;
+
+use super::cluster::Cluster;
+use super::link::Link;
+
+pub(crate) const SAMPLE_SECONDS: u32 = 5;
+pub(crate) const SAMPLES: usize = 60;
+const PING_INTERVAL: Duration = Duration::from_secs(10);
+
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub(crate) struct LinkStats {
+    pub(crate) round_trip: Option<Duration>,
+    pub(crate) resumes: u64,
+    /// Bytes in both directions, by the wall clock's slots, so that replicas' samples line up.
+    traffic: VecDeque<(i64, u64)>,
+}
+
+fn slot(time: Timestamp) -> i64 {
+    time.as_second() / i64::from(SAMPLE_SECONDS)
+}
+
+impl LinkStats {
+    fn add(&mut self, time: Timestamp, bytes: u64) {
+        match self.traffic.back_mut() {
+            Some((last, sum)) if *last == slot(time) => *sum += bytes,
+            _ => {
+                if self.traffic.len() == SAMPLES {
+                    self.traffic.pop_front();
+                }
+                self.traffic.push_back((slot(time), bytes));
+            }
+        }
+    }
+
+    /// Bytes a second, the earliest first. It ends before the slot of `now`, which is not whole yet.
+    pub(crate) fn rates(&self, now: Timestamp) -> [u64; SAMPLES] {
+        let mut rates = [0; SAMPLES];
+        for (at, bytes) in &self.traffic {
+            if let Ok(age @ 1..=SAMPLES) = usize::try_from(slot(now) - at) {
+                rates[SAMPLES - age] += bytes / u64::from(SAMPLE_SECONDS);
+            }
+        }
+        rates
+    }
+}
+
+/// For as long as the link lasts.
+pub(crate) async fn collect_stats(cluster: &Cluster, link: &Link) -> Infallible {
+    let Some(resumer) = &link.resumer else { return std::future::pending().await };
+    let ping = async {
+        loop {
+            let began = Instant::now();
+            let resumes = cluster.stats.lock().resumes;
+            let is_answered = link.connection.opener.ping().await;
+            {
+                let mut stats = cluster.stats.lock();
+                // One that waited out a cut says nothing of the way.
+                if is_answered && stats.resumes == resumes {
+                    stats.round_trip = Some(began.elapsed());
+                }
+            }
+            tokio::time::sleep(PING_INTERVAL).await;
+        }
+    };
+    let sample = async {
+        let interval = Duration::from_secs(SAMPLE_SECONDS.into());
+        let mut counted = 0;
+        // In the middle of each slot, so that none is missed or taken twice.
+        let millis = i64::from(SAMPLE_SECONDS) * 1000;
+        let until_middle = (millis * 3 / 2 - Timestamp::now().as_millisecond() % millis) % millis;
+        let first = Instant::now() + Duration::from_millis(until_middle.unsigned_abs());
+        let mut clock = tokio::time::interval_at(first, interval);
+        loop {
+            clock.tick().await;
+            let carried = resumer.carried();
+            cluster.stats.lock().add(Timestamp::now(), carried.saturating_sub(counted));
+            counted = carried;
+        }
+    };
+    tokio::select! {
+        never = ping => never,
+        never = sample => never,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn rates_leave_gaps_empty_and_forget_what_is_old() {
+        let at = |seconds| Timestamp::from_second(seconds).unwrap();
+        let mut stats = LinkStats::default();
+        for (seconds, bytes) in [(0, 999), (701, 50), (990, 100), (994, 100), (1000, 999)] {
+            stats.add(at(seconds), bytes);
+        }
+        let rates = stats.rates(at(1004));
+        assert_eq!((rates[0], rates[58], rates.iter().sum::<u64>()), (10, 40, 50));
+    }
+}

@@ -1,0 +1,83 @@
+//! The routes that apply and delete objects, and their audit events.
+
+use http::StatusCode;
+use serde_json::json;
+use towline_api::Status;
+use towline_api::objects::{Kind, Object};
+use towline_api::v1::{Apply, Call, Cause, Causes, Change, Changed, Delete, Effect};
+
+use super::ApiRequest;
+use crate::http::codec::{self, ApiResponse, json_response, parse};
+use crate::registry::{Applied, ApplyError};
+
+const MAX_CAUSES: usize = 100;
+
+pub(super) fn kind(name: &str) -> Result<Kind, Status> {
+    name.parse().map_err(Status::not_found)
+}
+
+fn invalid(request: &mut ApiRequest, mut causes: Vec<Cause>) -> ApiResponse {
+    causes.truncate(MAX_CAUSES);
+    let first = causes
+        .first()
+        .map(|cause| format!("objects[{}]: {}", cause.index, cause.flaw()))
+        .unwrap_or_default();
+    let status =
+        Status::new(StatusCode::UNPROCESSABLE_ENTITY, format!("nothing was applied: {first}"));
+    let mut refusal = status.to_json();
+    refusal["details"] = json!(Causes { causes });
+    request.entry.set_detail(status.message);
+    json_response(status.code, &refusal)
+}
+
+/// Each change gets an event of its own, so that a search by object finds it. `applied` is in their order.
+fn record(request: &mut ApiRequest, changes: &[Change], applied: &[Object]) {
+    let mut made = Vec::new();
+    for (index, change) in changes.iter().enumerate() {
+        let verb = match change.effect {
+            Effect::Unchanged => continue,
+            Effect::Created => "create",
+            Effect::Configured => "update",
+            Effect::Deleted => "delete",
+        };
+        let path = Call::Object.route().path_with(&[change.kind.name(), change.name.as_str()]);
+        request.entry.also(
+            verb,
+            path,
+            applied.get(index).map_or(change.to_string(), |object| {
+                format!("{change}: {}", codec::summarize(&object.spec))
+            }),
+        );
+        made.push(change.to_string());
+    }
+    if !made.is_empty() {
+        request.record_change(format_args!("changed objects: {}", made.join(", ")));
+    }
+}
+
+pub(super) async fn apply(request: &mut ApiRequest) -> ApiResponse {
+    let Apply { objects, dry_run } = parse(&request.body)?;
+    let hub = request.hub.clone();
+    if dry_run {
+        request.entry.set_dry_run();
+    }
+    let Applied { objects: applied, changes, mut warnings } =
+        match hub.registry.apply(&objects, dry_run).await {
+            Ok(applied) => applied,
+            Err(ApplyError::Invalid(causes)) => return invalid(request, causes),
+            Err(ApplyError::Failed(status)) => return Err(status),
+        };
+    if !dry_run {
+        record(request, &changes, &applied);
+        hub.mirror.sync().await?;
+    }
+    warnings.extend(hub.registry.warnings(&objects, &applied, dry_run).await);
+    request.reply(&Changed { changes, warnings })
+}
+
+pub(super) async fn delete(request: &mut ApiRequest) -> ApiResponse {
+    let wanted: Delete = parse(&request.body)?;
+    let changes = request.hub.registry.delete(&wanted).await?;
+    record(request, &changes, &[]);
+    request.reply(&Changed { changes, warnings: Vec::new() })
+}

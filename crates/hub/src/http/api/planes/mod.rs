@@ -1,0 +1,148 @@
+//! The routes of planes and extensions.
+
+mod extensions;
+mod object;
+mod restore;
+
+use std::sync::Arc;
+
+use towline_api::Status;
+use towline_api::objects::{self, Kind};
+use towline_api::v1::{Call, NewWorker, Order, Role, WatchPlane};
+
+use super::ApiRequest;
+use crate::controllers::planes::{PlaneHandle, Precondition, backup_error, no_such_plane};
+use crate::http::codec::{ApiResponse, parse, summarize};
+
+impl ApiRequest {
+    fn has_role(&self, role: Role) -> bool {
+        self.permissions.role >= Some(role)
+    }
+
+    /// To whoever may not know of it, it does not exist.
+    fn plane(&self, name: &str, needs: Role) -> Result<Arc<PlaneHandle>, Status> {
+        let is_own = self.permissions.manages(name);
+        let found = self
+            .hub
+            .planes
+            .cache
+            .by_name(name)
+            .filter(|_| is_own || self.has_role(Role::Viewer))
+            .ok_or_else(|| no_such_plane(name))?;
+        if is_own || self.has_role(needs) {
+            return Ok(found);
+        }
+        Err(Status::forbidden(format!(
+            "this needs the hub's {needs} role, or the grant under which the plane was made"
+        )))
+    }
+
+    fn show(&self, name: &str) -> ApiResponse {
+        self.reply(&self.hub.planes.describe(
+            &self.hub.planes.cache.by_name(name).ok_or_else(|| no_such_plane(name))?.plane(),
+        ))
+    }
+
+    /// The same request again, as from a job that is retried, wakes the plane and is no error.
+    async fn create(&mut self) -> ApiResponse {
+        let (object, quota) = self.new_object(parse(&self.body)?)?;
+        let name = object.name().to_string();
+        match self.hub.planes.cache.by_name(&name).map(|handle| handle.plane()) {
+            None => {
+                self.hub.planes.put(object.clone(), Precondition::Absent { quota }, None).await?
+            }
+            Some(plane)
+                if self.hub.registry.snapshot().get(Kind::Plane, &name) == Some(&object) =>
+            {
+                self.hub.planes.execute_order(&plane, Order::Wake).await?
+            }
+            Some(_) => {
+                return Err(Status::conflict(format!(
+                    "there is another plane \"{name}\"; choose another name, or change that one with towline apply"
+                )));
+            }
+        }
+        self.entry.set_created(&name);
+        self.record_change(format_args!(
+            "created plane \"{name}\" ({})",
+            Some(summarize(&object.spec))
+                .filter(|words| !words.is_empty())
+                .unwrap_or("all defaults".to_owned())
+        ));
+        self.show(&name)
+    }
+
+    pub(super) async fn dispatch_plane_call(&mut self, name: &str) -> ApiResponse {
+        let hub = self.hub.clone();
+        match self.route.call {
+            Call::Planes => {
+                let all = hub.planes.cache.all().into_iter().map(|handle| handle.plane());
+                let mut shown: Vec<_> = all
+                    .filter(|plane| self.plane(plane.name.as_str(), Role::Viewer).is_ok())
+                    .map(|plane| hub.planes.describe(&plane))
+                    .collect();
+                shown.sort_by(|a, b| a.name.cmp(&b.name));
+                self.reply(&shown)
+            }
+            Call::CreatePlane => self.create().await,
+            Call::WatchPlane => {
+                let WatchPlane { revision } = parse(&self.body)?;
+                let id = self.plane(name, Role::Viewer)?.plane().id;
+                hub.planes
+                    .watch(|| {
+                        hub.planes
+                            .cache
+                            .get(id)
+                            .is_none_or(|now| now.plane().revision() > revision)
+                            .then_some(())
+                    })
+                    .await;
+                self.reply(&hub.planes.describe(
+                    &hub.planes.cache.get(id).ok_or_else(|| no_such_plane(name))?.plane(),
+                ))
+            }
+            Call::OrderPlane => {
+                let order = parse(&self.body)?;
+                let plane = self.plane(name, Role::Administrator)?.plane();
+                self.hub.planes.execute_order(&plane, order).await?;
+                self.record_change(format_args!(
+                    "gave plane \"{name}\" an order: {}",
+                    summarize(&order)
+                ));
+                let now = hub.planes.cache.get(plane.id).map_or(plane, |handle| handle.plane());
+                self.reply(&hub.planes.describe(&now))
+            }
+            Call::PlaneBackups => {
+                if !self.has_role(Role::Viewer) {
+                    self.plane(name, Role::Viewer)?;
+                }
+                let plane = name.parse().map_err(Status::bad_request)?;
+                let backups = hub.planes.shelf()?.list(&plane).await.map_err(backup_error)?;
+                // A deleted plane's backups stay.
+                if backups.is_empty() {
+                    self.plane(name, Role::Viewer)?;
+                }
+                self.reply(&backups)
+            }
+            Call::RestorePlane => {
+                self.restore(objects::Plane::check_name(name).map_err(Status::bad_request)?).await
+            }
+            Call::AddWorker => {
+                let NewWorker { node } = parse(&self.body)?;
+                let handle = self.plane_for_workers(name)?;
+                let joining = hub.planes.add_worker(&handle, node).await?;
+                self.record_change(format_args!("let node {} join plane \"{name}\"", joining.node));
+                self.reply(&joining)
+            }
+            Call::RemoveWorker => {
+                let node = self.parameters[1].parse().map_err(Status::bad_request)?;
+                let plane = self.plane_for_workers(name)?.plane();
+                hub.planes.remove_worker(plane, &node).await?;
+                self.record_change(format_args!("removed node {node} from plane \"{name}\""));
+                self.show(name)
+            }
+            Call::ReportExtension => self.report(name.parse().map_err(Status::bad_request)?).await,
+            _ => self.plane(name, Role::Viewer).and_then(|_| self.show(name)),
+        }
+    }
+}

@@ -1,0 +1,53 @@
+//! Making a new plane's object, within what the caller's grant allows.
+
+use serde_json::{Value, json};
+use towline_api::objects::{self, Allowance, Kind, Object};
+use towline_api::v1::{NewPlane, Role};
+use towline_api::{Labels, Status};
+
+use crate::http::api::ApiRequest;
+
+impl ApiRequest {
+    /// The object of a new plane, as this caller may have it; and how many its grant allows.
+    pub(super) fn new_object(
+        &self,
+        NewPlane { name, labels, spec }: NewPlane,
+    ) -> Result<(Object, Option<u16>), Status> {
+        let object = |labels: &Labels, annotations: Value, spec| {
+            let metadata = json!({"name": name, "labels": Some(labels).filter(|all| !all.is_empty()), "annotations": annotations});
+            Object::read(&json!({"apiVersion": objects::API_VERSION, "kind": Kind::Plane, "metadata": metadata, "spec": spec})).map_err(Status::bad_request)
+        };
+        if self.has_role(Role::Administrator) {
+            return Ok((object(&labels, Value::Null, spec)?, None));
+        }
+        let user = &self.permissions.identity.user;
+        let all = self.permissions.allowances();
+        let fitting =
+            all.iter().filter(|(_, allowance)| name.as_str().starts_with(&allowance.prefix));
+        let Some((grant, allowance)) = fitting.max_by_key(|(_, allowance)| allowance.prefix.len())
+        else {
+            let prefixes: Vec<_> =
+                all.iter().map(|(_, allowance)| allowance.prefix.as_str()).collect();
+            return Err(Status::forbidden(match prefixes.is_empty() {
+                true => format!(
+                    "making a plane needs the hub's administrator role, or a grant with planes, and {user} has neither"
+                ),
+                false => format!(
+                    "{user} may make only planes whose names start with {}",
+                    prefixes.join(" or ")
+                ),
+            }));
+        };
+        let refuse = |limit: &dyn std::fmt::Display| {
+            Status::forbidden(format!("grant \"{grant}\" gives {limit}"))
+        };
+        let spec = allowance.spec(&spec).map_err(|limit| refuse(&limit))?;
+        if !labels.is_empty() {
+            return Err(refuse(&"no choice of labels"));
+        }
+        Ok((
+            object(&allowance.labels, json!({Allowance::ANNOTATION: grant}), spec)?,
+            Some(allowance.quota),
+        ))
+    }
+}

@@ -1,0 +1,122 @@
+//! Restoring a plane, or cloning one.
+
+use towline_api::v1::{NewPlane, Restore, Role};
+use towline_api::{ClusterName, Labels, Status, objects};
+use towline_plane::Errand;
+use towline_plane::backup::Manifest;
+
+use crate::controllers::planes::{Precondition, backup_error};
+use crate::http::api::ApiRequest;
+use crate::http::codec::{ApiResponse, parse};
+use crate::limits;
+
+impl ApiRequest {
+    pub(super) async fn restore(&mut self, name: ClusterName) -> ApiResponse {
+        let Restore { from, backup, hosted, local, replace } = parse(&self.body)?;
+        let hub = self.hub.clone();
+        let from = from.unwrap_or(name.clone());
+        let is_administrator = self.has_role(Role::Administrator);
+        let own_source = (!is_administrator)
+            .then(|| self.plane(from.as_str(), Role::Administrator))
+            .transpose()?;
+        let existing = hub
+            .planes
+            .cache
+            .by_name(name.as_str())
+            .map(|_| self.plane(name.as_str(), Role::Administrator))
+            .transpose()?
+            .map(|handle| handle.plane());
+        let backup = match backup {
+            Some(backup) => backup,
+            None => {
+                hub.planes
+                    .shelf()?
+                    .list(&from)
+                    .await
+                    .map_err(backup_error)?
+                    .into_iter()
+                    .rfind(|backup| !backup.is_before_restore)
+                    .ok_or_else(|| Status::not_found(format!("plane \"{from}\" has no backup")))?
+                    .id
+            }
+        };
+        let (Manifest { id, spec: was, version, .. }, reader) =
+            tokio::time::timeout(limits::BACKUP_OPENING, hub.planes.shelf()?.open(&from, &backup))
+                .await
+                .map_err(|_| Status::bad_gateway("the store of backups stopped answering"))?
+                .map_err(backup_error)?;
+        if own_source.is_some_and(|source| source.plane().id != id) {
+            return Err(Status::forbidden(format!(
+                "the backup {backup} is of an earlier plane \"{from}\", and only an administrator may restore it"
+            )));
+        }
+        // The flow finds damage too before it replaces anything, so a slow store need not be waited for.
+        let checked = tokio::time::timeout(limits::BACKUP_CHECK, reader.check()).await;
+        checked.unwrap_or(Ok(())).map_err(backup_error)?;
+        let errand = Errand::Restore { from: from.clone(), backup: backup.clone() };
+        let (object, quota) = match &existing {
+            Some(_) if !replace => {
+                return Err(Status::conflict(format!(
+                    "plane \"{name}\" exists, and a restore would replace all its objects; to do that, give --yes"
+                )));
+            }
+            Some(_) if hosted.is_some() || local => {
+                return Err(Status::bad_request(
+                    "only a new plane can be restored to another place",
+                ));
+            }
+            Some(plane)
+                if (plane.spec.networks, plane.spec.domain()) != (was.networks, was.domain()) =>
+            {
+                return Err(Status::conflict(format!(
+                    "plane \"{name}\" has other networks or another domain than the backup; delete it first, or restore under a new name"
+                )));
+            }
+            Some(plane) => (
+                self.hub.planes.at_version(
+                    name.as_str(),
+                    self.hub.planes.version_for(&plane.spec, version).await?,
+                )?,
+                None,
+            ),
+            None => {
+                let networks = was.networks;
+                let domain = was.domain.clone();
+                let spec = match is_administrator {
+                    true => objects::Plane {
+                        hosted: hosted.or(was.hosted.clone()).filter(|_| !local),
+                        dns_name: was.dns_name.clone().filter(|_| from == name),
+                        ..was
+                    },
+                    false => {
+                        objects::Plane { hosted, networks, domain, ..objects::Plane::default() }
+                    }
+                };
+                let place = self
+                    .new_object(NewPlane {
+                        name: name.clone(),
+                        labels: Labels::new(),
+                        spec: objects::Plane { version: None, ..spec.clone() },
+                    })?
+                    .0;
+                let version = Some(
+                    self.hub.planes.version_for(place.as_plane().unwrap_or(&spec), version).await?,
+                );
+                self.new_object(NewPlane {
+                    name: name.clone(),
+                    labels: Labels::new(),
+                    spec: objects::Plane { version, ..spec },
+                })?
+            }
+        };
+        let precondition = match existing {
+            Some(_) => Precondition::Exists,
+            None => Precondition::Absent { quota },
+        };
+        self.hub.planes.put(object, precondition, Some(errand)).await?;
+        self.record_change(format_args!(
+            "restored the backup {backup} of plane \"{from}\" as plane \"{name}\""
+        ));
+        self.show(name.as_str())
+    }
+}

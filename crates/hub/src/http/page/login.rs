@@ -1,0 +1,90 @@
+//! Logging in to the page through an OpenID provider. All that an attempt needs is in its cookie, so
+//! any replica can finish it.
+
+use http::{HeaderMap, StatusCode};
+use towline_api::v1::page::PAGE_PREFIX;
+use towline_api::{Status, printable};
+use towline_oidc::login::{Attempt, Client};
+
+use super::session::{self, ATTEMPT, with_cookie};
+use super::{HOME, Parameters, redirect};
+use crate::audit::AuditEntry;
+use crate::http::codec::{ApiResponse, json_response};
+use crate::hub::Hub;
+use crate::in_flight::InFlightGuard;
+use crate::limits;
+
+/// The page's address after its `#` is kept in the attempt's cookie, which must stay under 4 KiB.
+const MAX_FRAGMENT_BYTES: usize = 1000;
+
+/// Anyone can make the hub ask a provider, so only so many may at once.
+async fn provider(hub: &Hub, name: &str) -> Result<(Client, InFlightGuard), Status> {
+    let issuer = hub
+        .auth
+        .policy()
+        .public_issuers()
+        .into_iter()
+        .find(|one| one.name.as_str() == name && one.login.is_some());
+    let issuer = issuer.ok_or_else(|| {
+        Status::not_found(format!("no Issuer \"{}\" has spec.login", printable(name, 80)))
+    })?;
+    let counted = hub.anonymous.page_logins.try_enter(limits::LOGINS).ok_or_else(|| {
+        Status::new(StatusCode::TOO_MANY_REQUESTS, "too many are logging in at once; try again")
+    })?;
+    Ok((Client::discover(&issuer).await.map_err(Status::bad_gateway)?, counted))
+}
+
+/// Answers with the address that the browser is to open.
+pub(super) async fn start(hub: &Hub, query: &Parameters) -> ApiResponse {
+    let name = query.get("issuer").map_or("", String::as_str);
+    let (client, _counted) = provider(hub, name).await?;
+    let (url, attempt) = client
+        .attempt(format!("{}{PAGE_PREFIX}callback", hub.certificates.url()))
+        .map_err(Status::bad_gateway)?;
+    let is_fragment = |fragment: &&String| {
+        fragment.starts_with('#')
+            && fragment.len() <= MAX_FRAGMENT_BYTES
+            && fragment.bytes().all(|byte| byte.is_ascii_graphic())
+    };
+    let fragment = query.get("place").filter(is_fragment).map_or("", String::as_str);
+    with_cookie(
+        json_response(StatusCode::OK, &url.as_str()),
+        ATTEMPT.set(hub, &(name, attempt, fragment))?,
+    )
+}
+
+/// A failure is kept for the page to show. In the URL, anyone could choose its words.
+pub(super) async fn finish(
+    hub: &Hub,
+    headers: &HeaderMap,
+    answer: Parameters,
+    entry: &mut AuditEntry,
+) -> ApiResponse {
+    let found = ATTEMPT
+        .read::<(String, Attempt, String)>(hub, headers)
+        .filter(|(_, attempt, _)| attempt.is_answered_by(&answer));
+    let back = format!("{HOME}{}", found.as_ref().map_or("", |(.., fragment)| fragment));
+    let steps = async {
+        let (name, attempt, _) = found.ok_or_else(|| {
+            Status::bad_request(format!(
+                "this login was not begun here, or took too long; begin again at {}{HOME}",
+                hub.certificates.url()
+            ))
+        })?;
+        let (client, _counted) = provider(hub, &name).await?;
+        let token = client.conclude(&attempt, answer).await.map_err(Status::unauthorized)?;
+        session::cookie_for(hub, token.expose(), entry).await
+    };
+    match Box::pin(steps).await {
+        Ok(cookie) => with_cookie(with_cookie(redirect(&back), cookie), ATTEMPT.clear()?),
+        Err(refusal) => {
+            entry.cut(&refusal);
+            with_cookie(redirect(&back), ATTEMPT.set(hub, &printable(&refusal.message, 500))?)
+        }
+    }
+}
+
+/// Why the last attempt failed, if it did.
+pub(super) fn failure(hub: &Hub, headers: &HeaderMap) -> Option<String> {
+    ATTEMPT.read(hub, headers)
+}

@@ -1,0 +1,53 @@
+//! All parts of a running hub. Only `startup` and `http` see them together.
+
+use std::net::SocketAddr;
+use std::sync::Arc;
+
+use towline_api::ReplicaId;
+use towline_store::Store;
+
+use crate::audit::AuditLog;
+use crate::auth::{Authenticator, TokenIssuer};
+use crate::certificates::Certificates;
+use crate::controllers::addons::AddonController;
+use crate::controllers::planes::PlaneController;
+use crate::fleet::Fleet;
+use crate::inbound::AnonymousLimits;
+use crate::links::Links;
+use crate::metrics::Metrics;
+use crate::mirror::Mirror;
+use crate::registry::Registry;
+use crate::relay::Relay;
+use crate::replicas::Replicas;
+use crate::shutdown::Shutdown;
+use crate::storage::HubAddress;
+
+pub(crate) struct Hub {
+    pub(crate) id: ReplicaId,
+    pub(crate) listening: SocketAddr,
+    pub(crate) offers_download: bool,
+    pub(crate) anonymous: AnonymousLimits,
+    pub(crate) shutdown: Shutdown,
+    pub(crate) metrics: Arc<Metrics>,
+    pub(crate) store: Arc<Store>,
+    pub(crate) mirror: Arc<Mirror>,
+    pub(crate) certificates: Arc<Certificates>,
+    pub(crate) audit: Arc<AuditLog>,
+    pub(crate) fleet: Arc<Fleet>,
+    pub(crate) registry: Registry,
+    /// A hub with a database of its own has no replicas.
+    pub(crate) replicas: Option<Arc<Replicas>>,
+    pub(crate) auth: Arc<Authenticator>,
+    pub(crate) tokens: TokenIssuer,
+    pub(crate) links: Arc<Links>,
+    pub(crate) relay: Relay,
+    pub(crate) addons: Arc<AddonController>,
+    pub(crate) planes: Arc<PlaneController>,
+}
+
+impl Hub {
+    /// Returns what an administrator's config says of this hub.
+    pub(crate) fn address(&self) -> HubAddress {
+        HubAddress::new(self.listening, self.certificates.about())
+    }
+}

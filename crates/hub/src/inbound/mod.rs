@@ -1,0 +1,55 @@
+//! What the hub knows of a connection or a request before it knows the caller.
+
+mod accept;
+mod bearer;
+mod throttle;
+
+use std::net::SocketAddr;
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+
+use http::HeaderValue;
+use parking_lot::Mutex;
+use tokio::sync::Semaphore;
+use towline_pki::LastDigest;
+
+pub(crate) use self::accept::{accept_each, reachable};
+pub(crate) use self::bearer::{Bearer, split_path};
+use self::throttle::FailedLogins;
+pub(crate) use self::throttle::{Origin, PendingConnection, PendingConnections};
+use crate::in_flight::InFlight;
+use crate::limits;
+
+/// The other end of one connection.
+pub(crate) struct Peer {
+    pub(crate) address: SocketAddr,
+    /// Its address, for `X-Forwarded-For`.
+    pub(crate) ip: HeaderValue,
+    pub(crate) streams: InFlight,
+    pub(crate) id_token: Mutex<LastDigest>,
+    pub(crate) pending: Arc<PendingConnection>,
+    /// Whether a request has come since the last check for idleness.
+    pub(crate) has_requested: AtomicBool,
+}
+
+/// Limits the work that needs no credential.
+pub(crate) struct AnonymousLimits {
+    pub(crate) agent_handshakes: Arc<Semaphore>,
+    pub(crate) downloads: InFlight,
+    pub(crate) path_tests: InFlight,
+    /// Counts the page's logins that are waiting on an OIDC provider.
+    pub(crate) page_logins: InFlight,
+    pub(crate) failed_logins: FailedLogins,
+}
+
+impl Default for AnonymousLimits {
+    fn default() -> Self {
+        Self {
+            agent_handshakes: Arc::new(Semaphore::new(limits::AGENT_HANDSHAKES)),
+            downloads: InFlight::default(),
+            path_tests: InFlight::default(),
+            page_logins: InFlight::default(),
+            failed_logins: FailedLogins::default(),
+        }
+    }
+}

@@ -1,0 +1,298 @@
+//! Which agents get a certificate, and which get a link.
+
+use std::sync::Arc;
+
+use http::StatusCode;
+use jiff::Timestamp;
+use towline_api::link::{Hello, LinkAddress, Refusal, Remedy, Reply, Resumption};
+use towline_api::v1::IssuedJoinToken;
+use towline_api::{
+    AgentPrincipal, ClusterId, ClusterIdentity, Generation, JoinToken, NodeName, Period, Principal,
+    ReplicaId, Status,
+};
+use towline_pki::{Certificate, Profile, PublicKey, Usage, digest, random};
+use towline_store::{Admission, Claim, Enrolment, JoinRecord, JoinRefusal, Store};
+
+use super::handshake::LinkOffer;
+use crate::certificates::Certificates;
+use crate::database::{now_millis, store_call};
+use crate::error::internal_error;
+use crate::fleet::{AgentProcess, Cluster, Fleet};
+use crate::limits;
+use crate::mirror::Mirror;
+
+/// Issues join tokens, and answers agents' greetings.
+pub(crate) struct Enroller {
+    pub(crate) store: Arc<Store>,
+    pub(crate) mirror: Arc<Mirror>,
+    pub(crate) fleet: Arc<Fleet>,
+    pub(crate) certificates: Arc<Certificates>,
+    pub(crate) replica: ReplicaId,
+    pub(crate) agent_certificate_ttl: Period,
+    pub(crate) resume_timeout: Period,
+}
+
+/// An agent whose certificate is of the current generation.
+struct KnownAgent {
+    cluster: Arc<Cluster>,
+    agent: AgentPrincipal,
+    enrolled: Timestamp,
+    /// Only a worker has a node.
+    node: Option<NodeName>,
+}
+
+impl Enroller {
+    pub(crate) async fn issue_join_token(
+        &self,
+        cluster: ClusterId,
+        ttl: Period,
+        node: Option<NodeName>,
+    ) -> Result<IssuedJoinToken, Status> {
+        check_join_ttl(ttl)?;
+        if store_call(self.store.open_join_tokens(cluster, now_millis())).await?
+            >= limits::OPEN_JOIN_TOKENS
+        {
+            let message = format!(
+                "the cluster has {} unused join tokens, its limit; use one, or let some expire",
+                limits::OPEN_JOIN_TOKENS
+            );
+            return Err(Status::new(StatusCode::CONFLICT, message));
+        }
+        let pin = self.certificates.authority().certificate().digest();
+        let token =
+            JoinToken { id: random(), secret: random(), pin, hub: self.certificates.url().clone() };
+        let record = JoinRecord {
+            id: token.id,
+            cluster,
+            digest: digest(token.secret.expose()),
+            expires: ttl.after(now_millis()),
+            node,
+        };
+        store_call(self.store.add_join_token(&record)).await?;
+        Ok(IssuedJoinToken { token, expires: record.expires })
+    }
+
+    /// `shown` is the agent's certificate, whose signature the inner TLS has checked, but not its dates.
+    pub(crate) async fn answer(
+        &self,
+        shown: Option<&Certificate>,
+        hello: Hello,
+    ) -> Result<(Reply, Option<LinkOffer>), Refusal> {
+        match hello {
+            Hello::Enrol { token, csr, identities } => {
+                Ok((self.enrol(&token, &public_key(&csr)?, &identities).await?, None))
+            }
+            Hello::Renew { csr } => {
+                let KnownAgent { cluster, agent, node, .. } = self.admit(shown).await?;
+                let next = AgentPrincipal { generation: agent.generation.next(), ..agent };
+                Ok((self.certify(&cluster, next, node.is_some(), &public_key(&csr)?)?, None))
+            }
+            Hello::Link { instance, version, resumes, sole, worker, identities } => {
+                let KnownAgent { cluster, agent, enrolled, node } = self.admit(shown).await?;
+                if worker != node.is_some() {
+                    return Err(needs_enrolment(
+                        "a worker's token is for towline worker, and any other for towline agent",
+                    ));
+                }
+                let renew = |why: &str| {
+                    Err(Refusal {
+                        remedy: Remedy::Renew,
+                        message: format!("the agent's certificate {why}"),
+                    })
+                };
+                let current = self.certificates.authority();
+                let authority = current.certificate().digest();
+                if shown.is_none_or(|certificate| certificate.not_after() < Timestamp::now()) {
+                    return renew("had expired");
+                }
+                if shown
+                    .is_none_or(|certificate| !certificate.names_as_issuer(current.certificate()))
+                {
+                    return renew("was from an earlier CA");
+                }
+                if !store_call(self.store.tie(agent.cluster, &identities))
+                    .await
+                    .map_err(retry_later)?
+                {
+                    return Err(other_cluster(&cluster));
+                }
+                if current.trusted().len() > 1 {
+                    store_call(self.store.set_authority(agent.agent, authority))
+                        .await
+                        .map_err(retry_later)?;
+                }
+                let claim = Claim { link: random(), cluster: agent.cluster, version, enrolled };
+                let address = LinkAddress { replica: self.replica, link: claim.link };
+                let resumption =
+                    resumes.then_some(Resumption { address, timeout: self.resume_timeout });
+                let process = AgentProcess { agent: agent.agent, instance, is_sole: sole };
+                Ok((
+                    Reply::Linked { url: self.certificates.url().clone(), resumption },
+                    Some(LinkOffer { cluster, claim, process, authority, resumes, node }),
+                ))
+            }
+        }
+    }
+
+    /// An agent stops for good when told that its cluster is gone, so the store has the last word.
+    async fn find(&self, id: ClusterId) -> Result<Arc<Cluster>, Refusal> {
+        if self.fleet.by_id(id).is_none() || self.mirror.outage().is_some() {
+            self.mirror.sync().await.map_err(retry_later)?;
+        }
+        self.fleet.by_id(id).ok_or_else(removed)
+    }
+
+    async fn enrol(
+        &self,
+        token: &JoinToken,
+        key: &PublicKey,
+        identities: &[ClusterIdentity],
+    ) -> Result<Reply, Refusal> {
+        let attempt = Enrolment {
+            token: token.id,
+            digest: digest(token.secret.expose()),
+            key: key.digest(),
+            agent: random(),
+        };
+        match store_call(self.store.enrol(attempt, identities, now_millis()))
+            .await
+            .map_err(retry_later)?
+        {
+            Ok((id, agent)) => {
+                let cluster = self.find(id).await?;
+                tracing::info!("enrolled agent {agent} for cluster \"{}\"", cluster.record.name);
+                let is_worker =
+                    store_call(self.store.node_of(agent)).await.map_err(retry_later)?.is_some();
+                self.certify(
+                    &cluster,
+                    AgentPrincipal { cluster: id, agent, generation: Generation::default() },
+                    is_worker,
+                    key,
+                )
+            }
+            Err(JoinRefusal::Used(id)) => {
+                Err(needs_token(&*self.find(id).await?, "the join token was already used"))
+            }
+            Err(JoinRefusal::Expired(id, at)) => Err(needs_token(
+                &*self.find(id).await?,
+                &format!("the join token expired at {at:.0}"),
+            )),
+            Err(JoinRefusal::OtherCluster(id)) => Err(other_cluster(&*self.find(id).await?)),
+            Err(JoinRefusal::Unknown) => Err(needs_enrolment(
+                "the join token is unknown, so it is wrong or long expired, or its cluster was removed; \
+             get a new one with: towline cluster token NAME",
+            )),
+        }
+    }
+
+    /// Checks the role, the cluster and the generation of a certificate.
+    async fn admit(&self, shown: Option<&Certificate>) -> Result<KnownAgent, Refusal> {
+        let (agent, node) = match shown.and_then(Certificate::principal) {
+            Some(Principal::Agent(agent)) => (agent, None),
+            Some(Principal::Worker(agent)) => {
+                let node =
+                    store_call(self.store.node_of(agent.agent)).await.map_err(retry_later)?;
+                (agent, Some(node.ok_or_else(|| needs_enrolment("this worker was removed from its plane; to add it again, run: towline plane join"))?))
+            }
+            _ => return Err(needs_enrolment("no agent's certificate was shown")),
+        };
+        let cluster = self.find(agent.cluster).await?;
+        match store_call(self.store.admit(agent)).await.map_err(retry_later)? {
+            Admission::Current { enrolled } => Ok(KnownAgent { cluster, agent, enrolled, node }),
+            Admission::Superseded => Err(needs_token(
+                &cluster,
+                "another copy of this agent has since renewed its certificate",
+            )),
+            Admission::Revoked if cluster.is_rebuilt() => Err(needs_token(
+                &cluster,
+                "the cluster was declared rebuilt, which revoked this agent",
+            )),
+            Admission::Revoked => Err(needs_token(&cluster, "the hub has no record of this agent")),
+        }
+    }
+
+    fn certify(
+        &self,
+        cluster: &Cluster,
+        agent: AgentPrincipal,
+        is_worker: bool,
+        key: &PublicKey,
+    ) -> Result<Reply, Refusal> {
+        let authority = self.certificates.authority();
+        let ttl = self.agent_certificate_ttl;
+        let base = Profile::new(cluster.record.name.as_str(), Usage::Client, ttl);
+        let certificate = authority
+            .issue(
+                key,
+                &Profile {
+                    principal: Some(if is_worker {
+                        Principal::Worker(agent)
+                    } else {
+                        Principal::Agent(agent)
+                    }),
+                    ..base
+                },
+            )
+            .map_err(|error| retry_later(internal_error(error)))?;
+        // From a half to two thirds of its life, so that agents enrolled together renew apart.
+        let share =
+            0.5 + f64::from(u16::from_be_bytes(random::<2, _>())) / f64::from(u16::MAX) / 6.0;
+        Ok(Reply::Issued {
+            cluster: cluster.record.name.clone(),
+            certificate: certificate.to_pem(),
+            ca: authority.certificate().to_pem(),
+            first_ca: Some(authority.first())
+                .filter(|first| *first != authority.certificate())
+                .map(Certificate::to_pem),
+            renew_after: ttl.duration().mul_f64(share).into(),
+        })
+    }
+}
+
+pub(crate) fn check_join_ttl(ttl: Period) -> Result<(), Status> {
+    if (Period::from_secs(1)..=limits::JOIN_TOKEN_TTL).contains(&ttl) {
+        return Ok(());
+    }
+    Err(Status::bad_request(format!(
+        "a join token lasts from 1s to {}, not {ttl}",
+        limits::JOIN_TOKEN_TTL
+    )))
+}
+
+fn needs_enrolment(message: &str) -> Refusal {
+    Refusal { remedy: Remedy::Enrol, message: message.to_owned() }
+}
+
+fn retry_later(status: Status) -> Refusal {
+    Refusal { remedy: Remedy::Retry, message: status.message }
+}
+
+/// A refusal that a new join token mends, noted where the cluster's callers will see it.
+fn needs_token(cluster: &Cluster, why: &str) -> Refusal {
+    cluster.note_refusal(why);
+    needs_enrolment(&format!(
+        "{why}; get a new join token with: towline cluster token {}",
+        cluster.record.name
+    ))
+}
+
+fn other_cluster(cluster: &Cluster) -> Refusal {
+    let name = &cluster.record.name;
+    cluster.note_refusal("an agent was refused, since it serves another Kubernetes cluster");
+    needs_enrolment(&format!(
+        "this is not the Kubernetes cluster that enrolled as \"{name}\"; check the agent's kubeconfig and context, \
+         and that it may get the namespace kube-system. If the cluster was rebuilt, get a join token with: \
+         towline cluster token {name} --rebuilt"
+    ))
+}
+
+fn removed() -> Refusal {
+    needs_enrolment(
+        "this agent's cluster was removed from the hub; to add it again, run: towline cluster add NAME",
+    )
+}
+
+fn public_key(csr: &str) -> Result<PublicKey, Refusal> {
+    PublicKey::from_request(csr)
+        .map_err(|_| needs_enrolment("the agent's certificate request is not correctly signed"))
+}

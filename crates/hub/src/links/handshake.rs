@@ -1,0 +1,71 @@
+//! The start of an agent's connection: mutual TLS, its greeting, and the hub's reply.
+
+use std::io;
+use std::net::SocketAddr;
+use std::sync::Arc;
+
+use hyper::upgrade::OnUpgrade;
+use hyper_util::rt::TokioIo;
+use tokio::io::AsyncWriteExt;
+use towline_api::Digest;
+use towline_api::link::Reply;
+use towline_pki::Certificate;
+use towline_store::Claim;
+use towline_tunnel::websocket::WebSocket;
+use towline_tunnel::{KEY_LABEL, Pipe, Resumer, message};
+
+use super::enrol::Enroller;
+use crate::fleet::{AgentProcess, Cluster};
+
+/// An agent that has shown a valid certificate and offered a link.
+pub(crate) struct LinkOffer {
+    pub(crate) cluster: Arc<Cluster>,
+    pub(crate) claim: Claim,
+    pub(crate) process: AgentProcess,
+    pub(crate) authority: Digest,
+    pub(crate) resumes: bool,
+    /// Of a worker.
+    pub(crate) node: Option<towline_api::NodeName>,
+}
+
+/// A connection whose agent may have a link, and has been told so.
+pub(crate) struct AcceptedLink {
+    pub(crate) stream: Box<tokio_rustls::server::TlsStream<Pipe>>,
+    pub(crate) offer: LinkOffer,
+    pub(crate) resumer: Option<Arc<Resumer>>,
+}
+
+impl Enroller {
+    /// Returns `None` if the agent only enrolled or renewed, or was refused.
+    pub(crate) async fn handshake(
+        &self,
+        peer: SocketAddr,
+        upgrade: OnUpgrade,
+    ) -> io::Result<Option<AcceptedLink>> {
+        let socket = WebSocket::server(TokioIo::new(upgrade.await.map_err(io::Error::other)?));
+        let mut stream = Box::new(self.certificates.inner().accept(Pipe::new(socket)).await?);
+        let shown = stream
+            .get_ref()
+            .1
+            .peer_certificates()
+            .and_then(|chain| Certificate::from_der(chain.first()?).ok());
+        let hello = message::read(&mut stream).await?;
+        let (reply, offer) = self.answer(shown.as_ref(), hello).await.unwrap_or_else(|refusal| {
+            tracing::info!("refused an agent from {peer}: {refusal}");
+            (Reply::Refused(refusal), None)
+        });
+        message::write(&mut stream, &reply).await?;
+        let Some(offer) = offer else {
+            let _ = stream.shutdown().await;
+            return Ok(None);
+        };
+        let (pipe, tls) = stream.get_ref();
+        let secret =
+            tls.export_keying_material([0; 32], KEY_LABEL, None).map_err(io::Error::other)?;
+        let resumer = offer.resumes.then(|| Arc::new(pipe.resumer(offer.claim.link, &secret)));
+        if resumer.is_none() {
+            pipe.never_resume();
+        }
+        Ok(Some(AcceptedLink { stream, offer, resumer }))
+    }
+}

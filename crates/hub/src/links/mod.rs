@@ -1,0 +1,27 @@
+//! Agents' links: who gets one, running each until it ends, and sending requests over them.
+
+mod enrol;
+mod failure;
+mod forward;
+mod handshake;
+mod probe;
+mod supervisor;
+mod upload;
+
+use std::sync::Arc;
+
+pub(crate) use self::enrol::{Enroller, check_join_ttl};
+pub(crate) use self::failure::RelayError;
+pub(crate) use self::forward::{ClusterRequest, Forwarder, RequestBody, StreamHandle};
+pub(crate) use self::handshake::{AcceptedLink, LinkOffer};
+pub(crate) use self::supervisor::LinkSupervisor;
+pub(crate) use self::upload::Upload;
+use crate::fleet::LinkTable;
+
+/// The parts that deal with links, for those who need several of them.
+pub(crate) struct Links {
+    pub(crate) table: Arc<LinkTable>,
+    pub(crate) enroller: Enroller,
+    pub(crate) supervisor: LinkSupervisor,
+    pub(crate) forwarder: Arc<Forwarder>,
+}

@@ -1,0 +1,113 @@
+//! A request's body, with a copy for as long as the request might have to be sent again.
+
+use std::pin::Pin;
+use std::sync::Arc;
+use std::task::{Context, Poll, ready};
+
+use bytes::Bytes;
+use http_body::{Body, Frame};
+use hyper::body::Incoming;
+use parking_lot::Mutex;
+use towline_tunnel::{Hold, StreamError};
+
+use crate::limits;
+
+pub(crate) struct Upload(Arc<Mutex<State>>);
+
+struct State {
+    source: Incoming,
+    /// The body's first bytes.
+    kept: Vec<u8>,
+    /// Whether those are all that has been read.
+    is_whole: bool,
+    hold: Hold,
+    /// Only the latest reader may read on.
+    readers: u32,
+}
+
+impl Upload {
+    pub(crate) fn new(source: Incoming, hold: Hold) -> Self {
+        Self(Arc::new(Mutex::new(State {
+            source,
+            kept: Vec::new(),
+            is_whole: true,
+            hold,
+            readers: 0,
+        })))
+    }
+
+    /// Holds a body that has been read whole, and leaves `source` at its end.
+    pub(crate) fn of_whole(body: &[u8], source: Incoming, mut hold: Hold) -> Self {
+        hold.resize(body.len());
+        let upload = Self::new(source, hold);
+        upload.0.lock().kept = body.to_vec();
+        upload
+    }
+
+    /// Ends the current reader, so that the answer stays true.
+    pub(super) fn can_repeat(&self) -> bool {
+        let mut state = self.0.lock();
+        state.readers += 1;
+        state.is_whole
+    }
+
+    pub(super) fn stop_keeping(&self) {
+        self.0.lock().is_whole = false;
+    }
+
+    /// The body from its start.
+    pub(super) fn reader(&self) -> Reader {
+        let state = self.0.lock();
+        Reader {
+            state: self.0.clone(),
+            number: state.readers,
+            again: Bytes::copy_from_slice(&state.kept),
+        }
+    }
+}
+
+pub(super) struct Reader {
+    state: Arc<Mutex<State>>,
+    number: u32,
+    again: Bytes,
+}
+
+impl Body for Reader {
+    type Data = Bytes;
+    type Error = StreamError;
+
+    fn poll_frame(
+        mut self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+    ) -> Poll<Option<Result<Frame<Bytes>, StreamError>>> {
+        if !self.again.is_empty() {
+            return Poll::Ready(Some(Ok(Frame::data(std::mem::take(&mut self.again)))));
+        }
+        let state = &mut *self.state.lock();
+        if state.readers != self.number {
+            return Poll::Ready(Some(Err(StreamError::Reset)));
+        }
+        let frame = ready!(Pin::new(&mut state.source).poll_frame(cx));
+        if let Some(frame) = &frame {
+            let data = frame.as_ref().map(|frame| frame.data_ref().map_or(&[][..], |data| data));
+            let total = state.kept.len() + data.map_or(0, <[u8]>::len);
+            state.is_whole =
+                state.is_whole && total <= limits::KEPT_BODY_BYTES && state.hold.resize(total);
+            match data {
+                Ok(data) if state.is_whole => state.kept.extend_from_slice(data),
+                _ => {
+                    state.kept = Vec::new();
+                    state.is_whole = false;
+                    state.hold.resize(0);
+                }
+            }
+        }
+        Poll::Ready(
+            frame.map(|frame| frame.map_err(|error| StreamError::Source(error.to_string()))),
+        )
+    }
+
+    fn is_end_stream(&self) -> bool {
+        self.again.is_empty() && self.state.lock().source.is_end_stream()
+    }
+}

@@ -1,0 +1,94 @@
+//! The stored objects of every kind, in memory.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use parking_lot::RwLock;
+use towline_api::objects::{Kind, Object, Registered};
+use towline_api::{ObjectName, Status, closest, printable};
+use towline_store::ObjectRecord;
+
+/// The objects at one moment. A change makes a new set.
+#[derive(Default, Clone)]
+pub(crate) struct ObjectSet {
+    /// The keys are the store's ids, so the order is by kind and then by name.
+    by_id: BTreeMap<String, Arc<Object>>,
+}
+
+impl ObjectSet {
+    pub(crate) fn iter(&self) -> impl Iterator<Item = &Object> {
+        self.by_id.values().map(Arc::as_ref)
+    }
+
+    pub(crate) fn of_kind(&self, kind: Kind) -> impl Iterator<Item = &Object> {
+        self.iter().filter(move |object| object.kind() == kind)
+    }
+
+    /// Lists the name and the spec of each object of the kind `R`.
+    pub(crate) fn specs<'a, R: Registered + 'a>(
+        &'a self,
+    ) -> impl Iterator<Item = (&'a ObjectName, &'a R)> {
+        self.iter().filter_map(|object| Some((object.name(), object.spec_as()?)))
+    }
+
+    pub(crate) fn get(&self, kind: Kind, name: &str) -> Option<&Object> {
+        self.by_id.get(&format!("{kind}/{name}")).map(Arc::as_ref)
+    }
+
+    pub(crate) fn spec<R: Registered>(&self, name: &str) -> Option<&R> {
+        self.get(R::KIND, name)?.spec_as()
+    }
+
+    /// Like [`Self::get`], but a missing object is a 404 that suggests a similar name.
+    pub(crate) fn find(&self, kind: Kind, name: &str) -> Result<&Object, Status> {
+        self.get(kind, name).ok_or_else(|| no_such_object(kind, name, self.iter()))
+    }
+}
+
+pub(super) fn no_such_object<'a>(
+    kind: Kind,
+    name: &str,
+    known: impl Iterator<Item = &'a Object>,
+) -> Status {
+    let names = known.filter(|object| object.kind() == kind).map(|object| object.name().as_str());
+    let advice = match closest(name, names) {
+        Some(near) => format!("did you mean \"{near}\"?"),
+        None => format!("see: towline get {}", kind.plural()),
+    };
+    Status::not_found(format!("there is no {kind} \"{}\"; {advice}", printable(name, 253)))
+}
+
+#[derive(Default)]
+pub(crate) struct ObjectCache(RwLock<Arc<ObjectSet>>);
+
+impl ObjectCache {
+    pub(crate) fn snapshot(&self) -> Arc<ObjectSet> {
+        self.0.read().clone()
+    }
+
+    /// Takes what the store says of the `touched` objects, or of all. Returns whether any may have changed.
+    pub(crate) fn apply(&self, touched: Option<Vec<String>>, records: Vec<ObjectRecord>) -> bool {
+        if touched.as_ref().is_some_and(Vec::is_empty) && records.is_empty() {
+            return false;
+        }
+        let mut by_id =
+            if touched.is_some() { self.snapshot().by_id.clone() } else { BTreeMap::new() };
+        for id in touched.iter().flatten() {
+            by_id.remove(id);
+        }
+        for ObjectRecord { id, object } in records {
+            match object {
+                Ok(object) => by_id.insert(id, Arc::new(object)),
+                Err(error) => {
+                    tracing::error!(
+                        "{} is left out, since this release cannot read it: {error}",
+                        printable(&id, 300)
+                    );
+                    by_id.remove(&id)
+                }
+            };
+        }
+        *self.0.write() = Arc::new(ObjectSet { by_id });
+        true
+    }
+}

@@ -1,0 +1,102 @@
+//! What a kind may add to the registry's rules.
+//!
+//! A kind that the hub only stores needs nothing here. A kind with a controller, a status or checks
+//! that need the hub implements [`KindHandler`], and is listed in `startup::assemble`.
+
+use async_trait::async_trait;
+use serde_json::Value;
+use towline_api::objects::{Flaw, Kind, Object};
+use towline_api::{Fingerprint, ObjectName, Status};
+use towline_store::{Edit, ObjectRecord, PlaneEdit};
+
+/// Why an object is not admitted.
+pub(crate) enum AdmissionError {
+    /// The object is wrong. The caller hears of all such objects together.
+    Invalid(Flaw),
+    /// The hub could not check the object.
+    Unchecked(Status),
+}
+
+impl From<Flaw> for AdmissionError {
+    fn from(error: Flaw) -> Self {
+        Self::Invalid(error)
+    }
+}
+
+impl From<Status> for AdmissionError {
+    fn from(status: Status) -> Self {
+        Self::Unchecked(status)
+    }
+}
+
+/// What admission yields beside the object.
+#[derive(Default)]
+pub(crate) struct Admission {
+    /// The whole spec, encrypted, for a kind whose secrets are redacted from the stored object.
+    pub(crate) sealed_spec: Option<String>,
+    pub(crate) warnings: Vec<String>,
+}
+
+/// What the store holds, as the transaction that changes it sees it.
+pub(crate) struct StoredState {
+    /// This leaves out the objects that this release cannot read.
+    pub(crate) objects: Vec<Object>,
+    pub(crate) planes: Vec<PlaneEdit>,
+}
+
+impl StoredState {
+    pub(crate) fn new(records: Vec<ObjectRecord>, planes: Vec<PlaneEdit>) -> Self {
+        Self {
+            objects: records.into_iter().filter_map(|record| record.object.ok()).collect(),
+            planes,
+        }
+    }
+}
+
+/// The hub's own logic for one kind. Every method's default just stores and shows the object.
+#[async_trait]
+pub(crate) trait KindHandler: Send + Sync {
+    fn kind(&self) -> Kind;
+
+    /// Checks and completes an object before the transaction begins, so it may take its time.
+    async fn admit(&self, _object: &mut Object) -> Result<Admission, AdmissionError> {
+        Ok(Admission::default())
+    }
+
+    /// Adds to the transaction what must be stored with this kind's objects in `edit.put`.
+    fn on_put(&self, _stored: &StoredState, _edit: &mut Edit) -> Result<(), Flaw> {
+        Ok(())
+    }
+
+    /// Returns the revision that an apply reports, for a kind that has revisions.
+    fn revision(&self, _object: &Object) -> Option<Fingerprint> {
+        None
+    }
+
+    /// Begins the deletion of an object whose kind has a finalizer. The controller removes it later.
+    fn begin_deletion(&self, _name: &ObjectName, _stored: &StoredState, _edit: &mut Edit) {}
+
+    /// Waits briefly for applied objects to take effect, and returns a warning for each that did not.
+    async fn verify(&self, _applied: &[&Object]) -> Vec<String> {
+        Vec::new()
+    }
+
+    /// Lists what the author of `object` is unlikely to mean. `applied` is all that came with it.
+    fn warnings(&self, _object: &Object, _applied: &[Object]) -> Vec<String> {
+        Vec::new()
+    }
+
+    /// Returns each object as JSON, with its status.
+    async fn show(&self, objects: &[&Object]) -> Result<Vec<Value>, Status> {
+        Ok(objects.iter().map(|object| object.to_json()).collect())
+    }
+}
+
+/// Handles any kind that has no handler of its own.
+pub(super) struct StoreOnly(pub(super) Kind);
+
+impl KindHandler for StoreOnly {
+    fn kind(&self) -> Kind {
+        self.0
+    }
+}

@@ -1,0 +1,162 @@
+//! An admitted request: sending it, splicing its upgrade, and preparing its response for the caller.
+
+use std::sync::Arc;
+
+use http::header::{self, HeaderName, HeaderValue};
+use http::response::Parts;
+use http::uri::PathAndQuery;
+use http::{Method, Request, Response, StatusCode};
+use hyper::upgrade::OnUpgrade;
+use hyper_util::rt::TokioIo;
+use tokio_util::io::InspectWriter;
+use towline_api::headers::{scrub_response, warning};
+use towline_api::link::{METHOD_HEADER, SWITCHED_HEADER};
+use towline_api::request::Upgrade;
+use towline_api::{Status, printable};
+use towline_tunnel::{Inbox, splice};
+
+use super::body::RelayBody;
+use super::redirect;
+use super::relayed::Relayed;
+use crate::audit::{AuditEntry, ExitWatcher};
+use crate::auth::{Caller, ClusterAccess, REVOKED};
+use crate::fleet::RetryClass;
+use crate::in_flight::{ActivityGuard, InFlightGuard};
+use crate::links::{ClusterRequest, RelayError, RequestBody, StreamHandle};
+use crate::metrics::Fault;
+
+const ACCEL_BUFFERING: HeaderName = HeaderName::from_static("x-accel-buffering");
+
+/// A request that may go on. It counts against its caller's limit while it lives.
+pub(super) struct Admitted {
+    pub(super) cluster_request: ClusterRequest,
+    pub(super) caller: Arc<Caller>,
+    pub(super) cluster_access: Arc<ClusterAccess>,
+    pub(super) path: PathAndQuery,
+    pub(super) _counted: [InFlightGuard; 3],
+    pub(super) _activity: Option<ActivityGuard>,
+}
+
+impl Admitted {
+    /// A request that waits for its cluster is not sent once its caller has been shut out.
+    pub(super) async fn send(
+        &self,
+        head: Request<()>,
+        request_body: RequestBody,
+        retry_class: RetryClass,
+    ) -> Result<(Response<Inbox>, StreamHandle), RelayError> {
+        self.cluster_request.send(head, request_body, retry_class, &self.cluster_access.ended).await
+    }
+
+    /// It counts as a write whatever its method: a GET that upgrades runs a command.
+    pub(super) async fn upgrade(
+        self,
+        mut head: Request<()>,
+        protocol: Upgrade,
+        socket: OnUpgrade,
+        entry: &mut AuditEntry,
+    ) -> Result<Response<RelayBody>, RelayError> {
+        let method = HeaderValue::from_str(head.method().as_str()).map_err(Status::bad_request)?;
+        let is_get = head.method() == Method::GET;
+        head.headers_mut().insert(METHOD_HEADER, method);
+        head.headers_mut().remove(header::CONTENT_LENGTH);
+        let (response, mut handle) =
+            self.send(head, RequestBody::Upgrade(protocol), RetryClass::Write).await?;
+        let has_switched =
+            response.status() == StatusCode::OK && response.headers().contains_key(SWITCHED_HEADER);
+        let Some(outbox) = handle.outbox.take().filter(|_| has_switched) else {
+            // RBAC has refused a `get`. kubectl then tries again with a `create`, which may be allowed.
+            if is_get && response.status() == StatusCode::FORBIDDEN {
+                entry.set_verb("get");
+                entry.set_detail("the cluster refused a WebSocket; kubectl then tries SPDY");
+            }
+            return self.into_response(response, handle);
+        };
+
+        let (parts, inbox) = response.into_parts();
+        let mut switching = Response::new(RelayBody::Empty);
+        *switching.status_mut() = StatusCode::SWITCHING_PROTOCOLS;
+        *switching.headers_mut() = parts.headers;
+        scrub_response(switching.headers_mut());
+        protocol.add_to(switching.headers_mut());
+        let shutdown = self.cluster_request.forwarder.shutdown.clone();
+        let work = shutdown.drain.guard();
+        let mut entry = entry.split();
+        shutdown.spawn(async move {
+            let mut exit = entry.is_exec().then(|| ExitWatcher::new(protocol));
+            if let Ok(socket) = socket.await {
+                let watch = |sent: &[u8]| exit.iter_mut().for_each(|exit| exit.observe(sent));
+                let carrying =
+                    splice(InspectWriter::new(TokioIo::new(socket), watch), inbox, outbox);
+                if self.cluster_access.ended.run_until_cancelled(carrying).await.is_none() {
+                    entry.cut(REVOKED);
+                }
+            }
+            entry.set_exit_code(exit.and_then(|exit| exit.exit_code()));
+            drop((entry, self, handle, work));
+        });
+        Ok(switching)
+    }
+
+    pub(super) fn into_response(
+        self,
+        response: Response<Inbox>,
+        handle: StreamHandle,
+    ) -> Result<Response<RelayBody>, RelayError> {
+        let (head, inbox) = response.into_parts();
+        Ok(self
+            .head_for_caller(head)?
+            .map(|()| RelayBody::Relayed(Relayed::new(inbox, self, handle))))
+    }
+
+    pub(super) fn head_for_caller(
+        &self,
+        Parts { status, mut headers, .. }: Parts,
+    ) -> Result<Response<()>, RelayError> {
+        if self.cluster_access.ended.is_cancelled() {
+            return Err(Status::unauthorized(REVOKED).into());
+        }
+        scrub_response(&mut headers);
+        if status == StatusCode::FORBIDDEN {
+            headers.extend(
+                self.cluster_access
+                    .forbidden_warning()
+                    .and_then(|text| Some((header::WARNING, warning(&text)?))),
+            );
+        }
+        if let Some(location) = headers.remove(header::LOCATION) {
+            let name = self.cluster_request.cluster.record.name.as_str();
+            let confined = location
+                .to_str()
+                .ok()
+                .and_then(|to| redirect::confine(name, self.path.path(), to)?.parse().ok());
+            if confined.is_none() && status.is_redirection() {
+                let to = printable(&String::from_utf8_lossy(location.as_bytes()), 200);
+                let status = Status::bad_gateway(format!(
+                    "cluster \"{name}\" redirected to {to}, outside its own paths, where your token must not follow"
+                ));
+                return Err(RelayError { status, fault: Fault::Cluster });
+            }
+            headers.extend(confined.map(|to| (header::LOCATION, to)));
+        }
+        if !headers.contains_key(header::CONTENT_LENGTH) {
+            headers.insert(ACCEL_BUFFERING, HeaderValue::from_static("no"));
+        }
+        if status.is_server_error() {
+            self.cluster_request.forwarder.metrics.failed(Fault::Cluster);
+        }
+        let mut response = Response::new(());
+        *response.status_mut() = status;
+        *response.headers_mut() = headers;
+        Ok(response)
+    }
+
+    /// For a response that had begun.
+    pub(super) fn report_cut(&self, fault: Fault, cause: &impl std::fmt::Display) {
+        let ClusterRequest { forwarder, cluster, id } = &self.cluster_request;
+        forwarder.metrics.failed(fault);
+        let cluster = cluster.record.name.as_str();
+        let user = &self.cluster_access.permissions.identity.user;
+        tracing::warn!(request = %id, cluster, %user, fault = fault.name(), "a response ended early: {}", printable(&cause.to_string(), 300));
+    }
+}

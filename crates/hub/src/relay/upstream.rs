@@ -1,0 +1,157 @@
+//! A cluster, as the place that a watch or a followed log is fetched from again and again.
+
+use std::pin::Pin;
+use std::sync::Arc;
+use std::task::{Context, Poll};
+use std::time::Duration;
+
+use bytes::Bytes;
+use http::{HeaderMap, Response, header};
+use http_body::{Body, Frame};
+use jiff::Timestamp;
+use tokio::time::Instant;
+use tokio_util::sync::WaitForCancellationFutureOwned;
+use towline_api::link::StreamType;
+use towline_api::{LinkId, Status};
+use towline_kube::follow::{Ask, Cause, Miss, Upstream};
+use towline_tunnel::{Hold, Inbox, StreamError};
+
+use super::admitted::Admitted;
+use crate::fleet::{BufferBudget, RetryClass, evacuated, stream_head};
+use crate::limits;
+use crate::links::StreamHandle;
+use crate::metrics::Fault;
+
+pub(super) struct ClusterUpstream {
+    admitted: Arc<Admitted>,
+    headers: HeaderMap,
+    hold: Hold,
+    /// The link that was last asked.
+    link: Option<LinkId>,
+    /// Whose doing the last failure was.
+    pub(super) fault: Fault,
+}
+
+impl ClusterUpstream {
+    pub(super) fn new(admitted: Arc<Admitted>, headers: &HeaderMap, budget: &BufferBudget) -> Self {
+        // A received value is a slice of its connection's buffer, and would keep all of that alive.
+        let own = |(name, value): (&http::HeaderName, &http::HeaderValue)| {
+            Some((name.clone(), http::HeaderValue::from_bytes(value.as_bytes()).ok()?))
+        };
+        let hold = admitted.cluster_request.cluster.hold(budget);
+        Self {
+            admitted,
+            headers: headers.iter().filter_map(own).collect(),
+            hold,
+            link: None,
+            fault: Fault::Link,
+        }
+    }
+}
+
+/// A response's body, which fails when it should go on over another link.
+pub(super) struct UpstreamBody {
+    pub(super) inbox: Inbox,
+    pub(super) handle: StreamHandle,
+    leaving: Pin<Box<WaitForCancellationFutureOwned>>,
+}
+
+impl Body for UpstreamBody {
+    type Data = Bytes;
+    type Error = StreamError;
+
+    fn poll_frame(
+        mut self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+    ) -> Poll<Option<Result<Frame<Bytes>, StreamError>>> {
+        if self.leaving.as_mut().poll(cx).is_ready() {
+            return Poll::Ready(Some(Err(evacuated())));
+        }
+        self.inbox.poll_chunk(cx).map_ok(Frame::data)
+    }
+}
+
+impl Upstream for ClusterUpstream {
+    type Body = UpstreamBody;
+
+    async fn get(
+        &mut self,
+        ask: Ask,
+        since: Instant,
+        max_wait: Duration,
+    ) -> Result<Response<UpstreamBody>, Miss> {
+        let Admitted { cluster_request, caller, .. } = &*self.admitted;
+        let for_good = |status| Miss { cause: Cause::Path, status, is_final: true };
+        if let Err(expired) = caller.check_expiry(Timestamp::now() - limits::PAST_EXPIRY) {
+            self.fault = Fault::Caller;
+            return Err(for_good(expired));
+        }
+        let route = match cluster_request.cluster.route() {
+            Some(route) => route,
+            None => {
+                self.fault = Fault::Link;
+                cluster_request
+                    .wait_for_route(since, max_wait)
+                    .await
+                    .map_err(|refusal| for_good(refusal.status))?
+            }
+        };
+        // Between two links there was a time with none, in which the cluster may have been changing.
+        if self.link.replace(route.link()).is_some_and(|earlier| earlier != route.link()) {
+            return Err(Miss {
+                is_final: false,
+                ..for_good(cluster_request.cluster.unavailable_error())
+            });
+        }
+        let path = ask.path.parse().map_err(|error| for_good(Status::bad_request(error)))?;
+        let mut headers = self.headers.clone();
+        if let Some(accept) = ask.accept {
+            headers.insert(header::ACCEPT, accept);
+        }
+        match cluster_request
+            .try_once(
+                route,
+                stream_head(StreamType::Kubernetes, path, headers),
+                RetryClass::Followed,
+            )
+            .await
+        {
+            Ok((response, handle)) => {
+                self.fault = Fault::Cluster;
+                Ok(response.map(|inbox| UpstreamBody {
+                    inbox,
+                    leaving: Box::pin(handle.permit.leaving()),
+                    handle,
+                }))
+            }
+            Err(failure) => {
+                self.fault = failure.refusal.fault;
+                let cause = if self.fault == Fault::Cluster { Cause::Server } else { Cause::Path };
+                Err(Miss {
+                    cause,
+                    status: failure.refusal.status,
+                    is_final: failure.outage >= max_wait,
+                })
+            }
+        }
+    }
+
+    fn cause(error: &StreamError) -> Cause {
+        if *error == StreamError::Reset { Cause::Server } else { Cause::Path }
+    }
+
+    fn hold(&mut self, bytes: usize) -> bool {
+        self.hold.resize(bytes)
+    }
+
+    fn resumed(&mut self, outage: Duration) {
+        let cluster_request = &self.admitted.cluster_request;
+        cluster_request.forwarder.metrics.stream_resumes.inc();
+        tracing::debug!(request = %cluster_request.id, "resumed after {} ms", outage.as_millis());
+    }
+
+    fn abandoned(&mut self, why: &str) {
+        self.admitted.cluster_request.forwarder.metrics.streams_given_up.inc();
+        self.admitted.report_cut(self.fault, &why);
+    }
+}

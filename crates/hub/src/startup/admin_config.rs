@@ -1,0 +1,84 @@
+//! Keeping `admin.yaml` current, and putting each new CA in force.
+
+use std::convert::Infallible;
+
+use towline_api::HubToken;
+use towline_runtime::Failure;
+
+use crate::auth::admin_token;
+use crate::database::store_call;
+use crate::hub::Hub;
+use crate::storage::{CA_CHECK_INTERVAL, HubStorage};
+
+/// Returns the token that `admin.yaml` has if that is still valid, and otherwise makes one.
+async fn current_admin_token(hub: &Hub, home: &HubStorage) -> Result<HubToken, Failure> {
+    let is_valid = |token: &HubToken| hub.auth.holder_of(token).is_ok();
+    if let Some(token) = home.folder.admin_token()?.filter(is_valid) {
+        return Ok(token);
+    }
+    if let Some(secret) = &home.secret
+        && let Some(token) = secret.admin_token(&hub.store).await?
+        && hub.mirror.sync().await.is_ok()
+        && is_valid(&token)
+    {
+        return Ok(token);
+    }
+    let (record, token) = admin_token();
+    store_call(hub.store.add_token(&record)).await.map_err(Failure::failed)?;
+    if let Some(secret) = &home.secret {
+        secret.share_admin_token(&hub.store, &token).await?;
+    }
+    hub.mirror.sync().await.map_err(Failure::failed)?;
+    let path = home.folder.admin_config();
+    tracing::info!(
+        "made an administrator's token; use it with: export TOWLINE_CONFIG={}",
+        path.display()
+    );
+    Ok(token)
+}
+
+/// Brings the addresses and CAs in `admin.yaml` up to date.
+pub(super) async fn write_admin_config(hub: &Hub, home: &HubStorage) -> Result<(), Failure> {
+    let token = current_admin_token(hub, home).await?;
+    home.folder.write_admin_config(hub.address(), hub.certificates.about().ca, token)
+}
+
+/// Puts each new CA in force.
+pub(super) async fn follow_ca(hub: &Hub, home: &HubStorage) -> Infallible {
+    let mut seen = None;
+    let mut reported = None;
+    loop {
+        tokio::time::sleep(CA_CHECK_INTERVAL).await;
+        let step = async {
+            let Some(new) = home
+                .authority_if_changed(&hub.store, hub.mirror.outage().is_none(), &mut seen)
+                .await?
+            else {
+                return Ok(());
+            };
+            let old = hub.certificates.authority();
+            if new.trusted() == old.trusted() {
+                return Ok(());
+            }
+            if new.first() != old.first() {
+                return Err(Failure::failed("the stored CA is now another hub's"));
+            }
+            hub.certificates.adopt(new)?;
+            let new = hub.certificates.authority();
+            let digest = new.certificate().digest();
+            let earlier = new.trusted().len() - 1;
+            tracing::info!("the CA is now {digest}, and {earlier} earlier ones are trusted");
+            for link in hub.links.table.agents().iter().filter(|link| link.authority != digest) {
+                // Asked for a new link, its agent is told to renew. What is on this one may finish.
+                if earlier > 0 { &link.connection.needs_replacement } else { &link.closed }
+                    .cancel();
+            }
+            write_admin_config(hub, home).await
+        };
+        let problem = step.await.err().map(|failure| failure.message);
+        if let Some(new) = problem.as_ref().filter(|_| problem != reported) {
+            tracing::warn!("cannot follow a change of the CA: {new}");
+        }
+        reported = problem;
+    }
+}

@@ -1,0 +1,196 @@
+//! Building each part of the hub, and handing it the others that it uses.
+
+use std::net::SocketAddr;
+use std::sync::Arc;
+
+use towline_api::HubUrl;
+use towline_pki::{Authority, Locker};
+use towline_runtime::Failure;
+use towline_store::Store;
+use towline_tunnel::Budget;
+
+use super::caches::Caches;
+use crate::audit::AuditLog;
+use crate::auth::{GrantHandler, IssuerHandler, TokenIssuer};
+use crate::certificates::{CertificateSettings, Certificates};
+use crate::controllers::addons::{AddonController, AddonParts};
+use crate::controllers::loopback::Loopback;
+use crate::controllers::planes::{ExtensionHandler, PlaneCache, PlaneController};
+use crate::fleet::{BufferBudget, Fleet, LinkTable};
+use crate::hub::Hub;
+use crate::inbound::{AnonymousLimits, reachable};
+use crate::links::{Enroller, Forwarder, LinkSupervisor, Links};
+use crate::metrics::Metrics;
+use crate::mirror::Mirror;
+use crate::options::Options;
+use crate::registry::{KindHandler, Registry};
+use crate::relay::{Relay, RelayOptions};
+use crate::replicas::{Leases, ReplicaParts, Replicas};
+use crate::shutdown::Shutdown;
+
+/// What start-up has opened or found out before the parts can be built.
+pub(crate) struct Environment {
+    pub(crate) store: Store,
+    pub(crate) authority: Authority,
+    pub(crate) url: HubUrl,
+    /// The hub's other names and addresses.
+    pub(crate) aliases: Vec<String>,
+    pub(crate) listening: SocketAddr,
+    /// Other replicas dial this. A hub with a database of its own has none.
+    pub(crate) replica_address: Option<SocketAddr>,
+}
+
+/// Builds a hub whose memory is empty, and starts no task.
+pub(crate) fn build_hub(options: &Options, environment: Environment) -> Result<Arc<Hub>, Failure> {
+    let Environment { store, authority, url, aliases, listening, replica_address } = environment;
+    let id = towline_pki::random();
+    let store = Arc::new(store);
+    let shutdown = Shutdown::default();
+    let metrics = Arc::new(Metrics::new());
+    let audit = AuditLog::new(options.audit);
+    let budget = BufferBudget {
+        total: Budget::new(options.hub_buffer),
+        bytes_per_link: options.link_buffer,
+    };
+    let addon_locker = Locker::of(&authority);
+    let settings = CertificateSettings {
+        url,
+        aliases,
+        replica: id,
+        tls_files: options.given.clone(),
+        outer_ca: options.outer_ca.clone(),
+    };
+    let certificates = Arc::new(Certificates::new(authority, settings)?);
+
+    let fleet = Arc::new(Fleet::default());
+    let link_table = Arc::new(LinkTable::new(fleet.clone(), metrics.clone()));
+    let caches = Caches {
+        replica: id,
+        objects: Arc::default(),
+        auth: Arc::default(),
+        reports: Arc::default(),
+        planes: Arc::new(PlaneCache::new(fleet.clone())),
+        leases: replica_address.map(|_| Arc::new(Leases::new(link_table.clone()))),
+        fleet,
+    };
+    let mirror = Arc::new(Mirror::new(store.clone(), caches.clone(), options.database_outage));
+    let Caches { objects, auth, reports, fleet, planes: plane_cache, leases, .. } = caches;
+
+    let replicas = replica_address.zip(leases.clone()).map(|(address, leases)| {
+        let parts = ReplicaParts {
+            store: store.clone(),
+            mirror: mirror.clone(),
+            certificates: certificates.clone(),
+            fleet: fleet.clone(),
+            link_table: link_table.clone(),
+            leases,
+            metrics: metrics.clone(),
+            budget: budget.total.clone(),
+            shutdown: shutdown.clone(),
+        };
+        Arc::new(Replicas::new(id, address, parts))
+    });
+    let links = Arc::new(Links {
+        table: link_table.clone(),
+        enroller: Enroller {
+            store: store.clone(),
+            mirror: mirror.clone(),
+            fleet: fleet.clone(),
+            certificates: certificates.clone(),
+            replica: id,
+            agent_certificate_ttl: options.agent_certificate_ttl,
+            resume_timeout: options.resume_timeout,
+        },
+        supervisor: LinkSupervisor {
+            link_table,
+            leases,
+            certificates: certificates.clone(),
+            metrics: metrics.clone(),
+            budget: budget.clone(),
+            drain: shutdown.drain.clone(),
+            resume_timeout: options.resume_timeout,
+            watch_outage: options.watch_outage,
+        },
+        forwarder: Arc::new(Forwarder {
+            mirror: mirror.clone(),
+            replicas: replicas.clone(),
+            metrics: metrics.clone(),
+            shutdown: shutdown.clone(),
+            request_wait: options.request_wait,
+        }),
+    });
+    let relay = Relay {
+        auth: auth.clone(),
+        fleet: fleet.clone(),
+        audit: audit.clone(),
+        mirror: mirror.clone(),
+        forwarder: links.forwarder.clone(),
+        budget,
+        options: RelayOptions {
+            streams_per_caller: options.streams_per_caller,
+            keepalive: options.keepalive,
+            watch_max_time: options.watch_max_time,
+            watch_outage: options.watch_outage,
+        },
+    };
+
+    let loopback = Arc::new(Loopback {
+        address: reachable(listening).into(),
+        certificates: certificates.clone(),
+        auth: auth.clone(),
+    });
+    let addon_parts = AddonParts {
+        store: store.clone(),
+        mirror: mirror.clone(),
+        fleet: fleet.clone(),
+        objects: objects.clone(),
+        reports,
+        loopback: loopback.clone(),
+        drain: shutdown.drain.clone(),
+    };
+    let addons = Arc::new(AddonController::new(addon_parts, addon_locker));
+    let planes = Arc::new(PlaneController {
+        yard: options.planes.context(&options.storage, listening, certificates.about().outer_ca)?,
+        cache: plane_cache,
+        replica: id,
+        store: store.clone(),
+        mirror: mirror.clone(),
+        fleet: fleet.clone(),
+        objects: objects.clone(),
+        certificates: certificates.clone(),
+        links: links.clone(),
+        replicas: replicas.clone(),
+        loopback,
+        shutdown: shutdown.clone(),
+    });
+
+    // A kind that is not listed here is only stored.
+    let handlers: Vec<Arc<dyn KindHandler>> = vec![
+        Arc::new(IssuerHandler(auth.clone())),
+        Arc::new(GrantHandler(auth.clone())),
+        addons.clone(),
+        planes.clone(),
+        Arc::new(ExtensionHandler(store.clone())),
+    ];
+    Ok(Arc::new(Hub {
+        id,
+        listening,
+        offers_download: options.offers_download,
+        anonymous: AnonymousLimits::default(),
+        registry: Registry::new(store.clone(), fleet.clone(), objects, handlers),
+        tokens: TokenIssuer { auth: auth.clone(), fleet: fleet.clone(), store: store.clone() },
+        shutdown,
+        metrics,
+        store,
+        mirror,
+        certificates,
+        audit,
+        fleet,
+        replicas,
+        auth,
+        links,
+        relay,
+        addons,
+        planes,
+    }))
+}

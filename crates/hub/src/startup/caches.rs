@@ -1,0 +1,65 @@
+//! Handing each change in the store to the parts that keep a copy in memory.
+
+use std::sync::Arc;
+
+use towline_api::ReplicaId;
+use towline_store::{News, ObjectRecord, Touched};
+
+use crate::auth::Authenticator;
+use crate::controllers::addons::ReportCache;
+use crate::controllers::planes::PlaneCache;
+use crate::fleet::Fleet;
+use crate::mirror::Cache;
+use crate::registry::ObjectCache;
+use crate::replicas::Leases;
+
+/// Everything in memory that follows the store.
+#[derive(Clone)]
+pub(super) struct Caches {
+    pub(super) replica: ReplicaId,
+    pub(super) objects: Arc<ObjectCache>,
+    pub(super) auth: Arc<Authenticator>,
+    pub(super) reports: Arc<ReportCache>,
+    pub(super) fleet: Arc<Fleet>,
+    pub(super) planes: Arc<PlaneCache>,
+    /// Only a replica has leases.
+    pub(super) leases: Option<Arc<Leases>>,
+}
+
+impl Caches {
+    fn apply_objects(&self, touched: Option<Vec<String>>, records: Vec<ObjectRecord>) {
+        if self.objects.apply(touched, records) {
+            self.auth.update_policy(&self.objects.snapshot());
+        }
+    }
+}
+
+impl Cache for Caches {
+    /// The order matters. A Plane's object is in force before its cluster is listed, and both come before the plane.
+    fn apply(&self, mut news: News) {
+        let (tokens, clusters, objects) = match news.touched {
+            Some(Touched { tokens, clusters, objects }) => {
+                (Some(tokens), Some(clusters), Some(objects))
+            }
+            None => (None, None, None),
+        };
+        let own_leases =
+            news.leases.extract_if(.., |lease| lease.replica == self.replica).collect();
+        if let Some(leases) = self.leases.as_ref().filter(|_| clusters.is_none()) {
+            leases.compare(own_leases);
+        }
+        self.apply_objects(objects, news.objects);
+        self.auth.apply_tokens(tokens, news.tokens);
+        self.reports.apply(clusters.as_deref(), news.reports);
+        let is_relabelled = self.fleet.apply(clusters.clone(), news.clusters, news.leases);
+        if is_relabelled {
+            self.auth.update_policy(&self.objects.snapshot());
+        }
+        self.planes.apply(&self.objects.snapshot(), clusters.as_deref(), news.planes);
+    }
+
+    fn invalidate(&self) {
+        self.apply_objects(None, Vec::new());
+        self.auth.apply_tokens(None, Vec::new());
+    }
+}

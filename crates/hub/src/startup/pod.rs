@@ -1,0 +1,179 @@
+//! What a hub in a pod asks of its own cluster: its addresses, its secret, and a place for its config.
+
+use std::convert::Infallible;
+use std::sync::Arc;
+use std::time::Duration;
+
+use http::StatusCode;
+use serde_json::Value;
+use towline_api::{Domain, HubUrl, ObjectName};
+use towline_kube::{
+    Api, Client, Direct, Resource, RetryPolicy, Secret, Service, Source, cluster_domain,
+};
+use towline_pki::Passphrase;
+use towline_runtime::Failure;
+
+use crate::storage::HubStorage;
+
+const INTERVAL: Duration = Duration::from_secs(1);
+/// In intervals: how often the Secret is looked at, in case someone has emptied it.
+const RECHECK_EVERY: u32 = 30;
+/// How long a start waits for what it can do without.
+const DOMAIN_TIMEOUT: Duration = Duration::from_secs(20);
+const MANAGER: &str = "towline-hub";
+
+/// Each names an object in the pod's namespace.
+#[derive(Default)]
+pub struct PodOptions {
+    pub service: Option<ObjectName>,
+    pub admin_secret: Option<ObjectName>,
+    pub seal_secret: Option<ObjectName>,
+    /// By default it is looked for.
+    pub cluster_domain: Option<Domain>,
+}
+
+pub(crate) struct Pod {
+    client: Arc<Client>,
+    options: PodOptions,
+}
+
+/// Tries for as long as the failure may pass.
+async fn retry_until_found<T>(
+    what: &str,
+    call: impl AsyncFn() -> Result<Option<T>, towline_kube::Error>,
+) -> Result<T, Failure> {
+    let mut attempts = RetryPolicy::new(INTERVAL, INTERVAL).attempts();
+    let mut logged = None;
+    loop {
+        let cause = match call().await {
+            Ok(Some(value)) => return Ok(value),
+            Ok(None) => String::new(),
+            Err(error)
+                if attempts.should_retry(Some(&error)) || error.is_status(StatusCode::CONFLICT) =>
+            {
+                format!(": {error}")
+            }
+            Err(error) => return Err(Failure::access(format!("cannot get {what}: {error}"))),
+        };
+        if logged.replace(cause.clone()) != Some(cause.clone()) {
+            tracing::info!("waiting for {what}{cause}");
+        }
+        attempts.wait().await;
+    }
+}
+
+impl Pod {
+    /// None if the options name nothing.
+    pub(crate) async fn open(options: PodOptions) -> Result<Option<Self>, Failure> {
+        if options.service.is_none()
+            && options.admin_secret.is_none()
+            && options.seal_secret.is_none()
+        {
+            return Ok(None);
+        }
+        let client = Client::new(Source::Pod).await.map_err(|error| {
+            Failure::input(format!(
+                "--service, --admin-secret and --seal-secret are for a hub in a pod: {error}"
+            ))
+        })?;
+        Ok(Some(Self { client: Arc::new(client), options }))
+    }
+
+    fn secret<'a>(&'a self, name: &'a Option<ObjectName>) -> Option<Secret<'a>> {
+        name.as_ref().map(|name| Secret::new(&self.client, self.client.namespace(), name.as_str()))
+    }
+
+    /// The first replica to ask makes it.
+    pub(crate) async fn seal(&self) -> Result<Option<Passphrase>, Failure> {
+        let Some(secret) = self.secret(&self.options.seal_secret) else { return Ok(None) };
+        let agree = async || {
+            let found = secret.read().await?;
+            if let Some(text) = found.text("secret") {
+                return Ok(Some(text));
+            }
+            let made = Passphrase::generate().expose().to_owned();
+            secret.write(MANAGER, ("secret", &made), Some(&found)).await?;
+            tracing::warn!("made {secret}; the database is of no use without it");
+            Ok(Some(made))
+        };
+        let text = retry_until_found(&secret.to_string(), agree).await?;
+        text.parse()
+            .map(Some)
+            .map_err(|problem| Failure::input(format!("cannot use {secret}: {problem}")))
+    }
+
+    /// The URL, unless one is `given`, and the other names and addresses of its Service.
+    pub(crate) async fn addresses(
+        &self,
+        given: Option<HubUrl>,
+    ) -> Result<(Option<HubUrl>, Vec<String>), Failure> {
+        let Some(name) = &self.options.service else { return Ok((given, Vec::new())) };
+        let namespace = self.client.namespace();
+        let services = Api::<Value>::new(
+            &self.client,
+            Resource::new("v1", "Service", "services", true),
+            Some(&namespace),
+        );
+        let read = async || {
+            let service = services.get(name.as_str()).await?;
+            let found = Service(&service);
+            let url = given.clone().or_else(|| match found.is_load_balancer() {
+                true => found.outside().into_iter().next(),
+                false => found.inside(None),
+            });
+            Ok(url.map(|url| (url, service)))
+        };
+        let what = format!("the address of the Service {namespace}/{name}");
+        let (url, service) = retry_until_found(&what, read).await?;
+        let direct = Direct::new(self.client.clone());
+        let finding = cluster_domain(&direct, self.options.cluster_domain.as_ref());
+        let domain = tokio::time::timeout(DOMAIN_TIMEOUT, finding).await.ok().flatten();
+        match &domain {
+            Some(domain) => tracing::info!("the cluster's domain is {domain}"),
+            None => tracing::warn!(
+                "the cluster's domain is unknown, so the certificate lacks the Service's full name; give --cluster-domain"
+            ),
+        }
+        Ok((Some(url), Service(&service).hosts(domain.as_ref().map(|domain| &domain.value))))
+    }
+
+    /// Returns the text that the Secret now holds.
+    pub(crate) async fn publish(&self, home: &HubStorage) -> Result<String, Failure> {
+        let Some(secret) = self.secret(&self.options.admin_secret) else {
+            return Ok(String::new());
+        };
+        let text = home.admin_config_text()?;
+        let written = secret.write(MANAGER, ("config.yaml", &text), None).await;
+        written.map_err(|error| Failure::access(format!("cannot write {secret}: {error}")))?;
+        Ok(text)
+    }
+
+    /// `admin.yaml` changes with the CA, and by `towline hub admin-config`.
+    pub(crate) async fn publish_continuously(&self, home: &HubStorage) -> Infallible {
+        let Some(secret) = self.secret(&self.options.admin_secret) else {
+            return std::future::pending().await;
+        };
+        let mut round = 0;
+        let mut published = String::new();
+        let mut reported = None;
+        loop {
+            tokio::time::sleep(INTERVAL).await;
+            round = (round + 1) % RECHECK_EVERY;
+            let is_emptied = round == 0
+                && secret.read().await.is_ok_and(|found| found.text("config.yaml").is_none());
+            if !is_emptied && home.admin_config_text().is_ok_and(|text| text == published) {
+                continue;
+            }
+            let problem = self
+                .publish(home)
+                .await
+                .map(|text| published = text)
+                .err()
+                .map(|failure| failure.message);
+            if let Some(new) = problem.as_ref().filter(|_| problem != reported) {
+                tracing::warn!("{new}");
+            }
+            reported = problem;
+        }
+    }
+}
