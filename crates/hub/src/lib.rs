@@ -15,7 +15,7 @@
 //! | `links` | enrolling agents, running their links, and sending requests over those |
 //! | `relay`, `controllers` | callers' requests to clusters; Addons and Planes |
 //! | `hub`, `http` | all the parts together, and the routes that lead to each |
-//! | `options`, `startup` | building the parts, running them and stopping them |
+//! | `startup` | building the parts, running them and stopping them |
 
 mod audit;
 mod auth;
@@ -34,7 +34,6 @@ mod limits;
 mod links;
 mod metrics;
 mod mirror;
-mod options;
 pub mod recovery;
 mod registry;
 mod relay;
@@ -51,6 +50,5 @@ pub use crate::audit::AuditOptions;
 pub use crate::certificates::GivenCertificate;
 pub use crate::controllers::addons::render_for_hub;
 pub use crate::controllers::planes::PlaneOptions;
-pub use crate::options::Options;
-pub use crate::startup::{PodOptions, run};
+pub use crate::startup::{Options, PodOptions, run};
 pub use crate::storage::Storage;

@@ -140,7 +140,11 @@ impl AuditEntry {
     /// Records at once, under the same id, one of several changes that the request made.
     pub(crate) fn also(&self, verb: &'static str, path: String, detail: String) {
         let mut part = Self::of(self.event.clone());
-        part.update(|line| (line.verb, line.path, line.detail) = (verb.into(), path, None));
+        part.update(|line| {
+            line.verb = verb.into();
+            line.path = path;
+            line.detail = None;
+        });
         part.set_detail(detail);
         part.answered(StatusCode::OK);
     }

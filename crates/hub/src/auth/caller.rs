@@ -33,7 +33,7 @@ pub(crate) struct Caller {
 #[derive(Default)]
 struct PermissionCache {
     permissions: Option<(u64, Result<Arc<Permissions>, Status>)>,
-    cluster_accesses: HashMap<ClusterId, Arc<ClusterAccess>>,
+    by_cluster: HashMap<ClusterId, Arc<ClusterAccess>>,
     /// From earlier versions, with streams that are still open and still granted.
     earlier: Vec<Arc<ClusterAccess>>,
 }
@@ -164,7 +164,7 @@ impl Caller {
         }))
     }
 
-    /// Brings `cache` up to `policy`, and ends the seats that have lost anything.
+    /// Brings `cache` up to `policy`, and cancels each [`ClusterAccess`] that has lost a group.
     fn update(
         &self,
         cache: &mut PermissionCache,
@@ -176,21 +176,19 @@ impl Caller {
             return permissions.clone();
         }
         let permissions = self.compute_permissions(policy);
-        cache
-            .earlier
-            .extend(cache.cluster_accesses.drain().map(|(_, cluster_access)| cluster_access));
-        cache.earlier.retain(|cluster_access| {
+        cache.earlier.extend(cache.by_cluster.drain().map(|(_, access)| access));
+        cache.earlier.retain(|access| {
             let now = permissions
                 .as_ref()
                 .ok()
-                .and_then(|permissions| permissions.reach(&cluster_access.cluster));
+                .and_then(|permissions| permissions.reach(&access.cluster));
             let holds = now.is_some_and(|now| {
-                cluster_access.reach.groups.iter().all(|group| now.groups.contains(group))
+                access.reach.groups.iter().all(|group| now.groups.contains(group))
             });
             if !holds {
-                cluster_access.ended.cancel();
+                access.ended.cancel();
             }
-            holds && is_used(cluster_access)
+            holds && is_used(access)
         });
         cache.permissions.insert((policy.version, permissions)).1.clone()
     }
@@ -206,38 +204,38 @@ impl Caller {
     ) -> Option<Arc<ClusterAccess>> {
         let mut cache = self.cache.lock();
         let permissions = self.update(&mut cache, policy).ok()?;
-        if let Some(cluster_access) = cache.cluster_accesses.get(&cluster.record.id) {
-            return Some(cluster_access.clone());
+        if let Some(access) = cache.by_cluster.get(&cluster.record.id) {
+            return Some(access.clone());
         }
         let reach = permissions.reach(cluster)?;
         let identity =
             Identity { groups: reach.groups.clone(), ..permissions.identity.clone() }.to_header();
-        let cluster_access = Arc::new(ClusterAccess {
+        let access = Arc::new(ClusterAccess {
             identity,
             permissions,
             reach,
             ended: self.revoked.child_token(),
             cluster: cluster.clone(),
         });
-        cache.cluster_accesses.insert(cluster.record.id, cluster_access.clone());
-        Some(cluster_access)
+        cache.by_cluster.insert(cluster.record.id, access.clone());
+        Some(access)
     }
 
     /// A caller with no open stream is left until its next request, since most never make one.
     pub(super) fn review_open_streams(&self, policy: &Policy) {
         let mut cache = self.cache.lock();
-        if cache.cluster_accesses.values().chain(&cache.earlier).any(is_used) {
+        if cache.by_cluster.values().chain(&cache.earlier).any(is_used) {
             let _ = self.update(&mut cache, policy);
         }
     }
 
     pub(super) fn drop_unused_accesses(&self) {
         let mut cache = self.cache.lock();
-        cache.cluster_accesses.retain(|_, cluster_access| is_used(cluster_access));
+        cache.by_cluster.retain(|_, access| is_used(access));
         cache.earlier.retain(is_used);
     }
 }
 
-fn is_used(cluster_access: &Arc<ClusterAccess>) -> bool {
-    Arc::strong_count(cluster_access) > 1
+fn is_used(access: &Arc<ClusterAccess>) -> bool {
+    Arc::strong_count(access) > 1
 }

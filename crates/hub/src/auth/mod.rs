@@ -51,7 +51,7 @@ pub(crate) struct Authenticator {
     system_tokens: [OnceLock<(HubToken, Arc<Caller>)>; 2],
 }
 
-/// One lock, so that no caller can take a seat under a policy that has just been replaced.
+/// One lock, so that no caller can get access under a policy that has just been replaced.
 #[derive(Default)]
 struct State {
     policy: Arc<Policy>,

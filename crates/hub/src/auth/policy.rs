@@ -22,7 +22,7 @@ pub(crate) struct Grant {
 
 #[derive(Default)]
 pub(crate) struct Policy {
-    /// Counts the changes, so that a caller knows when to work out its standing again.
+    /// Counts the changes, so that a caller knows when to compute its permissions again.
     pub(super) version: u64,
     /// For each grant's name, this lists the clusters that were made under that grant.
     owned_clusters: HashMap<String, Vec<ObjectName>>,

@@ -128,7 +128,7 @@ impl MuxConnection {
     }
 }
 
-/// One request's place on a carrier.
+/// One request's stream on a [`MuxConnection`].
 pub(crate) struct StreamPermit {
     connection: Arc<MuxConnection>,
     _counted: InFlightGuard,

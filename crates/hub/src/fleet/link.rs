@@ -26,8 +26,8 @@ pub(crate) struct Link {
     /// Of the CA that gave its agent's certificate.
     pub(crate) authority: Digest,
     pub(crate) connection: Arc<MuxConnection>,
-    /// None for an agent that is too old to resume.
-    pub(crate) resumer: Option<Arc<Resumer>>,
+
+    pub(crate) resumer: Arc<Resumer>,
     /// The fence of its lease, while it has one.
     pub(crate) fence: Mutex<Option<Revision>>,
     /// Cancel it to end the link at once.
@@ -44,7 +44,7 @@ impl Link {
         process: AgentProcess,
         authority: Digest,
         opener: Opener,
-        resumer: Option<Arc<Resumer>>,
+        resumer: Arc<Resumer>,
     ) -> Arc<Self> {
         Arc::new(Self {
             claim,
@@ -68,7 +68,7 @@ impl Link {
     }
 
     pub(crate) fn is_cut(&self) -> bool {
-        self.resumer.as_ref().is_some_and(|resumer| resumer.is_cut())
+        self.resumer.is_cut()
     }
 
     pub(crate) fn is_stalled(&self) -> bool {

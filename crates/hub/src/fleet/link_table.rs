@@ -74,7 +74,7 @@ impl LinkTable {
         match self.agent(id) {
             Some(link) => Some(Resumable {
                 id,
-                resumer: link.resumer.clone()?,
+                resumer: link.resumer.clone(),
                 cluster: Some(link.claim.cluster),
             }),
             None => Some(Resumable {

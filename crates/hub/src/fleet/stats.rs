@@ -54,7 +54,6 @@ impl LinkStats {
 
 /// For as long as the link lasts.
 pub(crate) async fn collect_stats(cluster: &Cluster, link: &Link) -> Infallible {
-    let Some(resumer) = &link.resumer else { return std::future::pending().await };
     let ping = async {
         loop {
             let began = Instant::now();
@@ -80,7 +79,7 @@ pub(crate) async fn collect_stats(cluster: &Cluster, link: &Link) -> Infallible 
         let mut clock = tokio::time::interval_at(first, interval);
         loop {
             clock.tick().await;
-            let carried = resumer.carried();
+            let carried = link.resumer.carried();
             cluster.stats.lock().add(Timestamp::now(), carried.saturating_sub(counted));
             counted = carried;
         }

@@ -28,9 +28,9 @@ impl ClusterGate for PlaneController {
     fn enter(
         &self,
         cluster: &Cluster,
-        cluster_access: &ClusterAccess,
+        access: &ClusterAccess,
     ) -> impl Future<Output = Result<Option<ActivityGuard>, Status>> + Send {
-        self.wake_for_request(cluster, cluster_access)
+        self.wake_for_request(cluster, access)
     }
 }
 

@@ -87,7 +87,7 @@ impl Enroller {
                 let next = AgentPrincipal { generation: agent.generation.next(), ..agent };
                 Ok((self.certify(&cluster, next, node.is_some(), &public_key(&csr)?)?, None))
             }
-            Hello::Link { instance, version, resumes, sole, worker, identities } => {
+            Hello::Link { instance, version, sole, worker, identities, .. } => {
                 let KnownAgent { cluster, agent, enrolled, node } = self.admit(shown).await?;
                 if worker != node.is_some() {
                     return Err(needs_enrolment(
@@ -123,12 +123,11 @@ impl Enroller {
                 }
                 let claim = Claim { link: random(), cluster: agent.cluster, version, enrolled };
                 let address = LinkAddress { replica: self.replica, link: claim.link };
-                let resumption =
-                    resumes.then_some(Resumption { address, timeout: self.resume_timeout });
+                let resumption = Some(Resumption { address, timeout: self.resume_timeout });
                 let process = AgentProcess { agent: agent.agent, instance, is_sole: sole };
                 Ok((
                     Reply::Linked { url: self.certificates.url().clone(), resumption },
-                    Some(LinkOffer { cluster, claim, process, authority, resumes, node }),
+                    Some(LinkOffer { cluster, claim, process, authority, node }),
                 ))
             }
         }

@@ -23,7 +23,7 @@ pub(crate) struct LinkOffer {
     pub(crate) claim: Claim,
     pub(crate) process: AgentProcess,
     pub(crate) authority: Digest,
-    pub(crate) resumes: bool,
+
     /// Of a worker.
     pub(crate) node: Option<towline_api::NodeName>,
 }
@@ -32,7 +32,7 @@ pub(crate) struct LinkOffer {
 pub(crate) struct AcceptedLink {
     pub(crate) stream: Box<tokio_rustls::server::TlsStream<Pipe>>,
     pub(crate) offer: LinkOffer,
-    pub(crate) resumer: Option<Arc<Resumer>>,
+    pub(crate) resumer: Arc<Resumer>,
 }
 
 impl Enroller {
@@ -62,10 +62,7 @@ impl Enroller {
         let (pipe, tls) = stream.get_ref();
         let secret =
             tls.export_keying_material([0; 32], KEY_LABEL, None).map_err(io::Error::other)?;
-        let resumer = offer.resumes.then(|| Arc::new(pipe.resumer(offer.claim.link, &secret)));
-        if resumer.is_none() {
-            pipe.never_resume();
-        }
+        let resumer = Arc::new(pipe.resumer(offer.claim.link, &secret));
         Ok(Some(AcceptedLink { stream, offer, resumer }))
     }
 }

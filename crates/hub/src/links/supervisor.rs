@@ -173,7 +173,7 @@ impl RunningLink<'_> {
     /// Returns once a cut has not been mended in time.
     async fn supervise_cuts(&self) -> LinkEnd {
         let Self { supervisor, cluster, link } = *self;
-        let Some(resumer) = &link.resumer else { return std::future::pending().await };
+        let resumer = &link.resumer;
         let max_wait = supervisor.resume_timeout;
         loop {
             let why = printable(&resumer.cut().await, 300);

@@ -12,6 +12,7 @@ use super::handler::{Admission, AdmissionError, StoredState};
 use super::{Registry, transact};
 
 /// What an apply did or, in a dry run, would do.
+#[derive(Debug)]
 pub(crate) struct Applied {
     /// These are redacted, and in the request's order, as `changes` are.
     pub(crate) objects: Vec<Object>,

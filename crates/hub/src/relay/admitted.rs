@@ -31,7 +31,7 @@ const ACCEL_BUFFERING: HeaderName = HeaderName::from_static("x-accel-buffering")
 pub(super) struct Admitted {
     pub(super) cluster_request: ClusterRequest,
     pub(super) caller: Arc<Caller>,
-    pub(super) cluster_access: Arc<ClusterAccess>,
+    pub(super) access: Arc<ClusterAccess>,
     pub(super) path: PathAndQuery,
     pub(super) _counted: [InFlightGuard; 3],
     pub(super) _activity: Option<ActivityGuard>,
@@ -45,7 +45,7 @@ impl Admitted {
         request_body: RequestBody,
         retry_class: RetryClass,
     ) -> Result<(Response<Inbox>, StreamHandle), RelayError> {
-        self.cluster_request.send(head, request_body, retry_class, &self.cluster_access.ended).await
+        self.cluster_request.send(head, request_body, retry_class, &self.access.ended).await
     }
 
     /// It counts as a write whatever its method: a GET that upgrades runs a command.
@@ -88,7 +88,7 @@ impl Admitted {
                 let watch = |sent: &[u8]| exit.iter_mut().for_each(|exit| exit.observe(sent));
                 let carrying =
                     splice(InspectWriter::new(TokioIo::new(socket), watch), inbox, outbox);
-                if self.cluster_access.ended.run_until_cancelled(carrying).await.is_none() {
+                if self.access.ended.run_until_cancelled(carrying).await.is_none() {
                     entry.cut(REVOKED);
                 }
             }
@@ -113,13 +113,13 @@ impl Admitted {
         &self,
         Parts { status, mut headers, .. }: Parts,
     ) -> Result<Response<()>, RelayError> {
-        if self.cluster_access.ended.is_cancelled() {
+        if self.access.ended.is_cancelled() {
             return Err(Status::unauthorized(REVOKED).into());
         }
         scrub_response(&mut headers);
         if status == StatusCode::FORBIDDEN {
             headers.extend(
-                self.cluster_access
+                self.access
                     .forbidden_warning()
                     .and_then(|text| Some((header::WARNING, warning(&text)?))),
             );
@@ -156,7 +156,7 @@ impl Admitted {
         let ClusterRequest { forwarder, cluster, id } = &self.cluster_request;
         forwarder.metrics.failed(fault);
         let cluster = cluster.record.name.as_str();
-        let user = &self.cluster_access.permissions.identity.user;
+        let user = &self.access.permissions.identity.user;
         tracing::warn!(request = %id, cluster, %user, fault = fault.name(), "a response ended early: {}", printable(&cause.to_string(), 300));
     }
 }

@@ -89,13 +89,13 @@ impl ResumableRequest {
         }
         let limits = [self.timeout, options.watch_max_time.map(|most| most.duration())];
         let deadline = limits.into_iter().flatten().min().map(|limit| began + limit);
-        let cluster_access = admitted.cluster_access.clone();
+        let access = admitted.access.clone();
         let drain = forwarder.shutdown.drain.clone();
         let is_watch = self.is_watch;
         let stop = async move {
             tokio::select! {
                 biased;
-                () = cluster_access.ended.cancelled() => Err(revoked()),
+                () = access.ended.cancelled() => Err(revoked()),
                 () = drain.started(), if is_watch => Ok(()),
                 () = sleep_until(deadline.unwrap_or(began)), if is_watch && deadline.is_some() => Ok(()),
             }

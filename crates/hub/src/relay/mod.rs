@@ -40,7 +40,7 @@ pub(crate) trait ClusterGate {
     fn enter(
         &self,
         cluster: &Cluster,
-        cluster_access: &ClusterAccess,
+        access: &ClusterAccess,
     ) -> impl Future<Output = Result<Option<ActivityGuard>, Status>> + Send;
 }
 
@@ -93,7 +93,7 @@ impl Relay {
         let mut headers = parts.headers;
         scrub_request(&mut headers);
         add_forwarded_for(&mut headers, peer);
-        headers.insert(IDENTITY_HEADER, admitted.cluster_access.identity.clone());
+        headers.insert(IDENTITY_HEADER, admitted.access.identity.clone());
         headers.insert(REQUEST_ID_HEADER, id_header.clone());
         headers.extend(target.map(|target| (TARGET_HEADER, target.to_header())));
         let mut head = stream_head(StreamType::Kubernetes, admitted.path.clone(), headers);
@@ -147,7 +147,7 @@ impl Relay {
             ));
         }
         let (name, path) = bearer.address(request.uri())?;
-        let (cluster, cluster_access) =
+        let (cluster, access) =
             self.auth.cluster_access(&caller, name, self.fleet.by_name(name))?;
         self.audit.check_capacity()?;
         let most = self.options.streams_per_caller;
@@ -159,12 +159,12 @@ impl Relay {
             peer.streams.enter(),
             self.forwarder.metrics.open_requests.enter(),
         ];
-        let _activity = gate.enter(&cluster, &cluster_access).await?;
+        let _activity = gate.enter(&cluster, &access).await?;
         Ok(Admitted {
             _activity,
             cluster_request: ClusterRequest { forwarder: self.forwarder.clone(), cluster, id },
             caller,
-            cluster_access,
+            access,
             path,
             _counted,
         })

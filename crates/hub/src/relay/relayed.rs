@@ -41,7 +41,7 @@ impl http_body::Body for Relayed {
         cx: &mut Context<'_>,
     ) -> Poll<Option<Result<Frame<Bytes>, StreamError>>> {
         let Self { inbox, revoked: waiting, admitted, .. } = self.get_mut();
-        if admitted.cluster_access.ended.is_cancelled() {
+        if admitted.access.ended.is_cancelled() {
             return Poll::Ready(Some(Err(revoked())));
         }
         let polled = inbox.poll_chunk(cx);
@@ -56,7 +56,7 @@ impl http_body::Body for Relayed {
             }
             Poll::Pending => {
                 let waiting = waiting.get_or_insert_with(|| {
-                    Box::pin(admitted.cluster_access.ended.clone().cancelled_owned())
+                    Box::pin(admitted.access.ended.clone().cancelled_owned())
                 });
                 if waiting.as_mut().poll(cx).is_ready() {
                     return Poll::Ready(Some(Err(revoked())));

@@ -11,12 +11,12 @@ use crate::hub::Hub;
 use crate::storage::{CA_CHECK_INTERVAL, HubStorage};
 
 /// Returns the token that `admin.yaml` has if that is still valid, and otherwise makes one.
-async fn current_admin_token(hub: &Hub, home: &HubStorage) -> Result<HubToken, Failure> {
+async fn current_admin_token(hub: &Hub, storage: &HubStorage) -> Result<HubToken, Failure> {
     let is_valid = |token: &HubToken| hub.auth.holder_of(token).is_ok();
-    if let Some(token) = home.folder.admin_token()?.filter(is_valid) {
+    if let Some(token) = storage.folder.admin_token()?.filter(is_valid) {
         return Ok(token);
     }
-    if let Some(secret) = &home.secret
+    if let Some(secret) = &storage.secret
         && let Some(token) = secret.admin_token(&hub.store).await?
         && hub.mirror.sync().await.is_ok()
         && is_valid(&token)
@@ -25,11 +25,11 @@ async fn current_admin_token(hub: &Hub, home: &HubStorage) -> Result<HubToken, F
     }
     let (record, token) = admin_token();
     store_call(hub.store.add_token(&record)).await.map_err(Failure::failed)?;
-    if let Some(secret) = &home.secret {
+    if let Some(secret) = &storage.secret {
         secret.share_admin_token(&hub.store, &token).await?;
     }
     hub.mirror.sync().await.map_err(Failure::failed)?;
-    let path = home.folder.admin_config();
+    let path = storage.folder.admin_config();
     tracing::info!(
         "made an administrator's token; use it with: export TOWLINE_CONFIG={}",
         path.display()
@@ -38,19 +38,19 @@ async fn current_admin_token(hub: &Hub, home: &HubStorage) -> Result<HubToken, F
 }
 
 /// Brings the addresses and CAs in `admin.yaml` up to date.
-pub(super) async fn write_admin_config(hub: &Hub, home: &HubStorage) -> Result<(), Failure> {
-    let token = current_admin_token(hub, home).await?;
-    home.folder.write_admin_config(hub.address(), hub.certificates.about().ca, token)
+pub(super) async fn write_admin_config(hub: &Hub, storage: &HubStorage) -> Result<(), Failure> {
+    let token = current_admin_token(hub, storage).await?;
+    storage.folder.write_admin_config(hub.address(), hub.certificates.about().ca, token)
 }
 
 /// Puts each new CA in force.
-pub(super) async fn follow_ca(hub: &Hub, home: &HubStorage) -> Infallible {
+pub(super) async fn follow_ca(hub: &Hub, storage: &HubStorage) -> Infallible {
     let mut seen = None;
     let mut reported = None;
     loop {
         tokio::time::sleep(CA_CHECK_INTERVAL).await;
         let step = async {
-            let Some(new) = home
+            let Some(new) = storage
                 .authority_if_changed(&hub.store, hub.mirror.outage().is_none(), &mut seen)
                 .await?
             else {
@@ -73,7 +73,7 @@ pub(super) async fn follow_ca(hub: &Hub, home: &HubStorage) -> Infallible {
                 if earlier > 0 { &link.connection.needs_replacement } else { &link.closed }
                     .cancel();
             }
-            write_admin_config(hub, home).await
+            write_admin_config(hub, storage).await
         };
         let problem = step.await.err().map(|failure| failure.message);
         if let Some(new) = problem.as_ref().filter(|_| problem != reported) {

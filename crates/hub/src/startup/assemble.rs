@@ -10,6 +10,7 @@ use towline_store::Store;
 use towline_tunnel::Budget;
 
 use super::caches::Caches;
+use super::options::Options;
 use crate::audit::AuditLog;
 use crate::auth::{GrantHandler, IssuerHandler, TokenIssuer};
 use crate::certificates::{CertificateSettings, Certificates};
@@ -22,7 +23,6 @@ use crate::inbound::{AnonymousLimits, reachable};
 use crate::links::{Enroller, Forwarder, LinkSupervisor, Links};
 use crate::metrics::Metrics;
 use crate::mirror::Mirror;
-use crate::options::Options;
 use crate::registry::{KindHandler, Registry};
 use crate::relay::{Relay, RelayOptions};
 use crate::replicas::{Leases, ReplicaParts, Replicas};

@@ -3,6 +3,7 @@
 mod admin_config;
 mod assemble;
 mod caches;
+mod options;
 mod pod;
 
 use std::convert::Infallible;
@@ -15,7 +16,8 @@ use towline_api::{HubUrl, Period};
 use towline_runtime::{BindError, Failure, Probes};
 
 use self::admin_config::{follow_ca, write_admin_config};
-use self::assemble::{Environment, build_hub};
+pub(crate) use self::assemble::{Environment, build_hub};
+pub use self::options::Options;
 use self::pod::Pod;
 pub use self::pod::PodOptions;
 use crate::audit::Backlog;
@@ -24,7 +26,6 @@ use crate::database::store_call;
 use crate::http::accept_callers;
 use crate::hub::Hub;
 use crate::limits;
-use crate::options::Options;
 use crate::replicas::advertised_address;
 use crate::storage::HubStorage;
 
@@ -49,9 +50,9 @@ pub async fn run(mut options: Options, stop: impl Future<Output = ()>) -> Result
         };
         (options.url, aliases) = settled;
     }
-    let (home, store, authority) = HubStorage::open(&options.storage).await?;
+    let (storage, store, authority) = HubStorage::open(&options.storage).await?;
     let (replica_listener, replica_address) = listen_for_replicas(&options, address).await?.unzip();
-    let url = home.url(&store, options.url.as_ref()).await?.unwrap_or_else(|| {
+    let url = storage.url(&store, options.url.as_ref()).await?.unwrap_or_else(|| {
         if !address.ip().is_unspecified() {
             return address.into();
         }
@@ -67,14 +68,14 @@ pub async fn run(mut options: Options, stop: impl Future<Output = ()>) -> Result
     let unreadable =
         |cause| Failure::failed(format!("cannot use {}: {cause}", hub.store.location()));
     hub.mirror.read_changes(true).await.map_err(unreadable)?;
-    write_admin_config(&hub, &home).await?;
+    write_admin_config(&hub, &storage).await?;
     let publishing = async {
         let Some(pod) = &pod else { return std::future::pending().await };
-        pod.publish_continuously(&home).await
+        pod.publish_continuously(&storage).await
     };
     // Before it is ready, so that whoever waits for that finds this start's config.
     if let Some(pod) = &pod {
-        let _ = pod.publish(&home).await;
+        let _ = pod.publish(&storage).await;
     }
 
     // These go on through the drain.
@@ -97,7 +98,7 @@ pub async fn run(mut options: Options, stop: impl Future<Output = ()>) -> Result
     tokio::select! {
         _ = &mut plane_thread.ended => return Err(Failure::failed("the thread that runs planes has ended")),
         never = hub.certificates.run_renewal() => match never {},
-        never = follow_ca(&hub, &home) => match never {},
+        never = follow_ca(&hub, &storage) => match never {},
         never = publishing => match never {},
         never = hub.addons.run_rollouts() => match never {},
         never = maintain_store(&hub) => match never {},

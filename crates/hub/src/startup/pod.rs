@@ -138,18 +138,18 @@ impl Pod {
     }
 
     /// Returns the text that the Secret now holds.
-    pub(crate) async fn publish(&self, home: &HubStorage) -> Result<String, Failure> {
+    pub(crate) async fn publish(&self, storage: &HubStorage) -> Result<String, Failure> {
         let Some(secret) = self.secret(&self.options.admin_secret) else {
             return Ok(String::new());
         };
-        let text = home.admin_config_text()?;
+        let text = storage.admin_config_text()?;
         let written = secret.write(MANAGER, ("config.yaml", &text), None).await;
         written.map_err(|error| Failure::access(format!("cannot write {secret}: {error}")))?;
         Ok(text)
     }
 
     /// `admin.yaml` changes with the CA, and by `towline hub admin-config`.
-    pub(crate) async fn publish_continuously(&self, home: &HubStorage) -> Infallible {
+    pub(crate) async fn publish_continuously(&self, storage: &HubStorage) -> Infallible {
         let Some(secret) = self.secret(&self.options.admin_secret) else {
             return std::future::pending().await;
         };
@@ -161,11 +161,11 @@ impl Pod {
             round = (round + 1) % RECHECK_EVERY;
             let is_emptied = round == 0
                 && secret.read().await.is_ok_and(|found| found.text("config.yaml").is_none());
-            if !is_emptied && home.admin_config_text().is_ok_and(|text| text == published) {
+            if !is_emptied && storage.admin_config_text().is_ok_and(|text| text == published) {
                 continue;
             }
             let problem = self
-                .publish(home)
+                .publish(storage)
                 .await
                 .map(|text| published = text)
                 .err()

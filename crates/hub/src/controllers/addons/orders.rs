@@ -32,7 +32,7 @@ impl AgentSession<'_> {
         has: Option<&Report>,
     ) -> Result<Option<Content>, Status> {
         let whole = self.controller.decrypt_addon(name, rollout.revision).await?;
-        // The board may be behind the store.
+        // The rollout state may be behind the store.
         let (Some(addon), Some(revision)) =
             (whole.filter(|whole| whole.source.revision == rollout.revision), rollout.revision)
         else {

@@ -320,11 +320,9 @@ mod tests {
                 reports,
             }
         };
-        let (targets, name, addon): (Vec<_>, _, Addon) = (
-            fleet.split(' ').map(target).collect(),
-            "it".parse().unwrap(),
-            serde_json::from_value(spec).unwrap(),
-        );
+        let targets: Vec<_> = fleet.split(' ').map(target).collect();
+        let name = "it".parse().unwrap();
+        let addon: Addon = serde_json::from_value(spec).unwrap();
         let plan =
             RolloutPlan::new(&name, &addon, &[("base".parse().unwrap(), &base)].into(), &targets);
         let mut open: Vec<_> = plan

@@ -21,7 +21,7 @@ pub(super) const BUSY_RETRY: Duration = Duration::from_millis(250);
 pub(super) struct SentState {
     pub(super) conduct: Option<Conduct>,
     pub(super) leave: bool,
-    /// Whether the Addon was on the board.
+    /// Whether the Addon was among the rollouts.
     pub(super) is_known_addon: bool,
 }
 

@@ -183,7 +183,10 @@ pub(super) fn plane_edits(
 pub(super) fn deletion(plane: &PlaneEdit) -> PlaneEdit {
     let mut edit = plane.clone();
     edit_desired_state(&mut edit.record, |wishes| {
-        wishes.ask(|wishes| (wishes.deleted, wishes.force) = (true, false))
+        wishes.ask(|wishes| {
+            wishes.deleted = true;
+            wishes.force = false;
+        })
     });
     edit
 }

@@ -34,6 +34,12 @@ pub(super) struct FlowHost<'a> {
     clients: RefCell<HashMap<ClusterName, Arc<Client>>>,
 }
 
+/// Stores the status, and leaves the plane free for any replica's next flow.
+pub(super) fn release(record: &mut PlaneRecord, status: &towline_plane::Status) {
+    record.status = json!(status);
+    record.runner = None;
+}
+
 impl<'a> FlowHost<'a> {
     pub(super) fn new(planes: &'a PlaneController, plane: &Plane) -> Result<Self, Status> {
         let cluster =
@@ -77,7 +83,8 @@ impl Fleet for FlowHost<'_> {
     async fn save(&self, status: &towline_plane::Status, secrets: &Secrets) -> Result<(), Setback> {
         let written = self
             .write(|record| {
-                (record.status, record.sealed) = (json!(status), self.planes.seal(secrets))
+                record.status = json!(status);
+                record.sealed = self.planes.seal(secrets);
             })
             .await;
         written.map_err(|refusal| {

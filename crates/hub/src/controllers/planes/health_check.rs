@@ -2,12 +2,11 @@
 
 use std::time::Duration;
 
-use serde_json::json;
 use towline_plane::{Checkups, Plane, Setback, Stage, Status};
 
 use super::PlaneController;
 use super::cache::PlaneHandle;
-use super::flow_host::FlowHost;
+use super::flow_host::{FlowHost, release};
 use crate::fleet::Route;
 
 pub(super) const INTERVAL: Duration = Duration::from_secs(10);
@@ -61,7 +60,7 @@ async fn store(planes: &PlaneController, plane: &Plane, mut status: Status) {
     status.revision += 1;
     let Ok(host) = FlowHost::new(planes, plane) else { return };
     // If a flow has begun meanwhile, this is refused, and the next checkup finds the same.
-    if host.write(|record| (record.status, record.runner) = (json!(status), None)).await.is_ok() {
+    if host.write(|record| release(record, &status)).await.is_ok() {
         let _ = planes.mirror.sync().await;
     }
 }

@@ -118,7 +118,7 @@ impl PlaneController {
     }
 
     /// Whether its processes are there, and its certificates young.
-    fn is_healthy(&self, plane: &Plane) -> bool {
+    fn is_intact(&self, plane: &Plane) -> bool {
         let runs = plane.spec.hosted.is_some()
             || self.yard.local.as_ref().is_ok_and(|local| local.is_running(plane.id));
         runs && plane.status.renew_at.is_none_or(|at| Timestamp::now() < at)

@@ -93,9 +93,18 @@ impl PlaneController {
                 return Err(Status::conflict(format!("plane \"{name}\" is being deleted")));
             }
             wishes.ask(|wishes| match order {
-                Order::Hibernate { force } => (wishes.asleep, wishes.force) = (true, force),
-                Order::Wake => (wishes.asleep, wishes.used) = (false, Timestamp::now()),
-                Order::Delete { force } => (wishes.deleted, wishes.force) = (true, force),
+                Order::Hibernate { force } => {
+                    wishes.asleep = true;
+                    wishes.force = force;
+                }
+                Order::Wake => {
+                    wishes.asleep = false;
+                    wishes.used = Timestamp::now();
+                }
+                Order::Delete { force } => {
+                    wishes.deleted = true;
+                    wishes.force = force;
+                }
                 _ => wishes.errand = errand.map(|errand| (wishes.asked, errand)),
             });
             Ok(())

@@ -8,7 +8,6 @@ use futures_util::future::LocalBoxFuture;
 use futures_util::stream::FuturesUnordered;
 use futures_util::{FutureExt, StreamExt};
 use jiff::Timestamp;
-use serde_json::json;
 use tokio::sync::oneshot;
 use tokio::time::Instant;
 use tokio_util::sync::{CancellationToken, DropGuard};
@@ -18,7 +17,7 @@ use towline_plane::{Ending, Plane, Run};
 use towline_runtime::Failure;
 
 use super::cache::PlaneHandle;
-use super::flow_host::FlowHost;
+use super::flow_host::{FlowHost, release};
 use super::{PlaneController, edit_desired_state, health_check};
 use crate::database::store_call;
 use crate::error::internal_error;
@@ -104,7 +103,7 @@ async fn reconcile_all(planes: &PlaneController) {
             });
             let has_new_request =
                 not_yet_retried.remove(&id) || plane.status.settled < plane.wishes.asked;
-            let kind = plane.next_flow(planes.is_healthy(&plane), has_new_request);
+            let kind = plane.next_flow(planes.is_intact(&plane), has_new_request);
             if (kind.is_some() || !plane.is_settled())
                 && !runs_elsewhere
                 && busy.insert((Task::Flow, id))
@@ -181,7 +180,7 @@ async fn run_flow(
             revision: plane.status.revision + 1,
             ..plane.status.clone()
         };
-        return host.write(|record| (record.status, record.runner) = (json!(status), None)).await;
+        return host.write(|record| release(record, &status)).await;
     };
     // One whose keys are lost can still be deleted.
     let secrets = planes.secrets(handle).or_else(|error| {
@@ -222,9 +221,9 @@ async fn run_flow(
         status.settled = plane.wishes.asked;
     }
     host.write(|record| {
-        record.status = json!(status);
+        release(record, &status);
         record.sealed = planes.seal(&secrets);
-        record.runner = None;
+
         // It stays awake, and is not idle again at once.
         if (kind, state) == (FlowKind::Hibernate, Progress::Failed) {
             edit_desired_state(record, |wishes| {

@@ -16,18 +16,16 @@ impl PlaneController {
     pub(crate) async fn wake_for_request(
         &self,
         cluster: &Cluster,
-        cluster_access: &ClusterAccess,
+        access: &ClusterAccess,
     ) -> Result<Option<ActivityGuard>, Status> {
-        let Some(handle) = self
-            .cache
-            .get(cluster.record.id)
-            .filter(|_| !cluster_access.permissions.is_system_user())
+        let Some(handle) =
+            self.cache.get(cluster.record.id).filter(|_| !access.permissions.is_system_user())
         else {
             return Ok(None);
         };
         let in_use = handle.activity.begin();
         if handle.plane().holds_requests() || cluster.route().is_none() {
-            Box::pin(self.wait_until_awake(cluster, &handle, cluster_access)).await?;
+            Box::pin(self.wait_until_awake(cluster, &handle, access)).await?;
         }
         Ok(Some(in_use))
     }
@@ -36,7 +34,7 @@ impl PlaneController {
         &self,
         cluster: &Cluster,
         handle: &PlaneHandle,
-        cluster_access: &ClusterAccess,
+        access: &ClusterAccess,
     ) -> Result<(), Status> {
         let deadline = Instant::now() + limits::WAKE_TIME;
         self.mirror.try_sync().await;
@@ -63,7 +61,7 @@ impl PlaneController {
                     if wishes.asleep {
                         tracing::info!(
                             "a request by {} wakes plane \"{name}\"",
-                            cluster_access.permissions.identity.user
+                            access.permissions.identity.user
                         );
                         wishes.ask(|wishes| wishes.asleep = false);
                     }
@@ -74,7 +72,7 @@ impl PlaneController {
                     .or_else(|refusal| refuse(format!("cannot wake: {refusal}")))?;
                 continue;
             }
-            if plane.is_settled() && plane.next_flow(self.is_healthy(&plane), false).is_none() {
+            if plane.is_settled() && plane.next_flow(self.is_intact(&plane), false).is_none() {
                 // Otherwise it is an outage like any cluster's.
                 let failure = status.failed().and_then(|flow| flow.failure());
                 return failure.map_or(Ok(()), |why| {
@@ -87,7 +85,7 @@ impl PlaneController {
             tokio::select! {
                 () = changed => {}
                 () = linked => {}
-                () = cluster_access.ended.cancelled() => return Err(Status::unauthorized(REVOKED)),
+                () = access.ended.cancelled() => return Err(Status::unauthorized(REVOKED)),
                 () = self.shutdown.drain.started() => return refuse("is not ready, and the hub is stopping".to_owned()),
                 () = sleep_until(deadline) => return refuse(format!("is still {}; see: towline plane show {name}", plane.state())),
             }

@@ -165,7 +165,6 @@ impl PlaneController {
             }
         };
         let lost = async {
-            let Some(resumer) = &resumer else { return std::future::pending().await };
             loop {
                 resumer.cut().await;
                 if timeout(self.links.supervisor.resume_timeout.duration(), resumer.whole())
@@ -176,9 +175,7 @@ impl PlaneController {
                 }
             }
         };
-        if let Some(resumer) = &resumer {
-            self.links.table.add_worker(claim.link, resumer.clone());
-        }
+        self.links.table.add_worker(claim.link, resumer.clone());
         let end = tokio::select! {
             ended = join => ended.unwrap_or_else(WorkerLinkEnd::Failed),
             end = revoked => end,

@@ -5,10 +5,10 @@ use std::path::PathBuf;
 
 use towline_api::{HubUrl, Period};
 
+use super::pod::PodOptions;
 use crate::audit::AuditOptions;
 use crate::certificates::GivenCertificate;
 use crate::controllers::planes::PlaneOptions;
-use crate::startup::PodOptions;
 use crate::storage::Storage;
 
 pub struct Options {
