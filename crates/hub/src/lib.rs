@@ -42,6 +42,8 @@ pub mod rotation;
 mod shutdown;
 mod startup;
 mod storage;
+#[cfg(test)]
+mod tests;
 
 pub use towline_pki::Passphrase;
 pub use towline_store::PostgresUrl;
