@@ -3,7 +3,7 @@
 //! [`run`] starts a hub from [`Options`]. [`backup`], [`recovery`] and [`rotation`] work on the storage
 //! of a hub that may be stopped. The crate does not know the terminal.
 //!
-//! A module imports only from the rows above its own:
+//! Imports run one way. No module imports from a row below its own:
 //!
 //! | modules | job |
 //! |---|---|

@@ -19,12 +19,12 @@ use crate::database::now_millis;
 use crate::limits;
 
 #[derive(Clone)]
-pub(crate) enum Route {
+pub(crate) enum LinkRoute {
     Local(Arc<Link>),
     Remote(Arc<Lease>),
 }
 
-impl Route {
+impl LinkRoute {
     pub(crate) fn link(&self) -> LinkId {
         match self {
             Self::Local(link) => link.claim.link,
@@ -34,7 +34,7 @@ impl Route {
 }
 
 /// What never changes.
-pub(crate) struct Record {
+pub(crate) struct ClusterMetadata {
     pub(crate) id: ClusterId,
     pub(crate) name: ClusterName,
     pub(crate) created: Timestamp,
@@ -48,7 +48,7 @@ pub(crate) struct ServerVersion {
 }
 
 pub(crate) struct Cluster {
-    pub(crate) record: Record,
+    pub(crate) record: ClusterMetadata,
     pub(crate) labels: RwLock<Labels>,
     state: Mutex<State>,
     pub(crate) stats: Mutex<LinkStats>,
@@ -81,7 +81,7 @@ struct State {
 impl State {
     /// The latest enrolment wins, so an agent left running in a replaced cluster gets nothing.
     /// Among its links: one that is here and whole, then the latest lease, then one that was just cut.
-    fn best(&self) -> Option<Route> {
+    fn best(&self) -> Option<LinkRoute> {
         let serving = self.links.iter().filter(|link| link.is_serving());
         let local = serving.max_by_key(|link| (link.claim.enrolled, !link.is_cut()));
         let remote = self.leases.iter().max_by_key(|lease| lease.claim.enrolled);
@@ -89,10 +89,10 @@ impl State {
             (Some(link), Some(lease))
                 if (link.claim.enrolled, !link.is_cut()) > (lease.claim.enrolled, false) =>
             {
-                Some(Route::Local(link.clone()))
+                Some(LinkRoute::Local(link.clone()))
             }
-            (_, Some(lease)) => Some(Route::Remote(lease.clone())),
-            (link, None) => link.cloned().map(Route::Local),
+            (_, Some(lease)) => Some(LinkRoute::Remote(lease.clone())),
+            (link, None) => link.cloned().map(LinkRoute::Local),
         }
     }
 }
@@ -108,7 +108,7 @@ impl Cluster {
             ..State::default()
         };
         Arc::new(Self {
-            record: Record { id: record.id, name: record.name, created: record.created },
+            record: ClusterMetadata { id: record.id, name: record.name, created: record.created },
             labels: RwLock::new(record.labels),
             state: Mutex::new(state),
             stats: Mutex::default(),
@@ -134,15 +134,15 @@ impl Cluster {
     }
 
     /// The way for a new request, if there is one now.
-    pub(crate) fn route(&self) -> Option<Route> {
+    pub(crate) fn route(&self) -> Option<LinkRoute> {
         self.state
             .lock()
             .best()
-            .filter(|route| !matches!(route, Route::Local(link) if link.is_cut()))
+            .filter(|route| !matches!(route, LinkRoute::Local(link) if link.is_cut()))
     }
 
     /// It waits without limit.
-    pub(crate) async fn next_route(&self) -> Route {
+    pub(crate) async fn next_route(&self) -> LinkRoute {
         loop {
             let changed = self.changed.notified();
             match self.route() {
@@ -162,7 +162,7 @@ impl Cluster {
         &self,
         since: Instant,
         max_wait: Duration,
-    ) -> Result<Route, Status> {
+    ) -> Result<LinkRoute, Status> {
         loop {
             let changed = self.changed.notified();
             if let Some(route) = self.route() {
@@ -226,8 +226,8 @@ impl Cluster {
         }
         if let Some(route) = best {
             state.version = Some(match &route {
-                Route::Local(link) => link.claim.version.clone(),
-                Route::Remote(lease) => lease.claim.version.clone(),
+                LinkRoute::Local(link) => link.claim.version.clone(),
+                LinkRoute::Remote(lease) => lease.claim.version.clone(),
             });
             state
                 .links

@@ -14,7 +14,7 @@ use parking_lot::RwLock;
 use towline_api::{ClusterId, ClusterName, Labels, Status, printable, v1};
 use towline_store::{ClusterRecord, Lease, Store};
 
-pub(crate) use self::cluster::{Cluster, Route, ServerVersion};
+pub(crate) use self::cluster::{Cluster, LinkRoute, ServerVersion};
 pub(crate) use self::connection::{
     MuxConnection, Payload, RetryClass, StreamPermit, evacuated, stream_head, too_many_open,
 };

@@ -17,7 +17,7 @@ use towline_tunnel::{Inbox, Outbox, StreamError};
 use super::failure::{AttemptError, RelayError};
 use super::upload::Upload;
 use crate::auth::REVOKED;
-use crate::fleet::{Cluster, Payload, RetryClass, Route, StreamPermit, stream_head};
+use crate::fleet::{Cluster, LinkRoute, Payload, RetryClass, StreamPermit, stream_head};
 use crate::limits;
 use crate::metrics::{Fault, Metrics};
 use crate::mirror::Mirror;
@@ -130,7 +130,7 @@ impl ClusterRequest {
         &self,
         since: Instant,
         max_wait: Duration,
-    ) -> Result<Route, RelayError> {
+    ) -> Result<LinkRoute, RelayError> {
         // Its agent may have come to another replica a moment ago.
         if self.forwarder.replicas.is_some() && !self.cluster.is_connected() {
             self.forwarder.mirror.try_sync().await;
@@ -143,7 +143,7 @@ impl ClusterRequest {
 
     pub(crate) async fn try_once(
         &self,
-        route: Route,
+        route: LinkRoute,
         head: Request<()>,
         retry_class: RetryClass,
     ) -> Result<(Response<Inbox>, StreamHandle), AttemptError> {
@@ -153,7 +153,7 @@ impl ClusterRequest {
     /// Opens a stream that carries bytes both ways. Every replica passes it on as it would an upgrade.
     pub(crate) async fn connect(
         &self,
-        route: Route,
+        route: LinkRoute,
         kind: StreamType,
         path: PathAndQuery,
     ) -> Result<(Inbox, Outbox, StreamHandle), Status> {
@@ -172,18 +172,20 @@ impl ClusterRequest {
 
     async fn attempt(
         &self,
-        route: Route,
+        route: LinkRoute,
         mut head: Request<()>,
         request_body: &RequestBody,
         retry_class: RetryClass,
     ) -> Result<(Response<Inbox>, StreamHandle), AttemptError> {
         let permit = match &route {
-            Route::Local(link) => link.connection.reserve_stream().ok_or_else(|| AttemptError {
-                refusal: self.cluster.too_many_requests().into(),
-                may_have_arrived: false,
-                outage: Duration::MAX,
-            })?,
-            Route::Remote(lease) => {
+            LinkRoute::Local(link) => {
+                link.connection.reserve_stream().ok_or_else(|| AttemptError {
+                    refusal: self.cluster.too_many_requests().into(),
+                    may_have_arrived: false,
+                    outage: Duration::MAX,
+                })?
+            }
+            LinkRoute::Remote(lease) => {
                 let Some(replicas) = &self.forwarder.replicas else {
                     return Err(self.not_sent(Fault::Hub, "this hub is no replica"));
                 };

@@ -14,7 +14,7 @@ use towline_api::{Identity, Period, Status, User, printable};
 
 use super::forward::{ClusterRequest, Forwarder};
 use crate::error::NoAnswer;
-use crate::fleet::{Cluster, RetryClass, Route, ServerVersion, stream_head};
+use crate::fleet::{Cluster, LinkRoute, RetryClass, ServerVersion, stream_head};
 use crate::limits;
 
 const VERSION_MEMORY: Duration = Duration::from_secs(300);
@@ -78,7 +78,7 @@ impl Forwarder {
     }
 }
 
-async fn ask_version(cluster_request: &ClusterRequest, route: Route) -> Result<Bytes, Status> {
+async fn ask_version(cluster_request: &ClusterRequest, route: LinkRoute) -> Result<Bytes, Status> {
     let headers = HeaderMap::from_iter([(
         IDENTITY_HEADER,
         Identity::new(User::probe(), Vec::new()).to_header(),

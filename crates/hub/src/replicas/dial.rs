@@ -19,7 +19,7 @@ use towline_tunnel::{Opener, Pipe, StreamError, message};
 
 use super::{LEASE_HEADER, PeerHello, Purpose, Replicas};
 use crate::error::{BoxError, NoAnswer};
-use crate::fleet::{Cluster, LinkStats, MuxConnection, RetryClass, Route, StreamPermit};
+use crate::fleet::{Cluster, LinkRoute, LinkStats, MuxConnection, RetryClass, StreamPermit};
 use crate::limits;
 
 const DIAL_TIME: Duration = Duration::from_secs(3);
@@ -114,7 +114,7 @@ impl Replicas {
     ) {
         let mut held: HashMap<_, Vec<usize>> = HashMap::new();
         for (index, cluster) in clusters.iter().enumerate() {
-            if let Some(Route::Remote(lease)) = cluster.route() {
+            if let Some(LinkRoute::Remote(lease)) = cluster.route() {
                 held.entry((lease.replica, lease.address)).or_default().push(index);
             }
         }

@@ -15,7 +15,7 @@ use towline_tunnel::{StreamError, message};
 
 use super::session::{AgentSession, BUSY_RETRY, RETRY};
 use super::{AddonController, RolloutState};
-use crate::fleet::{Cluster, Link, Route, stream_head};
+use crate::fleet::{Cluster, Link, LinkRoute, stream_head};
 use crate::limits;
 
 const MAX_REPORTS: usize = 400;
@@ -110,7 +110,7 @@ impl AddonController {
                     || !self.reports_of(id).is_empty();
             let is_active_link = cluster
                 .route()
-                .map(|route| matches!(route, Route::Local(best) if Arc::ptr_eq(&best, &link)));
+                .map(|route| matches!(route, LinkRoute::Local(best) if Arc::ptr_eq(&best, &link)));
             if self.parts.drain.has_started() {
                 Some(false)
             } else {

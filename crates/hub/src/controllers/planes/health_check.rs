@@ -7,14 +7,14 @@ use towline_plane::{Checkups, Plane, Setback, Stage, Status};
 use super::PlaneController;
 use super::cache::PlaneHandle;
 use super::flow_host::{FlowHost, release};
-use crate::fleet::Route;
+use crate::fleet::LinkRoute;
 
 pub(super) const INTERVAL: Duration = Duration::from_secs(10);
 
 /// Only the replica that holds the plane's link examines it.
 pub(super) fn is_for_this_replica(planes: &PlaneController, plane: &Plane) -> bool {
     let route = planes.fleet.by_id(plane.id).and_then(|cluster| cluster.route());
-    plane.status.stage == Stage::Awake && matches!(route, Some(Route::Local(_)))
+    plane.status.stage == Stage::Awake && matches!(route, Some(LinkRoute::Local(_)))
 }
 
 /// It gives way as soon as anything is asked of the plane.
