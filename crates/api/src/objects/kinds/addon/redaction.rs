@@ -1,0 +1,151 @@
+//! An Addon as it is shown, and as it is applied again from that: its files, its secret values and
+//! its patches of Secrets are each replaced by one word, which stands for what is stored.
+
+use serde_json::Value;
+
+use super::{Addon, Values};
+use crate::objects::Flaw;
+
+pub const HIDDEN: &str = "(hidden)";
+const SECRET_FIELDS: [&str; 3] = ["data", "stringData", "jsonPatch"];
+
+fn hide(values: &mut Values, patches: &mut [Value]) {
+    values.values_mut().for_each(|value| *value = HIDDEN.into());
+    for patch in patches.iter_mut().filter(|patch| patch["kind"] == "Secret") {
+        for field in SECRET_FIELDS {
+            patch.get_mut(field).into_iter().for_each(|value| *value = HIDDEN.into());
+        }
+    }
+}
+
+fn lost(path: &[&str], more: &[&str]) -> Flaw {
+    Flaw::at(
+        &[path, more].concat(),
+        format!("it says {HIDDEN}, but the hub has nothing stored for it; give it again"),
+    )
+}
+
+/// The one in `stored` that stands where `given[index]` does among those like it. If their number has
+/// changed, there is no telling.
+fn twin<'a, T>(
+    stored: &'a [T],
+    given: &[T],
+    index: usize,
+    are_alike: impl Fn(&T, &T) -> bool,
+) -> Option<&'a T> {
+    let is_like = |other: &&T| are_alike(other, &given[index]);
+    let is_same_number =
+        stored.iter().filter(is_like).count() == given.iter().filter(is_like).count();
+    stored
+        .iter()
+        .filter(is_like)
+        .nth(given[..index].iter().filter(is_like).count())
+        .filter(|_| is_same_number)
+}
+
+fn restore(
+    path: &[&str],
+    (values, patches): (&mut Values, &mut [Value]),
+    stored: Option<(&Values, &[Value])>,
+) -> Result<(), Flaw> {
+    for (key, value) in values.iter_mut().filter(|(_, value)| *value == HIDDEN) {
+        let earlier = stored.and_then(|(values, _)| values.get(key));
+        *value = earlier.ok_or_else(|| lost(path, &["secretValues", key]))?.clone();
+    }
+    for index in 0..patches.len() {
+        let are_alike =
+            |a: &Value, b: &Value| a["kind"] == b["kind"] && a["metadata"] == b["metadata"];
+        let (earlier, patch) = (
+            stored.and_then(|(_, stored)| twin(stored, patches, index, are_alike)),
+            &mut patches[index],
+        );
+        for field in SECRET_FIELDS {
+            if patch["kind"] == "Secret" && patch[field] == HIDDEN {
+                let value = earlier.and_then(|earlier| earlier.get(field));
+                patch[field] = value
+                    .ok_or_else(|| lost(path, &["patches", &index.to_string(), field]))?
+                    .clone();
+            }
+        }
+    }
+    Ok(())
+}
+
+pub(super) fn redact(addon: &mut Addon) {
+    addon.source.files.values_mut().for_each(|text| *text = HIDDEN.to_owned());
+    hide(&mut addon.secret_values, &mut addon.patches);
+    addon.overrides.iter_mut().for_each(|one| hide(&mut one.secret_values, &mut one.patches));
+}
+
+impl Addon {
+    /// An override is known by its selector and not by its place, so no secret goes to other clusters.
+    pub fn restore_hidden(&mut self, stored: Option<&Self>) -> Result<(), Flaw> {
+        let now = stored.and_then(|stored| stored.source.revision);
+        if let Some((then, now)) = self.source.revision.zip(now).filter(|(then, now)| then != now) {
+            let problem = format!(
+                "what is {HIDDEN} here is of revision {then}, and the hub has only {now}; apply the source itself, or get the Addon again"
+            );
+            return Err(Flaw::at(&["spec", "source", "revision"], problem));
+        }
+        for (name, text) in self.source.files.iter_mut().filter(|(_, text)| *text == HIDDEN) {
+            let earlier = stored.and_then(|stored| stored.source.files.get(name));
+            text.clone_from(earlier.ok_or_else(|| lost(&["spec", "source", "files"], &[name]))?);
+        }
+        let earlier = stored.map(|stored| (&stored.secret_values, &stored.patches[..]));
+        restore(&["spec"], (&mut self.secret_values, &mut self.patches), earlier)?;
+        for index in 0..self.overrides.len() {
+            let earlier = stored
+                .and_then(|stored| {
+                    twin(&stored.overrides, &self.overrides, index, |a, b| a.clusters == b.clusters)
+                })
+                .map(|other| (&other.secret_values, &other.patches[..]));
+            let one = &mut self.overrides[index];
+            restore(
+                &["spec", "overrides", &index.to_string()],
+                (&mut one.secret_values, &mut one.patches),
+                earlier,
+            )?;
+        }
+        Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn what_is_hidden_comes_back_to_its_own_clusters_or_not_at_all() {
+        let patch =
+            json!({"kind": "Secret", "metadata": {"name": "s"}, "stringData": {"a": "hunter3"}});
+        let whole: Addon = serde_json::from_value(json!({
+            "source": {"files": {"a.j2": "hunter1"}}, "clusters": {}, "secretValues": {"db": {"password": "hunter2"}},
+            "overrides": [
+                {"clusters": {"names": ["prod"]}, "secretValues": {"key": "hunter4"}, "patches": [patch, {"kind": "Secret", "metadata": {"name": "s"}, "data": {"b": "hunter6"}}]},
+                {"clusters": {"names": ["dev"]}, "secretValues": {"key": "hunter5"}},
+            ],
+        }))
+        .unwrap();
+        let mut shown = whole.clone();
+        redact(&mut shown);
+        assert!(!json!(shown).to_string().contains("hunter"));
+        assert_eq!(
+            shown.clone().restore_hidden(None).unwrap_err().path,
+            ["spec", "source", "files", "a.j2"]
+        );
+
+        let mut moved = shown.clone();
+        moved.overrides[0].clusters = crate::objects::Selector::default();
+        assert_eq!(
+            moved.restore_hidden(Some(&whole)).unwrap_err().path[..3],
+            ["spec", "overrides", "0"]
+        );
+
+        shown.overrides.reverse();
+        shown.restore_hidden(Some(&whole)).unwrap();
+        shown.overrides.reverse();
+        assert_eq!(shown, whole);
+    }
+}

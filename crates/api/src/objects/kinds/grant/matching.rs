@@ -1,0 +1,128 @@
+//! Matches a token's claims against a Grant, and says which claims fail.
+
+use std::fmt;
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use super::{Grant, Patterns, breadth};
+use crate::objects::{Issuer, Profile};
+use crate::{Claims, printable};
+
+/// Says why a token lacks a claim that its provider withholds, and what to do about that.
+pub const WITHHELD: &str = "the provider has left that claim out, as Entra does for someone in over 200 groups; \
+     have it send only the groups assigned to the application, or grant by the claim roles";
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct Mismatch {
+    pub claim: String,
+    pub wanted: Vec<String>,
+    pub found: Vec<String>,
+    /// Whether the provider says that it has left this claim out of the token.
+    #[serde(default, rename = "withheld")]
+    pub is_withheld: bool,
+}
+
+impl fmt::Display for Mismatch {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let quoted = |texts: &[String], between| {
+            printable(
+                &texts.iter().map(|text| format!("\"{text}\"")).collect::<Vec<_>>().join(between),
+                200,
+            )
+        };
+        write!(f, "{} must be {}, and ", printable(&self.claim, 80), quoted(&self.wanted, " or "))?;
+        match self.found.is_empty() {
+            true if self.is_withheld => f.write_str(WITHHELD),
+            true => f.write_str("the token has no such claim"),
+            false => write!(f, "is {}", quoted(&self.found, ", ")),
+        }
+    }
+}
+
+impl Grant {
+    pub fn admits(&self, issuer: &Issuer, claims: &Claims) -> bool {
+        self.claims.iter().all(|(name, wanted)| failing(issuer, claims, name, wanted).is_none())
+    }
+
+    /// Why it does not admit them.
+    pub fn mismatches(&self, issuer: &Issuer, claims: &Claims) -> Vec<Mismatch> {
+        let mismatch = |(name, wanted): (&String, &Patterns)| {
+            let (claim, wanted) = match failing(issuer, claims, name, wanted)? {
+                Failing::Claim(claim) => {
+                    (claim, wanted.all().iter().map(ToString::to_string).collect())
+                }
+                Failing::Unverified => ("email_verified", vec!["true".to_owned()]),
+                Failing::RunsElsewhere => ("job_project_path", claims.all("project_path").to_vec()),
+            };
+            Some(Mismatch {
+                claim: claim.to_owned(),
+                wanted,
+                found: issuer.values(claims, claim).into_owned(),
+                is_withheld: claims.withholds(claim),
+            })
+        };
+        self.claims.iter().filter_map(mismatch).collect()
+    }
+
+    /// Whether the holder is of the project or owner that the grant is for, and so may be told of it.
+    pub fn concerns(&self, issuer: &Issuer, claims: &Claims) -> bool {
+        // `shop/team/api` is told of `shop/*`, which was likely meant for it.
+        let is_under = |wanted: &Patterns, values: &[String]| {
+            let mut folders = wanted.all().iter().filter_map(|pattern| {
+                pattern.before_wildcard().filter(|start| start.ends_with('/'))
+            });
+            folders.any(|folder| values.iter().any(|value| value.starts_with(folder)))
+        };
+        issuer.private
+            || self.anchors(issuer).any(|(name, wanted)| {
+                let values = issuer.values(claims, name);
+                wanted.match_any(&values) || is_under(wanted, &values)
+            })
+    }
+
+    /// The claims that keep strangers out.
+    pub fn anchors(&self, issuer: &Issuer) -> impl Iterator<Item = (&String, &Patterns)> {
+        let profile = issuer.profile;
+        self.claims.iter().filter(move |(name, wanted)| {
+            wanted.all().iter().all(|pattern| breadth::is_narrow(profile, name, pattern))
+        })
+    }
+}
+
+enum Failing<'a> {
+    Claim(&'a str),
+    /// At many providers anyone can type any address.
+    Unverified,
+    RunsElsewhere,
+}
+
+fn failing<'a>(
+    issuer: &Issuer,
+    claims: &Claims,
+    name: &'a str,
+    wanted: &Patterns,
+) -> Option<Failing<'a>> {
+    if !wanted.match_any(&issuer.values(claims, name)) {
+        return Some(Failing::Claim(name));
+    }
+    if name == "email" && claims.all("email_verified").iter().any(|verified| verified != "true") {
+        return Some(Failing::Unverified);
+    }
+    // A merge request's job may run in a stranger's project, with claims that name its source.
+    let elsewhere = match name {
+        _ if issuer.profile != Profile::Gitlab => return None,
+        "project_path" => "job_project_path",
+        "project_id" => "job_project_id",
+        "namespace_path" => "job_namespace_path",
+        "namespace_id" => "job_namespace_id",
+        "sub" => {
+            let runs_in = claims.all("job_project_path");
+            return (!runs_in.is_empty() && runs_in != claims.all("project_path"))
+                .then_some(Failing::RunsElsewhere);
+        }
+        _ => return None,
+    };
+    let found = claims.all(elsewhere);
+    (!found.is_empty() && !wanted.match_any(found)).then_some(Failing::Claim(elsewhere))
+}

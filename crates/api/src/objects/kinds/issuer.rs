@@ -1,0 +1,344 @@
+//! The kind Issuer: a source of ID tokens that the hub believes.
+
+use std::borrow::Cow;
+use std::collections::BTreeMap;
+use std::fmt;
+use std::str::FromStr;
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use super::grant::Grant;
+use crate::names::survives_a_header;
+use crate::objects::validation::{require_maps, require_unit};
+use crate::objects::{Flaw, Kind, Metadata, Resource, Review, Table, cell, is_default, or_empty};
+use crate::text::{checked_text, serde_as_text};
+use crate::{Claims, ExtraKey, Identity, Invalid, ObjectName, Period, User, WebUrl};
+
+const JOB_SESSION: Period = Period::from_secs(3600);
+const LOGIN_SESSION: Period = Period::from_secs(8 * 3600);
+
+/// A CI system or an OpenID provider whose ID tokens the hub checks. By itself it lets nobody in.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+pub struct Issuer {
+    /// The `iss` of its tokens. Its keys are found under /.well-known/openid-configuration there.
+    pub url: IssuerUrl,
+    /// What a token's `aud` must hold. For `towline login` it is the client's id.
+    pub audience: Audience,
+    /// Which claims name a project, an owner and a job.
+    #[serde(default, deserialize_with = "or_empty")]
+    #[schemars(with = "Option<Profile>")]
+    pub profile: Profile,
+    /// PEM, for an issuer with a private CA. It replaces the system's roots.
+    #[serde(default, deserialize_with = "or_empty", skip_serializing_if = "is_default")]
+    #[schemars(with = "Option<String>")]
+    pub ca: String,
+    /// Says that only your own people can get its tokens, so that a grant need not name an owner.
+    #[serde(default, deserialize_with = "or_empty", skip_serializing_if = "is_default")]
+    #[schemars(with = "Option<bool>")]
+    pub private: bool,
+    /// How long the hub token lasts that an ID token is exchanged for, from 1m to 7d. By default 1h, and 8h with `login`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub session_ttl: Option<Period>,
+    /// The claims that clusters see as extras, in place of the profile's.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub extras: Option<Extras>,
+    /// Offers the issuer to `towline login`. Write `{}` for the defaults.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub login: Option<Login>,
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum Profile {
+    Gitlab,
+    Github,
+    #[default]
+    Generic,
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Extras {
+    #[serde(skip_serializing_if = "Option::is_none")]
+    project: Option<String>,
+    #[serde(rename = "ref", skip_serializing_if = "Option::is_none")]
+    git_ref: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    job: Option<String>,
+}
+
+/// All of this is public: the hub tells it to anyone who wants to log in.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+pub struct Login {
+    /// What to ask for beside `openid`. By default `email`, `profile` and, if the provider lists it, `groups`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub scopes: Option<Vec<String>>,
+    /// For a provider that wants one exact address. By default http://127.0.0.1:18000/callback, or a free port if that one is taken.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub redirect_url: Option<WebUrl>,
+    /// For a provider that gives even a desktop program a client secret.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub public_secret: Option<String>,
+}
+
+checked_text!(
+    Audience,
+    "audience",
+    "use 1 to 512 printable bytes, with no space at either end",
+    survives_a_header
+);
+
+/// An `https://` URL with no query.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct IssuerUrl(WebUrl);
+
+impl IssuerUrl {
+    /// Issuers disagree about a last slash, and people more so.
+    pub fn is(&self, named: &str) -> bool {
+        self.0.as_str().trim_end_matches('/') == named.trim_end_matches('/')
+    }
+
+    pub fn discovery(&self) -> Result<WebUrl, Invalid> {
+        format!("{}/.well-known/openid-configuration", self.0.as_str().trim_end_matches('/'))
+            .parse()
+    }
+
+    /// The profile of a CI system on which anyone can run a job.
+    pub(super) fn public_profile(&self) -> Option<Profile> {
+        match self.0.host().to_ascii_lowercase().as_str() {
+            "gitlab.com" => Some(Profile::Gitlab),
+            "token.actions.githubusercontent.com" if self.0.uri().path() == "/" => {
+                Some(Profile::Github)
+            }
+            _ => None,
+        }
+    }
+}
+
+impl FromStr for IssuerUrl {
+    type Err = Invalid;
+
+    fn from_str(text: &str) -> Result<Self, Invalid> {
+        let url: WebUrl = text.parse()?;
+        let bad = |rule| Err(Invalid::value("issuer URL", text, rule));
+        match url.uri().path() {
+            _ if !url.is_https() || url.uri().query().is_some() => {
+                bad("write it as https://HOST[:PORT][/PATH]")
+            }
+            path if path.contains("/.well-known/") => {
+                bad("leave out /.well-known/ and what follows it")
+            }
+            _ => Ok(Self(url)),
+        }
+    }
+}
+
+impl fmt::Display for IssuerUrl {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.fmt(f)
+    }
+}
+
+serde_as_text!(IssuerUrl);
+
+/// Turns the `repo:OWNER@ID/NAME@ID:REST` of a newer GitHub repository into `repo:OWNER/NAME:REST`.
+fn without_ids(subject: &str) -> Option<String> {
+    let (repository, rest) = subject.strip_prefix("repo:")?.split_once(':')?;
+    let (owner, name) = repository.split_once('/')?;
+    Some(format!("repo:{}/{}:{rest}", owner.split_once('@')?.0, name.split_once('@')?.0))
+}
+
+impl Issuer {
+    pub const MAX_SESSION: Period = Period::from_secs(7 * 86_400);
+
+    /// Whether a token with these claims says that it is from here, and for the hub.
+    pub fn is_named_in(&self, claims: &Claims) -> bool {
+        claims.one("iss").is_some_and(|url| self.url.is(url))
+            && claims.all("aud").iter().any(|audience| audience == self.audience.as_str())
+    }
+
+    /// The values that a grant's pattern for a claim is tried on.
+    pub(super) fn values<'a>(&self, claims: &'a Claims, name: &str) -> Cow<'a, [String]> {
+        match (name, claims.all(name)) {
+            // GitLab's ID tokens for people have only the groups of which they are direct members.
+            ("groups", []) if self.login.is_some() => claims.all("groups_direct").into(),
+            ("sub", [subject]) if self.profile == Profile::Github => {
+                [subject.clone()].into_iter().chain(without_ids(subject)).collect()
+            }
+            (_, values) => values.into(),
+        }
+    }
+
+    pub fn session_ttl(&self) -> Period {
+        self.session_ttl.unwrap_or(if self.login.is_some() { LOGIN_SESSION } else { JOB_SESSION })
+    }
+
+    /// A token's holder as clusters see it, so far in no group. `name` is this issuer's.
+    pub fn identity(&self, name: &ObjectName, claims: &Claims) -> Result<Identity, Invalid> {
+        // A GitLab job can ask for any audience, and its token lists the groups of whoever started it.
+        if self.login.is_some()
+            && self.profile == Profile::Generic
+            && claims.one("pipeline_id").is_some()
+        {
+            return Err(Invalid::new(format!(
+                "the token is a CI job's, and issuer \"{name}\" is for people"
+            )));
+        }
+        let subject = claims.one("sub").filter(|subject| !subject.is_empty());
+        let user = User::of_subject(
+            name,
+            subject.ok_or_else(|| Invalid::new("the token has no subject (sub)"))?,
+        )?;
+        let usual: [&[&str]; 3] = match self.profile {
+            // In a merge request, the first is where the job runs and the second where its code is from.
+            Profile::Gitlab => [&["job_project_path", "project_path"], &["ref"], &["job_id"]],
+            Profile::Github => [&["repository"], &["ref"], &["run_id"]],
+            Profile::Generic => [&[]; 3],
+        };
+        let Extras { project, git_ref, job } = self.extras.clone().unwrap_or_default();
+        let mut extra = BTreeMap::new();
+        for ((key, chosen), usual) in
+            [(ExtraKey::Project, project), (ExtraKey::Ref, git_ref), (ExtraKey::Job, job)]
+                .into_iter()
+                .zip(usual)
+        {
+            let value = match &chosen {
+                Some(claim) => claims.one(claim),
+                None => usual.iter().find_map(|claim| claims.one(claim)),
+            };
+            if let Some(value) = value.filter(|value| !value.is_empty()) {
+                if !survives_a_header(value) {
+                    return Err(Invalid::value(
+                        key.as_str(),
+                        value,
+                        "it must hold up to 512 bytes, with no space at either end",
+                    ));
+                }
+                extra.insert(key, value.to_owned());
+            }
+        }
+        Ok(Identity { user, groups: Vec::new(), extra })
+    }
+}
+
+/// What the hub knows of an Issuer's signing keys.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct IssuerStatus {
+    /// How many keys the hub has fetched.
+    pub keys: usize,
+    /// Why the last fetch failed.
+    pub problem: Option<String>,
+}
+
+impl Resource for Issuer {
+    type Status = IssuerStatus;
+
+    const NAME: &str = "issuer";
+    const PLURAL: &str = "issuers";
+    const MAX_OBJECTS: usize = 100;
+
+    fn validate_json(object: &Value) -> Result<(), Flaw> {
+        require_maps(object, &[&["spec", "login"], &["spec", "extras"]])?;
+        require_unit(object, &["spec", "sessionTtl"])
+    }
+
+    fn validate(&self, _: &Metadata) -> Result<(), Flaw> {
+        if let Some(profile) = self.url.public_profile() {
+            if self.private {
+                return Err(Flaw::at(
+                    &["spec", "private"],
+                    format!("anyone can get a token from {}", self.url),
+                ));
+            }
+            if self.profile != profile && self.login.is_none() {
+                return Err(Flaw::at(
+                    &["spec", "profile"],
+                    format!("for {} it must be {}", self.url, serde_json::json!(profile)),
+                ));
+            }
+        }
+        if self
+            .session_ttl
+            .is_some_and(|ttl| !(Period::from_secs(60)..=Self::MAX_SESSION).contains(&ttl))
+        {
+            return Err(Flaw::at(
+                &["spec", "sessionTtl"],
+                format!("it must be from 1m to {}", Self::MAX_SESSION),
+            ));
+        }
+        if self.ca.contains("PRIVATE KEY") {
+            return Err(Flaw::at(
+                &["spec", "ca"],
+                "it holds a private key; give only the CA's certificate",
+            ));
+        }
+        let Some(login) = &self.login else { return Ok(()) };
+        if login
+            .redirect_url
+            .as_ref()
+            .is_some_and(|url| url.is_https() || url.uri().query().is_some())
+        {
+            return Err(Flaw::at(
+                &["spec", "login", "redirectUrl"],
+                "write it as http://127.0.0.1:PORT/PATH or http://localhost:PORT/PATH",
+            ));
+        }
+        let is_scope = |scope: &String| {
+            (1..=200).contains(&scope.len()) && scope.bytes().all(|byte| byte.is_ascii_graphic())
+        };
+        if login
+            .scopes
+            .as_ref()
+            .is_some_and(|scopes| scopes.len() > 32 || !scopes.iter().all(is_scope))
+        {
+            return Err(Flaw::at(
+                &["spec", "login", "scopes"],
+                "list up to 32 scopes, each one word",
+            ));
+        }
+        Ok(())
+    }
+
+    fn review(&self, name: &ObjectName, review: &Review<'_>) -> Vec<Flaw> {
+        let url = self.url.to_string();
+        let duplicate = review.all::<Self>().find(|(other_name, other)| {
+            *other_name != name && other.audience == self.audience && other.url.is(&url)
+        });
+        let duplicate = duplicate.map(|(other, _)| {
+            Flaw::at(&["spec", "url"], format!("issuer \"{other}\" has the same url and audience"))
+        });
+        // A Grant that is part of the apply reports this itself.
+        let widened = review.all::<Grant>().filter(|(grant_name, grant)| {
+            grant.issuer == *name
+                && !review.is_applied(Kind::Grant, grant_name)
+                && grant.is_too_broad(self)
+        });
+        let widened = widened.map(|(grant, _)| {
+            let problem = format!(
+                "with this change, grant \"{grant}\" would admit anyone who can get a token from {url}; narrow it first"
+            );
+            Flaw::at(&["spec"], problem)
+        });
+        duplicate.into_iter().chain(widened).collect()
+    }
+
+    fn table(objects: &[Value]) -> Table {
+        let row = |issuer: &Value| {
+            [
+                cell(issuer, "/metadata/name"),
+                cell(issuer, "/spec/profile"),
+                cell(issuer, "/spec/url"),
+                cell(issuer, "/spec/audience"),
+                if issuer["spec"]["login"].is_null() { "no" } else { "yes" }.to_owned(),
+                cell(issuer, "/status/keys"),
+                cell(issuer, "/status/problem"),
+            ]
+        };
+        let titles = ["NAME", "PROFILE", "URL", "AUDIENCE", "LOGIN", "KEYS", "PROBLEM"];
+        Table::new(titles, objects.iter().map(row))
+    }
+}
