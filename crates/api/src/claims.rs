@@ -13,9 +13,9 @@ use crate::{Invalid, printable};
 pub struct Claims(BTreeMap<String, Vec<String>>);
 
 /// Its keys name the claims that a token only refers to. Those keys are kept as its values.
-const ELSEWHERE: &str = "_claim_names";
+const CLAIM_NAMES: &str = "_claim_names";
 
-fn breaks_a_line(text: &str) -> bool {
+fn has_control_character(text: &str) -> bool {
     text.contains(|c: char| c.is_control() || matches!(c, '\u{2028}' | '\u{2029}'))
 }
 
@@ -35,15 +35,15 @@ impl Claims {
             }
         }
         for name in
-            payload.get(ELSEWHERE).and_then(Value::as_object).into_iter().flat_map(Map::keys)
+            payload.get(CLAIM_NAMES).and_then(Value::as_object).into_iter().flat_map(Map::keys)
         {
-            claims.add(ELSEWHERE, name.clone())?;
+            claims.add(CLAIM_NAMES, name.clone())?;
         }
         Ok(claims)
     }
 
     pub fn add(&mut self, name: &str, value: String) -> Result<(), Invalid> {
-        if breaks_a_line(name) || breaks_a_line(&value) {
+        if has_control_character(name) || has_control_character(&value) {
             let name = printable(name, 80);
             return Err(Invalid::new(format!(
                 "the claim {name} holds a line break or another control character"
@@ -58,8 +58,9 @@ impl Claims {
     }
 
     /// Whether the provider says that it has left the claim out, as Entra does with over 200 groups.
+    // RENAME is_withheld
     pub fn withholds(&self, name: &str) -> bool {
-        self.all(ELSEWHERE).iter().any(|other| other == name)
+        self.all(CLAIM_NAMES).iter().any(|other| other == name)
             || name == "groups" && self.one("hasgroups") == Some("true")
     }
 
@@ -105,7 +106,10 @@ pub(crate) mod tests {
             json!({"x": "\u{2028}"}),
         ] {
             let refusal = Claims::from_json(payload.as_object().unwrap()).unwrap_err().to_string();
-            assert!(refusal.contains("line break") && !breaks_a_line(&refusal), "{refusal}");
+            assert!(
+                refusal.contains("line break") && !has_control_character(&refusal),
+                "{refusal}"
+            );
         }
     }
 }

@@ -43,7 +43,7 @@ pub fn subprotocol_token(headers: &HeaderMap) -> Option<String> {
 pub fn scrub_request(headers: &mut HeaderMap) {
     let named_by_connection =
         items(headers, &header::CONNECTION).filter_map(|name| name.parse().ok());
-    let private = headers.keys().filter(|name| stays_behind(name.as_str())).cloned();
+    let private = headers.keys().filter(|name| is_private_header(name.as_str())).cloned();
     for name in private.chain(named_by_connection).collect::<Vec<HeaderName>>() {
         headers.remove(name);
     }
@@ -54,7 +54,7 @@ pub fn scrub_request(headers: &mut HeaderMap) {
     }
 }
 
-fn stays_behind(name: &str) -> bool {
+fn is_private_header(name: &str) -> bool {
     matches!(
         name,
         "authorization"

@@ -9,7 +9,7 @@ use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_decode_str, utf8_perc
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
-use crate::names::survives_a_header;
+use crate::names::is_header_safe;
 use crate::{Group, Invalid, User};
 
 const USER: HeaderName = HeaderName::from_static("impersonate-user");
@@ -88,6 +88,7 @@ impl Identity {
 
 /// Whom a caller asks to be. Nothing here is trusted until the cluster has allowed each part.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+// RENAME Impersonation
 pub struct Target {
     pub user: String,
     pub uid: Option<String>,
@@ -164,7 +165,7 @@ fn check_value(text: &str) -> Result<HeaderValue, Invalid> {
     let rule = "it must hold 1 to 512 printable bytes, with no space at either end";
     HeaderValue::from_bytes(text.as_bytes())
         .ok()
-        .filter(|_| survives_a_header(text))
+        .filter(|_| is_header_safe(text))
         .ok_or_else(|| Invalid::value("name to impersonate", text, rule))
 }
 

@@ -7,7 +7,7 @@ use base64::prelude::BASE64_STANDARD as BASE64;
 use serde::Serialize;
 use serde_json::{Value, json};
 
-use crate::{ClusterName, Credential, HubUrl, Invalid, Namespace};
+use crate::{ClusterName, Credential, HubUrl, Namespace};
 
 const PLUGIN_VERSION: &str = "client.authentication.k8s.io/v1";
 /// Before the names of clusters and users, so that merging kubeconfigs never pairs a token with
@@ -78,7 +78,35 @@ impl KubeconfigCluster {
 pub enum KubeconfigUser {
     Token { token: String },
     Certificate { client_certificate_data: String, client_key_data: String },
-    Exec { exec: Value },
+    Exec { exec: ExecConfig },
+}
+
+/// Tells a client how to run a credential plugin.
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct ExecConfig {
+    api_version: &'static str,
+    args: Vec<String>,
+    command: String,
+    env: Vec<ExecEnvVar>,
+    interactive_mode: &'static str,
+}
+
+#[derive(Serialize)]
+struct ExecEnvVar {
+    name: String,
+    value: String,
+}
+
+/// Why towline's contexts cannot be added to a kubeconfig. Each message completes a sentence that names the file.
+#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+pub enum MergeError {
+    #[error("it is not a kubeconfig")]
+    NotKubeconfig,
+    #[error(
+        "it has a context \"{name}\" that is not towline's; rename that with: kubectl config rename-context {name} NEW"
+    )]
+    ForeignContext { name: String },
 }
 
 impl KubeconfigUser {
@@ -89,19 +117,21 @@ impl KubeconfigUser {
 
     /// Has clients run `program` whenever they need a token.
     pub fn plugin(program: &str, arguments: &[&str], variables: &[(&str, String)]) -> Self {
-        let env: Vec<Value> =
-            variables.iter().map(|(name, value)| json!({"name": name, "value": value})).collect();
-        let exec = json!({
-            "apiVersion": PLUGIN_VERSION,
-            "command": program,
-            "args": arguments,
-            "env": env,
-            "interactiveMode": "Never",
-        });
+        let env = variables
+            .iter()
+            .map(|(name, value)| ExecEnvVar { name: (*name).to_owned(), value: value.clone() });
+        let exec = ExecConfig {
+            api_version: PLUGIN_VERSION,
+            args: arguments.iter().map(ToString::to_string).collect(),
+            command: program.to_owned(),
+            env: env.collect(),
+            interactive_mode: "Never",
+        };
         Self::Exec { exec }
     }
 
     /// What that program prints.
+    // RENAME exec_credential
     pub fn plugin_answer(
         cluster: &ClusterName,
         credential: &Credential,
@@ -124,8 +154,14 @@ impl KubeconfigUser {
 
 impl Default for Kubeconfig {
     fn default() -> Self {
-        let (contexts, clusters, users) = Default::default();
-        Self { api_version: "v1", kind: "Config", current_context: None, contexts, clusters, users }
+        Self {
+            api_version: "v1",
+            kind: "Config",
+            current_context: None,
+            contexts: Vec::new(),
+            clusters: Vec::new(),
+            users: Vec::new(),
+        }
     }
 }
 
@@ -147,22 +183,20 @@ impl Kubeconfig {
     }
 
     /// Puts its contexts into another kubeconfig, in place of those that an earlier one put there.
-    pub fn merge_into(&self, other: &mut Value) -> Result<(), Invalid> {
+    pub fn merge_into(&self, other: &mut Value) -> Result<(), MergeError> {
         let is_config = other
             .as_object()
             .is_some_and(|fields| fields.get("kind").is_none_or(|kind| kind == "Config"));
         let lists = ["contexts", "clusters", "users"];
         if !is_config || !lists.iter().all(|list| other[list].is_null() || other[list].is_array()) {
-            return Err(Invalid::new("it is not a kubeconfig"));
+            return Err(MergeError::NotKubeconfig);
         }
         for Entry { name, .. } in &self.contexts {
             let mut theirs = other["contexts"].as_array().into_iter().flatten();
             if theirs.any(|entry| {
                 entry["name"] == *name && entry["context"]["cluster"] != format!("{PREFIX}{name}")
             }) {
-                return Err(Invalid::new(format!(
-                    "it has a context \"{name}\" that is not towline's; rename that with: kubectl config rename-context {name} NEW"
-                )));
+                return Err(MergeError::ForeignContext { name: name.clone() });
             }
         }
         for (list, ours) in lists.into_iter().zip([&self.contexts, &self.clusters, &self.users]) {
@@ -188,7 +222,8 @@ impl Kubeconfig {
             }));
             other[list] = entries.into();
         }
-        (other["apiVersion"], other["kind"]) = (self.api_version.into(), self.kind.into());
+        other["apiVersion"] = self.api_version.into();
+        other["kind"] = self.kind.into();
         other["current-context"] = json!(self.current_context);
         Ok(())
     }

@@ -4,8 +4,6 @@
 //! [`link`] holds what crosses the link, [`objects`] what users apply, and [`v1`] the hub's own API.
 //! This crate does no I/O.
 
-mod action;
-pub mod addon;
 mod claims;
 mod config;
 pub mod headers;
@@ -20,15 +18,14 @@ pub mod objects;
 mod period;
 mod principal;
 pub mod request;
+mod request_info;
 mod schema;
 mod status;
 mod text;
 mod token;
 mod url;
 pub mod v1;
-pub mod way;
 
-pub use action::Action;
 pub use claims::Claims;
 pub use config::HubConfig;
 pub use identity::{ExtraKey, Identity, Target};
@@ -37,14 +34,16 @@ pub use ids::{
     TokenId,
 };
 pub use image::{Image, Quantity};
-pub use kubeconfig::{Kubeconfig, KubeconfigCluster, KubeconfigUser};
+pub use kubeconfig::{ExecConfig, Kubeconfig, KubeconfigCluster, KubeconfigUser, MergeError};
 pub use labels::{LabelKey, LabelValue, Labels, MAX_LABELS};
+pub use link::{addon, path_test as way};
 pub use names::{
     AddonName, BackupId, ClusterIdentity, ClusterName, Domain, Group, Namespace, NodeName,
     ObjectName, RoleName, TokenName, User, Version,
 };
 pub use period::Period;
 pub use principal::{AgentPrincipal, Generation, HUB_SERVER_NAME, Principal};
+pub use request_info::Action;
 pub use status::Status;
 pub use text::{Invalid, closest, hide_tokens, printable};
 pub use token::{Credential, Digest, HubToken, IdToken, JoinToken, Secret};

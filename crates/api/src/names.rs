@@ -23,12 +23,12 @@ fn is_name_byte(byte: u8) -> bool {
 
 /// Whether `text` arrives unchanged as a header's value. Servers trim spaces, and the API server
 /// takes an empty `Impersonate-User` to mean no impersonation at all.
-pub(crate) fn survives_a_header(text: &str) -> bool {
+pub(crate) fn is_header_safe(text: &str) -> bool {
     (1..=512).contains(&text.len()) && text.trim() == text && !text.contains(char::is_control)
 }
 
 fn is_prefixed(text: &str) -> bool {
-    text.len() > PREFIX.len() && text.starts_with(PREFIX) && survives_a_header(text)
+    text.len() > PREFIX.len() && text.starts_with(PREFIX) && is_header_safe(text)
 }
 
 checked_text!(

@@ -28,6 +28,7 @@ impl Period {
     }
 
     /// The time from `start` to `end` in its two largest units, for a sentence or a table.
+    // RENAME rounded_between
     pub fn roughly(start: Timestamp, end: Timestamp) -> Self {
         let millis = u64::try_from(end.duration_since(start).as_millis()).unwrap_or(0);
         let step =

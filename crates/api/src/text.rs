@@ -1,22 +1,38 @@
 //! What all types that are written as text have in common.
 
-/// A value that is not what its type allows. The message is one sentence for the user.
+/// Text that breaks a rule of the type that it was parsed as. It is shown as one sentence.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
-#[error("{0}")]
-pub struct Invalid(String);
+// RENAME ParseError
+pub enum Invalid {
+    /// The text is no secret, so the error repeats it.
+    #[error("\"{value}\" is not a valid {what}: {rule}")]
+    Value {
+        /// What the text was meant to be, such as `cluster name`.
+        what: Box<str>,
+        /// The text, made printable.
+        value: Box<str>,
+        /// The rule that the text breaks.
+        rule: Box<str>,
+    },
+    /// The error gives only the rule, since the text may hold a secret or is shown by the caller.
+    #[error("{0}")]
+    Rule(String),
+}
 
 impl Invalid {
-    pub fn new(message: impl Into<String>) -> Self {
-        Self(message.into())
+    /// States the rule that was broken, without repeating the text.
+    pub fn new(rule: impl Into<String>) -> Self {
+        Self::Rule(rule.into())
     }
 
-    /// Names `value`, so it must not be a secret.
+    /// Repeats `value`, which therefore must not be a secret.
     pub fn value(what: &str, value: &str, rule: &str) -> Self {
-        Self(format!("\"{}\" is not a valid {what}: {rule}", printable(value, 80)))
+        Self::Value { what: what.into(), value: printable(value, 80).into(), rule: rule.into() }
     }
 }
 
 /// Blanks out tokens, which people paste where a name, a file or a URL belongs.
+// RENAME redact_tokens
 pub fn hide_tokens(text: &str) -> String {
     if !text.contains(['_', 'J']) {
         return text.to_owned();
@@ -57,6 +73,7 @@ pub fn printable(text: &str, max_chars: usize) -> String {
 }
 
 /// The one of `known` that `typed` is most likely a slip for.
+// RENAME closest_match
 pub fn closest<'a>(typed: &str, known: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
     let typed = typed.chars().take(100).collect::<String>().to_lowercase();
     let scored =

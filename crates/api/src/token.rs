@@ -98,6 +98,7 @@ impl IdToken {
     pub const MAX_BYTES: usize = 16 << 10;
 
     /// Whether `credential` is meant as one. Every JSON object starts so in base64.
+    // RENAME looks_like_one
     pub fn is_meant(credential: &str) -> bool {
         credential.starts_with('e') && credential.contains('.')
     }
@@ -117,7 +118,8 @@ impl FromStr for IdToken {
     type Err = Invalid;
 
     fn from_str(text: &str) -> Result<Self, Invalid> {
-        let (text, most) = (text.trim(), Self::MAX_BYTES);
+        let text = text.trim();
+        let most = Self::MAX_BYTES;
         if text.len() > most {
             return Err(Invalid::new(format!("the ID token is over the limit of {most} bytes")));
         }

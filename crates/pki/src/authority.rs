@@ -9,7 +9,7 @@ use rcgen::{
 };
 use towline_api::{Period, Principal};
 
-use crate::lineage::{Handover, Lineage, Seed};
+use crate::rotation::{CrossSignature, RotationHistory, Seed};
 use crate::{Certificate, Credentials, Error, Key, PublicKey};
 
 const CA_LIFETIME: Period = Period::from_secs(20 * 365 * 86_400);
@@ -26,6 +26,7 @@ pub enum Usage {
 
 /// All that a certificate says, apart from its key.
 #[derive(Debug, Clone)]
+// RENAME CertificateProfile
 pub struct Profile {
     pub common_name: String,
     pub organization: Option<String>,
@@ -71,7 +72,7 @@ pub struct Authority {
     certificate: Certificate,
     issuer: Issuer<'static, KeyPair>,
     /// None unless it has replaced another.
-    lineage: Option<Lineage>,
+    history: Option<RotationHistory>,
 }
 
 fn ca_params(name: &str) -> Result<CertificateParams, Error> {
@@ -89,27 +90,34 @@ impl Authority {
         Self::of(ca_params(name)?, Key::generate()?, None)
     }
 
-    fn of(params: CertificateParams, key: Key, lineage: Option<Lineage>) -> Result<Self, Error> {
+    fn of(
+        params: CertificateParams,
+        key: Key,
+        history: Option<RotationHistory>,
+    ) -> Result<Self, Error> {
         let certificate = Certificate::from_der(params.self_signed(&key.0)?.der())?;
-        Ok(Self { certificate, issuer: Issuer::new(params, key.0), lineage })
+        Ok(Self { certificate, issuer: Issuer::new(params, key.0), history })
     }
 
     /// A new CA with a new key, which those who know this one accept. Its [`Locker`](crate::Locker) is the same.
     pub fn successor(&self, name: &str) -> Result<Self, Error> {
-        let (params, key) = (ca_params(name)?, Key::generate()?);
-        let mut vouched = params.clone();
-        vouched.use_authority_key_identifier_extension = true;
-        let signed = Certificate::from_der(vouched.signed_by(&key.0, &self.issuer)?.der())?;
-        let new = || Lineage { seed: self.seed(), earlier: Vec::new(), retired: Vec::new() };
-        let mut lineage = self.lineage.clone().unwrap_or_else(new);
-        lineage.earlier.insert(0, Handover { from: self.certificate.clone(), signed });
-        Self::of(params, key, Some(lineage))
+        let params = ca_params(name)?;
+        let key = Key::generate()?;
+        let mut cross_signed = params.clone();
+        cross_signed.use_authority_key_identifier_extension = true;
+        let signed = Certificate::from_der(cross_signed.signed_by(&key.0, &self.issuer)?.der())?;
+        let new =
+            || RotationHistory { seed: self.seed(), earlier: Vec::new(), retired: Vec::new() };
+        let mut history = self.history.clone().unwrap_or_else(new);
+        history.earlier.insert(0, CrossSignature { from: self.certificate.clone(), signed });
+        Self::of(params, key, Some(history))
     }
 
     /// The same CA, with those that it replaced no longer [trusted](Self::trusted).
+    // RENAME with_previous_retired
     pub fn without_earlier(&self) -> Result<Self, Error> {
         let mut same = Self::from_pem(&self.certificate.to_pem(), &self.expose_key_pem())?;
-        if let Some(Lineage { earlier, retired, .. }) = &mut same.lineage {
+        if let Some(RotationHistory { earlier, retired, .. }) = &mut same.history {
             retired.splice(..0, earlier.drain(..).map(|one| one.from));
         }
         Ok(same)
@@ -117,21 +125,21 @@ impl Authority {
 
     /// The key of a CA that has replaced another comes with its own certificate, which then counts.
     pub fn from_pem(certificate_pem: &str, key_pem: &str) -> Result<Self, Error> {
-        let (certificate, lineage) = match Lineage::from_pem(key_pem)? {
-            Some((certificate, lineage)) => (certificate, Some(lineage)),
+        let (certificate, history) = match RotationHistory::from_pem(key_pem)? {
+            Some((certificate, history)) => (certificate, Some(history)),
             None => (Certificate::from_pem(certificate_pem)?, None),
         };
         Credentials::new(std::slice::from_ref(&certificate), key_pem)?;
         let issuer = Issuer::from_ca_cert_der(certificate.der(), Key::from_pem(key_pem)?.0)?;
-        Ok(Self { certificate, issuer, lineage })
+        Ok(Self { certificate, issuer, history })
     }
 
     pub fn certificate(&self) -> &Certificate {
         &self.certificate
     }
 
-    fn earlier(&self) -> impl Iterator<Item = &Handover> {
-        self.lineage.iter().flat_map(|lineage| &lineage.earlier)
+    fn earlier(&self) -> impl Iterator<Item = &CrossSignature> {
+        self.history.iter().flat_map(|history| &history.earlier)
     }
 
     /// Its own certificate, and then those of the earlier CAs whose certificates still count.
@@ -145,7 +153,7 @@ impl Authority {
 
     /// All that have been this CA, the latest first.
     pub fn all(&self) -> impl Iterator<Item = &Certificate> {
-        let retired = self.lineage.iter().flat_map(|lineage| &lineage.retired);
+        let retired = self.history.iter().flat_map(|history| &history.retired);
         [&self.certificate].into_iter().chain(self.earlier().map(|one| &one.from)).chain(retired)
     }
 
@@ -156,18 +164,18 @@ impl Authority {
 
     /// HKDF's first step, over the first CA's key.
     pub(crate) fn seed(&self) -> Seed {
-        self.lineage.as_ref().map_or_else(
+        self.history.as_ref().map_or_else(
             || {
                 let salt = hmac::Key::new(hmac::HMAC_SHA256, b"towline locker");
                 let tag = hmac::sign(&salt, &self.issuer.key().serialize_der());
                 tag.as_ref().try_into().expect("it is a SHA-256 digest")
             },
-            |lineage| lineage.seed,
+            |history| history.seed,
         )
     }
 
     pub fn expose_key_pem(&self) -> String {
-        let rest = self.lineage.as_ref().map(|lineage| lineage.to_pem(&self.certificate));
+        let rest = self.history.as_ref().map(|history| history.to_pem(&self.certificate));
         self.issuer.key().serialize_pem() + &rest.unwrap_or_default()
     }
 
@@ -194,9 +202,9 @@ impl Authority {
     /// Credentials for a new key. The chain ends in every trusted CA, for peers that know only a digest.
     pub fn credentials(&self, profile: &Profile) -> Result<Credentials, Error> {
         let (certificate, key) = self.issue_with_key(profile)?;
-        let handovers = self.earlier().map(|one| one.signed.clone());
+        let cross_signatures = self.earlier().map(|one| one.signed.clone());
         let chain: Vec<_> =
-            [certificate].into_iter().chain(handovers).chain(self.trusted()).collect();
+            [certificate].into_iter().chain(cross_signatures).chain(self.trusted()).collect();
         Credentials::new(&chain, &key.expose_pem())
     }
 }
@@ -206,11 +214,11 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_request_gives_its_key_and_none_of_its_wishes() {
+    fn a_request_gives_its_key_and_none_of_its_names() {
         let key = Key::generate().unwrap();
-        let mut wishes = CertificateParams::default();
-        wishes.subject_alt_names.push(SanType::URI("towline://hub".try_into().unwrap()));
-        let request = wishes.serialize_request(&key.0).unwrap().pem().unwrap();
+        let mut requested = CertificateParams::default();
+        requested.subject_alt_names.push(SanType::URI("towline://hub".try_into().unwrap()));
+        let request = requested.serialize_request(&key.0).unwrap().pem().unwrap();
         let profile = Profile::new("agent", Usage::Client, Period::from_secs(60));
         let ca = Authority::generate("test").unwrap();
         let issued = ca.issue(&PublicKey::from_request(&request).unwrap(), &profile).unwrap();
@@ -236,7 +244,8 @@ mod tests {
 
     #[test]
     fn an_authority_refuses_the_key_of_another() {
-        let (one, other) = (Authority::generate("a").unwrap(), Authority::generate("b").unwrap());
+        let one = Authority::generate("a").unwrap();
+        let other = Authority::generate("b").unwrap();
         let pem = one.certificate().to_pem();
         assert!(Authority::from_pem(&pem, &one.expose_key_pem()).is_ok());
         assert!(matches!(

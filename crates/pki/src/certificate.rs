@@ -103,7 +103,8 @@ impl Certificate {
     }
 
     pub fn covers(&self, host: &str) -> bool {
-        let (parsed, name) = (ParsedCertificate::try_from(&self.der), ServerName::try_from(host));
+        let parsed = ParsedCertificate::try_from(&self.der);
+        let name = ServerName::try_from(host);
         parsed.is_ok_and(|parsed| name.is_ok_and(|name| verify_server_name(&parsed, &name).is_ok()))
     }
 

@@ -90,8 +90,8 @@ impl Credentials {
     /// of X.509 version 1, which `openssl x509 -req` makes.
     pub fn new(chain: &[Certificate], key_pem: &str) -> Result<Self, Error> {
         let key = crate::provider().key_provider.load_private_key(private_key(key_pem)?);
-        let (key, leaf) =
-            (key.map_err(|_| Error::BadKey)?, chain.first().ok_or(Error::NoCertificate)?);
+        let key = key.map_err(|_| Error::BadKey)?;
+        let leaf = chain.first().ok_or(Error::NoCertificate)?;
         // rustls would compare the two itself, but it reads only version 3.
         if key.public_key().is_some_and(|public| !leaf.has_public_key(&public)) {
             return Err(Error::KeyMismatch);

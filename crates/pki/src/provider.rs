@@ -17,7 +17,8 @@ fn aes_128() -> SupportedCipherSuite {
 
 pub fn provider() -> Arc<CryptoProvider> {
     static PROVIDER: LazyLock<Arc<CryptoProvider>> = LazyLock::new(|| {
-        let (mut provider, first) = (aws_lc_rs::default_provider(), aes_128());
+        let mut provider = aws_lc_rs::default_provider();
+        let first = aes_128();
         // AES-128 first, as Go has it: every byte passes up to four ciphers on its way.
         provider.cipher_suites.retain(|suite| suite.suite() != first.suite());
         provider.cipher_suites.insert(0, first);
@@ -27,6 +28,7 @@ pub fn provider() -> Arc<CryptoProvider> {
 }
 
 /// Makes it the choice of libraries that set up their own TLS. They panic if there is none.
+// RENAME install_default_provider
 pub fn share_provider() {
     let _ = CryptoProvider::clone(&provider()).install_default();
 }

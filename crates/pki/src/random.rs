@@ -24,6 +24,7 @@ pub fn digest(bytes: &[u8]) -> Digest {
 
 /// For one who is given the same long text again and again, since comparing is far quicker than hashing.
 #[derive(Default)]
+// RENAME DigestCache
 pub struct LastDigest(Option<(Vec<u8>, Digest)>);
 
 impl LastDigest {

@@ -38,6 +38,7 @@ impl FromStr for Passphrase {
 
 /// Each message completes a sentence that names the sealed thing.
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
+// RENAME DecryptError
 pub enum Unsealing {
     #[error("towline did not write it")]
     Foreign,
@@ -80,7 +81,8 @@ impl Passphrase {
             .ok_or(unknown)?
             .split_first_chunk()
             .ok_or(Unsealing::Wrong)?;
-        let ((key, nonce), mut plain) = (self.key(salt), rest.to_vec());
+        let (key, nonce) = self.key(salt);
+        let mut plain = rest.to_vec();
         let length = key
             .open_in_place(nonce, Aad::from(purpose), &mut plain)
             .map_err(|_| Unsealing::Wrong)?
@@ -91,6 +93,7 @@ impl Passphrase {
 }
 
 /// Seals a long text piece by piece, or opens it. A piece opens only in its own place, and the last only as the last.
+// RENAME ChunkCipher
 pub struct Pieces {
     key: LessSafeKey,
     count: u64,

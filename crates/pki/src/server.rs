@@ -38,13 +38,13 @@ impl ResolvesServerCert for CertificateSlot {
 }
 
 #[derive(Debug)]
-struct ByName {
+struct SniResolver {
     default: Arc<CertificateSlot>,
     name: &'static str,
     named: Arc<CertificateSlot>,
 }
 
-impl ResolvesServerCert for ByName {
+impl ResolvesServerCert for SniResolver {
     fn resolve(&self, hello: ClientHello<'_>) -> Option<Arc<CertifiedKey>> {
         if hello.server_name() == Some(self.name) {
             self.named.resolve(hello)
@@ -64,7 +64,7 @@ pub fn server_config(
         .with_safe_default_protocol_versions()
         .expect("the provider has the default versions")
         .with_no_client_auth()
-        .with_cert_resolver(Arc::new(ByName { default, name, named }))
+        .with_cert_resolver(Arc::new(SniResolver { default, name, named }))
 }
 
 /// TLS 1.3 in which a client shows a certificate from one of `cas`, or none.
@@ -84,7 +84,7 @@ pub fn mutual_server_config(
     let mut config = ServerConfig::builder_with_provider(provider())
         .with_protocol_versions(&[&rustls::version::TLS13])
         .expect("the provider has TLS 1.3")
-        .with_client_cert_verifier(Arc::new(AnyAge(verifier)))
+        .with_client_cert_verifier(Arc::new(IgnoreExpiry(verifier)))
         .with_cert_resolver(own);
     config.session_storage = Arc::new(NoServerSessionStorage {});
     config.send_tls13_tickets = 0;
@@ -92,9 +92,9 @@ pub fn mutual_server_config(
 }
 
 #[derive(Debug)]
-struct AnyAge(Arc<dyn ClientCertVerifier>);
+struct IgnoreExpiry(Arc<dyn ClientCertVerifier>);
 
-impl ClientCertVerifier for AnyAge {
+impl ClientCertVerifier for IgnoreExpiry {
     fn client_auth_mandatory(&self) -> bool {
         false
     }

@@ -48,11 +48,12 @@ impl Trust {
 
     /// Accepts a trusted CA's certificate whichever hosts it is for.
     #[must_use]
-    pub fn under_any_name(self) -> Self {
+    pub fn without_name_check(self) -> Self {
         Self { any_name: true, ..self }
     }
 
     /// Encrypts, and **accepts any certificate**.
+    // RENAME insecure_skip_verify
     pub fn anyone() -> Self {
         Self { anyone: true, ..Self::default() }
     }
@@ -197,16 +198,20 @@ impl ServerCertVerifier for Trust {
 
 /// Why a server's certificate was refused. Each message completes "its certificate …".
 #[derive(Debug, Clone, Copy, PartialEq, Eq, thiserror::Error)]
+// RENAME UntrustedCertificate
 pub enum Distrust {
     #[error("is signed by a CA that is not trusted")]
     UnknownCa,
     #[error("has expired, by this machine's clock")]
     Expired,
     #[error("is not valid yet, by this machine's clock")]
+    // RENAME NotYetValid
     Early,
     #[error("does not list that host among its subject alternative names")]
+    // RENAME WrongHost
     OtherHost,
     #[error("is malformed, or not meant for a server")]
+    // RENAME Unusable
     Unfit,
 }
 
@@ -248,7 +253,8 @@ mod tests {
 
     #[test]
     fn a_pin_accepts_the_hub_at_any_address_and_nobody_else() {
-        let (ca, stranger) = (Authority::generate("a").unwrap(), Authority::generate("b").unwrap());
+        let ca = Authority::generate("a").unwrap();
+        let stranger = Authority::generate("b").unwrap();
         let trust = Trust::default().with_hub(ca.certificate().digest());
         assert!(accepts(
             &trust,

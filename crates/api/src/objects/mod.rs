@@ -20,11 +20,13 @@ pub use self::kinds::addon::{
     Addon, AddonSource, HIDDEN, Override, Values, Wave, is_chart, is_template,
 };
 pub use self::kinds::extension::{Extension, ExtensionStatus, Provision};
-pub use self::kinds::grant::{Allowance, Grant, GroupName, Pattern, Patterns};
-pub use self::kinds::issuer::{Audience, Extras, Issuer, IssuerStatus, IssuerUrl, Login, Profile};
+pub use self::kinds::grant::{Allowance, Grant, GroupName, Pattern, Patterns, TemplateViolation};
+pub use self::kinds::issuer::{
+    Audience, ExtraClaims, Issuer, IssuerStatus, IssuerUrl, Login, Profile,
+};
 pub use self::kinds::plane::{
     Backups, Cron, Hibernation, Hosted, Images, KubernetesVersion, Network, Networks, Plane,
-    Required, SleepSchedule, Zone,
+    Required, SleepSchedule, VersionError, Zone,
 };
 pub use self::kinds::{Kind, Spec};
 pub use self::object::{API_VERSION, Metadata, Object, Reference};

@@ -31,6 +31,8 @@ pub struct Metadata {
     Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, JsonSchema,
 )]
 #[serde(deny_unknown_fields)]
+#[schemars(rename = "Reference")]
+// RENAME ObjectReference
 pub struct Reference {
     pub kind: Kind,
     pub name: ObjectName,

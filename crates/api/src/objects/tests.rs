@@ -209,8 +209,8 @@ fn a_mismatch_names_the_claim_that_failed() {
         (json!({"project_path": "shop/*"}), fork.clone(), "job_project_path"),
         (json!({"sub": "project_path:shop/**"}), fork, "job_project_path"),
     ] {
-        let ((issuer, grant), claims) =
-            (pair(json!({}), json!({"claims": wanted})), claims(payload));
+        let (issuer, grant) = pair(json!({}), json!({"claims": wanted}));
+        let claims = claims(payload);
         let names: Vec<_> =
             grant.mismatches(&issuer, &claims).into_iter().map(|one| one.claim).collect();
         assert_eq!(
@@ -292,4 +292,61 @@ fn each_profile_has_its_own_extras() {
     ] {
         assert!(identity(json!({}), bad).is_err());
     }
+}
+
+#[test]
+fn every_kind_is_found_by_its_names_and_has_a_schema_and_a_table() {
+    for kind in Kind::ALL {
+        assert_eq!(kind.name().parse(), Ok(kind));
+        assert_eq!(kind.plural().to_uppercase().parse(), Ok(kind));
+        assert_eq!(kind.schema()["properties"]["kind"]["const"], json!(kind));
+        assert!(kind.table(&[]).to_string().starts_with("NAME"), "{kind}");
+    }
+}
+
+#[test]
+fn a_dependency_is_deleted_only_with_its_dependents_and_after_their_finalizers() {
+    let requires_dns = json!({"extensions": [{"name": "dns"}]});
+    let stored = [
+        issuer_with(json!({})),
+        grant_with(json!({})),
+        document("Extension", "dns", json!({"provides": "dns"}), json!({})),
+        document("Plane", "dev", requires_dns, json!({})),
+    ]
+    .map(read);
+    let [issuer, grant, extension, plane] = stored.each_ref().map(Reference::to);
+    assert_eq!(
+        check_deletion(&stored, &[&issuer].into()).unwrap_err().to_string(),
+        "issuer \"ci\" is used by grant \"shop\"; delete its grants first, or with it"
+    );
+    assert_eq!(check_deletion(&stored, &[&issuer, &grant].into()), Ok(()));
+    assert_eq!(check_deletion(&stored, &[&extension, &plane].into()).unwrap_err().dependent, plane);
+    assert_eq!(review(&[], &stored[3..]), [], "a Plane may be applied before its Extension");
+}
+
+#[test]
+fn addons_must_not_depend_on_a_missing_addon_or_on_each_other() {
+    let addon = |name, dependency| {
+        let spec = json!({"source": {"files": {"a.yaml": ""}}, "clusters": {}});
+        read(document("Addon", name, spec, json!({"dependsOn": [dependency]})))
+    };
+    let said = |stored: &[Object]| review(stored, &[addon("web", "db")])[0].flaw().to_string();
+    assert_eq!(
+        said(&[]),
+        "spec.dependsOn: there is no addon \"db\"; apply it first, or in the same file"
+    );
+    assert_eq!(
+        said(&[addon("db", "web")]),
+        "spec.dependsOn: it is a circle, since \"db\" depends on \"web\""
+    );
+}
+
+#[test]
+fn a_table_aligns_its_columns_and_marks_empty_cells() {
+    let grant = grant_with(json!({"claims": {"ref": ["a", "b"]}, "groups": ["ci", "dev"]}));
+    assert_eq!(
+        Kind::Grant.describe(&grant).unwrap(),
+        "NAME   ISSUER   CLUSTERS   GROUPS   NAMESPACE   HUB ROLE   CLAIMS\n\
+         shop   ci       all        ci,dev   -           -          ref=a|b\n"
+    );
 }

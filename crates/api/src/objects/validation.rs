@@ -40,6 +40,8 @@ impl fmt::Display for Flaw {
 impl std::error::Error for Flaw {}
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[schemars(rename = "Cause")]
+// RENAME StatusCause
 pub struct Cause {
     /// Which of the objects, from 0.
     pub index: usize,
@@ -53,6 +55,7 @@ impl Cause {
         Self { index, path, message }
     }
 
+    // RENAME to_error
     pub fn flaw(&self) -> Flaw {
         Flaw { path: self.path.clone(), message: self.message.clone() }
     }

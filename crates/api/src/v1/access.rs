@@ -4,7 +4,7 @@ use jiff::Timestamp;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::objects::kinds::grant::{Mismatch, Role};
+use crate::objects::kinds::grant::{ClaimMismatch, Role};
 use crate::objects::{Audience, IssuerUrl, Login, Profile};
 use crate::{
     Claims, ClusterName, Group, HubToken, IdToken, Namespace, ObjectName, Period, TokenId,
@@ -94,6 +94,8 @@ pub struct Caller {
 
 /// A cluster that a caller reaches.
 #[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
+#[schemars(rename = "Reach")]
+// RENAME ReachableCluster
 pub struct Reach {
     pub name: ClusterName,
     pub groups: Vec<Group>,
@@ -105,6 +107,8 @@ pub struct Reach {
 /// With neither `token` nor `claims` it is about the caller. Those need the viewer role.
 #[derive(Debug, Clone, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
+#[schemars(rename = "Question")]
+// RENAME ExplainRequest
 pub struct Question {
     pub cluster: Option<ClusterName>,
     /// It may have expired.
@@ -131,10 +135,12 @@ pub struct Explanation {
 
 #[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
+#[schemars(rename = "Verdict")]
+// RENAME GrantMatch
 pub struct Verdict {
     pub grant: ObjectName,
     /// Empty if the claims match.
-    pub mismatches: Vec<Mismatch>,
+    pub mismatches: Vec<ClaimMismatch>,
     /// Its selector, as text.
     pub clusters: Option<String>,
     /// Null if no cluster was asked about.

@@ -26,6 +26,8 @@ pub struct Actor {
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
+#[schemars(rename = "Outcome")]
+// RENAME AuditOutcome
 pub enum Outcome {
     /// Answered with a code under 400.
     Ok,
@@ -106,6 +108,7 @@ pub struct AuditQuery {
 }
 
 impl AuditQuery {
+    // RENAME matches_actor
     pub fn admits_actor(&self, actor: &Actor) -> bool {
         let is_user = |part: &String| {
             let part = part.to_lowercase();
@@ -120,6 +123,7 @@ impl AuditQuery {
     }
 
     /// A loss passes every filter but those of time and outcome, since it may hide a match.
+    // RENAME matches
     pub fn admits(&self, event: &AuditEvent) -> bool {
         let is_its_resource = |wanted: &String| {
             is_resource(&wanted.to_lowercase(), event.resource.as_deref().unwrap_or_default())
@@ -161,8 +165,8 @@ fn is_resource(wanted: &str, found: &str) -> bool {
         let (name, group) = grouped.split_once('.').unwrap_or((grouped, ""));
         [name, group, subresource]
     }
-    let ([name, group, subresource], [plural, its_group, its_subresource]) =
-        (parts(wanted), parts(found));
+    let [name, group, subresource] = parts(wanted);
+    let [plural, its_group, its_subresource] = parts(found);
     let is_named = matches!(plural.strip_prefix(name), Some("" | "s" | "es"))
         || name.strip_suffix('y').is_some_and(|stem| plural.strip_suffix("ies") == Some(stem));
     is_named && ["", its_group].contains(&group) && ["", its_subresource].contains(&subresource)
@@ -181,10 +185,12 @@ pub struct AuditPage {
 }
 
 /// The latest events of a search, gathered page by page.
+// RENAME LatestEvents
 pub struct Latest {
     /// The latest first.
     pub events: Vec<AuditEvent>,
     /// Whether there may be earlier ones.
+    // RENAME is_truncated
     pub is_cut: bool,
     limit: usize,
     has_dropped: bool,
@@ -196,6 +202,7 @@ impl Latest {
     }
 
     /// Returns where to go on, if a later page could change the result.
+    // RENAME add_page
     pub fn take(&mut self, page: AuditPage) -> Option<AuditCursor> {
         let events = &mut self.events;
         events.extend(page.events);

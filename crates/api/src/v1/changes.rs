@@ -9,6 +9,8 @@ use crate::{Fingerprint, ObjectName};
 
 #[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
+#[schemars(rename = "Apply")]
+// RENAME ApplyRequest
 pub struct Apply {
     #[schemars(with = "Vec<Object>")]
     pub objects: Vec<Value>,
@@ -22,6 +24,8 @@ impl Apply {
 
 #[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
+#[schemars(rename = "Delete")]
+// RENAME DeleteRequest
 pub struct Delete {
     pub objects: Vec<Reference>,
     #[serde(default)]
@@ -29,6 +33,8 @@ pub struct Delete {
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
+#[schemars(rename = "Changed")]
+// RENAME ChangeSet
 pub struct Changed {
     pub changes: Vec<Change>,
     /// What is stored all the same, but will not work yet.
@@ -63,6 +69,8 @@ impl std::fmt::Display for Change {
 
 /// The `details` of a 422.
 #[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
+#[schemars(rename = "Causes")]
+// RENAME StatusDetails
 pub struct Causes {
     pub causes: Vec<Cause>,
 }

@@ -21,6 +21,7 @@ pub struct ExtensionReport {
 
 impl ExtensionReport {
     /// One that has not called for this long is not healthy.
+    // RENAME TIMEOUT
     pub const PATIENCE: Period = Period::from_secs(30);
 }
 
@@ -69,6 +70,8 @@ pub struct ExtensionOrder {
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
+#[schemars(rename = "Wanted")]
+// RENAME DesiredPresence
 pub enum Wanted {
     Present,
     Absent,

@@ -25,7 +25,7 @@ pub use self::openapi::openapi;
 pub use self::planes::{Joining, NewPlane, NewWorker, Order, PlaneBackup, Restore, WatchPlane};
 pub use self::routes::{Call, Need, PREFIX, Route};
 pub use crate::objects::kinds::addon::{ClusterRollout, Rollout};
-pub use crate::objects::kinds::grant::{Mismatch, Role, WITHHELD};
+pub use crate::objects::kinds::grant::{ClaimMismatch, Role, WITHHELD_CLAIM_ADVICE};
 pub use crate::objects::kinds::plane::status::{Flow, FlowKind, Plane, Progress, Step};
 pub use crate::objects::{Cause, Reference};
 use crate::{ClusterId, ClusterName, HubUrl, JoinToken, LabelKey, Labels, Period, Version};
@@ -33,6 +33,8 @@ use crate::{ClusterId, ClusterName, HubUrl, JoinToken, LabelKey, Labels, Period,
 /// The hub itself. Certificates are PEM.
 #[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
+#[schemars(rename = "Hub")]
+// RENAME HubInfo
 pub struct Hub {
     pub url: HubUrl,
     pub version: Version,
@@ -56,6 +58,8 @@ pub struct NewCluster {
 /// Other labels stay as they are.
 #[derive(Debug, Clone, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
+#[schemars(rename = "Relabel")]
+// RENAME RelabelRequest
 pub struct Relabel {
     pub set: Labels,
     pub remove: Vec<LabelKey>,
@@ -108,6 +112,8 @@ pub struct Cluster {
 /// It succeeds once a request has passed through the tunnel.
 #[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
+#[schemars(rename = "Probe")]
+// RENAME ProbeRequest
 pub struct Probe {
     /// How long to wait for an agent. At most [`Probe::MAX_WAIT`].
     pub wait: Period,

@@ -21,6 +21,8 @@ pub struct NewPlane {
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(tag = "type", rename_all = "lowercase", deny_unknown_fields)]
+#[schemars(rename = "Order")]
+// RENAME PlaneAction
 pub enum Order {
     Hibernate {
         /// Even if a webhook would block waking, or pods that no controller owns would be lost.
@@ -50,6 +52,8 @@ pub struct WatchPlane {
 
 #[derive(Debug, Clone, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
+#[schemars(rename = "Restore")]
+// RENAME RestoreRequest
 pub struct Restore {
     /// The plane whose backup it is. Another name makes a clone, with new keys.
     pub from: Option<ClusterName>,
@@ -81,6 +85,8 @@ pub struct NewWorker {
 /// All that a machine needs to become a plane's node. Certificates and keys are PEM.
 #[derive(Clone, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
+#[schemars(rename = "Joining")]
+// RENAME WorkerBootstrap
 pub struct Joining {
     pub node: NodeName,
     pub server: String,

@@ -18,6 +18,8 @@ pub struct Extension {
 /// In the order in which a plane asks for them.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
+#[schemars(rename = "Provision")]
+// RENAME Capability
 pub enum Provision {
     LoadBalancer,
     Dns,

@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::grant::Grant;
-use crate::names::survives_a_header;
+use crate::names::is_header_safe;
 use crate::objects::validation::{require_maps, require_unit};
 use crate::objects::{Flaw, Kind, Metadata, Resource, Review, Table, cell, is_default, or_empty};
 use crate::text::{checked_text, serde_as_text};
@@ -44,7 +44,7 @@ pub struct Issuer {
     pub session_ttl: Option<Period>,
     /// The claims that clusters see as extras, in place of the profile's.
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub extras: Option<Extras>,
+    pub extras: Option<ExtraClaims>,
     /// Offers the issuer to `towline login`. Write `{}` for the defaults.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub login: Option<Login>,
@@ -52,6 +52,8 @@ pub struct Issuer {
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
+#[schemars(rename = "Profile")]
+// RENAME IssuerProfile
 pub enum Profile {
     Gitlab,
     Github,
@@ -61,7 +63,8 @@ pub enum Profile {
 
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
-pub struct Extras {
+#[schemars(rename = "Extras")]
+pub struct ExtraClaims {
     #[serde(skip_serializing_if = "Option::is_none")]
     project: Option<String>,
     #[serde(rename = "ref", skip_serializing_if = "Option::is_none")]
@@ -73,6 +76,8 @@ pub struct Extras {
 /// All of this is public: the hub tells it to anyone who wants to log in.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
+#[schemars(rename = "Login")]
+// RENAME LoginSettings
 pub struct Login {
     /// What to ask for beside `openid`. By default `email`, `profile` and, if the provider lists it, `groups`.
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -89,7 +94,7 @@ checked_text!(
     Audience,
     "audience",
     "use 1 to 512 printable bytes, with no space at either end",
-    survives_a_header
+    is_header_safe
 );
 
 /// An `https://` URL with no query.
@@ -199,7 +204,7 @@ impl Issuer {
             Profile::Github => [&["repository"], &["ref"], &["run_id"]],
             Profile::Generic => [&[]; 3],
         };
-        let Extras { project, git_ref, job } = self.extras.clone().unwrap_or_default();
+        let ExtraClaims { project, git_ref, job } = self.extras.clone().unwrap_or_default();
         let mut extra = BTreeMap::new();
         for ((key, chosen), usual) in
             [(ExtraKey::Project, project), (ExtraKey::Ref, git_ref), (ExtraKey::Job, job)]
@@ -211,7 +216,7 @@ impl Issuer {
                 None => usual.iter().find_map(|claim| claims.one(claim)),
             };
             if let Some(value) = value.filter(|value| !value.is_empty()) {
-                if !survives_a_header(value) {
+                if !is_header_safe(value) {
                     return Err(Invalid::value(
                         key.as_str(),
                         value,

@@ -12,7 +12,7 @@ use serde_json::{Map, Value};
 
 pub use self::redaction::HIDDEN;
 pub use self::status::{ClusterRollout, Rollout};
-use crate::addon::{Conduct, Drift, Guarded, Leaving};
+use crate::link::addon::{Conduct, Drift, Guarded, Leaving};
 use crate::objects::{Object, Selector, is_default, or_empty};
 use crate::{AddonName, Fingerprint, Namespace, Period};
 
@@ -122,6 +122,7 @@ pub fn is_chart(file: &str) -> bool {
 }
 
 impl Addon {
+    // RENAME sync_policy
     pub fn conduct(&self) -> Conduct {
         Conduct {
             adopt: self.adopt,

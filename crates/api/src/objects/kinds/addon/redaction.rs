@@ -1,15 +1,17 @@
-//! An Addon as it is shown, and as it is applied again from that: its files, its secret values and
-//! its patches of Secrets are each replaced by one word, which stands for what is stored.
+//! Redacts an Addon's secrets, and restores them when the redacted Addon is applied again.
+//!
+//! Files, secret values and patches of Secrets are each replaced by a placeholder that stands for what is stored.
 
 use serde_json::Value;
 
 use super::{Addon, Values};
 use crate::objects::Flaw;
 
+// RENAME REDACTED
 pub const HIDDEN: &str = "(hidden)";
 const SECRET_FIELDS: [&str; 3] = ["data", "stringData", "jsonPatch"];
 
-fn hide(values: &mut Values, patches: &mut [Value]) {
+fn redact_secrets(values: &mut Values, patches: &mut [Value]) {
     values.values_mut().for_each(|value| *value = HIDDEN.into());
     for patch in patches.iter_mut().filter(|patch| patch["kind"] == "Secret") {
         for field in SECRET_FIELDS {
@@ -18,7 +20,7 @@ fn hide(values: &mut Values, patches: &mut [Value]) {
     }
 }
 
-fn lost(path: &[&str], more: &[&str]) -> Flaw {
+fn not_stored(path: &[&str], more: &[&str]) -> Flaw {
     Flaw::at(
         &[path, more].concat(),
         format!("it says {HIDDEN}, but the hub has nothing stored for it; give it again"),
@@ -27,7 +29,7 @@ fn lost(path: &[&str], more: &[&str]) -> Flaw {
 
 /// The one in `stored` that stands where `given[index]` does among those like it. If their number has
 /// changed, there is no telling.
-fn twin<'a, T>(
+fn stored_counterpart<'a, T>(
     stored: &'a [T],
     given: &[T],
     index: usize,
@@ -45,25 +47,25 @@ fn twin<'a, T>(
 
 fn restore(
     path: &[&str],
-    (values, patches): (&mut Values, &mut [Value]),
+    values: &mut Values,
+    patches: &mut [Value],
     stored: Option<(&Values, &[Value])>,
 ) -> Result<(), Flaw> {
     for (key, value) in values.iter_mut().filter(|(_, value)| *value == HIDDEN) {
         let earlier = stored.and_then(|(values, _)| values.get(key));
-        *value = earlier.ok_or_else(|| lost(path, &["secretValues", key]))?.clone();
+        *value = earlier.ok_or_else(|| not_stored(path, &["secretValues", key]))?.clone();
     }
     for index in 0..patches.len() {
         let are_alike =
             |a: &Value, b: &Value| a["kind"] == b["kind"] && a["metadata"] == b["metadata"];
-        let (earlier, patch) = (
-            stored.and_then(|(_, stored)| twin(stored, patches, index, are_alike)),
-            &mut patches[index],
-        );
+        let earlier =
+            stored.and_then(|(_, stored)| stored_counterpart(stored, patches, index, are_alike));
+        let patch = &mut patches[index];
         for field in SECRET_FIELDS {
             if patch["kind"] == "Secret" && patch[field] == HIDDEN {
                 let value = earlier.and_then(|earlier| earlier.get(field));
                 patch[field] = value
-                    .ok_or_else(|| lost(path, &["patches", &index.to_string(), field]))?
+                    .ok_or_else(|| not_stored(path, &["patches", &index.to_string(), field]))?
                     .clone();
             }
         }
@@ -73,12 +75,16 @@ fn restore(
 
 pub(super) fn redact(addon: &mut Addon) {
     addon.source.files.values_mut().for_each(|text| *text = HIDDEN.to_owned());
-    hide(&mut addon.secret_values, &mut addon.patches);
-    addon.overrides.iter_mut().for_each(|one| hide(&mut one.secret_values, &mut one.patches));
+    redact_secrets(&mut addon.secret_values, &mut addon.patches);
+    addon
+        .overrides
+        .iter_mut()
+        .for_each(|one| redact_secrets(&mut one.secret_values, &mut one.patches));
 }
 
 impl Addon {
     /// An override is known by its selector and not by its place, so no secret goes to other clusters.
+    // RENAME restore_redacted
     pub fn restore_hidden(&mut self, stored: Option<&Self>) -> Result<(), Flaw> {
         let now = stored.and_then(|stored| stored.source.revision);
         if let Some((then, now)) = self.source.revision.zip(now).filter(|(then, now)| then != now) {
@@ -89,20 +95,25 @@ impl Addon {
         }
         for (name, text) in self.source.files.iter_mut().filter(|(_, text)| *text == HIDDEN) {
             let earlier = stored.and_then(|stored| stored.source.files.get(name));
-            text.clone_from(earlier.ok_or_else(|| lost(&["spec", "source", "files"], &[name]))?);
+            text.clone_from(
+                earlier.ok_or_else(|| not_stored(&["spec", "source", "files"], &[name]))?,
+            );
         }
         let earlier = stored.map(|stored| (&stored.secret_values, &stored.patches[..]));
-        restore(&["spec"], (&mut self.secret_values, &mut self.patches), earlier)?;
+        restore(&["spec"], &mut self.secret_values, &mut self.patches, earlier)?;
         for index in 0..self.overrides.len() {
             let earlier = stored
                 .and_then(|stored| {
-                    twin(&stored.overrides, &self.overrides, index, |a, b| a.clusters == b.clusters)
+                    stored_counterpart(&stored.overrides, &self.overrides, index, |a, b| {
+                        a.clusters == b.clusters
+                    })
                 })
                 .map(|other| (&other.secret_values, &other.patches[..]));
             let one = &mut self.overrides[index];
             restore(
                 &["spec", "overrides", &index.to_string()],
-                (&mut one.secret_values, &mut one.patches),
+                &mut one.secret_values,
+                &mut one.patches,
                 earlier,
             )?;
         }

@@ -3,7 +3,7 @@
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::addon::AddonState;
+use crate::link::addon::AddonState;
 use crate::objects::Table;
 use crate::{ClusterName, Fingerprint};
 

@@ -5,16 +5,17 @@ use std::fmt;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{Grant, Patterns, breadth};
+use super::{Grant, Patterns, specificity};
 use crate::objects::{Issuer, Profile};
 use crate::{Claims, printable};
 
 /// Says why a token lacks a claim that its provider withholds, and what to do about that.
-pub const WITHHELD: &str = "the provider has left that claim out, as Entra does for someone in over 200 groups; \
+pub const WITHHELD_CLAIM_ADVICE: &str = "the provider has left that claim out, as Entra does for someone in over 200 groups; \
      have it send only the groups assigned to the application, or grant by the claim roles";
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
-pub struct Mismatch {
+#[schemars(rename = "Mismatch")]
+pub struct ClaimMismatch {
     pub claim: String,
     pub wanted: Vec<String>,
     pub found: Vec<String>,
@@ -23,7 +24,7 @@ pub struct Mismatch {
     pub is_withheld: bool,
 }
 
-impl fmt::Display for Mismatch {
+impl fmt::Display for ClaimMismatch {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let quoted = |texts: &[String], between| {
             printable(
@@ -33,7 +34,7 @@ impl fmt::Display for Mismatch {
         };
         write!(f, "{} must be {}, and ", printable(&self.claim, 80), quoted(&self.wanted, " or "))?;
         match self.found.is_empty() {
-            true if self.is_withheld => f.write_str(WITHHELD),
+            true if self.is_withheld => f.write_str(WITHHELD_CLAIM_ADVICE),
             true => f.write_str("the token has no such claim"),
             false => write!(f, "is {}", quoted(&self.found, ", ")),
         }
@@ -41,21 +42,26 @@ impl fmt::Display for Mismatch {
 }
 
 impl Grant {
+    // RENAME matches
     pub fn admits(&self, issuer: &Issuer, claims: &Claims) -> bool {
-        self.claims.iter().all(|(name, wanted)| failing(issuer, claims, name, wanted).is_none())
+        self.claims
+            .iter()
+            .all(|(name, wanted)| failed_check(issuer, claims, name, wanted).is_none())
     }
 
     /// Why it does not admit them.
-    pub fn mismatches(&self, issuer: &Issuer, claims: &Claims) -> Vec<Mismatch> {
+    pub fn mismatches(&self, issuer: &Issuer, claims: &Claims) -> Vec<ClaimMismatch> {
         let mismatch = |(name, wanted): (&String, &Patterns)| {
-            let (claim, wanted) = match failing(issuer, claims, name, wanted)? {
-                Failing::Claim(claim) => {
+            let (claim, wanted) = match failed_check(issuer, claims, name, wanted)? {
+                FailedCheck::Claim(claim) => {
                     (claim, wanted.all().iter().map(ToString::to_string).collect())
                 }
-                Failing::Unverified => ("email_verified", vec!["true".to_owned()]),
-                Failing::RunsElsewhere => ("job_project_path", claims.all("project_path").to_vec()),
+                FailedCheck::Unverified => ("email_verified", vec!["true".to_owned()]),
+                FailedCheck::RunsElsewhere => {
+                    ("job_project_path", claims.all("project_path").to_vec())
+                }
             };
-            Some(Mismatch {
+            Some(ClaimMismatch {
                 claim: claim.to_owned(),
                 wanted,
                 found: issuer.values(claims, claim).into_owned(),
@@ -66,6 +72,7 @@ impl Grant {
     }
 
     /// Whether the holder is of the project or owner that the grant is for, and so may be told of it.
+    // RENAME is_visible_to
     pub fn concerns(&self, issuer: &Issuer, claims: &Claims) -> bool {
         // `shop/team/api` is told of `shop/*`, which was likely meant for it.
         let is_under = |wanted: &Patterns, values: &[String]| {
@@ -82,32 +89,33 @@ impl Grant {
     }
 
     /// The claims that keep strangers out.
+    // RENAME narrowing_claims
     pub fn anchors(&self, issuer: &Issuer) -> impl Iterator<Item = (&String, &Patterns)> {
         let profile = issuer.profile;
         self.claims.iter().filter(move |(name, wanted)| {
-            wanted.all().iter().all(|pattern| breadth::is_narrow(profile, name, pattern))
+            wanted.all().iter().all(|pattern| specificity::is_narrow(profile, name, pattern))
         })
     }
 }
 
-enum Failing<'a> {
+enum FailedCheck<'a> {
     Claim(&'a str),
     /// At many providers anyone can type any address.
     Unverified,
     RunsElsewhere,
 }
 
-fn failing<'a>(
+fn failed_check<'a>(
     issuer: &Issuer,
     claims: &Claims,
     name: &'a str,
     wanted: &Patterns,
-) -> Option<Failing<'a>> {
+) -> Option<FailedCheck<'a>> {
     if !wanted.match_any(&issuer.values(claims, name)) {
-        return Some(Failing::Claim(name));
+        return Some(FailedCheck::Claim(name));
     }
     if name == "email" && claims.all("email_verified").iter().any(|verified| verified != "true") {
-        return Some(Failing::Unverified);
+        return Some(FailedCheck::Unverified);
     }
     // A merge request's job may run in a stranger's project, with claims that name its source.
     let elsewhere = match name {
@@ -119,10 +127,10 @@ fn failing<'a>(
         "sub" => {
             let runs_in = claims.all("job_project_path");
             return (!runs_in.is_empty() && runs_in != claims.all("project_path"))
-                .then_some(Failing::RunsElsewhere);
+                .then_some(FailedCheck::RunsElsewhere);
         }
         _ => return None,
     };
     let found = claims.all(elsewhere);
-    (!found.is_empty() && !wanted.match_any(found)).then_some(Failing::Claim(elsewhere))
+    (!found.is_empty() && !wanted.match_any(found)).then_some(FailedCheck::Claim(elsewhere))
 }

@@ -1,9 +1,9 @@
 //! The kind Grant: who may reach which clusters, and as what.
 
-mod breadth;
 mod matching;
 mod pattern;
 mod plane_quota;
+mod specificity;
 mod warnings;
 
 use std::collections::BTreeMap;
@@ -13,9 +13,9 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-pub use self::matching::{Mismatch, WITHHELD};
+pub use self::matching::{ClaimMismatch, WITHHELD_CLAIM_ADVICE};
 pub use self::pattern::{Pattern, Patterns};
-pub use self::plane_quota::Allowance;
+pub use self::plane_quota::{Allowance, TemplateViolation};
 use crate::objects::table::selector_cell;
 use crate::objects::{
     Dependency, Flaw, Issuer, Kind, Metadata, Resource, Review, Selector, Table, cell, is_default,
@@ -154,7 +154,7 @@ impl Resource for Grant {
         let problem = format!(
             "it would admit anyone who can get a token from {}; {}{otherwise}",
             issuer.url,
-            breadth::advice(issuer.profile)
+            specificity::advice(issuer.profile)
         );
         vec![Flaw::at(&["spec", "claims"], problem)]
     }

@@ -164,14 +164,16 @@ mod tests {
                 _ => text.starts_with(&pattern[..1]) && slowly(&pattern[1..], &text[1..]),
             }
         }
-        let (mut random, mut matched) = (fastrand::Rng::with_seed(4), 0);
+        let mut random = fastrand::Rng::with_seed(4);
+        let mut matched = 0;
         for _ in 0..20_000 {
             let mut word = |letters: &str| {
                 (0..random.usize(1..7))
                     .map(|_| random.choice(letters.chars().collect::<Vec<_>>()).unwrap())
                     .collect::<String>()
             };
-            let (pattern, text) = (word("ab/**"), word("ab/"));
+            let pattern = word("ab/**");
+            let text = word("ab/");
             if !pattern.contains("***") {
                 assert_eq!(
                     matches(&pattern, &text),

@@ -3,12 +3,14 @@
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::Labels;
 use crate::objects::{Flaw, Kind, Object, Plane, is_default, or_empty};
+use crate::{Labels, Period};
 
 /// They are administrators of those planes, and may hibernate, back up and delete them.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
+#[schemars(rename = "Allowance")]
+// RENAME PlaneQuota
 pub struct Allowance {
     /// Each name starts with this.
     pub prefix: String,
@@ -20,6 +22,17 @@ pub struct Allowance {
     /// Each one's spec. Its maker may choose the version, networks, domain, hibernation and a shorter lifetime.
     #[serde(default, deserialize_with = "or_empty", skip_serializing_if = "is_default")]
     pub template: Plane,
+}
+
+/// What a grant does not let a plane's creator choose. Each message completes "the grant gives …".
+#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+pub enum TemplateViolation {
+    #[error("a lifetime of at most {most}")]
+    Lifetime { most: Period },
+    #[error("no choice of spec.{field}")]
+    FixedField { field: String },
+    #[error("no choice of labels")]
+    Labels,
 }
 
 impl Allowance {
@@ -35,7 +48,8 @@ impl Allowance {
     }
 
     /// The template, with what its maker has chosen.
-    pub fn spec(&self, wanted: &Plane) -> Result<Plane, String> {
+    // RENAME plane_spec
+    pub fn spec(&self, wanted: &Plane) -> Result<Plane, TemplateViolation> {
         fn chosen<T: Default + PartialEq + Clone>(wanted: &T, template: &T) -> T {
             if is_default(wanted) { template } else { wanted }.clone()
         }
@@ -49,12 +63,15 @@ impl Allowance {
             ..template.clone()
         };
         if let Some(most) = template.lifetime.filter(|most| spec.lifetime > Some(*most)) {
-            return Err(format!("a lifetime of at most {most}"));
+            return Err(TemplateViolation::Lifetime { most });
         }
-        let (asked, given) = (serde_json::json!(wanted), serde_json::json!(spec));
+        let asked = serde_json::json!(wanted);
+        let given = serde_json::json!(spec);
         let refused =
             asked.as_object().into_iter().flatten().find(|(field, value)| given[field] != **value);
-        refused.map_or(Ok(spec), |(field, _)| Err(format!("no choice of spec.{field}")))
+        refused.map_or(Ok(spec), |(field, _)| {
+            Err(TemplateViolation::FixedField { field: field.clone() })
+        })
     }
 }
 

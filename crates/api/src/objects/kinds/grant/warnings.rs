@@ -1,4 +1,4 @@
-//! Slips in a grant that let nobody in, and would otherwise show only in a failed pipeline.
+//! Finds mistakes in a Grant that let nobody in, and would otherwise show only in a failed pipeline.
 
 use super::Grant;
 use crate::closest;
@@ -14,7 +14,7 @@ const GITHUB: &str = "actor actor_id aud base_ref check_run_id enterprise enterp
     repository_owner_id repository_visibility run_attempt run_id run_number runner_environment sha sub workflow \
     workflow_ref workflow_sha";
 
-fn of_pattern(profile: Profile, claim: &str, pattern: &str) -> Option<&'static str> {
+fn pattern_warning(profile: Profile, claim: &str, pattern: &str) -> Option<&'static str> {
     match (profile, claim) {
         _ if pattern.starts_with('^') || pattern.ends_with('$') || pattern.contains("/.*") => {
             Some("looks like a regular expression, but only * and ** are special")
@@ -36,6 +36,7 @@ fn of_pattern(profile: Profile, claim: &str, pattern: &str) -> Option<&'static s
 
 impl Grant {
     /// These are no errors, since an issuer may have claims that this release does not know.
+    // RENAME warnings
     pub fn doubts(&self, issuer: &Issuer) -> Vec<String> {
         let known = match issuer.profile {
             Profile::Gitlab => GITLAB,
@@ -54,7 +55,7 @@ impl Grant {
             let of_patterns = wanted.all().iter().filter_map(|pattern| {
                 Some(format!(
                     "{claim} \"{pattern}\" {}",
-                    of_pattern(issuer.profile, claim, pattern.as_str())?
+                    pattern_warning(issuer.profile, claim, pattern.as_str())?
                 ))
             });
             doubts.extend(of_patterns);

@@ -14,7 +14,7 @@ use serde_json::Value;
 
 pub use self::network::{Network, Networks};
 pub use self::schedule::{Cron, Zone};
-pub use self::version::KubernetesVersion;
+pub use self::version::{KubernetesVersion, VersionError};
 use crate::objects::{Object, is_default, or_empty};
 use crate::{
     ClusterName, Domain, HubUrl, Image, Invalid, LabelKey, Namespace, ObjectName, Period, Quantity,
@@ -103,6 +103,8 @@ pub struct Images {
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
+#[schemars(rename = "Required")]
+// RENAME RequiredExtension
 pub struct Required {
     pub name: ObjectName,
     /// Handed to it as it is. Viewers can read this, so keep secrets out.
@@ -137,6 +139,8 @@ pub struct SleepSchedule {
 
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase", deny_unknown_fields)]
+#[schemars(rename = "Backups")]
+// RENAME BackupPolicy
 pub struct Backups {
     /// A cron line.
     #[serde(skip_serializing_if = "Option::is_none")]

@@ -69,6 +69,7 @@ impl Default for Networks {
 }
 
 impl Networks {
+    // RENAME contains
     pub fn hold(self, address: Ipv4Addr) -> bool {
         self.pods.0.contains(&address) || self.services.0.contains(&address)
     }

@@ -71,7 +71,7 @@ impl Plane {
         let flaw = |path: &[&str], message: &str| Err(Flaw::at(&[place, path].concat(), message));
         let Networks { pods, services } = self.networks;
         if let Some(Err(problem)) = self.version.map(KubernetesVersion::check_supported) {
-            return flaw(&["version"], &problem);
+            return flaw(&["version"], &problem.to_string());
         }
         if self.hosted.is_some() && self.version.is_some_and(|version| version.patch.is_none()) {
             return flaw(

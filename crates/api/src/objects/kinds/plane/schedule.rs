@@ -12,9 +12,13 @@ checked_text!(
     |text| text.len() <= 200 && next(text, TimeZone::UTC, Timestamp::UNIX_EPOCH).is_some()
 );
 
-checked_text!(Zone, "time zone", "use a name such as Europe/Berlin or UTC", |text| {
-    jiff::tz::db().get(text).is_ok_and(|zone| !zone.is_unknown())
-});
+checked_text!(
+    // RENAME TimeZoneName
+    Zone,
+    "time zone",
+    "use a name such as Europe/Berlin or UTC",
+    |text| jiff::tz::db().get(text).is_ok_and(|zone| !zone.is_unknown())
+);
 
 fn next(line: &str, zone: TimeZone, after: Timestamp) -> Option<Timestamp> {
     use croner::parser::{CronParser, Seconds, Year};

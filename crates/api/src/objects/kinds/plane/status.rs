@@ -11,6 +11,7 @@ use crate::{BackupId, ClusterId, ClusterName, Period};
 #[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 #[schemars(rename = "PlaneStatus")]
+// RENAME PlaneStatus
 pub struct Plane {
     pub name: ClusterName,
     /// That of its cluster.
@@ -29,8 +30,12 @@ pub struct Plane {
     /// Why a flow failed, or what is wrong with its programs, its etcd's space or its system pods.
     pub problem: Option<String>,
     /// Counts what has been asked of it.
+    #[serde(rename = "asked")]
+    // RENAME generation
     pub asked: u64,
     /// All that was asked up to this count is done, or has failed.
+    #[serde(rename = "settled")]
+    // RENAME observed_generation
     pub settled: u64,
     /// Counts the changes to all this.
     pub revision: u64,
@@ -80,6 +85,7 @@ pub enum FlowKind {
 
 impl FlowKind {
     /// What a plane is while it runs.
+    // RENAME plane_state
     pub fn doing(self) -> &'static str {
         match self {
             Self::Create => "creating",
@@ -99,15 +105,23 @@ impl FlowKind {
 pub struct Flow {
     pub kind: FlowKind,
     /// The plane's count of what was asked, when this began.
+    #[serde(rename = "asked")]
+    // RENAME generation
     pub asked: u64,
     pub state: Progress,
+    #[serde(rename = "began")]
+    // RENAME started
     pub began: Timestamp,
+    #[serde(rename = "ended")]
+    // RENAME finished
     pub ended: Option<Timestamp>,
     pub steps: Vec<Step>,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
+#[schemars(rename = "Progress")]
+// RENAME Phase
 pub enum Progress {
     Pending,
     Running,
@@ -122,7 +136,11 @@ pub enum Progress {
 pub struct Step {
     pub name: String,
     pub state: Progress,
+    #[serde(rename = "began")]
+    // RENAME started
     pub began: Option<Timestamp>,
+    #[serde(rename = "ended")]
+    // RENAME finished
     pub ended: Option<Timestamp>,
     /// What it waits for, or why it failed.
     pub message: Option<String>,

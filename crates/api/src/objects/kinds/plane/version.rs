@@ -16,31 +16,45 @@ pub struct KubernetesVersion {
 impl KubernetesVersion {
     const MINORS: std::ops::RangeInclusive<u16> = 31..=36;
 
+    // RENAME matches
     pub fn admits(self, exact: Self) -> bool {
         self.minor == exact.minor && self.patch.is_none_or(|patch| Some(patch) == exact.patch)
     }
 
-    pub fn check_supported(self) -> Result<(), String> {
-        let (first, last) = Self::MINORS.into_inner();
-        Self::MINORS
-            .contains(&self.minor)
-            .then_some(())
-            .ok_or_else(|| format!("Kubernetes {self} is not supported; use 1.{first} to 1.{last}"))
+    /// Checks that towline can run this version.
+    pub fn check_supported(self) -> Result<(), VersionError> {
+        match Self::MINORS.contains(&self.minor) {
+            true => Ok(()),
+            false => Err(VersionError::Unsupported(self)),
+        }
     }
 
-    /// Whether data that `self` has written may be served by `next`.
-    pub fn check_step(self, next: Self) -> Result<(), String> {
+    /// Checks that data which this version has written may be served by `next`.
+    // RENAME check_upgrade
+    pub fn check_step(self, next: Self) -> Result<(), VersionError> {
         match next.minor.checked_sub(self.minor) {
-            None => Err(format!(
-                "it runs {self}, and cannot go back to {next}; restore a backup from before the upgrade"
-            )),
-            Some(2..) => Err(format!(
-                "it runs {self}, and goes up one minor version at a time; upgrade it to 1.{} first",
-                self.minor + 1
-            )),
+            None => Err(VersionError::Downgrade { current: self, next }),
+            Some(2..) => Err(VersionError::SkipsMinor { current: self }),
             Some(_) => Ok(()),
         }
     }
+}
+
+/// Why a plane cannot run a Kubernetes version.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, thiserror::Error)]
+pub enum VersionError {
+    #[error(
+        "Kubernetes {0} is not supported; use 1.{first} to 1.{last}",
+        first = KubernetesVersion::MINORS.start(),
+        last = KubernetesVersion::MINORS.end()
+    )]
+    Unsupported(KubernetesVersion),
+    #[error(
+        "it runs {current}, and cannot go back to {next}; restore a backup from before the upgrade"
+    )]
+    Downgrade { current: KubernetesVersion, next: KubernetesVersion },
+    #[error("it runs {current}, and goes up one minor version at a time; upgrade it to 1.{} first", current.minor + 1)]
+    SkipsMinor { current: KubernetesVersion },
 }
 
 impl FromStr for KubernetesVersion {

@@ -1,4 +1,4 @@
-//! Telling a claim that keeps strangers out from one that anybody's token can have.
+//! Tells a claim that keeps strangers out from a claim that anybody's token can have.
 
 use super::pattern::Pattern;
 use crate::objects::Profile;

@@ -1,9 +1,10 @@
-//! What a request does, in the words of RBAC.
+//! Reads the verb and the resource of a Kubernetes request, as RBAC sees them.
 
 use http::Method;
 
 /// The parts of a path to a Kubernetes object or collection. Those that it lacks are empty.
 #[derive(Debug, Default, PartialEq, Eq)]
+// RENAME RequestInfo
 pub struct Action<'a> {
     pub group: &'a str,
     pub namespace: &'a str,
@@ -16,6 +17,7 @@ pub struct Action<'a> {
 
 impl<'a> Action<'a> {
     /// None for a path that is no resource, such as `/version`.
+    // RENAME from_path
     pub fn of(path: &'a str) -> Option<Self> {
         let mut rest = path.trim_matches('/');
         let mut next = || {

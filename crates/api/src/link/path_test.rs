@@ -1,6 +1,6 @@
-//! What anyone may ask a hub in order to test the way to it: a slow response.
+//! The slow response that anyone may ask a hub for, to test the network path to the hub.
 //!
-//! Each line of it is a [`Beat`].
+//! Each line of the response is a [`Beat`].
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
@@ -51,6 +51,7 @@ impl PathTest {
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
+// RENAME PathTestLine
 pub struct Beat {
     pub time: Timestamp,
     pub version: Version,

@@ -9,13 +9,16 @@ use serde_json::Value;
 use crate::{AddonName, Fingerprint, Invalid, Labels, Namespace, Period, printable};
 
 /// Of one message from the hub, and of one from an agent.
+// RENAME MAX_DESIRED_STATE_BYTES
 pub const MAX_ORDERS_BYTES: u32 = 128 << 20;
+// RENAME MAX_STATUS_REPORT_BYTES
 pub const MAX_TIDINGS_BYTES: u32 = 4 << 20;
 const MESSAGE_CHARS: usize = 8000;
 const MAX_DRIFTED: usize = 20;
 
 /// What a template knows of its cluster. What is not known is undefined there.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+// RENAME ClusterFacts
 pub struct Facts {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub name: Option<String>,
@@ -35,6 +38,8 @@ pub struct Facts {
 /// Kinds whose deletion takes other objects, or data, with it.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
+#[schemars(rename = "Guarded")]
+// RENAME ProtectedKind
 pub enum Guarded {
     Namespaces,
     Crds,
@@ -64,14 +69,19 @@ impl std::str::FromStr for Guarded {
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
+#[schemars(rename = "Drift")]
+// RENAME DriftPolicy
 pub enum Drift {
     #[default]
-    Mend,
+    #[serde(rename = "mend")]
+    Correct,
     Report,
 }
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
+#[schemars(rename = "Leaving")]
+// RENAME DeletionPolicy
 pub enum Leaving {
     #[default]
     Keep,
@@ -81,6 +91,7 @@ pub enum Leaving {
 /// The settings of an Addon that reach every agent at once, whatever its wave.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
+// RENAME SyncPolicy
 pub struct Conduct {
     pub adopt: bool,
     pub recreate: bool,
@@ -104,6 +115,7 @@ pub struct ChartRevision {
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+// RENAME ContentVersion
 pub struct Edition {
     /// Of the Addon's source, values and patches.
     pub revision: Fingerprint,
@@ -113,7 +125,10 @@ pub struct Edition {
 
 /// An Addon as it is rendered for one cluster. It holds secrets.
 #[derive(Clone, Serialize, Deserialize)]
+// RENAME RenderedAddon
 pub struct Content {
+    #[serde(rename = "edition")]
+    // RENAME version
     pub edition: Edition,
     pub namespace: Namespace,
     pub objects: Vec<Value>,
@@ -123,20 +138,28 @@ pub struct Content {
 }
 
 #[derive(Clone, Serialize, Deserialize)]
+// RENAME DesiredAddon
 pub struct Order {
     pub addon: AddonName,
     /// None to go on as before.
+    #[serde(rename = "conduct")]
+    // RENAME sync_policy
     pub conduct: Option<Conduct>,
     /// None to go on with what the cluster has.
     pub content: Option<Content>,
     /// The Addon is no longer for this cluster.
+    #[serde(rename = "leave")]
+    // RENAME is_unselected
     pub leave: bool,
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
+// RENAME StatusReport
 pub struct Tidings {
     pub facts: Facts,
     /// Of every addon that the agent keeps.
+    #[serde(rename = "reports")]
+    // RENAME addons
     pub reports: Vec<Report>,
 }
 
@@ -160,11 +183,16 @@ impl std::fmt::Display for AddonState {
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+// RENAME AddonStatus
 pub struct Report {
     pub addon: AddonName,
     /// What the state is of.
+    #[serde(rename = "edition")]
+    // RENAME version
     pub edition: Edition,
     /// None if no setting would change the state.
+    #[serde(rename = "conduct")]
+    // RENAME sync_policy
     pub conduct: Option<Conduct>,
     pub state: AddonState,
     pub message: String,
@@ -176,6 +204,7 @@ pub struct Report {
 impl Report {
     /// Short, and safe for a terminal.
     #[must_use]
+    // RENAME truncated
     pub fn bounded(self) -> Self {
         let drifted =
             self.drifted.iter().take(MAX_DRIFTED).map(|object| printable(object, 400)).collect();

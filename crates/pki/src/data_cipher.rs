@@ -1,6 +1,6 @@
-//! Encrypting under keys that come from a CA's own, so that whoever has the CA needs no other secret.
+//! Encrypts data under keys derived from a CA's key, so that whoever has the CA needs no other secret.
 //!
-//! A locked value is the byte 1, a nonce of 12 bytes, and the AES-256-GCM ciphertext with its tag.
+//! An encrypted value is the byte 1, a nonce of 12 bytes, and the AES-256-GCM ciphertext with its tag.
 
 use aws_lc_rs::aead::{AES_256_GCM, Aad, LessSafeKey, NONCE_LEN, Nonce};
 use aws_lc_rs::{hkdf, hmac};
@@ -10,6 +10,7 @@ use crate::{Authority, Unsealing};
 
 const FORMAT: u8 = 1;
 
+// RENAME DataCipher
 pub struct Locker {
     cipher: LessSafeKey,
     mac: hmac::Key,
@@ -26,6 +27,7 @@ impl Locker {
     }
 
     /// The result opens only for the same `purpose`.
+    // RENAME encrypt
     pub fn lock(&self, purpose: &str, mut plain: Vec<u8>) -> Vec<u8> {
         let nonce: [u8; NONCE_LEN] = crate::random();
         self.cipher
@@ -38,6 +40,7 @@ impl Locker {
         [&[FORMAT], &nonce[..], &plain].concat()
     }
 
+    // RENAME decrypt
     pub fn unlock(&self, purpose: &str, locked: &[u8]) -> Result<Vec<u8>, Unsealing> {
         let rest = locked.strip_prefix(&[FORMAT]).ok_or(Unsealing::Newer)?;
         let (nonce, rest) = rest.split_first_chunk().ok_or(Unsealing::Wrong)?;
@@ -64,8 +67,8 @@ mod tests {
 
     #[test]
     fn only_the_same_ca_and_purpose_open_it() {
-        let (ca, other) =
-            (Authority::generate("a").unwrap(), Locker::of(&Authority::generate("a").unwrap()));
+        let ca = Authority::generate("a").unwrap();
+        let other = Locker::of(&Authority::generate("a").unwrap());
         let read_again = Locker::of(
             &Authority::from_pem(&ca.certificate().to_pem(), &ca.expose_key_pem()).unwrap(),
         );

@@ -1,4 +1,4 @@
-//! What a CA remembers of those that it replaced.
+//! What a CA remembers of the CAs that it replaced.
 //!
 //! Each replaced CA signs its successor once, and its key is then forgotten. A server sends those
 //! signatures along, so whoever knows only an earlier CA still accepts it.
@@ -16,23 +16,24 @@ const RETIRED_LABEL: &str = "TOWLINE RETIRED CA";
 pub(crate) type Seed = [u8; 32];
 
 #[derive(Clone)]
-pub(crate) struct Lineage {
+pub(crate) struct RotationHistory {
     pub(crate) seed: Seed,
     /// Those that are still trusted, the latest first.
-    pub(crate) earlier: Vec<Handover>,
+    pub(crate) earlier: Vec<CrossSignature>,
     /// The latest first.
     pub(crate) retired: Vec<Certificate>,
 }
 
 #[derive(Clone)]
-pub(crate) struct Handover {
+pub(crate) struct CrossSignature {
     pub(crate) from: Certificate,
     /// The next CA's name and key, signed by this one.
     pub(crate) signed: Certificate,
 }
 
 fn blocks(pem: &str, label: &str) -> Result<Vec<Vec<u8>>, Error> {
-    let (start, end) = (format!("-----BEGIN {label}-----"), format!("-----END {label}-----"));
+    let start = format!("-----BEGIN {label}-----");
+    let end = format!("-----END {label}-----");
     let decode = |rest: &str| {
         let body: String = rest.split_once(&end)?.0.split_whitespace().collect();
         BASE64.decode(body).ok()
@@ -40,7 +41,7 @@ fn blocks(pem: &str, label: &str) -> Result<Vec<Vec<u8>>, Error> {
     pem.split(&start).skip(1).map(|rest| decode(rest).ok_or(Error::BadKey)).collect()
 }
 
-impl Lineage {
+impl RotationHistory {
     /// It follows the key in the key's file, with the current certificate, so that one write changes all.
     pub(crate) fn to_pem(&self, current: &Certificate) -> String {
         let earlier = self.earlier.iter().flat_map(|one| [one.signed.to_pem(), one.from.to_pem()]);
@@ -56,17 +57,17 @@ impl Lineage {
         let current = all.remove(0);
         let (pairs, []) = all.as_chunks() else { return Err(Error::BadCertificate) };
         let retired = blocks(pem, RETIRED_LABEL)?.into_iter();
-        let lineage = Self {
+        let history = Self {
             seed: seed.try_into().map_err(|_| Error::BadKey)?,
             earlier: pairs
                 .iter()
                 .cloned()
-                .map(|[signed, from]| Handover { from, signed })
+                .map(|[signed, from]| CrossSignature { from, signed })
                 .collect(),
             retired: retired
                 .map(|der| Certificate::from_der(&der.into()))
                 .collect::<Result<_, _>>()?,
         };
-        Ok(Some((current, lineage)))
+        Ok(Some((current, history)))
     }
 }

@@ -3,6 +3,9 @@
 //! The agent sends one [`Hello`] and gets one [`Reply`]. After [`Reply::Linked`] the connection
 //! carries HTTP/2, with the hub as client. Readers ignore fields that they do not know.
 
+pub mod addon;
+pub mod path_test;
+
 use http::HeaderName;
 use serde::{Deserialize, Serialize};
 
@@ -97,7 +100,7 @@ pub enum StreamType {
     Control,
     /// One request to the agent's API server.
     Kubernetes,
-    /// The messages of [`addon`](crate::addon).
+    /// The messages of [`addon`].
     Addons,
     /// To a plane's agent: a worker's whole link, on which that agent is the client. The path is its node's name.
     Worker,
@@ -144,11 +147,10 @@ pub enum Hello {
     Link {
         instance: InstanceId,
         version: Version,
-        /// Whether it acknowledges the pipe's bytes, and will resume it after a cut.
-        #[serde(default)]
-        resumes: bool,
         /// Whether no other process can be using its identity, so that any earlier one is dead.
         #[serde(default)]
+        #[serde(rename = "sole")]
+        // RENAME is_exclusive
         sole: bool,
         /// Whether it serves a node's connections, and no API server.
         #[serde(default)]
@@ -162,6 +164,7 @@ pub enum Hello {
 
 #[derive(Debug, Serialize, Deserialize)]
 #[serde(tag = "type", rename_all = "camelCase", rename_all_fields = "camelCase")]
+// RENAME HelloReply
 pub enum Reply {
     Issued {
         cluster: ClusterName,
@@ -175,15 +178,17 @@ pub enum Reply {
     /// `url` is where the hub now says it is.
     Linked {
         url: HubUrl,
-        #[serde(default)]
-        resumption: Option<Resumption>,
+        resumption: Resumption,
     },
     Refused(Refusal),
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, thiserror::Error)]
 #[error("{message}")]
+// RENAME Rejection
 pub struct Refusal {
+    #[serde(rename = "remedy")]
+    // RENAME action
     pub remedy: Remedy,
     pub message: String,
 }
@@ -191,6 +196,7 @@ pub struct Refusal {
 /// What a refused agent should do, so that it never matches on a message.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
+// RENAME RequiredAction
 pub enum Remedy {
     Renew,
     /// Nothing but a new join token will help.
@@ -201,6 +207,7 @@ pub enum Remedy {
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(tag = "type", rename_all = "camelCase")]
+// RENAME ControlMessage
 pub enum Control {
     /// The sender is done with this link. An agent wants nothing new; a hub wants another link.
     Draining,
@@ -212,6 +219,15 @@ pub enum Control {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn the_greeting_of_a_released_agent_is_understood() {
+        let hello = r#"{"type":"link","instance":"0101010101010101","version":"0.1.0","resumes":true,"sole":true,"worker":false}"#;
+        let Hello::Link { sole, identities, .. } = serde_json::from_str(hello).unwrap() else {
+            panic!()
+        };
+        assert!(sole && identities.is_empty());
+    }
 
     #[test]
     fn messages_from_a_newer_peer_are_understood() {
