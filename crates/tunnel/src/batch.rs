@@ -13,7 +13,7 @@ use std::task::{Context, Poll};
 use parking_lot::Mutex;
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 
-use crate::error::{describe, describe_io};
+use crate::LinkError;
 
 /// One handle goes to h2 and one stays with its driver. Both are used from the same task.
 pub(crate) struct Batched<I>(Arc<Mutex<I>>);
@@ -28,12 +28,12 @@ impl<I: AsyncWrite + Unpin> Batched<I> {
     pub(crate) async fn drive<T>(
         &self,
         work: impl Future<Output = Result<T, h2::Error>>,
-    ) -> Result<T, String> {
+    ) -> Result<T, LinkError> {
         let mut work = pin!(work);
         poll_fn(|cx| match work.as_mut().poll(cx) {
-            Poll::Ready(result) => Poll::Ready(result.map_err(|error| describe(&error))),
+            Poll::Ready(result) => Poll::Ready(result.map_err(LinkError::from)),
             Poll::Pending => match Pin::new(&mut *self.0.lock()).poll_flush(cx) {
-                Poll::Ready(Err(error)) => Poll::Ready(Err(describe_io(&error))),
+                Poll::Ready(Err(error)) => Poll::Ready(Err(LinkError::from(&error))),
                 _ => Poll::Pending,
             },
         })

@@ -8,15 +8,24 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, Weak};
 
 use parking_lot::Mutex;
+use tokio::time::Instant;
 
-use crate::inbox::Backlog;
+/// Holds bytes that no reader has taken, and can be made to drop them.
+pub(crate) trait Evictable: Send + Sync {
+    /// Returns since when the reader has taken nothing, if any bytes are held.
+    fn unread_since(&self) -> Option<Instant>;
 
+    /// Drops the bytes, and resets their stream.
+    fn evict(&self);
+}
+
+// RENAME MemoryBudget
 pub struct Budget {
     limit: usize,
     used: AtomicUsize,
     parent: Option<Arc<Budget>>,
     /// By address, which is unique while a backlog is listed.
-    holders: Mutex<HashMap<usize, Weak<Backlog>>>,
+    holders: Mutex<HashMap<usize, Weak<dyn Evictable>>>,
 }
 
 impl Budget {
@@ -25,6 +34,7 @@ impl Budget {
     }
 
     /// A budget whose bytes also count against this one.
+    // RENAME child
     pub fn share(self: &Arc<Self>, limit: usize) -> Arc<Self> {
         Arc::new(Self {
             limit,
@@ -38,37 +48,38 @@ impl Budget {
         self.used.load(Ordering::Relaxed)
     }
 
-    fn and_parents(&self) -> impl Iterator<Item = &Self> {
+    fn ancestors(&self) -> impl Iterator<Item = &Self> {
         std::iter::successors(Some(self), |budget| budget.parent.as_deref())
     }
 
-    pub(crate) fn list(&self, holder: &Arc<Backlog>) {
-        for budget in self.and_parents() {
-            budget.holders.lock().insert(Arc::as_ptr(holder).addr(), Arc::downgrade(holder));
+    pub(crate) fn register(&self, holder: &Arc<impl Evictable + 'static>) {
+        for budget in self.ancestors() {
+            let weak = Arc::downgrade(holder);
+            budget.holders.lock().insert(Arc::as_ptr(holder).addr(), weak);
         }
     }
 
-    pub(crate) fn unlist(&self, holder: &Arc<Backlog>) {
-        for budget in self.and_parents() {
+    pub(crate) fn unregister(&self, holder: &Arc<impl Evictable>) {
+        for budget in self.ancestors() {
             budget.holders.lock().remove(&Arc::as_ptr(holder).addr());
         }
     }
 
     pub(crate) fn charge(&self, bytes: usize) {
-        for budget in self.and_parents() {
+        for budget in self.ancestors() {
             budget.used.fetch_add(bytes, Ordering::Relaxed);
         }
     }
 
     pub(crate) fn refund(&self, bytes: usize) {
-        for budget in self.and_parents() {
+        for budget in self.ancestors() {
             budget.used.fetch_sub(bytes, Ordering::Relaxed);
         }
     }
 
     /// Evicts until every limit holds again. The caller must hold no backlog's lock.
     pub(crate) fn enforce(&self) {
-        for budget in self.and_parents().filter(|budget| budget.used() > budget.limit) {
+        for budget in self.ancestors().filter(|budget| budget.used() > budget.limit) {
             let holders: Vec<_> =
                 budget.holders.lock().values().filter_map(Weak::upgrade).collect();
             let mut stalled: Vec<_> =
@@ -82,6 +93,7 @@ impl Budget {
 }
 
 /// Bytes that are kept outside any stream, and count against a budget until this is dropped.
+// RENAME Reservation
 pub struct Hold {
     budget: Arc<Budget>,
     bytes: usize,
@@ -101,7 +113,7 @@ impl Hold {
         }
         self.budget.charge(bytes - before);
         self.budget.enforce();
-        self.budget.and_parents().all(|budget| budget.used() <= budget.limit)
+        self.budget.ancestors().all(|budget| budget.used() <= budget.limit)
     }
 }
 

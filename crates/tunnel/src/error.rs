@@ -1,10 +1,45 @@
 //! Why a stream or a link ended.
 
 use std::io;
+use std::time::Duration;
 
 use h2::Reason;
 
-pub(crate) const CUT: &str = "the connection was cut";
+/// Why a link, or the socket under it, ended.
+#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+pub enum LinkError {
+    /// The socket was reset, or ended in the middle of the protocol.
+    #[error("the connection was cut")]
+    Disconnected,
+    /// The link was shut down in good order.
+    #[error("the connection was closed")]
+    Closed,
+    /// The peer sent no heartbeat for this long.
+    #[error("nothing was heard for {0:?}")]
+    Silent(Duration),
+    #[error("the peer sent too many pings")]
+    PingFlood,
+    #[error(transparent)]
+    Offset(#[from] BadOffset),
+    #[error("a relay lost its next hop")]
+    NextHopLost,
+    /// The link's owner has stopped using the link.
+    #[error("its agent is stopping, or has not been heard from")]
+    AgentUnavailable,
+    /// A library reported an error of the socket, TLS, WebSocket or HTTP/2. Those errors cannot be
+    /// cloned for each stream, so their text is kept.
+    #[error("{0}")]
+    Transport(String),
+}
+
+/// The peer acknowledged an offset that was never sent, or that is no longer kept.
+#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+#[error("the peer claims to have read {claimed} bytes, outside {least} to {most}")]
+pub struct BadOffset {
+    pub(crate) claimed: u64,
+    pub(crate) least: u64,
+    pub(crate) most: u64,
+}
 
 /// Why a stream ended early.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
@@ -15,7 +50,7 @@ pub enum StreamError {
     #[error("the other end takes no more streams")]
     Refused,
     #[error("the link was lost: {0}")]
-    Link(String),
+    Link(LinkError),
     #[error("the stream was reset because nothing read it and its link ran out of memory")]
     Evicted,
     #[error("the stream's source broke off: {0}")]
@@ -32,23 +67,37 @@ impl From<h2::Error> for StreamError {
         match (unprocessed && error.is_remote(), error.is_reset()) {
             (true, _) => Self::Refused,
             (_, true) if error.reason() == Some(Reason::CONNECT_ERROR) => {
-                Self::Link("a relay lost its next hop".to_owned())
+                Self::Link(LinkError::NextHopLost)
             }
             (_, true) => Self::Reset,
-            _ => Self::Link(describe(&error)),
+            _ => Self::Link(error.into()),
         }
     }
 }
 
-/// Why a link ended, in words for its operator.
-pub(crate) fn describe(error: &h2::Error) -> String {
-    error.get_io().map_or_else(|| error.to_string(), describe_io)
+impl From<h2::Error> for LinkError {
+    fn from(error: h2::Error) -> Self {
+        error.get_io().map_or_else(|| Self::Transport(error.to_string()), Self::from)
+    }
 }
 
-pub(crate) fn describe_io(error: &io::Error) -> String {
-    use io::ErrorKind::{BrokenPipe, ConnectionReset, UnexpectedEof};
-    match error.kind() {
-        BrokenPipe | ConnectionReset | UnexpectedEof => CUT.to_owned(),
-        _ => error.to_string(),
+impl From<&io::Error> for LinkError {
+    fn from(error: &io::Error) -> Self {
+        use io::ErrorKind::{BrokenPipe, ConnectionReset, UnexpectedEof};
+        match (error.kind(), error.get_ref().and_then(|inner| inner.downcast_ref::<Self>())) {
+            (BrokenPipe | ConnectionReset | UnexpectedEof, _) => Self::Disconnected,
+            (_, Some(of_pipe)) => of_pipe.clone(),
+            (_, None) => Self::Transport(error.to_string()),
+        }
+    }
+}
+
+impl From<tokio_websockets::Error> for LinkError {
+    fn from(error: tokio_websockets::Error) -> Self {
+        match error {
+            tokio_websockets::Error::Io(error) => Self::from(&error),
+            tokio_websockets::Error::AlreadyClosed => Self::Disconnected,
+            other => Self::Transport(other.to_string()),
+        }
     }
 }

@@ -8,18 +8,18 @@
 mod batch;
 mod budget;
 mod error;
-mod inbox;
 mod link;
 pub mod message;
-mod outbox;
 mod pipe;
+mod receiver;
+mod sender;
 mod splice;
 pub mod websocket;
 
 pub use budget::{Budget, Hold};
-pub use error::StreamError;
-pub use inbox::Inbox;
+pub use error::{BadOffset, LinkError, StreamError};
 pub use link::{Acceptor, MAX_STREAMS, Opener, PendingResponse, Responder, STREAM_WINDOW};
-pub use outbox::Outbox;
 pub use pipe::{KEY_LABEL, Note, Pipe, REPLAY_BYTES, ResumeError, Resumer};
+pub use receiver::Inbox;
+pub use sender::Outbox;
 pub use splice::{as_socket, splice};

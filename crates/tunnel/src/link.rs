@@ -11,7 +11,7 @@ use http_body::Body;
 use tokio::io::{AsyncRead, AsyncWrite};
 
 use crate::batch::{Batched, after_others};
-use crate::{Budget, Inbox, Outbox, StreamError};
+use crate::{Budget, Inbox, LinkError, Outbox, StreamError};
 
 /// The most streams that one link carries at once.
 pub const MAX_STREAMS: u32 = 10_000;
@@ -40,8 +40,6 @@ macro_rules! configured {
     };
 }
 
-const CLOSED: &str = "the connection was closed";
-
 /// The end of a link that opens streams.
 #[derive(Clone)]
 pub struct Opener {
@@ -55,7 +53,7 @@ impl Opener {
     pub async fn start<I>(
         io: I,
         budget: Arc<Budget>,
-    ) -> Result<(Self, impl Future<Output = String>), StreamError>
+    ) -> Result<(Self, impl Future<Output = LinkError>), StreamError>
     where
         I: AsyncRead + AsyncWrite + Unpin,
     {
@@ -64,7 +62,7 @@ impl Opener {
         let (requests, mut connection) = batch.drive(handshake).await.map_err(StreamError::Link)?;
         let pings = Arc::new(connection.ping_pong().into());
         let driver = async move {
-            after_others(batch.drive(connection)).await.err().unwrap_or_else(|| CLOSED.to_owned())
+            after_others(batch.drive(connection)).await.err().unwrap_or(LinkError::Closed)
         };
         Ok((Self { requests, pings, budget }, driver))
     }
@@ -77,7 +75,7 @@ impl Opener {
         }
     }
 
-    /// The request's URI needs a scheme and an authority. There is an outbox only `with_body`.
+    /// The request's URI needs a scheme and an authority. There is a sender only `with_body`.
     pub fn open(
         &self,
         request: Request<()>,
@@ -133,9 +131,9 @@ impl<I: AsyncRead + AsyncWrite + Unpin> Acceptor<I> {
     }
 
     /// The link works only while this is polled. It can be cancelled. The error says why the link ended.
-    pub async fn accept(&mut self) -> Result<(Request<Inbox>, Responder), String> {
+    pub async fn accept(&mut self) -> Result<(Request<Inbox>, Responder), LinkError> {
         let next = self.batch.drive(async { self.connection.accept().await.transpose() });
-        let (request, respond) = next.await?.ok_or(CLOSED)?;
+        let (request, respond) = next.await?.ok_or(LinkError::Closed)?;
         let protocol = request.extensions().get::<h2::ext::Protocol>().cloned();
         Ok((
             request.map(|stream| Inbox::new(stream, self.budget.clone())),
@@ -148,7 +146,7 @@ impl<I: AsyncRead + AsyncWrite + Unpin> Acceptor<I> {
     pub async fn accept_until(
         &mut self,
         mut stop: Pin<&mut impl Future<Output = ()>>,
-    ) -> Result<(Request<Inbox>, Responder), String> {
+    ) -> Result<(Request<Inbox>, Responder), LinkError> {
         if !self.is_closing {
             tokio::select! {
                 biased;

@@ -15,25 +15,25 @@ use crate::{Inbox, Outbox, StreamError};
 
 const READ_BYTES: usize = 32 << 10;
 /// How long a socket that has stopped sending is kept while nothing moves toward it.
-const HALF_CLOSED_PATIENCE: Duration = Duration::from_secs(600);
+const HALF_CLOSED_TIMEOUT: Duration = Duration::from_secs(600);
 /// How long a broken socket's last bytes get to leave before its stream is reset.
-const BROKEN_PATIENCE: Duration = Duration::from_secs(2);
+const BROKEN_SOCKET_TIMEOUT: Duration = Duration::from_secs(2);
 
 /// How long a ping waits for the socket to be read empty. kubectl wants its answer within a minute.
-const PING_PATIENCE: Duration = Duration::from_secs(30);
-const SETTLING: Duration = Duration::from_millis(500);
+const MAX_PING_DELAY: Duration = Duration::from_secs(30);
+const EMPTY_SOCKET_DELAY: Duration = Duration::from_millis(500);
 
 /// Copies both ways until both have ended. An end on one side is a half-close on the other.
-pub async fn splice(socket: impl AsyncRead + AsyncWrite, inbox: Inbox, outbox: Outbox) {
+pub async fn splice(socket: impl AsyncRead + AsyncWrite, receiver: Inbox, sender: Outbox) {
     let (reader, writer) = tokio::io::split(socket);
     let moved = AtomicBool::new(false);
     let (backlog, has_backlog) = watch::channel(false);
-    let evicted = inbox.evicted();
+    let evicted = receiver.evicted();
     let both_ways = async {
-        let mut outward = pin!(socket_to_stream(reader, outbox, backlog));
-        let mut inward = pin!(stream_to_socket(inbox, writer, &moved, has_backlog));
-        let patience = tokio::select! {
-            patience = &mut outward => patience,
+        let mut outward = pin!(socket_to_stream(reader, sender, backlog));
+        let mut inward = pin!(stream_to_socket(receiver, writer, &moved, has_backlog));
+        let idle_timeout = tokio::select! {
+            idle_timeout = &mut outward => idle_timeout,
             ended = &mut inward => {
                 if ended.is_ok() {
                     outward.await;
@@ -41,9 +41,9 @@ pub async fn splice(socket: impl AsyncRead + AsyncWrite, inbox: Inbox, outbox: O
                 return;
             }
         };
-        while timeout(patience, &mut inward).await.is_err() && moved.swap(false, Ordering::Relaxed)
-        {
-        }
+        while timeout(idle_timeout, &mut inward).await.is_err()
+            && moved.swap(false, Ordering::Relaxed)
+        {}
     };
     tokio::select! {
         () = both_ways => {}
@@ -53,21 +53,21 @@ pub async fn splice(socket: impl AsyncRead + AsyncWrite, inbox: Inbox, outbox: O
 
 /// A stream, as something to read and write. It works while the returned future is polled.
 pub fn as_socket(
-    inbox: Inbox,
-    outbox: Outbox,
+    receiver: Inbox,
+    sender: Outbox,
 ) -> (tokio::io::DuplexStream, impl Future<Output = ()>) {
     let (near, far) = tokio::io::duplex(2 * READ_BYTES);
-    (near, splice(far, inbox, outbox))
+    (near, splice(far, receiver, sender))
 }
 
 /// Returns how long to wait for the other direction.
 async fn socket_to_stream(
     mut socket: impl AsyncRead + Unpin,
-    mut outbox: Outbox,
+    mut sender: Outbox,
     backlog: watch::Sender<bool>,
 ) -> Duration {
     let mut buffer = BytesMut::new();
-    let patience = loop {
+    let idle_timeout = loop {
         if buffer.capacity() < READ_BYTES / 2 {
             buffer.reserve(READ_BYTES);
         }
@@ -82,21 +82,21 @@ async fn socket_to_stream(
         let read = tokio::select! {
             biased;
             read = next => read,
-            _ = poll_fn(|cx| outbox.poll_abandoned(cx)) => break HALF_CLOSED_PATIENCE,
+            _ = poll_fn(|cx| sender.poll_abandoned(cx)) => break HALF_CLOSED_TIMEOUT,
         };
         match read {
-            Ok(0) => break HALF_CLOSED_PATIENCE,
-            Ok(_) if outbox.send(buffer.split().freeze(), false).await.is_err() => {
-                break HALF_CLOSED_PATIENCE;
+            Ok(0) => break HALF_CLOSED_TIMEOUT,
+            Ok(_) if sender.send(buffer.split().freeze(), false).await.is_err() => {
+                break HALF_CLOSED_TIMEOUT;
             }
             Ok(_) => {}
-            Err(_) => break BROKEN_PATIENCE,
+            Err(_) => break BROKEN_SOCKET_TIMEOUT,
         }
     };
     // An end and not a reset, even for a broken socket: a command's last output and exit code
     // often come just before the break, and a reset would overtake them.
-    let _ = outbox.finish().await;
-    patience
+    let _ = sender.finish().await;
+    idle_timeout
 }
 
 /// Whether `data` looks like nothing but a client's pings, in WebSocket or SPDY. A wrong guess only delays it.
@@ -110,12 +110,12 @@ fn is_ping(data: &[u8]) -> bool {
 /// A socket is also empty for a moment while its peer's kernel sends the next of a backlog.
 async fn stays_empty(has_backlog: &mut watch::Receiver<bool>) {
     while has_backlog.wait_for(|has| !has).await.is_ok()
-        && timeout(SETTLING, has_backlog.changed()).await.is_ok()
+        && timeout(EMPTY_SOCKET_DELAY, has_backlog.changed()).await.is_ok()
     {}
 }
 
 async fn stream_to_socket(
-    mut inbox: Inbox,
+    mut receiver: Inbox,
     mut socket: impl AsyncWrite + Unpin,
     moved: &AtomicBool,
     mut has_backlog: watch::Receiver<bool>,
@@ -123,18 +123,18 @@ async fn stream_to_socket(
     let mut following = None;
     while let Some(mut data) = match following.take() {
         Some(chunk) => chunk,
-        None => inbox.chunk().await,
+        None => receiver.chunk().await,
     }
     .transpose()?
     {
         // A server closes as soon as its last bytes are in its kernel. Whatever it is sent after that
         // resets the connection, and loses those that have not left. So a ping lets them pass first.
-        let deadline = is_ping(&data).then(|| Instant::now() + PING_PATIENCE);
+        let deadline = is_ping(&data).then(|| Instant::now() + MAX_PING_DELAY);
         while let Some(deadline) = deadline.filter(|_| following.is_none()) {
             tokio::select! {
                 biased;
                 _ = timeout_at(deadline, stays_empty(&mut has_backlog)) => break,
-                chunk = inbox.chunk() => match chunk {
+                chunk = receiver.chunk() => match chunk {
                     Some(Ok(more)) if is_ping(&more) && data.len() < READ_BYTES => data = [data, more].concat().into(),
                     other => following = Some(other),
                 },

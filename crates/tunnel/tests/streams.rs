@@ -39,21 +39,21 @@ impl Link {
     /// The two ends of a response's body.
     async fn download(&mut self) -> (Outbox, Inbox) {
         let (pending, _) = self.opener.open(request(), false).unwrap();
-        let outbox = self.accepted.recv().await.unwrap().1.respond(Response::new(())).unwrap();
-        (outbox, pending.wait().await.unwrap().into_body())
+        let sender = self.accepted.recv().await.unwrap().1.respond(Response::new(())).unwrap();
+        (sender, pending.wait().await.unwrap().into_body())
     }
 
     async fn stalled_download(&mut self) -> Inbox {
-        let (mut outbox, inbox) = self.download().await;
-        tokio::spawn(async move { outbox.send(vec![7; 2 * WINDOW].into(), true).await });
+        let (mut sender, receiver) = self.download().await;
+        tokio::spawn(async move { sender.send(vec![7; 2 * WINDOW].into(), true).await });
         settle().await;
-        inbox
+        receiver
     }
 
     async fn assert_works(&mut self) {
-        let (mut outbox, inbox) = self.download().await;
-        outbox.send("hello".into(), true).await.unwrap();
-        assert_eq!(inbox.collect().await.unwrap().to_bytes(), "hello");
+        let (mut sender, receiver) = self.download().await;
+        sender.send("hello".into(), true).await.unwrap();
+        assert_eq!(receiver.collect().await.unwrap().to_bytes(), "hello");
     }
 }
 
@@ -108,15 +108,15 @@ async fn links_share_their_parents_budget() {
 #[tokio::test(start_paused = true)]
 async fn a_stalled_trickle_of_tiny_frames_is_merged() {
     let mut link = Link::new(Budget::new(WINDOW)).await;
-    let (mut outbox, mut inbox) = link.download().await;
+    let (mut sender, mut receiver) = link.download().await;
     for _ in 0..20_000 {
-        outbox.send(Bytes::from_static(b"x"), false).await.unwrap();
-        outbox.send(Bytes::new(), false).await.unwrap();
+        sender.send(Bytes::from_static(b"x"), false).await.unwrap();
+        sender.send(Bytes::new(), false).await.unwrap();
     }
     settle().await;
     link.assert_works().await;
-    let (first, second) =
-        (inbox.chunk().await.unwrap().unwrap(), inbox.chunk().await.unwrap().unwrap());
+    let first = receiver.chunk().await.unwrap().unwrap();
+    let second = receiver.chunk().await.unwrap().unwrap();
     assert_eq!(first.len() + second.len(), 20_000);
 }
 
@@ -136,18 +136,19 @@ async fn a_crowd_that_hangs_up_leaves_the_link_standing() {
 async fn a_body_that_breaks_off_is_an_error_and_not_an_end() {
     let mut link = Link::new(Budget::new(WINDOW)).await;
     let (source, broken) = link.download().await;
-    let (outbox, mut inbox) = link.download().await;
+    let (sender, mut receiver) = link.download().await;
     drop(source);
-    assert!(matches!(outbox.send_body(broken).await, Err(StreamError::Source(_))));
-    assert_eq!(inbox.chunk().await, Some(Err(StreamError::Reset)));
+    assert!(matches!(sender.send_body(broken).await, Err(StreamError::Source(_))));
+    assert_eq!(receiver.chunk().await, Some(Err(StreamError::Reset)));
 }
 
 #[tokio::test(start_paused = true)]
 async fn a_splice_passes_a_half_close_and_then_the_answer() {
     let mut link = Link::new(Budget::new(10 * WINDOW)).await;
     link.assert_works().await;
-    let ((mut client, near), (far, mut server)) = (duplex(4096), duplex(4096));
-    let (pending, outbox) = link.opener.connect(request(), "websocket").unwrap();
+    let (mut client, near) = duplex(4096);
+    let (far, mut server) = duplex(4096);
+    let (pending, sender) = link.opener.connect(request(), "websocket").unwrap();
     let (accepted, responder) = link.accepted.recv().await.unwrap();
     assert_eq!(responder.protocol(), Some("websocket"));
     let far_end = tokio::spawn(splice(
@@ -155,7 +156,7 @@ async fn a_splice_passes_a_half_close_and_then_the_answer() {
         accepted.into_body(),
         responder.respond(Response::new(())).unwrap(),
     ));
-    let near_end = tokio::spawn(splice(near, pending.wait().await.unwrap().into_body(), outbox));
+    let near_end = tokio::spawn(splice(near, pending.wait().await.unwrap().into_body(), sender));
 
     tokio::spawn(async move {
         let mut question = Vec::new();
@@ -175,13 +176,14 @@ async fn a_ping_does_not_cost_a_slow_reader_the_end_of_a_closed_sockets_output()
     const SENT: usize = WINDOW + (1 << 20);
     let mut link = Link::new(Budget::new(10 * WINDOW)).await;
     link.assert_works().await;
-    let (listener, socket) = (TcpSocket::new_v4().unwrap(), TcpSocket::new_v4().unwrap());
+    let listener = TcpSocket::new_v4().unwrap();
+    let socket = TcpSocket::new_v4().unwrap();
     // What the window has no room for stays in the server's kernel.
     socket.set_recv_buffer_size(64 << 10).unwrap();
     listener.bind("127.0.0.1:0".parse().unwrap()).unwrap();
     let listener = listener.listen(1).unwrap();
     let socket = socket.connect(listener.local_addr().unwrap()).await.unwrap();
-    let (pending, mut outbox) = link.opener.connect(request(), "websocket").unwrap();
+    let (pending, mut sender) = link.opener.connect(request(), "websocket").unwrap();
     let (accepted, responder) = link.accepted.recv().await.unwrap();
     tokio::spawn(splice(
         socket,
@@ -190,13 +192,14 @@ async fn a_ping_does_not_cost_a_slow_reader_the_end_of_a_closed_sockets_output()
     ));
 
     let mut server = listener.accept().await.unwrap().0;
-    let (data, mut inbox) = (vec![1; SENT], pending.wait().await.unwrap().into_body());
+    let data = vec![1; SENT];
+    let mut receiver = pending.wait().await.unwrap().into_body();
     let mut received = 0;
     {
         let mut sending = std::pin::pin!(server.write_all(&data));
         // Read only as much as the server needs to finish, where its kernel holds less than that.
         while tokio::time::timeout(Duration::from_millis(200), &mut sending).await.is_err() {
-            received += inbox.chunk().await.unwrap().unwrap().len();
+            received += receiver.chunk().await.unwrap().unwrap().len();
         }
     }
     drop(server);
@@ -205,8 +208,8 @@ async fn a_ping_does_not_cost_a_slow_reader_the_end_of_a_closed_sockets_output()
         link.assert_works().await;
     }
     for _ in 0..2 {
-        outbox.send(Bytes::from_static(&[0x89, 0x80, 1, 2, 3, 4]), false).await.unwrap();
+        sender.send(Bytes::from_static(&[0x89, 0x80, 1, 2, 3, 4]), false).await.unwrap();
         link.assert_works().await;
     }
-    assert_eq!(received + inbox.collect().await.unwrap().to_bytes().len(), SENT);
+    assert_eq!(received + receiver.collect().await.unwrap().to_bytes().len(), SENT);
 }

@@ -1,7 +1,7 @@
 //! A pipe of bytes over one WebSocket after another. The layers above never see a socket.
 
-mod ledger;
-mod note;
+mod control;
+mod replay_buffer;
 mod resume;
 #[cfg(test)]
 mod tests;
@@ -20,11 +20,11 @@ use tokio::time::{Instant, Interval, MissedTickBehavior};
 use tokio_websockets::Message;
 use towline_api::LinkId;
 
-pub use self::ledger::REPLAY_BYTES;
-use self::ledger::{Ledger, Outgoing, SILENT_TICKS};
-pub use self::note::Note;
+pub use self::control::Note;
+pub use self::replay_buffer::REPLAY_BYTES;
+use self::replay_buffer::{Outgoing, ReplayBuffer, SILENT_TICKS};
 pub use self::resume::{KEY_LABEL, ResumeError, Resumer};
-use crate::error::{CUT, describe_io};
+use crate::LinkError;
 use crate::websocket::WebSocket;
 
 /// Between heartbeats. A black hole is found after 6 to 8 s.
@@ -40,8 +40,8 @@ const MAX_PINGS_A_TICK: u32 = 1000;
 pub struct Pipe(Arc<Mutex<Shared>>);
 
 struct Shared {
-    ledger: Ledger,
-    socket: Attachment,
+    buffer: ReplayBuffer,
+    socket: SocketState,
     /// Whether the socket holds messages that have not left.
     unflushed: bool,
     closing: bool,
@@ -51,13 +51,13 @@ struct Shared {
     /// Set while it waits for a socket.
     task: Option<Waker>,
     /// Tells the resumer why there is no socket.
-    cuts: Option<watch::Sender<Option<String>>>,
+    disconnects: Option<watch::Sender<Option<LinkError>>>,
 }
 
-enum Attachment {
+enum SocketState {
     Open(WebSocket),
-    Cut,
-    Ended(String),
+    Disconnected,
+    Ended(LinkError),
 }
 
 impl Pipe {
@@ -65,15 +65,15 @@ impl Pipe {
         let mut clock = tokio::time::interval_at(Instant::now() + TICK, TICK);
         clock.set_missed_tick_behavior(MissedTickBehavior::Delay);
         Self(Arc::new(Mutex::new(Shared {
-            ledger: Ledger::default(),
-            socket: Attachment::Open(socket),
+            buffer: ReplayBuffer::default(),
+            socket: SocketState::Open(socket),
             unflushed: false,
             closing: false,
             clock,
             pings: 0,
             read_this_turn: 0,
             task: None,
-            cuts: None,
+            disconnects: None,
         })))
     }
 
@@ -82,31 +82,25 @@ impl Pipe {
         Resumer::new(self.0.clone(), link, secret)
     }
 
-    /// Keeps no bytes from now on, and so needs no acknowledgements.
+    /// Stops keeping bytes for a replay. Replicas use this between each other, where a lost hop is dialled anew.
     pub fn never_resume(&self) {
-        self.0.lock().ledger.keep_nothing();
+        self.0.lock().buffer.disable_replay();
     }
 }
 
 impl Drop for Pipe {
     fn drop(&mut self) {
         let mut shared = self.0.lock();
-        (shared.socket, shared.ledger) = (Attachment::Ended(String::new()), Ledger::default());
-    }
-}
-
-fn describe(error: tokio_websockets::Error) -> String {
-    match error {
-        tokio_websockets::Error::Io(error) => describe_io(&error),
-        tokio_websockets::Error::AlreadyClosed => CUT.to_owned(),
-        other => other.to_string(),
+        shared.socket = SocketState::Ended(LinkError::Closed);
+        shared.buffer = ReplayBuffer::default();
     }
 }
 
 impl Shared {
     fn attach(&mut self, socket: WebSocket) {
-        (self.socket, self.unflushed) = (Attachment::Open(socket), true);
-        self.cuts.iter().for_each(|cuts| drop(cuts.send_replace(None)));
+        self.socket = SocketState::Open(socket);
+        self.unflushed = true;
+        self.disconnects.iter().for_each(|disconnects| drop(disconnects.send_replace(None)));
         self.task.iter().for_each(Waker::wake_by_ref);
     }
 
@@ -114,73 +108,73 @@ impl Shared {
     fn with_socket(
         &mut self,
         cx: &mut Context<'_>,
-        step: fn(&mut Self, &mut Context<'_>) -> Poll<Result<(), String>>,
+        step: fn(&mut Self, &mut Context<'_>) -> Poll<Result<(), LinkError>>,
     ) -> Poll<io::Result<()>> {
         // A resumer may replace even an open socket, which would take the task's waker with it.
         if !self.task.as_ref().is_some_and(|task| task.will_wake(cx.waker())) {
             self.task = Some(cx.waker().clone());
         }
-        if matches!(self.socket, Attachment::Open(_)) {
+        if matches!(self.socket, SocketState::Open(_)) {
             let Err(why) = ready!(step(self, cx)) else { return Poll::Ready(Ok(())) };
-            self.socket = match self.cuts.as_ref().filter(|_| !self.closing) {
-                Some(cuts) => {
-                    cuts.send_replace(Some(why));
-                    Attachment::Cut
+            self.socket = match self.disconnects.as_ref().filter(|_| !self.closing) {
+                Some(disconnects) => {
+                    disconnects.send_replace(Some(why));
+                    SocketState::Disconnected
                 }
-                None => Attachment::Ended(why),
+                None => SocketState::Ended(why),
             };
         }
         match &self.socket {
-            Attachment::Ended(why) => Poll::Ready(Err(io::Error::other(why.clone()))),
+            SocketState::Ended(why) => Poll::Ready(Err(io::Error::other(why.clone()))),
             _ => Poll::Pending,
         }
     }
 
     /// Hands the socket all that is due.
-    fn poll_send(&mut self, cx: &mut Context<'_>) -> Poll<Result<(), String>> {
-        let Attachment::Open(WebSocket(socket)) = &mut self.socket else { return Poll::Pending };
-        while self.ledger.has_outgoing() && !self.closing {
-            ready!(socket.poll_ready_unpin(cx)).map_err(describe)?;
-            let message = match self.ledger.next_outgoing() {
+    fn poll_send(&mut self, cx: &mut Context<'_>) -> Poll<Result<(), LinkError>> {
+        let SocketState::Open(WebSocket(socket)) = &mut self.socket else { return Poll::Pending };
+        while self.buffer.has_outgoing() && !self.closing {
+            ready!(socket.poll_ready_unpin(cx))?;
+            let message = match self.buffer.next_outgoing() {
                 Some(Outgoing::Data(data)) => Message::binary(data),
                 Some(Outgoing::Ack(offset)) => Message::text(Note::Ack(offset).to_string()),
                 None => break,
             };
-            socket.start_send_unpin(message).map_err(describe)?;
+            socket.start_send_unpin(message)?;
             self.unflushed = true;
         }
         if self.unflushed {
-            ready!(socket.poll_flush_unpin(cx)).map_err(describe)?;
+            ready!(socket.poll_flush_unpin(cx))?;
             self.unflushed = false;
         }
         Poll::Ready(Ok(()))
     }
 
     /// Takes one message. While there is none, it minds the clock and sends what is due.
-    fn poll_receive(&mut self, cx: &mut Context<'_>) -> Poll<Result<(), String>> {
-        let Attachment::Open(WebSocket(socket)) = &mut self.socket else { return Poll::Pending };
-        if self.ledger.has_room_to_receive()
+    fn poll_receive(&mut self, cx: &mut Context<'_>) -> Poll<Result<(), LinkError>> {
+        let SocketState::Open(WebSocket(socket)) = &mut self.socket else { return Poll::Pending };
+        if self.buffer.has_room_to_receive()
             && let Poll::Ready(message) = socket.poll_next_unpin(cx)
         {
-            let message = message.ok_or(CUT)?.map_err(describe)?;
-            self.ledger.heard();
+            let message = message.ok_or(LinkError::Disconnected)??;
+            self.buffer.reset_silence();
             if message.is_binary() {
-                self.ledger.received(message.into_payload().into());
+                self.buffer.received(message.into_payload().into());
             } else if let Some(Note::Ack(offset)) = message.as_text().and_then(Note::parse) {
-                self.ledger.acknowledged(offset).map_err(|error| error.to_string())?;
+                self.buffer.acknowledged(offset)?;
             } else if message.is_ping() {
                 self.pings += 1;
                 if self.pings > MAX_PINGS_A_TICK {
-                    return Poll::Ready(Err("the peer sent too many pings".to_owned()));
+                    return Poll::Ready(Err(LinkError::PingFlood));
                 }
             }
             return Poll::Ready(Ok(()));
         }
         while self.clock.poll_tick(cx).is_ready() {
             self.pings = 0;
-            if !self.ledger.tick() {
+            if !self.buffer.tick() {
                 let silence = TICK * (SILENT_TICKS - 1);
-                return Poll::Ready(Err(format!("nothing was heard for {silence:?}")));
+                return Poll::Ready(Err(LinkError::Silent(silence)));
             }
         }
         let _ = self.poll_send(cx)?;
@@ -188,30 +182,31 @@ impl Shared {
     }
 
     /// For a writer that has to wait: acknowledgements come in among data that nobody may be reading.
-    fn poll_room(&mut self, cx: &mut Context<'_>) -> Poll<Result<(), String>> {
-        if self.ledger.has_outgoing() && self.poll_send(cx)?.is_ready() {
+    fn poll_room(&mut self, cx: &mut Context<'_>) -> Poll<Result<(), LinkError>> {
+        if self.buffer.has_outgoing() && self.poll_send(cx)?.is_ready() {
             return Poll::Ready(Ok(()));
         }
-        let had_unread = self.ledger.has_unread();
+        let had_unread = self.buffer.has_unread();
         let received = self.poll_receive(cx);
-        if !had_unread && self.ledger.has_unread() {
+        if !had_unread && self.buffer.has_unread() {
             cx.waker().wake_by_ref();
         }
         received
     }
 
     /// Closing a socket with unread input resets it, and the peer may then lose its last bytes.
-    fn poll_close(&mut self, cx: &mut Context<'_>) -> Poll<Result<(), String>> {
+    fn poll_close(&mut self, cx: &mut Context<'_>) -> Poll<Result<(), LinkError>> {
         if !self.closing {
             ready!(self.poll_send(cx))?;
             self.closing = true;
         }
-        if let Attachment::Open(WebSocket(socket)) = &mut self.socket {
-            ready!(Pin::new(socket.get_mut()).poll_shutdown(cx)).map_err(|_| CUT)?;
+        if let SocketState::Open(WebSocket(socket)) = &mut self.socket {
+            ready!(Pin::new(socket.get_mut()).poll_shutdown(cx))
+                .map_err(|_| LinkError::Disconnected)?;
         }
         loop {
             ready!(self.poll_receive(cx))?;
-            self.ledger.read(usize::MAX, |_| {});
+            self.buffer.read(usize::MAX, |_| {});
         }
     }
 }
@@ -228,11 +223,11 @@ impl AsyncRead for Pipe {
             cx.waker().wake_by_ref();
             return Poll::Pending;
         }
-        while !shared.ledger.has_unread() {
+        while !shared.buffer.has_unread() {
             ready!(shared.with_socket(cx, Shared::poll_receive))?;
         }
         let room = buf.remaining();
-        shared.ledger.read(room, |data| buf.put_slice(data));
+        shared.buffer.read(room, |data| buf.put_slice(data));
         shared.read_this_turn = read + room - buf.remaining();
         Poll::Ready(Ok(()))
     }
@@ -254,7 +249,7 @@ impl AsyncWrite for Pipe {
     ) -> Poll<io::Result<usize>> {
         let mut shared = self.0.lock();
         loop {
-            match shared.ledger.write(bufs) {
+            match shared.buffer.write(bufs) {
                 0 if bufs.iter().any(|buf| !buf.is_empty()) => {
                     ready!(shared.with_socket(cx, Shared::poll_room))?;
                 }

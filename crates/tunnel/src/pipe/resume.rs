@@ -12,10 +12,11 @@ use tokio::sync::watch;
 use tokio_websockets::Message;
 use towline_api::LinkId;
 
-use super::ledger::BadOffset;
-use super::note::{Block, Note};
-use super::{Attachment, Shared};
+use super::control::{Block, Note};
+use super::replay_buffer::Offsets;
+use super::{Shared, SocketState};
 use crate::websocket::WebSocket;
+use crate::{BadOffset, LinkError};
 
 /// The label under which both ends export the key from the inner TLS (RFC 8446, section 7.5).
 pub const KEY_LABEL: &[u8] = b"EXPORTER-towline-resume";
@@ -23,7 +24,7 @@ pub const KEY_LABEL: &[u8] = b"EXPORTER-towline-resume";
 #[derive(Debug, thiserror::Error)]
 pub enum ResumeError {
     #[error("the connection was cut")]
-    Cut,
+    Disconnected,
     #[error("the peer did not prove that it owns the link")]
     Unproven,
     #[error(transparent)]
@@ -41,15 +42,16 @@ enum Side {
 /// Watches a [`Pipe`](super::Pipe) for cuts, and mends them.
 pub struct Resumer {
     shared: Arc<Mutex<Shared>>,
-    cut: watch::Receiver<Option<String>>,
+    cut: watch::Receiver<Option<LinkError>>,
     link: LinkId,
     key: hmac::Key,
 }
 
-async fn hear(socket: &mut WebSocket) -> Result<Note, ResumeError> {
+async fn receive_control(socket: &mut WebSocket) -> Result<Note, ResumeError> {
     // A proxy may ping first. Each ping queues a pong, so only a few are put up with.
     for _ in 0..8 {
-        let message = socket.0.next().await.and_then(Result::ok).ok_or(ResumeError::Cut)?;
+        let message =
+            socket.0.next().await.and_then(Result::ok).ok_or(ResumeError::Disconnected)?;
         if message.is_text() || message.is_binary() {
             return message.as_text().and_then(Note::parse).ok_or(ResumeError::Unproven);
         }
@@ -57,44 +59,49 @@ async fn hear(socket: &mut WebSocket) -> Result<Note, ResumeError> {
     Err(ResumeError::Unproven)
 }
 
-async fn say(socket: &mut WebSocket, note: Note) -> Result<(), ResumeError> {
-    socket.0.send(Message::text(note.to_string())).await.map_err(|_| ResumeError::Cut)
+async fn send_control(socket: &mut WebSocket, note: Note) -> Result<(), ResumeError> {
+    socket.0.send(Message::text(note.to_string())).await.map_err(|_| ResumeError::Disconnected)
 }
 
 impl Resumer {
     pub(super) fn new(shared: Arc<Mutex<Shared>>, link: LinkId, secret: &[u8; 32]) -> Self {
         let (sender, cut) = watch::channel(None);
-        shared.lock().cuts = Some(sender);
+        shared.lock().disconnects = Some(sender);
         Self { shared, cut, link, key: hmac::Key::new(hmac::HMAC_SHA256, secret) }
     }
 
     /// The bytes that the pipe has carried, in both directions.
+    // RENAME bytes_transferred
     pub fn carried(&self) -> u64 {
-        let (read, written) = self.shared.lock().ledger.offsets();
+        let Offsets { read, written } = self.shared.lock().buffer.offsets();
         read + written
     }
 
+    // RENAME is_disconnected
     pub fn is_cut(&self) -> bool {
         self.cut.borrow().is_some()
     }
 
     /// Waits until the pipe has no socket, and returns why it has none.
-    pub async fn cut(&self) -> String {
+    // RENAME disconnected
+    pub async fn cut(&self) -> LinkError {
         let why = self.cut.clone().wait_for(Option::is_some).await.ok().and_then(|why| why.clone());
-        why.unwrap_or_default()
+        why.unwrap_or(LinkError::Closed)
     }
 
     /// Waits until the pipe has a socket.
+    // RENAME connected
     pub async fn whole(&self) {
         let _ = self.cut.clone().wait_for(Option::is_none).await;
     }
 
     fn signed(&self, side: Side, nonce: &Block, read: u64, written: u64) -> Vec<u8> {
-        let (link, offsets) = (self.link.to_string(), [read, written].map(u64::to_be_bytes));
+        let link = self.link.to_string();
+        let offsets = [read, written].map(u64::to_be_bytes);
         [&[side as u8], &nonce[..], link.as_bytes(), offsets.as_flattened()].concat()
     }
 
-    fn prove(&self, side: Side, nonce: &Block, (read, written): (u64, u64)) -> Note {
+    fn prove(&self, side: Side, nonce: &Block, Offsets { read, written }: Offsets) -> Note {
         let mut proof = [0; 32];
         proof.copy_from_slice(
             hmac::sign(&self.key, &self.signed(side, nonce, read, written)).as_ref(),
@@ -113,44 +120,45 @@ impl Resumer {
     /// The hub's side. The pipe is untouched, whether cut or not, until the proof is in.
     pub async fn accept(&self, mut socket: WebSocket) -> Result<(), ResumeError> {
         let mut nonce = [0; 32];
-        aws_lc_rs::rand::fill(&mut nonce).map_err(|_| ResumeError::Cut)?;
-        say(&mut socket, Note::Challenge(nonce)).await?;
-        let peer_read = self.check(Side::Agent, &nonce, hear(&mut socket).await?)?;
+        aws_lc_rs::rand::fill(&mut nonce).map_err(|_| ResumeError::Disconnected)?;
+        send_control(&mut socket, Note::Challenge(nonce)).await?;
+        let peer_read = self.check(Side::Agent, &nonce, receive_control(&mut socket).await?)?;
 
         let mut shared = self.shared.lock();
-        if matches!(shared.socket, Attachment::Ended(_)) {
+        if matches!(shared.socket, SocketState::Ended(_)) {
             return Err(ResumeError::Ended);
         }
-        shared.ledger.rewind_sending(peer_read)?;
-        shared.ledger.rewind_reading();
-        let answer = self.prove(Side::Hub, &nonce, shared.ledger.offsets());
+        shared.buffer.rewind_sending(peer_read)?;
+        shared.buffer.rewind_reading();
+        let answer = self.prove(Side::Hub, &nonce, shared.buffer.offsets());
         let queued = socket.0.start_send_unpin(Message::text(answer.to_string()));
-        // Even if that failed: the ledger has left the old socket behind.
+        // Even if that failed: the buffer has left the old socket behind.
         shared.attach(socket);
-        queued.map_err(|_| ResumeError::Cut)
+        queued.map_err(|_| ResumeError::Disconnected)
     }
 
     /// The agent's side, for a pipe that is cut.
+    // RENAME resume
     pub async fn claim(&self, mut socket: WebSocket) -> Result<(), ResumeError> {
-        let Note::Challenge(nonce) = hear(&mut socket).await? else {
+        let Note::Challenge(nonce) = receive_control(&mut socket).await? else {
             return Err(ResumeError::Unproven);
         };
         let offsets = {
             let mut shared = self.shared.lock();
-            if !matches!(shared.socket, Attachment::Cut) {
+            if !matches!(shared.socket, SocketState::Disconnected) {
                 return Err(ResumeError::Ended);
             }
-            shared.ledger.rewind_reading();
-            shared.ledger.offsets()
+            shared.buffer.rewind_reading();
+            shared.buffer.offsets()
         };
-        say(&mut socket, self.prove(Side::Agent, &nonce, offsets)).await?;
-        let peer_read = self.check(Side::Hub, &nonce, hear(&mut socket).await?)?;
+        send_control(&mut socket, self.prove(Side::Agent, &nonce, offsets)).await?;
+        let peer_read = self.check(Side::Hub, &nonce, receive_control(&mut socket).await?)?;
 
         let mut shared = self.shared.lock();
-        if !matches!(shared.socket, Attachment::Cut) {
+        if !matches!(shared.socket, SocketState::Disconnected) {
             return Err(ResumeError::Ended);
         }
-        shared.ledger.rewind_sending(peer_read)?;
+        shared.buffer.rewind_sending(peer_read)?;
         shared.attach(socket);
         Ok(())
     }

@@ -25,12 +25,14 @@ fn pipes() -> (Pipe, Pipe) {
 }
 
 /// Sockets whose wire is cut once either direction has carried `bytes`.
-fn doomed(bytes: u64) -> (WebSocket, WebSocket) {
-    let ((near, one), (other, far)) = (duplex(5000), duplex(5000));
+fn sockets_cut_after(bytes: u64) -> (WebSocket, WebSocket) {
+    let (near, one) = duplex(5000);
+    let (other, far) = duplex(5000);
     tokio::spawn(async move {
-        let ((from_one, mut to_one), (from_other, mut to_other)) =
-            (tokio::io::split(one), tokio::io::split(other));
-        let (mut from_one, mut from_other) = (from_one.take(bytes), from_other.take(bytes));
+        let (from_one, mut to_one) = tokio::io::split(one);
+        let (from_other, mut to_other) = tokio::io::split(other);
+        let mut from_one = from_one.take(bytes);
+        let mut from_other = from_other.take(bytes);
         tokio::select! {
             _ = tokio::io::copy(&mut from_one, &mut to_other) => {}
             _ = tokio::io::copy(&mut from_other, &mut to_one) => {}
@@ -55,11 +57,12 @@ async fn exchange(pipe: Pipe, data: Vec<u8>, done: tokio::sync::oneshot::Sender<
 async fn bytes_arrive_whole_over_sockets_that_are_cut_at_any_byte() {
     for seed in 0..40 {
         let mut random = fastrand::Rng::with_seed(seed);
-        let (agent, hub) = doomed(random.u64(..200_000));
+        let (agent, hub) = sockets_cut_after(random.u64(..200_000));
         let ends = [agent, hub].map(Pipe::new);
         let [claimer, accepter] = ends.each_ref().map(|pipe| pipe.resumer(link(), &SECRET));
         let [(up, at_agent), (down, at_hub)] = ends.map(|pipe| {
-            let (mut data, (done, received)) = (vec![0; 600_000], tokio::sync::oneshot::channel());
+            let mut data = vec![0; 600_000];
+            let (done, received) = tokio::sync::oneshot::channel();
             random.fill(&mut data);
             tokio::spawn(exchange(pipe, data.clone(), done));
             (data, received)
@@ -69,7 +72,7 @@ async fn bytes_arrive_whole_over_sockets_that_are_cut_at_any_byte() {
                 claimer.cut().await;
                 // Some are cut within the resume itself.
                 let most = if random.bool() { 200 } else { 300_000 };
-                let (agent, hub) = doomed(random.u64(..most));
+                let (agent, hub) = sockets_cut_after(random.u64(..most));
                 let _ = tokio::join!(claimer.claim(agent), accepter.accept(hub));
             }
         };
@@ -86,7 +89,8 @@ async fn bytes_arrive_whole_over_sockets_that_are_cut_at_any_byte() {
 #[tokio::test(start_paused = true)]
 async fn a_writer_that_does_not_read_still_gets_its_acknowledgements() {
     let (mut writer, mut reader) = pipes();
-    let (sent, mut received) = (vec![1; 2 * REPLAY_BYTES], vec![0; REPLAY_BYTES + 1]);
+    let sent = vec![1; 2 * REPLAY_BYTES];
+    let mut received = vec![0; REPLAY_BYTES + 1];
     reader.write_all(b"never read").await.unwrap();
     tokio::select! {
         _ = writer.write_all(&sent) => panic!("the reader stops before that"),
@@ -119,13 +123,15 @@ async fn a_resume_with_another_key_or_link_leaves_the_socket_in_place() {
 #[tokio::test(start_paused = true)]
 async fn a_proof_that_was_overheard_is_of_no_use() {
     let (mut agent, gone) = pipes();
-    let (claimer, (_near, hub)) = (agent.resumer(link(), &SECRET), pipes());
+    let claimer = agent.resumer(link(), &SECRET);
+    let (_near, hub) = pipes();
     let accepter = hub.resumer(link(), &SECRET);
     drop(gone);
     assert!(timeout(TICK, agent.read_u8()).await.is_err());
 
     // A proxy passes the hub's challenge on, and keeps the answer.
-    let ((agent_end, mut from_agent), (mut to_hub, hub_end)) = (sockets(), sockets());
+    let (agent_end, mut from_agent) = sockets();
+    let (mut to_hub, hub_end) = sockets();
     let overhear = async {
         from_agent.0.send(to_hub.0.next().await.unwrap().unwrap()).await.unwrap();
         let proof = from_agent.0.next().await.unwrap().unwrap();

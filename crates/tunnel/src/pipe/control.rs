@@ -1,10 +1,11 @@
-//! What the ends of a pipe say about it, in text messages. Its bytes travel in binary ones.
+//! A pipe's control messages, which travel as WebSocket text. Its data travels in binary messages.
 
 use std::fmt;
 
 pub(super) type Block = [u8; 32];
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
+// RENAME PipeControl
 pub enum Note {
     /// How many bytes the sender has read.
     Ack(u64),

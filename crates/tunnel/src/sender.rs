@@ -12,6 +12,7 @@ use http_body::Body;
 use crate::{Inbox, StreamError};
 
 /// Dropping both halves of an unfinished stream resets it.
+// RENAME StreamSender
 pub struct Outbox(pub(crate) SendStream<Bytes>);
 
 impl Outbox {
@@ -46,16 +47,16 @@ impl Outbox {
 
     /// Passes on a stream of another link, until it ends or `stop` does. The peer can tell a break
     /// at the stream's source from one on the way. Returns whether all of it passed.
-    pub async fn relay(mut self, mut inbox: Inbox, stop: impl Future<Output = ()>) -> bool {
-        let evicted = inbox.evicted();
+    pub async fn relay(mut self, mut receiver: Inbox, stop: impl Future<Output = ()>) -> bool {
+        let evicted = receiver.evicted();
         let copy = async {
             loop {
-                let next = poll_fn(|cx| match inbox.poll_chunk(cx) {
+                let next = poll_fn(|cx| match receiver.poll_chunk(cx) {
                     Poll::Ready(chunk) => Poll::Ready(chunk.transpose()),
                     Poll::Pending => self.poll_abandoned(cx).map(Err),
                 });
                 let data = next.await?;
-                let last = data.is_none() || inbox.is_end_stream();
+                let last = data.is_none() || receiver.is_end_stream();
                 self.send(data.unwrap_or_default(), last).await?;
                 if last {
                     return Ok(());

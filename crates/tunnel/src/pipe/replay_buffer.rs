@@ -8,6 +8,8 @@ use std::io::IoSlice;
 
 use bytes::{Buf, Bytes, BytesMut};
 
+use crate::BadOffset;
+
 /// The most that one side keeps. It also bounds the link's rate, to this much a round trip.
 pub const REPLAY_BYTES: usize = 8 << 20;
 /// The most that may wait unsent, and so the largest message.
@@ -24,26 +26,25 @@ pub(super) enum Outgoing {
     Ack(u64),
 }
 
-#[derive(Debug, PartialEq, Eq, thiserror::Error)]
-#[error("the peer claims to have read {claimed} bytes, outside {least} to {most}")]
-pub struct BadOffset {
-    claimed: u64,
-    least: u64,
-    most: u64,
+/// How many bytes one end of a pipe has read and written.
+#[derive(Debug, Clone, Copy)]
+pub(super) struct Offsets {
+    pub(super) read: u64,
+    pub(super) written: u64,
 }
 
 #[derive(Debug, Default)]
-pub(super) struct Ledger {
+pub(super) struct ReplayBuffer {
     /// Written and not acknowledged, from the offset `acked` on. The first `sent_chunks` have left.
-    kept: VecDeque<Bytes>,
+    unacked: VecDeque<Bytes>,
     sent_chunks: usize,
-    /// Follows `kept`.
-    gathering: BytesMut,
+    /// Follows `unacked`.
+    pending: BytesMut,
     acked: u64,
     sent: u64,
     written: u64,
     /// For a pipe that cannot resume, whose peer need not acknowledge.
-    keeps_nothing: bool,
+    is_replay_disabled: bool,
 
     unread: Bytes,
     /// Follows `unread`.
@@ -54,15 +55,14 @@ pub(super) struct Ledger {
     silent_ticks: u32,
 }
 
-impl Ledger {
-    pub(super) fn keep_nothing(&mut self) {
-        self.keeps_nothing = true;
+impl ReplayBuffer {
+    pub(super) fn disable_replay(&mut self) {
+        self.is_replay_disabled = true;
         self.release(self.sent);
     }
 
-    /// How many bytes it has read, and how many it has written.
-    pub(super) fn offsets(&self) -> (u64, u64) {
-        (self.read, self.written)
+    pub(super) fn offsets(&self) -> Offsets {
+        Offsets { read: self.read, written: self.written }
     }
 
     /// Takes what fits. Little may wait unsent, since it would delay every stream's next bytes.
@@ -73,16 +73,15 @@ impl Ledger {
         let room = left(MESSAGE_BYTES, self.sent).min(left(REPLAY_BYTES, self.acked));
         let count = parts.iter().map(|part| part.len()).sum::<usize>().min(room);
         // Growing a large buffer would copy it.
-        if self.gathering.len() >= SMALL_BYTES
-            && self.gathering.len() + count > self.gathering.capacity()
+        if self.pending.len() >= SMALL_BYTES && self.pending.len() + count > self.pending.capacity()
         {
-            self.kept.push_back(std::mem::take(&mut self.gathering).freeze());
+            self.unacked.push_back(std::mem::take(&mut self.pending).freeze());
         }
-        self.gathering.reserve(count);
+        self.pending.reserve(count);
         let mut wanted = count;
         for part in parts {
             let taken = part.len().min(wanted);
-            self.gathering.extend_from_slice(&part[..taken]);
+            self.pending.extend_from_slice(&part[..taken]);
             wanted -= taken;
         }
         self.written += count as u64;
@@ -99,39 +98,40 @@ impl Ledger {
 
     pub(super) fn next_outgoing(&mut self) -> Option<Outgoing> {
         if self.is_ack_due() {
-            (self.heartbeat_due, self.reported) = (false, self.read);
+            self.heartbeat_due = false;
+            self.reported = self.read;
             return Some(Outgoing::Ack(self.read));
         }
-        if self.sent_chunks == self.kept.len() && !self.gathering.is_empty() {
-            self.kept.push_back(std::mem::take(&mut self.gathering).freeze());
+        if self.sent_chunks == self.unacked.len() && !self.pending.is_empty() {
+            self.unacked.push_back(std::mem::take(&mut self.pending).freeze());
         }
-        let data = self.kept.get(self.sent_chunks)?.clone();
+        let data = self.unacked.get(self.sent_chunks)?.clone();
         self.sent_chunks += 1;
         self.sent += data.len() as u64;
-        if self.keeps_nothing {
+        if self.is_replay_disabled {
             self.release(self.sent);
         }
         Some(Outgoing::Data(data))
     }
 
     fn release(&mut self, offset: u64) {
-        while let Some(front) = self.kept.front_mut().filter(|_| self.acked < offset) {
+        while let Some(front) = self.unacked.front_mut().filter(|_| self.acked < offset) {
             let count = usize::try_from(offset - self.acked).unwrap_or(usize::MAX).min(front.len());
             front.advance(count);
             self.acked += count as u64;
             if front.is_empty() {
-                self.kept.pop_front();
+                self.unacked.pop_front();
                 self.sent_chunks -= 1;
             }
         }
-        if self.kept.is_empty() {
-            self.kept.shrink_to(16);
+        if self.unacked.is_empty() {
+            self.unacked.shrink_to(16);
         }
     }
 
     /// A wrong offset changes nothing.
     pub(super) fn acknowledged(&mut self, offset: u64) -> Result<(), BadOffset> {
-        if self.keeps_nothing {
+        if self.is_replay_disabled {
             return Ok(());
         }
         if !(self.acked..=self.sent).contains(&offset) {
@@ -174,7 +174,7 @@ impl Ledger {
         }
     }
 
-    pub(super) fn heard(&mut self) {
+    pub(super) fn reset_silence(&mut self) {
         self.silent_ticks = 0;
     }
 
@@ -188,20 +188,24 @@ impl Ledger {
     /// Forgets what has arrived and is unread, which the peer will send again, and returns the
     /// offset to tell it. Nothing from the old socket may be received after this.
     pub(super) fn rewind_reading(&mut self) -> u64 {
-        (self.unread, self.backlog, self.reported) = (Bytes::new(), BytesMut::new(), self.read);
+        self.unread = Bytes::new();
+        self.backlog = BytesMut::new();
+        self.reported = self.read;
         self.read
     }
 
     /// Goes on, for a new socket, from the offset that the peer has read. A wrong one changes nothing.
     pub(super) fn rewind_sending(&mut self, offset: u64) -> Result<(), BadOffset> {
         // It may have read more than has left since an earlier rewind, whose proof came late.
-        let most = self.written - self.gathering.len() as u64;
+        let most = self.written - self.pending.len() as u64;
         if !(self.acked..=most).contains(&offset) {
             return Err(BadOffset { claimed: offset, least: self.acked, most });
         }
-        self.sent_chunks = self.kept.len();
+        self.sent_chunks = self.unacked.len();
         self.release(offset);
-        (self.sent, self.sent_chunks, self.silent_ticks) = (self.acked, 0, 0);
+        self.sent = self.acked;
+        self.sent_chunks = 0;
+        self.silent_ticks = 0;
         Ok(())
     }
 }
@@ -213,7 +217,7 @@ mod tests {
     /// One end, with all that it will write and all that it has read.
     #[derive(Default)]
     struct End {
-        ledger: Ledger,
+        buffer: ReplayBuffer,
         script: Vec<u8>,
         written: usize,
         read: Vec<u8>,
@@ -229,18 +233,18 @@ mod tests {
                 0 => {
                     let end = self.script.len().min(self.written + random.usize(1..300));
                     let (a, b) = self.script[self.written..end].split_at((end - self.written) / 2);
-                    self.written += self.ledger.write(&[IoSlice::new(a), IoSlice::new(b)]);
+                    self.written += self.buffer.write(&[IoSlice::new(a), IoSlice::new(b)]);
                 }
-                1 if self.socket.is_some() => self.wire.extend(self.ledger.next_outgoing()),
+                1 if self.socket.is_some() => self.wire.extend(self.buffer.next_outgoing()),
                 2 if self.socket.is_some() && self.socket == other.socket => {
                     match other.wire.pop_front() {
-                        Some(Outgoing::Data(data)) => self.ledger.received(data),
-                        Some(Outgoing::Ack(offset)) => self.ledger.acknowledged(offset).unwrap(),
+                        Some(Outgoing::Data(data)) => self.buffer.received(data),
+                        Some(Outgoing::Ack(offset)) => self.buffer.acknowledged(offset).unwrap(),
                         None => {}
                     }
                 }
-                3 => self.ledger.read(random.usize(1..400), |data| self.read.extend(data)),
-                _ => self.ledger.heartbeat_due |= random.u8(..8) == 0,
+                3 => self.buffer.read(random.usize(1..400), |data| self.read.extend(data)),
+                _ => self.buffer.heartbeat_due |= random.u8(..8) == 0,
             }
         }
 
@@ -253,13 +257,13 @@ mod tests {
     /// The resume may itself be cut, before the hub has the proof or before the agent has the answer.
     fn resume(agent: &mut End, hub: &mut End, socket: u32, reaches: u8) {
         agent.attach(None);
-        let agent_read = agent.ledger.rewind_reading();
+        let agent_read = agent.buffer.rewind_reading();
         if reaches > 0 {
-            hub.ledger.rewind_sending(agent_read).unwrap();
-            let hub_read = hub.ledger.rewind_reading();
+            hub.buffer.rewind_sending(agent_read).unwrap();
+            let hub_read = hub.buffer.rewind_reading();
             hub.attach(Some(socket));
             if reaches > 1 {
-                agent.ledger.rewind_sending(hub_read).unwrap();
+                agent.buffer.rewind_sending(hub_read).unwrap();
                 agent.attach(Some(socket));
             }
         }
@@ -267,7 +271,7 @@ mod tests {
 
     #[test]
     fn every_byte_arrives_once_and_in_order_whatever_is_cut_when() {
-        let mut cuts = 0;
+        let mut disconnects = 0;
         for seed in 0..5000 {
             let mut random = fastrand::Rng::with_seed(seed);
             let [mut agent, mut hub] = [(); 2].map(|()| {
@@ -283,51 +287,54 @@ mod tests {
                 assert!(step < 1_000_000, "seed {seed} is stuck");
                 if random.u32(..rarity) == 0 || (agent.socket.is_none() && random.bool()) {
                     resume(&mut agent, &mut hub, step, random.u8(..4));
-                    cuts += 1;
+                    disconnects += 1;
                 }
                 agent.step(&mut hub, &mut random);
                 hub.step(&mut agent, &mut random);
             }
             assert!(agent.read == hub.script && hub.read == agent.script, "seed {seed}");
         }
-        assert!(cuts > 20_000, "only {cuts} cuts");
+        assert!(disconnects > 20_000, "only {disconnects} cuts");
     }
 
-    fn fill(ledger: &mut Ledger, most: usize) -> usize {
-        let (block, mut total) = (vec![0; 50_000], 0);
+    fn fill(buffer: &mut ReplayBuffer, most: usize) -> usize {
+        let block = vec![0; 50_000];
+        let mut total = 0;
         while total < most {
-            match ledger.write(&[IoSlice::new(&block)]) {
+            match buffer.write(&[IoSlice::new(&block)]) {
                 0 => break,
                 count => total += count,
             }
-            ledger.next_outgoing();
+            buffer.next_outgoing();
         }
         total
     }
 
     #[test]
     fn no_more_than_the_limit_is_kept_for_a_peer_that_does_not_acknowledge() {
-        let mut ledger = Ledger::default();
-        assert_eq!(fill(&mut ledger, usize::MAX), REPLAY_BYTES);
-        ledger.acknowledged(70_001).unwrap();
-        assert_eq!(fill(&mut ledger, usize::MAX), 70_001);
-        assert_eq!(ledger.kept.iter().map(Bytes::len).sum::<usize>(), REPLAY_BYTES);
+        let mut buffer = ReplayBuffer::default();
+        assert_eq!(fill(&mut buffer, usize::MAX), REPLAY_BYTES);
+        buffer.acknowledged(70_001).unwrap();
+        assert_eq!(fill(&mut buffer, usize::MAX), 70_001);
+        assert_eq!(buffer.unacked.iter().map(Bytes::len).sum::<usize>(), REPLAY_BYTES);
 
-        ledger.keep_nothing();
-        assert!(fill(&mut ledger, 2 * REPLAY_BYTES) >= 2 * REPLAY_BYTES && ledger.kept.is_empty());
+        buffer.disable_replay();
+        assert!(
+            fill(&mut buffer, 2 * REPLAY_BYTES) >= 2 * REPLAY_BYTES && buffer.unacked.is_empty()
+        );
     }
 
     #[test]
     fn an_offset_that_was_never_sent_or_is_already_dropped_is_refused() {
-        let mut ledger = Ledger::default();
-        ledger.write(&[IoSlice::new(b"abcdef")]);
-        ledger.next_outgoing();
-        ledger.acknowledged(2).unwrap();
+        let mut buffer = ReplayBuffer::default();
+        buffer.write(&[IoSlice::new(b"abcdef")]);
+        buffer.next_outgoing();
+        buffer.acknowledged(2).unwrap();
         for wrong in [1, 7, u64::MAX] {
-            assert!(ledger.acknowledged(wrong).is_err() && ledger.rewind_sending(wrong).is_err());
+            assert!(buffer.acknowledged(wrong).is_err() && buffer.rewind_sending(wrong).is_err());
         }
-        ledger.rewind_sending(3).unwrap();
-        ledger.rewind_sending(4).unwrap();
-        assert_eq!(ledger.next_outgoing(), Some(Outgoing::Data("ef".into())));
+        buffer.rewind_sending(3).unwrap();
+        buffer.rewind_sending(4).unwrap();
+        assert_eq!(buffer.next_outgoing(), Some(Outgoing::Data("ef".into())));
     }
 }

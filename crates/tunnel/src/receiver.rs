@@ -23,6 +23,7 @@ use tokio::time::Instant;
 use tokio_util::io::StreamReader;
 use tokio_util::task::AbortOnDropHandle;
 
+use crate::budget::Evictable;
 use crate::{Budget, StreamError};
 
 /// Small frames are merged into blocks of about this size.
@@ -31,13 +32,14 @@ const BLOCK_BYTES: usize = 32 << 10;
 /// A reader that is only this far behind gets large frames as they came.
 const UNCOPIED_BYTES: usize = 512 << 10;
 
+// RENAME StreamReceiver
 pub struct Inbox {
     backlog: Arc<Backlog>,
     /// None for a stream that had arrived whole, and small, when it was opened: most of them.
     pump: Option<AbortOnDropHandle<()>>,
 }
 
-pub(crate) struct Backlog {
+struct Backlog {
     state: Mutex<State>,
     budget: Arc<Budget>,
     evicted: Notify,
@@ -122,15 +124,6 @@ impl Backlog {
         if ended { Poll::Ready(()) } else { Poll::Pending }
     }
 
-    pub(crate) fn unread_since(&self) -> Option<Instant> {
-        self.state.lock().unread_since
-    }
-
-    pub(crate) fn evict(&self) {
-        self.discard();
-        self.evicted.notify_one();
-    }
-
     fn discard(&self) {
         let mut state = self.state.lock();
         self.budget.refund(std::mem::take(&mut state.held));
@@ -140,6 +133,17 @@ impl Backlog {
         state.unread_since = None;
         state.end = Some(Err(StreamError::Evicted));
         state.wake_reader();
+    }
+}
+
+impl Evictable for Backlog {
+    fn unread_since(&self) -> Option<Instant> {
+        self.state.lock().unread_since
+    }
+
+    fn evict(&self) {
+        self.discard();
+        self.evicted.notify_one();
     }
 }
 
@@ -160,7 +164,7 @@ impl Inbox {
         if ended && backlog.state.lock().held <= BLOCK_BYTES {
             return Self { backlog, pump: None };
         }
-        backlog.budget.list(&backlog);
+        backlog.budget.register(&backlog);
         let pumped = backlog.clone();
         let pump = tokio::spawn(async move { poll_fn(|cx| pumped.poll_fill(cx)).await });
         Self { backlog, pump: Some(AbortOnDropHandle::new(pump)) }
@@ -198,7 +202,7 @@ impl Inbox {
 impl Drop for Inbox {
     fn drop(&mut self) {
         if self.pump.is_some() {
-            self.backlog.budget.unlist(&self.backlog);
+            self.backlog.budget.unregister(&self.backlog);
         }
         self.backlog.state.lock().reader = None;
         self.backlog.discard();
