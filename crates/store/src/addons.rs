@@ -3,11 +3,12 @@
 use towline_api::addon::{Conduct, Report};
 use towline_api::{AddonName, ClusterId};
 
-use crate::changes::{Change, Kind};
 use crate::database::{Row, query};
+use crate::transaction::{RecordKind, WriteTransaction};
 use crate::{Error, Store, rows};
 
 #[derive(Debug, PartialEq, Eq)]
+// RENAME StoredAddonSource
 pub enum AddonSource {
     Sealed(String),
     /// With its last settings, if they could be read.
@@ -21,7 +22,7 @@ pub(crate) fn read_reports(row: &Row) -> Result<(ClusterId, Vec<Report>), Error>
     Ok((rows::text(row, "cluster_id")?, rows::json(row, "reports").unwrap_or_default()))
 }
 
-impl Change {
+impl WriteTransaction {
     pub(crate) async fn put_source(
         &mut self,
         name: &str,
@@ -64,6 +65,6 @@ impl Store {
             .bind(rows::to_json(&reports))
             .execute(&mut change.transaction)
             .await?;
-        change.commit_touching(Kind::Cluster, cluster.to_string()).await
+        change.commit_with_change(RecordKind::Cluster, cluster.to_string()).await
     }
 }

@@ -9,6 +9,7 @@ use crate::database::query;
 use crate::{Error, Store, identities, rows};
 
 #[derive(Debug, Clone)]
+// RENAME JoinTokenRecord
 pub struct JoinRecord {
     pub id: TokenId,
     pub cluster: ClusterId,
@@ -31,6 +32,7 @@ pub struct Enrolment {
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
+// RENAME JoinRejection
 pub enum JoinRefusal {
     Unknown,
     Used(ClusterId),
@@ -41,6 +43,7 @@ pub enum JoinRefusal {
 
 /// What the store says of a certificate that the hub's CA did sign.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
+// RENAME CertificateStatus
 pub enum Admission {
     Current {
         enrolled: Timestamp,
@@ -66,6 +69,7 @@ impl Store {
     }
 
     /// How many of a cluster's join tokens could still be used.
+    // RENAME count_unused_join_tokens
     pub async fn open_join_tokens(&self, cluster: ClusterId, now: Timestamp) -> Result<i64, Error> {
         let count = "SELECT COUNT(*) FROM join_tokens WHERE cluster_id = $1 AND used_by IS NULL AND expires > $2";
         query(count)
@@ -91,7 +95,8 @@ impl Store {
         let Some(row) = found else {
             return Ok(Err(JoinRefusal::Unknown));
         };
-        let (cluster, expires) = (rows::text(&row, "cluster_id")?, rows::time(&row, "expires")?);
+        let cluster = rows::text(&row, "cluster_id")?;
+        let expires = rows::time(&row, "expires")?;
         match rows::optional_text::<String>(&row, "used_key")? {
             Some(key) if key == attempt.key.to_string() => {
                 return Ok(Ok((cluster, rows::text(&row, "used_by")?)));
@@ -126,6 +131,7 @@ impl Store {
 
     /// Checks a certificate, and from then on refuses that agent's earlier ones. A generation
     /// beyond the stored one is accepted, so agents survive a database restored from a backup.
+    // RENAME check_certificate
     pub async fn admit(&self, shown: AgentPrincipal) -> Result<Admission, Error> {
         let generation = i64::from(shown.generation.0);
         let found = query("SELECT * FROM agents WHERE id = $1 AND cluster_id = $2")
@@ -164,7 +170,8 @@ impl Store {
         cluster: ClusterId,
         node: Option<&NodeName>,
     ) -> Result<bool, Error> {
-        let (mut change, mut rows) = (self.change().await?, 0);
+        let mut change = self.change().await?;
+        let mut rows = 0;
         for delete in [
             "DELETE FROM agents WHERE cluster_id = $1 AND COALESCE(node, '') = $2",
             "DELETE FROM join_tokens WHERE cluster_id = $1 AND COALESCE(node, '') = $2",
@@ -174,7 +181,7 @@ impl Store {
             rows += delete.execute(&mut change.transaction).await?;
         }
         change
-            .commit_touching(crate::changes::Kind::Cluster, cluster.to_string())
+            .commit_with_change(crate::transaction::RecordKind::Cluster, cluster.to_string())
             .await
             .map(|()| rows > 0)
     }
@@ -188,6 +195,7 @@ impl Store {
     }
 
     /// Those that have agents, of which none has linked under `ca`, or a worker that has not.
+    // RENAME clusters_awaiting_ca
     pub async fn clusters_not_under(&self, ca: Digest) -> Result<Vec<ClusterName>, Error> {
         let find = "SELECT name FROM clusters WHERE id IN (SELECT cluster_id FROM agents GROUP BY cluster_id, node
             HAVING SUM(CASE WHEN authority = $1 THEN 1 ELSE 0 END) = 0) ORDER BY name";

@@ -1,5 +1,7 @@
 //! The audit log, in batches. A row for each request would cost more than the request.
 
+use std::ops::RangeInclusive;
+
 use jiff::Timestamp;
 use towline_api::BatchId;
 use towline_api::v1::AuditCursor;
@@ -17,6 +19,7 @@ pub struct AuditBatch {
     pub earliest: Timestamp,
     pub latest: Timestamp,
     /// Whether they are from callers who may do nothing.
+    // RENAME is_unprivileged
     pub of_strangers: bool,
     pub events: String,
 }
@@ -40,10 +43,11 @@ impl Store {
     /// about `bytes` of them. With them comes the place to go on from, unless they were the last.
     pub async fn read_audit(
         &self,
-        (since, until): (Timestamp, Timestamp),
+        span: RangeInclusive<Timestamp>,
         after: Option<AuditCursor>,
         bytes: i64,
     ) -> Result<(Vec<String>, Option<AuditCursor>), Error> {
+        let (since, until) = span.into_inner();
         let (time, id) = after.map_or((i64::MAX, String::new()), |at| {
             (at.time.as_millisecond(), at.batch.to_string())
         });
@@ -58,9 +62,12 @@ impl Store {
             .bind(STEP_ROWS)
             .fetch_all(&self.pool)
             .await?;
-        let (mut total, mut count, mut last) = (0, 0, None);
+        let mut total = 0;
+        let mut count = 0;
+        let mut last = None;
         for row in &sizes {
-            (total, count) = (total + rows::number(row, "bytes")?, count + 1);
+            total += rows::number(row, "bytes")?;
+            count += 1;
             last = Some(AuditCursor {
                 time: rows::time(row, "latest")?,
                 batch: rows::text(row, "id")?,
@@ -101,12 +108,14 @@ impl Store {
             .bind(STEP_ROWS)
             .fetch_all(&self.pool)
             .await?;
-        let (mut freed, mut last) = (0, None);
+        let mut freed = 0;
+        let mut last = None;
         for row in &oldest {
             if freed >= STEP_BYTES || (freed >= excess && rows::time(row, "latest")? >= cutoff) {
                 break;
             }
-            (freed, last) = (freed + rows::number(row, "bytes")?, Some(row));
+            freed += rows::number(row, "bytes")?;
+            last = Some(row);
         }
         if let Some(last) = last {
             query("DELETE FROM audit WHERE strangers = $1 AND (latest, id) <= ($2, $3)")

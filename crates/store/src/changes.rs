@@ -6,7 +6,8 @@ use std::str::FromStr;
 use towline_api::addon::Report;
 use towline_api::{ClusterId, TokenId};
 
-use crate::database::{Row, Transaction, query};
+use crate::database::query;
+use crate::transaction::{RecordKind, Revision};
 use crate::{ClusterRecord, Error, Lease, ObjectRecord, PlaneRecord, Store, TokenRecord, rows};
 
 /// A hub that is further behind than this reads everything again.
@@ -15,12 +16,9 @@ const REMEMBERED_REVISIONS: i64 = 10_000;
 const CLUSTERS: &str =
     "SELECT clusters.*, rebuilt FROM clusters LEFT JOIN cluster_identities ON cluster_id = id";
 
-/// Counts the changes to a store. The one that grants a lease is its fencing number.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Revision(pub i64);
-
 /// The state of all that has changed since some revision.
 #[derive(Debug)]
+// RENAME Delta
 pub struct News {
     pub revision: Revision,
     pub tokens: Vec<TokenRecord>,
@@ -33,10 +31,12 @@ pub struct News {
     pub planes: Vec<PlaneRecord>,
     pub objects: Vec<ObjectRecord>,
     /// Those of these that are not above are gone. None means that everything is above.
+    // RENAME changed_ids
     pub touched: Option<Touched>,
 }
 
 #[derive(Debug, PartialEq, Eq)]
+// RENAME ChangedIds
 pub struct Touched {
     pub tokens: Vec<TokenId>,
     pub clusters: Vec<ClusterId>,
@@ -44,77 +44,9 @@ pub struct Touched {
     pub objects: Vec<String>,
 }
 
-#[derive(Clone, Copy)]
-pub(crate) enum Kind {
-    Cluster,
-    Token,
-    Object,
-}
-
-impl Kind {
-    fn name(self) -> &'static str {
-        match self {
-            Self::Cluster => "cluster",
-            Self::Token => "token",
-            Self::Object => "object",
-        }
-    }
-}
-
-/// A transaction that runs alone among those of its kind.
-pub(crate) struct Change {
-    pub(crate) transaction: Transaction,
-    pub(crate) revision: Revision,
-}
-
-impl Change {
-    pub(crate) async fn touch(&mut self, kind: Kind, id: String) -> Result<(), Error> {
-        query("INSERT INTO changes VALUES ($1, $2, $3)")
-            .bind(self.revision.0)
-            .bind(kind.name())
-            .bind(id)
-            .execute(&mut self.transaction)
-            .await?;
-        Ok(())
-    }
-
-    /// Deletes the tokens for which `condition` holds, with `value` as its `$1`.
-    pub(crate) async fn delete_tokens(
-        &mut self,
-        condition: &'static str,
-        value: &str,
-    ) -> Result<(), Error> {
-        let list =
-            format!("INSERT INTO changes SELECT $2, 'token', id FROM tokens WHERE {condition}");
-        query(list).bind(value).bind(self.revision.0).execute(&mut self.transaction).await?;
-        let delete = format!("DELETE FROM tokens WHERE {condition}");
-        query(delete).bind(value).execute(&mut self.transaction).await?;
-        Ok(())
-    }
-
-    pub(crate) async fn commit(self) -> Result<(), Error> {
-        self.transaction.commit().await
-    }
-
-    pub(crate) async fn commit_touching(mut self, kind: Kind, id: String) -> Result<(), Error> {
-        self.touch(kind, id).await?;
-        self.commit().await
-    }
-}
-
 impl Store {
-    pub(crate) async fn change(&self) -> Result<Change, Error> {
-        let mut transaction = self.pool.begin().await?;
-        if self.is_shared() {
-            // A replica that freezes here would otherwise stop every other one's changes.
-            transaction.run_script("SET LOCAL idle_in_transaction_session_timeout = '3s'").await?;
-        }
-        let raise = query("UPDATE revisions SET latest = latest + 1 RETURNING latest");
-        let revision = Revision(raise.fetch_number(&mut transaction).await?);
-        Ok(Change { transaction, revision })
-    }
-
     /// None if nothing has changed, which takes two small reads. With no `since`, everything.
+    // RENAME changes_since
     pub async fn news(&self, since: Option<Revision>) -> Result<Option<News>, Error> {
         self.pool.check_writable().await?;
         let row = query("SELECT * FROM revisions").fetch_one(&self.pool).await?;
@@ -127,9 +59,9 @@ impl Store {
         // What is read from here on may be newer than `revision`, and is then read again next time.
         let touched = match since {
             Some(since) => Some(Touched {
-                tokens: self.touched(Kind::Token, since).await?,
-                clusters: self.touched(Kind::Cluster, since).await?,
-                objects: self.touched(Kind::Object, since).await?,
+                tokens: self.touched(RecordKind::Token, since).await?,
+                clusters: self.touched(RecordKind::Cluster, since).await?,
+                objects: self.touched(RecordKind::Object, since).await?,
             }),
             None => None,
         };
@@ -140,29 +72,39 @@ impl Store {
             touched,
             // Before clusters and objects, so that no plane is newer than those.
             planes: self
-                .read("SELECT * FROM planes", "cluster_id", Kind::Cluster, since, PlaneRecord::read)
+                .read(
+                    "SELECT * FROM planes",
+                    "cluster_id",
+                    RecordKind::Cluster,
+                    since,
+                    PlaneRecord::read,
+                )
                 .await?,
             tokens: self.read_tokens(since).await?,
-            clusters: self.read(CLUSTERS, "id", Kind::Cluster, since, ClusterRecord::read).await?,
+            clusters: self
+                .read(CLUSTERS, "id", RecordKind::Cluster, since, ClusterRecord::read)
+                .await?,
             objects: self
-                .read("SELECT * FROM objects", "id", Kind::Object, since, ObjectRecord::read)
+                .read("SELECT * FROM objects", "id", RecordKind::Object, since, ObjectRecord::read)
                 .await?,
             reports: self
                 .read(
                     "SELECT * FROM addon_reports",
                     "cluster_id",
-                    Kind::Cluster,
+                    RecordKind::Cluster,
                     since,
                     crate::addons::read_reports,
                 )
                 .await?,
-            leases: self.read(leases, "cluster_id", Kind::Cluster, since, Lease::read).await?,
+            leases: self
+                .read(leases, "cluster_id", RecordKind::Cluster, since, Lease::read)
+                .await?,
         }))
     }
 
     async fn touched<T: FromStr<Err: Display>>(
         &self,
-        kind: Kind,
+        kind: RecordKind,
         since: Revision,
     ) -> Result<Vec<T>, Error> {
         let ids = query("SELECT DISTINCT id FROM changes WHERE revision > $1 AND kind = $2");
@@ -170,24 +112,7 @@ impl Store {
         all.iter().map(|row| rows::text(row, "id")).collect()
     }
 
-    pub(crate) async fn read<T>(
-        &self,
-        select: &'static str,
-        id: &'static str,
-        kind: Kind,
-        since: Option<Revision>,
-        record: fn(&Row) -> Result<T, Error>,
-    ) -> Result<Vec<T>, Error> {
-        let statement = match since {
-            None => query(select),
-            Some(since) => {
-                let changed = "SELECT id FROM changes WHERE revision > $1 AND kind = $2";
-                query(format!("{select} WHERE {id} IN ({changed})")).bind(since.0).bind(kind.name())
-            }
-        };
-        statement.fetch_all(&self.pool).await?.iter().map(record).collect()
-    }
-
+    // RENAME prune_changes
     pub async fn forget_old_changes(&self) -> Result<(), Error> {
         let forget = "UPDATE revisions SET forgotten = latest - $1 WHERE forgotten < latest - $1";
         query(forget).bind(REMEMBERED_REVISIONS).execute(&self.pool).await?;

@@ -3,8 +3,8 @@
 use jiff::Timestamp;
 use towline_api::{ClusterId, ClusterName, Labels};
 
-use crate::changes::Kind;
 use crate::database::{Row, query};
+use crate::transaction::RecordKind;
 use crate::{Error, Store, rows};
 
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -45,7 +45,7 @@ impl Store {
         .bind(cluster.created.as_millisecond())
         .execute(&mut change.transaction)
         .await?;
-        change.commit_touching(Kind::Cluster, cluster.id.to_string()).await?;
+        change.commit_with_change(RecordKind::Cluster, cluster.id.to_string()).await?;
         Ok(added == 1)
     }
 
@@ -69,7 +69,7 @@ impl Store {
             .bind(id.to_string())
             .execute(&mut change.transaction)
             .await?;
-        change.commit_touching(Kind::Cluster, id.to_string()).await.map(|()| true)
+        change.commit_with_change(RecordKind::Cluster, id.to_string()).await.map(|()| true)
     }
 
     /// Also removes its agents, join tokens and leases, which revokes them.
@@ -77,7 +77,7 @@ impl Store {
         let mut change = self.change().await?;
         let delete = query("DELETE FROM clusters WHERE id = $1").bind(id.to_string());
         delete.execute(&mut change.transaction).await?;
-        change.commit_touching(Kind::Cluster, id.to_string()).await
+        change.commit_with_change(RecordKind::Cluster, id.to_string()).await
     }
 
     /// The time only moves forward, whichever replica writes last.

@@ -3,11 +3,11 @@
 use jiff::Timestamp;
 use towline_api::{ClusterId, ClusterIdentity};
 
-use crate::changes::Kind;
 use crate::database::{Executor, Transaction, query};
+use crate::transaction::RecordKind;
 use crate::{Error, Store, rows};
 
-async fn tied_to(
+async fn bound_identity(
     on: impl Into<Executor<'_>>,
     cluster: ClusterId,
 ) -> Result<Option<ClusterIdentity>, Error> {
@@ -23,7 +23,10 @@ pub(crate) async fn tie(
     identities: &[ClusterIdentity],
 ) -> Result<bool, Error> {
     let Some(best) = identities.first() else { return Ok(true) };
-    if tied_to(&mut *transaction, cluster).await?.is_some_and(|tied| !identities.contains(&tied)) {
+    if bound_identity(&mut *transaction, cluster)
+        .await?
+        .is_some_and(|tied| !identities.contains(&tied))
+    {
         return Ok(false);
     }
     let put = "INSERT INTO cluster_identities SELECT id, $2, NULL FROM clusters WHERE id = $1
@@ -35,6 +38,7 @@ pub(crate) async fn tie(
 impl Store {
     /// Returns false if the cluster is tied to none of an agent's `identities`. Otherwise it is
     /// from now on tied to the first of them. An agent that gives none is not checked.
+    // RENAME bind_identity
     pub async fn tie(
         &self,
         cluster: ClusterId,
@@ -42,7 +46,7 @@ impl Store {
     ) -> Result<bool, Error> {
         // Most links change nothing, and need not wait for other changes.
         if identities.is_empty()
-            || tied_to(&self.pool, cluster).await?.as_ref() == identities.first()
+            || bound_identity(&self.pool, cluster).await?.as_ref() == identities.first()
         {
             return Ok(true);
         }
@@ -65,6 +69,6 @@ impl Store {
             let delete = query(format!("DELETE FROM {table} WHERE cluster_id = $1"));
             delete.bind(cluster.to_string()).execute(&mut change.transaction).await?;
         }
-        change.commit_touching(Kind::Cluster, cluster.to_string()).await
+        change.commit_with_change(RecordKind::Cluster, cluster.to_string()).await
     }
 }

@@ -7,8 +7,8 @@ use std::net::SocketAddr;
 use jiff::Timestamp;
 use towline_api::{ClusterId, LinkId, ReplicaId, Version};
 
-use crate::changes::Kind;
 use crate::database::{Row, query};
+use crate::transaction::RecordKind;
 use crate::{Error, Revision, Store, rows};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -16,11 +16,13 @@ pub struct Replica {
     pub id: ReplicaId,
     /// Where other replicas reach it.
     pub address: SocketAddr,
+    // RENAME heartbeats
     pub beat: i64,
 }
 
 /// A link that takes requests.
 #[derive(Debug, Clone, PartialEq, Eq)]
+// RENAME LinkRecord
 pub struct Claim {
     pub link: LinkId,
     pub cluster: ClusterId,
@@ -31,6 +33,7 @@ pub struct Claim {
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Lease {
+    // RENAME link
     pub claim: Claim,
     pub fence: Revision,
     pub replica: ReplicaId,
@@ -57,6 +60,7 @@ impl Lease {
 
 impl Store {
     /// Says that a replica lives. Returns false if it was not listed, and so holds no lease.
+    // RENAME heartbeat
     pub async fn beat(&self, id: ReplicaId, address: SocketAddr) -> Result<bool, Error> {
         let beat = "INSERT INTO replicas VALUES ($1, $2, 0)
             ON CONFLICT (id) DO UPDATE SET beat = replicas.beat + 1 RETURNING beat";
@@ -77,6 +81,7 @@ impl Store {
     }
 
     /// Removes a replica with its leases, unless it has beaten since `last_beat`. Returns whether it did.
+    // RENAME evict_replica
     pub async fn evict(&self, id: ReplicaId, last_beat: i64) -> Result<bool, Error> {
         let mut change = self.change().await?;
         query("INSERT INTO changes SELECT $1, 'cluster', cluster_id FROM leases WHERE replica_id = $2")
@@ -96,6 +101,7 @@ impl Store {
     }
 
     /// Withdraws some of a listed replica's leases and grants others. Returns the fence of those granted.
+    // RENAME update_leases
     pub async fn lease(
         &self,
         replica: ReplicaId,
@@ -106,7 +112,7 @@ impl Store {
         for (cluster, link) in withdrawn {
             let delete = query("DELETE FROM leases WHERE link_id = $1").bind(link.to_string());
             delete.execute(&mut change.transaction).await?;
-            change.touch(Kind::Cluster, cluster.to_string()).await?;
+            change.record_change(RecordKind::Cluster, cluster.to_string()).await?;
         }
         for claim in granted {
             // From `clusters`, so that a cluster that was just removed gets none.
@@ -122,7 +128,7 @@ impl Store {
                 .bind(claim.cluster.to_string())
                 .execute(&mut change.transaction)
                 .await?;
-            change.touch(Kind::Cluster, claim.cluster.to_string()).await?;
+            change.record_change(RecordKind::Cluster, claim.cluster.to_string()).await?;
         }
         let fence = change.revision;
         change.commit().await.map(|()| fence)

@@ -1,7 +1,7 @@
 //! The database's format, as steps that each run once. A released step is never edited.
 
 use crate::Error;
-use crate::database::{Transaction, query};
+use crate::database::{Pool, Transaction, query};
 
 pub(crate) const ALL: &[&str] = &[
     include_str!("../migrations/0001_clusters_and_tokens.sql"),
@@ -20,7 +20,8 @@ pub(crate) fn count(steps: &[&str]) -> i64 {
 /// How many steps have run. More than are known is an error.
 pub(crate) async fn format(database: &mut Transaction, steps: &[&str]) -> Result<i64, Error> {
     let last = query("SELECT COALESCE(MAX(version), 0) FROM migrations");
-    let (found, known) = (last.fetch_number(database).await?, count(steps));
+    let found = last.fetch_number(database).await?;
+    let known = count(steps);
     if found > known { Err(Error::Newer { found, known }) } else { Ok(found) }
 }
 
@@ -59,9 +60,9 @@ pub(crate) async fn apply(
 }
 
 /// Runs all missing steps, or none of them.
-pub(crate) async fn run(store: &crate::Store, steps: &[&'static str]) -> Result<(), Error> {
-    let mut transaction = store.pool.begin().await?;
-    lock(&mut transaction, store.is_shared(), steps).await?;
+pub(crate) async fn run(pool: &Pool, steps: &[&'static str]) -> Result<(), Error> {
+    let mut transaction = pool.begin().await?;
+    lock(&mut transaction, pool.is_shared(), steps).await?;
     apply(&mut transaction, steps).await?;
     transaction.commit().await
 }
@@ -79,7 +80,7 @@ mod tests {
     async fn after(steps: &[&'static str]) -> (Store, NamedTempFile) {
         let file = NamedTempFile::new().unwrap();
         let store = Store::open_as_it_is(&Location::Sqlite(file.path().into())).await.unwrap();
-        run(&store, steps).await.unwrap();
+        run(&store.pool, steps).await.unwrap();
         (store, file)
     }
 
@@ -90,17 +91,20 @@ mod tests {
     #[tokio::test]
     async fn each_step_runs_once_and_an_older_hub_refuses_the_result() {
         let (store, _file) = after(&[FIRST]).await;
-        run(&store, &[FIRST, SECOND]).await.unwrap();
-        run(&store, &[FIRST, SECOND]).await.unwrap();
+        run(&store.pool, &[FIRST, SECOND]).await.unwrap();
+        run(&store.pool, &[FIRST, SECOND]).await.unwrap();
         assert_eq!(value(&store).await, 2);
-        assert!(matches!(run(&store, &[FIRST]).await, Err(Error::Newer { found: 2, known: 1 })));
+        assert!(matches!(
+            run(&store.pool, &[FIRST]).await,
+            Err(Error::Newer { found: 2, known: 1 })
+        ));
     }
 
     #[tokio::test]
     async fn a_failed_upgrade_changes_nothing() {
         let (store, _file) = after(&[FIRST]).await;
-        assert!(run(&store, &[FIRST, SECOND, "NOT SQL"]).await.is_err());
-        run(&store, &[FIRST]).await.unwrap();
+        assert!(run(&store.pool, &[FIRST, SECOND, "NOT SQL"]).await.is_err());
+        run(&store.pool, &[FIRST]).await.unwrap();
         assert_eq!(value(&store).await, 1);
     }
 

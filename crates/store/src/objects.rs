@@ -33,6 +33,7 @@ impl ObjectRecord {
 }
 
 #[derive(Debug, Default)]
+// RENAME ObjectEdit
 pub struct Edit {
     pub put: Vec<Object>,
     /// For Addons among those: their whole specs, encrypted.
@@ -53,7 +54,7 @@ impl Store {
         let rows = query("SELECT * FROM objects").fetch_all(&mut change.transaction).await?;
         let records: Vec<_> = rows.iter().map(ObjectRecord::read).collect::<Result<_, _>>()?;
         let addons = records.iter().filter_map(|record| record.object.as_ref().ok()?.as_addon());
-        let conducts: HashMap<_, _> =
+        let sync_policies: HashMap<_, _> =
             addons.map(|(name, addon)| (name.to_string(), addon.conduct())).collect();
         let (Edit { put, sources, remove, planes }, decided) =
             decide(records, change.planes().await?);
@@ -77,11 +78,11 @@ impl Store {
                 "DELETE FROM objects WHERE id IN ({})",
                 listed(batch.len(), |row| format!("${row}"))
             );
-            let touch = format!(
+            let record_change = format!(
                 "INSERT INTO changes VALUES {}",
                 listed(batch.len(), |row| format!("($1, 'object', ${})", row + 1))
             );
-            for statement in [query(delete), query(touch).bind(change.revision.0)] {
+            for statement in [query(delete), query(record_change).bind(change.revision.0)] {
                 let statement = batch.iter().fold(statement, |all, id| all.bind(id.as_str()));
                 statement.execute(&mut change.transaction).await?;
             }
@@ -105,7 +106,7 @@ impl Store {
             .filter(|gone| gone.kind == objects::Kind::Addon)
             .map(|gone| gone.name.as_str())
         {
-            change.put_source(name, "", conducts.get(name)).await?;
+            change.put_source(name, "", sync_policies.get(name)).await?;
         }
         change.commit().await.map(|()| decided)
     }

@@ -5,17 +5,19 @@ use serde_json::Value;
 use towline_api::v1::ExtensionReport;
 use towline_api::{ClusterId, ObjectName, ReplicaId};
 
-use crate::changes::{Change, Kind};
 use crate::database::{Row, query};
+use crate::transaction::{RecordKind, WriteTransaction};
 use crate::{ClusterRecord, Error, Store, rows};
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct PlaneRecord {
     pub id: ClusterId,
+    // RENAME desired_state
     pub wishes: Value,
     pub status: Value,
     pub sealed: String,
     /// The one replica that may write its status and keys.
+    // RENAME owner
     pub runner: Option<ReplicaId>,
 }
 
@@ -39,7 +41,7 @@ impl PlaneRecord {
     }
 }
 
-impl Change {
+impl WriteTransaction {
     async fn put_plane(&mut self, plane: &PlaneRecord) -> Result<(), Error> {
         let put = "INSERT INTO planes VALUES ($1, $2, $3, $4, NULLIF($5, '')) ON CONFLICT (cluster_id) DO UPDATE
             SET wishes = excluded.wishes, status = excluded.status, sealed = excluded.sealed, runner = excluded.runner";
@@ -51,7 +53,7 @@ impl Change {
             .bind(plane.runner.map(|id| id.to_string()).unwrap_or_default())
             .execute(&mut self.transaction)
             .await?;
-        self.touch(Kind::Cluster, plane.id.to_string()).await
+        self.record_change(RecordKind::Cluster, plane.id.to_string()).await
     }
 
     pub(crate) async fn edit_plane(
@@ -93,7 +95,8 @@ impl Store {
         else {
             return Ok(false);
         };
-        let (mut plane, listed) = (PlaneRecord::read(&row)?, rows::optional_text(&row, "listed")?);
+        let mut plane = PlaneRecord::read(&row)?;
+        let listed = rows::optional_text(&row, "listed")?;
         plane.runner = plane.runner.filter(|runner| *runner == asking || Some(*runner) == listed);
         if !change(&mut plane) {
             return Ok(false);
@@ -116,8 +119,8 @@ impl Store {
             .bind(object.as_str())
             .execute(&mut change.transaction)
             .await?;
-        change.touch(Kind::Object, object).await?;
-        change.commit_touching(Kind::Cluster, id.to_string()).await
+        change.record_change(RecordKind::Object, object).await?;
+        change.commit_with_change(RecordKind::Cluster, id.to_string()).await
     }
 
     pub async fn set_extension_report(

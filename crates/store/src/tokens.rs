@@ -7,8 +7,8 @@ use serde::{Deserialize, Serialize};
 use towline_api::v1::Token;
 use towline_api::{Claims, ClusterId, Digest, TokenId, User};
 
-use crate::changes::Kind;
 use crate::database::{Row, query};
+use crate::transaction::RecordKind;
 use crate::{Error, Revision, Store, rows};
 
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -33,7 +33,8 @@ pub struct Session {
 
 impl TokenRecord {
     pub(crate) fn read(row: &Row) -> Result<Self, Error> {
-        let (id, parent) = (rows::text(row, "id")?, rows::optional_text(row, "parent")?);
+        let id = rows::text(row, "id")?;
+        let parent = rows::optional_text(row, "parent")?;
         let token = Token {
             id,
             name: rows::optional_text(row, "name")?,
@@ -63,13 +64,15 @@ impl Store {
         &self,
         since: Option<Revision>,
     ) -> Result<Vec<TokenRecord>, Error> {
-        let mut records =
-            self.read("SELECT * FROM tokens", "id", Kind::Token, since, TokenRecord::read).await?;
+        let mut records = self
+            .read("SELECT * FROM tokens", "id", RecordKind::Token, since, TokenRecord::read)
+            .await?;
         // These rows were stored together with their tokens, so reading them second misses none.
         let read = |row: &Row| Ok((rows::text(row, "token_id")?, rows::text(row, "cluster_id")?));
         let mut ids: HashMap<TokenId, Vec<ClusterId>> = HashMap::new();
-        for (token, cluster) in
-            self.read("SELECT * FROM token_clusters", "token_id", Kind::Token, since, read).await?
+        for (token, cluster) in self
+            .read("SELECT * FROM token_clusters", "token_id", RecordKind::Token, since, read)
+            .await?
         {
             ids.entry(token).or_default().push(cluster);
         }
@@ -121,7 +124,7 @@ impl Store {
                 .execute(&mut change.transaction)
                 .await?;
         }
-        change.commit_touching(Kind::Token, token.id.to_string()).await.map(|()| true)
+        change.commit_with_change(RecordKind::Token, token.id.to_string()).await.map(|()| true)
     }
 
     /// With the sessions that were made from it.
@@ -132,6 +135,7 @@ impl Store {
     }
 
     /// Forgets hub tokens and join tokens that expired before `cutoff`, and sessions that did before theirs.
+    // RENAME prune_expired_tokens
     pub async fn forget_expired(
         &self,
         cutoff: Timestamp,

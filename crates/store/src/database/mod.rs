@@ -1,5 +1,7 @@
 //! One way to run SQL on either database.
 
+mod error;
+mod location;
 mod postgres;
 mod sqlite;
 
@@ -7,8 +9,9 @@ use std::borrow::Cow;
 
 use serde::{Deserialize, Serialize};
 
+pub use self::error::Error;
+pub use self::location::Location;
 pub use self::postgres::{ConnectError, PostgresUrl};
-use crate::{Error, Location};
 
 /// A value that is not null. The schema has no other types.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -53,13 +56,17 @@ pub(crate) enum Access {
 }
 
 pub(crate) enum Pool {
-    Sqlite(sqlx::SqlitePool),
+    Sqlite(sqlite::Pool),
     Postgres(std::sync::Arc<postgres::Pool>),
 }
 
 /// It is rolled back if it is dropped before its commit.
+#[expect(
+    clippy::large_enum_variant,
+    reason = "few exist at once, and none is kept in a collection"
+)]
 pub(crate) enum Transaction {
-    Sqlite(sqlx::Transaction<'static, sqlx::Sqlite>),
+    Sqlite(sqlite::Connection),
     Postgres(postgres::Transaction),
 }
 
@@ -67,9 +74,14 @@ impl Pool {
     /// Makes the first connection, so that a wrong location fails here with its cause.
     pub(crate) async fn open(location: &Location, access: Access) -> Result<Self, Error> {
         Ok(match location {
-            Location::Sqlite(path) => Self::Sqlite(sqlite::open(path).await?),
+            Location::Sqlite(path) => Self::Sqlite(sqlite::Pool::open(path).await?),
             Location::Postgres(url) => Self::Postgres(postgres::Pool::open(url, access).await?),
         })
+    }
+
+    /// Says whether other hubs may be using the database.
+    pub(crate) fn is_shared(&self) -> bool {
+        matches!(self, Self::Postgres(_))
     }
 
     pub(crate) async fn begin(&self) -> Result<Transaction, Error> {
@@ -105,14 +117,14 @@ impl Transaction {
     /// Runs any number of statements that have no parameters.
     pub(crate) async fn run_script(&mut self, script: &'static str) -> Result<(), Error> {
         match self {
-            Self::Sqlite(own) => Ok(sqlx::raw_sql(script).execute(&mut **own).await.map(drop)?),
+            Self::Sqlite(own) => own.run_script(script).await,
             Self::Postgres(own) => own.connection().run_script(script).await,
         }
     }
 
     pub(crate) async fn commit(self) -> Result<(), Error> {
         match self {
-            Self::Sqlite(own) => Ok(own.commit().await?),
+            Self::Sqlite(own) => own.run_script("COMMIT").await,
             Self::Postgres(own) => own.commit().await,
         }
     }
@@ -155,11 +167,9 @@ impl Query {
     /// Returns how many rows were changed.
     pub(crate) async fn execute(self, on: impl Into<Executor<'_>>) -> Result<u64, Error> {
         match on.into() {
-            Executor::Pool(Pool::Sqlite(pool)) => sqlite::execute(self, pool).await,
+            Executor::Pool(Pool::Sqlite(pool)) => pool.take().await?.execute(self).await,
             Executor::Pool(Pool::Postgres(pool)) => pool.take().await?.execute(&self).await,
-            Executor::Transaction(Transaction::Sqlite(own)) => {
-                sqlite::execute(self, &mut **own).await
-            }
+            Executor::Transaction(Transaction::Sqlite(own)) => own.execute(self).await,
             Executor::Transaction(Transaction::Postgres(own)) => {
                 own.connection().execute(&self).await
             }
@@ -168,11 +178,9 @@ impl Query {
 
     pub(crate) async fn fetch_all(self, on: impl Into<Executor<'_>>) -> Result<Vec<Row>, Error> {
         match on.into() {
-            Executor::Pool(Pool::Sqlite(pool)) => sqlite::fetch(self, pool).await,
+            Executor::Pool(Pool::Sqlite(pool)) => pool.take().await?.fetch(self).await,
             Executor::Pool(Pool::Postgres(pool)) => pool.take().await?.fetch(&self).await,
-            Executor::Transaction(Transaction::Sqlite(own)) => {
-                sqlite::fetch(self, &mut **own).await
-            }
+            Executor::Transaction(Transaction::Sqlite(own)) => own.fetch(self).await,
             Executor::Transaction(Transaction::Postgres(own)) => {
                 own.connection().fetch(&self).await
             }

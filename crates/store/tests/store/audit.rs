@@ -24,9 +24,10 @@ async fn filled(location: &Location) -> Store {
 }
 
 async fn read(store: &Store, span: (Timestamp, Timestamp), bytes: i64) -> String {
-    let (mut found, mut cursor) = (Vec::new(), None);
+    let mut found = Vec::new();
+    let mut cursor = None;
     loop {
-        let (page, next) = store.read_audit(span, cursor, bytes).await.unwrap();
+        let (page, next) = store.read_audit(span.0..=span.1, cursor, bytes).await.unwrap();
         assert!(page.len() as i64 <= bytes);
         found.extend(page);
         if next.is_none() {

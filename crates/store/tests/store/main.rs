@@ -154,7 +154,8 @@ async fn a_join_token_serves_one_key_even_in_a_race(location: &Location) {
     let store = store(location).await;
     let (one, other) =
         tokio::join!(store.enrol(attempt(4), &[], at(10)), store.enrol(attempt(5), &[], at(10)));
-    let (one, other) = (one.unwrap(), other.unwrap());
+    let one = one.unwrap();
+    let other = other.unwrap();
     let (winner, loser, key) = if one.is_ok() { (one, other, 4) } else { (other, one, 5) };
     assert_eq!(winner, Ok((cluster(1).id, attempt(key).agent)));
     assert_eq!(loser, Err(JoinRefusal::Used(cluster(1).id)));
@@ -202,7 +203,8 @@ async fn a_name_added_again_does_not_revive_its_agents(location: &Location) {
 }
 
 async fn a_cluster_is_tied_to_its_first_identity_until_it_is_rebuilt(location: &Location) {
-    let (store, id) = (store(location).await, cluster(1).id);
+    let store = store(location).await;
+    let id = cluster(1).id;
     let [authority, own, other] = ["server:1", "uid:1", "uid:2"].map(|text| text.parse().unwrap());
     let other: [ClusterIdentity; 1] = [other];
     assert!(store.tie(id, std::slice::from_ref(&authority)).await.unwrap());
@@ -239,8 +241,9 @@ async fn news_holds_just_what_has_changed(location: &Location) {
 }
 
 async fn fences_only_rise_and_an_evicted_replica_loses_its_leases(location: &Location) {
-    let (store, replica, address) =
-        (store(location).await, [1; 8].into(), "127.0.0.1:1".parse().unwrap());
+    let store = store(location).await;
+    let replica = [1; 8].into();
+    let address = "127.0.0.1:1".parse().unwrap();
     let claim = |id| Claim {
         link: [id; 8].into(),
         cluster: cluster(id).id,

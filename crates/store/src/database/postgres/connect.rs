@@ -13,13 +13,14 @@ use towline_runtime::files;
 use super::url::{Host, SYSTEM_ROOTS, SslMode};
 use super::{PostgresUrl, password_file};
 use crate::database::Access;
+use crate::database::error::describe_postgres;
 
 const KEEPALIVE: Duration = Duration::from_secs(30);
 
 /// Why no connection to PostgreSQL could be made.
 #[derive(Debug, thiserror::Error)]
 pub enum ConnectError {
-    #[error("{}", crate::describe_postgres(.0))]
+    #[error("{}", describe_postgres(.0))]
     Refused(tokio_postgres::Error),
     #[error("no answer within {0:?}")]
     TimedOut(Duration),
@@ -136,7 +137,9 @@ fn trust(url: &PostgresUrl) -> Result<Trust, ConnectError> {
         (true, SslMode::VerifyFull) => {
             Ok(Trust::default().with(&files::read_certificates(&roots)?))
         }
-        (true, _) => Ok(Trust::default().with(&files::read_certificates(&roots)?).under_any_name()),
+        (true, _) => {
+            Ok(Trust::default().with(&files::read_certificates(&roots)?).without_name_check())
+        }
         // libpq refuses this too. A server with a public certificate is common, and is safe to accept.
         (false, SslMode::VerifyFull) if url.setting("sslrootcert").is_none() => {
             Ok(Trust::default().with_system_roots())

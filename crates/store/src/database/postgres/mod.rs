@@ -20,8 +20,7 @@ use tokio_postgres::types::{ToSql, Type};
 pub use self::connect::ConnectError;
 use self::connect::Session;
 pub use self::url::PostgresUrl;
-use super::{Access, Cell, Query, Row};
-use crate::Error;
+use super::{Access, Cell, Error, Query, Row};
 
 const CONNECTIONS: usize = 8;
 /// How long a statement waits while all connections are in use.

@@ -12,8 +12,8 @@ use towline_api::{Invalid, printable};
 
 /// The value of `sslrootcert` that stands for the system's CAs.
 pub(super) const SYSTEM_ROOTS: &str = "system";
-const USUAL_PORT: u16 = 5432;
-const USUAL_SOCKETS: &str = "/var/run/postgresql";
+const DEFAULT_PORT: u16 = 5432;
+const DEFAULT_SOCKET_DIRECTORY: &str = "/var/run/postgresql";
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 /// With several hosts, a call to the database must have time to try the next.
 const CONNECT_TIMEOUT_AMONG_SEVERAL: Duration = Duration::from_secs(2);
@@ -129,7 +129,8 @@ fn settings_in(text: &str) -> Result<Settings, Invalid> {
         })
         .unzip();
     let (user, password) = split_off(login, ':');
-    let (hosts, ports) = (hosts.join(","), ports.join(","));
+    let hosts = hosts.join(",");
+    let ports = ports.join(",");
     let parts = [
         ("user", user),
         ("password", password),
@@ -145,7 +146,8 @@ fn settings_in(text: &str) -> Result<Settings, Invalid> {
                 return Err(wrong_form());
             }
             let known: Vec<_> = PARAMETERS.iter().map(|(known, _)| *known).collect();
-            let (name, known) = (printable(name, 40), known.join(", "));
+            let name = printable(name, 40);
+            let known = known.join(", ");
             return Err(Invalid::new(format!("its parameter \"{name}\" is none of {known}")));
         };
         if !value.is_empty() {
@@ -158,7 +160,9 @@ fn settings_in(text: &str) -> Result<Settings, Invalid> {
 
 fn hosts_in(settings: &Settings) -> Result<Vec<Host>, Invalid> {
     let list = |name| settings.get(name).map_or(Vec::new(), |list| list.split(',').collect());
-    let (names, addresses, ports) = (list("host"), list("hostaddr"), list("port"));
+    let names = list("host");
+    let addresses = list("hostaddr");
+    let ports = list("port");
     let count = names.len().max(addresses.len()).max(1);
     if ![0, count].contains(&addresses.len()) || ![0, 1, count].contains(&ports.len()) {
         return Err(Invalid::new("it must have as many ports and hostaddrs as hosts"));
@@ -170,11 +174,15 @@ fn hosts_in(settings: &Settings) -> Result<Vec<Host>, Invalid> {
                 .map(|item| item.to_string())
                 .filter(|item| !item.is_empty())
         };
-        let usual = if std::fs::exists(USUAL_SOCKETS).ok()? { USUAL_SOCKETS } else { "localhost" };
+        let usual = if std::fs::exists(DEFAULT_SOCKET_DIRECTORY).ok()? {
+            DEFAULT_SOCKET_DIRECTORY
+        } else {
+            "localhost"
+        };
         Some(Host {
             name: given(&names).or(given(&addresses)).unwrap_or(usual.to_owned()),
             address: given(&addresses).map(|text| text.parse()).transpose().ok()?,
-            port: given(&ports).map_or(Ok(USUAL_PORT), |text| text.parse()).ok()?,
+            port: given(&ports).map_or(Ok(DEFAULT_PORT), |text| text.parse()).ok()?,
         })
     };
     let hosts = (0..count).map(host).collect::<Option<_>>();

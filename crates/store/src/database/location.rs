@@ -3,7 +3,7 @@
 use std::fmt;
 use std::path::PathBuf;
 
-use crate::PostgresUrl;
+use super::PostgresUrl;
 
 #[derive(Clone)]
 pub enum Location {

@@ -1,0 +1,75 @@
+//! Why a call to the database failed.
+
+use rusqlite::ErrorCode;
+use towline_runtime::causes;
+
+use super::ConnectError;
+
+/// Each message completes a sentence that names the database.
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error("{}", describe_sqlite(.0))]
+    Sqlite(rusqlite::Error),
+    #[error("error communicating with database: {0}")]
+    Io(std::io::Error),
+    #[error("attempted to acquire a connection on a closed pool")]
+    Closed,
+    #[error("{}", describe_postgres(.0))]
+    Postgres(tokio_postgres::Error),
+    #[error(transparent)]
+    Connect(#[from] ConnectError),
+    #[error("no connection to it could be had in time")]
+    Busy,
+    #[error("a row that must exist is missing")]
+    NoResult,
+    #[error(
+        "a newer towline wrote it (format {found}; this one reads up to {known}), so upgrade towline"
+    )]
+    Newer { found: i64, known: i64 },
+    #[error("the column {column} holds a damaged value: {problem}")]
+    Damaged { column: &'static str, problem: String },
+    #[error("a hub has already used it, and a restore never overwrites; give it an empty one")]
+    InUse,
+}
+
+/// Returns SQLite's own message, without the path or the SQL that the driver appends.
+fn describe_sqlite(error: &rusqlite::Error) -> String {
+    match error {
+        rusqlite::Error::SqlInputError { msg, .. } => msg.clone(),
+        _ if error.sqlite_error_code() == Some(ErrorCode::CannotOpen) => {
+            "unable to open database file".to_owned()
+        }
+        _ => error.to_string(),
+    }
+}
+
+pub(super) fn describe_postgres(error: &tokio_postgres::Error) -> String {
+    error.as_db_error().map_or_else(|| causes(error), |refusal| refusal.message().to_owned())
+}
+
+impl From<rusqlite::Error> for Error {
+    fn from(error: rusqlite::Error) -> Self {
+        Self::Sqlite(error)
+    }
+}
+
+impl From<tokio_postgres::Error> for Error {
+    fn from(error: tokio_postgres::Error) -> Self {
+        Self::Postgres(error)
+    }
+}
+
+impl Error {
+    /// Whether the database could not be reached, or is starting or stopping.
+    // RENAME is_transient
+    pub fn may_pass(&self) -> bool {
+        match self {
+            Self::Connect(_) | Self::Busy => true,
+            // These classes of error are a broken connection, and an operator's intervention.
+            Self::Postgres(error) => error.code().is_none_or(|state| {
+                ["08", "57P"].iter().any(|class| state.code().starts_with(class))
+            }),
+            _ => false,
+        }
+    }
+}
