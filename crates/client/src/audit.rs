@@ -4,10 +4,12 @@ use towline_api::v1::{AuditEvent, AuditQuery, Call, Latest};
 
 use crate::{Client, Error};
 
+// RENAME AuditResult
 pub struct Found {
     /// The earliest first.
     pub events: Vec<AuditEvent>,
     /// Whether there may be earlier ones.
+    // RENAME is_truncated
     pub is_cut: bool,
 }
 

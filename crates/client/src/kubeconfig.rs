@@ -21,6 +21,7 @@ pub const DEFAULT_TOKEN_TTL: Period = Period::from_secs(90 * 86_400);
 /// None stands for "never".
 pub type Lifetime = Option<Period>;
 
+// RENAME KubeconfigRequest
 pub struct WantedKubeconfig {
     /// With none, all that the caller reaches.
     pub clusters: Vec<ClusterName>,
@@ -39,6 +40,7 @@ pub struct IssuedKubeconfig {
     pub warnings: Vec<String>,
 }
 
+// RENAME EmbeddedToken
 pub struct Embedded {
     credential: Credential,
     pub expires: Option<Timestamp>,
@@ -101,10 +103,10 @@ impl Client {
         if !is_administrator && !wanted.groups.is_empty() {
             return Err(Failure::access("--group needs the hub's administrator role; leave it out for a kubeconfig of your own").into());
         }
-        let mints = is_administrator
+        let issues_token = is_administrator
             && wanted.plugin.is_none()
             && (me.issuer.is_none() || !wanted.groups.is_empty());
-        let contexts = if mints {
+        let contexts = if issues_token {
             self.any_contexts(&wanted.clusters).await?
         } else {
             let contexts = own_contexts(&me, &wanted.clusters);
@@ -115,13 +117,13 @@ impl Client {
             }
             contexts?
         };
-        let (ca, doubt) = self.public_ca().await?;
-        let mut warnings = Vec::from_iter(doubt);
+        let (ca, warning) = self.public_ca().await?;
+        let mut warnings = Vec::from_iter(warning);
 
         let clusters = Some(wanted.clusters).filter(|named| !named.is_empty());
         let embedded = match &wanted.plugin {
             Some(_) => None,
-            None if mints => {
+            None if issues_token => {
                 let groups =
                     if wanted.groups.is_empty() { vec![Group::admins()] } else { wanted.groups };
                 let ttl = wanted.ttl.unwrap_or(Some(DEFAULT_TOKEN_TTL));
@@ -133,8 +135,9 @@ impl Client {
             }
             None => Some(self.own_token(&me, clusters, wanted.ttl, &mut warnings).await?),
         };
-        let (url, ca, variables) =
-            (&self.settings.url, ca.as_deref().map(Certificate::bundle), self.settings.variables());
+        let url = &self.settings.url;
+        let ca = ca.as_deref().map(Certificate::bundle);
+        let variables = self.settings.variables();
         let mut kubeconfig = Kubeconfig::default();
         for (name, namespace) in &contexts {
             let user = match &embedded {
@@ -218,6 +221,7 @@ impl Client {
     }
 
     /// What kubectl's plugin prints. `hub` is where the token would be sent.
+    // RENAME exec_credential
     pub async fn plugin_answer(&self, hub: &HubUrl, cluster: &ClusterName) -> Result<Value, Error> {
         if *hub != self.settings.url {
             return Err(Failure::access(format!("this kubeconfig is for {hub}, but you are logged in to {}; run: towline login {hub}", self.settings.url)).into());

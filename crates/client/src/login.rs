@@ -10,7 +10,7 @@ use towline_kube::manifest;
 use towline_pki::Certificate;
 use towline_runtime::{Failure, files, yaml};
 
-use crate::settings::{self, Proof};
+use crate::settings::{self, CredentialSource};
 use crate::{Client, Error, Settings};
 
 pub struct Login {
@@ -42,10 +42,10 @@ impl Login {
         })?;
         let earlier = earlier
             .filter(|earlier| earlier.url == url)
-            .unwrap_or_else(|| Settings::new(url, Proof::Nothing));
+            .unwrap_or_else(|| Settings::new(url, CredentialSource::Nothing));
         let last = earlier.login.clone();
         let hub = Client::new(Settings {
-            proof: Proof::Nothing,
+            credential_source: CredentialSource::Nothing,
             login: None,
             given_ca: settings::given_ca()?,
             ..earlier
@@ -64,9 +64,10 @@ impl Login {
     }
 
     /// A client that shows `token` itself, for asking why it is refused.
+    // RENAME client_with_token
     pub fn as_holder(&self, token: IdToken) -> Client {
         Client::new(Settings {
-            proof: Proof::Given(Credential::Id(token)),
+            credential_source: CredentialSource::Given(Credential::Id(token)),
             ..self.hub.settings.clone()
         })
     }
@@ -97,7 +98,7 @@ impl Login {
 impl Client {
     /// The holders of this caller's sessions: itself or, for a job, the tokens in its `kubeconfig` for this hub.
     pub fn sessions(&self, kubeconfig: &Path) -> Result<Vec<Self>, Failure> {
-        if let Proof::Given(Credential::Hub(_)) = self.settings.proof {
+        if let CredentialSource::Given(Credential::Hub(_)) = self.settings.credential_source {
             return Ok(vec![Self::new(self.settings.clone())]);
         }
         let text = files::read_optional(kubeconfig)?.unwrap_or_default();
@@ -122,7 +123,7 @@ impl Client {
         }
         let holder = |token| {
             Self::new(Settings {
-                proof: Proof::Given(Credential::Hub(token)),
+                credential_source: CredentialSource::Given(Credential::Hub(token)),
                 ..self.settings.clone()
             })
         };

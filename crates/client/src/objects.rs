@@ -1,62 +1,61 @@
-//! Applying and deleting the objects in files, with each flaw traced back to its line.
+//! Applying and deleting the objects in files, with each mistake traced back to its line.
 
 use serde_json::Value;
+use towline_api::ObjectName;
 use towline_api::objects::{Flaw, Kind, Object};
 use towline_api::v1::{Apply, Call, Changed, Delete, Reference};
-use towline_api::{ObjectName, printable};
 use towline_kube::manifest::Document;
 use towline_runtime::Failure;
 
-use crate::{Client, Error};
+use crate::{Client, Error, ManifestError};
 
-fn located(document: &Document, flaw: &Flaw) -> String {
-    format!("{}: {flaw}", document.place(&flaw.path))
+fn located(document: &Document, error: Flaw) -> ManifestError {
+    ManifestError::Invalid { place: document.place(&error.path), error }
 }
 
-/// What only the file shows. The rest is for the hub to judge, since it may be newer.
-fn check(document: &Document) -> Result<(), String> {
+/// Checks what only the file can show. The hub judges the rest, since it may be newer.
+fn check(document: &Document) -> Result<(), ManifestError> {
     // A Secret that was given by mistake does not leave this machine.
-    if !document.value["apiVersion"]
-        .as_str()
-        .is_some_and(|version| version.starts_with("towline.dev/"))
-    {
-        Object::read(&document.value).map_err(|flaw| located(document, &flaw))?;
+    let api_version = document.value["apiVersion"].as_str();
+    if !api_version.is_some_and(|version| version.starts_with("towline.dev/")) {
+        Object::read(&document.value).map_err(|error| located(document, error))?;
     }
-    // Either would change who is let in, unseen.
+    // Each of these mistakes could change who is let in, unseen.
     if let Some((place, key)) = document.repeated_key() {
-        return Err(format!(
-            "{place}: the key \"{}\" is given twice, and only the last would count",
-            printable(key, 80)
-        ));
+        return Err(ManifestError::RepeatedKey { place, key: key.to_owned() });
     }
-    document.check_tags()?;
+    document.check_tags().map_err(|error| ManifestError::DroppedTag(error.into()))?;
     match document.respelt(&["spec", "claims"]) {
-        Some((place, spelling, value)) => {
-            Err(format!("{place}: YAML reads {spelling} as {value}; put it in quotes"))
-        }
+        Some((place, spelling, value)) => Err(ManifestError::Unquoted {
+            place,
+            spelling: spelling.to_owned(),
+            value: value.clone(),
+        }),
         None => Ok(()),
     }
 }
 
-fn each<T>(
+fn read_all<T>(
     documents: &[Document],
-    read: impl Fn(&Document) -> Result<T, String>,
+    read: impl Fn(&Document) -> Result<T, ManifestError>,
 ) -> Result<Vec<T>, Error> {
     if documents.is_empty() {
         return Err(Failure::input("there is no object in what -f names").into());
     }
-    let (mut all, mut flaws) = (Vec::new(), Vec::new());
+    let mut all = Vec::new();
+    let mut errors = Vec::new();
     for document in documents {
         match read(document) {
             Ok(one) => all.push(one),
-            Err(flaw) => flaws.push(flaw),
+            Err(error) => errors.push(error),
         }
     }
-    if flaws.is_empty() { Ok(all) } else { Err(Error::Flawed(flaws)) }
+    if errors.is_empty() { Ok(all) } else { Err(Error::InvalidManifests(errors)) }
 }
 
+/// Returns the kind and the name of each document's object.
 pub fn references(documents: &[Document]) -> Result<Vec<Reference>, Error> {
-    each(documents, |document| match Object::read(&document.value) {
+    read_all(documents, |document| match Object::read(&document.value) {
         Ok(object) => Ok(Reference::to(&object)),
         // Its spec does not matter here.
         Err(flaw) => {
@@ -65,14 +64,15 @@ pub fn references(documents: &[Document]) -> Result<Vec<Reference>, Error> {
             serde_json::from_value(named)
                 .ok()
                 .filter(|_| is_ours)
-                .ok_or_else(|| located(document, &flaw))
+                .ok_or_else(|| located(document, flaw))
         }
     })
 }
 
 impl Client {
     pub async fn apply(&self, documents: &[Document], dry_run: bool) -> Result<Changed, Error> {
-        let objects = each(documents, |document| check(document).map(|()| document.value.clone()))?;
+        let objects =
+            read_all(documents, |document| check(document).map(|()| document.value.clone()))?;
         let wanted = Apply { objects, dry_run };
         if serde_json::to_vec(&wanted).is_ok_and(|body| body.len() > Apply::MAX_BYTES) {
             return Err(Failure::input(format!(
@@ -82,10 +82,10 @@ impl Client {
             .into());
         }
         self.call(Call::Apply, &[], Some(&wanted)).await.map_err(|error| match error {
-            Error::Invalid(causes) => Error::Flawed(
+            Error::Invalid(causes) => Error::InvalidManifests(
                 causes
                     .iter()
-                    .filter_map(|cause| Some(located(documents.get(cause.index)?, &cause.flaw())))
+                    .filter_map(|cause| Some(located(documents.get(cause.index)?, cause.flaw())))
                     .collect(),
             ),
             other => other,

@@ -12,8 +12,17 @@ use towline_runtime::{Backoff, Failure, FailureKind};
 
 use crate::{Client, Error};
 
-/// What stands in the way of a wait that has run out.
-fn holdup(plane: &Plane) -> String {
+/// What a wait for a plane waits for.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum PlaneGoal {
+    /// Everything that was asked of the plane is done. A backup that fails does not count.
+    Settled,
+    /// The backup that was asked for is done, whatever else is still running.
+    BackedUp,
+}
+
+/// Says what a plane was still doing when a wait timed out.
+fn describe_pending(plane: &Plane) -> String {
     let step = plane
         .flows
         .last()
@@ -46,6 +55,7 @@ impl Client {
         self.call(Call::CreatePlane, &[], Some(plane)).await
     }
 
+    // RENAME start_plane_action
     pub async fn order(&self, name: &ClusterName, order: Order) -> Result<Plane, Error> {
         self.call(Call::OrderPlane, &[name.as_str()], Some(&order)).await
     }
@@ -72,6 +82,7 @@ impl Client {
             .map(drop)
     }
 
+    // RENAME report_extension
     pub async fn report(
         &self,
         extension: &ObjectName,
@@ -80,18 +91,21 @@ impl Client {
         self.call(Call::ReportExtension, &[extension.as_str()], Some(report)).await
     }
 
-    /// Waits until all is done that had been asked of `plane`, and returns it as it then is: None if it is gone.
-    /// `show` is told of each change. A hub that is away is waited for too. If it `is_for_backup`, it waits for
-    /// no more than that; otherwise a backup that fails does not count.
+    /// Waits until `plane` reaches `goal`, and returns its status then, or `None` if it is gone.
+    /// `show` is called on each change. The wait outlasts an outage of the hub.
     pub async fn wait_for_plane(
         &self,
         mut plane: Plane,
-        (timeout, is_for_backup): (Period, bool),
+        timeout: Period,
+        goal: PlaneGoal,
         mut show: impl FnMut(&Plane),
     ) -> Result<Option<Plane>, Error> {
-        let (deadline, asked, id) = (Instant::now() + timeout.duration(), plane.asked, plane.id);
-        let (mut backoff, mut outage) =
-            (Backoff::new(Duration::from_millis(50), Duration::from_secs(1)), None);
+        let is_for_backup = goal == PlaneGoal::BackedUp;
+        let deadline = Instant::now() + timeout.duration();
+        let asked = plane.asked;
+        let id = plane.id;
+        let mut backoff = Backoff::new(Duration::from_millis(50), Duration::from_secs(1));
+        let mut outage = None;
         loop {
             show(&plane);
             let has_done = |kind| {
@@ -130,7 +144,10 @@ impl Client {
                 .await
             };
             match timeout_at(deadline, watch).await {
-                Ok(Ok(now)) if now.id == id => (plane, outage) = (now, None),
+                Ok(Ok(now)) if now.id == id => {
+                    plane = now;
+                    outage = None;
+                }
                 Ok(Ok(_)) => return Ok(None),
                 Ok(Err(Error::Refused(status))) if status.code == 404 => return Ok(None),
                 Ok(Err(error)) if error.may_pass() => outage = Some(error.to_string()),
@@ -138,7 +155,7 @@ impl Client {
                 Err(_) => {
                     let message = format!(
                         "timed out after {timeout}: {}",
-                        outage.unwrap_or_else(|| holdup(&plane))
+                        outage.unwrap_or_else(|| describe_pending(&plane))
                     );
                     return Err(Failure::new(FailureKind::TimedOut, message).into());
                 }

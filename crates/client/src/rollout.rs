@@ -12,7 +12,7 @@ use towline_runtime::{Backoff, Failure, FailureKind};
 use crate::{Client, Error};
 
 /// A little over the longest that an agent waits between two tries.
-const AGENTS_RETRY: Duration = Duration::from_secs(70);
+const AGENT_RETRY_INTERVAL: Duration = Duration::from_secs(70);
 
 impl Client {
     /// `report` is told each new state of it. A hub that is away is waited for too.
@@ -26,14 +26,12 @@ impl Client {
         // An Addon that is applied again unchanged may have failed for a cause that has been mended since.
         let next_try = Instant::now()
             + if *effect == Effect::Unchanged {
-                AGENTS_RETRY.min(timeout.duration() / 2)
+                AGENT_RETRY_INTERVAL.min(timeout.duration() / 2)
             } else {
                 Duration::ZERO
             };
-        let (mut backoff, mut last) = (
-            Backoff::new(Duration::from_millis(50), Duration::from_millis(500)),
-            "no answer came".to_owned(),
-        );
+        let mut backoff = Backoff::new(Duration::from_millis(50), Duration::from_millis(500));
+        let mut last = "no answer came".to_owned();
         loop {
             match tokio::time::timeout_at(
                 deadline + Duration::from_secs(2),

@@ -1,5 +1,6 @@
 //! Which hub to talk to, and as whom.
 
+use std::fmt::Display;
 use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
 
@@ -12,7 +13,7 @@ use towline_runtime::{Failure, files, variable, yaml};
 pub struct Settings {
     pub(crate) url: HubUrl,
     pub(crate) local_address: Option<SocketAddr>,
-    pub(crate) proof: Proof,
+    pub(crate) credential_source: CredentialSource,
     pub(crate) hub_ca: Vec<Certificate>,
     /// From the config file.
     pub(crate) outer_ca: Vec<Certificate>,
@@ -23,8 +24,17 @@ pub struct Settings {
     pub(crate) file: Option<PathBuf>,
 }
 
+/// A field of a config holds no usable certificate.
+#[derive(Debug, thiserror::Error)]
+#[error("in {field}, {cause}")]
+pub struct ConfigError {
+    field: &'static str,
+    cause: towline_pki::Error,
+}
+
+/// Where the client's credential comes from.
 #[derive(Clone)]
-pub(crate) enum Proof {
+pub(crate) enum CredentialSource {
     Given(Credential),
     Job(Job),
     Nothing,
@@ -39,14 +49,14 @@ pub(crate) fn parsed_variable<T: std::str::FromStr<Err = Invalid>>(
 }
 
 pub fn given_ca() -> Result<Vec<Certificate>, Failure> {
-    let read = match variable("TOWLINE_CA") {
+    let invalid = |problem: &dyn Display| Failure::input(format!("TOWLINE_CA: {problem}"));
+    match variable("TOWLINE_CA") {
         Some(pem) if pem.contains("-----BEGIN") => {
-            Certificate::all_from_pem(&pem).map_err(|problem| problem.to_string())
+            Certificate::all_from_pem(&pem).map_err(|problem| invalid(&problem))
         }
-        Some(path) => files::read_certificates(Path::new(&path)).map_err(|error| error.to_string()),
+        Some(path) => files::read_certificates(Path::new(&path)).map_err(|error| invalid(&error)),
         None => Ok(Vec::new()),
-    };
-    read.map_err(|problem| Failure::input(format!("TOWLINE_CA: {problem}")))
+    }
 }
 
 fn given_token() -> Result<Option<Credential>, Failure> {
@@ -61,10 +71,10 @@ fn given_token() -> Result<Option<Credential>, Failure> {
     ))
 }
 
-fn jobs_own() -> Result<Option<Proof>, Failure> {
+fn job_credential() -> Result<Option<CredentialSource>, Failure> {
     let named = parsed_variable::<IdToken>("TOWLINE_ID_TOKEN")?
-        .map(|token| Proof::Given(Credential::Id(token)));
-    Ok(named.or_else(|| Job::detect().map(Proof::Job)))
+        .map(|token| CredentialSource::Given(Credential::Id(token)));
+    Ok(named.or_else(|| Job::detect().map(CredentialSource::Job)))
 }
 
 /// It need not exist.
@@ -77,15 +87,14 @@ pub fn config_path() -> Result<PathBuf, Failure> {
 }
 
 impl Settings {
-    pub(crate) fn new(url: HubUrl, proof: Proof) -> Self {
-        let (hub_ca, outer_ca, given_ca) = Default::default();
+    pub(crate) fn new(url: HubUrl, credential_source: CredentialSource) -> Self {
         Self {
             url,
             local_address: None,
-            proof,
-            hub_ca,
-            outer_ca,
-            given_ca,
+            credential_source,
+            hub_ca: Vec::new(),
+            outer_ca: Vec::new(),
+            given_ca: Vec::new(),
             login: None,
             file: None,
         }
@@ -94,15 +103,16 @@ impl Settings {
     /// Reads the file in `TOWLINE_CONFIG`. `TOWLINE_URL` and `TOWLINE_TOKEN` override it, and together
     /// stand in for it, as does the URL alone in a CI job. `TOWLINE_CA` adds to what is trusted.
     pub fn from_env() -> Result<Self, Failure> {
-        let (url, token) =
-            (parsed_variable::<HubUrl>("TOWLINE_URL")?, given_token()?.map(Proof::Given));
-        let (given_ca, is_named) = (given_ca()?, variable("TOWLINE_CONFIG").is_some());
-        let own = if is_named || token.is_some() { token.clone() } else { jobs_own()? };
+        let url = parsed_variable::<HubUrl>("TOWLINE_URL")?;
+        let token = given_token()?.map(CredentialSource::Given);
+        let given_ca = given_ca()?;
+        let is_named = variable("TOWLINE_CONFIG").is_some();
+        let own = if is_named || token.is_some() { token.clone() } else { job_credential()? };
         let stored = match (
             url.clone().zip(own.clone()),
             config_path().ok().filter(|path| is_named || path.exists()),
         ) {
-            (Some((url, proof)), _) if !is_named => Self::new(url, proof),
+            (Some((url, credential_source)), _) if !is_named => Self::new(url, credential_source),
             (_, Some(path)) => Self::from_file(&path)?,
             _ if own.is_some() => {
                 return Err(Failure::input(
@@ -131,7 +141,7 @@ impl Settings {
                 .filter(|_| url.as_ref().is_none_or(|url| *url == stored.url)),
             url: url.unwrap_or(stored.url),
             login: stored.login.filter(|_| token.is_none()),
-            proof: token.unwrap_or(stored.proof),
+            credential_source: token.unwrap_or(stored.credential_source),
             given_ca,
             ..stored
         })
@@ -139,23 +149,24 @@ impl Settings {
 
     /// As [`Self::from_env`], but never with a token from a config, which may be another user's.
     pub fn from_variables() -> Result<Self, Failure> {
-        let proof =
-            given_token()?.map(Proof::Given).map_or_else(jobs_own, |given| Ok(Some(given)))?;
+        let credential_source = given_token()?
+            .map(CredentialSource::Given)
+            .map_or_else(job_credential, |given| Ok(Some(given)))?;
         let missing = || {
             Failure::access(
                 "this kubeconfig was made with a job's token or TOWLINE_TOKEN, and neither is here",
             )
         };
         let url = parsed_variable("TOWLINE_URL")?;
-        let (url, proof) = url.zip(proof).ok_or_else(missing)?;
-        Ok(Self { given_ca: given_ca()?, ..Self::new(url, proof) })
+        let (url, credential_source) = url.zip(credential_source).ok_or_else(missing)?;
+        Ok(Self { given_ca: given_ca()?, ..Self::new(url, credential_source) })
     }
 
     pub fn from_file(path: &Path) -> Result<Self, Failure> {
         let text = files::read_text(path)?;
         let config: HubConfig = yaml::read(&text).map_err(|problem| {
-            let problem = if text.contains("apiVersion") {
-                "it is a kubeconfig or a manifest"
+            let problem: &dyn Display = if text.contains("apiVersion") {
+                &"it is a kubeconfig or a manifest"
             } else {
                 &problem
             };
@@ -169,19 +180,17 @@ impl Settings {
         Ok(Self { file: Some(path.to_owned()), ..settings })
     }
 
-    pub fn from_config(config: HubConfig) -> Result<Self, String> {
-        let certificates = |field: &str, pem: Option<String>| {
+    pub fn from_config(config: HubConfig) -> Result<Self, ConfigError> {
+        let certificates = |field: &'static str, pem: Option<String>| {
             let parsed = pem.map(|pem| Certificate::all_from_pem(&pem)).transpose();
-            parsed
-                .map(Option::unwrap_or_default)
-                .map_err(|problem| format!("in {field}, {problem}"))
+            parsed.map(Option::unwrap_or_default).map_err(|cause| ConfigError { field, cause })
         };
         Ok(Self {
             local_address: config.local_address,
             hub_ca: certificates("ca", config.ca)?,
             outer_ca: certificates("outerCa", config.outer_ca)?,
             login: config.login,
-            ..Self::new(config.url, Proof::Given(Credential::Hub(config.token)))
+            ..Self::new(config.url, CredentialSource::Given(Credential::Hub(config.token)))
         })
     }
 

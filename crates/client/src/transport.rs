@@ -5,6 +5,7 @@ use std::time::{Duration, Instant};
 
 use http::{Request, StatusCode, header};
 use jiff::Timestamp;
+use parking_lot::Mutex;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use towline_api::v1::{Call, Causes, Need};
@@ -13,8 +14,8 @@ use towline_oidc::Unverified;
 use towline_pki::Trust;
 use towline_runtime::{Backoff, DialError, Dialer, Failure, Loopback, TlsIo, causes, web};
 
-use crate::settings::Proof;
-use crate::{Client, Error};
+use crate::settings::CredentialSource;
+use crate::{Error, Settings, UnreachableCause};
 
 const TIMEOUT: Duration = Duration::from_secs(30);
 /// For the hub's address on its own machine, which answers at once or is on another machine.
@@ -32,21 +33,36 @@ pub(crate) fn expiry(credential: &Credential) -> Option<Timestamp> {
     }
 }
 
+/// Makes calls to one hub. Each module of this crate adds the methods for its own routes.
+pub struct Client {
+    pub(crate) settings: Settings,
+    /// The ID token of the CI job, once it has been found.
+    job_token: Mutex<Option<Credential>>,
+}
+
 impl Client {
+    pub fn new(settings: Settings) -> Self {
+        Self { settings, job_token: Mutex::default() }
+    }
+
+    pub fn settings(&self) -> &Settings {
+        &self.settings
+    }
+
     pub(crate) async fn credential(&self) -> Result<Credential, Error> {
-        let job = match &self.settings.proof {
-            Proof::Given(credential) => return Ok(credential.clone()),
-            Proof::Job(job) => job,
-            Proof::Nothing => return Err(Failure::access("nobody is logged in").into()),
+        let job = match &self.settings.credential_source {
+            CredentialSource::Given(credential) => return Ok(credential.clone()),
+            CredentialSource::Job(job) => job,
+            CredentialSource::Nothing => return Err(Failure::access("nobody is logged in").into()),
         };
         let is_fresh = |found: &Credential| {
             expiry(found).is_some_and(|at| at > Timestamp::now() + EXPIRY_MARGIN)
         };
-        if let Some(found) = self.jobs_token.lock().clone().filter(is_fresh) {
+        if let Some(found) = self.job_token.lock().clone().filter(is_fresh) {
             return Ok(found);
         }
         let token = job.token(&self.settings.url, &self.issuers().await?).await?;
-        Ok(self.jobs_token.lock().insert(Credential::Id(token)).clone())
+        Ok(self.job_token.lock().insert(Credential::Id(token)).clone())
     }
 
     pub(crate) async fn without_body<T: DeserializeOwned>(
@@ -63,8 +79,8 @@ impl Client {
         parameters: &[&str],
         body: Option<&impl Serialize>,
     ) -> Result<T, Error> {
-        let (route, body) =
-            (call.route(), body.map(serde_json::to_vec).transpose().map_err(Failure::failed)?);
+        let route = call.route();
+        let body = body.map(serde_json::to_vec).transpose().map_err(Failure::failed)?;
         let mut request = Request::builder()
             .method(&route.method)
             .uri(route.path_with(parameters))
@@ -79,23 +95,25 @@ impl Client {
         }
         let request = request.body(body.unwrap_or_default().into()).map_err(Failure::failed)?;
         // The hub reads the whole backup before it answers.
-        let patience = if call == Call::RestorePlane { TIMEOUT * 20 } else { TIMEOUT };
-        let exchange = web::exchange(self.connect_patiently().await?, request, MAX_RESPONSE_BYTES);
-        let (status, bytes) = match tokio::time::timeout(patience, exchange).await {
-            Ok(result) => result.map_err(|cause| self.unreachable(cause))?,
-            Err(_) => return Err(self.unreachable(format!("no answer within {patience:?}"))),
+        let timeout = if call == Call::RestorePlane { TIMEOUT * 20 } else { TIMEOUT };
+        let exchange = web::exchange(self.connect_with_retry().await?, request, MAX_RESPONSE_BYTES);
+        let (status, bytes) = match tokio::time::timeout(timeout, exchange).await {
+            Ok(result) => {
+                result.map_err(|cause| self.unreachable(UnreachableCause::Exchange(cause)))?
+            }
+            Err(_) => return Err(self.unreachable(UnreachableCause::TimedOut(timeout))),
         };
         if !status.is_success() {
             return Err(self.refusal(status, &bytes));
         }
-        let stranger = |error| {
+        let not_a_hub = |error| {
             Failure::access(format!(
                 "{} did not answer as a towline hub: {}",
                 self.settings.url,
                 causes(&error)
             ))
         };
-        Ok(serde_json::from_slice(&bytes).map_err(stranger)?)
+        Ok(serde_json::from_slice(&bytes).map_err(not_a_hub)?)
     }
 
     fn refusal(&self, code: StatusCode, body: &[u8]) -> Error {
@@ -107,7 +125,7 @@ impl Client {
         match serde_json::from_slice(body) {
             Ok(Invalid { details }) => Error::Invalid(details.causes),
             _ if code.is_server_error() && !body.starts_with(b"{") => {
-                self.unreachable(format!("a proxy in front of it answered {code}"))
+                self.unreachable(UnreachableCause::Gateway(code))
             }
             _ if code == StatusCode::UNAUTHORIZED && self.settings.login.is_some() => {
                 Status::unauthorized("your session has ended; run: towline login").into()
@@ -117,10 +135,13 @@ impl Client {
     }
 
     /// A job has nobody to run it again, so it waits for a hub that is restarting.
-    async fn connect_patiently(&self) -> Result<TlsIo, Error> {
-        let is_job = matches!(self.settings.proof, Proof::Job(_) | Proof::Given(Credential::Id(_)));
-        let (began, mut backoff) =
-            (Instant::now(), Backoff::new(Duration::from_millis(200), Duration::from_secs(2)));
+    async fn connect_with_retry(&self) -> Result<TlsIo, Error> {
+        let is_job = matches!(
+            self.settings.credential_source,
+            CredentialSource::Job(_) | CredentialSource::Given(Credential::Id(_))
+        );
+        let began = Instant::now();
+        let mut backoff = Backoff::new(Duration::from_millis(200), Duration::from_secs(2));
         loop {
             match self.connect().await {
                 Err(Error::Unreachable { .. }) if is_job && began.elapsed() < TIMEOUT => {
@@ -155,11 +176,11 @@ impl Client {
             Dialer::from_env(url.host(), url.port(), Loopback::Direct).map_err(Failure::from)?;
         dialer.tls(Arc::new(trust.client_config(None)), None).await.map_err(|error| match error {
             DialError::Untrusted(why) => Error::Untrusted { url: url.clone(), why },
-            other => self.unreachable(other.to_string()),
+            other => self.unreachable(UnreachableCause::Dial(other)),
         })
     }
 
-    fn unreachable(&self, cause: String) -> Error {
+    fn unreachable(&self, cause: UnreachableCause) -> Error {
         Error::Unreachable { url: self.settings.url.clone(), cause }
     }
 }

@@ -15,6 +15,7 @@ const GITHUB_TOKEN: &str = "ACTIONS_ID_TOKEN_REQUEST_TOKEN";
 const AUDIENCE: &str = "TOWLINE_AUDIENCE";
 
 #[derive(Debug, Clone, Copy)]
+// RENAME CiProvider
 pub enum Job {
     Gitlab,
     Github,
@@ -34,8 +35,8 @@ impl Job {
     pub async fn token(self, hub: &HubUrl, issuers: &[PublicIssuer]) -> Result<IdToken, Failure> {
         let audience = self.audiences(hub, issuers)?;
         match self {
-            Self::Gitlab => among_variables(&audience, issuers),
-            Self::Github => ask_github(&audience[0]).await,
+            Self::Gitlab => find_in_environment(&audience, issuers),
+            Self::Github => request_from_github(&audience[0]).await,
         }
     }
 
@@ -74,7 +75,7 @@ impl Job {
 }
 
 /// GitLab puts it in a variable whose name the job chooses.
-fn among_variables(audiences: &[String], issuers: &[PublicIssuer]) -> Result<IdToken, Failure> {
+fn find_in_environment(audiences: &[String], issuers: &[PublicIssuer]) -> Result<IdToken, Failure> {
     let fit = |token: &IdToken| {
         let claims = Unverified::read(token).ok()?.claims;
         let is_known =
@@ -88,7 +89,7 @@ fn among_variables(audiences: &[String], issuers: &[PublicIssuer]) -> Result<IdT
     })
 }
 
-async fn ask_github(audience: &str) -> Result<IdToken, Failure> {
+async fn request_from_github(audience: &str) -> Result<IdToken, Failure> {
     #[derive(Deserialize)]
     struct Answer {
         value: IdToken,
@@ -100,7 +101,8 @@ async fn ask_github(audience: &str) -> Result<IdToken, Failure> {
     };
     let url: WebUrl =
         url.parse().map_err(|_| Failure::input(format!("{GITHUB_URL} is not an https:// URL")))?;
-    let (url, web) = (url.with_query(&[("audience", audience)]), Web::trusting(&[]));
+    let url = url.with_query(&[("audience", audience)]);
+    let web = Web::trusting(&[]);
     let mut backoff = towline_runtime::Backoff::new(
         std::time::Duration::from_millis(500),
         std::time::Duration::from_secs(2),
@@ -108,17 +110,17 @@ async fn ask_github(audience: &str) -> Result<IdToken, Failure> {
     let mut tries_left = 3;
     loop {
         let request = Request::builder().header(header::AUTHORIZATION, format!("Bearer {bearer}"));
-        let (problem, may_pass) = match web.send(&url, request, String::new()).await {
+        let (problem, is_transient) = match web.send(&url, request, String::new()).await {
             Ok((status, body)) => match serde_json::from_slice(&body) {
                 Ok(Answer { value }) => return Ok(value),
                 Err(_) => {
                     (format!("it answered {status}"), status.is_server_error() || status == 429)
                 }
             },
-            Err(cause) => (cause, true),
+            Err(cause) => (cause.to_string(), true),
         };
         tries_left -= 1;
-        if !may_pass || tries_left == 0 {
+        if !is_transient || tries_left == 0 {
             return Err(Failure::access(format!(
                 "cannot get the job's ID token from {}: {problem}",
                 url.host()

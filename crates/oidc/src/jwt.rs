@@ -24,7 +24,31 @@ const ALGORITHMS: [(&str, Algorithm, &str); 9] = [
     ("EdDSA", Algorithm::EdDSA, "Ed25519"),
 ];
 
+/// Why an ID token is refused, whoever signed it.
+#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+pub enum TokenError {
+    #[error("the token's {part} is not a JSON object in base64")]
+    Malformed { part: &'static str },
+    #[error("the token's {claim} is not a time in seconds")]
+    BadTime { claim: &'static str },
+    #[error(
+        "the token's algorithm \"{}\" is none of {}",
+        printable(name, 20),
+        ALGORITHMS.map(|(name, ..)| name).join(", ")
+    )]
+    UnknownAlgorithm { name: String },
+    #[error("the token's header has extensions (crit), and towline knows none")]
+    CriticalExtension,
+    #[error(transparent)]
+    Claim(#[from] Invalid),
+    #[error("the token has no expiry (exp)")]
+    NoExpiry,
+    #[error("the token is not valid until {starts:.0}, and here it is {now:.0}; check both clocks")]
+    NotYetValid { starts: Timestamp, now: Timestamp },
+}
+
 /// A public key for signatures.
+// RENAME VerificationKey
 pub struct Key {
     pub(crate) published: Value,
     key: DecodingKey,
@@ -37,10 +61,10 @@ impl Key {
             DecodingKey::from_jwk(&serde_json::from_value::<Jwk>(published.clone()).ok()?).ok()?;
         let key = Self { published: published.clone(), key };
         let signs = published.get("use").is_none_or(|purpose| purpose == "sig");
-        (signs && ALGORITHMS.iter().any(|(name, _, kind)| key.takes(name, kind))).then_some(key)
+        (signs && ALGORITHMS.iter().any(|(name, _, kind)| key.supports(name, kind))).then_some(key)
     }
 
-    fn takes(&self, algorithm: &str, kind: &str) -> bool {
+    fn supports(&self, algorithm: &str, kind: &str) -> bool {
         let field = if self.published["kty"] == "RSA" { "kty" } else { "crv" };
         self.published["kty"] != "oct"
             && self.published[field] == kind
@@ -49,6 +73,7 @@ impl Key {
 }
 
 /// A token in the right form. Nothing that it says is known to be true.
+// RENAME UnverifiedToken
 pub struct Unverified<'a> {
     pub claims: Claims,
     pub expires: Timestamp,
@@ -59,42 +84,37 @@ pub struct Unverified<'a> {
     signature: &'a str,
 }
 
-fn part(name: &str, encoded: &str) -> Result<Map<String, Value>, Invalid> {
+fn part(name: &'static str, encoded: &str) -> Result<Map<String, Value>, TokenError> {
     let read = BASE64.decode(encoded).ok().and_then(|json| serde_json::from_slice(&json).ok());
-    read.ok_or_else(|| Invalid::new(format!("the token's {name} is not a JSON object in base64")))
+    read.ok_or(TokenError::Malformed { part: name })
 }
 
-fn time(payload: &Map<String, Value>, name: &str) -> Result<Option<Timestamp>, Invalid> {
+fn time(payload: &Map<String, Value>, name: &'static str) -> Result<Option<Timestamp>, TokenError> {
     let read = |value: &Value| {
         Timestamp::from_duration(SignedDuration::try_from_secs_f64(value.as_f64()?).ok()?).ok()
     };
-    let unreadable = || Invalid::new(format!("the token's {name} is not a time in seconds"));
+    let unreadable = || TokenError::BadTime { claim: name };
     payload.get(name).map(|value| read(value).ok_or_else(unreadable)).transpose()
 }
 
 impl<'a> Unverified<'a> {
     /// Keys that a token brings or points to, in `jwk`, `jku` or `x5u`, are never looked at.
-    pub fn read(token: &'a IdToken) -> Result<Self, Invalid> {
+    pub fn read(token: &'a IdToken) -> Result<Self, TokenError> {
         let (signed, signature) = token.expose().rsplit_once('.').unwrap_or_default();
         let (header, payload) = signed.split_once('.').unwrap_or_default();
-        let (header, payload) = (part("header", header)?, part("payload", payload)?);
+        let header = part("header", header)?;
+        let payload = part("payload", payload)?;
         let named = header.get("alg").and_then(Value::as_str).unwrap_or_default();
-        let algorithm = ALGORITHMS.iter().find(|(name, ..)| *name == named).ok_or_else(|| {
-            let known = ALGORITHMS.map(|(name, ..)| name).join(", ");
-            Invalid::new(format!(
-                "the token's algorithm \"{}\" is none of {known}",
-                printable(named, 20)
-            ))
-        })?;
+        let algorithm = ALGORITHMS
+            .iter()
+            .find(|(name, ..)| *name == named)
+            .ok_or_else(|| TokenError::UnknownAlgorithm { name: named.to_owned() })?;
         if header.contains_key("crit") {
-            return Err(Invalid::new(
-                "the token's header has extensions (crit), and towline knows none",
-            ));
+            return Err(TokenError::CriticalExtension);
         }
         Ok(Self {
             claims: Claims::from_json(&payload)?,
-            expires: time(&payload, "exp")?
-                .ok_or_else(|| Invalid::new("the token has no expiry (exp)"))?,
+            expires: time(&payload, "exp")?.ok_or(TokenError::NoExpiry)?,
             starts: time(&payload, "nbf")?.max(time(&payload, "iat")?),
             algorithm,
             key_id: header.get("kid").and_then(Value::as_str).map(str::to_owned),
@@ -104,11 +124,9 @@ impl<'a> Unverified<'a> {
     }
 
     /// Its expiry is for whoever keeps the result to mind.
-    pub fn check_start(&self, now: Timestamp) -> Result<(), Invalid> {
+    pub fn check_start(&self, now: Timestamp) -> Result<(), TokenError> {
         match self.starts.filter(|starts| starts.duration_since(now) > CLOCK_SKEW) {
-            Some(starts) => Err(Invalid::new(format!(
-                "the token is not valid until {starts:.0}, and here it is {now:.0}; check both clocks"
-            ))),
+            Some(starts) => Err(TokenError::NotYetValid { starts, now }),
             None => Ok(()),
         }
     }
@@ -120,7 +138,7 @@ impl<'a> Unverified<'a> {
     pub(crate) fn is_signed_by(&self, key: &Key) -> bool {
         let (name, algorithm, kind) = *self.algorithm;
         self.names(key)
-            && key.takes(name, kind)
+            && key.supports(name, kind)
             && jsonwebtoken::crypto::verify(
                 self.signature,
                 self.signed.as_bytes(),
@@ -173,8 +191,8 @@ mod tests {
     #[test]
     fn no_change_to_a_token_goes_unseen() {
         let signer = Signer::new("EdDSA", "one").unwrap();
-        let (token, published) =
-            (signer.sign(&json!({}), &json!({"exp": 1, "sub": "a"})).unwrap(), signer.published());
+        let token = signer.sign(&json!({}), &json!({"exp": 1, "sub": "a"})).unwrap();
+        let published = signer.published();
         assert!(signed_by(&token, &published));
         for at in 0..token.len() {
             let other = if &token[at..=at] == "A" { "B" } else { "A" };
@@ -188,8 +206,8 @@ mod tests {
 
     #[test]
     fn a_token_needs_an_expiry_and_holds_from_just_before_its_start() {
-        let (signer, now) =
-            (Signer::new("EdDSA", "one").unwrap(), Timestamp::from_second(1000).unwrap());
+        let signer = Signer::new("EdDSA", "one").unwrap();
+        let now = Timestamp::from_second(1000).unwrap();
         for (times, expected) in [
             (json!({"exp": 1000.5}), ""),
             (json!({"exp": 2000, "nbf": 1030, "iat": 1030}), ""),

@@ -10,7 +10,7 @@ use tokio::time::Instant;
 use towline_api::objects::IssuerUrl;
 use towline_api::{WebUrl, printable};
 
-use crate::provider::Provider;
+use crate::provider::{Provider, ProviderError};
 use crate::{Key, Unverified};
 
 /// However many unknown keys are shown, there is one fetch in this time, after a first few.
@@ -20,19 +20,31 @@ const FETCH_BURST: u32 = 3;
 const REFRESH: Duration = Duration::from_secs(300);
 const RETRY: Duration = Duration::from_secs(30);
 /// How long keys are used while the issuer cannot be reached.
-const KEPT: Duration = Duration::from_secs(86_400);
+const MAX_STALE: Duration = Duration::from_secs(86_400);
 const MAX_KEYS: usize = 100;
 
-#[derive(Debug, PartialEq, Eq, thiserror::Error)]
+/// Why a token's signature was not verified.
+#[derive(Debug, thiserror::Error)]
 pub enum KeyError {
     /// The token is at fault.
-    #[error("{0}")]
-    Refused(String),
+    #[error(transparent)]
+    Refused(SignatureError),
+    /// The token may be signed by a key that could not be fetched.
     #[error("the token cannot be checked: {0}")]
-    Unavailable(String),
+    Unavailable(Arc<ProviderError>),
+}
+
+/// A token is not signed by any key that its issuer publishes.
+#[derive(Debug, thiserror::Error)]
+pub enum SignatureError {
+    #[error("the token's key \"{}\" is not among those of {issuer}", printable(id, 80))]
+    UnknownKey { id: String, issuer: Box<IssuerUrl> },
+    #[error("the token's signature is not one by {issuer}")]
+    BadSignature { issuer: Box<IssuerUrl> },
 }
 
 #[derive(Debug, Clone, PartialEq, Eq)]
+// RENAME KeyCacheStatus
 pub struct Health {
     pub keys: usize,
     /// Why the last fetch failed.
@@ -41,17 +53,17 @@ pub struct Health {
 
 /// When to fetch, and what came of it. It has no I/O and no clock.
 #[derive(Default)]
-struct Ring {
+struct CacheState {
     keys: Vec<Arc<Key>>,
     fetched: Option<Instant>,
     /// When the last fetch began that has ended.
     tried: Option<Instant>,
-    problem: Option<String>,
+    problem: Option<Arc<ProviderError>>,
     /// Each fetch puts this later by the spacing.
     busy_until: Option<Instant>,
 }
 
-impl Ring {
+impl CacheState {
     fn may_fetch(&mut self, now: Instant) -> bool {
         let busy_until = self.busy_until.unwrap_or(now).max(now) + FETCH_SPACING;
         let may = busy_until <= now + FETCH_SPACING * FETCH_BURST;
@@ -66,7 +78,7 @@ impl Ring {
             .is_none_or(|tried| now >= tried + if self.problem.is_some() { RETRY } else { REFRESH })
     }
 
-    fn take(&mut self, fetched: Result<Vec<Key>, String>, began: Instant) {
+    fn record(&mut self, fetched: Result<Vec<Key>, ProviderError>, began: Instant) {
         self.tried = Some(began);
         match fetched {
             Ok(keys) => {
@@ -77,44 +89,49 @@ impl Ring {
                         .cloned()
                         .unwrap_or_else(|| Arc::new(key))
                 };
-                (self.keys, self.fetched, self.problem) =
-                    (keys.into_iter().map(kept).collect(), Some(began), None);
+                self.keys = keys.into_iter().map(kept).collect();
+                self.fetched = Some(began);
+                self.problem = None;
             }
             Err(problem) => {
-                self.keys.retain(|_| self.fetched.is_some_and(|fetched| began < fetched + KEPT));
-                self.problem = Some(problem);
+                self.keys
+                    .retain(|_| self.fetched.is_some_and(|fetched| began < fetched + MAX_STALE));
+                self.problem = Some(Arc::new(problem));
             }
         }
     }
 }
 
+// RENAME KeyCache
 pub struct Keys {
     provider: Provider,
-    ring: Mutex<Ring>,
+    state: Mutex<CacheState>,
     /// Locked during a fetch. It is where the keys were last found.
     address: tokio::sync::Mutex<Option<WebUrl>>,
 }
 
 impl Keys {
     /// It fetches nothing yet. An error is about `ca`.
-    pub fn new(url: &IssuerUrl, ca: &str) -> Result<Arc<Self>, String> {
+    pub fn new(url: &IssuerUrl, ca: &str) -> Result<Arc<Self>, towline_pki::Error> {
         Ok(Arc::new(Self {
             provider: Provider::new(url, ca)?,
-            ring: Mutex::default(),
+            state: Mutex::default(),
             address: tokio::sync::Mutex::default(),
         }))
     }
 
+    // RENAME status
     pub fn health(&self) -> Health {
-        let ring = self.ring.lock();
-        Health { keys: ring.keys.len(), problem: ring.problem.clone() }
+        let state = self.state.lock();
+        Health { keys: state.keys.len(), problem: state.problem.as_ref().map(ToString::to_string) }
     }
 
     /// The key that signed `token`. Only this holds it for long, so it is dropped once it is withdrawn.
+    // RENAME verify
     pub async fn check(self: &Arc<Self>, token: &Unverified<'_>) -> Result<Arc<Key>, KeyError> {
         let find = || {
             let named: Vec<_> =
-                self.ring.lock().keys.iter().filter(|key| token.names(key)).cloned().collect();
+                self.state.lock().keys.iter().filter(|key| token.names(key)).cloned().collect();
             (!named.is_empty(), named.into_iter().find(|key| token.is_signed_by(key)))
         };
         if let (_, Some(key)) = find() {
@@ -122,26 +139,29 @@ impl Keys {
         }
         // An issuer may also replace a key and keep its id.
         self.fetch(false).await;
-        let url = &self.provider.url;
-        match (find(), self.health().problem, &token.key_id) {
-            ((_, Some(key)), ..) => Ok(key),
-            ((false, _), Some(problem), _) => Err(KeyError::Unavailable(problem)),
-            ((false, _), None, Some(id)) => Err(KeyError::Refused(format!(
-                "the token's key \"{}\" is not among those of {url}",
-                printable(id, 80)
-            ))),
-            _ => Err(KeyError::Refused(format!("the token's signature is not one by {url}"))),
-        }
+        let (is_named, signer) = find();
+        let issuer = || self.provider.url.clone().into();
+        let problem = self.state.lock().problem.clone();
+        let refusal = match (signer, problem, &token.key_id) {
+            (Some(key), ..) => return Ok(key),
+            (None, Some(problem), _) if !is_named => return Err(KeyError::Unavailable(problem)),
+            (None, None, Some(id)) if !is_named => {
+                SignatureError::UnknownKey { id: id.clone(), issuer: issuer() }
+            }
+            _ => SignatureError::BadSignature { issuer: issuer() },
+        };
+        Err(KeyError::Refused(refusal))
     }
 
     /// Fetches the keys if they are due, or have never been fetched.
     pub async fn refresh(self: &Arc<Self>) {
-        if self.ring.lock().is_due(Instant::now()) {
+        if self.state.lock().is_due(Instant::now()) {
             self.fetch(true).await;
         }
     }
 
     /// Fetches them now, as the rate allows, unless all is well.
+    // RENAME refresh_if_unhealthy
     pub async fn mend(self: &Arc<Self>) {
         if !matches!(self.health(), Health { keys: 1.., problem: None }) {
             self.fetch(true).await;
@@ -150,7 +170,8 @@ impl Keys {
 
     /// In a task that ends with the fetch's deadline, so that callers who hang up cannot use up the rate.
     async fn fetch(self: &Arc<Self>, rediscover: bool) {
-        let (keys, before) = (self.clone(), self.ring.lock().tried);
+        let keys = self.clone();
+        let before = self.state.lock().tried;
         let _ = tokio::spawn(async move { keys.fetch_unless_done(before, rediscover).await }).await;
     }
 
@@ -158,24 +179,25 @@ impl Keys {
     async fn fetch_unless_done(&self, before: Option<Instant>, rediscover: bool) {
         let mut address = self.address.lock().await;
         let began = Instant::now();
-        let is_wanted = self.ring.lock().tried == before;
-        if !is_wanted || !self.ring.lock().may_fetch(began) {
+        let is_wanted = self.state.lock().tried == before;
+        if !is_wanted || !self.state.lock().may_fetch(began) {
             return;
         }
         let fetched = self.download(address.take().filter(|_| !rediscover)).await;
-        let (url, earlier) = (&self.provider.url, self.health().problem);
+        let url = &self.provider.url;
+        let earlier = self.health().problem;
         match &fetched {
-            Err(problem) if earlier.as_ref() != Some(problem) => {
+            Err(problem) if earlier != Some(problem.to_string()) => {
                 tracing::warn!("the keys of {url} are not up to date: {problem}")
             }
             Ok(_) if earlier.is_some() => tracing::info!("the keys of {url} are up to date again"),
             _ => {}
         }
         *address = fetched.as_ref().ok().map(|(found, _)| found.clone());
-        self.ring.lock().take(fetched.map(|(_, keys)| keys), began);
+        self.state.lock().record(fetched.map(|(_, keys)| keys), began);
     }
 
-    async fn download(&self, known: Option<WebUrl>) -> Result<(WebUrl, Vec<Key>), String> {
+    async fn download(&self, known: Option<WebUrl>) -> Result<(WebUrl, Vec<Key>), ProviderError> {
         #[derive(Deserialize)]
         struct Set {
             keys: Vec<Value>,
@@ -188,7 +210,7 @@ impl Keys {
         };
         let Set { keys } = self.provider.get(&address).await?;
         if keys.len() > MAX_KEYS {
-            return Err(format!("it publishes more keys than the limit of {MAX_KEYS}"));
+            return Err(ProviderError::TooManyKeys { limit: MAX_KEYS });
         }
         Ok((address, keys.iter().filter_map(Key::read).collect()))
     }
@@ -202,14 +224,15 @@ mod tests {
 
     #[test]
     fn after_a_burst_fetches_keep_their_distance() {
-        let (mut ring, start) = (Ring::default(), Instant::now());
-        let allowed = |ring: &mut Ring, seconds: std::ops::Range<u64>| {
+        let mut state = CacheState::default();
+        let start = Instant::now();
+        let allowed = |state: &mut CacheState, seconds: std::ops::Range<u64>| {
             seconds
-                .filter(|at| ring.may_fetch(start + Duration::from_secs(*at)))
+                .filter(|at| state.may_fetch(start + Duration::from_secs(*at)))
                 .collect::<Vec<_>>()
         };
-        assert_eq!(allowed(&mut ring, 0..35), [0, 1, 2, 10, 20, 30]);
-        assert_eq!(allowed(&mut ring, 1000..1005), [1000, 1001, 1002]);
+        assert_eq!(allowed(&mut state, 0..35), [0, 1, 2, 10, 20, 30]);
+        assert_eq!(allowed(&mut state, 1000..1005), [1000, 1001, 1002]);
     }
 
     #[test]
@@ -221,17 +244,19 @@ mod tests {
                 .map(|signer| Key::read(&signer.published()).unwrap())
                 .collect())
         };
-        let (mut ring, start) = (Ring::default(), Instant::now());
-        ring.take(keys(0), start);
-        let held: Vec<_> = ring.keys.iter().map(Arc::downgrade).collect();
+        let mut state = CacheState::default();
+        let start = Instant::now();
+        state.record(keys(0), start);
+        let held: Vec<_> = state.keys.iter().map(Arc::downgrade).collect();
         let alive = || held.iter().map(|key| key.strong_count()).collect::<Vec<_>>();
-        assert!(!ring.is_due(start + RETRY) && ring.is_due(start + REFRESH));
+        assert!(!state.is_due(start + RETRY) && state.is_due(start + REFRESH));
 
-        ring.take(keys(1), start);
+        state.record(keys(1), start);
         assert_eq!(alive(), [0, 1]);
-        ring.take(Err("down".into()), start + KEPT - RETRY);
-        assert!(alive() == [0, 1] && ring.is_due(start + KEPT));
-        ring.take(Err("down".into()), start + KEPT);
+        state
+            .record(Err(ProviderError::TooManyKeys { limit: MAX_KEYS }), start + MAX_STALE - RETRY);
+        assert!(alive() == [0, 1] && state.is_due(start + MAX_STALE));
+        state.record(Err(ProviderError::TooManyKeys { limit: MAX_KEYS }), start + MAX_STALE);
         assert_eq!(alive(), [0, 0]);
     }
 }

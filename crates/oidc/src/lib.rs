@@ -10,5 +10,6 @@ mod keys;
 pub mod login;
 mod provider;
 
-pub use jwt::{Key, Unverified};
-pub use keys::{Health, KeyError, Keys};
+pub use jwt::{Key, TokenError, Unverified};
+pub use keys::{Health, KeyError, Keys, SignatureError};
+pub use provider::{FetchError, ProviderError};

@@ -1,12 +1,49 @@
 //! What an issuer publishes about itself.
 
-use http::Request;
+use http::{Request, StatusCode};
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use towline_api::objects::IssuerUrl;
-use towline_api::{WebUrl, printable};
+use towline_api::{Invalid, WebUrl, printable};
 use towline_pki::Certificate;
-use towline_runtime::web::Web;
+use towline_runtime::DialError;
+use towline_runtime::web::{Web, WebError};
+
+/// Why an issuer's discovery document or keys cannot be used.
+#[derive(Debug, thiserror::Error)]
+pub enum ProviderError {
+    #[error("cannot fetch {}: {cause}", printable(url.as_str(), 200))]
+    Fetch { url: Box<WebUrl>, cause: FetchError },
+    /// The address of the discovery document is too long.
+    #[error(transparent)]
+    DiscoveryUrl(Invalid),
+    #[error(
+        "{issuer} calls itself \"{}\", and the Issuer's url must be that",
+        printable(found, 200)
+    )]
+    IssuerMismatch { issuer: Box<IssuerUrl>, found: String },
+    #[error("{issuer} has no {name}")]
+    MissingEndpoint { issuer: Box<IssuerUrl>, name: &'static str },
+    #[error("the {name} of {issuer} is not an https:// URL")]
+    InsecureEndpoint { issuer: Box<IssuerUrl>, name: &'static str },
+    #[error("it publishes more keys than the limit of {limit}")]
+    TooManyKeys { limit: usize },
+}
+
+/// Why one request to an issuer gave no document.
+#[derive(Debug, thiserror::Error)]
+pub enum FetchError {
+    #[error("it is not the JSON that OpenID Connect describes")]
+    Malformed,
+    #[error("it answered {0}, and no redirect is followed")]
+    Redirect(StatusCode),
+    #[error("it answered {0}")]
+    Status(StatusCode),
+    #[error("{0}; a private CA goes in the Issuer's ca")]
+    Untrusted(WebError),
+    #[error("{0}")]
+    Transport(WebError),
+}
 
 pub(crate) struct Provider {
     pub(crate) url: IssuerUrl,
@@ -25,48 +62,50 @@ pub(crate) struct Discovery {
 
 impl Provider {
     /// With an empty `ca`, it trusts the system's roots.
-    pub(crate) fn new(url: &IssuerUrl, ca: &str) -> Result<Self, String> {
+    pub(crate) fn new(url: &IssuerUrl, ca: &str) -> Result<Self, towline_pki::Error> {
         let ca = match ca.trim() {
             "" => Vec::new(),
-            pem => Certificate::all_from_pem(pem).map_err(|problem| problem.to_string())?,
+            pem => Certificate::all_from_pem(pem)?,
         };
         Ok(Self { url: url.clone(), web: Web::trusting(&ca) })
     }
 
-    pub(crate) async fn get<T: DeserializeOwned>(&self, url: &WebUrl) -> Result<T, String> {
-        let problem = match self.web.send(url, Request::builder(), String::new()).await {
+    pub(crate) async fn get<T: DeserializeOwned>(&self, url: &WebUrl) -> Result<T, ProviderError> {
+        let cause = match self.web.send(url, Request::builder(), String::new()).await {
             Ok((status, body)) if status.is_success() => match serde_json::from_slice(&body) {
                 Ok(document) => return Ok(document),
-                Err(_) => "it is not the JSON that OpenID Connect describes".to_owned(),
+                Err(_) => FetchError::Malformed,
             },
-            Ok((status, _)) if status.is_redirection() => {
-                format!("it answered {status}, and no redirect is followed")
-            }
-            Ok((status, _)) => format!("it answered {status}"),
-            Err(cause) if cause.contains("its certificate") => {
-                format!("{cause}; a private CA goes in the Issuer's ca")
-            }
-            Err(cause) => cause,
+            Ok((status, _)) if status.is_redirection() => FetchError::Redirect(status),
+            Ok((status, _)) => FetchError::Status(status),
+            Err(error @ WebError::Dial(DialError::Untrusted(_))) => FetchError::Untrusted(error),
+            Err(error) => FetchError::Transport(error),
         };
-        Err(format!("cannot fetch {}: {problem}", printable(url.as_str(), 200)))
+        Err(ProviderError::Fetch { url: url.clone().into(), cause })
     }
 
-    pub(crate) async fn discover(&self) -> Result<Discovery, String> {
-        let found: Discovery =
-            self.get(&self.url.discovery().map_err(|problem| problem.to_string())?).await?;
-        if !self.url.is(&found.issuer) {
-            return Err(format!(
-                "{} calls itself \"{}\", and the Issuer's url must be that",
-                self.url,
-                printable(&found.issuer, 200)
-            ));
+    pub(crate) async fn discover(&self) -> Result<Discovery, ProviderError> {
+        let url = self.url.discovery().map_err(ProviderError::DiscoveryUrl)?;
+        let discovery: Discovery = self.get(&url).await?;
+        if !self.url.is(&discovery.issuer) {
+            return Err(ProviderError::IssuerMismatch {
+                issuer: self.url.clone().into(),
+                found: discovery.issuer,
+            });
         }
-        Ok(found)
+        Ok(discovery)
     }
 
-    pub(crate) fn endpoint(&self, name: &str, named: Option<&str>) -> Result<WebUrl, String> {
-        let url = named.ok_or_else(|| format!("{} has no {name}", self.url))?.parse().ok();
-        url.filter(WebUrl::is_https)
-            .ok_or_else(|| format!("the {name} of {} is not an https:// URL", self.url))
+    /// Checks the `value` of the field `name` of the discovery document.
+    pub(crate) fn endpoint(
+        &self,
+        name: &'static str,
+        value: Option<&str>,
+    ) -> Result<WebUrl, ProviderError> {
+        let issuer = || self.url.clone().into();
+        let value =
+            value.ok_or_else(|| ProviderError::MissingEndpoint { issuer: issuer(), name })?;
+        let url = value.parse().ok().filter(WebUrl::is_https);
+        url.ok_or_else(|| ProviderError::InsecureEndpoint { issuer: issuer(), name })
     }
 }

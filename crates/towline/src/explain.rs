@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use towline_api::v1::{Caller, Explanation, Question, Reach, Verdict, WITHHELD};
+use towline_api::v1::{Caller, Explanation, Question, Reach, Verdict, WITHHELD_CLAIM_ADVICE};
 use towline_api::{Claims, ClusterName, Invalid, ObjectName};
 use towline_client::Client;
 use towline_runtime::{Failure, FailureKind, files};
@@ -89,7 +89,7 @@ pub(crate) async fn whoami(hub: &Client, WhoamiArgs { format }: WhoamiArgs) -> R
     if format.is_json() { output::json(&me) } else { print_caller(&me) }
 }
 
-fn verdict(
+fn grant_lines(
     Verdict { grant, mismatches, clusters, selects_cluster, groups, role }: &Verdict,
 ) -> Vec<String> {
     let clusters = clusters.as_deref().unwrap_or("none");
@@ -110,7 +110,7 @@ fn verdict(
     [vec![head], reasons].concat()
 }
 
-fn claims(explanation: &Explanation) -> Vec<String> {
+fn claim_lines(explanation: &Explanation) -> Vec<String> {
     let title = explanation.claims.iter().next().map(|_| "claims:".to_owned());
     title
         .into_iter()
@@ -123,10 +123,10 @@ fn claims(explanation: &Explanation) -> Vec<String> {
         .collect()
 }
 
-fn grants(explanation: &Explanation) -> Vec<String> {
-    let mut lines: Vec<String> = explanation.grants.iter().flat_map(verdict).collect();
+fn all_grant_lines(explanation: &Explanation) -> Vec<String> {
+    let mut lines: Vec<String> = explanation.grants.iter().flat_map(grant_lines).collect();
     let own = |claim: &String| match explanation.claims.all(claim) {
-        [] if explanation.claims.withholds(claim) => format!("{claim} is missing: {WITHHELD}"),
+        [] if explanation.claims.withholds(claim) => format!("{claim} is missing: {WITHHELD_CLAIM_ADVICE}"),
         [] => format!("the token has no claim {claim}"),
         values => format!("{claim} is \"{}\"", values.join(", ")),
     };
@@ -146,13 +146,16 @@ fn grants(explanation: &Explanation) -> Vec<String> {
 
 /// Before an error that says only that the caller is refused.
 pub(crate) async fn note_why(hub: &Client, question: Question) {
-    hub.explain(&question).await.iter().flat_map(grants).for_each(output::note);
+    hub.explain(&question).await.iter().flat_map(all_grant_lines).for_each(output::note);
 }
 
 /// Notes the claims and grants, and returns what to end with.
 pub(crate) async fn refused_login(holder: &Client) -> Option<Failure> {
     let explanation = holder.explain(&Question::default()).await.ok()?;
-    claims(&explanation).into_iter().chain(grants(&explanation)).for_each(output::note);
+    claim_lines(&explanation)
+        .into_iter()
+        .chain(all_grant_lines(&explanation))
+        .for_each(output::note);
     Some(Failure::access(format!(
         "no grant lets {} in; show the lines above to the hub's administrator",
         explanation.user?
@@ -187,7 +190,9 @@ pub(crate) async fn run(hub: &Client, args: Args) -> Result<(), Failure> {
             (false, Some(problem)) => format!("refused: {problem}"),
             (false, None) => format!("refused{place}: no grant matches"),
         };
-        output::lines(user.chain(claims(&explanation)).chain(grants(&explanation)).chain([end]))?;
+        output::lines(
+            user.chain(claim_lines(&explanation)).chain(all_grant_lines(&explanation)).chain([end]),
+        )?;
     }
     if explanation.allowed { Ok(()) } else { Err(Failure::new(FailureKind::Access, "")) }
 }

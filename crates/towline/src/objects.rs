@@ -1,11 +1,11 @@
-//! `towline apply`, `get`, `delete` and `schema`
+//! The commands `apply`, `get`, `delete` and `schema`, which work on every kind of object.
 
 use std::collections::HashSet;
 use std::path::PathBuf;
 
-use serde_json::Value;
+use clap::builder::PossibleValuesParser;
 use towline_addon::source::expand_addon;
-use towline_api::objects::{Kind, Selector};
+use towline_api::objects::Kind;
 use towline_api::v1::{self, Changed, Delete, Reference, Rollout};
 use towline_api::{Invalid, ObjectName, Period};
 use towline_client::{Client, Error};
@@ -14,11 +14,23 @@ use towline_runtime::{Failure, yaml};
 
 use crate::{output, plane};
 
-const DELETION_TIME: Period = Period::from_secs(900);
+const DELETION_TIMEOUT: Period = Period::from_secs(900);
 
-/// Create or replace Issuers, Grants, Addons, Planes and Extensions: all that are given, or none
+/// Lists the kinds as help texts name them, as in `Issuers, Grants or Addons`.
+fn all_kinds(conjunction: &str) -> String {
+    let capitalized = |kind: Kind| {
+        let (first, rest) = kind.plural().split_at(1);
+        first.to_uppercase() + rest
+    };
+    Kind::list_all(capitalized, conjunction)
+}
+
+fn kind_help() -> String {
+    format!("{}, or KIND/NAME", Kind::list_all(Kind::name, "or"))
+}
+
 #[derive(clap::Args)]
-#[command(
+#[command(about = format!("Create or replace {}: all that are given, or none", all_kinds("and")),
     after_help = "Examples:\n  towline apply -f access.yaml\n  towline apply -f access/ --dry-run\n  towline apply -f addon.yaml --wait"
 )]
 pub(crate) struct ApplyArgs {
@@ -36,14 +48,12 @@ pub(crate) struct ApplyArgs {
     timeout: Period,
 }
 
-/// Show Issuers, Grants, Addons, Planes or Extensions
 #[derive(clap::Args)]
-#[command(
+#[command(about = format!("Show {}", all_kinds("or")),
     after_help = "Examples:\n  towline get issuers\n  towline get grant shop-deploys -o yaml\n  towline get addon dashboard"
 )]
 pub(crate) struct GetArgs {
-    /// issuer, grant, addon, plane or extension, or KIND/NAME
-    #[arg(value_name = "KIND", value_parser = selection)]
+    #[arg(value_name = "KIND", help = kind_help(), value_parser = selection)]
     what: Selection,
     name: Option<ObjectName>,
     /// The form of the output
@@ -58,14 +68,12 @@ enum Form {
     Yaml,
 }
 
-/// Delete Issuers, Grants, Addons, Planes or Extensions: all that are named, or none
 #[derive(clap::Args)]
-#[command(
+#[command(about = format!("Delete {}: all that are named, or none", all_kinds("or")),
     after_help = "Examples:\n  towline delete grant shop-deploys\n  towline delete -f access.yaml"
 )]
 pub(crate) struct DeleteArgs {
-    /// issuer, grant, addon, plane or extension, or KIND/NAME
-    #[arg(value_name = "KIND", value_parser = selection, required_unless_present = "files")]
+    #[arg(value_name = "KIND", help = kind_help(), value_parser = selection, required_unless_present = "files")]
     what: Option<Selection>,
     #[arg(value_name = "NAME")]
     names: Vec<ObjectName>,
@@ -84,28 +92,31 @@ pub(crate) struct DeleteArgs {
 #[derive(clap::Args)]
 #[command(after_help = "Examples:\n  towline schema grant > grant.json\n  towline schema openapi")]
 pub(crate) struct SchemaArgs {
-    #[arg(value_parser = ["issuer", "grant", "addon", "plane", "extension", "openapi"])]
+    #[arg(value_parser = PossibleValuesParser::new(Kind::ALL.map(Kind::name).into_iter().chain(["openapi"])))]
     of: String,
 }
 
 #[derive(Clone)]
-struct Selection(Kind, Option<ObjectName>);
+struct Selection {
+    kind: Kind,
+    name: Option<ObjectName>,
+}
 
 fn selection(text: &str) -> Result<Selection, Invalid> {
     match text.split_once('/') {
-        Some((kind, name)) => Ok(Selection(kind.parse()?, Some(name.parse()?))),
+        Some((kind, name)) => Ok(Selection { kind: kind.parse()?, name: Some(name.parse()?) }),
         None => match text.trim_end_matches('s') {
             other @ ("cluster" | "token") => Err(Invalid::new(format!(
                 "those have commands of their own; see: towline {other} --help"
             ))),
-            _ => Ok(Selection(text.parse()?, None)),
+            _ => Ok(Selection { kind: text.parse()?, name: None }),
         },
     }
 }
 
-fn flaws_noted<T>(result: Result<T, Error>) -> Result<T, Failure> {
-    if let Err(Error::Flawed(flaws)) = &result {
-        flaws.iter().for_each(output::note);
+fn note_manifest_errors<T>(result: Result<T, Error>) -> Result<T, Failure> {
+    if let Err(Error::InvalidManifests(errors)) = &result {
+        errors.iter().for_each(output::note);
     }
     Ok(result?)
 }
@@ -126,7 +137,7 @@ pub(crate) async fn apply(
     documents
         .iter_mut()
         .try_for_each(|document| expand_addon(document, &|said| output::warning(said)))?;
-    let changed = flaws_noted(hub.apply(&documents, dry_run).await)?;
+    let changed = note_manifest_errors(hub.apply(&documents, dry_run).await)?;
     report(&changed, if dry_run { " (dry run)" } else { "" })?;
     if wait {
         wait_for_planes(hub, &changed, timeout).await?;
@@ -164,10 +175,10 @@ async fn wait_for_planes(
 
 pub(crate) async fn delete(hub: &Client, args: DeleteArgs) -> Result<(), Failure> {
     let objects: Vec<Reference> = match args.what {
-        Some(Selection(kind, first)) => {
+        Some(Selection { kind, name: first }) => {
             first.into_iter().chain(args.names).map(|name| Reference { kind, name }).collect()
         }
-        None => flaws_noted(towline_client::references(&manifest::read(&args.files)?))?,
+        None => note_manifest_errors(towline_client::references(&manifest::read(&args.files)?))?,
     };
     if objects.is_empty() {
         return Err(Failure::input("name what to delete, as in: towline delete grant NAME"));
@@ -177,13 +188,13 @@ pub(crate) async fn delete(hub: &Client, args: DeleteArgs) -> Result<(), Failure
         plane::confirm(name.as_str(), &format!("deletes plane \"{name}\" with all its objects"))?;
     }
     let changed = hub.delete(&Delete { objects, ignore_not_found: args.ignore_not_found }).await?;
-    wait_for_planes(hub, &changed, DELETION_TIME).await?;
+    wait_for_planes(hub, &changed, DELETION_TIMEOUT).await?;
     report(&changed, "")
 }
 
 pub(crate) async fn get(
     hub: &Client,
-    GetArgs { what: Selection(kind, joined), name, output: form }: GetArgs,
+    GetArgs { what: Selection { kind, name: joined }, name, output: form }: GetArgs,
 ) -> Result<(), Failure> {
     let (objects, is_one) = match (joined, name) {
         (Some(_), Some(_)) => {
@@ -192,143 +203,17 @@ pub(crate) async fn get(
         (Some(name), None) | (None, Some(name)) => (vec![hub.object(kind, &name).await?], true),
         (None, None) => (hub.objects(kind).await?, false),
     };
-    match (form, kind) {
-        (Form::Json, _) if is_one => output::json(&objects[0]),
-        (Form::Json, _) => output::json(&objects),
-        (Form::Yaml, _) => output::result(
+    match form {
+        Form::Json if is_one => output::json(&objects[0]),
+        Form::Json => output::json(&objects),
+        Form::Yaml => output::result(
             &objects.iter().map(yaml::write_for_kubectl).collect::<Vec<_>>().join("---\n"),
         ),
-        (Form::Table, Kind::Issuer) => output::table(
-            &objects,
-            ["NAME", "PROFILE", "URL", "AUDIENCE", "LOGIN", "KEYS", "PROBLEM"],
-            issuer_row,
-        ),
-        (Form::Table, Kind::Addon) if is_one => rollout_table(&objects[0]),
-        (Form::Table, Kind::Addon) => output::table(
-            &objects,
-            ["NAME", "REVISION", "CLUSTERS", "READY", "STATE", "MESSAGE"],
-            addon_row,
-        ),
-        (Form::Table, Kind::Plane) => {
-            let planes: Vec<_> = objects
-                .iter()
-                .filter_map(|object| serde_json::from_value(object["status"].clone()).ok())
-                .collect();
-            plane::progress::table(&planes)
+        Form::Table if is_one => {
+            output::result(&kind.describe(&objects[0]).map_err(Failure::failed)?)
         }
-        (Form::Table, Kind::Extension) => {
-            output::table(&objects, ["NAME", "PROVIDES", "HEALTHY", "PLANES", "PROBLEM"], |one| {
-                let status = &one["status"];
-                [
-                    &one["metadata"]["name"],
-                    &one["spec"]["provides"],
-                    &status["healthy"],
-                    &status["planes"],
-                    &status["problem"],
-                ]
-                .map(|value| cell(value, ","))
-            })
-        }
-        (Form::Table, Kind::Grant) => output::table(
-            &objects,
-            ["NAME", "ISSUER", "CLUSTERS", "GROUPS", "NAMESPACE", "HUB ROLE", "CLAIMS"],
-            grant_row,
-        ),
+        Form::Table => output::result(&kind.table(&objects).to_string()),
     }
-}
-
-fn cell(value: &Value, between: &str) -> String {
-    match value {
-        Value::Null => String::new(),
-        Value::String(text) => text.clone(),
-        Value::Array(items) => {
-            items.iter().map(|item| cell(item, between)).collect::<Vec<_>>().join(between)
-        }
-        Value::Object(fields) => output::commas(
-            fields.iter().map(|(name, value)| format!("{name}={}", cell(value, "|"))),
-        ),
-        other => other.to_string(),
-    }
-}
-
-fn issuer_row(issuer: &Value) -> [String; 7] {
-    let (spec, status) = (&issuer["spec"], &issuer["status"]);
-    let login = Value::from(if spec["login"].is_null() { "no" } else { "yes" });
-    [
-        &issuer["metadata"]["name"],
-        &spec["profile"],
-        &spec["url"],
-        &spec["audience"],
-        &login,
-        &status["keys"],
-        &status["problem"],
-    ]
-    .map(|value| cell(value, ","))
-}
-
-fn selector(value: &Value) -> Value {
-    serde_json::from_value::<Selector>(value.clone())
-        .map_or(value.clone(), |selector| selector.to_string().into())
-}
-
-fn addon_row(addon: &Value) -> [String; 6] {
-    let (spec, status) = (&addon["spec"], &addon["status"]);
-    let ready =
-        format!("{}/{}", status["ready"], status["clusters"].as_array().map_or(0, Vec::len)).into();
-    [
-        &addon["metadata"]["name"],
-        &spec["source"]["revision"],
-        &selector(&spec["clusters"]),
-        &ready,
-        &status["state"],
-        &status["message"],
-    ]
-    .map(|value| cell(value, ","))
-}
-
-fn rollout_table(addon: &Value) -> Result<(), Failure> {
-    let ([name, revision, _, ready, state, message], status) =
-        (addon_row(addon), addon["status"].clone());
-    let Rollout { clusters, .. } = serde_json::from_value(status).map_err(Failure::failed)?;
-    let why = if message.is_empty() { message } else { format!(": {message}") };
-    output::lines(
-        [format!("addon {name}, revision {revision}, ready on {ready}, is {state}{why}")]
-            .into_iter(),
-    )?;
-    output::table(
-        &clusters,
-        ["CLUSTER", "WAVE", "AGENT", "REVISION", "STATE", "MESSAGE"],
-        |one| {
-            let (agent, revision) =
-                (if one.connected { "connected" } else { "away" }, output::commas(one.revision));
-            [
-                one.name.to_string(),
-                one.wave.to_string(),
-                agent.to_owned(),
-                revision,
-                one.state.to_string(),
-                one.message.clone(),
-            ]
-        },
-    )?;
-    output::lines(clusters.iter().flat_map(|one| {
-        one.drifted.iter().map(|object| format!("drift on {}: {object}", one.name))
-    }))
-}
-
-fn grant_row(grant: &Value) -> [String; 7] {
-    let spec = &grant["spec"];
-    let clusters = selector(&spec["clusters"]);
-    [
-        &grant["metadata"]["name"],
-        &spec["issuer"],
-        &clusters,
-        &spec["groups"],
-        &spec["namespace"],
-        &spec["role"],
-        &spec["claims"],
-    ]
-    .map(|value| cell(value, ","))
 }
 
 pub(crate) fn schema(SchemaArgs { of }: SchemaArgs) -> Result<(), Failure> {

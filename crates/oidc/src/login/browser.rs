@@ -16,11 +16,11 @@ use tokio::net::{TcpListener, TcpStream};
 use towline_api::{IdToken, WebUrl};
 use towline_runtime::Failure;
 
-use super::{Client, Refusal, Tokens, challenge, unguessable};
+use super::{Client, OAuthError, Tokens, challenge, random_token};
 use crate::Unverified;
 
 /// Some providers, such as Dex, accept only a redirect that is registered with its port.
-const USUAL_PORT: u16 = 18000;
+const DEFAULT_PORT: u16 = 18000;
 /// Browsers open some in advance, and leave them idle.
 const MAX_CONNECTIONS: usize = 32;
 const CONNECTION_TIME: Duration = Duration::from_secs(10);
@@ -29,6 +29,7 @@ type Parameters = HashMap<String, String>;
 
 /// One login, between its two steps. It holds secrets.
 #[derive(Serialize, Deserialize)]
+// RENAME AuthorizationRequest
 pub struct Attempt {
     state: String,
     nonce: String,
@@ -52,11 +53,14 @@ impl Client {
     }
 
     /// The address to open. The provider's answer is the query of a request to `redirect`.
+    // RENAME authorization_request
     pub fn attempt(&self, redirect: String) -> Result<(WebUrl, Attempt), Failure> {
         let start =
             self.endpoint("authorization_endpoint", &self.discovery.authorization_endpoint)?;
         self.endpoint("token_endpoint", &self.discovery.token_endpoint)?;
-        let (state, nonce, verifier) = (unguessable(), unguessable(), unguessable());
+        let state = random_token();
+        let nonce = random_token();
+        let verifier = random_token();
         let url = start.with_query(&[
             ("response_type", "code"),
             ("client_id", &self.id),
@@ -71,6 +75,7 @@ impl Client {
     }
 
     /// For an `answer` that [is the attempt's](Attempt::is_answered_by).
+    // RENAME redeem_code
     pub async fn conclude(
         &self,
         attempt: &Attempt,
@@ -86,9 +91,11 @@ impl Client {
         }
         let Some(code) = answer.remove("code") else {
             let error = answer.remove("error").unwrap_or_else(|| "it sent no code".to_owned());
-            return Err(
-                Refusal { error, error_description: answer.remove("error_description") }.into()
-            );
+            return Err(OAuthError {
+                error,
+                error_description: answer.remove("error_description"),
+            }
+            .into());
         };
         let fields = [
             ("grant_type", "authorization_code"),
@@ -110,7 +117,7 @@ async fn listen(wanted: Option<&WebUrl>) -> Result<(TcpListener, String), Failur
         .and_then(|url| url.host().parse().ok())
         .filter(IpAddr::is_loopback)
         .unwrap_or(Ipv4Addr::LOCALHOST.into());
-    let port = wanted.map_or(USUAL_PORT, WebUrl::port);
+    let port = wanted.map_or(DEFAULT_PORT, WebUrl::port);
     let failed = |error| {
         Failure::failed(format!(
             "cannot listen on port {port} for the login's answer: {error}; try --device"

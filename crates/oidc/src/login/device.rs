@@ -7,14 +7,14 @@ use tokio::time::{Instant, sleep};
 use towline_api::IdToken;
 use towline_runtime::{Failure, FailureKind};
 
-use super::{Client, Tokens, challenge, unguessable};
+use super::{Client, Tokens, challenge, random_token};
 
-const USUAL_INTERVAL: u16 = 5;
+const DEFAULT_INTERVAL: u16 = 5;
 /// Polls in a row that may get no answer.
 const MAX_MISSES: u32 = 3;
 
 #[derive(Deserialize)]
-struct Begun {
+struct DeviceAuthorization {
     device_code: String,
     user_code: String,
     #[serde(alias = "verification_url")]
@@ -33,23 +33,28 @@ impl Client {
         )?;
         let finish = self.endpoint("token_endpoint", &self.discovery.token_endpoint)?;
         // Keycloak demands PKCE here too of a client that uses it. Others ignore the fields.
-        let (scope, verifier) = (self.scope(), unguessable());
+        let scope = self.scope();
+        let verifier = random_token();
         let fields = [
             ("scope", &*scope),
             ("code_challenge", &challenge(&verifier)),
             ("code_challenge_method", "S256"),
         ];
-        let begun: Begun = self.post(&start, &fields).await??;
+        let authorization: DeviceAuthorization = self.post(&start, &fields).await??;
         show(
-            begun.verification_uri_complete.as_ref().unwrap_or(&begun.verification_uri),
-            &begun.user_code,
+            authorization
+                .verification_uri_complete
+                .as_ref()
+                .unwrap_or(&authorization.verification_uri),
+            &authorization.user_code,
         );
 
-        let deadline = Instant::now() + Duration::from_secs(begun.expires_in.into());
-        let (mut interval, mut misses) = (begun.interval.unwrap_or(USUAL_INTERVAL).max(1), 0);
+        let deadline = Instant::now() + Duration::from_secs(authorization.expires_in.into());
+        let mut interval = authorization.interval.unwrap_or(DEFAULT_INTERVAL).max(1);
+        let mut misses = 0;
         let fields = [
             ("grant_type", "urn:ietf:params:oauth:grant-type:device_code"),
-            ("device_code", &begun.device_code),
+            ("device_code", &authorization.device_code),
             ("code_verifier", &verifier),
         ];
         while Instant::now() < deadline {
@@ -62,7 +67,7 @@ impl Client {
                 Ok(Ok(tokens)) => return tokens.id_token(),
                 Ok(Err(refusal)) => match refusal.error.as_str() {
                     "authorization_pending" => {}
-                    "slow_down" => interval = interval.saturating_add(USUAL_INTERVAL),
+                    "slow_down" => interval = interval.saturating_add(DEFAULT_INTERVAL),
                     "expired_token" => break,
                     _ => return Err(refusal.into()),
                 },

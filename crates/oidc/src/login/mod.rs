@@ -3,6 +3,8 @@
 mod browser;
 mod device;
 
+use std::fmt::Display;
+
 use base64::Engine;
 use base64::prelude::BASE64_URL_SAFE_NO_PAD as BASE64;
 use http::{Request, header};
@@ -17,6 +19,7 @@ pub use self::browser::Attempt;
 use crate::provider::{Discovery, Provider};
 
 /// A public client of one provider.
+// RENAME LoginClient
 pub struct Client {
     provider: Provider,
     discovery: Discovery,
@@ -24,7 +27,7 @@ pub struct Client {
     settings: Login,
 }
 
-fn unguessable() -> String {
+fn random_token() -> String {
     BASE64.encode(towline_pki::random::<32, [u8; 32]>())
 }
 
@@ -35,13 +38,13 @@ fn challenge(verifier: &str) -> String {
 
 /// What OAuth answers in place of a token.
 #[derive(Deserialize)]
-struct Refusal {
+struct OAuthError {
     error: String,
     error_description: Option<String>,
 }
 
-impl From<Refusal> for Failure {
-    fn from(Refusal { error, error_description }: Refusal) -> Self {
+impl From<OAuthError> for Failure {
+    fn from(OAuthError { error, error_description }: OAuthError) -> Self {
         let description = error_description
             .map(|text| format!(" ({})", printable(&text, 300)))
             .unwrap_or_default();
@@ -92,7 +95,7 @@ impl Client {
         [&["openid"], &wanted[..]].concat().join(" ")
     }
 
-    fn endpoint(&self, name: &str, named: &Option<String>) -> Result<WebUrl, Failure> {
+    fn endpoint(&self, name: &'static str, named: &Option<String>) -> Result<WebUrl, Failure> {
         self.provider.endpoint(name, named.as_deref()).map_err(Failure::failed)
     }
 
@@ -100,7 +103,7 @@ impl Client {
         &self,
         url: &WebUrl,
         fields: &[(&str, &str)],
-    ) -> Result<Result<T, Refusal>, Failure> {
+    ) -> Result<Result<T, OAuthError>, Failure> {
         let form = form_urlencoded::Serializer::new(String::new())
             .append_pair("client_id", &self.id)
             .extend_pairs(
@@ -111,14 +114,15 @@ impl Client {
         let request = Request::builder()
             .method("POST")
             .header(header::CONTENT_TYPE, "application/x-www-form-urlencoded");
-        let failed = |problem: String| {
+        let failed = |problem: &dyn Display| {
             Failure::access(format!("cannot use {}: {problem}", printable(url.as_str(), 200)))
         };
-        let (status, body) = self.provider.web.send(url, request, form).await.map_err(failed)?;
+        let (status, body) =
+            self.provider.web.send(url, request, form).await.map_err(|error| failed(&error))?;
         match (serde_json::from_slice(&body), serde_json::from_slice(&body)) {
             (Ok(refusal), _) => Ok(Err(refusal)),
             (_, Ok(answer)) if status.is_success() => Ok(Ok(answer)),
-            _ => Err(failed(format!("it answered {status}, and not as OAuth describes"))),
+            _ => Err(failed(&format_args!("it answered {status}, and not as OAuth describes"))),
         }
     }
 }

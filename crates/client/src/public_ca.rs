@@ -1,4 +1,4 @@
-//! Finding the CA that clients will really see at the hub's URL.
+//! Finds the CA that clients will really see at the hub's URL.
 
 use towline_pki::{Certificate, Trust};
 
@@ -12,11 +12,9 @@ impl Client {
         let parse = |pem: Option<&str>| {
             pem.and_then(|pem| Certificate::all_from_pem(pem).ok()).unwrap_or_default()
         };
-        let (own, outer, chain_end) = (
-            parse(Some(&hub.ca)),
-            parse(hub.outer_ca.as_deref()),
-            parse(hub.given_chain_end.as_deref()),
-        );
+        let own = parse(Some(&hub.ca));
+        let outer = parse(hub.outer_ca.as_deref());
+        let chain_end = parse(hub.given_chain_end.as_deref());
         // A certificate that will be replaced is the last resort, after all that name a CA.
         let short_lived = chain_end.iter().any(|last| !last.is_self_issued());
         let candidates = [
@@ -38,11 +36,11 @@ impl Client {
             );
             match self.connect_at_url(trust).await {
                 Ok(_) => {
-                    let doubt = "the kubeconfig trusts the last certificate in the hub's --tls-cert, and stops working when \
+                    let warning = "the kubeconfig trusts the last certificate in the hub's --tls-cert, and stops working when \
                                  that is replaced; name its CA with the hub's --outer-ca";
                     return Ok((
                         candidate.cloned(),
-                        (short_lived && candidate == Some(&chain_end)).then(|| doubt.to_owned()),
+                        (short_lived && candidate == Some(&chain_end)).then(|| warning.to_owned()),
                     ));
                 }
                 Err(error @ Error::Untrusted { .. }) => refusal = Some(error),
