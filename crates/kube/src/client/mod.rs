@@ -1,0 +1,331 @@
+//! Requests to one API server. None that may have changed something is ever sent twice.
+
+mod config;
+mod oidc;
+mod pool;
+mod source;
+
+use std::sync::{Arc, Weak};
+use std::time::Duration;
+
+use bytes::Bytes;
+use http::header::{self, HeaderMap};
+use http::{Method, Request, Response, StatusCode};
+use http_body::Body;
+use http_body_util::{BodyExt, Full, Limited};
+use hyper::upgrade::Upgraded;
+use hyper_util::rt::TokioIo;
+use parking_lot::RwLock;
+use serde_json::Value;
+use tokio::time::Instant;
+use towline_api::request::Upgrade;
+use towline_api::{Identity, Status};
+use towline_runtime::web;
+
+use self::config::{Impersonation, LoadedConfig};
+use self::pool::Connection;
+pub use self::pool::{RequestBody, ResponseBody};
+pub use self::source::Source;
+use crate::error::{ConfigProblem, ConnectionError, Error};
+
+const CALL_TIMEOUT: Duration = Duration::from_secs(15);
+const MAX_CALL_BYTES: usize = 4 << 20;
+/// Reloading may run a credential plugin.
+const MIN_RELOAD_INTERVAL: Duration = Duration::from_secs(1);
+
+pub(crate) const JSON: &str = "application/json";
+pub(crate) const APPLY_PATCH: &str = "application/apply-patch+yaml";
+
+// RENAME UpgradeResponse
+pub enum Upgrading {
+    Switched(HeaderMap, TokioIo<Upgraded>),
+    Declined(Response<ResponseBody>),
+}
+
+pub struct Client {
+    source: Source,
+    impersonation: Impersonation,
+    current: RwLock<Current>,
+}
+
+/// The configuration in use, which is loaded again when its credentials are rejected.
+struct Current {
+    config: Arc<LoadedConfig>,
+    loaded_at: Instant,
+}
+
+impl Client {
+    /// For one who impersonates callers. It reads the source, and does not contact the server.
+    pub async fn new(source: Source) -> Result<Self, Error> {
+        Self::load(source, Impersonation::ByRequest).await
+    }
+
+    /// Likewise, but it acts as whoever the kubeconfig's `as` names.
+    // RENAME as_kubeconfig_user
+    pub async fn as_its_user(source: Source) -> Result<Self, Error> {
+        Self::load(source, Impersonation::ByKubeconfig).await
+    }
+
+    /// Likewise, but it always acts as `identity`.
+    pub async fn acting_as(source: Source, identity: &Identity) -> Result<Self, Error> {
+        let mut headers = HeaderMap::new();
+        identity.impersonate(&mut headers).map_err(Status::bad_request)?;
+        Self::load(source, Impersonation::Always(headers)).await
+    }
+
+    pub(crate) fn is_in_cluster(&self) -> bool {
+        matches!(self.source, Source::Pod)
+    }
+
+    pub(crate) async fn certificate_names(&self) -> Result<Vec<String>, Error> {
+        self.config().certificate_names().await
+    }
+
+    async fn load(source: Source, impersonation: Impersonation) -> Result<Self, Error> {
+        let config = Arc::new(LoadedConfig::load(&source, &impersonation).await?);
+        let current = RwLock::new(Current { config, loaded_at: Instant::now() });
+        Ok(Self { source, impersonation, current })
+    }
+
+    pub(crate) fn close_idle_connections(&self) {
+        self.config().pool.clear();
+    }
+
+    fn config(&self) -> Arc<LoadedConfig> {
+        self.current.read().config.clone()
+    }
+
+    pub fn server(&self) -> String {
+        self.config().origin.clone()
+    }
+
+    /// Is the same for every way to one cluster that trusts the same CAs.
+    pub fn server_digest(&self) -> towline_api::Digest {
+        self.config().server_digest
+    }
+
+    /// Whether its kubeconfig is one that `towline kubeconfig` wrote.
+    pub async fn goes_through_a_hub(&self) -> Result<bool, Error> {
+        self.config().has_hub_token().await
+    }
+
+    /// The context's namespace, or the pod's.
+    pub fn namespace(&self) -> String {
+        self.config().namespace.clone()
+    }
+
+    /// Sends the path and query of the request's URI to this server. Redirects are not followed.
+    pub async fn send(
+        &self,
+        request: Request<RequestBody>,
+    ) -> Result<Response<ResponseBody>, Error> {
+        let (head, body) = request.into_parts();
+        let spare = body.is_end_stream().then(|| head.clone());
+        let again = || spare.clone().map(|head| Request::from_parts(head, RequestBody::default()));
+        let is_read = matches!(head.method, Method::GET | Method::HEAD);
+
+        let config = self.config();
+        let idle = config.pool.take();
+        let was_idle = idle.is_some();
+        let response = match exchange(&config, idle, Request::from_parts(head, body)).await {
+            // The server may have closed an idle connection just as it was taken.
+            Err(error @ Error::Broken(_)) if is_read && was_idle => {
+                Box::pin(exchange(&config, None, again().ok_or(error)?)).await?
+            }
+            result => result?,
+        };
+        // The rare steps are boxed, or their state would be copied with every request's.
+        if response.status() != StatusCode::UNAUTHORIZED
+            || !Box::pin(self.is_rejection(&config)).await?
+        {
+            return Ok(response);
+        }
+        let config = self.config();
+        let again = again().ok_or_else(|| self.rejected())?;
+        let response = Box::pin(exchange(&config, None, again)).await?;
+        if response.status() == StatusCode::UNAUTHORIZED {
+            Err(self.rejected())
+        } else {
+            Ok(response)
+        }
+    }
+
+    /// Asks to switch protocols, on a connection that serves nothing else before or after.
+    pub async fn upgrade(
+        &self,
+        request: Request<()>,
+        protocol: Upgrade,
+    ) -> Result<Upgrading, Error> {
+        let config = self.config();
+        let mut request = request.map(|()| RequestBody::default());
+        config.prepare(&mut request).await?;
+        protocol.add_to(request.headers_mut());
+        let mut connection =
+            Connection::start(config.dial().await?).await.map_err(Error::broken)?;
+        let mut response = connection.sender.send_request(request).await.map_err(Error::broken)?;
+        if response.status() == StatusCode::UNAUTHORIZED && self.is_rejection(&config).await? {
+            return Err(self.rejected());
+        }
+        if response.status() != StatusCode::SWITCHING_PROTOCOLS {
+            return Ok(Upgrading::Declined(
+                response.map(|body| ResponseBody::new(body, connection, Weak::new())),
+            ));
+        }
+        if Upgrade::from_headers(response.headers()) != Some(protocol) {
+            return Err(Status::bad_gateway(
+                "the API server switched to a protocol that was not asked for",
+            )
+            .into());
+        }
+        let socket = hyper::upgrade::on(&mut response).await.map_err(Error::broken)?;
+        Ok(Upgrading::Switched(response.into_parts().0.headers, TokioIo::new(socket)))
+    }
+
+    /// One small JSON exchange with a deadline. Any status but success is an error.
+    /// A PATCH is a server-side apply.
+    pub async fn call(
+        &self,
+        method: Method,
+        path: &str,
+        headers: HeaderMap,
+        body: Option<&Value>,
+    ) -> Result<Value, Error> {
+        let media_type = if method == Method::PATCH { APPLY_PATCH } else { JSON };
+        let body = body.map(Value::to_string).unwrap_or_default();
+        let answer = self.call_raw(method, media_type, path, headers, body.into()).await?;
+        // Health checks answer in plain text.
+        Ok(serde_json::from_slice(&answer).unwrap_or(Value::Null))
+    }
+
+    /// Makes one small exchange with a deadline. Any status but success is an error.
+    pub(crate) async fn call_raw(
+        &self,
+        method: Method,
+        media_type: &str,
+        path: &str,
+        headers: HeaderMap,
+        body: Bytes,
+    ) -> Result<Bytes, Error> {
+        let mut request = Request::builder()
+            .method(method)
+            .uri(path)
+            .header(header::CONTENT_TYPE, media_type)
+            .body(body)
+            .map_err(Status::bad_request)?;
+        request.headers_mut().extend(headers);
+        let answer = self.fetch(request, CALL_TIMEOUT, MAX_CALL_BYTES).await?;
+        if !answer.status().is_success() {
+            return Err(Status::from_response(answer.status(), answer.body()).into());
+        }
+        Ok(answer.into_body())
+    }
+
+    /// One whole exchange within `time`, whatever its status.
+    pub async fn fetch(
+        &self,
+        mut request: Request<Bytes>,
+        time: Duration,
+        max_bytes: usize,
+    ) -> Result<Response<Bytes>, Error> {
+        request
+            .headers_mut()
+            .insert(header::USER_AGENT, header::HeaderValue::from_static(web::USER_AGENT));
+        let request =
+            request.map(|body| Full::new(body).map_err(|never| match never {}).boxed_unsync());
+        let exchange = async {
+            let (head, body) = self.send(request).await?.into_parts();
+            let all = Limited::new(body, max_bytes).collect().await;
+            Ok(Response::from_parts(
+                head,
+                all.map_err(|error| Error::Broken(ConnectionError::Body(error)))?.to_bytes(),
+            ))
+        };
+        tokio::time::timeout(time, exchange).await.map_err(|_| {
+            self.close_idle_connections();
+            Error::Broken(ConnectionError::TimedOut(time))
+        })?
+    }
+
+    pub async fn get(&self, path: &str) -> Result<Value, Error> {
+        self.call(Method::GET, path, HeaderMap::new(), None).await
+    }
+
+    /// Whether a 401 refused this client's own credentials, which are then read again. One
+    /// may also come from a pod behind `proxy`, so a second request tells the two apart.
+    async fn is_rejection(&self, used: &Arc<LoadedConfig>) -> Result<bool, Error> {
+        let mut check = Request::new(RequestBody::default());
+        *check.uri_mut() = http::Uri::from_static("/api");
+        if !exchange(used, None, check)
+            .await
+            .is_ok_and(|answer| answer.status() == StatusCode::UNAUTHORIZED)
+        {
+            return Ok(false);
+        }
+        let due = {
+            let mut current = self.current.write();
+            let due = Arc::ptr_eq(&current.config, used)
+                && current.loaded_at.elapsed() >= MIN_RELOAD_INTERVAL;
+            if due {
+                current.loaded_at = Instant::now();
+            }
+            due
+        };
+        if due {
+            let fresh = LoadedConfig::load(&self.source, &self.impersonation)
+                .await
+                .map_err(Error::in_renewal)?;
+            // Someone may have switched the current context since this client was made.
+            if !fresh.has_same_server(used) {
+                return Err(self
+                    .source
+                    .unusable(ConfigProblem::ServerChanged(used.origin.clone())));
+            }
+            self.current.write().config = Arc::new(fresh);
+        }
+        Ok(true)
+    }
+
+    fn rejected(&self) -> Error {
+        Error::Rejected(self.source.to_string())
+    }
+}
+
+/// Sends on `idle`, or on a new connection if there is none or it closes before it is used.
+async fn exchange(
+    config: &LoadedConfig,
+    mut idle: Option<Connection>,
+    mut request: Request<RequestBody>,
+) -> Result<Response<ResponseBody>, Error> {
+    config.prepare(&mut request).await?;
+    let (mut response, connection) = loop {
+        let was_idle = idle.is_some();
+        let mut connection = match idle.take() {
+            Some(connection) => connection,
+            // Boxed, or the handshake's large state would be part of every request's.
+            None => {
+                Box::pin(async {
+                    Connection::start(config.dial().await?).await.map_err(Error::broken)
+                })
+                .await?
+            }
+        };
+        match connection.sender.try_send_request(request).await {
+            Ok(response) => break (response, connection),
+            Err(mut error) => match error.take_message() {
+                Some(unsent) if was_idle => request = unsent,
+                _ => return Err(Error::broken(error.into_error())),
+            },
+        }
+    };
+    if response.status() == StatusCode::SWITCHING_PROTOCOLS {
+        return Err(
+            Status::bad_gateway("the API server switched protocols without being asked").into()
+        );
+    }
+    if let Some(location) =
+        response.headers().get(header::LOCATION).and_then(|to| config.relative_location(to))
+    {
+        response.headers_mut().insert(header::LOCATION, location);
+    }
+    Ok(response.map(|body| ResponseBody::new(body, connection, Arc::downgrade(&config.pool))))
+}
