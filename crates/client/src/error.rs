@@ -6,7 +6,7 @@ use http::StatusCode;
 use towline_api::objects::Flaw;
 use towline_api::v1::Cause;
 use towline_api::{ClusterName, HubUrl, Status, printable};
-use towline_kube::manifest::Place;
+use towline_kube::manifest::{DroppedTag, Place};
 use towline_pki::Distrust;
 use towline_runtime::web::WebError;
 use towline_runtime::{DialError, Failure, FailureKind};
@@ -92,7 +92,7 @@ pub enum ManifestError {
     RepeatedKey { place: Place, key: String },
     /// YAML would drop a word that it takes for a tag.
     #[error(transparent)]
-    DroppedTag(Box<dyn std::error::Error + Send + Sync>),
+    DroppedTag(#[from] DroppedTag),
     #[error("{place}: YAML reads {spelling} as {value}; put it in quotes")]
     Unquoted { place: Place, spelling: String, value: serde_json::Value },
 }

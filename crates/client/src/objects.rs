@@ -24,7 +24,7 @@ fn check(document: &Document) -> Result<(), ManifestError> {
     if let Some((place, key)) = document.repeated_key() {
         return Err(ManifestError::RepeatedKey { place, key: key.to_owned() });
     }
-    document.check_tags().map_err(|error| ManifestError::DroppedTag(error.into()))?;
+    document.check_tags()?;
     match document.respelt(&["spec", "claims"]) {
         Some((place, spelling, value)) => Err(ManifestError::Unquoted {
             place,
