@@ -9,15 +9,15 @@ use towline_kube::manifest::Document;
 use towline_kube::{Client, ObjectKey};
 use towline_runtime::Failure;
 
-use crate::control::Mirror;
 use crate::finding::Finding;
 use crate::firewall::InstalledRules;
+use crate::ingress::{ContestedHosts, Translation};
 use crate::report;
 use crate::snapshot::{Selection, Snapshot};
-use crate::table::{Contested, Table};
+use crate::watches::Watches;
 
 #[derive(Debug, Serialize)]
-pub struct Checked {
+pub struct CheckedObject {
     /// `Ingress`, or `ConfigMap` for that of ingress-nginx.
     pub kind: &'static str,
     pub namespace: Arc<str>,
@@ -25,18 +25,22 @@ pub struct Checked {
     pub findings: Vec<Finding>,
 }
 
-fn checked(snapshot: &mut Snapshot, installed: Option<InstalledRules>) -> Vec<Checked> {
+fn checked(snapshot: &mut Snapshot, installed: Option<InstalledRules>) -> Vec<CheckedObject> {
     if let Some(installed) = installed {
         snapshot.set_rules(installed.rules);
     }
-    let table = snapshot.table(&Contested::new(), &Table::default());
+    let table = snapshot.table(&ContestedHosts::new(), &Translation::default());
     let mut all: std::collections::BTreeMap<_, Vec<_>> =
         snapshot.served().map(|(key, ..)| (key.clone(), Vec::new())).collect();
     for (key, finding) in report::findings(snapshot, &table, Timestamp::now()) {
         all.entry(key).or_default().push(finding);
     }
-    let checked =
-        |kind, ObjectKey { namespace, name }, findings| Checked { kind, namespace, name, findings };
+    let checked = |kind, ObjectKey { namespace, name }, findings| CheckedObject {
+        kind,
+        namespace,
+        name,
+        findings,
+    };
     let configmap = snapshot.nginx.in_use();
     let configmap = configmap
         .map(|(key, read)| checked("ConfigMap", key.clone(), read.findings().cloned().collect()));
@@ -51,7 +55,7 @@ fn checked(snapshot: &mut Snapshot, installed: Option<InstalledRules>) -> Vec<Ch
         .collect()
 }
 
-fn typed<T: DeserializeOwned>(document: &Document) -> Result<Option<T>, Failure> {
+fn decode<T: DeserializeOwned>(document: &Document) -> Result<Option<T>, Failure> {
     serde_path_to_error::deserialize(&document.value).map(Some).map_err(|error| {
         let step = |segment: &serde_path_to_error::Segment| {
             segment.to_string().trim_matches(['[', ']']).to_owned()
@@ -82,11 +86,11 @@ pub(crate) fn snapshot_of(
         );
         let version = document.value["apiVersion"].as_str().unwrap_or_default();
         match (version, document.value["kind"].as_str().unwrap_or_default()) {
-            ("networking.k8s.io/v1", "Ingress") => snapshot.set_ingress(key, typed(document)?),
-            ("networking.k8s.io/v1", "IngressClass") => snapshot.set_class(&key, typed(document)?),
-            ("v1", "Service") => snapshot.cluster.set_service(key, typed(document)?),
-            ("v1", "Secret") => snapshot.set_secret(key, typed(document)?),
-            ("v1", "ConfigMap") => snapshot.set_config_map(key, typed(document)?),
+            ("networking.k8s.io/v1", "Ingress") => snapshot.set_ingress(key, decode(document)?),
+            ("networking.k8s.io/v1", "IngressClass") => snapshot.set_class(&key, decode(document)?),
+            ("v1", "Service") => snapshot.cluster.set_service(key, decode(document)?),
+            ("v1", "Secret") => snapshot.set_secret(key, decode(document)?),
+            ("v1", "ConfigMap") => snapshot.set_config_map(key, decode(document)?),
             (_, "Ingress") => {
                 let place = document.place(&["apiVersion"]);
                 return Err(Failure::input(format!(
@@ -105,7 +109,7 @@ pub fn check_files(
     namespace: &str,
     selection: Selection,
     installed: Option<InstalledRules>,
-) -> Result<Vec<Checked>, Failure> {
+) -> Result<Vec<CheckedObject>, Failure> {
     let mut snapshot = snapshot_of(documents, namespace, selection)?;
     snapshot.cluster.is_partial = true;
     Ok(checked(&mut snapshot, installed))
@@ -116,11 +120,11 @@ pub async fn check_cluster(
     client: Client,
     selection: Selection,
     installed: Option<InstalledRules>,
-) -> Result<Vec<Checked>, Failure> {
+) -> Result<Vec<CheckedObject>, Failure> {
     client.get("/version").await?;
-    let mirror = Mirror::new(Arc::new(client), selection);
+    let watches = Watches::new(Arc::new(client), selection);
     tokio::select! {
-        Err(failure) = mirror.follow() => Err(failure),
-        () = mirror.synced() => Ok(checked(&mut mirror.snapshot.lock(), installed)),
+        Err(failure) = watches.follow() => Err(failure),
+        () = watches.snapshot.synced() => Ok(checked(&mut watches.snapshot.lock(), installed)),
     }
 }

@@ -6,8 +6,7 @@
 use std::collections::BTreeMap;
 use std::str::FromStr;
 
-use towline_api::{Namespace, ObjectName};
-use towline_kube::ObjectKey;
+use towline_kube::{InvalidObjectKey, ObjectKey};
 
 use crate::finding::{Finding, Reason};
 use crate::objects::ConfigMap;
@@ -24,21 +23,31 @@ const USUAL_NAMES: [&str; 5] = [
 
 /// The value of `--nginx-configmap`.
 #[derive(Debug, Clone, PartialEq, Eq)]
+// RENAME NginxConfigMapChoice
 pub enum NginxChoice {
     Use(ObjectKey),
     Ignore,
 }
 
-impl FromStr for NginxChoice {
-    type Err = String;
+/// The text is no [`NginxChoice`].
+#[derive(Debug, thiserror::Error)]
+pub enum InvalidNginxChoice {
+    #[error("write NAMESPACE/NAME, or none")]
+    NoNamespace,
+    #[error(transparent)]
+    Key(InvalidObjectKey),
+}
 
-    fn from_str(text: &str) -> Result<Self, String> {
-        if text == "none" {
-            return Ok(Self::Ignore);
+impl FromStr for NginxChoice {
+    type Err = InvalidNginxChoice;
+
+    fn from_str(text: &str) -> Result<Self, InvalidNginxChoice> {
+        match text.parse() {
+            Ok(key) => Ok(Self::Use(key)),
+            Err(_) if text == "none" => Ok(Self::Ignore),
+            Err(InvalidObjectKey::NoNamespace) => Err(InvalidNginxChoice::NoNamespace),
+            Err(error) => Err(InvalidNginxChoice::Key(error)),
         }
-        let (namespace, name) = text.split_once('/').ok_or("write NAMESPACE/NAME, or none")?;
-        let parsed = namespace.parse::<Namespace>().and(name.parse::<ObjectName>());
-        parsed.map(|_| Self::Use(ObjectKey::new(namespace, name))).map_err(|rule| rule.to_string())
     }
 }
 

@@ -6,14 +6,7 @@ use std::fmt;
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD as BASE64;
 use jiff::Timestamp;
-use serde::{Deserialize, Deserializer, Serialize};
-
-/// Files have `key:` with no value.
-fn or_default<'de, D: Deserializer<'de>, T: Default + Deserialize<'de>>(
-    from: D,
-) -> Result<T, D::Error> {
-    Option::deserialize(from).map(Option::unwrap_or_default)
-}
+use serde::{Deserialize, Serialize};
 
 /// Structs in which every field may be missing or null.
 macro_rules! lenient {
@@ -21,7 +14,7 @@ macro_rules! lenient {
         #[derive(Clone, Default, PartialEq, Deserialize)]
         #[serde(default, rename_all = "camelCase")]
         $(#[$outer])*
-        pub(crate) struct $name { $($(#[$inner])* #[serde(deserialize_with = "or_default")] pub(crate) $field: $kind),* }
+        pub(crate) struct $name { $($(#[$inner])* #[serde(deserialize_with = "towline_kube::null_as_default")] pub(crate) $field: $kind),* }
     )*};
 }
 
@@ -55,19 +48,19 @@ lenient! {
     struct Conditions { ready: Option<bool>, serving: Option<bool> }
 
     struct ConfigMap { metadata: ConfigMapMetadata, data: BTreeMap<String, String>, binary_data: BTreeMap<String, String> }
-    struct ConfigMapMetadata { annotations: ConfigMapMarks, labels: AppLabels }
+    struct ConfigMapMetadata { annotations: ConfigMapAnnotations, labels: AppLabels }
     struct AppLabels {
         #[serde(rename = "app.kubernetes.io/name")] name: String,
         #[serde(rename = "app.kubernetes.io/component")] component: String,
     }
-    struct ConfigMapMarks {
+    struct ConfigMapAnnotations {
         #[serde(rename = "bunkerweb.io/CONFIG_TYPE")] kind: String,
         #[serde(rename = "bunkerweb.io/CONFIG_SITE")] site: String,
     }
 
     struct Secret { metadata: SecretMetadata, data: SecretData, string_data: SecretData }
-    struct SecretMetadata { resource_version: String, annotations: SecretMarks }
-    struct SecretMarks { #[serde(rename = "towline.dev/issued-by")] issued_by: Option<String> }
+    struct SecretMetadata { resource_version: String, annotations: SecretAnnotations }
+    struct SecretAnnotations { #[serde(rename = "towline.dev/issued-by")] issued_by: Option<String> }
     /// No other key is kept in memory.
     struct SecretData {
         #[serde(rename = "tls.crt")] certificate: Option<String>,
@@ -88,7 +81,7 @@ impl Ingress {
     }
 
     /// Those of its rules.
-    pub(crate) fn hosts(&self) -> impl Iterator<Item = crate::host::Host> {
+    pub(crate) fn hosts(&self) -> impl Iterator<Item = towline_proxy::Host> {
         self.spec.rules.iter().flat_map(|rule| rule.host.parse())
     }
 }
@@ -124,21 +117,28 @@ impl fmt::Display for Port {
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Address {
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    ip: Option<String>,
+    pub(crate) ip: Option<String>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    hostname: Option<String>,
+    pub(crate) hostname: Option<String>,
+}
+
+/// The text is no [`Address`].
+#[derive(Debug, thiserror::Error)]
+#[error("{text:?} is neither an IP address nor a host name")]
+pub struct InvalidAddress {
+    text: String,
 }
 
 impl std::str::FromStr for Address {
-    type Err = String;
+    type Err = InvalidAddress;
 
-    fn from_str(text: &str) -> Result<Self, String> {
-        match (text.parse::<std::net::IpAddr>(), text.parse::<crate::host::Host>()) {
+    fn from_str(text: &str) -> Result<Self, InvalidAddress> {
+        match (text.parse::<std::net::IpAddr>(), text.parse::<towline_proxy::Host>()) {
             (Ok(ip), _) => Ok(Self { ip: Some(ip.to_string()), hostname: None }),
             (_, Ok(host)) if host.is_exact() => {
                 Ok(Self { ip: None, hostname: Some(host.to_string()) })
             }
-            _ => Err(format!("{text:?} is neither an IP address nor a host name")),
+            _ => Err(InvalidAddress { text: text.to_owned() }),
         }
     }
 }

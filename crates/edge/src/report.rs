@@ -4,12 +4,13 @@ use std::collections::BTreeSet;
 
 use jiff::Timestamp;
 use towline_kube::ObjectKey;
+use towline_proxy::filter::external_auth::ExternalAuth;
 
-use crate::backend::port_of;
+use crate::endpoints::port_of;
 use crate::finding::{Finding, Reason};
+use crate::ingress::{HostClaim, Translation};
 use crate::objects::Port;
 use crate::snapshot::Snapshot;
-use crate::table::{Claim, Table};
 
 fn about_service(snapshot: &Snapshot, key: &ObjectKey, port: &Port) -> Option<String> {
     let name = &key.name;
@@ -21,24 +22,31 @@ fn about_service(snapshot: &Snapshot, key: &ObjectKey, port: &Port) -> Option<St
     }
 }
 
-fn about_certificate(snapshot: &Snapshot, claim: &Claim, now: Timestamp) -> Option<String> {
-    let (key, host) = (claim.secret.as_ref()?, &claim.site.host);
-    let (name, vault) = (&key.name, snapshot.cluster.secrets.get(key));
-    let is_ordered = claim.site.settings.acme.is_on
-        && vault.is_none_or(|vault| vault.secret.metadata.annotations.issued_by.is_some());
-    let Some(vault) = vault else {
+fn about_certificate(snapshot: &Snapshot, claim: &HostClaim, now: Timestamp) -> Option<String> {
+    let key = claim.secret.as_ref()?;
+    let name = &key.name;
+    let host = &claim.ingress_host.host;
+    let parsed = snapshot.cluster.secrets.get(key);
+    let is_ordered = claim.ingress_host.settings.acme.is_on
+        && parsed.is_none_or(|parsed| parsed.secret.metadata.annotations.issued_by.is_some());
+    let Some(parsed) = parsed else {
         return (!is_ordered && !snapshot.cluster.is_partial)
             .then(|| format!("the Secret {name} does not exist, or holds no certificate"));
     };
-    let problem = match vault.identity() {
-        Err(cause) if vault.last_good().is_some() => {
+    let problem = match parsed.certificate() {
+        Err(cause) if parsed.last_good().is_some() => {
             format!("the Secret {name} is broken: {cause}; its last good certificate stays in use")
         }
         Err(cause) => format!("the Secret {name} is broken: {cause}"),
-        Ok(identity) if identity.leaf.not_after() < now => {
-            format!("the certificate in the Secret {name} expired at {}", identity.leaf.not_after())
+        Ok(certificate) if certificate.leaf.not_after() < now => {
+            format!(
+                "the certificate in the Secret {name} expired at {}",
+                certificate.leaf.not_after()
+            )
         }
-        Ok(identity) if host.is_exact() && !is_ordered && !identity.leaf.covers(host.as_str()) => {
+        Ok(certificate)
+            if host.is_exact() && !is_ordered && !certificate.leaf.covers(host.as_str()) =>
+        {
             format!("the certificate in the Secret {name} is not for {host}")
         }
         Ok(_) => return None,
@@ -47,21 +55,21 @@ fn about_certificate(snapshot: &Snapshot, claim: &Claim, now: Timestamp) -> Opti
 }
 
 /// An auth URL that the edge itself serves, on a route that asks that same URL.
-fn about_auth_loop(table: &Table, claim: &Claim) -> Option<String> {
-    let url = claim.site.settings.access.external.url.as_ref()?;
-    let (host, path) = url.destination(claim.site.host.as_str())?;
-    let route = &table.server(&host).and(table.find(&host, path.as_bytes()))?.1.route;
-    (!route.skips_auth && route.site.settings.access.external.url.as_ref() == Some(url)).then(|| {
+fn about_auth_loop(table: &Translation, claim: &HostClaim) -> Option<String> {
+    let url = claim.ingress_host.settings.access.external.url.as_ref()?;
+    let (host, path) = url.destination(claim.ingress_host.host.as_str())?;
+    let rule = table.routes.host(&host).and(table.find(&host, path.as_bytes()))?;
+    (rule.filter::<ExternalAuth>()?.url == *url).then(|| {
         format!(
-            "its auth URL is served by the Ingress {}, which asks that URL too, so every request gets 500; give {path} of {host} an Ingress with no auth",
-            route.site.ingress
+            "its auth URL is served by the {}, which asks that URL too, so every request gets 500; give {path} of {host} an Ingress with no auth",
+            rule.route.id
         )
     })
 }
 
 pub(crate) fn findings(
     snapshot: &Snapshot,
-    table: &Table,
+    table: &Translation,
     now: Timestamp,
 ) -> BTreeSet<(ObjectKey, Finding)> {
     let mut all = BTreeSet::from_iter(table.findings.iter().cloned());

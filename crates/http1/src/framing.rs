@@ -13,7 +13,7 @@ use crate::target::{RawTarget, RawTargets, RequestLines};
 const KEPT_BYTES: usize = 64;
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
-enum Part {
+enum RequestState {
     #[default]
     Between,
     Head {
@@ -33,7 +33,7 @@ enum Part {
 
 #[derive(Default)]
 pub struct Framing {
-    part: Part,
+    part: RequestState,
     /// The start of a line that has come in pieces.
     line: Vec<u8>,
     request_lines: RequestLines,
@@ -59,12 +59,12 @@ impl Framing {
     }
 
     pub fn give_up(&mut self) {
-        self.part = Part::Opaque;
+        self.part = RequestState::Opaque;
     }
 
     pub fn is_in_a_head(&self) -> bool {
-        matches!(self.part, Part::Head { .. })
-            || self.part == Part::Between && !self.line.is_empty()
+        matches!(self.part, RequestState::Head { .. })
+            || self.part == RequestState::Between && !self.line.is_empty()
     }
 
     /// Takes the next bytes, and returns what hyper must get in their place, if that differs.
@@ -73,17 +73,17 @@ impl Framing {
     /// bytes before reading more.
     pub fn follow(&mut self, all: &[u8]) -> Option<Vec<u8>> {
         let (mut bytes, mut replaced) = (all, None::<Vec<u8>>);
-        while !bytes.is_empty() && self.part != Part::Http2 {
-            let is_request_line = self.part == Part::Between;
+        while !bytes.is_empty() && self.part != RequestState::Http2 {
+            let is_request_line = self.part == RequestState::Between;
             let taken = match &mut self.part {
-                Part::Opaque => bytes.len(),
-                Part::Body(left) | Part::Chunk(left) => {
+                RequestState::Opaque => bytes.len(),
+                RequestState::Body(left) | RequestState::Chunk(left) => {
                     let taken =
                         usize::try_from(*left).map_or(bytes.len(), |left| left.min(bytes.len()));
                     *left -= taken as u64;
                     self.part = match self.part {
-                        Part::Body(0) => Part::Between,
-                        Part::Chunk(0) => Part::ChunkSize,
+                        RequestState::Body(0) => RequestState::Between,
+                        RequestState::Chunk(0) => RequestState::ChunkSize,
                         unfinished => unfinished,
                     };
                     taken
@@ -101,7 +101,7 @@ impl Framing {
             }
             bytes = rest;
         }
-        if self.part == Part::Http2 {
+        if self.part == RequestState::Http2 {
             let frames = self.frames.get_or_insert_with(|| Box::new(Frames::new()));
             let rewritten = frames.follow(bytes, &mut self.targets);
             if rewritten.is_some() || replaced.is_some() {
@@ -131,17 +131,19 @@ impl Framing {
     fn end_line(&mut self, line: &[u8]) {
         let is_blank = matches!(line, b"" | b"\r");
         self.part = match self.part {
-            Part::Between if line.starts_with(b"PRI * HTTP/2") => Part::Http2,
-            Part::Between if !is_blank => Part::Head { length: None, is_chunked: false },
-            Part::Head { length, is_chunked } if is_blank => {
+            RequestState::Between if line.starts_with(b"PRI * HTTP/2") => RequestState::Http2,
+            RequestState::Between if !is_blank => {
+                RequestState::Head { length: None, is_chunked: false }
+            }
+            RequestState::Head { length, is_chunked } if is_blank => {
                 self.is_ambiguous |= is_chunked && length.is_some();
                 match length {
-                    _ if is_chunked => Part::ChunkSize,
-                    None | Some(0) => Part::Between,
-                    Some(length) => Part::Body(length),
+                    _ if is_chunked => RequestState::ChunkSize,
+                    None | Some(0) => RequestState::Between,
+                    Some(length) => RequestState::Body(length),
                 }
             }
-            Part::Head { length, is_chunked } => Part::Head {
+            RequestState::Head { length, is_chunked } => RequestState::Head {
                 // One too long to be read here is taken as endless, so that no body is mistaken for a head.
                 length: field(line, b"content-length:")
                     .map(|text| {
@@ -150,20 +152,20 @@ impl Framing {
                     .or(length),
                 is_chunked: is_chunked || field(line, b"transfer-encoding:").is_some(),
             },
-            Part::ChunkSize => {
+            RequestState::ChunkSize => {
                 let size = line.split(|byte| *byte == b';').next();
                 // A size that fills all that is kept of its line may go on beyond it.
                 match size.filter(|size| size.len() < KEPT_BYTES).and_then(|size| number(size, 16))
                 {
-                    Some(0) => Part::Trailers,
-                    Some(size) => Part::Chunk(size.saturating_add(2)),
+                    Some(0) => RequestState::Trailers,
+                    Some(size) => RequestState::Chunk(size.saturating_add(2)),
                     None => {
                         self.is_ambiguous = true;
-                        Part::Opaque
+                        RequestState::Opaque
                     }
                 }
             }
-            Part::Trailers if is_blank => Part::Between,
+            RequestState::Trailers if is_blank => RequestState::Between,
             same => same,
         };
     }

@@ -9,9 +9,9 @@ use crate::settings::Settings;
 
 /// As SecLang.
 #[derive(Clone, PartialEq, Eq, Hash)]
-pub(super) struct Base(String);
+pub(super) struct BaseRules(String);
 
-impl Base {
+impl BaseRules {
     pub(super) fn of(settings: &Settings) -> Self {
         let mut text = String::new();
         // Any other could end the rule's quotes.

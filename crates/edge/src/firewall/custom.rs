@@ -5,9 +5,9 @@ use std::sync::{Arc, OnceLock};
 use towline_kube::ObjectKey;
 use towline_waf::{Problems, Rules, Scope, Sources};
 
-use crate::host::Host;
 use crate::objects::ConfigMap;
 use crate::settings::Snippet;
+use towline_proxy::Host;
 
 /// Where ingress-nginx has CRS, and the settings that towline has built in.
 const NGINX_CRS: &str = "/etc/nginx/owasp-modsecurity-crs/nginx-modsecurity.conf";
@@ -30,12 +30,12 @@ fn compile([before, after]: &[Sources; 2]) -> Parts {
     ])
 }
 
-pub(super) struct RuleMap {
+pub(super) struct RuleConfigMap {
     pub(super) object: ConfigMap,
     parts: OnceLock<Parts>,
 }
 
-impl RuleMap {
+impl RuleConfigMap {
     /// None if it neither holds rules nor is BunkerWeb's, and so need not be kept.
     pub(super) fn new(object: ConfigMap) -> Option<Self> {
         let map = Self { object, parts: OnceLock::new() };

@@ -21,6 +21,7 @@ pub struct InstalledRules {
 }
 
 /// Problems of a rule set, as a command's failure.
+// RENAME rules_failure
 pub fn refused(problems: &Problems) -> Failure {
     let excerpt = problems.0.iter().map(ToString::to_string).collect();
     Failure { excerpt, ..Failure::input("the rules cannot be loaded") }
@@ -39,6 +40,7 @@ impl InstalledRules {
     }
 
     /// None if there are no paths.
+    // RENAME load_if_given
     pub fn of_flag(paths: &[PathBuf]) -> Result<Option<Self>, Failure> {
         let loaded = (!paths.is_empty()).then(|| Self::load(paths)).transpose();
         loaded.map_err(|problems| refused(&problems))

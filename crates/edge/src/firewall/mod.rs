@@ -13,13 +13,13 @@ use towline_api::printable;
 use towline_kube::ObjectKey;
 use towline_waf::{Firewall, Layers, Mode, Problems, Rules};
 
-use self::base::Base;
-use self::custom::{KINDS, RuleMap};
+use self::base::BaseRules;
+use self::custom::{KINDS, RuleConfigMap};
 pub use self::installed::{InstalledRules, refused};
 use crate::finding::{Finding, Reason};
-use crate::host::Host;
 use crate::objects::ConfigMap;
 use crate::settings::{Product, Settings, Snippet};
+use towline_proxy::{Host, WafPolicy};
 
 const NONE_INSTALLED: &str = "the firewall needs the OWASP Core Rule Set, and this edge has no rules: \
     unpack a release of it, copy crs-setup.conf.example to crs-setup.conf, and run \
@@ -27,21 +27,17 @@ const NONE_INSTALLED: &str = "the firewall needs the OWASP Core Rule Set, and th
 /// How many ConfigMaps of nginx's configuration one host gets a Warning for.
 const MAX_FOREIGN_MAPS: usize = 10;
 
-/// A firewall, as one host uses it.
-#[derive(Clone)]
-pub(crate) struct Shield {
-    pub(crate) firewall: Arc<Firewall>,
-    pub(crate) mode: Mode,
-}
-
-impl PartialEq for Shield {
-    fn eq(&self, other: &Self) -> bool {
-        Arc::ptr_eq(&self.firewall, &other.firewall) && self.mode == other.mode
-    }
+/// Why a host's own rules give no firewall.
+#[derive(Debug, Clone, thiserror::Error)]
+enum BuildError {
+    #[error("the ConfigMap {0} does not exist, or has no key that ends in .conf")]
+    MissingConfigMap(ObjectKey),
+    #[error("{}", .0.brief())]
+    Rules(#[from] Problems),
 }
 
 /// What a host asks for.
-pub(crate) struct Wish<'a> {
+pub(crate) struct FirewallRequest<'a> {
     pub(crate) namespace: &'a Arc<str>,
     pub(crate) host: &'a Host,
     pub(crate) settings: &'a Settings,
@@ -50,8 +46,8 @@ pub(crate) struct Wish<'a> {
 }
 
 #[derive(Clone, PartialEq, Eq, Hash)]
-struct Recipe {
-    base: Base,
+struct FirewallKey {
+    base: BaseRules,
     uses_installed: bool,
     config_maps: Vec<ObjectKey>,
     snippets: Vec<Snippet>,
@@ -64,8 +60,8 @@ pub(crate) struct Firewalls {
     installed: Option<Arc<Rules>>,
     /// Its marked ConfigMaps are for every namespace.
     settings_namespace: Option<Arc<str>>,
-    maps: BTreeMap<ObjectKey, RuleMap>,
-    built: HashMap<Recipe, Result<Arc<Firewall>, String>>,
+    maps: BTreeMap<ObjectKey, RuleConfigMap>,
+    built: HashMap<FirewallKey, Result<Arc<Firewall>, BuildError>>,
 }
 
 impl Firewalls {
@@ -75,16 +71,16 @@ impl Firewalls {
 
     pub(crate) fn install(&mut self, rules: Arc<Rules>) {
         self.installed = Some(rules);
-        self.built.retain(|recipe, _| !recipe.uses_installed);
+        self.built.retain(|cache_key, _| !cache_key.uses_installed);
     }
 
     /// Whether a firewall may be another for it.
     pub(crate) fn set_map(&mut self, key: ObjectKey, object: Option<ConfigMap>) -> bool {
-        let map = object.and_then(RuleMap::new);
+        let map = object.and_then(RuleConfigMap::new);
         if map.as_ref().map(|map| &map.object) == self.maps.get(&key).map(|map| &map.object) {
             return false;
         }
-        self.built.retain(|recipe, _| !recipe.config_maps.contains(&key));
+        self.built.retain(|cache_key, _| !cache_key.config_maps.contains(&key));
         match map {
             Some(map) => self.maps.insert(key, map),
             None => self.maps.remove(&key),
@@ -102,57 +98,57 @@ impl Firewalls {
     /// The ConfigMaps that BunkerWeb would use for it, those for all namespaces first.
     fn meant_for<'a>(
         &'a self,
-        wish: &'a Wish<'_>,
-    ) -> impl Iterator<Item = (&'a ObjectKey, &'a RuleMap)> {
-        let shared = self.settings_namespace.iter().filter(|its| *its != wish.namespace);
-        let maps = shared.chain([wish.namespace]).flat_map(|namespace| {
+        request: &'a FirewallRequest<'_>,
+    ) -> impl Iterator<Item = (&'a ObjectKey, &'a RuleConfigMap)> {
+        let shared = self.settings_namespace.iter().filter(|its| *its != request.namespace);
+        let maps = shared.chain([request.namespace]).flat_map(|namespace| {
             let from = self.maps.range(ObjectKey::new(namespace, "")..);
             from.take_while(move |(key, _)| key.namespace == *namespace)
         });
-        maps.filter(|(_, map)| map.is_meant_for(wish.host))
+        maps.filter(|(_, map)| map.is_meant_for(request.host))
     }
 
-    fn config_maps(&self, wish: &Wish<'_>) -> Vec<ObjectKey> {
-        let named = &wish.settings.access.firewall.config_maps;
+    fn config_maps(&self, request: &FirewallRequest<'_>) -> Vec<ObjectKey> {
+        let named = &request.settings.access.firewall.config_maps;
         let marked =
-            self.meant_for(wish).filter(|(key, map)| map.is_marked() && !named.contains(key));
+            self.meant_for(request).filter(|(key, map)| map.is_marked() && !named.contains(key));
         marked.map(|(key, _)| key).chain(named).cloned().collect()
     }
 
-    fn build(&self, recipe: &Recipe, is_partial: bool) -> Result<Arc<Firewall>, String> {
+    fn build(
+        &self,
+        cache_key: &FirewallKey,
+        is_partial: bool,
+    ) -> Result<Arc<Firewall>, BuildError> {
         let mut parts = Vec::new();
-        for key in &recipe.config_maps {
+        for key in &cache_key.config_maps {
             match self.maps.get(key) {
                 Some(map) => parts.push(map.parts(key)),
                 None if is_partial => {}
-                None => {
-                    return Err(format!(
-                        "the ConfigMap {key} does not exist, or has no key that ends in .conf"
-                    ));
-                }
+                None => return Err(BuildError::MissingConfigMap(key.clone())),
             }
         }
         let mut layers = Layers {
-            base: Some(recipe.base.rules().map_err(|problems| problems.brief())?),
-            installed: self.installed.clone().filter(|_| recipe.uses_installed),
+            base: Some(cache_key.base.rules()?),
+            installed: self.installed.clone().filter(|_| cache_key.uses_installed),
             ..Layers::default()
         };
-        for part in parts.into_iter().chain(recipe.snippets.iter().map(Snippet::parts)) {
-            let [before, after] = part.map_err(|problems| problems.brief())?;
+        for part in parts.into_iter().chain(cache_key.snippets.iter().map(Snippet::parts)) {
+            let [before, after] = part?;
             layers.before.push(before);
             layers.after.push(after);
         }
-        Firewall::new(layers).map(Arc::new).map_err(|problems| problems.brief())
+        Ok(Arc::new(Firewall::new(layers)?))
     }
 
     /// A ConfigMap that is missing is taken to be sound if `is_partial`.
-    pub(crate) fn shield(
+    pub(crate) fn waf_policy(
         &mut self,
-        wish: &Wish<'_>,
+        request: &FirewallRequest<'_>,
         is_partial: bool,
-    ) -> (Option<Shield>, Vec<Finding>) {
-        let (shield, finding) = self.choose(wish, is_partial);
-        let foreign = self.meant_for(wish).filter(|(_, map)| !map.is_marked()).map(|(key, map)| {
+    ) -> (Option<WafPolicy>, Vec<Finding>) {
+        let (waf_policy, finding) = self.choose(request, is_partial);
+        let foreign = self.meant_for(request).filter(|(_, map)| !map.is_marked()).map(|(key, map)| {
             let [kinds @ .., last] = KINDS.map(|(kind, _)| kind);
             let text = format!(
                 "the ConfigMap {key} is not used: its bunkerweb.io/CONFIG_TYPE is {:?}, and towline has only \
@@ -161,18 +157,23 @@ impl Firewalls {
             );
             // Like a snippet, these kinds may hold a guard.
             let may_guard = ["http", "server-http", "settings"].contains(&map.kind())
-                && wish.settings.written_for == Some(Product::BunkerWeb);
+                && request.settings.written_for == Some(Product::BunkerWeb);
             Finding::new(Reason::UnsupportedSetting, text).closing(may_guard)
         });
-        (shield, finding.into_iter().chain(foreign.take(MAX_FOREIGN_MAPS)).collect())
+        (waf_policy, finding.into_iter().chain(foreign.take(MAX_FOREIGN_MAPS)).collect())
     }
 
-    fn choose(&mut self, wish: &Wish<'_>, is_partial: bool) -> (Option<Shield>, Option<Finding>) {
-        let settings = &wish.settings.access.firewall;
+    fn choose(
+        &mut self,
+        request: &FirewallRequest<'_>,
+        is_partial: bool,
+    ) -> (Option<WafPolicy>, Option<Finding>) {
+        let settings = &request.settings.access.firewall;
         if settings.is_on == Some(false) || settings.mode == Some(Mode::Off) {
             return (None, None);
         }
-        let (config_maps, snippets) = (self.config_maps(wish), settings.snippets.clone());
+        let config_maps = self.config_maps(request);
+        let snippets = settings.snippets.clone();
         let has_own = !config_maps.is_empty() || !snippets.is_empty();
         let is_asked = snippets.iter().any(Snippet::asks_for_crs)
             || settings.uses_installed.unwrap_or(settings.is_on.is_some() && !has_own);
@@ -184,18 +185,21 @@ impl Firewalls {
         if !uses_installed && !has_own && settings.is_on.is_none() {
             return (None, None);
         }
-        let namespace = (!snippets.is_empty()).then(|| wish.namespace.clone());
-        let recipe = Recipe {
-            base: Base::of(wish.settings),
+        let namespace = (!snippets.is_empty()).then(|| request.namespace.clone());
+        let cache_key = FirewallKey {
+            base: BaseRules::of(request.settings),
             uses_installed,
             config_maps,
             snippets,
             namespace,
         };
-        let built =
-            self.built.get(&recipe).cloned().unwrap_or_else(|| self.build(&recipe, is_partial));
-        self.built.insert(recipe, built.clone());
-        let (firewall, finding) = match (built, wish.last_good) {
+        let built = self
+            .built
+            .get(&cache_key)
+            .cloned()
+            .unwrap_or_else(|| self.build(&cache_key, is_partial));
+        self.built.insert(cache_key, built.clone());
+        let (firewall, finding) = match (built, request.last_good) {
             (Ok(firewall), _) => {
                 let notes = Some(firewall.custom_notes().to_vec()).filter(|all| !all.is_empty());
                 let told = |notes| Finding::new(Reason::IdleRules, Problems(notes).brief());
@@ -208,11 +212,14 @@ impl Firewalls {
                 (last.clone(), Some(Finding::new(Reason::BadRules, text)))
             }
             (Err(cause), None) => {
-                return (None, Some(Finding::new(Reason::BadRules, cause).closing(true)));
+                return (
+                    None,
+                    Some(Finding::new(Reason::BadRules, cause.to_string()).closing(true)),
+                );
             }
         };
         (
-            Some(Shield { mode: settings.mode.unwrap_or(firewall.mode()), firewall })
+            Some(WafPolicy { mode: settings.mode.unwrap_or(firewall.mode()), firewall })
                 .filter(|it| it.mode != Mode::Off),
             finding,
         )

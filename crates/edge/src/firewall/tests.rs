@@ -26,7 +26,7 @@ fn made(
     firewalls: &mut Firewalls,
     namespace: &str,
     annotations: &[(&str, &str)],
-) -> (Option<Shield>, Vec<Finding>) {
+) -> (Option<WafPolicy>, Vec<Finding>) {
     let in_full = |name: &str| match name {
         _ if name.starts_with("fire") => format!("towline.dev/{name}"),
         _ if name == name.to_uppercase() => format!("bunkerweb.io/{name}"),
@@ -38,20 +38,25 @@ fn made(
     );
     let host = "shop".parse().unwrap();
     let settings = read.over(&[], &host);
-    let (shield, findings) = firewalls.shield(
-        &Wish { namespace: &namespace.into(), host: &host, settings: &settings, last_good: None },
+    let (waf_policy, findings) = firewalls.waf_policy(
+        &FirewallRequest {
+            namespace: &namespace.into(),
+            host: &host,
+            settings: &settings,
+            last_good: None,
+        },
         false,
     );
-    (shield, read.findings().cloned().chain(findings).collect())
+    (waf_policy, read.findings().cloned().chain(findings).collect())
 }
 
 /// The mode and the rules that run, in order, or why the route is closed.
 fn outcome(firewalls: &mut Firewalls, namespace: &str, annotations: &[(&str, &str)]) -> String {
-    let (shield, findings) = made(firewalls, namespace, annotations);
-    match (findings.iter().find(|finding| finding.closes), shield) {
+    let (waf_policy, findings) = made(firewalls, namespace, annotations);
+    match (findings.iter().find(|finding| finding.closes), waf_policy) {
         (Some(finding), _) => format!("{:?}", finding.reason),
         (None, None) => "off".to_owned(),
-        (None, Some(Shield { firewall, mode })) => {
+        (None, Some(WafPolicy { firewall, mode })) => {
             let report = Sample::parse("", b"GET /?a=word").unwrap().inspect(&firewall);
             format!(
                 "{mode:?}{}",
@@ -127,9 +132,9 @@ fn three_spellings_choose_the_mode_and_the_rules() {
 #[test]
 fn a_config_map_counts_only_in_its_own_namespace_unless_that_is_the_settings_namespace() {
     let mut all = firewalls(Some("SecAction id:5"));
-    let marked = |kind: &str, site: &str, id: u32| {
+    let marked = |kind: &str, ingress_host: &str, id: u32| {
         let annotations =
-            json!({"bunkerweb.io/CONFIG_TYPE": kind, "bunkerweb.io/CONFIG_SITE": site});
+            json!({"bunkerweb.io/CONFIG_TYPE": kind, "bunkerweb.io/CONFIG_SITE": ingress_host});
         json!({"metadata": {"annotations": annotations}, "data": {"any": format!("SecAction id:{id}")}})
     };
     put(&mut all, "ops", "all", marked("modsec-crs", "", 1));
@@ -162,8 +167,8 @@ fn what_has_no_effect_gets_a_warning_and_closes_nothing() {
     let metadata = json!({"annotations": {"bunkerweb.io/CONFIG_TYPE": "server-http"}});
     put(&mut all, "a", "nginx", json!({"metadata": metadata, "data": {"a": "deny all;"}}));
     let mut told = |namespace: &str, annotations: &[(&str, &str)]| {
-        let (shield, findings) = made(&mut all, namespace, annotations);
-        assert!(shield.is_some() && findings.iter().all(|finding| !finding.closes));
+        let (waf_policy, findings) = made(&mut all, namespace, annotations);
+        assert!(waf_policy.is_some() && findings.iter().all(|finding| !finding.closes));
         Vec::from_iter(findings.into_iter().map(|finding| finding.message)).join("\n")
     };
     assert_eq!(told("b", &[("firewall-snippet", "SecRuleRemoveById 5")]), "");
@@ -180,8 +185,8 @@ fn what_has_no_effect_gets_a_warning_and_closes_nothing() {
 #[test]
 fn the_methods_and_the_size_that_a_route_allows_are_its_firewalls_defaults() {
     let begin = |installed: &str, annotation: (&str, &str), request: &str| {
-        let shield = made(&mut firewalls(Some(installed)), "a", &[annotation]).0.unwrap();
-        Sample::parse("", request.as_bytes()).unwrap().begin(&shield.firewall, shield.mode)
+        let waf_policy = made(&mut firewalls(Some(installed)), "a", &[annotation]).0.unwrap();
+        Sample::parse("", request.as_bytes()).unwrap().begin(&waf_policy.firewall, waf_policy.mode)
     };
     let policy = r#"SecRule REQUEST_METHOD "!@within %{tx.allowed_methods}" id:1,deny"#;
     for (request, is_refused) in [("PUT /", false), ("DELETE /", true)] {

@@ -1,33 +1,36 @@
 //! BunkerWeb's annotations.
 
-use super::catalogue::Stake::{Access, Behaviour};
+use super::catalogue::Impact::{Access, Behaviour};
 use super::catalogue::{REQUEST_HEADER, RESPONSE_HEADER};
-use super::spelling::Meaning::{Flag, Implying, Moot, Only, To, Via};
-use super::spelling::{LACKS, LACKS_GUARD, ON, Pairs, Spelling, header, pair};
-use super::value::items;
+use super::dialect::Mapping::{Flag, Implying, Irrelevant, Only, To, Via};
+use super::dialect::{Dialect, ON, Pairs, UNSUPPORTED, UNSUPPORTED_GUARD, header, pair};
+use super::value::{ValueError, expected, items};
 
 /// `2r/s`
 fn rate(text: &str) -> Pairs {
     let units = [("r/s", "second"), ("r/m", "minute"), ("r/h", "hour"), ("r/d", "day")];
     let found = units.iter().find_map(|(unit, word)| Some((text.strip_suffix(unit)?, word)));
-    let (count, word) =
-        found.ok_or_else(|| format!("write a rate such as 2r/s or 100r/m, not {text:?}"))?;
+    let (count, word) = found.ok_or_else(|| expected("a rate such as 2r/s or 100r/m", text))?;
     pair(&format!("requests-per-{word}"), count)
 }
 
 /// `Name: value`
 fn custom_header(text: &str) -> Pairs {
-    let (name, value) = text.split_once(':').ok_or("write it as Name: value")?;
+    let (name, value) = text
+        .split_once(':')
+        .ok_or(ValueError::UnexpectedUnquoted { expected: "it as Name: value" })?;
     Ok(vec![header(RESPONSE_HEADER, name, value)?])
 }
 
 /// `Name value;Name value`
 fn headers(family: &str, text: &str) -> Pairs {
     if text.contains(['\r', '\n']) {
-        return Err("write it on one line".to_owned());
+        return Err(ValueError::UnexpectedUnquoted { expected: "it on one line" });
     }
     let one = |item: &str| {
-        let (name, value) = item.split_once(' ').ok_or("write it as Name value;Name value")?;
+        let (name, value) = item
+            .split_once(' ')
+            .ok_or(ValueError::UnexpectedUnquoted { expected: "it as Name value;Name value" })?;
         header(family, name, value)
     };
     text.split(';').map(str::trim).filter(|item| !item.is_empty()).map(one).collect()
@@ -60,7 +63,7 @@ pub(super) fn is_for_one_path(name: &str) -> bool {
 }
 
 #[rustfmt::skip]
-pub(super) const BUNKERWEB: Spelling = Spelling {
+pub(super) const BUNKERWEB: Dialect = Dialect {
     prefix: "bunkerweb.io",
     ignores: |_, _| false,
     names: &[
@@ -157,9 +160,9 @@ pub(super) const BUNKERWEB: Spelling = Spelling {
         ("REVERSE_PROXY_BUFFERING REVERSE_PROXY_REQUEST_BUFFERING REVERSE_PROXY_KEEPALIVE PROXY_BUFFERS PROXY_BUFFER_SIZE
           PROXY_BUSY_BUFFERS_SIZE SSL_SESSION_CACHE_SIZE DNS_RESOLVERS API_WHITELIST_IP WORKER_PROCESSES WORKER_CONNECTIONS
           WORKER_RLIMIT_NOFILE SERVER_NAMES_HASH_BUCKET_SIZE GZIP_PROXIED LIMIT_CONN_MAX_HTTP3 LIMIT_CONN_MAX_STREAM
-          USE_METRICS USE_MODSECURITY_GLOBAL_CRS USE_IPV6 LETS_ENCRYPT_MAX_RETRIES", Moot),
+          USE_METRICS USE_MODSECURITY_GLOBAL_CRS USE_IPV6 LETS_ENCRYPT_MAX_RETRIES", Irrelevant),
         ("USE_MTLS WHITELIST_COUNTRY BLACKLIST_COUNTRY REVERSE_PROXY_AUTH_REQUEST_SET REVERSE_PROXY_INCLUDES
-          REVERSE_PROXY_SSL_VERIFY IS_DRAFT", LACKS_GUARD),
+          REVERSE_PROXY_SSL_VERIFY IS_DRAFT", UNSUPPORTED_GUARD),
         ("USE_ANTIBOT USE_BACKUP USE_BROTLI USE_BUNKERNET USE_CLIENT_CACHE USE_CROWDSEC USE_CUSTOM_SSL USE_DNSBL USE_PROXY_CACHE
           USE_REVERSE_SCAN USE_ROBOTSTXT USE_SECURITYTXT USE_UI USE_OPEN_FILE_CACHE USE_LETS_ENCRYPT_WILDCARD USE_LIMIT_REQ_GLOBAL
           USE_MODSECURITY_CRS_PLUGINS USE_TEMPLATE USE_UDP USE_API GENERATE_SELF_SIGNED_SSL
@@ -167,7 +170,7 @@ pub(super) const BUNKERWEB: Spelling = Spelling {
           COOKIE_FLAGS COOKIE_AUTO_SECURE_FLAG KEEP_UPSTREAM_HEADERS CONTENT_SECURITY_POLICY_REPORT_ONLY
           REVERSE_PROXY_INTERCEPT_ERRORS REVERSE_PROXY_HOST REVERSE_PROXY_URL REVERSE_PROXY_SSL_SNI_NAME REAL_IP_FROM_URLS
           REMOTE_PHP LOCAL_PHP DISABLE_DEFAULT_SERVER DISABLE_DEFAULT_SERVER_STRICT_SNI SSL_CIPHERS_CUSTOM LETS_ENCRYPT_PASSTHROUGH
-          EXTERNAL_PLUGIN_URLS LOG_LEVEL LOG_FORMAT", LACKS),
+          EXTERNAL_PLUGIN_URLS LOG_LEVEL LOG_FORMAT", UNSUPPORTED),
     ],
     families: &[
         ("GREYLIST_", "USE_GREYLIST", true, Access),

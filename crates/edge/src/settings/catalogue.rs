@@ -2,14 +2,15 @@
 
 use http::{HeaderName, header};
 use towline_kube::ObjectKey;
+use towline_proxy::HeaderEdits;
 use towline_waf::Mode;
 
 use super::value::*;
-use super::{Firewall, HeaderEdits, List, Settings, Snippet};
+use super::{AddressList, Firewall, Settings, Snippet};
 
 /// What hangs on a setting.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(super) enum Stake {
+pub(super) enum Impact {
     Behaviour,
     /// It limits access, so a route on which it cannot be kept is closed.
     Access,
@@ -17,7 +18,7 @@ pub(super) enum Stake {
     Own,
 }
 
-type Outcome = Result<(), String>;
+type Outcome = Parsed<()>;
 type Setter = fn(&mut Settings, &str) -> Outcome;
 
 pub(super) const PROFILE: &str = "profile";
@@ -28,22 +29,17 @@ const MAX_CONFIG_MAPS: usize = 20;
 pub(super) const REQUEST_HEADER: &str = "request-header.";
 pub(super) const RESPONSE_HEADER: &str = "response-header.";
 
-fn set<T>(place: &mut T, value: Result<T, String>) -> Outcome {
+fn set<T>(place: &mut T, value: Parsed<T>) -> Outcome {
     value.map(|value| *place = value)
 }
 
-/// Giving a feature a value switches it on.
-fn set_on<T>(is_on: &mut bool, place: &mut T, value: Result<T, String>) -> Outcome {
-    set(place, value).map(|()| *is_on = true)
-}
-
-fn networks(list: &mut List, text: &str) -> Outcome {
-    set(&mut list.networks, text.parse()).map(|()| list.is_on = !list.networks.is_empty())
+fn address_list(list: &mut AddressList, text: &str) -> Outcome {
+    set(&mut list.networks, networks(text)).map(|()| list.is_on = !list.networks.is_empty())
 }
 
 fn rate(settings: &mut Settings, window: usize, text: &str) -> Outcome {
     let limits = &mut settings.limits;
-    set_on(&mut limits.has_rates, &mut limits.rates[window], number(text, 0..=1_000_000))
+    set(&mut limits.rates[window], number(text, 0..=1_000_000)).map(|()| limits.has_rates = true)
 }
 
 fn edit(edits: &mut HeaderEdits, name: HeaderName, text: &str) -> Outcome {
@@ -58,20 +54,20 @@ fn secure(settings: &mut Settings, name: HeaderName, text: &str) -> Outcome {
     edit(&mut settings.headers.security, name, &Vec::from_iter(text.split_whitespace()).join(" "))
 }
 
-fn object(kind: &str, text: &str) -> Result<ObjectKey, String> {
+fn object(kind: &'static str, text: &str) -> Parsed<ObjectKey> {
     let (namespace, name) = text.split_once('/').unwrap_or_default();
-    match name.parse::<crate::host::Host>() {
+    match name.parse::<towline_proxy::Host>() {
         Ok(host) if host.is_exact() => Ok(ObjectKey::new(namespace, name)),
-        _ => Err(format!("{name:?} is not a {kind}'s name")),
+        _ => Err(not_a(kind, name)),
     }
 }
 
-fn firewall_mode(text: &str) -> Result<Mode, String> {
+fn firewall_mode(text: &str) -> Parsed<Mode> {
     match &*text.to_ascii_lowercase() {
         "block" | "on" => Ok(Mode::Block),
         "detect" | "detectiononly" => Ok(Mode::Detect),
         "off" => Ok(Mode::Off),
-        _ => Err(format!("write block, detect or off, not {text:?}")),
+        _ => Err(expected("block, detect or off", text)),
     }
 }
 
@@ -92,7 +88,7 @@ fn firewall(firewall: &mut Firewall, text: &str) -> Outcome {
 /// An Ingress's rules come on top of the defaults'. An empty value drops those.
 fn add_rules<T: PartialEq>(all: &mut Vec<T>, more: Vec<T>) -> Outcome {
     if more.len() > MAX_CONFIG_MAPS {
-        return Err(format!("name at most {MAX_CONFIG_MAPS} ConfigMaps"));
+        return Err(ValueError::TooManyConfigMaps { limit: MAX_CONFIG_MAPS });
     }
     all.retain(|_| !more.is_empty());
     for one in more {
@@ -102,24 +98,25 @@ fn add_rules<T: PartialEq>(all: &mut Vec<T>, more: Vec<T>) -> Outcome {
     Ok(())
 }
 
-fn one_line(text: &str) -> Result<String, String> {
+fn one_line(text: &str) -> Parsed<String> {
     header_value(text).map(|_| text.to_owned())
 }
 
 /// Within one Ingress they are applied in this order, so that a switch has the last word on its feature.
+/// Giving some features a value switches them on.
 #[rustfmt::skip]
-pub(super) const SETTINGS: &[(&str, Stake, Setter)] = {
-    use Stake::{Access, Behaviour, Own};
+pub(super) const SETTINGS: &[(&str, Impact, Setter)] = {
+    use Impact::{Access, Behaviour, Own};
     &[
         (PROFILE, Behaviour, |_, v| profile(v).map(drop)),
-        ("aliases", Own, |s, v| set(&mut s.aliases, list(v, str::parse))),
+        ("aliases", Own, |s, v| set(&mut s.aliases, list(v, host))),
         ("share-with", Behaviour, |s, v| set(&mut s.share_with, list(v, |name| Ok(name.to_owned())))),
         ("access-log", Behaviour, |s, v| set(&mut s.is_logged, switch(v))),
         ("allow-http", Behaviour, |s, v| set(&mut s.redirects.allow_http, switch(v))),
         ("https-redirect", Behaviour, |s, v| set(&mut s.redirects.to_https, switch(v))),
         ("force-https-redirect", Behaviour, |s, v| set(&mut s.redirects.force_https, switch(v))),
         ("https-exempt-paths", Behaviour, |s, v| set(&mut s.redirects.https_exempt_paths, list(v, path).map(Some))),
-        ("redirect", Own, |s, v| set(&mut s.redirects.target, optional(v, Template::parse))),
+        ("redirect", Own, |s, v| set(&mut s.redirects.target, optional(v, template))),
         ("redirect-code", Behaviour, |s, v| set(&mut s.redirects.code, status(v, 300..=308))),
         ("redirect-keeps-path", Behaviour, |s, v| set(&mut s.redirects.keeps_path, switch(v))),
         ("app-root", Own, |s, v| set(&mut s.redirects.app_root, optional(if v == "/" { "" } else { v }, |v| header_value(&path(v)?)))),
@@ -130,7 +127,7 @@ pub(super) const SETTINGS: &[(&str, Stake, Setter)] = {
             set(&mut s.upstream.protocol, optional(v, protocol))
         }),
         ("backend-host", Own, |s, v| set(&mut s.upstream.host, optional(v, |v| {
-            v.parse::<http::uri::Authority>().ok().filter(|_| !v.contains(['$', '@'])).ok_or(format!("{v:?} is not a host"))?;
+            v.parse::<http::uri::Authority>().ok().filter(|_| !v.contains(['$', '@'])).ok_or_else(|| not_a("a host", v))?;
             header_value(v)
         }))),
         ("connect-timeout", Behaviour, |s, v| set(&mut s.upstream.connect_timeout, time(v))),
@@ -141,7 +138,7 @@ pub(super) const SETTINGS: &[(&str, Stake, Setter)] = {
         ("max-body-size", Behaviour, |s, v| set(&mut s.max_body_bytes, optional(v, size))),
         ("hsts", Behaviour, |s, v| match v.is_empty() || v.to_ascii_lowercase().contains("max-age=") {
             true => secure(s, header::STRICT_TRANSPORT_SECURITY, v),
-            false => Err("write the header's value, such as max-age=31536000; includeSubDomains".to_owned()),
+            false => Err(ValueError::UnexpectedUnquoted { expected: "the header's value, such as max-age=31536000; includeSubDomains" }),
         }),
         ("content-security-policy", Behaviour, |s, v| secure(s, header::CONTENT_SECURITY_POLICY, v)),
         ("referrer-policy", Behaviour, |s, v| secure(s, header::REFERRER_POLICY, v)),
@@ -149,7 +146,7 @@ pub(super) const SETTINGS: &[(&str, Stake, Setter)] = {
         ("frame-options", Behaviour, |s, v| secure(s, header::X_FRAME_OPTIONS, v)),
         ("content-type-options", Behaviour, |s, v| secure(s, header::X_CONTENT_TYPE_OPTIONS, v)),
         ("underscore-headers", Behaviour, |s, v| set(&mut s.headers.passes_underscores, optional(v, switch))),
-        ("cors-origins", Behaviour, |s, v| set(&mut s.cors.origins, Origin::all(v))),
+        ("cors-origins", Behaviour, |s, v| set(&mut s.cors.origins, origins(v))),
         ("cors-methods", Behaviour, |s, v| set(&mut s.cors.methods, header_value(v))),
         ("cors-headers", Behaviour, |s, v| set(&mut s.cors.headers, optional(v, header_value))),
         ("cors-expose-headers", Behaviour, |s, v| set(&mut s.cors.expose, optional(v, header_value))),
@@ -158,32 +155,32 @@ pub(super) const SETTINGS: &[(&str, Stake, Setter)] = {
         ("cors-all-options", Behaviour, |s, v| set(&mut s.cors.answers_all_options, switch(v))),
         ("cors-refuse-others", Access, |s, v| set(&mut s.cors.refuses_other_origins, switch(v))),
         ("cors", Behaviour, |s, v| set(&mut s.cors.is_on, switch(v))),
-        ("allow-from", Access, |s, v| networks(&mut s.access.allow, v)),
+        ("allow-from", Access, |s, v| address_list(&mut s.access.allow, v)),
         ("allow-list", Access, |s, v| set(&mut s.access.allow.is_on, switch(v))),
-        ("deny-from", Access, |s, v| networks(&mut s.access.deny, v)),
+        ("deny-from", Access, |s, v| address_list(&mut s.access.deny, v)),
         ("deny-list", Access, |s, v| set(&mut s.access.deny.is_on, switch(v))),
         ("methods", Access, |s, v| set(&mut s.access.methods, list(&v.replace('|', " "), method))),
-        (BASIC_AUTH_SECRET, Access, |s, v| set_on(&mut s.access.basic.is_on, &mut s.access.basic.secret, object("Secret", v).map(Some))),
-        ("basic-auth-user", Access, |s, v| set_on(&mut s.access.basic.is_on, &mut s.access.basic.user, one_line(v))),
-        ("basic-auth-password", Access, |s, v| set_on(&mut s.access.basic.is_on, &mut s.access.basic.password, one_line(v))),
+        (BASIC_AUTH_SECRET, Access, |s, v| set(&mut s.access.basic.secret, object("a Secret's name", v).map(Some)).map(|()| s.access.basic.is_on = true)),
+        ("basic-auth-user", Access, |s, v| set(&mut s.access.basic.user, one_line(v)).map(|()| s.access.basic.is_on = true)),
+        ("basic-auth-password", Access, |s, v| set(&mut s.access.basic.password, one_line(v)).map(|()| s.access.basic.is_on = true)),
         ("basic-auth-realm", Behaviour, |s, v| set(&mut s.access.basic.realm, optional(v, one_line))),
         ("basic-auth-hide-header", Behaviour, |s, v| set(&mut s.access.basic.hides_credentials, switch(v))),
         ("basic-auth", Access, |s, v| set(&mut s.access.basic.is_on, switch(v))),
         ("auth-url", Access, |s, v| set(&mut s.access.external.url, optional(v, |v| match v.starts_with('/') {
-            true => Err("write a URL that starts with http:// or https://".to_owned()),
-            false => Template::parse(v),
+            true => Err(ValueError::UnexpectedUnquoted { expected: "a URL that starts with http:// or https://" }),
+            false => template(v),
         }))),
         ("auth-method", Access, |s, v| set(&mut s.access.external.method, method(v))),
-        ("auth-sign-in", Behaviour, |s, v| set(&mut s.access.external.sign_in, optional(v, Template::parse))),
+        ("auth-sign-in", Behaviour, |s, v| set(&mut s.access.external.sign_in, optional(v, template))),
         ("auth-response-headers", Access, |s, v| set(&mut s.access.external.response_headers, list(v, free_header))),
         ("global-auth", Access, |s, v| set(&mut s.access.skips_global_auth, switch(v).map(|is_on| !is_on))),
         ("auth-exempt-paths", Behaviour, |s, v| set(&mut s.access.auth_exempt_paths, list(v, path).map(Some))),
-        (FIREWALL_RULES, Access, |s, v| add_rules(&mut s.access.firewall.config_maps, list(v, |name| object("ConfigMap", name))?)),
+        (FIREWALL_RULES, Access, |s, v| add_rules(&mut s.access.firewall.config_maps, list(v, |name| object("a ConfigMap's name", name))?)),
         ("firewall-snippet", Access, |s, v| add_rules(&mut s.access.firewall.snippets, Vec::from_iter(optional(v, |v| Ok(Snippet(v.into())))?))),
         ("firewall-crs", Access, |s, v| set(&mut s.access.firewall.uses_installed, optional(v, switch))),
         ("firewall-mode", Access, |s, v| set(&mut s.access.firewall.mode, optional(v, firewall_mode))),
         ("firewall", Access, |s, v| firewall(&mut s.access.firewall, v)),
-        ("trusted-proxies", Access, |s, v| set(&mut s.real_address.trusted, optional(v, str::parse))),
+        ("trusted-proxies", Access, |s, v| set(&mut s.real_address.trusted, optional(v, networks))),
         ("trust-private-proxies", Access, |s, v| set(&mut s.real_address.trusts_private, switch(v))),
         ("trust-forwarded-host", Behaviour, |s, v| set(&mut s.real_address.takes_forwarded_host, switch(v))),
         ("real-address-header", Access, |s, v| set(&mut s.real_address.header, header_name(v))),
@@ -192,7 +189,7 @@ pub(super) const SETTINGS: &[(&str, Stake, Setter)] = {
         ("sticky-path", Behaviour, |s, v| set(&mut s.sticky.path, path(&v.replace(';', " ")).map(Some))),
         ("sticky-max-age", Behaviour, |s, v| set(&mut s.sticky.max_age, optional(v, time))),
         ("sticky-same-site", Behaviour, |s, v| set(&mut s.sticky.same_site, optional(v, |v| {
-            ["Lax", "Strict", "None"].into_iter().find(|known| known.eq_ignore_ascii_case(v)).ok_or(format!("write Lax, Strict or None, not {v:?}"))
+            ["Lax", "Strict", "None"].into_iter().find(|known| known.eq_ignore_ascii_case(v)).ok_or_else(|| expected("Lax, Strict or None", v))
         }))),
         ("sticky-secure", Behaviour, |s, v| set(&mut s.sticky.is_always_secure, switch(v))),
         ("sticky", Behaviour, |s, v| set(&mut s.sticky.is_on, switch(v))),
@@ -213,16 +210,16 @@ pub(super) const SETTINGS: &[(&str, Stake, Setter)] = {
         ("requests-per-day", Behaviour, |s, v| rate(s, 3, v)),
         ("rate-burst", Behaviour, |s, v| set(&mut s.limits.burst, number(v, 1..=1000))),
         ("rate-limits", Behaviour, |s, v| set(&mut s.limits.has_rates, switch(v))),
-        ("concurrent-requests", Behaviour, |s, v| set_on(&mut s.limits.has_concurrency, &mut s.limits.concurrency, number(v, 0..=1_000_000).map(|most| [most; 2]))),
-        ("concurrent-requests-http2", Behaviour, |s, v| set_on(&mut s.limits.has_concurrency, &mut s.limits.concurrency[1], number(v, 0..=1_000_000))),
+        ("concurrent-requests", Behaviour, |s, v| set(&mut s.limits.concurrency, number(v, 0..=1_000_000).map(|most| [most; 2])).map(|()| s.limits.has_concurrency = true)),
+        ("concurrent-requests-http2", Behaviour, |s, v| set(&mut s.limits.concurrency[1], number(v, 0..=1_000_000)).map(|()| s.limits.has_concurrency = true)),
         ("concurrency-limit", Behaviour, |s, v| set(&mut s.limits.has_concurrency, switch(v))),
-        ("exempt-from", Behaviour, |s, v| networks(&mut s.limits.exempt, v)),
+        ("exempt-from", Behaviour, |s, v| address_list(&mut s.limits.exempt, v)),
         ("exempt-list", Behaviour, |s, v| set(&mut s.limits.exempt.is_on, switch(v))),
-        ("ban-statuses", Behaviour, |s, v| set_on(&mut s.limits.bans.is_on, &mut s.limits.bans.statuses, list(v, |code| status(code, 300..=599)))),
-        ("ban-threshold", Behaviour, |s, v| set_on(&mut s.limits.bans.is_on, &mut s.limits.bans.threshold, number(v, 1..=1_000_000))),
-        ("ban-window", Behaviour, |s, v| set_on(&mut s.limits.bans.is_on, &mut s.limits.bans.window, time(v))),
-        ("ban-time", Behaviour, |s, v| set_on(&mut s.limits.bans.is_on, &mut s.limits.bans.time, time(v))),
-        ("bans", Behaviour, |s, v| set(&mut s.limits.bans.is_on, switch(v))),
+        ("ban-statuses", Behaviour, |s, v| set(&mut s.limits.bans.statuses, list(v, |code| status(code, 300..=599))).map(|()| s.limits.has_bans = true)),
+        ("ban-threshold", Behaviour, |s, v| set(&mut s.limits.bans.threshold, number(v, 1..=1_000_000)).map(|()| s.limits.has_bans = true)),
+        ("ban-window", Behaviour, |s, v| set(&mut s.limits.bans.window, time(v)).map(|()| s.limits.has_bans = true)),
+        ("ban-time", Behaviour, |s, v| set(&mut s.limits.bans.time, time(v)).map(|()| s.limits.has_bans = true)),
+        ("bans", Behaviour, |s, v| set(&mut s.limits.has_bans, switch(v))),
         ("acme-email", Behaviour, |s, v| set(&mut s.acme.email, optional(v, email))),
         ("acme-staging", Behaviour, |s, v| set(&mut s.acme.is_staging, switch(v))),
         ("acme", Behaviour, |s, v| set(&mut s.acme.is_on, switch(v))),
@@ -230,7 +227,7 @@ pub(super) const SETTINGS: &[(&str, Stake, Setter)] = {
 };
 
 /// The settings that a profile stands for.
-pub(super) fn profile(name: &str) -> Result<&'static [(&'static str, &'static str)], String> {
+pub(super) fn profile(name: &str) -> Parsed<&'static [(&'static str, &'static str)]> {
     match name {
         "" | "none" => Ok(&[]),
         "bunkerweb" => Ok(&[
@@ -250,7 +247,7 @@ pub(super) fn profile(name: &str) -> Result<&'static [(&'static str, &'static st
             ("response-header.server", ""),
             ("response-header.x-powered-by", ""),
         ]),
-        _ => Err(format!("write bunkerweb or none, not {name:?}")),
+        _ => Err(expected("bunkerweb or none", name)),
     }
 }
 
@@ -263,14 +260,14 @@ pub(super) fn agree(name: &str, one: &str, other: &str) -> bool {
         "firewall-mode" => firewall_mode(one).ok() == firewall_mode(other).ok(),
         // A mode switches it on, and says more.
         "firewall" if switch(one).is_ok() != switch(other).is_ok() => is_on(one) == is_on(other),
-        _ => one == other || switch(one).is_ok_and(|said| switch(other) == Ok(said)),
+        _ => one == other || switch(one).is_ok_and(|said| switch(other).ok() == Some(said)),
     }
 }
 
 /// Its place in the order, and its stake.
-pub(super) fn find(name: &str) -> Option<(usize, Stake)> {
+pub(super) fn find(name: &str) -> Option<(usize, Impact)> {
     if name.starts_with(REQUEST_HEADER) || name.starts_with(RESPONSE_HEADER) {
-        return Some((SETTINGS.len(), Stake::Behaviour));
+        return Some((SETTINGS.len(), Impact::Behaviour));
     }
     SETTINGS.iter().enumerate().find(|(_, row)| row.0 == name).map(|(place, row)| (place, row.1))
 }
@@ -286,6 +283,6 @@ pub(super) fn apply(settings: &mut Settings, name: &str, value: &str) -> Outcome
     let row = SETTINGS
         .iter()
         .find(|row| row.0 == name)
-        .ok_or_else(|| format!("there is no setting {name}"))?;
+        .ok_or_else(|| ValueError::UnknownSetting { name: name.to_owned() })?;
     row.2(settings, value)
 }

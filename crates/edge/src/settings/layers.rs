@@ -3,11 +3,11 @@
 use http::header;
 use towline_kube::ObjectKey;
 
-use super::catalogue::{self, PROFILE, Stake};
-use super::read::Assignment;
-use super::{Annotations, Guards, NginxConfigMap, Product, Settings, differences};
+use super::assignments::Assignment;
+use super::catalogue::{self, Impact, PROFILE};
+use super::{Annotations, BypassedGuards, NginxConfigMap, Product, Settings, differences};
 use crate::finding::{Finding, Reason};
-use crate::host::Host;
+use towline_proxy::Host;
 
 /// What lies under an Ingress's annotations, from the weakest to the strongest.
 #[derive(Clone, Copy, Default)]
@@ -23,7 +23,7 @@ pub(crate) struct Layers<'a> {
 const HOST_GUARDS: [&str; 4] = ["allow-from", "allow-list", "deny-from", "basic-auth-password"];
 
 fn is_inherited(one: &&Assignment) -> bool {
-    one.stake() != Stake::Own
+    one.impact() != Impact::Own
 }
 
 fn is_from(one: &Assignment, product: Product) -> bool {
@@ -36,14 +36,14 @@ pub(super) fn last<'a>(all: &[&'a Assignment], name: &str) -> Option<&'a Assignm
 }
 
 /// BunkerWeb's whitelist passes its guards. One that is written in another spelling still holds.
-fn passed_by_whitelist(all: &[&Assignment]) -> Guards {
+fn passed_by_whitelist(all: &[&Assignment]) -> BypassedGuards {
     if !last(all, "exempt-from").is_some_and(|one| is_from(one, Product::BunkerWeb)) {
-        return Guards::default();
+        return BypassedGuards::default();
     }
     let passes = |names: &[&str]| {
         names.iter().filter_map(|name| last(all, name)).all(|one| is_from(one, Product::BunkerWeb))
     };
-    Guards {
+    BypassedGuards {
         lists: passes(&["allow-from", "deny-from"]),
         methods: passes(&["methods"]),
         basic_auth: passes(&["basic-auth-secret", "basic-auth-password"]),
@@ -77,7 +77,7 @@ impl Layers<'_> {
                 }) else {
                     continue;
                 };
-                let is_overruled = mine.stake() == Stake::Access && mine.is_off();
+                let is_overruled = mine.impact() == Impact::Access && mine.is_off();
                 let holder = if is_overruled { "that Ingress's guard" } else { "this value" };
                 let text = format!(
                     "{} is for all of {host} in BunkerWeb, and the Ingress {key} gives it another value; {holder} holds here",
@@ -89,7 +89,7 @@ impl Layers<'_> {
             taken.extend(theirs);
         }
         // Nor does one neighbour switch off another's guard.
-        let guards = taken.iter().filter(|one| one.stake() == Stake::Access && !one.is_off());
+        let guards = taken.iter().filter(|one| one.impact() == Impact::Access && !one.is_off());
         let guards = Vec::from_iter(guards.filter(|one| !one.is_implied).copied());
         let is_overruled = |one: &Assignment| {
             one.is_off() && one.host.is_none() && guards.iter().any(|guard| guard.name == one.name)
@@ -105,7 +105,8 @@ impl Layers<'_> {
         written_for: Option<Product>,
         host: &Host,
     ) -> (Settings, Vec<Finding>) {
-        let (mut own, mut findings) = (Vec::from_iter(annotations.for_host(host)), Vec::new());
+        let mut own = Vec::from_iter(annotations.for_host(host));
+        let mut findings = Vec::new();
         let host_wide = self.host_wide(&mut own, host, &mut findings);
         let written_for = written_for
             .or(self.nginx_configmap.map(|_| Product::Nginx))
@@ -136,11 +137,11 @@ impl Layers<'_> {
             settings.limits.rates[0] = 2;
         }
         // The global auth server is used whole, or not at all.
-        if let Some(global) = self.nginx_configmap.and_then(NginxConfigMap::global_auth)
+        if let Some(global) = self.nginx_configmap.and_then(|map| map.global_auth.as_ref())
             && settings.access.external.url.is_none()
             && !settings.access.skips_global_auth
         {
-            settings.access.external = global;
+            settings.access.external = global.clone();
         }
         settings.has_own_paths = own.iter().any(|one| {
             is_from(one, Product::Towline) && ["regex-paths", "rewrite"].contains(&&*one.name)
@@ -149,7 +150,11 @@ impl Layers<'_> {
             || own
                 .iter()
                 .any(|one| one.is_host_wide && !one.is_off() && HOST_GUARDS.contains(&&*one.name));
-        settings.access.whitelist_passes = passed_by_whitelist(&all);
+        let passes = passed_by_whitelist(&all);
+        // Writing the default would copy the whole group for nothing.
+        if passes != BypassedGuards::default() {
+            settings.access.whitelist_passes = passes;
+        }
         for (name, header) in [
             ("hsts", header::STRICT_TRANSPORT_SECURITY),
             ("referrer-policy", header::REFERRER_POLICY),

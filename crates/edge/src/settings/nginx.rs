@@ -1,9 +1,10 @@
 //! ingress-nginx's annotations.
 
+use super::catalogue::Impact::{Access, Behaviour};
 use super::catalogue::REQUEST_HEADER;
-use super::catalogue::Stake::{Access, Behaviour};
-use super::spelling::Meaning::{Implying, Moot, Only, To, Via};
-use super::spelling::{LACKS, LACKS_GUARD, ON, Pairs, Spelling, Written, header, pair};
+use super::dialect::Mapping::{Implying, Irrelevant, Only, To, Via};
+use super::dialect::{Dialect, ON, Pairs, UNSUPPORTED, UNSUPPORTED_GUARD, Written, header, pair};
+use super::value::{ValueError, expected};
 
 /// As nginx reads the text between the quotes that ingress-nginx puts around a snippet.
 pub(super) fn unescaped(text: &str) -> String {
@@ -59,7 +60,7 @@ fn ignores(name: &str, written: Written<'_>) -> bool {
 }
 
 #[rustfmt::skip]
-pub(super) const NGINX: Spelling = Spelling {
+pub(super) const NGINX: Dialect = Dialect {
     prefix: "nginx.ingress.kubernetes.io",
     families: &[],
     ignores,
@@ -77,7 +78,7 @@ pub(super) const NGINX: Spelling = Spelling {
         ("backend-protocol", To("backend-protocol")),
         ("upstream-vhost", To("backend-host")),
         ("x-forwarded-prefix", Via("request-header.x-forwarded-prefix", |v| match v.contains('$') {
-            true => Err("towline fills nothing into headers".to_owned()),
+            true => Err(ValueError::PrefixVariable),
             false => Ok(vec![header(REQUEST_HEADER, "x-forwarded-prefix", v)?]),
         })),
         ("proxy-connect-timeout", To("connect-timeout")),
@@ -100,7 +101,7 @@ pub(super) const NGINX: Spelling = Spelling {
         ("modsecurity-transaction-id", Only(&["$request_id", "$req_id"], Behaviour)),
         ("auth-type", Via("basic-auth", |v| match v {
             "basic" => Ok([pair("basic-auth", "true")?, pair("basic-auth-hide-header", "true")?].concat()),
-            _ => Err(format!("towline has only basic, not {v:?}")),
+            _ => Err(ValueError::AuthType { found: v.to_owned() }),
         })),
         ("auth-secret", To("basic-auth-secret")),
         ("auth-realm", To("basic-auth-realm")),
@@ -111,7 +112,7 @@ pub(super) const NGINX: Spelling = Spelling {
         ("auth-response-headers", To("auth-response-headers")),
         ("affinity", Via("sticky", |v| match v {
             "cookie" => pair("sticky", "true"),
-            _ => Err(format!("write cookie, not {v:?}")),
+            _ => Err(expected("cookie", v)),
         })),
         ("session-cookie-name", To("sticky-cookie")),
         ("session-cookie-path", To("sticky-path")),
@@ -149,9 +150,9 @@ pub(super) const NGINX: Spelling = Spelling {
         ("connection-proxy-header", Only(&["keep-alive"], Behaviour)),
         ("client-body-buffer-size proxy-buffering proxy-buffers-number proxy-buffer-size proxy-busy-buffers-size
           proxy-max-temp-file-size proxy-request-buffering proxy-next-upstream-timeout auth-keepalive
-          auth-keepalive-requests auth-keepalive-share-vars auth-keepalive-timeout auth-cache-key auth-cache-duration", Moot),
+          auth-keepalive-requests auth-keepalive-share-vars auth-keepalive-timeout auth-cache-key auth-cache-duration", Irrelevant),
         ("auth-tls-secret auth-tls-verify-client auth-tls-match-cn auth-proxy-set-headers auth-request-redirect
-          configuration-snippet server-snippet stream-snippet ssl-passthrough proxy-ssl-secret proxy-ssl-verify", LACKS_GUARD),
+          configuration-snippet server-snippet stream-snippet ssl-passthrough proxy-ssl-secret proxy-ssl-verify", UNSUPPORTED_GUARD),
         ("auth-tls-verify-depth auth-tls-error-page auth-tls-pass-certificate-to-upstream auth-always-set-cookie custom-headers
           custom-http-errors default-backend disable-proxy-intercept-errors from-to-www-redirect http2-push-preload
           limit-rate limit-rate-after proxy-cookie-domain proxy-cookie-path proxy-redirect-from proxy-redirect-to
@@ -161,6 +162,6 @@ pub(super) const NGINX: Spelling = Spelling {
           opentelemetry-trust-incoming-span opentelemetry-operation-name opentracing-trust-incoming-span
           mirror-target mirror-host mirror-request-body fastcgi-index fastcgi-params-configmap
           use-port-in-redirects relative-redirects global-rate-limit global-rate-limit-window global-rate-limit-key
-          global-rate-limit-ignored-cidrs", LACKS),
+          global-rate-limit-ignored-cidrs", UNSUPPORTED),
     ],
 };

@@ -4,13 +4,13 @@ use std::collections::BTreeMap;
 
 use towline_kube::ObjectKey;
 
-use super::catalogue::Stake::{Access, Behaviour};
+use super::annotation::{RawAnnotation, is_among};
+use super::assignments::Assignment;
+use super::catalogue::Impact::{Access, Behaviour};
 use super::catalogue::{self, RESPONSE_HEADER};
+use super::dialect::Mapping::{Flag, Only, To, Via};
+use super::dialect::{Dialect, OFF, UNSUPPORTED, UNSUPPORTED_GUARD, header, pair};
 use super::nginx::{tries, unescaped};
-use super::read::Assignment;
-use super::spelling::Meaning::{Flag, Only, To, Via};
-use super::spelling::{LACKS, LACKS_GUARD, OFF, Spelling, header, pair};
-use super::typed::{Typed, is_among};
 use super::value::{items, switch};
 use super::{Annotations, ExternalAuth, Product, Settings};
 use crate::finding::{Finding, Reason};
@@ -24,7 +24,7 @@ const GUARDS: &str = "whitelist-source-range denylist-source-range block-cidrs b
 
 /// Any other key tunes nginx itself, and means nothing to towline.
 #[rustfmt::skip]
-pub(super) const CONFIGMAP: Spelling = Spelling {
+pub(super) const CONFIGMAP: Dialect = Dialect {
     prefix: "ingress-nginx's ConfigMap",
     families: &[],
     ignores: |_, _| false,
@@ -67,18 +67,19 @@ pub(super) const CONFIGMAP: Spelling = Spelling {
         ("load-balance", Only(&["round_robin"], Behaviour)),
         ("ssl-protocols", Only(&["TLSv1.2 TLSv1.3"], Behaviour)),
         ("global-auth-request-redirect", Only(&["$request_uri"], Access)),
-        ("block-user-agents block-referers http-snippet server-snippet location-snippet global-auth-snippet", LACKS_GUARD),
+        ("block-user-agents block-referers http-snippet server-snippet location-snippet global-auth-snippet", UNSUPPORTED_GUARD),
         ("add-headers proxy-set-headers app-root custom-http-errors limit-rate limit-rate-after service-upstream
           upstream-hash-by proxy-cookie-domain proxy-cookie-path proxy-redirect-from ssl-ciphers ssl-reject-handshake
           compute-full-forwarded-for proxy-add-original-uri-header retry-non-idempotent use-port-in-redirects
-          enable-brotli main-snippet stream-snippet", LACKS),
+          enable-brotli main-snippet stream-snippet", UNSUPPORTED),
     ],
 };
 
 #[derive(Debug, Clone)]
 pub(crate) struct NginxConfigMap {
     pub(super) defaults: Annotations,
-    global_auth: Annotations,
+    /// The auth server for Ingresses that name none.
+    pub(super) global_auth: Option<ExternalAuth>,
     /// The keys by which it refuses requests.
     pub(crate) guards: Vec<&'static str>,
     /// Whether it takes the client's address from a header.
@@ -104,11 +105,21 @@ fn hsts(data: &BTreeMap<String, String>) -> String {
     Vec::from_iter(parts.into_iter().flatten().filter(|_| is_on_unless_told("hsts"))).join("; ")
 }
 
+fn auth_server(global_auth: &Annotations) -> Option<ExternalAuth> {
+    global_auth.assignments.first()?;
+    let mut settings = Settings::default();
+    for one in &global_auth.assignments {
+        // Each value was checked when it was read.
+        let _ = catalogue::apply(&mut settings, &one.name, &one.value);
+    }
+    Some(settings.access.external.clone())
+}
+
 impl NginxConfigMap {
     pub(crate) fn read(key: &ObjectKey, written: &BTreeMap<String, String>) -> Self {
         let mut data = written.clone();
         data.retain(|name, value| {
-            CONFIGMAP.meaning(name).is_some()
+            CONFIGMAP.mapping(name).is_some()
                 && (name.starts_with("no-") || !value.trim().is_empty())
         });
         let header = hsts(written);
@@ -134,43 +145,31 @@ impl NginxConfigMap {
         }
         let read = |is_global_auth: bool| {
             let names = data.keys().filter(|name| name.starts_with(GLOBAL_AUTH) == is_global_auth);
-            let typed = names.filter_map(|name| Typed::of_configmap(name, &data));
-            Annotations::of(&Vec::from_iter(typed), &key.namespace)
+            let raw = names.filter_map(|name| RawAnnotation::of_configmap(name, &data));
+            Annotations::of(&Vec::from_iter(raw), &key.namespace)
         };
         let mut defaults = read(false);
         let built_in = [("max-body-size", "1m"), ("hsts", &header)];
         let built_in =
             built_in.map(|(name, value)| Assignment::implied(name, value, Some(Product::Nginx)));
         defaults.assignments.extend(built_in);
+        let has_global_auth = data.contains_key("global-auth-url");
+        let global_auth = if has_global_auth { read(true) } else { Annotations::default() };
         Self {
             defaults,
-            global_auth: if data.contains_key("global-auth-url") {
-                read(true)
-            } else {
-                Annotations::default()
-            },
+            global_auth: auth_server(&global_auth),
             guards: GUARDS.split_whitespace().filter(|name| is_on(written, name)).collect(),
             trusts_proxies,
             known_keys: written
                 .keys()
-                .filter(|name| CONFIGMAP.meaning(name).is_some())
+                .filter(|name| CONFIGMAP.mapping(name).is_some())
                 .cloned()
                 .collect(),
-            notes,
+            notes: global_auth.findings().cloned().chain(notes).collect(),
         }
     }
 
     pub(crate) fn findings(&self) -> impl Iterator<Item = &Finding> {
-        self.defaults.findings().chain(self.global_auth.findings()).chain(&self.notes)
-    }
-
-    pub(super) fn global_auth(&self) -> Option<ExternalAuth> {
-        self.global_auth.assignments.first()?;
-        let mut settings = Settings::default();
-        for one in &self.global_auth.assignments {
-            // Each was checked when it was read.
-            let _ = catalogue::apply(&mut settings, &one.name, &one.value);
-        }
-        Some(settings.access.external)
+        self.defaults.findings().chain(&self.notes)
     }
 }

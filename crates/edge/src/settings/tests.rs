@@ -2,9 +2,9 @@ use std::time::Duration;
 
 use super::bunkerweb::BUNKERWEB;
 use super::catalogue::{self, SETTINGS};
+use super::dialect::Mapping;
 use super::nginx::NGINX;
 use super::nginx_configmap::CONFIGMAP;
-use super::spelling::Meaning;
 use super::*;
 use crate::finding::Reason::{self, *};
 
@@ -205,7 +205,7 @@ fn a_profile_is_weaker_than_anything_written() {
         settings(&profile, &[("t/methods", ""), ("b/LIMIT_REQ_RATE", "9r/m")]),
     );
     assert_eq!(
-        (strict.access.methods.len(), strict.limits.rates, strict.limits.bans.is_on),
+        (strict.access.methods.len(), strict.limits.rates, strict.limits.has_bans),
         (3, [2, 0, 0, 0], true)
     );
     assert_eq!((eased.access.methods.len(), eased.limits.rates), (0, [0, 9, 0, 0]));
@@ -253,9 +253,9 @@ fn every_name_leads_to_a_setting_and_is_in_the_docs() {
         include_str!("../../../../docs/edge-settings.md"),
         include_str!("../../../../docs/edge-migration.md")
     );
-    for (name, meaning) in BUNKERWEB.all().chain(NGINX.all()).chain(CONFIGMAP.all()) {
+    for (name, mapping) in BUNKERWEB.all().chain(NGINX.all()).chain(CONFIGMAP.all()) {
         assert!(docs.contains(&format!("`{name}`")), "{name}");
-        if let Meaning::To(own) | Meaning::Implying(own, _) | Meaning::Via(own, _) = meaning {
+        if let Mapping::To(own) | Mapping::Implying(own, _) | Mapping::Via(own, _) = mapping {
             assert!(catalogue::find(own).is_some(), "{own}");
         }
     }
@@ -291,7 +291,7 @@ fn what_ingress_nginx_pays_no_heed_to_changes_nothing() {
     );
     assert!(found.access.external.url.is_some() && found.headers.request.is_empty());
     assert_eq!(
-        (found.redirects.target.unwrap().as_str(), found.redirects.code.as_u16()),
+        (found.redirects.target.as_ref().unwrap().as_str(), found.redirects.code.as_u16()),
         ("https://b/", 302)
     );
     assert_eq!((found.sticky.max_age, found.canary.total), (Some(Duration::from_secs(2)), 100));
@@ -329,8 +329,8 @@ fn each_way_in_which_towline_is_stricter_is_told() {
 fn a_value_that_cannot_be_kept_allows_no_more_than_it_would_have() {
     let over = |key, value| read(&[(key, value)]).over(&[], &Host::default());
     for key in ["t/cors-origins", "n/cors-allow-origin"] {
-        let origins = over(key, "https://a.test, b.test, null").cors.origins;
-        let admits = |origin| origins.iter().any(|known| known.admits(origin, ("http", b"shop")));
+        let origins = over(key, "https://a.test, b.test, null").cors.origins.clone();
+        let admits = |origin| origins.iter().any(|known| known.admits(origin, "http", b"shop"));
         assert_eq!(
             ["https://a.test", "null", "https://evil.test"].map(admits),
             [true, true, false]

@@ -29,7 +29,7 @@ const LARGE_BYTES: usize = 64 << 10;
 const MAX_INTERIM_RESPONSES: u8 = 16;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-enum Part {
+enum ResponseState {
     Head { interim: u8 },
     Body(u64),
     ChunkSize,
@@ -42,6 +42,7 @@ enum Part {
 
 /// Why there is no response.
 #[derive(Debug, PartialEq, Eq)]
+// RENAME ExchangeError
 pub enum Loss {
     /// Not a byte of the request has left.
     Unsent,
@@ -49,6 +50,8 @@ pub enum Loss {
     Malformed,
 }
 
+/// One HTTP/1 connection to a backend, which carries one request at a time.
+// RENAME Http1Connection
 pub struct Http1<B> {
     io: Box<dyn Io>,
     out: Vec<u8>,
@@ -61,7 +64,7 @@ pub struct Http1<B> {
     input: BytesMut,
     /// How much of `input` is known to hold no end of what is looked for.
     searched: usize,
-    part: Part,
+    part: ResponseState,
     keeps_open: bool,
 }
 
@@ -80,7 +83,7 @@ impl<B: Body<Data = Bytes, Error = io::Error> + Unpin> Http1<B> {
             upload: None,
             input: BytesMut::new(),
             searched: 0,
-            part: Part::Done,
+            part: ResponseState::Done,
             keeps_open: true,
         }
     }
@@ -89,7 +92,7 @@ impl<B: Body<Data = Bytes, Error = io::Error> + Unpin> Http1<B> {
         let length = body.size_hint().exact();
         head::write_request(head, length, &mut self.out);
         self.upload = (length != Some(0)).then_some((body, length.is_none()));
-        (self.part, self.has_sent) = (Part::Head { interim: 0 }, false);
+        (self.part, self.has_sent) = (ResponseState::Head { interim: 0 }, false);
     }
 
     /// After [`Loss::Unsent`].
@@ -144,8 +147,10 @@ impl<B: Body<Data = Bytes, Error = io::Error> + Unpin> Http1<B> {
     /// False at the connection's end.
     fn fill(&mut self, cx: &mut Context<'_>) -> Poll<io::Result<bool>> {
         let wanted = match self.part {
-            Part::Body(left) | Part::Chunk(left) if left > SMALL_BYTES as u64 => LARGE_BYTES,
-            Part::UntilClosed => LARGE_BYTES,
+            ResponseState::Body(left) | ResponseState::Chunk(left) if left > SMALL_BYTES as u64 => {
+                LARGE_BYTES
+            }
+            ResponseState::UntilClosed => LARGE_BYTES,
             _ => SMALL_BYTES,
         };
         if self.input.capacity() - self.input.len() < wanted / 2 {
@@ -183,7 +188,7 @@ impl<B: Body<Data = Bytes, Error = io::Error> + Unpin> Http1<B> {
         cx: &mut Context<'_>,
     ) -> Poll<Result<Response<()>, Loss>> {
         self.send(cx).map_err(|_| if self.has_sent { Loss::Unanswered } else { Loss::Unsent })?;
-        while let Part::Head { interim: interim @ ..MAX_INTERIM_RESPONSES } = self.part {
+        while let ResponseState::Head { interim: interim @ ..MAX_INTERIM_RESPONSES } = self.part {
             let Some(bytes) = self.take_lines(true).map_err(|_| Loss::Malformed)? else {
                 match ready!(self.fill(cx)) {
                     Ok(true) => continue,
@@ -207,15 +212,15 @@ impl<B: Body<Data = Bytes, Error = io::Error> + Unpin> Http1<B> {
             };
             let head = head::read_response(&bytes, &request.method, room).ok_or(Loss::Malformed)?;
             if is_interim(head.response.status()) {
-                self.part = Part::Head { interim: interim + 1 };
+                self.part = ResponseState::Head { interim: interim + 1 };
                 continue;
             }
             self.keeps_open &= head.keeps_open;
             self.part = match head.length {
-                Length::Known(0) => Part::Done,
-                Length::Known(length) => Part::Body(length),
-                Length::Chunked => Part::ChunkSize,
-                Length::UntilClosed => Part::UntilClosed,
+                Length::Known(0) => ResponseState::Done,
+                Length::Known(length) => ResponseState::Body(length),
+                Length::Chunked => ResponseState::ChunkSize,
+                Length::UntilClosed => ResponseState::UntilClosed,
             };
             return Poll::Ready(Ok(head.response));
         }
@@ -226,47 +231,49 @@ impl<B: Body<Data = Bytes, Error = io::Error> + Unpin> Http1<B> {
     fn next_frame(&mut self) -> io::Result<Option<Frame<Bytes>>> {
         loop {
             self.part = match self.part {
-                Part::Head { .. } | Part::Done => return Ok(None),
+                ResponseState::Head { .. } | ResponseState::Done => return Ok(None),
                 _ if self.input.is_empty() => return Ok(None),
-                Part::UntilClosed => return Ok(Some(Frame::data(self.input.split().freeze()))),
-                Part::Body(left) | Part::Chunk(left) => {
+                ResponseState::UntilClosed => {
+                    return Ok(Some(Frame::data(self.input.split().freeze())));
+                }
+                ResponseState::Body(left) | ResponseState::Chunk(left) => {
                     let data = self
                         .input
                         .split_to(usize::try_from(left).unwrap_or(usize::MAX).min(self.input.len()))
                         .freeze();
                     self.part = match (self.part, left - data.len() as u64) {
-                        (Part::Body(_), 0) => Part::Done,
-                        (Part::Body(_), left) => Part::Body(left),
-                        (_, 0) => Part::ChunkEnd,
-                        (_, left) => Part::Chunk(left),
+                        (ResponseState::Body(_), 0) => ResponseState::Done,
+                        (ResponseState::Body(_), left) => ResponseState::Body(left),
+                        (_, 0) => ResponseState::ChunkEnd,
+                        (_, left) => ResponseState::Chunk(left),
                     };
                     return Ok(Some(Frame::data(data)));
                 }
-                Part::ChunkEnd => match self.input[..] {
+                ResponseState::ChunkEnd => match self.input[..] {
                     [b'\r'] => return Ok(None),
                     [b'\r', b'\n', ..] => {
                         self.input.advance(2);
-                        Part::ChunkSize
+                        ResponseState::ChunkSize
                     }
                     _ => return Err(malformed()),
                 },
-                Part::ChunkSize => {
+                ResponseState::ChunkSize => {
                     let Some(line) = self.take_lines(false)? else { return Ok(None) };
                     match httparse::parse_chunk_size(&line)
                         .ok()
                         .filter(|_| line[0].is_ascii_hexdigit())
                     {
-                        Some(httparse::Status::Complete((_, 0))) => Part::Trailers,
-                        Some(httparse::Status::Complete((_, size))) => Part::Chunk(size),
+                        Some(httparse::Status::Complete((_, 0))) => ResponseState::Trailers,
+                        Some(httparse::Status::Complete((_, size))) => ResponseState::Chunk(size),
                         _ => return Err(malformed()),
                     }
                 }
-                Part::Trailers => {
+                ResponseState::Trailers => {
                     let Some(lines) = self.take_lines(true)? else { return Ok(None) };
                     let trailers = (lines.len() > 2)
                         .then(|| head::read_trailers(&lines).ok_or_else(malformed))
                         .transpose()?;
-                    self.part = Part::Done;
+                    self.part = ResponseState::Done;
                     return Ok(trailers.map(Frame::trailers));
                 }
             };
@@ -277,18 +284,20 @@ impl<B: Body<Data = Bytes, Error = io::Error> + Unpin> Http1<B> {
         self.send(cx)?;
         loop {
             match self.next_frame()? {
-                None if self.part != Part::Done => {}
+                None if self.part != ResponseState::Done => {}
                 frame => return Poll::Ready(frame.map(Ok)),
             }
             match ready!(self.fill(cx)) {
                 Ok(true) => {}
                 // Many servers close without TLS's last word.
-                Ok(false) if self.part == Part::UntilClosed => self.part = Part::Done,
+                Ok(false) if self.part == ResponseState::UntilClosed => {
+                    self.part = ResponseState::Done
+                }
                 Err(error)
-                    if self.part == Part::UntilClosed
+                    if self.part == ResponseState::UntilClosed
                         && error.kind() == ErrorKind::UnexpectedEof =>
                 {
-                    self.part = Part::Done
+                    self.part = ResponseState::Done
                 }
                 ended => {
                     return Poll::Ready(Some(Err(ended
@@ -302,8 +311,8 @@ impl<B: Body<Data = Bytes, Error = io::Error> + Unpin> Http1<B> {
     /// Of the response's body, if that is known.
     pub fn bytes_left(&self) -> Option<u64> {
         match self.part {
-            Part::Done => Some(0),
-            Part::Body(left) => Some(left),
+            ResponseState::Done => Some(0),
+            ResponseState::Body(left) => Some(left),
             _ => None,
         }
     }
@@ -312,7 +321,7 @@ impl<B: Body<Data = Bytes, Error = io::Error> + Unpin> Http1<B> {
     pub fn finish(&mut self) -> bool {
         let is_sent = self.upload.is_none() && self.out.is_empty() && !self.needs_flush;
         self.out.shrink_to(SMALL_BYTES);
-        self.keeps_open && is_sent && self.part == Part::Done && self.input.is_empty()
+        self.keeps_open && is_sent && self.part == ResponseState::Done && self.input.is_empty()
     }
 
     /// For an idle one, on which anything that can be read means the end.

@@ -3,7 +3,9 @@
 use std::path::PathBuf;
 
 use towline_api::{Namespace, ObjectName};
-use towline_edge::{Checked, InstalledRules, NginxChoice, Selection, check_cluster, check_files};
+use towline_edge::{
+    CheckedObject, InstalledRules, NginxChoice, Selection, check_cluster, check_files,
+};
 use towline_kube::manifest;
 use towline_runtime::Failure;
 
@@ -55,17 +57,16 @@ pub(crate) struct Args {
 pub(super) async fn run(args: Args) -> Result<(), Failure> {
     let Args { class, default_class, settings_namespace, allow_external_names, namespace, .. } =
         args;
-    let (selection, namespace) = (
-        Selection {
-            class,
-            default_class,
-            settings_namespace,
-            nginx_configmap: args.nginx_configmap,
-            allow_external_names,
-            takes_any_class: true,
-        },
-        namespace.as_ref().map(Namespace::as_str),
-    );
+    let nginx_configmap = args.nginx_configmap;
+    let selection = Selection {
+        class,
+        default_class,
+        settings_namespace,
+        nginx_configmap,
+        allow_external_names,
+        takes_any_class: true,
+    };
+    let namespace = namespace.as_ref().map(Namespace::as_str);
     let rules = InstalledRules::of_flag(&args.rules)?;
     let mut checked = match args.files.is_empty() {
         true => check_cluster(args.connection.client().await?, selection, rules).await?,
@@ -76,19 +77,20 @@ pub(super) async fn run(args: Args) -> Result<(), Failure> {
             rules,
         )?,
     };
-    let is_ingress = |one: &Checked| one.kind == "Ingress";
+    let is_ingress = |one: &CheckedObject| one.kind == "Ingress";
     checked.retain(|one| {
         !is_ingress(one) || namespace.is_none_or(|namespace| namespace == &*one.namespace)
     });
     if args.format.is_json() {
         output::json(&checked)?;
     } else {
-        let lines = checked.iter().flat_map(|one @ Checked { kind, namespace, name, findings }| {
-            let kind = if is_ingress(one) { String::new() } else { format!("{kind} ") };
-            findings.iter().map(move |finding| {
-                format!("{kind}{namespace}/{name}: {:?}: {}", finding.reason, finding.message)
-            })
-        });
+        let lines =
+            checked.iter().flat_map(|one @ CheckedObject { kind, namespace, name, findings }| {
+                let kind = if is_ingress(one) { String::new() } else { format!("{kind} ") };
+                findings.iter().map(move |finding| {
+                    format!("{kind}{namespace}/{name}: {:?}: {}", finding.reason, finding.message)
+                })
+            });
         output::lines(lines)?;
     }
     let has_findings = checked.iter().any(|one| !one.findings.is_empty());
@@ -97,8 +99,8 @@ pub(super) async fn run(args: Args) -> Result<(), Failure> {
         let more = if args.files.is_empty() { "" } else { "; a folder's subfolders are not read" };
         return Err(Failure::failed(format!("there is no such Ingress to check{more}")));
     }
-    let (all, warned) =
-        (checked.len(), checked.iter().filter(|one| !one.findings.is_empty()).count());
+    let all = checked.len();
+    let warned = checked.iter().filter(|one| !one.findings.is_empty()).count();
     let closed =
         checked.iter().filter(|one| one.findings.iter().any(|finding| finding.closes)).count();
     let summary =

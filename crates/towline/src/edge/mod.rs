@@ -9,8 +9,8 @@ use std::path::PathBuf;
 use clap::builder::BoolishValueParser;
 use towline_api::{Namespace, ObjectName, Period, WebUrl};
 use towline_edge::{
-    AcmeOptions, Address, InstalledRules, Networks, NginxChoice, Options, Publish, RedisUrl,
-    Selection, Traffic,
+    AcmeOptions, Address, InstalledRules, Networks, NginxChoice, Options, ProxyOptions, Publish,
+    RedisUrl, Selection,
 };
 use towline_kube::{Client, ObjectKey, Source};
 use towline_runtime::{Failure, files};
@@ -73,7 +73,7 @@ struct Args {
     #[arg(long, env = "TOWLINE_HEALTH_LISTEN", value_name = "ADDR", value_parser = server::listen_address)]
     health_listen: Option<SocketAddr>,
     /// Put this Service's addresses in the status of Ingresses
-    #[arg(long, env = "TOWLINE_PUBLISH_SERVICE", value_name = "NS/NAME", value_parser = object_key)]
+    #[arg(long, env = "TOWLINE_PUBLISH_SERVICE", value_name = "NS/NAME")]
     publish_service: Option<ObjectKey>,
     /// Put these there instead [default: the address at which it listens]
     #[arg(
@@ -85,7 +85,7 @@ struct Args {
     )]
     publish_address: Vec<Address>,
     /// The Secret for hosts that have no certificate [default: one that nobody trusts]
-    #[arg(long, env = "TOWLINE_DEFAULT_CERTIFICATE", value_name = "NS/NAME", value_parser = object_key)]
+    #[arg(long, env = "TOWLINE_DEFAULT_CERTIFICATE", value_name = "NS/NAME")]
     default_certificate: Option<ObjectKey>,
     /// Believe these about the client's address
     #[arg(long, env = "TOWLINE_TRUSTED_PROXIES", value_name = "CIDR,...")]
@@ -151,17 +151,8 @@ struct Args {
     logging: Logging,
 }
 
-fn object_key(text: &str) -> Result<ObjectKey, String> {
-    let (namespace, name) = text.split_once('/').ok_or("write it as NAMESPACE/NAME")?;
-    namespace
-        .parse::<Namespace>()
-        .and(name.parse::<ObjectName>())
-        .map_err(|problem| problem.to_string())?;
-    Ok(ObjectKey::new(namespace, name))
-}
-
 impl Args {
-    fn traffic(&self) -> Result<Traffic, Failure> {
+    fn proxy(&self) -> Result<ProxyOptions, Failure> {
         let trusted_proxies = self.trusted_proxies.clone().unwrap_or_default();
         if self.proxy_protocol && trusted_proxies.is_empty() {
             return Err(Failure::input(
@@ -184,7 +175,7 @@ impl Args {
         }
         let processors =
             std::thread::available_parallelism().ok().and_then(|count| count.try_into().ok());
-        Ok(Traffic {
+        Ok(ProxyOptions {
             threads: self
                 .threads
                 .unwrap_or(processors.unwrap_or(NonZeroU16::MIN).min(MOST_THREADS)),
@@ -238,7 +229,7 @@ impl Args {
             health_listen: self.health_listen,
             publish: self.publish_service.clone().map(Publish::Service).or(addresses),
             default_certificate: self.default_certificate.clone(),
-            traffic: self.traffic()?,
+            proxy: self.proxy()?,
             acme: self.acme()?,
             rules,
             access_log: self.access_log.clone(),
@@ -248,7 +239,8 @@ impl Args {
     }
 }
 
-pub(crate) fn run(Command { other, args }: Command) -> Result<(), Failure> {
+pub(crate) fn run(command: Command) -> Result<(), Failure> {
+    let Command { other, args } = command;
     if let Some(Other::Check(args)) = other {
         return crate::on_one_thread(check::run(args));
     }

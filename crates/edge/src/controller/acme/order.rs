@@ -1,0 +1,113 @@
+//! One order at a CA, by the HTTP challenge.
+
+use std::pin::Pin;
+use std::time::Duration;
+
+use aws_lc_rs::signature::{ECDSA_P256_SHA256_FIXED_SIGNING, EcdsaKeyPair, KeyPair};
+use base64::Engine;
+use base64::prelude::BASE64_URL_SAFE_NO_PAD as BASE64;
+use bytes::Bytes;
+use http::Request;
+use http_body_util::{BodyExt, Full};
+use instant_acme::{
+    Account, AuthorizationStatus, BodyWrapper, BytesResponse, ChallengeType, Error, HttpClient,
+    Identifier, Key, NewOrder, OrderStatus, RetryPolicy,
+};
+use rustls::pki_types::pem::PemObject;
+use rustls::pki_types::{PrivateKeyDer, PrivatePkcs8KeyDer};
+use towline_api::WebUrl;
+use towline_runtime::web::Web;
+
+use super::AcmeOptions;
+use crate::ingress::Order;
+
+const POLLING: RetryPolicy = RetryPolicy::new()
+    .initial_delay(Duration::from_millis(250))
+    .backoff(1.5)
+    .timeout(Duration::from_secs(80));
+
+/// By RFC 7638, of a P-256 key in PEM.
+pub(crate) fn thumbprint(key: &str) -> Option<String> {
+    let der = PrivatePkcs8KeyDer::from_pem_slice(key.as_bytes()).ok()?;
+    let pair =
+        EcdsaKeyPair::from_pkcs8(&ECDSA_P256_SHA256_FIXED_SIGNING, der.secret_pkcs8_der()).ok()?;
+    let (x, y) = pair.public_key().as_ref().get(1..)?.split_at_checked(32)?;
+    let members = format!(
+        r#"{{"crv":"P-256","kty":"EC","x":"{}","y":"{}"}}"#,
+        BASE64.encode(x),
+        BASE64.encode(y)
+    );
+    Some(BASE64.encode(towline_pki::digest(members.as_bytes()).0))
+}
+
+struct Http(Web);
+
+impl HttpClient for Http {
+    fn request(
+        &self,
+        request: Request<BodyWrapper<Bytes>>,
+    ) -> Pin<Box<dyn Future<Output = Result<BytesResponse, Error>> + Send>> {
+        let web = self.0.clone();
+        Box::pin(async move {
+            let (head, body) = request.into_parts();
+            let body = body.collect().await.map(|all| all.to_bytes()).unwrap_or_default();
+            let url: WebUrl =
+                head.uri.to_string().parse().map_err(|error| Error::Other(Box::new(error)))?;
+            let response = web.fetch(&url, Request::from_parts(head, body)).await;
+            let response = response
+                .map_err(|cause| Error::Other(format!("{}: {cause}", url.host()).into()))?;
+            Ok(response.map(Full::new).into())
+        })
+    }
+}
+
+/// A new certificate chain and its key, as PEM.
+pub(super) struct Issued {
+    pub(super) chain: String,
+    pub(super) key: String,
+}
+
+pub(super) async fn issue(
+    options: &AcmeOptions,
+    directory: &WebUrl,
+    key: &str,
+    wanted: &Order,
+) -> Result<Issued, Error> {
+    let der = PrivatePkcs8KeyDer::from_pem_slice(key.as_bytes())
+        .map_err(|_| Error::Str("the account's key is damaged"))?;
+    let key = (Key::from_pkcs8_der(der.clone_key())?, PrivateKeyDer::Pkcs8(der));
+    let builder = Account::builder_with_http(Box::new(Http(Web::trusting(&options.ca))));
+    let (account, _) = builder.create_from_key(key, directory.to_string()).await?;
+    if let Some(email) = options.email.as_ref().or(wanted.acme.email.as_ref()) {
+        account.update_contacts(&[&format!("mailto:{email}")]).await?;
+    }
+    let names = Vec::from_iter(wanted.hosts.iter().map(|host| Identifier::Dns(host.to_string())));
+    let mut order = account.new_order(&NewOrder::new(&names)).await?;
+    let mut authorizations = order.authorizations();
+    while let Some(mut authorization) = authorizations.next().await.transpose()? {
+        if authorization.status == AuthorizationStatus::Pending {
+            authorization
+                .challenge(ChallengeType::Http01)
+                .ok_or(Error::Str("the CA offers no HTTP challenge"))?
+                .set_ready()
+                .await?;
+        }
+    }
+    let polled = order.poll_ready(&POLLING).await;
+    if !matches!(polled, Ok(OrderStatus::Ready)) {
+        // The challenge says more than the order does.
+        let mut authorizations = order.authorizations();
+        while let Some(mut authorization) = authorizations.next().await.transpose()? {
+            let problem = authorization
+                .refresh()
+                .await?
+                .challenges
+                .iter()
+                .find_map(|challenge| challenge.error.clone());
+            problem.map_or(Ok(()), Err)?;
+        }
+        return Err(polled.err().unwrap_or(Error::Str("the CA has declared the order invalid")));
+    }
+    let key = order.finalize().await?;
+    Ok(Issued { chain: order.poll_certificate(&POLLING).await?, key })
+}

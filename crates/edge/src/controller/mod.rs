@@ -1,0 +1,218 @@
+//! The edge's side towards the API server. Every replica follows it; the one that leads also writes to it.
+
+mod acme;
+mod events;
+mod status;
+
+use std::convert::Infallible;
+use std::sync::Arc;
+use std::time::Duration;
+
+use arc_swap::ArcSwap;
+use k8s_openapi::api::networking::v1::Ingress;
+use tokio::sync::watch;
+use towline_kube::{
+    Client, Event, EventRecorder, ObjectKey, ReconcileLoop, Reconciled, Resource, Secret,
+};
+use towline_proxy::RouteTable;
+use towline_waf::Problems;
+
+pub use self::acme::AcmeOptions;
+pub use self::status::Publish;
+use crate::firewall::InstalledRules;
+use crate::ingress::{ContestedHosts, Translation};
+use crate::metrics::Metrics;
+use crate::watches::Watches;
+
+const COMPONENT: &str = "towline-edge";
+/// The leader's work looks again after this time, also if nothing has changed.
+const RESYNC_INTERVAL: Duration = Duration::from_secs(10);
+/// And no sooner than this after its last look, so that it leaves the thread to the route table.
+const DEBOUNCE: Duration = Duration::from_millis(500);
+
+pub(crate) struct Controller {
+    pub(crate) watches: Watches,
+    pub(crate) table: ArcSwap<Translation>,
+    /// The part of `table` that the proxy serves.
+    pub(crate) routes: Arc<ArcSwap<RouteTable>>,
+    pub(crate) metrics: Metrics,
+    /// The Secret with the ACME account's key and the owners of hosts. The Lease has its name too.
+    pub(crate) own_secret: ObjectKey,
+    pub(crate) default_certificate: Option<ObjectKey>,
+    /// It is marked when the table has caught up with a change.
+    pub(crate) settled: watch::Sender<bool>,
+}
+
+impl Controller {
+    pub(crate) fn client(&self) -> &Client {
+        self.watches.reader.client()
+    }
+
+    /// Paces one of the leader's loops, which begins by waiting with [`Reconciled::Partly`].
+    fn leader_loop(&self) -> ReconcileLoop<bool> {
+        ReconcileLoop::new(self.settled.subscribe())
+            .resync_every(RESYNC_INTERVAL)
+            .debounce(DEBOUNCE)
+    }
+
+    pub(crate) fn own_secret_api(&self) -> Secret<'_> {
+        Secret::new(self.client(), &self.own_secret.namespace, &self.own_secret.name)
+    }
+
+    fn stored_owners(&self) -> ContestedHosts {
+        let snapshot = self.watches.snapshot.lock();
+        let text = snapshot
+            .cluster
+            .secrets
+            .get(&self.own_secret)
+            .and_then(|parsed| parsed.secret.text(|data| &data.hosts));
+        text.and_then(|text| serde_json::from_str(&text).ok()).unwrap_or_default()
+    }
+
+    fn rebuild(&self) {
+        let stored_owners = self.stored_owners();
+        let last = self.table.load_full();
+        let mut snapshot = self.watches.snapshot.lock();
+        let mut table = snapshot.table(&stored_owners, &last);
+        let secrets = &snapshot.cluster.secrets;
+        let routes = Arc::make_mut(&mut table.routes);
+        routes.default_certificate = self
+            .default_certificate
+            .as_ref()
+            .and_then(|key| secrets.get(key)?.last_good())
+            .cloned();
+        routes.acme_thumbprint = secrets
+            .get(&self.own_secret)
+            .and_then(|parsed| acme::thumbprint(&parsed.secret.text(|data| &data.account)?));
+        let is_first = self.metrics.tables.inc() == 0;
+        if let (Some(key), None) = (&self.default_certificate, &routes.default_certificate)
+            && (is_first || last.routes.default_certificate.is_some())
+        {
+            tracing::warn!(
+                "the Secret {key} of --default-certificate does not exist, or holds no usable certificate"
+            );
+        }
+        self.routes.store(table.routes.clone());
+        self.table.store(Arc::new(table));
+    }
+
+    /// Keeps the table true, from when all has been listed.
+    pub(crate) async fn reconcile_table(&self) -> Infallible {
+        self.watches.snapshot.synced().await;
+        let mut passes = ReconcileLoop::new(self.watches.snapshot.subscribe()).throttled();
+        let mut holder = None;
+        let mut told = Vec::new();
+        loop {
+            let (is_changed, its_holder) = {
+                let snapshot = self.watches.snapshot.lock();
+                (snapshot.is_changed, snapshot.class_holder().map(str::to_owned))
+            };
+            if let Some(other) = its_holder.as_ref().filter(|_| its_holder != holder) {
+                tracing::warn!(
+                    "its IngressClass belongs to the controller {other}, so no Ingress of that class is served; choose another --class"
+                );
+            }
+            holder = its_holder;
+            if is_changed {
+                self.rebuild();
+                let notes = self.watches.snapshot.lock().nginx.notes();
+                for note in notes.iter().filter(|note| !told.contains(*note)) {
+                    tracing::warn!("{}", towline_api::printable(note, 1000));
+                }
+                told = notes;
+            }
+            self.settled.send_replace(true);
+            passes.wait(Reconciled::Done).await;
+        }
+    }
+
+    pub(crate) async fn reload_rules(&self, installed: Option<InstalledRules>) -> Infallible {
+        let Some(installed) = installed else { return std::future::pending().await };
+        let report = |loaded: Result<_, Problems>| {
+            self.metrics.has_bad_rules.set(loaded.is_err().into());
+            match loaded {
+                Ok(rules) => self.watches.snapshot.lock().set_rules(rules),
+                Err(problems) => {
+                    let cause = towline_api::printable(&problems.brief(), 1000);
+                    tracing::warn!(
+                        "the last good rules stay in use, as the new cannot be loaded: {cause}"
+                    );
+                }
+            }
+            self.watches.snapshot.notify();
+        };
+        installed.follow(report).await
+    }
+
+    /// Logs `message` and records it as an Event on the Ingress. It returns false if that failed.
+    async fn record_event(
+        &self,
+        ingress: &ObjectKey,
+        is_warning: bool,
+        reason: &str,
+        message: &str,
+    ) -> bool {
+        let uid = self
+            .watches
+            .snapshot
+            .lock()
+            .ingresses
+            .get(ingress)
+            .map(|known| known.ingress.metadata.uid.clone());
+        let Some(uid) = uid else { return true };
+        let resource = Resource::of::<Ingress>();
+        let line = towline_api::printable(message, 1000);
+        match is_warning {
+            true => tracing::warn!("Ingress {ingress}: {line}"),
+            false => tracing::info!("Ingress {ingress}: {line}"),
+        }
+        let event = Event {
+            resource: &resource,
+            namespace: Some(&ingress.namespace),
+            name: &ingress.name,
+            uid: &uid,
+            is_warning,
+            reason,
+            message,
+        };
+        EventRecorder::new(self.client(), COMPONENT)
+            .record(&event)
+            .await
+            .inspect_err(|error| {
+                tracing::warn!("cannot raise an Event on the Ingress {ingress}: {error}")
+            })
+            .is_ok()
+    }
+
+    /// Stores who came first to each host that several namespaces name, for replicas that start later.
+    async fn store_host_owners(&self) -> Infallible {
+        let mut passes = self.leader_loop();
+        passes.wait(Reconciled::Partly).await;
+        loop {
+            let contested = self.table.load().contested();
+            if contested != self.stored_owners() {
+                let text = serde_json::json!(contested).to_string();
+                if let Err(error) = self
+                    .own_secret_api()
+                    .write("towline-edge-hosts", ("hosts.json", &text), None)
+                    .await
+                {
+                    tracing::warn!(
+                        "cannot store the owners of hosts in the Secret {}: {error}",
+                        self.own_secret
+                    );
+                }
+            }
+            passes.wait(Reconciled::Done).await;
+        }
+    }
+
+    pub(crate) async fn lead(&self, publish: &Publish, acme: &AcmeOptions) -> Infallible {
+        tokio::select! {
+            never = events::record_findings(self) => never,
+            never = status::publish_addresses(self, publish) => never,
+            never = self.store_host_owners() => never,
+            never = acme::reconcile_certificates(self, acme) => never,
+        }
+    }
+}

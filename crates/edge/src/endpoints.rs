@@ -1,0 +1,71 @@
+//! Turns a Service and its EndpointSlices into the endpoints of a backend.
+
+use std::net::{IpAddr, SocketAddr};
+
+use towline_proxy::{Backend, Protocol, Target};
+
+use crate::objects::{EndpointSlice, Port, Service, ServicePort};
+
+pub(crate) fn port_of<'a>(service: &'a Service, port: &Port) -> Option<&'a ServicePort> {
+    service
+        .spec
+        .ports
+        .iter()
+        .filter(|its| its.protocol.as_deref().is_none_or(|protocol| protocol == "TCP"))
+        .find(
+            |its| {
+                if port.name.is_empty() { its.port == port.number } else { its.name == port.name }
+            },
+        )
+}
+
+/// Those that are ready; if there is none, those that still serve while they terminate.
+fn targets<'a>(port_name: &str, slices: impl Iterator<Item = &'a EndpointSlice>) -> Vec<Target> {
+    let (mut ready, mut leaving) = (Vec::new(), Vec::new());
+    for slice in slices {
+        let Some(port) = slice.ports.iter().find(|port| port.name == port_name) else { continue };
+        for endpoint in &slice.endpoints {
+            let Some(ip) = endpoint.addresses.first().and_then(|text| text.parse::<IpAddr>().ok())
+            else {
+                continue;
+            };
+            match (endpoint.conditions.ready, endpoint.conditions.serving) {
+                (None | Some(true), _) => ready.push(SocketAddr::new(ip, port.port)),
+                (_, Some(true)) => leaving.push(SocketAddr::new(ip, port.port)),
+                _ => {}
+            }
+        }
+    }
+    let mut all = if ready.is_empty() { leaving } else { ready };
+    // A dual-stack Service lists each pod twice.
+    if all.iter().any(SocketAddr::is_ipv4) {
+        all.retain(SocketAddr::is_ipv4);
+    }
+    all.sort_unstable();
+    all.dedup();
+    all.into_iter().map(Target::Address).collect()
+}
+
+/// Gives `backend` the present endpoints of one port of `service`.
+pub(crate) fn refresh<'a>(
+    backend: &Backend,
+    service: Option<&Service>,
+    port: &Port,
+    slices: impl Iterator<Item = &'a EndpointSlice>,
+) {
+    let found = service.and_then(|service| port_of(service, port));
+    let targets =
+        match (service.map(|service| service.spec.external_name.trim_end_matches('.')), found) {
+            (Some(""), Some(found)) => targets(&found.name, slices),
+            (Some("") | None, _) => Vec::new(),
+            (Some(name), _) => {
+                vec![Target::Name(name.into(), found.map_or(port.number, |found| found.port))]
+            }
+        };
+    let protocol = found.and_then(|found| match found.app_protocol.as_deref()? {
+        "kubernetes.io/h2c" | "h2c" | "grpc" => Some(Protocol { is_http2: true, is_tls: false }),
+        "https" | "kubernetes.io/wss" => Some(Protocol { is_http2: false, is_tls: true }),
+        _ => None,
+    });
+    backend.set_endpoints(targets, protocol);
+}

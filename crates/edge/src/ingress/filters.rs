@@ -1,0 +1,335 @@
+//! Turns settings into the proxy's filters, and puts those in order.
+//!
+//! The order matters for security, and is the order in which a request meets them.
+
+use std::sync::Arc;
+
+use http::{HeaderName, HeaderValue, StatusCode, header};
+use towline_proxy::filter::Filter;
+use towline_proxy::filter::basic_auth::BasicAuth;
+use towline_proxy::filter::body_limit::BodyLimit;
+use towline_proxy::filter::bypass::Bypass;
+use towline_proxy::filter::client_address::ClientAddress;
+use towline_proxy::filter::compression::Compression;
+use towline_proxy::filter::cors::{Cors, OriginCheck, Preflight};
+use towline_proxy::filter::direct_response::DirectResponse;
+use towline_proxy::filter::external_auth::ExternalAuth;
+use towline_proxy::filter::firewall::Firewall;
+use towline_proxy::filter::forwarded_headers::{ForwardedHeaders, ValueSource};
+use towline_proxy::filter::header_modifier::{RequestHeaders, ResponseHeaders};
+use towline_proxy::filter::https_redirect::{HttpsRedirect, PlainHttp};
+use towline_proxy::filter::ip_access::IpAccess;
+use towline_proxy::filter::methods::AllowedMethods;
+use towline_proxy::filter::rate_limit::RateLimit;
+use towline_proxy::filter::redirect::{Redirect, RootRedirect};
+use towline_proxy::filter::rewrite::Rewrite;
+use towline_proxy::filter::security_headers::SecurityHeaders;
+use towline_proxy::filter::session_affinity::SessionAffinity;
+use towline_proxy::{FORWARDED_FOR, FORWARDED_HOST, LimitScope, Rate, path};
+
+use super::route::IngressHost;
+use crate::settings::{AddressList, Limits, Product, Settings, exempt_paths};
+
+const CLOSED: DirectResponse = DirectResponse {
+    status: StatusCode::SERVICE_UNAVAILABLE,
+    cause: "this route is closed; the Events of its Ingress say why",
+};
+
+/// How the filters of one path differ from those of its site's other paths.
+#[derive(Clone, PartialEq, Eq, Hash)]
+pub(super) struct PathOptions {
+    pub(super) is_placeholder: bool,
+    pub(super) is_rewritten: bool,
+    /// Whether the path needs no password and no auth server, as ACME's challenges do not.
+    pub(super) skips_auth: bool,
+    /// The path, if it is no pattern and [`depend_on_path`] holds.
+    pub(super) literal: Option<Arc<[u8]>>,
+}
+
+/// Whether the filters for these settings contain the text of their path.
+pub(super) fn depend_on_path(settings: &Settings) -> bool {
+    settings.written_for == Some(Product::BunkerWeb)
+        || settings.is_for_nginx() && settings.sticky.is_on
+}
+
+struct Chain<'a> {
+    filters: Vec<Arc<dyn Filter>>,
+    exempt: &'a AddressList,
+}
+
+impl Chain<'_> {
+    fn add(&mut self, filter: Option<impl Filter>) {
+        self.add_guard(filter, false);
+    }
+
+    /// With `spares_exempt`, the addresses of `exempt-from` skip the filter.
+    fn add_guard(&mut self, filter: Option<impl Filter>, spares_exempt: bool) {
+        let Some(filter) = filter else { return };
+        let filter = Arc::new(filter);
+        self.filters.push(match spares_exempt && self.exempt.is_on {
+            true => Arc::new(Bypass { clients: self.exempt.networks.clone(), filter }),
+            false => filter,
+        });
+    }
+
+    fn add_redirects(&mut self, settings: &Settings) {
+        self.add(https_redirect(settings));
+        self.add(redirect(settings));
+        self.add(settings.redirects.app_root.clone().map(RootRedirect));
+    }
+}
+
+/// The filters that are turned on for one path of `ingress_host`.
+pub(super) fn filters(ingress_host: &IngressHost, path: &PathOptions) -> Arc<[Arc<dyn Filter>]> {
+    let settings = &ingress_host.settings;
+    let Settings { access, headers, .. } = settings;
+    let spares = access.whitelist_passes;
+    let mut chain = Chain { filters: Vec::new(), exempt: &settings.limits.exempt };
+    chain.add(client_address(settings));
+    chain.add(rewrite(settings).filter(|_| path.is_rewritten));
+
+    // These change responses, and refuse nothing. They come early to see the request as it was sent.
+    chain.add(security_headers(settings));
+    chain.add(cors(settings));
+    chain.add((!headers.response.is_empty()).then(|| ResponseHeaders(headers.response.clone())));
+    chain.add(compression(settings));
+
+    chain.add((ingress_host.is_closed || path.is_placeholder).then_some(CLOSED));
+    // nginx answers preflights and redirects before it looks at the client.
+    if settings.is_for_nginx() {
+        chain.add(preflight(settings));
+        chain.add_redirects(settings);
+    }
+    chain.add_guard(ip_access(settings), spares.lists);
+    chain.add_guard(rate_limit(ingress_host), true);
+    if !settings.is_for_nginx() {
+        chain.add_redirects(settings);
+    }
+    let checks_origin = settings.cors.is_on && settings.cors.refuses_other_origins;
+    chain.add_guard(checks_origin.then_some(OriginCheck), spares.cors);
+    if !settings.is_for_nginx() {
+        chain.add(preflight(settings));
+    }
+    let methods = (!access.methods.is_empty()).then(|| AllowedMethods(access.methods.clone()));
+    chain.add_guard(methods, spares.methods);
+    chain.add_guard(basic_auth(ingress_host).filter(|_| !path.skips_auth), spares.basic_auth);
+    chain.add(Some(BodyLimit {
+        max_bytes: settings.max_body_bytes,
+        timeout: settings.client_timeout,
+    }));
+    chain.add_guard(firewall(ingress_host), spares.firewall);
+
+    chain.add(Some(forwarded_headers(settings, path)));
+    match external_auth(settings, path) {
+        Some(auth) => chain.add(Some(auth)),
+        None => chain.add(remove_auth_headers(settings, path)),
+    }
+    chain.add((!headers.request.is_empty()).then(|| RequestHeaders(headers.request.clone())));
+    chain.add(session_affinity(settings, path));
+    chain.filters.into()
+}
+
+fn client_address(settings: &Settings) -> Option<ClientAddress> {
+    let settings = &settings.real_address;
+    (settings.is_on != Some(false)).then(|| ClientAddress {
+        trusted: settings.trusted.clone(),
+        trusts_private: settings.trusts_private && settings.trusted.is_none(),
+        takes_forwarded_host: settings.takes_forwarded_host,
+        header: settings.header.clone(),
+    })
+}
+
+fn rewrite(settings: &Settings) -> Option<Rewrite> {
+    let template = settings.rewrite.as_deref()?;
+    // In nginx, a closing `?` drops the client's query.
+    let bare =
+        template.strip_suffix('?').filter(|_| settings.is_for_nginx() && !settings.has_own_paths);
+    Some(Rewrite { template: bare.unwrap_or(template).to_owned(), keeps_query: bare.is_none() })
+}
+
+fn security_headers(settings: &Settings) -> Option<SecurityHeaders> {
+    let all = settings.headers.security.iter().cloned();
+    let headers = Vec::from_iter(all.filter_map(|(name, value)| Some((name, value?))));
+    (!headers.is_empty())
+        .then(|| SecurityHeaders { headers, enforced: settings.headers.enforced.clone() })
+}
+
+fn cors(settings: &Settings) -> Option<Cors> {
+    let cors = &settings.cors;
+    cors.is_on.then(|| Cors {
+        origins: cors.origins.clone(),
+        allows_missing_origin: cors.answers_all_options,
+        allows_credentials: cors.credentials,
+        exposed_headers: cors.expose.clone(),
+    })
+}
+
+fn preflight(settings: &Settings) -> Option<Preflight> {
+    let cors = &settings.cors;
+    cors.is_on.then(|| Preflight {
+        methods: cors.methods.clone(),
+        headers: cors.headers.clone(),
+        max_age: cors.max_age,
+        answers_all_options: cors.answers_all_options,
+    })
+}
+
+fn compression(settings: &Settings) -> Option<Compression> {
+    let gzip = &settings.compression;
+    gzip.is_on.then(|| Compression {
+        min_bytes: gzip.min_bytes,
+        level: gzip.level,
+        types: gzip.types.clone(),
+    })
+}
+
+fn https_redirect(settings: &Settings) -> Option<HttpsRedirect> {
+    let redirects = &settings.redirects;
+    let action = if !redirects.allow_http {
+        PlainHttp::Refuse
+    } else if settings.is_for_nginx() && redirects.target.is_some() {
+        // nginx sends a client that has somewhere else to go straight there.
+        return None;
+    } else if redirects.force_https {
+        PlainHttp::Redirect
+    } else {
+        redirects.to_https.then_some(PlainHttp::RedirectIfHostHasTls)?
+    };
+    // Another issuer, such as cert-manager, answers its challenges from a backend.
+    Some(HttpsRedirect {
+        action,
+        exempt_paths: exempt_paths(redirects.https_exempt_paths.as_deref()),
+    })
+}
+
+fn redirect(settings: &Settings) -> Option<Redirect> {
+    let redirects = &settings.redirects;
+    let location = redirects.target.clone()?;
+    Some(Redirect { location, status: redirects.code, keeps_path: redirects.keeps_path })
+}
+
+fn ip_access(settings: &Settings) -> Option<IpAccess> {
+    let networks = |list: &AddressList| list.is_on.then(|| list.networks.clone());
+    let allow = networks(&settings.access.allow);
+    let deny = networks(&settings.access.deny);
+    (allow.is_some() || deny.is_some()).then_some(IpAccess { allow, deny })
+}
+
+/// The Ingresses of one namespace share the bans of a host, and the firewall's memory for it.
+fn host_scope(ingress_host: &IngressHost) -> LimitScope {
+    LimitScope::of(&format!(
+        "{} {}",
+        ingress_host.ingress.namespace,
+        ingress_host.primary_host.as_str()
+    ))
+}
+
+fn rate_limit(ingress_host: &IngressHost) -> Option<RateLimit> {
+    let limits = &ingress_host.settings.limits;
+    let rate = |(count, window)| {
+        (limits.has_rates && count > 0).then_some(Rate { count, window, burst: limits.burst })
+    };
+    let [max_open_http1, max_open_http2] =
+        if limits.has_concurrency { limits.concurrency } else { [0; 2] };
+    (limits.has_rates || limits.has_concurrency || limits.has_bans).then(|| RateLimit {
+        scope: LimitScope::of(&format!(
+            "{} {}",
+            ingress_host.ingress,
+            ingress_host.primary_host.as_str()
+        )),
+        rates: limits.rates.into_iter().zip(Limits::WINDOWS).filter_map(rate).collect(),
+        max_open_http1,
+        max_open_http2,
+        bans: limits.has_bans.then(|| limits.bans.clone()),
+        ban_scope: host_scope(ingress_host),
+    })
+}
+
+fn basic_auth(ingress_host: &IngressHost) -> Option<BasicAuth> {
+    let basic = &ingress_host.settings.access.basic;
+    let realm = basic.realm.as_deref().unwrap_or("Restricted");
+    basic
+        .is_on
+        .then(|| BasicAuth { passwords: ingress_host.passwords.clone(), realm: realm.to_owned() })
+}
+
+fn firewall(ingress_host: &IngressHost) -> Option<Firewall> {
+    let policy = ingress_host.route.protection.firewall.clone()?;
+    Some(Firewall { policy, memory_scope: host_scope(ingress_host) })
+}
+
+/// A backend also gets the headers that the product which the Ingress was written for would send.
+fn forwarded_headers(settings: &Settings, path: &PathOptions) -> ForwardedHeaders {
+    let set = settings.headers.request.iter().map(|(name, _)| name);
+    let mut filter = ForwardedHeaders {
+        has_strict_names: settings.headers.passes_underscores == Some(false),
+        reserved: set.chain(&settings.access.external.response_headers).cloned().collect(),
+        ..ForwardedHeaders::default()
+    };
+    let name = HeaderName::from_static;
+    match settings.written_for {
+        Some(Product::Nginx) => {
+            filter.extra = vec![
+                (name("x-forwarded-scheme"), ValueSource::Scheme),
+                (name("x-scheme"), ValueSource::Scheme),
+                (name("x-original-forwarded-for"), ValueSource::ClientHeader(FORWARDED_FOR)),
+                (name("x-original-forwarded-host"), ValueSource::ClientHeader(FORWARDED_HOST)),
+            ];
+        }
+        Some(Product::BunkerWeb) => {
+            let prefix =
+                path.literal.as_deref().map(|path| if path.is_empty() { b"/" } else { path });
+            let prefix = prefix.and_then(|path| HeaderValue::from_bytes(path).ok());
+            filter.extra = vec![
+                (name("x-forwarded-protocol"), ValueSource::Scheme),
+                (name("x-forwarded-prefix"), ValueSource::Fixed(prefix)),
+            ];
+            filter.forwarded_host.clone_from(&settings.upstream.host);
+        }
+        Some(Product::Towline) | None => {}
+    }
+    filter
+}
+
+/// The client's headers that must not reach the backend: hidden credentials, and an auth server's.
+fn auth_headers(settings: &Settings, path: &PathOptions) -> Vec<HeaderName> {
+    let basic = &settings.access.basic;
+    let hides_credentials = basic.is_on && basic.hides_credentials && !path.skips_auth;
+    let of_auth_server = settings.access.external.response_headers.iter().cloned();
+    hides_credentials.then_some(header::AUTHORIZATION).into_iter().chain(of_auth_server).collect()
+}
+
+fn external_auth(settings: &Settings, path: &PathOptions) -> Option<ExternalAuth> {
+    let external = &settings.access.external;
+    Some(ExternalAuth {
+        url: external.url.clone().filter(|_| !path.skips_auth)?,
+        method: external.method.clone(),
+        sign_in: external.sign_in.clone(),
+        omits_port_from_host: settings.is_for_nginx(),
+        removed_headers: auth_headers(settings, path),
+        copied_headers: external.response_headers.clone(),
+    })
+}
+
+fn remove_auth_headers(settings: &Settings, path: &PathOptions) -> Option<RequestHeaders> {
+    let removals =
+        Vec::from_iter(auth_headers(settings, path).into_iter().map(|name| (name, None)));
+    (!removals.is_empty()).then_some(RequestHeaders(removals))
+}
+
+fn session_affinity(settings: &Settings, path: &PathOptions) -> Option<SessionAffinity> {
+    let sticky = &settings.sticky;
+    // ingress-nginx gives the cookie the rule's path. No browser would send one whose path is a pattern.
+    let of_rule = || {
+        let is_fit = |text: &&[u8]| !text.is_empty() && !text.contains(&b';');
+        let text = path.literal.as_deref().filter(is_fit).filter(|_| settings.is_for_nginx())?;
+        Some(path::encode(text, false).to_string())
+    };
+    sticky.is_on.then(|| SessionAffinity {
+        cookie: sticky.cookie.as_str().into(),
+        path: sticky.path.clone().or_else(of_rule).unwrap_or_else(|| "/".to_owned()),
+        max_age: sticky.max_age,
+        same_site: sticky.same_site,
+        is_always_secure: sticky.is_always_secure,
+    })
+}

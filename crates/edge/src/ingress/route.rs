@@ -1,0 +1,96 @@
+//! One Ingress on one host, and each of its paths with the proxy's rule for it.
+
+use std::sync::Arc;
+
+use towline_kube::ObjectKey;
+use towline_proxy::{
+    Backends, CanarySelector, Host, Passwords, Route, Rule, RuleKind, ValueMatch, WeightedBackend,
+};
+
+use super::matcher::Matcher;
+use crate::settings::{Access, CopyOnWrite, Settings};
+
+/// One Ingress on one host.
+pub(crate) struct IngressHost {
+    pub(crate) ingress: ObjectKey,
+    pub(crate) host: Host,
+    /// The host whose rules and settings it has, which is `host` unless that is an alias.
+    pub(super) primary_host: Host,
+    pub(crate) settings: Settings,
+    /// For a canary, what would decide access if it had no annotations.
+    pub(super) inherited_access: Option<CopyOnWrite<Access>>,
+    /// Whether it answers 503, because a setting that limits access cannot be kept.
+    pub(super) is_closed: bool,
+    pub(super) passwords: Option<Arc<Passwords>>,
+    /// What the proxy's rules for its paths share.
+    pub(super) route: Arc<Route>,
+}
+
+impl IngressHost {
+    pub(super) fn is_guarded(&self) -> bool {
+        self.route.protection.is_restricted
+    }
+}
+
+/// One path of a site.
+pub(super) struct IngressPath {
+    pub(super) ingress_host: Arc<IngressHost>,
+    pub(super) matcher: Matcher,
+    pub(super) role: Role,
+    /// The rule that serves the path while it has no canary.
+    pub(super) rule: Arc<Rule>,
+}
+
+/// Which part of which kind of rule a route is. Two routes of one path and role are the same.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(super) enum Role {
+    Exact,
+    Prefix,
+    /// ingress-nginx gives the prefix `/a` two locations. `/a/` is the first, and `/a` this one.
+    EndOfPrefix,
+    /// ingress-nginx gives a host with no rule for `/` that location, with its first Ingress's settings.
+    NotFound,
+}
+
+/// A path that has got its place on its host, with any canary for it.
+pub(super) struct RankedPath {
+    pub(super) route: Arc<IngressPath>,
+    pub(super) canary: Option<Arc<IngressPath>>,
+}
+
+impl RankedPath {
+    pub(super) fn is_closed(&self) -> bool {
+        match self.route.rule.kind {
+            RuleKind::Regular => self.route.ingress_host.is_closed,
+            RuleKind::Placeholder => true,
+            RuleKind::NotFound => false,
+        }
+    }
+
+    /// The rule that serves the path. A canary adds a backend, and has the main rule's filters.
+    pub(super) fn rule(&self) -> Arc<Rule> {
+        let main = &self.route.rule;
+        let Some(canary) = &self.canary else { return main.clone() };
+        let settings = &canary.ingress_host.settings.canary;
+        let exact =
+            settings.header_value.as_ref().map(|value| ValueMatch::Exact(value.as_bytes().into()));
+        let selector = CanarySelector {
+            header: settings.header.clone(),
+            header_value: exact.or_else(|| settings.header_pattern.clone().map(ValueMatch::Regex)),
+            cookie: settings.cookie.clone(),
+            // In ingress-nginx a sticky cookie outweighs the canary's header and cookie.
+            yields_to_affinity: self.route.ingress_host.settings.is_for_nginx(),
+        };
+        let weighted = |rule: &Rule, weight, canary| {
+            let backend = rule.backends.weighted.first().and_then(|only| only.backend.clone());
+            WeightedBackend { backend, weight, canary }
+        };
+        let weighted = [
+            weighted(main, settings.total.saturating_sub(settings.weight), None),
+            weighted(&canary.rule, settings.weight, Some(Box::new(selector))),
+        ];
+        let affinity_cookie = main.backends.affinity_cookie.clone();
+        let backends = Backends { weighted: weighted.into(), affinity_cookie };
+        Arc::new(Rule { backends, ..Rule::clone(main) })
+    }
+}

@@ -1,0 +1,200 @@
+//! Starts the controller and the proxy, and stops them in order.
+
+use std::convert::Infallible;
+use std::net::SocketAddr;
+use std::path::PathBuf;
+use std::pin::pin;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::time::Duration;
+
+use tokio::time::sleep;
+use towline_api::{Namespace, Period};
+use towline_kube::{Client, Election, ObjectKey};
+use towline_proxy::{AccessLog, Listener, PortPair, Proxy, ProxyOptions};
+use towline_runtime::{Failure, Probed, Probes, bind};
+
+use crate::controller::{AcmeOptions, Controller, Publish};
+use crate::firewall::InstalledRules;
+use crate::objects::Address;
+use crate::snapshot::Selection;
+use crate::watches::Watches;
+
+/// How often the API server is looked after, and for how long it must be away to count as that.
+const OUTAGE_INTERVAL: Duration = Duration::from_secs(2);
+
+/// All that `towline edge` is told by its flags.
+pub struct Options {
+    pub selection: Selection,
+    /// For its Lease and its Secret.
+    pub namespace: Namespace,
+    pub http: SocketAddr,
+    pub https: SocketAddr,
+    pub health_listen: Option<SocketAddr>,
+    /// With none, the address at which it listens.
+    pub publish: Option<Publish>,
+    pub default_certificate: Option<ObjectKey>,
+    pub proxy: ProxyOptions,
+    pub acme: AcmeOptions,
+    pub rules: Option<InstalledRules>,
+    pub access_log: Option<PathBuf>,
+    /// After it is asked to stop, it takes connections for this long, while load balancers learn of it.
+    pub drain_delay: Period,
+    pub drain_timeout: Period,
+}
+
+/// The name of the Lease and of the Secret that the replicas of one class share.
+// RENAME lease_and_secret_name
+pub fn record_name(class: &str) -> String {
+    format!("towline-edge-{class}")
+}
+
+struct Health {
+    controller: Arc<Controller>,
+    is_stopping: AtomicBool,
+}
+
+impl Probed for Health {
+    fn hindrance(&self) -> Option<String> {
+        if self.is_stopping.load(Relaxed) {
+            return Some("it is stopping".to_owned());
+        }
+        let cause = || {
+            self.controller
+                .watches
+                .reader
+                .trouble()
+                .map_or("it has not yet read the cluster".to_owned(), |trouble| trouble.cause)
+        };
+        (!*self.controller.settled.borrow()).then(cause)
+    }
+
+    fn metrics(&self) -> Option<String> {
+        Some(self.controller.metrics.text(self.controller.table.load_full()))
+    }
+}
+
+/// Where it listens on every address, the one from which it reaches the API server.
+async fn own_address(listening: SocketAddr, client: &Client) -> Option<Address> {
+    if !listening.ip().is_unspecified() {
+        return listening.ip().to_string().parse().ok();
+    }
+    let server: towline_api::WebUrl = client.server().parse().ok()?;
+    let server = tokio::net::lookup_host((server.host(), server.port())).await.ok()?.next()?;
+    // Connecting a UDP socket sends nothing.
+    let socket =
+        std::net::UdpSocket::bind(if server.is_ipv4() { "0.0.0.0:0" } else { "[::]:0" }).ok()?;
+    socket.connect(server).and_then(|()| socket.local_addr()).ok()?.ip().to_string().parse().ok()
+}
+
+/// Logs when the API server goes away and when it is back, and shows that in a metric.
+async fn report_outages(controller: &Controller) -> Infallible {
+    loop {
+        sleep(OUTAGE_INTERVAL).await;
+        let trouble = controller
+            .watches
+            .reader
+            .trouble()
+            .filter(|trouble| trouble.since.elapsed() >= OUTAGE_INTERVAL);
+        match (controller.metrics.is_api_server_away.set(trouble.is_some().into()), trouble) {
+            (0, Some(trouble)) => tracing::warn!(
+                "the routes stay as they are until the API server is back: {}",
+                trouble.cause
+            ),
+            (1, None) => tracing::info!("the API server is back"),
+            _ => {}
+        }
+    }
+}
+
+/// Serves until `stop`, and then drains. Requests are served on threads of its own.
+pub async fn run(
+    client: Client,
+    options: Options,
+    stop: impl Future<Output = ()>,
+) -> Result<(), Failure> {
+    let Options { selection, namespace, publish, default_certificate, acme, .. } = options;
+    let (http_socket, http) = bind(options.http, "--http")?;
+    let (https_socket, https) = bind(options.https, "--https")?;
+    let probes = Probes::bind(options.health_listen).await?;
+    let publish = match publish {
+        Some(publish) => publish,
+        None => Publish::Addresses(own_address(http, &client).await.into_iter().collect()),
+    };
+    let name = record_name(selection.class.as_ref().map_or("", |class| class.as_str()));
+    let controller = Arc::new(Controller {
+        watches: Watches::new(Arc::new(client), selection),
+        table: Default::default(),
+        routes: Arc::default(),
+        metrics: Default::default(),
+        own_secret: ObjectKey::new(namespace.as_str(), &name),
+        default_certificate,
+        settled: tokio::sync::watch::Sender::new(false),
+    });
+    if let Some(installed) = &options.rules {
+        installed.announce();
+        controller.watches.snapshot.lock().set_rules(installed.rules.clone());
+    }
+    let log = options.access_log.as_deref().map(AccessLog::open).transpose()?;
+    let proxy = Proxy::start(options.proxy, controller.metrics.proxy.clone(), log)?;
+    let ports = PortPair { http: http.port(), https: https.port() };
+    let http_listener = Listener::http(http_socket, controller.routes.clone()).with_ports(ports);
+    let https_listener =
+        Listener::https(https_socket, controller.routes.clone())?.with_ports(ports);
+    let election = Election::new(controller.client(), namespace.as_str(), &name);
+    let health = Arc::new(Health { controller: controller.clone(), is_stopping: false.into() });
+
+    // Until then it takes no connection: with half a table, a guarded path could fall to an open route.
+    let settled =
+        async || drop(controller.settled.subscribe().wait_for(|is_settled| *is_settled).await);
+    let lead = async {
+        let lead = async {
+            settled().await;
+            election.lead(async || controller.lead(&publish, &acme).await).await
+        };
+        tokio::select! {
+            never = lead => match never {},
+            () = stop => health.is_stopping.store(true, Relaxed),
+        }
+        tracing::info!(
+            "stopping, with {} connections open",
+            controller.metrics.proxy.connections.get()
+        );
+        tokio::join!(election.resign(), sleep(options.drain_delay.duration()));
+    };
+    let accept = async {
+        settled().await;
+        tracing::info!(
+            "serving {} Ingresses on {http} and {https}",
+            controller.table.load().stats.len()
+        );
+        tokio::select! {
+        never = proxy.serve(http_listener) => never,
+        never = proxy.serve(https_listener) => never,
+        }
+    };
+    let serve = pin!(async {
+        tokio::select! {
+            never = accept => match never {},
+            () = lead => {}
+        }
+        match proxy.drain(options.drain_timeout.duration()).await {
+            0 => tracing::info!("all connections have ended"),
+            count => tracing::warn!(
+                "{count} connections were still open after {}, and are cut",
+                options.drain_timeout
+            ),
+        }
+        proxy.flush_log().await;
+        Ok(())
+    });
+    tokio::select! {
+        ended = serve => ended,
+        Err(failure) = controller.watches.follow() => Err(failure),
+        never = controller.reconcile_table() => match never {},
+        never = controller.reload_rules(options.rules) => match never {},
+        never = probes.serve(health.clone()) => match never {},
+        never = report_outages(&controller) => match never {},
+        never = proxy.maintain() => match never {},
+    }
+}

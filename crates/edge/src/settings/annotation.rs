@@ -1,0 +1,366 @@
+//! One annotation as it is typed: which setting it means, or why it means none.
+
+use std::collections::BTreeMap;
+
+use towline_api::closest;
+
+use super::bunkerweb::{BUNKERWEB, is_for_one_path};
+use super::catalogue::{self, BASIC_AUTH_SECRET, FIREWALL_RULES, Impact, REQUEST_HEADER, SETTINGS};
+use super::dialect::{Dialect, Mapping, OFF};
+use super::nginx::{HOST_WIDE, NEVER_EMPTY, NGINX};
+use super::nginx_configmap::CONFIGMAP;
+use super::value::items;
+use super::{Product, Settings};
+use crate::finding::{Finding, Reason};
+
+pub(super) const OWN_PREFIX: &str = "towline.dev";
+const OTHERS: [&Dialect; 2] = [&BUNKERWEB, &NGINX];
+/// Google's controller began this one.
+const ALLOW_HTTP: &str = "kubernetes.io/ingress.allow-http";
+/// These speak to addons, not to the edge.
+const ADDON_ANNOTATIONS: [&str; 9] =
+    ["addon", "nonce", "digest", "initial", "inputs", "owner", "prune", "recreate", "restart-on"];
+/// A name that is nowhere near a known one is taken to limit access if it has one of these.
+const GUARD_WORDS: [&str; 12] = [
+    "firewall",
+    "waf",
+    "modsec",
+    "owasp",
+    "auth",
+    "allowlist",
+    "whitelist",
+    "greylist",
+    "denylist",
+    "source-range",
+    "mtls",
+    "snippet",
+];
+/// A name this few edits from a known one is a slip for it.
+const MAX_TYPO_EDITS: usize = 2;
+
+/// The right prefix for one that is right or nearly so.
+fn prefix_like(prefix: &str) -> Option<&'static str> {
+    let is_near = |known: &&str| {
+        prefix == *known
+            || prefix.len().abs_diff(known.len()) <= MAX_TYPO_EDITS
+                && strsim::osa_distance(prefix, known) <= MAX_TYPO_EDITS
+    };
+    let near = [OWN_PREFIX, BUNKERWEB.prefix, NGINX.prefix].into_iter().find(is_near);
+    let labels = Vec::from_iter(prefix.split('.'));
+    near.or(match labels[..] {
+        ["towline"] | ["towline", _] => Some(OWN_PREFIX),
+        ["bunkerweb"] | ["bunkerweb", _] => Some(BUNKERWEB.prefix),
+        ["ingress", "kubernetes", "io"] => Some(NGINX.prefix),
+        _ => (prefix.contains("nginx")
+            && labels.iter().any(|label| ["kubernetes", "k8s"].contains(label)))
+        .then_some(NGINX.prefix),
+    })
+}
+
+pub(crate) fn is_setting(key: &str) -> bool {
+    key == ALLOW_HTTP
+        || key.split_once('/').is_some_and(|(prefix, name)| {
+            prefix_like(prefix).is_some()
+                && !(prefix == OWN_PREFIX && ADDON_ANNOTATIONS.contains(&name))
+        })
+}
+
+pub(super) fn is_among(value: &str, known: &[&str]) -> bool {
+    value.is_empty() || known.iter().any(|known| known.eq_ignore_ascii_case(value))
+}
+
+fn impact_of(mapping: Mapping) -> Impact {
+    match mapping {
+        Mapping::To(name) | Mapping::Implying(name, _) | Mapping::Via(name, _) => {
+            catalogue::find(name).map_or(Impact::Behaviour, |(_, impact)| impact)
+        }
+        Mapping::Only(_, impact) | Mapping::Flag(_, impact) => impact,
+        Mapping::Irrelevant => Impact::Behaviour,
+    }
+}
+
+fn names_under(prefix: &str) -> Vec<(&'static str, Mapping)> {
+    match OTHERS.iter().find(|dialect| dialect.prefix == prefix) {
+        Some(dialect) => dialect.all().collect(),
+        None => SETTINGS.iter().map(|(name, ..)| (*name, Mapping::To(name))).collect(),
+    }
+}
+
+/// One annotation.
+pub(super) struct RawAnnotation<'a> {
+    pub(super) key: &'a str,
+    value: &'a str,
+    pub(super) prefix: &'a str,
+    /// BunkerWeb's `HOST_`, or empty.
+    pub(super) host_prefix: &'a str,
+    name: &'a str,
+    all: &'a BTreeMap<String, String>,
+}
+
+impl<'a> RawAnnotation<'a> {
+    pub(super) fn new(key: &'a str, all: &'a BTreeMap<String, String>) -> Option<Self> {
+        let (prefix, rest) = key.split_once('/')?;
+        let is_host = |(first, name): &(&str, &str)| {
+            prefix == BUNKERWEB.prefix
+                && (first.contains('.')
+                    || *first != first.to_uppercase() && *name == name.to_uppercase())
+        };
+        let (host_prefix, name) = rest
+            .split_at(rest.split_once('_').filter(is_host).map_or(0, |(host, _)| host.len() + 1));
+        Some(Self { key, value: all.get(key)?.trim(), prefix, host_prefix, name, all })
+    }
+
+    /// A key of ingress-nginx's ConfigMap.
+    pub(super) fn of_configmap(key: &'a str, all: &'a BTreeMap<String, String>) -> Option<Self> {
+        let value = all.get(key)?.trim();
+        Some(Self { key, value, prefix: CONFIGMAP.prefix, host_prefix: "", name: key, all })
+    }
+
+    /// None for the one annotation that every controller knows.
+    pub(super) fn product(&self) -> Option<Product> {
+        Some(match prefix_like(self.prefix) {
+            _ if self.key == ALLOW_HTTP => return None,
+            Some(OWN_PREFIX) => Product::Towline,
+            Some(prefix) if prefix == BUNKERWEB.prefix => Product::BunkerWeb,
+            _ => Product::Nginx,
+        })
+    }
+
+    pub(super) fn is_for_the_whole_host(&self) -> bool {
+        match self.product() {
+            Some(Product::BunkerWeb) => !is_for_one_path(self.name),
+            Some(Product::Nginx) => HOST_WIDE.contains(&self.name),
+            Some(Product::Towline) | None => false,
+        }
+    }
+
+    /// The setting that it mainly feeds.
+    fn target(&self) -> Option<&str> {
+        match self.mapping() {
+            _ if self.prefix == OWN_PREFIX => Some(self.name),
+            Ok(Mapping::To(name) | Mapping::Implying(name, _) | Mapping::Via(name, _)) => {
+                Some(name)
+            }
+            _ => None,
+        }
+    }
+
+    /// What stands in for a value that cannot be kept, where leaving it out would allow more.
+    pub(super) fn safe_part(&self) -> Vec<(String, String)> {
+        let is_sound = |name: &str, value: &str| {
+            catalogue::apply(&mut Settings::default(), name, value).is_ok()
+        };
+        let removal = |name: String| is_sound(&name, "").then(|| (name, String::new()));
+        match self.target() {
+            // The default is every origin.
+            Some(name @ "cors-origins") => {
+                let sound = Vec::from_iter(items(self.value).filter(|origin| {
+                    *origin != "*" && !origin.starts_with('^') && is_sound(name, origin)
+                }));
+                vec![(name.to_owned(), sound.join(","))]
+            }
+            // A client's own header must not reach the backend in place of the one that was to be set.
+            Some(REQUEST_HEADER) => (self.value.split(';'))
+                .filter_map(|item| item.split_whitespace().next())
+                .filter_map(|name| {
+                    removal(format!("{REQUEST_HEADER}{}", name.to_ascii_lowercase()))
+                })
+                .collect(),
+            Some(name) if name.starts_with(REQUEST_HEADER) => {
+                Vec::from_iter(removal(name.to_owned()))
+            }
+            _ => Vec::new(),
+        }
+    }
+
+    fn dialect(&self) -> Option<&'static Dialect> {
+        OTHERS.into_iter().chain([&CONFIGMAP]).find(|dialect| dialect.prefix == self.prefix)
+    }
+
+    pub(super) fn finding(&self, reason: Reason, impact: Impact, text: &str) -> Finding {
+        Finding::new(reason, format!("{}{text}", self.key)).closing(impact == Impact::Access)
+    }
+
+    fn unsupported(&self, impact: Impact, more: &str) -> Finding {
+        self.finding(Reason::UnsupportedSetting, impact, &format!(" is not supported{more}"))
+    }
+
+    fn mapping(&self) -> Result<Mapping, Finding> {
+        let Some(dialect) = self.dialect() else { return Err(self.unknown()) };
+        let numbered =
+            self.name.rsplit_once('_').filter(|(_, number)| number.parse::<u16>().is_ok());
+        match (
+            dialect.mapping(self.name),
+            numbered.and_then(|(stem, _)| Some((stem, dialect.mapping(stem)?))),
+        ) {
+            (Some(mapping), _)
+            | (
+                None,
+                Some(
+                    ("CUSTOM_HEADER", mapping)
+                    | (_, mapping @ (Mapping::Only(..) | Mapping::Irrelevant)),
+                ),
+            ) => return Ok(mapping),
+            (None, Some((_, mapping))) => {
+                return Err(
+                    self.unsupported(impact_of(mapping), ": give each path an Ingress of its own")
+                );
+            }
+            (None, None) => {}
+        }
+        let family = dialect.families.iter().find(|(start, ..)| self.name.starts_with(start));
+        let is_typo = dialect
+            .all()
+            .any(|(known, _)| strsim::osa_distance(known, self.name) <= MAX_TYPO_EDITS);
+        let Some(&(_, switch, is_on_at_first, impact)) = family.filter(|_| !is_typo) else {
+            return Err(self.unknown());
+        };
+        let given = [self.host_prefix, ""].iter().find_map(|host_prefix| {
+            self.all.get(&format!("{}/{host_prefix}{switch}", self.prefix))
+        });
+        let is_on = given.map_or(is_on_at_first, |value| !is_among(value.trim(), OFF));
+        Ok(if is_on { Mapping::Only(OFF, impact) } else { Mapping::Irrelevant })
+    }
+
+    fn unknown(&self) -> Finding {
+        let prefix = prefix_like(self.prefix).unwrap_or(OWN_PREFIX);
+        let plain = |name: &str| name.to_lowercase().replace('_', "-");
+        let raw = plain(self.name);
+        let within = |prefix: &'static str, most: usize| {
+            let scored = names_under(prefix)
+                .into_iter()
+                .map(|(name, mapping)| (strsim::osa_distance(&plain(name), &raw), name, mapping));
+            let (_, name, mapping) =
+                scored.filter(|(edits, ..)| *edits <= most).min_by_key(|(edits, ..)| *edits)?;
+            Some((prefix, name, mapping))
+        };
+        let typo = within(prefix, MAX_TYPO_EDITS).or_else(|| {
+            [OWN_PREFIX, NGINX.prefix, BUNKERWEB.prefix]
+                .into_iter()
+                .find_map(|prefix| within(prefix, 0))
+        });
+        let nearest = typo.or_else(|| {
+            let names = names_under(prefix);
+            let name = closest(self.name, names.iter().map(|(name, _)| *name))?;
+            names
+                .iter()
+                .find(|(known, _)| *known == name)
+                .map(|(name, mapping)| (prefix, *name, *mapping))
+        });
+        let is_guard = nearest.is_some_and(|(.., mapping)| impact_of(mapping) == Impact::Access)
+            || typo.is_none() && GUARD_WORDS.iter().any(|word| raw.contains(word));
+        let advice = nearest
+            .map(|(prefix, name, _)| {
+                format!(" (did you mean {prefix}/{}{name}?)", self.host_prefix)
+            })
+            .unwrap_or_default();
+        let impact =
+            if is_guard && !is_among(self.value, OFF) { Impact::Access } else { Impact::Behaviour };
+        self.finding(Reason::UnknownSetting, impact, &format!(" is not a setting{advice}"))
+    }
+
+    /// towline's names, each with its value and whether it is implied.
+    pub(super) fn translate(&self) -> Result<Vec<(String, String, bool)>, Finding> {
+        let written = |name: &str| (name.to_owned(), self.value.to_owned(), false);
+        if self.key == ALLOW_HTTP {
+            return Ok(vec![written("allow-http")]);
+        }
+        if self.prefix == OWN_PREFIX && catalogue::find(self.name).is_some() {
+            return Ok(vec![written(self.name)]);
+        }
+        let mapping = self.mapping()?;
+        let beside = |name: &str| {
+            self.all.get(&format!("{}/{name}", self.prefix)).map_or("", |value| value.trim())
+        };
+        match mapping {
+            _ if self.dialect().is_some_and(|its| (its.ignores)(self.name, &beside)) => {
+                Ok(Vec::new())
+            }
+            _ if self.value.is_empty()
+                && self.prefix == NGINX.prefix
+                && NEVER_EMPTY.contains(&self.name) =>
+            {
+                let text =
+                    " is empty, for which ingress-nginx answers 503: list addresses, or remove it";
+                Err(self.finding(Reason::InvalidSetting, Impact::Access, text))
+            }
+            Mapping::To(name) => Ok(vec![written(name)]),
+            Mapping::Implying(name, more) => {
+                let more = more.iter().filter(|_| !is_among(self.value, OFF));
+                Ok(more
+                    .map(|(name, value)| ((*name).to_owned(), (*value).to_owned(), true))
+                    .chain([written(name)])
+                    .collect())
+            }
+            Mapping::Via(..) if self.value.is_empty() => Ok(Vec::new()),
+            Mapping::Via(_, convert) => match convert(self.value) {
+                Ok(pairs) => {
+                    Ok(pairs.into_iter().map(|(name, value)| (name, value, false)).collect())
+                }
+                Err(cause) => Err(self.finding(
+                    Reason::InvalidSetting,
+                    impact_of(mapping),
+                    &format!(": {cause}"),
+                )),
+            },
+            Mapping::Only(known, _)
+                if self.name == "LIMIT_REQ_URL" && !is_among(self.value, known) =>
+            {
+                let advice = ", so the rate holds for every path: give that path an Ingress of its own, with towline.dev/requests-per-minute";
+                Err(self.unsupported(Impact::Behaviour, advice))
+            }
+            Mapping::Only(known, impact)
+                if self.name.ends_with("-snippet") && !is_among(self.value, known) =>
+            {
+                let advice = ": towline cannot tell what it does, so remove it, and set headers by towline.dev/request-header.NAME or response-header.NAME";
+                Err(self.unsupported(impact, advice))
+            }
+            Mapping::Only(_, impact)
+                if self.name == "SECURITY_MODE" && self.value.eq_ignore_ascii_case("detect") =>
+            {
+                let advice = ": for the firewall alone, set towline.dev/firewall-mode to detect";
+                Err(self.unsupported(impact, advice))
+            }
+            Mapping::Only(known, impact) if !is_among(self.value, known) => Err(self.unsupported(
+                impact,
+                &if known == OFF { String::new() } else { format!(", except as {:?}", known[0]) },
+            )),
+            Mapping::Flag(flag, impact) if !is_among(self.value, OFF) => {
+                Err(self.unsupported(impact, &format!(" here: start the edge with {flag}")))
+            }
+            Mapping::Only(..) | Mapping::Flag(..) | Mapping::Irrelevant => Ok(Vec::new()),
+        }
+    }
+
+    /// The value as it is stored, if the setting takes it.
+    pub(super) fn checked(
+        &self,
+        name: &str,
+        value: String,
+        namespace: &str,
+    ) -> Result<String, Finding> {
+        let impact = match name {
+            // Under the other products, no request of such a route reached its backend.
+            "redirect" if self.prefix != OWN_PREFIX => Impact::Access,
+            _ => catalogue::find(name).map_or(Impact::Behaviour, |(_, impact)| impact),
+        };
+        let invalid =
+            |cause: &str| self.finding(Reason::InvalidSetting, impact, &format!(": {cause}"));
+        let in_namespace = |kind: &str, name: &str| match name.split_once('/') {
+            None => Ok(format!("{namespace}/{name}")),
+            Some((its, _)) if its == namespace => Ok(name.to_owned()),
+            Some(_) => Err(invalid(&format!("the {kind} must be in the Ingress's own namespace"))),
+        };
+        let value = match name {
+            BASIC_AUTH_SECRET => in_namespace("Secret", &value)?,
+            FIREWALL_RULES => {
+                let names = items(&value).map(|name| in_namespace("ConfigMap", name));
+                names.collect::<Result<Vec<_>, _>>()?.join(",")
+            }
+            _ => value,
+        };
+        catalogue::apply(&mut Settings::default(), name, &value)
+            .map_err(|cause| invalid(&cause.to_string()))?;
+        Ok(value)
+    }
+}

@@ -1,0 +1,199 @@
+//! An Ingress's annotations as assignments to settings, and what is wrong with them.
+
+use std::collections::BTreeMap;
+
+use towline_api::closest;
+
+use super::Product;
+use super::annotation::{OWN_PREFIX, RawAnnotation, is_among, is_setting};
+use super::catalogue::{self, Impact};
+use super::dialect::OFF;
+use crate::finding::{Finding, Reason};
+use towline_proxy::Host;
+
+#[derive(Debug, Clone)]
+pub(super) struct Assignment {
+    /// The one host that it is for.
+    pub(super) host: Option<Host>,
+    pub(super) name: String,
+    pub(super) value: String,
+    /// The annotation that it comes from, and in whose spelling that is.
+    pub(super) key: String,
+    pub(super) product: Option<Product>,
+    /// Brought along by another, and weaker than any that is written.
+    pub(super) is_implied: bool,
+    /// Whether it also holds for the other Ingresses of its host and namespace.
+    pub(super) is_host_wide: bool,
+}
+
+impl Assignment {
+    pub(super) fn implied(name: &str, value: &str, product: Option<Product>) -> Self {
+        let (name, value, key) = (name.to_owned(), value.to_owned(), String::new());
+        Self { host: None, name, value, key, product, is_implied: true, is_host_wide: false }
+    }
+
+    pub(super) fn impact(&self) -> Impact {
+        catalogue::find(&self.name).map_or(Impact::Behaviour, |(_, impact)| impact)
+    }
+
+    pub(super) fn is_off(&self) -> bool {
+        is_among(&self.value, OFF)
+    }
+}
+
+/// An annotation that cannot be kept.
+#[derive(Debug, Clone)]
+struct Rejected {
+    /// The one host that it is about.
+    host: Option<Host>,
+    is_host_wide: bool,
+    finding: Finding,
+}
+
+#[derive(Debug, Clone, Default)]
+pub(crate) struct Annotations {
+    pub(super) assignments: Vec<Assignment>,
+    rejected: Vec<Rejected>,
+    /// ingress-nginx if any annotation is in its spelling, or else BunkerWeb, or else towline.
+    pub(crate) written_for: Option<Product>,
+    /// Whether any annotation also holds for the other Ingresses of a host.
+    pub(crate) has_host_wide: bool,
+}
+
+impl Annotations {
+    pub(crate) fn read(namespace: &str, all: &BTreeMap<String, String>) -> Self {
+        let mut raw: Vec<_> = all
+            .keys()
+            .filter(|key| is_setting(key))
+            .filter_map(|key| RawAnnotation::new(key, all))
+            .collect();
+        // Of two that disagree, the first holds.
+        raw.sort_by_key(|raw| raw.prefix != OWN_PREFIX);
+        Self::of(&raw, namespace)
+    }
+
+    pub(super) fn of(raw: &[RawAnnotation<'_>], namespace: &str) -> Self {
+        let is_used = |product: &Product| raw.iter().any(|one| one.product() == Some(*product));
+        let mut read = Self {
+            written_for: [Product::Nginx, Product::BunkerWeb, Product::Towline]
+                .into_iter()
+                .find(is_used),
+            has_host_wide: raw.iter().any(RawAnnotation::is_for_the_whole_host),
+            ..Self::default()
+        };
+        for raw in raw {
+            let host =
+                raw.host_prefix.strip_suffix('_').map(|host| host.parse().unwrap_or_default());
+            if let Err(finding) = read.add(raw, &host, namespace) {
+                if finding.reason == Reason::InvalidSetting {
+                    for (name, value) in raw.safe_part() {
+                        read.assign(raw, &host, (name, value, false));
+                    }
+                }
+                let is_host_wide = raw.is_for_the_whole_host();
+                read.rejected.push(Rejected { host, is_host_wide, finding });
+            }
+        }
+        // A canary whose switch has a slip in it must not take all requests, as a main Ingress would.
+        let has = |test: fn(&str) -> bool| read.assignments.iter().any(|one| test(&one.name));
+        if !read.rejected.is_empty()
+            && has(|name| name.starts_with("canary-"))
+            && !has(|name| name == "canary")
+        {
+            read.assignments.push(Assignment::implied("canary", "true", None));
+        }
+        read.assignments.sort_by_cached_key(|one| {
+            (one.host.is_some(), catalogue::find(&one.name).map(|(place, _)| place))
+        });
+        read
+    }
+
+    fn add(
+        &mut self,
+        raw: &RawAnnotation<'_>,
+        host: &Option<Host>,
+        namespace: &str,
+    ) -> Result<(), Finding> {
+        for (name, value, is_implied) in raw.translate()? {
+            let value = raw.checked(&name, value, namespace)?;
+            let rival = self.assignments.iter().find(|one| {
+                let is_rival = !is_implied && !one.is_implied && one.host == *host;
+                is_rival && one.name == name && !catalogue::agree(&name, &one.value, &value)
+            });
+            if let (Some(rival), Some((_, impact))) = (rival, catalogue::find(&name)) {
+                let text = format!(" is not used: {} gives {name} another value", rival.key);
+                return Err(raw.finding(Reason::ConflictingSettings, impact, &text));
+            }
+            self.assign(raw, host, (name, value, is_implied));
+        }
+        Ok(())
+    }
+
+    fn assign(
+        &mut self,
+        raw: &RawAnnotation<'_>,
+        host: &Option<Host>,
+        (name, value, is_implied): (String, String, bool),
+    ) {
+        let (host, key) = (host.clone(), raw.key.to_owned());
+        let (product, is_host_wide) = (raw.product(), raw.is_for_the_whole_host());
+        self.assignments.push(Assignment {
+            host,
+            name,
+            value,
+            key,
+            product,
+            is_implied,
+            is_host_wide,
+        });
+    }
+
+    pub(crate) fn findings(&self) -> impl Iterator<Item = &Finding> {
+        self.rejected.iter().map(|one| &one.finding)
+    }
+
+    fn closing<'a>(&'a self, host: &'a Host) -> impl Iterator<Item = &'a Rejected> {
+        let is_about = move |one: &Rejected| one.host.as_ref().is_none_or(|its| its == host);
+        self.rejected.iter().filter(move |one| one.finding.closes && is_about(one))
+    }
+
+    pub(crate) fn closes(&self, host: &Host) -> bool {
+        self.closing(host).next().is_some()
+    }
+
+    /// Whether a guard that is meant for every Ingress of `host` cannot be kept.
+    pub(crate) fn closes_all_of(&self, host: &Host) -> bool {
+        self.closing(host).any(|one| one.is_host_wide)
+    }
+
+    pub(crate) fn has_only(&self, setting: &str) -> bool {
+        self.assignments.iter().all(|one| one.name == setting)
+    }
+
+    /// Whether it asks in so many words for the auth server of ingress-nginx's ConfigMap.
+    pub(crate) fn asks_for_global_auth(&self) -> bool {
+        self.assignments.iter().any(|one| one.name == "global-auth" && !one.is_off())
+    }
+
+    pub(super) fn for_host<'a>(&'a self, host: &'a Host) -> impl Iterator<Item = &'a Assignment> {
+        self.assignments.iter().filter(move |one| one.host.as_ref().is_none_or(|its| its == host))
+    }
+
+    /// Findings on settings for a host that is none of `hosts`, which is a slip too.
+    pub(crate) fn for_other_hosts(&self, hosts: &[Host]) -> Vec<Finding> {
+        let stray = self
+            .assignments
+            .iter()
+            .filter_map(|one| Some((one.host.as_ref().filter(|host| !hosts.contains(host))?, one)));
+        let finding = |(host, one): (&Host, &Assignment)| {
+            let near = closest(host.as_str(), hosts.iter().map(Host::as_str));
+            let advice = near.map(|near| format!(" (did you mean {near}?)")).unwrap_or_default();
+            Finding::new(
+                Reason::UnknownSetting,
+                format!("{} is for {host}, which has no rule in this Ingress{advice}", one.key),
+            )
+            .closing(one.impact() == Impact::Access && !one.is_off())
+        };
+        stray.filter(|(_, one)| !one.is_implied).map(finding).collect()
+    }
+}

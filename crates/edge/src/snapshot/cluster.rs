@@ -1,0 +1,120 @@
+//! The objects that Ingresses refer to: Services, EndpointSlices, Secrets and rule ConfigMaps.
+
+use std::collections::{BTreeMap, HashMap};
+use std::sync::{Arc, Weak};
+
+use towline_kube::ObjectKey;
+use towline_proxy::{Backend, Passwords, WafPolicy};
+
+use crate::endpoints;
+use crate::finding::Finding;
+use crate::firewall::{FirewallRequest, Firewalls};
+use crate::ingress::References;
+use crate::objects::{EndpointSlice, Port, Service};
+use crate::secret::{ParsedSecret, PasswordsError};
+
+#[derive(Default)]
+pub(crate) struct Cluster {
+    pub(crate) services: HashMap<ObjectKey, Service>,
+    pub(crate) secrets: HashMap<ObjectKey, ParsedSecret>,
+    /// By Service, and then by their own name.
+    slices: HashMap<ObjectKey, BTreeMap<Arc<str>, EndpointSlice>>,
+    slice_services: HashMap<ObjectKey, ObjectKey>,
+    backends: HashMap<ObjectKey, Vec<(Port, Weak<Backend>)>>,
+    pub(super) firewalls: Firewalls,
+    allow_external_names: bool,
+    /// As in a file, which need not hold all that it names.
+    pub(crate) is_partial: bool,
+}
+
+impl Cluster {
+    pub(super) fn new(firewalls: Firewalls, allow_external_names: bool) -> Self {
+        Self { firewalls, allow_external_names, ..Self::default() }
+    }
+
+    /// Forgets the firewalls and the backends that no route uses.
+    pub(super) fn sweep(&mut self) {
+        self.firewalls.sweep();
+        self.backends.retain(|_, ports| {
+            ports.retain(|(_, backend)| backend.strong_count() > 0);
+            !ports.is_empty()
+        });
+    }
+
+    fn fill(&self, backend: &Backend, key: &ObjectKey, port: &Port) {
+        let service = self
+            .services
+            .get(key)
+            .filter(|service| self.allow_external_names || service.spec.external_name.is_empty());
+        endpoints::refresh(
+            backend,
+            service,
+            port,
+            self.slices.get(key).into_iter().flat_map(BTreeMap::values),
+        );
+    }
+
+    fn refresh(&self, service: &ObjectKey) {
+        for (port, backend) in self.backends.get(service).into_iter().flatten() {
+            backend.upgrade().inspect(|backend| self.fill(backend, service, port));
+        }
+    }
+
+    pub(crate) fn set_service(&mut self, key: ObjectKey, service: Option<Service>) {
+        match service {
+            Some(service) => self.services.insert(key.clone(), service),
+            None => self.services.remove(&key),
+        };
+        self.refresh(&key);
+    }
+
+    pub(crate) fn set_slice(&mut self, key: ObjectKey, slice: Option<EndpointSlice>) {
+        let earlier = self.slice_services.remove(&key);
+        if let Some((service, slices)) =
+            earlier.as_ref().and_then(|service| Some((service, self.slices.get_mut(service)?)))
+        {
+            slices.remove(&key.name);
+            if slices.is_empty() {
+                self.slices.remove(service);
+            }
+        }
+        let later = slice.map(|slice| {
+            let service = ObjectKey::new(&key.namespace, &slice.metadata.labels.service);
+            self.slices.entry(service.clone()).or_default().insert(key.name.clone(), slice);
+            self.slice_services.insert(key, service.clone());
+            service
+        });
+        // Only now, so that no request sees the Service without the slice that has been replaced.
+        later
+            .iter()
+            .chain(earlier.iter().filter(|_| earlier != later))
+            .for_each(|service| self.refresh(service));
+    }
+}
+
+impl References for Cluster {
+    fn backend(&mut self, service: &ObjectKey, port: &Port) -> Arc<Backend> {
+        let ports = self.backends.entry(service.clone()).or_default();
+        if let Some(known) =
+            ports.iter().filter(|(its, _)| its == port).find_map(|(_, backend)| backend.upgrade())
+        {
+            return known;
+        }
+        let backend = Arc::default();
+        ports.push((port.clone(), Arc::downgrade(&backend)));
+        self.fill(&backend, service, port);
+        backend
+    }
+
+    fn passwords(&self, secret: &ObjectKey) -> Result<Option<Arc<Passwords>>, PasswordsError> {
+        match self.secrets.get(secret) {
+            Some(parsed) => parsed.passwords().map(Some),
+            None if self.is_partial => Ok(None),
+            None => Err(PasswordsError::MissingSecret),
+        }
+    }
+
+    fn waf_policy(&mut self, request: &FirewallRequest<'_>) -> (Option<WafPolicy>, Vec<Finding>) {
+        self.firewalls.waf_policy(request, self.is_partial)
+    }
+}

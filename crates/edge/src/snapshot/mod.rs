@@ -1,0 +1,294 @@
+//! What the cluster holds, kept ready for building a route table. It does no I/O.
+
+mod cluster;
+mod tracked;
+
+use std::collections::{BTreeMap, HashMap, HashSet};
+use std::sync::Arc;
+
+use towline_api::{Namespace, ObjectName};
+use towline_kube::ObjectKey;
+use towline_proxy::Host;
+use towline_waf::Rules;
+
+use self::cluster::Cluster;
+use self::tracked::{CLASS_ANNOTATION, TrackedIngress};
+use crate::firewall::Firewalls;
+use crate::ingress::{CompileInput, CompiledIngress, ContestedHosts, Translation, compile};
+use crate::nginx_defaults::{NginxChoice, NginxDefaults};
+use crate::objects::{ConfigMap, Ingress, IngressClass, Secret};
+use crate::secret::ParsedSecret;
+use crate::settings::{Annotations, is_setting};
+
+pub const CONTROLLER: &str = "towline.dev/edge";
+// RENAME DEFAULT_CLASS_ANNOTATION
+pub const DEFAULT_CLASS_MARK: &str = "ingressclass.kubernetes.io/is-default-class";
+
+/// Which Ingresses an edge serves, and what they may do.
+#[derive(Debug, Clone, Default)]
+pub struct Selection {
+    /// None for every Ingress.
+    pub class: Option<ObjectName>,
+    pub default_class: bool,
+    pub settings_namespace: Option<Namespace>,
+    /// None until the operator has said what to do with ingress-nginx's ConfigMap.
+    pub nginx_configmap: Option<NginxChoice>,
+    pub allow_external_names: bool,
+    /// Whether the class counts even if it is another controller's, as before a migration.
+    pub takes_any_class: bool,
+}
+
+#[derive(Default)]
+pub(crate) struct Snapshot {
+    pub(crate) selection: Selection,
+    pub(crate) ingresses: BTreeMap<ObjectKey, TrackedIngress>,
+    pub(crate) cluster: Cluster,
+    pub(crate) nginx: NginxDefaults,
+    /// The hosts, each with a namespace, whose host-wide settings have changed since the last table.
+    changed_hosts: HashSet<(Arc<str>, Host)>,
+    class: Option<IngressClass>,
+    /// Whether the last table is out of date.
+    pub(crate) is_changed: bool,
+}
+
+impl Snapshot {
+    pub(crate) fn new(selection: Selection) -> Self {
+        let firewalls =
+            Firewalls::new(selection.settings_namespace.as_ref().map(Namespace::as_str));
+        let cluster = Cluster::new(firewalls, selection.allow_external_names);
+        let nginx = NginxDefaults::new(selection.nginx_configmap.clone());
+        Self { selection, cluster, nginx, is_changed: true, ..Self::default() }
+    }
+
+    fn gives_defaults(&self, key: &ObjectKey) -> bool {
+        self.selection
+            .settings_namespace
+            .as_ref()
+            .is_some_and(|namespace| namespace.as_str() == &*key.namespace)
+    }
+
+    fn forget(&mut self, is_stale: impl Fn(&CompiledIngress) -> bool) {
+        self.ingresses
+            .values_mut()
+            .for_each(|known| drop(known.compiled.take_if(|compiled| is_stale(compiled))));
+        self.is_changed = true;
+    }
+
+    pub(crate) fn set_ingress(&mut self, key: ObjectKey, ingress: Option<Ingress>) {
+        let earlier = self.ingresses.remove(&key);
+        let hosts_before =
+            Vec::from_iter(earlier.iter().flat_map(TrackedIngress::hosts_with_settings));
+        if let Some(mut ingress) = ingress {
+            ingress
+                .metadata
+                .annotations
+                .retain(|name, _| is_setting(name) || name == CLASS_ANNOTATION);
+            let known = match earlier {
+                Some(known)
+                    if (&known.ingress.metadata, &known.ingress.spec)
+                        == (&ingress.metadata, &ingress.spec) =>
+                {
+                    self.ingresses.insert(key, TrackedIngress { ingress, ..known });
+                    return;
+                }
+                earlier => TrackedIngress {
+                    annotations: Annotations::read(&key.namespace, &ingress.metadata.annotations),
+                    firewalls: earlier
+                        .as_ref()
+                        .map(|known| known.firewalls.clone())
+                        .unwrap_or_default(),
+                    stats: earlier.map(|known| known.stats).unwrap_or_default(),
+                    compiled: None,
+                    ingress,
+                },
+            };
+            self.ingresses.insert(key.clone(), known);
+        }
+        let hosts =
+            self.ingresses.get(&key).into_iter().flat_map(TrackedIngress::hosts_with_settings);
+        self.changed_hosts
+            .extend(hosts.chain(hosts_before).map(|host| (key.namespace.clone(), host)));
+        self.is_changed = true;
+        if self.gives_defaults(&key) {
+            self.forget(|_| true);
+        }
+    }
+
+    pub(crate) fn set_class(&mut self, key: &ObjectKey, class: Option<IngressClass>) {
+        if self.selection.class.as_ref().is_some_and(|own| own.as_str() == &*key.name)
+            && self.class != class
+        {
+            self.class = class;
+            self.forget(|_| true);
+        }
+    }
+
+    /// The controller that the class belongs to, if that is another.
+    pub(crate) fn class_holder(&self) -> Option<&str> {
+        let class = self.class.as_ref().filter(|_| !self.selection.takes_any_class)?;
+        Some(&*class.spec.controller).filter(|controller| *controller != CONTROLLER)
+    }
+
+    pub(crate) fn set_secret(&mut self, key: ObjectKey, secret: Option<Secret>) {
+        let earlier = self.cluster.secrets.remove(&key);
+        let is_of_use = |secret: &Secret| {
+            [&secret.data, &secret.string_data].iter().any(|data| **data != Default::default())
+        };
+        let parsed = match (secret, earlier) {
+            (Some(secret), Some(earlier)) if secret == earlier.secret => {
+                self.cluster.secrets.insert(key, earlier);
+                return;
+            }
+            (secret, None) if !secret.as_ref().is_some_and(is_of_use) => return,
+            (secret, earlier) => secret.map(|secret| ParsedSecret::new(secret, earlier.as_ref())),
+        };
+        self.cluster.secrets.extend(parsed.map(|parsed| (key.clone(), parsed)));
+        self.forget(|compiled| compiled.password_secrets.contains(&key));
+    }
+
+    pub(crate) fn set_config_map(&mut self, key: ObjectKey, map: Option<ConfigMap>) {
+        let is_for_all = self.gives_defaults(&key);
+        let namespace = key.namespace.clone();
+        if self.nginx.set(&key, map.as_ref()) {
+            self.forget(|_| true);
+        }
+        if self.cluster.firewalls.set_map(key, map) {
+            self.forget(|compiled| {
+                is_for_all
+                    || compiled
+                        .claims
+                        .iter()
+                        .any(|claim| claim.ingress_host.ingress.namespace == namespace)
+            });
+        }
+    }
+
+    pub(crate) fn set_rules(&mut self, rules: Arc<Rules>) {
+        self.cluster.firewalls.install(rules);
+        self.forget(|_| true);
+    }
+
+    /// None if it has no class, and otherwise whether that is this edge's.
+    fn has_own_class(&self, known: &TrackedIngress) -> Option<bool> {
+        let Some(own) = &self.selection.class else { return Some(true) };
+        Some(known.class()? == own.as_str() && self.class_holder().is_none())
+    }
+
+    /// For each host of an Ingress, the others in `with_settings` that have that host and its namespace.
+    fn neighbours(
+        &self,
+        key: &ObjectKey,
+        with_settings: &HashMap<(Arc<str>, Host), Vec<ObjectKey>>,
+    ) -> BTreeMap<Host, Vec<(ObjectKey, Annotations)>> {
+        let with_annotations = |other: &ObjectKey| {
+            Some((other.clone(), self.ingresses.get(other)?.annotations.clone()))
+        };
+        let of_host = |host: Host| {
+            let all = with_settings.get(&(key.namespace.clone(), host.clone()))?;
+            Some((
+                host,
+                all.iter().filter(|other| *other != key).filter_map(with_annotations).collect(),
+            ))
+        };
+        let hosts = self.ingresses.get(key).into_iter().flat_map(|known| known.ingress.hosts());
+        hosts.filter_map(of_host).collect()
+    }
+
+    pub(crate) fn table(
+        &mut self,
+        stored_owners: &ContestedHosts,
+        last: &Translation,
+    ) -> Translation {
+        self.nginx.has_stopped_looking = true;
+        let changed = std::mem::take(&mut self.changed_hosts);
+        for (key, known) in self.ingresses.iter_mut().filter(|_| !changed.is_empty()) {
+            if known.ingress.hosts().any(|host| changed.contains(&(key.namespace.clone(), host))) {
+                known.compiled = None;
+            }
+        }
+        let is_marked = |class: &IngressClass| {
+            class.metadata.annotations.get(DEFAULT_CLASS_MARK).is_some_and(|value| value == "true")
+        };
+        let is_default = self.selection.default_class
+            || self.class_holder().is_none() && self.class.as_ref().is_some_and(is_marked);
+        let all =
+            || self.ingresses.iter().map(|(key, known)| (key, known, self.has_own_class(known)));
+        let sources =
+            all().filter(|(key, _, is_own)| self.gives_defaults(key) && is_own.unwrap_or(true));
+        let defaults: Vec<_> = sources.map(|(_, known, _)| known.annotations.clone()).collect();
+        let stale = all()
+            .filter(|(_, known, is_own)| known.compiled.is_none() && is_own.unwrap_or(is_default));
+        let stale: Vec<_> =
+            stale.map(|(key, ..)| (key.clone(), self.gives_defaults(key))).collect();
+
+        let mut with_settings: HashMap<_, Vec<ObjectKey>> = HashMap::new();
+        let sources = self.ingresses.iter().filter(|(_, known)| known.annotations.has_host_wide);
+        for (key, known) in
+            sources.filter(|(_, known)| self.has_own_class(known).unwrap_or(is_default))
+        {
+            for host in HashSet::<Host>::from_iter(known.hosts_with_settings()) {
+                with_settings.entry((key.namespace.clone(), host)).or_default().push(key.clone());
+            }
+        }
+
+        let defaults: Vec<_> = defaults.iter().collect();
+        for (key, is_default) in &stale {
+            let neighbours = self.neighbours(key, &with_settings);
+            let Some(known) = self.ingresses.get_mut(key) else { continue };
+            let TrackedIngress { ingress, annotations, stats, firewalls, .. } = &*known;
+            let source = CompileInput {
+                key,
+                ingress,
+                annotations,
+                written_for: known.written_for(),
+                has_class: known.class().is_some(),
+                nginx: &self.nginx,
+                defaults: &defaults,
+                neighbours: &neighbours,
+                is_default: *is_default,
+                stats,
+                firewalls,
+            };
+            known.firewalls = known.compiled.insert(compile(source, &mut self.cluster)).firewalls();
+        }
+        self.cluster.sweep();
+        self.is_changed = false;
+        let claims = self.served().flat_map(|(_, _, compiled)| &compiled.claims);
+        let mut table = Translation::build(claims, &self.cluster.secrets, stored_owners, last);
+        table.stats =
+            self.served().map(|(key, known, _)| (key.clone(), known.stats.clone())).collect();
+        table
+    }
+
+    pub(crate) fn served(
+        &self,
+    ) -> impl Iterator<Item = (&ObjectKey, &TrackedIngress, &CompiledIngress)> {
+        self.ingresses
+            .iter()
+            .filter_map(|(key, known)| Some((key, known, known.compiled.as_ref()?)))
+    }
+
+    /// Those whose findings are told, served or not.
+    pub(crate) fn unserved_defaults(&self) -> impl Iterator<Item = (&ObjectKey, &Annotations)> {
+        let sources = self.ingresses.iter().filter(|(key, known)| {
+            known.compiled.is_none()
+                && self.gives_defaults(key)
+                && self.has_own_class(known).is_none()
+        });
+        sources.map(|(key, known)| (key, &known.annotations))
+    }
+
+    /// Those in the settings namespace that have settings, if all of them are of other classes.
+    pub(crate) fn lost_defaults(&self) -> Vec<&ObjectKey> {
+        let has_settings = |known: &TrackedIngress| {
+            known.ingress.metadata.annotations.keys().any(|name| is_setting(name))
+        };
+        let sources = Vec::from_iter(
+            self.ingresses
+                .iter()
+                .filter(|(key, known)| self.gives_defaults(key) && has_settings(known)),
+        );
+        let is_lost = sources.iter().all(|(_, known)| self.has_own_class(known) == Some(false));
+        sources.into_iter().filter(|_| is_lost).map(|(key, _)| key).collect()
+    }
+}

@@ -1,0 +1,53 @@
+//! One Ingress, with what has been read and compiled of it.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use towline_proxy::{Host, RouteStats};
+use towline_waf::Firewall;
+
+use crate::ingress::CompiledIngress;
+use crate::objects::Ingress;
+use crate::settings::{Annotations, Product};
+
+pub(super) const CLASS_ANNOTATION: &str = "kubernetes.io/ingress.class";
+
+pub(crate) struct TrackedIngress {
+    pub(crate) ingress: Ingress,
+    pub(crate) annotations: Annotations,
+    pub(super) stats: Arc<RouteStats>,
+    /// They stay in use if its rules go bad.
+    pub(super) firewalls: BTreeMap<Host, Arc<Firewall>>,
+    /// None if it is not served, or has changed since the last table.
+    pub(crate) compiled: Option<CompiledIngress>,
+}
+
+impl TrackedIngress {
+    /// The hosts for all of which it has settings.
+    pub(super) fn hosts_with_settings(&self) -> impl Iterator<Item = Host> {
+        self.ingress.hosts().filter(|_| self.annotations.has_host_wide)
+    }
+
+    pub(super) fn class(&self) -> Option<&str> {
+        let Ingress { spec, metadata, .. } = &self.ingress;
+        spec.ingress_class_name
+            .as_ref()
+            .or(metadata.annotations.get(CLASS_ANNOTATION))
+            .map(|its| &**its)
+    }
+
+    /// Whether only its class says that its `ImplementationSpecific` paths are prefixes.
+    pub(crate) fn widens_with_its_class(&self) -> bool {
+        let mut paths = self.ingress.spec.rules.iter().flat_map(|rule| &rule.http.paths);
+        self.written_for() != self.annotations.written_for
+            && paths.any(|path| {
+                path.path_type == "ImplementationSpecific"
+                    && !path.path.is_empty()
+                    && !path.path.ends_with('/')
+            })
+    }
+
+    pub(super) fn written_for(&self) -> Option<Product> {
+        self.annotations.written_for.or((self.class() == Some("nginx")).then_some(Product::Nginx))
+    }
+}

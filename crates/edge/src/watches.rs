@@ -1,0 +1,55 @@
+//! Watches the kinds that the edge reads, and keeps a snapshot of them true.
+
+use std::convert::Infallible;
+use std::sync::Arc;
+
+use k8s_openapi::api::{core, discovery, networking};
+use serde::de::DeserializeOwned;
+use towline_kube::{Client, Collection, Direct, Error, Mirror, ObjectKey, Resource};
+use towline_runtime::Failure;
+
+use crate::snapshot::{Selection, Snapshot};
+
+const KINDS: usize = 6;
+/// These are many and large, and never hold what the edge needs.
+const SECRETS: &str = "type!=helm.sh/release.v1,type!=kubernetes.io/service-account-token,type!=kubernetes.io/dockerconfigjson";
+
+pub(crate) struct Watches {
+    pub(crate) reader: Direct,
+    pub(crate) snapshot: Mirror<Snapshot>,
+}
+
+impl Watches {
+    pub(crate) fn new(client: Arc<Client>, selection: Selection) -> Self {
+        Self { reader: Direct::new(client), snapshot: Mirror::new(Snapshot::new(selection), KINDS) }
+    }
+
+    async fn follow_kind<T: DeserializeOwned>(
+        &self,
+        resource: Resource,
+        store: fn(&mut Snapshot, ObjectKey, Option<T>),
+    ) -> Result<Infallible, Error> {
+        let fields = (resource.kind == "Secret").then(|| SECRETS.to_owned());
+        let mut collection = Collection::of(resource, None);
+        collection.fields = fields;
+        // Status, Events and ACME also depend on changes that leave the route table as it is.
+        let store = |snapshot: &mut Snapshot, key, object| {
+            store(snapshot, key, object);
+            true
+        };
+        self.snapshot.follow(&self.reader, collection, store).await
+    }
+
+    /// Fails only if a kind's first list is refused.
+    pub(crate) async fn follow(&self) -> Result<Infallible, Failure> {
+        let Err(error) = tokio::select! {
+            ended = self.follow_kind(Resource::of::<networking::v1::Ingress>(), Snapshot::set_ingress) => ended,
+            ended = self.follow_kind(Resource::of::<networking::v1::IngressClass>(), |snapshot, key, class| snapshot.set_class(&key, class)) => ended,
+            ended = self.follow_kind(Resource::of::<core::v1::Secret>(), Snapshot::set_secret) => ended,
+            ended = self.follow_kind(Resource::of::<core::v1::ConfigMap>(), Snapshot::set_config_map) => ended,
+            ended = self.follow_kind(Resource::of::<core::v1::Service>(), |snapshot, key, service| snapshot.cluster.set_service(key, service)) => ended,
+            ended = self.follow_kind(Resource::of::<discovery::v1::EndpointSlice>(), |snapshot, key, slice| snapshot.cluster.set_slice(key, slice)) => ended,
+        };
+        Err(error.into())
+    }
+}

@@ -1,0 +1,161 @@
+//! The endpoints of one backend. They change without the route table being built again.
+
+use std::collections::HashMap;
+use std::net::SocketAddr;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU32, AtomicU64, AtomicUsize, Ordering::Relaxed};
+use std::time::Duration;
+
+use arc_swap::ArcSwap;
+
+use crate::clock;
+
+/// An endpoint that has failed is tried last for this long. Then one request tries it again.
+const EJECTION_TIME: Duration = Duration::from_secs(5);
+
+/// The protocol that is spoken to a backend.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+pub struct Protocol {
+    pub is_http2: bool,
+    pub is_tls: bool,
+}
+
+impl Protocol {
+    pub(crate) const HTTP: Self = Self { is_http2: false, is_tls: false };
+}
+
+/// Where an endpoint listens.
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum Target {
+    Address(SocketAddr),
+    Name(Arc<str>, u16),
+}
+
+impl std::fmt::Display for Target {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        match self {
+            Self::Address(address) => address.fmt(f),
+            Self::Name(name, port) => write!(f, "{name}:{port}"),
+        }
+    }
+}
+
+#[derive(Debug)]
+pub(crate) struct Endpoint {
+    pub(crate) target: Target,
+    /// What a sticky cookie names it by. It is the same on every replica.
+    pub(crate) id: u64,
+    /// Zero while it is healthy.
+    ejected_until: AtomicU64,
+    /// How many tries have failed since its last answer.
+    failures: AtomicU32,
+}
+
+impl Endpoint {
+    fn new(target: Target) -> Arc<Self> {
+        let digest = towline_pki::fingerprint(target.to_string().as_bytes());
+        let id = u64::from_str_radix(&digest.to_string(), 16).unwrap_or_default();
+        Arc::new(Self { target, id, ejected_until: AtomicU64::new(0), failures: AtomicU32::new(0) })
+    }
+
+    pub(crate) fn eject(&self) {
+        self.ejected_until.store(clock::micros_after(EJECTION_TIME), Relaxed);
+        self.failures.fetch_add(1, Relaxed);
+    }
+
+    pub(crate) fn mark_healthy(&self) {
+        if self.ejected_until.load(Relaxed) != 0 {
+            self.ejected_until.store(0, Relaxed);
+            self.failures.store(0, Relaxed);
+        }
+    }
+
+    /// Whether it is healthy, or else whether the caller is the one who may try it again.
+    fn takes_a_request(&self) -> bool {
+        let until = self.ejected_until.load(Relaxed);
+        let renew = || {
+            self.ejected_until.compare_exchange(
+                until,
+                clock::micros_after(EJECTION_TIME),
+                Relaxed,
+                Relaxed,
+            )
+        };
+        until == 0 || clock::micros() >= until && renew().is_ok()
+    }
+}
+
+pub(crate) struct SelectedEndpoint {
+    pub(crate) endpoint: Arc<Endpoint>,
+    /// Every endpoint that is left to try has just failed.
+    pub(crate) is_last_resort: bool,
+}
+
+#[derive(Debug, Default)]
+struct EndpointSet {
+    protocol: Option<Protocol>,
+    endpoints: Vec<Arc<Endpoint>>,
+}
+
+/// A set of endpoints, which get requests in turn.
+#[derive(Debug, Default)]
+pub struct Backend {
+    endpoint_set: ArcSwap<EndpointSet>,
+    turn: AtomicUsize,
+}
+
+impl Backend {
+    /// A backend with one endpoint.
+    pub fn of(target: Target) -> Self {
+        let endpoint_set = EndpointSet { protocol: None, endpoints: vec![Endpoint::new(target)] };
+        Self { endpoint_set: ArcSwap::from_pointee(endpoint_set), turn: AtomicUsize::new(0) }
+    }
+
+    /// Replaces the endpoints. An endpoint that stays keeps its health.
+    ///
+    /// `protocol` is what the endpoints speak, unless a route says otherwise.
+    pub fn set_endpoints(&self, targets: Vec<Target>, protocol: Option<Protocol>) {
+        let earlier = self.endpoint_set.load();
+        let known: HashMap<&Target, &Arc<Endpoint>> =
+            earlier.endpoints.iter().map(|endpoint| (&endpoint.target, endpoint)).collect();
+        let endpoint = |target: Target| match known.get(&target) {
+            Some(known) => Arc::clone(known),
+            None => Endpoint::new(target),
+        };
+        self.endpoint_set.store(Arc::new(EndpointSet {
+            protocol,
+            endpoints: targets.into_iter().map(endpoint).collect(),
+        }));
+    }
+
+    pub(crate) fn protocol(&self) -> Option<Protocol> {
+        self.endpoint_set.load().protocol
+    }
+
+    pub(crate) fn has(&self, id: u64) -> bool {
+        self.endpoint_set.load().endpoints.iter().any(|endpoint| endpoint.id == id)
+    }
+
+    pub(crate) fn is_empty(&self) -> bool {
+        self.endpoint_set.load().endpoints.is_empty()
+    }
+
+    /// The `wanted` one, or else the next in turn. None that was `tried`.
+    pub(crate) fn pick(&self, wanted: Option<u64>, tried: &[u64]) -> Option<SelectedEndpoint> {
+        let endpoint_set = self.endpoint_set.load();
+        let all = &endpoint_set.endpoints;
+        let wanted = wanted.and_then(|id| all.iter().find(|endpoint| endpoint.id == id));
+        // A shunned endpoint's turn is spent, so that its neighbour does not get its share.
+        let turn = || if all.len() < 2 { 0 } else { self.turn.fetch_add(1, Relaxed) % all.len() };
+        let in_turn = std::iter::repeat_with(|| &all[turn()]).take(all.len());
+        // Other threads take turns too, so those above may have missed an endpoint.
+        let healthy = (wanted.into_iter().chain(in_turn).chain(all))
+            .find(|endpoint| endpoint.takes_a_request() && !tried.contains(&endpoint.id));
+        let least_failed = || {
+            let untried = all.iter().filter(|endpoint| !tried.contains(&endpoint.id));
+            untried.min_by_key(|endpoint| endpoint.failures.load(Relaxed))
+        };
+        let endpoint = healthy.or_else(least_failed)?.clone();
+        Some(SelectedEndpoint { endpoint, is_last_resort: healthy.is_none() })
+    }
+}

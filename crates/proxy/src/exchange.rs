@@ -1,0 +1,93 @@
+//! One request on its way through a rule's filters.
+
+use std::net::IpAddr;
+use std::sync::Arc;
+
+use http::{Extensions, HeaderName, HeaderValue, Uri, Version, header};
+use http_body::Body;
+
+use crate::backend::{Backend, Endpoint, Protocol};
+use crate::headers::{self, ORIGINAL_URL};
+use crate::limits::ConcurrencyPermit;
+use crate::matcher::PathMatch;
+use crate::request::{PortPair, RequestInfo};
+use crate::route::Route;
+use crate::upstream::UpstreamRequest;
+use crate::waf::WafTransaction;
+use crate::worker::Worker;
+
+/// What a request knows of the connection that it came on.
+pub(crate) struct Downstream {
+    /// The address of the other end, after any PROXY header.
+    pub(crate) peer: IpAddr,
+    pub(crate) peer_header: HeaderValue,
+    pub(crate) is_tls: bool,
+    pub(crate) ports: Option<PortPair>,
+}
+
+/// The part of an exchange that lasts until the response's body has ended, and is then logged.
+pub(crate) struct StreamInfo {
+    pub(crate) client: IpAddr,
+    /// The request's id. It is kept only if a log may need it.
+    pub(crate) id: Option<HeaderValue>,
+    /// The endpoint that was tried last.
+    pub(crate) endpoint: Option<Arc<Endpoint>>,
+    pub(crate) permit: Option<ConcurrencyPermit>,
+    /// The firewall's transaction, if it wants to see the response or has something to report.
+    pub(crate) firewall: Option<Box<WafTransaction>>,
+}
+
+/// A request that has matched a rule, with all that the rule's filters may read and change.
+pub struct Exchange<'a> {
+    /// The request for the backend. Its headers and its body are gone once it has been sent.
+    pub(crate) request: UpstreamRequest,
+    pub(crate) info: RequestInfo,
+    pub(crate) stream: &'a mut StreamInfo,
+    pub(crate) downstream: &'a Downstream,
+    pub(crate) worker: &'a Worker,
+    pub(crate) route: &'a Route,
+    pub(crate) path_match: &'a PathMatch,
+    /// The decoded path, if that may differ from the path in the request's URI.
+    pub(crate) decoded_path: Option<Vec<u8>>,
+    /// The URI as it came, if dot segments have been resolved in the request's URI.
+    pub(crate) original_uri: Option<Box<Uri>>,
+    /// The path and query that the backend gets in place of the request's.
+    pub(crate) rewritten_target: Option<String>,
+    pub(crate) host_has_tls: bool,
+    pub(crate) backend: Option<&'a Backend>,
+    pub(crate) protocol: Protocol,
+    /// The endpoint that an affinity cookie names.
+    pub(crate) preferred_endpoint: Option<u64>,
+    /// Whether the endpoint in `stream` has answered.
+    pub(crate) has_backend_answered: bool,
+    pub(crate) is_sanitized: bool,
+    /// Filters keep here, by type, what their response steps need of the request.
+    pub(crate) state: Extensions,
+}
+
+impl Exchange<'_> {
+    /// The path that the rule was matched with.
+    pub(crate) fn path(&self) -> &[u8] {
+        self.decoded_path.as_deref().unwrap_or_else(|| self.request.head.uri.path().as_bytes())
+    }
+
+    /// The path and query as the client sent them.
+    pub(crate) fn original_target(&self) -> &str {
+        crate::path::target_of(self.original_uri.as_deref().unwrap_or(&self.request.head.uri))
+    }
+
+    /// Removes the headers that must not reach a backend. See [`headers::clean_request`].
+    pub(crate) fn sanitize_headers(&mut self, is_strict: bool, reserved: &[HeaderName]) {
+        let UpstreamRequest { head, body } = &mut self.request;
+        headers::clean_request(&mut head.headers, is_strict, reserved, |name| {
+            self.info.is_from_trusted_proxy || self.info.keeps_original_url && name == ORIGINAL_URL
+        });
+        if head.version == Version::HTTP_2 {
+            headers::join_cookies(&mut head.headers);
+        }
+        if !body.is_end_stream() {
+            head.headers.remove(header::EXPECT);
+        }
+        self.is_sanitized = true;
+    }
+}

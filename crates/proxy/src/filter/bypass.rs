@@ -1,0 +1,35 @@
+//! Lets some clients skip another filter.
+
+use std::sync::Arc;
+
+use futures_util::future::BoxFuture;
+use http::Response;
+
+use super::{Exchange, Filter, ResponseContent, Step};
+use crate::networks::Networks;
+
+/// Runs `filter` for all clients but those in `clients`.
+pub struct Bypass {
+    pub clients: Networks,
+    pub filter: Arc<dyn Filter>,
+}
+
+impl Filter for Bypass {
+    fn on_request<'a>(&'a self, exchange: &'a mut Exchange<'_>) -> Step<'a> {
+        if self.clients.contains(exchange.stream.client) {
+            return Step::Continue;
+        }
+        self.filter.on_request(exchange)
+    }
+
+    fn on_response<'a>(
+        &'a self,
+        exchange: &'a mut Exchange<'_>,
+        response: &mut Response<ResponseContent>,
+    ) -> Option<BoxFuture<'a, ()>> {
+        if self.clients.contains(exchange.stream.client) {
+            return None;
+        }
+        self.filter.on_response(exchange, response)
+    }
+}

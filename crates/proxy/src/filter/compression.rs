@@ -1,0 +1,140 @@
+//! gzip, which never holds back what a backend has sent.
+
+use std::io::Write;
+use std::task::Poll;
+
+use bytes::Bytes;
+use flate2::write::GzEncoder;
+use futures_util::future::BoxFuture;
+use http::header::{self, HeaderMap, HeaderValue};
+use http::{Method, Response, StatusCode};
+use http_body::Frame;
+
+use super::{Exchange, Filter, ResponseContent, Step};
+use crate::headers::{has_token, tokens};
+use crate::upstream::{BodyTransform, PolledFrame};
+
+/// Compresses backends' responses for clients that accept gzip.
+pub struct Compression {
+    pub min_bytes: u64,
+    pub level: u32,
+    /// The media types to compress. An empty list means the usual kinds of text.
+    pub types: Vec<String>,
+}
+
+/// Marks an exchange whose client accepts gzip.
+#[derive(Clone)]
+struct AcceptsGzip;
+
+fn is_accepted(request: &HeaderMap) -> bool {
+    tokens(request, &header::ACCEPT_ENCODING).any(|offer| {
+        let (name, weight) = offer.split_once(';').unwrap_or((offer, "q=1"));
+        name.trim().eq_ignore_ascii_case("gzip")
+            && weight.trim().trim_start_matches("q=").parse() != Ok(0.0_f32)
+    })
+}
+
+fn is_worth_it(settings: &Compression, response: &HeaderMap) -> bool {
+    let text = |name| response.get(name).and_then(|value| value.to_str().ok());
+    let media = text(header::CONTENT_TYPE)
+        .and_then(|media| media.split(';').next())
+        .unwrap_or_default()
+        .trim()
+        .to_ascii_lowercase();
+    let is_text = match &settings.types[..] {
+        [] => {
+            media.starts_with("text/")
+                || ["json", "xml", "javascript", "yaml", "wasm"]
+                    .iter()
+                    .any(|end| media.ends_with(end))
+        }
+        types => media == "text/html" || types.iter().any(|its| *its == media || its == "*"),
+    };
+    is_text
+        && media != "text/event-stream"
+        && !media.starts_with("application/grpc")
+        && !response.contains_key(header::CONTENT_ENCODING)
+        && !has_token(response, &header::CACHE_CONTROL, "no-transform")
+        && text(header::CONTENT_LENGTH)
+            .and_then(|length| length.parse().ok())
+            .is_none_or(|length: u64| length >= settings.min_bytes)
+}
+
+impl Filter for Compression {
+    fn on_request<'a>(&'a self, exchange: &'a mut Exchange<'_>) -> Step<'a> {
+        let head = &exchange.request.head;
+        if head.method != Method::HEAD && is_accepted(&head.headers) {
+            exchange.state.insert(AcceptsGzip);
+        }
+        Step::Continue
+    }
+
+    fn on_response<'a>(
+        &'a self,
+        exchange: &'a mut Exchange<'_>,
+        response: &mut Response<ResponseContent>,
+    ) -> Option<BoxFuture<'a, ()>> {
+        if response.status() != StatusCode::OK
+            || response.body().upstream.is_none()
+            || !is_worth_it(self, response.headers())
+        {
+            return None;
+        }
+        let headers = response.headers_mut();
+        if !has_token(headers, &header::VARY, "accept-encoding") {
+            headers.append(header::VARY, HeaderValue::from_static("Accept-Encoding"));
+        }
+        if exchange.state.get::<AcceptsGzip>().is_none() {
+            return None;
+        }
+        headers.remove(header::CONTENT_LENGTH);
+        headers.remove(header::ACCEPT_RANGES);
+        headers.insert(header::CONTENT_ENCODING, HeaderValue::from_static("gzip"));
+        let strong = headers.get(header::ETAG).filter(|tag| tag.as_bytes().starts_with(b"\""));
+        if let Some(weak) =
+            strong.and_then(|tag| HeaderValue::from_bytes(&[b"W/", tag.as_bytes()].concat()).ok())
+        {
+            headers.insert(header::ETAG, weak);
+        }
+        let gzip = Gzip {
+            encoder: Some(GzEncoder::new(Vec::new(), flate2::Compression::new(self.level))),
+            is_holding: false,
+            trailers: None,
+        };
+        response.body_mut().transform = Some(Box::new(gzip));
+        None
+    }
+}
+
+struct Gzip {
+    /// None after the end.
+    encoder: Option<GzEncoder<Vec<u8>>>,
+    is_holding: bool,
+    trailers: Option<Frame<Bytes>>,
+}
+
+impl BodyTransform for Gzip {
+    fn poll_frame(&mut self, next: &mut dyn FnMut() -> PolledFrame) -> PolledFrame {
+        while let Some(encoder) = &mut self.encoder {
+            let mut is_last = false;
+            match next()?.map(|frame| frame.map(Frame::into_data)) {
+                Poll::Pending if !std::mem::take(&mut self.is_holding) => return Poll::Pending,
+                Poll::Pending => encoder.flush()?,
+                Poll::Ready(Some(Ok(data))) => {
+                    encoder.write_all(&data)?;
+                    self.is_holding = true;
+                }
+                Poll::Ready(last) => {
+                    encoder.try_finish()?;
+                    (self.trailers, is_last) = (last.and_then(Result::err), true);
+                }
+            }
+            let made = std::mem::take(encoder.get_mut());
+            self.encoder.take_if(|_| is_last);
+            if !made.is_empty() {
+                return Poll::Ready(Some(Ok(Frame::data(made.into()))));
+            }
+        }
+        Poll::Ready(self.trailers.take().map(Ok))
+    }
+}

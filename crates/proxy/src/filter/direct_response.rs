@@ -1,0 +1,18 @@
+//! Answers without asking a backend.
+
+use http::StatusCode;
+
+use super::{Exchange, Filter, LocalReply, Step};
+
+/// Answers every request that reaches it.
+pub struct DirectResponse {
+    pub status: StatusCode,
+    /// The reason that the client and the access log are given.
+    pub cause: &'static str,
+}
+
+impl Filter for DirectResponse {
+    fn on_request<'a>(&'a self, _exchange: &'a mut Exchange<'_>) -> Step<'a> {
+        Step::Respond(LocalReply::new(self.status, self.cause))
+    }
+}

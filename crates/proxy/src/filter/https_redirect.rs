@@ -1,0 +1,66 @@
+//! Sends clients from plain HTTP on to HTTPS, or refuses them.
+
+use std::sync::Arc;
+
+use http::StatusCode;
+
+use super::{Exchange, Filter, LocalReply, Step};
+use crate::request::split_authority;
+
+/// What becomes of a request over plain HTTP.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum PlainHttp {
+    /// The request is answered with 404.
+    Refuse,
+    Redirect,
+    /// The request is redirected if its virtual host is served over TLS.
+    RedirectIfHostHasTls,
+}
+
+/// Keeps a rule's requests off plain HTTP.
+pub struct HttpsRedirect {
+    pub action: PlainHttp,
+    /// A request whose path starts with one of these stays on plain HTTP.
+    pub exempt_paths: Arc<[String]>,
+}
+
+/// A client that has named the proxy's own HTTP port reaches it directly, and is sent to its HTTPS port.
+fn https_origin(exchange: &Exchange<'_>) -> String {
+    let info = &exchange.info;
+    if let Some(authority) = &info.forwarded_authority {
+        let name_bytes = split_authority(authority.as_bytes()).map_or(0, |(bytes, _)| bytes);
+        return format!("https://{}", &authority.to_str().unwrap_or_default()[..name_bytes]);
+    }
+    match exchange.downstream.ports {
+        Some(ports) if info.port == Some(ports.http) && ports.https != 443 => {
+            format!("https://{}:{}", info.name(), ports.https)
+        }
+        _ => format!("https://{}", info.name()),
+    }
+}
+
+impl Filter for HttpsRedirect {
+    fn on_request<'a>(&'a self, exchange: &'a mut Exchange<'_>) -> Step<'a> {
+        if exchange.info.is_https
+            || self.action == PlainHttp::RedirectIfHostHasTls && !exchange.host_has_tls
+            || self.exempt_paths.iter().any(|start| exchange.path().starts_with(start.as_bytes()))
+        {
+            return Step::Continue;
+        }
+        if self.action == PlainHttp::Refuse {
+            return Step::Respond(LocalReply::new(
+                StatusCode::NOT_FOUND,
+                "this route is served only over HTTPS",
+            ));
+        }
+        if exchange.info.name().is_empty() {
+            return Step::Continue;
+        }
+        let location = https_origin(exchange) + exchange.original_target();
+        Step::Respond(LocalReply::redirect(
+            StatusCode::PERMANENT_REDIRECT,
+            "it is served over HTTPS",
+            location,
+        ))
+    }
+}

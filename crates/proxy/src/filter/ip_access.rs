@@ -1,0 +1,27 @@
+//! Allows and denies clients by their address.
+
+use http::StatusCode;
+
+use super::{Exchange, Filter, LocalReply, Step};
+use crate::networks::Networks;
+
+/// Answers 403 to a client that is in `deny`, or that is not in `allow`.
+pub struct IpAccess {
+    /// If this is unset, all clients are allowed.
+    pub allow: Option<Networks>,
+    pub deny: Option<Networks>,
+}
+
+impl Filter for IpAccess {
+    fn on_request<'a>(&'a self, exchange: &'a mut Exchange<'_>) -> Step<'a> {
+        let has_client = |networks: &Networks| networks.contains(exchange.stream.client);
+        if self.deny.as_ref().is_some_and(has_client) || !self.allow.as_ref().is_none_or(has_client)
+        {
+            return Step::Respond(LocalReply::new(
+                StatusCode::FORBIDDEN,
+                "this address is not allowed",
+            ));
+        }
+        Step::Continue
+    }
+}

@@ -1,0 +1,50 @@
+//! An HTTP reverse proxy, which is the edge's data plane.
+//!
+//! A [`Listener`] serves a [`RouteTable`] of [`VirtualHost`]s. Each host has an ordered list of
+//! [`Rule`]s, and a rule has a [`RequestMatch`], an ordered list of [`filter`]s and weighted
+//! [`Backends`]. A translator builds the table and swaps it in whole, and a [`Proxy`] serves it.
+//! This crate does not know Kubernetes or annotations.
+
+mod access_log;
+mod backend;
+mod clock;
+mod exchange;
+pub mod filter;
+mod headers;
+mod host;
+mod limits;
+mod matcher;
+mod metrics;
+mod networks;
+mod passwords;
+pub mod path;
+mod reply;
+mod request;
+mod route;
+mod server;
+mod table;
+mod template;
+mod upstream;
+mod waf;
+mod worker;
+
+pub use crate::access_log::AccessLog;
+pub use crate::backend::{Backend, Protocol, Target};
+pub use crate::headers::{FORWARDED_FOR, FORWARDED_HOST, HeaderEdits};
+pub use crate::host::{Host, InvalidHost};
+pub use crate::limits::{BanPolicy, InvalidRedisUrl, LimitScope, Rate, RedisUrl};
+pub use crate::matcher::{HeaderMatch, PathMatch, QueryMatch, RequestMatch, ValueMatch};
+pub use crate::metrics::{Metrics, RouteStats};
+pub use crate::networks::{InvalidNetwork, Networks};
+pub use crate::passwords::{HashError, HtpasswdError, Passwords};
+pub use crate::request::PortPair;
+pub use crate::route::{Protection, Route, RouteId};
+pub use crate::server::{Listener, Proxy};
+pub use crate::table::{
+    Backends, CanarySelector, HostRules, RouteTable, Rule, RuleKind, ServerCertificate,
+    VirtualHost, WeightedBackend,
+};
+pub use crate::template::{TemplateError, UrlTemplate};
+pub use crate::upstream::UpstreamOptions;
+pub use crate::waf::WafPolicy;
+pub use crate::worker::ProxyOptions;

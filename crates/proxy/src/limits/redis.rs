@@ -1,0 +1,175 @@
+//! The same counts in Redis or Valkey, by its clock. Each check is one round trip.
+
+use std::net::IpAddr;
+use std::str::FromStr;
+use std::sync::{Arc, LazyLock};
+use std::time::Duration;
+
+use redis::aio::MultiplexedConnection;
+use redis::{FromRedisValue, Script, ScriptInvocation};
+use tokio::sync::Mutex;
+use tokio::time::{Instant, timeout};
+
+use super::{BanPolicy, LimitScope, Rate, Refused};
+use crate::metrics::Metrics;
+
+const CALL_TIME: Duration = Duration::from_secs(1);
+/// After a failure, no request waits for Redis for this long.
+const REST: Duration = Duration::from_secs(5);
+
+/// Keys: the ban, and each rate. Arguments: each rate's terms. It returns the ban's rest in ms, and the wait in µs.
+static ADMIT: LazyLock<Script> = LazyLock::new(|| {
+    Script::new(
+        "local ban = redis.call('PTTL', KEYS[1])
+        if ban > 0 then return {ban, 0} end
+        local time = redis.call('TIME')
+        local now, debts, wait = time[1] * 1000000 + time[2], {}, 0
+        for i = 2, #KEYS do
+          debts[i] = math.max((tonumber(redis.call('GET', KEYS[i])) or 0) - now, 0) + ARGV[2 * i - 3]
+          wait = math.max(wait, debts[i] - ARGV[2 * i - 2])
+        end
+        if wait > 0 then return {0, wait} end
+        for i = 2, #KEYS do
+          redis.call('SET', KEYS[i], string.format('%.0f', now + debts[i]), 'PX', math.ceil(debts[i] / 1000))
+        end
+        return {0, 0}",
+    )
+});
+
+/// Keys: the strikes and the ban. Arguments: the threshold, and the window and the ban's time in ms.
+static STRIKE: LazyLock<Script> = LazyLock::new(|| {
+    Script::new(
+        "local count = redis.call('INCR', KEYS[1])
+        if count == 1 then redis.call('PEXPIRE', KEYS[1], ARGV[2]) end
+        if count < tonumber(ARGV[1]) then return 0 end
+        redis.call('DEL', KEYS[1])
+        redis.call('SET', KEYS[2], 1, 'PX', ARGV[3])
+        return 1",
+    )
+});
+
+/// It may hold a password, so it cannot be shown.
+#[derive(Clone)]
+pub struct RedisUrl(redis::Client);
+
+impl RedisUrl {
+    pub fn has_password(&self) -> bool {
+        self.0.get_connection_info().redis_settings().password().is_some()
+    }
+}
+
+/// The text is no Redis URL. The error does not quote it, since it may hold a password.
+#[derive(Debug, thiserror::Error)]
+#[error("write it as redis://[[USER]:PASSWORD@]HOST[:PORT][/DATABASE], or rediss:// for TLS")]
+pub struct InvalidRedisUrl;
+
+impl FromStr for RedisUrl {
+    type Err = InvalidRedisUrl;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        let url = text
+            .strip_prefix("valkey")
+            .map_or_else(|| text.to_owned(), |rest| format!("redis{rest}"));
+        redis::Client::open(url).map(Self).map_err(|_| InvalidRedisUrl)
+    }
+}
+
+enum State {
+    Open(MultiplexedConnection),
+    ClosedUntil(Instant),
+}
+
+pub(super) struct RedisSession {
+    url: RedisUrl,
+    state: Mutex<State>,
+    metrics: Arc<Metrics>,
+}
+
+fn key(client: IpAddr, kind: &str, scope: LimitScope) -> String {
+    match scope {
+        LimitScope::Connections => format!("towline:{client}:{kind}:connections"),
+        LimitScope::Named(name) => format!("towline:{client}:{kind}:{name}"),
+    }
+}
+
+impl RedisSession {
+    pub(super) fn new(url: RedisUrl, metrics: Arc<Metrics>) -> Self {
+        Self { url, state: Mutex::new(State::ClosedUntil(Instant::now())), metrics }
+    }
+
+    fn settle<T>(
+        &self,
+        outcome: Result<redis::RedisResult<T>, tokio::time::error::Elapsed>,
+        state: &mut State,
+    ) -> Option<T> {
+        let cause = match outcome {
+            Ok(Ok(value)) => return Some(value),
+            Ok(Err(error)) => error.to_string(),
+            Err(_) => format!("no answer within {CALL_TIME:?}"),
+        };
+        let earlier = std::mem::replace(state, State::ClosedUntil(Instant::now() + REST));
+        if !matches!(earlier, State::ClosedUntil(until) if until > Instant::now()) {
+            self.metrics.redis_failures.inc();
+            tracing::warn!(
+                "cannot use Redis, so this replica counts by itself for {REST:?}: {cause}"
+            );
+        }
+        None
+    }
+
+    async fn connection(&self) -> Option<MultiplexedConnection> {
+        let state = &mut *self.state.lock().await;
+        match state {
+            State::Open(connection) => Some(connection.clone()),
+            State::ClosedUntil(until) if Instant::now() < *until => None,
+            State::ClosedUntil(_) => {
+                let settings = redis::AsyncConnectionConfig::new().set_response_timeout(None);
+                let opening = self.url.0.get_multiplexed_async_connection_with_config(&settings);
+                self.settle(timeout(CALL_TIME, opening).await, state)
+                    .inspect(|opened| *state = State::Open(opened.clone()))
+            }
+        }
+    }
+
+    async fn call<T: FromRedisValue>(&self, script: &ScriptInvocation<'_>) -> Option<T> {
+        let mut connection = self.connection().await?;
+        let outcome = timeout(CALL_TIME, script.invoke_async(&mut connection)).await;
+        self.settle(outcome, &mut *self.state.lock().await)
+    }
+
+    /// None while it is away.
+    pub(super) async fn admit(
+        &self,
+        client: IpAddr,
+        bans: Option<LimitScope>,
+        scope: LimitScope,
+        rates: &[Rate],
+    ) -> Option<Result<(), Refused>> {
+        let mut script = ADMIT.key(key(client, "ban", bans.unwrap_or(LimitScope::Connections)));
+        for rate in rates {
+            script
+                .key(key(client, &format!("rate{}", rate.window.as_secs()), scope))
+                .arg(rate.terms());
+        }
+        Some(match self.call(&script).await? {
+            (0, 0) => Ok(()),
+            (0, micros) => Err(Refused::TooFast(Duration::from_micros(micros))),
+            (millis, _) => Err(Refused::Banned(Duration::from_millis(millis))),
+        })
+    }
+
+    pub(super) async fn strike(
+        &self,
+        client: IpAddr,
+        scope: LimitScope,
+        bans: &BanPolicy,
+    ) -> Option<bool> {
+        let mut script = STRIKE.key(key(client, "strikes", scope));
+        script.key(key(client, "ban", scope)).arg((
+            bans.threshold,
+            bans.window.as_millis(),
+            bans.time.as_millis(),
+        ));
+        self.call(&script).await
+    }
+}

@@ -1,0 +1,149 @@
+//! What the proxy counts.
+
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::time::Duration;
+
+use prometheus_client::encoding::{EncodeLabelSet, EncodeLabelValue};
+use prometheus_client::metrics::counter::Counter;
+use prometheus_client::metrics::family::Family;
+use prometheus_client::metrics::gauge::Gauge;
+use prometheus_client::metrics::histogram::Histogram;
+use prometheus_client::registry::Registry;
+
+const SECONDS: [f64; 11] = [0.001, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1.0, 5.0, 30.0];
+
+/// Counts the responses of a route. A translator keeps it from one table to the next.
+#[derive(Debug, Default)]
+pub struct RouteStats {
+    /// From 1xx to 5xx.
+    by_class: [AtomicU64; 5],
+    bytes: AtomicU64,
+}
+
+impl RouteStats {
+    /// The number of responses in each class, from 1xx to 5xx.
+    pub fn responses(&self) -> [u64; 5] {
+        self.by_class.each_ref().map(|count| count.load(Relaxed))
+    }
+
+    /// The bytes in the bodies of all responses.
+    pub fn bytes(&self) -> u64 {
+        self.bytes.load(Relaxed)
+    }
+
+    pub(crate) fn count(&self, status: u16, bytes: u64) {
+        self.by_class[usize::from(status / 100).clamp(1, 5) - 1].fetch_add(1, Relaxed);
+        self.bytes.fetch_add(bytes, Relaxed);
+    }
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, EncodeLabelValue)]
+pub(crate) enum Refusal {
+    Full,
+    Connections,
+    ConnectionRate,
+    Handshake,
+    Malformed,
+    Slow,
+    Banned,
+    RequestRate,
+    Concurrency,
+    FirewallMemory,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, EncodeLabelValue)]
+pub(crate) enum Verdict {
+    Blocked,
+    /// It would have been blocked.
+    Detected,
+    /// It passed, with a match or a note.
+    Flagged,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Hash, EncodeLabelSet)]
+struct VerdictLabels {
+    verdict: Verdict,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Hash, EncodeLabelSet)]
+struct RefusalLabels {
+    reason: Refusal,
+}
+
+/// The metrics that belong to no single route.
+#[derive(Debug)]
+pub struct Metrics {
+    /// Counts the requests that matched no rule.
+    pub unrouted: RouteStats,
+    /// The number of open client connections.
+    pub connections: Gauge,
+    pub(crate) failed_tries: Counter,
+    pub(crate) bans: Counter,
+    pub(crate) redis_failures: Counter,
+    pub(crate) lost_lines: Counter,
+    verdicts: Family<VerdictLabels, Counter>,
+    refusals: Family<RefusalLabels, Counter>,
+    answer_time: Histogram,
+}
+
+impl Default for Metrics {
+    fn default() -> Self {
+        Self {
+            unrouted: RouteStats::default(),
+            connections: Gauge::default(),
+            failed_tries: Counter::default(),
+            bans: Counter::default(),
+            redis_failures: Counter::default(),
+            lost_lines: Counter::default(),
+            verdicts: Family::default(),
+            refusals: Family::default(),
+            answer_time: Histogram::new(SECONDS),
+        }
+    }
+}
+
+impl Metrics {
+    pub(crate) fn refuse(&self, reason: Refusal) {
+        self.refusals.get_or_create(&RefusalLabels { reason }).inc();
+    }
+
+    pub(crate) fn count_verdict(&self, verdict: Verdict) {
+        self.verdicts.get_or_create(&VerdictLabels { verdict }).inc();
+    }
+
+    pub(crate) fn time_to_answer(&self, time: Duration) {
+        self.answer_time.observe(time.as_secs_f64());
+    }
+
+    /// Adds all but [`Self::unrouted`] to `registry`.
+    pub fn register(&self, registry: &mut Registry) {
+        for (name, help, counter) in [
+            (
+                "failed_tries",
+                "Tries that an endpoint failed, after which the request could go to another",
+                &self.failed_tries,
+            ),
+            ("bans", "Bans begun", &self.bans),
+            ("redis_failures", "Times that Redis could not be used", &self.redis_failures),
+            ("lost_log_lines", "Lines for which the access log had no room", &self.lost_lines),
+        ] {
+            registry.register(name, help, counter.clone());
+        }
+        registry.register("connections", "Open connections of clients", self.connections.clone());
+        registry.register(
+            "firewall_requests",
+            "Requests in which the firewall found something",
+            self.verdicts.clone(),
+        );
+        registry.register(
+            "refusals",
+            "Connections and requests that a limit refused",
+            self.refusals.clone(),
+        );
+        registry.register(
+            "answer_seconds",
+            "From a request's head to its response's",
+            self.answer_time.clone(),
+        );
+    }
+}

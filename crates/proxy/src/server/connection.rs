@@ -1,0 +1,180 @@
+//! One client's connection, from its first byte to its last.
+
+use std::net::IpAddr;
+use std::pin::pin;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::task::Poll;
+
+use arc_swap::ArcSwap;
+use hyper::service::service_fn;
+use hyper_util::rt::TokioIo;
+use hyper_util::server::conn::auto;
+use parking_lot::Mutex;
+use tokio::net::TcpStream;
+use tokio::time::{sleep, timeout};
+use tokio_rustls::TlsAcceptor;
+use tokio_util::task::AbortOnDropHandle;
+use towline_http1::MAX_HEAD_BYTES;
+use towline_runtime::{DrainGuard, Io, Socket};
+
+use super::streams::StreamExecutor;
+use super::watchdog::{Activity, ConnectionState, HEAD_TIME, MonitoredIo, TICK};
+use super::{handler, proxy_protocol};
+use crate::exchange::Downstream;
+use crate::headers::address_value;
+use crate::limits::{ConcurrencyPermit, LimitScope, Rate};
+use crate::metrics::Refusal;
+use crate::request::PortPair;
+use crate::table::RouteTable;
+use crate::upstream::STREAM_WINDOW_BYTES;
+use crate::worker::{SharedState, Worker};
+
+const MAX_STREAMS: u32 = 128;
+const CONNECTION_WINDOW_BYTES: u32 = 2 << 20;
+/// What one stream may queue for a client that is slow to read.
+const SEND_BUFFER_BYTES: usize = 64 << 10;
+
+/// One open connection, for the limit and for the drain.
+pub(super) struct ConnectionGuard {
+    open: Arc<AtomicUsize>,
+    shared: Arc<SharedState>,
+    _drain: DrainGuard,
+}
+
+impl ConnectionGuard {
+    /// Counts a connection among the `open` ones of its thread, until the guard is dropped.
+    pub(super) fn new(open: &Arc<AtomicUsize>, shared: &Arc<SharedState>) -> Self {
+        open.fetch_add(1, Relaxed);
+        shared.metrics.connections.inc();
+        Self { open: open.clone(), shared: shared.clone(), _drain: shared.drain.guard() }
+    }
+}
+
+impl Drop for ConnectionGuard {
+    fn drop(&mut self) {
+        self.open.fetch_sub(1, Relaxed);
+        self.shared.metrics.connections.dec();
+    }
+}
+
+pub(super) struct AcceptedConnection {
+    pub(super) stream: std::net::TcpStream,
+    pub(super) peer: IpAddr,
+    pub(super) tls: Option<TlsAcceptor>,
+    pub(super) routes: Arc<ArcSwap<RouteTable>>,
+    pub(super) ports: Option<PortPair>,
+    pub(super) guard: ConnectionGuard,
+}
+
+/// What a request knows of its connection. An upgraded one holds it too.
+pub(super) struct Connection {
+    pub(super) worker: Arc<Worker>,
+    pub(super) routes: Arc<ArcSwap<RouteTable>>,
+    pub(super) downstream: Downstream,
+    pub(super) activity: Arc<Mutex<Activity>>,
+    _held: (ConnectionGuard, Option<ConcurrencyPermit>),
+}
+
+/// A proxy's connections are those of many clients, and are not counted.
+async fn admit(worker: &Worker, peer: IpAddr) -> Result<Option<ConcurrencyPermit>, Refusal> {
+    let options = &worker.shared.options;
+    if options.trusted_proxies.contains(peer) {
+        return Ok(None);
+    }
+    let rate = options.connection_rate.map(|count| Rate::per_second(count.get()));
+    if rate.is_some()
+        && worker.limiter.admit(peer, None, LimitScope::Connections, rate.as_slice()).await.is_err()
+    {
+        return Err(Refusal::ConnectionRate);
+    }
+    let place = |most: std::num::NonZeroU32| {
+        worker
+            .shared
+            .counters
+            .acquire_permit(LimitScope::Connections, peer, most.get())
+            .ok_or(Refusal::Connections)
+    };
+    options.connections_per_address.map(place).transpose()
+}
+
+pub(super) async fn serve(worker: Arc<Worker>, accepted: AcceptedConnection) {
+    let AcceptedConnection { stream, mut peer, tls, routes, ports, guard } = accepted;
+    let (shared, is_tls) = (worker.shared.clone(), tls.is_some());
+    let open = async {
+        let mut socket =
+            TcpStream::from_std(stream).and_then(Socket::new).map_err(|_| Refusal::Handshake)?;
+        if shared.options.proxy_protocol && shared.options.trusted_proxies.contains(peer) {
+            peer = proxy_protocol::client(&mut socket)
+                .await
+                .map_err(|_| Refusal::Handshake)?
+                .unwrap_or(peer);
+        }
+        let place = admit(&worker, peer).await?;
+        let io: Box<dyn Io> = match tls {
+            Some(tls) => Box::new(tls.accept(socket).await.map_err(|_| Refusal::Handshake)?),
+            None => Box::new(socket),
+        };
+        Ok((io, place))
+    };
+    // Boxed, or every connection would keep the handshake's room for life.
+    let (io, place) = match Box::pin(timeout(HEAD_TIME, open)).await.unwrap_or(Err(Refusal::Slow)) {
+        Ok(opened) => opened,
+        Err(refusal) => return shared.metrics.refuse(refusal),
+    };
+    let activity = Activity::new();
+    let connection = Arc::new(Connection {
+        worker,
+        routes,
+        downstream: Downstream { peer, peer_header: address_value(peer), is_tls, ports },
+        activity: activity.clone(),
+        _held: (guard, place),
+    });
+    let service = service_fn(|request| handler::handle(connection.clone(), request));
+    let mut builder =
+        auto::Builder::new(StreamExecutor { activity: activity.clone(), shared: shared.clone() });
+    builder.http1().max_buf_size(MAX_HEAD_BYTES as usize).header_read_timeout(None);
+    builder.http2().max_header_list_size(MAX_HEAD_BYTES).max_concurrent_streams(MAX_STREAMS);
+    builder
+        .http2()
+        .max_send_buf_size(SEND_BUFFER_BYTES)
+        .initial_stream_window_size(STREAM_WINDOW_BYTES)
+        .initial_connection_window_size(CONNECTION_WINDOW_BYTES);
+    let mut serving = pin!(builder.serve_connection_with_upgrades(
+        TokioIo::new(MonitoredIo::new(io, activity.clone())),
+        service
+    ));
+
+    // A task of its own, so that serving a request looks at no timer.
+    let watch = |is_closing: bool| {
+        let (activity, shared) = (activity.clone(), shared.clone());
+        AbortOnDropHandle::new(tokio::spawn(async move {
+            loop {
+                tokio::select! {
+                    () = shared.drain.started(), if !is_closing => return ConnectionState::Idle,
+                    () = sleep(TICK) => {}
+                }
+                match activity.lock().tick() {
+                    ConnectionState::Slow => return ConnectionState::Slow,
+                    ConnectionState::Idle if !is_closing => return ConnectionState::Idle,
+                    _ => {}
+                }
+            }
+        }))
+    };
+    for is_closing in [false, true] {
+        let mut watching = watch(is_closing);
+        let next = std::future::poll_fn(|cx| match serving.as_mut().poll(cx) {
+            Poll::Ready(ended) => Poll::Ready(Err(ended)),
+            Poll::Pending => std::pin::Pin::new(&mut watching).poll(cx).map(Ok),
+        });
+        match next.await {
+            Ok(Ok(ConnectionState::Idle)) => serving.as_mut().graceful_shutdown(),
+            Ok(_) => return shared.metrics.refuse(Refusal::Slow),
+            Err(Err(error)) if error.downcast_ref().is_some_and(hyper::Error::is_parse) => {
+                return shared.metrics.refuse(Refusal::Malformed);
+            }
+            Err(_) => return,
+        }
+    }
+}

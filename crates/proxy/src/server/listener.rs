@@ -1,0 +1,180 @@
+//! Takes connections, and hands each to the worker thread that has the fewest.
+
+use std::convert::Infallible;
+use std::io;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::time::Duration;
+
+use arc_swap::ArcSwap;
+use tokio::net::TcpListener;
+use tokio::runtime::{Builder, Handle};
+use tokio::time::{sleep, timeout};
+use tokio_rustls::TlsAcceptor;
+use tokio_util::sync::{CancellationToken, DropGuard};
+use towline_runtime::{Drain, Failure};
+
+use super::connection::{self, AcceptedConnection, ConnectionGuard};
+use super::tls;
+use crate::access_log::AccessLog;
+use crate::clock;
+use crate::metrics::{Metrics, Refusal};
+use crate::request::PortPair;
+use crate::table::RouteTable;
+use crate::waf::Inspectors;
+use crate::worker::{ProxyOptions, SharedState, Worker};
+
+const POOL_SWEEP_INTERVAL: Duration = Duration::from_secs(5);
+const COUNTER_SWEEP_INTERVAL: Duration = Duration::from_secs(30);
+const LAST_FLUSH_TIME: Duration = Duration::from_secs(2);
+
+/// A port, and the route table that is served on it. Several listeners may share one table.
+pub struct Listener {
+    socket: TcpListener,
+    routes: Arc<ArcSwap<RouteTable>>,
+    tls: Option<TlsAcceptor>,
+    ports: Option<PortPair>,
+}
+
+impl Listener {
+    /// A listener for plain HTTP.
+    pub fn http(socket: TcpListener, routes: Arc<ArcSwap<RouteTable>>) -> Self {
+        Self { socket, routes, tls: None, ports: None }
+    }
+
+    /// A listener that ends TLS with the certificates in `routes`.
+    pub fn https(socket: TcpListener, routes: Arc<ArcSwap<RouteTable>>) -> Result<Self, Failure> {
+        Ok(Self { tls: Some(tls::acceptor(routes.clone())?), ..Self::http(socket, routes) })
+    }
+
+    /// Makes redirects to HTTPS send a client that names `ports.http` on to `ports.https`.
+    #[must_use]
+    pub fn with_ports(self, ports: PortPair) -> Self {
+        Self { ports: Some(ports), ..self }
+    }
+}
+
+struct Thread {
+    worker: Arc<Worker>,
+    runtime: Handle,
+    open: Arc<AtomicUsize>,
+}
+
+impl Thread {
+    fn start(shared: &Arc<SharedState>, stop: CancellationToken) -> io::Result<Self> {
+        let worker = Arc::new(Worker::new(shared.clone()));
+        let runtime = Builder::new_current_thread().enable_all().build()?;
+        let thread = Self {
+            worker: worker.clone(),
+            runtime: runtime.handle().clone(),
+            open: Arc::default(),
+        };
+        let sweep = stop.run_until_cancelled_owned(async move {
+            loop {
+                sleep(POOL_SWEEP_INTERVAL).await;
+                worker.pool.sweep();
+            }
+        });
+        std::thread::Builder::new().name("edge".to_owned()).spawn(move || {
+            runtime.block_on(sweep);
+            runtime.shutdown_background();
+        })?;
+        Ok(thread)
+    }
+}
+
+/// The worker threads. Dropping it ends them, and all that they serve.
+pub struct Proxy {
+    threads: Vec<Thread>,
+    shared: Arc<SharedState>,
+    _stop: DropGuard,
+}
+
+impl Proxy {
+    /// Starts the worker threads, which get connections from [`Self::serve`].
+    pub fn start(
+        options: ProxyOptions,
+        metrics: Arc<Metrics>,
+        log: Option<AccessLog>,
+    ) -> Result<Self, Failure> {
+        let shared = Arc::new(SharedState {
+            inspectors: Inspectors::new(options.threads),
+            options,
+            metrics,
+            counters: Arc::default(),
+            log,
+            drain: Drain::default(),
+        });
+        let stop = CancellationToken::new();
+        let threads = (0..shared.options.threads.get())
+            .map(|_| Thread::start(&shared, stop.clone()))
+            .collect::<io::Result<_>>()
+            .map_err(|error| Failure::failed(format!("cannot start a thread: {error}")))?;
+        Ok(Self { threads, shared, _stop: stop.drop_guard() })
+    }
+
+    /// Takes the connections of `listener`. Dropping the future closes the port, and leaves the
+    /// connections that it has taken open.
+    pub async fn serve(&self, listener: Listener) -> Infallible {
+        let Listener { socket, routes, tls, ports } = listener;
+        let metrics = &self.shared.metrics;
+        loop {
+            let accepted = socket.accept().await;
+            let (stream, peer) =
+                match accepted.and_then(|(stream, peer)| Ok((stream.into_std()?, peer))) {
+                    Ok(accepted) => accepted,
+                    Err(error) => {
+                        tracing::warn!("cannot take a connection: {error}");
+                        sleep(Duration::from_millis(100)).await;
+                        continue;
+                    }
+                };
+            let has_room =
+                metrics.connections.get() < i64::from(self.shared.options.max_connections);
+            let Some(thread) = self
+                .threads
+                .iter()
+                .min_by_key(|thread| thread.open.load(Relaxed))
+                .filter(|_| has_room)
+            else {
+                metrics.refuse(Refusal::Full);
+                continue;
+            };
+            let accepted = AcceptedConnection {
+                stream,
+                peer: peer.ip().to_canonical(),
+                tls: tls.clone(),
+                routes: routes.clone(),
+                ports,
+                guard: ConnectionGuard::new(&thread.open, &self.shared),
+            };
+            thread.runtime.spawn(connection::serve(thread.worker.clone(), accepted));
+        }
+    }
+
+    /// Flushes the access log, and forgets the rate counters that have expired.
+    pub async fn maintain(&self) -> Infallible {
+        let sweep = async {
+            loop {
+                sleep(COUNTER_SWEEP_INTERVAL).await;
+                self.shared.counters.sweep(clock::micros());
+            }
+        };
+        tokio::select! {
+            never = sweep => never,
+            never = AccessLog::keep_flushing(self.shared.log.as_ref()) => never,
+        }
+    }
+
+    /// Asks all connections to end, waits up to `time` for that, and returns how many are left.
+    pub async fn drain(&self, time: Duration) -> usize {
+        self.shared.drain.run(time).await
+    }
+
+    /// Writes the last lines of the access log, unless that takes too long.
+    pub async fn flush_log(&self) {
+        if let Some(log) = &self.shared.log {
+            let _ = timeout(LAST_FLUSH_TIME, log.flush()).await;
+        }
+    }
+}

@@ -1,0 +1,52 @@
+//! A rule: which requests it matches, what is done to them, and where they go.
+
+use std::any::Any;
+use std::sync::Arc;
+
+use super::backends::Backends;
+use crate::filter::Filter;
+use crate::matcher::RequestMatch;
+use crate::route::Route;
+
+/// What a rule is there for.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum RuleKind {
+    Regular,
+    /// The rule stands in for a protected rule that could not be built, and its filters refuse
+    /// every request. So no path is ambiguous for it, and its own paths are protected from all rules.
+    Placeholder,
+    /// The rule catches what no other matches. It answers 404 to what passes its filters, so it
+    /// has nothing to protect.
+    NotFound,
+}
+
+/// One entry of a virtual host.
+#[derive(Clone)]
+pub struct Rule {
+    pub route: Arc<Route>,
+    pub matches: RequestMatch,
+    /// The filters, in the order in which they run.
+    pub filters: Arc<[Arc<dyn Filter>]>,
+    pub backends: Backends,
+    pub kind: RuleKind,
+}
+
+impl Rule {
+    /// The rule's first filter of the type `F`.
+    pub fn filter<F: Filter>(&self) -> Option<&F> {
+        self.filters.iter().find_map(|filter| (&**filter as &dyn Any).downcast_ref())
+    }
+
+    /// Whether this rule has access rules that a request served by the route `own` would not meet.
+    pub(crate) fn is_protected_from(&self, own: Option<&Arc<Route>>) -> bool {
+        let protection = &self.route.protection;
+        let has_other_firewall = protection.firewall.is_some()
+            && own.is_some_and(|own| own.protection.firewall != protection.firewall);
+        let is_other_route = own.is_none_or(|own| !Arc::ptr_eq(&self.route, own));
+        match self.kind {
+            RuleKind::Regular => has_other_firewall || protection.is_restricted && is_other_route,
+            RuleKind::Placeholder => true,
+            RuleKind::NotFound => false,
+        }
+    }
+}

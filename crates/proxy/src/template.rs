@@ -1,0 +1,87 @@
+//! URLs that are filled in from a request, for redirects and auth servers.
+
+use http::{Method, Uri};
+
+/// Why a text is no [`UrlTemplate`].
+#[derive(Debug, thiserror::Error)]
+pub enum TemplateError {
+    #[error("${name} is not known; there are ${}", UrlTemplate::VARIABLES.join(", $"))]
+    UnknownVariable { name: String },
+    #[error("write a URL that starts with http:// or https://, on one line")]
+    NotAUrl,
+}
+
+/// A URL in which a few of nginx's variables may stand.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct UrlTemplate(String);
+
+impl UrlTemplate {
+    const VARIABLES: [&str; 8] = [
+        "scheme",
+        "pass_access_scheme",
+        "host",
+        "http_host",
+        "best_http_host",
+        "request_uri",
+        "escaped_request_uri",
+        "request_method",
+    ];
+
+    /// Accepts an HTTP or HTTPS URL, or a path.
+    pub fn parse(text: &str) -> Result<Self, TemplateError> {
+        let unknown = text
+            .split('$')
+            .skip(1)
+            .map(Self::split)
+            .find(|(name, _)| !Self::VARIABLES.contains(name));
+        if let Some((name, _)) = unknown {
+            return Err(TemplateError::UnknownVariable { name: name.to_owned() });
+        }
+        let template = Self(text.to_owned());
+        let sample = template.fill(&Method::GET, "https", "example.com", "/").parse::<Uri>().ok();
+        match sample.as_ref().map(Uri::scheme_str) {
+            Some(Some("http" | "https")) => Ok(template),
+            Some(None) if crate::path::is_plain(text) => Ok(template),
+            _ => Err(TemplateError::NotAUrl),
+        }
+    }
+
+    /// A variable's name, and what follows it.
+    fn split(text: &str) -> (&str, &str) {
+        text.split_at(
+            text.find(|c: char| !c.is_ascii_alphanumeric() && c != '_').unwrap_or(text.len()),
+        )
+    }
+
+    pub fn as_str(&self) -> &str {
+        &self.0
+    }
+
+    /// Its host and path, for a request to `own_host`. None if it names a port, or is only a path.
+    pub fn destination(&self, own_host: &str) -> Option<(String, String)> {
+        let url: Uri = self.fill(&Method::GET, "https", own_host, "").parse().ok()?;
+        let host =
+            url.host().filter(|_| url.port_u16().is_none_or(|port| [80, 443].contains(&port)))?;
+        Some((host.to_ascii_lowercase(), url.path().to_owned()))
+    }
+
+    pub(crate) fn fill(&self, method: &Method, scheme: &str, host: &str, target: &str) -> String {
+        let mut pieces = self.0.split('$');
+        let mut filled = pieces.next().unwrap_or_default().to_owned();
+        for (name, rest) in pieces.map(Self::split) {
+            match name {
+                "scheme" | "pass_access_scheme" => filled += scheme,
+                "request_method" => {
+                    filled.extend(form_urlencoded::byte_serialize(method.as_str().as_bytes()))
+                }
+                "request_uri" => filled += target,
+                "escaped_request_uri" => {
+                    filled.extend(form_urlencoded::byte_serialize(target.as_bytes()))
+                }
+                _ => filled += host,
+            }
+            filled += rest;
+        }
+        filled
+    }
+}

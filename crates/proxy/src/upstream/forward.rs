@@ -1,0 +1,266 @@
+//! Sending a request to a backend. It is sent again only if it never left, or if twice is as good as once.
+
+use std::future::poll_fn;
+use std::pin::pin;
+use std::sync::Arc;
+use std::task::{Context, Poll};
+
+use http::request::Parts;
+use http::{Request, Response, StatusCode, Uri, Version, header};
+use http_body::Body;
+use hyper::upgrade::OnUpgrade;
+use hyper_util::rt::TokioIo;
+use tokio::io::AsyncWriteExt;
+use tokio::time::{Instant, timeout};
+use towline_http1::Loss;
+
+use super::UpstreamOptions;
+use super::pool::{Pool, PoolKey, Transport, UpstreamConnection};
+use super::request_body::{RequestBody, UploadProgress};
+use super::response_body::ResponseTimeouts;
+use crate::backend::{Backend, Endpoint, Protocol, SelectedEndpoint};
+use crate::reply::LocalReply;
+
+/// Pooled connections that turn out to be closed cost no try, up to this many.
+const MAX_STALE: u32 = 4;
+const DEFAULT_TRIES: u32 = 3;
+
+pub(crate) struct UpstreamRequest {
+    pub(crate) head: Parts,
+    pub(crate) body: RequestBody,
+}
+
+pub(crate) struct UpstreamResponse {
+    pub(crate) response: Response<()>,
+    /// It has the body.
+    pub(crate) upstream: Box<UpstreamConnection>,
+    pub(crate) timeouts: ResponseTimeouts,
+}
+
+/// What may follow a try that has failed.
+#[derive(PartialEq, Eq)]
+enum Retry {
+    Never,
+    /// It was the pooled connection's fault, and not the endpoint's.
+    AnotherConnection,
+    AnotherEndpoint,
+    /// The endpoint took no connection, so trying it has cost the backend nothing.
+    AnyOtherEndpoint,
+}
+
+/// HTTP/2 has the host in the URI.
+fn for_http2(head: &Parts, protocol: Protocol) -> Option<Parts> {
+    let (mut head, scheme) = (head.clone(), if protocol.is_tls { "https" } else { "http" });
+    let (host, target) = (head.headers.remove(header::HOST)?, head.uri.path_and_query()?.clone());
+    head.uri = Uri::builder()
+        .scheme(scheme)
+        .authority(host.as_bytes())
+        .path_and_query(target)
+        .build()
+        .ok()?;
+    head.version = Version::HTTP_2;
+    Some(head)
+}
+
+/// None if its time is up. A request that never left gets its body back.
+async fn exchange(
+    upstream: &mut UpstreamConnection,
+    protocol: Protocol,
+    timeouts: &ResponseTimeouts,
+    request: &mut UpstreamRequest,
+) -> Option<Result<Response<()>, Loss>> {
+    timeouts.start(upstream);
+    let (body, spent) = (
+        std::mem::take(&mut request.body),
+        |upstream: &mut UpstreamConnection, cx: &mut Context<'_>| {
+            timeouts.poll_expired(upstream, cx)
+        },
+    );
+    let sending = match &mut upstream.transport {
+        Transport::Http1(connection) => {
+            connection.begin(&request.head, body);
+            None
+        }
+        Transport::Http2 { sender, .. } => {
+            let Some(head) = for_http2(&request.head, protocol) else {
+                return Some(Err(Loss::Malformed));
+            };
+            Some(Box::pin(sender.try_send_request(Request::from_parts(head, body))))
+        }
+    };
+    let mut sending = pin!(sending);
+    poll_fn(|cx| {
+        let answer = match (&mut upstream.transport, sending.as_mut().as_pin_mut()) {
+            (Transport::Http1(connection), _) => {
+                connection.poll_head(&mut request.head, cx).map_err(|loss| {
+                    request.body =
+                        connection.take_body().filter(|_| loss == Loss::Unsent).unwrap_or_default();
+                    loss
+                })
+            }
+            (Transport::Http2 { body, .. }, Some(sending)) => {
+                sending.poll(cx).map(|answer| match answer {
+                    Ok(mut response) => {
+                        *response.version_mut() = Version::HTTP_11;
+                        Ok(response.map(|its| *body = Some(its)))
+                    }
+                    Err(mut error) => {
+                        Err(error.take_message().map_or(Loss::Unanswered, |unsent| {
+                            request.body = unsent.into_body();
+                            Loss::Unsent
+                        }))
+                    }
+                })
+            }
+            (Transport::Http2 { .. }, None) => Poll::Pending,
+        };
+        if answer.is_ready() { answer.map(Some) } else { spent(upstream, cx).map(|()| None) }
+    })
+    .await
+}
+
+/// One try, at one target.
+async fn attempt(
+    pool: &Pool,
+    key: &PoolKey,
+    options: &UpstreamOptions,
+    request: &mut UpstreamRequest,
+) -> Result<UpstreamResponse, (LocalReply, Retry)> {
+    let miss = |status, cause, then| Err((LocalReply::new(status, cause), then));
+    let is_repeatable = request.head.method.is_idempotent() && request.body.is_end_stream();
+    let mut upstream = match pool.take(key, is_repeatable) {
+        Some(upstream) => upstream,
+        None => match Box::pin(timeout(options.connect_timeout, pool.connect(key))).await {
+            Ok(Ok(upstream)) => upstream,
+            Ok(Err(error)) => {
+                tracing::debug!("cannot connect to {}: {error}", key.target);
+                let is_tls = error.get_ref().is_some_and(|cause| {
+                    cause.is::<rustls::Error>() || cause.is::<towline_backend_tls::Error>()
+                });
+                let cause = if is_tls {
+                    "the TLS handshake with the backend failed"
+                } else {
+                    "the backend takes no connection"
+                };
+                return miss(StatusCode::BAD_GATEWAY, cause, Retry::AnyOtherEndpoint);
+            }
+            Err(_) => {
+                return miss(
+                    StatusCode::GATEWAY_TIMEOUT,
+                    "the backend took no connection in time",
+                    Retry::AnyOtherEndpoint,
+                );
+            }
+        },
+    };
+    let timeouts = ResponseTimeouts::new(request.body.watch(), options);
+    let loss = match exchange(&mut upstream, key.protocol, &timeouts, request).await {
+        Some(Ok(response)) => return Ok(UpstreamResponse { response, upstream, timeouts }),
+        failed => failed.and_then(Result::err),
+    };
+    if let Some(UploadProgress::Failed(fault)) = timeouts.upload.as_ref().map(|watch| *watch.lock())
+    {
+        return Err((fault.into(), Retry::Never));
+    }
+    let then = match loss {
+        None => {
+            return miss(
+                StatusCode::GATEWAY_TIMEOUT,
+                "the backend did not answer in time",
+                Retry::Never,
+            );
+        }
+        Some(Loss::Malformed) => {
+            return miss(
+                StatusCode::BAD_GATEWAY,
+                "the backend's answer is not valid HTTP",
+                Retry::Never,
+            );
+        }
+        Some(Loss::Unanswered) if !is_repeatable => Retry::Never,
+        Some(_) if upstream.is_reused => Retry::AnotherConnection,
+        Some(_) => Retry::AnotherEndpoint,
+    };
+    miss(StatusCode::BAD_GATEWAY, "the backend closed the connection without an answer", then)
+}
+
+/// Where a request may go.
+pub(crate) struct Destination<'a> {
+    pub(crate) backend: &'a Backend,
+    pub(crate) options: &'a UpstreamOptions,
+    pub(crate) protocol: Protocol,
+    /// The endpoint that a sticky cookie names.
+    pub(crate) wanted: Option<u64>,
+    pub(crate) verifies_certificate: bool,
+}
+
+/// `used` gets the endpoint that was tried last.
+pub(crate) async fn forward(
+    pool: &Pool,
+    to: Destination<'_>,
+    request: &mut UpstreamRequest,
+    used: &mut Option<Arc<Endpoint>>,
+) -> Result<UpstreamResponse, LocalReply> {
+    let Destination { backend, options, protocol, wanted, verifies_certificate } = to;
+    let name = options
+        .host
+        .as_ref()
+        .filter(|_| protocol.is_tls && !verifies_certificate)
+        .and_then(|host| host.to_str().ok()?.split(':').next());
+    let (mut tried, mut stale, mut last) = (Vec::new(), 0, None);
+    let (mut tries_left, mut first_failure) = (options.tries.unwrap_or(DEFAULT_TRIES), None);
+    // The endpoints are read again for each try, since they may just have changed.
+    while tries_left > 0
+        && let Some(SelectedEndpoint { endpoint, is_last_resort }) = backend.pick(wanted, &tried)
+    {
+        let key = PoolKey {
+            target: endpoint.target.clone(),
+            protocol,
+            tls_name: name.map(Arc::from),
+            verifies_certificate,
+        };
+        let endpoint = used.insert(endpoint);
+        let (reply, then) = match attempt(pool, &key, options, request).await {
+            Ok(answer) => {
+                endpoint.mark_healthy();
+                return Ok(answer);
+            }
+            Err((reply, Retry::Never)) => return Err(reply),
+            Err(miss) => miss,
+        };
+        if then == Retry::AnotherConnection && stale < MAX_STALE {
+            stale += 1;
+        } else {
+            endpoint.eject();
+            tried.push(endpoint.id);
+            // Unless the Ingress has set a number, finding that an endpoint is dead costs no try.
+            let is_free = then == Retry::AnyOtherEndpoint
+                && !is_last_resort
+                && options.tries.is_none()
+                && first_failure.get_or_insert_with(Instant::now).elapsed() < options.read_timeout;
+            tries_left -= u32::from(!is_free);
+        }
+        pool.failed_tries.inc();
+        last = Some(reply);
+    }
+    Err(last.unwrap_or_else(|| {
+        LocalReply::new(
+            StatusCode::SERVICE_UNAVAILABLE,
+            "the Service is missing, or has no endpoint that is ready",
+        )
+    }))
+}
+
+/// Joins the two connections until either ends, and returns how many bytes the client got.
+pub(crate) async fn splice(client: OnUpgrade, upstream: Box<UpstreamConnection>) -> u64 {
+    let (Transport::Http1(connection), Ok(client)) = (upstream.transport, client.await) else {
+        return 0;
+    };
+    let (mut backend, early) = connection.into_parts();
+    let mut client = TokioIo::new(client);
+    if client.write_all(&early).await.and(client.flush().await).is_err() {
+        return 0;
+    }
+    let copied = tokio::io::copy_bidirectional(&mut client, &mut backend).await;
+    copied.map_or(0, |(_, to_client)| to_client) + early.len() as u64
+}

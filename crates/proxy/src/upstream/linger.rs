@@ -1,0 +1,84 @@
+//! Takes the rest of a body that nobody wants, so that the client can read its answer.
+//!
+//! A body that is dropped resets its stream or connection, and many clients then lose the response.
+
+use std::future::poll_fn;
+use std::pin::Pin;
+use std::task::{Context, Poll, ready};
+use std::time::Duration;
+
+use bytes::Bytes;
+use http::request::Parts;
+use http::{Version, header};
+use http_body::{Body, Frame, SizeHint};
+use hyper::body::Incoming;
+use tokio::runtime::Handle;
+
+const MAX_TIME: Duration = Duration::from_secs(5);
+const MAX_BYTES: usize = 16 << 20;
+
+pub(crate) struct LingeringBody {
+    /// None once nothing more will come.
+    body: Option<Incoming>,
+    /// The client waits for `100 Continue`. What it sends instead would be its next request.
+    is_withheld: bool,
+}
+
+impl LingeringBody {
+    pub(crate) fn new(body: Incoming, head: &Parts) -> Self {
+        let body = Some(body).filter(|body| !body.is_end_stream());
+        let is_withheld = body.is_some()
+            && head.version != Version::HTTP_2
+            && head.headers.contains_key(header::EXPECT);
+        Self { body, is_withheld }
+    }
+
+    pub(crate) fn give_up(&mut self) {
+        self.body = None;
+    }
+}
+
+impl Body for LingeringBody {
+    type Data = Bytes;
+    type Error = hyper::Error;
+
+    fn poll_frame(
+        mut self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+    ) -> Poll<Option<hyper::Result<Frame<Bytes>>>> {
+        let Some(body) = &mut self.body else { return Poll::Ready(None) };
+        let frame = ready!(Pin::new(body).poll_frame(cx));
+        self.is_withheld = false;
+        if !matches!(frame, Some(Ok(_))) {
+            self.give_up();
+        }
+        Poll::Ready(frame)
+    }
+
+    fn is_end_stream(&self) -> bool {
+        self.body.as_ref().is_none_or(Body::is_end_stream)
+    }
+
+    fn size_hint(&self) -> SizeHint {
+        self.body.as_ref().map_or_else(|| SizeHint::with_exact(0), Body::size_hint)
+    }
+}
+
+async fn discard(mut body: Incoming) {
+    let mut bytes = 0;
+    while bytes <= MAX_BYTES
+        && let Some(Ok(frame)) = poll_fn(|cx| Pin::new(&mut body).poll_frame(cx)).await
+    {
+        bytes += frame.data_ref().map_or(0, Bytes::len);
+    }
+}
+
+impl Drop for LingeringBody {
+    fn drop(&mut self) {
+        if let Some(body) = self.body.take_if(|body| !self.is_withheld && !body.is_end_stream())
+            && let Ok(runtime) = Handle::try_current()
+        {
+            runtime.spawn(tokio::time::timeout(MAX_TIME, discard(body)));
+        }
+    }
+}

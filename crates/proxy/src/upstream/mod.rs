@@ -1,0 +1,49 @@
+//! The side towards backends: pooled connections, retries, and the bodies that go each way.
+
+mod forward;
+mod linger;
+mod pool;
+mod request_body;
+mod response_body;
+
+use std::time::Duration;
+
+use http::HeaderValue;
+
+pub(crate) use self::forward::{Destination, UpstreamRequest, UpstreamResponse, forward, splice};
+pub(crate) use self::linger::LingeringBody;
+pub(crate) use self::pool::{Pool, STREAM_WINDOW_BYTES, UpstreamConnection};
+pub(crate) use self::request_body::{BodyError, RequestBody};
+pub use self::response_body::ResponseContent;
+pub(crate) use self::response_body::{BodyTransform, PolledFrame, UpstreamBody};
+use crate::backend::Protocol;
+
+/// How a route talks to its backends.
+#[derive(Debug, Clone)]
+pub struct UpstreamOptions {
+    /// If this is unset, the backend's own protocol is used, or else HTTP/1.1.
+    pub protocol: Option<Protocol>,
+    /// Whether the backend gets TLS when the client has used it.
+    pub follows_scheme: bool,
+    /// The name that the backend gets in the `Host` header and by SNI, in place of the client's.
+    pub host: Option<HeaderValue>,
+    pub connect_timeout: Duration,
+    pub read_timeout: Duration,
+    pub send_timeout: Duration,
+    /// How many endpoints are tried. If this is unset, three are, not counting those that are dead.
+    pub tries: Option<u32>,
+}
+
+impl Default for UpstreamOptions {
+    fn default() -> Self {
+        Self {
+            protocol: None,
+            follows_scheme: false,
+            host: None,
+            connect_timeout: Duration::from_secs(5),
+            read_timeout: Duration::from_secs(60),
+            send_timeout: Duration::from_secs(60),
+            tries: None,
+        }
+    }
+}

@@ -1,0 +1,129 @@
+//! A backend's response body, and how long the proxy waits for it.
+
+use std::io;
+use std::task::{Context, Poll, ready};
+use std::time::Duration;
+
+use bytes::Bytes;
+use http_body::Frame;
+use tokio::time::Instant;
+
+use super::UpstreamOptions;
+use super::pool::{Pool, UpstreamConnection};
+use super::request_body::{SharedProgress, UploadProgress};
+
+pub(crate) type PolledFrame = Poll<Option<io::Result<Frame<Bytes>>>>;
+
+/// How long a backend may keep the edge waiting.
+pub(crate) struct ResponseTimeouts {
+    pub(crate) upload: Option<SharedProgress>,
+    read: Duration,
+    send: Duration,
+}
+
+impl ResponseTimeouts {
+    pub(crate) fn new(upload: Option<SharedProgress>, options: &UpstreamOptions) -> Self {
+        Self { upload, read: options.read_timeout, send: options.send_timeout }
+    }
+
+    pub(crate) fn start(&self, upstream: &mut UpstreamConnection) {
+        let time = if self.upload.is_some() { self.read.min(self.send) } else { self.read };
+        upstream.timer.as_mut().reset(Instant::now() + time);
+    }
+
+    /// Time spent waiting for the client does not count.
+    pub(crate) fn poll_expired(
+        &self,
+        upstream: &mut UpstreamConnection,
+        cx: &mut Context<'_>,
+    ) -> Poll<()> {
+        loop {
+            ready!(upstream.timer.as_mut().poll(cx));
+            let deadline = match self.upload.as_ref().map(|watch| *watch.lock()) {
+                Some(UploadProgress::WithClient) => Instant::now() + self.read.min(self.send),
+                Some(UploadProgress::WithBackend(since)) => since + self.send,
+                Some(UploadProgress::Done(since)) => since + self.read,
+                Some(UploadProgress::Failed(_)) | None => return Poll::Ready(()),
+            };
+            if deadline <= Instant::now() {
+                return Poll::Ready(());
+            }
+            upstream.timer.as_mut().reset(deadline);
+        }
+    }
+}
+
+/// A backend's body, with the connection that it comes on.
+pub(crate) struct UpstreamBody {
+    /// None after the end. Dropped sooner, it closes.
+    upstream: Option<Box<UpstreamConnection>>,
+    timeouts: ResponseTimeouts,
+    is_waiting: bool,
+}
+
+impl UpstreamBody {
+    pub(crate) fn new(
+        upstream: Box<UpstreamConnection>,
+        timeouts: ResponseTimeouts,
+        pool: &Pool,
+    ) -> Self {
+        let mut stream = Self { upstream: Some(upstream), timeouts, is_waiting: false };
+        stream.release(pool, false);
+        stream
+    }
+
+    /// Gives the connection back if the response has ended.
+    fn release(&mut self, pool: &Pool, has_ended: bool) {
+        if let Some(upstream) = self.upstream.take_if(|upstream| has_ended || upstream.rest().0) {
+            pool.put(upstream);
+        }
+    }
+
+    pub(crate) fn has_ended(&self) -> bool {
+        self.upstream.is_none()
+    }
+
+    pub(crate) fn bytes_left(&self) -> Option<u64> {
+        self.upstream.as_ref().map_or(Some(0), |upstream| upstream.rest().1)
+    }
+
+    pub(crate) fn poll_frame(&mut self, pool: &Pool, cx: &mut Context<'_>) -> PolledFrame {
+        let Some(upstream) = &mut self.upstream else { return Poll::Ready(None) };
+        let Poll::Ready(frame) = upstream.poll_body(cx)? else {
+            if !std::mem::replace(&mut self.is_waiting, true) {
+                // Once the response has begun, the request's end is no longer the last sign of life.
+                self.timeouts
+                    .upload
+                    .take_if(|watch| matches!(*watch.lock(), UploadProgress::Done(_)));
+                self.timeouts.start(upstream);
+            }
+            return self
+                .timeouts
+                .poll_expired(upstream, cx)
+                .map(|()| Some(Err(io::ErrorKind::TimedOut.into())));
+        };
+        self.is_waiting = false;
+        self.release(pool, frame.is_none());
+        Poll::Ready(frame.map(Ok))
+    }
+}
+
+/// Changes a response's body as it passes, as compression does.
+pub(crate) trait BodyTransform: Send {
+    /// Returns the next frame for the client. `next` polls the backend's body.
+    fn poll_frame(&mut self, next: &mut dyn FnMut() -> PolledFrame) -> PolledFrame;
+}
+
+/// The body of a response, as filters see it.
+pub struct ResponseContent {
+    /// The whole body of a local reply.
+    pub(crate) text: Option<Bytes>,
+    /// The backend's body.
+    pub(crate) upstream: Option<UpstreamBody>,
+    /// What the backend's body passes through on its way to the client.
+    pub(crate) transform: Option<Box<dyn BodyTransform>>,
+}
+
+impl ResponseContent {
+    pub(crate) const EMPTY: Self = Self { text: None, upstream: None, transform: None };
+}

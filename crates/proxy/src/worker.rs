@@ -1,0 +1,53 @@
+//! What the worker threads share, and what each has for itself.
+
+use std::num::{NonZeroU16, NonZeroU32};
+use std::sync::Arc;
+
+use towline_runtime::Drain;
+
+use crate::access_log::AccessLog;
+use crate::limits::{Limiter, LocalCounters, RedisUrl};
+use crate::metrics::Metrics;
+use crate::networks::Networks;
+use crate::upstream::Pool;
+use crate::waf::Inspectors;
+
+/// How connections are taken, whichever route they are for.
+pub struct ProxyOptions {
+    pub threads: NonZeroU16,
+    pub max_connections: u32,
+    pub connections_per_address: Option<NonZeroU32>,
+    /// For each address, in a second.
+    pub connection_rate: Option<NonZeroU32>,
+    pub trusted_proxies: Networks,
+    /// Whether trusted proxies start each connection with a PROXY header.
+    pub proxy_protocol: bool,
+    pub redis: Option<RedisUrl>,
+    /// Whether logs hold the values that the firewall's rules have matched.
+    pub logs_matched_values: bool,
+}
+
+/// What all workers have in common.
+pub(crate) struct SharedState {
+    pub(crate) options: ProxyOptions,
+    pub(crate) metrics: Arc<Metrics>,
+    pub(crate) counters: Arc<LocalCounters>,
+    pub(crate) inspectors: Inspectors,
+    pub(crate) log: Option<AccessLog>,
+    pub(crate) drain: Drain,
+}
+
+/// The state of one worker thread, which has its own connections to backends and to Redis.
+pub(crate) struct Worker {
+    pub(crate) shared: Arc<SharedState>,
+    pub(crate) pool: Pool,
+    pub(crate) limiter: Limiter,
+}
+
+impl Worker {
+    pub(crate) fn new(shared: Arc<SharedState>) -> Self {
+        let redis = shared.options.redis.clone();
+        let limiter = Limiter::new(shared.counters.clone(), redis, shared.metrics.clone());
+        Self { pool: Pool::new(shared.metrics.failed_tries.clone()), limiter, shared }
+    }
+}
