@@ -21,7 +21,8 @@ pub(crate) fn port_of<'a>(service: &'a Service, port: &Port) -> Option<&'a Servi
 
 /// Those that are ready; if there is none, those that still serve while they terminate.
 fn targets<'a>(port_name: &str, slices: impl Iterator<Item = &'a EndpointSlice>) -> Vec<Target> {
-    let (mut ready, mut leaving) = (Vec::new(), Vec::new());
+    let mut ready = Vec::new();
+    let mut leaving = Vec::new();
     for slice in slices {
         let Some(port) = slice.ports.iter().find(|port| port.name == port_name) else { continue };
         for endpoint in &slice.endpoints {

@@ -187,8 +187,8 @@ fn a_default_backend_serves_its_own_hosts_and_then_the_rest() {
 
 #[test]
 fn only_the_owner_of_a_host_orders_its_certificate() {
-    let (mut snapshot, acme) =
-        (empty(), json!({"towline.dev/acme": "true", "towline.dev/aliases": "www.h"}));
+    let mut snapshot = empty();
+    let acme = json!({"towline.dev/acme": "true", "towline.dev/aliases": "www.h"});
     put(
         &mut snapshot,
         "own/a",

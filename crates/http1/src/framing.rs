@@ -72,7 +72,8 @@ impl Framing {
     /// Some bytes may be held back. After a replacement that is not empty, call this again with no
     /// bytes before reading more.
     pub fn follow(&mut self, all: &[u8]) -> Option<Vec<u8>> {
-        let (mut bytes, mut replaced) = (all, None::<Vec<u8>>);
+        let mut bytes = all;
+        let mut replaced = None::<Vec<u8>>;
         while !bytes.is_empty() && self.part != RequestState::Http2 {
             let is_request_line = self.part == RequestState::Between;
             let taken = match &mut self.part {
@@ -200,7 +201,8 @@ mod tests {
             both.len()
         );
         for seed in 0..200 {
-            let (mut random, mut framing) = (fastrand::Rng::with_seed(seed), Framing::default());
+            let mut random = fastrand::Rng::with_seed(seed);
+            let mut framing = Framing::default();
             for (text, is_in_a_head, is_ambiguous) in
                 [(&*sound, false, false), (&both[..3], true, false), (&both[3..], false, true)]
             {

@@ -42,7 +42,8 @@ impl RawTarget {
     /// Writes `uri`, with the client's own spelling of those parts that the proxy has not changed.
     pub(crate) fn write(&self, uri: &Uri, out: &mut Vec<u8>) {
         let mut parts = self.0.splitn(2, |byte| *byte == b'?');
-        let (path, query) = (parts.next().unwrap_or_default(), parts.next().unwrap_or_default());
+        let path = parts.next().unwrap_or_default();
+        let query = parts.next().unwrap_or_default();
         let is_same = escape_target(path) == uri.path();
         out.extend_from_slice(if is_same { path } else { uri.path().as_bytes() });
         let Some(sent) = uri.query() else { return };

@@ -119,7 +119,8 @@ fn with_every_slash(path: &[u8]) -> Vec<u8> {
 
 /// As nginx has it: `%2F` is a slash, and a run of slashes is one.
 fn with_merged_slashes(decoded: &[u8]) -> Vec<u8> {
-    let (mut merged, mut rest) = (Vec::new(), decoded);
+    let mut merged = Vec::new();
+    let mut rest = decoded;
     while let [first, after @ ..] = rest {
         let (byte, after) =
             rest.strip_prefix(b"%2F").map_or((*first, after), |after| (b'/', after));
@@ -147,7 +148,9 @@ impl<'a> Path<'a> {
         if !bytes.windows(2).any(is_odd) {
             return Ok(Self { decoded: bytes.into(), resolved: None, other_readings: Vec::new() });
         }
-        let (mut kept, mut has_dots, mut ends_in_dots) = (Vec::<(&str, _)>::new(), false, false);
+        let mut kept = Vec::<(&str, _)>::new();
+        let mut has_dots = false;
+        let mut ends_in_dots = false;
         let merges_slashes = merges_slashes();
         for segment in raw[1..].split('/') {
             let decoded = decode(segment).ok_or(PathError::BrokenEscape)?;
@@ -166,7 +169,8 @@ impl<'a> Path<'a> {
         let decoded: Vec<u8> =
             kept.iter().flat_map(|(_, decoded)| [&b"/"[..], decoded]).flatten().copied().collect();
 
-        let (slashed, bare) = (with_every_slash(&decoded), without_parameters(&decoded));
+        let slashed = with_every_slash(&decoded);
+        let bare = without_parameters(&decoded);
         let mut other_readings = vec![
             without_parameters(&slashed),
             with_every_slash(&bare),

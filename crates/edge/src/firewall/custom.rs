@@ -70,7 +70,8 @@ impl RuleConfigMap {
 
     pub(super) fn parts(&self, key: &ObjectKey) -> Parts {
         let compiled = self.parts.get_or_init(|| {
-            let (object, mut sources) = (&self.object, <[Sources; 2]>::default());
+            let object = &self.object;
+            let mut sources = <[Sources; 2]>::default();
             let is_rules = |name: &&str| {
                 name.ends_with(".conf") || self.is_marked() && !name.ends_with(".data")
             };
@@ -101,7 +102,8 @@ impl Snippet {
 
     pub(super) fn parts(&self) -> Parts {
         // Each has all the line ends, so that the lines keep their numbers.
-        let (mut texts, mut is_after) = ([String::new(), String::new()], false);
+        let mut texts = [String::new(), String::new()];
+        let mut is_after = false;
         for line in self.0.lines() {
             is_after |= includes(line, NGINX_CRS);
             if !includes(line, NGINX_CRS) && !includes(line, NGINX_SETTINGS) {

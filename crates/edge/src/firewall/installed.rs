@@ -47,7 +47,8 @@ impl InstalledRules {
     }
 
     pub(crate) fn announce(&self) {
-        let (all, active) = (self.firewall.rules(), self.firewall.active_rules());
+        let all = self.firewall.rules();
+        let active = self.firewall.active_rules();
         tracing::info!("the firewall has {all} rules, of which {active} are active");
     }
 
@@ -56,7 +57,9 @@ impl InstalledRules {
         self,
         mut report: impl FnMut(Result<Arc<Rules>, Problems>),
     ) -> Infallible {
-        let (paths, mut seen, mut is_new) = (self.paths, self.sources, false);
+        let paths = self.paths;
+        let mut seen = self.sources;
+        let mut is_new = false;
         drop((self.rules, self.firewall));
         loop {
             sleep(INTERVAL).await;
@@ -67,7 +70,8 @@ impl InstalledRules {
                 }
             // Only files that have stood still for a round: a folder that is being copied is half a set.
             } else if std::mem::take(&mut is_new) {
-                let (paths, sources) = (paths.clone(), seen.clone());
+                let paths = paths.clone();
+                let sources = seen.clone();
                 if let Ok(loaded) = spawn_blocking(move || Self::compile(paths, sources)).await {
                     report(loaded.inspect(Self::announce).map(|loaded| loaded.rules));
                 }

@@ -9,8 +9,8 @@ use towline_kube::ObjectKey;
 use towline_proxy::{Backend, Host, Passwords, Protection, Route, RouteId, RouteStats, WafPolicy};
 use towline_waf::Firewall;
 
+use super::host_routing::SoleOwnership;
 use super::matcher::PathKind;
-use super::ownership::SoleOwnership;
 use super::paths::{self, IngressPaths, PathMode, PathSpec};
 use super::route::IngressHost;
 use crate::finding::{Finding, Reason};

@@ -6,6 +6,7 @@
 mod canary;
 mod compile;
 mod filters;
+mod host_routing;
 mod matcher;
 mod nginx_host;
 mod ownership;
@@ -21,7 +22,8 @@ use towline_kube::ObjectKey;
 use towline_proxy::{Host, RouteStats, RouteTable, Rule, VirtualHost};
 
 pub(crate) use self::compile::{CompileInput, CompiledIngress, HostClaim, References, compile};
-use self::ownership::{HostOwnership, HostRouting, Namespaces};
+use self::host_routing::{HostRouting, Namespaces};
+use self::ownership::HostOwnership;
 use crate::finding::Finding;
 use crate::secret::ParsedSecret;
 use crate::settings::{Acme, Product};

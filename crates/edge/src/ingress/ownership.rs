@@ -7,29 +7,15 @@ use std::cmp::Reverse;
 use std::sync::Arc;
 
 use towline_kube::ObjectKey;
-use towline_proxy::HostRules;
 
 use super::canary::attach;
 use super::compile::HostClaim;
+use super::host_routing::{HostRouting, Namespaces};
 use super::matcher::PathKind;
 use super::nginx_host::NginxHost;
 use super::paths::PathMode;
 use super::route::{IngressPath, RankedPath, Role};
 use crate::finding::{Finding, Reason};
-
-/// In the order in which they came to a host.
-pub(crate) type Namespaces = Vec<Arc<str>>;
-
-/// How one host's requests find their routes.
-pub(super) struct HostRouting {
-    pub(super) rules: Arc<HostRules>,
-    pub(super) namespaces: Namespaces,
-    /// How many of the rules answer 503, because a setting cannot be kept.
-    pub(super) closed_paths: usize,
-}
-
-/// What a claim makes of a host that no other Ingress names, with its findings.
-pub(super) type SoleOwnership = (Arc<HostRouting>, Vec<(ObjectKey, Finding)>);
 
 pub(super) struct HostOwnership<'a> {
     pub(super) routing: Arc<HostRouting>,
@@ -100,7 +86,8 @@ pub(super) fn assign_paths<'a>(
         .copied()
     {
         for claim in mains.extract_if(.., |claim| tier(claim) != 0 && claim.has_rule_for_host) {
-            let (host, other) = (&claim.ingress_host.host, &guarded.ingress_host.ingress);
+            let host = &claim.ingress_host.host;
+            let other = &guarded.ingress_host.ingress;
             let text = format!(
                 "its paths of {host} are not served: the Ingress {other} guards all of that host"
             );
@@ -195,7 +182,8 @@ fn rank(
             && route.ingress_host.host.as_str().is_empty();
         (is_last, is_last && claim.has_rules, *tier, route.matcher.order())
     });
-    let (mut entries, mut tier_began) = (Vec::<RankedPath>::with_capacity(ranked.len()), (0, 0));
+    let mut entries = Vec::<RankedPath>::with_capacity(ranked.len());
+    let mut tier_began = (0, 0);
     for (place, &(tier, claim, route)) in ranked.iter().enumerate() {
         if tier != tier_began.0 {
             tier_began = (tier, entries.len());
@@ -239,7 +227,8 @@ fn rank(
 }
 
 fn taken(route: &IngressPath, holder: &IngressPath, is_same: bool) -> Finding {
-    let (own, other) = (&route.ingress_host.ingress, &holder.ingress_host.ingress);
+    let own = &route.ingress_host.ingress;
+    let other = &holder.ingress_host.ingress;
     let mut text = format!(
         "{} of {} is not served: the Ingress {other} has {}",
         route.matcher.shown(),

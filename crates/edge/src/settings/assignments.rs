@@ -28,7 +28,9 @@ pub(super) struct Assignment {
 
 impl Assignment {
     pub(super) fn implied(name: &str, value: &str, product: Option<Product>) -> Self {
-        let (name, value, key) = (name.to_owned(), value.to_owned(), String::new());
+        let name = name.to_owned();
+        let value = value.to_owned();
+        let key = String::new();
         Self { host: None, name, value, key, product, is_implied: true, is_host_wide: false }
     }
 
@@ -135,8 +137,10 @@ impl Annotations {
         host: &Option<Host>,
         (name, value, is_implied): (String, String, bool),
     ) {
-        let (host, key) = (host.clone(), raw.key.to_owned());
-        let (product, is_host_wide) = (raw.product(), raw.is_for_the_whole_host());
+        let host = host.clone();
+        let key = raw.key.to_owned();
+        let product = raw.product();
+        let is_host_wide = raw.is_for_the_whole_host();
         self.assignments.push(Assignment {
             host,
             name,

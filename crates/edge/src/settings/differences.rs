@@ -27,7 +27,8 @@ fn difference(
             |one: &&Assignment| one.value.to_ascii_lowercase().contains("secruleengine");
         settings.access.firewall.mode.is_none() && !all.iter().any(sets_mode)
     };
-    let (access, passes) = (&settings.access, settings.access.whitelist_passes);
+    let access = &settings.access;
+    let passes = settings.access.whitelist_passes;
     Some(match (one.product?, &*one.name) {
         (Product::Nginx, "basic-auth-secret") if lacks("basic-auth") && !has_rejected => {
             "does nothing in ingress-nginx without auth-type, and towline asks for the password"

@@ -8,7 +8,8 @@ use super::value::{ValueError, expected};
 
 /// As nginx reads the text between the quotes that ingress-nginx puts around a snippet.
 pub(super) fn unescaped(text: &str) -> String {
-    let (mut plain, mut rest) = (String::new(), text.chars().peekable());
+    let mut plain = String::new();
+    let mut rest = text.chars().peekable();
     while let Some(next) = rest.next() {
         let escaped = rest.next_if(|after| next == '\\' && ['\\', '\'', '"'].contains(after));
         plain.push(escaped.unwrap_or(next));

@@ -29,7 +29,8 @@ fn read(pairs: &[(&str, &str)]) -> Annotations {
 }
 
 fn settings(defaults: &[(&str, &str)], own: &[(&str, &str)]) -> Settings {
-    let (defaults, own) = (read(defaults), read(own));
+    let defaults = read(defaults);
+    let own = read(own);
     assert_eq!(Vec::from_iter(defaults.findings().chain(own.findings()).cloned()), []);
     own.over(&[&defaults], &"shop.test".parse().unwrap())
 }
@@ -200,10 +201,8 @@ fn the_nearer_word_wins_and_a_default_never_switches_off_an_own_list() {
 #[test]
 fn a_profile_is_weaker_than_anything_written() {
     let profile = [("t/profile", "bunkerweb")];
-    let (strict, eased) = (
-        settings(&profile, &[]),
-        settings(&profile, &[("t/methods", ""), ("b/LIMIT_REQ_RATE", "9r/m")]),
-    );
+    let strict = settings(&profile, &[]);
+    let eased = settings(&profile, &[("t/methods", ""), ("b/LIMIT_REQ_RATE", "9r/m")]);
     assert_eq!(
         (strict.access.methods.len(), strict.limits.rates, strict.limits.has_bans),
         (3, [2, 0, 0, 0], true)

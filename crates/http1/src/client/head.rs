@@ -69,8 +69,8 @@ pub(super) fn read_response(
     method: &Method,
     room: impl FnOnce(StatusCode) -> HeaderMap,
 ) -> Option<Head> {
-    let (mut fields, mut parsed) =
-        ([const { MaybeUninit::uninit() }; MAX_HEADERS], httparse::Response::new(&mut []));
+    let mut fields = [const { MaybeUninit::uninit() }; MAX_HEADERS];
+    let mut parsed = httparse::Response::new(&mut []);
     let outcome = httparse::ParserConfig::default().parse_response_with_uninit_headers(
         &mut parsed,
         bytes,
@@ -79,9 +79,11 @@ pub(super) fn read_response(
     let status = StatusCode::from_u16(parsed.code?)
         .ok()
         .filter(|_| outcome.is_ok_and(|outcome| outcome.is_complete()))?;
-    let (mut headers, mut length, mut keeps_open) =
-        (room(status), Length::UntilClosed, parsed.version == Some(1));
-    let (is_switch, mut named) = (status == StatusCode::SWITCHING_PROTOCOLS, Vec::new());
+    let mut headers = room(status);
+    let mut length = Length::UntilClosed;
+    let mut keeps_open = parsed.version == Some(1);
+    let is_switch = status == StatusCode::SWITCHING_PROTOCOLS;
+    let mut named = Vec::new();
     for raw in &*parsed.headers {
         if raw.name.eq_ignore_ascii_case("connection") && !is_switch {
             for token in raw

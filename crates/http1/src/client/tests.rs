@@ -11,17 +11,16 @@ type Upload = BoxBody<Bytes, io::Error>;
 
 /// The status, the headers' names, the body with any trailers, and whether the connection is kept.
 async fn exchange(method: &str, answer: &str, pipe_bytes: usize) -> String {
-    let ((near, mut far), answer) = (duplex(pipe_bytes), answer.to_owned());
+    let (near, mut far) = duplex(pipe_bytes);
+    let answer = answer.to_owned();
     tokio::spawn(async move {
         far.read_exact(&mut [0; 5]).await?;
         let (mut rest, mut write) = tokio::io::split(far);
         let answer = async { write.write_all(answer.as_bytes()).await.and(write.shutdown().await) };
         tokio::join!(answer, async { rest.read_to_end(&mut Vec::new()).await }).0
     });
-    let (mut link, mut head) = (
-        Http1::<Upload>::new(Box::new(near)),
-        Request::builder().method(method).body(()).unwrap().into_parts().0,
-    );
+    let mut link = Http1::<Upload>::new(Box::new(near));
+    let mut head = Request::builder().method(method).body(()).unwrap().into_parts().0;
     link.begin(&head, Upload::default());
     let response = match poll_fn(|cx| link.poll_head(&mut head, cx)).await {
         Ok(response) => response,
@@ -131,9 +130,11 @@ async fn a_request_is_framed_by_its_body_alone_and_comes_back_if_it_never_left()
             "transfer-encoding: chunked\r\n\r\n2\r\nab\r\n1\r\nc\r\n0\r\n\r\n",
         ),
     ] {
-        let ((near, mut far), mut head, expected) =
-            (duplex(3), head("PUT"), format!("PUT /a?b HTTP/1.1\r\n{framed}"));
-        let (mut link, mut sent) = (Http1::new(Box::new(near)), vec![0; expected.len()]);
+        let (near, mut far) = duplex(3);
+        let mut head = head("PUT");
+        let expected = format!("PUT /a?b HTTP/1.1\r\n{framed}");
+        let mut link = Http1::new(Box::new(near));
+        let mut sent = vec![0; expected.len()];
         link.begin(&head, body);
         let read = async {
             far.read_exact(&mut sent).await.unwrap();
@@ -145,7 +146,8 @@ async fn a_request_is_framed_by_its_body_alone_and_comes_back_if_it_never_left()
         );
         assert_eq!(String::from_utf8(sent).unwrap(), expected);
     }
-    let (mut link, mut head) = (Http1::new(Box::new(duplex(9).0)), head("POST"));
+    let mut link = Http1::new(Box::new(duplex(9).0));
+    let mut head = head("POST");
     link.begin(&head, whole("abc"));
     assert_eq!(poll_fn(|cx| link.poll_head(&mut head, cx)).await.err(), Some(Loss::Unsent));
     assert_eq!(link.take_body().unwrap().size_hint().exact(), Some(3));

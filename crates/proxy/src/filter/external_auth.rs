@@ -100,8 +100,8 @@ impl AuthRequest<'_> {
         headers.append(AUTH_TRAIL, self.mark.parse().ok()?);
         let host =
             if self.config.omits_port_from_host { url.host()? } else { url.authority()?.as_str() };
-        let (method, target) =
-            (self.head.method.as_str(), self.head.uri.path_and_query()?.as_str());
+        let method = self.head.method.as_str();
+        let target = self.head.uri.path_and_query()?.as_str();
         // ingress-nginx's names, and Traefik's. Each replaces what the client has sent.
         for (name, value) in [
             ("host", host),
@@ -143,7 +143,8 @@ async fn ask(
     };
     let UpstreamResponse { response, upstream, timeouts } =
         forward(pool, to, &mut question.request(&url)?, &mut None).await.ok()?;
-    let (mut body, mut skipped) = (UpstreamBody::new(upstream, timeouts, pool), 0);
+    let mut body = UpstreamBody::new(upstream, timeouts, pool);
+    let mut skipped = 0;
     while skipped < MAX_SKIPPED_BYTES
         && let Some(Ok(frame)) = std::future::poll_fn(|cx| body.poll_frame(pool, cx)).await
     {

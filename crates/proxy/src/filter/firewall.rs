@@ -49,7 +49,8 @@ async fn read_ahead(
     account: &MemoryAccount,
     shared: &SharedState,
 ) -> Result<Bytes, LocalReply> {
-    let (mut buffer, mut trailers) = (account.buffer(), None);
+    let mut buffer = account.buffer();
+    let mut trailers = None;
     while buffer.len() <= limit
         && let Some(frame) = poll_fn(|cx| upload.poll_client(cx)).await?
     {
@@ -121,7 +122,8 @@ async fn inspect(config: &Firewall, exchange: &mut Exchange<'_>) -> Result<(), L
         Some(limit) => match read_ahead(upload, limit, &transaction.account, shared).await? {
             body if unpacked_headers.is_none() || body.is_empty() => (body, Extent::Whole),
             packed => {
-                let (account, is_cut) = (transaction.account.clone(), packed.len() > limit);
+                let account = transaction.account.clone();
+                let is_cut = packed.len() > limit;
                 let unpacking =
                     shared.inspectors.run(limit, move || gzip::unpack(&packed, limit, &account));
                 let gzip::Unpacked { body, is_broken } =

@@ -100,7 +100,8 @@ impl LocalCounters {
         scope: LimitScope,
         bans: &BanPolicy,
     ) -> bool {
-        let (mut counts, key) = (self.counts.lock(), (scope, CounterKind::Strikes, client));
+        let mut counts = self.counts.lock();
+        let key = (scope, CounterKind::Strikes, client);
         make_room(&mut counts);
         let earlier = counts.remove(&key).filter(|count| count.until > now);
         let mut count =
@@ -123,7 +124,8 @@ impl LocalCounters {
         client: IpAddr,
         most: u32,
     ) -> Option<ConcurrencyPermit> {
-        let (mut open, key) = (self.open.lock(), (scope, client_network(client)));
+        let mut open = self.open.lock();
+        let key = (scope, client_network(client));
         let count = Some(open.entry(key).or_default()).filter(|count| **count < most)?;
         *count += 1;
         Some(ConcurrencyPermit(self.clone(), key))
@@ -146,8 +148,8 @@ mod tests {
 
     #[test]
     fn a_burst_passes_and_then_the_rate_and_no_more() {
-        let (memory, rates) =
-            (LocalCounters::default(), [Rate { burst: 3, ..Rate::per_second(10) }]);
+        let memory = LocalCounters::default();
+        let rates = [Rate { burst: 3, ..Rate::per_second(10) }];
         let admit = |now| memory.admit(now, CLIENT, None, LimitScope::of("a"), &rates);
         assert_eq!((0..100).filter(|_| admit(0).is_ok()).count(), 30);
         assert_eq!(admit(0), Err(Refused::TooFast(Duration::from_millis(100))));
@@ -157,7 +159,8 @@ mod tests {
 
     #[test]
     fn strikes_within_the_window_bring_a_ban_that_ends() {
-        let (memory, scope) = (LocalCounters::default(), LimitScope::of("a"));
+        let memory = LocalCounters::default();
+        let scope = LimitScope::of("a");
         let bans = BanPolicy {
             statuses: Vec::new(),
             threshold: 3,
@@ -176,7 +179,8 @@ mod tests {
 
     #[test]
     fn a_flood_of_addresses_stays_within_the_limit_and_lifts_no_ban() {
-        let (memory, scope) = (LocalCounters::default(), LimitScope::of("a"));
+        let memory = LocalCounters::default();
+        let scope = LimitScope::of("a");
         let bans = BanPolicy {
             statuses: Vec::new(),
             threshold: 1,

@@ -100,7 +100,8 @@ async fn admit(worker: &Worker, peer: IpAddr) -> Result<Option<ConcurrencyPermit
 
 pub(super) async fn serve(worker: Arc<Worker>, accepted: AcceptedConnection) {
     let AcceptedConnection { stream, mut peer, tls, routes, ports, guard } = accepted;
-    let (shared, is_tls) = (worker.shared.clone(), tls.is_some());
+    let shared = worker.shared.clone();
+    let is_tls = tls.is_some();
     let open = async {
         let mut socket =
             TcpStream::from_std(stream).and_then(Socket::new).map_err(|_| Refusal::Handshake)?;
@@ -147,7 +148,8 @@ pub(super) async fn serve(worker: Arc<Worker>, accepted: AcceptedConnection) {
 
     // A task of its own, so that serving a request looks at no timer.
     let watch = |is_closing: bool| {
-        let (activity, shared) = (activity.clone(), shared.clone());
+        let activity = activity.clone();
+        let shared = shared.clone();
         AbortOnDropHandle::new(tokio::spawn(async move {
             loop {
                 tokio::select! {

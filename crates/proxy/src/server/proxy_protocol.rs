@@ -18,8 +18,8 @@ pub(super) async fn client(io: &mut (impl AsyncRead + Unpin)) -> io::Result<Opti
     io.read_exact(&mut header).await?;
     if header.starts_with(v2::PROTOCOL_PREFIX) {
         header.push(io.read_u8().await?);
-        let (fixed, length) =
-            (header.len(), usize::from(u16::from_be_bytes([header[14], header[15]])));
+        let fixed = header.len();
+        let length = usize::from(u16::from_be_bytes([header[14], header[15]]));
         if length > V2_MAX_BYTES {
             return Err(invalid());
         }

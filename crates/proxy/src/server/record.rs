@@ -90,12 +90,9 @@ impl Drop for RequestRecord {
         }
         let status = self.status.map_or(CLIENT_LEFT, |status| status.as_u16());
         route.map_or(&shared.metrics.unrouted, |route| &*route.stats).count(status, self.bytes);
-        let (Some(log), Some(asked)) = (
-            &shared.log,
-            self.asked.as_ref().filter(|_| route.is_none_or(|route| route.is_logged)),
-        ) else {
-            return;
-        };
+        let Some(log) = &shared.log else { return };
+        let is_logged = route.is_none_or(|route| route.is_logged);
+        let Some(asked) = self.asked.as_ref().filter(|_| is_logged) else { return };
         fn text(value: &Option<HeaderValue>) -> Option<&str> {
             value.as_ref().and_then(|value| value.to_str().ok())
         }

@@ -61,7 +61,8 @@ pub(super) struct StreamExecutor {
 
 /// Runs the stream to its end. It returns false if it has dropped a stalled one, which resets it.
 async fn run(stream: impl Future, activity: &Arc<Mutex<Activity>>) -> bool {
-    let (mut stream, mut waiting) = (pin!(stream), None);
+    let mut stream = pin!(stream);
+    let mut waiting = None;
     let watched = poll_fn(|cx| {
         if stream.as_mut().poll(cx).is_ready() {
             return Poll::Ready(true);
@@ -78,7 +79,8 @@ async fn run(stream: impl Future, activity: &Arc<Mutex<Activity>>) -> bool {
 impl<F: Future<Output: Send> + Send + 'static> hyper::rt::Executor<F> for StreamExecutor {
     fn execute(&self, stream: F) {
         // Boxed, or the task would have room for the stream twice.
-        let (Self { activity, shared }, stream) = (self.clone(), Box::pin(stream));
+        let Self { activity, shared } = self.clone();
+        let stream = Box::pin(stream);
         tokio::spawn(async move {
             if !run(stream, &activity).await {
                 shared.metrics.refuse(Refusal::Slow);

@@ -174,7 +174,8 @@ impl<T: AsyncWrite + Unpin> AsyncWrite for MonitoredIo<T> {
     ) -> Poll<io::Result<usize>> {
         // A copy costs less than the kernel's longer way for `writev`.
         if bufs.iter().map(|buf| buf.len()).sum::<usize>() <= JOINED_BYTES {
-            let (mut joined, mut length) = ([0; JOINED_BYTES], 0);
+            let mut joined = [0; JOINED_BYTES];
+            let mut length = 0;
             for buf in bufs {
                 joined[length..][..buf.len()].copy_from_slice(buf);
                 length += buf.len();

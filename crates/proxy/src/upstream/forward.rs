@@ -3,7 +3,7 @@
 use std::future::poll_fn;
 use std::pin::pin;
 use std::sync::Arc;
-use std::task::{Context, Poll};
+use std::task::Poll;
 
 use http::request::Parts;
 use http::{Request, Response, StatusCode, Uri, Version, header};
@@ -50,8 +50,10 @@ enum Retry {
 
 /// HTTP/2 has the host in the URI.
 fn for_http2(head: &Parts, protocol: Protocol) -> Option<Parts> {
-    let (mut head, scheme) = (head.clone(), if protocol.is_tls { "https" } else { "http" });
-    let (host, target) = (head.headers.remove(header::HOST)?, head.uri.path_and_query()?.clone());
+    let mut head = head.clone();
+    let scheme = if protocol.is_tls { "https" } else { "http" };
+    let host = head.headers.remove(header::HOST)?;
+    let target = head.uri.path_and_query()?.clone();
     head.uri = Uri::builder()
         .scheme(scheme)
         .authority(host.as_bytes())
@@ -70,12 +72,7 @@ async fn exchange(
     request: &mut UpstreamRequest,
 ) -> Option<Result<Response<()>, Loss>> {
     timeouts.start(upstream);
-    let (body, spent) = (
-        std::mem::take(&mut request.body),
-        |upstream: &mut UpstreamConnection, cx: &mut Context<'_>| {
-            timeouts.poll_expired(upstream, cx)
-        },
-    );
+    let body = std::mem::take(&mut request.body);
     let sending = match &mut upstream.transport {
         Transport::Http1(connection) => {
             connection.begin(&request.head, body);
@@ -114,7 +111,11 @@ async fn exchange(
             }
             (Transport::Http2 { .. }, None) => Poll::Pending,
         };
-        if answer.is_ready() { answer.map(Some) } else { spent(upstream, cx).map(|()| None) }
+        if answer.is_ready() {
+            answer.map(Some)
+        } else {
+            timeouts.poll_expired(upstream, cx).map(|()| None)
+        }
     })
     .await
 }
@@ -207,8 +208,11 @@ pub(crate) async fn forward(
         .as_ref()
         .filter(|_| protocol.is_tls && !verifies_certificate)
         .and_then(|host| host.to_str().ok()?.split(':').next());
-    let (mut tried, mut stale, mut last) = (Vec::new(), 0, None);
-    let (mut tries_left, mut first_failure) = (options.tries.unwrap_or(DEFAULT_TRIES), None);
+    let mut tried = Vec::new();
+    let mut stale = 0;
+    let mut last = None;
+    let mut tries_left = options.tries.unwrap_or(DEFAULT_TRIES);
+    let mut first_failure = None;
     // The endpoints are read again for each try, since they may just have changed.
     while tries_left > 0
         && let Some(SelectedEndpoint { endpoint, is_last_resort }) = backend.pick(wanted, &tried)

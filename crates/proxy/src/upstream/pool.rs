@@ -1,4 +1,4 @@
-//! Connections to backends, for one worker.
+//! The connections to backends that one worker keeps open.
 
 use std::io;
 use std::net::{IpAddr, SocketAddr};

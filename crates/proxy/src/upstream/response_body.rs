@@ -14,7 +14,7 @@ use super::request_body::{SharedProgress, UploadProgress};
 
 pub(crate) type PolledFrame = Poll<Option<io::Result<Frame<Bytes>>>>;
 
-/// How long a backend may keep the edge waiting.
+/// How long a backend may keep the proxy waiting.
 pub(crate) struct ResponseTimeouts {
     pub(crate) upload: Option<SharedProgress>,
     read: Duration,

@@ -40,7 +40,8 @@ pub(crate) fn unpack(
     account: &MemoryAccount,
 ) -> Result<Unpacked, OutOfMemory> {
     let mut decoder = MultiGzDecoder::new(packed).take(limit as u64 + 1);
-    let (mut buffer, mut piece) = (account.buffer(), vec![0; 32 << 10]);
+    let mut buffer = account.buffer();
+    let mut piece = vec![0; 32 << 10];
     loop {
         match decoder.read(&mut piece) {
             Ok(count @ 1..) => buffer.add(&piece[..count])?,

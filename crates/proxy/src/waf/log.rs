@@ -31,7 +31,8 @@ impl WafTransaction {
             None => (Verdict::Flagged, "passed"),
         };
         metrics.count_verdict(verdict);
-        let (second, mut logged) = (crate::clock::micros() / 1_000_000, inspectors.logged.lock());
+        let second = crate::clock::micros() / 1_000_000;
+        let mut logged = inspectors.logged.lock();
         *logged = (second, if logged.0 == second { logged.1.saturating_add(1) } else { 1 });
         let count = logged.1;
         drop(logged);

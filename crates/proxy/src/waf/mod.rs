@@ -68,7 +68,8 @@ impl WafTransaction {
             return Err(failed());
         };
         let Some(refusal) = inspection.refusal() else { return Ok(()) };
-        let (status, id) = (refusal.status, id.cloned().unwrap_or(HeaderValue::from_static("-")));
+        let status = refusal.status;
+        let id = id.cloned().unwrap_or(HeaderValue::from_static("-"));
         let why = if refusal.by == Cause::Size { ", as it is too large to inspect" } else { "" };
         let text =
             format!("{status}: {BLOCKED}{why}\nRequest id: {}\n", id.to_str().unwrap_or_default());
