@@ -84,9 +84,7 @@ impl Filter for Compression {
         if !has_token(headers, &header::VARY, "accept-encoding") {
             headers.append(header::VARY, HeaderValue::from_static("Accept-Encoding"));
         }
-        if exchange.state.get::<AcceptsGzip>().is_none() {
-            return None;
-        }
+        exchange.state.get::<AcceptsGzip>()?;
         headers.remove(header::CONTENT_LENGTH);
         headers.remove(header::ACCEPT_RANGES);
         headers.insert(header::CONTENT_ENCODING, HeaderValue::from_static("gzip"));

@@ -136,7 +136,7 @@ async fn ask(
     let protocol = Protocol { is_http2: false, is_tls };
     let to = Destination {
         backend: &backend,
-        options: options,
+        options,
         protocol,
         wanted: None,
         verifies_certificate: true,

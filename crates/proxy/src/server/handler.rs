@@ -225,8 +225,9 @@ pub(super) async fn handle(
         Some(Tunnel { client, backend }) => {
             record.connection.activity.lock().framing.give_up();
             tokio::spawn(async move {
-                let bytes = upstream::splice(client, backend).await;
-                record.end_tunnel(bytes);
+                record.bytes = upstream::splice(client, backend).await;
+                // The request is logged when its record is dropped.
+                drop(record);
             });
             None
         }

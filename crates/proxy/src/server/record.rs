@@ -67,11 +67,6 @@ impl RequestRecord {
         })
     }
 
-    /// Logs an upgraded connection that has ended after `bytes` went to the client.
-    pub(super) fn end_tunnel(mut self: Box<Self>, bytes: u64) {
-        self.bytes = bytes;
-    }
-
     pub(super) fn answer(&mut self, status: StatusCode) {
         self.status = Some(status);
         self.connection.worker.shared.metrics.time_to_answer(self.began.elapsed());
