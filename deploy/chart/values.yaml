@@ -1,4 +1,4 @@
-# Each value is the flag of `towline install` that has its name. See docs/install.md.
+# Each value is the flag of `towline install` that has its name. See docs/guides/install.md.
 
 # hub or agent. One release holds one part.
 part: ""

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use serde::Deserialize;
-use towline_api::addon::Facts;
+use towline_api::link::addon::Facts;
 use towline_api::{Domain, Period};
 use towline_kube::{Client, ClusterDomain, Collection, PartialObject, Resource, cluster_domain};
 

@@ -1,6 +1,6 @@
 //! Advice on how to allow what an apply has refused, worded for whoever reads it.
 
-use towline_api::addon::Guarded;
+use towline_api::link::addon::Guarded;
 
 /// Says who reads an apply's messages, and so which switches those messages may name.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]

@@ -1,7 +1,7 @@
 //! Why an object is not written, or not deleted.
 
 use http::StatusCode;
-use towline_api::addon::Guarded;
+use towline_api::link::addon::Guarded;
 
 use crate::hint::{Audience, Hint};
 use crate::manifest::Key;

@@ -1,6 +1,6 @@
 //! A release: the objects that an addon should have, and what asked for them.
 
-use towline_api::addon::ChartRevision;
+use towline_api::link::addon::ChartRevision;
 use towline_api::{Fingerprint, Namespace};
 
 use crate::inventory::head::{Head, RevisionState};

@@ -10,7 +10,7 @@ use http::{Request, Response};
 use http_body_util::Full;
 use tokio::sync::{mpsc, watch};
 use towline_addon::{Controller, INVENTORY_NAMESPACE, Reports, gather_facts};
-use towline_api::addon::{Facts, MAX_ORDERS_BYTES, MAX_TIDINGS_BYTES, Order, Tidings};
+use towline_api::link::addon::{Facts, MAX_ORDERS_BYTES, MAX_TIDINGS_BYTES, Order, Tidings};
 use towline_api::{Domain, Fingerprint, Group, Identity, Period, Status, User};
 use towline_kube::{Client, Source};
 use towline_runtime::{Drain, Failure};

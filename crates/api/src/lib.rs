@@ -36,7 +36,6 @@ pub use ids::{
 pub use image::{Image, Quantity};
 pub use kubeconfig::{ExecConfig, Kubeconfig, KubeconfigCluster, KubeconfigUser, MergeError};
 pub use labels::{LabelKey, LabelValue, Labels, MAX_LABELS};
-pub use link::{addon, path_test as way};
 pub use names::{
     AddonName, BackupId, ClusterIdentity, ClusterName, Domain, Group, Namespace, NodeName,
     ObjectName, RoleName, TokenName, User, Version,

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 use towline_api::Period;
-use towline_api::addon::AddonState;
+use towline_api::link::addon::AddonState;
 use towline_api::objects::Kind;
 use towline_api::v1::{Change, Effect, Rollout};
 use towline_runtime::{Backoff, Failure, FailureKind};

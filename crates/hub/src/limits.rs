@@ -1,4 +1,4 @@
-//! The hub's fixed limits. `docs/limits.md` lists them with the ones that flags set.
+//! The hub's fixed limits. `docs/reference/limits.md` lists them with the ones that flags set.
 
 use std::time::Duration;
 

@@ -20,6 +20,7 @@ mod event;
 pub mod follow;
 pub mod manifest;
 mod metadata;
+mod object_key;
 pub mod openshift;
 mod pager;
 pub mod protobuf;
@@ -41,9 +42,8 @@ pub use domain::{ClusterDomain, DomainSource, cluster_domain};
 pub use election::Election;
 pub use error::{ConfigError, ConfigProblem, ConnectionError, CredentialsError, Error};
 pub use event::{Event, EventPacer, EventRecorder};
-pub use metadata::{
-    Metadata, ObjectKey, OwnerReference, PartialObject, null_as_default, object_meta,
-};
+pub use metadata::{Metadata, OwnerReference, PartialObject, null_as_default, object_meta};
+pub use object_key::{InvalidObjectKey, ObjectKey};
 pub use pager::{Page, PageMetadata, Pager};
 pub use reader::{Direct, Trouble};
 pub use reconcile::{Mirror, ReconcileLoop, Reconciled};

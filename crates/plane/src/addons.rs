@@ -4,7 +4,7 @@ use std::net::SocketAddrV4;
 use std::sync::Arc;
 
 use serde_json::Value;
-use towline_addon::{Addon, Manifest, Note, Occasion, Release, Rules, without_flag_hint};
+use towline_addon::{Addon, Audience, Manifest, Note, Occasion, Release, Rules};
 use towline_api::objects::{Images, KubernetesVersion, Plane};
 use towline_kube::{Client, manifest};
 use towline_ready::Progress;
@@ -73,8 +73,9 @@ pub(crate) async fn apply(
 ) -> Result<(), Setback> {
     let manifests = objects.into_iter().map(Manifest::from).collect();
     let release = Release::new(manifests, addon.home.clone(), Occasion::Apply);
-    let applied = addon.apply(&release, &Rules::default(), &wait_notes(reporter)).await;
-    Ok(applied.map(drop).map_err(|failure| without_flag_hint(failure, &[]))?)
+    let rules = Rules { audience: Audience::Internal, ..Rules::default() };
+    addon.apply(&release, &rules, &wait_notes(reporter)).await?;
+    Ok(())
 }
 
 pub(crate) async fn wait(

@@ -1,6 +1,6 @@
 //! Addons' encrypted sources, and what agents say of them.
 
-use towline_api::addon::{Conduct, Report};
+use towline_api::link::addon::{Conduct, Report};
 use towline_api::{AddonName, ClusterId};
 
 use crate::database::{Row, query};

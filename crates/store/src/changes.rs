@@ -3,7 +3,7 @@
 use std::fmt::Display;
 use std::str::FromStr;
 
-use towline_api::addon::Report;
+use towline_api::link::addon::Report;
 use towline_api::{ClusterId, TokenId};
 
 use crate::database::query;

@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use towline_api::way::PathTest;
+use towline_api::link::path_test::PathTest;
 use towline_api::{Domain, HubUrl, Period};
 use towline_client::Settings;
 use towline_install::doctor::{self, Check, Status, Wanted};

@@ -7,6 +7,7 @@ use std::os::fd::AsFd;
 use std::os::unix::fs::PermissionsExt;
 
 use serde::Serialize;
+use towline_api::objects::Table;
 use towline_api::printable;
 use towline_runtime::Failure;
 
@@ -107,14 +108,5 @@ pub(crate) fn table<T, const N: usize>(
     titles: [&str; N],
     row: fn(&T) -> [String; N],
 ) -> Result<(), Failure> {
-    let shown = |cell: String| if cell.is_empty() { "-".to_owned() } else { printable(&cell, 300) };
-    let rows = [titles.map(String::from)].into_iter().chain(items.iter().map(row));
-    let rows: Vec<[String; N]> = rows.map(|row| row.map(shown)).collect();
-    let widths: [usize; N] = std::array::from_fn(|column| {
-        rows.iter().map(|row| row[column].chars().count()).max().unwrap_or(0)
-    });
-    let line = |row: &[String; N]| {
-        row.iter().zip(widths).map(|(cell, width)| format!("{cell:width$}   ")).collect::<String>()
-    };
-    result(&rows.iter().map(|row| format!("{}\n", line(row).trim_end())).collect::<String>())
+    result(&Table::new(titles, items.iter().map(row)).to_string())
 }

@@ -1,5 +1,5 @@
 {{- /* Generated from crates/install/src/manifests. Change those, and then run:
-       TOWLINE_REGENERATE=1 cargo test -p towline-install chart */}}
+       cargo xtask generate */}}
 {{- if eq .Values.part "hub" }}
 {{- $image := .Values.image | default (print "towline:" .Chart.AppVersion) }}
 {{- $databaseSecret := ternary .Values.databaseSecret "towline-hub-database" (empty .Values.database) }}

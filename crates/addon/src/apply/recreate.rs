@@ -3,7 +3,7 @@
 use http::StatusCode;
 use serde::Deserialize;
 use serde_json::{Value, json};
-use towline_api::addon::Guarded;
+use towline_api::link::addon::Guarded;
 
 use super::run::ApplyRun;
 use crate::api::response::{ApiResponse, StatusCause};

@@ -10,7 +10,7 @@ mod random;
 use std::collections::HashSet;
 
 use serde_json::Value;
-use towline_api::addon::ChartRevision;
+use towline_api::link::addon::ChartRevision;
 use towline_runtime::Failure;
 
 use self::helm_release::HelmRelease;

@@ -7,7 +7,7 @@ use std::time::Duration;
 use futures_util::stream;
 use futures_util::stream::StreamExt;
 use tokio::sync::Notify;
-use towline_api::addon::AddonState;
+use towline_api::link::addon::AddonState;
 use towline_kube::{Collection, Direct, Reflector, Resource, Sight};
 use towline_ready::Rules;
 

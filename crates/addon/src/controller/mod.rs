@@ -17,7 +17,7 @@ use std::time::Duration;
 use futures_util::stream::FuturesUnordered;
 use futures_util::{FutureExt, StreamExt};
 use tokio::sync::{Notify, mpsc, watch};
-use towline_api::addon::{AddonState, Order, Report};
+use towline_api::link::addon::{AddonState, Order, Report};
 use towline_api::{AddonName, Fingerprint, Namespace};
 use towline_kube::Client;
 use towline_runtime::Backoff;

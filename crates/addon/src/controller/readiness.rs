@@ -3,7 +3,7 @@
 use std::collections::{BTreeSet, HashSet};
 use std::time::Duration;
 
-use towline_api::addon::AddonState;
+use towline_api::link::addon::AddonState;
 use towline_ready::{End, Finding, Goal, Outcome, Progress, State};
 use towline_runtime::Failure;
 

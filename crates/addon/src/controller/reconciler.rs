@@ -5,7 +5,7 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use tokio::time::{Instant, sleep, sleep_until};
-use towline_api::addon::{AddonState, Drift, Leaving, Order};
+use towline_api::link::addon::{AddonState, Drift, Leaving, Order};
 use towline_runtime::Backoff;
 
 use super::drift::{Observations, watch_until_stale};

@@ -2,7 +2,7 @@
 
 use std::cell::RefCell;
 
-use towline_api::addon::{AddonState, Report};
+use towline_api::link::addon::{AddonState, Report};
 use towline_api::{AddonName, printable};
 
 use super::Controller;

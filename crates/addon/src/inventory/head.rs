@@ -4,7 +4,7 @@ use jiff::Timestamp;
 use k8s_openapi::api::core::v1::Secret;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use serde::{Deserialize, Serialize};
-use towline_api::addon::{Conduct, Edition};
+use towline_api::link::addon::{Conduct, Edition};
 use towline_api::{Fingerprint, Namespace, Nonce};
 
 use super::blob::Blob;

@@ -2,7 +2,7 @@
 
 use std::collections::HashSet;
 
-use towline_api::addon::Guarded;
+use towline_api::link::addon::Guarded;
 
 use crate::hint::Audience;
 use crate::manifest::Key;

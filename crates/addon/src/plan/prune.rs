@@ -2,7 +2,7 @@
 
 use std::collections::HashSet;
 
-use towline_api::addon::Guarded;
+use towline_api::link::addon::Guarded;
 
 use super::desired::DesiredObject;
 use super::options::Rules;

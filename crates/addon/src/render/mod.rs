@@ -6,7 +6,7 @@ use std::collections::{HashMap, HashSet};
 
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
-use towline_api::addon::Facts;
+use towline_api::link::addon::Facts;
 use towline_api::objects::Values;
 use towline_api::{AddonName, Namespace};
 use towline_kube::manifest::Document;

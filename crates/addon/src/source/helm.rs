@@ -6,7 +6,7 @@ use std::process::Command;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 use tempfile::TempDir;
-use towline_api::addon::ChartRevision;
+use towline_api::link::addon::ChartRevision;
 use towline_runtime::{Failure, files};
 
 use super::chart::Chart;

@@ -6,7 +6,7 @@
 use std::path::Path;
 
 use serde_json::Value;
-use towline_api::addon::Facts;
+use towline_api::link::addon::Facts;
 use towline_api::objects::{Values, is_chart, is_template};
 use towline_api::{AddonName, Namespace};
 use towline_kube::manifest::{Document, Reader};

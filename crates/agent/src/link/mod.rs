@@ -42,7 +42,6 @@ pub(crate) async fn stay_linked(
     let hello = Hello::Link {
         instance,
         version: Version::current(),
-        resumes: true,
         sole,
         worker,
         identities,

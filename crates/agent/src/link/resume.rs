@@ -15,8 +15,7 @@ use crate::error::{HubError, RESUME_TIMEOUT, ReconnectReason};
 pub(crate) struct Link {
     pub(crate) stream: LinkStream,
     pub(crate) endpoint: HubEndpoint,
-    /// None from a hub that resumes no links.
-    pub(crate) resumption: Option<Resumption>,
+    pub(crate) resumption: Resumption,
 }
 
 impl Link {
@@ -30,18 +29,12 @@ impl Link {
     ) {
         let Self { stream, endpoint, resumption } = self;
         let (pipe, tls) = stream.get_ref();
-        let resumer = resumption.zip(tls.export_keying_material([0; 32], KEY_LABEL, None).ok());
-        let resumer =
-            resumer.map(|(terms, secret)| (pipe.resumer(terms.address.link, &secret), terms));
-        if resumer.is_none() {
-            pipe.never_resume();
-        }
+        let secret = tls.export_keying_material([0; 32], KEY_LABEL, None);
+        let resumer = secret.map(|secret| pipe.resumer(resumption.address.link, &secret));
         let resuming = async {
-            match &resumer {
-                Some((resumer, terms)) => {
-                    resume_after_cuts(resumer, &endpoint, terms, &drain).await
-                }
-                None => std::future::pending().await,
+            match resumer {
+                Ok(resumer) => resume_after_cuts(&resumer, &endpoint, &resumption, &drain).await,
+                Err(error) => ReconnectReason::Ended(error.to_string()),
             }
         };
         // Apart, so that a request's wake-up polls nothing else.

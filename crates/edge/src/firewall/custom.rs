@@ -5,9 +5,9 @@ use std::sync::{Arc, OnceLock};
 use towline_kube::ObjectKey;
 use towline_waf::{Problems, Rules, Scope, Sources};
 
-use crate::host::Host;
 use crate::objects::ConfigMap;
 use crate::settings::Snippet;
+use towline_proxy::Host;
 
 /// Where ingress-nginx has CRS, and the settings that towline has built in.
 const NGINX_CRS: &str = "/etc/nginx/owasp-modsecurity-crs/nginx-modsecurity.conf";
@@ -30,12 +30,12 @@ fn compile([before, after]: &[Sources; 2]) -> Parts {
     ])
 }
 
-pub(super) struct RuleMap {
+pub(super) struct RuleConfigMap {
     pub(super) object: ConfigMap,
     parts: OnceLock<Parts>,
 }
 
-impl RuleMap {
+impl RuleConfigMap {
     /// None if it neither holds rules nor is BunkerWeb's, and so need not be kept.
     pub(super) fn new(object: ConfigMap) -> Option<Self> {
         let map = Self { object, parts: OnceLock::new() };
@@ -70,7 +70,8 @@ impl RuleMap {
 
     pub(super) fn parts(&self, key: &ObjectKey) -> Parts {
         let compiled = self.parts.get_or_init(|| {
-            let (object, mut sources) = (&self.object, <[Sources; 2]>::default());
+            let object = &self.object;
+            let mut sources = <[Sources; 2]>::default();
             let is_rules = |name: &&str| {
                 name.ends_with(".conf") || self.is_marked() && !name.ends_with(".data")
             };
@@ -101,7 +102,8 @@ impl Snippet {
 
     pub(super) fn parts(&self) -> Parts {
         // Each has all the line ends, so that the lines keep their numbers.
-        let (mut texts, mut is_after) = ([String::new(), String::new()], false);
+        let mut texts = [String::new(), String::new()];
+        let mut is_after = false;
         for line in self.0.lines() {
             is_after |= includes(line, NGINX_CRS);
             if !includes(line, NGINX_CRS) && !includes(line, NGINX_SETTINGS) {

@@ -21,6 +21,7 @@ pub struct InstalledRules {
 }
 
 /// Problems of a rule set, as a command's failure.
+// RENAME rules_failure
 pub fn refused(problems: &Problems) -> Failure {
     let excerpt = problems.0.iter().map(ToString::to_string).collect();
     Failure { excerpt, ..Failure::input("the rules cannot be loaded") }
@@ -39,13 +40,15 @@ impl InstalledRules {
     }
 
     /// None if there are no paths.
+    // RENAME load_if_given
     pub fn of_flag(paths: &[PathBuf]) -> Result<Option<Self>, Failure> {
         let loaded = (!paths.is_empty()).then(|| Self::load(paths)).transpose();
         loaded.map_err(|problems| refused(&problems))
     }
 
     pub(crate) fn announce(&self) {
-        let (all, active) = (self.firewall.rules(), self.firewall.active_rules());
+        let all = self.firewall.rules();
+        let active = self.firewall.active_rules();
         tracing::info!("the firewall has {all} rules, of which {active} are active");
     }
 
@@ -54,7 +57,9 @@ impl InstalledRules {
         self,
         mut report: impl FnMut(Result<Arc<Rules>, Problems>),
     ) -> Infallible {
-        let (paths, mut seen, mut is_new) = (self.paths, self.sources, false);
+        let paths = self.paths;
+        let mut seen = self.sources;
+        let mut is_new = false;
         drop((self.rules, self.firewall));
         loop {
             sleep(INTERVAL).await;
@@ -65,7 +70,8 @@ impl InstalledRules {
                 }
             // Only files that have stood still for a round: a folder that is being copied is half a set.
             } else if std::mem::take(&mut is_new) {
-                let (paths, sources) = (paths.clone(), seen.clone());
+                let paths = paths.clone();
+                let sources = seen.clone();
                 if let Ok(loaded) = spawn_blocking(move || Self::compile(paths, sources)).await {
                     report(loaded.inspect(Self::announce).map(|loaded| loaded.rules));
                 }

@@ -9,7 +9,7 @@ use http::header::{self, HeaderValue};
 use http::{Response, StatusCode};
 use jiff::Timestamp;
 use tokio::sync::OnceCell;
-use towline_api::way::{Beat, PathTest};
+use towline_api::link::path_test::{Beat, PathTest};
 use towline_api::{Digest, Status, Version};
 use towline_tunnel::StreamError;
 

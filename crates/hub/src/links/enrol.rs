@@ -123,7 +123,7 @@ impl Enroller {
                 }
                 let claim = Claim { link: random(), cluster: agent.cluster, version, enrolled };
                 let address = LinkAddress { replica: self.replica, link: claim.link };
-                let resumption = Some(Resumption { address, timeout: self.resume_timeout });
+                let resumption = Resumption { address, timeout: self.resume_timeout };
                 let process = AgentProcess { agent: agent.agent, instance, is_sole: sole };
                 Ok((
                     Reply::Linked { url: self.certificates.url().clone(), resumption },

@@ -2,7 +2,7 @@
 
 use jiff::{SignedDuration, Timestamp};
 use tokio::time::Instant;
-use towline_api::way::{Beat, PathTest};
+use towline_api::link::path_test::{Beat, PathTest};
 use towline_api::{Period, Version, v1};
 use towline_client::Client;
 use towline_pki::Certificate;

@@ -9,7 +9,7 @@ use rustls::pki_types::ServerName;
 use tokio::time::timeout;
 use tokio_rustls::TlsConnector;
 use towline_api::link::{CONNECT_PATH, PROTOCOL};
-use towline_api::way::Beat;
+use towline_api::link::path_test::Beat;
 use towline_api::{HUB_SERVER_NAME, Status};
 use towline_pki::{Certificate, Distrust, Trust};
 use towline_runtime::{DialError, Dialer, causes};

@@ -7,7 +7,7 @@ use http::{Request, StatusCode, header};
 use http_body_util::{BodyExt, Empty};
 use hyper_util::rt::TokioIo;
 use tokio::time::{Instant, timeout};
-use towline_api::way::{Beat, PathTest};
+use towline_api::link::path_test::{Beat, PathTest};
 use towline_api::{Period, Status};
 use towline_runtime::{causes, web};
 

@@ -10,7 +10,7 @@ use k8s_openapi::api::core::v1::{ConfigMap, Pod, Service};
 use serde_json::{Map, Value};
 use towline_addon::{Addon, Note, Rules};
 use towline_agent::Membership;
-use towline_api::addon::Guarded;
+use towline_api::link::addon::Guarded;
 use towline_api::{ClusterName, Namespace, Period};
 use towline_kube::{Api, Client, Error, PartialObject, Resource, Secret, SecretData};
 use towline_ready::{Goal, Which};

@@ -5,7 +5,7 @@ use jiff::Timestamp;
 use k8s_openapi::api::core::v1::Namespace;
 use serde_json::Value;
 use towline_addon::{
-    Action, Change, Key, Manifest, Note, Occasion, Release, Rules, without_flag_hint,
+    Action, Audience, Change, Key, Manifest, Note, Occasion, Release, Rules,
 };
 use towline_kube::Api;
 use towline_runtime::Failure;
@@ -57,7 +57,7 @@ impl Installation {
             .map_err(Failure::from)?;
         self.make_namespace(reporter).await?;
         let addon = self.addon();
-        let rules = Rules { adopt, ..Rules::default() };
+        let rules = Rules { adopt, audience: Audience::InstallCommand, ..Rules::default() };
         let is_new_image = before.and_then(Workload::image)
             != Workload::among(&objects).as_ref().and_then(Workload::image);
         let manifests = objects.into_iter().map(Manifest::from).collect();
@@ -75,7 +75,7 @@ impl Installation {
                     .history(reporter)
                     .await
                     .is_ok_and(|all| all.last().map(|last| last.number) != earlier),
-                Err(without_flag_hint(failure, &["--adopt"]).into()),
+                Err(failure.into()),
             ),
         };
         let Err(mut error) = result else { return Ok(()) };

@@ -13,7 +13,7 @@ use k8s_openapi::api::core::v1::{self as core, Namespace, PersistentVolumeClaim,
 use serde_json::Value;
 use towline_addon::{Addon, Rules};
 use towline_api::JoinToken;
-use towline_api::addon::Guarded;
+use towline_api::link::addon::Guarded;
 use towline_api::objects::{self, KubernetesVersion};
 use towline_kube::{Api, Error, KindName, Resource, Service, object_meta};
 use towline_ready::{Goal, Target, Which};

@@ -4,7 +4,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use towline_addon::{Addon, INVENTORY_NAMESPACE, Rules};
-use towline_api::addon::Guarded;
+use towline_api::link::addon::Guarded;
 use towline_api::{AddonName, Namespace, Period};
 use towline_ready::Goal;
 use towline_runtime::Failure;

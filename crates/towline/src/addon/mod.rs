@@ -9,7 +9,7 @@ mod source;
 use std::path::PathBuf;
 
 use towline_addon::{Note, Rules};
-use towline_api::addon::Guarded;
+use towline_api::link::addon::Guarded;
 use towline_api::{AddonName, Namespace};
 use towline_runtime::Failure;
 

@@ -8,7 +8,7 @@ use towline_addon::source::{Sources, read_patches, read_values};
 use towline_addon::{
     Addon, Gathered, Manifest, Note, Occasion, Recipe, Renderer, Rendering, gather_facts,
 };
-use towline_api::addon::Facts;
+use towline_api::link::addon::Facts;
 use towline_api::objects::Values;
 use towline_api::{AddonName, Domain, Namespace};
 use towline_runtime::{Failure, yaml};

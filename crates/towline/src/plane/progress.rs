@@ -56,23 +56,7 @@ pub(crate) async fn follow(
 }
 
 pub(crate) fn table(planes: &[Plane]) -> Result<(), Failure> {
-    output::table(
-        planes,
-        ["NAME", "STATE", "VERSION", "HOST", "AGE", "LEFT", "LAST BACKUP", "PROBLEM"],
-        |plane| {
-            let now = Timestamp::now();
-            [
-                plane.name.to_string(),
-                plane.state.clone(),
-                output::commas(plane.version),
-                plane.host.as_ref().map_or("local".to_owned(), ToString::to_string),
-                Period::roughly(plane.created, now).to_string(),
-                output::commas(plane.expires.map(|at| Period::roughly(now, at))),
-                output::commas(&plane.last_backup),
-                output::commas(&plane.problem),
-            ]
-        },
-    )
+    output::result(&Plane::table(planes).to_string())
 }
 
 pub(super) fn list(planes: &[Plane], format: &Format) -> Result<(), Failure> {

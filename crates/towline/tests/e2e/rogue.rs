@@ -59,7 +59,6 @@ async fn offer_link(hub: &Hub, shown: Option<&Credentials>) -> Result<Reply> {
         identities: Vec::new(),
         instance: [1; 8].into(),
         version: Version::current(),
-        resumes: false,
         sole: false,
     };
     message::write(&mut inner, &hello).await?;
@@ -83,7 +82,7 @@ fn only_an_agents_certificate_from_the_hubs_ca_gets_a_link(world: &World) -> Res
     block_on(async {
         assert!(matches!(
             offer_link(&hub, Some(&credentials(&ca, real)?)).await?,
-            Reply::Linked { resumption: None, .. }
+            Reply::Linked { .. }
         ));
         assert!(matches!(offer_link(&hub, None).await?, Reply::Refused(_)));
         for role in [None, Some(Principal::Hub), Some(Principal::Agent(elsewhere))] {
@@ -141,9 +140,11 @@ async fn pose_as_hub(ca: &Authority, port: u16) -> Result<Opener> {
     let mut inner =
         tls.accept(Pipe::new(WebSocket::server(TokioIo::new(upgrades.try_recv()?.await?)))).await?;
     message::read::<Hello>(&mut inner).await?;
+    let address = LinkAddress { replica: towline_pki::random(), link: towline_pki::random() };
+    let resumption = Resumption { address, timeout: "1s".parse()? };
     message::write(
         &mut inner,
-        &Reply::Linked { url: towline_api::HubUrl::localhost(port), resumption: None },
+        &Reply::Linked { url: towline_api::HubUrl::localhost(port), resumption },
     )
     .await?;
     let (opener, driver) = Opener::start(inner, Budget::new(1 << 20)).await?;

@@ -6,7 +6,7 @@ use serde_json::json;
 use towline_addon::render::{Output, unread_values};
 use towline_addon::{Chart, Recipe};
 use towline_api::AddonName;
-use towline_api::addon::Facts;
+use towline_api::link::addon::Facts;
 use towline_api::objects::{Addon, Flaw, is_chart, is_template};
 use towline_runtime::{Failure, FailureKind};
 

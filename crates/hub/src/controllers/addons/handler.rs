@@ -2,7 +2,7 @@
 
 use async_trait::async_trait;
 use serde_json::Value;
-use towline_api::addon::Leaving;
+use towline_api::link::addon::Leaving;
 use towline_api::objects::{Addon, Kind, Object, Selector, Spec};
 use towline_api::{AddonName, Fingerprint, Status};
 

@@ -23,7 +23,7 @@ use base64::prelude::BASE64_STANDARD as BASE64;
 use parking_lot::Mutex;
 use tokio::sync::{Semaphore, watch};
 use tokio::time::Instant;
-use towline_api::addon::{Conduct, Report};
+use towline_api::link::addon::{Conduct, Report};
 use towline_api::objects::{Addon, Kind, Object};
 use towline_api::v1::Rollout;
 use towline_api::{AddonName, ClusterId, Fingerprint, Labels, ObjectName, Status};

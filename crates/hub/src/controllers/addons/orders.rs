@@ -6,7 +6,7 @@ use std::time::Duration;
 use serde_json::json;
 use tokio::time::{Instant, timeout};
 use towline_addon::Release;
-use towline_api::addon::{Content, Edition, Facts, MAX_ORDERS_BYTES, Order, Report, Tidings};
+use towline_api::link::addon::{Content, Edition, Facts, MAX_ORDERS_BYTES, Order, Report, Tidings};
 use towline_api::{AddonName, Status};
 use towline_runtime::FailureKind;
 use towline_store::AddonSource;

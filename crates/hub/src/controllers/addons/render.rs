@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use towline_addon::render::{File, Output, Patch, merge_values};
 use towline_addon::{INVENTORY_NAMESPACE, Occasion, Recipe, Release, Rendering};
-use towline_api::addon::Facts;
+use towline_api::link::addon::Facts;
 use towline_api::objects::{Addon, is_template};
 use towline_api::{AddonName, ClusterName, Fingerprint, Labels};
 use towline_kube::Client;

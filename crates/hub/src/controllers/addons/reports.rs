@@ -8,7 +8,7 @@ use std::time::Duration;
 use parking_lot::Mutex;
 use tokio::sync::Notify;
 use tokio::time::{Instant, sleep};
-use towline_api::addon::{AddonState, Edition, Report};
+use towline_api::link::addon::{AddonState, Edition, Report};
 use towline_api::{AddonName, ClusterId, Status};
 
 use super::AddonRollout;

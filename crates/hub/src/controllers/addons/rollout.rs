@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use towline_api::addon::{AddonState, Report};
+use towline_api::link::addon::{AddonState, Report};
 use towline_api::objects::{Addon, Wave};
 use towline_api::v1::{ClusterRollout, Rollout};
 use towline_api::{AddonName, ClusterId, ClusterName, Labels};
@@ -278,7 +278,7 @@ impl<'a> RolloutPlan<'a> {
 #[cfg(test)]
 mod tests {
     use serde_json::{Value, json};
-    use towline_api::addon::Edition;
+    use towline_api::link::addon::Edition;
 
     use super::*;
 

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 use towline_api::AddonName;
-use towline_api::addon::{AddonState, Conduct, Edition, Report};
+use towline_api::link::addon::{AddonState, Conduct, Edition, Report};
 
 use super::AddonController;
 use crate::fleet::Cluster;

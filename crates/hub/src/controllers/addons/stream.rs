@@ -9,7 +9,7 @@ use http_body_util::{BodyExt, Limited};
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep, sleep_until};
 use towline_api::Status;
-use towline_api::addon::{MAX_TIDINGS_BYTES, Report, Tidings};
+use towline_api::link::addon::{MAX_TIDINGS_BYTES, Report, Tidings};
 use towline_api::link::StreamType;
 use towline_tunnel::{StreamError, message};
 

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 use tokio::time::Instant;
-use towline_api::addon::AddonState;
+use towline_api::link::addon::AddonState;
 use towline_api::v1::page::{
     AddonCounts, AddonRow, AddonSummary, AddonsView, AuditView, ClusterRow, ClusterState,
     ClustersView, PlanesView, Rows, SessionView, UserView,

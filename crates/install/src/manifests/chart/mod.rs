@@ -18,7 +18,7 @@ use crate::options::AgentOptions;
 use crate::part::Part;
 
 const TEMPLATES: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../../deploy/chart/templates");
-const REGENERATE: &str = "TOWLINE_REGENERATE=1 cargo test -p towline-install chart";
+const REGENERATE: &str = "cargo xtask generate";
 const MAP_ENTRY: &str = "{{ quote $key }}: {{ quote $value }}";
 const ENV_ENTRY: &str =
     "- name: {{ quote $key }}\n  value: {{ replace \"$\" \"$$\" $value | quote }}";
@@ -240,7 +240,7 @@ fn assert_current(part: Part, values: &Values, build: fn(&Namespace, &Value) -> 
     let path = format!("{TEMPLATES}/{part}.yaml");
     let generated = generate(part, values, build);
     assert!(!generated.contains("sample"), "a sample has no placeholder:\n{generated}");
-    if std::env::var_os("TOWLINE_REGENERATE").is_some() {
+    if std::env::var_os("TOWLINE_GENERATE").is_some() {
         std::fs::write(&path, &generated).unwrap();
     }
     let committed = std::fs::read_to_string(&path).unwrap();
@@ -248,11 +248,11 @@ fn assert_current(part: Part, values: &Values, build: fn(&Namespace, &Value) -> 
 }
 
 #[test]
-fn the_hubs_template_is_current() {
+fn the_hubs_template_is_the_generated_one() {
     assert_current(Part::Hub, &Values::of_hub(), hub_objects);
 }
 
 #[test]
-fn the_agents_template_is_current() {
+fn the_agents_template_is_the_generated_one() {
     assert_current(Part::Agent, &Values::of_agent(), agent_objects);
 }

@@ -206,7 +206,7 @@ impl Run<'_> {
         absence: Absence,
         reporter: Reporter<'_>,
     ) -> Result<(), Setback> {
-        let absences = vec![(absence, None, None)];
+        let absences = vec![absence.into()];
         let timeout = self.context.step_timeout;
         let wanted = Wanted {
             targets: Vec::new(),
