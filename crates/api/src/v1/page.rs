@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize, Serializer};
 
 pub use super::routes::{PAGE_PREFIX, PageCall, PageRoute};
 use super::{AuditEvent, Cluster, ClusterRollout, Plane, Role};
-use crate::addon::AddonState;
+use crate::link::addon::AddonState;
 use crate::{ClusterName, HubUrl, ObjectName, Version};
 
 /// A login with a pasted token.
