@@ -28,14 +28,14 @@ pub fn check(input: &[u8]) {
         // No pool holds a multicast address, and no packet may come from one.
         let expected =
             (address.is_ipv4() || !address.is_multicast()).then_some(Message::Has(address));
-        assert_eq!(message(&answer(OWN, address, (sender, asker)).0), expected);
+        assert_eq!(message(&answer(OWN, address, sender, asker).0), expected);
     }
 }
 
 pub fn seeds() -> Vec<Vec<u8>> {
     let addresses = [IpAddr::from([192, 0, 2, 7]), IpAddr::from([0x20; 16])];
     let questions = addresses.map(|address| probe(OWN, address));
-    let answers = addresses.map(|address| answer(OWN, address, (OWN, address)));
+    let answers = addresses.map(|address| answer(OWN, address, OWN, address));
     let claims = Claim::Hold.frames(OWN, &addresses);
     claims.chain(questions).chain(answers).map(|Frame(bytes)| bytes).collect()
 }

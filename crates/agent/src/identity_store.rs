@@ -182,7 +182,7 @@ impl IdentityStore {
             Self::Secret { cluster, namespace, name } => {
                 let secret = Secret::new(cluster, namespace, name.as_str());
                 match retry_transient(async || {
-                    secret.write("towline-agent", (FILE, &text), seen).await
+                    secret.write("towline-agent", FILE, &text, seen).await
                 })
                 .await
                 {

@@ -140,7 +140,7 @@ impl Installation {
         domain: Option<&ClusterDomain>,
     ) -> Result<Addresses, Failure> {
         let found: Value = self.service().await?;
-        let service = Service(&found);
+        let service = Service::from(&found);
         let inside = service
             .inside(domain.map(|domain| &domain.value))
             .into_iter()

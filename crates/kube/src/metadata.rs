@@ -1,11 +1,10 @@
 //! The metadata that every object has.
 
 use std::collections::BTreeMap;
-use std::sync::Arc;
 
 use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
-use serde::{Deserialize, Deserializer, Serialize};
+use serde::{Deserialize, Deserializer};
 
 /// An object's `metadata`, for views. It leaves out `managedFields`, and an absent field is empty.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Deserialize)]

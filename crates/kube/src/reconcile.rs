@@ -12,7 +12,7 @@ use towline_runtime::Backoff;
 
 use crate::collection::Collection;
 use crate::error::Error;
-use crate::metadata::ObjectKey;
+use crate::object_key::ObjectKey;
 use crate::reader::Direct;
 use crate::watch::{Update, inform};
 

@@ -167,7 +167,7 @@ async fn wait_for_planes(
     for change in changes.iter().filter(|change| change.kind == Kind::Plane) {
         match hub.plane(&change.name.as_str().parse().map_err(Failure::failed)?).await {
             Err(Error::Refused(status)) if status.code == 404 => {}
-            found => drop(plane::progress::follow(hub, found?, (timeout, false)).await?),
+            found => drop(plane::progress::follow(hub, found?, timeout, towline_client::PlaneGoal::Settled).await?),
         }
     }
     Ok(())

@@ -40,7 +40,7 @@ pub(crate) async fn serve(
     loop {
         let (request, responder) = match link.accept_until(stopping.as_mut()).await {
             Ok(stream) => stream,
-            Err(ended) => return ended,
+            Err(ended) => return ended.to_string(),
         };
         while streams.try_join_next().is_some() {}
         let forwarder = match &role {

@@ -194,7 +194,7 @@ impl Controller {
                 let text = serde_json::json!(contested).to_string();
                 if let Err(error) = self
                     .own_secret_api()
-                    .write("towline-edge-hosts", ("hosts.json", &text), None)
+                    .write("towline-edge-hosts", "hosts.json", &text, None)
                     .await
                 {
                     tracing::warn!(

@@ -148,7 +148,7 @@ impl AuditLog {
         let query = Arc::new(query);
         let mut page = AuditPage { events: Vec::new(), next: query.cursor };
         loop {
-            let (batches, next) = store_call(store.read_audit(span, page.next, READ_BYTES)).await?;
+            let (batches, next) = store_call(store.read_audit(span.0..=span.1, page.next, READ_BYTES)).await?;
             let query = query.clone();
             // Not on a thread that serves requests.
             let found = tokio::task::spawn_blocking(move || {

@@ -180,7 +180,7 @@ impl StreamPermit {
 }
 
 pub(crate) fn evacuated() -> StreamError {
-    StreamError::Link("its agent is stopping, or has not been heard from".to_owned())
+    StreamError::Link(towline_tunnel::LinkError::AgentUnavailable)
 }
 
 pub(crate) fn too_many_open(whose: impl std::fmt::Display, limit: u32) -> Status {

@@ -176,7 +176,7 @@ impl RunningLink<'_> {
         let resumer = &link.resumer;
         let max_wait = supervisor.resume_timeout;
         loop {
-            let why = printable(&resumer.cut().await, 300);
+            let why = printable(&resumer.cut().await.to_string(), 300);
             let cut_at = Instant::now();
             supervisor.metrics.link_cuts.inc();
             let stall = async {

@@ -92,7 +92,7 @@ impl Pod {
                 return Ok(Some(text));
             }
             let made = Passphrase::generate().expose().to_owned();
-            secret.write(MANAGER, ("secret", &made), Some(&found)).await?;
+            secret.write(MANAGER, "secret", &made, Some(&found)).await?;
             tracing::warn!("made {secret}; the database is of no use without it");
             Ok(Some(made))
         };
@@ -116,7 +116,7 @@ impl Pod {
         );
         let read = async || {
             let service = services.get(name.as_str()).await?;
-            let found = Service(&service);
+            let found = Service::from(&service);
             let url = given.clone().or_else(|| match found.is_load_balancer() {
                 true => found.outside().into_iter().next(),
                 false => found.inside(None),
@@ -134,7 +134,7 @@ impl Pod {
                 "the cluster's domain is unknown, so the certificate lacks the Service's full name; give --cluster-domain"
             ),
         }
-        Ok((Some(url), Service(&service).hosts(domain.as_ref().map(|domain| &domain.value))))
+        Ok((Some(url), Service::from(&service).hosts(domain.as_ref().map(|domain| &domain.value))))
     }
 
     /// Returns the text that the Secret now holds.
@@ -143,7 +143,7 @@ impl Pod {
             return Ok(String::new());
         };
         let text = storage.admin_config_text()?;
-        let written = secret.write(MANAGER, ("config.yaml", &text), None).await;
+        let written = secret.write(MANAGER, "config.yaml", &text, None).await;
         written.map_err(|error| Failure::access(format!("cannot write {secret}: {error}")))?;
         Ok(text)
     }

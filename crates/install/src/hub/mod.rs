@@ -156,7 +156,7 @@ impl Wanted {
             // A hub that has no URL waits, unready, for the address of its load balancer.
             let lacks_address = options.service_type() == ServiceType::LoadBalancer
                 && options.url().is_none()
-                && Service(&service).outside().is_empty();
+                && Service::from(&service).outside().is_empty();
             let mut failure = error.failure;
             if lacks_address && error.unready_pod.is_some_and(|pod| pod.is_running()) {
                 failure.message += "; if this cluster has no load balancers, give --ingress-host, --node-port with --url, or --disable-load-balancer";
@@ -175,7 +175,7 @@ impl Wanted {
             .flat_map(|was| disruptive_changes(was, &config))
             .for_each(|warning| reporter(Note::Warning(warning)));
         let reached =
-            wait_until_reachable(&mut config, Service(&service), &installation, reporter).await;
+            wait_until_reachable(&mut config, &Service::from(&service), &installation, reporter).await;
         let config_written = config_file::write(config_path, &config)?;
         if let (Err(failure), None) = (&reached, service_host(url.host())) {
             let message = format!(
@@ -237,7 +237,7 @@ pub(crate) async fn admin_config(
 /// Waits until the hub answers, and leaves in `config` the address at which it did.
 async fn wait_until_reachable(
     config: &mut HubConfig,
-    service: Service<'_>,
+    service: &Service,
     installation: &Installation,
     reporter: Reporter<'_>,
 ) -> Result<(), Failure> {

@@ -12,7 +12,7 @@ use towline_runtime::Backoff;
 use super::reflector::{Reflector, Sight};
 use crate::collection::Collection;
 use crate::error::Error;
-use crate::metadata::ObjectKey;
+use crate::object_key::ObjectKey;
 use crate::reader::Direct;
 
 /// An API server that has just started refuses everyone for a moment.

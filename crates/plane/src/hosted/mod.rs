@@ -10,7 +10,6 @@ use async_trait::async_trait;
 use http::StatusCode;
 use k8s_openapi::api::apps::v1::Deployment;
 use k8s_openapi::api::core::v1::{self as core, Namespace, PersistentVolumeClaim, Pod};
-use serde_json::Value;
 use towline_addon::{Addon, Rules};
 use towline_api::JoinToken;
 use towline_api::link::addon::Guarded;
@@ -150,16 +149,16 @@ impl Provider for HostedProvider<'_> {
             .await?;
         }
         let services = Api::<core::Service>::namespaced(&client, self.host.namespace().as_str())
-            .view::<Value>();
+            .view::<Service>();
         let found = services
             .get_optional(&name)
             .await
             .map_err(|error| self.read_error(error))?
             .unwrap_or_default();
         let urls = if self.host.load_balancer {
-            Service(&found).outside()
+            found.outside()
         } else {
-            Service(&found).cluster_ips()
+            found.cluster_ips()
         };
         let mut hosts: Vec<String> = urls.iter().map(|url| url.host().to_owned()).collect();
         hosts.sort_by_key(|host| host.parse::<Ipv4Addr>().is_err());

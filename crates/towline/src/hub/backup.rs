@@ -130,7 +130,7 @@ pub(crate) fn run(command: Command) -> Result<(), Failure> {
         } else {
             let sealed = read(file)
                 .map_err(|error| Failure::input(format!("cannot read {name}: {error}")))?;
-            let summary = backup::restore(&storage, &passphrase, (&name, &sealed)).await?;
+            let summary = backup::restore(&storage, &passphrase, &name, &sealed).await?;
             output::note(format_args!(
                 "Restored {} to {}, as of {:.0}.",
                 contents(&summary),

@@ -2,7 +2,7 @@
 
 use towline_api::objects::Hosted;
 use towline_api::v1::{FlowKind, NewPlane, Order, Plane, Progress, Restore};
-use towline_client::{Client, Error};
+use towline_client::{PlaneGoal, Client, Error};
 use towline_runtime::Failure;
 
 use super::command::{Command, OperationArgs};
@@ -19,7 +19,8 @@ impl OperationArgs {
         if self.no_wait {
             return output::lines([format!("plane \"{name}\" is {}", accepted.state)].into_iter());
         }
-        let line = match progress::follow(hub, accepted, (self.timeout, kind == FlowKind::Backup))
+        let goal = if kind == FlowKind::Backup { PlaneGoal::BackedUp } else { PlaneGoal::Settled };
+        let line = match progress::follow(hub, accepted, self.timeout, goal)
             .await?
         {
             None if kind == FlowKind::Delete => format!("plane \"{name}\" is deleted"),

@@ -5,7 +5,7 @@ use std::collections::HashSet;
 use jiff::Timestamp;
 use towline_api::Period;
 use towline_api::v1::{Flow, Plane, Progress, Step};
-use towline_client::Client;
+use towline_client::{Client, PlaneGoal};
 use towline_runtime::Failure;
 
 use crate::output::{self, Format};
@@ -26,7 +26,8 @@ fn step_line(Step { name, state, began, ended, message, .. }: &Step) -> String {
 pub(crate) async fn follow(
     hub: &Client,
     plane: Plane,
-    terms: (Period, bool),
+    timeout: Period,
+    goal: PlaneGoal,
 ) -> Result<Option<Plane>, Failure> {
     let asked = plane.asked;
     let mut shown = HashSet::new();
@@ -52,7 +53,7 @@ pub(crate) async fn follow(
             new.for_each(|line| output::note(format_args!("    {line}")));
         }
     };
-    Ok(hub.wait_for_plane(plane, terms, show).await?)
+    Ok(hub.wait_for_plane(plane, timeout, goal, show).await?)
 }
 
 pub(crate) fn table(planes: &[Plane]) -> Result<(), Failure> {

@@ -9,7 +9,7 @@ use http::{Request, Response};
 use http_body_util::{BodyExt, Empty};
 use hyper_util::rt::TokioIo;
 use tokio_rustls::{TlsAcceptor, TlsConnector};
-use towline_api::link::{CONNECT_PATH, Hello, PROTOCOL, Reply};
+use towline_api::link::{CONNECT_PATH, Hello, LinkAddress, PROTOCOL, Reply, Resumption};
 use towline_api::{HUB_SERVER_NAME, Period, Principal, Version};
 use towline_pki::{Authority, CertificateSlot, Credentials, Profile, Trust, Usage};
 use towline_runtime::Dialer;

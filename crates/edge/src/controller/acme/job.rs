@@ -135,7 +135,7 @@ async fn account_key(controller: &Controller) -> Result<String, JobError> {
             return Ok(key);
         }
         let key = Key::generate().map_err(JobError::GenerateAccountKey)?.expose_pem();
-        let written = secret.write("towline-edge-acme", (NAME, &key), Some(&seen)).await;
+        let written = secret.write("towline-edge-acme", NAME, &key, Some(&seen)).await;
         // After a conflict too: the owners of hosts are written to the same Secret.
         sleep(KEY_PROPAGATION).await;
         written.or_else(|error| {

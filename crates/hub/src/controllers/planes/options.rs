@@ -49,7 +49,7 @@ impl PlaneOptions {
             })?;
         }
         let local = match is_shared {
-            true => Err("a hub with replicas runs no local planes; host it in a cluster, with --host or spec.hosted".to_owned()),
+            true => Err(towline_plane::LocalUnavailable),
             false => Ok(Local::new(LocalOptions {
                 dir: folder.join("planes"),
                 programs: self.programs.clone(),
@@ -60,7 +60,7 @@ impl PlaneOptions {
             })),
         };
         let shelf = if is_shared && (self.backups.is_none() || self.backup_key.is_none()) {
-            Err("replicas share no folder, so backups of planes need --plane-backups and a key for them".to_owned())
+            Err(towline_plane::BackupsUnavailable)
         } else {
             let key = self
                 .backup_key
