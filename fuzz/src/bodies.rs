@@ -3,7 +3,7 @@
 use std::fmt::Write;
 use std::sync::{Arc, LazyLock};
 
-use towline_waf::{Firewall, Layers, Sample, Scope};
+use towline_waf::{Firewall, Layers, RuleSetScope, SampleRequest};
 
 use crate::rules::compiled;
 
@@ -28,7 +28,7 @@ static FIREWALL: LazyLock<Arc<Firewall>> = LazyLock::new(|| {
             index + 1
         );
     }
-    let installed = Some(compiled(&text, Scope::Installed).expect("the rules are sound"));
+    let installed = Some(compiled(&text, RuleSetScope::Installed).expect("the rules are sound"));
     Arc::new(Firewall::new(Layers { installed, ..Layers::default() }).expect("the rules are sound"))
 });
 
@@ -36,9 +36,9 @@ static FIREWALL: LazyLock<Arc<Firewall>> = LazyLock::new(|| {
 pub fn check(input: &[u8]) {
     let Some((choice, body)) = input.split_first() else { return };
     let kind = TYPES[usize::from(*choice) % TYPES.len()];
-    let head = Sample::parse("fuzz", format!("POST /\nContent-Type: {kind}").as_bytes())
+    let head = SampleRequest::parse("fuzz", format!("POST /\nContent-Type: {kind}").as_bytes())
         .expect("it is a request");
-    let report = Sample { body: body.to_vec().into(), ..head }.inspect(&FIREWALL);
+    let report = SampleRequest { body: body.to_vec().into(), ..head }.inspect(&FIREWALL);
     assert!(report.notes.is_empty() || report.is_blocked, "{report:?}");
     if kind == TYPES[0] && serde_json::from_slice::<serde_json::Value>(body).is_ok() {
         assert!(!report.notes.iter().any(|note| note.contains("malformed")), "{report:?}");

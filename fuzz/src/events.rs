@@ -2,7 +2,7 @@
 //! wherever the chunks end.
 
 use http::{HeaderMap, HeaderValue, Uri, header};
-use towline_kube::follow::{Machine, Watch};
+use towline_kube::follow::{ResumableResponse, Watch};
 
 use crate::script::{join, play};
 
@@ -45,7 +45,7 @@ pub fn check(input: &[u8]) {
             chunk,
         );
         assert!(pieces.iter().all(|piece| is_whole(piece, is_protobuf)));
-        assert!(!is_protobuf || is_whole(&watch.filler(), true));
+        assert!(!is_protobuf || is_whole(&watch.keepalive(), true));
         pieces.concat()
     });
     assert_eq!(at_once, in_bits);

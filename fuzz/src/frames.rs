@@ -6,7 +6,7 @@ use std::time::Duration;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use towline_api::link::{Hello, LinkAddress};
 use towline_tunnel::websocket::WebSocket;
-use towline_tunnel::{Note, Pipe, message};
+use towline_tunnel::{Pipe, PipeControl, message};
 
 /// The hub's end of a socket on which `input` comes.
 fn socket(input: &[u8]) -> WebSocket {
@@ -15,8 +15,8 @@ fn socket(input: &[u8]) -> WebSocket {
 
 pub fn check(input: &[u8]) {
     let text = String::from_utf8_lossy(input);
-    if let Some(note) = Note::parse(&text) {
-        assert_eq!(Note::parse(&note.to_string()), Some(note));
+    if let Some(note) = PipeControl::parse(&text) {
+        assert_eq!(PipeControl::parse(&note.to_string()), Some(note));
     }
     let _ = LinkAddress::from_query(&text);
 
@@ -30,7 +30,10 @@ pub fn check(input: &[u8]) {
         pipe.flush().await.expect("its socket takes everything");
         let mut read = Vec::new();
         let ended = tokio::time::timeout(Duration::from_secs(1), pipe.read_to_end(&mut read)).await;
-        assert!(ended.is_err() && resumer.is_cut(), "whatever ends a socket only cuts the pipe");
+        assert!(
+            ended.is_err() && resumer.is_disconnected(),
+            "whatever ends a socket only cuts the pipe"
+        );
         assert!(read.len() <= input.len());
         assert!(resumer.accept(socket(input)).await.is_err());
     });
@@ -41,14 +44,14 @@ pub fn seeds() -> Vec<Vec<u8>> {
     let frame = |opcode: u8, payload: &[u8]| {
         [&[0x80 | opcode, 0x80 | payload.len().to_le_bytes()[0], 0, 0, 0, 0], payload].concat()
     };
-    let resume = Note::Resume { read: 5, written: 9, proof: [1; 32] }.to_string();
+    let resume = PipeControl::Resume { read: 5, written: 9, proof: [1; 32] }.to_string();
     let hello =
         message::encode(&Hello::Renew { csr: String::new() }).map(Vec::from).unwrap_or_default();
     vec![
         [frame(2, b"data"), frame(1, b"ack 40"), frame(9, b""), frame(1, b"ack 100")].concat(),
         frame(1, resume.as_bytes()),
         resume.into_bytes(),
-        Note::Challenge([2; 32]).to_string().into_bytes(),
+        PipeControl::Challenge([2; 32]).to_string().into_bytes(),
         b"resume=0101010101010101.0202020202020202".to_vec(),
         hello,
     ]

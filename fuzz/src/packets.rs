@@ -3,23 +3,23 @@
 
 use std::net::IpAddr;
 
-use towline_balancer::packet::{Claim, Frame, Mac, Message, Protocol, answer, open, probe};
+use towline_balancer::packet::{Claim, EtherType, Frame, Mac, Message, answer, parse_frame, probe};
 
 const OWN: Mac = Mac([2, 0, 0, 0, 0, 1]);
 
 fn message(frame: &[u8]) -> Option<Message> {
-    match open(frame)? {
-        (_, Protocol::Arp, packet) => Message::from_arp(packet),
-        (_, Protocol::Ipv6, packet) => Message::from_ipv6(packet),
-        (_, Protocol::Claims, _) => None,
+    match parse_frame(frame)? {
+        (_, EtherType::Arp, packet) => Message::from_arp(packet),
+        (_, EtherType::Ipv6, packet) => Message::from_ipv6(packet),
+        (_, EtherType::Claims, _) => None,
     }
 }
 
 pub fn check(input: &[u8]) {
-    let Some((sender, _, payload)) = open(input) else { return };
+    let Some((sender, _, payload)) = parse_frame(input) else { return };
     if let Some((claim, addresses)) = Claim::read(payload) {
         let read_back = claim.frames(OWN, &addresses).flat_map(|Frame(bytes)| {
-            let read = open(&bytes).and_then(|(.., payload)| Claim::read(payload));
+            let read = parse_frame(&bytes).and_then(|(.., payload)| Claim::read(payload));
             read.filter(|(its, _)| *its == claim).expect("its own claim is sound").1
         });
         assert_eq!(Vec::from_iter(read_back), addresses);

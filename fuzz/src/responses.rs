@@ -8,7 +8,7 @@ use bytes::Bytes;
 use http::{HeaderMap, Request, StatusCode, header};
 use http_body_util::combinators::BoxBody;
 use tokio::io::{AsyncWriteExt, duplex, join, sink};
-use towline_http1::{Http1, Loss};
+use towline_http1::{ExchangeError, Http1Connection};
 
 #[derive(Debug, PartialEq)]
 struct Response {
@@ -19,7 +19,9 @@ struct Response {
     is_whole: bool,
 }
 
-async fn read(mut client: Http1<BoxBody<Bytes, io::Error>>) -> Result<Response, Loss> {
+async fn read(
+    mut client: Http1Connection<BoxBody<Bytes, io::Error>>,
+) -> Result<Response, ExchangeError> {
     let (mut request, ()) = Request::new(()).into_parts();
     client.begin(&request, BoxBody::default());
     let (head, ()) = poll_fn(|cx| client.poll_head(&mut request, cx)).await?.into_parts();
@@ -44,7 +46,7 @@ pub fn check(input: &[u8]) {
     let [at_once, in_pieces] = [1 << 20, usize::from(*piece_bytes) + 1].map(|piece_bytes| {
         let (near, mut far) = duplex(piece_bytes);
         let backend = async move { far.write_all(sent).await };
-        let client = read(Http1::new(Box::new(join(near, sink()))));
+        let client = read(Http1Connection::new(Box::new(join(near, sink()))));
         crate::block_on(async { tokio::join!(client, backend).0 })
     });
     assert_eq!(at_once, in_pieces);

@@ -2,15 +2,17 @@
 
 use std::sync::Arc;
 
-use towline_waf::{Firewall, Layers, Problems, Rules, Sample, Scope, Sources};
+use towline_waf::{
+    Diagnostics, Firewall, Layers, RuleSet, RuleSetScope, RuleSources, SampleRequest,
+};
 
 /// A request goes on unfolded once it has removed a rule that always runs.
 const UNFOLD: &str = "SecAction id:987654321,phase:1,nolog,ctl:ruleRemoveById=987654322\nSecAction id:987654322,phase:1,nolog\n";
 
-pub(crate) fn compiled(text: &str, scope: Scope) -> Result<Arc<Rules>, Problems> {
-    let mut sources = Sources::default();
+pub(crate) fn compiled(text: &str, scope: RuleSetScope) -> Result<Arc<RuleSet>, Diagnostics> {
+    let mut sources = RuleSources::default();
     sources.add("fuzz", text, &|_| Some("one\n::1\n20127\n00e9:65".to_owned()));
-    Rules::compile(&sources, scope).map(Arc::new)
+    RuleSet::compile(&sources, scope).map(Arc::new)
 }
 
 /// The rules, a NUL, and a request.
@@ -18,19 +20,22 @@ pub fn check(input: &[u8]) {
     let (text, request) =
         input.split_at(input.iter().position(|byte| *byte == 0).unwrap_or(input.len()));
     let text = String::from_utf8_lossy(text);
-    let firewall = |scope: Scope, first: &str| {
+    let firewall = |scope: RuleSetScope, first: &str| {
         let (installed, before) =
-            (Some(compiled(&text, scope)?), vec![compiled(first, Scope::Custom)?]);
+            (Some(compiled(&text, scope)?), vec![compiled(first, RuleSetScope::Custom)?]);
         Firewall::new(Layers { before, installed, ..Layers::default() }).map(Arc::new)
     };
-    let quick = match firewall(Scope::Installed, "") {
+    let quick = match firewall(RuleSetScope::Installed, "") {
         Ok(quick) => quick,
         Err(problems) => {
-            return assert!(problems.0.iter().all(|problem| problem.place.line > 0), "{problems}");
+            return assert!(
+                problems.0.iter().all(|problem| problem.location.line > 0),
+                "{problems}"
+            );
         }
     };
-    let sample = Sample::parse("fuzz", request.get(1..).unwrap_or_default());
-    let (Ok(sample), Ok(plain)) = (sample, firewall(Scope::Custom, UNFOLD)) else { return };
+    let sample = SampleRequest::parse("fuzz", request.get(1..).unwrap_or_default());
+    let (Ok(sample), Ok(plain)) = (sample, firewall(RuleSetScope::Custom, UNFOLD)) else { return };
     let reports = [quick, plain].map(|firewall| sample.inspect(&firewall));
     let reads_the_clock =
         ["DURATION", "TIME_EPOCH"].iter().any(|name| text.to_uppercase().contains(name));

@@ -53,7 +53,7 @@ pub use rustix::process::Signal;
 pub use signer::Signer;
 pub use site::Site;
 pub use towline::{Agent, Hub};
-pub use towline_plane::{Account, free_port};
+pub use towline_plane::{CertificateSubject, free_port};
 pub use upstream::Upstream;
 pub use valkey::Valkey;
 pub use wire::Wire;

@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use anyhow::Result;
 use tempfile::TempDir;
 use towline_api::Period;
-use towline_pki::{Authority, Profile, Usage};
+use towline_pki::{Authority, CertificateProfile, Usage};
 
 use crate::cluster::scratch;
 use crate::{Process, command, listening};
@@ -19,9 +19,9 @@ pub struct ServerCertificate {
 impl ServerCertificate {
     pub fn new(host: &str) -> Result<Self> {
         let ca = Authority::generate("unrelated")?;
-        let profile = Profile {
+        let profile = CertificateProfile {
             hosts: vec![host.to_owned()],
-            ..Profile::new(host, Usage::Server, Period::from_secs(86_400))
+            ..CertificateProfile::new(host, Usage::Server, Period::from_secs(86_400))
         };
         let (certificate, key) = ca.issue_with_key(&profile)?;
         let files = Self { dir: scratch("tls")? };

@@ -10,7 +10,7 @@ use tempfile::TempDir;
 use towline_workers::{NODE_SCRIPT, containerd_settings, nested_kubelet_settings};
 
 use crate::cluster::scratch;
-use crate::{Account, Cluster, Image, Run, command, eventually};
+use crate::{CertificateSubject, Cluster, Image, Run, command, eventually};
 
 /// These exist only inside the node's network namespace.
 pub(crate) const NODE_IP: &str = "10.200.0.1";
@@ -31,19 +31,19 @@ impl Node {
         images: &[PathBuf],
     ) -> Result<Self> {
         let dir = scratch("node")?;
-        let kubelet = Account {
+        let kubelet = CertificateSubject {
             name: "kubelet",
             user: "system:node:node",
             group: Some("system:nodes"),
             hosts: &[NODE_IP],
         };
         let kubelet = cluster.plane.account(&kubelet)?;
-        let proxy = cluster.plane.account(&Account {
+        let proxy = cluster.plane.account(&CertificateSubject {
             name: "kube-proxy",
             user: "system:kube-proxy",
-            ..Account::default()
+            ..CertificateSubject::default()
         })?;
-        let dns = cluster.plane.account(&Account {
+        let dns = cluster.plane.account(&CertificateSubject {
             name: "coredns",
             user: "coredns",
             group: Some("system:masters"),

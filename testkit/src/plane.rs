@@ -8,8 +8,8 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result, ensure};
 use towline_api::Period;
 use towline_api::objects::Networks;
-use towline_kube::{Client, Source};
-use towline_plane::{Account, Blueprint, Keys, Part, Ports, free_port};
+use towline_kube::{Client, ConfigSource};
+use towline_plane::{CertificateSubject, Component, ControlPlaneConfig, Keys, Ports, free_port};
 use towline_runtime::files;
 
 use crate::run::PATIENCE;
@@ -28,18 +28,18 @@ pub struct AccountFiles {
 /// Dropping it ends its processes.
 pub struct BarePlane {
     dir: PathBuf,
-    blueprint: Blueprint,
+    blueprint: ControlPlaneConfig,
     keys: Keys,
     admin: PathBuf,
     /// For etcd and for the API server. A later flag replaces an earlier one.
     more_flags: [Vec<&'static str>; 2],
-    processes: Mutex<Vec<(Part, Process)>>,
+    processes: Mutex<Vec<(Component, Process)>>,
 }
 
 impl BarePlane {
     /// Writes its files, and starts nothing.
     pub fn new(dir: &Path, domain: &str, advertise: Option<Ipv4Addr>) -> Result<Self> {
-        let blueprint = Blueprint {
+        let blueprint = ControlPlaneConfig {
             version: "1.34".parse()?,
             domain: domain.parse()?,
             networks: Networks {
@@ -54,14 +54,14 @@ impl BarePlane {
             hosts: Vec::new(),
             data: "etcd".to_owned(),
             scratch: ".".to_owned(),
-            generation: 0,
+            etcd_prefix_index: 0,
             quota: None,
             agent: None,
         };
         let keys = Keys::generate()?;
         let certificates = blueprint.certificates(&keys, LIFETIME)?;
         for (name, text) in
-            Part::ALL.into_iter().flat_map(|part| blueprint.files(part, &keys, &certificates))
+            Component::ALL.into_iter().flat_map(|part| blueprint.files(part, &keys, &certificates))
         {
             std::fs::write(dir.join(name), text)?;
         }
@@ -74,7 +74,7 @@ impl BarePlane {
             more_flags: Default::default(),
             processes: Mutex::default(),
         };
-        plane.account(&Account {
+        plane.account(&CertificateSubject {
             name: "admin",
             user: "admin",
             group: Some("system:masters"),
@@ -101,7 +101,7 @@ impl BarePlane {
         self.more_flags[0].push("--unsafe-no-fsync");
         self.more_flags[1].extend(direct.into_iter().chain(uncached));
         self.serve().await?;
-        self.run(Part::Controllers)?;
+        self.run(Component::Controllers)?;
         self.wait_for("/api/v1/namespaces/default/serviceaccounts/default").await?;
         self.wait_for("/api/v1/namespaces/default/configmaps/kube-root-ca.crt").await?;
         Ok(self)
@@ -109,7 +109,7 @@ impl BarePlane {
 
     /// Starts etcd and the API server, and returns once that is ready.
     pub async fn serve(&self) -> Result<()> {
-        self.run(Part::Etcd)?;
+        self.run(Component::Etcd)?;
         self.restart_api_server().await
     }
 
@@ -118,7 +118,7 @@ impl BarePlane {
         self.processes().clear();
     }
 
-    fn processes(&self) -> std::sync::MutexGuard<'_, Vec<(Part, Process)>> {
+    fn processes(&self) -> std::sync::MutexGuard<'_, Vec<(Component, Process)>> {
         self.processes.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
@@ -130,7 +130,7 @@ impl BarePlane {
         self.dir.join("ca.crt")
     }
 
-    pub fn account(&self, account: &Account<'_>) -> Result<AccountFiles> {
+    pub fn account(&self, account: &CertificateSubject<'_>) -> Result<AccountFiles> {
         let pair = self.keys.cluster.issue(account, LIFETIME)?;
         let [certificate, key, kubeconfig] = ["crt", "key", "kubeconfig"]
             .map(|suffix| self.dir.join(format!("{}.{suffix}", account.name)));
@@ -145,8 +145,8 @@ impl BarePlane {
 
     /// Kills the API server, and returns once another is ready.
     pub async fn restart_api_server(&self) -> Result<()> {
-        self.processes().retain(|(part, _)| *part != Part::Api);
-        self.run(Part::Api)?;
+        self.processes().retain(|(part, _)| *part != Component::Api);
+        self.run(Component::Api)?;
         self.wait_for("/readyz").await
     }
 
@@ -155,7 +155,7 @@ impl BarePlane {
         Ok(self.processes().iter_mut().try_for_each(|(_, process)| process.check())?)
     }
 
-    fn run(&self, part: Part) -> Result<()> {
+    fn run(&self, part: Component) -> Result<()> {
         for program in self.blueprint.programs(part) {
             let mut command = command(program.name);
             command
@@ -173,7 +173,9 @@ impl BarePlane {
     async fn wait_for(&self, path: &str) -> Result<()> {
         let (start, client) = (
             Instant::now(),
-            Client::new(Source::file(&self.admin)).await.context("cannot read its kubeconfig")?,
+            Client::new(ConfigSource::file(&self.admin))
+                .await
+                .context("cannot read its kubeconfig")?,
         );
         while let Err(error) = client.get(path).await {
             self.check()?;

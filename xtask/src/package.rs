@@ -11,8 +11,16 @@ use crate::cargo::{build_towline, build_towline_by, root};
 const VERSION: &str = env!("CARGO_PKG_VERSION");
 const COMPLETIONS: [(&str, &str); 3] =
     [("bash", "towline.bash"), ("fish", "towline.fish"), ("zsh", "_towline")];
-const SHIPPED: [&str; 8] =
-    ["CHANGELOG.md", "CONTRIBUTING.md", "LICENSE", "README.md", "deploy", "docs", "examples", "schemas"];
+const SHIPPED: [&str; 8] = [
+    "CHANGELOG.md",
+    "CONTRIBUTING.md",
+    "LICENSE",
+    "README.md",
+    "deploy",
+    "docs",
+    "examples",
+    "schemas",
+];
 
 #[derive(clap::Args)]
 pub(crate) struct Args {

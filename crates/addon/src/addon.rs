@@ -13,8 +13,7 @@ pub struct Addon {
     pub client: Arc<Client>,
     pub name: AddonName,
     /// The namespace of its inventory.
-    // RENAME inventory_namespace
-    pub home: Namespace,
+    pub inventory_namespace: Namespace,
     /// The time limit of each operation, including all its waits.
     pub timeout: Period,
 }

@@ -4,7 +4,7 @@ use std::fmt;
 
 use serde::Serialize;
 
-use crate::manifest::Key;
+use crate::manifest::ObjectId;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 #[serde(rename_all = "lowercase")]
@@ -37,14 +37,14 @@ impl fmt::Display for Action {
 #[derive(Debug, Clone, PartialEq, Eq, Serialize)]
 pub struct Change {
     #[serde(flatten)]
-    pub object: Key,
+    pub object: ObjectId,
     pub action: Action,
     /// It may hold any text from the cluster.
     pub reason: Option<String>,
 }
 
 impl Action {
-    pub(crate) fn of(self, object: &Key) -> Change {
+    pub(crate) fn of(self, object: &ObjectId) -> Change {
         Change { object: object.clone(), action: self, reason: None }
     }
 }
@@ -64,12 +64,11 @@ impl fmt::Display for Change {
 
 /// Something that an operation reports as it happens.
 #[derive(Debug, Clone, PartialEq, Eq)]
-// RENAME ApplyEvent
-pub enum Note {
+pub enum ApplyEvent {
     Change(Change),
     Waiting(String),
     Warning(String),
 }
 
 /// The callback that receives an operation's events.
-pub(crate) type EventSink<'a> = &'a dyn Fn(Note);
+pub(crate) type EventSink<'a> = &'a dyn Fn(ApplyEvent);

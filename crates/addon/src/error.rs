@@ -7,7 +7,7 @@ use towline_api::{AddonName, Namespace, printable};
 use towline_runtime::{Failure, FailureKind};
 
 use crate::hint::{Audience, Hint};
-use crate::manifest::Key;
+use crate::manifest::ObjectId;
 use crate::reason::{ApiError, KeepReason, Refusal};
 
 /// Why an addon could not be read, applied or deleted.
@@ -31,7 +31,7 @@ pub enum Error {
     NotOwnedByHub(AddonName),
     /// The plan refuses to write `object`, and `more` others.
     NothingApplied {
-        object: Box<Key>,
+        object: Box<ObjectId>,
         refusal: Refusal,
         more: usize,
     },
@@ -41,7 +41,7 @@ pub enum Error {
     },
     WouldMove {
         from: Namespace,
-        deleted: Box<Key>,
+        deleted: Box<ObjectId>,
     },
     Superseded,
 
@@ -55,7 +55,7 @@ pub enum Error {
     RecreateKept(Box<KeepReason>),
     RecreateDeletesClaims,
     /// The state of this object is unknown, so the addon's deletion cannot finish.
-    DeletionIncomplete(Box<Key>),
+    DeletionIncomplete(Box<ObjectId>),
 
     /// Applying a manifest failed. `manifest` names it, with its file and line if those are known.
     Apply {
@@ -63,7 +63,7 @@ pub enum Error {
         source: Box<Error>,
     },
     Delete {
-        object: Box<Key>,
+        object: Box<ObjectId>,
         source: Box<Error>,
     },
     Several {

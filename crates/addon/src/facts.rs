@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use serde::Deserialize;
-use towline_api::link::addon::Facts;
+use towline_api::link::addon::ClusterFacts;
 use towline_api::{Domain, Period};
 use towline_kube::{Client, ClusterDomain, Collection, PartialObject, Resource, cluster_domain};
 
@@ -19,10 +19,9 @@ struct ServerVersion {
 }
 
 #[derive(Default)]
-// RENAME GatheredFacts
-pub struct Gathered {
+pub struct GatheredFacts {
     /// With no name and no labels, which a cluster does not know of itself.
-    pub facts: Facts,
+    pub facts: ClusterFacts,
     pub domain: Option<ClusterDomain>,
 }
 
@@ -32,7 +31,7 @@ pub async fn gather_facts(
     domain: Option<&Domain>,
     timeout: Period,
     emit: EventSink<'_>,
-) -> Result<Gathered, Error> {
+) -> Result<GatheredFacts, Error> {
     let api = ApiSession::new(client, timeout.duration(), emit);
     let version = api.read("/version").await?.decode::<ServerVersion>()?.git_version;
     let mut nodes = BTreeMap::new();
@@ -56,12 +55,12 @@ pub async fn gather_facts(
     let domain = tokio::time::timeout_at(api.deadline, cluster_domain(&api.direct, domain))
         .await
         .map_err(|_| Error::timed_out("the API server does not answer"))?;
-    let facts = Facts {
+    let facts = ClusterFacts {
         version,
         architecture,
         nodes: count,
         domain: domain.as_ref().map(|found| found.value.to_string()),
-        ..Facts::default()
+        ..ClusterFacts::default()
     };
-    Ok(Gathered { facts, domain })
+    Ok(GatheredFacts { facts, domain })
 }

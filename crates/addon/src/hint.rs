@@ -1,6 +1,6 @@
 //! Advice on how to allow what an apply has refused, worded for whoever reads it.
 
-use towline_api::link::addon::Guarded;
+use towline_api::link::addon::ProtectedKind;
 
 /// Says who reads an apply's messages, and so which switches those messages may name.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
@@ -25,7 +25,7 @@ pub(crate) enum Hint {
     AdoptFromAddon,
     AdoptFromHub,
     Recreate,
-    AlsoDelete(Guarded),
+    AlsoDelete(ProtectedKind),
     AllowClaimDeletion,
     Move,
 }
@@ -46,7 +46,7 @@ impl Hint {
     }
 
     fn switch(self, audience: Audience) -> Option<String> {
-        let also_delete = |kind: Guarded| match audience {
+        let also_delete = |kind: ProtectedKind| match audience {
             Audience::AddonObject => format!("let the Addon's alsoDelete have {}", kind.name()),
             Audience::StatusCommand => {
                 format!("run towline addon apply with --also-delete {}", kind.name())
@@ -64,7 +64,7 @@ impl Hint {
             (Self::Recreate, _) => Some(boolean("recreate")),
             (Self::Move, _) => Some(boolean("move")),
             (Self::AlsoDelete(kind), _) => Some(also_delete(kind)),
-            (Self::AllowClaimDeletion, _) => Some(also_delete(Guarded::Claims)),
+            (Self::AllowClaimDeletion, _) => Some(also_delete(ProtectedKind::Claims)),
         }
     }
 }
@@ -75,7 +75,7 @@ mod tests {
 
     #[test]
     fn a_hint_names_only_a_switch_that_its_reader_has() {
-        let crds = Hint::AlsoDelete(Guarded::Crds);
+        let crds = Hint::AlsoDelete(ProtectedKind::Crds);
         for (hint, audience, expected) in [
             (Hint::Adopt, Audience::AddonCommand, "; to take it over, give --adopt"),
             (Hint::Adopt, Audience::InstallCommand, "; to take it over, give --adopt"),

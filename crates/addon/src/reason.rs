@@ -1,10 +1,10 @@
 //! Why an object is not written, or not deleted.
 
 use http::StatusCode;
-use towline_api::link::addon::Guarded;
+use towline_api::link::addon::ProtectedKind;
 
 use crate::hint::{Audience, Hint};
-use crate::manifest::Key;
+use crate::manifest::ObjectId;
 
 /// Why an object's state in the cluster is unknown.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
@@ -61,13 +61,13 @@ impl Refusal {
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum KeepReason {
     Annotation(&'static str),
-    GuardedKind(Guarded),
+    GuardedKind(ProtectedKind),
     Hook,
     NoPrune,
     ClaimedElsewhere,
     HoldsInventory,
     /// The object is a Namespace or a CRD, and deleting it would delete this one too.
-    Holds(Key),
+    Holds(ObjectId),
     NotAdopted,
 }
 

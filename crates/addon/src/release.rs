@@ -9,8 +9,7 @@ use crate::manifest::hook::{HookEvent, HookEvents};
 
 /// What has caused an apply.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-// RENAME Trigger
-pub enum Occasion {
+pub enum Trigger {
     Apply,
     Rollback(u32),
     /// For this revision of an Addon.
@@ -24,13 +23,12 @@ pub struct Release {
     pub manifests: Vec<Manifest>,
     /// For those that name none.
     pub namespace: Namespace,
-    // RENAME trigger
-    pub occasion: Occasion,
+    pub trigger: Trigger,
     /// What its charts were told of their revision. None if it has no chart.
     pub chart: Option<ChartRevision>,
 }
 
-impl Occasion {
+impl Trigger {
     pub(crate) fn origin(self) -> String {
         match self {
             Self::Apply => "apply".to_owned(),
@@ -48,8 +46,8 @@ impl Occasion {
 
 impl Release {
     /// A release of plain objects.
-    pub fn new(manifests: Vec<Manifest>, namespace: Namespace, occasion: Occasion) -> Self {
-        Self { manifests, namespace, occasion, chart: None }
+    pub fn new(manifests: Vec<Manifest>, namespace: Namespace, occasion: Trigger) -> Self {
+        Self { manifests, namespace, trigger: occasion, chart: None }
     }
 
     /// Whether it takes over a Helm release, which has been installed already.
@@ -60,15 +58,15 @@ impl Release {
     /// Helm's names for what happens when this release follows `head`.
     pub(crate) fn hook_events(&self, head: &Head, digest: Fingerprint) -> HookEvents {
         let same = head.latest().filter(|latest| latest.digest == digest);
-        let event = |is_installed: bool| match self.occasion {
-            Occasion::Delete => Some(HookEvent::Delete),
+        let event = |is_installed: bool| match self.trigger {
+            Trigger::Delete => Some(HookEvent::Delete),
             _ if same.is_some_and(|same| same.revision.state == RevisionState::Applied) => None,
             _ if !is_installed && !self.adopts_helm_release(head) => Some(HookEvent::Install),
-            Occasion::Rollback(_) => Some(HookEvent::Rollback),
+            Trigger::Rollback(_) => Some(HookEvent::Rollback),
             _ => Some(HookEvent::Upgrade),
         };
         let has_begun =
-            self.occasion != Occasion::Delete && same.is_some_and(|same| same.awaits_readiness);
+            self.trigger != Trigger::Delete && same.is_some_and(|same| same.awaits_readiness);
         HookEvents {
             pre: event(head.was_deployed()).filter(|_| !has_begun),
             post: event(head.is_installed),

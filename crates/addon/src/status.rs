@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use serde::Serialize;
 use towline_api::Period;
-use towline_ready::{Goal, State, Wanted};
+use towline_ready::{ReadinessState, WaitCriteria, WaitSpec};
 use towline_runtime::Failure;
 
 use crate::addon::Addon;
@@ -14,11 +14,11 @@ use crate::change::{Action, EventSink};
 use crate::hint::Audience;
 use crate::inventory::listing::AddonSummary;
 use crate::inventory::store::InventoryStore;
-use crate::manifest::Key;
-use crate::plan::options::Rules;
+use crate::manifest::ObjectId;
+use crate::plan::options::ApplyOptions;
 use crate::plan::prune::PruneDecision;
 use crate::prepare::PreparedApply;
-use crate::release::{Occasion, Release};
+use crate::release::{Release, Trigger};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "lowercase")]
@@ -37,23 +37,23 @@ pub enum SyncState {
 #[derive(Debug, Serialize)]
 pub struct ObjectStatus {
     #[serde(flatten)]
-    pub object: Key,
+    pub object: ObjectId,
     pub sync: SyncState,
-    pub state: Option<State>,
+    pub state: Option<ReadinessState>,
     pub reason: String,
 }
 
 impl Addon {
     pub async fn status(
         &self,
-        readiness: towline_ready::Rules,
+        readiness: towline_ready::ReadinessRules,
         emit: EventSink<'_>,
     ) -> Result<(AddonSummary, Vec<ObjectStatus>), Failure> {
         let api = ApiSession::of(self, emit);
         let store = InventoryStore::new(&api, self);
         let (record, latest) = store.read_installed().await?;
         let manifests = store.manifests(&latest).await?;
-        let release = Release::new(manifests, latest.revision.namespace.clone(), Occasion::Apply);
+        let release = Release::new(manifests, latest.revision.namespace.clone(), Trigger::Apply);
         let summary = AddonSummary {
             name: self.name.clone(),
             from_hub: record.head.active_hub_owner().is_some(),
@@ -62,18 +62,18 @@ impl Addon {
         let let_expire = summary.from_hub;
         let ordered =
             record.head.active_hub_owner().map(|order| &order.conduct.readiness_rules[..]);
-        let readiness =
-            towline_ready::Rules::from_list(ordered.unwrap_or_default())?.then(readiness);
+        let readiness = towline_ready::ReadinessRules::from_list(ordered.unwrap_or_default())?
+            .overridden_by(readiness);
         let PreparedApply { desired_objects, plan, live_states, .. } = PreparedApply::of(
             &api,
             self,
             record,
             &release,
-            &Rules {
+            &ApplyOptions {
                 audience: Audience::StatusCommand,
                 no_hooks: true,
-                let_expire,
-                ..Rules::default()
+                let_jobs_expire: let_expire,
+                ..ApplyOptions::default()
             },
         )
         .await?;
@@ -83,10 +83,10 @@ impl Addon {
             .filter(|desired| desired.hook.is_none() && live_states[&desired.key].live().is_some())
             .map(|desired| readiness_target(desired, &plan.inventory))
             .collect();
-        let goal = Goal { keep_waiting: true, rules: readiness, ..Goal::default() };
-        let wanted = Wanted {
+        let goal = WaitCriteria { keep_waiting: true, rules: readiness, ..WaitCriteria::default() };
+        let wanted = WaitSpec {
             targets,
-            goal,
+            criteria: goal,
             absences: Vec::new(),
             stable_for: None,
             timeout: Period::from_secs(0),
@@ -94,7 +94,7 @@ impl Addon {
         let findings = match wanted.targets.is_empty() {
             true => Vec::new(),
             false => {
-                towline_ready::wait(Arc::clone(&self.client), &wanted, drop).await?.last.objects
+                towline_ready::wait(Arc::clone(&self.client), &wanted, drop).await?.progress.objects
             }
         };
         let findings: std::collections::HashMap<_, _> = findings

@@ -10,11 +10,13 @@ use http::{Request, Response};
 use http_body_util::Full;
 use tokio::sync::{mpsc, watch};
 use towline_addon::{Controller, INVENTORY_NAMESPACE, Reports, gather_facts};
-use towline_api::link::addon::{Facts, MAX_ORDERS_BYTES, MAX_TIDINGS_BYTES, Order, Tidings};
+use towline_api::link::addon::{
+    ClusterFacts, DesiredAddon, MAX_DESIRED_STATE_BYTES, MAX_STATUS_REPORT_BYTES, StatusReport,
+};
 use towline_api::{Domain, Fingerprint, Group, Identity, Period, Status, User};
-use towline_kube::{Client, Source};
+use towline_kube::{Client, ConfigSource};
 use towline_runtime::{Drain, Failure};
-use towline_tunnel::{Inbox, Responder, StreamError, message};
+use towline_tunnel::{Responder, StreamError, StreamReceiver, message};
 
 use crate::retry::LoggedBackoff;
 
@@ -25,17 +27,17 @@ const REPORT_INTERVAL: Duration = Duration::from_millis(50);
 
 /// Its thread ends when it is dropped.
 pub(crate) struct AddonService {
-    orders: mpsc::Sender<Vec<Order>>,
+    orders: mpsc::Sender<Vec<DesiredAddon>>,
     reports: watch::Receiver<Reports>,
     /// They are gathered only while this has receivers.
-    facts: watch::Sender<Option<Facts>>,
+    facts: watch::Sender<Option<ClusterFacts>>,
     subscribed: Arc<tokio::sync::Notify>,
 }
 
 async fn refresh_facts(
     client: &Arc<Client>,
     domain: Option<Domain>,
-    facts: watch::Sender<Option<Facts>>,
+    facts: watch::Sender<Option<ClusterFacts>>,
     subscribed: &tokio::sync::Notify,
 ) {
     let mut retry = LoggedBackoff::default();
@@ -57,7 +59,7 @@ async fn refresh_facts(
                 gathered.facts
             }
             // An apply is then refused too, and tells the hub why.
-            Err(failure) if failure.is_forbidden() => Facts::default(),
+            Err(failure) if failure.is_forbidden() => ClusterFacts::default(),
             Err(failure) => {
                 retry.after(&format!("cannot read the cluster's facts: {failure}")).await;
                 continue;
@@ -71,7 +73,7 @@ async fn refresh_facts(
 impl AddonService {
     /// `id` stands for the hub and this cluster's name there.
     pub(crate) fn start(
-        source: Source,
+        source: ConfigSource,
         id: Fingerprint,
         domain: Option<Domain>,
     ) -> Result<Self, Failure> {
@@ -114,7 +116,7 @@ impl AddonService {
     /// Lasts until the hub ends it, or the agent stops.
     pub(crate) async fn serve(
         addons: Option<&Self>,
-        request: Request<Inbox>,
+        request: Request<StreamReceiver>,
         responder: Responder,
         drain: Drain,
     ) -> Result<(), StreamError> {
@@ -134,7 +136,7 @@ impl AddonService {
             // An empty list makes it look for addons that another agent has applied.
             let mut orders = Vec::new();
             while addons.orders.send(orders).await.is_ok() {
-                orders = message::read_up_to(&mut inbox, MAX_ORDERS_BYTES).await?;
+                orders = message::read_up_to(&mut inbox, MAX_DESIRED_STATE_BYTES).await?;
             }
             std::io::Result::Ok(())
         };
@@ -143,9 +145,9 @@ impl AddonService {
                 let known =
                     facts.borrow_and_update().clone().zip(reports.borrow_and_update().clone());
                 if let Some((facts, reports)) = known {
-                    let tidings = Tidings { facts, reports: reports.into_values().collect() };
+                    let tidings = StatusReport { facts, addons: reports.into_values().collect() };
                     outbox
-                        .send(message::encode_up_to(&tidings, MAX_TIDINGS_BYTES)?, false)
+                        .send(message::encode_up_to(&tidings, MAX_STATUS_REPORT_BYTES)?, false)
                         .await
                         .map_err(std::io::Error::other)?;
                     tokio::time::sleep(REPORT_INTERVAL).await;

@@ -7,9 +7,9 @@ use http::StatusCode;
 use rustls::ClientConfig;
 use rustls::pki_types::ServerName;
 use tokio_rustls::TlsConnector;
-use towline_api::link::{CONNECT_PATH, Hello, PROTOCOL, Refusal, Reply};
+use towline_api::link::{CONNECT_PATH, Hello, HelloReply, PROTOCOL, Rejection};
 use towline_api::{Digest, HUB_SERVER_NAME, HubUrl, Status, printable};
-use towline_pki::{Certificate, Credentials, Distrust, Trust};
+use towline_pki::{Certificate, Credentials, Trust, UntrustedCertificate};
 use towline_runtime::{DialError, Dialer, Failure, Loopback};
 use towline_tunnel::websocket::{HandshakeError, WebSocket};
 use towline_tunnel::{Pipe, message, websocket};
@@ -66,7 +66,7 @@ impl HubDialer {
         pin: Digest,
         credentials: Option<&Credentials>,
         hello: &Hello,
-    ) -> Result<(Reply, LinkStream, HubEndpoint), HubError> {
+    ) -> Result<(HelloReply, LinkStream, HubEndpoint), HubError> {
         let outer_trust = Trust::default().with_hub(pin).with(&self.outer_ca).with_system_roots();
         let endpoint = HubEndpoint {
             url: url.clone(),
@@ -89,7 +89,7 @@ impl HubDialer {
                 .await
                 .map_err(|error| HubError::unreachable(url, error))?
             {
-                Reply::Refused(refusal) => Err(HubError::Refused(Refusal {
+                HelloReply::Refused(refusal) => Err(HubError::Refused(Rejection {
                     message: printable(&refusal.message, 1000),
                     ..refusal
                 })),
@@ -112,8 +112,8 @@ fn outer_tls_error(url: &HubUrl, error: DialError) -> HubError {
 }
 
 fn inner_tls_error(url: &HubUrl, error: io::Error) -> HubError {
-    match Distrust::of(&error) {
-        Some(Distrust::UnknownCa) => HubError::WrongHub { url: url.clone() },
+    match UntrustedCertificate::of(&error) {
+        Some(UntrustedCertificate::UnknownCa) => HubError::WrongHub { url: url.clone() },
         Some(why) => HubError::InnerCertificate { url: url.clone(), why },
         None => HubError::unreachable(url, error),
     }

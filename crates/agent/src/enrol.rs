@@ -4,7 +4,7 @@ use std::convert::Infallible;
 use std::time::Duration;
 
 use jiff::Timestamp;
-use towline_api::link::{Hello, Reply};
+use towline_api::link::{Hello, HelloReply};
 use towline_api::{ClusterIdentity, ClusterName, Digest, HubUrl, JoinToken};
 use towline_kube::Client;
 use towline_pki::{Certificate, Credentials, Key};
@@ -120,7 +120,7 @@ impl EnrolledAgent {
     pub(crate) async fn handshake(
         &mut self,
         hello: &Hello,
-    ) -> Result<(Reply, LinkStream, HubEndpoint), HubError> {
+    ) -> Result<(HelloReply, LinkStream, HubEndpoint), HubError> {
         let (pin, credentials) = self.keys()?;
         let mut url = self.dialer.url_override.as_ref().unwrap_or(&self.hub);
         let mut answer = self.dialer.handshake(url, pin, Some(&credentials), hello).await;
@@ -150,7 +150,7 @@ impl EnrolledAgent {
     pub(crate) async fn renew(&mut self) -> Result<(), HubError> {
         let key = Key::generate().map_err(Failure::from)?;
         let hello = Hello::Renew { csr: key.request().map_err(Failure::from)? };
-        let (Reply::Issued { certificate, ca, first_ca, renew_after, .. }, ..) =
+        let (HelloReply::Issued { certificate, ca, first_ca, renew_after, .. }, ..) =
             self.handshake(&hello).await?
         else {
             return Err(HubError::UnexpectedReply);
@@ -234,7 +234,7 @@ async fn enrol(
             Err(error) => retry.after(&error).await,
         }
     };
-    let Reply::Issued { cluster, certificate, ca, first_ca, renew_after } = reply else {
+    let HelloReply::Issued { cluster, certificate, ca, first_ca, renew_after } = reply else {
         return Err(HubError::UnexpectedReply);
     };
     let enrolment = Enrolment {

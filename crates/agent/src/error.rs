@@ -3,9 +3,9 @@
 use std::io;
 use std::time::Duration;
 
-use towline_api::link::{CONNECT_PATH, Refusal, Remedy};
+use towline_api::link::{CONNECT_PATH, Rejection, RequiredAction};
 use towline_api::{HubUrl, Status};
-use towline_pki::Distrust;
+use towline_pki::UntrustedCertificate;
 use towline_runtime::{DialError, Failure, causes};
 use towline_tunnel::ResumeError;
 use towline_tunnel::websocket::HandshakeError;
@@ -20,18 +20,18 @@ pub(crate) enum HubError {
     #[error("cannot reach the hub at {url}: {cause}")]
     Unreachable { url: HubUrl, cause: Box<ConnectError> },
     #[error("the certificate of {url} {why}{}", match why {
-        Distrust::UnknownCa => ": either this is not the hub that made the join token, or its CA was replaced for good \
+        UntrustedCertificate::UnknownCa => ": either this is not the hub that made the join token, or its CA was replaced for good \
             while this agent was away, or a load balancer ends TLS there and --outer-ca must name its CA",
         _ => "",
     })]
-    OuterCertificate { url: HubUrl, why: Distrust },
+    OuterCertificate { url: HubUrl, why: UntrustedCertificate },
     #[error(
         "the hub at {url} is not the one that made the join token (or has retired that CA): its certificate {}",
-        Distrust::UnknownCa
+        UntrustedCertificate::UnknownCa
     )]
     WrongHub { url: HubUrl },
     #[error("the certificate of the hub at {url} {why}")]
-    InnerCertificate { url: HubUrl, why: Distrust },
+    InnerCertificate { url: HubUrl, why: UntrustedCertificate },
     /// The agent's own keys, identity store or proxy settings cannot be used.
     #[error(transparent)]
     Local(#[from] Failure),
@@ -39,9 +39,9 @@ pub(crate) enum HubError {
     #[error("{0}; {1}")]
     BothAddresses(Box<HubError>, Box<HubError>),
     #[error("the hub refused: {0}")]
-    Refused(Refusal),
+    Refused(Rejection),
     #[error("{0}, and is now renewed")]
-    Renewed(Refusal),
+    Renewed(Rejection),
     #[error("the hub's reply did not fit the request")]
     UnexpectedReply,
     #[error(transparent)]
@@ -108,7 +108,7 @@ impl HubError {
     }
 
     pub(crate) fn needs_enrolment(&self) -> bool {
-        matches!(self, Self::Refused(refusal) if refusal.remedy == Remedy::Enrol)
+        matches!(self, Self::Refused(refusal) if refusal.action == RequiredAction::Enrol)
     }
 
     pub(crate) fn into_failure(self) -> Failure {

@@ -14,8 +14,8 @@ use towline_api::link::{
 };
 use towline_api::request::Upgrade;
 use towline_api::{Period, Status, printable};
-use towline_kube::{Client, Error, RequestBody, ResponseBody, Upgrading};
-use towline_tunnel::{Inbox, Responder, StreamError, splice};
+use towline_kube::{Client, Error, RequestBody, ResponseBody, UpgradeResponse};
+use towline_tunnel::{Responder, StreamError, StreamReceiver, splice};
 
 use crate::addons::AddonService;
 use crate::egress::Egress;
@@ -75,7 +75,7 @@ impl Forwarder {
     /// Ends, and so frees the upstream request, as soon as the caller hangs up.
     pub(crate) async fn forward(
         &self,
-        request: Request<Inbox>,
+        request: Request<StreamReceiver>,
         responder: Responder,
     ) -> Result<(), StreamError> {
         if self.outage.is_active()
@@ -93,7 +93,7 @@ impl Forwarder {
 
     async fn plain(
         &self,
-        request: Request<Inbox>,
+        request: Request<StreamReceiver>,
         mut responder: Responder,
     ) -> Result<(), StreamError> {
         let context = RequestContext::of(&request);
@@ -111,7 +111,7 @@ impl Forwarder {
 
     async fn upgrade(
         &self,
-        request: Request<Inbox>,
+        request: Request<StreamReceiver>,
         mut responder: Responder,
     ) -> Result<(), StreamError> {
         let context = RequestContext::of(&request);
@@ -136,7 +136,7 @@ impl Forwarder {
             () = responder.abandoned() => return Err(StreamError::Reset),
         };
         match answer {
-            Ok(Upgrading::Switched(headers, socket)) => {
+            Ok(UpgradeResponse::Switched(headers, socket)) => {
                 let mut response = Response::new(());
                 *response.headers_mut() = headers;
                 scrub_response(response.headers_mut());
@@ -145,7 +145,9 @@ impl Forwarder {
                 splice(socket, inbox, responder.respond(response)?).await;
                 Ok(())
             }
-            Ok(Upgrading::Declined(response)) => self.reply(responder, context, Ok(response)).await,
+            Ok(UpgradeResponse::Declined(response)) => {
+                self.reply(responder, context, Ok(response)).await
+            }
             Err(error) => self.reply(responder, context, Err(error)).await,
         }
     }
@@ -189,7 +191,9 @@ impl Forwarder {
                 return responder.reply(response).await;
             }
             Err(Error::Refused(status)) => context.response(&status, None),
-            Err(error @ (Error::Unreachable { .. } | Error::Renewal(_))) if error.may_pass() => {
+            Err(error @ (Error::Unreachable { .. } | Error::Renewal(_)))
+                if error.is_transient() =>
+            {
                 context.not_sent(Box::pin(self.outage.begin(&error)).await)
             }
             Err(error @ Error::Broken(_)) => {

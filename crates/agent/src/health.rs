@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
-use towline_runtime::Probed;
+use towline_runtime::HealthSource;
 
 /// Counts the links that a hub has put to use.
 #[derive(Clone, Default)]
@@ -24,8 +24,8 @@ impl Health {
     }
 }
 
-impl Probed for Health {
-    fn hindrance(&self) -> Option<String> {
+impl HealthSource for Health {
+    fn unready_reason(&self) -> Option<String> {
         (self.0.load(Ordering::Relaxed) == 0).then(|| "it has no link to its hub".to_owned())
     }
 }

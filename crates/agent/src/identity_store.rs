@@ -6,11 +6,11 @@ use std::sync::Arc;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use towline_api::{ClusterName, HubUrl, ObjectName, TokenId};
-use towline_kube::{Client, Secret, SecretData};
+use towline_kube::{Client, SecretData, SecretRef};
 use towline_runtime::files::DataDir;
 use towline_runtime::{Failure, files, yaml};
 
-use crate::options::Home;
+use crate::options::IdentityLocation;
 use crate::retry::retry_transient;
 
 const FORMAT: u32 = 1;
@@ -76,8 +76,7 @@ pub(crate) struct Enrolment {
 }
 
 /// What anyone may know of an agent's identity.
-// RENAME EnrolmentInfo
-pub struct Membership {
+pub struct EnrolmentInfo {
     pub cluster: ClusterName,
     /// The address that last worked.
     pub hub: HubUrl,
@@ -85,7 +84,7 @@ pub struct Membership {
     pub ca: String,
 }
 
-impl Membership {
+impl EnrolmentInfo {
     /// None for an agent that has not enrolled.
     pub fn in_secret(secret: &SecretData) -> Option<Self> {
         let Enrolment { cluster, hub, ca, .. } =
@@ -100,14 +99,17 @@ pub(crate) enum IdentityStore {
 }
 
 impl IdentityStore {
-    pub(crate) async fn open(home: Home, cluster: Arc<Client>) -> Result<Self, Failure> {
+    pub(crate) async fn open(
+        home: IdentityLocation,
+        cluster: Arc<Client>,
+    ) -> Result<Self, Failure> {
         Ok(match home {
-            Home::PodsSecret(name) => {
-                let cluster = Arc::new(Client::new(towline_kube::Source::Pod).await?);
+            IdentityLocation::PodsSecret(name) => {
+                let cluster = Arc::new(Client::new(towline_kube::ConfigSource::Pod).await?);
                 Self::Secret { namespace: cluster.namespace(), cluster, name }
             }
-            Home::Folder(path) => Self::Folder(DataDir::open(&path)?),
-            Home::Secret { namespace, name } => {
+            IdentityLocation::Folder(path) => Self::Folder(DataDir::open(&path)?),
+            IdentityLocation::Secret { namespace, name } => {
                 let namespace =
                     namespace.map_or_else(|| cluster.namespace(), |given| given.to_string());
                 Self::Secret { cluster, namespace, name }
@@ -131,7 +133,7 @@ impl IdentityStore {
                 (files::read_optional(&folder.file(FILE))?, None)
             }
             Self::Secret { cluster, namespace, name } => {
-                let secret = Secret::new(cluster, namespace, name.as_str());
+                let secret = SecretRef::new(cluster, namespace, name.as_str());
                 let found = retry_transient(async || secret.read().await).await;
                 let found = found
                     .map_err(|error| Failure::access(format!("cannot read {self}: {error}")))?;
@@ -180,7 +182,7 @@ impl IdentityStore {
                 Ok(files::write_private(&folder.file(FILE), &text).map(|()| true)?)
             }
             Self::Secret { cluster, namespace, name } => {
-                let secret = Secret::new(cluster, namespace, name.as_str());
+                let secret = SecretRef::new(cluster, namespace, name.as_str());
                 match retry_transient(async || {
                     secret.write("towline-agent", FILE, &text, seen).await
                 })

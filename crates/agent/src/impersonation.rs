@@ -9,7 +9,7 @@ use k8s_openapi::api::authorization::v1::{
 use percent_encoding::percent_decode_str;
 use serde::Deserialize;
 use towline_api::request::is_watch_at;
-use towline_api::{Action, Identity, Status, Target};
+use towline_api::{Identity, Impersonation, RequestInfo, Status};
 use towline_kube::{Client, Error};
 use towline_runtime::Failure;
 
@@ -29,7 +29,7 @@ struct Attributes<'a> {
     name: &'a str,
 }
 
-fn parts(target: &Target) -> Vec<Attributes<'_>> {
+fn parts(target: &Impersonation) -> Vec<Attributes<'_>> {
     let user = match service_account(&target.user) {
         Some((namespace, name)) => {
             Attributes { resource: "serviceaccounts", namespace, name, ..Attributes::default() }
@@ -116,7 +116,7 @@ async fn may_impersonate(
 /// Lists all that constrained impersonation asks before it lets one request through as `target`.
 /// Returns None for a target that it never allows.
 fn constrained_reviews(
-    target: &Target,
+    target: &Impersonation,
     method: &Method,
     uri: &Uri,
 ) -> Option<Vec<SelfSubjectAccessReviewSpec>> {
@@ -135,11 +135,11 @@ fn constrained_reviews(
     };
     parts.iter_mut().for_each(|part| part.group = AUTHENTICATION);
     let path = percent_decode_str(uri.path()).decode_utf8().ok()?;
-    let action = Action::of(&path);
-    let verb = Action::verb(action.as_ref(), method, is_watch_at(method, &path, uri.query()));
+    let action = RequestInfo::from_path(&path);
+    let verb = RequestInfo::verb(action.as_ref(), method, is_watch_at(method, &path, uri.query()));
     let verb = format!("impersonate-on:{mode}:{verb}");
     let on_request = match action {
-        Some(Action { group, namespace, resource, name, subresource, .. }) => {
+        Some(RequestInfo { group, namespace, resource, name, subresource, .. }) => {
             resource_review(&verb, &Attributes { group, resource, subresource, namespace, name })
         }
         None => SelfSubjectAccessReviewSpec {
@@ -177,7 +177,7 @@ async fn is_allowed_under_constraints(
 pub(crate) async fn check_target(
     cluster: &Client,
     caller: &Identity,
-    target: &Target,
+    target: &Impersonation,
     request: &Parts,
 ) -> Result<(), Error> {
     let mut headers = HeaderMap::new();
@@ -231,7 +231,7 @@ mod tests {
 
     #[test]
     fn every_part_of_a_target_is_checked() {
-        let target = Target {
+        let target = Impersonation {
             user: "system:serviceaccount:shop:web".into(),
             uid: Some("7".into()),
             groups: vec!["dev".into()],
@@ -251,7 +251,7 @@ mod tests {
     fn constrained_impersonation_asks_about_the_target_and_the_request() {
         let ask = |user: &str, groups: &[&str], uri: &str| {
             let groups = groups.iter().map(|group| (*group).into()).collect();
-            let target = Target { user: user.into(), uid: None, groups, extra: Vec::new() };
+            let target = Impersonation { user: user.into(), uid: None, groups, extra: Vec::new() };
             let words = |spec: &SelfSubjectAccessReviewSpec| {
                 let spec = serde_json::json!(spec);
                 let all = spec.as_object().unwrap().values().next().unwrap();

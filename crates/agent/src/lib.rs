@@ -24,6 +24,6 @@ mod stream;
 pub mod worker;
 mod worker_dialer;
 
-pub use identity_store::Membership;
-pub use options::{Home, Options, PlaneOptions};
+pub use identity_store::EnrolmentInfo;
+pub use options::{IdentityLocation, Options, PlaneOptions};
 pub use run::run;

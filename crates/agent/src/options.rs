@@ -4,12 +4,11 @@ use std::net::SocketAddr;
 use std::path::PathBuf;
 
 use towline_api::{Domain, Group, HubUrl, JoinToken, ObjectName, Period};
-use towline_kube::Source;
+use towline_kube::ConfigSource;
 
 pub struct Options {
-    pub cluster: Source,
-    // RENAME identity_location
-    pub home: Home,
+    pub cluster: ConfigSource,
+    pub identity_location: IdentityLocation,
     pub join: Option<JoinToken>,
     /// Replaces the address from the join token and any that the hub has announced.
     pub hub: Option<HubUrl>,
@@ -33,13 +32,11 @@ pub struct PlaneOptions {
     /// `HOST:PORT`
     pub etcd: String,
     /// Whether [`Options::hub`] is where the hub listens on this machine.
-    // RENAME is_hub_local
-    pub is_beside_hub: bool,
+    pub is_hub_local: bool,
 }
 
 /// Where the agent keeps its key and certificate.
-// RENAME IdentityLocation
-pub enum Home {
+pub enum IdentityLocation {
     Folder(PathBuf),
     /// By default in the namespace of the pod, or of the kubeconfig's context.
     Secret {

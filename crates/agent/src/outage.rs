@@ -65,7 +65,9 @@ impl OutageGate {
         }
         if state.checked.elapsed() >= CHECK_INTERVAL {
             let cause = match cluster.get("/readyz").await {
-                Err(error @ (Error::Unreachable { .. } | Error::Broken(_))) if error.may_pass() => {
+                Err(error @ (Error::Unreachable { .. } | Error::Broken(_)))
+                    if error.is_transient() =>
+                {
                     state.answering_since = None;
                     Some(error.to_string())
                 }

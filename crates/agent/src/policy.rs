@@ -6,7 +6,7 @@ use std::sync::Arc;
 use http::{HeaderMap, HeaderValue};
 use parking_lot::Mutex;
 use towline_api::link::{IDENTITY_HEADER, TARGET_HEADER};
-use towline_api::{ExtraKey, Group, Identity, Status, Target};
+use towline_api::{ExtraKey, Group, Identity, Impersonation, Status};
 
 /// Past these, all are forgotten and read again as they come.
 const MAX_CACHED_CALLERS: usize = 64;
@@ -62,7 +62,7 @@ impl CallerPolicy {
         &self,
         path: &str,
         headers: &HeaderMap,
-    ) -> Result<(Arc<Caller>, Option<Target>), Status> {
+    ) -> Result<(Arc<Caller>, Option<Impersonation>), Status> {
         let caller =
             self.caller(headers.get(IDENTITY_HEADER).ok_or_else(|| refuse("it has no identity"))?)?;
         // Everyone may read the version, which is how `towline cluster wait` tests the tunnel.
@@ -79,7 +79,7 @@ impl CallerPolicy {
         }
         let target = headers
             .get(TARGET_HEADER)
-            .map(Target::from_header)
+            .map(Impersonation::from_header)
             .transpose()
             .map_err(Status::bad_request)?;
         Ok((caller, target))

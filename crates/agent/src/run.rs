@@ -17,7 +17,7 @@ use crate::health::Health;
 use crate::identity_store::IdentityStore;
 use crate::link::serve::LinkRole;
 use crate::link::{drain_after, stay_linked};
-use crate::options::{Home, Options};
+use crate::options::{IdentityLocation, Options};
 use crate::outage::OutageGate;
 use crate::policy::CallerPolicy;
 
@@ -25,7 +25,7 @@ use crate::policy::CallerPolicy;
 pub async fn run(options: Options, stop: impl Future<Output = ()>) -> Result<(), Failure> {
     let drain = Drain::default();
     let health = Health::default();
-    let probes = towline_runtime::Probes::bind(options.health_listen).await?;
+    let probes = towline_runtime::ProbeServer::bind(options.health_listen).await?;
     let stopping = drain_after(stop, &drain, options.drain_timeout);
     tokio::select! {
         result = serve_cluster(options, &drain, health.clone()) => result,
@@ -39,7 +39,7 @@ async fn serve_cluster(options: Options, drain: &Drain, health: Health) -> Resul
     let dialer = HubDialer {
         url_override: options.hub,
         outer_ca: outer_ca.unwrap_or_default(),
-        is_direct: options.plane.as_ref().is_some_and(|plane| plane.is_beside_hub),
+        is_direct: options.plane.as_ref().is_some_and(|plane| plane.is_hub_local),
     };
     let source = options.cluster.to_string();
     let cluster = Arc::new(Client::new(options.cluster.clone()).await?);
@@ -50,7 +50,7 @@ async fn serve_cluster(options: Options, drain: &Drain, health: Health) -> Resul
         )));
     }
     tracing::info!("serving the API server at {}, with {source}", cluster.server());
-    let sole = matches!(options.home, Home::Folder(_));
+    let sole = matches!(options.identity_location, IdentityLocation::Folder(_));
     // A plane's agent is the hub's own, and a restore gives its namespaces other UIDs.
     let identities = match options.plane {
         Some(_) => Vec::new(),
@@ -60,7 +60,7 @@ async fn serve_cluster(options: Options, drain: &Drain, health: Health) -> Resul
         Some(plane) => Some(Egress::start(plane, &cluster).await?),
         None => None,
     };
-    let store = IdentityStore::open(options.home, cluster.clone()).await?;
+    let store = IdentityStore::open(options.identity_location, cluster.clone()).await?;
     let mut agent =
         EnrolledAgent::load_or_enrol(store, dialer, options.join, Some(&cluster), &identities)
             .await?;

@@ -7,7 +7,7 @@ use http::Response;
 use http_body_util::Full;
 use tokio::net::TcpStream;
 use towline_api::Status;
-use towline_tunnel::{Inbox, Responder, StreamError, splice};
+use towline_tunnel::{Responder, StreamError, StreamReceiver, splice};
 
 /// For uploads that the API server has not taken yet.
 pub(crate) const MAX_UNREAD_BYTES: usize = 64 << 20;
@@ -20,7 +20,7 @@ pub(crate) async fn refuse(responder: Responder, status: Status) -> Result<(), S
 /// Joins a stream to a new connection to `HOST:PORT`.
 pub(crate) async fn splice_to(
     address: &str,
-    inbox: Inbox,
+    inbox: StreamReceiver,
     responder: Responder,
 ) -> Result<(), StreamError> {
     let dialled = tokio::time::timeout(DIAL_TIMEOUT, TcpStream::connect(address)).await;

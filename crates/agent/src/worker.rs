@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 use towline_api::objects::Networks;
-use towline_api::v1::Joining;
+use towline_api::v1::WorkerBootstrap;
 use towline_api::{HubUrl, JoinToken, NodeName, Period};
 use towline_pki::Certificate;
 use towline_runtime::files::DataDir;
@@ -35,8 +35,8 @@ pub struct Settings {
 }
 
 impl Settings {
-    pub fn of(joining: &Joining) -> Self {
-        let Joining { node, networks, token, outer_ca, .. } = joining.clone();
+    pub fn of(joining: &WorkerBootstrap) -> Self {
+        let WorkerBootstrap { node, networks, token, outer_ca, .. } = joining.clone();
         Self { node, networks, token, outer_ca }
     }
 

@@ -6,7 +6,7 @@ use http::Request;
 use towline_api::link::StreamType;
 use towline_api::objects::Networks;
 use towline_api::{NodeName, Status, printable};
-use towline_tunnel::{Inbox, Responder, StreamError};
+use towline_tunnel::{Responder, StreamError, StreamReceiver};
 
 use crate::stream::{refuse, splice_to};
 
@@ -22,7 +22,7 @@ impl WorkerDialer {
     fn resolve(&self, target: &str) -> Option<SocketAddr> {
         let (host, port) = target.rsplit_once(':')?;
         match (host.parse::<Ipv4Addr>(), port.parse().ok()?) {
-            (Ok(address), port) => self.networks.hold(address).then(|| (address, port).into()),
+            (Ok(address), port) => self.networks.contains(address).then(|| (address, port).into()),
             (_, port) => {
                 (host == self.node.as_str() && port == self.kubelet.port()).then_some(self.kubelet)
             }
@@ -31,7 +31,7 @@ impl WorkerDialer {
 
     pub(crate) async fn dial(
         self,
-        request: Request<Inbox>,
+        request: Request<StreamReceiver>,
         responder: Responder,
     ) -> Result<(), StreamError> {
         let target = printable(request.uri().path().trim_start_matches('/'), 300);

@@ -6,7 +6,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
-use crate::{Invalid, printable};
+use crate::{ParseError, printable};
 
 /// Each claim as a list of texts. Numbers and booleans are spelt out, and objects are left out.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -21,7 +21,7 @@ fn has_control_character(text: &str) -> bool {
 
 impl Claims {
     /// Claims reach headers, logs and terminals, so none may hold a control character.
-    pub fn from_json(payload: &Map<String, Value>) -> Result<Self, Invalid> {
+    pub fn from_json(payload: &Map<String, Value>) -> Result<Self, ParseError> {
         let text = |value: &Value| match value {
             Value::String(text) => Some(text.clone()),
             Value::Number(_) | Value::Bool(_) => Some(value.to_string()),
@@ -42,10 +42,10 @@ impl Claims {
         Ok(claims)
     }
 
-    pub fn add(&mut self, name: &str, value: String) -> Result<(), Invalid> {
+    pub fn add(&mut self, name: &str, value: String) -> Result<(), ParseError> {
         if has_control_character(name) || has_control_character(&value) {
             let name = printable(name, 80);
-            return Err(Invalid::new(format!(
+            return Err(ParseError::new(format!(
                 "the claim {name} holds a line break or another control character"
             )));
         }
@@ -58,8 +58,7 @@ impl Claims {
     }
 
     /// Whether the provider says that it has left the claim out, as Entra does with over 200 groups.
-    // RENAME is_withheld
-    pub fn withholds(&self, name: &str) -> bool {
+    pub fn is_withheld(&self, name: &str) -> bool {
         self.all(CLAIM_NAMES).iter().any(|other| other == name)
             || name == "groups" && self.one("hasgroups") == Some("true")
     }

@@ -10,7 +10,7 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use crate::names::is_header_safe;
-use crate::{Group, Invalid, User};
+use crate::{Group, ParseError, User};
 
 const USER: HeaderName = HeaderName::from_static("impersonate-user");
 const GROUP: HeaderName = HeaderName::from_static("impersonate-group");
@@ -72,12 +72,12 @@ impl Identity {
         encode(self)
     }
 
-    pub fn from_header(value: &HeaderValue) -> Result<Self, Invalid> {
+    pub fn from_header(value: &HeaderValue) -> Result<Self, ParseError> {
         decode(value)
     }
 
     /// Adds the headers that make the API server see this caller.
-    pub fn impersonate(&self, headers: &mut HeaderMap) -> Result<(), Invalid> {
+    pub fn impersonate(&self, headers: &mut HeaderMap) -> Result<(), ParseError> {
         append(headers, USER, self.user.as_str())?;
         for group in &self.groups {
             append(headers, GROUP, group.as_str())?;
@@ -88,20 +88,19 @@ impl Identity {
 
 /// Whom a caller asks to be. Nothing here is trusted until the cluster has allowed each part.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
-// RENAME Impersonation
-pub struct Target {
+pub struct Impersonation {
     pub user: String,
     pub uid: Option<String>,
     pub groups: Vec<String>,
     pub extra: Vec<(String, String)>,
 }
 
-impl Target {
+impl Impersonation {
     /// Each part costs the cluster one access review.
     pub const MAX_PARTS: usize = 32;
 
     /// Reads a caller's own `Impersonate-*` headers, if it sent any.
-    pub fn from_request(headers: &HeaderMap) -> Result<Option<Self>, Invalid> {
+    pub fn from_request(headers: &HeaderMap) -> Result<Option<Self>, ParseError> {
         let mut target: Option<Self> = None;
         for (name, value) in headers {
             if !name.as_str().starts_with("impersonate-") {
@@ -109,7 +108,7 @@ impl Target {
             }
             let target = target.get_or_insert_default();
             let text = String::from_utf8(value.as_bytes().to_vec())
-                .map_err(|_| Invalid::new(format!("the header {name} is not UTF-8")))?;
+                .map_err(|_| ParseError::new(format!("the header {name} is not UTF-8")))?;
             if name == USER && target.user.is_empty() {
                 target.user = text;
             } else if name == UID && target.uid.is_none() {
@@ -119,7 +118,7 @@ impl Target {
             } else if let Some(key) = name.as_str().strip_prefix(EXTRA_PREFIX) {
                 target.extra.push((percent_decode_str(key).decode_utf8_lossy().into_owned(), text));
             } else {
-                return Err(Invalid::new(format!("the header {name} is unknown or repeated")));
+                return Err(ParseError::new(format!("the header {name} is unknown or repeated")));
             }
         }
         target.map(Self::checked).transpose()
@@ -129,20 +128,22 @@ impl Target {
         encode(self)
     }
 
-    pub fn from_header(value: &HeaderValue) -> Result<Self, Invalid> {
+    pub fn from_header(value: &HeaderValue) -> Result<Self, ParseError> {
         decode::<Self>(value)?.checked()
     }
 
-    fn checked(self) -> Result<Self, Invalid> {
+    fn checked(self) -> Result<Self, ParseError> {
         if self.user.is_empty() {
-            return Err(Invalid::new("impersonation needs a user: add --as"));
+            return Err(ParseError::new("impersonation needs a user: add --as"));
         }
         if 1 + self.uid.iter().len() + self.groups.len() + self.extra.len() > Self::MAX_PARTS {
             let most = Self::MAX_PARTS;
-            return Err(Invalid::new(format!("at most {most} names can be impersonated at once")));
+            return Err(ParseError::new(format!(
+                "at most {most} names can be impersonated at once"
+            )));
         }
         if self.extra.iter().any(|(key, _)| key.to_ascii_lowercase().starts_with("towline.dev/")) {
-            return Err(Invalid::new("extras under towline.dev/ are set by towline alone"));
+            return Err(ParseError::new("extras under towline.dev/ are set by towline alone"));
         }
         let extras = self.extra.iter().flat_map(|(key, value)| [key, value]);
         for text in [&self.user].into_iter().chain(&self.uid).chain(&self.groups).chain(extras) {
@@ -152,7 +153,7 @@ impl Target {
     }
 
     /// Adds the headers that make the API server see this target, with `caller` on record.
-    pub fn impersonate(&self, caller: &User, headers: &mut HeaderMap) -> Result<(), Invalid> {
+    pub fn impersonate(&self, caller: &User, headers: &mut HeaderMap) -> Result<(), ParseError> {
         append(headers, USER, &self.user)?;
         self.uid.iter().try_for_each(|uid| append(headers, UID, uid))?;
         self.groups.iter().try_for_each(|group| append(headers, GROUP, group))?;
@@ -161,20 +162,22 @@ impl Target {
     }
 }
 
-fn check_value(text: &str) -> Result<HeaderValue, Invalid> {
+fn check_value(text: &str) -> Result<HeaderValue, ParseError> {
     let rule = "it must hold 1 to 512 printable bytes, with no space at either end";
     HeaderValue::from_bytes(text.as_bytes())
         .ok()
         .filter(|_| is_header_safe(text))
-        .ok_or_else(|| Invalid::value("name to impersonate", text, rule))
+        .ok_or_else(|| ParseError::value("name to impersonate", text, rule))
 }
 
-fn append(headers: &mut HeaderMap, name: HeaderName, text: &str) -> Result<(), Invalid> {
-    headers.try_append(name, check_value(text)?).map_err(|_| Invalid::new("too many headers"))?;
+fn append(headers: &mut HeaderMap, name: HeaderName, text: &str) -> Result<(), ParseError> {
+    headers
+        .try_append(name, check_value(text)?)
+        .map_err(|_| ParseError::new("too many headers"))?;
     Ok(())
 }
 
-fn append_extra(headers: &mut HeaderMap, key: &str, value: &str) -> Result<(), Invalid> {
+fn append_extra(headers: &mut HeaderMap, key: &str, value: &str) -> Result<(), ParseError> {
     // Header names lose their case, so capitals are escaped too: the key that the cluster
     // allowed must be the key that it then sees.
     let mut name = EXTRA_PREFIX.to_owned();
@@ -185,7 +188,7 @@ fn append_extra(headers: &mut HeaderMap, key: &str, value: &str) -> Result<(), I
             name.extend(utf8_percent_encode(c.encode_utf8(&mut [0; 4]), EXTRA_KEY_ESCAPES));
         }
     }
-    let name = name.parse().map_err(|_| Invalid::value("extra key", key, "it is too long"))?;
+    let name = name.parse().map_err(|_| ParseError::value("extra key", key, "it is too long"))?;
     append(headers, name, value)
 }
 
@@ -194,9 +197,9 @@ fn encode(value: &impl Serialize) -> HeaderValue {
     HeaderValue::try_from(BASE64.encode(json)).expect("base64 is a valid header value")
 }
 
-fn decode<T: DeserializeOwned>(value: &HeaderValue) -> Result<T, Invalid> {
-    let json = BASE64.decode(value).map_err(|error| Invalid::new(error.to_string()))?;
-    serde_json::from_slice(&json).map_err(|error| Invalid::new(error.to_string()))
+fn decode<T: DeserializeOwned>(value: &HeaderValue) -> Result<T, ParseError> {
+    let json = BASE64.decode(value).map_err(|error| ParseError::new(error.to_string()))?;
+    serde_json::from_slice(&json).map_err(|error| ParseError::new(error.to_string()))
 }
 
 #[cfg(test)]
@@ -242,10 +245,10 @@ mod tests {
             "impersonate-group: dev",
             "impersonate-extra-a.io%2f%4bey: v",
         ]);
-        let target = Target::from_request(&asked).unwrap().unwrap();
+        let target = Impersonation::from_request(&asked).unwrap().unwrap();
         assert_eq!(target.extra, [("a.io/Key".to_owned(), "v".to_owned())]);
         let mut sent = HeaderMap::new();
-        Target::from_header(&target.to_header())
+        Impersonation::from_header(&target.to_header())
             .unwrap()
             .impersonate(&User::probe(), &mut sent)
             .unwrap();
@@ -262,22 +265,22 @@ mod tests {
             &["impersonate-user: a", "impersonate-user: b"],
             &["impersonate-user: a", "impersonate-extra-towline.dev%2fcaller: other"],
         ] {
-            assert!(Target::from_request(&header_map(lines)).is_err(), "{lines:?}");
+            assert!(Impersonation::from_request(&header_map(lines)).is_err(), "{lines:?}");
         }
         for user in ["", " ", " admin", "a\nb"] {
-            let target = Target { user: user.into(), ..Target::default() };
-            assert!(Target::from_header(&target.to_header()).is_err(), "{user:?}");
+            let target = Impersonation { user: user.into(), ..Impersonation::default() };
+            assert!(Impersonation::from_header(&target.to_header()).is_err(), "{user:?}");
         }
     }
 
     #[test]
     fn a_target_has_a_limit() {
-        let groups = |count| Target {
+        let groups = |count| Impersonation {
             user: "a".into(),
             groups: vec!["g".into(); count],
-            ..Target::default()
+            ..Impersonation::default()
         };
-        assert!(groups(Target::MAX_PARTS - 1).checked().is_ok());
-        assert!(groups(Target::MAX_PARTS).checked().is_err());
+        assert!(groups(Impersonation::MAX_PARTS - 1).checked().is_ok());
+        assert!(groups(Impersonation::MAX_PARTS).checked().is_err());
     }
 }

@@ -1,6 +1,6 @@
 //! Random ids that never change and are never used again.
 
-use crate::text::{Invalid, serde_as_text};
+use crate::text::{ParseError, serde_as_text};
 
 macro_rules! id {
     ($(#[$doc:meta])* $name:ident, $what:literal) => {
@@ -24,12 +24,12 @@ macro_rules! id {
         }
 
         impl std::str::FromStr for $name {
-            type Err = Invalid;
+            type Err = ParseError;
 
-            fn from_str(text: &str) -> Result<Self, Invalid> {
+            fn from_str(text: &str) -> Result<Self, ParseError> {
                 hex::FromHex::from_hex(text)
                     .map(Self)
-                    .map_err(|_| Invalid::new(concat!($what, " is 16 hexadecimal digits")))
+                    .map_err(|_| ParseError::new(concat!($what, " is 16 hexadecimal digits")))
             }
         }
 

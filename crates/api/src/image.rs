@@ -1,7 +1,7 @@
 //! Container images, and the sizes of volumes.
 
 use crate::text::checked_text;
-use crate::{Invalid, Version};
+use crate::{ParseError, Version};
 
 checked_text!(
     Image,
@@ -53,7 +53,7 @@ impl Image {
         Self(format!("towline:{}", Version::current()))
     }
 
-    pub fn with_tag(&self, tag: &str) -> Result<Self, Invalid> {
+    pub fn with_tag(&self, tag: &str) -> Result<Self, ParseError> {
         format!("{}:{tag}", repository(&self.0)).parse()
     }
 }

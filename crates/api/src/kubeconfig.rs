@@ -131,8 +131,7 @@ impl KubeconfigUser {
     }
 
     /// What that program prints.
-    // RENAME exec_credential
-    pub fn plugin_answer(
+    pub fn exec_credential(
         cluster: &ClusterName,
         credential: &Credential,
         expires: Option<jiff::Timestamp>,

@@ -28,7 +28,7 @@ pub mod v1;
 
 pub use claims::Claims;
 pub use config::HubConfig;
-pub use identity::{ExtraKey, Identity, Target};
+pub use identity::{ExtraKey, Identity, Impersonation};
 pub use ids::{
     AgentId, BatchId, ClusterId, Fingerprint, InstanceId, LinkId, Nonce, ReplicaId, RequestId,
     TokenId,
@@ -42,8 +42,8 @@ pub use names::{
 };
 pub use period::Period;
 pub use principal::{AgentPrincipal, Generation, HUB_SERVER_NAME, Principal};
-pub use request_info::Action;
+pub use request_info::RequestInfo;
 pub use status::Status;
-pub use text::{Invalid, closest, hide_tokens, printable};
+pub use text::{ParseError, closest_match, printable, redact_tokens};
 pub use token::{Credential, Digest, HubToken, IdToken, JoinToken, Secret};
 pub use url::{HubUrl, WebUrl};

@@ -1,7 +1,7 @@
 //! Names of clusters, users, groups and releases.
 
 use crate::text::checked_text;
-use crate::{Invalid, TokenId};
+use crate::{ParseError, TokenId};
 
 /// Every user and group that towline presents to a cluster starts with this.
 const PREFIX: &str = "towline:";
@@ -153,7 +153,7 @@ impl User {
     }
 
     /// An issuer's name has no colon, so no subject can pass for another issuer's.
-    pub fn of_subject(issuer: &ObjectName, subject: &str) -> Result<Self, Invalid> {
+    pub fn of_subject(issuer: &ObjectName, subject: &str) -> Result<Self, ParseError> {
         format!("{PREFIX}oidc:{issuer}:{subject}").parse()
     }
 
@@ -178,13 +178,13 @@ impl Group {
     }
 
     /// Reads a group as people type it, with or without `towline:`.
-    pub fn from_short(text: &str) -> Result<Self, Invalid> {
+    pub fn from_short(text: &str) -> Result<Self, ParseError> {
         let short = text.strip_prefix(PREFIX).unwrap_or(text);
         let valid = is_word(short, 128, is_name_byte);
         let rule = "use up to 128 letters, digits and '-._:/@', with a letter or digit at each end";
         valid
             .then(|| Self(format!("{PREFIX}{short}")))
-            .ok_or_else(|| Invalid::value("group", text, rule))
+            .ok_or_else(|| ParseError::value("group", text, rule))
     }
 }
 

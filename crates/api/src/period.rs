@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 
-use crate::text::{Invalid, serde_as_text};
+use crate::text::{ParseError, serde_as_text};
 
 const UNITS: [(&str, u64); 5] =
     [("d", 86_400_000), ("h", 3_600_000), ("m", 60_000), ("s", 1000), ("ms", 1)];
@@ -28,8 +28,7 @@ impl Period {
     }
 
     /// The time from `start` to `end` in its two largest units, for a sentence or a table.
-    // RENAME rounded_between
-    pub fn roughly(start: Timestamp, end: Timestamp) -> Self {
+    pub fn rounded_between(start: Timestamp, end: Timestamp) -> Self {
         let millis = u64::try_from(end.duration_since(start).as_millis()).unwrap_or(0);
         let step =
             UNITS[..4].windows(2).find(|pair| millis >= pair[0].1).map_or(1000, |pair| pair[1].1);
@@ -48,14 +47,14 @@ impl From<Duration> for Period {
 }
 
 impl FromStr for Period {
-    type Err = Invalid;
+    type Err = ParseError;
 
-    fn from_str(text: &str) -> Result<Self, Invalid> {
+    fn from_str(text: &str) -> Result<Self, ParseError> {
         let rule = "write whole numbers with units, such as 30s, 1h30m or 90d, up to 36500d";
         parse_millis(text)
             .filter(|millis| *millis <= MAX_MILLIS)
             .map(|millis| Self { millis })
-            .ok_or_else(|| Invalid::value("duration", text, rule))
+            .ok_or_else(|| ParseError::value("duration", text, rule))
     }
 }
 
@@ -123,7 +122,7 @@ mod tests {
         for (seconds, text) in
             [(-5, "0s"), (59, "59s"), (134, "2m14s"), (3725, "1h2m"), (93_784, "1d2h")]
         {
-            assert_eq!(Period::roughly(at(0), at(seconds)).to_string(), text);
+            assert_eq!(Period::rounded_between(at(0), at(seconds)).to_string(), text);
         }
     }
 }

@@ -5,7 +5,7 @@ use std::str::FromStr;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{AgentId, ClusterId, Invalid, ReplicaId};
+use crate::{AgentId, ClusterId, ParseError, ReplicaId};
 
 /// A name in every certificate that a hub issues to itself, whatever its URL.
 pub const HUB_SERVER_NAME: &str = "hub.towline.internal";
@@ -57,10 +57,11 @@ impl fmt::Display for Principal {
 }
 
 impl FromStr for Principal {
-    type Err = Invalid;
+    type Err = ParseError;
 
-    fn from_str(text: &str) -> Result<Self, Invalid> {
-        let bad = || Invalid::value("certificate role", text, "it names no hub, replica or agent");
+    fn from_str(text: &str) -> Result<Self, ParseError> {
+        let bad =
+            || ParseError::value("certificate role", text, "it names no hub, replica or agent");
         let parts: Vec<&str> =
             text.strip_prefix("towline://").ok_or_else(bad)?.split('/').collect();
         match parts[..] {

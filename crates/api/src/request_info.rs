@@ -4,8 +4,7 @@ use http::Method;
 
 /// The parts of a path to a Kubernetes object or collection. Those that it lacks are empty.
 #[derive(Debug, Default, PartialEq, Eq)]
-// RENAME RequestInfo
-pub struct Action<'a> {
+pub struct RequestInfo<'a> {
     pub group: &'a str,
     pub namespace: &'a str,
     pub resource: &'a str,
@@ -15,10 +14,9 @@ pub struct Action<'a> {
     pub path: &'a str,
 }
 
-impl<'a> Action<'a> {
+impl<'a> RequestInfo<'a> {
     /// None for a path that is no resource, such as `/version`.
-    // RENAME from_path
-    pub fn of(path: &'a str) -> Option<Self> {
+    pub fn from_path(path: &'a str) -> Option<Self> {
         let mut rest = path.trim_matches('/');
         let mut next = || {
             let segment;
@@ -54,7 +52,7 @@ impl<'a> Action<'a> {
             // Over a WebSocket these are a GET, but they do as much as with a POST.
             (
                 "GET",
-                Some(Action {
+                Some(RequestInfo {
                     resource: "pods",
                     subresource: "exec" | "attach" | "portforward",
                     ..
@@ -100,8 +98,8 @@ mod tests {
             ("BREW /", "other "),
         ] {
             let (method, path) = request.split_once(' ').unwrap();
-            let action = Action::of(path);
-            let verb = Action::verb(action.as_ref(), &method.parse().unwrap(), false);
+            let action = RequestInfo::from_path(path);
+            let verb = RequestInfo::verb(action.as_ref(), &method.parse().unwrap(), false);
             let parts =
                 action.map(|a| [a.group, a.namespace, a.resource, a.name, a.subresource].join("|"));
             assert_eq!(format!("{verb} {}", parts.unwrap_or_default()), expected);
@@ -110,7 +108,7 @@ mod tests {
 
     #[test]
     fn what_follows_a_subresource_is_cut_off() {
-        let kept = |path| Action::of(path).unwrap().path;
+        let kept = |path| RequestInfo::from_path(path).unwrap().path;
         assert_eq!(
             kept("/api/v1/namespaces/a/pods/b/proxy/reset/secret/"),
             "/api/v1/namespaces/a/pods/b/proxy"

@@ -2,8 +2,7 @@
 
 /// Text that breaks a rule of the type that it was parsed as. It is shown as one sentence.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
-// RENAME ParseError
-pub enum Invalid {
+pub enum ParseError {
     /// The text is no secret, so the error repeats it.
     #[error("\"{value}\" is not a valid {what}: {rule}")]
     Value {
@@ -19,7 +18,7 @@ pub enum Invalid {
     Rule(String),
 }
 
-impl Invalid {
+impl ParseError {
     /// States the rule that was broken, without repeating the text.
     pub fn new(rule: impl Into<String>) -> Self {
         Self::Rule(rule.into())
@@ -32,8 +31,7 @@ impl Invalid {
 }
 
 /// Blanks out tokens, which people paste where a name, a file or a URL belongs.
-// RENAME redact_tokens
-pub fn hide_tokens(text: &str) -> String {
+pub fn redact_tokens(text: &str) -> String {
     if !text.contains(['_', 'J']) {
         return text.to_owned();
     }
@@ -57,7 +55,7 @@ pub fn hide_tokens(text: &str) -> String {
 /// Makes outside text safe for a terminal or a log line, and cuts it at `max_chars`.
 pub fn printable(text: &str, max_chars: usize) -> String {
     let mut out = String::new();
-    for (count, c) in hide_tokens(text).chars().enumerate() {
+    for (count, c) in redact_tokens(text).chars().enumerate() {
         if count == max_chars {
             out.push('…');
             break;
@@ -73,8 +71,7 @@ pub fn printable(text: &str, max_chars: usize) -> String {
 }
 
 /// The one of `known` that `typed` is most likely a slip for.
-// RENAME closest_match
-pub fn closest<'a>(typed: &str, known: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
+pub fn closest_match<'a>(typed: &str, known: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
     let typed = typed.chars().take(100).collect::<String>().to_lowercase();
     let scored =
         known.into_iter().map(|name| (strsim::jaro_winkler(&typed, &name.to_lowercase()), name));
@@ -135,14 +132,14 @@ macro_rules! checked_text {
         }
 
         impl std::str::FromStr for $name {
-            type Err = $crate::Invalid;
+            type Err = $crate::ParseError;
 
             fn from_str(text: &str) -> Result<Self, Self::Err> {
                 let valid: fn(&str) -> bool = $valid;
                 if valid(text) {
                     Ok(Self(text.to_owned()))
                 } else {
-                    Err($crate::Invalid::value($what, text, $rule))
+                    Err($crate::ParseError::value($what, text, $rule))
                 }
             }
         }

@@ -7,7 +7,7 @@ use base64::Engine;
 use base64::prelude::BASE64_URL_SAFE_NO_PAD as BASE64;
 use hex::FromHex;
 
-use crate::text::{Invalid, serde_as_text};
+use crate::text::{ParseError, serde_as_text};
 use crate::{HubUrl, TokenId};
 
 /// 256 random bits.
@@ -37,12 +37,12 @@ impl fmt::Debug for Secret {
 pub struct Digest(pub [u8; 32]);
 
 impl FromStr for Digest {
-    type Err = Invalid;
+    type Err = ParseError;
 
-    fn from_str(text: &str) -> Result<Self, Invalid> {
+    fn from_str(text: &str) -> Result<Self, ParseError> {
         FromHex::from_hex(text)
             .map(Self)
-            .map_err(|_| Invalid::new("a digest is 64 hexadecimal digits"))
+            .map_err(|_| ParseError::new("a digest is 64 hexadecimal digits"))
     }
 }
 
@@ -68,15 +68,15 @@ impl HubToken {
 }
 
 impl FromStr for HubToken {
-    type Err = Invalid;
+    type Err = ParseError;
 
-    fn from_str(text: &str) -> Result<Self, Invalid> {
+    fn from_str(text: &str) -> Result<Self, ParseError> {
         let parse = || {
             let (id, secret) = text.strip_prefix("tl1_")?.split_once('_')?;
             Some(Self { id: id.parse().ok()?, secret: Secret(FromHex::from_hex(secret).ok()?) })
         };
         parse().ok_or_else(|| {
-            Invalid::new(match text {
+            ParseError::new(match text {
                 _ if text.starts_with("tlj") => "this is a join token, which only an agent can use",
                 _ if text.contains(":tl1_") => {
                     "this is a kubeconfig's token, with a cluster's name in front"
@@ -98,8 +98,7 @@ impl IdToken {
     pub const MAX_BYTES: usize = 16 << 10;
 
     /// Whether `credential` is meant as one. Every JSON object starts so in base64.
-    // RENAME looks_like_one
-    pub fn is_meant(credential: &str) -> bool {
+    pub fn looks_like_one(credential: &str) -> bool {
         credential.starts_with('e') && credential.contains('.')
     }
 
@@ -115,17 +114,17 @@ impl fmt::Debug for IdToken {
 }
 
 impl FromStr for IdToken {
-    type Err = Invalid;
+    type Err = ParseError;
 
-    fn from_str(text: &str) -> Result<Self, Invalid> {
+    fn from_str(text: &str) -> Result<Self, ParseError> {
         let text = text.trim();
         let most = Self::MAX_BYTES;
         if text.len() > most {
-            return Err(Invalid::new(format!("the ID token is over the limit of {most} bytes")));
+            return Err(ParseError::new(format!("the ID token is over the limit of {most} bytes")));
         }
         let is_allowed = |byte: u8| byte.is_ascii_alphanumeric() || b"-_.".contains(&byte);
         if text.split('.').count() != 3 || !text.bytes().all(is_allowed) {
-            return Err(Invalid::new(
+            return Err(ParseError::new(
                 "this is not a whole ID token, which is three dotted parts in base64",
             ));
         }
@@ -152,12 +151,12 @@ impl Credential {
 }
 
 impl FromStr for Credential {
-    type Err = Invalid;
+    type Err = ParseError;
 
-    fn from_str(text: &str) -> Result<Self, Invalid> {
+    fn from_str(text: &str) -> Result<Self, ParseError> {
         // One that is copied from a kubeconfig has its cluster in front.
         let text = text.trim().rsplit(':').next().unwrap_or_default();
-        if IdToken::is_meant(text) {
+        if IdToken::looks_like_one(text) {
             text.parse().map(Self::Id)
         } else {
             text.parse().map(Self::Hub)
@@ -187,18 +186,20 @@ impl JoinToken {
 }
 
 impl FromStr for JoinToken {
-    type Err = Invalid;
+    type Err = ParseError;
 
-    fn from_str(text: &str) -> Result<Self, Invalid> {
+    fn from_str(text: &str) -> Result<Self, ParseError> {
         // Tokens pass through editors, `echo` and Secrets, which add marks and line ends.
         let text = text.trim_start_matches('\u{feff}').trim();
         if text.starts_with("tl1_") {
-            return Err(Invalid::new(
+            return Err(ParseError::new(
                 "this is a hub token, not a join token; get one with: towline cluster token NAME",
             ));
         }
         if text.starts_with("tlj") && text.split_once('_').is_some_and(|(form, _)| form != "tlj1") {
-            return Err(Invalid::new("a newer towline made this join token, so upgrade the agent"));
+            return Err(ParseError::new(
+                "a newer towline made this join token, so upgrade the agent",
+            ));
         }
         let parse = || {
             let mut parts = text.strip_prefix("tlj1_")?.splitn(4, '_');
@@ -215,7 +216,7 @@ impl FromStr for JoinToken {
             })
         };
         parse().ok_or_else(|| {
-            Invalid::new("the join token is damaged or cut short; copy the whole line that starts with tlj1_")
+            ParseError::new("the join token is damaged or cut short; copy the whole line that starts with tlj1_")
         })
     }
 }

@@ -6,7 +6,7 @@ use std::str::FromStr;
 
 use http::Uri;
 
-use crate::text::{Invalid, serde_as_text};
+use crate::text::{ParseError, serde_as_text};
 
 /// `https://HOST[:PORT]`, with no path and no credentials.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -44,13 +44,13 @@ impl From<SocketAddr> for HubUrl {
 }
 
 impl FromStr for HubUrl {
-    type Err = Invalid;
+    type Err = ParseError;
 
-    fn from_str(text: &str) -> Result<Self, Invalid> {
+    fn from_str(text: &str) -> Result<Self, ParseError> {
         if text.contains('@') {
-            return Err(Invalid::new("a hub URL cannot hold a user name or password"));
+            return Err(ParseError::new("a hub URL cannot hold a user name or password"));
         }
-        let bad = |rule: &str| Invalid::value("hub URL", text, rule);
+        let bad = |rule: &str| ParseError::value("hub URL", text, rule);
         let form = "write it as https://HOST or https://HOST:PORT";
         let uri: Uri = text.parse().map_err(|_| bad(form))?;
         let (Some("https"), Some(authority)) = (uri.scheme_str(), uri.authority()) else {
@@ -122,15 +122,15 @@ impl WebUrl {
 }
 
 impl FromStr for WebUrl {
-    type Err = Invalid;
+    type Err = ParseError;
 
-    fn from_str(text: &str) -> Result<Self, Invalid> {
-        let bad = |rule: &str| Invalid::value("URL", text, rule);
+    fn from_str(text: &str) -> Result<Self, ParseError> {
+        let bad = |rule: &str| ParseError::value("URL", text, rule);
         let form = "write it as https://HOST[:PORT][/PATH]";
         let uri: Uri = text.parse().map_err(|_| bad(form))?;
         let authority = uri.authority().ok_or_else(|| bad(form))?;
         if authority.as_str().contains('@') {
-            return Err(Invalid::new("a URL cannot hold a user name or password"));
+            return Err(ParseError::new("a URL cannot hold a user name or password"));
         }
         let has_bad_port = authority.port_u16().is_none() && authority.as_str() != authority.host();
         if has_bad_port || authority.host().is_empty() || text.contains('#') || text.len() > 2048 {

@@ -13,15 +13,14 @@ checked_text!(
 );
 
 #[derive(Debug, Clone, Default)]
-// RENAME ClassFilter
-pub struct Classes {
+pub struct ClassFilter {
     /// With none, it serves the Services that have none.
     pub own: Option<ClassName>,
     /// It serves those beside its own.
     pub is_default: bool,
 }
 
-impl Classes {
+impl ClassFilter {
     pub(crate) fn serves(&self, service: &Service) -> bool {
         service.is_load_balancer()
             && match (&service.spec.load_balancer_class, &self.own) {
@@ -52,7 +51,7 @@ mod tests {
             (Some("a.example/lb"), false, [false, true, false]),
             (Some("a.example/lb"), true, [true, true, false]),
         ] {
-            let classes = Classes { own: own.map(|name| name.parse().unwrap()), is_default };
+            let classes = ClassFilter { own: own.map(|name| name.parse().unwrap()), is_default };
             let served = [None, Some("a.example/lb"), Some("b.example/lb")].map(|class| {
                 classes
                     .serves(&Service::sample("web", json!({"spec": {"loadBalancerClass": class}})))

@@ -8,9 +8,9 @@ use k8s_openapi::api::core::v1;
 use k8s_openapi::api::discovery;
 use serde::Deserialize;
 use towline_api::ObjectName;
-use towline_kube::{Collection, Direct, Error, Mirror, ObjectKey, Resource};
+use towline_kube::{Collection, Error, Mirror, ObjectKey, Resource, RetryingReader};
 
-use crate::class::Classes;
+use crate::class::ClassFilter;
 use crate::pool::{Family, Pools};
 use crate::service::{Service, Services};
 
@@ -77,7 +77,7 @@ impl EndpointSlice {
 }
 
 pub(crate) async fn follow_services(
-    reader: &Direct,
+    reader: &RetryingReader,
     mirror: &Mirror<Services>,
 ) -> Result<Infallible, Error> {
     let collection = Collection::of(Resource::of::<v1::Service>(), None);
@@ -94,7 +94,7 @@ pub(crate) async fn follow_services(
 }
 
 pub(crate) async fn follow_endpoints(
-    reader: &Direct,
+    reader: &RetryingReader,
     node: &ObjectName,
     mirror: &Mirror<SliceSummaries>,
 ) -> Result<Infallible, Error> {
@@ -115,7 +115,7 @@ pub(crate) async fn follow_endpoints(
 /// The addresses whose traffic this node can take, each with its Service.
 pub(crate) fn servable(
     pools: &Pools,
-    classes: &Classes,
+    classes: &ClassFilter,
     services: &Services,
     summaries: &SliceSummaries,
 ) -> BTreeMap<IpAddr, ObjectKey> {
@@ -161,7 +161,7 @@ mod tests {
         let pools = pools("192.0.2.0/28,2001:db8::/64").unwrap();
         !servable(
             &pools,
-            &Classes::default(),
+            &ClassFilter::default(),
             &[(service.key().clone(), service)].into(),
             &summaries.collect(),
         )

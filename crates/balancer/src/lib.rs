@@ -15,15 +15,15 @@ mod pool;
 mod run;
 mod service;
 
-pub use allocate::{AllocationsError, given};
-pub use announce::layer2::{Announcing, InterfaceName};
-pub use class::{ClassName, Classes};
+pub use allocate::{AllocationsError, allocated_addresses};
+pub use announce::layer2::{InterfaceName, Layer2Options};
+pub use class::{ClassFilter, ClassName};
 pub use pool::{Pool, PoolName, Pools};
 pub use run::{Options, run};
 
 /// What a speaker reads from its link and writes to it, for the fuzzer.
 pub mod packet {
     pub use crate::announce::layer2::claim::Claim;
-    pub use crate::announce::layer2::frame::{Frame, Mac, Protocol, open};
+    pub use crate::announce::layer2::frame::{EtherType, Frame, Mac, parse_frame};
     pub use crate::announce::layer2::neighbour::{Message, answer, probe};
 }

@@ -7,13 +7,13 @@ use std::time::Duration;
 
 use k8s_openapi::api::core::v1::Node;
 use towline_api::{Namespace, ObjectName};
-use towline_kube::{Api, Client, Direct, Election, Mirror};
-use towline_runtime::{Failure, Probes};
+use towline_kube::{Api, Client, LeaderElection, Mirror, RetryingReader};
+use towline_runtime::{Failure, ProbeServer};
 
 use crate::allocate::Allocator;
-use crate::announce::layer2::{Announcing, Layer2Announcer};
+use crate::announce::layer2::{Layer2Announcer, Layer2Options};
 use crate::announce::targets::Targets;
-use crate::class::Classes;
+use crate::class::ClassFilter;
 use crate::cluster::{self, SliceSummaries};
 use crate::context::Context;
 use crate::events::{self, EventQueue};
@@ -28,18 +28,18 @@ pub struct Options {
     /// Of the Lease and the record of allocations.
     pub namespace: Namespace,
     pub pools: Pools,
-    pub classes: Classes,
+    pub classes: ClassFilter,
     /// With none, it only assigns.
-    pub announcing: Option<Announcing>,
+    pub announcing: Option<Layer2Options>,
     pub health_listen: Option<SocketAddr>,
 }
 
-async fn log_outages(reader: &Direct) -> Infallible {
+async fn log_outages(reader: &RetryingReader) -> Infallible {
     let mut was_down = false;
     loop {
         tokio::time::sleep(OUTAGE_CHECK_INTERVAL).await;
         let trouble =
-            reader.trouble().filter(|trouble| trouble.since.elapsed() >= OUTAGE_CHECK_INTERVAL);
+            reader.outage().filter(|trouble| trouble.since.elapsed() >= OUTAGE_CHECK_INTERVAL);
         match (&trouble, was_down) {
             (Some(trouble), false) => {
                 tracing::warn!("going on with the Services as last seen: {}", trouble.cause)
@@ -62,10 +62,10 @@ async fn check_node(client: &Client, node: &ObjectName) {
 /// Runs until `stop`, and then hands its addresses and its lead to the other replicas.
 pub async fn run(options: Options, stop: impl Future<Output = ()>) -> Result<(), Failure> {
     let Options { client, namespace, pools, classes, announcing, health_listen } = options;
-    let probes = Probes::bind(health_listen).await?;
+    let probes = ProbeServer::bind(health_listen).await?;
     let (events, waiting) = EventQueue::new();
     let context = Arc::new(Context {
-        reader: Direct::new(Arc::new(client)),
+        reader: RetryingReader::new(Arc::new(client)),
         namespace,
         pools,
         classes,
@@ -83,7 +83,7 @@ pub async fn run(options: Options, stop: impl Future<Output = ()>) -> Result<(),
         })
         .transpose()?;
     let election =
-        Election::new(client, context.namespace.as_str(), &context.classes.record_name());
+        LeaderElection::new(client, context.namespace.as_str(), &context.classes.record_name());
     tracing::info!("the pools are {}", context.pools);
 
     let allocate = async {
@@ -91,7 +91,8 @@ pub async fn run(options: Options, stop: impl Future<Output = ()>) -> Result<(),
         Ok(election.lead(async || Allocator::new(&context).run().await).await)
     };
     let announce = async {
-        let (Some(announcer), Some(Announcing { node, .. })) = (&mut announcer, &announcing) else {
+        let (Some(announcer), Some(Layer2Options { node, .. })) = (&mut announcer, &announcing)
+        else {
             return std::future::pending().await;
         };
         let follow = async {

@@ -13,15 +13,13 @@ use crate::{Client, Error};
 
 const RBAC: &str = "rbac.authorization.k8s.io";
 
-// RENAME BindingScope
-pub enum Extent {
+pub enum BindingScope {
     /// By default, the grant's.
     Namespace(Option<Namespace>),
     Cluster,
 }
 
-// RENAME BoundRole
-pub enum Rights {
+pub enum BoundRole {
     ClusterRole(RoleName),
     Role(RoleName),
 }
@@ -62,8 +60,8 @@ impl Client {
     pub async fn binding(
         &self,
         name: &ObjectName,
-        extent: Extent,
-        rights: Rights,
+        extent: BindingScope,
+        rights: BoundRole,
     ) -> Result<Binding, Error> {
         let grant: GrantView =
             self.without_body(Call::Object, &[Kind::Grant.name(), name.as_str()]).await?;
@@ -78,7 +76,7 @@ impl Client {
     }
 }
 
-fn manifest(grant: &GrantView, extent: Extent, rights: Rights) -> Result<Value, Failure> {
+fn manifest(grant: &GrantView, extent: BindingScope, rights: BoundRole) -> Result<Value, Failure> {
     let name = &grant.metadata.name;
     let subject = |group: Group| rbac::Subject {
         api_group: Some(RBAC.to_owned()),
@@ -94,8 +92,8 @@ fn manifest(grant: &GrantView, extent: Extent, rights: Rights) -> Result<Value, 
     }
     let subjects = Some(subjects);
     let (kind, role) = match rights {
-        Rights::ClusterRole(role) => ("ClusterRole", role),
-        Rights::Role(role) => ("Role", role),
+        BoundRole::ClusterRole(role) => ("ClusterRole", role),
+        BoundRole::Role(role) => ("Role", role),
     };
     let role_ref = rbac::RoleRef {
         api_group: Some(RBAC.to_owned()),
@@ -105,7 +103,7 @@ fn manifest(grant: &GrantView, extent: Extent, rights: Rights) -> Result<Value, 
     // A binding's role cannot change, so another role gets another name.
     let mut metadata =
         ObjectMeta { name: Some(format!("towline-{name}-{role}")), ..ObjectMeta::default() };
-    let Extent::Namespace(namespace) = extent else {
+    let BindingScope::Namespace(namespace) = extent else {
         return Ok(json!(rbac::ClusterRoleBinding { metadata, role_ref, subjects }));
     };
     metadata.namespace = namespace.map(|given| given.to_string()).or(grant.spec.namespace.clone());
@@ -126,9 +124,9 @@ mod tests {
         let grant =
             json!({"metadata": {"name": "shop"}, "spec": {"groups": ["ci"], "namespace": "web"}});
         let grant = serde_json::from_value(grant).unwrap();
-        let edit = Rights::ClusterRole("edit".parse().unwrap());
+        let edit = BoundRole::ClusterRole("edit".parse().unwrap());
         assert_eq!(
-            manifest(&grant, Extent::Namespace(None), edit).unwrap(),
+            manifest(&grant, BindingScope::Namespace(None), edit).unwrap(),
             json!({
                 "apiVersion": "rbac.authorization.k8s.io/v1",
                 "kind": "RoleBinding",

@@ -4,8 +4,9 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 use towline_api::v1::{
-    Call, Caller, Cluster, Explanation, Hub, IssuedJoinToken, IssuedToken, NewCluster,
-    NewJoinToken, NewSession, NewToken, Probe, PublicIssuer, Question, Relabel, Token,
+    Call, Caller, Cluster, ExplainRequest, Explanation, HubInfo, IssuedJoinToken, IssuedToken,
+    NewCluster, NewJoinToken, NewSession, NewToken, ProbeRequest, PublicIssuer, RelabelRequest,
+    Token,
 };
 use towline_api::{ClusterName, Period, TokenId};
 use towline_runtime::{Backoff, Failure, FailureKind};
@@ -17,7 +18,7 @@ const LAST_ANSWER: Duration = Duration::from_secs(2);
 const REPORT_INTERVAL: Duration = Duration::from_secs(30);
 
 impl Client {
-    pub async fn hub(&self) -> Result<Hub, Error> {
+    pub async fn hub(&self) -> Result<HubInfo, Error> {
         self.without_body(Call::Hub, &[]).await
     }
 
@@ -29,7 +30,7 @@ impl Client {
         self.without_body(Call::Whoami, &[]).await
     }
 
-    pub async fn explain(&self, question: &Question) -> Result<Explanation, Error> {
+    pub async fn explain(&self, question: &ExplainRequest) -> Result<Explanation, Error> {
         self.call(Call::Explain, &[], Some(question)).await
     }
 
@@ -65,7 +66,11 @@ impl Client {
         self.call(Call::JoinToken, &[name.as_str()], Some(wanted)).await
     }
 
-    pub async fn relabel(&self, name: &ClusterName, wanted: &Relabel) -> Result<Cluster, Error> {
+    pub async fn relabel(
+        &self,
+        name: &ClusterName,
+        wanted: &RelabelRequest,
+    ) -> Result<Cluster, Error> {
         self.call(Call::Relabel, &[name.as_str()], Some(wanted)).await
     }
 
@@ -81,13 +86,13 @@ impl Client {
         timeout: Period,
         report: impl Fn(&str),
     ) -> Result<Cluster, Error> {
-        let mut report_at = Instant::now() + Probe::MAX_WAIT.duration();
+        let mut report_at = Instant::now() + ProbeRequest::MAX_WAIT.duration();
         let deadline = Instant::now() + timeout.duration();
         let mut backoff = Backoff::new(Duration::from_millis(100), Duration::from_secs(1));
         let mut last = "no answer came".to_owned();
         loop {
-            let probe = Probe {
-                wait: Probe::MAX_WAIT
+            let probe = ProbeRequest {
+                wait: ProbeRequest::MAX_WAIT
                     .min(deadline.saturating_duration_since(Instant::now()).into()),
             };
             match tokio::time::timeout_at(
@@ -96,7 +101,7 @@ impl Client {
             )
             .await
             {
-                Ok(Err(error)) if error.may_pass() => last = error.to_string(),
+                Ok(Err(error)) if error.is_transient() => last = error.to_string(),
                 Ok(result) => return result,
                 Err(_) => {}
             }

@@ -3,11 +3,11 @@
 use std::time::Duration;
 
 use http::StatusCode;
-use towline_api::objects::Flaw;
-use towline_api::v1::Cause;
+use towline_api::objects::ValidationError;
+use towline_api::v1::StatusCause;
 use towline_api::{ClusterName, HubUrl, Status, printable};
-use towline_kube::manifest::{DroppedTag, Place};
-use towline_pki::Distrust;
+use towline_kube::manifest::{DroppedTag, Location};
+use towline_pki::UntrustedCertificate;
 use towline_runtime::web::WebError;
 use towline_runtime::{DialError, Failure, FailureKind};
 
@@ -17,14 +17,14 @@ pub enum Error {
     #[error("cannot reach the hub at {url}: {cause}")]
     Unreachable { url: HubUrl, cause: UnreachableCause },
     #[error("the certificate of {url} {why}{}", remedy(*why))]
-    Untrusted { url: HubUrl, why: Distrust },
+    Untrusted { url: HubUrl, why: UntrustedCertificate },
     #[error(transparent)]
     Refused(#[from] Status),
     #[error("{user} has no access to {}", cluster.as_ref().map_or("any cluster".to_owned(), |name| format!("a cluster named \"{name}\"")))]
     NotGranted { user: String, cluster: Option<ClusterName> },
     /// The hub's word on objects that it was sent.
     #[error("the hub refused the objects, and nothing was changed")]
-    Invalid(Vec<Cause>),
+    Invalid(Vec<StatusCause>),
     /// The files hold these mistakes.
     #[error("nothing was changed")]
     InvalidManifests(Vec<ManifestError>),
@@ -32,9 +32,9 @@ pub enum Error {
     Other(#[from] Failure),
 }
 
-fn remedy(why: Distrust) -> &'static str {
+fn remedy(why: UntrustedCertificate) -> &'static str {
     match why {
-        Distrust::UnknownCa => {
+        UntrustedCertificate::UnknownCa => {
             "; set TOWLINE_CA to the hub's ca.crt or, if a load balancer ends TLS there, name its CA with the hub's --outer-ca or in TOWLINE_CA"
         }
         _ => "",
@@ -42,8 +42,7 @@ fn remedy(why: Distrust) -> &'static str {
 }
 
 impl Error {
-    // RENAME is_transient
-    pub fn may_pass(&self) -> bool {
+    pub fn is_transient(&self) -> bool {
         matches!(self, Self::Unreachable { .. })
             || matches!(self, Self::Refused(status) if status.code.is_server_error())
     }
@@ -84,15 +83,15 @@ pub enum UnreachableCause {
 #[derive(Debug, thiserror::Error)]
 pub enum ManifestError {
     #[error("{place}: {error}")]
-    Invalid { place: Place, error: Flaw },
+    Invalid { place: Location, error: ValidationError },
     #[error(
         "{place}: the key \"{}\" is given twice, and only the last would count",
         printable(key, 80)
     )]
-    RepeatedKey { place: Place, key: String },
+    RepeatedKey { place: Location, key: String },
     /// YAML would drop a word that it takes for a tag.
     #[error(transparent)]
     DroppedTag(#[from] DroppedTag),
     #[error("{place}: YAML reads {spelling} as {value}; put it in quotes")]
-    Unquoted { place: Place, spelling: String, value: serde_json::Value },
+    Unquoted { place: Location, spelling: String, value: serde_json::Value },
 }

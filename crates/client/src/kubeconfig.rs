@@ -21,8 +21,7 @@ pub const DEFAULT_TOKEN_TTL: Period = Period::from_secs(90 * 86_400);
 /// None stands for "never".
 pub type Lifetime = Option<Period>;
 
-// RENAME KubeconfigRequest
-pub struct WantedKubeconfig {
+pub struct KubeconfigRequest {
     /// With none, all that the caller reaches.
     pub clusters: Vec<ClusterName>,
     /// For an administrator, in place of its own.
@@ -36,18 +35,17 @@ pub struct IssuedKubeconfig {
     pub kubeconfig: Kubeconfig,
     pub contexts: Vec<ClusterName>,
     /// None with a plugin.
-    pub embedded: Option<Embedded>,
+    pub embedded: Option<EmbeddedToken>,
     pub warnings: Vec<String>,
 }
 
-// RENAME EmbeddedToken
-pub struct Embedded {
+pub struct EmbeddedToken {
     credential: Credential,
     pub expires: Option<Timestamp>,
     pub is_session: bool,
 }
 
-impl Embedded {
+impl EmbeddedToken {
     pub fn id(&self) -> Option<TokenId> {
         match &self.credential {
             Credential::Hub(token) => Some(token.id),
@@ -56,7 +54,7 @@ impl Embedded {
     }
 }
 
-impl From<IssuedToken> for Embedded {
+impl From<IssuedToken> for EmbeddedToken {
     fn from(IssuedToken { token, expires }: IssuedToken) -> Self {
         Self { credential: Credential::Hub(token), expires, is_session: false }
     }
@@ -94,7 +92,7 @@ fn own_contexts(me: &Caller, named: &[ClusterName]) -> Result<Vec<Context>, Erro
 impl Client {
     pub async fn kubeconfig(
         &self,
-        mut wanted: WantedKubeconfig,
+        mut wanted: KubeconfigRequest,
     ) -> Result<IssuedKubeconfig, Error> {
         let mut seen = HashSet::new();
         wanted.clusters.retain(|name| seen.insert(name.clone()));
@@ -188,7 +186,7 @@ impl Client {
         clusters: Option<Vec<ClusterName>>,
         ttl: Option<Lifetime>,
         warnings: &mut Vec<String>,
-    ) -> Result<Embedded, Error> {
+    ) -> Result<EmbeddedToken, Error> {
         let credential = self.credential().await?;
         let session = NewSession { clusters, ttl: ttl.flatten(), with_role: false };
         let exchanged = match me.issuer {
@@ -196,9 +194,11 @@ impl Client {
             None => None,
         };
         match (exchanged, &credential) {
-            (Some(Ok(issued)), _) => return Ok(Embedded { is_session: true, ..issued.into() }),
+            (Some(Ok(issued)), _) => {
+                return Ok(EmbeddedToken { is_session: true, ..issued.into() });
+            }
             (Some(Err(error)), Credential::Id(_))
-                if error.may_pass()
+                if error.is_transient()
                     || matches!(&error, Error::Refused(status) if status.code == 429) =>
             {
                 warnings.push(format!(
@@ -217,17 +217,20 @@ impl Client {
         if ttl.is_some() && me.issuer.is_none() {
             return Err(Failure::input("--ttl cannot change the life of this token, which the kubeconfig would hold as it is").into());
         }
-        Ok(Embedded { credential, expires: me.expires, is_session: me.issuer.is_some() })
+        Ok(EmbeddedToken { credential, expires: me.expires, is_session: me.issuer.is_some() })
     }
 
     /// What kubectl's plugin prints. `hub` is where the token would be sent.
-    // RENAME exec_credential
-    pub async fn plugin_answer(&self, hub: &HubUrl, cluster: &ClusterName) -> Result<Value, Error> {
+    pub async fn exec_credential(
+        &self,
+        hub: &HubUrl,
+        cluster: &ClusterName,
+    ) -> Result<Value, Error> {
         if *hub != self.settings.url {
             return Err(Failure::access(format!("this kubeconfig is for {hub}, but you are logged in to {}; run: towline login {hub}", self.settings.url)).into());
         }
         let credential = self.credential().await?;
-        Ok(KubeconfigUser::plugin_answer(
+        Ok(KubeconfigUser::exec_credential(
             cluster,
             &credential,
             crate::transport::expiry(&credential),

@@ -16,10 +16,12 @@ mod rollout;
 mod settings;
 mod transport;
 
-pub use audit::Found;
-pub use binding::{Binding, Extent, Rights};
+pub use audit::AuditResult;
+pub use binding::{Binding, BindingScope, BoundRole};
 pub use error::{Error, ManifestError, UnreachableCause};
-pub use kubeconfig::{DEFAULT_TOKEN_TTL, Embedded, IssuedKubeconfig, Lifetime, WantedKubeconfig};
+pub use kubeconfig::{
+    DEFAULT_TOKEN_TTL, EmbeddedToken, IssuedKubeconfig, KubeconfigRequest, Lifetime,
+};
 pub use login::Login;
 pub use objects::references;
 pub use planes::PlaneGoal;

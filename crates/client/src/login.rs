@@ -64,8 +64,7 @@ impl Login {
     }
 
     /// A client that shows `token` itself, for asking why it is refused.
-    // RENAME client_with_token
-    pub fn as_holder(&self, token: IdToken) -> Client {
+    pub fn client_with_token(&self, token: IdToken) -> Client {
         Client::new(Settings {
             credential_source: CredentialSource::Given(Credential::Id(token)),
             ..self.hub.settings.clone()

@@ -2,15 +2,15 @@
 
 use serde_json::Value;
 use towline_api::ObjectName;
-use towline_api::objects::{Flaw, Kind, Object};
-use towline_api::v1::{Apply, Call, Changed, Delete, Reference};
+use towline_api::objects::{Kind, Object, ValidationError};
+use towline_api::v1::{ApplyRequest, Call, ChangeSet, DeleteRequest, ObjectReference};
 use towline_kube::manifest::Document;
 use towline_runtime::Failure;
 
 use crate::{Client, Error, ManifestError};
 
-fn located(document: &Document, error: Flaw) -> ManifestError {
-    ManifestError::Invalid { place: document.place(&error.path), error }
+fn located(document: &Document, error: ValidationError) -> ManifestError {
+    ManifestError::Invalid { place: document.location(&error.path), error }
 }
 
 /// Checks what only the file can show. The hub judges the rest, since it may be newer.
@@ -25,7 +25,7 @@ fn check(document: &Document) -> Result<(), ManifestError> {
         return Err(ManifestError::RepeatedKey { place, key: key.to_owned() });
     }
     document.check_tags()?;
-    match document.respelt(&["spec", "claims"]) {
+    match document.coerced_scalar(&["spec", "claims"]) {
         Some((place, spelling, value)) => Err(ManifestError::Unquoted {
             place,
             spelling: spelling.to_owned(),
@@ -54,9 +54,9 @@ fn read_all<T>(
 }
 
 /// Returns the kind and the name of each document's object.
-pub fn references(documents: &[Document]) -> Result<Vec<Reference>, Error> {
+pub fn references(documents: &[Document]) -> Result<Vec<ObjectReference>, Error> {
     read_all(documents, |document| match Object::read(&document.value) {
-        Ok(object) => Ok(Reference::to(&object)),
+        Ok(object) => Ok(ObjectReference::to(&object)),
         // Its spec does not matter here.
         Err(flaw) => {
             let named = serde_json::json!({"kind": document.value["kind"], "name": document.value["metadata"]["name"]});
@@ -70,14 +70,14 @@ pub fn references(documents: &[Document]) -> Result<Vec<Reference>, Error> {
 }
 
 impl Client {
-    pub async fn apply(&self, documents: &[Document], dry_run: bool) -> Result<Changed, Error> {
+    pub async fn apply(&self, documents: &[Document], dry_run: bool) -> Result<ChangeSet, Error> {
         let objects =
             read_all(documents, |document| check(document).map(|()| document.value.clone()))?;
-        let wanted = Apply { objects, dry_run };
-        if serde_json::to_vec(&wanted).is_ok_and(|body| body.len() > Apply::MAX_BYTES) {
+        let wanted = ApplyRequest { objects, dry_run };
+        if serde_json::to_vec(&wanted).is_ok_and(|body| body.len() > ApplyRequest::MAX_BYTES) {
             return Err(Failure::input(format!(
                 "one apply takes up to {} MiB; give it fewer files",
-                Apply::MAX_BYTES >> 20
+                ApplyRequest::MAX_BYTES >> 20
             ))
             .into());
         }
@@ -85,14 +85,16 @@ impl Client {
             Error::Invalid(causes) => Error::InvalidManifests(
                 causes
                     .iter()
-                    .filter_map(|cause| Some(located(documents.get(cause.index)?, cause.flaw())))
+                    .filter_map(|cause| {
+                        Some(located(documents.get(cause.index)?, cause.to_error()))
+                    })
                     .collect(),
             ),
             other => other,
         })
     }
 
-    pub async fn delete(&self, wanted: &Delete) -> Result<Changed, Error> {
+    pub async fn delete(&self, wanted: &DeleteRequest) -> Result<ChangeSet, Error> {
         self.call(Call::Delete, &[], Some(wanted)).await
     }
 

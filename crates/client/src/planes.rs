@@ -4,8 +4,8 @@ use std::time::Duration;
 
 use tokio::time::{Instant, timeout_at};
 use towline_api::v1::{
-    Call, ExtensionOrder, ExtensionReport, FlowKind, Joining, NewPlane, NewWorker, Order, Plane,
-    PlaneBackup, Progress, Restore, WatchPlane,
+    Call, ExtensionOrder, ExtensionReport, FlowKind, NewPlane, NewWorker, Phase, PlaneAction,
+    PlaneBackup, PlaneStatus, RestoreRequest, WatchPlane, WorkerBootstrap,
 };
 use towline_api::{ClusterName, NodeName, ObjectName, Period};
 use towline_runtime::{Backoff, Failure, FailureKind};
@@ -22,11 +22,11 @@ pub enum PlaneGoal {
 }
 
 /// Says what a plane was still doing when a wait timed out.
-fn describe_pending(plane: &Plane) -> String {
+fn describe_pending(plane: &PlaneStatus) -> String {
     let step = plane
         .flows
         .last()
-        .and_then(|flow| flow.steps.iter().find(|step| step.state == Progress::Running));
+        .and_then(|flow| flow.steps.iter().find(|step| step.state == Phase::Running));
     let at = step.map(|step| {
         format!(
             ", at \"{}\"{}",
@@ -43,20 +43,23 @@ fn describe_pending(plane: &Plane) -> String {
 }
 
 impl Client {
-    pub async fn planes(&self) -> Result<Vec<Plane>, Error> {
+    pub async fn planes(&self) -> Result<Vec<PlaneStatus>, Error> {
         self.without_body(Call::Planes, &[]).await
     }
 
-    pub async fn plane(&self, name: &ClusterName) -> Result<Plane, Error> {
+    pub async fn plane(&self, name: &ClusterName) -> Result<PlaneStatus, Error> {
         self.without_body(Call::Plane, &[name.as_str()]).await
     }
 
-    pub async fn create_plane(&self, plane: &NewPlane) -> Result<Plane, Error> {
+    pub async fn create_plane(&self, plane: &NewPlane) -> Result<PlaneStatus, Error> {
         self.call(Call::CreatePlane, &[], Some(plane)).await
     }
 
-    // RENAME start_plane_action
-    pub async fn order(&self, name: &ClusterName, order: Order) -> Result<Plane, Error> {
+    pub async fn start_plane_action(
+        &self,
+        name: &ClusterName,
+        order: PlaneAction,
+    ) -> Result<PlaneStatus, Error> {
         self.call(Call::OrderPlane, &[name.as_str()], Some(&order)).await
     }
 
@@ -67,23 +70,26 @@ impl Client {
     pub async fn restore_plane(
         &self,
         name: &ClusterName,
-        wanted: &Restore,
-    ) -> Result<Plane, Error> {
+        wanted: &RestoreRequest,
+    ) -> Result<PlaneStatus, Error> {
         self.call(Call::RestorePlane, &[name.as_str()], Some(wanted)).await
     }
 
-    pub async fn add_worker(&self, plane: &ClusterName, node: &NodeName) -> Result<Joining, Error> {
+    pub async fn add_worker(
+        &self,
+        plane: &ClusterName,
+        node: &NodeName,
+    ) -> Result<WorkerBootstrap, Error> {
         self.call(Call::AddWorker, &[plane.as_str()], Some(&NewWorker { node: node.clone() })).await
     }
 
     pub async fn remove_worker(&self, plane: &ClusterName, node: &NodeName) -> Result<(), Error> {
-        self.without_body::<Plane>(Call::RemoveWorker, &[plane.as_str(), node.as_str()])
+        self.without_body::<PlaneStatus>(Call::RemoveWorker, &[plane.as_str(), node.as_str()])
             .await
             .map(drop)
     }
 
-    // RENAME report_extension
-    pub async fn report(
+    pub async fn report_extension(
         &self,
         extension: &ObjectName,
         report: &ExtensionReport,
@@ -95,14 +101,14 @@ impl Client {
     /// `show` is called on each change. The wait outlasts an outage of the hub.
     pub async fn wait_for_plane(
         &self,
-        mut plane: Plane,
+        mut plane: PlaneStatus,
         timeout: Period,
         goal: PlaneGoal,
-        mut show: impl FnMut(&Plane),
-    ) -> Result<Option<Plane>, Error> {
+        mut show: impl FnMut(&PlaneStatus),
+    ) -> Result<Option<PlaneStatus>, Error> {
         let is_for_backup = goal == PlaneGoal::BackedUp;
         let deadline = Instant::now() + timeout.duration();
-        let asked = plane.asked;
+        let asked = plane.generation;
         let id = plane.id;
         let mut backoff = Backoff::new(Duration::from_millis(50), Duration::from_secs(1));
         let mut outage = None;
@@ -110,7 +116,7 @@ impl Client {
             show(&plane);
             let has_done = |kind| {
                 plane.flows.iter().any(|flow| {
-                    flow.asked >= asked && (flow.kind, flow.state) == (kind, Progress::Done)
+                    flow.generation >= asked && (flow.kind, flow.state) == (kind, Phase::Done)
                 })
             };
             if is_for_backup && has_done(FlowKind::Backup) {
@@ -118,7 +124,7 @@ impl Client {
             }
             let though = if has_done(FlowKind::Restore) { " is restored, but" } else { ":" };
             let mut own = plane.flows.iter().filter(|flow| {
-                flow.asked >= asked && (is_for_backup || flow.kind != FlowKind::Backup)
+                flow.generation >= asked && (is_for_backup || flow.kind != FlowKind::Backup)
             });
             if let Some((failure, step)) =
                 own.find_map(|flow| flow.failure().zip(flow.failed_step()))
@@ -129,14 +135,14 @@ impl Client {
                 }
                 .into());
             }
-            if plane.settled >= asked {
+            if plane.observed_generation >= asked {
                 return Ok(Some(plane));
             }
             let watch = async {
                 if outage.is_some() {
                     backoff.wait().await;
                 }
-                self.call::<Plane>(
+                self.call::<PlaneStatus>(
                     Call::WatchPlane,
                     &[plane.name.as_str()],
                     Some(&WatchPlane { revision: plane.revision }),
@@ -150,7 +156,7 @@ impl Client {
                 }
                 Ok(Ok(_)) => return Ok(None),
                 Ok(Err(Error::Refused(status))) if status.code == 404 => return Ok(None),
-                Ok(Err(error)) if error.may_pass() => outage = Some(error.to_string()),
+                Ok(Err(error)) if error.is_transient() => outage = Some(error.to_string()),
                 Ok(Err(error)) => return Err(error),
                 Err(_) => {
                     let message = format!(

@@ -39,7 +39,7 @@ impl Client {
             )
             .await
             {
-                Ok(Err(error)) if error.may_pass() => last = error.to_string(),
+                Ok(Err(error)) if error.is_transient() => last = error.to_string(),
                 Ok(answer) => {
                     let mut addon = answer?;
                     let now = addon["spec"]["source"]["revision"].take();

@@ -4,10 +4,10 @@ use std::fmt::Display;
 use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
 
-use towline_api::{Credential, HubConfig, HubUrl, IdToken, Invalid, ObjectName};
-use towline_oidc::job::Job;
+use towline_api::{Credential, HubConfig, HubUrl, IdToken, ObjectName, ParseError};
+use towline_oidc::job::CiProvider;
 use towline_pki::Certificate;
-use towline_runtime::{Failure, files, variable, yaml};
+use towline_runtime::{Failure, env_var, files, yaml};
 
 #[derive(Clone)]
 pub struct Settings {
@@ -36,21 +36,21 @@ pub struct ConfigError {
 #[derive(Clone)]
 pub(crate) enum CredentialSource {
     Given(Credential),
-    Job(Job),
+    Job(CiProvider),
     Nothing,
 }
 
-pub(crate) fn parsed_variable<T: std::str::FromStr<Err = Invalid>>(
+pub(crate) fn parsed_variable<T: std::str::FromStr<Err = ParseError>>(
     name: &str,
 ) -> Result<Option<T>, Failure> {
-    variable(name)
+    env_var(name)
         .map(|text| text.parse().map_err(|problem| Failure::input(format!("{name}: {problem}"))))
         .transpose()
 }
 
 pub fn given_ca() -> Result<Vec<Certificate>, Failure> {
     let invalid = |problem: &dyn Display| Failure::input(format!("TOWLINE_CA: {problem}"));
-    match variable("TOWLINE_CA") {
+    match env_var("TOWLINE_CA") {
         Some(pem) if pem.contains("-----BEGIN") => {
             Certificate::all_from_pem(&pem).map_err(|problem| invalid(&problem))
         }
@@ -63,7 +63,7 @@ fn given_token() -> Result<Option<Credential>, Failure> {
     if let Some(token) = parsed_variable("TOWLINE_TOKEN")? {
         return Ok(Some(token));
     }
-    let Some(path) = variable("TOWLINE_TOKEN_FILE").map(PathBuf::from) else { return Ok(None) };
+    let Some(path) = env_var("TOWLINE_TOKEN_FILE").map(PathBuf::from) else { return Ok(None) };
     Ok(Some(
         files::read_text(&path)?
             .parse()
@@ -74,13 +74,13 @@ fn given_token() -> Result<Option<Credential>, Failure> {
 fn job_credential() -> Result<Option<CredentialSource>, Failure> {
     let named = parsed_variable::<IdToken>("TOWLINE_ID_TOKEN")?
         .map(|token| CredentialSource::Given(Credential::Id(token)));
-    Ok(named.or_else(|| Job::detect().map(CredentialSource::Job)))
+    Ok(named.or_else(|| CiProvider::detect().map(CredentialSource::Job)))
 }
 
 /// It need not exist.
 pub fn config_path() -> Result<PathBuf, Failure> {
     let usual = || std::env::home_dir().map(|home| home.join(".config/towline/config.yaml"));
-    variable("TOWLINE_CONFIG")
+    env_var("TOWLINE_CONFIG")
         .map(PathBuf::from)
         .or_else(usual)
         .ok_or_else(|| Failure::input("there is no home folder; set TOWLINE_CONFIG"))
@@ -106,7 +106,7 @@ impl Settings {
         let url = parsed_variable::<HubUrl>("TOWLINE_URL")?;
         let token = given_token()?.map(CredentialSource::Given);
         let given_ca = given_ca()?;
-        let is_named = variable("TOWLINE_CONFIG").is_some();
+        let is_named = env_var("TOWLINE_CONFIG").is_some();
         let own = if is_named || token.is_some() { token.clone() } else { job_credential()? };
         let stored = match (
             url.clone().zip(own.clone()),
@@ -197,7 +197,7 @@ impl Settings {
     /// As [`Self::from_env`], but None if nothing names a hub.
     pub fn if_any() -> Result<Option<Self>, Failure> {
         let has_file = config_path().is_ok_and(|path| path.exists());
-        (has_file || variable("TOWLINE_URL").is_some() && variable("TOWLINE_CONFIG").is_none())
+        (has_file || env_var("TOWLINE_URL").is_some() && env_var("TOWLINE_CONFIG").is_none())
             .then(Self::from_env)
             .transpose()
     }
@@ -221,14 +221,14 @@ impl Settings {
         let whole = |path: PathBuf| {
             std::path::absolute(&path).unwrap_or(path).to_string_lossy().into_owned()
         };
-        let ca = variable("TOWLINE_CA")
+        let ca = env_var("TOWLINE_CA")
             .map(|ca| if ca.contains("-----BEGIN") { ca } else { whole(ca.into()) });
         let all = [
             ("TOWLINE_CONFIG", Some(self.file.clone().map(whole).unwrap_or_default())),
-            ("TOWLINE_URL", Some(variable("TOWLINE_URL").unwrap_or_default())),
+            ("TOWLINE_URL", Some(env_var("TOWLINE_URL").unwrap_or_default())),
             ("TOWLINE_CA", ca),
-            ("TOWLINE_TOKEN_FILE", variable("TOWLINE_TOKEN_FILE").map(|path| whole(path.into()))),
-            ("TOWLINE_AUDIENCE", variable("TOWLINE_AUDIENCE")),
+            ("TOWLINE_TOKEN_FILE", env_var("TOWLINE_TOKEN_FILE").map(|path| whole(path.into()))),
+            ("TOWLINE_AUDIENCE", env_var("TOWLINE_AUDIENCE")),
         ];
         all.into_iter().filter_map(|(name, value)| Some((name, value?))).collect()
     }

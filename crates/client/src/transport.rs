@@ -8,9 +8,9 @@ use jiff::Timestamp;
 use parking_lot::Mutex;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
-use towline_api::v1::{Call, Causes, Need};
+use towline_api::v1::{Call, Need, StatusDetails};
 use towline_api::{Credential, HUB_SERVER_NAME, Status};
-use towline_oidc::Unverified;
+use towline_oidc::UnverifiedToken;
 use towline_pki::Trust;
 use towline_runtime::{Backoff, DialError, Dialer, Failure, Loopback, TlsIo, causes, web};
 
@@ -28,7 +28,7 @@ const EXPIRY_MARGIN: Duration = Duration::from_secs(30);
 /// Of an ID token. Only the hub knows a hub token's.
 pub(crate) fn expiry(credential: &Credential) -> Option<Timestamp> {
     match credential {
-        Credential::Id(token) => Unverified::read(token).ok().map(|token| token.expires),
+        Credential::Id(token) => UnverifiedToken::read(token).ok().map(|token| token.expires),
         Credential::Hub(_) => None,
     }
 }
@@ -119,7 +119,7 @@ impl Client {
     fn refusal(&self, code: StatusCode, body: &[u8]) -> Error {
         #[derive(Deserialize)]
         struct Invalid {
-            details: Causes,
+            details: StatusDetails,
         }
         let status = Status::from_response(code, body);
         match serde_json::from_slice(body) {

@@ -68,7 +68,7 @@ fn decode<T: DeserializeOwned>(document: &Document) -> Result<Option<T>, Failure
             _ if document.value["kind"] == "Secret" => "it must be text".to_owned(),
             _ => error.inner().to_string(),
         };
-        Failure::input(format!("{}: {}: {cause}", document.place(&path), error.path()))
+        Failure::input(format!("{}: {}: {cause}", document.location(&path), error.path()))
     })
 }
 
@@ -92,7 +92,7 @@ pub(crate) fn snapshot_of(
             ("v1", "Secret") => snapshot.set_secret(key, decode(document)?),
             ("v1", "ConfigMap") => snapshot.set_config_map(key, decode(document)?),
             (_, "Ingress") => {
-                let place = document.place(&["apiVersion"]);
+                let place = document.location(&["apiVersion"]);
                 return Err(Failure::input(format!(
                     "{place}: an Ingress is networking.k8s.io/v1, not {version:?}"
                 )));

@@ -28,11 +28,11 @@ pub use towline_proxy::{Networks, ProxyOptions, RedisUrl};
 pub use crate::check::{CheckedObject, check_cluster, check_files};
 pub use crate::controller::{AcmeOptions, Publish};
 pub use crate::finding::{Finding, Reason};
-pub use crate::firewall::{InstalledRules, refused};
+pub use crate::firewall::{InstalledRules, rules_failure};
 pub use crate::nginx_defaults::{
-    InvalidNginxChoice, NginxChoice, nginx_configmap_queries, undecided_nginx_configmap,
+    InvalidNginxChoice, NginxConfigMapChoice, nginx_configmap_queries, undecided_nginx_configmap,
 };
 pub use crate::objects::{Address, InvalidAddress};
-pub use crate::run::{Options, record_name, run};
+pub use crate::run::{Options, lease_and_secret_name, run};
 pub use crate::settings::{ValueError, email};
-pub use crate::snapshot::{CONTROLLER, DEFAULT_CLASS_MARK, Selection};
+pub use crate::snapshot::{CONTROLLER, DEFAULT_CLASS_ANNOTATION, Selection};

@@ -23,13 +23,12 @@ const USUAL_NAMES: [&str; 5] = [
 
 /// The value of `--nginx-configmap`.
 #[derive(Debug, Clone, PartialEq, Eq)]
-// RENAME NginxConfigMapChoice
-pub enum NginxChoice {
+pub enum NginxConfigMapChoice {
     Use(ObjectKey),
     Ignore,
 }
 
-/// The text is no [`NginxChoice`].
+/// The text is no [`NginxConfigMapChoice`].
 #[derive(Debug, thiserror::Error)]
 pub enum InvalidNginxChoice {
     #[error("write NAMESPACE/NAME, or none")]
@@ -38,7 +37,7 @@ pub enum InvalidNginxChoice {
     Key(InvalidObjectKey),
 }
 
-impl FromStr for NginxChoice {
+impl FromStr for NginxConfigMapChoice {
     type Err = InvalidNginxChoice;
 
     fn from_str(text: &str) -> Result<Self, InvalidNginxChoice> {
@@ -76,7 +75,7 @@ pub fn undecided_nginx_configmap(object: &serde_json::Value) -> Option<String> {
 
 #[derive(Default)]
 pub(crate) struct NginxDefaults {
-    choice: Option<NginxChoice>,
+    choice: Option<NginxConfigMapChoice>,
     /// The chosen one, or else all that were found. One that is deleted stays as it last was.
     found: BTreeMap<ObjectKey, (BTreeMap<String, String>, NginxConfigMap)>,
     is_deleted: bool,
@@ -85,14 +84,18 @@ pub(crate) struct NginxDefaults {
 }
 
 impl NginxDefaults {
-    pub(crate) fn new(choice: Option<NginxChoice>) -> Self {
+    pub(crate) fn new(choice: Option<NginxConfigMapChoice>) -> Self {
         Self { choice, ..Self::default() }
     }
 
     /// It returns whether anything has changed.
     pub(crate) fn set(&mut self, key: &ObjectKey, object: Option<&ConfigMap>) -> bool {
         let known = self.found.get(key);
-        if self.choice.as_ref().is_some_and(|choice| *choice == NginxChoice::Use(key.clone())) {
+        if self
+            .choice
+            .as_ref()
+            .is_some_and(|choice| *choice == NginxConfigMapChoice::Use(key.clone()))
+        {
             let was_deleted = std::mem::replace(&mut self.is_deleted, object.is_none());
             if was_deleted != self.is_deleted
                 && known.is_some_and(|(data, _)| object.is_none_or(|its| its.data == *data))
@@ -102,8 +105,8 @@ impl NginxDefaults {
         }
         let Some(object) = object else { return false };
         let is_wanted = match &self.choice {
-            Some(NginxChoice::Use(chosen)) => chosen == key,
-            Some(NginxChoice::Ignore) => false,
+            Some(NginxConfigMapChoice::Use(chosen)) => chosen == key,
+            Some(NginxConfigMapChoice::Ignore) => false,
             None => known.is_some() || !self.has_stopped_looking && is_the_controllers(key, object),
         };
         let is_changed = is_wanted && known.is_none_or(|(data, _)| *data != object.data);
@@ -115,7 +118,7 @@ impl NginxDefaults {
     }
 
     pub(crate) fn in_use(&self) -> Option<(&ObjectKey, &NginxConfigMap)> {
-        let Some(NginxChoice::Use(key)) = &self.choice else { return None };
+        let Some(NginxConfigMapChoice::Use(key)) = &self.choice else { return None };
         Some((key, &self.found.get(key)?.1))
     }
 
@@ -163,7 +166,7 @@ impl NginxDefaults {
     pub(crate) fn finding(&self, settings: &Settings, has_class: bool) -> Option<Finding> {
         let finding =
             |text: String, closes| Some(Finding::new(Reason::NginxConfigMap, text).closing(closes));
-        if let Some(NginxChoice::Use(key)) = &self.choice {
+        if let Some(NginxConfigMapChoice::Use(key)) = &self.choice {
             let Some((_, read)) = self.in_use() else {
                 return finding(
                     format!("the ConfigMap {key} of --nginx-configmap does not exist"),

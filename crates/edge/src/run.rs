@@ -10,9 +10,9 @@ use std::time::Duration;
 
 use tokio::time::sleep;
 use towline_api::{Namespace, Period};
-use towline_kube::{Client, Election, ObjectKey};
+use towline_kube::{Client, LeaderElection, ObjectKey};
 use towline_proxy::{AccessLog, Listener, PortPair, Proxy, ProxyOptions};
-use towline_runtime::{Failure, Probed, Probes, bind};
+use towline_runtime::{Failure, HealthSource, ProbeServer, bind};
 
 use crate::controller::{AcmeOptions, Controller, Publish};
 use crate::firewall::InstalledRules;
@@ -44,8 +44,7 @@ pub struct Options {
 }
 
 /// The name of the Lease and of the Secret that the replicas of one class share.
-// RENAME lease_and_secret_name
-pub fn record_name(class: &str) -> String {
+pub fn lease_and_secret_name(class: &str) -> String {
     format!("towline-edge-{class}")
 }
 
@@ -54,8 +53,8 @@ struct Health {
     is_stopping: AtomicBool,
 }
 
-impl Probed for Health {
-    fn hindrance(&self) -> Option<String> {
+impl HealthSource for Health {
+    fn unready_reason(&self) -> Option<String> {
         if self.is_stopping.load(Relaxed) {
             return Some("it is stopping".to_owned());
         }
@@ -63,7 +62,7 @@ impl Probed for Health {
             self.controller
                 .watches
                 .reader
-                .trouble()
+                .outage()
                 .map_or("it has not yet read the cluster".to_owned(), |trouble| trouble.cause)
         };
         (!*self.controller.settled.borrow()).then(cause)
@@ -94,7 +93,7 @@ async fn report_outages(controller: &Controller) -> Infallible {
         let trouble = controller
             .watches
             .reader
-            .trouble()
+            .outage()
             .filter(|trouble| trouble.since.elapsed() >= OUTAGE_INTERVAL);
         match (controller.metrics.is_api_server_away.set(trouble.is_some().into()), trouble) {
             (0, Some(trouble)) => tracing::warn!(
@@ -116,12 +115,12 @@ pub async fn run(
     let Options { selection, namespace, publish, default_certificate, acme, .. } = options;
     let (http_socket, http) = bind(options.http, "--http")?;
     let (https_socket, https) = bind(options.https, "--https")?;
-    let probes = Probes::bind(options.health_listen).await?;
+    let probes = ProbeServer::bind(options.health_listen).await?;
     let publish = match publish {
         Some(publish) => publish,
         None => Publish::Addresses(own_address(http, &client).await.into_iter().collect()),
     };
-    let name = record_name(selection.class.as_ref().map_or("", |class| class.as_str()));
+    let name = lease_and_secret_name(selection.class.as_ref().map_or("", |class| class.as_str()));
     let controller = Arc::new(Controller {
         watches: Watches::new(Arc::new(client), selection),
         table: Default::default(),
@@ -141,7 +140,7 @@ pub async fn run(
     let http_listener = Listener::http(http_socket, controller.routes.clone()).with_ports(ports);
     let https_listener =
         Listener::https(https_socket, controller.routes.clone())?.with_ports(ports);
-    let election = Election::new(controller.client(), namespace.as_str(), &name);
+    let election = LeaderElection::new(controller.client(), namespace.as_str(), &name);
     let health = Arc::new(Health { controller: controller.clone(), is_stopping: false.into() });
 
     // Until then it takes no connection: with half a table, a guarded path could fall to an open route.

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use k8s_openapi::api::{core, discovery, networking};
 use serde::de::DeserializeOwned;
-use towline_kube::{Client, Collection, Direct, Error, Mirror, ObjectKey, Resource};
+use towline_kube::{Client, Collection, Error, Mirror, ObjectKey, Resource, RetryingReader};
 use towline_runtime::Failure;
 
 use crate::snapshot::{Selection, Snapshot};
@@ -15,13 +15,16 @@ const KINDS: usize = 6;
 const SECRETS: &str = "type!=helm.sh/release.v1,type!=kubernetes.io/service-account-token,type!=kubernetes.io/dockerconfigjson";
 
 pub(crate) struct Watches {
-    pub(crate) reader: Direct,
+    pub(crate) reader: RetryingReader,
     pub(crate) snapshot: Mirror<Snapshot>,
 }
 
 impl Watches {
     pub(crate) fn new(client: Arc<Client>, selection: Selection) -> Self {
-        Self { reader: Direct::new(client), snapshot: Mirror::new(Snapshot::new(selection), KINDS) }
+        Self {
+            reader: RetryingReader::new(client),
+            snapshot: Mirror::new(Snapshot::new(selection), KINDS),
+        }
     }
 
     async fn follow_kind<T: DeserializeOwned>(

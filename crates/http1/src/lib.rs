@@ -1,6 +1,6 @@
 //! The parts of HTTP that the edge does not leave to hyper.
 //!
-//! [`Http1`] is a connection to a backend. [`Framing`] follows a client's bytes before hyper parses
+//! [`Http1Connection`] is a connection to a backend. [`Framing`] follows a client's bytes before hyper parses
 //! them. This crate does not know routes or settings.
 
 mod client;
@@ -10,7 +10,7 @@ mod target;
 
 use http::{HeaderName, header};
 
-pub use self::client::{Http1, Loss};
+pub use self::client::{ExchangeError, Http1Connection};
 pub use self::framing::Framing;
 pub use self::target::{RawTarget, escape_target};
 

@@ -4,7 +4,7 @@
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
-use towline_pki::{Passphrase, Unsealing};
+use towline_pki::{DecryptError, Passphrase};
 use towline_runtime::Failure;
 use towline_store::{Dump, Location, Setting, Store};
 
@@ -78,7 +78,7 @@ pub async fn restore(
         Failure::input(format!("cannot restore {name}: {problem}"))
     };
     let plain = passphrase.unseal(PURPOSE, sealed).map_err(|problem| match problem {
-        Unsealing::Wrong => unreadable(&"its passphrase is another, or it is damaged"),
+        DecryptError::Wrong => unreadable(&"its passphrase is another, or it is damaged"),
         other => unreadable(&other),
     })?;
     let contents: Contents = serde_json::from_slice(&plain)
@@ -96,8 +96,9 @@ pub async fn restore(
         None => (folder.own_database()?, Vec::new()),
         Some(url) => {
             let location = Location::Postgres(url.clone());
-            let store =
-                Store::open_as_it_is(&location).await.map_err(database_failure(&location))?;
+            let store = Store::open_without_migrating(&location)
+                .await
+                .map_err(database_failure(&location))?;
             // Before a secret is made, which would then not be that database's.
             if store.is_used().await.map_err(database_failure(&location))? {
                 return Err(Failure::input(database_failure(&location)(

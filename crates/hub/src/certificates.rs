@@ -10,7 +10,9 @@ use parking_lot::Mutex;
 use rustls::ClientConfig;
 use tokio_rustls::TlsAcceptor;
 use towline_api::{HUB_SERVER_NAME, HubUrl, Period, Principal, ReplicaId, Version, v1};
-use towline_pki::{Authority, Certificate, CertificateSlot, Credentials, Profile, Trust, Usage};
+use towline_pki::{
+    Authority, Certificate, CertificateProfile, CertificateSlot, Credentials, Trust, Usage,
+};
 use towline_runtime::{Failure, files};
 
 const OWN_LIFETIME: Period = Period::from_secs(90 * 86_400);
@@ -20,8 +22,7 @@ const CHECK_INTERVAL: Duration = Duration::from_secs(1);
 
 /// PEM files, read again whenever they change.
 #[derive(Clone)]
-// RENAME TlsFiles
-pub struct GivenCertificate {
+pub struct TlsFiles {
     pub chain: PathBuf,
     pub key: PathBuf,
 }
@@ -32,7 +33,7 @@ pub(crate) struct CertificateSettings {
     /// The hub's other names and addresses, such as those of its Service.
     pub(crate) aliases: Vec<String>,
     pub(crate) replica: ReplicaId,
-    pub(crate) tls_files: Option<GivenCertificate>,
+    pub(crate) tls_files: Option<TlsFiles>,
     pub(crate) outer_ca: Option<PathBuf>,
 }
 
@@ -68,7 +69,7 @@ impl MutualTls {
 }
 
 struct ProvidedCertificate {
-    files: GivenCertificate,
+    files: TlsFiles,
     slot: Arc<CertificateSlot>,
     chain: Mutex<Vec<Certificate>>,
 }
@@ -85,17 +86,17 @@ fn issue_own(
             hosts.push(host.to_owned());
         }
     }
-    let base = Profile::new("towline hub", Usage::Server, OWN_LIFETIME);
-    authority.credentials(&Profile { hosts, principal: Some(Principal::Hub), ..base })
+    let base = CertificateProfile::new("towline hub", Usage::Server, OWN_LIFETIME);
+    authority.credentials(&CertificateProfile { hosts, principal: Some(Principal::Hub), ..base })
 }
 
 fn issue_replica(
     authority: &Authority,
     id: ReplicaId,
 ) -> Result<Arc<ClientConfig>, towline_pki::Error> {
-    let base = Profile::new("towline replica", Usage::Client, OWN_LIFETIME);
-    let credentials =
-        authority.credentials(&Profile { principal: Some(Principal::Replica(id)), ..base })?;
+    let base = CertificateProfile::new("towline replica", Usage::Client, OWN_LIFETIME);
+    let credentials = authority
+        .credentials(&CertificateProfile { principal: Some(Principal::Replica(id)), ..base })?;
     Ok(Arc::new(
         Trust::default()
             .with_hub(authority.certificate().digest())
@@ -121,7 +122,7 @@ fn defect(leaf: &Certificate, url: &HubUrl) -> Option<Defect> {
     (!leaf.covers(url.host())).then(|| Defect::OtherHost { host: url.host().to_owned() })
 }
 
-impl GivenCertificate {
+impl TlsFiles {
     fn credentials(&self, chain: &[Certificate]) -> Result<Credentials, files::Error> {
         Credentials::new(chain, &files::read_text(&self.key)?).map_err(|problem| {
             files::Error::content(&self.key, format!("{problem} ({})", self.chain.display()))
@@ -131,7 +132,7 @@ impl GivenCertificate {
 
 impl ProvidedCertificate {
     /// A poor certificate is served all the same: a load balancer in front may not look at it.
-    fn load(files: GivenCertificate, url: &HubUrl) -> Result<Self, files::Error> {
+    fn load(files: TlsFiles, url: &HubUrl) -> Result<Self, files::Error> {
         let chain = files::read_certificates(&files.chain)?;
         if let Some(defect) = defect(&chain[0], url) {
             tracing::warn!(
@@ -219,8 +220,8 @@ impl Certificates {
         Ok(())
     }
 
-    pub(crate) fn about(&self) -> v1::Hub {
-        v1::Hub {
+    pub(crate) fn about(&self) -> v1::HubInfo {
+        v1::HubInfo {
             url: self.url.clone(),
             version: Version::current(),
             ca: self.authority().certificate().to_pem(),

@@ -31,7 +31,7 @@ pub(crate) async fn store_call<T>(
     call: impl Future<Output = Result<T, towline_store::Error>>,
 ) -> Result<T, Status> {
     with_deadline(limits::DATABASE_TIME, call).await.map_err(|cause| match cause {
-        DatabaseError::Store(error) if !error.may_pass() => internal_error(error),
+        DatabaseError::Store(error) if !error.is_transient() => internal_error(error),
         cause => {
             tracing::warn!("a call to the database failed: {cause}");
             Status::unavailable(

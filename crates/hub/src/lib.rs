@@ -49,7 +49,7 @@ pub use towline_pki::Passphrase;
 pub use towline_store::PostgresUrl;
 
 pub use crate::audit::AuditOptions;
-pub use crate::certificates::GivenCertificate;
+pub use crate::certificates::TlsFiles;
 pub use crate::controllers::addons::render_for_hub;
 pub use crate::controllers::planes::PlaneOptions;
 pub use crate::startup::{Options, PodOptions, run};

@@ -12,7 +12,7 @@ use http::StatusCode;
 use parking_lot::Mutex;
 use tokio::time::{Instant, timeout};
 use towline_api::{Period, Status};
-use towline_store::{News, Revision, Store};
+use towline_store::{Delta, Revision, Store};
 
 use crate::database::{DatabaseError, with_deadline};
 use crate::limits;
@@ -25,7 +25,7 @@ const SPACING: Duration = Duration::from_millis(5);
 
 /// The memory that a [`Mirror`] keeps current.
 pub(crate) trait Cache: Send + Sync {
-    fn apply(&self, news: News);
+    fn apply(&self, news: Delta);
 
     /// Forgets every credential and object, since revocations may have been missed.
     fn invalidate(&self);
@@ -136,7 +136,7 @@ impl Mirror {
         .await;
         let began = Instant::now();
         let max_wait = limits::DATABASE_TIME * if progress.revision.is_some() { 1 } else { 3 };
-        let news = with_deadline(max_wait, self.store.news(progress.revision))
+        let news = with_deadline(max_wait, self.store.changes_since(progress.revision))
             .await
             .inspect_err(|cause| self.note_failure(cause))?;
         if let Some(news) = news {

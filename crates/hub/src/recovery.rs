@@ -26,7 +26,8 @@ pub async fn remake_admin_config(storage: &Storage, revoke: bool) -> Result<Reco
             && token.created_by.is_none()
             && token.name.as_ref().is_none_or(|name| name.as_str() == ADMIN_TOKEN_NAME)
     };
-    let stored = store.news(None).await.map_err(&failed)?.into_iter().flat_map(|news| news.tokens);
+    let stored =
+        store.changes_since(None).await.map_err(&failed)?.into_iter().flat_map(|news| news.tokens);
     let earlier: Vec<Token> = stored.map(|record| record.token).filter(is_earlier).collect();
 
     let (record, token) = admin_token();

@@ -10,21 +10,18 @@ use crate::storage::{CA_CHECK_INTERVAL, CA_NAME, OfflineStorage, Storage, databa
 const MAX_EARLIER: usize = 4;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-// RENAME RotationStep
-pub enum Step {
+pub enum RotationStep {
     /// Change nothing.
-    // RENAME Status
-    Look,
+    Status,
     /// Make a new CA. The earlier ones stay trusted.
     Rotate,
     /// Stop trusting the earlier ones: with `force`, even if that locks agents out.
     Finish { force: bool },
 }
 
-/// How things stand after a [`Step`].
+/// How things stand after a [`RotationStep`].
 #[derive(serde::Serialize)]
-// RENAME CaStatus
-pub struct Standing {
+pub struct CaStatus {
     pub digest: Digest,
     /// PEM.
     pub certificate: String,
@@ -32,8 +29,7 @@ pub struct Standing {
     pub earlier: usize,
     /// The clusters whose agents have yet to link with a certificate from this CA.
     #[serde(rename = "behind")]
-    // RENAME pending_clusters
-    pub behind: Vec<ClusterName>,
+    pub pending_clusters: Vec<ClusterName>,
 }
 
 async fn clusters_behind(
@@ -43,30 +39,29 @@ async fn clusters_behind(
     if authority.trusted().len() == 1 {
         return Ok(Vec::new());
     }
-    let found = offline.store.clusters_not_under(authority.certificate().digest()).await;
+    let found = offline.store.clusters_awaiting_ca(authority.certificate().digest()).await;
     found.map_err(database_failure(offline.store.location()))
 }
 
 /// The hub may be running or not.
-// RENAME run_step
-pub async fn take(storage: &Storage, step: Step) -> Result<Standing, Failure> {
+pub async fn run_step(storage: &Storage, step: RotationStep) -> Result<CaStatus, Failure> {
     let offline = OfflineStorage::open(storage).await?;
     let old = &offline.authority;
     let failed = database_failure(offline.store.location());
-    if step != Step::Look && !offline.store.is_current().await.map_err(&failed)? {
+    if step != RotationStep::Status && !offline.store.is_current().await.map_err(&failed)? {
         return Err(Failure::input(
             "an older towline keeps this hub, and could not read a new CA; upgrade the hub first",
         ));
     }
     let mut left = clusters_behind(&offline, old).await?;
     let new = match step {
-        Step::Rotate if old.trusted().len() > MAX_EARLIER => {
+        RotationStep::Rotate if old.trusted().len() > MAX_EARLIER => {
             return Err(Failure::failed(format!(
                 "{MAX_EARLIER} earlier CAs are still trusted, which is the limit; run this with --finish first"
             )));
         }
-        Step::Rotate => Some(old.successor(CA_NAME)?),
-        Step::Finish { force: false } if !left.is_empty() => {
+        RotationStep::Rotate => Some(old.successor(CA_NAME)?),
+        RotationStep::Finish { force: false } if !left.is_empty() => {
             let names: Vec<_> = left.iter().take(10).map(ClusterName::as_str).collect();
             return Err(Failure::failed(format!(
                 "the agents of {} clusters have not linked since the rotation, and would be locked out: {}; \
@@ -75,14 +70,16 @@ pub async fn take(storage: &Storage, step: Step) -> Result<Standing, Failure> {
                 names.join(", ")
             )));
         }
-        Step::Finish { .. } if old.trusted().len() > 1 => Some(old.without_earlier()?),
-        Step::Finish { .. } | Step::Look => None,
+        RotationStep::Finish { .. } if old.trusted().len() > 1 => {
+            Some(old.with_previous_retired()?)
+        }
+        RotationStep::Finish { .. } | RotationStep::Status => None,
     };
     if let Some(new) = &new {
         offline.replace_authority(new).await?;
         // Until every hub that runs has read of it.
         tokio::time::sleep(2 * CA_CHECK_INTERVAL).await;
-        if step == Step::Rotate {
+        if step == RotationStep::Rotate {
             left = clusters_behind(&offline, new).await?;
         }
     }
@@ -90,5 +87,5 @@ pub async fn take(storage: &Storage, step: Step) -> Result<Standing, Failure> {
     let now = new.as_ref().unwrap_or(old);
     let digest = now.certificate().digest();
     let certificate = now.certificate().to_pem();
-    Ok(Standing { digest, certificate, earlier: now.trusted().len() - 1, behind: left })
+    Ok(CaStatus { digest, certificate, earlier: now.trusted().len() - 1, pending_clusters: left })
 }

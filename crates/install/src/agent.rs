@@ -2,10 +2,10 @@
 
 use k8s_openapi::api::rbac::v1::ClusterRoleBinding;
 use serde_json::{Map, Value};
-use towline_addon::Note;
-use towline_agent::Membership;
+use towline_addon::ApplyEvent;
+use towline_agent::EnrolmentInfo;
 use towline_api::v1::NewJoinToken;
-use towline_api::v1::{self, NewCluster, Relabel};
+use towline_api::v1::{self, NewCluster, RelabelRequest};
 use towline_api::{ClusterName, Group, HubUrl, JoinToken, Labels, Namespace, Period};
 use towline_client::Client;
 use towline_kube::{Api, ClusterDomain};
@@ -14,9 +14,9 @@ use towline_runtime::Failure;
 
 use crate::cluster_dns::is_loopback;
 use crate::installation::{Installation, Reporter, Target, restart_if_not_serving};
-use crate::installer::Recipe;
+use crate::installer::Installer;
 use crate::manifests::agent::{JOIN_KEY, build, join_secret};
-use crate::options::{AgentOptions, Changes};
+use crate::options::{AgentOptions, OptionChanges};
 use crate::part::Part;
 use crate::views::{RbacObject, unless_forbidden};
 
@@ -24,9 +24,8 @@ use crate::views::{RbacObject, unless_forbidden};
 const JOIN_TTL: Period = Period::from_secs(6 * 3600);
 
 #[derive(Default)]
-// RENAME AgentInstaller
-pub struct Wanted {
-    pub changes: Changes,
+pub struct AgentInstaller {
+    pub changes: OptionChanges,
     /// With one, the hub is not asked for another.
     pub join: Option<JoinToken>,
     pub labels: Labels,
@@ -35,34 +34,30 @@ pub struct Wanted {
     pub adopt: bool,
 }
 
-// RENAME InstalledAgent
-pub struct Installed {
+pub struct InstalledAgent {
     pub namespace: Namespace,
     pub cluster: ClusterName,
     pub hub: HubUrl,
     pub domain: Option<ClusterDomain>,
     /// Whether a request has passed through its tunnel. With no config for its hub, none can be sent.
-    // RENAME is_tunnel_verified
-    pub is_proven: bool,
+    pub is_tunnel_verified: bool,
     /// The groups that it binds to `cluster-admin`.
-    // RENAME admin_groups
-    pub bound: Vec<Group>,
+    pub admin_groups: Vec<Group>,
     /// The only ones that it serves.
-    // RENAME allowed_groups
-    pub allowed: Option<Vec<Group>>,
+    pub allowed_groups: Option<Vec<Group>>,
 }
 
-pub(crate) fn belongs_to_hub(member: &Membership, hub: &v1::Hub) -> bool {
+pub(crate) fn belongs_to_hub(member: &EnrolmentInfo, hub: &v1::HubInfo) -> bool {
     member.ca == hub.ca || member.hub == hub.url
 }
 
 /// A hub that the user has a config for.
 struct ConfiguredHub<'a> {
     client: &'a Client,
-    about: v1::Hub,
+    about: v1::HubInfo,
 }
 
-impl Recipe for Wanted {
+impl Installer for AgentInstaller {
     const PART: Part = Part::Agent;
 
     fn objects(
@@ -79,12 +74,12 @@ impl Recipe for Wanted {
     }
 }
 
-impl Wanted {
+impl AgentInstaller {
     /// The hub to register with and to check through: none if the agent is, or is to be, another's.
     async fn matching_hub<'a>(
         &self,
         client: Option<&'a Client>,
-        member: Option<&Membership>,
+        member: Option<&EnrolmentInfo>,
         reporter: Reporter<'_>,
     ) -> Result<Option<ConfiguredHub<'a>>, Failure> {
         let Some(client) = client else { return Ok(None) };
@@ -93,7 +88,7 @@ impl Wanted {
             Ok(about) => about,
             Err(error) if is_needed => return Err(error.into()),
             Err(error) => {
-                reporter(Note::Warning(format!("the tunnel will not be checked: {error}")));
+                reporter(ApplyEvent::Warning(format!("the tunnel will not be checked: {error}")));
                 return Ok(None);
             }
         };
@@ -103,7 +98,7 @@ impl Wanted {
             (None, None) => true,
         };
         if let (false, None, Some(member)) = (is_its, &self.join, member) {
-            reporter(Note::Warning(format!(
+            reporter(ApplyEvent::Warning(format!(
                 "the agent stays with the hub at {}; to move it to {}, give --rejoin",
                 member.hub, about.url
             )));
@@ -116,7 +111,7 @@ impl Wanted {
         &self,
         hub: &ConfiguredHub<'_>,
         name: &ClusterName,
-        member: Option<&Membership>,
+        member: Option<&EnrolmentInfo>,
     ) -> Result<Option<bool>, Failure> {
         let known = hub.client.cluster(name).await?;
         match (&known, member) {
@@ -137,7 +132,7 @@ impl Wanted {
         target: &Target,
         hub: Option<&Client>,
         reporter: Reporter<'_>,
-    ) -> Result<Installed, Failure> {
+    ) -> Result<InstalledAgent, Failure> {
         self.install_at(&target.find(Part::Agent).await?, hub, reporter).await
     }
 
@@ -146,7 +141,7 @@ impl Wanted {
         installation: &Installation,
         hub: Option<&Client>,
         reporter: Reporter<'_>,
-    ) -> Result<Installed, Failure> {
+    ) -> Result<InstalledAgent, Failure> {
         let earlier = installation.options().await;
         // One who may not read those is told all that they lack.
         let mut options: AgentOptions =
@@ -227,14 +222,14 @@ impl Wanted {
         }
         match (&registration, &member, &hub) {
             (Some((_, name, false)), Some(_), _) if !self.rejoin => {
-                reporter(Note::Warning(format!(
+                reporter(ApplyEvent::Warning(format!(
                     "the hub had no cluster \"{name}\", so it is added again, with only this run's labels"
                 )));
             }
             (None, Some(member), Some(ConfiguredHub { about, .. }))
                 if options.hub.is_none() && member.hub != about.url =>
             {
-                reporter(Note::Warning(format!(
+                reporter(ApplyEvent::Warning(format!(
                     "the agent dials {}; if that is gone, give --hub {}",
                     member.hub, about.url
                 )));
@@ -271,25 +266,25 @@ impl Wanted {
                 client
                     .relabel(
                         &member.cluster,
-                        &Relabel { set: self.labels.clone(), remove: Vec::new() },
+                        &RelabelRequest { set: self.labels.clone(), remove: Vec::new() },
                     )
                     .await?;
             }
             client
                 .wait_for_cluster(&member.cluster, installation.timeout, |cause| {
-                    reporter(Note::Waiting(cause.to_owned()))
+                    reporter(ApplyEvent::Waiting(cause.to_owned()))
                 })
                 .await?;
         }
-        let Membership { cluster, hub: url, .. } = member;
-        Ok(Installed {
+        let EnrolmentInfo { cluster, hub: url, .. } = member;
+        Ok(InstalledAgent {
             namespace: installation.namespace.clone(),
             cluster,
             hub: url,
             domain,
-            is_proven: hub.is_some(),
-            bound: options.bound_groups(),
-            allowed: options.allow_groups,
+            is_tunnel_verified: hub.is_some(),
+            admin_groups: options.bound_groups(),
+            allowed_groups: options.allow_groups,
         })
     }
 }
@@ -315,7 +310,7 @@ async fn warn_of_other_bindings(
             .find(|group| binding.subjects.iter().any(|subject| subject.name == group.as_str()));
         if let Some(group) = group.filter(|_| !is_own && binding.binds_cluster_admin()) {
             let name = &binding.metadata.name;
-            reporter(Note::Warning(format!(
+            reporter(ApplyEvent::Warning(format!(
                 "the ClusterRoleBinding {name} binds {group} to cluster-admin all the same"
             )));
         }

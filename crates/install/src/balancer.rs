@@ -4,39 +4,37 @@ use std::net::IpAddr;
 
 use k8s_openapi::api::core::v1 as core;
 use serde_json::{Map, Value};
-use towline_addon::Note;
+use towline_addon::ApplyEvent;
 use towline_api::Namespace;
 use towline_balancer::Pools;
 use towline_kube::{Api, PartialObject};
 use towline_runtime::Failure;
 
 use crate::installation::{Installation, Reporter, Target, restart_if_not_serving};
-use crate::installer::Recipe;
+use crate::installer::Installer;
 use crate::manifests::POD_SECURITY_LABEL;
 use crate::manifests::balancer::build;
-use crate::options::{BalancerOptions, Changes};
+use crate::options::{BalancerOptions, OptionChanges};
 use crate::part::Part;
 use crate::views::{Node, unless_forbidden};
 
 /// Node objects are large, and a pool that holds one node's address mostly holds its neighbours' too.
 const NODES_CHECKED: u32 = 100;
 
-// RENAME BalancerInstaller
-pub struct Wanted {
-    pub changes: Changes,
+pub struct BalancerInstaller {
+    pub changes: OptionChanges,
     /// Services may lose addresses that have left the pools.
     pub renumber: bool,
     pub adopt: bool,
 }
 
-// RENAME InstalledBalancer
-pub struct Installed {
+pub struct InstalledBalancer {
     pub namespace: Namespace,
     pub pools: Pools,
     pub nodes: u64,
 }
 
-impl Recipe for Wanted {
+impl Installer for BalancerInstaller {
     const PART: Part = Part::Balancer;
 
     fn objects(
@@ -49,12 +47,12 @@ impl Recipe for Wanted {
     }
 }
 
-impl Wanted {
+impl BalancerInstaller {
     pub async fn install(
         &self,
         target: &Target,
         reporter: Reporter<'_>,
-    ) -> Result<Installed, Failure> {
+    ) -> Result<InstalledBalancer, Failure> {
         let installation = target.find(Self::PART).await?;
         let earlier = installation.earlier_options(self).await?.unwrap_or_default();
         let mut options: BalancerOptions = self.changes.merged_over(&earlier)?;
@@ -67,7 +65,7 @@ impl Wanted {
             check_allocations_are_kept(
                 &installation,
                 &pools,
-                &Changes::default().merged_over(&earlier)?,
+                &OptionChanges::default().merged_over(&earlier)?,
             )
             .await?;
         }
@@ -83,11 +81,11 @@ impl Wanted {
         let workload = installation.workload().await?.unwrap_or_default();
         let nodes = workload.status.ready_pods;
         if nodes == 0 {
-            reporter(Note::Warning(
+            reporter(ApplyEvent::Warning(
                 "no node runs it, so nothing gets an address; check --node-selector".to_owned(),
             ));
         }
-        Ok(Installed { namespace: installation.namespace, pools, nodes })
+        Ok(InstalledBalancer { namespace: installation.namespace, pools, nodes })
     }
 }
 
@@ -127,9 +125,12 @@ async fn check_allocations_are_kept(
     earlier: &BalancerOptions,
 ) -> Result<(), Failure> {
     let Ok(old) = earlier.pools() else { return Ok(()) };
-    let mut given =
-        towline_balancer::given(&installation.client, &installation.namespace, &earlier.classes())
-            .await?;
+    let mut given = towline_balancer::allocated_addresses(
+        &installation.client,
+        &installation.namespace,
+        &earlier.classes(),
+    )
+    .await?;
     given.retain(|(address, _)| !pools.contains(*address));
     let Some((address, service)) = given.first() else { return Ok(()) };
     let others = (given.len() > 1).then(|| format!(", and {} more would go", given.len() - 1));

@@ -4,13 +4,13 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use k8s_openapi::api::core::v1::Service;
-use towline_kube::{Api, Client, ClusterDomain, Direct, cluster_domain};
+use towline_kube::{Api, Client, ClusterDomain, RetryingReader, cluster_domain};
 
 const DOMAIN_TIMEOUT: Duration = Duration::from_secs(20);
 
 /// Asks the cluster itself for its domain.
 pub(crate) async fn discover_domain(client: &Arc<Client>) -> Option<ClusterDomain> {
-    tokio::time::timeout(DOMAIN_TIMEOUT, cluster_domain(&Direct::new(client.clone()), None))
+    tokio::time::timeout(DOMAIN_TIMEOUT, cluster_domain(&RetryingReader::new(client.clone()), None))
         .await
         .ok()
         .flatten()

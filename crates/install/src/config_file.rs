@@ -5,16 +5,14 @@ use std::path::{Path, PathBuf};
 use towline_api::HubConfig;
 use towline_runtime::{Failure, files, yaml};
 
-// RENAME ConfigOutcome
-pub enum Written {
+pub enum ConfigOutcome {
     /// With where an earlier one for another hub now is.
     Config { path: PathBuf, earlier: Option<PathBuf> },
     /// It holds the user's login to this hub.
-    // RENAME Unchanged
-    Left(PathBuf),
+    Unchanged(PathBuf),
 }
 
-pub(crate) fn write(path: &Path, config: &HubConfig) -> Result<Written, Failure> {
+pub(crate) fn write(path: &Path, config: &HubConfig) -> Result<ConfigOutcome, Failure> {
     let text = files::read_optional(path)?.filter(|text| !text.trim().is_empty());
     let mut earlier = None;
     if let Some(text) = text {
@@ -22,7 +20,7 @@ pub(crate) fn write(path: &Path, config: &HubConfig) -> Result<Written, Failure>
             files::Error::content(path, format!("it is no towline config ({problem}); set TOWLINE_CONFIG to another file, and run this again"))
         })?;
         if old.login.is_some() && old.url == config.url {
-            return Ok(Written::Left(path.to_owned()));
+            return Ok(ConfigOutcome::Unchanged(path.to_owned()));
         }
         if old.token.id != config.token.id {
             let names =
@@ -32,7 +30,7 @@ pub(crate) fn write(path: &Path, config: &HubConfig) -> Result<Written, Failure>
         }
     }
     files::write_config(path, &yaml::write(config))?;
-    Ok(Written::Config { path: path.to_owned(), earlier })
+    Ok(ConfigOutcome::Config { path: path.to_owned(), earlier })
 }
 
 #[cfg(test)]
@@ -60,7 +58,7 @@ mod tests {
         assert_eq!(folder.path().read_dir().unwrap().count(), 3);
 
         write(&path, &config(4, Some("people"))).unwrap();
-        assert!(matches!(write(&path, &config(5, None)), Ok(Written::Left(_))));
+        assert!(matches!(write(&path, &config(5, None)), Ok(ConfigOutcome::Unchanged(_))));
         std::fs::write(&path, "apiVersion: v1").unwrap();
         assert!(write(&path, &config(5, None)).is_err());
     }

@@ -4,41 +4,40 @@ use k8s_openapi::api::core::v1::{ConfigMap, Service};
 use k8s_openapi::api::networking::v1::IngressClass;
 use serde::Deserialize;
 use serde_json::{Map, Value};
-use towline_addon::Note;
+use towline_addon::ApplyEvent;
 use towline_api::{Namespace, Period};
 use towline_edge::{
-    DEFAULT_CLASS_MARK, NginxChoice, nginx_configmap_queries, undecided_nginx_configmap,
+    DEFAULT_CLASS_ANNOTATION, NginxConfigMapChoice, nginx_configmap_queries,
+    undecided_nginx_configmap,
 };
 use towline_kube::{Api, Page, PartialObject, Resource};
-use towline_ready::{Goal, Which};
+use towline_ready::{ObjectSelection, WaitCriteria};
 use towline_runtime::Failure;
 
 use crate::installation::{Installation, Reporter, Target, restart_if_not_serving};
-use crate::installer::Recipe;
+use crate::installer::Installer;
 use crate::manifests::edge::{REDIS_KEY, build};
 pub use crate::options::RuleFiles;
-use crate::options::{Changes, EdgeOptions};
+use crate::options::{EdgeOptions, OptionChanges};
 use crate::part::Part;
 use crate::views::{self, Workload, unless_forbidden};
 
 /// A balancer in the cluster answers well within this. A cloud's takes minutes, and the edge serves meanwhile.
 const ADDRESS_TIMEOUT: Period = Period::from_secs(10);
 
-// RENAME EdgeInstaller
-pub struct Wanted {
-    pub changes: Changes,
+pub struct EdgeInstaller {
+    pub changes: OptionChanges,
     pub adopt: bool,
 }
 
-// RENAME InstalledEdge
-pub struct Installed {
+pub struct InstalledEdge {
     pub namespace: Namespace,
     pub class: String,
     /// Empty if its Service has none yet.
     pub addresses: Vec<String>,
 }
 
-impl Recipe for Wanted {
+impl Installer for EdgeInstaller {
     const PART: Part = Part::Edge;
 
     fn objects(
@@ -50,7 +49,7 @@ impl Recipe for Wanted {
     }
 }
 
-impl Wanted {
+impl EdgeInstaller {
     fn options(&self, earlier: Option<&Map<String, Value>>) -> Result<EdgeOptions, Failure> {
         let options: EdgeOptions = self.changes.merged_over(earlier.unwrap_or(&Map::new()))?;
         options.check()?;
@@ -61,7 +60,7 @@ impl Wanted {
         &self,
         target: &Target,
         reporter: Reporter<'_>,
-    ) -> Result<Installed, Failure> {
+    ) -> Result<InstalledEdge, Failure> {
         let installation = target.find(Self::PART).await?;
         let mut options = self.options(installation.earlier_options(self).await?.as_ref())?;
         let before = installation.workload().await?;
@@ -83,16 +82,16 @@ impl Wanted {
             )
             .await?;
         if options.publish_address.is_none() {
-            let own = Which::Named(Self::PART.name().to_owned());
+            let own = ObjectSelection::Named(Self::PART.name().to_owned());
             let time = ADDRESS_TIMEOUT.min(installation.timeout);
             installation
-                .outcome(Resource::of::<Service>(), own, Goal::default(), time, reporter)
+                .outcome(Resource::of::<Service>(), own, WaitCriteria::default(), time, reporter)
                 .await?;
         }
         let workload = installation.workload().await?.unwrap_or_default();
         let addresses =
             published_addresses(&workload, installation.service::<views::Service>().await?.status);
-        Ok(Installed {
+        Ok(InstalledEdge {
             namespace: installation.namespace,
             class: options.class().to_owned(),
             addresses,
@@ -107,8 +106,8 @@ async fn check_nginx_configmap(
     reporter: Reporter<'_>,
 ) -> Result<(), Failure> {
     match options.nginx_configmap.as_deref().map(str::parse).transpose().map_err(Failure::input)? {
-        Some(NginxChoice::Ignore) => {}
-        Some(NginxChoice::Use(key)) => {
+        Some(NginxConfigMapChoice::Ignore) => {}
+        Some(NginxConfigMapChoice::Use(key)) => {
             let api = Api::<ConfigMap>::namespaced(&installation.client, &key.namespace)
                 .with_field("metadata.name", &key.name)
                 .view::<PartialObject>();
@@ -127,7 +126,7 @@ async fn check_nginx_configmap(
                 all.extend(page.into_iter().flat_map(|page| page.items));
             }
             if let Some(text) = all.iter().find_map(undecided_nginx_configmap) {
-                reporter(Note::Warning(format!(
+                reporter(ApplyEvent::Warning(format!(
                     "{text}; until then, Ingresses that were written for ingress-nginx stay closed"
                 )));
             }
@@ -145,8 +144,8 @@ async fn warn_of_another_default(
         Api::<IngressClass>::all(&installation.client).view::<PartialObject>().list().await;
     for class in unless_forbidden(classes)?.unwrap_or_default() {
         let name = &class.metadata.name;
-        if name != own && class.metadata.annotation(DEFAULT_CLASS_MARK) == Some("true") {
-            reporter(Note::Warning(format!(
+        if name != own && class.metadata.annotation(DEFAULT_CLASS_ANNOTATION) == Some("true") {
+            reporter(ApplyEvent::Warning(format!(
                 "the IngressClass {name} is a default too, so two controllers may serve an Ingress that names no class"
             )));
         }

@@ -8,8 +8,7 @@ use crate::installation::Installation;
 use crate::manifests;
 use crate::part::Part;
 
-// RENAME Installer
-pub trait Recipe {
+pub trait Installer {
     const PART: Part;
 
     /// With this run's options over the `earlier` ones. It reads no secret of the cluster's.
@@ -32,7 +31,7 @@ pub trait Recipe {
             };
             let mut objects = self.objects(&namespace, earlier.as_ref())?;
             if let Some(found) = found {
-                towline_kube::openshift::leave_ids_to_cluster(&found.client, &mut objects).await?;
+                towline_kube::openshift::remove_fixed_ids(&found.client, &mut objects).await?;
             }
             Ok([manifests::namespace(Self::PART, &namespace)].into_iter().chain(objects).collect())
         }
@@ -43,7 +42,7 @@ impl Installation {
     /// Those of the run before, once it is sure that the user has the rights for this one.
     pub(crate) async fn earlier_options(
         &self,
-        installer: &impl Recipe,
+        installer: &impl Installer,
     ) -> Result<Option<Map<String, Value>>, Failure> {
         let earlier = self.options().await;
         // One who may not read those is told all that they lack.

@@ -22,6 +22,6 @@ pub mod upgrade;
 mod views;
 
 pub use installation::{Installation, Reporter, Target};
-pub use installer::Recipe;
-pub use options::{Changes, Variable};
+pub use installer::Installer;
+pub use options::{OptionChanges, Variable};
 pub use part::Part;

@@ -7,8 +7,8 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use towline_api::{ClusterName, HubUrl, Namespace, Version, v1};
 use towline_client::Client;
-use towline_kube::{ClusterDomain, Service};
-use towline_ready::{Finding, State};
+use towline_kube::{ClusterDomain, ServiceAddresses};
+use towline_ready::{ObjectReport, ReadinessState};
 use towline_runtime::Failure;
 
 use crate::cluster_dns::{discover_domain, service_host};
@@ -23,19 +23,18 @@ const HUB_TIMEOUT: Duration = Duration::from_secs(10);
 #[serde(rename_all = "camelCase")]
 pub struct StatusReport {
     pub cluster_domain: Option<ClusterDomain>,
-    pub parts: Vec<Standing>,
+    pub parts: Vec<PartStatus>,
     /// What could not be looked at, and why.
     pub warnings: Vec<String>,
 }
 
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
-// RENAME PartStatus
-pub struct Standing {
+pub struct PartStatus {
     pub part: Part,
     /// None for a hub that runs elsewhere.
     pub namespace: Option<Namespace>,
-    pub state: State,
+    pub state: ReadinessState,
     pub reason: String,
     pub image: Option<String>,
     /// As the hub tells it, which takes a config.
@@ -69,12 +68,12 @@ pub struct ClusterCounts {
 
 /// What the hub says of itself.
 struct HubInfo {
-    about: v1::Hub,
+    about: v1::HubInfo,
     clusters: Option<Vec<v1::Cluster>>,
 }
 
-impl Standing {
-    fn new(part: Part, state: State, reason: String) -> Self {
+impl PartStatus {
+    fn new(part: Part, state: ReadinessState, reason: String) -> Self {
         Self {
             part,
             namespace: None,
@@ -102,7 +101,7 @@ impl Standing {
 }
 
 /// The reason at the bottom of the first chain of causes.
-fn root_cause(finding: &Finding) -> String {
+fn root_cause(finding: &ObjectReport) -> String {
     finding.causes.first().map_or_else(
         || finding.reason.clone(),
         |cause| format!("{}: {}", cause.title(false), root_cause(cause)),
@@ -111,14 +110,14 @@ fn root_cause(finding: &Finding) -> String {
 
 impl Installation {
     /// With no more than the cluster knows. None if it does not run.
-    pub(crate) async fn part_status(&self) -> Result<Option<(Standing, Workload)>, Failure> {
+    pub(crate) async fn part_status(&self) -> Result<Option<(PartStatus, Workload)>, Failure> {
         let (Some(deployment), Some(finding)) = (self.workload().await?, self.finding().await?)
         else {
             return Ok(None);
         };
-        let state = finding.state.unwrap_or(State::Unknown);
+        let state = finding.state.unwrap_or(ReadinessState::Unknown);
         let reason = match (state, self.last_log_line().await) {
-            (State::Ready, _) => finding.reason.clone(),
+            (ReadinessState::Ready, _) => finding.reason.clone(),
             (_, Some(words)) => format!("{}; it says: {words}", finding.reason),
             (_, None) => root_cause(&finding),
         };
@@ -129,7 +128,13 @@ impl Installation {
             .env_value("TOWLINE_POOL")
             .map(|all| all.split(';').map(str::to_owned).collect());
         Ok(Some((
-            Standing { namespace, image, class, pools, ..Standing::new(self.part, state, reason) },
+            PartStatus {
+                namespace,
+                image,
+                class,
+                pools,
+                ..PartStatus::new(self.part, state, reason)
+            },
             deployment,
         )))
     }
@@ -140,15 +145,15 @@ impl Installation {
         domain: Option<&ClusterDomain>,
     ) -> Result<Addresses, Failure> {
         let found: Value = self.service().await?;
-        let service = Service::from(&found);
+        let service = ServiceAddresses::from(&found);
         let inside = service
-            .inside(domain.map(|domain| &domain.value))
+            .dns_url(domain.map(|domain| &domain.value))
             .into_iter()
             .chain(service.cluster_ips());
         let mut outside: Vec<_> = url
             .into_iter()
             .filter(|url| service_host(url.host()).is_none())
-            .chain(service.outside())
+            .chain(service.load_balancer_urls())
             .map(|url| url.to_string())
             .collect();
         outside.dedup();
@@ -225,8 +230,10 @@ async fn add_cluster_parts(
                     .and_then(|hub_info| hub_info.clusters.as_ref());
                 let known = known.into_iter().flatten().find(|one| one.name == member.cluster);
                 part_status.version = known.and_then(|one| one.agent_version.clone());
-                if part_status.state == State::Ready && known.is_some_and(|one| !one.connected) {
-                    part_status.state = State::Progressing;
+                if part_status.state == ReadinessState::Ready
+                    && known.is_some_and(|one| !one.connected)
+                {
+                    part_status.state = ReadinessState::Progressing;
                     part_status.reason = "its pod runs, but the hub has no link from it".to_owned();
                 }
                 part_status.cluster = Some(member.cluster);
@@ -265,21 +272,22 @@ pub async fn report(
         Err(failure) => report.warnings.push(format!("no cluster was looked at: {failure}")),
     }
     let url = config.settings().url().to_string();
-    let is_at_url = |one: &&mut Standing| {
+    let is_at_url = |one: &&mut PartStatus| {
         one.addresses.inside.iter().chain(&one.addresses.outside).any(|own| *own == url)
     };
     if let (Err(cause), Some(installed)) = (&hub_info, report.parts.iter_mut().find(is_at_url)) {
-        if installed.state == State::Ready {
-            installed.state = State::Unknown;
+        if installed.state == ReadinessState::Ready {
+            installed.state = ReadinessState::Unknown;
             installed.reason = format!("its pods are ready, but: {cause}");
         }
         return Ok(report);
     }
-    let mut part_status = Standing::new(Part::Hub, State::Ready, "it answers".to_owned());
+    let mut part_status =
+        PartStatus::new(Part::Hub, ReadinessState::Ready, "it answers".to_owned());
     match hub_info {
         Ok(hub_info) => part_status.add_hub_info(&hub_info),
         Err(cause) => {
-            part_status.state = State::Unknown;
+            part_status.state = ReadinessState::Unknown;
             part_status.reason = cause.to_string();
         }
     }

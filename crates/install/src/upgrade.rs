@@ -8,13 +8,13 @@ use futures_util::stream::iter;
 use serde::Serialize;
 use serde_json::json;
 use towline_api::{ClusterName, Image, Labels, Period, v1};
-use towline_client::{Client, WantedKubeconfig};
-use towline_kube::Source;
+use towline_client::{Client, KubeconfigRequest};
+use towline_kube::ConfigSource;
 use towline_runtime::Failure;
 
 use crate::agent::{self, belongs_to_hub};
 use crate::installation::{Installation, Target};
-use crate::options::{AgentOptions, Changes};
+use crate::options::{AgentOptions, OptionChanges};
 use crate::part::Part;
 use crate::{manifests, permissions};
 
@@ -22,16 +22,14 @@ use crate::{manifests, permissions};
 const MAX_CONCURRENT_UPGRADES: usize = 25;
 const TOKEN_TTL: Period = Period::from_secs(86_400);
 
-// RENAME TargetImage
-pub enum Release {
+pub enum TargetImage {
     Image(Image),
     /// Of whichever image each agent has.
     Tag(String),
 }
 
-// RENAME FleetUpgrade
-pub struct Wanted {
-    pub release: Release,
+pub struct FleetUpgrade {
+    pub release: TargetImage,
     /// In this order. With none, all that have the labels, by name.
     pub clusters: Vec<ClusterName>,
     pub labels: Labels,
@@ -43,8 +41,7 @@ pub struct Wanted {
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "lowercase")]
-// RENAME UpgradeOutcome
-pub enum Fate {
+pub enum UpgradeOutcome {
     Upgraded,
     Unchanged,
     /// The hub cannot upgrade it.
@@ -55,11 +52,10 @@ pub enum Fate {
 }
 
 #[derive(Serialize)]
-// RENAME ClusterUpgrade
-pub struct Line {
+pub struct ClusterUpgrade {
     pub cluster: ClusterName,
     pub wave: Option<usize>,
-    pub result: Fate,
+    pub result: UpgradeOutcome,
     pub reason: String,
 }
 
@@ -79,7 +75,7 @@ enum SkipReason {
 /// Finds the cluster's agent for this hub.
 async fn locate(
     target: &Target,
-    hub: &v1::Hub,
+    hub: &v1::HubInfo,
     name: &ClusterName,
 ) -> Result<Result<Installation, SkipReason>, Failure> {
     let namespace = Part::Agent.default_namespace();
@@ -106,43 +102,43 @@ async fn locate(
     Ok(Err(SkipReason::NotFromInstall))
 }
 
-impl Wanted {
+impl FleetUpgrade {
     async fn upgrade_cluster(
         &self,
         hub: &Client,
-        about: &v1::Hub,
-        source: Source,
+        about: &v1::HubInfo,
+        source: ConfigSource,
         name: &ClusterName,
-    ) -> Result<(Fate, String), Failure> {
+    ) -> Result<(UpgradeOutcome, String), Failure> {
         if !hub.cluster(name).await?.is_some_and(|cluster| cluster.connected) {
-            return Ok((Fate::Skipped, SkipReason::Disconnected.to_string()));
+            return Ok((UpgradeOutcome::Skipped, SkipReason::Disconnected.to_string()));
         }
         let target = Target {
-            client: Arc::new(towline_kube::Client::as_its_user(source).await?),
+            client: Arc::new(towline_kube::Client::as_kubeconfig_user(source).await?),
             namespace: None,
             timeout: self.timeout,
         };
         let installation = match locate(&target, about, name).await? {
             Ok(installation) => installation,
-            Err(why) => return Ok((Fate::Skipped, why.to_string())),
+            Err(why) => return Ok((UpgradeOutcome::Skipped, why.to_string())),
         };
         let before = installation.workload().await?.unwrap_or_default();
         let had: Image = before.image().unwrap_or_default().parse().map_err(Failure::failed)?;
         let image = match &self.release {
-            Release::Image(image) => image.clone(),
-            Release::Tag(tag) => had.with_tag(tag).map_err(Failure::input)?,
+            TargetImage::Image(image) => image.clone(),
+            TargetImage::Tag(tag) => had.with_tag(tag).map_err(Failure::input)?,
         };
-        let changes = Changes {
+        let changes = OptionChanges {
             set: [("image".to_owned(), json!(image))].into_iter().collect(),
             unset: Vec::new(),
         };
-        agent::Wanted { changes, ..agent::Wanted::default() }
+        agent::AgentInstaller { changes, ..agent::AgentInstaller::default() }
             .install_at(&installation, Some(hub), &drop)
             .await?;
         Ok(if image == had {
-            (Fate::Unchanged, format!("it has {image}"))
+            (UpgradeOutcome::Unchanged, format!("it has {image}"))
         } else {
-            (Fate::Upgraded, format!("from {had} to {image}"))
+            (UpgradeOutcome::Upgraded, format!("from {had} to {image}"))
         })
     }
 
@@ -171,8 +167,12 @@ impl Wanted {
     }
 
     /// `report` is told of each cluster as it is done.
-    pub async fn run(&self, hub: &Client, report: impl Fn(&Line)) -> Result<Vec<Line>, Failure> {
-        if let Release::Tag(tag) = &self.release {
+    pub async fn run(
+        &self,
+        hub: &Client,
+        report: impl Fn(&ClusterUpgrade),
+    ) -> Result<Vec<ClusterUpgrade>, Failure> {
+        if let TargetImage::Tag(tag) = &self.release {
             let whole = |_| {
                 Failure::input(
                     "--tag takes only what follows the colon; a whole name goes in --image",
@@ -189,17 +189,17 @@ impl Wanted {
             .filter(|role| *role == v1::Role::Administrator)
             .map(|_| Some(TOKEN_TTL));
         let issued = hub
-            .kubeconfig(WantedKubeconfig {
+            .kubeconfig(KubeconfigRequest {
                 clusters: Vec::new(),
                 groups: Vec::new(),
                 ttl,
                 plugin: None,
             })
             .await?;
-        let kubeconfig = Source::made(&issued.kubeconfig)?;
-        let mut lines = Vec::<Line>::new();
+        let kubeconfig = ConfigSource::in_memory(&issued.kubeconfig)?;
+        let mut lines = Vec::<ClusterUpgrade>::new();
         let mut wave = 1;
-        while !left.is_empty() && lines.iter().all(|line| line.result != Fate::Failed) {
+        while !left.is_empty() && lines.iter().all(|line| line.result != UpgradeOutcome::Failed) {
             // A cluster that is skipped has shown nothing, so another takes its place.
             let size = self.waves.get(wave - 1).or(self.waves.last()).copied().unwrap_or(1);
             let room = size - lines.iter().filter(|line| line.wave == Some(wave)).count();
@@ -217,10 +217,10 @@ impl Wanted {
                     )
                     .await;
                 let (result, reason) =
-                    done.unwrap_or_else(|failure| (Fate::Failed, failure.message));
-                let line = Line {
+                    done.unwrap_or_else(|failure| (UpgradeOutcome::Failed, failure.message));
+                let line = ClusterUpgrade {
                     cluster,
-                    wave: (result != Fate::Skipped).then_some(wave),
+                    wave: (result != UpgradeOutcome::Skipped).then_some(wave),
                     result,
                     reason,
                 };
@@ -233,10 +233,10 @@ impl Wanted {
             );
         }
         let reason = format!("wave {wave} failed");
-        lines.extend(left.into_iter().map(|cluster| Line {
+        lines.extend(left.into_iter().map(|cluster| ClusterUpgrade {
             cluster,
             wave: None,
-            result: Fate::Untouched,
+            result: UpgradeOutcome::Untouched,
             reason: reason.clone(),
         }));
         if let Some(id) =

@@ -9,7 +9,7 @@ use towline_api::Domain;
 
 use crate::error::Error;
 use crate::manifest;
-use crate::reader::Direct;
+use crate::reader::RetryingReader;
 
 const SERVICE: &str = "kubernetes.default.svc.";
 const LOOKUP_TIME: Duration = Duration::from_secs(3);
@@ -95,13 +95,14 @@ async fn pod_domain() -> Option<Domain> {
     None
 }
 
-async fn system_config_map(reader: &Direct, name: &str, key: &str) -> String {
+async fn system_config_map(reader: &RetryingReader, name: &str, key: &str) -> String {
     #[derive(Default, Deserialize)]
     struct ConfigMap {
         data: BTreeMap<String, String>,
     }
-    let body =
-        reader.get_surely(&format!("/api/v1/namespaces/kube-system/configmaps/{name}"), None).await;
+    let body = reader
+        .get_with_retries(&format!("/api/v1/namespaces/kube-system/configmaps/{name}"), None)
+        .await;
     let mut map: ConfigMap = serde_json::from_slice(&body.unwrap_or_default()).unwrap_or_default();
     map.data.remove(key).unwrap_or_default()
 }
@@ -112,7 +113,10 @@ fn yaml_domain(yaml: &str, pointer: &str) -> Option<Domain> {
 
 /// The first source that tells. It waits for an API server that is away, so that a passing fault
 /// never makes a later source answer for an earlier one.
-pub async fn cluster_domain(reader: &Direct, flag: Option<&Domain>) -> Option<ClusterDomain> {
+pub async fn cluster_domain(
+    reader: &RetryingReader,
+    flag: Option<&Domain>,
+) -> Option<ClusterDomain> {
     let found = |value, source| Some(ClusterDomain { value, source });
     if let Some(value) = flag {
         return found(value.clone(), DomainSource::Flag);
@@ -138,7 +142,7 @@ pub async fn cluster_domain(reader: &Direct, flag: Option<&Domain>) -> Option<Cl
     }
     loop {
         match reader.client().certificate_names().await {
-            Err(error @ Error::Unreachable { .. }) if error.may_pass() => {
+            Err(error @ Error::Unreachable { .. }) if error.is_transient() => {
                 tokio::time::sleep(Duration::from_secs(1)).await
             }
             names => return found(certificate_domain(&names.ok()?)?, DomainSource::Certificate),

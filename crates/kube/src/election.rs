@@ -22,8 +22,7 @@ const LEASE_DURATION: Duration = Duration::from_secs(LEASE_SECONDS as u64);
 /// A failure is logged when it begins, and then at this interval.
 const WARNING_INTERVAL: Duration = Duration::from_secs(60);
 
-// RENAME LeaderElection
-pub struct Election<'a> {
+pub struct LeaderElection<'a> {
     leases: Api<'a, Lease>,
     name: String,
     identity: String,
@@ -33,7 +32,7 @@ fn holder(lease: Option<&Lease>) -> Option<&str> {
     lease?.spec.as_ref()?.holder_identity.as_deref()
 }
 
-impl<'a> Election<'a> {
+impl<'a> LeaderElection<'a> {
     pub fn new(client: &'a Client, namespace: &str, name: &str) -> Self {
         let host = std::fs::read_to_string("/proc/sys/kernel/hostname").unwrap_or_default();
         Self {

@@ -136,8 +136,7 @@ pub enum ConnectionError {
 
 impl Error {
     /// Whether the same request could succeed later with nothing changed on this side.
-    // RENAME is_transient
-    pub fn may_pass(&self) -> bool {
+    pub fn is_transient(&self) -> bool {
         match self {
             Self::Unreachable { source, .. } => !matches!(source, DialError::Untrusted(_)),
             Self::Broken(_) | Self::Renewal(_) => true,
@@ -188,7 +187,7 @@ impl Error {
     pub(crate) fn into_status(self) -> Status {
         match self {
             Self::Refused(status) => status,
-            other if other.may_pass() => Status::bad_gateway(other),
+            other if other.is_transient() => Status::bad_gateway(other),
             other => Status::new(StatusCode::UNAUTHORIZED, other),
         }
     }

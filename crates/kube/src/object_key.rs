@@ -5,7 +5,7 @@ use std::str::FromStr;
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
-use towline_api::{Invalid, Namespace, ObjectName};
+use towline_api::{Namespace, ObjectName, ParseError};
 
 /// Names an object of a known kind. The namespace is empty if the kind has none.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
@@ -34,7 +34,7 @@ pub enum InvalidObjectKey {
     #[error("write it as NAMESPACE/NAME")]
     NoNamespace,
     #[error(transparent)]
-    Name(#[from] Invalid),
+    Name(#[from] ParseError),
 }
 
 impl FromStr for ObjectKey {

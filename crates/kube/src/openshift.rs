@@ -10,8 +10,7 @@ const SECURITY_API: &str = "/apis/security.openshift.io";
 
 /// On OpenShift, takes the user and group ids out of the pod templates of workloads that only need
 /// not to be root. Elsewhere it changes nothing.
-// RENAME remove_fixed_ids
-pub async fn leave_ids_to_cluster(client: &Client, objects: &mut [Value]) -> Result<(), Error> {
+pub async fn remove_fixed_ids(client: &Client, objects: &mut [Value]) -> Result<(), Error> {
     match client.get(SECURITY_API).await {
         Err(error) if error.is_status(StatusCode::NOT_FOUND) => return Ok(()),
         other => other?,

@@ -30,8 +30,7 @@ const MAX_BYTES: usize = 256 << 20;
 
 /// Why the API server cannot be read just now.
 #[derive(Debug, Clone)]
-// RENAME Outage
-pub struct Trouble {
+pub struct Outage {
     pub since: Instant,
     pub cause: String,
     /// Whether no connection has ever been accepted.
@@ -40,14 +39,13 @@ pub struct Trouble {
 
 #[derive(Default)]
 struct Health {
-    trouble: Option<Trouble>,
+    trouble: Option<Outage>,
     was_reached: bool,
 }
 
 /// Reads from an API server, and retries through outages. Clones share what they know of the server.
 #[derive(Clone)]
-// RENAME RetryingReader
-pub struct Direct {
+pub struct RetryingReader {
     client: Arc<Client>,
     retry: RetryPolicy,
     health: Arc<Mutex<Health>>,
@@ -58,7 +56,7 @@ pub(crate) struct IdleTimeoutBody {
     body: ResponseBody,
     idle_timeout: Duration,
     timer: Pin<Box<Sleep>>,
-    reader: Direct,
+    reader: RetryingReader,
 }
 
 impl Body for IdleTimeoutBody {
@@ -79,7 +77,7 @@ impl Body for IdleTimeoutBody {
     }
 }
 
-impl Direct {
+impl RetryingReader {
     pub fn new(client: Arc<Client>) -> Self {
         let retry = RetryPolicy::new(Duration::from_millis(50), Duration::from_secs(1));
         Self { client, retry, health: Arc::default() }
@@ -94,8 +92,7 @@ impl Direct {
         Self::new(self.client.clone())
     }
 
-    // RENAME outage
-    pub fn trouble(&self) -> Option<Trouble> {
+    pub fn outage(&self) -> Option<Outage> {
         self.health.lock().trouble.clone()
     }
 
@@ -112,7 +109,7 @@ impl Direct {
             other => other.to_string(),
         };
         let since = health.trouble.as_ref().map_or_else(Instant::now, |trouble| trouble.since);
-        health.trouble = Some(Trouble { since, cause, is_unreachable: !health.was_reached });
+        health.trouble = Some(Outage { since, cause, is_unreachable: !health.was_reached });
     }
 
     /// Idle connections are likely to be as dead, and each would take as long to show it.
@@ -157,7 +154,7 @@ impl Direct {
             .map(|all| all.to_bytes())
             .unwrap_or_default();
         let error = Error::Refused(Status::from_response(head.status, &body));
-        if let Some(wait) = retry_after(&head.headers).filter(|_| error.may_pass()) {
+        if let Some(wait) = retry_after(&head.headers).filter(|_| error.is_transient()) {
             self.record_failure(&error);
             sleep(wait).await;
         }
@@ -202,8 +199,7 @@ impl Direct {
     }
 
     /// Tries until it has an answer that trying again would not change.
-    // RENAME get_with_retries
-    pub async fn get_surely(
+    pub async fn get_with_retries(
         &self,
         path: &str,
         accept: Option<&HeaderValue>,
@@ -230,7 +226,7 @@ impl Direct {
         path: &str,
         accept: Option<&HeaderValue>,
     ) -> Result<T, Error> {
-        serde_json::from_slice(&self.get_surely(path, accept).await?)
+        serde_json::from_slice(&self.get_with_retries(path, accept).await?)
             .map_err(|_| Error::not_an_api_server(&self.client.server()))
     }
 

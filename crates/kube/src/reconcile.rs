@@ -13,8 +13,8 @@ use towline_runtime::Backoff;
 use crate::collection::Collection;
 use crate::error::Error;
 use crate::object_key::ObjectKey;
-use crate::reader::Direct;
-use crate::watch::{Update, inform};
+use crate::reader::RetryingReader;
+use crate::watch::{InformerEvent, inform};
 
 /// A state `S` that watches keep up to date. While the API server is away, it stays as last seen.
 pub struct Mirror<S> {
@@ -65,17 +65,17 @@ impl<S> Mirror<S> {
     /// `store` gets each object, or `None` for a deleted object, and returns whether the state changed.
     pub async fn follow<T: DeserializeOwned>(
         &self,
-        reader: &Direct,
+        reader: &RetryingReader,
         collection: Collection,
         mut store: impl FnMut(&mut S, ObjectKey, Option<T>) -> bool,
     ) -> Result<Infallible, Error> {
         let mut is_listed = false;
         let report = |update| {
             let has_changed = match update {
-                Update::Put(key, object) => store(&mut self.lock(), key, Some(object)),
-                Update::Gone(key) => store(&mut self.lock(), key, None),
-                Update::Synced if is_listed => false,
-                Update::Synced => {
+                InformerEvent::Applied(key, object) => store(&mut self.lock(), key, Some(object)),
+                InformerEvent::Deleted(key) => store(&mut self.lock(), key, None),
+                InformerEvent::Synced if is_listed => false,
+                InformerEvent::Synced => {
                     is_listed = true;
                     self.unlisted.fetch_sub(1, Ordering::AcqRel);
                     true

@@ -107,7 +107,7 @@ impl Attempts {
             Error::Refused(status) if policy.is_for_outages_only => {
                 is_outage(status) || is_starting && status.code == StatusCode::FORBIDDEN
             }
-            _ if error.may_pass() => {
+            _ if error.is_transient() => {
                 history.last_failure = Some(Instant::now());
                 history.has_answered
                     || policy.first_contact.is_none_or(|time| self.began.elapsed() < time)

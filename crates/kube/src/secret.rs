@@ -13,8 +13,7 @@ use crate::error::Error;
 use crate::metadata::{Metadata, null_as_default, object_meta};
 
 /// Names one Secret, which need not exist.
-// RENAME SecretRef
-pub struct Secret<'a> {
+pub struct SecretRef<'a> {
     client: &'a Client,
     namespace: String,
     name: &'a str,
@@ -43,7 +42,7 @@ impl SecretData {
     }
 }
 
-impl<'a> Secret<'a> {
+impl<'a> SecretRef<'a> {
     /// Names the Secret, and sends no request.
     pub fn new(client: &'a Client, namespace: impl ToString, name: &'a str) -> Self {
         Self { client, namespace: namespace.to_string(), name }
@@ -77,7 +76,7 @@ impl<'a> Secret<'a> {
     }
 }
 
-impl fmt::Display for Secret<'_> {
+impl fmt::Display for SecretRef<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "the Secret {}/{}", self.namespace, self.name)
     }

@@ -9,8 +9,7 @@ use crate::metadata::{Metadata, null_as_default};
 /// A view of a Service that has its names and addresses.
 #[derive(Debug, Clone, Default, Deserialize)]
 #[serde(default)]
-// RENAME ServiceAddresses
-pub struct Service {
+pub struct ServiceAddresses {
     metadata: Metadata,
     spec: Spec,
     status: Status,
@@ -51,13 +50,13 @@ struct Ingress {
 }
 
 /// JSON that is not a Service gives a view with no address.
-impl From<&Value> for Service {
+impl From<&Value> for ServiceAddresses {
     fn from(object: &Value) -> Self {
         Self::deserialize(object).unwrap_or_default()
     }
 }
 
-impl Service {
+impl ServiceAddresses {
     /// Whether its type is `LoadBalancer`.
     pub fn is_load_balancer(&self) -> bool {
         self.spec.r#type == "LoadBalancer"
@@ -69,8 +68,7 @@ impl Service {
     }
 
     /// Its URL in the cluster. With no domain, that has the short name which a pod's search list completes.
-    // RENAME dns_url
-    pub fn inside(&self, domain: Option<&Domain>) -> Option<HubUrl> {
+    pub fn dns_url(&self, domain: Option<&Domain>) -> Option<HubUrl> {
         let namespace = self.metadata.namespace.as_ref()?;
         let domain = domain.map(|domain| format!(".{domain}")).unwrap_or_default();
         self.url(&format!("{}.{namespace}.svc{domain}", self.metadata.name))
@@ -83,8 +81,7 @@ impl Service {
     }
 
     /// A URL for each name or address of its load balancer.
-    // RENAME load_balancer_urls
-    pub fn outside(&self) -> Vec<HubUrl> {
+    pub fn load_balancer_urls(&self) -> Vec<HubUrl> {
         let entries = self.status.load_balancer.ingress.iter();
         entries
             .filter_map(|entry| self.url(entry.hostname.as_ref().or(entry.ip.as_ref())?))
@@ -93,8 +90,9 @@ impl Service {
 
     /// All that a client may know it by.
     pub fn hosts(&self, domain: Option<&Domain>) -> Vec<String> {
-        let names = [self.inside(None), domain.and_then(|domain| self.inside(Some(domain)))];
-        let urls = names.into_iter().flatten().chain(self.cluster_ips()).chain(self.outside());
+        let names = [self.dns_url(None), domain.and_then(|domain| self.dns_url(Some(domain)))];
+        let urls =
+            names.into_iter().flatten().chain(self.cluster_ips()).chain(self.load_balancer_urls());
         urls.map(|url| url.host().to_owned()).collect()
     }
 }
@@ -112,7 +110,7 @@ mod tests {
         });
         let domain = "corp.example".parse().unwrap();
         assert_eq!(
-            Service::from(&service).hosts(Some(&domain)),
+            ServiceAddresses::from(&service).hosts(Some(&domain)),
             [
                 "hub.ops.svc",
                 "hub.ops.svc.corp.example",

@@ -90,7 +90,7 @@ impl Server {
         });
         let file = tempfile::NamedTempFile::new().unwrap();
         std::fs::write(&file, kubeconfig.to_string()).unwrap();
-        let client = Arc::new(Client::new(Source::file(file.path())).await.unwrap());
+        let client = Arc::new(Client::new(ConfigSource::file(file.path())).await.unwrap());
         Self { client, requests, _task: AbortOnDropHandle::new(task) }
     }
 
@@ -164,7 +164,7 @@ async fn a_secret_is_written_with_its_version_and_never_quoted() {
         Reply::Json(200, json!({"metadata": {"resourceVersion": "7"}, "data": data}))
     })
     .await;
-    let secret = Secret::new(&server.client, "shop", "good");
+    let secret = SecretRef::new(&server.client, "shop", "good");
     let seen = secret.read().await.unwrap();
     assert_eq!(seen.text("k").as_deref(), Some("v"));
     secret.write("me", "k", "v", Some(&seen)).await.unwrap();
@@ -173,7 +173,7 @@ async fn a_secret_is_written_with_its_version_and_never_quoted() {
         server.body(1),
         json!({"apiVersion": "v1", "kind": "Secret", "metadata": metadata, "data": {"k": "dg=="}})
     );
-    let error = Secret::new(&server.client, "shop", "bad").read().await.err().unwrap();
+    let error = SecretRef::new(&server.client, "shop", "bad").read().await.err().unwrap();
     assert!(!format!("{error} {error:?}").contains("hunter2"), "{error:?}");
 }
 
@@ -205,7 +205,7 @@ async fn a_repeated_event_only_updates_its_time() {
 async fn a_missing_lease_is_created_with_a_time_in_microseconds() {
     let server =
         Server::start(|line| refusal(if line.starts_with("GET") { 404 } else { 201 })).await;
-    let election = Election::new(&server.client, "shop", "lock");
+    let election = LeaderElection::new(&server.client, "shop", "lock");
     let leading = tokio::sync::Notify::new();
     let work = async || {
         leading.notify_one();
@@ -236,15 +236,15 @@ async fn requests_for_a_missing_kind(may_watch_definitions: bool) -> usize {
         _ => page(&[], ""),
     })
     .await;
-    let reader = Direct::new(server.client.clone());
+    let reader = RetryingReader::new(server.client.clone());
     let widgets = Collection::of(Resource::new("example.com/v1", "Widget", "widgets", true), None);
     let mut reflector = Reflector::new(reader.clone(), widgets);
     let mut found = std::pin::pin!(async {
-        while !matches!(reflector.next().await.unwrap()[1], Sight::Object(_)) {}
+        while !matches!(reflector.next().await.unwrap()[1], WatchEvent::Applied(_)) {}
     });
     timeout(7 * SECOND, &mut found).await.unwrap_err();
     let count = server.lines().iter().filter(|line| line.contains("/widgets?")).count();
-    assert!(reader.trouble().is_none());
+    assert!(reader.outage().is_none());
     define.send_replace(true);
     // Without an event, the next check would be over five seconds away.
     timeout(4 * SECOND, found).await.unwrap();
@@ -346,7 +346,7 @@ async fn many_changes_lead_to_one_pass_and_do_not_shorten_a_backoff() {
 #[tokio::test]
 async fn a_mirror_is_synced_once_every_collection_is_listed() {
     let server = Server::start(|_| page(&["a"], "")).await;
-    let reader = Direct::new(server.client.clone());
+    let reader = RetryingReader::new(server.client.clone());
     let mirror = Mirror::new(std::collections::BTreeSet::new(), 2);
     let follow = |resource: Resource| {
         let kind = resource.kind.clone();

@@ -2,33 +2,32 @@
 
 use http::{Request, header};
 use serde::Deserialize;
-use towline_api::objects::Profile;
+use towline_api::objects::IssuerProfile;
 use towline_api::v1::PublicIssuer;
 use towline_api::{HubUrl, IdToken, WebUrl, printable};
-use towline_runtime::web::Web;
-use towline_runtime::{Failure, variable};
+use towline_runtime::web::WebClient;
+use towline_runtime::{Failure, env_var};
 
-use crate::Unverified;
+use crate::UnverifiedToken;
 
 const GITHUB_URL: &str = "ACTIONS_ID_TOKEN_REQUEST_URL";
 const GITHUB_TOKEN: &str = "ACTIONS_ID_TOKEN_REQUEST_TOKEN";
 const AUDIENCE: &str = "TOWLINE_AUDIENCE";
 
 #[derive(Debug, Clone, Copy)]
-// RENAME CiProvider
-pub enum Job {
+pub enum CiProvider {
     Gitlab,
     Github,
 }
 
-impl Job {
+impl CiProvider {
     pub fn detect() -> Option<Self> {
         let marks = [
             ("GITLAB_CI", Self::Gitlab),
             (GITHUB_URL, Self::Github),
             ("GITHUB_ACTIONS", Self::Github),
         ];
-        marks.into_iter().find(|(name, _)| variable(name).is_some()).map(|(_, job)| job)
+        marks.into_iter().find(|(name, _)| env_var(name).is_some()).map(|(_, job)| job)
     }
 
     /// `issuers` are those of the hub at `hub`.
@@ -42,12 +41,12 @@ impl Job {
 
     /// A job may hold tokens for other services. A hub that could name any audience could ask for those.
     fn audiences(self, hub: &HubUrl, issuers: &[PublicIssuer]) -> Result<Vec<String>, Failure> {
-        if let Some(chosen) = variable(AUDIENCE) {
+        if let Some(chosen) = env_var(AUDIENCE) {
             return Ok(vec![chosen]);
         }
         let (profile, name) = match self {
-            Self::Gitlab => (Profile::Gitlab, "gitlab"),
-            Self::Github => (Profile::Github, "github"),
+            Self::Gitlab => (IssuerProfile::Gitlab, "gitlab"),
+            Self::Github => (IssuerProfile::Github, "github"),
         };
         let offered: Vec<String> = issuers
             .iter()
@@ -77,7 +76,7 @@ impl Job {
 /// GitLab puts it in a variable whose name the job chooses.
 fn find_in_environment(audiences: &[String], issuers: &[PublicIssuer]) -> Result<IdToken, Failure> {
     let fit = |token: &IdToken| {
-        let claims = Unverified::read(token).ok()?.claims;
+        let claims = UnverifiedToken::read(token).ok()?.claims;
         let is_known =
             issuers.iter().any(|issuer| claims.one("iss").is_some_and(|url| issuer.url.is(url)));
         claims.all("aud").iter().any(|audience| audiences.contains(audience)).then_some(is_known)
@@ -94,7 +93,7 @@ async fn request_from_github(audience: &str) -> Result<IdToken, Failure> {
     struct Answer {
         value: IdToken,
     }
-    let (Some(url), Some(bearer)) = (variable(GITHUB_URL), variable(GITHUB_TOKEN)) else {
+    let (Some(url), Some(bearer)) = (env_var(GITHUB_URL), env_var(GITHUB_TOKEN)) else {
         return Err(Failure::input(
             "this job may not get an ID token; add to it: permissions: {id-token: write}",
         ));
@@ -102,7 +101,7 @@ async fn request_from_github(audience: &str) -> Result<IdToken, Failure> {
     let url: WebUrl =
         url.parse().map_err(|_| Failure::input(format!("{GITHUB_URL} is not an https:// URL")))?;
     let url = url.with_query(&[("audience", audience)]);
-    let web = Web::trusting(&[]);
+    let web = WebClient::trusting(&[]);
     let mut backoff = towline_runtime::Backoff::new(
         std::time::Duration::from_millis(500),
         std::time::Duration::from_secs(2),

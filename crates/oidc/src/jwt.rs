@@ -6,7 +6,7 @@ use jiff::{SignedDuration, Timestamp};
 use jsonwebtoken::jwk::Jwk;
 use jsonwebtoken::{Algorithm, DecodingKey};
 use serde_json::{Map, Value};
-use towline_api::{Claims, IdToken, Invalid, printable};
+use towline_api::{Claims, IdToken, ParseError, printable};
 
 /// How far an issuer's clock may be ahead. There is no such grace for a token that has expired.
 const CLOCK_SKEW: SignedDuration = SignedDuration::from_secs(30);
@@ -40,7 +40,7 @@ pub enum TokenError {
     #[error("the token's header has extensions (crit), and towline knows none")]
     CriticalExtension,
     #[error(transparent)]
-    Claim(#[from] Invalid),
+    Claim(#[from] ParseError),
     #[error("the token has no expiry (exp)")]
     NoExpiry,
     #[error("the token is not valid until {starts:.0}, and here it is {now:.0}; check both clocks")]
@@ -48,13 +48,12 @@ pub enum TokenError {
 }
 
 /// A public key for signatures.
-// RENAME VerificationKey
-pub struct Key {
+pub struct VerificationKey {
     pub(crate) published: Value,
     key: DecodingKey,
 }
 
-impl Key {
+impl VerificationKey {
     /// None for one that checks none of the algorithms.
     pub(crate) fn read(published: &Value) -> Option<Self> {
         let key =
@@ -73,8 +72,7 @@ impl Key {
 }
 
 /// A token in the right form. Nothing that it says is known to be true.
-// RENAME UnverifiedToken
-pub struct Unverified<'a> {
+pub struct UnverifiedToken<'a> {
     pub claims: Claims,
     pub expires: Timestamp,
     starts: Option<Timestamp>,
@@ -97,7 +95,7 @@ fn time(payload: &Map<String, Value>, name: &'static str) -> Result<Option<Times
     payload.get(name).map(|value| read(value).ok_or_else(unreadable)).transpose()
 }
 
-impl<'a> Unverified<'a> {
+impl<'a> UnverifiedToken<'a> {
     /// Keys that a token brings or points to, in `jwk`, `jku` or `x5u`, are never looked at.
     pub fn read(token: &'a IdToken) -> Result<Self, TokenError> {
         let (signed, signature) = token.expose().rsplit_once('.').unwrap_or_default();
@@ -131,11 +129,11 @@ impl<'a> Unverified<'a> {
         }
     }
 
-    pub(crate) fn names(&self, key: &Key) -> bool {
+    pub(crate) fn names(&self, key: &VerificationKey) -> bool {
         self.key_id.as_ref().is_none_or(|id| key.published["kid"] == *id)
     }
 
-    pub(crate) fn is_signed_by(&self, key: &Key) -> bool {
+    pub(crate) fn is_signed_by(&self, key: &VerificationKey) -> bool {
         let (name, algorithm, kind) = *self.algorithm;
         self.names(key)
             && key.supports(name, kind)
@@ -157,9 +155,9 @@ mod tests {
     use super::*;
 
     fn signed_by(token: &str, published: &Value) -> bool {
-        let key = Key::read(published);
+        let key = VerificationKey::read(published);
         token.parse().is_ok_and(|token| {
-            Unverified::read(&token)
+            UnverifiedToken::read(&token)
                 .is_ok_and(|token| key.is_some_and(|key| token.is_signed_by(&key)))
         })
     }
@@ -185,7 +183,10 @@ mod tests {
             published[field] = value.into();
             assert!(!signed_by(&token, &published), "{field}");
         }
-        assert!(Key::read(&json!({"kty": "oct", "k": "c2VjcmV0", "crv": "P-256"})).is_none());
+        assert!(
+            VerificationKey::read(&json!({"kty": "oct", "k": "c2VjcmV0", "crv": "P-256"}))
+                .is_none()
+        );
     }
 
     #[test]
@@ -218,7 +219,7 @@ mod tests {
             (json!({}), "no expiry"),
         ] {
             let token = signer.sign(&json!({}), &times).unwrap().parse().unwrap();
-            let said = Unverified::read(&token)
+            let said = UnverifiedToken::read(&token)
                 .and_then(|token| token.check_start(now))
                 .err()
                 .map(|problem| problem.to_string());

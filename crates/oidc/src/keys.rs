@@ -11,7 +11,7 @@ use towline_api::objects::IssuerUrl;
 use towline_api::{WebUrl, printable};
 
 use crate::provider::{Provider, ProviderError};
-use crate::{Key, Unverified};
+use crate::{UnverifiedToken, VerificationKey};
 
 /// However many unknown keys are shown, there is one fetch in this time, after a first few.
 const FETCH_SPACING: Duration = Duration::from_secs(10);
@@ -44,8 +44,7 @@ pub enum SignatureError {
 }
 
 #[derive(Debug, Clone, PartialEq, Eq)]
-// RENAME KeyCacheStatus
-pub struct Health {
+pub struct KeyCacheStatus {
     pub keys: usize,
     /// Why the last fetch failed.
     pub problem: Option<String>,
@@ -54,7 +53,7 @@ pub struct Health {
 /// When to fetch, and what came of it. It has no I/O and no clock.
 #[derive(Default)]
 struct CacheState {
-    keys: Vec<Arc<Key>>,
+    keys: Vec<Arc<VerificationKey>>,
     fetched: Option<Instant>,
     /// When the last fetch began that has ended.
     tried: Option<Instant>,
@@ -78,11 +77,11 @@ impl CacheState {
             .is_none_or(|tried| now >= tried + if self.problem.is_some() { RETRY } else { REFRESH })
     }
 
-    fn record(&mut self, fetched: Result<Vec<Key>, ProviderError>, began: Instant) {
+    fn record(&mut self, fetched: Result<Vec<VerificationKey>, ProviderError>, began: Instant) {
         self.tried = Some(began);
         match fetched {
             Ok(keys) => {
-                let kept = |key: Key| {
+                let kept = |key: VerificationKey| {
                     self.keys
                         .iter()
                         .find(|old| old.published == key.published)
@@ -102,15 +101,14 @@ impl CacheState {
     }
 }
 
-// RENAME KeyCache
-pub struct Keys {
+pub struct KeyCache {
     provider: Provider,
     state: Mutex<CacheState>,
     /// Locked during a fetch. It is where the keys were last found.
     address: tokio::sync::Mutex<Option<WebUrl>>,
 }
 
-impl Keys {
+impl KeyCache {
     /// It fetches nothing yet. An error is about `ca`.
     pub fn new(url: &IssuerUrl, ca: &str) -> Result<Arc<Self>, towline_pki::Error> {
         Ok(Arc::new(Self {
@@ -120,15 +118,19 @@ impl Keys {
         }))
     }
 
-    // RENAME status
-    pub fn health(&self) -> Health {
+    pub fn status(&self) -> KeyCacheStatus {
         let state = self.state.lock();
-        Health { keys: state.keys.len(), problem: state.problem.as_ref().map(ToString::to_string) }
+        KeyCacheStatus {
+            keys: state.keys.len(),
+            problem: state.problem.as_ref().map(ToString::to_string),
+        }
     }
 
     /// The key that signed `token`. Only this holds it for long, so it is dropped once it is withdrawn.
-    // RENAME verify
-    pub async fn check(self: &Arc<Self>, token: &Unverified<'_>) -> Result<Arc<Key>, KeyError> {
+    pub async fn verify(
+        self: &Arc<Self>,
+        token: &UnverifiedToken<'_>,
+    ) -> Result<Arc<VerificationKey>, KeyError> {
         let find = || {
             let named: Vec<_> =
                 self.state.lock().keys.iter().filter(|key| token.names(key)).cloned().collect();
@@ -161,9 +163,8 @@ impl Keys {
     }
 
     /// Fetches them now, as the rate allows, unless all is well.
-    // RENAME refresh_if_unhealthy
-    pub async fn mend(self: &Arc<Self>) {
-        if !matches!(self.health(), Health { keys: 1.., problem: None }) {
+    pub async fn refresh_if_unhealthy(self: &Arc<Self>) {
+        if !matches!(self.status(), KeyCacheStatus { keys: 1.., problem: None }) {
             self.fetch(true).await;
         }
     }
@@ -185,7 +186,7 @@ impl Keys {
         }
         let fetched = self.download(address.take().filter(|_| !rediscover)).await;
         let url = &self.provider.url;
-        let earlier = self.health().problem;
+        let earlier = self.status().problem;
         match &fetched {
             Err(problem) if earlier != Some(problem.to_string()) => {
                 tracing::warn!("the keys of {url} are not up to date: {problem}")
@@ -197,7 +198,10 @@ impl Keys {
         self.state.lock().record(fetched.map(|(_, keys)| keys), began);
     }
 
-    async fn download(&self, known: Option<WebUrl>) -> Result<(WebUrl, Vec<Key>), ProviderError> {
+    async fn download(
+        &self,
+        known: Option<WebUrl>,
+    ) -> Result<(WebUrl, Vec<VerificationKey>), ProviderError> {
         #[derive(Deserialize)]
         struct Set {
             keys: Vec<Value>,
@@ -212,7 +216,7 @@ impl Keys {
         if keys.len() > MAX_KEYS {
             return Err(ProviderError::TooManyKeys { limit: MAX_KEYS });
         }
-        Ok((address, keys.iter().filter_map(Key::read).collect()))
+        Ok((address, keys.iter().filter_map(VerificationKey::read).collect()))
     }
 }
 
@@ -241,7 +245,7 @@ mod tests {
         let keys = |from: usize| {
             Ok(signers[from..]
                 .iter()
-                .map(|signer| Key::read(&signer.published()).unwrap())
+                .map(|signer| VerificationKey::read(&signer.published()).unwrap())
                 .collect())
         };
         let mut state = CacheState::default();

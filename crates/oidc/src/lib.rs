@@ -1,6 +1,6 @@
 //! OpenID Connect: checking ID tokens, and getting them.
 //!
-//! A token is read as [`Unverified`], and [`Keys`] checks it against what its issuer publishes.
+//! A token is read as [`UnverifiedToken`], and [`KeyCache`] checks it against what its issuer publishes.
 //! [`login`] gets one for a person, and [`job`] finds that of a CI job. This crate knows neither
 //! grants nor the hub.
 
@@ -10,6 +10,6 @@ mod keys;
 pub mod login;
 mod provider;
 
-pub use jwt::{Key, TokenError, Unverified};
-pub use keys::{Health, KeyError, Keys, SignatureError};
+pub use jwt::{TokenError, UnverifiedToken, VerificationKey};
+pub use keys::{KeyCache, KeyCacheStatus, KeyError, SignatureError};
 pub use provider::{FetchError, ProviderError};

@@ -4,10 +4,10 @@ use http::{Request, StatusCode};
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use towline_api::objects::IssuerUrl;
-use towline_api::{Invalid, WebUrl, printable};
+use towline_api::{ParseError, WebUrl, printable};
 use towline_pki::Certificate;
 use towline_runtime::DialError;
-use towline_runtime::web::{Web, WebError};
+use towline_runtime::web::{WebClient, WebError};
 
 /// Why an issuer's discovery document or keys cannot be used.
 #[derive(Debug, thiserror::Error)]
@@ -16,7 +16,7 @@ pub enum ProviderError {
     Fetch { url: Box<WebUrl>, cause: FetchError },
     /// The address of the discovery document is too long.
     #[error(transparent)]
-    DiscoveryUrl(Invalid),
+    DiscoveryUrl(ParseError),
     #[error(
         "{issuer} calls itself \"{}\", and the Issuer's url must be that",
         printable(found, 200)
@@ -47,7 +47,7 @@ pub enum FetchError {
 
 pub(crate) struct Provider {
     pub(crate) url: IssuerUrl,
-    pub(crate) web: Web,
+    pub(crate) web: WebClient,
 }
 
 #[derive(Deserialize)]
@@ -67,7 +67,7 @@ impl Provider {
             "" => Vec::new(),
             pem => Certificate::all_from_pem(pem)?,
         };
-        Ok(Self { url: url.clone(), web: Web::trusting(&ca) })
+        Ok(Self { url: url.clone(), web: WebClient::trusting(&ca) })
     }
 
     pub(crate) async fn get<T: DeserializeOwned>(&self, url: &WebUrl) -> Result<T, ProviderError> {

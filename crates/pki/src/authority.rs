@@ -26,8 +26,7 @@ pub enum Usage {
 
 /// All that a certificate says, apart from its key.
 #[derive(Debug, Clone)]
-// RENAME CertificateProfile
-pub struct Profile {
+pub struct CertificateProfile {
     pub common_name: String,
     pub organization: Option<String>,
     /// DNS names and IP addresses.
@@ -37,7 +36,7 @@ pub struct Profile {
     pub lifetime: Period,
 }
 
-impl Profile {
+impl CertificateProfile {
     pub fn new(common_name: impl Into<String>, usage: Usage, lifetime: Period) -> Self {
         let common_name = common_name.into();
         Self {
@@ -78,7 +77,7 @@ pub struct Authority {
 fn ca_params(name: &str) -> Result<CertificateParams, Error> {
     // Names differ, so that a bundle can hold the CAs of several hubs.
     let name = format!("{name} {:08x}", u32::from_be_bytes(crate::random::<4, _>()));
-    let mut params = Profile::new(name, Usage::Both, CA_LIFETIME).params()?;
+    let mut params = CertificateProfile::new(name, Usage::Both, CA_LIFETIME).params()?;
     // Its successors are below it, for those who know only this one.
     params.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
     params.key_usages = vec![KeyUsagePurpose::KeyCertSign, KeyUsagePurpose::CrlSign];
@@ -114,8 +113,7 @@ impl Authority {
     }
 
     /// The same CA, with those that it replaced no longer [trusted](Self::trusted).
-    // RENAME with_previous_retired
-    pub fn without_earlier(&self) -> Result<Self, Error> {
+    pub fn with_previous_retired(&self) -> Result<Self, Error> {
         let mut same = Self::from_pem(&self.certificate.to_pem(), &self.expose_key_pem())?;
         if let Some(RotationHistory { earlier, retired, .. }) = &mut same.history {
             retired.splice(..0, earlier.drain(..).map(|one| one.from));
@@ -179,7 +177,11 @@ impl Authority {
         self.issuer.key().serialize_pem() + &rest.unwrap_or_default()
     }
 
-    pub fn issue(&self, key: &PublicKey, profile: &Profile) -> Result<Certificate, Error> {
+    pub fn issue(
+        &self,
+        key: &PublicKey,
+        profile: &CertificateProfile,
+    ) -> Result<Certificate, Error> {
         use ExtendedKeyUsagePurpose::{ClientAuth, ServerAuth};
         let mut params = profile.params()?;
         params.is_ca = IsCa::ExplicitNoCa;
@@ -194,13 +196,16 @@ impl Authority {
     }
 
     /// A certificate for a new key.
-    pub fn issue_with_key(&self, profile: &Profile) -> Result<(Certificate, Key), Error> {
+    pub fn issue_with_key(
+        &self,
+        profile: &CertificateProfile,
+    ) -> Result<(Certificate, Key), Error> {
         let key = Key::generate()?;
         Ok((self.issue(&key.public(), profile)?, key))
     }
 
     /// Credentials for a new key. The chain ends in every trusted CA, for peers that know only a digest.
-    pub fn credentials(&self, profile: &Profile) -> Result<Credentials, Error> {
+    pub fn credentials(&self, profile: &CertificateProfile) -> Result<Credentials, Error> {
         let (certificate, key) = self.issue_with_key(profile)?;
         let cross_signatures = self.earlier().map(|one| one.signed.clone());
         let chain: Vec<_> =
@@ -219,7 +224,7 @@ mod tests {
         let mut requested = CertificateParams::default();
         requested.subject_alt_names.push(SanType::URI("towline://hub".try_into().unwrap()));
         let request = requested.serialize_request(&key.0).unwrap().pem().unwrap();
-        let profile = Profile::new("agent", Usage::Client, Period::from_secs(60));
+        let profile = CertificateProfile::new("agent", Usage::Client, Period::from_secs(60));
         let ca = Authority::generate("test").unwrap();
         let issued = ca.issue(&PublicKey::from_request(&request).unwrap(), &profile).unwrap();
         assert_eq!(issued.principal(), None);
@@ -231,7 +236,7 @@ mod tests {
     fn a_successor_is_saved_whole_with_its_key_and_holds_no_earlier_one() {
         let first = Authority::generate("a").unwrap();
         let third =
-            first.successor("a").unwrap().without_earlier().unwrap().successor("a").unwrap();
+            first.successor("a").unwrap().with_previous_retired().unwrap().successor("a").unwrap();
         let saved = third.expose_key_pem();
         assert_eq!(saved.matches("BEGIN PRIVATE KEY").count(), 1);
         assert!(!saved.contains(&first.expose_key_pem()));

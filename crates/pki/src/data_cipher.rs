@@ -6,17 +6,16 @@ use aws_lc_rs::aead::{AES_256_GCM, Aad, LessSafeKey, NONCE_LEN, Nonce};
 use aws_lc_rs::{hkdf, hmac};
 use towline_api::Fingerprint;
 
-use crate::{Authority, Unsealing};
+use crate::{Authority, DecryptError};
 
 const FORMAT: u8 = 1;
 
-// RENAME DataCipher
-pub struct Locker {
+pub struct DataCipher {
     cipher: LessSafeKey,
     mac: hmac::Key,
 }
 
-impl Locker {
+impl DataCipher {
     pub fn of(authority: &Authority) -> Self {
         let secret = hkdf::Prk::new_less_safe(hkdf::HKDF_SHA256, &authority.seed());
         let fits = "one block is within HKDF's limit";
@@ -27,8 +26,7 @@ impl Locker {
     }
 
     /// The result opens only for the same `purpose`.
-    // RENAME encrypt
-    pub fn lock(&self, purpose: &str, mut plain: Vec<u8>) -> Vec<u8> {
+    pub fn encrypt(&self, purpose: &str, mut plain: Vec<u8>) -> Vec<u8> {
         let nonce: [u8; NONCE_LEN] = crate::random();
         self.cipher
             .seal_in_place_append_tag(
@@ -40,17 +38,16 @@ impl Locker {
         [&[FORMAT], &nonce[..], &plain].concat()
     }
 
-    // RENAME decrypt
-    pub fn unlock(&self, purpose: &str, locked: &[u8]) -> Result<Vec<u8>, Unsealing> {
-        let rest = locked.strip_prefix(&[FORMAT]).ok_or(Unsealing::Newer)?;
-        let (nonce, rest) = rest.split_first_chunk().ok_or(Unsealing::Wrong)?;
+    pub fn decrypt(&self, purpose: &str, locked: &[u8]) -> Result<Vec<u8>, DecryptError> {
+        let rest = locked.strip_prefix(&[FORMAT]).ok_or(DecryptError::Newer)?;
+        let (nonce, rest) = rest.split_first_chunk().ok_or(DecryptError::Wrong)?;
         let mut plain = rest.to_vec();
         let opened = self.cipher.open_in_place(
             Nonce::assume_unique_for_key(*nonce),
             Aad::from(purpose),
             &mut plain,
         );
-        let length = opened.map_err(|_| Unsealing::Wrong)?.len();
+        let length = opened.map_err(|_| DecryptError::Wrong)?.len();
         plain.truncate(length);
         Ok(plain)
     }
@@ -68,15 +65,15 @@ mod tests {
     #[test]
     fn only_the_same_ca_and_purpose_open_it() {
         let ca = Authority::generate("a").unwrap();
-        let other = Locker::of(&Authority::generate("a").unwrap());
-        let read_again = Locker::of(
+        let other = DataCipher::of(&Authority::generate("a").unwrap());
+        let read_again = DataCipher::of(
             &Authority::from_pem(&ca.certificate().to_pem(), &ca.expose_key_pem()).unwrap(),
         );
-        let locked = Locker::of(&ca).lock("one", b"secret".to_vec());
-        assert_eq!(read_again.unlock("one", &locked).unwrap(), b"secret");
-        assert_eq!(read_again.unlock("two", &locked), Err(Unsealing::Wrong));
-        assert_eq!(other.unlock("one", &locked), Err(Unsealing::Wrong));
-        assert_eq!(read_again.fingerprint(b"x"), Locker::of(&ca).fingerprint(b"x"));
+        let locked = DataCipher::of(&ca).encrypt("one", b"secret".to_vec());
+        assert_eq!(read_again.decrypt("one", &locked).unwrap(), b"secret");
+        assert_eq!(read_again.decrypt("two", &locked), Err(DecryptError::Wrong));
+        assert_eq!(other.decrypt("one", &locked), Err(DecryptError::Wrong));
+        assert_eq!(read_again.fingerprint(b"x"), DataCipher::of(&ca).fingerprint(b"x"));
         assert_ne!(read_again.fingerprint(b"x"), other.fingerprint(b"x"));
     }
 }

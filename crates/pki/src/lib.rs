@@ -1,6 +1,6 @@
 //! Keys, certificates and TLS settings.
 //!
-//! An [`Authority`] signs a [`PublicKey`] under a [`Profile`]. [`Trust`] says which servers a client
+//! An [`Authority`] signs a [`PublicKey`] under a [`CertificateProfile`]. [`Trust`] says which servers a client
 //! accepts, and [`CertificateSlot`] what a server shows. This crate does not know who uses them.
 
 mod authority;
@@ -15,13 +15,13 @@ mod seal;
 mod server;
 mod trust;
 
-pub use authority::{Authority, Profile, Usage};
+pub use authority::{Authority, CertificateProfile, Usage};
 pub use certificate::Certificate;
-pub use data_cipher::Locker;
+pub use data_cipher::DataCipher;
 pub use error::Error;
 pub use key::{Credentials, Key, PublicKey};
-pub use provider::{provider, share_provider};
-pub use random::{LastDigest, digest, fingerprint, matches_digest, random};
-pub use seal::{Passphrase, Pieces, Unsealing, is_sealed};
+pub use provider::{install_default_provider, provider};
+pub use random::{DigestCache, digest, fingerprint, matches_digest, random};
+pub use seal::{ChunkCipher, DecryptError, Passphrase, is_sealed};
 pub use server::{CertificateSlot, mutual_server_config, server_config};
-pub use trust::{Distrust, Trust};
+pub use trust::{Trust, UntrustedCertificate};

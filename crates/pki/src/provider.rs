@@ -28,7 +28,6 @@ pub fn provider() -> Arc<CryptoProvider> {
 }
 
 /// Makes it the choice of libraries that set up their own TLS. They panic if there is none.
-// RENAME install_default_provider
-pub fn share_provider() {
+pub fn install_default_provider() {
     let _ = CryptoProvider::clone(&provider()).install_default();
 }

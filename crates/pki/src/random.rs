@@ -24,10 +24,9 @@ pub fn digest(bytes: &[u8]) -> Digest {
 
 /// For one who is given the same long text again and again, since comparing is far quicker than hashing.
 #[derive(Default)]
-// RENAME DigestCache
-pub struct LastDigest(Option<(Vec<u8>, Digest)>);
+pub struct DigestCache(Option<(Vec<u8>, Digest)>);
 
-impl LastDigest {
+impl DigestCache {
     const MAX_BYTES: usize = 4096;
 
     pub fn of(&mut self, bytes: &[u8]) -> Digest {
@@ -59,7 +58,7 @@ mod tests {
 
     #[test]
     fn a_remembered_digest_is_of_that_text_only() {
-        let mut last = LastDigest::default();
+        let mut last = DigestCache::default();
         for text in
             [&b"token"[..], b"token", b"tokem", b"toke", b"token", b"", &[0; 5000], b"token"]
         {

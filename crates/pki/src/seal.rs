@@ -7,7 +7,7 @@ use std::str::FromStr;
 
 use aws_lc_rs::aead::{AES_256_GCM, Aad, LessSafeKey, Nonce, UnboundKey};
 use aws_lc_rs::pbkdf2;
-use towline_api::Invalid;
+use towline_api::ParseError;
 
 const FAMILY: &[u8] = b"towline-sealed-";
 const MAGIC: &[u8] = b"towline-sealed-1\n";
@@ -23,12 +23,12 @@ pub fn is_sealed(bytes: &[u8]) -> bool {
 pub struct Passphrase(String);
 
 impl FromStr for Passphrase {
-    type Err = Invalid;
+    type Err = ParseError;
 
-    fn from_str(text: &str) -> Result<Self, Invalid> {
+    fn from_str(text: &str) -> Result<Self, ParseError> {
         let text = text.trim_start_matches('\u{feff}').trim();
         if text.chars().count() < MIN_CHARS || text.contains('\n') {
-            return Err(Invalid::new(format!(
+            return Err(ParseError::new(format!(
                 "it must be one line of at least {MIN_CHARS} characters; make one with: openssl rand -base64 32"
             )));
         }
@@ -38,8 +38,7 @@ impl FromStr for Passphrase {
 
 /// Each message completes a sentence that names the sealed thing.
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
-// RENAME DecryptError
-pub enum Unsealing {
+pub enum DecryptError {
     #[error("towline did not write it")]
     Foreign,
     #[error("a newer towline wrote it, so upgrade towline")]
@@ -74,18 +73,18 @@ impl Passphrase {
         [MAGIC, &salt, &plain].concat()
     }
 
-    pub fn unseal(&self, purpose: &str, sealed: &[u8]) -> Result<Vec<u8>, Unsealing> {
-        let unknown = if is_sealed(sealed) { Unsealing::Newer } else { Unsealing::Foreign };
+    pub fn unseal(&self, purpose: &str, sealed: &[u8]) -> Result<Vec<u8>, DecryptError> {
+        let unknown = if is_sealed(sealed) { DecryptError::Newer } else { DecryptError::Foreign };
         let (salt, rest) = sealed
             .strip_prefix(MAGIC)
             .ok_or(unknown)?
             .split_first_chunk()
-            .ok_or(Unsealing::Wrong)?;
+            .ok_or(DecryptError::Wrong)?;
         let (key, nonce) = self.key(salt);
         let mut plain = rest.to_vec();
         let length = key
             .open_in_place(nonce, Aad::from(purpose), &mut plain)
-            .map_err(|_| Unsealing::Wrong)?
+            .map_err(|_| DecryptError::Wrong)?
             .len();
         plain.truncate(length);
         Ok(plain)
@@ -93,13 +92,12 @@ impl Passphrase {
 }
 
 /// Seals a long text piece by piece, or opens it. A piece opens only in its own place, and the last only as the last.
-// RENAME ChunkCipher
-pub struct Pieces {
+pub struct ChunkCipher {
     key: LessSafeKey,
     count: u64,
 }
 
-impl Pieces {
+impl ChunkCipher {
     /// A salt is used for one text only.
     pub fn new(passphrase: &Passphrase, salt: &[u8; 16]) -> Self {
         Self { key: passphrase.key(salt).0, count: 0 }
@@ -120,10 +118,10 @@ impl Pieces {
         plain
     }
 
-    pub fn unseal(&mut self, mut sealed: Vec<u8>, is_last: bool) -> Result<Vec<u8>, Unsealing> {
+    pub fn unseal(&mut self, mut sealed: Vec<u8>, is_last: bool) -> Result<Vec<u8>, DecryptError> {
         let nonce = self.next_nonce(is_last);
         let opened = self.key.open_in_place(nonce, Aad::empty(), &mut sealed);
-        let length = opened.map_err(|_| Unsealing::Wrong)?.len();
+        let length = opened.map_err(|_| DecryptError::Wrong)?.len();
         sealed.truncate(length);
         Ok(sealed)
     }
@@ -146,10 +144,10 @@ mod tests {
                 .unwrap(),
             b"the key"
         );
-        assert_eq!(Passphrase::generate().unseal("backup", &sealed), Err(Unsealing::Wrong));
-        assert_eq!(right.unseal("other", &sealed), Err(Unsealing::Wrong));
-        assert_eq!(right.unseal("backup", &sealed[..sealed.len() - 1]), Err(Unsealing::Wrong));
-        assert_eq!(right.unseal("backup", b"towline-sealed-2\n"), Err(Unsealing::Newer));
+        assert_eq!(Passphrase::generate().unseal("backup", &sealed), Err(DecryptError::Wrong));
+        assert_eq!(right.unseal("other", &sealed), Err(DecryptError::Wrong));
+        assert_eq!(right.unseal("backup", &sealed[..sealed.len() - 1]), Err(DecryptError::Wrong));
+        assert_eq!(right.unseal("backup", b"towline-sealed-2\n"), Err(DecryptError::Newer));
         assert!("short".parse::<Passphrase>().is_err());
     }
 }

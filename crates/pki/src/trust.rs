@@ -53,8 +53,7 @@ impl Trust {
     }
 
     /// Encrypts, and **accepts any certificate**.
-    // RENAME insecure_skip_verify
-    pub fn anyone() -> Self {
+    pub fn insecure_skip_verify() -> Self {
         Self { anyone: true, ..Self::default() }
     }
 
@@ -198,24 +197,20 @@ impl ServerCertVerifier for Trust {
 
 /// Why a server's certificate was refused. Each message completes "its certificate …".
 #[derive(Debug, Clone, Copy, PartialEq, Eq, thiserror::Error)]
-// RENAME UntrustedCertificate
-pub enum Distrust {
+pub enum UntrustedCertificate {
     #[error("is signed by a CA that is not trusted")]
     UnknownCa,
     #[error("has expired, by this machine's clock")]
     Expired,
     #[error("is not valid yet, by this machine's clock")]
-    // RENAME NotYetValid
-    Early,
+    NotYetValid,
     #[error("does not list that host among its subject alternative names")]
-    // RENAME WrongHost
-    OtherHost,
+    WrongHost,
     #[error("is malformed, or not meant for a server")]
-    // RENAME Unusable
-    Unfit,
+    Unusable,
 }
 
-impl Distrust {
+impl UntrustedCertificate {
     /// None if the handshake failed over something else.
     pub fn of(error: &io::Error) -> Option<Self> {
         use CertificateError as E;
@@ -225,9 +220,9 @@ impl Distrust {
         Some(match problem {
             E::UnknownIssuer | E::BadSignature => Self::UnknownCa,
             E::Expired | E::ExpiredContext { .. } => Self::Expired,
-            E::NotValidYet | E::NotValidYetContext { .. } => Self::Early,
-            E::NotValidForName | E::NotValidForNameContext { .. } => Self::OtherHost,
-            _ => Self::Unfit,
+            E::NotValidYet | E::NotValidYetContext { .. } => Self::NotYetValid,
+            E::NotValidForName | E::NotValidForNameContext { .. } => Self::WrongHost,
+            _ => Self::Unusable,
         })
     }
 }
@@ -237,11 +232,13 @@ mod tests {
     use towline_api::{AgentPrincipal, Generation, Period};
 
     use super::*;
-    use crate::{Authority, Profile, Usage};
+    use crate::{Authority, CertificateProfile, Usage};
 
     fn issue(ca: &Authority, usage: Usage, principal: Option<Principal>) -> Certificate {
-        let base = Profile::new("test", usage, Period::from_secs(60));
-        ca.issue_with_key(&Profile { hosts: vec!["a.test".into()], principal, ..base }).unwrap().0
+        let base = CertificateProfile::new("test", usage, Period::from_secs(60));
+        ca.issue_with_key(&CertificateProfile { hosts: vec!["a.test".into()], principal, ..base })
+            .unwrap()
+            .0
     }
 
     fn accepts(trust: &Trust, leaf: &Certificate, ca: &Authority, host: &str) -> bool {
@@ -286,9 +283,12 @@ mod tests {
     fn each_earlier_ca_accepts_the_hub_until_it_is_retired() {
         let mut all = vec![Authority::generate("a").unwrap()];
         (0..4).for_each(|last| all.push(all[last].successor("a").unwrap()));
-        let base = Profile::new("hub", Usage::Server, Period::from_secs(60));
-        let profile =
-            Profile { hosts: vec!["a.test".into()], principal: Some(Principal::Hub), ..base };
+        let base = CertificateProfile::new("hub", Usage::Server, Period::from_secs(60));
+        let profile = CertificateProfile {
+            hosts: vec!["a.test".into()],
+            principal: Some(Principal::Hub),
+            ..base
+        };
         let accepted_by = |hub: &Authority| {
             let chain = hub.credentials(&profile).unwrap().0.cert.clone();
             let accepts = |trust: Trust| {
@@ -307,7 +307,7 @@ mod tests {
         };
         assert_eq!(accepted_by(&all[4]), [[true; 2]; 5]);
         assert_eq!(
-            accepted_by(&all[4].without_earlier().unwrap()),
+            accepted_by(&all[4].with_previous_retired().unwrap()),
             [[false; 2], [false; 2], [false; 2], [false; 2], [true; 2]]
         );
     }

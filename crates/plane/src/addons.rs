@@ -4,12 +4,12 @@ use std::net::SocketAddrV4;
 use std::sync::Arc;
 
 use serde_json::Value;
-use towline_addon::{Addon, Audience, Manifest, Note, Occasion, Release, Rules};
+use towline_addon::{Addon, ApplyEvent, ApplyOptions, Audience, Manifest, Release, Trigger};
 use towline_api::objects::{Images, KubernetesVersion, Plane};
 use towline_kube::{Client, manifest};
-use towline_ready::Progress;
+use towline_ready::WaitProgress;
 
-use crate::error::Setback;
+use crate::error::StepError;
 use crate::flow::Reporter;
 
 const OFFICIAL: &str = "registry.k8s.io";
@@ -20,7 +20,7 @@ pub(crate) fn official_image(images: &Images, name: &str) -> String {
 }
 
 /// Each value has been checked, and holds nothing that YAML would read as more than text.
-fn filled(template: &str, values: &[(&str, &dyn ToString)]) -> Result<Vec<Value>, Setback> {
+fn filled(template: &str, values: &[(&str, &dyn ToString)]) -> Result<Vec<Value>, StepError> {
     let text = values.iter().fold(template.to_owned(), |text, (name, value)| {
         text.replace(&format!("${name}"), &value.to_string())
     });
@@ -32,7 +32,7 @@ pub(crate) fn kube_proxy(
     spec: &Plane,
     version: KubernetesVersion,
     server: &str,
-) -> Result<Vec<Value>, Setback> {
+) -> Result<Vec<Value>, StepError> {
     let image = official_image(&spec.images, &format!("kube-proxy:v{version}"));
     filled(
         include_str!("kube-proxy.yaml"),
@@ -40,7 +40,7 @@ pub(crate) fn kube_proxy(
     )
 }
 
-pub(crate) fn dns(spec: &Plane, api: SocketAddrV4) -> Result<Vec<Value>, Setback> {
+pub(crate) fn dns(spec: &Plane, api: SocketAddrV4) -> Result<Vec<Value>, StepError> {
     let image = spec
         .images
         .dns
@@ -58,9 +58,9 @@ pub(crate) fn dns(spec: &Plane, api: SocketAddrV4) -> Result<Vec<Value>, Setback
     )
 }
 
-pub(crate) fn wait_notes(reporter: Reporter<'_>) -> impl Fn(Note) {
+pub(crate) fn wait_notes(reporter: Reporter<'_>) -> impl Fn(ApplyEvent) {
     move |note| {
-        if let Note::Waiting(cause) = note {
+        if let ApplyEvent::Waiting(cause) = note {
             reporter(cause);
         }
     }
@@ -70,20 +70,20 @@ pub(crate) async fn apply(
     addon: &Addon,
     objects: Vec<Value>,
     reporter: Reporter<'_>,
-) -> Result<(), Setback> {
+) -> Result<(), StepError> {
     let manifests = objects.into_iter().map(Manifest::from).collect();
-    let release = Release::new(manifests, addon.home.clone(), Occasion::Apply);
-    let rules = Rules { audience: Audience::Internal, ..Rules::default() };
+    let release = Release::new(manifests, addon.inventory_namespace.clone(), Trigger::Apply);
+    let rules = ApplyOptions { audience: Audience::Internal, ..ApplyOptions::default() };
     addon.apply(&release, &rules, &wait_notes(reporter)).await?;
     Ok(())
 }
 
 pub(crate) async fn wait(
     client: Arc<Client>,
-    wanted: &towline_ready::Wanted,
+    wanted: &towline_ready::WaitSpec,
     reporter: Reporter<'_>,
-) -> Result<(), Setback> {
-    let report = |progress: Progress| {
+) -> Result<(), StepError> {
+    let report = |progress: WaitProgress| {
         progress.first_unmet().into_iter().for_each(|finding| reporter(finding.summary(false)))
     };
     Ok(towline_ready::wait(client, wanted, report).await?.into_result(wanted.timeout)?)

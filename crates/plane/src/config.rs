@@ -12,11 +12,10 @@ use towline_api::objects::{KubernetesVersion, Networks};
 use towline_api::{Domain, HubUrl, JoinToken, ObjectName, Period};
 
 use crate::encryption::StorageKey;
-use crate::keys::{Account, KeyPair, Keys};
+use crate::keys::{CertificateSubject, KeyPair, Keys};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
-// RENAME Component
-pub enum Part {
+pub enum Component {
     Etcd,
     /// The API server and the agent.
     Api,
@@ -24,7 +23,7 @@ pub enum Part {
     Controllers,
 }
 
-impl Part {
+impl Component {
     pub const ALL: [Self; 3] = [Self::Etcd, Self::Api, Self::Controllers];
 
     pub fn name(self) -> &'static str {
@@ -78,8 +77,7 @@ pub struct Program {
 }
 
 #[derive(Clone)]
-// RENAME ControlPlaneConfig
-pub struct Blueprint {
+pub struct ControlPlaneConfig {
     pub version: KubernetesVersion,
     pub domain: Domain,
     pub networks: Networks,
@@ -95,8 +93,7 @@ pub struct Blueprint {
     /// The folder of etcd's data, and one for whatever else a program writes.
     pub data: String,
     pub scratch: String,
-    // RENAME etcd_prefix_index
-    pub generation: u64,
+    pub etcd_prefix_index: u64,
     /// How many bytes etcd may hold. With none, etcd decides.
     pub quota: Option<u64>,
     /// With none, the API server dials kubelets itself.
@@ -111,7 +108,7 @@ pub(crate) fn prefix(generation: u64) -> String {
     if generation == 0 { "/registry".to_owned() } else { format!("/registry-{generation}") }
 }
 
-impl Blueprint {
+impl ControlPlaneConfig {
     fn api_hosts(&self) -> Vec<String> {
         let service = "kubernetes.default.svc";
         let own =
@@ -139,7 +136,7 @@ impl Blueprint {
         let api_hosts = self.api_hosts();
         let masters = Some("system:masters");
         let api_hosts: Vec<&str> = api_hosts.iter().map(String::as_str).collect();
-        let account = |name, user, group, hosts| Account { name, user, group, hosts };
+        let account = |name, user, group, hosts| CertificateSubject { name, user, group, hosts };
         let etcd_hosts = ["127.0.0.1", "localhost", &self.etcd_host];
         let all = [
             (&keys.etcd, account("etcd", "etcd", None, &etcd_hosts)),
@@ -162,13 +159,13 @@ impl Blueprint {
     /// By their names.
     pub fn files(
         &self,
-        component: Part,
+        component: Component,
         keys: &Keys,
         certificates: &BTreeMap<String, KeyPair>,
     ) -> BTreeMap<String, String> {
         let (pairs, others): (&[&str], &[(&str, &String)]) = match component {
-            Part::Etcd => (&["etcd"], &[("etcd-ca.crt", &keys.etcd.certificate)]),
-            Part::Api => (
+            Component::Etcd => (&["etcd"], &[("etcd-ca.crt", &keys.etcd.certificate)]),
+            Component::Api => (
                 &["apiserver", "etcd-client", "front-proxy", "kubelet-client"],
                 &[
                     ("ca.crt", &keys.cluster.certificate),
@@ -178,7 +175,7 @@ impl Blueprint {
                     ("service-accounts.pub", &keys.signing.certificate),
                 ],
             ),
-            Part::Controllers => (
+            Component::Controllers => (
                 &[],
                 &[
                     ("ca.crt", &keys.cluster.certificate),
@@ -204,20 +201,20 @@ impl Blueprint {
                         (format!("{name}.key"), pair.key.clone()),
                     ]);
                 }
-                Part::Api if name == "agent" => files.extend([kubeconfig(&beside)]),
-                Part::Controllers if CONTROLLERS.contains(&name.as_str()) => {
+                Component::Api if name == "agent" => files.extend([kubeconfig(&beside)]),
+                Component::Controllers if CONTROLLERS.contains(&name.as_str()) => {
                     files.extend([kubeconfig(&self.api_host)])
                 }
                 _ => {}
             }
         }
-        if component == Part::Api {
+        if component == Component::Api {
             files.insert(
                 "encryption.json".to_owned(),
                 StorageKey::of(keys).configuration().to_string(),
             );
         }
-        if let (Part::Api, Some(agent)) = (component, &self.agent) {
+        if let (Component::Api, Some(agent)) = (component, &self.agent) {
             let through = |socket: &Path| json!({"proxyProtocol": "HTTPConnect", "transport": {"uds": {"udsName": socket}}});
             let egress = json!({
                 "apiVersion": "apiserver.k8s.io/v1beta1", "kind": "EgressSelectorConfiguration",
@@ -237,7 +234,7 @@ impl Blueprint {
         files
     }
 
-    pub fn programs(&self, component: Part) -> Vec<Program> {
+    pub fn programs(&self, component: Component) -> Vec<Program> {
         let program = |name, flags: &str| Program {
             name,
             flags: flags.split_whitespace().map(String::from).collect(),
@@ -246,7 +243,7 @@ impl Blueprint {
         match component {
             // Before 3.5, etcd cannot be asked for progress, so the API server's cache needs it unasked.
             // As a variable, a release that no longer knows this only warns.
-            Part::Etcd => {
+            Component::Etcd => {
                 let variables = &[
                     ("ETCD_EXPERIMENTAL_WATCH_PROGRESS_NOTIFY_INTERVAL", "250ms"),
                     // The only member has no peer that would need a long log, which would fill its volume.
@@ -255,11 +252,11 @@ impl Blueprint {
                 ];
                 vec![Program { variables, ..program("etcd", &self.etcd()) }]
             }
-            Part::Api => {
+            Component::Api => {
                 let agent = self.agent.as_ref().map(|_| program("towline", "plane run-agent"));
                 [program("kube-apiserver", &self.api_server())].into_iter().chain(agent).collect()
             }
-            Part::Controllers => {
+            Component::Controllers => {
                 let own = |name| {
                     format!("--kubeconfig={name}.kubeconfig --secure-port=0 --leader-elect=false")
                 };
@@ -331,7 +328,7 @@ impl Blueprint {
              --requestheader-extra-headers-prefix=X-Remote-Extra-
              --proxy-client-cert-file=front-proxy.crt --proxy-client-key-file=front-proxy.key
              --shutdown-send-retry-after --profiling=false",
-            prefix(self.generation)
+            prefix(self.etcd_prefix_index)
         )
     }
 }

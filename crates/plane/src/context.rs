@@ -3,8 +3,8 @@
 use towline_api::objects::{self, KubernetesVersion};
 use towline_api::{HubUrl, Image, Period};
 
-use crate::backup::Shelf;
-use crate::local::{Local, ProgramError};
+use crate::backup::BackupStore;
+use crate::local::{LocalProvider, ProgramError};
 
 const DEFAULT_HOSTED_VERSION: KubernetesVersion = KubernetesVersion { minor: 34, patch: Some(3) };
 
@@ -32,13 +32,11 @@ pub enum VersionError {
 }
 
 /// What all of a hub's planes share.
-// RENAME PlaneContext
-pub struct Yard {
+pub struct PlaneContext {
     /// The provider of local planes.
-    pub local: Result<Local, LocalUnavailable>,
+    pub local: Result<LocalProvider, LocalUnavailable>,
     /// The store of planes' backups.
-    // RENAME backups
-    pub shelf: Result<Shelf, BackupsUnavailable>,
+    pub backups: Result<BackupStore, BackupsUnavailable>,
     /// For hosted planes' agents.
     pub image: Image,
     pub certificate_ttl: Period,
@@ -50,7 +48,7 @@ pub struct Yard {
     pub outer_ca: Option<String>,
 }
 
-impl Yard {
+impl PlaneContext {
     /// The exact version that a plane with this spec would run, if `wanted` is asked for.
     pub async fn version(
         &self,

@@ -3,10 +3,10 @@
 use std::time::Duration;
 
 use jiff::Timestamp;
-use towline_api::objects::{self, Cron, KubernetesVersion, Zone};
+use towline_api::objects::{self, Cron, KubernetesVersion, TimeZoneName};
 use towline_api::v1::FlowKind;
 
-use crate::state::{Errand, Plane, Stage, Wishes};
+use crate::state::{DesiredState, Operation, Plane, PlanePhase};
 
 /// A time on a schedule that the hub has missed counts for this long.
 const CATCH_UP: Duration = Duration::from_secs(2 * 3600);
@@ -42,7 +42,7 @@ impl Plane {
     /// `is_healthy` says that its processes are there and its certificates young. A flow that has
     /// failed is tried again only on `has_new_request`.
     pub fn next_flow(&self, is_healthy: bool, has_new_request: bool) -> Option<FlowKind> {
-        let desired = &self.wishes;
+        let desired = &self.desired;
         let status = &self.status;
         if let Some(flow) =
             status.running().filter(|flow| !desired.deleted || flow.kind == FlowKind::Delete)
@@ -56,21 +56,21 @@ impl Plane {
             .spec
             .version
             .zip(status.version)
-            .is_some_and(|(wanted, last)| !wanted.admits(last));
-        match (self.pending_operation(), status.stage) {
+            .is_some_and(|(wanted, last)| !wanted.matches(last));
+        match (self.pending_operation(), status.phase) {
             _ if desired.deleted => Some(FlowKind::Delete),
-            (Some(Errand::Restore { .. }), _) => Some(FlowKind::Restore),
+            (Some(Operation::Restore { .. }), _) => Some(FlowKind::Restore),
             // An empty plane must not take the place of the one that was to be restored.
             _ if status.is_unrestored() => None,
-            (_, Stage::New) => Some(FlowKind::Create),
-            (Some(Errand::Backup), _) => Some(FlowKind::Backup),
-            (_, Stage::Asleep) if desired.asleep => None,
-            (_, Stage::Awake) if desired.asleep => Some(FlowKind::Hibernate),
+            (_, PlanePhase::New) => Some(FlowKind::Create),
+            (Some(Operation::Backup), _) => Some(FlowKind::Backup),
+            (_, PlanePhase::Hibernated) if desired.hibernated => None,
+            (_, PlanePhase::Running) if desired.hibernated => Some(FlowKind::Hibernate),
             _ if is_upgrade => Some(FlowKind::Upgrade),
-            (_, Stage::Asleep) => Some(FlowKind::Wake),
-            (operation, Stage::Awake) => (operation.is_some()
+            (_, PlanePhase::Hibernated) => Some(FlowKind::Wake),
+            (operation, PlanePhase::Running) => (operation.is_some()
                 || !is_healthy
-                || !status.is_whole
+                || !status.is_reconciled
                 || !status.is_encrypted
                 || self.is_changed())
             .then_some(FlowKind::Reconcile),
@@ -80,28 +80,29 @@ impl Plane {
     /// Whether a flow of this kind, begun for `self`, should give way to what is asked `now`.
     pub fn is_superseded(&self, kind: FlowKind, now: &Self) -> bool {
         match kind {
-            FlowKind::Delete => self.wishes.force != now.wishes.force,
-            _ if now.wishes.deleted => true,
+            FlowKind::Delete => self.desired.force != now.desired.force,
+            _ if now.desired.deleted => true,
             FlowKind::Backup | FlowKind::Restore => false,
-            FlowKind::Hibernate => !now.wishes.asleep || self.wishes.force != now.wishes.force,
+            FlowKind::Hibernate => {
+                !now.desired.hibernated || self.desired.force != now.desired.force
+            }
             _ => component_spec(&self.spec) != component_spec(&now.spec),
         }
     }
 
     /// Its wishes as the time changes them, if it does. `used` is when this replica last served it.
-    // RENAME apply_schedules
-    pub fn by_the_clock(&self, now: Timestamp, used: Timestamp) -> Option<Wishes> {
+    pub fn apply_schedules(&self, now: Timestamp, used: Timestamp) -> Option<DesiredState> {
         let spec = &self.spec;
-        let mut desired = self.wishes.clone();
+        let mut desired = self.desired.clone();
         if desired.deleted {
             return None;
         }
         if spec.lifetime.is_some_and(|lifetime| lifetime.after(self.created) <= now) {
-            desired.ask(|desired| (desired.deleted, desired.force) = (true, false));
+            desired.request(|desired| (desired.deleted, desired.force) = (true, false));
             return Some(desired);
         }
-        let since = desired.scheduled.max(now - CATCH_UP);
-        let last = |line: &Option<Cron>, zone: &Option<Zone>| {
+        let since = desired.schedules_checked_at.max(now - CATCH_UP);
+        let last = |line: &Option<Cron>, zone: &Option<TimeZoneName>| {
             line.as_ref()?.last_between(zone.as_ref(), since, now)
         };
         let turns = spec.hibernation.schedules.iter().flat_map(|one| {
@@ -111,34 +112,38 @@ impl Plane {
         let turn = turns.flatten().max();
         let backup = last(&spec.backup.schedule, &spec.backup.time_zone);
         if turn.is_some() || backup.is_some() {
-            desired.scheduled = now;
+            desired.schedules_checked_at = now;
         }
-        if let Some((_, hibernated)) = turn.filter(|(_, hibernated)| *hibernated != desired.asleep)
+        if let Some((_, hibernated)) =
+            turn.filter(|(_, hibernated)| *hibernated != desired.hibernated)
         {
-            desired.ask(|desired| (desired.asleep, desired.force) = (hibernated, false));
+            desired.request(|desired| (desired.hibernated, desired.force) = (hibernated, false));
         }
         if backup.is_some()
             && !self.status.is_backed_up
             && self.pending_operation().is_none()
             && self.status.failed().is_none()
         {
-            desired.ask(|desired| desired.errand = Some((desired.asked, Errand::Backup)));
-            desired.scheduled_operation = desired.asked;
+            desired.request(|desired| {
+                desired.operation = Some((desired.generation, Operation::Backup))
+            });
+            desired.scheduled_operation = desired.generation;
         }
         if let Some(idle) =
-            spec.hibernation.idle.filter(|_| !desired.asleep && desired == self.wishes)
+            spec.hibernation.idle.filter(|_| !desired.hibernated && desired == self.desired)
         {
             // Every replica has told of its own callers by the time that any would act.
-            if used > desired.used && now >= desired.used + idle.duration() / 2 {
-                desired.used = used;
+            if used > desired.last_used && now >= desired.last_used + idle.duration() / 2 {
+                desired.last_used = used;
             }
             let flows = self.status.flows.iter().filter(|flow| flow.kind != FlowKind::Backup);
-            let quiet_since = flows.filter_map(|flow| flow.ended).fold(desired.used, Ord::max);
+            let quiet_since =
+                flows.filter_map(|flow| flow.finished).fold(desired.last_used, Ord::max);
             if matches!(self.state(), "ready" | "degraded") && idle.after(quiet_since) <= now {
-                desired.ask(|desired| (desired.asleep, desired.force) = (true, false));
+                desired.request(|desired| (desired.hibernated, desired.force) = (true, false));
             }
         }
-        (desired != self.wishes).then_some(desired)
+        (desired != self.desired).then_some(desired)
     }
 }
 
@@ -163,7 +168,7 @@ mod tests {
             id: [1; 8].into(),
             created: at("00:00"),
             spec,
-            wishes: from_value(desired).unwrap(),
+            desired: from_value(desired).unwrap(),
             status,
         }
     }
@@ -218,11 +223,12 @@ mod tests {
                 json!({"asleep": hibernated}),
                 json!({}),
             );
-            let desired = plane.by_the_clock(at(now), at("00:00"));
-            assert_eq!(desired.as_ref().map(|desired| desired.asleep), expected, "{now}");
+            let desired = plane.apply_schedules(at(now), at("00:00"));
+            assert_eq!(desired.as_ref().map(|desired| desired.hibernated), expected, "{now}");
             // Whoever then overrules it by hand is left alone.
-            plane.wishes = Wishes { asleep: hibernated, ..desired.unwrap_or(plane.wishes.clone()) };
-            assert_eq!(plane.by_the_clock(at(now), at("00:00")), None);
+            plane.desired =
+                DesiredState { hibernated: hibernated, ..desired.unwrap_or(plane.desired.clone()) };
+            assert_eq!(plane.apply_schedules(at(now), at("00:00")), None);
         }
     }
 
@@ -231,7 +237,9 @@ mod tests {
         let plane =
             plane(json!({"hibernation": {"idle": "1h"}}), json!({"used": at("10:00")}), json!({}));
         let after = |now, used| {
-            plane.by_the_clock(at(now), at(used)).map(|desired| (desired.asleep, desired.used))
+            plane
+                .apply_schedules(at(now), at(used))
+                .map(|desired| (desired.hibernated, desired.last_used))
         };
         assert_eq!(after("10:20", "10:10"), None);
         assert_eq!(after("10:30", "10:10"), Some((false, at("10:10"))));
@@ -241,11 +249,14 @@ mod tests {
 
     #[test]
     fn a_sleeping_plane_is_not_woken_for_the_same_backup_again() {
-        for (is_backed_up, expected) in [(false, Some((1, Errand::Backup))), (true, None)] {
+        for (is_backed_up, expected) in [(false, Some((1, Operation::Backup))), (true, None)] {
             let status = json!({"stage": "asleep", "isBackedUp": is_backed_up});
             let plane =
                 plane(json!({"backup": {"schedule": "@hourly"}}), json!({"asleep": true}), status);
-            assert_eq!(plane.by_the_clock(at("10:00"), at("00:00")).unwrap().errand, expected);
+            assert_eq!(
+                plane.apply_schedules(at("10:00"), at("00:00")).unwrap().operation,
+                expected
+            );
         }
     }
 }

@@ -9,7 +9,7 @@ use crypto_secretbox::aead::{Aead, KeyInit};
 use serde_json::{Value, json};
 
 use crate::backup::Entry;
-use crate::error::Setback;
+use crate::error::StepError;
 use crate::keys::Keys;
 
 /// Where Secrets are in etcd, under the plane's prefix.
@@ -61,14 +61,15 @@ impl StorageKey {
         }
     }
 
-    pub(crate) fn decrypt(&self, entry: &mut Entry) -> Result<(), Setback> {
+    pub(crate) fn decrypt(&self, entry: &mut Entry) -> Result<(), StepError> {
         let (key, value) = entry;
         let Some(rest) = value.strip_prefix(MARK) else { return Ok(()) };
         let opened = rest
             .split_first_chunk::<NONCE_BYTES>()
             .and_then(|(nonce, sealed)| self.cipher().decrypt(&(*nonce).into(), sealed).ok());
-        *value = opened
-            .ok_or_else(|| Setback::stop(format!("{key} does not open with the plane's key")))?;
+        *value = opened.ok_or_else(|| {
+            StepError::permanent(format!("{key} does not open with the plane's key"))
+        })?;
         Ok(())
     }
 }

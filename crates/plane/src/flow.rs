@@ -7,11 +7,11 @@ use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
 use jiff::Timestamp;
 use tokio::sync::Notify;
-use towline_api::v1::{Progress, Step};
+use towline_api::v1::{Phase, Step};
 use towline_api::{Period, printable};
 use towline_runtime::Backoff;
 
-use crate::error::Setback;
+use crate::error::StepError;
 
 /// How long a change may wait for the next step's beginning to store it.
 const SAVE_DELAY: Duration = Duration::from_millis(250);
@@ -28,13 +28,13 @@ pub(crate) trait StepRunner {
 
     fn with_step<R>(&self, step_kind: Self::StepKind, change: impl FnOnce(&mut Step) -> R) -> R;
 
-    async fn save(&self) -> Result<(), Setback>;
+    async fn save(&self) -> Result<(), StepError>;
 
     async fn attempt(
         &self,
         step_kind: Self::StepKind,
         reporter: Reporter<'_>,
-    ) -> Result<(), Setback>;
+    ) -> Result<(), StepError>;
 
     /// A step fails once it has gone on for this long with no change in [`Self::progress`].
     fn time_limit(&self, step_kind: Self::StepKind) -> Period;
@@ -78,8 +78,10 @@ async fn run_step<W: StepRunner>(
             };
             match once.await {
                 Ok(()) => return Ok(()),
-                Err(Setback::Final(cause, details)) => return Err(StepFailure { cause, details }),
-                Err(Setback::Passing(cause)) => reporter(cause),
+                Err(StepError::Permanent(cause, details)) => {
+                    return Err(StepFailure { cause, details });
+                }
+                Err(StepError::Transient(cause)) => reporter(cause),
             }
             backoff.wait().await;
         }
@@ -109,28 +111,28 @@ pub(crate) async fn drive<W: StepRunner>(work: &W, graph: &Graph<W::StepKind>) -
             let is_done = |need: &W::StepKind| {
                 graph
                     .iter()
-                    .all(|(step_kind, _)| step_kind != need || state(*step_kind) == Progress::Done)
+                    .all(|(step_kind, _)| step_kind != need || state(*step_kind) == Phase::Done)
             };
             for (step_kind, _) in graph.iter().filter(|(step_kind, needs)| {
-                state(*step_kind) == Progress::Pending && needs.iter().all(is_done)
+                state(*step_kind) == Phase::Pending && needs.iter().all(is_done)
             }) {
                 work.with_step(*step_kind, |step| {
-                    step.state = Progress::Running;
-                    step.began = Some(Timestamp::now());
-                    step.ended = None;
+                    step.state = Phase::Running;
+                    step.started = Some(Timestamp::now());
+                    step.finished = None;
                 });
                 running.push(async { (*step_kind, run_step(work, *step_kind, &changed).await) });
             }
             let Some((step_kind, result)) = running.next().await else { return true };
             let has_failed = result.is_err();
             work.with_step(step_kind, |step| {
-                step.ended = Some(Timestamp::now());
-                step.state = Progress::Done;
+                step.finished = Some(Timestamp::now());
+                step.state = Phase::Done;
                 step.message = None;
                 if let Err(StepFailure { cause, details }) = result {
                     step.details =
                         details.iter().take(MAX_DETAILS).map(|line| printable(line, 500)).collect();
-                    step.state = Progress::Failed;
+                    step.state = Phase::Failed;
                     step.message = Some(printable(&cause, 2000));
                 }
             });
@@ -170,9 +172,9 @@ mod tests {
         fn new(failures: &[u8]) -> Self {
             let step = Step {
                 name: String::new(),
-                state: Progress::Pending,
-                began: None,
-                ended: None,
+                state: Phase::Pending,
+                started: None,
+                finished: None,
                 message: None,
                 details: Vec::new(),
             };
@@ -183,7 +185,7 @@ mod tests {
             }
         }
 
-        fn states(&self) -> Vec<Progress> {
+        fn states(&self) -> Vec<Phase> {
             self.steps.borrow().iter().map(|step| step.state).collect()
         }
     }
@@ -195,20 +197,20 @@ mod tests {
             change(&mut self.steps.borrow_mut()[step_kind])
         }
 
-        async fn save(&self) -> Result<(), Setback> {
+        async fn save(&self) -> Result<(), StepError> {
             self.stored.replace(self.steps.borrow().clone());
             Ok(())
         }
 
-        async fn attempt(&self, step_kind: usize, _: Reporter<'_>) -> Result<(), Setback> {
-            assert_eq!(self.stored.borrow()[step_kind].state, Progress::Running);
+        async fn attempt(&self, step_kind: usize, _: Reporter<'_>) -> Result<(), StepError> {
+            assert_eq!(self.stored.borrow()[step_kind].state, Phase::Running);
             tokio::time::sleep(Duration::from_secs(1)).await;
             match &mut self.failures.borrow_mut()[step_kind] {
                 0 => Ok(()),
-                9 => Err(Setback::Final("never".to_owned(), vec!["an event".to_owned()])),
+                9 => Err(StepError::Permanent("never".to_owned(), vec!["an event".to_owned()])),
                 left => {
                     *left -= 1;
-                    Err(Setback::passing("not yet"))
+                    Err(StepError::transient("not yet"))
                 }
             }
         }
@@ -227,13 +229,13 @@ mod tests {
         let runner = FakeRunner::new(&[0, 1, 0, 0]);
         let began = Instant::now();
         assert!(drive(&runner, &diamond()).await);
-        assert_eq!((began.elapsed().as_secs(), runner.states()), (4, vec![Progress::Done; 4]));
+        assert_eq!((began.elapsed().as_secs(), runner.states()), (4, vec![Phase::Done; 4]));
     }
 
     #[tokio::test(start_paused = true)]
     async fn a_step_that_is_done_is_not_run_again() {
         let runner = FakeRunner::new(&[9, 9, 0, 0]);
-        runner.steps.borrow_mut()[..2].iter_mut().for_each(|step| step.state = Progress::Done);
+        runner.steps.borrow_mut()[..2].iter_mut().for_each(|step| step.state = Phase::Done);
         assert!(drive(&runner, &diamond()).await);
     }
 
@@ -244,10 +246,7 @@ mod tests {
             assert!(!drive(&runner, &diamond()).await);
             let failed = &runner.steps.borrow()[1];
             assert_eq!((failed.message.as_deref(), failed.details.len()), (Some(cause), details));
-            assert_eq!(
-                [runner.states()[1], runner.states()[3]],
-                [Progress::Failed, Progress::Pending]
-            );
+            assert_eq!([runner.states()[1], runner.states()[3]], [Phase::Failed, Phase::Pending]);
         }
     }
 }

@@ -9,11 +9,11 @@ use towline_api::printable;
 use towline_kube::Api;
 
 use crate::config::prefix;
-use crate::context::Yard;
-use crate::error::Setback;
+use crate::context::PlaneContext;
+use crate::error::StepError;
 use crate::etcd::{DiskUsage, Etcd};
 use crate::hosted::HostedProvider;
-use crate::hub::Fleet;
+use crate::hub::HubHandle;
 use crate::keys::Keys;
 use crate::provider::Provider;
 use crate::state::{Health, Plane};
@@ -30,20 +30,18 @@ const SYSTEM_POD_SELECTOR: &str = "k8s-app in (kube-dns,kube-proxy)";
 
 /// What one plane's checkups remember.
 #[derive(Default)]
-// RENAME HealthChecker
-pub struct Checkups {
+pub struct HealthChecker {
     last_compaction: Option<Instant>,
 }
 
-impl Checkups {
+impl HealthChecker {
     /// Makes room in etcd if it needs that, and returns what is still wrong.
-    // RENAME check
-    pub async fn examine(
+    pub async fn check(
         &mut self,
-        hub: &dyn Fleet,
+        hub: &dyn HubHandle,
         plane: &Plane,
         keys: &Keys,
-    ) -> Result<Health, Setback> {
+    ) -> Result<Health, StepError> {
         let etcd = Etcd::new(hub, keys)?;
         let mut space = etcd.space().await?;
         let is_due = self.last_compaction.is_none_or(|at| at.elapsed() >= COMPACTION_SPACING);
@@ -67,12 +65,11 @@ impl Checkups {
     }
 
     /// Whether the name of its load balancer no longer has the address that its pods are given.
-    // RENAME has_address_changed
-    pub async fn has_moved(
-        hub: &dyn Fleet,
-        context: &Yard,
+    pub async fn has_address_changed(
+        hub: &dyn HubHandle,
+        context: &PlaneContext,
         plane: &Plane,
-    ) -> Result<bool, Setback> {
+    ) -> Result<bool, StepError> {
         let host = plane.spec.hosted.as_ref().filter(|_| plane.status.balancer_name().is_some());
         let Some(host) = host else { return Ok(false) };
         Ok(HostedProvider { hub, context, host }.addresses(plane, &drop).await?

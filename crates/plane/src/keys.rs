@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 use towline_api::{Kubeconfig, KubeconfigCluster, KubeconfigUser, Period};
-use towline_pki::{Authority, Error, Key, Profile, Usage};
+use towline_pki::{Authority, CertificateProfile, Error, Key, Usage};
 use towline_runtime::yaml;
 
 /// PEM.
@@ -25,8 +25,7 @@ pub struct Keys {
 
 /// Someone who has a certificate.
 #[derive(Debug, Clone, Copy, Default)]
-// RENAME CertificateSubject
-pub struct Account<'a> {
+pub struct CertificateSubject<'a> {
     /// Names its files.
     pub name: &'a str,
     pub user: &'a str,
@@ -68,13 +67,13 @@ impl Keys {
 
 impl KeyPair {
     /// With `self` as the CA.
-    pub fn issue(&self, account: &Account<'_>, lifetime: Period) -> Result<Self, Error> {
+    pub fn issue(&self, account: &CertificateSubject<'_>, lifetime: Period) -> Result<Self, Error> {
         let usage = if account.hosts.is_empty() { Usage::Client } else { Usage::Both };
         let (certificate, key) = Authority::from_pem(&self.certificate, &self.key)?
-            .issue_with_key(&Profile {
+            .issue_with_key(&CertificateProfile {
                 organization: account.group.map(String::from),
                 hosts: account.hosts.iter().map(|host| (*host).to_owned()).collect(),
-                ..Profile::new(account.user, usage, lifetime)
+                ..CertificateProfile::new(account.user, usage, lifetime)
             })?;
         Ok(Self { certificate: certificate.to_pem(), key: key.expose_pem() })
     }

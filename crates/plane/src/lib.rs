@@ -1,8 +1,8 @@
 //! Control planes that a hub runs: etcd, an API server with its agent, a controller manager and a scheduler.
 //!
-//! A [`Plane`] is its spec, its [`Wishes`] and its [`Status`]. [`Plane::next_flow`] decides what is to be done, and
-//! a [`Run`] does it, step by step, through a provider: [`Local`] processes, or pods in a cluster. All that it
-//! needs of the hub is a [`Fleet`]. This crate knows neither the store nor HTTP routes.
+//! A [`Plane`] is its spec, its [`DesiredState`] and its [`PlaneStatus`]. [`Plane::next_flow`] decides what is to be done, and
+//! a [`FlowRun`] does it, step by step, through a provider: [`LocalProvider`] processes, or pods in a cluster. All that it
+//! needs of the hub is a [`HubHandle`]. This crate knows neither the store nor HTTP routes.
 
 mod addons;
 pub mod backup;
@@ -25,13 +25,15 @@ mod state;
 mod step;
 mod views;
 
-pub use config::{AgentSettings, Blueprint, Part, Ports, Program};
-pub use context::{BackupsUnavailable, LocalUnavailable, VersionError, Yard};
-pub use error::Setback;
-pub use health::Checkups;
-pub use hub::Fleet;
-pub use keys::{Account, KeyPair, Keys};
-pub use local::{Local, LocalOptions, ProgramError, become_part};
+pub use config::{AgentSettings, Component, ControlPlaneConfig, Ports, Program};
+pub use context::{BackupsUnavailable, LocalUnavailable, PlaneContext, VersionError};
+pub use error::StepError;
+pub use health::HealthChecker;
+pub use hub::HubHandle;
+pub use keys::{CertificateSubject, KeyPair, Keys};
+pub use local::{LocalOptions, LocalProvider, ProgramError, exec_component};
 pub use ports::free_port;
-pub use run::{Ending, Run, ailment};
-pub use state::{BackupCause, Errand, Health, Plane, Secrets, Stage, Status, Wishes};
+pub use run::{FlowResult, FlowRun, extension_problem};
+pub use state::{
+    BackupCause, DesiredState, Health, Operation, Plane, PlanePhase, PlaneSecrets, PlaneStatus,
+};

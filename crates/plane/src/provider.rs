@@ -6,8 +6,8 @@ use async_trait::async_trait;
 use towline_api::JoinToken;
 use towline_api::objects::KubernetesVersion;
 
-use crate::config::{Blueprint, Part, Ports};
-use crate::error::Setback;
+use crate::config::{Component, ControlPlaneConfig, Ports};
+use crate::error::StepError;
 use crate::flow::Reporter;
 use crate::state::Plane;
 
@@ -30,14 +30,14 @@ pub(crate) trait Provider {
         plane: &Plane,
         data: ExpectedData,
         reporter: Reporter<'_>,
-    ) -> Result<Ports, Setback>;
+    ) -> Result<Ports, StepError>;
 
     /// Waits for where workers can reach its API server, if anywhere. The first is an IP address.
     async fn addresses(
         &self,
         plane: &Plane,
         reporter: Reporter<'_>,
-    ) -> Result<Vec<String>, Setback>;
+    ) -> Result<Vec<String>, StepError>;
 
     fn config(
         &self,
@@ -45,32 +45,32 @@ pub(crate) trait Provider {
         version: KubernetesVersion,
         ports: Ports,
         token: JoinToken,
-    ) -> Blueprint;
+    ) -> ControlPlaneConfig;
 
     /// Returns once it serves.
     async fn start(
         &self,
         plane: &Plane,
-        component: Part,
-        config: &Blueprint,
+        component: Component,
+        config: &ControlPlaneConfig,
         files: BTreeMap<String, String>,
         reporter: Reporter<'_>,
-    ) -> Result<(), Setback>;
+    ) -> Result<(), StepError>;
 
     /// Returns once nothing of it runs.
     async fn stop(
         &self,
         plane: &Plane,
-        component: Part,
+        component: Component,
         reporter: Reporter<'_>,
-    ) -> Result<(), Setback>;
+    ) -> Result<(), StepError>;
 
-    async fn erase(&self, plane: &Plane, reporter: Reporter<'_>) -> Result<(), Setback>;
+    async fn erase(&self, plane: &Plane, reporter: Reporter<'_>) -> Result<(), StepError>;
 }
 
 /// Starting afresh would look like a plane that has lost every object.
-pub(crate) fn data_is_gone(plane: &Plane, place: &dyn std::fmt::Display) -> Setback {
-    Setback::stop(format!(
+pub(crate) fn data_is_gone(plane: &Plane, place: &dyn std::fmt::Display) -> StepError {
+    StepError::permanent(format!(
         "its data is gone from {place}; put that back, or run: towline plane restore {}",
         plane.name
     ))

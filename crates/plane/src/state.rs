@@ -5,51 +5,44 @@ use std::net::{IpAddr, Ipv4Addr};
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
-use towline_api::objects::{self, KubernetesVersion, Provision};
-use towline_api::v1::{self, ExtensionOrder, Flow, FlowKind, Progress};
+use towline_api::objects::{self, Capability, KubernetesVersion};
+use towline_api::v1::{self, ExtensionOrder, Flow, FlowKind, Phase};
 use towline_api::{BackupId, ClusterId, ClusterName, JoinToken, ObjectName};
 
-use crate::config::{Part, Ports};
+use crate::config::{Component, Ports};
 use crate::keys::{KeyPair, Keys};
 use crate::step::{StepKind, label_of};
 
 /// What has been asked of it. Any replica may write this.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
-// RENAME DesiredState
-pub struct Wishes {
+pub struct DesiredState {
     /// Counts the requests.
     #[serde(rename = "asked")]
-    // RENAME generation
-    pub asked: u64,
+    pub generation: u64,
     #[serde(rename = "asleep")]
-    // RENAME hibernated
-    pub asleep: bool,
+    pub hibernated: bool,
     pub deleted: bool,
     /// Of the hibernation or the deletion.
     pub force: bool,
     /// With the count at which it was asked for.
     #[serde(rename = "errand")]
-    // RENAME operation
-    pub errand: Option<(u64, Errand)>,
+    pub operation: Option<(u64, Operation)>,
     /// The count of the last errand that a schedule asked for.
     #[serde(rename = "scheduledErrand")]
     pub scheduled_operation: u64,
     /// Schedules have been followed up to here.
     #[serde(rename = "scheduled")]
-    // RENAME schedules_checked_at
-    pub scheduled: Timestamp,
+    pub schedules_checked_at: Timestamp,
     /// When a caller last used it, roughly.
     #[serde(rename = "used")]
-    // RENAME last_used
-    pub used: Timestamp,
+    pub last_used: Timestamp,
 }
 
 /// Something that is done once.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-// RENAME Operation
-pub enum Errand {
+pub enum Operation {
     Reconcile,
     Backup,
     Restore { from: ClusterName, backup: BackupId },
@@ -57,39 +50,32 @@ pub enum Errand {
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-// RENAME Phase
-pub enum Stage {
+pub enum PlanePhase {
     /// It has never served.
     #[default]
     New,
     /// Some of it may be running.
     #[serde(rename = "awake")]
-    // RENAME Running
-    Awake,
+    Running,
     #[serde(rename = "asleep")]
-    // RENAME Hibernated
-    Asleep,
+    Hibernated,
 }
 
 /// How far that has come. Only the replica that runs its flow writes this.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
-// RENAME PlaneStatus
-pub struct Status {
+pub struct PlaneStatus {
     pub revision: u64,
     /// Nothing that was asked up to this count is still to do.
     #[serde(rename = "settled")]
-    // RENAME observed_generation
-    pub settled: u64,
+    pub observed_generation: u64,
     #[serde(rename = "stage")]
-    // RENAME phase
-    pub stage: Stage,
+    pub phase: PlanePhase,
     /// What its parts and extensions were last brought to.
     pub applied: Option<objects::Plane>,
     /// Whether all of that is there now, which a flow that has begun makes doubtful.
     #[serde(rename = "isWhole")]
-    // RENAME is_reconciled
-    pub is_whole: bool,
+    pub is_reconciled: bool,
     pub version: Option<KubernetesVersion>,
     pub ports: Option<Ports>,
     /// Its API server's own, and those of a load balancer from an extension. The first is an IP address.
@@ -110,14 +96,13 @@ pub struct Status {
     pub health: Health,
     pub renew_at: Option<Timestamp>,
     #[serde(rename = "lastErrand")]
-    // RENAME last_operation
-    pub last_errand: u64,
+    pub last_operation: u64,
     pub last_backup: Option<BackupId>,
     /// The backups that this plane has made and may delete, the oldest first.
     pub backups: Vec<(BackupId, BackupCause)>,
     /// Whether it has served nobody since that backup.
     pub is_backed_up: bool,
-    pub orders: BTreeMap<ObjectName, (Provision, ExtensionOrder)>,
+    pub orders: BTreeMap<ObjectName, (Capability, ExtensionOrder)>,
     /// The latest last.
     pub flows: Vec<Flow>,
 }
@@ -142,8 +127,7 @@ pub struct Health {
 /// The hub stores it encrypted.
 #[derive(Clone, Default, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
-// RENAME PlaneSecrets
-pub struct Secrets {
+pub struct PlaneSecrets {
     pub keys: Option<Keys>,
     /// By their files' names, with the hosts that they were issued for.
     pub(crate) certificates: BTreeMap<String, KeyPair>,
@@ -158,9 +142,8 @@ pub struct Plane {
     pub id: ClusterId,
     pub created: Timestamp,
     pub spec: objects::Plane,
-    // RENAME desired
-    pub wishes: Wishes,
-    pub status: Status,
+    pub desired: DesiredState,
+    pub status: PlaneStatus,
 }
 
 /// Returns a stored flow as users see it, with each step's label in place of its key.
@@ -170,45 +153,44 @@ fn labelled(flow: &Flow) -> Flow {
     flow
 }
 
-impl Wishes {
+impl DesiredState {
     /// The errand that was asked for after this count, if any.
-    // RENAME operation_after
-    pub fn errand_after(&self, count: u64) -> Option<&Errand> {
-        self.errand.as_ref().filter(|(asked, _)| *asked > count).map(|(_, operation)| operation)
+    pub fn operation_after(&self, count: u64) -> Option<&Operation> {
+        self.operation.as_ref().filter(|(asked, _)| *asked > count).map(|(_, operation)| operation)
     }
 
-    // RENAME request
-    pub fn ask(&mut self, change: impl FnOnce(&mut Self)) {
-        self.asked += 1;
+    pub fn request(&mut self, change: impl FnOnce(&mut Self)) {
+        self.generation += 1;
         change(self);
     }
 }
 
-impl Status {
+impl PlaneStatus {
     pub fn running(&self) -> Option<&Flow> {
-        self.flows.last().filter(|flow| flow.state == Progress::Running)
+        self.flows.last().filter(|flow| flow.state == Phase::Running)
     }
 
     /// Its last flow, if that has left it unable to serve as it should.
     pub fn failed(&self) -> Option<&Flow> {
         let is_harmless = |flow: &Flow| {
-            self.stage != Stage::New
+            self.phase != PlanePhase::New
                 && matches!(flow.kind, FlowKind::Backup | FlowKind::Restore | FlowKind::Hibernate)
         };
-        self.flows.last().filter(|flow| flow.state == Progress::Failed && !is_harmless(flow))
+        self.flows.last().filter(|flow| flow.state == Phase::Failed && !is_harmless(flow))
     }
 
     /// Whether its flow has come to where it stops the parts.
     pub fn is_stopping(&self) -> bool {
         let mut steps = self.running().into_iter().flat_map(|flow| &flow.steps);
         steps.any(|step| {
-            StepKind::Stop(Part::Controllers).matches(step) && step.state != Progress::Pending
+            StepKind::Stop(Component::Controllers).matches(step) && step.state != Phase::Pending
         })
     }
 
     /// Whether it was made for a restore that has failed, and so has none of its objects.
     pub fn is_unrestored(&self) -> bool {
-        self.stage == Stage::New && self.failed().is_some_and(|flow| flow.kind == FlowKind::Restore)
+        self.phase == PlanePhase::New
+            && self.failed().is_some_and(|flow| flow.kind == FlowKind::Restore)
     }
 
     /// Lists the failures that still matter, the latest first. A reconciliation follows a failed
@@ -218,7 +200,7 @@ impl Status {
         flows.filter_map(|(index, flow)| {
             let overrules = |later: &Flow| match flow.kind {
                 FlowKind::Backup => later.kind == flow.kind,
-                FlowKind::Hibernate | FlowKind::Restore => later.asked > flow.asked,
+                FlowKind::Hibernate | FlowKind::Restore => later.generation > flow.generation,
                 _ => true,
             };
             labelled(flow).failure().filter(|_| !self.flows[index + 1..].iter().any(overrules))
@@ -248,17 +230,17 @@ impl Status {
 
 impl Plane {
     /// One that has not been run yet.
-    pub fn pending_operation(&self) -> Option<&Errand> {
-        self.wishes.errand_after(self.status.last_errand)
+    pub fn pending_operation(&self) -> Option<&Operation> {
+        self.desired.operation_after(self.status.last_operation)
     }
 
     /// Whether a caller's request should wait even if the agent is still linked.
     pub fn holds_requests(&self) -> bool {
         let status = &self.status;
-        status.stage != Stage::Awake
+        status.phase != PlanePhase::Running
             || status.is_stopping()
             || status.is_api_stale
-            || matches!(self.pending_operation(), Some(Errand::Restore { .. }))
+            || matches!(self.pending_operation(), Some(Operation::Restore { .. }))
     }
 
     /// None leaves etcd at its own default.
@@ -271,31 +253,31 @@ impl Plane {
 
     /// It rises with every change that is shown.
     pub fn revision(&self) -> u64 {
-        self.status.revision + self.wishes.asked
+        self.status.revision + self.desired.generation
     }
 
-    // RENAME has_converged
-    pub fn is_settled(&self) -> bool {
-        self.status.settled >= self.wishes.asked && self.status.running().is_none()
+    pub fn has_converged(&self) -> bool {
+        self.status.observed_generation >= self.desired.generation
+            && self.status.running().is_none()
     }
 
     pub fn state(&self) -> &'static str {
-        let has_new_request = self.status.settled < self.wishes.asked;
+        let has_new_request = self.status.observed_generation < self.desired.generation;
         match (self.next_flow(true, has_new_request), self.status.failed()) {
-            (Some(kind), _) => kind.doing(),
+            (Some(kind), _) => kind.plane_state(),
             (None, Some(_)) => "failed",
-            (None, None) if self.status.stage == Stage::Asleep => "hibernated",
+            (None, None) if self.status.phase == PlanePhase::Hibernated => "hibernated",
             (None, None) if self.status.health.is_degraded => "degraded",
             (None, None) => "ready",
         }
     }
 
     /// `trouble` is what is wrong with its processes now.
-    pub fn describe(&self, trouble: Option<String>) -> v1::Plane {
+    pub fn describe(&self, trouble: Option<String>) -> v1::PlaneStatus {
         let Self { name, id, created, spec, status, .. } = self;
         let problems: Vec<_> =
             status.failures().chain(trouble).chain(status.health.problems.clone()).collect();
-        v1::Plane {
+        v1::PlaneStatus {
             name: name.clone(),
             id: *id,
             state: self.state().to_owned(),
@@ -306,8 +288,8 @@ impl Plane {
             expires: spec.lifetime.map(|lifetime| lifetime.after(*created)),
             last_backup: status.last_backup.clone(),
             problem: (!problems.is_empty()).then(|| problems.join("; ")),
-            asked: self.wishes.asked,
-            settled: status.settled,
+            generation: self.desired.generation,
+            observed_generation: status.observed_generation,
             revision: self.revision(),
             flows: status.flows.iter().map(labelled).collect(),
         }
@@ -327,7 +309,7 @@ mod tests {
             "asked": 3, "asleep": true, "deleted": true, "force": true, "errand": [2, "backup"],
             "scheduledErrand": 2, "scheduled": time, "used": time,
         });
-        assert_eq!(json!(from_value::<Wishes>(desired.clone()).unwrap()), desired);
+        assert_eq!(json!(from_value::<DesiredState>(desired.clone()).unwrap()), desired);
         for phase in ["new", "awake", "asleep"] {
             let status = json!({
                 "revision": 9, "settled": 3, "stage": phase, "applied": null, "isWhole": true, "version": "1.34.3",
@@ -336,7 +318,7 @@ mod tests {
                 "health": {"isDegraded": true, "problems": ["full"]}, "renewAt": time, "lastErrand": 2,
                 "lastBackup": null, "backups": [], "isBackedUp": true, "orders": {}, "flows": [],
             });
-            assert_eq!(json!(from_value::<Status>(status.clone()).unwrap()), status);
+            assert_eq!(json!(from_value::<PlaneStatus>(status.clone()).unwrap()), status);
         }
     }
 }

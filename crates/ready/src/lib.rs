@@ -1,7 +1,7 @@
 //! Whether an object is ready, why not, and waiting until it is.
 //!
-//! [`Rules::judge`] is pure. [`wait`] follows objects with watches until their [`WaitCondition`]s hold, and
-//! on failure follows their owners down to the cause. It returns [`Finding`]s. This crate knows neither
+//! [`ReadinessRules::judge`] is pure. [`wait`] follows objects with watches until their [`WaitCondition`]s hold, and
+//! on failure follows their owners down to the cause. It returns [`ObjectReport`]s. This crate knows neither
 //! the hub nor the terminal.
 
 mod condition;
@@ -16,10 +16,10 @@ mod wait;
 
 pub use condition::{Absence, WaitCondition, WaitFor};
 pub use expression::ExpressionError;
-pub use judge::{Readiness, State};
-pub use report::{ContainerReport, EventReport, Finding, tree};
-pub use rules::Rules;
+pub use judge::{Readiness, ReadinessState};
+pub use report::{ContainerReport, EventReport, ObjectReport, render_tree};
+pub use rules::ReadinessRules;
 pub use wait::{
-    Declared, End, Goal, Outcome, Progress, ScopedAbsence, Target, TargetError, WAIT_ANNOTATION,
-    Wanted, Which, wait,
+    ManifestHints, ObjectSelection, ScopedAbsence, TargetError, WAIT_ANNOTATION, WaitCriteria,
+    WaitOutcome, WaitProgress, WaitResult, WaitSpec, WaitTarget, wait,
 };

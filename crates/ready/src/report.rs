@@ -5,21 +5,20 @@ use serde::Serialize;
 use serde_json::Value;
 use towline_api::{Period, printable};
 
-use crate::judge::{Readiness, State};
+use crate::judge::{Readiness, ReadinessState};
 use crate::view::Object;
 
 const LINE_CHARS: usize = 1000;
 
 /// Its texts are the cluster's, as they came.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize)]
-// RENAME ObjectReport
-pub struct Finding {
+pub struct ObjectReport {
     pub kind: String,
     pub namespace: Option<String>,
     /// Empty for one that stands for several, as a selector does.
     pub name: String,
     /// None if there is no one object to judge.
-    pub state: Option<State>,
+    pub state: Option<ReadinessState>,
     pub reason: String,
     /// Whether it is as it was waited for. None for a cause.
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -31,7 +30,7 @@ pub struct Finding {
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub events: Vec<EventReport>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
-    pub causes: Vec<Finding>,
+    pub causes: Vec<ObjectReport>,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize)]
@@ -56,7 +55,7 @@ pub struct EventReport {
     pub count: i64,
 }
 
-impl Finding {
+impl ObjectReport {
     pub fn of(object: &Value, Readiness { state, reason }: Readiness) -> Self {
         let object = Object(object);
         Self {
@@ -86,9 +85,9 @@ impl Finding {
     /// On one line that is safe for a terminal.
     pub fn summary(&self, with_namespace: bool) -> String {
         let word = match (self.met, self.state) {
-            (Some(true), Some(State::Ready)) => "ready: ".to_owned(),
+            (Some(true), Some(ReadinessState::Ready)) => "ready: ".to_owned(),
             (Some(true), _) => "done: ".to_owned(),
-            (Some(false), Some(State::Ready) | None) => "waiting: ".to_owned(),
+            (Some(false), Some(ReadinessState::Ready) | None) => "waiting: ".to_owned(),
             (_, state) => state.map(|state| format!("{state}: ")).unwrap_or_default(),
         };
         format!("{}: {word}{}", self.title(with_namespace), printable(&self.reason, LINE_CHARS))
@@ -113,7 +112,7 @@ impl Finding {
                 vec![printable(
                     &format!(
                         "{type} {reason} from {source}, {} ago{times}: {}",
-                        Period::roughly(*time, now),
+                        Period::rounded_between(*time, now),
                         message.trim()
                     ),
                     LINE_CHARS,
@@ -139,9 +138,8 @@ impl Finding {
 }
 
 /// Lines that are safe for a terminal.
-// RENAME render_tree
-pub fn tree<'a>(
-    findings: impl IntoIterator<Item = &'a Finding>,
+pub fn render_tree<'a>(
+    findings: impl IntoIterator<Item = &'a ObjectReport>,
     with_namespaces: bool,
     now: Timestamp,
 ) -> Vec<String> {
@@ -170,28 +168,31 @@ mod tests {
             restarts: 1,
             log: vec![hostile()],
         };
-        let pod = Finding {
+        let pod = ObjectReport {
             kind: "Pod".into(),
             name: hostile(),
             reason: hostile(),
             containers: vec![container],
             events: vec![event],
-            ..Finding::default()
+            ..ObjectReport::default()
         };
-        let job = Finding {
+        let job = ObjectReport {
             kind: "Job".into(),
             name: "j".into(),
             namespace: Some("n".into()),
-            state: Some(State::Failed),
+            state: Some(ReadinessState::Failed),
             reason: "x".into(),
             causes: vec![pod],
-            ..Finding::default()
+            ..ObjectReport::default()
         };
         let expected = r"job/j in n: failed: x
 └─ pod/a\u{1b}[2J\nb: a\u{1b}[2J\nb
    ├─ container app exited with code 3, after 1 restart
    │  | a\u{1b}[2J\nb
    └─ Warning BackOff from kubelet, 1m5s ago, 3 times: a\u{1b}[2J\nb";
-        assert_eq!(tree([&job], true, Timestamp::from_second(65).unwrap()).join("\n"), expected);
+        assert_eq!(
+            render_tree([&job], true, Timestamp::from_second(65).unwrap()).join("\n"),
+            expected
+        );
     }
 }

@@ -9,7 +9,7 @@ use rustls::pki_types::ServerName;
 use tokio::net::TcpStream;
 use tokio::time::{Instant, timeout, timeout_at};
 use tokio_rustls::TlsConnector;
-use towline_pki::{Distrust, Trust};
+use towline_pki::{Trust, UntrustedCertificate};
 
 use crate::proxy::{Loopback, Proxy, ProxyError, authority};
 use crate::socket::{Io, Socket};
@@ -28,7 +28,7 @@ pub enum DialError {
     #[error("the proxy {proxy} gave no tunnel: {source}")]
     Proxy { proxy: String, source: io::Error },
     #[error("its certificate {0}")]
-    Untrusted(Distrust),
+    Untrusted(UntrustedCertificate),
     #[error("the TLS handshake failed: {0}")]
     Tls(io::Error),
 }
@@ -79,7 +79,7 @@ impl Dialer {
         let deadline = Instant::now() + DIAL_TIMEOUT;
         let io = self.open(deadline).await?;
         before(deadline, handshake(io, config, name.unwrap_or(&self.host))).await.map_err(|error| {
-            Distrust::of(&error).map_or(DialError::Tls(error), DialError::Untrusted)
+            UntrustedCertificate::of(&error).map_or(DialError::Tls(error), DialError::Untrusted)
         })
     }
 

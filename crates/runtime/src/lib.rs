@@ -1,5 +1,5 @@
 //! What every long-running part needs, once: [`Backoff`], [`Drain`], logging, private [`files`],
-//! outbound connections through a [`Dialer`] or for one request [`web`], [`bind`], and [`Probes`].
+//! outbound connections through a [`Dialer`] or for one request [`web`], [`bind`], and [`ProbeServer`].
 //!
 //! This crate knows nothing of hubs, agents or Kubernetes.
 
@@ -22,7 +22,9 @@ pub use dial::{DialError, Dialer, TlsIo};
 pub use drain::{Drain, DrainGuard};
 pub use failure::{Failure, FailureKind, causes};
 pub use listen::{BindError, bind};
-pub use probes::{Probed, Probes};
-pub use process::{Signals, limit_memory, raise_open_file_limit, steady_the_allocator, variable};
+pub use probes::{HealthSource, ProbeServer};
+pub use process::{
+    Signals, env_var, limit_memory, raise_malloc_trim_threshold, raise_open_file_limit,
+};
 pub use proxy::{Loopback, ProxyError};
 pub use socket::{Io, Socket};

@@ -22,11 +22,9 @@ const CONNECTION_TIME: Duration = Duration::from_secs(5);
 const OPEN_METRICS: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
 
 /// What a server says of itself.
-// RENAME HealthSource
-pub trait Probed: Send + Sync + 'static {
+pub trait HealthSource: Send + Sync + 'static {
     /// Why it cannot serve, if so.
-    // RENAME unready_reason
-    fn hindrance(&self) -> Option<String>;
+    fn unready_reason(&self) -> Option<String>;
 
     /// As OpenMetrics text.
     fn metrics(&self) -> Option<String> {
@@ -40,19 +38,18 @@ pub trait Probed: Send + Sync + 'static {
 }
 
 /// Serves probes and metrics on a port of their own.
-// RENAME ProbeServer
-pub struct Probes {
+pub struct ProbeServer {
     listener: Option<TcpListener>,
     max_connections: usize,
 }
 
-fn answer(server: &dyn Probed, path: &str) -> Response<Bytes> {
+fn answer(server: &dyn HealthSource, path: &str) -> Response<Bytes> {
     if let Some(response) = server.respond(path) {
         return response;
     }
     let metrics = (path == "/metrics").then(|| server.metrics()).flatten();
     let media = if metrics.is_some() { OPEN_METRICS } else { "text/plain; charset=utf-8" };
-    let (status, text) = match (path, metrics, server.hindrance()) {
+    let (status, text) = match (path, metrics, server.unready_reason()) {
         (_, Some(metrics), _) => (StatusCode::OK, metrics),
         ("/readyz", _, Some(cause)) => (StatusCode::SERVICE_UNAVAILABLE, cause + "\n"),
         ("/readyz" | "/livez", ..) => (StatusCode::OK, "ok\n".to_owned()),
@@ -64,7 +61,7 @@ fn answer(server: &dyn Probed, path: &str) -> Response<Bytes> {
     response
 }
 
-impl Probes {
+impl ProbeServer {
     /// With no address, nothing is served.
     pub async fn bind(address: Option<SocketAddr>) -> Result<Self, Failure> {
         let bound = address.map(|address| crate::listen::bind(address, "--health-listen"));
@@ -77,7 +74,7 @@ impl Probes {
         Self { listener: Some(listener), max_connections }
     }
 
-    pub async fn serve(self, server: Arc<dyn Probed>) -> Infallible {
+    pub async fn serve(self, server: Arc<dyn HealthSource>) -> Infallible {
         let Some(listener) = self.listener else { return std::future::pending().await };
         let mut connections = JoinSet::new();
         loop {

@@ -23,8 +23,7 @@ impl Signals {
 }
 
 /// Templates leave variables empty, which then count as unset.
-// RENAME env_var
-pub fn variable(name: &str) -> Option<String> {
+pub fn env_var(name: &str) -> Option<String> {
     let value = std::env::var_os(name)?.to_string_lossy().trim().to_owned();
     Some(value).filter(|value| !value.is_empty())
 }
@@ -48,7 +47,6 @@ pub fn limit_memory(bytes: u64) -> io::Result<()> {
 
 /// Keeps glibc from handing the heap's top back to the kernel after every large buffer, only to
 /// fault it in again for the next. It tunes itself by the largest block that has been freed.
-// RENAME raise_malloc_trim_threshold
-pub fn steady_the_allocator() {
+pub fn raise_malloc_trim_threshold() {
     drop(std::hint::black_box(Vec::<u8>::with_capacity(2 << 20)));
 }

@@ -87,10 +87,9 @@ async fn send_and_collect(
 
 /// Asks other servers for small JSON documents, through any `HTTPS_PROXY`.
 #[derive(Clone)]
-// RENAME WebClient
-pub struct Web(Arc<rustls::ClientConfig>);
+pub struct WebClient(Arc<rustls::ClientConfig>);
 
-impl Web {
+impl WebClient {
     /// With no CA, it trusts the system's roots.
     pub fn trusting(ca: &[Certificate]) -> Self {
         let trust = if ca.is_empty() {

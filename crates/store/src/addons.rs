@@ -1,6 +1,6 @@
 //! Addons' encrypted sources, and what agents say of them.
 
-use towline_api::link::addon::{Conduct, Report};
+use towline_api::link::addon::{AddonStatus, SyncPolicy};
 use towline_api::{AddonName, ClusterId};
 
 use crate::database::{Row, query};
@@ -8,16 +8,15 @@ use crate::transaction::{RecordKind, WriteTransaction};
 use crate::{Error, Store, rows};
 
 #[derive(Debug, PartialEq, Eq)]
-// RENAME StoredAddonSource
-pub enum AddonSource {
+pub enum StoredAddonSource {
     Sealed(String),
     /// With its last settings, if they could be read.
-    Deleted(Option<Conduct>),
+    Deleted(Option<SyncPolicy>),
     /// This database has never held an Addon of that name.
     Unknown,
 }
 
-pub(crate) fn read_reports(row: &Row) -> Result<(ClusterId, Vec<Report>), Error> {
+pub(crate) fn read_reports(row: &Row) -> Result<(ClusterId, Vec<AddonStatus>), Error> {
     // A newer replica's are left out, rather than stopping this one.
     Ok((rows::text(row, "cluster_id")?, rows::json(row, "reports").unwrap_or_default()))
 }
@@ -27,7 +26,7 @@ impl WriteTransaction {
         &mut self,
         name: &str,
         sealed: &str,
-        last: Option<&Conduct>,
+        last: Option<&SyncPolicy>,
     ) -> Result<(), Error> {
         let put = query(
             "INSERT INTO addon_sources VALUES ($1, $2, $3)
@@ -43,19 +42,23 @@ impl WriteTransaction {
 }
 
 impl Store {
-    pub async fn addon_source(&self, name: &AddonName) -> Result<AddonSource, Error> {
+    pub async fn addon_source(&self, name: &AddonName) -> Result<StoredAddonSource, Error> {
         let select = query("SELECT * FROM addon_sources WHERE name = $1").bind(name.as_str());
         let Some(row) = select.fetch_optional(&self.pool).await? else {
-            return Ok(AddonSource::Unknown);
+            return Ok(StoredAddonSource::Unknown);
         };
         Ok(match rows::text::<String>(&row, "sealed")? {
-            sealed if sealed.is_empty() => AddonSource::Deleted(rows::json(&row, "last")?),
-            sealed => AddonSource::Sealed(sealed),
+            sealed if sealed.is_empty() => StoredAddonSource::Deleted(rows::json(&row, "last")?),
+            sealed => StoredAddonSource::Sealed(sealed),
         })
     }
 
     /// Replaces all of a cluster's, if it still exists.
-    pub async fn set_reports(&self, cluster: ClusterId, reports: &[Report]) -> Result<(), Error> {
+    pub async fn set_reports(
+        &self,
+        cluster: ClusterId,
+        reports: &[AddonStatus],
+    ) -> Result<(), Error> {
         let mut change = self.change().await?;
         let put = query(
             "INSERT INTO addon_reports SELECT id, $2 FROM clusters WHERE id = $1

@@ -9,8 +9,7 @@ use crate::database::query;
 use crate::{Error, Store, identities, rows};
 
 #[derive(Debug, Clone)]
-// RENAME JoinTokenRecord
-pub struct JoinRecord {
+pub struct JoinTokenRecord {
     pub id: TokenId,
     pub cluster: ClusterId,
     pub digest: Digest,
@@ -32,8 +31,7 @@ pub struct Enrolment {
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-// RENAME JoinRejection
-pub enum JoinRefusal {
+pub enum JoinRejection {
     Unknown,
     Used(ClusterId),
     Expired(ClusterId, Timestamp),
@@ -43,8 +41,7 @@ pub enum JoinRefusal {
 
 /// What the store says of a certificate that the hub's CA did sign.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-// RENAME CertificateStatus
-pub enum Admission {
+pub enum CertificateStatus {
     Current {
         enrolled: Timestamp,
     },
@@ -54,7 +51,7 @@ pub enum Admission {
 }
 
 impl Store {
-    pub async fn add_join_token(&self, token: &JoinRecord) -> Result<(), Error> {
+    pub async fn add_join_token(&self, token: &JoinTokenRecord) -> Result<(), Error> {
         query(
             "INSERT INTO join_tokens (id, cluster_id, digest, expires, node) VALUES ($1, $2, $3, $4, NULLIF($5, ''))",
         )
@@ -69,8 +66,11 @@ impl Store {
     }
 
     /// How many of a cluster's join tokens could still be used.
-    // RENAME count_unused_join_tokens
-    pub async fn open_join_tokens(&self, cluster: ClusterId, now: Timestamp) -> Result<i64, Error> {
+    pub async fn count_unused_join_tokens(
+        &self,
+        cluster: ClusterId,
+        now: Timestamp,
+    ) -> Result<i64, Error> {
         let count = "SELECT COUNT(*) FROM join_tokens WHERE cluster_id = $1 AND used_by IS NULL AND expires > $2";
         query(count)
             .bind(cluster.to_string())
@@ -85,7 +85,7 @@ impl Store {
         attempt: Enrolment,
         identities: &[ClusterIdentity],
         now: Timestamp,
-    ) -> Result<Result<(ClusterId, AgentId), JoinRefusal>, Error> {
+    ) -> Result<Result<(ClusterId, AgentId), JoinRejection>, Error> {
         let mut transaction = self.change().await?.transaction;
         let found = query("SELECT * FROM join_tokens WHERE id = $1 AND digest = $2")
             .bind(attempt.token.to_string())
@@ -93,7 +93,7 @@ impl Store {
             .fetch_optional(&mut transaction)
             .await?;
         let Some(row) = found else {
-            return Ok(Err(JoinRefusal::Unknown));
+            return Ok(Err(JoinRejection::Unknown));
         };
         let cluster = rows::text(&row, "cluster_id")?;
         let expires = rows::time(&row, "expires")?;
@@ -101,12 +101,12 @@ impl Store {
             Some(key) if key == attempt.key.to_string() => {
                 return Ok(Ok((cluster, rows::text(&row, "used_by")?)));
             }
-            Some(_) => return Ok(Err(JoinRefusal::Used(cluster))),
-            None if expires <= now => return Ok(Err(JoinRefusal::Expired(cluster, expires))),
+            Some(_) => return Ok(Err(JoinRejection::Used(cluster))),
+            None if expires <= now => return Ok(Err(JoinRejection::Expired(cluster, expires))),
             None => {}
         }
         if !identities::tie(&mut transaction, cluster, identities).await? {
-            return Ok(Err(JoinRefusal::OtherCluster(cluster)));
+            return Ok(Err(JoinRejection::OtherCluster(cluster)));
         }
         query("UPDATE join_tokens SET used_key = $1, used_by = $2 WHERE id = $3")
             .bind(attempt.key.to_string())
@@ -131,8 +131,10 @@ impl Store {
 
     /// Checks a certificate, and from then on refuses that agent's earlier ones. A generation
     /// beyond the stored one is accepted, so agents survive a database restored from a backup.
-    // RENAME check_certificate
-    pub async fn admit(&self, shown: AgentPrincipal) -> Result<Admission, Error> {
+    pub async fn check_certificate(
+        &self,
+        shown: AgentPrincipal,
+    ) -> Result<CertificateStatus, Error> {
         let generation = i64::from(shown.generation.0);
         let found = query("SELECT * FROM agents WHERE id = $1 AND cluster_id = $2")
             .bind(shown.agent.to_string())
@@ -140,11 +142,11 @@ impl Store {
             .fetch_optional(&self.pool)
             .await?;
         let Some(row) = found else {
-            return Ok(Admission::Revoked);
+            return Ok(CertificateStatus::Revoked);
         };
         let oldest = rows::number(&row, "generation")?;
         if generation < oldest {
-            return Ok(Admission::Superseded);
+            return Ok(CertificateStatus::Superseded);
         }
         if generation > oldest {
             query("UPDATE agents SET generation = $1 WHERE id = $2 AND generation < $1")
@@ -153,7 +155,7 @@ impl Store {
                 .execute(&self.pool)
                 .await?;
         }
-        Ok(Admission::Current { enrolled: rows::time(&row, "enrolled")? })
+        Ok(CertificateStatus::Current { enrolled: rows::time(&row, "enrolled")? })
     }
 
     /// None for an agent that is no worker, or is revoked.
@@ -195,8 +197,7 @@ impl Store {
     }
 
     /// Those that have agents, of which none has linked under `ca`, or a worker that has not.
-    // RENAME clusters_awaiting_ca
-    pub async fn clusters_not_under(&self, ca: Digest) -> Result<Vec<ClusterName>, Error> {
+    pub async fn clusters_awaiting_ca(&self, ca: Digest) -> Result<Vec<ClusterName>, Error> {
         let find = "SELECT name FROM clusters WHERE id IN (SELECT cluster_id FROM agents GROUP BY cluster_id, node
             HAVING SUM(CASE WHEN authority = $1 THEN 1 ELSE 0 END) = 0) ORDER BY name";
         let found = query(find).bind(ca.to_string()).fetch_all(&self.pool).await?;

@@ -19,8 +19,7 @@ pub struct AuditBatch {
     pub earliest: Timestamp,
     pub latest: Timestamp,
     /// Whether they are from callers who may do nothing.
-    // RENAME is_unprivileged
-    pub of_strangers: bool,
+    pub is_unprivileged: bool,
     pub events: String,
 }
 
@@ -31,7 +30,7 @@ impl Store {
             .bind(batch.id.to_string())
             .bind(batch.earliest.as_millisecond())
             .bind(batch.latest.as_millisecond())
-            .bind(i64::from(batch.of_strangers))
+            .bind(i64::from(batch.is_unprivileged))
             .bind(i64::try_from(batch.events.len()).unwrap_or(i64::MAX))
             .bind(batch.events.as_str())
             .execute(&self.pool)

@@ -3,7 +3,7 @@
 use std::fmt::Display;
 use std::str::FromStr;
 
-use towline_api::link::addon::Report;
+use towline_api::link::addon::AddonStatus;
 use towline_api::{ClusterId, TokenId};
 
 use crate::database::query;
@@ -18,26 +18,23 @@ const CLUSTERS: &str =
 
 /// The state of all that has changed since some revision.
 #[derive(Debug)]
-// RENAME Delta
-pub struct News {
+pub struct Delta {
     pub revision: Revision,
     pub tokens: Vec<TokenRecord>,
     pub clusters: Vec<ClusterRecord>,
     /// All the leases of those clusters.
     pub leases: Vec<Lease>,
     /// And what their agents say of addons.
-    pub reports: Vec<(ClusterId, Vec<Report>)>,
+    pub reports: Vec<(ClusterId, Vec<AddonStatus>)>,
     /// Those of them that are planes.
     pub planes: Vec<PlaneRecord>,
     pub objects: Vec<ObjectRecord>,
     /// Those of these that are not above are gone. None means that everything is above.
-    // RENAME changed_ids
-    pub touched: Option<Touched>,
+    pub changed_ids: Option<ChangedIds>,
 }
 
 #[derive(Debug, PartialEq, Eq)]
-// RENAME ChangedIds
-pub struct Touched {
+pub struct ChangedIds {
     pub tokens: Vec<TokenId>,
     pub clusters: Vec<ClusterId>,
     /// As [`ObjectRecord::id`].
@@ -46,8 +43,7 @@ pub struct Touched {
 
 impl Store {
     /// None if nothing has changed, which takes two small reads. With no `since`, everything.
-    // RENAME changes_since
-    pub async fn news(&self, since: Option<Revision>) -> Result<Option<News>, Error> {
+    pub async fn changes_since(&self, since: Option<Revision>) -> Result<Option<Delta>, Error> {
         self.pool.check_writable().await?;
         let row = query("SELECT * FROM revisions").fetch_one(&self.pool).await?;
         let revision = Revision(rows::number(&row, "latest")?);
@@ -58,7 +54,7 @@ impl Store {
         let since = since.filter(|since| listed.contains(since));
         // What is read from here on may be newer than `revision`, and is then read again next time.
         let touched = match since {
-            Some(since) => Some(Touched {
+            Some(since) => Some(ChangedIds {
                 tokens: self.touched(RecordKind::Token, since).await?,
                 clusters: self.touched(RecordKind::Cluster, since).await?,
                 objects: self.touched(RecordKind::Object, since).await?,
@@ -67,9 +63,9 @@ impl Store {
         };
         let leases =
             "SELECT leases.*, address FROM leases JOIN replicas ON replicas.id = replica_id";
-        Ok(Some(News {
+        Ok(Some(Delta {
             revision,
-            touched,
+            changed_ids: touched,
             // Before clusters and objects, so that no plane is newer than those.
             planes: self
                 .read(
@@ -112,8 +108,7 @@ impl Store {
         all.iter().map(|row| rows::text(row, "id")).collect()
     }
 
-    // RENAME prune_changes
-    pub async fn forget_old_changes(&self) -> Result<(), Error> {
+    pub async fn prune_changes(&self) -> Result<(), Error> {
         let forget = "UPDATE revisions SET forgotten = latest - $1 WHERE forgotten < latest - $1";
         query(forget).bind(REMEMBERED_REVISIONS).execute(&self.pool).await?;
         // Half as far again, for a hub that has just read the earlier mark.

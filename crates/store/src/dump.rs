@@ -88,7 +88,7 @@ impl Store {
         let steps =
             usize::try_from(dump.format).ok().and_then(|count| migrations::ALL.get(..count));
         let steps = steps.ok_or(Error::Newer { found: dump.format, known })?;
-        let store = Self::open_as_it_is(location).await?;
+        let store = Self::open_without_migrating(location).await?;
         let mut transaction = store.pool.begin().await?;
         if migrations::lock(&mut transaction, store.is_shared(), migrations::ALL).await? > 0 {
             return Err(Error::InUse);

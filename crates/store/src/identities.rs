@@ -38,8 +38,7 @@ pub(crate) async fn tie(
 impl Store {
     /// Returns false if the cluster is tied to none of an agent's `identities`. Otherwise it is
     /// from now on tied to the first of them. An agent that gives none is not checked.
-    // RENAME bind_identity
-    pub async fn tie(
+    pub async fn bind_identity(
         &self,
         cluster: ClusterId,
         identities: &[ClusterIdentity],

@@ -16,14 +16,12 @@ pub struct Replica {
     pub id: ReplicaId,
     /// Where other replicas reach it.
     pub address: SocketAddr,
-    // RENAME heartbeats
-    pub beat: i64,
+    pub heartbeats: i64,
 }
 
 /// A link that takes requests.
 #[derive(Debug, Clone, PartialEq, Eq)]
-// RENAME LinkRecord
-pub struct Claim {
+pub struct LinkRecord {
     pub link: LinkId,
     pub cluster: ClusterId,
     pub version: Version,
@@ -33,8 +31,7 @@ pub struct Claim {
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Lease {
-    // RENAME link
-    pub claim: Claim,
+    pub link: LinkRecord,
     pub fence: Revision,
     pub replica: ReplicaId,
     pub address: SocketAddr,
@@ -42,7 +39,7 @@ pub struct Lease {
 
 impl Lease {
     pub(crate) fn read(row: &Row) -> Result<Self, Error> {
-        let claim = Claim {
+        let claim = LinkRecord {
             link: rows::text(row, "link_id")?,
             cluster: rows::text(row, "cluster_id")?,
             version: rows::text(row, "version")?,
@@ -50,7 +47,7 @@ impl Lease {
         };
         let fence = Revision(rows::number(row, "fence")?);
         Ok(Self {
-            claim,
+            link: claim,
             fence,
             replica: rows::text(row, "replica_id")?,
             address: rows::text(row, "address")?,
@@ -60,8 +57,7 @@ impl Lease {
 
 impl Store {
     /// Says that a replica lives. Returns false if it was not listed, and so holds no lease.
-    // RENAME heartbeat
-    pub async fn beat(&self, id: ReplicaId, address: SocketAddr) -> Result<bool, Error> {
+    pub async fn heartbeat(&self, id: ReplicaId, address: SocketAddr) -> Result<bool, Error> {
         let beat = "INSERT INTO replicas VALUES ($1, $2, 0)
             ON CONFLICT (id) DO UPDATE SET beat = replicas.beat + 1 RETURNING beat";
         let beat = query(beat).bind(id.to_string()).bind(address.to_string());
@@ -74,15 +70,14 @@ impl Store {
             Ok(Replica {
                 id: rows::text(row, "id")?,
                 address: rows::text(row, "address")?,
-                beat: rows::number(row, "beat")?,
+                heartbeats: rows::number(row, "beat")?,
             })
         };
         all.iter().map(read).collect()
     }
 
     /// Removes a replica with its leases, unless it has beaten since `last_beat`. Returns whether it did.
-    // RENAME evict_replica
-    pub async fn evict(&self, id: ReplicaId, last_beat: i64) -> Result<bool, Error> {
+    pub async fn evict_replica(&self, id: ReplicaId, last_beat: i64) -> Result<bool, Error> {
         let mut change = self.change().await?;
         query("INSERT INTO changes SELECT $1, 'cluster', cluster_id FROM leases WHERE replica_id = $2")
             .bind(change.revision.0)
@@ -101,11 +96,10 @@ impl Store {
     }
 
     /// Withdraws some of a listed replica's leases and grants others. Returns the fence of those granted.
-    // RENAME update_leases
-    pub async fn lease(
+    pub async fn update_leases(
         &self,
         replica: ReplicaId,
-        granted: &[Claim],
+        granted: &[LinkRecord],
         withdrawn: &[(ClusterId, LinkId)],
     ) -> Result<Revision, Error> {
         let mut change = self.change().await?;

@@ -1,7 +1,7 @@
 //! The hub's data and its migrations.
 //!
 //! A [`Store`] keeps clusters, their agents, tokens, objects, planes, replicas' leases and the audit log, in
-//! SQLite or PostgreSQL, with the same SQL for both. [`News`] keeps a copy in memory current. It takes
+//! SQLite or PostgreSQL, with the same SQL for both. [`Delta`] keeps a copy in memory current. It takes
 //! the time as an argument, holds secrets only as digests or sealed, and does not know HTTP.
 
 mod addons;
@@ -22,15 +22,15 @@ mod store;
 mod tokens;
 mod transaction;
 
-pub use addons::AddonSource;
-pub use agents::{Admission, Enrolment, JoinRecord, JoinRefusal};
+pub use addons::StoredAddonSource;
+pub use agents::{CertificateStatus, Enrolment, JoinRejection, JoinTokenRecord};
 pub use audit::AuditBatch;
-pub use changes::{News, Touched};
+pub use changes::{ChangedIds, Delta};
 pub use clusters::ClusterRecord;
 pub use database::{ConnectError, Error, Location, PostgresUrl};
 pub use dump::Dump;
-pub use leases::{Claim, Lease, Replica};
-pub use objects::{Edit, ObjectRecord};
+pub use leases::{Lease, LinkRecord, Replica};
+pub use objects::{ObjectEdit, ObjectRecord};
 pub use planes::{PlaneEdit, PlaneRecord};
 pub use settings::Setting;
 pub use store::Store;

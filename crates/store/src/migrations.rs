@@ -79,7 +79,8 @@ mod tests {
 
     async fn after(steps: &[&'static str]) -> (Store, NamedTempFile) {
         let file = NamedTempFile::new().unwrap();
-        let store = Store::open_as_it_is(&Location::Sqlite(file.path().into())).await.unwrap();
+        let store =
+            Store::open_without_migrating(&Location::Sqlite(file.path().into())).await.unwrap();
         run(&store.pool, steps).await.unwrap();
         (store, file)
     }
@@ -122,7 +123,7 @@ mod tests {
             .unwrap();
         for file in [file, copy] {
             let store = Store::open(&Location::Sqlite(file.path().into())).await.unwrap();
-            let news = store.news(None).await.unwrap().unwrap();
+            let news = store.changes_since(None).await.unwrap().unwrap();
             assert_eq!(news.clusters[0].name.as_str(), "prod");
             let token = &news.tokens[0];
             assert!(token.token.role.is_some() && token.session.is_none());

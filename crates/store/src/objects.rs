@@ -3,8 +3,8 @@
 use std::collections::HashMap;
 
 use towline_api::ObjectName;
-use towline_api::objects::{self, Flaw, Object};
-use towline_api::v1::Reference;
+use towline_api::objects::{self, Object, ValidationError};
+use towline_api::v1::ObjectReference;
 
 use crate::database::{Row, query};
 use crate::{Error, PlaneEdit, Store, rows};
@@ -17,29 +17,28 @@ pub struct ObjectRecord {
     /// `KIND/NAME`
     pub id: String,
     /// A newer replica may have stored one that this one cannot read.
-    pub object: Result<Object, Flaw>,
+    pub object: Result<Object, ValidationError>,
 }
 
 impl ObjectRecord {
-    pub fn id_of(Reference { kind, name }: &Reference) -> String {
+    pub fn id_of(ObjectReference { kind, name }: &ObjectReference) -> String {
         format!("{kind}/{name}")
     }
 
     pub(crate) fn read(row: &Row) -> Result<Self, Error> {
         let body = serde_json::from_str(&rows::text::<String>(row, "body")?)
-            .map_err(|problem| Flaw::at(&[], problem));
+            .map_err(|problem| ValidationError::at(&[], problem));
         Ok(Self { id: rows::text(row, "id")?, object: body.and_then(|body| Object::read(&body)) })
     }
 }
 
 #[derive(Debug, Default)]
-// RENAME ObjectEdit
-pub struct Edit {
+pub struct ObjectEdit {
     pub put: Vec<Object>,
     /// For Addons among those: their whole specs, encrypted.
     pub sources: Vec<(ObjectName, String)>,
     /// An Issuer takes its sessions with it.
-    pub remove: Vec<Reference>,
+    pub remove: Vec<ObjectReference>,
     pub planes: Vec<PlaneEdit>,
 }
 
@@ -48,15 +47,15 @@ impl Store {
     /// of it, or none. Returns what else `decide` returned.
     pub async fn edit_objects<T>(
         &self,
-        decide: impl FnOnce(Vec<ObjectRecord>, Vec<PlaneEdit>) -> (Edit, T),
+        decide: impl FnOnce(Vec<ObjectRecord>, Vec<PlaneEdit>) -> (ObjectEdit, T),
     ) -> Result<T, Error> {
         let mut change = self.change().await?;
         let rows = query("SELECT * FROM objects").fetch_all(&mut change.transaction).await?;
         let records: Vec<_> = rows.iter().map(ObjectRecord::read).collect::<Result<_, _>>()?;
         let addons = records.iter().filter_map(|record| record.object.as_ref().ok()?.as_addon());
         let sync_policies: HashMap<_, _> =
-            addons.map(|(name, addon)| (name.to_string(), addon.conduct())).collect();
-        let (Edit { put, sources, remove, planes }, decided) =
+            addons.map(|(name, addon)| (name.to_string(), addon.sync_policy())).collect();
+        let (ObjectEdit { put, sources, remove, planes }, decided) =
             decide(records, change.planes().await?);
         if put.is_empty() && remove.is_empty() && planes.is_empty() {
             return Ok(decided);
@@ -69,7 +68,7 @@ impl Store {
         };
         let ids: Vec<String> = put
             .iter()
-            .map(Reference::to)
+            .map(ObjectReference::to)
             .chain(remove.iter().cloned())
             .map(|one| ObjectRecord::id_of(&one))
             .collect();

@@ -12,13 +12,11 @@ use crate::{ClusterRecord, Error, Store, rows};
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct PlaneRecord {
     pub id: ClusterId,
-    // RENAME desired_state
-    pub wishes: Value,
+    pub desired_state: Value,
     pub status: Value,
     pub sealed: String,
     /// The one replica that may write its status and keys.
-    // RENAME owner
-    pub runner: Option<ReplicaId>,
+    pub owner: Option<ReplicaId>,
 }
 
 /// What goes with a change of a Plane's object.
@@ -33,10 +31,10 @@ impl PlaneRecord {
     pub(crate) fn read(row: &Row) -> Result<Self, Error> {
         Ok(Self {
             id: rows::text(row, "cluster_id")?,
-            wishes: rows::json(row, "wishes")?,
+            desired_state: rows::json(row, "wishes")?,
             status: rows::json(row, "status")?,
             sealed: rows::text(row, "sealed")?,
-            runner: rows::optional_text(row, "runner")?,
+            owner: rows::optional_text(row, "runner")?,
         })
     }
 }
@@ -47,10 +45,10 @@ impl WriteTransaction {
             SET wishes = excluded.wishes, status = excluded.status, sealed = excluded.sealed, runner = excluded.runner";
         query(put)
             .bind(plane.id.to_string())
-            .bind(plane.wishes.to_string())
+            .bind(plane.desired_state.to_string())
             .bind(plane.status.to_string())
             .bind(plane.sealed.as_str())
-            .bind(plane.runner.map(|id| id.to_string()).unwrap_or_default())
+            .bind(plane.owner.map(|id| id.to_string()).unwrap_or_default())
             .execute(&mut self.transaction)
             .await?;
         self.record_change(RecordKind::Cluster, plane.id.to_string()).await
@@ -97,7 +95,7 @@ impl Store {
         };
         let mut plane = PlaneRecord::read(&row)?;
         let listed = rows::optional_text(&row, "listed")?;
-        plane.runner = plane.runner.filter(|runner| *runner == asking || Some(*runner) == listed);
+        plane.owner = plane.owner.filter(|runner| *runner == asking || Some(*runner) == listed);
         if !change(&mut plane) {
             return Ok(false);
         }

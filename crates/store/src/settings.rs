@@ -29,8 +29,7 @@ impl Store {
         found.map(|row| rows::text(&row, "value")).transpose()
     }
 
-    // RENAME set_setting
-    pub async fn set(&self, setting: Setting, value: &str) -> Result<(), Error> {
+    pub async fn set_setting(&self, setting: Setting, value: &str) -> Result<(), Error> {
         let set =
             "INSERT INTO settings VALUES ($1, $2) ON CONFLICT (name) DO UPDATE SET value = $2";
         query(set).bind(setting.name()).bind(value).execute(&self.pool).await?;
@@ -38,15 +37,18 @@ impl Store {
     }
 
     /// Returns whether its value was still `old`.
-    // RENAME replace_setting
-    pub async fn replace(&self, setting: Setting, old: &str, new: &str) -> Result<bool, Error> {
+    pub async fn replace_setting(
+        &self,
+        setting: Setting,
+        old: &str,
+        new: &str,
+    ) -> Result<bool, Error> {
         let set = query("UPDATE settings SET value = $3 WHERE name = $1 AND value = $2");
         Ok(set.bind(setting.name()).bind(old).bind(new).execute(&self.pool).await? > 0)
     }
 
     /// Returns the value that stands: this one, or that of a replica which came first.
-    // RENAME set_setting_once
-    pub async fn set_once(&self, setting: Setting, value: &str) -> Result<String, Error> {
+    pub async fn set_setting_once(&self, setting: Setting, value: &str) -> Result<String, Error> {
         let set = "INSERT INTO settings VALUES ($1, $2)
             ON CONFLICT (name) DO UPDATE SET value = settings.value RETURNING value";
         rows::text(

@@ -18,8 +18,7 @@ impl Store {
     }
 
     /// For [`Self::dump`], beside a hub that may be older. A standby will do.
-    // RENAME open_without_migrating
-    pub async fn open_as_it_is(location: &Location) -> Result<Self, Error> {
+    pub async fn open_without_migrating(location: &Location) -> Result<Self, Error> {
         match Self::connect(location, Access::Write).await {
             Err(Error::Connect(_)) => Self::connect(location, Access::Read).await,
             other => other,

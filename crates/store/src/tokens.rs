@@ -135,8 +135,7 @@ impl Store {
     }
 
     /// Forgets hub tokens and join tokens that expired before `cutoff`, and sessions that did before theirs.
-    // RENAME prune_expired_tokens
-    pub async fn forget_expired(
+    pub async fn prune_expired_tokens(
         &self,
         cutoff: Timestamp,
         of_sessions: Timestamp,

@@ -3,9 +3,9 @@
 use std::path::{Path, PathBuf};
 
 use clap::builder::BoolishValueParser;
-use towline_agent::{Home, Options};
+use towline_agent::{IdentityLocation, Options};
 use towline_api::{Group, HubUrl, JoinToken, ObjectName, Period};
-use towline_kube::Source;
+use towline_kube::ConfigSource;
 use towline_runtime::{Failure, files};
 
 use crate::flag_value::FlagError;
@@ -98,11 +98,11 @@ pub(crate) fn join_token(file: Option<&Path>) -> Result<Option<JoinToken>, Failu
 
 pub(crate) fn run(args: Args) -> Result<(), Failure> {
     let join = join_token(args.join_file.as_deref())?;
-    let cluster = Source::find(args.kubeconfig, args.context).map_err(Failure::input)?;
+    let cluster = ConfigSource::find(args.kubeconfig, args.context).map_err(Failure::input)?;
     let home = match (args.data_dir, args.secret, &cluster) {
-        (Some(folder), ..) => Home::Folder(folder),
-        (None, Some(name), _) => Home::Secret { namespace: args.namespace, name },
-        (None, None, Source::Pod) => Home::Secret {
+        (Some(folder), ..) => IdentityLocation::Folder(folder),
+        (None, Some(name), _) => IdentityLocation::Secret { namespace: args.namespace, name },
+        (None, None, ConfigSource::Pod) => IdentityLocation::Secret {
             namespace: args.namespace,
             name: DEFAULT_SECRET.parse().map_err(Failure::failed)?,
         },
@@ -114,7 +114,7 @@ pub(crate) fn run(args: Args) -> Result<(), Failure> {
     };
     let options = Options {
         cluster,
-        home,
+        identity_location: home,
         join,
         hub: args.hub,
         outer_ca: args.outer_ca,

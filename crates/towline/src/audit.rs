@@ -1,7 +1,7 @@
 //! `towline audit`
 
 use jiff::Timestamp;
-use towline_api::v1::{AuditEvent, AuditQuery, Outcome};
+use towline_api::v1::{AuditEvent, AuditOutcome, AuditQuery};
 use towline_api::{Period, RequestId};
 use towline_client::Client;
 use towline_runtime::Failure;
@@ -71,7 +71,7 @@ pub(crate) struct Args {
     name: Option<String>,
     /// ok, denied, failed, open or lost
     #[arg(long, value_parser = outcome)]
-    outcome: Option<Outcome>,
+    outcome: Option<AuditOutcome>,
     /// A Towline-Request-Id
     #[arg(long)]
     id: Option<RequestId>,
@@ -91,7 +91,7 @@ fn timestamp(text: &str) -> Result<Timestamp, FlagError> {
     ago.or_else(at).ok_or(FlagError::Timestamp)
 }
 
-fn outcome(text: &str) -> Result<Outcome, FlagError> {
+fn outcome(text: &str) -> Result<AuditOutcome, FlagError> {
     serde_json::from_value(text.into()).map_err(|_| FlagError::UnknownOutcome)
 }
 
@@ -142,7 +142,7 @@ pub(crate) async fn run(hub: &Client, args: Args) -> Result<(), Failure> {
         output::note(
             "No event passes every filter. Names must be whole, and resources not abbreviated.",
         );
-    } else if found.is_cut {
+    } else if found.is_truncated {
         output::note(format_args!(
             "These are the latest {limit}. For earlier ones, raise --limit or set --until."
         ));

@@ -5,8 +5,10 @@ use std::path::PathBuf;
 
 use clap::builder::BoolishValueParser;
 use towline_api::{Namespace, ObjectName};
-use towline_balancer::{Announcing, ClassName, Classes, InterfaceName, Options, Pool, Pools};
-use towline_kube::{Client, Source};
+use towline_balancer::{
+    ClassFilter, ClassName, InterfaceName, Layer2Options, Options, Pool, Pools,
+};
+use towline_kube::{Client, ConfigSource};
 use towline_runtime::{Failure, files};
 
 use crate::connection::namespace_of;
@@ -80,17 +82,17 @@ pub(crate) fn run(args: Args) -> Result<(), Failure> {
         (true, interfaces) if interfaces.is_empty() => None,
         (true, _) => return Err(Failure::input("with --no-announce, --interface does nothing")),
         (false, interfaces) => {
-            Some(Announcing { node: args.node_name.map_or_else(host_name, Ok)?, interfaces })
+            Some(Layer2Options { node: args.node_name.map_or_else(host_name, Ok)?, interfaces })
         }
     };
-    let source = Source::find(args.kubeconfig, args.context).map_err(Failure::input)?;
+    let source = ConfigSource::find(args.kubeconfig, args.context).map_err(Failure::input)?;
     server::run(&args.logging, tokio::runtime::Builder::new_current_thread(), async |stop| {
-        let client = Client::as_its_user(source).await?;
+        let client = Client::as_kubeconfig_user(source).await?;
         let options = Options {
             namespace: args.namespace.map_or_else(|| namespace_of(&client), Ok)?,
             client,
             pools,
-            classes: Classes { own: args.class, is_default: args.default_class },
+            classes: ClassFilter { own: args.class, is_default: args.default_class },
             announcing,
             health_listen: args.health_listen,
         };

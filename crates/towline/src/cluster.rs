@@ -1,7 +1,7 @@
 //! `towline cluster`
 
 use jiff::Timestamp;
-use towline_api::v1::{Cluster, IssuedJoinToken, NewCluster, NewJoinToken, Relabel};
+use towline_api::v1::{Cluster, IssuedJoinToken, NewCluster, NewJoinToken, RelabelRequest};
 use towline_api::{ClusterName, LabelKey, LabelValue, Period};
 use towline_client::Client;
 use towline_runtime::Failure;
@@ -88,7 +88,7 @@ pub(crate) async fn run(hub: &Client, command: Command) -> Result<(), Failure> {
             print_join_token(&name, &issued)
         }
         Command::Label { name, changes } => {
-            let mut request = Relabel::default();
+            let mut request = RelabelRequest::default();
             for (key, value) in unique_labels(changes)? {
                 match value {
                     Some(value) => drop(request.set.insert(key, value)),
@@ -141,7 +141,8 @@ fn row(cluster: &Cluster) -> [String; 6] {
     [
         cluster.name.to_string(),
         state.to_owned(),
-        Period::roughly(cluster.since.unwrap_or(cluster.created), Timestamp::now()).to_string(),
+        Period::rounded_between(cluster.since.unwrap_or(cluster.created), Timestamp::now())
+            .to_string(),
         output::commas(&cluster.agent_version),
         labels(cluster),
         cluster.last_error.clone().unwrap_or_default(),

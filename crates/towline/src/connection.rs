@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use towline_api::Namespace;
-use towline_kube::{Client, Source};
+use towline_kube::{Client, ConfigSource};
 use towline_runtime::Failure;
 
 #[derive(clap::Args)]
@@ -21,15 +21,15 @@ impl Connection {
     pub(crate) fn is_given(&self) -> bool {
         self.kubeconfig.is_some()
             || self.context.is_some()
-            || towline_runtime::variable("KUBECONFIG").is_some()
+            || towline_runtime::env_var("KUBECONFIG").is_some()
     }
 
-    pub(crate) fn source(&self) -> Result<Source, Failure> {
-        Ok(Source::find(self.kubeconfig.clone(), self.context.clone())?)
+    pub(crate) fn source(&self) -> Result<ConfigSource, Failure> {
+        Ok(ConfigSource::find(self.kubeconfig.clone(), self.context.clone())?)
     }
 
     pub(crate) async fn client(&self) -> Result<Client, Failure> {
-        Ok(Client::as_its_user(self.source()?).await?)
+        Ok(Client::as_kubeconfig_user(self.source()?).await?)
     }
 }
 

@@ -5,9 +5,9 @@ use std::path::PathBuf;
 use towline_api::link::path_test::PathTest;
 use towline_api::{Domain, HubUrl, Period};
 use towline_client::Settings;
-use towline_install::doctor::{self, Check, Status, Wanted};
-use towline_kube::Source;
-use towline_runtime::{Failure, files, variable, yaml};
+use towline_install::doctor::{self, Check, CheckStatus, DoctorOptions};
+use towline_kube::ConfigSource;
+use towline_runtime::{Failure, env_var, files, yaml};
 
 use crate::agent::join_token;
 use crate::flag_value::{FlagError, period_between};
@@ -64,16 +64,16 @@ pub(crate) async fn run(args: Args) -> Result<(), Failure> {
     if let Some(path) = &args.outer_ca {
         outer_ca.extend(files::read_certificates(path)?);
     }
-    let url = variable("TOWLINE_URL")
+    let url = env_var("TOWLINE_URL")
         .map(|url| url.parse().map_err(|problem| Failure::input(format!("TOWLINE_URL: {problem}"))))
         .transpose()?;
     let has_file = towline_client::config_path().is_ok_and(|path| path.exists());
     // The way can be checked with a URL alone.
     let config = Settings::if_any().or_else(|failure| {
-        if has_file || variable("TOWLINE_TOKEN").is_some() { Err(failure) } else { Ok(None) }
+        if has_file || env_var("TOWLINE_TOKEN").is_some() { Err(failure) } else { Ok(None) }
     });
     // In a hub's own pod.
-    let admin_config = variable("TOWLINE_DATA_DIR")
+    let admin_config = env_var("TOWLINE_DATA_DIR")
         .and_then(|folder| files::read_text(&PathBuf::from(folder).join("admin.yaml")).ok());
     let config = match (config, admin_config.and_then(|text| yaml::read(&text).ok())) {
         (Ok(None), Some(own)) => Settings::from_config(own).map(Some).map_err(Failure::input),
@@ -84,9 +84,9 @@ pub(crate) async fn run(args: Args) -> Result<(), Failure> {
         Err(_) if !args.location.connection.is_given() => None,
         _ => Some(args.location.target(Period::from_secs(30)).await),
     };
-    let wanted = Wanted {
+    let wanted = DoctorOptions {
         target,
-        is_in_pod: matches!(source, Ok(Source::Pod)),
+        is_in_pod: matches!(source, Ok(ConfigSource::Pod)),
         cluster_domain: args.cluster_domain,
         hub: args.hub.or(url),
         config,
@@ -105,24 +105,25 @@ pub(crate) async fn run(args: Args) -> Result<(), Failure> {
             .verdict
             .fix
             .iter()
-            .filter(|_| check.verdict.status == Status::Warning)
+            .filter(|_| check.verdict.status == CheckStatus::Warning)
             .map(|fix| format!("{:<24} {fix}", ""));
         if !args.format.is_json() {
             let _ = output::lines([line].into_iter().chain(fix));
         }
     };
-    let report = doctor::examine(wanted, &show).await;
+    let report = doctor::run_checks(wanted, &show).await;
     if args.format.is_json() {
         output::json(&report)?;
     }
-    let Some(first) = report.checks.iter().find(|check| check.verdict.status == Status::Failed)
+    let Some(first) =
+        report.checks.iter().find(|check| check.verdict.status == CheckStatus::Failed)
     else {
         return Ok(());
     };
     let pods = report
         .checks
         .last()
-        .filter(|last| last.name != first.name && last.verdict.status == Status::Failed);
+        .filter(|last| last.name != first.name && last.verdict.status == CheckStatus::Failed);
     let fix = first.verdict.fix.iter().map(|fix| format!("Fix: {fix}"));
     let fix = fix
         .chain(pods.map(|pods| format!("It may come of this: {}", pods.verdict.message)))

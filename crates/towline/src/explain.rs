@@ -2,8 +2,10 @@
 
 use std::path::PathBuf;
 
-use towline_api::v1::{Caller, Explanation, Question, Reach, Verdict, WITHHELD_CLAIM_ADVICE};
-use towline_api::{Claims, ClusterName, Invalid, ObjectName};
+use towline_api::v1::{
+    Caller, ExplainRequest, Explanation, GrantMatch, ReachableCluster, WITHHELD_CLAIM_ADVICE,
+};
+use towline_api::{Claims, ClusterName, ObjectName, ParseError};
 use towline_client::Client;
 use towline_runtime::{Failure, FailureKind, files};
 
@@ -49,9 +51,9 @@ pub(crate) struct Args {
     format: Format,
 }
 
-fn claim(text: &str) -> Result<(String, String), Invalid> {
+fn claim(text: &str) -> Result<(String, String), ParseError> {
     let (name, value) =
-        text.split_once('=').ok_or_else(|| Invalid::new("write it as NAME=VALUE"))?;
+        text.split_once('=').ok_or_else(|| ParseError::new("write it as NAME=VALUE"))?;
     Ok((name.to_owned(), value.to_owned()))
 }
 
@@ -73,7 +75,7 @@ pub(crate) fn print_caller(
         .filter(|(_, value)| !value.is_empty())
         .map(|(name, value)| format!("{:10}{value}", format!("{name}:")));
     output::lines(lines.chain([String::new()]))?;
-    let row = |reach: &Reach| {
+    let row = |reach: &ReachableCluster| {
         [
             reach.name.to_string(),
             output::commas(&reach.groups),
@@ -90,7 +92,7 @@ pub(crate) async fn whoami(hub: &Client, WhoamiArgs { format }: WhoamiArgs) -> R
 }
 
 fn grant_lines(
-    Verdict { grant, mismatches, clusters, selects_cluster, groups, role }: &Verdict,
+    GrantMatch { grant, mismatches, clusters, selects_cluster, groups, role }: &GrantMatch,
 ) -> Vec<String> {
     let clusters = clusters.as_deref().unwrap_or("none");
     let mut reasons: Vec<String> =
@@ -126,7 +128,9 @@ fn claim_lines(explanation: &Explanation) -> Vec<String> {
 fn all_grant_lines(explanation: &Explanation) -> Vec<String> {
     let mut lines: Vec<String> = explanation.grants.iter().flat_map(grant_lines).collect();
     let own = |claim: &String| match explanation.claims.all(claim) {
-        [] if explanation.claims.withholds(claim) => format!("{claim} is missing: {WITHHELD_CLAIM_ADVICE}"),
+        [] if explanation.claims.is_withheld(claim) => {
+            format!("{claim} is missing: {WITHHELD_CLAIM_ADVICE}")
+        }
         [] => format!("the token has no claim {claim}"),
         values => format!("{claim} is \"{}\"", values.join(", ")),
     };
@@ -145,13 +149,13 @@ fn all_grant_lines(explanation: &Explanation) -> Vec<String> {
 }
 
 /// Before an error that says only that the caller is refused.
-pub(crate) async fn note_why(hub: &Client, question: Question) {
+pub(crate) async fn note_why(hub: &Client, question: ExplainRequest) {
     hub.explain(&question).await.iter().flat_map(all_grant_lines).for_each(output::note);
 }
 
 /// Notes the claims and grants, and returns what to end with.
 pub(crate) async fn refused_login(holder: &Client) -> Option<Failure> {
-    let explanation = holder.explain(&Question::default()).await.ok()?;
+    let explanation = holder.explain(&ExplainRequest::default()).await.ok()?;
     claim_lines(&explanation)
         .into_iter()
         .chain(all_grant_lines(&explanation))
@@ -171,7 +175,7 @@ pub(crate) async fn run(hub: &Client, args: Args) -> Result<(), Failure> {
         .into_iter()
         .try_for_each(|(name, value)| supposed.add(&name, value))
         .map_err(Failure::input)?;
-    let question = Question {
+    let question = ExplainRequest {
         token: args.token_file.as_ref().map(read).transpose()?,
         claims: args.issuer.is_some().then_some(supposed),
         issuer: args.issuer,

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::str::FromStr;
 
-use towline_api::{Invalid, LabelKey, LabelValue, Period};
+use towline_api::{LabelKey, LabelValue, ParseError, Period};
 use towline_runtime::Failure;
 
 pub(crate) const ONE_YEAR: Period = Period::from_secs(365 * 86_400);
@@ -13,7 +13,7 @@ pub(crate) const TEN_YEARS: Period = Period::from_secs(3650 * 86_400);
 #[derive(Debug, thiserror::Error)]
 pub(crate) enum FlagError {
     #[error(transparent)]
-    Invalid(#[from] Invalid),
+    Invalid(#[from] ParseError),
     #[error("write it as KEY=VALUE")]
     NotKeyValue,
     #[error("it must be from {min} to {max}")]

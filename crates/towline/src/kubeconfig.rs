@@ -2,9 +2,9 @@
 
 use std::path::PathBuf;
 
-use towline_api::v1::Question;
+use towline_api::v1::ExplainRequest;
 use towline_api::{ClusterName, Group, HubUrl};
-use towline_client::{Client, Embedded, Error, Settings, WantedKubeconfig};
+use towline_client::{Client, EmbeddedToken, Error, KubeconfigRequest, Settings};
 use towline_runtime::{Failure, yaml};
 
 use crate::token::{Ttl, ttl};
@@ -64,7 +64,7 @@ pub(crate) async fn credential(args: CredentialArgs) -> Result<(), Failure> {
     } else {
         Settings::from_env()?
     });
-    output::secret(&format!("{}\n", hub.plugin_answer(&args.hub, &args.cluster).await?))
+    output::secret(&format!("{}\n", hub.exec_credential(&args.hub, &args.cluster).await?))
 }
 
 /// The file whose current context kubectl goes by.
@@ -76,7 +76,7 @@ pub(crate) fn default_path() -> Result<PathBuf, Failure> {
         .ok_or_else(|| Failure::input("there is no home folder; set KUBECONFIG"))
 }
 
-fn describe_token(embedded: &Embedded) -> String {
+fn describe_token(embedded: &EmbeddedToken) -> String {
     let expiry =
         embedded.expires.map_or("never expires".to_owned(), |at| format!("expires at {at:.0}"));
     let sooner = embedded
@@ -94,7 +94,7 @@ fn describe_token(embedded: &Embedded) -> String {
 
 pub(crate) async fn run(hub: &Client, args: Args) -> Result<(), Failure> {
     let program = args.exec.then(std::env::current_exe).transpose().map_err(Failure::failed)?;
-    let wanted = WantedKubeconfig {
+    let wanted = KubeconfigRequest {
         clusters: args.clusters,
         groups: args.groups,
         ttl: args.ttl.map(|Ttl(ttl)| ttl),
@@ -103,7 +103,11 @@ pub(crate) async fn run(hub: &Client, args: Args) -> Result<(), Failure> {
     let issued = hub.kubeconfig(wanted).await;
     // By the time that anyone reads a job's log, its token is gone.
     if let Err(Error::NotGranted { cluster, .. }) = &issued {
-        explain::note_why(hub, Question { cluster: cluster.clone(), ..Question::default() }).await;
+        explain::note_why(
+            hub,
+            ExplainRequest { cluster: cluster.clone(), ..ExplainRequest::default() },
+        )
+        .await;
     }
     let issued = issued?;
     issued.warnings.iter().for_each(output::warning);

@@ -7,7 +7,7 @@ use towline_api::v1::Token;
 use towline_api::{HubUrl, ObjectName, Period, WebUrl};
 use towline_client::{Client, Error, Login};
 use towline_oidc::login;
-use towline_runtime::{Failure, FailureKind, variable};
+use towline_runtime::{Failure, FailureKind, env_var};
 
 use crate::{explain, kubeconfig, output};
 
@@ -49,7 +49,7 @@ pub(crate) struct Args {
 }
 
 fn open_browser(url: &WebUrl) {
-    let program = variable("BROWSER").unwrap_or_else(|| "xdg-open".to_owned());
+    let program = env_var("BROWSER").unwrap_or_else(|| "xdg-open".to_owned());
     // The browser outlives this process.
     if let Err(error) = Command::new(&program)
         .arg(url.as_str())
@@ -66,7 +66,7 @@ fn open_browser(url: &WebUrl) {
 
 pub(crate) async fn run(args: Args) -> Result<(), Failure> {
     let login = Login::begin(args.url, args.issuer).await?;
-    let provider = login::Client::discover(&login.issuer).await?;
+    let provider = login::LoginClient::discover(&login.issuer).await?;
     let token = async {
         if args.device {
             return provider
@@ -88,8 +88,9 @@ pub(crate) async fn run(args: Args) -> Result<(), Failure> {
     let timed_out = |_| {
         Failure::new(FailureKind::TimedOut, format!("nobody logged in within {}", args.timeout))
     };
-    let holder = login
-        .as_holder(tokio::time::timeout(args.timeout.duration(), token).await.map_err(timed_out)??);
+    let holder = login.client_with_token(
+        tokio::time::timeout(args.timeout.duration(), token).await.map_err(timed_out)??,
+    );
     let hub = match login.finish(&holder, args.ttl).await {
         Err(Error::Refused(status)) if status.code == 403 => {
             // The token is not kept, so this is the one chance to show it.

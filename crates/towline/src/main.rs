@@ -35,7 +35,7 @@ use std::process::ExitCode;
 
 use clap::error::{ContextKind, ErrorKind};
 use clap::{Arg, CommandFactory, FromArgMatches, Parser, Subcommand};
-use towline_api::hide_tokens;
+use towline_api::redact_tokens;
 use towline_runtime::{Failure, FailureKind};
 
 use self::executor::{on_one_thread, with_hub};
@@ -151,7 +151,7 @@ fn main() -> ExitCode {
             );
             return ExitCode::from(FailureKind::Input as u8);
         }
-        Err(error) if hide_tokens(&error.to_string()) == error.to_string() => error.exit(),
+        Err(error) if redact_tokens(&error.to_string()) == error.to_string() => error.exit(),
         Err(error) => {
             output::note(error.to_string().lines().next().unwrap_or_default());
             output::note("No argument takes a token: it goes in TOWLINE_JOIN or TOWLINE_TOKEN.");

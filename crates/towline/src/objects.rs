@@ -6,8 +6,8 @@ use std::path::PathBuf;
 use clap::builder::PossibleValuesParser;
 use towline_addon::source::expand_addon;
 use towline_api::objects::Kind;
-use towline_api::v1::{self, Changed, Delete, Reference, Rollout};
-use towline_api::{Invalid, ObjectName, Period};
+use towline_api::v1::{self, ChangeSet, DeleteRequest, ObjectReference, Rollout};
+use towline_api::{ObjectName, ParseError, Period};
 use towline_client::{Client, Error};
 use towline_kube::manifest;
 use towline_runtime::{Failure, yaml};
@@ -102,11 +102,11 @@ struct Selection {
     name: Option<ObjectName>,
 }
 
-fn selection(text: &str) -> Result<Selection, Invalid> {
+fn selection(text: &str) -> Result<Selection, ParseError> {
     match text.split_once('/') {
         Some((kind, name)) => Ok(Selection { kind: kind.parse()?, name: Some(name.parse()?) }),
         None => match text.trim_end_matches('s') {
-            other @ ("cluster" | "token") => Err(Invalid::new(format!(
+            other @ ("cluster" | "token") => Err(ParseError::new(format!(
                 "those have commands of their own; see: towline {other} --help"
             ))),
             _ => Ok(Selection { kind: text.parse()?, name: None }),
@@ -121,7 +121,7 @@ fn note_manifest_errors<T>(result: Result<T, Error>) -> Result<T, Failure> {
     Ok(result?)
 }
 
-fn report(Changed { changes, warnings }: &Changed, suffix: &str) -> Result<(), Failure> {
+fn report(ChangeSet { changes, warnings }: &ChangeSet, suffix: &str) -> Result<(), Failure> {
     output::result(
         &changes.iter().map(|change| format!("{change}{suffix}\n")).collect::<String>(),
     )?;
@@ -161,33 +161,38 @@ pub(crate) async fn apply(
 
 async fn wait_for_planes(
     hub: &Client,
-    Changed { changes, .. }: &Changed,
+    ChangeSet { changes, .. }: &ChangeSet,
     timeout: Period,
 ) -> Result<(), Failure> {
     for change in changes.iter().filter(|change| change.kind == Kind::Plane) {
         match hub.plane(&change.name.as_str().parse().map_err(Failure::failed)?).await {
             Err(Error::Refused(status)) if status.code == 404 => {}
-            found => drop(plane::progress::follow(hub, found?, timeout, towline_client::PlaneGoal::Settled).await?),
+            found => drop(
+                plane::progress::follow(hub, found?, timeout, towline_client::PlaneGoal::Settled)
+                    .await?,
+            ),
         }
     }
     Ok(())
 }
 
 pub(crate) async fn delete(hub: &Client, args: DeleteArgs) -> Result<(), Failure> {
-    let objects: Vec<Reference> = match args.what {
+    let objects: Vec<ObjectReference> = match args.what {
         Some(Selection { kind, name: first }) => {
-            first.into_iter().chain(args.names).map(|name| Reference { kind, name }).collect()
+            first.into_iter().chain(args.names).map(|name| ObjectReference { kind, name }).collect()
         }
         None => note_manifest_errors(towline_client::references(&manifest::read(&args.files)?))?,
     };
     if objects.is_empty() {
         return Err(Failure::input("name what to delete, as in: towline delete grant NAME"));
     }
-    for Reference { name, .. } in objects.iter().filter(|one| one.kind == Kind::Plane && !args.yes)
+    for ObjectReference { name, .. } in
+        objects.iter().filter(|one| one.kind == Kind::Plane && !args.yes)
     {
         plane::confirm(name.as_str(), &format!("deletes plane \"{name}\" with all its objects"))?;
     }
-    let changed = hub.delete(&Delete { objects, ignore_not_found: args.ignore_not_found }).await?;
+    let changed =
+        hub.delete(&DeleteRequest { objects, ignore_not_found: args.ignore_not_found }).await?;
     wait_for_planes(hub, &changed, DELETION_TIMEOUT).await?;
     report(&changed, "")
 }

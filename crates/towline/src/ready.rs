@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use towline_kube::manifest;
-use towline_ready::{Finding, Rules, State};
+use towline_ready::{ObjectReport, ReadinessRules, ReadinessState};
 use towline_runtime::Failure;
 
 use crate::output::{self, Format};
@@ -33,21 +33,21 @@ pub(crate) struct Args {
 }
 
 pub(crate) fn run(Args { files, rules, check, format }: Args) -> Result<(), Failure> {
-    let rules = Rules::read(&rules)?;
+    let rules = ReadinessRules::read(&rules)?;
     let documents = manifest::read(&files)?;
     if let Some(document) =
         documents.iter().find(|document| !document.value["apiVersion"].is_string())
     {
         return Err(Failure::input(format!(
             "{}: the object has no apiVersion",
-            document.place(&["apiVersion"])
+            document.location(&["apiVersion"])
         )));
     }
-    let findings: Vec<Finding> = documents
+    let findings: Vec<ObjectReport> = documents
         .iter()
-        .map(|document| Finding::of(&document.value, rules.judge(&document.value)))
+        .map(|document| ObjectReport::of(&document.value, rules.judge(&document.value)))
         .collect();
-    let row = |finding: &Finding| {
+    let row = |finding: &ObjectReport| {
         [
             finding.kind.clone(),
             output::commas(&finding.namespace),
@@ -57,7 +57,7 @@ pub(crate) fn run(Args { files, rules, check, format }: Args) -> Result<(), Fail
         ]
     };
     format.list(&findings, ["KIND", "NAMESPACE", "NAME", "STATE", "REASON"], row)?;
-    match findings.iter().filter(|finding| finding.state != Some(State::Ready)).count() {
+    match findings.iter().filter(|finding| finding.state != Some(ReadinessState::Ready)).count() {
         0 if check && findings.is_empty() => Err(Failure::failed("there is no object")),
         count @ 1.. if check => {
             Err(Failure::failed(format!("{count} of {} objects are not ready", findings.len())))

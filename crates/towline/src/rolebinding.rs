@@ -1,7 +1,7 @@
 //! `towline rolebinding`
 
 use towline_api::{Namespace, ObjectName, RoleName};
-use towline_client::{Binding, Client, Extent, Rights};
+use towline_client::{Binding, BindingScope, BoundRole, Client};
 use towline_runtime::{Failure, yaml};
 
 use crate::output;
@@ -33,9 +33,12 @@ pub(crate) struct Args {
 }
 
 pub(crate) async fn run(hub: &Client, args: Args) -> Result<(), Failure> {
-    let extent =
-        if args.cluster_wide { Extent::Cluster } else { Extent::Namespace(args.namespace) };
-    let rights = args.role.map_or(Rights::ClusterRole(args.clusterrole), Rights::Role);
+    let extent = if args.cluster_wide {
+        BindingScope::Cluster
+    } else {
+        BindingScope::Namespace(args.namespace)
+    };
+    let rights = args.role.map_or(BoundRole::ClusterRole(args.clusterrole), BoundRole::Role);
     let Binding { manifest, shared_with } = hub.binding(&args.grant, extent, rights).await?;
     if !shared_with.is_empty() {
         output::warning(format_args!(

@@ -7,7 +7,7 @@ use clap::builder::{PossibleValuesParser, TypedValueParser};
 use tokio::runtime::Builder;
 use tokio::sync::oneshot;
 use towline_runtime::log::{self, Format, Level};
-use towline_runtime::{Failure, Signals, raise_open_file_limit, steady_the_allocator};
+use towline_runtime::{Failure, Signals, raise_malloc_trim_threshold, raise_open_file_limit};
 
 use crate::executor;
 use crate::flag_value::FlagError;
@@ -43,7 +43,7 @@ pub(crate) fn run(
 ) -> Result<(), Failure> {
     log::init(logging.log_level, logging.log_format);
     raise_open_file_limit();
-    steady_the_allocator();
+    raise_malloc_trim_threshold();
     // In larger batches, requests pass hub and agent as one convoy, and each waits while the other works.
     runtime.max_io_events_per_tick(16);
     let result = executor::block_on(runtime, async {

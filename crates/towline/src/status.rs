@@ -2,8 +2,8 @@
 
 use towline_api::Period;
 use towline_client::{Client, Settings};
-use towline_install::status::{self, Standing};
-use towline_ready::State;
+use towline_install::status::{self, PartStatus};
+use towline_ready::ReadinessState;
 use towline_runtime::Failure;
 
 use crate::install::TargetArgs;
@@ -21,8 +21,8 @@ pub(crate) struct Args {
     format: Format,
 }
 
-fn describe(standing: &Standing) -> impl Iterator<Item = String> {
-    let Standing {
+fn describe(standing: &PartStatus) -> impl Iterator<Item = String> {
+    let PartStatus {
         part,
         namespace,
         state,
@@ -78,7 +78,7 @@ pub(crate) async fn run(Args { location, format }: Args) -> Result<(), Failure> 
         let domain = report.cluster_domain.iter().map(|domain| format!("cluster domain: {domain}"));
         output::lines(report.parts.iter().flat_map(describe).chain(domain))?;
     }
-    match report.parts.iter().find(|standing| standing.state != State::Ready) {
+    match report.parts.iter().find(|standing| standing.state != ReadinessState::Ready) {
         _ if report.parts.is_empty() => Err(Failure::failed(
             "no part of towline is in this cluster, and no config for a hub; see: towline install --help",
         )),

@@ -4,7 +4,7 @@ use clap::builder::RangedU64ValueParser;
 use towline_api::Image;
 use towline_api::{ClusterName, LabelKey, LabelValue, Period};
 use towline_client::Client;
-use towline_install::upgrade::{Fate, Line, Release, Wanted};
+use towline_install::upgrade::{ClusterUpgrade, FleetUpgrade, TargetImage, UpgradeOutcome};
 use towline_runtime::Failure;
 
 use crate::flag_value;
@@ -44,7 +44,7 @@ pub(crate) struct Args {
     format: Format,
 }
 
-fn describe(Line { cluster, wave, result, reason }: &Line) -> String {
+fn describe(ClusterUpgrade { cluster, wave, result, reason }: &ClusterUpgrade) -> String {
     let wave = wave.map(|wave| format!(" in wave {wave}")).unwrap_or_default();
     format!("{cluster} {}{wave}: {reason}", output::json_name(result))
 }
@@ -53,16 +53,28 @@ pub(crate) async fn run(
     hub: &Client,
     Args { clusters, image, tag, labels, waves, timeout, format }: Args,
 ) -> Result<(), Failure> {
-    let release = image.map_or_else(|| Release::Tag(tag.unwrap_or_default()), Release::Image);
-    let wanted =
-        Wanted { release, clusters, labels: flag_value::unique_labels(labels)?, waves, timeout };
-    let show = |line: &Line| match format.is_json() {
+    let release =
+        image.map_or_else(|| TargetImage::Tag(tag.unwrap_or_default()), TargetImage::Image);
+    let wanted = FleetUpgrade {
+        release,
+        clusters,
+        labels: flag_value::unique_labels(labels)?,
+        waves,
+        timeout,
+    };
+    let show = |line: &ClusterUpgrade| match format.is_json() {
         true => output::note(describe(line)),
         false => drop(output::lines([describe(line)].into_iter())),
     };
     let lines = wanted.run(hub, show).await?;
     let count = |fate| lines.iter().filter(|line| line.result == fate).count();
-    let fates = [Fate::Upgraded, Fate::Unchanged, Fate::Skipped, Fate::Failed, Fate::Untouched];
+    let fates = [
+        UpgradeOutcome::Upgraded,
+        UpgradeOutcome::Unchanged,
+        UpgradeOutcome::Skipped,
+        UpgradeOutcome::Failed,
+        UpgradeOutcome::Untouched,
+    ];
     let counts: Vec<_> = fates
         .into_iter()
         .filter(|fate| count(*fate) > 0)
@@ -71,8 +83,8 @@ pub(crate) async fn run(
     if format.is_json() {
         output::json(&lines)?;
     }
-    match count(Fate::Failed) {
-        0 if count(Fate::Skipped) == lines.len() => {
+    match count(UpgradeOutcome::Failed) {
+        0 if count(UpgradeOutcome::Skipped) == lines.len() => {
             Err(Failure::failed("no agent could be upgraded from here"))
         }
         0 => {

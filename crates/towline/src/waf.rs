@@ -6,10 +6,10 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use serde::Serialize;
-use towline_edge::{InstalledRules, refused, resolved_target};
+use towline_edge::{InstalledRules, resolved_target, rules_failure};
 use towline_runtime::Failure;
 use towline_runtime::files::decode;
-use towline_waf::{Cause, Firewall, Mode, Problem, Report, Sample};
+use towline_waf::{Diagnostic, EngineMode, Firewall, InterventionCause, Report, SampleRequest};
 
 use crate::output::{self, Format};
 
@@ -50,11 +50,11 @@ pub(crate) struct Args {
 #[derive(Default, Serialize)]
 #[serde(rename_all = "camelCase")]
 struct CheckOutput<'a> {
-    problems: &'a [Problem],
-    notes: &'a [Problem],
+    problems: &'a [Diagnostic],
+    notes: &'a [Diagnostic],
     rules: usize,
     active_rules: usize,
-    mode: Option<Mode>,
+    mode: Option<EngineMode>,
     request: Option<Report>,
     exclusion: Option<String>,
 }
@@ -81,12 +81,12 @@ fn read(path: &Path) -> Result<Vec<u8>, Failure> {
 
 impl Args {
     /// `--rules` takes all the paths that follow it, so the last of them may be the request.
-    fn take_request(&mut self) -> Result<Option<Sample>, Failure> {
+    fn take_request(&mut self) -> Result<Option<SampleRequest>, Failure> {
         let is_request = |path: &mut PathBuf| {
             // An empty request must not pass for an empty file of rules, which would succeed.
             let is_named_as_rules = path.extension().is_some_and(|end| end == "conf");
             let fits = |bytes: Vec<u8>| {
-                Sample::is_likely(&bytes)
+                SampleRequest::is_likely(&bytes)
                     || !is_named_as_rules && decode(&bytes).is_some_and(|it| it.trim().is_empty())
             };
             *path == *"-" || *path == *"/dev/stdin" || path.is_file() && read(path).is_ok_and(fits)
@@ -98,7 +98,7 @@ impl Args {
             return Ok(None);
         };
         let name = if path == *"-" { "the standard input".into() } else { path.to_string_lossy() };
-        let mut sample = Sample::parse(&name, &read(&path)?).map_err(Failure::input)?;
+        let mut sample = SampleRequest::parse(&name, &read(&path)?).map_err(Failure::input)?;
         sample.client = self.client.unwrap_or(sample.client);
         sample.resolved_target = resolved_target(&sample.target).unwrap_or_else(|cause| {
             output::warning(format_args!("the edge answers 400 before any rule runs: {cause}"));
@@ -109,13 +109,13 @@ impl Args {
 }
 
 fn verdict(report: &Report) -> String {
-    let Some(refusal) = &report.refusal else {
+    let Some(refusal) = &report.intervention else {
         return format!("The request passes, with score {}.", report.score);
     };
-    let by = match refusal.by {
-        Cause::Rule(id) => format!("by rule {id}"),
-        Cause::Size => "for its size".to_owned(),
-        Cause::Budget => "for the work that it takes".to_owned(),
+    let by = match refusal.cause {
+        InterventionCause::Rule(id) => format!("by rule {id}"),
+        InterventionCause::Size => "for its size".to_owned(),
+        InterventionCause::Budget => "for the work that it takes".to_owned(),
     };
     let verb =
         if report.is_blocked { "is blocked" } else { "is only detected, and would be blocked" };
@@ -148,7 +148,7 @@ fn show(report: &Report, exclusion: Option<&str>) -> Result<(), Failure> {
 
 fn check(
     firewall: &Arc<Firewall>,
-    sample: Option<&Sample>,
+    sample: Option<&SampleRequest>,
     format: &Format,
 ) -> Result<(), Failure> {
     let result = CheckOutput {
@@ -172,11 +172,11 @@ fn check(
         ))?;
     }
     match firewall.mode() {
-        Mode::Block => {}
-        Mode::Detect => output::warning(
+        EngineMode::Block => {}
+        EngineMode::Detect => output::warning(
             "SecRuleEngine is DetectionOnly, so the edge blocks only on hosts that ask it to",
         ),
-        Mode::Off => output::warning(
+        EngineMode::Off => output::warning(
             "SecRuleEngine is Off, so the edge runs these rules only on hosts that ask it to",
         ),
     }
@@ -195,7 +195,7 @@ pub(crate) fn run(Command::Check(mut args): Command) -> Result<(), Failure> {
             if args.format.is_json() {
                 output::json(&CheckOutput { problems: &problems.0, ..CheckOutput::default() })?;
             }
-            Err(refused(&problems))
+            Err(rules_failure(&problems))
         }
     }
 }

@@ -19,23 +19,21 @@ pub(crate) trait Evictable: Send + Sync {
     fn evict(&self);
 }
 
-// RENAME MemoryBudget
-pub struct Budget {
+pub struct MemoryBudget {
     limit: usize,
     used: AtomicUsize,
-    parent: Option<Arc<Budget>>,
+    parent: Option<Arc<MemoryBudget>>,
     /// By address, which is unique while a backlog is listed.
     holders: Mutex<HashMap<usize, Weak<dyn Evictable>>>,
 }
 
-impl Budget {
+impl MemoryBudget {
     pub fn new(limit: usize) -> Arc<Self> {
         Arc::new(Self { limit, used: AtomicUsize::new(0), parent: None, holders: Mutex::default() })
     }
 
     /// A budget whose bytes also count against this one.
-    // RENAME child
-    pub fn share(self: &Arc<Self>, limit: usize) -> Arc<Self> {
+    pub fn child(self: &Arc<Self>, limit: usize) -> Arc<Self> {
         Arc::new(Self {
             limit,
             used: AtomicUsize::new(0),
@@ -93,14 +91,13 @@ impl Budget {
 }
 
 /// Bytes that are kept outside any stream, and count against a budget until this is dropped.
-// RENAME Reservation
-pub struct Hold {
-    budget: Arc<Budget>,
+pub struct Reservation {
+    budget: Arc<MemoryBudget>,
     bytes: usize,
 }
 
-impl Hold {
-    pub fn new(budget: Arc<Budget>) -> Self {
+impl Reservation {
+    pub fn new(budget: Arc<MemoryBudget>) -> Self {
         Self { budget, bytes: 0 }
     }
 
@@ -117,7 +114,7 @@ impl Hold {
     }
 }
 
-impl Drop for Hold {
+impl Drop for Reservation {
     fn drop(&mut self) {
         self.budget.refund(self.bytes);
     }

@@ -11,7 +11,7 @@ use http_body::Body;
 use tokio::io::{AsyncRead, AsyncWrite};
 
 use crate::batch::{Batched, after_others};
-use crate::{Budget, Inbox, LinkError, Outbox, StreamError};
+use crate::{LinkError, MemoryBudget, StreamError, StreamReceiver, StreamSender};
 
 /// The most streams that one link carries at once.
 pub const MAX_STREAMS: u32 = 10_000;
@@ -45,14 +45,14 @@ macro_rules! configured {
 pub struct Opener {
     requests: h2::client::SendRequest<Bytes>,
     pings: Arc<tokio::sync::Mutex<Option<h2::PingPong>>>,
-    budget: Arc<Budget>,
+    budget: Arc<MemoryBudget>,
 }
 
 impl Opener {
     /// The link works while the returned future is polled. Its output says why the link ended.
     pub async fn start<I>(
         io: I,
-        budget: Arc<Budget>,
+        budget: Arc<MemoryBudget>,
     ) -> Result<(Self, impl Future<Output = LinkError>), StreamError>
     where
         I: AsyncRead + AsyncWrite + Unpin,
@@ -80,11 +80,11 @@ impl Opener {
         &self,
         request: Request<()>,
         with_body: bool,
-    ) -> Result<(PendingResponse, Option<Outbox>), StreamError> {
+    ) -> Result<(PendingResponse, Option<StreamSender>), StreamError> {
         let (response, body) = self.requests.clone().send_request(request, !with_body)?;
         Ok((
             PendingResponse { response, budget: self.budget.clone() },
-            with_body.then_some(Outbox(body)),
+            with_body.then_some(StreamSender(body)),
         ))
     }
 
@@ -94,22 +94,22 @@ impl Opener {
         &self,
         mut request: Request<()>,
         protocol: &'static str,
-    ) -> Result<(PendingResponse, Outbox), StreamError> {
+    ) -> Result<(PendingResponse, StreamSender), StreamError> {
         *request.method_mut() = Method::CONNECT;
         request.extensions_mut().insert(h2::ext::Protocol::from_static(protocol));
         let (response, body) = self.requests.clone().send_request(request, false)?;
-        Ok((PendingResponse { response, budget: self.budget.clone() }, Outbox(body)))
+        Ok((PendingResponse { response, budget: self.budget.clone() }, StreamSender(body)))
     }
 }
 
 pub struct PendingResponse {
     response: h2::client::ResponseFuture,
-    budget: Arc<Budget>,
+    budget: Arc<MemoryBudget>,
 }
 
 impl PendingResponse {
-    pub async fn wait(self) -> Result<Response<Inbox>, StreamError> {
-        Ok(self.response.await?.map(|stream| Inbox::new(stream, self.budget)))
+    pub async fn wait(self) -> Result<Response<StreamReceiver>, StreamError> {
+        Ok(self.response.await?.map(|stream| StreamReceiver::new(stream, self.budget)))
     }
 }
 
@@ -117,12 +117,12 @@ impl PendingResponse {
 pub struct Acceptor<I> {
     connection: h2::server::Connection<Batched<I>, Bytes>,
     batch: Batched<I>,
-    budget: Arc<Budget>,
+    budget: Arc<MemoryBudget>,
     is_closing: bool,
 }
 
 impl<I: AsyncRead + AsyncWrite + Unpin> Acceptor<I> {
-    pub async fn start(io: I, budget: Arc<Budget>) -> Result<Self, StreamError> {
+    pub async fn start(io: I, budget: Arc<MemoryBudget>) -> Result<Self, StreamError> {
         let mut builder = h2::server::Builder::new();
         configured!(builder).max_concurrent_streams(MAX_STREAMS).enable_connect_protocol();
         let (io, batch) = Batched::pair(io);
@@ -131,12 +131,12 @@ impl<I: AsyncRead + AsyncWrite + Unpin> Acceptor<I> {
     }
 
     /// The link works only while this is polled. It can be cancelled. The error says why the link ended.
-    pub async fn accept(&mut self) -> Result<(Request<Inbox>, Responder), LinkError> {
+    pub async fn accept(&mut self) -> Result<(Request<StreamReceiver>, Responder), LinkError> {
         let next = self.batch.drive(async { self.connection.accept().await.transpose() });
         let (request, respond) = next.await?.ok_or(LinkError::Closed)?;
         let protocol = request.extensions().get::<h2::ext::Protocol>().cloned();
         Ok((
-            request.map(|stream| Inbox::new(stream, self.budget.clone())),
+            request.map(|stream| StreamReceiver::new(stream, self.budget.clone())),
             Responder { respond, protocol },
         ))
     }
@@ -146,7 +146,7 @@ impl<I: AsyncRead + AsyncWrite + Unpin> Acceptor<I> {
     pub async fn accept_until(
         &mut self,
         mut stop: Pin<&mut impl Future<Output = ()>>,
-    ) -> Result<(Request<Inbox>, Responder), LinkError> {
+    ) -> Result<(Request<StreamReceiver>, Responder), LinkError> {
         if !self.is_closing {
             tokio::select! {
                 biased;
@@ -190,7 +190,7 @@ impl Responder {
         self.respond(head)?.send_body(body).await
     }
 
-    pub fn respond(mut self, head: Response<()>) -> Result<Outbox, StreamError> {
-        Ok(Outbox(self.respond.send_response(head, false)?))
+    pub fn respond(mut self, head: Response<()>) -> Result<StreamSender, StreamError> {
+        Ok(StreamSender(self.respond.send_response(head, false)?))
     }
 }

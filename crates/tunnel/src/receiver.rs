@@ -1,7 +1,7 @@
 //! The receiving half of a stream.
 //!
 //! Frames are taken from HTTP/2 as they arrive, whether or not anyone reads. Left there, they would
-//! be hidden from the [`Budget`], and a trickle of tiny ones would trip h2's guard and end the link.
+//! be hidden from the [`MemoryBudget`], and a trickle of tiny ones would trip h2's guard and end the link.
 //! The window reopens only as the reader takes bytes, so a stalled reader stops its own sender alone.
 
 use std::collections::VecDeque;
@@ -24,7 +24,7 @@ use tokio_util::io::StreamReader;
 use tokio_util::task::AbortOnDropHandle;
 
 use crate::budget::Evictable;
-use crate::{Budget, StreamError};
+use crate::{MemoryBudget, StreamError};
 
 /// Small frames are merged into blocks of about this size.
 const BLOCK_BYTES: usize = 32 << 10;
@@ -32,8 +32,7 @@ const BLOCK_BYTES: usize = 32 << 10;
 /// A reader that is only this far behind gets large frames as they came.
 const UNCOPIED_BYTES: usize = 512 << 10;
 
-// RENAME StreamReceiver
-pub struct Inbox {
+pub struct StreamReceiver {
     backlog: Arc<Backlog>,
     /// None for a stream that had arrived whole, and small, when it was opened: most of them.
     pump: Option<AbortOnDropHandle<()>>,
@@ -41,7 +40,7 @@ pub struct Inbox {
 
 struct Backlog {
     state: Mutex<State>,
-    budget: Arc<Budget>,
+    budget: Arc<MemoryBudget>,
     evicted: Notify,
 }
 
@@ -147,8 +146,8 @@ impl Evictable for Backlog {
     }
 }
 
-impl Inbox {
-    pub(crate) fn new(stream: RecvStream, budget: Arc<Budget>) -> Self {
+impl StreamReceiver {
+    pub(crate) fn new(stream: RecvStream, budget: Arc<MemoryBudget>) -> Self {
         let state = State {
             stream: Some(stream),
             blocks: VecDeque::new(),
@@ -199,7 +198,7 @@ impl Inbox {
     }
 }
 
-impl Drop for Inbox {
+impl Drop for StreamReceiver {
     fn drop(&mut self) {
         if self.pump.is_some() {
             self.backlog.budget.unregister(&self.backlog);
@@ -209,7 +208,7 @@ impl Drop for Inbox {
     }
 }
 
-impl Body for Inbox {
+impl Body for StreamReceiver {
     type Data = Bytes;
     type Error = StreamError;
 

@@ -9,13 +9,12 @@ use bytes::Bytes;
 use h2::{Reason, SendStream};
 use http_body::Body;
 
-use crate::{Inbox, StreamError};
+use crate::{StreamError, StreamReceiver};
 
 /// Dropping both halves of an unfinished stream resets it.
-// RENAME StreamSender
-pub struct Outbox(pub(crate) SendStream<Bytes>);
+pub struct StreamSender(pub(crate) SendStream<Bytes>);
 
-impl Outbox {
+impl StreamSender {
     /// Waits for the peer's window, so nothing piles up here behind a stalled reader.
     pub async fn send(&mut self, mut data: Bytes, last: bool) -> Result<(), StreamError> {
         // h2 ends a connection after a hundred empty frames, unless each ends its stream.
@@ -47,7 +46,11 @@ impl Outbox {
 
     /// Passes on a stream of another link, until it ends or `stop` does. The peer can tell a break
     /// at the stream's source from one on the way. Returns whether all of it passed.
-    pub async fn relay(mut self, mut receiver: Inbox, stop: impl Future<Output = ()>) -> bool {
+    pub async fn relay(
+        mut self,
+        mut receiver: StreamReceiver,
+        stop: impl Future<Output = ()>,
+    ) -> bool {
         let evicted = receiver.evicted();
         let copy = async {
             loop {

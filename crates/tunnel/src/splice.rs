@@ -11,7 +11,7 @@ use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 use tokio::sync::watch;
 use tokio::time::{Instant, timeout, timeout_at};
 
-use crate::{Inbox, Outbox, StreamError};
+use crate::{StreamError, StreamReceiver, StreamSender};
 
 const READ_BYTES: usize = 32 << 10;
 /// How long a socket that has stopped sending is kept while nothing moves toward it.
@@ -24,7 +24,11 @@ const MAX_PING_DELAY: Duration = Duration::from_secs(30);
 const EMPTY_SOCKET_DELAY: Duration = Duration::from_millis(500);
 
 /// Copies both ways until both have ended. An end on one side is a half-close on the other.
-pub async fn splice(socket: impl AsyncRead + AsyncWrite, receiver: Inbox, sender: Outbox) {
+pub async fn splice(
+    socket: impl AsyncRead + AsyncWrite,
+    receiver: StreamReceiver,
+    sender: StreamSender,
+) {
     let (reader, writer) = tokio::io::split(socket);
     let moved = AtomicBool::new(false);
     let (backlog, has_backlog) = watch::channel(false);
@@ -53,8 +57,8 @@ pub async fn splice(socket: impl AsyncRead + AsyncWrite, receiver: Inbox, sender
 
 /// A stream, as something to read and write. It works while the returned future is polled.
 pub fn as_socket(
-    receiver: Inbox,
-    sender: Outbox,
+    receiver: StreamReceiver,
+    sender: StreamSender,
 ) -> (tokio::io::DuplexStream, impl Future<Output = ()>) {
     let (near, far) = tokio::io::duplex(2 * READ_BYTES);
     (near, splice(far, receiver, sender))
@@ -63,7 +67,7 @@ pub fn as_socket(
 /// Returns how long to wait for the other direction.
 async fn socket_to_stream(
     mut socket: impl AsyncRead + Unpin,
-    mut sender: Outbox,
+    mut sender: StreamSender,
     backlog: watch::Sender<bool>,
 ) -> Duration {
     let mut buffer = BytesMut::new();
@@ -115,7 +119,7 @@ async fn stays_empty(has_backlog: &mut watch::Receiver<bool>) {
 }
 
 async fn stream_to_socket(
-    mut receiver: Inbox,
+    mut receiver: StreamReceiver,
     mut socket: impl AsyncWrite + Unpin,
     moved: &AtomicBool,
     mut has_backlog: watch::Receiver<bool>,

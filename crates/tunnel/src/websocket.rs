@@ -104,8 +104,7 @@ where
 }
 
 /// The 101 for a request with these headers, if they hold a WebSocket key.
-// RENAME accept_response
-pub fn acceptance(request: &HeaderMap, protocol: &'static str) -> Option<Response<()>> {
+pub fn accept_response(request: &HeaderMap, protocol: &'static str) -> Option<Response<()>> {
     let key = request.get(header::SEC_WEBSOCKET_KEY)?;
     Response::builder()
         .status(StatusCode::SWITCHING_PROTOCOLS)

@@ -11,22 +11,23 @@ use tokio::io::{AsyncReadExt, AsyncWriteExt, duplex};
 use tokio::net::TcpSocket;
 use tokio::sync::mpsc;
 use towline_tunnel::{
-    Acceptor, Budget, Inbox, Opener, Outbox, Responder, STREAM_WINDOW, StreamError, splice,
+    Acceptor, MemoryBudget, Opener, Responder, STREAM_WINDOW, StreamError, StreamReceiver,
+    StreamSender, splice,
 };
 
 const WINDOW: usize = STREAM_WINDOW as usize;
 
 struct Link {
     opener: Opener,
-    accepted: mpsc::Receiver<(Request<Inbox>, Responder)>,
+    accepted: mpsc::Receiver<(Request<StreamReceiver>, Responder)>,
 }
 
 impl Link {
-    async fn new(budget: Arc<Budget>) -> Self {
+    async fn new(budget: Arc<MemoryBudget>) -> Self {
         let (near, far) = duplex(1 << 16);
         let (opener, driver) = Opener::start(near, budget).await.unwrap();
         tokio::spawn(driver);
-        let mut acceptor = Acceptor::start(far, Budget::new(usize::MAX)).await.unwrap();
+        let mut acceptor = Acceptor::start(far, MemoryBudget::new(usize::MAX)).await.unwrap();
         let (sender, accepted) = mpsc::channel(10_000);
         tokio::spawn(async move {
             while let Ok(stream) = acceptor.accept().await {
@@ -37,13 +38,13 @@ impl Link {
     }
 
     /// The two ends of a response's body.
-    async fn download(&mut self) -> (Outbox, Inbox) {
+    async fn download(&mut self) -> (StreamSender, StreamReceiver) {
         let (pending, _) = self.opener.open(request(), false).unwrap();
         let sender = self.accepted.recv().await.unwrap().1.respond(Response::new(())).unwrap();
         (sender, pending.wait().await.unwrap().into_body())
     }
 
-    async fn stalled_download(&mut self) -> Inbox {
+    async fn stalled_download(&mut self) -> StreamReceiver {
         let (mut sender, receiver) = self.download().await;
         tokio::spawn(async move { sender.send(vec![7; 2 * WINDOW].into(), true).await });
         settle().await;
@@ -67,7 +68,7 @@ async fn settle() {
 
 #[tokio::test(start_paused = true)]
 async fn stalled_streams_hold_one_window_each_and_stop_no_other() {
-    let budget = Budget::new(100 * WINDOW);
+    let budget = MemoryBudget::new(100 * WINDOW);
     let mut link = Link::new(budget.clone()).await;
     let mut stalled = Vec::new();
     for _ in 0..50 {
@@ -82,7 +83,7 @@ async fn stalled_streams_hold_one_window_each_and_stop_no_other() {
 
 #[tokio::test(start_paused = true)]
 async fn a_spent_budget_resets_only_the_stream_stalled_longest() {
-    let mut link = Link::new(Budget::new(5 * WINDOW / 2)).await;
+    let mut link = Link::new(MemoryBudget::new(5 * WINDOW / 2)).await;
     let (_quiet, mut quiet_inbox) = link.download().await;
     let mut slow = link.stalled_download().await;
     let mut stuck = link.stalled_download().await;
@@ -97,9 +98,9 @@ async fn a_spent_budget_resets_only_the_stream_stalled_longest() {
 
 #[tokio::test(start_paused = true)]
 async fn links_share_their_parents_budget() {
-    let hub = Budget::new(3 * WINDOW / 2);
-    let mut first = Link::new(hub.share(10 * WINDOW)).await.stalled_download().await;
-    let second = Link::new(hub.share(10 * WINDOW)).await.stalled_download().await;
+    let hub = MemoryBudget::new(3 * WINDOW / 2);
+    let mut first = Link::new(hub.child(10 * WINDOW)).await.stalled_download().await;
+    let second = Link::new(hub.child(10 * WINDOW)).await.stalled_download().await;
     assert_eq!(hub.used(), WINDOW);
     assert_eq!(first.chunk().await, Some(Err(StreamError::Evicted)));
     assert!(second.collect().await.is_ok());
@@ -107,7 +108,7 @@ async fn links_share_their_parents_budget() {
 
 #[tokio::test(start_paused = true)]
 async fn a_stalled_trickle_of_tiny_frames_is_merged() {
-    let mut link = Link::new(Budget::new(WINDOW)).await;
+    let mut link = Link::new(MemoryBudget::new(WINDOW)).await;
     let (mut sender, mut receiver) = link.download().await;
     for _ in 0..20_000 {
         sender.send(Bytes::from_static(b"x"), false).await.unwrap();
@@ -122,7 +123,7 @@ async fn a_stalled_trickle_of_tiny_frames_is_merged() {
 
 #[tokio::test(start_paused = true)]
 async fn a_crowd_that_hangs_up_leaves_the_link_standing() {
-    let mut link = Link::new(Budget::new(WINDOW)).await;
+    let mut link = Link::new(MemoryBudget::new(WINDOW)).await;
     let crowd: Vec<_> = (0..3000).map(|_| link.opener.open(request(), false).unwrap()).collect();
     settle().await;
     drop(crowd);
@@ -134,7 +135,7 @@ async fn a_crowd_that_hangs_up_leaves_the_link_standing() {
 
 #[tokio::test(start_paused = true)]
 async fn a_body_that_breaks_off_is_an_error_and_not_an_end() {
-    let mut link = Link::new(Budget::new(WINDOW)).await;
+    let mut link = Link::new(MemoryBudget::new(WINDOW)).await;
     let (source, broken) = link.download().await;
     let (sender, mut receiver) = link.download().await;
     drop(source);
@@ -144,7 +145,7 @@ async fn a_body_that_breaks_off_is_an_error_and_not_an_end() {
 
 #[tokio::test(start_paused = true)]
 async fn a_splice_passes_a_half_close_and_then_the_answer() {
-    let mut link = Link::new(Budget::new(10 * WINDOW)).await;
+    let mut link = Link::new(MemoryBudget::new(10 * WINDOW)).await;
     link.assert_works().await;
     let (mut client, near) = duplex(4096);
     let (far, mut server) = duplex(4096);
@@ -174,7 +175,7 @@ async fn a_splice_passes_a_half_close_and_then_the_answer() {
 #[tokio::test]
 async fn a_ping_does_not_cost_a_slow_reader_the_end_of_a_closed_sockets_output() {
     const SENT: usize = WINDOW + (1 << 20);
-    let mut link = Link::new(Budget::new(10 * WINDOW)).await;
+    let mut link = Link::new(MemoryBudget::new(10 * WINDOW)).await;
     link.assert_works().await;
     let listener = TcpSocket::new_v4().unwrap();
     let socket = TcpSocket::new_v4().unwrap();

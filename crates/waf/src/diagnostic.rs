@@ -17,8 +17,8 @@ pub struct Location {
 
 impl Location {
     /// Turns an error or a note into the text that is reported for this location.
-    pub(crate) fn diagnostic(&self, cause: impl fmt::Display) -> Problem {
-        Problem { place: self.clone(), text: cause.to_string() }
+    pub(crate) fn diagnostic(&self, cause: impl fmt::Display) -> Diagnostic {
+        Diagnostic { location: self.clone(), text: cause.to_string() }
     }
 }
 
@@ -32,34 +32,30 @@ impl fmt::Display for Location {
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize)]
-// RENAME Diagnostic
-pub struct Problem {
+pub struct Diagnostic {
     #[serde(flatten)]
-    // RENAME location
-    pub place: Location,
+    pub location: Location,
     pub text: String,
 }
 
-impl fmt::Display for Problem {
+impl fmt::Display for Diagnostic {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}: {}", self.place, self.text)
+        write!(f, "{}: {}", self.location, self.text)
     }
 }
 
 /// Why a rule set is refused. There is at least one.
 #[derive(Debug, Clone, PartialEq, Eq)]
-// RENAME Diagnostics
-pub struct Problems(pub Vec<Problem>);
+pub struct Diagnostics(pub Vec<Diagnostic>);
 
-impl Problems {
-    pub(crate) fn unless_empty(mut problems: Vec<Problem>) -> Result<(), Self> {
+impl Diagnostics {
+    pub(crate) fn unless_empty(mut problems: Vec<Diagnostic>) -> Result<(), Self> {
         problems.truncate(MAX_DIAGNOSTICS);
         if problems.is_empty() { Ok(()) } else { Err(Self(problems)) }
     }
 
     /// The first, and a count of the rest, on one line.
-    // RENAME summary
-    pub fn brief(&self) -> String {
+    pub fn summary(&self) -> String {
         match self.0.as_slice() {
             [] => String::new(),
             [only] => only.to_string(),
@@ -68,13 +64,13 @@ impl Problems {
     }
 }
 
-impl fmt::Display for Problems {
+impl fmt::Display for Diagnostics {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.0.iter().map(Problem::to_string).collect::<Vec<_>>().join("\n"))
+        f.write_str(&self.0.iter().map(Diagnostic::to_string).collect::<Vec<_>>().join("\n"))
     }
 }
 
-impl std::error::Error for Problems {}
+impl std::error::Error for Diagnostics {}
 
 /// A user's text inside a message. It is shown in quotes, and cut if it is long.
 #[derive(Debug)]

@@ -5,11 +5,11 @@ use std::fmt::Write;
 use std::sync::Arc;
 
 use crate::firewall::Firewall;
-use crate::report::{Cause, Report};
+use crate::report::{InterventionCause, Report};
 use crate::rule_id::RuleId;
-use crate::rule_set::{Rules, Scope};
-use crate::sample::Sample;
-use crate::source::Sources;
+use crate::rule_set::{RuleSet, RuleSetScope};
+use crate::sample::SampleRequest;
+use crate::source::RuleSources;
 use crate::transformation::{PercentEncoding, percent_decode};
 
 /// CRS leaves the ids below 100,000 to its users.
@@ -50,9 +50,10 @@ fn target((variable, key): &(&str, Option<Vec<u8>>)) -> String {
 
 /// What may help against a refusal: leaving out the values that scored or were refused, and else those rules.
 fn removals(report: &Report, known: &BTreeSet<Removal>) -> Vec<Removal> {
-    let by = report.refusal.as_ref().map(|refusal| refusal.by);
+    let by = report.intervention.as_ref().map(|refusal| refusal.cause);
     let scored = report.matches.iter().filter(|found| found.score > 0);
-    let refusing = report.matches.iter().filter(|found| by == Some(Cause::Rule(found.rule)));
+    let refusing =
+        report.matches.iter().filter(|found| by == Some(InterventionCause::Rule(found.rule)));
     let all = || scored.clone().chain(refusing.clone());
     let choices: [Vec<Removal>; 3] = [
         all()
@@ -67,7 +68,7 @@ fn removals(report: &Report, known: &BTreeSet<Removal>) -> Vec<Removal> {
         .unwrap_or_default()
 }
 
-impl Sample {
+impl SampleRequest {
     fn rule(&self, id: RuleId, removals: &BTreeSet<Removal>) -> String {
         let mut path = Vec::new();
         percent_decode(
@@ -96,13 +97,15 @@ impl Sample {
     /// SecLang to load before the other rules. None if the request passes, or no rule is what refuses it.
     pub fn exclusion(&self, firewall: &Arc<Firewall>) -> Option<String> {
         let taken: BTreeSet<_> =
-            firewall.layers.in_order().flat_map(Rules::rules).map(|rule| rule.id).collect();
+            firewall.layers.in_order().flat_map(RuleSet::rules).map(|rule| rule.id).collect();
         let id = (FIRST_ID..).map(RuleId).find(|id| !taken.contains(id))?;
         let try_with = |removals: &BTreeSet<Removal>| {
-            let mut sources = Sources::default();
+            let mut sources = RuleSources::default();
             let mut layers = firewall.layers.clone();
             sources.add("exclusion", &self.rule(id, removals), &|_| None);
-            layers.before.insert(0, Arc::new(Rules::compile(&sources, Scope::Custom).ok()?));
+            layers
+                .before
+                .insert(0, Arc::new(RuleSet::compile(&sources, RuleSetScope::Custom).ok()?));
             Some(self.inspect(&Arc::new(Firewall::new(layers).ok()?)))
         };
         let mut needed = BTreeSet::new();

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use crate::diagnostic::{Location, Problem};
+use crate::diagnostic::{Diagnostic, Location};
 
 /// Why a statement cannot be split into words.
 #[derive(Debug, thiserror::Error)]
@@ -65,7 +65,7 @@ fn is_hidden_rule(comment: &str) -> bool {
     text.starts_with("SecRule") || text.starts_with("SecAction")
 }
 
-pub(crate) fn statements(file: &Arc<str>, text: &str) -> Vec<Result<Statement, Problem>> {
+pub(crate) fn statements(file: &Arc<str>, text: &str) -> Vec<Result<Statement, Diagnostic>> {
     // Files that were joined have a byte-order mark in the middle.
     let lines = text.lines().map(|line| line.trim_start_matches('\u{feff}').trim_ascii_end());
     let mut found = Vec::new();

@@ -1,7 +1,7 @@
 //! SecLang rules in, verdicts out. It follows libmodsecurity 3, and knows no sockets or Kubernetes.
 //!
-//! [`Sources`] are compiled to [`Rules`], which are joined into a [`Firewall`]. That runs an
-//! [`Inspection`] for each request, which ends in a [`Report`].
+//! [`RuleSources`] are compiled to [`RuleSet`], which are joined into a [`Firewall`]. That runs an
+//! [`Transaction`] for each request, which ends in a [`Report`].
 
 mod body;
 mod budget;
@@ -28,12 +28,14 @@ mod transaction;
 mod transformation;
 mod variable;
 
-pub use self::diagnostic::{Location, Problem, Problems};
+pub use self::diagnostic::{Diagnostic, Diagnostics, Location};
 pub use self::firewall::{Firewall, Layers};
-pub use self::report::{Cause, Detail, MatchedVariable, Refusal, Report, RuleMatch};
+pub use self::report::{
+    Intervention, InterventionCause, MatchedVariable, Report, ReportDetail, RuleMatch,
+};
 pub use self::rule_id::RuleId;
-pub use self::rule_set::{Rules, Scope};
-pub use self::sample::Sample;
-pub use self::source::Sources;
-pub use self::syntax::{Mode, USUAL_BODY_BYTES};
-pub use self::transaction::{Extent, Inspection, Request};
+pub use self::rule_set::{RuleSet, RuleSetScope};
+pub use self::sample::SampleRequest;
+pub use self::source::RuleSources;
+pub use self::syntax::{DEFAULT_REQUEST_BODY_LIMIT, EngineMode};
+pub use self::transaction::{BodyExtent, Request, Transaction};

@@ -10,8 +10,7 @@ use crate::rule_id::RuleId;
 
 /// How much of a request its report holds.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-// RENAME ReportDetail
-pub enum Detail {
+pub enum ReportDetail {
     /// The names of the variables that matched, and none of their values.
     Names,
     /// Also the values, except those whose names suggest a credential.
@@ -48,8 +47,7 @@ pub struct RuleMatch {
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "camelCase")]
-// RENAME InterventionCause
-pub enum Cause {
+pub enum InterventionCause {
     /// A body is over its limit.
     Size,
     /// The request took more work than its size allows.
@@ -59,19 +57,16 @@ pub enum Cause {
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize)]
-// RENAME Intervention
-pub struct Refusal {
+pub struct Intervention {
     #[serde(serialize_with = "as_number")]
     pub status: StatusCode,
     #[serde(rename = "by")]
-    // RENAME cause
-    pub by: Cause,
+    pub cause: InterventionCause,
     #[serde(skip)]
     pub location: Option<HeaderValue>,
     /// The rule says `drop`.
     #[serde(skip)]
-    // RENAME drops_connection
-    pub closes: bool,
+    pub drops_connection: bool,
 }
 
 fn as_number<S: Serializer>(status: &StatusCode, serializer: S) -> Result<S::Ok, S::Error> {
@@ -85,8 +80,7 @@ pub struct Report {
     /// Without `is_blocked`, what would have happened if the firewall did more than detect.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[serde(rename = "refusal")]
-    // RENAME intervention
-    pub refusal: Option<Refusal>,
+    pub intervention: Option<Intervention>,
     /// The sum of the matches' scores.
     pub score: i64,
     /// Of the rules that log or refuse, in the order in which they ran.
@@ -113,6 +107,6 @@ impl fmt::Display for RuleMatch {
 impl Report {
     /// There is nothing to tell.
     pub fn is_empty(&self) -> bool {
-        self.refusal.is_none() && self.matches.is_empty() && self.notes.is_empty()
+        self.intervention.is_none() && self.matches.is_empty() && self.notes.is_empty()
     }
 }

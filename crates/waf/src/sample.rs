@@ -9,19 +9,18 @@ use memchr::memmem;
 use towline_runtime::files::decode;
 
 use crate::body::BodyProcessor;
-use crate::diagnostic::{Location, Problem};
+use crate::diagnostic::{Diagnostic, Location};
 use crate::firewall::Firewall;
-use crate::report::{Detail, Report};
-use crate::syntax::Mode;
-use crate::transaction::{Extent, Inspection, Request};
+use crate::report::{Report, ReportDetail};
+use crate::syntax::EngineMode;
+use crate::transaction::{BodyExtent, Request, Transaction};
 
 const MAX_HEADERS: usize = 1000;
 /// From the range that is set aside for examples.
 const CLIENT: IpAddr = IpAddr::V4(Ipv4Addr::new(192, 0, 2, 1));
 
 #[derive(Debug, Clone, PartialEq, Eq)]
-// RENAME SampleRequest
-pub struct Sample {
+pub struct SampleRequest {
     pub method: Method,
     pub target: String,
     /// If the backend gets another.
@@ -52,7 +51,7 @@ fn split(file: &[u8]) -> (String, SampleBody<'_>) {
     (String::from_utf8_lossy(&file[..head]).into_owned(), SampleBody::Binary(&file[body..]))
 }
 
-impl Sample {
+impl SampleRequest {
     /// Whether it begins as a request does, which no rule does.
     pub fn is_likely(file: &[u8]) -> bool {
         let head = split(file).0;
@@ -64,7 +63,7 @@ impl Sample {
     }
 
     /// A request line, headers, an empty line and a body. `Content-Length` is set to what the body has.
-    pub fn parse(name: &str, file: &[u8]) -> Result<Self, Problem> {
+    pub fn parse(name: &str, file: &[u8]) -> Result<Self, Diagnostic> {
         let diagnostic =
             |line: u32, text: &str| Location { file: name.into(), line }.diagnostic(text);
         let (head, body) = split(file);
@@ -137,7 +136,7 @@ impl Sample {
     }
 
     /// As far as the edge goes before it asks the backend.
-    pub fn begin(&self, firewall: &Arc<Firewall>, mode: Mode) -> Inspection {
+    pub fn begin(&self, firewall: &Arc<Firewall>, mode: EngineMode) -> Transaction {
         let request = Request {
             method: self.method.as_str(),
             raw_target: &self.target,
@@ -147,13 +146,14 @@ impl Sample {
             client: self.client,
             id: b"0123456789abcdef0123456789abcdef",
         };
-        let mut inspection = Inspection::begin(firewall.clone(), mode, &request, Detail::Targets);
-        inspection.request_body(self.body.clone(), Extent::Whole);
+        let mut inspection =
+            Transaction::begin(firewall.clone(), mode, &request, ReportDetail::Targets);
+        inspection.process_request_body(self.body.clone(), BodyExtent::Whole);
         inspection
     }
 
     /// What the firewall does with it when it blocks.
     pub fn inspect(&self, firewall: &Arc<Firewall>) -> Report {
-        self.begin(firewall, Mode::Block).finish()
+        self.begin(firewall, EngineMode::Block).finish()
     }
 }

@@ -10,7 +10,7 @@ use futures_util::future::join_all;
 use serde::Deserialize;
 use tokio::sync::Notify;
 use towline_api::objects::decode;
-use towline_api::v1::{ExtensionOrder, ExtensionReport, OrderReport, OrderState, Wanted};
+use towline_api::v1::{DesiredPresence, ExtensionOrder, ExtensionReport, OrderReport, OrderState};
 use towline_api::{ClusterId, NodeName};
 use towline_client::{Client, Error};
 use towline_runtime::files::DataDir;
@@ -119,7 +119,7 @@ impl WorkerExtension<'_> {
     }
 
     fn count(&self, order: &ExtensionOrder) -> Result<u32, Failure> {
-        if order.wanted == Wanted::Absent {
+        if order.wanted == DesiredPresence::Absent {
             return Ok(0);
         }
         let PoolConfig { count } = decode(&serde_json::json!(order.config))
@@ -213,7 +213,7 @@ impl WorkerExtension<'_> {
                     pool.subnet = subnet;
                     self.scale_pool(order, &mut pool).await
                 }
-                None if order.wanted == Wanted::Absent => Ok(()),
+                None if order.wanted == DesiredPresence::Absent => Ok(()),
                 None => {
                     Err(Failure::failed(format!("every /24 of its --network, {network}, is taken"))
                         .into())
@@ -221,7 +221,7 @@ impl WorkerExtension<'_> {
             };
             let pool = self.pools.entry(order.id).or_insert(pool);
             match done {
-                Err(error) if error.may_pass() => return Err(error),
+                Err(error) if error.is_transient() => return Err(error),
                 done => {
                     pool.revision = order.revision;
                     pool.failure = done.err().map(|error| error.to_string());
@@ -249,13 +249,13 @@ impl WorkerExtension<'_> {
                 .iter()
                 .for_each(|problem| tracing::warn!("no node can start: {problem}"));
             let answer = tokio::select! {
-                answer = self.hub.report(&self.options.name, &report) => answer,
+                answer = self.hub.report_extension(&self.options.name, &report) => answer,
                 () = self.changed.notified() => continue,
             };
             has_served |= answer.is_ok();
             let done = match answer {
                 Ok(orders) => self.reconcile(&orders).await,
-                Err(error) if !has_served && !error.may_pass() => return error.into(),
+                Err(error) if !has_served && !error.is_transient() => return error.into(),
                 Err(error) => Err(error),
             };
             match done {

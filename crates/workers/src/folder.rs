@@ -4,7 +4,7 @@ use std::path::Path;
 
 use serde_json::{Value, json};
 use towline_agent::worker::{RESOLVERS_FILE, SETTINGS_FILE, Settings};
-use towline_api::v1::Joining;
+use towline_api::v1::WorkerBootstrap;
 use towline_api::{Kubeconfig, KubeconfigCluster, KubeconfigUser, NodeName};
 use towline_runtime::files::{self, DataDir};
 use towline_runtime::{Failure, yaml};
@@ -13,8 +13,7 @@ use towline_runtime::{Failure, yaml};
 pub(crate) const OWN_CERTIFICATE: &str = "pki/kubelet-client-current.pem";
 
 /// `more` is added to the kubelet's configuration. Whatever the kubelet had from an earlier join is dropped.
-// RENAME write_node_dir
-pub fn write_folder(path: &Path, joining: &Joining, more: &Value) -> Result<(), Failure> {
+pub fn write_node_dir(path: &Path, joining: &WorkerBootstrap, more: &Value) -> Result<(), Failure> {
     let folder = DataDir::open(path)?;
     let mut kubelet = json!({
         "apiVersion": "kubelet.config.k8s.io/v1beta1", "kind": "KubeletConfiguration",

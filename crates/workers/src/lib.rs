@@ -8,5 +8,5 @@ mod folder;
 mod node;
 mod options;
 
-pub use folder::{kubelet_flags, write_folder};
+pub use folder::{kubelet_flags, write_node_dir};
 pub use node::{NODE_SCRIPT, containerd_settings, nested_kubelet_settings};

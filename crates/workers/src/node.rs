@@ -11,11 +11,11 @@ use tokio::process::Command;
 use tokio::sync::{Notify, watch};
 use tokio_util::sync::CancellationToken;
 use towline_api::objects::Network;
-use towline_api::v1::Joining;
+use towline_api::v1::WorkerBootstrap;
 use towline_api::{NodeName, printable};
 use towline_runtime::{Backoff, Failure, files};
 
-use crate::folder::{OWN_CERTIFICATE, kubelet_flags, write_folder};
+use crate::folder::{OWN_CERTIFICATE, kubelet_flags, write_node_dir};
 use crate::options::Options;
 
 /// It runs in a folder that holds `containerd.toml`, `cni/`, `images/` and `programs.sh`.
@@ -116,10 +116,10 @@ impl Node {
         folder.join(OWN_CERTIFICATE).is_symlink() && folder.join("identity.json").exists()
     }
 
-    pub(crate) fn join(folder: &Path, joining: &Joining) -> Result<(), Failure> {
+    pub(crate) fn join(folder: &Path, joining: &WorkerBootstrap) -> Result<(), Failure> {
         let mut settings = nested_kubelet_settings();
         settings["resolvConf"] = "/run/node/resolv.conf".into();
-        write_folder(folder, joining, &settings)
+        write_node_dir(folder, joining, &settings)
     }
 
     /// It is started again whenever it ends. `changed` is told of each new state.

@@ -15,12 +15,14 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 use tokio::time::{Instant, sleep};
 use towline_api::Status;
-use towline_kube::{Attempts, Client, Collection, Direct, Page, Pager, RetryPolicy, retry_after};
+use towline_kube::{
+    Attempts, Client, Collection, Page, Pager, RetryPolicy, RetryingReader, retry_after,
+};
 use towline_runtime::Failure;
 
 use self::response::ApiResponse;
 use crate::addon::Addon;
-use crate::change::{EventSink, Note};
+use crate::change::{ApplyEvent, EventSink};
 use crate::error::Error;
 use crate::reason::ApiError;
 
@@ -59,7 +61,7 @@ pub(crate) enum Propagation {
 /// The requests of one operation, which share a deadline and an event sink.
 #[derive(Clone)]
 pub(crate) struct ApiSession<'a> {
-    pub(crate) direct: Direct,
+    pub(crate) direct: RetryingReader,
     pub(crate) deadline: Instant,
     pub(crate) emit: EventSink<'a>,
     /// Whether objects are wanted with no more than their metadata.
@@ -77,7 +79,7 @@ impl<'a> ApiSession<'a> {
     pub(crate) fn new(client: &Arc<Client>, time: Duration, emit: EventSink<'a>) -> Self {
         let retry = RetryPolicy::new(FIRST_WAIT, LONGEST_WAIT);
         Self {
-            direct: Direct::new(client.clone()),
+            direct: RetryingReader::new(client.clone()),
             deadline: Instant::now() + time,
             emit,
             only_metadata: false,
@@ -116,7 +118,7 @@ impl<'a> ApiSession<'a> {
     ) -> Result<(), Error> {
         let wait = attempts.next_wait().ok_or_else(|| Error::timed_out(cause))?;
         if wait >= Duration::from_millis(400) {
-            (self.emit)(Note::Waiting(cause.to_owned()));
+            (self.emit)(ApplyEvent::Waiting(cause.to_owned()));
         }
         sleep(wait).await;
         Ok(())
@@ -152,7 +154,7 @@ impl<'a> ApiSession<'a> {
         {
             let words =
                 warning.split_once('"').map_or(warning, |(_, rest)| rest.trim_end_matches('"'));
-            (self.emit)(Note::Warning(words.replace("\\\"", "\"")));
+            (self.emit)(ApplyEvent::Warning(words.replace("\\\"", "\"")));
         }
     }
 

@@ -23,10 +23,10 @@ use crate::manifest::ownership::FIELD_MANAGER;
 use crate::manifest::{duplicates, text};
 use crate::plan::Step;
 use crate::plan::desired::DesiredObject;
-use crate::plan::options::Rules;
+use crate::plan::options::ApplyOptions;
 use crate::plan::prune::PruneDecision;
 use crate::prepare::PreparedApply;
-use crate::release::{Occasion, Release};
+use crate::release::{Release, Trigger};
 
 #[derive(Debug, Serialize)]
 pub struct ObjectDiff {
@@ -43,7 +43,7 @@ impl Addon {
         prepared: &PreparedApply,
         desired: &DesiredObject,
         mut change: Change,
-        rules: &Rules,
+        rules: &ApplyOptions,
     ) -> Result<Option<ObjectDiff>, Error> {
         let is_there =
             prepared.live_states[&desired.key].live().is_some_and(|live| !live.is_deleting);
@@ -154,11 +154,12 @@ impl Addon {
     pub async fn diff(
         &self,
         release: &Release,
-        rules: &Rules,
+        rules: &ApplyOptions,
         emit: EventSink<'_>,
     ) -> Result<Vec<ObjectDiff>, Failure> {
         let api = ApiSession::of(self, emit);
-        let rules = &Rules { is_removal: release.occasion == Occasion::Delete, ..rules.clone() };
+        let rules =
+            &ApplyOptions { is_removal: release.trigger == Trigger::Delete, ..rules.clone() };
         let prepared = PreparedApply::of(
             &api,
             self,
@@ -190,7 +191,7 @@ impl Addon {
                     .unwrap_or_default(),
                 _ => Value::Null,
             };
-            let change = decision.change(key, release.occasion.reason(), rules.audience);
+            let change = decision.change(key, release.trigger.reason(), rules.audience);
             Ok::<_, Error>(
                 change
                     .map(|change| ObjectDiff { change, diff: unified_diff(&before, &Value::Null) }),

@@ -17,32 +17,35 @@ use std::cell::RefCell;
 
 use towline_runtime::Failure;
 
-use self::outcome::Applied;
+use self::outcome::ApplyOutcome;
 use self::preflight::{Initiator, check_move, check_plan};
 use self::revision::{forget_oldest, record_result, store_revision};
 use self::run::ApplyRun;
 use crate::addon::Addon;
 use crate::api::ApiSession;
-use crate::change::{Action, EventSink, Note};
-use crate::cluster_render::{Renderer, Rendering};
+use crate::change::{Action, ApplyEvent, EventSink};
+use crate::cluster_render::{ClusterRender, Renderer};
 use crate::error::Error;
 use crate::inventory::head::{Revision, RevisionState, StoredRevision};
 use crate::inventory::store::{InventoryRecord, InventoryStore};
 use crate::manifest::hook::{Hook, HookEvent, HookEvents};
-use crate::plan::options::{Phase, Rules};
+use crate::plan::options::{ApplyOptions, ApplyPhase};
 use crate::plan::prune::PruneDecision;
 use crate::prepare::PreparedApply;
-use crate::release::{Occasion, Release};
+use crate::release::{Release, Trigger};
 
 const DELETION: HookEvents =
     HookEvents { pre: Some(HookEvent::Delete), post: Some(HookEvent::Delete) };
 
-fn warn_of_skipped_hooks(prepared: &PreparedApply, rules: &Rules, emit: EventSink<'_>) {
+fn warn_of_skipped_hooks(prepared: &PreparedApply, rules: &ApplyOptions, emit: EventSink<'_>) {
     let is_skipping = rules.no_hooks && prepared.is_unfinished;
     for desired in
         prepared.desired_objects.iter().filter(|desired| is_skipping && desired.hook.is_some())
     {
-        emit(Note::Warning(format!("the hook {} is not run: --no-hooks was given", desired.key)));
+        emit(ApplyEvent::Warning(format!(
+            "the hook {} is not run: --no-hooks was given",
+            desired.key
+        )));
     }
 }
 
@@ -51,9 +54,9 @@ impl Addon {
     pub async fn apply(
         &self,
         release: &Release,
-        rules: &Rules,
+        rules: &ApplyOptions,
         emit: EventSink<'_>,
-    ) -> Result<Applied, Failure> {
+    ) -> Result<ApplyOutcome, Failure> {
         let applied = self.reconcile(release, rules, Initiator::User, emit).await;
         applied.map_err(|error| error.into_failure(rules.audience))
     }
@@ -61,10 +64,10 @@ impl Addon {
     /// Renders and applies. If another run comes in between, it renders again, so a chart sees that run's objects.
     pub async fn render_and_apply(
         &self,
-        rendering: &Rendering<impl Renderer>,
-        rules: &Rules,
+        rendering: &ClusterRender<impl Renderer>,
+        rules: &ApplyOptions,
         emit: EventSink<'_>,
-    ) -> Result<(Release, Applied), Failure> {
+    ) -> Result<(Release, ApplyOutcome), Failure> {
         let api = ApiSession::of(self, emit);
         let attempt = async || {
             let record = InventoryStore::new(&api, self).read_when_free().await?;
@@ -84,8 +87,7 @@ impl Addon {
     }
 
     /// The objects of an earlier revision: by default, the last that was applied whole before the latest.
-    // RENAME rollback_release
-    pub async fn earlier(
+    pub async fn rollback_release(
         &self,
         number: Option<u32>,
         emit: EventSink<'_>,
@@ -109,18 +111,18 @@ impl Addon {
             )));
         };
         let Revision { number, namespace, .. } = stored.revision.clone();
-        Ok(Release::new(store.manifests(stored).await?, namespace, Occasion::Rollback(number)))
+        Ok(Release::new(store.manifests(stored).await?, namespace, Trigger::Rollback(number)))
     }
 
     /// Returns whether there was one.
-    pub async fn delete(&self, rules: &Rules, emit: EventSink<'_>) -> Result<bool, Failure> {
+    pub async fn delete(&self, rules: &ApplyOptions, emit: EventSink<'_>) -> Result<bool, Failure> {
         let existed = self.remove(rules, Initiator::User, emit).await;
         existed.map_err(|error| error.into_failure(rules.audience))
     }
 
     pub(crate) async fn remove(
         &self,
-        rules: &Rules,
+        rules: &ApplyOptions,
         initiator: Initiator<'_>,
         emit: EventSink<'_>,
     ) -> Result<bool, Error> {
@@ -129,8 +131,9 @@ impl Addon {
         if !record.exists() {
             return Ok(false);
         }
-        let mut release = Release::new(Vec::new(), self.home.clone(), Occasion::Delete);
-        let rules = &Rules { is_removal: true, phase: Phase::Whole, ..rules.clone() };
+        let mut release =
+            Release::new(Vec::new(), self.inventory_namespace.clone(), Trigger::Delete);
+        let rules = &ApplyOptions { is_removal: true, phase: ApplyPhase::Whole, ..rules.clone() };
         if let Some(latest) = record.head.latest().filter(|_| !rules.no_hooks) {
             release.namespace = latest.revision.namespace.clone();
             release.manifests = store.manifests(latest).await?;
@@ -142,7 +145,7 @@ impl Addon {
         if has_hooks {
             // What it keeps is told by the pass that follows.
             let unless_kept = |note| match note {
-                Note::Change(change) if change.action == Action::Kept => {}
+                ApplyEvent::Change(change) if change.action == Action::Kept => {}
                 other => emit(other),
             };
             self.reconcile(&release, rules, initiator, &unless_kept).await?;
@@ -164,10 +167,10 @@ impl Addon {
     pub(crate) async fn reconcile(
         &self,
         release: &Release,
-        rules: &Rules,
+        rules: &ApplyOptions,
         initiator: Initiator<'_>,
         emit: EventSink<'_>,
-    ) -> Result<Applied, Error> {
+    ) -> Result<ApplyOutcome, Error> {
         let api = ApiSession::of(self, emit);
         loop {
             let record = InventoryStore::new(&api, self).read_when_free().await?;
@@ -185,9 +188,9 @@ impl Addon {
         api: &ApiSession<'a>,
         record: InventoryRecord,
         release: &Release,
-        rules: &Rules,
+        rules: &ApplyOptions,
         initiator: Initiator<'_>,
-    ) -> Result<Option<Applied>, Error> {
+    ) -> Result<Option<ApplyOutcome>, Error> {
         let store = InventoryStore::new(api, self);
         initiator.check(self, &record.head, rules.adopt)?;
         let prepared = PreparedApply::of(api, self, record, release, rules).await?;
@@ -198,9 +201,9 @@ impl Addon {
             return Ok(None);
         }
         let latest = prepared.record.head.latest();
-        let is_deletion = release.occasion == Occasion::Delete;
+        let is_deletion = release.trigger == Trigger::Delete;
         let is_new = !is_deletion && latest.is_none_or(|latest| latest.digest != prepared.digest);
-        if is_new && rules.phase == Phase::AfterReady {
+        if is_new && rules.phase == ApplyPhase::AfterReady {
             return Err(Error::Superseded);
         }
         check_move(&prepared, release, rules)?;
@@ -224,7 +227,7 @@ impl Addon {
             addon: self,
             prepared: &prepared,
             rules,
-            occasion: release.occasion,
+            occasion: release.trigger,
             inventory: &inventory,
         };
         match lock {
@@ -265,7 +268,7 @@ impl Addon {
                 inventory.replace(outcome);
             }
         }
-        Ok(Some(Applied {
+        Ok(Some(ApplyOutcome {
             revision: number,
             is_deferred: prepared.is_deferred,
             inventory: inventory.take(),

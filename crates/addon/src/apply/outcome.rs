@@ -2,14 +2,13 @@
 
 use towline_api::Period;
 use towline_kube::KindName;
-use towline_ready::{Declared, Goal, Target, Wanted, Which};
+use towline_ready::{ManifestHints, ObjectSelection, WaitCriteria, WaitSpec, WaitTarget};
 
 use crate::inventory::Inventory;
 use crate::plan::desired::DesiredObject;
 use crate::prepare::resolve::RestartInputs;
 
-// RENAME ApplyOutcome
-pub struct Applied {
+pub struct ApplyOutcome {
     pub revision: u32,
     /// The `post-` hooks and the prune are left for a run in [`Phase::AfterReady`](crate::Phase).
     pub is_deferred: bool,
@@ -18,17 +17,17 @@ pub struct Applied {
     pub(crate) inventory: Inventory,
 }
 
-pub(crate) fn readiness_target(desired: &DesiredObject, inventory: &Inventory) -> Target {
+pub(crate) fn readiness_target(desired: &DesiredObject, inventory: &Inventory) -> WaitTarget {
     let job = inventory.get(&desired.key).filter(|_| desired.key.is("batch", "Job"));
     let job_uid = job.and_then(|entry| entry.uid.clone()).map(|uid| uid.0);
-    Target {
+    WaitTarget {
         kind: KindName::Exact {
             api_version: desired.resource.api_version(),
             kind: desired.key.kind.clone(),
         },
         namespace: desired.key.namespace.as_ref().and_then(|namespace| namespace.parse().ok()),
-        which: Which::Named(desired.key.name.clone()),
-        declared: Some(Declared { job_uid, ..desired.declared.clone() }),
+        selection: ObjectSelection::Named(desired.key.name.clone()),
+        hints: Some(ManifestHints { job_uid, ..desired.declared.clone() }),
     }
 }
 
@@ -36,24 +35,30 @@ pub(crate) fn readiness_target(desired: &DesiredObject, inventory: &Inventory) -
 pub(crate) fn readiness_wait<'a>(
     desired_objects: impl Iterator<Item = &'a DesiredObject>,
     inventory: &Inventory,
-    goal: Goal,
+    goal: WaitCriteria,
     timeout: Period,
-) -> Option<Wanted> {
-    let targets: Vec<Target> =
+) -> Option<WaitSpec> {
+    let targets: Vec<WaitTarget> =
         desired_objects.map(|desired| readiness_target(desired, inventory)).collect();
     let absences = Vec::new();
-    (!targets.is_empty()).then_some(Wanted { targets, goal, absences, stable_for: None, timeout })
+    (!targets.is_empty()).then_some(WaitSpec {
+        targets,
+        criteria: goal,
+        absences,
+        stable_for: None,
+        timeout,
+    })
 }
 
-impl Applied {
+impl ApplyOutcome {
     /// Whether the addon's readiness depends on this object.
     pub(crate) fn waits_for(&self, desired: &DesiredObject) -> bool {
         let is_complete = self.inventory.get(&desired.key).is_some_and(|entry| entry.is_complete);
-        desired.hook.is_none() && !desired.declared.is_left_out && !is_complete
+        desired.hook.is_none() && !desired.declared.is_excluded && !is_complete
     }
 
     /// The wait after which the addon is ready. None if there is nothing to wait for.
-    pub fn wait(&self, goal: Goal, timeout: Period) -> Option<Wanted> {
+    pub fn wait(&self, goal: WaitCriteria, timeout: Period) -> Option<WaitSpec> {
         readiness_wait(
             self.desired_objects.iter().filter(|desired| self.waits_for(desired)),
             &self.inventory,

@@ -1,14 +1,14 @@
 //! What stops an apply before anything is written.
 
 use crate::addon::Addon;
-use crate::change::{EventSink, Note};
+use crate::change::{ApplyEvent, EventSink};
 use crate::error::Error;
 use crate::inventory::head::{Head, HubOwner};
 use crate::plan::Step;
-use crate::plan::options::Rules;
+use crate::plan::options::ApplyOptions;
 use crate::plan::prune::PruneDecision;
 use crate::prepare::PreparedApply;
-use crate::release::{Occasion, Release};
+use crate::release::{Release, Trigger};
 
 /// Who is asking.
 #[derive(Clone, Copy)]
@@ -50,11 +50,11 @@ impl Initiator<'_> {
 
 pub(super) fn check_plan(
     PreparedApply { plan, .. }: &PreparedApply,
-    rules: &Rules,
+    rules: &ApplyOptions,
     emit: EventSink<'_>,
 ) -> Result<(), Error> {
     let refused = plan.steps.iter().filter(|step| matches!(step, Step::Refuse(..)));
-    refused.filter_map(|step| step.change(rules.audience)).map(Note::Change).for_each(emit);
+    refused.filter_map(|step| step.change(rules.audience)).map(ApplyEvent::Change).for_each(emit);
     if let Some((object, refusal)) = plan.refusals().next() {
         let more = plan.refusals().count() - 1;
         return Err(Error::NothingApplied {
@@ -72,10 +72,10 @@ pub(super) fn check_plan(
 pub(super) fn check_move(
     PreparedApply { record, plan, .. }: &PreparedApply,
     release: &Release,
-    rules: &Rules,
+    rules: &ApplyOptions,
 ) -> Result<(), Error> {
     let Some(old) = record.head.namespace().filter(|old| {
-        release.occasion == Occasion::Apply && !rules.may_move && **old != release.namespace
+        release.trigger == Trigger::Apply && !rules.may_move && **old != release.namespace
     }) else {
         return Ok(());
     };

@@ -13,7 +13,7 @@ use crate::api::{MAX_CONCURRENT_REQUESTS, Propagation, Verb};
 use crate::change::Action;
 use crate::error::Error;
 use crate::manifest::live::LiveObject;
-use crate::manifest::{Key, ownership};
+use crate::manifest::{ObjectId, ownership};
 use crate::plan::LiveState;
 use crate::plan::desired::DesiredObject;
 use crate::plan::prune::{PruneDecision, PrunePlanner};
@@ -25,7 +25,7 @@ impl<'a> ApplyRun<'a> {
     pub(super) async fn delete(
         &self,
         resource: &Resource,
-        key: &Key,
+        key: &ObjectId,
         live: &LiveObject,
         propagation: Propagation,
     ) -> Result<bool, Error> {
@@ -46,7 +46,7 @@ impl<'a> ApplyRun<'a> {
     async fn release(
         &self,
         resource: &Resource,
-        key: &Key,
+        key: &ObjectId,
         live: &LiveObject,
     ) -> Result<bool, Error> {
         let annotations =
@@ -68,7 +68,7 @@ impl<'a> ApplyRun<'a> {
     /// An object that has changed since the decision gets a new decision. Returns what was done in the end.
     async fn execute(
         &self,
-        key: &Key,
+        key: &ObjectId,
         mut decision: PruneDecision,
         mut live_state: LiveState,
     ) -> Result<PruneDecision, Error> {
@@ -127,7 +127,7 @@ impl<'a> ApplyRun<'a> {
     }
 
     /// Its finalizer may need an operator that is about to be deleted.
-    async fn wait_until_gone(&self, key: &Key, resource: &Resource) -> Result<(), Error> {
+    async fn wait_until_gone(&self, key: &ObjectId, resource: &Resource) -> Result<(), Error> {
         let mut attempts = self.api.attempts();
         while look_up(self.api, resource, key).await?.live().is_some_and(|live| live.is_deleting) {
             self.api
@@ -138,7 +138,7 @@ impl<'a> ApplyRun<'a> {
     }
 
     pub(super) async fn prune(&self) -> Result<(), Error> {
-        let mut stages: BTreeMap<Stage, Vec<&(Key, PruneDecision)>> = BTreeMap::new();
+        let mut stages: BTreeMap<Stage, Vec<&(ObjectId, PruneDecision)>> = BTreeMap::new();
         for pair @ (key, _) in &self.prepared.plan.decisions {
             let stage = if is_custom_group(&key.group) {
                 Stage::CustomResources
@@ -152,7 +152,7 @@ impl<'a> ApplyRun<'a> {
             .flat_map(|(_, decisions)| decisions)
             .any(|(_, decision)| *decision == PruneDecision::Delete);
         for (stage, decisions) in stages.into_iter().rev() {
-            let one = async |(key, decision): &'a (Key, PruneDecision)| {
+            let one = async |(key, decision): &'a (ObjectId, PruneDecision)| {
                 (
                     key,
                     self.execute(key, decision.clone(), self.prepared.live_states[key].clone())

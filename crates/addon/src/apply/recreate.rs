@@ -3,7 +3,7 @@
 use http::StatusCode;
 use serde::Deserialize;
 use serde_json::{Value, json};
-use towline_api::link::addon::Guarded;
+use towline_api::link::addon::ProtectedKind;
 
 use super::run::ApplyRun;
 use crate::api::response::{ApiResponse, StatusCause};
@@ -89,7 +89,7 @@ impl ApplyRun<'_> {
         let when_deleted =
             spec.persistent_volume_claim_retention_policy.and_then(|policy| policy.when_deleted);
         if when_deleted.as_deref() == Some("Delete")
-            && !self.rules.also_delete.contains(&Guarded::Claims)
+            && !self.rules.also_delete.contains(&ProtectedKind::Claims)
         {
             return Err(Error::RecreateDeletesClaims);
         }

@@ -23,7 +23,7 @@ pub(super) async fn store_revision(
         state: RevisionState::Pending,
         namespace: release.namespace.clone(),
         objects: values.len(),
-        origin: release.occasion.origin(),
+        origin: release.trigger.origin(),
         message: None,
     };
     Ok(StoredRevision {

@@ -11,17 +11,17 @@ use towline_runtime::FailureKind;
 use super::write::{PendingWrite, WriteOutcome};
 use crate::addon::Addon;
 use crate::api::{ApiSession, MAX_CONCURRENT_REQUESTS};
-use crate::change::{Action, Change, Note};
+use crate::change::{Action, ApplyEvent, Change};
 use crate::error::Error;
 use crate::inventory::Inventory;
-use crate::manifest::Key;
+use crate::manifest::ObjectId;
 use crate::manifest::hook::HookPhase;
 use crate::plan::Step;
 use crate::plan::desired::DesiredObject;
-use crate::plan::options::Rules;
+use crate::plan::options::ApplyOptions;
 use crate::plan::stage::{Stage, WebhookBackend, webhook_backends};
 use crate::prepare::PreparedApply;
-use crate::release::Occasion;
+use crate::release::Trigger;
 
 /// How long the API server may go on checking against a CRD's earlier schema.
 const SCHEMA_PROPAGATION_TIME: Duration = Duration::from_secs(5);
@@ -33,8 +33,8 @@ pub(super) struct ApplyRun<'a> {
     pub(super) api: &'a ApiSession<'a>,
     pub(super) addon: &'a Addon,
     pub(super) prepared: &'a PreparedApply,
-    pub(super) rules: &'a Rules,
-    pub(super) occasion: Occasion,
+    pub(super) rules: &'a ApplyOptions,
+    pub(super) occasion: Trigger,
     /// As it stands.
     pub(super) inventory: &'a RefCell<Inventory>,
 }
@@ -64,10 +64,10 @@ impl Errors {
 
 impl<'a> ApplyRun<'a> {
     pub(super) fn emit(&self, change: Change) {
-        (self.api.emit)(Note::Change(change));
+        (self.api.emit)(ApplyEvent::Change(change));
     }
 
-    pub(super) fn emit_failure(&self, key: &Key, error: &Error) {
+    pub(super) fn emit_failure(&self, key: &ObjectId, error: &Error) {
         self.emit(Action::Failed.of(key).because(error.describe(self.rules.audience)));
     }
 
@@ -230,7 +230,7 @@ impl<'a> ApplyRun<'a> {
         if self.prepared.is_deferred {
             return Ok(());
         }
-        if self.occasion == Occasion::Delete {
+        if self.occasion == Trigger::Delete {
             self.prune().await?;
             return self.run_hooks(HookPhase::Post).await;
         }

@@ -6,11 +6,11 @@ use jiff::Timestamp;
 use serde::Deserialize;
 use tokio::time::Instant;
 use towline_kube::{Collection, Resource};
-use towline_ready::{End, Finding, Goal, Outcome, tree};
+use towline_ready::{ObjectReport, WaitCriteria, WaitOutcome, WaitResult, render_tree};
 
 use super::outcome::readiness_wait;
 use super::run::ApplyRun;
-use crate::change::Note;
+use crate::change::ApplyEvent;
 use crate::error::{Error, NotReady};
 use crate::plan::desired::DesiredObject;
 use crate::plan::stage::WebhookBackend;
@@ -58,26 +58,26 @@ impl ApplyRun<'_> {
     async fn wait_for(
         &self,
         objects: &[&DesiredObject],
-        goal: Goal,
+        goal: WaitCriteria,
         naming: Naming,
     ) -> Result<(), Error> {
         let timeout = self.api.deadline.saturating_duration_since(Instant::now()).into();
         let wanted =
             readiness_wait(objects.iter().copied(), &self.inventory.borrow(), goal, timeout);
         let Some(wanted) = wanted else { return Ok(()) };
-        let emit = |progress: towline_ready::Progress| {
+        let emit = |progress: towline_ready::WaitProgress| {
             let first = progress.objects.iter().find(|finding| finding.met == Some(false));
             first
                 .into_iter()
-                .for_each(|finding| (self.api.emit)(Note::Waiting(finding.summary(true))));
+                .for_each(|finding| (self.api.emit)(ApplyEvent::Waiting(finding.summary(true))));
         };
-        let Outcome { end, last } =
+        let WaitOutcome { result: end, progress: last } =
             towline_ready::wait(Arc::clone(&self.addon.client), &wanted, emit).await?;
-        if end == End::Met {
+        if end == WaitResult::Met {
             return Ok(());
         }
         let unmet = last.objects.iter().find(|finding| finding.met == Some(false));
-        let describe = |finding: &Finding| {
+        let describe = |finding: &ObjectReport| {
             let summary = finding.summary(true);
             match summary.strip_prefix(&format!("{}: ", finding.title(true))) {
                 Some(verdict) if naming == Naming::WithoutObject => verdict.to_owned(),
@@ -87,10 +87,10 @@ impl ApplyRun<'_> {
         let pod =
             unmet.and_then(|finding| finding.causes.first()).filter(|cause| cause.kind == "Pod");
         Err(Error::NotReady(Box::new(NotReady {
-            is_timeout: end != End::Failed,
-            cause: unmet.map(describe).or(last.trouble.clone()).unwrap_or_default(),
+            is_timeout: end != WaitResult::Failed,
+            cause: unmet.map(describe).or(last.warning.clone()).unwrap_or_default(),
             pod: pod.map(|pod| pod.summary(false)),
-            excerpt: tree(unmet, true, Timestamp::now()).into_iter().skip(1).collect(),
+            excerpt: render_tree(unmet, true, Timestamp::now()).into_iter().skip(1).collect(),
         })))
     }
 
@@ -98,16 +98,16 @@ impl ApplyRun<'_> {
         &self,
         desired_objects: &[&DesiredObject],
     ) -> Result<(), Error> {
-        self.wait_for(desired_objects, Goal::default(), Naming::WithObject).await
+        self.wait_for(desired_objects, WaitCriteria::default(), Naming::WithObject).await
     }
 
     /// Until a hook has done its work.
     pub(super) async fn wait_for_hook(&self, hook: &DesiredObject) -> Result<(), Error> {
-        let goal = Goal { fail_fast: self.rules.fail_fast, ..Goal::default() };
+        let goal = WaitCriteria { fail_fast: self.rules.fail_fast, ..WaitCriteria::default() };
         if hook.key.is("", "Pod") {
             let conditions =
                 vec!["jsonpath={.status.phase}=Succeeded".parse().expect("it is a condition")];
-            self.wait_for(&[hook], Goal { conditions, ..goal }, Naming::WithoutObject).await
+            self.wait_for(&[hook], WaitCriteria { conditions, ..goal }, Naming::WithoutObject).await
         } else if hook.runs_on_create() || hook.key.is_crd() {
             self.wait_for(&[hook], goal, Naming::WithoutObject).await
         } else {

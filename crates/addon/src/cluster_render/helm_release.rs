@@ -12,7 +12,7 @@ use towline_runtime::Failure;
 use crate::api::ApiSession;
 use crate::error::Error;
 use crate::manifest::Manifest;
-use crate::render::Recipe;
+use crate::render::RenderInput;
 use crate::source::file::MAX_MIB;
 use crate::source::helm::ReleaseRecord;
 
@@ -35,7 +35,10 @@ fn manifests_in(secret: &Secret) -> Option<Vec<Manifest>> {
 
 impl HelmRelease {
     /// The last revision of a Helm release with the addon's name, if the caller can see one.
-    pub(super) async fn find(api: &ApiSession<'_>, recipe: &Recipe) -> Result<Option<Self>, Error> {
+    pub(super) async fn find(
+        api: &ApiSession<'_>,
+        recipe: &RenderInput,
+    ) -> Result<Option<Self>, Error> {
         let namespace = recipe.namespace.as_str();
         let secrets = Collection {
             labels: Some(format!("owner=helm,name={},status!=uninstalled", recipe.name)),

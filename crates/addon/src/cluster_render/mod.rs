@@ -18,29 +18,26 @@ use self::proxy::ReadOnlyProxy;
 use self::random::keep_random_values;
 use crate::addon::Addon;
 use crate::api::ApiSession;
-use crate::change::{EventSink, Note};
+use crate::change::{ApplyEvent, EventSink};
 use crate::error::Error;
 use crate::inventory::store::{InventoryRecord, InventoryStore};
 use crate::manifest::crd::resources_of_crds;
 use crate::manifest::hook::Hook;
 use crate::manifest::{Manifest, text};
-use crate::release::{Occasion, Release};
-use crate::render::{Output, Recipe, empty_render};
+use crate::release::{Release, Trigger};
+use crate::render::{RenderInput, RenderStep, empty_render};
 use crate::source::helm::HelmTarget;
 
-/// A way to call [`Recipe::render`]: in this process, or in one with limits.
-pub trait Renderer: AsyncFn(&Recipe, Output) -> Result<Vec<Manifest>, Failure> {}
+/// A way to call [`RenderInput::render`]: in this process, or in one with limits.
+pub trait Renderer: AsyncFn(&RenderInput, RenderStep) -> Result<Vec<Manifest>, Failure> {}
 
-impl<F: AsyncFn(&Recipe, Output) -> Result<Vec<Manifest>, Failure>> Renderer for F {}
+impl<F: AsyncFn(&RenderInput, RenderStep) -> Result<Vec<Manifest>, Failure>> Renderer for F {}
 
 /// A recipe that is to be rendered for a cluster.
-// RENAME ClusterRender
-pub struct Rendering<R> {
-    pub recipe: Recipe,
-    // RENAME trigger
-    pub occasion: Occasion,
-    // RENAME renderer
-    pub run: R,
+pub struct ClusterRender<R> {
+    pub recipe: RenderInput,
+    pub trigger: Trigger,
+    pub renderer: R,
 }
 
 /// The parts of a release whose change restarts pods, runs a Job or replaces a secret.
@@ -75,11 +72,11 @@ fn helm_migration_warnings(release: &Release, again: &Release, helms: &[Manifest
     random.chain(left).collect()
 }
 
-impl<R: Renderer> Rendering<R> {
+impl<R: Renderer> ClusterRender<R> {
     /// Test hooks are never run, and often have random names, so they are no part of a release.
-    async fn release(&self, recipe: &Recipe, emit: EventSink<'_>) -> Result<Release, Error> {
+    async fn release(&self, recipe: &RenderInput, emit: EventSink<'_>) -> Result<Release, Error> {
         let (tests, manifests): (Vec<_>, Vec<_>) =
-            (self.run)(recipe, Output::Objects).await?.into_iter().partition(|manifest| {
+            (self.renderer)(recipe, RenderStep::Objects).await?.into_iter().partition(|manifest| {
                 Hook::of(manifest).is_ok_and(|hook| hook.is_some_and(|it| it.is_only_a_test()))
             });
         if manifests.is_empty() {
@@ -87,12 +84,12 @@ impl<R: Renderer> Rendering<R> {
         }
         for test in tests {
             let key = test.key(recipe.namespace.as_str());
-            emit(Note::Warning(format!("the hook {key} is not run: it is for helm test")));
+            emit(ApplyEvent::Warning(format!("the hook {key} is not run: it is for helm test")));
         }
         Ok(Release {
             manifests,
             namespace: recipe.namespace.clone(),
-            occasion: self.occasion,
+            trigger: self.trigger,
             chart: recipe.helm_target.as_ref().map(|helm_target| helm_target.revision),
         })
     }
@@ -106,16 +103,17 @@ impl<R: Renderer> Rendering<R> {
     ) -> Result<Release, Error> {
         let installed_as = |revision| Some(HelmTarget { server: proxy.url.clone(), revision });
         let first = ChartRevision { number: 1, is_upgrade: false };
-        let mut recipe = Recipe { helm_target: installed_as(first), ..self.recipe.clone() };
-        let crds = (self.run)(&recipe, Output::Crds).await?;
+        let mut recipe = RenderInput { helm_target: installed_as(first), ..self.recipe.clone() };
+        let crds = (self.renderer)(&recipe, RenderStep::Crds).await?;
         recipe.crds = crds.into_iter().map(|manifest| manifest.value).collect();
         proxy.defined.replace(resources_of_crds(&recipe.crds));
 
         // When only the cluster has changed, nobody has asked for new passwords.
-        let is_same_addon_revision =
-            record.head.hub_owner.as_ref().is_some_and(|hub_owner| {
-                self.occasion == Occasion::Hub(hub_owner.edition.revision)
-            });
+        let is_same_addon_revision = record
+            .head
+            .hub_owner
+            .as_ref()
+            .is_some_and(|hub_owner| self.trigger == Trigger::Hub(hub_owner.edition.revision));
         let (stored, helm_revision) = match record.head.latest() {
             Some(latest) if is_same_addon_revision => {
                 (Some(InventoryStore::new(api, addon).manifests(latest).await?), None)
@@ -127,13 +125,13 @@ impl<R: Renderer> Rendering<R> {
             }
         };
         let render_as = async |revision, emit: EventSink<'_>| {
-            let recipe = Recipe { helm_target: installed_as(revision), ..recipe.clone() };
+            let recipe = RenderInput { helm_target: installed_as(revision), ..recipe.clone() };
             let mut release = self.release(&recipe, emit).await?;
             if let Some(stored) = &stored {
                 let again = self.release(&recipe, &drop).await?;
                 if helm_revision.is_some() {
                     let warnings = helm_migration_warnings(&release, &again, stored);
-                    warnings.into_iter().for_each(|warning| emit(Note::Warning(warning)));
+                    warnings.into_iter().for_each(|warning| emit(ApplyEvent::Warning(warning)));
                 }
                 keep_random_values(&mut release.manifests, &again.manifests, stored);
             }
@@ -189,8 +187,7 @@ impl<R: Renderer> Rendering<R> {
     }
 
     /// Likewise, but returns none if a run is changing the addon, whose Secrets `lookup` might miss.
-    // RENAME for_cluster_unless_busy
-    pub async fn unless_busy(&self, addon: &Addon) -> Result<Option<Release>, Failure> {
+    pub async fn for_cluster_unless_busy(&self, addon: &Addon) -> Result<Option<Release>, Failure> {
         let api = ApiSession::of(addon, &drop);
         let store = InventoryStore::new(&api, addon);
         let Some(record) = store.read_unless_busy().await? else { return Ok(None) };

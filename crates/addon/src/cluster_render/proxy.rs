@@ -76,7 +76,7 @@ impl<'a> ReadOnlyProxy<'a> {
             let request = request.map_err(Status::bad_request)?;
             match self.api.direct.client().fetch(request, CALL_TIMEOUT, MAX_ANSWER_BYTES).await {
                 Ok(answer) => return Ok(answer),
-                Err(error) if error.may_pass() => self
+                Err(error) if error.is_transient() => self
                     .api
                     .wait_to_retry(&mut attempts, &error.to_string())
                     .await

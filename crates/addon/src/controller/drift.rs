@@ -8,13 +8,13 @@ use futures_util::stream;
 use futures_util::stream::StreamExt;
 use tokio::sync::Notify;
 use towline_api::link::addon::AddonState;
-use towline_kube::{Collection, Direct, Reflector, Resource, Sight};
-use towline_ready::Rules;
+use towline_kube::{Collection, Reflector, Resource, RetryingReader, WatchEvent};
+use towline_ready::ReadinessRules;
 
 use crate::addon::Addon;
-use crate::apply::outcome::Applied;
+use crate::apply::outcome::ApplyOutcome;
 use crate::change::Change;
-use crate::manifest::Key;
+use crate::manifest::ObjectId;
 use crate::manifest::live::{LiveObject, MetadataOnly};
 use crate::manifest::ownership::{AddonId, LABEL};
 use crate::plan::desired::DesiredObject;
@@ -30,27 +30,28 @@ pub(super) struct Observations {
     /// The objects were ready, so the `post-` hooks and the prune that wait for them can follow.
     pub(super) was_ready: bool,
     /// These two hold only Jobs that expire, whose outcome the cluster forgets.
-    pub(super) completed_jobs: HashSet<Key>,
-    pub(super) failed_jobs: HashSet<Key>,
+    pub(super) completed_jobs: HashSet<ObjectId>,
+    pub(super) failed_jobs: HashSet<ObjectId>,
 }
 
 pub(super) struct DriftWatcher<'a> {
     pub(super) addon: &'a Addon,
     addon_id: AddonId,
-    pub(super) applied: &'a Applied,
-    pub(super) desired_objects: HashMap<&'a Key, &'a DesiredObject>,
-    drifted: HashSet<&'a Key>,
+    pub(super) applied: &'a ApplyOutcome,
+    pub(super) desired_objects: HashMap<&'a ObjectId, &'a DesiredObject>,
+    drifted: HashSet<&'a ObjectId>,
     /// Those whose readiness is in doubt.
-    pub(super) changed: RefCell<BTreeSet<&'a Key>>,
+    pub(super) changed: RefCell<BTreeSet<&'a ObjectId>>,
     pub(super) change_seen: Notify,
-    pub(super) rules: Rules,
+    pub(super) rules: ReadinessRules,
     pub(super) observed: RefCell<Observations>,
 }
 
 impl<'a> DriftWatcher<'a> {
     /// Each with the objects that it is for.
-    fn collections(&self) -> Vec<(Collection, Vec<&'a Key>)> {
-        let mut kinds: BTreeMap<&Resource, BTreeMap<Option<&str>, Vec<&Key>>> = BTreeMap::new();
+    fn collections(&self) -> Vec<(Collection, Vec<&'a ObjectId>)> {
+        let mut kinds: BTreeMap<&Resource, BTreeMap<Option<&str>, Vec<&ObjectId>>> =
+            BTreeMap::new();
         for desired in self.desired_objects.values() {
             kinds
                 .entry(&desired.resource)
@@ -87,7 +88,7 @@ impl<'a> DriftWatcher<'a> {
     }
 
     /// Whether the last pass would not have expected this.
-    fn is_change(&self, key: &Key, live: Option<&LiveObject>, is_input: bool) -> bool {
+    fn is_change(&self, key: &ObjectId, live: Option<&LiveObject>, is_input: bool) -> bool {
         if is_input {
             return self
                 .applied
@@ -112,11 +113,11 @@ impl<'a> DriftWatcher<'a> {
     }
 
     /// Returns once the addon should be applied again.
-    async fn watch(&self, direct: Direct, collection: Collection, keys: Vec<&'a Key>) {
+    async fn watch(&self, direct: RetryingReader, collection: Collection, keys: Vec<&'a ObjectId>) {
         let resource = collection.resource.clone();
         let is_input = collection.fields.is_some();
         let mut reflector = Reflector::new(direct, collection);
-        let mut unseen: Option<HashSet<&Key>> = None;
+        let mut unseen: Option<HashSet<&ObjectId>> = None;
         loop {
             let events = match reflector.next().await {
                 Ok(events) => events,
@@ -131,11 +132,11 @@ impl<'a> DriftWatcher<'a> {
             };
             for event in events {
                 let (object, is_there) = match &event {
-                    Sight::Listing => {
+                    WatchEvent::ListStarted => {
                         unseen = Some(keys.iter().copied().collect());
                         continue;
                     }
-                    Sight::Listed
+                    WatchEvent::ListDone
                         if unseen
                             .take()
                             .into_iter()
@@ -144,12 +145,12 @@ impl<'a> DriftWatcher<'a> {
                     {
                         return;
                     }
-                    Sight::Listed => continue,
-                    Sight::Object(object) => (object, true),
-                    Sight::Gone(object) => (object, false),
+                    WatchEvent::ListDone => continue,
+                    WatchEvent::Applied(object) => (object, true),
+                    WatchEvent::Deleted(object) => (object, false),
                 };
                 let object: MetadataOnly = serde_json::from_str(object.get()).unwrap_or_default();
-                let key = Key {
+                let key = ObjectId {
                     group: resource.group.clone(),
                     kind: resource.kind.clone(),
                     namespace: object.metadata.namespace.clone(),
@@ -177,15 +178,15 @@ impl<'a> DriftWatcher<'a> {
 /// Returns once the addon should be applied again. `drifted` are the edits that were left.
 pub(super) async fn watch_until_stale(
     addon: &Addon,
-    mut applied: Applied,
+    mut applied: ApplyOutcome,
     drifted: &[Change],
-    rules: Rules,
+    rules: ReadinessRules,
     emit: &dyn Fn(AddonState, &str),
 ) -> Observations {
     applied.desired_objects.iter_mut().for_each(DesiredObject::drop_manifest);
     let watcher = DriftWatcher {
         addon,
-        addon_id: AddonId::new(&addon.home, &addon.name),
+        addon_id: AddonId::new(&addon.inventory_namespace, &addon.name),
         applied: &applied,
         desired_objects: applied
             .desired_objects
@@ -199,7 +200,7 @@ pub(super) async fn watch_until_stale(
         rules,
         observed: RefCell::default(),
     };
-    let direct = Direct::new(addon.client.clone());
+    let direct = RetryingReader::new(addon.client.clone());
     let mut watches = stream::iter(watcher.collections())
         .map(|(collection, keys)| watcher.watch(direct.clone(), collection, keys))
         .buffer_unordered(usize::MAX);

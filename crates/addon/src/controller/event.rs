@@ -5,14 +5,14 @@ use tokio::time::timeout;
 use towline_kube::{Event, EventRecorder};
 
 use crate::addon::Addon;
-use crate::apply::outcome::Applied;
+use crate::apply::outcome::ApplyOutcome;
 use crate::change::Change;
 
 /// For one pass.
 const MAX_EVENTS: usize = 20;
 const RECORD_TIMEOUT: std::time::Duration = std::time::Duration::from_secs(5);
 
-pub(super) async fn record_drift_events(addon: &Addon, applied: &Applied, mended: &[Change]) {
+pub(super) async fn record_drift_events(addon: &Addon, applied: &ApplyOutcome, mended: &[Change]) {
     let name = &addon.name;
     let recorder = EventRecorder::new(&addon.client, "towline-agent");
     let one = async |Change { object, reason, .. }: &Change| {

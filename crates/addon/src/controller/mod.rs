@@ -17,7 +17,7 @@ use std::time::Duration;
 use futures_util::stream::FuturesUnordered;
 use futures_util::{FutureExt, StreamExt};
 use tokio::sync::{Notify, mpsc, watch};
-use towline_api::link::addon::{AddonState, Order, Report};
+use towline_api::link::addon::{AddonState, AddonStatus, DesiredAddon};
 use towline_api::{AddonName, Fingerprint, Namespace};
 use towline_kube::Client;
 use towline_runtime::Backoff;
@@ -27,10 +27,10 @@ use crate::addon::Addon;
 use crate::api::ApiSession;
 use crate::inventory::head::HubOwner;
 use crate::inventory::listing::list_heads;
-use crate::manifest::{Key, Manifest};
+use crate::manifest::{Manifest, ObjectId};
 
 /// None until the cluster has been read.
-pub type Reports = Option<BTreeMap<AddonName, Report>>;
+pub type Reports = Option<BTreeMap<AddonName, AddonStatus>>;
 
 pub struct Controller {
     pub client: Arc<Client>,
@@ -43,20 +43,20 @@ pub struct Controller {
 /// The latest order that its reconciler has not taken yet.
 #[derive(Default)]
 pub(super) struct OrderSlot {
-    order: RefCell<Option<Order>>,
+    order: RefCell<Option<DesiredAddon>>,
     arrived: Notify,
 }
 
 impl OrderSlot {
-    fn put(&self, mut order: Order) {
+    fn put(&self, mut order: DesiredAddon) {
         let earlier =
-            self.order.take().and_then(|earlier| earlier.content).filter(|_| !order.leave);
+            self.order.take().and_then(|earlier| earlier.content).filter(|_| !order.is_unselected);
         order.content = order.content.or(earlier);
         self.order.replace(Some(order));
         self.arrived.notify_one();
     }
 
-    async fn next(&self) -> Order {
+    async fn next(&self) -> DesiredAddon {
         loop {
             match self.order.take() {
                 Some(order) => return order,
@@ -67,11 +67,11 @@ impl OrderSlot {
 }
 
 /// The objects of each addon's latest order, so that one which moves is not deleted on its way.
-pub(super) type Claims = RefCell<HashMap<AddonName, HashSet<Key>>>;
+pub(super) type Claims = RefCell<HashMap<AddonName, HashSet<ObjectId>>>;
 
 impl Controller {
-    fn report(&self, addon: &AddonName, report: Option<Report>) {
-        let report = report.map(Report::bounded);
+    fn report(&self, addon: &AddonName, report: Option<AddonStatus>) {
+        let report = report.map(AddonStatus::truncated);
         self.reports.send_if_modified(|all| {
             let all = all.get_or_insert_default();
             let before = match report.clone() {
@@ -108,7 +108,7 @@ impl Controller {
     }
 
     /// Runs until `orders` is closed. An empty list makes it look for addons that another agent has applied.
-    pub async fn run(&self, mut orders: mpsc::Receiver<Vec<Order>>) {
+    pub async fn run(&self, mut orders: mpsc::Receiver<Vec<DesiredAddon>>) {
         let claims = Claims::default();
         let mut slots = HashMap::new();
         let mut reconcilers = FuturesUnordered::new();
@@ -116,7 +116,7 @@ impl Controller {
             let addon = Addon {
                 client: self.client.clone(),
                 name: name.clone(),
-                home: self.inventory_namespace.clone(),
+                inventory_namespace: self.inventory_namespace.clone(),
                 timeout: order.conduct.timeout,
             };
             let reconciler = Reconciler::new(self, &claims, addon, order);
@@ -146,10 +146,10 @@ impl Controller {
                     let message = "its agent has just started".to_owned();
                     self.report(
                         &addon,
-                        Some(Report {
+                        Some(AddonStatus {
                             addon: addon.clone(),
-                            edition: order.edition,
-                            conduct: None,
+                            version: order.edition,
+                            sync_policy: None,
                             state,
                             message,
                             drifted: Vec::new(),
@@ -183,11 +183,11 @@ impl Controller {
                         .insert(order.addon.clone(), content.objects.iter().map(key).collect());
                 }
                 if let (false, Some(content), Some(conduct)) =
-                    (slots.contains_key(&order.addon), &order.content, &order.conduct)
+                    (slots.contains_key(&order.addon), &order.content, &order.sync_policy)
                 {
                     let first = HubOwner {
                         id: self.hub_id,
-                        edition: content.edition,
+                        edition: content.version,
                         conduct: conduct.clone(),
                         has_left: false,
                         was_ready: false,

@@ -4,22 +4,24 @@ use std::collections::{BTreeSet, HashSet};
 use std::time::Duration;
 
 use towline_api::link::addon::AddonState;
-use towline_ready::{End, Finding, Goal, Outcome, Progress, State};
+use towline_ready::{
+    ObjectReport, ReadinessState, WaitCriteria, WaitOutcome, WaitProgress, WaitResult,
+};
 use towline_runtime::Failure;
 
 use super::drift::DriftWatcher;
 use super::report::further_errors;
 use crate::apply::outcome::readiness_wait;
-use crate::manifest::Key;
+use crate::manifest::ObjectId;
 
 /// The least time between two checks of readiness.
 const READINESS_INTERVAL: Duration = Duration::from_secs(2);
 
 impl DriftWatcher<'_> {
-    fn record_jobs(&self, findings: &[Finding]) {
+    fn record_jobs(&self, findings: &[ObjectReport]) {
         let mut observed = self.observed.borrow_mut();
         for finding in findings.iter().filter(|finding| finding.kind == "Job") {
-            let key = Key {
+            let key = ObjectId {
                 group: "batch".to_owned(),
                 kind: finding.kind.clone(),
                 namespace: finding.namespace.clone(),
@@ -30,7 +32,7 @@ impl DriftWatcher<'_> {
             }
             if finding.met == Some(true) {
                 observed.completed_jobs.insert(key);
-            } else if finding.state == Some(State::Failed) {
+            } else if finding.state == Some(ReadinessState::Failed) {
                 observed.failed_jobs.insert(key);
             }
         }
@@ -39,51 +41,52 @@ impl DriftWatcher<'_> {
     /// None if none of these objects is waited for.
     async fn wait(
         &self,
-        keys: &BTreeSet<&Key>,
+        keys: &BTreeSet<&ObjectId>,
         emit: &dyn Fn(AddonState, &str),
-    ) -> Option<Result<Outcome, Failure>> {
+    ) -> Option<Result<WaitOutcome, Failure>> {
         let desired_objects = keys
             .iter()
             .map(|key| self.desired_objects[key])
             .filter(|desired| self.applied.waits_for(desired));
-        let goal = Goal { rules: self.rules.clone(), ..Goal::default() };
+        let goal = WaitCriteria { rules: self.rules.clone(), ..WaitCriteria::default() };
         let wanted =
             readiness_wait(desired_objects, &self.applied.inventory, goal, self.addon.timeout)?;
-        let progress = |progress: Progress| {
+        let progress = |progress: WaitProgress| {
             self.record_jobs(&progress.objects);
             if let Some(first) = progress.first_unmet() {
                 emit(AddonState::Progressing, &first.summary(true));
             }
         };
         let outcome = towline_ready::wait(self.addon.client.clone(), &wanted, progress).await;
-        Some(outcome.inspect(|outcome| self.record_jobs(&outcome.last.objects)))
+        Some(outcome.inspect(|outcome| self.record_jobs(&outcome.progress.objects)))
     }
 
-    fn explain(&self, Outcome { end, last }: &Outcome) -> String {
+    fn explain(&self, WaitOutcome { result: end, progress: last }: &WaitOutcome) -> String {
         let chain = std::iter::successors(last.first_unmet(), |finding| finding.causes.first());
         let causes: Vec<String> =
-            chain.map(|finding| finding.summary(true)).chain(last.trouble.clone()).collect();
+            chain.map(|finding| finding.summary(true)).chain(last.warning.clone()).collect();
         let unmet = last.objects.iter().filter(|finding| finding.met == Some(false)).skip(1);
-        let unmet =
-            unmet.filter(|finding| *end != End::Failed || finding.state == Some(State::Failed));
+        let unmet = unmet.filter(|finding| {
+            *end != WaitResult::Failed || finding.state == Some(ReadinessState::Failed)
+        });
         let all = causes.join("; ") + &further_errors(unmet.map(|finding| finding.summary(true)));
         match end {
-            End::Failed => all,
+            WaitResult::Failed => all,
             _ => format!("not ready within {}: {all}", self.addon.timeout),
         }
     }
 
     /// Returns once a pass has work to do: recording a Job's completion, or what waited for readiness.
     pub(super) async fn watch_readiness(&self, emit: &dyn Fn(AddonState, &str)) {
-        let mut keys: BTreeSet<&Key> = self.desired_objects.keys().copied().collect();
+        let mut keys: BTreeSet<&ObjectId> = self.desired_objects.keys().copied().collect();
         loop {
             match self.wait(&keys, emit).await {
                 Some(Err(failure)) => {
                     emit(AddonState::Failed, &format!("its readiness cannot be told: {failure}"))
                 }
-                Some(Ok(outcome)) if outcome.end != End::Met => {
+                Some(Ok(outcome)) if outcome.result != WaitResult::Met => {
                     emit(AddonState::Failed, &self.explain(&outcome));
-                    let met = outcome.last.objects.iter().filter(|one| one.met == Some(true));
+                    let met = outcome.progress.objects.iter().filter(|one| one.met == Some(true));
                     let met: HashSet<_> = met
                         .map(|finding| (&finding.kind, &finding.namespace, &finding.name))
                         .collect();

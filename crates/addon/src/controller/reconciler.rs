@@ -5,7 +5,7 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use tokio::time::{Instant, sleep, sleep_until};
-use towline_api::link::addon::{AddonState, Drift, Leaving, Order};
+use towline_api::link::addon::{AddonState, DeletionPolicy, DesiredAddon, DriftPolicy};
 use towline_runtime::Backoff;
 
 use super::drift::{Observations, watch_until_stale};
@@ -15,14 +15,14 @@ use super::{Claims, Controller, OrderSlot};
 use crate::addon::Addon;
 use crate::api::ApiSession;
 use crate::apply::preflight::Initiator;
-use crate::change::{Action, Change, Note};
+use crate::change::{Action, ApplyEvent, Change};
 use crate::error::{Error, InventoryError};
 use crate::hint::Audience;
 use crate::inventory::head::HubOwner;
 use crate::inventory::store::{InventoryRecord, InventoryStore};
 use crate::manifest::Manifest;
-use crate::plan::options::{Phase, Rules};
-use crate::release::{Occasion, Release};
+use crate::plan::options::{ApplyOptions, ApplyPhase};
+use crate::release::{Release, Trigger};
 
 /// A controller that fights over a field gets this many passes at once, and then one in each interval.
 const RATE_LIMIT_BURST: u32 = 30;
@@ -71,28 +71,31 @@ impl<'a> Reconciler<'a> {
     }
 
     /// Whether it says anything new. A hub repeats its orders on every new link.
-    fn is_change(current: &HubOwner, order: &Order) -> bool {
-        order.leave != current.has_left
-            || order.conduct.as_ref().is_some_and(|conduct| *conduct != current.conduct)
-            || order.content.as_ref().is_some_and(|content| content.edition != current.edition)
+    fn is_change(current: &HubOwner, order: &DesiredAddon) -> bool {
+        order.is_unselected != current.has_left
+            || order.sync_policy.as_ref().is_some_and(|conduct| *conduct != current.conduct)
+            || order.content.as_ref().is_some_and(|content| content.version != current.edition)
     }
 
-    fn take(&mut self, Order { conduct, content, leave, .. }: Order) {
+    fn take(
+        &mut self,
+        DesiredAddon { sync_policy: conduct, content, is_unselected: leave, .. }: DesiredAddon,
+    ) {
         if let Some(conduct) = conduct {
             self.addon.timeout = conduct.timeout;
             self.order.conduct = conduct;
         }
         if let Some(content) = content {
-            if content.edition != self.order.edition {
+            if content.version != self.order.edition {
                 self.observed = Observations::default();
             }
             let release = Release {
                 manifests: content.objects.into_iter().map(Manifest::from).collect(),
                 namespace: content.namespace,
-                occasion: Occasion::Hub(content.edition.revision),
+                trigger: Trigger::Hub(content.version.revision),
                 chart: content.chart,
             };
-            self.order.edition = content.edition;
+            self.order.edition = content.version;
             self.pending_release = Some(release.into());
         }
         self.order.has_left = leave;
@@ -156,31 +159,31 @@ impl<'a> Reconciler<'a> {
     }
 
     /// `recorded` is the order that the cluster has on record.
-    fn rules(&self, recorded: Option<&HubOwner>) -> Rules {
+    fn rules(&self, recorded: Option<&HubOwner>) -> ApplyOptions {
         let conduct = &self.order.conduct;
         let claims = self.claims.borrow();
         let others = claims
             .iter()
             .filter(|(name, _)| **name != self.addon.name)
             .flat_map(|(_, keys)| keys.iter().cloned());
-        Rules {
+        ApplyOptions {
             audience: Audience::AddonObject,
             adopt: conduct.adopt,
             recreate: conduct.recreate,
             also_delete: conduct.also_delete.clone(),
-            report_drift_only: conduct.drift == Drift::Report,
+            report_drift_only: conduct.drift == DriftPolicy::Report,
             phase: match () {
-                () if conduct.finish_at_once => Phase::Whole,
-                () if self.observed.was_ready => Phase::AfterReady,
-                () => Phase::BeforeReady,
+                () if conduct.finish_at_once => ApplyPhase::Whole,
+                () if self.observed.was_ready => ApplyPhase::AfterReady,
+                () => ApplyPhase::BeforeReady,
             },
             // Only a new revision of the Addon runs an unchanged Job again, and no change in the cluster does.
-            let_expire: recorded
+            let_jobs_expire: recorded
                 .is_some_and(|recorded| recorded.edition.revision == self.order.edition.revision),
             failed_jobs: self.observed.failed_jobs.clone(),
             completed_jobs: self.observed.completed_jobs.clone(),
             claimed_elsewhere: others.collect(),
-            ..Rules::default()
+            ..ApplyOptions::default()
         }
     }
 
@@ -218,7 +221,7 @@ impl<'a> Reconciler<'a> {
         match own {
             Some(_)
                 if order.has_left
-                    && conduct.when_unselected == Leaving::Delete
+                    && conduct.when_unselected == DeletionPolicy::Delete
                     && !conduct.suspend =>
             {
                 self.reporter.report(
@@ -261,7 +264,7 @@ impl<'a> Reconciler<'a> {
                         .manifests(latest)
                         .await?;
                 let namespace = latest.revision.namespace.clone();
-                Rc::new(Release::new(manifests, namespace, Occasion::Hub(order.edition.revision)))
+                Rc::new(Release::new(manifests, namespace, Trigger::Hub(order.edition.revision)))
             }
             (fresh, _) => fresh.clone().ok_or(InventoryError::NoHistory)?,
         };
@@ -274,12 +277,12 @@ impl<'a> Reconciler<'a> {
         let emit = |note| {
             self.reporter.log(&self.order, &note);
             match note {
-                Note::Change(change)
+                ApplyEvent::Change(change)
                     if matches!(change.action, Action::Mended | Action::Drifted) =>
                 {
                     edits.borrow_mut().push(change)
                 }
-                Note::Change(change) if change.action == Action::Failed => {
+                ApplyEvent::Change(change) if change.action == Action::Failed => {
                     refusals.borrow_mut().push(change)
                 }
                 _ => {}
@@ -292,7 +295,7 @@ impl<'a> Reconciler<'a> {
         self.pending_release = None;
         self.backoff.reset();
         self.observed = Observations::default();
-        let readiness = towline_ready::Rules::from_list(&conduct.readiness_rules)?;
+        let readiness = towline_ready::ReadinessRules::from_list(&conduct.readiness_rules)?;
         let (mended, drifted): (Vec<_>, Vec<_>) =
             edits.take().into_iter().partition(|change| change.action == Action::Mended);
         record_drift_events(&self.addon, &applied, &mended).await;

@@ -2,11 +2,11 @@
 
 use std::cell::RefCell;
 
-use towline_api::link::addon::{AddonState, Report};
+use towline_api::link::addon::{AddonState, AddonStatus};
 use towline_api::{AddonName, printable};
 
 use super::Controller;
-use crate::change::{Action, Change, Note};
+use crate::change::{Action, ApplyEvent, Change};
 use crate::error::Error;
 use crate::hint::Audience;
 use crate::inventory::head::HubOwner;
@@ -15,7 +15,7 @@ use crate::inventory::head::HubOwner;
 pub(super) struct Reporter<'a> {
     controller: &'a Controller,
     addon: AddonName,
-    last: RefCell<Option<Report>>,
+    last: RefCell<Option<AddonStatus>>,
 }
 
 /// The readiness engine gives its advice as text, in terms that fit the command line too.
@@ -54,17 +54,17 @@ impl<'a> Reporter<'a> {
         let describe = |change: &Change| {
             format!("{}: {}", change.object, change.reason.as_deref().unwrap_or_default())
         };
-        let report = Report {
+        let report = AddonStatus {
             addon: self.addon.clone(),
-            edition: order.edition,
-            conduct: Some(order.conduct.clone()),
+            version: order.edition,
+            sync_policy: Some(order.conduct.clone()),
             state,
             message: name_readiness_field(message),
             drifted: drifted.iter().map(describe).collect(),
         };
         let is_change = self.last.replace(Some(report.clone())).is_none_or(|before| {
             before.state != state
-                || before.edition != report.edition
+                || before.version != report.version
                 || state == AddonState::Failed && before.message != report.message
         });
         if is_change {
@@ -72,7 +72,7 @@ impl<'a> Reporter<'a> {
             tracing::info!(
                 "addon \"{}\" is {state} at revision {}: {message}",
                 report.addon,
-                report.edition.revision
+                report.version.revision
             );
         }
         self.controller.report(&self.addon, Some(report));
@@ -82,7 +82,7 @@ impl<'a> Reporter<'a> {
     pub(super) fn report_progress(&self, order: &HubOwner, message: &str, drifted: &[Change]) {
         let shows_failure =
             self.last.borrow().as_ref().is_some_and(|last| {
-                last.edition == order.edition && last.state == AddonState::Failed
+                last.version == order.edition && last.state == AddonState::Failed
             });
         if !shows_failure {
             self.report(order, AddonState::Progressing, message, drifted);
@@ -90,7 +90,7 @@ impl<'a> Reporter<'a> {
     }
 
     pub(super) fn has_reported(&self, order: &HubOwner) -> bool {
-        self.last.borrow().as_ref().is_some_and(|last| last.edition == order.edition)
+        self.last.borrow().as_ref().is_some_and(|last| last.version == order.edition)
     }
 
     /// After a new order, progress is reported again even if the last report was a failure.
@@ -98,19 +98,19 @@ impl<'a> Reporter<'a> {
         self.last.get_mut().take_if(|last| last.state != AddonState::Ready);
     }
 
-    pub(super) fn log(&self, order: &HubOwner, event: &Note) {
+    pub(super) fn log(&self, order: &HubOwner, event: &ApplyEvent) {
         let addon = &self.addon;
         match event {
-            Note::Change(change)
+            ApplyEvent::Change(change)
                 if matches!(
                     change.action,
                     Action::Unchanged | Action::Drifted | Action::Failed
                 ) => {}
-            Note::Change(change) => {
+            ApplyEvent::Change(change) => {
                 tracing::info!("addon \"{addon}\": {}", printable(&change.to_string(), 2000))
             }
-            Note::Waiting(cause) => self.report_progress(order, cause, &[]),
-            Note::Warning(warning) => {
+            ApplyEvent::Waiting(cause) => self.report_progress(order, cause, &[]),
+            ApplyEvent::Warning(warning) => {
                 tracing::debug!("addon \"{addon}\": {}", printable(warning, 2000))
             }
         }

@@ -54,7 +54,7 @@ impl InventoryStore<'_> {
             parts: bytes.len().div_ceil(PART_BYTES).try_into().map_err(Failure::failed)?,
         };
         let api = self.api.metadata();
-        let collection = secrets().path(Some(self.addon.home.as_str()));
+        let collection = secrets().path(Some(self.addon.inventory_namespace.as_str()));
         let write = async |(index, chunk): (usize, &[u8])| {
             let name = self.part_name(blob.id, index);
             let mut secret = self.secret(&name, PART_TYPE, PART_KEY, chunk.to_vec());
@@ -99,8 +99,10 @@ impl InventoryStore<'_> {
             }
         };
         let labels = Some(format!("{INVENTORY_LABEL}={}", self.addon.name));
-        let collection =
-            Collection { labels, ..Collection::of(secrets(), Some(self.addon.home.as_str())) };
+        let collection = Collection {
+            labels,
+            ..Collection::of(secrets(), Some(self.addon.inventory_namespace.as_str()))
+        };
         self.api
             .metadata()
             .list(&collection, take)

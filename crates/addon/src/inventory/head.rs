@@ -4,7 +4,7 @@ use jiff::Timestamp;
 use k8s_openapi::api::core::v1::Secret;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use serde::{Deserialize, Serialize};
-use towline_api::link::addon::{Conduct, Edition};
+use towline_api::link::addon::{ContentVersion, SyncPolicy};
 use towline_api::{Fingerprint, Namespace, Nonce};
 
 use super::blob::Blob;
@@ -58,8 +58,8 @@ pub(crate) struct StoredRevision {
 pub(crate) struct HubOwner {
     /// It stands for the hub and this cluster's name there.
     pub(crate) id: Fingerprint,
-    pub(crate) edition: Edition,
-    pub(crate) conduct: Conduct,
+    pub(crate) edition: ContentVersion,
+    pub(crate) conduct: SyncPolicy,
     /// The Addon is no longer for this cluster, and left its objects.
     pub(crate) has_left: bool,
     /// An earlier release set this once all of an edition's Jobs had completed. Reading the record
@@ -154,7 +154,7 @@ mod tests {
 
     use super::*;
     use crate::inventory::Entry;
-    use crate::manifest::Key;
+    use crate::manifest::ObjectId;
 
     fn read(head: &str) -> Result<Head, InventoryError> {
         let data = [("head".to_owned(), k8s_openapi::ByteString(head.into()))];
@@ -176,7 +176,7 @@ mod tests {
         let entries = r#"[[{"group": "", "kind": "Pod", "namespace": "a", "name": "b"},
             {"resource": {"group": "", "version": "v1", "kind": "Pod", "plural": "pods", "isNamespaced": true}, "uid": "u",
              "intent": "0101010101010101", "settled": {"digest": "0202020202020202", "fields": "0303030303030303"}, "left": true}]]"#;
-        let read: Vec<(Key, Entry)> = serde_json::from_str(entries).unwrap();
+        let read: Vec<(ObjectId, Entry)> = serde_json::from_str(entries).unwrap();
         assert_eq!(json!(read), entries.parse::<Value>().unwrap());
     }
 

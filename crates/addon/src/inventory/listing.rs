@@ -12,9 +12,9 @@ use super::store::{
 };
 use crate::addon::Addon;
 use crate::api::ApiSession;
-use crate::change::{EventSink, Note};
+use crate::change::{ApplyEvent, EventSink};
 use crate::error::{Error, InventoryError};
-use crate::manifest::Key;
+use crate::manifest::ObjectId;
 
 /// Every addon that has a head in `home`, by name.
 pub(crate) async fn list_heads(
@@ -54,7 +54,7 @@ pub async fn list(
     {
         match head {
             Ok(head) if head.latest().is_none() && head.inventory.is_some() => {
-                emit(Note::Warning(format!(
+                emit(ApplyEvent::Warning(format!(
                     "the addon {name} is deleted, but has kept objects; see: towline addon delete {name} --dry-run"
                 )));
             }
@@ -63,18 +63,17 @@ pub async fn list(
                 from_hub: head.active_hub_owner().is_some(),
                 latest: latest.revision.clone(),
             })),
-            Err(error) => emit(Note::Warning(error.to_string())),
+            Err(error) => emit(ApplyEvent::Warning(error.to_string())),
         }
     }
     Ok(all)
 }
 
 impl Addon {
-    // RENAME not_found_error
-    pub fn missing(&self) -> Failure {
+    pub fn not_found_error(&self) -> Failure {
         Failure::failed(format!(
             "there is no addon \"{}\" with an inventory in {}; see: towline addon list",
-            self.name, self.home
+            self.name, self.inventory_namespace
         ))
     }
 
@@ -85,11 +84,14 @@ impl Addon {
     }
 
     /// Those who are used to Helm may mean another addon, of the same name, in the namespace that they give.
-    // RENAME check_namespace
-    pub async fn check_is_in(&self, given: &Namespace, emit: EventSink<'_>) -> Result<(), Failure> {
+    pub async fn check_namespace(
+        &self,
+        given: &Namespace,
+        emit: EventSink<'_>,
+    ) -> Result<(), Failure> {
         let InventoryRecord { head, inventory, .. } =
             InventoryStore::new(&ApiSession::of(self, emit), self).read().await?;
-        let holds = |key: &Key| key.namespace.as_deref() == Some(given.as_str());
+        let holds = |key: &ObjectId| key.namespace.as_deref() == Some(given.as_str());
         match head.namespace().filter(|own| *own != given && !inventory.keys().any(holds)) {
             Some(own) => Err(Failure::input(format!(
                 "the addon \"{}\" is in {own}, and has nothing in {given}; a name is one addon in the whole cluster",

@@ -12,12 +12,12 @@ use serde::{Deserialize, Serialize};
 use towline_api::{Fingerprint, Nonce};
 use towline_kube::Resource;
 
-use crate::manifest::Key;
+use crate::manifest::ObjectId;
 use crate::manifest::live::LiveObject;
 use crate::manifest::ownership::{AddonId, Uid};
 use crate::reason::Refusal;
 
-pub(crate) type Inventory = BTreeMap<Key, Entry>;
+pub(crate) type Inventory = BTreeMap<ObjectId, Entry>;
 
 /// How an apply left an object.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
@@ -56,7 +56,7 @@ pub(crate) enum Ownership<'a> {
 
 pub(crate) fn ownership_of<'a>(
     addon_id: &AddonId,
-    key: &Key,
+    key: &ObjectId,
     entry: Option<&Entry>,
     live: &'a LiveObject,
 ) -> Ownership<'a> {

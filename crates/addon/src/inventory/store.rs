@@ -16,7 +16,7 @@ use crate::addon::Addon;
 use crate::api::response::ApiResponse;
 use crate::api::{ApiSession, Verb};
 use crate::error::{Error, InventoryError};
-use crate::manifest::{Key, Manifest};
+use crate::manifest::{Manifest, ObjectId};
 use crate::reason::ApiError;
 
 pub(super) const HEAD_TYPE: &str = "towline.dev/addon";
@@ -64,7 +64,7 @@ impl<'a> InventoryStore<'a> {
     }
 
     pub(super) fn path(&self, name: &str) -> String {
-        secrets().path_of(Some(self.addon.home.as_str()), name)
+        secrets().path_of(Some(self.addon.inventory_namespace.as_str()), name)
     }
 
     pub(super) fn secret(
@@ -84,7 +84,7 @@ impl<'a> InventoryStore<'a> {
     }
 
     pub(super) fn access_error(&self, source: ApiError) -> Error {
-        access_error(&self.addon.home, source)
+        access_error(&self.addon.inventory_namespace, source)
     }
 
     /// Returns the head with the resource version of its Secret.
@@ -110,7 +110,11 @@ impl<'a> InventoryStore<'a> {
             return self
                 .api
                 .metadata()
-                .write(Verb::Create, &secrets().path(Some(self.addon.home.as_str())), &secret)
+                .write(
+                    Verb::Create,
+                    &secrets().path(Some(self.addon.inventory_namespace.as_str())),
+                    &secret,
+                )
                 .await;
         };
         secret.metadata.resource_version = Some(version.to_owned());
@@ -128,7 +132,7 @@ impl<'a> InventoryStore<'a> {
                 });
             };
             let entries = match &head.inventory {
-                Some(blob) => self.load_blob::<Vec<(Key, Entry)>>(blob).await?,
+                Some(blob) => self.load_blob::<Vec<(ObjectId, Entry)>>(blob).await?,
                 None => Some(Vec::new()),
             };
             match entries {
@@ -154,13 +158,13 @@ impl<'a> InventoryStore<'a> {
     /// For one that must exist.
     pub(crate) async fn read_installed(&self) -> Result<(InventoryRecord, StoredRevision), Error> {
         let record = self.read().await?;
-        let latest = record.head.latest().cloned().ok_or_else(|| self.addon.missing())?;
+        let latest = record.head.latest().cloned().ok_or_else(|| self.addon.not_found_error())?;
         Ok((record, latest))
     }
 
     fn missing_part(&self, content: &'static str) -> Error {
         InventoryError::MissingPart {
-            namespace: self.addon.home.clone(),
+            namespace: self.addon.inventory_namespace.clone(),
             head: head_name(&self.addon.name),
             content,
         }

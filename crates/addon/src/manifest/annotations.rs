@@ -1,6 +1,6 @@
 //! Checking towline's annotations on a manifest. A misspelt one could otherwise let an object be deleted.
 
-use towline_api::closest;
+use towline_api::closest_match;
 use towline_ready::WAIT_ANNOTATION;
 use towline_runtime::Failure;
 
@@ -56,7 +56,7 @@ fn check_annotation(manifest: &Manifest, key: &str, value: &str) -> Result<(), A
         ownership::OWNER | ownership::NONCE | ownership::DIGEST => Ok(()),
         _ => {
             let names = KNOWN.iter().filter_map(|known| known.strip_prefix(PREFIX));
-            let near = key.strip_prefix(PREFIX).and_then(|name| closest(name, names));
+            let near = key.strip_prefix(PREFIX).and_then(|name| closest_match(name, names));
             near.map_or(Ok(()), |near| Err(AnnotationError::Misspelt { near: near.to_string() }))
         }
     }

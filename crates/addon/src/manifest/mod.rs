@@ -20,15 +20,14 @@ use towline_runtime::Failure;
 
 /// It has no version: an object is the same in every one.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
-// RENAME ObjectId
-pub struct Key {
+pub struct ObjectId {
     pub group: String,
     pub kind: String,
     pub namespace: Option<String>,
     pub name: String,
 }
 
-impl Key {
+impl ObjectId {
     pub(crate) fn is(&self, group: &str, kind: &str) -> bool {
         self.group == group && self.kind == kind
     }
@@ -38,7 +37,7 @@ impl Key {
     }
 }
 
-impl fmt::Display for Key {
+impl fmt::Display for ObjectId {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{}/{}", self.kind.to_lowercase(), self.name)?;
         self.namespace.iter().try_for_each(|namespace| write!(f, " in {namespace}"))
@@ -60,14 +59,14 @@ impl From<Value> for Manifest {
 
 impl Manifest {
     /// Only a cluster knows whether its kind has namespaces, so here it has one.
-    pub fn key(&self, namespace: &str) -> Key {
+    pub fn key(&self, namespace: &str) -> ObjectId {
         Self::key_of(&self.value, namespace)
     }
 
-    pub(crate) fn key_of(object: &Value, namespace: &str) -> Key {
+    pub(crate) fn key_of(object: &Value, namespace: &str) -> ObjectId {
         let metadata = &object["metadata"];
         let own = Some(text(&metadata["namespace"])).filter(|own| !own.is_empty());
-        Key {
+        ObjectId {
             group: split_api_version(text(&object["apiVersion"])).0.to_owned(),
             kind: text(&object["kind"]).to_owned(),
             namespace: Some(own.unwrap_or(namespace).to_owned()),
@@ -81,7 +80,7 @@ impl Manifest {
 
     /// Names the object in a message, with its file and line if those are known.
     pub(crate) fn title(&self) -> String {
-        let key = Key { namespace: None, ..self.key("") };
+        let key = ObjectId { namespace: None, ..self.key("") };
         match &self.place {
             Some(place) => format!("{place}: {key}"),
             None => key.to_string(),

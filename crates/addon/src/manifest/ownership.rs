@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use towline_api::{AddonName, Namespace};
 
-use super::{Key, split_path, text};
+use super::{ObjectId, split_path, text};
 
 pub(crate) const FIELD_MANAGER: &str = "towline";
 /// The field manager of a write that has to precede an apply. Its fields are then transferred to towline.
@@ -40,12 +40,19 @@ impl AddonId {
     }
 
     /// It names the object too, so that it is false on any copy.
-    pub(crate) fn annotation_for(&self, Key { group, kind, namespace, name }: &Key) -> String {
+    pub(crate) fn annotation_for(
+        &self,
+        ObjectId { group, kind, namespace, name }: &ObjectId,
+    ) -> String {
         format!("{} {group}/{kind}/{}/{name}", self.0, namespace.as_deref().unwrap_or_default())
     }
 
     /// The addon that a mark names, if it is true of this object. One whose inventory is elsewhere is `NAMESPACE/NAME`.
-    pub(crate) fn addon_named_in<'a>(&self, annotation_for: &'a str, key: &Key) -> Option<&'a str> {
+    pub(crate) fn addon_named_in<'a>(
+        &self,
+        annotation_for: &'a str,
+        key: &ObjectId,
+    ) -> Option<&'a str> {
         let (owner, _) = annotation_for.split_once(' ')?;
         let short = owner
             .split_once('/')

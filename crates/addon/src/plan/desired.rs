@@ -3,14 +3,14 @@
 use serde_json::Value;
 use towline_api::{Fingerprint, Nonce};
 use towline_kube::Resource;
-use towline_ready::Declared;
+use towline_ready::ManifestHints;
 use towline_runtime::Failure;
 
 use crate::inventory::LastApplied;
 use crate::manifest::hook::Hook;
 use crate::manifest::live::LiveObject;
 use crate::manifest::normalize::normalize;
-use crate::manifest::{Key, Manifest, duplicates, ownership};
+use crate::manifest::{Manifest, ObjectId, duplicates, ownership};
 
 /// What the server sets, and an exported manifest still has.
 const NOT_APPLIED: [&str; 8] = [
@@ -26,7 +26,7 @@ const NOT_APPLIED: [&str; 8] = [
 
 #[derive(Debug, Clone)]
 pub(crate) struct DesiredObject {
-    pub(crate) key: Key,
+    pub(crate) key: ObjectId,
     pub(crate) resource: Resource,
     /// With none of towline's marks.
     pub(crate) manifest: Manifest,
@@ -37,7 +37,7 @@ pub(crate) struct DesiredObject {
     pub(crate) is_shared: bool,
     /// The manifest named some list items twice, and has lost the earlier of each.
     pub(crate) had_duplicates: bool,
-    pub(crate) declared: Declared,
+    pub(crate) declared: ManifestHints,
 }
 
 impl DesiredObject {
@@ -62,7 +62,7 @@ impl DesiredObject {
         normalize(&mut manifest.value);
         Ok(Self {
             had_duplicates: duplicates::merge(&mut manifest.value),
-            declared: Declared::by(&manifest.value),
+            declared: ManifestHints::from_manifest(&manifest.value),
             key,
             resource,
             manifest,

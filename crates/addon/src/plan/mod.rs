@@ -12,12 +12,12 @@ use std::collections::{HashMap, HashSet};
 use towline_api::Nonce;
 
 use self::desired::DesiredObject;
-use self::options::Rules;
+use self::options::ApplyOptions;
 use self::prune::{PruneDecision, PrunePlanner};
 use crate::change::{Action, Change};
 use crate::hint::Audience;
 use crate::inventory::{Entry, Inventory, Ownership, ownership_of};
-use crate::manifest::Key;
+use crate::manifest::ObjectId;
 use crate::manifest::hook::HookEvents;
 use crate::manifest::live::LiveObject;
 use crate::manifest::ownership::{AddonId, Uid};
@@ -39,7 +39,7 @@ impl LiveState {
     }
 }
 
-pub(crate) type LiveStates = HashMap<Key, LiveState>;
+pub(crate) type LiveStates = HashMap<ObjectId, LiveState>;
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub(crate) enum Step {
@@ -48,7 +48,7 @@ pub(crate) enum Step {
     Skip(Change),
     /// Someone else has made this shared object, so it is left alone and leaves the inventory.
     SkipShared(Change),
-    Refuse(Key, Refusal),
+    Refuse(ObjectId, Refusal),
     /// A hook that does not run now.
     Idle,
 }
@@ -59,12 +59,12 @@ pub(crate) struct Plan {
     pub(crate) inventory: Inventory,
     /// There is one step for each desired object.
     pub(crate) steps: Vec<Step>,
-    pub(crate) decisions: Vec<(Key, PruneDecision)>,
+    pub(crate) decisions: Vec<(ObjectId, PruneDecision)>,
 }
 
 pub(crate) struct Planner<'a> {
     pub(crate) addon_id: &'a AddonId,
-    pub(crate) rules: &'a Rules,
+    pub(crate) rules: &'a ApplyOptions,
     pub(crate) live_states: &'a LiveStates,
     pub(crate) nonce: Nonce,
     pub(crate) events: HookEvents,
@@ -86,19 +86,19 @@ impl Step {
 }
 
 /// The outcome for a shared object that someone else has made.
-pub(crate) fn shared_unchanged(key: &Key) -> Change {
+pub(crate) fn shared_unchanged(key: &ObjectId) -> Change {
     Action::Unchanged.of(key).because("it is shared, and this addon did not make it")
 }
 
 impl Planner<'_> {
     /// An intent on record shows that an earlier run meant to create the Job again, and did not finish.
-    fn may_stay_expired(&self, key: &Key, entry: Option<&Entry>) -> bool {
-        self.rules.let_expire
+    fn may_stay_expired(&self, key: &ObjectId, entry: Option<&Entry>) -> bool {
+        self.rules.let_jobs_expire
             && !self.rules.failed_jobs.contains(key)
             && entry.is_some_and(|entry| entry.intent.is_none())
     }
 
-    fn live_state(&self, key: &Key) -> &LiveState {
+    fn live_state(&self, key: &ObjectId) -> &LiveState {
         self.live_states.get(key).expect("all that is wanted or recorded has been looked for")
     }
 
@@ -158,7 +158,7 @@ impl Planner<'_> {
     }
 
     /// The UID of the object under `key`, if that is ours.
-    fn own_uid(&self, key: &Key, entry: &Entry) -> Option<&Uid> {
+    fn own_uid(&self, key: &ObjectId, entry: &Entry) -> Option<&Uid> {
         let live = self.live_state(key).live()?;
         (ownership_of(self.addon_id, key, Some(entry), live) == Ownership::Ours)
             .then_some(&live.uid)
@@ -176,8 +176,9 @@ impl Planner<'_> {
                 entry.last_applied = None;
             }
         }
-        let wanted: HashSet<&Key> = desired_objects.iter().map(|desired| &desired.key).collect();
-        let dropped: Vec<Key> =
+        let wanted: HashSet<&ObjectId> =
+            desired_objects.iter().map(|desired| &desired.key).collect();
+        let dropped: Vec<ObjectId> =
             inventory.keys().filter(|key| !wanted.contains(key)).cloned().collect();
         let aliases = dropped.iter().filter_map(|key| self.own_uid(key, &inventory[key])).collect();
         let steps: Vec<Step> = desired_objects
@@ -219,7 +220,7 @@ impl Planner<'_> {
 
 impl Plan {
     /// What stops it before anything is written.
-    pub(crate) fn refusals(&self) -> impl Iterator<Item = (&Key, &Refusal)> {
+    pub(crate) fn refusals(&self) -> impl Iterator<Item = (&ObjectId, &Refusal)> {
         self.steps.iter().filter_map(|step| match step {
             Step::Refuse(key, refusal) => Some((key, refusal)),
             _ => None,
@@ -239,7 +240,7 @@ impl Plan {
 
     /// Whether it would change neither the cluster nor what `before` says of any object.
     pub(crate) fn is_idle(&self, before: &Inventory) -> bool {
-        let is_settled = |(key, decision): &(Key, PruneDecision)| match decision {
+        let is_settled = |(key, decision): &(ObjectId, PruneDecision)| match decision {
             PruneDecision::Keep(_) => self.inventory[key].is_dropped,
             PruneDecision::Unknown(_) => true,
             PruneDecision::Gone => self.inventory[key].uid.is_none(),

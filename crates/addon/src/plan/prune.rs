@@ -2,15 +2,15 @@
 
 use std::collections::HashSet;
 
-use towline_api::link::addon::Guarded;
+use towline_api::link::addon::ProtectedKind;
 
 use super::desired::DesiredObject;
-use super::options::Rules;
+use super::options::ApplyOptions;
 use super::{LiveState, LiveStates};
 use crate::change::{Action, Change};
 use crate::hint::Audience;
 use crate::inventory::{Entry, Inventory, Ownership, ownership_of};
-use crate::manifest::Key;
+use crate::manifest::ObjectId;
 use crate::manifest::ownership::{AddonId, PRUNE, PrunePolicy, Uid};
 use crate::reason::{KeepReason, LostOwnership, Unavailable};
 
@@ -31,25 +31,25 @@ pub(crate) enum PruneDecision {
 
 pub(crate) struct PrunePlanner<'a> {
     addon_id: &'a AddonId,
-    rules: &'a Rules,
+    rules: &'a ApplyOptions,
     desired_objects: &'a [DesiredObject],
     live_states: &'a LiveStates,
     wanted_uids: HashSet<&'a Uid>,
 }
 
-fn guarded_kind(key: &Key) -> Option<Guarded> {
+fn guarded_kind(key: &ObjectId) -> Option<ProtectedKind> {
     match (&*key.group, &*key.kind) {
-        ("", "Namespace") => Some(Guarded::Namespaces),
-        ("", "PersistentVolumeClaim" | "PersistentVolume") => Some(Guarded::Claims),
-        _ => key.is_crd().then_some(Guarded::Crds),
+        ("", "Namespace") => Some(ProtectedKind::Namespaces),
+        ("", "PersistentVolumeClaim" | "PersistentVolume") => Some(ProtectedKind::Claims),
+        _ => key.is_crd().then_some(ProtectedKind::Crds),
     }
 }
 
 /// Whether deleting `holder` would take the object with it.
-fn holds(holder: &Key, key: &Key, plural: &str) -> bool {
+fn holds(holder: &ObjectId, key: &ObjectId, plural: &str) -> bool {
     match guarded_kind(holder) {
-        Some(Guarded::Namespaces) => key.namespace.as_ref() == Some(&holder.name),
-        Some(Guarded::Crds) => holder.name.split_once('.') == Some((plural, &key.group)),
+        Some(ProtectedKind::Namespaces) => key.namespace.as_ref() == Some(&holder.name),
+        Some(ProtectedKind::Crds) => holder.name.split_once('.') == Some((plural, &key.group)),
         _ => false,
     }
 }
@@ -57,7 +57,7 @@ fn holds(holder: &Key, key: &Key, plural: &str) -> bool {
 impl<'a> PrunePlanner<'a> {
     pub(crate) fn new(
         addon_id: &'a AddonId,
-        rules: &'a Rules,
+        rules: &'a ApplyOptions,
         desired_objects: &'a [DesiredObject],
         live_states: &'a LiveStates,
     ) -> Self {
@@ -69,7 +69,12 @@ impl<'a> PrunePlanner<'a> {
     }
 
     /// By the object alone.
-    pub(crate) fn decide(&self, key: &Key, entry: &Entry, live_state: &LiveState) -> PruneDecision {
+    pub(crate) fn decide(
+        &self,
+        key: &ObjectId,
+        entry: &Entry,
+        live_state: &LiveState,
+    ) -> PruneDecision {
         let live = match live_state {
             LiveState::Unknown(why) => return PruneDecision::Unknown(why.clone()),
             LiveState::Present(live) if !live.is_deleting => live,
@@ -104,12 +109,12 @@ impl<'a> PrunePlanner<'a> {
         }
     }
 
-    fn dropped(&self, key: &Key, entry: &Entry) -> PruneDecision {
+    fn dropped(&self, key: &ObjectId, entry: &Entry) -> PruneDecision {
         let live_state = &self.live_states[key];
         if live_state.live().is_some_and(|live| self.wanted_uids.contains(&live.uid)) {
             return PruneDecision::Gone;
         }
-        let is_it = |other: &Key| other.is(&key.group, &key.kind) && other.name == key.name;
+        let is_it = |other: &ObjectId| other.is(&key.group, &key.kind) && other.name == key.name;
         let is_claimed_elsewhere = || {
             self.rules.claimed_elsewhere.contains(key)
                 || key.namespace.is_none() && self.rules.claimed_elsewhere.iter().any(is_it)
@@ -138,10 +143,10 @@ impl<'a> PrunePlanner<'a> {
 
     pub(super) fn decide_all(
         &self,
-        dropped: Vec<Key>,
+        dropped: Vec<ObjectId>,
         inventory: &Inventory,
-    ) -> Vec<(Key, PruneDecision)> {
-        let mut decisions: Vec<(Key, PruneDecision)> = dropped
+    ) -> Vec<(ObjectId, PruneDecision)> {
+        let mut decisions: Vec<(ObjectId, PruneDecision)> = dropped
             .into_iter()
             .map(|key| {
                 let decision = self.dropped(&key, &inventory[&key]);
@@ -150,7 +155,7 @@ impl<'a> PrunePlanner<'a> {
             .collect();
         for index in 0..decisions.len() {
             let (holder, PruneDecision::Delete) = &decisions[index] else { continue };
-            if guarded_kind(holder).is_none_or(|kind| kind == Guarded::Claims) {
+            if guarded_kind(holder).is_none_or(|kind| kind == ProtectedKind::Claims) {
                 continue;
             }
             let staying = decisions.iter().filter(|(_, decision)| {
@@ -171,7 +176,7 @@ impl<'a> PrunePlanner<'a> {
 
 impl PruneDecision {
     /// `why` is why it left.
-    pub(crate) fn change(&self, key: &Key, why: &str, audience: Audience) -> Option<Change> {
+    pub(crate) fn change(&self, key: &ObjectId, why: &str, audience: Audience) -> Option<Change> {
         Some(match self {
             Self::Delete => Action::Deleted.of(key).because(why),
             Self::Keep(reason) => Action::Kept.of(key).because(reason.describe(audience)),
@@ -185,7 +190,7 @@ impl PruneDecision {
     }
 
     /// Notes that it was carried out.
-    pub(crate) fn record(&self, key: &Key, inventory: &mut Inventory) {
+    pub(crate) fn record(&self, key: &ObjectId, inventory: &mut Inventory) {
         let Some(entry) = inventory.get_mut(key) else { return };
         match self {
             Self::Unknown(_) => {}

@@ -21,7 +21,7 @@ struct Object {
 
 struct World {
     random: fastrand::Rng,
-    objects: BTreeMap<Key, Object>,
+    objects: BTreeMap<ObjectId, Object>,
     stored: [Inventory; 2],
     deletions: usize,
     crashes: usize,
@@ -81,7 +81,7 @@ impl World {
         }
     }
 
-    fn is_open(&self, key: &Key, live: &LiveObject) -> bool {
+    fn is_open(&self, key: &ObjectId, live: &LiveObject) -> bool {
         self.stored.iter().any(|stored| {
             stored
                 .get(key)
@@ -93,10 +93,10 @@ impl World {
         &mut self,
         addon: usize,
         desired_objects: &[DesiredObject],
-        rules: &Rules,
+        rules: &ApplyOptions,
         has_unknown_state: bool,
     ) -> (Plan, LiveStates) {
-        let event = |key: &Key| match self.objects.get(key) {
+        let event = |key: &ObjectId| match self.objects.get(key) {
             _ if has_unknown_state && key.name == "n0" => {
                 LiveState::Unknown(Unavailable::NotServed(String::new()))
             }
@@ -124,7 +124,7 @@ impl World {
         let (plan, live_states) = self.plan(
             addon,
             &desired_objects,
-            &Rules { adopt, ..Rules::default() },
+            &ApplyOptions { adopt, ..ApplyOptions::default() },
             has_unknown_state,
         );
         if plan.refusals().next().is_some() {
@@ -254,7 +254,10 @@ fn whatever_happens_a_rerun_converges_with_no_orphan_and_no_wrong_deletion() {
         let desired_objects: Vec<DesiredObject> =
             contents.iter().map(|(name, content)| desired(*name, *content)).collect();
         assert!(
-            world.plan(0, &desired_objects, &Rules::default(), false).0.is_idle(&world.stored[0]),
+            world
+                .plan(0, &desired_objects, &ApplyOptions::default(), false)
+                .0
+                .is_idle(&world.stored[0]),
             "seed {seed}"
         );
         deletions += world.deletions;

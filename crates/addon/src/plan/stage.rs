@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use serde_json::Value;
 
 use super::desired::DesiredObject;
-use crate::manifest::{Key, items, text};
+use crate::manifest::{ObjectId, items, text};
 
 const ADMISSION: &str = "admissionregistration.k8s.io";
 const RBAC: &str = "rbac.authorization.k8s.io";
@@ -55,7 +55,7 @@ pub(crate) fn is_custom_group(group: &str) -> bool {
 }
 
 impl Stage {
-    pub(crate) fn of(key: &Key, backends: &BTreeSet<WebhookBackend>) -> Self {
+    pub(crate) fn of(key: &ObjectId, backends: &BTreeSet<WebhookBackend>) -> Self {
         match (&*key.group, &*key.kind) {
             ("", "Namespace") => Self::Definitions,
             _ if key.is_crd() => Self::Definitions,
@@ -122,7 +122,7 @@ mod tests {
             "own.example/Widget",
         ];
         let stages = order.map(|line| {
-            let key = |(group, kind): (&str, &str)| Key {
+            let key = |(group, kind): (&str, &str)| ObjectId {
                 group: group.into(),
                 kind: kind.into(),
                 namespace: None,

@@ -7,9 +7,9 @@ use serde::Deserialize;
 use towline_kube::{Collection, Resource, split_api_version};
 
 use crate::api::ApiSession;
-use crate::change::Note;
+use crate::change::ApplyEvent;
 use crate::error::Error;
-use crate::manifest::Key;
+use crate::manifest::ObjectId;
 use crate::manifest::live::{LiveObject, MetadataOnly};
 use crate::manifest::ownership::{AddonId, PrunePolicy};
 use crate::plan::desired::DesiredObject;
@@ -35,10 +35,10 @@ struct ScaleTarget {
 }
 
 impl AutoscalerSpec {
-    fn target(self, namespace: Option<String>) -> Key {
+    fn target(self, namespace: Option<String>) -> ObjectId {
         let ScaleTarget { api_version, kind, name } = self.scale_target_ref;
         let group = split_api_version(api_version.as_deref().unwrap_or_default()).0.to_owned();
-        Key { group, kind, namespace, name }
+        ObjectId { group, kind, namespace, name }
     }
 }
 
@@ -53,7 +53,7 @@ pub(super) async fn mark_autoscaled(
         desired.sets_replicas() || desired.key.group == "apps" && desired.key.kind != "DaemonSet"
     };
     let stays = |metadata: ObjectMeta| {
-        let key = Key {
+        let key = ObjectId {
             group: "autoscaling".to_owned(),
             kind: "HorizontalPodAutoscaler".to_owned(),
             namespace: metadata.namespace.clone(),
@@ -72,7 +72,7 @@ pub(super) async fn mark_autoscaled(
         let spec = AutoscalerSpec::deserialize(&desired.manifest.value["spec"]).ok()?;
         Some(spec.target(desired.key.namespace.clone()))
     };
-    let mut scaled: HashSet<Key> = own.filter_map(own_target).collect();
+    let mut scaled: HashSet<ObjectId> = own.filter_map(own_target).collect();
     let namespaces: BTreeSet<&str> = desired_objects
         .iter()
         .filter(|desired| may_have_replicas(desired))
@@ -89,14 +89,14 @@ pub(super) async fn mark_autoscaled(
             if refusal.code.is_server_error() {
                 return Err(refusal.into());
             }
-            (api.emit)(Note::Warning(format!(
+            (api.emit)(ApplyEvent::Warning(format!(
                 "replicas are set even under an autoscaler, since those cannot be listed: {refusal}"
             )));
         }
     }
     // An autoscaler may leave out its target's apiVersion.
-    let is_scaled = |key: &Key| {
-        scaled.contains(key) || scaled.contains(&Key { group: String::new(), ..key.clone() })
+    let is_scaled = |key: &ObjectId| {
+        scaled.contains(key) || scaled.contains(&ObjectId { group: String::new(), ..key.clone() })
     };
     desired_objects
         .iter_mut()

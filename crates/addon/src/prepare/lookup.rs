@@ -7,11 +7,11 @@ use futures_util::{StreamExt, TryStreamExt, stream};
 use http::StatusCode;
 use serde::Deserialize;
 use serde::de::IgnoredAny;
-use towline_kube::{Collection, Found, KindName, Resource, discover};
+use towline_kube::{Collection, Discovered, KindName, Resource, discover};
 
 use crate::api::{ApiSession, MAX_CONCURRENT_REQUESTS};
 use crate::error::Error;
-use crate::manifest::Key;
+use crate::manifest::ObjectId;
 use crate::manifest::live::MetadataOnly;
 use crate::plan::stage::is_custom_group;
 use crate::plan::{LiveState, LiveStates};
@@ -47,7 +47,7 @@ fn session_for<'a>(api: &ApiSession<'a>, resource: &Resource) -> ApiSession<'a> 
 async fn get_state(
     api: &ApiSession<'_>,
     resource: &Resource,
-    key: &Key,
+    key: &ObjectId,
 ) -> Result<Option<LiveState>, Error> {
     let response = session_for(api, resource)
         .read(&resource.path_of(key.namespace.as_deref(), &key.name))
@@ -77,7 +77,7 @@ async fn served_version(api: &ApiSession<'_>, resource: &Resource) -> Option<Res
     .ok()?
     .remove(&name)?
     {
-        Found::Served(served) if served != *resource => Some(served),
+        Discovered::Served(served) if served != *resource => Some(served),
         _ => None,
     }
 }
@@ -106,7 +106,7 @@ async fn state_of_unserved(
 pub(crate) async fn look_up(
     api: &ApiSession<'_>,
     resource: &Resource,
-    key: &Key,
+    key: &ObjectId,
 ) -> Result<LiveState, Error> {
     match get_state(api, resource, key).await? {
         Some(live_state) => Ok(live_state),
@@ -118,8 +118,8 @@ pub(crate) async fn look_up(
 async fn list(
     api: &ApiSession<'_>,
     resource: &Resource,
-    keys: &[&Key],
-) -> Result<Option<Vec<(Key, LiveState)>>, Error> {
+    keys: &[&ObjectId],
+) -> Result<Option<Vec<(ObjectId, LiveState)>>, Error> {
     let mut found: HashMap<&str, LiveState> =
         keys.iter().map(|key| (&*key.name, LiveState::Absent)).collect();
     let take = |object: MetadataOnly| {
@@ -148,9 +148,9 @@ async fn list(
 /// Leaves out those whose resource is not served.
 async fn look_up_served(
     api: &ApiSession<'_>,
-    targets: &[(&Key, &Resource)],
+    targets: &[(&ObjectId, &Resource)],
 ) -> Result<LiveStates, Error> {
-    let mut collections: BTreeMap<(&Resource, Option<&str>), Vec<&Key>> = BTreeMap::new();
+    let mut collections: BTreeMap<(&Resource, Option<&str>), Vec<&ObjectId>> = BTreeMap::new();
     for (key, resource) in targets {
         collections.entry((resource, key.namespace.as_deref())).or_default().push(key);
     }
@@ -186,11 +186,11 @@ async fn look_up_served(
 /// With them come the resources that are no longer served, each with the one to use in its place.
 pub(crate) async fn look_up_all(
     api: &ApiSession<'_>,
-    targets: &[(&Key, &Resource)],
+    targets: &[(&ObjectId, &Resource)],
 ) -> Result<(LiveStates, BTreeMap<Resource, Resource>), Error> {
     let mut live_states = look_up_served(api, targets).await?;
     let mut moved = BTreeMap::new();
-    let mut left: BTreeMap<&Resource, Vec<&Key>> = BTreeMap::new();
+    let mut left: BTreeMap<&Resource, Vec<&ObjectId>> = BTreeMap::new();
     for (key, resource) in targets.iter().filter(|(key, _)| !live_states.contains_key(key)) {
         left.entry(resource).or_default().push(key);
     }

@@ -17,7 +17,7 @@ use crate::inventory::store::InventoryRecord;
 use crate::manifest::hook::{HookEvents, HookPhase};
 use crate::manifest::ownership::AddonId;
 use crate::plan::desired::DesiredObject;
-use crate::plan::options::{Phase, Rules};
+use crate::plan::options::{ApplyOptions, ApplyPhase};
 use crate::plan::{LiveStates, Plan, Planner};
 use crate::release::Release;
 
@@ -44,7 +44,7 @@ impl PreparedApply {
         addon: &Addon,
         mut record: InventoryRecord,
         release: &Release,
-        rules: &Rules,
+        rules: &ApplyOptions,
     ) -> Result<Self, Error> {
         let ResolvedObjects { desired_objects, inputs } =
             resolve_objects(api, addon, release, record.head.salt, rules).await?;
@@ -66,15 +66,16 @@ impl PreparedApply {
         let events = release.hook_events(&record.head, digest);
         let is_unfinished = events.post.is_some();
         let events = if rules.no_hooks { HookEvents::default() } else { events };
-        let addon_id = AddonId::new(&addon.home, &addon.name);
+        let addon_id = AddonId::new(&addon.inventory_namespace, &addon.name);
         let nonce = towline_pki::random();
         let planner =
             Planner { addon_id: &addon_id, rules, live_states: &live_states, nonce, events };
         let plan = planner.plan(&desired_objects, &record.inventory);
         let mut hooks = desired_objects.iter().filter_map(|desired| desired.hook.as_ref());
         let has_post_hooks = hooks.any(|hook| hook.is_due_in(events, HookPhase::Post));
-        let is_deferred =
-            rules.phase == Phase::BeforeReady && is_unfinished && (has_post_hooks || plan.prunes());
+        let is_deferred = rules.phase == ApplyPhase::BeforeReady
+            && is_unfinished
+            && (has_post_hooks || plan.prunes());
         Ok(Self {
             addon_id,
             record,

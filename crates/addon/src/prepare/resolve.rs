@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, HashMap, HashSet};
 
 use serde_json::Value;
 use towline_api::Nonce;
-use towline_kube::{Found, KindName, Resource, discover};
+use towline_kube::{Discovered, KindName, Resource, discover};
 use towline_runtime::Failure;
 
 use super::autoscaler::mark_autoscaled;
@@ -13,9 +13,9 @@ use crate::api::ApiSession;
 use crate::error::Error;
 use crate::manifest::crd::resources_of_crds;
 use crate::manifest::ownership::AddonId;
-use crate::manifest::{Key, Manifest, restart, text};
+use crate::manifest::{Manifest, ObjectId, restart, text};
 use crate::plan::desired::DesiredObject;
-use crate::plan::options::Rules;
+use crate::plan::options::ApplyOptions;
 use crate::release::Release;
 
 pub(crate) struct ResolvedObjects {
@@ -24,7 +24,7 @@ pub(crate) struct ResolvedObjects {
 }
 
 /// ConfigMaps and Secrets outside the addon whose change restarts a workload of it, each with its version.
-pub(crate) type RestartInputs = BTreeMap<Key, Option<String>>;
+pub(crate) type RestartInputs = BTreeMap<ObjectId, Option<String>>;
 
 fn kind_of(manifest: &Manifest) -> KindName {
     KindName::Exact {
@@ -34,12 +34,12 @@ fn kind_of(manifest: &Manifest) -> KindName {
 }
 
 /// The kinds that the addon's own CRDs serve.
-fn kinds_of_own_crds(manifests: &[Manifest]) -> HashMap<KindName, Found> {
+fn kinds_of_own_crds(manifests: &[Manifest]) -> HashMap<KindName, Discovered> {
     let served = resources_of_crds(manifests.iter().map(|manifest| &manifest.value));
     let found = |resource: Resource| {
         let name =
             KindName::Exact { api_version: resource.api_version(), kind: resource.kind.clone() };
-        (name, Found::Served(resource))
+        (name, Discovered::Served(resource))
     };
     served.into_iter().map(found).collect()
 }
@@ -62,8 +62,8 @@ async fn resolve_kinds(
     for manifest in &release.manifests {
         let kind = kind_of(manifest);
         let resource = match kinds.get(&kind) {
-            Some(Found::Served(resource)) => resource.clone(),
-            Some(Found::Unknown { near, .. }) => {
+            Some(Discovered::Served(resource)) => resource.clone(),
+            Some(Discovered::Unknown { suggestion: near, .. }) => {
                 let advice = near
                     .as_ref()
                     .map_or("apply its CRD first, or put that in the addon".to_owned(), |near| {
@@ -102,7 +102,7 @@ async fn annotate_restart_inputs(
         for (kind, name) in
             restart::inputs(&manifest.value).map_err(|problem| manifest.invalid(problem))?
         {
-            let key = Key {
+            let key = ObjectId {
                 group: String::new(),
                 kind: kind.to_owned(),
                 namespace: desired_objects[index].key.namespace.clone(),
@@ -122,7 +122,7 @@ async fn annotate_restart_inputs(
                 let live = match live {
                     // A new namespace gets the same in a moment.
                     None if key.name == restart::ROOT_CA_CONFIG_MAP => {
-                        api.get(&path(Some(addon.home.as_str()))).await?
+                        api.get(&path(Some(addon.inventory_namespace.as_str()))).await?
                     }
                     live => live,
                 };
@@ -146,13 +146,13 @@ pub(crate) async fn resolve_objects(
     addon: &Addon,
     release: &Release,
     salt: Nonce,
-    rules: &Rules,
+    rules: &ApplyOptions,
 ) -> Result<ResolvedObjects, Error> {
     let mut desired_objects = resolve_kinds(api, release).await?;
     mark_autoscaled(
         api,
         &mut desired_objects,
-        Some(&AddonId::new(&addon.home, &addon.name)).filter(|_| !rules.no_prune),
+        Some(&AddonId::new(&addon.inventory_namespace, &addon.name)).filter(|_| !rules.no_prune),
     )
     .await?;
     let inputs = annotate_restart_inputs(api, addon, &mut desired_objects, salt).await?;

@@ -6,7 +6,7 @@ use std::collections::{HashMap, HashSet};
 
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
-use towline_api::link::addon::Facts;
+use towline_api::link::addon::ClusterFacts;
 use towline_api::objects::Values;
 use towline_api::{AddonName, Namespace};
 use towline_kube::manifest::Document;
@@ -14,7 +14,7 @@ use towline_runtime::Failure;
 
 use crate::manifest::annotations::check_annotations;
 use crate::manifest::validate::validate_object;
-use crate::manifest::{Key, Manifest, ownership};
+use crate::manifest::{Manifest, ObjectId, ownership};
 use crate::source::file::MAX_MIB;
 use crate::source::helm::HelmTarget;
 use crate::source::kind::{RenderContext, Section, SourceKind, SourceRenderer};
@@ -23,8 +23,8 @@ use crate::source::kind::{RenderContext, Section, SourceKind, SourceRenderer};
 mod tests;
 mod values;
 
-pub use self::values::Setting;
-pub use crate::source::file::File;
+pub use self::values::SetValue;
+pub use crate::source::file::SourceFile;
 pub use crate::source::overrides::{Patch, merge_values};
 pub use crate::source::template::{check_syntax, unread_values};
 
@@ -32,29 +32,27 @@ const MAX_OBJECTS: usize = 50_000;
 
 /// All that an addon's objects are made from. It holds secrets.
 #[derive(Clone, Serialize, Deserialize)]
-// RENAME RenderInput
-pub struct Recipe {
+pub struct RenderInput {
     pub name: AddonName,
     /// For objects that name none.
     pub namespace: Namespace,
-    pub files: Vec<File>,
+    pub files: Vec<SourceFile>,
     pub values: Values,
     /// The keys of the values that `--set` gave. Helm reads whole numbers there as integers.
     pub typed_keys: Vec<Vec<String>>,
     pub patches: Vec<Patch>,
-    pub facts: Facts,
+    pub facts: ClusterFacts,
     /// With none, charts are rendered as by `helm template`.
     #[serde(rename = "installation")]
     pub helm_target: Option<HelmTarget>,
-    /// What [`Output::Crds`] gave.
+    /// What [`RenderStep::Crds`] gave.
     #[serde(rename = "definitions")]
     pub crds: Vec<Value>,
 }
 
 /// What is asked of a recipe.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
-// RENAME RenderStep
-pub enum Output {
+pub enum RenderStep {
     /// The objects in its charts' `crds/` folders, which the charts must see before they are rendered.
     Crds,
     /// All its objects: at least one, and none twice.
@@ -75,17 +73,17 @@ fn into_manifests(documents: Vec<Document>) -> Result<Vec<Manifest>, Failure> {
             )));
         }
         validate_object(&document.value).map_err(|error| {
-            Failure::input(format!("{}: {error}", document.place(&error.path())))
+            Failure::input(format!("{}: {error}", document.location(&error.path())))
         })?;
-        let place = Some(document.place(&[""; 0]).to_string());
+        let place = Some(document.location(&[""; 0]).to_string());
         Ok(Manifest { value: document.value, place })
     };
     documents.into_iter().map(one).collect()
 }
 
-impl Recipe {
+impl RenderInput {
     /// A recipe with no values, patches or facts.
-    pub fn new(name: AddonName, namespace: Namespace, files: Vec<File>) -> Self {
+    pub fn new(name: AddonName, namespace: Namespace, files: Vec<SourceFile>) -> Self {
         Self {
             name,
             namespace,
@@ -93,7 +91,7 @@ impl Recipe {
             values: Values::new(),
             typed_keys: Vec::new(),
             patches: Vec::new(),
-            facts: Facts::default(),
+            facts: ClusterFacts::default(),
             helm_target: None,
             crds: Vec::new(),
         }
@@ -114,11 +112,15 @@ impl Recipe {
     }
 
     /// `warn` gets what helm says beside its output.
-    pub fn render(&self, output: Output, warn: &dyn Fn(&str)) -> Result<Vec<Manifest>, Failure> {
+    pub fn render(
+        &self,
+        output: RenderStep,
+        warn: &dyn Fn(&str),
+    ) -> Result<Vec<Manifest>, Failure> {
         match output {
-            Output::Crds => self.chart_crds(),
-            Output::Objects => self.objects(warn),
-            Output::Offline => {
+            RenderStep::Crds => self.chart_crds(),
+            RenderStep::Objects => self.objects(warn),
+            RenderStep::Offline => {
                 let crds = self.chart_crds()?.into_iter().map(|manifest| manifest.value).collect();
                 Self { crds, ..self.clone() }.objects(warn)
             }
@@ -153,7 +155,7 @@ impl Recipe {
             return manifests;
         }
         let key = |object: &Value| match Manifest::key_of(object, self.namespace.as_str()) {
-            key if key.is_crd() => Key { namespace: None, ..key },
+            key if key.is_crd() => ObjectId { namespace: None, ..key },
             key => key,
         };
         let mut seen: HashSet<_> = manifests.iter().map(|manifest| key(&manifest.value)).collect();

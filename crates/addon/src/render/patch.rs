@@ -1,11 +1,11 @@
 //! Overriding any field of a rendered object.
 
 use serde_json::Value;
-use towline_api::{closest, printable};
+use towline_api::{closest_match, printable};
 use towline_runtime::Failure;
 
 use crate::manifest::validate::{ValidationError, validate_object};
-use crate::manifest::{Key, Manifest, text};
+use crate::manifest::{Manifest, ObjectId, text};
 use crate::source::overrides::Patch;
 
 const DIRECTIVE: &str = "$patch";
@@ -161,12 +161,12 @@ impl Patch {
             }
         };
         if !manifests.iter().any(fits) {
-            let title = |key: Key| format!("{}/{}", key.kind, key.name);
+            let title = |key: ObjectId| format!("{}/{}", key.kind, key.name);
             let known: Vec<String> =
                 manifests.iter().map(|manifest| title(manifest.key(""))).collect();
             let target = title(wanted.clone());
-            let near =
-                closest(&target, known.iter().map(String::as_str)).map(|near| near.to_string());
+            let near = closest_match(&target, known.iter().map(String::as_str))
+                .map(|near| near.to_string());
             return Err(PatchError::NoMatch { target, near });
         }
         if self.value[DIRECTIVE] == "delete" {

@@ -6,12 +6,12 @@ use super::*;
 
 const HEAD: &str = "apiVersion: v1\nkind: Thing\nmetadata: {name: a}\n";
 
-fn recipe(name: &str, text: &str, values: Value) -> Recipe {
-    let files = vec![File { name: name.into(), text: text.into() }];
-    Recipe {
+fn recipe(name: &str, text: &str, values: Value) -> RenderInput {
+    let files = vec![SourceFile { name: name.into(), text: text.into() }];
+    RenderInput {
         values: values.as_object().cloned().unwrap_or_default(),
-        facts: Facts { nodes: Some(3), ..Facts::default() },
-        ..Recipe::new("shop".parse().unwrap(), "main".parse().unwrap(), files)
+        facts: ClusterFacts { nodes: Some(3), ..ClusterFacts::default() },
+        ..RenderInput::new("shop".parse().unwrap(), "main".parse().unwrap(), files)
     }
 }
 
@@ -191,13 +191,13 @@ fn a_patch_overrides_any_field() {
 fn set_types_only_what_is_plainly_no_text() {
     let mut values = Values::new();
     for setting in ["a.n=3", "a.tag=1.10", "a.zip=007", "on=true", "url=a=b,c", r"x\.y.z=no"] {
-        merge_values(&mut values, &Setting::typed(setting).unwrap().0);
+        merge_values(&mut values, &SetValue::typed(setting).unwrap().0);
     }
     assert_eq!(
         json!(values),
         json!({"a": {"n": 3, "tag": "1.10", "zip": "007"}, "on": true, "url": "a=b,c", "x.y": {"z": "no"}})
     );
-    assert!(["a", "=1", "a..b=1", "a[0]=1"].iter().all(|bad| Setting::typed(bad).is_err()));
+    assert!(["a", "=1", "a..b=1", "a[0]=1"].iter().all(|bad| SetValue::typed(bad).is_err()));
 }
 
 #[test]
@@ -206,7 +206,7 @@ fn a_value_that_no_template_reads_is_named() {
         json!({"replica": 1, "db": {"host": "a", "prot": 1}, "labels": {"a": 1}, "flag": 1});
     let text = "{{ values.replicas | default(1) }} {{ values.db.host }} {{ values.labels | tojson }} {% if false %}{{ values.flag }}{% endif %}";
     let unread = |text| {
-        let Recipe { files, values, .. } = recipe("t.j2", text, values.clone());
+        let RenderInput { files, values, .. } = recipe("t.j2", text, values.clone());
         unread_values(&files, &values)
     };
     assert_eq!(

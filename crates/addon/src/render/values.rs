@@ -2,19 +2,18 @@
 
 use serde_json::Value;
 use towline_api::objects::Values;
-use towline_api::{Invalid, printable};
+use towline_api::{ParseError, printable};
 
 use crate::manifest::split_path;
 
 const MAX_DEPTH: usize = 32;
 
 /// One `a.b=VALUE`.
-// RENAME SetValue
-pub struct Setting(pub Values);
+pub struct SetValue(pub Values);
 
-impl Setting {
+impl SetValue {
     /// As for Helm, only `true`, `false`, `null` and whole numbers are not text: `1.10` stays as it is.
-    pub fn typed(text: &str) -> Result<Self, Invalid> {
+    pub fn typed(text: &str) -> Result<Self, ParseError> {
         Self::read(text, |value| match value {
             "true" | "false" | "null" => value.parse().ok(),
             _ => Some(
@@ -32,19 +31,19 @@ impl Setting {
         split_path(text.split_once('=').map_or(text, |(path, _)| path))
     }
 
-    pub fn text(text: &str) -> Result<Self, Invalid> {
+    pub fn text(text: &str) -> Result<Self, ParseError> {
         Self::read(text, |value| Some(value.into()))
     }
 
-    pub fn json(text: &str) -> Result<Self, Invalid> {
+    pub fn json(text: &str) -> Result<Self, ParseError> {
         Self::read(text, |value| value.parse().ok())
     }
 
-    fn read(text: &str, value: impl Fn(&str) -> Option<Value>) -> Result<Self, Invalid> {
+    fn read(text: &str, value: impl Fn(&str) -> Option<Value>) -> Result<Self, ParseError> {
         let (path, given) =
-            text.split_once('=').ok_or_else(|| Invalid::new("write it as KEY=VALUE"))?;
+            text.split_once('=').ok_or_else(|| ParseError::new("write it as KEY=VALUE"))?;
         let bad =
-            |problem: &str| Invalid::new(format!("for \"{}\": {problem}", printable(path, 80)));
+            |problem: &str| ParseError::new(format!("for \"{}\": {problem}", printable(path, 80)));
         let keys = split_path(path);
         if keys.iter().any(String::is_empty) || keys.len() > MAX_DEPTH {
             return Err(bad(&format!("a key is up to {MAX_DEPTH} names with dots between them")));

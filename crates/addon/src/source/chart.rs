@@ -13,7 +13,7 @@ use flate2::read::GzDecoder;
 use flate2::write::GzEncoder;
 use towline_runtime::Failure;
 
-use super::file::{File, MAX_MIB};
+use super::file::{MAX_MIB, SourceFile};
 use super::tools::{local_path, run_tool};
 
 /// How deep subcharts may be packed within each other.
@@ -56,7 +56,7 @@ impl Chart {
     }
 
     /// The inverse of [`Self::into_file`].
-    pub fn from_file(File { name, text }: &File) -> Result<Self, Failure> {
+    pub fn from_file(SourceFile { name, text }: &SourceFile) -> Result<Self, Failure> {
         let bytes = BASE64
             .decode(text.split_whitespace().collect::<String>())
             .map_err(|_| Failure::input(format!("{name} must be a chart's archive in base64")))?;
@@ -64,9 +64,9 @@ impl Chart {
     }
 
     /// The chart as a file of a recipe or an Addon: its name ends in `.tgz`, and its text is base64.
-    pub(crate) fn into_file(self) -> Result<File, Failure> {
+    pub(crate) fn into_file(self) -> Result<SourceFile, Failure> {
         let text = BASE64.encode(self.pack(|_| true).map_err(Failure::failed)?);
-        Ok(File { name: format!("{}.tgz", self.name), text })
+        Ok(SourceFile { name: format!("{}.tgz", self.name), text })
     }
 
     fn unpack(name: &str, archive: impl Read) -> Result<Self, Failure> {
@@ -133,8 +133,7 @@ impl Chart {
     }
 
     /// Whether the chart may render, or fail to, differently in a cluster than with none.
-    // RENAME may_read_cluster
-    pub fn may_look_at_cluster(&self) -> bool {
+    pub fn may_read_cluster(&self) -> bool {
         self.files.values().any(|content| {
             let text = String::from_utf8_lossy(content);
             ["lookup", "Capabilities", "kubeVersion", "IsUpgrade", "IsInstall"]

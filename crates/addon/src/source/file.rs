@@ -11,14 +11,13 @@ pub(crate) const MAX_MIB: usize = 64;
 
 /// One file of an addon's source. Its name tells its kind.
 #[derive(Clone, Serialize, Deserialize)]
-// RENAME SourceFile
-pub struct File {
+pub struct SourceFile {
     pub name: String,
     /// For a name that ends in `.tgz`, this is a chart's archive in base64.
     pub text: String,
 }
 
-impl File {
+impl SourceFile {
     /// Reads a text file, or stdin for `-`.
     pub(super) fn read(path: &Path) -> Result<Self, Failure> {
         let name =

@@ -10,7 +10,7 @@ use towline_api::link::addon::ChartRevision;
 use towline_runtime::{Failure, files};
 
 use super::chart::Chart;
-use super::file::File;
+use super::file::SourceFile;
 use super::kind::RenderContext;
 use super::tools::run_tool;
 use crate::manifest::crd::api_versions_of_crds;
@@ -139,12 +139,12 @@ impl Chart {
         )
     }
 
-    fn output(&self, text: &str) -> File {
-        File { name: format!("{} (from helm)", self.name), text: text.replace("\r\n", "\n") }
+    fn output(&self, text: &str) -> SourceFile {
+        SourceFile { name: format!("{} (from helm)", self.name), text: text.replace("\r\n", "\n") }
     }
 
     /// What is in `crds/` of the chart, and of the subcharts that its values switch on.
-    pub(crate) fn crds(&self, context: &RenderContext<'_>) -> Result<Option<File>, Failure> {
+    pub(crate) fn crds(&self, context: &RenderContext<'_>) -> Result<Option<SourceFile>, Failure> {
         if !self.has_crds() {
             return Ok(None);
         }
@@ -155,7 +155,7 @@ impl Chart {
     }
 
     /// The objects and the hooks that the chart's templates make.
-    pub(crate) fn render(&self, context: &RenderContext<'_>) -> Result<File, Failure> {
+    pub(crate) fn render(&self, context: &RenderContext<'_>) -> Result<SourceFile, Failure> {
         let archive = self.pack(|_| true);
         if context.helm_target.is_none() {
             return Ok(self.output(&self.run_helm(

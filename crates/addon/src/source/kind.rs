@@ -6,14 +6,14 @@
 use std::path::Path;
 
 use serde_json::Value;
-use towline_api::link::addon::Facts;
+use towline_api::link::addon::ClusterFacts;
 use towline_api::objects::{Values, is_chart, is_template};
 use towline_api::{AddonName, Namespace};
 use towline_kube::manifest::{Document, Reader};
 use towline_runtime::Failure;
 
 use super::chart::Chart;
-use super::file::File;
+use super::file::SourceFile;
 use super::helm::HelmTarget;
 use super::template::TemplateEngine;
 use super::tools::kustomize;
@@ -47,7 +47,7 @@ pub(crate) struct RenderContext<'a> {
     pub(crate) values: &'a Values,
     /// The values that Helm must get through `--set`, each with the keys that lead to it.
     pub(crate) integer_values: Vec<(&'a [String], i64)>,
-    pub(crate) facts: &'a Facts,
+    pub(crate) facts: &'a ClusterFacts,
     pub(crate) helm_target: Option<&'a HelmTarget>,
     pub(crate) crds: &'a [Value],
     /// It receives what a tool prints beside its output.
@@ -83,7 +83,7 @@ impl SourceKind {
     }
 
     /// Tells the kind of a loaded file by its name.
-    pub(crate) fn of_file(file: &File) -> Self {
+    pub(crate) fn of_file(file: &SourceFile) -> Self {
         if is_chart(&file.name) {
             Self::Chart
         } else if is_template(&file.name) {
@@ -98,9 +98,9 @@ impl SourceKind {
         matches!(self, Self::Kustomization | Self::Chart)
     }
 
-    pub(super) fn load(self, path: &Path, warn: &dyn Fn(&str)) -> Result<File, Failure> {
+    pub(super) fn load(self, path: &Path, warn: &dyn Fn(&str)) -> Result<SourceFile, Failure> {
         match self {
-            Self::Manifests | Self::Template => File::read(path),
+            Self::Manifests | Self::Template => SourceFile::read(path),
             Self::Kustomization => kustomize(path, warn),
             Self::Chart => Chart::read(path, warn)?.into_file(),
         }
@@ -115,7 +115,7 @@ impl<'a> SourceRenderer<'a> {
     /// Renders one loaded file, whatever its kind.
     pub(crate) fn render(
         &mut self,
-        file: &File,
+        file: &SourceFile,
         section: Section,
     ) -> Result<Vec<Document>, Failure> {
         let Self { context, reader, templates } = self;

@@ -1,6 +1,6 @@
 //! An addon's sources: plain manifests, templates, kustomize folders and Helm charts.
 //!
-//! [`Sources`] finds them on this machine and loads each into a [`File`]. `kind` holds all that
+//! [`Sources`] finds them on this machine and loads each into a [`SourceFile`]. `kind` holds all that
 //! differs between the kinds of source.
 
 pub(crate) mod chart;
@@ -18,7 +18,7 @@ use towline_api::objects::is_template;
 use towline_kube::manifest::EXTENSIONS;
 use towline_runtime::Failure;
 
-use self::file::{File, MAX_MIB};
+use self::file::{MAX_MIB, SourceFile};
 use self::kind::SourceKind;
 pub use self::overrides::{read_patches, read_values};
 pub use self::upload::expand_addon;
@@ -27,7 +27,7 @@ const MAX_DEPTH: usize = 16;
 const MAX_FILES: usize = 10_000;
 
 enum Source {
-    Loaded(File),
+    Loaded(SourceFile),
     /// A tool has to load this one, which waits until all other input has been checked.
     Pending(SourceKind, PathBuf),
 }
@@ -111,7 +111,7 @@ impl Sources {
     }
 
     /// Has kubectl expand kustomize folders, and helm pack charts. `warn` gets what they say beside their output.
-    pub fn into_files(self, warn: &dyn Fn(&str)) -> Result<Vec<File>, Failure> {
+    pub fn into_files(self, warn: &dyn Fn(&str)) -> Result<Vec<SourceFile>, Failure> {
         let expand = |source| match source {
             Source::Loaded(file) => Ok(file),
             Source::Pending(kind, path) => kind.load(&path, warn),

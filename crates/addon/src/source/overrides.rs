@@ -9,7 +9,7 @@ use towline_kube::manifest::{Document, Reader};
 use towline_runtime::Failure;
 
 use super::entries;
-use super::file::File;
+use super::file::SourceFile;
 
 /// Part of an object, with the kind and the name of the one that it is for.
 #[derive(Clone, Serialize, Deserialize)]
@@ -34,7 +34,7 @@ pub fn read_values(paths: &[PathBuf]) -> Result<Values, Failure> {
     let mut all = Values::new();
     let mut reader = Reader::default();
     for path in paths {
-        let File { name, text } = File::read(path)?;
+        let SourceFile { name, text } = SourceFile::read(path)?;
         for document in reader.values(&name, &text)? {
             let Value::Object(values) = document else {
                 return Err(Failure::input(format!(
@@ -49,14 +49,14 @@ pub fn read_values(paths: &[PathBuf]) -> Result<Values, Failure> {
 
 pub fn read_patches(paths: &[PathBuf]) -> Result<Vec<Patch>, Failure> {
     let patch = |document: Document| Patch {
-        place: document.place(&[""; 0]).to_string(),
+        place: document.location(&[""; 0]).to_string(),
         value: document.value,
     };
     let mut patches = Vec::new();
     let mut reader = Reader::default();
     for path in paths {
         for file in if path.is_dir() { entries(path)? } else { vec![path.clone()] } {
-            let File { name, text } = File::read(&file)?;
+            let SourceFile { name, text } = SourceFile::read(&file)?;
             patches.extend(reader.parse(&name, &text)?.into_iter().map(patch));
         }
     }

@@ -16,11 +16,11 @@ use minijinja::{
 use parking_lot::Mutex;
 use serde_json::{Value, json};
 use towline_api::objects::{Values, is_chart, is_template};
-use towline_api::{closest, printable};
+use towline_api::{closest_match, printable};
 use towline_kube::manifest::{Document, Reader};
 use towline_runtime::Failure;
 
-use super::file::{File, MAX_MIB};
+use super::file::{MAX_MIB, SourceFile};
 use super::kind::RenderContext;
 
 /// At most this many unread values are named.
@@ -166,7 +166,7 @@ impl TemplateEngine {
         if text.len() > MAX_MIB << 20 {
             return Err(Failure::input(format!("{name}: it prints over {MAX_MIB} MiB")));
         }
-        let mut documents = reader.parse_made(name, &text, &source_lines(&text, &spans))?;
+        let mut documents = reader.parse_rendered(name, &text, &source_lines(&text, &spans))?;
         let printed = self.printed.lock();
         documents
             .iter_mut()
@@ -199,7 +199,7 @@ fn collect_unread(values: &Values, path: &str, read: &BTreeSet<String>, unread: 
 }
 
 /// A warning for each value that no template names, in any branch. A chart may read any value.
-pub fn unread_values(files: &[File], values: &Values) -> Vec<String> {
+pub fn unread_values(files: &[SourceFile], values: &Values) -> Vec<String> {
     if values.is_empty() || files.iter().any(|file| is_chart(&file.name)) {
         return Vec::new();
     }
@@ -217,7 +217,7 @@ pub fn unread_values(files: &[File], values: &Values) -> Vec<String> {
         let (parent, last) = path.split_at(path.rfind('.').map_or(0, |dot| dot + 1));
         let siblings = read.iter().filter_map(|name| name.strip_prefix(parent)?.split('.').next());
         let key = &path["values.".len()..];
-        let advice = closest(last, siblings).map(|near| format!("; did you mean {near}?"));
+        let advice = closest_match(last, siblings).map(|near| format!("; did you mean {near}?"));
         format!("no template reads the value {}{}", printable(key, 200), advice.unwrap_or_default())
     };
     unread.into_iter().take(MAX_UNREAD).map(warning).collect()

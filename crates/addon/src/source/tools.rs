@@ -6,7 +6,7 @@ use std::process::{Command, Stdio};
 
 use towline_runtime::Failure;
 
-use super::file::{File, MAX_MIB};
+use super::file::{MAX_MIB, SourceFile};
 
 const MAX_STDERR_BYTES: u64 = 64 << 10;
 const MAX_STDERR_LINES: usize = 20;
@@ -16,7 +16,7 @@ pub(super) fn local_path(path: &Path) -> std::path::PathBuf {
     Path::new(".").join(path)
 }
 
-pub(super) fn kustomize(folder: &Path, warn: &dyn Fn(&str)) -> Result<File, Failure> {
+pub(super) fn kustomize(folder: &Path, warn: &dyn Fn(&str)) -> Result<SourceFile, Failure> {
     let name = folder.to_string_lossy();
     let text = run_tool(
         Command::new("kubectl").arg("kustomize").arg(local_path(folder)),
@@ -24,7 +24,7 @@ pub(super) fn kustomize(folder: &Path, warn: &dyn Fn(&str)) -> Result<File, Fail
         &name,
         warn,
     )?;
-    Ok(File { name: format!("{name} (from kubectl)"), text: text.replace("\r\n", "\n") })
+    Ok(SourceFile { name: format!("{name} (from kubectl)"), text: text.replace("\r\n", "\n") })
 }
 
 /// Returns what the tool prints for the source at `path`. `warn` gets what it says beside that.

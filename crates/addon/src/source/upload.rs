@@ -12,7 +12,7 @@ use super::Sources;
 /// Replaces `spec.source.path` by the files there. Any other object is left as it is.
 pub fn expand_addon(document: &mut Document, warn: &dyn Fn(&str)) -> Result<(), Failure> {
     let value = &document.value;
-    let place = document.place(&["spec", "source", "path"]);
+    let place = document.location(&["spec", "source", "path"]);
     let Some(path) = value["spec"]["source"]["path"].as_str().filter(|_| value["kind"] == "Addon")
     else {
         return Ok(());
@@ -21,7 +21,7 @@ pub fn expand_addon(document: &mut Document, warn: &dyn Fn(&str)) -> Result<(), 
     let mut trial = value.clone();
     trial["spec"]["source"] = serde_json::json!({"files": {"a.j2": ""}});
     Object::read(&trial).map_err(|invalid| {
-        Failure::input(format!("{}: {invalid}", document.place(&invalid.path)))
+        Failure::input(format!("{}: {invalid}", document.location(&invalid.path)))
     })?;
     if value["spec"]["source"]
         .as_object()

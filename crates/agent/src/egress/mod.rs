@@ -24,7 +24,9 @@ use towline_api::link::{STREAM_HEADER, StreamType};
 use towline_api::{NodeName, Status, printable};
 use towline_kube::Client;
 use towline_runtime::Failure;
-use towline_tunnel::{Budget, Inbox, Opener, Outbox, Responder, StreamError, as_socket, splice};
+use towline_tunnel::{
+    MemoryBudget, Opener, Responder, StreamError, StreamReceiver, StreamSender, as_socket, splice,
+};
 
 use self::outbound::dial_outside;
 use crate::options::PlaneOptions;
@@ -75,7 +77,7 @@ pub(crate) struct Egress {
     etcd: String,
     workers: watch::Sender<Workers>,
     links: AtomicU64,
-    budget: Arc<Budget>,
+    budget: Arc<MemoryBudget>,
     _accepting: [AbortOnDropHandle<()>; 2],
 }
 
@@ -140,14 +142,14 @@ impl Egress {
             etcd,
             workers,
             links: AtomicU64::new(0),
-            budget: Budget::new(MAX_UNREAD_BYTES),
+            budget: MemoryBudget::new(MAX_UNREAD_BYTES),
             _accepting: [to_outside, to_workers],
         })
     }
 
     pub(crate) async fn serve(
         &self,
-        request: Request<Inbox>,
+        request: Request<StreamReceiver>,
         responder: Responder,
     ) -> Result<(), StreamError> {
         let (head, inbox) = request.into_parts();
@@ -185,7 +187,10 @@ async fn read_connect_target(socket: &mut UnixStream) -> Option<String> {
     Some(str::from_utf8(&head).ok()?.strip_prefix("CONNECT ")?.split(' ').next()?.to_owned())
 }
 
-async fn open_dial_stream(worker: &Opener, target: &str) -> Result<(Inbox, Outbox), EgressError> {
+async fn open_dial_stream(
+    worker: &Opener,
+    target: &str,
+) -> Result<(StreamReceiver, StreamSender), EgressError> {
     let request = Request::post(format!("https://worker/{target}"))
         .header(STREAM_HEADER, StreamType::Dial.name());
     let request = request.body(())?;
@@ -203,7 +208,7 @@ async fn dial_through_worker(
     target: &str,
     mut workers: watch::Receiver<Workers>,
     turn: usize,
-) -> Result<(Inbox, Outbox), EgressError> {
+) -> Result<(StreamReceiver, StreamSender), EgressError> {
     let node = target.rsplit_once(':').and_then(|(host, _)| host.parse::<NodeName>().ok());
     let fitting = |all: &Workers| {
         let fit = all.iter().filter(|(name, _)| node.as_ref().is_none_or(|node| node == *name));

@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 
 use tokio::sync::mpsc;
 use tokio::task::JoinSet;
-use towline_api::link::{Hello, Remedy, Reply};
+use towline_api::link::{Hello, HelloReply, RequiredAction};
 use towline_api::{ClusterIdentity, InstanceId, Period, Version};
 use towline_runtime::{Drain, Failure};
 
@@ -33,24 +33,19 @@ pub(crate) async fn drain_after(stop: impl Future<Output = ()>, drain: &Drain, d
 pub(crate) async fn stay_linked(
     mut agent: EnrolledAgent,
     role: LinkRole,
-    sole: bool,
+    is_exclusive: bool,
     identities: Vec<ClusterIdentity>,
     drain: &Drain,
 ) -> Result<(), Failure> {
     let instance: InstanceId = towline_pki::random();
     let worker = matches!(role, LinkRole::Worker(_));
-    let hello = Hello::Link {
-        instance,
-        version: Version::current(),
-        sole,
-        worker,
-        identities,
-    };
+    let hello =
+        Hello::Link { instance, version: Version::current(), is_exclusive, worker, identities };
     let mut retry = LoggedBackoff::default();
     let mut links = JoinSet::new();
     while !drain.has_started() {
         let error = match agent.handshake(&hello).await {
-            Ok((Reply::Linked { url, resumption }, stream, endpoint)) => {
+            Ok((HelloReply::Linked { url, resumption }, stream, endpoint)) => {
                 tracing::info!("linked to {} as cluster \"{}\"", agent.hub(), agent.cluster());
                 let start = Instant::now();
                 let work = drain.guard();
@@ -75,7 +70,7 @@ pub(crate) async fn stay_linked(
                 HubError::Reconnect(why)
             }
             Ok(_) => HubError::UnexpectedReply,
-            Err(HubError::Refused(refusal)) if refusal.remedy == Remedy::Renew => {
+            Err(HubError::Refused(refusal)) if refusal.action == RequiredAction::Renew => {
                 // Another pod may have renewed it just now.
                 let renewed =
                     if agent.reload_if_renewed().await { Ok(()) } else { agent.renew().await };

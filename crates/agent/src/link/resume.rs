@@ -57,13 +57,13 @@ async fn resume_after_cuts(
 ) -> ReconnectReason {
     let mut backoff = Backoff::new(Duration::from_millis(50), Duration::from_secs(2));
     loop {
-        let why = resumer.cut().await;
+        let why = resumer.disconnected().await;
         let cut_at = Instant::now();
         let mut reported = false;
         loop {
             backoff.wait().await;
             let attempt = async {
-                resumer.claim(endpoint.open(&terms.address.resume_path()).await?).await.map_err(
+                resumer.resume(endpoint.open(&terms.address.resume_path()).await?).await.map_err(
                     |error| match error {
                         ResumeError::Offset(_) | ResumeError::Ended => HubError::Gone,
                         other => HubError::Resume(other),

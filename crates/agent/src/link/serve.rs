@@ -6,9 +6,9 @@ use http::{Request, Response, StatusCode};
 use tokio::sync::mpsc;
 use tokio::task::JoinSet;
 use towline_api::Status;
-use towline_api::link::{Control, StreamType};
+use towline_api::link::{ControlMessage, StreamType};
 use towline_runtime::Drain;
-use towline_tunnel::{Acceptor, Budget, Inbox, Responder, StreamError, message};
+use towline_tunnel::{Acceptor, MemoryBudget, Responder, StreamError, StreamReceiver, message};
 
 use crate::addons::AddonService;
 use crate::dial::LinkStream;
@@ -31,7 +31,7 @@ pub(crate) async fn serve(
     drain: Drain,
     reconnect: mpsc::Sender<ReconnectReason>,
 ) -> String {
-    let mut link = match Acceptor::start(stream, Budget::new(MAX_UNREAD_BYTES)).await {
+    let mut link = match Acceptor::start(stream, MemoryBudget::new(MAX_UNREAD_BYTES)).await {
         Ok(link) => link,
         Err(error) => return error.to_string(),
     };
@@ -92,7 +92,7 @@ pub(crate) async fn serve(
 /// Its answer tells the hub that the agent is serving, and its one message that it is stopping.
 /// The hub says the same of itself.
 async fn control(
-    request: Request<Inbox>,
+    request: Request<StreamReceiver>,
     responder: Responder,
     drain: Drain,
     reconnect: mpsc::Sender<ReconnectReason>,
@@ -100,15 +100,18 @@ async fn control(
     let mut outbox = responder.respond(Response::new(()))?;
     let listen = async {
         let mut inbox = request.into_body().into_reader();
-        while let Ok(received) = message::read::<Control>(&mut inbox).await {
-            if received == Control::Draining {
+        while let Ok(received) = message::read::<ControlMessage>(&mut inbox).await {
+            if received == ControlMessage::Draining {
                 let _ = reconnect.try_send(ReconnectReason::HubDraining);
             }
         }
     };
     let send = async {
         drain.started().await;
-        outbox.send(message::encode(&Control::Draining)?, true).await.map_err(std::io::Error::other)
+        outbox
+            .send(message::encode(&ControlMessage::Draining)?, true)
+            .await
+            .map_err(std::io::Error::other)
     };
     // The hub ends its half once it has the notice, and the link must last until then.
     tokio::join!(listen, send).1.map_err(|error| StreamError::Source(error.to_string()))

@@ -1,25 +1,22 @@
 //! What hub and agent say of addons, on a stream of their own.
 //!
-//! The agent sends [`Tidings`], and the hub lists of [`Order`]s. An addon that gets no order is left as it is.
+//! The agent sends [`StatusReport`], and the hub lists of [`DesiredAddon`]s. An addon that gets no order is left as it is.
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use crate::{AddonName, Fingerprint, Invalid, Labels, Namespace, Period, printable};
+use crate::{AddonName, Fingerprint, Labels, Namespace, ParseError, Period, printable};
 
 /// Of one message from the hub, and of one from an agent.
-// RENAME MAX_DESIRED_STATE_BYTES
-pub const MAX_ORDERS_BYTES: u32 = 128 << 20;
-// RENAME MAX_STATUS_REPORT_BYTES
-pub const MAX_TIDINGS_BYTES: u32 = 4 << 20;
+pub const MAX_DESIRED_STATE_BYTES: u32 = 128 << 20;
+pub const MAX_STATUS_REPORT_BYTES: u32 = 4 << 20;
 const MESSAGE_CHARS: usize = 8000;
 const MAX_DRIFTED: usize = 20;
 
 /// What a template knows of its cluster. What is not known is undefined there.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
-// RENAME ClusterFacts
-pub struct Facts {
+pub struct ClusterFacts {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub name: Option<String>,
     #[serde(default)]
@@ -39,15 +36,14 @@ pub struct Facts {
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 #[schemars(rename = "Guarded")]
-// RENAME ProtectedKind
-pub enum Guarded {
+pub enum ProtectedKind {
     Namespaces,
     Crds,
     /// PersistentVolumeClaims and PersistentVolumes.
     Claims,
 }
 
-impl Guarded {
+impl ProtectedKind {
     pub fn name(self) -> &'static str {
         match self {
             Self::Namespaces => "namespaces",
@@ -57,21 +53,20 @@ impl Guarded {
     }
 }
 
-impl std::str::FromStr for Guarded {
-    type Err = Invalid;
+impl std::str::FromStr for ProtectedKind {
+    type Err = ParseError;
 
-    fn from_str(text: &str) -> Result<Self, Invalid> {
+    fn from_str(text: &str) -> Result<Self, ParseError> {
         let known = [Self::Namespaces, Self::Crds, Self::Claims];
         let found = known.into_iter().find(|kind| kind.name() == text);
-        found.ok_or_else(|| Invalid::value("kind", text, "use namespaces, crds or claims"))
+        found.ok_or_else(|| ParseError::value("kind", text, "use namespaces, crds or claims"))
     }
 }
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 #[schemars(rename = "Drift")]
-// RENAME DriftPolicy
-pub enum Drift {
+pub enum DriftPolicy {
     #[default]
     #[serde(rename = "mend")]
     Correct,
@@ -81,8 +76,7 @@ pub enum Drift {
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 #[schemars(rename = "Leaving")]
-// RENAME DeletionPolicy
-pub enum Leaving {
+pub enum DeletionPolicy {
     #[default]
     Keep,
     Delete,
@@ -91,14 +85,13 @@ pub enum Leaving {
 /// The settings of an Addon that reach every agent at once, whatever its wave.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-// RENAME SyncPolicy
-pub struct Conduct {
+pub struct SyncPolicy {
     pub adopt: bool,
     pub recreate: bool,
-    pub also_delete: Vec<Guarded>,
-    pub drift: Drift,
+    pub also_delete: Vec<ProtectedKind>,
+    pub drift: DriftPolicy,
     pub suspend: bool,
-    pub when_unselected: Leaving,
+    pub when_unselected: DeletionPolicy,
     pub timeout: Period,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub readiness_rules: Vec<Value>,
@@ -115,8 +108,7 @@ pub struct ChartRevision {
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
-// RENAME ContentVersion
-pub struct Edition {
+pub struct ContentVersion {
     /// Of the Addon's source, values and patches.
     pub revision: Fingerprint,
     /// Of that, and of all about one cluster that its objects may depend on.
@@ -125,11 +117,9 @@ pub struct Edition {
 
 /// An Addon as it is rendered for one cluster. It holds secrets.
 #[derive(Clone, Serialize, Deserialize)]
-// RENAME RenderedAddon
-pub struct Content {
+pub struct RenderedAddon {
     #[serde(rename = "edition")]
-    // RENAME version
-    pub edition: Edition,
+    pub version: ContentVersion,
     pub namespace: Namespace,
     pub objects: Vec<Value>,
     /// None if the Addon has no chart.
@@ -138,29 +128,24 @@ pub struct Content {
 }
 
 #[derive(Clone, Serialize, Deserialize)]
-// RENAME DesiredAddon
-pub struct Order {
+pub struct DesiredAddon {
     pub addon: AddonName,
     /// None to go on as before.
     #[serde(rename = "conduct")]
-    // RENAME sync_policy
-    pub conduct: Option<Conduct>,
+    pub sync_policy: Option<SyncPolicy>,
     /// None to go on with what the cluster has.
-    pub content: Option<Content>,
+    pub content: Option<RenderedAddon>,
     /// The Addon is no longer for this cluster.
     #[serde(rename = "leave")]
-    // RENAME is_unselected
-    pub leave: bool,
+    pub is_unselected: bool,
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
-// RENAME StatusReport
-pub struct Tidings {
-    pub facts: Facts,
+pub struct StatusReport {
+    pub facts: ClusterFacts,
     /// Of every addon that the agent keeps.
     #[serde(rename = "reports")]
-    // RENAME addons
-    pub reports: Vec<Report>,
+    pub addons: Vec<AddonStatus>,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -183,17 +168,14 @@ impl std::fmt::Display for AddonState {
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
-// RENAME AddonStatus
-pub struct Report {
+pub struct AddonStatus {
     pub addon: AddonName,
     /// What the state is of.
     #[serde(rename = "edition")]
-    // RENAME version
-    pub edition: Edition,
+    pub version: ContentVersion,
     /// None if no setting would change the state.
     #[serde(rename = "conduct")]
-    // RENAME sync_policy
-    pub conduct: Option<Conduct>,
+    pub sync_policy: Option<SyncPolicy>,
     pub state: AddonState,
     pub message: String,
     /// Objects that someone has changed, and that were left so.
@@ -201,11 +183,10 @@ pub struct Report {
     pub drifted: Vec<String>,
 }
 
-impl Report {
+impl AddonStatus {
     /// Short, and safe for a terminal.
     #[must_use]
-    // RENAME truncated
-    pub fn bounded(self) -> Self {
+    pub fn truncated(self) -> Self {
         let drifted =
             self.drifted.iter().take(MAX_DRIFTED).map(|object| printable(object, 400)).collect();
         Self { message: printable(&self.message, MESSAGE_CHARS), drifted, ..self }

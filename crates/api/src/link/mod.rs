@@ -1,6 +1,6 @@
 //! What hub and agent say to each other inside the link's own TLS.
 //!
-//! The agent sends one [`Hello`] and gets one [`Reply`]. After [`Reply::Linked`] the connection
+//! The agent sends one [`Hello`] and gets one [`HelloReply`]. After [`HelloReply::Linked`] the connection
 //! carries HTTP/2, with the hub as client. Readers ignore fields that they do not know.
 
 pub mod addon;
@@ -96,7 +96,7 @@ pub struct Resumption {
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum StreamType {
-    /// [`Control`] messages, for as long as the link lasts.
+    /// [`ControlMessage`] messages, for as long as the link lasts.
     Control,
     /// One request to the agent's API server.
     Kubernetes,
@@ -150,8 +150,7 @@ pub enum Hello {
         /// Whether no other process can be using its identity, so that any earlier one is dead.
         #[serde(default)]
         #[serde(rename = "sole")]
-        // RENAME is_exclusive
-        sole: bool,
+        is_exclusive: bool,
         /// Whether it serves a node's connections, and no API server.
         #[serde(default)]
         worker: bool,
@@ -164,8 +163,7 @@ pub enum Hello {
 
 #[derive(Debug, Serialize, Deserialize)]
 #[serde(tag = "type", rename_all = "camelCase", rename_all_fields = "camelCase")]
-// RENAME HelloReply
-pub enum Reply {
+pub enum HelloReply {
     Issued {
         cluster: ClusterName,
         certificate: String,
@@ -180,24 +178,21 @@ pub enum Reply {
         url: HubUrl,
         resumption: Resumption,
     },
-    Refused(Refusal),
+    Refused(Rejection),
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, thiserror::Error)]
 #[error("{message}")]
-// RENAME Rejection
-pub struct Refusal {
+pub struct Rejection {
     #[serde(rename = "remedy")]
-    // RENAME action
-    pub remedy: Remedy,
+    pub action: RequiredAction,
     pub message: String,
 }
 
 /// What a refused agent should do, so that it never matches on a message.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-// RENAME RequiredAction
-pub enum Remedy {
+pub enum RequiredAction {
     Renew,
     /// Nothing but a new join token will help.
     Enrol,
@@ -207,8 +202,7 @@ pub enum Remedy {
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(tag = "type", rename_all = "camelCase")]
-// RENAME ControlMessage
-pub enum Control {
+pub enum ControlMessage {
     /// The sender is done with this link. An agent wants nothing new; a hub wants another link.
     Draining,
     /// From a newer peer.
@@ -223,7 +217,9 @@ mod tests {
     #[test]
     fn the_greeting_of_a_released_agent_is_understood() {
         let hello = r#"{"type":"link","instance":"0101010101010101","version":"0.1.0","resumes":true,"sole":true,"worker":false}"#;
-        let Hello::Link { sole, identities, .. } = serde_json::from_str(hello).unwrap() else {
+        let Hello::Link { is_exclusive: sole, identities, .. } =
+            serde_json::from_str(hello).unwrap()
+        else {
             panic!()
         };
         assert!(sole && identities.is_empty());
@@ -231,10 +227,11 @@ mod tests {
 
     #[test]
     fn messages_from_a_newer_peer_are_understood() {
-        let control: Control = serde_json::from_str(r#"{"type":"dance","steps":3}"#).unwrap();
-        assert_eq!(control, Control::Unknown);
+        let control: ControlMessage =
+            serde_json::from_str(r#"{"type":"dance","steps":3}"#).unwrap();
+        assert_eq!(control, ControlMessage::Unknown);
         let reply = r#"{"type":"refused","remedy":"elsewhere","message":"m","more":1}"#;
-        let Reply::Refused(refusal) = serde_json::from_str(reply).unwrap() else { panic!() };
-        assert_eq!(refusal.remedy, Remedy::Retry);
+        let HelloReply::Refused(refusal) = serde_json::from_str(reply).unwrap() else { panic!() };
+        assert_eq!(refusal.action, RequiredAction::Retry);
     }
 }

@@ -1,11 +1,11 @@
 //! The slow response that anyone may ask a hub for, to test the network path to the hub.
 //!
-//! Each line of the response is a [`Beat`].
+//! Each line of the response is a [`PathTestLine`].
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use crate::{Digest, Invalid, Period, Version};
+use crate::{Digest, ParseError, Period, Version};
 
 pub const PATH: &str = "/towline/path-test";
 
@@ -25,10 +25,10 @@ impl PathTest {
         format!("{PATH}?pause={}&count={}", self.pause, self.count)
     }
 
-    pub fn from_query(query: &str) -> Result<Self, Invalid> {
+    pub fn from_query(query: &str) -> Result<Self, ParseError> {
         let mut test = Self { pause: Period::from_secs(0), count: 0 };
         let limits = || {
-            Invalid::new(format!(
+            ParseError::new(format!(
                 "a path test takes a pause and a count of up to {}, which together last up to {}",
                 Self::MAX_COUNT,
                 Self::MAX_TIME
@@ -51,8 +51,7 @@ impl PathTest {
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
-// RENAME PathTestLine
-pub struct Beat {
+pub struct PathTestLine {
     pub time: Timestamp,
     pub version: Version,
     /// The hub's `--keepalive`.

@@ -7,11 +7,11 @@ use serde_json::{Value, json};
 
 use super::object::{Manifest, read_as};
 use super::{
-    API_VERSION, Dependency, Flaw, Kind, Object, Registered, Resource, Review, Selector, Spec,
-    Table,
+    API_VERSION, Dependency, Kind, Object, Registered, Resource, Review, Selector, Spec, Table,
+    ValidationError,
 };
 use crate::schema::unwrap_descriptions;
-use crate::{Invalid, ObjectName};
+use crate::{ObjectName, ParseError};
 
 /// Defines [`Kind`] and [`Spec`], each with one variant for each `module::Type` that is listed.
 macro_rules! register {
@@ -92,7 +92,7 @@ pub(super) struct Descriptor {
     has_finalizer: bool,
     pub(super) max_objects: usize,
     pub(super) in_use_advice: &'static str,
-    pub(super) read: fn(&Value) -> Result<Object, Flaw>,
+    pub(super) read: fn(&Value) -> Result<Object, ValidationError>,
     schema: fn(&mut SchemaGenerator) -> Schema,
     table: fn(&[Value]) -> Table,
     describe: fn(&Value) -> Result<String, serde_json::Error>,
@@ -117,7 +117,7 @@ impl Descriptor {
 /// The methods of a [`Resource`] that are called on a spec whose kind is not known.
 pub(super) trait AnySpec {
     fn dependencies(&self) -> Vec<Dependency<'_>>;
-    fn review(&self, name: &ObjectName, review: &Review<'_>) -> Vec<Flaw>;
+    fn review(&self, name: &ObjectName, review: &Review<'_>) -> Vec<ValidationError>;
     fn cluster_selector(&self) -> Option<&Selector>;
 }
 
@@ -126,7 +126,7 @@ impl<R: Resource> AnySpec for R {
         Resource::dependencies(self)
     }
 
-    fn review(&self, name: &ObjectName, review: &Review<'_>) -> Vec<Flaw> {
+    fn review(&self, name: &ObjectName, review: &Review<'_>) -> Vec<ValidationError> {
         Resource::review(self, name, review)
     }
 
@@ -208,14 +208,14 @@ impl fmt::Display for Kind {
 
 /// Reads a kind as people type it on a command line: in any case, and singular or plural.
 impl std::str::FromStr for Kind {
-    type Err = Invalid;
+    type Err = ParseError;
 
-    fn from_str(text: &str) -> Result<Self, Invalid> {
+    fn from_str(text: &str) -> Result<Self, ParseError> {
         let lower = text.to_lowercase();
         let known =
             Self::ALL.into_iter().find(|kind| [kind.name(), kind.plural()].contains(&&*lower));
         known.ok_or_else(|| {
-            Invalid::value("kind", text, &format!("use {}", Self::list_all(Self::name, "or")))
+            ParseError::value("kind", text, &format!("use {}", Self::list_all(Self::name, "or")))
         })
     }
 }

@@ -17,21 +17,21 @@ mod validation;
 
 use self::defaults::{is_default, or_empty};
 pub use self::kinds::addon::{
-    Addon, AddonSource, HIDDEN, Override, Values, Wave, is_chart, is_template,
+    Addon, AddonSource, Override, REDACTED, Values, Wave, is_chart, is_template,
 };
-pub use self::kinds::extension::{Extension, ExtensionStatus, Provision};
-pub use self::kinds::grant::{Allowance, Grant, GroupName, Pattern, Patterns, TemplateViolation};
+pub use self::kinds::extension::{Capability, Extension, ExtensionStatus};
+pub use self::kinds::grant::{Grant, GroupName, Pattern, Patterns, PlaneQuota, TemplateViolation};
 pub use self::kinds::issuer::{
-    Audience, ExtraClaims, Issuer, IssuerStatus, IssuerUrl, Login, Profile,
+    Audience, ExtraClaims, Issuer, IssuerProfile, IssuerStatus, IssuerUrl, LoginSettings,
 };
 pub use self::kinds::plane::{
-    Backups, Cron, Hibernation, Hosted, Images, KubernetesVersion, Network, Networks, Plane,
-    Required, SleepSchedule, VersionError, Zone,
+    BackupPolicy, Cron, Hibernation, Hosted, Images, KubernetesVersion, Network, Networks, Plane,
+    RequiredExtension, SleepSchedule, TimeZoneName, VersionError,
 };
 pub use self::kinds::{Kind, Spec};
-pub use self::object::{API_VERSION, Metadata, Object, Reference};
+pub use self::object::{API_VERSION, Metadata, Object, ObjectReference};
 pub use self::resource::{Dependency, Registered, Resource};
 pub use self::review::{InUse, Review, check_deletion, review};
 pub use self::selector::Selector;
 pub use self::table::{Table, cell};
-pub use self::validation::{Cause, Flaw, decode};
+pub use self::validation::{StatusCause, ValidationError, decode};

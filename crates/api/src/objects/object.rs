@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use super::validation::require_maps;
-use super::{Flaw, Kind, Registered, Spec, decode};
+use super::{Kind, Registered, Spec, ValidationError, decode};
 use crate::{LabelKey, Labels, ObjectName};
 
 /// The `apiVersion` of every object.
@@ -32,13 +32,12 @@ pub struct Metadata {
 )]
 #[serde(deny_unknown_fields)]
 #[schemars(rename = "Reference")]
-// RENAME ObjectReference
-pub struct Reference {
+pub struct ObjectReference {
     pub kind: Kind,
     pub name: ObjectName,
 }
 
-impl Reference {
+impl ObjectReference {
     pub fn to(object: &Object) -> Self {
         Self { kind: object.kind(), name: object.name().clone() }
     }
@@ -64,7 +63,7 @@ pub(super) struct Manifest<S> {
 }
 
 /// Reads and validates an object that is known to be of the kind `R`.
-pub(super) fn read_as<R: Registered>(value: &Value) -> Result<Object, Flaw> {
+pub(super) fn read_as<R: Registered>(value: &Value) -> Result<Object, ValidationError> {
     R::validate_json(value)?;
     let mut value = Cow::Borrowed(value);
     if R::SPEC_IS_OPTIONAL && value["spec"].is_null() {
@@ -75,7 +74,7 @@ pub(super) fn read_as<R: Registered>(value: &Value) -> Result<Object, Flaw> {
     Ok(Object { metadata, spec: spec.into() })
 }
 
-fn validate_api_version(value: &Value) -> Result<(), Flaw> {
+fn validate_api_version(value: &Value) -> Result<(), ValidationError> {
     let hint = match value["apiVersion"].as_str() {
         Some(API_VERSION) => return Ok(()),
         Some(other) if !other.starts_with("towline") => {
@@ -83,12 +82,12 @@ fn validate_api_version(value: &Value) -> Result<(), Flaw> {
         }
         _ => "",
     };
-    Err(Flaw::at(&["apiVersion"], format!("it must be {API_VERSION}{hint}")))
+    Err(ValidationError::at(&["apiVersion"], format!("it must be {API_VERSION}{hint}")))
 }
 
 impl Object {
     /// Reads an object of any kind, and validates it by itself.
-    pub fn read(value: &Value) -> Result<Self, Flaw> {
+    pub fn read(value: &Value) -> Result<Self, ValidationError> {
         #[derive(Deserialize)]
         struct TypeMeta {
             kind: Kind,
@@ -97,9 +96,9 @@ impl Object {
         require_maps(value, &[&["metadata"], &["spec"], &["spec", "clusters"]])?;
         let TypeMeta { kind } = decode(value)?;
         let object = (kind.descriptor().read)(value)?;
-        if object.clone().hidden().to_json().to_string().len() > MAX_BYTES {
+        if object.clone().redacted().to_json().to_string().len() > MAX_BYTES {
             let problem = format!("the object is over the limit of {} KiB", MAX_BYTES >> 10);
-            return Err(Flaw::at(&[], problem));
+            return Err(ValidationError::at(&[], problem));
         }
         Ok(object)
     }
@@ -121,8 +120,7 @@ impl Object {
 
     /// Returns the object without its secrets, as the hub shows it and stores it unencrypted.
     #[must_use]
-    // RENAME redacted
-    pub fn hidden(mut self) -> Self {
+    pub fn redacted(mut self) -> Self {
         self.spec.redact();
         self
     }

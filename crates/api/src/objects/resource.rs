@@ -5,7 +5,7 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
-use super::{Flaw, Kind, Metadata, Review, Selector, Spec, Table};
+use super::{Kind, Metadata, Review, Selector, Spec, Table, ValidationError};
 use crate::ObjectName;
 
 /// The spec of a kind, with all that the hub, the client and the CLI need to know about the kind.
@@ -30,12 +30,12 @@ pub trait Resource: Serialize + DeserializeOwned + JsonSchema {
     const IN_USE_ADVICE: &str = "delete that first, or with it";
 
     /// Checks the whole object as JSON, for mistakes that serde would accept or explain badly.
-    fn validate_json(_object: &Value) -> Result<(), Flaw> {
+    fn validate_json(_object: &Value) -> Result<(), ValidationError> {
         Ok(())
     }
 
     /// Checks the object by itself.
-    fn validate(&self, _metadata: &Metadata) -> Result<(), Flaw> {
+    fn validate(&self, _metadata: &Metadata) -> Result<(), ValidationError> {
         Ok(())
     }
 
@@ -45,7 +45,7 @@ pub trait Resource: Serialize + DeserializeOwned + JsonSchema {
     }
 
     /// Checks an applied object against the others, once its required dependencies are known to exist.
-    fn review(&self, _name: &ObjectName, _review: &Review<'_>) -> Vec<Flaw> {
+    fn review(&self, _name: &ObjectName, _review: &Review<'_>) -> Vec<ValidationError> {
         Vec::new()
     }
 

@@ -2,8 +2,8 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::{Cause, Dependency, Flaw, Kind, Object, Reference, Registered};
-use crate::{ObjectName, closest};
+use super::{Dependency, Kind, Object, ObjectReference, Registered, StatusCause, ValidationError};
+use crate::{ObjectName, closest_match};
 
 /// The objects that the hub would hold after an apply.
 pub struct Review<'a> {
@@ -52,20 +52,23 @@ impl<'a> Review<'a> {
         self.entry(kind, name.as_str()).is_some_and(|entry| entry.index.is_some())
     }
 
-    fn check_exists(&self, dependency: Dependency<'_>) -> Result<(), Flaw> {
+    fn check_exists(&self, dependency: Dependency<'_>) -> Result<(), ValidationError> {
         let Dependency { kind, name, field, is_required } = dependency;
         if !is_required || self.entry(kind, name).is_some() {
             return Ok(());
         }
         let known = self.entries(kind).map(|entry| entry.object.name().as_str());
-        let advice = match closest(name, known) {
+        let advice = match closest_match(name, known) {
             Some(near) => format!("did you mean \"{near}\"?"),
             None => "apply it first, or in the same file".to_owned(),
         };
-        Err(Flaw::at(&["spec", field], format!("there is no {kind} \"{name}\"; {advice}")))
+        Err(ValidationError::at(
+            &["spec", field],
+            format!("there is no {kind} \"{name}\"; {advice}"),
+        ))
     }
 
-    fn check(&self, object: &Object) -> Vec<Flaw> {
+    fn check(&self, object: &Object) -> Vec<ValidationError> {
         let mut dependencies = object.spec.dependencies().into_iter();
         match dependencies.try_for_each(|dependency| self.check_exists(dependency)) {
             Ok(()) => object.spec.as_any().review(object.name(), self),
@@ -75,7 +78,7 @@ impl<'a> Review<'a> {
 }
 
 /// Lists what would be wrong if the `applied` objects joined or replaced the `stored` ones.
-pub fn review(stored: &[Object], applied: &[Object]) -> Vec<Cause> {
+pub fn review(stored: &[Object], applied: &[Object]) -> Vec<StatusCause> {
     let mut causes = Vec::new();
     let mut review = Review { stored, merged: BTreeMap::new() };
     for object in stored {
@@ -84,7 +87,8 @@ pub fn review(stored: &[Object], applied: &[Object]) -> Vec<Cause> {
     for (index, object) in applied.iter().enumerate() {
         if review.insert(object, Some(index)).is_some_and(|replaced| replaced.index.is_some()) {
             let problem = format!("{} \"{}\" is given twice", object.kind(), object.name());
-            causes.push(Cause::new(index, Flaw::at(&["metadata", "name"], problem)));
+            causes
+                .push(StatusCause::new(index, ValidationError::at(&["metadata", "name"], problem)));
         }
     }
     for kind in Kind::ALL {
@@ -93,12 +97,13 @@ pub fn review(stored: &[Object], applied: &[Object]) -> Vec<Cause> {
             && review.entries(kind).count() > limit
         {
             let problem = format!("a hub holds at most {limit} {}", kind.plural());
-            causes.push(Cause::new(last, Flaw::at(&[], problem)));
+            causes.push(StatusCause::new(last, ValidationError::at(&[], problem)));
         }
         for entry in review.entries(kind) {
             let Some(index) = entry.index else { continue };
-            causes
-                .extend(review.check(entry.object).into_iter().map(|flaw| Cause::new(index, flaw)));
+            causes.extend(
+                review.check(entry.object).into_iter().map(|flaw| StatusCause::new(index, flaw)),
+            );
         }
     }
     causes.sort_by_key(|cause| cause.index);
@@ -114,20 +119,23 @@ pub fn review(stored: &[Object], applied: &[Object]) -> Vec<Cause> {
 )]
 pub struct InUse {
     /// The object that was to be deleted.
-    pub dependency: Reference,
+    pub dependency: ObjectReference,
     /// The object that still needs it.
-    pub dependent: Reference,
+    pub dependent: ObjectReference,
 }
 
 /// Checks that no object that remains would lose a dependency if `deleted` left the `stored` ones.
-pub fn check_deletion(stored: &[Object], deleted: &BTreeSet<&Reference>) -> Result<(), InUse> {
+pub fn check_deletion(
+    stored: &[Object],
+    deleted: &BTreeSet<&ObjectReference>,
+) -> Result<(), InUse> {
     let remaining = stored.iter().filter(|object| {
-        object.kind().has_finalizer() || !deleted.contains(&Reference::to(object))
+        object.kind().has_finalizer() || !deleted.contains(&ObjectReference::to(object))
     });
     let uses = remaining.flat_map(|object| {
         object.spec.dependencies().into_iter().filter_map(|Dependency { kind, name, .. }| {
-            let dependency = Reference { kind, name: name.parse().ok()? };
-            Some(InUse { dependency, dependent: Reference::to(object) })
+            let dependency = ObjectReference { kind, name: name.parse().ok()? };
+            Some(InUse { dependency, dependent: ObjectReference::to(object) })
         })
     });
     uses.filter(|one| deleted.contains(&one.dependency)).min().map_or(Ok(()), Err)

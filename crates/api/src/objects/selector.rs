@@ -3,7 +3,7 @@
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{Flaw, is_default};
+use super::{ValidationError, is_default};
 use crate::{ClusterName, LabelKey, LabelValue, Labels};
 
 /// A cluster must pass all that is given, so `{}` selects every cluster.
@@ -73,12 +73,14 @@ impl Selector {
     }
 
     /// `place` is where it is in a spec.
-    pub(super) fn check(&self, place: &[&str]) -> Result<(), Flaw> {
+    pub(super) fn check(&self, place: &[&str]) -> Result<(), ValidationError> {
         let path = |inner: &[&'_ str]| {
             [&["spec"], place, inner].concat().into_iter().map(str::to_owned).collect()
         };
-        let flaw =
-            |inner: &[&str], message: &str| Flaw { path: path(inner), message: message.to_owned() };
+        let flaw = |inner: &[&str], message: &str| ValidationError {
+            path: path(inner),
+            message: message.to_owned(),
+        };
         if self.names.as_ref().is_some_and(Vec::is_empty) {
             return Err(flaw(&["names"], "name a cluster, or leave this out"));
         }

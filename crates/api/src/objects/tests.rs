@@ -214,7 +214,7 @@ fn a_mismatch_names_the_claim_that_failed() {
         let names: Vec<_> =
             grant.mismatches(&issuer, &claims).into_iter().map(|one| one.claim).collect();
         assert_eq!(
-            (names.join(" ").as_str(), grant.admits(&issuer, &claims)),
+            (names.join(" ").as_str(), grant.matches(&issuer, &claims)),
             (failed, failed.is_empty())
         );
     }
@@ -231,7 +231,7 @@ fn a_slip_that_matches_nothing_is_doubted() {
         ("github", json!({"ref": "main"}), "lacks the refs/heads/"),
     ] {
         let (issuer, grant) = pair(json!({"profile": profile}), json!({"claims": wanted}));
-        let said = grant.doubts(&issuer).concat();
+        let said = grant.warnings(&issuer).concat();
         assert!(said.contains(expected) && said.is_empty() == expected.is_empty(), "{said}");
     }
 }
@@ -314,7 +314,7 @@ fn a_dependency_is_deleted_only_with_its_dependents_and_after_their_finalizers()
         document("Plane", "dev", requires_dns, json!({})),
     ]
     .map(read);
-    let [issuer, grant, extension, plane] = stored.each_ref().map(Reference::to);
+    let [issuer, grant, extension, plane] = stored.each_ref().map(ObjectReference::to);
     assert_eq!(
         check_deletion(&stored, &[&issuer].into()).unwrap_err().to_string(),
         "issuer \"ci\" is used by grant \"shop\"; delete its grants first, or with it"
@@ -330,7 +330,7 @@ fn addons_must_not_depend_on_a_missing_addon_or_on_each_other() {
         let spec = json!({"source": {"files": {"a.yaml": ""}}, "clusters": {}});
         read(document("Addon", name, spec, json!({"dependsOn": [dependency]})))
     };
-    let said = |stored: &[Object]| review(stored, &[addon("web", "db")])[0].flaw().to_string();
+    let said = |stored: &[Object]| review(stored, &[addon("web", "db")])[0].to_error().to_string();
     assert_eq!(
         said(&[]),
         "spec.dependsOn: there is no addon \"db\"; apply it first, or in the same file"

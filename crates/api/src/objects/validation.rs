@@ -8,18 +8,17 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use serde_path_to_error::Segment;
 
-use crate::{closest, printable};
+use crate::{closest_match, printable};
 
 /// A mistake in an object, with the path of the field that holds it.
 #[derive(Debug, Clone, PartialEq, Eq)]
-// RENAME ValidationError
-pub struct Flaw {
+pub struct ValidationError {
     /// Keys and indexes, from the top of the object.
     pub path: Vec<String>,
     pub message: String,
 }
 
-impl Flaw {
+impl ValidationError {
     pub fn at(path: &[&str], message: impl ToString) -> Self {
         Self {
             path: path.iter().map(|step| (*step).to_owned()).collect(),
@@ -28,7 +27,7 @@ impl Flaw {
     }
 }
 
-impl fmt::Display for Flaw {
+impl fmt::Display for ValidationError {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         if !self.path.is_empty() {
             write!(f, "{}: ", printable(&self.path.join("."), 200))?;
@@ -37,12 +36,11 @@ impl fmt::Display for Flaw {
     }
 }
 
-impl std::error::Error for Flaw {}
+impl std::error::Error for ValidationError {}
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[schemars(rename = "Cause")]
-// RENAME StatusCause
-pub struct Cause {
+pub struct StatusCause {
     /// Which of the objects, from 0.
     pub index: usize,
     /// Keys and indexes, from the top of that object.
@@ -50,14 +48,13 @@ pub struct Cause {
     pub message: String,
 }
 
-impl Cause {
-    pub fn new(index: usize, Flaw { path, message }: Flaw) -> Self {
+impl StatusCause {
+    pub fn new(index: usize, ValidationError { path, message }: ValidationError) -> Self {
         Self { index, path, message }
     }
 
-    // RENAME to_error
-    pub fn flaw(&self) -> Flaw {
-        Flaw { path: self.path.clone(), message: self.message.clone() }
+    pub fn to_error(&self) -> ValidationError {
+        ValidationError { path: self.path.clone(), message: self.message.clone() }
     }
 }
 
@@ -67,30 +64,32 @@ fn field<'a>(object: &'a Value, path: &[&str]) -> &'a Value {
 
 /// Refuses a list at any of these paths. serde would read a struct from a list, and an empty list
 /// would then select every cluster.
-pub(super) fn require_maps(object: &Value, paths: &[&[&str]]) -> Result<(), Flaw> {
+pub(super) fn require_maps(object: &Value, paths: &[&[&str]]) -> Result<(), ValidationError> {
     match paths.iter().find(|path| field(object, path).is_array()) {
-        Some(path) => Err(Flaw::at(path, "it must be a map of keys and values, not a list")),
+        Some(path) => {
+            Err(ValidationError::at(path, "it must be a map of keys and values, not a list"))
+        }
         None => Ok(()),
     }
 }
 
 /// Refuses a bare number where a duration belongs.
-pub(super) fn require_unit(object: &Value, path: &[&str]) -> Result<(), Flaw> {
+pub(super) fn require_unit(object: &Value, path: &[&str]) -> Result<(), ValidationError> {
     match field(object, path).is_number() {
-        true => Err(Flaw::at(path, "give it a unit, as in 90m or 8h")),
+        true => Err(ValidationError::at(path, "give it a unit, as in 90m or 8h")),
         false => Ok(()),
     }
 }
 
 /// Deserialises a value. An error names the field, and suggests the name that was probably meant.
-pub fn decode<T: DeserializeOwned>(value: &Value) -> Result<T, Flaw> {
+pub fn decode<T: DeserializeOwned>(value: &Value) -> Result<T, ValidationError> {
     serde_path_to_error::deserialize(value).map_err(|error| {
         let step = |segment: &Segment| match segment {
             Segment::Seq { index } => Some(index.to_string()),
             Segment::Map { key } => Some(key.clone()),
             _ => None,
         };
-        Flaw {
+        ValidationError {
             path: error.path().iter().filter_map(step).collect(),
             message: printable(&reword(&error.inner().to_string()), 500),
         }
@@ -102,7 +101,7 @@ fn reword(message: &str) -> String {
     let (found, expected) = message.rsplit_once(", expected ").unwrap_or((message, ""));
     let names: Vec<&str> = expected.split('`').skip(1).step_by(2).collect();
     let typed = found.split_once('`').map_or("", |(_, rest)| rest.trim_end_matches('`'));
-    let advice = || match closest(typed, names.iter().copied()) {
+    let advice = || match closest_match(typed, names.iter().copied()) {
         Some(name) => format!("did you mean \"{name}\"?"),
         None => format!("use one of: {}", names.join(", ")),
     };

@@ -5,7 +5,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::objects::kinds::grant::{ClaimMismatch, Role};
-use crate::objects::{Audience, IssuerUrl, Login, Profile};
+use crate::objects::{Audience, IssuerProfile, IssuerUrl, LoginSettings};
 use crate::{
     Claims, ClusterName, Group, HubToken, IdToken, Namespace, ObjectName, Period, TokenId,
     TokenName, User,
@@ -74,10 +74,10 @@ pub struct PublicIssuer {
     pub name: ObjectName,
     pub url: IssuerUrl,
     pub audience: Audience,
-    pub profile: Profile,
+    pub profile: IssuerProfile,
     /// PEM. Only with `login`.
     pub ca: Option<String>,
-    pub login: Option<Login>,
+    pub login: Option<LoginSettings>,
 }
 
 /// Whom the hub takes a caller for.
@@ -89,14 +89,13 @@ pub struct Caller {
     pub issuer: Option<ObjectName>,
     pub role: Option<Role>,
     pub expires: Option<Timestamp>,
-    pub clusters: Vec<Reach>,
+    pub clusters: Vec<ReachableCluster>,
 }
 
 /// A cluster that a caller reaches.
 #[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
 #[schemars(rename = "Reach")]
-// RENAME ReachableCluster
-pub struct Reach {
+pub struct ReachableCluster {
     pub name: ClusterName,
     pub groups: Vec<Group>,
     /// From the first of its grants, by name, that has one.
@@ -108,8 +107,7 @@ pub struct Reach {
 #[derive(Debug, Clone, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 #[schemars(rename = "Question")]
-// RENAME ExplainRequest
-pub struct Question {
+pub struct ExplainRequest {
     pub cluster: Option<ClusterName>,
     /// It may have expired.
     pub token: Option<IdToken>,
@@ -128,7 +126,7 @@ pub struct Explanation {
     /// Why it is refused whatever the grants say.
     pub problem: Option<String>,
     pub claims: Claims,
-    pub grants: Vec<Verdict>,
+    pub grants: Vec<GrantMatch>,
     /// The claims that fail in grants for other owners, which only a viewer is shown.
     pub failing_elsewhere: Vec<String>,
 }
@@ -136,8 +134,7 @@ pub struct Explanation {
 #[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 #[schemars(rename = "Verdict")]
-// RENAME GrantMatch
-pub struct Verdict {
+pub struct GrantMatch {
     pub grant: ObjectName,
     /// Empty if the claims match.
     pub mismatches: Vec<ClaimMismatch>,

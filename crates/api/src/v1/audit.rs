@@ -8,7 +8,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::text::serde_as_text;
-use crate::{BatchId, Invalid, RequestId, TokenId, User};
+use crate::{BatchId, ParseError, RequestId, TokenId, User};
 
 /// Who made a request. All is null for one with no valid credential.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -27,8 +27,7 @@ pub struct Actor {
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 #[schemars(rename = "Outcome")]
-// RENAME AuditOutcome
-pub enum Outcome {
+pub enum AuditOutcome {
     /// Answered with a code under 400.
     Ok,
     /// Answered 401 or 403, by the hub or the cluster.
@@ -75,7 +74,7 @@ pub struct AuditEvent {
     pub exit_code: Option<i32>,
     /// Null if the caller left before the answer.
     pub code: Option<u16>,
-    pub outcome: Outcome,
+    pub outcome: AuditOutcome,
     /// Until the response's end.
     pub duration_ms: f64,
     /// Why the hub refused or cut it, or what it changed in the hub.
@@ -101,15 +100,14 @@ pub struct AuditQuery {
     /// Singular or plural, and with or without its group or subresource.
     pub resource: Option<String>,
     pub name: Option<String>,
-    pub outcome: Option<Outcome>,
+    pub outcome: Option<AuditOutcome>,
     pub id: Option<RequestId>,
     /// The `next` of the page before.
     pub cursor: Option<AuditCursor>,
 }
 
 impl AuditQuery {
-    // RENAME matches_actor
-    pub fn admits_actor(&self, actor: &Actor) -> bool {
+    pub fn matches_actor(&self, actor: &Actor) -> bool {
         let is_user = |part: &String| {
             let part = part.to_lowercase();
             let has_part = |text: &str| text.to_lowercase().contains(&part);
@@ -123,15 +121,14 @@ impl AuditQuery {
     }
 
     /// A loss passes every filter but those of time and outcome, since it may hide a match.
-    // RENAME matches
-    pub fn admits(&self, event: &AuditEvent) -> bool {
+    pub fn matches(&self, event: &AuditEvent) -> bool {
         let is_its_resource = |wanted: &String| {
             is_resource(&wanted.to_lowercase(), event.resource.as_deref().unwrap_or_default())
         };
         let is_in_time = self.since.is_none_or(|since| since <= event.time)
             && self.until.is_none_or(|until| event.time <= until);
         let is_request = || {
-            self.admits_actor(&event.actor)
+            self.matches_actor(&event.actor)
                 && is(&self.cluster, &event.cluster)
                 && is(&self.namespace, &event.namespace)
                 && is(&self.name, &event.name)
@@ -142,7 +139,7 @@ impl AuditQuery {
         };
         is_in_time
             && self.outcome.is_none_or(|outcome| outcome == event.outcome)
-            && (event.outcome == Outcome::Lost || is_request())
+            && (event.outcome == AuditOutcome::Lost || is_request())
     }
 }
 
@@ -185,30 +182,27 @@ pub struct AuditPage {
 }
 
 /// The latest events of a search, gathered page by page.
-// RENAME LatestEvents
-pub struct Latest {
+pub struct LatestEvents {
     /// The latest first.
     pub events: Vec<AuditEvent>,
     /// Whether there may be earlier ones.
-    // RENAME is_truncated
-    pub is_cut: bool,
+    pub is_truncated: bool,
     limit: usize,
     has_dropped: bool,
 }
 
-impl Latest {
+impl LatestEvents {
     pub fn new(limit: usize) -> Self {
-        Self { events: Vec::new(), is_cut: false, limit, has_dropped: false }
+        Self { events: Vec::new(), is_truncated: false, limit, has_dropped: false }
     }
 
     /// Returns where to go on, if a later page could change the result.
-    // RENAME add_page
-    pub fn take(&mut self, page: AuditPage) -> Option<AuditCursor> {
+    pub fn add_page(&mut self, page: AuditPage) -> Option<AuditCursor> {
         let events = &mut self.events;
         events.extend(page.events);
         events.sort_by_key(|event| std::cmp::Reverse((event.time, event.duration_ms.to_bits())));
         self.has_dropped |= events.len() > self.limit;
-        self.is_cut = self.has_dropped || page.next.is_some();
+        self.is_truncated = self.has_dropped || page.next.is_some();
         events.truncate(self.limit);
         // Batches overlap in time, so a later page can hold a newer event.
         page.next.filter(|next| {
@@ -231,13 +225,13 @@ impl fmt::Display for AuditCursor {
 }
 
 impl FromStr for AuditCursor {
-    type Err = Invalid;
+    type Err = ParseError;
 
-    fn from_str(text: &str) -> Result<Self, Invalid> {
+    fn from_str(text: &str) -> Result<Self, ParseError> {
         let parts = text.split_once('/').and_then(|(time, batch)| {
             Some(Self { time: time.parse().ok()?, batch: batch.parse().ok()? })
         });
-        parts.ok_or_else(|| Invalid::value("cursor", text, "take it from the page before"))
+        parts.ok_or_else(|| ParseError::value("cursor", text, "take it from the page before"))
     }
 }
 

@@ -4,38 +4,35 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use crate::objects::{Cause, Kind, Object, Reference};
+use crate::objects::{Kind, Object, ObjectReference, StatusCause};
 use crate::{Fingerprint, ObjectName};
 
 #[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 #[schemars(rename = "Apply")]
-// RENAME ApplyRequest
-pub struct Apply {
+pub struct ApplyRequest {
     #[schemars(with = "Vec<Object>")]
     pub objects: Vec<Value>,
     #[serde(default)]
     pub dry_run: bool,
 }
 
-impl Apply {
+impl ApplyRequest {
     pub const MAX_BYTES: usize = 8 << 20;
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 #[schemars(rename = "Delete")]
-// RENAME DeleteRequest
-pub struct Delete {
-    pub objects: Vec<Reference>,
+pub struct DeleteRequest {
+    pub objects: Vec<ObjectReference>,
     #[serde(default)]
     pub ignore_not_found: bool,
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
 #[schemars(rename = "Changed")]
-// RENAME ChangeSet
-pub struct Changed {
+pub struct ChangeSet {
     pub changes: Vec<Change>,
     /// What is stored all the same, but will not work yet.
     pub warnings: Vec<String>,
@@ -70,7 +67,6 @@ impl std::fmt::Display for Change {
 /// The `details` of a 422.
 #[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
 #[schemars(rename = "Causes")]
-// RENAME StatusDetails
-pub struct Causes {
-    pub causes: Vec<Cause>,
+pub struct StatusDetails {
+    pub causes: Vec<StatusCause>,
 }

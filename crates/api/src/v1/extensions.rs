@@ -21,8 +21,7 @@ pub struct ExtensionReport {
 
 impl ExtensionReport {
     /// One that has not called for this long is not healthy.
-    // RENAME TIMEOUT
-    pub const PATIENCE: Period = Period::from_secs(30);
+    pub const TIMEOUT: Period = Period::from_secs(30);
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -59,7 +58,7 @@ pub struct ExtensionOrder {
     pub id: ClusterId,
     /// It rises each time that the plane asks.
     pub revision: u64,
-    pub wanted: Wanted,
+    pub wanted: DesiredPresence,
     pub config: BTreeMap<String, Value>,
     /// Where the API server is: for a load balancer its own addresses, and for the others the load balancer's.
     pub addresses: Vec<String>,
@@ -71,8 +70,7 @@ pub struct ExtensionOrder {
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 #[schemars(rename = "Wanted")]
-// RENAME DesiredPresence
-pub enum Wanted {
+pub enum DesiredPresence {
     Present,
     Absent,
 }

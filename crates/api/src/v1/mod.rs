@@ -16,27 +16,32 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 pub use self::access::{
-    Caller, Explanation, IssuedToken, NewSession, NewToken, PublicIssuer, Question, Reach, Token,
-    Verdict,
+    Caller, ExplainRequest, Explanation, GrantMatch, IssuedToken, NewSession, NewToken,
+    PublicIssuer, ReachableCluster, Token,
 };
-pub use self::audit::{Actor, AuditCursor, AuditEvent, AuditPage, AuditQuery, Latest, Outcome};
-pub use self::changes::{Apply, Causes, Change, Changed, Delete, Effect};
-pub use self::extensions::{ExtensionOrder, ExtensionReport, OrderReport, OrderState, Wanted};
+pub use self::audit::{
+    Actor, AuditCursor, AuditEvent, AuditOutcome, AuditPage, AuditQuery, LatestEvents,
+};
+pub use self::changes::{ApplyRequest, Change, ChangeSet, DeleteRequest, Effect, StatusDetails};
+pub use self::extensions::{
+    DesiredPresence, ExtensionOrder, ExtensionReport, OrderReport, OrderState,
+};
 pub use self::openapi::openapi;
-pub use self::planes::{Joining, NewPlane, NewWorker, Order, PlaneBackup, Restore, WatchPlane};
+pub use self::planes::{
+    NewPlane, NewWorker, PlaneAction, PlaneBackup, RestoreRequest, WatchPlane, WorkerBootstrap,
+};
 pub use self::routes::{Call, Need, PREFIX, Route};
 pub use crate::objects::kinds::addon::{ClusterRollout, Rollout};
 pub use crate::objects::kinds::grant::{ClaimMismatch, Role, WITHHELD_CLAIM_ADVICE};
-pub use crate::objects::kinds::plane::status::{Flow, FlowKind, Plane, Progress, Step};
-pub use crate::objects::{Cause, Reference};
+pub use crate::objects::kinds::plane::status::{Flow, FlowKind, Phase, PlaneStatus, Step};
+pub use crate::objects::{ObjectReference, StatusCause};
 use crate::{ClusterId, ClusterName, HubUrl, JoinToken, LabelKey, Labels, Period, Version};
 
 /// The hub itself. Certificates are PEM.
 #[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 #[schemars(rename = "Hub")]
-// RENAME HubInfo
-pub struct Hub {
+pub struct HubInfo {
     pub url: HubUrl,
     pub version: Version,
     pub ca: String,
@@ -60,8 +65,7 @@ pub struct NewCluster {
 #[derive(Debug, Clone, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 #[schemars(rename = "Relabel")]
-// RENAME RelabelRequest
-pub struct Relabel {
+pub struct RelabelRequest {
     pub set: Labels,
     pub remove: Vec<LabelKey>,
 }
@@ -114,12 +118,11 @@ pub struct Cluster {
 #[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 #[schemars(rename = "Probe")]
-// RENAME ProbeRequest
-pub struct Probe {
-    /// How long to wait for an agent. At most [`Probe::MAX_WAIT`].
+pub struct ProbeRequest {
+    /// How long to wait for an agent. At most [`ProbeRequest::MAX_WAIT`].
     pub wait: Period,
 }
 
-impl Probe {
+impl ProbeRequest {
     pub const MAX_WAIT: Period = Period::from_secs(10);
 }

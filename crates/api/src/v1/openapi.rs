@@ -5,7 +5,7 @@ use schemars::{JsonSchema, SchemaGenerator};
 use serde_json::{Value, json};
 
 use super::routes::{Describe, ROUTES};
-use super::{Causes, Need, PREFIX, Route};
+use super::{Need, PREFIX, Route, StatusDetails};
 use crate::Version;
 use crate::schema::unwrap_descriptions;
 
@@ -17,7 +17,7 @@ struct Status {
     reason: String,
     /// A sentence for a person.
     message: String,
-    details: Option<Causes>,
+    details: Option<StatusDetails>,
 }
 
 fn operation(route: &Route, generator: &mut SchemaGenerator) -> Value {

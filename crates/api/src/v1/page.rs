@@ -9,7 +9,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize, Serializer};
 
 pub use super::routes::{PAGE_PREFIX, PageCall, PageRoute};
-use super::{AuditEvent, Cluster, ClusterRollout, Plane, Role};
+use super::{AuditEvent, Cluster, ClusterRollout, PlaneStatus, Role};
 use crate::link::addon::AddonState;
 use crate::{ClusterName, HubUrl, ObjectName, Version};
 
@@ -199,7 +199,7 @@ pub struct PlanesView {
     pub is_empty: bool,
     /// The planes to show.
     #[serde(flatten)]
-    pub table: Rows<Plane>,
+    pub table: Rows<PlaneStatus>,
 }
 
 /// The Audit tab.

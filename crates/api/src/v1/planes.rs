@@ -22,8 +22,7 @@ pub struct NewPlane {
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(tag = "type", rename_all = "lowercase", deny_unknown_fields)]
 #[schemars(rename = "Order")]
-// RENAME PlaneAction
-pub enum Order {
+pub enum PlaneAction {
     Hibernate {
         /// Even if a webhook would block waking, or pods that no controller owns would be lost.
         #[serde(default)]
@@ -53,8 +52,7 @@ pub struct WatchPlane {
 #[derive(Debug, Clone, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 #[schemars(rename = "Restore")]
-// RENAME RestoreRequest
-pub struct Restore {
+pub struct RestoreRequest {
     /// The plane whose backup it is. Another name makes a clone, with new keys.
     pub from: Option<ClusterName>,
     /// By default, the latest.
@@ -86,8 +84,7 @@ pub struct NewWorker {
 #[derive(Clone, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 #[schemars(rename = "Joining")]
-// RENAME WorkerBootstrap
-pub struct Joining {
+pub struct WorkerBootstrap {
     pub node: NodeName,
     pub server: String,
     pub version: KubernetesVersion,
@@ -105,6 +102,6 @@ pub struct Joining {
     pub expires: Timestamp,
 }
 
-impl Joining {
+impl WorkerBootstrap {
     pub const TTL: Period = Period::from_secs(3600);
 }

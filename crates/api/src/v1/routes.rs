@@ -5,13 +5,13 @@ use schemars::{JsonSchema, Schema, SchemaGenerator};
 use serde_json::Value;
 
 use super::{
-    Apply, AuditPage, AuditQuery, Caller, Changed, Cluster, Delete, Explanation, Hub,
-    IssuedJoinToken, IssuedToken, NewCluster, NewJoinToken, NewSession, NewToken, Probe,
-    PublicIssuer, Question, Relabel, Role, Token,
+    ApplyRequest, AuditPage, AuditQuery, Caller, ChangeSet, Cluster, DeleteRequest, ExplainRequest,
+    Explanation, HubInfo, IssuedJoinToken, IssuedToken, NewCluster, NewJoinToken, NewSession,
+    NewToken, ProbeRequest, PublicIssuer, RelabelRequest, Role, Token,
 };
 use super::{
-    ExtensionOrder, ExtensionReport, Joining, NewPlane, NewWorker, Order, Plane, PlaneBackup,
-    Restore, WatchPlane,
+    ExtensionOrder, ExtensionReport, NewPlane, NewWorker, PlaneAction, PlaneBackup, PlaneStatus,
+    RestoreRequest, WatchPlane, WorkerBootstrap,
 };
 use crate::objects::Object;
 use crate::{Status, printable};
@@ -74,35 +74,35 @@ routes! {
     OpenApi: GET "openapi.json" -> OK Value, Need::Nothing, "This document";
     Schema: GET "schemas/{kind}" -> OK Value, Need::Nothing, "The JSON Schema of a kind, such as grant.json";
     Issuers: GET "issuers" -> OK Vec<PublicIssuer>, Need::Nothing, "Where to get an ID token";
-    Hub: GET "hub" -> OK Hub, Need::Credential, "The hub's URL, version and CAs";
+    Hub: GET "hub" -> OK HubInfo, Need::Credential, "The hub's URL, version and CAs";
     Whoami: GET "self" -> OK Caller, Need::Credential, "Who the caller is, and what it reaches";
     Logout: DELETE "self" -> OK Token, Need::Credential, "End the caller's own session";
-    Explain: POST "explain" (Question) -> OK Explanation, Need::Credential, "Which grants match, and which claims fail";
+    Explain: POST "explain" (ExplainRequest) -> OK Explanation, Need::Credential, "Which grants match, and which claims fail";
     Exchange: POST "sessions" (NewSession) -> CREATED IssuedToken, Need::Credential, "Exchange an ID token for a session, or a session for a narrower one";
     Clusters: GET "clusters" -> OK Vec<Cluster>, VIEWER, "List the clusters";
     AddCluster: POST "clusters" (NewCluster) -> CREATED IssuedJoinToken, ADMINISTRATOR, "Add a cluster";
     Cluster: GET "clusters/{name}" -> OK Cluster, VIEWER, "One cluster";
     RemoveCluster: DELETE "clusters/{name}" -> OK Cluster, ADMINISTRATOR, "Remove a cluster";
-    Relabel: POST "clusters/{name}/labels" (Relabel) -> OK Cluster, ADMINISTRATOR, "Set and remove a cluster's labels";
+    Relabel: POST "clusters/{name}/labels" (RelabelRequest) -> OK Cluster, ADMINISTRATOR, "Set and remove a cluster's labels";
     JoinToken: POST "clusters/{name}/join-tokens" (NewJoinToken) -> CREATED IssuedJoinToken, ADMINISTRATOR, "Make a join token";
-    Probe: POST "clusters/{name}/probe" (Probe) -> OK Cluster, Need::Credential, "Pass a request through a cluster that the caller reaches or may view";
+    Probe: POST "clusters/{name}/probe" (ProbeRequest) -> OK Cluster, Need::Credential, "Pass a request through a cluster that the caller reaches or may view";
     Tokens: GET "tokens" -> OK Vec<Token>, VIEWER, "List hub tokens and live sessions";
     CreateToken: POST "tokens" (NewToken) -> CREATED IssuedToken, ADMINISTRATOR, "Make a hub token";
     RevokeToken: DELETE "tokens/{id}" -> OK Token, ADMINISTRATOR, "Revoke a hub token or a session";
     Objects: GET "objects/{kind}" -> OK Vec<Object>, VIEWER, "List the objects of a kind";
     Object: GET "objects/{kind}/{name}" -> OK Object, VIEWER, "One object";
-    Apply: POST "apply" (Apply) -> OK Changed, ADMINISTRATOR, "Create or replace objects: all, or none";
-    Delete: POST "delete" (Delete) -> OK Changed, ADMINISTRATOR, "Delete objects: all, or none";
+    Apply: POST "apply" (ApplyRequest) -> OK ChangeSet, ADMINISTRATOR, "Create or replace objects: all, or none";
+    Delete: POST "delete" (DeleteRequest) -> OK ChangeSet, ADMINISTRATOR, "Delete objects: all, or none";
     Audit: POST "audit" (AuditQuery) -> OK AuditPage, VIEWER, "Search the audit log";
-    Planes: GET "planes" -> OK Vec<Plane>, Need::Credential, "List the planes: all for a viewer, and otherwise those of the caller's grants";
-    CreatePlane: POST "planes" (NewPlane) -> ACCEPTED Plane, Need::Credential, "Begin to create a plane, as an administrator or under a grant";
-    Plane: GET "planes/{name}" -> OK Plane, Need::Credential, "One plane";
-    WatchPlane: POST "planes/{name}/watch" (WatchPlane) -> OK Plane, Need::Credential, "One plane, once it has changed";
-    OrderPlane: POST "planes/{name}/orders" (Order) -> ACCEPTED Plane, Need::Credential, "Begin to hibernate, wake, reconcile, upgrade, back up or delete a plane";
+    Planes: GET "planes" -> OK Vec<PlaneStatus>, Need::Credential, "List the planes: all for a viewer, and otherwise those of the caller's grants";
+    CreatePlane: POST "planes" (NewPlane) -> ACCEPTED PlaneStatus, Need::Credential, "Begin to create a plane, as an administrator or under a grant";
+    Plane: GET "planes/{name}" -> OK PlaneStatus, Need::Credential, "One plane";
+    WatchPlane: POST "planes/{name}/watch" (WatchPlane) -> OK PlaneStatus, Need::Credential, "One plane, once it has changed";
+    OrderPlane: POST "planes/{name}/orders" (PlaneAction) -> ACCEPTED PlaneStatus, Need::Credential, "Begin to hibernate, wake, reconcile, upgrade, back up or delete a plane";
     PlaneBackups: GET "planes/{name}/backups" -> OK Vec<PlaneBackup>, Need::Credential, "List a plane's backups, which outlast it";
-    RestorePlane: POST "planes/{name}/restore" (Restore) -> ACCEPTED Plane, Need::Credential, "Check a backup, and begin to restore it";
-    AddWorker: POST "planes/{name}/workers" (NewWorker) -> CREATED Joining, Need::Credential, "Get what a node needs to join a plane";
-    RemoveWorker: DELETE "planes/{name}/workers/{node}" -> OK Plane, Need::Credential, "Revoke a worker, and delete its Node";
+    RestorePlane: POST "planes/{name}/restore" (RestoreRequest) -> ACCEPTED PlaneStatus, Need::Credential, "Check a backup, and begin to restore it";
+    AddWorker: POST "planes/{name}/workers" (NewWorker) -> CREATED WorkerBootstrap, Need::Credential, "Get what a node needs to join a plane";
+    RemoveWorker: DELETE "planes/{name}/workers/{node}" -> OK PlaneStatus, Need::Credential, "Revoke a worker, and delete its Node";
     ReportExtension: POST "extensions/{name}/report" (ExtensionReport) -> OK Vec<ExtensionOrder>, Need::Credential, "Report an extension's health and progress, and get its orders";
 }
 

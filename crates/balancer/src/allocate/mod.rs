@@ -23,7 +23,7 @@ pub use self::allocations::AllocationsError;
 use self::allocations::{Allocations, Owner};
 use self::plan::{list, plan};
 use self::status::StatusPatch;
-use crate::class::Classes;
+use crate::class::ClassFilter;
 use crate::context::Context;
 use crate::events::{Reason, ServiceEvent};
 use crate::service::{ResourceVersion, Service, Uid};
@@ -40,11 +40,10 @@ pub(crate) struct Allocator<'a> {
 }
 
 /// The addresses that the balancer in `namespace` has given, each with its Service.
-// RENAME allocated_addresses
-pub async fn given(
+pub async fn allocated_addresses(
     client: &Client,
     namespace: &Namespace,
-    classes: &Classes,
+    classes: &ClassFilter,
 ) -> Result<Vec<(IpAddr, ObjectKey)>, AllocationsError> {
     let allocations = Allocations::read(client, namespace, classes.record_name()).await?;
     Ok(allocations.entries.into_iter().map(|(address, owner)| (address, owner.key)).collect())

@@ -9,7 +9,7 @@ use towline_kube::ObjectKey;
 use super::allocations::{Entries, Owner};
 use super::error::{AdoptionError, AllocationError, RequestError};
 use super::request::{AddressRequest, ignored_annotations};
-use crate::class::Classes;
+use crate::class::ClassFilter;
 use crate::events::{Reason, ServiceEvent};
 use crate::pool::{Family, MAX_ADDRESSES, Pool, PoolName, Pools};
 use crate::service::{Service, Services, Uid};
@@ -43,7 +43,7 @@ pub(super) fn list(addresses: &[IpAddr]) -> String {
 
 pub(super) fn plan(
     pools: &Pools,
-    classes: &Classes,
+    classes: &ClassFilter,
     services: &Services,
     allocations: &Entries,
 ) -> Plan {

@@ -2,7 +2,7 @@
 
 use std::net::IpAddr;
 
-use towline_api::closest;
+use towline_api::closest_match;
 
 use super::error::{InvalidValue, RequestError};
 use crate::pool::{Family, Pool, Pools};
@@ -112,7 +112,7 @@ pub(super) fn ignored_annotations(service: &Service) -> impl Iterator<Item = Str
     let sentence = move |key: &String| {
         let (prefix, name) =
             PREFIXES.into_iter().find_map(|prefix| Some((prefix, key.strip_prefix(prefix)?)))?;
-        let near = closest(name, known().filter_map(|one| one.strip_prefix(prefix)));
+        let near = closest_match(name, known().filter_map(|one| one.strip_prefix(prefix)));
         let cause = match (name, near) {
             // MetalLB's own note of what it did.
             ("ip-allocated-from-pool", _) => return None,

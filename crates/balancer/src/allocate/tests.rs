@@ -7,7 +7,7 @@ use towline_kube::ObjectKey;
 
 use super::allocations::Entries;
 use super::plan::{Plan, list, plan};
-use crate::class::Classes;
+use crate::class::ClassFilter;
 use crate::pool::MAX_ADDRESSES;
 use crate::pool::tests::pools;
 use crate::service::{Service, Services};
@@ -61,7 +61,7 @@ impl Cluster {
     fn round(&mut self, mut arrives: impl FnMut() -> bool) -> bool {
         let Plan { entries, freed, changes, warnings } = plan(
             &pools(self.pools).unwrap(),
-            &Classes::default(),
+            &ClassFilter::default(),
             &self.services,
             &self.allocations,
         );

@@ -6,7 +6,7 @@ use std::str::FromStr;
 
 use ipnet::IpNet;
 use serde::Deserialize;
-use towline_api::{Invalid, Namespace, checked_text, serde_as_text};
+use towline_api::{Namespace, ParseError, checked_text, serde_as_text};
 
 /// The most that one balancer allocates. With the longest names, their record then still fits a ConfigMap.
 pub(crate) const MAX_ADDRESSES: usize = 4000;
@@ -104,10 +104,10 @@ impl Range {
 }
 
 impl FromStr for Range {
-    type Err = Invalid;
+    type Err = ParseError;
 
-    fn from_str(text: &str) -> Result<Self, Invalid> {
-        let refuse = |rule: &str| Invalid::value("range", text, rule);
+    fn from_str(text: &str) -> Result<Self, ParseError> {
+        let refuse = |rule: &str| ParseError::value("range", text, rule);
         let range = if text.contains('/') {
             let network: IpNet = text.parse().map_err(|_| refuse(FORM))?;
             if network != network.trunc() {
@@ -179,9 +179,9 @@ impl Pool {
 }
 
 impl FromStr for Pool {
-    type Err = Invalid;
+    type Err = ParseError;
 
-    fn from_str(text: &str) -> Result<Self, Invalid> {
+    fn from_str(text: &str) -> Result<Self, ParseError> {
         let (name, ranges) = text.split_once('=').unwrap_or((DEFAULT, text));
         let ranges = ranges.split(',').map(|range| range.trim().parse());
         Ok(Self { name: name.trim().parse()?, ranges: ranges.collect::<Result<_, _>>()? })
@@ -203,17 +203,17 @@ pub struct Pools(Vec<Pool>);
 
 impl Pools {
     /// Those of one name become one.
-    pub fn new(given: &[Pool]) -> Result<Self, Invalid> {
+    pub fn new(given: &[Pool]) -> Result<Self, ParseError> {
         let ranges: Vec<_> = given
             .iter()
             .flat_map(|pool| pool.ranges.iter().map(|range| (&pool.name, *range)))
             .collect();
         if ranges.is_empty() {
-            return Err(Invalid::new("there is no pool; give one, as in --pool 192.0.2.16/28"));
+            return Err(ParseError::new("there is no pool; give one, as in --pool 192.0.2.16/28"));
         }
         if ranges.len() > MAX_RANGES {
             let count = ranges.len();
-            return Err(Invalid::new(format!(
+            return Err(ParseError::new(format!(
                 "the pools have {count} ranges, and the limit is {MAX_RANGES}"
             )));
         }
@@ -221,7 +221,7 @@ impl Pools {
         for (index, &(name, range)) in ranges.iter().enumerate() {
             if let Some((other, theirs)) = ranges[..index].iter().find(|one| one.1.overlaps(range))
             {
-                return Err(Invalid::new(format!(
+                return Err(ParseError::new(format!(
                     "{range} in the pool {name} overlaps {theirs} in the pool {other}; list each address once"
                 )));
             }

@@ -1,7 +1,7 @@
 use super::*;
 
 /// As `TOWLINE_POOL` spells them.
-pub(crate) fn pools(text: &str) -> Result<Pools, Invalid> {
+pub(crate) fn pools(text: &str) -> Result<Pools, ParseError> {
     Pools::new(&text.split_whitespace().map(str::parse).collect::<Result<Vec<_>, _>>()?)
 }
 

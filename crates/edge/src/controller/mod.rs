@@ -12,10 +12,10 @@ use arc_swap::ArcSwap;
 use k8s_openapi::api::networking::v1::Ingress;
 use tokio::sync::watch;
 use towline_kube::{
-    Client, Event, EventRecorder, ObjectKey, ReconcileLoop, Reconciled, Resource, Secret,
+    Client, Event, EventRecorder, ObjectKey, ReconcileLoop, Reconciled, Resource, SecretRef,
 };
 use towline_proxy::RouteTable;
-use towline_waf::Problems;
+use towline_waf::Diagnostics;
 
 pub use self::acme::AcmeOptions;
 pub use self::status::Publish;
@@ -55,8 +55,8 @@ impl Controller {
             .debounce(DEBOUNCE)
     }
 
-    pub(crate) fn own_secret_api(&self) -> Secret<'_> {
-        Secret::new(self.client(), &self.own_secret.namespace, &self.own_secret.name)
+    pub(crate) fn own_secret_api(&self) -> SecretRef<'_> {
+        SecretRef::new(self.client(), &self.own_secret.namespace, &self.own_secret.name)
     }
 
     fn stored_owners(&self) -> ContestedHosts {
@@ -128,12 +128,12 @@ impl Controller {
 
     pub(crate) async fn reload_rules(&self, installed: Option<InstalledRules>) -> Infallible {
         let Some(installed) = installed else { return std::future::pending().await };
-        let report = |loaded: Result<_, Problems>| {
+        let report = |loaded: Result<_, Diagnostics>| {
             self.metrics.has_bad_rules.set(loaded.is_err().into());
             match loaded {
                 Ok(rules) => self.watches.snapshot.lock().set_rules(rules),
                 Err(problems) => {
-                    let cause = towline_api::printable(&problems.brief(), 1000);
+                    let cause = towline_api::printable(&problems.summary(), 1000);
                     tracing::warn!(
                         "the last good rules stay in use, as the new cannot be loaded: {cause}"
                     );

@@ -3,7 +3,7 @@
 use std::fmt::Write;
 use std::sync::Arc;
 
-use towline_waf::{Problems, Rules, Scope, Sources, USUAL_BODY_BYTES};
+use towline_waf::{DEFAULT_REQUEST_BODY_LIMIT, Diagnostics, RuleSet, RuleSetScope, RuleSources};
 
 use crate::settings::Settings;
 
@@ -28,15 +28,15 @@ impl BaseRules {
             Ok(0) | Err(_) => u32::MAX,
             Ok(bytes) => bytes,
         });
-        if let Some(bytes) = bytes.filter(|bytes| *bytes as usize > USUAL_BODY_BYTES) {
+        if let Some(bytes) = bytes.filter(|bytes| *bytes as usize > DEFAULT_REQUEST_BODY_LIMIT) {
             let _ = writeln!(text, "SecRequestBodyLimit {bytes}");
         }
         Self(text)
     }
 
-    pub(super) fn rules(&self) -> Result<Arc<Rules>, Problems> {
-        let mut sources = Sources::default();
+    pub(super) fn rules(&self) -> Result<Arc<RuleSet>, Diagnostics> {
+        let mut sources = RuleSources::default();
         sources.add("the route's settings", &self.0, &|_| None);
-        Rules::compile(&sources, Scope::Custom).map(Arc::new)
+        RuleSet::compile(&sources, RuleSetScope::Custom).map(Arc::new)
     }
 }

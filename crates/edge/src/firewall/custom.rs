@@ -3,7 +3,7 @@
 use std::sync::{Arc, OnceLock};
 
 use towline_kube::ObjectKey;
-use towline_waf::{Problems, Rules, Scope, Sources};
+use towline_waf::{Diagnostics, RuleSet, RuleSetScope, RuleSources};
 
 use crate::objects::ConfigMap;
 use crate::settings::Snippet;
@@ -21,12 +21,12 @@ pub(super) const KINDS: [(&str, bool); 4] = [
 ];
 
 /// What runs before the installed rules, and what after them.
-pub(super) type Parts = Result<[Arc<Rules>; 2], Problems>;
+pub(super) type Parts = Result<[Arc<RuleSet>; 2], Diagnostics>;
 
-fn compile([before, after]: &[Sources; 2]) -> Parts {
+fn compile([before, after]: &[RuleSources; 2]) -> Parts {
     Ok([
-        Rules::compile(before, Scope::Custom)?.into(),
-        Rules::compile(after, Scope::Custom)?.into(),
+        RuleSet::compile(before, RuleSetScope::Custom)?.into(),
+        RuleSet::compile(after, RuleSetScope::Custom)?.into(),
     ])
 }
 
@@ -71,7 +71,7 @@ impl RuleConfigMap {
     pub(super) fn parts(&self, key: &ObjectKey) -> Parts {
         let compiled = self.parts.get_or_init(|| {
             let object = &self.object;
-            let mut sources = <[Sources; 2]>::default();
+            let mut sources = <[RuleSources; 2]>::default();
             let is_rules = |name: &&str| {
                 name.ends_with(".conf") || self.is_marked() && !name.ends_with(".data")
             };
@@ -112,7 +112,7 @@ impl Snippet {
             texts.iter_mut().for_each(|text| text.push('\n'));
         }
         compile(&texts.map(|text| {
-            let mut sources = Sources::default();
+            let mut sources = RuleSources::default();
             sources.add("the snippet", &text, &|_| None);
             sources
         }))

@@ -11,11 +11,11 @@ use std::sync::Arc;
 
 use towline_api::printable;
 use towline_kube::ObjectKey;
-use towline_waf::{Firewall, Layers, Mode, Problems, Rules};
+use towline_waf::{Diagnostics, EngineMode, Firewall, Layers, RuleSet};
 
 use self::base::BaseRules;
 use self::custom::{KINDS, RuleConfigMap};
-pub use self::installed::{InstalledRules, refused};
+pub use self::installed::{InstalledRules, rules_failure};
 use crate::finding::{Finding, Reason};
 use crate::objects::ConfigMap;
 use crate::settings::{Product, Settings, Snippet};
@@ -32,8 +32,8 @@ const MAX_FOREIGN_MAPS: usize = 10;
 enum BuildError {
     #[error("the ConfigMap {0} does not exist, or has no key that ends in .conf")]
     MissingConfigMap(ObjectKey),
-    #[error("{}", .0.brief())]
-    Rules(#[from] Problems),
+    #[error("{}", .0.summary())]
+    Rules(#[from] Diagnostics),
 }
 
 /// What a host asks for.
@@ -57,7 +57,7 @@ struct FirewallKey {
 
 #[derive(Default)]
 pub(crate) struct Firewalls {
-    installed: Option<Arc<Rules>>,
+    installed: Option<Arc<RuleSet>>,
     /// Its marked ConfigMaps are for every namespace.
     settings_namespace: Option<Arc<str>>,
     maps: BTreeMap<ObjectKey, RuleConfigMap>,
@@ -69,7 +69,7 @@ impl Firewalls {
         Self { settings_namespace: settings_namespace.map(Arc::from), ..Self::default() }
     }
 
-    pub(crate) fn install(&mut self, rules: Arc<Rules>) {
+    pub(crate) fn install(&mut self, rules: Arc<RuleSet>) {
         self.installed = Some(rules);
         self.built.retain(|cache_key, _| !cache_key.uses_installed);
     }
@@ -169,7 +169,7 @@ impl Firewalls {
         is_partial: bool,
     ) -> (Option<WafPolicy>, Option<Finding>) {
         let settings = &request.settings.access.firewall;
-        if settings.is_on == Some(false) || settings.mode == Some(Mode::Off) {
+        if settings.is_on == Some(false) || settings.mode == Some(EngineMode::Off) {
             return (None, None);
         }
         let config_maps = self.config_maps(request);
@@ -202,7 +202,7 @@ impl Firewalls {
         let (firewall, finding) = match (built, request.last_good) {
             (Ok(firewall), _) => {
                 let notes = Some(firewall.custom_notes().to_vec()).filter(|all| !all.is_empty());
-                let told = |notes| Finding::new(Reason::IdleRules, Problems(notes).brief());
+                let told = |notes| Finding::new(Reason::IdleRules, Diagnostics(notes).summary());
                 (firewall, notes.map(told))
             }
             (Err(cause), Some(last)) => {
@@ -220,7 +220,7 @@ impl Firewalls {
         };
         (
             Some(WafPolicy { mode: settings.mode.unwrap_or(firewall.mode()), firewall })
-                .filter(|it| it.mode != Mode::Off),
+                .filter(|it| it.mode != EngineMode::Off),
             finding,
         )
     }

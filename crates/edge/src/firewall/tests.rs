@@ -1,5 +1,5 @@
 use serde_json::{Value, json};
-use towline_waf::{Sample, Scope, Sources};
+use towline_waf::{RuleSetScope, RuleSources, SampleRequest};
 
 use super::*;
 use crate::settings::Annotations;
@@ -9,9 +9,9 @@ const NGINX: &str = "nginx.ingress.kubernetes.io";
 fn firewalls(installed: Option<&str>) -> Firewalls {
     let mut firewalls = Firewalls::new(Some("ops"));
     if let Some(text) = installed {
-        let mut sources = Sources::default();
+        let mut sources = RuleSources::default();
         sources.add("installed", text, &|_| None);
-        firewalls.install(Rules::compile(&sources, Scope::Installed).unwrap().into());
+        firewalls.install(RuleSet::compile(&sources, RuleSetScope::Installed).unwrap().into());
     }
     firewalls
 }
@@ -57,7 +57,7 @@ fn outcome(firewalls: &mut Firewalls, namespace: &str, annotations: &[(&str, &st
         (Some(finding), _) => format!("{:?}", finding.reason),
         (None, None) => "off".to_owned(),
         (None, Some(WafPolicy { firewall, mode })) => {
-            let report = Sample::parse("", b"GET /?a=word").unwrap().inspect(&firewall);
+            let report = SampleRequest::parse("", b"GET /?a=word").unwrap().inspect(&firewall);
             format!(
                 "{mode:?}{}",
                 String::from_iter(report.matches.iter().map(|found| format!(" {}", found.rule)))
@@ -186,16 +186,18 @@ fn what_has_no_effect_gets_a_warning_and_closes_nothing() {
 fn the_methods_and_the_size_that_a_route_allows_are_its_firewalls_defaults() {
     let begin = |installed: &str, annotation: (&str, &str), request: &str| {
         let waf_policy = made(&mut firewalls(Some(installed)), "a", &[annotation]).0.unwrap();
-        Sample::parse("", request.as_bytes()).unwrap().begin(&waf_policy.firewall, waf_policy.mode)
+        SampleRequest::parse("", request.as_bytes())
+            .unwrap()
+            .begin(&waf_policy.firewall, waf_policy.mode)
     };
     let policy = r#"SecRule REQUEST_METHOD "!@within %{tx.allowed_methods}" id:1,deny"#;
     for (request, is_refused) in [("PUT /", false), ("DELETE /", true)] {
         let inspection = begin(policy, ("ALLOWED_METHODS", "GET|PUT|A'B"), request);
-        assert_eq!(inspection.refusal().is_some(), is_refused, "{request}");
+        assert_eq!(inspection.intervention().is_some(), is_refused, "{request}");
     }
     for (installed, size, limit) in [
         ("", "50m", 50 << 20),
-        ("", "1m", towline_waf::USUAL_BODY_BYTES),
+        ("", "1m", towline_waf::DEFAULT_REQUEST_BODY_LIMIT),
         ("", "0", 128 << 20),
         ("", "9g", 128 << 20),
         ("SecRequestBodyLimit 1000", "50m", 1000),

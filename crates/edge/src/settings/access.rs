@@ -5,7 +5,7 @@ use std::sync::Arc;
 use http::{HeaderName, Method};
 use towline_kube::ObjectKey;
 use towline_proxy::{Networks, UrlTemplate};
-use towline_waf::Mode;
+use towline_waf::EngineMode;
 
 /// All that decides who may pass.
 #[derive(Debug, Clone, Default, PartialEq)]
@@ -38,7 +38,7 @@ pub(crate) struct Firewall {
     /// If unset, it is on where there are rules.
     pub(crate) is_on: Option<bool>,
     /// If unset, `SecRuleEngine` decides.
-    pub(crate) mode: Option<Mode>,
+    pub(crate) mode: Option<EngineMode>,
     /// If unset, the installed rules run if there are any.
     pub(crate) uses_installed: Option<bool>,
     pub(crate) config_maps: Vec<ObjectKey>,

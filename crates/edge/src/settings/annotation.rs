@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use towline_api::closest;
+use towline_api::closest_match;
 
 use super::bunkerweb::{BUNKERWEB, is_for_one_path};
 use super::catalogue::{self, BASIC_AUTH_SECRET, FIREWALL_RULES, Impact, REQUEST_HEADER, SETTINGS};
@@ -241,7 +241,7 @@ impl<'a> RawAnnotation<'a> {
         });
         let nearest = typo.or_else(|| {
             let names = names_under(prefix);
-            let name = closest(self.name, names.iter().map(|(name, _)| *name))?;
+            let name = closest_match(self.name, names.iter().map(|(name, _)| *name))?;
             names
                 .iter()
                 .find(|(known, _)| *known == name)

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use towline_api::closest;
+use towline_api::closest_match;
 
 use super::Product;
 use super::annotation::{OWN_PREFIX, RawAnnotation, is_among, is_setting};
@@ -190,7 +190,7 @@ impl Annotations {
             .iter()
             .filter_map(|one| Some((one.host.as_ref().filter(|host| !hosts.contains(host))?, one)));
         let finding = |(host, one): (&Host, &Assignment)| {
-            let near = closest(host.as_str(), hosts.iter().map(Host::as_str));
+            let near = closest_match(host.as_str(), hosts.iter().map(Host::as_str));
             let advice = near.map(|near| format!(" (did you mean {near}?)")).unwrap_or_default();
             Finding::new(
                 Reason::UnknownSetting,

@@ -3,7 +3,7 @@
 use http::{HeaderName, header};
 use towline_kube::ObjectKey;
 use towline_proxy::HeaderEdits;
-use towline_waf::Mode;
+use towline_waf::EngineMode;
 
 use super::value::*;
 use super::{AddressList, Firewall, Settings, Snippet};
@@ -62,11 +62,11 @@ fn object(kind: &'static str, text: &str) -> Parsed<ObjectKey> {
     }
 }
 
-fn firewall_mode(text: &str) -> Parsed<Mode> {
+fn firewall_mode(text: &str) -> Parsed<EngineMode> {
     match &*text.to_ascii_lowercase() {
-        "block" | "on" => Ok(Mode::Block),
-        "detect" | "detectiononly" => Ok(Mode::Detect),
-        "off" => Ok(Mode::Off),
+        "block" | "on" => Ok(EngineMode::Block),
+        "detect" | "detectiononly" => Ok(EngineMode::Detect),
+        "off" => Ok(EngineMode::Off),
         _ => Err(expected("block, detect or off", text)),
     }
 }

@@ -9,20 +9,19 @@ use std::sync::Arc;
 use towline_api::{Namespace, ObjectName};
 use towline_kube::ObjectKey;
 use towline_proxy::Host;
-use towline_waf::Rules;
+use towline_waf::RuleSet;
 
 use self::cluster::Cluster;
 use self::tracked::{CLASS_ANNOTATION, TrackedIngress};
 use crate::firewall::Firewalls;
 use crate::ingress::{CompileInput, CompiledIngress, ContestedHosts, Translation, compile};
-use crate::nginx_defaults::{NginxChoice, NginxDefaults};
+use crate::nginx_defaults::{NginxConfigMapChoice, NginxDefaults};
 use crate::objects::{ConfigMap, Ingress, IngressClass, Secret};
 use crate::secret::ParsedSecret;
 use crate::settings::{Annotations, is_setting};
 
 pub const CONTROLLER: &str = "towline.dev/edge";
-// RENAME DEFAULT_CLASS_ANNOTATION
-pub const DEFAULT_CLASS_MARK: &str = "ingressclass.kubernetes.io/is-default-class";
+pub const DEFAULT_CLASS_ANNOTATION: &str = "ingressclass.kubernetes.io/is-default-class";
 
 /// Which Ingresses an edge serves, and what they may do.
 #[derive(Debug, Clone, Default)]
@@ -32,7 +31,7 @@ pub struct Selection {
     pub default_class: bool,
     pub settings_namespace: Option<Namespace>,
     /// None until the operator has said what to do with ingress-nginx's ConfigMap.
-    pub nginx_configmap: Option<NginxChoice>,
+    pub nginx_configmap: Option<NginxConfigMapChoice>,
     pub allow_external_names: bool,
     /// Whether the class counts even if it is another controller's, as before a migration.
     pub takes_any_class: bool,
@@ -163,7 +162,7 @@ impl Snapshot {
         }
     }
 
-    pub(crate) fn set_rules(&mut self, rules: Arc<Rules>) {
+    pub(crate) fn set_rules(&mut self, rules: Arc<RuleSet>) {
         self.cluster.firewalls.install(rules);
         self.forget(|_| true);
     }
@@ -207,7 +206,11 @@ impl Snapshot {
             }
         }
         let is_marked = |class: &IngressClass| {
-            class.metadata.annotations.get(DEFAULT_CLASS_MARK).is_some_and(|value| value == "true")
+            class
+                .metadata
+                .annotations
+                .get(DEFAULT_CLASS_ANNOTATION)
+                .is_some_and(|value| value == "true")
         };
         let is_default = self.selection.default_class
             || self.class_holder().is_none() && self.class.as_ref().is_some_and(is_marked);

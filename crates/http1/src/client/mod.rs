@@ -42,8 +42,7 @@ enum ResponseState {
 
 /// Why there is no response.
 #[derive(Debug, PartialEq, Eq)]
-// RENAME ExchangeError
-pub enum Loss {
+pub enum ExchangeError {
     /// Not a byte of the request has left.
     Unsent,
     Unanswered,
@@ -51,8 +50,7 @@ pub enum Loss {
 }
 
 /// One HTTP/1 connection to a backend, which carries one request at a time.
-// RENAME Http1Connection
-pub struct Http1<B> {
+pub struct Http1Connection<B> {
     io: Box<dyn Io>,
     out: Vec<u8>,
     /// How much of `out` has been written.
@@ -72,7 +70,7 @@ fn malformed() -> io::Error {
     ErrorKind::InvalidData.into()
 }
 
-impl<B: Body<Data = Bytes, Error = io::Error> + Unpin> Http1<B> {
+impl<B: Body<Data = Bytes, Error = io::Error> + Unpin> Http1Connection<B> {
     pub fn new(io: Box<dyn Io>) -> Self {
         Self {
             io,
@@ -95,7 +93,7 @@ impl<B: Body<Data = Bytes, Error = io::Error> + Unpin> Http1<B> {
         (self.part, self.has_sent) = (ResponseState::Head { interim: 0 }, false);
     }
 
-    /// After [`Loss::Unsent`].
+    /// After [`ExchangeError::Unsent`].
     pub fn take_body(&mut self) -> Option<B> {
         self.upload.take().map(|(body, _)| body)
     }
@@ -186,14 +184,16 @@ impl<B: Body<Data = Bytes, Error = io::Error> + Unpin> Http1<B> {
         &mut self,
         request: &mut Parts,
         cx: &mut Context<'_>,
-    ) -> Poll<Result<Response<()>, Loss>> {
-        self.send(cx).map_err(|_| if self.has_sent { Loss::Unanswered } else { Loss::Unsent })?;
+    ) -> Poll<Result<Response<()>, ExchangeError>> {
+        self.send(cx).map_err(|_| {
+            if self.has_sent { ExchangeError::Unanswered } else { ExchangeError::Unsent }
+        })?;
         while let ResponseState::Head { interim: interim @ ..MAX_INTERIM_RESPONSES } = self.part {
-            let Some(bytes) = self.take_lines(true).map_err(|_| Loss::Malformed)? else {
+            let Some(bytes) = self.take_lines(true).map_err(|_| ExchangeError::Malformed)? else {
                 match ready!(self.fill(cx)) {
                     Ok(true) => continue,
                     _ if self.input.is_empty() && interim == 0 => {
-                        return Poll::Ready(Err(Loss::Unanswered));
+                        return Poll::Ready(Err(ExchangeError::Unanswered));
                     }
                     _ => break,
                 }
@@ -210,7 +210,8 @@ impl<B: Body<Data = Bytes, Error = io::Error> + Unpin> Http1<B> {
                 room.clear();
                 room
             };
-            let head = head::read_response(&bytes, &request.method, room).ok_or(Loss::Malformed)?;
+            let head = head::read_response(&bytes, &request.method, room)
+                .ok_or(ExchangeError::Malformed)?;
             if is_interim(head.response.status()) {
                 self.part = ResponseState::Head { interim: interim + 1 };
                 continue;
@@ -224,7 +225,7 @@ impl<B: Body<Data = Bytes, Error = io::Error> + Unpin> Http1<B> {
             };
             return Poll::Ready(Ok(head.response));
         }
-        Poll::Ready(Err(Loss::Malformed))
+        Poll::Ready(Err(ExchangeError::Malformed))
     }
 
     /// None if more must be read first.

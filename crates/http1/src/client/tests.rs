@@ -19,7 +19,7 @@ async fn exchange(method: &str, answer: &str, pipe_bytes: usize) -> String {
         let answer = async { write.write_all(answer.as_bytes()).await.and(write.shutdown().await) };
         tokio::join!(answer, async { rest.read_to_end(&mut Vec::new()).await }).0
     });
-    let mut link = Http1::<Upload>::new(Box::new(near));
+    let mut link = Http1Connection::<Upload>::new(Box::new(near));
     let mut head = Request::builder().method(method).body(()).unwrap().into_parts().0;
     link.begin(&head, Upload::default());
     let response = match poll_fn(|cx| link.poll_head(&mut head, cx)).await {
@@ -133,7 +133,7 @@ async fn a_request_is_framed_by_its_body_alone_and_comes_back_if_it_never_left()
         let (near, mut far) = duplex(3);
         let mut head = head("PUT");
         let expected = format!("PUT /a?b HTTP/1.1\r\n{framed}");
-        let mut link = Http1::new(Box::new(near));
+        let mut link = Http1Connection::new(Box::new(near));
         let mut sent = vec![0; expected.len()];
         link.begin(&head, body);
         let read = async {
@@ -142,13 +142,16 @@ async fn a_request_is_framed_by_its_body_alone_and_comes_back_if_it_never_left()
         };
         assert_eq!(
             tokio::join!(poll_fn(|cx| link.poll_head(&mut head, cx)), read).0.err(),
-            Some(Loss::Unanswered)
+            Some(ExchangeError::Unanswered)
         );
         assert_eq!(String::from_utf8(sent).unwrap(), expected);
     }
-    let mut link = Http1::new(Box::new(duplex(9).0));
+    let mut link = Http1Connection::new(Box::new(duplex(9).0));
     let mut head = head("POST");
     link.begin(&head, whole("abc"));
-    assert_eq!(poll_fn(|cx| link.poll_head(&mut head, cx)).await.err(), Some(Loss::Unsent));
+    assert_eq!(
+        poll_fn(|cx| link.poll_head(&mut head, cx)).await.err(),
+        Some(ExchangeError::Unsent)
+    );
     assert_eq!(link.take_body().unwrap().size_hint().exact(), Some(3));
 }

@@ -10,8 +10,8 @@ use std::sync::Arc;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use towline_api::objects::Kind;
-use towline_api::v1::{Actor, AuditEvent, AuditQuery, Outcome, PREFIX};
-use towline_api::{Action, RequestId};
+use towline_api::v1::{Actor, AuditEvent, AuditOutcome, AuditQuery, PREFIX};
+use towline_api::{RequestId, RequestInfo};
 use towline_store::AuditBatch;
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -51,7 +51,7 @@ pub(super) struct EventLine {
     pub(super) code: Option<u16>,
     /// Where the code does not tell it.
     #[serde(rename = "o", skip_serializing_if = "Option::is_none")]
-    pub(super) outcome: Option<Outcome>,
+    pub(super) outcome: Option<AuditOutcome>,
     #[serde(rename = "d")]
     pub(super) took_micros: u64,
     #[serde(rename = "m", skip_serializing_if = "Option::is_none")]
@@ -85,8 +85,8 @@ impl EventLine {
     fn into_event(self, actor: Actor) -> AuditEvent {
         let given = |text: &str| Some(text.to_owned()).filter(|text| !text.is_empty());
         let (resource, namespace, name) =
-            match (Action::of(&self.path), self.path.strip_prefix(PREFIX)) {
-                (Some(Action { group, namespace, resource, name, subresource, .. }), _) => {
+            match (RequestInfo::from_path(&self.path), self.path.strip_prefix(PREFIX)) {
+                (Some(RequestInfo { group, namespace, resource, name, subresource, .. }), _) => {
                     let part = |mark, text| {
                         given(text).map(|text| format!("{mark}{text}")).unwrap_or_default()
                     };
@@ -129,9 +129,9 @@ impl EventLine {
             exit_code: self.exit_code,
             code: self.code,
             outcome: self.outcome.unwrap_or(match self.code {
-                Some(0..=399) => Outcome::Ok,
-                Some(401 | 403) => Outcome::Denied,
-                _ => Outcome::Failed,
+                Some(0..=399) => AuditOutcome::Ok,
+                Some(401 | 403) => AuditOutcome::Denied,
+                _ => AuditOutcome::Failed,
             }),
             duration_ms: self.took_micros as f64 / 1000.0,
             detail: self.detail,
@@ -172,7 +172,11 @@ impl Batch {
             });
             known.0
         });
-        write(&mut self.text, if line.outcome == Some(Outcome::Lost) { b'!' } else { b'-' }, line);
+        write(
+            &mut self.text,
+            if line.outcome == Some(AuditOutcome::Lost) { b'!' } else { b'-' },
+            line,
+        );
         let (earliest, latest) = self.span.unwrap_or((line.micros, line.micros));
         self.span = Some((earliest.min(line.micros), latest.max(line.micros)));
     }
@@ -188,7 +192,7 @@ impl Batch {
             id: towline_pki::random(),
             earliest: time(earliest),
             latest: time(latest + 999),
-            of_strangers,
+            is_unprivileged: of_strangers,
             events,
         })
     }
@@ -203,18 +207,18 @@ pub(super) fn search(text: &str, query: &AuditQuery) -> serde_json::Result<Vec<A
         .flatten()
         .filter(is_plain)
         .collect();
-    let mut may_match = query.admits_actor(&Actor::default());
+    let mut may_match = query.matches_actor(&Actor::default());
     let mut actors = Vec::new();
     let mut found = Vec::new();
     for (mark, json) in text.lines().filter_map(|line| line.split_at_checked(1)) {
         if mark == "@" {
             let actor: Actor = serde_json::from_str(json)?;
-            may_match |= query.admits_actor(&actor);
+            may_match |= query.matches_actor(&actor);
             actors.push(actor);
         } else if mark == "!" || (may_match && words.iter().all(|word| json.contains(*word))) {
             let line: EventLine = serde_json::from_str(json)?;
             let actor = line.actor.and_then(|index| actors.get(index)).cloned().unwrap_or_default();
-            found.extend(Some(line.into_event(actor)).filter(|event| query.admits(event)));
+            found.extend(Some(line.into_event(actor)).filter(|event| query.matches(event)));
         }
     }
     Ok(found)

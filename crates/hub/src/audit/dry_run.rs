@@ -5,7 +5,7 @@
 
 use http::{HeaderMap, Method, header};
 use serde::Deserialize;
-use towline_api::Action;
+use towline_api::RequestInfo;
 use towline_kube::protobuf::{BODY, MAGIC, Message};
 
 const DELETE_OPTIONS_DRY_RUN: u64 = 5;
@@ -33,14 +33,18 @@ struct Eviction {
     delete_options: Option<DeleteOptions>,
 }
 
-pub(super) fn is_asked_in_query(method: &Method, action: &Action<'_>, query: Option<&str>) -> bool {
+pub(super) fn is_asked_in_query(
+    method: &Method,
+    action: &RequestInfo<'_>,
+    query: Option<&str>,
+) -> bool {
     matches!(method.as_str(), "POST" | "PUT" | "PATCH" | "DELETE")
         && !PASSED_ON.contains(&action.subresource)
         && query.is_some_and(|query| query.split('&').any(|pair| pair == "dryRun=All"))
 }
 
 impl OptionsBody {
-    pub(super) fn of(method: &Method, action: &Action<'_>) -> Option<Self> {
+    pub(super) fn of(method: &Method, action: &RequestInfo<'_>) -> Option<Self> {
         match (method.as_str(), action.subresource) {
             ("DELETE", "") => Some(Self::DeleteOptions),
             ("POST", "eviction") => Some(Self::Eviction),

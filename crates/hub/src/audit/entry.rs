@@ -9,8 +9,8 @@ use http::{HeaderMap, Request, StatusCode};
 use jiff::Timestamp;
 use percent_encoding::percent_decode_str;
 use towline_api::request::is_watch_at;
-use towline_api::v1::{Actor, Outcome};
-use towline_api::{Action, RequestId, hide_tokens, printable};
+use towline_api::v1::{Actor, AuditOutcome};
+use towline_api::{RequestId, RequestInfo, printable, redact_tokens};
 
 use super::AuditLog;
 use super::batch::EventLine;
@@ -44,7 +44,7 @@ fn header(headers: &HeaderMap, name: &'static str, most: usize) -> Option<String
 
 fn parameter(query: &str, wanted: &str) -> Option<String> {
     let (_, value) = form_urlencoded::parse(query.as_bytes()).find(|(name, _)| name == wanted)?;
-    Some(printable(&hide_tokens(&value), 200))
+    Some(printable(&redact_tokens(&value), 200))
 }
 
 /// Keeps the first word alone, since people often quote a whole command line by mistake.
@@ -66,9 +66,9 @@ impl AuditEntry {
         let query = request.uri().query();
         // The API server decodes it first, so `%73ecrets` must not hide from a search.
         let whole = &*percent_decode_str(whole).decode_utf8_lossy();
-        let action = Action::of(whole);
+        let action = RequestInfo::from_path(whole);
         let headers = request.headers();
-        let mut path = hide_tokens(action.as_ref().map_or(whole, |action| action.path));
+        let mut path = redact_tokens(action.as_ref().map_or(whole, |action| action.path));
         path.truncate(path.floor_char_boundary(PATH_BYTES));
         let is_in_container = action.as_ref().is_some_and(|action| {
             action.resource == "pods" && matches!(action.subresource, "exec" | "attach")
@@ -79,7 +79,7 @@ impl AuditEntry {
             forwarded_for: header(headers, "x-forwarded-for", 200),
             acting_as: header(headers, "impersonate-user", 512),
             cluster: cluster.map(|name| printable(name, 80)),
-            verb: Action::verb(
+            verb: RequestInfo::verb(
                 action.as_ref(),
                 request.method(),
                 is_watch_at(request.method(), whole, query),
@@ -192,7 +192,7 @@ impl AuditEntry {
 
     /// Its response broke off.
     pub(crate) fn cut(&mut self, why: impl ToString) {
-        self.update(|line| line.outcome = Some(Outcome::Failed));
+        self.update(|line| line.outcome = Some(AuditOutcome::Failed));
         self.set_detail(why);
     }
 
@@ -200,7 +200,7 @@ impl AuditEntry {
     pub(crate) fn split(&mut self) -> Self {
         self.answered(StatusCode::SWITCHING_PROTOCOLS);
         let end = Self::of(self.event.clone());
-        self.update(|line| line.outcome = Some(Outcome::Open));
+        self.update(|line| line.outcome = Some(AuditOutcome::Open));
         end
     }
 }

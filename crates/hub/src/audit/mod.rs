@@ -16,7 +16,7 @@ use jiff::Timestamp;
 use parking_lot::Mutex;
 use tokio::sync::Notify;
 use tokio::time::{Instant, sleep, timeout};
-use towline_api::v1::{AuditPage, AuditQuery, Call, Outcome};
+use towline_api::v1::{AuditOutcome, AuditPage, AuditQuery, Call};
 use towline_api::{Period, Status, TokenId};
 use towline_store::{AuditBatch, Store};
 
@@ -148,7 +148,8 @@ impl AuditLog {
         let query = Arc::new(query);
         let mut page = AuditPage { events: Vec::new(), next: query.cursor };
         loop {
-            let (batches, next) = store_call(store.read_audit(span.0..=span.1, page.next, READ_BYTES)).await?;
+            let (batches, next) =
+                store_call(store.read_audit(span.0..=span.1, page.next, READ_BYTES)).await?;
             let query = query.clone();
             // Not on a thread that serves requests.
             let found = tokio::task::spawn_blocking(move || {
@@ -174,7 +175,7 @@ pub(crate) fn offline_token_event(id: TokenId, detail: String) -> Option<AuditBa
     line.verb = "create".into();
     line.path = Call::CreateToken.route().path_with(&[]);
     line.made = Some(id.to_string());
-    line.outcome = Some(Outcome::Ok);
+    line.outcome = Some(AuditOutcome::Ok);
     line.detail = Some(detail);
     let mut batch = Batch::default();
     batch.add(None, &mut line);

@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 
 use jiff::Timestamp;
-use towline_api::v1::{Actor, Outcome};
+use towline_api::v1::{Actor, AuditOutcome};
 use towline_store::AuditBatch;
 
 use super::batch::{Batch, EventLine};
@@ -92,7 +92,7 @@ impl Queue {
             {
                 let whose = if is_unauthorized { " of callers with no access" } else { "" };
                 let mut line = EventLine::new(since, towline_pki::random());
-                line.outcome = Some(Outcome::Lost);
+                line.outcome = Some(AuditOutcome::Lost);
                 line.detail = Some(format!(
                     "{count} events{whose} were lost, since the log could not be written"
                 ));
@@ -111,7 +111,7 @@ impl Queue {
 
     pub(super) fn drop_oldest(&mut self) {
         if let Some(batch) = self.sealed.pop_front() {
-            self.partitions[usize::from(batch.of_strangers)].bytes -= batch.events.len();
+            self.partitions[usize::from(batch.is_unprivileged)].bytes -= batch.events.len();
         }
     }
 }
@@ -173,10 +173,10 @@ mod tests {
                 {
                     match event.detail {
                         Some(loss) => {
-                            lost[usize::from(batch.of_strangers)] +=
+                            lost[usize::from(batch.is_unprivileged)] +=
                                 loss.split(' ').next().unwrap().parse::<u64>().unwrap()
                         }
-                        None => kept[usize::from(batch.of_strangers)] += 1,
+                        None => kept[usize::from(batch.is_unprivileged)] += 1,
                     }
                 }
             }

@@ -118,7 +118,7 @@ impl Caller {
                 let identity = issuer.spec.identity(name, claims).map_err(Status::unauthorized)?;
                 let grants: Vec<_> = policy
                     .grants_of(issuer)
-                    .filter(|grant| grant.spec.admits(&issuer.spec, claims))
+                    .filter(|grant| grant.spec.matches(&issuer.spec, claims))
                     .cloned()
                     .collect();
                 let role =

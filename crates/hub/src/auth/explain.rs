@@ -6,9 +6,9 @@
 use std::collections::BTreeSet;
 
 use jiff::Timestamp;
-use towline_api::v1::{self, Explanation, Question, Verdict};
+use towline_api::v1::{self, ExplainRequest, Explanation, GrantMatch};
 use towline_api::{Claims, Group, IdToken, Status, printable};
-use towline_oidc::Unverified;
+use towline_oidc::UnverifiedToken;
 
 use super::Authenticator;
 use super::caller::Caller;
@@ -35,9 +35,9 @@ fn verdict(
     grant: &Grant,
     claims: &Claims,
     cluster: Option<Option<&Cluster>>,
-) -> Verdict {
+) -> GrantMatch {
     let selects = |cluster: &Cluster| cluster.is_selected_by(grant.spec.clusters.as_ref());
-    Verdict {
+    GrantMatch {
         grant: grant.name.clone(),
         mismatches: grant.spec.mismatches(&issuer.spec, claims),
         clusters: grant.spec.clusters.as_ref().map(ToString::to_string),
@@ -57,14 +57,14 @@ fn evaluate(
 ) -> Explanation {
     let (shown, hidden): (Vec<_>, Vec<_>) = policy
         .grants_of(issuer)
-        .partition(|grant| sees_all || grant.spec.concerns(&issuer.spec, claims));
-    let mut grants: Vec<Verdict> =
+        .partition(|grant| sees_all || grant.spec.is_visible_to(&issuer.spec, claims));
+    let mut grants: Vec<GrantMatch> =
         shown.iter().map(|grant| verdict(issuer, grant, claims, cluster)).collect();
     grants
         .sort_by_key(|verdict| (verdict.selects_cluster == Some(false), verdict.mismatches.len()));
     let elsewhere: BTreeSet<&String> = hidden
         .iter()
-        .flat_map(|grant| grant.spec.anchors(&issuer.spec))
+        .flat_map(|grant| grant.spec.narrowing_claims(&issuer.spec))
         .map(|(claim, _)| claim)
         .collect();
     let identity = issuer.spec.identity(&issuer.name, claims);
@@ -96,7 +96,7 @@ pub(super) fn closest_grant_mismatch(
     };
     let elsewhere: Vec<String> = failing_elsewhere.iter().filter_map(shown).take(3).collect();
     let why = match grants.first() {
-        Some(Verdict { grant, mismatches, selects_cluster, clusters, .. }) => {
+        Some(GrantMatch { grant, mismatches, selects_cluster, clusters, .. }) => {
             match mismatches.first() {
                 Some(mismatch) if *selects_cluster != Some(false) => {
                     format!("in grant \"{grant}\", {mismatch}")
@@ -107,7 +107,7 @@ pub(super) fn closest_grant_mismatch(
                 ),
             }
         }
-        None if failing_elsewhere.iter().any(|claim| claims.withholds(claim)) => {
+        None if failing_elsewhere.iter().any(|claim| claims.is_withheld(claim)) => {
             "the provider has left the groups out of the token, as Entra does for someone in over 200 groups".to_owned()
         }
         None if elsewhere.is_empty() => {
@@ -170,7 +170,7 @@ async fn of_token(
     let problem = checked
         .and_then(|caller| caller.permissions(&policy).and(caller.check_expiry(Timestamp::now())))
         .err();
-    let claims = Unverified::read(token).map(|token| token.claims).unwrap_or_default();
+    let claims = UnverifiedToken::read(token).map(|token| token.claims).unwrap_or_default();
     let judged = match policy.issuer_of(&claims) {
         Ok(issuer) => evaluate(&policy, &issuer, &claims, cluster, true),
         Err(_) => Explanation { claims, ..Explanation::default() },
@@ -187,7 +187,7 @@ pub(crate) async fn explain(
     fleet: &Fleet,
     caller: &Caller,
     permissions: &Permissions,
-    question: Question,
+    question: ExplainRequest,
 ) -> Result<Explanation, Status> {
     let policy = auth.policy();
     let sees_all = permissions.role.is_some();

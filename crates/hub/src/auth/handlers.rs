@@ -7,8 +7,8 @@ use async_trait::async_trait;
 use futures_util::future::join_all;
 use serde_json::Value;
 use towline_api::Status;
-use towline_api::objects::{Flaw, Grant, Issuer, IssuerStatus, Kind, Object};
-use towline_oidc::{Health, Keys};
+use towline_api::objects::{Grant, Issuer, IssuerStatus, Kind, Object, ValidationError};
+use towline_oidc::{KeyCache, KeyCacheStatus};
 
 use super::Authenticator;
 use crate::registry::{Admission, AdmissionError, KindHandler};
@@ -26,8 +26,11 @@ impl KindHandler for IssuerHandler {
 
     async fn admit(&self, object: &mut Object) -> Result<Admission, AdmissionError> {
         if let Some(issuer) = object.spec_as::<Issuer>() {
-            Keys::new(&issuer.url, &issuer.ca).map_err(|problem| {
-                Flaw::at(&["spec", "ca"], format!("{problem}; put the PEM text itself here"))
+            KeyCache::new(&issuer.url, &issuer.ca).map_err(|problem| {
+                ValidationError::at(
+                    &["spec", "ca"],
+                    format!("{problem}; put the PEM text itself here"),
+                )
             })?;
         }
         Ok(Admission::default())
@@ -37,17 +40,17 @@ impl KindHandler for IssuerHandler {
         let policy = self.0.policy();
         let issuers: Vec<_> =
             applied.iter().filter_map(|object| policy.issuer(object.name())).collect();
-        let fetches = join_all(issuers.iter().map(|issuer| issuer.keys.mend()));
+        let fetches = join_all(issuers.iter().map(|issuer| issuer.keys.refresh_if_unhealthy()));
         let _ = tokio::time::timeout(KEYS_WAIT, fetches).await;
-        let keyless = issuers.iter().filter_map(|issuer| match issuer.keys.health() {
-            Health { problem: Some(problem), .. } => {
+        let keyless = issuers.iter().filter_map(|issuer| match issuer.keys.status() {
+            KeyCacheStatus { problem: Some(problem), .. } => {
                 Some(format!("issuer \"{}\": {problem}", issuer.name))
             }
-            Health { keys: 0, .. } => Some(format!(
+            KeyCacheStatus { keys: 0, .. } => Some(format!(
                 "issuer \"{}\": no key for signatures has come from {}",
                 issuer.name, issuer.spec.url
             )),
-            Health { .. } => None,
+            KeyCacheStatus { .. } => None,
         });
         keyless.collect()
     }
@@ -56,7 +59,7 @@ impl KindHandler for IssuerHandler {
         let policy = self.0.policy();
         let shown = objects.iter().map(|object| match policy.issuer(object.name()) {
             Some(issuer) => {
-                let Health { keys, problem } = issuer.keys.health();
+                let KeyCacheStatus { keys, problem } = issuer.keys.status();
                 let problem = problem.as_ref().map(ToString::to_string);
                 object.to_json_with_status::<Issuer>(&IssuerStatus { keys, problem })
             }
@@ -81,6 +84,6 @@ impl KindHandler for GrantHandler {
             .filter(|one| *one.name() == grant.issuer)
             .find_map(Object::spec_as::<Issuer>);
         let issuer = applied_issuer.or_else(|| Some(&policy.issuer(&grant.issuer)?.spec));
-        issuer.map(|issuer| grant.doubts(issuer)).unwrap_or_default()
+        issuer.map(|issuer| grant.warnings(issuer)).unwrap_or_default()
     }
 }

@@ -17,7 +17,7 @@ use jiff::Timestamp;
 use parking_lot::RwLock;
 use towline_api::v1::{NewToken, Token};
 use towline_api::{Digest, Group, HubToken, IdToken, Status, TokenId, User};
-use towline_oidc::{Key, KeyError, Unverified};
+use towline_oidc::{KeyError, UnverifiedToken, VerificationKey};
 use towline_pki::matches_digest;
 use towline_store::TokenRecord;
 
@@ -57,7 +57,7 @@ struct State {
     policy: Arc<Policy>,
     tokens: HashMap<TokenId, Arc<Caller>>,
     /// Those whose signatures have been checked, each for as long as its key is published.
-    id_tokens: HashMap<Digest, (Arc<Caller>, Weak<Key>)>,
+    id_tokens: HashMap<Digest, (Arc<Caller>, Weak<VerificationKey>)>,
 }
 
 impl State {
@@ -104,7 +104,7 @@ impl Authenticator {
         digest: impl FnOnce(&[u8]) -> Digest,
         entry: &mut AuditEntry,
     ) -> Result<(Arc<Caller>, Arc<Permissions>), Status> {
-        let caller = match IdToken::is_meant(credential) {
+        let caller = match IdToken::looks_like_one(credential) {
             true => self.identify(credential, digest(credential.as_bytes())).await?,
             false => self.holder_of(&credential.parse().map_err(Status::unauthorized)?)?,
         };
@@ -156,7 +156,7 @@ impl Authenticator {
 
     /// The holder of an ID token, which may have expired.
     async fn identify(&self, token: &str, token_digest: Digest) -> Result<Arc<Caller>, Status> {
-        let checked = |(caller, key): &(Arc<Caller>, Weak<Key>)| {
+        let checked = |(caller, key): &(Arc<Caller>, Weak<VerificationKey>)| {
             (key.strong_count() > 0).then(|| caller.clone())
         };
         let known = self.state.read().id_tokens.get(&token_digest).and_then(checked);
@@ -168,9 +168,9 @@ impl Authenticator {
 
     async fn check(&self, token: &str, token_digest: Digest) -> Result<Arc<Caller>, Status> {
         let token: IdToken = token.parse().map_err(Status::unauthorized)?;
-        let token = Unverified::read(&token).map_err(Status::unauthorized)?;
+        let token = UnverifiedToken::read(&token).map_err(Status::unauthorized)?;
         let issuer = self.policy().issuer_of(&token.claims)?;
-        let key = issuer.keys.check(&token).await.map_err(|error| match error {
+        let key = issuer.keys.verify(&token).await.map_err(|error| match error {
             KeyError::Refused(_) => Status::unauthorized(error),
             KeyError::Unavailable(_) => Status::unavailable(error),
         })?;

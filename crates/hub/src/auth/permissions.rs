@@ -5,8 +5,8 @@ use std::sync::Arc;
 
 use http::HeaderValue;
 use tokio_util::sync::CancellationToken;
-use towline_api::objects::Allowance;
-use towline_api::v1::{Actor, Need, Reach, Role};
+use towline_api::objects::PlaneQuota;
+use towline_api::v1::{Actor, Need, ReachableCluster, Role};
 use towline_api::{ClusterId, Group, Identity, ObjectName, Status, User};
 
 use super::policy::Grant;
@@ -69,12 +69,12 @@ impl Permissions {
     }
 
     /// Each with its grant's name.
-    pub(crate) fn allowances(&self) -> Vec<(&ObjectName, &Allowance)> {
+    pub(crate) fn allowances(&self) -> Vec<(&ObjectName, &PlaneQuota)> {
         let grants = self.grants.iter().flatten().filter(|_| self.may_manage);
         grants.filter_map(|grant| Some((&grant.name, grant.spec.planes.as_deref()?))).collect()
     }
 
-    pub(crate) fn reach(&self, cluster: &Cluster) -> Option<Reach> {
+    pub(crate) fn reach(&self, cluster: &Cluster) -> Option<ReachableCluster> {
         let giving: Vec<_> = self
             .grants
             .iter()
@@ -97,7 +97,7 @@ impl Permissions {
                 groups.push(group);
             }
         }
-        Some(Reach {
+        Some(ReachableCluster {
             name: cluster.record.name.clone(),
             groups,
             namespace: giving.iter().find_map(|grant| grant.spec.namespace.clone()),
@@ -117,7 +117,7 @@ pub(crate) struct ClusterAccess {
     /// Encoded once, for every request.
     pub(crate) identity: HeaderValue,
     pub(crate) permissions: Arc<Permissions>,
-    pub(crate) reach: Reach,
+    pub(crate) reach: ReachableCluster,
     /// Cancelled when the credential is revoked, or a grant no longer gives what it gave.
     pub(crate) ended: CancellationToken,
     pub(super) cluster: Arc<Cluster>,
@@ -126,7 +126,7 @@ pub(crate) struct ClusterAccess {
 impl ClusterAccess {
     /// The cluster's own refusal names neither the cluster nor the groups.
     pub(crate) fn forbidden_warning(&self) -> Option<String> {
-        let Reach { name, groups, grants, .. } = &self.reach;
+        let ReachableCluster { name, groups, grants, .. } = &self.reach;
         let groups = groups.iter().map(|group| group.as_str()).collect::<Vec<_>>().join(", ");
         let grants = grants.iter().map(ObjectName::as_str).collect::<Vec<_>>().join(", ");
         let user = &self.permissions.identity.user;

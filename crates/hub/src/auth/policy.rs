@@ -5,14 +5,14 @@ use std::sync::Arc;
 
 use towline_api::v1::PublicIssuer;
 use towline_api::{Claims, ObjectName, Status, objects, printable};
-use towline_oidc::Keys;
+use towline_oidc::KeyCache;
 
 use crate::registry::ObjectSet;
 
 pub(crate) struct Issuer {
     pub(crate) name: ObjectName,
     pub(crate) spec: objects::Issuer,
-    pub(crate) keys: Arc<Keys>,
+    pub(crate) keys: Arc<KeyCache>,
 }
 
 pub(crate) struct Grant {
@@ -41,7 +41,7 @@ impl Policy {
             .map(|(name, spec)| Arc::new(Grant { name: name.clone(), spec: spec.clone() }));
         let mut owned_clusters: HashMap<_, Vec<_>> = HashMap::new();
         for object in objects.iter() {
-            if let Some(grant) = object.maker() {
+            if let Some(grant) = object.creating_grant() {
                 owned_clusters.entry(grant.to_owned()).or_default().push(object.name().clone());
             }
         }
@@ -57,7 +57,7 @@ impl Policy {
         let unchanged =
             self.issuers.get(name).filter(|old| old.spec.url == spec.url && old.spec.ca == spec.ca);
         let keys = unchanged
-            .map_or_else(|| Keys::new(&spec.url, &spec.ca), |old| Ok(old.keys.clone()))
+            .map_or_else(|| KeyCache::new(&spec.url, &spec.ca), |old| Ok(old.keys.clone()))
             .inspect_err(|problem| {
                 tracing::error!("issuer/{name} is left out, because of its ca: {problem}")
             })

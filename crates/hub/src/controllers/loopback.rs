@@ -5,7 +5,7 @@ use std::sync::Arc;
 use towline_api::{
     ClusterName, Credential, HUB_SERVER_NAME, HubUrl, Kubeconfig, KubeconfigCluster, KubeconfigUser,
 };
-use towline_kube::Source;
+use towline_kube::ConfigSource;
 
 use crate::auth::{Authenticator, SystemUser};
 use crate::certificates::Certificates;
@@ -22,7 +22,7 @@ impl Loopback {
         &self,
         cluster: &ClusterName,
         user: SystemUser,
-    ) -> Result<Source, towline_kube::Error> {
+    ) -> Result<ConfigSource, towline_kube::Error> {
         let mut server = KubeconfigCluster::through_hub(
             &self.address,
             cluster,
@@ -32,6 +32,6 @@ impl Loopback {
         let token = KubeconfigUser::token(cluster, &Credential::Hub(self.auth.system_token(user)));
         let mut config = Kubeconfig::default();
         config.add(cluster.as_str(), None, server, token);
-        Source::made(&config)
+        ConfigSource::in_memory(&config)
     }
 }

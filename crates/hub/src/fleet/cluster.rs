@@ -10,7 +10,7 @@ use tokio::time::{Instant, timeout_at};
 use towline_api::objects::Selector;
 use towline_api::{ClusterId, ClusterName, Labels, LinkId, Period, Status, Version, printable, v1};
 use towline_store::{ClusterRecord, Lease};
-use towline_tunnel::{Budget, Hold};
+use towline_tunnel::{MemoryBudget, Reservation};
 
 use super::connection::{STREAMS, too_many_open};
 use super::link::{BufferBudget, Link};
@@ -28,7 +28,7 @@ impl LinkRoute {
     pub(crate) fn link(&self) -> LinkId {
         match self {
             Self::Local(link) => link.claim.link,
-            Self::Remote(lease) => lease.claim.link,
+            Self::Remote(lease) => lease.link.link,
         }
     }
 }
@@ -56,7 +56,7 @@ pub(crate) struct Cluster {
     /// How it stands as a plane, if it is one.
     pub(crate) plane: Mutex<Option<&'static str>>,
     pub(crate) changed: Notify,
-    budget: OnceLock<Arc<Budget>>,
+    budget: OnceLock<Arc<MemoryBudget>>,
 }
 
 #[derive(Default)]
@@ -84,10 +84,10 @@ impl State {
     fn best(&self) -> Option<LinkRoute> {
         let serving = self.links.iter().filter(|link| link.is_serving());
         let local = serving.max_by_key(|link| (link.claim.enrolled, !link.is_cut()));
-        let remote = self.leases.iter().max_by_key(|lease| lease.claim.enrolled);
+        let remote = self.leases.iter().max_by_key(|lease| lease.link.enrolled);
         match (local, remote) {
             (Some(link), Some(lease))
-                if (link.claim.enrolled, !link.is_cut()) > (lease.claim.enrolled, false) =>
+                if (link.claim.enrolled, !link.is_cut()) > (lease.link.enrolled, false) =>
             {
                 Some(LinkRoute::Local(link.clone()))
             }
@@ -124,8 +124,8 @@ impl Cluster {
     }
 
     /// Returns a hold on the cluster's part of `budget`, so that no cluster can take all the hub's memory.
-    pub(crate) fn hold(&self, budget: &BufferBudget) -> Hold {
-        Hold::new(self.budget.get_or_init(|| budget.for_link()).clone())
+    pub(crate) fn hold(&self, budget: &BufferBudget) -> Reservation {
+        Reservation::new(self.budget.get_or_init(|| budget.for_link()).clone())
     }
 
     /// Returns the 429 for a link that carries all the streams that it can.
@@ -185,7 +185,7 @@ impl Cluster {
         let state = self.state.lock();
         let name = &self.record.name;
         let since = state.since.unwrap_or(self.record.created);
-        let age = Period::roughly(since, Timestamp::now());
+        let age = Period::rounded_between(since, Timestamp::now());
         let error = state
             .last_error
             .as_ref()
@@ -227,7 +227,7 @@ impl Cluster {
         if let Some(route) = best {
             state.version = Some(match &route {
                 LinkRoute::Local(link) => link.claim.version.clone(),
-                LinkRoute::Remote(lease) => lease.claim.version.clone(),
+                LinkRoute::Remote(lease) => lease.link.version.clone(),
             });
             state
                 .links

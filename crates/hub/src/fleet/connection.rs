@@ -11,7 +11,9 @@ use tokio_util::sync::CancellationToken;
 use towline_api::Status;
 use towline_api::link::{STREAM_HEADER, StreamType};
 use towline_api::request::Upgrade;
-use towline_tunnel::{Inbox, MAX_STREAMS, Opener, Outbox, PendingResponse, StreamError};
+use towline_tunnel::{
+    MAX_STREAMS, Opener, PendingResponse, StreamError, StreamReceiver, StreamSender,
+};
 
 use crate::in_flight::{InFlight, InFlightGuard};
 
@@ -140,7 +142,7 @@ impl StreamPermit {
         &self,
         head: Request<()>,
         payload: Payload,
-    ) -> Result<(PendingResponse, Option<Outbox>), StreamError> {
+    ) -> Result<(PendingResponse, Option<StreamSender>), StreamError> {
         let opener = &self.connection.opener;
         match payload {
             Payload::Upgrade(protocol) => opener
@@ -160,7 +162,7 @@ impl StreamPermit {
         &self,
         pending: PendingResponse,
         retry_class: RetryClass,
-    ) -> Result<Response<Inbox>, StreamError> {
+    ) -> Result<Response<StreamReceiver>, StreamError> {
         let left = async {
             if retry_class != RetryClass::Write {
                 self.leaving().await;

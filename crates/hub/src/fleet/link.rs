@@ -6,8 +6,8 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use parking_lot::Mutex;
 use tokio_util::sync::CancellationToken;
 use towline_api::{AgentId, Digest, InstanceId};
-use towline_store::{Claim, Revision};
-use towline_tunnel::{Budget, Opener, Resumer};
+use towline_store::{LinkRecord, Revision};
+use towline_tunnel::{MemoryBudget, Opener, Resumer};
 
 use super::connection::MuxConnection;
 
@@ -21,7 +21,7 @@ pub(crate) struct AgentProcess {
 }
 
 pub(crate) struct Link {
-    pub(crate) claim: Claim,
+    pub(crate) claim: LinkRecord,
     pub(crate) process: AgentProcess,
     /// Of the CA that gave its agent's certificate.
     pub(crate) authority: Digest,
@@ -40,7 +40,7 @@ pub(crate) struct Link {
 
 impl Link {
     pub(crate) fn new(
-        claim: Claim,
+        claim: LinkRecord,
         process: AgentProcess,
         authority: Digest,
         opener: Opener,
@@ -68,7 +68,7 @@ impl Link {
     }
 
     pub(crate) fn is_cut(&self) -> bool {
-        self.resumer.is_cut()
+        self.resumer.is_disconnected()
     }
 
     pub(crate) fn is_stalled(&self) -> bool {
@@ -83,12 +83,12 @@ impl Link {
 /// Limits the bytes that stalled readers may leave unread, on each link and on all together.
 #[derive(Clone)]
 pub(crate) struct BufferBudget {
-    pub(crate) total: Arc<Budget>,
+    pub(crate) total: Arc<MemoryBudget>,
     pub(crate) bytes_per_link: usize,
 }
 
 impl BufferBudget {
-    pub(crate) fn for_link(&self) -> Arc<Budget> {
-        self.total.share(self.bytes_per_link)
+    pub(crate) fn for_link(&self) -> Arc<MemoryBudget> {
+        self.total.child(self.bytes_per_link)
     }
 }

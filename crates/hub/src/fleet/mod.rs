@@ -38,7 +38,7 @@ fn too_many_labels() -> Status {
 pub(crate) async fn relabel(
     store: &Store,
     cluster: &Cluster,
-    v1::Relabel { set, remove }: v1::Relabel,
+    v1::RelabelRequest { set, remove }: v1::RelabelRequest,
 ) -> Result<(), Status> {
     let mut refusal = no_such_cluster(cluster.record.name.as_str());
     let decide = |mut labels: Labels| {
@@ -70,7 +70,7 @@ impl Fleet {
     ) -> bool {
         let mut held: HashMap<ClusterId, Vec<Arc<Lease>>> = HashMap::new();
         for lease in leases {
-            held.entry(lease.claim.cluster).or_default().push(Arc::new(lease));
+            held.entry(lease.link.cluster).or_default().push(Arc::new(lease));
         }
         let present: HashSet<ClusterId> = records.iter().map(|record| record.id).collect();
         let is_start = touched.is_none();

@@ -79,7 +79,7 @@ pub(crate) async fn collect_stats(cluster: &Cluster, link: &Link) -> Infallible 
         let mut clock = tokio::time::interval_at(first, interval);
         loop {
             clock.tick().await;
-            let carried = link.resumer.carried();
+            let carried = link.resumer.bytes_transferred();
             cluster.stats.lock().add(Timestamp::now(), carried.saturating_sub(counted));
             counted = carried;
         }

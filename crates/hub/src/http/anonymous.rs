@@ -9,7 +9,7 @@ use http::header::{self, HeaderValue};
 use http::{Response, StatusCode};
 use jiff::Timestamp;
 use tokio::sync::OnceCell;
-use towline_api::link::path_test::{Beat, PathTest};
+use towline_api::link::path_test::{PathTest, PathTestLine};
 use towline_api::{Digest, Status, Version};
 use towline_tunnel::StreamError;
 
@@ -55,7 +55,8 @@ pub(crate) fn path_test(
         }
         let keepalive = hub.relay.options.keepalive;
         let ca = hub.certificates.authority().certificate().digest();
-        let beat = Beat { time: Timestamp::now(), version: Version::current(), keepalive, ca };
+        let beat =
+            PathTestLine { time: Timestamp::now(), version: Version::current(), keepalive, ca };
         Some((Ok(format!("{}\n", serde_json::json!(beat)).into()), (hub, counted, sent + 1)))
     });
     // As a watch has them, so that a proxy treats it as one.

@@ -28,7 +28,7 @@ pub(crate) async fn accept(
     mut request: Request<Incoming>,
 ) -> Result<Response<()>, Status> {
     let headers = request.headers();
-    let response = websocket::acceptance(headers, PROTOCOL)
+    let response = websocket::accept_response(headers, PROTOCOL)
         .filter(|_| Upgrade::from_headers(headers) == Some(Upgrade::WebSocket));
     let response = response.ok_or_else(|| {
         Status::bad_request("this is not a WebSocket request; a proxy on the way must pass the Upgrade and Connection headers, over HTTP/1.1")

@@ -4,7 +4,7 @@ use bytes::Bytes;
 use http::Response;
 use towline_api::Status;
 use towline_api::v1::Route;
-use towline_runtime::Probed;
+use towline_runtime::HealthSource;
 
 use crate::hub::Hub;
 use crate::metrics::{Portion, Readings, exposition};
@@ -39,7 +39,7 @@ pub(super) fn scrape(hub: &Hub) -> Response<Bytes> {
         connected_clusters: Portion::of(awake, |cluster| cluster.is_connected()),
         whole_links: Portion::of(hub.links.table.agents(), |link| !link.is_cut()),
         failing_issuers: Portion::of(hub.auth.policy().issuers(), |issuer| {
-            issuer.keys.health().problem.is_some()
+            issuer.keys.status().problem.is_some()
         }),
         buffered_bytes: hub.relay.budget.total.used(),
         is_database_up: hub.mirror.outage().is_none(),
@@ -49,8 +49,8 @@ pub(super) fn scrape(hub: &Hub) -> Response<Bytes> {
     exposition(&hub.metrics, readings)
 }
 
-impl Probed for Hub {
-    fn hindrance(&self) -> Option<String> {
+impl HealthSource for Hub {
+    fn unready_reason(&self) -> Option<String> {
         check_ready(self).err().map(|cause| cause.to_string())
     }
 

@@ -8,7 +8,7 @@ use http::{HeaderMap, Request, Response, StatusCode};
 use hyper::body::Incoming;
 use towline_api::link::{CONNECT_PATH, REQUEST_ID_HEADER};
 use towline_api::v1::{Need, PREFIX, Role};
-use towline_api::{RequestId, Status, printable, link::path_test};
+use towline_api::{RequestId, Status, link::path_test, printable};
 
 use super::api::{authorise, serve_api};
 use super::monitor::{readiness, scrape};
@@ -51,7 +51,9 @@ async fn route_to_hub(
         path if path.starts_with(PREFIX) => {
             serve_api(hub, request, entry).await.map(|response| response.map(whole))
         }
-        path_test::PATH => anonymous::path_test(hub, peer, request.uri().query().unwrap_or_default()),
+        path_test::PATH => {
+            anonymous::path_test(hub, peer, request.uri().query().unwrap_or_default())
+        }
         path => match path.strip_prefix(anonymous::DOWNLOADS) {
             Some(name) => anonymous::download(hub, peer, name).await,
             None => page::serve(hub, request, entry).await.map(|response| response.map(whole)),

@@ -11,7 +11,7 @@ use std::sync::atomic::AtomicBool;
 use http::HeaderValue;
 use parking_lot::Mutex;
 use tokio::sync::Semaphore;
-use towline_pki::LastDigest;
+use towline_pki::DigestCache;
 
 pub(crate) use self::accept::{accept_each, reachable};
 pub(crate) use self::bearer::{Bearer, split_path};
@@ -26,7 +26,7 @@ pub(crate) struct Peer {
     /// Its address, for `X-Forwarded-For`.
     pub(crate) ip: HeaderValue,
     pub(crate) streams: InFlight,
-    pub(crate) id_token: Mutex<LastDigest>,
+    pub(crate) id_token: Mutex<DigestCache>,
     pub(crate) pending: Arc<PendingConnection>,
     /// Whether a request has come since the last check for idleness.
     pub(crate) has_requested: AtomicBool,

@@ -4,14 +4,16 @@ use std::sync::Arc;
 
 use http::StatusCode;
 use jiff::Timestamp;
-use towline_api::link::{Hello, LinkAddress, Refusal, Remedy, Reply, Resumption};
+use towline_api::link::{Hello, HelloReply, LinkAddress, Rejection, RequiredAction, Resumption};
 use towline_api::v1::IssuedJoinToken;
 use towline_api::{
     AgentPrincipal, ClusterId, ClusterIdentity, Generation, JoinToken, NodeName, Period, Principal,
     ReplicaId, Status,
 };
-use towline_pki::{Certificate, Profile, PublicKey, Usage, digest, random};
-use towline_store::{Admission, Claim, Enrolment, JoinRecord, JoinRefusal, Store};
+use towline_pki::{Certificate, CertificateProfile, PublicKey, Usage, digest, random};
+use towline_store::{
+    CertificateStatus, Enrolment, JoinRejection, JoinTokenRecord, LinkRecord, Store,
+};
 
 use super::handshake::LinkOffer;
 use crate::certificates::Certificates;
@@ -49,7 +51,7 @@ impl Enroller {
         node: Option<NodeName>,
     ) -> Result<IssuedJoinToken, Status> {
         check_join_ttl(ttl)?;
-        if store_call(self.store.open_join_tokens(cluster, now_millis())).await?
+        if store_call(self.store.count_unused_join_tokens(cluster, now_millis())).await?
             >= limits::OPEN_JOIN_TOKENS
         {
             let message = format!(
@@ -61,7 +63,7 @@ impl Enroller {
         let pin = self.certificates.authority().certificate().digest();
         let token =
             JoinToken { id: random(), secret: random(), pin, hub: self.certificates.url().clone() };
-        let record = JoinRecord {
+        let record = JoinTokenRecord {
             id: token.id,
             cluster,
             digest: digest(token.secret.expose()),
@@ -77,7 +79,7 @@ impl Enroller {
         &self,
         shown: Option<&Certificate>,
         hello: Hello,
-    ) -> Result<(Reply, Option<LinkOffer>), Refusal> {
+    ) -> Result<(HelloReply, Option<LinkOffer>), Rejection> {
         match hello {
             Hello::Enrol { token, csr, identities } => {
                 Ok((self.enrol(&token, &public_key(&csr)?, &identities).await?, None))
@@ -87,7 +89,7 @@ impl Enroller {
                 let next = AgentPrincipal { generation: agent.generation.next(), ..agent };
                 Ok((self.certify(&cluster, next, node.is_some(), &public_key(&csr)?)?, None))
             }
-            Hello::Link { instance, version, sole, worker, identities, .. } => {
+            Hello::Link { instance, version, is_exclusive: sole, worker, identities, .. } => {
                 let KnownAgent { cluster, agent, enrolled, node } = self.admit(shown).await?;
                 if worker != node.is_some() {
                     return Err(needs_enrolment(
@@ -95,8 +97,8 @@ impl Enroller {
                     ));
                 }
                 let renew = |why: &str| {
-                    Err(Refusal {
-                        remedy: Remedy::Renew,
+                    Err(Rejection {
+                        action: RequiredAction::Renew,
                         message: format!("the agent's certificate {why}"),
                     })
                 };
@@ -110,7 +112,7 @@ impl Enroller {
                 {
                     return renew("was from an earlier CA");
                 }
-                if !store_call(self.store.tie(agent.cluster, &identities))
+                if !store_call(self.store.bind_identity(agent.cluster, &identities))
                     .await
                     .map_err(retry_later)?
                 {
@@ -121,12 +123,13 @@ impl Enroller {
                         .await
                         .map_err(retry_later)?;
                 }
-                let claim = Claim { link: random(), cluster: agent.cluster, version, enrolled };
+                let claim =
+                    LinkRecord { link: random(), cluster: agent.cluster, version, enrolled };
                 let address = LinkAddress { replica: self.replica, link: claim.link };
                 let resumption = Resumption { address, timeout: self.resume_timeout };
                 let process = AgentProcess { agent: agent.agent, instance, is_sole: sole };
                 Ok((
-                    Reply::Linked { url: self.certificates.url().clone(), resumption },
+                    HelloReply::Linked { url: self.certificates.url().clone(), resumption },
                     Some(LinkOffer { cluster, claim, process, authority, node }),
                 ))
             }
@@ -134,7 +137,7 @@ impl Enroller {
     }
 
     /// An agent stops for good when told that its cluster is gone, so the store has the last word.
-    async fn find(&self, id: ClusterId) -> Result<Arc<Cluster>, Refusal> {
+    async fn find(&self, id: ClusterId) -> Result<Arc<Cluster>, Rejection> {
         if self.fleet.by_id(id).is_none() || self.mirror.outage().is_some() {
             self.mirror.sync().await.map_err(retry_later)?;
         }
@@ -146,7 +149,7 @@ impl Enroller {
         token: &JoinToken,
         key: &PublicKey,
         identities: &[ClusterIdentity],
-    ) -> Result<Reply, Refusal> {
+    ) -> Result<HelloReply, Rejection> {
         let attempt = Enrolment {
             token: token.id,
             digest: digest(token.secret.expose()),
@@ -169,15 +172,15 @@ impl Enroller {
                     key,
                 )
             }
-            Err(JoinRefusal::Used(id)) => {
+            Err(JoinRejection::Used(id)) => {
                 Err(needs_token(&*self.find(id).await?, "the join token was already used"))
             }
-            Err(JoinRefusal::Expired(id, at)) => Err(needs_token(
+            Err(JoinRejection::Expired(id, at)) => Err(needs_token(
                 &*self.find(id).await?,
                 &format!("the join token expired at {at:.0}"),
             )),
-            Err(JoinRefusal::OtherCluster(id)) => Err(other_cluster(&*self.find(id).await?)),
-            Err(JoinRefusal::Unknown) => Err(needs_enrolment(
+            Err(JoinRejection::OtherCluster(id)) => Err(other_cluster(&*self.find(id).await?)),
+            Err(JoinRejection::Unknown) => Err(needs_enrolment(
                 "the join token is unknown, so it is wrong or long expired, or its cluster was removed; \
              get a new one with: towline cluster token NAME",
             )),
@@ -185,7 +188,7 @@ impl Enroller {
     }
 
     /// Checks the role, the cluster and the generation of a certificate.
-    async fn admit(&self, shown: Option<&Certificate>) -> Result<KnownAgent, Refusal> {
+    async fn admit(&self, shown: Option<&Certificate>) -> Result<KnownAgent, Rejection> {
         let (agent, node) = match shown.and_then(Certificate::principal) {
             Some(Principal::Agent(agent)) => (agent, None),
             Some(Principal::Worker(agent)) => {
@@ -196,17 +199,21 @@ impl Enroller {
             _ => return Err(needs_enrolment("no agent's certificate was shown")),
         };
         let cluster = self.find(agent.cluster).await?;
-        match store_call(self.store.admit(agent)).await.map_err(retry_later)? {
-            Admission::Current { enrolled } => Ok(KnownAgent { cluster, agent, enrolled, node }),
-            Admission::Superseded => Err(needs_token(
+        match store_call(self.store.check_certificate(agent)).await.map_err(retry_later)? {
+            CertificateStatus::Current { enrolled } => {
+                Ok(KnownAgent { cluster, agent, enrolled, node })
+            }
+            CertificateStatus::Superseded => Err(needs_token(
                 &cluster,
                 "another copy of this agent has since renewed its certificate",
             )),
-            Admission::Revoked if cluster.is_rebuilt() => Err(needs_token(
+            CertificateStatus::Revoked if cluster.is_rebuilt() => Err(needs_token(
                 &cluster,
                 "the cluster was declared rebuilt, which revoked this agent",
             )),
-            Admission::Revoked => Err(needs_token(&cluster, "the hub has no record of this agent")),
+            CertificateStatus::Revoked => {
+                Err(needs_token(&cluster, "the hub has no record of this agent"))
+            }
         }
     }
 
@@ -216,14 +223,14 @@ impl Enroller {
         agent: AgentPrincipal,
         is_worker: bool,
         key: &PublicKey,
-    ) -> Result<Reply, Refusal> {
+    ) -> Result<HelloReply, Rejection> {
         let authority = self.certificates.authority();
         let ttl = self.agent_certificate_ttl;
-        let base = Profile::new(cluster.record.name.as_str(), Usage::Client, ttl);
+        let base = CertificateProfile::new(cluster.record.name.as_str(), Usage::Client, ttl);
         let certificate = authority
             .issue(
                 key,
-                &Profile {
+                &CertificateProfile {
                     principal: Some(if is_worker {
                         Principal::Worker(agent)
                     } else {
@@ -236,7 +243,7 @@ impl Enroller {
         // From a half to two thirds of its life, so that agents enrolled together renew apart.
         let share =
             0.5 + f64::from(u16::from_be_bytes(random::<2, _>())) / f64::from(u16::MAX) / 6.0;
-        Ok(Reply::Issued {
+        Ok(HelloReply::Issued {
             cluster: cluster.record.name.clone(),
             certificate: certificate.to_pem(),
             ca: authority.certificate().to_pem(),
@@ -258,16 +265,16 @@ pub(crate) fn check_join_ttl(ttl: Period) -> Result<(), Status> {
     )))
 }
 
-fn needs_enrolment(message: &str) -> Refusal {
-    Refusal { remedy: Remedy::Enrol, message: message.to_owned() }
+fn needs_enrolment(message: &str) -> Rejection {
+    Rejection { action: RequiredAction::Enrol, message: message.to_owned() }
 }
 
-fn retry_later(status: Status) -> Refusal {
-    Refusal { remedy: Remedy::Retry, message: status.message }
+fn retry_later(status: Status) -> Rejection {
+    Rejection { action: RequiredAction::Retry, message: status.message }
 }
 
 /// A refusal that a new join token mends, noted where the cluster's callers will see it.
-fn needs_token(cluster: &Cluster, why: &str) -> Refusal {
+fn needs_token(cluster: &Cluster, why: &str) -> Rejection {
     cluster.note_refusal(why);
     needs_enrolment(&format!(
         "{why}; get a new join token with: towline cluster token {}",
@@ -275,7 +282,7 @@ fn needs_token(cluster: &Cluster, why: &str) -> Refusal {
     ))
 }
 
-fn other_cluster(cluster: &Cluster) -> Refusal {
+fn other_cluster(cluster: &Cluster) -> Rejection {
     let name = &cluster.record.name;
     cluster.note_refusal("an agent was refused, since it serves another Kubernetes cluster");
     needs_enrolment(&format!(
@@ -285,13 +292,13 @@ fn other_cluster(cluster: &Cluster) -> Refusal {
     ))
 }
 
-fn removed() -> Refusal {
+fn removed() -> Rejection {
     needs_enrolment(
         "this agent's cluster was removed from the hub; to add it again, run: towline cluster add NAME",
     )
 }
 
-fn public_key(csr: &str) -> Result<PublicKey, Refusal> {
+fn public_key(csr: &str) -> Result<PublicKey, Rejection> {
     PublicKey::from_request(csr)
         .map_err(|_| needs_enrolment("the agent's certificate request is not correctly signed"))
 }

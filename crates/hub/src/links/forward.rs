@@ -12,7 +12,7 @@ use tokio_util::task::AbortOnDropHandle;
 use towline_api::link::{Delivery, OUTAGE_HEADER, StreamType};
 use towline_api::{Period, RequestId, Status, printable};
 use towline_runtime::Backoff;
-use towline_tunnel::{Inbox, Outbox, StreamError};
+use towline_tunnel::{StreamError, StreamReceiver, StreamSender};
 
 use super::failure::{AttemptError, RelayError};
 use super::upload::Upload;
@@ -59,7 +59,7 @@ pub(crate) struct ClusterRequest {
 pub(crate) struct StreamHandle {
     pub(crate) permit: StreamPermit,
     /// Of an upgrade.
-    pub(crate) outbox: Option<Outbox>,
+    pub(crate) outbox: Option<StreamSender>,
     _upload: Option<AbortOnDropHandle<Result<(), StreamError>>>,
 }
 
@@ -85,7 +85,7 @@ impl ClusterRequest {
         request_body: RequestBody,
         retry_class: RetryClass,
         revoked: &CancellationToken,
-    ) -> Result<(Response<Inbox>, StreamHandle), RelayError> {
+    ) -> Result<(Response<StreamReceiver>, StreamHandle), RelayError> {
         let max_wait = self.forwarder.request_wait.duration();
         let mut outage: Option<(Instant, Backoff)> = None;
         let mut broken = 0;
@@ -146,7 +146,7 @@ impl ClusterRequest {
         route: LinkRoute,
         head: Request<()>,
         retry_class: RetryClass,
-    ) -> Result<(Response<Inbox>, StreamHandle), AttemptError> {
+    ) -> Result<(Response<StreamReceiver>, StreamHandle), AttemptError> {
         self.attempt(route, head, &RequestBody::Nothing, retry_class).await
     }
 
@@ -156,7 +156,7 @@ impl ClusterRequest {
         route: LinkRoute,
         kind: StreamType,
         path: PathAndQuery,
-    ) -> Result<(Inbox, Outbox, StreamHandle), Status> {
+    ) -> Result<(StreamReceiver, StreamSender, StreamHandle), Status> {
         let head = stream_head(kind, path, http::HeaderMap::new());
         let request_body = RequestBody::Upgrade(towline_api::request::Upgrade::WebSocket);
         let (response, mut handle) = self
@@ -176,7 +176,7 @@ impl ClusterRequest {
         mut head: Request<()>,
         request_body: &RequestBody,
         retry_class: RetryClass,
-    ) -> Result<(Response<Inbox>, StreamHandle), AttemptError> {
+    ) -> Result<(Response<StreamReceiver>, StreamHandle), AttemptError> {
         let permit = match &route {
             LinkRoute::Local(link) => {
                 link.connection.reserve_stream().ok_or_else(|| AttemptError {
@@ -254,7 +254,7 @@ impl ClusterRequest {
     async fn undelivered(
         &self,
         delivery: Delivery,
-        response: Response<Inbox>,
+        response: Response<StreamReceiver>,
         retry_class: RetryClass,
     ) -> AttemptError {
         let (head, body) = response.into_parts();
@@ -275,7 +275,7 @@ impl ClusterRequest {
     }
 }
 
-async fn read_refusal(body: Inbox) -> bytes::Bytes {
+async fn read_refusal(body: StreamReceiver) -> bytes::Bytes {
     let all =
         tokio::time::timeout(limits::BODY_TIME, Limited::new(body, limits::BODY_BYTES).collect())
             .await;

@@ -8,9 +8,9 @@ use hyper::upgrade::OnUpgrade;
 use hyper_util::rt::TokioIo;
 use tokio::io::AsyncWriteExt;
 use towline_api::Digest;
-use towline_api::link::Reply;
+use towline_api::link::HelloReply;
 use towline_pki::Certificate;
-use towline_store::Claim;
+use towline_store::LinkRecord;
 use towline_tunnel::websocket::WebSocket;
 use towline_tunnel::{KEY_LABEL, Pipe, Resumer, message};
 
@@ -20,7 +20,7 @@ use crate::fleet::{AgentProcess, Cluster};
 /// An agent that has shown a valid certificate and offered a link.
 pub(crate) struct LinkOffer {
     pub(crate) cluster: Arc<Cluster>,
-    pub(crate) claim: Claim,
+    pub(crate) claim: LinkRecord,
     pub(crate) process: AgentProcess,
     pub(crate) authority: Digest,
 
@@ -52,7 +52,7 @@ impl Enroller {
         let hello = message::read(&mut stream).await?;
         let (reply, offer) = self.answer(shown.as_ref(), hello).await.unwrap_or_else(|refusal| {
             tracing::info!("refused an agent from {peer}: {refusal}");
-            (Reply::Refused(refusal), None)
+            (HelloReply::Refused(refusal), None)
         });
         message::write(&mut stream, &reply).await?;
         let Some(offer) = offer else {

@@ -7,7 +7,7 @@ use std::time::Duration;
 use http::uri::PathAndQuery;
 use tokio::time::{Instant, timeout, timeout_at};
 use tokio_util::task::AbortOnDropHandle;
-use towline_api::link::{Control, StreamType};
+use towline_api::link::{ControlMessage, StreamType};
 use towline_api::{Period, printable};
 use towline_runtime::Drain;
 use towline_tunnel::{Opener, StreamError, message};
@@ -143,12 +143,12 @@ impl RunningLink<'_> {
             link.claim.version
         );
         let listen = async {
-            while message::read::<Control>(&mut inbox).await? != Control::Draining {}
+            while message::read::<ControlMessage>(&mut inbox).await? != ControlMessage::Draining {}
             std::io::Result::Ok(())
         };
         let tell = async {
             link.connection.needs_replacement.run_until_cancelled(supervisor.drain.started()).await;
-            if let Ok(notice) = message::encode(&Control::Draining) {
+            if let Ok(notice) = message::encode(&ControlMessage::Draining) {
                 let _ = outbox.send(notice, false).await;
             }
             link.connection.needs_replacement.cancelled().await;
@@ -176,7 +176,7 @@ impl RunningLink<'_> {
         let resumer = &link.resumer;
         let max_wait = supervisor.resume_timeout;
         loop {
-            let why = printable(&resumer.cut().await.to_string(), 300);
+            let why = printable(&resumer.disconnected().await.to_string(), 300);
             let cut_at = Instant::now();
             supervisor.metrics.link_cuts.inc();
             let stall = async {
@@ -188,7 +188,7 @@ impl RunningLink<'_> {
                 std::future::pending().await
             };
             let resumed = tokio::select! {
-                resumed = timeout_at(cut_at + max_wait.duration(), resumer.whole()) => resumed,
+                resumed = timeout_at(cut_at + max_wait.duration(), resumer.connected()) => resumed,
                 never = stall => never,
             };
             if resumed.is_err() {

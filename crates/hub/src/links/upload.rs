@@ -8,7 +8,7 @@ use bytes::Bytes;
 use http_body::{Body, Frame};
 use hyper::body::Incoming;
 use parking_lot::Mutex;
-use towline_tunnel::{Hold, StreamError};
+use towline_tunnel::{Reservation, StreamError};
 
 use crate::limits;
 
@@ -20,13 +20,13 @@ struct State {
     kept: Vec<u8>,
     /// Whether those are all that has been read.
     is_whole: bool,
-    hold: Hold,
+    hold: Reservation,
     /// Only the latest reader may read on.
     readers: u32,
 }
 
 impl Upload {
-    pub(crate) fn new(source: Incoming, hold: Hold) -> Self {
+    pub(crate) fn new(source: Incoming, hold: Reservation) -> Self {
         Self(Arc::new(Mutex::new(State {
             source,
             kept: Vec::new(),
@@ -37,7 +37,7 @@ impl Upload {
     }
 
     /// Holds a body that has been read whole, and leaves `source` at its end.
-    pub(crate) fn of_whole(body: &[u8], source: Incoming, mut hold: Hold) -> Self {
+    pub(crate) fn of_whole(body: &[u8], source: Incoming, mut hold: Reservation) -> Self {
         hold.resize(body.len());
         let upload = Self::new(source, hold);
         upload.0.lock().kept = body.to_vec();

@@ -5,8 +5,8 @@ use std::collections::HashMap;
 use serde_json::Value;
 use towline_api::Status;
 use towline_api::objects::{Object, review};
-use towline_api::v1::{Cause, Change, Effect};
-use towline_store::Edit;
+use towline_api::v1::{Change, Effect, StatusCause};
+use towline_store::ObjectEdit;
 
 use super::handler::{Admission, AdmissionError, StoredState};
 use super::{Registry, transact};
@@ -25,7 +25,7 @@ pub(crate) struct Applied {
 #[derive(Debug)]
 pub(crate) enum ApplyError {
     /// Some objects are wrong, so none was stored.
-    Invalid(Vec<Cause>),
+    Invalid(Vec<StatusCause>),
     Failed(Status),
 }
 
@@ -44,7 +44,7 @@ impl Registry {
                     objects.push(object);
                     admissions.push(admission);
                 }
-                Err(AdmissionError::Invalid(error)) => causes.push(Cause::new(index, error)),
+                Err(AdmissionError::Invalid(error)) => causes.push(StatusCause::new(index, error)),
                 Err(AdmissionError::Unchecked(status)) => return Err(ApplyError::Failed(status)),
             }
         }
@@ -54,7 +54,7 @@ impl Registry {
         let outcome = transact(&self.store, |records, planes| {
             let (edit, changes) =
                 self.plan_apply(&StoredState::new(records, planes), &objects, &admissions)?;
-            Ok((if is_dry_run { Edit::default() } else { edit }, changes))
+            Ok((if is_dry_run { ObjectEdit::default() } else { edit }, changes))
         });
         let changes = outcome.await.map_err(ApplyError::Failed)?.map_err(ApplyError::Invalid)?;
         let warnings = admissions.into_iter().flat_map(|admission| admission.warnings).collect();
@@ -64,7 +64,7 @@ impl Registry {
     async fn admit(&self, value: &Value) -> Result<(Object, Admission), AdmissionError> {
         let mut object = Object::read(value)?;
         let admission = self.handler(object.kind()).admit(&mut object).await?;
-        Ok((object.hidden(), admission))
+        Ok((object.redacted(), admission))
     }
 
     fn plan_apply(
@@ -72,14 +72,14 @@ impl Registry {
         stored: &StoredState,
         applied: &[Object],
         admissions: &[Admission],
-    ) -> Result<(Edit, Vec<Change>), Vec<Cause>> {
+    ) -> Result<(ObjectEdit, Vec<Change>), Vec<StatusCause>> {
         let causes = review(&stored.objects, applied);
         if !causes.is_empty() {
             return Err(causes);
         }
         let existing: HashMap<_, _> =
             stored.objects.iter().map(|object| ((object.kind(), object.name()), object)).collect();
-        let mut edit = Edit::default();
+        let mut edit = ObjectEdit::default();
         let mut changes = Vec::new();
         for (object, admission) in applied.iter().zip(admissions) {
             let effect = match existing.get(&(object.kind(), object.name())) {
@@ -103,7 +103,9 @@ impl Registry {
         for (kind, handler) in &self.handlers {
             // A limit that the objects exceed together is blamed on the last of them.
             if let Some(last) = applied.iter().rposition(|object| object.kind() == *kind) {
-                handler.on_put(stored, &mut edit).map_err(|error| vec![Cause::new(last, error)])?;
+                handler
+                    .on_put(stored, &mut edit)
+                    .map_err(|error| vec![StatusCause::new(last, error)])?;
             }
         }
         Ok((edit, changes))

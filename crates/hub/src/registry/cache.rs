@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use parking_lot::RwLock;
 use towline_api::objects::{Kind, Object, Registered};
-use towline_api::{ObjectName, Status, closest, printable};
+use towline_api::{ObjectName, Status, closest_match, printable};
 use towline_store::ObjectRecord;
 
 /// The objects at one moment. A change makes a new set.
@@ -51,7 +51,7 @@ pub(super) fn no_such_object<'a>(
     known: impl Iterator<Item = &'a Object>,
 ) -> Status {
     let names = known.filter(|object| object.kind() == kind).map(|object| object.name().as_str());
-    let advice = match closest(name, names) {
+    let advice = match closest_match(name, names) {
         Some(near) => format!("did you mean \"{near}\"?"),
         None => format!("see: towline get {}", kind.plural()),
     };

@@ -5,20 +5,20 @@
 
 use async_trait::async_trait;
 use serde_json::Value;
-use towline_api::objects::{Flaw, Kind, Object};
+use towline_api::objects::{Kind, Object, ValidationError};
 use towline_api::{Fingerprint, ObjectName, Status};
-use towline_store::{Edit, ObjectRecord, PlaneEdit};
+use towline_store::{ObjectEdit, ObjectRecord, PlaneEdit};
 
 /// Why an object is not admitted.
 pub(crate) enum AdmissionError {
     /// The object is wrong. The caller hears of all such objects together.
-    Invalid(Flaw),
+    Invalid(ValidationError),
     /// The hub could not check the object.
     Unchecked(Status),
 }
 
-impl From<Flaw> for AdmissionError {
-    fn from(error: Flaw) -> Self {
+impl From<ValidationError> for AdmissionError {
+    fn from(error: ValidationError) -> Self {
         Self::Invalid(error)
     }
 }
@@ -64,7 +64,7 @@ pub(crate) trait KindHandler: Send + Sync {
     }
 
     /// Adds to the transaction what must be stored with this kind's objects in `edit.put`.
-    fn on_put(&self, _stored: &StoredState, _edit: &mut Edit) -> Result<(), Flaw> {
+    fn on_put(&self, _stored: &StoredState, _edit: &mut ObjectEdit) -> Result<(), ValidationError> {
         Ok(())
     }
 
@@ -74,7 +74,7 @@ pub(crate) trait KindHandler: Send + Sync {
     }
 
     /// Begins the deletion of an object whose kind has a finalizer. The controller removes it later.
-    fn begin_deletion(&self, _name: &ObjectName, _stored: &StoredState, _edit: &mut Edit) {}
+    fn begin_deletion(&self, _name: &ObjectName, _stored: &StoredState, _edit: &mut ObjectEdit) {}
 
     /// Waits briefly for applied objects to take effect, and returns a warning for each that did not.
     async fn verify(&self, _applied: &[&Object]) -> Vec<String> {

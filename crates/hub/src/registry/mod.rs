@@ -14,7 +14,7 @@ use std::sync::Arc;
 use serde_json::Value;
 use towline_api::Status;
 use towline_api::objects::Kind;
-use towline_store::{Edit, ObjectRecord, PlaneEdit, Store};
+use towline_store::{ObjectEdit, ObjectRecord, PlaneEdit, Store};
 
 pub(crate) use self::apply::{Applied, ApplyError};
 pub(crate) use self::cache::{ObjectCache, ObjectSet};
@@ -74,11 +74,11 @@ impl Registry {
 /// Runs `plan` in a transaction, and makes its edit unless it fails.
 pub(crate) async fn transact<T, E>(
     store: &Store,
-    plan: impl FnOnce(Vec<ObjectRecord>, Vec<PlaneEdit>) -> Result<(Edit, T), E>,
+    plan: impl FnOnce(Vec<ObjectRecord>, Vec<PlaneEdit>) -> Result<(ObjectEdit, T), E>,
 ) -> Result<Result<T, E>, Status> {
     let decide = |records, planes| match plan(records, planes) {
         Ok((edit, outcome)) => (edit, Ok(outcome)),
-        Err(error) => (Edit::default(), Err(error)),
+        Err(error) => (ObjectEdit::default(), Err(error)),
     };
     store_call(store.edit_objects(decide)).await
 }

@@ -13,7 +13,7 @@ use towline_api::headers::{scrub_response, warning};
 use towline_api::link::{METHOD_HEADER, SWITCHED_HEADER};
 use towline_api::request::Upgrade;
 use towline_api::{Status, printable};
-use towline_tunnel::{Inbox, splice};
+use towline_tunnel::{StreamReceiver, splice};
 
 use super::body::RelayBody;
 use super::redirect;
@@ -44,7 +44,7 @@ impl Admitted {
         head: Request<()>,
         request_body: RequestBody,
         retry_class: RetryClass,
-    ) -> Result<(Response<Inbox>, StreamHandle), RelayError> {
+    ) -> Result<(Response<StreamReceiver>, StreamHandle), RelayError> {
         self.cluster_request.send(head, request_body, retry_class, &self.access.ended).await
     }
 
@@ -100,7 +100,7 @@ impl Admitted {
 
     pub(super) fn into_response(
         self,
-        response: Response<Inbox>,
+        response: Response<StreamReceiver>,
         handle: StreamHandle,
     ) -> Result<Response<RelayBody>, RelayError> {
         let (head, inbox) = response.into_parts();

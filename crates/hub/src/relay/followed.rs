@@ -15,7 +15,9 @@ use http::{HeaderMap, Request, Response};
 use http_body::Frame;
 use tokio::time::{Instant, Sleep, sleep_until};
 use towline_api::request::is_watch;
-use towline_kube::follow::{Follower, Log, Machine, Patience, Piece, Start, Watch};
+use towline_kube::follow::{
+    Chunk, FirstResponse, Follower, Log, OutageLimits, ResumableResponse, Watch,
+};
 use towline_tunnel::StreamError;
 
 use super::Relay;
@@ -28,7 +30,7 @@ use crate::links::RelayError;
 
 /// A request that can be resumed.
 pub(super) struct ResumableRequest {
-    machine: Box<dyn Machine>,
+    machine: Box<dyn ResumableResponse>,
     /// Only a watch can be ended early: its caller asks again, and loses nothing.
     is_watch: bool,
     timeout: Option<Duration>,
@@ -60,9 +62,9 @@ impl ResumableRequest {
         let began = Instant::now();
         let admitted = Arc::new(admitted);
         let Relay { forwarder, options, budget, .. } = relay;
-        let max_wait = Patience {
-            at_first: forwarder.request_wait.duration(),
-            later: options.watch_outage.duration(),
+        let max_wait = OutageLimits {
+            before_response: forwarder.request_wait.duration(),
+            after_response: options.watch_outage.duration(),
         };
         let mut follower = Box::new(Follower::new(
             self.machine,
@@ -75,8 +77,8 @@ impl ResumableRequest {
             .await
             .map_err(|status| RelayError { status, fault: follower.upstream().fault })?;
         let (head, mut piece) = match started {
-            Start::Following(head, piece) => (head, piece),
-            Start::Plain(response) => {
+            FirstResponse::Following(head, piece) => (head, piece),
+            FirstResponse::Plain(response) => {
                 drop(follower);
                 let (head, body) = response.into_parts();
                 let admitted =
@@ -85,7 +87,7 @@ impl ResumableRequest {
             }
         };
         if piece.data.is_empty() {
-            piece.data = piece.filler.clone();
+            piece.data = piece.keepalive.clone();
         }
         let limits = [self.timeout, options.watch_max_time.map(|most| most.duration())];
         let deadline = limits.into_iter().flatten().min().map(|limit| began + limit);
@@ -124,9 +126,9 @@ impl ResumableRequest {
 
 pub(crate) struct Followed {
     /// None once it is over.
-    pieces: Option<BoxStream<'static, Result<Piece, StreamError>>>,
+    pieces: Option<BoxStream<'static, Result<Chunk, StreamError>>>,
     /// The latest, without the data that has been sent.
-    piece: Piece,
+    piece: Chunk,
     stop: Pin<Box<dyn Future<Output = Result<(), StreamError>> + Send>>,
     keepalive: Option<(Duration, Pin<Box<Sleep>>)>,
     _counted: InFlightGuard,
@@ -142,16 +144,16 @@ impl Followed {
             if let Poll::Ready(stopped) = self.stop.as_mut().poll(cx) {
                 self.pieces = None;
                 stopped?;
-                self.piece.data = std::mem::take(&mut self.piece.farewell);
+                self.piece.data = std::mem::take(&mut self.piece.closing_bytes);
                 continue;
             }
             match pieces.poll_next_unpin(cx) {
                 Poll::Ready(Some(piece)) => self.piece = piece?,
                 Poll::Ready(None) => self.pieces = None,
                 Poll::Pending => match &mut self.keepalive {
-                    Some((_, timer)) if !self.piece.filler.is_empty() => {
+                    Some((_, timer)) if !self.piece.keepalive.is_empty() => {
                         std::task::ready!(timer.as_mut().poll(cx));
-                        self.piece.data = self.piece.filler.clone();
+                        self.piece.data = self.piece.keepalive.clone();
                     }
                     _ => return Poll::Pending,
                 },

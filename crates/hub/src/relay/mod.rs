@@ -18,7 +18,7 @@ use hyper::body::Incoming;
 use towline_api::headers::scrub_request;
 use towline_api::link::{IDENTITY_HEADER, REQUEST_ID_HEADER, StreamType, TARGET_HEADER};
 use towline_api::request::Upgrade;
-use towline_api::{Period, RequestId, Status, Target};
+use towline_api::{Impersonation, Period, RequestId, Status};
 
 use self::admitted::Admitted;
 pub(crate) use self::body::RelayBody;
@@ -81,7 +81,7 @@ impl Relay {
                 Err(refusal) => Box::pin(self.mirror.recheck_refusal(refusal, seen.take())).await?,
             }
         };
-        let target = Target::from_request(request.headers()).map_err(Status::bad_request)?;
+        let target = Impersonation::from_request(request.headers()).map_err(Status::bad_request)?;
         let upgrade = Upgrade::from_headers(request.headers())
             .map(|protocol| (protocol, hyper::upgrade::on(&mut request)));
         let (parts, mut body) = request.into_parts();

@@ -6,7 +6,7 @@ use std::task::{Context, Poll};
 use bytes::Bytes;
 use http_body::Frame;
 use tokio_util::sync::WaitForCancellationFutureOwned;
-use towline_tunnel::{Inbox, StreamError};
+use towline_tunnel::{StreamError, StreamReceiver};
 
 use super::admitted::Admitted;
 use crate::auth::REVOKED;
@@ -15,7 +15,7 @@ use crate::metrics::Fault;
 
 /// Dropping it resets the stream, which frees the request upstream.
 pub(crate) struct Relayed {
-    inbox: Inbox,
+    inbox: StreamReceiver,
     /// Set up only once the body has to wait, which most never do.
     revoked: Option<Pin<Box<WaitForCancellationFutureOwned>>>,
     admitted: Admitted,
@@ -23,7 +23,7 @@ pub(crate) struct Relayed {
 }
 
 impl Relayed {
-    pub(super) fn new(inbox: Inbox, admitted: Admitted, _handle: StreamHandle) -> Self {
+    pub(super) fn new(inbox: StreamReceiver, admitted: Admitted, _handle: StreamHandle) -> Self {
         Self { inbox, revoked: None, admitted, _handle }
     }
 }

@@ -13,8 +13,8 @@ use tokio::time::Instant;
 use tokio_util::sync::WaitForCancellationFutureOwned;
 use towline_api::link::StreamType;
 use towline_api::{LinkId, Status};
-use towline_kube::follow::{Ask, Cause, Miss, Upstream};
-use towline_tunnel::{Hold, Inbox, StreamError};
+use towline_kube::follow::{BreakCause, Upstream, UpstreamError, UpstreamRequest};
+use towline_tunnel::{Reservation, StreamError, StreamReceiver};
 
 use super::admitted::Admitted;
 use crate::fleet::{BufferBudget, RetryClass, evacuated, stream_head};
@@ -25,7 +25,7 @@ use crate::metrics::Fault;
 pub(super) struct ClusterUpstream {
     admitted: Arc<Admitted>,
     headers: HeaderMap,
-    hold: Hold,
+    hold: Reservation,
     /// The link that was last asked.
     link: Option<LinkId>,
     /// Whose doing the last failure was.
@@ -51,7 +51,7 @@ impl ClusterUpstream {
 
 /// A response's body, which fails when it should go on over another link.
 pub(super) struct UpstreamBody {
-    pub(super) inbox: Inbox,
+    pub(super) inbox: StreamReceiver,
     pub(super) handle: StreamHandle,
     leaving: Pin<Box<WaitForCancellationFutureOwned>>,
 }
@@ -76,12 +76,13 @@ impl Upstream for ClusterUpstream {
 
     async fn get(
         &mut self,
-        ask: Ask,
+        ask: UpstreamRequest,
         since: Instant,
         max_wait: Duration,
-    ) -> Result<Response<UpstreamBody>, Miss> {
+    ) -> Result<Response<UpstreamBody>, UpstreamError> {
         let Admitted { cluster_request, caller, .. } = &*self.admitted;
-        let for_good = |status| Miss { cause: Cause::Path, status, is_final: true };
+        let for_good =
+            |status| UpstreamError { cause: BreakCause::Network, status, is_final: true };
         if let Err(expired) = caller.check_expiry(Timestamp::now() - limits::PAST_EXPIRY) {
             self.fault = Fault::Caller;
             return Err(for_good(expired));
@@ -98,7 +99,7 @@ impl Upstream for ClusterUpstream {
         };
         // Between two links there was a time with none, in which the cluster may have been changing.
         if self.link.replace(route.link()).is_some_and(|earlier| earlier != route.link()) {
-            return Err(Miss {
+            return Err(UpstreamError {
                 is_final: false,
                 ..for_good(cluster_request.cluster.unavailable_error())
             });
@@ -126,8 +127,12 @@ impl Upstream for ClusterUpstream {
             }
             Err(failure) => {
                 self.fault = failure.refusal.fault;
-                let cause = if self.fault == Fault::Cluster { Cause::Server } else { Cause::Path };
-                Err(Miss {
+                let cause = if self.fault == Fault::Cluster {
+                    BreakCause::Server
+                } else {
+                    BreakCause::Network
+                };
+                Err(UpstreamError {
                     cause,
                     status: failure.refusal.status,
                     is_final: failure.outage >= max_wait,
@@ -136,21 +141,21 @@ impl Upstream for ClusterUpstream {
         }
     }
 
-    fn cause(error: &StreamError) -> Cause {
-        if *error == StreamError::Reset { Cause::Server } else { Cause::Path }
+    fn cause(error: &StreamError) -> BreakCause {
+        if *error == StreamError::Reset { BreakCause::Server } else { BreakCause::Network }
     }
 
-    fn hold(&mut self, bytes: usize) -> bool {
+    fn reserve_buffer(&mut self, bytes: usize) -> bool {
         self.hold.resize(bytes)
     }
 
-    fn resumed(&mut self, outage: Duration) {
+    fn on_resumed(&mut self, outage: Duration) {
         let cluster_request = &self.admitted.cluster_request;
         cluster_request.forwarder.metrics.stream_resumes.inc();
         tracing::debug!(request = %cluster_request.id, "resumed after {} ms", outage.as_millis());
     }
 
-    fn abandoned(&mut self, why: &str) {
+    fn on_abandoned(&mut self, why: &str) {
         self.admitted.cluster_request.forwarder.metrics.streams_given_up.inc();
         self.admitted.report_cut(self.fault, &why);
     }

@@ -144,7 +144,7 @@ impl Replicas {
         head: &mut Request<()>,
         retry_class: RetryClass,
     ) -> Result<StreamPermit, Arc<PeerError>> {
-        let named = format!("{} {} {}", lease.claim.link, lease.fence.0, retry_class.name());
+        let named = format!("{} {} {}", lease.link.link, lease.fence.0, retry_class.name());
         head.headers_mut().insert(LEASE_HEADER, named.parse().expect("it is plain ASCII"));
         self.parts.metrics.forwarded.inc();
 
@@ -168,7 +168,7 @@ impl Replicas {
             // A pipe, for its heartbeat: a replica that freezes is noticed as soon as an agent that does.
             let pipe = Pipe::new(WebSocket::client(stream.ok_or(PeerError::Stopping)?));
             pipe.never_resume();
-            Opener::start(pipe, self.parts.budget.share(limits::HOP_BUFFER_BYTES))
+            Opener::start(pipe, self.parts.budget.child(limits::HOP_BUFFER_BYTES))
                 .await
                 .map_err(PeerError::Stream)
         };

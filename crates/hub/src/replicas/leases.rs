@@ -47,7 +47,7 @@ impl Leases {
     /// Writes again whatever is not as in `stored`, which is all of this replica's leases.
     pub(crate) fn compare(&self, stored: Vec<Lease>) {
         let fences: HashMap<_, _> =
-            stored.into_iter().map(|lease| (lease.claim.link, lease.fence)).collect();
+            stored.into_iter().map(|lease| (lease.link.link, lease.fence)).collect();
         self.mark_uncertain(|link| link.fence.lock().as_ref() != fences.get(&link.claim.link));
     }
 
@@ -66,7 +66,7 @@ impl Leases {
             if Instant::now() >= next_beat {
                 next_beat = Instant::now() + BEAT_INTERVAL;
                 if is_reachable
-                    && store_call(own.parts.store.beat(own.id, own.address)).await == Ok(false)
+                    && store_call(own.parts.store.heartbeat(own.id, own.address)).await == Ok(false)
                 {
                     tracing::warn!(
                         "the other replicas had given this one up; it takes new leases on its links"
@@ -108,7 +108,7 @@ impl Leases {
         let claims: Vec<_> = granted.iter().map(|link| link.claim.clone()).collect();
         let ended: Vec<_> =
             withdrawn.iter().map(|link| (link.claim.cluster, link.claim.link)).collect();
-        let written = store_call(own.parts.store.lease(own.id, &claims, &ended)).await;
+        let written = store_call(own.parts.store.update_leases(own.id, &claims, &ended)).await;
         let mut due = self.due.lock();
         for (link, is_granted) in granted
             .iter()

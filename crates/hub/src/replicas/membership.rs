@@ -70,7 +70,10 @@ impl Membership {
             greeted.retain(|id| replicas.iter().any(|replica| replica.id == *id));
             // Once each, when its beat shows that it lives, so that no caller is the first to find a wrong address.
             let has_beaten = |now: &&Replica| {
-                self.known.lock().get(&now.id).is_some_and(|(before, _)| before.beat < now.beat)
+                self.known
+                    .lock()
+                    .get(&now.id)
+                    .is_some_and(|(before, _)| before.heartbeats < now.heartbeats)
             };
             let new: Vec<_> = replicas
                 .iter()
@@ -85,10 +88,10 @@ impl Membership {
             });
             let silent = self.record(replicas);
             let checks = silent.into_iter().filter(|replica| replica.id != own.id).map(
-                async |Replica { id, address, beat }| {
+                async |Replica { id, address, heartbeats: beat }| {
                     // One that has lost only the database still serves its links.
                     if let Err(cause) = own.greet(id, address, Purpose::Check).await
-                        && store_call(own.parts.store.evict(id, beat)).await == Ok(true)
+                        && store_call(own.parts.store.evict_replica(id, beat)).await == Ok(true)
                     {
                         tracing::warn!(
                             "replica {id} has stopped beating, and its leases are ended: {cause}"

@@ -18,7 +18,7 @@ use tokio::net::{TcpListener, UdpSocket};
 use towline_api::{ClusterId, LinkId, ReplicaId};
 use towline_runtime::Failure;
 use towline_store::{PostgresUrl, Store};
-use towline_tunnel::Budget;
+use towline_tunnel::MemoryBudget;
 
 use self::dial::PeerConnections;
 pub(crate) use self::leases::Leases;
@@ -66,7 +66,7 @@ pub(crate) struct ReplicaParts {
     pub(crate) link_table: Arc<LinkTable>,
     pub(crate) leases: Arc<Leases>,
     pub(crate) metrics: Arc<Metrics>,
-    pub(crate) budget: Arc<Budget>,
+    pub(crate) budget: Arc<MemoryBudget>,
     pub(crate) shutdown: Shutdown,
 }
 
@@ -122,7 +122,7 @@ impl Replicas {
     /// Registers this replica. That comes before any link, so that whoever hears of one can find its holder.
     pub(crate) async fn join(&self) -> Result<(), Failure> {
         let Self { id, address, parts, .. } = self;
-        store_call(parts.store.beat(*id, *address)).await.map_err(Failure::access)?;
+        store_call(parts.store.heartbeat(*id, *address)).await.map_err(Failure::access)?;
         // This reads the others' addresses too, which a later outage of the database would hide.
         self.membership.address(parts, *id).await.map_err(Failure::access)?;
         tracing::info!(

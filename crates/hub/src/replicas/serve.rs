@@ -21,7 +21,7 @@ use towline_pki::Certificate;
 use towline_runtime::Socket;
 use towline_store::Revision;
 use towline_tunnel::websocket::WebSocket;
-use towline_tunnel::{Acceptor, Inbox, Pipe, Responder, StreamError, message};
+use towline_tunnel::{Acceptor, Pipe, Responder, StreamError, StreamReceiver, message};
 
 use super::{LEASE_HEADER, PeerHello, Purpose, Replicas};
 use crate::fleet::{Payload, RetryClass, StreamPermit};
@@ -86,7 +86,7 @@ async fn serve(own: Arc<Replicas>, socket: TcpStream) -> io::Result<()> {
 
 /// On a drain it takes no more, in a way that tells the other replica which were never taken.
 async fn answer_requests(own: &Arc<Replicas>, pipe: Pipe) -> io::Result<()> {
-    let mut hop = Acceptor::start(pipe, own.parts.budget.share(limits::HOP_BUFFER_BYTES))
+    let mut hop = Acceptor::start(pipe, own.parts.budget.child(limits::HOP_BUFFER_BYTES))
         .await
         .map_err(io::Error::other)?;
     let mut streams = JoinSet::new();
@@ -140,7 +140,7 @@ async fn reserve_leased_stream(
 
 async fn forward(
     own: Arc<Replicas>,
-    request: Request<Inbox>,
+    request: Request<StreamReceiver>,
     mut responder: Responder,
 ) -> Result<(), StreamError> {
     let (mut head, inbox) = request.into_parts();

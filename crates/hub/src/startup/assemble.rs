@@ -4,10 +4,10 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 
 use towline_api::HubUrl;
-use towline_pki::{Authority, Locker};
+use towline_pki::{Authority, DataCipher};
 use towline_runtime::Failure;
 use towline_store::Store;
-use towline_tunnel::Budget;
+use towline_tunnel::MemoryBudget;
 
 use super::caches::Caches;
 use super::options::Options;
@@ -49,15 +49,15 @@ pub(crate) fn build_hub(options: &Options, environment: Environment) -> Result<A
     let metrics = Arc::new(Metrics::new());
     let audit = AuditLog::new(options.audit);
     let budget = BufferBudget {
-        total: Budget::new(options.hub_buffer),
+        total: MemoryBudget::new(options.hub_buffer),
         bytes_per_link: options.link_buffer,
     };
-    let addon_locker = Locker::of(&authority);
+    let addon_locker = DataCipher::of(&authority);
     let settings = CertificateSettings {
         url,
         aliases,
         replica: id,
-        tls_files: options.given.clone(),
+        tls_files: options.tls_files.clone(),
         outer_ca: options.outer_ca.clone(),
     };
     let certificates = Arc::new(Certificates::new(authority, settings)?);

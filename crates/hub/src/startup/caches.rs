@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use towline_api::ReplicaId;
-use towline_store::{News, ObjectRecord, Touched};
+use towline_store::{ChangedIds, Delta, ObjectRecord};
 
 use crate::auth::Authenticator;
 use crate::controllers::addons::ReportCache;
@@ -36,9 +36,9 @@ impl Caches {
 
 impl Cache for Caches {
     /// The order matters. A Plane's object is in force before its cluster is listed, and both come before the plane.
-    fn apply(&self, mut news: News) {
-        let (tokens, clusters, objects) = match news.touched {
-            Some(Touched { tokens, clusters, objects }) => {
+    fn apply(&self, mut news: Delta) {
+        let (tokens, clusters, objects) = match news.changed_ids {
+            Some(ChangedIds { tokens, clusters, objects }) => {
                 (Some(tokens), Some(clusters), Some(objects))
             }
             None => (None, None, None),

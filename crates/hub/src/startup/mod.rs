@@ -13,7 +13,7 @@ use std::time::{Duration, Instant};
 use jiff::Timestamp;
 use tokio::net::TcpListener;
 use towline_api::{HubUrl, Period};
-use towline_runtime::{BindError, Failure, Probes};
+use towline_runtime::{BindError, Failure, ProbeServer};
 
 use self::admin_config::{follow_ca, write_admin_config};
 pub(crate) use self::assemble::{Environment, build_hub};
@@ -90,7 +90,8 @@ pub async fn run(mut options: Options, stop: impl Future<Output = ()>) -> Result
     }
     if let Some((listener, address)) = monitor {
         tracing::info!("metrics are at http://{address}/metrics");
-        hub.shutdown.spawn(Probes::on(listener, limits::MONITOR_CONNECTIONS).serve(hub.clone()));
+        hub.shutdown
+            .spawn(ProbeServer::on(listener, limits::MONITOR_CONNECTIONS).serve(hub.clone()));
     }
     tracing::info!("listening on {address} as {}", hub.certificates.url());
     let accepting = hub.shutdown.spawn(accept_callers(hub.clone(), listener));
@@ -134,11 +135,13 @@ async fn maintain_store(hub: &Hub) -> Infallible {
     loop {
         // Expired tokens stay a while, so that their holders are told what happened.
         let now = Timestamp::now();
-        let _ = store_call(
-            hub.store.forget_expired(now - limits::EXPIRED_TOKEN_MEMORY, now - limits::PAST_EXPIRY),
-        )
-        .await;
-        let _ = store_call(hub.store.forget_old_changes()).await;
+        let _ =
+            store_call(hub.store.prune_expired_tokens(
+                now - limits::EXPIRED_TOKEN_MEMORY,
+                now - limits::PAST_EXPIRY,
+            ))
+            .await;
+        let _ = store_call(hub.store.prune_changes()).await;
         for _ in 0..720 {
             tokio::time::sleep(Duration::from_secs(5)).await;
             if hub.mirror.outage().is_none() {
@@ -161,7 +164,7 @@ async fn drain_and_close(hub: &Hub, deadline: Period) {
         }
         let _ = hub.audit.flush(&hub.store).await;
         if hub.replicas.is_some() {
-            let _ = store_call(hub.store.evict(hub.id, i64::MAX)).await;
+            let _ = store_call(hub.store.evict_replica(hub.id, i64::MAX)).await;
         }
         hub.store.close().await;
     };

@@ -7,7 +7,7 @@ use towline_api::{HubUrl, Period};
 
 use super::pod::PodOptions;
 use crate::audit::AuditOptions;
-use crate::certificates::GivenCertificate;
+use crate::certificates::TlsFiles;
 use crate::controllers::planes::PlaneOptions;
 use crate::storage::Storage;
 
@@ -20,8 +20,7 @@ pub struct Options {
     pub offers_download: bool,
     /// By default, the one that the other replicas have, or else where it listens.
     pub url: Option<HubUrl>,
-    // RENAME tls_files
-    pub given: Option<GivenCertificate>,
+    pub tls_files: Option<TlsFiles>,
     pub outer_ca: Option<PathBuf>,
     pub metrics_listen: Option<SocketAddr>,
     /// Where it listens for other replicas, and the address that they dial. Both are chosen if unset.

@@ -8,7 +8,8 @@ use http::StatusCode;
 use serde_json::Value;
 use towline_api::{Domain, HubUrl, ObjectName};
 use towline_kube::{
-    Api, Client, Direct, Resource, RetryPolicy, Secret, Service, Source, cluster_domain,
+    Api, Client, ConfigSource, Resource, RetryPolicy, RetryingReader, SecretRef, ServiceAddresses,
+    cluster_domain,
 };
 use towline_pki::Passphrase;
 use towline_runtime::Failure;
@@ -71,7 +72,7 @@ impl Pod {
         {
             return Ok(None);
         }
-        let client = Client::new(Source::Pod).await.map_err(|error| {
+        let client = Client::new(ConfigSource::Pod).await.map_err(|error| {
             Failure::input(format!(
                 "--service, --admin-secret and --seal-secret are for a hub in a pod: {error}"
             ))
@@ -79,8 +80,9 @@ impl Pod {
         Ok(Some(Self { client: Arc::new(client), options }))
     }
 
-    fn secret<'a>(&'a self, name: &'a Option<ObjectName>) -> Option<Secret<'a>> {
-        name.as_ref().map(|name| Secret::new(&self.client, self.client.namespace(), name.as_str()))
+    fn secret<'a>(&'a self, name: &'a Option<ObjectName>) -> Option<SecretRef<'a>> {
+        name.as_ref()
+            .map(|name| SecretRef::new(&self.client, self.client.namespace(), name.as_str()))
     }
 
     /// The first replica to ask makes it.
@@ -116,16 +118,16 @@ impl Pod {
         );
         let read = async || {
             let service = services.get(name.as_str()).await?;
-            let found = Service::from(&service);
+            let found = ServiceAddresses::from(&service);
             let url = given.clone().or_else(|| match found.is_load_balancer() {
-                true => found.outside().into_iter().next(),
-                false => found.inside(None),
+                true => found.load_balancer_urls().into_iter().next(),
+                false => found.dns_url(None),
             });
             Ok(url.map(|url| (url, service)))
         };
         let what = format!("the address of the Service {namespace}/{name}");
         let (url, service) = retry_until_found(&what, read).await?;
-        let direct = Direct::new(self.client.clone());
+        let direct = RetryingReader::new(self.client.clone());
         let finding = cluster_domain(&direct, self.options.cluster_domain.as_ref());
         let domain = tokio::time::timeout(DOMAIN_TIMEOUT, finding).await.ok().flatten();
         match &domain {
@@ -134,7 +136,10 @@ impl Pod {
                 "the cluster's domain is unknown, so the certificate lacks the Service's full name; give --cluster-domain"
             ),
         }
-        Ok((Some(url), Service::from(&service).hosts(domain.as_ref().map(|domain| &domain.value))))
+        Ok((
+            Some(url),
+            ServiceAddresses::from(&service).hosts(domain.as_ref().map(|domain| &domain.value)),
+        ))
     }
 
     /// Returns the text that the Secret now holds.

@@ -32,7 +32,7 @@ pub(crate) struct HubAddress {
 }
 
 impl HubAddress {
-    pub(crate) fn new(listening: SocketAddr, about: towline_api::v1::Hub) -> Self {
+    pub(crate) fn new(listening: SocketAddr, about: towline_api::v1::HubInfo) -> Self {
         let outer_ca = [about.outer_ca, about.given_chain_end]
             .into_iter()
             .flatten()

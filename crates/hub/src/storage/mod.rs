@@ -59,7 +59,7 @@ impl HubStorage {
         let failed = database_failure(&location);
         // A new CA would lock every agent out. And left untouched, the database can take a restore.
         if folder.is_used()
-            && !Store::open_as_it_is(&location)
+            && !Store::open_without_migrating(&location)
                 .await
                 .map_err(&failed)?
                 .is_used()
@@ -78,7 +78,7 @@ impl HubStorage {
             None => {
                 let secret = storage.secret(&folder, true)?;
                 let made = secret.seal_authority(&Authority::generate(CA_NAME)?)?;
-                (secret, store.set_once(Setting::Authority, &made).await.map_err(&failed)?)
+                (secret, store.set_setting_once(Setting::Authority, &made).await.map_err(&failed)?)
             }
         };
         let authority = secret.unseal_authority(&sealed, &location)?;
@@ -96,7 +96,7 @@ impl HubStorage {
         match given {
             None if !store.is_shared() => Ok(None),
             Some(url) => store
-                .set(Setting::Url, &url.to_string())
+                .set_setting(Setting::Url, &url.to_string())
                 .await
                 .map(|()| Some(url.clone()))
                 .map_err(failed),

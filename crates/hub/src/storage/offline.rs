@@ -29,7 +29,7 @@ impl OfflineStorage {
             None => return Err(no_hub(&storage.data_dir.display())),
         };
         let failed = database_failure(&location);
-        let store = Store::open_as_it_is(&location).await.map_err(&failed)?;
+        let store = Store::open_without_migrating(&location).await.map_err(&failed)?;
         if !store.is_used().await.map_err(&failed)? {
             return Err(no_hub(&location));
         }
@@ -66,7 +66,7 @@ impl OfflineStorage {
             == self.authority.trusted()
             && self
                 .store
-                .replace(Setting::Authority, &sealed, &secret.seal_authority(new)?)
+                .replace_setting(Setting::Authority, &sealed, &secret.seal_authority(new)?)
                 .await
                 .map_err(&failed)?;
         if is_replaced { Ok(()) } else { Err(raced()) }

@@ -38,7 +38,7 @@ impl AuthorityPem {
 #[derive(Debug, thiserror::Error)]
 enum UnsealError {
     #[error(transparent)]
-    Seal(#[from] towline_pki::Unsealing),
+    Seal(#[from] towline_pki::DecryptError),
     #[error("it is damaged")]
     Damaged,
 }
@@ -88,7 +88,7 @@ impl HubSecret {
         token: &HubToken,
     ) -> Result<(), Failure> {
         store
-            .set(Setting::AdminToken, &self.seal("admin token", token)?)
+            .set_setting(Setting::AdminToken, &self.seal("admin token", token)?)
             .await
             .map_err(database_failure(store.location()))
     }

@@ -2,36 +2,40 @@
 
 use serde_json::{Value, json};
 use towline_api::Version;
-use towline_api::link::{Remedy, Reply};
+use towline_api::link::{HelloReply, RequiredAction};
 use towline_pki::{Certificate, Key};
 
 use super::fixture::TestHub;
 
-async fn greet(test: &TestHub, shown: Option<&Certificate>, hello: Value) -> Result<Reply, Remedy> {
+async fn greet(
+    test: &TestHub,
+    shown: Option<&Certificate>,
+    hello: Value,
+) -> Result<HelloReply, RequiredAction> {
     let answer = test.hub.links.enroller.answer(shown, serde_json::from_value(hello).unwrap());
-    answer.await.map(|(reply, _)| reply).map_err(|refusal| refusal.remedy)
+    answer.await.map(|(reply, _)| reply).map_err(|refusal| refusal.action)
 }
 
 async fn certificate(
     test: &TestHub,
     shown: Option<&Certificate>,
     mut hello: Value,
-) -> Result<Certificate, Remedy> {
+) -> Result<Certificate, RequiredAction> {
     hello["csr"] = json!(Key::generate().unwrap().request().unwrap());
     match greet(test, shown, hello).await? {
-        Reply::Issued { certificate, .. } => Ok(Certificate::from_pem(&certificate).unwrap()),
+        HelloReply::Issued { certificate, .. } => Ok(Certificate::from_pem(&certificate).unwrap()),
         other => panic!("{other:?}"),
     }
 }
 
-async fn enrol(test: &TestHub, token: &str) -> Result<Certificate, Remedy> {
+async fn enrol(test: &TestHub, token: &str) -> Result<Certificate, RequiredAction> {
     certificate(test, None, json!({"type": "enrol", "token": token})).await
 }
 
-async fn link(test: &TestHub, shown: Option<&Certificate>) -> Result<(), Remedy> {
+async fn link(test: &TestHub, shown: Option<&Certificate>) -> Result<(), RequiredAction> {
     let hello =
         json!({"type": "link", "instance": "0101010101010101", "version": Version::current()});
-    greet(test, shown, hello).await.map(|reply| assert!(matches!(reply, Reply::Linked { .. })))
+    greet(test, shown, hello).await.map(|reply| assert!(matches!(reply, HelloReply::Linked { .. })))
 }
 
 #[tokio::test]
@@ -39,9 +43,9 @@ async fn a_join_token_enrols_one_agent_and_a_link_needs_its_certificate() {
     let test = TestHub::start().await;
     let token = test.add_cluster("a", "test").await;
     let issued = enrol(&test, &token).await.unwrap();
-    assert_eq!(enrol(&test, &token).await.err(), Some(Remedy::Enrol));
+    assert_eq!(enrol(&test, &token).await.err(), Some(RequiredAction::Enrol));
     assert_eq!(link(&test, Some(&issued)).await, Ok(()));
-    assert_eq!(link(&test, None).await, Err(Remedy::Enrol));
+    assert_eq!(link(&test, None).await, Err(RequiredAction::Enrol));
 }
 
 #[tokio::test]
@@ -51,7 +55,7 @@ async fn a_renewed_certificate_supersedes_the_earlier_one_once_it_is_used() {
     let second = certificate(&test, Some(&first), json!({"type": "renew"})).await.unwrap();
     assert_eq!(link(&test, Some(&first)).await, Ok(()));
     assert_eq!(link(&test, Some(&second)).await, Ok(()));
-    assert_eq!(link(&test, Some(&first)).await, Err(Remedy::Enrol));
+    assert_eq!(link(&test, Some(&first)).await, Err(RequiredAction::Enrol));
 }
 
 #[tokio::test]
@@ -61,8 +65,8 @@ async fn a_rebuilt_or_removed_cluster_turns_its_agents_away() {
     let rebuilt =
         test.as_admin("POST clusters/a/join-tokens", json!({"ttl": "1h", "rebuilt": true}));
     let new = enrol(&test, &rebuilt.await.token()).await.unwrap();
-    assert_eq!(link(&test, Some(&old)).await, Err(Remedy::Enrol));
+    assert_eq!(link(&test, Some(&old)).await, Err(RequiredAction::Enrol));
     assert_eq!(link(&test, Some(&new)).await, Ok(()));
     test.as_admin("DELETE clusters/a", Value::Null).await.ok();
-    assert_eq!(link(&test, Some(&new)).await, Err(Remedy::Enrol));
+    assert_eq!(link(&test, Some(&new)).await, Err(RequiredAction::Enrol));
 }

@@ -80,7 +80,7 @@ fn options(folder: &TempDir) -> Options {
         planes: PlaneOptions {
             programs: Vec::new(),
             address: None,
-            most_local: Some(1),
+            max_local: Some(1),
             image: "registry.example/towline:test".parse().unwrap(),
             backups: None,
             backup_key: None,
@@ -90,7 +90,7 @@ fn options(folder: &TempDir) -> Options {
         listen: ([127, 0, 0, 1], 0).into(),
         offers_download: false,
         url: None,
-        given: None,
+        tls_files: None,
         outer_ca: None,
         metrics_listen: None,
         replica_listen: None,

@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 use towline_api::objects::Object;
-use towline_store::Edit;
+use towline_store::ObjectEdit;
 
 use super::fixture::{TestHub, column, grant, object};
 
@@ -12,7 +12,7 @@ const REVISION: &str = "0101010101010101";
 async fn store_addon(test: &TestHub, mut spec: Value) {
     spec["source"] = json!({"revision": REVISION, "files": {"a.yaml": "{}"}});
     let put = vec![Object::read(&object("Addon", "web", spec)).unwrap()];
-    let edit = Edit { put, ..Edit::default() };
+    let edit = ObjectEdit { put, ..ObjectEdit::default() };
     test.hub.store.edit_objects(|_, _| (edit, ())).await.unwrap();
 }
 

@@ -6,20 +6,20 @@ use http::StatusCode;
 use k8s_openapi::api::authentication::v1::SelfSubjectReview;
 use serde::Deserialize;
 use serde_json::Value;
-use towline_agent::Membership;
+use towline_agent::EnrolmentInfo;
 use towline_api::{Domain, Group, Namespace};
 use towline_kube::{Api, Client, ClusterDomain, DomainSource, Error};
 use towline_pki::Certificate;
-use towline_ready::State;
+use towline_ready::ReadinessState;
 use towline_runtime::{DialError, Failure};
 
-use super::Wanted;
+use super::DoctorOptions;
 use super::report::{CheckName, Checklist, Verdict};
 use crate::cluster_dns::discover_domain;
 use crate::installation::Target;
 use crate::options::{AgentOptions, HubOptions};
 use crate::part::Part;
-use crate::status::Standing;
+use crate::status::PartStatus;
 use crate::views::Workload;
 use crate::{manifests, permissions};
 
@@ -28,9 +28,9 @@ pub(super) struct ClusterFacts {
     pub(super) client: Arc<Client>,
     pub(super) domain: Option<ClusterDomain>,
     /// Of an installed agent, with what else it trusts.
-    pub(super) member: Option<(Membership, Vec<Certificate>)>,
+    pub(super) member: Option<(EnrolmentInfo, Vec<Certificate>)>,
     /// Each with its Deployment.
-    pub(super) parts: Vec<(Standing, Workload)>,
+    pub(super) parts: Vec<(PartStatus, Workload)>,
 }
 
 fn kubeconfig_fix(error: &Error) -> &'static str {
@@ -98,7 +98,7 @@ impl ClusterFacts {
         if is_in_pod && user.ends_with(&format!(":{}", Part::Agent.name())) {
             let needs = permissions::required_by_agent(
                 Some(namespace),
-                &groups_of(towline_runtime::variable("TOWLINE_ALLOW_GROUPS")),
+                &groups_of(towline_runtime::env_var("TOWLINE_ALLOW_GROUPS")),
             );
             let missing = permissions::missing(client, permissions::Subject::Caller, needs).await?;
             return Ok(missing
@@ -176,10 +176,10 @@ impl ClusterFacts {
     }
 
     pub(super) fn check_pods(&self, clusters: &[towline_api::v1::Cluster]) -> Verdict {
-        let is_away = |member: &&Membership| {
+        let is_away = |member: &&EnrolmentInfo| {
             clusters.iter().any(|one| one.name == member.cluster && !one.connected)
         };
-        if let Some(Membership { cluster, hub, .. }) =
+        if let Some(EnrolmentInfo { cluster, hub, .. }) =
             self.member.as_ref().map(|(member, _)| member).filter(is_away)
         {
             return Verdict::failed(
@@ -187,7 +187,7 @@ impl ClusterFacts {
                 "if the hub has moved, run towline install agent --hub URL; if not, run this in the agent's pod, with kubectl exec",
             );
         }
-        let place = |part_status: &Standing| {
+        let place = |part_status: &PartStatus| {
             format!(
                 "the {} in {}",
                 part_status.part,
@@ -198,7 +198,7 @@ impl ClusterFacts {
             .parts
             .iter()
             .map(|(part_status, _)| part_status)
-            .find(|part_status| part_status.state != State::Ready)
+            .find(|part_status| part_status.state != ReadinessState::Ready)
         {
             Some(part_status) => {
                 let namespace = part_status.namespace.as_ref().map_or("", Namespace::as_str);
@@ -261,7 +261,7 @@ fn judge_domain(found: Option<&ClusterDomain>, configured: &[(String, Domain)]) 
 pub(super) async fn check_cluster(
     checklist: &mut Checklist<'_>,
     target: Result<Target, Failure>,
-    options: &Wanted,
+    options: &DoctorOptions,
 ) -> Option<ClusterFacts> {
     let reached = async {
         let target = target.map_err(|failure| {

@@ -7,7 +7,7 @@ use towline_api::{Digest, HubUrl};
 use towline_pki::{Certificate, Trust};
 use towline_runtime::{DialError, Dialer, Failure, Loopback, ProxyError, TlsIo};
 
-use super::Wanted;
+use super::DoctorOptions;
 use super::cluster::ClusterFacts;
 
 #[derive(Debug, thiserror::Error)]
@@ -30,7 +30,7 @@ pub(super) struct HubEndpoint {
 impl HubEndpoint {
     /// None if nothing names a hub.
     pub(super) fn choose(
-        options: &Wanted,
+        options: &DoctorOptions,
         cluster_facts: Option<&ClusterFacts>,
     ) -> Result<Option<Self>, Failure> {
         let config = options.config.as_ref().ok().and_then(Option::as_ref);

@@ -2,7 +2,7 @@
 
 use jiff::{SignedDuration, Timestamp};
 use tokio::time::Instant;
-use towline_api::link::path_test::{Beat, PathTest};
+use towline_api::link::path_test::{PathTest, PathTestLine};
 use towline_api::{Period, Version, v1};
 use towline_client::Client;
 use towline_pki::Certificate;
@@ -11,7 +11,7 @@ use towline_runtime::Failure;
 use super::cluster::ClusterFacts;
 use super::endpoint::HubEndpoint;
 use super::report::{CheckName, Checklist, Verdict};
-use super::{Wanted, streaming};
+use super::{DoctorOptions, streaming};
 
 /// An ID token's start may be this far in the future.
 const CLOCK_LIMIT: SignedDuration = SignedDuration::from_secs(30);
@@ -59,7 +59,7 @@ impl HubEndpoint {
     async fn check_credential(
         &self,
         client: Result<Option<Client>, Failure>,
-        beat: &Beat,
+        beat: &PathTestLine,
     ) -> (Verdict, Vec<v1::Cluster>) {
         let client = match client {
             Ok(Some(client)) if *client.settings().url() == self.url => client,
@@ -97,13 +97,13 @@ impl HubEndpoint {
     pub(super) async fn check_hub(
         &self,
         checklist: &mut Checklist<'_>,
-        options: &Wanted,
+        options: &DoctorOptions,
         cluster_facts: Option<&ClusterFacts>,
         client: Result<Option<Client>, Failure>,
         fleet: &mut super::Fleet,
     ) {
         let dns = self.check_dns(cluster_facts, options.is_in_pod).await;
-        let is_out_of_reach = dns.status == super::Status::Skipped;
+        let is_out_of_reach = dns.status == super::CheckStatus::Skipped;
         if !checklist.record(CheckName::Dns, dns) {
             return;
         }
@@ -170,7 +170,7 @@ impl HubEndpoint {
 
 #[cfg(test)]
 mod tests {
-    use super::super::Status::{Failed, Ok, Warning};
+    use super::super::CheckStatus::{Failed, Ok, Warning};
     use super::*;
 
     #[test]

@@ -13,11 +13,10 @@ use towline_runtime::Failure;
 
 use self::endpoint::HubEndpoint;
 use self::report::Checklist;
-pub use self::report::{Check, CheckName, DoctorReport, Status, Verdict};
+pub use self::report::{Check, CheckName, CheckStatus, DoctorReport, Verdict};
 use crate::installation::Target;
 
-// RENAME DoctorOptions
-pub struct Wanted {
+pub struct DoctorOptions {
     /// None if there is no kubeconfig at all.
     pub target: Option<Result<Target, Failure>>,
     /// Whether that is the pod's own cluster.
@@ -64,8 +63,7 @@ impl Fleet {
 }
 
 /// `show` is told of each check as it is done.
-// RENAME run_checks
-pub async fn examine(mut options: Wanted, show: &dyn Fn(&Check)) -> DoctorReport {
+pub async fn run_checks(mut options: DoctorOptions, show: &dyn Fn(&Check)) -> DoctorReport {
     let mut checklist = Checklist { checks: Vec::new(), show };
     let has_hub =
         options.hub.is_some() || options.join.is_some() || !matches!(options.config, Ok(None));
@@ -104,7 +102,7 @@ pub async fn examine(mut options: Wanted, show: &dyn Fn(&Check)) -> DoctorReport
         .map_or(Verdict::skipped("no cluster was looked at"), |cluster_facts| {
             cluster_facts.check_pods(own)
         });
-    let absent = fleet.absent_agents().filter(|_| pods.status != Status::Failed);
+    let absent = fleet.absent_agents().filter(|_| pods.status != CheckStatus::Failed);
     checklist.record(CheckName::Pods, absent.unwrap_or(pods));
     DoctorReport {
         cluster_domain: cluster_facts.and_then(|cluster_facts| cluster_facts.domain),

@@ -8,10 +8,10 @@ use jiff::Timestamp;
 use rustls::pki_types::ServerName;
 use tokio::time::timeout;
 use tokio_rustls::TlsConnector;
+use towline_api::link::path_test::PathTestLine;
 use towline_api::link::{CONNECT_PATH, PROTOCOL};
-use towline_api::link::path_test::Beat;
 use towline_api::{HUB_SERVER_NAME, Status};
-use towline_pki::{Certificate, Distrust, Trust};
+use towline_pki::{Certificate, Trust, UntrustedCertificate};
 use towline_runtime::{DialError, Dialer, causes};
 use towline_tunnel::Pipe;
 use towline_tunnel::websocket::{self, HandshakeError};
@@ -23,17 +23,21 @@ use crate::cluster_dns::{check_resolvable, service_host};
 
 const STEP_TIMEOUT: Duration = Duration::from_secs(10);
 
-fn trust_fix(why: Distrust) -> &'static str {
+fn trust_fix(why: UntrustedCertificate) -> &'static str {
     match why {
-        Distrust::UnknownCa => {
+        UntrustedCertificate::UnknownCa => {
             "if a load balancer or a proxy ends TLS there, name its CA with --outer-ca on the hub and its agents, or in TOWLINE_CA; \
              if not, the CA here is another hub's or a retired one, so get the hub's ca.crt or admin.yaml again"
         }
-        Distrust::Expired | Distrust::Early => "set this machine's clock, or renew the certificate",
-        Distrust::OtherHost => {
+        UntrustedCertificate::Expired | UntrustedCertificate::NotYetValid => {
+            "set this machine's clock, or renew the certificate"
+        }
+        UntrustedCertificate::WrongHost => {
             "use a name that the certificate has, or start the hub with this URL as its --url"
         }
-        Distrust::Unfit => "give the hub, or its load balancer, a server's certificate",
+        UntrustedCertificate::Unusable => {
+            "give the hub, or its load balancer, a server's certificate"
+        }
     }
 }
 
@@ -137,7 +141,7 @@ impl HubEndpoint {
     }
 
     /// An agent's first steps: a WebSocket, and in it TLS with the hub's own CA.
-    pub(super) async fn check_websocket(&self, beat: &Beat) -> Verdict {
+    pub(super) async fn check_websocket(&self, beat: &PathTestLine) -> Verdict {
         let fix = "have the proxy pass the Upgrade and Connection headers over HTTP/1.1; for nginx: proxy_http_version 1.1; \
                    proxy_set_header Upgrade $http_upgrade; proxy_set_header Connection $connection_upgrade;";
         let refused = |cause: String| {
@@ -164,8 +168,8 @@ impl HubEndpoint {
             })?;
             let inner = Trust::default().with_hub(self.pin.unwrap_or(beat.ca)).client_config(None);
             let name = ServerName::try_from(HUB_SERVER_NAME).expect("a valid DNS name");
-            TlsConnector::from(Arc::new(inner)).connect(name, Pipe::new(socket)).await.map_err(|error| match Distrust::of(&error) {
-                Some(Distrust::UnknownCa) => Verdict::failed(
+            TlsConnector::from(Arc::new(inner)).connect(name, Pipe::new(socket)).await.map_err(|error| match UntrustedCertificate::of(&error) {
+                Some(UntrustedCertificate::UnknownCa) => Verdict::failed(
                     format!("the hub at {} has another CA than the agent or its join token knows", self.url),
                     "enrol the agent again, with a new join token or towline install agent --rejoin",
                 ),

@@ -44,8 +44,7 @@ impl CheckName {
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "lowercase")]
-// RENAME CheckStatus
-pub enum Status {
+pub enum CheckStatus {
     Ok,
     Warning,
     Failed,
@@ -61,7 +60,7 @@ pub struct Check {
 
 #[derive(Debug, PartialEq, Eq, Serialize)]
 pub struct Verdict {
-    pub status: Status,
+    pub status: CheckStatus,
     /// It may hold any text from a cluster or a proxy.
     pub message: String,
     pub fix: Option<String>,
@@ -69,19 +68,23 @@ pub struct Verdict {
 
 impl Verdict {
     pub(super) fn ok(message: impl ToString) -> Self {
-        Self { status: Status::Ok, message: message.to_string(), fix: None }
+        Self { status: CheckStatus::Ok, message: message.to_string(), fix: None }
     }
 
     pub(super) fn skipped(message: impl ToString) -> Self {
-        Self { status: Status::Skipped, ..Self::ok(message) }
+        Self { status: CheckStatus::Skipped, ..Self::ok(message) }
     }
 
     pub(super) fn failed(message: impl ToString, fix: impl ToString) -> Self {
-        Self { status: Status::Failed, message: message.to_string(), fix: Some(fix.to_string()) }
+        Self {
+            status: CheckStatus::Failed,
+            message: message.to_string(),
+            fix: Some(fix.to_string()),
+        }
     }
 
     pub(super) fn warning(message: impl ToString, fix: impl ToString) -> Self {
-        Self { status: Status::Warning, ..Self::failed(message, fix) }
+        Self { status: CheckStatus::Warning, ..Self::failed(message, fix) }
     }
 }
 
@@ -101,7 +104,7 @@ pub(super) struct Checklist<'a> {
 impl Checklist<'_> {
     /// Returns whether it has not failed.
     pub(super) fn record(&mut self, name: CheckName, verdict: Verdict) -> bool {
-        let has_passed = verdict.status != Status::Failed;
+        let has_passed = verdict.status != CheckStatus::Failed;
         let check = Check { name, verdict };
         (self.show)(&check);
         self.checks.push(check);

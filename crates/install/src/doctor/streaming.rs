@@ -7,7 +7,7 @@ use http::{Request, StatusCode, header};
 use http_body_util::{BodyExt, Empty};
 use hyper_util::rt::TokioIo;
 use tokio::time::{Instant, timeout};
-use towline_api::link::path_test::{Beat, PathTest};
+use towline_api::link::path_test::{PathTest, PathTestLine};
 use towline_api::{Period, Status};
 use towline_runtime::{causes, web};
 
@@ -46,7 +46,7 @@ pub(super) enum StreamError {
 /// What came of one test. Times are from the request.
 #[derive(Default)]
 pub(super) struct StreamTrace {
-    beats: Vec<(Duration, Beat)>,
+    beats: Vec<(Duration, PathTestLine)>,
     /// When it ended early, and how.
     cut: Option<(Duration, StreamError)>,
     /// Neither the rest nor an end came.
@@ -54,7 +54,7 @@ pub(super) struct StreamTrace {
 }
 
 impl StreamTrace {
-    pub(super) fn first(self) -> Result<Beat, StreamError> {
+    pub(super) fn first(self) -> Result<PathTestLine, StreamError> {
         let cause = || self.cut.map_or(StreamError::NoAnswer, |(_, cause)| cause);
         self.beats.into_iter().next().map(|(_, beat)| beat).ok_or_else(cause)
     }
@@ -208,7 +208,7 @@ pub(super) async fn idle_timeout(
 
 #[cfg(test)]
 mod tests {
-    use super::super::Status::{Failed, Ok, Warning};
+    use super::super::CheckStatus::{Failed, Ok, Warning};
     use super::*;
 
     #[test]

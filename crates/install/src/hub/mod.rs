@@ -7,49 +7,47 @@ use std::time::Duration;
 
 use serde_json::{Map, Value};
 use tokio::time::Instant;
-use towline_addon::Note;
+use towline_addon::ApplyEvent;
 use towline_api::{HubConfig, HubUrl, Namespace};
 use towline_client::{Client, Settings};
-use towline_kube::{ClusterDomain, Service};
+use towline_kube::{ClusterDomain, ServiceAddresses};
 use towline_runtime::{Backoff, Failure, FailureKind, yaml};
 use towline_store::PostgresUrl;
 
 use self::storage::check_storage;
 use crate::cluster_dns::{ServiceHost, is_loopback, service_host};
 use crate::config_file;
-pub use crate::config_file::Written;
+pub use crate::config_file::ConfigOutcome;
 use crate::installation::{Installation, Reporter, Target, restart_if_not_serving};
-use crate::installer::Recipe;
+use crate::installer::Installer;
 pub use crate::manifests::hub::Database;
 use crate::manifests::hub::{CONFIG_KEY, admin_secret, build, database_secret};
-use crate::options::{Changes, HubOptions, ServiceType};
+use crate::options::{HubOptions, OptionChanges, ServiceType};
 use crate::part::Part;
 
 const PART: Part = Part::Hub;
 /// How long an address inside the cluster is tried from here, where it may not be routed.
 const IN_CLUSTER_TIMEOUT: Duration = Duration::from_secs(6);
 
-// RENAME HubInstaller
-pub struct Wanted {
-    pub changes: Changes,
+pub struct HubInstaller {
+    pub changes: OptionChanges,
     pub database: Option<Database>,
     /// The hub's data is already where the options now put it.
     pub is_data_moved: bool,
     pub adopt: bool,
 }
 
-// RENAME InstalledHub
-pub struct Installed {
+pub struct InstalledHub {
     pub namespace: Namespace,
     /// Where agents reach it.
     pub url: HubUrl,
     /// Where this machine does, if it does.
     pub reached_at: Option<HubUrl>,
     pub domain: Option<ClusterDomain>,
-    pub config: Written,
+    pub config: ConfigOutcome,
 }
 
-impl Recipe for Wanted {
+impl Installer for HubInstaller {
     const PART: Part = PART;
 
     fn objects(
@@ -61,7 +59,7 @@ impl Recipe for Wanted {
     }
 }
 
-impl Wanted {
+impl HubInstaller {
     fn options(&self, earlier: Option<&Map<String, Value>>) -> Result<HubOptions, Failure> {
         let mut options: HubOptions = self.changes.merged_over(earlier.unwrap_or(&Map::new()))?;
         if let Some(Database { url, .. }) = &self.database {
@@ -121,7 +119,7 @@ impl Wanted {
         target: &Target,
         config_path: &Path,
         reporter: Reporter<'_>,
-    ) -> Result<Installed, Failure> {
+    ) -> Result<InstalledHub, Failure> {
         let installation = target.find(PART).await?;
         let mut options = self.options(installation.earlier_options(self).await?.as_ref())?;
         let before = installation.workload().await?;
@@ -138,7 +136,7 @@ impl Wanted {
                     options.pod.outer_ca = found.text("ca.crt").filter(|pem| !pem.trim().is_empty())
                 }
                 Err(failure) if options.ingress_host.is_some() => {
-                    reporter(Note::Warning(failure.message))
+                    reporter(ApplyEvent::Warning(failure.message))
                 }
                 other => drop(other?),
             }
@@ -156,7 +154,7 @@ impl Wanted {
             // A hub that has no URL waits, unready, for the address of its load balancer.
             let lacks_address = options.service_type() == ServiceType::LoadBalancer
                 && options.url().is_none()
-                && Service::from(&service).outside().is_empty();
+                && ServiceAddresses::from(&service).load_balancer_urls().is_empty();
             let mut failure = error.failure;
             if lacks_address && error.unready_pod.is_some_and(|pod| pod.is_running()) {
                 failure.message += "; if this cluster has no load balancers, give --ingress-host, --node-port with --url, or --disable-load-balancer";
@@ -173,9 +171,14 @@ impl Wanted {
         let url = config.url.clone();
         was.iter()
             .flat_map(|was| disruptive_changes(was, &config))
-            .for_each(|warning| reporter(Note::Warning(warning)));
-        let reached =
-            wait_until_reachable(&mut config, &Service::from(&service), &installation, reporter).await;
+            .for_each(|warning| reporter(ApplyEvent::Warning(warning)));
+        let reached = wait_until_reachable(
+            &mut config,
+            &ServiceAddresses::from(&service),
+            &installation,
+            reporter,
+        )
+        .await;
         let config_written = config_file::write(config_path, &config)?;
         if let (Err(failure), None) = (&reached, service_host(url.host())) {
             let message = format!(
@@ -184,7 +187,7 @@ impl Wanted {
             );
             return Err(Failure::new(failure.kind, message));
         }
-        Ok(Installed {
+        Ok(InstalledHub {
             namespace: installation.namespace,
             url,
             reached_at: reached.ok().map(|()| config.url),
@@ -237,7 +240,7 @@ pub(crate) async fn admin_config(
 /// Waits until the hub answers, and leaves in `config` the address at which it did.
 async fn wait_until_reachable(
     config: &mut HubConfig,
-    service: &Service,
+    service: &ServiceAddresses,
     installation: &Installation,
     reporter: Reporter<'_>,
 ) -> Result<(), Failure> {
@@ -277,7 +280,7 @@ async fn wait_until_reachable(
             }
         }
         if !is_inside {
-            reporter(Note::Waiting(last.clone()));
+            reporter(ApplyEvent::Waiting(last.clone()));
         }
         backoff.wait().await;
     }

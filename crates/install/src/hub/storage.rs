@@ -2,7 +2,7 @@
 
 use k8s_openapi::api::core::v1::{PersistentVolume, PersistentVolumeClaim};
 use k8s_openapi::api::storage::v1::StorageClass;
-use towline_addon::Note;
+use towline_addon::ApplyEvent;
 use towline_kube::{Api, PartialObject, Resource};
 use towline_runtime::Failure;
 
@@ -56,7 +56,9 @@ pub(super) async fn check_storage(
     let lack = format!("the cluster has no {which}, and no free PersistentVolume for the hub");
     // With no class at all, someone may be about to make a volume by hand.
     if names.is_empty() {
-        reporter(Note::Warning(format!("{lack}; it waits until you make one, or give --database")));
+        reporter(ApplyEvent::Warning(format!(
+            "{lack}; it waits until you make one, or give --database"
+        )));
         return Ok(());
     }
     Err(Failure::input(format!(

@@ -8,12 +8,12 @@ use std::sync::Arc;
 
 use k8s_openapi::api::core::v1::{ConfigMap, Pod, Service};
 use serde_json::{Map, Value};
-use towline_addon::{Addon, Note, Rules};
-use towline_agent::Membership;
-use towline_api::link::addon::Guarded;
+use towline_addon::{Addon, ApplyEvent, ApplyOptions};
+use towline_agent::EnrolmentInfo;
+use towline_api::link::addon::ProtectedKind;
 use towline_api::{ClusterName, Namespace, Period};
-use towline_kube::{Api, Client, Error, PartialObject, Resource, Secret, SecretData};
-use towline_ready::{Goal, Which};
+use towline_kube::{Api, Client, Error, PartialObject, Resource, SecretData, SecretRef};
+use towline_ready::{ObjectSelection, WaitCriteria};
 use towline_runtime::Failure;
 
 pub(crate) use self::rollout::restart_if_not_serving;
@@ -22,7 +22,7 @@ use crate::part::Part;
 use crate::views::{self, Workload, unless_forbidden};
 
 /// Receives each change, wait and warning as it happens.
-pub type Reporter<'a> = &'a dyn Fn(Note);
+pub type Reporter<'a> = &'a dyn Fn(ApplyEvent);
 
 /// Where a command is to work.
 #[derive(Clone)]
@@ -90,7 +90,7 @@ impl Installation {
         Addon {
             client: self.client.clone(),
             name,
-            home: self.namespace.clone(),
+            inventory_namespace: self.namespace.clone(),
             timeout: self.timeout,
         }
     }
@@ -125,12 +125,12 @@ impl Installation {
     }
 
     pub(crate) async fn secret(&self, name: &str) -> Result<SecretData, Error> {
-        Secret::new(&self.client, &self.namespace, name).read().await
+        SecretRef::new(&self.client, &self.namespace, name).read().await
     }
 
     /// Of an agent that has enrolled.
-    pub(crate) async fn membership(&self) -> Result<Option<Membership>, Error> {
-        Ok(Membership::in_secret(&self.secret(self.part.name()).await?))
+    pub(crate) async fn membership(&self) -> Result<Option<EnrolmentInfo>, Error> {
+        Ok(EnrolmentInfo::in_secret(&self.secret(self.part.name()).await?))
     }
 
     /// The name that an agent has on its hub.
@@ -162,8 +162,9 @@ impl Installation {
         delete_data: bool,
         reporter: Reporter<'_>,
     ) -> Result<bool, Failure> {
-        let also_delete = Vec::from_iter(delete_data.then_some(Guarded::Claims));
-        let rules = Rules { also_delete, delete_kept: delete_data, ..Rules::default() };
+        let also_delete = Vec::from_iter(delete_data.then_some(ProtectedKind::Claims));
+        let rules =
+            ApplyOptions { also_delete, delete_kept: delete_data, ..ApplyOptions::default() };
         if !self.addon().delete(&rules, reporter).await? {
             return match self.workload().await? {
                 Some(_) => Err(Failure::failed(format!(
@@ -174,11 +175,14 @@ impl Installation {
             };
         }
         if self.workload().await?.is_none() {
-            let pods =
-                Which::Selected { labels: Some(self.part.selector()), fields: None, least: 0 };
-            let goal = Goal {
+            let pods = ObjectSelection::Selected {
+                labels: Some(self.part.selector()),
+                fields: None,
+                min_count: 0,
+            };
+            let goal = WaitCriteria {
                 conditions: vec!["delete".parse().map_err(Failure::failed)?],
-                ..Goal::default()
+                ..WaitCriteria::default()
             };
             self.wait(Resource::of::<Pod>(), pods, goal, reporter).await?;
         }

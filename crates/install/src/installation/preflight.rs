@@ -2,7 +2,7 @@
 
 use k8s_openapi::api::rbac::v1::ClusterRoleBinding;
 use serde_json::Value;
-use towline_addon::Note;
+use towline_addon::ApplyEvent;
 use towline_api::{Domain, ObjectName};
 use towline_kube::{Api, ClusterDomain, DomainSource, SecretData};
 use towline_runtime::Failure;
@@ -69,7 +69,7 @@ impl Installation {
         let found = discover_domain(&self.client).await;
         let Some(given) = given else { return found };
         if let Some(found) = found.filter(|found| found.value != *given) {
-            reporter(Note::Warning(format!(
+            reporter(ApplyEvent::Warning(format!(
                 "--cluster-domain is {given}, but the cluster says {found}"
             )));
         }
@@ -119,7 +119,7 @@ impl Installation {
         if let Some(name) = &pod.image_pull_secret
             && let Err(failure) = self.check_secret("--image-pull-secret", name, &[]).await
         {
-            reporter(Note::Warning(failure.message));
+            reporter(ApplyEvent::Warning(failure.message));
         }
         Ok(())
     }

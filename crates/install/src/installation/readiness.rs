@@ -6,10 +6,12 @@ use std::time::Duration;
 use http::Request;
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::Pod;
-use towline_addon::Note;
+use towline_addon::ApplyEvent;
 use towline_api::{Period, printable};
 use towline_kube::{KindName, Resource};
-use towline_ready::{Finding, Goal, Outcome, Progress, Wanted, Which};
+use towline_ready::{
+    ObjectReport, ObjectSelection, WaitCriteria, WaitOutcome, WaitProgress, WaitSpec,
+};
 use towline_runtime::Failure;
 
 use super::{Installation, Reporter};
@@ -40,25 +42,28 @@ impl Installation {
     pub(crate) async fn outcome(
         &self,
         resource: Resource,
-        which: Which,
-        goal: Goal,
+        which: ObjectSelection,
+        goal: WaitCriteria,
         timeout: Period,
         reporter: Reporter<'_>,
-    ) -> Result<Outcome, Failure> {
+    ) -> Result<WaitOutcome, Failure> {
         let kind = KindName::Exact {
             api_version: resource.api_version(),
             kind: resource.kind.to_string(),
         };
-        let targets = vec![towline_ready::Target {
+        let targets = vec![towline_ready::WaitTarget {
             kind,
             namespace: Some(self.namespace.clone()),
-            which,
-            declared: None,
+            selection: which,
+            hints: None,
         }];
-        let wanted = Wanted { targets, goal, absences: Vec::new(), stable_for: None, timeout };
-        let report = |progress: Progress| {
+        let wanted =
+            WaitSpec { targets, criteria: goal, absences: Vec::new(), stable_for: None, timeout };
+        let report = |progress: WaitProgress| {
             let first = progress.first_unmet();
-            first.into_iter().for_each(|finding| reporter(Note::Waiting(finding.summary(false))));
+            first
+                .into_iter()
+                .for_each(|finding| reporter(ApplyEvent::Waiting(finding.summary(false))));
         };
         towline_ready::wait(self.client.clone(), &wanted, report).await
     }
@@ -66,21 +71,21 @@ impl Installation {
     pub(crate) async fn wait(
         &self,
         resource: Resource,
-        which: Which,
-        goal: Goal,
+        which: ObjectSelection,
+        goal: WaitCriteria,
         reporter: Reporter<'_>,
     ) -> Result<(), Failure> {
         self.outcome(resource, which, goal, self.timeout, reporter).await?.into_result(self.timeout)
     }
 
     /// Its workload as it stands, with whatever holds it up.
-    pub(crate) async fn finding(&self) -> Result<Option<Finding>, Failure> {
-        let which = Which::Named(self.part.name().to_owned());
-        let goal = Goal { keep_waiting: true, ..Goal::default() };
+    pub(crate) async fn finding(&self) -> Result<Option<ObjectReport>, Failure> {
+        let which = ObjectSelection::Named(self.part.name().to_owned());
+        let goal = WaitCriteria { keep_waiting: true, ..WaitCriteria::default() };
         Ok(self
             .outcome(self.part.workload(), which, goal, Period::from_secs(0), &drop)
             .await?
-            .last
+            .progress
             .objects
             .into_iter()
             .next())
@@ -118,8 +123,8 @@ impl Installation {
     }
 
     pub(super) async fn until_ready(&self, reporter: Reporter<'_>) -> Result<(), RolloutError> {
-        let which = Which::Named(self.part.name().to_owned());
-        let goal = Goal { fail_fast: true, ..Goal::default() };
+        let which = ObjectSelection::Named(self.part.name().to_owned());
+        let goal = WaitCriteria { fail_fast: true, ..WaitCriteria::default() };
         let says = |words: String| format!("the {} says: {words}", self.part);
         let listen = async {
             loop {
@@ -127,7 +132,7 @@ impl Installation {
                 self.last_log_line()
                     .await
                     .into_iter()
-                    .for_each(|words| reporter(Note::Waiting(says(words))));
+                    .for_each(|words| reporter(ApplyEvent::Waiting(says(words))));
             }
         };
         let waited = tokio::select! {

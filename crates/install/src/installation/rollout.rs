@@ -5,7 +5,7 @@ use jiff::Timestamp;
 use k8s_openapi::api::core::v1::Namespace;
 use serde_json::Value;
 use towline_addon::{
-    Action, Audience, Change, Key, Manifest, Note, Occasion, Release, Rules,
+    Action, ApplyEvent, ApplyOptions, Audience, Change, Manifest, ObjectId, Release, Trigger,
 };
 use towline_kube::Api;
 use towline_runtime::Failure;
@@ -34,8 +34,8 @@ impl Installation {
         let namespace = manifests::namespace(self.part, &self.namespace);
         match api.create(&namespace).await {
             Err(error) if !error.is_status(StatusCode::CONFLICT) => return Err(error.into()),
-            _ => reporter(Note::Change(Change {
-                object: Key { namespace: None, ..Manifest::from(namespace).key("") },
+            _ => reporter(ApplyEvent::Change(Change {
+                object: ObjectId { namespace: None, ..Manifest::from(namespace).key("") },
                 action: Action::Created,
                 reason: None,
             })),
@@ -52,16 +52,17 @@ impl Installation {
         reporter: Reporter<'_>,
     ) -> Result<(), RolloutError> {
         self.check_adoption(before, &objects).await?;
-        towline_kube::openshift::leave_ids_to_cluster(&self.client, &mut objects)
+        towline_kube::openshift::remove_fixed_ids(&self.client, &mut objects)
             .await
             .map_err(Failure::from)?;
         self.make_namespace(reporter).await?;
         let addon = self.addon();
-        let rules = Rules { adopt, audience: Audience::InstallCommand, ..Rules::default() };
+        let rules =
+            ApplyOptions { adopt, audience: Audience::InstallCommand, ..ApplyOptions::default() };
         let is_new_image = before.and_then(Workload::image)
             != Workload::among(&objects).as_ref().and_then(Workload::image);
         let manifests = objects.into_iter().map(Manifest::from).collect();
-        let release = Release::new(manifests, self.namespace.clone(), Occasion::Apply);
+        let release = Release::new(manifests, self.namespace.clone(), Trigger::Apply);
         let earlier = addon
             .history(reporter)
             .await?
@@ -95,7 +96,11 @@ impl Installation {
             Some(number) => {
                 let undo = async {
                     addon
-                        .apply(&addon.earlier(Some(number), reporter).await?, &rules, reporter)
+                        .apply(
+                            &addon.rollback_release(Some(number), reporter).await?,
+                            &rules,
+                            reporter,
+                        )
                         .await?;
                     self.until_ready(reporter).await
                 };

@@ -5,7 +5,7 @@ use k8s_openapi::api::networking::v1::{IngressClass, IngressClassSpec};
 use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
 use serde_json::Value;
 use towline_api::Namespace;
-use towline_edge::{CONTROLLER, DEFAULT_CLASS_MARK, record_name};
+use towline_edge::{CONTROLLER, DEFAULT_CLASS_ANNOTATION, lease_and_secret_name};
 
 use super::builder::{
     Builder, COORDINATION_GROUP, annotated, config_map, named, rule, string_map, to_json,
@@ -24,7 +24,7 @@ const RULES_DIR: &str = "/etc/towline/rules";
 pub(crate) const REDIS_KEY: &str = "url";
 
 fn roles(builder: &Builder<'_>, options: &EdgeOptions) -> impl Iterator<Item = Value> {
-    let record = record_name(options.class());
+    let record = lease_and_secret_name(options.class());
     let role = builder.role(vec![
         named([&record], rule("", &["secrets"], &["get", "patch"])),
         named([&record], rule(COORDINATION_GROUP, &["leases"], &["get", "update"])),
@@ -43,7 +43,8 @@ fn roles(builder: &Builder<'_>, options: &EdgeOptions) -> impl Iterator<Item = V
 }
 
 fn ingress_class(builder: &Builder<'_>, options: &EdgeOptions) -> Value {
-    let annotations = string_map(options.default_class.then_some((DEFAULT_CLASS_MARK, "true")));
+    let annotations =
+        string_map(options.default_class.then_some((DEFAULT_CLASS_ANNOTATION, "true")));
     to_json(&IngressClass {
         metadata: annotated(builder.cluster_scoped_metadata(options.class()), annotations),
         spec: Some(IngressClassSpec { controller: Some(CONTROLLER.to_owned()), parameters: None }),

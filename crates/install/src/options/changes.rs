@@ -9,8 +9,7 @@ use super::OptionsError;
 
 /// What one run says of the options. All else stays as the run before left it.
 #[derive(Default)]
-// RENAME OptionChanges
-pub struct Changes {
+pub struct OptionChanges {
     /// By the chart's names. Null, false and empty say nothing, and a map adds to the earlier one.
     pub set: Map<String, Value>,
     /// As flags are spelt: `NAME`, or `NAME=KEY` for one entry of a map.
@@ -35,7 +34,7 @@ pub(crate) fn stored(options: &impl Serialize) -> Map<String, Value> {
     all
 }
 
-impl Changes {
+impl OptionChanges {
     pub(crate) fn merged_over<T: Default + Serialize + DeserializeOwned>(
         &self,
         earlier: &Map<String, Value>,
@@ -88,7 +87,7 @@ mod tests {
     fn rerun(earlier: Value, set: Value, unset: &[&str]) -> Result<Value, OptionsError> {
         let map = |value: Value| value.as_object().unwrap().clone();
         let changes =
-            Changes { set: map(set), unset: unset.iter().map(ToString::to_string).collect() };
+            OptionChanges { set: map(set), unset: unset.iter().map(ToString::to_string).collect() };
         let options: HubOptions = changes.merged_over(&map(earlier))?;
         Ok(stored(&options).into())
     }

@@ -12,10 +12,10 @@ use towline_api::{
     ClusterName, Domain, Group, HubUrl, Image, LabelKey, Labels, Namespace, ObjectName, Quantity,
     WebUrl, checked_text,
 };
-use towline_balancer::{ClassName, Classes, InterfaceName, Pool, Pools};
+use towline_balancer::{ClassFilter, ClassName, InterfaceName, Pool, Pools};
 use towline_runtime::Failure;
 
-pub use self::changes::Changes;
+pub use self::changes::OptionChanges;
 pub(crate) use self::changes::stored;
 pub(crate) use self::error::{Conflict, OptionsError};
 pub use self::rule_files::RuleFiles;
@@ -206,7 +206,7 @@ impl BalancerOptions {
         Pools::new(self.pool.as_deref().unwrap_or_default()).map_err(Failure::input)
     }
 
-    pub(crate) fn classes(&self) -> Classes {
-        Classes { own: self.class.clone(), is_default: self.default_class }
+    pub(crate) fn classes(&self) -> ClassFilter {
+        ClassFilter { own: self.class.clone(), is_default: self.default_class }
     }
 }

@@ -1,4 +1,4 @@
-//! One reading of a [`Source`]: the server, how to dial it, and the credentials.
+//! One reading of a [`ConfigSource`]: the server, how to dial it, and the credentials.
 
 use std::pin::Pin;
 use std::sync::Arc;
@@ -21,7 +21,7 @@ use towline_pki::{Certificate, Credentials};
 use towline_runtime::{Dialer, Io, Loopback, files};
 
 use super::pool::Pool;
-use super::source::Source;
+use super::source::ConfigSource;
 use crate::error::{ConfigProblem, CredentialsError, Error, Redacted};
 
 /// Who may say whom a request is made as. Only one can.
@@ -52,10 +52,10 @@ pub(crate) struct LoadedConfig {
 
 impl LoadedConfig {
     pub(crate) async fn load(
-        source: &Source,
+        source: &ConfigSource,
         impersonation: &Impersonation,
     ) -> Result<Self, Error> {
-        towline_pki::share_provider();
+        towline_pki::install_default_provider();
         let (mut config, proxy) = source.load().await?;
         if config.auth_info.impersonate.is_some() && *impersonation != Impersonation::ByKubeconfig {
             return Err(source.unusable(ConfigProblem::ImpersonatesTwice));
@@ -72,7 +72,7 @@ impl LoadedConfig {
         let port = url.port_u16().unwrap_or(if secure { 443 } else { 80 });
         let dialer = match (source, proxy) {
             (_, Some(proxy)) => Dialer::through(host, port, "proxy-url", &proxy),
-            (Source::Kubeconfig { .. }, None) if secure => {
+            (ConfigSource::Kubeconfig { .. }, None) if secure => {
                 Dialer::from_env(host, port, Loopback::Direct)
             }
             // A pod's HTTPS_PROXY is for the way out, never for its own cluster.

@@ -25,7 +25,7 @@ use towline_runtime::web;
 use self::config::{Impersonation, LoadedConfig};
 use self::pool::Connection;
 pub use self::pool::{RequestBody, ResponseBody};
-pub use self::source::Source;
+pub use self::source::ConfigSource;
 use crate::error::{ConfigProblem, ConnectionError, Error};
 
 const CALL_TIMEOUT: Duration = Duration::from_secs(15);
@@ -36,14 +36,13 @@ const MIN_RELOAD_INTERVAL: Duration = Duration::from_secs(1);
 pub(crate) const JSON: &str = "application/json";
 pub(crate) const APPLY_PATCH: &str = "application/apply-patch+yaml";
 
-// RENAME UpgradeResponse
-pub enum Upgrading {
+pub enum UpgradeResponse {
     Switched(HeaderMap, TokioIo<Upgraded>),
     Declined(Response<ResponseBody>),
 }
 
 pub struct Client {
-    source: Source,
+    source: ConfigSource,
     impersonation: Impersonation,
     current: RwLock<Current>,
 }
@@ -56,32 +55,31 @@ struct Current {
 
 impl Client {
     /// For one who impersonates callers. It reads the source, and does not contact the server.
-    pub async fn new(source: Source) -> Result<Self, Error> {
+    pub async fn new(source: ConfigSource) -> Result<Self, Error> {
         Self::load(source, Impersonation::ByRequest).await
     }
 
     /// Likewise, but it acts as whoever the kubeconfig's `as` names.
-    // RENAME as_kubeconfig_user
-    pub async fn as_its_user(source: Source) -> Result<Self, Error> {
+    pub async fn as_kubeconfig_user(source: ConfigSource) -> Result<Self, Error> {
         Self::load(source, Impersonation::ByKubeconfig).await
     }
 
     /// Likewise, but it always acts as `identity`.
-    pub async fn acting_as(source: Source, identity: &Identity) -> Result<Self, Error> {
+    pub async fn acting_as(source: ConfigSource, identity: &Identity) -> Result<Self, Error> {
         let mut headers = HeaderMap::new();
         identity.impersonate(&mut headers).map_err(Status::bad_request)?;
         Self::load(source, Impersonation::Always(headers)).await
     }
 
     pub(crate) fn is_in_cluster(&self) -> bool {
-        matches!(self.source, Source::Pod)
+        matches!(self.source, ConfigSource::Pod)
     }
 
     pub(crate) async fn certificate_names(&self) -> Result<Vec<String>, Error> {
         self.config().certificate_names().await
     }
 
-    async fn load(source: Source, impersonation: Impersonation) -> Result<Self, Error> {
+    async fn load(source: ConfigSource, impersonation: Impersonation) -> Result<Self, Error> {
         let config = Arc::new(LoadedConfig::load(&source, &impersonation).await?);
         let current = RwLock::new(Current { config, loaded_at: Instant::now() });
         Ok(Self { source, impersonation, current })
@@ -155,7 +153,7 @@ impl Client {
         &self,
         request: Request<()>,
         protocol: Upgrade,
-    ) -> Result<Upgrading, Error> {
+    ) -> Result<UpgradeResponse, Error> {
         let config = self.config();
         let mut request = request.map(|()| RequestBody::default());
         config.prepare(&mut request).await?;
@@ -167,7 +165,7 @@ impl Client {
             return Err(self.rejected());
         }
         if response.status() != StatusCode::SWITCHING_PROTOCOLS {
-            return Ok(Upgrading::Declined(
+            return Ok(UpgradeResponse::Declined(
                 response.map(|body| ResponseBody::new(body, connection, Weak::new())),
             ));
         }
@@ -178,7 +176,7 @@ impl Client {
             .into());
         }
         let socket = hyper::upgrade::on(&mut response).await.map_err(Error::broken)?;
-        Ok(Upgrading::Switched(response.into_parts().0.headers, TokioIo::new(socket)))
+        Ok(UpgradeResponse::Switched(response.into_parts().0.headers, TokioIo::new(socket)))
     }
 
     /// One small JSON exchange with a deadline. Any status but success is an error.

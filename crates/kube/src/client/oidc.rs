@@ -14,7 +14,7 @@ use serde_json::Value;
 use towline_api::WebUrl;
 use towline_pki::Certificate;
 use towline_runtime::files;
-use towline_runtime::web::Web;
+use towline_runtime::web::WebClient;
 
 use crate::error::{CredentialsError, Error};
 use crate::manifest;
@@ -71,7 +71,7 @@ pub(crate) async fn renew_if_due(user: &mut AuthInfo, files: &[PathBuf]) -> Resu
 
 async fn refresh(settings: &Settings, refresh_token: &str) -> Result<ProviderResponse, Error> {
     let setting = |name: &str| settings.get(name).map_or("", String::as_str);
-    let web = Web::trusting(&authorities(settings)?);
+    let web = WebClient::trusting(&authorities(settings)?);
     let ask = async |url: &str, request: http::request::Builder, body: String| {
         let url = url.parse().ok().filter(WebUrl::is_https);
         let url = url.ok_or(CredentialsError::IssuerScheme)?;

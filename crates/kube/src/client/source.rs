@@ -11,8 +11,7 @@ use crate::error::{ConfigError, ConfigProblem, Error, Redacted};
 
 /// Where a cluster's address and credentials are.
 #[derive(Debug, Clone)]
-// RENAME ConfigSource
-pub enum Source {
+pub enum ConfigSource {
     /// Files that are merged, the first winning.
     Kubeconfig { files: Vec<PathBuf>, context: Option<String> },
     /// One that this process has made, and keeps in memory.
@@ -21,7 +20,7 @@ pub enum Source {
     Pod,
 }
 
-impl Source {
+impl ConfigSource {
     /// `file`, or else `KUBECONFIG`, or else `~/.kube/config`, or else the pod.
     pub fn find(file: Option<PathBuf>, context: Option<String>) -> Result<Self, Error> {
         let listed = std::env::var_os("KUBECONFIG").filter(|list| !list.is_empty());
@@ -49,8 +48,7 @@ impl Source {
         Self::Kubeconfig { files: vec![path.into()], context: None }
     }
 
-    // RENAME in_memory
-    pub fn made(config: &towline_api::Kubeconfig) -> Result<Self, Error> {
+    pub fn in_memory(config: &towline_api::Kubeconfig) -> Result<Self, Error> {
         let config = serde_json::from_value(serde_json::json!(config));
         Ok(Self::InMemory { config: config.map_err(|_| ConfigError::NotBuilt)?, context: None })
     }
@@ -125,7 +123,7 @@ impl Source {
     }
 }
 
-impl fmt::Display for Source {
+impl fmt::Display for ConfigSource {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Kubeconfig { files, .. } => {
@@ -145,7 +143,7 @@ mod tests {
     async fn problem(text: &str) -> String {
         let file = tempfile::NamedTempFile::new().unwrap();
         std::fs::write(&file, text).unwrap();
-        let error = Source::file(file.path()).load().await.unwrap_err();
+        let error = ConfigSource::file(file.path()).load().await.unwrap_err();
         assert!(!format!("{error:?}").contains("hunter2"), "{error:?}");
         error.to_string()
     }

@@ -7,11 +7,11 @@ use std::fmt;
 
 use futures_util::{StreamExt, stream};
 use http::{HeaderValue, StatusCode};
-use towline_api::closest;
+use towline_api::closest_match;
 
 use self::documents::{Entry, ResourceList, Root};
 use crate::error::Error;
-use crate::reader::Direct;
+use crate::reader::RetryingReader;
 use crate::resource::{Resource, group_path, split_api_version};
 
 const AGGREGATED: &str =
@@ -37,12 +37,10 @@ impl fmt::Display for KindName {
 }
 
 #[derive(Debug, Clone, PartialEq, Eq)]
-// RENAME Discovered
-pub enum Found {
+pub enum Discovered {
     Served(Resource),
     Unknown {
-        // RENAME suggestion
-        near: Option<String>,
+        suggestion: Option<String>,
         /// Whether it could be a custom kind that is not defined, rather than a wrong name for one that is.
         may_be_undefined: bool,
     },
@@ -84,7 +82,7 @@ fn may_be_undefined(known: &Catalog, name: &KindName) -> bool {
 }
 
 /// One try, since an aggregated API that is down must not hold up the others.
-async fn of_group(reader: &Direct, api_version: &str) -> Result<Catalog, Error> {
+async fn of_group(reader: &RetryingReader, api_version: &str) -> Result<Catalog, Error> {
     match reader.get_once(&group_path(api_version)).await {
         Ok(body) => {
             let list: ResourceList = serde_json::from_slice(&body).unwrap_or_default();
@@ -96,7 +94,7 @@ async fn of_group(reader: &Direct, api_version: &str) -> Result<Catalog, Error> 
 }
 
 /// Returns all served resources, and whether any group could not be read.
-async fn all_resources(reader: &Direct) -> Result<(Catalog, bool), Error> {
+async fn all_resources(reader: &RetryingReader) -> Result<(Catalog, bool), Error> {
     let accept = HeaderValue::from_static(AGGREGATED);
     let (core, others): (Root, Root) = tokio::try_join!(
         reader.get_json("/api", Some(&accept)),
@@ -119,9 +117,9 @@ async fn all_resources(reader: &Direct) -> Result<(Catalog, bool), Error> {
 
 /// Leaves out a name of which it cannot tell yet, because its group may be one that is down.
 pub async fn discover(
-    reader: &Direct,
+    reader: &RetryingReader,
     names: &[KindName],
-) -> Result<HashMap<KindName, Found>, Error> {
+) -> Result<HashMap<KindName, Discovered>, Error> {
     let mut known: Catalog = Resource::all_built_in()
         .map(|(resource, short)| Entry { resource, aliases: vec![short.to_owned()] })
         .collect();
@@ -132,22 +130,25 @@ pub async fn discover(
         known.extend(served);
     }
     let near = |name: &KindName| match name {
-        KindName::Typed(typed) => {
-            closest(typed, known.iter().map(|Entry { resource, .. }| resource.plural.as_str()))
-                .map(str::to_owned)
-        }
+        KindName::Typed(typed) => closest_match(
+            typed,
+            known.iter().map(|Entry { resource, .. }| resource.plural.as_str()),
+        )
+        .map(str::to_owned),
         KindName::Exact { kind, .. } => {
-            let kind =
-                closest(kind, known.iter().map(|Entry { resource, .. }| resource.kind.as_str()))?;
+            let kind = closest_match(
+                kind,
+                known.iter().map(|Entry { resource, .. }| resource.kind.as_str()),
+            )?;
             let Entry { resource, .. } =
                 known.iter().find(|Entry { resource, .. }| resource.kind == kind)?;
             Some(format!("{kind} of {}", resource.api_version()))
         }
     };
     let answer = |name: &KindName| match find(&known, name) {
-        Some(resource) => Some(Found::Served(resource)),
-        None => (!is_partial).then(|| Found::Unknown {
-            near: near(name),
+        Some(resource) => Some(Discovered::Served(resource)),
+        None => (!is_partial).then(|| Discovered::Unknown {
+            suggestion: near(name),
             may_be_undefined: may_be_undefined(&known, name),
         }),
     };

@@ -1,4 +1,4 @@
-//! Doing what a [`Machine`] needs, again and again while the outage is short.
+//! Doing what a [`ResumableResponse`] needs, again and again while the outage is short.
 
 use std::time::Duration;
 
@@ -11,7 +11,9 @@ use tokio::time::{Instant, timeout_at};
 use towline_api::Status;
 use towline_runtime::Backoff;
 
-use super::machine::{Ask, Cause, Interrupted, Machine, Need, Paged};
+use super::machine::{
+    BreakCause, Interrupted, NextStep, PageOutcome, ResumableResponse, UpstreamRequest,
+};
 use crate::error::is_transient_status;
 
 const MAX_PAGE_BYTES: usize = 64 << 20;
@@ -19,9 +21,8 @@ const MAX_PAGE_BYTES: usize = 64 << 20;
 const HEALTHY_STREAM_TIME: Duration = Duration::from_secs(1);
 
 /// A request that the API server did not answer.
-// RENAME UpstreamError
-pub struct Miss {
-    pub cause: Cause,
+pub struct UpstreamError {
+    pub cause: BreakCause,
     /// What to tell a caller who has had no answer yet.
     pub status: Status,
     /// Whether asking again is of no use.
@@ -36,51 +37,41 @@ pub trait Upstream: Send + 'static {
     /// outage has lasted `limit`.
     fn get(
         &mut self,
-        request: Ask,
+        request: UpstreamRequest,
         since: Instant,
         limit: Duration,
-    ) -> impl Future<Output = Result<Response<Self::Body>, Miss>> + Send;
+    ) -> impl Future<Output = Result<Response<Self::Body>, UpstreamError>> + Send;
 
-    fn cause(error: &<Self::Body as Body>::Error) -> Cause;
+    fn cause(error: &<Self::Body as Body>::Error) -> BreakCause;
 
     /// Told how many bytes are held back. Returns false if there is no room for so many.
-    // RENAME reserve_buffer
-    fn hold(&mut self, bytes: usize) -> bool;
+    fn reserve_buffer(&mut self, bytes: usize) -> bool;
 
     /// Told when a stream is open again after an outage of this length.
-    // RENAME on_resumed
-    fn resumed(&mut self, outage: Duration);
+    fn on_resumed(&mut self, outage: Duration);
 
     /// Told why the response ends, if that is for want of a way to go on.
-    // RENAME on_abandoned
-    fn abandoned(&mut self, why: &str);
+    fn on_abandoned(&mut self, why: &str);
 }
 
 /// How long an outage may last.
 #[derive(Debug, Clone, Copy)]
-// RENAME OutageLimits
-pub struct Patience {
+pub struct OutageLimits {
     /// Before the caller has its answer.
-    // RENAME before_response
-    pub at_first: Duration,
-    // RENAME after_response
-    pub later: Duration,
+    pub before_response: Duration,
+    pub after_response: Duration,
 }
 
-/// The next of a response. See [`Machine::filler`] and [`Machine::farewell`], which hold until the next.
+/// The next of a response. See [`ResumableResponse::filler`] and [`ResumableResponse::farewell`], which hold until the next.
 #[derive(Debug, Default)]
-// RENAME Chunk
-pub struct Piece {
+pub struct Chunk {
     pub data: Bytes,
-    // RENAME keepalive
-    pub filler: Bytes,
-    // RENAME closing_bytes
-    pub farewell: Bytes,
+    pub keepalive: Bytes,
+    pub closing_bytes: Bytes,
 }
 
-// RENAME FirstResponse
-pub enum Start<B> {
-    Following(Parts, Piece),
+pub enum FirstResponse<B> {
+    Following(Parts, Chunk),
     /// An answer that is no stream to follow, such as a refusal.
     Plain(Response<B>),
 }
@@ -89,13 +80,13 @@ enum Step<B> {
     Progressed,
     Opened(Parts),
     Plain(Response<B>),
-    Failed(Miss),
+    Failed(UpstreamError),
 }
 
 pub struct Follower<U: Upstream> {
-    machine: Box<dyn Machine>,
+    machine: Box<dyn ResumableResponse>,
     upstream: U,
-    limits: Patience,
+    limits: OutageLimits,
     began: Instant,
     has_answered: bool,
     /// With when it was opened.
@@ -104,12 +95,12 @@ pub struct Follower<U: Upstream> {
     backoff: Backoff,
 }
 
-fn failure(cause: Cause, message: &str) -> Miss {
-    Miss { cause, status: Status::bad_gateway(message), is_final: false }
+fn failure(cause: BreakCause, message: &str) -> UpstreamError {
+    UpstreamError { cause, status: Status::bad_gateway(message), is_final: false }
 }
 
 impl<U: Upstream> Follower<U> {
-    pub fn new(machine: Box<dyn Machine>, upstream: U, limits: Patience) -> Self {
+    pub fn new(machine: Box<dyn ResumableResponse>, upstream: U, limits: OutageLimits) -> Self {
         Self {
             machine,
             upstream,
@@ -127,16 +118,16 @@ impl<U: Upstream> Follower<U> {
     }
 
     /// Goes as far as the answer that the caller gets.
-    pub async fn start(&mut self) -> Result<Start<U::Body>, Status> {
+    pub async fn start(&mut self) -> Result<FirstResponse<U::Body>, Status> {
         loop {
-            match self.request(self.machine.need(self.began.elapsed())).await {
+            match self.request(self.machine.next_step(self.began.elapsed())).await {
                 Step::Progressed => {}
                 Step::Opened(head) => {
                     self.has_answered = true;
                     self.outage = None;
-                    return Ok(Start::Following(head, self.piece()));
+                    return Ok(FirstResponse::Following(head, self.piece()));
                 }
-                Step::Plain(response) => return Ok(Start::Plain(response)),
+                Step::Plain(response) => return Ok(FirstResponse::Plain(response)),
                 Step::Failed(failure) if self.should_retry(&failure) => {}
                 Step::Failed(failure) => return Err(failure.status),
             }
@@ -144,19 +135,19 @@ impl<U: Upstream> Follower<U> {
     }
 
     /// None at a clean end.
-    pub async fn next(&mut self) -> Option<Result<Piece, Interrupted>> {
-        let step = match self.machine.need(self.began.elapsed()) {
-            Need::Nothing(end) => return end.err().map(Err),
-            Need::More => self.read().await,
+    pub async fn next(&mut self) -> Option<Result<Chunk, Interrupted>> {
+        let step = match self.machine.next_step(self.began.elapsed()) {
+            NextStep::Finish(end) => return end.err().map(Err),
+            NextStep::ReadStream => self.read().await,
             // Boxed, since a quiet watch spends its life in the arm above.
             need => Box::pin(self.request(need)).await,
         };
         let mut why = None;
         match step {
             Step::Progressed => {}
-            Step::Opened(_) => self.upstream.resumed(self.outage_so_far()),
+            Step::Opened(_) => self.upstream.on_resumed(self.outage_so_far()),
             Step::Plain(response) => {
-                self.machine.refused(response.status());
+                self.machine.on_refused(response.status());
                 why = Some(format!("it broke, and was then refused with {}", response.status()));
             }
             Step::Failed(failure) if self.should_retry(&failure) => {}
@@ -166,25 +157,29 @@ impl<U: Upstream> Follower<U> {
             }
         }
         if self.stream.is_none()
-            && let Need::Nothing(end) = self.machine.need(self.began.elapsed())
+            && let NextStep::Finish(end) = self.machine.next_step(self.began.elapsed())
             && let Some(why) = end.err().map(|cause| cause.to_string()).or(why)
         {
-            self.upstream.abandoned(&why);
+            self.upstream.on_abandoned(&why);
         }
-        if !self.upstream.hold(self.machine.held()) {
-            self.machine.shed();
-            self.upstream.hold(self.machine.held());
+        if !self.upstream.reserve_buffer(self.machine.buffered_bytes()) {
+            self.machine.shed_buffer();
+            self.upstream.reserve_buffer(self.machine.buffered_bytes());
         }
         Some(Ok(self.piece()))
     }
 
-    fn piece(&mut self) -> Piece {
+    fn piece(&mut self) -> Chunk {
         let machine = &mut self.machine;
-        Piece { data: machine.take(), filler: machine.filler(), farewell: machine.farewell() }
+        Chunk {
+            data: machine.take_output(),
+            keepalive: machine.keepalive(),
+            closing_bytes: machine.closing_bytes(),
+        }
     }
 
     fn limit(&self) -> Duration {
-        if self.has_answered { self.limits.later } else { self.limits.at_first }
+        if self.has_answered { self.limits.after_response } else { self.limits.before_response }
     }
 
     fn outage_so_far(&self) -> Duration {
@@ -192,36 +187,36 @@ impl<U: Upstream> Follower<U> {
     }
 
     /// Notes a failure, and returns whether to try again.
-    fn should_retry(&mut self, failure: &Miss) -> bool {
+    fn should_retry(&mut self, failure: &UpstreamError) -> bool {
         let was_steady =
             self.stream.take().is_some_and(|(_, opened)| opened.elapsed() >= HEALTHY_STREAM_TIME);
         if was_steady {
             self.outage = None;
         }
-        self.machine.broke(failure.cause, was_steady);
+        self.machine.on_break(failure.cause, was_steady);
         if self.outage.is_none() {
             self.outage = Some(Instant::now());
             self.backoff.reset();
         }
-        let is_over = matches!(self.machine.need(self.began.elapsed()), Need::Nothing(_));
+        let is_over = matches!(self.machine.next_step(self.began.elapsed()), NextStep::Finish(_));
         is_over || !failure.is_final && self.outage_so_far() < self.limit()
     }
 
     async fn read(&mut self) -> Step<U::Body> {
         let Some((body, _)) = &mut self.stream else {
-            return Step::Failed(failure(Cause::Path, "it has no stream"));
+            return Step::Failed(failure(BreakCause::Network, "it has no stream"));
         };
         match body.frame().await {
-            Some(Ok(frame)) => self.machine.received(&frame.into_data().unwrap_or_default()),
+            Some(Ok(frame)) => self.machine.on_data(&frame.into_data().unwrap_or_default()),
             Some(Err(error)) => {
                 return Step::Failed(failure(U::cause(&error), "its stream keeps breaking"));
             }
-            None => return Step::Failed(failure(Cause::Ended, "its stream keeps ending")),
+            None => return Step::Failed(failure(BreakCause::Ended, "its stream keeps ending")),
         }
         Step::Progressed
     }
 
-    async fn request(&mut self, need: Need) -> Step<U::Body> {
+    async fn request(&mut self, need: NextStep) -> Step<U::Body> {
         if self.outage.is_some() {
             self.backoff.wait().await;
         }
@@ -231,25 +226,25 @@ impl<U: Upstream> Follower<U> {
             return self.exchange(need, since).await;
         }
         let late = |_| {
-            Step::Failed(Miss {
+            Step::Failed(UpstreamError {
                 is_final: true,
-                ..failure(Cause::Server, "the outage is past its limit")
+                ..failure(BreakCause::Server, "the outage is past its limit")
             })
         };
         timeout_at(since + self.limit(), self.exchange(need, since)).await.unwrap_or_else(late)
     }
 
-    async fn exchange(&mut self, need: Need, since: Instant) -> Step<U::Body> {
+    async fn exchange(&mut self, need: NextStep, since: Instant) -> Step<U::Body> {
         let (request, is_page) = match need {
-            Need::Stream(request) => {
+            NextStep::OpenStream(request) => {
                 self.stream = None;
                 (request, false)
             }
-            Need::Page(request) => (request, true),
+            NextStep::FetchPage(request) => (request, true),
             _ => {
-                return Step::Failed(Miss {
+                return Step::Failed(UpstreamError {
                     is_final: true,
-                    ..failure(Cause::Path, "the request was given up")
+                    ..failure(BreakCause::Network, "the request was given up")
                 });
             }
         };
@@ -259,15 +254,16 @@ impl<U: Upstream> Follower<U> {
             Err(failure) => return Step::Failed(failure),
         };
         match response.status() {
-            status if is_transient_status(status) && self.has_answered => {
-                Step::Failed(failure(Cause::Server, &format!("the API server answers {status}")))
-            }
+            status if is_transient_status(status) && self.has_answered => Step::Failed(failure(
+                BreakCause::Server,
+                &format!("the API server answers {status}"),
+            )),
             StatusCode::OK if is_page => self.collect(response).await,
             status if is_page && !is_transient_status(status) => {
-                self.machine.paged(Paged::Refused);
+                self.machine.on_page(PageOutcome::Refused);
                 Step::Progressed
             }
-            StatusCode::OK if self.machine.opened(response.headers()) => {
+            StatusCode::OK if self.machine.on_opened(response.headers()) => {
                 let (head, body) = response.into_parts();
                 self.stream = Some((body, Instant::now()));
                 Step::Opened(head)
@@ -285,16 +281,16 @@ impl<U: Upstream> Follower<U> {
                 Some(Err(error)) => {
                     return Step::Failed(failure(U::cause(&error), "the list broke off"));
                 }
-                None => break Paged::Whole(&head.headers, bytes.into()),
+                None => break PageOutcome::Complete(&head.headers, bytes.into()),
             }
             if bytes.len() > MAX_PAGE_BYTES
-                || !self.upstream.hold(self.machine.held() + bytes.len())
+                || !self.upstream.reserve_buffer(self.machine.buffered_bytes() + bytes.len())
             {
-                break Paged::TooLarge;
+                break PageOutcome::TooLarge;
             }
         };
-        self.machine.paged(page);
-        self.upstream.hold(self.machine.held());
+        self.machine.on_page(page);
+        self.upstream.reserve_buffer(self.machine.buffered_bytes());
         self.outage = self.outage.map(|_| Instant::now());
         self.backoff.reset();
         Step::Progressed

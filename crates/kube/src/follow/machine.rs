@@ -7,8 +7,7 @@ use http::{HeaderMap, HeaderValue, StatusCode};
 
 /// A GET, with the caller's own headers.
 #[derive(Debug, Clone, PartialEq, Eq)]
-// RENAME UpstreamRequest
-pub struct Ask {
+pub struct UpstreamRequest {
     /// With its query.
     pub path: String,
     /// In place of the caller's `Accept`.
@@ -16,20 +15,15 @@ pub struct Ask {
 }
 
 #[derive(Debug, Clone, PartialEq, Eq)]
-// RENAME NextStep
-pub enum Need {
+pub enum NextStep {
     /// A response to read as it comes. Any earlier one is dropped.
-    // RENAME OpenStream
-    Stream(Ask),
+    OpenStream(UpstreamRequest),
     /// A whole response. An open stream stays open.
-    // RENAME FetchPage
-    Page(Ask),
+    FetchPage(UpstreamRequest),
     /// The open stream's next bytes.
-    // RENAME ReadStream
-    More,
+    ReadStream,
     /// It is over. An error must reach the caller as a cut, and not as an end.
-    // RENAME Finish
-    Nothing(Result<(), Interrupted>),
+    Finish(Result<(), Interrupted>),
 }
 
 /// Why a response cannot be brought to its proper end.
@@ -48,65 +42,49 @@ pub enum Interrupted {
 
 /// Why a stream stopped, or a request got no answer.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-// RENAME BreakCause
-pub enum Cause {
+pub enum BreakCause {
     /// The API server ended the stream properly.
     Ended,
     /// The API server is away.
     Server,
     /// The way to it is. The cluster may be changing unseen.
-    // RENAME Network
-    Path,
+    Network,
 }
 
-/// What came of a [`Need::Page`].
-// RENAME PageOutcome
-pub enum Paged<'a> {
-    // RENAME Complete
-    Whole(&'a HeaderMap, Bytes),
+/// What came of a [`NextStep::Page`].
+pub enum PageOutcome<'a> {
+    Complete(&'a HeaderMap, Bytes),
     TooLarge,
     Refused,
 }
 
-// RENAME ResumableResponse
-pub trait Machine: Send + 'static {
+pub trait ResumableResponse: Send + 'static {
     /// `elapsed` is the time since the caller asked.
-    // RENAME next_step
-    fn need(&self, elapsed: Duration) -> Need;
+    fn next_step(&self, elapsed: Duration) -> NextStep;
     /// The stream was answered with 200. Returns false if its form is one that cannot be followed.
-    // RENAME on_opened
-    fn opened(&mut self, headers: &HeaderMap) -> bool;
+    fn on_opened(&mut self, headers: &HeaderMap) -> bool;
     /// A later stream was refused, in a way that will not pass.
-    // RENAME on_refused
-    fn refused(&mut self, status: StatusCode);
-    // RENAME on_page
-    fn paged(&mut self, page: Paged<'_>);
-    // RENAME on_data
-    fn received(&mut self, data: &[u8]);
+    fn on_refused(&mut self, status: StatusCode);
+    fn on_page(&mut self, page: PageOutcome<'_>);
+    fn on_data(&mut self, data: &[u8]);
     /// No stream is open after this. `was_steady` says that the last one had been working.
-    // RENAME on_break
-    fn broke(&mut self, cause: Cause, was_steady: bool);
+    fn on_break(&mut self, cause: BreakCause, was_steady: bool);
     /// The outage has lasted too long.
     fn give_up(&mut self);
     /// What is ready for the caller: whole events or lines only.
-    // RENAME take_output
-    fn take(&mut self) -> Bytes;
+    fn take_output(&mut self) -> Bytes;
     /// How many bytes it holds back.
-    // RENAME buffered_bytes
-    fn held(&self) -> usize;
+    fn buffered_bytes(&self) -> usize;
     /// There is no memory for what it holds back.
-    // RENAME shed_buffer
-    fn shed(&mut self);
+    fn shed_buffer(&mut self);
 
     /// What can be sent now, any number of times, without changing the response's meaning.
-    // RENAME keepalive
-    fn filler(&self) -> Bytes {
+    fn keepalive(&self) -> Bytes {
         Bytes::new()
     }
 
     /// What must be sent if the response is ended now.
-    // RENAME closing_bytes
-    fn farewell(&self) -> Bytes {
+    fn closing_bytes(&self) -> Bytes {
         Bytes::new()
     }
 }

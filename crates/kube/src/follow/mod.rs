@@ -1,6 +1,6 @@
 //! Responses that outlive their connections: a [`Watch`], and a [`Log`] that is followed.
 //!
-//! Each is a [`Machine`] with no I/O, which says what it needs and is told what came of that. A
+//! Each is a [`ResumableResponse`] with no I/O, which says what it needs and is told what came of that. A
 //! [`Follower`] drives one against any [`Upstream`]. What comes out is what the API server would
 //! have sent on one connection that never broke.
 
@@ -11,7 +11,9 @@ mod query;
 mod watch;
 mod wire;
 
-pub use follower::{Follower, Miss, Patience, Piece, Start, Upstream};
+pub use follower::{Chunk, FirstResponse, Follower, OutageLimits, Upstream, UpstreamError};
 pub use log::Log;
-pub use machine::{Ask, Cause, Interrupted, Machine, Need, Paged};
+pub use machine::{
+    BreakCause, Interrupted, NextStep, PageOutcome, ResumableResponse, UpstreamRequest,
+};
 pub use watch::Watch;

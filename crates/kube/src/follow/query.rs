@@ -6,7 +6,7 @@ use std::fmt::{Display, Write};
 use http::Uri;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_decode_str, utf8_percent_encode};
 
-use super::machine::Ask;
+use super::machine::UpstreamRequest;
 
 const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'.');
 
@@ -68,8 +68,8 @@ impl Query {
         Self(text)
     }
 
-    pub(super) fn into_request(self) -> Ask {
-        Ask { path: self.0, accept: None }
+    pub(super) fn into_request(self) -> UpstreamRequest {
+        UpstreamRequest { path: self.0, accept: None }
     }
 }
 

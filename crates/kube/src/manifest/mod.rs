@@ -27,13 +27,12 @@ pub const EXTENSIONS: [&str; 3] = ["json", "yaml", "yml"];
 
 /// `FILE:LINE`
 #[derive(Debug, Clone, PartialEq, Eq)]
-// RENAME Location
-pub struct Place {
+pub struct Location {
     file: Arc<str>,
     pub line: usize,
 }
 
-impl fmt::Display for Place {
+impl fmt::Display for Location {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{}:{}", self.file, self.line)
     }
@@ -47,9 +46,9 @@ struct SourceMap {
 }
 
 impl SourceMap {
-    fn at(&self, line: usize) -> Place {
+    fn at(&self, line: usize) -> Location {
         let own = self.lines.get(line.saturating_sub(1)).or(self.lines.last());
-        Place { file: self.file.clone(), line: own.copied().unwrap_or(line) }
+        Location { file: self.file.clone(), line: own.copied().unwrap_or(line) }
     }
 
     fn locate(&self, ParseError { line, problem }: ParseError) -> Failure {
@@ -61,7 +60,7 @@ impl SourceMap {
     }
 }
 
-impl Place {
+impl Location {
     pub fn file(&self) -> &str {
         &self.file
     }
@@ -71,7 +70,7 @@ impl Place {
 #[derive(Debug, Clone, thiserror::Error)]
 #[error("{place}: YAML drops a first word that starts with !; put the text in quotes")]
 pub struct DroppedTag {
-    place: Place,
+    place: Location,
 }
 
 /// One object, which has a `kind`.
@@ -83,18 +82,17 @@ pub struct Document {
 }
 
 impl Document {
-    fn at(&self, line: usize) -> Place {
+    fn at(&self, line: usize) -> Location {
         self.source_map.at(line)
     }
 
     /// Where the field at these keys and indexes is, or else the nearest one around it.
-    // RENAME location
-    pub fn place(&self, path: &[impl AsRef<str>]) -> Place {
+    pub fn location(&self, path: &[impl AsRef<str>]) -> Location {
         self.at(self.tree.follow(path).0)
     }
 
     /// A key that is given again. The last one counts.
-    pub fn repeated_key(&self) -> Option<(Place, &str)> {
+    pub fn repeated_key(&self) -> Option<(Location, &str)> {
         self.tree.repeated_key().map(|(line, key)| (self.at(line), key))
     }
 
@@ -105,8 +103,7 @@ impl Document {
     }
 
     /// A value under `path` that was not read as it is spelt, such as `no` or `010`.
-    // RENAME coerced_scalar
-    pub fn respelt(&self, path: &[&str]) -> Option<(Place, &str, &Value)> {
+    pub fn coerced_scalar(&self, path: &[&str]) -> Option<(Location, &str, &Value)> {
         let (line, spelling, value) = self.tree.follow(path).1?.respelt()?;
         Some((self.at(line), spelling, value))
     }
@@ -161,12 +158,11 @@ impl Reader {
 
     /// `text` has `\n` for line ends. Errors call it `name`.
     pub fn parse(&mut self, name: &str, text: &str) -> Result<Vec<Document>, Failure> {
-        self.parse_made(name, text, &[])
+        self.parse_rendered(name, text, &[])
     }
 
     /// As [`Self::parse`], for a text that was made from the file `name`. `lines` has the line there of each of its own.
-    // RENAME parse_rendered
-    pub fn parse_made(
+    pub fn parse_rendered(
         &mut self,
         name: &str,
         text: &str,

@@ -14,7 +14,7 @@ fn a_field_is_found_at_its_line() {
     let json = "\n\n\n{\"kind\": \"List\",\n\t\"items\":\n[{\"kind\": \"A\",\n\"spec\":\n{\"list\":\n[\"a\",\n\"b\"]}}]}";
     for document in [only(yaml), only(json)] {
         let lines = [&["kind"][..], &["spec", "absent"], &["spec", "list"], &["spec", "list", "1"]]
-            .map(|path| document.place(path).line);
+            .map(|path| document.location(path).line);
         assert_eq!(lines, [6, 7, 8, 10]);
     }
 }
@@ -28,8 +28,8 @@ fn what_may_surprise_its_author_can_be_asked_for() {
         document.repeated_key().map(|(place, key)| format!("{place} {key}")).unwrap(),
         "f:6 id"
     );
-    assert_eq!(document.respelt(&["over"]), None);
-    let (place, spelling, value) = document.respelt(&["spec"]).unwrap();
+    assert_eq!(document.coerced_scalar(&["over"]), None);
+    let (place, spelling, value) = document.coerced_scalar(&["spec"]).unwrap();
     assert_eq!((place.line, spelling, value), (5, "010", &8.into()));
 }
 

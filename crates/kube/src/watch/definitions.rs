@@ -7,9 +7,9 @@ use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomRe
 use k8s_openapi::kube_aggregator::pkg::apis::apiregistration::v1::APIService;
 use tokio::time::{Instant, timeout_at};
 
-use super::reflector::{Reflector, Sight};
+use super::reflector::{Reflector, WatchEvent};
 use crate::collection::Collection;
-use crate::reader::Direct;
+use crate::reader::RetryingReader;
 use crate::resource::Resource;
 
 /// The interval for a caller that cannot watch the definitions.
@@ -36,12 +36,12 @@ pub struct DefinitionWatch {
 
 impl DefinitionWatch {
     /// Watches all definitions, for a kind of which only a name is known.
-    pub fn all(reader: &Direct) -> Self {
+    pub fn all(reader: &RetryingReader) -> Self {
         Self::new(reader, collections())
     }
 
     /// Watches only the definitions that could serve `resource`.
-    pub fn of(reader: &Direct, resource: &Resource) -> Self {
+    pub fn of(reader: &RetryingReader, resource: &Resource) -> Self {
         let Resource { group, version, plural, .. } = resource;
         let [definitions, services] = collections();
         let definition = definitions.with_field("metadata.name", &format!("{plural}.{group}"));
@@ -49,7 +49,7 @@ impl DefinitionWatch {
         Self::new(reader, [definition, service])
     }
 
-    fn new(reader: &Direct, collections: [Collection; 2]) -> Self {
+    fn new(reader: &RetryingReader, collections: [Collection; 2]) -> Self {
         // A refusal of these watches must not count as an outage of the caller's reader.
         let reader = reader.with_own_health();
         let signals = collections.into_iter().enumerate().map(|(index, collection)| {
@@ -96,7 +96,7 @@ fn signals(reflector: Reflector) -> BoxStream<'static, Signal> {
         let mut reflector = reflector?;
         Some(match reflector.next().await {
             Ok(events) if reflector.is_served() => match events.last() {
-                Some(Sight::Listed) => (Signal::Listed, Some(reflector)),
+                Some(WatchEvent::ListDone) => (Signal::Listed, Some(reflector)),
                 _ => (Signal::Changed, Some(reflector)),
             },
             _ => (Signal::Refused, None),

@@ -9,31 +9,28 @@ use serde::de::DeserializeOwned;
 use tokio::time::Instant;
 use towline_runtime::Backoff;
 
-use super::reflector::{Reflector, Sight};
+use super::reflector::{Reflector, WatchEvent};
 use crate::collection::Collection;
 use crate::error::Error;
 use crate::object_key::ObjectKey;
-use crate::reader::Direct;
+use crate::reader::RetryingReader;
 
 /// An API server that has just started refuses everyone for a moment.
 const STARTUP_GRACE: Duration = Duration::from_secs(3);
 
 #[derive(Debug)]
-// RENAME InformerEvent
-pub enum Update<T> {
-    // RENAME Applied
-    Put(ObjectKey, T),
-    // RENAME Deleted
-    Gone(ObjectKey),
+pub enum InformerEvent<T> {
+    Applied(ObjectKey, T),
+    Deleted(ObjectKey),
     /// All that the collection holds has been reported.
     Synced,
 }
 
 /// Reports every change. Only a refusal before the first list ends it: later, what was seen stays true until a list succeeds.
 pub async fn inform<T: DeserializeOwned>(
-    reader: &Direct,
+    reader: &RetryingReader,
     collection: Collection,
-    mut report: impl FnMut(Update<T>),
+    mut report: impl FnMut(InformerEvent<T>),
 ) -> Result<Infallible, Error> {
     #[derive(Deserialize)]
     struct Named {
@@ -62,14 +59,14 @@ pub async fn inform<T: DeserializeOwned>(
         };
         for event in events {
             match event {
-                Sight::Listing => unseen.extend(known.drain()),
-                Sight::Object(text) => {
+                WatchEvent::ListStarted => unseen.extend(known.drain()),
+                WatchEvent::Applied(text) => {
                     let Some(key) = key_of(text.get()) else { continue };
                     match serde_json::from_str(text.get()) {
                         Ok(object) => {
                             unseen.remove(&key);
                             known.insert(key.clone());
-                            report(Update::Put(key, object));
+                            report(InformerEvent::Applied(key, object));
                         }
                         // Not the error itself: it may quote a Secret.
                         Err(_) => {
@@ -78,23 +75,23 @@ pub async fn inform<T: DeserializeOwned>(
                             );
                             // Its earlier version must not stay in force.
                             if known.remove(&key) {
-                                report(Update::Gone(key));
+                                report(InformerEvent::Deleted(key));
                             }
                         }
                     }
                 }
-                Sight::Gone(text) => {
+                WatchEvent::Deleted(text) => {
                     if let Some(key) = key_of(text.get()).filter(|key| known.remove(key)) {
-                        report(Update::Gone(key));
+                        report(InformerEvent::Deleted(key));
                     }
                 }
-                Sight::Listed => {
+                WatchEvent::ListDone => {
                     std::mem::take(&mut unseen)
                         .into_iter()
-                        .for_each(|key| report(Update::Gone(key)));
+                        .for_each(|key| report(InformerEvent::Deleted(key)));
                     has_synced = true;
                     backoff.reset();
-                    report(Update::Synced);
+                    report(InformerEvent::Synced);
                 }
             }
         }

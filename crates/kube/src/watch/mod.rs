@@ -6,5 +6,5 @@ mod reflector;
 mod upstream;
 
 pub use definitions::DefinitionWatch;
-pub use informer::{Update, inform};
-pub use reflector::{Reflector, Sight};
+pub use informer::{InformerEvent, inform};
+pub use reflector::{Reflector, WatchEvent};

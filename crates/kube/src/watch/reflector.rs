@@ -14,9 +14,9 @@ use super::definitions::DefinitionWatch;
 use super::upstream::WatchUpstream;
 use crate::collection::Collection;
 use crate::error::Error;
-use crate::follow::{Follower, Patience, Start, Watch};
+use crate::follow::{FirstResponse, Follower, OutageLimits, Watch};
 use crate::pager::{Page, Pager};
-use crate::reader::Direct;
+use crate::reader::RetryingReader;
 
 const PAGE_SIZE: u32 = 500;
 /// The caller has a deadline of its own.
@@ -25,18 +25,13 @@ const FOREVER: Duration = Duration::from_secs(365 * 86_400);
 const HEALTHY_WATCH_TIME: Duration = Duration::from_secs(5);
 
 #[derive(Debug)]
-// RENAME WatchEvent
-pub enum Sight {
+pub enum WatchEvent {
     /// A list begins. Whatever is not seen again before it ends is gone.
-    // RENAME ListStarted
-    Listing,
-    // RENAME Applied
-    Object(Box<RawValue>),
+    ListStarted,
+    Applied(Box<RawValue>),
     /// Deleted, or no longer selected.
-    // RENAME Deleted
-    Gone(Box<RawValue>),
-    // RENAME ListDone
-    Listed,
+    Deleted(Box<RawValue>),
+    ListDone,
 }
 
 enum State {
@@ -47,7 +42,7 @@ enum State {
 }
 
 pub struct Reflector {
-    reader: Direct,
+    reader: RetryingReader,
     collection: Collection,
     state: State,
     backoff: Backoff,
@@ -62,7 +57,7 @@ struct Event {
 }
 
 impl Reflector {
-    pub fn new(reader: Direct, collection: Collection) -> Self {
+    pub fn new(reader: RetryingReader, collection: Collection) -> Self {
         let backoff = Backoff::new(Duration::from_millis(100), Duration::from_secs(2));
         Self {
             reader,
@@ -79,7 +74,7 @@ impl Reflector {
     }
 
     /// An error is final. It must not be cancelled and then called again.
-    pub async fn next(&mut self) -> Result<Vec<Sight>, Error> {
+    pub async fn next(&mut self) -> Result<Vec<WatchEvent>, Error> {
         loop {
             let events =
                 match std::mem::replace(&mut self.state, State::Listing(Pager::new(PAGE_SIZE))) {
@@ -97,36 +92,39 @@ impl Reflector {
         }
     }
 
-    async fn list(&mut self, mut pager: Pager) -> Result<Vec<Sight>, Error> {
+    async fn list(&mut self, mut pager: Pager) -> Result<Vec<WatchEvent>, Error> {
         let is_first_page = pager.is_at_start();
         if is_first_page {
             self.backoff.wait().await;
         }
         let accept = self.collection.accept("PartialObjectMetadataList");
-        let body =
-            match self.reader.get_surely(&pager.path(&self.collection), accept.as_ref()).await {
-                Err(Error::Refused(status)) if pager.restart_if_expired(status.code) => {
-                    return Ok(Vec::new());
-                }
-                Err(error) if error.is_status(StatusCode::NOT_FOUND) => {
-                    // A wrong address answers 404 too, and must not pass for an empty collection.
-                    self.reader.check_is_api_server().await?;
-                    self.backoff.reset();
-                    self.state = State::Unserved;
-                    return Ok(vec![Sight::Listing, Sight::Listed]);
-                }
-                body => body?,
-            };
+        let body = match self
+            .reader
+            .get_with_retries(&pager.path(&self.collection), accept.as_ref())
+            .await
+        {
+            Err(Error::Refused(status)) if pager.restart_if_expired(status.code) => {
+                return Ok(Vec::new());
+            }
+            Err(error) if error.is_status(StatusCode::NOT_FOUND) => {
+                // A wrong address answers 404 too, and must not pass for an empty collection.
+                self.reader.check_is_api_server().await?;
+                self.backoff.reset();
+                self.state = State::Unserved;
+                return Ok(vec![WatchEvent::ListStarted, WatchEvent::ListDone]);
+            }
+            body => body?,
+        };
         self.definitions = None;
         let Page { metadata, items } = serde_json::from_slice(&body)
             .map_err(|_| Error::not_an_api_server(&self.reader.client().server()))?;
-        let mut events = Vec::from_iter(is_first_page.then_some(Sight::Listing));
-        events.extend(items.into_iter().map(Sight::Object));
+        let mut events = Vec::from_iter(is_first_page.then_some(WatchEvent::ListStarted));
+        events.extend(items.into_iter().map(WatchEvent::Applied));
         if pager.advance(&metadata.continue_token) {
             self.state = State::Listing(pager);
         } else {
             self.state = State::Listed { version: metadata.resource_version };
-            events.push(Sight::Listed);
+            events.push(WatchEvent::ListDone);
         }
         Ok(events)
     }
@@ -136,7 +134,7 @@ impl Reflector {
         self.definitions.get_or_insert_with(watch).changed().await;
     }
 
-    async fn watch(&mut self, version: &str) -> Result<Vec<Sight>, Error> {
+    async fn watch(&mut self, version: &str) -> Result<Vec<WatchEvent>, Error> {
         let uri = self
             .collection
             .path(&[("watch", "true"), ("resourceVersion", version)])
@@ -156,10 +154,12 @@ impl Reflector {
         let mut follower = Box::new(Follower::new(
             Box::new(watch.without_backfill()),
             upstream,
-            Patience { at_first: FOREVER, later: FOREVER },
+            OutageLimits { before_response: FOREVER, after_response: FOREVER },
         ));
         match follower.start().await {
-            Ok(Start::Following(..)) => self.state = State::Watching(follower, Instant::now()),
+            Ok(FirstResponse::Following(..)) => {
+                self.state = State::Watching(follower, Instant::now())
+            }
             Err(status)
                 if !matches!(
                     status.code,
@@ -177,7 +177,7 @@ impl Reflector {
         &mut self,
         mut follower: Box<Follower<WatchUpstream>>,
         began: Instant,
-    ) -> Vec<Sight> {
+    ) -> Vec<WatchEvent> {
         let piece = follower.next().await.and_then(Result::ok);
         let mut events = Vec::new();
         let mut continues = piece.is_some();
@@ -186,10 +186,10 @@ impl Reflector {
         }) {
             match event {
                 Ok(Event { r#type, object }) if r#type == "DELETED" => {
-                    events.push(Sight::Gone(object))
+                    events.push(WatchEvent::Deleted(object))
                 }
                 Ok(Event { r#type, object }) if r#type == "ADDED" || r#type == "MODIFIED" => {
-                    events.push(Sight::Object(object))
+                    events.push(WatchEvent::Applied(object))
                 }
                 _ => {
                     continues = false;

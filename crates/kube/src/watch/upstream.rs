@@ -6,12 +6,12 @@ use http::{HeaderValue, Response};
 use tokio::time::Instant;
 
 use crate::error::Error;
-use crate::follow::{Ask, Cause, Miss, Upstream};
-use crate::reader::{Direct, IdleTimeoutBody};
+use crate::follow::{BreakCause, Upstream, UpstreamError, UpstreamRequest};
+use crate::reader::{IdleTimeoutBody, RetryingReader};
 
 /// Opens the streams of one watch.
 pub(super) struct WatchUpstream {
-    pub(super) reader: Direct,
+    pub(super) reader: RetryingReader,
     pub(super) accept: Option<HeaderValue>,
 }
 
@@ -20,24 +20,28 @@ impl Upstream for WatchUpstream {
 
     async fn get(
         &mut self,
-        request: Ask,
+        request: UpstreamRequest,
         _: Instant,
         _: Duration,
-    ) -> Result<Response<IdleTimeoutBody>, Miss> {
+    ) -> Result<Response<IdleTimeoutBody>, UpstreamError> {
         let result = self.reader.open_watch(&request.path, self.accept.as_ref()).await;
         let is_final = !self.reader.should_retry(result.as_ref().err());
-        result.map_err(|error| Miss { cause: Cause::Path, status: error.into_status(), is_final })
+        result.map_err(|error| UpstreamError {
+            cause: BreakCause::Network,
+            status: error.into_status(),
+            is_final,
+        })
     }
 
-    fn cause(_: &Error) -> Cause {
-        Cause::Path
+    fn cause(_: &Error) -> BreakCause {
+        BreakCause::Network
     }
 
-    fn hold(&mut self, _: usize) -> bool {
+    fn reserve_buffer(&mut self, _: usize) -> bool {
         true
     }
 
-    fn resumed(&mut self, _: Duration) {}
+    fn on_resumed(&mut self, _: Duration) {}
 
-    fn abandoned(&mut self, _: &str) {}
+    fn on_abandoned(&mut self, _: &str) {}
 }

@@ -16,8 +16,8 @@ use tokio::net::{TcpListener, TcpStream};
 use towline_api::{IdToken, WebUrl};
 use towline_runtime::Failure;
 
-use super::{Client, OAuthError, Tokens, challenge, random_token};
-use crate::Unverified;
+use super::{LoginClient, OAuthError, Tokens, challenge, random_token};
+use crate::UnverifiedToken;
 
 /// Some providers, such as Dex, accept only a redirect that is registered with its port.
 const DEFAULT_PORT: u16 = 18000;
@@ -29,32 +29,33 @@ type Parameters = HashMap<String, String>;
 
 /// One login, between its two steps. It holds secrets.
 #[derive(Serialize, Deserialize)]
-// RENAME AuthorizationRequest
-pub struct Attempt {
+pub struct AuthorizationRequest {
     state: String,
     nonce: String,
     verifier: String,
     redirect: String,
 }
 
-impl Attempt {
+impl AuthorizationRequest {
     pub fn is_answered_by(&self, answer: &Parameters) -> bool {
         answer.get("state") == Some(&self.state)
     }
 }
 
-impl Client {
+impl LoginClient {
     /// `show` gets the address to open. It waits for as long as it is polled.
     pub async fn by_browser(&self, show: impl FnOnce(&WebUrl)) -> Result<IdToken, Failure> {
         let (listener, redirect) = listen(self.settings.redirect_url.as_ref()).await?;
-        let (url, attempt) = self.attempt(redirect)?;
+        let (url, attempt) = self.authorization_request(redirect)?;
         show(&url);
-        self.conclude(&attempt, receive(listener, &attempt).await).await
+        self.redeem_code(&attempt, receive(listener, &attempt).await).await
     }
 
     /// The address to open. The provider's answer is the query of a request to `redirect`.
-    // RENAME authorization_request
-    pub fn attempt(&self, redirect: String) -> Result<(WebUrl, Attempt), Failure> {
+    pub fn authorization_request(
+        &self,
+        redirect: String,
+    ) -> Result<(WebUrl, AuthorizationRequest), Failure> {
         let start =
             self.endpoint("authorization_endpoint", &self.discovery.authorization_endpoint)?;
         self.endpoint("token_endpoint", &self.discovery.token_endpoint)?;
@@ -71,17 +72,16 @@ impl Client {
             ("code_challenge", &challenge(&verifier)),
             ("code_challenge_method", "S256"),
         ]);
-        Ok((url, Attempt { state, nonce, verifier, redirect }))
+        Ok((url, AuthorizationRequest { state, nonce, verifier, redirect }))
     }
 
-    /// For an `answer` that [is the attempt's](Attempt::is_answered_by).
-    // RENAME redeem_code
-    pub async fn conclude(
+    /// For an `answer` that [is the attempt's](AuthorizationRequest::is_answered_by).
+    pub async fn redeem_code(
         &self,
-        attempt: &Attempt,
+        attempt: &AuthorizationRequest,
         mut answer: Parameters,
     ) -> Result<IdToken, Failure> {
-        let Attempt { nonce, verifier, redirect, .. } = attempt;
+        let AuthorizationRequest { nonce, verifier, redirect, .. } = attempt;
         let finish = self.endpoint("token_endpoint", &self.discovery.token_endpoint)?;
         if answer.get("iss").is_some_and(|issuer| !self.provider.url.is(issuer)) {
             return Err(Failure::access(format!(
@@ -105,7 +105,9 @@ impl Client {
         ];
         let token = self.post::<Tokens>(&finish, &fields).await??.id_token()?;
         // The hub checks all the rest, but only this process knows the nonce.
-        if Unverified::read(&token).map_err(Failure::access)?.claims.one("nonce") != Some(nonce) {
+        if UnverifiedToken::read(&token).map_err(Failure::access)?.claims.one("nonce")
+            != Some(nonce)
+        {
             return Err(Failure::access("the provider gave an ID token for another login"));
         }
         Ok(token)
@@ -133,7 +135,7 @@ async fn listen(wanted: Option<&WebUrl>) -> Result<(TcpListener, String), Failur
 }
 
 /// The query of the first request that answers the attempt.
-async fn receive(listener: TcpListener, attempt: &Attempt) -> Parameters {
+async fn receive(listener: TcpListener, attempt: &AuthorizationRequest) -> Parameters {
     let mut connections = FuturesUnordered::new();
     loop {
         tokio::select! {
@@ -149,7 +151,7 @@ async fn receive(listener: TcpListener, attempt: &Attempt) -> Parameters {
     }
 }
 
-async fn answer(socket: TcpStream, attempt: &Attempt) -> Option<Parameters> {
+async fn answer(socket: TcpStream, attempt: &AuthorizationRequest) -> Option<Parameters> {
     let found = Mutex::new(None);
     let service = hyper::service::service_fn(|request: Request<Incoming>| {
         let query = request.uri().query().unwrap_or_default();

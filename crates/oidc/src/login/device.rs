@@ -7,7 +7,7 @@ use tokio::time::{Instant, sleep};
 use towline_api::IdToken;
 use towline_runtime::{Failure, FailureKind};
 
-use super::{Client, Tokens, challenge, random_token};
+use super::{LoginClient, Tokens, challenge, random_token};
 
 const DEFAULT_INTERVAL: u16 = 5;
 /// Polls in a row that may get no answer.
@@ -24,7 +24,7 @@ struct DeviceAuthorization {
     interval: Option<u16>,
 }
 
-impl Client {
+impl LoginClient {
     /// `show` gets the address to open and the code to enter there.
     pub async fn by_device(&self, show: impl FnOnce(&str, &str)) -> Result<IdToken, Failure> {
         let start = self.endpoint(

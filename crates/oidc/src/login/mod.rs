@@ -10,21 +10,20 @@ use base64::prelude::BASE64_URL_SAFE_NO_PAD as BASE64;
 use http::{Request, header};
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
-use towline_api::objects::Login;
+use towline_api::objects::LoginSettings;
 use towline_api::v1::PublicIssuer;
 use towline_api::{IdToken, WebUrl, printable};
 use towline_runtime::Failure;
 
-pub use self::browser::Attempt;
+pub use self::browser::AuthorizationRequest;
 use crate::provider::{Discovery, Provider};
 
 /// A public client of one provider.
-// RENAME LoginClient
-pub struct Client {
+pub struct LoginClient {
     provider: Provider,
     discovery: Discovery,
     id: String,
-    settings: Login,
+    settings: LoginSettings,
 }
 
 fn random_token() -> String {
@@ -68,7 +67,7 @@ impl Tokens {
     }
 }
 
-impl Client {
+impl LoginClient {
     pub async fn discover(issuer: &PublicIssuer) -> Result<Self, Failure> {
         let provider = Provider::new(&issuer.url, issuer.ca.as_deref().unwrap_or_default())
             .map_err(Failure::failed)?;

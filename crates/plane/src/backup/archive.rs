@@ -1,7 +1,7 @@
 //! A backup's format: a first line, 16 bytes of salt, and sealed pieces.
 //!
 //! Each piece is a byte that says whether it is the last, its length, and its ciphertext. The first holds
-//! the [`Manifest`] as JSON, the last nothing, and each other a gzipped page of keys and values.
+//! the [`BackupManifest`] as JSON, the last nothing, and each other a gzipped page of keys and values.
 
 use std::io::{self, Read, Write};
 use std::pin::Pin;
@@ -13,9 +13,9 @@ use serde::{Deserialize, Serialize};
 use tokio::io::{AsyncRead, AsyncReadExt};
 use towline_api::objects::{self, KubernetesVersion};
 use towline_api::{ClusterId, ClusterName};
-use towline_pki::{Passphrase, Pieces};
+use towline_pki::{ChunkCipher, Passphrase};
 
-use crate::error::Setback;
+use crate::error::StepError;
 use crate::keys::Keys;
 
 const FAMILY: &[u8] = b"towline-plane-backup-";
@@ -27,8 +27,7 @@ const PIECE_BYTES: u32 = 128 << 20;
 pub(crate) type Entry = (String, Vec<u8>);
 
 #[derive(Serialize, Deserialize)]
-// RENAME BackupManifest
-pub struct Manifest {
+pub struct BackupManifest {
     pub name: ClusterName,
     pub id: ClusterId,
     pub spec: objects::Plane,
@@ -37,27 +36,28 @@ pub struct Manifest {
 }
 
 /// Deriving the key takes a tenth of a second.
-async fn pieces(passphrase: Passphrase, salt: [u8; 16]) -> Result<Pieces, Setback> {
-    tokio::task::spawn_blocking(move || Pieces::new(&passphrase, &salt))
+async fn pieces(passphrase: Passphrase, salt: [u8; 16]) -> Result<ChunkCipher, StepError> {
+    tokio::task::spawn_blocking(move || ChunkCipher::new(&passphrase, &salt))
         .await
-        .map_err(Setback::stop)
+        .map_err(StepError::permanent)
 }
 
 fn with_length(bytes: &[u8]) -> Vec<u8> {
     [&u32::try_from(bytes.len()).expect("it is far smaller").to_be_bytes(), bytes].concat()
 }
 
-pub(super) struct Writer(Pieces);
+pub(super) struct Writer(ChunkCipher);
 
 impl Writer {
     /// With the file's first bytes.
     pub(super) async fn begin(
         passphrase: Passphrase,
-        manifest: &Manifest,
-    ) -> Result<(Self, Vec<u8>), Setback> {
+        manifest: &BackupManifest,
+    ) -> Result<(Self, Vec<u8>), StepError> {
         let salt = towline_pki::random();
         let mut writer = Self(pieces(passphrase, salt).await?);
-        let first = writer.piece(serde_json::to_vec(manifest).map_err(Setback::stop)?, false);
+        let first =
+            writer.piece(serde_json::to_vec(manifest).map_err(StepError::permanent)?, false);
         Ok((writer, [&MAGIC[..], &salt, &first].concat()))
     }
 
@@ -85,7 +85,7 @@ pub struct Reader {
     /// For errors.
     name: String,
     source: Source,
-    pieces: Pieces,
+    pieces: ChunkCipher,
 }
 
 /// Says why a backup cannot be read. Most of the texts continue a sentence that starts with its name.
@@ -113,10 +113,10 @@ impl From<io::Error> for ReadError {
     }
 }
 
-fn unreadable(name: &str, error: &ReadError) -> Setback {
+fn unreadable(name: &str, error: &ReadError) -> StepError {
     match error {
-        ReadError::Io(_) => Setback::passing(format!("cannot read {name}: {error}")),
-        _ => Setback::stop(format!("{name} {error}")),
+        ReadError::Io(_) => StepError::transient(format!("cannot read {name}: {error}")),
+        _ => StepError::permanent(format!("{name} {error}")),
     }
 }
 
@@ -140,7 +140,7 @@ impl Reader {
         name: String,
         passphrase: Passphrase,
         mut source: Source,
-    ) -> Result<(Manifest, Self), Setback> {
+    ) -> Result<(BackupManifest, Self), StepError> {
         let mut magic = [0; MAGIC.len()];
         let mut salt = [0; 16];
         for part in [&mut magic[..], &mut salt] {
@@ -176,7 +176,7 @@ impl Reader {
         Ok((flag == 0).then_some(plain))
     }
 
-    pub(crate) async fn next(&mut self) -> Result<Option<Vec<Entry>>, Setback> {
+    pub(crate) async fn next(&mut self) -> Result<Option<Vec<Entry>>, StepError> {
         let page = self
             .piece(ReadError::Damaged)
             .await
@@ -185,7 +185,7 @@ impl Reader {
     }
 
     /// Reads all the rest, and so finds any damage.
-    pub async fn check(mut self) -> Result<(), Setback> {
+    pub async fn check(mut self) -> Result<(), StepError> {
         while self
             .piece(ReadError::Damaged)
             .await
@@ -202,7 +202,7 @@ mod tests {
 
     const KEY: &str = "the key of these backups";
 
-    async fn read(file: Vec<u8>, key: &str) -> Result<Vec<Entry>, Setback> {
+    async fn read(file: Vec<u8>, key: &str) -> Result<Vec<Entry>, StepError> {
         let (_, mut reader) =
             Reader::begin("it".to_owned(), key.parse().unwrap(), Box::pin(io::Cursor::new(file)))
                 .await?;
@@ -217,7 +217,7 @@ mod tests {
     async fn it_opens_only_whole_in_order_and_with_its_key() {
         let spec = objects::Plane::default();
         let keys = Keys::generate().unwrap();
-        let manifest = Manifest {
+        let manifest = BackupManifest {
             name: "a".parse().unwrap(),
             id: [1; 8].into(),
             spec,
@@ -245,7 +245,7 @@ mod tests {
         ] {
             let refusal = read(file, key).await;
             assert!(
-                matches!(&refusal, Err(Setback::Final(cause, _)) if cause.contains(expected)),
+                matches!(&refusal, Err(StepError::Permanent(cause, _)) if cause.contains(expected)),
                 "{refusal:?}"
             );
         }

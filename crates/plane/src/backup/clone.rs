@@ -5,7 +5,7 @@ use towline_api::ClusterName;
 use towline_kube::protobuf::{BODY, MAGIC, Message, message};
 
 use super::Entry;
-use crate::error::Setback;
+use crate::error::StepError;
 
 /// A node needs this label, with the original's name as its value, to mount the original's volumes.
 const MAY_MOUNT: &str = "towline.dev/volumes-of";
@@ -17,7 +17,7 @@ const SPEC_NODE_AFFINITY: u64 = 9;
 const FIRST: u64 = 1;
 
 /// Returns None for what belongs to the original's machines or keys.
-pub(crate) fn adapt(entry: Entry, original: &ClusterName) -> Result<Option<Entry>, Setback> {
+pub(crate) fn adapt(entry: Entry, original: &ClusterName) -> Result<Option<Entry>, StepError> {
     let (key, value) = entry;
     let adapted = match key.split('/').collect::<Vec<_>>()[..] {
         [
@@ -34,7 +34,7 @@ pub(crate) fn adapt(entry: Entry, original: &ClusterName) -> Result<Option<Entry
         _ => Some(value),
     };
     let adapted =
-        adapted.ok_or_else(|| Setback::stop(format!("cannot read {key} in the backup")))?;
+        adapted.ok_or_else(|| StepError::permanent(format!("cannot read {key} in the backup")))?;
     Ok(Some((key, adapted)))
 }
 

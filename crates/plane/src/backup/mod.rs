@@ -23,8 +23,8 @@ use towline_runtime::{causes, files};
 
 pub(crate) use self::archive::Entry;
 use self::archive::Writer;
-pub use self::archive::{Manifest, Reader};
-use crate::error::Setback;
+pub use self::archive::{BackupManifest, Reader};
+use crate::error::StepError;
 
 const SUFFIX: &str = ".backup";
 const BEFORE_RESTORE: &str = ".before-restore";
@@ -51,8 +51,7 @@ pub enum LocationError {
     Bucket(object_store::Error),
 }
 
-// RENAME KeySource
-pub enum Key {
+pub enum KeySource {
     Given(Passphrase),
     /// It is made for the first backup.
     InFile(PathBuf),
@@ -63,19 +62,18 @@ enum Location {
     Bucket(Arc<dyn ObjectStore>, Path),
 }
 
-// RENAME BackupStore
-pub struct Shelf {
+pub struct BackupStore {
     /// As it was given.
     name: String,
     location: Location,
-    key: Key,
+    key: KeySource,
     /// A backup is written to a nameless file in this folder before it is uploaded.
     scratch: PathBuf,
 }
 
-impl Shelf {
+impl BackupStore {
     /// `name` is a folder or `s3://BUCKET[/PREFIX]`, whose address and credentials are in `AWS_*` variables. Nothing is touched yet.
-    pub fn new(name: &str, key: Key, scratch: PathBuf) -> Result<Self, LocationError> {
+    pub fn new(name: &str, key: KeySource, scratch: PathBuf) -> Result<Self, LocationError> {
         let location = match name.split_once("://") {
             None => Location::Folder(name.into()),
             Some(("s3", rest)) if !rest.contains('@') => {
@@ -103,22 +101,22 @@ impl Shelf {
         Ok(Self { name: name.to_owned(), location, key, scratch })
     }
 
-    fn store_error(&self, error: &(dyn std::error::Error + 'static)) -> Setback {
+    fn store_error(&self, error: &(dyn std::error::Error + 'static)) -> StepError {
         let cause = printable(&causes(error), 500);
-        Setback::stop(format!("cannot use the backups in {}: {cause}", self.name))
+        StepError::permanent(format!("cannot use the backups in {}: {cause}", self.name))
     }
 
     async fn with_timeout<T>(
         &self,
         call: impl Future<Output = object_store::Result<T>>,
-    ) -> Result<T, Setback> {
+    ) -> Result<T, StepError> {
         let outcome = tokio::time::timeout(RESPONSE_TIMEOUT, call).await;
         let outcome = outcome.map_err(|late| self.store_error(&late))?;
         outcome.map_err(|error| self.store_error(&error))
     }
 
     /// With the plane's own folder in it.
-    fn store(&self, plane: &ClusterName) -> Result<(Arc<dyn ObjectStore>, Path), Setback> {
+    fn store(&self, plane: &ClusterName) -> Result<(Arc<dyn ObjectStore>, Path), StepError> {
         match &self.location {
             Location::Bucket(store, prefix) => {
                 Ok((store.clone(), prefix.clone().join(plane.as_str())))
@@ -136,35 +134,35 @@ impl Shelf {
         }
     }
 
-    fn passphrase(&self, may_make: bool) -> Result<Passphrase, Setback> {
+    fn passphrase(&self, may_make: bool) -> Result<Passphrase, StepError> {
         let path = match &self.key {
-            Key::Given(passphrase) => return Ok(passphrase.clone()),
-            Key::InFile(path) => path,
+            KeySource::Given(passphrase) => return Ok(passphrase.clone()),
+            KeySource::InFile(path) => path,
         };
-        match files::read_optional(path).map_err(Setback::stop)? {
-            Some(text) => {
-                text.parse().map_err(|problem| Setback::stop(files::Error::content(path, problem)))
-            }
+        match files::read_optional(path).map_err(StepError::permanent)? {
+            Some(text) => text
+                .parse()
+                .map_err(|problem| StepError::permanent(files::Error::content(path, problem))),
             None if may_make => {
                 let made = Passphrase::generate();
                 files::write_private(path, format!("{}\n", made.expose()))
-                    .map_err(Setback::stop)?;
+                    .map_err(StepError::permanent)?;
                 tracing::warn!(
                     "made {}; keep a copy elsewhere, since no backup of a plane opens without it",
                     path.display()
                 );
                 Ok(made)
             }
-            None => Err(Setback::stop(
+            None => Err(StepError::permanent(
                 "this hub has no key for backups; give it the one that they were made with, by --plane-backup-key-file",
             )),
         }
     }
 
     /// A new key would open none of the earlier backups, and retention would then delete them.
-    async fn check_key_is_not_lost(&self, store: &dyn ObjectStore) -> Result<(), Setback> {
-        let Key::InFile(path) = &self.key else { return Ok(()) };
-        if files::read_optional(path).map_err(Setback::stop)?.is_some() {
+    async fn check_key_is_not_lost(&self, store: &dyn ObjectStore) -> Result<(), StepError> {
+        let KeySource::InFile(path) = &self.key else { return Ok(()) };
+        if files::read_optional(path).map_err(StepError::permanent)?.is_some() {
             return Ok(());
         }
         let root = match &self.location {
@@ -176,7 +174,7 @@ impl Shelf {
             .try_filter(|file| std::future::ready(file.location.as_ref().ends_with(SUFFIX)));
         match self.with_timeout(backups.try_next()).await? {
             None => Ok(()),
-            Some(_) => Err(Setback::stop(format!(
+            Some(_) => Err(StepError::permanent(format!(
                 "there are backups, and their key {} is missing; put it back, or give another by --plane-backup-key-file",
                 path.display()
             ))),
@@ -184,7 +182,7 @@ impl Shelf {
     }
 
     /// The oldest first.
-    pub async fn list(&self, plane: &ClusterName) -> Result<Vec<PlaneBackup>, Setback> {
+    pub async fn list(&self, plane: &ClusterName) -> Result<Vec<PlaneBackup>, StepError> {
         let (store, folder) = self.store(plane)?;
         let found: Vec<_> = self.with_timeout(store.list(Some(&folder)).try_collect()).await?;
         let own = found.iter().filter_map(|file| {
@@ -208,7 +206,7 @@ impl Shelf {
         plane: &ClusterName,
         id: &BackupId,
         is_before_restore: bool,
-    ) -> Result<(), Setback> {
+    ) -> Result<(), StepError> {
         let (store, folder) = self.store(plane)?;
         let path = folder.join(file_name(id, is_before_restore));
         self.with_timeout(unless_missing(store.delete(&path))).await.map(drop)
@@ -219,10 +217,10 @@ impl Shelf {
         &self,
         id: &BackupId,
         is_before_restore: bool,
-        manifest: &Manifest,
-        next: impl AsyncFnMut() -> Result<Option<Vec<Entry>>, Setback>,
+        manifest: &BackupManifest,
+        next: impl AsyncFnMut() -> Result<Option<Vec<Entry>>, StepError>,
         mut moved: impl FnMut(usize),
-    ) -> Result<(), Setback> {
+    ) -> Result<(), StepError> {
         let (store, folder) = self.store(&manifest.name)?;
         self.check_key_is_not_lost(&*store).await?;
         // etcd keeps a revision for only minutes, which a slow upload would outlast.
@@ -253,12 +251,13 @@ impl Shelf {
 
     async fn spool(
         &self,
-        manifest: &Manifest,
-        mut next: impl AsyncFnMut() -> Result<Option<Vec<Entry>>, Setback>,
+        manifest: &BackupManifest,
+        mut next: impl AsyncFnMut() -> Result<Option<Vec<Entry>>, StepError>,
         moved: &mut impl FnMut(usize),
-    ) -> Result<File, Setback> {
-        let failed =
-            |error| Setback::stop(format!("cannot write in {}: {error}", self.scratch.display()));
+    ) -> Result<File, StepError> {
+        let failed = |error| {
+            StepError::permanent(format!("cannot write in {}: {error}", self.scratch.display()))
+        };
         let (mut writer, head) = Writer::begin(self.passphrase(true)?, manifest).await?;
         let mut file = tempfile::tempfile_in(&self.scratch).map_err(failed)?;
         file.write_all(&head).map_err(failed)?;
@@ -274,7 +273,7 @@ impl Shelf {
         &self,
         plane: &ClusterName,
         id: &BackupId,
-    ) -> Result<(Manifest, Reader), Setback> {
+    ) -> Result<(BackupManifest, Reader), StepError> {
         let (store, folder) = self.store(plane)?;
         let get = async |is_before_restore| {
             let path = folder.clone().join(file_name(id, is_before_restore));
@@ -283,7 +282,7 @@ impl Shelf {
         let file = match get(false).await? {
             Some(file) => file,
             None => get(true).await?.ok_or_else(|| {
-                Setback::stop(format!(
+                StepError::permanent(format!(
                     "plane \"{plane}\" has no backup {id}; see: towline plane backups {plane}"
                 ))
             })?,

@@ -23,9 +23,9 @@ use self::messages::{
 };
 pub(crate) use self::space::DiskUsage;
 use crate::backup::Entry;
-use crate::error::Setback;
-use crate::hub::Fleet;
-use crate::keys::{Account, Keys};
+use crate::error::StepError;
+use crate::hub::HubHandle;
+use crate::keys::{CertificateSubject, Keys};
 
 /// A defragmentation of the largest database ends within this.
 const CALL_TIMEOUT: Duration = Duration::from_secs(300);
@@ -56,9 +56,9 @@ pub(crate) enum Error {
     Refused(StatusCode, String),
 }
 
-impl From<Error> for Setback {
+impl From<Error> for StepError {
     fn from(error: Error) -> Self {
-        if matches!(error, Error::Full) { Self::stop(error) } else { Self::passing(error) }
+        if matches!(error, Error::Full) { Self::permanent(error) } else { Self::transient(error) }
     }
 }
 
@@ -67,7 +67,7 @@ fn unanswered(cause: impl Into<Box<dyn std::error::Error>>) -> Error {
 }
 
 pub(crate) struct Etcd<'a> {
-    hub: &'a dyn Fleet,
+    hub: &'a dyn HubHandle,
     tls: TlsConnector,
 }
 
@@ -83,10 +83,11 @@ pub(crate) struct Pages<'a> {
 }
 
 impl<'a> Etcd<'a> {
-    pub(crate) fn new(hub: &'a dyn Fleet, keys: &Keys) -> Result<Self, Setback> {
-        let own = keys
-            .etcd
-            .issue(&Account { user: "towline", ..Account::default() }, Period::from_secs(86_400))?;
+    pub(crate) fn new(hub: &'a dyn HubHandle, keys: &Keys) -> Result<Self, StepError> {
+        let own = keys.etcd.issue(
+            &CertificateSubject { user: "towline", ..CertificateSubject::default() },
+            Period::from_secs(86_400),
+        )?;
         let credentials =
             Credentials::new(&Certificate::all_from_pem(&own.certificate)?, &own.key)?;
         let config = Trust::default()
@@ -194,7 +195,7 @@ impl<'a> Etcd<'a> {
 
 impl Pages<'_> {
     /// Keys with a lease, such as Events, would never expire once restored, and are left out.
-    pub(crate) async fn next(&mut self) -> Result<Option<Vec<StoredEntry>>, Setback> {
+    pub(crate) async fn next(&mut self) -> Result<Option<Vec<StoredEntry>>, StepError> {
         let Some(from) = self.from.take() else { return Ok(None) };
         let key = BASE64.encode(from);
         let end = BASE64.encode(format!("{}0", self.prefix));
@@ -216,7 +217,7 @@ impl Pages<'_> {
             self.revision = page.header.revision;
         }
         let mut entries = Vec::new();
-        let damaged = || Setback::stop("etcd holds a key that is no API server's");
+        let damaged = || StepError::permanent("etcd holds a key that is no API server's");
         for pair in page.kvs {
             let bytes = |encoded: &str| BASE64.decode(encoded).map_err(|_| damaged());
             let key = String::from_utf8(bytes(&pair.key)?).map_err(|_| damaged())?;

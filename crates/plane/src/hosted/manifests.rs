@@ -20,7 +20,7 @@ use towline_addon::without_nulls;
 use towline_api::Image;
 use towline_api::objects::Hosted;
 
-use crate::config::{Blueprint, Part, Ports};
+use crate::config::{Component, ControlPlaneConfig, Ports};
 use crate::state::Plane;
 
 pub(super) const PORTS: Ports = Ports { api: 6443, etcd: 2379, etcd_peer: 2380 };
@@ -43,7 +43,7 @@ pub(super) struct ManifestBuilder<'a> {
 }
 
 impl ManifestBuilder<'_> {
-    pub(super) fn name(&self, component: Part) -> String {
+    pub(super) fn name(&self, component: Component) -> String {
         format!("{}-{}", self.plane.name, component.name())
     }
 
@@ -51,7 +51,7 @@ impl ManifestBuilder<'_> {
         format!("{}-agent", self.plane.name)
     }
 
-    fn labels(&self, component: Part) -> BTreeMap<String, String> {
+    fn labels(&self, component: Component) -> BTreeMap<String, String> {
         BTreeMap::from([
             ("towline.dev/plane".to_owned(), self.plane.name.to_string()),
             ("towline.dev/plane-id".to_owned(), self.plane.id.to_string()),
@@ -59,15 +59,15 @@ impl ManifestBuilder<'_> {
         ])
     }
 
-    pub(super) fn selector(&self, component: Part) -> String {
+    pub(super) fn selector(&self, component: Component) -> String {
         format!("towline.dev/plane-id={},towline.dev/part={}", self.plane.id, component.name())
     }
 
-    fn label_selector(&self, component: Part) -> LabelSelector {
+    fn label_selector(&self, component: Component) -> LabelSelector {
         LabelSelector { match_labels: Some(self.labels(component)), ..Default::default() }
     }
 
-    fn metadata(&self, component: Part) -> ObjectMeta {
+    fn metadata(&self, component: Component) -> ObjectMeta {
         ObjectMeta {
             name: Some(self.name(component)),
             labels: Some(self.labels(component)),
@@ -75,10 +75,10 @@ impl ManifestBuilder<'_> {
         }
     }
 
-    fn service(&self, component: Part, port: u16) -> Value {
+    fn service(&self, component: Component, port: u16) -> Value {
         let mut metadata = self.metadata(component);
         let mut service_type = "ClusterIP";
-        if component == Part::Api {
+        if component == Component::Api {
             let annotations = self.host.service_annotations.iter();
             metadata.annotations =
                 Some(annotations.map(|(key, value)| (key.to_string(), value.clone())).collect());
@@ -109,7 +109,7 @@ impl ManifestBuilder<'_> {
             ..Default::default()
         };
         to_json(&PersistentVolumeClaim {
-            metadata: self.metadata(Part::Etcd),
+            metadata: self.metadata(Component::Etcd),
             spec: Some(spec),
             status: None,
         })
@@ -118,22 +118,22 @@ impl ManifestBuilder<'_> {
     /// Lets only the API server's pod reach etcd.
     fn network_policy(&self) -> Value {
         let peer = NetworkPolicyPeer {
-            pod_selector: Some(self.label_selector(Part::Api)),
+            pod_selector: Some(self.label_selector(Component::Api)),
             ..Default::default()
         };
         let spec = NetworkPolicySpec {
-            pod_selector: Some(self.label_selector(Part::Etcd)),
+            pod_selector: Some(self.label_selector(Component::Etcd)),
             ingress: Some(vec![NetworkPolicyIngressRule { from: Some(vec![peer]), ports: None }]),
             ..Default::default()
         };
-        to_json(&NetworkPolicy { metadata: self.metadata(Part::Etcd), spec: Some(spec) })
+        to_json(&NetworkPolicy { metadata: self.metadata(Component::Etcd), spec: Some(spec) })
     }
 
     /// Builds the objects that outlast the plane's pods.
     pub(super) fn base(&self) -> Vec<Value> {
         vec![
-            self.service(Part::Api, PORTS.api),
-            self.service(Part::Etcd, PORTS.etcd),
+            self.service(Component::Api, PORTS.api),
+            self.service(Component::Etcd, PORTS.etcd),
             self.volume_claim(),
             self.network_policy(),
         ]
@@ -142,7 +142,7 @@ impl ManifestBuilder<'_> {
     /// Builds the agent's ServiceAccount, which may keep the agent's identity in one Secret.
     fn agent_account(&self) -> Vec<Value> {
         let name = self.agent_name();
-        let metadata = ObjectMeta { name: Some(name.clone()), ..self.metadata(Part::Api) };
+        let metadata = ObjectMeta { name: Some(name.clone()), ..self.metadata(Component::Api) };
         let rule = PolicyRule {
             api_groups: Some(strings(&[""])),
             resources: Some(strings(&["secrets"])),
@@ -169,7 +169,7 @@ impl ManifestBuilder<'_> {
         ]
     }
 
-    fn deployment(&self, component: Part, config: &Blueprint) -> Value {
+    fn deployment(&self, component: Component, config: &ControlPlaneConfig) -> Value {
         let spec = DeploymentSpec {
             replicas: Some(1),
             // Two pods must never run at once: they would share a volume, an identity, or work that has no leader.
@@ -193,11 +193,12 @@ impl ManifestBuilder<'_> {
     /// Builds the objects of one running component.
     pub(super) fn component(
         &self,
-        component: Part,
-        config: &Blueprint,
+        component: Component,
+        config: &ControlPlaneConfig,
         files: &BTreeMap<String, String>,
     ) -> Vec<Value> {
-        let mut objects = if component == Part::Api { self.agent_account() } else { Vec::new() };
+        let mut objects =
+            if component == Component::Api { self.agent_account() } else { Vec::new() };
         let data =
             files.iter().map(|(name, text)| (name.clone(), ByteString(text.as_str().into())));
         let secret = Secret {

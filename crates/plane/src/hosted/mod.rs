@@ -10,29 +10,29 @@ use async_trait::async_trait;
 use http::StatusCode;
 use k8s_openapi::api::apps::v1::Deployment;
 use k8s_openapi::api::core::v1::{self as core, Namespace, PersistentVolumeClaim, Pod};
-use towline_addon::{Addon, Rules};
+use towline_addon::{Addon, ApplyOptions};
 use towline_api::JoinToken;
-use towline_api::link::addon::Guarded;
+use towline_api::link::addon::ProtectedKind;
 use towline_api::objects::{self, KubernetesVersion};
-use towline_kube::{Api, Error, KindName, Resource, Service, object_meta};
-use towline_ready::{Goal, Target, Which};
+use towline_kube::{Api, Error, KindName, Resource, ServiceAddresses, object_meta};
+use towline_ready::{ObjectSelection, WaitCriteria, WaitTarget};
 
 use self::manifests::{ManifestBuilder, PORTS};
 use self::pod::{SCRATCH, VOLUME};
 use crate::addons::{apply, wait, wait_notes};
-use crate::config::{AgentSettings, Blueprint, Part, Ports};
-use crate::context::Yard;
-use crate::error::Setback;
+use crate::config::{AgentSettings, Component, ControlPlaneConfig, Ports};
+use crate::context::PlaneContext;
+use crate::error::StepError;
 use crate::flow::Reporter;
-use crate::hub::Fleet;
+use crate::hub::HubHandle;
 use crate::provider::{ExpectedData, Provider, data_is_gone};
 use crate::state::Plane;
 
 const BASE: &str = "base";
 
 pub(crate) struct HostedProvider<'a> {
-    pub(crate) hub: &'a dyn Fleet,
-    pub(crate) context: &'a Yard,
+    pub(crate) hub: &'a dyn HubHandle,
+    pub(crate) context: &'a PlaneContext,
     pub(crate) host: &'a objects::Hosted,
 }
 
@@ -52,13 +52,13 @@ impl HostedProvider<'_> {
     }
 
     /// Named by the plane's id, so that it never takes over what an earlier plane, or another hub's, has left.
-    async fn addon(&self, plane: &Plane, which: &str) -> Result<Addon, Setback> {
+    async fn addon(&self, plane: &Plane, which: &str) -> Result<Addon, StepError> {
         let client = self.hub.client(&self.host.cluster).await?;
         let name = format!("plane-{}-{which}", plane.id);
         Ok(Addon {
             client,
-            name: name.parse().map_err(Setback::stop)?,
-            home: self.host.namespace(),
+            name: name.parse().map_err(StepError::permanent)?,
+            inventory_namespace: self.host.namespace(),
             timeout: self.context.step_timeout,
         })
     }
@@ -66,19 +66,23 @@ impl HostedProvider<'_> {
     async fn wait(
         &self,
         resource: Resource,
-        which: Which,
-        goal: Goal,
+        which: ObjectSelection,
+        goal: WaitCriteria,
         reporter: Reporter<'_>,
-    ) -> Result<(), Setback> {
+    ) -> Result<(), StepError> {
         let kind = KindName::Exact {
             api_version: resource.api_version(),
             kind: resource.kind.to_string(),
         };
-        let targets =
-            vec![Target { kind, namespace: Some(self.host.namespace()), which, declared: None }];
-        let wanted = towline_ready::Wanted {
+        let targets = vec![WaitTarget {
+            kind,
+            namespace: Some(self.host.namespace()),
+            selection: which,
+            hints: None,
+        }];
+        let wanted = towline_ready::WaitSpec {
             targets,
-            goal,
+            criteria: goal,
             absences: Vec::new(),
             stable_for: None,
             timeout: self.context.step_timeout,
@@ -86,11 +90,11 @@ impl HostedProvider<'_> {
         wait(self.hub.client(&self.host.cluster).await?, &wanted, reporter).await
     }
 
-    fn read_error(&self, error: Error) -> Setback {
+    fn read_error(&self, error: Error) -> StepError {
         if !error.is_status(StatusCode::FORBIDDEN) {
             return error.into();
         }
-        Setback::stop(format!(
+        StepError::permanent(format!(
             "cluster \"{}\" gives towline:addons too few rights to host a plane: {error}",
             self.host.cluster
         ))
@@ -104,12 +108,16 @@ impl Provider for HostedProvider<'_> {
         plane: &Plane,
         data: ExpectedData,
         reporter: Reporter<'_>,
-    ) -> Result<Ports, Setback> {
+    ) -> Result<Ports, StepError> {
         let addon = self.addon(plane, BASE).await?;
-        let claim = self.builder(plane).name(Part::Etcd);
+        let claim = self.builder(plane).name(Component::Etcd);
         let namespaces = Api::<Namespace>::all(&addon.client);
-        if !namespaces.exists(addon.home.as_str()).await.map_err(|error| self.read_error(error))? {
-            let mut metadata = object_meta(None, addon.home.as_str());
+        if !namespaces
+            .exists(addon.inventory_namespace.as_str())
+            .await
+            .map_err(|error| self.read_error(error))?
+        {
+            let mut metadata = object_meta(None, addon.inventory_namespace.as_str());
             let level = ("pod-security.kubernetes.io/enforce".to_owned(), "restricted".to_owned());
             metadata.labels = Some([level].into());
             match namespaces.create(&Namespace { metadata, ..Default::default() }).await {
@@ -117,7 +125,10 @@ impl Provider for HostedProvider<'_> {
                 _ => {}
             }
         }
-        let claims = Api::<PersistentVolumeClaim>::namespaced(&addon.client, addon.home.as_str());
+        let claims = Api::<PersistentVolumeClaim>::namespaced(
+            &addon.client,
+            addon.inventory_namespace.as_str(),
+        );
         if data == ExpectedData::Needed
             && !claims.exists(&claim).await.map_err(|error| self.read_error(error))?
         {
@@ -125,7 +136,7 @@ impl Provider for HostedProvider<'_> {
                 plane,
                 &format_args!(
                     "the PersistentVolumeClaim {}/{claim} of cluster \"{}\"",
-                    addon.home, self.host.cluster
+                    addon.inventory_namespace, self.host.cluster
                 ),
             ));
         }
@@ -136,41 +147,38 @@ impl Provider for HostedProvider<'_> {
         &self,
         plane: &Plane,
         reporter: Reporter<'_>,
-    ) -> Result<Vec<String>, Setback> {
-        let name = self.builder(plane).name(Part::Api);
+    ) -> Result<Vec<String>, StepError> {
+        let name = self.builder(plane).name(Component::Api);
         let client = self.hub.client(&self.host.cluster).await?;
         if self.host.load_balancer {
             self.wait(
                 Resource::of::<core::Service>(),
-                Which::Named(name.clone()),
-                Goal::default(),
+                ObjectSelection::Named(name.clone()),
+                WaitCriteria::default(),
                 reporter,
             )
             .await?;
         }
         let services = Api::<core::Service>::namespaced(&client, self.host.namespace().as_str())
-            .view::<Service>();
+            .view::<ServiceAddresses>();
         let found = services
             .get_optional(&name)
             .await
             .map_err(|error| self.read_error(error))?
             .unwrap_or_default();
-        let urls = if self.host.load_balancer {
-            found.outside()
-        } else {
-            found.cluster_ips()
-        };
+        let urls =
+            if self.host.load_balancer { found.load_balancer_urls() } else { found.cluster_ips() };
         let mut hosts: Vec<String> = urls.iter().map(|url| url.host().to_owned()).collect();
         hosts.sort_by_key(|host| host.parse::<Ipv4Addr>().is_err());
         let first = hosts
             .first()
-            .ok_or_else(|| Setback::passing(format!("the Service {name} has no address")))?;
+            .ok_or_else(|| StepError::transient(format!("the Service {name} has no address")))?;
         // Pods find the API server through Endpoints, which hold no names.
         if first.parse::<Ipv4Addr>().is_err() {
             let found = tokio::net::lookup_host((first.as_str(), PORTS.api)).await;
             let found = found.into_iter().flatten().map(|address| address.ip());
             let chosen = choose_address(found, plane.status.addresses.first())
-                .ok_or_else(|| Setback::passing(format!("{first} has no IPv4 address yet")))?;
+                .ok_or_else(|| StepError::transient(format!("{first} has no IPv4 address yet")))?;
             hosts.insert(0, chosen);
         }
         Ok(hosts)
@@ -182,10 +190,10 @@ impl Provider for HostedProvider<'_> {
         version: KubernetesVersion,
         ports: Ports,
         token: JoinToken,
-    ) -> Blueprint {
+    ) -> ControlPlaneConfig {
         let builder = self.builder(plane);
         let domain = plane.spec.domain();
-        let [api_host, etcd_host] = [Part::Api, Part::Etcd]
+        let [api_host, etcd_host] = [Component::Api, Component::Etcd]
             .map(|component| format!("{}.{}.svc", builder.name(component), self.host.namespace()));
         let agent = AgentSettings {
             token,
@@ -196,7 +204,7 @@ impl Provider for HostedProvider<'_> {
             secret: builder.agent_name().parse().ok(),
             outer_ca: self.context.outer_ca.clone(),
         };
-        Blueprint {
+        ControlPlaneConfig {
             version,
             domain,
             networks: plane.spec.networks,
@@ -208,7 +216,7 @@ impl Provider for HostedProvider<'_> {
             hosts: Vec::new(),
             data: format!("{VOLUME}/etcd"),
             scratch: SCRATCH.to_owned(),
-            generation: plane.status.etcd_prefix_index,
+            etcd_prefix_index: plane.status.etcd_prefix_index,
             quota: plane.etcd_quota(),
             agent: Some(agent),
         }
@@ -217,20 +225,20 @@ impl Provider for HostedProvider<'_> {
     async fn start(
         &self,
         plane: &Plane,
-        component: Part,
-        config: &Blueprint,
+        component: Component,
+        config: &ControlPlaneConfig,
         files: BTreeMap<String, String>,
         reporter: Reporter<'_>,
-    ) -> Result<(), Setback> {
+    ) -> Result<(), StepError> {
         let builder = self.builder(plane);
         let addon = self.addon(plane, component.name()).await?;
         let mut objects = builder.component(component, config, &files);
-        towline_kube::openshift::leave_ids_to_cluster(&addon.client, &mut objects).await?;
+        towline_kube::openshift::remove_fixed_ids(&addon.client, &mut objects).await?;
         apply(&addon, objects, reporter).await?;
         self.wait(
             Resource::of::<Deployment>(),
-            Which::Named(builder.name(component)),
-            Goal { fail_fast: true, ..Goal::default() },
+            ObjectSelection::Named(builder.name(component)),
+            WaitCriteria { fail_fast: true, ..WaitCriteria::default() },
             reporter,
         )
         .await
@@ -239,26 +247,31 @@ impl Provider for HostedProvider<'_> {
     async fn stop(
         &self,
         plane: &Plane,
-        component: Part,
+        component: Component,
         reporter: Reporter<'_>,
-    ) -> Result<(), Setback> {
+    ) -> Result<(), StepError> {
         self.addon(plane, component.name())
             .await?
-            .delete(&Rules::default(), &wait_notes(reporter))
+            .delete(&ApplyOptions::default(), &wait_notes(reporter))
             .await?;
-        let pods = Which::Selected {
+        let pods = ObjectSelection::Selected {
             labels: Some(self.builder(plane).selector(component)),
             fields: None,
-            least: 0,
+            min_count: 0,
         };
-        let goal =
-            Goal { conditions: vec!["delete".parse().map_err(Setback::stop)?], ..Goal::default() };
+        let goal = WaitCriteria {
+            conditions: vec!["delete".parse().map_err(StepError::permanent)?],
+            ..WaitCriteria::default()
+        };
         self.wait(Resource::of::<Pod>(), pods, goal, reporter).await
     }
 
-    async fn erase(&self, plane: &Plane, reporter: Reporter<'_>) -> Result<(), Setback> {
-        let rules =
-            Rules { also_delete: vec![Guarded::Claims], delete_kept: true, ..Rules::default() };
+    async fn erase(&self, plane: &Plane, reporter: Reporter<'_>) -> Result<(), StepError> {
+        let rules = ApplyOptions {
+            also_delete: vec![ProtectedKind::Claims],
+            delete_kept: true,
+            ..ApplyOptions::default()
+        };
         Ok(self.addon(plane, BASE).await?.delete(&rules, &wait_notes(reporter)).await.map(drop)?)
     }
 }

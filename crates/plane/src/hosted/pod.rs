@@ -12,7 +12,7 @@ use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
 
 use super::manifests::{ManifestBuilder, PORTS, strings};
 use crate::addons::official_image;
-use crate::config::{Blueprint, Part, Program};
+use crate::config::{Component, ControlPlaneConfig, Program};
 
 pub(super) const VOLUME: &str = "/var/lib/plane";
 pub(super) const SCRATCH: &str = "/run/plane";
@@ -78,7 +78,7 @@ fn service_account_volume() -> Volume {
 }
 
 impl ManifestBuilder<'_> {
-    fn container(&self, program: Program, config: &Blueprint) -> Container {
+    fn container(&self, program: Program, config: &ControlPlaneConfig) -> Container {
         let Program { name, mut flags, variables } = program;
         let images = &self.plane.spec.images;
         let mut image = official_image(images, &format!("{name}:v{}", config.version));
@@ -139,7 +139,7 @@ impl ManifestBuilder<'_> {
         }
     }
 
-    fn volumes(&self, component: Part) -> Vec<Volume> {
+    fn volumes(&self, component: Component) -> Vec<Volume> {
         let files = SecretVolumeSource {
             secret_name: Some(self.name(component)),
             default_mode: Some(0o440),
@@ -150,20 +150,20 @@ impl ManifestBuilder<'_> {
             Volume { empty_dir: Some(EmptyDirVolumeSource::default()), ..volume("scratch") },
         ];
         match component {
-            Part::Etcd => {
+            Component::Etcd => {
                 let claim = PersistentVolumeClaimVolumeSource {
                     claim_name: self.name(component),
                     read_only: None,
                 };
                 volumes.push(Volume { persistent_volume_claim: Some(claim), ..volume("data") });
             }
-            Part::Api => volumes.push(service_account_volume()),
-            Part::Controllers => {}
+            Component::Api => volumes.push(service_account_volume()),
+            Component::Controllers => {}
         }
         volumes
     }
 
-    pub(super) fn pod_spec(&self, component: Part, config: &Blueprint) -> PodSpec {
+    pub(super) fn pod_spec(&self, component: Component, config: &ControlPlaneConfig) -> PodSpec {
         let pull_secrets = self
             .host
             .image_pull_secret
@@ -172,7 +172,7 @@ impl ManifestBuilder<'_> {
         let containers =
             config.programs(component).into_iter().map(|program| self.container(program, config));
         PodSpec {
-            service_account_name: (component == Part::Api).then(|| self.agent_name()),
+            service_account_name: (component == Component::Api).then(|| self.agent_name()),
             automount_service_account_token: Some(false),
             enable_service_links: Some(false),
             termination_grace_period_seconds: Some(15),

@@ -20,10 +20,10 @@ use towline_api::{ClusterId, Digest, HubUrl, JoinToken};
 
 pub use self::programs::ProgramError;
 use self::programs::Programs;
-pub use self::supervisor::become_part;
+pub use self::supervisor::exec_component;
 use self::supervisor::{ProcessSpec, SupervisedProcess};
-use crate::config::{AgentSettings, Blueprint, Part, Ports};
-use crate::error::Setback;
+use crate::config::{AgentSettings, Component, ControlPlaneConfig, Ports};
+use crate::error::StepError;
 use crate::flow::Reporter;
 use crate::ports::free_port;
 use crate::provider::{ExpectedData, Provider, data_is_gone};
@@ -46,18 +46,16 @@ pub struct LocalOptions {
     /// Where API servers listen. With none it is loopback, and no worker can join.
     pub address: Option<Ipv4Addr>,
     /// How many may be awake at once. By default, as many as the memory holds.
-    // RENAME max_running
-    pub most: Option<u16>,
+    pub max_running: Option<u16>,
     /// towline itself.
     pub binary: PathBuf,
     pub hub: HubUrl,
 }
 
-// RENAME LocalProvider
-pub struct Local {
+pub struct LocalProvider {
     options: LocalOptions,
     programs: Programs,
-    running: Mutex<HashMap<(ClusterId, Part), Arc<Running>>>,
+    running: Mutex<HashMap<(ClusterId, Component), Arc<Running>>>,
 }
 
 struct Running {
@@ -77,15 +75,15 @@ fn memory_mib() -> Option<u64> {
     Some(limit.map_or(total, |bytes| total.min(bytes >> 20)))
 }
 
-fn failed(path: &Path) -> impl Fn(std::io::Error) -> Setback {
-    move |error| Setback::stop(format!("cannot write {}: {error}", path.display()))
+fn failed(path: &Path) -> impl Fn(std::io::Error) -> StepError {
+    move |error| StepError::permanent(format!("cannot write {}: {error}", path.display()))
 }
 
-fn make_folder(path: &Path) -> Result<(), Setback> {
+fn make_folder(path: &Path) -> Result<(), StepError> {
     fs::DirBuilder::new().recursive(true).mode(0o700).create(path).map_err(failed(path))
 }
 
-impl Local {
+impl LocalProvider {
     pub fn new(options: LocalOptions) -> Self {
         Self {
             programs: Programs::new(options.programs.clone()),
@@ -94,9 +92,8 @@ impl Local {
         }
     }
 
-    // RENAME max_running
-    pub fn most(&self) -> usize {
-        self.options.most.map_or_else(
+    pub fn max_running(&self) -> usize {
+        self.options.max_running.map_or_else(
             || memory_mib().map_or(1, |mib| (mib / MIB_EACH).max(1) as usize),
             usize::from,
         )
@@ -115,20 +112,20 @@ impl Local {
 
     pub fn is_running(&self, id: ClusterId) -> bool {
         let running = self.running.lock();
-        Part::ALL.iter().all(|component| running.contains_key(&(id, *component)))
+        Component::ALL.iter().all(|component| running.contains_key(&(id, *component)))
     }
 
     /// Which of its programs has ended lately, and why.
-    // RENAME last_crash
-    pub fn trouble(&self, id: ClusterId) -> Option<String> {
+    pub fn last_crash(&self, id: ClusterId) -> Option<String> {
         let running = self.running.lock();
-        let parts = Part::ALL.into_iter().filter_map(|component| running.get(&(id, component)));
+        let parts =
+            Component::ALL.into_iter().filter_map(|component| running.get(&(id, component)));
         parts
             .flat_map(|component| &component.processes)
             .find_map(|process| Some(process.crashes()?.cause))
     }
 
-    async fn end(&self, id: ClusterId, component: Part) {
+    async fn end(&self, id: ClusterId, component: Component) {
         let found = self.running.lock().get(&(id, component)).cloned();
         join_all(found.iter().flat_map(|running| &running.processes).map(SupervisedProcess::stop))
             .await;
@@ -136,9 +133,8 @@ impl Local {
     }
 
     /// For a hub that stops.
-    // RENAME stop_all
-    pub async fn end_all(&self) {
-        for component in Part::ALL.into_iter().rev() {
+    pub async fn stop_all(&self) {
+        for component in Component::ALL.into_iter().rev() {
             let ids: Vec<_> = self
                 .running
                 .lock()
@@ -156,8 +152,12 @@ impl Local {
 
     /// If not, its join token may have been spent by an agent that ended before it had stored its identity.
     pub(crate) fn has_agent(&self, plane: &Plane) -> bool {
-        self.running.lock().contains_key(&(plane.id, Part::Api))
-            || self.folder(plane).join(Part::Api.name()).join("identity/identity.json").exists()
+        self.running.lock().contains_key(&(plane.id, Component::Api))
+            || self
+                .folder(plane)
+                .join(Component::Api.name())
+                .join("identity/identity.json")
+                .exists()
     }
 
     fn folders(&self) -> impl Iterator<Item = PathBuf> {
@@ -165,7 +165,7 @@ impl Local {
     }
 
     /// One that no other plane expects to find free when it wakes.
-    fn unclaimed_port(&self) -> Result<u16, Setback> {
+    fn unclaimed_port(&self) -> Result<u16, StepError> {
         let read = |folder: PathBuf| fs::read_to_string(folder.join(PORT_FILE)).ok()?.parse().ok();
         let claimed: Vec<u16> = self.folders().filter_map(read).collect();
         // There are far fewer planes than ports, and those are handed out in turn.
@@ -188,13 +188,13 @@ impl Local {
 }
 
 #[async_trait(?Send)]
-impl Provider for Local {
+impl Provider for LocalProvider {
     async fn prepare(
         &self,
         plane: &Plane,
         data: ExpectedData,
         _: Reporter<'_>,
-    ) -> Result<Ports, Setback> {
+    ) -> Result<Ports, StepError> {
         let folder = self.folder(plane);
         let has_data = data == ExpectedData::Needed;
         if has_data && !folder.join("data/member").exists() {
@@ -204,10 +204,10 @@ impl Provider for Local {
         let runs = |component| self.running.lock().contains_key(&(plane.id, component));
         let earlier = plane.status.ports;
         // An etcd that was killed in its first start has no members, and never serves.
-        if data == ExpectedData::Nothing && !runs(Part::Etcd) {
+        if data == ExpectedData::Nothing && !runs(Component::Etcd) {
             // An agent binds its roles when it enrols, so it must do that again.
-            self.end(plane.id, Part::Api).await;
-            for lost in ["data", Part::Api.name()] {
+            self.end(plane.id, Component::Api).await;
+            for lost in ["data", Component::Api.name()] {
                 let _ = fs::remove_dir_all(folder.join(lost));
             }
         }
@@ -217,13 +217,14 @@ impl Provider for Local {
                 .filter(|port| runs(component) || TcpListener::bind((address, *port)).is_ok())
         };
         let inner = |port| {
-            keep(Part::Etcd, Ipv4Addr::LOCALHOST, port).map_or_else(|| self.unclaimed_port(), Ok)
+            keep(Component::Etcd, Ipv4Addr::LOCALHOST, port)
+                .map_or_else(|| self.unclaimed_port(), Ok)
         };
-        let api = match (keep(Part::Api, self.bind(), |ports| ports.api), earlier) {
+        let api = match (keep(Component::Api, self.bind(), |ports| ports.api), earlier) {
             (Some(port), _) => port,
             // Its workers know this one.
             (None, Some(Ports { api, .. })) if has_data && self.options.address.is_some() => {
-                return Err(Setback::passing(format!(
+                return Err(StepError::transient(format!(
                     "cannot listen at {}:{api}; another program may have that port",
                     self.bind()
                 )));
@@ -238,7 +239,7 @@ impl Provider for Local {
         })
     }
 
-    async fn addresses(&self, _: &Plane, _: Reporter<'_>) -> Result<Vec<String>, Setback> {
+    async fn addresses(&self, _: &Plane, _: Reporter<'_>) -> Result<Vec<String>, StepError> {
         Ok(self.options.address.iter().map(ToString::to_string).collect())
     }
 
@@ -248,7 +249,7 @@ impl Provider for Local {
         version: KubernetesVersion,
         ports: Ports,
         token: JoinToken,
-    ) -> Blueprint {
+    ) -> ControlPlaneConfig {
         let etcd = format!("127.0.0.1:{}", ports.etcd);
         let hub = Some(self.options.hub.clone());
         let agent = AgentSettings {
@@ -260,7 +261,7 @@ impl Provider for Local {
             secret: None,
             outer_ca: None,
         };
-        Blueprint {
+        ControlPlaneConfig {
             version,
             domain: plane.spec.domain(),
             networks: plane.spec.networks,
@@ -272,7 +273,7 @@ impl Provider for Local {
             hosts: Vec::new(),
             data: "../data".to_owned(),
             scratch: ".".to_owned(),
-            generation: plane.status.etcd_prefix_index,
+            etcd_prefix_index: plane.status.etcd_prefix_index,
             quota: plane.etcd_quota(),
             agent: Some(agent),
         }
@@ -281,12 +282,13 @@ impl Provider for Local {
     async fn start(
         &self,
         plane: &Plane,
-        component: Part,
-        config: &Blueprint,
+        component: Component,
+        config: &ControlPlaneConfig,
         files: BTreeMap<String, String>,
         _: Reporter<'_>,
-    ) -> Result<(), Setback> {
-        let (_, paths) = self.programs.find(Some(config.version)).await.map_err(Setback::stop)?;
+    ) -> Result<(), StepError> {
+        let (_, paths) =
+            self.programs.find(Some(config.version)).await.map_err(StepError::permanent)?;
         let top = self.folder(plane);
         let binary = &self.options.binary;
         let folder = top.join(component.name());
@@ -304,7 +306,7 @@ impl Provider for Local {
             .collect();
         let commands: Vec<_> =
             launches.iter().map(|launch| (&launch.path, &launch.program.flags)).collect();
-        let version = (component != Part::Etcd).then_some(config.version);
+        let version = (component != Component::Etcd).then_some(config.version);
         let digest = towline_pki::digest(format!("{version:?} {commands:?} {files:?}").as_bytes());
         let found = self
             .running
@@ -342,13 +344,15 @@ impl Provider for Local {
         };
         loop {
             let serves = match component {
-                Part::Etcd => {
+                Component::Etcd => {
                     tokio::net::TcpStream::connect((Ipv4Addr::LOCALHOST, config.ports.etcd))
                         .await
                         .is_ok()
                 }
-                Part::Api => folder.join(EGRESS).exists(),
-                Part::Controllers => running.processes.iter().all(SupervisedProcess::has_begun),
+                Component::Api => folder.join(EGRESS).exists(),
+                Component::Controllers => {
+                    running.processes.iter().all(SupervisedProcess::has_begun)
+                }
             };
             if serves {
                 return Ok(());
@@ -360,20 +364,25 @@ impl Provider for Local {
                 .find(|crashes| crashes.count >= MAX_CRASHES)
             {
                 self.end(plane.id, component).await;
-                return Err(Setback::Final(crashes.cause, crashes.last_lines));
+                return Err(StepError::Permanent(crashes.cause, crashes.last_lines));
             }
             tokio::time::sleep(POLL_INTERVAL).await;
         }
     }
 
-    async fn stop(&self, plane: &Plane, component: Part, _: Reporter<'_>) -> Result<(), Setback> {
+    async fn stop(
+        &self,
+        plane: &Plane,
+        component: Component,
+        _: Reporter<'_>,
+    ) -> Result<(), StepError> {
         self.end(plane.id, component).await;
         // No key stays on the disk unencrypted.
         let _ = fs::remove_dir_all(self.folder(plane).join(component.name()));
         Ok(())
     }
 
-    async fn erase(&self, plane: &Plane, _: Reporter<'_>) -> Result<(), Setback> {
+    async fn erase(&self, plane: &Plane, _: Reporter<'_>) -> Result<(), StepError> {
         let folder = self.folder(plane);
         if folder.exists() { fs::remove_dir_all(&folder).map_err(failed(&folder)) } else { Ok(()) }
     }

@@ -112,7 +112,7 @@ impl Programs {
         }
         let Some((version, place)) = all
             .iter()
-            .filter(|(version, _)| wanted.is_none_or(|wanted| wanted.admits(*version)))
+            .filter(|(version, _)| wanted.is_none_or(|wanted| wanted.matches(*version)))
             .max()
         else {
             let available = all.iter().map(|(version, _)| *version).collect();

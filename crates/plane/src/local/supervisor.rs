@@ -27,8 +27,7 @@ const TAIL_BYTES: u64 = 8 << 10;
 const TAIL_LINES: usize = 8;
 
 /// What `towline plane run-component` does: it asks the kernel to kill it when `parent` ends, and becomes the program.
-// RENAME exec_component
-pub fn become_part(parent: i32, program: &Path, flags: &[OsString]) -> Failure {
+pub fn exec_component(parent: i32, program: &Path, flags: &[OsString]) -> Failure {
     if set_parent_process_death_signal(Some(Signal::KILL)).is_err()
         || getppid() != Pid::from_raw(parent)
     {

@@ -1,9 +1,9 @@
 //! The steps of each flow, and what each needs done first. It does no I/O.
 
-use towline_api::objects::Provision;
+use towline_api::objects::Capability;
 use towline_api::v1::FlowKind;
 
-use crate::config::Part;
+use crate::config::Component;
 use crate::flow::Graph;
 use crate::state::Plane;
 use crate::step::StepKind;
@@ -27,22 +27,22 @@ fn in_stages(stages: &[&[(StepKind, bool)]]) -> Graph<StepKind> {
 }
 
 pub(crate) fn graph(kind: FlowKind, plane: &Plane) -> Graph<StepKind> {
-    use Provision::{LoadBalancer, Workers};
+    use Capability::{LoadBalancer, Workers};
     use StepKind::*;
     let has_ordered = |provision| plane.status.orders.values().any(|(its, _)| *its == provision);
     let release = |provision| {
         (
             Deprovision(provision),
-            has_ordered(provision) && !(kind == FlowKind::Delete && plane.wishes.force),
+            has_ordered(provision) && !(kind == FlowKind::Delete && plane.desired.force),
         )
     };
     let always = |step_kind| [(step_kind, true)];
-    let [controllers, api, etcd] =
-        [Part::Controllers, Part::Api, Part::Etcd].map(|component| always(Stop(component)));
+    let [controllers, api, etcd] = [Component::Controllers, Component::Api, Component::Etcd]
+        .map(|component| always(Stop(component)));
     match kind {
         FlowKind::Hibernate => in_stages(&[
             &always(EnsureRunning),
-            &[(Webhooks, !plane.wishes.force)],
+            &[(Webhooks, !plane.desired.force)],
             &always(Drain),
             &[release(Workers)],
             &always(DeleteNodes),
@@ -63,7 +63,7 @@ pub(crate) fn graph(kind: FlowKind, plane: &Plane) -> Graph<StepKind> {
             &always(DeleteOldPrefixes),
         ]),
         FlowKind::Delete => in_stages(&[
-            &[release(Workers), release(Provision::Dns)],
+            &[release(Workers), release(Capability::Dns)],
             &[release(LoadBalancer)],
             &controllers,
             &api,
@@ -83,20 +83,20 @@ pub(crate) fn graph(kind: FlowKind, plane: &Plane) -> Graph<StepKind> {
                 &[(Address, plane.spec.hosted.as_ref().is_some_and(|hosted| hosted.load_balancer))],
                 &[(Provide(LoadBalancer), asks_all)],
                 &always(Certificates),
-                &always(Start(Part::Etcd)),
-                &always(Start(Part::Api)),
+                &always(Start(Component::Etcd)),
+                &always(Start(Component::Api)),
                 &always(Tunnel),
                 &[(Encrypt, !plane.status.is_encrypted)],
                 // At first the controllers come last, since their start takes the processor from all else.
-                &[(Start(Part::Controllers), !is_create)],
+                &[(Start(Component::Controllers), !is_create)],
                 &[
                     (KubeProxy, is_thorough),
                     (Dns, is_thorough),
                     (Uncordon, matches!(kind, FlowKind::Reconcile | FlowKind::Upgrade)),
-                    (Provide(Provision::Dns), asks_all),
+                    (Provide(Capability::Dns), asks_all),
                     (Extensions, has_extensions && !asks_all),
                 ],
-                &[(Start(Part::Controllers), is_create)],
+                &[(Start(Component::Controllers), is_create)],
                 &[(Provide(Workers), has_extensions)],
             ])
         }

@@ -7,18 +7,18 @@ use std::cell::{Cell, RefCell};
 
 use jiff::Timestamp;
 use towline_api::Period;
-use towline_api::v1::{Flow, FlowKind, Progress, Step};
+use towline_api::v1::{Flow, FlowKind, Phase, Step};
 use towline_ready::Absence;
 
 use self::graph::graph;
-pub use self::steps::ailment;
-use crate::config::Part;
-use crate::context::Yard;
+pub use self::steps::extension_problem;
+use crate::config::Component;
+use crate::context::PlaneContext;
 use crate::decide::component_spec;
-use crate::error::Setback;
+use crate::error::StepError;
 use crate::flow::{self, Graph, Reporter, StepRunner};
-use crate::hub::Fleet;
-use crate::state::{Errand, Health, Plane, Secrets, Stage, Status};
+use crate::hub::HubHandle;
+use crate::state::{Health, Operation, Plane, PlanePhase, PlaneSecrets, PlaneStatus};
 use crate::step::StepKind;
 
 const KEPT_FLOWS: usize = 5;
@@ -26,14 +26,13 @@ const EXTENSION_TIMEOUT: Period = Period::from_secs(60);
 /// So that a step's own wait ends first, and tells what it saw.
 const STEP_SLACK: std::time::Duration = std::time::Duration::from_secs(15);
 
-// RENAME FlowRun
-pub struct Run<'a> {
-    pub(crate) hub: &'a dyn Fleet,
-    pub(crate) context: &'a Yard,
+pub struct FlowRun<'a> {
+    pub(crate) hub: &'a dyn HubHandle,
+    pub(crate) context: &'a PlaneContext,
     pub(crate) kind: FlowKind,
     /// Its spec and wishes stay as they were when this began.
     pub(crate) plane: RefCell<Plane>,
-    pub(crate) secrets: RefCell<Secrets>,
+    pub(crate) secrets: RefCell<PlaneSecrets>,
     graph: Graph<StepKind>,
     /// The most bytes that any try of a backup or a restore has moved in this flow.
     pub(crate) moved: Cell<u64>,
@@ -41,52 +40,50 @@ pub struct Run<'a> {
 }
 
 /// What is to be stored once a flow is over.
-// RENAME FlowResult
-pub struct Ending {
-    pub state: Progress,
-    pub status: Status,
-    pub secrets: Secrets,
+pub struct FlowResult {
+    pub state: Phase,
+    pub status: PlaneStatus,
+    pub secrets: PlaneSecrets,
 }
 
-fn close(flow: &mut Flow, state: Progress) {
+fn close(flow: &mut Flow, state: Phase) {
     flow.state = state;
-    flow.ended = Some(Timestamp::now());
-    for step in flow.steps.iter_mut().filter(|step| step.state == Progress::Running) {
-        step.state = Progress::Cancelled;
-        step.ended = flow.ended;
+    flow.finished = Some(Timestamp::now());
+    for step in flow.steps.iter_mut().filter(|step| step.state == Phase::Running) {
+        step.state = Phase::Cancelled;
+        step.finished = flow.finished;
     }
 }
 
-impl<'a> Run<'a> {
+impl<'a> FlowRun<'a> {
     /// It goes on with the plane's unfinished flow, if that is of this kind.
     pub fn new(
-        hub: &'a dyn Fleet,
-        context: &'a Yard,
+        hub: &'a dyn HubHandle,
+        context: &'a PlaneContext,
         kind: FlowKind,
         mut plane: Plane,
-        secrets: Secrets,
+        secrets: PlaneSecrets,
     ) -> Self {
-        plane.status.is_encrypted |= plane.status.stage == Stage::New;
+        plane.status.is_encrypted |= plane.status.phase == PlanePhase::New;
         let graph = graph(kind, &plane);
         let has_lost_processes = plane.spec.hosted.is_none() && !plane.status.is_stopping();
         let status = &mut plane.status;
-        let earlier =
-            status.flows.pop_if(|flow| flow.state == Progress::Running && flow.kind == kind);
+        let earlier = status.flows.pop_if(|flow| flow.state == Phase::Running && flow.kind == kind);
         status
             .flows
             .iter_mut()
-            .filter(|flow| flow.state == Progress::Running)
-            .for_each(|flow| close(flow, Progress::Cancelled));
+            .filter(|flow| flow.state == Phase::Running)
+            .for_each(|flow| close(flow, Phase::Cancelled));
         let step = |(step_kind, _): &(StepKind, _)| {
             let done = earlier
                 .iter()
                 .flat_map(|flow| &flow.steps)
-                .find(|step| step_kind.matches(step) && step.state == Progress::Done);
+                .find(|step| step_kind.matches(step) && step.state == Phase::Done);
             let fresh = Step {
                 name: step_kind.key().to_owned(),
-                state: Progress::Pending,
-                began: None,
-                ended: None,
+                state: Phase::Pending,
+                started: None,
+                finished: None,
                 message: None,
                 details: Vec::new(),
             };
@@ -94,22 +91,22 @@ impl<'a> Run<'a> {
                 .cloned()
                 .unwrap_or(fresh)
         };
-        let began = earlier.as_ref().map_or_else(Timestamp::now, |flow| flow.began);
+        let began = earlier.as_ref().map_or_else(Timestamp::now, |flow| flow.started);
         let steps = graph.iter().map(step).collect();
         status.flows.push(Flow {
             kind,
-            asked: plane.wishes.asked,
-            state: Progress::Running,
-            began,
-            ended: None,
+            generation: plane.desired.generation,
+            state: Phase::Running,
+            started: began,
+            finished: None,
             steps,
         });
         status.flows.drain(..status.flows.len().saturating_sub(KEPT_FLOWS));
-        if status.stage == Stage::Asleep && kind != FlowKind::Delete {
-            status.stage = Stage::Awake;
+        if status.phase == PlanePhase::Hibernated && kind != FlowKind::Delete {
+            status.phase = PlanePhase::Running;
         }
         status.is_quota_doubled &= kind == FlowKind::Restore;
-        status.is_whole &= kind == FlowKind::Backup;
+        status.is_reconciled &= kind == FlowKind::Backup;
         status.is_backed_up &= matches!(kind, FlowKind::Backup | FlowKind::Hibernate);
         Self {
             hub,
@@ -128,49 +125,48 @@ impl<'a> Run<'a> {
         self.plane.borrow().clone()
     }
 
-    pub(crate) fn update<R>(&self, change: impl FnOnce(&mut Status) -> R) -> R {
+    pub(crate) fn update<R>(&self, change: impl FnOnce(&mut PlaneStatus) -> R) -> R {
         change(&mut self.plane.borrow_mut().status)
     }
 
     /// Runs it to its end, or until it is `superseded`.
-    pub async fn finish(self, superseded: impl Future<Output = ()>) -> Ending {
+    pub async fn finish(self, superseded: impl Future<Output = ()>) -> FlowResult {
         let state = tokio::select! {
-            is_done = self.drive() => if is_done { Progress::Done } else { Progress::Failed },
-            () = superseded => Progress::Cancelled,
+            is_done = self.drive() => if is_done { Phase::Done } else { Phase::Failed },
+            () = superseded => Phase::Cancelled,
         };
         let plane = self.plane.into_inner();
         let kind = self.kind;
-        let operation = plane.wishes.errand.as_ref().filter(|(_, operation)| match operation {
-            Errand::Backup => kind == FlowKind::Backup,
-            Errand::Restore { .. } => kind == FlowKind::Restore,
-            Errand::Reconcile => !matches!(kind, FlowKind::Backup | FlowKind::Restore),
+        let operation = plane.desired.operation.as_ref().filter(|(_, operation)| match operation {
+            Operation::Backup => kind == FlowKind::Backup,
+            Operation::Restore { .. } => kind == FlowKind::Restore,
+            Operation::Reconcile => !matches!(kind, FlowKind::Backup | FlowKind::Restore),
         });
         let mut status = plane.status;
-        status.last_errand = operation.map_or(status.last_errand, |(asked, _)| *asked);
+        status.last_operation = operation.map_or(status.last_operation, |(asked, _)| *asked);
         status.flows.last_mut().into_iter().for_each(|flow| close(flow, state));
         match (state, kind) {
-            (Progress::Done, FlowKind::Hibernate) => {
-                status.stage = Stage::Asleep;
+            (Phase::Done, FlowKind::Hibernate) => {
+                status.phase = PlanePhase::Hibernated;
                 status.health = Health::default();
             }
             (
-                Progress::Done,
+                Phase::Done,
                 FlowKind::Create | FlowKind::Reconcile | FlowKind::Wake | FlowKind::Upgrade,
             ) => {
-                status.is_whole = true;
+                status.is_reconciled = true;
                 if self.graph.iter().any(|(step_kind, _)| *step_kind == StepKind::KubeProxy) {
                     status.applied = Some(component_spec(&plane.spec));
                 }
             }
             _ => {}
         }
-        Ending { state, status, secrets: self.secrets.into_inner() }
+        FlowResult { state, status, secrets: self.secrets.into_inner() }
     }
 
     /// What is lost with a local plane's processes is done first, whatever else of the flow was done before.
     async fn drive(&self) -> bool {
-        let is_pending =
-            |step_kind| self.with_step(step_kind, |step| step.state == Progress::Pending);
+        let is_pending = |step_kind| self.with_step(step_kind, |step| step.state == Phase::Pending);
         let mut graph = self.graph.clone();
         for index in 0..graph.len() {
             if let Some((before, _)) = graph[..index].iter().rfind(|(step_kind, _)| {
@@ -190,7 +186,7 @@ fn crash_point(flow: &Flow, step_kind: StepKind) {
     let Some(folder) = std::env::var_os("TOWLINE_TEST_CRASHES") else { return };
     if std::fs::File::create_new(std::path::Path::new(&folder).join(format!(
         "{} {}",
-        flow.kind.doing(),
+        flow.kind.plane_state(),
         step_kind.key()
     )))
     .is_ok()
@@ -200,7 +196,7 @@ fn crash_point(flow: &Flow, step_kind: StepKind) {
     }
 }
 
-impl StepRunner for Run<'_> {
+impl StepRunner for FlowRun<'_> {
     type StepKind = StepKind;
 
     fn with_step<R>(&self, step_kind: StepKind, change: impl FnOnce(&mut Step) -> R) -> R {
@@ -214,7 +210,7 @@ impl StepRunner for Run<'_> {
         })
     }
 
-    async fn save(&self) -> Result<(), Setback> {
+    async fn save(&self) -> Result<(), StepError> {
         let _turn = self.saving.lock().await;
         self.update(|status| status.revision += 1);
         let status = self.plane().status;
@@ -222,7 +218,7 @@ impl StepRunner for Run<'_> {
         self.hub.save(&status, &secrets).await
     }
 
-    async fn attempt(&self, step_kind: StepKind, reporter: Reporter<'_>) -> Result<(), Setback> {
+    async fn attempt(&self, step_kind: StepKind, reporter: Reporter<'_>) -> Result<(), StepError> {
         match step_kind {
             StepKind::Extensions => self.check_extensions().await,
             StepKind::Provide(provision) => self.order(provision, true, reporter).await,
@@ -236,7 +232,7 @@ impl StepRunner for Run<'_> {
             StepKind::KubeProxy => self.apply_kube_proxy(reporter).await,
             StepKind::Dns => self.apply_dns(reporter).await,
             StepKind::EnsureRunning => self.ensure_running(reporter).await,
-            StepKind::Restart => match self.stop(Part::Controllers, reporter).await {
+            StepKind::Restart => match self.stop(Component::Controllers, reporter).await {
                 Ok(()) => self.ensure_running(reporter).await,
                 failed => failed,
             },

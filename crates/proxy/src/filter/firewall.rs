@@ -9,7 +9,7 @@ use bytes::Bytes;
 use http::{HeaderValue, StatusCode, Version, header};
 use http_body::{Body, Frame};
 use towline_http1::RawTarget;
-use towline_waf::{Detail, Extent, Inspection, Request};
+use towline_waf::{BodyExtent, ReportDetail, Request, Transaction};
 
 use super::{Exchange, Filter, LocalReply, Step};
 use crate::headers;
@@ -99,8 +99,9 @@ async fn inspect(config: &Firewall, exchange: &mut Exchange<'_>) -> Result<(), L
     let host = head.headers.get(header::HOST).and_then(|host| host.to_str().ok());
     let summary = [request.method, " ", host.unwrap_or_default(), head.uri.path()].concat();
     let transaction = stream.firewall.insert(Box::new(WafTransaction::new(summary, account)));
-    let detail = if shared.options.logs_matched_values { Detail::Values } else { Detail::Names };
-    let inspection = transaction.inspection.insert(Inspection::begin(
+    let detail =
+        if shared.options.logs_matched_values { ReportDetail::Values } else { ReportDetail::Names };
+    let inspection = transaction.inspection.insert(Transaction::begin(
         config.policy.firewall.clone(),
         config.policy.mode,
         &request,
@@ -109,18 +110,18 @@ async fn inspect(config: &Firewall, exchange: &mut Exchange<'_>) -> Result<(), L
     let head_bytes =
         request.target.len() + head.headers.values().map(HeaderValue::len).sum::<usize>();
     let (body, extent) = match inspection.request_limit().filter(|_| !upload.is_end_stream()) {
-        None => (Bytes::new(), Extent::Whole),
+        None => (Bytes::new(), BodyExtent::Whole),
         Some(_) if is_grpc => {
             inspection.note("the messages of a gRPC call are not inspected");
-            (Bytes::new(), Extent::Whole)
+            (Bytes::new(), BodyExtent::Whole)
         }
         Some(limit)
             if upload.size_hint().lower() > limit as u64 && inspection.refuses_large_requests() =>
         {
-            (Bytes::new(), Extent::Start)
+            (Bytes::new(), BodyExtent::Partial)
         }
         Some(limit) => match read_ahead(upload, limit, &transaction.account, shared).await? {
-            body if unpacked_headers.is_none() || body.is_empty() => (body, Extent::Whole),
+            body if unpacked_headers.is_none() || body.is_empty() => (body, BodyExtent::Whole),
             packed => {
                 let account = transaction.account.clone();
                 let is_cut = packed.len() > limit;
@@ -130,26 +131,26 @@ async fn inspect(config: &Firewall, exchange: &mut Exchange<'_>) -> Result<(), L
                     unpacking.await.ok_or_else(failed)?.map_err(|OutOfMemory| no_room(shared))?;
                 let is_whole = !is_cut && body.len() <= limit;
                 if is_whole && is_broken {
-                    inspection.flawed("the body is not valid gzip");
+                    inspection.set_request_body_error("the body is not valid gzip");
                 } else if is_whole && gzip::is_form(&head.headers) {
                     head.headers.remove(header::CONTENT_ENCODING);
                     head.headers.remove(header::CONTENT_LENGTH);
                     upload.replace_read(body.clone());
                 }
-                (body, if is_whole { Extent::Whole } else { Extent::Start })
+                (body, if is_whole { BodyExtent::Whole } else { BodyExtent::Partial })
             }
         },
     };
     if let Some(mut inspection) = transaction.inspection.take() {
         transaction.report = inspection.report().clone();
         let inspecting = shared.inspectors.run(head_bytes + body.len(), move || {
-            inspection.request_body(body, extent);
+            inspection.process_request_body(body, extent);
             inspection
         });
         transaction.inspection = inspecting.await;
     }
     transaction.refusal(Some(id))?;
-    if !transaction.inspection.as_ref().is_some_and(Inspection::wants_response)
+    if !transaction.inspection.as_ref().is_some_and(Transaction::wants_response)
         && transaction.finish().is_empty()
     {
         stream.firewall = None;

@@ -8,7 +8,7 @@ use rustls::server::{ClientHello, ResolvesServerCert};
 use rustls::sign::CertifiedKey;
 use tokio_rustls::TlsAcceptor;
 use towline_api::Period;
-use towline_pki::{Authority, Profile, Usage};
+use towline_pki::{Authority, CertificateProfile, Usage};
 use towline_runtime::Failure;
 
 use crate::table::RouteTable;
@@ -35,7 +35,7 @@ impl ResolvesServerCert for SniResolver {
 }
 
 pub(super) fn acceptor(table: Arc<ArcSwap<RouteTable>>) -> Result<TlsAcceptor, Failure> {
-    let profile = Profile::new(
+    let profile = CertificateProfile::new(
         "towline edge: this host has no certificate",
         Usage::Server,
         FALLBACK_LIFETIME,

@@ -12,7 +12,7 @@ use hyper::upgrade::OnUpgrade;
 use hyper_util::rt::TokioIo;
 use tokio::io::AsyncWriteExt;
 use tokio::time::{Instant, timeout};
-use towline_http1::Loss;
+use towline_http1::ExchangeError;
 
 use super::UpstreamOptions;
 use super::pool::{Pool, PoolKey, Transport, UpstreamConnection};
@@ -70,7 +70,7 @@ async fn exchange(
     protocol: Protocol,
     timeouts: &ResponseTimeouts,
     request: &mut UpstreamRequest,
-) -> Option<Result<Response<()>, Loss>> {
+) -> Option<Result<Response<()>, ExchangeError>> {
     timeouts.start(upstream);
     let body = std::mem::take(&mut request.body);
     let sending = match &mut upstream.transport {
@@ -80,7 +80,7 @@ async fn exchange(
         }
         Transport::Http2 { sender, .. } => {
             let Some(head) = for_http2(&request.head, protocol) else {
-                return Some(Err(Loss::Malformed));
+                return Some(Err(ExchangeError::Malformed));
             };
             Some(Box::pin(sender.try_send_request(Request::from_parts(head, body))))
         }
@@ -90,8 +90,10 @@ async fn exchange(
         let answer = match (&mut upstream.transport, sending.as_mut().as_pin_mut()) {
             (Transport::Http1(connection), _) => {
                 connection.poll_head(&mut request.head, cx).map_err(|loss| {
-                    request.body =
-                        connection.take_body().filter(|_| loss == Loss::Unsent).unwrap_or_default();
+                    request.body = connection
+                        .take_body()
+                        .filter(|_| loss == ExchangeError::Unsent)
+                        .unwrap_or_default();
                     loss
                 })
             }
@@ -102,9 +104,9 @@ async fn exchange(
                         Ok(response.map(|its| *body = Some(its)))
                     }
                     Err(mut error) => {
-                        Err(error.take_message().map_or(Loss::Unanswered, |unsent| {
+                        Err(error.take_message().map_or(ExchangeError::Unanswered, |unsent| {
                             request.body = unsent.into_body();
-                            Loss::Unsent
+                            ExchangeError::Unsent
                         }))
                     }
                 })
@@ -171,14 +173,14 @@ async fn attempt(
                 Retry::Never,
             );
         }
-        Some(Loss::Malformed) => {
+        Some(ExchangeError::Malformed) => {
             return miss(
                 StatusCode::BAD_GATEWAY,
                 "the backend's answer is not valid HTTP",
                 Retry::Never,
             );
         }
-        Some(Loss::Unanswered) if !is_repeatable => Retry::Never,
+        Some(ExchangeError::Unanswered) if !is_repeatable => Retry::Never,
         Some(_) if upstream.is_reused => Retry::AnotherConnection,
         Some(_) => Retry::AnotherEndpoint,
     };

@@ -20,7 +20,7 @@ use rustls::pki_types::ServerName;
 use tokio::net::{TcpStream, lookup_host};
 use tokio::time::{Instant, Sleep, sleep};
 use tokio_rustls::TlsConnector;
-use towline_http1::{Http1, MAX_HEAD_BYTES};
+use towline_http1::{Http1Connection, MAX_HEAD_BYTES};
 use towline_pki::Trust;
 use towline_runtime::{Io, Socket};
 
@@ -48,7 +48,7 @@ pub(crate) struct PoolKey {
 }
 
 pub(crate) enum Transport {
-    Http1(Http1<RequestBody>),
+    Http1(Http1Connection<RequestBody>),
     Http2 {
         sender: http2::SendRequest<RequestBody>,
         /// Each stream holds a clone.
@@ -197,7 +197,7 @@ impl Pool {
     pub(crate) async fn connect(&self, key: &PoolKey) -> io::Result<Box<UpstreamConnection>> {
         let io = dial(key).await?;
         if !key.protocol.is_http2 {
-            return Ok(UpstreamConnection::new(key, Transport::Http1(Http1::new(io))));
+            return Ok(UpstreamConnection::new(key, Transport::Http1(Http1Connection::new(io))));
         }
         let mut builder = http2::Builder::new(TokioExecutor::new());
         // With room for every stream's window, one slow client holds up no other.

@@ -24,7 +24,7 @@ impl WafTransaction {
         id: Option<&HeaderValue>,
     ) {
         let report = &self.report;
-        let (verdict, verb) = match &report.refusal {
+        let (verdict, verb) = match &report.intervention {
             _ if report.is_empty() => return,
             Some(_) if report.is_blocked => (Verdict::Blocked, "blocked"),
             Some(_) => (Verdict::Detected, "would have blocked"),

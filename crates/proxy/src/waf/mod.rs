@@ -10,7 +10,7 @@ mod response;
 use std::sync::Arc;
 
 use http::{HeaderValue, StatusCode, header};
-use towline_waf::{Cause, Firewall, Inspection, Mode, Report};
+use towline_waf::{EngineMode, Firewall, InterventionCause, Report, Transaction};
 
 pub(crate) use self::inspectors::Inspectors;
 pub(crate) use self::memory::{MemoryAccount, OutOfMemory};
@@ -22,7 +22,7 @@ use crate::reply::LocalReply;
 #[derive(Clone)]
 pub struct WafPolicy {
     pub firewall: Arc<Firewall>,
-    pub mode: Mode,
+    pub mode: EngineMode,
 }
 
 impl PartialEq for WafPolicy {
@@ -40,7 +40,7 @@ pub(crate) fn failed() -> LocalReply {
 /// What the firewall has of one request.
 pub(crate) struct WafTransaction {
     /// None once it is finished, and while another thread has it.
-    pub(crate) inspection: Option<Inspection>,
+    pub(crate) inspection: Option<Transaction>,
     /// As it last was.
     pub(crate) report: Report,
     /// The method, host and path, for the log.
@@ -67,10 +67,14 @@ impl WafTransaction {
         let Some(inspection) = &self.inspection else {
             return Err(failed());
         };
-        let Some(refusal) = inspection.refusal() else { return Ok(()) };
+        let Some(refusal) = inspection.intervention() else { return Ok(()) };
         let status = refusal.status;
         let id = id.cloned().unwrap_or(HeaderValue::from_static("-"));
-        let why = if refusal.by == Cause::Size { ", as it is too large to inspect" } else { "" };
+        let why = if refusal.cause == InterventionCause::Size {
+            ", as it is too large to inspect"
+        } else {
+            ""
+        };
         let text =
             format!("{status}: {BLOCKED}{why}\nRequest id: {}\n", id.to_str().unwrap_or_default());
         let has_body = ![StatusCode::NO_CONTENT, StatusCode::NOT_MODIFIED].contains(&status);
@@ -81,7 +85,9 @@ impl WafTransaction {
             Some((REQUEST_ID, id)),
             Some((header::CACHE_CONTROL, HeaderValue::from_static("no-store"))),
             refusal.location.clone().map(|location| (header::LOCATION, location)),
-            refusal.closes.then_some((header::CONNECTION, HeaderValue::from_static("close"))),
+            refusal
+                .drops_connection
+                .then_some((header::CONNECTION, HeaderValue::from_static("close"))),
         ];
         Err(more.into_iter().flatten().fold(reply, |reply, (name, value)| reply.with(name, value)))
     }

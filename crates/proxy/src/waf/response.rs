@@ -14,7 +14,7 @@ use futures_util::future::BoxFuture;
 use http::{HeaderValue, Response, StatusCode, header};
 use http_body::Frame;
 use tokio::time::timeout;
-use towline_waf::Inspection;
+use towline_waf::Transaction;
 
 use super::memory::BodyBuffer;
 use super::{Inspectors, WafTransaction};
@@ -27,7 +27,7 @@ const MAX_HOLD: Duration = Duration::from_secs(1);
 enum Stage {
     /// Up to this many bytes.
     Copying(BodyBuffer, usize),
-    Inspecting(BoxFuture<'static, Option<Inspection>>),
+    Inspecting(BoxFuture<'static, Option<Transaction>>),
     Done,
 }
 
@@ -69,7 +69,7 @@ impl WafTransaction {
                     let copy = std::mem::replace(copy, self.account.buffer());
                     response.stage =
                         Stage::Inspecting(Box::pin(inspectors.run(copy.len(), move || {
-                            inspection.response_body(copy.as_ref());
+                            inspection.process_response_body(copy.as_ref());
                             inspection
                         })));
                 }
@@ -105,7 +105,9 @@ impl WafTransaction {
     ) -> PolledFrame {
         while let Some(response) = &mut self.response {
             match response.stage {
-                Stage::Done if self.inspection.as_ref().is_none_or(|it| it.refusal().is_some()) => {
+                Stage::Done
+                    if self.inspection.as_ref().is_none_or(|it| it.intervention().is_some()) =>
+                {
                     return Poll::Ready(Some(Err(io::ErrorKind::PermissionDenied.into())));
                 }
                 Stage::Done | Stage::Copying(..)
@@ -137,7 +139,7 @@ impl WafTransaction {
         inspectors: &Inspectors,
     ) -> Result<(), LocalReply> {
         let Some(inspection) = &mut self.inspection else { return Ok(()) };
-        let limit = inspection.response(head.status(), head.headers());
+        let limit = inspection.process_response_headers(head.status(), head.headers());
         let is_plain =
             head.headers().get(header::CONTENT_ENCODING).is_none_or(|coding| coding == "identity");
         let Some((limit, stream)) = limit.zip(stream).filter(|_| is_plain) else {

@@ -4,7 +4,7 @@ use serde_json::Value;
 
 use super::{Predicate, WaitCondition};
 use crate::expression::{EvaluationError, JsonPath};
-use crate::judge::{Readiness, State};
+use crate::judge::{Readiness, ReadinessState};
 use crate::object::{self, LenientValue, StaleGeneration, stale_generation};
 use crate::view::Object;
 
@@ -87,10 +87,10 @@ impl WaitCondition {
         readiness: &'a Readiness,
     ) -> Result<(), Unmet<'a>> {
         match &self.predicate {
-            Predicate::Ready if readiness.state == State::Ready => Ok(()),
+            Predicate::Ready if readiness.state == ReadinessState::Ready => Ok(()),
             Predicate::Ready => Err(Unmet::Readiness(readiness)),
             Predicate::Created => Ok(()),
-            Predicate::Deleted if readiness.state == State::Terminating => {
+            Predicate::Deleted if readiness.state == ReadinessState::Terminating => {
                 Err(Unmet::Readiness(readiness))
             }
             Predicate::Deleted => Err(Unmet::NotDeleted),
@@ -171,7 +171,7 @@ mod tests {
             ("CREATE", ""),
         ] {
             let condition: WaitCondition = text.parse().unwrap();
-            let readiness = State::Unknown.because("");
+            let readiness = ReadinessState::Unknown.because("");
             let unmet = condition.check(&object, &readiness).err();
             assert_eq!(unmet.map(|why| why.to_string()).unwrap_or_default(), expected);
         }

@@ -7,7 +7,7 @@ use std::str::FromStr;
 
 use ipnet::IpNet;
 use serde_json::Value;
-use towline_api::closest;
+use towline_api::closest_match;
 
 use crate::expression::{Cel, ExpressionError, JsonPath, SyntaxError};
 
@@ -109,7 +109,7 @@ impl FromStr for WaitFor {
                 return error_at(rest, SyntaxError::UnexpectedValue { known: known.to_owned() });
             }
             _ => {
-                let problem = match closest(form, FORMS) {
+                let problem = match closest_match(form, FORMS) {
                     Some(near) => SyntaxError::MisspeltForm { suggestion: near.to_owned() },
                     None => SyntaxError::UnknownForm { form: form.to_owned(), known: &FORMS },
                 };

@@ -7,14 +7,14 @@ use std::time::Duration;
 use futures_util::future::join_all;
 use serde_json::Value;
 use tokio::time::{Instant, timeout_at};
-use towline_kube::{Collection, Direct, Page, Pager, Resource};
+use towline_kube::{Collection, Page, Pager, Resource, RetryingReader};
 
-use crate::judge::State;
+use crate::judge::ReadinessState;
 use crate::judge::pod::{container_problem, containers, worst_container_problem};
 use crate::judge::revision::{Revision, pod_labels};
 use crate::object::LenientValue;
-use crate::report::{ContainerReport, Finding};
-use crate::rules::Rules;
+use crate::report::{ContainerReport, ObjectReport};
+use crate::rules::ReadinessRules;
 use crate::view::{Object, Pod, ResourceQuota, Volume};
 
 /// A server that has not answered by then is taken to hang.
@@ -27,13 +27,13 @@ const LOG_BYTES: usize = 16 << 10;
 const MAX_CAUSES: usize = 3;
 
 pub(crate) struct Explainer<'a> {
-    reader: &'a Direct,
-    rules: &'a Rules,
+    reader: &'a RetryingReader,
+    rules: &'a ReadinessRules,
     began: Instant,
 }
 
 impl<'a> Explainer<'a> {
-    pub(crate) fn new(reader: &'a Direct, rules: &'a Rules) -> Self {
+    pub(crate) fn new(reader: &'a RetryingReader, rules: &'a ReadinessRules) -> Self {
         Self { reader, rules, began: Instant::now() }
     }
 
@@ -66,7 +66,7 @@ impl<'a> Explainer<'a> {
     }
 
     /// Adds to `finding`, and never changes its own reason.
-    pub(crate) async fn explain(&self, resource: &Resource, finding: &mut Finding) {
+    pub(crate) async fn explain(&self, resource: &Resource, finding: &mut ObjectReport) {
         if let Some(object) = self
             .named(
                 resource.clone(),
@@ -80,13 +80,13 @@ impl<'a> Explainer<'a> {
         }
     }
 
-    async fn report_on(&self, object: &Value) -> Finding {
-        let mut finding = Finding::of(object, self.rules.judge(object));
+    async fn report_on(&self, object: &Value) -> ObjectReport {
+        let mut finding = ObjectReport::of(object, self.rules.judge(object));
         Box::pin(self.add_causes(&mut finding, object)).await;
         finding
     }
 
-    async fn add_causes(&self, finding: &mut Finding, object: &Value) {
+    async fn add_causes(&self, finding: &mut ObjectReport, object: &Value) {
         let is_pod = Object(object).kind() == "Pod" && Object(object).api_version() == "v1";
         let dependents = async {
             if is_pod { self.claims(object).await } else { self.dependents(object).await }
@@ -115,7 +115,7 @@ impl<'a> Explainer<'a> {
         let mut dependents = self.list(&collection, TOTAL_TIMEOUT).await.unwrap_or_default();
         dependents.retain(|dependent| {
             Object(dependent).controller() == Some(Object(object).uid())
-                && self.rules.judge(dependent).state != State::Ready
+                && self.rules.judge(dependent).state != ReadinessState::Ready
         });
         // An old pod matters if it is all that holds the workload up, as in a StatefulSet.
         let is_current = |dependent: &Value| {
@@ -161,7 +161,7 @@ impl<'a> Explainer<'a> {
             .await
             .into_iter()
             .flatten()
-            .filter(|claim| self.rules.judge(claim).state != State::Ready)
+            .filter(|claim| self.rules.judge(claim).state != ReadinessState::Ready)
             .take(MAX_CAUSES)
             .collect()
     }
@@ -212,7 +212,7 @@ impl<'a> Explainer<'a> {
     }
 
     /// The one that the API server named when it refused a pod, unless a cause has it already.
-    async fn quota(&self, finding: &Finding) -> Option<Finding> {
+    async fn quota(&self, finding: &ObjectReport) -> Option<ObjectReport> {
         let mut texts = finding.events.iter().map(|event| &event.message).chain([&finding.reason]);
         let rest = texts
             .find_map(|text| {
@@ -234,13 +234,16 @@ impl<'a> Explainer<'a> {
         };
         let usage: Vec<String> =
             ResourceQuota(&quota).hard().as_object()?.iter().map(used).collect();
-        Some(Finding {
+        Some(ObjectReport {
             state: None,
-            ..Finding::of(&quota, State::Ready.because(format!("in use: {}", usage.join(", "))))
+            ..ObjectReport::of(
+                &quota,
+                ReadinessState::Ready.because(format!("in use: {}", usage.join(", "))),
+            )
         })
     }
 }
 
-fn has_quota(finding: &Finding) -> bool {
+fn has_quota(finding: &ObjectReport) -> bool {
     finding.kind == "ResourceQuota" || finding.causes.iter().any(has_quota)
 }

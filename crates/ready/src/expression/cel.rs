@@ -6,7 +6,7 @@ use std::sync::{Arc, LazyLock};
 use cel::common::ast::{CallExpr, EntryExpr, Expr, SourceInfo};
 use cel::{Context, Env, ExecutionError, IdedExpr};
 use serde_json::Value;
-use towline_api::closest;
+use towline_api::closest_match;
 
 use super::{EvaluationError, ExpressionError, MAX_DEPTH, SyntaxError, check_size, conditions};
 
@@ -113,7 +113,7 @@ impl Checker<'_> {
                 Vec::new()
             }
             Expr::Ident(name) => {
-                let suggestion = closest(name, FIELDS).map(str::to_owned);
+                let suggestion = closest_match(name, FIELDS).map(str::to_owned);
                 return Err(self.error_at(
                     id,
                     SyntaxError::UnknownVariable { name: name.clone(), suggestion },
@@ -123,7 +123,7 @@ impl Checker<'_> {
                 let name = call.func_name.as_str();
                 let known = || FUNCTIONS.split_whitespace().chain(conditions::FUNCTIONS);
                 if name.starts_with(char::is_alphabetic) && !known().any(|known| known == name) {
-                    let suggestion = closest(name, known()).map(str::to_owned);
+                    let suggestion = closest_match(name, known()).map(str::to_owned);
                     return Err(self.error_at(
                         id,
                         SyntaxError::UnknownFunction { name: name.to_owned(), suggestion },

@@ -19,8 +19,7 @@ use crate::view::{Job, Object, Pod};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "lowercase")]
-// RENAME ReadinessState
-pub enum State {
+pub enum ReadinessState {
     Ready,
     Progressing,
     /// It waits for a person.
@@ -31,7 +30,7 @@ pub enum State {
     Unknown,
 }
 
-impl fmt::Display for State {
+impl fmt::Display for ReadinessState {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(&format!("{self:?}").to_lowercase())
     }
@@ -39,12 +38,12 @@ impl fmt::Display for State {
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Readiness {
-    pub state: State,
+    pub state: ReadinessState,
     /// A phrase. It may hold any text from the cluster.
     pub reason: String,
 }
 
-impl State {
+impl ReadinessState {
     pub(crate) fn because(self, reason: impl Into<String>) -> Readiness {
         Readiness { state: self, reason: reason.into() }
     }
@@ -100,13 +99,16 @@ pub(crate) fn terminating(object: &Value) -> Option<Readiness> {
     } else {
         format!(", and waits for the finalizers {}", finalizers.join(", "))
     };
-    Some(State::Terminating.because(format!("it is being deleted{held}")))
+    Some(ReadinessState::Terminating.because(format!("it is being deleted{held}")))
 }
 
 fn stale(object: &Value, why: StaleGeneration) -> Readiness {
     // An operator that is told to stop may never catch up.
-    let state =
-        if custom::is_paused_by_spec(object) { State::Suspended } else { State::Progressing };
+    let state = if custom::is_paused_by_spec(object) {
+        ReadinessState::Suspended
+    } else {
+        ReadinessState::Progressing
+    };
     state.because(why.to_string())
 }
 
@@ -163,7 +165,7 @@ pub(crate) fn built_in(object: &Value) -> Readiness {
             .iter()
             .any(|(its, kinds)| *its == group && kinds.contains(&kind)) =>
         {
-            return State::Ready.because("it exists");
+            return ReadinessState::Ready.because("it exists");
         }
         _ => custom::by_convention,
     };
@@ -175,5 +177,5 @@ fn not_yet_observed(object: &Value) -> Option<Readiness> {
     let is_unseen = !has_status(object)
         || (object["metadata"]["generation"].is_number()
             && object["status"]["observedGeneration"].is_null());
-    is_unseen.then(|| State::Progressing.because("its controller has not seen it yet"))
+    is_unseen.then(|| ReadinessState::Progressing.because("its controller has not seen it yet"))
 }

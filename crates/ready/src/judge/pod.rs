@@ -2,7 +2,7 @@
 
 use serde_json::Value;
 
-use super::{Readiness, State};
+use super::{Readiness, ReadinessState};
 use crate::object::{LenientValue, StatusCondition, reason_and_message};
 use crate::view::{ContainerState, ContainerStatus, Pod};
 
@@ -96,21 +96,21 @@ pub(super) fn pod(pod: &Value) -> Readiness {
     let unscheduled =
         StatusCondition::of(pod, "PodScheduled").filter(|scheduled| !scheduled.is("True"));
     match (Pod(pod).phase(), worst_container_problem(pod), StatusCondition::of(pod, "Ready")) {
-        ("Succeeded", ..) => State::Ready.because("it has completed"),
-        ("Failed", problem, _) => State::Failed.because(
+        ("Succeeded", ..) => ReadinessState::Ready.because("it has completed"),
+        ("Failed", problem, _) => ReadinessState::Failed.because(
             own.or(problem.map(|(_, why)| why)).unwrap_or_else(|| "its phase is Failed".to_owned()),
         ),
-        ("Unknown", ..) => State::Unknown
+        ("Unknown", ..) => ReadinessState::Unknown
             .because(own.unwrap_or_else(|| "its node does not report on it".to_owned())),
-        (_, Some((Severity::Fatal, why)), _) => State::Failed.because(why),
-        (_, Some((_, why)), _) => State::Progressing.because(why),
+        (_, Some((Severity::Fatal, why)), _) => ReadinessState::Failed.because(why),
+        (_, Some((_, why)), _) => ReadinessState::Progressing.because(why),
         ("Running", None, Some(ready)) if ready.is("True") => {
-            State::Ready.because("it is running and ready")
+            ReadinessState::Ready.because("it is running and ready")
         }
         _ if Pod(pod).scheduling_gates().next().is_some() => {
-            State::Suspended.because("it has scheduling gates")
+            ReadinessState::Suspended.because("it has scheduling gates")
         }
-        (_, None, ready) => State::Progressing.because(
+        (_, None, ready) => ReadinessState::Progressing.because(
             unscheduled.or(ready).map_or("it has not started".to_owned(), StatusCondition::why),
         ),
     }

@@ -2,7 +2,7 @@
 
 use serde_json::Value;
 
-use super::{Readiness, State, not_yet_observed};
+use super::{Readiness, ReadinessState, not_yet_observed};
 use crate::object::StatusCondition;
 use crate::view::{
     HorizontalPodAutoscaler, Job, Namespace, Node, Object, PersistentVolumeClaim,
@@ -24,8 +24,8 @@ pub(super) fn load_balanced(object: &Value) -> Readiness {
     let provider =
         if Object(object).kind() == "Service" { "load balancer" } else { "ingress controller" };
     match &addresses(object)[..] {
-        [] => State::Progressing.because(format!("no {provider} has given it an address")),
-        all => State::Ready.because(format!("it is at {}", all.join(", "))),
+        [] => ReadinessState::Progressing.because(format!("no {provider} has given it an address")),
+        all => ReadinessState::Ready.because(format!("it is at {}", all.join(", "))),
     }
 }
 
@@ -33,15 +33,15 @@ pub(super) fn service(object: &Value) -> Readiness {
     if Service(object).service_type() == "LoadBalancer" {
         load_balanced(object)
     } else {
-        State::Ready.because("it exists")
+        ReadinessState::Ready.because("it exists")
     }
 }
 
 pub(super) fn cron_job(object: &Value) -> Readiness {
     if Job(object).is_suspended() {
-        State::Suspended.because("it is suspended")
+        ReadinessState::Suspended.because("it is suspended")
     } else {
-        State::Ready.because("it is scheduled")
+        ReadinessState::Ready.because("it is scheduled")
     }
 }
 
@@ -51,10 +51,10 @@ pub(super) fn claim(object: &Value) -> Readiness {
         .iter()
         .find_map(|name| StatusCondition::that_holds(object, name));
     match (claim.phase(), resizing) {
-        ("Bound", None) => State::Ready.because("it is bound"),
-        ("Bound", Some(resizing)) => State::Progressing.because(resizing.why()),
-        ("Lost", _) => State::Failed.because("its volume is lost"),
-        _ => State::Progressing.because(match claim.storage_class_name() {
+        ("Bound", None) => ReadinessState::Ready.because("it is bound"),
+        ("Bound", Some(resizing)) => ReadinessState::Progressing.because(resizing.why()),
+        ("Lost", _) => ReadinessState::Failed.because("its volume is lost"),
+        _ => ReadinessState::Progressing.because(match claim.storage_class_name() {
             "" => "it is not bound, and has no storage class".to_owned(),
             class => format!("it is not bound (storage class {class})"),
         }),
@@ -63,9 +63,9 @@ pub(super) fn claim(object: &Value) -> Readiness {
 
 pub(super) fn namespace(object: &Value) -> Readiness {
     match Namespace(object).phase() {
-        "Active" => State::Ready.because("it is active"),
-        "Terminating" => State::Terminating.because("it is being deleted"),
-        _ => State::Progressing.because("it is not active yet"),
+        "Active" => ReadinessState::Ready.because("it is active"),
+        "Terminating" => ReadinessState::Terminating.because("it is being deleted"),
+        _ => ReadinessState::Progressing.because("it is not active yet"),
     }
 }
 
@@ -74,12 +74,12 @@ pub(super) fn node(object: &Value) -> Readiness {
         StatusCondition::of(object, "Ready"),
         StatusCondition::that_holds(object, "NetworkUnavailable"),
     ) {
-        (None, _) => State::Progressing.because("its kubelet has not reported yet"),
-        (Some(ready), _) if ready.is("False") => State::Progressing.because(ready.why()),
-        (Some(ready), _) if !ready.is("True") => State::Unknown.because(ready.why()),
-        (_, Some(network)) => State::Progressing.because(network.why()),
-        _ if Node(object).is_unschedulable() => State::Suspended.because("it is cordoned"),
-        _ => State::Ready.because("its kubelet is ready"),
+        (None, _) => ReadinessState::Progressing.because("its kubelet has not reported yet"),
+        (Some(ready), _) if ready.is("False") => ReadinessState::Progressing.because(ready.why()),
+        (Some(ready), _) if !ready.is("True") => ReadinessState::Unknown.because(ready.why()),
+        (_, Some(network)) => ReadinessState::Progressing.because(network.why()),
+        _ if Node(object).is_unschedulable() => ReadinessState::Suspended.because("it is cordoned"),
+        _ => ReadinessState::Ready.because("its kubelet is ready"),
     }
 }
 
@@ -88,14 +88,13 @@ pub(super) fn autoscaler(object: &Value) -> Readiness {
     let annotated = serde_json::from_str(autoscaler.annotated_conditions());
     let conditions = annotated.as_ref().unwrap_or(autoscaler.conditions());
     match ["AbleToScale", "ScalingActive"].map(|name| StatusCondition::among(conditions, name)) {
-        [Some(able), _] if !able.is("True") => State::Progressing.because(able.why()),
+        [Some(able), _] if !able.is("True") => ReadinessState::Progressing.because(able.why()),
         [_, Some(active)] if active.is("True") => {
-            State::Ready.because("it is scaling by its metrics")
+            ReadinessState::Ready.because("it is scaling by its metrics")
         }
-        [_, Some(active)] if active.reason() == "ScalingDisabled" => {
-            State::Ready.because(format!("its target is scaled to zero ({})", active.why()))
-        }
-        [_, active] => State::Progressing
+        [_, Some(active)] if active.reason() == "ScalingDisabled" => ReadinessState::Ready
+            .because(format!("its target is scaled to zero ({})", active.why())),
+        [_, active] => ReadinessState::Progressing
             .because(active.map_or("it has no metrics yet".to_owned(), StatusCondition::why)),
     }
 }
@@ -106,16 +105,17 @@ pub(super) fn disruption_budget(object: &Value) -> Readiness {
     let failure = StatusCondition::of(object, "DisruptionAllowed")
         .filter(|allowed| allowed.reason() == "SyncFailed");
     not_yet_observed(object)
-        .or(failure.map(|failure| State::Progressing.because(failure.why())))
+        .or(failure.map(|failure| ReadinessState::Progressing.because(failure.why())))
         .unwrap_or_else(|| {
-            let state = if healthy >= wanted { State::Ready } else { State::Progressing };
+            let state =
+                if healthy >= wanted { ReadinessState::Ready } else { ReadinessState::Progressing };
             state.because(format!("{healthy} pods are healthy, and it needs {wanted}"))
         })
 }
 
 pub(super) fn definition(object: &Value) -> Readiness {
     match StatusCondition::of(object, "NamesAccepted").filter(|accepted| accepted.is("False")) {
-        Some(conflict) => State::Failed.because(conflict.why()),
+        Some(conflict) => ReadinessState::Failed.because(conflict.why()),
         None => by_condition(object, "Established"),
     }
 }
@@ -127,9 +127,9 @@ pub(super) fn api_service(object: &Value) -> Readiness {
 fn by_condition(object: &Value, name: &str) -> Readiness {
     match StatusCondition::of(object, name) {
         Some(condition) if condition.is("True") => {
-            State::Ready.because(format!("it is {}", name.to_lowercase()))
+            ReadinessState::Ready.because(format!("it is {}", name.to_lowercase()))
         }
-        condition => State::Progressing.because(
+        condition => ReadinessState::Progressing.because(
             condition
                 .map_or(format!("it is not {} yet", name.to_lowercase()), StatusCondition::why),
         ),

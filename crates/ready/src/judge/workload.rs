@@ -2,7 +2,7 @@
 
 use serde_json::Value;
 
-use super::{Readiness, State, not_yet_observed};
+use super::{Readiness, ReadinessState, not_yet_observed};
 use crate::object::{LenientValue, StatusCondition};
 use crate::view::{DaemonSet, Job, Workload};
 
@@ -27,11 +27,11 @@ fn missing_replicas(
     };
     let failure = StatusCondition::that_holds(object, "ReplicaFailure")
         .map(|failure| format!("; {}", failure.why()));
-    Some(State::Progressing.because(why + &failure.unwrap_or_default()))
+    Some(ReadinessState::Progressing.because(why + &failure.unwrap_or_default()))
 }
 
 fn all_available(count: i64) -> Readiness {
-    State::Ready.because(format!("{count} of {count} pods are available"))
+    ReadinessState::Ready.because(format!("{count} of {count} pods are available"))
 }
 
 /// With `OnDelete` or a partition, the controller goes no further by itself, as was asked of it.
@@ -58,9 +58,11 @@ pub(super) fn deployment(object: &Value) -> Readiness {
         .filter(|progress| progress.reason() == "ProgressDeadlineExceeded")
     {
         _ if workload.is_paused() => {
-            State::Suspended.because(format!("it is paused, and {}", unready.reason))
+            ReadinessState::Suspended.because(format!("it is paused, and {}", unready.reason))
         }
-        Some(deadline) => State::Failed.because(format!("{} ({})", deadline.why(), unready.reason)),
+        Some(deadline) => {
+            ReadinessState::Failed.because(format!("{} ({})", deadline.why(), unready.reason))
+        }
         None => unready,
     }
 }
@@ -108,8 +110,9 @@ pub(super) fn stateful_set(object: &Value) -> Readiness {
             )
         })
         .or_else(|| {
-            is_switching
-                .then(|| State::Progressing.because("its new revision is not the current one yet"))
+            is_switching.then(|| {
+                ReadinessState::Progressing.because("its new revision is not the current one yet")
+            })
         })
         .unwrap_or_else(|| with_old_pods(desired, updated, why))
 }
@@ -126,7 +129,7 @@ pub(super) fn daemon_set(object: &Value) -> Readiness {
     not_yet_observed(object)
         .or_else(|| missing_replicas(object, desired, &counts, 0))
         .unwrap_or_else(|| match desired {
-            0 => State::Ready.because("no node is meant to run it"),
+            0 => ReadinessState::Ready.because("no node is meant to run it"),
             _ => with_old_pods(desired, updated, "until they are deleted"),
         })
 }
@@ -138,15 +141,15 @@ pub(super) fn job(object: &Value) -> Readiness {
         .iter()
         .find_map(|name| StatusCondition::that_holds(object, name))
     {
-        return State::Failed.because(failure.why());
+        return ReadinessState::Failed.because(failure.why());
     }
     let active = job.active();
     let succeeded = job.succeeded();
     let failed = job.failed();
     match StatusCondition::that_holds(object, "Complete") {
-        Some(_) => State::Ready.because("it is complete"),
-        None if job.is_suspended() => State::Suspended.because("it is suspended"),
-        None => State::Progressing
+        Some(_) => ReadinessState::Ready.because("it is complete"),
+        None if job.is_suspended() => ReadinessState::Suspended.because("it is suspended"),
+        None => ReadinessState::Progressing
             .because(format!("{active} active, {succeeded} succeeded, {failed} failed")),
     }
 }

@@ -3,8 +3,8 @@
 use serde_json::Value;
 use towline_kube::manifest;
 
-use crate::judge::State;
-use crate::rules::Rules;
+use crate::judge::ReadinessState;
+use crate::rules::ReadinessRules;
 
 /// Each line of `cases.txt` is `STATE | PART OF THE REASON | FIELDS`, under a heading of `APIVERSION KIND`.
 fn cases() -> Vec<(&'static str, &'static str, Value)> {
@@ -32,7 +32,7 @@ fn cases_in(text: &str) -> Vec<(&str, &str, Value)> {
 fn assert_judged(cases: Vec<(&str, &str, Value)>) {
     assert!(!cases.is_empty());
     for (state, reason, object) in cases {
-        let judged = Rules::default().judge(&object);
+        let judged = ReadinessRules::default().judge(&object);
         assert!(
             judged.state.to_string() == state && judged.reason.contains(reason),
             "{judged:?} for {object}"
@@ -61,9 +61,12 @@ fn nothing_is_ready_while_it_is_deleted_or_its_controller_lags() {
         deleted["metadata"]["deletionTimestamp"] = "2026-01-01T00:00:00Z".into();
         (lagging["metadata"]["generation"], lagging["status"]["observedGeneration"]) =
             (9.into(), 8.into());
-        assert_eq!(Rules::default().judge(&deleted).state, State::Terminating);
+        assert_eq!(ReadinessRules::default().judge(&deleted).state, ReadinessState::Terminating);
         assert!(
-            !matches!(Rules::default().judge(&lagging).state, State::Ready | State::Failed),
+            !matches!(
+                ReadinessRules::default().judge(&lagging).state,
+                ReadinessState::Ready | ReadinessState::Failed
+            ),
             "{lagging}"
         );
     }
@@ -94,7 +97,7 @@ fn a_field_of_any_type_is_judged_with_a_reason() {
         {
             let mut changed = object.clone();
             *changed.pointer_mut(place).unwrap() = value.clone();
-            assert!(!Rules::default().judge(&changed).reason.is_empty(), "{changed}");
+            assert!(!ReadinessRules::default().judge(&changed).reason.is_empty(), "{changed}");
         }
     }
 }

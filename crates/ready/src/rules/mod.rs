@@ -10,8 +10,8 @@ use std::sync::Arc;
 
 use serde::Deserialize;
 use serde_json::Value;
-use towline_api::closest;
-use towline_api::objects::{API_VERSION, Flaw, decode};
+use towline_api::closest_match;
+use towline_api::objects::{API_VERSION, ValidationError, decode};
 use towline_kube::manifest::{self, Document};
 use towline_runtime::Failure;
 
@@ -35,10 +35,9 @@ struct File {
 
 /// The user's rules. A kind that has none goes by a shipped rule, or else by what towline knows of it.
 #[derive(Clone, Default)]
-// RENAME ReadinessRules
-pub struct Rules(Vec<Arc<Rule>>);
+pub struct ReadinessRules(Vec<Arc<Rule>>);
 
-impl Rules {
+impl ReadinessRules {
     /// Of two rules for one kind, the later counts.
     pub fn read(paths: &[PathBuf]) -> Result<Self, Failure> {
         let mut rules = Self::default();
@@ -63,16 +62,15 @@ impl Rules {
 
     /// These rules, and then `later` ones, which win.
     #[must_use]
-    // RENAME overridden_by
-    pub fn then(self, later: Self) -> Self {
+    pub fn overridden_by(self, later: Self) -> Self {
         Self([self.0, later.0].concat())
     }
 
     fn add(&mut self, document: &Document) -> Result<(), Failure> {
-        let describe = |flaw: Flaw| format!("{}: {flaw}", document.place(&flaw.path));
+        let describe = |flaw: ValidationError| format!("{}: {flaw}", document.location(&flaw.path));
         for (field, wanted) in [("kind", KIND), ("apiVersion", API_VERSION)] {
             if document.value[field] != wanted {
-                let flaw = Flaw::at(&[field], format!("it must be {wanted}"));
+                let flaw = ValidationError::at(&[field], format!("it must be {wanted}"));
                 return Err(Failure::input(describe(flaw)));
             }
         }
@@ -87,12 +85,19 @@ impl Rules {
         })
     }
 
-    fn add_list(&mut self, list: &Value, describe: &dyn Fn(Flaw) -> String) -> Result<(), Failure> {
+    fn add_list(
+        &mut self,
+        list: &Value,
+        describe: &dyn Fn(ValidationError) -> String,
+    ) -> Result<(), Failure> {
         let specs: Vec<RuleSpec> = decode(list).map_err(|flaw| Failure::input(describe(flaw)))?;
         for (index, spec) in specs.into_iter().enumerate() {
             if self.0.len() == MAX_RULES {
                 let problem = format!("there are over {MAX_RULES} rules");
-                return Err(Failure::input(describe(Flaw::at(&[&index.to_string()], problem))));
+                return Err(Failure::input(describe(ValidationError::at(
+                    &[&index.to_string()],
+                    problem,
+                ))));
             }
             self.0.push(spec.compile(index, describe)?.into());
         }
@@ -122,7 +127,7 @@ impl Rules {
             .filter(|rule| rule.is_for_group(group(object)))
             .flat_map(|rule| &rule.kinds)
             .filter(|other| other.len().abs_diff(kind.len()) <= 1);
-        if let Some(near) = closest(kind, alike.map(String::as_str)) {
+        if let Some(near) = closest_match(kind, alike.map(String::as_str)) {
             judged.reason += &format!(" (there is a rule for {near}, and none for {kind})");
         }
         judged
@@ -147,10 +152,10 @@ mod tests {
     use serde_json::json;
 
     use super::*;
-    use crate::judge::State;
+    use crate::judge::ReadinessState;
 
-    fn rules(list: &str) -> Result<Rules, Failure> {
-        let mut rules = Rules::default();
+    fn rules(list: &str) -> Result<ReadinessRules, Failure> {
+        let mut rules = ReadinessRules::default();
         let text = format!("apiVersion: towline.dev/v1\nkind: ReadinessRules\nrules:\n{list}");
         rules.add(&manifest::parse("f", &text).unwrap()[0]).map(|()| rules)
     }
@@ -159,34 +164,42 @@ mod tests {
     fn a_rule_overrides_its_own_kind_only() {
         let rules = rules("- {kind: Job, ready: true}\n- {kind: Job, group: batch, ready: status.active > 0, failed: status.failed > 1, reason: status.note}").unwrap();
         for (version, status, expected) in [
-            ("batch/v1", json!({"active": 1}), State::Ready.because("its rule for ready holds")),
+            (
+                "batch/v1",
+                json!({"active": 1}),
+                ReadinessState::Ready.because("its rule for ready holds"),
+            ),
             (
                 "batch/v1",
                 json!({"active": 1, "failed": 2, "note": "twice"}),
-                State::Failed.because("twice"),
+                ReadinessState::Failed.because("twice"),
             ),
             (
                 "batch/v1",
                 json!({"active": 0}),
-                State::Progressing.because("its rule for ready is false"),
+                ReadinessState::Progressing.because("its rule for ready is false"),
             ),
             (
                 "batch/v1",
                 json!(null),
-                State::Progressing
+                ReadinessState::Progressing
                     .because("its rule for ready has no value yet: there is no field active"),
             ),
-            ("example.com/v1", json!({}), State::Ready.because("its rule for ready holds")),
+            (
+                "example.com/v1",
+                json!({}),
+                ReadinessState::Ready.because("its rule for ready holds"),
+            ),
         ] {
             assert_eq!(
                 rules.judge(&json!({"apiVersion": version, "kind": "Job", "status": status})),
                 expected
             );
         }
-        assert_eq!(rules.judge(&json!({"apiVersion": "batch/v1", "kind": "Job", "status": {"active": 1, "failed": "x"}})).state, State::Unknown);
+        assert_eq!(rules.judge(&json!({"apiVersion": "batch/v1", "kind": "Job", "status": {"active": 1, "failed": "x"}})).state, ReadinessState::Unknown);
         assert_eq!(
             rules.judge(&json!({"apiVersion": "v1", "kind": "Pod"})).state,
-            State::Progressing
+            ReadinessState::Progressing
         );
     }
 
@@ -198,7 +211,7 @@ mod tests {
         assert_eq!(shipped::FILES.len(), count);
         for (operator, text) in shipped::FILES {
             let document = &manifest::parse(operator, text).unwrap()[0];
-            Rules::default().add(document).unwrap();
+            ReadinessRules::default().add(document).unwrap();
             for rule in document.value["rules"].items() {
                 let kind = rule["kind"].as_str().unwrap_or_else(|| rule["kind"][0].text());
                 assert!(shipped::rule(rule["group"].text(), kind).is_some(), "{rule}");
@@ -210,9 +223,12 @@ mod tests {
     fn a_users_rule_wins_over_a_shipped_one_and_reads_conditions() {
         let certificate = json!({"apiVersion": "cert-manager.io/v1", "kind": "Certificate",
             "status": {"conditions": [{"type": "Ready", "status": "False", "reason": "Waiting"}]}});
-        assert_eq!(Rules::default().judge(&certificate), State::Progressing.because("Waiting"));
+        assert_eq!(
+            ReadinessRules::default().judge(&certificate),
+            ReadinessState::Progressing.because("Waiting")
+        );
         let rule = "- {kind: [Issuer, Certificate], ready: \"status.isFalse('ready') && !status.isTrue('Other') && status.reasonOf('Ready') == 'Waiting'\"}";
-        assert_eq!(rules(rule).unwrap().judge(&certificate).state, State::Ready);
+        assert_eq!(rules(rule).unwrap().judge(&certificate).state, ReadinessState::Ready);
     }
 
     #[test]
@@ -220,8 +236,11 @@ mod tests {
         let object = json!({"apiVersion": "example.com/v1", "kind": "A", "metadata": {"generation": 2},
             "status": {"conditions": [{"type": "Up", "status": "True", "observedGeneration": 1}]}});
         let state = |rule| rules(rule).unwrap().judge(&object).state;
-        assert_eq!(state("- {kind: A, ready: true}"), State::Progressing);
-        assert_eq!(state("- {kind: A, ready: true, ignoreObservedGeneration: true}"), State::Ready);
+        assert_eq!(state("- {kind: A, ready: true}"), ReadinessState::Progressing);
+        assert_eq!(
+            state("- {kind: A, ready: true, ignoreObservedGeneration: true}"),
+            ReadinessState::Ready
+        );
     }
 
     #[test]

@@ -2,12 +2,12 @@
 
 use serde::Deserialize;
 use serde_json::Value;
-use towline_api::objects::Flaw;
+use towline_api::objects::ValidationError;
 use towline_runtime::Failure;
 
 use crate::expression::Cel;
 use crate::judge::custom::explanation;
-use crate::judge::{Readiness, State};
+use crate::judge::{Readiness, ReadinessState};
 use crate::object::LenientValue;
 
 #[derive(Deserialize)]
@@ -30,7 +30,7 @@ pub(super) struct Rule {
     group: Option<String>,
     pub(super) kinds: Vec<String>,
     /// The first test that holds decides the state.
-    tests: Vec<(State, Cel)>,
+    tests: Vec<(ReadinessState, Cel)>,
     reason: Option<Cel>,
     /// The operator does not keep `observedGeneration` current, so a lag means nothing.
     pub(super) ignores_observed_generation: bool,
@@ -57,10 +57,10 @@ impl RuleSpec {
     pub(super) fn compile(
         self,
         index: usize,
-        describe: &dyn Fn(Flaw) -> String,
+        describe: &dyn Fn(ValidationError) -> String,
     ) -> Result<Rule, Failure> {
         let flaw = |field: &str, problem: &str| {
-            Failure::input(describe(Flaw::at(&[&index.to_string(), field], problem)))
+            Failure::input(describe(ValidationError::at(&[&index.to_string(), field], problem)))
         };
         let compile = |field: &str, written: &Value| {
             let text = match written {
@@ -88,9 +88,9 @@ impl RuleSpec {
         }
         let mut tests = Vec::new();
         for (state, written) in [
-            (State::Failed, self.failed.as_ref()),
-            (State::Suspended, self.suspended.as_ref()),
-            (State::Ready, Some(&self.ready)),
+            (ReadinessState::Failed, self.failed.as_ref()),
+            (ReadinessState::Suspended, self.suspended.as_ref()),
+            (ReadinessState::Ready, Some(&self.ready)),
         ] {
             if let Some(written) = written {
                 tests.push((state, compile(&state.to_string(), written)?));
@@ -112,21 +112,21 @@ impl Rule {
     }
 
     pub(super) fn judge(&self, object: &Value) -> Readiness {
-        let mut judged = State::Progressing.because("its rule for ready is false");
+        let mut judged = ReadinessState::Progressing.because("its rule for ready is false");
         for (state, test) in &self.tests {
             match test.holds(object) {
                 Ok(true) => {
                     judged = state.because(format!("its rule for {state} holds"));
                     break;
                 }
-                Err(why) if why.is_missing() && *state == State::Ready => {
+                Err(why) if why.is_missing() && *state == ReadinessState::Ready => {
                     judged.reason = format!("its rule for ready has no value yet: {why}")
                 }
                 Ok(false) => {}
                 Err(why) if why.is_missing() => {}
                 // With a value, the expression might have said that the object failed.
                 Err(why) => {
-                    return State::Unknown
+                    return ReadinessState::Unknown
                         .because(format!("its rule for {state} has no value: {why}"));
                 }
             }
@@ -134,7 +134,7 @@ impl Rule {
         let own = self.reason.as_ref().and_then(|reason| reason.text(object));
         let reason = own
             .filter(|reason| !reason.is_empty())
-            .or_else(|| explanation(object, judged.state == State::Ready));
+            .or_else(|| explanation(object, judged.state == ReadinessState::Ready));
         judged.state.because(reason.unwrap_or(judged.reason))
     }
 }

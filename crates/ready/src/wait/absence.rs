@@ -9,7 +9,7 @@ use towline_kube::{Collection, Resource};
 
 use super::tracker::{Change, ObjectKey};
 use crate::condition::Absence;
-use crate::report::Finding;
+use crate::report::ObjectReport;
 use crate::view::{EndpointSlice, Endpoints, Service};
 
 const EXAMPLES: usize = 3;
@@ -119,7 +119,7 @@ impl RemainingObjects {
         self.counted().next().is_none()
     }
 
-    pub(super) fn finding(&self, was_listed: bool) -> Finding {
+    pub(super) fn finding(&self, was_listed: bool) -> ObjectReport {
         let (kind, what) = match self.absence {
             Absence::Nodes => ("Node", "left"),
             Absence::RunningPods => ("Pod", "running"),
@@ -143,12 +143,12 @@ impl RemainingObjects {
                 format!("{count} {what}: {examples}{}", if count > EXAMPLES { ", …" } else { "" })
             }
         };
-        Finding {
+        ObjectReport {
             kind: kind.to_owned(),
             namespace: self.namespace.clone(),
             reason,
             met: Some(was_listed && self.is_empty()),
-            ..Finding::default()
+            ..ObjectReport::default()
         }
     }
 }

@@ -5,11 +5,11 @@ use std::time::Duration;
 use http::StatusCode;
 use serde_json::Value;
 use tokio::time::{Instant, sleep, timeout};
-use towline_kube::{Collection, Direct, Error, Resource};
+use towline_kube::{Collection, Error, Resource, RetryingReader};
 
 use crate::judge::revision::{pod_labels, revision_number};
 use crate::judge::workload::timed_out_replica_set;
-use crate::judge::{Readiness, State};
+use crate::judge::{Readiness, ReadinessState};
 use crate::object::{group, has_status, reason_and_message};
 use crate::view::{
     self, ApiResourceList, Object, ObjectList, OpenApiDocument, PersistentVolumeClaim, Schema,
@@ -63,12 +63,12 @@ pub(super) enum Answer {
     JobFailed(String),
 }
 
-async fn get(reader: &Direct, path: &str) -> Result<Value, Error> {
-    Ok(serde_json::from_slice(&reader.get_surely(path, None).await?).unwrap_or_default())
+async fn get(reader: &RetryingReader, path: &str) -> Result<Value, Error> {
+    Ok(serde_json::from_slice(&reader.get_with_retries(path, None).await?).unwrap_or_default())
 }
 
 /// Waits for a document to exist, and returns none if it cannot be read.
-async fn get_once_there(reader: &Direct, path: &str) -> Option<Value> {
+async fn get_once_there(reader: &RetryingReader, path: &str) -> Option<Value> {
     loop {
         match get(reader, path).await {
             Err(error) if error.is_status(StatusCode::NOT_FOUND) => sleep(INTERVAL).await,
@@ -78,7 +78,7 @@ async fn get_once_there(reader: &Direct, path: &str) -> Option<Value> {
 }
 
 /// Every user may read discovery and OpenAPI, which few may do with a CRD.
-async fn has_no_status(reader: &Direct, resource: &Resource) -> Option<bool> {
+async fn has_no_status(reader: &RetryingReader, resource: &Resource) -> Option<bool> {
     let api_version = resource.api_version();
     let served = get_once_there(reader, &format!("/apis/{api_version}")).await?;
     let subresource = format!("{}/status", resource.plural);
@@ -99,7 +99,7 @@ async fn has_no_status(reader: &Direct, resource: &Resource) -> Option<bool> {
     }
 }
 
-async fn waits_for_consumer(reader: &Direct, class: &str) -> Option<bool> {
+async fn waits_for_consumer(reader: &RetryingReader, class: &str) -> Option<bool> {
     let path = Resource::built_in("StorageClass").path_of(None, class);
     Some(
         StorageClass(&get_once_there(reader, &path).await?).volume_binding_mode()
@@ -108,7 +108,7 @@ async fn waits_for_consumer(reader: &Direct, class: &str) -> Option<bool> {
 }
 
 /// The controller numbers a ReplicaSet before it writes the status, so a fresh list has the number.
-async fn is_current_set(reader: &Direct, timed_out: &TimedOutReplicaSet) -> Option<bool> {
+async fn is_current_set(reader: &RetryingReader, timed_out: &TimedOutReplicaSet) -> Option<bool> {
     let all = Collection::of(Resource::built_in("ReplicaSet"), timed_out.namespace.as_deref());
     let sets = get(reader, &Collection { labels: timed_out.labels.clone(), ..all }.path(&[]))
         .await
@@ -120,7 +120,7 @@ async fn is_current_set(reader: &Direct, timed_out: &TimedOutReplicaSet) -> Opti
 }
 
 async fn job_outcome(
-    reader: &Direct,
+    reader: &RetryingReader,
     namespace: Option<&str>,
     name: &str,
     uid: Option<&str>,
@@ -160,14 +160,16 @@ impl Lookup {
     ) -> Option<Self> {
         let metadata = Object(object);
         match (group(object), metadata.kind(), judged.state) {
-            ("apps", "Deployment", State::Failed) => Some(Self::IsCurrentSet(TimedOutReplicaSet {
-                name: timed_out_replica_set(object)?.to_owned(),
-                namespace: metadata.namespace().map(str::to_owned),
-                labels: pod_labels(object),
-                deployment_uid: metadata.uid().to_owned(),
-                generation: metadata.generation(),
-            })),
-            ("", "PersistentVolumeClaim", State::Progressing) if is_deployed => {
+            ("apps", "Deployment", ReadinessState::Failed) => {
+                Some(Self::IsCurrentSet(TimedOutReplicaSet {
+                    name: timed_out_replica_set(object)?.to_owned(),
+                    namespace: metadata.namespace().map(str::to_owned),
+                    labels: pod_labels(object),
+                    deployment_uid: metadata.uid().to_owned(),
+                    generation: metadata.generation(),
+                }))
+            }
+            ("", "PersistentVolumeClaim", ReadinessState::Progressing) if is_deployed => {
                 let claim = PersistentVolumeClaim(object);
                 let is_unclaimed = claim.phase() == "Pending"
                     && claim.volume_name().is_empty()
@@ -176,7 +178,7 @@ impl Lookup {
                 (is_unclaimed && !class.is_empty())
                     .then(|| Self::WaitsForConsumer(class.to_owned()))
             }
-            (group, _, State::Unknown) if !group.is_empty() && !has_status(object) => {
+            (group, _, ReadinessState::Unknown) if !group.is_empty() && !has_status(object) => {
                 Some(Self::HasNoStatus(resource.clone()))
             }
             _ => None,
@@ -187,29 +189,31 @@ impl Lookup {
     pub(super) fn readiness(&self, judged: &Readiness, answer: Option<&Answer>) -> Readiness {
         match (self, answer) {
             (Self::HasNoStatus(_), Some(Answer::Yes)) => {
-                State::Ready.because("it exists, and its kind has no status")
+                ReadinessState::Ready.because("it exists, and its kind has no status")
             }
             (Self::WaitsForConsumer(_), Some(Answer::Yes)) => {
-                State::Ready.because("it is bound when its first pod starts")
+                ReadinessState::Ready.because("it is bound when its first pod starts")
             }
-            (Self::IsCurrentSet(_), None) => State::Progressing.because(&judged.reason),
-            (Self::IsCurrentSet(_), Some(Answer::No)) => State::Progressing.because(format!(
-                "it is rolling back, and this is of the revision before: {}",
-                judged.reason
-            )),
+            (Self::IsCurrentSet(_), None) => ReadinessState::Progressing.because(&judged.reason),
+            (Self::IsCurrentSet(_), Some(Answer::No)) => {
+                ReadinessState::Progressing.because(format!(
+                    "it is rolling back, and this is of the revision before: {}",
+                    judged.reason
+                ))
+            }
             _ => judged.clone(),
         }
     }
 
     /// A wait that looks only once is not patient, and gives up on what does not exist yet.
-    pub(super) async fn ask(&self, reader: &Direct, may_wait: bool) -> Answer {
+    pub(super) async fn ask(&self, reader: &RetryingReader, may_wait: bool) -> Answer {
         if may_wait || matches!(self, Self::IsCurrentSet(_)) {
             return self.resolve(reader).await;
         }
         timeout(SINGLE_CHECK_TIMEOUT, self.resolve(reader)).await.unwrap_or(Answer::No)
     }
 
-    async fn resolve(&self, reader: &Direct) -> Answer {
+    async fn resolve(&self, reader: &RetryingReader) -> Answer {
         let holds = match self {
             Self::HasNoStatus(resource) => has_no_status(reader, resource).await.unwrap_or(false),
             Self::WaitsForConsumer(class) => {

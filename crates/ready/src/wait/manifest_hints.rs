@@ -7,11 +7,9 @@ pub const WAIT_ANNOTATION: &str = "towline.dev/wait";
 
 /// A deploy waits until each object is as its manifest declares it, which may be at rest.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
-// RENAME ManifestHints
-pub struct Declared {
+pub struct ManifestHints {
     /// The manifest has the annotation [`WAIT_ANNOTATION`].
-    // RENAME is_excluded
-    pub is_left_out: bool,
+    pub is_excluded: bool,
     /// The manifest suspends a schedule or a reconciliation. A suspended Job has yet to do its work.
     pub is_suspended: bool,
     /// The manifest is of a Job that Kubernetes deletes once it has ended.
@@ -20,14 +18,13 @@ pub struct Declared {
     pub job_uid: Option<String>,
 }
 
-impl Declared {
-    // RENAME from_manifest
-    pub fn by(manifest: &Value) -> Self {
+impl ManifestHints {
+    pub fn from_manifest(manifest: &Value) -> Self {
         let spec = &manifest["spec"];
         let is_job = manifest["kind"].as_str().is_some_and(|kind| kind.ends_with("Job"))
             && manifest["kind"] != "CronJob";
         Self {
-            is_left_out: manifest["metadata"]["annotations"][WAIT_ANNOTATION] == "false",
+            is_excluded: manifest["metadata"]["annotations"][WAIT_ANNOTATION] == "false",
             is_suspended: !is_job && (spec["suspend"] == true || spec["suspended"] == true),
             expires: manifest["apiVersion"] == "batch/v1"
                 && is_job

@@ -24,18 +24,19 @@ use futures_util::stream::{self, BoxStream, FuturesUnordered, SelectAll};
 use futures_util::{FutureExt, StreamExt};
 use tokio::time::{Instant, sleep_until};
 use towline_kube::{
-    Client, Collection, DefinitionWatch, Direct, Error, Found, KindName, Reflector, Sight, discover,
+    Client, Collection, DefinitionWatch, Discovered, Error, KindName, Reflector, RetryingReader,
+    WatchEvent, discover,
 };
 use towline_runtime::Failure;
 
 use self::lookup::{Answer, Lookup};
-pub use self::manifest_hints::{Declared, WAIT_ANNOTATION};
-pub use self::outcome::{End, Outcome, Progress};
-pub use self::spec::{Goal, ScopedAbsence, Wanted};
+pub use self::manifest_hints::{ManifestHints, WAIT_ANNOTATION};
+pub use self::outcome::{WaitOutcome, WaitProgress, WaitResult};
+pub use self::spec::{ScopedAbsence, WaitCriteria, WaitSpec};
 use self::state::WaitState;
-pub use self::target::{Target, TargetError, Which};
+pub use self::target::{ObjectSelection, TargetError, WaitTarget};
 use crate::explain::Explainer;
-use crate::judge::State;
+use crate::judge::ReadinessState;
 
 const REPORT_INTERVAL: Duration = Duration::from_millis(200);
 /// Shorter trouble is not worth a word.
@@ -45,13 +46,14 @@ const SINGLE_CHECK_TIMEOUT: Duration = Duration::from_secs(15);
 /// Objects that are followed down to their causes.
 const MAX_EXPLAINED: usize = 5;
 
-type EventStream = BoxStream<'static, (usize, Result<Vec<Sight>, Error>)>;
+type EventStream = BoxStream<'static, (usize, Result<Vec<WatchEvent>, Error>)>;
 
-type KindSearch = BoxFuture<'static, (Result<HashMap<KindName, Found>, Error>, DefinitionWatch)>;
+type KindSearch =
+    BoxFuture<'static, (Result<HashMap<KindName, Discovered>, Error>, DefinitionWatch)>;
 
 struct Waiter<'a> {
-    wanted: &'a Wanted,
-    reader: Direct,
+    wanted: &'a WaitSpec,
+    reader: RetryingReader,
     state: WaitState<'a>,
     streams: SelectAll<EventStream>,
     /// The lookups under way, each with the index of its watch.
@@ -68,13 +70,13 @@ struct Waiter<'a> {
 /// An error is one that no waiting would mend, such as a refusal.
 pub async fn wait(
     client: Arc<Client>,
-    wanted: &Wanted,
-    mut report: impl FnMut(Progress),
-) -> Result<Outcome, Failure> {
+    wanted: &WaitSpec,
+    mut report: impl FnMut(WaitProgress),
+) -> Result<WaitOutcome, Failure> {
     wanted.check()?;
     let mut waiter = Waiter {
         wanted,
-        reader: Direct::new(client),
+        reader: RetryingReader::new(client),
         state: WaitState::new(wanted),
         streams: SelectAll::new(),
         lookups: FuturesUnordered::new(),
@@ -86,11 +88,14 @@ pub async fn wait(
     // Their connections are closed before others are opened.
     waiter.streams.clear();
     waiter.lookups.clear();
-    let trouble = waiter.trouble(Duration::ZERO).filter(|_| !matches!(end, End::Met | End::Failed));
+    let trouble = waiter
+        .trouble(Duration::ZERO)
+        .filter(|_| !matches!(end, WaitResult::Met | WaitResult::Failed));
     let mut findings = waiter.state.findings();
-    let explainer = Explainer::new(&waiter.reader, &wanted.goal.rules);
+    let explainer = Explainer::new(&waiter.reader, &wanted.criteria.rules);
     let unmet = findings.iter_mut().filter(|(finding, _)| {
-        finding.met == Some(false) && (end != End::Failed || finding.state == Some(State::Failed))
+        finding.met == Some(false)
+            && (end != WaitResult::Failed || finding.state == Some(ReadinessState::Failed))
     });
     join_all(
         unmet
@@ -98,16 +103,16 @@ pub async fn wait(
             .take(MAX_EXPLAINED),
     )
     .await;
-    Ok(Outcome {
-        end,
-        last: Progress {
+    Ok(WaitOutcome {
+        result: end,
+        progress: WaitProgress {
             objects: findings.into_iter().map(|(finding, _)| finding).collect(),
-            trouble,
+            warning: trouble,
         },
     })
 }
 
-fn event_stream(reader: &Direct, index: usize, collection: &Collection) -> EventStream {
+fn event_stream(reader: &RetryingReader, index: usize, collection: &Collection) -> EventStream {
     let next = move |reflector: Option<Reflector>| async move {
         let mut reflector = reflector?;
         let events = reflector.next().await;
@@ -121,7 +126,7 @@ impl Waiter<'_> {
     fn trouble(&self, min_duration: Duration) -> Option<String> {
         let lasting = self
             .reader
-            .trouble()
+            .outage()
             .filter(|trouble| trouble.since.elapsed() >= min_duration)
             .map(|trouble| trouble.cause);
         let unanswered = || {
@@ -159,7 +164,7 @@ impl Waiter<'_> {
     fn handle_events(
         &mut self,
         watch: usize,
-        events: Result<Vec<Sight>, Error>,
+        events: Result<Vec<WatchEvent>, Error>,
     ) -> Result<(), Failure> {
         let events = match events {
             Err(error) if self.state.is_required(watch) => return Err(error.into()),
@@ -167,7 +172,7 @@ impl Waiter<'_> {
                 self.state.abandon_watch(watch);
                 self.pods_unavailable = self
                     .wanted
-                    .goal
+                    .criteria
                     .fail_fast
                     .then(|| format!("--fail-fast cannot see pods: {error}"));
                 return Ok(());
@@ -197,14 +202,14 @@ impl Waiter<'_> {
     }
 
     /// Ends the wait, or lets it go on. It then gives the time, if any, at which the clock alone could end it.
-    fn decide(&mut self) -> ControlFlow<End, Option<Instant>> {
+    fn decide(&mut self) -> ControlFlow<WaitResult, Option<Instant>> {
         if self.state.has_failed() {
-            return Break(End::Failed);
+            return Break(WaitResult::Failed);
         }
         if !self.state.is_met() {
             self.stable_since = None;
             return if self.wanted.timeout.duration().is_zero() && self.state.has_fully_synced() {
-                Break(End::TimedOut)
+                Break(WaitResult::TimedOut)
             } else {
                 Continue(None)
             };
@@ -222,10 +227,10 @@ impl Waiter<'_> {
                 self.list_again();
             }
         }
-        if self.state.is_current() { Break(End::Met) } else { Continue(None) }
+        if self.state.is_current() { Break(WaitResult::Met) } else { Continue(None) }
     }
 
-    async fn run(&mut self, report: &mut impl FnMut(Progress)) -> Result<End, Failure> {
+    async fn run(&mut self, report: &mut impl FnMut(WaitProgress)) -> Result<WaitResult, Failure> {
         let deadline = Instant::now()
             + Some(self.wanted.timeout.duration())
                 .filter(|timeout| !timeout.is_zero())
@@ -246,14 +251,14 @@ impl Waiter<'_> {
             tokio::select! {
                 biased;
                 () = sleep_until(deadline) => {
-                    return Ok(if self.reader.trouble().is_some_and(|trouble| trouble.is_unreachable) { End::Unreachable } else { End::TimedOut });
+                    return Ok(if self.reader.outage().is_some_and(|trouble| trouble.is_unreachable) { WaitResult::Unreachable } else { WaitResult::TimedOut });
                 }
                 () = sleep_until(next_report) => {
                     let trouble = self.trouble(OUTAGE_REPORT_DELAY);
                     if (has_changed && self.state.has_synced()) || trouble != reported_trouble {
                         has_changed = false;
                         reported_trouble = trouble.clone();
-                        report(Progress { objects: self.state.findings().into_iter().map(|(finding, _)| finding).collect(), trouble });
+                        report(WaitProgress { objects: self.state.findings().into_iter().map(|(finding, _)| finding).collect(), warning: trouble });
                     }
                     next_report = Instant::now() + REPORT_INTERVAL;
                 }

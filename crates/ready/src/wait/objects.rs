@@ -8,10 +8,10 @@ use towline_kube::{Collection, Resource};
 use super::lookup::{Answer, Lookup};
 use super::tracker::{Change, ObjectKey};
 use super::verdict::{TrackedObject, Verdict};
-use super::{Declared, Goal, Target, Which};
+use super::{ManifestHints, ObjectSelection, WaitCriteria, WaitTarget};
 use crate::condition::WaitCondition;
-use crate::judge::State;
-use crate::report::Finding;
+use crate::judge::ReadinessState;
+use crate::report::ObjectReport;
 use crate::view::Object;
 
 /// An item whose verdict waits for a lookup.
@@ -27,11 +27,11 @@ enum Pending {
 pub(super) struct WatchedObjects {
     resource: Resource,
     /// What stands for an object, with no name yet.
-    template: Finding,
+    template: ObjectReport,
     /// Of a selector: its text, and how many must match.
     selection: Option<(String, usize)>,
     /// What the manifests say, by the names of their objects.
-    declared: HashMap<String, Declared>,
+    declared: HashMap<String, ManifestHints>,
     pub(super) items: BTreeMap<ObjectKey, TrackedObject>,
     /// Those that are not met, so that a check costs little however many there are.
     pub(super) unmet: BTreeSet<(Verdict, ObjectKey)>,
@@ -45,12 +45,12 @@ pub(super) struct WatchedObjects {
 
 impl WatchedObjects {
     /// `targets` are either names, or one selection.
-    pub(super) fn new(collection: &Collection, targets: &[&Target]) -> Self {
-        let template = Finding {
+    pub(super) fn new(collection: &Collection, targets: &[&WaitTarget]) -> Self {
+        let template = ObjectReport {
             kind: collection.resource.kind.clone(),
             namespace: collection.namespace.clone(),
             met: Some(false),
-            ..Finding::default()
+            ..ObjectReport::default()
         };
         let mut objects = Self {
             resource: collection.resource.clone(),
@@ -65,16 +65,16 @@ impl WatchedObjects {
             was_listed: false,
         };
         for target in targets {
-            match &target.which {
-                Which::Named(name) => {
+            match &target.selection {
+                ObjectSelection::Named(name) => {
                     objects
                         .declared
-                        .extend(target.declared.clone().map(|hints| (name.clone(), hints)));
+                        .extend(target.hints.clone().map(|hints| (name.clone(), hints)));
                     let key =
                         ObjectKey { namespace: collection.namespace.clone(), name: name.clone() };
                     objects.mark(key, Verdict::Waiting, "it has not been read yet");
                 }
-                Which::Selected { labels, fields, least } => {
+                ObjectSelection::Selected { labels, fields, min_count: least } => {
                     let terms: Vec<&str> =
                         labels.iter().chain(fields).map(String::as_str).collect();
                     objects.selection = Some((
@@ -106,8 +106,8 @@ impl WatchedObjects {
     fn mark(&mut self, key: ObjectKey, verdict: Verdict, reason: &str) {
         let namespace = key.namespace.clone();
         let name = key.name.clone();
-        let state = (verdict == Verdict::Failed).then_some(State::Failed);
-        let finding = Finding {
+        let state = (verdict == Verdict::Failed).then_some(ReadinessState::Failed);
+        let finding = ObjectReport {
             namespace,
             name,
             state,
@@ -121,7 +121,7 @@ impl WatchedObjects {
         );
     }
 
-    fn remove(&mut self, goal: &Goal, key: ObjectKey) {
+    fn remove(&mut self, goal: &WaitCriteria, key: ObjectKey) {
         let Some(item) = self.items.get_mut(&key) else { return };
         let Some(uid) = item.uid.take() else { return };
         let is_settled = item.verdict == Verdict::Failed
@@ -149,7 +149,7 @@ impl WatchedObjects {
     }
 
     /// A Job may end and expire while no watch sees it. Its Events then tell its outcome.
-    fn ask_for_outcome(&mut self, goal: &Goal, key: ObjectKey, uid: Option<String>) {
+    fn ask_for_outcome(&mut self, goal: &WaitCriteria, key: ObjectKey, uid: Option<String>) {
         let declared = self.declared.get(&key.name).cloned().unwrap_or_default();
         let uid = uid.or(declared.job_uid);
         let is_job = self.resource.group == "batch" && self.resource.kind == "Job";
@@ -159,7 +159,7 @@ impl WatchedObjects {
         }
     }
 
-    fn wait_for(&mut self, goal: &Goal, key: ObjectKey, lookup: Lookup, pending: Pending) {
+    fn wait_for(&mut self, goal: &WaitCriteria, key: ObjectKey, lookup: Lookup, pending: Pending) {
         match self.answers.get(&lookup).cloned() {
             Some(Some(answer)) => return self.settle(goal, key, pending, &answer),
             Some(None) => {}
@@ -171,7 +171,7 @@ impl WatchedObjects {
         self.pending.insert(key, (lookup, pending));
     }
 
-    fn settle(&mut self, goal: &Goal, key: ObjectKey, pending: Pending, answer: &Answer) {
+    fn settle(&mut self, goal: &WaitCriteria, key: ObjectKey, pending: Pending, answer: &Answer) {
         let was_applied = self.declared.get(&key.name).is_some_and(|hints| hints.job_uid.is_some());
         let failed = if goal.ends_on_failure() { Verdict::Failed } else { Verdict::Waiting };
         match (pending, answer) {
@@ -190,7 +190,7 @@ impl WatchedObjects {
         }
     }
 
-    pub(super) fn answer(&mut self, goal: &Goal, lookup: Lookup, answer: Answer) {
+    pub(super) fn answer(&mut self, goal: &WaitCriteria, lookup: Lookup, answer: Answer) {
         let settled: Vec<_> = self.pending.extract_if(.., |_, (own, _)| *own == lookup).collect();
         for (key, (_, pending)) in settled {
             self.settle(goal, key, pending, &answer);
@@ -202,11 +202,13 @@ impl WatchedObjects {
         !self.pending.is_empty()
     }
 
-    fn judge(&mut self, goal: &Goal, key: ObjectKey, object: &Value) {
+    fn judge(&mut self, goal: &WaitCriteria, key: ObjectKey, object: &Value) {
         let declared = self.declared.get(&key.name);
         let mut judged = goal.rules.judge(object);
-        if judged.state == State::Suspended && declared.is_some_and(|hints| hints.is_suspended) {
-            judged = State::Ready.because("it is suspended, as its manifest says");
+        if judged.state == ReadinessState::Suspended
+            && declared.is_some_and(|hints| hints.is_suspended)
+        {
+            judged = ReadinessState::Ready.because("it is suspended, as its manifest says");
         }
         let lookup = Lookup::for_object(&self.resource, object, &judged, declared.is_some())
             .filter(|_| !goal.needs_only_metadata() && !goal.rules.covers(object));
@@ -221,7 +223,7 @@ impl WatchedObjects {
     }
 
     /// As for kubectl, a deletion is of the objects that were there at first, and not of later ones with their names or labels.
-    pub(super) fn apply(&mut self, goal: &Goal, update: Change) {
+    pub(super) fn apply(&mut self, goal: &WaitCriteria, update: Change) {
         match update {
             Change::Put(key, object) => {
                 let known = self.items.get(&key).and_then(|item| item.uid.as_deref());
@@ -261,7 +263,7 @@ impl WatchedObjects {
     }
 
     /// Of a selector that matches too few.
-    pub(super) fn too_few_matches(&self, goal: &Goal) -> Option<Finding> {
+    pub(super) fn too_few_matches(&self, goal: &WaitCriteria) -> Option<ObjectReport> {
         let (selector, least) = self.selection.as_ref()?;
         let reason = match self.items.len() {
             _ if !self.was_listed => "they have not been read yet".to_owned(),
@@ -269,6 +271,6 @@ impl WatchedObjects {
             0 => format!("nothing matches {selector} yet"),
             count => format!("{count} of at least {least} match {selector}"),
         };
-        Some(Finding { reason, ..self.template.clone() })
+        Some(ObjectReport { reason, ..self.template.clone() })
     }
 }

@@ -3,12 +3,11 @@
 use serde::Serialize;
 use towline_runtime::Failure;
 
-use crate::report::{Finding, tree};
+use crate::report::{ObjectReport, render_tree};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "camelCase")]
-// RENAME WaitResult
-pub enum End {
+pub enum WaitResult {
     Met,
     Failed,
     TimedOut,
@@ -17,53 +16,51 @@ pub enum End {
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize)]
-// RENAME WaitProgress
-pub struct Progress {
+pub struct WaitProgress {
     /// The failed first, and the met last.
-    pub objects: Vec<Finding>,
+    pub objects: Vec<ObjectReport>,
     /// Why those may be out of date or incomplete.
     #[serde(rename = "trouble")]
-    // RENAME warning
-    pub trouble: Option<String>,
+    pub warning: Option<String>,
 }
 
-impl Progress {
-    pub fn first_unmet(&self) -> Option<&Finding> {
+impl WaitProgress {
+    pub fn first_unmet(&self) -> Option<&ObjectReport> {
         self.objects.iter().find(|finding| finding.met == Some(false))
     }
 }
 
-impl Outcome {
+impl WaitOutcome {
     /// A failure names the first object that is not as wanted, with its causes and events as the excerpt.
     pub fn into_result(self, timeout: towline_api::Period) -> Result<(), Failure> {
-        let first = self.last.first_unmet();
+        let first = self.progress.first_unmet();
         let cause = first
             .map(|finding| finding.summary(true))
-            .or(self.last.trouble.clone())
+            .or(self.progress.warning.clone())
             .unwrap_or_default();
-        let failure = match self.end {
-            End::Met => return Ok(()),
-            End::Failed => Failure::failed(cause),
-            End::TimedOut => Failure::new(
+        let failure = match self.result {
+            WaitResult::Met => return Ok(()),
+            WaitResult::Failed => Failure::failed(cause),
+            WaitResult::TimedOut => Failure::new(
                 towline_runtime::FailureKind::TimedOut,
                 format!("timed out after {timeout}: {cause}"),
             ),
-            End::Unreachable => Failure::access(cause),
+            WaitResult::Unreachable => Failure::access(cause),
         };
         Err(Failure {
-            excerpt: tree(first, false, jiff::Timestamp::now()).into_iter().skip(1).collect(),
+            excerpt: render_tree(first, false, jiff::Timestamp::now())
+                .into_iter()
+                .skip(1)
+                .collect(),
             ..failure
         })
     }
 }
 
 #[derive(Debug, Serialize)]
-// RENAME WaitOutcome
-pub struct Outcome {
+pub struct WaitOutcome {
     #[serde(rename = "result")]
-    // RENAME result
-    pub end: End,
+    pub result: WaitResult,
     #[serde(flatten)]
-    // RENAME progress
-    pub last: Progress,
+    pub progress: WaitProgress,
 }

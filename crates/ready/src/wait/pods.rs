@@ -3,15 +3,15 @@
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 use super::tracker::{Change, ObjectKey};
-use crate::judge::State;
+use crate::judge::ReadinessState;
 use crate::judge::pod::{Severity, worst_container_problem};
 use crate::judge::revision::Revision;
-use crate::report::Finding;
-use crate::rules::Rules;
+use crate::report::ObjectReport;
+use crate::rules::ReadinessRules;
 use crate::view::{Object, Pod};
 
 pub(super) struct UnreadyPod {
-    pub(super) finding: Finding,
+    pub(super) finding: ObjectReport,
     pub(super) severity: Option<Severity>,
     revision: Revision,
 }
@@ -41,15 +41,15 @@ fn take<T>(
 }
 
 impl UnreadyPods {
-    pub(super) fn apply_to_pods(&mut self, rules: &Rules, update: Change) {
+    pub(super) fn apply_to_pods(&mut self, rules: &ReadinessRules, update: Change) {
         let (Change::Put(key, _) | Change::Remove(key)) = &update else { return };
         take(key, &mut self.owners, &mut self.by_owner);
         self.faulty.remove(key);
         let Change::Put(key, pod) = update else { return };
         let readiness = rules.judge(&pod);
-        let Some((owner, revision)) = Revision::of_dependent(&pod)
-            .filter(|_| !matches!(readiness.state, State::Ready | State::Terminating))
-        else {
+        let Some((owner, revision)) = Revision::of_dependent(&pod).filter(|_| {
+            !matches!(readiness.state, ReadinessState::Ready | ReadinessState::Terminating)
+        }) else {
             return;
         };
         // One that has ended is replaced, and its workload says when that has happened too often.
@@ -58,10 +58,10 @@ impl UnreadyPods {
             .filter(|_| Pod(&pod).phase() != "Failed");
         self.faulty.extend((severity >= Some(Severity::Persistent)).then(|| key.clone()));
         self.owners.insert(key.clone(), owner.clone());
-        self.by_owner
-            .entry(owner)
-            .or_default()
-            .insert(key, UnreadyPod { finding: Finding::of(&pod, readiness), severity, revision });
+        self.by_owner.entry(owner).or_default().insert(
+            key,
+            UnreadyPod { finding: ObjectReport::of(&pod, readiness), severity, revision },
+        );
     }
 
     pub(super) fn apply_to_sets(&mut self, update: Change) {

@@ -3,15 +3,13 @@
 use towline_api::{Namespace, Period};
 use towline_runtime::Failure;
 
-use super::target::Target;
+use super::target::WaitTarget;
 use crate::condition::{Absence, WaitCondition};
-use crate::rules::Rules;
+use crate::rules::ReadinessRules;
 
-// RENAME WaitSpec
-pub struct Wanted {
-    pub targets: Vec<Target>,
-    // RENAME criteria
-    pub goal: Goal,
+pub struct WaitSpec {
+    pub targets: Vec<WaitTarget>,
+    pub criteria: WaitCriteria,
     pub absences: Vec<ScopedAbsence>,
     /// For how long all must hold without a break.
     pub stable_for: Option<Period>,
@@ -35,8 +33,7 @@ impl From<Absence> for ScopedAbsence {
 
 /// What each object must come to.
 #[derive(Default)]
-// RENAME WaitCriteria
-pub struct Goal {
+pub struct WaitCriteria {
     /// With none, it must be ready.
     pub conditions: Vec<WaitCondition>,
     /// Whether one of them is enough.
@@ -46,13 +43,13 @@ pub struct Goal {
     pub fail_fast: bool,
     /// Whether only `fail_on` ends it early.
     pub keep_waiting: bool,
-    pub rules: Rules,
+    pub rules: ReadinessRules,
 }
 
-impl Wanted {
+impl WaitSpec {
     /// Refuses a wait that contradicts itself. [`wait`](fn@crate::wait) does this too.
     pub fn check(&self) -> Result<(), Failure> {
-        let Goal { conditions, any, fail_on, .. } = &self.goal;
+        let WaitCriteria { conditions, any, fail_on, .. } = &self.criteria;
         let problem = match self.targets.is_empty() {
             true if !conditions.is_empty() || !fail_on.is_empty() || self.absences.is_empty() => {
                 "say what to wait for: KIND/NAME, KIND -l SELECTOR, or -f FILE"

@@ -1,11 +1,11 @@
 //! The objects that a wait is for, as words on a command line or as manifests name them.
 
-use towline_api::{Invalid, Namespace, ObjectName, printable};
+use towline_api::{Namespace, ObjectName, ParseError, printable};
 use towline_kube::manifest::Document;
 use towline_kube::{KindName, split_api_version};
 use towline_runtime::Failure;
 
-use super::manifest_hints::Declared;
+use super::manifest_hints::ManifestHints;
 use crate::object::LenientValue;
 
 /// Why words or a manifest name no object to wait for.
@@ -34,7 +34,7 @@ pub enum TargetError {
     #[error("the namespace must be text; put it in quotes")]
     NamespaceNotText,
     #[error(transparent)]
-    InvalidNamespace(Invalid),
+    InvalidNamespace(ParseError),
 }
 
 impl From<TargetError> for Failure {
@@ -44,37 +44,32 @@ impl From<TargetError> for Failure {
 }
 
 #[derive(Debug, Clone, PartialEq, Eq)]
-// RENAME WaitTarget
-pub struct Target {
+pub struct WaitTarget {
     pub kind: KindName,
     /// None for all.
     pub namespace: Option<Namespace>,
-    // RENAME selection
-    pub which: Which,
+    pub selection: ObjectSelection,
     /// What its manifest says, if it was named by one.
-    // RENAME hints
-    pub declared: Option<Declared>,
+    pub hints: Option<ManifestHints>,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq)]
-// RENAME ObjectSelection
-pub enum Which {
+pub enum ObjectSelection {
     Named(String),
     /// All that match, of which there must be at least `least`.
     Selected {
         labels: Option<String>,
         fields: Option<String>,
-        // RENAME min_count
-        least: usize,
+        min_count: usize,
     },
 }
 
-fn check_name(name: &str) -> Result<Which, TargetError> {
+fn check_name(name: &str) -> Result<ObjectSelection, TargetError> {
     let is_valid = (1..=253).contains(&name.len())
         && !name.contains(['/', '%'])
         && !name.contains(char::is_control);
     is_valid
-        .then(|| Which::Named(name.to_owned()))
+        .then(|| ObjectSelection::Named(name.to_owned()))
         .ok_or_else(|| TargetError::InvalidName { name: printable(name, 80) })
 }
 
@@ -86,19 +81,19 @@ fn check_kind(kind: &str) -> Result<KindName, TargetError> {
     }
 }
 
-impl Target {
+impl WaitTarget {
     /// From `KIND/NAME...`, `KIND NAME...`, or `KIND[,KIND]` with a `selection`.
     pub fn from_words(
         words: &[String],
         namespace: Option<&Namespace>,
-        selection: Option<&Which>,
+        selection: Option<&ObjectSelection>,
     ) -> Result<Vec<Self>, TargetError> {
         let target = |kind: &str, which| {
             Ok(Self {
                 kind: check_kind(kind)?,
                 namespace: namespace.cloned(),
-                which,
-                declared: None,
+                selection: which,
+                hints: None,
             })
         };
         let named = |kind: &str, name: &str| target(kind, check_name(name)?);
@@ -126,7 +121,7 @@ impl Target {
     /// `namespace` is for one that names none.
     pub fn from_document(document: &Document, namespace: &Namespace) -> Result<Self, Failure> {
         let (object, flaw) = (&document.value, |path: &[&str], problem: TargetError| {
-            Failure::input(format!("{}: {problem}", document.place(path)))
+            Failure::input(format!("{}: {problem}", document.location(path)))
         });
         let api_version = object["apiVersion"].text();
         let metadata = &object["metadata"];
@@ -152,8 +147,8 @@ impl Target {
                 kind: object["kind"].text().to_owned(),
             },
             namespace: Some(own.map_err(|problem| flaw(&["metadata", "namespace"], problem))?),
-            which: which.map_err(|problem| flaw(&["metadata", "name"], problem))?,
-            declared: Some(Declared::by(object)),
+            selection: which.map_err(|problem| flaw(&["metadata", "name"], problem))?,
+            hints: Some(ManifestHints::from_manifest(object)),
         })
     }
 }
@@ -164,7 +159,7 @@ mod tests {
 
     #[test]
     fn words_are_read_as_kubectl_reads_them() {
-        let all = Which::Selected { labels: None, fields: None, least: 1 };
+        let all = ObjectSelection::Selected { labels: None, fields: None, min_count: 1 };
         for (line, selection, expected) in [
             ("Deploy/a svc/b", None, "deploy Named(\"a\"), svc Named(\"b\")"),
             (
@@ -181,15 +176,15 @@ mod tests {
             ("/a", None, "cannot be a kind"),
         ] {
             let words: Vec<String> = line.split(' ').map(String::from).collect();
-            let hints = match Target::from_words(&words, Some(&"shop".parse().unwrap()), selection)
-            {
-                Ok(targets) => targets
-                    .iter()
-                    .map(|target| format!("{} {:?}", target.kind, target.which))
-                    .collect::<Vec<_>>()
-                    .join(", "),
-                Err(error) => error.to_string(),
-            };
+            let hints =
+                match WaitTarget::from_words(&words, Some(&"shop".parse().unwrap()), selection) {
+                    Ok(targets) => targets
+                        .iter()
+                        .map(|target| format!("{} {:?}", target.kind, target.selection))
+                        .collect::<Vec<_>>()
+                        .join(", "),
+                    Err(error) => error.to_string(),
+                };
             assert!(hints.contains(expected), "{hints}");
         }
     }

@@ -1,41 +1,41 @@
 use serde_json::{Value, json};
 use towline_api::Period;
-use towline_kube::{Found, KindName, Resource};
+use towline_kube::{Discovered, KindName, Resource};
 
 use super::*;
 use crate::condition::{Absence, WaitFor};
 
-fn wanted(kind: &str, which: &[Which], conditions: &[&str]) -> Wanted {
-    let target = |which: &Which| Target {
+fn wanted(kind: &str, which: &[ObjectSelection], conditions: &[&str]) -> WaitSpec {
+    let target = |which: &ObjectSelection| WaitTarget {
         kind: KindName::Typed(kind.into()),
         namespace: "shop".parse().ok(),
-        which: which.clone(),
-        declared: None,
+        selection: which.clone(),
+        hints: None,
     };
-    let goal = Goal {
+    let goal = WaitCriteria {
         conditions: conditions.iter().map(|text| text.parse().unwrap()).collect(),
-        ..Goal::default()
+        ..WaitCriteria::default()
     };
-    Wanted {
+    WaitSpec {
         targets: which.iter().map(target).collect(),
-        goal,
+        criteria: goal,
         absences: Vec::new(),
         stable_for: None,
         timeout: Period::from_secs(1),
     }
 }
 
-fn named(name: &str) -> Which {
-    Which::Named(name.into())
+fn named(name: &str) -> ObjectSelection {
+    ObjectSelection::Named(name.into())
 }
 
-const ALL: Which = Which::Selected { labels: None, fields: None, least: 1 };
+const ALL: ObjectSelection = ObjectSelection::Selected { labels: None, fields: None, min_count: 1 };
 
-fn resolved<'a>(wanted: &'a Wanted, kind: &'static str) -> WaitState<'a> {
+fn resolved<'a>(wanted: &'a WaitSpec, kind: &'static str) -> WaitState<'a> {
     let mut state = WaitState::new(wanted);
     state
         .resolve_kinds(
-            &[(KindName::Typed(kind.into()), Found::Served(Resource::built_in(kind)))].into(),
+            &[(KindName::Typed(kind.into()), Discovered::Served(Resource::built_in(kind)))].into(),
         )
         .unwrap();
     state
@@ -55,14 +55,14 @@ fn raw(name: &str, mut rest: Value) -> Box<serde_json::value::RawValue> {
 }
 
 fn put(state: &mut WaitState<'_>, watch: usize, name: &str, rest: Value) {
-    state.apply(watch, Sight::Object(raw(name, rest)));
+    state.apply(watch, WatchEvent::Applied(raw(name, rest)));
     state.watch_pods(watch);
 }
 
 fn list(state: &mut WaitState<'_>, watch: usize, objects: &[(&str, Value)]) {
-    state.apply(watch, Sight::Listing);
+    state.apply(watch, WatchEvent::ListStarted);
     objects.iter().for_each(|(name, rest)| put(state, watch, name, rest.clone()));
-    state.apply(watch, Sight::Listed);
+    state.apply(watch, WatchEvent::ListDone);
 }
 
 fn phase(phase: &str) -> Value {
@@ -91,7 +91,7 @@ fn after_any_events_and_lists_it_is_met_exactly_when_all_that_exist_are_ready() 
                     .remove(name)
                     .filter(|_| is_watching)
                     .into_iter()
-                    .for_each(|last| state.apply(0, Sight::Gone(raw(name, last)))),
+                    .for_each(|last| state.apply(0, WatchEvent::Deleted(raw(name, last)))),
                 _ => {
                     truth.insert(name, pod.clone());
                     is_watching.then(|| put(&mut state, 0, name, pod));
@@ -112,10 +112,10 @@ fn after_any_events_and_lists_it_is_met_exactly_when_all_that_exist_are_ready() 
 fn half_a_list_is_no_answer_and_a_list_tells_of_what_was_missed() {
     let wanted = wanted("Pod", &[ALL], &[]);
     let mut state = resolved(&wanted, "Pod");
-    state.apply(0, Sight::Listing);
+    state.apply(0, WatchEvent::ListStarted);
     put(&mut state, 0, "a", phase("Succeeded"));
     assert!(!state.is_met());
-    state.apply(0, Sight::Listed);
+    state.apply(0, WatchEvent::ListDone);
     assert!(state.is_met() && state.is_current() && !state.take_missed());
     list(&mut state, 0, &[("a", phase("Succeeded"))]);
     assert!(!state.take_missed());
@@ -168,7 +168,8 @@ fn a_failure_ends_the_wait_unless_it_may_be_what_is_waited_for() {
         (&["create"], false, "cel=has(status.conditions)", (false, true)),
     ] {
         let mut wanted = wanted("Job", &[named("a")], conditions);
-        (wanted.goal.any, wanted.goal.fail_on) = (any, fail_on.parse().into_iter().collect());
+        (wanted.criteria.any, wanted.criteria.fail_on) =
+            (any, fail_on.parse().into_iter().collect());
         let mut state = resolved(&wanted, "Job");
         list(&mut state, 0, &[("a", failing.clone())]);
         assert_eq!((state.is_met(), state.has_failed()), expected, "{conditions:?}");
@@ -186,7 +187,7 @@ fn only_a_pod_of_the_current_revision_fails_its_workload() {
         ("CreateContainerConfigError", true, false),
     ] {
         let mut wanted = wanted("Deployment", &[named("web")], &[]);
-        wanted.goal.fail_fast = fail_fast;
+        wanted.criteria.fail_fast = fail_fast;
         let mut state = resolved(&wanted, "Deployment");
         let web = |generation: u8| json!({"metadata": {"generation": generation, "annotations": revision("2")}, "status": {"observedGeneration": 2}});
         list(&mut state, 0, &[("web", web(2))]);
@@ -213,7 +214,7 @@ fn an_endpoint_counts_unless_its_service_has_no_selector() {
     else {
         panic!()
     };
-    let wanted = Wanted { absences: vec![absence.into()], ..wanted("", &[], &[]) };
+    let wanted = WaitSpec { absences: vec![absence.into()], ..wanted("", &[], &[]) };
     let slice = |address: &str| json!({"metadata": {"labels": {"kubernetes.io/service-name": "web"}}, "endpoints": [{"addresses": [address]}]});
     for (watch, name, object, counts) in [
         (0, "web", json!({"subsets": [{"notReadyAddresses": [{"ip": "10.244.3.4"}]}]}), true),
@@ -245,7 +246,7 @@ fn a_jobs_outcome_outlasts_its_deletion() {
         let mut expiring = job(condition);
         expiring["metadata"]["deletionTimestamp"] = "2030-01-01T00:00:00Z".into();
         list(&mut state, 0, &[("a", expiring.clone())]);
-        state.apply(0, Sight::Gone(raw("a", expiring)));
+        state.apply(0, WatchEvent::Deleted(raw("a", expiring)));
         assert_eq!((state.is_met(), state.has_failed()), expected, "{condition}");
     }
 }
@@ -258,8 +259,8 @@ fn a_job_that_went_unseen_goes_by_its_events() {
         (Answer::No, (false, true)),
     ] {
         let mut wanted = wanted("Job", &[named("a")], &[]);
-        wanted.targets[0].declared =
-            Some(Declared { job_uid: Some("a".into()), ..Declared::default() });
+        wanted.targets[0].hints =
+            Some(ManifestHints { job_uid: Some("a".into()), ..ManifestHints::default() });
         let mut state = resolved(&wanted, "Job");
         list(&mut state, 0, &[]);
         assert!(!state.is_met() && !state.has_failed());
@@ -278,7 +279,7 @@ fn a_wait_for_what_an_ended_job_will_never_have_fails() {
         (&["condition=Failed", "delete"], true, false),
     ] {
         let mut wanted = wanted("Job", &[named("a")], conditions);
-        wanted.goal.any = any;
+        wanted.criteria.any = any;
         let mut state = resolved(&wanted, "Job");
         list(&mut state, 0, &[("a", job("Complete"))]);
         assert_eq!(state.has_failed(), has_failed, "{conditions:?}");

@@ -5,7 +5,7 @@ use std::collections::{BTreeSet, HashMap, HashSet};
 use serde::Deserialize;
 use serde_json::Value;
 use serde_json::value::RawValue;
-use towline_kube::{Collection, Sight};
+use towline_kube::{Collection, WatchEvent};
 
 #[derive(Debug, Clone, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(super) struct ObjectKey {
@@ -83,14 +83,14 @@ impl ChangeTracker {
             .then_some((ObjectKey { namespace, name }, resource_version))
     }
 
-    pub(super) fn apply(&mut self, event: Sight, mut on_change: impl FnMut(Change)) {
+    pub(super) fn apply(&mut self, event: WatchEvent, mut on_change: impl FnMut(Change)) {
         let is_relisting = self.was_listed && !self.is_current;
         match event {
-            Sight::Listing => {
+            WatchEvent::ListStarted => {
                 self.unconfirmed = self.versions.keys().cloned().collect();
                 self.is_current = false;
             }
-            Sight::Object(raw) => {
+            WatchEvent::Applied(raw) => {
                 let Some((key, version)) = self.head(&raw) else { return };
                 self.unconfirmed.remove(&key);
                 if self
@@ -113,14 +113,14 @@ impl ChangeTracker {
                 }
                 on_change(Change::Put(key, object));
             }
-            Sight::Gone(raw) => {
+            WatchEvent::Deleted(raw) => {
                 if let Some((key, _)) =
                     self.head(&raw).filter(|(key, _)| self.versions.remove(key).is_some())
                 {
                     on_change(Change::Remove(key));
                 }
             }
-            Sight::Listed => {
+            WatchEvent::ListDone => {
                 for key in std::mem::take(&mut self.unconfirmed) {
                     self.has_missed = true;
                     self.versions.remove(&key);

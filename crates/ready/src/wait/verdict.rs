@@ -2,13 +2,13 @@
 
 use serde_json::Value;
 
-use super::Goal;
+use super::WaitCriteria;
 use crate::condition::WaitCondition;
 use crate::judge::pod::{Severity, worst_container_problem};
 use crate::judge::revision::{Revision, pod_labels};
-use crate::judge::{Readiness, State};
+use crate::judge::{Readiness, ReadinessState};
 use crate::judge::{addresses, has_finished};
-use crate::report::Finding;
+use crate::report::ObjectReport;
 use crate::view::Object;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -20,7 +20,7 @@ pub(super) enum Verdict {
 
 pub(super) struct TrackedObject {
     pub(super) verdict: Verdict,
-    pub(super) finding: Finding,
+    pub(super) finding: ObjectReport,
     /// None while there is no such object.
     pub(super) uid: Option<String>,
     /// Of a workload that is waited for, with a selector for its pods.
@@ -35,7 +35,7 @@ enum Evaluation {
     Unmet(String),
 }
 
-impl Goal {
+impl WaitCriteria {
     pub(super) fn wants_deletion(&self) -> bool {
         self.conditions.iter().any(WaitCondition::is_deletion)
     }
@@ -103,14 +103,18 @@ impl Goal {
         let has_finished = has_finished(object);
         let is_built_in = !self.rules.covers(object);
         let severity = worst_container_problem(object).filter(|_| {
-            is_built_in && Object(object).kind() == "Pod" && readiness.state == State::Progressing
+            is_built_in
+                && Object(object).kind() == "Pod"
+                && readiness.state == ReadinessState::Progressing
         });
-        let has_failed_for_good = readiness.state == State::Failed
+        let has_failed_for_good = readiness.state == ReadinessState::Failed
             || severity
                 .zip(self.fatal_severity())
                 .is_some_and(|((severity, _), fatal)| severity >= fatal);
-        let mut finding =
-            Finding { addresses: addresses(object), ..Finding::of(object, readiness.clone()) };
+        let mut finding = ObjectReport {
+            addresses: addresses(object),
+            ..ObjectReport::of(object, readiness.clone())
+        };
         let fail_condition =
             self.fail_on.iter().find(|condition| condition.check(object, &readiness).is_ok());
         let verdict;
@@ -138,10 +142,10 @@ impl Goal {
         };
         finding.met = Some(verdict == Verdict::Met);
         finding.state = match verdict {
-            Verdict::Failed => Some(State::Failed),
+            Verdict::Failed => Some(ReadinessState::Failed),
             // Metadata alone says no more.
             _ if self.needs_only_metadata() => {
-                finding.state.filter(|state| *state == State::Terminating)
+                finding.state.filter(|state| *state == ReadinessState::Terminating)
             }
             _ => finding.state,
         };

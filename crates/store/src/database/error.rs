@@ -61,8 +61,7 @@ impl From<tokio_postgres::Error> for Error {
 
 impl Error {
     /// Whether the database could not be reached, or is starting or stopping.
-    // RENAME is_transient
-    pub fn may_pass(&self) -> bool {
+    pub fn is_transient(&self) -> bool {
         match self {
             Self::Connect(_) | Self::Busy => true,
             // These classes of error are a broken connection, and an operator's intervention.

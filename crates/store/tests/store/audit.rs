@@ -15,7 +15,7 @@ async fn filled(location: &Location) -> Store {
             id: [number; 8].into(),
             earliest: at(latest - 3),
             latest: at(latest),
-            of_strangers: number % 3 == 0,
+            is_unprivileged: number % 3 == 0,
             events: number.to_string(),
         };
         store.add_audit(&batch).await.unwrap();

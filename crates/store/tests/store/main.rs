@@ -5,8 +5,8 @@ use jiff::Timestamp;
 use towline_api::v1::{Role, Token};
 use towline_api::{AgentPrincipal, ClusterIdentity, Digest, Generation, Group, User, Version};
 use towline_store::{
-    Admission, Claim, ClusterRecord, Enrolment, Error, JoinRecord, JoinRefusal, Lease, Location,
-    News, Revision, Setting, Store, TokenRecord,
+    CertificateStatus, ClusterRecord, Delta, Enrolment, Error, JoinRejection, JoinTokenRecord,
+    Lease, LinkRecord, Location, Revision, Setting, Store, TokenRecord,
 };
 use towline_testkit::Postgres;
 
@@ -100,7 +100,7 @@ on_both![
 async fn store(location: &Location) -> Store {
     let store = Store::open(location).await.unwrap();
     assert!(store.add_cluster(&cluster(1)).await.unwrap());
-    let token = JoinRecord {
+    let token = JoinTokenRecord {
         node: None,
         id: attempt(4).token,
         cluster: cluster(1).id,
@@ -128,8 +128,8 @@ fn token(id: u8) -> TokenRecord {
     TokenRecord { token, digest: Digest([8; 32]), session: None, cluster_ids: vec![cluster(1).id] }
 }
 
-async fn everything(store: &Store) -> News {
-    store.news(None).await.unwrap().unwrap()
+async fn everything(store: &Store) -> Delta {
+    store.changes_since(None).await.unwrap().unwrap()
 }
 
 async fn what_was_stored_is_there_after_a_restart(location: &Location) {
@@ -143,10 +143,10 @@ async fn what_was_stored_is_there_after_a_restart(location: &Location) {
         everything(&store).await.clusters,
         [ClusterRecord { seen: Some(at(7)), ..cluster(1) }]
     );
-    store.forget_old_changes().await.unwrap();
-    store.forget_expired(at(50), at(99)).await.unwrap();
+    store.prune_changes().await.unwrap();
+    store.prune_expired_tokens(at(50), at(99)).await.unwrap();
     assert_eq!(everything(&store).await.tokens, [token(9)]);
-    store.forget_expired(at(51), at(0)).await.unwrap();
+    store.prune_expired_tokens(at(51), at(0)).await.unwrap();
     assert_eq!(everything(&store).await.tokens, []);
 }
 
@@ -158,7 +158,7 @@ async fn a_join_token_serves_one_key_even_in_a_race(location: &Location) {
     let other = other.unwrap();
     let (winner, loser, key) = if one.is_ok() { (one, other, 4) } else { (other, one, 5) };
     assert_eq!(winner, Ok((cluster(1).id, attempt(key).agent)));
-    assert_eq!(loser, Err(JoinRefusal::Used(cluster(1).id)));
+    assert_eq!(loser, Err(JoinRejection::Used(cluster(1).id)));
 
     let again = Enrolment { agent: [6; 8].into(), ..attempt(key) };
     assert_eq!(
@@ -171,25 +171,25 @@ async fn a_join_token_serves_one_key_even_in_a_race(location: &Location) {
 async fn a_join_token_needs_its_secret_and_expires(location: &Location) {
     let store = store(location).await;
     let guess = Enrolment { digest: Digest([0; 32]), ..attempt(4) };
-    assert_eq!(store.enrol(guess, &[], at(10)).await.unwrap(), Err(JoinRefusal::Unknown));
-    assert_eq!(store.open_join_tokens(cluster(1).id, at(99)).await.unwrap(), 1);
+    assert_eq!(store.enrol(guess, &[], at(10)).await.unwrap(), Err(JoinRejection::Unknown));
+    assert_eq!(store.count_unused_join_tokens(cluster(1).id, at(99)).await.unwrap(), 1);
     assert_eq!(
         store.enrol(attempt(4), &[], at(100)).await.unwrap(),
-        Err(JoinRefusal::Expired(cluster(1).id, at(100)))
+        Err(JoinRejection::Expired(cluster(1).id, at(100)))
     );
 }
 
 async fn using_a_certificate_retires_those_before_it(location: &Location) {
     let store = store(location).await;
     store.enrol(attempt(4), &[], at(10)).await.unwrap().unwrap();
-    let current = Admission::Current { enrolled: at(10) };
+    let current = CertificateStatus::Current { enrolled: at(10) };
     for (generation, expected) in
-        [(0, current), (3, current), (2, Admission::Superseded), (3, current)]
+        [(0, current), (3, current), (2, CertificateStatus::Superseded), (3, current)]
     {
-        assert_eq!(store.admit(certificate(generation)).await.unwrap(), expected);
+        assert_eq!(store.check_certificate(certificate(generation)).await.unwrap(), expected);
     }
     let elsewhere = AgentPrincipal { cluster: cluster(2).id, ..certificate(3) };
-    assert_eq!(store.admit(elsewhere).await.unwrap(), Admission::Revoked);
+    assert_eq!(store.check_certificate(elsewhere).await.unwrap(), CertificateStatus::Revoked);
 }
 
 async fn a_name_added_again_does_not_revive_its_agents(location: &Location) {
@@ -198,8 +198,8 @@ async fn a_name_added_again_does_not_revive_its_agents(location: &Location) {
     assert!(!store.add_cluster(&cluster(2)).await.unwrap());
     store.remove_cluster(cluster(1).id).await.unwrap();
     assert!(store.add_cluster(&cluster(2)).await.unwrap());
-    assert_eq!(store.admit(certificate(0)).await.unwrap(), Admission::Revoked);
-    assert_eq!(store.enrol(attempt(4), &[], at(10)).await.unwrap(), Err(JoinRefusal::Unknown));
+    assert_eq!(store.check_certificate(certificate(0)).await.unwrap(), CertificateStatus::Revoked);
+    assert_eq!(store.enrol(attempt(4), &[], at(10)).await.unwrap(), Err(JoinRejection::Unknown));
 }
 
 async fn a_cluster_is_tied_to_its_first_identity_until_it_is_rebuilt(location: &Location) {
@@ -207,18 +207,22 @@ async fn a_cluster_is_tied_to_its_first_identity_until_it_is_rebuilt(location: &
     let id = cluster(1).id;
     let [authority, own, other] = ["server:1", "uid:1", "uid:2"].map(|text| text.parse().unwrap());
     let other: [ClusterIdentity; 1] = [other];
-    assert!(store.tie(id, std::slice::from_ref(&authority)).await.unwrap());
+    assert!(store.bind_identity(id, std::slice::from_ref(&authority)).await.unwrap());
     // An agent that may now read the namespace moves the tie to its UID.
-    assert!(store.tie(id, &[own, authority.clone()]).await.unwrap());
-    assert!(!store.tie(id, &[other[0].clone(), authority]).await.unwrap());
+    assert!(store.bind_identity(id, &[own, authority.clone()]).await.unwrap());
+    assert!(!store.bind_identity(id, &[other[0].clone(), authority]).await.unwrap());
     let refused = store.enrol(attempt(4), &other, at(10)).await.unwrap();
-    assert_eq!(refused, Err(JoinRefusal::OtherCluster(id)));
-    assert_eq!(store.open_join_tokens(id, at(10)).await.unwrap(), 1, "the token is not used up");
+    assert_eq!(refused, Err(JoinRejection::OtherCluster(id)));
+    assert_eq!(
+        store.count_unused_join_tokens(id, at(10)).await.unwrap(),
+        1,
+        "the token is not used up"
+    );
 
     store.enrol(attempt(4), &[], at(10)).await.unwrap().unwrap();
     store.mark_rebuilt(id, at(20)).await.unwrap();
-    assert_eq!(store.admit(certificate(0)).await.unwrap(), Admission::Revoked);
-    assert!(store.tie(id, &other).await.unwrap());
+    assert_eq!(store.check_certificate(certificate(0)).await.unwrap(), CertificateStatus::Revoked);
+    assert!(store.bind_identity(id, &other).await.unwrap());
 }
 
 async fn news_holds_just_what_has_changed(location: &Location) {
@@ -226,53 +230,56 @@ async fn news_holds_just_what_has_changed(location: &Location) {
     store.add_token(&token(7)).await.unwrap();
     store.add_token(&token(8)).await.unwrap();
     let before = everything(&store).await.revision;
-    assert!(store.news(Some(before)).await.unwrap().is_none());
+    assert!(store.changes_since(Some(before)).await.unwrap().is_none());
 
     store.remove_token(token(8).token.id).await.unwrap();
     store.add_token(&token(9)).await.unwrap();
-    let news = store.news(Some(before)).await.unwrap().unwrap();
-    let towline_store::Touched { mut tokens, clusters, .. } = news.touched.unwrap();
+    let news = store.changes_since(Some(before)).await.unwrap().unwrap();
+    let towline_store::ChangedIds { mut tokens, clusters, .. } = news.changed_ids.unwrap();
     tokens.sort();
     assert_eq!((tokens, clusters), (vec![token(8).token.id, token(9).token.id], vec![]));
     assert_eq!((news.tokens, news.clusters), (vec![token(9)], vec![]));
 
-    let from_another_history = store.news(Some(Revision(1000))).await.unwrap().unwrap();
-    assert!(from_another_history.touched.is_none() && from_another_history.tokens.len() == 2);
+    let from_another_history = store.changes_since(Some(Revision(1000))).await.unwrap().unwrap();
+    assert!(from_another_history.changed_ids.is_none() && from_another_history.tokens.len() == 2);
 }
 
 async fn fences_only_rise_and_an_evicted_replica_loses_its_leases(location: &Location) {
     let store = store(location).await;
     let replica = [1; 8].into();
     let address = "127.0.0.1:1".parse().unwrap();
-    let claim = |id| Claim {
+    let claim = |id| LinkRecord {
         link: [id; 8].into(),
         cluster: cluster(id).id,
         version: Version::current(),
         enrolled: at(3),
     };
-    assert!(store.lease(replica, &[claim(1)], &[]).await.is_err(), "it has not joined");
+    assert!(store.update_leases(replica, &[claim(1)], &[]).await.is_err(), "it has not joined");
     assert_eq!(
-        [store.beat(replica, address).await.unwrap(), store.beat(replica, address).await.unwrap()],
+        [
+            store.heartbeat(replica, address).await.unwrap(),
+            store.heartbeat(replica, address).await.unwrap()
+        ],
         [false, true]
     );
 
-    let first = store.lease(replica, &[claim(1), claim(2)], &[]).await.unwrap();
-    let fence = store.lease(replica, &[claim(1)], &[]).await.unwrap();
+    let first = store.update_leases(replica, &[claim(1), claim(2)], &[]).await.unwrap();
+    let fence = store.update_leases(replica, &[claim(1)], &[]).await.unwrap();
     assert!(fence > first);
     assert_eq!(
         everything(&store).await.leases,
-        [Lease { claim: claim(1), fence, replica, address }]
+        [Lease { link: claim(1), fence, replica, address }]
     );
 
-    let beat = store.replicas().await.unwrap()[0].beat;
-    assert!(!store.evict(replica, beat - 1).await.unwrap(), "it has beaten since");
-    assert!(store.evict(replica, beat).await.unwrap());
-    let news = store.news(Some(fence)).await.unwrap().unwrap();
+    let beat = store.replicas().await.unwrap()[0].heartbeats;
+    assert!(!store.evict_replica(replica, beat - 1).await.unwrap(), "it has beaten since");
+    assert!(store.evict_replica(replica, beat).await.unwrap());
+    let news = store.changes_since(Some(fence)).await.unwrap().unwrap();
     assert_eq!((news.clusters, news.leases), (vec![cluster(1)], vec![]));
-    assert!(!store.beat(replica, address).await.unwrap(), "it is told");
+    assert!(!store.heartbeat(replica, address).await.unwrap(), "it is told");
 
-    store.lease(replica, &[claim(1)], &[]).await.unwrap();
-    store.lease(replica, &[], &[(cluster(1).id, claim(1).link)]).await.unwrap();
+    store.update_leases(replica, &[claim(1)], &[]).await.unwrap();
+    store.update_leases(replica, &[], &[(cluster(1).id, claim(1).link)]).await.unwrap();
     assert_eq!(everything(&store).await.leases, []);
 }
 
@@ -294,10 +301,10 @@ async fn a_dump_fills_either_database_but_never_a_used_one(location: &Location) 
         let copy = Store::open(&empty.0).await.unwrap();
         assert_eq!(copy.dump().await.unwrap(), dump);
         assert_eq!(
-            copy.admit(certificate(0)).await.unwrap(),
-            Admission::Current { enrolled: at(10) }
+            copy.check_certificate(certificate(0)).await.unwrap(),
+            CertificateStatus::Current { enrolled: at(10) }
         );
-        assert_eq!(copy.set_once(Setting::Url, "later").await.unwrap(), "kept");
+        assert_eq!(copy.set_setting_once(Setting::Url, "later").await.unwrap(), "kept");
         assert!(matches!(Store::restore(&empty.0, &dump, &[]).await, Err(Error::InUse)));
     }
 }

@@ -2,8 +2,8 @@
 
 use serde_json::json;
 use towline_api::objects::Object;
-use towline_api::v1::Reference;
-use towline_store::{Edit, Session};
+use towline_api::v1::ObjectReference;
+use towline_store::{ObjectEdit, Session};
 
 use super::*;
 
@@ -20,23 +20,23 @@ async fn edits_of_objects_run_one_at_a_time(location: &Location) {
     let add = async |from: usize| {
         let put = (from..from + 300).map(|number| issuer(&format!("n{number}"))).collect();
         store
-            .edit_objects(|stored, _| (Edit { put, ..Edit::default() }, stored.len()))
+            .edit_objects(|stored, _| (ObjectEdit { put, ..ObjectEdit::default() }, stored.len()))
             .await
             .unwrap()
     };
     let mut seen = <[usize; 2]>::from(tokio::join!(add(0), add(250)));
     seen.sort();
     assert_eq!(seen, [0, 300]);
-    let news = store.news(Some(before)).await.unwrap().unwrap();
-    assert_eq!((news.objects.len(), news.touched.unwrap().objects.len()), (550, 550));
+    let news = store.changes_since(Some(before)).await.unwrap().unwrap();
+    assert_eq!((news.objects.len(), news.changed_ids.unwrap().objects.len()), (550, 550));
     assert!(
         news.objects
             .iter()
             .any(|record| record.id == "issuer/n549" && record.object == Ok(issuer("n549")))
     );
 
-    store.edit_objects(|_, _| (Edit::default(), ())).await.unwrap();
-    assert!(store.news(Some(news.revision)).await.unwrap().is_none());
+    store.edit_objects(|_, _| (ObjectEdit::default(), ())).await.unwrap();
+    assert!(store.changes_since(Some(news.revision)).await.unwrap().is_none());
 }
 
 async fn a_session_ends_with_its_parent_or_its_issuer(location: &Location) {
@@ -67,7 +67,7 @@ async fn a_session_ends_with_its_parent_or_its_issuer(location: &Location) {
     };
     assert!(!store.add_token(&session(1, None)).await.unwrap(), "there is no issuer");
     store
-        .edit_objects(|_, _| (Edit { put: vec![issuer("ci")], ..Edit::default() }, ()))
+        .edit_objects(|_, _| (ObjectEdit { put: vec![issuer("ci")], ..ObjectEdit::default() }, ()))
         .await
         .unwrap();
     let all = [session(1, None), session(2, Some(1)), session(3, None), token(4)];
@@ -83,12 +83,18 @@ async fn a_session_ends_with_its_parent_or_its_issuer(location: &Location) {
     let before = everything(&store).await.revision;
     store
         .edit_objects(|_, _| {
-            (Edit { remove: vec![Reference::to(&issuer("ci"))], ..Edit::default() }, ())
+            (
+                ObjectEdit {
+                    remove: vec![ObjectReference::to(&issuer("ci"))],
+                    ..ObjectEdit::default()
+                },
+                (),
+            )
         })
         .await
         .unwrap();
     assert_eq!(
-        store.news(Some(before)).await.unwrap().unwrap().touched.unwrap().tokens,
+        store.changes_since(Some(before)).await.unwrap().unwrap().changed_ids.unwrap().tokens,
         [all[2].token.id]
     );
     assert_eq!(left().await, all[3..]);

@@ -4,8 +4,10 @@ use std::cell::RefCell;
 use std::collections::BTreeMap;
 
 use serde_json::json;
-use towline_addon::{Action, Addon, Applied, Change, Note, Occasion, Phase, Release, Rules};
-use towline_ready::{End, Goal};
+use towline_addon::{
+    Action, Addon, ApplyEvent, ApplyOptions, ApplyOutcome, ApplyPhase, Change, Release, Trigger,
+};
+use towline_ready::{WaitCriteria, WaitResult};
 use towline_runtime::{Failure, FailureKind};
 
 use super::flags::ClusterArgs;
@@ -22,8 +24,8 @@ impl<'a> ChangeLog<'a> {
         Self { cluster, changes: RefCell::default() }
     }
 
-    fn record(&self, note: Note) {
-        let Note::Change(change) = note else { return print_note(note) };
+    fn record(&self, note: ApplyEvent) {
+        let ApplyEvent::Change(change) = note else { return print_note(note) };
         if !self.cluster.format.is_json() && change.action != Action::Unchanged {
             // A reader that has gone must not stop an apply half way.
             let _ = output::lines([change.to_string()].into_iter());
@@ -61,14 +63,17 @@ impl<'a> ChangeLog<'a> {
 /// `start` applies the objects. With a `goal`, the wait comes next, and then what was left until they are ready.
 pub(super) async fn apply(
     addon: &Addon,
-    start: impl AsyncFnOnce(&Rules, &dyn Fn(Note)) -> Result<(Release, Applied), Failure>,
-    rules: Rules,
-    goal: Option<Goal>,
+    start: impl AsyncFnOnce(
+        &ApplyOptions,
+        &dyn Fn(ApplyEvent),
+    ) -> Result<(Release, ApplyOutcome), Failure>,
+    rules: ApplyOptions,
+    goal: Option<WaitCriteria>,
     cluster: &ClusterArgs,
 ) -> Result<(), Failure> {
     let log = ChangeLog::new(cluster);
-    let rules = Rules {
-        phase: if goal.is_some() { Phase::BeforeReady } else { Phase::Whole },
+    let rules = ApplyOptions {
+        phase: if goal.is_some() { ApplyPhase::BeforeReady } else { ApplyPhase::Whole },
         fail_fast: goal.as_ref().is_some_and(|goal| goal.fail_fast),
         ..rules
     };
@@ -96,7 +101,7 @@ pub(super) async fn apply(
         if let Some(wanted) = goal.and_then(|goal| applied.wait(goal, addon.timeout)) {
             let outcome =
                 crate::wait::wait_with_progress(addon.client.clone(), &wanted, true).await?;
-            if applied.is_deferred && outcome.end != End::Met {
+            if applied.is_deferred && outcome.result != WaitResult::Met {
                 output::note(
                     "no post- hook has run and nothing is pruned; a later apply does both",
                 );
@@ -104,9 +109,13 @@ pub(super) async fn apply(
             crate::wait::check_outcome(&outcome, &wanted, true)?;
         }
         if applied.is_deferred {
-            let rules = Rules { phase: Phase::AfterReady, let_expire: true, ..rules.clone() };
+            let rules = ApplyOptions {
+                phase: ApplyPhase::AfterReady,
+                let_jobs_expire: true,
+                ..rules.clone()
+            };
             let unless_unchanged = |note| match note {
-                Note::Change(change) if change.action == Action::Unchanged => {}
+                ApplyEvent::Change(change) if change.action == Action::Unchanged => {}
                 other => log.record(other),
             };
             addon.apply(&release, &rules, &unless_unchanged).await?;
@@ -125,7 +134,7 @@ pub(super) struct DeleteOptions {
 
 pub(super) async fn delete(
     addon: &Addon,
-    rules: &Rules,
+    rules: &ApplyOptions,
     DeleteOptions { dry_run, ignore_not_found }: DeleteOptions,
     cluster: &ClusterArgs,
 ) -> Result<(), Failure> {
@@ -133,12 +142,13 @@ pub(super) async fn delete(
     let found = match dry_run {
         false => addon.delete(rules, &|note| log.record(note)).await,
         true => {
-            let nothing = Release::new(Vec::new(), addon.home.clone(), Occasion::Delete);
+            let nothing =
+                Release::new(Vec::new(), addon.inventory_namespace.clone(), Trigger::Delete);
             let differences = addon.diff(&nothing, rules, &print_note).await?;
             let exists = !differences.is_empty() || !addon.history(&print_note).await?.is_empty();
             differences
                 .into_iter()
-                .for_each(|difference| log.record(Note::Change(difference.change)));
+                .for_each(|difference| log.record(ApplyEvent::Change(difference.change)));
             Ok(exists)
         }
     };
@@ -149,7 +159,7 @@ pub(super) async fn delete(
         }
         Ok(true) => output::result(&format!("addon {} is deleted: {}\n", addon.name, log.counts())),
         Ok(false) if ignore_not_found => Ok(()),
-        Ok(false) => Err(addon.missing()),
+        Ok(false) => Err(addon.not_found_error()),
         Err(failure) => Err(failure),
     };
     log.finish(addon, None, result)
@@ -158,7 +168,7 @@ pub(super) async fn delete(
 pub(super) async fn diff(
     addon: &Addon,
     release: &Release,
-    rules: &Rules,
+    rules: &ApplyOptions,
     cluster: &ClusterArgs,
 ) -> Result<(), Failure> {
     let differences = addon.diff(release, rules, &print_note).await?;

@@ -3,10 +3,10 @@
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use towline_addon::{Addon, INVENTORY_NAMESPACE, Rules};
-use towline_api::link::addon::Guarded;
+use towline_addon::{Addon, ApplyOptions, INVENTORY_NAMESPACE};
+use towline_api::link::addon::ProtectedKind;
 use towline_api::{AddonName, Namespace, Period};
-use towline_ready::Goal;
+use towline_ready::WaitCriteria;
 use towline_runtime::Failure;
 
 use super::note::print_note;
@@ -37,14 +37,19 @@ impl ClusterArgs {
             return Err(Failure::input("--timeout must be over 0"));
         }
         let client = Arc::new(self.connection.client().await?);
-        Ok(Addon { client, name, home: self.inventory_namespace.clone(), timeout: self.timeout })
+        Ok(Addon {
+            client,
+            name,
+            inventory_namespace: self.inventory_namespace.clone(),
+            timeout: self.timeout,
+        })
     }
 
     /// For a command that has no use for `-n`.
     pub(super) async fn existing(&self, name: AddonName) -> Result<Addon, Failure> {
         let addon = self.addon(name).await?;
         if let Some(given) = &self.namespace {
-            addon.check_is_in(given, &print_note).await?;
+            addon.check_namespace(given, &print_note).await?;
         }
         Ok(addon)
     }
@@ -60,7 +65,7 @@ pub(crate) struct PolicyArgs {
     recreate: bool,
     /// Kinds that are otherwise kept: namespaces, crds, claims
     #[arg(long, value_name = "KIND,...", value_delimiter = ',')]
-    also_delete: Vec<Guarded>,
+    also_delete: Vec<ProtectedKind>,
     /// Let a new -n delete what the addon has in its old namespace
     #[arg(long = "move")]
     may_move: bool,
@@ -75,7 +80,7 @@ pub(crate) struct PolicyArgs {
     no_hooks: bool,
 }
 
-impl From<PolicyArgs> for Rules {
+impl From<PolicyArgs> for ApplyOptions {
     fn from(
         PolicyArgs { adopt, recreate, also_delete, may_move, no_prune, max_deletions, no_hooks }: PolicyArgs,
     ) -> Self {
@@ -106,8 +111,12 @@ pub(crate) struct WaitArgs {
 }
 
 impl WaitArgs {
-    pub(super) fn goal(&self) -> Result<Option<Goal>, Failure> {
-        let rules = towline_ready::Rules::read(&self.rules)?;
-        Ok(self.wait.then(|| Goal { fail_fast: self.fail_fast, rules, ..Goal::default() }))
+    pub(super) fn goal(&self) -> Result<Option<WaitCriteria>, Failure> {
+        let rules = towline_ready::ReadinessRules::read(&self.rules)?;
+        Ok(self.wait.then(|| WaitCriteria {
+            fail_fast: self.fail_fast,
+            rules,
+            ..WaitCriteria::default()
+        }))
     }
 }

@@ -14,7 +14,7 @@ use super::note::print_note;
 use crate::output::{self, json_name};
 
 fn age(revision: &Revision) -> String {
-    Period::roughly(revision.time, Timestamp::now()).to_string()
+    Period::rounded_between(revision.time, Timestamp::now()).to_string()
 }
 
 pub(super) async fn list(cluster: &ClusterArgs) -> Result<(), Failure> {
@@ -45,7 +45,7 @@ pub(super) async fn list(cluster: &ClusterArgs) -> Result<(), Failure> {
 pub(super) async fn history(addon: &Addon, cluster: &ClusterArgs) -> Result<(), Failure> {
     let all = Some(addon.history(&print_note).await?)
         .filter(|all| !all.is_empty())
-        .ok_or_else(|| addon.missing())?;
+        .ok_or_else(|| addon.not_found_error())?;
     cluster.format.list(&all, ["REVISION", "AGE", "STATE", "OBJECTS", "ORIGIN", "MESSAGE"], |one| {
         [
             one.number.to_string(),
@@ -63,7 +63,8 @@ pub(super) async fn status(
     rules: &[PathBuf],
     cluster: &ClusterArgs,
 ) -> Result<(), Failure> {
-    let (summary, objects) = addon.status(towline_ready::Rules::read(rules)?, &print_note).await?;
+    let (summary, objects) =
+        addon.status(towline_ready::ReadinessRules::read(rules)?, &print_note).await?;
     if cluster.format.is_json() {
         let mut whole = json!(summary);
         whole["objects"] = json!(objects);

@@ -8,8 +8,8 @@ mod source;
 
 use std::path::PathBuf;
 
-use towline_addon::{Note, Rules};
-use towline_api::link::addon::Guarded;
+use towline_addon::{ApplyEvent, ApplyOptions};
+use towline_api::link::addon::ProtectedKind;
 use towline_api::{AddonName, Namespace};
 use towline_runtime::Failure;
 
@@ -114,7 +114,7 @@ pub(crate) enum Command {
         name: AddonName,
         /// Kinds that are otherwise kept: namespaces, crds, claims
         #[arg(long, value_name = "KIND,...", value_delimiter = ',')]
-        also_delete: Vec<Guarded>,
+        also_delete: Vec<ProtectedKind>,
         /// Run none of a chart's hooks
         #[arg(long)]
         no_hooks: bool,
@@ -151,7 +151,7 @@ pub(crate) fn run(command: Command) -> Result<(), Failure> {
             Command::Apply { name, source, policy, wait, cluster, dry_run: false } => {
                 let readiness = wait.goal()?;
                 let (addon, rendering) = source.read()?.rendering(name, &cluster).await?;
-                let start = async |rules: &Rules, report: &dyn Fn(Note)| {
+                let start = async |rules: &ApplyOptions, report: &dyn Fn(ApplyEvent)| {
                     addon.render_and_apply(&rendering, rules, report).await
                 };
                 change::apply(&addon, start, policy.into(), readiness, &cluster).await
@@ -159,8 +159,8 @@ pub(crate) fn run(command: Command) -> Result<(), Failure> {
             Command::Rollback { name, revision, policy, wait, cluster } => {
                 let readiness = wait.goal()?;
                 let addon = cluster.existing(name).await?;
-                let release = addon.earlier(revision, &print_note).await?;
-                let start = async |rules: &Rules, report: &dyn Fn(Note)| {
+                let release = addon.rollback_release(revision, &print_note).await?;
+                let start = async |rules: &ApplyOptions, report: &dyn Fn(ApplyEvent)| {
                     let applied = addon.apply(&release, rules, report).await?;
                     Ok((release, applied))
                 };
@@ -175,7 +175,7 @@ pub(crate) fn run(command: Command) -> Result<(), Failure> {
                 ignore_not_found,
                 cluster,
             } => {
-                let rules = Rules { also_delete, no_hooks, adopt, ..Default::default() };
+                let rules = ApplyOptions { also_delete, no_hooks, adopt, ..Default::default() };
                 change::delete(
                     &cluster.existing(name).await?,
                     &rules,

@@ -3,17 +3,17 @@
 use std::cell::RefCell;
 use std::collections::HashSet;
 
-use towline_addon::Note;
+use towline_addon::ApplyEvent;
 
 use crate::output;
 
 /// Prints a note, unless the same line has been printed before.
-pub(crate) fn print_note(note: Note) {
+pub(crate) fn print_note(note: ApplyEvent) {
     thread_local!(static PRINTED: RefCell<HashSet<String>> = RefCell::default());
     let line = match note {
-        Note::Change(change) => change.to_string(),
-        Note::Waiting(cause) => format!("waiting: {cause}"),
-        Note::Warning(warning) => format!("warning: {warning}"),
+        ApplyEvent::Change(change) => change.to_string(),
+        ApplyEvent::Waiting(cause) => format!("waiting: {cause}"),
+        ApplyEvent::Warning(warning) => format!("warning: {warning}"),
     };
     if PRINTED.with_borrow_mut(|printed| printed.insert(line.clone())) {
         output::note(line);

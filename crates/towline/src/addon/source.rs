@@ -3,12 +3,13 @@
 use std::cell::RefCell;
 use std::path::PathBuf;
 
-use towline_addon::render::{Output, Patch, Setting, merge_values, unread_values};
+use towline_addon::render::{Patch, RenderStep, SetValue, merge_values, unread_values};
 use towline_addon::source::{Sources, read_patches, read_values};
 use towline_addon::{
-    Addon, Gathered, Manifest, Note, Occasion, Recipe, Renderer, Rendering, gather_facts,
+    Addon, ApplyEvent, ClusterRender, GatheredFacts, Manifest, RenderInput, Renderer, Trigger,
+    gather_facts,
 };
-use towline_api::link::addon::Facts;
+use towline_api::link::addon::ClusterFacts;
 use towline_api::objects::Values;
 use towline_api::{AddonName, Domain, Namespace};
 use towline_runtime::{Failure, yaml};
@@ -59,7 +60,7 @@ pub(super) struct LoadedSource {
     domain: Option<Domain>,
 }
 
-fn set_fact(facts: &mut Facts, given: &str) -> Result<(), FlagError> {
+fn set_fact(facts: &mut ClusterFacts, given: &str) -> Result<(), FlagError> {
     let (key, value) = given.split_once('=').ok_or(FlagError::NotKeyValue)?;
     match (key, key.strip_prefix("labels.")) {
         (_, Some(label)) => drop(facts.labels.insert(label.parse()?, value.parse()?)),
@@ -92,9 +93,9 @@ impl SourceArgs {
         let mut values = read_values(&self.values)?;
         // They are parsed here and not by clap, which would repeat a wrong one, secret and all.
         for (flag, given, parse) in [
-            ("--set-json", &self.set_json, Setting::json as fn(&str) -> _),
-            ("--set", &self.set, Setting::typed),
-            ("--set-string", &self.set_string, Setting::text),
+            ("--set-json", &self.set_json, SetValue::json as fn(&str) -> _),
+            ("--set", &self.set, SetValue::typed),
+            ("--set-string", &self.set_string, SetValue::text),
         ] {
             for setting in given {
                 merge_values(
@@ -113,17 +114,17 @@ impl SourceArgs {
         let read = LoadedSource {
             sources,
             values,
-            typed_keys: self.set.iter().map(|setting| Setting::keys(setting)).collect(),
+            typed_keys: self.set.iter().map(|setting| SetValue::keys(setting)).collect(),
             patches: read_patches(&self.patch)?,
             facts: self.fact,
             domain: self.cluster_domain,
         };
-        read.facts(Facts::default()).map(|_| read)
+        read.facts(ClusterFacts::default()).map(|_| read)
     }
 }
 
 impl LoadedSource {
-    fn facts(&self, mut facts: Facts) -> Result<Facts, Failure> {
+    fn facts(&self, mut facts: ClusterFacts) -> Result<ClusterFacts, Failure> {
         facts.domain = self.domain.as_ref().map(Domain::to_string).or(facts.domain);
         for given in &self.facts {
             set_fact(&mut facts, given)
@@ -136,20 +137,26 @@ impl LoadedSource {
         self,
         name: AddonName,
         namespace: Namespace,
-        found: Facts,
-    ) -> Result<Recipe, Failure> {
+        found: ClusterFacts,
+    ) -> Result<RenderInput, Failure> {
         let facts = self.facts(found)?;
         let Self { sources, values, typed_keys, patches, .. } = self;
         let files = sources.into_files(&|warning| output::warning(warning))?;
         unread_values(&files, &values).iter().for_each(output::warning);
-        Ok(Recipe { values, typed_keys, patches, facts, ..Recipe::new(name, namespace, files) })
+        Ok(RenderInput {
+            values,
+            typed_keys,
+            patches,
+            facts,
+            ..RenderInput::new(name, namespace, files)
+        })
     }
 
     pub(super) async fn rendering(
         self,
         name: AddonName,
         cluster: &ClusterArgs,
-    ) -> Result<(Addon, Rendering<impl Renderer + use<>>), Failure> {
+    ) -> Result<(Addon, ClusterRender<impl Renderer + use<>>), Failure> {
         let addon = cluster.addon(name).await?;
         // Another context's namespace would otherwise move every object, and prune the old ones.
         let namespace = match &cluster.namespace {
@@ -159,7 +166,7 @@ impl LoadedSource {
                 .await?
                 .map_or_else(|| connection::namespace_of(&addon.client), Ok)?,
         };
-        let mut found = Gathered::default();
+        let mut found = GatheredFacts::default();
         if self.sources.has_template_with("cluster") {
             found = gather_facts(&addon.client, self.domain.as_ref(), addon.timeout, &print_note)
                 .await?;
@@ -174,12 +181,12 @@ impl LoadedSource {
             ));
         }
         let recipe = self.into_recipe(addon.name.clone(), namespace, found.facts)?;
-        Ok((addon, Rendering { recipe, occasion: Occasion::Apply, run: render_here }))
+        Ok((addon, ClusterRender { recipe, trigger: Trigger::Apply, renderer: render_here }))
     }
 }
 
 /// helm asks this thread for the cluster's objects, so a chart is rendered on another.
-async fn render_here(recipe: &Recipe, wanted: Output) -> Result<Vec<Manifest>, Failure> {
+async fn render_here(recipe: &RenderInput, wanted: RenderStep) -> Result<Vec<Manifest>, Failure> {
     if !recipe.has_chart() {
         return recipe.render(wanted, &|_| ());
     }
@@ -190,7 +197,7 @@ async fn render_here(recipe: &Recipe, wanted: Output) -> Result<Vec<Manifest>, F
         (rendered, warnings.into_inner())
     });
     let (rendered, warnings) = rendering.await.map_err(Failure::failed)?;
-    warnings.into_iter().map(Note::Warning).for_each(print_note);
+    warnings.into_iter().map(ApplyEvent::Warning).for_each(print_note);
     rendered
 }
 
@@ -203,8 +210,8 @@ pub(super) fn render(
     let namespace = namespace.map_or_else(|| "default".parse(), Ok).map_err(Failure::input)?;
     let objects: Vec<_> = source
         .read()?
-        .into_recipe(name, namespace, Facts::default())?
-        .render(Output::Offline, &|warning| output::warning(warning))?
+        .into_recipe(name, namespace, ClusterFacts::default())?
+        .render(RenderStep::Offline, &|warning| output::warning(warning))?
         .into_iter()
         .map(|manifest| manifest.value)
         .collect();

@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use towline_api::{Namespace, ObjectName};
 use towline_edge::{
-    CheckedObject, InstalledRules, NginxChoice, Selection, check_cluster, check_files,
+    CheckedObject, InstalledRules, NginxConfigMapChoice, Selection, check_cluster, check_files,
 };
 use towline_kube::manifest;
 use towline_runtime::Failure;
@@ -43,7 +43,7 @@ pub(crate) struct Args {
     settings_namespace: Option<Namespace>,
     /// As for the edge; with -f, it must be among the files
     #[arg(long, value_name = "NS/NAME")]
-    nginx_configmap: Option<NginxChoice>,
+    nginx_configmap: Option<NginxConfigMapChoice>,
     /// As for the edge
     #[arg(long)]
     allow_external_names: bool,
@@ -67,7 +67,7 @@ pub(super) async fn run(args: Args) -> Result<(), Failure> {
         takes_any_class: true,
     };
     let namespace = namespace.as_ref().map(Namespace::as_str);
-    let rules = InstalledRules::of_flag(&args.rules)?;
+    let rules = InstalledRules::load_if_given(&args.rules)?;
     let mut checked = match args.files.is_empty() {
         true => check_cluster(args.connection.client().await?, selection, rules).await?,
         false => check_files(

@@ -9,10 +9,10 @@ use std::path::PathBuf;
 use clap::builder::BoolishValueParser;
 use towline_api::{Namespace, ObjectName, Period, WebUrl};
 use towline_edge::{
-    AcmeOptions, Address, InstalledRules, Networks, NginxChoice, Options, ProxyOptions, Publish,
-    RedisUrl, Selection,
+    AcmeOptions, Address, InstalledRules, Networks, NginxConfigMapChoice, Options, ProxyOptions,
+    Publish, RedisUrl, Selection,
 };
-use towline_kube::{Client, ObjectKey, Source};
+use towline_kube::{Client, ConfigSource, ObjectKey};
 use towline_runtime::{Failure, files};
 
 use crate::connection::namespace_of;
@@ -59,7 +59,7 @@ struct Args {
     settings_namespace: Option<Namespace>,
     /// Take defaults from the ConfigMap of ingress-nginx's controller, or leave it with "none"
     #[arg(long, env = "TOWLINE_NGINX_CONFIGMAP", value_name = "NS/NAME")]
-    nginx_configmap: Option<NginxChoice>,
+    nginx_configmap: Option<NginxConfigMapChoice>,
     /// Let an Ingress lead to an ExternalName Service, and so to any host that the edge reaches
     #[arg(long, env = "TOWLINE_ALLOW_EXTERNAL_NAMES", value_parser = BoolishValueParser::new())]
     allow_external_names: bool,
@@ -245,10 +245,12 @@ pub(crate) fn run(command: Command) -> Result<(), Failure> {
         return crate::on_one_thread(check::run(args));
     }
     server::run(&args.logging, tokio::runtime::Builder::new_current_thread(), async |stop| {
-        let rules = InstalledRules::of_flag(&args.rules)?;
-        let client =
-            Client::as_its_user(Source::find(args.kubeconfig.clone(), args.context.clone())?)
-                .await?;
+        let rules = InstalledRules::load_if_given(&args.rules)?;
+        let client = Client::as_kubeconfig_user(ConfigSource::find(
+            args.kubeconfig.clone(),
+            args.context.clone(),
+        )?)
+        .await?;
         let options = args.options(&client, rules)?;
         towline_edge::run(client, options, stop).await
     })

@@ -12,7 +12,7 @@ use clap::builder::BoolishValueParser;
 use clap::value_parser;
 use tokio::runtime::Builder;
 use towline_api::{Domain, HubUrl, ObjectName, Period};
-use towline_hub::{AuditOptions, GivenCertificate, Options, PodOptions};
+use towline_hub::{AuditOptions, Options, PodOptions, TlsFiles};
 use towline_runtime::Failure;
 
 use crate::flag_value::{FlagError, ONE_YEAR, TEN_YEARS, a_second_or_more, period_between};
@@ -233,7 +233,7 @@ pub(crate) fn run(Command { maintenance, args }: Command) -> Result<(), Failure>
         database_outage: args.database_outage,
         listen: args.listen,
         url: args.url,
-        given: args.tls_cert.zip(args.tls_key).map(|(chain, key)| GivenCertificate { chain, key }),
+        tls_files: args.tls_cert.zip(args.tls_key).map(|(chain, key)| TlsFiles { chain, key }),
         outer_ca: args.outer_ca,
         agent_certificate_ttl: args.agent_cert_ttl,
         drain_timeout: args.drain_timeout,

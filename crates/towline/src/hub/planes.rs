@@ -60,7 +60,7 @@ impl PlaneArgs {
         Ok(PlaneOptions {
             programs: self.plane_programs,
             address: self.plane_address,
-            most_local: self.max_local_planes,
+            max_local: self.max_local_planes,
             image: self.plane_image.unwrap_or_else(Image::of_this_release),
             backups: self.plane_backups,
             backup_key: storage::passphrase(

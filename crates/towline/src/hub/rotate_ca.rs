@@ -1,6 +1,6 @@
 //! `towline hub rotate-ca`
 
-use towline_hub::rotation::{self, Standing, Step};
+use towline_hub::rotation::{self, CaStatus, RotationStep};
 use towline_runtime::Failure;
 
 use crate::executor;
@@ -41,16 +41,16 @@ pub(crate) fn run(Args { storage, status, finish, force, format }: Args) -> Resu
     storage.warning().iter().for_each(output::note);
     let storage = storage.read()?;
     let step = match (status, finish) {
-        (true, _) => Step::Look,
-        (_, true) => Step::Finish { force },
-        _ => Step::Rotate,
+        (true, _) => RotationStep::Status,
+        (_, true) => RotationStep::Finish { force },
+        _ => RotationStep::Rotate,
     };
     executor::on_one_thread(async {
-        let standing = rotation::take(&storage, step).await?;
+        let standing = rotation::run_step(&storage, step).await?;
         if format.is_json() {
             return output::json(&standing);
         }
-        let Standing { digest, earlier, behind, .. } = standing;
+        let CaStatus { digest, earlier, pending_clusters: behind, .. } = standing;
         let names = output::commas(&behind);
         let next = match (earlier, behind.is_empty()) {
             (0, true) => "No earlier CA is trusted.".to_owned(),

@@ -54,8 +54,8 @@ pub(crate) struct Args {
 }
 
 impl Args {
-    fn wanted(&self) -> Result<agent::Wanted, Failure> {
-        Ok(agent::Wanted {
+    fn wanted(&self) -> Result<agent::AgentInstaller, Failure> {
+        Ok(agent::AgentInstaller {
             changes: self.link.with_outer_ca(self.shared.changes(Part::Agent, self)?)?,
             join: join_token(None)?,
             labels: flag_value::unique_labels(self.labels.clone())?,
@@ -78,8 +78,15 @@ pub(super) async fn install(args: Args) -> Result<(), Failure> {
     }
     let target = shared.location.target(shared.timeout).await?;
     let hub = Settings::if_any()?.map(Client::new);
-    let agent::Installed { namespace, cluster, hub, domain, is_proven, bound, allowed } =
-        wanted.install(&target, hub.as_ref(), &print_change).await?;
+    let agent::InstalledAgent {
+        namespace,
+        cluster,
+        hub,
+        domain,
+        is_tunnel_verified: is_proven,
+        admin_groups: bound,
+        allowed_groups: allowed,
+    } = wanted.install(&target, hub.as_ref(), &print_change).await?;
     let rights = match &bound[..] {
         [] => "It binds no role: the hub's callers have only what you bind to their groups."
             .to_owned(),

@@ -4,7 +4,7 @@ use clap::value_parser;
 use serde::Serialize;
 use towline_balancer::{ClassName, InterfaceName, Pool};
 use towline_install::Part;
-use towline_install::balancer::{Installed, Wanted};
+use towline_install::balancer::{BalancerInstaller, InstalledBalancer};
 use towline_runtime::Failure;
 
 use super::flags::SharedArgs;
@@ -51,11 +51,11 @@ pub(crate) struct Args {
 pub(super) async fn install(args: Args) -> Result<(), Failure> {
     let shared = &args.shared;
     let changes = shared.changes(Part::Balancer, &args)?;
-    let wanted = Wanted { changes, renumber: args.renumber, adopt: shared.adopt };
+    let wanted = BalancerInstaller { changes, renumber: args.renumber, adopt: shared.adopt };
     if shared.dry_run {
         return dry_run(&wanted, shared).await;
     }
-    let Installed { namespace, pools, nodes } =
+    let InstalledBalancer { namespace, pools, nodes } =
         wanted.install(&shared.location.target(shared.timeout).await?, &print_change).await?;
     let nodes = format!("{nodes} node{}", if nodes == 1 { "" } else { "s" });
     output::lines(

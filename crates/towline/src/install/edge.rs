@@ -6,9 +6,9 @@ use clap::value_parser;
 use serde::Serialize;
 use towline_api::{LabelKey, Namespace, ObjectName, WebUrl};
 use towline_balancer::ClassName;
-use towline_edge::{InstalledRules, refused};
+use towline_edge::{InstalledRules, rules_failure};
 use towline_install::Part;
-use towline_install::edge::{Installed, RuleFiles, Wanted};
+use towline_install::edge::{EdgeInstaller, InstalledEdge, RuleFiles};
 use towline_runtime::Failure;
 
 use super::env;
@@ -113,17 +113,17 @@ pub(super) async fn install(mut args: Args) -> Result<(), Failure> {
     ] {
         env::check_flag(Part::Edge, flag, values)?;
     }
-    if let Some(installed) = InstalledRules::of_flag(&args.rule_paths)? {
+    if let Some(installed) = InstalledRules::load_if_given(&args.rule_paths)? {
         args.rules = Some(RuleFiles::new(
-            installed.sources.bundle().map_err(|problems| refused(&problems))?,
+            installed.sources.bundle().map_err(|problems| rules_failure(&problems))?,
         )?);
     }
     let shared = &args.shared;
-    let wanted = Wanted { changes: shared.changes(Part::Edge, &args)?, adopt: shared.adopt };
+    let wanted = EdgeInstaller { changes: shared.changes(Part::Edge, &args)?, adopt: shared.adopt };
     if shared.dry_run {
         return dry_run(&wanted, shared).await;
     }
-    let Installed { namespace, class, addresses } =
+    let InstalledEdge { namespace, class, addresses } =
         wanted.install(&shared.location.target(shared.timeout).await?, &print_change).await?;
     let access = match addresses.is_empty() {
         true => "Its Service has no address yet; towline status will show it. If no cloud gives one, see: towline install balancer --help".to_owned(),

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use clap::Args;
-use towline_api::closest;
+use towline_api::closest_match;
 use towline_install::{Part, Variable};
 use towline_runtime::Failure;
 
@@ -73,7 +73,7 @@ pub(super) fn check(part: Part, given: &[(Variable, String)]) -> Result<(), Fail
         }
         let Some(rest) = name.as_str().strip_prefix("TOWLINE_") else { continue };
         let Some(flag) = flags.get(name.as_str()) else {
-            let suggestion = closest(name.as_str(), flags.keys().copied())
+            let suggestion = closest_match(name.as_str(), flags.keys().copied())
                 .map(|suggestion| format!("; did you mean {suggestion}?"));
             return refuse(&format_args!(
                 "the {part} has no such setting{}",

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use clap::value_parser;
 use serde::{Serialize, Serializer};
 use towline_api::{Domain, Image, LabelKey, LabelValue, ObjectName, Period};
-use towline_install::{Changes, Part, Variable};
+use towline_install::{OptionChanges, Part, Variable};
 use towline_pki::Certificate;
 use towline_runtime::{Failure, files};
 
@@ -78,7 +78,10 @@ pub(super) struct LinkArgs {
 }
 
 impl LinkArgs {
-    pub(super) fn with_outer_ca(&self, mut changes: Changes) -> Result<Changes, Failure> {
+    pub(super) fn with_outer_ca(
+        &self,
+        mut changes: OptionChanges,
+    ) -> Result<OptionChanges, Failure> {
         if let Some(path) = &self.outer_ca {
             let pem = Certificate::bundle(&files::read_certificates(path)?);
             changes.set.insert("outerCa".to_owned(), pem.into());
@@ -89,10 +92,14 @@ impl LinkArgs {
 
 impl SharedArgs {
     /// `all` is the whole of the flags, with these among them.
-    pub(super) fn changes(&self, part: Part, all: &impl Serialize) -> Result<Changes, Failure> {
+    pub(super) fn changes(
+        &self,
+        part: Part,
+        all: &impl Serialize,
+    ) -> Result<OptionChanges, Failure> {
         env::check(part, &self.env)?;
         let set = serde_json::from_value::<serde_json::Map<_, _>>(serde_json::json!(all))
             .map_err(Failure::failed)?;
-        Ok(Changes { set, unset: self.unset.clone() })
+        Ok(OptionChanges { set, unset: self.unset.clone() })
     }
 }

@@ -3,7 +3,7 @@
 use clap::value_parser;
 use serde::Serialize;
 use towline_api::{Domain, HubUrl, LabelKey, ObjectName, Quantity};
-use towline_install::hub::{Database, Written};
+use towline_install::hub::{ConfigOutcome, Database};
 use towline_install::{Part, hub};
 use towline_runtime::Failure;
 
@@ -87,7 +87,7 @@ pub(crate) struct Args {
 }
 
 impl Args {
-    fn wanted(&self) -> Result<hub::Wanted, Failure> {
+    fn wanted(&self) -> Result<hub::HubInstaller, Failure> {
         self.database
             .as_deref()
             .and_then(storage::exposed_password_warning)
@@ -95,7 +95,7 @@ impl Args {
             .for_each(output::warning);
         let secret = storage::passphrase("", None, "TOWLINE_HUB_SECRET")?
             .map(|secret| secret.expose().to_owned());
-        Ok(hub::Wanted {
+        Ok(hub::HubInstaller {
             changes: self.link.with_outer_ca(self.shared.changes(Part::Hub, self)?)?,
             database: self.database.clone().map(|url| Database { url, secret }),
             is_data_moved: self.data_moved,
@@ -112,7 +112,7 @@ pub(super) async fn install(args: Args) -> Result<(), Failure> {
     }
     let target = shared.location.target(shared.timeout).await?;
     let path = towline_client::config_path()?;
-    let hub::Installed { namespace, url, reached_at, domain, config } =
+    let hub::InstalledHub { namespace, url, reached_at, domain, config } =
         wanted.install(&target, &path, &print_change).await?;
     let access = match &reached_at {
         Some(at) => format!("The fleet page is at {at}/towline/."),
@@ -121,13 +121,17 @@ pub(super) async fn install(args: Args) -> Result<(), Failure> {
         ),
     };
     let config = match config {
-        Written::Config { path, earlier: None } => format!("Your config is {}.", path.display()),
-        Written::Config { path, earlier: Some(earlier) } => format!(
+        ConfigOutcome::Config { path, earlier: None } => {
+            format!("Your config is {}.", path.display())
+        }
+        ConfigOutcome::Config { path, earlier: Some(earlier) } => format!(
             "Your config is {}; the one that was there is now {}.",
             path.display(),
             earlier.display()
         ),
-        Written::Left(path) => format!("Your login in {} is left as it is.", path.display()),
+        ConfigOutcome::Unchanged(path) => {
+            format!("Your login in {} is left as it is.", path.display())
+        }
     };
     let lines = [format!("The hub is ready in {namespace}, at {url}."), access, config];
     output::lines(domain_line(domain.as_ref()).into_iter().chain(lines))

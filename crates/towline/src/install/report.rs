@@ -1,7 +1,7 @@
 //! Prints what an installation changes, or with `--dry-run` the objects that it would apply.
 
-use towline_addon::{Action, Note};
-use towline_install::Recipe;
+use towline_addon::{Action, ApplyEvent};
+use towline_install::Installer;
 use towline_runtime::{Failure, yaml};
 
 use super::flags::SharedArgs;
@@ -12,10 +12,10 @@ use crate::output;
 const MAX_CLIENT_SIDE_BYTES: usize = 200 << 10;
 
 /// Prints a change on stdout, and any other note on stderr.
-pub(crate) fn print_change(note: Note) {
+pub(crate) fn print_change(note: ApplyEvent) {
     match note {
-        Note::Change(change) if change.action == Action::Unchanged => {}
-        Note::Change(change) => {
+        ApplyEvent::Change(change) if change.action == Action::Unchanged => {}
+        ApplyEvent::Change(change) => {
             let line = match change.action {
                 Action::Kept => format!(
                     "{} kept: it is data, which goes only with --delete-data",
@@ -31,7 +31,7 @@ pub(crate) fn print_change(note: Note) {
     }
 }
 
-pub(super) async fn dry_run<R: Recipe>(
+pub(super) async fn dry_run<R: Installer>(
     recipe: &R,
     SharedArgs { location, .. }: &SharedArgs,
 ) -> Result<(), Failure> {

@@ -3,9 +3,9 @@
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
-use towline_agent::{Home, Options, PlaneOptions};
+use towline_agent::{IdentityLocation, Options, PlaneOptions};
 use towline_api::Period;
-use towline_kube::Source;
+use towline_kube::ConfigSource;
 use towline_plane::AgentSettings;
 use towline_runtime::{Failure, files, yaml};
 
@@ -28,7 +28,7 @@ pub(crate) enum Command {
 pub(super) fn run(command: Command) -> Result<(), Failure> {
     let logging = match command {
         Command::RunPart { parent, program, flags } => {
-            return Err(towline_plane::become_part(parent, &program, &flags));
+            return Err(towline_plane::exec_component(parent, &program, &flags));
         }
         Command::RunAgent(logging) => logging,
     };
@@ -38,14 +38,15 @@ pub(super) fn run(command: Command) -> Result<(), Failure> {
     let outbound = settings.outbound();
     let AgentSettings { token, hub, domain, etcd, egress, secret, .. } = settings;
     let options = Options {
-        cluster: Source::file(AgentSettings::KUBECONFIG),
+        cluster: ConfigSource::file(AgentSettings::KUBECONFIG),
         plane: Some(PlaneOptions {
             egress: egress.into(),
             outbound,
             etcd,
-            is_beside_hub: secret.is_none(),
+            is_hub_local: secret.is_none(),
         }),
-        home: secret.map_or(Home::Folder("identity".into()), Home::PodsSecret),
+        identity_location: secret
+            .map_or(IdentityLocation::Folder("identity".into()), IdentityLocation::PodsSecret),
         join: Some(token),
         hub,
         outer_ca: Some(PathBuf::from(AgentSettings::OUTER_CA)).filter(|file| file.exists()),

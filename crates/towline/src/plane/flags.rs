@@ -3,8 +3,8 @@
 use std::num::NonZeroU16;
 
 use towline_api::objects::{
-    Backups, Cron, Hibernation, Hosted, KubernetesVersion, Network, Networks, Plane, Required,
-    SleepSchedule, Zone,
+    BackupPolicy, Cron, Hibernation, Hosted, KubernetesVersion, Network, Networks, Plane,
+    RequiredExtension, SleepSchedule, TimeZoneName,
 };
 use towline_api::{
     ClusterName, Domain, LabelKey, LabelValue, Labels, Namespace, ObjectName, Period,
@@ -72,7 +72,7 @@ pub(crate) struct SpecArgs {
     backup_schedule: Option<Cron>,
     /// That of those times [default: UTC]
     #[arg(long, value_name = "ZONE", requires = "timed")]
-    time_zone: Option<Zone>,
+    time_zone: Option<TimeZoneName>,
     /// How many backups are kept [default: 14]
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u16).range(1..))]
     keep: Option<u16>,
@@ -97,11 +97,11 @@ impl SpecArgs {
             extensions: self
                 .extensions
                 .into_iter()
-                .map(|name| Required { name, config: Default::default() })
+                .map(|name| RequiredExtension { name, config: Default::default() })
                 .collect(),
             hibernation: Hibernation { schedules, idle: self.idle, ..Hibernation::default() },
             lifetime: self.lifetime,
-            backup: Backups {
+            backup: BackupPolicy {
                 schedule: self.backup_schedule,
                 time_zone,
                 keep: self.keep.and_then(NonZeroU16::new),

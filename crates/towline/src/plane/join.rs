@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use towline_api::{ClusterName, NodeName};
 use towline_client::Client;
 use towline_runtime::Failure;
-use towline_workers::{kubelet_flags, write_folder};
+use towline_workers::{kubelet_flags, write_node_dir};
 
 use crate::output;
 
@@ -18,7 +18,7 @@ pub(super) async fn join(
 ) -> Result<(), Failure> {
     let joining = hub.add_worker(plane, node).await?;
     let Some(folder) = folder else { return output::json(&joining) };
-    write_folder(&folder, &joining, &serde_json::Value::Null)?;
+    write_node_dir(&folder, &joining, &serde_json::Value::Null)?;
     output::note(format_args!(
         "Wrote {}. Copy it to the machine, which must reach {} and {}. Before {:.0}, run these in it, with a kubelet no newer than {}:",
         folder.display(),

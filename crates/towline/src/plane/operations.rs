@@ -1,8 +1,8 @@
 //! Sends the subcommands of `towline plane` to the hub, and waits for their flows.
 
 use towline_api::objects::Hosted;
-use towline_api::v1::{FlowKind, NewPlane, Order, Plane, Progress, Restore};
-use towline_client::{PlaneGoal, Client, Error};
+use towline_api::v1::{FlowKind, NewPlane, Phase, PlaneAction, PlaneStatus, RestoreRequest};
+use towline_client::{Client, Error, PlaneGoal};
 use towline_runtime::Failure;
 
 use super::command::{Command, OperationArgs};
@@ -13,21 +13,24 @@ use crate::output;
 
 impl OperationArgs {
     /// Waits for what was asked, and says how the plane then stands.
-    async fn follow(&self, hub: &Client, accepted: Plane, kind: FlowKind) -> Result<(), Failure> {
+    async fn follow(
+        &self,
+        hub: &Client,
+        accepted: PlaneStatus,
+        kind: FlowKind,
+    ) -> Result<(), Failure> {
         let name = &self.name;
-        let asked = accepted.asked;
+        let asked = accepted.generation;
         if self.no_wait {
             return output::lines([format!("plane \"{name}\" is {}", accepted.state)].into_iter());
         }
         let goal = if kind == FlowKind::Backup { PlaneGoal::BackedUp } else { PlaneGoal::Settled };
-        let line = match progress::follow(hub, accepted, self.timeout, goal)
-            .await?
-        {
+        let line = match progress::follow(hub, accepted, self.timeout, goal).await? {
             None if kind == FlowKind::Delete => format!("plane \"{name}\" is deleted"),
             None => return Err(Failure::failed(format!("plane \"{name}\" was deleted meanwhile"))),
             Some(plane) => {
                 let is_done = plane.flows.iter().any(|flow| {
-                    (flow.kind, flow.state) == (kind, Progress::Done) && flow.asked >= asked
+                    (flow.kind, flow.state) == (kind, Phase::Done) && flow.generation >= asked
                 });
                 match (kind, plane.state.as_str()) {
                     (FlowKind::Backup, _) if is_done => output::commas(plane.last_backup),
@@ -55,12 +58,16 @@ impl OperationArgs {
         output::lines([line].into_iter())
     }
 
-    async fn order(&self, hub: &Client, order: Order, kind: FlowKind) -> Result<(), Failure> {
-        self.follow(hub, hub.order(&self.name, order).await?, kind).await
+    async fn order(&self, hub: &Client, order: PlaneAction, kind: FlowKind) -> Result<(), Failure> {
+        self.follow(hub, hub.start_plane_action(&self.name, order).await?, kind).await
     }
 }
 
-async fn restore(hub: &Client, operation: OperationArgs, request: Restore) -> Result<(), Failure> {
+async fn restore(
+    hub: &Client,
+    operation: OperationArgs,
+    request: RestoreRequest,
+) -> Result<(), Failure> {
     let replace = match hub.plane(&operation.name).await {
         Err(Error::Refused(status)) if status.code == 404 => false,
         Err(error) => return Err(error.into()),
@@ -72,7 +79,7 @@ async fn restore(hub: &Client, operation: OperationArgs, request: Restore) -> Re
         .map(|()| true)?,
     };
     let name = &operation.name;
-    let accepted = hub.restore_plane(name, &Restore { replace, ..request }).await?;
+    let accepted = hub.restore_plane(name, &RestoreRequest { replace, ..request }).await?;
     operation.follow(hub, accepted, FlowKind::Restore).await?;
     if replace
         && !operation.no_wait
@@ -100,16 +107,18 @@ pub(super) async fn run(hub: &Client, command: Command) -> Result<(), Failure> {
         Command::List(format) => progress::list(&hub.planes().await?, &format),
         Command::Show { name, format } => progress::show(&hub.plane(&name).await?, &format),
         Command::Hibernate { operation, force } => {
-            operation.order(hub, Order::Hibernate { force }, FlowKind::Hibernate).await
+            operation.order(hub, PlaneAction::Hibernate { force }, FlowKind::Hibernate).await
         }
-        Command::Wake(operation) => operation.order(hub, Order::Wake, FlowKind::Wake).await,
+        Command::Wake(operation) => operation.order(hub, PlaneAction::Wake, FlowKind::Wake).await,
         Command::Reconcile(operation) => {
-            operation.order(hub, Order::Reconcile, FlowKind::Reconcile).await
+            operation.order(hub, PlaneAction::Reconcile, FlowKind::Reconcile).await
         }
         Command::Upgrade { operation, version } => {
-            operation.order(hub, Order::Upgrade { version }, FlowKind::Upgrade).await
+            operation.order(hub, PlaneAction::Upgrade { version }, FlowKind::Upgrade).await
         }
-        Command::Backup(operation) => operation.order(hub, Order::Backup, FlowKind::Backup).await,
+        Command::Backup(operation) => {
+            operation.order(hub, PlaneAction::Backup, FlowKind::Backup).await
+        }
         Command::Delete { operation, force, yes } => {
             if !yes {
                 hub.plane(&operation.name).await?;
@@ -118,7 +127,7 @@ pub(super) async fn run(hub: &Client, command: Command) -> Result<(), Failure> {
                     &format!("deletes plane \"{}\" with all its objects", operation.name),
                 )?;
             }
-            operation.order(hub, Order::Delete { force }, FlowKind::Delete).await
+            operation.order(hub, PlaneAction::Delete { force }, FlowKind::Delete).await
         }
         Command::Backups { name, format } => {
             format.list(&hub.plane_backups(&name).await?, ["ID", "KIB", "NOTE"], |backup| {
@@ -128,7 +137,8 @@ pub(super) async fn run(hub: &Client, command: Command) -> Result<(), Failure> {
         }
         Command::Restore { operation, from, backup, host, local, yes } => {
             let hosted: Option<Hosted> = host.read();
-            restore(hub, operation, Restore { from, backup, hosted, local, replace: yes }).await
+            restore(hub, operation, RestoreRequest { from, backup, hosted, local, replace: yes })
+                .await
         }
         Command::Join { name, node, dir, json } => {
             join(hub, &name, &node, (!json).then(|| dir.unwrap_or(node.as_str().into()))).await

@@ -4,7 +4,7 @@ use std::collections::HashSet;
 
 use jiff::Timestamp;
 use towline_api::Period;
-use towline_api::v1::{Flow, Plane, Progress, Step};
+use towline_api::v1::{Flow, Phase, PlaneStatus, Step};
 use towline_client::{Client, PlaneGoal};
 use towline_runtime::Failure;
 
@@ -15,7 +15,7 @@ fn seconds(began: Option<Timestamp>, ended: Option<Timestamp>) -> String {
     time.map(|time| format!("{:.1} s", time.as_secs_f64().max(0.0))).unwrap_or_default()
 }
 
-fn step_line(Step { name, state, began, ended, message, .. }: &Step) -> String {
+fn step_line(Step { name, state, started: began, finished: ended, message, .. }: &Step) -> String {
     let why = message.as_ref().map(|why| format!("  {why}")).unwrap_or_default();
     format!("  {name:<27} {:<9} {:>7}{why}", output::json_name(state), seconds(*began, *ended))
         .trim_end()
@@ -25,52 +25,52 @@ fn step_line(Step { name, state, began, ended, message, .. }: &Step) -> String {
 /// Each step goes to stderr when it is over, and whenever it has something new to wait for.
 pub(crate) async fn follow(
     hub: &Client,
-    plane: Plane,
+    plane: PlaneStatus,
     timeout: Period,
     goal: PlaneGoal,
-) -> Result<Option<Plane>, Failure> {
-    let asked = plane.asked;
+) -> Result<Option<PlaneStatus>, Failure> {
+    let asked = plane.generation;
     let mut shown = HashSet::new();
-    let show = |plane: &Plane| {
-        for flow in
-            plane.flows.iter().filter(|flow| flow.asked >= asked || flow.state == Progress::Running)
+    let show = |plane: &PlaneStatus| {
+        for flow in plane
+            .flows
+            .iter()
+            .filter(|flow| flow.generation >= asked || flow.state == Phase::Running)
         {
-            if shown.insert((flow.began, String::new(), None)) {
-                output::note(format_args!("{} plane \"{}\"", flow.kind.doing(), plane.name));
+            if shown.insert((flow.started, String::new(), None)) {
+                output::note(format_args!("{} plane \"{}\"", flow.kind.plane_state(), plane.name));
             }
             let is_reportable = |step: &&Step| {
-                step.state == Progress::Done
-                    || step.state == Progress::Running && step.message.is_some()
+                step.state == Phase::Done || step.state == Phase::Running && step.message.is_some()
             };
-            let new =
-                flow.steps.iter().filter(is_reportable).filter(|step| {
-                    shown.insert((flow.began, step.name.clone(), step.message.clone()))
-                });
+            let new = flow.steps.iter().filter(is_reportable).filter(|step| {
+                shown.insert((flow.started, step.name.clone(), step.message.clone()))
+            });
             new.map(step_line).for_each(output::note);
             let details = flow.failed_step().into_iter().flat_map(|step| &step.details);
             let new = details
-                .filter(|line| shown.insert((flow.began, String::new(), Some((*line).clone()))));
+                .filter(|line| shown.insert((flow.started, String::new(), Some((*line).clone()))));
             new.for_each(|line| output::note(format_args!("    {line}")));
         }
     };
     Ok(hub.wait_for_plane(plane, timeout, goal, show).await?)
 }
 
-pub(crate) fn table(planes: &[Plane]) -> Result<(), Failure> {
-    output::result(&Plane::table(planes).to_string())
+pub(crate) fn table(planes: &[PlaneStatus]) -> Result<(), Failure> {
+    output::result(&PlaneStatus::table(planes).to_string())
 }
 
-pub(super) fn list(planes: &[Plane], format: &Format) -> Result<(), Failure> {
+pub(super) fn list(planes: &[PlaneStatus], format: &Format) -> Result<(), Failure> {
     if format.is_json() { output::json(planes) } else { table(planes) }
 }
 
 fn flow_lines(flow: &Flow) -> impl Iterator<Item = String> {
     let title = format!(
         "{} at {:.0}: {}, {}",
-        flow.kind.doing(),
-        flow.began,
+        flow.kind.plane_state(),
+        flow.started,
         output::json_name(&flow.state),
-        seconds(Some(flow.began), flow.ended)
+        seconds(Some(flow.started), flow.finished)
     );
     let steps = flow.steps.iter().flat_map(|step| {
         [step_line(step)].into_iter().chain(step.details.iter().map(|line| format!("    {line}")))
@@ -78,7 +78,7 @@ fn flow_lines(flow: &Flow) -> impl Iterator<Item = String> {
     [String::new(), title].into_iter().chain(steps)
 }
 
-pub(super) fn show(plane: &Plane, format: &Format) -> Result<(), Failure> {
+pub(super) fn show(plane: &PlaneStatus, format: &Format) -> Result<(), Failure> {
     if format.is_json() {
         return output::json(plane);
     }

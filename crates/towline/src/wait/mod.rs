@@ -9,8 +9,8 @@ use std::time::Duration;
 use towline_api::{Namespace, Period};
 use towline_kube::manifest;
 use towline_ready::{
-    End, ExpressionError, Goal, Outcome, Rules, ScopedAbsence, Target, WAIT_ANNOTATION,
-    WaitCondition, WaitFor, Wanted, Which,
+    ExpressionError, ObjectSelection, ReadinessRules, ScopedAbsence, WAIT_ANNOTATION,
+    WaitCondition, WaitCriteria, WaitFor, WaitOutcome, WaitResult, WaitSpec, WaitTarget,
 };
 use towline_runtime::{Failure, FailureKind};
 
@@ -116,7 +116,7 @@ fn parse_all<T: std::str::FromStr<Err = ExpressionError>>(
 
 impl Args {
     /// All but its targets, which may need the context's namespace.
-    fn wanted(&self) -> Result<Wanted, Failure> {
+    fn wanted(&self) -> Result<WaitSpec, Failure> {
         let mut conditions = Vec::new();
         let mut absences = Vec::new();
         for until in parse_all("--for", &self.until)? {
@@ -140,17 +140,17 @@ impl Args {
             ));
         }
         let fail_on: Vec<WaitCondition> = parse_all("--fail-on", &self.fail_on)?;
-        let goal = Goal {
+        let goal = WaitCriteria {
             conditions,
             any: self.any,
             fail_on,
             fail_fast: self.fail_fast,
             keep_waiting: self.keep_waiting,
-            rules: Rules::read(&self.rules)?,
+            rules: ReadinessRules::read(&self.rules)?,
         };
-        Ok(Wanted {
+        Ok(WaitSpec {
             targets: Vec::new(),
-            goal,
+            criteria: goal,
             absences,
             stable_for: self.stable_for,
             timeout: self.timeout,
@@ -161,24 +161,24 @@ impl Args {
         &self,
         documents: &[manifest::Document],
         namespace: &Namespace,
-    ) -> Result<Vec<Target>, Failure> {
+    ) -> Result<Vec<WaitTarget>, Failure> {
         let is_selected = self.all || self.selector.is_some() || self.field_selector.is_some();
-        let selection = Which::Selected {
+        let selection = ObjectSelection::Selected {
             labels: self.selector.clone(),
             fields: self.field_selector.clone(),
-            least: self.min_count.unwrap_or(1),
+            min_count: self.min_count.unwrap_or(1),
         };
-        let mut targets = Target::from_words(
+        let mut targets = WaitTarget::from_words(
             &self.objects,
             Some(namespace).filter(|_| !self.all_namespaces),
             Some(&selection).filter(|_| is_selected),
         )?;
         for document in documents {
-            let target = Target::from_document(document, namespace)?;
+            let target = WaitTarget::from_document(document, namespace)?;
             if let Some(given) =
                 self.namespace.as_ref().filter(|given| target.namespace.as_ref() != Some(given))
             {
-                let place = document.place(&["metadata", "namespace"]);
+                let place = document.location(&["metadata", "namespace"]);
                 return Err(Failure::input(format!(
                     "{place}: the object names another namespace than -n {given}"
                 )));
@@ -220,12 +220,12 @@ pub(crate) async fn run(args: Args) -> Result<(), Failure> {
     wanted.targets =
         args.targets(&documents, &args.namespace.clone().map_or_else(of_context, Ok)?)?;
     drop(documents);
-    if wanted.goal.is_readiness() {
-        wanted.targets.retain(|target| !target.declared.as_ref().is_some_and(|it| it.is_left_out));
+    if wanted.criteria.is_readiness() {
+        wanted.targets.retain(|target| !target.hints.as_ref().is_some_and(|it| it.is_excluded));
     }
     if wanted.targets.is_empty() && wanted.absences.is_empty() {
         output::note(format_args!("every object is left out by its annotation {WAIT_ANNOTATION}"));
-        let outcome = Outcome { end: End::Met, last: Default::default() };
+        let outcome = WaitOutcome { result: WaitResult::Met, progress: Default::default() };
         return if args.format.is_json() { output::json(&outcome) } else { Ok(()) };
     }
 
@@ -234,8 +234,10 @@ pub(crate) async fn run(args: Args) -> Result<(), Failure> {
     let outcome = wait_with_progress(Arc::new(client), &wanted, with_namespaces).await?;
     if args.format.is_json() {
         output::json(&outcome)?;
-    } else if outcome.end == End::Met {
-        output::lines(outcome.last.objects.iter().flat_map(|finding| finding.addresses.clone()))?;
+    } else if outcome.result == WaitResult::Met {
+        output::lines(
+            outcome.progress.objects.iter().flat_map(|finding| finding.addresses.clone()),
+        )?;
     }
     check_outcome(&outcome, &wanted, with_namespaces)
 }

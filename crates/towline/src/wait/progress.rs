@@ -8,8 +8,8 @@ use jiff::Timestamp;
 use terminal_size::{Height, terminal_size_of};
 use towline_api::printable;
 use towline_kube::Client;
-use towline_ready::{End, Finding, Outcome, Progress, Wanted, tree};
-use towline_runtime::{Failure, FailureKind, variable};
+use towline_ready::{ObjectReport, WaitOutcome, WaitProgress, WaitResult, WaitSpec, render_tree};
+use towline_runtime::{Failure, FailureKind, env_var};
 
 /// At the end, those that hold a wait up.
 const MAX_UNMET: usize = 50;
@@ -34,8 +34,8 @@ impl ProgressDisplay {
     fn new(with_namespaces: bool) -> Self {
         // Some CI systems give a job a terminal, and keep every redrawing in its log.
         let is_interactive = std::io::stderr().is_terminal()
-            && variable("CI").is_none()
-            && variable("TERM").is_none_or(|term| term != "dumb");
+            && env_var("CI").is_none()
+            && env_var("TERM").is_none_or(|term| term != "dumb");
         Self { with_namespaces, is_interactive, shown: Vec::new() }
     }
 
@@ -51,7 +51,7 @@ impl ProgressDisplay {
         }
     }
 
-    fn show(&mut self, Progress { objects, trouble }: &Progress) {
+    fn show(&mut self, WaitProgress { objects, warning: trouble }: &WaitProgress) {
         let trouble =
             trouble.iter().map(|trouble| format!("warning: {}", printable(trouble, 1000)));
         if !self.is_interactive {
@@ -68,7 +68,11 @@ impl ProgressDisplay {
         let max_lines = usize::from(height).saturating_sub(2).max(1);
         let done = objects.iter().filter(|finding| finding.met == Some(true)).count();
         let mut lines: Vec<String> = trouble
-            .chain(tree(objects.iter().take(max_lines), self.with_namespaces, Timestamp::now()))
+            .chain(render_tree(
+                objects.iter().take(max_lines),
+                self.with_namespaces,
+                Timestamp::now(),
+            ))
             .take(max_lines)
             .collect();
         lines.push(format!("{done} of {} done", objects.len()));
@@ -85,15 +89,19 @@ impl ProgressDisplay {
         self.shown = lines;
     }
 
-    fn finish(&mut self, Outcome { end, last }: &Outcome, now: Timestamp) {
-        let (met, unmet): (Vec<&Finding>, Vec<_>) =
+    fn finish(
+        &mut self,
+        WaitOutcome { result: end, progress: last }: &WaitOutcome,
+        now: Timestamp,
+    ) {
+        let (met, unmet): (Vec<&ObjectReport>, Vec<_>) =
             last.objects.iter().partition(|finding| finding.met == Some(true));
         self.log(met.iter().map(|finding| finding.summary(self.with_namespaces)).collect());
-        if *end != End::Unreachable && !unmet.is_empty() {
+        if *end != WaitResult::Unreachable && !unmet.is_empty() {
             let gap = if self.is_interactive { "" } else { "\n" };
             write(&format!(
                 "{gap}{}",
-                joined(&tree(unmet.into_iter().take(MAX_UNMET), self.with_namespaces, now))
+                joined(&render_tree(unmet.into_iter().take(MAX_UNMET), self.with_namespaces, now))
             ));
         }
     }
@@ -102,9 +110,9 @@ impl ProgressDisplay {
 /// Waits, with its progress on stderr.
 pub(crate) async fn wait_with_progress(
     client: Arc<Client>,
-    wanted: &Wanted,
+    wanted: &WaitSpec,
     with_namespaces: bool,
-) -> Result<Outcome, Failure> {
+) -> Result<WaitOutcome, Failure> {
     let mut display = ProgressDisplay::new(with_namespaces);
     let outcome = towline_ready::wait(client, wanted, |progress| display.show(&progress)).await;
     display.clear();
@@ -113,8 +121,8 @@ pub(crate) async fn wait_with_progress(
 
 /// Turns an outcome that is not a success into the error that the command ends with.
 pub(crate) fn check_outcome(
-    Outcome { end, last }: &Outcome,
-    wanted: &Wanted,
+    WaitOutcome { result: end, progress: last }: &WaitOutcome,
+    wanted: &WaitSpec,
     with_namespaces: bool,
 ) -> Result<(), Failure> {
     let mut unmet = last.objects.iter().filter(|finding| finding.met == Some(false));
@@ -124,7 +132,7 @@ pub(crate) fn check_outcome(
         .map(|count| format!(" (and {count} more)"))
         .unwrap_or_default();
     let trouble = last
-        .trouble
+        .warning
         .as_ref()
         .map(|trouble| format!("; {}", printable(trouble, 1000)))
         .unwrap_or_default();
@@ -136,12 +144,12 @@ pub(crate) fn check_outcome(
     let first = first.unwrap_or_else(unstable);
     let timeout = wanted.timeout;
     Err(match end {
-        End::Met => return Ok(()),
-        End::Failed => Failure::failed(first),
-        End::TimedOut => Failure::new(
+        WaitResult::Met => return Ok(()),
+        WaitResult::Failed => Failure::failed(first),
+        WaitResult::TimedOut => Failure::new(
             FailureKind::TimedOut,
             format!("timed out after {timeout}: {first}{others}{trouble}"),
         ),
-        End::Unreachable => Failure::access(format!("gave up after {timeout}{trouble}")),
+        WaitResult::Unreachable => Failure::access(format!("gave up after {timeout}{trouble}")),
     })
 }

@@ -4,7 +4,9 @@ use std::process::Command;
 
 use anyhow::Result;
 use serde_json::{Value, json};
-use towline_testkit::{Account, Cluster, Hub, Nginx, Run, ServerCertificate, Via, free_port};
+use towline_testkit::{
+    CertificateSubject, Cluster, Hub, Nginx, Run, ServerCertificate, Via, free_port,
+};
 
 use crate::access::{assert_fails, json_of};
 use crate::{World, assert_says, binary};
@@ -36,10 +38,10 @@ pub(crate) fn verdict<'a>(report: &'a Value, step: &str) -> &'a Value {
 pub(crate) fn as_nobody(world: &World) -> Result<Via> {
     static NEXT: std::sync::atomic::AtomicU32 = std::sync::atomic::AtomicU32::new(0);
     let name = format!("nobody{}", NEXT.fetch_add(1, std::sync::atomic::Ordering::Relaxed));
-    let account = world.cluster()?.plane.account(&Account {
+    let account = world.cluster()?.plane.account(&CertificateSubject {
         name: &name,
         user: "ann",
-        ..Account::default()
+        ..CertificateSubject::default()
     })?;
     Via::new(&std::fs::read_to_string(account.kubeconfig)?)
 }

@@ -7,7 +7,7 @@ use anyhow::{Result, ensure};
 use jiff::Timestamp;
 use serde_json::Value;
 use towline_pki::Certificate;
-use towline_testkit::{Account, Agent, Hub, Nginx, Run, eventually, free_port};
+use towline_testkit::{Agent, CertificateSubject, Hub, Nginx, Run, eventually, free_port};
 
 use crate::{World, assert_says, binary, namespace};
 
@@ -115,10 +115,10 @@ fn a_trusted_load_balancer_cannot_stand_in_for_the_hub(world: &World) -> Result<
 fn an_agent_that_could_not_work_leaves_its_token_unused(world: &World) -> Result<()> {
     let hub = Hub::start(binary(), &[])?;
     let token = hub.add("one")?;
-    let powerless = world.cluster()?.plane.account(&Account {
+    let powerless = world.cluster()?.plane.account(&CertificateSubject {
         name: "powerless",
         user: "powerless",
-        ..Account::default()
+        ..CertificateSubject::default()
     })?;
     let mut agent = hub.agent(&powerless.kubeconfig, &[("TOWLINE_JOIN", token.as_ref())], &[])?;
     assert_gives_up(&mut agent, "the agent may not impersonate")?;

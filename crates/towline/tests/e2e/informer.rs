@@ -5,7 +5,9 @@ use std::time::Duration;
 
 use anyhow::Result;
 use serde::Deserialize;
-use towline_kube::{Client, Collection, Direct, Resource, Source, Update, inform};
+use towline_kube::{
+    Client, Collection, ConfigSource, InformerEvent, Resource, RetryingReader, inform,
+};
 use towline_testkit::Run;
 
 use crate::World;
@@ -29,18 +31,19 @@ fn an_update_that_cannot_be_read_ends_the_earlier_version(world: &World) -> Resu
     let space = Space::new(&world.cluster()?.direct)?;
     space.kubectl("create configmap guard --from-literal address=192.0.2.1").ok()?;
     let (runtime, (sender, updates)) = (tokio::runtime::Runtime::new()?, mpsc::sync_channel(8));
-    let way =
-        Direct::new(Arc::new(runtime.block_on(Client::new(Source::file(world.kubeconfig()?)))?));
+    let way = RetryingReader::new(Arc::new(
+        runtime.block_on(Client::new(ConfigSource::file(world.kubeconfig()?)))?,
+    ));
     let collection = Collection::of(Resource::built_in("ConfigMap"), Some(&space.name));
     runtime.spawn(async move {
-        inform(&way, collection, |update: Update<Guard>| drop(sender.send(update))).await
+        inform(&way, collection, |update: InformerEvent<Guard>| drop(sender.send(update))).await
     });
     let next = || updates.recv_timeout(Duration::from_secs(120));
     assert!(
-        matches!(next()?, Update::Put(_, guard) if guard.data.address.to_string() == "192.0.2.1")
+        matches!(next()?, InformerEvent::Applied(_, guard) if guard.data.address.to_string() == "192.0.2.1")
     );
-    assert!(matches!(next()?, Update::Synced));
+    assert!(matches!(next()?, InformerEvent::Synced));
     space.kubectl(r#"patch configmap guard -p {"data":{"address":"nobody"}}"#).ok()?;
-    assert!(matches!(next()?, Update::Gone(key) if &*key.name == "guard"));
+    assert!(matches!(next()?, InformerEvent::Deleted(key) if &*key.name == "guard"));
     Ok(())
 }

@@ -10,7 +10,7 @@ use towline_runtime::Dialer;
 use towline_store::{Location, Store};
 use towline_testkit::{Agent, Hub, Postgres, Run, Signal, Wire, eventually, free_port, signal};
 use towline_tunnel::websocket::WebSocket;
-use towline_tunnel::{Budget, Opener, Pipe, message};
+use towline_tunnel::{MemoryBudget, Opener, Pipe, message};
 
 use crate::{World, assert_says, binary, rogue};
 
@@ -181,7 +181,11 @@ fn the_replicas_listener_takes_only_a_replica_and_only_the_current_fence(
     let lease = eventually("the link has a lease", || {
         rogue::block_on(async {
             let store = Store::open(&Location::Postgres(database.parse()?)).await?;
-            store.news(None).await?.and_then(|mut news| news.leases.pop()).context("none yet")
+            store
+                .changes_since(None)
+                .await?
+                .and_then(|mut news| news.leases.pop())
+                .context("none yet")
         })
     })?;
     let (id, port) = (lease.replica.to_string(), lease.address.port());
@@ -208,7 +212,7 @@ fn the_replicas_listener_takes_only_a_replica_and_only_the_current_fence(
         let pipe = Pipe::new(WebSocket::client(
             greet(Some(rogue::credentials(&ca, replica)?), &id).await?,
         ));
-        let (hop, driver) = Opener::start(pipe, Budget::new(1 << 20)).await?;
+        let (hop, driver) = Opener::start(pipe, MemoryBudget::new(1 << 20)).await?;
         tokio::spawn(driver);
         for (fence, expected) in
             [(lease.fence.0 - 1, (502, Some(Delivery::NotForwarded))), (lease.fence.0, (200, None))]
@@ -216,7 +220,7 @@ fn the_replicas_listener_takes_only_a_replica_and_only_the_current_fence(
             let request = http::Request::get("https://agent/version")
                 .header("towline-stream", "kubernetes")
                 .header("towline-identity", Identity::new(User::probe(), Vec::new()).to_header())
-                .header("towline-lease", format!("{} {fence} read", lease.claim.link));
+                .header("towline-lease", format!("{} {fence} read", lease.link.link));
             let answer = hop.open(request.body(())?, false)?.0.wait().await?;
             assert_eq!((answer.status().as_u16(), Delivery::of(answer.headers())), expected);
         }

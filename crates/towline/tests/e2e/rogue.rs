@@ -9,13 +9,13 @@ use http::{Request, Response};
 use http_body_util::{BodyExt, Empty};
 use hyper_util::rt::TokioIo;
 use tokio_rustls::{TlsAcceptor, TlsConnector};
-use towline_api::link::{CONNECT_PATH, Hello, LinkAddress, PROTOCOL, Reply, Resumption};
+use towline_api::link::{CONNECT_PATH, Hello, HelloReply, LinkAddress, PROTOCOL, Resumption};
 use towline_api::{HUB_SERVER_NAME, Period, Principal, Version};
-use towline_pki::{Authority, CertificateSlot, Credentials, Profile, Trust, Usage};
+use towline_pki::{Authority, CertificateProfile, CertificateSlot, Credentials, Trust, Usage};
 use towline_runtime::Dialer;
 use towline_testkit::Hub;
 use towline_tunnel::websocket::{self, WebSocket};
-use towline_tunnel::{Budget, Opener, Pipe, message};
+use towline_tunnel::{MemoryBudget, Opener, Pipe, message};
 
 use crate::{World, assert_says};
 
@@ -39,13 +39,13 @@ pub(crate) fn authority(hub: &Hub) -> Result<Authority> {
 }
 
 pub(crate) fn credentials(ca: &Authority, principal: Option<Principal>) -> Result<Credentials> {
-    Ok(ca.credentials(&Profile {
+    Ok(ca.credentials(&CertificateProfile {
         principal,
-        ..Profile::new("rogue", Usage::Both, Period::from_secs(600))
+        ..CertificateProfile::new("rogue", Usage::Both, Period::from_secs(600))
     })?)
 }
 
-async fn offer_link(hub: &Hub, shown: Option<&Credentials>) -> Result<Reply> {
+async fn offer_link(hub: &Hub, shown: Option<&Credentials>) -> Result<HelloReply> {
     let trust = Trust::default().with_hub(authority(hub)?.certificate().digest());
     let outer = Dialer::direct("127.0.0.1", hub.port)
         .tls(Arc::new(trust.clone().client_config(None)), None)
@@ -59,7 +59,7 @@ async fn offer_link(hub: &Hub, shown: Option<&Credentials>) -> Result<Reply> {
         identities: Vec::new(),
         instance: [1; 8].into(),
         version: Version::current(),
-        sole: false,
+        is_exclusive: false,
     };
     message::write(&mut inner, &hello).await?;
     Ok(message::read(&mut inner).await?)
@@ -82,14 +82,14 @@ fn only_an_agents_certificate_from_the_hubs_ca_gets_a_link(world: &World) -> Res
     block_on(async {
         assert!(matches!(
             offer_link(&hub, Some(&credentials(&ca, real)?)).await?,
-            Reply::Linked { .. }
+            HelloReply::Linked { .. }
         ));
-        assert!(matches!(offer_link(&hub, None).await?, Reply::Refused(_)));
+        assert!(matches!(offer_link(&hub, None).await?, HelloReply::Refused(_)));
         for role in [None, Some(Principal::Hub), Some(Principal::Agent(elsewhere))] {
             assert!(
                 matches!(
                     offer_link(&hub, Some(&credentials(&ca, role)?)).await?,
-                    Reply::Refused(_)
+                    HelloReply::Refused(_)
                 ),
                 "{role:?}"
             );
@@ -130,7 +130,7 @@ async fn pose_as_hub(ca: &Authority, port: u16) -> Result<Opener> {
     let (sender, mut upgrades) = tokio::sync::mpsc::channel(1);
     let service = hyper::service::service_fn(move |mut request: Request<hyper::body::Incoming>| {
         sender.try_send(hyper::upgrade::on(&mut request)).unwrap();
-        let head: Response<()> = websocket::acceptance(request.headers(), PROTOCOL).unwrap();
+        let head: Response<()> = websocket::accept_response(request.headers(), PROTOCOL).unwrap();
         std::future::ready(anyhow::Ok(head.map(|()| Empty::<bytes::Bytes>::new())))
     });
     hyper::server::conn::http1::Builder::new()
@@ -144,10 +144,10 @@ async fn pose_as_hub(ca: &Authority, port: u16) -> Result<Opener> {
     let resumption = Resumption { address, timeout: "1s".parse()? };
     message::write(
         &mut inner,
-        &Reply::Linked { url: towline_api::HubUrl::localhost(port), resumption },
+        &HelloReply::Linked { url: towline_api::HubUrl::localhost(port), resumption },
     )
     .await?;
-    let (opener, driver) = Opener::start(inner, Budget::new(1 << 20)).await?;
+    let (opener, driver) = Opener::start(inner, MemoryBudget::new(1 << 20)).await?;
     tokio::spawn(driver);
     Ok(opener)
 }

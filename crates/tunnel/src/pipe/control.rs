@@ -5,8 +5,7 @@ use std::fmt;
 pub(super) type Block = [u8; 32];
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-// RENAME PipeControl
-pub enum Note {
+pub enum PipeControl {
     /// How many bytes the sender has read.
     Ack(u64),
     /// From the hub, first on a socket that would resume.
@@ -15,7 +14,7 @@ pub enum Note {
     Resume { read: u64, written: u64, proof: Block },
 }
 
-impl Note {
+impl PipeControl {
     /// None for anything else, which a newer peer may send.
     pub fn parse(text: &str) -> Option<Self> {
         let block = |word: &str| hex::FromHex::from_hex(word).ok();
@@ -34,7 +33,7 @@ impl Note {
     }
 }
 
-impl fmt::Display for Note {
+impl fmt::Display for PipeControl {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Ack(offset) => write!(f, "ack {offset}"),

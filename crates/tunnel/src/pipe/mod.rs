@@ -20,7 +20,7 @@ use tokio::time::{Instant, Interval, MissedTickBehavior};
 use tokio_websockets::Message;
 use towline_api::LinkId;
 
-pub use self::control::Note;
+pub use self::control::PipeControl;
 pub use self::replay_buffer::REPLAY_BYTES;
 use self::replay_buffer::{Outgoing, ReplayBuffer, SILENT_TICKS};
 pub use self::resume::{KEY_LABEL, ResumeError, Resumer};
@@ -137,7 +137,7 @@ impl Shared {
             ready!(socket.poll_ready_unpin(cx))?;
             let message = match self.buffer.next_outgoing() {
                 Some(Outgoing::Data(data)) => Message::binary(data),
-                Some(Outgoing::Ack(offset)) => Message::text(Note::Ack(offset).to_string()),
+                Some(Outgoing::Ack(offset)) => Message::text(PipeControl::Ack(offset).to_string()),
                 None => break,
             };
             socket.start_send_unpin(message)?;
@@ -160,7 +160,9 @@ impl Shared {
             self.buffer.reset_silence();
             if message.is_binary() {
                 self.buffer.received(message.into_payload().into());
-            } else if let Some(Note::Ack(offset)) = message.as_text().and_then(Note::parse) {
+            } else if let Some(PipeControl::Ack(offset)) =
+                message.as_text().and_then(PipeControl::parse)
+            {
                 self.buffer.acknowledged(offset)?;
             } else if message.is_ping() {
                 self.pings += 1;

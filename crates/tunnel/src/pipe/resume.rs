@@ -12,7 +12,7 @@ use tokio::sync::watch;
 use tokio_websockets::Message;
 use towline_api::LinkId;
 
-use super::control::{Block, Note};
+use super::control::{Block, PipeControl};
 use super::replay_buffer::Offsets;
 use super::{Shared, SocketState};
 use crate::websocket::WebSocket;
@@ -47,19 +47,19 @@ pub struct Resumer {
     key: hmac::Key,
 }
 
-async fn receive_control(socket: &mut WebSocket) -> Result<Note, ResumeError> {
+async fn receive_control(socket: &mut WebSocket) -> Result<PipeControl, ResumeError> {
     // A proxy may ping first. Each ping queues a pong, so only a few are put up with.
     for _ in 0..8 {
         let message =
             socket.0.next().await.and_then(Result::ok).ok_or(ResumeError::Disconnected)?;
         if message.is_text() || message.is_binary() {
-            return message.as_text().and_then(Note::parse).ok_or(ResumeError::Unproven);
+            return message.as_text().and_then(PipeControl::parse).ok_or(ResumeError::Unproven);
         }
     }
     Err(ResumeError::Unproven)
 }
 
-async fn send_control(socket: &mut WebSocket, note: Note) -> Result<(), ResumeError> {
+async fn send_control(socket: &mut WebSocket, note: PipeControl) -> Result<(), ResumeError> {
     socket.0.send(Message::text(note.to_string())).await.map_err(|_| ResumeError::Disconnected)
 }
 
@@ -71,27 +71,23 @@ impl Resumer {
     }
 
     /// The bytes that the pipe has carried, in both directions.
-    // RENAME bytes_transferred
-    pub fn carried(&self) -> u64 {
+    pub fn bytes_transferred(&self) -> u64 {
         let Offsets { read, written } = self.shared.lock().buffer.offsets();
         read + written
     }
 
-    // RENAME is_disconnected
-    pub fn is_cut(&self) -> bool {
+    pub fn is_disconnected(&self) -> bool {
         self.cut.borrow().is_some()
     }
 
     /// Waits until the pipe has no socket, and returns why it has none.
-    // RENAME disconnected
-    pub async fn cut(&self) -> LinkError {
+    pub async fn disconnected(&self) -> LinkError {
         let why = self.cut.clone().wait_for(Option::is_some).await.ok().and_then(|why| why.clone());
         why.unwrap_or(LinkError::Closed)
     }
 
     /// Waits until the pipe has a socket.
-    // RENAME connected
-    pub async fn whole(&self) {
+    pub async fn connected(&self) {
         let _ = self.cut.clone().wait_for(Option::is_none).await;
     }
 
@@ -101,17 +97,19 @@ impl Resumer {
         [&[side as u8], &nonce[..], link.as_bytes(), offsets.as_flattened()].concat()
     }
 
-    fn prove(&self, side: Side, nonce: &Block, Offsets { read, written }: Offsets) -> Note {
+    fn prove(&self, side: Side, nonce: &Block, Offsets { read, written }: Offsets) -> PipeControl {
         let mut proof = [0; 32];
         proof.copy_from_slice(
             hmac::sign(&self.key, &self.signed(side, nonce, read, written)).as_ref(),
         );
-        Note::Resume { read, written, proof }
+        PipeControl::Resume { read, written, proof }
     }
 
     /// Returns how far the peer has read.
-    fn check(&self, side: Side, nonce: &Block, note: Note) -> Result<u64, ResumeError> {
-        let Note::Resume { read, written, proof } = note else { return Err(ResumeError::Unproven) };
+    fn check(&self, side: Side, nonce: &Block, note: PipeControl) -> Result<u64, ResumeError> {
+        let PipeControl::Resume { read, written, proof } = note else {
+            return Err(ResumeError::Unproven);
+        };
         hmac::verify(&self.key, &self.signed(side, nonce, read, written), &proof)
             .map_err(|_| ResumeError::Unproven)?;
         Ok(read)
@@ -121,7 +119,7 @@ impl Resumer {
     pub async fn accept(&self, mut socket: WebSocket) -> Result<(), ResumeError> {
         let mut nonce = [0; 32];
         aws_lc_rs::rand::fill(&mut nonce).map_err(|_| ResumeError::Disconnected)?;
-        send_control(&mut socket, Note::Challenge(nonce)).await?;
+        send_control(&mut socket, PipeControl::Challenge(nonce)).await?;
         let peer_read = self.check(Side::Agent, &nonce, receive_control(&mut socket).await?)?;
 
         let mut shared = self.shared.lock();
@@ -138,9 +136,8 @@ impl Resumer {
     }
 
     /// The agent's side, for a pipe that is cut.
-    // RENAME resume
-    pub async fn claim(&self, mut socket: WebSocket) -> Result<(), ResumeError> {
-        let Note::Challenge(nonce) = receive_control(&mut socket).await? else {
+    pub async fn resume(&self, mut socket: WebSocket) -> Result<(), ResumeError> {
+        let PipeControl::Challenge(nonce) = receive_control(&mut socket).await? else {
             return Err(ResumeError::Unproven);
         };
         let offsets = {

@@ -69,11 +69,11 @@ async fn bytes_arrive_whole_over_sockets_that_are_cut_at_any_byte() {
         });
         let mend = async {
             loop {
-                claimer.cut().await;
+                claimer.disconnected().await;
                 // Some are cut within the resume itself.
                 let most = if random.bool() { 200 } else { 300_000 };
                 let (agent, hub) = sockets_cut_after(random.u64(..most));
-                let _ = tokio::join!(claimer.claim(agent), accepter.accept(hub));
+                let _ = tokio::join!(claimer.resume(agent), accepter.accept(hub));
             }
         };
         tokio::select! {
@@ -112,9 +112,9 @@ async fn a_resume_with_another_key_or_link_leaves_the_socket_in_place() {
         let (mut thief, gone) = pipes();
         let claimer = thief.resumer(id, &secret);
         drop(gone);
-        assert!(timeout(TICK, thief.read_u8()).await.is_err() && claimer.is_cut());
+        assert!(timeout(TICK, thief.read_u8()).await.is_err() && claimer.is_disconnected());
         let (near, far) = sockets();
-        let (claimed, accepted) = tokio::join!(claimer.claim(near), accepter.accept(far));
+        let (claimed, accepted) = tokio::join!(claimer.resume(near), accepter.accept(far));
         assert!(claimed.is_err() && matches!(accepted, Err(ResumeError::Unproven)));
         assert_carries(&mut agent, &mut hub).await;
     }
@@ -140,7 +140,7 @@ async fn a_proof_that_was_overheard_is_of_no_use() {
         proof
     };
     let (_, accepted, proof) =
-        tokio::join!(claimer.claim(agent_end), accepter.accept(hub_end), overhear);
+        tokio::join!(claimer.resume(agent_end), accepter.accept(hub_end), overhear);
     accepted.unwrap();
 
     let (mut again, hub_end) = sockets();

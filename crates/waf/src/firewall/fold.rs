@@ -9,7 +9,7 @@ use std::sync::Arc;
 use super::error::FirewallError;
 use super::step::PhaseStep;
 use crate::budget::Budget;
-use crate::diagnostic::Problems;
+use crate::diagnostic::Diagnostics;
 use crate::macro_string::{MacroString, Segment};
 use crate::operator::{Captured, Operator, integer};
 use crate::pattern::MatchDetail;
@@ -207,7 +207,7 @@ pub(crate) struct Folded {
 }
 
 /// Sets each step's `resume`.
-pub(crate) fn fold(phases: &mut [Vec<PhaseStep>; 5]) -> Result<Folded, Problems> {
+pub(crate) fn fold(phases: &mut [Vec<PhaseStep>; 5]) -> Result<Folded, Diagnostics> {
     let mut folded = Folded::default();
     let mut problems = Vec::new();
     let mut budget = Budget::default();
@@ -262,5 +262,5 @@ pub(crate) fn fold(phases: &mut [Vec<PhaseStep>; 5]) -> Result<Folded, Problems>
                 next.map_or(index, |next| steps.get(next).map_or(next, |step| step.resume));
         }
     }
-    Problems::unless_empty(problems).map(|()| folded)
+    Diagnostics::unless_empty(problems).map(|()| folded)
 }

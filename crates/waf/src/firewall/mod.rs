@@ -13,41 +13,41 @@ use self::fold::fold;
 pub(crate) use self::step::PhaseStep;
 use self::step::{Markers, next_step, with_defaults};
 use crate::collection_store::CollectionStore;
-use crate::diagnostic::{Problem, Problems};
+use crate::diagnostic::{Diagnostic, Diagnostics};
 use crate::phase::Phase;
 use crate::prefilter::Prefilter;
 use crate::rule::Rule;
 use crate::rule_id::RuleId;
-use crate::rule_set::{RuleSetItem, Rules, Scope};
-use crate::source::Sources;
-use crate::syntax::{Config, Mode, RuleUpdate};
+use crate::rule_set::{RuleSet, RuleSetItem, RuleSetScope};
+use crate::source::RuleSources;
+use crate::syntax::{Config, EngineMode, RuleUpdate};
 
 const MAX_TARGETS: usize = 2000;
 
-static BUILT_IN: LazyLock<Result<Rules, Problems>> = LazyLock::new(|| {
-    let mut sources = Sources::default();
+static BUILT_IN: LazyLock<Result<RuleSet, Diagnostics>> = LazyLock::new(|| {
+    let mut sources = RuleSources::default();
     sources.add("built-in", include_str!("built-in.conf"), &|_| None);
-    Rules::compile(&sources, Scope::Custom)
+    RuleSet::compile(&sources, RuleSetScope::Custom)
 });
 
 /// The parts of a firewall, in the order in which their rules run.
 #[derive(Clone, Default)]
 pub struct Layers {
     /// What any other part overrides.
-    pub base: Option<Arc<Rules>>,
-    pub before: Vec<Arc<Rules>>,
-    pub installed: Option<Arc<Rules>>,
-    pub after: Vec<Arc<Rules>>,
+    pub base: Option<Arc<RuleSet>>,
+    pub before: Vec<Arc<RuleSet>>,
+    pub installed: Option<Arc<RuleSet>>,
+    pub after: Vec<Arc<RuleSet>>,
 }
 
 impl Layers {
-    pub(crate) fn in_order(&self) -> impl Iterator<Item = &Rules> {
+    pub(crate) fn in_order(&self) -> impl Iterator<Item = &RuleSet> {
         let all = self.base.iter().chain(&self.before).chain(&self.installed).chain(&self.after);
         all.map(Arc::as_ref)
     }
 
     /// A later one's settings and defaults win.
-    fn by_precedence(&self) -> impl Iterator<Item = &Rules> {
+    fn by_precedence(&self) -> impl Iterator<Item = &RuleSet> {
         let all = self.base.iter().chain(&self.installed).chain(&self.before).chain(&self.after);
         all.map(Arc::as_ref)
     }
@@ -63,16 +63,16 @@ pub struct Firewall {
     pub(crate) store: CollectionStore,
     /// A rule of phase 5 looks at the response.
     pub(crate) logs_responses: bool,
-    notes: Vec<Problem>,
+    notes: Vec<Diagnostic>,
     /// How many of the first notes are about the base and the installed rules.
     shared_notes: usize,
     active: usize,
 }
 
 /// Those of each part, by weight. `used` has a mark for each edit.
-fn notes(layers: &Layers, used: Vec<bool>) -> Vec<Vec<Problem>> {
+fn notes(layers: &Layers, used: Vec<bool>) -> Vec<Vec<Diagnostic>> {
     let mut used = used.into_iter();
-    let of_part = |rules: &Rules| {
+    let of_part = |rules: &RuleSet| {
         let idle = rules.updates.iter().zip(&mut used).filter(|(_, used)| !used);
         let idle = idle.map(|(edit, _)| edit.0.diagnostic("this matches no rule"));
         rules.notes.iter().cloned().chain(idle).collect()
@@ -85,7 +85,7 @@ fn updated(
     rule: &Arc<Rule>,
     layers: &Layers,
     used: &mut [bool],
-) -> Result<Option<Arc<Rule>>, Problem> {
+) -> Result<Option<Arc<Rule>>, Diagnostic> {
     let mut rule = rule.clone();
     let mut is_removed = false;
     for ((location, selector, edit), used) in
@@ -121,10 +121,10 @@ fn updated(
 }
 
 impl Firewall {
-    pub fn new(layers: Layers) -> Result<Self, Problems> {
+    pub fn new(layers: Layers) -> Result<Self, Diagnostics> {
         let known: HashSet<RuleId> =
-            layers.by_precedence().flat_map(Rules::rules).map(|rule| rule.id).collect();
-        let built_in = BUILT_IN.as_ref().map_err(Problems::clone)?.items.iter();
+            layers.by_precedence().flat_map(RuleSet::rules).map(|rule| rule.id).collect();
+        let built_in = BUILT_IN.as_ref().map_err(Diagnostics::clone)?.items.iter();
         let built_in = built_in
             .filter(|item| !matches!(item, RuleSetItem::Rule(rule) if known.contains(&rule.id)));
         let defaults = Phase::ALL.map(|phase| {
@@ -155,7 +155,7 @@ impl Firewall {
                         phases[phase].push(with_defaults(rule, defaults[phase]));
                     }
                     Ok(None) => {}
-                    Err(diagnostic) => return Err(Problems(vec![diagnostic])),
+                    Err(diagnostic) => return Err(Diagnostics(vec![diagnostic])),
                 },
             }
         }
@@ -166,7 +166,7 @@ impl Firewall {
                 Err(diagnostic) => problems.push(diagnostic),
             }
         }
-        Problems::unless_empty(problems)?;
+        Diagnostics::unless_empty(problems)?;
 
         let mut config = Config::default();
         layers
@@ -195,17 +195,17 @@ impl Firewall {
     }
 
     /// What `SecRuleEngine` says.
-    pub fn mode(&self) -> Mode {
+    pub fn mode(&self) -> EngineMode {
         self.config.mode
     }
 
     /// What loads, but does not do what its author may expect.
-    pub fn notes(&self) -> &[Problem] {
+    pub fn notes(&self) -> &[Diagnostic] {
         &self.notes
     }
 
     /// Those of them that are about the parts before and after the installed rules.
-    pub fn custom_notes(&self) -> &[Problem] {
+    pub fn custom_notes(&self) -> &[Diagnostic] {
         &self.notes[self.shared_notes..]
     }
 

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use super::error::FirewallError;
-use crate::diagnostic::{Problem, quoted};
+use crate::diagnostic::{Diagnostic, quoted};
 use crate::rule::Rule;
 use crate::syntax::{DisruptiveAction, Skip};
 
@@ -62,7 +62,7 @@ pub(super) fn next_step(
     index: usize,
     position: usize,
     markers: &Markers,
-) -> Result<usize, Problem> {
+) -> Result<usize, Diagnostic> {
     match &step.rule.skip {
         None => Ok(index + 1),
         Some(Skip::Rules(count)) => Ok(count.saturating_add(index + 1)),

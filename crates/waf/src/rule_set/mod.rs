@@ -6,12 +6,12 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use self::error::CompileError;
-use crate::diagnostic::{Location, MAX_DIAGNOSTICS, Problem, Problems};
+use crate::diagnostic::{Diagnostic, Diagnostics, Location, MAX_DIAGNOSTICS};
 use crate::phase::Phase;
 use crate::prefilter::{Prefilter, PrefilterBuilder};
 use crate::rule::{ChainLink, Rule};
 use crate::rule_id::RuleId;
-use crate::source::Sources;
+use crate::source::RuleSources;
 use crate::syntax::{Action, Directive, DisruptiveAction, RuleSelector, RuleUpdate, Setting};
 
 const MAX_RULES: usize = 20_000;
@@ -20,15 +20,14 @@ const MAX_LINKS: usize = 50;
 
 /// Whose rules they are.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-// RENAME RuleSetScope
-pub enum Scope {
+pub enum RuleSetScope {
     /// The set that many firewalls share. It gets the prefilter.
     Installed,
     /// Those that one firewall adds.
     Custom,
 }
 
-impl Scope {
+impl RuleSetScope {
     fn max_bytes(self) -> usize {
         if self == Self::Installed { 256 << 20 } else { 32 << 20 }
     }
@@ -40,15 +39,14 @@ pub(crate) enum RuleSetItem {
 }
 
 #[derive(Default)]
-// RENAME RuleSet
-pub struct Rules {
+pub struct RuleSet {
     pub(crate) items: Vec<RuleSetItem>,
     /// Each `SecDefaultAction`, as a rule without a test.
     pub(crate) defaults: Vec<Rule>,
     pub(crate) updates: Vec<(Location, RuleSelector, RuleUpdate)>,
     pub(crate) settings: Vec<Setting>,
     pub(crate) prefilter: Option<Arc<Prefilter>>,
-    pub(crate) notes: Vec<Problem>,
+    pub(crate) notes: Vec<Diagnostic>,
 }
 
 fn defaults(location: &Location, actions: Vec<Action>) -> Result<Rule, CompileError> {
@@ -74,7 +72,7 @@ fn defaults(location: &Location, actions: Vec<Action>) -> Result<Rule, CompileEr
 }
 
 /// Two sets of one firewall may share an id, since their authors do not know of each other.
-fn repeated_ids(rules: &Rules) -> Vec<Problem> {
+fn repeated_ids(rules: &RuleSet) -> Vec<Diagnostic> {
     let mut known = HashMap::new();
     let repeated = rules.rules().filter_map(|rule| {
         let first = *known.entry(rule.id).or_insert(rule);
@@ -86,7 +84,7 @@ fn repeated_ids(rules: &Rules) -> Vec<Problem> {
 
 #[derive(Default)]
 struct Compiler {
-    rules: Rules,
+    rules: RuleSet,
     prefilter: Option<PrefilterBuilder>,
     /// A rule whose last link says `chain`.
     open_chain: Option<Rule>,
@@ -164,7 +162,7 @@ impl Compiler {
         Ok(())
     }
 
-    fn exceeded_limit(&self, bytes: usize, scope: Scope) -> Option<CompileError> {
+    fn exceeded_limit(&self, bytes: usize, scope: RuleSetScope) -> Option<CompileError> {
         let rules = &self.rules;
         if bytes > scope.max_bytes() {
             Some(CompileError::LargePatterns { max_mib: scope.max_bytes() >> 20 })
@@ -177,9 +175,9 @@ impl Compiler {
     }
 }
 
-impl Rules {
-    pub fn compile(sources: &Sources, scope: Scope) -> Result<Self, Problems> {
-        let prefilter = (scope == Scope::Installed).then(PrefilterBuilder::default);
+impl RuleSet {
+    pub fn compile(sources: &RuleSources, scope: RuleSetScope) -> Result<Self, Diagnostics> {
+        let prefilter = (scope == RuleSetScope::Installed).then(PrefilterBuilder::default);
         let mut compiler = Compiler { prefilter, ..Compiler::default() };
         let mut problems = sources.problems.clone();
         let mut bytes = 0;
@@ -221,15 +219,16 @@ impl Rules {
             open_chain.map(|rule| rule.location.diagnostic(CompileError::ChainAtEndOfFile)),
         );
         // Those of reading came first. The files keep their order.
-        let files = Vec::from_iter(problems.iter().map(|diagnostic| diagnostic.place.file.clone()));
-        problems.sort_by_key(|Problem { place: location, .. }| {
+        let files =
+            Vec::from_iter(problems.iter().map(|diagnostic| diagnostic.location.file.clone()));
+        problems.sort_by_key(|Diagnostic { location: location, .. }| {
             (files.iter().position(|file| *file == location.file), location.line)
         });
-        Problems::unless_empty(problems)?;
-        Problems::unless_empty(repeated_ids(&compiler.rules))?;
+        Diagnostics::unless_empty(problems)?;
+        Diagnostics::unless_empty(repeated_ids(&compiler.rules))?;
         let whole = Location { file: "the rules".into(), line: 0 };
         let prefilter = compiler.prefilter.map(PrefilterBuilder::build).transpose();
-        let prefilter = prefilter.map_err(|cause| Problems(vec![whole.diagnostic(cause)]))?;
+        let prefilter = prefilter.map_err(|cause| Diagnostics(vec![whole.diagnostic(cause)]))?;
         Ok(Self { prefilter: prefilter.map(Arc::new), ..compiler.rules })
     }
 

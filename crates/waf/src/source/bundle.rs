@@ -3,8 +3,8 @@
 use std::collections::BTreeMap;
 use std::path::Path;
 
-use super::Sources;
-use crate::diagnostic::Problems;
+use super::RuleSources;
+use crate::diagnostic::Diagnostics;
 
 /// Its last part, in the characters that a ConfigMap's key may have.
 fn flat_name(path: &str) -> String {
@@ -14,9 +14,9 @@ fn flat_name(path: &str) -> String {
     name.trim_start_matches('.').chars().take(200).collect()
 }
 
-impl Sources {
+impl RuleSources {
     /// Files by name, which as a folder give the same rules. They lose their comments, but not their line numbers.
-    pub fn bundle(&self) -> Result<BTreeMap<String, String>, Problems> {
+    pub fn bundle(&self) -> Result<BTreeMap<String, String>, Diagnostics> {
         self.check()?;
         let mut files = BTreeMap::new();
         let runs = self.entries.chunk_by(|first, next| {

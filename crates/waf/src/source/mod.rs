@@ -11,7 +11,7 @@ use std::time::SystemTime;
 use towline_runtime::files;
 
 use self::error::SourceError;
-use crate::diagnostic::{Location, MAX_DIAGNOSTICS, Problem, Problems, quoted};
+use crate::diagnostic::{Diagnostic, Diagnostics, Location, MAX_DIAGNOSTICS, quoted};
 use crate::lexer::{Statement, statements};
 
 const MAX_FILE_MIB: u64 = 8;
@@ -36,10 +36,9 @@ fn file_version(path: &Path) -> FileVersion {
 
 /// The statements of a rule set in order, with nothing left to read.
 #[derive(Debug, Clone, Default)]
-// RENAME RuleSources
-pub struct Sources {
+pub struct RuleSources {
     pub(crate) entries: Vec<SourceEntry>,
-    pub(crate) problems: Vec<Problem>,
+    pub(crate) problems: Vec<Diagnostic>,
     versions: BTreeMap<PathBuf, FileVersion>,
     files: usize,
     bytes: usize,
@@ -58,7 +57,7 @@ fn is_include(word: &str) -> Option<bool> {
     kinds.into_iter().find(|kind| kind.0.eq_ignore_ascii_case(word)).map(|kind| kind.1)
 }
 
-impl Sources {
+impl RuleSources {
     /// Files and folders, in order. What is wrong with them is reported when they are compiled.
     pub fn read(paths: &[PathBuf]) -> Self {
         let mut sources = Self::default();
@@ -100,14 +99,14 @@ impl Sources {
         self.versions.iter().any(|(path, old)| file_version(path) != *old)
     }
 
-    pub(crate) fn check(&self) -> Result<(), Problems> {
-        Problems::unless_empty(self.problems.clone())
+    pub(crate) fn check(&self) -> Result<(), Diagnostics> {
+        Diagnostics::unless_empty(self.problems.clone())
     }
 
     /// `resolve` gives the statement's data, or None if it has dealt with the statement.
     fn add_statement(
         &mut self,
-        statement: Result<Statement, Problem>,
+        statement: Result<Statement, Diagnostic>,
         resolve: impl FnOnce(&mut Self, &Statement) -> Result<Option<Vec<String>>, SourceError>,
     ) {
         if self.problems.len() >= MAX_DIAGNOSTICS {

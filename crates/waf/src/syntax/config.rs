@@ -11,8 +11,7 @@ use crate::keyword::{KeywordError, one_of};
 use crate::transformation::UnicodeMap;
 
 /// `SecRequestBodyLimit`, unless it is set.
-// RENAME DEFAULT_REQUEST_BODY_LIMIT
-pub const USUAL_BODY_BYTES: usize = 13_107_200;
+pub const DEFAULT_REQUEST_BODY_LIMIT: usize = 13_107_200;
 /// Bodies are inspected in memory, so larger limits are lowered to these.
 const MAX_BODY_BYTES: usize = 128 << 20;
 const MAX_PARSED_BYTES: usize = 16 << 20;
@@ -21,15 +20,14 @@ const MAX_DEPTH: usize = 10_000;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize)]
 #[serde(rename_all = "lowercase")]
-// RENAME EngineMode
-pub enum Mode {
+pub enum EngineMode {
     Block,
     /// Rules run and are reported, but nothing is refused.
     Detect,
     Off,
 }
 
-impl Mode {
+impl EngineMode {
     pub(super) fn parse(text: &str) -> Result<Self, KeywordError> {
         one_of(text, &[("On", Self::Block), ("DetectionOnly", Self::Detect), ("Off", Self::Off)])
     }
@@ -41,7 +39,7 @@ pub(super) fn on_or_off(text: &str) -> Result<bool, KeywordError> {
 
 #[derive(Clone)]
 pub(crate) struct Config {
-    pub(crate) mode: Mode,
+    pub(crate) mode: EngineMode,
     pub(crate) request_body_access: bool,
     pub(crate) request_body_limit: usize,
     pub(crate) no_files_limit: usize,
@@ -60,9 +58,9 @@ pub(crate) struct Config {
 impl Default for Config {
     fn default() -> Self {
         Self {
-            mode: Mode::Block,
+            mode: EngineMode::Block,
             request_body_access: true,
-            request_body_limit: USUAL_BODY_BYTES,
+            request_body_limit: DEFAULT_REQUEST_BODY_LIMIT,
             no_files_limit: 1 << 20,
             refuses_large_requests: true,
             arguments: 20_000,
@@ -182,7 +180,7 @@ pub(super) const SETTINGS: &[(&str, ParseSetting)] = &[
     }),
     ("SecResponseBodyMimeType", add_types),
     ("SecResponseBodyMimeTypesClear", |_| set(|it| &mut it.response_types, Some(Vec::new()))),
-    ("SecRuleEngine", |text| set(|it| &mut it.mode, Mode::parse(text)?)),
+    ("SecRuleEngine", |text| set(|it| &mut it.mode, EngineMode::parse(text)?)),
     ("SecStatusEngine", |_| ignored(Some("nothing is reported to anyone"))),
     ("SecTmpDir", FILES),
     ("SecUploadDir", FILES),

@@ -2,7 +2,7 @@
 
 use std::ops::RangeInclusive;
 
-use super::config::{Mode, on_or_off};
+use super::config::{EngineMode, on_or_off};
 use super::error::SyntaxError;
 use crate::body::BodyProcessor;
 use crate::diagnostic::quoted;
@@ -47,7 +47,7 @@ impl RuleSelector {
 
 /// What a rule changes for the rest of a request, once its whole chain has matched.
 pub(crate) enum CtlAction {
-    Mode(Mode),
+    Mode(EngineMode),
     BodyProcessor(BodyProcessor),
     RequestBody(bool),
     ResponseBody(bool),
@@ -82,7 +82,7 @@ const CTL_OPTIONS: &[(&str, ParseCtl)] = &[
         Ok(Some(CtlAction::BodyProcessor(one_of(text, &BodyProcessor::NAMES)?)))
     }),
     ("responseBodyAccess", |text| Ok(Some(CtlAction::ResponseBody(on_or_off(text)?)))),
-    ("ruleEngine", |text| Ok(Some(CtlAction::Mode(Mode::parse(text)?)))),
+    ("ruleEngine", |text| Ok(Some(CtlAction::Mode(EngineMode::parse(text)?)))),
     ("ruleRemoveById", |text| remove(RuleSelector::ids, text)),
     ("ruleRemoveByMsg", |text| remove(RuleSelector::message, text)),
     ("ruleRemoveByTag", |text| remove(RuleSelector::tag, text)),

@@ -9,7 +9,7 @@ use self::action::actions;
 pub(crate) use self::action::{Action, Assignment, DisruptiveAction, SetVar, Skip};
 use self::config::SETTINGS;
 pub(crate) use self::config::{Config, Setting};
-pub use self::config::{Mode, USUAL_BODY_BYTES};
+pub use self::config::{DEFAULT_REQUEST_BODY_LIMIT, EngineMode};
 use self::ctl::ParseSelector;
 pub(crate) use self::ctl::{CtlAction, RuleSelector};
 pub(crate) use self::error::SyntaxError;

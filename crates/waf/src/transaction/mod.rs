@@ -25,9 +25,9 @@ use crate::collection_store::RecordKey;
 use crate::firewall::Firewall;
 use crate::operator::Captured;
 use crate::phase::Phase;
-use crate::report::Detail;
-use crate::report::{Cause, Refusal, Report};
-use crate::syntax::{CtlAction, Mode};
+use crate::report::ReportDetail;
+use crate::report::{Intervention, InterventionCause, Report};
+use crate::syntax::{CtlAction, EngineMode};
 use crate::variable::Scalar;
 
 const DEFAULT_RESPONSE_TYPES: [&str; 2] = ["text/plain", "text/html"];
@@ -37,7 +37,7 @@ struct TransactionState {
     tx: TxCollection,
     budget: Budget,
     started: Instant,
-    mode: Mode,
+    mode: EngineMode,
     reads_request: bool,
     reads_response: bool,
     /// The request's body has a `Content-Encoding`.
@@ -51,7 +51,7 @@ struct TransactionState {
     matched: Vec<MatchedValue>,
     rule_score: i64,
     report: Report,
-    detail: Detail,
+    detail: ReportDetail,
     // These only save allocations.
     captured: Captured,
     fields: Vec<Field>,
@@ -61,32 +61,29 @@ struct TransactionState {
 
 /// How much of a body is given.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-// RENAME BodyExtent
-pub enum Extent {
+pub enum BodyExtent {
     Whole,
     /// It is over its limit.
-    // RENAME Partial
-    Start,
+    Partial,
 }
 
 /// Its steps are taken in the order in which they stand here, until there is a [`Self::refusal`].
-// RENAME Transaction
-pub struct Inspection {
+pub struct Transaction {
     firewall: Arc<Firewall>,
     state: Box<TransactionState>,
 }
 
-fn too_large(status: StatusCode) -> Refusal {
-    Refusal { status, by: Cause::Size, location: None, closes: false }
+fn too_large(status: StatusCode) -> Intervention {
+    Intervention { status, cause: InterventionCause::Size, location: None, drops_connection: false }
 }
 
-impl Inspection {
+impl Transaction {
     /// Runs phase 1.
     pub fn begin(
         firewall: Arc<Firewall>,
-        mode: Mode,
+        mode: EngineMode,
         request: &Request<'_>,
-        detail: Detail,
+        detail: ReportDetail,
     ) -> Self {
         let config = &firewall.config;
         let (values, error) = Variables::new(request, config);
@@ -114,22 +111,20 @@ impl Inspection {
             buffers: Default::default(),
         });
         let mut inspection = Self { firewall, state };
-        error.inspect(|error| inspection.flawed(&format!("the query {error}")));
+        error.inspect(|error| inspection.set_request_body_error(&format!("the query {error}")));
         inspection.state.run(&inspection.firewall, Phase::RequestHeaders);
         inspection
     }
 
     /// Marks the request as malformed, which rule 200002 refuses.
-    // RENAME set_request_body_error
-    pub fn flawed(&mut self, message: &str) {
+    pub fn set_request_body_error(&mut self, message: &str) {
         self.state.values.fail(message);
         self.state.note(message.to_owned());
     }
 
     /// What to answer instead of serving the request.
-    // RENAME intervention
-    pub fn refusal(&self) -> Option<&Refusal> {
-        self.state.report.refusal.as_ref().filter(|_| self.state.report.is_blocked)
+    pub fn intervention(&self) -> Option<&Intervention> {
+        self.state.report.intervention.as_ref().filter(|_| self.state.report.is_blocked)
     }
 
     /// The most bytes that [`Self::request_body`] takes, or None if it needs none.
@@ -144,7 +139,7 @@ impl Inspection {
 
     /// If so, a body that is known to be over the limit need not be read.
     pub fn refuses_large_requests(&self) -> bool {
-        self.firewall.config.refuses_large_requests && self.state.mode == Mode::Block
+        self.firewall.config.refuses_large_requests && self.state.mode == EngineMode::Block
     }
 
     /// Whether the inspection ends here.
@@ -160,12 +155,11 @@ impl Inspection {
     }
 
     /// Runs phase 2. A request without a body has an empty one.
-    // RENAME process_request_body
-    pub fn request_body(&mut self, mut body: Bytes, extent: Extent) {
+    pub fn process_request_body(&mut self, mut body: Bytes, extent: BodyExtent) {
         let Some(limit) = self.request_limit() else {
             return self.state.run(&self.firewall, Phase::RequestBody);
         };
-        let is_whole = extent == Extent::Whole && body.len() <= limit;
+        let is_whole = extent == BodyExtent::Whole && body.len() <= limit;
         let config = &self.firewall.config;
         let directive = if limit == config.request_body_limit {
             "SecRequestBodyLimit"
@@ -189,7 +183,7 @@ impl Inspection {
                 return;
             }
             Err(BodyError::LargeFields(_)) => {}
-            Err(error) => self.flawed(&format!("the {kind} body {error}")),
+            Err(error) => self.set_request_body_error(&format!("the {kind} body {error}")),
         }
         self.state.run(&self.firewall, Phase::RequestBody);
         self.state.values.texts.release_derived();
@@ -212,8 +206,11 @@ impl Inspection {
     }
 
     /// Runs phase 3. Gives the most bytes that [`Self::response_body`] takes, or None if it needs none.
-    // RENAME process_response_headers
-    pub fn response(&mut self, status: StatusCode, headers: &HeaderMap) -> Option<usize> {
+    pub fn process_response_headers(
+        &mut self,
+        status: StatusCode,
+        headers: &HeaderMap,
+    ) -> Option<usize> {
         self.state.values.read_response(status.as_u16(), headers);
         self.state.run(&self.firewall, Phase::ResponseHeaders);
         let config = &self.firewall.config;
@@ -229,8 +226,7 @@ impl Inspection {
     }
 
     /// Runs phase 4, on a whole body or on a start of it that is over the limit.
-    // RENAME process_response_body
-    pub fn response_body(&mut self, body: &[u8]) {
+    pub fn process_response_body(&mut self, body: &[u8]) {
         let config = &self.firewall.config;
         let state = &mut self.state;
         let limit = config.response_body_limit;

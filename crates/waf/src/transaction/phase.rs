@@ -8,9 +8,9 @@ use crate::budget::BudgetExceeded;
 use crate::collection_store::RecordKey;
 use crate::firewall::{Firewall, PhaseStep};
 use crate::phase::Phase;
-use crate::report::{Cause, Refusal};
+use crate::report::{Intervention, InterventionCause};
 use crate::rule::Rule;
-use crate::syntax::{CtlAction, DisruptiveAction, Mode};
+use crate::syntax::{CtlAction, DisruptiveAction, EngineMode};
 use crate::variable::Variable;
 
 impl TransactionState {
@@ -51,14 +51,14 @@ impl TransactionState {
         &mut self,
         firewall: &Firewall,
         step: &PhaseStep,
-    ) -> Result<Option<Refusal>, BudgetExceeded> {
-        let by = Cause::Rule(step.rule.id);
+    ) -> Result<Option<Intervention>, BudgetExceeded> {
+        let by = InterventionCause::Rule(step.rule.id);
         let closes = matches!(step.disruptive_action, DisruptiveAction::Drop);
-        let mut refusal = Refusal {
+        let mut refusal = Intervention {
             status: step.status.unwrap_or(StatusCode::FORBIDDEN),
-            by,
+            cause: by,
             location: None,
-            closes,
+            drops_connection: closes,
         };
         match &step.disruptive_action {
             DisruptiveAction::Deny | DisruptiveAction::Drop => {}
@@ -116,7 +116,7 @@ impl TransactionState {
             self.allowed_to = end;
             return Ok(false);
         }
-        Ok(self.mode != Mode::Off)
+        Ok(self.mode != EngineMode::Off)
     }
 
     fn run_steps(
@@ -144,7 +144,7 @@ impl TransactionState {
 
     pub(super) fn will_run(&self, phase: Phase) -> bool {
         let is_over = self.report.is_blocked || self.allowed_to >= Some(phase);
-        self.mode != Mode::Off && (!is_over || phase == Phase::Logging)
+        self.mode != EngineMode::Off && (!is_over || phase == Phase::Logging)
     }
 
     pub(super) fn run(&mut self, firewall: &Firewall, phase: Phase) {
@@ -157,14 +157,14 @@ impl TransactionState {
                     .to_owned(),
             );
             if phase != Phase::Logging {
-                self.intervene(Refusal {
+                self.intervene(Intervention {
                     status: StatusCode::FORBIDDEN,
-                    by: Cause::Budget,
+                    cause: InterventionCause::Budget,
                     location: None,
-                    closes: false,
+                    drops_connection: false,
                 });
             }
-            self.mode = Mode::Off;
+            self.mode = EngineMode::Off;
         }
         self.matched.clear();
     }

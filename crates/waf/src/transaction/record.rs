@@ -7,9 +7,9 @@ use super::text_store::TextId;
 use crate::budget::BudgetExceeded;
 use crate::firewall::Firewall;
 use crate::macro_string::MacroString;
-use crate::report::{Detail, MatchedVariable, Refusal, RuleMatch};
+use crate::report::{Intervention, MatchedVariable, ReportDetail, RuleMatch};
 use crate::rule::Rule;
-use crate::syntax::Mode;
+use crate::syntax::EngineMode;
 use crate::variable::Variable;
 
 const MAX_MATCHES: usize = 100;
@@ -48,7 +48,7 @@ impl TransactionState {
     fn redacted_value(&self, id: TextId) -> String {
         let text = self.values.texts.bytes(id);
         let may_be_a_score = text.len() <= MAX_SCORE_DIGITS && text.iter().all(u8::is_ascii_digit);
-        if self.detail == Detail::Names && !may_be_a_score {
+        if self.detail == ReportDetail::Names && !may_be_a_score {
             HIDDEN.to_owned()
         } else {
             self.redacted(id)
@@ -61,7 +61,7 @@ impl TransactionState {
         let prefix =
             text.iter().position(|byte| *byte == b':').filter(|_| variable.is_matched_var());
         let own = &text[prefix.map_or(0, |at| at + 1)..];
-        if self.detail == Detail::Names && may_contain_value(own) {
+        if self.detail == ReportDetail::Names && may_contain_value(own) {
             HIDDEN.to_owned()
         } else {
             self.redacted(id)
@@ -88,7 +88,7 @@ impl TransactionState {
             None => matched.variable.name().to_owned(),
         };
         let value = match self.detail {
-            Detail::Names => HIDDEN.to_owned(),
+            ReportDetail::Names => HIDDEN.to_owned(),
             _ => self.redacted(matched.field.value),
         };
         MatchedVariable { name, value }
@@ -119,7 +119,7 @@ impl TransactionState {
         }
         let texts = &self.values.texts;
         let first = self.matched.iter().take_while(|it| {
-            self.detail == Detail::Targets && it.link == 0 && it.variable != Variable::Tx
+            self.detail == ReportDetail::Targets && it.link == 0 && it.variable != Variable::Tx
         });
         let key = |matched: &MatchedValue| {
             matched
@@ -137,7 +137,7 @@ impl TransactionState {
             location: rule.location.clone(),
             message: self.redacted_text(firewall, rule, &rule.message)?,
             data: match self.detail {
-                Detail::Names => String::new(),
+                ReportDetail::Names => String::new(),
                 _ => self.redacted_text(firewall, rule, &rule.data)?,
             },
             severity: rule.severity,
@@ -156,10 +156,10 @@ impl TransactionState {
     }
 
     /// Whether it takes effect.
-    pub(super) fn intervene(&mut self, refusal: Refusal) -> bool {
-        self.report.is_blocked = self.mode == Mode::Block;
-        if self.report.is_blocked || self.report.refusal.is_none() {
-            self.report.refusal = Some(refusal);
+    pub(super) fn intervene(&mut self, refusal: Intervention) -> bool {
+        self.report.is_blocked = self.mode == EngineMode::Block;
+        if self.report.is_blocked || self.report.intervention.is_none() {
+            self.report.intervention = Some(refusal);
         }
         self.report.is_blocked
     }

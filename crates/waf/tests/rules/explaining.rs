@@ -1,6 +1,6 @@
 //! Reports, and the exclusions that are made from them.
 
-use towline_waf::Sample;
+use towline_waf::SampleRequest;
 
 use crate::{firewall, post, sample};
 
@@ -105,7 +105,7 @@ fn a_request_is_the_same_however_its_file_is_saved() {
         &wide,
         b"POST https://shop/a\n\n{\n}",
     ] {
-        assert_eq!(Sample::parse("a", file).unwrap(), sample(text));
+        assert_eq!(SampleRequest::parse("a", file).unwrap(), sample(text));
     }
     for (file, start) in [
         ("", "a:1: a request begins"),
@@ -114,7 +114,7 @@ fn a_request_is_the_same_however_its_file_is_saved() {
         ("POST /\nTransfer-Encoding: chunked\n\n1\na\n0\n", "a:2: leave Transfer-Encoding out"),
     ] {
         assert!(
-            Sample::parse("a", file.as_bytes()).unwrap_err().to_string().starts_with(start),
+            SampleRequest::parse("a", file.as_bytes()).unwrap_err().to_string().starts_with(start),
             "{file}"
         );
     }

@@ -1,7 +1,7 @@
 //! What directives, operators and actions do.
 
 use http::{HeaderMap, StatusCode, header};
-use towline_waf::Mode;
+use towline_waf::EngineMode;
 
 use crate::{assert_outcomes, brief, firewall, post, sample};
 
@@ -68,9 +68,9 @@ fn variables_hold_what_the_request_has() {
 fn phases_run_in_order_and_a_refusal_leaves_only_the_logging() {
     let rules = "SecAction id:5,phase:5\nSecRule ARGS:b . id:2,deny,status:418\nSecAction id:3\nSecRule ARGS:a . id:1,phase:1,drop";
     assert_outcomes(rules, &[("/", "3 5"), ("/?b=1", "2 5 =418"), ("/?a=1&b=1", "1 5 =403")]);
-    let report = sample("/?a=1&b=1").begin(&firewall(rules), Mode::Detect).finish();
+    let report = sample("/?a=1&b=1").begin(&firewall(rules), EngineMode::Detect).finish();
     assert_eq!(
-        (brief(&report).as_str(), report.refusal.unwrap().status),
+        (brief(&report).as_str(), report.intervention.unwrap().status),
         ("1 2 3 5", StatusCode::FORBIDDEN)
     );
 }
@@ -183,7 +183,7 @@ fn bodies_are_parsed_by_their_type() {
 #[test]
 fn a_response_is_read_only_if_that_is_asked_for_and_its_type_is_listed() {
     let rule = "SecRule RESPONSE_BODY secret id:1,phase:4,deny\n";
-    assert!(!sample("/").begin(&firewall(rule), Mode::Block).wants_response());
+    assert!(!sample("/").begin(&firewall(rule), EngineMode::Block).wants_response());
     let firewall = firewall(&format!(
         "{rule}SecResponseBodyAccess On\nSecResponseBodyLimit 10\nSecRule RESPONSE_STATUS 500 id:2,phase:3"
     ));
@@ -192,11 +192,14 @@ fn a_response_is_read_only_if_that_is_asked_for_and_its_type_is_listed() {
         ("text/html", "a longer secret", "2"),
         ("image/png", "secret", "2"),
     ] {
-        let mut inspection = sample("/").begin(&firewall, Mode::Block);
+        let mut inspection = sample("/").begin(&firewall, EngineMode::Block);
         assert!(inspection.wants_response());
         let headers = HeaderMap::from_iter([(header::CONTENT_TYPE, kind.parse().unwrap())]);
-        if inspection.response(StatusCode::INTERNAL_SERVER_ERROR, &headers).is_some() {
-            inspection.response_body(body.as_bytes());
+        if inspection
+            .process_response_headers(StatusCode::INTERNAL_SERVER_ERROR, &headers)
+            .is_some()
+        {
+            inspection.process_response_body(body.as_bytes());
         }
         assert_eq!(brief(&inspection.finish()), expected);
     }

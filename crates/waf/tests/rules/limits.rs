@@ -1,6 +1,6 @@
 //! Requests that are too large, too deep, malformed or too much work.
 
-use towline_waf::{Cause, Mode};
+use towline_waf::{EngineMode, InterventionCause};
 
 use crate::{brief, firewall, post, sample};
 
@@ -43,9 +43,9 @@ fn what_cannot_be_inspected_is_refused_and_if_that_is_switched_off_still_noted()
                 "{request}: {report:?}"
             );
         }
-        let report = sample(&request).begin(&firewall(limits), Mode::Detect).finish();
+        let report = sample(&request).begin(&firewall(limits), EngineMode::Detect).finish();
         assert!(
-            !report.is_blocked && report.refusal.is_some() && report.notes[0].contains(note),
+            !report.is_blocked && report.intervention.is_some() && report.notes[0].contains(note),
             "{report:?}"
         );
     }
@@ -70,8 +70,8 @@ fn rules_that_would_run_away_are_stopped_and_the_request_is_refused() {
     ] {
         let report = sample(&request).inspect(&firewall(rule));
         assert_eq!(
-            (report.is_blocked, report.refusal.map(|it| it.by)),
-            (true, Some(Cause::Budget)),
+            (report.is_blocked, report.intervention.map(|it| it.cause)),
+            (true, Some(InterventionCause::Budget)),
             "{rule}"
         );
         assert!(report.notes[0].contains("given up"));
@@ -84,7 +84,7 @@ fn rules_share_what_they_transform_and_skip_values_without_their_literals() {
         let rules = (1..=count)
             .map(|id| format!("SecRule ARGS \"<tag{id}\\b\" id:{id},t:urlDecodeUni,t:lowercase\n"));
         let request = format!("/?a={}", "Text%2520".repeat(1000));
-        sample(&request).begin(&firewall(&String::from_iter(rules)), Mode::Block).work()
+        sample(&request).begin(&firewall(&String::from_iter(rules)), EngineMode::Block).work()
     };
     assert!(work(100) < 2 * work(1), "{} {}", work(100), work(1));
 }

@@ -3,7 +3,7 @@
 use std::fs;
 use std::path::Path;
 
-use towline_waf::Sources;
+use towline_waf::RuleSources;
 
 use crate::{brief, firewall, linked, load, sample};
 
@@ -91,7 +91,7 @@ const FILES: [(&str, &str); 8] = [
 ];
 
 fn outcome(folder: &Path) -> Vec<(String, u32)> {
-    let firewall = linked(&Sources::read(&[folder.to_owned()]))
+    let firewall = linked(&RuleSources::read(&[folder.to_owned()]))
         .unwrap_or_else(|problems| panic!("{problems}"));
     let reports = ["/?a=one", "/?a=two"].map(|request| sample(request).inspect(&firewall));
     reports
@@ -116,7 +116,7 @@ fn a_folder_loads_in_order_however_its_files_are_saved_and_so_does_its_bundle() 
     for encode in encodings {
         let [folder, flat] = [(); 2].map(|()| tempfile::tempdir().unwrap());
         write(folder.path(), &FILES, encode);
-        let bundle = Sources::read(&[folder.path().to_owned()]).bundle().unwrap();
+        let bundle = RuleSources::read(&[folder.path().to_owned()]).bundle().unwrap();
         write(
             flat.path(),
             &Vec::from_iter(bundle.iter().map(|(name, text)| (&**name, &**text))),
@@ -136,7 +136,7 @@ fn a_change_to_any_file_that_counts_is_seen() {
     for changed in ["more/words.data", "more/b.inc", "none.conf", "rules/new.conf"] {
         let folder = tempfile::tempdir().unwrap();
         write(folder.path(), &FILES, |text| text.into());
-        let sources = Sources::read(&[folder.path().to_owned()]);
+        let sources = RuleSources::read(&[folder.path().to_owned()]);
         assert!(!sources.has_changed());
         write(folder.path(), &[(changed, "# changed")], |text| text.into());
         assert!(sources.has_changed(), "{changed}");
@@ -154,7 +154,7 @@ fn files_that_are_missing_or_include_themselves_are_refused() {
         let folder = tempfile::tempdir().unwrap();
         write(folder.path(), &[("a.conf", text)], |text| text.into());
         let problems =
-            linked(&Sources::read(&[folder.path().to_owned()])).err().unwrap().to_string();
+            linked(&RuleSources::read(&[folder.path().to_owned()])).err().unwrap().to_string();
         assert!(problems.contains(cause), "{problems}");
     }
 }
@@ -162,5 +162,5 @@ fn files_that_are_missing_or_include_themselves_are_refused() {
 #[test]
 fn problems_come_in_the_order_of_their_lines() {
     let problems = load("SecNothing\nSecAction \"id:1\nSecAction nothing").err().unwrap();
-    assert_eq!(Vec::from_iter(problems.0.iter().map(|problem| problem.place.line)), [1, 2, 3]);
+    assert_eq!(Vec::from_iter(problems.0.iter().map(|problem| problem.location.line)), [1, 2, 3]);
 }

@@ -9,15 +9,17 @@ mod loading;
 
 use std::sync::Arc;
 
-use towline_waf::{Firewall, Layers, Problems, Report, Rules, Sample, Scope, Sources};
+use towline_waf::{
+    Diagnostics, Firewall, Layers, Report, RuleSet, RuleSetScope, RuleSources, SampleRequest,
+};
 
-fn linked(sources: &Sources) -> Result<Arc<Firewall>, Problems> {
-    let installed = Some(Arc::new(Rules::compile(sources, Scope::Installed)?));
+fn linked(sources: &RuleSources) -> Result<Arc<Firewall>, Diagnostics> {
+    let installed = Some(Arc::new(RuleSet::compile(sources, RuleSetScope::Installed)?));
     Firewall::new(Layers { installed, ..Layers::default() }).map(Arc::new)
 }
 
-fn load(text: &str) -> Result<Arc<Firewall>, Problems> {
-    let mut sources = Sources::default();
+fn load(text: &str) -> Result<Arc<Firewall>, Diagnostics> {
+    let mut sources = RuleSources::default();
     sources.add("a.conf", text, &|name| {
         (name == "list.data").then(|| "# none\n\n10.1.0.0/16\n::1\n".to_owned())
     });
@@ -29,9 +31,9 @@ fn firewall(text: &str) -> Arc<Firewall> {
 }
 
 /// A bare target is a GET.
-fn sample(text: &str) -> Sample {
+fn sample(text: &str) -> SampleRequest {
     let text = if text.starts_with('/') { format!("GET {text}") } else { text.to_owned() };
-    Sample::parse("request", text.as_bytes()).unwrap()
+    SampleRequest::parse("request", text.as_bytes()).unwrap()
 }
 
 fn post(kind: &str, body: &str) -> String {
@@ -41,7 +43,7 @@ fn post(kind: &str, body: &str) -> String {
 /// The ids that matched, and then the status if it is blocked.
 fn brief(report: &Report) -> String {
     let status = report
-        .refusal
+        .intervention
         .iter()
         .filter(|_| report.is_blocked)
         .map(|refusal| format!("={}", refusal.status.as_u16()));

@@ -5,22 +5,21 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use crate::objects::{Flaw, Metadata, Resource, Table};
+use crate::objects::{Metadata, Resource, Table, ValidationError};
 use crate::{Group, ObjectName};
 
 /// A program that dials the hub, with a token in the group `extension:NAME`, and serves the Planes that require it.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Extension {
-    pub provides: Provision,
+    pub provides: Capability,
 }
 
 /// In the order in which a plane asks for them.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 #[schemars(rename = "Provision")]
-// RENAME Capability
-pub enum Provision {
+pub enum Capability {
     LoadBalancer,
     Dns,
     Workers,
@@ -53,10 +52,12 @@ impl Resource for Extension {
     const PLURAL: &str = "extensions";
     const MAX_OBJECTS: usize = 100;
 
-    fn validate(&self, metadata: &Metadata) -> Result<(), Flaw> {
+    fn validate(&self, metadata: &Metadata) -> Result<(), ValidationError> {
         match Self::group(&metadata.name) {
             Some(_) => Ok(()),
-            None => Err(Flaw::at(&["metadata", "name"], "it is too long to name a group")),
+            None => {
+                Err(ValidationError::at(&["metadata", "name"], "it is too long to name a group"))
+            }
         }
     }
 

@@ -12,9 +12,11 @@ use serde_json::Value;
 use super::grant::Grant;
 use crate::names::is_header_safe;
 use crate::objects::validation::{require_maps, require_unit};
-use crate::objects::{Flaw, Kind, Metadata, Resource, Review, Table, cell, is_default, or_empty};
+use crate::objects::{
+    Kind, Metadata, Resource, Review, Table, ValidationError, cell, is_default, or_empty,
+};
 use crate::text::{checked_text, serde_as_text};
-use crate::{Claims, ExtraKey, Identity, Invalid, ObjectName, Period, User, WebUrl};
+use crate::{Claims, ExtraKey, Identity, ObjectName, ParseError, Period, User, WebUrl};
 
 const JOB_SESSION: Period = Period::from_secs(3600);
 const LOGIN_SESSION: Period = Period::from_secs(8 * 3600);
@@ -29,8 +31,8 @@ pub struct Issuer {
     pub audience: Audience,
     /// Which claims name a project, an owner and a job.
     #[serde(default, deserialize_with = "or_empty")]
-    #[schemars(with = "Option<Profile>")]
-    pub profile: Profile,
+    #[schemars(with = "Option<IssuerProfile>")]
+    pub profile: IssuerProfile,
     /// PEM, for an issuer with a private CA. It replaces the system's roots.
     #[serde(default, deserialize_with = "or_empty", skip_serializing_if = "is_default")]
     #[schemars(with = "Option<String>")]
@@ -47,14 +49,13 @@ pub struct Issuer {
     pub extras: Option<ExtraClaims>,
     /// Offers the issuer to `towline login`. Write `{}` for the defaults.
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub login: Option<Login>,
+    pub login: Option<LoginSettings>,
 }
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 #[schemars(rename = "Profile")]
-// RENAME IssuerProfile
-pub enum Profile {
+pub enum IssuerProfile {
     Gitlab,
     Github,
     #[default]
@@ -77,8 +78,7 @@ pub struct ExtraClaims {
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 #[schemars(rename = "Login")]
-// RENAME LoginSettings
-pub struct Login {
+pub struct LoginSettings {
     /// What to ask for beside `openid`. By default `email`, `profile` and, if the provider lists it, `groups`.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub scopes: Option<Vec<String>>,
@@ -107,17 +107,17 @@ impl IssuerUrl {
         self.0.as_str().trim_end_matches('/') == named.trim_end_matches('/')
     }
 
-    pub fn discovery(&self) -> Result<WebUrl, Invalid> {
+    pub fn discovery(&self) -> Result<WebUrl, ParseError> {
         format!("{}/.well-known/openid-configuration", self.0.as_str().trim_end_matches('/'))
             .parse()
     }
 
     /// The profile of a CI system on which anyone can run a job.
-    pub(super) fn public_profile(&self) -> Option<Profile> {
+    pub(super) fn public_profile(&self) -> Option<IssuerProfile> {
         match self.0.host().to_ascii_lowercase().as_str() {
-            "gitlab.com" => Some(Profile::Gitlab),
+            "gitlab.com" => Some(IssuerProfile::Gitlab),
             "token.actions.githubusercontent.com" if self.0.uri().path() == "/" => {
-                Some(Profile::Github)
+                Some(IssuerProfile::Github)
             }
             _ => None,
         }
@@ -125,11 +125,11 @@ impl IssuerUrl {
 }
 
 impl FromStr for IssuerUrl {
-    type Err = Invalid;
+    type Err = ParseError;
 
-    fn from_str(text: &str) -> Result<Self, Invalid> {
+    fn from_str(text: &str) -> Result<Self, ParseError> {
         let url: WebUrl = text.parse()?;
-        let bad = |rule| Err(Invalid::value("issuer URL", text, rule));
+        let bad = |rule| Err(ParseError::value("issuer URL", text, rule));
         match url.uri().path() {
             _ if !url.is_https() || url.uri().query().is_some() => {
                 bad("write it as https://HOST[:PORT][/PATH]")
@@ -171,7 +171,7 @@ impl Issuer {
         match (name, claims.all(name)) {
             // GitLab's ID tokens for people have only the groups of which they are direct members.
             ("groups", []) if self.login.is_some() => claims.all("groups_direct").into(),
-            ("sub", [subject]) if self.profile == Profile::Github => {
+            ("sub", [subject]) if self.profile == IssuerProfile::Github => {
                 [subject.clone()].into_iter().chain(without_ids(subject)).collect()
             }
             (_, values) => values.into(),
@@ -183,26 +183,26 @@ impl Issuer {
     }
 
     /// A token's holder as clusters see it, so far in no group. `name` is this issuer's.
-    pub fn identity(&self, name: &ObjectName, claims: &Claims) -> Result<Identity, Invalid> {
+    pub fn identity(&self, name: &ObjectName, claims: &Claims) -> Result<Identity, ParseError> {
         // A GitLab job can ask for any audience, and its token lists the groups of whoever started it.
         if self.login.is_some()
-            && self.profile == Profile::Generic
+            && self.profile == IssuerProfile::Generic
             && claims.one("pipeline_id").is_some()
         {
-            return Err(Invalid::new(format!(
+            return Err(ParseError::new(format!(
                 "the token is a CI job's, and issuer \"{name}\" is for people"
             )));
         }
         let subject = claims.one("sub").filter(|subject| !subject.is_empty());
         let user = User::of_subject(
             name,
-            subject.ok_or_else(|| Invalid::new("the token has no subject (sub)"))?,
+            subject.ok_or_else(|| ParseError::new("the token has no subject (sub)"))?,
         )?;
         let usual: [&[&str]; 3] = match self.profile {
             // In a merge request, the first is where the job runs and the second where its code is from.
-            Profile::Gitlab => [&["job_project_path", "project_path"], &["ref"], &["job_id"]],
-            Profile::Github => [&["repository"], &["ref"], &["run_id"]],
-            Profile::Generic => [&[]; 3],
+            IssuerProfile::Gitlab => [&["job_project_path", "project_path"], &["ref"], &["job_id"]],
+            IssuerProfile::Github => [&["repository"], &["ref"], &["run_id"]],
+            IssuerProfile::Generic => [&[]; 3],
         };
         let ExtraClaims { project, git_ref, job } = self.extras.clone().unwrap_or_default();
         let mut extra = BTreeMap::new();
@@ -217,7 +217,7 @@ impl Issuer {
             };
             if let Some(value) = value.filter(|value| !value.is_empty()) {
                 if !is_header_safe(value) {
-                    return Err(Invalid::value(
+                    return Err(ParseError::value(
                         key.as_str(),
                         value,
                         "it must hold up to 512 bytes, with no space at either end",
@@ -246,21 +246,21 @@ impl Resource for Issuer {
     const PLURAL: &str = "issuers";
     const MAX_OBJECTS: usize = 100;
 
-    fn validate_json(object: &Value) -> Result<(), Flaw> {
+    fn validate_json(object: &Value) -> Result<(), ValidationError> {
         require_maps(object, &[&["spec", "login"], &["spec", "extras"]])?;
         require_unit(object, &["spec", "sessionTtl"])
     }
 
-    fn validate(&self, _: &Metadata) -> Result<(), Flaw> {
+    fn validate(&self, _: &Metadata) -> Result<(), ValidationError> {
         if let Some(profile) = self.url.public_profile() {
             if self.private {
-                return Err(Flaw::at(
+                return Err(ValidationError::at(
                     &["spec", "private"],
                     format!("anyone can get a token from {}", self.url),
                 ));
             }
             if self.profile != profile && self.login.is_none() {
-                return Err(Flaw::at(
+                return Err(ValidationError::at(
                     &["spec", "profile"],
                     format!("for {} it must be {}", self.url, serde_json::json!(profile)),
                 ));
@@ -270,13 +270,13 @@ impl Resource for Issuer {
             .session_ttl
             .is_some_and(|ttl| !(Period::from_secs(60)..=Self::MAX_SESSION).contains(&ttl))
         {
-            return Err(Flaw::at(
+            return Err(ValidationError::at(
                 &["spec", "sessionTtl"],
                 format!("it must be from 1m to {}", Self::MAX_SESSION),
             ));
         }
         if self.ca.contains("PRIVATE KEY") {
-            return Err(Flaw::at(
+            return Err(ValidationError::at(
                 &["spec", "ca"],
                 "it holds a private key; give only the CA's certificate",
             ));
@@ -287,7 +287,7 @@ impl Resource for Issuer {
             .as_ref()
             .is_some_and(|url| url.is_https() || url.uri().query().is_some())
         {
-            return Err(Flaw::at(
+            return Err(ValidationError::at(
                 &["spec", "login", "redirectUrl"],
                 "write it as http://127.0.0.1:PORT/PATH or http://localhost:PORT/PATH",
             ));
@@ -300,7 +300,7 @@ impl Resource for Issuer {
             .as_ref()
             .is_some_and(|scopes| scopes.len() > 32 || !scopes.iter().all(is_scope))
         {
-            return Err(Flaw::at(
+            return Err(ValidationError::at(
                 &["spec", "login", "scopes"],
                 "list up to 32 scopes, each one word",
             ));
@@ -308,13 +308,16 @@ impl Resource for Issuer {
         Ok(())
     }
 
-    fn review(&self, name: &ObjectName, review: &Review<'_>) -> Vec<Flaw> {
+    fn review(&self, name: &ObjectName, review: &Review<'_>) -> Vec<ValidationError> {
         let url = self.url.to_string();
         let duplicate = review.all::<Self>().find(|(other_name, other)| {
             *other_name != name && other.audience == self.audience && other.url.is(&url)
         });
         let duplicate = duplicate.map(|(other, _)| {
-            Flaw::at(&["spec", "url"], format!("issuer \"{other}\" has the same url and audience"))
+            ValidationError::at(
+                &["spec", "url"],
+                format!("issuer \"{other}\" has the same url and audience"),
+            )
         });
         // A Grant that is part of the apply reports this itself.
         let widened = review.all::<Grant>().filter(|(grant_name, grant)| {
@@ -326,7 +329,7 @@ impl Resource for Issuer {
             let problem = format!(
                 "with this change, grant \"{grant}\" would admit anyone who can get a token from {url}; narrow it first"
             );
-            Flaw::at(&["spec"], problem)
+            ValidationError::at(&["spec"], problem)
         });
         duplicate.into_iter().chain(widened).collect()
     }

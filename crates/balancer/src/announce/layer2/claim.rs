@@ -5,7 +5,7 @@
 
 use std::net::IpAddr;
 
-use super::frame::{Frame, Mac, Protocol, bytes_at};
+use super::frame::{EtherType, Frame, Mac, bytes_at};
 
 /// Its last byte is the version.
 const MAGIC: &[u8] = b"towline1";
@@ -30,7 +30,7 @@ impl Claim {
                     IpAddr::V6(address) => body.extend([16].into_iter().chain(address.octets())),
                 }
             }
-            Frame::new(own, Mac::BROADCAST, Protocol::Claims, &[MAGIC, &body])
+            Frame::new(own, Mac::BROADCAST, EtherType::Claims, &[MAGIC, &body])
         })
     }
 

@@ -26,15 +26,14 @@ impl fmt::Display for Mac {
 /// By its EtherType.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 #[repr(u16)]
-// RENAME EtherType
-pub enum Protocol {
+pub enum EtherType {
     Arp = 0x0806,
     Ipv6 = 0x86dd,
     /// IEEE 802 keeps this number for local use.
     Claims = 0x88b5,
 }
 
-impl Protocol {
+impl EtherType {
     pub(super) const ALL: [Self; 3] = [Self::Claims, Self::Arp, Self::Ipv6];
 }
 
@@ -42,7 +41,7 @@ impl Protocol {
 pub struct Frame(pub Vec<u8>);
 
 impl Frame {
-    pub(super) fn new(from: Mac, to: Mac, protocol: Protocol, payload: &[&[u8]]) -> Self {
+    pub(super) fn new(from: Mac, to: Mac, protocol: EtherType, payload: &[&[u8]]) -> Self {
         let mut bytes =
             [&to.0[..], &from.0, &(protocol as u16).to_be_bytes(), &payload.concat()].concat();
         bytes.resize(bytes.len().max(SHORTEST), 0);
@@ -51,11 +50,10 @@ impl Frame {
 }
 
 /// The sender, the protocol and the payload.
-// RENAME parse_frame
-pub fn open(frame: &[u8]) -> Option<(Mac, Protocol, &[u8])> {
+pub fn parse_frame(frame: &[u8]) -> Option<(Mac, EtherType, &[u8])> {
     let from = Mac(bytes_at(frame, 6)?);
     let kind = u16::from_be_bytes(bytes_at(frame, 12)?);
-    let protocol = Protocol::ALL.into_iter().find(|protocol| *protocol as u16 == kind)?;
+    let protocol = EtherType::ALL.into_iter().find(|protocol| *protocol as u16 == kind)?;
     from.is_unicast().then_some((from, protocol, frame.get(HEADER..)?))
 }
 

@@ -34,8 +34,7 @@ const INTERFACE_INTERVAL: Duration = Duration::from_secs(1);
 const WARNING_INTERVAL: Duration = Duration::from_secs(60);
 
 /// Where a replica announces addresses on layer 2.
-// RENAME Layer2Options
-pub struct Announcing {
+pub struct Layer2Options {
     /// The node that the replica runs on.
     pub node: ObjectName,
     /// With none, an address is announced on the interfaces whose subnet holds it.
@@ -50,7 +49,7 @@ struct Link {
 }
 
 pub(crate) struct Layer2Announcer<'a> {
-    options: &'a Announcing,
+    options: &'a Layer2Options,
     targets: Targets<'a>,
     pools: &'a Pools,
     metrics: &'a Metrics,
@@ -61,7 +60,7 @@ pub(crate) struct Layer2Announcer<'a> {
 
 impl<'a> Layer2Announcer<'a> {
     pub(crate) fn new(
-        options: &'a Announcing,
+        options: &'a Layer2Options,
         targets: Targets<'a>,
         pools: &'a Pools,
         metrics: &'a Metrics,
@@ -137,7 +136,7 @@ impl<'a> Layer2Announcer<'a> {
 
     /// Gives each link the addresses that belong on it.
     fn distribute(&mut self, now: Instant) {
-        let Announcing { node, interfaces: named } = self.options;
+        let Layer2Options { node, interfaces: named } = self.options;
         let mut desired = BTreeMap::<String, BTreeSet<IpAddr>>::new();
         let mut warnings = Vec::new();
         for address in self.targets.addresses() {

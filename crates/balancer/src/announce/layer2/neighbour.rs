@@ -2,7 +2,7 @@
 
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 
-use super::frame::{Frame, Mac, Protocol, bytes_at};
+use super::frame::{EtherType, Frame, Mac, bytes_at};
 
 /// Ethernet and IPv4, and the lengths of their addresses.
 const ARP_START: [u8; 6] = [0, 1, 8, 0, 6, 4];
@@ -85,7 +85,7 @@ fn arp(operation: u8, from: Host<Ipv4Addr>, to: Host<Ipv4Addr>) -> Frame {
     let target = if operation == REQUEST { [0; 6] } else { to.mac.0 };
     let packet =
         [&ARP_START[..], &[0, operation], &from.mac.0, &from.ip.octets(), &target, &to.ip.octets()];
-    Frame::new(from.mac, to.mac, Protocol::Arp, &packet)
+    Frame::new(from.mac, to.mac, EtherType::Arp, &packet)
 }
 
 fn icmp(from: Host<Ipv6Addr>, to: Host<Ipv6Addr>, parts: &[&[u8]]) -> Frame {
@@ -95,7 +95,7 @@ fn icmp(from: Host<Ipv6Addr>, to: Host<Ipv6Addr>, parts: &[&[u8]]) -> Frame {
     let length = u8::try_from(message.len()).unwrap_or(u8::MAX);
     let start = [0x60, 0, 0, 0, 0, length, ICMPV6, HOP_LIMIT];
     let packet = [&start[..], &from.ip.octets(), &to.ip.octets(), &message];
-    Frame::new(from.mac, to.mac, Protocol::Ipv6, &packet)
+    Frame::new(from.mac, to.mac, EtherType::Ipv6, &packet)
 }
 
 fn advertise(own: Mac, address: Ipv6Addr, to: Host<Ipv6Addr>, flags: u8) -> Frame {
@@ -158,14 +158,14 @@ pub fn probe(own: Mac, address: IpAddr) -> Frame {
 
 #[cfg(test)]
 mod tests {
-    use super::super::frame::{HEADER, open};
+    use super::super::frame::{HEADER, parse_frame};
     use super::*;
 
     const OWN: Mac = Mac([2, 0, 0, 0, 0, 1]);
 
     fn read(frame: &[u8]) -> Option<Message> {
-        match open(frame)? {
-            (_, Protocol::Arp, packet) => Message::from_arp(packet),
+        match parse_frame(frame)? {
+            (_, EtherType::Arp, packet) => Message::from_arp(packet),
             (_, _, packet) => Message::from_ipv6(packet),
         }
     }

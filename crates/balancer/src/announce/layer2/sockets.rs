@@ -10,7 +10,7 @@ use socket2::{Domain, SockFilter, SockRef, Socket, Type};
 use tokio::io::ReadBuf;
 use tokio::net::UdpSocket;
 
-use super::frame::{Frame, Protocol};
+use super::frame::{EtherType, Frame};
 use super::interface::Interface;
 use super::neighbour::{ADVERTISEMENT, ICMPV6, SOLICITATION, solicited_group};
 
@@ -18,7 +18,7 @@ const MAX_FRAME: usize = 1514;
 
 pub(super) struct PacketSockets {
     index: u32,
-    /// In the order of [`Protocol::ALL`], so that a flood of ARP cannot crowd out the claims.
+    /// In the order of [`EtherType::ALL`], so that a flood of ARP cannot crowd out the claims.
     /// They are no UDP sockets, but that type waits for datagrams of any kind.
     sockets: Vec<UdpSocket>,
     /// One socket can join only so many groups, so each address has its own.
@@ -26,13 +26,13 @@ pub(super) struct PacketSockets {
 }
 
 /// It hears nothing until it is bound, unless it has a protocol.
-pub(super) fn packet_socket(protocol: Option<Protocol>) -> io::Result<Socket> {
+pub(super) fn packet_socket(protocol: Option<EtherType>) -> io::Result<Socket> {
     let number = protocol.map(|protocol| i32::from((protocol as u16).to_be()).into());
     Socket::new(Domain::PACKET, Type::RAW.nonblocking(), number)
 }
 
 /// A classic BPF program, so that the kernel copies none of the node's own traffic.
-fn filter(protocol: Protocol, index: u32) -> Vec<SockFilter> {
+fn filter(protocol: EtherType, index: u32) -> Vec<SockFilter> {
     const LOAD_WORD: u16 = 0x20;
     const LOAD_BYTE: u16 = 0x30;
     const JUMP_IF_EQUAL: u16 = 0x15;
@@ -56,7 +56,7 @@ fn filter(protocol: Protocol, index: u32) -> Vec<SockFilter> {
     // A socket also hears the VLANs on top of its interface, which are other links.
     let mut program = require(LOAD_WORD, INTERFACE_INDEX, &[index]);
     program.extend(require(LOAD_WORD, PACKET_TYPE, TO_HOST_BROADCAST_OR_MULTICAST));
-    if protocol == Protocol::Ipv6 {
+    if protocol == EtherType::Ipv6 {
         program.extend(require(LOAD_BYTE, NEXT_HEADER, &[ICMPV6.into()]));
         program.extend(require(LOAD_BYTE, ICMP_TYPE, &[SOLICITATION.into(), ADVERTISEMENT.into()]));
     }
@@ -75,13 +75,13 @@ impl PacketSockets {
             while (&socket).read(&mut [0]).is_ok() {}
             UdpSocket::from_std(socket.into())
         };
-        let sockets = Protocol::ALL.into_iter().map(open).collect::<io::Result<_>>()?;
+        let sockets = EtherType::ALL.into_iter().map(open).collect::<io::Result<_>>()?;
         Ok(Self { index, sockets, memberships: HashMap::new() })
     }
 
     pub(super) fn send(&self, Frame(bytes): &Frame) -> io::Result<()> {
-        let protocol = super::frame::open(bytes).map(|(_, protocol, _)| protocol);
-        let place = Protocol::ALL.iter().position(|one| Some(*one) == protocol).unwrap_or(0);
+        let protocol = super::frame::parse_frame(bytes).map(|(_, protocol, _)| protocol);
+        let place = EtherType::ALL.iter().position(|one| Some(*one) == protocol).unwrap_or(0);
         SockRef::from(&self.sockets[place]).send(bytes).map(drop)
     }
 

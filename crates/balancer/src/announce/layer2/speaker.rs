@@ -9,7 +9,7 @@ use std::net::IpAddr;
 use std::time::{Duration, Instant};
 
 use super::claim::Claim;
-use super::frame::{self, Frame, Mac, Protocol};
+use super::frame::{self, EtherType, Frame, Mac};
 use super::neighbour::{self, Message};
 use crate::pool::MAX_ADDRESSES;
 
@@ -178,13 +178,13 @@ impl Speaker {
     }
 
     pub(super) fn receive(&mut self, bytes: &[u8], now: Instant) {
-        let Some((from, protocol, payload)) = frame::open(bytes) else { return };
+        let Some((from, protocol, payload)) = frame::parse_frame(bytes) else { return };
         let message = match protocol {
             // A bridge may hand a broadcast back to its sender.
             _ if from == self.own => None,
-            Protocol::Claims => return self.receive_claim(from, payload, now),
-            Protocol::Arp => Message::from_arp(payload),
-            Protocol::Ipv6 => Message::from_ipv6(payload),
+            EtherType::Claims => return self.receive_claim(from, payload, now),
+            EtherType::Arp => Message::from_arp(payload),
+            EtherType::Ipv6 => Message::from_ipv6(payload),
         };
         match message {
             Some(Message::WhoHas { address, asker }) if self.held.contains_key(&address) => {

@@ -4,7 +4,7 @@ use std::collections::{BTreeSet, HashMap};
 use std::net::IpAddr;
 use std::time::{Duration, Instant};
 
-use super::frame::{self, Frame, Mac, Protocol};
+use super::frame::{self, EtherType, Frame, Mac};
 use super::neighbour::{self, Message};
 use super::speaker::{HOLD_TIME, MAX_RANK_DELAY, REFRESH, Speaker, SpeakerEvent, TICK};
 
@@ -83,7 +83,7 @@ impl Lan {
                 speaker.receive(bytes, self.now);
             }
         }
-        if let Some((from, Protocol::Arp, packet)) = frame::open(bytes)
+        if let Some((from, EtherType::Arp, packet)) = frame::parse_frame(bytes)
             && let Some(Message::Has(address)) = Message::from_arp(packet)
         {
             self.cache.insert(address, from);

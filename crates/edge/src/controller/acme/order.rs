@@ -16,7 +16,7 @@ use instant_acme::{
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{PrivateKeyDer, PrivatePkcs8KeyDer};
 use towline_api::WebUrl;
-use towline_runtime::web::Web;
+use towline_runtime::web::WebClient;
 
 use super::AcmeOptions;
 use crate::ingress::Order;
@@ -40,7 +40,7 @@ pub(crate) fn thumbprint(key: &str) -> Option<String> {
     Some(BASE64.encode(towline_pki::digest(members.as_bytes()).0))
 }
 
-struct Http(Web);
+struct Http(WebClient);
 
 impl HttpClient for Http {
     fn request(
@@ -76,7 +76,7 @@ pub(super) async fn issue(
     let der = PrivatePkcs8KeyDer::from_pem_slice(key.as_bytes())
         .map_err(|_| Error::Str("the account's key is damaged"))?;
     let key = (Key::from_pkcs8_der(der.clone_key())?, PrivateKeyDer::Pkcs8(der));
-    let builder = Account::builder_with_http(Box::new(Http(Web::trusting(&options.ca))));
+    let builder = Account::builder_with_http(Box::new(Http(WebClient::trusting(&options.ca))));
     let (account, _) = builder.create_from_key(key, directory.to_string()).await?;
     if let Some(email) = options.email.as_ref().or(wanted.acme.email.as_ref()) {
         account.update_contacts(&[&format!("mailto:{email}")]).await?;

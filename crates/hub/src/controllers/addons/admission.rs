@@ -3,11 +3,11 @@
 use std::collections::BTreeMap;
 
 use serde_json::json;
-use towline_addon::render::{Output, unread_values};
-use towline_addon::{Chart, Recipe};
+use towline_addon::render::{RenderStep, unread_values};
+use towline_addon::{Chart, RenderInput};
 use towline_api::AddonName;
-use towline_api::link::addon::Facts;
-use towline_api::objects::{Addon, Flaw, is_chart, is_template};
+use towline_api::link::addon::ClusterFacts;
+use towline_api::objects::{Addon, ValidationError, is_chart, is_template};
 use towline_runtime::{Failure, FailureKind};
 
 use super::AddonController;
@@ -24,22 +24,23 @@ const HELM_SOURCE_ERRORS: [&str; 2] =
     ["parse error", "don't meet the specifications of the schema"];
 
 /// A trial has no cluster, so a chart that looks at its cluster may fail only for that reason.
-fn is_certain(failure: &Failure, recipe: &Recipe) -> bool {
+fn is_certain(failure: &Failure, recipe: &RenderInput) -> bool {
     let mut charts = recipe.files.iter().filter(|file| is_chart(&file.name));
     HELM_SOURCE_ERRORS.iter().any(|words| failure.message.contains(words))
-        || !charts.any(|file| Chart::from_file(file).is_ok_and(|chart| chart.may_look_at_cluster()))
+        || !charts.any(|file| Chart::from_file(file).is_ok_and(|chart| chart.may_read_cluster()))
 }
 
 /// A warning for each value, of the Addon or of an override, that no template reads.
 fn unread_value_warnings(name: &AddonName, addon: &Addon) -> Vec<String> {
     let all: Vec<usize> = (0..addon.overrides.len()).collect();
-    let Recipe { files, values, .. } = build_recipe(name, addon, &all, Facts::default());
+    let RenderInput { files, values, .. } =
+        build_recipe(name, addon, &all, ClusterFacts::default());
     let warnings = unread_values(&files, &values).into_iter();
     warnings.map(|warning| format!("addon \"{name}\": {warning}")).collect()
 }
 
 fn invalid_source(problem: impl std::fmt::Display) -> AdmissionError {
-    Flaw::at(&["spec", "source"], problem).into()
+    ValidationError::at(&["spec", "source"], problem).into()
 }
 
 /// Renders the source, to find what is wrong with it. Facts that only an agent knows are made up.
@@ -75,7 +76,7 @@ async fn trial_render(
     // helm takes seconds, and the caller is waiting.
     let most = if addon.has_chart() { 1 } else { MAX_TRIAL_RENDERS };
     for (overrides, target) in trials.into_iter().take(most) {
-        let facts = Facts {
+        let facts = ClusterFacts {
             name: target.map(|target| target.name.to_string()),
             labels: target.map(|target| target.labels.clone()).unwrap_or_default(),
             version: Some("v1.34.0".to_owned()),
@@ -84,7 +85,7 @@ async fn trial_render(
             domain: Some("cluster.example".to_owned()),
         };
         let recipe = build_recipe(name, addon, &overrides, facts);
-        let Err(problem) = controller.sandbox.render(&recipe, Output::Offline).await else {
+        let Err(problem) = controller.sandbox.render(&recipe, RenderStep::Offline).await else {
             continue;
         };
         if problem.kind != FailureKind::Input {
@@ -109,11 +110,13 @@ pub(super) async fn admit_addon(
     name: &AddonName,
     addon: &mut Addon,
 ) -> Result<Admission, AdmissionError> {
-    if addon.restore_hidden(None).is_err() {
-        addon.restore_hidden(controller.decrypt_addon(name, None).await?.as_deref())?;
+    if addon.restore_redacted(None).is_err() {
+        addon.restore_redacted(controller.decrypt_addon(name, None).await?.as_deref())?;
     }
-    if let Err(failure) = towline_ready::Rules::from_list(&addon.readiness_rules) {
-        return Err(Flaw::at(&["spec", "readinessRules"], format!("in rule {failure}")).into());
+    if let Err(failure) = towline_ready::ReadinessRules::from_list(&addon.readiness_rules) {
+        return Err(
+            ValidationError::at(&["spec", "readinessRules"], format!("in rule {failure}")).into()
+        );
     }
     let made_from = json!([
         addon.source.files,

@@ -2,7 +2,7 @@
 
 use async_trait::async_trait;
 use serde_json::Value;
-use towline_api::link::addon::Leaving;
+use towline_api::link::addon::DeletionPolicy;
 use towline_api::objects::{Addon, Kind, Object, Selector, Spec};
 use towline_api::{AddonName, Fingerprint, Status};
 
@@ -76,7 +76,7 @@ impl AddonController {
             .collect();
         left.sort_unstable();
         if !left.is_empty() {
-            let consequence = if addon.when_unselected == Leaving::Delete {
+            let consequence = if addon.when_unselected == DeletionPolicy::Delete {
                 "ARE DELETED"
             } else {
                 "stay, and are no longer mended"

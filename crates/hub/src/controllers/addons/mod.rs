@@ -23,13 +23,13 @@ use base64::prelude::BASE64_STANDARD as BASE64;
 use parking_lot::Mutex;
 use tokio::sync::{Semaphore, watch};
 use tokio::time::Instant;
-use towline_api::link::addon::{Conduct, Report};
+use towline_api::link::addon::{AddonStatus, SyncPolicy};
 use towline_api::objects::{Addon, Kind, Object};
 use towline_api::v1::Rollout;
 use towline_api::{AddonName, ClusterId, Fingerprint, Labels, ObjectName, Status};
-use towline_pki::Locker;
+use towline_pki::DataCipher;
 use towline_runtime::Drain;
-use towline_store::{AddonSource, Store};
+use towline_store::{Store, StoredAddonSource};
 
 pub(crate) use self::reports::ReportCache;
 use self::rollout::{RolloutPlan, TargetCluster};
@@ -56,7 +56,7 @@ struct RolloutState {
 #[derive(PartialEq)]
 struct AddonRollout {
     revision: Option<Fingerprint>,
-    conduct: Conduct,
+    conduct: SyncPolicy,
     /// Those that it selects, each with whether it may have this revision.
     clusters: HashMap<ClusterId, bool>,
 }
@@ -74,7 +74,7 @@ pub(crate) struct AddonParts {
 
 pub(crate) struct AddonController {
     parts: AddonParts,
-    locker: Locker,
+    locker: DataCipher,
     /// This holds whole specs, as they were last decrypted.
     decrypted: Mutex<HashMap<AddonName, Arc<Addon>>>,
     rollouts: watch::Sender<Arc<RolloutState>>,
@@ -84,7 +84,7 @@ pub(crate) struct AddonController {
 }
 
 impl AddonController {
-    pub(crate) fn new(parts: AddonParts, locker: Locker) -> Self {
+    pub(crate) fn new(parts: AddonParts, locker: DataCipher) -> Self {
         Self {
             parts,
             locker,
@@ -95,13 +95,13 @@ impl AddonController {
         }
     }
 
-    pub(crate) fn reports_of(&self, cluster: ClusterId) -> Arc<[Report]> {
+    pub(crate) fn reports_of(&self, cluster: ClusterId) -> Arc<[AddonStatus]> {
         self.parts.reports.reports_of(cluster)
     }
 
     fn seal(&self, name: &AddonName, addon: &Addon) -> String {
         BASE64.encode(
-            self.locker.lock(name.as_str(), serde_json::json!(addon).to_string().into_bytes()),
+            self.locker.encrypt(name.as_str(), serde_json::json!(addon).to_string().into_bytes()),
         )
     }
 
@@ -117,11 +117,12 @@ impl AddonController {
         {
             return Ok(Some(known));
         }
-        let AddonSource::Sealed(sealed) = store_call(self.parts.store.addon_source(name)).await?
+        let StoredAddonSource::Sealed(sealed) =
+            store_call(self.parts.store.addon_source(name)).await?
         else {
             return Ok(None);
         };
-        let plain = self.locker.unlock(name.as_str(), &BASE64.decode(sealed).unwrap_or_default());
+        let plain = self.locker.decrypt(name.as_str(), &BASE64.decode(sealed).unwrap_or_default());
         let plain = plain.map_err(|problem| {
             internal_error(format_args!("cannot open the source of addon \"{name}\": {problem}"))
         })?;
@@ -137,7 +138,7 @@ impl AddonController {
         let objects = self.parts.objects.snapshot();
         let is_owned_by_grant =
             |cluster: &Cluster| match objects.get(Kind::Plane, cluster.record.name.as_str()) {
-                Some(object) => object.maker().is_some(),
+                Some(object) => object.creating_grant().is_some(),
                 None => cluster.plane.lock().is_some(),
             };
         let target = |cluster: Arc<Cluster>| TargetCluster {
@@ -184,7 +185,7 @@ impl AddonController {
                 name.clone(),
                 AddonRollout {
                     revision: addon.source.revision,
-                    conduct: addon.conduct(),
+                    conduct: addon.sync_policy(),
                     clusters,
                 },
             )

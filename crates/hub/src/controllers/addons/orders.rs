@@ -6,11 +6,14 @@ use std::time::Duration;
 use serde_json::json;
 use tokio::time::{Instant, timeout};
 use towline_addon::Release;
-use towline_api::link::addon::{Content, Edition, Facts, MAX_ORDERS_BYTES, Order, Report, Tidings};
+use towline_api::link::addon::{
+    AddonStatus, ClusterFacts, ContentVersion, DesiredAddon, MAX_DESIRED_STATE_BYTES,
+    RenderedAddon, StatusReport,
+};
 use towline_api::{AddonName, Status};
 use towline_runtime::FailureKind;
-use towline_store::AddonSource;
-use towline_tunnel::{Outbox, message};
+use towline_store::StoredAddonSource;
+use towline_tunnel::{StreamSender, message};
 
 use super::render::{build_recipe, matching_overrides, relevant_facts};
 use super::session::{AgentSession, BUSY_RETRY, RETRY, SentState, failure_report};
@@ -28,9 +31,9 @@ impl AgentSession<'_> {
         rollouts: &RolloutState,
         name: &AddonName,
         rollout: &AddonRollout,
-        facts: &Facts,
-        has: Option<&Report>,
-    ) -> Result<Option<Content>, Status> {
+        facts: &ClusterFacts,
+        has: Option<&AddonStatus>,
+    ) -> Result<Option<RenderedAddon>, Status> {
         let whole = self.controller.decrypt_addon(name, rollout.revision).await?;
         // The rollout state may be behind the store.
         let (Some(addon), Some(revision)) =
@@ -42,7 +45,7 @@ impl AgentSession<'_> {
         let labels = rollouts.labels.get(&self.cluster.record.id).cloned().unwrap_or_default();
         let overrides = matching_overrides(&addon, cluster, &labels);
         let facts = relevant_facts(&addon, cluster, labels, facts);
-        let edition = Edition {
+        let edition = ContentVersion {
             revision,
             input: self
                 .controller
@@ -50,7 +53,7 @@ impl AgentSession<'_> {
                 .fingerprint(json!([revision, overrides, facts]).to_string().as_bytes()),
         };
         let is_due = self.retries.get(name).is_some_and(|due| *due <= Instant::now());
-        if self.render_failures.get(name).is_some_and(|fault| fault.edition == edition) && !is_due {
+        if self.render_failures.get(name).is_some_and(|fault| fault.version == edition) && !is_due {
             return Ok(None);
         }
         self.render_failures.remove(name);
@@ -59,7 +62,7 @@ impl AgentSession<'_> {
         if sent.is_some_and(|(sent, at)| sent == edition && at.elapsed() < RETRY) {
             return Ok(None);
         }
-        if has.is_some_and(|report| report.edition == edition)
+        if has.is_some_and(|report| report.version == edition)
             && sent.is_none_or(|(sent, _)| sent == edition)
         {
             self.sent.remove(name);
@@ -70,7 +73,7 @@ impl AgentSession<'_> {
             Ok(Some(Release { manifests, namespace, chart, .. })) => {
                 self.sent.insert(name.clone(), (edition, Instant::now()));
                 let objects = manifests.into_iter().map(|manifest| manifest.value).collect();
-                return Ok(Some(Content { edition, namespace, objects, chart }));
+                return Ok(Some(RenderedAddon { version: edition, namespace, objects, chart }));
             }
             Ok(None) => drop(self.retries.insert(name.clone(), Instant::now() + BUSY_RETRY)),
             Err(failure) => {
@@ -87,14 +90,14 @@ impl AgentSession<'_> {
     pub(super) async fn order(
         &mut self,
         rollouts: &RolloutState,
-        status_report: &Tidings,
-        outbox: &mut Outbox,
+        status_report: &StatusReport,
+        outbox: &mut StreamSender,
     ) -> Result<(), Status> {
         let id = self.cluster.record.id;
         let mut orders = Vec::new();
         let _permit = self.controller.send_permits.acquire().await;
         let has =
-            |name: &AddonName| status_report.reports.iter().find(|report| report.addon == *name);
+            |name: &AddonName| status_report.addons.iter().find(|report| report.addon == *name);
         self.render_failures.retain(|name, _| {
             rollouts.addons.get(name).is_some_and(|rollout| rollout.clusters.contains_key(&id))
         });
@@ -108,13 +111,13 @@ impl AgentSession<'_> {
         let mut add = |last_sent: &mut HashMap<AddonName, SentState>,
                        name: &AddonName,
                        now: SentState,
-                       content: Option<Content>| {
+                       content: Option<RenderedAddon>| {
             if content.is_some() || has(name).is_some() && last_sent.get(name) != Some(&now) {
-                orders.push(Order {
+                orders.push(DesiredAddon {
                     addon: name.clone(),
-                    conduct: now.conduct.clone(),
+                    sync_policy: now.conduct.clone(),
                     content,
-                    leave: now.leave,
+                    is_unselected: now.leave,
                 });
                 last_sent.insert(name.clone(), now);
             }
@@ -138,7 +141,7 @@ impl AgentSession<'_> {
             );
         }
         for name in status_report
-            .reports
+            .addons
             .iter()
             .map(|report| &report.addon)
             .filter(|name| !rollouts.addons.contains_key(name))
@@ -146,21 +149,22 @@ impl AgentSession<'_> {
             // Absence alone is no deletion: this hub may have been restored, or be too old to read the Addon.
             if self.last_sent.get(name).is_none_or(|last_sent| last_sent.is_known_addon) {
                 match store_call(self.controller.parts.store.addon_source(name)).await? {
-                    AddonSource::Deleted(conduct) => add(
+                    StoredAddonSource::Deleted(conduct) => add(
                         &mut self.last_sent,
                         name,
                         SentState { conduct, leave: true, is_known_addon: false },
                         None,
                     ),
-                    AddonSource::Unknown => {
+                    StoredAddonSource::Unknown => {
                         drop(self.last_sent.insert(name.clone(), SentState::default()))
                     }
-                    AddonSource::Sealed(_) => {}
+                    StoredAddonSource::Sealed(_) => {}
                 }
             }
         }
         // Together if they fit, so that the agent sees an object move from one addon to another.
-        let encode = |orders: &[Order]| message::encode_up_to(&orders, MAX_ORDERS_BYTES);
+        let encode =
+            |orders: &[DesiredAddon]| message::encode_up_to(&orders, MAX_DESIRED_STATE_BYTES);
         let messages = encode(&orders)
             .map(|all| vec![all])
             .or_else(|_| orders.chunks(1).map(encode).collect())

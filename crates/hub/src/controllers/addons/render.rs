@@ -2,9 +2,9 @@
 
 use std::sync::Arc;
 
-use towline_addon::render::{File, Output, Patch, merge_values};
-use towline_addon::{INVENTORY_NAMESPACE, Occasion, Recipe, Release, Rendering};
-use towline_api::link::addon::Facts;
+use towline_addon::render::{Patch, RenderStep, SourceFile, merge_values};
+use towline_addon::{ClusterRender, INVENTORY_NAMESPACE, Release, RenderInput, Trigger};
+use towline_api::link::addon::ClusterFacts;
 use towline_api::objects::{Addon, is_template};
 use towline_api::{AddonName, ClusterName, Fingerprint, Labels};
 use towline_kube::Client;
@@ -25,8 +25,8 @@ pub(super) fn build_recipe(
     name: &AddonName,
     addon: &Addon,
     overrides: &[usize],
-    facts: Facts,
-) -> Recipe {
+    facts: ClusterFacts,
+) -> RenderInput {
     let layers = overrides
         .iter()
         .map(|index| (format!("overrides.{index}."), &addon.overrides[*index]))
@@ -45,13 +45,18 @@ pub(super) fn build_recipe(
             value: value.clone(),
         }));
     }
-    let files = addon.source.files.iter().map(|(name, text)| File {
+    let files = addon.source.files.iter().map(|(name, text)| SourceFile {
         name: name.clone(),
         text: text.trim_start_matches('\u{feff}').replace("\r\n", "\n"),
     });
     let namespace =
         addon.namespace.clone().unwrap_or_else(|| "default".parse().expect("it is a namespace"));
-    Recipe { values, patches, facts, ..Recipe::new(name.clone(), namespace, files.collect()) }
+    RenderInput {
+        values,
+        patches,
+        facts,
+        ..RenderInput::new(name.clone(), namespace, files.collect())
+    }
 }
 
 /// Whether a template may read the variable `name`. A mere mention counts, which errs on the safe side.
@@ -64,16 +69,16 @@ pub(super) fn relevant_facts(
     addon: &Addon,
     cluster: &ClusterName,
     labels: Labels,
-    reported: &Facts,
-) -> Facts {
+    reported: &ClusterFacts,
+) -> ClusterFacts {
     if may_read(addon, "cluster") {
         // Nodes come and go, so only the addons that may count them are rendered again.
         let nodes = reported.nodes.filter(|_| may_read(addon, "nodes"));
-        Facts { name: Some(cluster.to_string()), labels, nodes, ..reported.clone() }
+        ClusterFacts { name: Some(cluster.to_string()), labels, nodes, ..reported.clone() }
     } else if addon.has_chart() {
-        Facts { version: reported.version.clone(), ..Facts::default() }
+        ClusterFacts { version: reported.version.clone(), ..ClusterFacts::default() }
     } else {
-        Facts::default()
+        ClusterFacts::default()
     }
 }
 
@@ -82,28 +87,28 @@ impl AddonController {
     pub(super) async fn render_for(
         &self,
         cluster: &ClusterName,
-        recipe: Recipe,
+        recipe: RenderInput,
         revision: Fingerprint,
     ) -> Result<Option<Release>, Failure> {
-        let occasion = Occasion::Hub(revision);
+        let occasion = Trigger::Hub(revision);
         let sandbox = self.sandbox.clone();
         if !recipe.has_chart() {
-            let manifests = sandbox.render(&recipe, Output::Objects).await?;
+            let manifests = sandbox.render(&recipe, RenderStep::Objects).await?;
             return Ok(Some(Release::new(manifests, recipe.namespace, occasion)));
         }
         let source = self.parts.loopback.source(cluster, SystemUser::Addons)?;
         let (_is_wanted, abandoned) = tokio::sync::oneshot::channel::<()>();
         let work = async move || {
             let addon = towline_addon::Addon {
-                client: Arc::new(Client::as_its_user(source).await?),
+                client: Arc::new(Client::as_kubeconfig_user(source).await?),
                 name: recipe.name.clone(),
-                home: INVENTORY_NAMESPACE.parse().map_err(Failure::failed)?,
+                inventory_namespace: INVENTORY_NAMESPACE.parse().map_err(Failure::failed)?,
                 timeout: limits::CHART_TIME,
             };
-            let run = async |recipe: &Recipe, output| sandbox.render(recipe, output).await;
-            let rendering = Rendering { recipe, occasion, run };
+            let run = async |recipe: &RenderInput, output| sandbox.render(recipe, output).await;
+            let rendering = ClusterRender { recipe, trigger: occasion, renderer: run };
             tokio::select! {
-                release = rendering.unless_busy(&addon) => release,
+                release = rendering.for_cluster_unless_busy(&addon) => release,
                 _ = abandoned => Ok(None),
             }
         };

@@ -8,7 +8,7 @@ use std::time::Duration;
 use parking_lot::Mutex;
 use tokio::sync::Notify;
 use tokio::time::{Instant, sleep};
-use towline_api::link::addon::{AddonState, Edition, Report};
+use towline_api::link::addon::{AddonState, AddonStatus, ContentVersion};
 use towline_api::{AddonName, ClusterId, Status};
 
 use super::AddonRollout;
@@ -21,7 +21,7 @@ const MESSAGE_ONLY_SPACING: Duration = Duration::from_secs(2);
 
 #[derive(Default)]
 pub(crate) struct ReportCache {
-    reports: Mutex<HashMap<ClusterId, Arc<[Report]>>>,
+    reports: Mutex<HashMap<ClusterId, Arc<[AddonStatus]>>>,
     /// This is notified after every change in the store.
     pub(super) changed: Notify,
 }
@@ -31,7 +31,7 @@ impl ReportCache {
     pub(crate) fn apply(
         &self,
         touched: Option<&[ClusterId]>,
-        reports: Vec<(ClusterId, Vec<Report>)>,
+        reports: Vec<(ClusterId, Vec<AddonStatus>)>,
     ) {
         let mut known = self.reports.lock();
         match touched {
@@ -47,14 +47,17 @@ impl ReportCache {
         self.changed.notify_one();
     }
 
-    pub(crate) fn reports_of(&self, cluster: ClusterId) -> Arc<[Report]> {
+    pub(crate) fn reports_of(&self, cluster: ClusterId) -> Arc<[AddonStatus]> {
         self.reports.lock().get(&cluster).cloned().unwrap_or_default()
     }
 }
 
 impl AgentSession<'_> {
     /// Returns when to come back, if something is left to write.
-    pub(super) async fn record(&mut self, reports: &[Report]) -> Result<Option<Instant>, Status> {
+    pub(super) async fn record(
+        &mut self,
+        reports: &[AddonStatus],
+    ) -> Result<Option<Instant>, Status> {
         let mut all: BTreeMap<_, _> =
             reports.iter().map(|report| (&report.addon, report)).collect();
         all.extend(&self.render_failures);
@@ -62,9 +65,9 @@ impl AgentSession<'_> {
         let id = self.cluster.record.id;
         let rollouts = self.controller.rollouts.borrow().clone();
         let earlier = self.controller.reports_of(id);
-        let has_left = |report: &Report| {
+        let has_left = |report: &AddonStatus| {
             rollouts.addons.get(&report.addon).is_some_and(|rollout| {
-                rollout.revision == Some(report.edition.revision)
+                rollout.revision == Some(report.version.revision)
                     && !rollout.clusters.contains_key(&id)
             })
         };
@@ -74,12 +77,12 @@ impl AgentSession<'_> {
                 .filter(|report| report.state == AddonState::Failed && has_left(report))
                 .map(|report| (&report.addon, report)),
         );
-        let all: Vec<Report> = all.into_values().cloned().collect();
-        let summary = |reports: &[Report]| {
+        let all: Vec<AddonStatus> = all.into_values().cloned().collect();
+        let summary = |reports: &[AddonStatus]| {
             reports
                 .iter()
                 .map(|report| {
-                    (report.addon.clone(), report.edition, report.conduct.clone(), report.state)
+                    (report.addon.clone(), report.version, report.sync_policy.clone(), report.state)
                 })
                 .collect::<Vec<_>>()
         };
@@ -115,7 +118,11 @@ impl AgentSession<'_> {
                 rollout.revision.map(|revision| {
                     (
                         name.clone(),
-                        failure_report(name, Edition { revision, input: revision }, why.to_owned()),
+                        failure_report(
+                            name,
+                            ContentVersion { revision, input: revision },
+                            why.to_owned(),
+                        ),
                     )
                 })
             };

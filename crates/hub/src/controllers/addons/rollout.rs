@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use towline_api::link::addon::{AddonState, Report};
+use towline_api::link::addon::{AddonState, AddonStatus};
 use towline_api::objects::{Addon, Wave};
 use towline_api::v1::{ClusterRollout, Rollout};
 use towline_api::{AddonName, ClusterId, ClusterName, Labels};
@@ -17,7 +17,7 @@ pub(super) struct TargetCluster {
     pub(super) is_connected: bool,
     /// Whether it is a plane that was made under a grant, whose holders administer it.
     pub(super) is_owned_by_grant: bool,
-    pub(super) reports: Arc<[Report]>,
+    pub(super) reports: Arc<[AddonStatus]>,
 }
 
 impl TargetCluster {
@@ -27,25 +27,28 @@ impl TargetCluster {
             && (!self.is_owned_by_grant || addon.clusters.is_specific())
     }
 
-    fn report(&self, name: &AddonName) -> Option<&Report> {
+    fn report(&self, name: &AddonName) -> Option<&AddonStatus> {
         self.reports.iter().find(|report| report.addon == *name)
     }
 
     /// None until it has been given the addon's revision.
     fn state(&self, name: &AddonName, addon: &Addon) -> Option<AddonState> {
         self.report(name)
-            .filter(|report| Some(report.edition.revision) == addon.source.revision)
+            .filter(|report| Some(report.version.revision) == addon.source.revision)
             .map(|report| match report.state {
                 // The settings that have changed since may be just what it lacked.
                 AddonState::Failed | AddonState::Suspended
-                    if report.conduct.as_ref().is_some_and(|then| *then != addon.conduct()) =>
+                    if report
+                        .sync_policy
+                        .as_ref()
+                        .is_some_and(|then| *then != addon.sync_policy()) =>
                 {
                     AddonState::Progressing
                 }
                 // It was judged by other rules.
                 AddonState::Ready
                     if report
-                        .conduct
+                        .sync_policy
                         .as_ref()
                         .is_some_and(|then| then.readiness_rules != addon.readiness_rules) =>
                 {
@@ -224,7 +227,7 @@ impl<'a> RolloutPlan<'a> {
             name: target.name.clone(),
             wave: placement.wave,
             connected: target.is_connected,
-            revision: report.map(|report| report.edition.revision),
+            revision: report.map(|report| report.version.revision),
             state: placement.state.unwrap_or(AddonState::Waiting),
             message,
             drifted: report.map(|report| report.drifted.clone()).unwrap_or_default(),
@@ -278,7 +281,7 @@ impl<'a> RolloutPlan<'a> {
 #[cfg(test)]
 mod tests {
     use serde_json::{Value, json};
-    use towline_api::link::addon::Edition;
+    use towline_api::link::addon::ContentVersion;
 
     use super::*;
 
@@ -298,11 +301,11 @@ mod tests {
                     'd' => ("base", 1, AddonState::Ready),
                     _ => return None,
                 };
-                let edition = Edition { revision: [byte; 8].into(), input: [0; 8].into() };
-                Some(Report {
+                let edition = ContentVersion { revision: [byte; 8].into(), input: [0; 8].into() };
+                Some(AddonStatus {
                     addon: addon.parse().unwrap(),
-                    edition,
-                    conduct: None,
+                    version: edition,
+                    sync_policy: None,
                     state,
                     message: String::new(),
                     drifted: Vec::new(),

@@ -11,8 +11,8 @@ use serde_json::Value;
 use tokio::io::AsyncWriteExt;
 use tokio::process::Command;
 use tokio::sync::Semaphore;
-use towline_addon::render::Output;
-use towline_addon::{Manifest, Recipe};
+use towline_addon::render::RenderStep;
+use towline_addon::{Manifest, RenderInput};
 use towline_runtime::Failure;
 
 use crate::executable::own_binary;
@@ -37,7 +37,7 @@ pub fn render_for_hub() -> Result<(), Failure> {
     towline_runtime::limit_memory(limits::RENDER_MIB << 20).map_err(Failure::failed)?;
     let mut input = Vec::new();
     std::io::stdin().read_to_end(&mut input).map_err(Failure::failed)?;
-    let (recipe, output): (Recipe, Output) =
+    let (recipe, output): (RenderInput, RenderStep) =
         serde_json::from_slice(&input).map_err(|_| Failure::input("only a hub runs this"))?;
     let rendered: Rendered = match recipe.render(output, &|_| ()) {
         Ok(all) => Ok(all.into_iter().map(|manifest| manifest.value).collect()),
@@ -93,8 +93,8 @@ impl Sandbox {
     /// A fault of the source is a failure of the kind `Input`.
     pub(super) async fn render(
         &self,
-        recipe: &Recipe,
-        output: Output,
+        recipe: &RenderInput,
+        output: RenderStep,
     ) -> Result<Vec<Manifest>, Failure> {
         let _permit = self.0.acquire().await;
         let cannot = |error| Failure::failed(format!("the hub cannot start its renderer: {error}"));

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 use towline_api::AddonName;
-use towline_api::link::addon::{AddonState, Conduct, Edition, Report};
+use towline_api::link::addon::{AddonState, AddonStatus, ContentVersion, SyncPolicy};
 
 use super::AddonController;
 use crate::fleet::Cluster;
@@ -19,7 +19,7 @@ pub(super) const BUSY_RETRY: Duration = Duration::from_millis(250);
 /// What an agent was last told of one addon.
 #[derive(Clone, Default, PartialEq)]
 pub(super) struct SentState {
-    pub(super) conduct: Option<Conduct>,
+    pub(super) conduct: Option<SyncPolicy>,
     pub(super) leave: bool,
     /// Whether the Addon was among the rollouts.
     pub(super) is_known_addon: bool,
@@ -30,13 +30,13 @@ pub(super) struct AgentSession<'a> {
     pub(super) cluster: &'a Cluster,
     pub(super) last_sent: HashMap<AddonName, SentState>,
     /// Contents that are on their way, until the agent reports them.
-    pub(super) sent: HashMap<AddonName, (Edition, Instant)>,
+    pub(super) sent: HashMap<AddonName, (ContentVersion, Instant)>,
     /// Failures that are the hub's own to report.
-    pub(super) render_failures: BTreeMap<AddonName, Report>,
+    pub(super) render_failures: BTreeMap<AddonName, AddonStatus>,
     /// The charts that could not be rendered, each with the time of its next try.
     pub(super) retries: HashMap<AddonName, Instant>,
     /// What it has stored, and when.
-    pub(super) written: Option<(Vec<Report>, Instant)>,
+    pub(super) written: Option<(Vec<AddonStatus>, Instant)>,
 }
 
 impl<'a> AgentSession<'a> {
@@ -53,14 +53,18 @@ impl<'a> AgentSession<'a> {
     }
 }
 
-pub(super) fn failure_report(addon: &AddonName, edition: Edition, message: String) -> Report {
-    Report {
+pub(super) fn failure_report(
+    addon: &AddonName,
+    edition: ContentVersion,
+    message: String,
+) -> AddonStatus {
+    AddonStatus {
         addon: addon.clone(),
-        edition,
-        conduct: None,
+        version: edition,
+        sync_policy: None,
         state: AddonState::Failed,
         message,
         drifted: Vec::new(),
     }
-    .bounded()
+    .truncated()
 }

@@ -9,8 +9,8 @@ use http_body_util::{BodyExt, Limited};
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep, sleep_until};
 use towline_api::Status;
-use towline_api::link::addon::{MAX_TIDINGS_BYTES, Report, Tidings};
 use towline_api::link::StreamType;
+use towline_api::link::addon::{AddonStatus, MAX_STATUS_REPORT_BYTES, StatusReport};
 use towline_tunnel::{StreamError, message};
 
 use super::session::{AgentSession, BUSY_RETRY, RETRY};
@@ -55,12 +55,17 @@ impl AgentSession<'_> {
         let (received, mut status_report) = watch::channel(None);
         let listen = async {
             loop {
-                let Tidings { facts, reports } = message::read_up_to(&mut inbox, MAX_TIDINGS_BYTES)
-                    .await
-                    .map_err(SessionError::Read)?;
-                received.send_replace(Some(Arc::new(Tidings {
+                let StatusReport { facts, addons: reports } =
+                    message::read_up_to(&mut inbox, MAX_STATUS_REPORT_BYTES)
+                        .await
+                        .map_err(SessionError::Read)?;
+                received.send_replace(Some(Arc::new(StatusReport {
                     facts,
-                    reports: reports.into_iter().take(MAX_REPORTS).map(Report::bounded).collect(),
+                    addons: reports
+                        .into_iter()
+                        .take(MAX_REPORTS)
+                        .map(AddonStatus::truncated)
+                        .collect(),
                 })));
             }
         };
@@ -72,8 +77,7 @@ impl AgentSession<'_> {
                 let mut due = None;
                 if let Some(latest) = latest {
                     self.order(&now, &latest, &mut outbox).await?;
-                    due =
-                        self.record(&latest.reports).await.unwrap_or(Some(Instant::now() + RETRY));
+                    due = self.record(&latest.addons).await.unwrap_or(Some(Instant::now() + RETRY));
                 }
                 let unconfirmed = self
                     .sent

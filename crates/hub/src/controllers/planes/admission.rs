@@ -1,9 +1,9 @@
 //! A Plane on its way into the store: what is refused before anything starts, and what is stored with it.
 
 use serde_json::json;
-use towline_api::objects::{Flaw, Object, Plane};
+use towline_api::objects::{Object, Plane, ValidationError};
 use towline_api::{Labels, MAX_LABELS};
-use towline_plane::{Status, Wishes};
+use towline_plane::{DesiredState, PlaneStatus};
 use towline_store::{ClusterRecord, PlaneEdit, PlaneRecord};
 
 use super::{CapacityError, PlaneController, edit_desired_state};
@@ -17,25 +17,27 @@ pub(super) async fn check_spec(
     name: &str,
     spec: &Plane,
     is_restore: bool,
-) -> Result<(), Flaw> {
+) -> Result<(), ValidationError> {
     let yard = &planes.yard;
     let existing = planes.cache.by_name(name).map(|handle| handle.plane());
-    let flaw = |field: &str, problem: &dyn std::fmt::Display| Flaw::at(&["spec", field], problem);
+    let flaw = |field: &str, problem: &dyn std::fmt::Display| {
+        ValidationError::at(&["spec", field], problem)
+    };
     match &existing {
         None if planes.fleet.by_name(name).is_some() => {
-            return Err(Flaw::at(
+            return Err(ValidationError::at(
                 &["metadata", "name"],
                 format!("there is a cluster \"{name}\" already"),
             ));
         }
         None if planes.fleet.all().len() >= limits::CLUSTERS => {
-            return Err(Flaw::at(
+            return Err(ValidationError::at(
                 &[],
                 format!("the hub holds {} clusters, its limit", limits::CLUSTERS),
             ));
         }
-        Some(plane) if plane.wishes.deleted => {
-            return Err(Flaw::at(
+        Some(plane) if plane.desired.deleted => {
+            return Err(ValidationError::at(
                 &["metadata", "name"],
                 format!("plane \"{name}\" is being deleted"),
             ));
@@ -59,15 +61,15 @@ pub(super) async fn check_spec(
         Some(host) => {
             drop(planes.fleet.find(host.as_str()).map_err(|missing| flaw("hosted", &missing))?)
         }
-        None => match yard.local.as_ref().map_err(|why| Flaw::at(&[], why))?.address() {
-            Some(address) if spec.networks.hold(address) => {
+        None => match yard.local.as_ref().map_err(|why| ValidationError::at(&[], why))?.address() {
+            Some(address) if spec.networks.contains(address) => {
                 return Err(flaw(
                     "networks",
                     &format!("they overlap the API server's own address, {address}"),
                 ));
             }
             None if !spec.extensions.is_empty() || spec.dns_name.is_some() => {
-                return Err(Flaw::at(
+                return Err(ValidationError::at(
                     &[],
                     "its API server would listen only on loopback, where no worker reaches it; give the hub --plane-address",
                 ));
@@ -82,12 +84,12 @@ pub(super) async fn check_spec(
     let step = |next| {
         last.as_ref()
             .and_then(|plane| plane.status.version)
-            .map_or(Ok(()), |last| last.check_step(next))
+            .map_or(Ok(()), |last| last.check_upgrade(next))
     };
     let wanted = last.as_ref().map_or(spec.version, towline_plane::Plane::wanted_version);
     wanted.map_or(Ok(()), step).map_err(|problem| flaw("version", &problem))?;
-    yard.version(spec, wanted).await.map_err(|problem| Flaw::at(&[], problem))?;
-    match (&spec.backup.schedule, &yard.shelf) {
+    yard.version(spec, wanted).await.map_err(|problem| ValidationError::at(&[], problem))?;
+    match (&spec.backup.schedule, &yard.backups) {
         (Some(_), Err(why)) => Err(flaw("backup", why)),
         _ => Ok(()),
     }
@@ -109,37 +111,41 @@ pub(super) fn plane_edits(
     planes: &PlaneController,
     put: &[Object],
     StoredState { objects, planes: records }: &StoredState,
-    ask: impl Fn(&mut Wishes),
+    ask: impl Fn(&mut DesiredState),
 ) -> Result<Vec<PlaneEdit>, PlaneEditError> {
     let mut edits = Vec::new();
     let mut new_local = 0;
     let now = now_millis();
     for (object, spec) in put.iter().filter_map(|object| Some((object, object.as_plane()?))) {
         let name = object.name();
-        let mut edit = match records
-            .iter()
-            .find(|plane| plane.cluster.name.as_str() == name.as_str())
-        {
-            Some(known) => known.clone(),
-            None => {
-                let id = towline_pki::random();
-                new_local += usize::from(spec.hosted.is_none());
-                let cluster = ClusterRecord {
-                    id,
-                    name: name.as_str().parse().map_err(|_| PlaneEditError::BadName)?,
-                    labels: Labels::new(),
-                    created: now,
-                    seen: None,
-                    rebuilt: None,
-                };
-                let wishes = json!(Wishes { used: now, ..Wishes::default() });
-                let status = json!(Status::default());
-                PlaneEdit {
-                    cluster,
-                    record: PlaneRecord { id, wishes, status, sealed: String::new(), runner: None },
+        let mut edit =
+            match records.iter().find(|plane| plane.cluster.name.as_str() == name.as_str()) {
+                Some(known) => known.clone(),
+                None => {
+                    let id = towline_pki::random();
+                    new_local += usize::from(spec.hosted.is_none());
+                    let cluster = ClusterRecord {
+                        id,
+                        name: name.as_str().parse().map_err(|_| PlaneEditError::BadName)?,
+                        labels: Labels::new(),
+                        created: now,
+                        seen: None,
+                        rebuilt: None,
+                    };
+                    let wishes = json!(DesiredState { last_used: now, ..DesiredState::default() });
+                    let status = json!(PlaneStatus::default());
+                    PlaneEdit {
+                        cluster,
+                        record: PlaneRecord {
+                            id,
+                            desired_state: wishes,
+                            status,
+                            sealed: String::new(),
+                            owner: None,
+                        },
+                    }
                 }
-            }
-        };
+            };
         let old = objects.iter().find(|old| old.name() == name && old.as_plane().is_some());
         let labels = &mut edit.cluster.labels;
         labels.retain(|key, _| {
@@ -154,10 +160,10 @@ pub(super) fn plane_edits(
             if old.and_then(Object::as_plane).is_none_or(|old| {
                 (&old.hibernation, &old.backup) != (&spec.hibernation, &spec.backup)
             }) {
-                wishes.scheduled = now;
-                wishes.used = now;
+                wishes.schedules_checked_at = now;
+                wishes.last_used = now;
             }
-            wishes.ask(&ask);
+            wishes.request(&ask);
         });
         edits.push(edit);
     }
@@ -183,7 +189,7 @@ pub(super) fn plane_edits(
 pub(super) fn deletion(plane: &PlaneEdit) -> PlaneEdit {
     let mut edit = plane.clone();
     edit_desired_state(&mut edit.record, |wishes| {
-        wishes.ask(|wishes| {
+        wishes.request(|wishes| {
             wishes.deleted = true;
             wishes.force = false;
         })

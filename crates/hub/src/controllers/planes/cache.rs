@@ -6,7 +6,7 @@ use std::sync::Arc;
 use parking_lot::RwLock;
 use tokio::sync::Notify;
 use towline_api::{ClusterId, ReplicaId};
-use towline_plane::{Checkups, Plane};
+use towline_plane::{HealthChecker, Plane};
 use towline_store::PlaneRecord;
 
 use crate::fleet::Fleet;
@@ -18,7 +18,7 @@ pub(crate) struct PlaneHandle {
     stored: RwLock<StoredPlane>,
     /// This tracks callers' requests, so that an idle plane can hibernate.
     pub(super) activity: Arc<Activity>,
-    pub(super) checkups: tokio::sync::Mutex<Checkups>,
+    pub(super) checkups: tokio::sync::Mutex<HealthChecker>,
 }
 
 #[derive(Clone)]
@@ -83,7 +83,7 @@ impl PlaneCache {
         if records.is_empty() && known.len() == before {
             return;
         }
-        for PlaneRecord { id, wishes, status, sealed, runner } in records {
+        for PlaneRecord { id, desired_state: wishes, status, sealed, owner: runner } in records {
             let Some(cluster) = self.fleet.by_id(id) else { continue };
             let name = cluster.record.name.clone();
             let created = cluster.record.created;
@@ -98,7 +98,7 @@ impl PlaneCache {
                 continue;
             };
             let stored = StoredPlane {
-                plane: Arc::new(Plane { name, id, created, spec, wishes, status }),
+                plane: Arc::new(Plane { name, id, created, spec, desired: wishes, status }),
                 sealed: sealed.into(),
                 runner,
             };

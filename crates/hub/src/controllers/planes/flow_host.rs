@@ -13,7 +13,7 @@ use towline_api::objects::Extension;
 use towline_api::v1::ExtensionReport;
 use towline_api::{ClusterName, JoinToken, ObjectName, Period, Status};
 use towline_kube::Client;
-use towline_plane::{Fleet, Plane, Secrets, Setback};
+use towline_plane::{HubHandle, Plane, PlaneSecrets, StepError};
 use towline_runtime::Io;
 use towline_store::PlaneRecord;
 
@@ -35,9 +35,9 @@ pub(super) struct FlowHost<'a> {
 }
 
 /// Stores the status, and leaves the plane free for any replica's next flow.
-pub(super) fn release(record: &mut PlaneRecord, status: &towline_plane::Status) {
+pub(super) fn release(record: &mut PlaneRecord, status: &towline_plane::PlaneStatus) {
     record.status = json!(status);
-    record.runner = None;
+    record.owner = None;
 }
 
 impl<'a> FlowHost<'a> {
@@ -62,10 +62,10 @@ impl<'a> FlowHost<'a> {
         let own = self.planes.replica;
         let fenced = |record: &mut PlaneRecord| {
             let is_own = record
-                .runner
+                .owner
                 .map_or(record.status["revision"] == self.revision, |runner| runner == own);
             if is_own {
-                record.runner = Some(own);
+                record.owner = Some(own);
                 change(record);
             }
             is_own
@@ -79,8 +79,12 @@ impl<'a> FlowHost<'a> {
 }
 
 #[async_trait(?Send)]
-impl Fleet for FlowHost<'_> {
-    async fn save(&self, status: &towline_plane::Status, secrets: &Secrets) -> Result<(), Setback> {
+impl HubHandle for FlowHost<'_> {
+    async fn save(
+        &self,
+        status: &towline_plane::PlaneStatus,
+        secrets: &PlaneSecrets,
+    ) -> Result<(), StepError> {
         let written = self
             .write(|record| {
                 record.status = json!(status);
@@ -88,7 +92,11 @@ impl Fleet for FlowHost<'_> {
             })
             .await;
         written.map_err(|refusal| {
-            if self.is_taken_over() { Setback::stop(refusal) } else { Setback::passing(refusal) }
+            if self.is_taken_over() {
+                StepError::permanent(refusal)
+            } else {
+                StepError::transient(refusal)
+            }
         })?;
         // So that whoever watches sees it now. The step need not wait for that.
         let mirror = self.planes.mirror.clone();
@@ -100,7 +108,7 @@ impl Fleet for FlowHost<'_> {
         self.cluster.is_connected()
     }
 
-    async fn enrol(&self) -> Result<JoinToken, Setback> {
+    async fn enrol(&self) -> Result<JoinToken, StepError> {
         self.revoke().await?;
         Ok(self
             .planes
@@ -108,26 +116,26 @@ impl Fleet for FlowHost<'_> {
             .enroller
             .issue_join_token(self.cluster.record.id, JOIN_TTL, None)
             .await
-            .map_err(Setback::passing)?
+            .map_err(StepError::transient)?
             .token)
     }
 
-    async fn revoke(&self) -> Result<(), Setback> {
+    async fn revoke(&self) -> Result<(), StepError> {
         store_call(self.planes.store.revoke_agents(self.cluster.record.id, None))
             .await
             .map(drop)
-            .map_err(Setback::passing)
+            .map_err(StepError::transient)
     }
 
-    async fn probe(&self) -> Result<(), Setback> {
+    async fn probe(&self) -> Result<(), StepError> {
         self.planes.links.forwarder.probe( &self.cluster, PROBE_WAIT).await.map_err(|refusal| match self.cluster.describe() {
-            about if about.connected => Setback::passing(refusal),
-            _ => Setback::passing("its agent has not linked; that must reach the hub's URL, and its log has the cause"),
+            about if about.connected => StepError::transient(refusal),
+            _ => StepError::transient("its agent has not linked; that must reach the hub's URL, and its log has the cause"),
         })
     }
 
-    async fn client(&self, cluster: &ClusterName) -> Result<Arc<Client>, Setback> {
-        self.planes.fleet.find(cluster.as_str()).map_err(Setback::stop)?;
+    async fn client(&self, cluster: &ClusterName) -> Result<Arc<Client>, StepError> {
+        self.planes.fleet.find(cluster.as_str()).map_err(StepError::permanent)?;
         if let Some(client) = self.clients.borrow().get(cluster) {
             return Ok(client.clone());
         }
@@ -136,16 +144,16 @@ impl Fleet for FlowHost<'_> {
         Ok(client)
     }
 
-    async fn etcd(&self) -> Result<Box<dyn Io>, Setback> {
+    async fn etcd(&self) -> Result<Box<dyn Io>, StepError> {
         let cluster_request = self.planes.links.forwarder.request_to(&self.cluster);
         let route = self
             .cluster
             .route()
-            .ok_or_else(|| Setback::passing(self.cluster.unavailable_error()))?;
+            .ok_or_else(|| StepError::transient(self.cluster.unavailable_error()))?;
         let (inbox, outbox, handle) = cluster_request
             .connect(route, StreamType::Etcd, PathAndQuery::from_static("/"))
             .await
-            .map_err(Setback::passing)?;
+            .map_err(StepError::transient)?;
         let (socket, carrying) = towline_tunnel::as_socket(inbox, outbox);
         self.planes.shutdown.spawn(async move {
             tokio::select! {
@@ -163,7 +171,7 @@ impl Fleet for FlowHost<'_> {
     async fn report(
         &self,
         name: &ObjectName,
-    ) -> Result<Option<(ExtensionReport, Timestamp)>, Setback> {
-        store_call(self.planes.store.extension_report(name)).await.map_err(Setback::passing)
+    ) -> Result<Option<(ExtensionReport, Timestamp)>, StepError> {
+        store_call(self.planes.store.extension_report(name)).await.map_err(StepError::transient)
     }
 }

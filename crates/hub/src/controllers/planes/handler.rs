@@ -5,10 +5,10 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use jiff::Timestamp;
 use serde_json::Value;
-use towline_api::objects::{Extension, ExtensionStatus, Flaw, Kind, Object, Plane};
+use towline_api::objects::{Extension, ExtensionStatus, Kind, Object, Plane, ValidationError};
 use towline_api::{ObjectName, Status};
-use towline_plane::ailment;
-use towline_store::{Edit, Store};
+use towline_plane::extension_problem;
+use towline_store::{ObjectEdit, Store};
 
 use super::PlaneController;
 use super::admission::{check_spec, deletion, plane_edits};
@@ -28,13 +28,13 @@ impl KindHandler for PlaneController {
         Ok(Admission::default())
     }
 
-    fn on_put(&self, stored: &StoredState, edit: &mut Edit) -> Result<(), Flaw> {
-        edit.planes =
-            plane_edits(self, &edit.put, stored, |_| {}).map_err(|error| Flaw::at(&[], error))?;
+    fn on_put(&self, stored: &StoredState, edit: &mut ObjectEdit) -> Result<(), ValidationError> {
+        edit.planes = plane_edits(self, &edit.put, stored, |_| {})
+            .map_err(|error| ValidationError::at(&[], error))?;
         Ok(())
     }
 
-    fn begin_deletion(&self, name: &ObjectName, stored: &StoredState, edit: &mut Edit) {
+    fn begin_deletion(&self, name: &ObjectName, stored: &StoredState, edit: &mut ObjectEdit) {
         let named = stored.planes.iter().find(|plane| plane.cluster.name.as_str() == name.as_str());
         edit.planes.extend(named.map(deletion));
     }
@@ -60,8 +60,9 @@ impl KindHandler for ExtensionHandler {
         let mut shown = Vec::new();
         for object in objects {
             let report = store_call(self.0.extension_report(object.name())).await?;
-            let problem =
-                ailment(report.as_ref(), Timestamp::now()).as_ref().map(ToString::to_string);
+            let problem = extension_problem(report.as_ref(), Timestamp::now())
+                .as_ref()
+                .map(ToString::to_string);
             shown.push(object.to_json_with_status::<Extension>(&ExtensionStatus {
                 healthy: problem.is_none(),
                 problem,

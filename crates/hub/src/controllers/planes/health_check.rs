@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use towline_plane::{Checkups, Plane, Setback, Stage, Status};
+use towline_plane::{HealthChecker, Plane, PlanePhase, PlaneStatus, StepError};
 
 use super::PlaneController;
 use super::cache::PlaneHandle;
@@ -14,7 +14,7 @@ pub(super) const INTERVAL: Duration = Duration::from_secs(10);
 /// Only the replica that holds the plane's link examines it.
 pub(super) fn is_for_this_replica(planes: &PlaneController, plane: &Plane) -> bool {
     let route = planes.fleet.by_id(plane.id).and_then(|cluster| cluster.route());
-    plane.status.stage == Stage::Awake && matches!(route, Some(LinkRoute::Local(_)))
+    plane.status.phase == PlanePhase::Running && matches!(route, Some(LinkRoute::Local(_)))
 }
 
 /// It gives way as soon as anything is asked of the plane.
@@ -43,16 +43,21 @@ async fn check_health(
     planes: &PlaneController,
     handle: &PlaneHandle,
     plane: &Plane,
-) -> Result<Status, Setback> {
-    let host = FlowHost::new(planes, plane).map_err(Setback::passing)?;
-    let keys = planes.secrets(handle).map_err(Setback::stop)?.keys;
-    let keys = keys.ok_or_else(|| Setback::stop("it has no keys"))?;
-    let health = handle.checkups.lock().await.examine(&host, plane, &keys).await?;
-    let has_moved = matches!(Checkups::has_moved(&host, &planes.yard, plane).await, Ok(true));
-    Ok(Status { health, is_whole: plane.status.is_whole && !has_moved, ..plane.status.clone() })
+) -> Result<PlaneStatus, StepError> {
+    let host = FlowHost::new(planes, plane).map_err(StepError::transient)?;
+    let keys = planes.secrets(handle).map_err(StepError::permanent)?.keys;
+    let keys = keys.ok_or_else(|| StepError::permanent("it has no keys"))?;
+    let health = handle.checkups.lock().await.check(&host, plane, &keys).await?;
+    let has_moved =
+        matches!(HealthChecker::has_address_changed(&host, &planes.yard, plane).await, Ok(true));
+    Ok(PlaneStatus {
+        health,
+        is_reconciled: plane.status.is_reconciled && !has_moved,
+        ..plane.status.clone()
+    })
 }
 
-async fn store(planes: &PlaneController, plane: &Plane, mut status: Status) {
+async fn store(planes: &PlaneController, plane: &Plane, mut status: PlaneStatus) {
     let known = &plane.status.health.problems;
     for problem in status.health.problems.iter().filter(|problem| !known.contains(problem)) {
         tracing::warn!("plane \"{}\": {problem}", plane.name);

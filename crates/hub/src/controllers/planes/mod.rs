@@ -16,8 +16,8 @@ use std::sync::Arc;
 use jiff::Timestamp;
 use serde_json::json;
 use towline_api::{ClusterId, ClusterName, ReplicaId, Status, v1};
-use towline_pki::Locker;
-use towline_plane::{Plane, Secrets, Stage, Wishes, Yard};
+use towline_pki::DataCipher;
+use towline_plane::{DesiredState, Plane, PlaneContext, PlanePhase, PlaneSecrets};
 use towline_store::{PlaneRecord, Store};
 
 pub(crate) use self::cache::{PlaneCache, PlaneHandle};
@@ -40,7 +40,7 @@ use crate::shutdown::Shutdown;
 const SEAL_PURPOSE: &str = "plane";
 
 pub(crate) struct PlaneController {
-    pub(crate) yard: Yard,
+    pub(crate) yard: PlaneContext,
     pub(crate) cache: Arc<PlaneCache>,
     pub(crate) replica: ReplicaId,
     pub(crate) store: Arc<Store>,
@@ -71,30 +71,30 @@ enum CapacityError {
 }
 
 /// Returns false if a newer hub has written what this one cannot read.
-fn edit_desired_state(record: &mut PlaneRecord, change: impl FnOnce(&mut Wishes)) -> bool {
-    let Ok(mut wishes) = serde_json::from_value(record.wishes.clone()) else { return false };
+fn edit_desired_state(record: &mut PlaneRecord, change: impl FnOnce(&mut DesiredState)) -> bool {
+    let Ok(mut wishes) = serde_json::from_value(record.desired_state.clone()) else { return false };
     change(&mut wishes);
-    record.wishes = json!(wishes);
+    record.desired_state = json!(wishes);
     true
 }
 
 impl PlaneController {
-    fn secrets(&self, handle: &PlaneHandle) -> Result<Secrets, DamagedKeys> {
+    fn secrets(&self, handle: &PlaneHandle) -> Result<PlaneSecrets, DamagedKeys> {
         let sealed = handle.sealed_secrets();
         if sealed.is_empty() {
-            return Ok(Secrets::default());
+            return Ok(PlaneSecrets::default());
         }
         let locked = hex::decode(&*sealed).map_err(|_| DamagedKeys)?;
-        let plain = Locker::of(&self.certificates.authority())
-            .unlock(SEAL_PURPOSE, &locked)
+        let plain = DataCipher::of(&self.certificates.authority())
+            .decrypt(SEAL_PURPOSE, &locked)
             .map_err(|_| DamagedKeys)?;
         serde_json::from_slice(&plain).map_err(|_| DamagedKeys)
     }
 
-    fn seal(&self, secrets: &Secrets) -> String {
+    fn seal(&self, secrets: &PlaneSecrets) -> String {
         hex::encode(
-            Locker::of(&self.certificates.authority())
-                .lock(SEAL_PURPOSE, json!(secrets).to_string().into_bytes()),
+            DataCipher::of(&self.certificates.authority())
+                .encrypt(SEAL_PURPOSE, json!(secrets).to_string().into_bytes()),
         )
     }
 
@@ -103,18 +103,19 @@ impl PlaneController {
         &self,
         cluster: &ClusterName,
     ) -> Result<towline_kube::Client, towline_kube::Error> {
-        towline_kube::Client::as_its_user(self.loopback.source(cluster, SystemUser::Planes)?).await
+        towline_kube::Client::as_kubeconfig_user(self.loopback.source(cluster, SystemUser::Planes)?)
+            .await
     }
 
     /// Ends the processes of all local planes.
     pub(crate) async fn stop_local_planes(&self) {
         if let Ok(local) = &self.yard.local {
-            local.end_all().await;
+            local.stop_all().await;
         }
     }
 
-    pub(crate) fn describe(&self, plane: &Plane) -> v1::Plane {
-        plane.describe(self.yard.local.as_ref().ok().and_then(|local| local.trouble(plane.id)))
+    pub(crate) fn describe(&self, plane: &Plane) -> v1::PlaneStatus {
+        plane.describe(self.yard.local.as_ref().ok().and_then(|local| local.last_crash(plane.id)))
     }
 
     /// Whether its processes are there, and its certificates young.
@@ -127,12 +128,13 @@ impl PlaneController {
     /// Refuses if `more` local planes may not be awake, beside all those that are but `except`.
     fn check_capacity(&self, except: Option<ClusterId>, more: usize) -> Result<(), CapacityError> {
         let local = self.yard.local.as_ref();
-        let most =
-            local.map_err(|why| CapacityError::NoLocalPlanes { reason: why.to_string() })?.most();
+        let most = local
+            .map_err(|why| CapacityError::NoLocalPlanes { reason: why.to_string() })?
+            .max_running();
         let takes_room = |plane: &Arc<Plane>| {
             plane.spec.hosted.is_none()
                 && Some(plane.id) != except
-                && (!plane.wishes.asleep || plane.status.stage == Stage::Awake)
+                && (!plane.desired.hibernated || plane.status.phase == PlanePhase::Running)
         };
         let awake = self.cache.all().iter().map(|handle| handle.plane()).filter(takes_room).count();
         (awake + more <= most).then_some(()).ok_or(CapacityError::TooManyAwake { limit: most })
@@ -142,23 +144,27 @@ impl PlaneController {
     pub(crate) async fn update_desired_state(
         &self,
         plane: &Plane,
-        change: impl FnOnce(&mut Wishes) -> Result<(), Status>,
+        change: impl FnOnce(&mut DesiredState) -> Result<(), Status>,
     ) -> Result<(), Status> {
         let mut outcome =
             Err(Status::not_found(format!("plane \"{}\" has just been deleted", plane.name)));
         let decide = |record: &mut PlaneRecord| {
-            let before = record.wishes.clone();
+            let before = record.desired_state.clone();
             let is_read = edit_desired_state(record, |wishes| {
-                let was_asleep = wishes.asleep;
+                let was_asleep = wishes.hibernated;
                 outcome = change(wishes);
-                if was_asleep && !wishes.asleep && plane.spec.hosted.is_none() && outcome.is_ok() {
+                if was_asleep
+                    && !wishes.hibernated
+                    && plane.spec.hosted.is_none()
+                    && outcome.is_ok()
+                {
                     outcome = self.check_capacity(Some(plane.id), 1).map_err(Status::conflict);
                 }
             });
             if !is_read {
                 outcome = Err(internal_error("a plane's record cannot be read"));
             }
-            outcome.is_ok() && record.wishes != before
+            outcome.is_ok() && record.desired_state != before
         };
         store_call(self.store.update_plane(plane.id, self.replica, decide)).await?;
         self.mirror.sync().await.and(outcome)

@@ -3,11 +3,11 @@
 use jiff::Timestamp;
 use serde_json::json;
 use towline_api::objects::{self, Kind, KubernetesVersion, Object, review};
-use towline_api::v1::Order;
+use towline_api::v1::PlaneAction;
 use towline_api::{Status, printable};
-use towline_plane::backup::Shelf;
-use towline_plane::{Errand, Plane, Setback, Wishes};
-use towline_store::Edit;
+use towline_plane::backup::BackupStore;
+use towline_plane::{DesiredState, Operation, Plane, StepError};
+use towline_store::ObjectEdit;
 
 use super::PlaneController;
 use super::admission::{check_spec, plane_edits};
@@ -25,10 +25,10 @@ pub(crate) enum Precondition {
     },
 }
 
-pub(crate) fn backup_error(setback: Setback) -> Status {
+pub(crate) fn backup_error(setback: StepError) -> Status {
     match setback {
-        Setback::Passing(cause) => Status::bad_gateway(cause),
-        Setback::Final(cause, _) => Status::conflict(cause),
+        StepError::Transient(cause) => Status::bad_gateway(cause),
+        StepError::Permanent(cause, _) => Status::conflict(cause),
     }
 }
 
@@ -40,8 +40,8 @@ pub(crate) fn no_such_plane(name: &str) -> Status {
 }
 
 impl PlaneController {
-    pub(crate) fn shelf(&self) -> Result<&Shelf, Status> {
-        self.yard.shelf.as_ref().map_err(Status::conflict)
+    pub(crate) fn shelf(&self) -> Result<&BackupStore, Status> {
+        self.yard.backups.as_ref().map_err(Status::conflict)
     }
 
     /// Ends with the first that `look` gives, or with None after a while.
@@ -63,49 +63,53 @@ impl PlaneController {
         }
     }
 
-    pub(crate) async fn execute_order(&self, plane: &Plane, order: Order) -> Result<(), Status> {
+    pub(crate) async fn execute_order(
+        &self,
+        plane: &Plane,
+        order: PlaneAction,
+    ) -> Result<(), Status> {
         let name = &plane.name;
         let errand = match order {
-            Order::Upgrade { version } => {
+            PlaneAction::Upgrade { version } => {
                 return self
                     .put(self.at_version(name.as_str(), version)?, Precondition::Exists, None)
                     .await;
             }
-            Order::Backup => self.shelf().map(|_| Some(Errand::Backup))?,
-            Order::Reconcile if plane.wishes.asleep => {
+            PlaneAction::Backup => self.shelf().map(|_| Some(Operation::Backup))?,
+            PlaneAction::Reconcile if plane.desired.hibernated => {
                 return Err(Status::conflict(format!(
                     "plane \"{name}\" is hibernated; run: towline plane wake {name}"
                 )));
             }
-            Order::Reconcile => Some(Errand::Reconcile),
+            PlaneAction::Reconcile => Some(Operation::Reconcile),
             _ => None,
         };
-        if plane.status.is_unrestored() && !matches!(order, Order::Delete { .. }) {
+        if plane.status.is_unrestored() && !matches!(order, PlaneAction::Delete { .. }) {
             return Err(Status::conflict(format!(
                 "plane \"{name}\" has no objects, since its restore failed; restore it again, or delete it"
             )));
         }
-        let change = |wishes: &mut Wishes| {
+        let change = |wishes: &mut DesiredState| {
             errand
                 .iter()
                 .try_for_each(|errand| check_no_pending_operation(plane, wishes, errand))?;
-            if wishes.deleted && !matches!(order, Order::Delete { .. }) {
+            if wishes.deleted && !matches!(order, PlaneAction::Delete { .. }) {
                 return Err(Status::conflict(format!("plane \"{name}\" is being deleted")));
             }
-            wishes.ask(|wishes| match order {
-                Order::Hibernate { force } => {
-                    wishes.asleep = true;
+            wishes.request(|wishes| match order {
+                PlaneAction::Hibernate { force } => {
+                    wishes.hibernated = true;
                     wishes.force = force;
                 }
-                Order::Wake => {
-                    wishes.asleep = false;
-                    wishes.used = Timestamp::now();
+                PlaneAction::Wake => {
+                    wishes.hibernated = false;
+                    wishes.last_used = Timestamp::now();
                 }
-                Order::Delete { force } => {
+                PlaneAction::Delete { force } => {
                     wishes.deleted = true;
                     wishes.force = force;
                 }
-                _ => wishes.errand = errand.map(|errand| (wishes.asked, errand)),
+                _ => wishes.operation = errand.map(|errand| (wishes.generation, errand)),
             });
             Ok(())
         };
@@ -117,7 +121,7 @@ impl PlaneController {
         &self,
         object: Object,
         precondition: Precondition,
-        errand: Option<Errand>,
+        errand: Option<Operation>,
     ) -> Result<(), Status> {
         let name = object.name().clone();
         let is_new = matches!(precondition, Precondition::Absent { .. });
@@ -136,8 +140,9 @@ impl PlaneController {
                 )));
             }
             if let (Precondition::Absent { quota: Some(quota) }, Some(grant)) =
-                (precondition, put[0].maker())
-                && stored.iter().filter(|old| old.maker() == Some(grant)).count() >= quota.into()
+                (precondition, put[0].creating_grant())
+                && stored.iter().filter(|old| old.creating_grant() == Some(grant)).count()
+                    >= quota.into()
             {
                 return Err(Status::forbidden(format!(
                     "grant \"{grant}\" allows {quota} planes, and has them all; delete one first"
@@ -145,21 +150,23 @@ impl PlaneController {
             }
             review(stored, &put)
                 .first()
-                .map_or(Ok(()), |cause| Err(Status::bad_request(cause.flaw())))?;
+                .map_or(Ok(()), |cause| Err(Status::bad_request(cause.to_error())))?;
             let present = self.cache.by_name(name.as_str()).map(|handle| handle.plane());
             if let Some((plane, errand)) = present.zip(errand.as_ref())
                 && let Some(edit) = planes.iter().find(|edit| edit.record.id == plane.id)
             {
-                let wishes =
-                    serde_json::from_value(edit.record.wishes.clone()).map_err(internal_error)?;
+                let wishes = serde_json::from_value(edit.record.desired_state.clone())
+                    .map_err(internal_error)?;
                 check_no_pending_operation(&plane, &wishes, errand)?;
             }
-            let ask = |wishes: &mut Wishes| {
-                wishes.errand =
-                    errand.clone().map(|errand| (wishes.asked, errand)).or(wishes.errand.take())
+            let ask = |wishes: &mut DesiredState| {
+                wishes.operation = errand
+                    .clone()
+                    .map(|errand| (wishes.generation, errand))
+                    .or(wishes.operation.take())
             };
             let planes = plane_edits(self, &put, &state, ask).map_err(Status::conflict)?;
-            Ok((Edit { put, planes, ..Edit::default() }, ()))
+            Ok((ObjectEdit { put, planes, ..ObjectEdit::default() }, ()))
         };
         transact(&self.store, plan).await??;
         self.mirror.sync().await
@@ -208,11 +215,11 @@ impl PlaneController {
 /// `wishes` must be those of the transaction that stores the errand.
 fn check_no_pending_operation(
     plane: &Plane,
-    wishes: &Wishes,
-    errand: &Errand,
+    wishes: &DesiredState,
+    errand: &Operation,
 ) -> Result<(), Status> {
-    match wishes.errand_after(plane.status.last_errand) {
-        Some(other) if other != errand && *other != Errand::Reconcile => {
+    match wishes.operation_after(plane.status.last_operation) {
+        Some(other) if other != errand && *other != Operation::Reconcile => {
             Err(Status::conflict(format!(
                 "plane \"{}\" has a backup or a restore to finish first; see: towline plane show {0}",
                 plane.name

@@ -5,8 +5,8 @@ use std::path::PathBuf;
 
 use towline_api::{HubUrl, Image, Period};
 use towline_pki::Passphrase;
-use towline_plane::backup::{Key, Shelf};
-use towline_plane::{Local, LocalOptions, Yard};
+use towline_plane::backup::{BackupStore, KeySource};
+use towline_plane::{LocalOptions, LocalProvider, PlaneContext};
 use towline_runtime::Failure;
 
 use crate::executable::own_binary;
@@ -17,8 +17,7 @@ pub struct PlaneOptions {
     pub programs: Vec<PathBuf>,
     /// By default the hub's own, if it listens at one that is not loopback.
     pub address: Option<Ipv4Addr>,
-    // RENAME max_local
-    pub most_local: Option<u16>,
+    pub max_local: Option<u16>,
     pub image: Image,
     /// A folder, or `s3://BUCKET/PREFIX`. By default a folder in the hub's.
     pub backups: Option<String>,
@@ -35,7 +34,7 @@ impl PlaneOptions {
         storage: &Storage,
         listening: SocketAddr,
         outer_ca: Option<String>,
-    ) -> Result<Yard, Failure> {
+    ) -> Result<PlaneContext, Failure> {
         let is_shared = storage.database.is_some();
         let folder = std::path::absolute(&storage.data_dir).map_err(Failure::input)?;
         let own_address = HubUrl::from(reachable(listening));
@@ -50,11 +49,11 @@ impl PlaneOptions {
         }
         let local = match is_shared {
             true => Err(towline_plane::LocalUnavailable),
-            false => Ok(Local::new(LocalOptions {
+            false => Ok(LocalProvider::new(LocalOptions {
                 dir: folder.join("planes"),
                 programs: self.programs.clone(),
                 address,
-                most: self.most_local,
+                max_running: self.max_local,
                 binary: own_binary().map_err(Failure::failed)?,
                 hub: own_address.clone(),
             })),
@@ -62,21 +61,21 @@ impl PlaneOptions {
         let shelf = if is_shared && (self.backups.is_none() || self.backup_key.is_none()) {
             Err(towline_plane::BackupsUnavailable)
         } else {
-            let key = self
-                .backup_key
-                .clone()
-                .map_or_else(|| Key::InFile(folder.join("plane-backup.key")), Key::Given);
+            let key = self.backup_key.clone().map_or_else(
+                || KeySource::InFile(folder.join("plane-backup.key")),
+                KeySource::Given,
+            );
             let name = self
                 .backups
                 .clone()
                 .unwrap_or_else(|| folder.join("plane-backups").to_string_lossy().into_owned());
-            Ok(Shelf::new(&name, key, folder).map_err(|problem| {
+            Ok(BackupStore::new(&name, key, folder).map_err(|problem| {
                 Failure::input(format!("cannot use --plane-backups: {problem}"))
             })?)
         };
-        Ok(Yard {
+        Ok(PlaneContext {
             local,
-            shelf,
+            backups: shelf,
             image: self.image.clone(),
             certificate_ttl: self.certificate_ttl,
             step_timeout: self.step_timeout,

@@ -11,9 +11,9 @@ use jiff::Timestamp;
 use tokio::sync::oneshot;
 use tokio::time::Instant;
 use tokio_util::sync::{CancellationToken, DropGuard};
-use towline_api::v1::{FlowKind, Progress};
+use towline_api::v1::{FlowKind, Phase};
 use towline_api::{ClusterId, Status};
-use towline_plane::{Ending, Plane, Run};
+use towline_plane::{FlowResult, FlowRun, Plane};
 use towline_runtime::Failure;
 
 use super::cache::PlaneHandle;
@@ -88,7 +88,7 @@ async fn reconcile_all(planes: &PlaneController) {
             let id = plane.id;
             let used = handle.activity.last_used();
             if is_tick
-                && plane.by_the_clock(Timestamp::now(), used).is_some()
+                && plane.apply_schedules(Timestamp::now(), used).is_some()
                 && busy.insert((Task::Clock, id))
             {
                 tasks.push(
@@ -101,10 +101,10 @@ async fn reconcile_all(planes: &PlaneController) {
                 runner != planes.replica
                     && planes.replicas.as_ref().is_some_and(|all| all.is_listed(runner))
             });
-            let has_new_request =
-                not_yet_retried.remove(&id) || plane.status.settled < plane.wishes.asked;
+            let has_new_request = not_yet_retried.remove(&id)
+                || plane.status.observed_generation < plane.desired.generation;
             let kind = plane.next_flow(planes.is_intact(&plane), has_new_request);
-            if (kind.is_some() || !plane.is_settled())
+            if (kind.is_some() || !plane.has_converged())
                 && !runs_elsewhere
                 && busy.insert((Task::Flow, id))
             {
@@ -145,11 +145,11 @@ async fn reconcile_all(planes: &PlaneController) {
 async fn follow_schedule(planes: &PlaneController, plane: Arc<Plane>, used: Timestamp) {
     let now = Timestamp::now();
     let mut new_state = None;
-    let change = |wishes: &mut towline_plane::Wishes| {
-        let current = Plane { wishes: wishes.clone(), ..(*plane).clone() };
-        if let Some(new) = current.by_the_clock(now, used) {
-            new_state = (new.asked > wishes.asked)
-                .then(|| Plane { wishes: new.clone(), ..current }.state());
+    let change = |wishes: &mut towline_plane::DesiredState| {
+        let current = Plane { desired: wishes.clone(), ..(*plane).clone() };
+        if let Some(new) = current.apply_schedules(now, used) {
+            new_state = (new.generation > wishes.generation)
+                .then(|| Plane { desired: new.clone(), ..current }.state());
             *wishes = new;
         }
         Ok(())
@@ -175,8 +175,8 @@ async fn run_flow(
     let host = FlowHost::new(planes, plane)?;
     let name = &plane.name;
     let Some(kind) = kind else {
-        let status = towline_plane::Status {
-            settled: plane.wishes.asked,
+        let status = towline_plane::PlaneStatus {
+            observed_generation: plane.desired.generation,
             revision: plane.status.revision + 1,
             ..plane.status.clone()
         };
@@ -191,7 +191,7 @@ async fn run_flow(
         }
     })?;
     host.write(|_| {}).await?;
-    tracing::info!("plane \"{name}\" is {}", kind.doing());
+    tracing::info!("plane \"{name}\" is {}", kind.plane_state());
     let superseded = async {
         loop {
             let changed = planes.cache.changed.notified();
@@ -201,33 +201,33 @@ async fn run_flow(
             changed.await;
         }
     };
-    let Ending { state, mut status, secrets } =
-        Run::new(&host, &planes.yard, kind, plane.clone(), secrets).finish(superseded).await;
-    if (kind, state) == (FlowKind::Delete, Progress::Done) {
+    let FlowResult { state, mut status, secrets } =
+        FlowRun::new(&host, &planes.yard, kind, plane.clone(), secrets).finish(superseded).await;
+    if (kind, state) == (FlowKind::Delete, Phase::Done) {
         tracing::info!("plane \"{name}\" is deleted");
         return store_call(planes.store.remove_plane(plane.id)).await;
     }
     match status.flows.last().and_then(|flow| flow.failure()) {
         Some(failure) => tracing::warn!("plane \"{name}\": {failure}"),
-        None if state == Progress::Done => {
-            tracing::info!("plane \"{name}\" has done {}", kind.doing())
+        None if state == Phase::Done => {
+            tracing::info!("plane \"{name}\" has done {}", kind.plane_state())
         }
         None => {}
     }
     status.revision += 1;
     let after = Plane { status: status.clone(), ..plane.clone() };
-    let is_over = state == Progress::Done && after.next_flow(true, false).is_none();
+    let is_over = state == Phase::Done && after.next_flow(true, false).is_none();
     if is_over || status.failed().is_some() {
-        status.settled = plane.wishes.asked;
+        status.observed_generation = plane.desired.generation;
     }
     host.write(|record| {
         release(record, &status);
         record.sealed = planes.seal(&secrets);
 
         // It stays awake, and is not idle again at once.
-        if (kind, state) == (FlowKind::Hibernate, Progress::Failed) {
+        if (kind, state) == (FlowKind::Hibernate, Phase::Failed) {
             edit_desired_state(record, |wishes| {
-                wishes.asleep &= wishes.asked != plane.wishes.asked
+                wishes.hibernated &= wishes.generation != plane.desired.generation
             });
         }
     })

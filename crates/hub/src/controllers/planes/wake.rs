@@ -2,7 +2,7 @@
 
 use tokio::time::{Instant, sleep_until};
 use towline_api::Status;
-use towline_plane::Stage;
+use towline_plane::PlanePhase;
 
 use super::PlaneController;
 use super::cache::PlaneHandle;
@@ -48,22 +48,24 @@ impl PlaneController {
             if cluster.route().is_some() && !plane.holds_requests() {
                 return Ok(());
             }
-            if plane.wishes.deleted {
+            if plane.desired.deleted {
                 return refuse("is being deleted".to_owned());
             }
-            if plane.wishes.asleep && (status.stage == Stage::Asleep || status.is_stopping()) {
+            if plane.desired.hibernated
+                && (status.phase == PlanePhase::Hibernated || status.is_stopping())
+            {
                 if !plane.spec.hibernation.wake_on_request {
                     return refuse(format!(
                         "is hibernated, and does not wake on request; run: towline plane wake {name}"
                     ));
                 }
-                let wake = |wishes: &mut towline_plane::Wishes| {
-                    if wishes.asleep {
+                let wake = |wishes: &mut towline_plane::DesiredState| {
+                    if wishes.hibernated {
                         tracing::info!(
                             "a request by {} wakes plane \"{name}\"",
                             access.permissions.identity.user
                         );
-                        wishes.ask(|wishes| wishes.asleep = false);
+                        wishes.request(|wishes| wishes.hibernated = false);
                     }
                     Ok(())
                 };
@@ -72,7 +74,7 @@ impl PlaneController {
                     .or_else(|refusal| refuse(format!("cannot wake: {refusal}")))?;
                 continue;
             }
-            if plane.is_settled() && plane.next_flow(self.is_intact(&plane), false).is_none() {
+            if plane.has_converged() && plane.next_flow(self.is_intact(&plane), false).is_none() {
                 // Otherwise it is an outage like any cluster's.
                 let failure = status.failed().and_then(|flow| flow.failure());
                 return failure.map_or(Ok(()), |why| {

@@ -9,10 +9,10 @@ use jiff::Timestamp;
 use tokio::io::AsyncReadExt;
 use tokio::time::timeout;
 use towline_api::link::StreamType;
-use towline_api::v1::Joining;
+use towline_api::v1::WorkerBootstrap;
 use towline_api::{NodeName, Status};
 use towline_kube::{Api, Resource};
-use towline_plane::{Account, Plane};
+use towline_plane::{CertificateSubject, Plane};
 use towline_tunnel::splice;
 
 use super::PlaneController;
@@ -51,7 +51,7 @@ impl PlaneController {
         &self,
         handle: &PlaneHandle,
         node: NodeName,
-    ) -> Result<Joining, Status> {
+    ) -> Result<WorkerBootstrap, Status> {
         let Plane { name, id, spec, status, .. } = &*handle.plane();
         let (Some(keys), Some(version)) =
             (self.secrets(handle).map_err(internal_error)?.keys, status.version)
@@ -61,24 +61,26 @@ impl PlaneController {
         let server = status.server(spec).ok_or_else(|| {
         Status::conflict(format!("the API server of plane \"{name}\" listens only on loopback; start the hub with --plane-address IP"))
     })?;
-        if let Some(address) = status.advertised().filter(|address| spec.networks.hold(*address)) {
+        if let Some(address) =
+            status.advertised().filter(|address| spec.networks.contains(*address))
+        {
             return Err(Status::conflict(format!(
                 "the API server's address, {address}, is in the plane's own networks, where no pod would reach it"
             )));
         }
-        let account = Account {
+        let account = CertificateSubject {
             user: &format!("system:node:{node}"),
             group: Some("system:nodes"),
-            ..Account::default()
+            ..CertificateSubject::default()
         };
-        let pair = keys.cluster.issue(&account, Joining::TTL).map_err(internal_error)?;
+        let pair = keys.cluster.issue(&account, WorkerBootstrap::TTL).map_err(internal_error)?;
         let token = self
             .links
             .enroller
-            .issue_join_token(*id, Joining::TTL, Some(node.clone()))
+            .issue_join_token(*id, WorkerBootstrap::TTL, Some(node.clone()))
             .await?
             .token;
-        Ok(Joining {
+        Ok(WorkerBootstrap {
             node,
             server,
             version,
@@ -90,7 +92,7 @@ impl PlaneController {
             dns: spec.networks.dns_address(),
             token,
             outer_ca: self.yard.outer_ca.clone(),
-            expires: Joining::TTL.after(Timestamp::now()),
+            expires: WorkerBootstrap::TTL.after(Timestamp::now()),
         })
     }
 
@@ -166,8 +168,8 @@ impl PlaneController {
         };
         let lost = async {
             loop {
-                resumer.cut().await;
-                if timeout(self.links.supervisor.resume_timeout.duration(), resumer.whole())
+                resumer.disconnected().await;
+                if timeout(self.links.supervisor.resume_timeout.duration(), resumer.connected())
                     .await
                     .is_err()
                 {

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use towline_api::Status;
 use towline_api::objects::Kind;
-use towline_api::v1::{NewCluster, NewJoinToken, Probe, Relabel};
+use towline_api::v1::{NewCluster, NewJoinToken, ProbeRequest, RelabelRequest};
 
 use super::ApiRequest;
 use crate::database::{now_millis, store_call};
@@ -63,7 +63,7 @@ impl ApiRequest {
 
     pub(super) async fn relabel_cluster(&mut self, name: &str) -> ApiResponse {
         let hub = &self.hub.clone();
-        let wanted: Relabel = parse(&self.body)?;
+        let wanted: RelabelRequest = parse(&self.body)?;
         let cluster = hub.fleet.find(name)?;
         let set = wanted.set.iter().map(|(key, value)| format!("{key}={value}"));
         let changes: Vec<_> =
@@ -92,13 +92,16 @@ impl ApiRequest {
 
     pub(super) async fn probe_cluster(&self, name: &str) -> ApiResponse {
         let hub = &self.hub.clone();
-        let Probe { wait } = parse(&self.body)?;
+        let ProbeRequest { wait } = parse(&self.body)?;
         let cluster = match self.permissions.role {
             Some(_) => hub.fleet.find(name)?,
             None => hub.auth.cluster_access(&self.caller, name, hub.fleet.by_name(name))?.0,
         };
-        if wait > Probe::MAX_WAIT {
-            return Err(Status::bad_request(format!("a probe waits at most {}", Probe::MAX_WAIT)));
+        if wait > ProbeRequest::MAX_WAIT {
+            return Err(Status::bad_request(format!(
+                "a probe waits at most {}",
+                ProbeRequest::MAX_WAIT
+            )));
         }
         hub.links.forwarder.probe(&cluster, wait).await?;
         self.reply(&cluster.describe())

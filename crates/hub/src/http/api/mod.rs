@@ -9,7 +9,7 @@ use std::sync::Arc;
 use http::{HeaderMap, Method, Request, Response};
 use hyper::body::Incoming;
 use serde::Serialize;
-use towline_api::v1::{self, Apply, Call, Need, NewToken, Route};
+use towline_api::v1::{self, ApplyRequest, Call, Need, NewToken, Route};
 use towline_api::{Status, printable};
 
 use super::codec::{self, ApiResponse, json_response, parse, summarize};
@@ -72,7 +72,7 @@ pub(crate) async fn serve_api(
     let (caller, permissions) = authorise(hub, &head.headers, need, entry).await?;
     let (route, parameters) = found?;
     let most = if matches!(route.call, Call::Apply | Call::Delete | Call::ReportExtension) {
-        Apply::MAX_BYTES
+        ApplyRequest::MAX_BYTES
     } else {
         limits::BODY_BYTES
     };

@@ -4,7 +4,9 @@ use http::StatusCode;
 use serde_json::json;
 use towline_api::Status;
 use towline_api::objects::{Kind, Object};
-use towline_api::v1::{Apply, Call, Cause, Causes, Change, Changed, Delete, Effect};
+use towline_api::v1::{
+    ApplyRequest, Call, Change, ChangeSet, DeleteRequest, Effect, StatusCause, StatusDetails,
+};
 
 use super::ApiRequest;
 use crate::http::codec::{self, ApiResponse, json_response, parse};
@@ -16,16 +18,16 @@ pub(super) fn kind(name: &str) -> Result<Kind, Status> {
     name.parse().map_err(Status::not_found)
 }
 
-fn invalid(request: &mut ApiRequest, mut causes: Vec<Cause>) -> ApiResponse {
+fn invalid(request: &mut ApiRequest, mut causes: Vec<StatusCause>) -> ApiResponse {
     causes.truncate(MAX_CAUSES);
     let first = causes
         .first()
-        .map(|cause| format!("objects[{}]: {}", cause.index, cause.flaw()))
+        .map(|cause| format!("objects[{}]: {}", cause.index, cause.to_error()))
         .unwrap_or_default();
     let status =
         Status::new(StatusCode::UNPROCESSABLE_ENTITY, format!("nothing was applied: {first}"));
     let mut refusal = status.to_json();
-    refusal["details"] = json!(Causes { causes });
+    refusal["details"] = json!(StatusDetails { causes });
     request.entry.set_detail(status.message);
     json_response(status.code, &refusal)
 }
@@ -56,7 +58,7 @@ fn record(request: &mut ApiRequest, changes: &[Change], applied: &[Object]) {
 }
 
 pub(super) async fn apply(request: &mut ApiRequest) -> ApiResponse {
-    let Apply { objects, dry_run } = parse(&request.body)?;
+    let ApplyRequest { objects, dry_run } = parse(&request.body)?;
     let hub = request.hub.clone();
     if dry_run {
         request.entry.set_dry_run();
@@ -72,12 +74,12 @@ pub(super) async fn apply(request: &mut ApiRequest) -> ApiResponse {
         hub.mirror.sync().await?;
     }
     warnings.extend(hub.registry.warnings(&objects, &applied, dry_run).await);
-    request.reply(&Changed { changes, warnings })
+    request.reply(&ChangeSet { changes, warnings })
 }
 
 pub(super) async fn delete(request: &mut ApiRequest) -> ApiResponse {
-    let wanted: Delete = parse(&request.body)?;
+    let wanted: DeleteRequest = parse(&request.body)?;
     let changes = request.hub.registry.delete(&wanted).await?;
     record(request, &changes, &[]);
-    request.reply(&Changed { changes, warnings: Vec::new() })
+    request.reply(&ChangeSet { changes, warnings: Vec::new() })
 }

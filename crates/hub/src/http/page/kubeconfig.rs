@@ -2,7 +2,7 @@
 
 use towline_api::v1::page::KubeconfigView;
 use towline_api::{ClusterName, Period, Status};
-use towline_client::{Client, Settings, WantedKubeconfig};
+use towline_client::{Client, KubeconfigRequest, Settings};
 use towline_runtime::yaml;
 
 use super::session::PageUser;
@@ -25,7 +25,7 @@ pub(super) async fn issue_kubeconfig(
     );
 
     let wanted =
-        WantedKubeconfig { clusters: vec![cluster], groups: Vec::new(), ttl, plugin: None };
+        KubeconfigRequest { clusters: vec![cluster], groups: Vec::new(), ttl, plugin: None };
     let issued = Box::pin(client.kubeconfig(wanted)).await.map_err(|error| match error {
         towline_client::Error::Refused(status) => status,
         towline_client::Error::NotGranted { .. } => Status::forbidden(error),

@@ -4,7 +4,7 @@
 use http::{HeaderMap, StatusCode};
 use towline_api::v1::page::PAGE_PREFIX;
 use towline_api::{Status, printable};
-use towline_oidc::login::{Attempt, Client};
+use towline_oidc::login::{AuthorizationRequest, LoginClient};
 
 use super::session::{self, ATTEMPT, with_cookie};
 use super::{HOME, Parameters, redirect};
@@ -18,7 +18,7 @@ use crate::limits;
 const MAX_FRAGMENT_BYTES: usize = 1000;
 
 /// Anyone can make the hub ask a provider, so only so many may at once.
-async fn provider(hub: &Hub, name: &str) -> Result<(Client, InFlightGuard), Status> {
+async fn provider(hub: &Hub, name: &str) -> Result<(LoginClient, InFlightGuard), Status> {
     let issuer = hub
         .auth
         .policy()
@@ -31,7 +31,7 @@ async fn provider(hub: &Hub, name: &str) -> Result<(Client, InFlightGuard), Stat
     let counted = hub.anonymous.page_logins.try_enter(limits::LOGINS).ok_or_else(|| {
         Status::new(StatusCode::TOO_MANY_REQUESTS, "too many are logging in at once; try again")
     })?;
-    Ok((Client::discover(&issuer).await.map_err(Status::bad_gateway)?, counted))
+    Ok((LoginClient::discover(&issuer).await.map_err(Status::bad_gateway)?, counted))
 }
 
 /// Answers with the address that the browser is to open.
@@ -39,7 +39,7 @@ pub(super) async fn start(hub: &Hub, query: &Parameters) -> ApiResponse {
     let name = query.get("issuer").map_or("", String::as_str);
     let (client, _counted) = provider(hub, name).await?;
     let (url, attempt) = client
-        .attempt(format!("{}{PAGE_PREFIX}callback", hub.certificates.url()))
+        .authorization_request(format!("{}{PAGE_PREFIX}callback", hub.certificates.url()))
         .map_err(Status::bad_gateway)?;
     let is_fragment = |fragment: &&String| {
         fragment.starts_with('#')
@@ -61,7 +61,7 @@ pub(super) async fn finish(
     entry: &mut AuditEntry,
 ) -> ApiResponse {
     let found = ATTEMPT
-        .read::<(String, Attempt, String)>(hub, headers)
+        .read::<(String, AuthorizationRequest, String)>(hub, headers)
         .filter(|(_, attempt, _)| attempt.is_answered_by(&answer));
     let back = format!("{HOME}{}", found.as_ref().map_or("", |(.., fragment)| fragment));
     let steps = async {
@@ -72,7 +72,7 @@ pub(super) async fn finish(
             ))
         })?;
         let (client, _counted) = provider(hub, &name).await?;
-        let token = client.conclude(&attempt, answer).await.map_err(Status::unauthorized)?;
+        let token = client.redeem_code(&attempt, answer).await.map_err(Status::unauthorized)?;
         session::cookie_for(hub, token.expose(), entry).await
     };
     match Box::pin(steps).await {

@@ -11,7 +11,7 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 use towline_api::v1::{Need, NewSession, Role};
 use towline_api::{Credential, HubToken, Period, Status};
-use towline_pki::Locker;
+use towline_pki::DataCipher;
 
 use crate::audit::AuditEntry;
 use crate::auth::Permissions;
@@ -44,7 +44,7 @@ impl Cookie {
     pub(super) fn set(&self, hub: &Hub, value: &impl Serialize) -> Result<HeaderValue, Status> {
         let plain = serde_json::to_vec(&(self.lifetime.after(Timestamp::now()), value))
             .map_err(internal_error)?;
-        let locked = Locker::of(&hub.certificates.authority()).lock(self.name, plain);
+        let locked = DataCipher::of(&hub.certificates.authority()).encrypt(self.name, plain);
         self.header(&BASE64.encode(locked), self.lifetime.duration().as_secs())
     }
 
@@ -57,8 +57,8 @@ impl Cookie {
         let value = lines
             .flat_map(|line| line.split(';'))
             .find_map(|pair| pair.trim().strip_prefix(self.name)?.strip_prefix('='))?;
-        let plain = Locker::of(&hub.certificates.authority())
-            .unlock(self.name, &BASE64.decode(value).ok()?)
+        let plain = DataCipher::of(&hub.certificates.authority())
+            .decrypt(self.name, &BASE64.decode(value).ok()?)
             .ok()?;
         let (until, value): (Timestamp, T) = serde_json::from_slice(&plain).ok()?;
         (Timestamp::now() < until).then_some(value)

@@ -10,7 +10,7 @@ use towline_api::v1::page::{
     AddonCounts, AddonRow, AddonSummary, AddonsView, AuditView, ClusterRow, ClusterState,
     ClustersView, PlanesView, Rows, SessionView, UserView,
 };
-use towline_api::v1::{self, AuditQuery, Latest};
+use towline_api::v1::{self, AuditQuery, LatestEvents};
 use towline_api::{Status, Version};
 
 use super::Parameters;
@@ -216,11 +216,11 @@ pub(super) fn planes(hub: &Hub, query: &Parameters) -> PlanesView {
 }
 
 pub(super) async fn audit(hub: &Hub, mut query: AuditQuery) -> Result<AuditView, Status> {
-    let mut latest = Latest::new(ROWS);
+    let mut latest = LatestEvents::new(ROWS);
     let deadline = Instant::now() + SEARCH_TIME;
     query.cursor = None;
     loop {
-        query.cursor = latest.take(hub.audit.search(&hub.store, query.clone()).await?);
+        query.cursor = latest.add_page(hub.audit.search(&hub.store, query.clone()).await?);
         if query.cursor.is_none() || Instant::now() >= deadline {
             // Where to go on from: the oldest that is shown, or how far an unfinished search came.
             let oldest = latest
@@ -229,7 +229,7 @@ pub(super) async fn audit(hub: &Hub, mut query: AuditQuery) -> Result<AuditView,
                 .map(|event| event.time)
                 .filter(|_| latest.events.len() == ROWS);
             let older =
-                oldest.max(query.cursor.map(|cursor| cursor.time)).filter(|_| latest.is_cut);
+                oldest.max(query.cursor.map(|cursor| cursor.time)).filter(|_| latest.is_truncated);
             return Ok(AuditView {
                 events: latest.events,
                 older,

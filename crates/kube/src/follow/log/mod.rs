@@ -15,7 +15,9 @@ use http::{HeaderMap, HeaderValue, Method, StatusCode, Uri, header};
 use jiff::Timestamp;
 
 use self::container::Container;
-use super::machine::{Ask, Cause, Interrupted, Machine, Need, Paged};
+use super::machine::{
+    BreakCause, Interrupted, NextStep, PageOutcome, ResumableResponse, UpstreamRequest,
+};
 use super::query::Query;
 
 /// A longer line is passed on in pieces of this size.
@@ -162,23 +164,23 @@ impl Log {
     }
 }
 
-impl Machine for Log {
-    fn need(&self, _: Duration) -> Need {
+impl ResumableResponse for Log {
+    fn next_step(&self, _: Duration) -> NextStep {
         match &self.phase {
-            Phase::Finished(end) => Need::Nothing(*end),
-            _ if self.stream.is_some() => Need::More,
-            Phase::Checking => Need::Page(Ask {
+            Phase::Finished(end) => NextStep::Finish(*end),
+            _ if self.stream.is_some() => NextStep::ReadStream,
+            Phase::Checking => NextStep::FetchPage(UpstreamRequest {
                 path: self.query.path().strip_suffix("/log").unwrap_or_default().to_owned(),
                 accept: Some(HeaderValue::from_static("application/json")),
             }),
-            Phase::Previous(_) => Need::Stream(
+            Phase::Previous(_) => NextStep::OpenStream(
                 self.resumed().without(&["follow"]).with("previous", true).into_request(),
             ),
-            Phase::Current => Need::Stream(self.resumed().into_request()),
+            Phase::Current => NextStep::OpenStream(self.resumed().into_request()),
         }
     }
 
-    fn opened(&mut self, headers: &HeaderMap) -> bool {
+    fn on_opened(&mut self, headers: &HeaderMap) -> bool {
         let date = headers.get(header::DATE).and_then(|date| {
             jiff::fmt::rfc2822::DateTimeParser::new().parse_timestamp(date.as_bytes()).ok()
         });
@@ -187,7 +189,7 @@ impl Machine for Log {
         !headers.contains_key(header::CONTENT_ENCODING)
     }
 
-    fn refused(&mut self, status: StatusCode) {
+    fn on_refused(&mut self, status: StatusCode) {
         self.stream = None;
         self.phase = match self.phase {
             Phase::Previous(container) => Phase::without_previous(container),
@@ -195,8 +197,8 @@ impl Machine for Log {
         };
     }
 
-    fn paged(&mut self, page: Paged<'_>) {
-        let pod = if let Paged::Whole(_, pod) = page { pod } else { Bytes::new() };
+    fn on_page(&mut self, page: PageOutcome<'_>) {
+        let pod = if let PageOutcome::Complete(_, pod) = page { pod } else { Bytes::new() };
         let name = self.query.get("container").filter(|name| !name.is_empty());
         self.phase = match container::compare(
             &pod,
@@ -210,7 +212,7 @@ impl Machine for Log {
         };
     }
 
-    fn received(&mut self, data: &[u8]) {
+    fn on_data(&mut self, data: &[u8]) {
         let Some(stream) = &mut self.stream else { return };
         let mut bytes = std::mem::take(&mut stream.bytes);
         bytes.extend_from_slice(data);
@@ -228,17 +230,17 @@ impl Machine for Log {
         }
     }
 
-    fn broke(&mut self, cause: Cause, _: bool) {
+    fn on_break(&mut self, cause: BreakCause, _: bool) {
         let rest = self.stream.as_mut().map(|stream| std::mem::take(&mut stream.bytes));
-        if let Some(rest) = rest.filter(|rest| cause == Cause::Ended && !rest.is_empty()) {
+        if let Some(rest) = rest.filter(|rest| cause == BreakCause::Ended && !rest.is_empty()) {
             self.on_fragment(&rest);
         }
         let missed_cursor = self.stream.take().is_some_and(|stream| stream.skipping.is_some());
         self.phase = match (cause, &self.phase) {
-            (Cause::Ended, Phase::Previous(container)) if missed_cursor => {
+            (BreakCause::Ended, Phase::Previous(container)) if missed_cursor => {
                 Phase::without_previous(*container)
             }
-            (Cause::Ended, _) => Phase::Finished(Ok(())),
+            (BreakCause::Ended, _) => Phase::Finished(Ok(())),
             _ if self.began.is_some() || self.cursor.is_some() => Phase::Checking,
             _ => Phase::Current,
         };
@@ -249,14 +251,14 @@ impl Machine for Log {
         self.phase = Phase::Finished(Err(Interrupted::OutageTooLong));
     }
 
-    fn take(&mut self) -> Bytes {
+    fn take_output(&mut self) -> Bytes {
         std::mem::take(&mut self.ready).into()
     }
 
-    fn held(&self) -> usize {
+    fn buffered_bytes(&self) -> usize {
         self.stream.as_ref().map_or(0, |stream| stream.bytes.len())
     }
 
     /// It holds one piece at most.
-    fn shed(&mut self) {}
+    fn shed_buffer(&mut self) {}
 }

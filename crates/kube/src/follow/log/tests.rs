@@ -40,9 +40,11 @@ fn no_line_is_lost_or_repeated_whatever_breaks_when() {
         let mut log = Log::new(&Method::GET, &uri.parse().unwrap(), &mut HeaderMap::new()).unwrap();
         let mut seen = Vec::new();
         let mut restarted = false;
-        while let Need::Stream(request) | Need::Page(request) = log.need(Duration::ZERO) {
+        while let NextStep::OpenStream(request) | NextStep::FetchPage(request) =
+            log.next_step(Duration::ZERO)
+        {
             if request.path.ends_with("/pods/b") {
-                log.paged(Paged::Refused);
+                log.on_page(PageOutcome::Refused);
                 continue;
             }
             let query = Query::of(&request.path.parse().unwrap());
@@ -50,25 +52,28 @@ fn no_line_is_lost_or_repeated_whatever_breaks_when() {
                 (true, false) => {
                     restarted = random.u8(..10) == 0;
                     if !restarted {
-                        log.refused(StatusCode::BAD_REQUEST);
+                        log.on_refused(StatusCode::BAD_REQUEST);
                     }
                     continue;
                 }
                 (false, true) => serve(&second, &query),
                 _ => serve(&first, &query),
             };
-            assert!(log.opened(&HeaderMap::new()));
+            assert!(log.on_opened(&HeaderMap::new()));
             let length = random.usize(..body.len() * 5 / 4 + 1).min(body.len());
             body[..length]
                 .chunks(random.usize(1..100) + length / 20)
-                .for_each(|chunk| log.received(chunk));
-            log.broke(if length == body.len() { Cause::Ended } else { Cause::Path }, false);
-            seen.extend(log.take());
+                .for_each(|chunk| log.on_data(chunk));
+            log.on_break(
+                if length == body.len() { BreakCause::Ended } else { BreakCause::Network },
+                false,
+            );
+            seen.extend(log.take_output());
         }
         let shown =
             |(time, text): &Line| if stamped { format!("{time} {text}") } else { text.clone() };
         assert!(seen == first.iter().map(shown).collect::<String>().into_bytes(), "seed {seed}");
-        assert_eq!(log.need(Duration::ZERO), Need::Nothing(Ok(())));
+        assert_eq!(log.next_step(Duration::ZERO), NextStep::Finish(Ok(())));
     }
 }
 
@@ -76,15 +81,15 @@ fn no_line_is_lost_or_repeated_whatever_breaks_when() {
 fn a_log_whose_last_line_was_rotated_away_goes_on_with_what_is_left() {
     let uri = Uri::from_static("/api/v1/namespaces/a/pods/b/log?follow=1&tailLines=5");
     let mut log = Log::new(&Method::GET, &uri, &mut HeaderMap::new()).unwrap();
-    log.opened(&HeaderMap::new());
-    log.received(b"2026-01-01T00:00:05.5Z one\n2026-01-01T00:00:06Z tw");
-    log.broke(Cause::Server, true);
-    log.paged(Paged::Refused);
-    log.refused(StatusCode::BAD_REQUEST);
-    let Need::Stream(request) = log.need(Duration::ZERO) else { panic!() };
+    log.on_opened(&HeaderMap::new());
+    log.on_data(b"2026-01-01T00:00:05.5Z one\n2026-01-01T00:00:06Z tw");
+    log.on_break(BreakCause::Server, true);
+    log.on_page(PageOutcome::Refused);
+    log.on_refused(StatusCode::BAD_REQUEST);
+    let NextStep::OpenStream(request) = log.next_step(Duration::ZERO) else { panic!() };
     assert!(request.path.ends_with("?follow=1&timestamps=true&sinceTime=2026-01-01T00%3A00%3A04Z"));
-    log.opened(&HeaderMap::new());
-    log.received(b"2026-01-01T00:00:09Z nine\n2026-01-01T00:00:09Z no end");
-    log.broke(Cause::Ended, true);
-    assert_eq!(log.take(), "one\nnine\nno end");
+    log.on_opened(&HeaderMap::new());
+    log.on_data(b"2026-01-01T00:00:09Z nine\n2026-01-01T00:00:09Z no end");
+    log.on_break(BreakCause::Ended, true);
+    assert_eq!(log.take_output(), "one\nnine\nno end");
 }

@@ -13,7 +13,7 @@ use http::{HeaderMap, Uri};
 
 use self::backfill::{Backfill, Search};
 use self::request::Request;
-use super::machine::Machine;
+use super::machine::ResumableResponse;
 use super::wire::{Event, EventType, Format, Frames, Kind, Page};
 
 const PAGE_ITEMS: u32 = 500;
@@ -200,7 +200,7 @@ impl Watch {
             self.phase = Phase::Streaming;
             self.version = Some(event.version);
             self.kind = Some(event.kind);
-        } else if self.held() - self.frames.held() > MAX_HELD_BYTES {
+        } else if self.buffered_bytes() - self.frames.held() > MAX_HELD_BYTES {
             self.release();
         }
     }

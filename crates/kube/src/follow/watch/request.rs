@@ -6,7 +6,7 @@ use http::{HeaderMap, HeaderValue, Uri, header};
 use percent_encoding::percent_decode_str;
 use towline_api::headers::{items, retain_items};
 
-use crate::follow::machine::Ask;
+use crate::follow::machine::UpstreamRequest;
 use crate::follow::query::Query;
 use crate::follow::wire::{JSON, PROTOBUF, media_type};
 
@@ -115,7 +115,7 @@ impl Request {
     }
 
     /// From `version`, or else from where the caller asked. Bookmarks keep a quiet watch's version fresh.
-    pub(super) fn watch(&self, version: Option<&str>, elapsed: Duration) -> Ask {
+    pub(super) fn watch(&self, version: Option<&str>, elapsed: Duration) -> UpstreamRequest {
         let mut query = self.query.with("allowWatchBookmarks", true);
         if let Some(version) = version {
             query = query.without(&START_PARAMETERS).with("resourceVersion", version);
@@ -127,11 +127,14 @@ impl Request {
         query.into_request()
     }
 
-    fn list(&self, refine: impl FnOnce(Query) -> Query) -> Ask {
-        Ask { accept: self.list_accept.clone(), ..refine(self.list.clone()).into_request() }
+    fn list(&self, refine: impl FnOnce(Query) -> Query) -> UpstreamRequest {
+        UpstreamRequest {
+            accept: self.list_accept.clone(),
+            ..refine(self.list.clone()).into_request()
+        }
     }
 
-    pub(super) fn page(&self, limit: u32, next: &str) -> Ask {
+    pub(super) fn page(&self, limit: u32, next: &str) -> UpstreamRequest {
         self.list(|query| match next {
             "" => query.with("limit", limit),
             next => query.with("limit", limit).with("continue", next),
@@ -139,7 +142,7 @@ impl Request {
     }
 
     /// All objects as they were at exactly `version`.
-    pub(super) fn snapshot(&self, version: u64) -> Ask {
+    pub(super) fn snapshot(&self, version: u64) -> UpstreamRequest {
         self.list(|query| {
             query.with("resourceVersion", version).with("resourceVersionMatch", "Exact")
         })

@@ -6,7 +6,7 @@ use http::{StatusCode, header};
 use serde_json::{Value, json};
 
 use super::*;
-use crate::follow::machine::{Cause, Need, Paged};
+use crate::follow::machine::{BreakCause, NextStep, PageOutcome};
 use crate::follow::query::Query;
 use crate::follow::wire::{JSON, PROTOBUF, protobuf};
 
@@ -182,17 +182,18 @@ fn run(random: &mut fastrand::Rng, form: Form, asked: &str) -> (Server, Vec<Byte
         let is_caught_up = stream
             .as_ref()
             .is_some_and(|open| open.unsent.is_empty() && open.version == server.now());
-        let need = watch.need(Duration::ZERO);
-        if faults == 0 && is_caught_up && need == Need::More {
+        let need = watch.next_step(Duration::ZERO);
+        if faults == 0 && is_caught_up && need == NextStep::ReadStream {
             return (server, sent, backfills);
         }
         if faults > 0 && random.u8(..6) == 0 {
-            let was_steady = is_caught_up && need == Need::More;
+            let was_steady = is_caught_up && need == NextStep::ReadStream;
             // Only a watch that was up to date can lose nothing but what is in flight.
-            let cause = if was_steady && random.bool() { Cause::Server } else { Cause::Path };
+            let cause =
+                if was_steady && random.bool() { BreakCause::Server } else { BreakCause::Network };
             (faults, stream) = (faults - 1, None);
-            watch.broke(cause, was_steady);
-            (0..random.u8(..8)).for_each(|_| server.write(random, cause == Cause::Path));
+            watch.on_break(cause, was_steady);
+            (0..random.u8(..8)).for_each(|_| server.write(random, cause == BreakCause::Network));
             if watch.version.is_some() && random.bool() {
                 server.oldest = server.now();
             }
@@ -203,21 +204,21 @@ fn run(random: &mut fastrand::Rng, form: Form, asked: &str) -> (Server, Vec<Byte
         }
         let was_backfilling = matches!(watch.phase, Phase::Backfilling(..));
         match need {
-            Need::Stream(request) => {
+            NextStep::OpenStream(request) => {
                 stream = Some(Stream::open(&server, &Query::of(&request.path.parse().unwrap())));
-                assert!(watch.opened(&server.headers()));
+                assert!(watch.on_opened(&server.headers()));
             }
-            Need::Page(request) => {
+            NextStep::FetchPage(request) => {
                 let body = server.page(&Query::of(&request.path.parse().unwrap()), random);
-                watch.paged(Paged::Whole(&server.headers(), body));
+                watch.on_page(PageOutcome::Complete(&server.headers(), body));
             }
-            Need::More => watch.received(&stream.as_mut().unwrap().read(&server, random)),
-            Need::Nothing(_) => panic!("it ended with {:?}", sent.last()),
+            NextStep::ReadStream => watch.on_data(&stream.as_mut().unwrap().read(&server, random)),
+            NextStep::Finish(_) => panic!("it ended with {:?}", sent.last()),
         }
         backfills += usize::from(was_backfilling && matches!(watch.phase, Phase::Streaming));
-        sent.push(watch.take());
+        sent.push(watch.take_output());
         if random.u8(..10) == 0 {
-            sent.push(watch.filler());
+            sent.push(watch.keepalive());
         }
     }
 }
@@ -278,17 +279,17 @@ fn opened(asked: &str) -> (Server, Watch) {
     let server = Server { form: Form::Json, history: vec![Objects::new()], oldest: 0 };
     let uri = format!("/api/v1/pods?watch=1&{asked}").parse().unwrap();
     let mut watch = Watch::new(&uri, &mut HeaderMap::new()).unwrap();
-    if matches!(watch.need(Duration::ZERO), Need::Page(_)) {
-        watch.paged(Paged::Refused);
+    if matches!(watch.next_step(Duration::ZERO), NextStep::FetchPage(_)) {
+        watch.on_page(PageOutcome::Refused);
     }
-    watch.opened(&server.headers());
+    watch.on_opened(&server.headers());
     (server, watch)
 }
 
 fn assert_ended_expired(watch: &mut Watch) {
-    let sent = String::from_utf8(watch.take().into()).unwrap();
+    let sent = String::from_utf8(watch.take_output().into()).unwrap();
     assert!(sent.lines().last().unwrap().contains(r#""code":410"#), "{sent}");
-    assert_eq!(watch.need(Duration::ZERO), Need::Nothing(Ok(())));
+    assert_eq!(watch.next_step(Duration::ZERO), NextStep::Finish(Ok(())));
 }
 
 #[test]
@@ -296,17 +297,17 @@ fn an_expired_version_is_passed_on_unless_a_break_caused_it_and_the_gap_is_known
     let refusal =
         |oldest: u64| Format::Json.expiry(&format!("too old resource version: 7 ({oldest})"));
     let (_, mut own_fault) = opened("resourceVersion=7");
-    own_fault.received(&refusal(9));
+    own_fault.on_data(&refusal(9));
     assert_ended_expired(&mut own_fault);
 
     for (oldest, is_tried) in [(7 + backfill::MAX_LISTS, false), (9, true)] {
         let (server, mut watch) = opened("resourceVersion=7");
-        watch.broke(Cause::Path, true);
-        watch.opened(&server.headers());
-        watch.received(&refusal(oldest));
+        watch.on_break(BreakCause::Network, true);
+        watch.on_opened(&server.headers());
+        watch.on_data(&refusal(oldest));
         if is_tried {
-            assert!(matches!(watch.need(Duration::ZERO), Need::Page(_)));
-            watch.paged(Paged::Refused);
+            assert!(matches!(watch.next_step(Duration::ZERO), NextStep::FetchPage(_)));
+            watch.on_page(PageOutcome::Refused);
         }
         assert_ended_expired(&mut watch);
     }
@@ -315,28 +316,28 @@ fn an_expired_version_is_passed_on_unless_a_break_caused_it_and_the_gap_is_known
 #[test]
 fn a_watch_that_is_refused_after_a_break_says_that_events_may_be_missing() {
     let (_, mut watch) = opened("resourceVersion=7");
-    watch.broke(Cause::Path, true);
-    watch.refused(StatusCode::NOT_FOUND);
+    watch.on_break(BreakCause::Network, true);
+    watch.on_refused(StatusCode::NOT_FOUND);
     assert_ended_expired(&mut watch);
 }
 
 #[test]
 fn a_caller_who_may_not_list_is_resumed_only_once_there_is_a_safe_place() {
     let (server, mut early) = opened("");
-    early.received(&server.event(EventType::Added, "a", 9, true));
-    early.broke(Cause::Path, true);
+    early.on_data(&server.event(EventType::Added, "a", 9, true));
+    early.on_break(BreakCause::Network, true);
     assert_ended_expired(&mut early);
 
     let (server, mut late) = opened("");
-    late.received(
+    late.on_data(
         &[
             server.event(EventType::Added, "a", 9, true),
             server.event(EventType::Bookmark, "", 11, false),
         ]
         .concat(),
     );
-    late.broke(Cause::Path, true);
+    late.on_break(BreakCause::Network, true);
     assert!(
-        matches!(late.need(Duration::ZERO), Need::Stream(request) if request.path.ends_with("resourceVersion=11"))
+        matches!(late.next_step(Duration::ZERO), NextStep::OpenStream(request) if request.path.ends_with("resourceVersion=11"))
     );
 }

@@ -6,35 +6,37 @@ use bytes::Bytes;
 use http::{HeaderMap, StatusCode, header};
 
 use super::{Columns, NO_RESUME_VERSION, Phase, Watch};
-use crate::follow::machine::{Cause, Machine, Need, Paged};
+use crate::follow::machine::{BreakCause, NextStep, PageOutcome, ResumableResponse};
 use crate::follow::wire::Format;
 
-impl Machine for Watch {
-    fn need(&self, elapsed: Duration) -> Need {
+impl ResumableResponse for Watch {
+    fn next_step(&self, elapsed: Duration) -> NextStep {
         let watch = |version: Option<&String>| {
-            Need::Stream(self.request.watch(version.map(String::as_str), elapsed))
+            NextStep::OpenStream(self.request.watch(version.map(String::as_str), elapsed))
         };
         match &self.phase {
-            Phase::Finished => Need::Nothing(Ok(())),
+            Phase::Finished => NextStep::Finish(Ok(())),
             // The caller's answer is the watch's own, so that comes before the list's other pages.
             Phase::Listing { .. } if self.version.is_some() && !self.has_opened => {
                 watch(self.version.as_ref())
             }
-            Phase::Listing { limit, next } => Need::Page(self.request.page(*limit, next)),
-            Phase::LearningKind => Need::Page(self.request.page(1, "")),
-            Phase::Backfilling(backfill, _) => Need::Page(self.request.snapshot(backfill.wanted())),
-            _ if self.is_open => Need::More,
+            Phase::Listing { limit, next } => NextStep::FetchPage(self.request.page(*limit, next)),
+            Phase::LearningKind => NextStep::FetchPage(self.request.page(1, "")),
+            Phase::Backfilling(backfill, _) => {
+                NextStep::FetchPage(self.request.snapshot(backfill.wanted()))
+            }
+            _ if self.is_open => NextStep::ReadStream,
             _ if self.has_opened
                 && self.request.timeout.is_some_and(|timeout| elapsed >= timeout) =>
             {
-                Need::Nothing(Ok(()))
+                NextStep::Finish(Ok(()))
             }
             _ if !self.has_opened && self.request.version().is_some() => watch(None),
             _ => watch(self.version.as_ref()),
         }
     }
 
-    fn opened(&mut self, headers: &HeaderMap) -> bool {
+    fn on_opened(&mut self, headers: &HeaderMap) -> bool {
         let Some(format) = Format::of(headers) else { return false };
         self.is_open = true;
         self.has_opened = true;
@@ -44,16 +46,16 @@ impl Machine for Watch {
     }
 
     /// Events may have been missed, as when the kind was deleted with its objects.
-    fn refused(&mut self, status: StatusCode) {
+    fn on_refused(&mut self, status: StatusCode) {
         self.expire(&format!("the watch broke, and was then refused with {status}; list again"));
     }
 
-    fn paged(&mut self, paged: Paged<'_>) {
+    fn on_page(&mut self, paged: PageOutcome<'_>) {
         let (page, bytes) = match (&paged, &mut self.phase) {
-            (Paged::TooLarge, Phase::Listing { limit: limit @ 2.., .. }) => {
+            (PageOutcome::TooLarge, Phase::Listing { limit: limit @ 2.., .. }) => {
                 return *limit = limit.div_ceil(8);
             }
-            (Paged::Whole(headers, body), _) => {
+            (PageOutcome::Complete(headers, body), _) => {
                 (Format::of(headers).and_then(|format| format.page(body)), body.len())
             }
             _ => (None, 0),
@@ -69,7 +71,7 @@ impl Machine for Watch {
         }
     }
 
-    fn received(&mut self, data: &[u8]) {
+    fn on_data(&mut self, data: &[u8]) {
         let Some(format) = self.format else { return };
         self.frames.push(data);
         while let Some(frame) = self.frames.next(format) {
@@ -80,10 +82,11 @@ impl Machine for Watch {
         }
     }
 
-    fn broke(&mut self, cause: Cause, was_steady: bool) {
+    fn on_break(&mut self, cause: BreakCause, was_steady: bool) {
         self.close_stream();
-        self.server_was_down = self.server_was_down && !was_steady || cause == Cause::Server;
-        self.network_was_down = self.network_was_down && !was_steady || cause == Cause::Path;
+        self.server_was_down = self.server_was_down && !was_steady || cause == BreakCause::Server;
+        self.network_was_down =
+            self.network_was_down && !was_steady || cause == BreakCause::Network;
         let begins_at_present = self.has_opened && self.request.initial_events() == Some(false);
         match &mut self.phase {
             Phase::Initial { held: Some(held), .. } => {
@@ -91,7 +94,9 @@ impl Machine for Watch {
                 self.columns = Columns::Pending(None);
             }
             Phase::Initial { has_emitted: false, .. } if !begins_at_present => {}
-            Phase::Initial { .. } | Phase::Unresumable if cause == Cause::Ended => self.give_up(),
+            Phase::Initial { .. } | Phase::Unresumable if cause == BreakCause::Ended => {
+                self.give_up()
+            }
             Phase::Initial { .. } | Phase::Unresumable => self.expire(NO_RESUME_VERSION),
             _ => {}
         }
@@ -99,14 +104,14 @@ impl Machine for Watch {
 
     /// A clean end, which clients take as the cue to watch again from the last version that they saw.
     fn give_up(&mut self) {
-        self.end_with(&self.farewell());
+        self.end_with(&self.closing_bytes());
     }
 
-    fn take(&mut self) -> Bytes {
+    fn take_output(&mut self) -> Bytes {
         std::mem::take(&mut self.ready).into()
     }
 
-    fn held(&self) -> usize {
+    fn buffered_bytes(&self) -> usize {
         self.frames.held()
             + match &self.phase {
                 Phase::Initial { held: Some(held), .. } => held.len(),
@@ -115,14 +120,14 @@ impl Machine for Watch {
             }
     }
 
-    fn shed(&mut self) {
+    fn shed_buffer(&mut self) {
         match self.phase {
             Phase::Initial { held: Some(_), .. } => self.release(),
             _ => self.give_up(),
         }
     }
 
-    fn filler(&self) -> Bytes {
+    fn keepalive(&self) -> Bytes {
         let may_bookmark = self.request.wants_bookmarks
             && matches!(self.phase, Phase::Streaming | Phase::Backfilling(..));
         let bookmark = self.kind.as_ref().zip(self.version.as_deref()).filter(|_| may_bookmark);
@@ -130,7 +135,7 @@ impl Machine for Watch {
     }
 
     /// Part way through a list, the last version that the caller saw is no place to watch from.
-    fn farewell(&self) -> Bytes {
+    fn closing_bytes(&self) -> Bytes {
         let format = self.format.filter(|_| matches!(self.phase, Phase::Listing { .. }));
         format.map(|format| format.expiry(NO_RESUME_VERSION).into()).unwrap_or_default()
     }

@@ -4,18 +4,18 @@
 //! So it is whole or not at all, and every resourceVersion is higher than any that a client has seen.
 
 use jiff::Timestamp;
-use towline_api::v1::Progress;
+use towline_api::v1::Phase;
 use towline_api::{BackupId, ClusterName};
 
-use crate::backup::{Manifest, Shelf, clone};
-use crate::config::{Part, prefix};
+use crate::backup::{BackupManifest, BackupStore, clone};
+use crate::config::{Component, prefix};
 use crate::encryption::StorageKey;
-use crate::error::Setback;
+use crate::error::StepError;
 use crate::etcd::{self, Etcd};
 use crate::flow::{Reporter, StepRunner};
 use crate::keys::Keys;
-use crate::run::Run;
-use crate::state::{BackupCause, Errand, Health, Plane, Stage};
+use crate::run::FlowRun;
+use crate::state::{BackupCause, Health, Operation, Plane, PlanePhase};
 use crate::step::StepKind;
 
 const DEFAULT_KEPT: u16 = 14;
@@ -27,16 +27,16 @@ enum Loaded {
     OutOfRoom,
 }
 
-impl Run<'_> {
-    fn backup_store(&self) -> Result<&Shelf, Setback> {
-        self.context.shelf.as_ref().map_err(Setback::stop)
+impl FlowRun<'_> {
+    fn backup_store(&self) -> Result<&BackupStore, StepError> {
+        self.context.backups.as_ref().map_err(StepError::permanent)
     }
 
-    pub(super) fn keys(&self) -> Result<Keys, Setback> {
-        self.secrets.borrow().keys.clone().ok_or_else(|| Setback::stop("it has no keys"))
+    pub(super) fn keys(&self) -> Result<Keys, StepError> {
+        self.secrets.borrow().keys.clone().ok_or_else(|| StepError::permanent("it has no keys"))
     }
 
-    pub(super) fn etcd(&self) -> Result<Etcd<'_>, Setback> {
+    pub(super) fn etcd(&self) -> Result<Etcd<'_>, StepError> {
         Etcd::new(self.hub, &self.keys()?)
     }
 
@@ -50,20 +50,21 @@ impl Run<'_> {
     }
 
     /// With the generation that it goes into.
-    fn to_restore(&self) -> Result<(u64, ClusterName, BackupId), Setback> {
-        match self.plane().wishes.errand {
-            Some((asked, Errand::Restore { from, backup })) => Ok((asked, from, backup)),
-            _ => Err(Setback::stop("no backup was named")),
+    fn to_restore(&self) -> Result<(u64, ClusterName, BackupId), StepError> {
+        match self.plane().desired.operation {
+            Some((asked, Operation::Restore { from, backup })) => Ok((asked, from, backup)),
+            _ => Err(StepError::permanent("no backup was named")),
         }
     }
 
-    async fn back_up(&self, cause: BackupCause) -> Result<BackupId, Setback> {
+    async fn back_up(&self, cause: BackupCause) -> Result<BackupId, StepError> {
         let Plane { name, id, spec, status, .. } = self.plane();
         let etcd = self.etcd()?;
         let keys = self.keys()?;
         // A flow that is run again replaces its own backup.
-        let backup = BackupId::at(status.running().map_or_else(Timestamp::now, |flow| flow.began));
-        let version = status.version.ok_or_else(|| Setback::stop("it has never run"))?;
+        let backup =
+            BackupId::at(status.running().map_or_else(Timestamp::now, |flow| flow.started));
+        let version = status.version.ok_or_else(|| StepError::permanent("it has never run"))?;
         let mut pages = etcd.pages(&prefix(status.etcd_prefix_index));
         let key = StorageKey::of(&keys);
         let next = async || {
@@ -71,7 +72,7 @@ impl Run<'_> {
             let mut entries: Vec<_> = page.into_iter().map(|stored| stored.entry).collect();
             entries.iter_mut().try_for_each(|entry| key.decrypt(entry)).map(|()| Some(entries))
         };
-        let manifest = Manifest { name, id, spec, version, keys };
+        let manifest = BackupManifest { name, id, spec, version, keys };
         self.backup_store()?
             .write(&backup, cause == BackupCause::Restore, &manifest, next, self.meter())
             .await?;
@@ -82,31 +83,31 @@ impl Run<'_> {
         Ok(backup)
     }
 
-    pub(crate) async fn write_backup(&self) -> Result<(), Setback> {
-        let desired = self.plane().wishes;
+    pub(crate) async fn write_backup(&self) -> Result<(), StepError> {
+        let desired = self.plane().desired;
         let is_scheduled =
-            desired.errand.is_some_and(|(asked, _)| asked == desired.scheduled_operation);
+            desired.operation.is_some_and(|(asked, _)| asked == desired.scheduled_operation);
         let backup = self
             .back_up(if is_scheduled { BackupCause::Schedule } else { BackupCause::Request })
             .await?;
         self.update(|status| {
             status.last_backup = Some(backup);
-            status.is_backed_up = desired.asleep;
+            status.is_backed_up = desired.hibernated;
         });
         Ok(())
     }
 
     /// Keeps a way back from a restore. A plane that is made for the restore has nothing to keep.
-    pub(crate) async fn back_up_before_restore(&self) -> Result<(), Setback> {
-        let has_switched = self.with_step(StepKind::Switch, |step| step.state == Progress::Done);
-        if has_switched || self.plane().status.stage == Stage::New {
+    pub(crate) async fn back_up_before_restore(&self) -> Result<(), StepError> {
+        let has_switched = self.with_step(StepKind::Switch, |step| step.state == Phase::Done);
+        if has_switched || self.plane().status.phase == PlanePhase::New {
             return Ok(());
         }
         self.back_up(BackupCause::Restore).await.map(drop)
     }
 
     /// It deletes only backups that the plane has on record as its own.
-    pub(crate) async fn delete_old_backups(&self) -> Result<(), Setback> {
+    pub(crate) async fn delete_old_backups(&self) -> Result<(), StepError> {
         let Plane { name, spec, status, .. } = self.plane();
         let shelf = self.backup_store()?;
         let kept = usize::from(spec.backup.keep.map_or(DEFAULT_KEPT, Into::into));
@@ -121,24 +122,24 @@ impl Run<'_> {
     }
 
     /// The backup's keys replace the plane's, unless the plane is a clone.
-    fn keys_after(&self, manifest: Manifest) -> Result<Keys, Setback> {
+    fn keys_after(&self, manifest: BackupManifest) -> Result<Keys, StepError> {
         if manifest.name == self.plane().name { Ok(manifest.keys) } else { self.keys() }
     }
 
-    pub(crate) async fn load_backup(&self, reporter: Reporter<'_>) -> Result<(), Setback> {
+    pub(crate) async fn load_backup(&self, reporter: Reporter<'_>) -> Result<(), StepError> {
         // An earlier restore may have failed half way.
         self.delete_other_prefixes().await?;
         while self.load_once().await? == Loaded::OutOfRoom {
             let was_doubled =
                 self.update(|status| std::mem::replace(&mut status.is_quota_doubled, true));
             if !was_doubled {
-                self.start(Part::Etcd, reporter).await?;
+                self.start(Component::Etcd, reporter).await?;
             }
             self.etcd()?.reclaim_space().await?;
             self.delete_other_prefixes().await?;
             self.etcd()?.reclaim_space().await?;
             if was_doubled {
-                return Err(Setback::stop(
+                return Err(StepError::permanent(
                     "the backup does not fit in its etcd; raise the plane's spec.quota",
                 ));
             }
@@ -146,7 +147,7 @@ impl Run<'_> {
         Ok(())
     }
 
-    async fn load_once(&self) -> Result<Loaded, Setback> {
+    async fn load_once(&self) -> Result<Loaded, StepError> {
         let (generation, from, backup) = self.to_restore()?;
         let etcd = self.etcd()?;
         let (manifest, mut reader) = self.backup_store()?.open(&from, &backup).await?;
@@ -170,7 +171,7 @@ impl Run<'_> {
         Ok(Loaded::Whole)
     }
 
-    pub(crate) async fn switch(&self) -> Result<(), Setback> {
+    pub(crate) async fn switch(&self) -> Result<(), StepError> {
         let (generation, from, backup) = self.to_restore()?;
         let (manifest, _) = self.backup_store()?.open(&from, &backup).await?;
         let version = manifest.version;
@@ -183,26 +184,29 @@ impl Run<'_> {
         self.update(|status| {
             status.etcd_prefix_index = generation;
             status.version = Some(version);
-            status.stage = Stage::Awake;
+            status.phase = PlanePhase::Running;
             status.applied = None;
             status.is_api_stale = true;
         });
         Ok(())
     }
 
-    async fn delete_other_prefixes(&self) -> Result<(), Setback> {
+    async fn delete_other_prefixes(&self) -> Result<(), StepError> {
         let etcd = self.etcd()?;
         let prefix = prefix(self.plane().status.etcd_prefix_index);
         etcd.delete("/", &format!("{prefix}/")).await?;
         Ok(etcd.delete(&format!("{prefix}0"), "0").await?)
     }
 
-    pub(crate) async fn delete_old_prefixes(&self, reporter: Reporter<'_>) -> Result<(), Setback> {
+    pub(crate) async fn delete_old_prefixes(
+        &self,
+        reporter: Reporter<'_>,
+    ) -> Result<(), StepError> {
         self.delete_other_prefixes().await?;
         self.etcd()?.reclaim_space().await?;
         self.update(|status| status.health = Health::default());
         if self.update(|status| std::mem::take(&mut status.is_quota_doubled)) {
-            self.start(Part::Etcd, reporter).await?;
+            self.start(Component::Etcd, reporter).await?;
         }
         Ok(())
     }

@@ -9,18 +9,18 @@ use k8s_openapi::api::core::v1::ServiceAccount;
 use serde_json::Value;
 use towline_addon::Addon;
 use towline_api::objects::KubernetesVersion;
-use towline_api::v1::{FlowKind, Progress};
+use towline_api::v1::{FlowKind, Phase};
 use towline_kube::{Api, object_meta};
 
 use crate::addons;
-use crate::config::{Blueprint, Part};
-use crate::error::Setback;
+use crate::config::{Component, ControlPlaneConfig};
+use crate::error::StepError;
 use crate::flow::{Reporter, StepRunner};
 use crate::hosted::HostedProvider;
 use crate::keys::Keys;
 use crate::provider::{ExpectedData, Provider};
-use crate::run::Run;
-use crate::state::{Plane, Stage};
+use crate::run::FlowRun;
+use crate::state::{Plane, PlanePhase};
 use crate::step::StepKind;
 
 /// An agent that has no link by then gets a new token.
@@ -28,44 +28,43 @@ const ENROLMENT_TIMEOUT: Duration = Duration::from_secs(600);
 /// How long a forced deletion tries each part.
 const FORCED_STOP_TIMEOUT: Duration = Duration::from_secs(20);
 
-fn unprepared() -> Setback {
-    Setback::stop("it has lost its ports or its keys; run: towline plane reconcile")
+fn unprepared() -> StepError {
+    StepError::permanent("it has lost its ports or its keys; run: towline plane reconcile")
 }
 
-impl Run<'_> {
+impl FlowRun<'_> {
     async fn with_provider<T>(
         &self,
-        call: impl AsyncFnOnce(&dyn Provider, &Plane) -> Result<T, Setback>,
-    ) -> Result<T, Setback> {
+        call: impl AsyncFnOnce(&dyn Provider, &Plane) -> Result<T, StepError>,
+    ) -> Result<T, StepError> {
         let plane = self.plane();
         match &plane.spec.hosted {
             Some(host) => {
                 call(&HostedProvider { hub: self.hub, context: self.context, host }, &plane).await
             }
-            None => call(self.context.local.as_ref().map_err(Setback::stop)?, &plane).await,
+            None => call(self.context.local.as_ref().map_err(StepError::permanent)?, &plane).await,
         }
     }
 
     /// Only a flow that is meant to bring the plane to its spec changes its version.
-    async fn version(&self) -> Result<KubernetesVersion, Setback> {
+    async fn version(&self) -> Result<KubernetesVersion, StepError> {
         let plane = self.plane();
         let keeps = match self.kind {
-            FlowKind::Restore => {
-                self.with_step(StepKind::Switch, |step| step.state != Progress::Done)
-            }
+            FlowKind::Restore => self.with_step(StepKind::Switch, |step| step.state != Phase::Done),
             other => matches!(other, FlowKind::Backup | FlowKind::Hibernate),
         };
         let wanted = plane.same_version().filter(|_| keeps).or(plane.wanted_version());
-        let version = self.context.version(&plane.spec, wanted).await.map_err(Setback::stop)?;
+        let version =
+            self.context.version(&plane.spec, wanted).await.map_err(StepError::permanent)?;
         plane
             .status
             .version
-            .map_or(Ok(()), |last| last.check_step(version))
-            .map_err(Setback::stop)?;
+            .map_or(Ok(()), |last| last.check_upgrade(version))
+            .map_err(StepError::permanent)?;
         Ok(version)
     }
 
-    async fn config(&self) -> Result<Blueprint, Setback> {
+    async fn config(&self) -> Result<ControlPlaneConfig, StepError> {
         let version = self.version().await?;
         let (token, _) = self.secrets.borrow().join.clone().ok_or_else(unprepared)?;
         self.with_provider(async |provider, plane| {
@@ -81,13 +80,13 @@ impl Run<'_> {
         .await
     }
 
-    pub(crate) async fn prepare(&self, reporter: Reporter<'_>) -> Result<(), Setback> {
+    pub(crate) async fn prepare(&self, reporter: Reporter<'_>) -> Result<(), StepError> {
         self.version().await?;
         let is_restore = self.kind == FlowKind::Restore;
         let has_loaded =
-            is_restore && self.with_step(StepKind::Load, |step| step.state == Progress::Done);
-        let data = match self.plane().status.stage {
-            Stage::New if !has_loaded => ExpectedData::Nothing,
+            is_restore && self.with_step(StepKind::Load, |step| step.state == Phase::Done);
+        let data = match self.plane().status.phase {
+            PlanePhase::New if !has_loaded => ExpectedData::Nothing,
             _ if is_restore => ExpectedData::Perhaps,
             _ => ExpectedData::Needed,
         };
@@ -103,7 +102,7 @@ impl Run<'_> {
         if has_step { Ok(()) } else { self.find_addresses(reporter).await }
     }
 
-    pub(crate) async fn find_addresses(&self, reporter: Reporter<'_>) -> Result<(), Setback> {
+    pub(crate) async fn find_addresses(&self, reporter: Reporter<'_>) -> Result<(), StepError> {
         let addresses = self
             .with_provider(async |provider, plane| provider.addresses(plane, reporter).await)
             .await?;
@@ -117,7 +116,7 @@ impl Run<'_> {
     }
 
     /// They stay as they are until a third of their life is left, so that no part restarts without need.
-    pub(crate) async fn issue_certificates(&self) -> Result<(), Setback> {
+    pub(crate) async fn issue_certificates(&self) -> Result<(), StepError> {
         let now = Timestamp::now();
         let plane = self.plane();
         let may_link = plane.spec.hosted.is_some()
@@ -148,9 +147,9 @@ impl Run<'_> {
 
     pub(crate) async fn start(
         &self,
-        component: Part,
+        component: Component,
         reporter: Reporter<'_>,
-    ) -> Result<(), Setback> {
+    ) -> Result<(), StepError> {
         let config = self.config().await?;
         let secrets = self.secrets.borrow().clone();
         let files = config.files(
@@ -162,7 +161,7 @@ impl Run<'_> {
             provider.start(plane, component, &config, files, reporter).await
         })
         .await?;
-        if component == Part::Api {
+        if component == Component::Api {
             self.update(|status| {
                 status.version = Some(config.version);
                 status.is_api_stale = false;
@@ -171,17 +170,17 @@ impl Run<'_> {
         Ok(())
     }
 
-    pub(crate) async fn wait_for_tunnel(&self) -> Result<(), Setback> {
+    pub(crate) async fn wait_for_tunnel(&self) -> Result<(), StepError> {
         self.hub.probe().await?;
         if self.kind == FlowKind::Create {
-            self.update(|status| status.stage = Stage::Awake);
+            self.update(|status| status.phase = PlanePhase::Running);
             return Ok(());
         }
         self.clear_alarm().await
     }
 
     /// No checkup runs during a flow, whose later steps may have to write.
-    async fn clear_alarm(&self) -> Result<(), Setback> {
+    async fn clear_alarm(&self) -> Result<(), StepError> {
         let etcd = self.etcd()?;
         let is_full = etcd.space().await?.has_alarm() && etcd.reclaim_space().await?.has_alarm();
         // A hosted plane's agent writes its identity when it wakes, and would then never link.
@@ -191,23 +190,23 @@ impl Run<'_> {
         Ok(())
     }
 
-    pub(crate) async fn ensure_running(&self, reporter: Reporter<'_>) -> Result<(), Setback> {
+    pub(crate) async fn ensure_running(&self, reporter: Reporter<'_>) -> Result<(), StepError> {
         self.prepare(reporter).await?;
         self.issue_certificates().await?;
         self.save().await?;
-        self.start(Part::Etcd, reporter).await?;
-        self.start(Part::Api, reporter).await?;
+        self.start(Component::Etcd, reporter).await?;
+        self.start(Component::Api, reporter).await?;
         self.hub.probe().await?;
         self.clear_alarm().await?;
-        self.start(Part::Controllers, reporter).await
+        self.start(Component::Controllers, reporter).await
     }
 
     /// A forced deletion goes on without what it cannot reach.
     async fn unless_forced(
         &self,
-        work: impl Future<Output = Result<(), Setback>>,
-    ) -> Result<(), Setback> {
-        if self.kind != FlowKind::Delete || !self.plane().wishes.force {
+        work: impl Future<Output = Result<(), StepError>>,
+    ) -> Result<(), StepError> {
+        if self.kind != FlowKind::Delete || !self.plane().desired.force {
             return work.await;
         }
         if !matches!(tokio::time::timeout(FORCED_STOP_TIMEOUT, work).await, Ok(Ok(()))) {
@@ -218,10 +217,10 @@ impl Run<'_> {
 
     pub(crate) async fn stop(
         &self,
-        component: Part,
+        component: Component,
         reporter: Reporter<'_>,
-    ) -> Result<(), Setback> {
-        if component == Part::Api {
+    ) -> Result<(), StepError> {
+        if component == Component::Api {
             // Stored first: the token is spent, and the identity that it bought goes with the agent.
             self.secrets.borrow_mut().join = None;
             self.save().await?;
@@ -230,13 +229,13 @@ impl Run<'_> {
             provider.stop(plane, component, reporter).await
         }))
         .await?;
-        if component == Part::Api {
+        if component == Component::Api {
             self.hub.revoke().await?;
         }
         Ok(())
     }
 
-    pub(crate) async fn erase(&self, reporter: Reporter<'_>) -> Result<(), Setback> {
+    pub(crate) async fn erase(&self, reporter: Reporter<'_>) -> Result<(), StepError> {
         self.unless_forced(
             self.with_provider(async |provider, plane| provider.erase(plane, reporter).await),
         )
@@ -248,19 +247,19 @@ impl Run<'_> {
         name: &str,
         objects: Vec<Value>,
         reporter: Reporter<'_>,
-    ) -> Result<(), Setback> {
-        let name = name.parse().map_err(Setback::stop)?;
-        let home = towline_addon::INVENTORY_NAMESPACE.parse().map_err(Setback::stop)?;
+    ) -> Result<(), StepError> {
+        let name = name.parse().map_err(StepError::permanent)?;
+        let home = towline_addon::INVENTORY_NAMESPACE.parse().map_err(StepError::permanent)?;
         let addon = Addon {
             client: self.hub.client(&self.plane().name).await?,
             name,
-            home,
+            inventory_namespace: home,
             timeout: self.context.step_timeout,
         };
         addons::apply(&addon, objects, reporter).await
     }
 
-    pub(crate) async fn apply_kube_proxy(&self, reporter: Reporter<'_>) -> Result<(), Setback> {
+    pub(crate) async fn apply_kube_proxy(&self, reporter: Reporter<'_>) -> Result<(), StepError> {
         let Plane { spec, status, .. } = self.plane();
         let server = status.server(&spec).unwrap_or_else(|| "https://127.0.0.1".to_owned());
         self.apply(
@@ -271,7 +270,7 @@ impl Run<'_> {
         .await
     }
 
-    pub(crate) async fn apply_dns(&self, reporter: Reporter<'_>) -> Result<(), Setback> {
+    pub(crate) async fn apply_dns(&self, reporter: Reporter<'_>) -> Result<(), StepError> {
         let Plane { name, spec, status, .. } = self.plane();
         let address = status.advertised().unwrap_or(Ipv4Addr::LOCALHOST);
         let ports = status.ports.ok_or_else(unprepared)?;
@@ -283,7 +282,9 @@ impl Run<'_> {
         let account =
             ServiceAccount { metadata: object_meta(None, "default"), ..Default::default() };
         match api.create(&account).await {
-            Err(error) if error.is_status(StatusCode::NOT_FOUND) => Err(Setback::passing(error)),
+            Err(error) if error.is_status(StatusCode::NOT_FOUND) => {
+                Err(StepError::transient(error))
+            }
             // A full etcd refuses the write before it finds that the account exists.
             Err(error) if !error.is_status(StatusCode::CONFLICT) => {
                 if matches!(api.exists("default").await, Ok(true)) {

@@ -1,19 +1,19 @@
 //! Encrypting the Secrets that a plane stored in plain text, before its API server encrypted them.
 
-use crate::config::{Part, prefix};
+use crate::config::{Component, prefix};
 use crate::encryption::{SECRETS, StorageKey};
-use crate::error::Setback;
+use crate::error::StepError;
 use crate::flow::Reporter;
-use crate::run::Run;
+use crate::run::FlowRun;
 
-impl Run<'_> {
+impl FlowRun<'_> {
     /// It writes to etcd itself, so no webhook of the plane's can hold it up.
-    pub(crate) async fn encrypt_secrets(&self, reporter: Reporter<'_>) -> Result<(), Setback> {
+    pub(crate) async fn encrypt_secrets(&self, reporter: Reporter<'_>) -> Result<(), StepError> {
         let etcd = self.etcd()?;
         let key = StorageKey::of(&self.keys()?);
         let prefix = format!("{}/{SECRETS}", prefix(self.plane().status.etcd_prefix_index));
         // An earlier try may have ended while etcd was stopped.
-        self.start(Part::Etcd, reporter).await?;
+        self.start(Component::Etcd, reporter).await?;
         etcd.reclaim_space().await?;
         let mut pages = etcd.pages(&prefix);
         while let Some(page) = pages.next().await? {
@@ -23,8 +23,8 @@ impl Run<'_> {
             }
         }
         etcd.forget_history().await?;
-        self.stop(Part::Etcd, reporter).await?;
-        self.start(Part::Etcd, reporter).await?;
+        self.stop(Component::Etcd, reporter).await?;
+        self.start(Component::Etcd, reporter).await?;
         self.update(|status| status.is_encrypted = true);
         Ok(())
     }

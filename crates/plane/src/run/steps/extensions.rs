@@ -3,24 +3,28 @@
 use std::time::Duration;
 
 use jiff::Timestamp;
-use towline_api::objects::Provision;
-use towline_api::v1::{ExtensionOrder, ExtensionReport, FlowKind, OrderReport, OrderState, Wanted};
+use towline_api::objects::Capability;
+use towline_api::v1::{
+    DesiredPresence, ExtensionOrder, ExtensionReport, FlowKind, OrderReport, OrderState,
+};
 use towline_api::{ObjectName, Period};
 
-use crate::error::Setback;
+use crate::error::StepError;
 use crate::flow::{Reporter, StepRunner};
-use crate::run::Run;
+use crate::run::FlowRun;
 use crate::state::Plane;
 
 const POLL_INTERVAL: Duration = Duration::from_millis(100);
 
 /// Why an extension that exists is not ready, from its last report.
-// RENAME extension_problem
-pub fn ailment(report: Option<&(ExtensionReport, Timestamp)>, now: Timestamp) -> Option<String> {
+pub fn extension_problem(
+    report: Option<&(ExtensionReport, Timestamp)>,
+    now: Timestamp,
+) -> Option<String> {
     match report {
         None => Some("has never reported".to_owned()),
-        Some((_, seen)) if ExtensionReport::PATIENCE.after(*seen) < now => {
-            Some(format!("has not reported for {}", Period::roughly(*seen, now)))
+        Some((_, seen)) if ExtensionReport::TIMEOUT.after(*seen) < now => {
+            Some(format!("has not reported for {}", Period::rounded_between(*seen, now)))
         }
         Some((report, _)) => {
             report.problem.as_ref().map(|problem| format!("is not healthy: {problem}"))
@@ -28,17 +32,19 @@ pub fn ailment(report: Option<&(ExtensionReport, Timestamp)>, now: Timestamp) ->
     }
 }
 
-impl Run<'_> {
-    pub(crate) async fn check_extensions(&self) -> Result<(), Setback> {
+impl FlowRun<'_> {
+    pub(crate) async fn check_extensions(&self) -> Result<(), StepError> {
         let mut unready = Vec::new();
         for name in self.plane().spec.extensions.iter().map(|required| &required.name) {
             let why = match self.hub.extension(name) {
                 None => Some("is not installed".to_owned()),
-                Some(_) => ailment(self.hub.report(name).await?.as_ref(), Timestamp::now()),
+                Some(_) => {
+                    extension_problem(self.hub.report(name).await?.as_ref(), Timestamp::now())
+                }
             };
             unready.extend(why.map(|why| format!("extension \"{name}\" {why}")));
         }
-        if unready.is_empty() { Ok(()) } else { Err(Setback::Passing(unready.join("; "))) }
+        if unready.is_empty() { Ok(()) } else { Err(StepError::Transient(unready.join("; "))) }
     }
 
     async fn outcome(
@@ -46,7 +52,7 @@ impl Run<'_> {
         name: &ObjectName,
         order: &ExtensionOrder,
         reporter: Reporter<'_>,
-    ) -> Result<OrderReport, Setback> {
+    ) -> Result<OrderReport, StepError> {
         loop {
             let report = self.hub.report(name).await?;
             let own = report
@@ -56,13 +62,15 @@ impl Run<'_> {
             let doing = match own {
                 Some(own) if own.state == OrderState::Done => return Ok(own.clone()),
                 Some(own) if own.state == OrderState::Failed => {
-                    return Err(Setback::stop(format!(
+                    return Err(StepError::permanent(format!(
                         "extension \"{name}\" failed: {}",
                         own.message
                     )));
                 }
                 // Whoever deleted it has given up what it made.
-                _ if order.wanted == Wanted::Absent && self.hub.extension(name).is_none() => {
+                _ if order.wanted == DesiredPresence::Absent
+                    && self.hub.extension(name).is_none() =>
+                {
                     return Ok(OrderReport {
                         id: order.id,
                         revision: order.revision,
@@ -77,7 +85,7 @@ impl Run<'_> {
             };
             reporter(format!(
                 "extension \"{name}\" {}",
-                ailment(report.as_ref(), Timestamp::now()).unwrap_or(doing)
+                extension_problem(report.as_ref(), Timestamp::now()).unwrap_or(doing)
             ));
             tokio::time::sleep(POLL_INTERVAL).await;
         }
@@ -86,13 +94,13 @@ impl Run<'_> {
     /// Those that the plane no longer requires are told to remove what they made, as all are unless `is_wanted`.
     pub(crate) async fn order(
         &self,
-        provision: Provision,
+        provision: Capability,
         is_wanted: bool,
         reporter: Reporter<'_>,
-    ) -> Result<(), Setback> {
+    ) -> Result<(), StepError> {
         let Plane { name: plane, id, spec, status, .. } = self.plane();
         let addresses = match provision {
-            Provision::Dns | Provision::Workers if !status.load_balancer_addresses.is_empty() => {
+            Capability::Dns | Capability::Workers if !status.load_balancer_addresses.is_empty() => {
                 status.load_balancer_addresses.iter().map(ToString::to_string).collect()
             }
             _ => status.addresses.clone(),
@@ -101,7 +109,7 @@ impl Run<'_> {
             plane,
             id,
             revision: status.revision + 1,
-            wanted: Wanted::Absent,
+            wanted: DesiredPresence::Absent,
             config: Default::default(),
             addresses,
             port: status.ports.map_or(0, |ports| ports.api),
@@ -115,7 +123,7 @@ impl Run<'_> {
                     name.clone(),
                     ExtensionOrder {
                         revision: blank.revision,
-                        wanted: Wanted::Absent,
+                        wanted: DesiredPresence::Absent,
                         ..order.clone()
                     },
                 )
@@ -125,7 +133,7 @@ impl Run<'_> {
             is_wanted && self.hub.extension(&one.name).is_some_and(|its| its.provides == provision)
         }) {
             if blank.addresses.is_empty() {
-                return Err(Setback::stop(format!(
+                return Err(StepError::permanent(format!(
                     "its API server listens only on loopback, so extension \"{}\" is of no use; give the hub --plane-address",
                     required.name
                 )));
@@ -133,7 +141,7 @@ impl Run<'_> {
             orders.insert(
                 required.name.clone(),
                 ExtensionOrder {
-                    wanted: Wanted::Present,
+                    wanted: DesiredPresence::Present,
                     config: required.config.clone(),
                     ..blank.clone()
                 },
@@ -148,12 +156,12 @@ impl Run<'_> {
         let mut given = Vec::new();
         for (name, order) in &orders {
             let OrderReport { addresses, nodes, .. } = self.outcome(name, order, reporter).await?;
-            if order.wanted == Wanted::Present && !nodes.is_empty() {
+            if order.wanted == DesiredPresence::Present && !nodes.is_empty() {
                 self.wait_for_nodes(&nodes, reporter).await?;
             }
-            if provision == Provision::LoadBalancer && order.wanted == Wanted::Present {
+            if provision == Capability::LoadBalancer && order.wanted == DesiredPresence::Present {
                 if addresses.is_empty() {
-                    return Err(Setback::stop(format!(
+                    return Err(StepError::permanent(format!(
                         "extension \"{name}\" is done, but has given no address"
                     )));
                 }
@@ -163,11 +171,11 @@ impl Run<'_> {
         self.update(|status| {
             // A flow's graph goes by these, so those of a hibernation or a deletion stay.
             if !matches!(self.kind, FlowKind::Hibernate | FlowKind::Delete) {
-                status
-                    .orders
-                    .retain(|_, (its, order)| *its != provision || order.wanted == Wanted::Present);
+                status.orders.retain(|_, (its, order)| {
+                    *its != provision || order.wanted == DesiredPresence::Present
+                });
             }
-            if provision == Provision::LoadBalancer {
+            if provision == Capability::LoadBalancer {
                 status.load_balancer_addresses = given;
             }
         });

@@ -7,4 +7,4 @@ mod extensions;
 mod nodes;
 mod webhooks;
 
-pub use extensions::ailment;
+pub use extensions::extension_problem;

@@ -11,13 +11,13 @@ use k8s_openapi::api::core::v1::{Namespace, Node, NodeSpec, Pod};
 use tokio::time::Instant;
 use towline_api::NodeName;
 use towline_kube::{Api, Client, Collection, Error, KindName, Resource, object_meta};
-use towline_ready::{Absence, Goal, Target, Wanted, Which};
+use towline_ready::{Absence, ObjectSelection, WaitCriteria, WaitSpec, WaitTarget};
 
 use super::webhooks::blocking;
 use crate::addons;
-use crate::error::Setback;
+use crate::error::StepError;
 use crate::flow::Reporter;
-use crate::run::Run;
+use crate::run::FlowRun;
 use crate::views::{NodeView, PodView};
 
 /// On a node that a hibernation has cordoned.
@@ -43,7 +43,7 @@ fn loss(pod: &PodView) -> Option<String> {
 
 async fn delete_concurrently(
     deletions: impl Iterator<Item = impl Future<Output = Result<bool, Error>>>,
-) -> Result<(), Setback> {
+) -> Result<(), StepError> {
     let deletions = stream::iter(deletions).buffer_unordered(MAX_CONCURRENT_DELETES);
     Ok(deletions.map_ok(drop).try_collect().await?)
 }
@@ -68,7 +68,7 @@ fn node_api(client: &Client) -> Api<'_, NodeView> {
 }
 
 /// Applies as a field manager of its own, so that a cordon by anyone else stays.
-async fn set_cordon(client: &Client, node: &NodeView, is_on: bool) -> Result<(), Setback> {
+async fn set_cordon(client: &Client, node: &NodeView, is_on: bool) -> Result<(), StepError> {
     let name = &node.metadata.name;
     let mut patch = Node { metadata: object_meta(None, name), ..Default::default() };
     patch.metadata.uid = Some(node.metadata.uid.clone());
@@ -77,19 +77,19 @@ async fn set_cordon(client: &Client, node: &NodeView, is_on: bool) -> Result<(),
         patch.spec = Some(NodeSpec { unschedulable: Some(true), ..Default::default() });
     }
     let applied = node_api(client).apply(name, "towline-hibernation", &patch).await;
-    applied.map(drop).map_err(Setback::passing)
+    applied.map(drop).map_err(StepError::transient)
 }
 
-impl Run<'_> {
-    async fn plane_client(&self) -> Result<Arc<Client>, Setback> {
+impl FlowRun<'_> {
+    async fn plane_client(&self) -> Result<Arc<Client>, StepError> {
         self.hub.client(&self.plane().name).await
     }
 
     /// Lists the pods on nodes. Unless it is forced, it fails if one of them would never come back.
-    async fn pods_to_delete(&self, client: &Client) -> Result<Vec<PodView>, Setback> {
+    async fn pods_to_delete(&self, client: &Client) -> Result<Vec<PodView>, StepError> {
         let pods = scheduled_pods(client).await?;
         let lost = Vec::from_iter(pods.iter().filter_map(loss));
-        let Some(first) = lost.first().filter(|_| !self.plane().wishes.force) else {
+        let Some(first) = lost.first().filter(|_| !self.plane().desired.force) else {
             return Ok(pods);
         };
         let more = match lost.len() {
@@ -100,10 +100,10 @@ impl Run<'_> {
         let cause = format!(
             "{first}{more}; wait for it or delete it, or run: towline plane hibernate {name} --force"
         );
-        Err(Setback::Final(cause, Vec::new()))
+        Err(StepError::Permanent(cause, Vec::new()))
     }
 
-    pub(crate) async fn check_webhooks(&self) -> Result<(), Setback> {
+    pub(crate) async fn check_webhooks(&self) -> Result<(), StepError> {
         let client = self.plane_client().await?;
         let mut configurations = Vec::new();
         for resource in [
@@ -119,11 +119,11 @@ impl Run<'_> {
             "the webhook {first} and fails closed, so with no pod to answer it the plane's workers could not come back; \
              exempt that from it, set its failurePolicy to Ignore, or give --force"
         );
-        Err(Setback::Final(cause, found[1..].to_vec()))
+        Err(StepError::Permanent(cause, found[1..].to_vec()))
     }
 
     /// A DaemonSet's pods, and a kubelet's own, would only come back. They go with their node.
-    pub(crate) async fn drain(&self, reporter: Reporter<'_>) -> Result<(), Setback> {
+    pub(crate) async fn drain(&self, reporter: Reporter<'_>) -> Result<(), StepError> {
         let client = self.plane_client().await?;
         let deadline = Instant::now() + DRAIN_TIMEOUT;
         self.pods_to_delete(&client).await?;
@@ -155,7 +155,7 @@ impl Run<'_> {
     }
 
     /// After a hibernation that did not finish.
-    pub(crate) async fn uncordon(&self) -> Result<(), Setback> {
+    pub(crate) async fn uncordon(&self) -> Result<(), StepError> {
         let client = self.plane_client().await?;
         for node in node_api(&client).list().await? {
             if node.metadata.annotation(CORDONED).is_some() {
@@ -166,7 +166,7 @@ impl Run<'_> {
     }
 
     /// Kubernetes would delete their pods too, but only after a minute.
-    pub(crate) async fn delete_nodes(&self) -> Result<(), Setback> {
+    pub(crate) async fn delete_nodes(&self) -> Result<(), StepError> {
         let client = self.plane_client().await?;
         self.pods_to_delete(&client).await?;
         let api = node_api(&client);
@@ -180,20 +180,20 @@ impl Run<'_> {
         &self,
         nodes: &[NodeName],
         reporter: Reporter<'_>,
-    ) -> Result<(), Setback> {
+    ) -> Result<(), StepError> {
         let kind = KindName::Exact { api_version: "v1".to_owned(), kind: "Node".to_owned() };
         let targets = nodes
             .iter()
-            .map(|node| Target {
-                declared: None,
+            .map(|node| WaitTarget {
+                hints: None,
                 kind: kind.clone(),
                 namespace: None,
-                which: Which::Named(node.to_string()),
+                selection: ObjectSelection::Named(node.to_string()),
             })
             .collect();
-        let wanted = Wanted {
+        let wanted = WaitSpec {
             targets,
-            goal: Goal::default(),
+            criteria: WaitCriteria::default(),
             absences: Vec::new(),
             stable_for: None,
             timeout: self.context.step_timeout,
@@ -205,12 +205,12 @@ impl Run<'_> {
         &self,
         absence: Absence,
         reporter: Reporter<'_>,
-    ) -> Result<(), Setback> {
+    ) -> Result<(), StepError> {
         let absences = vec![absence.into()];
         let timeout = self.context.step_timeout;
-        let wanted = Wanted {
+        let wanted = WaitSpec {
             targets: Vec::new(),
-            goal: Goal::default(),
+            criteria: WaitCriteria::default(),
             absences,
             stable_for: None,
             timeout,

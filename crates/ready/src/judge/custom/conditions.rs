@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use serde_json::Value;
 
 use super::vocabulary::{Meaning, is_not_in_use, runs_to_completion};
-use crate::judge::{Readiness, State};
+use crate::judge::{Readiness, ReadinessState};
 use crate::object::{LenientValue, StatusCondition, group, stale_generation};
 
 /// These conditions sum up the others, so the first that an object has gives the reason why it is ready.
@@ -41,42 +41,44 @@ fn negative_state(
     object: &Value,
     condition: StatusCondition<'_>,
     summary: Option<StatusCondition<'_>>,
-) -> Option<State> {
+) -> Option<ReadinessState> {
     let is = |name| is_one_of(condition, &[name]);
     let name = condition.0["type"].text();
     let meaning = Meaning::of(name);
     let reason = Meaning::of(condition.reason());
     let is_summary = summary.is_some_and(|summary| std::ptr::eq(summary.0, condition.0));
     if condition.reason() == "ProgressDeadlineExceeded" && is("Progressing") {
-        return Some(State::Failed);
+        return Some(ReadinessState::Failed);
     }
     // A condition with no status is one that an operator lists only while it holds.
     if condition.is("True") || condition.0["status"].is_null() {
         return match meaning? {
-            _ if is_one_of(condition, &FINAL) => Some(State::Failed),
+            _ if is_one_of(condition, &FINAL) => Some(ReadinessState::Failed),
             // A Deployment's stays true for good, and some operators copy that.
             _ if is("Progressing") => {
                 let has_ready = summary.is_some_and(|summary| is_one_of(summary, &["Ready"]));
                 let is_over = reason == Some(Meaning::Good) || has_ready && reason.is_none();
-                (!is_over).then_some(State::Progressing)
+                (!is_over).then_some(ReadinessState::Progressing)
             }
-            Meaning::Paused => Some(State::Suspended),
+            Meaning::Paused => Some(ReadinessState::Suspended),
             // That a piece of work has started stays true when it has ended.
             Meaning::Busy if summary.is_some() && name.ends_with("Started") => None,
-            Meaning::Bad | Meaning::Busy | Meaning::Deleting => Some(State::Progressing),
-            Meaning::Good if is_summary && reason == Some(Meaning::Bad) => Some(State::Progressing),
+            Meaning::Bad | Meaning::Busy | Meaning::Deleting => Some(ReadinessState::Progressing),
+            Meaning::Good if is_summary && reason == Some(Meaning::Bad) => {
+                Some(ReadinessState::Progressing)
+            }
             Meaning::Good | Meaning::Step => None,
         };
     }
     let is_final = is_summary && is("Succeeded")
         || group(object).ends_with(".azure.com") && condition.0["severity"] == "Error";
     match meaning? {
-        _ if is_final && condition.is("False") => Some(State::Failed),
-        _ if is_summary => Some(State::Progressing),
+        _ if is_final && condition.is("False") => Some(ReadinessState::Failed),
+        _ if is_summary => Some(ReadinessState::Progressing),
         _ if summary.is_some() && is_one_of(condition, &MAY_BE_FALSE) => None,
         _ if is_not_in_use(condition.reason()) || condition.0["severity"] == "Info" => None,
-        Meaning::Good => Some(State::Progressing),
-        Meaning::Step if summary.is_none() => Some(State::Progressing),
+        Meaning::Good => Some(ReadinessState::Progressing),
+        Meaning::Step if summary.is_none() => Some(ReadinessState::Progressing),
         _ => None,
     }
 }
@@ -86,11 +88,11 @@ fn of_holder(object: &Value, holder: &Value) -> Option<Readiness> {
     let summary = SUMMARIES
         .iter()
         .find_map(|name| conditions.iter().copied().find(|one| is_one_of(*one, &[name])));
-    let current = |state: State, condition: StatusCondition<'_>| match stale_generation(
+    let current = |state: ReadinessState, condition: StatusCondition<'_>| match stale_generation(
         object,
         condition.0,
     ) {
-        Some(stale) => State::Progressing.because(stale.to_string()),
+        Some(stale) => ReadinessState::Progressing.because(stale.to_string()),
         None => state.because(condition.why()),
     };
     let worst = summary
@@ -100,7 +102,10 @@ fn of_holder(object: &Value, holder: &Value) -> Option<Readiness> {
             Some(current(negative_state(object, *condition, summary)?, *condition))
         })
         .min_by_key(|readiness| {
-            (readiness.state != State::Failed, readiness.state != State::Suspended)
+            (
+                readiness.state != ReadinessState::Failed,
+                readiness.state != ReadinessState::Suspended,
+            )
         });
     let is_enough = |condition: &StatusCondition<'_>| {
         let name = condition.0["type"].text();
@@ -113,7 +118,7 @@ fn of_holder(object: &Value, holder: &Value) -> Option<Readiness> {
         condition.is("True") && Meaning::of(name) == Some(Meaning::Good) && !is_early && !is_a_step
     };
     let success = || summary.or_else(|| conditions.iter().copied().rfind(is_enough));
-    worst.or_else(|| success().map(|condition| current(State::Ready, condition)))
+    worst.or_else(|| success().map(|condition| current(ReadinessState::Ready, condition)))
 }
 
 /// None if no condition tells anything.
@@ -126,5 +131,5 @@ pub(super) fn judge(object: &Value) -> Option<Readiness> {
             .map(|readiness| readiness.state.because(format!("for {name}, {}", readiness.reason)))
     });
     let all = [of_holder(object, status)].into_iter().chain(parts).flatten();
-    all.min_by_key(|readiness| readiness.state == State::Ready)
+    all.min_by_key(|readiness| readiness.state == ReadinessState::Ready)
 }

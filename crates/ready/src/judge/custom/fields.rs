@@ -3,7 +3,7 @@
 use serde_json::Value;
 
 use super::vocabulary::{Meaning, runs_to_completion};
-use crate::judge::{Readiness, State};
+use crate::judge::{Readiness, ReadinessState};
 use crate::object::{LenientValue, reason_and_message};
 
 /// Where operators write one word for the whole object.
@@ -35,13 +35,13 @@ fn phase_at(object: &Value, pointer: &str) -> Option<Readiness> {
     let is_unfinished = runs_to_completion(object["kind"].text())
         && is_any(&["running", "active", "deployed", "accepted", "created"]);
     let state = match Meaning::of(word) {
-        _ if is_any(&["failed", "error"]) => State::Failed,
-        _ if is_unfinished => State::Progressing,
-        Some(Meaning::Good) => State::Ready,
-        Some(Meaning::Bad | Meaning::Busy) => State::Progressing,
-        Some(Meaning::Paused) => State::Suspended,
-        Some(Meaning::Deleting) => State::Terminating,
-        Some(Meaning::Step) | None => State::Unknown,
+        _ if is_any(&["failed", "error"]) => ReadinessState::Failed,
+        _ if is_unfinished => ReadinessState::Progressing,
+        Some(Meaning::Good) => ReadinessState::Ready,
+        Some(Meaning::Bad | Meaning::Busy) => ReadinessState::Progressing,
+        Some(Meaning::Paused) => ReadinessState::Suspended,
+        Some(Meaning::Deleting) => ReadinessState::Terminating,
+        Some(Meaning::Step) | None => ReadinessState::Unknown,
     };
     let field = pointer[1..].replace('/', ".");
     Some(match reason_and_message(status) {
@@ -54,18 +54,19 @@ fn phase_at(object: &Value, pointer: &str) -> Option<Readiness> {
 pub(super) fn phase(object: &Value) -> Option<Readiness> {
     let all = PHASES.iter().filter_map(|pointer| phase_at(object, pointer));
     all.min_by_key(|readiness| match readiness.state {
-        State::Failed => 0,
-        State::Suspended | State::Terminating => 1,
-        State::Progressing => 2,
-        State::Ready => 3,
-        State::Unknown => 4,
+        ReadinessState::Failed => 0,
+        ReadinessState::Suspended | ReadinessState::Terminating => 1,
+        ReadinessState::Progressing => 2,
+        ReadinessState::Ready => 3,
+        ReadinessState::Unknown => 4,
     })
 }
 
 /// What a flag, an error or the counts of replicas say. Any objection comes first.
 pub(super) fn flags_and_counts(object: &Value) -> Option<Readiness> {
     let status = &object["status"];
-    let verdict = |holds: bool| if holds { State::Ready } else { State::Progressing };
+    let verdict =
+        |holds: bool| if holds { ReadinessState::Ready } else { ReadinessState::Progressing };
     let flags = FLAGS.iter().filter_map(|field| {
         let holds = status[field].as_bool()?;
         Some(verdict(holds).because(format!("status.{field} is {holds}")))
@@ -73,7 +74,7 @@ pub(super) fn flags_and_counts(object: &Value) -> Option<Readiness> {
     let errors = ERRORS.iter().filter_map(|field| {
         let first = status[field].items().first().unwrap_or(&status[field]);
         let text = first.as_str().or(first["message"].as_str()).filter(|text| !text.is_empty())?;
-        Some(State::Progressing.because(format!("status.{field} says: {text}")))
+        Some(ReadinessState::Progressing.because(format!("status.{field} says: {text}")))
     });
     let wanted = [&object["spec"]["replicas"], &status["desiredReplicas"], &status["replicas"]]
         .into_iter()
@@ -87,5 +88,8 @@ pub(super) fn flags_and_counts(object: &Value) -> Option<Readiness> {
             verdict(count >= wanted).because(format!("{count} of {wanted} replicas are {what}"))
         })
     });
-    flags.chain(errors).chain(counts).min_by_key(|readiness| readiness.state == State::Ready)
+    flags
+        .chain(errors)
+        .chain(counts)
+        .min_by_key(|readiness| readiness.state == ReadinessState::Ready)
 }

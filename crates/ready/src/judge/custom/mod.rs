@@ -8,7 +8,7 @@ mod vocabulary;
 
 use serde_json::Value;
 
-use super::{Readiness, State};
+use super::{Readiness, ReadinessState};
 use crate::object::{LenientValue, StatusCondition, has_status};
 
 pub(super) fn is_paused_by_spec(object: &Value) -> bool {
@@ -23,22 +23,22 @@ pub(crate) fn explanation(object: &Value, is_ready: bool) -> Option<String> {
     let mut all = [conditions::judge, fields::phase, fields::flags_and_counts]
         .into_iter()
         .filter_map(|read| read(object));
-    all.find(|readiness| (readiness.state == State::Ready) == is_ready)
+    all.find(|readiness| (readiness.state == ReadinessState::Ready) == is_ready)
         .map(|readiness| readiness.reason)
 }
 
 fn by_conditions_and_phase(object: &Value) -> Option<Readiness> {
     Some(match (conditions::judge(object), fields::phase(object)) {
         (Some(readiness), Some(phase))
-            if readiness.state == State::Ready
-                && !matches!(phase.state, State::Ready | State::Unknown) =>
+            if readiness.state == ReadinessState::Ready
+                && !matches!(phase.state, ReadinessState::Ready | ReadinessState::Unknown) =>
         {
-            State::Unknown
+            ReadinessState::Unknown
                 .because(format!("its conditions say that it is ready, but {}", phase.reason))
         }
         (Some(readiness), Some(phase))
-            if readiness.state == State::Progressing
-                && matches!(phase.state, State::Failed | State::Suspended)
+            if readiness.state == ReadinessState::Progressing
+                && matches!(phase.state, ReadinessState::Failed | ReadinessState::Suspended)
                 && StatusCondition::that_holds(object, "Reconciling").is_none() =>
         {
             phase
@@ -49,23 +49,25 @@ fn by_conditions_and_phase(object: &Value) -> Option<Readiness> {
 
 pub(super) fn by_convention(object: &Value) -> Readiness {
     let judged = match (by_conditions_and_phase(object), fields::flags_and_counts(object)) {
-        (Some(readiness), Some(measure)) if readiness.state == State::Ready && measure.state != State::Ready => {
-            State::Unknown.because(format!("{}, but {}", readiness.reason, measure.reason))
+        (Some(readiness), Some(measure)) if readiness.state == ReadinessState::Ready && measure.state != ReadinessState::Ready => {
+            ReadinessState::Unknown.because(format!("{}, but {}", readiness.reason, measure.reason))
         }
         (Some(readiness), _) | (None, Some(readiness)) => readiness,
         // Crossplane's providers only read these, and write no more than how many use them.
         (None, None) if object["kind"].text().ends_with("ProviderConfig") => {
-            State::Ready.because("it exists")
+            ReadinessState::Ready.because("it exists")
         }
-        (None, None) if has_status(object) => State::Unknown.because(
+        (None, None) if has_status(object) => ReadinessState::Unknown.because(
             "its status has no condition or phase that towline knows; a readiness rule can judge it",
         ),
-        (None, None) => State::Unknown
+        (None, None) => ReadinessState::Unknown
             .because("it has no status yet; if it never gets one, a readiness rule can pass it"),
     };
     match judged.state {
-        State::Ready | State::Progressing | State::Unknown if is_paused_by_spec(object) => {
-            State::Suspended.because(format!("it is suspended ({})", judged.reason))
+        ReadinessState::Ready | ReadinessState::Progressing | ReadinessState::Unknown
+            if is_paused_by_spec(object) =>
+        {
+            ReadinessState::Suspended.because(format!("it is suspended ({})", judged.reason))
         }
         _ => judged,
     }

@@ -4,7 +4,7 @@ mod report;
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 
-use towline_kube::{Collection, Found, KindName, Resource, Sight};
+use towline_kube::{Collection, Discovered, KindName, Resource, WatchEvent};
 use towline_runtime::Failure;
 
 use super::absence::RemainingObjects;
@@ -13,7 +13,7 @@ use super::objects::WatchedObjects;
 use super::pods::{UnreadyPod, UnreadyPods};
 use super::tracker::ChangeTracker;
 use super::verdict::{TrackedObject, Verdict};
-use super::{Goal, ScopedAbsence, Target, Wanted, Which};
+use super::{ObjectSelection, ScopedAbsence, WaitCriteria, WaitSpec, WaitTarget};
 use crate::judge::revision::Revision;
 
 /// Each watch takes a connection of its own.
@@ -40,9 +40,9 @@ impl Watch {
 }
 
 pub(super) struct WaitState<'a> {
-    goal: &'a Goal,
+    goal: &'a WaitCriteria,
     /// Those whose kind is not served, each with what is known of that.
-    unresolved: Vec<(&'a Target, Option<Found>)>,
+    unresolved: Vec<(&'a WaitTarget, Option<Discovered>)>,
     watches: Vec<Watch>,
     remaining: Vec<RemainingObjects>,
     pods: UnreadyPods,
@@ -51,11 +51,12 @@ pub(super) struct WaitState<'a> {
 }
 
 impl<'a> WaitState<'a> {
-    pub(super) fn new(wanted: &'a Wanted) -> Self {
+    pub(super) fn new(wanted: &'a WaitSpec) -> Self {
         let unresolved = wanted.targets.iter().map(|target| (target, None)).collect();
-        let is_single = matches!(wanted.targets[..], [Target { which: Which::Named(_), .. }]);
+        let is_single =
+            matches!(wanted.targets[..], [WaitTarget { selection: ObjectSelection::Named(_), .. }]);
         let mut state = Self {
-            goal: &wanted.goal,
+            goal: &wanted.criteria,
             unresolved,
             watches: Vec::new(),
             remaining: Vec::new(),
@@ -89,7 +90,7 @@ impl<'a> WaitState<'a> {
     }
 
     /// A kind that is not served has no object left to be deleted. [`Self::resolve_kinds`] refuses a wrong name.
-    fn is_gone(&self, (_, found): &(&Target, Option<Found>)) -> bool {
+    fn is_gone(&self, (_, found): &(&WaitTarget, Option<Discovered>)) -> bool {
         self.goal.wants_deletion() && found.is_some()
     }
 
@@ -106,21 +107,21 @@ impl<'a> WaitState<'a> {
     /// Makes one watch for each kind and namespace.
     pub(super) fn resolve_kinds(
         &mut self,
-        found: &HashMap<KindName, Found>,
+        found: &HashMap<KindName, Discovered>,
     ) -> Result<(), Failure> {
-        let mut named: BTreeMap<(Resource, Option<String>), Vec<&Target>> = BTreeMap::new();
+        let mut named: BTreeMap<(Resource, Option<String>), Vec<&WaitTarget>> = BTreeMap::new();
         for (target, _) in std::mem::take(&mut self.unresolved) {
-            match (found.get(&target.kind), &target.which) {
-                (Some(Found::Served(resource)), which) => {
+            match (found.get(&target.kind), &target.selection) {
+                (Some(Discovered::Served(resource)), which) => {
                     let all = Collection::of(
                         resource.clone(),
                         target.namespace.as_ref().map(|name| name.as_str()),
                     );
                     match which {
-                        Which::Named(_) => {
+                        ObjectSelection::Named(_) => {
                             named.entry((all.resource, all.namespace)).or_default().push(target)
                         }
-                        Which::Selected { labels, fields, .. } => self.follow(
+                        ObjectSelection::Selected { labels, fields, .. } => self.follow(
                             Collection { labels: labels.clone(), fields: fields.clone(), ..all },
                             None,
                             &[target],
@@ -128,7 +129,7 @@ impl<'a> WaitState<'a> {
                     }
                 }
                 // A slip of the hand must not pass for a deletion.
-                (Some(Found::Unknown { near, may_be_undefined: false }), _)
+                (Some(Discovered::Unknown { suggestion: near, may_be_undefined: false }), _)
                     if self.goal.wants_deletion() =>
                 {
                     return Err(Failure::input(format!(
@@ -141,9 +142,9 @@ impl<'a> WaitState<'a> {
             }
         }
         for ((resource, namespace), targets) in named {
-            let name = |target: &&Target| match &target.which {
-                Which::Named(name) => Some(name.clone()),
-                Which::Selected { .. } => None,
+            let name = |target: &&WaitTarget| match &target.selection {
+                ObjectSelection::Named(name) => Some(name.clone()),
+                ObjectSelection::Selected { .. } => None,
             };
             let names: BTreeSet<String> = targets.iter().filter_map(name).collect();
             let all = Collection::of(resource, namespace.as_deref());
@@ -165,7 +166,7 @@ impl<'a> WaitState<'a> {
         &mut self,
         collection: Collection,
         names: Option<BTreeSet<String>>,
-        targets: &[&Target],
+        targets: &[&WaitTarget],
     ) {
         let collection =
             Collection { only_metadata: self.goal.needs_only_metadata(), ..collection };
@@ -175,7 +176,7 @@ impl<'a> WaitState<'a> {
         });
     }
 
-    pub(super) fn apply(&mut self, watch: usize, event: Sight) {
+    pub(super) fn apply(&mut self, watch: usize, event: WatchEvent) {
         let Self { goal, watches, remaining, pods, .. } = self;
         let Watch { tracker, role } = &mut watches[watch];
         let kind = tracker.collection.resource.kind.clone();

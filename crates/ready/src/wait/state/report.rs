@@ -1,30 +1,30 @@
 //! Describes each object of a wait, for its progress and its outcome.
 
-use towline_kube::{Found, KindName, Resource};
+use towline_kube::{Discovered, KindName, Resource};
 
 use super::{Role, WaitState, suggestion};
-use crate::judge::State;
-use crate::report::Finding;
+use crate::judge::ReadinessState;
+use crate::report::ObjectReport;
 use crate::wait::pods::UnreadyPod;
-use crate::wait::target::Which;
+use crate::wait::target::ObjectSelection;
 use crate::wait::verdict::{TrackedObject, Verdict};
 
 /// Under one workload, while it is waited for.
 const SHOWN_PODS: usize = 5;
 
 impl WaitState<'_> {
-    fn finding(&self, item: &TrackedObject) -> (Verdict, Finding) {
+    fn finding(&self, item: &TrackedObject) -> (Verdict, ObjectReport) {
         let mut pods: Vec<&UnreadyPod> = self.pods_of(item).collect();
         pods.sort_by_key(|pod| std::cmp::Reverse(pod.severity));
-        let finding = Finding {
+        let finding = ObjectReport {
             causes: pods.iter().take(SHOWN_PODS).map(|pod| pod.finding.clone()).collect(),
             ..item.finding.clone()
         };
         match self.fatal_pod(item) {
             Some(UnreadyPod { finding: pod, .. }) => (
                 Verdict::Failed,
-                Finding {
-                    state: Some(State::Failed),
+                ObjectReport {
+                    state: Some(ReadinessState::Failed),
                     reason: format!("in pod {}, {}", pod.name, pod.reason),
                     ..finding
                 },
@@ -34,30 +34,33 @@ impl WaitState<'_> {
     }
 
     /// The failed first and the met last. Each has its kind, if it is one object that exists.
-    pub(in crate::wait) fn findings(&self) -> Vec<(Finding, Option<&Resource>)> {
-        let by_met = |finding: Finding| {
+    pub(in crate::wait) fn findings(&self) -> Vec<(ObjectReport, Option<&Resource>)> {
+        let by_met = |finding: ObjectReport| {
             (if finding.met == Some(true) { Verdict::Met } else { Verdict::Waiting }, finding, None)
         };
         let unresolved = self.unresolved.iter().map(|one @ (target, found)| {
             let reason = match found {
-                Some(Found::Unknown { .. }) if self.is_gone(one) => {
+                Some(Discovered::Unknown { .. }) if self.is_gone(one) => {
                     "its kind does not exist".to_owned()
                 }
-                Some(Found::Unknown { near, .. }) => {
+                Some(Discovered::Unknown { suggestion: near, .. }) => {
                     format!("the cluster has no kind {} yet{}", target.kind, suggestion(near))
                 }
                 _ => "its kind has not been found yet".to_owned(),
             };
             let (KindName::Typed(kind) | KindName::Exact { kind, .. }) = target.kind.clone();
-            let name =
-                if let Which::Named(name) = &target.which { name.clone() } else { String::new() };
-            Finding {
+            let name = if let ObjectSelection::Named(name) = &target.selection {
+                name.clone()
+            } else {
+                String::new()
+            };
+            ObjectReport {
                 kind,
                 name,
                 namespace: target.namespace.as_ref().map(ToString::to_string),
                 reason,
                 met: Some(self.is_gone(one)),
-                ..Finding::default()
+                ..ObjectReport::default()
             }
         });
         let remaining = self.remaining.iter().enumerate().map(|(index, remaining)| {

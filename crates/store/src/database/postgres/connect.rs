@@ -147,7 +147,7 @@ fn trust(url: &PostgresUrl) -> Result<Trust, ConnectError> {
         (false, SslMode::VerifyCa | SslMode::VerifyFull) => Err(ConnectError::NoRoots(roots)),
         // libpq would connect without a check, so a misspelt path would switch the check off.
         (false, _) if url.setting("sslrootcert").is_some() => Err(ConnectError::NoRoots(roots)),
-        (false, _) => Ok(Trust::anyone()),
+        (false, _) => Ok(Trust::insecure_skip_verify()),
     }
 }
 

@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use percent_encoding::percent_decode_str;
 use tokio_postgres::config::ChannelBinding;
-use towline_api::{Invalid, printable};
+use towline_api::{ParseError, printable};
 
 /// The value of `sslrootcert` that stands for the system's CAs.
 pub(super) const SYSTEM_ROOTS: &str = "system";
@@ -102,8 +102,8 @@ impl fmt::Display for PostgresUrl {
     }
 }
 
-fn wrong_form() -> Invalid {
-    Invalid::new(
+fn wrong_form() -> ParseError {
+    ParseError::new(
         "write it as postgres://USER@HOST:PORT/NAME, and percent-encode any @, /, # or ? in a password",
     )
 }
@@ -113,7 +113,7 @@ fn split_off(text: &str, mark: char) -> (&str, &str) {
 }
 
 /// No error quotes a value, which may be part of a password that was not encoded.
-fn settings_in(text: &str) -> Result<Settings, Invalid> {
+fn settings_in(text: &str) -> Result<Settings, ParseError> {
     let rest = text.strip_prefix("postgres://").or_else(|| text.strip_prefix("postgresql://"));
     let (rest, query) = split_off(rest.ok_or_else(wrong_form)?, '?');
     let (authority, database) = split_off(rest, '/');
@@ -148,7 +148,7 @@ fn settings_in(text: &str) -> Result<Settings, Invalid> {
             let known: Vec<_> = PARAMETERS.iter().map(|(known, _)| *known).collect();
             let name = printable(name, 40);
             let known = known.join(", ");
-            return Err(Invalid::new(format!("its parameter \"{name}\" is none of {known}")));
+            return Err(ParseError::new(format!("its parameter \"{name}\" is none of {known}")));
         };
         if !value.is_empty() {
             let value = percent_decode_str(value).decode_utf8().map_err(|_| wrong_form())?;
@@ -158,14 +158,14 @@ fn settings_in(text: &str) -> Result<Settings, Invalid> {
     Ok(settings)
 }
 
-fn hosts_in(settings: &Settings) -> Result<Vec<Host>, Invalid> {
+fn hosts_in(settings: &Settings) -> Result<Vec<Host>, ParseError> {
     let list = |name| settings.get(name).map_or(Vec::new(), |list| list.split(',').collect());
     let names = list("host");
     let addresses = list("hostaddr");
     let ports = list("port");
     let count = names.len().max(addresses.len()).max(1);
     if ![0, count].contains(&addresses.len()) || ![0, 1, count].contains(&ports.len()) {
-        return Err(Invalid::new("it must have as many ports and hostaddrs as hosts"));
+        return Err(ParseError::new("it must have as many ports and hostaddrs as hosts"));
     }
     let host = |index: usize| {
         let given = |list: &[&'_ str]| {
@@ -186,7 +186,7 @@ fn hosts_in(settings: &Settings) -> Result<Vec<Host>, Invalid> {
         })
     };
     let hosts = (0..count).map(host).collect::<Option<_>>();
-    hosts.ok_or_else(|| Invalid::new("its port or its hostaddr is wrong"))
+    hosts.ok_or_else(|| ParseError::new("its port or its hostaddr is wrong"))
 }
 
 /// The meaning of the word that a setting holds, if it is set.
@@ -194,16 +194,16 @@ fn choose<T: Copy>(
     settings: &Settings,
     name: &str,
     choices: &[(&str, T)],
-) -> Result<Option<T>, Invalid> {
+) -> Result<Option<T>, ParseError> {
     let Some(given) = settings.get(name) else { return Ok(None) };
     let found = choices.iter().find(|(word, _)| word == given).map(|(_, meaning)| Some(*meaning));
     found.ok_or_else(|| {
         let words: Vec<_> = choices.iter().map(|(word, _)| *word).collect();
-        Invalid::new(format!("its {name} is none of {}", words.join(", ")))
+        ParseError::new(format!("its {name} is none of {}", words.join(", ")))
     })
 }
 
-fn ssl_mode_in(settings: &Settings) -> Result<SslMode, Invalid> {
+fn ssl_mode_in(settings: &Settings) -> Result<SslMode, ParseError> {
     let modes = [
         ("disable", SslMode::Disable),
         ("allow", SslMode::Allow),
@@ -215,7 +215,7 @@ fn ssl_mode_in(settings: &Settings) -> Result<SslMode, Invalid> {
     let trusts_the_system = settings.get("sslrootcert").is_some_and(|roots| roots == SYSTEM_ROOTS);
     match (choose(settings, "sslmode", &modes)?, trusts_the_system) {
         (None | Some(SslMode::VerifyFull), true) => Ok(SslMode::VerifyFull),
-        (Some(_), true) => Err(Invalid::new(
+        (Some(_), true) => Err(ParseError::new(
             "anyone can get a certificate from the system's CAs, so sslrootcert=system needs sslmode=verify-full",
         )),
         (mode, false) => Ok(mode.unwrap_or(SslMode::Prefer)),
@@ -223,9 +223,9 @@ fn ssl_mode_in(settings: &Settings) -> Result<SslMode, Invalid> {
 }
 
 impl FromStr for PostgresUrl {
-    type Err = Invalid;
+    type Err = ParseError;
 
-    fn from_str(text: &str) -> Result<Self, Invalid> {
+    fn from_str(text: &str) -> Result<Self, ParseError> {
         let mut settings = settings_in(text.trim())?;
         let has_password = settings.contains_key("password");
         for (name, variable) in PARAMETERS {
@@ -247,7 +247,7 @@ impl FromStr for PostgresUrl {
         let hosts = hosts_in(&settings)?;
         let connect_timeout = match settings.get("connect_timeout").map(|text| text.parse()) {
             Some(Err(_)) => {
-                return Err(Invalid::new("its connect_timeout is no number of seconds"));
+                return Err(ParseError::new("its connect_timeout is no number of seconds"));
             }
             Some(Ok(seconds @ 1..)) => Duration::from_secs(seconds),
             _ if hosts.len() > 1 => CONNECT_TIMEOUT_AMONG_SEVERAL,
@@ -255,7 +255,7 @@ impl FromStr for PostgresUrl {
         };
         // As in libpq, the default is the name of the operating system's user.
         let user = settings.get("user").cloned().or_else(|| whoami::username().ok());
-        let user = user.ok_or_else(|| Invalid::new("it names no user"))?;
+        let user = user.ok_or_else(|| ParseError::new("it names no user"))?;
         Ok(Self {
             hosts,
             database: settings.get("dbname").unwrap_or(&user).clone(),

@@ -11,7 +11,7 @@ use serde_json::{Value, json};
 use tokio::runtime::Runtime;
 use tokio_rustls::TlsAcceptor;
 use towline_api::Period;
-use towline_pki::{Authority, CertificateSlot, Profile, Usage};
+use towline_pki::{Authority, CertificateProfile, CertificateSlot, Usage};
 use towline_testkit::{Run, Site, eventually, free_port};
 
 use super::traps::assert_no_drift;
@@ -30,9 +30,9 @@ pub(crate) fn serve(
     host: &str,
     listener: std::net::TcpListener,
 ) -> Result<Runtime> {
-    let profile = Profile {
+    let profile = CertificateProfile {
         hosts: vec![host.to_owned()],
-        ..Profile::new("webhook", Usage::Server, Period::from_secs(3600))
+        ..CertificateProfile::new("webhook", Usage::Server, Period::from_secs(3600))
     };
     let slot = CertificateSlot::new(ca.credentials(&profile)?);
     let tls = TlsAcceptor::from(Arc::new(

@@ -6,7 +6,7 @@ use anyhow::{Context, Result, ensure};
 use jiff::Timestamp;
 use serde_json::json;
 use towline_api::JoinToken;
-use towline_store::{Enrolment, JoinRefusal, Location, Store};
+use towline_store::{Enrolment, JoinRejection, Location, Store};
 use towline_testkit::sample::Sample;
 use towline_testkit::{Hub, Run, eventually};
 
@@ -104,7 +104,7 @@ fn check_stored_join_token(sample: &Sample) -> Result<Timestamp> {
     tokio::runtime::Runtime::new()?.block_on(async {
         let store = Store::open(&Location::Sqlite(dir.path().join("data/towline.db"))).await?;
         let too_late = store.enrol(attempt, &[], Timestamp::MAX).await?;
-        let Err(JoinRefusal::Expired(_, expires)) = too_late else {
+        let Err(JoinRejection::Expired(_, expires)) = too_late else {
             anyhow::bail!("at the end of time, the store says {too_late:?}");
         };
         let in_time = store.enrol(attempt, &[], Timestamp::UNIX_EPOCH).await?;

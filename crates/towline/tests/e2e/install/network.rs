@@ -3,7 +3,7 @@
 use anyhow::{Result, ensure};
 use serde_json::{Value, json};
 use towline_kube::manifest;
-use towline_testkit::{Account, DEBIAN_CRS, Island, Netns, Run, Site, Via, eventually};
+use towline_testkit::{CertificateSubject, DEBIAN_CRS, Island, Netns, Run, Site, Via, eventually};
 
 use super::{IMAGE, Operator};
 use crate::access::{assert_fails, json_of};
@@ -201,10 +201,10 @@ fn a_dry_run_is_accepted_by_a_cluster_and_bad_options_are_not(world: &World) -> 
         2,
         "there is no Secret limits",
     );
-    let nobody = cluster.plane.account(&Account {
+    let nobody = cluster.plane.account(&CertificateSubject {
         name: "no-installer",
         user: "nobody",
-        ..Account::default()
+        ..CertificateSubject::default()
     })?;
     let nobody = Via::new(&std::fs::read_to_string(nobody.kubeconfig)?)?;
     assert_fails(install(&nobody, "balancer --pool 192.0.2.1")?, 4, "you also need to");

@@ -10,9 +10,9 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
-pub use self::redaction::HIDDEN;
+pub use self::redaction::REDACTED;
 pub use self::status::{ClusterRollout, Rollout};
-use crate::link::addon::{Conduct, Drift, Guarded, Leaving};
+use crate::link::addon::{DeletionPolicy, DriftPolicy, ProtectedKind, SyncPolicy};
 use crate::objects::{Object, Selector, is_default, or_empty};
 use crate::{AddonName, Fingerprint, Namespace, Period};
 
@@ -56,7 +56,7 @@ pub struct Addon {
     pub finish_at_once: bool,
     /// What an agent does about others' edits.
     #[serde(default, skip_serializing_if = "is_default")]
-    pub drift: Drift,
+    pub drift: DriftPolicy,
     /// Agents neither apply, mend nor delete.
     #[serde(default, skip_serializing_if = "is_default")]
     pub suspend: bool,
@@ -68,10 +68,10 @@ pub struct Addon {
     pub recreate: bool,
     /// Kinds that are otherwise kept when they are dropped.
     #[serde(default, skip_serializing_if = "is_default", deserialize_with = "or_empty")]
-    pub also_delete: Vec<Guarded>,
+    pub also_delete: Vec<ProtectedKind>,
     /// What becomes of its objects when a cluster stops matching, or the Addon is deleted.
     #[serde(default, skip_serializing_if = "is_default")]
-    pub when_unselected: Leaving,
+    pub when_unselected: DeletionPolicy,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -122,9 +122,8 @@ pub fn is_chart(file: &str) -> bool {
 }
 
 impl Addon {
-    // RENAME sync_policy
-    pub fn conduct(&self) -> Conduct {
-        Conduct {
+    pub fn sync_policy(&self) -> SyncPolicy {
+        SyncPolicy {
             adopt: self.adopt,
             recreate: self.recreate,
             also_delete: self.also_delete.clone(),

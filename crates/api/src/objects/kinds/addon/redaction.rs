@@ -5,25 +5,24 @@
 use serde_json::Value;
 
 use super::{Addon, Values};
-use crate::objects::Flaw;
+use crate::objects::ValidationError;
 
-// RENAME REDACTED
-pub const HIDDEN: &str = "(hidden)";
+pub const REDACTED: &str = "(hidden)";
 const SECRET_FIELDS: [&str; 3] = ["data", "stringData", "jsonPatch"];
 
 fn redact_secrets(values: &mut Values, patches: &mut [Value]) {
-    values.values_mut().for_each(|value| *value = HIDDEN.into());
+    values.values_mut().for_each(|value| *value = REDACTED.into());
     for patch in patches.iter_mut().filter(|patch| patch["kind"] == "Secret") {
         for field in SECRET_FIELDS {
-            patch.get_mut(field).into_iter().for_each(|value| *value = HIDDEN.into());
+            patch.get_mut(field).into_iter().for_each(|value| *value = REDACTED.into());
         }
     }
 }
 
-fn not_stored(path: &[&str], more: &[&str]) -> Flaw {
-    Flaw::at(
+fn not_stored(path: &[&str], more: &[&str]) -> ValidationError {
+    ValidationError::at(
         &[path, more].concat(),
-        format!("it says {HIDDEN}, but the hub has nothing stored for it; give it again"),
+        format!("it says {REDACTED}, but the hub has nothing stored for it; give it again"),
     )
 }
 
@@ -50,8 +49,8 @@ fn restore(
     values: &mut Values,
     patches: &mut [Value],
     stored: Option<(&Values, &[Value])>,
-) -> Result<(), Flaw> {
-    for (key, value) in values.iter_mut().filter(|(_, value)| *value == HIDDEN) {
+) -> Result<(), ValidationError> {
+    for (key, value) in values.iter_mut().filter(|(_, value)| *value == REDACTED) {
         let earlier = stored.and_then(|(values, _)| values.get(key));
         *value = earlier.ok_or_else(|| not_stored(path, &["secretValues", key]))?.clone();
     }
@@ -62,7 +61,7 @@ fn restore(
             stored.and_then(|(_, stored)| stored_counterpart(stored, patches, index, are_alike));
         let patch = &mut patches[index];
         for field in SECRET_FIELDS {
-            if patch["kind"] == "Secret" && patch[field] == HIDDEN {
+            if patch["kind"] == "Secret" && patch[field] == REDACTED {
                 let value = earlier.and_then(|earlier| earlier.get(field));
                 patch[field] = value
                     .ok_or_else(|| not_stored(path, &["patches", &index.to_string(), field]))?
@@ -74,7 +73,7 @@ fn restore(
 }
 
 pub(super) fn redact(addon: &mut Addon) {
-    addon.source.files.values_mut().for_each(|text| *text = HIDDEN.to_owned());
+    addon.source.files.values_mut().for_each(|text| *text = REDACTED.to_owned());
     redact_secrets(&mut addon.secret_values, &mut addon.patches);
     addon
         .overrides
@@ -84,16 +83,15 @@ pub(super) fn redact(addon: &mut Addon) {
 
 impl Addon {
     /// An override is known by its selector and not by its place, so no secret goes to other clusters.
-    // RENAME restore_redacted
-    pub fn restore_hidden(&mut self, stored: Option<&Self>) -> Result<(), Flaw> {
+    pub fn restore_redacted(&mut self, stored: Option<&Self>) -> Result<(), ValidationError> {
         let now = stored.and_then(|stored| stored.source.revision);
         if let Some((then, now)) = self.source.revision.zip(now).filter(|(then, now)| then != now) {
             let problem = format!(
-                "what is {HIDDEN} here is of revision {then}, and the hub has only {now}; apply the source itself, or get the Addon again"
+                "what is {REDACTED} here is of revision {then}, and the hub has only {now}; apply the source itself, or get the Addon again"
             );
-            return Err(Flaw::at(&["spec", "source", "revision"], problem));
+            return Err(ValidationError::at(&["spec", "source", "revision"], problem));
         }
-        for (name, text) in self.source.files.iter_mut().filter(|(_, text)| *text == HIDDEN) {
+        for (name, text) in self.source.files.iter_mut().filter(|(_, text)| *text == REDACTED) {
             let earlier = stored.and_then(|stored| stored.source.files.get(name));
             text.clone_from(
                 earlier.ok_or_else(|| not_stored(&["spec", "source", "files"], &[name]))?,
@@ -143,19 +141,19 @@ mod tests {
         redact(&mut shown);
         assert!(!json!(shown).to_string().contains("hunter"));
         assert_eq!(
-            shown.clone().restore_hidden(None).unwrap_err().path,
+            shown.clone().restore_redacted(None).unwrap_err().path,
             ["spec", "source", "files", "a.j2"]
         );
 
         let mut moved = shown.clone();
         moved.overrides[0].clusters = crate::objects::Selector::default();
         assert_eq!(
-            moved.restore_hidden(Some(&whole)).unwrap_err().path[..3],
+            moved.restore_redacted(Some(&whole)).unwrap_err().path[..3],
             ["spec", "overrides", "0"]
         );
 
         shown.overrides.reverse();
-        shown.restore_hidden(Some(&whole)).unwrap();
+        shown.restore_redacted(Some(&whole)).unwrap();
         shown.overrides.reverse();
         assert_eq!(shown, whole);
     }

@@ -8,7 +8,9 @@ use serde_json::Value;
 use super::{Addon, Rollout, Wave, redaction, status};
 use crate::objects::table::selector_cell;
 use crate::objects::validation::require_unit;
-use crate::objects::{Dependency, Flaw, Kind, Metadata, Resource, Review, Selector, Table, cell};
+use crate::objects::{
+    Dependency, Kind, Metadata, Resource, Review, Selector, Table, ValidationError, cell,
+};
 use crate::{AddonName, ObjectName, Period, printable};
 
 const MAX_FILES: usize = 2000;
@@ -26,7 +28,7 @@ impl Resource for Addon {
     const PLURAL: &str = "addons";
     const MAX_OBJECTS: usize = 200;
 
-    fn validate_json(object: &Value) -> Result<(), Flaw> {
+    fn validate_json(object: &Value) -> Result<(), ValidationError> {
         // serde would read a selector from a list, and an empty one would select every cluster.
         let lacks_map = |item: &Value| {
             item.is_array()
@@ -36,17 +38,21 @@ impl Resource for Addon {
             let mut items = object["spec"][list].as_array().into_iter().flatten();
             if let Some(index) = items.position(lacks_map) {
                 let path = ["spec", list, &index.to_string(), "clusters"];
-                return Err(Flaw::at(&path, "it must be a map, such as {names: [a, b]}"));
+                return Err(ValidationError::at(
+                    &path,
+                    "it must be a map, such as {names: [a, b]}",
+                ));
             }
         }
         require_unit(object, &["spec", "timeout"])
     }
 
-    fn validate(&self, metadata: &Metadata) -> Result<(), Flaw> {
+    fn validate(&self, metadata: &Metadata) -> Result<(), ValidationError> {
         let name = metadata.name.as_str().parse::<AddonName>();
-        name.map_err(|problem| Flaw::at(&["metadata", "name"], problem))?;
-        let flaw =
-            |path: &[&str], problem: &str| Err(Flaw::at(&[&["spec"], path].concat(), problem));
+        name.map_err(|problem| ValidationError::at(&["metadata", "name"], problem))?;
+        let flaw = |path: &[&str], problem: &str| {
+            Err(ValidationError::at(&[&["spec"], path].concat(), problem))
+        };
         if self.source.path.is_some() {
             return flaw(&["source", "path"], "only towline apply can read a path; send files");
         }
@@ -108,7 +114,7 @@ impl Resource for Addon {
     }
 
     /// Refuses a circle of dependencies, in which no addon could become ready.
-    fn review(&self, name: &ObjectName, review: &Review<'_>) -> Vec<Flaw> {
+    fn review(&self, name: &ObjectName, review: &Review<'_>) -> Vec<ValidationError> {
         let mut seen = HashSet::new();
         let mut next = vec![(name.as_str(), self)];
         while let Some((from, addon)) = next.pop() {
@@ -116,7 +122,7 @@ impl Resource for Addon {
             for other in dependencies.filter(|other| seen.insert(*other)) {
                 if other == name.as_str() {
                     let problem = format!("it is a circle, since \"{from}\" depends on \"{name}\"");
-                    return vec![Flaw::at(&["spec", "dependsOn"], problem)];
+                    return vec![ValidationError::at(&["spec", "dependsOn"], problem)];
                 }
                 next.extend(review.get::<Self>(other).map(|addon| (other, addon)));
             }

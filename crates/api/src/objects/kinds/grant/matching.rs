@@ -6,7 +6,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{Grant, Patterns, specificity};
-use crate::objects::{Issuer, Profile};
+use crate::objects::{Issuer, IssuerProfile};
 use crate::{Claims, printable};
 
 /// Says why a token lacks a claim that its provider withholds, and what to do about that.
@@ -42,8 +42,7 @@ impl fmt::Display for ClaimMismatch {
 }
 
 impl Grant {
-    // RENAME matches
-    pub fn admits(&self, issuer: &Issuer, claims: &Claims) -> bool {
+    pub fn matches(&self, issuer: &Issuer, claims: &Claims) -> bool {
         self.claims
             .iter()
             .all(|(name, wanted)| failed_check(issuer, claims, name, wanted).is_none())
@@ -65,15 +64,14 @@ impl Grant {
                 claim: claim.to_owned(),
                 wanted,
                 found: issuer.values(claims, claim).into_owned(),
-                is_withheld: claims.withholds(claim),
+                is_withheld: claims.is_withheld(claim),
             })
         };
         self.claims.iter().filter_map(mismatch).collect()
     }
 
     /// Whether the holder is of the project or owner that the grant is for, and so may be told of it.
-    // RENAME is_visible_to
-    pub fn concerns(&self, issuer: &Issuer, claims: &Claims) -> bool {
+    pub fn is_visible_to(&self, issuer: &Issuer, claims: &Claims) -> bool {
         // `shop/team/api` is told of `shop/*`, which was likely meant for it.
         let is_under = |wanted: &Patterns, values: &[String]| {
             let mut folders = wanted.all().iter().filter_map(|pattern| {
@@ -82,15 +80,14 @@ impl Grant {
             folders.any(|folder| values.iter().any(|value| value.starts_with(folder)))
         };
         issuer.private
-            || self.anchors(issuer).any(|(name, wanted)| {
+            || self.narrowing_claims(issuer).any(|(name, wanted)| {
                 let values = issuer.values(claims, name);
                 wanted.match_any(&values) || is_under(wanted, &values)
             })
     }
 
     /// The claims that keep strangers out.
-    // RENAME narrowing_claims
-    pub fn anchors(&self, issuer: &Issuer) -> impl Iterator<Item = (&String, &Patterns)> {
+    pub fn narrowing_claims(&self, issuer: &Issuer) -> impl Iterator<Item = (&String, &Patterns)> {
         let profile = issuer.profile;
         self.claims.iter().filter(move |(name, wanted)| {
             wanted.all().iter().all(|pattern| specificity::is_narrow(profile, name, pattern))
@@ -119,7 +116,7 @@ fn failed_check<'a>(
     }
     // A merge request's job may run in a stranger's project, with claims that name its source.
     let elsewhere = match name {
-        _ if issuer.profile != Profile::Gitlab => return None,
+        _ if issuer.profile != IssuerProfile::Gitlab => return None,
         "project_path" => "job_project_path",
         "project_id" => "job_project_id",
         "namespace_path" => "job_namespace_path",

@@ -15,11 +15,11 @@ use serde_json::Value;
 
 pub use self::matching::{ClaimMismatch, WITHHELD_CLAIM_ADVICE};
 pub use self::pattern::{Pattern, Patterns};
-pub use self::plane_quota::{Allowance, TemplateViolation};
+pub use self::plane_quota::{PlaneQuota, TemplateViolation};
 use crate::objects::table::selector_cell;
 use crate::objects::{
-    Dependency, Flaw, Issuer, Kind, Metadata, Resource, Review, Selector, Table, cell, is_default,
-    or_empty,
+    Dependency, Issuer, Kind, Metadata, Resource, Review, Selector, Table, ValidationError, cell,
+    is_default, or_empty,
 };
 use crate::text::checked_text;
 use crate::{Group, Namespace, ObjectName};
@@ -51,7 +51,7 @@ pub struct Grant {
     pub role: Option<Role>,
     /// The planes that they may make.
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub planes: Option<Box<Allowance>>,
+    pub planes: Option<Box<PlaneQuota>>,
     /// Needed for the group `admins` and for the role `administrator`.
     #[serde(default, deserialize_with = "or_empty", skip_serializing_if = "is_default")]
     #[schemars(with = "Option<bool>")]
@@ -92,7 +92,7 @@ impl Grant {
 
     /// Says whether the grant would admit strangers who hold a token of this issuer.
     pub(super) fn is_too_broad(&self, issuer: &Issuer) -> bool {
-        !issuer.private && self.anchors(issuer).next().is_none()
+        !issuer.private && self.narrowing_claims(issuer).next().is_none()
     }
 }
 
@@ -104,8 +104,8 @@ impl Resource for Grant {
     const MAX_OBJECTS: usize = 10_000;
     const IN_USE_ADVICE: &str = "delete its grants first, or with it";
 
-    fn validate(&self, _: &Metadata) -> Result<(), Flaw> {
-        let flaw = |field, message: &str| Err(Flaw::at(&["spec", field], message));
+    fn validate(&self, _: &Metadata) -> Result<(), ValidationError> {
+        let flaw = |field, message: &str| Err(ValidationError::at(&["spec", field], message));
         if self.claims.len() > MAX_CLAIMS {
             return flaw("claims", &format!("a grant has at most {MAX_CLAIMS} claims"));
         }
@@ -142,7 +142,7 @@ impl Resource for Grant {
         vec![Dependency { kind: Kind::Issuer, name, field: "issuer", is_required: true }]
     }
 
-    fn review(&self, _: &ObjectName, review: &Review<'_>) -> Vec<Flaw> {
+    fn review(&self, _: &ObjectName, review: &Review<'_>) -> Vec<ValidationError> {
         let issuer = review.get::<Issuer>(self.issuer.as_str());
         let Some(issuer) = issuer.filter(|issuer| self.is_too_broad(issuer)) else {
             return Vec::new();
@@ -156,7 +156,7 @@ impl Resource for Grant {
             issuer.url,
             specificity::advice(issuer.profile)
         );
-        vec![Flaw::at(&["spec", "claims"], problem)]
+        vec![ValidationError::at(&["spec", "claims"], problem)]
     }
 
     fn cluster_selector(&self) -> Option<&Selector> {

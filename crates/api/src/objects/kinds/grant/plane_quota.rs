@@ -3,15 +3,14 @@
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::objects::{Flaw, Kind, Object, Plane, is_default, or_empty};
+use crate::objects::{Kind, Object, Plane, ValidationError, is_default, or_empty};
 use crate::{Labels, Period};
 
 /// They are administrators of those planes, and may hibernate, back up and delete them.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 #[schemars(rename = "Allowance")]
-// RENAME PlaneQuota
-pub struct Allowance {
+pub struct PlaneQuota {
     /// Each name starts with this.
     pub prefix: String,
     /// How many may exist at once.
@@ -35,21 +34,20 @@ pub enum TemplateViolation {
     Labels,
 }
 
-impl Allowance {
+impl PlaneQuota {
     /// On a Plane: the grant under which it was made.
     pub const ANNOTATION: &str = "towline.dev/grant";
 
-    pub(super) fn check(&self) -> Result<(), Flaw> {
+    pub(super) fn check(&self) -> Result<(), ValidationError> {
         if self.prefix.is_empty() || Plane::check_name(&format!("{}a", self.prefix)).is_err() {
             let rule = "it must be the start of a plane's name, such as pr-";
-            return Err(Flaw::at(&["spec", "planes", "prefix"], rule));
+            return Err(ValidationError::at(&["spec", "planes", "prefix"], rule));
         }
         self.template.check(&["spec", "planes", "template"])
     }
 
     /// The template, with what its maker has chosen.
-    // RENAME plane_spec
-    pub fn spec(&self, wanted: &Plane) -> Result<Plane, TemplateViolation> {
+    pub fn plane_spec(&self, wanted: &Plane) -> Result<Plane, TemplateViolation> {
         fn chosen<T: Default + PartialEq + Clone>(wanted: &T, template: &T) -> T {
             if is_default(wanted) { template } else { wanted }.clone()
         }
@@ -77,11 +75,10 @@ impl Allowance {
 
 impl Object {
     /// Returns the name of the grant under which a Plane was made.
-    // RENAME creating_grant
-    pub fn maker(&self) -> Option<&str> {
+    pub fn creating_grant(&self) -> Option<&str> {
         let annotations =
             self.metadata.annotations.as_ref().filter(|_| self.kind() == Kind::Plane)?;
-        let found = annotations.iter().find(|(key, _)| key.as_str() == Allowance::ANNOTATION);
+        let found = annotations.iter().find(|(key, _)| key.as_str() == PlaneQuota::ANNOTATION);
         found.map(|(_, grant)| grant.as_str())
     }
 }
@@ -95,9 +92,10 @@ mod tests {
     #[test]
     fn a_maker_chooses_nothing_that_reaches_beyond_the_plane() {
         let template = json!({"hosted": {"cluster": "big"}, "lifetime": "8h"});
-        let allowance: Allowance =
+        let allowance: PlaneQuota =
             from_value(json!({"prefix": "pr-", "quota": 1, "template": template})).unwrap();
-        let spec = |wanted| allowance.spec(&from_value(wanted).unwrap()).map(|spec| json!(spec));
+        let spec =
+            |wanted| allowance.plane_spec(&from_value(wanted).unwrap()).map(|spec| json!(spec));
         assert_eq!(spec(json!({})), Ok(template));
         assert_eq!(
             spec(json!({"lifetime": "1h", "domain": "a.test"})),

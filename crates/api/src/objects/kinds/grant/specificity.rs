@@ -1,7 +1,7 @@
 //! Tells a claim that keeps strangers out from a claim that anybody's token can have.
 
 use super::pattern::Pattern;
-use crate::objects::Profile;
+use crate::objects::IssuerProfile;
 
 /// How much of a pattern must be free of wildcards.
 #[derive(Clone, Copy)]
@@ -94,7 +94,7 @@ impl Fixed {
     }
 }
 
-pub(super) fn is_narrow(profile: Profile, claim: &str, pattern: &Pattern) -> bool {
+pub(super) fn is_narrow(profile: IssuerProfile, claim: &str, pattern: &Pattern) -> bool {
     let passes = |rules: &[(&str, Fixed)]| {
         rules.iter().any(|(name, fixed)| *name == claim && fixed.holds(pattern))
     };
@@ -105,13 +105,13 @@ pub(super) fn is_narrow(profile: Profile, claim: &str, pattern: &Pattern) -> boo
         _ => GITLAB.iter().chain(GITHUB).any(|(name, _)| *name == claim),
     };
     match profile {
-        Profile::Gitlab => passes(GITLAB),
-        Profile::Github => passes(GITHUB),
-        Profile::Generic if is_of_ci => passes(GITLAB) || passes(GITHUB),
-        Profile::Generic if claim == "email" => {
+        IssuerProfile::Gitlab => passes(GITLAB),
+        IssuerProfile::Github => passes(GITHUB),
+        IssuerProfile::Generic if is_of_ci => passes(GITLAB) || passes(GITHUB),
+        IssuerProfile::Generic if claim == "email" => {
             pattern.as_str().rsplit_once('@').is_some_and(|(_, domain)| !domain.contains('*'))
         }
-        Profile::Generic => {
+        IssuerProfile::Generic => {
             !COMMON.contains(&claim)
                 && pattern
                     .before_wildcard()
@@ -121,15 +121,15 @@ pub(super) fn is_narrow(profile: Profile, claim: &str, pattern: &Pattern) -> boo
 }
 
 /// What to add to a grant that is too broad.
-pub(super) fn advice(profile: Profile) -> &'static str {
+pub(super) fn advice(profile: IssuerProfile) -> &'static str {
     match profile {
-        Profile::Gitlab => {
+        IssuerProfile::Gitlab => {
             "add project_id, namespace_id, or a project_path with no wildcard before its first /, such as \"shop/*\""
         }
-        Profile::Github => {
+        IssuerProfile::Github => {
             "add repository_id, repository_owner_id, or a repository with no wildcard before its /, such as \"shop/*\""
         }
-        Profile::Generic => {
+        IssuerProfile::Generic => {
             "add a claim that only your own people have, such as sub, groups or email, with no wildcard at its start or in a domain"
         }
     }

@@ -1,8 +1,8 @@
 //! Finds mistakes in a Grant that let nobody in, and would otherwise show only in a failed pipeline.
 
 use super::Grant;
-use crate::closest;
-use crate::objects::{Issuer, Profile};
+use crate::closest_match;
+use crate::objects::{Issuer, IssuerProfile};
 
 const GITLAB: &str = "aud ci_config_ref_uri ci_config_sha deployment_tier environment environment_action \
     environment_protected groups_direct iss job_id job_namespace_id job_namespace_path job_project_id job_project_path \
@@ -14,20 +14,23 @@ const GITHUB: &str = "actor actor_id aud base_ref check_run_id enterprise enterp
     repository_owner_id repository_visibility run_attempt run_id run_number runner_environment sha sub workflow \
     workflow_ref workflow_sha";
 
-fn pattern_warning(profile: Profile, claim: &str, pattern: &str) -> Option<&'static str> {
+fn pattern_warning(profile: IssuerProfile, claim: &str, pattern: &str) -> Option<&'static str> {
     match (profile, claim) {
         _ if pattern.starts_with('^') || pattern.ends_with('$') || pattern.contains("/.*") => {
             Some("looks like a regular expression, but only * and ** are special")
         }
-        (Profile::Gitlab, "ref") if pattern.starts_with("refs/") => {
+        (IssuerProfile::Gitlab, "ref") if pattern.starts_with("refs/") => {
             Some("starts with refs/, which GitLab has only in ref_path")
         }
-        (Profile::Github, "ref") if !pattern.starts_with("refs/") && !pattern.starts_with("**") => {
+        (IssuerProfile::Github, "ref")
+            if !pattern.starts_with("refs/") && !pattern.starts_with("**") =>
+        {
             Some("lacks the refs/heads/ or refs/tags/ that GitHub puts first")
         }
-        (Profile::Gitlab | Profile::Github, "ref_protected" | "environment_protected")
-            if !matches!(pattern, "true" | "false" | "*" | "**") =>
-        {
+        (
+            IssuerProfile::Gitlab | IssuerProfile::Github,
+            "ref_protected" | "environment_protected",
+        ) if !matches!(pattern, "true" | "false" | "*" | "**") => {
             Some("is neither \"true\" nor \"false\"")
         }
         _ => None,
@@ -36,17 +39,16 @@ fn pattern_warning(profile: Profile, claim: &str, pattern: &str) -> Option<&'sta
 
 impl Grant {
     /// These are no errors, since an issuer may have claims that this release does not know.
-    // RENAME warnings
-    pub fn doubts(&self, issuer: &Issuer) -> Vec<String> {
+    pub fn warnings(&self, issuer: &Issuer) -> Vec<String> {
         let known = match issuer.profile {
-            Profile::Gitlab => GITLAB,
-            Profile::Github => GITHUB,
-            Profile::Generic => "",
+            IssuerProfile::Gitlab => GITLAB,
+            IssuerProfile::Github => GITHUB,
+            IssuerProfile::Generic => "",
         };
         let mut doubts = Vec::new();
         for (claim, wanted) in &self.claims {
             if let Some(near) =
-                closest(claim, known.split_whitespace()).filter(|near| near != claim)
+                closest_match(claim, known.split_whitespace()).filter(|near| near != claim)
             {
                 doubts.push(format!(
                     "the claim {claim} is not one that towline knows; did you mean {near}?"

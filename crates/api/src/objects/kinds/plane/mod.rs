@@ -13,11 +13,12 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 pub use self::network::{Network, Networks};
-pub use self::schedule::{Cron, Zone};
+pub use self::schedule::{Cron, TimeZoneName};
 pub use self::version::{KubernetesVersion, VersionError};
 use crate::objects::{Object, is_default, or_empty};
 use crate::{
-    ClusterName, Domain, HubUrl, Image, Invalid, LabelKey, Namespace, ObjectName, Period, Quantity,
+    ClusterName, Domain, HubUrl, Image, LabelKey, Namespace, ObjectName, ParseError, Period,
+    Quantity,
 };
 
 const ETCD_DEFAULT_QUOTA: u64 = 2 << 30;
@@ -47,14 +48,14 @@ pub struct Plane {
     pub images: Images,
     /// The Extensions that it requires.
     #[serde(deserialize_with = "or_empty", skip_serializing_if = "is_default")]
-    pub extensions: Vec<Required>,
+    pub extensions: Vec<RequiredExtension>,
     #[serde(deserialize_with = "or_empty", skip_serializing_if = "is_default")]
     pub hibernation: Hibernation,
     /// It is deleted this long after it was created.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub lifetime: Option<Period>,
     #[serde(deserialize_with = "or_empty", skip_serializing_if = "is_default")]
-    pub backup: Backups,
+    pub backup: BackupPolicy,
     /// How much its etcd may hold. By default 2Gi or, for a hosted plane, a little under a third of its volume.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub quota: Option<Quantity>,
@@ -104,8 +105,7 @@ pub struct Images {
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 #[schemars(rename = "Required")]
-// RENAME RequiredExtension
-pub struct Required {
+pub struct RequiredExtension {
     pub name: ObjectName,
     /// Handed to it as it is. Viewers can read this, so keep secrets out.
     #[serde(default, deserialize_with = "or_empty", skip_serializing_if = "is_default")]
@@ -134,19 +134,18 @@ pub struct SleepSchedule {
     pub wake: Option<Cron>,
     /// Such as Europe/Berlin. By default, UTC.
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub time_zone: Option<Zone>,
+    pub time_zone: Option<TimeZoneName>,
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase", deny_unknown_fields)]
 #[schemars(rename = "Backups")]
-// RENAME BackupPolicy
-pub struct Backups {
+pub struct BackupPolicy {
     /// A cron line.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub schedule: Option<Cron>,
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub time_zone: Option<Zone>,
+    pub time_zone: Option<TimeZoneName>,
     /// How many are kept. By default, 14.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub keep: Option<std::num::NonZeroU16>,
@@ -191,7 +190,7 @@ impl Hosted {
 
 impl Plane {
     /// Its name starts those of Services and addons.
-    pub fn check_name(name: &str) -> Result<ClusterName, Invalid> {
+    pub fn check_name(name: &str) -> Result<ClusterName, ParseError> {
         let fits = name.len() <= 40
             && name.starts_with(|c: char| c.is_ascii_lowercase())
             && !name.contains('.');
@@ -199,7 +198,7 @@ impl Plane {
         name.parse()
             .ok()
             .filter(|_| fits)
-            .ok_or_else(|| Invalid::value("name for a plane", name, rule))
+            .ok_or_else(|| ParseError::value("name for a plane", name, rule))
     }
 
     /// How much its etcd may hold.

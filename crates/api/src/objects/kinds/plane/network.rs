@@ -7,7 +7,7 @@ use std::str::FromStr;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::Invalid;
+use crate::ParseError;
 use crate::text::serde_as_text;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -34,10 +34,10 @@ impl Network {
 }
 
 impl FromStr for Network {
-    type Err = Invalid;
+    type Err = ParseError;
 
-    fn from_str(text: &str) -> Result<Self, Invalid> {
-        let refusal = |rule: &str| Invalid::value("network", text, rule);
+    fn from_str(text: &str) -> Result<Self, ParseError> {
+        let refusal = |rule: &str| ParseError::value("network", text, rule);
         let network: ipnet::Ipv4Net =
             text.parse().map_err(|_| refusal("write it as IPv4, such as 10.4.0.0/16"))?;
         let first = network.network();
@@ -69,8 +69,7 @@ impl Default for Networks {
 }
 
 impl Networks {
-    // RENAME contains
-    pub fn hold(self, address: Ipv4Addr) -> bool {
+    pub fn contains(self, address: Ipv4Addr) -> bool {
         self.pods.0.contains(&address) || self.services.0.contains(&address)
     }
 

@@ -5,14 +5,14 @@ use serde_json::Value;
 
 use super::{KubernetesVersion, Networks, Plane, QUOTA_BYTES, status};
 use crate::objects::validation::{require_maps, require_unit};
-use crate::objects::{Dependency, Flaw, Kind, Metadata, Resource, Review, Table};
+use crate::objects::{Dependency, Kind, Metadata, Resource, Review, Table, ValidationError};
 use crate::{Image, MAX_LABELS, ObjectName, Period};
 
 const MAX_EXTENSIONS: usize = 8;
 const MAX_SCHEDULES: usize = 16;
 
 impl Resource for Plane {
-    type Status = status::Plane;
+    type Status = status::PlaneStatus;
 
     const NAME: &str = "plane";
     const PLURAL: &str = "planes";
@@ -20,24 +20,24 @@ impl Resource for Plane {
     const HAS_FINALIZER: bool = true;
     const IN_USE_ADVICE: &str = "take it out of that plane's spec first";
 
-    fn validate_json(object: &Value) -> Result<(), Flaw> {
+    fn validate_json(object: &Value) -> Result<(), ValidationError> {
         for field in ["networks", "images", "hibernation", "backup"] {
             require_maps(object, &[&["spec", field]])?;
         }
         require_unit(object, &["spec", "lifetime"])?;
         if object["spec"]["version"].is_number() {
             let problem = "put it in quotes, since as a number 1.30 is 1.3";
-            return Err(Flaw::at(&["spec", "version"], problem));
+            return Err(ValidationError::at(&["spec", "version"], problem));
         }
         Ok(())
     }
 
-    fn validate(&self, metadata: &Metadata) -> Result<(), Flaw> {
+    fn validate(&self, metadata: &Metadata) -> Result<(), ValidationError> {
         Self::check_name(metadata.name.as_str())
-            .map_err(|problem| Flaw::at(&["metadata", "name"], problem))?;
+            .map_err(|problem| ValidationError::at(&["metadata", "name"], problem))?;
         if metadata.labels.as_ref().is_some_and(|labels| labels.len() > MAX_LABELS) {
             let problem = format!("a cluster has at most {MAX_LABELS}");
-            return Err(Flaw::at(&["metadata", "labels"], problem));
+            return Err(ValidationError::at(&["metadata", "labels"], problem));
         }
         self.check(&["spec"])
     }
@@ -54,7 +54,7 @@ impl Resource for Plane {
             .collect()
     }
 
-    fn review(&self, name: &ObjectName, review: &Review<'_>) -> Vec<Flaw> {
+    fn review(&self, name: &ObjectName, review: &Review<'_>) -> Vec<ValidationError> {
         Vec::from_iter(review.previous(name).and_then(|old| self.check_change(old).err()))
     }
 
@@ -67,8 +67,10 @@ impl Resource for Plane {
 
 impl Plane {
     /// Validates a spec that is at the path `place` of its object.
-    pub(in crate::objects) fn check(&self, place: &[&str]) -> Result<(), Flaw> {
-        let flaw = |path: &[&str], message: &str| Err(Flaw::at(&[place, path].concat(), message));
+    pub(in crate::objects) fn check(&self, place: &[&str]) -> Result<(), ValidationError> {
+        let flaw = |path: &[&str], message: &str| {
+            Err(ValidationError::at(&[place, path].concat(), message))
+        };
         let Networks { pods, services } = self.networks;
         if let Some(Err(problem)) = self.version.map(KubernetesVersion::check_supported) {
             return flaw(&["version"], &problem.to_string());
@@ -141,7 +143,7 @@ impl Plane {
     }
 
     /// Refuses a change to any field that the plane's data depends on.
-    fn check_change(&self, old: &Self) -> Result<(), Flaw> {
+    fn check_change(&self, old: &Self) -> Result<(), ValidationError> {
         let place = |plane: &Self| {
             plane
                 .hosted
@@ -159,6 +161,6 @@ impl Plane {
             () if self.domain() != old.domain() => ("domain", "it cannot change; make a new plane"),
             () => return Ok(()),
         };
-        Err(Flaw::at(&["spec", field], remedy))
+        Err(ValidationError::at(&["spec", field], remedy))
     }
 }

@@ -12,13 +12,9 @@ checked_text!(
     |text| text.len() <= 200 && next(text, TimeZone::UTC, Timestamp::UNIX_EPOCH).is_some()
 );
 
-checked_text!(
-    // RENAME TimeZoneName
-    Zone,
-    "time zone",
-    "use a name such as Europe/Berlin or UTC",
-    |text| jiff::tz::db().get(text).is_ok_and(|zone| !zone.is_unknown())
-);
+checked_text!(TimeZoneName, "time zone", "use a name such as Europe/Berlin or UTC", |text| {
+    jiff::tz::db().get(text).is_ok_and(|zone| !zone.is_unknown())
+});
 
 fn next(line: &str, zone: TimeZone, after: Timestamp) -> Option<Timestamp> {
     use croner::parser::{CronParser, Seconds, Year};
@@ -31,7 +27,7 @@ impl Cron {
     /// Its last time that is after `since`, and not after `now`. With no zone it is in UTC.
     pub fn last_between(
         &self,
-        zone: Option<&Zone>,
+        zone: Option<&TimeZoneName>,
         since: Timestamp,
         now: Timestamp,
     ) -> Option<Timestamp> {
@@ -49,7 +45,7 @@ mod tests {
 
     #[test]
     fn a_line_is_read_in_its_zone_across_a_change_of_the_clocks() {
-        let (line, zone): (Cron, Zone) =
+        let (line, zone): (Cron, TimeZoneName) =
             ("30 2 * * *".parse().unwrap(), "Europe/Berlin".parse().unwrap());
         for (day, expected) in
             [("03-28", "01:30"), ("03-29", "01:00"), ("03-30", "00:30"), ("10-25", "00:30")]
@@ -69,6 +65,8 @@ mod tests {
         for bad in ["", "* * * *", "* * * * * *", "61 * * * *", "0 0 30 2 *", "daily"] {
             assert!(bad.parse::<Cron>().is_err(), "{bad}");
         }
-        assert!("@daily".parse::<Cron>().is_ok() && "Mars/Olympus".parse::<Zone>().is_err());
+        assert!(
+            "@daily".parse::<Cron>().is_ok() && "Mars/Olympus".parse::<TimeZoneName>().is_err()
+        );
     }
 }

@@ -11,8 +11,7 @@ use crate::{BackupId, ClusterId, ClusterName, Period};
 #[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 #[schemars(rename = "PlaneStatus")]
-// RENAME PlaneStatus
-pub struct Plane {
+pub struct PlaneStatus {
     pub name: ClusterName,
     /// That of its cluster.
     pub id: ClusterId,
@@ -31,19 +30,17 @@ pub struct Plane {
     pub problem: Option<String>,
     /// Counts what has been asked of it.
     #[serde(rename = "asked")]
-    // RENAME generation
-    pub asked: u64,
+    pub generation: u64,
     /// All that was asked up to this count is done, or has failed.
     #[serde(rename = "settled")]
-    // RENAME observed_generation
-    pub settled: u64,
+    pub observed_generation: u64,
     /// Counts the changes to all this.
     pub revision: u64,
     /// The last few, with the latest last.
     pub flows: Vec<Flow>,
 }
 
-impl Plane {
+impl PlaneStatus {
     /// Builds the table of `towline get planes` and `towline plane list`.
     pub fn table(planes: &[Self]) -> Table {
         fn optional(value: Option<impl ToString>) -> String {
@@ -56,8 +53,8 @@ impl Plane {
                 plane.state.clone(),
                 optional(plane.version),
                 plane.host.as_ref().map_or("local".to_owned(), ToString::to_string),
-                Period::roughly(plane.created, now).to_string(),
-                optional(plane.expires.map(|at| Period::roughly(now, at))),
+                Period::rounded_between(plane.created, now).to_string(),
+                optional(plane.expires.map(|at| Period::rounded_between(now, at))),
                 optional(plane.last_backup.as_ref()),
                 optional(plane.problem.as_ref()),
             ]
@@ -85,8 +82,7 @@ pub enum FlowKind {
 
 impl FlowKind {
     /// What a plane is while it runs.
-    // RENAME plane_state
-    pub fn doing(self) -> &'static str {
+    pub fn plane_state(self) -> &'static str {
         match self {
             Self::Create => "creating",
             Self::Reconcile => "reconciling",
@@ -106,23 +102,19 @@ pub struct Flow {
     pub kind: FlowKind,
     /// The plane's count of what was asked, when this began.
     #[serde(rename = "asked")]
-    // RENAME generation
-    pub asked: u64,
-    pub state: Progress,
+    pub generation: u64,
+    pub state: Phase,
     #[serde(rename = "began")]
-    // RENAME started
-    pub began: Timestamp,
+    pub started: Timestamp,
     #[serde(rename = "ended")]
-    // RENAME finished
-    pub ended: Option<Timestamp>,
+    pub finished: Option<Timestamp>,
     pub steps: Vec<Step>,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 #[schemars(rename = "Progress")]
-// RENAME Phase
-pub enum Progress {
+pub enum Phase {
     Pending,
     Running,
     Done,
@@ -135,13 +127,11 @@ pub enum Progress {
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Step {
     pub name: String,
-    pub state: Progress,
+    pub state: Phase,
     #[serde(rename = "began")]
-    // RENAME started
-    pub began: Option<Timestamp>,
+    pub started: Option<Timestamp>,
     #[serde(rename = "ended")]
-    // RENAME finished
-    pub ended: Option<Timestamp>,
+    pub finished: Option<Timestamp>,
     /// What it waits for, or why it failed.
     pub message: Option<String>,
     /// With a failure: the last Warning events, or the end of a program's log.
@@ -150,14 +140,14 @@ pub struct Step {
 
 impl Flow {
     pub fn failed_step(&self) -> Option<&Step> {
-        self.steps.iter().find(|step| step.state == Progress::Failed)
+        self.steps.iter().find(|step| step.state == Phase::Failed)
     }
 
     pub fn failure(&self) -> Option<String> {
         let Step { name, message, .. } = self.failed_step()?;
         Some(format!(
             "{} failed at \"{name}\": {}",
-            self.kind.doing(),
+            self.kind.plane_state(),
             message.as_deref().unwrap_or_default()
         ))
     }

@@ -3,7 +3,7 @@
 use std::fmt;
 use std::str::FromStr;
 
-use crate::Invalid;
+use crate::ParseError;
 use crate::text::serde_as_text;
 
 /// 1.MINOR, or 1.MINOR.PATCH.
@@ -16,8 +16,7 @@ pub struct KubernetesVersion {
 impl KubernetesVersion {
     const MINORS: std::ops::RangeInclusive<u16> = 31..=36;
 
-    // RENAME matches
-    pub fn admits(self, exact: Self) -> bool {
+    pub fn matches(self, exact: Self) -> bool {
         self.minor == exact.minor && self.patch.is_none_or(|patch| Some(patch) == exact.patch)
     }
 
@@ -30,8 +29,7 @@ impl KubernetesVersion {
     }
 
     /// Checks that data which this version has written may be served by `next`.
-    // RENAME check_upgrade
-    pub fn check_step(self, next: Self) -> Result<(), VersionError> {
+    pub fn check_upgrade(self, next: Self) -> Result<(), VersionError> {
         match next.minor.checked_sub(self.minor) {
             None => Err(VersionError::Downgrade { current: self, next }),
             Some(2..) => Err(VersionError::SkipsMinor { current: self }),
@@ -58,15 +56,15 @@ pub enum VersionError {
 }
 
 impl FromStr for KubernetesVersion {
-    type Err = Invalid;
+    type Err = ParseError;
 
-    fn from_str(text: &str) -> Result<Self, Invalid> {
+    fn from_str(text: &str) -> Result<Self, ParseError> {
         let numbers: Result<Vec<u16>, _> =
             text.trim_start_matches('v').split('.').map(str::parse).collect();
         match numbers.as_deref() {
             Ok(&[1, minor]) => Ok(Self { minor, patch: None }),
             Ok(&[1, minor, patch]) => Ok(Self { minor, patch: Some(patch) }),
-            _ => Err(Invalid::value("Kubernetes version", text, "write it as 1.34 or 1.34.3")),
+            _ => Err(ParseError::value("Kubernetes version", text, "write it as 1.34 or 1.34.3")),
         }
     }
 }

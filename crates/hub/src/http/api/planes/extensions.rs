@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use jiff::Timestamp;
-use towline_api::objects::{Extension, Kind, Provision};
+use towline_api::objects::{Capability, Extension, Kind};
 use towline_api::v1::{self, ExtensionReport, Role};
 use towline_api::{ObjectName, Status};
 
@@ -22,7 +22,7 @@ impl ApiRequest {
     pub(super) fn plane_for_workers(&self, name: &str) -> Result<Arc<PlaneHandle>, Status> {
         let has_ordered = |handle: &Arc<PlaneHandle>| {
             handle.plane().status.orders.iter().any(|(extension, (provision, _))| {
-                *provision == Provision::Workers && self.is_extension(extension)
+                *provision == Capability::Workers && self.is_extension(extension)
             })
         };
         self.hub

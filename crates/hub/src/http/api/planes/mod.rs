@@ -8,7 +8,7 @@ use std::sync::Arc;
 
 use towline_api::Status;
 use towline_api::objects::{self, Kind};
-use towline_api::v1::{Call, NewWorker, Order, Role, WatchPlane};
+use towline_api::v1::{Call, NewWorker, PlaneAction, Role, WatchPlane};
 
 use super::ApiRequest;
 use crate::controllers::planes::{PlaneHandle, Precondition, backup_error, no_such_plane};
@@ -54,7 +54,7 @@ impl ApiRequest {
             Some(plane)
                 if self.hub.registry.snapshot().get(Kind::Plane, &name) == Some(&object) =>
             {
-                self.hub.planes.execute_order(&plane, Order::Wake).await?
+                self.hub.planes.execute_order(&plane, PlaneAction::Wake).await?
             }
             Some(_) => {
                 return Err(Status::conflict(format!(

@@ -1,7 +1,7 @@
 //! Making a new plane's object, within what the caller's grant allows.
 
 use serde_json::{Value, json};
-use towline_api::objects::{self, Allowance, Kind, Object};
+use towline_api::objects::{self, Kind, Object, PlaneQuota};
 use towline_api::v1::{NewPlane, Role};
 use towline_api::{Labels, Status};
 
@@ -41,12 +41,12 @@ impl ApiRequest {
         let refuse = |limit: &dyn std::fmt::Display| {
             Status::forbidden(format!("grant \"{grant}\" gives {limit}"))
         };
-        let spec = allowance.spec(&spec).map_err(|limit| refuse(&limit))?;
+        let spec = allowance.plane_spec(&spec).map_err(|limit| refuse(&limit))?;
         if !labels.is_empty() {
             return Err(refuse(&"no choice of labels"));
         }
         Ok((
-            object(&allowance.labels, json!({Allowance::ANNOTATION: grant}), spec)?,
+            object(&allowance.labels, json!({PlaneQuota::ANNOTATION: grant}), spec)?,
             Some(allowance.quota),
         ))
     }

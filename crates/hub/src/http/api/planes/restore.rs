@@ -1,9 +1,9 @@
 //! Restoring a plane, or cloning one.
 
-use towline_api::v1::{NewPlane, Restore, Role};
+use towline_api::v1::{NewPlane, RestoreRequest, Role};
 use towline_api::{ClusterName, Labels, Status, objects};
-use towline_plane::Errand;
-use towline_plane::backup::Manifest;
+use towline_plane::Operation;
+use towline_plane::backup::BackupManifest;
 
 use crate::controllers::planes::{Precondition, backup_error};
 use crate::http::api::ApiRequest;
@@ -12,7 +12,7 @@ use crate::limits;
 
 impl ApiRequest {
     pub(super) async fn restore(&mut self, name: ClusterName) -> ApiResponse {
-        let Restore { from, backup, hosted, local, replace } = parse(&self.body)?;
+        let RestoreRequest { from, backup, hosted, local, replace } = parse(&self.body)?;
         let hub = self.hub.clone();
         let from = from.unwrap_or(name.clone());
         let is_administrator = self.has_role(Role::Administrator);
@@ -40,7 +40,7 @@ impl ApiRequest {
                     .id
             }
         };
-        let (Manifest { id, spec: was, version, .. }, reader) =
+        let (BackupManifest { id, spec: was, version, .. }, reader) =
             tokio::time::timeout(limits::BACKUP_OPENING, hub.planes.shelf()?.open(&from, &backup))
                 .await
                 .map_err(|_| Status::bad_gateway("the store of backups stopped answering"))?
@@ -53,7 +53,7 @@ impl ApiRequest {
         // The flow finds damage too before it replaces anything, so a slow store need not be waited for.
         let checked = tokio::time::timeout(limits::BACKUP_CHECK, reader.check()).await;
         checked.unwrap_or(Ok(())).map_err(backup_error)?;
-        let errand = Errand::Restore { from: from.clone(), backup: backup.clone() };
+        let errand = Operation::Restore { from: from.clone(), backup: backup.clone() };
         let (object, quota) = match &existing {
             Some(_) if !replace => {
                 return Err(Status::conflict(format!(
