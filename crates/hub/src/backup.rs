@@ -1,6 +1,7 @@
-//! A backup: the CA and all lasting rows, in one sealed file that fits either database.
+//! Backing up and restoring a hub: the CA and all durable rows, in one encrypted file that can be restored to
+//! either kind of database.
 //!
-//! It is made from the hub's storage and not through its API, so no token can fetch the CA's key.
+//! A backup is read from the hub's storage and not through its API, so no token can fetch the CA's key.
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
@@ -16,18 +17,22 @@ const PURPOSE: &str = "backup";
 struct Contents {
     made: Timestamp,
     authority: AuthorityPem,
-    /// What replicas take for `--url`.
+    /// The stored URL, which replicas use when they have no `--url`.
     url: Option<String>,
     rows: Dump,
 }
 
 /// What a backup holds.
 pub struct Summary {
-    /// The database that it was read from, or written to.
+    /// The database that the backup was read from, or restored to.
     pub database: String,
+    /// When the backup was made.
     pub made: Timestamp,
+    /// The number of clusters.
     pub clusters: usize,
+    /// The number of stored tokens.
     pub tokens: usize,
+    /// The number of objects, of all kinds.
     pub objects: usize,
 }
 
@@ -43,19 +48,19 @@ impl Contents {
     }
 }
 
-/// Whether a file that starts so is one.
+/// Returns whether a file that begins with these bytes has the format of a backup.
 pub fn is_backup(start: &[u8]) -> bool {
     towline_pki::is_sealed(start)
 }
 
-/// The hub may be running or not.
+/// Returns the encrypted backup and its summary. The hub may be running or stopped.
 pub async fn back_up(
     storage: &Storage,
     passphrase: &Passphrase,
 ) -> Result<(Vec<u8>, Summary), Failure> {
     let OfflineStorage { store, authority, .. } = OfflineStorage::open(storage).await?;
     let location = store.location();
-    // The first format has no settings.
+    // A database in the first format has no settings.
     let url = store.setting(Setting::Url).await.ok().flatten();
     let rows = store.dump().await.map_err(database_failure(location))?;
     store.close().await;
@@ -67,7 +72,7 @@ pub async fn back_up(
     ))
 }
 
-/// Into storage that no hub has used. An error calls the backup `name`.
+/// Restores a backup into storage that no hub has used. Error messages refer to the backup as `name`.
 pub async fn restore(
     storage: &Storage,
     passphrase: &Passphrase,
@@ -99,7 +104,8 @@ pub async fn restore(
             let store = Store::open_without_migrating(&location)
                 .await
                 .map_err(database_failure(&location))?;
-            // Before a secret is made, which would then not be that database's.
+            // This is checked before a secret is generated, since that secret would not belong to a used
+            // database.
             if store.is_used().await.map_err(database_failure(&location))? {
                 return Err(Failure::input(database_failure(&location)(
                     towline_store::Error::InUse,

@@ -1,4 +1,4 @@
-//! What the hub shows in the outer and the inner TLS, kept current while it runs.
+//! The certificates that the hub presents in the outer and the inner TLS, which are renewed while it runs.
 
 use std::convert::Infallible;
 use std::path::PathBuf;
@@ -17,17 +17,20 @@ use towline_runtime::{Failure, files};
 
 const OWN_LIFETIME: Period = Period::from_secs(90 * 86_400);
 const OWN_RENEWAL: Period = Period::from_secs(30 * 86_400);
-/// Files are compared by content: Kubernetes swaps a mounted Secret by moving a link above them.
+/// How often the provided files are read. They are compared by content, because Kubernetes swaps a mounted
+/// Secret by moving a symlink above them.
 const CHECK_INTERVAL: Duration = Duration::from_secs(1);
 
-/// PEM files, read again whenever they change.
+/// The PEM files of a certificate that the operator provides. The hub reloads them whenever they change.
 #[derive(Clone)]
 pub struct TlsFiles {
+    /// The certificate chain, with the leaf first.
     pub chain: PathBuf,
+    /// The private key of the leaf.
     pub key: PathBuf,
 }
 
-/// What the hub's certificates are made from, beside its CA.
+/// The inputs to the hub's certificates, apart from its CA.
 pub(crate) struct CertificateSettings {
     pub(crate) url: HubUrl,
     /// The hub's other names and addresses, such as those of its Service.
@@ -40,7 +43,7 @@ pub(crate) struct CertificateSettings {
 pub(crate) struct Certificates {
     pub(crate) outer: TlsAcceptor,
     url: HubUrl,
-    /// Its other names and addresses, such as those of its Service.
+    /// The hub's other names and addresses, such as those of its Service.
     aliases: Vec<String>,
     own: Arc<CertificateSlot>,
     replica: ReplicaId,
@@ -49,7 +52,7 @@ pub(crate) struct Certificates {
     outer_ca: Option<String>,
 }
 
-/// What changes with the CA.
+/// The TLS settings that change when the CA does.
 struct MutualTls {
     authority: Arc<Authority>,
     inner: TlsAcceptor,
@@ -131,7 +134,8 @@ impl TlsFiles {
 }
 
 impl ProvidedCertificate {
-    /// A poor certificate is served all the same: a load balancer in front may not look at it.
+    /// Loads the files. A defective certificate is still served, since a load balancer in front may not check
+    /// it.
     fn load(files: TlsFiles, url: &HubUrl) -> Result<Self, files::Error> {
         let chain = files::read_certificates(&files.chain)?;
         if let Some(defect) = defect(&chain[0], url) {
@@ -147,8 +151,8 @@ impl ProvidedCertificate {
         })
     }
 
-    /// Until the new certificate and its key are both there, the old pair stays. It also stays
-    /// if clients accept it and would refuse the new one.
+    /// Switches to a new certificate once its key is there too. The old pair also stays if clients accept it
+    /// and would reject the new one.
     fn reload(&self, url: &HubUrl) -> Result<(), files::Error> {
         let chain = files::read_certificates(&self.files.chain)?;
         if chain != *self.chain.lock() {
@@ -176,7 +180,7 @@ impl Certificates {
         let outer_ca = outer_ca.as_deref().map(files::read_certificates).transpose()?;
         let public = provided.as_ref().map_or(&own, |provided| &provided.slot).clone();
         let mut outer = towline_pki::server_config(public, HUB_SERVER_NAME, own.clone());
-        // OpenSSL asks for AES-256 first, which is slower to no purpose.
+        // OpenSSL prefers AES-256, which is slower and gains nothing here.
         outer.ignore_client_order = true;
         outer.alpn_protocols = vec![b"h2".to_vec(), b"http/1.1".to_vec()];
         Ok(Self {
@@ -199,17 +203,17 @@ impl Certificates {
         self.mutual.lock().authority.clone()
     }
 
-    /// For agents and other replicas.
+    /// Returns the acceptor for mutual TLS from agents and other replicas.
     pub(crate) fn inner(&self) -> TlsAcceptor {
         self.mutual.lock().inner.clone()
     }
 
-    /// For dialling another replica.
+    /// Returns the TLS settings for dialling another replica.
     pub(crate) fn as_replica(&self) -> Arc<ClientConfig> {
         self.mutual.lock().as_replica.clone()
     }
 
-    /// From now on all that it shows and gives is from `authority`.
+    /// Switches to `authority` for every certificate that the hub presents or issues.
     pub(crate) fn adopt(
         &self,
         authority: impl Into<Arc<Authority>>,

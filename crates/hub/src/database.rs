@@ -1,4 +1,4 @@
-//! Calls to the store, each with a deadline, and times as precise as the store keeps them.
+//! Calling the store with a deadline, and rounding times to the store's precision.
 
 use std::time::Duration;
 

@@ -2,7 +2,8 @@
 
 use std::path::PathBuf;
 
-/// The file may have been replaced by another release since this process began.
+/// Returns a path to the running binary. The installed file may have been replaced by another release since
+/// this process began, so `/proc/self/exe` is preferred.
 pub(crate) fn own_binary() -> std::io::Result<PathBuf> {
     Some(PathBuf::from("/proc/self/exe"))
         .filter(|own| own.exists())

@@ -35,7 +35,7 @@ pub(crate) struct Hub {
     pub(crate) audit: Arc<AuditLog>,
     pub(crate) fleet: Arc<Fleet>,
     pub(crate) registry: Registry,
-    /// A hub with a database of its own has no replicas.
+    /// This hub's view of the other replicas. It is `None` for a hub with its own database.
     pub(crate) replicas: Option<Arc<Replicas>>,
     pub(crate) auth: Arc<Authenticator>,
     pub(crate) tokens: TokenIssuer,

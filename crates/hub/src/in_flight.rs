@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicU32, Ordering};
 use jiff::Timestamp;
 use parking_lot::Mutex;
 
-/// A count of things that are open. Each holds an [`InFlightGuard`].
+/// A count of open things, each of which holds an [`InFlightGuard`].
 #[derive(Default)]
 pub(crate) struct InFlight(Arc<AtomicU32>);
 
@@ -14,7 +14,7 @@ pub(crate) struct InFlight(Arc<AtomicU32>);
 pub(crate) struct InFlightGuard(Arc<AtomicU32>);
 
 impl InFlight {
-    /// Returns `None` if `limit` are open already.
+    /// Adds one to the count, or returns `None` if the count has reached `limit`.
     pub(crate) fn try_enter(&self, limit: u32) -> Option<InFlightGuard> {
         let guard = InFlightGuard(self.0.clone());
         (self.0.fetch_add(1, Ordering::Relaxed) < limit).then_some(guard)

@@ -1,4 +1,4 @@
-//! What the hub counts, for Prometheus. No label holds a name, so the size is the same for any fleet.
+//! The hub's Prometheus metrics. No label holds a name, so a scrape has the same size for any fleet.
 
 use std::sync::atomic::Ordering;
 use std::time::Duration;
@@ -14,7 +14,7 @@ use prometheus_client::registry::{Metric, Registry};
 
 use crate::in_flight::InFlight;
 
-/// Whose doing an error is.
+/// Which party caused an error.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Fault {
     Caller,
@@ -49,7 +49,7 @@ pub(crate) struct Metrics {
     responses: [Counter; 5],
     errors: [Counter; 4],
     latency: Histogram,
-    /// These are set when they are read.
+    /// The metrics from here on are set at each scrape.
     clusters: [Gauge; 2],
     links: [Gauge; 2],
     streams: [Gauge; 2],
@@ -66,7 +66,7 @@ fn single<M: Metric + Default + Clone>(registry: &mut Registry, name: &str, help
     metric
 }
 
-/// Each value's metric is looked up once, here, and not for every request.
+/// Registers a family, and returns the metric for each label value, so that no request has to look one up.
 fn labelled<M: Default + Clone, const N: usize>(
     registry: &mut Registry,
     name: &str,
@@ -193,7 +193,7 @@ fn set(gauge: &Gauge, value: usize) {
     gauge.set(i64::try_from(value).unwrap_or(i64::MAX));
 }
 
-/// Sets the first to `some`, and the second to the rest of `all`.
+/// Sets the first gauge to `some`, and the second to the rest of `all`.
 fn split([first, second]: &[Gauge; 2], Portion { some, all }: Portion) {
     set(first, some);
     set(second, all.saturating_sub(some));

@@ -1,6 +1,6 @@
-//! Keeping the hub's memory in step with the store, so that no request to a cluster reads that.
+//! Keeping the hub's memory in step with the store, so that no request to a cluster reads the store.
 //!
-//! Every change, this hub's own too, comes back through here. It polls, and does not listen, so
+//! Every change comes through here, including this hub's own. The mirror polls and does not use `LISTEN`, so
 //! that it works through any connection pooler.
 
 use std::convert::Infallible;
@@ -18,9 +18,10 @@ use crate::database::{DatabaseError, with_deadline};
 use crate::limits;
 
 const SHARED_INTERVAL: Duration = Duration::from_millis(200);
-/// Only `towline hub admin-config` also writes to a file.
+/// How often a hub polls its own database, whose only other writer is a command such as `towline hub
+/// admin-config`.
 pub(crate) const OWN_INTERVAL: Duration = Duration::from_secs(1);
-/// However many unknown tokens are shown, the database is asked at most this often.
+/// The least time between two reads, however many unknown tokens are presented.
 const SPACING: Duration = Duration::from_millis(5);
 
 /// The memory that a [`Mirror`] keeps current.
@@ -32,7 +33,7 @@ pub(crate) trait Cache: Send + Sync {
 }
 
 struct Progress {
-    /// `None` makes the next read fetch everything.
+    /// The last revision that was read. `None` makes the next read fetch everything.
     revision: Option<Revision>,
     last_read_began: Instant,
 }
@@ -42,7 +43,7 @@ pub(crate) struct Mirror {
     cache: Box<dyn Cache>,
     /// The longest outage of the database through which the cache is trusted.
     max_outage: Period,
-    /// This is locked during a read.
+    /// How far the mirror has read. The lock is held during a read.
     progress: tokio::sync::Mutex<Progress>,
     health: Mutex<Health>,
     generation: AtomicU64,
@@ -73,7 +74,7 @@ impl Mirror {
         self.generation.load(Ordering::Acquire)
     }
 
-    /// For how long the database has been out of reach, if it is.
+    /// Returns how long the database has been unreachable, or `None` if it is reachable.
     pub(crate) fn outage(&self) -> Option<Duration> {
         let health = *self.health.lock();
         health.is_failing.then(|| health.last_read.elapsed())
@@ -87,20 +88,21 @@ impl Mirror {
         )))
     }
 
-    /// Makes memory hold all that the store held when this was called. In an outage it fails at once.
+    /// Brings the cache up to what the store held at the time of the call. In an outage this fails at once.
     pub(crate) async fn sync(&self) -> Result<(), Status> {
         self.check()?;
         let _ = Box::pin(self.read_changes(false)).await;
         self.check()
     }
 
-    /// Syncs if that is quick. Otherwise the caller goes by what is in memory.
+    /// Syncs if that is quick. Otherwise the caller uses the cache as it is.
     pub(crate) async fn try_sync(&self) {
         let _ = timeout(limits::FRESH_READ, self.sync()).await;
     }
 
-    /// A refusal may be for a token, a grant or a cluster that another process has just made. Returns
-    /// it if it stands, and nothing if memory has changed since it was `seen`, so that trying again may help.
+    /// Checks whether a request was refused over a token, a grant or a cluster that another process has just
+    /// created. Returns `Ok` if the cache has changed since the generation `seen`, so that a retry may help.
+    /// Otherwise returns the refusal, or the database's outage.
     pub(crate) async fn recheck_refusal(
         &self,
         refusal: Status,
@@ -118,12 +120,12 @@ impl Mirror {
         }
     }
 
-    /// Whether it has been without its database for so long that it knows no caller.
+    /// Returns whether the database has been unreachable for so long that the hub has forgotten every caller.
     pub(crate) fn is_stale(&self) -> bool {
         self.outage().is_some_and(|outage| outage >= self.max_outage.duration())
     }
 
-    /// Callers who wait for one read share the next.
+    /// Reads the store's changes into the cache. All callers who wait during one read share the next read.
     pub(crate) async fn read_changes(&self, even_in_outage: bool) -> Result<(), DatabaseError> {
         let asked = Instant::now();
         let mut progress = self.progress.lock().await;
@@ -151,7 +153,7 @@ impl Mirror {
         );
         if before.is_failing {
             tracing::info!("the database is back");
-            // It may be a standby now, without the last changes that were read here.
+            // The database may be a promoted standby that lacks the last changes which were read here.
             progress.revision = None;
         }
         Ok(())

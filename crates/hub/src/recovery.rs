@@ -1,4 +1,4 @@
-//! Making `admin.yaml` again. It goes by the hub's storage, since whoever needs it has no token.
+//! Recreating `admin.yaml`. This works on the hub's storage, since whoever needs it has no token.
 
 use std::path::PathBuf;
 
@@ -10,13 +10,16 @@ use crate::auth::{ADMIN_TOKEN_NAME, admin_token};
 use crate::mirror;
 use crate::storage::{OfflineStorage, Storage, database_failure};
 
+/// The result of [`remake_admin_config`].
 pub struct Recovered {
+    /// The path of the new `admin.yaml`.
     pub path: PathBuf,
-    /// The tokens that were made for `admin.yaml` before.
+    /// The tokens that were made for earlier versions of `admin.yaml`.
     pub earlier: Vec<Token>,
 }
 
-/// The hub may be running or not. With `revoke`, the earlier tokens stop working.
+/// Writes `admin.yaml` with a new token. With `revoke`, the earlier tokens stop working. The hub may be
+/// running or stopped.
 pub async fn remake_admin_config(storage: &Storage, revoke: bool) -> Result<Recovered, Failure> {
     let OfflineStorage { folder, store, secret, authority } = OfflineStorage::open(storage).await?;
     let address = folder.address()?;
@@ -49,7 +52,7 @@ pub async fn remake_admin_config(storage: &Storage, revoke: bool) -> Result<Reco
     }
     store.close().await;
     if revoke {
-        // Until every hub that runs has read of it.
+        // Wait until every running hub has read the revocations.
         tokio::time::sleep(2 * mirror::OWN_INTERVAL).await;
     }
     Ok(Recovered { path: folder.admin_config(), earlier })

@@ -1,4 +1,4 @@
-//! Replacing the hub's CA. It is done in the hub's storage, where every hub that runs finds it.
+//! Rotating the hub's CA. The change is made in the hub's storage, where every running hub finds it.
 
 use towline_api::{ClusterName, Digest};
 use towline_pki::Authority;
@@ -6,24 +6,30 @@ use towline_runtime::Failure;
 
 use crate::storage::{CA_CHECK_INTERVAL, CA_NAME, OfflineStorage, Storage, database_failure};
 
-/// Each adds two certificates to the hub's chain, and verifiers follow only so many.
+/// The most earlier CAs that stay trusted. Each adds two certificates to the hub's chain, and verifiers limit
+/// a chain's length.
 const MAX_EARLIER: usize = 4;
 
+/// What [`run_step`] does to the CA.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum RotationStep {
-    /// Change nothing.
+    /// Change nothing, and report the status.
     Status,
-    /// Make a new CA. The earlier ones stay trusted.
+    /// Create a new CA. The earlier CAs stay trusted.
     Rotate,
-    /// Stop trusting the earlier ones: with `force`, even if that locks agents out.
-    Finish { force: bool },
+    /// Stop trusting the earlier CAs.
+    Finish {
+/// Whether to finish even if that locks out agents which have not renewed their certificates.
+force: bool,
+},
 }
 
-/// How things stand after a [`RotationStep`].
+/// The state of the CA after a [`RotationStep`].
 #[derive(serde::Serialize)]
 pub struct CaStatus {
+    /// The digest of the current CA's certificate.
     pub digest: Digest,
-    /// PEM.
+    /// The current CA's certificate, in PEM.
     pub certificate: String,
     /// How many earlier CAs are still trusted.
     pub earlier: usize,
@@ -43,7 +49,7 @@ async fn clusters_behind(
     found.map_err(database_failure(offline.store.location()))
 }
 
-/// The hub may be running or not.
+/// Runs one step of a rotation, and returns the resulting status. The hub may be running or stopped.
 pub async fn run_step(storage: &Storage, step: RotationStep) -> Result<CaStatus, Failure> {
     let offline = OfflineStorage::open(storage).await?;
     let old = &offline.authority;
@@ -77,7 +83,7 @@ pub async fn run_step(storage: &Storage, step: RotationStep) -> Result<CaStatus,
     };
     if let Some(new) = &new {
         offline.replace_authority(new).await?;
-        // Until every hub that runs has read of it.
+        // Wait until every running hub has read the new CA.
         tokio::time::sleep(2 * CA_CHECK_INTERVAL).await;
         if step == RotationStep::Rotate {
             left = clusters_behind(&offline, new).await?;

@@ -6,7 +6,7 @@ use towline_runtime::Drain;
 #[derive(Clone, Default)]
 pub(crate) struct Shutdown {
     pub(crate) drain: Drain,
-    /// Cancelled once the drain is over. Links last until then, to carry the last requests.
+    /// A token that is cancelled once the drain is over. Links last until then, to carry the last requests.
     pub(crate) stopped: CancellationToken,
 }
 

@@ -1,6 +1,8 @@
-//! How events are stored: lines of JSON, each after a mark. Stored batches must stay readable.
+//! The stored format of audit events: lines of JSON, each after a one-byte marker. Stored batches must stay
+//! readable.
 //!
-//! `@` is an [`Actor`], which later lines name by its place among those. `-` is a request, and `!` a loss.
+//! `@` marks an [`Actor`], which later lines name by its index among the batch's actors. `-` marks a request,
+//! and `!` marks a count of lost events.
 
 use std::borrow::Cow;
 use std::collections::HashMap;
@@ -18,7 +20,7 @@ use towline_store::AuditBatch;
 pub(super) struct EventLine {
     #[serde(rename = "a", skip_serializing_if = "Option::is_none")]
     pub(super) actor: Option<usize>,
-    /// Since the Unix epoch.
+    /// When the request began, in microseconds since the Unix epoch.
     #[serde(rename = "t")]
     pub(super) micros: i64,
     #[serde(rename = "i")]
@@ -35,10 +37,11 @@ pub(super) struct EventLine {
     pub(super) verb: Cow<'static, str>,
     #[serde(rename = "p")]
     pub(super) path: String,
-    /// Of what it made in the hub.
+    /// The name of what the request created in the hub.
     #[serde(rename = "n", skip_serializing_if = "Option::is_none")]
     pub(super) made: Option<String>,
-    /// For a deletion in a cluster, None means that it is not known. Otherwise it means false.
+    /// Whether the request was a dry run. `None` means unknown for a deletion in a cluster, and false
+    /// otherwise.
     #[serde(rename = "dry", skip_serializing_if = "Option::is_none")]
     pub(super) dry_run: Option<bool>,
     #[serde(rename = "ct", skip_serializing_if = "Option::is_none")]
@@ -49,7 +52,7 @@ pub(super) struct EventLine {
     pub(super) exit_code: Option<i32>,
     #[serde(rename = "s", skip_serializing_if = "Option::is_none")]
     pub(super) code: Option<u16>,
-    /// Where the code does not tell it.
+    /// The outcome, if it does not follow from the status code.
     #[serde(rename = "o", skip_serializing_if = "Option::is_none")]
     pub(super) outcome: Option<AuditOutcome>,
     #[serde(rename = "d")]
@@ -143,11 +146,12 @@ fn time(micros: i64) -> Timestamp {
     Timestamp::from_microsecond(micros).unwrap_or_default()
 }
 
-/// One that is being filled.
+/// A batch that is still being filled.
 #[derive(Default)]
 pub(super) struct Batch {
     text: Vec<u8>,
-    /// By address. Each is held, so that no other can take its address.
+    /// Each actor's index, by the address of its `Arc`. The `Arc` is kept, so that no other actor can reuse
+    /// the address.
     actors: HashMap<usize, (usize, Arc<Actor>)>,
     span: Option<(i64, i64)>,
 }
@@ -181,7 +185,7 @@ impl Batch {
         self.span = Some((earliest.min(line.micros), latest.max(line.micros)));
     }
 
-    /// Leaves it empty. None if it was.
+    /// Takes the events and leaves the batch empty. Returns `None` if there were no events.
     pub(super) fn take(&mut self, of_strangers: bool) -> Option<AuditBatch> {
         let Self { mut text, span, .. } = std::mem::take(self);
         let (earliest, latest) = span?;
@@ -199,7 +203,7 @@ impl Batch {
 }
 
 pub(super) fn search(text: &str, query: &AuditQuery) -> serde_json::Result<Vec<AuditEvent>> {
-    // Most lines can be passed over unparsed.
+    // Most lines can be skipped without being parsed.
     let id = query.id.map(|id| id.to_string());
     let is_plain = |word: &&String| !word.contains(|c: char| c.is_control() || "\"\\".contains(c));
     let words: Vec<&String> = [&query.cluster, &query.namespace, &query.name, &id]

@@ -1,7 +1,7 @@
-//! Telling whether a request to a cluster is a dry run.
+//! Detecting whether a request to a cluster is a dry run.
 //!
-//! A search for changes leaves dry runs out. So whatever the API server could read in another way
-//! than this code does counts as unknown, and never as a dry run.
+//! A search for changes leaves dry runs out. So a request that the API server could read differently from
+//! this code counts as unknown, and never as a dry run.
 
 use http::{HeaderMap, Method, header};
 use serde::Deserialize;
@@ -11,7 +11,7 @@ use towline_kube::protobuf::{BODY, MAGIC, Message};
 const DELETE_OPTIONS_DRY_RUN: u64 = 5;
 const EVICTION_DELETE_OPTIONS: u64 = 2;
 
-/// These subresources pass a request on, and with it the parameter, which nobody there heeds.
+/// These subresources pass a request on to a recipient that ignores the `dryRun` parameter.
 const PASSED_ON: [&str; 5] = ["proxy", "exec", "attach", "portforward", "log"];
 
 /// The kind of body that can make a request a dry run.
@@ -52,7 +52,7 @@ impl OptionsBody {
         }
     }
 
-    /// Returns None for a body that cannot be read.
+    /// Returns whether the body asks for a dry run, or `None` if the body cannot be read.
     pub(super) fn asks_for_dry_run(self, headers: &HeaderMap, body: &[u8]) -> Option<bool> {
         let media =
             headers.get(header::CONTENT_TYPE).map_or(Ok(""), |media| media.to_str()).ok()?;

@@ -1,5 +1,5 @@
-//! What is noted of one request while it lasts. It keeps no body and no credential, and of the
-//! query only an exec's container and program.
+//! The audit record of one request while the request lasts. The record holds no body and no credential. From
+//! the query it keeps only an exec's container and program.
 
 use std::net::IpAddr;
 use std::sync::Arc;
@@ -19,12 +19,12 @@ use crate::inbound::{PendingConnection, split_path};
 
 const PATH_BYTES: usize = 1024;
 
-/// It is recorded when it is dropped, so no way for a request to end can leave it out.
-/// The default one records nothing.
+/// One request's audit event. The event is recorded on drop, so it is kept however the request ends. The
+/// default entry records nothing.
 #[derive(Default)]
 pub(crate) struct AuditEntry {
     event: Option<Box<PendingEvent>>,
-    /// The connection's place among those that have shown no valid credential yet.
+    /// The request's connection, if that connection has shown no valid credential yet.
     pub(crate) pending: Option<Arc<PendingConnection>>,
 }
 
@@ -47,7 +47,7 @@ fn parameter(query: &str, wanted: &str) -> Option<String> {
     Some(printable(&redact_tokens(&value), 200))
 }
 
-/// Keeps the first word alone, since people often quote a whole command line by mistake.
+/// Keeps only the command's first word, since people often quote a whole command line by mistake.
 fn program(command: String) -> String {
     command.split([' ', '=']).next().unwrap_or_default().to_owned()
 }
@@ -64,7 +64,7 @@ impl AuditEntry {
         }
         let (cluster, whole) = split_path(request.uri().path());
         let query = request.uri().query();
-        // The API server decodes it first, so `%73ecrets` must not hide from a search.
+        // The API server decodes the path first, so `%73ecrets` must not hide from a search.
         let whole = &*percent_decode_str(whole).decode_utf8_lossy();
         let action = RequestInfo::from_path(whole);
         let headers = request.headers();
@@ -124,7 +124,7 @@ impl AuditEntry {
         }
     }
 
-    /// Unless the path has named one.
+    /// Sets the cluster, unless the path has already named one.
     pub(crate) fn set_cluster(&mut self, name: &str) {
         self.update(|line| _ = line.cluster.get_or_insert_with(|| printable(name, 80)));
     }
@@ -137,7 +137,7 @@ impl AuditEntry {
         self.update(|line| line.made = Some(name.to_string()));
     }
 
-    /// Records at once, under the same id, one of several changes that the request made.
+    /// Records one of several changes that the request made, at once and under the same request id.
     pub(crate) fn also(&self, verb: &'static str, path: String, detail: String) {
         let mut part = Self::of(self.event.clone());
         part.update(|line| {
@@ -158,7 +158,8 @@ impl AuditEntry {
         self.event.as_ref().is_some_and(|event| event.options_body.is_some())
     }
 
-    /// `body` is None if it was not read. A deletion that has a body takes no option from its query.
+    /// Notes whether the body asks for a dry run. `body` is `None` if it was not read. A deletion that has a
+    /// body takes no option from its query.
     pub(crate) fn read_body(&mut self, headers: &HeaderMap, body: Option<&[u8]>) {
         let Some(PendingEvent { options_body: Some(kind), line, .. }) = self.event.as_deref_mut()
         else {
@@ -179,7 +180,7 @@ impl AuditEntry {
         self.update(|line| line.exit_code = code);
     }
 
-    /// The first stays: a change was made even if its answer then fails.
+    /// Sets the detail unless the event has one: a change was made even if its response then fails.
     pub(crate) fn set_detail(&mut self, detail: impl ToString) {
         self.update(|line| {
             _ = line.detail.get_or_insert_with(|| printable(&detail.to_string(), 4000))
@@ -190,13 +191,13 @@ impl AuditEntry {
         self.update(|line| line.code = Some(code.as_u16()));
     }
 
-    /// Its response broke off.
+    /// Marks the request as failed, because its response broke off.
     pub(crate) fn cut(&mut self, why: impl ToString) {
         self.update(|line| line.outcome = Some(AuditOutcome::Failed));
         self.set_detail(why);
     }
 
-    /// Makes this the record of an upgrade's start, and returns that of its end.
+    /// Turns this entry into the event for an upgrade's start, and returns the entry for the upgrade's end.
     pub(crate) fn split(&mut self) -> Self {
         self.answered(StatusCode::SWITCHING_PROTOCOLS);
         let end = Self::of(self.event.clone());

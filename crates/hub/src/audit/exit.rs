@@ -1,13 +1,14 @@
-//! Finding an exec's exit status in what the cluster sends its caller. It has no I/O.
+//! Finding an exec's exit status in the bytes that the cluster sends to the caller. This module does no I/O.
 //!
-//! The kubelet ends an exec with a Status on a channel of its own. All other bytes are passed over.
+//! The kubelet ends an exec with a Status on a separate channel. All other bytes are skipped.
 
 use serde::Deserialize;
 use towline_api::request::Upgrade;
 
-/// On a WebSocket, each message starts with its channel's number.
+/// The channel that carries the Status. On a WebSocket, each message starts with its channel's number.
 const WEBSOCKET_CHANNEL: u8 = 3;
-/// SPDY's stream names are compressed. Kubernetes' Go client opens this stream first.
+/// The id of the stream that carries the Status. SPDY's stream names are compressed, but Kubernetes' Go
+/// client opens this stream first.
 const SPDY_STREAM: [u8; 4] = [0, 0, 0, 1];
 const MAX_STATUS_BYTES: usize = 4096;
 
@@ -39,10 +40,10 @@ struct StatusCause {
     message: Option<String>,
 }
 
-/// What a frame's head says.
+/// The parsed head of a frame.
 struct Frame {
     payload: u64,
-    /// None for a frame that goes on with the message before it.
+    /// Whether the frame is part of the Status. `None` means that the frame continues the previous message.
     is_status: Option<bool>,
 }
 
@@ -50,7 +51,7 @@ fn number(bytes: &[u8]) -> u64 {
     bytes.iter().fold(0, |sum, byte| sum << 8 | u64::from(*byte))
 }
 
-/// Returns None while the head is not whole. The channel's number counts as part of the head.
+/// Returns `None` while the head is incomplete. The channel's number counts as part of the head.
 fn websocket_frame(head: &[u8]) -> Option<Frame> {
     let (payload, rest) = match head.get(1)? & 0x7f {
         126 => (number(head.get(2..4)?), &head[4..]),
@@ -110,7 +111,8 @@ impl ExitWatcher {
         }
     }
 
-    /// Returns None if the program did not start, or the connection ended before the program did.
+    /// Returns the exit code, or `None` if the program did not start or the connection ended before the
+    /// program did.
     pub(crate) fn exit_code(&self) -> Option<i32> {
         let status: ExecStatus = serde_json::from_slice(&self.status).ok()?;
         if status.status.as_deref() == Some("Success") {

@@ -30,24 +30,29 @@ use crate::error::internal_error;
 use crate::limits;
 
 const WRITE_INTERVAL: Duration = Duration::from_secs(1);
-/// Callers who may do nothing get this part of the queue and of the store, beside the others' whole.
+/// Callers with no access get an extra tenth of the queue and of the store, so that their events displace no
+/// others.
 const UNAUTHORIZED_DIVISOR: usize = 10;
-/// A page ends at the first of these.
+/// A page of search results ends when it has this many events, or after `PAGE_TIME`.
 const PAGE_EVENTS: usize = 1000;
 const PAGE_TIME: Duration = Duration::from_secs(2);
 const READ_BYTES: i64 = 512 << 10;
 
+/// The limits of the audit log.
 #[derive(Debug, Clone, Copy)]
 pub struct AuditOptions {
+    /// How long an event stays in the store.
     pub retention: Period,
+    /// The most bytes of events that the store keeps. Beyond this, the oldest events are deleted early.
     pub stored_bytes: usize,
+    /// How many bytes of events may wait in memory for the database before the queue counts as full.
     pub queue_bytes: usize,
     /// Whether a full queue stops requests to clusters, rather than losing their events.
     pub refuses_when_full: bool,
 }
 
 pub(crate) struct AuditLog {
-    /// None if nothing is recorded.
+    /// The log's limits. `None` means that nothing is recorded.
     options: Option<AuditOptions>,
     queue: Mutex<Queue>,
     has_batch: Notify,
@@ -85,7 +90,7 @@ impl AuditLog {
         self.queue.lock().backlog()
     }
 
-    /// Writes all that has been recorded.
+    /// Writes all queued events to the store.
     pub(crate) async fn flush(&self, store: &Store) -> Result<(), DatabaseError> {
         let _alone = self.writing.lock().await;
         let count = self.queue.lock().seal();
@@ -143,15 +148,16 @@ impl AuditLog {
         if query.cursor.is_none() {
             let _ = timeout(limits::FRESH_READ * 4, self.flush(store)).await;
         }
-        let span = (query.since.unwrap_or(Timestamp::MIN), query.until.unwrap_or(Timestamp::MAX));
+        let since = query.since.unwrap_or(Timestamp::MIN);
+let until = query.until.unwrap_or(Timestamp::MAX);
         let deadline = Instant::now() + PAGE_TIME;
         let query = Arc::new(query);
         let mut page = AuditPage { events: Vec::new(), next: query.cursor };
         loop {
             let (batches, next) =
-                store_call(store.read_audit(span.0..=span.1, page.next, READ_BYTES)).await?;
+                store_call(store.read_audit(since..=until, page.next, READ_BYTES)).await?;
             let query = query.clone();
-            // Not on a thread that serves requests.
+            // Parsing must not block a thread that serves requests.
             let found = tokio::task::spawn_blocking(move || {
                 batches
                     .iter()
@@ -169,7 +175,7 @@ impl AuditLog {
     }
 }
 
-/// Of a token that is made beside the hub, by whoever can use its storage.
+/// Returns the event for a token that a command created directly in the hub's storage.
 pub(crate) fn offline_token_event(id: TokenId, detail: String) -> Option<AuditBatch> {
     let mut line = EventLine::new(Timestamp::now(), towline_pki::random());
     line.verb = "create".into();

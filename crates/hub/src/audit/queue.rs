@@ -1,4 +1,4 @@
-//! Events on their way to the store. It has no I/O.
+//! The queue of events that wait to be stored. This module does no I/O.
 
 use std::collections::VecDeque;
 use std::sync::Arc;
@@ -12,26 +12,26 @@ use super::{AuditOptions, UNAUTHORIZED_DIVISOR};
 
 const BATCH_BYTES: usize = 256 << 10;
 
-/// Callers' events, or strangers'.
+/// The queued events of either the callers with access, or the callers with none.
 #[derive(Default)]
 struct Partition {
     open: Batch,
-    /// Of the open batch and the sealed ones.
+    /// The size of the open batch and of this partition's sealed batches.
     bytes: usize,
     most: usize,
-    /// Since when, and how many.
+    /// When the partition began to lose events, and how many it has lost since.
     loss: Option<(Timestamp, u64)>,
 }
 
 #[derive(Debug, PartialEq, Eq)]
 pub(crate) struct Backlog {
     pub(crate) queued_bytes: usize,
-    /// This counts all that were lost since the hub started.
+    /// The number of events that were lost since the hub started.
     pub(crate) lost_events: u64,
 }
 
 pub(super) struct Queue {
-    /// Callers', and then strangers'.
+    /// The first partition is for callers with access, and the second for callers with none.
     partitions: [Partition; 2],
     sealed: VecDeque<Arc<AuditBatch>>,
     full_at: usize,
@@ -41,7 +41,7 @@ pub(super) struct Queue {
 impl Queue {
     pub(super) fn new(options: Option<AuditOptions>) -> Self {
         let full_at = options.map_or(0, |options| options.queue_bytes);
-        // When a full queue stops new requests, those that are open still need room.
+        // When a full queue stops new requests, the open requests still need room for their events.
         let most = if options.is_some_and(|options| options.refuses_when_full) {
             2 * full_at
         } else {
@@ -63,7 +63,7 @@ impl Queue {
         }
     }
 
-    /// Returns whether a batch is now ready.
+    /// Queues an event, or counts it as lost if its partition is full. Returns whether that sealed a batch.
     pub(super) fn add(
         &mut self,
         is_unauthorized: bool,
@@ -84,7 +84,8 @@ impl Queue {
         is_ready
     }
 
-    /// Readies all that it holds, and returns how many batches that is. A loss is noted once there is room again.
+    /// Seals the open batches, and returns how many batches are ready to be written. A loss is recorded as an
+    /// event once its partition has room again.
     pub(super) fn seal(&mut self) -> usize {
         for (partition, is_unauthorized) in self.partitions.iter_mut().zip([false, true]) {
             if let Some((since, count)) =
@@ -151,7 +152,8 @@ mod tests {
                 }
             };
             for _ in 0..20 {
-                // Callers alone never fill it between two writes. Strangers do.
+                // Callers with access never fill their partition between two writes. Callers with no access
+                // do.
                 for _ in 0..random.usize(..400) {
                     let is_unauthorized = random.u8(..4) > 0;
                     queue.add(

@@ -1,4 +1,4 @@
-//! The holder of one credential.
+//! A caller: the holder of one credential, with its cached permissions.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -15,13 +15,13 @@ use super::policy::Policy;
 use crate::fleet::Cluster;
 use crate::in_flight::InFlight;
 
-/// The first of these that a token has says more to a reader than its subject does.
+/// The claims that name a person more readably than the subject does. The first that a token has is used.
 const ALIASES: [&str; 4] = ["user_login", "actor", "email", "preferred_username"];
 
 pub(crate) struct Caller {
-    /// Of a hub token or a session.
+    /// The stored record, if the credential is a hub token or a session.
     pub(super) record: Option<TokenRecord>,
-    /// Of an ID token that is shown as it is.
+    /// The issuer and the claims, if the credential is an ID token that was not exchanged.
     shown: Option<(ObjectName, Claims)>,
     pub(crate) expires: Option<Timestamp>,
     pub(crate) streams: InFlight,
@@ -29,12 +29,12 @@ pub(crate) struct Caller {
     cache: Mutex<PermissionCache>,
 }
 
-/// What has been worked out under one version of the policy.
+/// A caller's permissions, as computed under one version of the policy.
 #[derive(Default)]
 struct PermissionCache {
     permissions: Option<(u64, Result<Arc<Permissions>, Status>)>,
     by_cluster: HashMap<ClusterId, Arc<ClusterAccess>>,
-    /// From earlier versions, with streams that are still open and still granted.
+    /// Accesses from earlier versions of the policy, whose streams are still open and still granted.
     earlier: Vec<Arc<ClusterAccess>>,
 }
 
@@ -67,7 +67,7 @@ impl Caller {
         self.record.as_ref().map(|record| &record.token)
     }
 
-    /// Who vouched for it, and what they said. None for a hub token.
+    /// Returns the Issuer that vouched for the caller, and the caller's claims. A hub token has neither.
     pub(super) fn issuer_and_claims(&self) -> Option<(&ObjectName, &Claims)> {
         match (&self.record, &self.shown) {
             (Some(record), _) => record
@@ -221,7 +221,8 @@ impl Caller {
         Some(access)
     }
 
-    /// A caller with no open stream is left until its next request, since most never make one.
+    /// Ends the streams that `policy` does not grant. A caller with no open stream is skipped until its next
+    /// request, since most callers never make another.
     pub(super) fn review_open_streams(&self, policy: &Policy) {
         let mut cache = self.cache.lock();
         if cache.by_cluster.values().chain(&cache.earlier).any(is_used) {

@@ -1,7 +1,7 @@
-//! Telling callers what they may do, and why not.
+//! Explaining to callers what they may do, and why they were denied.
 //!
-//! Anyone can get a token from a public issuer. So a caller with no role hears only of the grants
-//! for its own project or owner, and never whether a cluster exists that those do not select.
+//! Anyone can get a token from a public issuer. So a caller with no role sees only the grants for its own
+//! project or owner, and never learns whether a cluster exists that those grants do not select.
 
 use std::collections::BTreeSet;
 
@@ -29,7 +29,8 @@ pub(crate) fn whoami(fleet: &Fleet, caller: &Caller, permissions: &Permissions) 
     }
 }
 
-/// `cluster` is None if none was asked about, and holds None for one that does not exist.
+/// Matches one grant against the claims. `cluster` is `None` if the question names no cluster, and
+/// `Some(None)` if it names a cluster that does not exist.
 fn verdict(
     issuer: &Issuer,
     grant: &Grant,
@@ -47,7 +48,7 @@ fn verdict(
     }
 }
 
-/// Fills in the grants, with the nearest to a match first.
+/// Matches the issuer's grants against the claims, and lists the closest match first.
 fn evaluate(
     policy: &Policy,
     issuer: &Issuer,
@@ -81,7 +82,7 @@ fn evaluate(
     }
 }
 
-/// In a phrase, why no grant lets a caller in.
+/// Returns a phrase that says why no grant admits the caller, or `None` for a hub token.
 pub(super) fn closest_grant_mismatch(
     policy: &Policy,
     caller: &Caller,
@@ -118,8 +119,8 @@ pub(super) fn closest_grant_mismatch(
     Some(format!("{why}; for more, run: towline explain"))
 }
 
-/// For a cluster that does not exist, and for one that is not this caller's. It is never a 404, which
-/// kubectl and helm would take to mean that the object they asked for is gone.
+/// Returns the error for a cluster that does not exist, or that the caller may not reach. The error is never
+/// a 404, which kubectl and helm would take to mean that the object they asked for is gone.
 pub(super) fn access_denied(
     policy: &Policy,
     caller: &Caller,
@@ -158,7 +159,8 @@ pub(super) fn access_denied(
     }
 }
 
-/// The grants are judged even for a token that is refused, since its job is often over by now.
+/// Explains an ID token. The grants are evaluated even if the token is rejected, since the token's job has
+/// often ended by the time someone asks.
 async fn of_token(
     auth: &Authenticator,
     token: &IdToken,
@@ -222,7 +224,7 @@ pub(crate) async fn explain(
             ..Explanation::default()
         },
     };
-    // No selector names the planes that were made under a grant.
+    // A plane that was created under a grant is reachable although no selector names it.
     explanation.allowed |=
         question.cluster.as_ref().is_some_and(|name| permissions.manages(name.as_str()));
     if let (Some(name), true) = (&question.cluster, explanation.allowed) {

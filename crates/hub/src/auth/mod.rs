@@ -1,4 +1,4 @@
-//! Who a credential belongs to, and what that caller may reach. It is all in memory.
+//! Authenticating credentials, and deciding what each caller may reach. All of this state is in memory.
 
 mod caller;
 mod explain;
@@ -47,16 +47,18 @@ pub(crate) enum SystemUser {
 #[derive(Default)]
 pub(crate) struct Authenticator {
     state: RwLock<State>,
-    /// This holds the token of each [`SystemUser`].
+    /// The token of each [`SystemUser`], created on first use.
     system_tokens: [OnceLock<(HubToken, Arc<Caller>)>; 2],
 }
 
-/// One lock, so that no caller can get access under a policy that has just been replaced.
+/// The policy and the callers. They share one lock, so that no caller can get access under a policy that has
+/// just been replaced.
 #[derive(Default)]
 struct State {
     policy: Arc<Policy>,
     tokens: HashMap<TokenId, Arc<Caller>>,
-    /// Those whose signatures have been checked, each for as long as its key is published.
+    /// The ID tokens whose signatures have been verified. An entry is valid for as long as its key is
+    /// published.
     id_tokens: HashMap<Digest, (Arc<Caller>, Weak<VerificationKey>)>,
 }
 
@@ -73,7 +75,8 @@ impl Authenticator {
 
     /// Puts the Issuers and Grants among `objects` in force, and ends the streams that are no longer granted.
     ///
-    /// It is also called when a cluster's labels change, since the same grants may then select other clusters.
+    /// This must also be called when a cluster's labels change, since the same grants may then select other
+    /// clusters.
     pub(crate) fn update_policy(&self, objects: &ObjectSet) {
         let policy = self.policy().next(objects);
         let mut state = self.state.write();
@@ -81,8 +84,8 @@ impl Authenticator {
         state.callers().for_each(|caller| caller.review_open_streams(&state.policy));
     }
 
-    /// Takes what the store now says of the `touched` tokens, or of all. One that is gone has its
-    /// open streams ended.
+    /// Applies the store's records for the `changed_ids`, or for all tokens if that is `None`. A token that
+    /// has no record is revoked, which ends its open streams.
     pub(crate) fn apply_tokens(&self, touched: Option<Vec<TokenId>>, records: Vec<TokenRecord>) {
         let present: HashSet<TokenId> = records.iter().map(|record| record.token.id).collect();
         let known = &mut self.state.write().tokens;
@@ -97,7 +100,8 @@ impl Authenticator {
         }
     }
 
-    /// A caller who is known, and whose credential is current. `entry` is told who it is in any case.
+    /// Returns the caller and its permissions, if the credential is known and has not expired. `entry` gets
+    /// the caller's identity even if the credential has expired.
     pub(crate) async fn authenticate(
         &self,
         credential: &str,
@@ -121,7 +125,7 @@ impl Authenticator {
         }
     }
 
-    /// A token that never leaves this process, and is stored nowhere.
+    /// Returns the token of a system user. The token never leaves this process, and is not stored.
     pub(crate) fn system_token(&self, user: SystemUser) -> HubToken {
         let (token, caller) = self.system_tokens[user as usize].get_or_init(|| {
             let (mut record, token) =
@@ -136,7 +140,7 @@ impl Authenticator {
         token.clone()
     }
 
-    /// The token may have expired.
+    /// Returns the caller that holds a hub token. This does not check whether the token has expired.
     pub(crate) fn holder_of(&self, shown: &HubToken) -> Result<Arc<Caller>, Status> {
         let is_its = |caller: &Arc<Caller>| {
             caller
@@ -154,7 +158,7 @@ impl Authenticator {
         })
     }
 
-    /// The holder of an ID token, which may have expired.
+    /// Returns the caller that holds an ID token. This does not check whether the token has expired.
     async fn identify(&self, token: &str, token_digest: Digest) -> Result<Arc<Caller>, Status> {
         let checked = |(caller, key): &(Arc<Caller>, Weak<VerificationKey>)| {
             (key.strong_count() > 0).then(|| caller.clone())
@@ -198,7 +202,7 @@ impl Authenticator {
         Ok(caller)
     }
 
-    /// The caller's place at the cluster that it calls `name`, which is `found` if it exists.
+    /// Returns the caller's access to the cluster `name`. `found` is that cluster, if it exists.
     pub(crate) fn cluster_access(
         &self,
         caller: &Caller,
@@ -214,7 +218,8 @@ impl Authenticator {
         }
     }
 
-    /// Sessions are many, so those that have expired are left out. So are the names of removed clusters.
+    /// Lists the tokens, without the names of removed clusters. Expired sessions are left out, since there
+    /// are many.
     pub(crate) fn tokens(&self, fleet: &Fleet) -> Vec<Token> {
         let callers: Vec<_> = self.state.read().tokens.values().cloned().collect();
         let now = Timestamp::now();
@@ -235,7 +240,7 @@ impl Authenticator {
         tokens
     }
 
-    /// Once a caller is forgotten nobody could revoke it, so its streams end then.
+    /// Forgets callers that have expired. Nobody could revoke a forgotten caller, so its streams end here.
     fn forget_expired(&self, now: Timestamp) {
         let keep = |caller: &Arc<Caller>| {
             let cache = if caller.issuer().is_some() {

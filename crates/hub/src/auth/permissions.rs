@@ -12,22 +12,22 @@ use towline_api::{ClusterId, Group, Identity, ObjectName, Status, User};
 use super::policy::Grant;
 use crate::fleet::Cluster;
 
-/// Why a stream ends when its caller loses access.
+/// The message with which a stream ends when its caller loses access.
 pub(crate) const REVOKED: &str = "the token was revoked, or its grant was";
 
-/// What a caller is and may do, under one version of the policy.
+/// A caller's identity and rights, under one version of the policy.
 pub(crate) struct Permissions {
-    /// With a hub token's groups. Those of grants depend on the cluster.
+    /// The identity, which includes a hub token's groups. The groups that grants give depend on the cluster.
     pub(crate) identity: Identity,
     pub(crate) actor: Arc<Actor>,
     pub(crate) role: Option<Role>,
-    /// Those whose claims match. None for a hub token, which needs none.
+    /// The grants whose claims match. This is `None` for a hub token, which needs no grant.
     pub(super) grants: Option<Vec<Arc<Grant>>>,
-    /// None for a credential that names no clusters.
+    /// The clusters to which the credential is limited. `None` means that it names no clusters.
     pub(super) scope: Option<Vec<ClusterId>>,
-    /// The planes that were made under those grants, each with its grant.
+    /// The planes that were created under the matching grants, each with its grant's name.
     pub(super) planes: HashMap<String, ObjectName>,
-    /// False for a kubeconfig's session, which only reaches clusters.
+    /// Whether the caller may manage planes. A kubeconfig's session may not, since it only reaches clusters.
     pub(super) may_manage: bool,
 }
 
@@ -59,7 +59,7 @@ impl Permissions {
         self.grants.is_none()
     }
 
-    /// Whether it is the hub itself. No other user has these names.
+    /// Returns whether the caller is the hub itself. No other user can have these names.
     pub(crate) fn is_system_user(&self) -> bool {
         self.identity.user == User::planes() || self.identity.user == User::addons()
     }
@@ -68,7 +68,7 @@ impl Permissions {
         self.may_manage && self.planes.contains_key(plane)
     }
 
-    /// Each with its grant's name.
+    /// Returns the plane quotas of the caller's grants, each with its grant's name.
     pub(crate) fn allowances(&self) -> Vec<(&ObjectName, &PlaneQuota)> {
         let grants = self.grants.iter().flatten().filter(|_| self.may_manage);
         grants.filter_map(|grant| Some((&grant.name, grant.spec.planes.as_deref()?))).collect()
@@ -112,19 +112,20 @@ impl Permissions {
     }
 }
 
-/// A caller at one cluster.
+/// One caller's access to one cluster.
 pub(crate) struct ClusterAccess {
-    /// Encoded once, for every request.
+    /// The identity header, which is encoded once and sent with every request.
     pub(crate) identity: HeaderValue,
     pub(crate) permissions: Arc<Permissions>,
     pub(crate) reach: ReachableCluster,
-    /// Cancelled when the credential is revoked, or a grant no longer gives what it gave.
+    /// A token that is cancelled when the credential is revoked, or when its grants give less than they did.
     pub(crate) ended: CancellationToken,
     pub(super) cluster: Arc<Cluster>,
 }
 
 impl ClusterAccess {
-    /// The cluster's own refusal names neither the cluster nor the groups.
+    /// Returns a warning to add to a cluster's 403, which names neither the cluster nor the groups. Returns
+    /// `None` if the access comes from no grant.
     pub(crate) fn forbidden_warning(&self) -> Option<String> {
         let ReachableCluster { name, groups, grants, .. } = &self.reach;
         let groups = groups.iter().map(|group| group.as_str()).collect::<Vec<_>>().join(", ");

@@ -1,4 +1,4 @@
-//! The Issuers and Grants that are in force. A change makes a new one.
+//! The Issuers and Grants that are in force. Each change produces a new [`Policy`].
 
 use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
@@ -95,12 +95,12 @@ impl Policy {
         self.issuers.get(name)
     }
 
-    /// By name.
+    /// Lists an issuer's grants, in the order of their names.
     pub(super) fn grants_of(&self, issuer: &Issuer) -> impl Iterator<Item = &Arc<Grant>> {
         self.grants.iter().filter(|grant| grant.spec.issuer == issuer.name)
     }
 
-    /// The one that a token with these claims says it is from.
+    /// Returns the Issuer that a token with these claims says it is from.
     pub(super) fn issuer_of(&self, claims: &Claims) -> Result<Arc<Issuer>, Status> {
         if let Some(issuer) = self.issuers().find(|issuer| issuer.spec.is_named_in(claims)) {
             return Ok(issuer.clone());

@@ -1,4 +1,5 @@
-//! Making and revoking hub tokens and sessions. Each goes to the store, and from there to every replica.
+//! Creating and revoking hub tokens and sessions. Each change goes to the store, and from there to every
+//! replica.
 
 use std::sync::Arc;
 
@@ -51,7 +52,7 @@ pub(super) fn mint(
     )
 }
 
-/// For `admin.yaml`. It is not stored yet.
+/// Creates the token for `admin.yaml`, without storing it.
 pub(crate) fn admin_token() -> (TokenRecord, HubToken) {
     let wanted = NewToken {
         name: ADMIN_TOKEN_NAME.parse().ok(),
@@ -62,7 +63,8 @@ pub(crate) fn admin_token() -> (TokenRecord, HubToken) {
     mint(wanted, None)
 }
 
-/// A session outlasts the ID token that it is made from, but never the session that it is made from.
+/// Returns when a new session expires. A session may outlast the ID token that it was exchanged for, but
+/// never a session that it was exchanged for.
 fn session_end(
     caller: &Caller,
     issuer: &Issuer,

@@ -1,4 +1,4 @@
-//! The hub as a caller of its own, for its work in clusters.
+//! How the hub calls its own listener to work in clusters.
 
 use std::sync::Arc;
 
@@ -10,7 +10,8 @@ use towline_kube::ConfigSource;
 use crate::auth::{Authenticator, SystemUser};
 use crate::certificates::Certificates;
 
-/// Goes through the hub's own listener, so these requests outlast outages, and are audited, as any caller's.
+/// Builds client configs that go through the hub's own listener. The hub's requests then survive outages, and
+/// are audited, like any caller's.
 pub(crate) struct Loopback {
     pub(crate) address: HubUrl,
     pub(crate) certificates: Arc<Certificates>,

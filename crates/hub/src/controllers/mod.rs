@@ -1,4 +1,4 @@
-//! The controllers of the kinds that the hub acts on, and does not only store.
+//! The controllers for the kinds that the hub acts on, as opposed to those that it only stores.
 
 pub(crate) mod addons;
 pub(crate) mod loopback;

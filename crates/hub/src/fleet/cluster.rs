@@ -33,14 +33,14 @@ impl LinkRoute {
     }
 }
 
-/// What never changes.
+/// The properties of a cluster that never change.
 pub(crate) struct ClusterMetadata {
     pub(crate) id: ClusterId,
     pub(crate) name: ClusterName,
     pub(crate) created: Timestamp,
 }
 
-/// The version of a cluster's API server, as it was last heard.
+/// The last known version of a cluster's API server.
 #[derive(Default)]
 pub(crate) struct ServerVersion {
     pub(crate) known: Option<String>,
@@ -53,7 +53,7 @@ pub(crate) struct Cluster {
     state: Mutex<State>,
     pub(crate) stats: Mutex<LinkStats>,
     pub(crate) server_version: Mutex<ServerVersion>,
-    /// How it stands as a plane, if it is one.
+    /// The state of the cluster's plane, or `None` if the cluster is not a plane.
     pub(crate) plane: Mutex<Option<&'static str>>,
     pub(crate) changed: Notify,
     budget: OnceLock<Arc<MemoryBudget>>,
@@ -61,14 +61,14 @@ pub(crate) struct Cluster {
 
 #[derive(Default)]
 struct State {
-    /// Oldest first.
+    /// The links that this replica holds, with the oldest enrolment first.
     links: Vec<Arc<Link>>,
-    /// Those of other replicas, by fence.
+    /// The leases of other replicas, sorted by fence.
     leases: Vec<Arc<Lease>>,
     connected: bool,
     /// When `connected` last changed.
     since: Option<Timestamp>,
-    /// When the outage began that requests wait out. None if no agent is expected.
+    /// The start of the outage that requests wait out. `None` means that no agent is expected.
     lost_at: Option<Instant>,
     stored_last_seen: Option<Timestamp>,
     version: Option<Version>,
@@ -79,8 +79,9 @@ struct State {
 }
 
 impl State {
-    /// The latest enrolment wins, so an agent left running in a replaced cluster gets nothing.
-    /// Among its links: one that is here and whole, then the latest lease, then one that was just cut.
+    /// Chooses the route for requests. The latest enrolment wins, so an agent that was left running in a
+    /// replaced cluster gets no requests. Within that enrolment the order is: a local link that is not cut,
+    /// then the latest lease, then a local link that was just cut.
     fn best(&self) -> Option<LinkRoute> {
         let serving = self.links.iter().filter(|link| link.is_serving());
         let local = serving.max_by_key(|link| (link.claim.enrolled, !link.is_cut()));
@@ -98,7 +99,8 @@ impl State {
 }
 
 impl Cluster {
-    /// `is_expected` says that its agent may be on its way, as after the hub's own restart.
+    /// Creates a cluster with no links. `is_expected` says that its agent may be reconnecting, as after the
+    /// hub's own restart.
     pub(crate) fn new(record: ClusterRecord, is_expected: bool) -> Arc<Self> {
         let lost_at = is_expected.then(Instant::now);
         let state = State {
@@ -123,7 +125,8 @@ impl Cluster {
         selector.is_some_and(|selector| selector.selects(&self.record.name, &self.labels.read()))
     }
 
-    /// Returns a hold on the cluster's part of `budget`, so that no cluster can take all the hub's memory.
+    /// Returns a reservation in the cluster's share of `budget`, so that no cluster can take all the hub's
+    /// memory.
     pub(crate) fn hold(&self, budget: &BufferBudget) -> Reservation {
         Reservation::new(self.budget.get_or_init(|| budget.for_link()).clone())
     }
@@ -133,7 +136,7 @@ impl Cluster {
         too_many_open(format_args!("cluster \"{}\"", self.record.name), STREAMS)
     }
 
-    /// The way for a new request, if there is one now.
+    /// Returns the route for a new request, if there is a usable one.
     pub(crate) fn route(&self) -> Option<LinkRoute> {
         self.state
             .lock()
@@ -141,7 +144,7 @@ impl Cluster {
             .filter(|route| !matches!(route, LinkRoute::Local(link) if link.is_cut()))
     }
 
-    /// It waits without limit.
+    /// Waits for a route, with no timeout.
     pub(crate) async fn next_route(&self) -> LinkRoute {
         loop {
             let changed = self.changed.notified();
@@ -156,8 +159,9 @@ impl Cluster {
         *self.plane.lock() == Some("hibernated")
     }
 
-    /// Waits for a way until the outage has lasted `max_wait`: the one that began at `since`, or the
-    /// cluster's own if that is older. A cluster that is long gone is refused at once.
+    /// Waits for a route until the outage has lasted `max_wait`. The outage counts from `since`, or from the
+    /// cluster's loss of its link if that is earlier. So the call fails at once for a cluster that is long
+    /// gone.
     pub(crate) async fn wait_for_route(
         &self,
         since: Instant,
@@ -180,7 +184,7 @@ impl Cluster {
         }
     }
 
-    /// A 503 that says since when there has been no way.
+    /// Returns a 503 that says why, or since when, the cluster has had no route.
     pub(crate) fn unavailable_error(&self) -> Status {
         let state = self.state.lock();
         let name = &self.record.name;
@@ -209,7 +213,8 @@ impl Cluster {
         })
     }
 
-    /// Makes a `change` to its links. If that leaves none, `reason` is kept, and the outage began `ago`.
+    /// Runs `change` on the cluster's links, under the cluster's lock. If no route is left, `reason` becomes
+    /// the last error, and the outage counts as having begun `ago`.
     pub(crate) fn update(&self, reason: &str, ago: Duration, change: impl FnOnce()) {
         let mut state = self.state.lock();
         change();
@@ -238,14 +243,14 @@ impl Cluster {
         self.changed.notify_waiters();
     }
 
-    /// Returns false if the cluster has been removed.
+    /// Adds a link, and closes the links that it supersedes. Returns false if the cluster has been removed.
     pub(crate) fn attach(&self, link: Arc<Link>) -> bool {
         let mut state = self.state.lock();
         if state.removed {
             return false;
         }
-        // An agent that dials again has given up its earlier link, even if the hub has not noticed.
-        // Nor will a process resume a link once another has taken its place.
+        // An agent that dials again has given up its earlier link, even if the hub has not noticed. And an
+        // exclusive agent's cut link will not be resumed once another process has taken its place.
         let new = link.process;
         let is_dead = |earlier: &mut Arc<Link>| {
             earlier.process.instance == new.instance
@@ -299,7 +304,7 @@ impl Cluster {
         self.state.lock().connected
     }
 
-    /// Notes why an agent was turned away, for whoever asks why there is none.
+    /// Records why an agent was rejected, so that the errors for a disconnected cluster can show the reason.
     pub(crate) fn note_refusal(&self, reason: &str) {
         let mut state = self.state.lock();
         if !state.connected {
@@ -307,11 +312,12 @@ impl Cluster {
         }
     }
 
-    /// When it last had a link, if that should be stored. While it has one, that may lag by `slack`.
+    /// Returns when the cluster last had a link, if that time should be stored. While the cluster has a link,
+    /// the stored time may lag by `slack`.
     pub(crate) fn last_seen_to_store(&self, slack: Duration) -> Option<Timestamp> {
         let mut state = self.state.lock();
         let (seen, slack) = match state.connected {
-            // That is for the replica which holds the link.
+            // The replica that holds the link stores the time.
             true if state.links.is_empty() => return None,
             true => (now_millis(), slack),
             false => (state.since?, Duration::ZERO),

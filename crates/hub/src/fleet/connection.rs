@@ -17,13 +17,14 @@ use towline_tunnel::{
 
 use crate::in_flight::{InFlight, InFlightGuard};
 
-/// Some are left free for the control stream.
+/// The most requests that one connection carries at once. Some streams are left free for the control stream.
 pub(crate) const STREAMS: u32 = MAX_STREAMS - 16;
 
-/// HTTP/2 has ids for 2^30 streams, which a busy connection uses up in days.
+/// The number of streams after which a connection is replaced. HTTP/2 has ids for 2^30 streams, which a busy
+/// connection uses up in days.
 const MAX_LIFETIME_STREAMS: u32 = 1_000_000_000;
 
-/// The head of a stream of this type, for this path at the agent.
+/// Builds the request head for a stream of this type, to this path at the agent.
 pub(crate) fn stream_head(
     kind: StreamType,
     path: PathAndQuery,
@@ -48,14 +49,14 @@ pub(crate) enum Payload {
     Upgrade(Upgrade),
 }
 
-/// What may be done with a request whose link is in trouble.
+/// How a request may be retried when its link fails or drains.
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum RetryClass {
-    /// It stays on its link to the end.
+    /// The request stays on its link to the end.
     Write,
-    /// It can be sent on another link, until it is answered.
+    /// The request can be sent on another link, until it is answered.
     Read,
-    /// It can go on over another link at any time.
+    /// The request is a watch or a followed log, which can continue over another link at any time.
     Followed,
 }
 
@@ -68,7 +69,8 @@ impl RetryClass {
         }
     }
 
-    /// Whatever a newer replica means, treating it as a write is safe.
+    /// Parses a class's name. An unknown name from a newer replica is treated as a write, which is always
+    /// safe.
     pub(crate) fn named(name: &str) -> Self {
         [Self::Read, Self::Followed]
             .into_iter()
@@ -81,11 +83,13 @@ pub(crate) struct MuxConnection {
     pub(crate) opener: Opener,
     pub(crate) streams: InFlight,
     opened: AtomicU32,
-    /// Cancelled when it must be replaced. It has room for many more streams meanwhile.
+    /// A token that is cancelled when the connection must be replaced. Many stream ids are still left by
+    /// then.
     pub(crate) needs_replacement: CancellationToken,
-    /// Cancelled when its agent is stopping.
+    /// A token that is cancelled when the connection's agent is stopping.
     draining: CancellationToken,
-    /// Cancelled when the requests that can leave should, and replaced if the link recovers.
+    /// A token that is cancelled when movable requests should go to another link. It is replaced if the link
+    /// recovers.
     leaving: Mutex<CancellationToken>,
 }
 
@@ -103,7 +107,7 @@ impl MuxConnection {
         })
     }
 
-    /// None while it carries all the streams that it can.
+    /// Reserves a stream, or returns `None` if the connection is full.
     pub(crate) fn reserve_stream(self: &Arc<Self>) -> Option<StreamPermit> {
         let _counted = self.streams.try_enter(STREAMS)?;
         if self.opened.fetch_add(1, Ordering::Relaxed) == MAX_LIFETIME_STREAMS {
@@ -112,12 +116,12 @@ impl MuxConnection {
         Some(StreamPermit { _counted, connection: self.clone() })
     }
 
-    /// Watches and logs go elsewhere. Other requests finish here.
+    /// Moves watches and logs to another link. Other requests finish on this connection.
     pub(crate) fn drain(&self) {
         self.draining.cancel();
     }
 
-    /// Watches, logs and unanswered reads go elsewhere.
+    /// Moves watches, logs and unanswered reads to another link.
     pub(crate) fn evacuate(&self) {
         self.leaving.lock().cancel();
     }
@@ -137,7 +141,7 @@ pub(crate) struct StreamPermit {
 }
 
 impl StreamPermit {
-    /// If this fails, nothing was sent.
+    /// Opens the stream. If this fails, nothing was sent.
     pub(crate) fn open(
         &self,
         head: Request<()>,
@@ -152,12 +156,13 @@ impl StreamPermit {
         }
     }
 
-    /// Ends when a request that can leave should.
+    /// Returns a future that resolves when a movable request should go to another link.
     pub(crate) fn leaving(&self) -> tokio_util::sync::WaitForCancellationFutureOwned {
         self.connection.leaving.lock().clone().cancelled_owned()
     }
 
-    /// It waits without limit: deadlines are the caller's and the API server's business.
+    /// Waits for the response's head. There is no timeout, since deadlines are up to the caller and the API
+    /// server.
     pub(crate) async fn answer(
         &self,
         pending: PendingResponse,

@@ -16,25 +16,25 @@ use super::connection::MuxConnection;
 pub(crate) struct AgentProcess {
     pub(crate) agent: AgentId,
     pub(crate) instance: InstanceId,
-    /// No other runs with this agent's identity.
+    /// Whether no other process runs with this agent's identity.
     pub(crate) is_sole: bool,
 }
 
 pub(crate) struct Link {
     pub(crate) claim: LinkRecord,
     pub(crate) process: AgentProcess,
-    /// Of the CA that gave its agent's certificate.
+    /// The digest of the CA that issued the agent's certificate.
     pub(crate) authority: Digest,
     pub(crate) connection: Arc<MuxConnection>,
 
     pub(crate) resumer: Arc<Resumer>,
-    /// The fence of its lease, while it has one.
+    /// The fence of the link's lease, while the link has a lease.
     pub(crate) fence: Mutex<Option<Revision>>,
-    /// Cancel it to end the link at once.
+    /// A token that ends the link at once when it is cancelled.
     pub(crate) closed: CancellationToken,
-    /// Its agent is stopping, or it has ended.
+    /// Whether the link takes no new requests, because its agent is stopping or the link has ended.
     is_retired: AtomicBool,
-    /// It has been cut for so long that any other link is better.
+    /// Whether the link has been cut for so long that any other link is better.
     is_stalled: AtomicBool,
 }
 

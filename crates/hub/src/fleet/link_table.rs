@@ -1,4 +1,4 @@
-//! The links that end at this replica, by their ids, and resuming those that were cut.
+//! The table of the links that end at this replica, and resuming a link that was cut.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -19,9 +19,9 @@ use crate::metrics::Metrics;
 pub(crate) struct LinkTable {
     fleet: Arc<Fleet>,
     metrics: Arc<Metrics>,
-    /// This holds every agent's link, whatever its state.
+    /// Every agent's link, whatever its state.
     agents: Mutex<HashMap<LinkId, Arc<Link>>>,
-    /// The links of planes' workers only pass through the hub.
+    /// The links of planes' workers, which only pass through the hub.
     workers: Mutex<HashMap<LinkId, Arc<Resumer>>>,
 }
 
@@ -29,7 +29,7 @@ pub(crate) struct LinkTable {
 pub(crate) struct Resumable {
     id: LinkId,
     resumer: Arc<Resumer>,
-    /// A worker's link has no cluster.
+    /// The cluster of an agent's link. This is `None` for a worker's link.
     cluster: Option<ClusterId>,
 }
 
@@ -85,7 +85,7 @@ impl LinkTable {
         }
     }
 
-    /// Gives the link this socket, once the other end has proved that the link is its own.
+    /// Resumes the link on this socket, once the peer has proved that it owns the link.
     pub(crate) async fn resume(
         &self,
         Resumable { id, resumer, cluster }: &Resumable,

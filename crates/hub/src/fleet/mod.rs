@@ -60,8 +60,8 @@ struct Index {
 pub(crate) struct Fleet(RwLock<Index>);
 
 impl Fleet {
-    /// Takes what the store now says of the `touched` clusters, or of all. `leases` are other replicas'.
-    /// Returns whether any cluster's labels have changed.
+    /// Applies the store's records for the `changed_ids`, or for all clusters if that is `None`. `leases` are
+    /// those of other replicas. Returns whether any cluster's labels have changed.
     pub(crate) fn apply(
         &self,
         touched: Option<Vec<ClusterId>>,
@@ -111,7 +111,7 @@ impl Fleet {
         self.0.read().by_name.get(name).cloned()
     }
 
-    /// For a caller who may know of every cluster.
+    /// Returns the cluster or a 404. Use this only for a caller who may know of every cluster.
     pub(crate) fn find(&self, name: &str) -> Result<Arc<Cluster>, Status> {
         self.by_name(name).ok_or_else(|| no_such_cluster(name))
     }
@@ -161,8 +161,8 @@ impl Fleet {
         Ok(record.id)
     }
 
-    /// Stores when each cluster last had a link, so that a restarted hub can still say since when
-    /// it has none. For a cluster that has one, the stored time may lag by `slack`.
+    /// Stores when each cluster last had a link, so that a restarted hub can still say how long a cluster has
+    /// been disconnected. For a connected cluster, the stored time may lag by `slack`.
     pub(crate) async fn store_last_seen(&self, store: &Store, slack: Duration) {
         let due =
             |cluster: &Arc<Cluster>| Some((cluster.record.id, cluster.last_seen_to_store(slack)?));

@@ -1,4 +1,5 @@
-//! How a cluster's links are doing: round trip, resumes and traffic. The replica that holds a link knows.
+//! Statistics of a cluster's links: round trip, resumes and traffic. The replica that holds a link collects
+//! them.
 
 use std::collections::VecDeque;
 use std::convert::Infallible;
@@ -19,7 +20,8 @@ const PING_INTERVAL: Duration = Duration::from_secs(10);
 pub(crate) struct LinkStats {
     pub(crate) round_trip: Option<Duration>,
     pub(crate) resumes: u64,
-    /// Bytes in both directions, by the wall clock's slots, so that replicas' samples line up.
+    /// The bytes in both directions, for each time slot. Slots follow the wall clock, so that replicas'
+    /// samples line up.
     traffic: VecDeque<(i64, u64)>,
 }
 
@@ -40,7 +42,8 @@ impl LinkStats {
         }
     }
 
-    /// Bytes a second, the earliest first. It ends before the slot of `now`, which is not whole yet.
+    /// Returns the bytes per second in each slot, the earliest first. The slot of `now` is incomplete, and is
+    /// left out.
     pub(crate) fn rates(&self, now: Timestamp) -> [u64; SAMPLES] {
         let mut rates = [0; SAMPLES];
         for (at, bytes) in &self.traffic {
@@ -52,7 +55,7 @@ impl LinkStats {
     }
 }
 
-/// For as long as the link lasts.
+/// Measures the round trip and the traffic for as long as the link lasts.
 pub(crate) async fn collect_stats(cluster: &Cluster, link: &Link) -> Infallible {
     let ping = async {
         loop {
@@ -61,7 +64,7 @@ pub(crate) async fn collect_stats(cluster: &Cluster, link: &Link) -> Infallible 
             let is_answered = link.connection.opener.ping().await;
             {
                 let mut stats = cluster.stats.lock();
-                // One that waited out a cut says nothing of the way.
+                // A ping that waited out a cut does not measure the network.
                 if is_answered && stats.resumes == resumes {
                     stats.round_trip = Some(began.elapsed());
                 }
@@ -72,7 +75,7 @@ pub(crate) async fn collect_stats(cluster: &Cluster, link: &Link) -> Infallible 
     let sample = async {
         let interval = Duration::from_secs(SAMPLE_SECONDS.into());
         let mut counted = 0;
-        // In the middle of each slot, so that none is missed or taken twice.
+        // Samples are taken in the middle of each slot, so that no slot is missed or sampled twice.
         let millis = i64::from(SAMPLE_SECONDS) * 1000;
         let until_middle = (millis * 3 / 2 - Timestamp::now().as_millisecond() % millis) % millis;
         let first = Instant::now() + Duration::from_millis(until_middle.unsigned_abs());

@@ -1,4 +1,5 @@
-//! What the hub streams to anyone: its own binary, and a slow response for testing the way.
+//! The streams that need no credential: the hub's own binary, and a slow response that tests the network
+//! path.
 
 use std::os::unix::fs::FileExt;
 use std::sync::Arc;
@@ -26,7 +27,7 @@ const CHUNK_BYTES: usize = 128 << 10;
 
 static BINARY_DIGEST: OnceCell<Digest> = OnceCell::const_new();
 
-/// The second keeps the connection from being closed as idle.
+/// Counts a stream against `limit`. The second guard keeps the connection from being closed as idle.
 fn admit(streams: &InFlight, most: u32, peer: &Peer) -> Result<[InFlightGuard; 2], Status> {
     let both = streams.try_enter(most).map(|counted| [counted, peer.streams.enter()]);
     both.ok_or_else(|| {
@@ -59,7 +60,7 @@ pub(crate) fn path_test(
             PathTestLine { time: Timestamp::now(), version: Version::current(), keepalive, ca };
         Some((Ok(format!("{}\n", serde_json::json!(beat)).into()), (hub, counted, sent + 1)))
     });
-    // As a watch has them, so that a proxy treats it as one.
+    // These are a watch's headers, so that a proxy treats the response as a watch.
     Response::builder()
         .header(header::CONTENT_TYPE, "application/json")
         .header(header::CACHE_CONTROL, "no-cache, private")
@@ -68,7 +69,7 @@ pub(crate) fn path_test(
         .map_err(internal_error)
 }
 
-/// `towline-linux-ARCH`, or that and `.sha256`. The name may be `uname -m`'s or Go's.
+/// Serves `towline-linux-ARCH` or `towline-linux-ARCH.sha256`. `ARCH` may be spelt as by `uname -m` or by Go.
 pub(crate) async fn download(hub: &Hub, peer: &Peer, name: &str) -> Result<Response<Body>, Status> {
     if !hub.offers_download {
         return Err(Status::not_found("this hub was started with --no-download"));

@@ -49,7 +49,7 @@ pub(crate) fn parse<T: DeserializeOwned>(body: &[u8]) -> Result<T, Status> {
     )
 }
 
-/// For a log: the fields that are set, without an issuer's long CA.
+/// Describes a value for a log: the fields that are set, without an Issuer's long CA.
 pub(super) fn summarize(value: &impl Serialize) -> String {
     let fields = serde_json::json!(value).as_object().cloned().unwrap_or_default();
     let set = fields.iter().filter(|(name, value)| !value.is_null() && *name != "ca");

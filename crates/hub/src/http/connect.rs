@@ -62,7 +62,8 @@ pub(crate) async fn accept(
         Some(address) => {
             let replicas = hub.replicas.as_ref().ok_or_else(|| gone(hub))?;
             let mut holder = replicas.connect_to_holder(address).await?.ok_or_else(|| gone(hub))?;
-            // The holder checks the proof, and closes both if that is late or wrong.
+            // The replica that holds the link checks the agent's proof. Both sockets close if the proof is
+            // late or wrong.
             hub.shutdown.spawn(async move {
                 let socket = upgrade.await.map_err(io::Error::other);
                 drop(permit);
@@ -97,7 +98,7 @@ async fn greet(
     upgrade: OnUpgrade,
     permit: OwnedSemaphorePermit,
 ) {
-    // Boxed, so that its state is not kept for as long as the link.
+    // The future is boxed, so that its memory is freed while the link goes on.
     let greeting =
         Box::pin(timeout(limits::AGENT_HANDSHAKE, hub.links.enroller.handshake(peer, upgrade)));
     let Some(greeted) = pending.evicted.run_until_cancelled(greeting).await else { return };

@@ -77,7 +77,8 @@ async fn serve(
             .max_pending_accept_reset_streams(limits::STREAMS_PER_CONNECTION as usize)
             .max_send_buf_size(limits::SEND_BUFFER_BYTES)
             .initial_stream_window_size(limits::UPLOAD_WINDOW)
-            // More than all streams' windows together, so that a stalled upload stops no other.
+            // The connection's window exceeds all streams' windows together, so that a stalled upload blocks
+            // no other.
             .initial_connection_window_size(
                 limits::UPLOAD_WINDOW * limits::STREAMS_PER_CONNECTION * 2,
             )
@@ -108,8 +109,8 @@ async fn serve(
     }
 }
 
-/// Drives a connection. It is asked to close when the hub drains or it has been idle, and is cut
-/// if it never sends a request, or stays idle after being asked.
+/// Drives a connection. The connection is shut down gracefully when the hub drains or when it has been idle.
+/// It is cut if it never sends a request, or stays idle after the graceful shutdown began.
 async fn supervise<C: Future<Output = hyper::Result<()>>>(
     hub: &Hub,
     peer: &Peer,

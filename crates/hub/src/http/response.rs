@@ -56,7 +56,7 @@ impl http_body::Body for Body {
     }
 }
 
-/// A response's body, with the record of its request, which ends when this is dropped.
+/// A response's body with the audit entry of its request. The event is recorded when the body is dropped.
 pub(crate) struct AuditedBody {
     pub(super) body: Body,
     pub(super) entry: AuditEntry,

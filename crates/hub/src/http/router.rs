@@ -1,4 +1,4 @@
-//! Which part of the hub answers a request.
+//! Routing each request to the part of the hub that answers it.
 
 use std::sync::Arc;
 use std::time::Instant;
@@ -61,7 +61,7 @@ async fn route_to_hub(
     }
 }
 
-/// Judges the credential of a throttled caller without asking the database whether it is new.
+/// Checks a throttled caller's credential against memory alone, without asking the database for new tokens.
 async fn refusal_from_memory(
     hub: &Hub,
     headers: &HeaderMap,
@@ -81,13 +81,13 @@ pub(crate) async fn route(
     let uri = request.uri().clone();
     let id = RequestId::from(fastrand::u64(..).to_be_bytes());
     let mut id_header = HeaderValue::from_bytes(&id.digits()).expect("they are hexadecimal");
-    // It is never sent twice, so it must not push other headers out of HTTP/2's table.
+    // A request id is never sent twice, so it must not push other headers out of HTTP/2's compression table.
     id_header.set_sensitive(true);
 
     let is_for_hub = uri.path() == "/towline"
         || uri.path().starts_with(page::HOME)
         || page::is_browser_at_root(&request);
-    // Health checks, scrapes and agents' links are not callers' doings.
+    // Health checks, scrapes and agents' links are not callers' actions, so they are not audited.
     let mut entry = match is_for_hub
         && !uri.path().starts_with(PREFIX)
         && !page::is_audited(&method, uri.path())

@@ -7,10 +7,11 @@ use http::{HeaderMap, Uri, header};
 use towline_api::headers::subprotocol_token;
 use towline_api::{Status, printable};
 
-/// Well past any cluster's name. An ID token is long, and need not be searched to its end.
+/// How far a token is searched for a cluster prefix. This exceeds any cluster's name, and spares a search
+/// through a long ID token.
 const MAX_PREFIX_BYTES: usize = 256;
 
-/// `[CLUSTER:]CREDENTIAL`. Cookies are never read.
+/// A request's bearer token, of the form `[CLUSTER:]CREDENTIAL`. Cookies are never read.
 pub(crate) struct Bearer<'a> {
     text: Cow<'a, str>,
     colon: Option<usize>,
@@ -43,7 +44,7 @@ impl<'a> Bearer<'a> {
         self.colon.map(|at| &self.text[..at])
     }
 
-    /// The cluster's name, and the path and query for its API server, byte for byte.
+    /// Returns the cluster's name, and the unaltered path and query for its API server.
     pub(crate) fn address<'b>(&'b self, uri: &'b Uri) -> Result<(&'b str, PathAndQuery), Status> {
         let (by_path, rest) = split_path(uri.path_and_query().map_or("", PathAndQuery::as_str));
         let cluster = match (by_path, self.cluster()) {
@@ -66,7 +67,7 @@ impl<'a> Bearer<'a> {
     }
 }
 
-/// The cluster that a path names, if any, and what follows it.
+/// Splits a path into the cluster that it names, if any, and the rest.
 pub(crate) fn split_path(path: &str) -> (Option<&str>, &str) {
     match path.strip_prefix("/clusters/") {
         Some(named) => {

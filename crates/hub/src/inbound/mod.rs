@@ -23,7 +23,7 @@ use crate::limits;
 /// The other end of one connection.
 pub(crate) struct Peer {
     pub(crate) address: SocketAddr,
-    /// Its address, for `X-Forwarded-For`.
+    /// The peer's IP address, as a value for `X-Forwarded-For`.
     pub(crate) ip: HeaderValue,
     pub(crate) streams: InFlight,
     pub(crate) id_token: Mutex<DigestCache>,

@@ -1,7 +1,7 @@
-//! Limits for each address, on callers who have shown no valid credential.
+//! Per-address limits on callers who have shown no valid credential.
 //!
-//! Behind a load balancer or a NAT, everyone has one address. So these limits never count against
-//! a valid credential, and they need no list of trusted proxies.
+//! Behind a load balancer or a NAT, all callers share one address. So these limits never apply to a valid
+//! credential, and they need no list of trusted proxies.
 
 use std::collections::{BTreeMap, HashMap};
 use std::net::{IpAddr, Ipv6Addr};
@@ -16,7 +16,7 @@ use tokio_util::sync::CancellationToken;
 
 use crate::limits;
 
-/// One machine often has a whole IPv6 /64.
+/// Reduces an IPv6 address to its /64, since one machine often has that whole network.
 fn network(address: IpAddr) -> IpAddr {
     match address.to_canonical() {
         IpAddr::V6(address) => Ipv6Addr::from_bits(address.to_bits() >> 64 << 64).into(),
@@ -45,8 +45,8 @@ pub(crate) struct PendingConnection {
 }
 
 impl PendingConnections {
-    /// At the limit, the oldest connection makes room if it has had time to show a credential.
-    /// Otherwise this one is refused.
+    /// Registers a new connection. At the limit, the oldest connection is evicted if it has had time to show
+    /// a credential. Otherwise this returns `None`, and the new connection is refused.
     pub(crate) fn enter(&self, address: IpAddr) -> Option<Arc<PendingConnection>> {
         let address = network(address);
         let Queues { by_address, next_number } = &mut *self.0.lock();
@@ -77,7 +77,7 @@ impl PendingConnection {
         self.is_admitted.load(Ordering::Relaxed)
     }
 
-    /// From now on the connection counts against no limit of its address.
+    /// Stops counting the connection against its address's limit.
     pub(crate) fn admit(&self) {
         self.is_admitted.store(true, Ordering::Relaxed);
         let by_address = &mut self.all.0.lock().by_address;
@@ -95,16 +95,16 @@ impl Drop for PendingConnection {
     }
 }
 
-/// Where a request comes from: the address that connected, and the client that this names, if any.
+/// Where a request comes from: the address that connected, and the client that `X-Forwarded-For` names.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 pub(crate) struct Origin {
     peer: IpAddr,
-    /// None stands for all clients of the peer together.
+    /// The client. `None` stands for all clients of the peer together.
     client: Option<IpAddr>,
 }
 
 impl Origin {
-    /// A load balancer puts its client last in `X-Forwarded-For`.
+    /// Returns a request's origin. A load balancer puts its client last in `X-Forwarded-For`.
     pub(crate) fn of(peer: IpAddr, headers: &HeaderMap) -> Self {
         let line = headers.get_all("x-forwarded-for").iter().next_back();
         let client =
@@ -112,8 +112,8 @@ impl Origin {
         Self { peer: network(peer), client: Some(network(client.unwrap_or(peer))) }
     }
 
-    /// Lists each allowance with what a failure costs in it. The header can be forged, so all
-    /// clients of one peer also share a larger allowance.
+    /// Lists the rate limits that a failed login counts against, each with the failure's cost. The header can
+    /// be forged, so all clients of one peer also share a larger limit.
     fn costs(self) -> [(Self, Duration); 2] {
         let shared = Self { client: None, ..self };
         [(self, limits::FAILURE_COST), (shared, limits::FAILURE_COST / limits::CLIENTS_PER_PROXY)]
@@ -124,7 +124,7 @@ impl Origin {
 #[derive(Default)]
 pub(crate) struct FailedLogins {
     debts: Mutex<HashMap<Origin, Instant>>,
-    /// Spares all requests the lock, for as long as no origin is over its limit.
+    /// Whether any origin may be over its limit. While none is, requests skip the lock.
     is_any_throttled: AtomicBool,
 }
 

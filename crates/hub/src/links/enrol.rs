@@ -1,4 +1,4 @@
-//! Which agents get a certificate, and which get a link.
+//! Deciding which agents get a certificate, and which get a link.
 
 use std::sync::Arc;
 
@@ -39,7 +39,7 @@ struct KnownAgent {
     cluster: Arc<Cluster>,
     agent: AgentPrincipal,
     enrolled: Timestamp,
-    /// Only a worker has a node.
+    /// The worker's node. This is `None` for a cluster's agent.
     node: Option<NodeName>,
 }
 
@@ -74,7 +74,8 @@ impl Enroller {
         Ok(IssuedJoinToken { token, expires: record.expires })
     }
 
-    /// `shown` is the agent's certificate, whose signature the inner TLS has checked, but not its dates.
+    /// Answers an agent's greeting. The inner TLS has checked the signature of the `presented` certificate,
+    /// but not its dates.
     pub(crate) async fn answer(
         &self,
         shown: Option<&Certificate>,
@@ -136,7 +137,8 @@ impl Enroller {
         }
     }
 
-    /// An agent stops for good when told that its cluster is gone, so the store has the last word.
+    /// Looks up an agent's cluster. An agent stops for good when it is told that its cluster is gone, so a
+    /// miss is confirmed with the store.
     async fn find(&self, id: ClusterId) -> Result<Arc<Cluster>, Rejection> {
         if self.fleet.by_id(id).is_none() || self.mirror.outage().is_some() {
             self.mirror.sync().await.map_err(retry_later)?;
@@ -240,7 +242,8 @@ impl Enroller {
                 },
             )
             .map_err(|error| retry_later(internal_error(error)))?;
-        // From a half to two thirds of its life, so that agents enrolled together renew apart.
+        // An agent renews after a half to two thirds of the lifetime, so that agents which enrolled together
+        // renew at different times.
         let share =
             0.5 + f64::from(u16::from_be_bytes(random::<2, _>())) / f64::from(u16::MAX) / 6.0;
         Ok(HelloReply::Issued {
@@ -273,7 +276,8 @@ fn retry_later(status: Status) -> Rejection {
     Rejection { action: RequiredAction::Retry, message: status.message }
 }
 
-/// A refusal that a new join token mends, noted where the cluster's callers will see it.
+/// Returns a rejection that a new join token fixes, and records the reason where the cluster's callers will
+/// see it.
 fn needs_token(cluster: &Cluster, why: &str) -> Rejection {
     cluster.note_refusal(why);
     needs_enrolment(&format!(

@@ -6,7 +6,7 @@ use towline_api::Status;
 
 use crate::metrics::Fault;
 
-/// An answer that is the hub's own, and not the cluster's.
+/// An error response that comes from the hub, and not from the cluster.
 pub(crate) struct RelayError {
     pub(crate) status: Status,
     pub(crate) fault: Fault,
@@ -25,6 +25,7 @@ impl From<Status> for RelayError {
 pub(crate) struct AttemptError {
     pub(crate) refusal: RelayError,
     pub(crate) may_have_arrived: bool,
-    /// For how long the API server has been away, by its agent's word. The most means "do not wait".
+    /// How long the API server has been unreachable, as its agent reports. `Duration::MAX` means "do not
+    /// retry".
     pub(crate) outage: Duration,
 }

@@ -1,4 +1,4 @@
-//! Getting a request to its cluster: over which link, and whether to try again.
+//! Sending a request to its cluster: choosing the link, and deciding whether to retry.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -24,7 +24,8 @@ use crate::mirror::Mirror;
 use crate::replicas::Replicas;
 use crate::shutdown::Shutdown;
 
-/// A read that has broken off this often, with its cluster in reach, is likely to do so again.
+/// A read that has broken off this often while its cluster was connected is likely to do so again, and is
+/// given up.
 const MAX_BROKEN_READS: u32 = 5;
 
 /// Sends requests to clusters, over a link of this replica or by way of another replica.
@@ -33,7 +34,7 @@ pub(crate) struct Forwarder {
     pub(crate) replicas: Option<Arc<Replicas>>,
     pub(crate) metrics: Arc<Metrics>,
     pub(crate) shutdown: Shutdown,
-    /// This is the longest outage that a new request waits out.
+    /// The longest outage that a new request waits out.
     pub(crate) request_wait: Period,
 }
 
@@ -55,16 +56,16 @@ pub(crate) struct ClusterRequest {
     pub(crate) id: RequestId,
 }
 
-/// What an answered request keeps on its link.
+/// The resources that an answered request holds on its link.
 pub(crate) struct StreamHandle {
     pub(crate) permit: StreamPermit,
-    /// Of an upgrade.
+    /// The sending half of an upgraded stream.
     pub(crate) outbox: Option<StreamSender>,
     _upload: Option<AbortOnDropHandle<Result<(), StreamError>>>,
 }
 
 impl StreamHandle {
-    /// Ends when what is on it should move to another link.
+    /// Resolves when the request should move to another link.
     pub(crate) async fn leaving(&self) {
         self.permit.leaving().await;
     }
@@ -77,8 +78,8 @@ pub(crate) enum RequestBody {
 }
 
 impl ClusterRequest {
-    /// Sends it until it is answered, waiting out an outage of up to `--request-wait`. A write goes
-    /// again only if it is certain not to have reached the API server.
+    /// Sends the request until it is answered, waiting out an outage of up to `--request-wait`. A write is
+    /// retried only if it is certain not to have reached the API server.
     pub(crate) async fn send(
         &self,
         head: Request<()>,
@@ -131,7 +132,7 @@ impl ClusterRequest {
         since: Instant,
         max_wait: Duration,
     ) -> Result<LinkRoute, RelayError> {
-        // Its agent may have come to another replica a moment ago.
+        // The cluster's agent may have connected to another replica a moment ago.
         if self.forwarder.replicas.is_some() && !self.cluster.is_connected() {
             self.forwarder.mirror.try_sync().await;
         }
@@ -201,7 +202,7 @@ impl ClusterRequest {
         let (pending, mut outbox) = permit
             .open(head, payload)
             .map_err(|error| self.not_sent(Fault::Link, &error.to_string()))?;
-        // A task of its own, since the answer may come, or flow, before the upload is over.
+        // The upload has its own task, since the response may begin or flow before the upload is over.
         let _upload = match request_body {
             RequestBody::Body(upload) => outbox.take().map(|outbox| {
                 AbortOnDropHandle::new(tokio::spawn(outbox.send_body(upload.reader())))
@@ -250,7 +251,7 @@ impl ClusterRequest {
         }
     }
 
-    /// Reads the word of an agent, or of the replica that holds it, on what became of the request.
+    /// Converts a delivery failure that the agent, or the replica that holds its link, has reported.
     async fn undelivered(
         &self,
         delivery: Delivery,

@@ -24,11 +24,11 @@ pub(crate) struct LinkOffer {
     pub(crate) process: AgentProcess,
     pub(crate) authority: Digest,
 
-    /// Of a worker.
+    /// The worker's node. This is `None` for a cluster's agent.
     pub(crate) node: Option<towline_api::NodeName>,
 }
 
-/// A connection whose agent may have a link, and has been told so.
+/// A connection whose agent has been told that its link is accepted.
 pub(crate) struct AcceptedLink {
     pub(crate) stream: Box<tokio_rustls::server::TlsStream<Pipe>>,
     pub(crate) offer: LinkOffer,
@@ -36,7 +36,8 @@ pub(crate) struct AcceptedLink {
 }
 
 impl Enroller {
-    /// Returns `None` if the agent only enrolled or renewed, or was refused.
+    /// Runs the handshake. Returns `None` if the agent only enrolled or renewed its certificate, or was
+    /// rejected.
     pub(crate) async fn handshake(
         &self,
         peer: SocketAddr,

@@ -18,7 +18,7 @@ pub(crate) use self::supervisor::LinkSupervisor;
 pub(crate) use self::upload::Upload;
 use crate::fleet::LinkTable;
 
-/// The parts that deal with links, for those who need several of them.
+/// The parts of the hub that deal with links, grouped for the code that needs several of them.
 pub(crate) struct Links {
     pub(crate) table: Arc<LinkTable>,
     pub(crate) enroller: Enroller,

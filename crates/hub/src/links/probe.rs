@@ -54,7 +54,8 @@ impl Forwarder {
         )))
     }
 
-    /// Its API server's version, as last heard. One that is missing or old is asked for, to be there next time.
+    /// Returns the last known version of the cluster's API server. A missing or old version is fetched in the
+    /// background, for the next call.
     pub(crate) fn last_version(self: &Arc<Self>, cluster: &Arc<Cluster>) -> Option<String> {
         let ServerVersion { known, asked_at: asked } = &mut *cluster.server_version.lock();
         let max_wait = if known.is_some() { VERSION_MEMORY } else { limits::PROBE_TIME };

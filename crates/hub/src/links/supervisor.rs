@@ -44,7 +44,7 @@ pub(crate) enum LinkEnd {
 /// Runs the links of agents.
 pub(crate) struct LinkSupervisor {
     pub(crate) link_table: Arc<LinkTable>,
-    /// Only a replica has leases.
+    /// The leases to keep up to date. Only a replica has leases.
     pub(crate) leases: Option<Arc<Leases>>,
     pub(crate) certificates: Arc<Certificates>,
     pub(crate) metrics: Arc<Metrics>,
@@ -56,7 +56,7 @@ pub(crate) struct LinkSupervisor {
 }
 
 impl LinkSupervisor {
-    /// Runs the link until it ends, and the future from `alongside` for as long.
+    /// Runs the link until it ends. The future that `alongside` returns runs for the same time.
     pub(crate) async fn run<F: Future<Output = Infallible>>(
         &self,
         AcceptedLink { stream, offer, resumer }: AcceptedLink,
@@ -100,7 +100,7 @@ struct RunningLink<'a> {
 }
 
 impl RunningLink<'_> {
-    /// Changes whether the link serves, and tells those who route by that.
+    /// Changes whether the link serves requests, and updates the cluster's route and the link's lease.
     fn change(&self, reason: &str, change: impl FnOnce()) {
         self.change_as_of(Duration::ZERO, reason, change);
     }
@@ -110,7 +110,7 @@ impl RunningLink<'_> {
         self.supervisor.leases.iter().for_each(|leases| leases.record(self.link));
     }
 
-    /// What is on it may finish, but for watches and logs, which move.
+    /// Stops new requests on the link. Open requests may finish, but watches and logs move to another link.
     fn retire(&self, reason: &LinkEnd) {
         self.change(&reason.to_string(), || self.link.retire());
         self.link.connection.drain();
@@ -170,7 +170,7 @@ impl RunningLink<'_> {
         std::future::pending().await
     }
 
-    /// Returns once a cut has not been mended in time.
+    /// Follows the link's cuts, and returns when the agent has not resumed the link in time.
     async fn supervise_cuts(&self) -> LinkEnd {
         let Self { supervisor, cluster, link } = *self;
         let resumer = &link.resumer;

@@ -16,12 +16,12 @@ pub(crate) struct Upload(Arc<Mutex<State>>);
 
 struct State {
     source: Incoming,
-    /// The body's first bytes.
+    /// A copy of the body's first bytes.
     kept: Vec<u8>,
-    /// Whether those are all that has been read.
+    /// Whether `kept` holds everything that has been read from `source`.
     is_whole: bool,
     hold: Reservation,
-    /// Only the latest reader may read on.
+    /// The number of the latest reader, which alone may read from `source`.
     readers: u32,
 }
 
@@ -36,7 +36,7 @@ impl Upload {
         })))
     }
 
-    /// Holds a body that has been read whole, and leaves `source` at its end.
+    /// Wraps a body that has already been read in full. `source` must be at its end.
     pub(crate) fn of_whole(body: &[u8], source: Incoming, mut hold: Reservation) -> Self {
         hold.resize(body.len());
         let upload = Self::new(source, hold);
@@ -44,7 +44,8 @@ impl Upload {
         upload
     }
 
-    /// Ends the current reader, so that the answer stays true.
+    /// Returns whether the body can be sent again. This ends the current reader, so that the answer stays
+    /// true.
     pub(super) fn can_repeat(&self) -> bool {
         let mut state = self.0.lock();
         state.readers += 1;
@@ -55,7 +56,7 @@ impl Upload {
         self.0.lock().is_whole = false;
     }
 
-    /// The body from its start.
+    /// Returns a reader that yields the body from its start.
     pub(super) fn reader(&self) -> Reader {
         let state = self.0.lock();
         Reader {

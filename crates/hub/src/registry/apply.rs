@@ -14,10 +14,10 @@ use super::{Registry, transact};
 /// What an apply did or, in a dry run, would do.
 #[derive(Debug)]
 pub(crate) struct Applied {
-    /// These are redacted, and in the request's order, as `changes` are.
+    /// The objects, redacted. They are in the request's order, as `changes` are.
     pub(crate) objects: Vec<Object>,
     pub(crate) changes: Vec<Change>,
-    /// These come from admission. [`Registry::warnings`] gives the rest.
+    /// The warnings from admission. [`Registry::warnings`] gives the rest.
     pub(crate) warnings: Vec<String>,
 }
 

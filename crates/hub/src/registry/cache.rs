@@ -8,7 +8,7 @@ use towline_api::objects::{Kind, Object, Registered};
 use towline_api::{ObjectName, Status, closest_match, printable};
 use towline_store::ObjectRecord;
 
-/// The objects at one moment. A change makes a new set.
+/// A snapshot of the objects. Each change produces a new set.
 #[derive(Default, Clone)]
 pub(crate) struct ObjectSet {
     /// The keys are the store's ids, so the order is by kind and then by name.
@@ -66,7 +66,8 @@ impl ObjectCache {
         self.0.read().clone()
     }
 
-    /// Takes what the store says of the `touched` objects, or of all. Returns whether any may have changed.
+    /// Applies the store's records for the `changed_ids`, or for all objects if that is `None`. Returns
+    /// whether any object may have changed.
     pub(crate) fn apply(&self, touched: Option<Vec<String>>, records: Vec<ObjectRecord>) -> bool {
         if touched.as_ref().is_some_and(Vec::is_empty) && records.is_empty() {
             return false;

@@ -11,7 +11,7 @@ use towline_store::{ObjectEdit, ObjectRecord, PlaneEdit};
 
 /// Why an object is not admitted.
 pub(crate) enum AdmissionError {
-    /// The object is wrong. The caller hears of all such objects together.
+    /// The object is invalid. The caller gets the errors of all invalid objects together.
     Invalid(ValidationError),
     /// The hub could not check the object.
     Unchecked(Status),
@@ -39,7 +39,7 @@ pub(crate) struct Admission {
 
 /// What the store holds, as the transaction that changes it sees it.
 pub(crate) struct StoredState {
-    /// This leaves out the objects that this release cannot read.
+    /// The objects, without those that this release cannot read.
     pub(crate) objects: Vec<Object>,
     pub(crate) planes: Vec<PlaneEdit>,
 }
@@ -81,7 +81,8 @@ pub(crate) trait KindHandler: Send + Sync {
         Vec::new()
     }
 
-    /// Lists what the author of `object` is unlikely to mean. `applied` is all that came with it.
+    /// Lists what the author of `object` probably did not intend. `applied` holds all objects of the same
+    /// request.
     fn warnings(&self, _object: &Object, _applied: &[Object]) -> Vec<String> {
         Vec::new()
     }

@@ -28,7 +28,7 @@ pub(crate) struct Registry {
     store: Arc<Store>,
     fleet: Arc<Fleet>,
     objects: Arc<ObjectCache>,
-    /// Every kind has an entry.
+    /// The handlers. Every kind has an entry.
     handlers: BTreeMap<Kind, Arc<dyn KindHandler>>,
 }
 

@@ -12,7 +12,8 @@ use crate::fleet::Cluster;
 const MAX_WARNINGS: usize = 100;
 
 impl Registry {
-    /// `sent` holds the applied objects as they came. Unless it was a dry run, they must be in memory.
+    /// Returns the warnings for an apply. `sent` holds the objects as the caller sent them. Unless the apply
+    /// was a dry run, the cache must already have the `applied` objects.
     pub(crate) async fn warnings(
         &self,
         sent: &[Value],

@@ -27,7 +27,7 @@ use crate::metrics::Fault;
 
 const ACCEL_BUFFERING: HeaderName = HeaderName::from_static("x-accel-buffering");
 
-/// A request that may go on. It counts against its caller's limit while it lives.
+/// A request that has been authorised. It counts against its caller's limit until it is dropped.
 pub(super) struct Admitted {
     pub(super) cluster_request: ClusterRequest,
     pub(super) caller: Arc<Caller>,
@@ -38,7 +38,8 @@ pub(super) struct Admitted {
 }
 
 impl Admitted {
-    /// A request that waits for its cluster is not sent once its caller has been shut out.
+    /// Sends the request. A request that waits for its cluster is not sent if its caller has lost access
+    /// meanwhile.
     pub(super) async fn send(
         &self,
         head: Request<()>,
@@ -48,7 +49,8 @@ impl Admitted {
         self.cluster_request.send(head, request_body, retry_class, &self.access.ended).await
     }
 
-    /// It counts as a write whatever its method: a GET that upgrades runs a command.
+    /// Relays an upgrade. An upgrade counts as a write whatever its method, since a GET that upgrades runs a
+    /// command.
     pub(super) async fn upgrade(
         self,
         mut head: Request<()>,
@@ -151,7 +153,7 @@ impl Admitted {
         Ok(response)
     }
 
-    /// For a response that had begun.
+    /// Counts and logs a response that broke off after it had begun.
     pub(super) fn report_cut(&self, fault: Fault, cause: &impl std::fmt::Display) {
         let ClusterRequest { forwarder, cluster, id } = &self.cluster_request;
         forwarder.metrics.failed(fault);

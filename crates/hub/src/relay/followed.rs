@@ -1,7 +1,7 @@
-//! The body of a watch or a followed log, which stays open while its cluster is away.
+//! The body of a watch or a followed log, which stays open while its cluster is unreachable.
 //!
-//! Proxies such as nginx hold a response's headers until its first byte, and cut it when it is
-//! quiet. So a watch opens with a filler, and gets another whenever it has been quiet.
+//! Proxies such as nginx hold a response's headers until its first byte, and cut a response that is quiet. So
+//! a watch opens with a keepalive, and gets another whenever it has been quiet.
 
 use std::pin::Pin;
 use std::sync::Arc;
@@ -31,13 +31,15 @@ use crate::links::RelayError;
 /// A request that can be resumed.
 pub(super) struct ResumableRequest {
     machine: Box<dyn ResumableResponse>,
-    /// Only a watch can be ended early: its caller asks again, and loses nothing.
+    /// Whether the request is a watch. Only a watch can be ended early, since its caller reconnects and loses
+    /// nothing.
     is_watch: bool,
     timeout: Option<Duration>,
 }
 
 impl ResumableRequest {
-    /// It changes the headers to those that must be sent.
+    /// Returns `None` unless the request can be resumed. Otherwise this edits `head` to have the headers that
+    /// must be sent.
     pub(super) fn of(head: &mut Request<()>) -> Option<Self> {
         let is_plain = head.uri().query().is_none() && !head.uri().path().contains("/watch/");
         let uri = (!is_plain).then(|| head.uri().clone())?;
@@ -125,9 +127,9 @@ impl ResumableRequest {
 }
 
 pub(crate) struct Followed {
-    /// None once it is over.
+    /// The chunks from upstream. This is `None` once the response is over.
     pieces: Option<BoxStream<'static, Result<Chunk, StreamError>>>,
-    /// The latest, without the data that has been sent.
+    /// The latest chunk, without the data that has been sent.
     piece: Chunk,
     stop: Pin<Box<dyn Future<Output = Result<(), StreamError>> + Send>>,
     keepalive: Option<(Duration, Pin<Box<Sleep>>)>,

@@ -34,9 +34,9 @@ use crate::mirror::Mirror;
 
 const FORWARDED_FOR: HeaderName = HeaderName::from_static("x-forwarded-for");
 
-/// Holds a request until its cluster can take it. A plane that sleeps is woken here.
+/// Holds a request until its cluster can take it. A hibernated plane is woken here.
 pub(crate) trait ClusterGate {
-    /// The guard, if there is one, is kept until the response ends.
+    /// Waits for the cluster. The returned guard, if there is one, is kept until the response ends.
     fn enter(
         &self,
         cluster: &Cluster,
@@ -64,7 +64,7 @@ pub(crate) struct Relay {
 }
 
 impl Relay {
-    /// `id` comes both as it is logged and as it is sent.
+    /// Relays one request. `id_header` is `id`, already encoded as a header value.
     pub(crate) async fn serve(
         &self,
         gate: &impl ClusterGate,
@@ -171,7 +171,7 @@ impl Relay {
     }
 }
 
-/// Reads the short body that says whether a deletion is a dry run. Returns None if it has read nothing.
+/// Reads the short body that says whether a deletion is a dry run. Returns `None` if no bytes were read.
 async fn read_options(
     headers: &HeaderMap,
     body: &mut Incoming,
@@ -189,7 +189,8 @@ async fn read_options(
     Ok(Some(whole).filter(|whole| !whole.is_empty()))
 }
 
-/// On one line, since the API server reads only the first for its audit log.
+/// Appends the peer to `X-Forwarded-For`, on one line, since the API server's audit log reads only the first
+/// line.
 fn add_forwarded_for(headers: &mut HeaderMap, peer: &Peer) {
     let earlier = headers.get(FORWARDED_FOR).and_then(|earlier| {
         HeaderValue::from_bytes(&[earlier.as_bytes(), b", ", peer.ip.as_bytes()].concat()).ok()

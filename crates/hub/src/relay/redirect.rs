@@ -2,7 +2,8 @@
 
 use towline_api::request::is_dot_segment;
 
-/// Where a `Location` that `cluster` sent for `request_path` leads on the hub, if it stays inside.
+/// Rewrites a `Location` that `cluster` sent for `request_path` to a path on the hub. Returns `None` if the
+/// location leaves that cluster's paths.
 pub(crate) fn confine(cluster: &str, request_path: &str, location: &str) -> Option<String> {
     let (path, query) = location.split_at(location.find(['?', '#']).unwrap_or(location.len()));
     let has_scheme = path.split('/').next().is_some_and(|first| first.contains(':'));

@@ -1,4 +1,4 @@
-//! The body of a cluster's response, on its way to the caller as it came.
+//! The body of a cluster's response, passed to the caller unchanged.
 
 use std::pin::Pin;
 use std::task::{Context, Poll};
@@ -13,10 +13,11 @@ use crate::auth::REVOKED;
 use crate::links::StreamHandle;
 use crate::metrics::Fault;
 
-/// Dropping it resets the stream, which frees the request upstream.
+/// A response's body. Dropping it resets the stream, which frees the request upstream.
 pub(crate) struct Relayed {
     inbox: StreamReceiver,
-    /// Set up only once the body has to wait, which most never do.
+    /// Resolves when the caller loses access. It is created only once the body has to wait, which most bodies
+    /// never do.
     revoked: Option<Pin<Box<WaitForCancellationFutureOwned>>>,
     admitted: Admitted,
     _handle: StreamHandle,

@@ -1,4 +1,4 @@
-//! A cluster, as the place that a watch or a followed log is fetched from again and again.
+//! A cluster as the upstream of a watch or a followed log, which is requested again after each break.
 
 use std::pin::Pin;
 use std::sync::Arc;
@@ -26,15 +26,16 @@ pub(super) struct ClusterUpstream {
     admitted: Arc<Admitted>,
     headers: HeaderMap,
     hold: Reservation,
-    /// The link that was last asked.
+    /// The link of the last request.
     link: Option<LinkId>,
-    /// Whose doing the last failure was.
+    /// Which party caused the last failure.
     pub(super) fault: Fault,
 }
 
 impl ClusterUpstream {
     pub(super) fn new(admitted: Arc<Admitted>, headers: &HeaderMap, budget: &BufferBudget) -> Self {
-        // A received value is a slice of its connection's buffer, and would keep all of that alive.
+        // A received header value is a slice of its connection's buffer, and would keep that whole buffer
+        // alive.
         let own = |(name, value): (&http::HeaderName, &http::HeaderValue)| {
             Some((name.clone(), http::HeaderValue::from_bytes(value.as_bytes()).ok()?))
         };
@@ -49,7 +50,7 @@ impl ClusterUpstream {
     }
 }
 
-/// A response's body, which fails when it should go on over another link.
+/// A response's body, which fails when the response should continue over another link.
 pub(super) struct UpstreamBody {
     pub(super) inbox: StreamReceiver,
     pub(super) handle: StreamHandle,
@@ -97,7 +98,8 @@ impl Upstream for ClusterUpstream {
                     .map_err(|refusal| for_good(refusal.status))?
             }
         };
-        // Between two links there was a time with none, in which the cluster may have been changing.
+        // A new link implies a time with no link, during which the cluster may have changed. So this counts
+        // as a break.
         if self.link.replace(route.link()).is_some_and(|earlier| earlier != route.link()) {
             return Err(UpstreamError {
                 is_final: false,

@@ -23,7 +23,7 @@ use crate::fleet::{Cluster, LinkRoute, LinkStats, MuxConnection, RetryClass, Str
 use crate::limits;
 
 const DIAL_TIME: Duration = Duration::from_secs(3);
-/// For so long, the requests that waited for a dial share its failure.
+/// For this long, the requests that waited for a dial share its failure.
 const FAILURE_MEMORY: Duration = Duration::from_millis(250);
 
 /// The connections to each other replica.
@@ -34,13 +34,14 @@ pub(super) struct PeerConnections(
 
 #[derive(Default)]
 struct PeerConnection {
-    /// Each with the task that drives it. There is another only while these are full.
+    /// The connections, each with the task that drives it. Another is opened only when these are full.
     connections: Vec<(Arc<MuxConnection>, JoinHandle<Option<()>>)>,
     failure: Option<(Instant, Arc<PeerError>)>,
 }
 
 impl PeerConnections {
-    /// A connection that is let go closes when its last request ends.
+    /// Drops the connections to replicas that are not listed. A dropped connection closes when its last
+    /// request ends.
     pub(super) fn retain(&self, replicas: &[Replica]) {
         self.0.lock().retain(|id, _| replicas.iter().any(|replica| replica.id == *id));
     }
@@ -69,7 +70,7 @@ pub(crate) enum PeerError {
 }
 
 impl Replicas {
-    /// Returns `None` if the replica is there, and declines.
+    /// Dials a replica and states the purpose. Returns `None` if the replica is reachable but declines.
     pub(super) async fn greet(
         &self,
         to: ReplicaId,
@@ -94,7 +95,8 @@ impl Replicas {
         dialled.map_err(|cause| PeerError::Unreachable { replica: to, address, cause })
     }
 
-    /// A connection on which the link's holder awaits the agent's WebSocket. None if the link is gone.
+    /// Returns a connection on which the link's holder awaits the agent's WebSocket, or `None` if the link is
+    /// gone.
     pub(crate) async fn connect_to_holder(
         &self,
         LinkAddress { replica, link }: LinkAddress,
@@ -102,7 +104,8 @@ impl Replicas {
         let Some(address) = self.membership.address(&self.parts, replica).await? else {
             return Ok(None);
         };
-        // A holder that this replica cannot reach is of no use to its callers, so a new link is better.
+        // A holder that this replica cannot reach is of no use to this replica's callers, so the agent
+        // should make a new link.
         Ok(self.greet(replica, address, Purpose::Resume { link }).await.ok().flatten())
     }
 
@@ -137,7 +140,7 @@ impl Replicas {
             .for_each(|(index, stats)| all[index] = stats);
     }
 
-    /// A place on a connection to the lease's holder, for the request that `head` is made into.
+    /// Reserves a stream on a connection to the lease's holder, and adds the lease header to `head`.
     pub(crate) async fn reserve_stream(
         &self,
         lease: &Lease,
@@ -165,7 +168,7 @@ impl Replicas {
         }
         let connect = async {
             let stream = self.greet(lease.replica, lease.address, Purpose::Requests).await?;
-            // A pipe, for its heartbeat: a replica that freezes is noticed as soon as an agent that does.
+            // The pipe provides a heartbeat, so a frozen replica is noticed as quickly as a frozen agent.
             let pipe = Pipe::new(WebSocket::client(stream.ok_or(PeerError::Stopping)?));
             pipe.never_resume();
             Opener::start(pipe, self.parts.budget.child(limits::HOP_BUFFER_BYTES))

@@ -1,6 +1,6 @@
-//! Telling the database that this replica lives, and which links it holds.
+//! Writing this replica's heartbeat, and the leases on its links, to the database.
 //!
-//! Links never wait for this. What has changed is written behind them, many to a transaction.
+//! Links never wait for these writes. Changes are written in the background, many in one transaction.
 
 use std::collections::HashMap;
 use std::convert::Infallible;
@@ -22,7 +22,8 @@ const BATCH_LINKS: usize = 200;
 
 pub(crate) struct Leases {
     link_table: Arc<LinkTable>,
-    /// Links whose lease may not be what it should, and whether a write of it may have failed half way.
+    /// The links whose stored lease may be wrong. The flag is set if the stored lease is uncertain, as after
+    /// a failed write.
     due: Mutex<HashMap<LinkId, (Arc<Link>, bool)>>,
     changed: Notify,
 }
@@ -44,7 +45,8 @@ impl Leases {
         self.changed.notify_one();
     }
 
-    /// Writes again whatever is not as in `stored`, which is all of this replica's leases.
+    /// Queues a write for each lease that differs from `stored`, which holds all of this replica's stored
+    /// leases.
     pub(crate) fn compare(&self, stored: Vec<Lease>) {
         let fences: HashMap<_, _> =
             stored.into_iter().map(|lease| (lease.link.link, lease.fence)).collect();
@@ -118,7 +120,7 @@ impl Leases {
             if let Ok(fence) = &written {
                 *link.fence.lock() = is_granted.then_some(*fence);
             }
-            // It may also have changed while this was being written.
+            // The link may also have changed during the write.
             if written.is_err() || wants_lease(link) != is_granted {
                 due.insert(link.claim.link, (link.clone(), written.is_err()));
             }

@@ -1,4 +1,4 @@
-//! Which replicas there are, and removing those that have died, with their leases.
+//! Tracking the replicas, and evicting dead replicas together with their leases.
 
 use std::collections::{HashMap, HashSet};
 use std::convert::Infallible;
@@ -15,7 +15,8 @@ use super::{Purpose, ReplicaParts, Replicas};
 use crate::database::store_call;
 
 const INTERVAL: Duration = Duration::from_secs(1);
-/// Counted in reads that succeeded, so that an outage of the database makes nobody look dead.
+/// The missed heartbeats after which a replica may be dead. Only successful reads count, so that an outage of
+/// the database makes no replica look dead.
 const MISSED_BEATS: u32 = 5;
 
 /// However many resumes name an unknown replica, the database is asked at most this often.
@@ -23,9 +24,9 @@ const SPACING: Duration = Duration::from_millis(50);
 
 #[derive(Default)]
 pub(super) struct Membership {
-    /// Each with the number of reads in a row that found its beat unchanged.
+    /// The replicas, each with the number of consecutive reads that found its heartbeat unchanged.
     known: Mutex<HashMap<ReplicaId, (Replica, u32)>>,
-    /// When the last read for an unknown replica began. Locked during one.
+    /// When the last read for an unknown replica began. The lock is held during such a read.
     asked: tokio::sync::Mutex<Option<Instant>>,
 }
 
@@ -68,7 +69,8 @@ impl Membership {
             let Ok(replicas) = store_call(own.parts.store.replicas()).await else { continue };
             own.peers.retain(&replicas);
             greeted.retain(|id| replicas.iter().any(|replica| replica.id == *id));
-            // Once each, when its beat shows that it lives, so that no caller is the first to find a wrong address.
+            // Each replica is dialled once, when its heartbeat shows that it is alive, so that no caller is
+            // the first to find a wrong address.
             let has_beaten = |now: &&Replica| {
                 self.known
                     .lock()
@@ -89,7 +91,8 @@ impl Membership {
             let silent = self.record(replicas);
             let checks = silent.into_iter().filter(|replica| replica.id != own.id).map(
                 async |Replica { id, address, heartbeats: beat }| {
-                    // One that has lost only the database still serves its links.
+                    // A replica that has lost only the database still serves its links, so it is not
+                    // evicted.
                     if let Err(cause) = own.greet(id, address, Purpose::Check).await
                         && store_call(own.parts.store.evict_replica(id, beat)).await == Ok(true)
                     {
@@ -103,7 +106,7 @@ impl Membership {
         }
     }
 
-    /// Returns those that have been silent for too long.
+    /// Updates the known replicas, and returns those that have missed too many heartbeats.
     fn record(&self, replicas: Vec<Replica>) -> Vec<Replica> {
         let mut known = self.known.lock();
         let missed = |now: &Replica| {

@@ -30,13 +30,14 @@ use crate::metrics::Metrics;
 use crate::mirror::Mirror;
 use crate::shutdown::Shutdown;
 
-/// On a forwarded request: `LINK FENCE NATURE`.
+/// The header of a forwarded request, whose value is `LINK FENCE RETRY_CLASS`.
 const LEASE_HEADER: HeaderName = HeaderName::from_static("towline-lease");
 
-/// What a replica says first, inside mutual TLS. The answer is whether it may go on.
+/// The first message from a dialling replica, inside mutual TLS. The reply is a boolean that says whether it
+/// may proceed.
 #[derive(Serialize, Deserialize)]
 struct PeerHello {
-    /// The replica that it means to reach. Another may have that address by now.
+    /// The replica that the dialler means to reach. Another replica may have taken over that address.
     to: ReplicaId,
     purpose: Purpose,
 }
@@ -46,12 +47,12 @@ struct PeerHello {
 enum Purpose {
     /// HTTP/2 follows, over a pipe, with the dialler as client.
     Requests,
-    /// The WebSocket of an agent that would resume this link follows.
+    /// The WebSocket of an agent that wants to resume this link follows.
     Resume { link: LinkId },
     /// The [`LinkStats`](crate::fleet::LinkStats) of each cluster follow.
     #[serde(rename = "vitals")]
     Stats { clusters: Vec<ClusterId> },
-    /// Nothing follows.
+    /// Nothing follows. The dialler only checks that the replica is reachable.
     Check,
     #[serde(other)]
     Unknown,
@@ -73,14 +74,15 @@ pub(crate) struct ReplicaParts {
 /// This replica, and what it knows of the others.
 pub(crate) struct Replicas {
     id: ReplicaId,
-    /// The others reach this replica here.
+    /// The address at which the other replicas reach this one.
     address: SocketAddr,
     parts: ReplicaParts,
     membership: Membership,
     peers: PeerConnections,
 }
 
-/// This machine's address on the way to the database, where the other replicas are likely to be too.
+/// Returns this machine's address on the route to the database, where the other replicas are likely to be
+/// too.
 async fn own_ip(database: &PostgresUrl) -> Option<IpAddr> {
     let server =
         tokio::net::lookup_host(database.host_and_port()?).await.ok()?.find(SocketAddr::is_ipv4)?;
@@ -119,7 +121,8 @@ impl Replicas {
         self.membership.has(id)
     }
 
-    /// Registers this replica. That comes before any link, so that whoever hears of one can find its holder.
+    /// Registers this replica. This must precede any link, so that a replica which sees a lease can find its
+    /// holder.
     pub(crate) async fn join(&self) -> Result<(), Failure> {
         let Self { id, address, parts, .. } = self;
         store_call(parts.store.heartbeat(*id, *address)).await.map_err(Failure::access)?;

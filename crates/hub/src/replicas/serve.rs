@@ -1,4 +1,5 @@
-//! The listener for other replicas. They have authenticated the caller, so only they get in.
+//! The listener for other replicas. It admits only replicas, because it trusts them to have authenticated the
+//! caller.
 
 use std::convert::Infallible;
 use std::io;
@@ -84,7 +85,8 @@ async fn serve(own: Arc<Replicas>, socket: TcpStream) -> io::Result<()> {
     }
 }
 
-/// On a drain it takes no more, in a way that tells the other replica which were never taken.
+/// Serves forwarded requests. On a drain it stops accepting, in a way that tells the other replica which
+/// requests were never accepted.
 async fn answer_requests(own: &Arc<Replicas>, pipe: Pipe) -> io::Result<()> {
     let mut hop = Acceptor::start(pipe, own.parts.budget.child(limits::HOP_BUFFER_BYTES))
         .await
@@ -114,7 +116,7 @@ fn read_lease(named: &HeaderValue) -> Option<(LinkId, Revision, RetryClass)> {
     ))
 }
 
-/// A place on the link, if this replica still holds it under that fence.
+/// Reserves a stream on the link, if this replica still holds the link's lease under that fence.
 async fn reserve_leased_stream(
     own: &Replicas,
     link: LinkId,

@@ -10,7 +10,8 @@ use crate::database::store_call;
 use crate::hub::Hub;
 use crate::storage::{CA_CHECK_INTERVAL, HubStorage};
 
-/// Returns the token that `admin.yaml` has if that is still valid, and otherwise makes one.
+/// Returns the token in `admin.yaml`, or the one that replicas share, if it is still valid. Otherwise creates
+/// a token.
 async fn current_admin_token(hub: &Hub, storage: &HubStorage) -> Result<HubToken, Failure> {
     let is_valid = |token: &HubToken| hub.auth.holder_of(token).is_ok();
     if let Some(token) = storage.folder.admin_token()?.filter(is_valid) {
@@ -69,7 +70,8 @@ pub(super) async fn follow_ca(hub: &Hub, storage: &HubStorage) -> Infallible {
             let earlier = new.trusted().len() - 1;
             tracing::info!("the CA is now {digest}, and {earlier} earlier ones are trusted");
             for link in hub.links.table.agents().iter().filter(|link| link.authority != digest) {
-                // Asked for a new link, its agent is told to renew. What is on this one may finish.
+                // An agent that is asked for a new link is then told to renew. Requests on the old link may
+                // finish.
                 if earlier > 0 { &link.connection.needs_replacement } else { &link.closed }
                     .cancel();
             }

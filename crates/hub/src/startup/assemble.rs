@@ -36,11 +36,11 @@ pub(crate) struct Environment {
     /// The hub's other names and addresses.
     pub(crate) aliases: Vec<String>,
     pub(crate) listening: SocketAddr,
-    /// Other replicas dial this. A hub with a database of its own has none.
+    /// The address that other replicas dial. It is `None` for a hub with its own database.
     pub(crate) replica_address: Option<SocketAddr>,
 }
 
-/// Builds a hub whose memory is empty, and starts no task.
+/// Builds a hub whose caches are empty, and starts no task.
 pub(crate) fn build_hub(options: &Options, environment: Environment) -> Result<Arc<Hub>, Failure> {
     let Environment { store, authority, url, aliases, listening, replica_address } = environment;
     let id = towline_pki::random();

@@ -22,7 +22,7 @@ pub(super) struct Caches {
     pub(super) reports: Arc<ReportCache>,
     pub(super) fleet: Arc<Fleet>,
     pub(super) planes: Arc<PlaneCache>,
-    /// Only a replica has leases.
+    /// This replica's leases. Only a replica has leases.
     pub(super) leases: Option<Arc<Leases>>,
 }
 
@@ -35,7 +35,8 @@ impl Caches {
 }
 
 impl Cache for Caches {
-    /// The order matters. A Plane's object is in force before its cluster is listed, and both come before the plane.
+    /// The order matters. A Plane's object is applied before its cluster, and both are applied before the
+    /// plane's record.
     fn apply(&self, mut news: Delta) {
         let (tokens, clusters, objects) = match news.changed_ids {
             Some(ChangedIds { tokens, clusters, objects }) => {

@@ -29,7 +29,8 @@ use crate::limits;
 use crate::replicas::advertised_address;
 use crate::storage::HubStorage;
 
-/// Serves until `stop`, and then drains.
+/// Runs a hub until `stop` resolves, and then drains it. Fails if the hub cannot start, or its plane thread
+/// ends.
 pub async fn run(mut options: Options, stop: impl Future<Output = ()>) -> Result<(), Failure> {
     let mut stop = std::pin::pin!(stop);
     let (listener, address) = listen(options.listen, "--listen")?;
@@ -73,12 +74,13 @@ pub async fn run(mut options: Options, stop: impl Future<Output = ()>) -> Result
         let Some(pod) = &pod else { return std::future::pending().await };
         pod.publish_continuously(&storage).await
     };
-    // Before it is ready, so that whoever waits for that finds this start's config.
+    // The config is published before the hub is ready, so that whoever waits for readiness finds this
+    // start's config.
     if let Some(pod) = &pod {
         let _ = pod.publish(&storage).await;
     }
 
-    // These go on through the drain.
+    // These tasks keep running during the drain.
     let mirror = hub.mirror.clone();
     hub.shutdown.spawn(async move { mirror.follow_store().await });
     let audit = hub.audit.clone();
@@ -133,7 +135,7 @@ async fn listen_for_replicas(
 /// Deletes expired rows every hour, and stores when each cluster was last seen.
 async fn maintain_store(hub: &Hub) -> Infallible {
     loop {
-        // Expired tokens stay a while, so that their holders are told what happened.
+        // Expired tokens are kept for a while, so that their holders can be told that they expired.
         let now = Timestamp::now();
         let _ =
             store_call(hub.store.prune_expired_tokens(
@@ -158,7 +160,7 @@ async fn drain_and_close(hub: &Hub, deadline: Period) {
     let final_writes = async {
         hub.fleet.store_last_seen(&hub.store, Duration::ZERO).await;
         hub.shutdown.stopped.cancel();
-        // The requests that this cuts are recorded as their tasks end.
+        // The requests that the cancellation cuts are recorded as their tasks end.
         while hub.metrics.open_requests.count() > 0 && Instant::now() < ended_by {
             tokio::time::sleep(Duration::from_millis(5)).await;
         }

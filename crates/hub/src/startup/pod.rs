@@ -1,14 +1,15 @@
-//! What a hub in a pod asks of its own cluster: its addresses, its secret, and a place for its config.
+//! What a hub in a pod gets from its own cluster: its addresses, its secret, and a Secret for the
+//! administrator's config.
 
 use std::convert::Infallible;
 use std::sync::Arc;
 use std::time::Duration;
 
 use http::StatusCode;
-use serde_json::Value;
+use k8s_openapi::api::core::v1::Service;
 use towline_api::{Domain, HubUrl, ObjectName};
 use towline_kube::{
-    Api, Client, ConfigSource, Resource, RetryPolicy, RetryingReader, SecretRef, ServiceAddresses,
+    Api, Client, ConfigSource, RetryPolicy, RetryingReader, SecretRef, ServiceAddresses,
     cluster_domain,
 };
 use towline_pki::Passphrase;
@@ -17,19 +18,22 @@ use towline_runtime::Failure;
 use crate::storage::HubStorage;
 
 const INTERVAL: Duration = Duration::from_secs(1);
-/// In intervals: how often the Secret is looked at, in case someone has emptied it.
+/// The number of intervals between reads of the admin Secret, in case someone has emptied it.
 const RECHECK_EVERY: u32 = 30;
-/// How long a start waits for what it can do without.
+/// How long start-up waits for the cluster's domain, which the hub can do without.
 const DOMAIN_TIMEOUT: Duration = Duration::from_secs(20);
 const MANAGER: &str = "towline-hub";
 
-/// Each names an object in the pod's namespace.
+/// The objects, all in the pod's namespace, that a hub in a pod uses. The default names none.
 #[derive(Default)]
 pub struct PodOptions {
+    /// The Service that gives the hub its default URL and the other names in its certificate.
     pub service: Option<ObjectName>,
+    /// The Secret to which the hub publishes the administrator's config.
     pub admin_secret: Option<ObjectName>,
+    /// The Secret that holds the replicas' shared secret. The first replica fills it in.
     pub seal_secret: Option<ObjectName>,
-    /// By default it is looked for.
+    /// The cluster's DNS domain. With `None`, the hub detects the domain.
     pub cluster_domain: Option<Domain>,
 }
 
@@ -38,7 +42,7 @@ pub(crate) struct Pod {
     options: PodOptions,
 }
 
-/// Tries for as long as the failure may pass.
+/// Retries `call` until it finds a value, or fails with an error that is not transient.
 async fn retry_until_found<T>(
     what: &str,
     call: impl AsyncFn() -> Result<Option<T>, towline_kube::Error>,
@@ -64,7 +68,7 @@ async fn retry_until_found<T>(
 }
 
 impl Pod {
-    /// None if the options name nothing.
+    /// Connects to the pod's cluster. Returns `None` if the options name no object.
     pub(crate) async fn open(options: PodOptions) -> Result<Option<Self>, Failure> {
         if options.service.is_none()
             && options.admin_secret.is_none()
@@ -85,7 +89,8 @@ impl Pod {
             .map(|name| SecretRef::new(&self.client, self.client.namespace(), name.as_str()))
     }
 
-    /// The first replica to ask makes it.
+    /// Returns the replicas' shared secret, if a Secret is named for it. The first replica to ask generates
+    /// the secret.
     pub(crate) async fn seal(&self) -> Result<Option<Passphrase>, Failure> {
         let Some(secret) = self.secret(&self.options.seal_secret) else { return Ok(None) };
         let agree = async || {
@@ -104,31 +109,27 @@ impl Pod {
             .map_err(|problem| Failure::input(format!("cannot use {secret}: {problem}")))
     }
 
-    /// The URL, unless one is `given`, and the other names and addresses of its Service.
+    /// Returns the hub's URL, which is `given` or else the Service's, and all the Service's names and
+    /// addresses.
     pub(crate) async fn addresses(
         &self,
         given: Option<HubUrl>,
     ) -> Result<(Option<HubUrl>, Vec<String>), Failure> {
         let Some(name) = &self.options.service else { return Ok((given, Vec::new())) };
         let namespace = self.client.namespace();
-        let services = Api::<Value>::new(
-            &self.client,
-            Resource::new("v1", "Service", "services", true),
-            Some(&namespace),
-        );
+        let services = Api::<Service>::namespaced(&self.client, &namespace).view::<ServiceAddresses>();
         let read = async || {
             let service = services.get(name.as_str()).await?;
-            let found = ServiceAddresses::from(&service);
-            let url = given.clone().or_else(|| match found.is_load_balancer() {
-                true => found.load_balancer_urls().into_iter().next(),
-                false => found.dns_url(None),
+            let url = given.clone().or_else(|| match service.is_load_balancer() {
+                true => service.load_balancer_urls().into_iter().next(),
+                false => service.dns_url(None),
             });
             Ok(url.map(|url| (url, service)))
         };
         let what = format!("the address of the Service {namespace}/{name}");
         let (url, service) = retry_until_found(&what, read).await?;
-        let direct = RetryingReader::new(self.client.clone());
-        let finding = cluster_domain(&direct, self.options.cluster_domain.as_ref());
+        let reader = RetryingReader::new(self.client.clone());
+        let finding = cluster_domain(&reader, self.options.cluster_domain.as_ref());
         let domain = tokio::time::timeout(DOMAIN_TIMEOUT, finding).await.ok().flatten();
         match &domain {
             Some(domain) => tracing::info!("the cluster's domain is {domain}"),
@@ -138,11 +139,11 @@ impl Pod {
         }
         Ok((
             Some(url),
-            ServiceAddresses::from(&service).hosts(domain.as_ref().map(|domain| &domain.value)),
+            service.hosts(domain.as_ref().map(|domain| &domain.value)),
         ))
     }
 
-    /// Returns the text that the Secret now holds.
+    /// Writes `admin.yaml` to the admin Secret, and returns the text that was written.
     pub(crate) async fn publish(&self, storage: &HubStorage) -> Result<String, Failure> {
         let Some(secret) = self.secret(&self.options.admin_secret) else {
             return Ok(String::new());
@@ -153,7 +154,8 @@ impl Pod {
         Ok(text)
     }
 
-    /// `admin.yaml` changes with the CA, and by `towline hub admin-config`.
+    /// Publishes `admin.yaml` again whenever it changes, as it does with a new CA or after `towline hub
+    /// admin-config`.
     pub(crate) async fn publish_continuously(&self, storage: &HubStorage) -> Infallible {
         let Some(secret) = self.secret(&self.options.admin_secret) else {
             return std::future::pending().await;

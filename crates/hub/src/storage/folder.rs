@@ -1,4 +1,4 @@
-//! The files in the hub's data folder.
+//! The files in the hub's data directory.
 
 use std::fs::File;
 use std::net::SocketAddr;
@@ -22,7 +22,8 @@ const ADMIN_CONFIG: &str = "admin.yaml";
 const ADDRESS: &str = "address.yaml";
 const SECRET: &str = "secret";
 
-/// What an administrator's config says of the hub, kept apart so that a lost one can be made again.
+/// The hub's addresses in an administrator's config. They are also stored apart, so that a lost config can be
+/// recreated.
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub(crate) struct HubAddress {
@@ -59,10 +60,10 @@ pub(crate) struct DataFolder {
 }
 
 impl DataFolder {
-    /// For the one process that may write to it.
+    /// Opens and locks the directory, for the one process that may write to it.
     pub(crate) fn lock(path: &Path) -> Result<Self, Failure> {
         let folder = Self { _lock: Some(DataDir::open(path)?), path: path.to_owned() };
-        // A copy or a volume mount may have loosened them.
+        // A copy or a volume mount may have loosened the files' permissions.
         for name in [
             CA_KEY,
             ADMIN_CONFIG,
@@ -76,7 +77,7 @@ impl DataFolder {
         Ok(folder)
     }
 
-    /// For a command beside a hub that may be running.
+    /// Opens the directory without its lock, for a command that runs beside a hub.
     pub(crate) fn unlocked(path: &Path) -> Self {
         Self { path: path.to_owned(), _lock: None }
     }
@@ -85,14 +86,15 @@ impl DataFolder {
         self.path.join(name)
     }
 
-    /// Whether a hub has started from it.
+    /// Returns whether a hub has ever started from this directory.
     pub(crate) fn is_used(&self) -> bool {
         self.file(CA_CERTIFICATE).exists() || self.file(DATABASE).exists()
     }
 
-    /// Makes a CA only on the first start: a new one would lock every agent out.
+    /// Returns the directory's CA. A CA is generated only on the first start, since a new CA would lock every
+    /// agent out.
     pub(crate) fn own_authority(&self) -> Result<Authority, Failure> {
-        // The key is written first, so a key alone is a first start that was cut short.
+        // The key is written first, so a key with no certificate means that the first start was interrupted.
         if self.is_used() {
             return self.read_authority();
         }
@@ -109,7 +111,7 @@ impl DataFolder {
         self.replace(CA_CERTIFICATE, pem, files::write_public)
     }
 
-    /// Keeps out any other command that would change the CA.
+    /// Takes a lock that keeps other commands from changing the CA.
     pub(crate) fn lock_authority(&self) -> Result<File, Failure> {
         let held = File::open(&self.path).and_then(|folder| folder.lock().map(|()| folder));
         Ok(held.map_err(|error| files::Error::content(&self.path, error))?)
@@ -139,10 +141,11 @@ impl DataFolder {
         })
     }
 
-    /// Makes an empty file on the first start.
+    /// Returns the location of the SQLite database, and creates an empty file on the first start.
     pub(crate) fn own_database(&self) -> Result<Location, Failure> {
         let path = self.file(DATABASE);
-        // Agents would be told that their clusters were removed, and would stop for good.
+        // With a new database, agents would be told that their clusters were removed, and would stop for
+        // good.
         if !path.exists() && self.file(ADMIN_CONFIG).exists() {
             return Err(Failure::input(format!(
                 "{} is missing; restore it from a backup, or delete {ADMIN_CONFIG} to start with no clusters",
@@ -159,7 +162,7 @@ impl DataFolder {
         self.write_certificate(&authority.certificate().to_pem())
     }
 
-    /// An empty folder is any hub's.
+    /// Fails if the directory has the CA certificate of another hub. An empty directory suits any hub.
     pub(crate) fn check_belongs_to(
         &self,
         authority: &Authority,
@@ -256,7 +259,8 @@ impl DataFolder {
             return Ok(());
         }
         write(&path, text)?;
-        // Written under sudo, it would keep the hub's own user from starting.
+        // The file gets the CA certificate's owner. A file that root wrote under sudo would keep the hub's
+        // own user from starting.
         if let Ok(owner) = owner {
             let _ = std::os::unix::fs::chown(&path, Some(owner.uid()), Some(owner.gid()));
         }

@@ -1,4 +1,4 @@
-//! Opening what a hub keeps: its folder and its own database, or its folder and a shared one.
+//! Opening a hub's storage: its data directory, and either its own database or a shared one.
 
 mod folder;
 mod offline;
@@ -25,22 +25,25 @@ pub(crate) const CA_CHECK_INTERVAL: Duration = Duration::from_secs(1);
 
 /// Where a hub's data is.
 pub struct Storage {
+    /// The data directory.
     pub data_dir: PathBuf,
-    /// With none, it is all in the folder.
+    /// The PostgreSQL database that replicas share. With `None`, the hub uses SQLite in the data directory.
     pub database: Option<PostgresUrl>,
-    /// What the CA is sealed with in that database. By default, the one in the folder.
+    /// The secret that encrypts the CA in the shared database. The default is the secret in the data
+    /// directory.
     pub secret: Option<Passphrase>,
 }
 
-/// The storage of a running hub, whose folder is locked.
+/// The storage of a running hub, whose data directory is locked.
 pub(crate) struct HubStorage {
     pub(crate) folder: DataFolder,
-    /// Only a replica has one.
+    /// The replicas' shared secret. Only a replica has one.
     pub(crate) secret: Option<HubSecret>,
 }
 
 impl Storage {
-    /// `may_make` is for a database that holds no CA yet.
+    /// Returns the replicas' shared secret. `may_make` allows generating one, for a database that holds no CA
+    /// yet.
     pub(crate) fn secret(&self, folder: &DataFolder, may_make: bool) -> Result<HubSecret, Failure> {
         self.secret.clone().map_or_else(|| folder.secret(may_make), Ok).map(HubSecret)
     }
@@ -57,7 +60,8 @@ impl HubStorage {
         };
         let location = Location::Postgres(url.clone());
         let failed = database_failure(&location);
-        // A new CA would lock every agent out. And left untouched, the database can take a restore.
+        // A new CA would lock every agent out. The database is left unmigrated, so that it can still take a
+        // restore.
         if folder.is_used()
             && !Store::open_without_migrating(&location)
                 .await
@@ -86,7 +90,8 @@ impl HubStorage {
         Ok((Self { folder, secret: Some(secret) }, store, authority))
     }
 
-    /// Replicas take the URL that one of them was last given. A hub on its own stores it for its backups.
+    /// Stores a `given` URL, or else returns the URL that a replica was last given. A hub with its own
+    /// database stores the URL only for its backups.
     pub(crate) async fn url(
         &self,
         store: &Store,
@@ -112,7 +117,7 @@ impl HubStorage {
         Ok(files::read_text(&self.folder.admin_config())?)
     }
 
-    /// The stored CA, unless its text is the one that was `seen`.
+    /// Returns the stored CA, unless its text equals `seen`. Updates `seen`.
     pub(crate) async fn authority_if_changed(
         &self,
         store: &Store,

@@ -8,12 +8,12 @@ use super::Storage;
 use super::folder::DataFolder;
 use super::sealed::{HubSecret, database_failure};
 
-/// A hub's storage as it is, for a command beside a hub that may be running.
+/// A hub's storage, opened with no lock and no migration, for a command beside a hub that may be running.
 pub(crate) struct OfflineStorage {
     pub(crate) folder: DataFolder,
     pub(crate) store: Store,
     pub(crate) authority: Authority,
-    /// Of replicas.
+    /// The replicas' shared secret, if the database is shared.
     pub(crate) secret: Option<HubSecret>,
 }
 

@@ -1,4 +1,5 @@
-//! What replicas share through their database, and must hide from it: the CA and the admin's token.
+//! The values that replicas share through their database in encrypted form: the CA and the administrator's
+//! token.
 
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD as BASE64;
@@ -43,7 +44,7 @@ enum UnsealError {
     Damaged,
 }
 
-/// The one secret that every replica has.
+/// The secret that all replicas share.
 pub(crate) struct HubSecret(pub(crate) Passphrase);
 
 impl HubSecret {
@@ -75,7 +76,8 @@ impl HubSecret {
         pem.read()
     }
 
-    /// The token that another replica put in its `admin.yaml`, so that not every start makes one.
+    /// Returns the token that another replica put in its `admin.yaml`, so that not every start creates a
+    /// token.
     pub(crate) async fn admin_token(&self, store: &Store) -> Result<Option<HubToken>, Failure> {
         let sealed =
             store.setting(Setting::AdminToken).await.map_err(database_failure(store.location()))?;

@@ -24,12 +24,12 @@ use crate::hub::Hub;
 use crate::startup::{Environment, Options, PodOptions, build_hub};
 use crate::storage::{HubStorage, Storage};
 
-/// Nothing is ever fetched from it.
+/// The URL of the Issuer `sso`. Nothing is ever fetched from it.
 const ISSUER_URL: &str = "https://127.0.0.1/sso";
 
 pub(super) struct TestHub {
     pub(super) hub: Arc<Hub>,
-    /// This token has the administrator role.
+    /// A token with the administrator role.
     pub(super) admin: String,
     _folder: TempDir,
 }

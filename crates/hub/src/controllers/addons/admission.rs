@@ -1,4 +1,5 @@
-//! An Addon on its way into the store: made whole, tried out, given its revision, and encrypted.
+//! Admitting an Addon: restoring its redacted values, rendering it as a trial, computing its revision, and
+//! encrypting it.
 
 use std::collections::BTreeMap;
 
@@ -16,21 +17,22 @@ use super::sandbox::helm_folder;
 use crate::error::internal_error;
 use crate::registry::{Admission, AdmissionError};
 
-/// The most that an Addon is rendered before it is stored: once for each set of overrides.
+/// The most trial renders of an Addon before it is stored. There is one for each distinct set of overrides.
 const MAX_TRIAL_RENDERS: usize = 16;
 
-/// What helm says of a chart that is wrong on every cluster.
+/// The phrases in helm's errors that show a chart to be wrong on every cluster.
 const HELM_SOURCE_ERRORS: [&str; 2] =
     ["parse error", "don't meet the specifications of the schema"];
 
-/// A trial has no cluster, so a chart that looks at its cluster may fail only for that reason.
+/// Returns whether the failure would also occur in a cluster. A trial has no cluster, so a chart that reads
+/// its cluster may fail for that reason alone.
 fn is_certain(failure: &Failure, recipe: &RenderInput) -> bool {
     let mut charts = recipe.files.iter().filter(|file| is_chart(&file.name));
     HELM_SOURCE_ERRORS.iter().any(|words| failure.message.contains(words))
         || !charts.any(|file| Chart::from_file(file).is_ok_and(|chart| chart.may_read_cluster()))
 }
 
-/// A warning for each value, of the Addon or of an override, that no template reads.
+/// Returns a warning for each value, of the Addon or of an override, that no template reads.
 fn unread_value_warnings(name: &AddonName, addon: &Addon) -> Vec<String> {
     let all: Vec<usize> = (0..addon.overrides.len()).collect();
     let RenderInput { files, values, .. } =
@@ -43,7 +45,7 @@ fn invalid_source(problem: impl std::fmt::Display) -> AdmissionError {
     ValidationError::at(&["spec", "source"], problem).into()
 }
 
-/// Renders the source, to find what is wrong with it. Facts that only an agent knows are made up.
+/// Renders the source to find its errors. Facts that only an agent knows get placeholder values.
 async fn trial_render(
     controller: &AddonController,
     name: &AddonName,
@@ -65,7 +67,8 @@ async fn trial_render(
     let mut trials: BTreeMap<Vec<usize>, _> = selected
         .map(|target| (matching_overrides(addon, &target.name, &target.labels), Some(target)))
         .collect();
-    // With no cluster, a template may rightly lack a label or a value.
+    // A template may validly lack a label or a value when there is no cluster, so only plain manifests are
+    // tried without one.
     if !addon.has_templates() && !addon.has_chart() {
         let unused: Vec<usize> = (0..addon.overrides.len())
             .filter(|index| !trials.keys().any(|tried| tried.contains(index)))
@@ -104,7 +107,7 @@ async fn trial_render(
     Ok(())
 }
 
-/// Completes the spec, tries it out, gives it its revision, and encrypts it.
+/// Completes the spec, renders it as a trial, sets its revision, and encrypts it.
 pub(super) async fn admit_addon(
     controller: &AddonController,
     name: &AddonName,

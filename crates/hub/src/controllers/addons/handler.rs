@@ -45,7 +45,7 @@ impl KindHandler for AddonController {
 }
 
 impl AddonController {
-    /// Lists what an Addon's waves, overrides and selector are unlikely to be meant to do.
+    /// Lists the effects of an Addon's waves, overrides and selector that its author probably did not intend.
     fn rollout_warnings(&self, name: &AddonName, addon: &Addon) -> Vec<String> {
         let targets = self.targets();
         let (selected, others): (Vec<&TargetCluster>, _) =

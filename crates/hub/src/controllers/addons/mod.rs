@@ -1,7 +1,7 @@
-//! Addons at the hub: their encrypted sources, their rollouts, and the orders to each agent.
+//! The addon controller: Addons' encrypted sources, their rollouts, and the desired state of each agent.
 //!
-//! No replica leads. Each works out the same waves from the same reports, and orders the clusters
-//! whose links it holds.
+//! There is no leader. Each replica computes the same waves from the same reports, and sends the desired
+//! state to the clusters whose links it holds.
 
 mod admission;
 mod handler;
@@ -43,10 +43,10 @@ use crate::limits;
 use crate::mirror::Mirror;
 use crate::registry::ObjectCache;
 
-/// For what no change in the store shows: links that come and go.
+/// How often rollouts are planned again, to notice links that come and go without a change in the store.
 const TICK: Duration = Duration::from_millis(500);
 
-/// What every link goes by.
+/// The planned rollouts, which every agent's session follows.
 #[derive(Default, PartialEq)]
 struct RolloutState {
     addons: BTreeMap<AddonName, AddonRollout>,
@@ -57,7 +57,7 @@ struct RolloutState {
 struct AddonRollout {
     revision: Option<Fingerprint>,
     conduct: SyncPolicy,
-    /// Those that it selects, each with whether it may have this revision.
+    /// The clusters that the Addon selects, each with whether it may have this revision.
     clusters: HashMap<ClusterId, bool>,
 }
 
@@ -75,11 +75,11 @@ pub(crate) struct AddonParts {
 pub(crate) struct AddonController {
     parts: AddonParts,
     locker: DataCipher,
-    /// This holds whole specs, as they were last decrypted.
+    /// The complete specs, as they were last decrypted.
     decrypted: Mutex<HashMap<AddonName, Arc<Addon>>>,
     rollouts: watch::Sender<Arc<RolloutState>>,
     sandbox: Arc<Sandbox>,
-    /// This limits how many agents are sent addons at once.
+    /// Limits how many agents are sent addons at once.
     send_permits: Semaphore,
 }
 
@@ -105,7 +105,7 @@ impl AddonController {
         )
     }
 
-    /// An Addon with all that is hidden of it. From memory, if that has this `revision`.
+    /// Returns an Addon with its redacted values restored. The cached copy is used if it has this `revision`.
     async fn decrypt_addon(
         &self,
         name: &AddonName,
@@ -133,7 +133,8 @@ impl AddonController {
     }
 
     fn targets(&self) -> Vec<TargetCluster> {
-        // A plane's object is in force before its cluster is listed, and is removed before that is too.
+        // The clusters are read first: a plane's object appears before its cluster does, and is also removed
+        // before it.
         let clusters = self.parts.fleet.all();
         let objects = self.parts.objects.snapshot();
         let is_owned_by_grant =

@@ -1,4 +1,4 @@
-//! Working out what an agent lacks, and sending it that.
+//! Computing an agent's desired state, and sending the parts that the agent lacks.
 
 use std::collections::HashMap;
 use std::time::Duration;
@@ -21,11 +21,12 @@ use super::{AddonRollout, RolloutState};
 use crate::database::store_call;
 use crate::limits;
 
-/// A chart that failed is rendered again, since it may have looked for something that exists by then.
+/// How long until a failed chart is rendered again. The chart may have looked for something that exists by
+/// then.
 const CHART_RETRY: Duration = Duration::from_secs(30);
 
 impl AgentSession<'_> {
-    /// The content to send, if the agent lacks it.
+    /// Returns the rendered addon to send, if the agent lacks it.
     async fn content(
         &mut self,
         rollouts: &RolloutState,
@@ -146,7 +147,8 @@ impl AgentSession<'_> {
             .map(|report| &report.addon)
             .filter(|name| !rollouts.addons.contains_key(name))
         {
-            // Absence alone is no deletion: this hub may have been restored, or be too old to read the Addon.
+            // A missing Addon was not necessarily deleted: this hub may have been restored, or be too old to
+            // read the Addon.
             if self.last_sent.get(name).is_none_or(|last_sent| last_sent.is_known_addon) {
                 match store_call(self.controller.parts.store.addon_source(name)).await? {
                     StoredAddonSource::Deleted(conduct) => add(
@@ -162,7 +164,8 @@ impl AgentSession<'_> {
                 }
             }
         }
-        // Together if they fit, so that the agent sees an object move from one addon to another.
+        // All addons go in one message if they fit, so that the agent sees an object move from one addon to
+        // another.
         let encode =
             |orders: &[DesiredAddon]| message::encode_up_to(&orders, MAX_DESIRED_STATE_BYTES);
         let messages = encode(&orders)

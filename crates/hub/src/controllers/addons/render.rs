@@ -14,7 +14,7 @@ use super::AddonController;
 use crate::auth::SystemUser;
 use crate::limits;
 
-/// Which of its overrides are for a cluster.
+/// Returns the indexes of the Addon's overrides that select a cluster.
 pub(super) fn matching_overrides(addon: &Addon, name: &ClusterName, labels: &Labels) -> Vec<usize> {
     (0..addon.overrides.len())
         .filter(|index| addon.overrides[*index].clusters.selects(name, labels))
@@ -59,12 +59,12 @@ pub(super) fn build_recipe(
     }
 }
 
-/// Whether a template may read the variable `name`. A mere mention counts, which errs on the safe side.
+/// Returns whether a template may read the variable `name`. Any mention counts, which errs on the safe side.
 fn may_read(addon: &Addon, name: &str) -> bool {
     addon.source.files.iter().any(|(file, text)| is_template(file) && text.contains(name))
 }
 
-/// Keeps only the facts that can change the rendering, so that a change of any other sends nothing.
+/// Keeps only the facts that can affect the rendering, so that nothing is sent when another fact changes.
 pub(super) fn relevant_facts(
     addon: &Addon,
     cluster: &ClusterName,
@@ -83,7 +83,8 @@ pub(super) fn relevant_facts(
 }
 
 impl AddonController {
-    /// Returns none while a run in the cluster is changing an addon that has a chart.
+    /// Renders an Addon for a cluster. Returns `None` if the addon has a chart and is being applied in that
+    /// cluster.
     pub(super) async fn render_for(
         &self,
         cluster: &ClusterName,

@@ -1,4 +1,4 @@
-//! What agents report of their addons: storing it, and remembering it for every cluster.
+//! Agents' status reports: writing them to the store, and caching them for every cluster.
 
 use std::collections::{BTreeMap, HashMap};
 use std::convert::Infallible;
@@ -15,19 +15,20 @@ use super::AddonRollout;
 use super::session::{AgentSession, RETRY, failure_report};
 use crate::database::store_call;
 
-/// Between two writes of a cluster's reports, and between two that change only their words.
+/// The least time between two writes of a cluster's reports. `MESSAGE_ONLY_SPACING` applies if only messages
+/// changed.
 const SPACING: Duration = Duration::from_millis(100);
 const MESSAGE_ONLY_SPACING: Duration = Duration::from_secs(2);
 
 #[derive(Default)]
 pub(crate) struct ReportCache {
     reports: Mutex<HashMap<ClusterId, Arc<[AddonStatus]>>>,
-    /// This is notified after every change in the store.
+    /// Wakes the rollout planner after every change in the store.
     pub(super) changed: Notify,
 }
 
 impl ReportCache {
-    /// Takes what the store now says of the `touched` clusters, or of all.
+    /// Applies the store's reports for the clusters in `changed_ids`, or for all clusters if that is `None`.
     pub(crate) fn apply(
         &self,
         touched: Option<&[ClusterId]>,
@@ -53,7 +54,8 @@ impl ReportCache {
 }
 
 impl AgentSession<'_> {
-    /// Returns when to come back, if something is left to write.
+    /// Stores the cluster's reports if they have changed. If the write is put off, returns when to call
+    /// again.
     pub(super) async fn record(
         &mut self,
         reports: &[AddonStatus],
@@ -61,7 +63,8 @@ impl AgentSession<'_> {
         let mut all: BTreeMap<_, _> =
             reports.iter().map(|report| (&report.addon, report)).collect();
         all.extend(&self.render_failures);
-        // A failure outlasts the cluster's leaving, or that would let the next wave have the revision.
+        // A failure is kept after its cluster is unselected. Otherwise the next wave would get the failed
+        // revision.
         let id = self.cluster.record.id;
         let rollouts = self.controller.rollouts.borrow().clone();
         let earlier = self.controller.reports_of(id);
@@ -106,7 +109,7 @@ impl AgentSession<'_> {
         Ok(None)
     }
 
-    /// For an agent that takes no addons.
+    /// Reports every addon that is due as failed, for an agent that accepts no addons.
     pub(super) async fn refuse_all(&mut self, why: &str) -> Infallible {
         let mut rollouts = self.controller.rollouts.subscribe();
         loop {

@@ -1,4 +1,5 @@
-//! Which clusters may have an Addon's revision, and why the others must wait. It does no I/O.
+//! Deciding which clusters may have an Addon's revision, and why the others must wait. This module does no
+//! I/O.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -15,13 +16,14 @@ pub(super) struct TargetCluster {
     pub(super) name: ClusterName,
     pub(super) labels: Labels,
     pub(super) is_connected: bool,
-    /// Whether it is a plane that was made under a grant, whose holders administer it.
+    /// Whether the cluster is a plane that was created under a grant, whose holders administer it.
     pub(super) is_owned_by_grant: bool,
     pub(super) reports: Arc<[AddonStatus]>,
 }
 
 impl TargetCluster {
-    /// A grant's holders can read whatever reaches their planes, so an Addon must ask for those.
+    /// Returns whether the Addon selects this cluster. A grant's holders can read whatever reaches their
+    /// planes, so only a specific selector selects such a plane.
     pub(super) fn is_selected_by(&self, addon: &Addon) -> bool {
         addon.clusters.selects(&self.name, &self.labels)
             && (!self.is_owned_by_grant || addon.clusters.is_specific())
@@ -31,12 +33,12 @@ impl TargetCluster {
         self.reports.iter().find(|report| report.addon == *name)
     }
 
-    /// None until it has been given the addon's revision.
+    /// Returns the addon's state on this cluster, or `None` until the cluster reports the current revision.
     fn state(&self, name: &AddonName, addon: &Addon) -> Option<AddonState> {
         self.report(name)
             .filter(|report| Some(report.version.revision) == addon.source.revision)
             .map(|report| match report.state {
-                // The settings that have changed since may be just what it lacked.
+                // The sync policy has changed since the report, and the new policy may fix the problem.
                 AddonState::Failed | AddonState::Suspended
                     if report
                         .sync_policy
@@ -45,7 +47,7 @@ impl TargetCluster {
                 {
                     AddonState::Progressing
                 }
-                // It was judged by other rules.
+                // The report was made under other readiness rules.
                 AddonState::Ready
                     if report
                         .sync_policy
@@ -75,7 +77,8 @@ struct Placement<'a> {
 }
 
 impl Placement<'_> {
-    /// One that went away after it was given the revision is waited for: that may be why.
+    /// Returns whether the rollout goes on without this cluster. A cluster that disconnected after it got the
+    /// revision is waited for, since the revision may be the cause.
     fn is_skipped(&self) -> bool {
         !self.target.is_connected && self.state.is_none()
     }
@@ -89,9 +92,11 @@ pub(super) struct RolloutPlan<'a> {
     name: &'a AddonName,
     addon: &'a Addon,
     placements: Vec<Placement<'a>>,
-    /// The first wave that is not done, and the cluster that shows it best.
+    /// The number of the first unfinished wave, and the index of the placement that best shows why it is
+    /// unfinished.
     current_wave: Option<(usize, usize)>,
-    /// Where the revision has failed, if it is ready nowhere. No change of labels lets it go further then.
+    /// A cluster on which the revision has failed, if the revision is ready nowhere. No change of labels then
+    /// lets the revision reach more clusters.
     failed_on: Option<&'a TargetCluster>,
 }
 
@@ -106,7 +111,7 @@ impl<'a> RolloutPlan<'a> {
             let unmet_dependency = addon.depends_on.iter().find_map(|other| {
                 let selecting = all.get(other).filter(|its| target.is_selected_by(its));
                 match selecting.map(|its| target.state(other, its)) {
-                    // One that is suspended stays as it was.
+                    // A suspended dependency stays as it was, so it counts as met.
                     Some(Some(AddonState::Ready | AddonState::Suspended)) => None,
                     Some(Some(AddonState::Failed)) => Some((other, UnmetDependency::Failed)),
                     Some(_) => Some((other, UnmetDependency::NotReady)),
@@ -117,7 +122,8 @@ impl<'a> RolloutPlan<'a> {
         };
         let mut placements: Vec<Placement<'_>> =
             targets.iter().filter(|target| target.is_selected_by(addon)).map(placement).collect();
-        // A wave of a given size takes those that have the revision already, and then those that can get it.
+        // A wave with a size first takes the clusters that have the revision, and then those that can get
+        // it.
         placements.sort_by_key(|placement| {
             (
                 !placement.is_ready(),
@@ -148,7 +154,7 @@ impl<'a> RolloutPlan<'a> {
         let mut start = 0;
         let last = placements.last().map(|placement| placement.wave);
         for wave in placements.chunk_by(|a, b| a.wave == b.wave) {
-            // A wave with no cluster in reach has shown nothing, so none may follow it.
+            // A wave with no connected cluster has proved nothing, so no later wave may start.
             let needs_one =
                 !wave.iter().any(Placement::is_ready) && (Some(wave[0].wave) != last || start == 0);
             let failed =
@@ -178,7 +184,7 @@ impl<'a> RolloutPlan<'a> {
         }
     }
 
-    /// Why it may not have the revision yet.
+    /// Returns why the cluster may not have the revision yet, or `None` if it may.
     fn hold_reason(&self, placement: &Placement<'_>) -> Option<String> {
         match (self.current_wave, placement.unmet_dependency) {
             _ if self.addon.suspend => Some("the Addon is suspended".to_owned()),
@@ -285,8 +291,9 @@ mod tests {
 
     use super::*;
 
-    /// Each word is a cluster: its name; then `+` for ready, `!` failed, `~` progressing, or `o` ready
-    /// at an older revision; `d` if it has the addon `base`; and `?` for no agent.
+    /// Returns the admitted clusters and the rollout's state. Each word of `fleet` is a cluster: its name;
+    /// then `+` for ready, `!` failed, `~` progressing, or `o` ready at an older revision; `d` if it has the
+    /// addon `base`; and `?` for no agent.
     fn admitted(more: &Value, fleet: &str) -> String {
         let mut spec = json!({"source": {"revision": "0101010101010101"}, "clusters": {}});
         let base: Addon = serde_json::from_value(spec.clone()).unwrap();

@@ -1,4 +1,4 @@
-//! What the hub remembers while it keeps one agent's addons in step.
+//! The hub's state for syncing one agent's addons.
 
 use std::collections::{BTreeMap, HashMap};
 use std::time::Duration;
@@ -10,13 +10,13 @@ use towline_api::link::addon::{AddonState, AddonStatus, ContentVersion, SyncPoli
 use super::AddonController;
 use crate::fleet::Cluster;
 
-/// Before what has failed is tried again.
+/// How long the hub waits before it retries after a failure.
 pub(super) const RETRY: Duration = Duration::from_secs(5);
 
 /// A chart is rendered again after this time while its cluster applies an earlier revision.
 pub(super) const BUSY_RETRY: Duration = Duration::from_millis(250);
 
-/// What an agent was last told of one addon.
+/// The instructions that an agent was last sent for one addon.
 #[derive(Clone, Default, PartialEq)]
 pub(super) struct SentState {
     pub(super) conduct: Option<SyncPolicy>,
@@ -29,13 +29,13 @@ pub(super) struct AgentSession<'a> {
     pub(super) controller: &'a AddonController,
     pub(super) cluster: &'a Cluster,
     pub(super) last_sent: HashMap<AddonName, SentState>,
-    /// Contents that are on their way, until the agent reports them.
+    /// The versions that were sent and that the agent has yet to report, each with the time of sending.
     pub(super) sent: HashMap<AddonName, (ContentVersion, Instant)>,
-    /// Failures that are the hub's own to report.
+    /// The failures that the hub reports itself, since the addon never reached the agent.
     pub(super) render_failures: BTreeMap<AddonName, AddonStatus>,
     /// The charts that could not be rendered, each with the time of its next try.
     pub(super) retries: HashMap<AddonName, Instant>,
-    /// What it has stored, and when.
+    /// The reports that this session last stored, and when it stored them.
     pub(super) written: Option<(Vec<AddonStatus>, Instant)>,
 }
 

@@ -1,4 +1,4 @@
-//! The stream on which one agent gets its orders, and says how its addons stand.
+//! The stream on which one agent receives its desired state, and sends its status reports.
 
 use std::convert::Infallible;
 use std::sync::Arc;
@@ -84,7 +84,7 @@ impl AgentSession<'_> {
                     .values()
                     .map(|(_, at)| *at + RETRY)
                     .filter(|due| *due > Instant::now());
-                // A try that is overdue has been held up, and is not made again at once.
+                // An overdue retry was blocked by something else, so it waits a moment and does not spin.
                 let retries =
                     self.retries.values().map(|due| (*due).max(Instant::now() + BUSY_RETRY));
                 let due = due.into_iter().chain(unconfirmed).chain(retries).min();
@@ -107,7 +107,7 @@ impl AddonController {
     pub(crate) async fn serve_link(&self, cluster: Arc<Cluster>, link: Arc<Link>) -> Infallible {
         let id = cluster.record.id;
         let rollouts = self.rollouts.subscribe();
-        // None while the link is cut, which changes nothing.
+        // This gives `None` while the link is cut, which neither opens nor closes the stream.
         let is_due = |rollouts: &RolloutState| {
             let is_needed =
                 rollouts.addons.values().any(|rollout| rollout.clusters.contains_key(&id))

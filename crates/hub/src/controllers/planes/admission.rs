@@ -1,4 +1,4 @@
-//! A Plane on its way into the store: what is refused before anything starts, and what is stored with it.
+//! Admitting a Plane: the checks before anything starts, and the records that are stored with the object.
 
 use serde_json::json;
 use towline_api::objects::{Object, Plane, ValidationError};
@@ -11,7 +11,8 @@ use crate::database::now_millis;
 use crate::limits;
 use crate::registry::StoredState;
 
-/// What only this hub can tell of a spec. A restore may take a plane back to an earlier version.
+/// Runs the checks of a spec that need this hub's state. A restore may take a plane back to an earlier
+/// version.
 pub(super) async fn check_spec(
     planes: &PlaneController,
     name: &str,
@@ -106,7 +107,7 @@ pub(super) enum PlaneEditError {
     Capacity(#[from] CapacityError),
 }
 
-/// What is stored with each Plane that is `put`. `ask` adds to what is asked of it.
+/// Returns the records to store with each Plane in `put`. `change` edits each plane's desired state.
 pub(super) fn plane_edits(
     planes: &PlaneController,
     put: &[Object],
@@ -156,7 +157,7 @@ pub(super) fn plane_edits(
             return Err(PlaneEditError::TooManyLabels);
         }
         edit_desired_state(&mut edit.record, |wishes| {
-            // A new schedule starts from now.
+            // A changed schedule counts from the time of the change.
             if old.and_then(Object::as_plane).is_none_or(|old| {
                 (&old.hibernation, &old.backup) != (&spec.hibernation, &spec.backup)
             }) {
@@ -168,7 +169,7 @@ pub(super) fn plane_edits(
         edits.push(edit);
     }
     if new_local > 0 {
-        // Those that another request has just made may not be in memory yet.
+        // Planes that another request has just created may not be in the cache yet.
         let is_local = |plane: &&PlaneEdit| {
             objects.iter().any(|object| {
                 object.name().as_str() == plane.cluster.name.as_str()
@@ -185,7 +186,7 @@ pub(super) fn plane_edits(
     Ok(edits)
 }
 
-/// Its object stays until its flow has removed all else.
+/// Marks a plane as deleted. The Plane object stays until the plane's flow has removed everything else.
 pub(super) fn deletion(plane: &PlaneEdit) -> PlaneEdit {
     let mut edit = plane.clone();
     edit_desired_state(&mut edit.record, |wishes| {

@@ -1,4 +1,4 @@
-//! The planes that the store holds, in memory.
+//! The in-memory copy of the stored planes.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -13,10 +13,10 @@ use crate::fleet::Fleet;
 use crate::in_flight::Activity;
 use crate::registry::ObjectSet;
 
-/// One plane, on this replica.
+/// One plane's state on this replica.
 pub(crate) struct PlaneHandle {
     stored: RwLock<StoredPlane>,
-    /// This tracks callers' requests, so that an idle plane can hibernate.
+    /// Tracks callers' requests, so that an idle plane can hibernate.
     pub(super) activity: Arc<Activity>,
     pub(super) checkups: tokio::sync::Mutex<HealthChecker>,
 }
@@ -46,7 +46,7 @@ impl PlaneHandle {
 pub(crate) struct PlaneCache {
     fleet: Arc<Fleet>,
     known: RwLock<HashMap<ClusterId, Arc<PlaneHandle>>>,
-    /// This is notified whenever any plane has changed.
+    /// Wakes its waiters whenever any plane has changed.
     pub(super) changed: Notify,
 }
 
@@ -67,7 +67,8 @@ impl PlaneCache {
         self.get(self.fleet.by_name(name)?.record.id)
     }
 
-    /// Takes what the store now says of the `touched` clusters, or of all. Objects and clusters come first.
+    /// Applies the store's records for the clusters in `changed_ids`, or for all clusters if that is `None`.
+    /// The objects and the fleet must have been updated first.
     pub(crate) fn apply(
         &self,
         objects: &ObjectSet,

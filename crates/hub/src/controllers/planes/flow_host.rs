@@ -1,4 +1,4 @@
-//! The hub, as one plane's flow uses it.
+//! The hub's services to one plane's flow.
 
 use std::cell::{Cell, RefCell};
 use std::collections::HashMap;
@@ -21,14 +21,14 @@ use super::PlaneController;
 use crate::database::store_call;
 use crate::fleet::{Cluster, no_such_cluster};
 
-/// Long enough for a slow first pull of the images.
+/// The lifetime of the join token for a plane's agent, which allows for a slow first pull of the images.
 const JOIN_TTL: Period = Period::from_secs(6 * 3600);
 const PROBE_WAIT: Period = Period::from_secs(5);
 
 pub(super) struct FlowHost<'a> {
     planes: &'a PlaneController,
     cluster: Arc<Cluster>,
-    /// Of the status that the flow began from.
+    /// The revision of the status that the flow began from.
     revision: u64,
     is_taken_over: Cell<bool>,
     clients: RefCell<HashMap<ClusterName, Arc<Client>>>,
@@ -57,7 +57,8 @@ impl<'a> FlowHost<'a> {
         self.is_taken_over.get()
     }
 
-    /// As the plane's runner, which it becomes if there is none and nobody has written since the flow was chosen.
+    /// Changes the plane's record as its owner. This replica becomes the owner if the plane has none, and
+    /// nobody has written the status since the flow was chosen. Otherwise the write fails with a conflict.
     pub(super) async fn write(&self, change: impl FnOnce(&mut PlaneRecord)) -> Result<(), Status> {
         let own = self.planes.replica;
         let fenced = |record: &mut PlaneRecord| {
@@ -98,7 +99,7 @@ impl HubHandle for FlowHost<'_> {
                 StepError::transient(refusal)
             }
         })?;
-        // So that whoever watches sees it now. The step need not wait for that.
+        // Watchers should see the new status at once, but the step need not wait for that.
         let mirror = self.planes.mirror.clone();
         self.planes.shutdown.spawn(async move { mirror.sync().await });
         Ok(())

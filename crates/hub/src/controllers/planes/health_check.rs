@@ -1,4 +1,4 @@
-//! Examining an awake plane between its flows, and storing what is found.
+//! Checking the health of a running plane between its flows, and storing the result.
 
 use std::time::Duration;
 
@@ -11,13 +11,13 @@ use crate::fleet::LinkRoute;
 
 pub(super) const INTERVAL: Duration = Duration::from_secs(10);
 
-/// Only the replica that holds the plane's link examines it.
+/// Returns whether this replica checks the plane. Only the replica that holds the plane's link does.
 pub(super) fn is_for_this_replica(planes: &PlaneController, plane: &Plane) -> bool {
     let route = planes.fleet.by_id(plane.id).and_then(|cluster| cluster.route());
     plane.status.phase == PlanePhase::Running && matches!(route, Some(LinkRoute::Local(_)))
 }
 
-/// It gives way as soon as anything is asked of the plane.
+/// Runs one health check, which is abandoned as soon as the plane's revision changes.
 pub(super) async fn run(planes: &PlaneController, handle: &PlaneHandle, plane: &Plane) {
     let is_asked = async {
         loop {
@@ -64,7 +64,8 @@ async fn store(planes: &PlaneController, plane: &Plane, mut status: PlaneStatus)
     }
     status.revision += 1;
     let Ok(host) = FlowHost::new(planes, plane) else { return };
-    // If a flow has begun meanwhile, this is refused, and the next checkup finds the same.
+    // If a flow has begun meanwhile, this write is rejected, and the next health check finds the same
+    // problems.
     if host.write(|record| release(record, &status)).await.is_ok() {
         let _ = planes.mirror.sync().await;
     }

@@ -1,4 +1,4 @@
-//! The hub's side of planes: what it remembers of them, and what their flows need of it.
+//! The plane controller: the hub's cache of planes, and the services that their flows need.
 
 mod admission;
 mod cache;
@@ -61,7 +61,7 @@ struct DamagedKeys;
 /// Why the hub has no room for a plane.
 #[derive(Debug, thiserror::Error)]
 enum CapacityError {
-    /// The hub runs no local planes at all. This holds the plane context's own words for why.
+    /// The hub runs no local planes at all. `reason` is the message from the plane context.
     #[error("{reason}")]
     NoLocalPlanes { reason: String },
     #[error(
@@ -70,7 +70,7 @@ enum CapacityError {
     TooManyAwake { limit: usize },
 }
 
-/// Returns false if a newer hub has written what this one cannot read.
+/// Edits the desired state in a record. Returns false if a newer hub wrote a state that this hub cannot read.
 fn edit_desired_state(record: &mut PlaneRecord, change: impl FnOnce(&mut DesiredState)) -> bool {
     let Ok(mut wishes) = serde_json::from_value(record.desired_state.clone()) else { return false };
     change(&mut wishes);
@@ -118,14 +118,15 @@ impl PlaneController {
         plane.describe(self.yard.local.as_ref().ok().and_then(|local| local.last_crash(plane.id)))
     }
 
-    /// Whether its processes are there, and its certificates young.
+    /// Returns whether a plane's local processes are running, and its certificates are not due for renewal.
     fn is_intact(&self, plane: &Plane) -> bool {
         let runs = plane.spec.hosted.is_some()
             || self.yard.local.as_ref().is_ok_and(|local| local.is_running(plane.id));
         runs && plane.status.renew_at.is_none_or(|at| Timestamp::now() < at)
     }
 
-    /// Refuses if `more` local planes may not be awake, beside all those that are but `except`.
+    /// Fails unless `more` local planes can run beside those that are awake. The plane `except` is not
+    /// counted.
     fn check_capacity(&self, except: Option<ClusterId>, more: usize) -> Result<(), CapacityError> {
         let local = self.yard.local.as_ref();
         let most = local
@@ -140,7 +141,7 @@ impl PlaneController {
         (awake + more <= most).then_some(()).ok_or(CapacityError::TooManyAwake { limit: most })
     }
 
-    /// Changes what is asked of a plane, and returns once memory has that.
+    /// Changes a plane's desired state, and returns once the cache has the change.
     pub(crate) async fn update_desired_state(
         &self,
         plane: &Plane,

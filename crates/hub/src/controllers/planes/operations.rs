@@ -1,4 +1,4 @@
-//! Carrying out what callers ask of a plane. The HTTP layer has checked their rights.
+//! Carrying out callers' actions on a plane. The HTTP layer has already checked their permissions.
 
 use jiff::Timestamp;
 use serde_json::json;
@@ -19,7 +19,7 @@ use crate::registry::{StoredState, transact};
 #[derive(Clone, Copy)]
 pub(crate) enum Precondition {
     Exists,
-    /// The plane must be new. If it is made under a grant, that grant must have fewer than `quota`.
+    /// The plane must be new. If it is created under a grant, that grant must have fewer than `quota` planes.
     Absent {
         quota: Option<u16>,
     },
@@ -44,7 +44,8 @@ impl PlaneController {
         self.yard.backups.as_ref().map_err(Status::conflict)
     }
 
-    /// Ends with the first that `look` gives, or with None after a while.
+    /// Calls `check` whenever a plane changes, and returns its first `Some`. Returns `None` after
+    /// [`limits::WATCH_TIME`], or when the hub drains.
     pub(crate) async fn watch<T>(&self, look: impl Fn() -> Option<T>) -> Option<T> {
         let looking = async {
             loop {
@@ -116,7 +117,7 @@ impl PlaneController {
         self.update_desired_state(plane, change).await
     }
 
-    /// It must be new if `is_new`, and must exist if not.
+    /// Stores a Plane object if `precondition` holds, and queues `operation` for the plane.
     pub(crate) async fn put(
         &self,
         object: Object,
@@ -172,7 +173,7 @@ impl PlaneController {
         self.mirror.sync().await
     }
 
-    /// The plane's object, with this version.
+    /// Returns a copy of the plane's object that asks for this version.
     pub(crate) fn at_version(
         &self,
         name: &str,
@@ -188,7 +189,8 @@ impl PlaneController {
         Object::read(&value).map_err(Status::bad_request)
     }
 
-    /// The backup's own version or, once the hub has only the next one's programs, that.
+    /// Returns the version at which to restore a backup: the backup's own, or the next minor version if the
+    /// hub has only that version's programs.
     pub(crate) async fn version_for(
         &self,
         spec: &objects::Plane,
@@ -197,8 +199,8 @@ impl PlaneController {
         if spec.hosted.is_some() {
             return Ok(made_by);
         }
-        let [same, next] =
-            [0, 1].map(|step| KubernetesVersion { minor: made_by.minor + step, patch: None });
+        let same = KubernetesVersion { minor: made_by.minor, patch: None };
+let next = KubernetesVersion { minor: made_by.minor + 1, patch: None };
         match self.yard.version(spec, Some(same)).await {
             Ok(_) => Ok(same),
             Err(why) => self
@@ -211,8 +213,8 @@ impl PlaneController {
     }
 }
 
-/// One errand waits at a time. A second backup or reconciliation is the same as the first.
-/// `wishes` must be those of the transaction that stores the errand.
+/// Fails if another operation is pending, since only one can wait at a time. A second backup or
+/// reconciliation merges with the first. `desired` must come from the transaction that stores the operation.
 fn check_no_pending_operation(
     plane: &Plane,
     wishes: &DesiredState,

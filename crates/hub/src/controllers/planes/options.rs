@@ -13,22 +13,30 @@ use crate::executable::own_binary;
 use crate::inbound::reachable;
 use crate::storage::Storage;
 
+/// The settings for the planes that a hub runs.
 pub struct PlaneOptions {
+    /// The directories in which to look for the programs of local planes.
     pub programs: Vec<PathBuf>,
-    /// By default the hub's own, if it listens at one that is not loopback.
+    /// The address at which local planes' API servers listen. The default is the hub's own, if the hub
+    /// listens at one IPv4 address that is not loopback.
     pub address: Option<Ipv4Addr>,
+    /// The most local planes that may be awake at once. `None` leaves the limit to the local provider.
     pub max_local: Option<u16>,
+    /// The towline image for the pods that planes run.
     pub image: Image,
-    /// A folder, or `s3://BUCKET/PREFIX`. By default a folder in the hub's.
+    /// Where backups go: a directory, or `s3://BUCKET/PREFIX`. The default is in the hub's data directory.
     pub backups: Option<String>,
-    /// By default one is made in the hub's folder.
+    /// The key that encrypts backups. By default a key is generated in the hub's data directory.
     pub backup_key: Option<Passphrase>,
+    /// The lifetime of the certificates of a plane's components.
     pub certificate_ttl: Period,
+    /// How long one step of a flow may take.
     pub step_timeout: Period,
 }
 
 impl PlaneOptions {
-    /// `listening` is where the hub does, and `outer_ca` what else agents trust at its URL.
+    /// Builds the context for flows. `listening` is the hub's bound address, and `outer_ca` is the further CA
+    /// that agents trust at the hub's URL.
     pub(crate) fn context(
         &self,
         storage: &Storage,

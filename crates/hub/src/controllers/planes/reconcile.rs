@@ -1,4 +1,5 @@
-//! Running each plane's flows, and following its schedules. It has a thread of its own, so that no request waits for its files or its sums.
+//! Running each plane's flows, and following its schedules. This runs on its own thread, so that no request
+//! waits for its file I/O or its computation.
 
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
@@ -26,7 +27,7 @@ const INTERVAL: Duration = Duration::from_secs(1);
 
 pub(crate) struct PlaneThread {
     stop: DropGuard,
-    /// Its sender goes with the thread.
+    /// Resolves when the thread ends, because the thread holds the sender.
     pub(crate) ended: oneshot::Receiver<()>,
 }
 
@@ -49,14 +50,14 @@ impl PlaneThread {
         Ok(Self { stop: stop.drop_guard(), ended })
     }
 
-    /// Flows stay where they are, for the next start or another replica.
+    /// Stops the thread. Unfinished flows are left for the next start or for another replica.
     pub(crate) async fn stop(self) {
         drop(self.stop);
         let _ = self.ended.await;
     }
 }
 
-/// A plane is tended by one of each at a time.
+/// A kind of work on a plane. At most one task of each kind runs for a plane at a time.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 enum Task {
     Flow,
@@ -66,7 +67,7 @@ enum Task {
 async fn reconcile_all(planes: &PlaneController) {
     let mut tasks = FuturesUnordered::<LocalBoxFuture<'_, (Task, ClusterId)>>::new();
     let mut busy = HashSet::new();
-    // A hub that has been restarted may have been given what a local plane lacked.
+    // Failed local planes are retried once, since the restarted hub may have been given what they lacked.
     let mut not_yet_retried: HashSet<_> = planes
         .cache
         .all()
@@ -123,7 +124,7 @@ async fn reconcile_all(planes: &PlaneController) {
                 && !runs_elsewhere
                 && !last_checked.contains_key(&id)
                 && health_check::is_for_this_replica(planes, &plane)
-                // It counts as a flow, so that the two never run at once.
+                // A health check counts as a flow, so that the two never run at once.
                 && busy.insert((Task::Flow, id))
             {
                 last_checked.insert(id, Instant::now());
@@ -165,7 +166,7 @@ async fn follow_schedule(planes: &PlaneController, plane: Arc<Plane>, used: Time
     }
 }
 
-/// Runs a flow of this kind or, with none, notes that nothing is left to do.
+/// Runs a flow of this kind. If `kind` is `None`, it records that the plane has converged.
 async fn run_flow(
     planes: &PlaneController,
     handle: &PlaneHandle,
@@ -182,7 +183,7 @@ async fn run_flow(
         };
         return host.write(|record| release(record, &status)).await;
     };
-    // One whose keys are lost can still be deleted.
+    // A plane whose keys are lost can still be deleted.
     let secrets = planes.secrets(handle).or_else(|error| {
         if kind == FlowKind::Delete {
             Ok(Default::default())
@@ -224,7 +225,7 @@ async fn run_flow(
         release(record, &status);
         record.sealed = planes.seal(&secrets);
 
-        // It stays awake, and is not idle again at once.
+        // After a failed hibernation the plane stays awake, unless a newer request has come.
         if (kind, state) == (FlowKind::Hibernate, Phase::Failed) {
             edit_desired_state(record, |wishes| {
                 wishes.hibernated &= wishes.generation != plane.desired.generation

@@ -1,4 +1,4 @@
-//! A caller's request to a plane: it counts as use, and it wakes one that sleeps.
+//! A caller's request to a plane, which counts as activity and wakes a hibernated plane.
 
 use tokio::time::{Instant, sleep_until};
 use towline_api::Status;
@@ -12,7 +12,8 @@ use crate::in_flight::ActivityGuard;
 use crate::limits;
 
 impl PlaneController {
-    /// Returns once the request may go on. None for a cluster that is no plane, and for the hub's own requests.
+    /// Waits until the request may proceed, and returns a guard that keeps the plane from being idle. Returns
+    /// `None` for a cluster that is not a plane, and for the hub's own requests.
     pub(crate) async fn wake_for_request(
         &self,
         cluster: &Cluster,
@@ -75,7 +76,7 @@ impl PlaneController {
                 continue;
             }
             if plane.has_converged() && plane.next_flow(self.is_intact(&plane), false).is_none() {
-                // Otherwise it is an outage like any cluster's.
+                // If no flow has failed, the request treats this like any cluster's outage.
                 let failure = status.failed().and_then(|flow| flow.failure());
                 return failure.map_or(Ok(()), |why| {
                     let verb = if status.is_unrestored() { "restore" } else { "reconcile" };

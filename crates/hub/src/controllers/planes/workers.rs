@@ -1,6 +1,6 @@
-//! A plane's workers: what one needs to join, and joining its link to that plane's agent.
+//! A plane's workers: what a worker needs to join, and splicing its link to the plane's agent.
 //!
-//! The plane is the one in the worker's certificate, so no stream can lead to another.
+//! The plane is taken from the worker's certificate, so no stream can lead to another plane.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -22,7 +22,7 @@ use crate::error::internal_error;
 use crate::limits;
 use crate::links::{AcceptedLink, LinkOffer};
 
-/// What a worker says before it is spoken to is a few dozen bytes.
+/// The most bytes that are read from a worker before the plane's agent answers. A worker sends a few dozen.
 const EARLY_BYTES: u64 = 4096;
 const CHECK_INTERVAL: Duration = Duration::from_secs(2);
 
@@ -96,7 +96,7 @@ impl PlaneController {
         })
     }
 
-    /// A plane that sleeps has no Nodes.
+    /// Revokes a worker, and deletes its Node if the plane is connected. A hibernated plane has no Nodes.
     pub(crate) async fn remove_worker(
         &self,
         plane: Arc<Plane>,
@@ -122,7 +122,8 @@ impl PlaneController {
         }
     }
 
-    /// Runs a worker's link until it ends, and returns why it did. It waits for a plane that is away.
+    /// Runs a worker's link until it ends, and returns the reason. If the plane is disconnected, the link
+    /// waits for it.
     pub(crate) async fn run_worker_link(
         &self,
         AcceptedLink { mut stream, offer, resumer }: AcceptedLink,
@@ -141,7 +142,7 @@ impl PlaneController {
                     )
                     .await
             };
-            // The link's heartbeat goes on only while it is read.
+            // The link's heartbeat continues only while the stream is being read.
             let mut early = Vec::new();
             let mut limited = (&mut stream).take(EARLY_BYTES);
             let (inbox, mut outbox, handle) = tokio::select! {

@@ -20,7 +20,7 @@ use crate::hub::Hub;
 use crate::inbound::Bearer;
 use crate::limits;
 
-/// A request that has what its route needs.
+/// An API request whose caller has the role that its route needs.
 struct ApiRequest {
     hub: Arc<Hub>,
     route: &'static Route,
@@ -87,7 +87,7 @@ pub(crate) async fn serve_api(
         permissions,
         entry: std::mem::take(entry),
     };
-    // A task of its own, so that a caller who hangs up cannot stop a change half way, or its record.
+    // The work has its own task, so that a caller who hangs up cannot interrupt a change or its audit event.
     let work = hub.shutdown.drain.guard();
     let task = hub.shutdown.spawn(async move {
         let _work = work;
@@ -107,7 +107,7 @@ fn verb(route: &Route) -> &'static str {
     match route.call {
         Call::Apply => "apply",
         Call::Relabel | Call::OrderPlane => "patch",
-        // It comes every few seconds, and would bury the changes that people make.
+        // An extension reports every few seconds, which would bury the changes that people make.
         Call::ReportExtension => "watch",
         _ if !route.is_change() => "get",
         _ if route.call == Call::Delete || route.method == Method::DELETE => "delete",
@@ -142,12 +142,12 @@ impl ApiRequest {
 
     async fn run_synced(&mut self) -> ApiResponse {
         if !self.route.is_change() {
-            // Reads are answered from memory while the database is away.
+            // Reads are answered from memory while the database is unreachable.
             self.hub.mirror.try_sync().await;
             return self.dispatch().await;
         }
         self.hub.mirror.sync().await?;
-        // Its right may have gone since it was asked, or just before.
+        // The caller may have lost its role since the request was authorised, or just before.
         self.permissions = self.hub.auth.current_permissions(&self.caller)?;
         self.permissions.check_role(self.route.need)?;
         let response = self.dispatch().await?;

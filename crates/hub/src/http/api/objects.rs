@@ -32,7 +32,8 @@ fn invalid(request: &mut ApiRequest, mut causes: Vec<StatusCause>) -> ApiRespons
     json_response(status.code, &refusal)
 }
 
-/// Each change gets an event of its own, so that a search by object finds it. `applied` is in their order.
+/// Records an audit event for each change, so that a search by object finds it. `applied` is in the order of
+/// `changes`.
 fn record(request: &mut ApiRequest, changes: &[Change], applied: &[Object]) {
     let mut made = Vec::new();
     for (index, change) in changes.iter().enumerate() {

@@ -9,10 +9,11 @@ use super::session::PageUser;
 use crate::error::internal_error;
 use crate::hub::Hub;
 
-/// Of a token that the page makes for a kubeconfig.
+/// The lifetime of a token that the page creates for a kubeconfig.
 const KUBECONFIG_TTL: Period = Period::from_secs(86_400);
 
-/// It asks the hub's own API as the visitor, so that it is just what `towline kubeconfig` gives.
+/// Issues a kubeconfig by calling the hub's own API as the user, so that the result matches `towline
+/// kubeconfig`.
 pub(super) async fn issue_kubeconfig(
     hub: &Hub,
     user: PageUser,

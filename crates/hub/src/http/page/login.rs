@@ -1,5 +1,5 @@
-//! Logging in to the page through an OpenID provider. All that an attempt needs is in its cookie, so
-//! any replica can finish it.
+//! Logging in to the page through an OpenID provider. A login attempt keeps all its state in a cookie, so any
+//! replica can finish it.
 
 use http::{HeaderMap, StatusCode};
 use towline_api::v1::page::PAGE_PREFIX;
@@ -17,7 +17,8 @@ use crate::limits;
 /// The page's address after its `#` is kept in the attempt's cookie, which must stay under 4 KiB.
 const MAX_FRAGMENT_BYTES: usize = 1000;
 
-/// Anyone can make the hub ask a provider, so only so many may at once.
+/// Discovers an Issuer's provider. Anyone can make the hub call a provider, so the concurrent calls are
+/// limited.
 async fn provider(hub: &Hub, name: &str) -> Result<(LoginClient, InFlightGuard), Status> {
     let issuer = hub
         .auth
@@ -34,7 +35,7 @@ async fn provider(hub: &Hub, name: &str) -> Result<(LoginClient, InFlightGuard),
     Ok((LoginClient::discover(&issuer).await.map_err(Status::bad_gateway)?, counted))
 }
 
-/// Answers with the address that the browser is to open.
+/// Begins a login, and responds with the URL that the browser should open.
 pub(super) async fn start(hub: &Hub, query: &Parameters) -> ApiResponse {
     let name = query.get("issuer").map_or("", String::as_str);
     let (client, _counted) = provider(hub, name).await?;
@@ -53,7 +54,8 @@ pub(super) async fn start(hub: &Hub, query: &Parameters) -> ApiResponse {
     )
 }
 
-/// A failure is kept for the page to show. In the URL, anyone could choose its words.
+/// Handles the provider's redirect. A failure goes in the cookie for the page to show, because anyone could
+/// forge a message in the URL.
 pub(super) async fn finish(
     hub: &Hub,
     headers: &HeaderMap,
@@ -84,7 +86,7 @@ pub(super) async fn finish(
     }
 }
 
-/// Why the last attempt failed, if it did.
+/// Returns why the last login attempt failed, if it did.
 pub(super) fn failure(hub: &Hub, headers: &HeaderMap) -> Option<String> {
     ATTEMPT.read(hub, headers)
 }

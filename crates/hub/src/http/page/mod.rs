@@ -1,6 +1,6 @@
-//! The fleet page: its files, which are public, and its data, which is behind a login.
+//! The fleet page: its files, which are public, and its data, which needs a login.
 //!
-//! Its cookie counts only under [`PAGE_PREFIX`], and only from the page's own script.
+//! The page's cookie is accepted only under [`PAGE_PREFIX`], and only from the page's own script.
 
 mod kubeconfig;
 mod login;
@@ -27,7 +27,8 @@ use crate::hub::Hub;
 use crate::limits;
 
 pub(crate) const HOME: &str = "/towline/";
-/// No other site can send it, since the hub grants no CORS.
+/// The header that marks a request from the page's script. No other site can send it, since the hub allows no
+/// CORS.
 const OWN_HEADER: &str = "towline-page";
 const POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self'; \
     base-uri 'none'; form-action 'none'; frame-ancestors 'none'; require-trusted-types-for 'script'; trusted-types 'none'";
@@ -49,7 +50,7 @@ const FILES: &[(&str, &str, &str)] = &[
 
 type Parameters = HashMap<String, String>;
 
-/// Whether a request is a caller's doing, and not the page keeping itself current.
+/// Returns whether a request is a user's action, as opposed to the page refreshing itself.
 pub(crate) fn is_audited(method: &Method, path: &str) -> bool {
     path.strip_prefix(PAGE_PREFIX).is_some_and(|call| {
         call == PageCall::FinishLogin.route().path
@@ -68,7 +69,7 @@ pub(crate) fn redirect(to: &str) -> ApiResponse {
         .map_err(internal_error)
 }
 
-/// Whether a person has typed the hub's bare URL.
+/// Returns whether a person has opened the hub's bare URL in a browser.
 pub(crate) fn is_browser_at_root<B>(request: &Request<B>) -> bool {
     let headers = request.headers();
     request.uri().path() == "/"
@@ -131,7 +132,7 @@ async fn answer(
         .collect();
     let headers = &head.headers;
     let route = PageRoute::find(&head.method, call);
-    // The provider sends the browser here. Its cookie of that attempt is the proof.
+    // The provider redirects the browser here, so the attempt's cookie takes the place of the origin check.
     if route.is_some_and(|route| route.call == PageCall::FinishLogin) {
         return login::finish(hub, headers, query, entry).await;
     }

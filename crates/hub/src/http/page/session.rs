@@ -21,7 +21,7 @@ use crate::http::codec::{ApiResponse, json_response};
 use crate::hub::Hub;
 
 pub(super) struct Cookie {
-    /// With this prefix, no other host can set it.
+    /// The cookie's name. Its `__Host-` prefix keeps other hosts from setting the cookie.
     name: &'static str,
     same_site: &'static str,
     lifetime: Period,
@@ -29,7 +29,7 @@ pub(super) struct Cookie {
 
 const SESSION: Cookie =
     Cookie { name: "__Host-towline", same_site: "Strict", lifetime: Period::from_secs(12 * 3600) };
-/// It must come back with the provider's redirect.
+/// The cookie of a login in progress. It is `Lax`, because it must come back with the provider's redirect.
 pub(super) const ATTEMPT: Cookie =
     Cookie { name: "__Host-towline-login", same_site: "Lax", lifetime: Period::from_secs(600) };
 
@@ -71,7 +71,7 @@ pub(super) struct PageUser {
 }
 
 impl PageUser {
-    /// Whether a kubeconfig for this user holds a new hub token, and not the user's own rights.
+    /// Returns whether this user's kubeconfigs hold a new hub token, as opposed to the user's own rights.
     pub(super) fn may_create_tokens(&self) -> bool {
         self.permissions.role == Some(Role::Administrator) && self.permissions.is_hub_token()
     }
@@ -90,7 +90,7 @@ impl PageUser {
     }
 }
 
-/// The cookie for whoever holds `shown`. An ID token is exchanged for a session.
+/// Returns the login cookie for a credential. An ID token is first exchanged for a session.
 pub(super) async fn cookie_for(
     hub: &Hub,
     shown: &str,
@@ -124,7 +124,7 @@ pub(super) async fn begin(hub: &Hub, shown: &str, entry: &mut AuditEntry) -> Api
     with_cookie(json_response(StatusCode::OK, &()), cookie_for(hub, shown, entry).await?)
 }
 
-/// A session ends with it. A hub token has other uses, and stays.
+/// Logs the user out. A session is revoked, but a hub token has other uses and stays valid.
 pub(super) async fn end(hub: &Hub, user: Option<PageUser>, entry: &mut AuditEntry) -> ApiResponse {
     if let Some(PageUser { token, .. }) = user.filter(|user| !user.permissions.is_hub_token()) {
         hub.tokens.revoke(token.id).await?;

@@ -1,4 +1,5 @@
-//! What the page shows. The hub filters and sorts, and sends one screenful, so that a fleet of any size costs a browser the same.
+//! The data of the page's views. The hub filters, sorts and sends one screenful, so that the browser's work
+//! does not grow with the fleet.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -19,7 +20,7 @@ use crate::fleet::{Cluster, SAMPLE_SECONDS};
 use crate::hub::Hub;
 
 const ROWS: usize = 50;
-/// After this, a search of the audit log shows what it has.
+/// How long a search of the audit log runs before the page shows what has been found.
 const SEARCH_TIME: Duration = Duration::from_secs(3);
 
 pub(super) fn session(hub: &Hub, user: Option<&PageUser>, failure: Option<String>) -> SessionView {
@@ -42,7 +43,7 @@ pub(super) fn session(hub: &Hub, user: Option<&PageUser>, failure: Option<String
     }
 }
 
-/// What the filter's field, its choice of a state and the pager ask for.
+/// The search words, the state and the offset that the user has chosen.
 struct Filter<'a> {
     words: Vec<String>,
     state: &'a str,
@@ -64,7 +65,7 @@ impl<'a> Filter<'a> {
             })
     }
 
-    /// Past the end, it is the last screenful.
+    /// Returns the screenful at the offset, or the last screenful if the offset is past the end.
     fn visible<'b, T>(&self, all: &'b [T]) -> &'b [T] {
         let offset = self.start(all.len());
         &all[offset..all.len().min(offset + ROWS)]
@@ -74,7 +75,7 @@ impl<'a> Filter<'a> {
         self.offset.min(total.saturating_sub(1) / ROWS * ROWS)
     }
 
-    /// Wraps the rows of the screenful, which are some of `total`.
+    /// Builds the table for one screenful of rows, out of `total` rows.
     fn table<R>(&self, total: usize, rows: impl Iterator<Item = R>) -> Rows<R> {
         Rows { total, offset: self.start(total), step: ROWS, rows: rows.collect() }
     }
@@ -177,7 +178,7 @@ pub(super) fn addons(hub: &Hub, query: &Parameters) -> AddonsView {
         (line.state != AddonState::Failed, line.state == AddonState::Ready, &line.name, *addon)
     });
     let shown = filter.visible(&found);
-    // A rollout tells of all clusters, so none is shown while one cluster is chosen.
+    // A rollout's summary covers all clusters, so no summary is shown while one cluster is chosen.
     let chosen = rollouts
         .iter()
         .filter(|(name, _)| is_chosen("addon", name.as_str()) && is_chosen("cluster", ""));
@@ -222,7 +223,8 @@ pub(super) async fn audit(hub: &Hub, mut query: AuditQuery) -> Result<AuditView,
     loop {
         query.cursor = latest.add_page(hub.audit.search(&hub.store, query.clone()).await?);
         if query.cursor.is_none() || Instant::now() >= deadline {
-            // Where to go on from: the oldest that is shown, or how far an unfinished search came.
+            // The next screenful starts at the oldest event that is shown, or where an unfinished search
+            // stopped.
             let oldest = latest
                 .events
                 .last()

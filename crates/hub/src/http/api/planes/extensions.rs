@@ -18,7 +18,8 @@ impl ApiRequest {
             .is_some_and(|group| self.permissions.identity.groups.contains(&group))
     }
 
-    /// Also for an extension that gives it workers.
+    /// Returns a plane whose workers the caller may manage, as an administrator of the plane or as the
+    /// extension that provides its workers.
     pub(super) fn plane_for_workers(&self, name: &str) -> Result<Arc<PlaneHandle>, Status> {
         let has_ordered = |handle: &Arc<PlaneHandle>| {
             handle.plane().status.orders.iter().any(|(extension, (provision, _))| {

@@ -19,7 +19,8 @@ impl ApiRequest {
         self.permissions.role >= Some(role)
     }
 
-    /// To whoever may not know of it, it does not exist.
+    /// Returns a plane if the caller has the role `needs`, or manages the plane. A caller who may not see the
+    /// plane gets a 404.
     fn plane(&self, name: &str, needs: Role) -> Result<Arc<PlaneHandle>, Status> {
         let is_own = self.permissions.manages(name);
         let found = self
@@ -43,7 +44,8 @@ impl ApiRequest {
         ))
     }
 
-    /// The same request again, as from a job that is retried, wakes the plane and is no error.
+    /// Creates a plane. Repeating the same request, as a retried job does, wakes the plane and is not an
+    /// error.
     async fn create(&mut self) -> ApiResponse {
         let (object, quota) = self.new_object(parse(&self.body)?)?;
         let name = object.name().to_string();
@@ -118,7 +120,7 @@ impl ApiRequest {
                 }
                 let plane = name.parse().map_err(Status::bad_request)?;
                 let backups = hub.planes.shelf()?.list(&plane).await.map_err(backup_error)?;
-                // A deleted plane's backups stay.
+                // A deleted plane's backups stay, so the plane has to exist only if the list is empty.
                 if backups.is_empty() {
                     self.plane(name, Role::Viewer)?;
                 }

@@ -8,7 +8,8 @@ use towline_api::{Labels, Status};
 use crate::http::api::ApiRequest;
 
 impl ApiRequest {
-    /// The object of a new plane, as this caller may have it; and how many its grant allows.
+    /// Returns the object for a new plane, within this caller's limits, and the quota of the grant if one
+    /// applies.
     pub(super) fn new_object(
         &self,
         NewPlane { name, labels, spec }: NewPlane,

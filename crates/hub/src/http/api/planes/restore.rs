@@ -50,7 +50,8 @@ impl ApiRequest {
                 "the backup {backup} is of an earlier plane \"{from}\", and only an administrator may restore it"
             )));
         }
-        // The flow finds damage too before it replaces anything, so a slow store need not be waited for.
+        // The flow also checks for damage before it replaces anything, so this check need not wait for a
+        // slow store.
         let checked = tokio::time::timeout(limits::BACKUP_CHECK, reader.check()).await;
         checked.unwrap_or(Ok(())).map_err(backup_error)?;
         let errand = Operation::Restore { from: from.clone(), backup: backup.clone() };

@@ -1,4 +1,4 @@
-// Each addon's rollout, and how it stands on each cluster.
+// The addons view: each addon's rollout, and its state on each cluster.
 
 import { advice, badge, make, pager, row, table } from "./dom.js";
 import { ask } from "./hub.js";

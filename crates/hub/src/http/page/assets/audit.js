@@ -1,4 +1,4 @@
-// The audit log, the latest first.
+// The audit view: the log's events, the latest first.
 
 import { advice, badge, make, row, stepper, table } from "./dom.js";
 import { duration, moment } from "./format.js";

@@ -1,4 +1,4 @@
-// The clusters, and how their links are doing.
+// The clusters view: each cluster, and the health of its link.
 
 import { advice, badge, make, pager, row, table, tone } from "./dom.js";
 import { age, duration, moment, rate } from "./format.js";
@@ -21,7 +21,7 @@ import { ask } from "./hub.js";
  * @property {string | null} kubernetes
  * @property {number | null} roundTripMs
  * @property {number} resumes
- * @property {number[]} traffic Bytes a second, the earliest first.
+ * @property {number[]} traffic The bytes per second in each sample, the earliest first.
  * @property {{all: number, ready: number, failed: number} | null} addons
  * @property {boolean} offersKubeconfig
  *
@@ -38,10 +38,11 @@ const WORDS = {
   changing: "changing",
   hibernated: "hibernated",
 };
-/** A plane has no link in these states, and that is no outage. */
+/** A plane has no link in these states, which is not an outage. */
 const OF_PLANES = ["changing", "hibernated"];
-const [WIDTH, HEIGHT] = [120, 26];
-/** Bytes a second. Below this, a link's own heartbeat would fill the chart. */
+const WIDTH = 120;
+const HEIGHT = 26;
+/** The chart's smallest scale, in bytes per second. Below it, heartbeats would fill the chart. */
 const LEAST_SCALE = 2000;
 
 /**
@@ -152,7 +153,7 @@ export async function clusters(query, session) {
 }
 
 /**
- * Saves one, and returns what to tell of it.
+ * Downloads a cluster's kubeconfig, and returns a message for the user.
  * @param {string} cluster
  * @returns {Promise<string>}
  */

@@ -1,4 +1,4 @@
-// Building elements, and bringing those on show up to date. No text is ever parsed as markup.
+// Building elements, and updating the displayed ones in place. No text is ever parsed as markup.
 
 /** @typedef {Node | string | number | null | undefined | false} Child */
 /** @typedef {Record<string, string | number | boolean | undefined>} Attributes */
@@ -110,7 +110,7 @@ export function table(name, titles, rows) {
 
 /**
  * @param {string} key
- * @param {Child[][]} cells The first names the row.
+ * @param {Child[][]} cells The first cell is the row's header.
  * @returns {Element}
  */
 export function row(key, [first, ...cells]) {
@@ -162,7 +162,8 @@ export function advice(title, ...parts) {
 }
 
 /**
- * A button that sets one parameter of the view. Disabled for real, it would drop the focus.
+ * Returns a button that sets one parameter of the view. The button is only marked as disabled,
+ * because a truly disabled button would lose the focus.
  * @param {string} label
  * @param {string} name
  * @param {string | number | null} value Null if there is nowhere to go.

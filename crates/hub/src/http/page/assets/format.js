@@ -1,4 +1,4 @@
-// Figures as people read them.
+// Formatting rates, durations and times for people.
 
 /**
  * @param {number} bytes

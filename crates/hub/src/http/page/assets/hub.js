@@ -8,7 +8,7 @@ const TIMEOUT_MILLIS = 40_000;
  * @property {string} version
  * @property {string[]} issuers
  * @property {{name: string, role: "viewer" | "administrator" | null} | null} user
- * @property {string | null} failure Of the last login through a provider.
+ * @property {string | null} failure Why the last login through a provider failed.
  */
 
 /** @typedef {(query: URLSearchParams, session: Session) => Promise<Node[]>} View */

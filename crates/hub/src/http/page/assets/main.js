@@ -1,4 +1,4 @@
-// Which view is on show, and keeping it current. The address after the "#" holds all that is chosen.
+// Choosing the displayed view, and refreshing it. The URL's fragment holds all of the user's choices.
 
 import { addons } from "./addons.js";
 import { audit, fixStart } from "./audit.js";
@@ -53,7 +53,8 @@ function refreshIn(millis) {
 
 async function refresh() {
   clearTimeout(timer);
-  const [own, began] = [++round, performance.now()];
+  const own = ++round;
+  const began = performance.now();
   const slow = window.setTimeout(() => {
     if (own === round) pace.textContent = "Waiting for the hub…";
   }, SLOW_MILLIS);
@@ -107,7 +108,7 @@ function arrange() {
   if (isNew) heading.focus();
 }
 
-/** It is read at each refresh, since a grant may change the role, and another tab the login. */
+/** Runs at each refresh, since a grant may change the role and another tab may change the login. */
 async function readSession() {
   /** @type {import("./hub.js").Session} */
   const found = await ask("GET", "session");
@@ -136,7 +137,7 @@ function start() {
   return refresh();
 }
 
-/** @param {() => Promise<string | undefined | void>} work It may return something to tell. */
+/** @param {() => Promise<string | undefined | void>} work It may return a message for the user. */
 async function attempt(work) {
   if (isBusy) return;
   isBusy = true;

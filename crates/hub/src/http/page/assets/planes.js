@@ -23,7 +23,7 @@ import { ask } from "./hub.js";
  * @property {string | null} expires
  * @property {string | null} lastBackup
  * @property {string | null} problem
- * @property {Flow[]} flows The latest last.
+ * @property {Flow[]} flows The flows, with the latest last.
  */
 
 /**
