@@ -76,9 +76,9 @@ pub(crate) const RENDERS: usize = 2;
 /// How long a chart's reads from its cluster are retried through an outage.
 pub(crate) const CHART_TIME: Period = Period::from_secs(60);
 /// The most agents that are sent addons at once.
-pub(crate) const ORDERS: usize = 32;
+pub(crate) const ADDON_SENDS: usize = 32;
 /// How long an agent may take to read one message of addons.
-pub(crate) const ORDER_TIME: Duration = Duration::from_secs(120);
+pub(crate) const ADDON_SEND_TIME: Duration = Duration::from_secs(120);
 
 /// How long a request waits for its plane to wake.
 pub(crate) const WAKE_TIME: Duration = Duration::from_secs(300);

@@ -217,7 +217,7 @@ impl Portion {
 /// The values that are read from the hub's other parts for each scrape.
 pub(crate) struct Readings {
     pub(crate) connected_clusters: Portion,
-    pub(crate) whole_links: Portion,
+    pub(crate) intact_links: Portion,
     pub(crate) failing_issuers: Portion,
     pub(crate) buffered_bytes: usize,
     pub(crate) is_database_up: bool,
@@ -227,7 +227,7 @@ pub(crate) struct Readings {
 
 pub(crate) fn exposition(metrics: &Metrics, readings: Readings) -> Response<Bytes> {
     split(&metrics.clusters, readings.connected_clusters);
-    split(&metrics.links, readings.whole_links);
+    split(&metrics.links, readings.intact_links);
     split(&metrics.issuers, readings.failing_issuers);
     split(
         &metrics.streams,

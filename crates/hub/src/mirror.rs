@@ -26,7 +26,7 @@ const SPACING: Duration = Duration::from_millis(5);
 
 /// The memory that a [`Mirror`] keeps current.
 pub(crate) trait Cache: Send + Sync {
-    fn apply(&self, news: Delta);
+    fn apply(&self, delta: Delta);
 
     /// Forgets every credential and object, since revocations may have been missed.
     fn invalidate(&self);
@@ -138,12 +138,12 @@ impl Mirror {
         .await;
         let began = Instant::now();
         let max_wait = limits::DATABASE_TIME * if progress.revision.is_some() { 1 } else { 3 };
-        let news = with_deadline(max_wait, self.store.changes_since(progress.revision))
+        let delta = with_deadline(max_wait, self.store.changes_since(progress.revision))
             .await
             .inspect_err(|cause| self.note_failure(cause))?;
-        if let Some(news) = news {
-            progress.revision = Some(news.revision);
-            self.cache.apply(news);
+        if let Some(delta) = delta {
+            progress.revision = Some(delta.revision);
+            self.cache.apply(delta);
             self.generation.fetch_add(1, Ordering::Release);
         }
         progress.last_read_began = began;

@@ -29,17 +29,21 @@ pub async fn remake_admin_config(storage: &Storage, revoke: bool) -> Result<Reco
             && token.created_by.is_none()
             && token.name.as_ref().is_none_or(|name| name.as_str() == ADMIN_TOKEN_NAME)
     };
-    let stored =
-        store.changes_since(None).await.map_err(&failed)?.into_iter().flat_map(|news| news.tokens);
+    let stored = store
+        .changes_since(None)
+        .await
+        .map_err(&failed)?
+        .into_iter()
+        .flat_map(|delta| delta.tokens);
     let earlier: Vec<Token> = stored.map(|record| record.token).filter(is_earlier).collect();
 
     let (record, token) = admin_token();
     let ids: Vec<_> = earlier.iter().filter(|_| revoke).map(|token| token.id.to_string()).collect();
-    let deed = format!(
+    let detail = format!(
         "an administrator's token was made by towline hub admin-config, which revoked [{}]",
         ids.join(", ")
     );
-    if let Some(batch) = offline_token_event(token.id, deed) {
+    if let Some(batch) = offline_token_event(token.id, detail) {
         store.add_audit(&batch).await.map_err(&failed)?;
     }
     store.add_token(&record).await.map_err(&failed)?;

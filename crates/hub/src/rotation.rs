@@ -19,9 +19,9 @@ pub enum RotationStep {
     Rotate,
     /// Stop trusting the earlier CAs.
     Finish {
-/// Whether to finish even if that locks out agents which have not renewed their certificates.
-force: bool,
-},
+        /// Whether to finish even if that locks out agents which have not renewed their certificates.
+        force: bool,
+    },
 }
 
 /// The state of the CA after a [`RotationStep`].
@@ -38,7 +38,7 @@ pub struct CaStatus {
     pub pending_clusters: Vec<ClusterName>,
 }
 
-async fn clusters_behind(
+async fn pending_clusters(
     offline: &OfflineStorage,
     authority: &Authority,
 ) -> Result<Vec<ClusterName>, Failure> {
@@ -59,7 +59,7 @@ pub async fn run_step(storage: &Storage, step: RotationStep) -> Result<CaStatus,
             "an older towline keeps this hub, and could not read a new CA; upgrade the hub first",
         ));
     }
-    let mut left = clusters_behind(&offline, old).await?;
+    let mut left = pending_clusters(&offline, old).await?;
     let new = match step {
         RotationStep::Rotate if old.trusted().len() > MAX_EARLIER => {
             return Err(Failure::failed(format!(
@@ -86,7 +86,7 @@ pub async fn run_step(storage: &Storage, step: RotationStep) -> Result<CaStatus,
         // Wait until every running hub has read the new CA.
         tokio::time::sleep(2 * CA_CHECK_INTERVAL).await;
         if step == RotationStep::Rotate {
-            left = clusters_behind(&offline, new).await?;
+            left = pending_clusters(&offline, new).await?;
         }
     }
     offline.store.close().await;

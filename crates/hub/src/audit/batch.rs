@@ -39,7 +39,7 @@ pub(super) struct EventLine {
     pub(super) path: String,
     /// The name of what the request created in the hub.
     #[serde(rename = "n", skip_serializing_if = "Option::is_none")]
-    pub(super) made: Option<String>,
+    pub(super) created: Option<String>,
     /// Whether the request was a dry run. `None` means unknown for a deletion in a cluster, and false
     /// otherwise.
     #[serde(rename = "dry", skip_serializing_if = "Option::is_none")]
@@ -73,7 +73,7 @@ impl EventLine {
             cluster: None,
             verb: "".into(),
             path: String::new(),
-            made: None,
+            created: None,
             dry_run: None,
             container: None,
             program: None,
@@ -90,8 +90,8 @@ impl EventLine {
         let (resource, namespace, name) =
             match (RequestInfo::from_path(&self.path), self.path.strip_prefix(PREFIX)) {
                 (Some(RequestInfo { group, namespace, resource, name, subresource, .. }), _) => {
-                    let part = |mark, text| {
-                        given(text).map(|text| format!("{mark}{text}")).unwrap_or_default()
+                    let part = |marker, text| {
+                        given(text).map(|text| format!("{marker}{text}")).unwrap_or_default()
                     };
                     (
                         Some(format!("{resource}{}{}", part('.', group), part('/', subresource))),
@@ -107,7 +107,7 @@ impl EventLine {
                     (
                         segments.next().map(plural),
                         None,
-                        self.made.or_else(|| segments.next().and_then(given)),
+                        self.created.or_else(|| segments.next().and_then(given)),
                     )
                 }
                 _ => (None, None, None),
@@ -156,8 +156,8 @@ pub(super) struct Batch {
     span: Option<(i64, i64)>,
 }
 
-fn write(text: &mut Vec<u8>, mark: u8, value: &impl Serialize) {
-    text.push(mark);
+fn write(text: &mut Vec<u8>, marker: u8, value: &impl Serialize) {
+    text.push(marker);
     serde_json::to_writer(&mut *text, value).expect("these types have only string keys");
     text.push(b'\n');
 }
@@ -186,7 +186,7 @@ impl Batch {
     }
 
     /// Takes the events and leaves the batch empty. Returns `None` if there were no events.
-    pub(super) fn take(&mut self, of_strangers: bool) -> Option<AuditBatch> {
+    pub(super) fn take(&mut self, is_unprivileged: bool) -> Option<AuditBatch> {
         let Self { mut text, span, .. } = std::mem::take(self);
         let (earliest, latest) = span?;
         text.shrink_to_fit();
@@ -196,7 +196,7 @@ impl Batch {
             id: towline_pki::random(),
             earliest: time(earliest),
             latest: time(latest + 999),
-            is_unprivileged: of_strangers,
+            is_unprivileged,
             events,
         })
     }
@@ -214,12 +214,12 @@ pub(super) fn search(text: &str, query: &AuditQuery) -> serde_json::Result<Vec<A
     let mut may_match = query.matches_actor(&Actor::default());
     let mut actors = Vec::new();
     let mut found = Vec::new();
-    for (mark, json) in text.lines().filter_map(|line| line.split_at_checked(1)) {
-        if mark == "@" {
+    for (marker, json) in text.lines().filter_map(|line| line.split_at_checked(1)) {
+        if marker == "@" {
             let actor: Actor = serde_json::from_str(json)?;
             may_match |= query.matches_actor(&actor);
             actors.push(actor);
-        } else if mark == "!" || (may_match && words.iter().all(|word| json.contains(*word))) {
+        } else if marker == "!" || (may_match && words.iter().all(|word| json.contains(*word))) {
             let line: EventLine = serde_json::from_str(json)?;
             let actor = line.actor.and_then(|index| actors.get(index)).cloned().unwrap_or_default();
             found.extend(Some(line.into_event(actor)).filter(|event| query.matches(event)));
@@ -245,7 +245,7 @@ mod tests {
     }
 
     #[test]
-    fn a_stored_line_reads_whole() {
+    fn a_stored_line_keeps_every_field() {
         let expected = json!({
             "time": "1970-01-01T00:00:01.000001Z", "id": "0000000000000001", "user": "towline:oidc:ci:a", "alias": "bot", "token": null,
             "project": "shop/api", "ref": "main", "job": "7", "as": "ann", "from": "10.0.0.1", "forwardedFor": "10.0.0.2", "cluster": "prod",
@@ -257,7 +257,7 @@ mod tests {
     }
 
     #[test]
-    fn each_filter_keeps_its_own_and_every_loss() {
+    fn each_filter_keeps_its_matches_and_every_loss() {
         for (query, expected) in [
             (
                 json!({"user": "BOT", "project": "shop/api", "job": "7", "cluster": "prod", "namespace": "shop"}),

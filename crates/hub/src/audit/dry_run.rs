@@ -35,17 +35,17 @@ struct Eviction {
 
 pub(super) fn is_asked_in_query(
     method: &Method,
-    action: &RequestInfo<'_>,
+    info: &RequestInfo<'_>,
     query: Option<&str>,
 ) -> bool {
     matches!(method.as_str(), "POST" | "PUT" | "PATCH" | "DELETE")
-        && !PASSED_ON.contains(&action.subresource)
+        && !PASSED_ON.contains(&info.subresource)
         && query.is_some_and(|query| query.split('&').any(|pair| pair == "dryRun=All"))
 }
 
 impl OptionsBody {
-    pub(super) fn of(method: &Method, action: &RequestInfo<'_>) -> Option<Self> {
-        match (method.as_str(), action.subresource) {
+    pub(super) fn of(method: &Method, info: &RequestInfo<'_>) -> Option<Self> {
+        match (method.as_str(), info.subresource) {
             ("DELETE", "") => Some(Self::DeleteOptions),
             ("POST", "eviction") => Some(Self::Eviction),
             _ => None,

@@ -38,8 +38,8 @@ struct PendingEvent {
     line: EventLine,
 }
 
-fn header(headers: &HeaderMap, name: &'static str, most: usize) -> Option<String> {
-    headers.get(name).map(|value| printable(&String::from_utf8_lossy(value.as_bytes()), most))
+fn header(headers: &HeaderMap, name: &'static str, limit: usize) -> Option<String> {
+    headers.get(name).map(|value| printable(&String::from_utf8_lossy(value.as_bytes()), limit))
 }
 
 fn parameter(query: &str, wanted: &str) -> Option<String> {
@@ -66,12 +66,12 @@ impl AuditEntry {
         let query = request.uri().query();
         // The API server decodes the path first, so `%73ecrets` must not hide from a search.
         let whole = &*percent_decode_str(whole).decode_utf8_lossy();
-        let action = RequestInfo::from_path(whole);
+        let info = RequestInfo::from_path(whole);
         let headers = request.headers();
-        let mut path = redact_tokens(action.as_ref().map_or(whole, |action| action.path));
+        let mut path = redact_tokens(info.as_ref().map_or(whole, |info| info.path));
         path.truncate(path.floor_char_boundary(PATH_BYTES));
-        let is_in_container = action.as_ref().is_some_and(|action| {
-            action.resource == "pods" && matches!(action.subresource, "exec" | "attach")
+        let is_in_container = info.as_ref().is_some_and(|info| {
+            info.resource == "pods" && matches!(info.subresource, "exec" | "attach")
         });
         let in_container = query.filter(|_| is_in_container);
         let line = EventLine {
@@ -80,22 +80,22 @@ impl AuditEntry {
             acting_as: header(headers, "impersonate-user", 512),
             cluster: cluster.map(|name| printable(name, 80)),
             verb: RequestInfo::verb(
-                action.as_ref(),
+                info.as_ref(),
                 request.method(),
                 is_watch_at(request.method(), whole, query),
             )
             .into(),
             path,
-            dry_run: action
+            dry_run: info
                 .as_ref()
-                .is_some_and(|action| dry_run::is_asked_in_query(request.method(), action, query))
+                .is_some_and(|info| dry_run::is_asked_in_query(request.method(), info, query))
                 .then_some(true),
             container: in_container.and_then(|query| parameter(query, "container")),
             program: in_container.and_then(|query| parameter(query, "command")).map(program),
             ..EventLine::new(Timestamp::now(), id)
         };
         Self::of(Some(Box::new(PendingEvent {
-            options_body: action.and_then(|action| OptionsBody::of(request.method(), &action)),
+            options_body: info.and_then(|info| OptionsBody::of(request.method(), &info)),
             audit: audit.clone(),
             began: Instant::now(),
             actor: None,
@@ -134,11 +134,11 @@ impl AuditEntry {
     }
 
     pub(crate) fn set_created(&mut self, name: impl ToString) {
-        self.update(|line| line.made = Some(name.to_string()));
+        self.update(|line| line.created = Some(name.to_string()));
     }
 
     /// Records one of several changes that the request made, at once and under the same request id.
-    pub(crate) fn also(&self, verb: &'static str, path: String, detail: String) {
+    pub(crate) fn record_change(&self, verb: &'static str, path: String, detail: String) {
         let mut part = Self::of(self.event.clone());
         part.update(|line| {
             line.verb = verb.into();

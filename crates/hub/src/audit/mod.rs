@@ -92,7 +92,7 @@ impl AuditLog {
 
     /// Writes all queued events to the store.
     pub(crate) async fn flush(&self, store: &Store) -> Result<(), DatabaseError> {
-        let _alone = self.writing.lock().await;
+        let _lock = self.writing.lock().await;
         let count = self.queue.lock().seal();
         for _ in 0..count {
             let Some(batch) = self.queue.lock().oldest() else { break };
@@ -149,7 +149,7 @@ impl AuditLog {
             let _ = timeout(limits::FRESH_READ * 4, self.flush(store)).await;
         }
         let since = query.since.unwrap_or(Timestamp::MIN);
-let until = query.until.unwrap_or(Timestamp::MAX);
+        let until = query.until.unwrap_or(Timestamp::MAX);
         let deadline = Instant::now() + PAGE_TIME;
         let query = Arc::new(query);
         let mut page = AuditPage { events: Vec::new(), next: query.cursor };
@@ -180,7 +180,7 @@ pub(crate) fn offline_token_event(id: TokenId, detail: String) -> Option<AuditBa
     let mut line = EventLine::new(Timestamp::now(), towline_pki::random());
     line.verb = "create".into();
     line.path = Call::CreateToken.route().path_with(&[]);
-    line.made = Some(id.to_string());
+    line.created = Some(id.to_string());
     line.outcome = Some(AuditOutcome::Ok);
     line.detail = Some(detail);
     let mut batch = Batch::default();
@@ -190,20 +190,20 @@ pub(crate) fn offline_token_event(id: TokenId, detail: String) -> Option<AuditBa
 
 async fn prune(
     store: &Store,
-    of_strangers: bool,
+    is_unprivileged: bool,
     retention: Period,
-    most: usize,
+    limit: usize,
 ) -> Result<(), Status> {
     let cutoff = Timestamp::now().checked_sub(retention.duration()).unwrap_or(Timestamp::MIN);
-    let mut excess = store_call(store.audit_bytes(of_strangers)).await?
-        - i64::try_from(most).unwrap_or(i64::MAX);
-    if excess > 0 && !of_strangers {
+    let mut excess = store_call(store.audit_bytes(is_unprivileged)).await?
+        - i64::try_from(limit).unwrap_or(i64::MAX);
+    if excess > 0 && !is_unprivileged {
         tracing::warn!(
             "the audit log has reached --audit-max-mib, so its oldest events go before --audit-retention is up"
         );
     }
     loop {
-        match store_call(store.prune_audit(of_strangers, cutoff, excess)).await? {
+        match store_call(store.prune_audit(is_unprivileged, cutoff, excess)).await? {
             0 => return Ok(()),
             freed => excess -= freed,
         }

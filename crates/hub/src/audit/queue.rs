@@ -18,7 +18,7 @@ struct Partition {
     open: Batch,
     /// The size of the open batch and of this partition's sealed batches.
     bytes: usize,
-    most: usize,
+    limit: usize,
     /// When the partition began to lose events, and how many it has lost since.
     loss: Option<(Timestamp, u64)>,
 }
@@ -35,21 +35,21 @@ pub(super) struct Queue {
     partitions: [Partition; 2],
     sealed: VecDeque<Arc<AuditBatch>>,
     full_at: usize,
-    ever_lost: u64,
+    lost_events: u64,
 }
 
 impl Queue {
     pub(super) fn new(options: Option<AuditOptions>) -> Self {
         let full_at = options.map_or(0, |options| options.queue_bytes);
         // When a full queue stops new requests, the open requests still need room for their events.
-        let most = if options.is_some_and(|options| options.refuses_when_full) {
+        let limit = if options.is_some_and(|options| options.refuses_when_full) {
             2 * full_at
         } else {
             full_at
         };
-        let partitions = [most, full_at / UNAUTHORIZED_DIVISOR]
-            .map(|most| Partition { most, ..Partition::default() });
-        Self { partitions, sealed: VecDeque::new(), full_at, ever_lost: 0 }
+        let partitions = [limit, full_at / UNAUTHORIZED_DIVISOR]
+            .map(|limit| Partition { limit, ..Partition::default() });
+        Self { partitions, sealed: VecDeque::new(), full_at, lost_events: 0 }
     }
 
     pub(super) fn is_full(&self) -> bool {
@@ -59,7 +59,7 @@ impl Queue {
     pub(super) fn backlog(&self) -> Backlog {
         Backlog {
             queued_bytes: self.partitions.iter().map(|partition| partition.bytes).sum(),
-            lost_events: self.ever_lost,
+            lost_events: self.lost_events,
         }
     }
 
@@ -71,9 +71,9 @@ impl Queue {
         line: &mut EventLine,
     ) -> bool {
         let partition = &mut self.partitions[usize::from(is_unauthorized)];
-        if partition.bytes >= partition.most {
+        if partition.bytes >= partition.limit {
             partition.loss.get_or_insert_with(|| (Timestamp::now(), 0)).1 += 1;
-            self.ever_lost += 1;
+            self.lost_events += 1;
             return false;
         }
         partition.add(actor, line);
@@ -89,7 +89,7 @@ impl Queue {
     pub(super) fn seal(&mut self) -> usize {
         for (partition, is_unauthorized) in self.partitions.iter_mut().zip([false, true]) {
             if let Some((since, count)) =
-                partition.loss.take_if(|_| partition.bytes < partition.most)
+                partition.loss.take_if(|_| partition.bytes < partition.limit)
             {
                 let whose = if is_unauthorized { " of callers with no access" } else { "" };
                 let mut line = EventLine::new(since, towline_pki::random());
@@ -133,7 +133,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn every_event_is_stored_or_counted_and_strangers_push_nobody_out() {
+    fn every_event_is_stored_or_counted_and_unauthorized_callers_displace_none() {
         for seed in 0..20 {
             let mut random = fastrand::Rng::with_seed(seed);
             let options = AuditOptions {

@@ -22,7 +22,7 @@ pub(crate) struct Caller {
     /// The stored record, if the credential is a hub token or a session.
     pub(super) record: Option<TokenRecord>,
     /// The issuer and the claims, if the credential is an ID token that was not exchanged.
-    shown: Option<(ObjectName, Claims)>,
+    id_token: Option<(ObjectName, Claims)>,
     pub(crate) expires: Option<Timestamp>,
     pub(crate) streams: InFlight,
     pub(super) revoked: CancellationToken,
@@ -41,12 +41,12 @@ struct PermissionCache {
 impl Caller {
     fn new(
         record: Option<TokenRecord>,
-        shown: Option<(ObjectName, Claims)>,
+        id_token: Option<(ObjectName, Claims)>,
         expires: Option<Timestamp>,
     ) -> Arc<Self> {
         Arc::new(Self {
             record,
-            shown,
+            id_token,
             expires,
             streams: InFlight::default(),
             revoked: CancellationToken::new(),
@@ -69,13 +69,13 @@ impl Caller {
 
     /// Returns the Issuer that vouched for the caller, and the caller's claims. A hub token has neither.
     pub(super) fn issuer_and_claims(&self) -> Option<(&ObjectName, &Claims)> {
-        match (&self.record, &self.shown) {
+        match (&self.record, &self.id_token) {
             (Some(record), _) => record
                 .token
                 .issuer
                 .as_ref()
                 .zip(record.session.as_ref().map(|session| &session.claims)),
-            (None, shown) => shown.as_ref().map(|(issuer, claims)| (issuer, claims)),
+            (None, id_token) => id_token.as_ref().map(|(issuer, claims)| (issuer, claims)),
         }
     }
 

@@ -31,7 +31,7 @@ pub(crate) fn whoami(fleet: &Fleet, caller: &Caller, permissions: &Permissions) 
 
 /// Matches one grant against the claims. `cluster` is `None` if the question names no cluster, and
 /// `Some(None)` if it names a cluster that does not exist.
-fn verdict(
+fn grant_match(
     issuer: &Issuer,
     grant: &Grant,
     claims: &Claims,
@@ -60,9 +60,10 @@ fn evaluate(
         .grants_of(issuer)
         .partition(|grant| sees_all || grant.spec.is_visible_to(&issuer.spec, claims));
     let mut grants: Vec<GrantMatch> =
-        shown.iter().map(|grant| verdict(issuer, grant, claims, cluster)).collect();
-    grants
-        .sort_by_key(|verdict| (verdict.selects_cluster == Some(false), verdict.mismatches.len()));
+        shown.iter().map(|grant| grant_match(issuer, grant, claims, cluster)).collect();
+    grants.sort_by_key(|grant_match| {
+        (grant_match.selects_cluster == Some(false), grant_match.mismatches.len())
+    });
     let elsewhere: BTreeSet<&String> = hidden
         .iter()
         .flat_map(|grant| grant.spec.narrowing_claims(&issuer.spec))
@@ -173,14 +174,14 @@ async fn of_token(
         .and_then(|caller| caller.permissions(&policy).and(caller.check_expiry(Timestamp::now())))
         .err();
     let claims = UnverifiedToken::read(token).map(|token| token.claims).unwrap_or_default();
-    let judged = match policy.issuer_of(&claims) {
+    let evaluated = match policy.issuer_of(&claims) {
         Ok(issuer) => evaluate(&policy, &issuer, &claims, cluster, true),
         Err(_) => Explanation { claims, ..Explanation::default() },
     };
     Explanation {
-        allowed: judged.allowed && problem.is_none(),
+        allowed: evaluated.allowed && problem.is_none(),
         problem: problem.map(|status| status.message),
-        ..judged
+        ..evaluated
     }
 }
 
@@ -189,13 +190,13 @@ pub(crate) async fn explain(
     fleet: &Fleet,
     caller: &Caller,
     permissions: &Permissions,
-    question: ExplainRequest,
+    request: ExplainRequest,
 ) -> Result<Explanation, Status> {
     let policy = auth.policy();
     let sees_all = permissions.role.is_some();
-    let found = question.cluster.as_ref().map(|name| fleet.by_name(name.as_str()));
+    let found = request.cluster.as_ref().map(|name| fleet.by_name(name.as_str()));
     let cluster = found.as_ref().map(Option::as_deref);
-    if let (Some(name), Some(None), true) = (&question.cluster, cluster, sees_all) {
+    if let (Some(name), Some(None), true) = (&request.cluster, cluster, sees_all) {
         return Err(no_such_cluster(name.as_str()));
     }
     let issuer = |name| {
@@ -203,7 +204,7 @@ pub(crate) async fn explain(
             Status::not_found(format!("there is no issuer \"{name}\"; see: towline get issuers"))
         })
     };
-    match (&question.token, &question.issuer, &question.claims) {
+    match (&request.token, &request.issuer, &request.claims) {
         (None, None, None) => {}
         _ if !sees_all => {
             return Err(Status::forbidden(
@@ -226,8 +227,8 @@ pub(crate) async fn explain(
     };
     // A plane that was created under a grant is reachable although no selector names it.
     explanation.allowed |=
-        question.cluster.as_ref().is_some_and(|name| permissions.manages(name.as_str()));
-    if let (Some(name), true) = (&question.cluster, explanation.allowed) {
+        request.cluster.as_ref().is_some_and(|name| permissions.manages(name.as_str()));
+    if let (Some(name), true) = (&request.cluster, explanation.allowed) {
         explanation.problem = auth
             .cluster_access(caller, name.as_str(), found.flatten())
             .err()

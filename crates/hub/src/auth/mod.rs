@@ -86,12 +86,16 @@ impl Authenticator {
 
     /// Applies the store's records for the `changed_ids`, or for all tokens if that is `None`. A token that
     /// has no record is revoked, which ends its open streams.
-    pub(crate) fn apply_tokens(&self, touched: Option<Vec<TokenId>>, records: Vec<TokenRecord>) {
+    pub(crate) fn apply_tokens(
+        &self,
+        changed_ids: Option<Vec<TokenId>>,
+        records: Vec<TokenRecord>,
+    ) {
         let present: HashSet<TokenId> = records.iter().map(|record| record.token.id).collect();
         let known = &mut self.state.write().tokens;
-        let touched = touched.unwrap_or_else(|| known.keys().copied().collect());
+        let changed_ids = changed_ids.unwrap_or_else(|| known.keys().copied().collect());
         for gone in
-            touched.iter().filter(|id| !present.contains(id)).filter_map(|id| known.remove(id))
+            changed_ids.iter().filter(|id| !present.contains(id)).filter_map(|id| known.remove(id))
         {
             gone.revoke();
         }
@@ -141,20 +145,24 @@ impl Authenticator {
     }
 
     /// Returns the caller that holds a hub token. This does not check whether the token has expired.
-    pub(crate) fn holder_of(&self, shown: &HubToken) -> Result<Arc<Caller>, Status> {
-        let is_its = |caller: &Arc<Caller>| {
+    pub(crate) fn holder_of(&self, presented: &HubToken) -> Result<Arc<Caller>, Status> {
+        let matches_secret = |caller: &Arc<Caller>| {
             caller
                 .record
                 .as_ref()
-                .is_some_and(|record| matches_digest(&shown.secret, &record.digest))
+                .is_some_and(|record| matches_digest(&presented.secret, &record.digest))
         };
         let own = || {
-            self.system_tokens.iter().filter_map(OnceLock::get).find(|(own, _)| own.id == shown.id)
+            self.system_tokens
+                .iter()
+                .filter_map(OnceLock::get)
+                .find(|(own, _)| own.id == presented.id)
         };
-        let stored = self.state.read().tokens.get(&shown.id).cloned();
-        let known = stored.or_else(|| own().map(|(_, caller)| caller.clone())).filter(is_its);
+        let stored = self.state.read().tokens.get(&presented.id).cloned();
+        let known =
+            stored.or_else(|| own().map(|(_, caller)| caller.clone())).filter(matches_secret);
         known.ok_or_else(|| {
-            Status::unauthorized(format!("this hub does not know the token, or it was revoked (id {}); log in again, or get another", shown.id))
+            Status::unauthorized(format!("this hub does not know the token, or it was revoked (id {}); log in again, or get another", presented.id))
         })
     }
 

@@ -69,29 +69,29 @@ impl Permissions {
     }
 
     /// Returns the plane quotas of the caller's grants, each with its grant's name.
-    pub(crate) fn allowances(&self) -> Vec<(&ObjectName, &PlaneQuota)> {
+    pub(crate) fn plane_quotas(&self) -> Vec<(&ObjectName, &PlaneQuota)> {
         let grants = self.grants.iter().flatten().filter(|_| self.may_manage);
         grants.filter_map(|grant| Some((&grant.name, grant.spec.planes.as_deref()?))).collect()
     }
 
     pub(crate) fn reach(&self, cluster: &Cluster) -> Option<ReachableCluster> {
-        let giving: Vec<_> = self
+        let selecting: Vec<_> = self
             .grants
             .iter()
             .flatten()
             .filter(|grant| cluster.is_selected_by(grant.spec.clusters.as_ref()))
             .collect();
-        let maker = self.planes.get(cluster.record.name.as_str());
+        let creating_grant = self.planes.get(cluster.record.name.as_str());
         if !self.has_in_scope(Some(cluster))
-            || (self.grants.is_some() && giving.is_empty() && maker.is_none())
+            || (self.grants.is_some() && selecting.is_empty() && creating_grant.is_none())
         {
             return None;
         }
         let mut groups = self.identity.groups.clone();
-        for group in giving
+        for group in selecting
             .iter()
             .flat_map(|grant| grant.spec.groups())
-            .chain(maker.map(|_| Group::admins()))
+            .chain(creating_grant.map(|_| Group::admins()))
         {
             if !groups.contains(&group) {
                 groups.push(group);
@@ -100,12 +100,12 @@ impl Permissions {
         Some(ReachableCluster {
             name: cluster.record.name.clone(),
             groups,
-            namespace: giving.iter().find_map(|grant| grant.spec.namespace.clone()),
-            grants: giving
+            namespace: selecting.iter().find_map(|grant| grant.spec.namespace.clone()),
+            grants: selecting
                 .iter()
                 .map(|grant| &grant.name)
-                .filter(|name| Some(*name) != maker)
-                .chain(maker)
+                .filter(|name| Some(*name) != creating_grant)
+                .chain(creating_grant)
                 .cloned()
                 .collect(),
         })

@@ -174,14 +174,14 @@ impl TokenIssuer {
                 "{user} has no access to any cluster: its grants select none"
             )));
         }
-        for (whose, held, most) in [
+        for (whose, held, limit) in [
             (user.as_str(), self.count(|token| token.user == *user), limits::SESSIONS_PER_USER),
             ("the hub", self.count(|token| token.issuer.is_some()), limits::SESSIONS),
         ] {
-            if held >= most {
+            if held >= limit {
                 return Err(Status::new(
                     StatusCode::TOO_MANY_REQUESTS,
-                    format!("{whose} has {most} sessions, which is the limit"),
+                    format!("{whose} has {limit} sessions, which is the limit"),
                 ));
             }
         }

@@ -27,7 +27,7 @@ pub(crate) enum LinkRoute {
 impl LinkRoute {
     pub(crate) fn link(&self) -> LinkId {
         match self {
-            Self::Local(link) => link.claim.link,
+            Self::Local(link) => link.record.link,
             Self::Remote(lease) => lease.link.link,
         }
     }
@@ -84,11 +84,11 @@ impl State {
     /// then the latest lease, then a local link that was just cut.
     fn best(&self) -> Option<LinkRoute> {
         let serving = self.links.iter().filter(|link| link.is_serving());
-        let local = serving.max_by_key(|link| (link.claim.enrolled, !link.is_cut()));
+        let local = serving.max_by_key(|link| (link.record.enrolled, !link.is_cut()));
         let remote = self.leases.iter().max_by_key(|lease| lease.link.enrolled);
         match (local, remote) {
             (Some(link), Some(lease))
-                if (link.claim.enrolled, !link.is_cut()) > (lease.link.enrolled, false) =>
+                if (link.record.enrolled, !link.is_cut()) > (lease.link.enrolled, false) =>
             {
                 Some(LinkRoute::Local(link.clone()))
             }
@@ -127,7 +127,7 @@ impl Cluster {
 
     /// Returns a reservation in the cluster's share of `budget`, so that no cluster can take all the hub's
     /// memory.
-    pub(crate) fn hold(&self, budget: &BufferBudget) -> Reservation {
+    pub(crate) fn reservation(&self, budget: &BufferBudget) -> Reservation {
         Reservation::new(self.budget.get_or_init(|| budget.for_link()).clone())
     }
 
@@ -198,10 +198,12 @@ impl Cluster {
         Status::unavailable(match state.since {
             _ if state.removed => format!("cluster \"{name}\" was removed"),
             _ if state.connected => format!("the link of cluster \"{name}\" was just cut"),
-            _ if let Some(doing) =
-                self.plane.lock().filter(|doing| !["ready", "degraded"].contains(doing)) =>
+            _ if let Some(plane_state) = self
+                .plane
+                .lock()
+                .filter(|plane_state| !["ready", "degraded"].contains(plane_state)) =>
             {
-                format!("plane \"{name}\" is {doing}; see: towline plane show {name}")
+                format!("plane \"{name}\" is {plane_state}; see: towline plane show {name}")
             }
             Some(_) => {
                 format!("cluster \"{name}\" has had no agent for {age}, since {since:.0}{error}")
@@ -218,10 +220,10 @@ impl Cluster {
     pub(crate) fn update(&self, reason: &str, ago: Duration, change: impl FnOnce()) {
         let mut state = self.state.lock();
         change();
-        self.settle(&mut state, reason, ago);
+        self.refresh_state(&mut state, reason, ago);
     }
 
-    fn settle(&self, state: &mut State, reason: &str, ago: Duration) {
+    fn refresh_state(&self, state: &mut State, reason: &str, ago: Duration) {
         let best = state.best();
         if state.connected != best.is_some() {
             state.connected = best.is_some();
@@ -231,7 +233,7 @@ impl Cluster {
         }
         if let Some(route) = best {
             state.version = Some(match &route {
-                LinkRoute::Local(link) => link.claim.version.clone(),
+                LinkRoute::Local(link) => link.record.version.clone(),
                 LinkRoute::Remote(lease) => lease.link.version.clone(),
             });
             state
@@ -255,11 +257,11 @@ impl Cluster {
         let is_dead = |earlier: &mut Arc<Link>| {
             earlier.process.instance == new.instance
                 && !earlier.connection.needs_replacement.is_cancelled()
-                || new.is_sole && earlier.process.agent == new.agent && earlier.is_cut()
+                || new.is_exclusive && earlier.process.agent == new.agent && earlier.is_cut()
         };
         state.links.extract_if(.., is_dead).for_each(|dead| dead.closed.cancel());
         state.links.push(link);
-        state.links.sort_by_key(|link| link.claim.enrolled);
+        state.links.sort_by_key(|link| link.record.enrolled);
         if state.links.len() > limits::LINKS_PER_CLUSTER {
             let least_useful = state.links.iter().position(|link| link.is_cut()).unwrap_or(0);
             state.links.remove(least_useful).closed.cancel();
@@ -275,7 +277,7 @@ impl Cluster {
         leases.sort_by_key(|lease| lease.fence);
         let mut state = self.state.lock();
         state.leases = leases;
-        self.settle(&mut state, "its link to another replica ended", Duration::ZERO);
+        self.refresh_state(&mut state, "its link to another replica ended", Duration::ZERO);
     }
 
     pub(crate) fn is_rebuilt(&self) -> bool {
@@ -286,9 +288,9 @@ impl Cluster {
     pub(crate) fn note_rebuild(&self, rebuilt: Option<Timestamp>) {
         let mut state = self.state.lock();
         if std::mem::replace(&mut state.rebuilt, rebuilt) != rebuilt {
-            let is_earlier = |link: &mut Arc<Link>| Some(link.claim.enrolled) < rebuilt;
+            let is_earlier = |link: &mut Arc<Link>| Some(link.record.enrolled) < rebuilt;
             state.links.extract_if(.., is_earlier).for_each(|link| link.closed.cancel());
-            self.settle(&mut state, "the cluster was declared rebuilt", Duration::ZERO);
+            self.refresh_state(&mut state, "the cluster was declared rebuilt", Duration::ZERO);
         }
     }
 
@@ -297,7 +299,7 @@ impl Cluster {
         state.removed = true;
         state.leases = Vec::new();
         state.links.drain(..).for_each(|link| link.closed.cancel());
-        self.settle(&mut state, "the cluster was removed", Duration::ZERO);
+        self.refresh_state(&mut state, "the cluster was removed", Duration::ZERO);
     }
 
     pub(crate) fn is_connected(&self) -> bool {
@@ -305,7 +307,7 @@ impl Cluster {
     }
 
     /// Records why an agent was rejected, so that the errors for a disconnected cluster can show the reason.
-    pub(crate) fn note_refusal(&self, reason: &str) {
+    pub(crate) fn record_rejection(&self, reason: &str) {
         let mut state = self.state.lock();
         if !state.connected {
             state.last_error = Some(reason.to_owned());

@@ -151,7 +151,7 @@ impl StreamPermit {
         match payload {
             Payload::Upgrade(protocol) => opener
                 .connect(head, protocol.name())
-                .map(|(pending, outbox)| (pending, Some(outbox))),
+                .map(|(pending, sender)| (pending, Some(sender))),
             _ => opener.open(head, payload == Payload::Body),
         }
     }

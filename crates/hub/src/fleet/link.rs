@@ -17,11 +17,11 @@ pub(crate) struct AgentProcess {
     pub(crate) agent: AgentId,
     pub(crate) instance: InstanceId,
     /// Whether no other process runs with this agent's identity.
-    pub(crate) is_sole: bool,
+    pub(crate) is_exclusive: bool,
 }
 
 pub(crate) struct Link {
-    pub(crate) claim: LinkRecord,
+    pub(crate) record: LinkRecord,
     pub(crate) process: AgentProcess,
     /// The digest of the CA that issued the agent's certificate.
     pub(crate) authority: Digest,
@@ -40,14 +40,14 @@ pub(crate) struct Link {
 
 impl Link {
     pub(crate) fn new(
-        claim: LinkRecord,
+        record: LinkRecord,
         process: AgentProcess,
         authority: Digest,
         opener: Opener,
         resumer: Arc<Resumer>,
     ) -> Arc<Self> {
         Arc::new(Self {
-            claim,
+            record,
             process,
             authority,
             connection: MuxConnection::new(opener),

@@ -47,7 +47,7 @@ impl LinkTable {
     }
 
     pub(crate) fn add_agent(&self, link: Arc<Link>) {
-        self.agents.lock().insert(link.claim.link, link);
+        self.agents.lock().insert(link.record.link, link);
     }
 
     pub(crate) fn remove_agent(&self, id: LinkId) {
@@ -75,7 +75,7 @@ impl LinkTable {
             Some(link) => Some(Resumable {
                 id,
                 resumer: link.resumer.clone(),
-                cluster: Some(link.claim.cluster),
+                cluster: Some(link.record.cluster),
             }),
             None => Some(Resumable {
                 id,

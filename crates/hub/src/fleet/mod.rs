@@ -64,7 +64,7 @@ impl Fleet {
     /// those of other replicas. Returns whether any cluster's labels have changed.
     pub(crate) fn apply(
         &self,
-        touched: Option<Vec<ClusterId>>,
+        changed_ids: Option<Vec<ClusterId>>,
         records: Vec<ClusterRecord>,
         leases: Vec<Lease>,
     ) -> bool {
@@ -73,9 +73,9 @@ impl Fleet {
             held.entry(lease.link.cluster).or_default().push(Arc::new(lease));
         }
         let present: HashSet<ClusterId> = records.iter().map(|record| record.id).collect();
-        let is_start = touched.is_none();
+        let is_start = changed_ids.is_none();
         let mut index = self.0.write();
-        for id in touched.unwrap_or_else(|| index.by_id.keys().copied().collect()) {
+        for id in changed_ids.unwrap_or_else(|| index.by_id.keys().copied().collect()) {
             let Some(gone) = (!present.contains(&id)).then(|| index.by_id.remove(&id)).flatten()
             else {
                 continue;

@@ -28,12 +28,12 @@ const CHUNK_BYTES: usize = 128 << 10;
 static BINARY_DIGEST: OnceCell<Digest> = OnceCell::const_new();
 
 /// Counts a stream against `limit`. The second guard keeps the connection from being closed as idle.
-fn admit(streams: &InFlight, most: u32, peer: &Peer) -> Result<[InFlightGuard; 2], Status> {
-    let both = streams.try_enter(most).map(|counted| [counted, peer.streams.enter()]);
+fn admit(streams: &InFlight, limit: u32, peer: &Peer) -> Result<[InFlightGuard; 2], Status> {
+    let both = streams.try_enter(limit).map(|counted| [counted, peer.streams.enter()]);
     both.ok_or_else(|| {
         Status::new(
             StatusCode::TOO_MANY_REQUESTS,
-            format!("{most} of these are under way, which is the limit; try again"),
+            format!("{limit} of these are under way, which is the limit; try again"),
         )
     })
 }
@@ -56,9 +56,9 @@ pub(crate) fn path_test(
         }
         let keepalive = hub.relay.options.keepalive;
         let ca = hub.certificates.authority().certificate().digest();
-        let beat =
+        let line =
             PathTestLine { time: Timestamp::now(), version: Version::current(), keepalive, ca };
-        Some((Ok(format!("{}\n", serde_json::json!(beat)).into()), (hub, counted, sent + 1)))
+        Some((Ok(format!("{}\n", serde_json::json!(line)).into()), (hub, counted, sent + 1)))
     });
     // These are a watch's headers, so that a proxy treats the response as a watch.
     Response::builder()

@@ -15,17 +15,17 @@ use crate::limits;
 
 pub(crate) type ApiResponse = Result<Response<Vec<u8>>, Status>;
 
-pub(crate) async fn read(body: Incoming, most: usize) -> Result<Bytes, Status> {
+pub(crate) async fn read(body: Incoming, limit: usize) -> Result<Bytes, Status> {
     let too_large = || {
         Status::new(
             StatusCode::PAYLOAD_TOO_LARGE,
-            format!("the request's body is over the limit of {most} bytes"),
+            format!("the request's body is over the limit of {limit} bytes"),
         )
     };
-    if body.size_hint().lower() > most as u64 {
+    if body.size_hint().lower() > limit as u64 {
         return Err(too_large());
     }
-    match tokio::time::timeout(limits::BODY_TIME, Limited::new(body, most).collect()).await {
+    match tokio::time::timeout(limits::BODY_TIME, Limited::new(body, limit).collect()).await {
         Ok(Ok(all)) => Ok(all.to_bytes()),
         Ok(Err(error)) if error.is::<LengthLimitError>() => Err(too_large()),
         Ok(Err(error)) => {

@@ -37,7 +37,7 @@ pub(super) fn scrape(hub: &Hub) -> Response<Bytes> {
     let backlog = hub.audit.backlog();
     let readings = Readings {
         connected_clusters: Portion::of(awake, |cluster| cluster.is_connected()),
-        whole_links: Portion::of(hub.links.table.agents(), |link| !link.is_cut()),
+        intact_links: Portion::of(hub.links.table.agents(), |link| !link.is_cut()),
         failing_issuers: Portion::of(hub.auth.policy().issuers(), |issuer| {
             issuer.keys.status().problem.is_some()
         }),

@@ -132,8 +132,8 @@ impl FailedLogins {
     pub(crate) fn is_throttled(&self, origin: Origin) -> bool {
         self.is_any_throttled.load(Ordering::Relaxed) && {
             let debts = self.debts.lock();
-            let most = Instant::now() + limits::FAILURE_DEBT;
-            origin.costs().iter().any(|(key, _)| debts.get(key).is_some_and(|due| *due > most))
+            let threshold = Instant::now() + limits::FAILURE_DEBT;
+            origin.costs().iter().any(|(key, _)| debts.get(key).is_some_and(|due| *due > threshold))
         }
     }
 
@@ -168,7 +168,7 @@ mod tests {
     const BALANCER: IpAddr = IpAddr::V4(std::net::Ipv4Addr::new(10, 0, 0, 1));
 
     #[tokio::test(start_paused = true)]
-    async fn idle_strangers_make_room_and_admitted_connections_do_not_count() {
+    async fn idle_pending_connections_are_evicted_and_admitted_ones_do_not_count() {
         let all = PendingConnections::default();
         let fill = || Vec::from_iter(std::iter::from_fn(|| all.enter(BALANCER)));
         let admitted = fill();

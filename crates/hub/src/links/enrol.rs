@@ -78,7 +78,7 @@ impl Enroller {
     /// but not its dates.
     pub(crate) async fn answer(
         &self,
-        shown: Option<&Certificate>,
+        presented: Option<&Certificate>,
         hello: Hello,
     ) -> Result<(HelloReply, Option<LinkOffer>), Rejection> {
         match hello {
@@ -86,12 +86,12 @@ impl Enroller {
                 Ok((self.enrol(&token, &public_key(&csr)?, &identities).await?, None))
             }
             Hello::Renew { csr } => {
-                let KnownAgent { cluster, agent, node, .. } = self.admit(shown).await?;
+                let KnownAgent { cluster, agent, node, .. } = self.admit(presented).await?;
                 let next = AgentPrincipal { generation: agent.generation.next(), ..agent };
                 Ok((self.certify(&cluster, next, node.is_some(), &public_key(&csr)?)?, None))
             }
-            Hello::Link { instance, version, is_exclusive: sole, worker, identities, .. } => {
-                let KnownAgent { cluster, agent, enrolled, node } = self.admit(shown).await?;
+            Hello::Link { instance, version, is_exclusive, worker, identities, .. } => {
+                let KnownAgent { cluster, agent, enrolled, node } = self.admit(presented).await?;
                 if worker != node.is_some() {
                     return Err(needs_enrolment(
                         "a worker's token is for towline worker, and any other for towline agent",
@@ -105,10 +105,10 @@ impl Enroller {
                 };
                 let current = self.certificates.authority();
                 let authority = current.certificate().digest();
-                if shown.is_none_or(|certificate| certificate.not_after() < Timestamp::now()) {
+                if presented.is_none_or(|certificate| certificate.not_after() < Timestamp::now()) {
                     return renew("had expired");
                 }
-                if shown
+                if presented
                     .is_none_or(|certificate| !certificate.names_as_issuer(current.certificate()))
                 {
                     return renew("was from an earlier CA");
@@ -124,14 +124,14 @@ impl Enroller {
                         .await
                         .map_err(retry_later)?;
                 }
-                let claim =
+                let record =
                     LinkRecord { link: random(), cluster: agent.cluster, version, enrolled };
-                let address = LinkAddress { replica: self.replica, link: claim.link };
+                let address = LinkAddress { replica: self.replica, link: record.link };
                 let resumption = Resumption { address, timeout: self.resume_timeout };
-                let process = AgentProcess { agent: agent.agent, instance, is_sole: sole };
+                let process = AgentProcess { agent: agent.agent, instance, is_exclusive };
                 Ok((
                     HelloReply::Linked { url: self.certificates.url().clone(), resumption },
-                    Some(LinkOffer { cluster, claim, process, authority, node }),
+                    Some(LinkOffer { cluster, record, process, authority, node }),
                 ))
             }
         }
@@ -190,8 +190,8 @@ impl Enroller {
     }
 
     /// Checks the role, the cluster and the generation of a certificate.
-    async fn admit(&self, shown: Option<&Certificate>) -> Result<KnownAgent, Rejection> {
-        let (agent, node) = match shown.and_then(Certificate::principal) {
+    async fn admit(&self, presented: Option<&Certificate>) -> Result<KnownAgent, Rejection> {
+        let (agent, node) = match presented.and_then(Certificate::principal) {
             Some(Principal::Agent(agent)) => (agent, None),
             Some(Principal::Worker(agent)) => {
                 let node =
@@ -279,7 +279,7 @@ fn retry_later(status: Status) -> Rejection {
 /// Returns a rejection that a new join token fixes, and records the reason where the cluster's callers will
 /// see it.
 fn needs_token(cluster: &Cluster, why: &str) -> Rejection {
-    cluster.note_refusal(why);
+    cluster.record_rejection(why);
     needs_enrolment(&format!(
         "{why}; get a new join token with: towline cluster token {}",
         cluster.record.name
@@ -288,7 +288,7 @@ fn needs_token(cluster: &Cluster, why: &str) -> Rejection {
 
 fn other_cluster(cluster: &Cluster) -> Rejection {
     let name = &cluster.record.name;
-    cluster.note_refusal("an agent was refused, since it serves another Kubernetes cluster");
+    cluster.record_rejection("an agent was refused, since it serves another Kubernetes cluster");
     needs_enrolment(&format!(
         "this is not the Kubernetes cluster that enrolled as \"{name}\"; check the agent's kubeconfig and context, \
          and that it may get the namespace kube-system. If the cluster was rebuilt, get a join token with: \

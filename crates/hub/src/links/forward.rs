@@ -60,7 +60,7 @@ pub(crate) struct ClusterRequest {
 pub(crate) struct StreamHandle {
     pub(crate) permit: StreamPermit,
     /// The sending half of an upgraded stream.
-    pub(crate) outbox: Option<StreamSender>,
+    pub(crate) sender: Option<StreamSender>,
     _upload: Option<AbortOnDropHandle<Result<(), StreamError>>>,
 }
 
@@ -164,11 +164,11 @@ impl ClusterRequest {
             .attempt(route, head, &request_body, RetryClass::Followed)
             .await
             .map_err(|failure| failure.refusal.status)?;
-        let (head, inbox) = response.into_parts();
-        if let Some(outbox) = handle.outbox.take().filter(|_| head.status.is_success()) {
-            return Ok((inbox, outbox, handle));
+        let (head, receiver) = response.into_parts();
+        if let Some(sender) = handle.sender.take().filter(|_| head.status.is_success()) {
+            return Ok((receiver, sender, handle));
         }
-        Err(Status::from_response(head.status, &read_refusal(inbox).await))
+        Err(Status::from_response(head.status, &read_refusal(receiver).await))
     }
 
     async fn attempt(
@@ -199,13 +199,13 @@ impl ClusterRequest {
             RequestBody::Body(_) => Payload::Body,
             RequestBody::Upgrade(protocol) => Payload::Upgrade(*protocol),
         };
-        let (pending, mut outbox) = permit
+        let (pending, mut sender) = permit
             .open(head, payload)
             .map_err(|error| self.not_sent(Fault::Link, &error.to_string()))?;
         // The upload has its own task, since the response may begin or flow before the upload is over.
         let _upload = match request_body {
-            RequestBody::Body(upload) => outbox.take().map(|outbox| {
-                AbortOnDropHandle::new(tokio::spawn(outbox.send_body(upload.reader())))
+            RequestBody::Body(upload) => sender.take().map(|sender| {
+                AbortOnDropHandle::new(tokio::spawn(sender.send_body(upload.reader())))
             }),
             _ => None,
         };
@@ -219,7 +219,7 @@ impl ClusterRequest {
         if let RequestBody::Body(upload) = request_body {
             upload.stop_keeping();
         }
-        Ok((response, StreamHandle { permit, outbox, _upload }))
+        Ok((response, StreamHandle { permit, sender, _upload }))
     }
 
     fn not_sent(&self, fault: Fault, cause: &str) -> AttemptError {

@@ -20,7 +20,7 @@ use crate::fleet::{AgentProcess, Cluster};
 /// An agent that has shown a valid certificate and offered a link.
 pub(crate) struct LinkOffer {
     pub(crate) cluster: Arc<Cluster>,
-    pub(crate) claim: LinkRecord,
+    pub(crate) record: LinkRecord,
     pub(crate) process: AgentProcess,
     pub(crate) authority: Digest,
 
@@ -45,16 +45,17 @@ impl Enroller {
     ) -> io::Result<Option<AcceptedLink>> {
         let socket = WebSocket::server(TokioIo::new(upgrade.await.map_err(io::Error::other)?));
         let mut stream = Box::new(self.certificates.inner().accept(Pipe::new(socket)).await?);
-        let shown = stream
+        let presented = stream
             .get_ref()
             .1
             .peer_certificates()
             .and_then(|chain| Certificate::from_der(chain.first()?).ok());
         let hello = message::read(&mut stream).await?;
-        let (reply, offer) = self.answer(shown.as_ref(), hello).await.unwrap_or_else(|refusal| {
-            tracing::info!("refused an agent from {peer}: {refusal}");
-            (HelloReply::Refused(refusal), None)
-        });
+        let (reply, offer) =
+            self.answer(presented.as_ref(), hello).await.unwrap_or_else(|rejection| {
+                tracing::info!("refused an agent from {peer}: {rejection}");
+                (HelloReply::Refused(rejection), None)
+            });
         message::write(&mut stream, &reply).await?;
         let Some(offer) = offer else {
             let _ = stream.shutdown().await;
@@ -63,7 +64,7 @@ impl Enroller {
         let (pipe, tls) = stream.get_ref();
         let secret =
             tls.export_keying_material([0; 32], KEY_LABEL, None).map_err(io::Error::other)?;
-        let resumer = Arc::new(pipe.resumer(offer.claim.link, &secret));
+        let resumer = Arc::new(pipe.resumer(offer.record.link, &secret));
         Ok(Some(AcceptedLink { stream, offer, resumer }))
     }
 }

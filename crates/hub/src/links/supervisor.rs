@@ -62,14 +62,14 @@ impl LinkSupervisor {
         AcceptedLink { stream, offer, resumer }: AcceptedLink,
         alongside: impl FnOnce(Arc<Cluster>, Arc<Link>) -> F,
     ) -> LinkEnd {
-        let LinkOffer { cluster, claim, process, authority, .. } = offer;
+        let LinkOffer { cluster, record, process, authority, .. } = offer;
         let starting = Opener::start(stream, self.budget.for_link());
         let (opener, driver) = match timeout(limits::AGENT_HANDSHAKE, starting).await {
             Ok(Ok(started)) => started,
             Ok(Err(error)) => return LinkEnd::Connection(error.into()),
             Err(late) => return LinkEnd::Connection(late.into()),
         };
-        let link = Link::new(claim, process, authority, opener, resumer);
+        let link = Link::new(record, process, authority, opener, resumer);
         self.link_table.add_agent(link.clone());
         if authority != self.certificates.authority().certificate().digest() {
             link.connection.needs_replacement.cancel();
@@ -86,7 +86,7 @@ impl LinkSupervisor {
             never = collect_stats(&cluster, &link) => match never {},
             never = alongside(cluster.clone(), link.clone()) => match never {},
         };
-        self.link_table.remove_agent(link.claim.link);
+        self.link_table.remove_agent(link.record.link);
         running.change(&end.to_string(), || link.retire());
         cluster.detach(&link);
         end
@@ -125,10 +125,10 @@ impl RunningLink<'_> {
                 PathAndQuery::from_static("/"),
                 http::HeaderMap::new(),
             );
-            let (pending, outbox) = link.connection.opener.open(head, true)?;
-            Ok::<_, StreamError>((pending.wait().await?.into_body().into_reader(), outbox))
+            let (pending, sender) = link.connection.opener.open(head, true)?;
+            Ok::<_, StreamError>((pending.wait().await?.into_body().into_reader(), sender))
         };
-        let Ok(Ok((mut inbox, Some(mut outbox)))) = timeout(limits::AGENT_HANDSHAKE, open).await
+        let Ok(Ok((mut receiver, Some(mut sender)))) = timeout(limits::AGENT_HANDSHAKE, open).await
         else {
             return LinkEnd::NoControlStream;
         };
@@ -140,16 +140,18 @@ impl RunningLink<'_> {
         tracing::info!(
             "cluster \"{}\" is linked, to an agent of version {}",
             cluster.record.name,
-            link.claim.version
+            link.record.version
         );
         let listen = async {
-            while message::read::<ControlMessage>(&mut inbox).await? != ControlMessage::Draining {}
+            while message::read::<ControlMessage>(&mut receiver).await? != ControlMessage::Draining
+            {
+            }
             std::io::Result::Ok(())
         };
-        let tell = async {
+        let announce_drain = async {
             link.connection.needs_replacement.run_until_cancelled(supervisor.drain.started()).await;
             if let Ok(notice) = message::encode(&ControlMessage::Draining) {
-                let _ = outbox.send(notice, false).await;
+                let _ = sender.send(notice, false).await;
             }
             link.connection.needs_replacement.cancelled().await;
             self.retire(&LinkEnd::Replaced);
@@ -157,16 +159,16 @@ impl RunningLink<'_> {
                 tokio::time::sleep(limits::CUT_GRACE).await;
             }
         };
-        let heard = tokio::select! {
-            heard = listen => heard,
-            () = tell => return LinkEnd::Replaced,
+        let received = tokio::select! {
+            received = listen => received,
+            () = announce_drain => return LinkEnd::Replaced,
         };
-        if let Err(error) = heard {
+        if let Err(error) = received {
             return LinkEnd::ControlStream(error);
         }
         self.retire(&LinkEnd::AgentStopped);
         // The agent closes the link once no stream is left.
-        drop((inbox, outbox));
+        drop((receiver, sender));
         std::future::pending().await
     }
 

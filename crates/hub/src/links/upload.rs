@@ -19,27 +19,27 @@ struct State {
     /// A copy of the body's first bytes.
     kept: Vec<u8>,
     /// Whether `kept` holds everything that has been read from `source`.
-    is_whole: bool,
-    hold: Reservation,
+    is_replayable: bool,
+    reservation: Reservation,
     /// The number of the latest reader, which alone may read from `source`.
     readers: u32,
 }
 
 impl Upload {
-    pub(crate) fn new(source: Incoming, hold: Reservation) -> Self {
+    pub(crate) fn new(source: Incoming, reservation: Reservation) -> Self {
         Self(Arc::new(Mutex::new(State {
             source,
             kept: Vec::new(),
-            is_whole: true,
-            hold,
+            is_replayable: true,
+            reservation,
             readers: 0,
         })))
     }
 
     /// Wraps a body that has already been read in full. `source` must be at its end.
-    pub(crate) fn of_whole(body: &[u8], source: Incoming, mut hold: Reservation) -> Self {
-        hold.resize(body.len());
-        let upload = Self::new(source, hold);
+    pub(crate) fn of_whole(body: &[u8], source: Incoming, mut reservation: Reservation) -> Self {
+        reservation.resize(body.len());
+        let upload = Self::new(source, reservation);
         upload.0.lock().kept = body.to_vec();
         upload
     }
@@ -49,11 +49,11 @@ impl Upload {
     pub(super) fn can_repeat(&self) -> bool {
         let mut state = self.0.lock();
         state.readers += 1;
-        state.is_whole
+        state.is_replayable
     }
 
     pub(super) fn stop_keeping(&self) {
-        self.0.lock().is_whole = false;
+        self.0.lock().is_replayable = false;
     }
 
     /// Returns a reader that yields the body from its start.
@@ -62,7 +62,7 @@ impl Upload {
         Reader {
             state: self.0.clone(),
             number: state.readers,
-            again: Bytes::copy_from_slice(&state.kept),
+            replay: Bytes::copy_from_slice(&state.kept),
         }
     }
 }
@@ -70,7 +70,7 @@ impl Upload {
 pub(super) struct Reader {
     state: Arc<Mutex<State>>,
     number: u32,
-    again: Bytes,
+    replay: Bytes,
 }
 
 impl Body for Reader {
@@ -81,8 +81,8 @@ impl Body for Reader {
         mut self: Pin<&mut Self>,
         cx: &mut Context<'_>,
     ) -> Poll<Option<Result<Frame<Bytes>, StreamError>>> {
-        if !self.again.is_empty() {
-            return Poll::Ready(Some(Ok(Frame::data(std::mem::take(&mut self.again)))));
+        if !self.replay.is_empty() {
+            return Poll::Ready(Some(Ok(Frame::data(std::mem::take(&mut self.replay)))));
         }
         let state = &mut *self.state.lock();
         if state.readers != self.number {
@@ -92,14 +92,15 @@ impl Body for Reader {
         if let Some(frame) = &frame {
             let data = frame.as_ref().map(|frame| frame.data_ref().map_or(&[][..], |data| data));
             let total = state.kept.len() + data.map_or(0, <[u8]>::len);
-            state.is_whole =
-                state.is_whole && total <= limits::KEPT_BODY_BYTES && state.hold.resize(total);
+            state.is_replayable = state.is_replayable
+                && total <= limits::KEPT_BODY_BYTES
+                && state.reservation.resize(total);
             match data {
-                Ok(data) if state.is_whole => state.kept.extend_from_slice(data),
+                Ok(data) if state.is_replayable => state.kept.extend_from_slice(data),
                 _ => {
                     state.kept = Vec::new();
-                    state.is_whole = false;
-                    state.hold.resize(0);
+                    state.is_replayable = false;
+                    state.reservation.resize(0);
                 }
             }
         }
@@ -109,6 +110,6 @@ impl Body for Reader {
     }
 
     fn is_end_stream(&self) -> bool {
-        self.again.is_empty() && self.state.lock().source.is_end_stream()
+        self.replay.is_empty() && self.state.lock().source.is_end_stream()
     }
 }

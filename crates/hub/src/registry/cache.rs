@@ -68,13 +68,17 @@ impl ObjectCache {
 
     /// Applies the store's records for the `changed_ids`, or for all objects if that is `None`. Returns
     /// whether any object may have changed.
-    pub(crate) fn apply(&self, touched: Option<Vec<String>>, records: Vec<ObjectRecord>) -> bool {
-        if touched.as_ref().is_some_and(Vec::is_empty) && records.is_empty() {
+    pub(crate) fn apply(
+        &self,
+        changed_ids: Option<Vec<String>>,
+        records: Vec<ObjectRecord>,
+    ) -> bool {
+        if changed_ids.as_ref().is_some_and(Vec::is_empty) && records.is_empty() {
             return false;
         }
         let mut by_id =
-            if touched.is_some() { self.snapshot().by_id.clone() } else { BTreeMap::new() };
-        for id in touched.iter().flatten() {
+            if changed_ids.is_some() { self.snapshot().by_id.clone() } else { BTreeMap::new() };
+        for id in changed_ids.iter().flatten() {
             by_id.remove(id);
         }
         for ObjectRecord { id, object } in records {

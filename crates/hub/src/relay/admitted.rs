@@ -66,7 +66,7 @@ impl Admitted {
             self.send(head, RequestBody::Upgrade(protocol), RetryClass::Write).await?;
         let has_switched =
             response.status() == StatusCode::OK && response.headers().contains_key(SWITCHED_HEADER);
-        let Some(outbox) = handle.outbox.take().filter(|_| has_switched) else {
+        let Some(sender) = handle.sender.take().filter(|_| has_switched) else {
             // RBAC has refused a `get`. kubectl then tries again with a `create`, which may be allowed.
             if is_get && response.status() == StatusCode::FORBIDDEN {
                 entry.set_verb("get");
@@ -75,7 +75,7 @@ impl Admitted {
             return self.into_response(response, handle);
         };
 
-        let (parts, inbox) = response.into_parts();
+        let (parts, receiver) = response.into_parts();
         let mut switching = Response::new(RelayBody::Empty);
         *switching.status_mut() = StatusCode::SWITCHING_PROTOCOLS;
         *switching.headers_mut() = parts.headers;
@@ -89,7 +89,7 @@ impl Admitted {
             if let Ok(socket) = socket.await {
                 let watch = |sent: &[u8]| exit.iter_mut().for_each(|exit| exit.observe(sent));
                 let carrying =
-                    splice(InspectWriter::new(TokioIo::new(socket), watch), inbox, outbox);
+                    splice(InspectWriter::new(TokioIo::new(socket), watch), receiver, sender);
                 if self.access.ended.run_until_cancelled(carrying).await.is_none() {
                     entry.cut(REVOKED);
                 }
@@ -105,10 +105,10 @@ impl Admitted {
         response: Response<StreamReceiver>,
         handle: StreamHandle,
     ) -> Result<Response<RelayBody>, RelayError> {
-        let (head, inbox) = response.into_parts();
+        let (head, receiver) = response.into_parts();
         Ok(self
             .head_for_caller(head)?
-            .map(|()| RelayBody::Relayed(Relayed::new(inbox, self, handle))))
+            .map(|()| RelayBody::Relayed(Relayed::new(receiver, self, handle))))
     }
 
     pub(super) fn head_for_caller(

@@ -30,7 +30,7 @@ use crate::links::RelayError;
 
 /// A request that can be resumed.
 pub(super) struct ResumableRequest {
-    machine: Box<dyn ResumableResponse>,
+    response_state: Box<dyn ResumableResponse>,
     /// Whether the request is a watch. Only a watch can be ended early, since its caller reconnects and loses
     /// nothing.
     is_watch: bool,
@@ -47,12 +47,12 @@ impl ResumableRequest {
             let watch = Watch::new(&uri, head.headers_mut())?;
             return Some(Self {
                 timeout: watch.timeout(),
-                machine: Box::new(watch),
+                response_state: Box::new(watch),
                 is_watch: true,
             });
         }
         let log = Log::new(&head.method().clone(), &uri, head.headers_mut())?;
-        Some(Self { machine: Box::new(log), is_watch: false, timeout: None })
+        Some(Self { response_state: Box::new(log), is_watch: false, timeout: None })
     }
 
     pub(super) async fn start(
@@ -69,7 +69,7 @@ impl ResumableRequest {
             after_response: options.watch_outage.duration(),
         };
         let mut follower = Box::new(Follower::new(
-            self.machine,
+            self.response_state,
             ClusterUpstream::new(admitted.clone(), &headers, budget),
             max_wait,
         ));
@@ -78,20 +78,21 @@ impl ResumableRequest {
             .start()
             .await
             .map_err(|status| RelayError { status, fault: follower.upstream().fault })?;
-        let (head, mut piece) = match started {
-            FirstResponse::Following(head, piece) => (head, piece),
+        let (head, mut chunk) = match started {
+            FirstResponse::Following(head, chunk) => (head, chunk),
             FirstResponse::Plain(response) => {
                 drop(follower);
                 let (head, body) = response.into_parts();
                 let admitted =
                     Arc::into_inner(admitted).expect("the follower was its only other owner");
-                return admitted.into_response(Response::from_parts(head, body.inbox), body.handle);
+                return admitted
+                    .into_response(Response::from_parts(head, body.receiver), body.handle);
             }
         };
-        if piece.data.is_empty() {
-            piece.data = piece.keepalive.clone();
+        if chunk.data.is_empty() {
+            chunk.data = chunk.keepalive.clone();
         }
-        let limits = [self.timeout, options.watch_max_time.map(|most| most.duration())];
+        let limits = [self.timeout, options.watch_max_time.map(|limit| limit.duration())];
         let deadline = limits.into_iter().flatten().min().map(|limit| began + limit);
         let access = admitted.access.clone();
         let drain = forwarder.shutdown.drain.clone();
@@ -107,17 +108,17 @@ impl ResumableRequest {
         let keepalive =
             Some(options.keepalive.duration()).filter(|every| is_watch && !every.is_zero());
         let followed = Followed {
-            pieces: Some(
+            chunks: Some(
                 stream::unfold(follower, async |mut follower| {
-                    let piece = follower
+                    let chunk = follower
                         .next()
                         .await?
                         .map_err(|cause| StreamError::Source(cause.to_string()));
-                    Some((piece, follower))
+                    Some((chunk, follower))
                 })
                 .boxed(),
             ),
-            piece,
+            chunk,
             stop: Box::pin(stop),
             keepalive: keepalive.map(|every| (every, Box::pin(tokio::time::sleep(every)))),
             _counted: forwarder.metrics.open_followed.enter(),
@@ -128,9 +129,9 @@ impl ResumableRequest {
 
 pub(crate) struct Followed {
     /// The chunks from upstream. This is `None` once the response is over.
-    pieces: Option<BoxStream<'static, Result<Chunk, StreamError>>>,
+    chunks: Option<BoxStream<'static, Result<Chunk, StreamError>>>,
     /// The latest chunk, without the data that has been sent.
-    piece: Chunk,
+    chunk: Chunk,
     stop: Pin<Box<dyn Future<Output = Result<(), StreamError>> + Send>>,
     keepalive: Option<(Duration, Pin<Box<Sleep>>)>,
     _counted: InFlightGuard,
@@ -141,21 +142,21 @@ impl Followed {
         &mut self,
         cx: &mut Context<'_>,
     ) -> Poll<Option<Result<Frame<Bytes>, StreamError>>> {
-        while self.piece.data.is_empty() {
-            let Some(pieces) = &mut self.pieces else { return Poll::Ready(None) };
+        while self.chunk.data.is_empty() {
+            let Some(chunks) = &mut self.chunks else { return Poll::Ready(None) };
             if let Poll::Ready(stopped) = self.stop.as_mut().poll(cx) {
-                self.pieces = None;
+                self.chunks = None;
                 stopped?;
-                self.piece.data = std::mem::take(&mut self.piece.closing_bytes);
+                self.chunk.data = std::mem::take(&mut self.chunk.closing_bytes);
                 continue;
             }
-            match pieces.poll_next_unpin(cx) {
-                Poll::Ready(Some(piece)) => self.piece = piece?,
-                Poll::Ready(None) => self.pieces = None,
+            match chunks.poll_next_unpin(cx) {
+                Poll::Ready(Some(chunk)) => self.chunk = chunk?,
+                Poll::Ready(None) => self.chunks = None,
                 Poll::Pending => match &mut self.keepalive {
-                    Some((_, timer)) if !self.piece.keepalive.is_empty() => {
+                    Some((_, timer)) if !self.chunk.keepalive.is_empty() => {
                         std::task::ready!(timer.as_mut().poll(cx));
-                        self.piece.data = self.piece.keepalive.clone();
+                        self.chunk.data = self.chunk.keepalive.clone();
                     }
                     _ => return Poll::Pending,
                 },
@@ -164,6 +165,6 @@ impl Followed {
         if let Some((every, timer)) = &mut self.keepalive {
             timer.as_mut().reset(Instant::now() + *every);
         }
-        Poll::Ready(Some(Ok(Frame::data(std::mem::take(&mut self.piece.data)))))
+        Poll::Ready(Some(Ok(Frame::data(std::mem::take(&mut self.chunk.data)))))
     }
 }

@@ -109,10 +109,10 @@ impl Relay {
                 return Box::pin(admitted.upgrade(head, protocol, socket, entry)).await;
             }
             (None, false) => {
-                let hold = admitted.cluster_request.cluster.hold(&self.budget);
+                let reservation = admitted.cluster_request.cluster.reservation(&self.budget);
                 RequestBody::Body(match options {
-                    Some(options) => Upload::of_whole(&options, body, hold),
-                    None => Upload::new(body, hold),
+                    Some(options) => Upload::of_whole(&options, body, reservation),
+                    None => Upload::new(body, reservation),
                 })
             }
             (None, true) => match ResumableRequest::of(&mut head) {
@@ -150,12 +150,12 @@ impl Relay {
         let (cluster, access) =
             self.auth.cluster_access(&caller, name, self.fleet.by_name(name))?;
         self.audit.check_capacity()?;
-        let most = self.options.streams_per_caller;
+        let limit = self.options.streams_per_caller;
         let _counted = [
             caller
                 .streams
-                .try_enter(most)
-                .ok_or_else(|| too_many_open(&permissions.identity.user, most))?,
+                .try_enter(limit)
+                .ok_or_else(|| too_many_open(&permissions.identity.user, limit))?,
             peer.streams.enter(),
             self.forwarder.metrics.open_requests.enter(),
         ];

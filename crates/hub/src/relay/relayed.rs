@@ -15,7 +15,7 @@ use crate::metrics::Fault;
 
 /// A response's body. Dropping it resets the stream, which frees the request upstream.
 pub(crate) struct Relayed {
-    inbox: StreamReceiver,
+    receiver: StreamReceiver,
     /// Resolves when the caller loses access. It is created only once the body has to wait, which most bodies
     /// never do.
     revoked: Option<Pin<Box<WaitForCancellationFutureOwned>>>,
@@ -24,8 +24,8 @@ pub(crate) struct Relayed {
 }
 
 impl Relayed {
-    pub(super) fn new(inbox: StreamReceiver, admitted: Admitted, _handle: StreamHandle) -> Self {
-        Self { inbox, revoked: None, admitted, _handle }
+    pub(super) fn new(receiver: StreamReceiver, admitted: Admitted, _handle: StreamHandle) -> Self {
+        Self { receiver, revoked: None, admitted, _handle }
     }
 }
 
@@ -41,11 +41,11 @@ impl http_body::Body for Relayed {
         self: Pin<&mut Self>,
         cx: &mut Context<'_>,
     ) -> Poll<Option<Result<Frame<Bytes>, StreamError>>> {
-        let Self { inbox, revoked: waiting, admitted, .. } = self.get_mut();
+        let Self { receiver, revoked: waiting, admitted, .. } = self.get_mut();
         if admitted.access.ended.is_cancelled() {
             return Poll::Ready(Some(Err(revoked())));
         }
-        let polled = inbox.poll_chunk(cx);
+        let polled = receiver.poll_chunk(cx);
         match &polled {
             Poll::Ready(Some(Err(error))) => {
                 let fault = match error {
@@ -69,6 +69,6 @@ impl http_body::Body for Relayed {
     }
 
     fn is_end_stream(&self) -> bool {
-        self.inbox.is_end_stream()
+        self.receiver.is_end_stream()
     }
 }

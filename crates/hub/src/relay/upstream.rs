@@ -25,7 +25,7 @@ use crate::metrics::Fault;
 pub(super) struct ClusterUpstream {
     admitted: Arc<Admitted>,
     headers: HeaderMap,
-    hold: Reservation,
+    reservation: Reservation,
     /// The link of the last request.
     link: Option<LinkId>,
     /// Which party caused the last failure.
@@ -39,11 +39,11 @@ impl ClusterUpstream {
         let own = |(name, value): (&http::HeaderName, &http::HeaderValue)| {
             Some((name.clone(), http::HeaderValue::from_bytes(value.as_bytes()).ok()?))
         };
-        let hold = admitted.cluster_request.cluster.hold(budget);
+        let reservation = admitted.cluster_request.cluster.reservation(budget);
         Self {
             admitted,
             headers: headers.iter().filter_map(own).collect(),
-            hold,
+            reservation,
             link: None,
             fault: Fault::Link,
         }
@@ -52,7 +52,7 @@ impl ClusterUpstream {
 
 /// A response's body, which fails when the response should continue over another link.
 pub(super) struct UpstreamBody {
-    pub(super) inbox: StreamReceiver,
+    pub(super) receiver: StreamReceiver,
     pub(super) handle: StreamHandle,
     leaving: Pin<Box<WaitForCancellationFutureOwned>>,
 }
@@ -68,7 +68,7 @@ impl Body for UpstreamBody {
         if self.leaving.as_mut().poll(cx).is_ready() {
             return Poll::Ready(Some(Err(evacuated())));
         }
-        self.inbox.poll_chunk(cx).map_ok(Frame::data)
+        self.receiver.poll_chunk(cx).map_ok(Frame::data)
     }
 }
 
@@ -77,16 +77,16 @@ impl Upstream for ClusterUpstream {
 
     async fn get(
         &mut self,
-        ask: UpstreamRequest,
+        request: UpstreamRequest,
         since: Instant,
         max_wait: Duration,
     ) -> Result<Response<UpstreamBody>, UpstreamError> {
         let Admitted { cluster_request, caller, .. } = &*self.admitted;
-        let for_good =
+        let final_error =
             |status| UpstreamError { cause: BreakCause::Network, status, is_final: true };
         if let Err(expired) = caller.check_expiry(Timestamp::now() - limits::PAST_EXPIRY) {
             self.fault = Fault::Caller;
-            return Err(for_good(expired));
+            return Err(final_error(expired));
         }
         let route = match cluster_request.cluster.route() {
             Some(route) => route,
@@ -95,7 +95,7 @@ impl Upstream for ClusterUpstream {
                 cluster_request
                     .wait_for_route(since, max_wait)
                     .await
-                    .map_err(|refusal| for_good(refusal.status))?
+                    .map_err(|refusal| final_error(refusal.status))?
             }
         };
         // A new link implies a time with no link, during which the cluster may have changed. So this counts
@@ -103,12 +103,12 @@ impl Upstream for ClusterUpstream {
         if self.link.replace(route.link()).is_some_and(|earlier| earlier != route.link()) {
             return Err(UpstreamError {
                 is_final: false,
-                ..for_good(cluster_request.cluster.unavailable_error())
+                ..final_error(cluster_request.cluster.unavailable_error())
             });
         }
-        let path = ask.path.parse().map_err(|error| for_good(Status::bad_request(error)))?;
+        let path = request.path.parse().map_err(|error| final_error(Status::bad_request(error)))?;
         let mut headers = self.headers.clone();
-        if let Some(accept) = ask.accept {
+        if let Some(accept) = request.accept {
             headers.insert(header::ACCEPT, accept);
         }
         match cluster_request
@@ -121,8 +121,8 @@ impl Upstream for ClusterUpstream {
         {
             Ok((response, handle)) => {
                 self.fault = Fault::Cluster;
-                Ok(response.map(|inbox| UpstreamBody {
-                    inbox,
+                Ok(response.map(|receiver| UpstreamBody {
+                    receiver,
                     leaving: Box::pin(handle.permit.leaving()),
                     handle,
                 }))
@@ -148,7 +148,7 @@ impl Upstream for ClusterUpstream {
     }
 
     fn reserve_buffer(&mut self, bytes: usize) -> bool {
-        self.hold.resize(bytes)
+        self.reservation.resize(bytes)
     }
 
     fn on_resumed(&mut self, outage: Duration) {

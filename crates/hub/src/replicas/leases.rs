@@ -17,7 +17,7 @@ use super::Replicas;
 use crate::database::store_call;
 use crate::fleet::{Link, LinkTable};
 
-const BEAT_INTERVAL: Duration = Duration::from_secs(1);
+const HEARTBEAT_INTERVAL: Duration = Duration::from_secs(1);
 const BATCH_LINKS: usize = 200;
 
 pub(crate) struct Leases {
@@ -37,10 +37,10 @@ impl Leases {
         let mut due = self.due.lock();
         // A link that came and went in an outage of the database leaves nothing to write.
         let is_settled = !link.is_serving() && link.fence.lock().is_none();
-        match due.get(&link.claim.link) {
+        match due.get(&link.record.link) {
             Some((_, true)) => {}
-            Some(_) if is_settled => drop(due.remove(&link.claim.link)),
-            _ => drop(due.insert(link.claim.link, (link.clone(), false))),
+            Some(_) if is_settled => drop(due.remove(&link.record.link)),
+            _ => drop(due.insert(link.record.link, (link.clone(), false))),
         }
         self.changed.notify_one();
     }
@@ -50,23 +50,23 @@ impl Leases {
     pub(crate) fn compare(&self, stored: Vec<Lease>) {
         let fences: HashMap<_, _> =
             stored.into_iter().map(|lease| (lease.link.link, lease.fence)).collect();
-        self.mark_uncertain(|link| link.fence.lock().as_ref() != fences.get(&link.claim.link));
+        self.mark_uncertain(|link| link.fence.lock().as_ref() != fences.get(&link.record.link));
     }
 
     fn mark_uncertain(&self, which: impl Fn(&Link) -> bool) {
         let links: Vec<_> =
             self.link_table.agents().into_iter().filter(|link| which(link)).collect();
-        self.due.lock().extend(links.into_iter().map(|link| (link.claim.link, (link, true))));
+        self.due.lock().extend(links.into_iter().map(|link| (link.record.link, (link, true))));
         self.changed.notify_one();
     }
 
     pub(super) async fn maintain(&self, own: &Replicas) -> Infallible {
-        let mut next_beat = Instant::now();
+        let mut next_heartbeat = Instant::now();
         let mut has_left = false;
         loop {
             let is_reachable = own.parts.mirror.outage().is_none();
-            if Instant::now() >= next_beat {
-                next_beat = Instant::now() + BEAT_INTERVAL;
+            if Instant::now() >= next_heartbeat {
+                next_heartbeat = Instant::now() + HEARTBEAT_INTERVAL;
                 if is_reachable
                     && store_call(own.parts.store.heartbeat(own.id, own.address)).await == Ok(false)
                 {
@@ -80,12 +80,12 @@ impl Leases {
                 self.mark_uncertain(|_| true);
             }
             if !is_reachable || self.write(own).await.is_err() {
-                tokio::time::sleep_until(next_beat).await;
+                tokio::time::sleep_until(next_heartbeat).await;
             } else if self.due.lock().is_empty() {
                 tokio::select! {
                     () = self.changed.notified() => {}
                     () = own.parts.shutdown.drain.started(), if !has_left => {}
-                    () = tokio::time::sleep_until(next_beat) => {}
+                    () = tokio::time::sleep_until(next_heartbeat) => {}
                 }
             }
         }
@@ -107,10 +107,10 @@ impl Leases {
         if granted.is_empty() && withdrawn.is_empty() {
             return Ok(());
         }
-        let claims: Vec<_> = granted.iter().map(|link| link.claim.clone()).collect();
+        let records: Vec<_> = granted.iter().map(|link| link.record.clone()).collect();
         let ended: Vec<_> =
-            withdrawn.iter().map(|link| (link.claim.cluster, link.claim.link)).collect();
-        let written = store_call(own.parts.store.update_leases(own.id, &claims, &ended)).await;
+            withdrawn.iter().map(|link| (link.record.cluster, link.record.link)).collect();
+        let written = store_call(own.parts.store.update_leases(own.id, &records, &ended)).await;
         let mut due = self.due.lock();
         for (link, is_granted) in granted
             .iter()
@@ -122,7 +122,7 @@ impl Leases {
             }
             // The link may also have changed during the write.
             if written.is_err() || wants_lease(link) != is_granted {
-                due.insert(link.claim.link, (link.clone(), written.is_err()));
+                due.insert(link.record.link, (link.clone(), written.is_err()));
             }
         }
         written.map(drop)

@@ -17,7 +17,7 @@ use crate::database::store_call;
 const INTERVAL: Duration = Duration::from_secs(1);
 /// The missed heartbeats after which a replica may be dead. Only successful reads count, so that an outage of
 /// the database makes no replica look dead.
-const MISSED_BEATS: u32 = 5;
+const MISSED_HEARTBEATS: u32 = 5;
 
 /// However many resumes name an unknown replica, the database is asked at most this often.
 const SPACING: Duration = Duration::from_millis(50);
@@ -71,7 +71,7 @@ impl Membership {
             greeted.retain(|id| replicas.iter().any(|replica| replica.id == *id));
             // Each replica is dialled once, when its heartbeat shows that it is alive, so that no caller is
             // the first to find a wrong address.
-            let has_beaten = |now: &&Replica| {
+            let has_new_heartbeat = |now: &&Replica| {
                 self.known
                     .lock()
                     .get(&now.id)
@@ -79,7 +79,7 @@ impl Membership {
             };
             let new: Vec<_> = replicas
                 .iter()
-                .filter(has_beaten)
+                .filter(has_new_heartbeat)
                 .filter(|replica| replica.id != own.id && greeted.insert(replica.id))
                 .copied()
                 .collect();
@@ -90,11 +90,12 @@ impl Membership {
             });
             let silent = self.record(replicas);
             let checks = silent.into_iter().filter(|replica| replica.id != own.id).map(
-                async |Replica { id, address, heartbeats: beat }| {
+                async |Replica { id, address, heartbeats }| {
                     // A replica that has lost only the database still serves its links, so it is not
                     // evicted.
                     if let Err(cause) = own.greet(id, address, Purpose::Check).await
-                        && store_call(own.parts.store.evict_replica(id, beat)).await == Ok(true)
+                        && store_call(own.parts.store.evict_replica(id, heartbeats)).await
+                            == Ok(true)
                     {
                         tracing::warn!(
                             "replica {id} has stopped beating, and its leases are ended: {cause}"
@@ -119,7 +120,7 @@ impl Membership {
             replicas.into_iter().map(|replica| (replica.id, (replica, missed(&replica)))).collect();
         known
             .values()
-            .filter(|(_, missed)| *missed >= MISSED_BEATS)
+            .filter(|(_, missed)| *missed >= MISSED_HEARTBEATS)
             .map(|(replica, _)| *replica)
             .collect()
     }

@@ -39,14 +39,14 @@ pub(super) async fn accept(own: &Arc<Replicas>, listener: TcpListener) -> Infall
 async fn serve(own: Arc<Replicas>, socket: TcpStream) -> io::Result<()> {
     let greeted = async {
         let mut stream = own.parts.certificates.inner().accept(Socket::new(socket)?).await?;
-        let shown = stream
+        let presented = stream
             .get_ref()
             .1
             .peer_certificates()
             .and_then(|chain| Certificate::from_der(chain.first()?).ok());
-        let role = shown
-            .filter(|shown| shown.not_after() > Timestamp::now())
-            .and_then(|shown| shown.principal());
+        let role = presented
+            .filter(|presented| presented.not_after() > Timestamp::now())
+            .and_then(|presented| presented.principal());
         if !matches!(role, Some(Principal::Replica(_))) {
             return Err(io::Error::other("no replica's certificate was shown"));
         }
@@ -124,7 +124,7 @@ async fn reserve_leased_stream(
 ) -> Result<StreamPermit, Response<Full<Bytes>>> {
     let lapsed = || undelivered(Delivery::NotForwarded, "its replica no longer holds that lease");
     let link = own.parts.link_table.agent(link).ok_or_else(lapsed)?;
-    let cluster = own.parts.fleet.by_id(link.claim.cluster).ok_or_else(lapsed)?;
+    let cluster = own.parts.fleet.by_id(link.record.cluster).ok_or_else(lapsed)?;
     loop {
         let changed = cluster.changed.notified();
         if !link.is_serving() || *link.fence.lock() != Some(fence) {
@@ -145,7 +145,7 @@ async fn forward(
     request: Request<StreamReceiver>,
     mut responder: Responder,
 ) -> Result<(), StreamError> {
-    let (mut head, inbox) = request.into_parts();
+    let (mut head, receiver) = request.into_parts();
     let (link, fence, retry_class) = head
         .headers
         .remove(LEASE_HEADER)
@@ -154,17 +154,17 @@ async fn forward(
         .ok_or(StreamError::Reset)?;
     let payload = match responder.protocol().and_then(Upgrade::from_name) {
         Some(protocol) => Payload::Upgrade(protocol),
-        None if inbox.is_end_stream() => Payload::Nothing,
+        None if receiver.is_end_stream() => Payload::Nothing,
         None => Payload::Body,
     };
     head.extensions.clear();
     let exchange = async {
         let permit = reserve_leased_stream(&own, link, fence).await?;
         let opened = permit.open(Request::from_parts(head, ()), payload);
-        let (pending, outbox) =
+        let (pending, sender) =
             opened.map_err(|error| undelivered(Delivery::NotForwarded, error))?;
-        let upload = outbox.map(|outbox| {
-            AbortOnDropHandle::new(tokio::spawn(outbox.relay(inbox, std::future::pending())))
+        let upload = sender.map(|sender| {
+            AbortOnDropHandle::new(tokio::spawn(sender.relay(receiver, std::future::pending())))
         });
         match permit.answer(pending, retry_class).await {
             Ok(response) => Ok((permit, upload, response)),
@@ -192,10 +192,10 @@ async fn forward(
             else => std::future::pending().await,
         }
     };
-    let is_whole =
+    let is_complete =
         responder.respond(Response::from_parts(head, ()))?.relay(body, should_leave).await;
     // After an upgrade, each direction ends by itself.
-    if let (Payload::Upgrade(_), Some(upload), true) = (payload, upload, is_whole) {
+    if let (Payload::Upgrade(_), Some(upload), true) = (payload, upload, is_complete) {
         let _ = upload.await;
     }
     Ok(())

@@ -52,7 +52,7 @@ pub(crate) fn build_hub(options: &Options, environment: Environment) -> Result<A
         total: MemoryBudget::new(options.hub_buffer),
         bytes_per_link: options.link_buffer,
     };
-    let addon_locker = DataCipher::of(&authority);
+    let addon_cipher = DataCipher::of(&authority);
     let settings = CertificateSettings {
         url,
         aliases,
@@ -148,9 +148,13 @@ pub(crate) fn build_hub(options: &Options, environment: Environment) -> Result<A
         loopback: loopback.clone(),
         drain: shutdown.drain.clone(),
     };
-    let addons = Arc::new(AddonController::new(addon_parts, addon_locker));
+    let addons = Arc::new(AddonController::new(addon_parts, addon_cipher));
     let planes = Arc::new(PlaneController {
-        yard: options.planes.context(&options.storage, listening, certificates.about().outer_ca)?,
+        context: options.planes.context(
+            &options.storage,
+            listening,
+            certificates.about().outer_ca,
+        )?,
         cache: plane_cache,
         replica: id,
         store: store.clone(),

@@ -27,8 +27,8 @@ pub(super) struct Caches {
 }
 
 impl Caches {
-    fn apply_objects(&self, touched: Option<Vec<String>>, records: Vec<ObjectRecord>) {
-        if self.objects.apply(touched, records) {
+    fn apply_objects(&self, changed_ids: Option<Vec<String>>, records: Vec<ObjectRecord>) {
+        if self.objects.apply(changed_ids, records) {
             self.auth.update_policy(&self.objects.snapshot());
         }
     }
@@ -37,26 +37,26 @@ impl Caches {
 impl Cache for Caches {
     /// The order matters. A Plane's object is applied before its cluster, and both are applied before the
     /// plane's record.
-    fn apply(&self, mut news: Delta) {
-        let (tokens, clusters, objects) = match news.changed_ids {
+    fn apply(&self, mut delta: Delta) {
+        let (tokens, clusters, objects) = match delta.changed_ids {
             Some(ChangedIds { tokens, clusters, objects }) => {
                 (Some(tokens), Some(clusters), Some(objects))
             }
             None => (None, None, None),
         };
         let own_leases =
-            news.leases.extract_if(.., |lease| lease.replica == self.replica).collect();
+            delta.leases.extract_if(.., |lease| lease.replica == self.replica).collect();
         if let Some(leases) = self.leases.as_ref().filter(|_| clusters.is_none()) {
             leases.compare(own_leases);
         }
-        self.apply_objects(objects, news.objects);
-        self.auth.apply_tokens(tokens, news.tokens);
-        self.reports.apply(clusters.as_deref(), news.reports);
-        let is_relabelled = self.fleet.apply(clusters.clone(), news.clusters, news.leases);
+        self.apply_objects(objects, delta.objects);
+        self.auth.apply_tokens(tokens, delta.tokens);
+        self.reports.apply(clusters.as_deref(), delta.reports);
+        let is_relabelled = self.fleet.apply(clusters.clone(), delta.clusters, delta.leases);
         if is_relabelled {
             self.auth.update_policy(&self.objects.snapshot());
         }
-        self.planes.apply(&self.objects.snapshot(), clusters.as_deref(), news.planes);
+        self.planes.apply(&self.objects.snapshot(), clusters.as_deref(), delta.planes);
     }
 
     fn invalidate(&self) {

@@ -41,7 +41,7 @@ pub async fn run(mut options: Options, stop: impl Future<Output = ()>) -> Result
     if let Some(pod) = &pod {
         let settle = async {
             if options.storage.secret.is_none() {
-                options.storage.secret = pod.seal().await?;
+                options.storage.secret = pod.shared_secret().await?;
             }
             pod.addresses(options.url.clone()).await
         };

@@ -91,7 +91,7 @@ impl Pod {
 
     /// Returns the replicas' shared secret, if a Secret is named for it. The first replica to ask generates
     /// the secret.
-    pub(crate) async fn seal(&self) -> Result<Option<Passphrase>, Failure> {
+    pub(crate) async fn shared_secret(&self) -> Result<Option<Passphrase>, Failure> {
         let Some(secret) = self.secret(&self.options.seal_secret) else { return Ok(None) };
         let agree = async || {
             let found = secret.read().await?;
@@ -117,7 +117,8 @@ impl Pod {
     ) -> Result<(Option<HubUrl>, Vec<String>), Failure> {
         let Some(name) = &self.options.service else { return Ok((given, Vec::new())) };
         let namespace = self.client.namespace();
-        let services = Api::<Service>::namespaced(&self.client, &namespace).view::<ServiceAddresses>();
+        let services =
+            Api::<Service>::namespaced(&self.client, &namespace).view::<ServiceAddresses>();
         let read = async || {
             let service = services.get(name.as_str()).await?;
             let url = given.clone().or_else(|| match service.is_load_balancer() {
@@ -137,10 +138,7 @@ impl Pod {
                 "the cluster's domain is unknown, so the certificate lacks the Service's full name; give --cluster-domain"
             ),
         }
-        Ok((
-            Some(url),
-            service.hosts(domain.as_ref().map(|domain| &domain.value)),
-        ))
+        Ok((Some(url), service.hosts(domain.as_ref().map(|domain| &domain.value))))
     }
 
     /// Writes `admin.yaml` to the admin Secret, and returns the text that was written.

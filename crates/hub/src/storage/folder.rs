@@ -103,7 +103,7 @@ impl DataFolder {
     }
 
     pub(crate) fn write_authority(&self, authority: &Authority) -> Result<(), Failure> {
-        self.keep(CA_KEY, &authority.expose_key_pem())?;
+        self.replace_private(CA_KEY, &authority.expose_key_pem())?;
         self.write_certificate(&authority.certificate().to_pem())
     }
 
@@ -239,11 +239,11 @@ impl DataFolder {
         token: HubToken,
     ) -> Result<(), Failure> {
         self.write_certificate(&ca)?;
-        self.keep(ADDRESS, &yaml::write(&address))?;
-        self.keep(ADMIN_CONFIG, &yaml::write(&address.config(ca, token)))
+        self.replace_private(ADDRESS, &yaml::write(&address))?;
+        self.replace_private(ADMIN_CONFIG, &yaml::write(&address.config(ca, token)))
     }
 
-    fn keep(&self, name: &str, text: &str) -> Result<(), Failure> {
+    fn replace_private(&self, name: &str, text: &str) -> Result<(), Failure> {
         self.replace(name, text, |path, text| files::write_private(path, text))
     }
 

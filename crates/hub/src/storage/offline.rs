@@ -52,7 +52,7 @@ impl OfflineStorage {
     pub(crate) async fn replace_authority(&self, new: &Authority) -> Result<(), Failure> {
         let raced = || Failure::failed("another command has just changed the CA; run this again");
         let Some(secret) = &self.secret else {
-            let _alone = self.folder.lock_authority()?;
+            let _lock = self.folder.lock_authority()?;
             if self.folder.read_authority()?.trusted() != self.authority.trusted() {
                 return Err(raced());
             }

@@ -9,20 +9,20 @@ use super::fixture::TestHub;
 
 async fn greet(
     test: &TestHub,
-    shown: Option<&Certificate>,
+    presented: Option<&Certificate>,
     hello: Value,
 ) -> Result<HelloReply, RequiredAction> {
-    let answer = test.hub.links.enroller.answer(shown, serde_json::from_value(hello).unwrap());
-    answer.await.map(|(reply, _)| reply).map_err(|refusal| refusal.action)
+    let answer = test.hub.links.enroller.answer(presented, serde_json::from_value(hello).unwrap());
+    answer.await.map(|(reply, _)| reply).map_err(|rejection| rejection.action)
 }
 
 async fn certificate(
     test: &TestHub,
-    shown: Option<&Certificate>,
+    presented: Option<&Certificate>,
     mut hello: Value,
 ) -> Result<Certificate, RequiredAction> {
     hello["csr"] = json!(Key::generate().unwrap().request().unwrap());
-    match greet(test, shown, hello).await? {
+    match greet(test, presented, hello).await? {
         HelloReply::Issued { certificate, .. } => Ok(Certificate::from_pem(&certificate).unwrap()),
         other => panic!("{other:?}"),
     }
@@ -32,10 +32,12 @@ async fn enrol(test: &TestHub, token: &str) -> Result<Certificate, RequiredActio
     certificate(test, None, json!({"type": "enrol", "token": token})).await
 }
 
-async fn link(test: &TestHub, shown: Option<&Certificate>) -> Result<(), RequiredAction> {
+async fn link(test: &TestHub, presented: Option<&Certificate>) -> Result<(), RequiredAction> {
     let hello =
         json!({"type": "link", "instance": "0101010101010101", "version": Version::current()});
-    greet(test, shown, hello).await.map(|reply| assert!(matches!(reply, HelloReply::Linked { .. })))
+    greet(test, presented, hello)
+        .await
+        .map(|reply| assert!(matches!(reply, HelloReply::Linked { .. })))
 }
 
 #[tokio::test]
@@ -59,7 +61,7 @@ async fn a_renewed_certificate_supersedes_the_earlier_one_once_it_is_used() {
 }
 
 #[tokio::test]
-async fn a_rebuilt_or_removed_cluster_turns_its_agents_away() {
+async fn a_rebuilt_or_removed_cluster_rejects_its_agents() {
     let test = TestHub::start().await;
     let old = enrol(&test, &test.add_cluster("a", "test").await).await.unwrap();
     let rebuilt =

@@ -43,9 +43,9 @@ async fn a_deleted_plane_stays_until_its_controller_has_cleaned_up() {
 #[tokio::test]
 async fn a_grant_allows_planes_within_its_prefix_and_quota_and_shows_only_those() {
     let test = hub_with_host().await;
-    let allowance =
+    let plane_quota =
         json!({"prefix": "pr-", "quota": 1, "template": {"hosted": {"cluster": "big"}}});
-    test.apply(&[grant("previews", "dev", json!({"planes": allowance})), hosted("other")])
+    test.apply(&[grant("previews", "dev", json!({"planes": plane_quota})), hosted("other")])
         .await
         .ok();
     let developer = test.log_in("dev").await;

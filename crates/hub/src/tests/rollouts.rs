@@ -17,8 +17,8 @@ async fn store_addon(test: &TestHub, mut spec: Value) {
 }
 
 async fn report(test: &TestHub, cluster: &str, state: &str) {
-    let edition = json!({"revision": REVISION, "input": REVISION});
-    let report = json!({"addon": "web", "edition": edition, "state": state, "message": ""});
+    let version = json!({"revision": REVISION, "input": REVISION});
+    let report = json!({"addon": "web", "edition": version, "state": state, "message": ""});
     let id = test.hub.fleet.find(cluster).unwrap().record.id;
     test.hub.store.set_reports(id, &[serde_json::from_value(report).unwrap()]).await.unwrap();
 }
@@ -52,9 +52,9 @@ async fn a_failure_in_the_first_wave_stops_the_rollout_until_that_wave_is_ready(
 async fn a_plane_of_a_grant_gets_an_addon_only_if_the_selector_is_specific() {
     let test = TestHub::start().await;
     test.add_cluster("big", "prod").await;
-    let allowance =
+    let plane_quota =
         json!({"prefix": "pr-", "quota": 1, "template": {"hosted": {"cluster": "big"}}});
-    test.apply(&[grant("previews", "dev", json!({"planes": allowance}))]).await.ok();
+    test.apply(&[grant("previews", "dev", json!({"planes": plane_quota}))]).await.ok();
     test.call(&test.log_in("dev").await, "POST planes", json!({"name": "pr-1"})).await.ok();
     for (selector, selected) in [(json!({}), "big"), (json!({"names": ["pr-1"]}), "pr-1")] {
         store_addon(&test, json!({"clusters": selector})).await;

@@ -12,7 +12,7 @@ use towline_api::objects::{Addon, ValidationError, is_chart, is_template};
 use towline_runtime::{Failure, FailureKind};
 
 use super::AddonController;
-use super::render::{build_recipe, matching_overrides};
+use super::render::{matching_overrides, render_input};
 use super::sandbox::helm_folder;
 use crate::error::internal_error;
 use crate::registry::{Admission, AdmissionError};
@@ -26,8 +26,8 @@ const HELM_SOURCE_ERRORS: [&str; 2] =
 
 /// Returns whether the failure would also occur in a cluster. A trial has no cluster, so a chart that reads
 /// its cluster may fail for that reason alone.
-fn is_certain(failure: &Failure, recipe: &RenderInput) -> bool {
-    let mut charts = recipe.files.iter().filter(|file| is_chart(&file.name));
+fn fails_on_every_cluster(failure: &Failure, input: &RenderInput) -> bool {
+    let mut charts = input.files.iter().filter(|file| is_chart(&file.name));
     HELM_SOURCE_ERRORS.iter().any(|words| failure.message.contains(words))
         || !charts.any(|file| Chart::from_file(file).is_ok_and(|chart| chart.may_read_cluster()))
 }
@@ -36,7 +36,7 @@ fn is_certain(failure: &Failure, recipe: &RenderInput) -> bool {
 fn unread_value_warnings(name: &AddonName, addon: &Addon) -> Vec<String> {
     let all: Vec<usize> = (0..addon.overrides.len()).collect();
     let RenderInput { files, values, .. } =
-        build_recipe(name, addon, &all, ClusterFacts::default());
+        render_input(name, addon, &all, ClusterFacts::default());
     let warnings = unread_values(&files, &values).into_iter();
     warnings.map(|warning| format!("addon \"{name}\": {warning}")).collect()
 }
@@ -77,8 +77,8 @@ async fn trial_render(
         trials.extend(unused.into_iter().map(|index| (vec![index], None)));
     }
     // helm takes seconds, and the caller is waiting.
-    let most = if addon.has_chart() { 1 } else { MAX_TRIAL_RENDERS };
-    for (overrides, target) in trials.into_iter().take(most) {
+    let max_trials = if addon.has_chart() { 1 } else { MAX_TRIAL_RENDERS };
+    for (overrides, target) in trials.into_iter().take(max_trials) {
         let facts = ClusterFacts {
             name: target.map(|target| target.name.to_string()),
             labels: target.map(|target| target.labels.clone()).unwrap_or_default(),
@@ -87,14 +87,14 @@ async fn trial_render(
             nodes: Some(3),
             domain: Some("cluster.example".to_owned()),
         };
-        let recipe = build_recipe(name, addon, &overrides, facts);
-        let Err(problem) = controller.sandbox.render(&recipe, RenderStep::Offline).await else {
+        let input = render_input(name, addon, &overrides, facts);
+        let Err(problem) = controller.sandbox.render(&input, RenderStep::Offline).await else {
             continue;
         };
         if problem.kind != FailureKind::Input {
             return Err(internal_error(problem).into());
         }
-        if is_certain(&problem, &recipe) {
+        if fails_on_every_cluster(&problem, &input) {
             let cluster = target
                 .filter(|_| addon.has_templates() || !overrides.is_empty())
                 .map(|target| format!("for cluster {}: ", target.name));
@@ -129,7 +129,7 @@ pub(super) async fn admit_addon(
         addon.patches,
         addon.overrides
     ]);
-    addon.source.revision = Some(controller.locker.fingerprint(made_from.to_string().as_bytes()));
+    addon.source.revision = Some(controller.cipher.fingerprint(made_from.to_string().as_bytes()));
     let mut warnings = Vec::new();
     trial_render(controller, name, addon, &mut warnings).await?;
     warnings.extend(unread_value_warnings(name, addon));

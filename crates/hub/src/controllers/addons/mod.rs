@@ -5,13 +5,13 @@
 
 mod admission;
 mod handler;
-mod orders;
 mod render;
 mod reports;
 mod rollout;
 mod sandbox;
 mod session;
 mod stream;
+mod sync;
 
 use std::collections::{BTreeMap, HashMap};
 use std::convert::Infallible;
@@ -56,7 +56,7 @@ struct RolloutState {
 #[derive(PartialEq)]
 struct AddonRollout {
     revision: Option<Fingerprint>,
-    conduct: SyncPolicy,
+    sync_policy: SyncPolicy,
     /// The clusters that the Addon selects, each with whether it may have this revision.
     clusters: HashMap<ClusterId, bool>,
 }
@@ -74,7 +74,7 @@ pub(crate) struct AddonParts {
 
 pub(crate) struct AddonController {
     parts: AddonParts,
-    locker: DataCipher,
+    cipher: DataCipher,
     /// The complete specs, as they were last decrypted.
     decrypted: Mutex<HashMap<AddonName, Arc<Addon>>>,
     rollouts: watch::Sender<Arc<RolloutState>>,
@@ -84,14 +84,14 @@ pub(crate) struct AddonController {
 }
 
 impl AddonController {
-    pub(crate) fn new(parts: AddonParts, locker: DataCipher) -> Self {
+    pub(crate) fn new(parts: AddonParts, cipher: DataCipher) -> Self {
         Self {
             parts,
-            locker,
+            cipher,
             decrypted: Mutex::default(),
             rollouts: watch::Sender::default(),
             sandbox: Sandbox::new().into(),
-            send_permits: Semaphore::new(limits::ORDERS),
+            send_permits: Semaphore::new(limits::ADDON_SENDS),
         }
     }
 
@@ -101,7 +101,7 @@ impl AddonController {
 
     fn seal(&self, name: &AddonName, addon: &Addon) -> String {
         BASE64.encode(
-            self.locker.encrypt(name.as_str(), serde_json::json!(addon).to_string().into_bytes()),
+            self.cipher.encrypt(name.as_str(), serde_json::json!(addon).to_string().into_bytes()),
         )
     }
 
@@ -122,7 +122,7 @@ impl AddonController {
         else {
             return Ok(None);
         };
-        let plain = self.locker.decrypt(name.as_str(), &BASE64.decode(sealed).unwrap_or_default());
+        let plain = self.cipher.decrypt(name.as_str(), &BASE64.decode(sealed).unwrap_or_default());
         let plain = plain.map_err(|problem| {
             internal_error(format_args!("cannot open the source of addon \"{name}\": {problem}"))
         })?;
@@ -186,7 +186,7 @@ impl AddonController {
                 name.clone(),
                 AddonRollout {
                     revision: addon.source.revision,
-                    conduct: addon.sync_policy(),
+                    sync_policy: addon.sync_policy(),
                     clusters,
                 },
             )

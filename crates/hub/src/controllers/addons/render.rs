@@ -21,7 +21,7 @@ pub(super) fn matching_overrides(addon: &Addon, name: &ClusterName, labels: &Lab
         .collect()
 }
 
-pub(super) fn build_recipe(
+pub(super) fn render_input(
     name: &AddonName,
     addon: &Addon,
     overrides: &[usize],
@@ -88,26 +88,26 @@ impl AddonController {
     pub(super) async fn render_for(
         &self,
         cluster: &ClusterName,
-        recipe: RenderInput,
+        input: RenderInput,
         revision: Fingerprint,
     ) -> Result<Option<Release>, Failure> {
-        let occasion = Trigger::Hub(revision);
+        let trigger = Trigger::Hub(revision);
         let sandbox = self.sandbox.clone();
-        if !recipe.has_chart() {
-            let manifests = sandbox.render(&recipe, RenderStep::Objects).await?;
-            return Ok(Some(Release::new(manifests, recipe.namespace, occasion)));
+        if !input.has_chart() {
+            let manifests = sandbox.render(&input, RenderStep::Objects).await?;
+            return Ok(Some(Release::new(manifests, input.namespace, trigger)));
         }
         let source = self.parts.loopback.source(cluster, SystemUser::Addons)?;
         let (_is_wanted, abandoned) = tokio::sync::oneshot::channel::<()>();
         let work = async move || {
             let addon = towline_addon::Addon {
                 client: Arc::new(Client::as_kubeconfig_user(source).await?),
-                name: recipe.name.clone(),
+                name: input.name.clone(),
                 inventory_namespace: INVENTORY_NAMESPACE.parse().map_err(Failure::failed)?,
                 timeout: limits::CHART_TIME,
             };
-            let run = async |recipe: &RenderInput, output| sandbox.render(recipe, output).await;
-            let rendering = ClusterRender { recipe, trigger: occasion, renderer: run };
+            let run = async |input: &RenderInput, output| sandbox.render(input, output).await;
+            let rendering = ClusterRender { recipe: input, trigger, renderer: run };
             tokio::select! {
                 release = rendering.for_cluster_unless_busy(&addon) => release,
                 _ = abandoned => Ok(None),

@@ -31,12 +31,12 @@ impl ReportCache {
     /// Applies the store's reports for the clusters in `changed_ids`, or for all clusters if that is `None`.
     pub(crate) fn apply(
         &self,
-        touched: Option<&[ClusterId]>,
+        changed_ids: Option<&[ClusterId]>,
         reports: Vec<(ClusterId, Vec<AddonStatus>)>,
     ) {
         let mut known = self.reports.lock();
-        match touched {
-            Some(touched) => touched.iter().for_each(|id| drop(known.remove(id))),
+        match changed_ids {
+            Some(changed_ids) => changed_ids.iter().for_each(|id| drop(known.remove(id))),
             None => known.clear(),
         }
         known.extend(
@@ -117,7 +117,7 @@ impl AgentSession<'_> {
             let open = now.addons.iter().filter(|(_, rollout)| {
                 rollout.clusters.get(&self.cluster.record.id) == Some(&true)
             });
-            let fault = |(name, rollout): (&AddonName, &AddonRollout)| {
+            let failure = |(name, rollout): (&AddonName, &AddonRollout)| {
                 rollout.revision.map(|revision| {
                     (
                         name.clone(),
@@ -129,7 +129,7 @@ impl AgentSession<'_> {
                     )
                 })
             };
-            self.render_failures = open.filter_map(fault).collect();
+            self.render_failures = open.filter_map(failure).collect();
             let is_written = self.record(&[]).await == Ok(None);
             tokio::select! {
                 _ = rollouts.changed() => {}

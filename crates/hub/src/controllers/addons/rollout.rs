@@ -308,10 +308,10 @@ mod tests {
                     'd' => ("base", 1, AddonState::Ready),
                     _ => return None,
                 };
-                let edition = ContentVersion { revision: [byte; 8].into(), input: [0; 8].into() };
+                let version = ContentVersion { revision: [byte; 8].into(), input: [0; 8].into() };
                 Some(AddonStatus {
                     addon: addon.parse().unwrap(),
-                    version: edition,
+                    version,
                     sync_policy: None,
                     state,
                     message: String::new(),

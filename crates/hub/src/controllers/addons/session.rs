@@ -19,8 +19,9 @@ pub(super) const BUSY_RETRY: Duration = Duration::from_millis(250);
 /// The instructions that an agent was last sent for one addon.
 #[derive(Clone, Default, PartialEq)]
 pub(super) struct SentState {
-    pub(super) conduct: Option<SyncPolicy>,
-    pub(super) leave: bool,
+    pub(super) sync_policy: Option<SyncPolicy>,
+    /// Whether the agent was told to give up the addon, since it is deleted or does not select the cluster.
+    pub(super) is_unselected: bool,
     /// Whether the Addon was among the rollouts.
     pub(super) is_known_addon: bool,
 }
@@ -55,12 +56,12 @@ impl<'a> AgentSession<'a> {
 
 pub(super) fn failure_report(
     addon: &AddonName,
-    edition: ContentVersion,
+    version: ContentVersion,
     message: String,
 ) -> AddonStatus {
     AddonStatus {
         addon: addon.clone(),
-        version: edition,
+        version,
         sync_policy: None,
         state: AddonState::Failed,
         message,

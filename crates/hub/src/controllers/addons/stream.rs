@@ -30,7 +30,7 @@ enum SessionError {
     #[error(transparent)]
     Read(std::io::Error),
     #[error(transparent)]
-    Order(#[from] Status),
+    Sync(#[from] Status),
 }
 
 impl AgentSession<'_> {
@@ -38,9 +38,9 @@ impl AgentSession<'_> {
     async fn run(mut self, link: &Link) -> Result<Infallible, SessionError> {
         let head =
             stream_head(StreamType::Addons, PathAndQuery::from_static("/"), http::HeaderMap::new());
-        let (pending, outbox) = link.connection.opener.open(head, true)?;
+        let (pending, sender) = link.connection.opener.open(head, true)?;
         let response = pending.wait().await?;
-        let mut outbox = outbox.ok_or(SessionError::NoBody)?;
+        let mut sender = sender.ok_or(SessionError::NoBody)?;
         let code = response.status();
         if code != StatusCode::OK {
             let body = Limited::new(response.into_body(), limits::BODY_BYTES)
@@ -51,12 +51,12 @@ impl AgentSession<'_> {
                 .refuse_all(&Status::from_response(code, &body.unwrap_or_default()).message)
                 .await);
         }
-        let mut inbox = response.into_body().into_reader();
+        let mut receiver = response.into_body().into_reader();
         let (received, mut status_report) = watch::channel(None);
         let listen = async {
             loop {
                 let StatusReport { facts, addons: reports } =
-                    message::read_up_to(&mut inbox, MAX_STATUS_REPORT_BYTES)
+                    message::read_up_to(&mut receiver, MAX_STATUS_REPORT_BYTES)
                         .await
                         .map_err(SessionError::Read)?;
                 received.send_replace(Some(Arc::new(StatusReport {
@@ -76,7 +76,7 @@ impl AgentSession<'_> {
                 let latest = status_report.borrow_and_update().clone();
                 let mut due = None;
                 if let Some(latest) = latest {
-                    self.order(&now, &latest, &mut outbox).await?;
+                    self.sync(&now, &latest, &mut sender).await?;
                     due = self.record(&latest.addons).await.unwrap_or(Some(Instant::now() + RETRY));
                 }
                 let unconfirmed = self

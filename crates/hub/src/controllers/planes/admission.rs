@@ -19,9 +19,9 @@ pub(super) async fn check_spec(
     spec: &Plane,
     is_restore: bool,
 ) -> Result<(), ValidationError> {
-    let yard = &planes.yard;
+    let context = &planes.context;
     let existing = planes.cache.by_name(name).map(|handle| handle.plane());
-    let flaw = |field: &str, problem: &dyn std::fmt::Display| {
+    let invalid = |field: &str, problem: &dyn std::fmt::Display| {
         ValidationError::at(&["spec", field], problem)
     };
     match &existing {
@@ -50,33 +50,35 @@ pub(super) async fn check_spec(
         new.is_some_and(|lifetime| lifetime.after(plane.created) <= now_millis())
     };
     if existing.as_deref().is_some_and(is_over) {
-        return Err(flaw(
+        return Err(invalid(
             "lifetime",
             &"it counts from the plane's creation, so the plane would be deleted at once",
         ));
     }
     match spec.host() {
         Some(host) if host.as_str() == name => {
-            return Err(flaw("hosted", &"a plane cannot host itself"));
+            return Err(invalid("hosted", &"a plane cannot host itself"));
         }
         Some(host) => {
-            drop(planes.fleet.find(host.as_str()).map_err(|missing| flaw("hosted", &missing))?)
+            drop(planes.fleet.find(host.as_str()).map_err(|missing| invalid("hosted", &missing))?)
         }
-        None => match yard.local.as_ref().map_err(|why| ValidationError::at(&[], why))?.address() {
-            Some(address) if spec.networks.contains(address) => {
-                return Err(flaw(
-                    "networks",
-                    &format!("they overlap the API server's own address, {address}"),
-                ));
+        None => {
+            match context.local.as_ref().map_err(|why| ValidationError::at(&[], why))?.address() {
+                Some(address) if spec.networks.contains(address) => {
+                    return Err(invalid(
+                        "networks",
+                        &format!("they overlap the API server's own address, {address}"),
+                    ));
+                }
+                None if !spec.extensions.is_empty() || spec.dns_name.is_some() => {
+                    return Err(ValidationError::at(
+                        &[],
+                        "its API server would listen only on loopback, where no worker reaches it; give the hub --plane-address",
+                    ));
+                }
+                _ => {}
             }
-            None if !spec.extensions.is_empty() || spec.dns_name.is_some() => {
-                return Err(ValidationError::at(
-                    &[],
-                    "its API server would listen only on loopback, where no worker reaches it; give the hub --plane-address",
-                ));
-            }
-            _ => {}
-        },
+        }
     }
     let last = existing
         .as_ref()
@@ -88,10 +90,10 @@ pub(super) async fn check_spec(
             .map_or(Ok(()), |last| last.check_upgrade(next))
     };
     let wanted = last.as_ref().map_or(spec.version, towline_plane::Plane::wanted_version);
-    wanted.map_or(Ok(()), step).map_err(|problem| flaw("version", &problem))?;
-    yard.version(spec, wanted).await.map_err(|problem| ValidationError::at(&[], problem))?;
-    match (&spec.backup.schedule, &yard.backups) {
-        (Some(_), Err(why)) => Err(flaw("backup", why)),
+    wanted.map_or(Ok(()), step).map_err(|problem| invalid("version", &problem))?;
+    context.version(spec, wanted).await.map_err(|problem| ValidationError::at(&[], problem))?;
+    match (&spec.backup.schedule, &context.backups) {
+        (Some(_), Err(why)) => Err(invalid("backup", why)),
         _ => Ok(()),
     }
 }
@@ -112,7 +114,7 @@ pub(super) fn plane_edits(
     planes: &PlaneController,
     put: &[Object],
     StoredState { objects, planes: records }: &StoredState,
-    ask: impl Fn(&mut DesiredState),
+    change: impl Fn(&mut DesiredState),
 ) -> Result<Vec<PlaneEdit>, PlaneEditError> {
     let mut edits = Vec::new();
     let mut new_local = 0;
@@ -133,13 +135,13 @@ pub(super) fn plane_edits(
                         seen: None,
                         rebuilt: None,
                     };
-                    let wishes = json!(DesiredState { last_used: now, ..DesiredState::default() });
+                    let desired = json!(DesiredState { last_used: now, ..DesiredState::default() });
                     let status = json!(PlaneStatus::default());
                     PlaneEdit {
                         cluster,
                         record: PlaneRecord {
                             id,
-                            desired_state: wishes,
+                            desired_state: desired,
                             status,
                             sealed: String::new(),
                             owner: None,
@@ -156,15 +158,15 @@ pub(super) fn plane_edits(
         if labels.len() > MAX_LABELS {
             return Err(PlaneEditError::TooManyLabels);
         }
-        edit_desired_state(&mut edit.record, |wishes| {
+        edit_desired_state(&mut edit.record, |desired| {
             // A changed schedule counts from the time of the change.
             if old.and_then(Object::as_plane).is_none_or(|old| {
                 (&old.hibernation, &old.backup) != (&spec.hibernation, &spec.backup)
             }) {
-                wishes.schedules_checked_at = now;
-                wishes.last_used = now;
+                desired.schedules_checked_at = now;
+                desired.last_used = now;
             }
-            wishes.request(&ask);
+            desired.request(&change);
         });
         edits.push(edit);
     }
@@ -189,10 +191,10 @@ pub(super) fn plane_edits(
 /// Marks a plane as deleted. The Plane object stays until the plane's flow has removed everything else.
 pub(super) fn deletion(plane: &PlaneEdit) -> PlaneEdit {
     let mut edit = plane.clone();
-    edit_desired_state(&mut edit.record, |wishes| {
-        wishes.request(|wishes| {
-            wishes.deleted = true;
-            wishes.force = false;
+    edit_desired_state(&mut edit.record, |desired| {
+        desired.request(|desired| {
+            desired.deleted = true;
+            desired.force = false;
         })
     });
     edit

@@ -18,14 +18,14 @@ pub(crate) struct PlaneHandle {
     stored: RwLock<StoredPlane>,
     /// Tracks callers' requests, so that an idle plane can hibernate.
     pub(super) activity: Arc<Activity>,
-    pub(super) checkups: tokio::sync::Mutex<HealthChecker>,
+    pub(super) health_checker: tokio::sync::Mutex<HealthChecker>,
 }
 
 #[derive(Clone)]
 struct StoredPlane {
     plane: Arc<Plane>,
     sealed: Arc<str>,
-    runner: Option<ReplicaId>,
+    owner: Option<ReplicaId>,
 }
 
 impl PlaneHandle {
@@ -38,8 +38,8 @@ impl PlaneHandle {
     }
 
     /// Returns the replica that is running the plane's flow.
-    pub(super) fn runner(&self) -> Option<ReplicaId> {
-        self.stored.read().runner
+    pub(super) fn owner(&self) -> Option<ReplicaId> {
+        self.stored.read().owner
     }
 }
 
@@ -72,25 +72,25 @@ impl PlaneCache {
     pub(crate) fn apply(
         &self,
         objects: &ObjectSet,
-        touched: Option<&[ClusterId]>,
+        changed_ids: Option<&[ClusterId]>,
         records: Vec<PlaneRecord>,
     ) {
         let mut known = self.known.write();
         let before = known.len();
         known.retain(|id, _| {
-            touched.is_some_and(|touched| !touched.contains(id))
+            changed_ids.is_some_and(|changed_ids| !changed_ids.contains(id))
                 || records.iter().any(|record| record.id == *id)
         });
         if records.is_empty() && known.len() == before {
             return;
         }
-        for PlaneRecord { id, desired_state: wishes, status, sealed, owner: runner } in records {
+        for PlaneRecord { id, desired_state: desired, status, sealed, owner } in records {
             let Some(cluster) = self.fleet.by_id(id) else { continue };
             let name = cluster.record.name.clone();
             let created = cluster.record.created;
             let spec = objects.spec::<towline_api::objects::Plane>(name.as_str()).cloned();
-            let (Some(spec), Ok(wishes), Ok(status)) =
-                (spec, serde_json::from_value(wishes), serde_json::from_value(status))
+            let (Some(spec), Ok(desired), Ok(status)) =
+                (spec, serde_json::from_value(desired), serde_json::from_value(status))
             else {
                 tracing::error!(
                     "plane \"{name}\" is left as it is, since this release cannot read it"
@@ -99,16 +99,16 @@ impl PlaneCache {
                 continue;
             };
             let stored = StoredPlane {
-                plane: Arc::new(Plane { name, id, created, spec, desired: wishes, status }),
+                plane: Arc::new(Plane { name, id, created, spec, desired, status }),
                 sealed: sealed.into(),
-                runner,
+                owner,
             };
             *cluster.plane.lock() = Some(stored.plane.state());
             let new = || {
                 Arc::new(PlaneHandle {
                     stored: stored.clone().into(),
                     activity: Arc::default(),
-                    checkups: tokio::sync::Mutex::default(),
+                    health_checker: tokio::sync::Mutex::default(),
                 })
             };
             *known.entry(id).or_insert_with(new).stored.write() = stored.clone();

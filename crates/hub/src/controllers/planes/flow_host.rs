@@ -64,7 +64,7 @@ impl<'a> FlowHost<'a> {
         let fenced = |record: &mut PlaneRecord| {
             let is_own = record
                 .owner
-                .map_or(record.status["revision"] == self.revision, |runner| runner == own);
+                .map_or(record.status["revision"] == self.revision, |owner| owner == own);
             if is_own {
                 record.owner = Some(own);
                 change(record);
@@ -151,11 +151,11 @@ impl HubHandle for FlowHost<'_> {
             .cluster
             .route()
             .ok_or_else(|| StepError::transient(self.cluster.unavailable_error()))?;
-        let (inbox, outbox, handle) = cluster_request
+        let (receiver, sender, handle) = cluster_request
             .connect(route, StreamType::Etcd, PathAndQuery::from_static("/"))
             .await
             .map_err(StepError::transient)?;
-        let (socket, carrying) = towline_tunnel::as_socket(inbox, outbox);
+        let (socket, carrying) = towline_tunnel::as_socket(receiver, sender);
         self.planes.shutdown.spawn(async move {
             tokio::select! {
                 () = carrying => {}

@@ -19,7 +19,7 @@ pub(super) fn is_for_this_replica(planes: &PlaneController, plane: &Plane) -> bo
 
 /// Runs one health check, which is abandoned as soon as the plane's revision changes.
 pub(super) async fn run(planes: &PlaneController, handle: &PlaneHandle, plane: &Plane) {
-    let is_asked = async {
+    let superseded = async {
         loop {
             let changed = planes.cache.changed.notified();
             if handle.plane().revision() != plane.revision() {
@@ -30,12 +30,12 @@ pub(super) async fn run(planes: &PlaneController, handle: &PlaneHandle, plane: &
     };
     let found = tokio::select! {
         found = check_health(planes, handle, plane) => found,
-        () = is_asked => return,
+        () = superseded => return,
     };
     match found {
         Ok(status) if status == plane.status => {}
         Ok(status) => store(planes, plane, status).await,
-        Err(setback) => tracing::debug!("cannot examine plane \"{}\": {setback}", plane.name),
+        Err(error) => tracing::debug!("cannot examine plane \"{}\": {error}", plane.name),
     }
 }
 
@@ -47,12 +47,12 @@ async fn check_health(
     let host = FlowHost::new(planes, plane).map_err(StepError::transient)?;
     let keys = planes.secrets(handle).map_err(StepError::permanent)?.keys;
     let keys = keys.ok_or_else(|| StepError::permanent("it has no keys"))?;
-    let health = handle.checkups.lock().await.check(&host, plane, &keys).await?;
-    let has_moved =
-        matches!(HealthChecker::has_address_changed(&host, &planes.yard, plane).await, Ok(true));
+    let health = handle.health_checker.lock().await.check(&host, plane, &keys).await?;
+    let has_address_changed =
+        matches!(HealthChecker::has_address_changed(&host, &planes.context, plane).await, Ok(true));
     Ok(PlaneStatus {
         health,
-        is_reconciled: plane.status.is_reconciled && !has_moved,
+        is_reconciled: plane.status.is_reconciled && !has_address_changed,
         ..plane.status.clone()
     })
 }

@@ -40,7 +40,7 @@ use crate::shutdown::Shutdown;
 const SEAL_PURPOSE: &str = "plane";
 
 pub(crate) struct PlaneController {
-    pub(crate) yard: PlaneContext,
+    pub(crate) context: PlaneContext,
     pub(crate) cache: Arc<PlaneCache>,
     pub(crate) replica: ReplicaId,
     pub(crate) store: Arc<Store>,
@@ -72,9 +72,11 @@ enum CapacityError {
 
 /// Edits the desired state in a record. Returns false if a newer hub wrote a state that this hub cannot read.
 fn edit_desired_state(record: &mut PlaneRecord, change: impl FnOnce(&mut DesiredState)) -> bool {
-    let Ok(mut wishes) = serde_json::from_value(record.desired_state.clone()) else { return false };
-    change(&mut wishes);
-    record.desired_state = json!(wishes);
+    let Ok(mut desired) = serde_json::from_value(record.desired_state.clone()) else {
+        return false;
+    };
+    change(&mut desired);
+    record.desired_state = json!(desired);
     true
 }
 
@@ -109,27 +111,28 @@ impl PlaneController {
 
     /// Ends the processes of all local planes.
     pub(crate) async fn stop_local_planes(&self) {
-        if let Ok(local) = &self.yard.local {
+        if let Ok(local) = &self.context.local {
             local.stop_all().await;
         }
     }
 
     pub(crate) fn describe(&self, plane: &Plane) -> v1::PlaneStatus {
-        plane.describe(self.yard.local.as_ref().ok().and_then(|local| local.last_crash(plane.id)))
+        plane
+            .describe(self.context.local.as_ref().ok().and_then(|local| local.last_crash(plane.id)))
     }
 
     /// Returns whether a plane's local processes are running, and its certificates are not due for renewal.
     fn is_intact(&self, plane: &Plane) -> bool {
         let runs = plane.spec.hosted.is_some()
-            || self.yard.local.as_ref().is_ok_and(|local| local.is_running(plane.id));
+            || self.context.local.as_ref().is_ok_and(|local| local.is_running(plane.id));
         runs && plane.status.renew_at.is_none_or(|at| Timestamp::now() < at)
     }
 
     /// Fails unless `more` local planes can run beside those that are awake. The plane `except` is not
     /// counted.
     fn check_capacity(&self, except: Option<ClusterId>, more: usize) -> Result<(), CapacityError> {
-        let local = self.yard.local.as_ref();
-        let most = local
+        let local = self.context.local.as_ref();
+        let limit = local
             .map_err(|why| CapacityError::NoLocalPlanes { reason: why.to_string() })?
             .max_running();
         let takes_room = |plane: &Arc<Plane>| {
@@ -138,7 +141,7 @@ impl PlaneController {
                 && (!plane.desired.hibernated || plane.status.phase == PlanePhase::Running)
         };
         let awake = self.cache.all().iter().map(|handle| handle.plane()).filter(takes_room).count();
-        (awake + more <= most).then_some(()).ok_or(CapacityError::TooManyAwake { limit: most })
+        (awake + more <= limit).then_some(()).ok_or(CapacityError::TooManyAwake { limit })
     }
 
     /// Changes a plane's desired state, and returns once the cache has the change.
@@ -151,11 +154,11 @@ impl PlaneController {
             Err(Status::not_found(format!("plane \"{}\" has just been deleted", plane.name)));
         let decide = |record: &mut PlaneRecord| {
             let before = record.desired_state.clone();
-            let is_read = edit_desired_state(record, |wishes| {
-                let was_asleep = wishes.hibernated;
-                outcome = change(wishes);
-                if was_asleep
-                    && !wishes.hibernated
+            let is_read = edit_desired_state(record, |desired| {
+                let was_hibernated = desired.hibernated;
+                outcome = change(desired);
+                if was_hibernated
+                    && !desired.hibernated
                     && plane.spec.hosted.is_none()
                     && outcome.is_ok()
                 {

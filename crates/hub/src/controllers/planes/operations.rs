@@ -25,8 +25,8 @@ pub(crate) enum Precondition {
     },
 }
 
-pub(crate) fn backup_error(setback: StepError) -> Status {
-    match setback {
+pub(crate) fn backup_error(error: StepError) -> Status {
+    match error {
         StepError::Transient(cause) => Status::bad_gateway(cause),
         StepError::Permanent(cause, _) => Status::conflict(cause),
     }
@@ -40,17 +40,17 @@ pub(crate) fn no_such_plane(name: &str) -> Status {
 }
 
 impl PlaneController {
-    pub(crate) fn shelf(&self) -> Result<&BackupStore, Status> {
-        self.yard.backups.as_ref().map_err(Status::conflict)
+    pub(crate) fn backup_store(&self) -> Result<&BackupStore, Status> {
+        self.context.backups.as_ref().map_err(Status::conflict)
     }
 
     /// Calls `check` whenever a plane changes, and returns its first `Some`. Returns `None` after
     /// [`limits::WATCH_TIME`], or when the hub drains.
-    pub(crate) async fn watch<T>(&self, look: impl Fn() -> Option<T>) -> Option<T> {
-        let looking = async {
+    pub(crate) async fn watch<T>(&self, check: impl Fn() -> Option<T>) -> Option<T> {
+        let checking = async {
             loop {
                 let changed = self.cache.changed.notified();
-                match look() {
+                match check() {
                     Some(found) => return found,
                     None => changed.await,
                 }
@@ -58,25 +58,25 @@ impl PlaneController {
         };
         tokio::select! {
             biased;
-            found = looking => Some(found),
+            found = checking => Some(found),
             () = self.shutdown.drain.started() => None,
             () = tokio::time::sleep(limits::WATCH_TIME) => None,
         }
     }
 
-    pub(crate) async fn execute_order(
+    pub(crate) async fn execute_action(
         &self,
         plane: &Plane,
-        order: PlaneAction,
+        action: PlaneAction,
     ) -> Result<(), Status> {
         let name = &plane.name;
-        let errand = match order {
+        let operation = match action {
             PlaneAction::Upgrade { version } => {
                 return self
                     .put(self.at_version(name.as_str(), version)?, Precondition::Exists, None)
                     .await;
             }
-            PlaneAction::Backup => self.shelf().map(|_| Some(Operation::Backup))?,
+            PlaneAction::Backup => self.backup_store().map(|_| Some(Operation::Backup))?,
             PlaneAction::Reconcile if plane.desired.hibernated => {
                 return Err(Status::conflict(format!(
                     "plane \"{name}\" is hibernated; run: towline plane wake {name}"
@@ -85,32 +85,32 @@ impl PlaneController {
             PlaneAction::Reconcile => Some(Operation::Reconcile),
             _ => None,
         };
-        if plane.status.is_unrestored() && !matches!(order, PlaneAction::Delete { .. }) {
+        if plane.status.is_unrestored() && !matches!(action, PlaneAction::Delete { .. }) {
             return Err(Status::conflict(format!(
                 "plane \"{name}\" has no objects, since its restore failed; restore it again, or delete it"
             )));
         }
-        let change = |wishes: &mut DesiredState| {
-            errand
+        let change = |desired: &mut DesiredState| {
+            operation
                 .iter()
-                .try_for_each(|errand| check_no_pending_operation(plane, wishes, errand))?;
-            if wishes.deleted && !matches!(order, PlaneAction::Delete { .. }) {
+                .try_for_each(|operation| check_no_pending_operation(plane, desired, operation))?;
+            if desired.deleted && !matches!(action, PlaneAction::Delete { .. }) {
                 return Err(Status::conflict(format!("plane \"{name}\" is being deleted")));
             }
-            wishes.request(|wishes| match order {
+            desired.request(|desired| match action {
                 PlaneAction::Hibernate { force } => {
-                    wishes.hibernated = true;
-                    wishes.force = force;
+                    desired.hibernated = true;
+                    desired.force = force;
                 }
                 PlaneAction::Wake => {
-                    wishes.hibernated = false;
-                    wishes.last_used = Timestamp::now();
+                    desired.hibernated = false;
+                    desired.last_used = Timestamp::now();
                 }
                 PlaneAction::Delete { force } => {
-                    wishes.deleted = true;
-                    wishes.force = force;
+                    desired.deleted = true;
+                    desired.force = force;
                 }
-                _ => wishes.operation = errand.map(|errand| (wishes.generation, errand)),
+                _ => desired.operation = operation.map(|operation| (desired.generation, operation)),
             });
             Ok(())
         };
@@ -122,12 +122,12 @@ impl PlaneController {
         &self,
         object: Object,
         precondition: Precondition,
-        errand: Option<Operation>,
+        operation: Option<Operation>,
     ) -> Result<(), Status> {
         let name = object.name().clone();
         let is_new = matches!(precondition, Precondition::Absent { .. });
         let spec = object.as_plane().ok_or_else(|| no_such_plane(name.as_str()))?;
-        check_spec(self, name.as_str(), spec, errand.is_some())
+        check_spec(self, name.as_str(), spec, operation.is_some())
             .await
             .map_err(Status::bad_request)?;
         let plan = |records, planes| {
@@ -153,20 +153,20 @@ impl PlaneController {
                 .first()
                 .map_or(Ok(()), |cause| Err(Status::bad_request(cause.to_error())))?;
             let present = self.cache.by_name(name.as_str()).map(|handle| handle.plane());
-            if let Some((plane, errand)) = present.zip(errand.as_ref())
+            if let Some((plane, operation)) = present.zip(operation.as_ref())
                 && let Some(edit) = planes.iter().find(|edit| edit.record.id == plane.id)
             {
-                let wishes = serde_json::from_value(edit.record.desired_state.clone())
+                let desired = serde_json::from_value(edit.record.desired_state.clone())
                     .map_err(internal_error)?;
-                check_no_pending_operation(&plane, &wishes, errand)?;
+                check_no_pending_operation(&plane, &desired, operation)?;
             }
-            let ask = |wishes: &mut DesiredState| {
-                wishes.operation = errand
+            let change = |desired: &mut DesiredState| {
+                desired.operation = operation
                     .clone()
-                    .map(|errand| (wishes.generation, errand))
-                    .or(wishes.operation.take())
+                    .map(|operation| (desired.generation, operation))
+                    .or(desired.operation.take())
             };
-            let planes = plane_edits(self, &put, &state, ask).map_err(Status::conflict)?;
+            let planes = plane_edits(self, &put, &state, change).map_err(Status::conflict)?;
             Ok((ObjectEdit { put, planes, ..ObjectEdit::default() }, ()))
         };
         transact(&self.store, plan).await??;
@@ -200,11 +200,11 @@ impl PlaneController {
             return Ok(made_by);
         }
         let same = KubernetesVersion { minor: made_by.minor, patch: None };
-let next = KubernetesVersion { minor: made_by.minor + 1, patch: None };
-        match self.yard.version(spec, Some(same)).await {
+        let next = KubernetesVersion { minor: made_by.minor + 1, patch: None };
+        match self.context.version(spec, Some(same)).await {
             Ok(_) => Ok(same),
             Err(why) => self
-                .yard
+                .context
                 .version(spec, Some(next))
                 .await
                 .map(|_| next)
@@ -217,11 +217,11 @@ let next = KubernetesVersion { minor: made_by.minor + 1, patch: None };
 /// reconciliation merges with the first. `desired` must come from the transaction that stores the operation.
 fn check_no_pending_operation(
     plane: &Plane,
-    wishes: &DesiredState,
-    errand: &Operation,
+    desired: &DesiredState,
+    operation: &Operation,
 ) -> Result<(), Status> {
-    match wishes.operation_after(plane.status.last_operation) {
-        Some(other) if other != errand && *other != Operation::Reconcile => {
+    match desired.operation_after(plane.status.last_operation) {
+        Some(other) if other != operation && *other != Operation::Reconcile => {
             Err(Status::conflict(format!(
                 "plane \"{}\" has a backup or a restore to finish first; see: towline plane show {0}",
                 plane.name

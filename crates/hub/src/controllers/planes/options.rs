@@ -15,14 +15,14 @@ use crate::storage::Storage;
 
 /// The settings for the planes that a hub runs.
 pub struct PlaneOptions {
-    /// The directories in which to look for the programs of local planes.
+    /// Directories that each hold one version's programs for local planes. If empty, `PATH` is searched.
     pub programs: Vec<PathBuf>,
     /// The address at which local planes' API servers listen. The default is the hub's own, if the hub
     /// listens at one IPv4 address that is not loopback.
     pub address: Option<Ipv4Addr>,
-    /// The most local planes that may be awake at once. `None` leaves the limit to the local provider.
+    /// The most local planes that may be awake at once. The default depends on the machine's memory.
     pub max_local: Option<u16>,
-    /// The towline image for the pods that planes run.
+    /// The towline image for hosted planes' agents.
     pub image: Image,
     /// Where backups go: a directory, or `s3://BUCKET/PREFIX`. The default is in the hub's data directory.
     pub backups: Option<String>,
@@ -66,7 +66,7 @@ impl PlaneOptions {
                 hub: own_address.clone(),
             })),
         };
-        let shelf = if is_shared && (self.backups.is_none() || self.backup_key.is_none()) {
+        let backup_store = if is_shared && (self.backups.is_none() || self.backup_key.is_none()) {
             Err(towline_plane::BackupsUnavailable)
         } else {
             let key = self.backup_key.clone().map_or_else(
@@ -83,7 +83,7 @@ impl PlaneOptions {
         };
         Ok(PlaneContext {
             local,
-            backups: shelf,
+            backups: backup_store,
             image: self.image.clone(),
             certificate_ttl: self.certificate_ttl,
             step_timeout: self.step_timeout,

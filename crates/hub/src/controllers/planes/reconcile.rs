@@ -61,7 +61,7 @@ impl PlaneThread {
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 enum Task {
     Flow,
-    Clock,
+    Schedule,
 }
 
 async fn reconcile_all(planes: &PlaneController) {
@@ -85,22 +85,22 @@ async fn reconcile_all(planes: &PlaneController) {
         last_checked.retain(|_, at| at.elapsed() < health_check::INTERVAL);
         for handle in planes.cache.all().into_iter().filter(|_| planes.mirror.outage().is_none()) {
             let plane = handle.plane();
-            let runner = handle.runner();
+            let owner = handle.owner();
             let id = plane.id;
             let used = handle.activity.last_used();
             if is_tick
                 && plane.apply_schedules(Timestamp::now(), used).is_some()
-                && busy.insert((Task::Clock, id))
+                && busy.insert((Task::Schedule, id))
             {
                 tasks.push(
                     follow_schedule(planes, plane.clone(), used)
-                        .map(move |()| (Task::Clock, id))
+                        .map(move |()| (Task::Schedule, id))
                         .boxed_local(),
                 );
             }
-            let runs_elsewhere = runner.is_some_and(|runner| {
-                runner != planes.replica
-                    && planes.replicas.as_ref().is_some_and(|all| all.is_listed(runner))
+            let runs_elsewhere = owner.is_some_and(|owner| {
+                owner != planes.replica
+                    && planes.replicas.as_ref().is_some_and(|all| all.is_listed(owner))
             });
             let has_new_request = not_yet_retried.remove(&id)
                 || plane.status.observed_generation < plane.desired.generation;
@@ -146,12 +146,12 @@ async fn reconcile_all(planes: &PlaneController) {
 async fn follow_schedule(planes: &PlaneController, plane: Arc<Plane>, used: Timestamp) {
     let now = Timestamp::now();
     let mut new_state = None;
-    let change = |wishes: &mut towline_plane::DesiredState| {
-        let current = Plane { desired: wishes.clone(), ..(*plane).clone() };
+    let change = |desired: &mut towline_plane::DesiredState| {
+        let current = Plane { desired: desired.clone(), ..(*plane).clone() };
         if let Some(new) = current.apply_schedules(now, used) {
-            new_state = (new.generation > wishes.generation)
+            new_state = (new.generation > desired.generation)
                 .then(|| Plane { desired: new.clone(), ..current }.state());
-            *wishes = new;
+            *desired = new;
         }
         Ok(())
     };
@@ -203,7 +203,7 @@ async fn run_flow(
         }
     };
     let FlowResult { state, mut status, secrets } =
-        FlowRun::new(&host, &planes.yard, kind, plane.clone(), secrets).finish(superseded).await;
+        FlowRun::new(&host, &planes.context, kind, plane.clone(), secrets).finish(superseded).await;
     if (kind, state) == (FlowKind::Delete, Phase::Done) {
         tracing::info!("plane \"{name}\" is deleted");
         return store_call(planes.store.remove_plane(plane.id)).await;
@@ -227,8 +227,8 @@ async fn run_flow(
 
         // After a failed hibernation the plane stays awake, unless a newer request has come.
         if (kind, state) == (FlowKind::Hibernate, Phase::Failed) {
-            edit_desired_state(record, |wishes| {
-                wishes.hibernated &= wishes.generation != plane.desired.generation
+            edit_desired_state(record, |desired| {
+                desired.hibernated &= desired.generation != plane.desired.generation
             });
         }
     })

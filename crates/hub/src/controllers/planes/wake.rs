@@ -60,13 +60,13 @@ impl PlaneController {
                         "is hibernated, and does not wake on request; run: towline plane wake {name}"
                     ));
                 }
-                let wake = |wishes: &mut towline_plane::DesiredState| {
-                    if wishes.hibernated {
+                let wake = |desired: &mut towline_plane::DesiredState| {
+                    if desired.hibernated {
                         tracing::info!(
                             "a request by {} wakes plane \"{name}\"",
                             access.permissions.identity.user
                         );
-                        wishes.request(|wishes| wishes.hibernated = false);
+                        desired.request(|desired| desired.hibernated = false);
                     }
                     Ok(())
                 };

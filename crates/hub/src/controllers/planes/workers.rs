@@ -68,12 +68,12 @@ impl PlaneController {
                 "the API server's address, {address}, is in the plane's own networks, where no pod would reach it"
             )));
         }
-        let account = CertificateSubject {
+        let subject = CertificateSubject {
             user: &format!("system:node:{node}"),
             group: Some("system:nodes"),
             ..CertificateSubject::default()
         };
-        let pair = keys.cluster.issue(&account, WorkerBootstrap::TTL).map_err(internal_error)?;
+        let pair = keys.cluster.issue(&subject, WorkerBootstrap::TTL).map_err(internal_error)?;
         let token = self
             .links
             .enroller
@@ -91,7 +91,7 @@ impl PlaneController {
             domain: spec.domain(),
             dns: spec.networks.dns_address(),
             token,
-            outer_ca: self.yard.outer_ca.clone(),
+            outer_ca: self.context.outer_ca.clone(),
             expires: WorkerBootstrap::TTL.after(Timestamp::now()),
         })
     }
@@ -129,7 +129,7 @@ impl PlaneController {
         AcceptedLink { mut stream, offer, resumer }: AcceptedLink,
         node: &NodeName,
     ) -> WorkerLinkEnd {
-        let LinkOffer { cluster, claim, process, authority, .. } = offer;
+        let LinkOffer { cluster, record, process, authority, .. } = offer;
         let cluster_request = self.links.forwarder.request_to(&cluster);
         let join = async {
             let open = async {
@@ -145,13 +145,13 @@ impl PlaneController {
             // The link's heartbeat continues only while the stream is being read.
             let mut early = Vec::new();
             let mut limited = (&mut stream).take(EARLY_BYTES);
-            let (inbox, mut outbox, handle) = tokio::select! {
+            let (receiver, mut sender, handle) = tokio::select! {
                 opened = open => opened?,
                 _ = limited.read_to_end(&mut early) => return Ok(WorkerLinkEnd::HungUp),
             };
-            outbox.send(early.into(), false).await.map_err(Status::bad_gateway)?;
+            sender.send(early.into(), false).await.map_err(Status::bad_gateway)?;
             tokio::select! {
-                () = splice(stream, inbox, outbox) => Ok::<_, Status>(WorkerLinkEnd::Closed),
+                () = splice(stream, receiver, sender) => Ok::<_, Status>(WorkerLinkEnd::Closed),
                 () = handle.leaving() => Ok(WorkerLinkEnd::AgentStopping),
             }
         };
@@ -178,13 +178,13 @@ impl PlaneController {
                 }
             }
         };
-        self.links.table.add_worker(claim.link, resumer.clone());
+        self.links.table.add_worker(record.link, resumer.clone());
         let end = tokio::select! {
             ended = join => ended.unwrap_or_else(WorkerLinkEnd::Failed),
             end = revoked => end,
             end = lost => end,
         };
-        self.links.table.remove_worker(claim.link);
+        self.links.table.remove_worker(record.link);
         end
     }
 }

@@ -71,12 +71,12 @@ pub(crate) async fn serve_api(
     found.iter().for_each(|(route, _)| entry.set_verb(verb(route)));
     let (caller, permissions) = authorise(hub, &head.headers, need, entry).await?;
     let (route, parameters) = found?;
-    let most = if matches!(route.call, Call::Apply | Call::Delete | Call::ReportExtension) {
+    let limit = if matches!(route.call, Call::Apply | Call::Delete | Call::ReportExtension) {
         ApplyRequest::MAX_BYTES
     } else {
         limits::BODY_BYTES
     };
-    let body = codec::read(body, most).await?;
+    let body = codec::read(body, limit).await?;
     let parameters = parameters.into_iter().map(str::to_owned).collect();
     let mut request = ApiRequest {
         hub: hub.clone(),

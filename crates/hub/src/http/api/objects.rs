@@ -44,7 +44,7 @@ fn record(request: &mut ApiRequest, changes: &[Change], applied: &[Object]) {
             Effect::Deleted => "delete",
         };
         let path = Call::Object.route().path_with(&[change.kind.name(), change.name.as_str()]);
-        request.entry.also(
+        request.entry.record_change(
             verb,
             path,
             applied.get(index).map_or(change.to_string(), |object| {

@@ -29,7 +29,7 @@ use crate::limits;
 pub(crate) const HOME: &str = "/towline/";
 /// The header that marks a request from the page's script. No other site can send it, since the hub allows no
 /// CORS.
-const OWN_HEADER: &str = "towline-page";
+const PAGE_HEADER: &str = "towline-page";
 const POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self'; \
     base-uri 'none'; form-action 'none'; frame-ancestors 'none'; require-trusted-types-for 'script'; trusted-types 'none'";
 
@@ -78,7 +78,7 @@ pub(crate) fn is_browser_at_root<B>(request: &Request<B>) -> bool {
 }
 
 fn check_origin(headers: &HeaderMap) -> Result<(), Status> {
-    let is_own = headers.contains_key(OWN_HEADER)
+    let is_own = headers.contains_key(PAGE_HEADER)
         && headers.get("sec-fetch-site").is_none_or(|site| site == "same-origin");
     is_own.then_some(()).ok_or_else(|| {
         Status::forbidden("only the fleet page itself may ask for this; scripts use /towline/v1/")

@@ -93,10 +93,10 @@ impl PageUser {
 /// Returns the login cookie for a credential. An ID token is first exchanged for a session.
 pub(super) async fn cookie_for(
     hub: &Hub,
-    shown: &str,
+    presented: &str,
     entry: &mut AuditEntry,
 ) -> Result<HeaderValue, Status> {
-    let credential: Credential = shown.trim().parse().map_err(Status::unauthorized)?;
+    let credential: Credential = presented.trim().parse().map_err(Status::unauthorized)?;
     let (caller, permissions) =
         authorise_credential(hub, &credential.expose(), Need::Credential, entry).await?;
     let token = match credential {
@@ -120,8 +120,8 @@ pub(super) fn with_cookie(answer: ApiResponse, cookie: HeaderValue) -> ApiRespon
     Ok(response)
 }
 
-pub(super) async fn begin(hub: &Hub, shown: &str, entry: &mut AuditEntry) -> ApiResponse {
-    with_cookie(json_response(StatusCode::OK, &()), cookie_for(hub, shown, entry).await?)
+pub(super) async fn begin(hub: &Hub, presented: &str, entry: &mut AuditEntry) -> ApiResponse {
+    with_cookie(json_response(StatusCode::OK, &()), cookie_for(hub, presented, entry).await?)
 }
 
 /// Logs the user out. A session is revoked, but a hub token has other uses and stays valid.

@@ -22,8 +22,8 @@ impl ApiRequest {
     /// extension that provides its workers.
     pub(super) fn plane_for_workers(&self, name: &str) -> Result<Arc<PlaneHandle>, Status> {
         let has_ordered = |handle: &Arc<PlaneHandle>| {
-            handle.plane().status.orders.iter().any(|(extension, (provision, _))| {
-                *provision == Capability::Workers && self.is_extension(extension)
+            handle.plane().status.orders.iter().any(|(extension, (capability, _))| {
+                *capability == Capability::Workers && self.is_extension(extension)
             })
         };
         self.hub

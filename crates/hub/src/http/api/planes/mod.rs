@@ -56,7 +56,7 @@ impl ApiRequest {
             Some(plane)
                 if self.hub.registry.snapshot().get(Kind::Plane, &name) == Some(&object) =>
             {
-                self.hub.planes.execute_order(&plane, PlaneAction::Wake).await?
+                self.hub.planes.execute_action(&plane, PlaneAction::Wake).await?
             }
             Some(_) => {
                 return Err(Status::conflict(format!(
@@ -104,12 +104,12 @@ impl ApiRequest {
                 ))
             }
             Call::OrderPlane => {
-                let order = parse(&self.body)?;
+                let action = parse(&self.body)?;
                 let plane = self.plane(name, Role::Administrator)?.plane();
-                self.hub.planes.execute_order(&plane, order).await?;
+                self.hub.planes.execute_action(&plane, action).await?;
                 self.record_change(format_args!(
                     "gave plane \"{name}\" an order: {}",
-                    summarize(&order)
+                    summarize(&action)
                 ));
                 let now = hub.planes.cache.get(plane.id).map_or(plane, |handle| handle.plane());
                 self.reply(&hub.planes.describe(&now))
@@ -119,7 +119,8 @@ impl ApiRequest {
                     self.plane(name, Role::Viewer)?;
                 }
                 let plane = name.parse().map_err(Status::bad_request)?;
-                let backups = hub.planes.shelf()?.list(&plane).await.map_err(backup_error)?;
+                let backups =
+                    hub.planes.backup_store()?.list(&plane).await.map_err(backup_error)?;
                 // A deleted plane's backups stay, so the plane has to exist only if the list is empty.
                 if backups.is_empty() {
                     self.plane(name, Role::Viewer)?;
@@ -132,9 +133,12 @@ impl ApiRequest {
             Call::AddWorker => {
                 let NewWorker { node } = parse(&self.body)?;
                 let handle = self.plane_for_workers(name)?;
-                let joining = hub.planes.add_worker(&handle, node).await?;
-                self.record_change(format_args!("let node {} join plane \"{name}\"", joining.node));
-                self.reply(&joining)
+                let bootstrap = hub.planes.add_worker(&handle, node).await?;
+                self.record_change(format_args!(
+                    "let node {} join plane \"{name}\"",
+                    bootstrap.node
+                ));
+                self.reply(&bootstrap)
             }
             Call::RemoveWorker => {
                 let node = self.parameters[1].parse().map_err(Status::bad_request)?;

@@ -22,13 +22,14 @@ impl ApiRequest {
             return Ok((object(&labels, Value::Null, spec)?, None));
         }
         let user = &self.permissions.identity.user;
-        let all = self.permissions.allowances();
+        let all = self.permissions.plane_quotas();
         let fitting =
-            all.iter().filter(|(_, allowance)| name.as_str().starts_with(&allowance.prefix));
-        let Some((grant, allowance)) = fitting.max_by_key(|(_, allowance)| allowance.prefix.len())
+            all.iter().filter(|(_, plane_quota)| name.as_str().starts_with(&plane_quota.prefix));
+        let Some((grant, plane_quota)) =
+            fitting.max_by_key(|(_, plane_quota)| plane_quota.prefix.len())
         else {
             let prefixes: Vec<_> =
-                all.iter().map(|(_, allowance)| allowance.prefix.as_str()).collect();
+                all.iter().map(|(_, plane_quota)| plane_quota.prefix.as_str()).collect();
             return Err(Status::forbidden(match prefixes.is_empty() {
                 true => format!(
                     "making a plane needs the hub's administrator role, or a grant with planes, and {user} has neither"
@@ -42,13 +43,13 @@ impl ApiRequest {
         let refuse = |limit: &dyn std::fmt::Display| {
             Status::forbidden(format!("grant \"{grant}\" gives {limit}"))
         };
-        let spec = allowance.plane_spec(&spec).map_err(|limit| refuse(&limit))?;
+        let spec = plane_quota.plane_spec(&spec).map_err(|limit| refuse(&limit))?;
         if !labels.is_empty() {
             return Err(refuse(&"no choice of labels"));
         }
         Ok((
-            object(&allowance.labels, json!({PlaneQuota::ANNOTATION: grant}), spec)?,
-            Some(allowance.quota),
+            object(&plane_quota.labels, json!({PlaneQuota::ANNOTATION: grant}), spec)?,
+            Some(plane_quota.quota),
         ))
     }
 }

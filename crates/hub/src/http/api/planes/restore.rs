@@ -30,7 +30,7 @@ impl ApiRequest {
             Some(backup) => backup,
             None => {
                 hub.planes
-                    .shelf()?
+                    .backup_store()?
                     .list(&from)
                     .await
                     .map_err(backup_error)?
@@ -40,11 +40,13 @@ impl ApiRequest {
                     .id
             }
         };
-        let (BackupManifest { id, spec: was, version, .. }, reader) =
-            tokio::time::timeout(limits::BACKUP_OPENING, hub.planes.shelf()?.open(&from, &backup))
-                .await
-                .map_err(|_| Status::bad_gateway("the store of backups stopped answering"))?
-                .map_err(backup_error)?;
+        let (BackupManifest { id, spec: was, version, .. }, reader) = tokio::time::timeout(
+            limits::BACKUP_OPENING,
+            hub.planes.backup_store()?.open(&from, &backup),
+        )
+        .await
+        .map_err(|_| Status::bad_gateway("the store of backups stopped answering"))?
+        .map_err(backup_error)?;
         if own_source.is_some_and(|source| source.plane().id != id) {
             return Err(Status::forbidden(format!(
                 "the backup {backup} is of an earlier plane \"{from}\", and only an administrator may restore it"
@@ -54,7 +56,7 @@ impl ApiRequest {
         // slow store.
         let checked = tokio::time::timeout(limits::BACKUP_CHECK, reader.check()).await;
         checked.unwrap_or(Ok(())).map_err(backup_error)?;
-        let errand = Operation::Restore { from: from.clone(), backup: backup.clone() };
+        let operation = Operation::Restore { from: from.clone(), backup: backup.clone() };
         let (object, quota) = match &existing {
             Some(_) if !replace => {
                 return Err(Status::conflict(format!(
@@ -114,7 +116,7 @@ impl ApiRequest {
             Some(_) => Precondition::Exists,
             None => Precondition::Absent { quota },
         };
-        self.hub.planes.put(object, precondition, Some(errand)).await?;
+        self.hub.planes.put(object, precondition, Some(operation)).await?;
         self.record_change(format_args!(
             "restored the backup {backup} of plane \"{from}\" as plane \"{name}\""
         ));

@@ -1,4 +1,4 @@
-// Choosing the displayed view, and refreshing it. The URL's fragment holds all of the user's choices.
+// Choosing the displayed view, and refreshing it. The URL's fragment holds the user's choices.
 
 import { addons } from "./addons.js";
 import { audit, fixStart } from "./audit.js";

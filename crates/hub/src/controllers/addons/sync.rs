@@ -15,7 +15,7 @@ use towline_runtime::FailureKind;
 use towline_store::StoredAddonSource;
 use towline_tunnel::{StreamSender, message};
 
-use super::render::{build_recipe, matching_overrides, relevant_facts};
+use super::render::{matching_overrides, relevant_facts, render_input};
 use super::session::{AgentSession, BUSY_RETRY, RETRY, SentState, failure_report};
 use super::{AddonRollout, RolloutState};
 use crate::database::store_call;
@@ -33,48 +33,51 @@ impl AgentSession<'_> {
         name: &AddonName,
         rollout: &AddonRollout,
         facts: &ClusterFacts,
-        has: Option<&AddonStatus>,
+        reported: Option<&AddonStatus>,
     ) -> Result<Option<RenderedAddon>, Status> {
-        let whole = self.controller.decrypt_addon(name, rollout.revision).await?;
+        let decrypted = self.controller.decrypt_addon(name, rollout.revision).await?;
         // The rollout state may be behind the store.
-        let (Some(addon), Some(revision)) =
-            (whole.filter(|whole| whole.source.revision == rollout.revision), rollout.revision)
-        else {
+        let (Some(addon), Some(revision)) = (
+            decrypted.filter(|decrypted| decrypted.source.revision == rollout.revision),
+            rollout.revision,
+        ) else {
             return Ok(None);
         };
         let cluster = &self.cluster.record.name;
         let labels = rollouts.labels.get(&self.cluster.record.id).cloned().unwrap_or_default();
         let overrides = matching_overrides(&addon, cluster, &labels);
         let facts = relevant_facts(&addon, cluster, labels, facts);
-        let edition = ContentVersion {
+        let version = ContentVersion {
             revision,
             input: self
                 .controller
-                .locker
+                .cipher
                 .fingerprint(json!([revision, overrides, facts]).to_string().as_bytes()),
         };
         let is_due = self.retries.get(name).is_some_and(|due| *due <= Instant::now());
-        if self.render_failures.get(name).is_some_and(|fault| fault.version == edition) && !is_due {
+        if self.render_failures.get(name).is_some_and(|failure| failure.version == version)
+            && !is_due
+        {
             return Ok(None);
         }
         self.render_failures.remove(name);
         self.retries.remove(name);
         let sent = self.sent.get(name).copied();
-        if sent.is_some_and(|(sent, at)| sent == edition && at.elapsed() < RETRY) {
+        if sent.is_some_and(|(sent, at)| sent == version && at.elapsed() < RETRY) {
             return Ok(None);
         }
-        if has.is_some_and(|report| report.version == edition)
-            && sent.is_none_or(|(sent, _)| sent == edition)
+        if reported.is_some_and(|report| report.version == version)
+            && sent.is_none_or(|(sent, _)| sent == version)
         {
             self.sent.remove(name);
             return Ok(None);
         }
-        let recipe = build_recipe(name, &addon, &overrides, facts);
-        match self.controller.render_for(cluster, recipe, revision).await {
+        let input = render_input(name, &addon, &overrides, facts);
+        match self.controller.render_for(cluster, input, revision).await {
             Ok(Some(Release { manifests, namespace, chart, .. })) => {
-                self.sent.insert(name.clone(), (edition, Instant::now()));
+                self.sent.insert(name.clone(), (version, Instant::now()));
                 let objects = manifests.into_iter().map(|manifest| manifest.value).collect();
-                return Ok(Some(RenderedAddon { version: edition, namespace, objects, chart }));
+                return Ok(Some(RenderedAddon { version, namespace, objects, chart }));
             }
             Ok(None) => drop(self.retries.insert(name.clone(), Instant::now() + BUSY_RETRY)),
             Err(failure) => {
@@ -82,22 +85,22 @@ impl AgentSession<'_> {
                     self.retries.insert(name.clone(), Instant::now() + CHART_RETRY);
                 }
                 self.render_failures
-                    .insert(name.clone(), failure_report(name, edition, failure.message));
+                    .insert(name.clone(), failure_report(name, version, failure.message));
             }
         }
         Ok(None)
     }
 
-    pub(super) async fn order(
+    pub(super) async fn sync(
         &mut self,
         rollouts: &RolloutState,
         status_report: &StatusReport,
-        outbox: &mut StreamSender,
+        sender: &mut StreamSender,
     ) -> Result<(), Status> {
         let id = self.cluster.record.id;
-        let mut orders = Vec::new();
+        let mut desired = Vec::new();
         let _permit = self.controller.send_permits.acquire().await;
-        let has =
+        let reported =
             |name: &AddonName| status_report.addons.iter().find(|report| report.addon == *name);
         self.render_failures.retain(|name, _| {
             rollouts.addons.get(name).is_some_and(|rollout| rollout.clusters.contains_key(&id))
@@ -108,17 +111,17 @@ impl AgentSession<'_> {
                 .get(name)
                 .is_some_and(|rollout| rollout.clusters.get(&id) == Some(&true))
         });
-        self.last_sent.retain(|name, _| has(name).is_some());
+        self.last_sent.retain(|name, _| reported(name).is_some());
         let mut add = |last_sent: &mut HashMap<AddonName, SentState>,
                        name: &AddonName,
                        now: SentState,
                        content: Option<RenderedAddon>| {
-            if content.is_some() || has(name).is_some() && last_sent.get(name) != Some(&now) {
-                orders.push(DesiredAddon {
+            if content.is_some() || reported(name).is_some() && last_sent.get(name) != Some(&now) {
+                desired.push(DesiredAddon {
                     addon: name.clone(),
-                    sync_policy: now.conduct.clone(),
+                    sync_policy: now.sync_policy.clone(),
                     content,
-                    is_unselected: now.leave,
+                    is_unselected: now.is_unselected,
                 });
                 last_sent.insert(name.clone(), now);
             }
@@ -126,7 +129,7 @@ impl AgentSession<'_> {
         for (name, rollout) in &rollouts.addons {
             let is_open = rollout.clusters.get(&id);
             let content = if is_open == Some(&true) {
-                self.content(rollouts, name, rollout, &status_report.facts, has(name)).await?
+                self.content(rollouts, name, rollout, &status_report.facts, reported(name)).await?
             } else {
                 None
             };
@@ -134,8 +137,8 @@ impl AgentSession<'_> {
                 &mut self.last_sent,
                 name,
                 SentState {
-                    conduct: Some(rollout.conduct.clone()),
-                    leave: is_open.is_none() && !rollout.conduct.suspend,
+                    sync_policy: Some(rollout.sync_policy.clone()),
+                    is_unselected: is_open.is_none() && !rollout.sync_policy.suspend,
                     is_known_addon: true,
                 },
                 content,
@@ -151,10 +154,10 @@ impl AgentSession<'_> {
             // read the Addon.
             if self.last_sent.get(name).is_none_or(|last_sent| last_sent.is_known_addon) {
                 match store_call(self.controller.parts.store.addon_source(name)).await? {
-                    StoredAddonSource::Deleted(conduct) => add(
+                    StoredAddonSource::Deleted(sync_policy) => add(
                         &mut self.last_sent,
                         name,
-                        SentState { conduct, leave: true, is_known_addon: false },
+                        SentState { sync_policy, is_unselected: true, is_known_addon: false },
                         None,
                     ),
                     StoredAddonSource::Unknown => {
@@ -167,13 +170,13 @@ impl AgentSession<'_> {
         // All addons go in one message if they fit, so that the agent sees an object move from one addon to
         // another.
         let encode =
-            |orders: &[DesiredAddon]| message::encode_up_to(&orders, MAX_DESIRED_STATE_BYTES);
-        let messages = encode(&orders)
+            |desired: &[DesiredAddon]| message::encode_up_to(&desired, MAX_DESIRED_STATE_BYTES);
+        let messages = encode(&desired)
             .map(|all| vec![all])
-            .or_else(|_| orders.chunks(1).map(encode).collect())
+            .or_else(|_| desired.chunks(1).map(encode).collect())
             .map_err(Status::bad_gateway)?;
-        for bytes in messages.into_iter().filter(|_| !orders.is_empty()) {
-            timeout(limits::ORDER_TIME, outbox.send(bytes, false))
+        for bytes in messages.into_iter().filter(|_| !desired.is_empty()) {
+            timeout(limits::ADDON_SEND_TIME, sender.send(bytes, false))
                 .await
                 .map_err(Status::bad_gateway)?
                 .map_err(Status::bad_gateway)?;
