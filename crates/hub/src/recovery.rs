@@ -1,4 +1,4 @@
-//! Making `admin.yaml` again. It goes by the hub's storage, since whoever needs it has no token.
+//! Recreating `admin.yaml`. This works on the hub's storage, since whoever needs it has no token.
 
 use std::path::PathBuf;
 
@@ -10,13 +10,16 @@ use crate::auth::{ADMIN_TOKEN_NAME, admin_token};
 use crate::mirror;
 use crate::storage::{OfflineStorage, Storage, database_failure};
 
+/// The result of [`remake_admin_config`].
 pub struct Recovered {
+    /// The path of the new `admin.yaml`.
     pub path: PathBuf,
-    /// The tokens that were made for `admin.yaml` before.
+    /// The tokens that were made for earlier versions of `admin.yaml`.
     pub earlier: Vec<Token>,
 }
 
-/// The hub may be running or not. With `revoke`, the earlier tokens stop working.
+/// Writes `admin.yaml` with a new token. With `revoke`, the earlier tokens stop working. The hub may be
+/// running or stopped.
 pub async fn remake_admin_config(storage: &Storage, revoke: bool) -> Result<Recovered, Failure> {
     let OfflineStorage { folder, store, secret, authority } = OfflineStorage::open(storage).await?;
     let address = folder.address()?;
@@ -26,17 +29,21 @@ pub async fn remake_admin_config(storage: &Storage, revoke: bool) -> Result<Reco
             && token.created_by.is_none()
             && token.name.as_ref().is_none_or(|name| name.as_str() == ADMIN_TOKEN_NAME)
     };
-    let stored =
-        store.changes_since(None).await.map_err(&failed)?.into_iter().flat_map(|news| news.tokens);
+    let stored = store
+        .changes_since(None)
+        .await
+        .map_err(&failed)?
+        .into_iter()
+        .flat_map(|delta| delta.tokens);
     let earlier: Vec<Token> = stored.map(|record| record.token).filter(is_earlier).collect();
 
     let (record, token) = admin_token();
     let ids: Vec<_> = earlier.iter().filter(|_| revoke).map(|token| token.id.to_string()).collect();
-    let deed = format!(
+    let detail = format!(
         "an administrator's token was made by towline hub admin-config, which revoked [{}]",
         ids.join(", ")
     );
-    if let Some(batch) = offline_token_event(token.id, deed) {
+    if let Some(batch) = offline_token_event(token.id, detail) {
         store.add_audit(&batch).await.map_err(&failed)?;
     }
     store.add_token(&record).await.map_err(&failed)?;
@@ -49,7 +56,7 @@ pub async fn remake_admin_config(storage: &Storage, revoke: bool) -> Result<Reco
     }
     store.close().await;
     if revoke {
-        // Until every hub that runs has read of it.
+        // Wait until every running hub has read the revocations.
         tokio::time::sleep(2 * mirror::OWN_INTERVAL).await;
     }
     Ok(Recovered { path: folder.admin_config(), earlier })

@@ -1,6 +1,8 @@
-//! How events are stored: lines of JSON, each after a mark. Stored batches must stay readable.
+//! The stored format of audit events: lines of JSON, each after a one-byte marker. Stored batches must stay
+//! readable.
 //!
-//! `@` is an [`Actor`], which later lines name by its place among those. `-` is a request, and `!` a loss.
+//! `@` marks an [`Actor`], which later lines name by its index among the batch's actors. `-` marks a request,
+//! and `!` marks a count of lost events.
 
 use std::borrow::Cow;
 use std::collections::HashMap;
@@ -18,7 +20,7 @@ use towline_store::AuditBatch;
 pub(super) struct EventLine {
     #[serde(rename = "a", skip_serializing_if = "Option::is_none")]
     pub(super) actor: Option<usize>,
-    /// Since the Unix epoch.
+    /// When the request began, in microseconds since the Unix epoch.
     #[serde(rename = "t")]
     pub(super) micros: i64,
     #[serde(rename = "i")]
@@ -35,10 +37,11 @@ pub(super) struct EventLine {
     pub(super) verb: Cow<'static, str>,
     #[serde(rename = "p")]
     pub(super) path: String,
-    /// Of what it made in the hub.
+    /// The name of what the request created in the hub.
     #[serde(rename = "n", skip_serializing_if = "Option::is_none")]
-    pub(super) made: Option<String>,
-    /// For a deletion in a cluster, None means that it is not known. Otherwise it means false.
+    pub(super) created: Option<String>,
+    /// Whether the request was a dry run. `None` means unknown for a deletion in a cluster, and false
+    /// otherwise.
     #[serde(rename = "dry", skip_serializing_if = "Option::is_none")]
     pub(super) dry_run: Option<bool>,
     #[serde(rename = "ct", skip_serializing_if = "Option::is_none")]
@@ -49,7 +52,7 @@ pub(super) struct EventLine {
     pub(super) exit_code: Option<i32>,
     #[serde(rename = "s", skip_serializing_if = "Option::is_none")]
     pub(super) code: Option<u16>,
-    /// Where the code does not tell it.
+    /// The outcome, if it does not follow from the status code.
     #[serde(rename = "o", skip_serializing_if = "Option::is_none")]
     pub(super) outcome: Option<AuditOutcome>,
     #[serde(rename = "d")]
@@ -70,7 +73,7 @@ impl EventLine {
             cluster: None,
             verb: "".into(),
             path: String::new(),
-            made: None,
+            created: None,
             dry_run: None,
             container: None,
             program: None,
@@ -87,8 +90,8 @@ impl EventLine {
         let (resource, namespace, name) =
             match (RequestInfo::from_path(&self.path), self.path.strip_prefix(PREFIX)) {
                 (Some(RequestInfo { group, namespace, resource, name, subresource, .. }), _) => {
-                    let part = |mark, text| {
-                        given(text).map(|text| format!("{mark}{text}")).unwrap_or_default()
+                    let part = |marker, text| {
+                        given(text).map(|text| format!("{marker}{text}")).unwrap_or_default()
                     };
                     (
                         Some(format!("{resource}{}{}", part('.', group), part('/', subresource))),
@@ -104,7 +107,7 @@ impl EventLine {
                     (
                         segments.next().map(plural),
                         None,
-                        self.made.or_else(|| segments.next().and_then(given)),
+                        self.created.or_else(|| segments.next().and_then(given)),
                     )
                 }
                 _ => (None, None, None),
@@ -143,17 +146,18 @@ fn time(micros: i64) -> Timestamp {
     Timestamp::from_microsecond(micros).unwrap_or_default()
 }
 
-/// One that is being filled.
+/// A batch that is still being filled.
 #[derive(Default)]
 pub(super) struct Batch {
     text: Vec<u8>,
-    /// By address. Each is held, so that no other can take its address.
+    /// Each actor's index, by the address of its `Arc`. The `Arc` is kept, so that no other actor can reuse
+    /// the address.
     actors: HashMap<usize, (usize, Arc<Actor>)>,
     span: Option<(i64, i64)>,
 }
 
-fn write(text: &mut Vec<u8>, mark: u8, value: &impl Serialize) {
-    text.push(mark);
+fn write(text: &mut Vec<u8>, marker: u8, value: &impl Serialize) {
+    text.push(marker);
     serde_json::to_writer(&mut *text, value).expect("these types have only string keys");
     text.push(b'\n');
 }
@@ -181,8 +185,8 @@ impl Batch {
         self.span = Some((earliest.min(line.micros), latest.max(line.micros)));
     }
 
-    /// Leaves it empty. None if it was.
-    pub(super) fn take(&mut self, of_strangers: bool) -> Option<AuditBatch> {
+    /// Takes the events and leaves the batch empty. Returns `None` if there were no events.
+    pub(super) fn take(&mut self, is_unprivileged: bool) -> Option<AuditBatch> {
         let Self { mut text, span, .. } = std::mem::take(self);
         let (earliest, latest) = span?;
         text.shrink_to_fit();
@@ -192,14 +196,14 @@ impl Batch {
             id: towline_pki::random(),
             earliest: time(earliest),
             latest: time(latest + 999),
-            is_unprivileged: of_strangers,
+            is_unprivileged,
             events,
         })
     }
 }
 
 pub(super) fn search(text: &str, query: &AuditQuery) -> serde_json::Result<Vec<AuditEvent>> {
-    // Most lines can be passed over unparsed.
+    // Most lines can be skipped without being parsed.
     let id = query.id.map(|id| id.to_string());
     let is_plain = |word: &&String| !word.contains(|c: char| c.is_control() || "\"\\".contains(c));
     let words: Vec<&String> = [&query.cluster, &query.namespace, &query.name, &id]
@@ -210,12 +214,12 @@ pub(super) fn search(text: &str, query: &AuditQuery) -> serde_json::Result<Vec<A
     let mut may_match = query.matches_actor(&Actor::default());
     let mut actors = Vec::new();
     let mut found = Vec::new();
-    for (mark, json) in text.lines().filter_map(|line| line.split_at_checked(1)) {
-        if mark == "@" {
+    for (marker, json) in text.lines().filter_map(|line| line.split_at_checked(1)) {
+        if marker == "@" {
             let actor: Actor = serde_json::from_str(json)?;
             may_match |= query.matches_actor(&actor);
             actors.push(actor);
-        } else if mark == "!" || (may_match && words.iter().all(|word| json.contains(*word))) {
+        } else if marker == "!" || (may_match && words.iter().all(|word| json.contains(*word))) {
             let line: EventLine = serde_json::from_str(json)?;
             let actor = line.actor.and_then(|index| actors.get(index)).cloned().unwrap_or_default();
             found.extend(Some(line.into_event(actor)).filter(|event| query.matches(event)));
@@ -241,7 +245,7 @@ mod tests {
     }
 
     #[test]
-    fn a_stored_line_reads_whole() {
+    fn a_stored_line_keeps_every_field() {
         let expected = json!({
             "time": "1970-01-01T00:00:01.000001Z", "id": "0000000000000001", "user": "towline:oidc:ci:a", "alias": "bot", "token": null,
             "project": "shop/api", "ref": "main", "job": "7", "as": "ann", "from": "10.0.0.1", "forwardedFor": "10.0.0.2", "cluster": "prod",
@@ -253,7 +257,7 @@ mod tests {
     }
 
     #[test]
-    fn each_filter_keeps_its_own_and_every_loss() {
+    fn each_filter_keeps_its_matches_and_every_loss() {
         for (query, expected) in [
             (
                 json!({"user": "BOT", "project": "shop/api", "job": "7", "cluster": "prod", "namespace": "shop"}),

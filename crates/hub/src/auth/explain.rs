@@ -1,7 +1,7 @@
-//! Telling callers what they may do, and why not.
+//! Explaining to callers what they may do, and why they were denied.
 //!
-//! Anyone can get a token from a public issuer. So a caller with no role hears only of the grants
-//! for its own project or owner, and never whether a cluster exists that those do not select.
+//! Anyone can get a token from a public issuer. So a caller with no role sees only the grants for its own
+//! project or owner, and never learns whether a cluster exists that those grants do not select.
 
 use std::collections::BTreeSet;
 
@@ -29,8 +29,9 @@ pub(crate) fn whoami(fleet: &Fleet, caller: &Caller, permissions: &Permissions) 
     }
 }
 
-/// `cluster` is None if none was asked about, and holds None for one that does not exist.
-fn verdict(
+/// Matches one grant against the claims. `cluster` is `None` if the question names no cluster, and
+/// `Some(None)` if it names a cluster that does not exist.
+fn grant_match(
     issuer: &Issuer,
     grant: &Grant,
     claims: &Claims,
@@ -47,7 +48,7 @@ fn verdict(
     }
 }
 
-/// Fills in the grants, with the nearest to a match first.
+/// Matches the issuer's grants against the claims, and lists the closest match first.
 fn evaluate(
     policy: &Policy,
     issuer: &Issuer,
@@ -59,9 +60,10 @@ fn evaluate(
         .grants_of(issuer)
         .partition(|grant| sees_all || grant.spec.is_visible_to(&issuer.spec, claims));
     let mut grants: Vec<GrantMatch> =
-        shown.iter().map(|grant| verdict(issuer, grant, claims, cluster)).collect();
-    grants
-        .sort_by_key(|verdict| (verdict.selects_cluster == Some(false), verdict.mismatches.len()));
+        shown.iter().map(|grant| grant_match(issuer, grant, claims, cluster)).collect();
+    grants.sort_by_key(|grant_match| {
+        (grant_match.selects_cluster == Some(false), grant_match.mismatches.len())
+    });
     let elsewhere: BTreeSet<&String> = hidden
         .iter()
         .flat_map(|grant| grant.spec.narrowing_claims(&issuer.spec))
@@ -81,7 +83,7 @@ fn evaluate(
     }
 }
 
-/// In a phrase, why no grant lets a caller in.
+/// Returns a phrase that says why no grant admits the caller, or `None` for a hub token.
 pub(super) fn closest_grant_mismatch(
     policy: &Policy,
     caller: &Caller,
@@ -118,8 +120,8 @@ pub(super) fn closest_grant_mismatch(
     Some(format!("{why}; for more, run: towline explain"))
 }
 
-/// For a cluster that does not exist, and for one that is not this caller's. It is never a 404, which
-/// kubectl and helm would take to mean that the object they asked for is gone.
+/// Returns the error for a cluster that does not exist, or that the caller may not reach. The error is never
+/// a 404, which kubectl and helm would take to mean that the object they asked for is gone.
 pub(super) fn access_denied(
     policy: &Policy,
     caller: &Caller,
@@ -158,7 +160,8 @@ pub(super) fn access_denied(
     }
 }
 
-/// The grants are judged even for a token that is refused, since its job is often over by now.
+/// Explains an ID token. The grants are evaluated even if the token is rejected, since the token's job has
+/// often ended by the time someone asks.
 async fn of_token(
     auth: &Authenticator,
     token: &IdToken,
@@ -171,14 +174,14 @@ async fn of_token(
         .and_then(|caller| caller.permissions(&policy).and(caller.check_expiry(Timestamp::now())))
         .err();
     let claims = UnverifiedToken::read(token).map(|token| token.claims).unwrap_or_default();
-    let judged = match policy.issuer_of(&claims) {
+    let evaluated = match policy.issuer_of(&claims) {
         Ok(issuer) => evaluate(&policy, &issuer, &claims, cluster, true),
         Err(_) => Explanation { claims, ..Explanation::default() },
     };
     Explanation {
-        allowed: judged.allowed && problem.is_none(),
+        allowed: evaluated.allowed && problem.is_none(),
         problem: problem.map(|status| status.message),
-        ..judged
+        ..evaluated
     }
 }
 
@@ -187,13 +190,13 @@ pub(crate) async fn explain(
     fleet: &Fleet,
     caller: &Caller,
     permissions: &Permissions,
-    question: ExplainRequest,
+    request: ExplainRequest,
 ) -> Result<Explanation, Status> {
     let policy = auth.policy();
     let sees_all = permissions.role.is_some();
-    let found = question.cluster.as_ref().map(|name| fleet.by_name(name.as_str()));
+    let found = request.cluster.as_ref().map(|name| fleet.by_name(name.as_str()));
     let cluster = found.as_ref().map(Option::as_deref);
-    if let (Some(name), Some(None), true) = (&question.cluster, cluster, sees_all) {
+    if let (Some(name), Some(None), true) = (&request.cluster, cluster, sees_all) {
         return Err(no_such_cluster(name.as_str()));
     }
     let issuer = |name| {
@@ -201,7 +204,7 @@ pub(crate) async fn explain(
             Status::not_found(format!("there is no issuer \"{name}\"; see: towline get issuers"))
         })
     };
-    match (&question.token, &question.issuer, &question.claims) {
+    match (&request.token, &request.issuer, &request.claims) {
         (None, None, None) => {}
         _ if !sees_all => {
             return Err(Status::forbidden(
@@ -222,10 +225,10 @@ pub(crate) async fn explain(
             ..Explanation::default()
         },
     };
-    // No selector names the planes that were made under a grant.
+    // A plane that was created under a grant is reachable although no selector names it.
     explanation.allowed |=
-        question.cluster.as_ref().is_some_and(|name| permissions.manages(name.as_str()));
-    if let (Some(name), true) = (&question.cluster, explanation.allowed) {
+        request.cluster.as_ref().is_some_and(|name| permissions.manages(name.as_str()));
+    if let (Some(name), true) = (&request.cluster, explanation.allowed) {
         explanation.problem = auth
             .cluster_access(caller, name.as_str(), found.flatten())
             .err()

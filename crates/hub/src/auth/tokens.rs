@@ -1,4 +1,5 @@
-//! Making and revoking hub tokens and sessions. Each goes to the store, and from there to every replica.
+//! Creating and revoking hub tokens and sessions. Each change goes to the store, and from there to every
+//! replica.
 
 use std::sync::Arc;
 
@@ -51,7 +52,7 @@ pub(super) fn mint(
     )
 }
 
-/// For `admin.yaml`. It is not stored yet.
+/// Creates the token for `admin.yaml`, without storing it.
 pub(crate) fn admin_token() -> (TokenRecord, HubToken) {
     let wanted = NewToken {
         name: ADMIN_TOKEN_NAME.parse().ok(),
@@ -62,7 +63,8 @@ pub(crate) fn admin_token() -> (TokenRecord, HubToken) {
     mint(wanted, None)
 }
 
-/// A session outlasts the ID token that it is made from, but never the session that it is made from.
+/// Returns when a new session expires. A session may outlast the ID token that it was exchanged for, but
+/// never a session that it was exchanged for.
 fn session_end(
     caller: &Caller,
     issuer: &Issuer,
@@ -172,14 +174,14 @@ impl TokenIssuer {
                 "{user} has no access to any cluster: its grants select none"
             )));
         }
-        for (whose, held, most) in [
+        for (whose, held, limit) in [
             (user.as_str(), self.count(|token| token.user == *user), limits::SESSIONS_PER_USER),
             ("the hub", self.count(|token| token.issuer.is_some()), limits::SESSIONS),
         ] {
-            if held >= most {
+            if held >= limit {
                 return Err(Status::new(
                     StatusCode::TOO_MANY_REQUESTS,
-                    format!("{whose} has {most} sessions, which is the limit"),
+                    format!("{whose} has {limit} sessions, which is the limit"),
                 ));
             }
         }

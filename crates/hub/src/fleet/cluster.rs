@@ -27,20 +27,20 @@ pub(crate) enum LinkRoute {
 impl LinkRoute {
     pub(crate) fn link(&self) -> LinkId {
         match self {
-            Self::Local(link) => link.claim.link,
+            Self::Local(link) => link.record.link,
             Self::Remote(lease) => lease.link.link,
         }
     }
 }
 
-/// What never changes.
+/// The properties of a cluster that never change.
 pub(crate) struct ClusterMetadata {
     pub(crate) id: ClusterId,
     pub(crate) name: ClusterName,
     pub(crate) created: Timestamp,
 }
 
-/// The version of a cluster's API server, as it was last heard.
+/// The last known version of a cluster's API server.
 #[derive(Default)]
 pub(crate) struct ServerVersion {
     pub(crate) known: Option<String>,
@@ -53,7 +53,7 @@ pub(crate) struct Cluster {
     state: Mutex<State>,
     pub(crate) stats: Mutex<LinkStats>,
     pub(crate) server_version: Mutex<ServerVersion>,
-    /// How it stands as a plane, if it is one.
+    /// The state of the cluster's plane, or `None` if the cluster is not a plane.
     pub(crate) plane: Mutex<Option<&'static str>>,
     pub(crate) changed: Notify,
     budget: OnceLock<Arc<MemoryBudget>>,
@@ -61,14 +61,14 @@ pub(crate) struct Cluster {
 
 #[derive(Default)]
 struct State {
-    /// Oldest first.
+    /// The links that this replica holds, with the oldest enrolment first.
     links: Vec<Arc<Link>>,
-    /// Those of other replicas, by fence.
+    /// The leases of other replicas, sorted by fence.
     leases: Vec<Arc<Lease>>,
     connected: bool,
     /// When `connected` last changed.
     since: Option<Timestamp>,
-    /// When the outage began that requests wait out. None if no agent is expected.
+    /// The start of the outage that requests wait out. `None` means that no agent is expected.
     lost_at: Option<Instant>,
     stored_last_seen: Option<Timestamp>,
     version: Option<Version>,
@@ -79,15 +79,16 @@ struct State {
 }
 
 impl State {
-    /// The latest enrolment wins, so an agent left running in a replaced cluster gets nothing.
-    /// Among its links: one that is here and whole, then the latest lease, then one that was just cut.
+    /// Chooses the route for requests. The latest enrolment wins, so an agent that was left running in a
+    /// replaced cluster gets no requests. Within that enrolment the order is: a local link that is not cut,
+    /// then the latest lease, then a local link that was just cut.
     fn best(&self) -> Option<LinkRoute> {
         let serving = self.links.iter().filter(|link| link.is_serving());
-        let local = serving.max_by_key(|link| (link.claim.enrolled, !link.is_cut()));
+        let local = serving.max_by_key(|link| (link.record.enrolled, !link.is_cut()));
         let remote = self.leases.iter().max_by_key(|lease| lease.link.enrolled);
         match (local, remote) {
             (Some(link), Some(lease))
-                if (link.claim.enrolled, !link.is_cut()) > (lease.link.enrolled, false) =>
+                if (link.record.enrolled, !link.is_cut()) > (lease.link.enrolled, false) =>
             {
                 Some(LinkRoute::Local(link.clone()))
             }
@@ -98,7 +99,8 @@ impl State {
 }
 
 impl Cluster {
-    /// `is_expected` says that its agent may be on its way, as after the hub's own restart.
+    /// Creates a cluster with no links. `is_expected` says that its agent may be reconnecting, as after the
+    /// hub's own restart.
     pub(crate) fn new(record: ClusterRecord, is_expected: bool) -> Arc<Self> {
         let lost_at = is_expected.then(Instant::now);
         let state = State {
@@ -123,8 +125,9 @@ impl Cluster {
         selector.is_some_and(|selector| selector.selects(&self.record.name, &self.labels.read()))
     }
 
-    /// Returns a hold on the cluster's part of `budget`, so that no cluster can take all the hub's memory.
-    pub(crate) fn hold(&self, budget: &BufferBudget) -> Reservation {
+    /// Returns a reservation in the cluster's share of `budget`, so that no cluster can take all the hub's
+    /// memory.
+    pub(crate) fn reservation(&self, budget: &BufferBudget) -> Reservation {
         Reservation::new(self.budget.get_or_init(|| budget.for_link()).clone())
     }
 
@@ -133,7 +136,7 @@ impl Cluster {
         too_many_open(format_args!("cluster \"{}\"", self.record.name), STREAMS)
     }
 
-    /// The way for a new request, if there is one now.
+    /// Returns the route for a new request, if there is a usable one.
     pub(crate) fn route(&self) -> Option<LinkRoute> {
         self.state
             .lock()
@@ -141,7 +144,7 @@ impl Cluster {
             .filter(|route| !matches!(route, LinkRoute::Local(link) if link.is_cut()))
     }
 
-    /// It waits without limit.
+    /// Waits for a route, with no timeout.
     pub(crate) async fn next_route(&self) -> LinkRoute {
         loop {
             let changed = self.changed.notified();
@@ -156,8 +159,9 @@ impl Cluster {
         *self.plane.lock() == Some("hibernated")
     }
 
-    /// Waits for a way until the outage has lasted `max_wait`: the one that began at `since`, or the
-    /// cluster's own if that is older. A cluster that is long gone is refused at once.
+    /// Waits for a route until the outage has lasted `max_wait`. The outage counts from `since`, or from the
+    /// cluster's loss of its link if that is earlier. So the call fails at once for a cluster that is long
+    /// gone.
     pub(crate) async fn wait_for_route(
         &self,
         since: Instant,
@@ -180,7 +184,7 @@ impl Cluster {
         }
     }
 
-    /// A 503 that says since when there has been no way.
+    /// Returns a 503 that says why, or since when, the cluster has had no route.
     pub(crate) fn unavailable_error(&self) -> Status {
         let state = self.state.lock();
         let name = &self.record.name;
@@ -194,10 +198,12 @@ impl Cluster {
         Status::unavailable(match state.since {
             _ if state.removed => format!("cluster \"{name}\" was removed"),
             _ if state.connected => format!("the link of cluster \"{name}\" was just cut"),
-            _ if let Some(doing) =
-                self.plane.lock().filter(|doing| !["ready", "degraded"].contains(doing)) =>
+            _ if let Some(plane_state) = self
+                .plane
+                .lock()
+                .filter(|plane_state| !["ready", "degraded"].contains(plane_state)) =>
             {
-                format!("plane \"{name}\" is {doing}; see: towline plane show {name}")
+                format!("plane \"{name}\" is {plane_state}; see: towline plane show {name}")
             }
             Some(_) => {
                 format!("cluster \"{name}\" has had no agent for {age}, since {since:.0}{error}")
@@ -209,14 +215,15 @@ impl Cluster {
         })
     }
 
-    /// Makes a `change` to its links. If that leaves none, `reason` is kept, and the outage began `ago`.
+    /// Runs `change` on the cluster's links, under the cluster's lock. If no route is left, `reason` becomes
+    /// the last error, and the outage counts as having begun `ago`.
     pub(crate) fn update(&self, reason: &str, ago: Duration, change: impl FnOnce()) {
         let mut state = self.state.lock();
         change();
-        self.settle(&mut state, reason, ago);
+        self.refresh_state(&mut state, reason, ago);
     }
 
-    fn settle(&self, state: &mut State, reason: &str, ago: Duration) {
+    fn refresh_state(&self, state: &mut State, reason: &str, ago: Duration) {
         let best = state.best();
         if state.connected != best.is_some() {
             state.connected = best.is_some();
@@ -226,7 +233,7 @@ impl Cluster {
         }
         if let Some(route) = best {
             state.version = Some(match &route {
-                LinkRoute::Local(link) => link.claim.version.clone(),
+                LinkRoute::Local(link) => link.record.version.clone(),
                 LinkRoute::Remote(lease) => lease.link.version.clone(),
             });
             state
@@ -238,23 +245,23 @@ impl Cluster {
         self.changed.notify_waiters();
     }
 
-    /// Returns false if the cluster has been removed.
+    /// Adds a link, and closes the links that it supersedes. Returns false if the cluster has been removed.
     pub(crate) fn attach(&self, link: Arc<Link>) -> bool {
         let mut state = self.state.lock();
         if state.removed {
             return false;
         }
-        // An agent that dials again has given up its earlier link, even if the hub has not noticed.
-        // Nor will a process resume a link once another has taken its place.
+        // An agent that dials again has given up its earlier link, even if the hub has not noticed. And an
+        // exclusive agent's cut link will not be resumed once another process has taken its place.
         let new = link.process;
         let is_dead = |earlier: &mut Arc<Link>| {
             earlier.process.instance == new.instance
                 && !earlier.connection.needs_replacement.is_cancelled()
-                || new.is_sole && earlier.process.agent == new.agent && earlier.is_cut()
+                || new.is_exclusive && earlier.process.agent == new.agent && earlier.is_cut()
         };
         state.links.extract_if(.., is_dead).for_each(|dead| dead.closed.cancel());
         state.links.push(link);
-        state.links.sort_by_key(|link| link.claim.enrolled);
+        state.links.sort_by_key(|link| link.record.enrolled);
         if state.links.len() > limits::LINKS_PER_CLUSTER {
             let least_useful = state.links.iter().position(|link| link.is_cut()).unwrap_or(0);
             state.links.remove(least_useful).closed.cancel();
@@ -270,7 +277,7 @@ impl Cluster {
         leases.sort_by_key(|lease| lease.fence);
         let mut state = self.state.lock();
         state.leases = leases;
-        self.settle(&mut state, "its link to another replica ended", Duration::ZERO);
+        self.refresh_state(&mut state, "its link to another replica ended", Duration::ZERO);
     }
 
     pub(crate) fn is_rebuilt(&self) -> bool {
@@ -281,9 +288,9 @@ impl Cluster {
     pub(crate) fn note_rebuild(&self, rebuilt: Option<Timestamp>) {
         let mut state = self.state.lock();
         if std::mem::replace(&mut state.rebuilt, rebuilt) != rebuilt {
-            let is_earlier = |link: &mut Arc<Link>| Some(link.claim.enrolled) < rebuilt;
+            let is_earlier = |link: &mut Arc<Link>| Some(link.record.enrolled) < rebuilt;
             state.links.extract_if(.., is_earlier).for_each(|link| link.closed.cancel());
-            self.settle(&mut state, "the cluster was declared rebuilt", Duration::ZERO);
+            self.refresh_state(&mut state, "the cluster was declared rebuilt", Duration::ZERO);
         }
     }
 
@@ -292,26 +299,27 @@ impl Cluster {
         state.removed = true;
         state.leases = Vec::new();
         state.links.drain(..).for_each(|link| link.closed.cancel());
-        self.settle(&mut state, "the cluster was removed", Duration::ZERO);
+        self.refresh_state(&mut state, "the cluster was removed", Duration::ZERO);
     }
 
     pub(crate) fn is_connected(&self) -> bool {
         self.state.lock().connected
     }
 
-    /// Notes why an agent was turned away, for whoever asks why there is none.
-    pub(crate) fn note_refusal(&self, reason: &str) {
+    /// Records why an agent was rejected, so that the errors for a disconnected cluster can show the reason.
+    pub(crate) fn record_rejection(&self, reason: &str) {
         let mut state = self.state.lock();
         if !state.connected {
             state.last_error = Some(reason.to_owned());
         }
     }
 
-    /// When it last had a link, if that should be stored. While it has one, that may lag by `slack`.
+    /// Returns when the cluster last had a link, if that time should be stored. While the cluster has a link,
+    /// the stored time may lag by `slack`.
     pub(crate) fn last_seen_to_store(&self, slack: Duration) -> Option<Timestamp> {
         let mut state = self.state.lock();
         let (seen, slack) = match state.connected {
-            // That is for the replica which holds the link.
+            // The replica that holds the link stores the time.
             true if state.links.is_empty() => return None,
             true => (now_millis(), slack),
             false => (state.since?, Duration::ZERO),

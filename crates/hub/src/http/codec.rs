@@ -15,17 +15,17 @@ use crate::limits;
 
 pub(crate) type ApiResponse = Result<Response<Vec<u8>>, Status>;
 
-pub(crate) async fn read(body: Incoming, most: usize) -> Result<Bytes, Status> {
+pub(crate) async fn read(body: Incoming, limit: usize) -> Result<Bytes, Status> {
     let too_large = || {
         Status::new(
             StatusCode::PAYLOAD_TOO_LARGE,
-            format!("the request's body is over the limit of {most} bytes"),
+            format!("the request's body is over the limit of {limit} bytes"),
         )
     };
-    if body.size_hint().lower() > most as u64 {
+    if body.size_hint().lower() > limit as u64 {
         return Err(too_large());
     }
-    match tokio::time::timeout(limits::BODY_TIME, Limited::new(body, most).collect()).await {
+    match tokio::time::timeout(limits::BODY_TIME, Limited::new(body, limit).collect()).await {
         Ok(Ok(all)) => Ok(all.to_bytes()),
         Ok(Err(error)) if error.is::<LengthLimitError>() => Err(too_large()),
         Ok(Err(error)) => {
@@ -49,7 +49,7 @@ pub(crate) fn parse<T: DeserializeOwned>(body: &[u8]) -> Result<T, Status> {
     )
 }
 
-/// For a log: the fields that are set, without an issuer's long CA.
+/// Describes a value for a log: the fields that are set, without an Issuer's long CA.
 pub(super) fn summarize(value: &impl Serialize) -> String {
     let fields = serde_json::json!(value).as_object().cloned().unwrap_or_default();
     let set = fields.iter().filter(|(name, value)| !value.is_null() && *name != "ca");

@@ -20,15 +20,15 @@ use crate::fleet::{AgentProcess, Cluster};
 /// An agent that has shown a valid certificate and offered a link.
 pub(crate) struct LinkOffer {
     pub(crate) cluster: Arc<Cluster>,
-    pub(crate) claim: LinkRecord,
+    pub(crate) record: LinkRecord,
     pub(crate) process: AgentProcess,
     pub(crate) authority: Digest,
 
-    /// Of a worker.
+    /// The worker's node. This is `None` for a cluster's agent.
     pub(crate) node: Option<towline_api::NodeName>,
 }
 
-/// A connection whose agent may have a link, and has been told so.
+/// A connection whose agent has been told that its link is accepted.
 pub(crate) struct AcceptedLink {
     pub(crate) stream: Box<tokio_rustls::server::TlsStream<Pipe>>,
     pub(crate) offer: LinkOffer,
@@ -36,7 +36,8 @@ pub(crate) struct AcceptedLink {
 }
 
 impl Enroller {
-    /// Returns `None` if the agent only enrolled or renewed, or was refused.
+    /// Runs the handshake. Returns `None` if the agent only enrolled or renewed its certificate, or was
+    /// rejected.
     pub(crate) async fn handshake(
         &self,
         peer: SocketAddr,
@@ -44,16 +45,17 @@ impl Enroller {
     ) -> io::Result<Option<AcceptedLink>> {
         let socket = WebSocket::server(TokioIo::new(upgrade.await.map_err(io::Error::other)?));
         let mut stream = Box::new(self.certificates.inner().accept(Pipe::new(socket)).await?);
-        let shown = stream
+        let presented = stream
             .get_ref()
             .1
             .peer_certificates()
             .and_then(|chain| Certificate::from_der(chain.first()?).ok());
         let hello = message::read(&mut stream).await?;
-        let (reply, offer) = self.answer(shown.as_ref(), hello).await.unwrap_or_else(|refusal| {
-            tracing::info!("refused an agent from {peer}: {refusal}");
-            (HelloReply::Refused(refusal), None)
-        });
+        let (reply, offer) =
+            self.answer(presented.as_ref(), hello).await.unwrap_or_else(|rejection| {
+                tracing::info!("refused an agent from {peer}: {rejection}");
+                (HelloReply::Refused(rejection), None)
+            });
         message::write(&mut stream, &reply).await?;
         let Some(offer) = offer else {
             let _ = stream.shutdown().await;
@@ -62,7 +64,7 @@ impl Enroller {
         let (pipe, tls) = stream.get_ref();
         let secret =
             tls.export_keying_material([0; 32], KEY_LABEL, None).map_err(io::Error::other)?;
-        let resumer = Arc::new(pipe.resumer(offer.claim.link, &secret));
+        let resumer = Arc::new(pipe.resumer(offer.record.link, &secret));
         Ok(Some(AcceptedLink { stream, offer, resumer }))
     }
 }

@@ -27,7 +27,7 @@ use crate::metrics::Fault;
 
 const ACCEL_BUFFERING: HeaderName = HeaderName::from_static("x-accel-buffering");
 
-/// A request that may go on. It counts against its caller's limit while it lives.
+/// A request that has been authorised. It counts against its caller's limit until it is dropped.
 pub(super) struct Admitted {
     pub(super) cluster_request: ClusterRequest,
     pub(super) caller: Arc<Caller>,
@@ -38,7 +38,8 @@ pub(super) struct Admitted {
 }
 
 impl Admitted {
-    /// A request that waits for its cluster is not sent once its caller has been shut out.
+    /// Sends the request. A request that waits for its cluster is not sent if its caller has lost access
+    /// meanwhile.
     pub(super) async fn send(
         &self,
         head: Request<()>,
@@ -48,7 +49,8 @@ impl Admitted {
         self.cluster_request.send(head, request_body, retry_class, &self.access.ended).await
     }
 
-    /// It counts as a write whatever its method: a GET that upgrades runs a command.
+    /// Relays an upgrade. An upgrade counts as a write whatever its method, since a GET that upgrades runs a
+    /// command.
     pub(super) async fn upgrade(
         self,
         mut head: Request<()>,
@@ -64,7 +66,7 @@ impl Admitted {
             self.send(head, RequestBody::Upgrade(protocol), RetryClass::Write).await?;
         let has_switched =
             response.status() == StatusCode::OK && response.headers().contains_key(SWITCHED_HEADER);
-        let Some(outbox) = handle.outbox.take().filter(|_| has_switched) else {
+        let Some(sender) = handle.sender.take().filter(|_| has_switched) else {
             // RBAC has refused a `get`. kubectl then tries again with a `create`, which may be allowed.
             if is_get && response.status() == StatusCode::FORBIDDEN {
                 entry.set_verb("get");
@@ -73,7 +75,7 @@ impl Admitted {
             return self.into_response(response, handle);
         };
 
-        let (parts, inbox) = response.into_parts();
+        let (parts, receiver) = response.into_parts();
         let mut switching = Response::new(RelayBody::Empty);
         *switching.status_mut() = StatusCode::SWITCHING_PROTOCOLS;
         *switching.headers_mut() = parts.headers;
@@ -87,7 +89,7 @@ impl Admitted {
             if let Ok(socket) = socket.await {
                 let watch = |sent: &[u8]| exit.iter_mut().for_each(|exit| exit.observe(sent));
                 let carrying =
-                    splice(InspectWriter::new(TokioIo::new(socket), watch), inbox, outbox);
+                    splice(InspectWriter::new(TokioIo::new(socket), watch), receiver, sender);
                 if self.access.ended.run_until_cancelled(carrying).await.is_none() {
                     entry.cut(REVOKED);
                 }
@@ -103,10 +105,10 @@ impl Admitted {
         response: Response<StreamReceiver>,
         handle: StreamHandle,
     ) -> Result<Response<RelayBody>, RelayError> {
-        let (head, inbox) = response.into_parts();
+        let (head, receiver) = response.into_parts();
         Ok(self
             .head_for_caller(head)?
-            .map(|()| RelayBody::Relayed(Relayed::new(inbox, self, handle))))
+            .map(|()| RelayBody::Relayed(Relayed::new(receiver, self, handle))))
     }
 
     pub(super) fn head_for_caller(
@@ -151,7 +153,7 @@ impl Admitted {
         Ok(response)
     }
 
-    /// For a response that had begun.
+    /// Counts and logs a response that broke off after it had begun.
     pub(super) fn report_cut(&self, fault: Fault, cause: &impl std::fmt::Display) {
         let ClusterRequest { forwarder, cluster, id } = &self.cluster_request;
         forwarder.metrics.failed(fault);

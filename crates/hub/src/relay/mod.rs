@@ -34,9 +34,9 @@ use crate::mirror::Mirror;
 
 const FORWARDED_FOR: HeaderName = HeaderName::from_static("x-forwarded-for");
 
-/// Holds a request until its cluster can take it. A plane that sleeps is woken here.
+/// Holds a request until its cluster can take it. A hibernated plane is woken here.
 pub(crate) trait ClusterGate {
-    /// The guard, if there is one, is kept until the response ends.
+    /// Waits for the cluster. The returned guard, if there is one, is kept until the response ends.
     fn enter(
         &self,
         cluster: &Cluster,
@@ -64,7 +64,7 @@ pub(crate) struct Relay {
 }
 
 impl Relay {
-    /// `id` comes both as it is logged and as it is sent.
+    /// Relays one request. `id_header` is `id`, already encoded as a header value.
     pub(crate) async fn serve(
         &self,
         gate: &impl ClusterGate,
@@ -109,10 +109,10 @@ impl Relay {
                 return Box::pin(admitted.upgrade(head, protocol, socket, entry)).await;
             }
             (None, false) => {
-                let hold = admitted.cluster_request.cluster.hold(&self.budget);
+                let reservation = admitted.cluster_request.cluster.reservation(&self.budget);
                 RequestBody::Body(match options {
-                    Some(options) => Upload::of_whole(&options, body, hold),
-                    None => Upload::new(body, hold),
+                    Some(options) => Upload::of_whole(&options, body, reservation),
+                    None => Upload::new(body, reservation),
                 })
             }
             (None, true) => match ResumableRequest::of(&mut head) {
@@ -150,12 +150,12 @@ impl Relay {
         let (cluster, access) =
             self.auth.cluster_access(&caller, name, self.fleet.by_name(name))?;
         self.audit.check_capacity()?;
-        let most = self.options.streams_per_caller;
+        let limit = self.options.streams_per_caller;
         let _counted = [
             caller
                 .streams
-                .try_enter(most)
-                .ok_or_else(|| too_many_open(&permissions.identity.user, most))?,
+                .try_enter(limit)
+                .ok_or_else(|| too_many_open(&permissions.identity.user, limit))?,
             peer.streams.enter(),
             self.forwarder.metrics.open_requests.enter(),
         ];
@@ -171,7 +171,7 @@ impl Relay {
     }
 }
 
-/// Reads the short body that says whether a deletion is a dry run. Returns None if it has read nothing.
+/// Reads the short body that says whether a deletion is a dry run. Returns `None` if no bytes were read.
 async fn read_options(
     headers: &HeaderMap,
     body: &mut Incoming,
@@ -189,7 +189,8 @@ async fn read_options(
     Ok(Some(whole).filter(|whole| !whole.is_empty()))
 }
 
-/// On one line, since the API server reads only the first for its audit log.
+/// Appends the peer to `X-Forwarded-For`, on one line, since the API server's audit log reads only the first
+/// line.
 fn add_forwarded_for(headers: &mut HeaderMap, peer: &Peer) {
     let earlier = headers.get(FORWARDED_FOR).and_then(|earlier| {
         HeaderValue::from_bytes(&[earlier.as_bytes(), b", ", peer.ip.as_bytes()].concat()).ok()

@@ -1,4 +1,4 @@
-//! The body of a cluster's response, on its way to the caller as it came.
+//! The body of a cluster's response, passed to the caller unchanged.
 
 use std::pin::Pin;
 use std::task::{Context, Poll};
@@ -13,18 +13,19 @@ use crate::auth::REVOKED;
 use crate::links::StreamHandle;
 use crate::metrics::Fault;
 
-/// Dropping it resets the stream, which frees the request upstream.
+/// A response's body. Dropping it resets the stream, which frees the request upstream.
 pub(crate) struct Relayed {
-    inbox: StreamReceiver,
-    /// Set up only once the body has to wait, which most never do.
+    receiver: StreamReceiver,
+    /// Resolves when the caller loses access. It is created only once the body has to wait, which most bodies
+    /// never do.
     revoked: Option<Pin<Box<WaitForCancellationFutureOwned>>>,
     admitted: Admitted,
     _handle: StreamHandle,
 }
 
 impl Relayed {
-    pub(super) fn new(inbox: StreamReceiver, admitted: Admitted, _handle: StreamHandle) -> Self {
-        Self { inbox, revoked: None, admitted, _handle }
+    pub(super) fn new(receiver: StreamReceiver, admitted: Admitted, _handle: StreamHandle) -> Self {
+        Self { receiver, revoked: None, admitted, _handle }
     }
 }
 
@@ -40,11 +41,11 @@ impl http_body::Body for Relayed {
         self: Pin<&mut Self>,
         cx: &mut Context<'_>,
     ) -> Poll<Option<Result<Frame<Bytes>, StreamError>>> {
-        let Self { inbox, revoked: waiting, admitted, .. } = self.get_mut();
+        let Self { receiver, revoked: waiting, admitted, .. } = self.get_mut();
         if admitted.access.ended.is_cancelled() {
             return Poll::Ready(Some(Err(revoked())));
         }
-        let polled = inbox.poll_chunk(cx);
+        let polled = receiver.poll_chunk(cx);
         match &polled {
             Poll::Ready(Some(Err(error))) => {
                 let fault = match error {
@@ -68,6 +69,6 @@ impl http_body::Body for Relayed {
     }
 
     fn is_end_stream(&self) -> bool {
-        self.inbox.is_end_stream()
+        self.receiver.is_end_stream()
     }
 }

@@ -36,11 +36,11 @@ pub(crate) struct Environment {
     /// The hub's other names and addresses.
     pub(crate) aliases: Vec<String>,
     pub(crate) listening: SocketAddr,
-    /// Other replicas dial this. A hub with a database of its own has none.
+    /// The address that other replicas dial. It is `None` for a hub with its own database.
     pub(crate) replica_address: Option<SocketAddr>,
 }
 
-/// Builds a hub whose memory is empty, and starts no task.
+/// Builds a hub whose caches are empty, and starts no task.
 pub(crate) fn build_hub(options: &Options, environment: Environment) -> Result<Arc<Hub>, Failure> {
     let Environment { store, authority, url, aliases, listening, replica_address } = environment;
     let id = towline_pki::random();
@@ -52,7 +52,7 @@ pub(crate) fn build_hub(options: &Options, environment: Environment) -> Result<A
         total: MemoryBudget::new(options.hub_buffer),
         bytes_per_link: options.link_buffer,
     };
-    let addon_locker = DataCipher::of(&authority);
+    let addon_cipher = DataCipher::of(&authority);
     let settings = CertificateSettings {
         url,
         aliases,
@@ -148,9 +148,13 @@ pub(crate) fn build_hub(options: &Options, environment: Environment) -> Result<A
         loopback: loopback.clone(),
         drain: shutdown.drain.clone(),
     };
-    let addons = Arc::new(AddonController::new(addon_parts, addon_locker));
+    let addons = Arc::new(AddonController::new(addon_parts, addon_cipher));
     let planes = Arc::new(PlaneController {
-        yard: options.planes.context(&options.storage, listening, certificates.about().outer_ca)?,
+        context: options.planes.context(
+            &options.storage,
+            listening,
+            certificates.about().outer_ca,
+        )?,
         cache: plane_cache,
         replica: id,
         store: store.clone(),

@@ -1,17 +1,17 @@
-//! Addons at the hub: their encrypted sources, their rollouts, and the orders to each agent.
+//! The addon controller: Addons' encrypted sources, their rollouts, and the desired state of each agent.
 //!
-//! No replica leads. Each works out the same waves from the same reports, and orders the clusters
-//! whose links it holds.
+//! There is no leader. Each replica computes the same waves from the same reports, and sends the desired
+//! state to the clusters whose links it holds.
 
 mod admission;
 mod handler;
-mod orders;
 mod render;
 mod reports;
 mod rollout;
 mod sandbox;
 mod session;
 mod stream;
+mod sync;
 
 use std::collections::{BTreeMap, HashMap};
 use std::convert::Infallible;
@@ -43,10 +43,10 @@ use crate::limits;
 use crate::mirror::Mirror;
 use crate::registry::ObjectCache;
 
-/// For what no change in the store shows: links that come and go.
+/// How often rollouts are planned again, to notice links that come and go without a change in the store.
 const TICK: Duration = Duration::from_millis(500);
 
-/// What every link goes by.
+/// The planned rollouts, which every agent's session follows.
 #[derive(Default, PartialEq)]
 struct RolloutState {
     addons: BTreeMap<AddonName, AddonRollout>,
@@ -56,8 +56,8 @@ struct RolloutState {
 #[derive(PartialEq)]
 struct AddonRollout {
     revision: Option<Fingerprint>,
-    conduct: SyncPolicy,
-    /// Those that it selects, each with whether it may have this revision.
+    sync_policy: SyncPolicy,
+    /// The clusters that the Addon selects, each with whether it may have this revision.
     clusters: HashMap<ClusterId, bool>,
 }
 
@@ -74,24 +74,24 @@ pub(crate) struct AddonParts {
 
 pub(crate) struct AddonController {
     parts: AddonParts,
-    locker: DataCipher,
-    /// This holds whole specs, as they were last decrypted.
+    cipher: DataCipher,
+    /// The complete specs, as they were last decrypted.
     decrypted: Mutex<HashMap<AddonName, Arc<Addon>>>,
     rollouts: watch::Sender<Arc<RolloutState>>,
     sandbox: Arc<Sandbox>,
-    /// This limits how many agents are sent addons at once.
+    /// Limits how many agents are sent addons at once.
     send_permits: Semaphore,
 }
 
 impl AddonController {
-    pub(crate) fn new(parts: AddonParts, locker: DataCipher) -> Self {
+    pub(crate) fn new(parts: AddonParts, cipher: DataCipher) -> Self {
         Self {
             parts,
-            locker,
+            cipher,
             decrypted: Mutex::default(),
             rollouts: watch::Sender::default(),
             sandbox: Sandbox::new().into(),
-            send_permits: Semaphore::new(limits::ORDERS),
+            send_permits: Semaphore::new(limits::ADDON_SENDS),
         }
     }
 
@@ -101,11 +101,11 @@ impl AddonController {
 
     fn seal(&self, name: &AddonName, addon: &Addon) -> String {
         BASE64.encode(
-            self.locker.encrypt(name.as_str(), serde_json::json!(addon).to_string().into_bytes()),
+            self.cipher.encrypt(name.as_str(), serde_json::json!(addon).to_string().into_bytes()),
         )
     }
 
-    /// An Addon with all that is hidden of it. From memory, if that has this `revision`.
+    /// Returns an Addon with its redacted values restored. The cached copy is used if it has this `revision`.
     async fn decrypt_addon(
         &self,
         name: &AddonName,
@@ -122,7 +122,7 @@ impl AddonController {
         else {
             return Ok(None);
         };
-        let plain = self.locker.decrypt(name.as_str(), &BASE64.decode(sealed).unwrap_or_default());
+        let plain = self.cipher.decrypt(name.as_str(), &BASE64.decode(sealed).unwrap_or_default());
         let plain = plain.map_err(|problem| {
             internal_error(format_args!("cannot open the source of addon \"{name}\": {problem}"))
         })?;
@@ -133,7 +133,8 @@ impl AddonController {
     }
 
     fn targets(&self) -> Vec<TargetCluster> {
-        // A plane's object is in force before its cluster is listed, and is removed before that is too.
+        // The clusters are read first: a plane's object appears before its cluster does, and is also removed
+        // before it.
         let clusters = self.parts.fleet.all();
         let objects = self.parts.objects.snapshot();
         let is_owned_by_grant =
@@ -185,7 +186,7 @@ impl AddonController {
                 name.clone(),
                 AddonRollout {
                     revision: addon.source.revision,
-                    conduct: addon.sync_policy(),
+                    sync_policy: addon.sync_policy(),
                     clusters,
                 },
             )

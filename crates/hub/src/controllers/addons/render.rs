@@ -14,14 +14,14 @@ use super::AddonController;
 use crate::auth::SystemUser;
 use crate::limits;
 
-/// Which of its overrides are for a cluster.
+/// Returns the indexes of the Addon's overrides that select a cluster.
 pub(super) fn matching_overrides(addon: &Addon, name: &ClusterName, labels: &Labels) -> Vec<usize> {
     (0..addon.overrides.len())
         .filter(|index| addon.overrides[*index].clusters.selects(name, labels))
         .collect()
 }
 
-pub(super) fn build_recipe(
+pub(super) fn render_input(
     name: &AddonName,
     addon: &Addon,
     overrides: &[usize],
@@ -59,12 +59,12 @@ pub(super) fn build_recipe(
     }
 }
 
-/// Whether a template may read the variable `name`. A mere mention counts, which errs on the safe side.
+/// Returns whether a template may read the variable `name`. Any mention counts, which errs on the safe side.
 fn may_read(addon: &Addon, name: &str) -> bool {
     addon.source.files.iter().any(|(file, text)| is_template(file) && text.contains(name))
 }
 
-/// Keeps only the facts that can change the rendering, so that a change of any other sends nothing.
+/// Keeps only the facts that can affect the rendering, so that nothing is sent when another fact changes.
 pub(super) fn relevant_facts(
     addon: &Addon,
     cluster: &ClusterName,
@@ -83,30 +83,31 @@ pub(super) fn relevant_facts(
 }
 
 impl AddonController {
-    /// Returns none while a run in the cluster is changing an addon that has a chart.
+    /// Renders an Addon for a cluster. Returns `None` if the addon has a chart and is being applied in that
+    /// cluster.
     pub(super) async fn render_for(
         &self,
         cluster: &ClusterName,
-        recipe: RenderInput,
+        input: RenderInput,
         revision: Fingerprint,
     ) -> Result<Option<Release>, Failure> {
-        let occasion = Trigger::Hub(revision);
+        let trigger = Trigger::Hub(revision);
         let sandbox = self.sandbox.clone();
-        if !recipe.has_chart() {
-            let manifests = sandbox.render(&recipe, RenderStep::Objects).await?;
-            return Ok(Some(Release::new(manifests, recipe.namespace, occasion)));
+        if !input.has_chart() {
+            let manifests = sandbox.render(&input, RenderStep::Objects).await?;
+            return Ok(Some(Release::new(manifests, input.namespace, trigger)));
         }
         let source = self.parts.loopback.source(cluster, SystemUser::Addons)?;
         let (_is_wanted, abandoned) = tokio::sync::oneshot::channel::<()>();
         let work = async move || {
             let addon = towline_addon::Addon {
                 client: Arc::new(Client::as_kubeconfig_user(source).await?),
-                name: recipe.name.clone(),
+                name: input.name.clone(),
                 inventory_namespace: INVENTORY_NAMESPACE.parse().map_err(Failure::failed)?,
                 timeout: limits::CHART_TIME,
             };
-            let run = async |recipe: &RenderInput, output| sandbox.render(recipe, output).await;
-            let rendering = ClusterRender { recipe, trigger: occasion, renderer: run };
+            let run = async |input: &RenderInput, output| sandbox.render(input, output).await;
+            let rendering = ClusterRender { recipe: input, trigger, renderer: run };
             tokio::select! {
                 release = rendering.for_cluster_unless_busy(&addon) => release,
                 _ = abandoned => Ok(None),

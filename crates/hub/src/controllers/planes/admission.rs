@@ -1,4 +1,4 @@
-//! A Plane on its way into the store: what is refused before anything starts, and what is stored with it.
+//! Admitting a Plane: the checks before anything starts, and the records that are stored with the object.
 
 use serde_json::json;
 use towline_api::objects::{Object, Plane, ValidationError};
@@ -11,16 +11,17 @@ use crate::database::now_millis;
 use crate::limits;
 use crate::registry::StoredState;
 
-/// What only this hub can tell of a spec. A restore may take a plane back to an earlier version.
+/// Runs the checks of a spec that need this hub's state. A restore may take a plane back to an earlier
+/// version.
 pub(super) async fn check_spec(
     planes: &PlaneController,
     name: &str,
     spec: &Plane,
     is_restore: bool,
 ) -> Result<(), ValidationError> {
-    let yard = &planes.yard;
+    let context = &planes.context;
     let existing = planes.cache.by_name(name).map(|handle| handle.plane());
-    let flaw = |field: &str, problem: &dyn std::fmt::Display| {
+    let invalid = |field: &str, problem: &dyn std::fmt::Display| {
         ValidationError::at(&["spec", field], problem)
     };
     match &existing {
@@ -49,33 +50,35 @@ pub(super) async fn check_spec(
         new.is_some_and(|lifetime| lifetime.after(plane.created) <= now_millis())
     };
     if existing.as_deref().is_some_and(is_over) {
-        return Err(flaw(
+        return Err(invalid(
             "lifetime",
             &"it counts from the plane's creation, so the plane would be deleted at once",
         ));
     }
     match spec.host() {
         Some(host) if host.as_str() == name => {
-            return Err(flaw("hosted", &"a plane cannot host itself"));
+            return Err(invalid("hosted", &"a plane cannot host itself"));
         }
         Some(host) => {
-            drop(planes.fleet.find(host.as_str()).map_err(|missing| flaw("hosted", &missing))?)
+            drop(planes.fleet.find(host.as_str()).map_err(|missing| invalid("hosted", &missing))?)
         }
-        None => match yard.local.as_ref().map_err(|why| ValidationError::at(&[], why))?.address() {
-            Some(address) if spec.networks.contains(address) => {
-                return Err(flaw(
-                    "networks",
-                    &format!("they overlap the API server's own address, {address}"),
-                ));
+        None => {
+            match context.local.as_ref().map_err(|why| ValidationError::at(&[], why))?.address() {
+                Some(address) if spec.networks.contains(address) => {
+                    return Err(invalid(
+                        "networks",
+                        &format!("they overlap the API server's own address, {address}"),
+                    ));
+                }
+                None if !spec.extensions.is_empty() || spec.dns_name.is_some() => {
+                    return Err(ValidationError::at(
+                        &[],
+                        "its API server would listen only on loopback, where no worker reaches it; give the hub --plane-address",
+                    ));
+                }
+                _ => {}
             }
-            None if !spec.extensions.is_empty() || spec.dns_name.is_some() => {
-                return Err(ValidationError::at(
-                    &[],
-                    "its API server would listen only on loopback, where no worker reaches it; give the hub --plane-address",
-                ));
-            }
-            _ => {}
-        },
+        }
     }
     let last = existing
         .as_ref()
@@ -87,10 +90,10 @@ pub(super) async fn check_spec(
             .map_or(Ok(()), |last| last.check_upgrade(next))
     };
     let wanted = last.as_ref().map_or(spec.version, towline_plane::Plane::wanted_version);
-    wanted.map_or(Ok(()), step).map_err(|problem| flaw("version", &problem))?;
-    yard.version(spec, wanted).await.map_err(|problem| ValidationError::at(&[], problem))?;
-    match (&spec.backup.schedule, &yard.backups) {
-        (Some(_), Err(why)) => Err(flaw("backup", why)),
+    wanted.map_or(Ok(()), step).map_err(|problem| invalid("version", &problem))?;
+    context.version(spec, wanted).await.map_err(|problem| ValidationError::at(&[], problem))?;
+    match (&spec.backup.schedule, &context.backups) {
+        (Some(_), Err(why)) => Err(invalid("backup", why)),
         _ => Ok(()),
     }
 }
@@ -106,12 +109,12 @@ pub(super) enum PlaneEditError {
     Capacity(#[from] CapacityError),
 }
 
-/// What is stored with each Plane that is `put`. `ask` adds to what is asked of it.
+/// Returns the records to store with each Plane in `put`. `change` edits each plane's desired state.
 pub(super) fn plane_edits(
     planes: &PlaneController,
     put: &[Object],
     StoredState { objects, planes: records }: &StoredState,
-    ask: impl Fn(&mut DesiredState),
+    change: impl Fn(&mut DesiredState),
 ) -> Result<Vec<PlaneEdit>, PlaneEditError> {
     let mut edits = Vec::new();
     let mut new_local = 0;
@@ -132,13 +135,13 @@ pub(super) fn plane_edits(
                         seen: None,
                         rebuilt: None,
                     };
-                    let wishes = json!(DesiredState { last_used: now, ..DesiredState::default() });
+                    let desired = json!(DesiredState { last_used: now, ..DesiredState::default() });
                     let status = json!(PlaneStatus::default());
                     PlaneEdit {
                         cluster,
                         record: PlaneRecord {
                             id,
-                            desired_state: wishes,
+                            desired_state: desired,
                             status,
                             sealed: String::new(),
                             owner: None,
@@ -155,20 +158,20 @@ pub(super) fn plane_edits(
         if labels.len() > MAX_LABELS {
             return Err(PlaneEditError::TooManyLabels);
         }
-        edit_desired_state(&mut edit.record, |wishes| {
-            // A new schedule starts from now.
+        edit_desired_state(&mut edit.record, |desired| {
+            // A changed schedule counts from the time of the change.
             if old.and_then(Object::as_plane).is_none_or(|old| {
                 (&old.hibernation, &old.backup) != (&spec.hibernation, &spec.backup)
             }) {
-                wishes.schedules_checked_at = now;
-                wishes.last_used = now;
+                desired.schedules_checked_at = now;
+                desired.last_used = now;
             }
-            wishes.request(&ask);
+            desired.request(&change);
         });
         edits.push(edit);
     }
     if new_local > 0 {
-        // Those that another request has just made may not be in memory yet.
+        // Planes that another request has just created may not be in the cache yet.
         let is_local = |plane: &&PlaneEdit| {
             objects.iter().any(|object| {
                 object.name().as_str() == plane.cluster.name.as_str()
@@ -185,13 +188,13 @@ pub(super) fn plane_edits(
     Ok(edits)
 }
 
-/// Its object stays until its flow has removed all else.
+/// Marks a plane as deleted. The Plane object stays until the plane's flow has removed everything else.
 pub(super) fn deletion(plane: &PlaneEdit) -> PlaneEdit {
     let mut edit = plane.clone();
-    edit_desired_state(&mut edit.record, |wishes| {
-        wishes.request(|wishes| {
-            wishes.deleted = true;
-            wishes.force = false;
+    edit_desired_state(&mut edit.record, |desired| {
+        desired.request(|desired| {
+            desired.deleted = true;
+            desired.force = false;
         })
     });
     edit

@@ -1,4 +1,4 @@
-//! Examining an awake plane between its flows, and storing what is found.
+//! Checking the health of a running plane between its flows, and storing the result.
 
 use std::time::Duration;
 
@@ -11,15 +11,15 @@ use crate::fleet::LinkRoute;
 
 pub(super) const INTERVAL: Duration = Duration::from_secs(10);
 
-/// Only the replica that holds the plane's link examines it.
+/// Returns whether this replica checks the plane. Only the replica that holds the plane's link does.
 pub(super) fn is_for_this_replica(planes: &PlaneController, plane: &Plane) -> bool {
     let route = planes.fleet.by_id(plane.id).and_then(|cluster| cluster.route());
     plane.status.phase == PlanePhase::Running && matches!(route, Some(LinkRoute::Local(_)))
 }
 
-/// It gives way as soon as anything is asked of the plane.
+/// Runs one health check, which is abandoned as soon as the plane's revision changes.
 pub(super) async fn run(planes: &PlaneController, handle: &PlaneHandle, plane: &Plane) {
-    let is_asked = async {
+    let superseded = async {
         loop {
             let changed = planes.cache.changed.notified();
             if handle.plane().revision() != plane.revision() {
@@ -30,12 +30,12 @@ pub(super) async fn run(planes: &PlaneController, handle: &PlaneHandle, plane: &
     };
     let found = tokio::select! {
         found = check_health(planes, handle, plane) => found,
-        () = is_asked => return,
+        () = superseded => return,
     };
     match found {
         Ok(status) if status == plane.status => {}
         Ok(status) => store(planes, plane, status).await,
-        Err(setback) => tracing::debug!("cannot examine plane \"{}\": {setback}", plane.name),
+        Err(error) => tracing::debug!("cannot examine plane \"{}\": {error}", plane.name),
     }
 }
 
@@ -47,12 +47,12 @@ async fn check_health(
     let host = FlowHost::new(planes, plane).map_err(StepError::transient)?;
     let keys = planes.secrets(handle).map_err(StepError::permanent)?.keys;
     let keys = keys.ok_or_else(|| StepError::permanent("it has no keys"))?;
-    let health = handle.checkups.lock().await.check(&host, plane, &keys).await?;
-    let has_moved =
-        matches!(HealthChecker::has_address_changed(&host, &planes.yard, plane).await, Ok(true));
+    let health = handle.health_checker.lock().await.check(&host, plane, &keys).await?;
+    let has_address_changed =
+        matches!(HealthChecker::has_address_changed(&host, &planes.context, plane).await, Ok(true));
     Ok(PlaneStatus {
         health,
-        is_reconciled: plane.status.is_reconciled && !has_moved,
+        is_reconciled: plane.status.is_reconciled && !has_address_changed,
         ..plane.status.clone()
     })
 }
@@ -64,7 +64,8 @@ async fn store(planes: &PlaneController, plane: &Plane, mut status: PlaneStatus)
     }
     status.revision += 1;
     let Ok(host) = FlowHost::new(planes, plane) else { return };
-    // If a flow has begun meanwhile, this is refused, and the next checkup finds the same.
+    // If a flow has begun meanwhile, this write is rejected, and the next health check finds the same
+    // problems.
     if host.write(|record| release(record, &status)).await.is_ok() {
         let _ = planes.mirror.sync().await;
     }

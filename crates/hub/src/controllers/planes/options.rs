@@ -13,22 +13,30 @@ use crate::executable::own_binary;
 use crate::inbound::reachable;
 use crate::storage::Storage;
 
+/// The settings for the planes that a hub runs.
 pub struct PlaneOptions {
+    /// Directories that each hold one version's programs for local planes. If empty, `PATH` is searched.
     pub programs: Vec<PathBuf>,
-    /// By default the hub's own, if it listens at one that is not loopback.
+    /// The address at which local planes' API servers listen. The default is the hub's own, if the hub
+    /// listens at one IPv4 address that is not loopback.
     pub address: Option<Ipv4Addr>,
+    /// The most local planes that may be awake at once. The default depends on the machine's memory.
     pub max_local: Option<u16>,
+    /// The towline image for hosted planes' agents.
     pub image: Image,
-    /// A folder, or `s3://BUCKET/PREFIX`. By default a folder in the hub's.
+    /// Where backups go: a directory, or `s3://BUCKET/PREFIX`. The default is in the hub's data directory.
     pub backups: Option<String>,
-    /// By default one is made in the hub's folder.
+    /// The key that encrypts backups. By default a key is generated in the hub's data directory.
     pub backup_key: Option<Passphrase>,
+    /// The lifetime of the certificates of a plane's components.
     pub certificate_ttl: Period,
+    /// How long one step of a flow may take.
     pub step_timeout: Period,
 }
 
 impl PlaneOptions {
-    /// `listening` is where the hub does, and `outer_ca` what else agents trust at its URL.
+    /// Builds the context for flows. `listening` is the hub's bound address, and `outer_ca` is the further CA
+    /// that agents trust at the hub's URL.
     pub(crate) fn context(
         &self,
         storage: &Storage,
@@ -58,7 +66,7 @@ impl PlaneOptions {
                 hub: own_address.clone(),
             })),
         };
-        let shelf = if is_shared && (self.backups.is_none() || self.backup_key.is_none()) {
+        let backup_store = if is_shared && (self.backups.is_none() || self.backup_key.is_none()) {
             Err(towline_plane::BackupsUnavailable)
         } else {
             let key = self.backup_key.clone().map_or_else(
@@ -75,7 +83,7 @@ impl PlaneOptions {
         };
         Ok(PlaneContext {
             local,
-            backups: shelf,
+            backups: backup_store,
             image: self.image.clone(),
             certificate_ttl: self.certificate_ttl,
             step_timeout: self.step_timeout,

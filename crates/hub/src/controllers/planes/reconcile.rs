@@ -1,4 +1,5 @@
-//! Running each plane's flows, and following its schedules. It has a thread of its own, so that no request waits for its files or its sums.
+//! Running each plane's flows, and following its schedules. This runs on its own thread, so that no request
+//! waits for its file I/O or its computation.
 
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
@@ -26,7 +27,7 @@ const INTERVAL: Duration = Duration::from_secs(1);
 
 pub(crate) struct PlaneThread {
     stop: DropGuard,
-    /// Its sender goes with the thread.
+    /// Resolves when the thread ends, because the thread holds the sender.
     pub(crate) ended: oneshot::Receiver<()>,
 }
 
@@ -49,24 +50,24 @@ impl PlaneThread {
         Ok(Self { stop: stop.drop_guard(), ended })
     }
 
-    /// Flows stay where they are, for the next start or another replica.
+    /// Stops the thread. Unfinished flows are left for the next start or for another replica.
     pub(crate) async fn stop(self) {
         drop(self.stop);
         let _ = self.ended.await;
     }
 }
 
-/// A plane is tended by one of each at a time.
+/// A kind of work on a plane. At most one task of each kind runs for a plane at a time.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 enum Task {
     Flow,
-    Clock,
+    Schedule,
 }
 
 async fn reconcile_all(planes: &PlaneController) {
     let mut tasks = FuturesUnordered::<LocalBoxFuture<'_, (Task, ClusterId)>>::new();
     let mut busy = HashSet::new();
-    // A hub that has been restarted may have been given what a local plane lacked.
+    // Failed local planes are retried once, since the restarted hub may have been given what they lacked.
     let mut not_yet_retried: HashSet<_> = planes
         .cache
         .all()
@@ -84,22 +85,22 @@ async fn reconcile_all(planes: &PlaneController) {
         last_checked.retain(|_, at| at.elapsed() < health_check::INTERVAL);
         for handle in planes.cache.all().into_iter().filter(|_| planes.mirror.outage().is_none()) {
             let plane = handle.plane();
-            let runner = handle.runner();
+            let owner = handle.owner();
             let id = plane.id;
             let used = handle.activity.last_used();
             if is_tick
                 && plane.apply_schedules(Timestamp::now(), used).is_some()
-                && busy.insert((Task::Clock, id))
+                && busy.insert((Task::Schedule, id))
             {
                 tasks.push(
                     follow_schedule(planes, plane.clone(), used)
-                        .map(move |()| (Task::Clock, id))
+                        .map(move |()| (Task::Schedule, id))
                         .boxed_local(),
                 );
             }
-            let runs_elsewhere = runner.is_some_and(|runner| {
-                runner != planes.replica
-                    && planes.replicas.as_ref().is_some_and(|all| all.is_listed(runner))
+            let runs_elsewhere = owner.is_some_and(|owner| {
+                owner != planes.replica
+                    && planes.replicas.as_ref().is_some_and(|all| all.is_listed(owner))
             });
             let has_new_request = not_yet_retried.remove(&id)
                 || plane.status.observed_generation < plane.desired.generation;
@@ -123,7 +124,7 @@ async fn reconcile_all(planes: &PlaneController) {
                 && !runs_elsewhere
                 && !last_checked.contains_key(&id)
                 && health_check::is_for_this_replica(planes, &plane)
-                // It counts as a flow, so that the two never run at once.
+                // A health check counts as a flow, so that the two never run at once.
                 && busy.insert((Task::Flow, id))
             {
                 last_checked.insert(id, Instant::now());
@@ -145,12 +146,12 @@ async fn reconcile_all(planes: &PlaneController) {
 async fn follow_schedule(planes: &PlaneController, plane: Arc<Plane>, used: Timestamp) {
     let now = Timestamp::now();
     let mut new_state = None;
-    let change = |wishes: &mut towline_plane::DesiredState| {
-        let current = Plane { desired: wishes.clone(), ..(*plane).clone() };
+    let change = |desired: &mut towline_plane::DesiredState| {
+        let current = Plane { desired: desired.clone(), ..(*plane).clone() };
         if let Some(new) = current.apply_schedules(now, used) {
-            new_state = (new.generation > wishes.generation)
+            new_state = (new.generation > desired.generation)
                 .then(|| Plane { desired: new.clone(), ..current }.state());
-            *wishes = new;
+            *desired = new;
         }
         Ok(())
     };
@@ -165,7 +166,7 @@ async fn follow_schedule(planes: &PlaneController, plane: Arc<Plane>, used: Time
     }
 }
 
-/// Runs a flow of this kind or, with none, notes that nothing is left to do.
+/// Runs a flow of this kind. If `kind` is `None`, it records that the plane has converged.
 async fn run_flow(
     planes: &PlaneController,
     handle: &PlaneHandle,
@@ -182,7 +183,7 @@ async fn run_flow(
         };
         return host.write(|record| release(record, &status)).await;
     };
-    // One whose keys are lost can still be deleted.
+    // A plane whose keys are lost can still be deleted.
     let secrets = planes.secrets(handle).or_else(|error| {
         if kind == FlowKind::Delete {
             Ok(Default::default())
@@ -202,7 +203,7 @@ async fn run_flow(
         }
     };
     let FlowResult { state, mut status, secrets } =
-        FlowRun::new(&host, &planes.yard, kind, plane.clone(), secrets).finish(superseded).await;
+        FlowRun::new(&host, &planes.context, kind, plane.clone(), secrets).finish(superseded).await;
     if (kind, state) == (FlowKind::Delete, Phase::Done) {
         tracing::info!("plane \"{name}\" is deleted");
         return store_call(planes.store.remove_plane(plane.id)).await;
@@ -224,10 +225,10 @@ async fn run_flow(
         release(record, &status);
         record.sealed = planes.seal(&secrets);
 
-        // It stays awake, and is not idle again at once.
+        // After a failed hibernation the plane stays awake, unless a newer request has come.
         if (kind, state) == (FlowKind::Hibernate, Phase::Failed) {
-            edit_desired_state(record, |wishes| {
-                wishes.hibernated &= wishes.generation != plane.desired.generation
+            edit_desired_state(record, |desired| {
+                desired.hibernated &= desired.generation != plane.desired.generation
             });
         }
     })

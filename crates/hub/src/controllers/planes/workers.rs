@@ -1,6 +1,6 @@
-//! A plane's workers: what one needs to join, and joining its link to that plane's agent.
+//! A plane's workers: what a worker needs to join, and splicing its link to the plane's agent.
 //!
-//! The plane is the one in the worker's certificate, so no stream can lead to another.
+//! The plane is taken from the worker's certificate, so no stream can lead to another plane.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -22,7 +22,7 @@ use crate::error::internal_error;
 use crate::limits;
 use crate::links::{AcceptedLink, LinkOffer};
 
-/// What a worker says before it is spoken to is a few dozen bytes.
+/// The most bytes that are read from a worker before the plane's agent answers. A worker sends a few dozen.
 const EARLY_BYTES: u64 = 4096;
 const CHECK_INTERVAL: Duration = Duration::from_secs(2);
 
@@ -68,12 +68,12 @@ impl PlaneController {
                 "the API server's address, {address}, is in the plane's own networks, where no pod would reach it"
             )));
         }
-        let account = CertificateSubject {
+        let subject = CertificateSubject {
             user: &format!("system:node:{node}"),
             group: Some("system:nodes"),
             ..CertificateSubject::default()
         };
-        let pair = keys.cluster.issue(&account, WorkerBootstrap::TTL).map_err(internal_error)?;
+        let pair = keys.cluster.issue(&subject, WorkerBootstrap::TTL).map_err(internal_error)?;
         let token = self
             .links
             .enroller
@@ -91,12 +91,12 @@ impl PlaneController {
             domain: spec.domain(),
             dns: spec.networks.dns_address(),
             token,
-            outer_ca: self.yard.outer_ca.clone(),
+            outer_ca: self.context.outer_ca.clone(),
             expires: WorkerBootstrap::TTL.after(Timestamp::now()),
         })
     }
 
-    /// A plane that sleeps has no Nodes.
+    /// Revokes a worker, and deletes its Node if the plane is connected. A hibernated plane has no Nodes.
     pub(crate) async fn remove_worker(
         &self,
         plane: Arc<Plane>,
@@ -122,13 +122,14 @@ impl PlaneController {
         }
     }
 
-    /// Runs a worker's link until it ends, and returns why it did. It waits for a plane that is away.
+    /// Runs a worker's link until it ends, and returns the reason. If the plane is disconnected, the link
+    /// waits for it.
     pub(crate) async fn run_worker_link(
         &self,
         AcceptedLink { mut stream, offer, resumer }: AcceptedLink,
         node: &NodeName,
     ) -> WorkerLinkEnd {
-        let LinkOffer { cluster, claim, process, authority, .. } = offer;
+        let LinkOffer { cluster, record, process, authority, .. } = offer;
         let cluster_request = self.links.forwarder.request_to(&cluster);
         let join = async {
             let open = async {
@@ -141,16 +142,16 @@ impl PlaneController {
                     )
                     .await
             };
-            // The link's heartbeat goes on only while it is read.
+            // The link's heartbeat continues only while the stream is being read.
             let mut early = Vec::new();
             let mut limited = (&mut stream).take(EARLY_BYTES);
-            let (inbox, mut outbox, handle) = tokio::select! {
+            let (receiver, mut sender, handle) = tokio::select! {
                 opened = open => opened?,
                 _ = limited.read_to_end(&mut early) => return Ok(WorkerLinkEnd::HungUp),
             };
-            outbox.send(early.into(), false).await.map_err(Status::bad_gateway)?;
+            sender.send(early.into(), false).await.map_err(Status::bad_gateway)?;
             tokio::select! {
-                () = splice(stream, inbox, outbox) => Ok::<_, Status>(WorkerLinkEnd::Closed),
+                () = splice(stream, receiver, sender) => Ok::<_, Status>(WorkerLinkEnd::Closed),
                 () = handle.leaving() => Ok(WorkerLinkEnd::AgentStopping),
             }
         };
@@ -177,13 +178,13 @@ impl PlaneController {
                 }
             }
         };
-        self.links.table.add_worker(claim.link, resumer.clone());
+        self.links.table.add_worker(record.link, resumer.clone());
         let end = tokio::select! {
             ended = join => ended.unwrap_or_else(WorkerLinkEnd::Failed),
             end = revoked => end,
             end = lost => end,
         };
-        self.links.table.remove_worker(claim.link);
+        self.links.table.remove_worker(record.link);
         end
     }
 }

@@ -32,7 +32,8 @@ fn invalid(request: &mut ApiRequest, mut causes: Vec<StatusCause>) -> ApiRespons
     json_response(status.code, &refusal)
 }
 
-/// Each change gets an event of its own, so that a search by object finds it. `applied` is in their order.
+/// Records an audit event for each change, so that a search by object finds it. `applied` is in the order of
+/// `changes`.
 fn record(request: &mut ApiRequest, changes: &[Change], applied: &[Object]) {
     let mut made = Vec::new();
     for (index, change) in changes.iter().enumerate() {
@@ -43,7 +44,7 @@ fn record(request: &mut ApiRequest, changes: &[Change], applied: &[Object]) {
             Effect::Deleted => "delete",
         };
         let path = Call::Object.route().path_with(&[change.kind.name(), change.name.as_str()]);
-        request.entry.also(
+        request.entry.record_change(
             verb,
             path,
             applied.get(index).map_or(change.to_string(), |object| {
