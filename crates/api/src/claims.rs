@@ -1,4 +1,4 @@
-//! What an ID token says of its holder.
+//! The claims of an ID token.
 
 use std::collections::BTreeMap;
 
@@ -8,11 +8,13 @@ use serde_json::{Map, Value};
 
 use crate::{ParseError, printable};
 
-/// Each claim as a list of texts. Numbers and booleans are spelt out, and objects are left out.
+/// The claims of an ID token, each as a list of strings. Numbers and booleans become strings, and objects are
+/// left out.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Claims(BTreeMap<String, Vec<String>>);
 
-/// Its keys name the claims that a token only refers to. Those keys are kept as its values.
+/// The claim whose keys name the claims that a token only refers to. [`Claims`] keeps those keys as its
+/// values.
 const CLAIM_NAMES: &str = "_claim_names";
 
 fn has_control_character(text: &str) -> bool {
@@ -20,7 +22,8 @@ fn has_control_character(text: &str) -> bool {
 }
 
 impl Claims {
-    /// Claims reach headers, logs and terminals, so none may hold a control character.
+    /// Reads a token's payload. A control character is an error, because claims reach headers, logs and
+    /// terminals.
     pub fn from_json(payload: &Map<String, Value>) -> Result<Self, ParseError> {
         let text = |value: &Value| match value {
             Value::String(text) => Some(text.clone()),
@@ -42,6 +45,7 @@ impl Claims {
         Ok(claims)
     }
 
+    /// Adds a value to a claim. Fails if the name or the value contains a control character.
     pub fn add(&mut self, name: &str, value: String) -> Result<(), ParseError> {
         if has_control_character(name) || has_control_character(&value) {
             let name = printable(name, 80);
@@ -53,6 +57,7 @@ impl Claims {
         Ok(())
     }
 
+    /// Returns every value of a claim. The slice is empty if the token lacks the claim.
     pub fn all(&self, name: &str) -> &[String] {
         self.0.get(name).map_or(&[], Vec::as_slice)
     }
@@ -63,7 +68,7 @@ impl Claims {
             || name == "groups" && self.one("hasgroups") == Some("true")
     }
 
-    /// Its value, if it has exactly one.
+    /// Returns the claim's value, if the claim has exactly one.
     pub fn one(&self, name: &str) -> Option<&str> {
         match self.all(name) {
             [only] => Some(only),
@@ -71,6 +76,7 @@ impl Claims {
         }
     }
 
+    /// Iterates over the claims and their values, in order of name.
     pub fn iter(&self) -> impl Iterator<Item = (&str, &[String])> {
         self.0.iter().map(|(name, values)| (name.as_str(), values.as_slice()))
     }

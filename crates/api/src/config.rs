@@ -10,19 +10,22 @@ use crate::{HubToken, HubUrl, ObjectName};
 #[derive(Debug, Clone, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 pub struct HubConfig {
+    /// The hub's public URL.
     pub url: HubUrl,
-    /// Where the hub listens on its own machine. It is tried first, trusting only `ca`, so that
-    /// the administrator's commands work there while the load balancer does not.
+    /// The address at which the hub listens on its own machine. The CLI tries it first, trusting only `ca`, so
+    /// that the administrator's commands work on that machine while the load balancer is down.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub local_address: Option<SocketAddr>,
+    /// The hub token or session that the CLI presents.
     pub token: HubToken,
     /// The hub's own CA, as PEM.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub ca: Option<String>,
-    /// What else to trust at `url`, beside the system's roots, as PEM.
+    /// More certificates to trust at `url`, besides the system's roots, as PEM.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub outer_ca: Option<String>,
-    /// The Issuer that `towline login` got the token from. It replaces only a config that has this.
+    /// The Issuer from which `towline login` got the token. A login overwrites only a config that has this
+    /// field.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub login: Option<ObjectName>,
 }

@@ -1,5 +1,5 @@
-//! Which headers cross the link. Hub and agent each apply these rules, trusting neither the other
-//! nor their own peer.
+//! The rules for which headers cross the link. The hub and the agent each apply them, because neither trusts
+//! the other, or the client or server on its own side.
 
 use base64::Engine;
 use base64::prelude::BASE64_URL_SAFE_NO_PAD as BASE64;
@@ -8,7 +8,7 @@ use http::header::{self, HeaderMap, HeaderName, HeaderValue};
 /// Browsers cannot set `Authorization` on a WebSocket, so they send the token as a subprotocol.
 const BEARER_PROTOCOL: &str = "base64url.bearer.authorization.k8s.io.";
 
-/// The items of a comma-separated header, over all its lines.
+/// Returns the items of a comma-separated header, from all of the header's lines.
 pub fn items<'a>(
     headers: &'a HeaderMap,
     name: &HeaderName,
@@ -17,7 +17,7 @@ pub fn items<'a>(
     lines.flat_map(|line| line.split(',')).map(str::trim).filter(|item| !item.is_empty())
 }
 
-/// Leaves in a comma-separated header only the items that `keep` accepts.
+/// Removes from a comma-separated header every item that `keep` rejects.
 pub fn retain_items(headers: &mut HeaderMap, name: &HeaderName, keep: impl Fn(&str) -> bool) {
     let kept = items(headers, name).filter(|item| keep(item)).collect::<Vec<_>>().join(", ");
     match HeaderValue::try_from(kept) {
@@ -26,20 +26,20 @@ pub fn retain_items(headers: &mut HeaderMap, name: &HeaderName, keep: impl Fn(&s
     };
 }
 
-/// The value of a `Warning` header that kubectl prints.
+/// Builds the value of a `Warning` header, which kubectl prints.
 pub fn warning(text: &str) -> Option<HeaderValue> {
     let text = crate::printable(text, 1000).replace('\\', r"\\").replace('"', "\\\"");
     HeaderValue::try_from(format!("299 - \"{text}\"")).ok()
 }
 
-/// The token that a WebSocket client sent among its subprotocols.
+/// Returns the bearer token that a WebSocket client sent among its subprotocols.
 pub fn subprotocol_token(headers: &HeaderMap) -> Option<String> {
     let mut protocols = items(headers, &header::SEC_WEBSOCKET_PROTOCOL);
     let encoded = protocols.find_map(|protocol| protocol.strip_prefix(BEARER_PROTOCOL))?;
     String::from_utf8(BASE64.decode(encoded).ok()?).ok()
 }
 
-/// Removes all that belongs to one hop, and all that could say who the caller is.
+/// Removes the hop-by-hop headers, and every header that could assert the caller's identity.
 pub fn scrub_request(headers: &mut HeaderMap) {
     let named_by_connection =
         items(headers, &header::CONNECTION).filter_map(|name| name.parse().ok());
@@ -73,7 +73,7 @@ fn is_private_header(name: &str) -> bool {
         .any(|start| name.starts_with(start))
 }
 
-/// Keeps only listed headers, since all clusters answer under the hub's one origin.
+/// Removes every header that is not on an allow list, because all clusters answer under the hub's one origin.
 pub fn scrub_response(headers: &mut HeaderMap) {
     let unlisted: Vec<HeaderName> =
         headers.keys().filter(|name| !is_listed(name.as_str())).cloned().collect();

@@ -1,4 +1,4 @@
-//! Who a request is from, and whom `kubectl --as` asks to be.
+//! The caller's identity, and the identity that `kubectl --as` asks for.
 
 use std::collections::BTreeMap;
 
@@ -22,14 +22,18 @@ const EXTRA_KEY_ESCAPES: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.')
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum ExtraKey {
-    /// Who is behind a `kubectl --as`.
+    /// The real user behind a `kubectl --as`.
     Caller,
+    /// The project or repository of a CI job.
     Project,
+    /// The Git branch or tag of a CI job.
     Ref,
+    /// The id of a CI job.
     Job,
 }
 
 impl ExtraKey {
+    /// Returns the key as a cluster sees it, such as `towline.dev/job`.
     pub fn as_str(self) -> &'static str {
         match self {
             Self::Caller => "towline.dev/caller",
@@ -56,22 +60,28 @@ impl ExtraKey {
 /// An authenticated caller, as a cluster's RBAC will see it.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Identity {
+    /// The user's name.
     pub user: User,
+    /// The user's groups in the cluster that the request is for.
     #[serde(default)]
     pub groups: Vec<Group>,
+    /// The extra attributes that the API server records with the user.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub extra: BTreeMap<ExtraKey, String>,
 }
 
 impl Identity {
+    /// Makes an identity with no extras.
     pub fn new(user: User, groups: Vec<Group>) -> Self {
         Self { user, groups, extra: BTreeMap::new() }
     }
 
+    /// Encodes the identity for [`IDENTITY_HEADER`](crate::link::IDENTITY_HEADER), as JSON in base64.
     pub fn to_header(&self) -> HeaderValue {
         encode(self)
     }
 
+    /// Decodes the result of [`Self::to_header`]. A user or a group outside `towline:` is an error.
     pub fn from_header(value: &HeaderValue) -> Result<Self, ParseError> {
         decode(value)
     }
@@ -86,48 +96,58 @@ impl Identity {
     }
 }
 
-/// Whom a caller asks to be. Nothing here is trusted until the cluster has allowed each part.
+/// The identity that a caller asks to impersonate. Nothing here is trusted until the cluster has allowed each
+/// part.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Impersonation {
+    /// The value of `Impersonate-User`.
     pub user: String,
+    /// The value of `Impersonate-Uid`.
     pub uid: Option<String>,
+    /// The values of `Impersonate-Group`.
     pub groups: Vec<String>,
+    /// The key and the value of each `Impersonate-Extra-*` header. Keys are percent-decoded.
     pub extra: Vec<(String, String)>,
 }
 
 impl Impersonation {
-    /// Each part costs the cluster one access review.
+    /// Limits the user, uid, groups and extras together, because each part costs the cluster one access
+    /// review.
     pub const MAX_PARTS: usize = 32;
 
     /// Reads a caller's own `Impersonate-*` headers, if it sent any.
     pub fn from_request(headers: &HeaderMap) -> Result<Option<Self>, ParseError> {
-        let mut target: Option<Self> = None;
+        let mut impersonation: Option<Self> = None;
         for (name, value) in headers {
             if !name.as_str().starts_with("impersonate-") {
                 continue;
             }
-            let target = target.get_or_insert_default();
+            let impersonation = impersonation.get_or_insert_default();
             let text = String::from_utf8(value.as_bytes().to_vec())
                 .map_err(|_| ParseError::new(format!("the header {name} is not UTF-8")))?;
-            if name == USER && target.user.is_empty() {
-                target.user = text;
-            } else if name == UID && target.uid.is_none() {
-                target.uid = Some(text);
+            if name == USER && impersonation.user.is_empty() {
+                impersonation.user = text;
+            } else if name == UID && impersonation.uid.is_none() {
+                impersonation.uid = Some(text);
             } else if name == GROUP {
-                target.groups.push(text);
+                impersonation.groups.push(text);
             } else if let Some(key) = name.as_str().strip_prefix(EXTRA_PREFIX) {
-                target.extra.push((percent_decode_str(key).decode_utf8_lossy().into_owned(), text));
+                impersonation
+                    .extra
+                    .push((percent_decode_str(key).decode_utf8_lossy().into_owned(), text));
             } else {
                 return Err(ParseError::new(format!("the header {name} is unknown or repeated")));
             }
         }
-        target.map(Self::checked).transpose()
+        impersonation.map(Self::checked).transpose()
     }
 
+    /// Encodes the impersonation for [`TARGET_HEADER`](crate::link::TARGET_HEADER), as JSON in base64.
     pub fn to_header(&self) -> HeaderValue {
         encode(self)
     }
 
+    /// Decodes the result of [`Self::to_header`], and validates it as [`Self::from_request`] does.
     pub fn from_header(value: &HeaderValue) -> Result<Self, ParseError> {
         decode::<Self>(value)?.checked()
     }
@@ -137,9 +157,9 @@ impl Impersonation {
             return Err(ParseError::new("impersonation needs a user: add --as"));
         }
         if 1 + self.uid.iter().len() + self.groups.len() + self.extra.len() > Self::MAX_PARTS {
-            let most = Self::MAX_PARTS;
+            let limit = Self::MAX_PARTS;
             return Err(ParseError::new(format!(
-                "at most {most} names can be impersonated at once"
+                "at most {limit} names can be impersonated at once"
             )));
         }
         if self.extra.iter().any(|(key, _)| key.to_ascii_lowercase().starts_with("towline.dev/")) {
@@ -152,7 +172,7 @@ impl Impersonation {
         Ok(self)
     }
 
-    /// Adds the headers that make the API server see this target, with `caller` on record.
+    /// Adds the headers that make the API server see the impersonated user, and records `caller` in an extra.
     pub fn impersonate(&self, caller: &User, headers: &mut HeaderMap) -> Result<(), ParseError> {
         append(headers, USER, &self.user)?;
         self.uid.iter().try_for_each(|uid| append(headers, UID, uid))?;
@@ -238,17 +258,17 @@ mod tests {
     }
 
     #[test]
-    fn a_target_keeps_every_part_and_records_the_caller() {
+    fn an_impersonation_keeps_every_part_and_records_the_caller() {
         let asked = header_map(&[
             "impersonate-user: zoë",
             "impersonate-uid: 7",
             "impersonate-group: dev",
             "impersonate-extra-a.io%2f%4bey: v",
         ]);
-        let target = Impersonation::from_request(&asked).unwrap().unwrap();
-        assert_eq!(target.extra, [("a.io/Key".to_owned(), "v".to_owned())]);
+        let impersonation = Impersonation::from_request(&asked).unwrap().unwrap();
+        assert_eq!(impersonation.extra, [("a.io/Key".to_owned(), "v".to_owned())]);
         let mut sent = HeaderMap::new();
-        Impersonation::from_header(&target.to_header())
+        Impersonation::from_header(&impersonation.to_header())
             .unwrap()
             .impersonate(&User::probe(), &mut sent)
             .unwrap();
@@ -258,7 +278,7 @@ mod tests {
     }
 
     #[test]
-    fn a_target_that_would_leave_the_agents_own_rights_is_refused() {
+    fn an_impersonation_that_would_leave_the_agents_own_rights_is_refused() {
         for lines in [
             &["impersonate-group: system:masters"][..],
             &["impersonate-user: "],
@@ -268,13 +288,13 @@ mod tests {
             assert!(Impersonation::from_request(&header_map(lines)).is_err(), "{lines:?}");
         }
         for user in ["", " ", " admin", "a\nb"] {
-            let target = Impersonation { user: user.into(), ..Impersonation::default() };
-            assert!(Impersonation::from_header(&target.to_header()).is_err(), "{user:?}");
+            let impersonation = Impersonation { user: user.into(), ..Impersonation::default() };
+            assert!(Impersonation::from_header(&impersonation.to_header()).is_err(), "{user:?}");
         }
     }
 
     #[test]
-    fn a_target_has_a_limit() {
+    fn an_impersonation_has_a_limit() {
         let groups = |count| Impersonation {
             user: "a".into(),
             groups: vec!["g".into(); count],

@@ -15,7 +15,7 @@ macro_rules! id {
         }
 
         impl $name {
-            /// As it is written, with no allocation.
+            /// Returns the id's hexadecimal digits, without allocating.
             pub fn digits(self) -> [u8; 16] {
                 let mut digits = [0; 16];
                 hex::encode_to_slice(self.0, &mut digits).expect("there are two for each byte");
@@ -50,47 +50,47 @@ macro_rules! id {
 }
 
 id!(
-    /// A cluster. A name that is removed and added again gets a new one.
+    /// Identifies a cluster. A cluster that is removed and added again under the same name gets a new id.
     ClusterId,
     "a cluster id"
 );
 id!(
-    /// One enrolment of an agent. It stays through renewals.
+    /// Identifies one enrolment of an agent. The id stays the same when the certificate is renewed.
     AgentId,
     "an agent id"
 );
 id!(
-    /// One run of an agent's process, so that its new link can replace its old one.
+    /// Identifies one run of an agent's process, so that the process's new link can replace its old link.
     InstanceId,
     "an instance id"
 );
 id!(
-    /// One link, over however many sockets it takes.
+    /// Identifies one link, across all the sockets on which it is resumed.
     LinkId,
     "a link id"
 );
 id!(
-    /// One run of a hub's process.
+    /// Identifies one run of a hub's process.
     ReplicaId,
     "a replica id"
 );
 id!(
-    /// One request, in its response's header and in logs.
+    /// Identifies one request, in a response header and in logs.
     RequestId,
     "a request id"
 );
 id!(
-    /// Audit events that are stored together.
+    /// Identifies a batch of audit events that are stored together.
     BatchId,
     "a batch id"
 );
 id!(
-    /// One apply of an addon. It is stamped on what that creates.
+    /// Identifies one apply of an addon. The objects that the apply creates are stamped with it.
     Nonce,
     "a nonce"
 );
 id!(
-    /// The start of a digest, to tell whether something has changed.
+    /// The first eight bytes of a digest, which show whether something has changed.
     Fingerprint,
     "a fingerprint"
 );

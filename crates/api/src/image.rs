@@ -4,6 +4,7 @@ use crate::text::checked_text;
 use crate::{ParseError, Version};
 
 checked_text!(
+    /// A reference to a container image: `[REGISTRY/]NAME[:TAG][@DIGEST]`.
     Image,
     "image",
     "write it as [REGISTRY/]NAME[:TAG][@DIGEST], with the name in lower case",
@@ -20,7 +21,7 @@ checked_text!(
 );
 
 checked_text!(
-    /// A size, as Kubernetes writes one.
+    /// A size in Kubernetes' notation, such as `5Gi`.
     Quantity,
     "size",
     "write it as a whole number and Mi, Gi or Ti, such as 5Gi",
@@ -30,6 +31,7 @@ checked_text!(
 );
 
 impl Quantity {
+    /// Returns the size in bytes.
     pub fn bytes(&self) -> u64 {
         let (number, unit) = self.0.split_at(self.0.find(char::is_alphabetic).unwrap_or(0));
         let base: u64 = if unit.ends_with('i') { 1024 } else { 1000 };
@@ -48,11 +50,12 @@ fn repository(image: &str) -> &str {
 }
 
 impl Image {
-    /// The name that `cargo xtask image` gives this release's.
+    /// Returns the name that `cargo xtask image` gives to this release's image.
     pub fn of_this_release() -> Self {
         Self(format!("towline:{}", Version::current()))
     }
 
+    /// Returns the image with `tag` in place of any tag and digest.
     pub fn with_tag(&self, tag: &str) -> Result<Self, ParseError> {
         format!("{}:{tag}", repository(&self.0)).parse()
     }

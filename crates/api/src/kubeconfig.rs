@@ -10,10 +10,11 @@ use serde_json::{Value, json};
 use crate::{ClusterName, Credential, HubUrl, Namespace};
 
 const PLUGIN_VERSION: &str = "client.authentication.k8s.io/v1";
-/// Before the names of clusters and users, so that merging kubeconfigs never pairs a token with
+/// The prefix of the names of clusters and users. It ensures that merging kubeconfigs never pairs a token with
 /// someone else's server.
 const PREFIX: &str = "towline-";
 
+/// A kubeconfig in which each context has a cluster and a user of its own.
 #[derive(Serialize)]
 #[serde(rename_all = "kebab-case")]
 pub struct Kubeconfig {
@@ -47,23 +48,26 @@ enum EntryValue {
     User(KubeconfigUser),
 }
 
+/// The `cluster` entry of a kubeconfig: a server, and how to verify it.
 #[derive(Serialize)]
 #[serde(rename_all = "kebab-case")]
 pub struct KubeconfigCluster {
     server: String,
     #[serde(skip_serializing_if = "Option::is_none")]
     certificate_authority_data: Option<String>,
+    /// The name to expect in the server's certificate, in place of the URL's host.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub tls_server_name: Option<&'static str>,
 }
 
 impl KubeconfigCluster {
-    /// Names the cluster, since kubectl keeps one discovery cache for each server's URL.
+    /// Describes a cluster behind a hub. The URL names the cluster, because kubectl keeps one discovery cache
+    /// for each server URL.
     pub fn through_hub(hub: &HubUrl, cluster: &ClusterName, ca_pem: Option<&str>) -> Self {
         Self::new(format!("{hub}/clusters/{cluster}"), ca_pem)
     }
 
-    /// With no CA, clients use their system's roots.
+    /// Describes the server at a URL. Without a CA, clients use their system's roots.
     pub fn new(server: String, ca_pem: Option<&str>) -> Self {
         Self {
             server,
@@ -73,12 +77,27 @@ impl KubeconfigCluster {
     }
 }
 
+/// The `user` entry of a kubeconfig.
 #[derive(Serialize)]
 #[serde(untagged, rename_all_fields = "kebab-case")]
 pub enum KubeconfigUser {
-    Token { token: String },
-    Certificate { client_certificate_data: String, client_key_data: String },
-    Exec { exec: ExecConfig },
+    /// A bearer token.
+    Token {
+        /// The token, as the client sends it.
+        token: String,
+    },
+    /// A client certificate.
+    Certificate {
+        /// The certificate's PEM, in base64.
+        client_certificate_data: String,
+        /// The private key's PEM, in base64.
+        client_key_data: String,
+    },
+    /// A credential plugin.
+    Exec {
+        /// How to run the plugin.
+        exec: ExecConfig,
+    },
 }
 
 /// Tells a client how to run a credential plugin.
@@ -101,21 +120,27 @@ struct ExecEnvVar {
 /// Why towline's contexts cannot be added to a kubeconfig. Each message completes a sentence that names the file.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
 pub enum MergeError {
+    /// The file's `kind` is not `Config`, or the file has the wrong shape.
     #[error("it is not a kubeconfig")]
     NotKubeconfig,
+    /// The file has a context of the same name that towline did not write.
     #[error(
         "it has a context \"{name}\" that is not towline's; rename that with: kubectl config rename-context {name} NEW"
     )]
-    ForeignContext { name: String },
+    ForeignContext {
+        /// The context's name.
+        name: String,
+    },
 }
 
 impl KubeconfigUser {
-    /// Names the cluster, since some clients drop the path of the server's URL.
+    /// Makes a user with a bearer token. The token starts with the cluster's name, because some clients drop
+    /// the path of the server's URL.
     pub fn token(cluster: &ClusterName, credential: &Credential) -> Self {
         Self::Token { token: format!("{cluster}:{}", credential.expose()) }
     }
 
-    /// Has clients run `program` whenever they need a token.
+    /// Makes a user for which clients run `program` whenever they need a token.
     pub fn plugin(program: &str, arguments: &[&str], variables: &[(&str, String)]) -> Self {
         let env = variables
             .iter()
@@ -130,7 +155,7 @@ impl KubeconfigUser {
         Self::Exec { exec }
     }
 
-    /// What that program prints.
+    /// Builds the `ExecCredential` that the credential plugin prints.
     pub fn exec_credential(
         cluster: &ClusterName,
         credential: &Credential,
@@ -143,6 +168,7 @@ impl KubeconfigUser {
         json!({"apiVersion": PLUGIN_VERSION, "kind": "ExecCredential", "status": status})
     }
 
+    /// Makes a user with a client certificate.
     pub fn certificate(certificate_pem: &str, key_pem: &str) -> Self {
         Self::Certificate {
             client_certificate_data: BASE64.encode(certificate_pem),
@@ -165,7 +191,7 @@ impl Default for Kubeconfig {
 }
 
 impl Kubeconfig {
-    /// Adds a context. The first becomes the current one.
+    /// Adds a context. The first context becomes the current context.
     pub fn add(
         &mut self,
         context: &str,
@@ -181,7 +207,8 @@ impl Kubeconfig {
         self.users.push(Entry { name, value: EntryValue::User(user) });
     }
 
-    /// Puts its contexts into another kubeconfig, in place of those that an earlier one put there.
+    /// Merges these contexts into the kubeconfig `other`, replacing towline's earlier entries of the same
+    /// names.
     pub fn merge_into(&self, other: &mut Value) -> Result<(), MergeError> {
         let is_config = other
             .as_object()
@@ -210,7 +237,7 @@ impl Kubeconfig {
                 .collect();
             entries.extend(ours.iter().map(|ours| {
                 let mut entry = json!(ours);
-                // The user chose that one, where no grant names any.
+                // Keep the namespace that the user chose, unless a Grant names a namespace.
                 if let Some(chosen) = namespaces
                     .get(ours.name.as_str())
                     .filter(|_| entry["context"]["namespace"].is_null())

@@ -1,12 +1,14 @@
-//! Cluster labels, spelt as Kubernetes spells its own.
+//! Cluster labels, with the syntax of Kubernetes labels.
 
 use std::collections::BTreeMap;
 
 use crate::names::{is_dns_byte, is_word};
 use crate::text::checked_text;
 
+/// The most labels that one cluster may have.
 pub const MAX_LABELS: usize = 64;
 
+/// A set of labels, ordered by key.
 pub type Labels = BTreeMap<LabelKey, LabelValue>;
 
 fn is_label_word(text: &str) -> bool {
@@ -14,6 +16,7 @@ fn is_label_word(text: &str) -> bool {
 }
 
 checked_text!(
+    /// The key of a label or an annotation, such as `env` or `example.com/tier`.
     LabelKey,
     "label key",
     "use up to 63 letters, digits, '-', '_' and '.', after an optional prefix such as example.com/",
@@ -24,6 +27,7 @@ checked_text!(
 );
 
 checked_text!(
+    /// The value of a label. It may be empty.
     LabelValue,
     "label value",
     "use up to 63 letters, digits, '-', '_' and '.', with a letter or digit at each end",

@@ -1,8 +1,8 @@
-//! Names, objects and messages that hub, agent and CLI share.
+//! The names, objects and messages that the hub, the agent and the CLI share.
 //!
-//! A value here is valid once it exists: [`ClusterName`], [`HubUrl`], [`HubToken`], [`Identity`].
-//! [`link`] holds what crosses the link, [`objects`] what users apply, and [`v1`] the hub's own API.
-//! This crate does no I/O.
+//! Types such as [`ClusterName`], [`HubUrl`], [`HubToken`] and [`Identity`] are validated when they are made.
+//! [`link`] holds the messages that cross the link, [`objects`] holds the objects that users apply, and [`v1`]
+//! holds the hub's own API. This crate does no I/O.
 
 mod claims;
 mod config;

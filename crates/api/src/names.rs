@@ -6,7 +6,7 @@ use crate::{ParseError, TokenId};
 /// Every user and group that towline presents to a cluster starts with this.
 const PREFIX: &str = "towline:";
 
-/// At most `max` characters from `inner`, with a letter or digit at each end.
+/// Whether `text` has at most `max` bytes that `inner` accepts, with a letter or a digit at each end.
 pub(crate) fn is_word(text: &str, max: usize, inner: fn(u8) -> bool) -> bool {
     let bytes = text.as_bytes();
     let edge = |byte: Option<&u8>| byte.is_some_and(u8::is_ascii_alphanumeric);
@@ -48,8 +48,8 @@ checked_text!(
 );
 
 checked_text!(
-    /// Tells one Kubernetes cluster from all others, as `uid:` and the UID of its namespace
-    /// `kube-system`, or as `server:` and a digest of its API server's CA.
+    /// Distinguishes one Kubernetes cluster from all others. It is `uid:` and the UID of the namespace
+    /// `kube-system`, or `server:` and a digest of the API server's CA.
     ClusterIdentity,
     "cluster identity",
     "use up to 128 letters, digits and '-._:/@', with a letter or digit at each end",
@@ -57,6 +57,7 @@ checked_text!(
 );
 
 checked_text!(
+    /// The name of a Kubernetes namespace.
     Namespace,
     "namespace",
     "use up to 63 lower-case letters, digits and '-', with a letter or digit at each end",
@@ -64,7 +65,7 @@ checked_text!(
 );
 
 checked_text!(
-    /// It is also a Helm release's name, which is why it is this short.
+    /// The name of an addon. It doubles as the name of a Helm release, which limits it to 53 characters.
     AddonName,
     "addon name",
     "use up to 53 lower-case letters, digits and '-', with a letter or digit at each end",
@@ -80,7 +81,7 @@ checked_text!(
 );
 
 checked_text!(
-    /// What a token is for, in its maker's words.
+    /// A name that a token's creator chooses, to say what the token is for.
     TokenName,
     "token name",
     "use up to 63 letters, digits and '-._:/@', with a letter or digit at each end",
@@ -120,6 +121,7 @@ checked_text!(
 );
 
 checked_text!(
+    /// The name of a plane's Node. It cannot be an IP address.
     NodeName,
     "node name",
     "use up to 63 lower-case letters, digits, '-' and '.', with a letter or digit at each end, and no IP address",
@@ -127,7 +129,7 @@ checked_text!(
 );
 
 checked_text!(
-    /// Later ones sort after earlier ones.
+    /// Identifies a plane's backup by its time in UTC, so later backups sort after earlier backups.
     BackupId,
     "backup",
     "it is a time such as 20300131T235959.999Z; see: towline plane backups NAME",
@@ -137,42 +139,47 @@ checked_text!(
 impl BackupId {
     const FORM: &str = "%Y%m%dT%H%M%S%.3fZ";
 
+    /// Returns the id of a backup that is taken at `time`.
     pub fn at(time: jiff::Timestamp) -> Self {
         Self(time.strftime(Self::FORM).to_string())
     }
 }
 
 impl User {
-    /// The hub itself, as it looks after planes.
+    /// Returns the user as whom the hub manages planes.
     pub fn planes() -> Self {
         Self(format!("{PREFIX}planes"))
     }
 
+    /// Returns the user of a hub token: `towline:token:ID`.
     pub fn of_token(id: TokenId) -> Self {
         Self(format!("{PREFIX}token:{id}"))
     }
 
-    /// An issuer's name has no colon, so no subject can pass for another issuer's.
+    /// Returns the user of an ID token: `towline:oidc:ISSUER:SUBJECT`. An Issuer's name has no colon, so one
+    /// Issuer's subject cannot pose as another Issuer's.
     pub fn of_subject(issuer: &ObjectName, subject: &str) -> Result<Self, ParseError> {
         format!("{PREFIX}oidc:{issuer}:{subject}").parse()
     }
 
-    /// As whom an agent applies addons, in the group of the same name.
+    /// Returns the user as whom an agent applies addons. The user is in the group of the same name.
     pub fn addons() -> Self {
         Self(Group::addons().0)
     }
 
-    /// The user, in no group, as whom the hub checks that a tunnel works.
+    /// Returns the user, in no group, as whom the hub checks that a tunnel works.
     pub fn probe() -> Self {
         Self(format!("{PREFIX}probe"))
     }
 }
 
 impl Group {
+    /// Returns `towline:admins`, which an agent's installation binds to `cluster-admin` by default.
     pub fn admins() -> Self {
         Self(format!("{PREFIX}admins"))
     }
 
+    /// Returns `towline:addons`, the group in which an agent applies addons.
     pub fn addons() -> Self {
         Self(format!("{PREFIX}addons"))
     }
@@ -189,7 +196,8 @@ impl Group {
 }
 
 impl Version {
-    /// By their numbers, and then a release is after its candidates.
+    /// Whether this version is later than `other`. The numbers decide first, and then a release is later than
+    /// its pre-releases.
     pub fn is_after(&self, other: &Self) -> bool {
         let rank = |version: &Self| {
             let text = version.0.split('+').next().unwrap_or_default();
@@ -202,6 +210,7 @@ impl Version {
         rank(self) > rank(other)
     }
 
+    /// Returns the version of this binary.
     pub fn current() -> Self {
         Self(env!("CARGO_PKG_VERSION").to_owned())
     }

@@ -12,22 +12,25 @@ const UNITS: [(&str, u64); 5] =
     [("d", 86_400_000), ("h", 3_600_000), ("m", 60_000), ("s", 1000), ("ms", 1)];
 const MAX_MILLIS: u64 = 36_500 * 86_400_000;
 
-/// Written as `500ms`, `30s`, `1h30m` or `90d`. At most a hundred years.
+/// A duration of at most a hundred years, written like `500ms`, `30s`, `1h30m` or `90d`.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Period {
     millis: u64,
 }
 
 impl Period {
+    /// Makes a period of whole seconds.
     pub const fn from_secs(seconds: u32) -> Self {
         Self { millis: seconds as u64 * 1000 }
     }
 
+    /// Returns the period as a [`Duration`].
     pub const fn duration(self) -> Duration {
         Duration::from_millis(self.millis)
     }
 
-    /// The time from `start` to `end` in its two largest units, for a sentence or a table.
+    /// Returns the time from `start` to `end`, rounded down to its two largest units for a sentence or a
+    /// table.
     pub fn rounded_between(start: Timestamp, end: Timestamp) -> Self {
         let millis = u64::try_from(end.duration_since(start).as_millis()).unwrap_or(0);
         let step =
@@ -35,6 +38,7 @@ impl Period {
         Self { millis: (millis - millis % step).min(MAX_MILLIS) }
     }
 
+    /// Returns the time that is this long after `start`, saturating at the latest timestamp.
     pub fn after(self, start: Timestamp) -> Timestamp {
         start.checked_add(self.duration()).unwrap_or(Timestamp::MAX)
     }

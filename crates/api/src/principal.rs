@@ -1,4 +1,4 @@
-//! Who holds a certificate from the hub's CA. It is written in the certificate as a URI.
+//! The holder of a certificate from the hub's CA. The certificate names its holder in a URI.
 
 use std::fmt;
 use std::str::FromStr;
@@ -10,30 +10,40 @@ use crate::{AgentId, ClusterId, ParseError, ReplicaId};
 /// A name in every certificate that a hub issues to itself, whatever its URL.
 pub const HUB_SERVER_NAME: &str = "hub.towline.internal";
 
-/// Counts an agent's renewals. Once the hub has seen one generation, it refuses all before it.
+/// Counts the renewals of an agent's certificate. Once the hub has seen a generation, it rejects all earlier
+/// generations.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Generation(pub u32);
 
 impl Generation {
+    /// Returns the generation of the next renewal.
     #[must_use]
     pub fn next(self) -> Self {
         Self(self.0.saturating_add(1))
     }
 }
 
+/// The identity in the certificate of an agent or a worker.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct AgentPrincipal {
+    /// The cluster that the holder serves.
     pub cluster: ClusterId,
+    /// The enrolment that the certificate stems from.
     pub agent: AgentId,
+    /// How often the certificate has been renewed.
     pub generation: Generation,
 }
 
-/// `towline://hub`, `towline://replica/ID` or `towline://agent/CLUSTER/AGENT/GENERATION`, and so for `worker`: the role comes first.
+/// The holder of a certificate, written as a URI that starts with the role: `towline://hub`,
+/// `towline://replica/ID`, `towline://agent/CLUSTER/AGENT/GENERATION` or
+/// `towline://worker/CLUSTER/AGENT/GENERATION`.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Principal {
+    /// A hub, as a server.
     Hub,
-    /// A hub that dials another.
+    /// A replica of the hub that dials another replica.
     Replica(ReplicaId),
+    /// A cluster's agent.
     Agent(AgentPrincipal),
     /// The agent on one of a plane's nodes.
     Worker(AgentPrincipal),

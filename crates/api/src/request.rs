@@ -1,4 +1,4 @@
-//! What a request to the Kubernetes API is, judged from its method, path and headers.
+//! Classifies a request to the Kubernetes API by its method, path and headers.
 
 use http::header::{self, HeaderMap};
 use http::{Method, Uri};
@@ -11,6 +11,7 @@ pub fn is_watch(method: &Method, uri: &Uri) -> bool {
     is_watch_at(method, uri.path(), uri.query())
 }
 
+/// Like [`is_watch`], for a path and a query that are given separately.
 pub fn is_watch_at(method: &Method, path: &str, query: Option<&str>) -> bool {
     if method != Method::GET {
         return false;
@@ -32,7 +33,7 @@ pub fn is_watch_at(method: &Method, path: &str, query: Option<&str>) -> bool {
     }
 }
 
-/// The API server takes every value but `0` and `false` for true.
+/// Whether the query turns `watch` on. The API server reads every value except `0` and `false` as true.
 fn asks_to_watch(query: &str) -> bool {
     let mut pairs = query.split('&').map(|pair| pair.split_once('=').unwrap_or((pair, "")));
     pairs
@@ -56,17 +57,21 @@ pub fn is_dot_segment(segment: &str) -> bool {
 /// A protocol that exec, attach and port-forward switch to.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Upgrade {
+    /// WebSocket, which newer clients use.
     WebSocket,
+    /// SPDY/3.1, which older clients use.
     Spdy,
 }
 
 impl Upgrade {
+    /// Reads a protocol's name from an `Upgrade` header, in any case.
     pub fn from_name(name: &str) -> Option<Self> {
         [Self::WebSocket, Self::Spdy]
             .into_iter()
             .find(|known| known.name().eq_ignore_ascii_case(name))
     }
 
+    /// Returns the protocol's name in an `Upgrade` header.
     pub fn name(self) -> &'static str {
         match self {
             Self::WebSocket => "websocket",
@@ -74,7 +79,7 @@ impl Upgrade {
         }
     }
 
-    /// The protocol that a request asks for, or that a 101 agrees to.
+    /// Returns the protocol that a request asks for, or that a 101 response agrees to.
     pub fn from_headers(headers: &HeaderMap) -> Option<Self> {
         let upgrade = items(headers, &header::UPGRADE).find_map(Self::from_name)?;
         items(headers, &header::CONNECTION)
@@ -82,6 +87,7 @@ impl Upgrade {
             .then_some(upgrade)
     }
 
+    /// Sets the `Connection` and `Upgrade` headers for this protocol.
     pub fn add_to(self, headers: &mut HeaderMap) {
         headers.insert(header::CONNECTION, header::HeaderValue::from_static("Upgrade"));
         headers.insert(header::UPGRADE, header::HeaderValue::from_static(self.name()));
@@ -94,7 +100,7 @@ mod tests {
     use crate::headers::tests::header_map;
 
     #[test]
-    fn watches_are_told_from_other_requests() {
+    fn watches_are_distinguished_from_other_requests() {
         for (uri, expected) in [
             ("/api/v1/pods?watch=true", true),
             ("/api/v1/namespaces?limit=1&watch=1", true),

@@ -2,25 +2,30 @@
 
 use http::Method;
 
-/// The parts of a path to a Kubernetes object or collection. Those that it lacks are empty.
+/// The parts of a path to a Kubernetes object or collection. A part that the path lacks is empty.
 #[derive(Debug, Default, PartialEq, Eq)]
 pub struct RequestInfo<'a> {
+    /// The API group, which is empty for the core group.
     pub group: &'a str,
+    /// The namespace. For a Namespace object, it is the object's own name.
     pub namespace: &'a str,
+    /// The resource in the plural, such as `pods`.
     pub resource: &'a str,
+    /// The object's name, which is empty for a collection.
     pub name: &'a str,
+    /// The subresource, such as `exec`.
     pub subresource: &'a str,
     /// The path up to the subresource. What follows belongs to an application behind `proxy`.
     pub path: &'a str,
 }
 
 impl<'a> RequestInfo<'a> {
-    /// None for a path that is no resource, such as `/version`.
+    /// Splits a path into its parts. Returns `None` for a path that is not a resource, such as `/version`.
     pub fn from_path(path: &'a str) -> Option<Self> {
         let mut rest = path.trim_matches('/');
         let mut next = || {
-            let segment;
-            (segment, rest) = rest.split_once('/').unwrap_or((rest, ""));
+            let (segment, tail) = rest.split_once('/').unwrap_or((rest, ""));
+            rest = tail;
             segment
         };
         let group = match next() {
@@ -30,26 +35,29 @@ impl<'a> RequestInfo<'a> {
         };
         let _version = next();
         let resource = Some(next()).filter(|first| *first != "watch").unwrap_or_else(&mut next);
-        let mut action =
+        let mut info =
             Self { group, resource, name: next(), subresource: next(), ..Self::default() };
         if resource == "namespaces" {
-            action.namespace = action.name;
-            if !matches!(action.subresource, "" | "status" | "finalize") {
-                (action.resource, action.name, action.subresource) =
-                    (action.subresource, next(), next());
+            info.namespace = info.name;
+            if !matches!(info.subresource, "" | "status" | "finalize") {
+                info.resource = info.subresource;
+                info.name = next();
+                info.subresource = next();
             }
         }
         let whole = path.trim_end_matches('/');
-        action.path = whole[..whole.len() - rest.len()].trim_end_matches('/');
-        (!resource.is_empty()).then_some(action)
+        info.path = whole[..whole.len() - rest.len()].trim_end_matches('/');
+        (!resource.is_empty()).then_some(info)
     }
 
-    /// With no action, it is the method in lower case.
-    pub fn verb(action: Option<&Self>, method: &Method, is_watch: bool) -> &'static str {
-        let is_one = action.is_some_and(|action| !action.name.is_empty());
-        match (method.as_str(), action) {
+    /// Returns the request's RBAC verb. For a path that is not a resource, the verb is the method in lower
+    /// case.
+    pub fn verb(info: Option<&Self>, method: &Method, is_watch: bool) -> &'static str {
+        let is_one = info.is_some_and(|info| !info.name.is_empty());
+        match (method.as_str(), info) {
             _ if is_watch => "watch",
-            // Over a WebSocket these are a GET, but they do as much as with a POST.
+            // Over a WebSocket, these subresources are requested with a GET, which has the same effect as a
+            // POST.
             (
                 "GET",
                 Some(RequestInfo {
@@ -98,10 +106,10 @@ mod tests {
             ("BREW /", "other "),
         ] {
             let (method, path) = request.split_once(' ').unwrap();
-            let action = RequestInfo::from_path(path);
-            let verb = RequestInfo::verb(action.as_ref(), &method.parse().unwrap(), false);
+            let info = RequestInfo::from_path(path);
+            let verb = RequestInfo::verb(info.as_ref(), &method.parse().unwrap(), false);
             let parts =
-                action.map(|a| [a.group, a.namespace, a.resource, a.name, a.subresource].join("|"));
+                info.map(|a| [a.group, a.namespace, a.resource, a.name, a.subresource].join("|"));
             assert_eq!(format!("{verb} {}", parts.unwrap_or_default()), expected);
         }
     }

@@ -1,4 +1,4 @@
-//! A refusal in the form that every Kubernetes client understands.
+//! An error response in the form that every Kubernetes client understands.
 
 use http::header::{self, HeaderValue};
 use http::{Response, StatusCode};
@@ -11,39 +11,49 @@ use crate::printable;
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
 #[error("{message}")]
 pub struct Status {
+    /// The HTTP status code.
     pub code: StatusCode,
+    /// What went wrong, for a person to read.
     pub message: String,
 }
 
 impl Status {
+    /// Makes a status with any code.
     pub fn new(code: StatusCode, message: impl ToString) -> Self {
         Self { code, message: message.to_string() }
     }
 
+    /// Makes a 400 status.
     pub fn bad_request(message: impl ToString) -> Self {
         Self::new(StatusCode::BAD_REQUEST, message)
     }
 
+    /// Makes a 401 status.
     pub fn unauthorized(message: impl ToString) -> Self {
         Self::new(StatusCode::UNAUTHORIZED, message)
     }
 
+    /// Makes a 409 status.
     pub fn conflict(message: impl ToString) -> Self {
         Self::new(StatusCode::CONFLICT, message)
     }
 
+    /// Makes a 403 status.
     pub fn forbidden(message: impl ToString) -> Self {
         Self::new(StatusCode::FORBIDDEN, message)
     }
 
+    /// Makes a 404 status.
     pub fn not_found(message: impl ToString) -> Self {
         Self::new(StatusCode::NOT_FOUND, message)
     }
 
+    /// Makes a 502 status.
     pub fn bad_gateway(message: impl ToString) -> Self {
         Self::new(StatusCode::BAD_GATEWAY, message)
     }
 
+    /// Makes a 503 status.
     pub fn unavailable(message: impl ToString) -> Self {
         Self::new(StatusCode::SERVICE_UNAVAILABLE, message)
     }
@@ -77,6 +87,7 @@ impl Status {
         }
     }
 
+    /// Returns the `Status` object, with a `reason` that follows from the code.
     pub fn to_json(&self) -> serde_json::Value {
         serde_json::json!({
             "kind": "Status",
@@ -89,6 +100,7 @@ impl Status {
         })
     }
 
+    /// Builds the HTTP response. A 429 response also gets `Retry-After: 1`.
     pub fn to_response(&self) -> Response<Vec<u8>> {
         let mut response = Response::new(format!("{}\n", self.to_json()).into_bytes());
         *response.status_mut() = self.code;
@@ -100,8 +112,8 @@ impl Status {
         response
     }
 
-    /// The response to a request for `path` of a cluster. kubectl drops the message of a failed
-    /// discovery request but prints its warnings, so there the message goes out as both.
+    /// Builds the response to a request for `path` in a cluster. kubectl drops the message of a failed
+    /// discovery request but prints its warnings, so for such a path the message is also sent as a warning.
     pub fn to_response_for(&self, path: &str) -> Response<Vec<u8>> {
         let mut response = self.to_response();
         if crate::request::hides_errors(path) {

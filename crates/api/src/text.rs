@@ -1,4 +1,4 @@
-//! What all types that are written as text have in common.
+//! Parsing and printing for the types that are written as text.
 
 /// Text that breaks a rule of the type that it was parsed as. It is shown as one sentence.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
@@ -43,7 +43,8 @@ pub fn redact_tokens(text: &str) -> String {
         let prefixes = &["tl1_", "tlj1_", "eyJ"][..if is_dotted { 3 } else { 2 }];
         let found =
             prefixes.iter().filter_map(|prefix| Some(word.find(prefix)? + prefix.len())).min();
-        // Longer than an id, so that a sentence about a token's form stays whole.
+        // Only a tail that is longer than an id is hidden, so that a sentence about a token's format stays
+        // whole.
         match found.filter(|start| word.len() - start > 16) {
             Some(start) => format!("{}…{}", &word[..start], &piece[word.len()..]),
             None => piece.to_owned(),
@@ -70,7 +71,7 @@ pub fn printable(text: &str, max_chars: usize) -> String {
     out
 }
 
-/// The one of `known` that `typed` is most likely a slip for.
+/// Returns the name in `known` that `typed` is most likely a misspelling of, if any name is close.
 pub fn closest_match<'a>(typed: &str, known: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
     let typed = typed.chars().take(100).collect::<String>().to_lowercase();
     let scored =
@@ -81,7 +82,8 @@ pub fn closest_match<'a>(typed: &str, known: impl IntoIterator<Item = &'a str>) 
         .map(|(_, name)| name)
 }
 
-/// Serde through `FromStr` and `Display`, or through another function that gives the text.
+/// Implements serde and `JsonSchema` for a type as a string, through `FromStr` and either `Display` or a given
+/// function.
 #[doc(hidden)]
 #[macro_export]
 macro_rules! serde_as_text {
@@ -117,7 +119,7 @@ macro_rules! serde_as_text {
     };
 }
 
-/// A string newtype that exists only if `$valid` accepts it.
+/// Defines a string newtype that can hold only text that `$valid` accepts.
 #[macro_export]
 macro_rules! checked_text {
     ($(#[$doc:meta])* $name:ident, $what:literal, $rule:literal, $valid:expr) => {
@@ -126,6 +128,7 @@ macro_rules! checked_text {
         pub struct $name(String);
 
         impl $name {
+            /// Returns the text.
             pub fn as_str(&self) -> &str {
                 &self.0
             }

@@ -15,6 +15,7 @@ use crate::{HubUrl, TokenId};
 pub struct Secret([u8; 32]);
 
 impl Secret {
+    /// Returns the secret's bytes, which must not be logged.
     pub fn expose(&self) -> &[u8; 32] {
         &self.0
     }
@@ -57,11 +58,14 @@ serde_as_text!(Digest);
 /// A caller's credential: `tl1_ID_SECRET`.
 #[derive(Debug, Clone)]
 pub struct HubToken {
+    /// The public part, by which the hub looks up and revokes the token.
     pub id: TokenId,
+    /// The part that proves possession.
     pub secret: Secret,
 }
 
 impl HubToken {
+    /// Returns the whole token as text, including the secret.
     pub fn expose(&self) -> String {
         format!("tl1_{}_{}", self.id, hex::encode(self.secret.0))
     }
@@ -89,19 +93,20 @@ impl FromStr for HubToken {
 
 serde_as_text!(HubToken, HubToken::expose);
 
-/// An OpenID Connect ID token, unread and unchecked.
+/// An OpenID Connect ID token that has not been decoded or verified.
 #[derive(Clone)]
 pub struct IdToken(String);
 
 impl IdToken {
-    /// Room for some hundred groups.
+    /// The size limit of a token, which leaves room for a few hundred groups.
     pub const MAX_BYTES: usize = 16 << 10;
 
-    /// Whether `credential` is meant as one. Every JSON object starts so in base64.
+    /// Whether `credential` is meant to be an ID token. In base64, every JSON object starts with `e`.
     pub fn looks_like_one(credential: &str) -> bool {
         credential.starts_with('e') && credential.contains('.')
     }
 
+    /// Returns the token's text, which is a secret.
     pub fn expose(&self) -> &str {
         &self.0
     }
@@ -118,9 +123,11 @@ impl FromStr for IdToken {
 
     fn from_str(text: &str) -> Result<Self, ParseError> {
         let text = text.trim();
-        let most = Self::MAX_BYTES;
-        if text.len() > most {
-            return Err(ParseError::new(format!("the ID token is over the limit of {most} bytes")));
+        let limit = Self::MAX_BYTES;
+        if text.len() > limit {
+            return Err(ParseError::new(format!(
+                "the ID token is over the limit of {limit} bytes"
+            )));
         }
         let is_allowed = |byte: u8| byte.is_ascii_alphanumeric() || b"-_.".contains(&byte);
         if text.split('.').count() != 3 || !text.bytes().all(is_allowed) {
@@ -134,14 +141,17 @@ impl FromStr for IdToken {
 
 serde_as_text!(IdToken, IdToken::expose);
 
-/// What a caller shows the hub.
+/// The bearer token that a caller presents to the hub.
 #[derive(Debug, Clone)]
 pub enum Credential {
+    /// A token that the hub issued, which may be a session.
     Hub(HubToken),
+    /// A token from an Issuer.
     Id(IdToken),
 }
 
 impl Credential {
+    /// Returns the whole token as text, including the secret.
     pub fn expose(&self) -> String {
         match self {
             Self::Hub(token) => token.expose(),
@@ -154,7 +164,7 @@ impl FromStr for Credential {
     type Err = ParseError;
 
     fn from_str(text: &str) -> Result<Self, ParseError> {
-        // One that is copied from a kubeconfig has its cluster in front.
+        // A token that is copied from a kubeconfig has its cluster's name in front.
         let text = text.trim().rsplit(':').next().unwrap_or_default();
         if IdToken::looks_like_one(text) {
             text.parse().map(Self::Id)
@@ -166,19 +176,24 @@ impl FromStr for Credential {
 
 serde_as_text!(Credential, Credential::expose);
 
-/// What an agent needs to enrol: `tlj1_ID_SECRET_PIN_URL`, the last part in base64.
+/// The token with which an agent enrols: `tlj1_ID_SECRET_PIN_URL`, with the URL in base64.
 #[derive(Debug, Clone)]
 pub struct JoinToken {
+    /// The public part, by which the hub looks up the token.
     pub id: TokenId,
+    /// The part that proves possession.
     pub secret: Secret,
     /// The digest of the hub's CA certificate.
     pub pin: Digest,
+    /// The URL that the agent dials.
     pub hub: HubUrl,
 }
 
 impl JoinToken {
+    /// Returns the whole token as text, including the secret.
     pub fn expose(&self) -> String {
-        // The closing dot-and-length shows a token that lost its end, which could still decode.
+        // The token ends in a dot and the URL's length, because a truncated token could otherwise still
+        // decode.
         let url = self.hub.to_string();
         let secret = hex::encode(self.secret.0);
         format!("tlj1_{}_{secret}_{}_{}.{}", self.id, self.pin, BASE64.encode(&url), url.len())
@@ -189,7 +204,7 @@ impl FromStr for JoinToken {
     type Err = ParseError;
 
     fn from_str(text: &str) -> Result<Self, ParseError> {
-        // Tokens pass through editors, `echo` and Secrets, which add marks and line ends.
+        // Tokens pass through editors, `echo` and Secrets, which add byte order marks and line ends.
         let text = text.trim_start_matches('\u{feff}').trim();
         if text.starts_with("tl1_") {
             return Err(ParseError::new(

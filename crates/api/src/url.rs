@@ -11,25 +11,28 @@ use crate::text::{ParseError, serde_as_text};
 /// `https://HOST[:PORT]`, with no path and no credentials.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct HubUrl {
-    /// Lower case, and without the brackets of an IPv6 address.
+    /// The host in lower case, without the brackets of an IPv6 address.
     host: String,
     port: u16,
 }
 
 impl HubUrl {
+    /// Returns `https://localhost:PORT`.
     pub fn localhost(port: u16) -> Self {
         Self { host: "localhost".to_owned(), port }
     }
 
+    /// Returns the host in lower case, without the brackets of an IPv6 address.
     pub fn host(&self) -> &str {
         &self.host
     }
 
+    /// Returns the port, which is 443 if the URL names none.
     pub fn port(&self) -> u16 {
         self.port
     }
 
-    /// The value of a `Host` header.
+    /// Returns the value for a `Host` header.
     pub fn authority(&self) -> String {
         let host =
             if self.host.contains(':') { format!("[{}]", self.host) } else { self.host.clone() };
@@ -82,7 +85,7 @@ impl fmt::Display for HubUrl {
 
 serde_as_text!(HubUrl);
 
-/// An `https://` URL, or an `http://` one on this machine. It has no credentials and no fragment.
+/// An `https://` URL, or an `http://` URL on a loopback host. It has no credentials and no fragment.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct WebUrl {
     text: String,
@@ -90,28 +93,32 @@ pub struct WebUrl {
 }
 
 impl WebUrl {
+    /// Returns the URL as it was written.
     pub fn as_str(&self) -> &str {
         &self.text
     }
 
+    /// Returns the parsed URL.
     pub fn uri(&self) -> &Uri {
         &self.uri
     }
 
+    /// Whether the scheme is `https`.
     pub fn is_https(&self) -> bool {
         self.uri.scheme_str() == Some("https")
     }
 
-    /// Without the brackets of an IPv6 address.
+    /// Returns the host, without the brackets of an IPv6 address.
     pub fn host(&self) -> &str {
         self.uri.host().unwrap_or_default().trim_matches(['[', ']'])
     }
 
+    /// Returns the port, or the scheme's default port.
     pub fn port(&self) -> u16 {
         self.uri.port_u16().unwrap_or(if self.is_https() { 443 } else { 80 })
     }
 
-    /// Adds to any query that it has.
+    /// Returns the URL with these parameters appended to its query.
     #[must_use]
     pub fn with_query(&self, pairs: &[(&str, &str)]) -> Self {
         let query = form_urlencoded::Serializer::new(String::new()).extend_pairs(pairs).finish();

@@ -4,15 +4,16 @@ use towline_api::v1::{AuditEvent, AuditQuery, Call, LatestEvents};
 
 use crate::{Client, Error};
 
+/// The events that a search of the audit log found.
 pub struct AuditResult {
-    /// The earliest first.
+    /// The events, with the earliest first.
     pub events: Vec<AuditEvent>,
-    /// Whether there may be earlier ones.
+    /// Whether there may be earlier events that match.
     pub is_truncated: bool,
 }
 
 impl Client {
-    /// The latest `limit` events that `query` admits.
+    /// Returns the latest `limit` events that match `query`.
     pub async fn audit(&self, mut query: AuditQuery, limit: usize) -> Result<AuditResult, Error> {
         let mut latest = LatestEvents::new(limit);
         loop {

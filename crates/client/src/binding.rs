@@ -13,20 +13,27 @@ use crate::{Client, Error};
 
 const RBAC: &str = "rbac.authorization.k8s.io";
 
+/// Where a binding applies.
 pub enum BindingScope {
-    /// By default, the grant's.
+    /// A RoleBinding in this namespace. `None` means the Grant's namespace.
     Namespace(Option<Namespace>),
+    /// A ClusterRoleBinding.
     Cluster,
 }
 
+/// The role that a binding gives.
 pub enum BoundRole {
+    /// The ClusterRole of this name.
     ClusterRole(RoleName),
+    /// The Role of this name, in the binding's namespace.
     Role(RoleName),
 }
 
+/// A binding for a Grant's groups, ready to be applied with kubectl.
 pub struct Binding {
+    /// The RoleBinding or the ClusterRoleBinding.
     pub manifest: Value,
-    /// Other grants that give one of its groups, and so would get the same rights.
+    /// The other Grants that give one of the same groups, and so would get the same permissions.
     pub shared_with: Vec<String>,
 }
 
@@ -60,12 +67,12 @@ impl Client {
     pub async fn binding(
         &self,
         name: &ObjectName,
-        extent: BindingScope,
-        rights: BoundRole,
+        scope: BindingScope,
+        bound_role: BoundRole,
     ) -> Result<Binding, Error> {
         let grant: GrantView =
             self.without_body(Call::Object, &[Kind::Grant.name(), name.as_str()]).await?;
-        let manifest = manifest(&grant, extent, rights)?;
+        let manifest = manifest(&grant, scope, bound_role)?;
         let groups: Vec<Group> = grant.groups().collect();
         let all: Vec<GrantView> = self.without_body(Call::Objects, &[Kind::Grant.name()]).await?;
         let sharing = all.into_iter().filter(|other| {
@@ -76,7 +83,11 @@ impl Client {
     }
 }
 
-fn manifest(grant: &GrantView, extent: BindingScope, rights: BoundRole) -> Result<Value, Failure> {
+fn manifest(
+    grant: &GrantView,
+    scope: BindingScope,
+    bound_role: BoundRole,
+) -> Result<Value, Failure> {
     let name = &grant.metadata.name;
     let subject = |group: Group| rbac::Subject {
         api_group: Some(RBAC.to_owned()),
@@ -91,7 +102,7 @@ fn manifest(grant: &GrantView, extent: BindingScope, rights: BoundRole) -> Resul
         )));
     }
     let subjects = Some(subjects);
-    let (kind, role) = match rights {
+    let (kind, role) = match bound_role {
         BoundRole::ClusterRole(role) => ("ClusterRole", role),
         BoundRole::Role(role) => ("Role", role),
     };
@@ -103,7 +114,7 @@ fn manifest(grant: &GrantView, extent: BindingScope, rights: BoundRole) -> Resul
     // A binding's role cannot change, so another role gets another name.
     let mut metadata =
         ObjectMeta { name: Some(format!("towline-{name}-{role}")), ..ObjectMeta::default() };
-    let BindingScope::Namespace(namespace) = extent else {
+    let BindingScope::Namespace(namespace) = scope else {
         return Ok(json!(rbac::ClusterRoleBinding { metadata, role_ref, subjects }));
     };
     metadata.namespace = namespace.map(|given| given.to_string()).or(grant.spec.namespace.clone());

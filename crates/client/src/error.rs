@@ -11,28 +11,48 @@ use towline_pki::UntrustedCertificate;
 use towline_runtime::web::WebError;
 use towline_runtime::{DialError, Failure, FailureKind};
 
-/// Converts into a [`Failure`] with the exit code that fits.
+/// The error of a call to the hub. It converts into a [`Failure`] with the fitting exit code.
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
+    /// The hub gave no answer.
     #[error("cannot reach the hub at {url}: {cause}")]
-    Unreachable { url: HubUrl, cause: UnreachableCause },
-    #[error("the certificate of {url} {why}{}", remedy(*why))]
-    Untrusted { url: HubUrl, why: UntrustedCertificate },
+    Unreachable {
+        /// The hub's URL.
+        url: HubUrl,
+        /// What went wrong on the way.
+        cause: UnreachableCause,
+    },
+    /// The server's certificate was not accepted.
+    #[error("the certificate of {url} {why}{}", advice(*why))]
+    Untrusted {
+        /// The hub's URL.
+        url: HubUrl,
+        /// What is wrong with the certificate.
+        why: UntrustedCertificate,
+    },
+    /// The hub answered with an error.
     #[error(transparent)]
     Refused(#[from] Status),
+    /// The caller has no access to the clusters that it asked for.
     #[error("{user} has no access to {}", cluster.as_ref().map_or("any cluster".to_owned(), |name| format!("a cluster named \"{name}\"")))]
-    NotGranted { user: String, cluster: Option<ClusterName> },
-    /// The hub's word on objects that it was sent.
+    NotGranted {
+        /// The caller's user name.
+        user: String,
+        /// The cluster, or `None` if the caller reaches no cluster at all.
+        cluster: Option<ClusterName>,
+    },
+    /// The hub found these mistakes in the objects that it was sent.
     #[error("the hub refused the objects, and nothing was changed")]
     Invalid(Vec<StatusCause>),
     /// The files hold these mistakes.
     #[error("nothing was changed")]
     InvalidManifests(Vec<ManifestError>),
+    /// Any other failure, which carries its own exit code.
     #[error(transparent)]
     Other(#[from] Failure),
 }
 
-fn remedy(why: UntrustedCertificate) -> &'static str {
+fn advice(why: UntrustedCertificate) -> &'static str {
     match why {
         UntrustedCertificate::UnknownCa => {
             "; set TOWLINE_CA to the hub's ca.crt or, if a load balancer ends TLS there, name its CA with the hub's --outer-ca or in TOWLINE_CA"
@@ -42,6 +62,7 @@ fn remedy(why: UntrustedCertificate) -> &'static str {
 }
 
 impl Error {
+    /// Whether the same call may succeed later, because the hub was unreachable or answered with a 5xx code.
     pub fn is_transient(&self) -> bool {
         matches!(self, Self::Unreachable { .. })
             || matches!(self, Self::Refused(status) if status.code.is_server_error())
@@ -69,12 +90,16 @@ impl From<Error> for Failure {
 /// Why the hub gave no answer.
 #[derive(Debug, thiserror::Error)]
 pub enum UnreachableCause {
+    /// No connection could be made.
     #[error(transparent)]
     Dial(DialError),
+    /// The request failed on an open connection.
     #[error(transparent)]
     Exchange(WebError),
+    /// The response did not arrive within this time.
     #[error("no answer within {0:?}")]
     TimedOut(Duration),
+    /// A proxy in front of the hub answered with this server error.
     #[error("a proxy in front of it answered {0}")]
     Gateway(StatusCode),
 }
@@ -82,16 +107,36 @@ pub enum UnreachableCause {
 /// A mistake in a file that was given to `apply` or `delete`. Each message starts with the file and the line.
 #[derive(Debug, thiserror::Error)]
 pub enum ManifestError {
-    #[error("{place}: {error}")]
-    Invalid { place: Location, error: ValidationError },
+    /// An object is not valid.
+    #[error("{location}: {error}")]
+    Invalid {
+        /// The file and the line of the field.
+        location: Location,
+        /// The field, and what is wrong with it.
+        error: ValidationError,
+    },
+    /// A map has the same key twice.
     #[error(
-        "{place}: the key \"{}\" is given twice, and only the last would count",
+        "{location}: the key \"{}\" is given twice, and only the last would count",
         printable(key, 80)
     )]
-    RepeatedKey { place: Location, key: String },
+    RepeatedKey {
+        /// The file and the line of the key.
+        location: Location,
+        /// The repeated key.
+        key: String,
+    },
     /// YAML would drop a word that it takes for a tag.
     #[error(transparent)]
     DroppedTag(#[from] DroppedTag),
-    #[error("{place}: YAML reads {spelling} as {value}; put it in quotes")]
-    Unquoted { place: Location, spelling: String, value: serde_json::Value },
+    /// YAML reads an unquoted claim as another value than was written.
+    #[error("{location}: YAML reads {spelling} as {value}; put it in quotes")]
+    Unquoted {
+        /// The file and the line of the claim.
+        location: Location,
+        /// The text in the file.
+        spelling: String,
+        /// The value that YAML makes of the text.
+        value: serde_json::Value,
+    },
 }

@@ -1,4 +1,4 @@
-//! Making a kubeconfig for whoever the client is.
+//! Builds a kubeconfig for the client's caller.
 
 use std::collections::HashSet;
 use std::path::Path;
@@ -16,36 +16,48 @@ use towline_runtime::{Failure, files, yaml};
 
 use crate::{Client, Error};
 
+/// The default lifetime of the token that is issued for an administrator's kubeconfig.
 pub const DEFAULT_TOKEN_TTL: Period = Period::from_secs(90 * 86_400);
 
-/// None stands for "never".
+/// A token's lifetime. `None` means that the token never expires.
 pub type Lifetime = Option<Period>;
 
+/// What a kubeconfig should contain.
 pub struct KubeconfigRequest {
-    /// With none, all that the caller reaches.
+    /// The clusters to include. An empty list means every cluster that the caller reaches.
     pub clusters: Vec<ClusterName>,
-    /// For an administrator, in place of its own.
+    /// The groups of the token that is issued for an administrator. An empty list means the default.
     pub groups: Vec<Group>,
+    /// The lifetime of the embedded token, or `None` for the default.
     pub ttl: Option<Lifetime>,
-    /// The path of this program, to be run for a token in place of one that is embedded.
+    /// The path of this program. If it is given, clients run the program to get a token, and no token is
+    /// embedded.
     pub plugin: Option<String>,
 }
 
+/// A new kubeconfig, with what the user should be told about it.
 pub struct IssuedKubeconfig {
+    /// The kubeconfig itself.
     pub kubeconfig: Kubeconfig,
+    /// The clusters for which the kubeconfig has a context.
     pub contexts: Vec<ClusterName>,
-    /// None with a plugin.
+    /// The token in the kubeconfig, or `None` if the kubeconfig uses the credential plugin.
     pub embedded: Option<EmbeddedToken>,
+    /// What the user should know before using the kubeconfig.
     pub warnings: Vec<String>,
 }
 
+/// The token that is written into a kubeconfig.
 pub struct EmbeddedToken {
     credential: Credential,
+    /// When the token expires, or `None` if it never does.
     pub expires: Option<Timestamp>,
+    /// Whether the token's permissions come from Grants, as those of a session do.
     pub is_session: bool,
 }
 
 impl EmbeddedToken {
+    /// Returns the id by which the token is revoked, or `None` for an ID token.
     pub fn id(&self) -> Option<TokenId> {
         match &self.credential {
             Credential::Hub(token) => Some(token.id),
@@ -62,20 +74,21 @@ impl From<IssuedToken> for EmbeddedToken {
 
 type Context = (ClusterName, Option<Namespace>);
 
-fn own_contexts(me: &Caller, named: &[ClusterName]) -> Result<Vec<Context>, Error> {
+fn own_contexts(caller: &Caller, named: &[ClusterName]) -> Result<Vec<Context>, Error> {
     let own = |name: &ClusterName| {
-        me.clusters
-            .iter()
-            .find(|reach| reach.name == *name)
-            .map(|reach| (name.clone(), reach.namespace.clone()))
-    };
-    let user = me.actor.user.as_ref().map(ToString::to_string).unwrap_or_default();
-    match named {
-        [] if me.clusters.is_empty() => Err(Error::NotGranted { user, cluster: None }),
-        [] => Ok(me
+        caller
             .clusters
             .iter()
-            .map(|reach| (reach.name.clone(), reach.namespace.clone()))
+            .find(|cluster| cluster.name == *name)
+            .map(|cluster| (name.clone(), cluster.namespace.clone()))
+    };
+    let user = caller.actor.user.as_ref().map(ToString::to_string).unwrap_or_default();
+    match named {
+        [] if caller.clusters.is_empty() => Err(Error::NotGranted { user, cluster: None }),
+        [] => Ok(caller
+            .clusters
+            .iter()
+            .map(|cluster| (cluster.name.clone(), cluster.namespace.clone()))
             .collect()),
         named => named
             .iter()
@@ -90,27 +103,30 @@ fn own_contexts(me: &Caller, named: &[ClusterName]) -> Result<Vec<Context>, Erro
 }
 
 impl Client {
+    /// Builds a kubeconfig. Unless it uses the plugin, an administrator's kubeconfig gets a new hub token, and
+    /// other callers' kubeconfigs get a session or the caller's own credential. An administrator who logged in
+    /// through an Issuer gets a new hub token only by asking for groups.
     pub async fn kubeconfig(
         &self,
-        mut wanted: KubeconfigRequest,
+        mut request: KubeconfigRequest,
     ) -> Result<IssuedKubeconfig, Error> {
         let mut seen = HashSet::new();
-        wanted.clusters.retain(|name| seen.insert(name.clone()));
-        let me = self.whoami().await?;
-        let is_administrator = me.role == Some(Role::Administrator);
-        if !is_administrator && !wanted.groups.is_empty() {
+        request.clusters.retain(|name| seen.insert(name.clone()));
+        let caller = self.whoami().await?;
+        let is_administrator = caller.role == Some(Role::Administrator);
+        if !is_administrator && !request.groups.is_empty() {
             return Err(Failure::access("--group needs the hub's administrator role; leave it out for a kubeconfig of your own").into());
         }
         let issues_token = is_administrator
-            && wanted.plugin.is_none()
-            && (me.issuer.is_none() || !wanted.groups.is_empty());
+            && request.plugin.is_none()
+            && (caller.issuer.is_none() || !request.groups.is_empty());
         let contexts = if issues_token {
-            self.any_contexts(&wanted.clusters).await?
+            self.any_contexts(&request.clusters).await?
         } else {
-            let contexts = own_contexts(&me, &wanted.clusters);
-            // The hub refuses this too, which puts the attempt and its reason in the audit log.
-            if contexts.is_err() && me.issuer.is_some() {
-                let clusters = Some(wanted.clusters.clone()).filter(|named| !named.is_empty());
+            let contexts = own_contexts(&caller, &request.clusters);
+            // Ask the hub anyway, because its rejection puts the attempt and the reason in the audit log.
+            if contexts.is_err() && caller.issuer.is_some() {
+                let clusters = Some(request.clusters.clone()).filter(|named| !named.is_empty());
                 let _ = self.exchange(&NewSession { clusters, ..NewSession::default() }).await;
             }
             contexts?
@@ -118,20 +134,20 @@ impl Client {
         let (ca, warning) = self.public_ca().await?;
         let mut warnings = Vec::from_iter(warning);
 
-        let clusters = Some(wanted.clusters).filter(|named| !named.is_empty());
-        let embedded = match &wanted.plugin {
+        let clusters = Some(request.clusters).filter(|named| !named.is_empty());
+        let embedded = match &request.plugin {
             Some(_) => None,
             None if issues_token => {
                 let groups =
-                    if wanted.groups.is_empty() { vec![Group::admins()] } else { wanted.groups };
-                let ttl = wanted.ttl.unwrap_or(Some(DEFAULT_TOKEN_TTL));
+                    if request.groups.is_empty() { vec![Group::admins()] } else { request.groups };
+                let ttl = request.ttl.unwrap_or(Some(DEFAULT_TOKEN_TTL));
                 Some(
                     self.issue_token(&NewToken { groups, clusters, ttl, ..NewToken::default() })
                         .await?
                         .into(),
                 )
             }
-            None => Some(self.own_token(&me, clusters, wanted.ttl, &mut warnings).await?),
+            None => Some(self.own_token(&caller, clusters, request.ttl, &mut warnings).await?),
         };
         let url = &self.settings.url;
         let ca = ca.as_deref().map(Certificate::bundle);
@@ -144,7 +160,7 @@ impl Client {
                     let arguments = ["credential", &url.to_string(), name.as_str(), "--no-config"];
                     let arguments = &arguments[..if self.settings.file.is_some() { 3 } else { 4 }];
                     KubeconfigUser::plugin(
-                        wanted.plugin.as_deref().unwrap_or_default(),
+                        request.plugin.as_deref().unwrap_or_default(),
                         arguments,
                         &variables,
                     )
@@ -179,17 +195,17 @@ impl Client {
         Ok(names.into_iter().map(|name| (name, None)).collect())
     }
 
-    /// A session with no role, where the caller can get one, and otherwise its own credential.
+    /// Returns a session with no role if the caller can get one, and otherwise the caller's own credential.
     async fn own_token(
         &self,
-        me: &Caller,
+        caller: &Caller,
         clusters: Option<Vec<ClusterName>>,
         ttl: Option<Lifetime>,
         warnings: &mut Vec<String>,
     ) -> Result<EmbeddedToken, Error> {
         let credential = self.credential().await?;
         let session = NewSession { clusters, ttl: ttl.flatten(), with_role: false };
-        let exchanged = match me.issuer {
+        let exchanged = match caller.issuer {
             Some(_) => Some(self.exchange(&session).await),
             None => None,
         };
@@ -206,21 +222,26 @@ impl Client {
                 ))
             }
             (Some(Err(Error::Refused(status))), Credential::Hub(_))
-                if status.code == 403 && me.role.is_none() => {}
+                if status.code == 403 && caller.role.is_none() => {}
             (Some(Err(error)), _) => return Err(error),
             (None, _) => {
-                warnings.extend(me.role.map(|role| {
+                warnings.extend(caller.role.map(|role| {
                     format!("the kubeconfig holds this very token, with its {role} role")
                 }))
             }
         }
-        if ttl.is_some() && me.issuer.is_none() {
+        if ttl.is_some() && caller.issuer.is_none() {
             return Err(Failure::input("--ttl cannot change the life of this token, which the kubeconfig would hold as it is").into());
         }
-        Ok(EmbeddedToken { credential, expires: me.expires, is_session: me.issuer.is_some() })
+        Ok(EmbeddedToken {
+            credential,
+            expires: caller.expires,
+            is_session: caller.issuer.is_some(),
+        })
     }
 
-    /// What kubectl's plugin prints. `hub` is where the token would be sent.
+    /// Builds the `ExecCredential` that kubectl's credential plugin prints. `hub` is where kubectl would send
+    /// the token, and must be this client's hub.
     pub async fn exec_credential(
         &self,
         hub: &HubUrl,
@@ -239,7 +260,7 @@ impl Client {
 }
 
 impl IssuedKubeconfig {
-    /// Adds its contexts to the kubeconfig at `path`, which is made if it is missing.
+    /// Merges the contexts into the kubeconfig at `path`, which is created if it is missing.
     pub fn write_into(&self, path: &Path) -> Result<(), Failure> {
         let text = files::read_optional(path)?.unwrap_or_default();
         // A parser's message may quote the file.

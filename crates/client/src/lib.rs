@@ -1,7 +1,7 @@
-//! The hub's own API, typed.
+//! A typed client for the hub's own API.
 //!
-//! [`Settings`] come from the config file and the environment, and a [`Client`] makes the calls.
-//! This crate does not know the terminal.
+//! [`Settings`] come from the config file and the environment, and a [`Client`] makes the calls. This crate
+//! knows nothing about the terminal.
 
 mod audit;
 mod binding;

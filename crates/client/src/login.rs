@@ -13,16 +13,20 @@ use towline_runtime::{Failure, files, yaml};
 use crate::settings::{self, CredentialSource};
 use crate::{Client, Error, Settings};
 
+/// A login in progress, for which the hub and the Issuer have been chosen.
 pub struct Login {
     hub: Client,
-    /// Of the session that this one replaces.
+    /// The client of the session that this login replaces.
     earlier: Option<Client>,
+    /// The Issuer to get an ID token from.
     pub issuer: PublicIssuer,
+    /// The config file that the session will be written to.
     pub config: PathBuf,
 }
 
 impl Login {
-    /// With no `url` or `issuer`, those of the last login.
+    /// Chooses the hub and the Issuer, which default to those of the last login. Fails if the config holds a
+    /// token that no login made, because that token would be lost.
     pub async fn begin(url: Option<HubUrl>, issuer: Option<ObjectName>) -> Result<Self, Error> {
         let config = settings::config_path()?;
         let is_empty = files::read_optional(&config)
@@ -52,10 +56,12 @@ impl Login {
         });
 
         let mut offered: Vec<PublicIssuer> =
-            hub.issuers().await?.into_iter().filter(|one| one.login.is_some()).collect();
-        let names = offered.iter().map(|one| one.name.as_str()).collect::<Vec<_>>().join(", ");
-        let wanted = issuer.or(last.filter(|last| offered.iter().any(|one| one.name == *last)));
-        offered.retain(|one| wanted.as_ref().is_none_or(|name| *name == one.name));
+            hub.issuers().await?.into_iter().filter(|issuer| issuer.login.is_some()).collect();
+        let names =
+            offered.iter().map(|issuer| issuer.name.as_str()).collect::<Vec<_>>().join(", ");
+        let wanted =
+            issuer.or(last.filter(|last| offered.iter().any(|issuer| issuer.name == *last)));
+        offered.retain(|issuer| wanted.as_ref().is_none_or(|name| *name == issuer.name));
         match (offered.pop(), offered.is_empty()) {
             (Some(issuer), true) => Ok(Self { hub, earlier: replaced, issuer, config }),
             _ if names.is_empty() => Err(Failure::access("the hub has no Issuer with spec.login; its administrator adds one with towline apply").into()),
@@ -63,7 +69,7 @@ impl Login {
         }
     }
 
-    /// A client that shows `token` itself, for asking why it is refused.
+    /// Returns a client that presents the ID token itself, to exchange the token or to ask why it is rejected.
     pub fn client_with_token(&self, token: IdToken) -> Client {
         Client::new(Settings {
             credential_source: CredentialSource::Given(Credential::Id(token)),
@@ -71,7 +77,8 @@ impl Login {
         })
     }
 
-    /// Exchanges the holder's token, which is not kept, and writes the config. Returns the session's client.
+    /// Exchanges the ID token of `holder` for a session, and writes the session to the config. The ID token is
+    /// not kept. Returns a client that uses the session.
     pub async fn finish(&self, holder: &Client, ttl: Option<Period>) -> Result<Client, Error> {
         let IssuedToken { token, .. } =
             holder.exchange(&NewSession { clusters: None, ttl, with_role: true }).await?;
@@ -86,7 +93,7 @@ impl Login {
             login: Some(self.issuer.name.clone()),
         };
         files::write_config(&self.config, &yaml::write(&config)).map_err(Failure::from)?;
-        // Nobody could log out of it any more.
+        // End the replaced session, because its token is gone from the config and nobody could log out of it.
         if let Some(earlier) = &self.earlier {
             let _ = earlier.logout().await;
         }
@@ -95,7 +102,8 @@ impl Login {
 }
 
 impl Client {
-    /// The holders of this caller's sessions: itself or, for a job, the tokens in its `kubeconfig` for this hub.
+    /// Returns a client for each of the caller's sessions. A caller with a hub token has just that token. For
+    /// a CI job, the sessions are the tokens for this hub in its `kubeconfig`.
     pub fn sessions(&self, kubeconfig: &Path) -> Result<Vec<Self>, Failure> {
         if let CredentialSource::Given(Credential::Hub(_)) = self.settings.credential_source {
             return Ok(vec![Self::new(self.settings.clone())]);
@@ -104,7 +112,8 @@ impl Client {
         let config =
             manifest::values("", &text).ok().and_then(|mut all| all.pop()).unwrap_or_default();
         let entries = |list: &str| config[list].as_array().cloned().unwrap_or_default();
-        let (clusters, start) = (entries("clusters"), format!("{}/clusters/", self.settings.url));
+        let clusters = entries("clusters");
+        let start = format!("{}/clusters/", self.settings.url);
         let is_for_hub = |name: &Value| {
             clusters.iter().any(|entry| {
                 entry["name"] == *name

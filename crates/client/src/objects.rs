@@ -10,24 +10,24 @@ use towline_runtime::Failure;
 use crate::{Client, Error, ManifestError};
 
 fn located(document: &Document, error: ValidationError) -> ManifestError {
-    ManifestError::Invalid { place: document.location(&error.path), error }
+    ManifestError::Invalid { location: document.location(&error.path), error }
 }
 
-/// Checks what only the file can show. The hub judges the rest, since it may be newer.
+/// Checks for the mistakes that only the file can show. The hub validates the rest, because it may be newer.
 fn check(document: &Document) -> Result<(), ManifestError> {
-    // A Secret that was given by mistake does not leave this machine.
+    // Reject other API groups here, so that a Secret that was given by mistake never leaves this machine.
     let api_version = document.value["apiVersion"].as_str();
     if !api_version.is_some_and(|version| version.starts_with("towline.dev/")) {
         Object::read(&document.value).map_err(|error| located(document, error))?;
     }
-    // Each of these mistakes could change who is let in, unseen.
-    if let Some((place, key)) = document.repeated_key() {
-        return Err(ManifestError::RepeatedKey { place, key: key.to_owned() });
+    // Each of these mistakes could silently change who is admitted.
+    if let Some((location, key)) = document.repeated_key() {
+        return Err(ManifestError::RepeatedKey { location, key: key.to_owned() });
     }
     document.check_tags()?;
     match document.coerced_scalar(&["spec", "claims"]) {
-        Some((place, spelling, value)) => Err(ManifestError::Unquoted {
-            place,
+        Some((location, spelling, value)) => Err(ManifestError::Unquoted {
+            location,
             spelling: spelling.to_owned(),
             value: value.clone(),
         }),
@@ -57,31 +57,33 @@ fn read_all<T>(
 pub fn references(documents: &[Document]) -> Result<Vec<ObjectReference>, Error> {
     read_all(documents, |document| match Object::read(&document.value) {
         Ok(object) => Ok(ObjectReference::to(&object)),
-        // Its spec does not matter here.
-        Err(flaw) => {
+        // An invalid spec does not matter here, as long as the kind and the name can be read.
+        Err(error) => {
             let named = serde_json::json!({"kind": document.value["kind"], "name": document.value["metadata"]["name"]});
-            let is_ours = flaw.path.first().is_none_or(|field| field != "apiVersion");
+            let is_ours = error.path.first().is_none_or(|field| field != "apiVersion");
             serde_json::from_value(named)
                 .ok()
                 .filter(|_| is_ours)
-                .ok_or_else(|| located(document, flaw))
+                .ok_or_else(|| located(document, error))
         }
     })
 }
 
 impl Client {
+    /// Applies all of the documents' objects, or none. Mistakes come back as [`Error::InvalidManifests`], each
+    /// with its file and line.
     pub async fn apply(&self, documents: &[Document], dry_run: bool) -> Result<ChangeSet, Error> {
         let objects =
             read_all(documents, |document| check(document).map(|()| document.value.clone()))?;
-        let wanted = ApplyRequest { objects, dry_run };
-        if serde_json::to_vec(&wanted).is_ok_and(|body| body.len() > ApplyRequest::MAX_BYTES) {
+        let request = ApplyRequest { objects, dry_run };
+        if serde_json::to_vec(&request).is_ok_and(|body| body.len() > ApplyRequest::MAX_BYTES) {
             return Err(Failure::input(format!(
                 "one apply takes up to {} MiB; give it fewer files",
                 ApplyRequest::MAX_BYTES >> 20
             ))
             .into());
         }
-        self.call(Call::Apply, &[], Some(&wanted)).await.map_err(|error| match error {
+        self.call(Call::Apply, &[], Some(&request)).await.map_err(|error| match error {
             Error::Invalid(causes) => Error::InvalidManifests(
                 causes
                     .iter()
@@ -94,15 +96,17 @@ impl Client {
         })
     }
 
-    pub async fn delete(&self, wanted: &DeleteRequest) -> Result<ChangeSet, Error> {
-        self.call(Call::Delete, &[], Some(wanted)).await
+    /// Deletes all of the named objects, or none.
+    pub async fn delete(&self, request: &DeleteRequest) -> Result<ChangeSet, Error> {
+        self.call(Call::Delete, &[], Some(request)).await
     }
 
-    /// As JSON, with whatever fields a newer hub has.
+    /// Lists the objects of a kind. They stay JSON, to keep any fields that a newer hub has.
     pub async fn objects(&self, kind: Kind) -> Result<Vec<Value>, Error> {
         self.without_body(Call::Objects, &[kind.name()]).await
     }
 
+    /// Returns one object as JSON.
     pub async fn object(&self, kind: Kind, name: &ObjectName) -> Result<Value, Error> {
         self.without_body(Call::Object, &[kind.name(), name.as_str()]).await
     }

@@ -43,38 +43,45 @@ fn describe_pending(plane: &PlaneStatus) -> String {
 }
 
 impl Client {
+    /// Lists the planes that the caller may see.
     pub async fn planes(&self) -> Result<Vec<PlaneStatus>, Error> {
         self.without_body(Call::Planes, &[]).await
     }
 
+    /// Returns the status of one plane.
     pub async fn plane(&self, name: &ClusterName) -> Result<PlaneStatus, Error> {
         self.without_body(Call::Plane, &[name.as_str()]).await
     }
 
+    /// Starts creating a plane. [`Self::wait_for_plane`] waits for the result.
     pub async fn create_plane(&self, plane: &NewPlane) -> Result<PlaneStatus, Error> {
         self.call(Call::CreatePlane, &[], Some(plane)).await
     }
 
+    /// Starts an operation on a plane. [`Self::wait_for_plane`] waits for the result.
     pub async fn start_plane_action(
         &self,
         name: &ClusterName,
-        order: PlaneAction,
+        action: PlaneAction,
     ) -> Result<PlaneStatus, Error> {
-        self.call(Call::OrderPlane, &[name.as_str()], Some(&order)).await
+        self.call(Call::OrderPlane, &[name.as_str()], Some(&action)).await
     }
 
+    /// Lists a plane's backups, which outlast the plane.
     pub async fn plane_backups(&self, name: &ClusterName) -> Result<Vec<PlaneBackup>, Error> {
         self.without_body(Call::PlaneBackups, &[name.as_str()]).await
     }
 
+    /// Has the hub check a backup, and start restoring it into the plane `name`.
     pub async fn restore_plane(
         &self,
         name: &ClusterName,
-        wanted: &RestoreRequest,
+        request: &RestoreRequest,
     ) -> Result<PlaneStatus, Error> {
-        self.call(Call::RestorePlane, &[name.as_str()], Some(wanted)).await
+        self.call(Call::RestorePlane, &[name.as_str()], Some(request)).await
     }
 
+    /// Returns what a machine needs to join a plane as `node`.
     pub async fn add_worker(
         &self,
         plane: &ClusterName,
@@ -83,12 +90,14 @@ impl Client {
         self.call(Call::AddWorker, &[plane.as_str()], Some(&NewWorker { node: node.clone() })).await
     }
 
+    /// Revokes a worker, and deletes its Node.
     pub async fn remove_worker(&self, plane: &ClusterName, node: &NodeName) -> Result<(), Error> {
         self.without_body::<PlaneStatus>(Call::RemoveWorker, &[plane.as_str(), node.as_str()])
             .await
             .map(drop)
     }
 
+    /// Sends an extension's report, and returns the extension's orders. The hub may hold the call for 10 s.
     pub async fn report_extension(
         &self,
         extension: &ObjectName,
@@ -108,7 +117,7 @@ impl Client {
     ) -> Result<Option<PlaneStatus>, Error> {
         let is_for_backup = goal == PlaneGoal::BackedUp;
         let deadline = Instant::now() + timeout.duration();
-        let asked = plane.generation;
+        let generation = plane.generation;
         let id = plane.id;
         let mut backoff = Backoff::new(Duration::from_millis(50), Duration::from_secs(1));
         let mut outage = None;
@@ -116,26 +125,26 @@ impl Client {
             show(&plane);
             let has_done = |kind| {
                 plane.flows.iter().any(|flow| {
-                    flow.generation >= asked && (flow.kind, flow.state) == (kind, Phase::Done)
+                    flow.generation >= generation && (flow.kind, flow.state) == (kind, Phase::Done)
                 })
             };
             if is_for_backup && has_done(FlowKind::Backup) {
                 return Ok(Some(plane));
             }
-            let though = if has_done(FlowKind::Restore) { " is restored, but" } else { ":" };
+            let separator = if has_done(FlowKind::Restore) { " is restored, but" } else { ":" };
             let mut own = plane.flows.iter().filter(|flow| {
-                flow.generation >= asked && (is_for_backup || flow.kind != FlowKind::Backup)
+                flow.generation >= generation && (is_for_backup || flow.kind != FlowKind::Backup)
             });
             if let Some((failure, step)) =
                 own.find_map(|flow| flow.failure().zip(flow.failed_step()))
             {
                 return Err(Failure {
                     excerpt: step.details.clone(),
-                    ..Failure::failed(format!("plane \"{}\"{though} {failure}", plane.name))
+                    ..Failure::failed(format!("plane \"{}\"{separator} {failure}", plane.name))
                 }
                 .into());
             }
-            if plane.observed_generation >= asked {
+            if plane.observed_generation >= generation {
                 return Ok(Some(plane));
             }
             let watch = async {

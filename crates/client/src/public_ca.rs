@@ -5,8 +5,10 @@ use towline_pki::{Certificate, Trust};
 use crate::{Client, Error};
 
 impl Client {
-    /// Connects to the URL under each known CA in turn. None stands for the system's roots.
-    /// With it comes why it may be wrong, now or later.
+    /// Finds the CA for a kubeconfig, by connecting to the hub's URL with each known CA in turn.
+    ///
+    /// Returns the CA's certificates, or `None` for the system's roots. The second value is a warning, if the
+    /// CA could not be checked or will stop working.
     pub async fn public_ca(&self) -> Result<(Option<Vec<Certificate>>, Option<String>), Error> {
         let hub = self.hub().await?;
         let parse = |pem: Option<&str>| {
@@ -15,7 +17,8 @@ impl Client {
         let own = parse(Some(&hub.ca));
         let outer = parse(hub.outer_ca.as_deref());
         let chain_end = parse(hub.given_chain_end.as_deref());
-        // A certificate that will be replaced is the last resort, after all that name a CA.
+        // The end of the hub's chain may be a certificate that will be replaced, so it is tried after the
+        // CAs.
         let short_lived = chain_end.iter().any(|last| !last.is_self_issued());
         let candidates = [
             Some(&own),
@@ -62,7 +65,8 @@ impl Client {
                 Err(error) => return Err(error),
             }
         }
-        // Under all of them together, the error is about the certificate and not about one CA.
+        // Connect once more with all CAs together, so that the error is about the certificate and not about
+        // one CA.
         let all = Trust::default()
             .with(&[own, outer, chain_end, self.settings.given_ca.clone()].concat())
             .with_system_roots();

@@ -15,7 +15,9 @@ use crate::{Client, Error};
 const AGENT_RETRY_INTERVAL: Duration = Duration::from_secs(70);
 
 impl Client {
-    /// `report` is told each new state of it. A hub that is away is waited for too.
+    /// Waits until an applied Addon is ready on all its clusters, and calls `report` with each status that it
+    /// reads. The wait outlasts an outage of the hub. It fails if the Addon fails, is suspended or is
+    /// replaced.
     pub async fn wait_for_rollout(
         &self,
         Change { name, effect, revision, .. }: &Change,
@@ -23,7 +25,8 @@ impl Client {
         mut report: impl FnMut(&Rollout),
     ) -> Result<(), Error> {
         let deadline = Instant::now() + timeout.duration();
-        // An Addon that is applied again unchanged may have failed for a cause that has been mended since.
+        // If the Addon is unchanged, its failure may have a cause that has been fixed since, so let the
+        // agents retry.
         let next_try = Instant::now()
             + if *effect == Effect::Unchanged {
                 AGENT_RETRY_INTERVAL.min(timeout.duration() / 2)
@@ -31,7 +34,7 @@ impl Client {
                 Duration::ZERO
             };
         let mut backoff = Backoff::new(Duration::from_millis(50), Duration::from_millis(500));
-        let mut last = "no answer came".to_owned();
+        let mut last_message = "no answer came".to_owned();
         loop {
             match tokio::time::timeout_at(
                 deadline + Duration::from_secs(2),
@@ -39,7 +42,7 @@ impl Client {
             )
             .await
             {
-                Ok(Err(error)) if error.is_transient() => last = error.to_string(),
+                Ok(Err(error)) if error.is_transient() => last_message = error.to_string(),
                 Ok(answer) => {
                     let mut addon = answer?;
                     let now = addon["spec"]["source"]["revision"].take();
@@ -54,7 +57,9 @@ impl Client {
                     report(&rollout);
                     match rollout.state {
                         AddonState::Ready => return Ok(()),
-                        AddonState::Failed if Instant::now() < next_try => last = rollout.message,
+                        AddonState::Failed if Instant::now() < next_try => {
+                            last_message = rollout.message
+                        }
                         AddonState::Failed => {
                             return Err(Failure::failed(format!(
                                 "addon \"{name}\" {}",
@@ -67,7 +72,7 @@ impl Client {
                                 Failure::failed(format!("addon \"{name}\" is suspended")).into()
                             );
                         }
-                        _ => last = rollout.message,
+                        _ => last_message = rollout.message,
                     }
                 }
                 Err(_) => {}
@@ -75,7 +80,7 @@ impl Client {
             if Instant::now() >= deadline {
                 return Err(Failure::new(
                     FailureKind::TimedOut,
-                    format!("timed out after {timeout}: addon \"{name}\": {last}"),
+                    format!("timed out after {timeout}: addon \"{name}\": {last_message}"),
                 )
                 .into());
             }

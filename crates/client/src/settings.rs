@@ -9,15 +9,16 @@ use towline_oidc::job::CiProvider;
 use towline_pki::Certificate;
 use towline_runtime::{Failure, env_var, files, yaml};
 
+/// The hub that a [`Client`](crate::Client) calls, the credential that it presents and the CAs that it trusts.
 #[derive(Clone)]
 pub struct Settings {
     pub(crate) url: HubUrl,
     pub(crate) local_address: Option<SocketAddr>,
     pub(crate) credential_source: CredentialSource,
     pub(crate) hub_ca: Vec<Certificate>,
-    /// From the config file.
+    /// The outer CA from the config file.
     pub(crate) outer_ca: Vec<Certificate>,
-    /// From `TOWLINE_CA`.
+    /// The certificates from `TOWLINE_CA`.
     pub(crate) given_ca: Vec<Certificate>,
     /// The Issuer, if the token is from `towline login`.
     pub(crate) login: Option<ObjectName>,
@@ -48,6 +49,7 @@ pub(crate) fn parsed_variable<T: std::str::FromStr<Err = ParseError>>(
         .transpose()
 }
 
+/// Reads the certificates in `TOWLINE_CA`, which holds PEM text or a file's path. Returns none if it is unset.
 pub fn given_ca() -> Result<Vec<Certificate>, Failure> {
     let invalid = |problem: &dyn Display| Failure::input(format!("TOWLINE_CA: {problem}"));
     match env_var("TOWLINE_CA") {
@@ -77,7 +79,7 @@ fn job_credential() -> Result<Option<CredentialSource>, Failure> {
     Ok(named.or_else(|| CiProvider::detect().map(CredentialSource::Job)))
 }
 
-/// It need not exist.
+/// Returns the config's path: `TOWLINE_CONFIG`, or `~/.config/towline/config.yaml`. The file need not exist.
 pub fn config_path() -> Result<PathBuf, Failure> {
     let usual = || std::env::home_dir().map(|home| home.join(".config/towline/config.yaml"));
     env_var("TOWLINE_CONFIG")
@@ -100,8 +102,8 @@ impl Settings {
         }
     }
 
-    /// Reads the file in `TOWLINE_CONFIG`. `TOWLINE_URL` and `TOWLINE_TOKEN` override it, and together
-    /// stand in for it, as does the URL alone in a CI job. `TOWLINE_CA` adds to what is trusted.
+    /// Reads the config file and the environment. `TOWLINE_URL` and `TOWLINE_TOKEN` override the file, and
+    /// together they replace it. In a CI job, the URL alone replaces it. `TOWLINE_CA` adds to the trusted CAs.
     pub fn from_env() -> Result<Self, Failure> {
         let url = parsed_variable::<HubUrl>("TOWLINE_URL")?;
         let token = given_token()?.map(CredentialSource::Given);
@@ -126,8 +128,9 @@ impl Settings {
                 ));
             }
         };
-        if let (Some(url), Some(_), None) =
-            (url.as_ref().filter(|url| **url != stored.url), &stored.login, &token)
+        if let Some(url) = url.as_ref().filter(|url| **url != stored.url)
+            && stored.login.is_some()
+            && token.is_none()
         {
             return Err(Failure::input(format!(
                 "TOWLINE_URL is {url}, but your login is for {}; unset it, or run: towline login {url}",
@@ -135,7 +138,7 @@ impl Settings {
             )));
         }
         Ok(Self {
-            // Whoever names another address means that one to be used.
+            // If `TOWLINE_URL` names another URL, the local address must not take its place.
             local_address: stored
                 .local_address
                 .filter(|_| url.as_ref().is_none_or(|url| *url == stored.url)),
@@ -147,7 +150,7 @@ impl Settings {
         })
     }
 
-    /// As [`Self::from_env`], but never with a token from a config, which may be another user's.
+    /// Like [`Self::from_env`], but never uses the token of a config file, which may belong to another user.
     pub fn from_variables() -> Result<Self, Failure> {
         let credential_source = given_token()?
             .map(CredentialSource::Given)
@@ -162,6 +165,7 @@ impl Settings {
         Ok(Self { given_ca: given_ca()?, ..Self::new(url, credential_source) })
     }
 
+    /// Reads a config file, and ignores the environment.
     pub fn from_file(path: &Path) -> Result<Self, Failure> {
         let text = files::read_text(path)?;
         let config: HubConfig = yaml::read(&text).map_err(|problem| {
@@ -180,6 +184,7 @@ impl Settings {
         Ok(Self { file: Some(path.to_owned()), ..settings })
     }
 
+    /// Converts a config that has already been read. Fails if one of its CAs is not valid PEM.
     pub fn from_config(config: HubConfig) -> Result<Self, ConfigError> {
         let certificates = |field: &'static str, pem: Option<String>| {
             let parsed = pem.map(|pem| Certificate::all_from_pem(&pem)).transpose();
@@ -194,7 +199,7 @@ impl Settings {
         })
     }
 
-    /// As [`Self::from_env`], but None if nothing names a hub.
+    /// Like [`Self::from_env`], but returns `None` if neither a config nor the environment names a hub.
     pub fn if_any() -> Result<Option<Self>, Failure> {
         let has_file = config_path().is_ok_and(|path| path.exists());
         (has_file || env_var("TOWLINE_URL").is_some() && env_var("TOWLINE_CONFIG").is_none())
@@ -202,21 +207,23 @@ impl Settings {
             .transpose()
     }
 
+    /// Returns the hub's URL.
     pub fn url(&self) -> &HubUrl {
         &self.url
     }
 
-    /// The hub's own CA, if the config has it.
+    /// Returns the hub's own CA, if the config has it.
     pub fn hub_ca(&self) -> Option<&Certificate> {
         self.hub_ca.first()
     }
 
-    /// All that is trusted at the URL, beside the system's roots.
+    /// Returns every certificate that is trusted at the hub's URL, besides the system's roots.
     pub fn trusted(&self) -> Vec<Certificate> {
         [&self.hub_ca[..], &self.outer_ca, &self.given_ca].concat()
     }
 
-    /// The variables that lead a later process, in any folder, to these settings. None holds a secret.
+    /// Returns the environment variables that give a later process these settings, in any working directory.
+    /// No variable holds a secret.
     pub(crate) fn variables(&self) -> Vec<(&'static str, String)> {
         let whole = |path: PathBuf| {
             std::path::absolute(&path).unwrap_or(path).to_string_lossy().into_owned()

@@ -18,14 +18,15 @@ use crate::settings::CredentialSource;
 use crate::{Error, Settings, UnreachableCause};
 
 const TIMEOUT: Duration = Duration::from_secs(30);
-/// For the hub's address on its own machine, which answers at once or is on another machine.
+/// The timeout for the hub's local address. That address answers at once, unless the hub is on another
+/// machine.
 const LOCAL_TIMEOUT: Duration = Duration::from_secs(1);
 const MAX_RESPONSE_BYTES: usize = 256 << 20;
 
-/// A job's token is asked for again when it has this little left.
+/// A job's token is requested again when it has only this much time left.
 const EXPIRY_MARGIN: Duration = Duration::from_secs(30);
 
-/// Of an ID token. Only the hub knows a hub token's.
+/// Returns the expiry of an ID token. Only the hub knows the expiry of a hub token.
 pub(crate) fn expiry(credential: &Credential) -> Option<Timestamp> {
     match credential {
         Credential::Id(token) => UnverifiedToken::read(token).ok().map(|token| token.expires),
@@ -41,10 +42,12 @@ pub struct Client {
 }
 
 impl Client {
+    /// Makes a client. Nothing is dialled until the first call.
     pub fn new(settings: Settings) -> Self {
         Self { settings, job_token: Mutex::default() }
     }
 
+    /// Returns the settings that the client was made with.
     pub fn settings(&self) -> &Settings {
         &self.settings
     }
@@ -104,7 +107,7 @@ impl Client {
             Err(_) => return Err(self.unreachable(UnreachableCause::TimedOut(timeout))),
         };
         if !status.is_success() {
-            return Err(self.refusal(status, &bytes));
+            return Err(self.error_from_response(status, &bytes));
         }
         let not_a_hub = |error| {
             Failure::access(format!(
@@ -116,7 +119,7 @@ impl Client {
         Ok(serde_json::from_slice(&bytes).map_err(not_a_hub)?)
     }
 
-    fn refusal(&self, code: StatusCode, body: &[u8]) -> Error {
+    fn error_from_response(&self, code: StatusCode, body: &[u8]) -> Error {
         #[derive(Deserialize)]
         struct Invalid {
             details: StatusDetails,
@@ -134,17 +137,17 @@ impl Client {
         }
     }
 
-    /// A job has nobody to run it again, so it waits for a hub that is restarting.
+    /// Connects to the hub. A CI job has nobody to run it again, so a job waits for a hub that is restarting.
     async fn connect_with_retry(&self) -> Result<TlsIo, Error> {
         let is_job = matches!(
             self.settings.credential_source,
             CredentialSource::Job(_) | CredentialSource::Given(Credential::Id(_))
         );
-        let began = Instant::now();
+        let started = Instant::now();
         let mut backoff = Backoff::new(Duration::from_millis(200), Duration::from_secs(2));
         loop {
             match self.connect().await {
-                Err(Error::Unreachable { .. }) if is_job && began.elapsed() < TIMEOUT => {
+                Err(Error::Unreachable { .. }) if is_job && started.elapsed() < TIMEOUT => {
                     backoff.wait().await
                 }
                 result => return result,

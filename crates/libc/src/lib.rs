@@ -1,7 +1,9 @@
-//! The one call to the C library that needs `unsafe`.
+//! The one call to the C library that needs `unsafe`. This crate knows nothing about the rest of towline.
 
-/// For a binary that holds its own glibc. That would load the modules which the machine's
-/// `nsswitch.conf` names, and they fit only the machine's glibc. Files and DNS are built in.
+/// Makes glibc resolve hosts and users with only its built-in sources, which are files and DNS.
+///
+/// A statically linked binary needs this. Its glibc would otherwise load the modules that the machine's
+/// `nsswitch.conf` names, and those modules fit only the machine's own glibc.
 #[cfg(all(target_os = "linux", target_env = "gnu"))]
 pub fn look_up_names_without_modules() {
     use std::ffi::{c_char, c_int};

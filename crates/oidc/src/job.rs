@@ -14,23 +14,27 @@ const GITHUB_URL: &str = "ACTIONS_ID_TOKEN_REQUEST_URL";
 const GITHUB_TOKEN: &str = "ACTIONS_ID_TOKEN_REQUEST_TOKEN";
 const AUDIENCE: &str = "TOWLINE_AUDIENCE";
 
+/// A CI system that gives its jobs ID tokens.
 #[derive(Debug, Clone, Copy)]
 pub enum CiProvider {
+    /// GitLab CI, which puts the token in an environment variable.
     Gitlab,
+    /// GitHub Actions, where the job requests the token over HTTP.
     Github,
 }
 
 impl CiProvider {
+    /// Detects the CI system from the environment. Returns `None` outside a CI job.
     pub fn detect() -> Option<Self> {
-        let marks = [
+        let markers = [
             ("GITLAB_CI", Self::Gitlab),
             (GITHUB_URL, Self::Github),
             ("GITHUB_ACTIONS", Self::Github),
         ];
-        marks.into_iter().find(|(name, _)| env_var(name).is_some()).map(|(_, job)| job)
+        markers.into_iter().find(|(name, _)| env_var(name).is_some()).map(|(_, job)| job)
     }
 
-    /// `issuers` are those of the hub at `hub`.
+    /// Returns the job's ID token for the hub at `hub`, whose Issuers are `issuers`.
     pub async fn token(self, hub: &HubUrl, issuers: &[PublicIssuer]) -> Result<IdToken, Failure> {
         let audience = self.audiences(hub, issuers)?;
         match self {
@@ -39,7 +43,8 @@ impl CiProvider {
         }
     }
 
-    /// A job may hold tokens for other services. A hub that could name any audience could ask for those.
+    /// Returns the audiences that are safe to use for this hub. A job may hold tokens for other services, and
+    /// a hub that could name any audience could ask for those tokens.
     fn audiences(self, hub: &HubUrl, issuers: &[PublicIssuer]) -> Result<Vec<String>, Failure> {
         if let Some(chosen) = env_var(AUDIENCE) {
             return Ok(vec![chosen]);
@@ -73,7 +78,7 @@ impl CiProvider {
     }
 }
 
-/// GitLab puts it in a variable whose name the job chooses.
+/// Searches all environment variables, because GitLab puts the token in a variable whose name the job chooses.
 fn find_in_environment(audiences: &[String], issuers: &[PublicIssuer]) -> Result<IdToken, Failure> {
     let fit = |token: &IdToken| {
         let claims = UnverifiedToken::read(token).ok()?.claims;

@@ -8,10 +8,11 @@ use jsonwebtoken::{Algorithm, DecodingKey};
 use serde_json::{Map, Value};
 use towline_api::{Claims, IdToken, ParseError, printable};
 
-/// How far an issuer's clock may be ahead. There is no such grace for a token that has expired.
+/// How far an issuer's clock may be ahead. An expired token gets no such allowance.
 const CLOCK_SKEW: SignedDuration = SignedDuration::from_secs(30);
 
-/// Each with the type of key that it needs. With a shared secret, anyone who can check a token can make one.
+/// The accepted algorithms, each with the type of key that it needs. HMAC is left out, because with a shared
+/// secret anyone who can verify a token can also forge one.
 const ALGORITHMS: [(&str, Algorithm, &str); 9] = [
     ("RS256", Algorithm::RS256, "RSA"),
     ("RS384", Algorithm::RS384, "RSA"),
@@ -27,34 +28,55 @@ const ALGORITHMS: [(&str, Algorithm, &str); 9] = [
 /// Why an ID token is refused, whoever signed it.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
 pub enum TokenError {
+    /// A part of the token cannot be decoded.
     #[error("the token's {part} is not a JSON object in base64")]
-    Malformed { part: &'static str },
+    Malformed {
+        /// `header` or `payload`.
+        part: &'static str,
+    },
+    /// A time claim is not a number of seconds in the supported range.
     #[error("the token's {claim} is not a time in seconds")]
-    BadTime { claim: &'static str },
+    BadTime {
+        /// The claim's name.
+        claim: &'static str,
+    },
+    /// The token's algorithm is not accepted.
     #[error(
         "the token's algorithm \"{}\" is none of {}",
         printable(name, 20),
         ALGORITHMS.map(|(name, ..)| name).join(", ")
     )]
-    UnknownAlgorithm { name: String },
+    UnknownAlgorithm {
+        /// The header's `alg`.
+        name: String,
+    },
+    /// The header has `crit`.
     #[error("the token's header has extensions (crit), and towline knows none")]
     CriticalExtension,
+    /// A claim contains a control character.
     #[error(transparent)]
     Claim(#[from] ParseError),
+    /// The token has no `exp`.
     #[error("the token has no expiry (exp)")]
     NoExpiry,
+    /// The token's start is further ahead than clock skew explains.
     #[error("the token is not valid until {starts:.0}, and here it is {now:.0}; check both clocks")]
-    NotYetValid { starts: Timestamp, now: Timestamp },
+    NotYetValid {
+        /// The later of the token's `nbf` and `iat`.
+        starts: Timestamp,
+        /// The time on this machine.
+        now: Timestamp,
+    },
 }
 
-/// A public key for signatures.
+/// A public key with which an issuer's signatures are verified.
 pub struct VerificationKey {
     pub(crate) published: Value,
     key: DecodingKey,
 }
 
 impl VerificationKey {
-    /// None for one that checks none of the algorithms.
+    /// Reads a JWK. Returns `None` if the key cannot verify any accepted algorithm.
     pub(crate) fn read(published: &Value) -> Option<Self> {
         let key =
             DecodingKey::from_jwk(&serde_json::from_value::<Jwk>(published.clone()).ok()?).ok()?;
@@ -71,9 +93,11 @@ impl VerificationKey {
     }
 }
 
-/// A token in the right form. Nothing that it says is known to be true.
+/// A well-formed ID token whose signature has not been verified, so its claims cannot be trusted yet.
 pub struct UnverifiedToken<'a> {
+    /// The token's claims.
     pub claims: Claims,
+    /// The token's `exp`.
     pub expires: Timestamp,
     starts: Option<Timestamp>,
     algorithm: &'static (&'static str, Algorithm, &'static str),
@@ -96,7 +120,7 @@ fn time(payload: &Map<String, Value>, name: &'static str) -> Result<Option<Times
 }
 
 impl<'a> UnverifiedToken<'a> {
-    /// Keys that a token brings or points to, in `jwk`, `jku` or `x5u`, are never looked at.
+    /// Decodes a token. Keys that the token contains or points to, in `jwk`, `jku` or `x5u`, are ignored.
     pub fn read(token: &'a IdToken) -> Result<Self, TokenError> {
         let (signed, signature) = token.expose().rsplit_once('.').unwrap_or_default();
         let (header, payload) = signed.split_once('.').unwrap_or_default();
@@ -121,7 +145,8 @@ impl<'a> UnverifiedToken<'a> {
         })
     }
 
-    /// Its expiry is for whoever keeps the result to mind.
+    /// Checks that the token has become valid. The caller must check the expiry, because it may cache the
+    /// result.
     pub fn check_start(&self, now: Timestamp) -> Result<(), TokenError> {
         match self.starts.filter(|starts| starts.duration_since(now) > CLOCK_SKEW) {
             Some(starts) => Err(TokenError::NotYetValid { starts, now }),
@@ -219,14 +244,14 @@ mod tests {
             (json!({}), "no expiry"),
         ] {
             let token = signer.sign(&json!({}), &times).unwrap().parse().unwrap();
-            let said = UnverifiedToken::read(&token)
+            let message = UnverifiedToken::read(&token)
                 .and_then(|token| token.check_start(now))
                 .err()
                 .map(|problem| problem.to_string());
             assert!(
-                said.as_ref().map_or(expected.is_empty(), |said| !expected.is_empty()
-                    && said.contains(expected)),
-                "{times}: {said:?}"
+                message.as_ref().map_or(expected.is_empty(), |message| !expected.is_empty()
+                    && message.contains(expected)),
+                "{times}: {message:?}"
             );
         }
     }

@@ -1,4 +1,4 @@
-//! One issuer's keys: kept in memory, and fetched again at a limited rate.
+//! The cache of one issuer's signing keys, which are kept in memory and refetched at a limited rate.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -13,10 +13,10 @@ use towline_api::{WebUrl, printable};
 use crate::provider::{Provider, ProviderError};
 use crate::{UnverifiedToken, VerificationKey};
 
-/// However many unknown keys are shown, there is one fetch in this time, after a first few.
+/// After a first burst, there is at most one fetch in this time, however many tokens name unknown keys.
 const FETCH_SPACING: Duration = Duration::from_secs(10);
 const FETCH_BURST: u32 = 3;
-/// So that a key which the issuer withdraws stops working.
+/// The interval between routine fetches, which make a withdrawn key stop working.
 const REFRESH: Duration = Duration::from_secs(300);
 const RETRY: Duration = Duration::from_secs(30);
 /// How long keys are used while the issuer cannot be reached.
@@ -37,28 +37,40 @@ pub enum KeyError {
 /// A token is not signed by any key that its issuer publishes.
 #[derive(Debug, thiserror::Error)]
 pub enum SignatureError {
+    /// The token names a key that the issuer does not publish.
     #[error("the token's key \"{}\" is not among those of {issuer}", printable(id, 80))]
-    UnknownKey { id: String, issuer: Box<IssuerUrl> },
+    UnknownKey {
+        /// The header's `kid`.
+        id: String,
+        /// The issuer's URL.
+        issuer: Box<IssuerUrl>,
+    },
+    /// No published key verifies the signature.
     #[error("the token's signature is not one by {issuer}")]
-    BadSignature { issuer: Box<IssuerUrl> },
+    BadSignature {
+        /// The issuer's URL.
+        issuer: Box<IssuerUrl>,
+    },
 }
 
+/// The health of a [`KeyCache`].
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct KeyCacheStatus {
+    /// How many keys are cached.
     pub keys: usize,
     /// Why the last fetch failed.
     pub problem: Option<String>,
 }
 
-/// When to fetch, and what came of it. It has no I/O and no clock.
+/// The cached keys, and the schedule of fetches. This type does no I/O and reads no clock.
 #[derive(Default)]
 struct CacheState {
     keys: Vec<Arc<VerificationKey>>,
     fetched: Option<Instant>,
-    /// When the last fetch began that has ended.
+    /// When the last completed fetch began.
     tried: Option<Instant>,
     problem: Option<Arc<ProviderError>>,
-    /// Each fetch puts this later by the spacing.
+    /// The state of the rate limit. Each fetch moves this time later by [`FETCH_SPACING`].
     busy_until: Option<Instant>,
 }
 
@@ -77,8 +89,8 @@ impl CacheState {
             .is_none_or(|tried| now >= tried + if self.problem.is_some() { RETRY } else { REFRESH })
     }
 
-    fn record(&mut self, fetched: Result<Vec<VerificationKey>, ProviderError>, began: Instant) {
-        self.tried = Some(began);
+    fn record(&mut self, fetched: Result<Vec<VerificationKey>, ProviderError>, started: Instant) {
+        self.tried = Some(started);
         match fetched {
             Ok(keys) => {
                 let kept = |key: VerificationKey| {
@@ -89,27 +101,29 @@ impl CacheState {
                         .unwrap_or_else(|| Arc::new(key))
                 };
                 self.keys = keys.into_iter().map(kept).collect();
-                self.fetched = Some(began);
+                self.fetched = Some(started);
                 self.problem = None;
             }
             Err(problem) => {
                 self.keys
-                    .retain(|_| self.fetched.is_some_and(|fetched| began < fetched + MAX_STALE));
+                    .retain(|_| self.fetched.is_some_and(|fetched| started < fetched + MAX_STALE));
                 self.problem = Some(Arc::new(problem));
             }
         }
     }
 }
 
+/// The signing keys of one issuer.
 pub struct KeyCache {
     provider: Provider,
     state: Mutex<CacheState>,
-    /// Locked during a fetch. It is where the keys were last found.
+    /// The URL at which the keys were last found. The lock is held during a fetch.
     address: tokio::sync::Mutex<Option<WebUrl>>,
 }
 
 impl KeyCache {
-    /// It fetches nothing yet. An error is about `ca`.
+    /// Makes an empty cache, without fetching. `ca` is PEM, or empty for the system's roots, and any error is
+    /// about it.
     pub fn new(url: &IssuerUrl, ca: &str) -> Result<Arc<Self>, towline_pki::Error> {
         Ok(Arc::new(Self {
             provider: Provider::new(url, ca)?,
@@ -118,6 +132,7 @@ impl KeyCache {
         }))
     }
 
+    /// Returns the number of keys, and the error of the last fetch.
     pub fn status(&self) -> KeyCacheStatus {
         let state = self.state.lock();
         KeyCacheStatus {
@@ -126,7 +141,8 @@ impl KeyCache {
         }
     }
 
-    /// The key that signed `token`. Only this holds it for long, so it is dropped once it is withdrawn.
+    /// Returns the key that signed `token`, and fetches the keys if no cached key did. Only the cache should
+    /// hold a key for long, so that the key is dropped once the issuer withdraws it.
     pub async fn verify(
         self: &Arc<Self>,
         token: &UnverifiedToken<'_>,
@@ -162,26 +178,28 @@ impl KeyCache {
         }
     }
 
-    /// Fetches them now, as the rate allows, unless all is well.
+    /// Fetches the keys now, within the rate limit, if there are none or the last fetch failed.
     pub async fn refresh_if_unhealthy(self: &Arc<Self>) {
         if !matches!(self.status(), KeyCacheStatus { keys: 1.., problem: None }) {
             self.fetch(true).await;
         }
     }
 
-    /// In a task that ends with the fetch's deadline, so that callers who hang up cannot use up the rate.
+    /// Fetches in a task of its own, which ends by the fetch's deadline, so that callers who hang up cannot
+    /// use up the rate limit.
     async fn fetch(self: &Arc<Self>, rediscover: bool) {
         let keys = self.clone();
         let before = self.state.lock().tried;
         let _ = tokio::spawn(async move { keys.fetch_unless_done(before, rediscover).await }).await;
     }
 
-    /// Those who wait for one fetch share it.
+    /// Fetches the keys, unless another fetch has completed since `before`. Concurrent callers so share one
+    /// fetch.
     async fn fetch_unless_done(&self, before: Option<Instant>, rediscover: bool) {
         let mut address = self.address.lock().await;
-        let began = Instant::now();
+        let started = Instant::now();
         let is_wanted = self.state.lock().tried == before;
-        if !is_wanted || !self.state.lock().may_fetch(began) {
+        if !is_wanted || !self.state.lock().may_fetch(started) {
             return;
         }
         let fetched = self.download(address.take().filter(|_| !rediscover)).await;
@@ -195,7 +213,7 @@ impl KeyCache {
             _ => {}
         }
         *address = fetched.as_ref().ok().map(|(found, _)| found.clone());
-        self.state.lock().record(fetched.map(|(_, keys)| keys), began);
+        self.state.lock().record(fetched.map(|(_, keys)| keys), started);
     }
 
     async fn download(

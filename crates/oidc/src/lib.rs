@@ -1,8 +1,8 @@
-//! OpenID Connect: checking ID tokens, and getting them.
+//! OpenID Connect: verifying and obtaining ID tokens.
 //!
-//! A token is read as [`UnverifiedToken`], and [`KeyCache`] checks it against what its issuer publishes.
-//! [`login`] gets one for a person, and [`job`] finds that of a CI job. This crate knows neither
-//! grants nor the hub.
+//! A token is decoded as an [`UnverifiedToken`], and a [`KeyCache`] verifies it with the keys that its issuer
+//! publishes. [`login`] obtains a token for a person, and [`job`] finds the token of a CI job. This crate
+//! knows nothing about Grants or the hub.
 
 pub mod job;
 mod jwt;

@@ -12,35 +12,68 @@ use towline_runtime::web::{WebClient, WebError};
 /// Why an issuer's discovery document or keys cannot be used.
 #[derive(Debug, thiserror::Error)]
 pub enum ProviderError {
+    /// A request to the issuer failed.
     #[error("cannot fetch {}: {cause}", printable(url.as_str(), 200))]
-    Fetch { url: Box<WebUrl>, cause: FetchError },
+    Fetch {
+        /// The URL that was requested.
+        url: Box<WebUrl>,
+        /// Why the request failed.
+        cause: FetchError,
+    },
     /// The address of the discovery document is too long.
     #[error(transparent)]
     DiscoveryUrl(ParseError),
+    /// The discovery document names another issuer.
     #[error(
         "{issuer} calls itself \"{}\", and the Issuer's url must be that",
         printable(found, 200)
     )]
-    IssuerMismatch { issuer: Box<IssuerUrl>, found: String },
+    IssuerMismatch {
+        /// The configured URL.
+        issuer: Box<IssuerUrl>,
+        /// The document's `issuer`.
+        found: String,
+    },
+    /// The discovery document lacks an endpoint.
     #[error("{issuer} has no {name}")]
-    MissingEndpoint { issuer: Box<IssuerUrl>, name: &'static str },
+    MissingEndpoint {
+        /// The issuer's URL.
+        issuer: Box<IssuerUrl>,
+        /// The missing field, such as `jwks_uri`.
+        name: &'static str,
+    },
+    /// An endpoint in the discovery document is not a valid HTTPS URL.
     #[error("the {name} of {issuer} is not an https:// URL")]
-    InsecureEndpoint { issuer: Box<IssuerUrl>, name: &'static str },
+    InsecureEndpoint {
+        /// The issuer's URL.
+        issuer: Box<IssuerUrl>,
+        /// The endpoint's field, such as `jwks_uri`.
+        name: &'static str,
+    },
+    /// The key set is too large.
     #[error("it publishes more keys than the limit of {limit}")]
-    TooManyKeys { limit: usize },
+    TooManyKeys {
+        /// The most keys that are accepted.
+        limit: usize,
+    },
 }
 
 /// Why one request to an issuer gave no document.
 #[derive(Debug, thiserror::Error)]
 pub enum FetchError {
+    /// The body is not the expected JSON.
     #[error("it is not the JSON that OpenID Connect describes")]
     Malformed,
+    /// The issuer answered with a redirect.
     #[error("it answered {0}, and no redirect is followed")]
     Redirect(StatusCode),
+    /// The issuer answered with an error code.
     #[error("it answered {0}")]
     Status(StatusCode),
+    /// The issuer's certificate was not accepted.
     #[error("{0}; a private CA goes in the Issuer's ca")]
     Untrusted(WebError),
+    /// The connection or the request failed in any other way.
     #[error("{0}")]
     Transport(WebError),
 }
@@ -61,7 +94,7 @@ pub(crate) struct Discovery {
 }
 
 impl Provider {
-    /// With an empty `ca`, it trusts the system's roots.
+    /// Makes a provider that trusts the PEM in `ca`, or the system's roots if `ca` is empty.
     pub(crate) fn new(url: &IssuerUrl, ca: &str) -> Result<Self, towline_pki::Error> {
         let ca = match ca.trim() {
             "" => Vec::new(),

@@ -17,26 +17,36 @@ const CA_LIFETIME: Period = Period::from_secs(20 * 365 * 86_400);
 /// Certificates start this early, for peers whose clocks are behind.
 const CLOCK_SKEW: Duration = Duration::from_secs(3600);
 
+/// The side of a TLS connection that a certificate may authenticate.
 #[derive(Debug, Clone, Copy)]
 pub enum Usage {
+    /// Only a server.
     Server,
+    /// Only a client.
     Client,
+    /// A server or a client.
     Both,
 }
 
-/// All that a certificate says, apart from its key.
+/// Everything that a certificate says, apart from its key.
 #[derive(Debug, Clone)]
 pub struct CertificateProfile {
+    /// The subject's common name, which Kubernetes reads as the user.
     pub common_name: String,
+    /// The subject's organization, which Kubernetes reads as a group.
     pub organization: Option<String>,
-    /// DNS names and IP addresses.
+    /// The DNS names and IP addresses that the certificate is valid for.
     pub hosts: Vec<String>,
+    /// The holder's role in towline, which is written as a URI name.
     pub principal: Option<Principal>,
+    /// The extended key usage.
     pub usage: Usage,
+    /// How long the certificate is valid, from the time of its issue.
     pub lifetime: Period,
 }
 
 impl CertificateProfile {
+    /// Makes a profile with no organization, hosts or principal.
     pub fn new(common_name: impl Into<String>, usage: Usage, lifetime: Period) -> Self {
         let common_name = common_name.into();
         Self {
@@ -67,24 +77,27 @@ impl CertificateProfile {
     }
 }
 
+/// A CA with its private key, and the history of the CAs that it replaced.
 pub struct Authority {
     certificate: Certificate,
     issuer: Issuer<'static, KeyPair>,
-    /// None unless it has replaced another.
+    /// The history, or `None` if this CA has replaced no other.
     history: Option<RotationHistory>,
 }
 
 fn ca_params(name: &str) -> Result<CertificateParams, Error> {
-    // Names differ, so that a bundle can hold the CAs of several hubs.
+    // A random suffix makes each name unique, so that a bundle can hold the CAs of several hubs.
     let name = format!("{name} {:08x}", u32::from_be_bytes(crate::random::<4, _>()));
     let mut params = CertificateProfile::new(name, Usage::Both, CA_LIFETIME).params()?;
-    // Its successors are below it, for those who know only this one.
+    // The path length is unlimited, because clients that know only this CA see its successors as
+    // intermediates.
     params.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
     params.key_usages = vec![KeyUsagePurpose::KeyCertSign, KeyUsagePurpose::CrlSign];
     Ok(params)
 }
 
 impl Authority {
+    /// Creates a self-signed CA that is valid for 20 years. Its common name is `name` with a random suffix.
     pub fn generate(name: &str) -> Result<Self, Error> {
         Self::of(ca_params(name)?, Key::generate()?, None)
     }
@@ -98,7 +111,8 @@ impl Authority {
         Ok(Self { certificate, issuer: Issuer::new(params, key.0), history })
     }
 
-    /// A new CA with a new key, which those who know this one accept. Its [`Locker`](crate::Locker) is the same.
+    /// Creates a CA with a new key, cross-signed so that clients that trust this CA also accept the new CA.
+    /// Both CAs have the same [`DataCipher`](crate::DataCipher).
     pub fn successor(&self, name: &str) -> Result<Self, Error> {
         let params = ca_params(name)?;
         let key = Key::generate()?;
@@ -106,22 +120,23 @@ impl Authority {
         cross_signed.use_authority_key_identifier_extension = true;
         let signed = Certificate::from_der(cross_signed.signed_by(&key.0, &self.issuer)?.der())?;
         let new =
-            || RotationHistory { seed: self.seed(), earlier: Vec::new(), retired: Vec::new() };
+            || RotationHistory { seed: self.seed(), predecessors: Vec::new(), retired: Vec::new() };
         let mut history = self.history.clone().unwrap_or_else(new);
-        history.earlier.insert(0, CrossSignature { from: self.certificate.clone(), signed });
+        history.predecessors.insert(0, CrossSignature { from: self.certificate.clone(), signed });
         Self::of(params, key, Some(history))
     }
 
-    /// The same CA, with those that it replaced no longer [trusted](Self::trusted).
+    /// Returns this CA with its predecessors no longer [trusted](Self::trusted).
     pub fn with_previous_retired(&self) -> Result<Self, Error> {
         let mut same = Self::from_pem(&self.certificate.to_pem(), &self.expose_key_pem())?;
-        if let Some(RotationHistory { earlier, retired, .. }) = &mut same.history {
-            retired.splice(..0, earlier.drain(..).map(|one| one.from));
+        if let Some(RotationHistory { predecessors, retired, .. }) = &mut same.history {
+            retired.splice(..0, predecessors.drain(..).map(|ca| ca.from));
         }
         Ok(same)
     }
 
-    /// The key of a CA that has replaced another comes with its own certificate, which then counts.
+    /// Loads a CA. If the CA has replaced another, `key_pem` also holds the CA's certificate, and
+    /// `certificate_pem` is ignored.
     pub fn from_pem(certificate_pem: &str, key_pem: &str) -> Result<Self, Error> {
         let (certificate, history) = match RotationHistory::from_pem(key_pem)? {
             Some((certificate, history)) => (certificate, Some(history)),
@@ -132,35 +147,36 @@ impl Authority {
         Ok(Self { certificate, issuer, history })
     }
 
+    /// Returns the CA's current certificate.
     pub fn certificate(&self) -> &Certificate {
         &self.certificate
     }
 
-    fn earlier(&self) -> impl Iterator<Item = &CrossSignature> {
-        self.history.iter().flat_map(|history| &history.earlier)
+    fn predecessors(&self) -> impl Iterator<Item = &CrossSignature> {
+        self.history.iter().flat_map(|history| &history.predecessors)
     }
 
-    /// Its own certificate, and then those of the earlier CAs whose certificates still count.
+    /// Returns the CA's own certificate, followed by those of the predecessors that have not been retired.
     pub fn trusted(&self) -> Vec<Certificate> {
         [&self.certificate]
             .into_iter()
-            .chain(self.earlier().map(|one| &one.from))
+            .chain(self.predecessors().map(|ca| &ca.from))
             .cloned()
             .collect()
     }
 
-    /// All that have been this CA, the latest first.
+    /// Returns the certificates of this CA and of all its predecessors, with the latest first.
     pub fn all(&self) -> impl Iterator<Item = &Certificate> {
         let retired = self.history.iter().flat_map(|history| &history.retired);
-        [&self.certificate].into_iter().chain(self.earlier().map(|one| &one.from)).chain(retired)
+        [&self.certificate].into_iter().chain(self.predecessors().map(|ca| &ca.from)).chain(retired)
     }
 
-    /// The one that no rotation changes.
+    /// Returns the certificate of the first CA, which no rotation changes.
     pub fn first(&self) -> &Certificate {
         self.all().last().unwrap_or(&self.certificate)
     }
 
-    /// HKDF's first step, over the first CA's key.
+    /// Returns the seed of the data keys: the result of HKDF-Extract over the first CA's key.
     pub(crate) fn seed(&self) -> Seed {
         self.history.as_ref().map_or_else(
             || {
@@ -172,11 +188,13 @@ impl Authority {
         )
     }
 
+    /// Returns the private key as PEM, followed by the rotation history if there is one.
     pub fn expose_key_pem(&self) -> String {
         let rest = self.history.as_ref().map(|history| history.to_pem(&self.certificate));
         self.issuer.key().serialize_pem() + &rest.unwrap_or_default()
     }
 
+    /// Issues a leaf certificate for `key`.
     pub fn issue(
         &self,
         key: &PublicKey,
@@ -195,7 +213,7 @@ impl Authority {
         Certificate::from_der(params.signed_by(key, &self.issuer)?.der())
     }
 
-    /// A certificate for a new key.
+    /// Generates a key, and issues a leaf certificate for it.
     pub fn issue_with_key(
         &self,
         profile: &CertificateProfile,
@@ -204,10 +222,11 @@ impl Authority {
         Ok((self.issue(&key.public(), profile)?, key))
     }
 
-    /// Credentials for a new key. The chain ends in every trusted CA, for peers that know only a digest.
+    /// Generates a key, and returns it with a full chain. The chain ends in every trusted CA, for peers that
+    /// know only a CA's digest.
     pub fn credentials(&self, profile: &CertificateProfile) -> Result<Credentials, Error> {
         let (certificate, key) = self.issue_with_key(profile)?;
-        let cross_signatures = self.earlier().map(|one| one.signed.clone());
+        let cross_signatures = self.predecessors().map(|ca| ca.signed.clone());
         let chain: Vec<_> =
             [certificate].into_iter().chain(cross_signatures).chain(self.trusted()).collect();
         Credentials::new(&chain, &key.expose_pem())
@@ -249,10 +268,10 @@ mod tests {
 
     #[test]
     fn an_authority_refuses_the_key_of_another() {
-        let one = Authority::generate("a").unwrap();
+        let ca = Authority::generate("a").unwrap();
         let other = Authority::generate("b").unwrap();
-        let pem = one.certificate().to_pem();
-        assert!(Authority::from_pem(&pem, &one.expose_key_pem()).is_ok());
+        let pem = ca.certificate().to_pem();
+        assert!(Authority::from_pem(&pem, &ca.expose_key_pem()).is_ok());
         assert!(matches!(
             Authority::from_pem(&pem, &other.expose_key_pem()),
             Err(Error::KeyMismatch)

@@ -12,6 +12,7 @@ use x509_parser::extensions::GeneralName;
 
 use crate::Error;
 
+/// A parsed X.509 certificate. Parsing does not verify it.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Certificate {
     der: CertificateDer<'static>,
@@ -22,6 +23,7 @@ pub struct Certificate {
 }
 
 impl Certificate {
+    /// Parses a certificate in DER.
     pub fn from_der(der: &CertificateDer<'_>) -> Result<Self, Error> {
         let (_, parsed) =
             x509_parser::parse_x509_certificate(der).map_err(|_| Error::BadCertificate)?;
@@ -42,7 +44,7 @@ impl Certificate {
         })
     }
 
-    /// Every certificate in `pem`, of which there is at least one. Other sections are passed over.
+    /// Parses every certificate in `pem`, and skips other sections. Fails if there is no certificate.
     pub fn all_from_pem(pem: &str) -> Result<Vec<Self>, Error> {
         let all = CertificateDer::pem_slice_iter(unindent(pem).as_bytes())
             .map(|der| Self::from_der(&der.map_err(|_| Error::BadCertificate)?))
@@ -50,11 +52,12 @@ impl Certificate {
         if all.is_empty() { Err(Error::NoCertificate) } else { Ok(all) }
     }
 
-    /// The first certificate in `pem`.
+    /// Returns the first certificate in `pem`.
     pub fn from_pem(pem: &str) -> Result<Self, Error> {
         Ok(Self::all_from_pem(pem)?.swap_remove(0))
     }
 
+    /// Returns the DNS names among the subject alternative names.
     pub fn dns_names(&self) -> Vec<String> {
         let Ok((_, parsed)) = x509_parser::parse_x509_certificate(&self.der) else {
             return Vec::new();
@@ -67,54 +70,64 @@ impl Certificate {
         .collect()
     }
 
+    /// Encodes the certificate as PEM.
     pub fn to_pem(&self) -> String {
         pem_block("CERTIFICATE", &self.der)
     }
 
+    /// Encodes several certificates as one PEM text.
     pub fn bundle(certificates: &[Self]) -> String {
         certificates.iter().map(Self::to_pem).collect()
     }
 
+    /// Returns the certificate in DER.
     pub fn der(&self) -> &CertificateDer<'static> {
         &self.der
     }
 
+    /// Returns the SHA-256 digest of the DER.
     pub fn digest(&self) -> Digest {
         crate::digest(&self.der)
     }
 
+    /// Returns the start of the validity period.
     pub fn not_before(&self) -> Timestamp {
         self.not_before
     }
 
+    /// Returns the end of the validity period.
     pub fn not_after(&self) -> Timestamp {
         self.not_after
     }
 
-    /// Who the certificate says that it is for. That means something only once its chain is checked.
+    /// Returns the holder that the certificate names. The answer means nothing until the chain has been
+    /// verified.
     pub fn principal(&self) -> Option<Principal> {
         self.principal
     }
 
-    /// `key` is a SubjectPublicKeyInfo in DER.
+    /// Whether the certificate is for `key`, which is a SubjectPublicKeyInfo in DER.
     pub(crate) fn has_public_key(&self, key: &[u8]) -> bool {
         x509_parser::parse_x509_certificate(&self.der)
             .is_ok_and(|(_, own)| own.public_key().raw == key)
     }
 
+    /// Whether the subject alternative names match `host`, which is a DNS name or an IP address.
     pub fn covers(&self, host: &str) -> bool {
         let parsed = ParsedCertificate::try_from(&self.der);
         let name = ServerName::try_from(host);
         parsed.is_ok_and(|parsed| name.is_ok_and(|name| verify_server_name(&parsed, &name).is_ok()))
     }
 
-    /// Whether it names `ca` as its issuer. That too means something only once its chain is checked.
+    /// Whether the certificate names `ca` as its issuer. The answer means nothing until the chain has been
+    /// verified.
     pub fn names_as_issuer(&self, ca: &Self) -> bool {
         let both = x509_parser::parse_x509_certificate(&self.der)
             .and_then(|(_, own)| Ok((own, x509_parser::parse_x509_certificate(&ca.der)?.1)));
         both.is_ok_and(|(own, ca)| own.issuer() == ca.subject())
     }
 
+    /// Whether the subject and the issuer have the same name.
     pub fn is_self_issued(&self) -> bool {
         self.self_issued
     }
@@ -125,7 +138,7 @@ pub(crate) fn pem_block(label: &str, bytes: &[u8]) -> String {
     format!("-----BEGIN {label}-----\n{lines}-----END {label}-----\n")
 }
 
-/// PEM that was pasted from YAML is indented, and files that were joined keep their marks.
+/// Strips indentation, which PEM from YAML has, and byte order marks, which concatenated files keep.
 pub(crate) fn unindent(pem: &str) -> String {
     pem.lines().flat_map(|line| [line.trim_start_matches('\u{feff}').trim(), "\n"]).collect()
 }

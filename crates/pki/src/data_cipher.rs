@@ -10,12 +10,14 @@ use crate::{Authority, DecryptError};
 
 const FORMAT: u8 = 1;
 
+/// Encrypts and fingerprints the hub's data, with keys that survive a rotation of the CA.
 pub struct DataCipher {
     cipher: LessSafeKey,
     mac: hmac::Key,
 }
 
 impl DataCipher {
+    /// Derives the keys from a CA.
     pub fn of(authority: &Authority) -> Self {
         let secret = hkdf::Prk::new_less_safe(hkdf::HKDF_SHA256, &authority.seed());
         let fits = "one block is within HKDF's limit";
@@ -25,7 +27,7 @@ impl DataCipher {
         }
     }
 
-    /// The result opens only for the same `purpose`.
+    /// Encrypts `plain`. The result can be decrypted only with the same `purpose`.
     pub fn encrypt(&self, purpose: &str, mut plain: Vec<u8>) -> Vec<u8> {
         let nonce: [u8; NONCE_LEN] = crate::random();
         self.cipher
@@ -38,8 +40,10 @@ impl DataCipher {
         [&[FORMAT], &nonce[..], &plain].concat()
     }
 
-    pub fn decrypt(&self, purpose: &str, locked: &[u8]) -> Result<Vec<u8>, DecryptError> {
-        let rest = locked.strip_prefix(&[FORMAT]).ok_or(DecryptError::Newer)?;
+    /// Decrypts the result of [`Self::encrypt`]. Fails if the CA or the `purpose` differs, or the data is
+    /// damaged.
+    pub fn decrypt(&self, purpose: &str, encrypted: &[u8]) -> Result<Vec<u8>, DecryptError> {
+        let rest = encrypted.strip_prefix(&[FORMAT]).ok_or(DecryptError::Newer)?;
         let (nonce, rest) = rest.split_first_chunk().ok_or(DecryptError::Wrong)?;
         let mut plain = rest.to_vec();
         let opened = self.cipher.open_in_place(
@@ -52,7 +56,7 @@ impl DataCipher {
         Ok(plain)
     }
 
-    /// It may be shown: nobody can test a guess of `bytes` against it.
+    /// Returns a keyed fingerprint. It is safe to show, because nobody can test a guess of `bytes` against it.
     pub fn fingerprint(&self, bytes: &[u8]) -> Fingerprint {
         crate::fingerprint(hmac::sign(&self.mac, bytes).as_ref())
     }
@@ -69,10 +73,10 @@ mod tests {
         let read_again = DataCipher::of(
             &Authority::from_pem(&ca.certificate().to_pem(), &ca.expose_key_pem()).unwrap(),
         );
-        let locked = DataCipher::of(&ca).encrypt("one", b"secret".to_vec());
-        assert_eq!(read_again.decrypt("one", &locked).unwrap(), b"secret");
-        assert_eq!(read_again.decrypt("two", &locked), Err(DecryptError::Wrong));
-        assert_eq!(other.decrypt("one", &locked), Err(DecryptError::Wrong));
+        let encrypted = DataCipher::of(&ca).encrypt("one", b"secret".to_vec());
+        assert_eq!(read_again.decrypt("one", &encrypted).unwrap(), b"secret");
+        assert_eq!(read_again.decrypt("two", &encrypted), Err(DecryptError::Wrong));
+        assert_eq!(other.decrypt("one", &encrypted), Err(DecryptError::Wrong));
         assert_eq!(read_again.fingerprint(b"x"), DataCipher::of(&ca).fingerprint(b"x"));
         assert_ne!(read_again.fingerprint(b"x"), other.fingerprint(b"x"));
     }

@@ -1,7 +1,7 @@
 //! What a CA remembers of the CAs that it replaced.
 //!
-//! Each replaced CA signs its successor once, and its key is then forgotten. A server sends those
-//! signatures along, so whoever knows only an earlier CA still accepts it.
+//! Each replaced CA signs its successor once, and its key is then discarded. A server sends those
+//! cross-signatures in its chain, so a client that knows only an earlier CA still accepts the server.
 
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD as BASE64;
@@ -12,22 +12,23 @@ use crate::{Certificate, Error};
 const SEED_LABEL: &str = "TOWLINE DATA KEY";
 const RETIRED_LABEL: &str = "TOWLINE RETIRED CA";
 
-/// What the keys of a [`Locker`](crate::Locker) are made from.
+/// The secret from which the keys of a [`DataCipher`](crate::DataCipher) are derived.
 pub(crate) type Seed = [u8; 32];
 
 #[derive(Clone)]
 pub(crate) struct RotationHistory {
     pub(crate) seed: Seed,
-    /// Those that are still trusted, the latest first.
-    pub(crate) earlier: Vec<CrossSignature>,
-    /// The latest first.
+    /// The predecessors that are still trusted, with the latest first.
+    pub(crate) predecessors: Vec<CrossSignature>,
+    /// The predecessors that are no longer trusted, with the latest first.
     pub(crate) retired: Vec<Certificate>,
 }
 
 #[derive(Clone)]
 pub(crate) struct CrossSignature {
+    /// The certificate of the replaced CA.
     pub(crate) from: Certificate,
-    /// The next CA's name and key, signed by this one.
+    /// The successor's name and key, signed by the replaced CA.
     pub(crate) signed: Certificate,
 }
 
@@ -42,15 +43,18 @@ fn blocks(pem: &str, label: &str) -> Result<Vec<Vec<u8>>, Error> {
 }
 
 impl RotationHistory {
-    /// It follows the key in the key's file, with the current certificate, so that one write changes all.
+    /// Encodes the history with the `current` certificate. The result follows the key in the key's file, so
+    /// that one write changes all three.
     pub(crate) fn to_pem(&self, current: &Certificate) -> String {
-        let earlier = self.earlier.iter().flat_map(|one| [one.signed.to_pem(), one.from.to_pem()]);
-        let retired = self.retired.iter().map(|one| pem_block(RETIRED_LABEL, one.der()));
+        let predecessors =
+            self.predecessors.iter().flat_map(|ca| [ca.signed.to_pem(), ca.from.to_pem()]);
+        let retired = self.retired.iter().map(|ca| pem_block(RETIRED_LABEL, ca.der()));
         let start = [pem_block(SEED_LABEL, &self.seed), current.to_pem()];
-        start.into_iter().chain(earlier).chain(retired).collect()
+        start.into_iter().chain(predecessors).chain(retired).collect()
     }
 
-    /// None for the key of a CA that has replaced no other.
+    /// Reads the current certificate and the history from a key's file. Returns `None` if the CA has replaced
+    /// no other.
     pub(crate) fn from_pem(pem: &str) -> Result<Option<(Certificate, Self)>, Error> {
         let Some(seed) = blocks(pem, SEED_LABEL)?.pop() else { return Ok(None) };
         let mut all = Certificate::all_from_pem(pem)?;
@@ -59,7 +63,7 @@ impl RotationHistory {
         let retired = blocks(pem, RETIRED_LABEL)?.into_iter();
         let history = Self {
             seed: seed.try_into().map_err(|_| Error::BadKey)?,
-            earlier: pairs
+            predecessors: pairs
                 .iter()
                 .cloned()
                 .map(|[signed, from]| CrossSignature { from, signed })

@@ -14,11 +14,12 @@ const MAGIC: &[u8] = b"towline-sealed-1\n";
 const ROUNDS: NonZeroU32 = NonZeroU32::new(600_000).expect("it is not zero");
 const MIN_CHARS: usize = 16;
 
+/// Whether `bytes` start like a sealed value of any format version.
 pub fn is_sealed(bytes: &[u8]) -> bool {
     bytes.starts_with(FAMILY)
 }
 
-/// One line of text. It cannot be shown by accident.
+/// A secret line of at least 16 characters. It has no `Display` or `Debug`, so it cannot be shown by accident.
 #[derive(Clone)]
 pub struct Passphrase(String);
 
@@ -36,27 +37,32 @@ impl FromStr for Passphrase {
     }
 }
 
-/// Each message completes a sentence that names the sealed thing.
+/// Why data cannot be decrypted. Each message completes a sentence that names the data.
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
 pub enum DecryptError {
+    /// The data does not start with towline's marker.
     #[error("towline did not write it")]
     Foreign,
+    /// The data has a format version that this release does not know.
     #[error("a newer towline wrote it, so upgrade towline")]
     Newer,
+    /// The key or the purpose is wrong, or the data has been changed.
     #[error("it was sealed with another secret, or is damaged")]
     Wrong,
 }
 
 impl Passphrase {
+    /// Generates a passphrase of 256 random bits, in hexadecimal.
     pub fn generate() -> Self {
         Self(towline_api::Digest(crate::random()).to_string())
     }
 
+    /// Returns the passphrase's text, which must not be logged.
     pub fn expose(&self) -> &str {
         &self.0
     }
 
-    /// Every salt gives a key that is used once, so the nonce can be fixed.
+    /// Derives the key for a salt. Each salt gives a key that is used only once, so the nonce can be fixed.
     fn key(&self, salt: &[u8; 16]) -> (LessSafeKey, Nonce) {
         let mut key = [0; 32];
         pbkdf2::derive(pbkdf2::PBKDF2_HMAC_SHA256, ROUNDS, salt, self.0.as_bytes(), &mut key);
@@ -64,7 +70,7 @@ impl Passphrase {
         (LessSafeKey::new(key), Nonce::assume_unique_for_key([0; 12]))
     }
 
-    /// The result opens only for the same `purpose`.
+    /// Encrypts `plain`. The result can be unsealed only with the same `purpose`.
     pub fn seal(&self, purpose: &str, mut plain: Vec<u8>) -> Vec<u8> {
         let salt = crate::random();
         let (key, nonce) = self.key(&salt);
@@ -73,6 +79,7 @@ impl Passphrase {
         [MAGIC, &salt, &plain].concat()
     }
 
+    /// Decrypts the result of [`Self::seal`].
     pub fn unseal(&self, purpose: &str, sealed: &[u8]) -> Result<Vec<u8>, DecryptError> {
         let unknown = if is_sealed(sealed) { DecryptError::Newer } else { DecryptError::Foreign };
         let (salt, rest) = sealed
@@ -91,14 +98,15 @@ impl Passphrase {
     }
 }
 
-/// Seals a long text piece by piece, or opens it. A piece opens only in its own place, and the last only as the last.
+/// Encrypts or decrypts a long stream, chunk by chunk. A chunk decrypts only at its own position, and the last
+/// chunk decrypts only as the last, so reordering and truncation are detected.
 pub struct ChunkCipher {
     key: LessSafeKey,
     count: u64,
 }
 
 impl ChunkCipher {
-    /// A salt is used for one text only.
+    /// Starts at the first chunk. A salt must be used for only one stream.
     pub fn new(passphrase: &Passphrase, salt: &[u8; 16]) -> Self {
         Self { key: passphrase.key(salt).0, count: 0 }
     }
@@ -110,6 +118,7 @@ impl ChunkCipher {
         Nonce::assume_unique_for_key(nonce)
     }
 
+    /// Encrypts the next chunk.
     pub fn seal(&mut self, mut plain: Vec<u8>, is_last: bool) -> Vec<u8> {
         let nonce = self.next_nonce(is_last);
         self.key
@@ -118,6 +127,7 @@ impl ChunkCipher {
         plain
     }
 
+    /// Decrypts the next chunk.
     pub fn unseal(&mut self, mut sealed: Vec<u8>, is_last: bool) -> Result<Vec<u8>, DecryptError> {
         let nonce = self.next_nonce(is_last);
         let opened = self.key.open_in_place(nonce, Aad::empty(), &mut sealed);

@@ -1,4 +1,4 @@
-//! What a server shows, and which clients it accepts.
+//! The certificates that a TLS server presents, and the clients that it accepts.
 
 use std::sync::{Arc, PoisonError, RwLock};
 use std::time::Duration;
@@ -22,10 +22,12 @@ use crate::{Certificate, Credentials, Error, provider};
 pub struct CertificateSlot(RwLock<Arc<CertifiedKey>>);
 
 impl CertificateSlot {
+    /// Makes a slot that holds `credentials`.
     pub fn new(credentials: Credentials) -> Arc<Self> {
         Arc::new(Self(RwLock::new(credentials.0)))
     }
 
+    /// Replaces the credentials for all later handshakes.
     pub fn replace(&self, credentials: Credentials) {
         *self.0.write().unwrap_or_else(PoisonError::into_inner) = credentials.0;
     }
@@ -54,7 +56,7 @@ impl ResolvesServerCert for SniResolver {
     }
 }
 
-/// Shows `named` to clients that ask for `name`, and `default` to all others.
+/// Builds a server config that presents `named` to clients whose SNI is `name`, and `default` to all others.
 pub fn server_config(
     default: Arc<CertificateSlot>,
     name: &'static str,
@@ -67,10 +69,11 @@ pub fn server_config(
         .with_cert_resolver(Arc::new(SniResolver { default, name, named }))
 }
 
-/// TLS 1.3 in which a client shows a certificate from one of `cas`, or none.
+/// Builds a TLS 1.3 server config in which a client presents a certificate from one of `cas`, or no
+/// certificate.
 ///
-/// **Expired certificates pass**, so that their holders can be told and can renew: the server must
-/// look at the dates itself. Sessions are never resumed, so every accept sees the certificate.
+/// **Expired certificates pass**, so that their holders can be told and can renew: the server must check the
+/// dates itself. Sessions are never resumed, so every accepted connection shows its certificate.
 pub fn mutual_server_config(
     own: Arc<CertificateSlot>,
     cas: &[Certificate],

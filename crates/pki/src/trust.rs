@@ -17,46 +17,50 @@ use towline_api::{Digest, Principal};
 
 use crate::{Certificate, Credentials, provider};
 
-/// Starts out trusting nobody.
+/// The servers that a TLS client accepts. The default accepts none.
 #[derive(Debug, Clone, Default)]
 pub struct Trust {
     roots: Vec<Certificate>,
     system: bool,
     hub: Option<Digest>,
-    anyone: bool,
+    skip_verify: bool,
     any_name: bool,
 }
 
 impl Trust {
-    /// Adds CAs, or servers' own certificates.
+    /// Also trusts these certificates, which may be CAs or the servers' own certificates.
     #[must_use]
     pub fn with(mut self, certificates: &[Certificate]) -> Self {
         self.roots.extend_from_slice(certificates);
         self
     }
 
+    /// Also trusts the system's root CAs.
     #[must_use]
     pub fn with_system_roots(self) -> Self {
         Self { system: true, ..self }
     }
 
-    /// Adds, at any address, a server that the CA with this digest, or a successor, gave the role of hub.
+    /// Also trusts, at any address, a server with the role of hub whose certificate comes from the CA with the
+    /// digest `pin`, or from a successor of that CA.
     #[must_use]
     pub fn with_hub(self, pin: Digest) -> Self {
         Self { hub: Some(pin), ..self }
     }
 
-    /// Accepts a trusted CA's certificate whichever hosts it is for.
+    /// Accepts a certificate from a trusted CA, whichever hosts the certificate is for.
     #[must_use]
     pub fn without_name_check(self) -> Self {
         Self { any_name: true, ..self }
     }
 
-    /// Encrypts, and **accepts any certificate**.
+    /// **Accepts any certificate**, so the connection is encrypted but not authenticated.
     pub fn insecure_skip_verify() -> Self {
-        Self { anyone: true, ..Self::default() }
+        Self { skip_verify: true, ..Self::default() }
     }
 
+    /// Builds a client config that verifies servers by this trust, and presents `credentials` if there are
+    /// any.
     pub fn client_config(self, credentials: Option<&Credentials>) -> ClientConfig {
         let builder = ClientConfig::builder_with_provider(provider())
             .with_safe_default_protocol_versions()
@@ -94,7 +98,8 @@ impl Trust {
                 }
                 result => result,
             };
-        // Whatever path building has against a stranger's self-signed certificate, that is the cause.
+        // Whatever path building reports about an untrusted self-signed certificate, the real cause is that
+        // it is untrusted.
         let is_self_issued = || Certificate::from_der(leaf).is_ok_and(|leaf| leaf.is_self_issued());
         result.map_err(|error| {
             if is_self_issued() { CertificateError::UnknownIssuer.into() } else { error }
@@ -102,7 +107,8 @@ impl Trust {
     }
 }
 
-/// Read only when a server needs them, which keeps an agent of a private hub small.
+/// The system's root CAs. They are loaded only when a server needs them, which keeps the agent of a private
+/// hub small.
 static SYSTEM_ROOTS: LazyLock<RootCertStore> =
     LazyLock::new(|| store_of(&rustls_native_certs::load_native_certs().certs));
 
@@ -144,7 +150,7 @@ impl ServerCertVerifier for Trust {
         _ocsp: &[u8],
         now: UnixTime,
     ) -> Result<ServerCertVerified, rustls::Error> {
-        if self.anyone {
+        if self.skip_verify {
             return Ok(ServerCertVerified::assertion());
         }
         if let Some(ca) = rest.iter().find(|sent| Some(crate::digest(sent)) == self.hub) {
@@ -198,20 +204,25 @@ impl ServerCertVerifier for Trust {
 /// Why a server's certificate was refused. Each message completes "its certificate …".
 #[derive(Debug, Clone, Copy, PartialEq, Eq, thiserror::Error)]
 pub enum UntrustedCertificate {
+    /// The chain does not lead to a trusted CA.
     #[error("is signed by a CA that is not trusted")]
     UnknownCa,
+    /// The certificate's validity has ended.
     #[error("has expired, by this machine's clock")]
     Expired,
+    /// The certificate's validity has not begun.
     #[error("is not valid yet, by this machine's clock")]
     NotYetValid,
+    /// The certificate is for other hosts.
     #[error("does not list that host among its subject alternative names")]
     WrongHost,
+    /// The certificate has any other defect.
     #[error("is malformed, or not meant for a server")]
     Unusable,
 }
 
 impl UntrustedCertificate {
-    /// None if the handshake failed over something else.
+    /// Extracts the cause from a handshake's error. Returns `None` if the certificate was not the cause.
     pub fn of(error: &io::Error) -> Option<Self> {
         use CertificateError as E;
         let rustls::Error::InvalidCertificate(problem) = error.get_ref()?.downcast_ref()? else {
@@ -297,13 +308,13 @@ mod tests {
                     .verify_server_cert(&chain[0], &chain[1..], &name, &[], UnixTime::now())
                     .is_ok()
             };
-            let ways = |ca: &Certificate| {
+            let trusts = |ca: &Certificate| {
                 [
                     Trust::default().with_hub(ca.digest()),
                     Trust::default().with(std::slice::from_ref(ca)),
                 ]
             };
-            all.iter().map(|ca| ways(ca.certificate()).map(accepts)).collect::<Vec<_>>()
+            all.iter().map(|ca| trusts(ca.certificate()).map(accepts)).collect::<Vec<_>>()
         };
         assert_eq!(accepted_by(&all[4]), [[true; 2]; 5]);
         assert_eq!(

@@ -7,24 +7,29 @@ use serde::{Deserialize, Serialize};
 
 use crate::{Digest, ParseError, Period, Version};
 
+/// The path of the test, without its query.
 pub const PATH: &str = "/towline/path-test";
 
+/// The parameters of a path test.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct PathTest {
-    /// Between two lines.
+    /// The pause between two lines.
     pub pause: Period,
     /// How many pauses there are.
     pub count: u8,
 }
 
 impl PathTest {
+    /// The limit on all pauses together.
     pub const MAX_TIME: Period = Period::from_secs(3600);
     const MAX_COUNT: u8 = 20;
 
+    /// Returns the path and the query that request this test.
     pub fn path(self) -> String {
         format!("{PATH}?pause={}&count={}", self.pause, self.count)
     }
 
+    /// Reads the query of [`Self::path`]. An unknown parameter, or a test over the limits, is an error.
     pub fn from_query(query: &str) -> Result<Self, ParseError> {
         let mut test = Self { pause: Period::from_secs(0), count: 0 };
         let limits = || {
@@ -50,13 +55,16 @@ impl PathTest {
     }
 }
 
+/// One line of the response, as JSON.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct PathTestLine {
+    /// The hub's time when it sent the line.
     pub time: Timestamp,
+    /// The hub's release.
     pub version: Version,
     /// The hub's `--keepalive`.
     pub keepalive: Period,
-    /// Of the hub's CA.
+    /// The digest of the hub's CA certificate.
     pub ca: Digest,
 }
 

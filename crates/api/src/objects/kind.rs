@@ -18,11 +18,11 @@ macro_rules! register {
     ($($module:ident::$kind:ident,)*) => {
         use $crate::objects::kind::{AnySpec, Descriptor};
 
+        /// A kind of object that the hub stores.
         #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
         #[derive(serde::Serialize, serde::Deserialize, schemars::JsonSchema)]
-        #[allow(missing_docs, reason = "docs would become part of the published schema")]
         pub enum Kind {
-            $($kind,)*
+            $(#[doc = concat!("The kind ", stringify!($kind), ".")] $kind,)*
         }
 
         /// The spec of an object of any kind.

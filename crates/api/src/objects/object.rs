@@ -16,28 +16,36 @@ pub const API_VERSION: &str = "towline.dev/v1";
 /// Limits an object's size as JSON, once its secrets are redacted.
 const MAX_BYTES: usize = 256 << 10;
 
+/// The name, labels and annotations of an object.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Metadata {
+    /// The object's name, which is unique within its kind.
     pub name: ObjectName,
-    /// Kept for your own use, like annotations. A Plane's are also its cluster's.
+    /// Labels for your own use. A Plane's labels also become the labels of its cluster. By default there are
+    /// none.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub labels: Option<Labels>,
+    /// Annotations for your own use. By default there are none.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub annotations: Option<BTreeMap<LabelKey, String>>,
 }
 
+/// Identifies an object on the hub.
 #[derive(
     Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, JsonSchema,
 )]
 #[serde(deny_unknown_fields)]
 #[schemars(rename = "Reference")]
 pub struct ObjectReference {
+    /// The object's kind.
     pub kind: Kind,
+    /// The object's name.
     pub name: ObjectName,
 }
 
 impl ObjectReference {
+    /// Returns the reference to `object`.
     pub fn to(object: &Object) -> Self {
         Self { kind: object.kind(), name: object.name().clone() }
     }
@@ -46,7 +54,9 @@ impl ObjectReference {
 /// An object that has passed the validation of its kind.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Object {
+    /// The object's name, labels and annotations.
     pub metadata: Metadata,
+    /// The object's spec, which also determines its kind.
     pub spec: Spec,
 }
 
@@ -58,7 +68,7 @@ pub(super) struct Manifest<S> {
     kind: String,
     metadata: Metadata,
     spec: S,
-    /// What `towline get` adds. It is ignored.
+    /// The status that `towline get` adds. An apply ignores it.
     status: Option<Value>,
 }
 

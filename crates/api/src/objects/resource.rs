@@ -23,7 +23,7 @@ pub trait Resource: Serialize + DeserializeOwned + JsonSchema {
     const MAX_OBJECTS: usize = 1000;
     /// Whether a file may leave out `spec`, because every field has a default.
     const SPEC_IS_OPTIONAL: bool = false;
-    /// Whether a controller has work to do before a deleted object goes. Until that work is done,
+    /// Whether a controller must clean up before a deleted object is removed. Until the controller is done,
     /// the object stays in the store and still needs its dependencies.
     const HAS_FINALIZER: bool = false;
     /// The advice for someone who tries to delete a dependency of an object of this kind.

@@ -13,7 +13,7 @@ pub struct Review<'a> {
 
 struct Entry<'a> {
     object: &'a Object,
-    /// The object's place in the apply. It is `None` for a stored object that stays as it is.
+    /// The object's position in the apply. It is `None` for a stored object that the apply does not touch.
     index: Option<usize>,
 }
 
@@ -59,7 +59,7 @@ impl<'a> Review<'a> {
         }
         let known = self.entries(kind).map(|entry| entry.object.name().as_str());
         let advice = match closest_match(name, known) {
-            Some(near) => format!("did you mean \"{near}\"?"),
+            Some(suggestion) => format!("did you mean \"{suggestion}\"?"),
             None => "apply it first, or in the same file".to_owned(),
         };
         Err(ValidationError::at(
@@ -102,7 +102,7 @@ pub fn review(stored: &[Object], applied: &[Object]) -> Vec<StatusCause> {
         for entry in review.entries(kind) {
             let Some(index) = entry.index else { continue };
             causes.extend(
-                review.check(entry.object).into_iter().map(|flaw| StatusCause::new(index, flaw)),
+                review.check(entry.object).into_iter().map(|error| StatusCause::new(index, error)),
             );
         }
     }
@@ -138,5 +138,5 @@ pub fn check_deletion(
             Some(InUse { dependency, dependent: ObjectReference::to(object) })
         })
     });
-    uses.filter(|one| deleted.contains(&one.dependency)).min().map_or(Ok(()), Err)
+    uses.filter(|in_use| deleted.contains(&in_use.dependency)).min().map_or(Ok(()), Err)
 }

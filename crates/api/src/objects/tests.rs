@@ -1,3 +1,5 @@
+//! Tests of reading, validating, reviewing and showing objects of every kind.
+
 use serde_json::{Value, json};
 
 use super::*;
@@ -39,7 +41,7 @@ fn pair(issuer: Value, grant: Value) -> (Issuer, Grant) {
 }
 
 #[test]
-fn a_flaw_names_its_field_and_what_to_do() {
+fn a_validation_error_names_its_field_and_what_to_do() {
     for (value, expected) in [
         (
             issuer_with(json!({"audiance": "x"})),
@@ -99,8 +101,8 @@ fn a_flaw_names_its_field_and_what_to_do() {
         ),
         (json!({"apiVersion": "v1", "kind": "Pod"}), "with kubectl"),
     ] {
-        let said = Object::read(&value).expect_err(expected).to_string();
-        assert!(said.contains(expected), "{said}");
+        let message = Object::read(&value).expect_err(expected).to_string();
+        assert!(message.contains(expected), "{message}");
     }
 }
 
@@ -221,7 +223,7 @@ fn a_mismatch_names_the_claim_that_failed() {
 }
 
 #[test]
-fn a_slip_that_matches_nothing_is_doubted() {
+fn a_mistake_that_matches_nothing_gets_a_warning() {
     for (profile, wanted, expected) in [
         ("gitlab", json!({"project_path": "shop/*", "ref": "v1.*", "ref_protected": true}), ""),
         ("gitlab", json!({"ref_protectd": true}), "did you mean ref_protected?"),
@@ -231,8 +233,11 @@ fn a_slip_that_matches_nothing_is_doubted() {
         ("github", json!({"ref": "main"}), "lacks the refs/heads/"),
     ] {
         let (issuer, grant) = pair(json!({"profile": profile}), json!({"claims": wanted}));
-        let said = grant.warnings(&issuer).concat();
-        assert!(said.contains(expected) && said.is_empty() == expected.is_empty(), "{said}");
+        let message = grant.warnings(&issuer).concat();
+        assert!(
+            message.contains(expected) && message.is_empty() == expected.is_empty(),
+            "{message}"
+        );
     }
 }
 
@@ -330,13 +335,14 @@ fn addons_must_not_depend_on_a_missing_addon_or_on_each_other() {
         let spec = json!({"source": {"files": {"a.yaml": ""}}, "clusters": {}});
         read(document("Addon", name, spec, json!({"dependsOn": [dependency]})))
     };
-    let said = |stored: &[Object]| review(stored, &[addon("web", "db")])[0].to_error().to_string();
+    let message =
+        |stored: &[Object]| review(stored, &[addon("web", "db")])[0].to_error().to_string();
     assert_eq!(
-        said(&[]),
+        message(&[]),
         "spec.dependsOn: there is no addon \"db\"; apply it first, or in the same file"
     );
     assert_eq!(
-        said(&[addon("db", "web")]),
+        message(&[addon("db", "web")]),
         "spec.dependsOn: it is a circle, since \"db\" depends on \"web\""
     );
 }

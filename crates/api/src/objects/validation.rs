@@ -13,12 +13,14 @@ use crate::{closest_match, printable};
 /// A mistake in an object, with the path of the field that holds it.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct ValidationError {
-    /// Keys and indexes, from the top of the object.
+    /// The keys and indexes that lead to the field, from the top of the object.
     pub path: Vec<String>,
+    /// What is wrong with the field, and how to correct it.
     pub message: String,
 }
 
 impl ValidationError {
+    /// Makes an error about the field at `path`. An empty path means the whole object.
     pub fn at(path: &[&str], message: impl ToString) -> Self {
         Self {
             path: path.iter().map(|step| (*step).to_owned()).collect(),
@@ -38,21 +40,25 @@ impl fmt::Display for ValidationError {
 
 impl std::error::Error for ValidationError {}
 
+/// A mistake in one of the objects of a request.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[schemars(rename = "Cause")]
 pub struct StatusCause {
-    /// Which of the objects, from 0.
+    /// The object's position in the request, counted from 0.
     pub index: usize,
-    /// Keys and indexes, from the top of that object.
+    /// The keys and indexes that lead to the field, from the top of that object.
     pub path: Vec<String>,
+    /// What is wrong with the field, and how to correct it.
     pub message: String,
 }
 
 impl StatusCause {
+    /// Attributes an error to the object at `index`.
     pub fn new(index: usize, ValidationError { path, message }: ValidationError) -> Self {
         Self { index, path, message }
     }
 
+    /// Returns the error without the object's position.
     pub fn to_error(&self) -> ValidationError {
         ValidationError { path: self.path.clone(), message: self.message.clone() }
     }
@@ -96,7 +102,7 @@ pub fn decode<T: DeserializeOwned>(value: &Value) -> Result<T, ValidationError> 
     })
 }
 
-/// serde speaks of Rust's types, and suggests nothing.
+/// Rewrites one of serde's messages, which speak of Rust's types and suggest nothing.
 fn reword(message: &str) -> String {
     let (found, expected) = message.rsplit_once(", expected ").unwrap_or((message, ""));
     let names: Vec<&str> = expected.split('`').skip(1).step_by(2).collect();

@@ -1,4 +1,4 @@
-//! Tokens, and who may do what.
+//! The bodies of the routes for tokens, sessions and access checks.
 
 use jiff::Timestamp;
 use schemars::JsonSchema;
@@ -11,84 +11,110 @@ use crate::{
     TokenName, User,
 };
 
+/// A request for a hub token.
 #[derive(Debug, Clone, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct NewToken {
+    /// A name that says what the token is for.
     pub name: Option<TokenName>,
-    /// With their prefix, `towline:`.
+    /// The token's groups, each with the prefix `towline:`.
     #[serde(default)]
     pub groups: Vec<Group>,
-    /// Left out: every cluster, also those added later.
+    /// The clusters that the token reaches. If this is left out, the token reaches every cluster, including
+    /// those that are added later.
     pub clusters: Option<Vec<ClusterName>>,
+    /// The token's role in the hub. If this is left out, the token has no role.
     pub role: Option<Role>,
-    /// Left out: it never expires.
+    /// The token's lifetime. If this is left out, the token never expires.
     pub ttl: Option<Period>,
 }
 
-/// A hub token for the holder of an ID token. It is the same user, with what the grants give at each request.
+/// A request for a session: a hub token for the holder of an ID token. The session is the same user, and has
+/// whatever the Grants give at the time of each request.
 #[derive(Debug, Clone, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase", deny_unknown_fields)]
 pub struct NewSession {
-    /// Left out: every cluster that is granted.
+    /// The clusters that the session reaches. If this is left out, the session reaches every cluster that is
+    /// granted.
     pub clusters: Option<Vec<ClusterName>>,
-    /// Makes it end sooner than the Issuer would.
+    /// A lifetime that is shorter than the Issuer's `sessionTtl`.
     pub ttl: Option<Period>,
-    /// Whether it also has the role that the grants give.
+    /// Whether the session also has the role that the Grants give.
     pub with_role: bool,
 }
 
+/// A hub token or a session, without its secret.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct Token {
+    /// The token's id, by which it is revoked.
     pub id: TokenId,
+    /// The name that says what the token is for.
     pub name: Option<TokenName>,
+    /// The user as whom clusters see the token's holder.
     pub user: User,
-    /// Set for a session, whose groups, clusters and role come from grants.
+    /// The Issuer of a session. A session's groups, clusters and role come from Grants.
     pub issuer: Option<ObjectName>,
+    /// The token's groups.
     pub groups: Vec<Group>,
-    /// Null for all.
+    /// The clusters that the token reaches. Null means all clusters.
     pub clusters: Option<Vec<ClusterName>>,
+    /// The token's role in the hub.
     pub role: Option<Role>,
+    /// When the token was created.
     pub created: Timestamp,
-    /// Null for one that the hub made for admin.yaml.
+    /// The user who created the token. It is null for a token that the hub made for `admin.yaml`.
     pub created_by: Option<User>,
+    /// When the token expires. Null means never.
     pub expires: Option<Timestamp>,
 }
 
 impl Token {
-    /// When it expired, if it has by `now`.
+    /// Returns the time at which the token expired, if it has expired by `now`.
     pub fn expired(&self, now: Timestamp) -> Option<Timestamp> {
         self.expires.filter(|at| *at <= now)
     }
 }
 
+/// A new hub token or session.
 #[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
 pub struct IssuedToken {
+    /// The whole token, including its secret.
     pub token: HubToken,
+    /// When the token expires. Null means never.
     pub expires: Option<Timestamp>,
 }
 
-/// What anyone may know of an Issuer, so as to get a token from it.
+/// The part of an Issuer that anyone may read, in order to get a token from it.
 #[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
 pub struct PublicIssuer {
+    /// The Issuer's name.
     pub name: ObjectName,
+    /// The `iss` claim of the Issuer's tokens.
     pub url: IssuerUrl,
+    /// The audience to request a token for.
     pub audience: Audience,
+    /// The type of the issuer.
     pub profile: IssuerProfile,
-    /// PEM. Only with `login`.
+    /// The issuer's private CA, as PEM. It is given only for an Issuer that has `login`.
     pub ca: Option<String>,
+    /// The settings for `towline login`. It is null if the Issuer is not offered for logins.
     pub login: Option<LoginSettings>,
 }
 
-/// Whom the hub takes a caller for.
+/// The caller, as the hub has authenticated it.
 #[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
 pub struct Caller {
+    /// Who the caller is.
     #[serde(flatten)]
     pub actor: super::Actor,
-    /// Set for an ID token and for a session.
+    /// The Issuer, if the caller presented an ID token or a session.
     pub issuer: Option<ObjectName>,
+    /// The caller's role in the hub.
     pub role: Option<Role>,
+    /// When the caller's credential expires. Null means never.
     pub expires: Option<Timestamp>,
+    /// The clusters that the caller reaches.
     pub clusters: Vec<ReachableCluster>,
 }
 
@@ -96,52 +122,67 @@ pub struct Caller {
 #[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
 #[schemars(rename = "Reach")]
 pub struct ReachableCluster {
+    /// The cluster's name.
     pub name: ClusterName,
+    /// The caller's groups in this cluster.
     pub groups: Vec<Group>,
-    /// From the first of its grants, by name, that has one.
+    /// The default namespace. It comes from the first Grant, in order of name, that has a namespace.
     pub namespace: Option<Namespace>,
+    /// The Grants that give the caller access to this cluster.
     pub grants: Vec<ObjectName>,
 }
 
-/// With neither `token` nor `claims` it is about the caller. Those need the viewer role.
+/// A request to explain why a token is admitted or rejected. Without `token` and `claims`, the request is
+/// about the caller. Using either of those fields needs the viewer role.
 #[derive(Debug, Clone, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 #[schemars(rename = "Question")]
 pub struct ExplainRequest {
+    /// The cluster to check access to.
     pub cluster: Option<ClusterName>,
-    /// It may have expired.
+    /// The ID token to explain. It may have expired.
     pub token: Option<IdToken>,
-    /// With `claims`.
+    /// The Issuer that `claims` are assumed to come from.
     pub issuer: Option<ObjectName>,
+    /// The claims to explain, in place of a token.
     pub claims: Option<Claims>,
 }
 
+/// Why a token is admitted or rejected.
 #[derive(Debug, Clone, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct Explanation {
-    /// Whether it is let in: to the cluster, if one was asked about.
+    /// Whether the token is admitted. If the request named a cluster, this is about that cluster.
     pub allowed: bool,
+    /// The user as whom clusters would see the token's holder.
     pub user: Option<User>,
+    /// The token's Issuer.
     pub issuer: Option<ObjectName>,
-    /// Why it is refused whatever the grants say.
+    /// Why the token is rejected, whatever the Grants say.
     pub problem: Option<String>,
+    /// The token's claims.
     pub claims: Claims,
+    /// How the token fares against each Grant that the caller may see.
     pub grants: Vec<GrantMatch>,
-    /// The claims that fail in grants for other owners, which only a viewer is shown.
+    /// The claims that fail in Grants for other owners. Only a viewer is shown those Grants.
     pub failing_elsewhere: Vec<String>,
 }
 
+/// How a token fares against one Grant.
 #[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 #[schemars(rename = "Verdict")]
 pub struct GrantMatch {
+    /// The Grant's name.
     pub grant: ObjectName,
-    /// Empty if the claims match.
+    /// The claims that fail. The list is empty if the claims match.
     pub mismatches: Vec<ClaimMismatch>,
-    /// Its selector, as text.
+    /// The Grant's cluster selector, as text.
     pub clusters: Option<String>,
-    /// Null if no cluster was asked about.
+    /// Whether the Grant selects the cluster. It is null if the request named no cluster.
     pub selects_cluster: Option<bool>,
+    /// The groups that the Grant gives.
     pub groups: Vec<Group>,
+    /// The role that the Grant gives.
     pub role: Option<Role>,
 }

@@ -1,4 +1,4 @@
-//! The audit log, as it is read.
+//! The events of the audit log, and the queries that search them.
 
 use std::fmt;
 use std::str::FromStr;
@@ -10,103 +10,125 @@ use serde::{Deserialize, Serialize};
 use crate::text::serde_as_text;
 use crate::{BatchId, ParseError, RequestId, TokenId, User};
 
-/// Who made a request. All is null for one with no valid credential.
+/// Who made a request. Every field is null for a request that had no valid credential.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Actor {
+    /// The user, as clusters see it.
     pub user: Option<User>,
-    /// A token's name, or a person's address or login.
+    /// A token's name, or a person's email address or login.
     pub alias: Option<String>,
     /// The id of the hub token or session, for revoking it.
     pub token: Option<TokenId>,
+    /// The project or repository of a CI job.
     pub project: Option<String>,
+    /// The branch or tag of a CI job.
     #[serde(rename = "ref")]
     pub git_ref: Option<String>,
+    /// The id of a CI job.
     pub job: Option<String>,
 }
 
+/// How a request ended.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 #[schemars(rename = "Outcome")]
 pub enum AuditOutcome {
-    /// Answered with a code under 400.
+    /// The request was answered with a code under 400.
     Ok,
-    /// Answered 401 or 403, by the hub or the cluster.
+    /// The hub or the cluster answered 401 or 403.
     Denied,
-    /// Any other error, a response that was cut, or a caller who left before the answer.
+    /// The request got any other error, its response was cut, or the caller left before the answer.
     Failed,
     /// An exec, attach or port-forward has begun. Its end is another event with the same id.
     Open,
-    /// Not a request: `detail` says how many events were lost.
+    /// The event is not a request, but a gap in the log. `detail` says how many events were lost.
     Lost,
 }
 
+/// One request in the audit log.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct AuditEvent {
-    /// When the request came.
+    /// When the request arrived.
     pub time: Timestamp,
-    /// As in the response's `Towline-Request-Id`.
+    /// The request's id, as in the response's `Towline-Request-Id` header.
     pub id: RequestId,
+    /// Who made the request.
     #[serde(flatten)]
     pub actor: Actor,
-    /// Whom `kubectl --as` asked for.
+    /// The user that `kubectl --as` asked for.
     #[serde(rename = "as")]
     pub acting_as: Option<String>,
-    /// The address that connected.
+    /// The address of the peer that connected to the hub.
     pub from: Option<String>,
-    /// What that one said in `X-Forwarded-For`.
+    /// The `X-Forwarded-For` header that the peer sent.
     pub forwarded_for: Option<String>,
-    /// Null for the hub's own API.
+    /// The cluster that the request was for. It is null for the hub's own API.
     pub cluster: Option<String>,
+    /// The request's verb, such as `list` or `create`.
     pub verb: String,
+    /// The request's path.
     pub path: String,
-    /// Such as `deployments.apps` or `pods/exec`.
+    /// The resource, such as `deployments.apps` or `pods/exec`.
     pub resource: Option<String>,
+    /// The namespace that the request was for.
     pub namespace: Option<String>,
+    /// The name of the object that the request was for.
     pub name: Option<String>,
-    /// Null for a deletion whose options could not be read.
+    /// Whether the request was a dry run. It is null for a deletion whose options could not be read.
     pub dry_run: Option<bool>,
-    /// Of an exec or an attach.
+    /// The container of an exec or an attach.
     pub container: Option<String>,
-    /// What an exec runs, without its arguments.
+    /// The program that an exec runs, without its arguments.
     pub program: Option<String>,
-    /// Of an exec's program, in the event of its end.
+    /// The exit code of an exec's program. It is in the event that records the end of the exec.
     pub exit_code: Option<i32>,
-    /// Null if the caller left before the answer.
+    /// The response's HTTP status code. It is null if the caller left before the answer.
     pub code: Option<u16>,
+    /// How the request ended.
     pub outcome: AuditOutcome,
-    /// Until the response's end.
+    /// The time until the end of the response, in milliseconds.
     pub duration_ms: f64,
-    /// Why the hub refused or cut it, or what it changed in the hub.
+    /// Why the hub rejected or cut the request, or what the request changed in the hub.
     pub detail: Option<String>,
 }
 
-/// An event must pass all that is given.
+/// A search of the audit log. An event must satisfy every field that is given.
 #[derive(Debug, Clone, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct AuditQuery {
+    /// Matches events at or after this time.
     pub since: Option<Timestamp>,
+    /// Matches events at or before this time.
     pub until: Option<Timestamp>,
-    /// Part of the user or its alias, in any case, or a token's id.
+    /// Matches part of the user or of its alias, in any case, or a token's whole id.
     pub user: Option<String>,
+    /// Matches the project of a CI job.
     pub project: Option<String>,
+    /// Matches the id of a CI job.
     pub job: Option<String>,
+    /// Matches the cluster's name.
     pub cluster: Option<String>,
+    /// Matches the namespace.
     pub namespace: Option<String>,
-    /// Any of these.
+    /// Matches any of these verbs. An empty list matches every verb.
     pub verbs: Vec<String>,
-    /// Only requests to change something: no dry runs, and no reviews such as `auth can-i`.
+    /// Matches only requests to change something, which excludes dry runs and reviews such as `auth can-i`.
     pub writes: bool,
-    /// Singular or plural, and with or without its group or subresource.
+    /// Matches the resource, in the singular or the plural, and with or without its group or subresource.
     pub resource: Option<String>,
+    /// Matches the object's name.
     pub name: Option<String>,
+    /// Matches how the request ended.
     pub outcome: Option<AuditOutcome>,
+    /// Matches the request's id.
     pub id: Option<RequestId>,
-    /// The `next` of the page before.
+    /// Continues a search. It is the `next` of the previous page.
     pub cursor: Option<AuditCursor>,
 }
 
 impl AuditQuery {
+    /// Whether `actor` satisfies the filters for the user, the project and the job.
     pub fn matches_actor(&self, actor: &Actor) -> bool {
         let is_user = |part: &String| {
             let part = part.to_lowercase();
@@ -116,11 +138,12 @@ impl AuditQuery {
                 || actor.token.is_some_and(|id| id.to_string() == part)
         };
         self.user.as_ref().is_none_or(is_user)
-            && is(&self.project, &actor.project)
-            && is(&self.job, &actor.job)
+            && matches_filter(&self.project, &actor.project)
+            && matches_filter(&self.job, &actor.job)
     }
 
-    /// A loss passes every filter but those of time and outcome, since it may hide a match.
+    /// Whether `event` satisfies the query. A record of lost events is tested only by time and outcome,
+    /// because the lost events might have matched.
     pub fn matches(&self, event: &AuditEvent) -> bool {
         let is_its_resource = |wanted: &String| {
             is_resource(&wanted.to_lowercase(), event.resource.as_deref().unwrap_or_default())
@@ -129,9 +152,9 @@ impl AuditQuery {
             && self.until.is_none_or(|until| event.time <= until);
         let is_request = || {
             self.matches_actor(&event.actor)
-                && is(&self.cluster, &event.cluster)
-                && is(&self.namespace, &event.namespace)
-                && is(&self.name, &event.name)
+                && matches_filter(&self.cluster, &event.cluster)
+                && matches_filter(&self.namespace, &event.namespace)
+                && matches_filter(&self.name, &event.name)
                 && (self.verbs.is_empty() || self.verbs.contains(&event.verb))
                 && self.resource.as_ref().is_none_or(is_its_resource)
                 && (!self.writes || event.is_write())
@@ -169,34 +192,36 @@ fn is_resource(wanted: &str, found: &str) -> bool {
     is_named && ["", its_group].contains(&group) && ["", its_subresource].contains(&subresource)
 }
 
-fn is(wanted: &Option<String>, found: &Option<String>) -> bool {
+fn matches_filter(wanted: &Option<String>, found: &Option<String>) -> bool {
     wanted.is_none() || wanted == found
 }
 
-/// Some events, in no order. Pages go from the latest to the earliest, and may be empty.
+/// One page of a search. Pages go from the latest events to the earliest, and a page may be empty.
 #[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
 pub struct AuditPage {
+    /// The matching events, in no particular order.
     pub events: Vec<AuditEvent>,
-    /// Null on the last page.
+    /// The cursor of the next page. It is null on the last page.
     pub next: Option<AuditCursor>,
 }
 
 /// The latest events of a search, gathered page by page.
 pub struct LatestEvents {
-    /// The latest first.
+    /// The events so far, with the latest first.
     pub events: Vec<AuditEvent>,
-    /// Whether there may be earlier ones.
+    /// Whether there may be earlier events that match.
     pub is_truncated: bool,
     limit: usize,
     has_dropped: bool,
 }
 
 impl LatestEvents {
+    /// Starts a search that keeps at most `limit` events.
     pub fn new(limit: usize) -> Self {
         Self { events: Vec::new(), is_truncated: false, limit, has_dropped: false }
     }
 
-    /// Returns where to go on, if a later page could change the result.
+    /// Adds a page. Returns the cursor of the next page, if that page could change the result.
     pub fn add_page(&mut self, page: AuditPage) -> Option<AuditCursor> {
         let events = &mut self.events;
         events.extend(page.events);
@@ -211,10 +236,12 @@ impl LatestEvents {
     }
 }
 
-/// A place in the log. No event on later pages is after `time`.
+/// A position in the audit log, from which a search continues.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct AuditCursor {
+    /// No event on later pages is after this time.
     pub time: Timestamp,
+    /// The batch at this position, which orders batches that have the same time.
     pub batch: BatchId,
 }
 

@@ -37,92 +37,114 @@ pub use crate::objects::kinds::plane::status::{Flow, FlowKind, Phase, PlaneStatu
 pub use crate::objects::{ObjectReference, StatusCause};
 use crate::{ClusterId, ClusterName, HubUrl, JoinToken, LabelKey, Labels, Period, Version};
 
-/// The hub itself. Certificates are PEM.
+/// The hub's URL, version and CAs. Certificates are PEM.
 #[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 #[schemars(rename = "Hub")]
 pub struct HubInfo {
+    /// The hub's public URL.
     pub url: HubUrl,
+    /// The hub's release.
     pub version: Version,
+    /// The hub's own CA.
     pub ca: String,
-    /// What `--outer-ca` names.
+    /// The certificates in the hub's `--outer-ca`.
     pub outer_ca: Option<String>,
     /// The last certificate of the chain in `--tls-cert`.
     pub given_chain_end: Option<String>,
 }
 
+/// A request to add a cluster, and to get its first join token.
 #[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct NewCluster {
+    /// The cluster's name.
     pub name: ClusterName,
+    /// The cluster's labels.
     #[serde(default)]
     pub labels: Labels,
     /// How long the join token lasts.
     pub ttl: Period,
 }
 
-/// Other labels stay as they are.
+/// A request to change a cluster's labels. Labels that it does not mention stay as they are.
 #[derive(Debug, Clone, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 #[schemars(rename = "Relabel")]
 pub struct RelabelRequest {
+    /// The labels to add or overwrite.
     pub set: Labels,
+    /// The keys of the labels to remove.
     pub remove: Vec<LabelKey>,
 }
 
 impl Cluster {
-    /// The state of a plane that has no agent because it sleeps or is changing, which is no outage.
+    /// Returns the state of a plane that has no agent because it is hibernated or changing, which is not an
+    /// outage.
     pub fn planned_absence(&self) -> Option<&str> {
         let state = self.plane.as_deref().filter(|_| !self.connected);
         state.filter(|state| !["ready", "degraded", "failed"].contains(state))
     }
 }
 
+/// A request for another join token for an existing cluster.
 #[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct NewJoinToken {
+    /// How long the join token lasts.
     pub ttl: Period,
-    /// Says that another Kubernetes cluster now has this name. All earlier agents are revoked.
+    /// Declares that another Kubernetes cluster has taken over this name. All earlier agents are revoked.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub rebuilt: bool,
 }
 
+/// A new join token.
 #[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
 pub struct IssuedJoinToken {
+    /// The whole token, including its secret.
     pub token: JoinToken,
+    /// When the token expires.
     pub expires: Timestamp,
 }
 
+/// A cluster of the hub, and the state of its connection.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct Cluster {
+    /// The cluster's name.
     pub name: ClusterName,
+    /// The cluster's id. A later cluster of the same name has another id.
     pub id: ClusterId,
+    /// The cluster's labels.
     pub labels: Labels,
+    /// When the cluster was added.
     pub created: Timestamp,
+    /// Whether an agent of the cluster is connected.
     pub connected: bool,
-    /// How many of its agents could take a request, on all replicas.
+    /// How many of the cluster's agents could take a request, over all replicas.
     #[serde(default)]
     pub agents: usize,
-    /// When `connected` last changed. None if no agent has ever connected.
+    /// When `connected` last changed. It is null if no agent has ever connected.
     pub since: Option<Timestamp>,
+    /// The release of the cluster's agent, if it is known.
     pub agent_version: Option<Version>,
-    /// Why the last link ended or the last agent was refused, while there is no link.
+    /// While the cluster has no link, why the last link ended or the last agent was rejected.
     pub last_error: Option<String>,
-    /// Its state as a plane, such as hibernated. Null if it is none.
+    /// The state of the cluster's plane, such as `hibernated`. It is null if the cluster is not a plane.
     #[serde(default)]
     pub plane: Option<String>,
 }
 
-/// It succeeds once a request has passed through the tunnel.
+/// A request to test a cluster's tunnel. It succeeds once a request has passed through the tunnel.
 #[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 #[schemars(rename = "Probe")]
 pub struct ProbeRequest {
-    /// How long to wait for an agent. At most [`ProbeRequest::MAX_WAIT`].
+    /// How long to wait for an agent. The limit is 10 s.
     pub wait: Period,
 }
 
 impl ProbeRequest {
+    /// The upper limit of `wait`.
     pub const MAX_WAIT: Period = Period::from_secs(10);
 }

@@ -13,10 +13,13 @@ use crate::schema::unwrap_descriptions;
 #[derive(JsonSchema)]
 #[expect(dead_code, reason = "it is only described")]
 struct Status {
+    /// The HTTP status code.
     code: u16,
+    /// The cause as one word, such as `NotFound`.
     reason: String,
-    /// A sentence for a person.
+    /// What went wrong, for a person to read.
     message: String,
+    /// The mistakes in the request's objects, with the code 422.
     details: Option<StatusDetails>,
 }
 
@@ -49,10 +52,12 @@ fn operation(route: &Route, generator: &mut SchemaGenerator) -> Value {
     operation
 }
 
+/// Builds the OpenAPI 3.1 document of the hub's API.
 pub fn openapi() -> Value {
     let settings = SchemaSettings::draft2020_12()
         .with(|settings| settings.definitions_path = "/components/schemas".into());
-    let (mut generator, mut paths) = (settings.into_generator(), json!({}));
+    let mut generator = settings.into_generator();
+    let mut paths = json!({});
     for route in ROUTES {
         paths[format!("{PREFIX}{}", route.path)][route.method.as_str().to_lowercase()] =
             operation(route, &mut generator);

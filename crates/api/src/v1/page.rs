@@ -57,7 +57,7 @@ pub struct Rows<R> {
     pub rows: Vec<R>,
 }
 
-/// How a cluster stands. The states that need attention sort first.
+/// The state of a cluster. The states that need attention sort first.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum ClusterState {
     /// The cluster had an agent, and has none.
@@ -70,7 +70,7 @@ pub enum ClusterState {
     New,
     /// The cluster is a plane that a flow is working on.
     Changing,
-    /// The cluster is a plane that sleeps.
+    /// The cluster is a hibernated plane.
     Hibernated,
 }
 
@@ -125,11 +125,11 @@ pub struct ClustersView {
 pub struct ClusterRow {
     /// The cluster, as the API gives it.
     pub cluster: Cluster,
-    /// How the cluster stands.
+    /// The cluster's state.
     pub state: ClusterState,
-    /// The API server's version, as it was last heard.
+    /// The API server's version, as it was last reported.
     pub kubernetes: Option<String>,
-    /// The link's round trip.
+    /// The link's round-trip time, in milliseconds.
     pub round_trip_ms: Option<f64>,
     /// How often the cluster's links were resumed.
     pub resumes: u64,
@@ -185,7 +185,7 @@ pub struct AddonSummary {
 pub struct AddonRow {
     /// The Addon's name.
     pub addon: ObjectName,
-    /// The cluster, and how the Addon stands there.
+    /// The cluster, and the Addon's status there.
     pub on: ClusterRollout,
 }
 
@@ -208,7 +208,7 @@ pub struct PlanesView {
 pub struct AuditView {
     /// The latest matching events, with the latest first.
     pub events: Vec<AuditEvent>,
-    /// The time from which a search for older events goes on, if there may be any.
+    /// The time from which a search for older events continues, if there may be any.
     pub older: Option<Timestamp>,
     /// Whether the search ran out of time.
     pub is_unfinished: bool,

@@ -9,99 +9,130 @@ use serde::{Deserialize, Serialize};
 use crate::objects::{self, Hosted, KubernetesVersion, Networks};
 use crate::{BackupId, ClusterName, Domain, JoinToken, Labels, NodeName, Period};
 
+/// A request to create a plane.
 #[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct NewPlane {
+    /// The plane's name, which is also its cluster's name.
     pub name: ClusterName,
+    /// The labels of the plane's cluster.
     #[serde(default)]
     pub labels: Labels,
+    /// The plane's spec. Every field has a default.
     #[serde(default)]
     pub spec: objects::Plane,
 }
 
+/// An operation to start on a plane.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(tag = "type", rename_all = "lowercase", deny_unknown_fields)]
 #[schemars(rename = "Order")]
 pub enum PlaneAction {
+    /// Stops the plane, and keeps its data.
     Hibernate {
-        /// Even if a webhook would block waking, or pods that no controller owns would be lost.
+        /// Hibernates even if a webhook would block waking, or if pods that no controller owns would be lost.
         #[serde(default)]
         force: bool,
     },
+    /// Starts a hibernated plane.
     Wake,
-    /// Check every part, and mend what differs.
+    /// Checks every component, and corrects what differs from the spec.
     Reconcile,
+    /// Moves the plane to another Kubernetes version.
     Upgrade {
+        /// The version to upgrade to.
         version: KubernetesVersion,
     },
+    /// Writes a backup.
     Backup,
+    /// Stops the plane, and erases its data.
     Delete {
-        /// Even if its host or an extension does not answer, which leaves what they hold.
+        /// Deletes the plane even if its host or an extension does not answer. Whatever those hold is left
+        /// behind.
         #[serde(default)]
         force: bool,
     },
 }
 
+/// A request to wait for a change to a plane's status.
 #[derive(Debug, Clone, Copy, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct WatchPlane {
-    /// The answer comes once the revision is past this, or within 10 s.
+    /// The last revision that the caller has seen. The hub answers once the status has a later revision, or
+    /// within 10 s.
     pub revision: u64,
 }
 
+/// A request to restore a backup into a plane.
 #[derive(Debug, Clone, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 #[schemars(rename = "Restore")]
 pub struct RestoreRequest {
-    /// The plane whose backup it is. Another name makes a clone, with new keys.
+    /// The plane that the backup was taken of. Restoring under another name makes a clone, with new keys.
     pub from: Option<ClusterName>,
-    /// By default, the latest.
+    /// The backup to restore. The default is the latest backup.
     pub backup: Option<BackupId>,
-    /// For a new plane: where it runs, in place of where the backup's did.
+    /// Where a new plane runs. The default is where the backed-up plane ran.
     pub hosted: Option<Hosted>,
+    /// Runs a new plane on the hub's machine, wherever the backed-up plane ran.
     pub local: bool,
-    /// Needed if the plane exists, whose objects are then all replaced.
+    /// Must be `true` if the plane exists. All of the plane's objects are then replaced.
     pub replace: bool,
 }
 
+/// One backup of a plane.
 #[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
 pub struct PlaneBackup {
-    /// Its time, in UTC.
+    /// The backup's id, which is its time in UTC.
     pub id: BackupId,
+    /// The backup's size in bytes.
     pub bytes: u64,
-    /// Whether it holds what a restore replaced. Such a backup is restored only by its id.
+    /// Whether the backup holds the objects that a restore replaced. Such a backup is restored only by its id.
     #[serde(default, rename = "beforeRestore")]
     pub is_before_restore: bool,
 }
 
+/// A request for what a node needs to join a plane.
 #[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct NewWorker {
+    /// The node's name.
     pub node: NodeName,
 }
 
-/// All that a machine needs to become a plane's node. Certificates and keys are PEM.
+/// Everything that a machine needs to become a plane's node. Certificates and keys are PEM.
 #[derive(Clone, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 #[schemars(rename = "Joining")]
 pub struct WorkerBootstrap {
+    /// The node's name.
     pub node: NodeName,
+    /// The URL of the plane's API server.
     pub server: String,
+    /// The plane's Kubernetes version, for choosing a kubelet.
     pub version: KubernetesVersion,
+    /// The CA of the plane's API server.
     pub ca: String,
-    /// For the kubelet's first request, in which it asks for a certificate of its own.
+    /// The client certificate for the kubelet's first request, in which the kubelet asks for a certificate of
+    /// its own.
     pub certificate: String,
+    /// The private key of `certificate`.
     pub key: String,
+    /// The plane's pod and Service networks.
     pub networks: Networks,
+    /// The cluster's DNS domain.
     pub domain: Domain,
+    /// The address of the cluster DNS.
     pub dns: Ipv4Addr,
-    /// For `towline worker`, with what else it trusts at the hub's URL.
+    /// The join token with which `towline worker` enrols.
     pub token: JoinToken,
+    /// More certificates for `towline worker` to trust at the hub's URL.
     pub outer_ca: Option<String>,
-    /// Of the certificate and the token.
+    /// When the certificate and the token expire.
     pub expires: Timestamp,
 }
 
 impl WorkerBootstrap {
+    /// The lifetime of the certificate and the token.
     pub const TTL: Period = Period::from_secs(3600);
 }

@@ -1,4 +1,4 @@
-//! Every route of the hub's own API. The hub, the client and the OpenAPI document all go by this table.
+//! Every route of the hub's own API. The hub, the client and the OpenAPI document all follow this table.
 
 use http::{Method, StatusCode};
 use schemars::{JsonSchema, Schema, SchemaGenerator};
@@ -16,13 +16,18 @@ use super::{
 use crate::objects::Object;
 use crate::{Status, printable};
 
+/// The path under which all routes of the hub's API are.
 pub const PREFIX: &str = "/towline/v1/";
 
-/// What a caller must have.
+/// What a caller must have to use a route.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
+// RENAME RequiredAccess
 pub enum Need {
+    /// The route is open to anyone.
     Nothing,
+    /// Any valid credential will do. The route's handler may check more.
     Credential,
+    /// The caller must have at least this role.
     Role(Role),
 }
 
@@ -31,13 +36,18 @@ const ADMINISTRATOR: Need = Need::Role(Role::Administrator);
 
 pub(super) type Describe = fn(&mut SchemaGenerator) -> Schema;
 
+/// A route of the hub's API.
 #[derive(Debug)]
 pub struct Route {
+    /// Which route this is.
     pub call: Call,
+    /// The route's one method.
     pub method: Method,
-    /// Under [`PREFIX`]. A segment in braces is a parameter.
+    /// The path under [`PREFIX`]. A segment in braces is a parameter.
     pub path: &'static str,
+    /// What the caller must have.
     pub need: Need,
+    /// The status code of a successful response.
     pub success: StatusCode,
     pub(super) summary: &'static str,
     pub(super) request: Option<Describe>,
@@ -50,9 +60,10 @@ fn schema<T: JsonSchema>(generator: &mut SchemaGenerator) -> Schema {
 
 macro_rules! routes {
     ($($call:ident: $method:ident $path:literal $(($request:ty))? -> $success:ident $response:ty, $need:expr, $summary:literal;)*) => {
+        /// Names each route of the hub's API.
         #[derive(Debug, Clone, Copy, PartialEq, Eq)]
         pub enum Call {
-            $($call,)*
+            $(#[doc = $summary] $call,)*
         }
 
         pub(super) static ROUTES: &[Route] = &[$(Route {
@@ -107,13 +118,14 @@ routes! {
 }
 
 impl Call {
+    /// Returns this call's entry in the table.
     pub fn route(self) -> &'static Route {
         &ROUTES[self as usize]
     }
 }
 
 impl Route {
-    /// The route for a request, and its parameters.
+    /// Finds the route for a request, with the values of its path parameters. The error is a 404 or a 405.
     pub fn find<'a>(
         method: &Method,
         path: &'a str,
@@ -132,6 +144,7 @@ impl Route {
         })
     }
 
+    /// Returns the 404 status for a path that has no route.
     pub fn missing(path: &str) -> Status {
         Status::not_found(format!("the hub has no route {}", printable(path, 100)))
     }
@@ -145,7 +158,7 @@ impl Route {
         })
     }
 
-    /// The whole path, with these parameters.
+    /// Returns the full path, with `parameters` in place of the segments in braces.
     pub fn path_with(&self, parameters: &[&str]) -> String {
         let mut parameters = parameters.iter().copied();
         let segments = self.path.split('/').map(|own| {
@@ -154,7 +167,7 @@ impl Route {
         format!("{PREFIX}{}", segments.collect::<Vec<_>>().join("/"))
     }
 
-    /// Whether it writes to the hub's database.
+    /// Whether the route writes to the hub's database.
     pub fn is_change(&self) -> bool {
         self.method != Method::GET
             && !matches!(self.call, Call::Probe | Call::Explain | Call::Audit | Call::WatchPlane)

@@ -1,4 +1,5 @@
-//! The authorization code flow with PKCE, whose answer comes back to a port on this machine, or to a hub.
+//! The authorization code flow with PKCE. The provider redirects the browser to a port on this machine, or to
+//! a hub.
 
 use std::collections::HashMap;
 use std::convert::Infallible;
@@ -21,13 +22,13 @@ use crate::UnverifiedToken;
 
 /// Some providers, such as Dex, accept only a redirect that is registered with its port.
 const DEFAULT_PORT: u16 = 18000;
-/// Browsers open some in advance, and leave them idle.
+/// Several connections are served at once, because browsers open connections in advance and leave them idle.
 const MAX_CONNECTIONS: usize = 32;
 const CONNECTION_TIME: Duration = Duration::from_secs(10);
 
 type Parameters = HashMap<String, String>;
 
-/// One login, between its two steps. It holds secrets.
+/// The state of one login between the redirect to the provider and the provider's answer. It holds secrets.
 #[derive(Serialize, Deserialize)]
 pub struct AuthorizationRequest {
     state: String,
@@ -37,13 +38,15 @@ pub struct AuthorizationRequest {
 }
 
 impl AuthorizationRequest {
+    /// Whether the query parameters `answer` carry this request's `state`.
     pub fn is_answered_by(&self, answer: &Parameters) -> bool {
         answer.get("state") == Some(&self.state)
     }
 }
 
 impl LoginClient {
-    /// `show` gets the address to open. It waits for as long as it is polled.
+    /// Logs in through a browser on this machine, and calls `show` with the URL to open. The wait has no
+    /// timeout.
     pub async fn by_browser(&self, show: impl FnOnce(&WebUrl)) -> Result<IdToken, Failure> {
         let (listener, redirect) = listen(self.settings.redirect_url.as_ref()).await?;
         let (url, attempt) = self.authorization_request(redirect)?;
@@ -51,7 +54,8 @@ impl LoginClient {
         self.redeem_code(&attempt, receive(listener, &attempt).await).await
     }
 
-    /// The address to open. The provider's answer is the query of a request to `redirect`.
+    /// Returns the URL to open, and the state to keep. The provider answers in the query of a request to
+    /// `redirect`.
     pub fn authorization_request(
         &self,
         redirect: String,
@@ -75,7 +79,8 @@ impl LoginClient {
         Ok((url, AuthorizationRequest { state, nonce, verifier, redirect }))
     }
 
-    /// For an `answer` that [is the attempt's](AuthorizationRequest::is_answered_by).
+    /// Exchanges the code in `answer` for an ID token. The caller must have checked `answer` with
+    /// [`AuthorizationRequest::is_answered_by`].
     pub async fn redeem_code(
         &self,
         attempt: &AuthorizationRequest,
@@ -104,7 +109,7 @@ impl LoginClient {
             ("code_verifier", verifier),
         ];
         let token = self.post::<Tokens>(&finish, &fields).await??.id_token()?;
-        // The hub checks all the rest, but only this process knows the nonce.
+        // The hub verifies everything else in the token, but only this process knows the nonce.
         if UnverifiedToken::read(&token).map_err(Failure::access)?.claims.one("nonce")
             != Some(nonce)
         {
@@ -134,7 +139,7 @@ async fn listen(wanted: Option<&WebUrl>) -> Result<(TcpListener, String), Failur
     Ok((listener, wanted.map_or_else(|| format!("http://{address}/callback"), ToString::to_string)))
 }
 
-/// The query of the first request that answers the attempt.
+/// Returns the query parameters of the first request that answers `attempt`.
 async fn receive(listener: TcpListener, attempt: &AuthorizationRequest) -> Parameters {
     let mut connections = FuturesUnordered::new();
     loop {

@@ -10,7 +10,7 @@ use towline_runtime::{Failure, FailureKind};
 use super::{LoginClient, Tokens, challenge, random_token};
 
 const DEFAULT_INTERVAL: u16 = 5;
-/// Polls in a row that may get no answer.
+/// How many polls in a row may get no answer before the login fails.
 const MAX_MISSES: u32 = 3;
 
 #[derive(Deserialize)]
@@ -25,14 +25,16 @@ struct DeviceAuthorization {
 }
 
 impl LoginClient {
-    /// `show` gets the address to open and the code to enter there.
+    /// Logs in with a code that the user enters on any device. `show` is called with the URL to open and the
+    /// code.
     pub async fn by_device(&self, show: impl FnOnce(&str, &str)) -> Result<IdToken, Failure> {
         let start = self.endpoint(
             "device_authorization_endpoint",
             &self.discovery.device_authorization_endpoint,
         )?;
         let finish = self.endpoint("token_endpoint", &self.discovery.token_endpoint)?;
-        // Keycloak demands PKCE here too of a client that uses it. Others ignore the fields.
+        // Keycloak requires PKCE in this flow too, if the client is set up for PKCE. Other providers ignore
+        // the fields.
         let scope = self.scope();
         let verifier = random_token();
         let fields = [

@@ -1,4 +1,4 @@
-//! Getting an ID token for a person: in a browser on this machine, or with a code on any other.
+//! Obtains an ID token for a person, in a browser on this machine or with a code on any other device.
 
 mod browser;
 mod device;
@@ -18,7 +18,7 @@ use towline_runtime::Failure;
 pub use self::browser::AuthorizationRequest;
 use crate::provider::{Discovery, Provider};
 
-/// A public client of one provider.
+/// A public OAuth client of one provider.
 pub struct LoginClient {
     provider: Provider,
     discovery: Discovery,
@@ -30,12 +30,12 @@ fn random_token() -> String {
     BASE64.encode(towline_pki::random::<32, [u8; 32]>())
 }
 
-/// PKCE's challenge by the method S256.
+/// Returns the PKCE challenge for `verifier`, by the method S256.
 fn challenge(verifier: &str) -> String {
     BASE64.encode(towline_pki::digest(verifier.as_bytes()).0)
 }
 
-/// What OAuth answers in place of a token.
+/// The error that an OAuth provider answers with in place of a token.
 #[derive(Deserialize)]
 struct OAuthError {
     error: String,
@@ -68,6 +68,7 @@ impl Tokens {
 }
 
 impl LoginClient {
+    /// Fetches the issuer's discovery document, and makes a client whose id is the Issuer's audience.
     pub async fn discover(issuer: &PublicIssuer) -> Result<Self, Failure> {
         let provider = Provider::new(&issuer.url, issuer.ca.as_deref().unwrap_or_default())
             .map_err(Failure::failed)?;

@@ -1,4 +1,4 @@
-//! The kind Extension: a program that gives planes something from outside.
+//! The kind Extension: an external program that provides workers, DNS records or a load balancer for planes.
 
 use jiff::Timestamp;
 use schemars::JsonSchema;
@@ -12,16 +12,20 @@ use crate::{Group, ObjectName};
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Extension {
+    /// What the extension provides for a plane: `loadBalancer`, `dns` or `workers`.
     pub provides: Capability,
 }
 
-/// In the order in which a plane asks for them.
+/// What an extension provides. A plane requests these in the order in which they are listed.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 #[schemars(rename = "Provision")]
 pub enum Capability {
+    /// A load balancer in front of the plane's API server.
     LoadBalancer,
+    /// DNS records that point the plane's `dnsName` at its API server.
     Dns,
+    /// Worker nodes.
     Workers,
 }
 

@@ -1,4 +1,4 @@
-//! The kind Issuer: a source of ID tokens that the hub believes.
+//! The kind Issuer: a source of ID tokens that the hub trusts.
 
 use std::borrow::Cow;
 use std::collections::BTreeMap;
@@ -21,76 +21,99 @@ use crate::{Claims, ExtraKey, Identity, ObjectName, ParseError, Period, User, We
 const JOB_SESSION: Period = Period::from_secs(3600);
 const LOGIN_SESSION: Period = Period::from_secs(8 * 3600);
 
-/// A CI system or an OpenID provider whose ID tokens the hub checks. By itself it lets nobody in.
+/// A CI system or an OpenID provider whose ID tokens the hub verifies. An Issuer admits nobody without a
+/// Grant.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 pub struct Issuer {
-    /// The `iss` of its tokens. Its keys are found under /.well-known/openid-configuration there.
+    /// The `iss` claim of the tokens. It must start with `https://`. The hub finds the signing keys through
+    /// `/.well-known/openid-configuration` under this URL.
     pub url: IssuerUrl,
-    /// What a token's `aud` must hold. For `towline login` it is the client's id.
+    /// The value that a token's `aud` claim must contain. For `towline login`, it is also the OAuth client id.
     pub audience: Audience,
-    /// Which claims name a project, an owner and a job.
+    /// `gitlab`, `github` or `generic`. The profile determines which claims identify an owner, a project and a
+    /// job. The default is `generic`.
     #[serde(default, deserialize_with = "or_empty")]
     #[schemars(with = "Option<IssuerProfile>")]
     pub profile: IssuerProfile,
-    /// PEM, for an issuer with a private CA. It replaces the system's roots.
+    /// The CA of an issuer that has a private CA, as PEM text. By default the hub trusts the system's roots,
+    /// and this CA replaces them.
     #[serde(default, deserialize_with = "or_empty", skip_serializing_if = "is_default")]
     #[schemars(with = "Option<String>")]
     pub ca: String,
-    /// Says that only your own people can get its tokens, so that a grant need not name an owner.
+    /// Declares that only your own people can get this issuer's tokens, so Grants do not have to name an
+    /// owner. The default is `false`.
     #[serde(default, deserialize_with = "or_empty", skip_serializing_if = "is_default")]
     #[schemars(with = "Option<bool>")]
     pub private: bool,
-    /// How long the hub token lasts that an ID token is exchanged for, from 1m to 7d. By default 1h, and 8h with `login`.
+    /// The lifetime of the session that an ID token is exchanged for, from `1m` to `7d`. The default is `1h`,
+    /// or `8h` with `login`.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub session_ttl: Option<Period>,
-    /// The claims that clusters see as extras, in place of the profile's.
+    /// The claims that clusters and the audit log see as the project, the ref and the job. By default the
+    /// profile chooses them.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub extras: Option<ExtraClaims>,
-    /// Offers the issuer to `towline login`. Write `{}` for the defaults.
+    /// Makes the Issuer available to `towline login`. Write `{}` for the default settings. Without this field,
+    /// the Issuer is not offered.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub login: Option<LoginSettings>,
 }
 
+/// The type of an issuer, which determines what its claims mean.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 #[schemars(rename = "Profile")]
 pub enum IssuerProfile {
+    /// GitLab CI.
     Gitlab,
+    /// GitHub Actions.
     Github,
+    /// Any other OpenID provider.
     #[default]
     Generic,
 }
 
+/// The names of the claims that describe a CI job.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 #[schemars(rename = "Extras")]
 pub struct ExtraClaims {
+    /// The claim that names the project. The default is `job_project_path` or else `project_path` for
+    /// `gitlab`, `repository` for `github`, and none for `generic`.
     #[serde(skip_serializing_if = "Option::is_none")]
     project: Option<String>,
+    /// The claim that names the branch or the tag. The default is `ref`, and none for `generic`.
     #[serde(rename = "ref", skip_serializing_if = "Option::is_none")]
     git_ref: Option<String>,
+    /// The claim that names the job. The default is `job_id` for `gitlab`, `run_id` for `github`, and none for
+    /// `generic`.
     #[serde(skip_serializing_if = "Option::is_none")]
     job: Option<String>,
 }
 
-/// All of this is public: the hub tells it to anyone who wants to log in.
+/// The settings for `towline login`. They are all public, because the hub gives them to anyone who wants to
+/// log in.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 #[schemars(rename = "Login")]
 pub struct LoginSettings {
-    /// What to ask for beside `openid`. By default `email`, `profile` and, if the provider lists it, `groups`.
+    /// The scopes to request besides `openid`. The default is `email`, `profile` and `groups`, as far as the
+    /// provider lists them. If the provider lists no scopes, the default is `email` and `profile`.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub scopes: Option<Vec<String>>,
-    /// For a provider that wants one exact address. By default http://127.0.0.1:18000/callback, or a free port if that one is taken.
+    /// The redirect URL on the user's machine, for a provider that requires one exact URL. The default is
+    /// `http://127.0.0.1:18000/callback`, or a free port if that port is taken.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub redirect_url: Option<WebUrl>,
-    /// For a provider that gives even a desktop program a client secret.
+    /// The client secret, for a provider that requires one even from a desktop program. Anyone can read it
+    /// from the hub. By default there is none.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub public_secret: Option<String>,
 }
 
 checked_text!(
+    /// The value that an Issuer requires in a token's `aud` claim.
     Audience,
     "audience",
     "use 1 to 512 printable bytes, with no space at either end",
@@ -102,17 +125,19 @@ checked_text!(
 pub struct IssuerUrl(WebUrl);
 
 impl IssuerUrl {
-    /// Issuers disagree about a last slash, and people more so.
+    /// Whether `named` is this URL. Trailing slashes are ignored, because issuers and people are inconsistent
+    /// about them.
     pub fn is(&self, named: &str) -> bool {
         self.0.as_str().trim_end_matches('/') == named.trim_end_matches('/')
     }
 
+    /// Returns the URL of the OpenID discovery document. Fails if that URL would be too long.
     pub fn discovery(&self) -> Result<WebUrl, ParseError> {
         format!("{}/.well-known/openid-configuration", self.0.as_str().trim_end_matches('/'))
             .parse()
     }
 
-    /// The profile of a CI system on which anyone can run a job.
+    /// Returns the profile, if this is a public CI system on which anyone can run a job.
     pub(super) fn public_profile(&self) -> Option<IssuerProfile> {
         match self.0.host().to_ascii_lowercase().as_str() {
             "gitlab.com" => Some(IssuerProfile::Gitlab),
@@ -158,15 +183,16 @@ fn without_ids(subject: &str) -> Option<String> {
 }
 
 impl Issuer {
+    /// The upper limit of `sessionTtl`.
     pub const MAX_SESSION: Period = Period::from_secs(7 * 86_400);
 
-    /// Whether a token with these claims says that it is from here, and for the hub.
+    /// Whether the claims name this Issuer's URL and audience. The signature is not checked here.
     pub fn is_named_in(&self, claims: &Claims) -> bool {
         claims.one("iss").is_some_and(|url| self.url.is(url))
             && claims.all("aud").iter().any(|audience| audience == self.audience.as_str())
     }
 
-    /// The values that a grant's pattern for a claim is tried on.
+    /// Returns the values that a Grant's pattern for the claim `name` is matched against.
     pub(super) fn values<'a>(&self, claims: &'a Claims, name: &str) -> Cow<'a, [String]> {
         match (name, claims.all(name)) {
             // GitLab's ID tokens for people have only the groups of which they are direct members.
@@ -178,11 +204,12 @@ impl Issuer {
         }
     }
 
+    /// Returns `sessionTtl`, or its default.
     pub fn session_ttl(&self) -> Period {
         self.session_ttl.unwrap_or(if self.login.is_some() { LOGIN_SESSION } else { JOB_SESSION })
     }
 
-    /// A token's holder as clusters see it, so far in no group. `name` is this issuer's.
+    /// Returns the token's holder as clusters see it, with no groups yet. `name` is this Issuer's name.
     pub fn identity(&self, name: &ObjectName, claims: &Claims) -> Result<Identity, ParseError> {
         // A GitLab job can ask for any audience, and its token lists the groups of whoever started it.
         if self.login.is_some()
@@ -198,22 +225,23 @@ impl Issuer {
             name,
             subject.ok_or_else(|| ParseError::new("the token has no subject (sub)"))?,
         )?;
-        let usual: [&[&str]; 3] = match self.profile {
-            // In a merge request, the first is where the job runs and the second where its code is from.
+        let default_claims: [&[&str]; 3] = match self.profile {
+            // In a merge request, `job_project_path` is where the job runs, and `project_path` is where its
+            // code comes from.
             IssuerProfile::Gitlab => [&["job_project_path", "project_path"], &["ref"], &["job_id"]],
             IssuerProfile::Github => [&["repository"], &["ref"], &["run_id"]],
             IssuerProfile::Generic => [&[]; 3],
         };
         let ExtraClaims { project, git_ref, job } = self.extras.clone().unwrap_or_default();
         let mut extra = BTreeMap::new();
-        for ((key, chosen), usual) in
+        for ((key, chosen), default_claims) in
             [(ExtraKey::Project, project), (ExtraKey::Ref, git_ref), (ExtraKey::Job, job)]
                 .into_iter()
-                .zip(usual)
+                .zip(default_claims)
         {
             let value = match &chosen {
                 Some(claim) => claims.one(claim),
-                None => usual.iter().find_map(|claim| claims.one(claim)),
+                None => default_claims.iter().find_map(|claim| claims.one(claim)),
             };
             if let Some(value) = value.filter(|value| !value.is_empty()) {
                 if !is_header_safe(value) {

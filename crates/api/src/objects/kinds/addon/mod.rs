@@ -1,4 +1,4 @@
-//! The kind Addon: objects for many clusters, and how they get there.
+//! The kind Addon: a set of Kubernetes objects, and how it is rolled out to many clusters.
 
 mod redaction;
 mod resource;
@@ -18,110 +18,141 @@ use crate::{AddonName, Fingerprint, Namespace, Period};
 
 const DEFAULT_TIMEOUT: Period = Period::from_secs(300);
 
+/// The values that templates and charts read.
 pub type Values = Map<String, Value>;
 
+/// A set of Kubernetes objects that the hub rolls out, in waves, to the clusters that it selects.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 pub struct Addon {
+    /// The manifests, templates or chart that the objects are rendered from. Give either `path` or `files`.
     pub source: AddonSource,
+    /// The clusters that get the addon. `{}` selects every cluster except the planes that were created under a
+    /// Grant.
     pub clusters: Selector,
-    /// For objects that name none. By default, `default`.
+    /// The namespace of objects that specify none. The default is `default`.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub namespace: Option<Namespace>,
+    /// Values for the templates or the chart. By default there are none.
     #[serde(default, skip_serializing_if = "is_default", deserialize_with = "or_empty")]
     pub values: Values,
-    /// Merged over `values`. They are stored encrypted, and never shown.
+    /// Values that are merged over `values`. The hub stores them encrypted, and never shows them. By default
+    /// there are none.
     #[serde(default, skip_serializing_if = "is_default", deserialize_with = "or_empty")]
     pub secret_values: Values,
-    /// Parts of objects, each with the kind and the name of the one that it is merged into.
+    /// Patches for the rendered objects. Each patch names its object by `kind` and `metadata.name`. By default
+    /// there are none.
     #[serde(default, skip_serializing_if = "is_default", deserialize_with = "or_empty")]
     pub patches: Vec<Value>,
-    /// For some of the clusters. Later ones win.
+    /// Values and patches for some of the clusters. Later entries win. By default there are none.
     #[serde(default, skip_serializing_if = "is_default", deserialize_with = "or_empty")]
     pub overrides: Vec<Override>,
-    /// Addons that must be ready on a cluster before this one is applied there.
+    /// The names of other Addons that must be ready or suspended on a cluster before this Addon is applied
+    /// there. By default there are none.
     #[serde(default, skip_serializing_if = "is_default", deserialize_with = "or_empty")]
     pub depends_on: Vec<AddonName>,
-    /// The clusters that none takes are the last wave. By default, one cluster goes first.
+    /// The order of the rollout. The clusters that no wave takes form a final wave, so `[]` updates every
+    /// cluster at once. The default is `[{size: 1}]`.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub waves: Option<Vec<Wave>>,
-    /// For one cluster to apply it, and then to become ready. By default, 5m.
+    /// How long one cluster may take to apply the addon, and separately, to become ready. The default is `5m`,
+    /// and the limit is `1d`.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub timeout: Option<Period>,
-    /// Rules that say when a kind is ready, written as the `rules` of a ReadinessRules file.
+    /// Custom rules that say when a kind is ready, written like the `rules` of a ReadinessRules file. The
+    /// limit is 16 KiB. By default there are none.
     #[serde(default, skip_serializing_if = "is_default", deserialize_with = "or_empty")]
     pub readiness_rules: Vec<Value>,
-    /// Run `post-` hooks and prune as soon as the objects are applied, and not once they are ready.
+    /// Runs `post-` hooks and prunes as soon as the objects are applied, without waiting for them to be ready.
+    /// The default is `false`.
     #[serde(default, skip_serializing_if = "is_default")]
     pub finish_at_once: bool,
-    /// What an agent does about others' edits.
+    /// What an agent does when someone else changes or deletes an object: `mend` restores the object, and
+    /// `report` only reports it. The default is `mend`.
     #[serde(default, skip_serializing_if = "is_default")]
     pub drift: DriftPolicy,
-    /// Agents neither apply, mend nor delete.
+    /// While this is `true`, agents apply, correct and delete nothing. The default is `false`.
     #[serde(default, skip_serializing_if = "is_default")]
     pub suspend: bool,
-    /// Take over objects that exist.
+    /// Takes over objects that already exist and do not belong to the addon. The default is `false`.
     #[serde(default, skip_serializing_if = "is_default")]
     pub adopt: bool,
-    /// Delete and create again an object whose immutable fields change.
+    /// Deletes and recreates an object whose immutable fields change, where the apply would otherwise fail.
+    /// The default is `false`.
     #[serde(default, skip_serializing_if = "is_default")]
     pub recreate: bool,
-    /// Kinds that are otherwise kept when they are dropped.
+    /// The protected kinds to prune as well: `namespaces`, `crds` or `claims`. By default, objects of these
+    /// kinds are kept when they leave the addon.
     #[serde(default, skip_serializing_if = "is_default", deserialize_with = "or_empty")]
     pub also_delete: Vec<ProtectedKind>,
-    /// What becomes of its objects when a cluster stops matching, or the Addon is deleted.
+    /// Whether to `keep` or `delete` the objects when a cluster stops matching, or the Addon is deleted. The
+    /// default is `keep`.
     #[serde(default, skip_serializing_if = "is_default")]
     pub when_unselected: DeletionPolicy,
 }
 
+/// The files that an Addon's objects are rendered from.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct AddonSource {
-    /// A file, a folder, a kustomize folder or a chart, beside this file. `towline apply` turns it into `files`.
+    /// A file, a directory, a kustomization or a chart, relative to the Addon's file. `towline apply` reads
+    /// it, and uploads it as `files`.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub path: Option<String>,
-    /// Manifests by name. Those that end in `.j2` are templates, and those that end in `.tgz` are charts in base64. They are stored encrypted, and never shown.
+    /// An alternative to `path`: a map from file names to their text. A name that ends in `.j2` is a template,
+    /// and a name that ends in `.tgz` is a chart's archive in base64. The hub stores the files encrypted, and
+    /// never shows them.
     #[serde(default, skip_serializing_if = "is_default", deserialize_with = "or_empty")]
     pub files: BTreeMap<String, String>,
-    /// The hub sets it. It changes with anything that the objects are made from.
+    /// The current revision, which the hub sets. It changes whenever the source, the namespace, the values,
+    /// the patches or the overrides change.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub revision: Option<Fingerprint>,
 }
 
+/// Values and patches that apply to only some of an Addon's clusters.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 pub struct Override {
+    /// The clusters that this override applies to.
     pub clusters: Selector,
+    /// Values that are merged over the Addon's values on these clusters. By default there are none.
     #[serde(default, skip_serializing_if = "is_default", deserialize_with = "or_empty")]
     pub values: Values,
+    /// Like `values`, but the hub stores them encrypted, and never shows them. By default there are none.
     #[serde(default, skip_serializing_if = "is_default", deserialize_with = "or_empty")]
     pub secret_values: Values,
+    /// More patches for these clusters. By default there are none.
     #[serde(default, skip_serializing_if = "is_default", deserialize_with = "or_empty")]
     pub patches: Vec<Value>,
 }
 
-/// Of the clusters that earlier waves left.
+/// One step of a rollout. A wave picks from the clusters that earlier waves have not taken, and needs
+/// `clusters`, `size` or both.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Wave {
-    /// Those that match.
+    /// Limits the wave to the clusters that match. By default, the wave picks from all remaining clusters.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub clusters: Option<Selector>,
-    /// At most this many.
+    /// The most clusters that the wave takes. It picks connected clusters in the order of their names. By
+    /// default there is no limit.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub size: Option<usize>,
 }
 
+/// Whether a source file of this name is a template.
 pub fn is_template(file: &str) -> bool {
     file.to_lowercase().ends_with(".j2")
 }
 
-/// A chart is one file of a source: its archive, in base64.
+/// Whether a source file of this name is a chart. A chart is stored as one file: its archive, in base64.
 pub fn is_chart(file: &str) -> bool {
     file.ends_with(".tgz")
 }
 
 impl Addon {
+    /// Returns the settings that reach agents without waiting for a wave, with defaults filled in.
     pub fn sync_policy(&self) -> SyncPolicy {
         SyncPolicy {
             adopt: self.adopt,
@@ -136,10 +167,12 @@ impl Addon {
         }
     }
 
+    /// Whether any file of the source is a template.
     pub fn has_templates(&self) -> bool {
         self.source.files.keys().any(|file| is_template(file))
     }
 
+    /// Whether any file of the source is a chart.
     pub fn has_chart(&self) -> bool {
         self.source.files.keys().any(|file| is_chart(file))
     }

@@ -7,6 +7,7 @@ use serde_json::Value;
 use super::{Addon, Values};
 use crate::objects::ValidationError;
 
+/// The placeholder for a secret. In an applied Addon, it means "keep the stored value".
 pub const REDACTED: &str = "(hidden)";
 const SECRET_FIELDS: [&str; 3] = ["data", "stringData", "jsonPatch"];
 
@@ -26,8 +27,8 @@ fn not_stored(path: &[&str], more: &[&str]) -> ValidationError {
     )
 }
 
-/// The one in `stored` that stands where `given[index]` does among those like it. If their number has
-/// changed, there is no telling.
+/// Finds the stored counterpart of `given[index]`: the item at the same position among the items that are
+/// alike. Returns `None` if the number of such items has changed, because the position then proves nothing.
 fn stored_counterpart<'a, T>(
     stored: &'a [T],
     given: &[T],
@@ -78,16 +79,23 @@ pub(super) fn redact(addon: &mut Addon) {
     addon
         .overrides
         .iter_mut()
-        .for_each(|one| redact_secrets(&mut one.secret_values, &mut one.patches));
+        .for_each(|entry| redact_secrets(&mut entry.secret_values, &mut entry.patches));
 }
 
 impl Addon {
-    /// An override is known by its selector and not by its place, so no secret goes to other clusters.
+    /// Replaces each [`REDACTED`] placeholder by the value in `stored`, and fails if there is no such value.
+    ///
+    /// An override is matched by its selector and not by its position, so no secret goes to other clusters.
     pub fn restore_redacted(&mut self, stored: Option<&Self>) -> Result<(), ValidationError> {
-        let now = stored.and_then(|stored| stored.source.revision);
-        if let Some((then, now)) = self.source.revision.zip(now).filter(|(then, now)| then != now) {
+        let stored_revision = stored.and_then(|stored| stored.source.revision);
+        if let Some((given_revision, stored_revision)) = self
+            .source
+            .revision
+            .zip(stored_revision)
+            .filter(|(given_revision, stored_revision)| given_revision != stored_revision)
+        {
             let problem = format!(
-                "what is {REDACTED} here is of revision {then}, and the hub has only {now}; apply the source itself, or get the Addon again"
+                "what is {REDACTED} here is of revision {given_revision}, and the hub has only {stored_revision}; apply the source itself, or get the Addon again"
             );
             return Err(ValidationError::at(&["spec", "source", "revision"], problem));
         }
@@ -107,11 +115,11 @@ impl Addon {
                     })
                 })
                 .map(|other| (&other.secret_values, &other.patches[..]));
-            let one = &mut self.overrides[index];
+            let entry = &mut self.overrides[index];
             restore(
                 &["spec", "overrides", &index.to_string()],
-                &mut one.secret_values,
-                &mut one.patches,
+                &mut entry.secret_values,
+                &mut entry.patches,
                 earlier,
             )?;
         }
@@ -126,10 +134,10 @@ mod tests {
     use super::*;
 
     #[test]
-    fn what_is_hidden_comes_back_to_its_own_clusters_or_not_at_all() {
+    fn a_redacted_secret_is_restored_for_its_own_clusters_or_not_at_all() {
         let patch =
             json!({"kind": "Secret", "metadata": {"name": "s"}, "stringData": {"a": "hunter3"}});
-        let whole: Addon = serde_json::from_value(json!({
+        let original: Addon = serde_json::from_value(json!({
             "source": {"files": {"a.j2": "hunter1"}}, "clusters": {}, "secretValues": {"db": {"password": "hunter2"}},
             "overrides": [
                 {"clusters": {"names": ["prod"]}, "secretValues": {"key": "hunter4"}, "patches": [patch, {"kind": "Secret", "metadata": {"name": "s"}, "data": {"b": "hunter6"}}]},
@@ -137,24 +145,24 @@ mod tests {
             ],
         }))
         .unwrap();
-        let mut shown = whole.clone();
-        redact(&mut shown);
-        assert!(!json!(shown).to_string().contains("hunter"));
+        let mut redacted = original.clone();
+        redact(&mut redacted);
+        assert!(!json!(redacted).to_string().contains("hunter"));
         assert_eq!(
-            shown.clone().restore_redacted(None).unwrap_err().path,
+            redacted.clone().restore_redacted(None).unwrap_err().path,
             ["spec", "source", "files", "a.j2"]
         );
 
-        let mut moved = shown.clone();
+        let mut moved = redacted.clone();
         moved.overrides[0].clusters = crate::objects::Selector::default();
         assert_eq!(
-            moved.restore_redacted(Some(&whole)).unwrap_err().path[..3],
+            moved.restore_redacted(Some(&original)).unwrap_err().path[..3],
             ["spec", "overrides", "0"]
         );
 
-        shown.overrides.reverse();
-        shown.restore_redacted(Some(&whole)).unwrap();
-        shown.overrides.reverse();
-        assert_eq!(shown, whole);
+        redacted.overrides.reverse();
+        redacted.restore_redacted(Some(&original)).unwrap();
+        redacted.overrides.reverse();
+        assert_eq!(redacted, original);
     }
 }

@@ -16,7 +16,7 @@ use crate::{AddonName, ObjectName, Period, printable};
 const MAX_FILES: usize = 2000;
 const MAX_WAVES: usize = 100;
 const MAX_OVERRIDES: usize = 1000;
-/// Each agent repeats the rules in its reports.
+/// Limits the readiness rules, because each agent repeats them in its reports.
 const MAX_RULES_BYTES: usize = 16 << 10;
 const MAX_TIMEOUT: Period = Period::from_secs(86_400);
 const MAX_LINE_CHARS: usize = 4000;
@@ -50,51 +50,59 @@ impl Resource for Addon {
     fn validate(&self, metadata: &Metadata) -> Result<(), ValidationError> {
         let name = metadata.name.as_str().parse::<AddonName>();
         name.map_err(|problem| ValidationError::at(&["metadata", "name"], problem))?;
-        let flaw = |path: &[&str], problem: &str| {
+        let invalid = |path: &[&str], problem: &str| {
             Err(ValidationError::at(&[&["spec"], path].concat(), problem))
         };
         if self.source.path.is_some() {
-            return flaw(&["source", "path"], "only towline apply can read a path; send files");
+            return invalid(&["source", "path"], "only towline apply can read a path; send files");
         }
         if self.source.files.is_empty() {
-            return flaw(&["source"], "give it a path, or files");
+            return invalid(&["source"], "give it a path, or files");
         }
-        for (field, count, most) in [
+        for (field, count, limit) in [
             ("source", self.source.files.len(), MAX_FILES),
             ("overrides", self.overrides.len(), MAX_OVERRIDES),
             ("waves", self.waves.as_ref().map_or(0, Vec::len), MAX_WAVES),
         ] {
-            if count > most {
-                return flaw(&[field], &format!("it has {count} parts, and the limit is {most}"));
+            if count > limit {
+                return invalid(
+                    &[field],
+                    &format!("it has {count} parts, and the limit is {limit}"),
+                );
             }
         }
         if self.timeout.is_some_and(|time| time.duration().is_zero() || time > MAX_TIMEOUT) {
-            return flaw(&["timeout"], &format!("it must be over 0, and at most {MAX_TIMEOUT}"));
+            return invalid(&["timeout"], &format!("it must be over 0, and at most {MAX_TIMEOUT}"));
         }
         self.clusters.check(&["clusters"])?;
         if Value::from(&self.readiness_rules[..]).to_string().len() > MAX_RULES_BYTES {
             let problem = format!("they are over the limit of {} KiB", MAX_RULES_BYTES >> 10);
-            return flaw(&["readinessRules"], &problem);
+            return invalid(&["readinessRules"], &problem);
         }
         let unread = "no template reads values; name one FILE.yaml.j2, or use patches";
         let reads_values = self.has_templates() || self.has_chart();
         if !reads_values && self.values.len() + self.secret_values.len() > 0 {
-            return flaw(&[if self.values.is_empty() { "secretValues" } else { "values" }], unread);
+            return invalid(
+                &[if self.values.is_empty() { "secretValues" } else { "values" }],
+                unread,
+            );
         }
-        for (index, one) in self.overrides.iter().enumerate() {
+        for (index, entry) in self.overrides.iter().enumerate() {
             let index = &index.to_string();
-            one.clusters.check(&["overrides", index, "clusters"])?;
-            if !reads_values && one.values.len() + one.secret_values.len() > 0 {
-                return flaw(&["overrides", index], unread);
+            entry.clusters.check(&["overrides", index, "clusters"])?;
+            if !reads_values && entry.values.len() + entry.secret_values.len() > 0 {
+                return invalid(&["overrides", index], unread);
             }
         }
         for (index, wave) in self.waves.iter().flatten().enumerate() {
             let index = &index.to_string();
             match wave {
                 Wave { size: Some(0), .. } | Wave { size: None, clusters: None } => {
-                    return flaw(&["waves", index], "give it clusters, or a size of 1 or more");
+                    return invalid(&["waves", index], "give it clusters, or a size of 1 or more");
                 }
-                Wave { clusters: Some(some), .. } => some.check(&["waves", index, "clusters"])?,
+                Wave { clusters: Some(selector), .. } => {
+                    selector.check(&["waves", index, "clusters"])?
+                }
                 Wave { clusters: None, .. } => {}
             }
         }
@@ -113,7 +121,7 @@ impl Resource for Addon {
             .collect()
     }
 
-    /// Refuses a circle of dependencies, in which no addon could become ready.
+    /// Refuses a cycle of dependencies, in which no addon could become ready.
     fn review(&self, name: &ObjectName, review: &Review<'_>) -> Vec<ValidationError> {
         let mut seen = HashSet::new();
         let mut next = vec![(name.as_str(), self)];

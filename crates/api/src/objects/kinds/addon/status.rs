@@ -7,25 +7,33 @@ use crate::link::addon::AddonState;
 use crate::objects::Table;
 use crate::{ClusterName, Fingerprint};
 
+/// The progress of an Addon over all the clusters that it selects.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Rollout {
+    /// The state of the rollout as a whole.
     pub state: AddonState,
+    /// What the rollout is waiting for, or why it has stopped.
     pub message: String,
     /// How many clusters are ready at the Addon's revision.
     pub ready: usize,
-    /// All that it selects, by wave and name.
+    /// Every cluster that the Addon selects, ordered by wave and name.
     pub clusters: Vec<ClusterRollout>,
 }
 
+/// The progress of an Addon on one cluster.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct ClusterRollout {
+    /// The cluster's name.
     pub name: ClusterName,
-    /// From 1.
+    /// The cluster's wave, counted from 1.
     pub wave: usize,
+    /// Whether the cluster has an agent. If it has none, the other fields show the agent's last report.
     pub connected: bool,
-    /// The one that it has, which may be an earlier one.
+    /// The revision that the cluster has, which may be older than the Addon's revision.
     pub revision: Option<Fingerprint>,
+    /// The addon's state on this cluster.
     pub state: AddonState,
+    /// What the cluster is waiting for, or why it failed.
     pub message: String,
     /// Up to 20 objects that someone has changed, under `drift: report`.
     pub drifted: Vec<String>,

@@ -13,11 +13,15 @@ use crate::{Claims, printable};
 pub const WITHHELD_CLAIM_ADVICE: &str = "the provider has left that claim out, as Entra does for someone in over 200 groups; \
      have it send only the groups assigned to the application, or grant by the claim roles";
 
+/// A claim that keeps a token from matching a Grant.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[schemars(rename = "Mismatch")]
 pub struct ClaimMismatch {
+    /// The claim's name.
     pub claim: String,
+    /// The patterns, of which one had to match.
     pub wanted: Vec<String>,
+    /// The token's values for the claim. The list is empty if the token lacks the claim.
     pub found: Vec<String>,
     /// Whether the provider says that it has left this claim out of the token.
     #[serde(default, rename = "withheld")]
@@ -42,13 +46,14 @@ impl fmt::Display for ClaimMismatch {
 }
 
 impl Grant {
+    /// Whether a token of `issuer` satisfies every claim pattern of this Grant.
     pub fn matches(&self, issuer: &Issuer, claims: &Claims) -> bool {
         self.claims
             .iter()
             .all(|(name, wanted)| failed_check(issuer, claims, name, wanted).is_none())
     }
 
-    /// Why it does not admit them.
+    /// Lists the claims that keep a token from matching. The list is empty if the token matches.
     pub fn mismatches(&self, issuer: &Issuer, claims: &Claims) -> Vec<ClaimMismatch> {
         let mismatch = |(name, wanted): (&String, &Patterns)| {
             let (claim, wanted) = match failed_check(issuer, claims, name, wanted)? {
@@ -70,9 +75,10 @@ impl Grant {
         self.claims.iter().filter_map(mismatch).collect()
     }
 
-    /// Whether the holder is of the project or owner that the grant is for, and so may be told of it.
+    /// Whether the token's holder belongs to the project or the owner that the Grant is for, and so may learn
+    /// that the Grant exists.
     pub fn is_visible_to(&self, issuer: &Issuer, claims: &Claims) -> bool {
-        // `shop/team/api` is told of `shop/*`, which was likely meant for it.
+        // The project `shop/team/api` may see a Grant for `shop/*`, which was probably meant to include it.
         let is_under = |wanted: &Patterns, values: &[String]| {
             let mut folders = wanted.all().iter().filter_map(|pattern| {
                 pattern.before_wildcard().filter(|start| start.ends_with('/'))
@@ -86,7 +92,7 @@ impl Grant {
             })
     }
 
-    /// The claims that keep strangers out.
+    /// Returns the Grant's claims whose patterns are specific enough to keep strangers out.
     pub fn narrowing_claims(&self, issuer: &Issuer) -> impl Iterator<Item = (&String, &Patterns)> {
         let profile = issuer.profile;
         self.claims.iter().filter(move |(name, wanted)| {
@@ -97,8 +103,9 @@ impl Grant {
 
 enum FailedCheck<'a> {
     Claim(&'a str),
-    /// At many providers anyone can type any address.
+    /// The email address is unverified. At many providers, anyone can enter any address.
     Unverified,
+    /// The job runs in another project than the one that its code comes from.
     RunsElsewhere,
 }
 

@@ -1,4 +1,4 @@
-//! The kind Grant: who may reach which clusters, and as what.
+//! The kind Grant: which holders of ID tokens may reach which clusters, and in which groups.
 
 mod matching;
 mod pattern;
@@ -27,44 +27,51 @@ use crate::{Group, Namespace, ObjectName};
 const MAX_CLAIMS: usize = 32;
 const MAX_GROUPS: usize = 32;
 
-/// Lets in the holders of an issuer's tokens that have certain claims.
+/// Admits the holders of an Issuer's tokens that have certain claims. Grants are additive.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 pub struct Grant {
-    /// The name of an Issuer.
+    /// The name of the Issuer whose tokens this Grant matches.
     pub issuer: ObjectName,
-    /// All must match. For a claim that is a list, such as `groups`, any item may.
+    /// Patterns for the token's claims, all of which must match. If a claim is a list, such as `groups`, one
+    /// matching item is enough. Unless the Issuer is `private`, at least one claim must identify an owner.
     #[serde(default)]
     pub claims: BTreeMap<String, Patterns>,
-    /// The clusters that they reach. Without it, none.
+    /// The clusters that callers may reach. `{}` selects every cluster. By default they reach none, which is
+    /// allowed only for a Grant that has `role` or `planes` and no `groups`.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub clusters: Option<Selector>,
-    /// Those clusters see each as `towline:GROUP`.
+    /// The callers' groups. The selected clusters see each group as `towline:GROUP`. By default there are
+    /// none.
     #[serde(default, deserialize_with = "or_empty", skip_serializing_if = "is_default")]
     #[schemars(with = "Option<Vec<GroupName>>")]
     groups: Vec<GroupName>,
-    /// The default namespace in their kubeconfigs. It limits nothing: the cluster's RBAC does that.
+    /// The default namespace in the callers' kubeconfigs. It restricts nothing, since the cluster's RBAC
+    /// decides what is allowed. By default there is none.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub namespace: Option<Namespace>,
-    /// What they may do with the hub itself.
+    /// The callers' role in the hub itself: `viewer` or `administrator`. By default they have no role.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub role: Option<Role>,
-    /// The planes that they may make.
+    /// The planes that callers may create and administer. By default they may create none.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub planes: Option<Box<PlaneQuota>>,
-    /// Needed for the group `admins` and for the role `administrator`.
+    /// Must be `true` for the Grant to give the group `admins` or the role `administrator`. The default is
+    /// `false`.
     #[serde(default, deserialize_with = "or_empty", skip_serializing_if = "is_default")]
     #[schemars(with = "Option<bool>")]
     allow_admin: bool,
 }
 
-/// What a caller may do with the hub itself. A viewer reads all and changes nothing.
+/// What a caller may do with the hub itself. It is unrelated to Kubernetes RBAC.
 #[derive(
     Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema,
 )]
 #[serde(rename_all = "camelCase")]
 pub enum Role {
+    /// A viewer can read everything in the hub, and change nothing.
     Viewer,
+    /// An administrator can change everything in the hub, and reach every cluster.
     Administrator,
 }
 
@@ -86,6 +93,7 @@ checked_text!(
 );
 
 impl Grant {
+    /// Returns the Grant's groups as clusters see them, with the prefix `towline:`.
     pub fn groups(&self) -> impl Iterator<Item = Group> {
         self.groups.iter().filter_map(|name| Group::from_short(name.as_str()).ok())
     }
@@ -105,21 +113,21 @@ impl Resource for Grant {
     const IN_USE_ADVICE: &str = "delete its grants first, or with it";
 
     fn validate(&self, _: &Metadata) -> Result<(), ValidationError> {
-        let flaw = |field, message: &str| Err(ValidationError::at(&["spec", field], message));
+        let invalid = |field, message: &str| Err(ValidationError::at(&["spec", field], message));
         if self.claims.len() > MAX_CLAIMS {
-            return flaw("claims", &format!("a grant has at most {MAX_CLAIMS} claims"));
+            return invalid("claims", &format!("a grant has at most {MAX_CLAIMS} claims"));
         }
         if self.groups.len() > MAX_GROUPS {
-            return flaw("groups", &format!("a grant has at most {MAX_GROUPS} groups"));
+            return invalid("groups", &format!("a grant has at most {MAX_GROUPS} groups"));
         }
         if !self.allow_admin && self.groups().any(|group| group == Group::admins()) {
-            return flaw(
+            return invalid(
                 "groups",
                 "towline:admins is cluster-admin wherever an agent has bound it; if you mean that, add allowAdmin: true",
             );
         }
         if !self.allow_admin && self.role == Some(Role::Administrator) {
-            return flaw(
+            return invalid(
                 "role",
                 "an administrator can reach every cluster and change every grant; if you mean that, add allowAdmin: true",
             );
@@ -130,7 +138,7 @@ impl Resource for Grant {
             None if (self.role.is_some() || self.planes.is_some()) && self.groups.is_empty() => {
                 Ok(())
             }
-            None => flaw(
+            None => invalid(
                 "clusters",
                 "say which clusters it is for, by names or matchLabels, or write {} for all",
             ),

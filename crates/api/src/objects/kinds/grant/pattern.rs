@@ -1,4 +1,4 @@
-//! What a grant asks of one claim.
+//! The patterns that a Grant matches a claim against.
 
 use std::fmt;
 
@@ -19,17 +19,18 @@ checked_text!(
 );
 
 impl Pattern {
-    /// What precedes the first wildcard, if there is one.
+    /// Returns the text before the first wildcard, or `None` if there is no wildcard.
     pub(super) fn before_wildcard(&self) -> Option<&str> {
         self.0.split_once('*').map(|(start, _)| start)
     }
 
-    /// In time proportional to both lengths, whatever the wildcards.
+    /// Whether the pattern matches all of `text`. The time is proportional to the product of the two lengths,
+    /// whatever the wildcards.
     pub fn matches(&self, text: &str) -> bool {
         let Some(start) = self.before_wildcard() else { return self.0 == text };
         let Some(text) = text.strip_prefix(start).map(str::as_bytes) else { return false };
         let mut pattern = &self.0.as_bytes()[start.len()..];
-        // Whether the pattern so far matches the text up to each length.
+        // `reached[n]` says whether the pattern so far matches the first `n` bytes of the text.
         let mut reached = vec![false; text.len() + 1];
         reached[0] = true;
         while let [first, rest @ ..] = pattern {
@@ -50,15 +51,17 @@ impl Pattern {
     }
 }
 
-/// One pattern, or a list of which any may match. It is never empty.
+/// One pattern, or a list of alternatives. The list is never empty.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Patterns(Vec<Pattern>);
 
 impl Patterns {
+    /// Returns the alternatives.
     pub fn all(&self) -> &[Pattern] {
         &self.0
     }
 
+    /// Whether any of the patterns matches any of the `values`.
     pub fn match_any(&self, values: &[String]) -> bool {
         self.0.iter().any(|pattern| values.iter().any(|value| pattern.matches(value)))
     }
@@ -73,7 +76,7 @@ impl Serialize for Patterns {
     }
 }
 
-/// People write `true` and ids without quotes.
+/// Also reads booleans and numbers as patterns, because people write `true` and ids without quotes.
 struct Lenient;
 
 impl<'de> Visitor<'de> for Lenient {

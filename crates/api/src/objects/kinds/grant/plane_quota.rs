@@ -1,4 +1,4 @@
-//! The planes that a grant's holders may make.
+//! The planes that a Grant's callers may create.
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -6,19 +6,21 @@ use serde::{Deserialize, Serialize};
 use crate::objects::{Kind, Object, Plane, ValidationError, is_default, or_empty};
 use crate::{Labels, Period};
 
-/// They are administrators of those planes, and may hibernate, back up and delete them.
+/// The planes that a Grant's callers may create. The callers administer those planes, and may hibernate, back
+/// up and delete them.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 #[schemars(rename = "Allowance")]
 pub struct PlaneQuota {
-    /// Each name starts with this.
+    /// The text that each plane's name must start with, such as `pr-`.
     pub prefix: String,
-    /// How many may exist at once.
+    /// How many planes may exist under this Grant at once.
     pub quota: u16,
-    /// Each one's labels in the fleet.
+    /// The labels that each plane's cluster gets. By default there are none.
     #[serde(default, deserialize_with = "or_empty", skip_serializing_if = "is_default")]
     pub labels: Labels,
-    /// Each one's spec. Its maker may choose the version, networks, domain, hibernation and a shorter lifetime.
+    /// The spec of each plane. A plane's creator may choose only the version, the networks, the domain, the
+    /// hibernation settings and a shorter lifetime. The default is an empty spec.
     #[serde(default, deserialize_with = "or_empty", skip_serializing_if = "is_default")]
     pub template: Plane,
 }
@@ -26,16 +28,25 @@ pub struct PlaneQuota {
 /// What a grant does not let a plane's creator choose. Each message completes "the grant gives …".
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
 pub enum TemplateViolation {
+    /// The requested lifetime is longer than the template's.
     #[error("a lifetime of at most {most}")]
-    Lifetime { most: Period },
+    Lifetime {
+        /// The template's lifetime.
+        most: Period,
+    },
+    /// The request sets a field that only the template may set.
     #[error("no choice of spec.{field}")]
-    FixedField { field: String },
+    FixedField {
+        /// The field's key in the spec.
+        field: String,
+    },
+    /// The request sets labels, which only the Grant may set.
     #[error("no choice of labels")]
     Labels,
 }
 
 impl PlaneQuota {
-    /// On a Plane: the grant under which it was made.
+    /// The annotation on a Plane that names the Grant under which the Plane was created.
     pub const ANNOTATION: &str = "towline.dev/grant";
 
     pub(super) fn check(&self) -> Result<(), ValidationError> {
@@ -46,27 +57,30 @@ impl PlaneQuota {
         self.template.check(&["spec", "planes", "template"])
     }
 
-    /// The template, with what its maker has chosen.
-    pub fn plane_spec(&self, wanted: &Plane) -> Result<Plane, TemplateViolation> {
-        fn chosen<T: Default + PartialEq + Clone>(wanted: &T, template: &T) -> T {
-            if is_default(wanted) { template } else { wanted }.clone()
+    /// Returns the template, overlaid with the fields that the plane's creator has chosen and may choose.
+    pub fn plane_spec(&self, requested: &Plane) -> Result<Plane, TemplateViolation> {
+        fn chosen<T: Default + PartialEq + Clone>(requested: &T, template: &T) -> T {
+            if is_default(requested) { template } else { requested }.clone()
         }
         let template = &self.template;
         let spec = Plane {
-            version: chosen(&wanted.version, &template.version),
-            networks: chosen(&wanted.networks, &template.networks),
-            domain: chosen(&wanted.domain, &template.domain),
-            hibernation: chosen(&wanted.hibernation, &template.hibernation),
-            lifetime: chosen(&wanted.lifetime, &template.lifetime),
+            version: chosen(&requested.version, &template.version),
+            networks: chosen(&requested.networks, &template.networks),
+            domain: chosen(&requested.domain, &template.domain),
+            hibernation: chosen(&requested.hibernation, &template.hibernation),
+            lifetime: chosen(&requested.lifetime, &template.lifetime),
             ..template.clone()
         };
         if let Some(most) = template.lifetime.filter(|most| spec.lifetime > Some(*most)) {
             return Err(TemplateViolation::Lifetime { most });
         }
-        let asked = serde_json::json!(wanted);
-        let given = serde_json::json!(spec);
-        let refused =
-            asked.as_object().into_iter().flatten().find(|(field, value)| given[field] != **value);
+        let requested_json = serde_json::json!(requested);
+        let allowed_json = serde_json::json!(spec);
+        let refused = requested_json
+            .as_object()
+            .into_iter()
+            .flatten()
+            .find(|(field, value)| allowed_json[field] != **value);
         refused.map_or(Ok(spec), |(field, _)| {
             Err(TemplateViolation::FixedField { field: field.clone() })
         })
@@ -90,18 +104,18 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_maker_chooses_nothing_that_reaches_beyond_the_plane() {
+    fn a_creator_chooses_nothing_that_reaches_beyond_the_plane() {
         let template = json!({"hosted": {"cluster": "big"}, "lifetime": "8h"});
-        let allowance: PlaneQuota =
+        let quota: PlaneQuota =
             from_value(json!({"prefix": "pr-", "quota": 1, "template": template})).unwrap();
         let spec =
-            |wanted| allowance.plane_spec(&from_value(wanted).unwrap()).map(|spec| json!(spec));
+            |requested| quota.plane_spec(&from_value(requested).unwrap()).map(|spec| json!(spec));
         assert_eq!(spec(json!({})), Ok(template));
         assert_eq!(
             spec(json!({"lifetime": "1h", "domain": "a.test"})),
             Ok(json!({"hosted": {"cluster": "big"}, "lifetime": "1h", "domain": "a.test"}))
         );
-        for wanted in [
+        for requested in [
             json!({"lifetime": "9h"}),
             json!({"hosted": {"cluster": "prod"}}),
             json!({"images": {"towline": "mine"}}),
@@ -109,7 +123,7 @@ mod tests {
             json!({"dnsName": "bank.test"}),
             json!({"backup": {"schedule": "* * * * *"}}),
         ] {
-            assert!(spec(wanted.clone()).is_err(), "{wanted}");
+            assert!(spec(requested.clone()).is_err(), "{requested}");
         }
     }
 }

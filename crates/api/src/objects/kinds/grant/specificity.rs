@@ -1,4 +1,4 @@
-//! Tells a claim that keeps strangers out from a claim that anybody's token can have.
+//! Decides whether a claim's pattern keeps strangers out, or could match anybody's token.
 
 use super::pattern::Pattern;
 use crate::objects::IssuerProfile;
@@ -6,13 +6,15 @@ use crate::objects::IssuerProfile;
 /// How much of a pattern must be free of wildcards.
 #[derive(Clone, Copy)]
 enum Fixed {
+    /// The whole pattern.
     Whole,
-    /// `OWNER/`, after this.
+    /// This prefix, and then `OWNER/`.
     Owner(&'static str),
-    /// `ID:`, after this.
+    /// This prefix, and then `ID:`.
     Id(&'static str),
 }
 
+/// GitLab's claims that identify an owner.
 const GITLAB: &[(&str, Fixed)] = &[
     ("project_path", Fixed::Owner("")),
     ("project_id", Fixed::Whole),
@@ -26,7 +28,8 @@ const GITLAB: &[(&str, Fixed)] = &[
     ("sub", Fixed::Id("project_id:")),
 ];
 
-/// Not `job_workflow_ref`: anybody can call a public workflow.
+/// GitHub's claims that identify an owner. `job_workflow_ref` does not, because anybody can call a public
+/// workflow.
 const GITHUB: &[(&str, Fixed)] = &[
     ("repository", Fixed::Owner("")),
     ("repository_id", Fixed::Whole),
@@ -38,7 +41,8 @@ const GITHUB: &[(&str, Fixed)] = &[
     ("sub", Fixed::Owner("repo:")),
 ];
 
-/// Of an issuer that is not known, these are the same in every token, or are the holder's to choose.
+/// The claims of a generic issuer that prove nothing, because every token shares them or the holder chooses
+/// them.
 const COMMON: &[&str] = &[
     "acr",
     "amr",
@@ -80,16 +84,16 @@ const COMMON: &[&str] = &[
 
 impl Fixed {
     fn holds(self, pattern: &Pattern) -> bool {
-        let (lead, end) = match self {
+        let (prefix, end) = match self {
             Self::Whole => return pattern.before_wildcard().is_none(),
-            Self::Owner(lead) => (lead, '/'),
-            Self::Id(lead) => (lead, ':'),
+            Self::Owner(prefix) => (prefix, '/'),
+            Self::Id(prefix) => (prefix, ':'),
         };
         match pattern.before_wildcard() {
-            None => pattern.as_str().starts_with(lead),
-            Some(fixed) => {
-                fixed.strip_prefix(lead).is_some_and(|rest| rest.find(end).is_some_and(|at| at > 0))
-            }
+            None => pattern.as_str().starts_with(prefix),
+            Some(fixed) => fixed
+                .strip_prefix(prefix)
+                .is_some_and(|rest| rest.find(end).is_some_and(|at| at > 0)),
         }
     }
 }
@@ -98,16 +102,16 @@ pub(super) fn is_narrow(profile: IssuerProfile, claim: &str, pattern: &Pattern) 
     let passes = |rules: &[(&str, Fixed)]| {
         rules.iter().any(|(name, fixed)| *name == claim && fixed.holds(pattern))
     };
-    let is_of_ci = match claim {
+    let is_ci_claim = match claim {
         "sub" => ["repo:", "project_path:", "project_id:"]
             .iter()
-            .any(|lead| pattern.as_str().starts_with(lead)),
+            .any(|prefix| pattern.as_str().starts_with(prefix)),
         _ => GITLAB.iter().chain(GITHUB).any(|(name, _)| *name == claim),
     };
     match profile {
         IssuerProfile::Gitlab => passes(GITLAB),
         IssuerProfile::Github => passes(GITHUB),
-        IssuerProfile::Generic if is_of_ci => passes(GITLAB) || passes(GITHUB),
+        IssuerProfile::Generic if is_ci_claim => passes(GITLAB) || passes(GITHUB),
         IssuerProfile::Generic if claim == "email" => {
             pattern.as_str().rsplit_once('@').is_some_and(|(_, domain)| !domain.contains('*'))
         }
@@ -120,7 +124,7 @@ pub(super) fn is_narrow(profile: IssuerProfile, claim: &str, pattern: &Pattern) 
     }
 }
 
-/// What to add to a grant that is too broad.
+/// Returns the advice for a Grant that is too broad.
 pub(super) fn advice(profile: IssuerProfile) -> &'static str {
     match profile {
         IssuerProfile::Gitlab => {

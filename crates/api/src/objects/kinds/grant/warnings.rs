@@ -38,30 +38,31 @@ fn pattern_warning(profile: IssuerProfile, claim: &str, pattern: &str) -> Option
 }
 
 impl Grant {
-    /// These are no errors, since an issuer may have claims that this release does not know.
+    /// Lists probable mistakes in the Grant's claims. They are only warnings, because an issuer may have
+    /// claims that this release does not know.
     pub fn warnings(&self, issuer: &Issuer) -> Vec<String> {
         let known = match issuer.profile {
             IssuerProfile::Gitlab => GITLAB,
             IssuerProfile::Github => GITHUB,
             IssuerProfile::Generic => "",
         };
-        let mut doubts = Vec::new();
+        let mut warnings = Vec::new();
         for (claim, wanted) in &self.claims {
-            if let Some(near) =
-                closest_match(claim, known.split_whitespace()).filter(|near| near != claim)
+            if let Some(suggestion) = closest_match(claim, known.split_whitespace())
+                .filter(|suggestion| suggestion != claim)
             {
-                doubts.push(format!(
-                    "the claim {claim} is not one that towline knows; did you mean {near}?"
+                warnings.push(format!(
+                    "the claim {claim} is not one that towline knows; did you mean {suggestion}?"
                 ));
             }
-            let of_patterns = wanted.all().iter().filter_map(|pattern| {
+            let pattern_warnings = wanted.all().iter().filter_map(|pattern| {
                 Some(format!(
                     "{claim} \"{pattern}\" {}",
                     pattern_warning(issuer.profile, claim, pattern.as_str())?
                 ))
             });
-            doubts.extend(of_patterns);
+            warnings.extend(pattern_warnings);
         }
-        doubts
+        warnings
     }
 }

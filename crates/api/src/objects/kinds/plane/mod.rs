@@ -23,130 +23,162 @@ use crate::{
 
 const ETCD_DEFAULT_QUOTA: u64 = 2 << 30;
 const QUOTA_BYTES: std::ops::RangeInclusive<u64> = 16 << 20..=8 << 30;
-/// What etcd's write-ahead log takes of its volume.
+/// The part of etcd's volume that the write-ahead log takes.
 const ETCD_LOG_BYTES: u64 = 256 << 20;
 
-/// etcd, an API server, a controller manager and a scheduler. It joins the fleet as a cluster of its name.
+/// A control plane that the hub runs: etcd, an API server, a controller manager and a scheduler. It joins the
+/// fleet as a cluster of the same name.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase", deny_unknown_fields)]
 pub struct Plane {
-    /// Such as "1.34" or "1.34.3". Without it, a new plane gets the newest that the hub has, or 1.34.3 if it is hosted, and then stays on that.
+    /// The Kubernetes version, in quotes, such as `"1.34"` or `"1.34.3"`. A hosted plane needs all three
+    /// numbers. By default a new local plane gets the newest version that the hub has, and a new hosted plane
+    /// gets 1.34.3. If a later apply omits the field, the version stays the same.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub version: Option<KubernetesVersion>,
-    /// Run it as pods in a cluster. Without it, it runs as processes on the hub's machine.
+    /// Runs the plane as pods in another cluster. By default, the plane runs as processes on the hub's
+    /// machine.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub hosted: Option<Hosted>,
+    /// The networks of the plane's pods and Services. They must not overlap, and cannot be changed.
     #[serde(deserialize_with = "or_empty", skip_serializing_if = "is_default")]
     pub networks: Networks,
-    /// Its DNS domain. By default, cluster.local.
+    /// The cluster's DNS domain, which cannot be changed. The default is `cluster.local`.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub domain: Option<Domain>,
-    /// The name by which workers reach its API server. By default they use its address.
+    /// The DNS name at which workers reach the API server. By default they use the server's address.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub dns_name: Option<Domain>,
+    /// The container images that the plane uses.
     #[serde(deserialize_with = "or_empty", skip_serializing_if = "is_default")]
     pub images: Images,
-    /// The Extensions that it requires.
+    /// The Extensions that the plane requires, up to 8. By default there are none.
     #[serde(deserialize_with = "or_empty", skip_serializing_if = "is_default")]
     pub extensions: Vec<RequiredExtension>,
+    /// When the plane hibernates and wakes. By default it hibernates only on request.
     #[serde(deserialize_with = "or_empty", skip_serializing_if = "is_default")]
     pub hibernation: Hibernation,
-    /// It is deleted this long after it was created.
+    /// The hub deletes the plane this long after its creation. The minimum is `5s`. By default there is no
+    /// limit.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub lifetime: Option<Period>,
+    /// The plane's scheduled backups, and how many backups are kept.
     #[serde(deserialize_with = "or_empty", skip_serializing_if = "is_default")]
     pub backup: BackupPolicy,
-    /// How much its etcd may hold. By default 2Gi or, for a hosted plane, a little under a third of its volume.
+    /// How much data etcd may hold, from `16Mi` to `8Gi`. The default is `2Gi`, or for a hosted plane,
+    /// slightly less than a third of its volume.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub quota: Option<Quantity>,
 }
 
+/// Where and how a hosted plane's pods run.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 pub struct Hosted {
-    /// The enrolled cluster that runs its pods.
+    /// The hub's cluster that runs the plane's pods. It cannot be changed.
     pub cluster: ClusterName,
-    /// Made if it is missing. By default, towline-planes.
+    /// The namespace of the plane's pods, which is created if it is missing. It cannot be changed. The default
+    /// is `towline-planes`.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub namespace: Option<Namespace>,
+    /// The storage class of etcd's volume, which cannot be changed. The default is the host cluster's default
+    /// class.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub storage_class: Option<ObjectName>,
-    /// Of etcd's volume. By default, 4Gi.
+    /// The size of etcd's volume. The default is `4Gi`.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub volume_size: Option<Quantity>,
-    /// Give its API server a Service of type LoadBalancer, for workers, and wait for the address.
+    /// Exposes the API server to workers through a Service of type LoadBalancer, and waits for that Service's
+    /// address. The default is `false`.
     #[serde(default, skip_serializing_if = "is_default")]
     pub load_balancer: bool,
+    /// Annotations for the API server's Service. By default there are none.
     #[serde(default, deserialize_with = "or_empty", skip_serializing_if = "is_default")]
     pub service_annotations: BTreeMap<LabelKey, String>,
+    /// The name of a Secret, in the plane's namespace, for pulling images. By default there is none.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub image_pull_secret: Option<ObjectName>,
-    /// Where its agent dials the hub, in place of the hub's own URL.
+    /// The URL that the plane's agent dials. The default is the hub's own URL.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub hub: Option<HubUrl>,
 }
 
+/// The container images of a plane.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct Images {
-    /// A mirror of Kubernetes' official images, as HOST or HOST/PATH.
+    /// The registry for all Kubernetes images, as `HOST` or `HOST/PATH`. The default is `registry.k8s.io`.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub mirror: Option<String>,
+    /// The image of etcd. The default is `etcd:3.6.5-0` in the registry of `mirror`.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub etcd: Option<Image>,
-    /// CoreDNS.
+    /// The image of the cluster DNS. The default is `coredns/coredns:v1.12.1` in the registry of `mirror`.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub dns: Option<Image>,
-    /// For a hosted plane's agent. By default, the hub's --plane-image.
+    /// The image of a hosted plane's agent. The default is the hub's `--plane-image`.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub towline: Option<Image>,
 }
 
+/// An Extension that a plane requires.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 #[schemars(rename = "Required")]
 pub struct RequiredExtension {
+    /// The name of the Extension.
     pub name: ObjectName,
-    /// Handed to it as it is. Viewers can read this, so keep secrets out.
+    /// Settings that the hub passes to the extension unchanged. Viewers can read them, so do not put secrets
+    /// here. By default there are none.
     #[serde(default, deserialize_with = "or_empty", skip_serializing_if = "is_default")]
     pub config: BTreeMap<String, Value>,
 }
 
+/// When a plane hibernates and wakes.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase", deny_unknown_fields)]
 pub struct Hibernation {
+    /// Up to 16 schedules, each with `sleep`, `wake` or both. By default there are none.
     #[serde(deserialize_with = "or_empty", skip_serializing_if = "is_default")]
     pub schedules: Vec<SleepSchedule>,
-    /// It hibernates when no caller has had a request open for this long.
+    /// The plane hibernates when no request has been open for this long. The minimum is `5s`. By default, an
+    /// idle plane keeps running.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub idle: Option<Period>,
-    /// Whether an authorised request wakes it, and waits. By default it does.
+    /// Whether an authorised request wakes the plane, and waits for it. The default is `true`.
     pub wake_on_request: bool,
 }
 
+/// The times at which a plane hibernates and wakes.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase", deny_unknown_fields)]
 pub struct SleepSchedule {
-    /// A cron line, such as "0 20 * * 1-5".
+    /// When the plane hibernates, as a cron expression such as `0 20 * * 1-5`. By default, this schedule never
+    /// hibernates the plane.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub sleep: Option<Cron>,
+    /// When the plane wakes, as a cron expression such as `0 7 * * 1-5`. By default, this schedule never wakes
+    /// the plane.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub wake: Option<Cron>,
-    /// Such as Europe/Berlin. By default, UTC.
+    /// The time zone of `sleep` and `wake`, such as `Europe/Berlin`. The default is UTC.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub time_zone: Option<TimeZoneName>,
 }
 
+/// When a plane is backed up, and how many backups are kept.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase", deny_unknown_fields)]
 #[schemars(rename = "Backups")]
 pub struct BackupPolicy {
-    /// A cron line.
+    /// When the hub takes a backup, as a cron expression such as `0 3 * * *`. By default there are no
+    /// scheduled backups.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub schedule: Option<Cron>,
+    /// The time zone of `schedule`, such as `Europe/Berlin`. The default is UTC.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub time_zone: Option<TimeZoneName>,
-    /// How many are kept. By default, 14.
+    /// How many backups are kept. The default is `14`.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub keep: Option<std::num::NonZeroU16>,
 }
@@ -158,16 +190,19 @@ impl Default for Hibernation {
 }
 
 impl Hosted {
+    /// Returns `volumeSize`, or its default.
     pub fn volume_size(&self) -> Quantity {
         self.volume_size.clone().unwrap_or_else(|| "4Gi".parse().expect("it is a size"))
     }
 
-    /// A restore holds the old objects and the new ones, and a defragmentation then copies the new ones.
+    /// Returns the largest quota that fits the volume. The data must fit three times, because a restore holds
+    /// both the old and the new objects, and a defragmentation then copies the new objects.
     fn largest_quota(&self) -> u64 {
         let third = self.volume_size().bytes().saturating_sub(ETCD_LOG_BYTES) / 3;
         third.clamp(*QUOTA_BYTES.start(), *QUOTA_BYTES.end())
     }
 
+    /// Returns the default settings for a plane that is hosted on `cluster`.
     pub fn on(cluster: ClusterName) -> Self {
         Self {
             cluster,
@@ -181,6 +216,7 @@ impl Hosted {
         }
     }
 
+    /// Returns `namespace`, or its default.
     pub fn namespace(&self) -> Namespace {
         self.namespace
             .clone()
@@ -189,7 +225,8 @@ impl Hosted {
 }
 
 impl Plane {
-    /// Its name starts those of Services and addons.
+    /// Validates a plane's name. The rules are stricter than for a cluster, because the name is a prefix of
+    /// the names of Services and addons.
     pub fn check_name(name: &str) -> Result<ClusterName, ParseError> {
         let fits = name.len() <= 40
             && name.starts_with(|c: char| c.is_ascii_lowercase())
@@ -201,16 +238,18 @@ impl Plane {
             .ok_or_else(|| ParseError::value("name for a plane", name, rule))
     }
 
-    /// How much its etcd may hold.
+    /// Returns `quota` in bytes, or its default.
     pub fn quota_bytes(&self) -> u64 {
         let of_volume = || self.hosted.as_ref().map(Hosted::largest_quota);
         self.quota.as_ref().map(Quantity::bytes).or_else(of_volume).unwrap_or(ETCD_DEFAULT_QUOTA)
     }
 
+    /// Returns `domain`, or its default.
     pub fn domain(&self) -> Domain {
         self.domain.clone().unwrap_or_else(|| "cluster.local".parse().expect("it is a domain"))
     }
 
+    /// Returns the cluster that runs the plane's pods, or `None` for a local plane.
     pub fn host(&self) -> Option<&ClusterName> {
         self.hosted.as_ref().map(|hosted| &hosted.cluster)
     }

@@ -66,68 +66,68 @@ impl Resource for Plane {
 }
 
 impl Plane {
-    /// Validates a spec that is at the path `place` of its object.
-    pub(in crate::objects) fn check(&self, place: &[&str]) -> Result<(), ValidationError> {
-        let flaw = |path: &[&str], message: &str| {
-            Err(ValidationError::at(&[place, path].concat(), message))
+    /// Validates a spec that is at the path `parent` of its object.
+    pub(in crate::objects) fn check(&self, parent: &[&str]) -> Result<(), ValidationError> {
+        let invalid = |path: &[&str], message: &str| {
+            Err(ValidationError::at(&[parent, path].concat(), message))
         };
         let Networks { pods, services } = self.networks;
         if let Some(Err(problem)) = self.version.map(KubernetesVersion::check_supported) {
-            return flaw(&["version"], &problem.to_string());
+            return invalid(&["version"], &problem.to_string());
         }
         if self.hosted.is_some() && self.version.is_some_and(|version| version.patch.is_none()) {
-            return flaw(
+            return invalid(
                 &["version"],
                 "a hosted plane's names its images, so give all three numbers, as in 1.34.3",
             );
         }
         if pods.overlaps(services) {
-            return flaw(
+            return invalid(
                 &["networks"],
                 &format!("that of pods, {pods}, overlaps that of services, {services}"),
             );
         }
         if !(8..=23).contains(&pods.0.prefix_len()) {
-            return flaw(
+            return invalid(
                 &["networks", "pods"],
                 "it must be from /8 to /23, since each node gets a /24",
             );
         }
         if !(12..=27).contains(&services.0.prefix_len()) {
-            return flaw(&["networks", "services"], "it must be from /12 to /27");
+            return invalid(&["networks", "services"], "it must be from /12 to /27");
         }
         if self.images.mirror.as_ref().is_some_and(|mirror| {
             format!("{mirror}/etcd").parse::<Image>().is_err() || mirror.is_empty()
         }) {
-            return flaw(&["images", "mirror"], "write it as HOST or HOST/PATH");
+            return invalid(&["images", "mirror"], "write it as HOST or HOST/PATH");
         }
         if self.quota.as_ref().is_some_and(|quota| !QUOTA_BYTES.contains(&quota.bytes())) {
-            return flaw(&["quota"], "it must be from 16Mi to 8Gi");
+            return invalid(&["quota"], "it must be from 16Mi to 8Gi");
         }
         if self.hosted.as_ref().is_some_and(|hosted| self.quota_bytes() > hosted.largest_quota()) {
-            return flaw(
+            return invalid(
                 &["quota"],
                 "a restore and a defragmentation need three times that, and 256Mi; raise hosted.volumeSize",
             );
         }
         if self.extensions.len() > MAX_EXTENSIONS {
-            return flaw(&["extensions"], &format!("a plane has at most {MAX_EXTENSIONS}"));
+            return invalid(&["extensions"], &format!("a plane has at most {MAX_EXTENSIONS}"));
         }
         let is_repeated = |index: &usize| {
-            self.extensions[..*index].iter().any(|one| one.name == self.extensions[*index].name)
+            self.extensions[..*index].iter().any(|entry| entry.name == self.extensions[*index].name)
         };
         if let Some(index) = (0..self.extensions.len()).find(is_repeated) {
-            return flaw(&["extensions", &index.to_string(), "name"], "it is given twice");
+            return invalid(&["extensions", &index.to_string(), "name"], "it is given twice");
         }
         let schedules = &self.hibernation.schedules;
         if schedules.len() > MAX_SCHEDULES {
-            return flaw(
+            return invalid(
                 &["hibernation", "schedules"],
                 &format!("a plane has at most {MAX_SCHEDULES}"),
             );
         }
-        if let Some(index) = schedules.iter().position(|one| one.sleep == one.wake) {
-            return flaw(
+        if let Some(index) = schedules.iter().position(|entry| entry.sleep == entry.wake) {
+            return invalid(
                 &["hibernation", "schedules", &index.to_string()],
                 "give sleep, wake, or a different line for each",
             );
@@ -136,7 +136,7 @@ impl Plane {
             [(&["hibernation", "idle"][..], self.hibernation.idle), (&["lifetime"], self.lifetime)]
         {
             if period.is_some_and(|period| period < Period::from_secs(5)) {
-                return flaw(path, "it must be 5s or more; for never, leave it out");
+                return invalid(path, "it must be 5s or more; for never, leave it out");
             }
         }
         Ok(())
@@ -144,14 +144,14 @@ impl Plane {
 
     /// Refuses a change to any field that the plane's data depends on.
     fn check_change(&self, old: &Self) -> Result<(), ValidationError> {
-        let place = |plane: &Self| {
+        let location = |plane: &Self| {
             plane
                 .hosted
                 .clone()
                 .map(|hosted| (hosted.namespace(), hosted.cluster, hosted.storage_class))
         };
-        let (field, remedy) = match () {
-            () if place(self) != place(old) => (
+        let (field, advice) = match () {
+            () if location(self) != location(old) => (
                 "hosted",
                 "the cluster, namespace and storage class cannot change; back it up, and restore it under another name or once it is deleted",
             ),
@@ -161,6 +161,6 @@ impl Plane {
             () if self.domain() != old.domain() => ("domain", "it cannot change; make a new plane"),
             () => return Ok(()),
         };
-        Err(ValidationError::at(&["spec", field], remedy))
+        Err(ValidationError::at(&["spec", field], advice))
     }
 }

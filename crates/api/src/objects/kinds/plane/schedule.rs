@@ -1,4 +1,4 @@
-//! Cron lines, and the time zones that they are read in.
+//! Cron expressions, and the time zones in which they are evaluated.
 
 use jiff::Timestamp;
 use jiff::tz::TimeZone;
@@ -6,15 +6,20 @@ use jiff::tz::TimeZone;
 use crate::text::checked_text;
 
 checked_text!(
+    /// A cron expression with five fields, or an alias such as `@daily`. It is known to fire at some time.
     Cron,
     "cron line",
     "write minute, hour, day of the month, month and day of the week, such as \"0 20 * * 1-5\", for a time that comes",
     |text| text.len() <= 200 && next(text, TimeZone::UTC, Timestamp::UNIX_EPOCH).is_some()
 );
 
-checked_text!(TimeZoneName, "time zone", "use a name such as Europe/Berlin or UTC", |text| {
-    jiff::tz::db().get(text).is_ok_and(|zone| !zone.is_unknown())
-});
+checked_text!(
+    /// The name of a time zone in the IANA database, such as `Europe/Berlin`.
+    TimeZoneName,
+    "time zone",
+    "use a name such as Europe/Berlin or UTC",
+    |text| jiff::tz::db().get(text).is_ok_and(|zone| !zone.is_unknown())
+);
 
 fn next(line: &str, zone: TimeZone, after: Timestamp) -> Option<Timestamp> {
     use croner::parser::{CronParser, Seconds, Year};
@@ -24,7 +29,8 @@ fn next(line: &str, zone: TimeZone, after: Timestamp) -> Option<Timestamp> {
 }
 
 impl Cron {
-    /// Its last time that is after `since`, and not after `now`. With no zone it is in UTC.
+    /// Returns the last time at which the expression fires after `since` and no later than `now`. Without a
+    /// zone, the expression is evaluated in UTC.
     pub fn last_between(
         &self,
         zone: Option<&TimeZoneName>,
@@ -45,8 +51,8 @@ mod tests {
 
     #[test]
     fn a_line_is_read_in_its_zone_across_a_change_of_the_clocks() {
-        let (line, zone): (Cron, TimeZoneName) =
-            ("30 2 * * *".parse().unwrap(), "Europe/Berlin".parse().unwrap());
+        let line: Cron = "30 2 * * *".parse().unwrap();
+        let zone: TimeZoneName = "Europe/Berlin".parse().unwrap();
         for (day, expected) in
             [("03-28", "01:30"), ("03-29", "01:00"), ("03-30", "00:30"), ("10-25", "00:30")]
         {

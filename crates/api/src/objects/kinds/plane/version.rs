@@ -6,16 +6,19 @@ use std::str::FromStr;
 use crate::ParseError;
 use crate::text::serde_as_text;
 
-/// 1.MINOR, or 1.MINOR.PATCH.
+/// A Kubernetes version, written as `1.MINOR` or `1.MINOR.PATCH`.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub struct KubernetesVersion {
+    /// The second number, such as the 34 in 1.34.3.
     pub minor: u16,
+    /// The third number, or `None` for any patch release.
     pub patch: Option<u16>,
 }
 
 impl KubernetesVersion {
     const MINORS: std::ops::RangeInclusive<u16> = 31..=36;
 
+    /// Whether `exact` has this minor version, and this patch version if one is given.
     pub fn matches(self, exact: Self) -> bool {
         self.minor == exact.minor && self.patch.is_none_or(|patch| Some(patch) == exact.patch)
     }
@@ -28,7 +31,7 @@ impl KubernetesVersion {
         }
     }
 
-    /// Checks that data which this version has written may be served by `next`.
+    /// Checks that a plane whose data this version has written may be upgraded to `next`.
     pub fn check_upgrade(self, next: Self) -> Result<(), VersionError> {
         match next.minor.checked_sub(self.minor) {
             None => Err(VersionError::Downgrade { current: self, next }),
@@ -41,18 +44,29 @@ impl KubernetesVersion {
 /// Why a plane cannot run a Kubernetes version.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, thiserror::Error)]
 pub enum VersionError {
+    /// The minor version is outside the range that towline supports.
     #[error(
         "Kubernetes {0} is not supported; use 1.{first} to 1.{last}",
         first = KubernetesVersion::MINORS.start(),
         last = KubernetesVersion::MINORS.end()
     )]
     Unsupported(KubernetesVersion),
+    /// The requested minor version is lower than the current one.
     #[error(
         "it runs {current}, and cannot go back to {next}; restore a backup from before the upgrade"
     )]
-    Downgrade { current: KubernetesVersion, next: KubernetesVersion },
+    Downgrade {
+        /// The version that the plane runs.
+        current: KubernetesVersion,
+        /// The requested version.
+        next: KubernetesVersion,
+    },
+    /// The requested version is more than one minor version ahead.
     #[error("it runs {current}, and goes up one minor version at a time; upgrade it to 1.{} first", current.minor + 1)]
-    SkipsMinor { current: KubernetesVersion },
+    SkipsMinor {
+        /// The version that the plane runs.
+        current: KubernetesVersion,
+    },
 }
 
 impl FromStr for KubernetesVersion {
