@@ -251,10 +251,30 @@ async fn requests_for_a_missing_kind(may_watch_definitions: bool) -> usize {
     count
 }
 
-#[tokio::test]
+/// Advances the paused clock in small steps, about ten times faster than real time.
+///
+/// Left alone, a paused clock jumps to the next timer while a response is still on its socket.
+async fn run_clock_fast() -> Infallible {
+    // The clock does not advance by itself while a blocking task runs. This task ends with `_running`.
+    let (_running, stopped) = std::sync::mpsc::sync_channel::<()>(0);
+    tokio::task::spawn_blocking(move || stopped.recv());
+    loop {
+        // The pause lets the kernel deliver on loopback, and `advance` lets the runtime poll its sockets.
+        std::thread::sleep(Duration::from_micros(100));
+        tokio::time::advance(Duration::from_millis(2)).await;
+    }
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_missing_kind_is_watched_for_or_else_polled() {
-    let (watching, polling) =
-        tokio::join!(requests_for_a_missing_kind(true), requests_for_a_missing_kind(false));
+    let both = async {
+        tokio::join!(requests_for_a_missing_kind(true), requests_for_a_missing_kind(false))
+    };
+    let (watching, polling) = tokio::select! {
+        biased;
+        never = run_clock_fast() => match never {},
+        counts = both => counts,
+    };
     assert!(watching < polling, "{watching} requests with a watch, and {polling} without");
 }
 
