@@ -1,4 +1,4 @@
-//! Which Services are this balancer's.
+//! Choosing the Services that this balancer serves, by their class.
 
 use towline_api::{LabelKey, checked_text};
 
@@ -12,11 +12,12 @@ checked_text!(
     |text| text.parse::<LabelKey>().is_ok()
 );
 
+/// Selects the LoadBalancer Services that a balancer serves, by `spec.loadBalancerClass`.
 #[derive(Debug, Clone, Default)]
 pub struct ClassFilter {
-    /// With none, it serves the Services that have none.
+    /// The balancer's class. With `None`, the balancer serves the Services that have no class.
     pub own: Option<ClassName>,
-    /// It serves those beside its own.
+    /// Whether the balancer also serves the Services that have no class.
     pub is_default: bool,
 }
 
@@ -29,7 +30,7 @@ impl ClassFilter {
             }
     }
 
-    /// Of the Lease and the ConfigMap that its replicas share. Each class has its own.
+    /// Returns the name of the Lease and of the ledger that the replicas share. Each class has its own name.
     pub fn record_name(&self) -> String {
         let suffix = self.own.as_ref().map(|class| {
             format!("-{:.8}", towline_pki::digest(class.as_str().as_bytes()).to_string())

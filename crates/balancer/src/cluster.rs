@@ -55,7 +55,7 @@ pub(crate) struct SliceSummary {
     is_ready_anywhere: bool,
 }
 
-/// By the slice's name.
+/// The summary of each EndpointSlice, by the slice's namespace and name.
 pub(crate) type SliceSummaries = HashMap<ObjectKey, SliceSummary>;
 
 impl EndpointSlice {
@@ -112,7 +112,7 @@ pub(crate) async fn follow_endpoints(
     mirror.follow(reader, collection, store).await
 }
 
-/// The addresses whose traffic this node can take, each with its Service.
+/// Returns the addresses whose traffic this node can take, each with its Service.
 pub(crate) fn servable(
     pools: &Pools,
     classes: &ClassFilter,
@@ -123,7 +123,7 @@ pub(crate) fn servable(
     for summary in summaries.values().filter(|one| services.contains_key(&one.service)) {
         slices.entry(&summary.service).or_default().push(summary);
     }
-    // kube-proxy still uses a pod that is shutting down, which beats none at all.
+    // kube-proxy still uses a pod that is shutting down, if no pod is ready anywhere.
     let has_a_pod = |service: &Service, family| {
         let any = |holds: fn(&SliceSummary) -> bool| {
             let mut all = slices.get(service.key()).into_iter().flatten();

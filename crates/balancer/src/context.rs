@@ -25,7 +25,7 @@ pub(crate) struct Context {
 impl HealthSource for Context {
     fn unready_reason(&self) -> Option<String> {
         let is_synced = self.services.is_synced() && self.endpoints.is_synced();
-        let cause = self.reader.outage().map(|trouble| format!(": {}", trouble.cause));
+        let cause = self.reader.outage().map(|outage| format!(": {}", outage.cause));
         (!is_synced)
             .then(|| format!("it has not read the Services yet{}", cause.unwrap_or_default()))
     }

@@ -64,7 +64,7 @@ impl EventQueue {
         self.0.try_send(event).is_ok()
     }
 
-    /// Takes all warnings of one source that hold, and queues those that are due while there is room.
+    /// Takes all current warnings of one source, and queues those that are due while there is room.
     pub(crate) fn push_due(
         &self,
         pacer: &mut EventPacer<ServiceEvent>,
@@ -109,16 +109,16 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_warning_is_told_when_it_begins_and_one_without_room_is_told_later() {
+    fn a_warning_is_queued_when_it_begins_or_later_if_the_queue_is_full() {
         let (queue, mut queued) = EventQueue::new();
         let mut pacer = EventPacer::default();
         let service = Service::sample("web", json!({}));
-        let mut told = |count: usize| {
+        let mut queued_count = |count: usize| {
             let event = |n: usize| ServiceEvent::new(&service, Reason::NoInterface, n.to_string());
             queue.push_due(&mut pacer, (0..count).map(event).collect());
             std::iter::from_fn(|| queued.try_recv().ok()).count()
         };
-        let counts = [1, 1, 0, MAX_QUEUED + 5, MAX_QUEUED + 5].map(&mut told);
+        let counts = [1, 1, 0, MAX_QUEUED + 5, MAX_QUEUED + 5].map(&mut queued_count);
         assert_eq!(counts, [1, 0, 0, MAX_QUEUED, 5]);
     }
 }

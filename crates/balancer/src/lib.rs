@@ -21,7 +21,7 @@ pub use class::{ClassFilter, ClassName};
 pub use pool::{Pool, PoolName, Pools};
 pub use run::{Options, run};
 
-/// What a speaker reads from its link and writes to it, for the fuzzer.
+/// The frames that a speaker reads and writes. They are public for the fuzzer.
 pub mod packet {
     pub use crate::announce::layer2::claim::Claim;
     pub use crate::announce::layer2::frame::{EtherType, Frame, Mac, parse_frame};

@@ -20,7 +20,7 @@ pub(crate) struct Metrics {
     pub(crate) answers: Counter,
     pub(crate) conflicts: Counter,
     pub(crate) announced: Gauge<u64, AtomicU64>,
-    /// These are set when they are read.
+    /// This gauge and those below it are set at each scrape.
     pub(crate) waiting: Gauge<u64, AtomicU64>,
     pub(crate) api_server_up: Gauge,
     size: ByPool<Gauge<f64, AtomicU64>>,

@@ -23,14 +23,19 @@ use crate::service::Services;
 
 const OUTAGE_CHECK_INTERVAL: Duration = Duration::from_secs(2);
 
+/// The settings of one replica.
 pub struct Options {
+    /// The client for the cluster whose Services get addresses.
     pub client: Client,
-    /// Of the Lease and the record of allocations.
+    /// The namespace of the Lease and of the ledger.
     pub namespace: Namespace,
+    /// The addresses that may be allocated.
     pub pools: Pools,
+    /// The filter that selects the Services to serve.
     pub classes: ClassFilter,
-    /// With none, it only assigns.
+    /// Where to announce addresses. With `None`, the replica only allocates them.
     pub announcing: Option<Layer2Options>,
+    /// The address for probes and metrics. With `None`, neither is served.
     pub health_listen: Option<SocketAddr>,
 }
 
@@ -38,16 +43,16 @@ async fn log_outages(reader: &RetryingReader) -> Infallible {
     let mut was_down = false;
     loop {
         tokio::time::sleep(OUTAGE_CHECK_INTERVAL).await;
-        let trouble =
-            reader.outage().filter(|trouble| trouble.since.elapsed() >= OUTAGE_CHECK_INTERVAL);
-        match (&trouble, was_down) {
-            (Some(trouble), false) => {
-                tracing::warn!("going on with the Services as last seen: {}", trouble.cause)
+        let outage =
+            reader.outage().filter(|outage| outage.since.elapsed() >= OUTAGE_CHECK_INTERVAL);
+        match (&outage, was_down) {
+            (Some(outage), false) => {
+                tracing::warn!("going on with the Services as last seen: {}", outage.cause)
             }
             (None, true) => tracing::info!("the API server answers again"),
             _ => {}
         }
-        was_down = trouble.is_some();
+        was_down = outage.is_some();
     }
 }
 
@@ -59,11 +64,11 @@ async fn check_node(client: &Client, node: &ObjectName) {
     }
 }
 
-/// Runs until `stop`, and then hands its addresses and its lead to the other replicas.
+/// Runs a replica until `stop`, and then hands its addresses and its leadership to the other replicas.
 pub async fn run(options: Options, stop: impl Future<Output = ()>) -> Result<(), Failure> {
     let Options { client, namespace, pools, classes, announcing, health_listen } = options;
     let probes = ProbeServer::bind(health_listen).await?;
-    let (events, waiting) = EventQueue::new();
+    let (events, queued_events) = EventQueue::new();
     let context = Arc::new(Context {
         reader: RetryingReader::new(Arc::new(client)),
         namespace,
@@ -109,7 +114,7 @@ pub async fn run(options: Options, stop: impl Future<Output = ()>) -> Result<(),
         ended = allocate => ended.map(Some),
         ended = announce => ended.map(Some).map_err(Failure::from),
         ended = cluster::follow_services(reader, &context.services) => ended.map(Some).map_err(Failure::from),
-        never = events::record_queued(client, waiting) => Ok(Some(never)),
+        never = events::record_queued(client, queued_events) => Ok(Some(never)),
         never = log_outages(reader) => Ok(Some(never)),
         never = probes.serve(context.clone()) => Ok(Some(never)),
     };

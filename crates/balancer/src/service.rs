@@ -1,4 +1,4 @@
-//! As much of a Service as the balancer reads.
+//! A view of a Service that has only the fields that the balancer reads.
 
 use std::collections::BTreeMap;
 use std::net::IpAddr;
@@ -12,7 +12,7 @@ use crate::pool::Family;
 /// The Services that have an outside address or may want one.
 pub(crate) type Services = BTreeMap<ObjectKey, Service>;
 
-/// The starts of the annotations that may be meant for a balancer.
+/// The prefixes of the annotations that may be meant for a balancer.
 pub(crate) const PREFIXES: [&str; 3] = ["towline.dev/", "metallb.io/", "metallb.universe.tf/"];
 
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash, Deserialize, Serialize)]
@@ -95,7 +95,7 @@ impl Service {
         self.spec.r#type == "LoadBalancer"
     }
 
-    /// Whether only nodes with one of its pods take its traffic.
+    /// Returns whether only nodes that run one of the Service's pods take its traffic.
     pub(crate) fn is_local(&self) -> bool {
         self.spec.external_traffic_policy == "Local"
     }
@@ -104,22 +104,22 @@ impl Service {
         self.spec.ip_family_policy == "RequireDualStack"
     }
 
-    /// Whether it has an outside address, or may want one.
+    /// Returns whether the Service has an outside address, or may want one.
     pub(crate) fn is_relevant(&self) -> bool {
         self.is_load_balancer() || self.occupied_addresses().next().is_some()
     }
 
-    /// Those in its status.
+    /// Returns the addresses in the Service's status.
     pub(crate) fn addresses(&self) -> impl Iterator<Item = IpAddr> {
         self.status.load_balancer.ingress.iter().filter_map(|one| one.ip.parse().ok())
     }
 
-    /// Those too that it has from `spec.externalIPs`.
+    /// Returns the addresses in the Service's status and in `spec.externalIPs`.
     pub(crate) fn occupied_addresses(&self) -> impl Iterator<Item = IpAddr> {
         self.addresses().chain(self.spec.external_ips.iter().filter_map(|ip| ip.parse().ok()))
     }
 
-    /// An entry of its status that is no address, and so is another balancer's.
+    /// Returns the hostname of a status entry that has no IP address, and so is another balancer's.
     pub(crate) fn hostname(&self) -> Option<&str> {
         let mut all = self.status.load_balancer.ingress.iter();
         all.find(|one| one.ip.parse::<IpAddr>().is_err()).map(|one| one.hostname.as_str())
@@ -128,7 +128,7 @@ impl Service {
 
 #[cfg(test)]
 impl Service {
-    /// A load balancer for IPv4, with `fields` laid over it.
+    /// Returns an IPv4 LoadBalancer Service, with `fields` merged into it.
     pub(crate) fn sample(name: &str, fields: serde_json::Value) -> Self {
         let mut service = serde_json::json!({
             "metadata": {"namespace": "shop", "name": name, "uid": name, "resourceVersion": "1"},

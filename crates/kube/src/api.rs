@@ -113,12 +113,12 @@ impl<'a, K> Api<'a, K> {
         self.with_parameter("dryRun", "All")
     }
 
-    /// Whether the object exists.
+    /// Returns whether the object exists.
     pub async fn exists(&self, name: &str) -> Result<bool, Error> {
         Ok(optional(self.endpoint.get(name).await)?.is_some())
     }
 
-    /// Creates an object. It is a conflict if the name is taken.
+    /// Creates an object. It fails with a conflict if the name is taken.
     pub fn create<T: Serialize>(
         &self,
         object: &T,
@@ -137,7 +137,8 @@ impl<'a, K> Api<'a, K> {
         self.endpoint.write(Method::POST, JSON, path, serde_json::to_vec(body))
     }
 
-    /// Replaces an object. It is a conflict if its `resourceVersion` is not the current one.
+    /// Replaces an object. It fails with a conflict if the object's `resourceVersion` is not the current
+    /// one.
     pub fn replace<T: Serialize>(
         &self,
         name: &str,
@@ -159,7 +160,7 @@ impl<'a, K> Api<'a, K> {
         self.endpoint.write(Method::PATCH, APPLY_PATCH, path, serde_json::to_vec(object))
     }
 
-    /// Sends a JSON merge patch. It is a conflict if the patch holds an outdated `resourceVersion`.
+    /// Sends a JSON merge patch. It fails with a conflict if the patch holds an outdated `resourceVersion`.
     pub fn patch<T: Serialize>(
         &self,
         name: &str,
@@ -178,7 +179,7 @@ impl<'a, K> Api<'a, K> {
 }
 
 impl<K: DeserializeOwned> Api<'_, K> {
-    /// Reads an object. It is an error with the status 404 if there is none.
+    /// Reads an object. It fails with the status 404 if the object does not exist.
     pub async fn get(&self, name: &str) -> Result<K, Error> {
         decode(self.endpoint.kind(), &self.endpoint.get(name).await?)
     }

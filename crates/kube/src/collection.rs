@@ -7,21 +7,27 @@ use crate::resource::Resource;
 /// The objects of one resource that a namespace and selectors choose.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Collection {
+    /// The resource whose objects are selected.
     pub resource: Resource,
-    /// None for all, and for a kind that has none.
+    /// The namespace. It is `None` for all namespaces, and for a cluster-scoped resource.
     pub namespace: Option<String>,
+    /// The label selector, if any.
     pub labels: Option<String>,
+    /// The field selector, if any.
     pub fields: Option<String>,
+    /// Whether a [`Reflector`](crate::Reflector) asks for only the metadata of each object.
     pub only_metadata: bool,
 }
 
 impl Collection {
+    /// Selects all objects of `resource` in `namespace`. The namespace is ignored for a cluster-scoped
+    /// resource.
     pub fn of(resource: Resource, namespace: Option<&str>) -> Self {
         let namespace = namespace.filter(|_| resource.is_namespaced).map(str::to_owned);
         Self { resource, namespace, labels: None, fields: None, only_metadata: false }
     }
 
-    /// Only those in which `field` has this value.
+    /// Selects only the objects in which `field` has this value.
     #[must_use]
     pub fn with_field(mut self, field: &str, value: &str) -> Self {
         let term = format!(
@@ -32,6 +38,7 @@ impl Collection {
         self
     }
 
+    /// Returns the collection's path, with the selectors and the parameters `more` as its query.
     pub fn path(&self, more: &[(&str, &str)]) -> String {
         let selectors = [("labelSelector", &self.labels), ("fieldSelector", &self.fields)];
         let selectors =
@@ -43,7 +50,8 @@ impl Collection {
         format!("{}?{query}", self.resource.path(self.namespace.as_deref()))
     }
 
-    /// The `Accept` header that asks for only the metadata, as objects of `kind`, if that is wanted.
+    /// Returns the `Accept` header that asks for metadata as objects of `kind`, or `None` if whole objects
+    /// are wanted.
     pub(crate) fn accept(&self, kind: &str) -> Option<HeaderValue> {
         let partial = format!("application/json;as={kind};g=meta.k8s.io;v=v1,application/json");
         partial.parse().ok().filter(|_| self.only_metadata)

@@ -14,20 +14,30 @@ use crate::reader::RetryingReader;
 const SERVICE: &str = "kubernetes.default.svc.";
 const LOOKUP_TIME: Duration = Duration::from_secs(3);
 
+/// Where a cluster's DNS domain was found. The sources are tried in this order.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub enum DomainSource {
+    /// The flag `--cluster-domain`.
     Flag,
+    /// The search list in the pod's `/etc/resolv.conf`, confirmed by a DNS lookup.
     ResolvConf,
+    /// The ConfigMap `kubeadm-config` in `kube-system`.
     Kubeadm,
+    /// The ConfigMap `kubelet-config` in `kube-system`.
     Kubelet,
+    /// The Corefile in the ConfigMap `coredns` in `kube-system`.
     CoreDns,
+    /// The names in the API server's certificate.
     Certificate,
 }
 
+/// A cluster's DNS domain, with its source.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize)]
 pub struct ClusterDomain {
+    /// The domain, such as `cluster.local`.
     pub value: Domain,
+    /// Where the domain was found.
     pub source: DomainSource,
 }
 
@@ -57,7 +67,8 @@ fn search_domains(resolv_conf: &str) -> Vec<Domain> {
         .collect()
 }
 
-/// The first zone of the `kubernetes` plugin that is not a reverse one, or else of its server block.
+/// Returns the first forward zone of the `kubernetes` plugin or, if the plugin names no zone, of its server
+/// block.
 fn corefile_zone(corefile: &str) -> Option<Domain> {
     let is_forward = |zone: &Domain| !zone.as_str().ends_with(".arpa");
     let mut block = None;
@@ -78,7 +89,7 @@ fn corefile_zone(corefile: &str) -> Option<Domain> {
     None
 }
 
-/// A certificate that has several does not tell.
+/// Returns the domain in a certificate's names, or `None` if they hold several domains.
 fn certificate_domain(names: &[String]) -> Option<Domain> {
     let mut all: BTreeSet<Domain> =
         names.iter().filter_map(|name| domain(name.strip_prefix(SERVICE)?)).collect();
@@ -111,8 +122,8 @@ fn yaml_domain(yaml: &str, pointer: &str) -> Option<Domain> {
     domain(manifest::values("", yaml).ok()?.first()?.pointer(pointer)?.as_str()?)
 }
 
-/// The first source that tells. It waits for an API server that is away, so that a passing fault
-/// never makes a later source answer for an earlier one.
+/// Returns the domain from the first [`DomainSource`] that has one. It waits for an API server that is
+/// unreachable, so that a transient fault never lets a later source answer in place of an earlier one.
 pub async fn cluster_domain(
     reader: &RetryingReader,
     flag: Option<&Domain>,

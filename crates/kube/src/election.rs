@@ -1,4 +1,5 @@
-//! One replica at a time, by a Lease. No two clocks need agree: a waiter counts how long the Lease stays unchanged.
+//! Leader election by a Lease. No two clocks need agree, because a candidate measures how long the Lease
+//! stays unchanged.
 
 use std::convert::Infallible;
 use std::time::Duration;
@@ -22,6 +23,7 @@ const LEASE_DURATION: Duration = Duration::from_secs(LEASE_SECONDS as u64);
 /// A failure is logged when it begins, and then at this interval.
 const WARNING_INTERVAL: Duration = Duration::from_secs(60);
 
+/// One replica's candidacy for a Lease.
 pub struct LeaderElection<'a> {
     leases: Api<'a, Lease>,
     name: String,
@@ -33,6 +35,7 @@ fn holder(lease: Option<&Lease>) -> Option<&str> {
 }
 
 impl<'a> LeaderElection<'a> {
+    /// Creates a candidate for the Lease `name`. Its identity is the host's name and a random suffix.
     pub fn new(client: &'a Client, namespace: &str, name: &str) -> Self {
         let host = std::fs::read_to_string("/proc/sys/kernel/hostname").unwrap_or_default();
         Self {
@@ -58,7 +61,8 @@ impl<'a> LeaderElection<'a> {
         }
     }
 
-    /// Lets another take over at once. Call it when [`Self::lead`] has been dropped.
+    /// Releases the Lease, so that another replica can take over at once. Call it after [`Self::lead`] has
+    /// been dropped.
     pub async fn resign(&self) {
         let resign = async {
             let lease = self.read().await?;
@@ -75,7 +79,8 @@ impl<'a> LeaderElection<'a> {
         self.leases.get_optional(&self.name).await
     }
 
-    /// It is a conflict if the Lease has changed since it was read as `seen`.
+    /// Writes `holder` to the Lease. It fails with a conflict if the Lease has changed since it was read as
+    /// `seen`.
     async fn write(&self, seen: Option<Lease>, holder: &str) -> Result<(), Error> {
         let spec = Some(LeaseSpec {
             holder_identity: Some(holder.to_owned()),
@@ -92,7 +97,7 @@ impl<'a> LeaderElection<'a> {
         written.map(drop)
     }
 
-    /// When the write that won was begun.
+    /// Waits until this replica holds the Lease, and returns when the winning attempt began.
     async fn acquire(&self) -> Instant {
         let mut last_spec = None;
         let mut changed_at = Instant::now();

@@ -28,13 +28,23 @@ pub enum Error {
     Rejected(String),
     /// No connection was made, so nothing was sent.
     #[error("cannot reach the API server at {server}: {source}")]
-    Unreachable { server: String, source: DialError },
+    Unreachable {
+        /// The server's origin.
+        server: String,
+        /// The cause of the failure.
+        source: DialError,
+    },
     /// The connection failed, and the request may have arrived.
     #[error("the connection to the API server broke, so the request's outcome is unknown: {0}")]
     Broken(ConnectionError),
     /// The answer does not have the form of the type that it was read as.
     #[error("cannot read the API server's {kind}{}", .cause.as_ref().map(|cause| format!(": {cause}")).unwrap_or_default())]
-    Undecodable { kind: String, cause: Option<serde_json::Error> },
+    Undecodable {
+        /// The kind that was read.
+        kind: String,
+        /// The decoding error. It is `None` for a Secret, because it may quote a value.
+        cause: Option<serde_json::Error>,
+    },
     /// The API server answered with a status of failure.
     #[error(transparent)]
     Refused(#[from] Status),
@@ -51,38 +61,60 @@ pub enum ConfigError {
     NotBuilt,
     /// The kubeconfig or the service account that `origin` names has a problem.
     #[error("cannot use {origin}: {problem}")]
-    Unusable { origin: String, problem: ConfigProblem },
+    Unusable {
+        /// A phrase that names the source, such as "the kubeconfig PATH".
+        origin: String,
+        /// What is wrong with the source.
+        problem: ConfigProblem,
+    },
 }
 
 /// What is wrong in a kubeconfig, or with a pod's service account.
 #[derive(Debug, thiserror::Error)]
 pub enum ConfigProblem {
+    /// The kubeconfig cannot be read or parsed, or lacks the chosen context or its cluster.
     #[error("{}", describe(.0))]
     Kubeconfig(Redacted<KubeconfigError>),
+    /// The Kubernetes library reported another problem, such as with the TLS settings.
     #[error("{}", causes(&*.0.0))]
     Library(Redacted<BoxError>),
+    /// The kubeconfig has no contexts.
     #[error("it has no contexts, so it is empty or not a kubeconfig")]
     NoContexts,
+    /// The context names this user, which the kubeconfig does not define.
     #[error("it has no user {0:?}")]
     NoSuchUser(String),
+    /// The server's URL has no host, or its scheme is not `https` or `http`.
     #[error("its server must be a URL that starts with https://")]
     ServerScheme,
+    /// The server's host is not valid in a `Host` header.
     #[error("{0}")]
     ServerHost(http::header::InvalidHeaderValue),
+    /// After a reload, the source names another server than this one, for which the client was made.
     #[error("it now names another server than {0}")]
     ServerChanged(String),
+    /// The URL in `proxy-url` or `HTTPS_PROXY` is not valid.
     #[error("{0}")]
     Proxy(ProxyError),
+    /// The user has `as` set, but the client does its own impersonation.
     #[error("its user has `as` set, and a request can impersonate only once")]
     ImpersonatesTwice,
+    /// The user's impersonation settings are not valid as headers.
     #[error("in its `as`: {0}")]
     Impersonation(http::Error),
+    /// Inline certificate or key data cannot be decoded.
     #[error("its {field}-data is not PEM in base64")]
-    NotPem { field: &'static str },
+    NotPem {
+        /// The field's name, without `-data`.
+        field: &'static str,
+    },
+    /// The file of the client certificate or key cannot be read.
     #[error("{0}")]
     File(files::Error),
+    /// The client certificate or key is not valid.
     #[error("in its client certificate or key: {0}")]
     ClientCertificate(towline_pki::Error),
+    /// The user has a client certificate without a key, or a key without a certificate.
     #[error("its user needs both a client certificate and a client key")]
     HalfKeyPair,
 }
@@ -99,22 +131,42 @@ impl<E> std::fmt::Debug for Redacted<E> {
 /// Why a credential plugin, a token file or an OIDC provider gave no credentials.
 #[derive(Debug, thiserror::Error)]
 pub enum CredentialsError {
+    /// The credential plugin exited with this status.
     #[error("the credential plugin failed ({0})")]
     PluginFailed(ExitStatus),
+    /// The credential plugin's output is not an ExecCredential.
     #[error("the credential plugin printed no valid ExecCredential")]
     PluginOutput,
+    /// The Kubernetes library reported another problem, such as an unreadable token file.
     #[error("{}", .0.0)]
     Library(Redacted<BoxError>),
+    /// The OIDC issuer or its token endpoint is not an HTTPS URL.
     #[error("idp-issuer-url and its token_endpoint must be https:// URLs")]
     IssuerScheme,
+    /// The OIDC provider's inline CA is not valid.
     #[error("idp-certificate-authority-data: {0}")]
     IssuerCa(towline_pki::Error),
+    /// The file of the OIDC provider's CA cannot be used.
     #[error("{0}")]
     IssuerCaFile(files::Error),
+    /// The OIDC provider gave no response.
     #[error("{}: {cause}", printable(.url.as_str(), 200))]
-    IssuerUnreachable { url: Box<WebUrl>, cause: WebError },
+    IssuerUnreachable {
+        /// The URL that was requested.
+        url: Box<WebUrl>,
+        /// The cause of the failure.
+        cause: WebError,
+    },
+    /// The OIDC provider refused a request.
     #[error("{}: it answered {status} {}", printable(.url.as_str(), 200), printable(.code, 80))]
-    IssuerRefused { url: Box<WebUrl>, status: StatusCode, code: String },
+    IssuerRefused {
+        /// The URL that was requested.
+        url: Box<WebUrl>,
+        /// The response's status.
+        status: StatusCode,
+        /// The OAuth error code, which is empty if the response has none.
+        code: String,
+    },
 }
 
 /// How a connection failed after it was made.
@@ -135,7 +187,7 @@ pub enum ConnectionError {
 }
 
 impl Error {
-    /// Whether the same request could succeed later with nothing changed on this side.
+    /// Returns whether the same request could succeed later with nothing changed on this side.
     pub fn is_transient(&self) -> bool {
         match self {
             Self::Unreachable { source, .. } => !matches!(source, DialError::Untrusted(_)),
@@ -148,7 +200,7 @@ impl Error {
         }
     }
 
-    /// Whether the API server answered with this status code.
+    /// Returns whether the API server answered with this status code.
     pub fn is_status(&self, code: StatusCode) -> bool {
         matches!(self, Self::Refused(status) if status.code == code)
     }
@@ -193,7 +245,7 @@ impl Error {
     }
 }
 
-/// Whether a request that got this status could succeed later.
+/// Returns whether a request that got this status could succeed later.
 pub(crate) fn is_transient_status(code: StatusCode) -> bool {
     code.is_server_error() || code == StatusCode::TOO_MANY_REQUESTS
 }

@@ -1,4 +1,4 @@
-//! Telling an object's owner something, where `kubectl describe` shows it.
+//! Recording Kubernetes Events, which `kubectl describe` shows, and pacing those that repeat.
 
 use std::collections::HashMap;
 use std::hash::Hash;
@@ -17,7 +17,7 @@ use crate::error::Error;
 use crate::metadata::object_meta;
 use crate::resource::Resource;
 
-/// The API server takes no longer message through `events.k8s.io`.
+/// The longest message that the API server accepts through `events.k8s.io`.
 const MAX_MESSAGE: usize = 1000;
 
 /// A cluster forgets an Event after an hour, so a warning that still holds is recorded again.
@@ -25,14 +25,21 @@ const REPEAT_INTERVAL: Duration = Duration::from_secs(30 * 60);
 /// A warning that could not be recorded waits this long, behind the others.
 const RETRY_INTERVAL: Duration = Duration::from_secs(15);
 
-/// Something to tell the owner of an object.
+/// An Event about one object.
 pub struct Event<'a> {
+    /// The object's resource.
     pub resource: &'a Resource,
+    /// The object's namespace. With `None`, the Event is recorded in `default`.
     pub namespace: Option<&'a str>,
+    /// The object's name.
     pub name: &'a str,
+    /// The object's UID.
     pub uid: &'a str,
+    /// Whether the Event's type is `Warning`, and not `Normal`.
     pub is_warning: bool,
+    /// The reason, as one word in UpperCamelCase.
     pub reason: &'a str,
+    /// The message for people. A long message is truncated.
     pub message: &'a str,
 }
 
@@ -44,7 +51,7 @@ pub struct EventRecorder<'a> {
 }
 
 impl<'a> EventRecorder<'a> {
-    /// `component` is the source that `kubectl describe` shows.
+    /// Creates a recorder. `component` is the source that `kubectl describe` shows.
     pub fn new(client: &'a Client, component: &'a str) -> Self {
         Self { client, component }
     }
@@ -95,7 +102,7 @@ impl<'a> EventRecorder<'a> {
     }
 }
 
-/// Decides when a warning that keeps holding is recorded: when it begins, and every 30 minutes.
+/// Decides when a lasting warning is recorded: when it begins, and then every 30 minutes.
 ///
 /// `W` identifies a warning, by its object and its content.
 pub struct EventPacer<W> {
@@ -109,7 +116,8 @@ impl<W> Default for EventPacer<W> {
 }
 
 impl<W: Eq + Hash + Clone> EventPacer<W> {
-    /// Takes all warnings that hold, forgets the others, and returns those that are due, new ones first.
+    /// Takes all current warnings, forgets the others, and returns the warnings that are due, new ones
+    /// first.
     ///
     /// A warning stays due until it is passed to [`Self::recorded`] or [`Self::failed`].
     pub fn due(&mut self, holding: impl IntoIterator<Item = W>) -> Vec<W> {

@@ -3,7 +3,7 @@
 //! - A [`ConfigSource`] says where the address and credentials are, and a [`Client`] sends requests with them.
 //! - An [`Api`] reads and writes typed objects. A [`RetryPolicy`] repeats requests, and a [`Pager`] pages lists.
 //! - A [`Reflector`] reports every change to a [`Collection`], and a [`DefinitionWatch`] waits for a kind.
-//! - A controller is built from a [`Mirror`], a [`ReconcileLoop`], an [`LeaderElection`] and an [`EventRecorder`].
+//! - A controller is built from a [`Mirror`], a [`ReconcileLoop`], a [`LeaderElection`] and an [`EventRecorder`].
 //! - [`follow`] carries a watch or a log across broken connections.
 //! - [`manifest`] reads files as kubectl does.
 //!

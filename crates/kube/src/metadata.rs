@@ -14,15 +14,15 @@ pub struct Metadata {
     pub name: String,
     /// The object's namespace, unless it is cluster-scoped.
     pub namespace: Option<String>,
-    /// Tells the object from earlier objects of the same name.
+    /// The identifier that distinguishes the object from earlier objects of the same name.
     pub uid: String,
-    /// Changes with every write.
+    /// The version, which changes with every write.
     pub resource_version: String,
-    /// Changes with every write to the spec.
+    /// The generation, which changes with every write to the spec.
     pub generation: Option<i64>,
     /// When the object was created.
     pub creation_timestamp: Option<Timestamp>,
-    /// Is set once the object is being deleted.
+    /// The deletion time, which is set once the object is being deleted.
     pub deletion_timestamp: Option<Timestamp>,
     /// The object's labels.
     #[serde(deserialize_with = "null_as_default")]
@@ -30,7 +30,7 @@ pub struct Metadata {
     /// The object's annotations.
     #[serde(deserialize_with = "null_as_default")]
     pub annotations: BTreeMap<String, String>,
-    /// What must happen before the object is removed.
+    /// The finalizers, which must all be removed before the object is.
     #[serde(deserialize_with = "null_as_default")]
     pub finalizers: Vec<String>,
     /// The objects that own this one.
@@ -63,18 +63,18 @@ pub struct PartialObject {
 }
 
 impl Metadata {
-    /// The value of a label.
+    /// Returns the value of a label.
     pub fn label(&self, key: &str) -> Option<&str> {
         self.labels.get(key).map(String::as_str)
     }
 
-    /// The value of an annotation.
+    /// Returns the value of an annotation.
     pub fn annotation(&self, key: &str) -> Option<&str> {
         self.annotations.get(key).map(String::as_str)
     }
 }
 
-/// The metadata of a new `k8s-openapi` object.
+/// Builds the metadata of a new `k8s-openapi` object.
 pub fn object_meta(namespace: Option<&str>, name: &str) -> ObjectMeta {
     ObjectMeta {
         namespace: namespace.map(str::to_owned),
@@ -83,7 +83,8 @@ pub fn object_meta(namespace: Option<&str>, name: &str) -> ObjectMeta {
     }
 }
 
-/// For `#[serde(deserialize_with)]`: Go writes an empty list or map as `null`.
+/// Reads `null` as the default value, for `#[serde(deserialize_with)]`. Go writes an empty list or map as
+/// `null`.
 pub fn null_as_default<'de, D, T>(deserializer: D) -> Result<T, D::Error>
 where
     D: Deserializer<'de>,

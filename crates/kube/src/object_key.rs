@@ -10,12 +10,15 @@ use towline_api::{Namespace, ObjectName, ParseError};
 /// Names an object of a known kind. The namespace is empty if the kind has none.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct ObjectKey {
+    /// The object's namespace, which is empty for a cluster-scoped object.
     #[serde(default)]
     pub namespace: Arc<str>,
+    /// The object's name.
     pub name: Arc<str>,
 }
 
 impl ObjectKey {
+    /// Creates a key, without validating either part.
     pub fn new(namespace: &str, name: &str) -> Self {
         Self { namespace: namespace.into(), name: name.into() }
     }
@@ -31,8 +34,10 @@ impl fmt::Display for ObjectKey {
 /// The text is not `NAMESPACE/NAME`.
 #[derive(Debug, thiserror::Error)]
 pub enum InvalidObjectKey {
+    /// The text has no `/`.
     #[error("write it as NAMESPACE/NAME")]
     NoNamespace,
+    /// The namespace or the name is not valid.
     #[error(transparent)]
     Name(#[from] ParseError),
 }

@@ -8,8 +8,8 @@ use crate::error::Error;
 
 const SECURITY_API: &str = "/apis/security.openshift.io";
 
-/// On OpenShift, takes the user and group ids out of the pod templates of workloads that only need
-/// not to be root. Elsewhere it changes nothing.
+/// On OpenShift, removes the user and group ids from the pod templates that set `runAsNonRoot`, since those
+/// only need not to be root. On other clusters it changes nothing.
 pub async fn remove_fixed_ids(client: &Client, objects: &mut [Value]) -> Result<(), Error> {
     match client.get(SECURITY_API).await {
         Err(error) if error.is_status(StatusCode::NOT_FOUND) => return Ok(()),

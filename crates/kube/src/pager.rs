@@ -10,7 +10,7 @@ use crate::metadata::null_as_default;
 #[derive(Debug, Deserialize)]
 #[serde(bound = "T: Deserialize<'de>")]
 pub struct Page<T> {
-    /// Where the page stands in the list.
+    /// The list's version, and the token for the next page.
     pub metadata: PageMetadata,
     /// The page's objects.
     #[serde(default = "Vec::new", deserialize_with = "null_as_default")]
@@ -21,7 +21,7 @@ pub struct Page<T> {
 #[derive(Debug, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct PageMetadata {
-    /// The version from which a watch goes on.
+    /// The version from which a watch can continue.
     #[serde(default)]
     pub resource_version: String,
     /// The token for the next page. It is empty on the last page.
@@ -42,12 +42,12 @@ impl Pager {
         Self { limit, continue_token: String::new() }
     }
 
-    /// Whether the page to ask for is the first.
+    /// Returns whether the next page to request is the first.
     pub fn is_at_start(&self) -> bool {
         self.continue_token.is_empty()
     }
 
-    /// The path and query of the page to ask for.
+    /// Returns the path and query of the next page to request.
     pub fn path(&self, collection: &Collection) -> String {
         let limit = self.limit.to_string();
         if self.is_at_start() {

@@ -2,11 +2,15 @@
 
 /// An object is this prefix and then an envelope, which has the object's body in field [`BODY`].
 pub const MAGIC: &[u8] = b"k8s\0";
+/// The number of the envelope's field that holds the object's body.
 pub const BODY: u64 = 2;
 
+/// The value of one field.
 #[derive(Clone, Copy)]
 pub enum Field<'a> {
+    /// A varint.
     Number(u64),
+    /// A string, a nested message, or the bytes of a fixed-width number.
     Bytes(&'a [u8]),
 }
 
@@ -21,6 +25,7 @@ fn varint(bytes: &mut &[u8]) -> Option<u64> {
 pub struct Message<'a>(&'a [u8]);
 
 impl<'a> Message<'a> {
+    /// Checks the framing of `bytes`, and returns `None` if they are not a message.
     pub fn read(bytes: &'a [u8]) -> Option<Self> {
         let mut rest = Self(bytes);
         while !rest.0.is_empty() {
@@ -29,6 +34,7 @@ impl<'a> Message<'a> {
         Some(Self(bytes))
     }
 
+    /// Returns the bytes of each occurrence of the field `wanted`. Varints are skipped.
     pub fn all(self, wanted: u64) -> impl Iterator<Item = &'a [u8]> {
         self.filter_map(move |(number, field)| match field {
             Field::Bytes(bytes) if number == wanted => Some(bytes),
@@ -60,15 +66,18 @@ impl<'a> Message<'a> {
         [self.0, &message(fields)].concat()
     }
 
-    /// The last one counts, and one that is missing is empty.
+    /// Returns the bytes of a field's last occurrence. A missing field is empty.
     pub fn bytes(self, number: u64) -> &'a [u8] {
         self.all(number).last().unwrap_or_default()
     }
 
+    /// Returns a field as text, with invalid UTF-8 replaced. A missing field is empty.
     pub fn text(self, number: u64) -> String {
         String::from_utf8_lossy(self.bytes(number)).into_owned()
     }
 
+    /// Returns a field as a nested message, or `None` if it is malformed. A missing field is an empty
+    /// message.
     pub fn inner(self, number: u64) -> Option<Self> {
         Self::read(self.bytes(number))
     }

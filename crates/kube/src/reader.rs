@@ -20,26 +20,28 @@ use crate::client::{Client, RequestBody, ResponseBody};
 use crate::error::{ConnectionError, Error};
 use crate::retry::{RetryPolicy, retry_after};
 
-/// A quiet watch says nothing for up to a minute, which is how a dead connection looks too. So each
-/// is asked to end after this time, and is then resumed.
+/// The duration of each watch request. A quiet watch sends nothing for up to a minute, which is also how a
+/// dead connection looks. So each watch is asked to end after this time, and is then resumed.
 const WATCH_SECONDS: u64 = 10;
 const IDLE_TIMEOUT: Duration = Duration::from_secs(WATCH_SECONDS + 3);
-/// The API server's own limit for a request, which a slow list is given step by step.
+/// The API server's own time limit for a request. A slow list's timeout doubles up to this limit.
 const MAX_IDLE_TIMEOUT: Duration = Duration::from_secs(65);
 const MAX_BYTES: usize = 256 << 20;
 
 /// Why the API server cannot be read just now.
 #[derive(Debug, Clone)]
 pub struct Outage {
+    /// When the first failure of this outage happened.
     pub since: Instant,
+    /// The message of the latest failure.
     pub cause: String,
-    /// Whether no connection has ever been accepted.
+    /// Whether the server has never accepted a connection from this reader.
     pub is_unreachable: bool,
 }
 
 #[derive(Default)]
 struct Health {
-    trouble: Option<Outage>,
+    outage: Option<Outage>,
     was_reached: bool,
 }
 
@@ -78,22 +80,25 @@ impl Body for IdleTimeoutBody {
 }
 
 impl RetryingReader {
+    /// Creates a reader that retries without a deadline, with waits of up to a second.
     pub fn new(client: Arc<Client>) -> Self {
         let retry = RetryPolicy::new(Duration::from_millis(50), Duration::from_secs(1));
         Self { client, retry, health: Arc::default() }
     }
 
+    /// Returns the client, whose own requests are not retried.
     pub fn client(&self) -> &Client {
         &self.client
     }
 
-    /// A reader with the same client, whose failures this reader does not see.
+    /// Returns a reader with the same client, whose failures this reader does not see.
     pub(crate) fn with_own_health(&self) -> Self {
         Self::new(self.client.clone())
     }
 
+    /// Returns the current outage, or `None` if the last request needed no retry.
     pub fn outage(&self) -> Option<Outage> {
-        self.health.lock().trouble.clone()
+        self.health.lock().outage.clone()
     }
 
     fn record_failure(&self, error: &Error) {
@@ -108,11 +113,12 @@ impl RetryingReader {
             }
             other => other.to_string(),
         };
-        let since = health.trouble.as_ref().map_or_else(Instant::now, |trouble| trouble.since);
-        health.trouble = Some(Outage { since, cause, is_unreachable: !health.was_reached });
+        let since = health.outage.as_ref().map_or_else(Instant::now, |outage| outage.since);
+        health.outage = Some(Outage { since, cause, is_unreachable: !health.was_reached });
     }
 
-    /// Idle connections are likely to be as dead, and each would take as long to show it.
+    /// Records an idle timeout, and closes the idle connections. They are likely to be dead too, and each
+    /// would take as long to show it.
     fn idle_error(&self, time: Duration) -> Error {
         self.client.close_idle_connections();
         let error = Error::Broken(ConnectionError::Silent(time));
@@ -120,7 +126,7 @@ impl RetryingReader {
         error
     }
 
-    /// One try. Anything but 200 is an error.
+    /// Makes one attempt. Any status but 200 is an error.
     async fn open(
         &self,
         path: &str,
@@ -161,12 +167,12 @@ impl RetryingReader {
         Err(error)
     }
 
-    /// Notes what came of a try, and returns whether to make another.
+    /// Records the outcome of an attempt, and returns whether to make another.
     pub(crate) fn should_retry(&self, error: Option<&Error>) -> bool {
         let should_retry = self.retry.attempts().should_retry(error);
         match error.filter(|_| should_retry) {
             Some(error) => self.record_failure(error),
-            None => *self.health.lock() = Health { trouble: None, was_reached: true },
+            None => *self.health.lock() = Health { outage: None, was_reached: true },
         }
         should_retry
     }
@@ -193,12 +199,12 @@ impl RetryingReader {
         }
     }
 
-    /// One try, for what can be done without.
+    /// Reads `path` in one attempt, for data that the caller can do without.
     pub async fn get_once(&self, path: &str) -> Result<Bytes, Error> {
         self.read(path, None, IDLE_TIMEOUT).await
     }
 
-    /// Tries until it has an answer that trying again would not change.
+    /// Reads `path`, and retries until it has a result that another attempt would not change.
     pub async fn get_with_retries(
         &self,
         path: &str,
@@ -212,7 +218,8 @@ impl RetryingReader {
             if !self.should_retry(result.as_ref().err()) {
                 return result;
             }
-            // A dead network fails sooner, when a new connection is not accepted.
+            // Only a slow response gets more time. A dead network fails sooner, when a new connection is not
+            // accepted.
             if began.elapsed() >= idle_timeout {
                 idle_timeout = (idle_timeout * 2).min(MAX_IDLE_TIMEOUT);
             }
@@ -240,7 +247,7 @@ impl RetryingReader {
         self.get_json::<ApiVersions>("/api", None).await.map(drop)
     }
 
-    /// Makes one attempt to open a watch, which the server ends before it could be taken for dead.
+    /// Makes one attempt to open a watch. The server is asked to end the watch before the idle timeout.
     pub(crate) async fn open_watch(
         &self,
         path: &str,

@@ -16,7 +16,8 @@ use crate::object_key::ObjectKey;
 use crate::reader::RetryingReader;
 use crate::watch::{InformerEvent, inform};
 
-/// A state `S` that watches keep up to date. While the API server is away, it stays as last seen.
+/// A state `S` that watches keep up to date. While the API server is unreachable, the state stays as last
+/// seen.
 pub struct Mirror<S> {
     state: Mutex<S>,
     unlisted: AtomicUsize,
@@ -24,7 +25,8 @@ pub struct Mirror<S> {
 }
 
 impl<S> Mirror<S> {
-    /// The mirror is synced once `collections` calls of [`Self::follow`] have had their first list.
+    /// Creates a mirror, which is synced once `collections` calls of [`Self::follow`] have had their first
+    /// list.
     pub fn new(state: S, collections: usize) -> Self {
         Self {
             state: Mutex::new(state),
@@ -38,7 +40,7 @@ impl<S> Mirror<S> {
         self.state.lock()
     }
 
-    /// Whether every collection has been listed.
+    /// Returns whether every collection has been listed.
     pub fn is_synced(&self) -> bool {
         self.unlisted.load(Ordering::Acquire) == 0
     }
@@ -48,7 +50,7 @@ impl<S> Mirror<S> {
         let _ = self.subscribe().wait_for(|()| self.is_synced()).await;
     }
 
-    /// A receiver that is woken when the mirror becomes synced, and by changes after that.
+    /// Returns a receiver that is woken when the mirror becomes synced, and by changes after that.
     pub fn subscribe(&self) -> watch::Receiver<()> {
         self.changes.subscribe()
     }
@@ -70,8 +72,8 @@ impl<S> Mirror<S> {
         mut store: impl FnMut(&mut S, ObjectKey, Option<T>) -> bool,
     ) -> Result<Infallible, Error> {
         let mut is_listed = false;
-        let report = |update| {
-            let has_changed = match update {
+        let report = |event| {
+            let has_changed = match event {
                 InformerEvent::Applied(key, object) => store(&mut self.lock(), key, Some(object)),
                 InformerEvent::Deleted(key) => store(&mut self.lock(), key, None),
                 InformerEvent::Synced if is_listed => false,
@@ -115,7 +117,7 @@ pub struct ReconcileLoop<T = ()> {
 }
 
 impl<T> ReconcileLoop<T> {
-    /// The first pass is taken to begin now, so earlier changes wake nothing.
+    /// Creates a loop whose first pass begins with this call, so earlier changes wake nothing.
     pub fn new(mut changes: watch::Receiver<T>) -> Self {
         changes.mark_unchanged();
         Self {

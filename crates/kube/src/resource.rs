@@ -3,18 +3,25 @@
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use serde::{Deserialize, Serialize};
 
+/// A kind of object, with what is needed to address it in the API.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Resource {
-    /// Empty for the core group.
+    /// The API group, which is empty for the core group.
     pub group: String,
+    /// The version within the group, such as `v1`.
     pub version: String,
+    /// The kind, such as `Deployment`.
     pub kind: String,
+    /// The name in paths, such as `deployments`.
     pub plural: String,
+    /// Whether the objects live in a namespace.
     pub is_namespaced: bool,
 }
 
-/// Those that every supported cluster serves at this version, so that using one takes no discovery.
+/// The resources that every supported cluster serves at these versions, so that using them takes no
+/// discovery. Each row has the apiVersion, the kind, the plural, the short name, and whether the kind is
+/// namespaced.
 const BUILT_IN: &[(&str, &str, &str, &str, bool)] = &[
     ("v1", "ConfigMap", "configmaps", "cm", true),
     ("v1", "Endpoints", "endpoints", "ep", true),
@@ -40,7 +47,7 @@ const BUILT_IN: &[(&str, &str, &str, &str, bool)] = &[
     ("storage.k8s.io/v1", "StorageClass", "storageclasses", "sc", false),
 ];
 
-/// The group and the version of an `apiVersion`.
+/// Splits an `apiVersion` into its group and its version. The core group is empty.
 pub fn split_api_version(api_version: &str) -> (&str, &str) {
     api_version.split_once('/').unwrap_or(("", api_version))
 }
@@ -60,12 +67,13 @@ impl Scope for k8s_openapi::ClusterResourceScope {
 }
 
 impl Resource {
-    /// The resource of a `k8s-openapi` type. This uses only the type's constants, so it is cheap to compile.
+    /// Returns the resource of a `k8s-openapi` type. This uses only the type's constants, so it is cheap to
+    /// compile.
     pub fn of<K: k8s_openapi::Resource<Scope: Scope>>() -> Self {
         Self::new(K::API_VERSION, K::KIND, K::URL_PATH_SEGMENT, K::Scope::IS_NAMESPACED)
     }
 
-    /// A resource that `k8s-openapi` does not know.
+    /// Describes a resource that `k8s-openapi` does not know.
     pub fn new(api_version: &str, kind: &str, plural: &str, is_namespaced: bool) -> Self {
         let (group, version) = split_api_version(api_version);
         Self {
@@ -77,15 +85,18 @@ impl Resource {
         }
     }
 
-    /// Each with its short name.
+    /// Returns each built-in resource with its short name.
     pub(crate) fn all_built_in() -> impl Iterator<Item = (Self, &'static str)> {
         BUILT_IN.iter().map(|&(api_version, kind, plural, short, is_namespaced)| {
             (Self::new(api_version, kind, plural, is_namespaced), short)
         })
     }
 
+    /// Returns the built-in resource of this kind.
+    ///
     /// # Panics
-    /// If `kind` is not one of the few that towline itself reads.
+    ///
+    /// Panics if `kind` is not one of the few kinds that towline itself reads.
     pub fn built_in(kind: &'static str) -> Self {
         Self::all_built_in()
             .map(|(resource, _)| resource)
@@ -93,6 +104,7 @@ impl Resource {
             .expect("it is in the table")
     }
 
+    /// Returns the `apiVersion`: `GROUP/VERSION`, or only the version for the core group.
     pub fn api_version(&self) -> String {
         if self.group.is_empty() {
             self.version.clone()
@@ -101,13 +113,14 @@ impl Resource {
         }
     }
 
-    /// Of its collection.
+    /// Returns the path of the resource's collection, in `namespace` if one is given.
     pub fn path(&self, namespace: Option<&str>) -> String {
         let namespace =
             namespace.map(|name| format!("/namespaces/{}", escaped(name))).unwrap_or_default();
         format!("{}{namespace}/{}", group_path(&self.api_version()), self.plural)
     }
 
+    /// Returns the path of the object `name`.
     pub fn path_of(&self, namespace: Option<&str>, name: &str) -> String {
         format!("{}/{}", self.path(namespace), escaped(name))
     }

@@ -116,7 +116,7 @@ impl Attempts {
         }
     }
 
-    /// How long to wait before the next attempt, or `None` if that would reach the deadline.
+    /// Returns how long to wait before the next attempt, or `None` if that would reach the deadline.
     pub fn next_wait(&mut self) -> Option<Duration> {
         let wait = self.backoff.next_wait();
         self.policy.deadline.is_none_or(|end| Instant::now() + wait < end).then_some(wait)
@@ -130,13 +130,14 @@ impl Attempts {
     }
 }
 
-/// The wait that a response asks for in `Retry-After`, up to 10 seconds.
+/// Returns the wait that a response asks for in `Retry-After`, up to 10 seconds.
 pub fn retry_after(headers: &HeaderMap) -> Option<Duration> {
     let seconds = headers.get(header::RETRY_AFTER)?.to_str().ok()?.parse().ok()?;
     Some(Duration::from_secs(seconds).min(MAX_RETRY_AFTER))
 }
 
-/// The API server passes on etcd's errors as a 500, with nothing but the text to tell them by.
+/// Returns whether `status` comes from an outage. The API server passes on etcd's errors as a 500, and only
+/// their text identifies them.
 fn is_outage(status: &Status) -> bool {
     match status.code.as_u16() {
         429 | 502..=504 => true,

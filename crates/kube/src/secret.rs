@@ -30,12 +30,12 @@ struct SecretView {
 }
 
 impl SecretData {
-    /// Whether the Secret exists.
+    /// Returns whether the Secret exists.
     pub fn exists(&self) -> bool {
         self.0.is_some()
     }
 
-    /// The value of `key`, as text.
+    /// Returns the value of `key`, as text.
     pub fn text(&self, key: &str) -> Option<String> {
         let ByteString(bytes) = self.0.as_ref()?.data.get(key)?.as_ref()?;
         Some(String::from_utf8_lossy(bytes).into_owned())
@@ -59,7 +59,7 @@ impl<'a> SecretRef<'a> {
 
     /// Sets `key` to `text` as the field manager `manager`, and creates the Secret if need be.
     ///
-    /// With `seen`, it is a conflict if the Secret has changed since that was read.
+    /// With `seen`, it fails with a conflict if the Secret has changed since `seen` was read.
     pub async fn write(
         &self,
         manager: &str,

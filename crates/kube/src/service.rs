@@ -57,7 +57,7 @@ impl From<&Value> for ServiceAddresses {
 }
 
 impl ServiceAddresses {
-    /// Whether its type is `LoadBalancer`.
+    /// Returns whether the Service's type is `LoadBalancer`.
     pub fn is_load_balancer(&self) -> bool {
         self.spec.r#type == "LoadBalancer"
     }
@@ -67,20 +67,21 @@ impl ServiceAddresses {
         format!("https://{host}:{}", self.spec.ports.first()?.port).parse().ok()
     }
 
-    /// Its URL in the cluster. With no domain, that has the short name which a pod's search list completes.
+    /// Returns the Service's URL in the cluster. With no domain, the URL has the short name that a pod's
+    /// search list completes.
     pub fn dns_url(&self, domain: Option<&Domain>) -> Option<HubUrl> {
         let namespace = self.metadata.namespace.as_ref()?;
         let domain = domain.map(|domain| format!(".{domain}")).unwrap_or_default();
         self.url(&format!("{}.{namespace}.svc{domain}", self.metadata.name))
     }
 
-    /// A URL for each of its cluster IPs.
+    /// Returns a URL for each of the Service's cluster IPs.
     pub fn cluster_ips(&self) -> Vec<HubUrl> {
         let addresses = self.spec.cluster_ips.iter().filter(|ip| *ip != "None");
         addresses.filter_map(|ip| self.url(ip)).collect()
     }
 
-    /// A URL for each name or address of its load balancer.
+    /// Returns a URL for each name or address of the Service's load balancer.
     pub fn load_balancer_urls(&self) -> Vec<HubUrl> {
         let entries = self.status.load_balancer.ingress.iter();
         entries
@@ -88,7 +89,7 @@ impl ServiceAddresses {
             .collect()
     }
 
-    /// All that a client may know it by.
+    /// Returns every name and address by which a client may reach the Service.
     pub fn hosts(&self, domain: Option<&Domain>) -> Vec<String> {
         let names = [self.dns_url(None), domain.and_then(|domain| self.dns_url(Some(domain)))];
         let urls =

@@ -1,8 +1,8 @@
-//! How long to wait before trying again.
+//! Exponential backoff between retries.
 
 use std::time::Duration;
 
-/// No wait before the first retry, then doubling waits with jitter.
+/// The waits between retries: none before the first retry, and then doubling waits with jitter.
 #[derive(Debug)]
 pub struct Backoff {
     first: Duration,
@@ -12,11 +12,12 @@ pub struct Backoff {
 }
 
 impl Backoff {
-    /// `first` and `longest` bound the first real wait and the longest.
+    /// Creates a backoff whose first real wait is at most `first`, and whose waits never exceed `longest`.
     pub fn new(first: Duration, longest: Duration) -> Self {
         Self { first, longest, failures: 0, random: fastrand::Rng::new() }
     }
 
+    /// Counts a failure, and returns how long to wait. Jitter takes up to half off each wait.
     pub fn next_wait(&mut self) -> Duration {
         let earlier = self.failures;
         self.failures = earlier.saturating_add(1);
@@ -27,10 +28,12 @@ impl Backoff {
         ceiling.mul_f64(0.5 + self.random.f64() / 2.0)
     }
 
+    /// Counts a failure, and sleeps for [`Self::next_wait`].
     pub async fn wait(&mut self) {
         tokio::time::sleep(self.next_wait()).await;
     }
 
+    /// Forgets the failures, so that the next retry is immediate.
     pub fn reset(&mut self) {
         self.failures = 0;
     }

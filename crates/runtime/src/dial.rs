@@ -14,26 +14,37 @@ use towline_pki::{Trust, UntrustedCertificate};
 use crate::proxy::{Loopback, Proxy, ProxyError, authority};
 use crate::socket::{Io, Socket};
 
-/// For the name lookup, TCP, the proxy and TLS together.
+/// The time limit for the name lookup, TCP, the proxy and TLS together.
 const DIAL_TIMEOUT: Duration = Duration::from_secs(10);
-/// For one of a host's addresses, when there are others to try.
+/// The time limit for one of a host's addresses, when there are others left to try.
 const ADDRESS_TIMEOUT: Duration = Duration::from_secs(2);
 
+/// The client's end of a TLS connection.
 pub type TlsIo = tokio_rustls::client::TlsStream<Box<dyn Io>>;
 
+/// Why no connection was made.
 #[derive(Debug, thiserror::Error)]
 pub enum DialError {
+    /// The name lookup or the direct TCP connection failed.
     #[error("{0}")]
     Connect(io::Error),
+    /// The proxy could not be reached, or did not open a tunnel.
     #[error("the proxy {proxy} gave no tunnel: {source}")]
-    Proxy { proxy: String, source: io::Error },
+    Proxy {
+        /// The proxy's `HOST:PORT`.
+        proxy: String,
+        /// The cause of the failure.
+        source: io::Error,
+    },
+    /// The server's certificate failed verification.
     #[error("its certificate {0}")]
     Untrusted(UntrustedCertificate),
+    /// The TLS handshake failed for another reason than the server's certificate.
     #[error("the TLS handshake failed: {0}")]
     Tls(io::Error),
 }
 
-/// The way to one host and port.
+/// Opens connections to one host and port, directly or through a proxy.
 #[derive(Debug, Clone)]
 pub struct Dialer {
     host: String,
@@ -42,16 +53,17 @@ pub struct Dialer {
 }
 
 impl Dialer {
+    /// Creates a dialer that uses no proxy.
     pub fn direct(host: &str, port: u16) -> Self {
         Self { host: host.to_owned(), port, proxy: None }
     }
 
-    /// Honours `HTTPS_PROXY` and `NO_PROXY`, in either case.
+    /// Creates a dialer that honours `HTTPS_PROXY` and `NO_PROXY`, in upper or lower case.
     pub fn from_env(host: &str, port: u16, loopback: Loopback) -> Result<Self, ProxyError> {
         Ok(Self { proxy: Proxy::from_env(host, loopback)?, ..Self::direct(host, port) })
     }
 
-    /// Goes through the proxy at `url`, which an error names as `setting`.
+    /// Creates a dialer that uses the proxy at `url`. An error names `setting` as the source of that URL.
     pub fn through(
         host: &str,
         port: u16,
@@ -61,16 +73,18 @@ impl Dialer {
         Ok(Self { proxy: Proxy::choose(setting, url, "", host)?, ..Self::direct(host, port) })
     }
 
-    /// The host and port of the proxy that it goes through, if any.
+    /// Returns the host and port of the proxy, if the dialer uses one.
     pub fn proxy(&self) -> Option<(&str, u16)> {
         self.proxy.as_ref().map(|proxy| (&*proxy.host, proxy.port))
     }
 
+    /// Opens a connection without TLS, within 10 seconds.
     pub async fn plain(&self) -> Result<Box<dyn Io>, DialError> {
         self.open(Instant::now() + DIAL_TIMEOUT).await
     }
 
-    /// `name` is the name to ask for and to check, where that is not the host.
+    /// Opens a TLS connection, within 10 seconds. `name` replaces the host in SNI and in the certificate
+    /// check.
     pub async fn tls(
         &self,
         config: Arc<ClientConfig>,
@@ -116,7 +130,8 @@ async fn handshake(io: Box<dyn Io>, config: Arc<ClientConfig>, name: &str) -> io
     TlsConnector::from(config).connect(name, io).await
 }
 
-/// Tries each address in turn, so that one that drops packets does not use up all the time.
+/// Tries each of the host's addresses in turn. Each has its own time limit, so that an address that drops
+/// packets does not use up all the time.
 async fn connect(host: &str, port: u16) -> io::Result<Box<dyn Io>> {
     let mut addresses = tokio::net::lookup_host((host, port)).await?.peekable();
     let mut failure = io::Error::other("the name has no address");

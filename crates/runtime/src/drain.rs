@@ -1,4 +1,4 @@
-//! Stopping in order: say so, let work finish, give up at a deadline.
+//! Graceful shutdown: signal the stop, let work finish, and give up at a deadline.
 
 use std::time::Duration;
 
@@ -6,37 +6,41 @@ use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 use tokio_util::task::task_tracker::TaskTrackerToken;
 
+/// Coordinates the graceful shutdown of a server. Clones share one drain.
 #[derive(Debug, Clone, Default)]
 pub struct Drain {
     started: CancellationToken,
     work: TaskTracker,
 }
 
-/// Work that a drain waits for, until this is dropped.
+/// A unit of work in progress. The drain waits until this guard is dropped.
 #[derive(Debug)]
 pub struct DrainGuard {
     _token: TaskTrackerToken,
 }
 
 impl Drain {
+    /// Registers work that the drain must wait for.
     pub fn guard(&self) -> DrainGuard {
         DrainGuard { _token: self.work.token() }
     }
 
+    /// Returns whether [`Self::run`] has been called.
     pub fn has_started(&self) -> bool {
         self.started.is_cancelled()
     }
 
+    /// Waits until [`Self::run`] is called.
     pub async fn started(&self) {
         self.started.cancelled().await;
     }
 
-    /// A token that is cancelled when the drain starts, and that can be cancelled sooner.
+    /// Returns a token that is cancelled when the drain starts. Its holder may also cancel it sooner.
     pub fn signal(&self) -> CancellationToken {
         self.started.child_token()
     }
 
-    /// Starts the drain and waits for it. Returns how much work the deadline cut short.
+    /// Starts the drain and waits for it. Returns how many guards were still held at the deadline.
     pub async fn run(&self, deadline: Duration) -> usize {
         self.started.cancel();
         self.work.close();

@@ -1,4 +1,5 @@
-//! Reading files as people save them, and writing secrets so that no crash leaves half of one.
+//! Reading text files in the usual encodings, and writing files atomically, so that a crash never leaves
+//! half a secret.
 
 use std::fs::{self, DirBuilder, File, Permissions, TryLockError};
 use std::io::{self, Read, Write};
@@ -7,9 +8,10 @@ use std::path::{Path, PathBuf};
 
 use towline_pki::Certificate;
 
-/// Far above any config, key or CA bundle.
+/// The size limit of a text file, which is far above any config, key or CA bundle.
 const MAX_TEXT_MIB: u64 = 4;
 
+/// A failed file operation. Its message names the operation and the path.
 #[derive(Debug, thiserror::Error)]
 #[error("cannot {verb} {}: {source}", path.display())]
 pub struct Error {
@@ -19,11 +21,12 @@ pub struct Error {
 }
 
 impl Error {
-    /// A file that could be opened, but holds the wrong thing.
+    /// Creates the error for a file that could be opened, but has the wrong content.
     pub fn content(path: &Path, problem: impl ToString) -> Self {
         failed("use", path)(io::Error::new(io::ErrorKind::InvalidData, problem.to_string()))
     }
 
+    /// Returns whether the file or its folder does not exist.
     pub fn is_not_found(&self) -> bool {
         self.source.kind() == io::ErrorKind::NotFound
     }
@@ -34,12 +37,13 @@ fn failed(verb: &'static str, path: &Path) -> impl FnOnce(io::Error) -> Error {
     move |source| Error { verb, path, source }
 }
 
-/// Reads UTF-8 or UTF-16, with or without a byte-order mark, and makes every line end `\n`.
+/// Reads UTF-8 or UTF-16 text of up to 4 MiB, with or without a byte-order mark, and normalises line ends to
+/// `\n`.
 pub fn read_text(path: &Path) -> Result<String, Error> {
     read_text_from(File::open(path).map_err(failed("read", path))?, path, MAX_TEXT_MIB)
 }
 
-/// As [`read_text`], or from the standard input for `-`, and with another limit.
+/// Reads text as [`read_text`] does, with a limit of `max_mib`. The path `-` means the standard input.
 pub fn read_input(path: &Path, max_mib: u64) -> Result<String, Error> {
     match path == "-" {
         true => read_text_from(io::stdin(), Path::new("the standard input"), max_mib),
@@ -56,7 +60,7 @@ fn read_text_from(source: impl Read, path: &Path, max_mib: u64) -> Result<String
     decode(&bytes).ok_or_else(|| Error::content(path, "it is neither UTF-8 nor UTF-16 text"))
 }
 
-/// As [`read_text`], for a file that need not exist.
+/// Reads text as [`read_text`] does, and returns `None` if the file does not exist.
 pub fn read_optional(path: &Path) -> Result<Option<String>, Error> {
     match read_text(path) {
         Err(error) if error.is_not_found() => Ok(None),
@@ -64,12 +68,13 @@ pub fn read_optional(path: &Path) -> Result<Option<String>, Error> {
     }
 }
 
-/// The certificates of a PEM file, of which there is at least one.
+/// Reads the certificates of a PEM file. A file that has none is an error.
 pub fn read_certificates(path: &Path) -> Result<Vec<Certificate>, Error> {
     Certificate::all_from_pem(&read_text(path)?).map_err(|problem| Error::content(path, problem))
 }
 
-/// Text as people save it: UTF-8 or UTF-16, with or without a BOM.
+/// Decodes UTF-8 or UTF-16, with or without a byte-order mark, and normalises line ends to `\n`. Returns
+/// `None` for any other encoding.
 pub fn decode(bytes: &[u8]) -> Option<String> {
     let utf16 = |unit: fn([u8; 2]) -> u16| {
         let (pairs, []) = bytes.as_chunks() else { return None };
@@ -83,12 +88,12 @@ pub fn decode(bytes: &[u8]) -> Option<String> {
     Some(text.trim_start_matches('\u{feff}').replace("\r\n", "\n").replace('\r', "\n"))
 }
 
-/// Replaces `path` in one step with a file that only its owner can read.
+/// Atomically replaces `path` with a file that only its owner can read.
 pub fn write_private(path: &Path, content: impl AsRef<[u8]>) -> Result<(), Error> {
     replace(path, content.as_ref(), 0o600).map_err(failed("write", path))
 }
 
-/// Replaces `path` in one step with a file that anyone can read.
+/// Atomically replaces `path` with a file that anyone can read.
 pub fn write_public(path: &Path, text: &str) -> Result<(), Error> {
     replace(path, text.as_bytes(), 0o644).map_err(failed("write", path))
 }
@@ -103,7 +108,7 @@ fn replace(path: &Path, bytes: &[u8], mode: u32) -> io::Result<()> {
     File::open(folder)?.sync_all()
 }
 
-/// Takes from everyone but its owner the right to use `path`, if it exists.
+/// Restricts `path` to its owner, if the file exists.
 pub fn make_private(path: &Path) -> Result<(), Error> {
     match fs::metadata(path) {
         Ok(found) if found.permissions().mode() & 0o077 != 0 => {
@@ -114,7 +119,7 @@ pub fn make_private(path: &Path) -> Result<(), Error> {
     }
 }
 
-/// Opens `path`, first making it an empty private file if there is none.
+/// Opens `path` for appending. A missing file is created empty, for its owner alone.
 pub fn touch_private(path: &Path) -> Result<File, Error> {
     File::options().create(true).append(true).mode(0o600).open(path).map_err(failed("open", path))
 }
@@ -127,7 +132,8 @@ fn make_folder(path: &Path) -> Result<(), Error> {
         .map_err(failed("make the folder", path))
 }
 
-/// As [`write_private`], for a user's own config: its folder may be missing, and it may be a link.
+/// Writes a user's own config as [`write_private`] does. It creates a missing folder, and follows a symbolic
+/// link.
 pub fn write_config(path: &Path, text: &str) -> Result<(), Error> {
     path.parent().map_or(Ok(()), make_folder)?;
     let target = path.canonicalize().unwrap_or_else(|_| path.to_owned());
@@ -137,7 +143,7 @@ pub fn write_config(path: &Path, text: &str) -> Result<(), Error> {
     write_private(&target, text)
 }
 
-/// A folder that no other towline process uses while this value lives.
+/// A locked data directory. No other towline process can use it while this value lives.
 #[derive(Debug)]
 pub struct DataDir {
     path: PathBuf,
@@ -145,7 +151,8 @@ pub struct DataDir {
 }
 
 impl DataDir {
-    /// Makes the folder if it is missing, for its owner alone.
+    /// Locks the directory, and fails if another process holds the lock. A missing directory is created for
+    /// its owner alone.
     pub fn open(path: &Path) -> Result<Self, Error> {
         make_folder(path)?;
         let lock = touch_private(&path.join("lock"))?;
@@ -158,6 +165,7 @@ impl DataDir {
         }
     }
 
+    /// Returns the path of the file `name` in this directory.
     pub fn file(&self, name: &str) -> PathBuf {
         self.path.join(name)
     }

@@ -1,5 +1,5 @@
-//! What every long-running part needs, once: [`Backoff`], [`Drain`], logging, private [`files`],
-//! outbound connections through a [`Dialer`] or for one request [`web`], [`bind`], and [`ProbeServer`].
+//! What every long-running component needs: [`Backoff`], [`Drain`], logging, private [`files`], outbound
+//! connections through a [`Dialer`], single HTTP requests in [`web`], [`bind`], and a [`ProbeServer`].
 //!
 //! This crate knows nothing of hubs, agents or Kubernetes.
 

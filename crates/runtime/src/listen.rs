@@ -20,7 +20,8 @@ pub struct BindError {
 }
 
 impl BindError {
-    /// The failure, with the two common causes in plain words instead of the system's.
+    /// Converts the error to a [`Failure`], with the two common causes in plain words instead of the
+    /// system's.
     pub fn in_plain_words(mut self) -> Failure {
         self.source = match self.source.kind() {
             ErrorKind::AddrInUse => io::Error::other("another program is using that port"),

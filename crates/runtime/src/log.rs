@@ -4,14 +4,17 @@ pub use tracing::Level;
 use tracing_subscriber::filter::Targets;
 use tracing_subscriber::prelude::*;
 
+/// The format of log lines.
 #[derive(Debug, Clone, Copy)]
 pub enum Format {
+    /// Plain text, for people to read.
     Text,
-    /// One object a line, with `timestamp`, `level`, `message` and the event's own fields.
+    /// One JSON object a line, with `timestamp`, `level`, `message` and the event's own fields.
     Json,
 }
 
-/// Only towline's own crates are heard: below `info`, libraries log headers and frames.
+/// Installs the global logger. Only towline's own crates are logged, because below `info` libraries log
+/// headers and frames.
 pub fn init(level: Level, format: Format) {
     let lines = tracing_subscriber::fmt::layer().with_writer(std::io::stderr).with_target(false);
     let lines = match format {

@@ -1,4 +1,4 @@
-//! `--health-listen`: `/livez`, `/readyz` and `/metrics`, in plain HTTP.
+//! The server behind `--health-listen`, which answers `/livez`, `/readyz` and `/metrics` in plain HTTP.
 
 use std::convert::Infallible;
 use std::net::SocketAddr;
@@ -21,17 +21,17 @@ const MAX_CONNECTIONS: usize = 16;
 const CONNECTION_TIME: Duration = Duration::from_secs(5);
 const OPEN_METRICS: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
 
-/// What a server says of itself.
+/// The readiness and the metrics of a server, which a [`ProbeServer`] publishes.
 pub trait HealthSource: Send + Sync + 'static {
-    /// Why it cannot serve, if so.
+    /// Returns why the server cannot serve, or `None` if it is ready.
     fn unready_reason(&self) -> Option<String>;
 
-    /// As OpenMetrics text.
+    /// Returns the metrics as OpenMetrics text. With `None`, `/metrics` answers 404.
     fn metrics(&self) -> Option<String> {
         None
     }
 
-    /// The server's own response for `path`, in place of the standard one.
+    /// Returns the server's own response for `path`, or `None` to use the standard response.
     fn respond(&self, _path: &str) -> Option<Response<Bytes>> {
         None
     }
@@ -43,7 +43,7 @@ pub struct ProbeServer {
     max_connections: usize,
 }
 
-fn answer(server: &dyn HealthSource, path: &str) -> Response<Bytes> {
+fn probe_response(server: &dyn HealthSource, path: &str) -> Response<Bytes> {
     if let Some(response) = server.respond(path) {
         return response;
     }
@@ -62,7 +62,7 @@ fn answer(server: &dyn HealthSource, path: &str) -> Response<Bytes> {
 }
 
 impl ProbeServer {
-    /// With no address, nothing is served.
+    /// Opens the port at `address`. With no address, nothing is served.
     pub async fn bind(address: Option<SocketAddr>) -> Result<Self, Failure> {
         let bound = address.map(|address| crate::listen::bind(address, "--health-listen"));
         let listener = bound.transpose()?.map(|(listener, _)| listener);
@@ -74,6 +74,7 @@ impl ProbeServer {
         Self { listener: Some(listener), max_connections }
     }
 
+    /// Answers probes from `server` until the future is dropped.
     pub async fn serve(self, server: Arc<dyn HealthSource>) -> Infallible {
         let Some(listener) = self.listener else { return std::future::pending().await };
         let mut connections = JoinSet::new();
@@ -83,13 +84,13 @@ impl ProbeServer {
                 continue;
             };
             while connections.try_join_next().is_some() {}
-            // Refusing the new one would let idle connections fail the kubelet's probe.
+            // Refusing the new connection would let idle connections fail the kubelet's probe.
             if connections.len() >= self.max_connections {
                 connections.abort_all();
             }
             let server = server.clone();
             let service = service_fn(move |request: Request<Incoming>| {
-                let response = answer(&*server, request.uri().path());
+                let response = probe_response(&*server, request.uri().path());
                 std::future::ready(Ok::<_, Infallible>(response.map(Full::new)))
             });
             let connection = http1::Builder::new()

@@ -16,13 +16,13 @@ const MAX_REPLY_BYTES: usize = 16 << 10;
 /// Whether `HTTPS_PROXY` covers this machine's own addresses.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Loopback {
-    /// Never, as for kubectl.
+    /// Loopback addresses never use the proxy, as with kubectl.
     Direct,
-    /// Unless `NO_PROXY` lists them, as for curl.
+    /// Loopback addresses use the proxy unless `NO_PROXY` lists them, as with curl.
     Proxied,
 }
 
-/// Leaves the setting's value out, since it may hold a password.
+/// A proxy setting is not a valid URL. The message leaves the value out, since it may hold a password.
 #[derive(Debug, thiserror::Error)]
 #[error(
     "{0} must look like http://[USER:PASSWORD@]HOST:PORT or the same with https:// or socks5://, with the password percent-encoded"
@@ -44,7 +44,7 @@ enum Protocol {
 }
 
 impl std::fmt::Debug for Protocol {
-    /// It leaves the password out.
+    /// Prints only the protocol's name, so that the password is left out.
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         f.write_str(if matches!(self, Self::Http { .. }) { "Http" } else { "Socks" })
     }
@@ -83,11 +83,12 @@ impl Proxy {
                 .build()
                 .intercept(&target)
         };
-        // The matcher takes a lone `*` to cover names only, and gives no proxy for one that it cannot parse.
+        // The matcher applies a lone `*` to names only, so that case is handled here. It also returns no
+        // proxy for a URL that it cannot parse, so the exemption is tested with a valid stand-in.
         if exempt.split(',').any(|entry| entry.trim() == "*") || intercept("any").is_none() {
             return Ok(None);
         }
-        // A password with one of these would turn the user's name into the proxy's host.
+        // An unescaped `/`, `#` or `?` in a password would turn the user's name into the proxy's host.
         let url = url.trim().trim_end_matches('/');
         if url.split_once("://").map_or(url, |(_, rest)| rest).contains(['/', '#', '?']) {
             return Err(ProxyError(setting));
@@ -116,7 +117,7 @@ impl Proxy {
         }))
     }
 
-    /// Asks for a tunnel on a connection to this proxy. As for kubectl, the proxy looks the host up.
+    /// Asks for a tunnel on a connection to this proxy. As with kubectl, the proxy resolves the host's name.
     pub(crate) async fn open_tunnel(
         &self,
         io: &mut Box<dyn Io>,
@@ -151,7 +152,7 @@ impl Proxy {
         io.write_all(&request).await?;
         io.flush().await?;
 
-        // A TLS server never speaks first, so all that arrives now is the proxy's.
+        // A TLS server never speaks first, so every byte that arrives here is from the proxy.
         let mut reply = Vec::new();
         while reply.len() < MAX_REPLY_BYTES && io.read_buf(&mut reply).await? > 0 {
             let mut headers = [httparse::EMPTY_HEADER; 64];

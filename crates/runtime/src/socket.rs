@@ -1,4 +1,4 @@
-//! A TCP connection, set up the way towline wants every one, in or out.
+//! The settings and the buffering of every TCP connection, inbound or outbound.
 
 use std::io::{self, IoSlice};
 use std::pin::Pin;
@@ -17,18 +17,19 @@ pub trait Io: AsyncRead + AsyncWrite + Send + Unpin {}
 
 impl<T: AsyncRead + AsyncWrite + Send + Unpin> Io for T {}
 
-/// Small writes leave at once, and a peer that vanished is found within a minute.
+/// A TCP connection that sends small writes at once, and detects a vanished peer within a minute.
 ///
-/// rustls reads 4 KiB at a time, which makes a system call of every 4 KiB. So a busy socket is read
-/// ahead, and a quiet one, as most are, holds no buffer.
+/// rustls reads 4 KiB at a time, which would cost a system call for every 4 KiB. So a busy socket is read
+/// ahead. A quiet socket, as most are, holds no buffer.
 pub struct Socket {
     stream: TcpStream,
-    /// Has capacity only while the socket is busy.
+    /// The read-ahead buffer, which has capacity only while the socket is busy.
     ahead: Vec<u8>,
     consumed: usize,
 }
 
 impl Socket {
+    /// Wraps `stream`, and turns on `TCP_NODELAY` and TCP keepalive.
     pub fn new(stream: TcpStream) -> io::Result<Self> {
         stream.set_nodelay(true)?;
         let probes = TcpKeepalive::new()
@@ -116,8 +117,8 @@ mod tests {
             let sent: Vec<u8> = (0..random.usize(1..200_000)).map(|_| random.u8(..)).collect();
             let mut received = vec![0; sent.len()];
             let read = async {
-                for piece in received.chunks_mut(random.usize(1..9000)) {
-                    reader.read_exact(piece).await.unwrap();
+                for chunk in received.chunks_mut(random.usize(1..9000)) {
+                    reader.read_exact(chunk).await.unwrap();
                 }
             };
             tokio::join!(read, writer.write_all(&sent)).1.unwrap();

@@ -15,11 +15,12 @@ use crate::failure::causes;
 use crate::proxy::{Loopback, ProxyError};
 use crate::socket::Io;
 
+/// The `User-Agent` of towline's own requests.
 pub const USER_AGENT: &str = concat!("towline/", env!("CARGO_PKG_VERSION"));
 const TIMEOUT: Duration = Duration::from_secs(10);
 const MAX_BYTES: usize = 1 << 20;
 
-/// Why a request got no whole response. Its text is a phrase, to follow what the caller was doing.
+/// Why a request got no complete response. The message is a phrase that follows what the caller was doing.
 #[derive(Debug, thiserror::Error)]
 pub enum WebError {
     /// The request cannot be written as HTTP.
@@ -36,7 +37,10 @@ pub enum WebError {
     Http(Box<dyn std::error::Error + Send + Sync>),
     /// The response's body is larger than the caller allows.
     #[error("the answer is over the limit of {} MiB", .max_bytes >> 20)]
-    TooLarge { max_bytes: usize },
+    TooLarge {
+        /// The caller's limit, in bytes.
+        max_bytes: usize,
+    },
     /// The exchange did not end within this time.
     #[error("no answer within {0:?}")]
     TimedOut(Duration),
@@ -48,7 +52,7 @@ impl WebError {
     }
 }
 
-/// Sends a request whose path and `Host` are set.
+/// Sends `request` over `io`, and reads a body of up to `max_bytes`. The caller sets the path and `Host`.
 pub async fn exchange(
     io: impl Io,
     request: Request<Bytes>,
@@ -81,16 +85,16 @@ async fn send_and_collect(
         })?;
         Ok(Response::from_parts(head, body.to_bytes()))
     };
-    // The connection ends once the sender is dropped, and any error of its own reaches the answer.
+    // The connection ends once the sender is dropped, and its errors surface through the response.
     tokio::join!(answer, connection).0
 }
 
-/// Asks other servers for small JSON documents, through any `HTTPS_PROXY`.
+/// A client for small JSON documents on other servers. It honours `HTTPS_PROXY`.
 #[derive(Clone)]
 pub struct WebClient(Arc<rustls::ClientConfig>);
 
 impl WebClient {
-    /// With no CA, it trusts the system's roots.
+    /// Creates a client that trusts `ca`, or the system's roots if `ca` is empty.
     pub fn trusting(ca: &[Certificate]) -> Self {
         let trust = if ca.is_empty() {
             Trust::default().with_system_roots()
@@ -100,7 +104,7 @@ impl WebClient {
         Self(Arc::new(trust.client_config(None)))
     }
 
-    /// `request` has its method and any headers of its own.
+    /// Sends `body` to `url` and accepts JSON. `request` supplies the method and any further headers.
     pub async fn send(
         &self,
         url: &WebUrl,
@@ -112,7 +116,7 @@ impl WebClient {
         Ok((response.status(), response.into_body()))
     }
 
-    /// Sends `request` to `url`, whatever URI it has.
+    /// Sends `request` to `url`, which replaces the request's URI. The limits are 10 seconds and 1 MiB.
     pub async fn fetch(
         &self,
         url: &WebUrl,

@@ -1,4 +1,4 @@
-//! towline's own YAML files. They hold secrets, so an error never quotes them.
+//! Reading and writing towline's own YAML files. They hold secrets, so an error never quotes them.
 
 use serde::Serialize;
 use serde::de::DeserializeOwned;
@@ -6,7 +6,7 @@ use serde::de::DeserializeOwned;
 /// Why a text is not the document that was expected.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
 pub enum YamlError {
-    /// The parser refused the text. Its message is kept only [`without_secrets`].
+    /// The parser rejected the text. Its message has been passed through [`without_secrets`].
     #[error("{0}")]
     Invalid(String),
     /// The text holds several documents.
@@ -17,7 +17,7 @@ pub enum YamlError {
     Empty,
 }
 
-/// Reads the one document in `text`. Empty documents around it are passed over.
+/// Reads the only document in `text`. Empty documents around it are skipped.
 pub fn read<T: DeserializeOwned>(text: &str) -> Result<T, YamlError> {
     let options = serde_saphyr::options! { with_snippet: false };
     let mut documents: Vec<T> = serde_saphyr::from_multiple_with_options(text, options)
@@ -29,17 +29,20 @@ pub fn read<T: DeserializeOwned>(text: &str) -> Result<T, YamlError> {
     }
 }
 
+/// Serialises `value` as YAML. It panics if YAML cannot represent the value.
 pub fn write(value: &impl Serialize) -> String {
     serde_saphyr::to_string(value).expect("these types have only string keys")
 }
 
-/// Quotes every value, since kubectl reads YAML 1.1, where a bare `no` or `1_0` is not text.
+/// Serialises `value` with every string quoted. kubectl reads YAML 1.1, where a bare `no` or `1_0` is not a
+/// string.
 pub fn write_for_kubectl(value: &impl Serialize) -> String {
     let options = serde_saphyr::ser_options! { quote_all: true };
     serde_saphyr::to_string_with_options(value, options).expect("these types have only string keys")
 }
 
-/// A parser repeats what it did not expect, such as a token that lost its key.
+/// Redacts the long, random-looking words of a parser's message. A parser repeats what it did not expect,
+/// such as a token that lost its key.
 pub fn without_secrets(message: &str) -> String {
     let is_secret_byte = |c: char| c.is_ascii_alphanumeric() || "_-+/=.".contains(c);
     let hide = |piece: &str| {

@@ -15,7 +15,8 @@ use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 
 use crate::LinkError;
 
-/// One handle goes to h2 and one stays with its driver. Both are used from the same task.
+/// A shared handle to a link's I/O. One handle goes to h2 and the other stays with h2's driver. Both are
+/// used from the same task.
 pub(crate) struct Batched<I>(Arc<Mutex<I>>);
 
 impl<I: AsyncWrite + Unpin> Batched<I> {
@@ -24,7 +25,7 @@ impl<I: AsyncWrite + Unpin> Batched<I> {
         (Self(shared.clone()), Self(shared))
     }
 
-    /// Polls `work`, which writes through the other handle, and flushes whenever it has to wait.
+    /// Polls `work`, which writes through the other handle, and flushes whenever `work` is pending.
     pub(crate) async fn drive<T>(
         &self,
         work: impl Future<Output = Result<T, h2::Error>>,
@@ -41,8 +42,8 @@ impl<I: AsyncWrite + Unpin> Batched<I> {
     }
 }
 
-/// Lets the other tasks that are ready run before each poll of `driver`, so that they add their
-/// frames first. With several threads, the scheduler would run it after every one of them.
+/// Lets the other ready tasks run before each poll of `driver`, so that they add their frames first. With
+/// several threads, the scheduler would otherwise run the driver after each of those tasks.
 pub(crate) async fn after_others<F: Future>(driver: F) -> F::Output {
     let mut driver = pin!(driver);
     let mut has_waited = false;
@@ -92,7 +93,7 @@ impl<I: AsyncWrite + Unpin> AsyncWrite for Batched<I> {
         Poll::Ready(Ok(()))
     }
 
-    /// A shutdown flushes.
+    /// Shuts the I/O down, which also flushes it.
     fn poll_shutdown(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
         Pin::new(&mut *self.0.lock()).poll_shutdown(cx)
     }

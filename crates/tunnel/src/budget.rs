@@ -1,7 +1,7 @@
-//! A limit on the bytes that streams hold for readers who have not taken them.
+//! A limit on the bytes that streams buffer for their readers.
 //!
-//! A wide window makes a stream fast, and lets a stalled one hold that much. So windows stay wide,
-//! and only when a budget is spent is the stream that has been stalled longest reset.
+//! A wide window makes a stream fast, but lets a stalled stream buffer that much. So windows stay wide, and
+//! only when a budget is spent is the stream that has been stalled longest reset.
 
 use std::collections::HashMap;
 use std::sync::atomic::{AtomicUsize, Ordering};
@@ -10,29 +10,31 @@ use std::sync::{Arc, Weak};
 use parking_lot::Mutex;
 use tokio::time::Instant;
 
-/// Holds bytes that no reader has taken, and can be made to drop them.
+/// A buffer of unread bytes, which a budget can evict.
 pub(crate) trait Evictable: Send + Sync {
-    /// Returns since when the reader has taken nothing, if any bytes are held.
+    /// Returns the time since which the reader has taken nothing, or `None` if the buffer is empty.
     fn unread_since(&self) -> Option<Instant>;
 
     /// Drops the bytes, and resets their stream.
     fn evict(&self);
 }
 
+/// A limit on the unread bytes of a set of streams. Past the limit, the streams stalled longest are reset.
 pub struct MemoryBudget {
     limit: usize,
     used: AtomicUsize,
     parent: Option<Arc<MemoryBudget>>,
-    /// By address, which is unique while a backlog is listed.
+    /// The buffers that can be evicted, keyed by address. An address is unique while its buffer is listed.
     holders: Mutex<HashMap<usize, Weak<dyn Evictable>>>,
 }
 
 impl MemoryBudget {
+    /// Creates a budget of `limit` bytes that has no parent.
     pub fn new(limit: usize) -> Arc<Self> {
         Arc::new(Self { limit, used: AtomicUsize::new(0), parent: None, holders: Mutex::default() })
     }
 
-    /// A budget whose bytes also count against this one.
+    /// Creates a budget of `limit` bytes whose bytes also count against this budget.
     pub fn child(self: &Arc<Self>, limit: usize) -> Arc<Self> {
         Arc::new(Self {
             limit,
@@ -42,6 +44,7 @@ impl MemoryBudget {
         })
     }
 
+    /// Returns the bytes that are charged to this budget, including those of its children.
     pub fn used(&self) -> usize {
         self.used.load(Ordering::Relaxed)
     }
@@ -75,7 +78,7 @@ impl MemoryBudget {
         }
     }
 
-    /// Evicts until every limit holds again. The caller must hold no backlog's lock.
+    /// Evicts stalled streams until every limit holds again. The caller must not hold any backlog's lock.
     pub(crate) fn enforce(&self) {
         for budget in self.ancestors().filter(|budget| budget.used() > budget.limit) {
             let holders: Vec<_> =
@@ -90,18 +93,20 @@ impl MemoryBudget {
     }
 }
 
-/// Bytes that are kept outside any stream, and count against a budget until this is dropped.
+/// Bytes that are kept outside any stream. They count against a budget until the reservation is dropped.
 pub struct Reservation {
     budget: Arc<MemoryBudget>,
     bytes: usize,
 }
 
 impl Reservation {
+    /// Creates an empty reservation against `budget`.
     pub fn new(budget: Arc<MemoryBudget>) -> Self {
         Self { budget, bytes: 0 }
     }
 
-    /// Returns false if it grew past a limit even with stalled streams reset. Its owner must then let go.
+    /// Sets the reservation to `bytes`. Returns false if it grew past a limit even after stalled streams
+    /// were reset; the owner must then free its bytes.
     pub fn resize(&mut self, bytes: usize) -> bool {
         let before = std::mem::replace(&mut self.bytes, bytes);
         if bytes <= before {

@@ -17,10 +17,13 @@ pub enum LinkError {
     /// The peer sent no heartbeat for this long.
     #[error("nothing was heard for {0:?}")]
     Silent(Duration),
+    /// The peer sent more WebSocket pings than the limit allows.
     #[error("the peer sent too many pings")]
     PingFlood,
+    /// The peer acknowledged an impossible offset.
     #[error(transparent)]
     Offset(#[from] BadOffset),
+    /// A relay on the stream's path lost its connection to the next hop.
     #[error("a relay lost its next hop")]
     NextHopLost,
     /// The link's owner has stopped using the link.
@@ -44,15 +47,19 @@ pub struct BadOffset {
 /// Why a stream ended early.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
 pub enum StreamError {
+    /// The other end reset the stream.
     #[error("the other end gave up the stream")]
     Reset,
     /// The other end did nothing with the request, so it can be sent again.
     #[error("the other end takes no more streams")]
     Refused,
+    /// The link under the stream ended.
     #[error("the link was lost: {0}")]
     Link(LinkError),
+    /// A [`MemoryBudget`](crate::MemoryBudget) was spent, and this stream had been stalled longest.
     #[error("the stream was reset because nothing read it and its link ran out of memory")]
     Evicted,
+    /// The body that was being sent failed. The string is that body's error.
     #[error("the stream's source broke off: {0}")]
     Source(String),
 }

@@ -1,9 +1,11 @@
-//! A link over a WebSocket, and streams over it.
+//! A resumable link over a WebSocket, and the streams on that link.
 //!
-//! A [`Pipe`] of bytes runs on a [`websocket`], and a [`Resumer`] gives it the next when that is cut.
-//! Its owner wraps it in TLS and then runs HTTP/2 on it, as an [`Opener`] at one end and an
-//! [`Acceptor`] at the other. Each stream is an [`StreamReceiver`] and an [`StreamSender`], and unread bytes count
-//! against a [`MemoryBudget`]. This crate does not know Kubernetes.
+//! A [`Pipe`] carries bytes over a [`websocket`], and a [`Resumer`] gives the pipe a new socket when its
+//! socket is cut. The pipe's owner wraps it in TLS and runs HTTP/2 on it, with an [`Opener`] at one end and
+//! an [`Acceptor`] at the other. Each stream has a [`StreamReceiver`] and a [`StreamSender`], and unread
+//! bytes count against a [`MemoryBudget`].
+//!
+//! This crate knows nothing of Kubernetes.
 
 mod batch;
 mod budget;

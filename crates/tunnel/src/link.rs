@@ -15,16 +15,19 @@ use crate::{LinkError, MemoryBudget, StreamError, StreamReceiver, StreamSender};
 
 /// The most streams that one link carries at once.
 pub const MAX_STREAMS: u32 = 10_000;
-/// What one stream may have in flight or unread, in each direction. It moves this much a round trip.
+/// The bytes that one stream may have in flight or unread, in each direction. A stream moves at most this
+/// much in a round trip.
 pub const STREAM_WINDOW: u32 = 3 << 20;
-/// The largest there is. Budgets, which are far smaller, bound memory, so this is never used up.
+/// The largest window that HTTP/2 allows. The budgets, which are far smaller, bound memory, so this window
+/// is never used up.
 const LINK_WINDOW: u32 = (1 << 31) - 1;
 const FRAME_BYTES: u32 = 64 << 10;
 const SEND_BUFFER_BYTES: usize = 128 << 10;
-/// Twice what the hub takes from a caller, which leaves room for the identity.
+/// The limit on headers. It is twice what the hub accepts from a caller, which leaves room for the identity.
 const HEADER_BYTES: u32 = 128 << 10;
 
-/// h2's two builders have the same methods and no trait in common.
+/// Applies the link's settings. It is a macro because h2's two builders have the same methods but no common
+/// trait.
 macro_rules! configured {
     ($builder:expr) => {
         $builder
@@ -33,7 +36,7 @@ macro_rules! configured {
             .max_frame_size(FRAME_BYTES)
             .max_send_buffer_size(SEND_BUFFER_BYTES)
             .max_header_list_size(HEADER_BYTES)
-            // Callers hang up in crowds, which h2 would by default take for an attack on the link.
+            // Many callers may hang up at once, which h2 would by default treat as an attack on the link.
             .max_concurrent_reset_streams(MAX_STREAMS as usize)
             .max_pending_accept_reset_streams(MAX_STREAMS as usize)
             .max_local_error_reset_streams(None)
@@ -49,7 +52,8 @@ pub struct Opener {
 }
 
 impl Opener {
-    /// The link works while the returned future is polled. Its output says why the link ended.
+    /// Makes the HTTP/2 handshake on `io`. The link works while the returned future is polled, and that
+    /// future's output says why the link ended.
     pub async fn start<I>(
         io: I,
         budget: Arc<MemoryBudget>,
@@ -67,7 +71,7 @@ impl Opener {
         Ok((Self { requests, pings, budget }, driver))
     }
 
-    /// Takes one round trip. Returns whether the other end answered.
+    /// Sends an HTTP/2 ping, and returns whether the other end answered.
     pub async fn ping(&self) -> bool {
         match &mut *self.pings.lock().await {
             Some(pings) => pings.ping(h2::Ping::opaque()).await.is_ok(),
@@ -75,7 +79,8 @@ impl Opener {
         }
     }
 
-    /// The request's URI needs a scheme and an authority. There is a sender only `with_body`.
+    /// Opens a stream. The request's URI needs a scheme and an authority. A sender is returned only if
+    /// `with_body` is true.
     pub fn open(
         &self,
         request: Request<()>,
@@ -88,8 +93,8 @@ impl Opener {
         ))
     }
 
-    /// Opens a two-way stream by extended CONNECT (RFC 8441), whatever the request's method was.
-    /// It may be used once any stream of this link has been answered.
+    /// Opens a two-way stream by extended CONNECT (RFC 8441), which replaces the request's method. Call it
+    /// only after some stream of this link has been answered.
     pub fn connect(
         &self,
         mut request: Request<()>,
@@ -102,12 +107,14 @@ impl Opener {
     }
 }
 
+/// The response to an opened stream, before its head has arrived.
 pub struct PendingResponse {
     response: h2::client::ResponseFuture,
     budget: Arc<MemoryBudget>,
 }
 
 impl PendingResponse {
+    /// Waits for the response's head. The body follows through the [`StreamReceiver`].
     pub async fn wait(self) -> Result<Response<StreamReceiver>, StreamError> {
         Ok(self.response.await?.map(|stream| StreamReceiver::new(stream, self.budget)))
     }
@@ -122,6 +129,8 @@ pub struct Acceptor<I> {
 }
 
 impl<I: AsyncRead + AsyncWrite + Unpin> Acceptor<I> {
+    /// Makes the server's side of the HTTP/2 handshake on `io`. Unread request bodies count against
+    /// `budget`.
     pub async fn start(io: I, budget: Arc<MemoryBudget>) -> Result<Self, StreamError> {
         let mut builder = h2::server::Builder::new();
         configured!(builder).max_concurrent_streams(MAX_STREAMS).enable_connect_protocol();
@@ -130,7 +139,8 @@ impl<I: AsyncRead + AsyncWrite + Unpin> Acceptor<I> {
         Ok(Self { connection, batch, budget, is_closing: false })
     }
 
-    /// The link works only while this is polled. It can be cancelled. The error says why the link ended.
+    /// Waits for the next stream. The link works only while this future is polled, and it is safe to cancel.
+    /// The error says why the link ended.
     pub async fn accept(&mut self) -> Result<(Request<StreamReceiver>, Responder), LinkError> {
         let next = self.batch.drive(async { self.connection.accept().await.transpose() });
         let (request, respond) = next.await?.ok_or(LinkError::Closed)?;
@@ -141,8 +151,9 @@ impl<I: AsyncRead + AsyncWrite + Unpin> Acceptor<I> {
         ))
     }
 
-    /// As [`Self::accept`]. After `stop`, the link ends once its open streams have, and all their
-    /// bytes are sent. A stream that comes too late for it is [refused](StreamError::Refused).
+    /// Accepts streams as [`Self::accept`] does, and shuts down gracefully after `stop`. The link then ends
+    /// once its open streams have ended and all their bytes are sent. A stream that comes too late is
+    /// [refused](StreamError::Refused).
     pub async fn accept_until(
         &mut self,
         mut stop: Pin<&mut impl Future<Output = ()>>,
@@ -160,23 +171,24 @@ impl<I: AsyncRead + AsyncWrite + Unpin> Acceptor<I> {
     }
 }
 
+/// The handle through which an accepted stream is answered.
 pub struct Responder {
     respond: h2::server::SendResponse<Bytes>,
     protocol: Option<h2::ext::Protocol>,
 }
 
 impl Responder {
-    /// The protocol of a stream that [`Opener::connect`] opened.
+    /// Returns the protocol of a stream that [`Opener::connect`] opened, and `None` for any other stream.
     pub fn protocol(&self) -> Option<&str> {
         self.protocol.as_ref().map(h2::ext::Protocol::as_str)
     }
 
-    /// Ends once nobody waits for the response any more.
+    /// Waits until the stream is reset or the link is gone, so that nobody waits for the response.
     pub async fn abandoned(&mut self) {
         let _ = poll_fn(|cx| self.respond.poll_reset(cx)).await;
     }
 
-    /// Sends a whole response, its body as it comes.
+    /// Sends a complete response, and streams its body.
     pub async fn reply<B>(mut self, response: Response<B>) -> Result<(), StreamError>
     where
         B: Body<Data = Bytes, Error: Display> + Unpin,
@@ -190,6 +202,7 @@ impl Responder {
         self.respond(head)?.send_body(body).await
     }
 
+    /// Sends the response's head, and returns the sender for its body.
     pub fn respond(mut self, head: Response<()>) -> Result<StreamSender, StreamError> {
         Ok(StreamSender(self.respond.send_response(head, false)?))
     }

@@ -1,4 +1,4 @@
-//! JSON messages, each after its length in four bytes.
+//! JSON messages, each prefixed with its length in four big-endian bytes.
 
 use std::io;
 
@@ -9,42 +9,49 @@ use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 
 const MAX_BYTES: u32 = 64 << 10;
 
-fn too_long(most: u32) -> io::Error {
-    io::Error::new(io::ErrorKind::InvalidData, format!("a message is longer than {most} bytes"))
+fn too_long(max_bytes: u32) -> io::Error {
+    io::Error::new(
+        io::ErrorKind::InvalidData,
+        format!("a message is longer than {max_bytes} bytes"),
+    )
 }
 
+/// Encodes `message` with its length prefix. It fails if the JSON is over 64 KiB.
 pub fn encode(message: &impl Serialize) -> io::Result<Bytes> {
     encode_up_to(message, MAX_BYTES)
 }
 
-pub fn encode_up_to(message: &impl Serialize, most: u32) -> io::Result<Bytes> {
+/// Encodes `message` with its length prefix. It fails if the JSON is over `max_bytes`.
+pub fn encode_up_to(message: &impl Serialize, max_bytes: u32) -> io::Result<Bytes> {
     let json = serde_json::to_vec(message)?;
     let length = u32::try_from(json.len())
         .ok()
-        .filter(|length| *length <= most)
-        .ok_or_else(|| too_long(most))?;
+        .filter(|length| *length <= max_bytes)
+        .ok_or_else(|| too_long(max_bytes))?;
     Ok([&length.to_be_bytes(), &json[..]].concat().into())
 }
 
+/// Writes and flushes one message of up to 64 KiB.
 pub async fn write(to: &mut (impl AsyncWrite + Unpin), message: &impl Serialize) -> io::Result<()> {
     to.write_all(&encode(message)?).await?;
     to.flush().await
 }
 
-/// Reads not one byte past the message, so another protocol can follow it.
+/// Reads one message of up to 64 KiB. It reads no byte past the message, so another protocol can follow.
 pub async fn read<T: DeserializeOwned>(from: &mut (impl AsyncRead + Unpin)) -> io::Result<T> {
     read_up_to(from, MAX_BYTES).await
 }
 
+/// Reads one message as [`read`] does, with a limit of `max_bytes`.
 pub async fn read_up_to<T: DeserializeOwned>(
     from: &mut (impl AsyncRead + Unpin),
-    most: u32,
+    max_bytes: u32,
 ) -> io::Result<T> {
     let length = from.read_u32().await?;
-    if length > most {
-        return Err(too_long(most));
+    if length > max_bytes {
+        return Err(too_long(max_bytes));
     }
-    // Memory goes by what arrives, and not by what is announced.
+    // The buffer grows with the bytes that arrive, and not with the announced length.
     let mut json = Vec::new();
     if from.take(length.into()).read_to_end(&mut json).await? < length as usize {
         return Err(io::ErrorKind::UnexpectedEof.into());

@@ -1,8 +1,8 @@
 //! The receiving half of a stream.
 //!
-//! Frames are taken from HTTP/2 as they arrive, whether or not anyone reads. Left there, they would
-//! be hidden from the [`MemoryBudget`], and a trickle of tiny ones would trip h2's guard and end the link.
-//! The window reopens only as the reader takes bytes, so a stalled reader stops its own sender alone.
+//! Frames are taken from HTTP/2 as they arrive, whether or not anyone reads. If they stayed in h2, they
+//! would be hidden from the [`MemoryBudget`], and a trickle of tiny frames would trip h2's guard and end the
+//! link. The window reopens only as the reader takes bytes, so a stalled reader stops only its own sender.
 
 use std::collections::VecDeque;
 use std::future::poll_fn;
@@ -29,12 +29,14 @@ use crate::{MemoryBudget, StreamError};
 /// Small frames are merged into blocks of about this size.
 const BLOCK_BYTES: usize = 32 << 10;
 
-/// A reader that is only this far behind gets large frames as they came.
+/// A reader that is at most this far behind gets large frames without a copy.
 const UNCOPIED_BYTES: usize = 512 << 10;
 
+/// The receiving half of a stream. Its unread bytes count against a [`MemoryBudget`].
 pub struct StreamReceiver {
     backlog: Arc<Backlog>,
-    /// None for a stream that had arrived whole, and small, when it was opened: most of them.
+    /// The task that fills the backlog. It is `None` for a small stream that had arrived whole when it was
+    /// opened, as most have.
     pump: Option<AbortOnDropHandle<()>>,
 }
 
@@ -47,10 +49,10 @@ struct Backlog {
 struct State {
     stream: Option<RecvStream>,
     blocks: VecDeque<Bytes>,
-    /// Follows `blocks`.
+    /// The bytes that follow `blocks`, into which small frames are merged.
     open_block: BytesMut,
     held: usize,
-    /// Some while bytes are held: since when the reader has taken none.
+    /// The time since which the reader has taken nothing. It is `None` while no bytes are held.
     unread_since: Option<Instant>,
     end: Option<Result<(), StreamError>>,
     reader: Option<Waker>,
@@ -68,7 +70,8 @@ impl State {
             self.blocks.push_back(data);
             return;
         }
-        // Copied, since a frame is a slice of the link's read buffer and would keep all of it alive.
+        // The frame is copied, since it is a slice of the link's read buffer and would keep all of that
+        // alive.
         if self.open_block.len() + data.len() > BLOCK_BYTES && !self.open_block.is_empty() {
             self.blocks.push_back(std::mem::take(&mut self.open_block).freeze());
         }
@@ -86,7 +89,7 @@ impl State {
         self.held -= data.len();
         self.unread_since = (self.held > 0).then(Instant::now);
         if let Some(stream) = &mut self.stream {
-            // It fails only for more than was received.
+            // This fails only for more bytes than were received.
             let _ = stream.flow_control().release_capacity(data.len());
         }
         Some(data)
@@ -100,7 +103,7 @@ impl State {
 }
 
 impl Backlog {
-    /// Takes all that has arrived. Ready once the stream has ended.
+    /// Moves all frames that have arrived into the backlog. It is ready once the stream has ended.
     fn poll_fill(&self, cx: &mut Context<'_>) -> Poll<()> {
         let mut state = self.state.lock();
         let before = state.held;
@@ -169,6 +172,7 @@ impl StreamReceiver {
         Self { backlog, pump: Some(AbortOnDropHandle::new(pump)) }
     }
 
+    /// Polls for the next bytes, as [`Self::chunk`] returns them.
     pub fn poll_chunk(&mut self, cx: &mut Context<'_>) -> Poll<Option<Result<Bytes, StreamError>>> {
         let mut state = self.backlog.state.lock();
         if let Some(data) = state.pop() {
@@ -182,16 +186,19 @@ impl StreamReceiver {
         Poll::Pending
     }
 
-    /// The next bytes, never none of them. All that arrived comes before any error but eviction.
+    /// Returns the next bytes, which are never empty, or `None` at the stream's end. All bytes that arrived
+    /// are returned before any error other than an eviction.
     pub async fn chunk(&mut self) -> Option<Result<Bytes, StreamError>> {
         poll_fn(|cx| self.poll_chunk(cx)).await
     }
 
+    /// Converts the receiver to an [`AsyncRead`], which reports a [`StreamError`] as an I/O error.
     pub fn into_reader(self) -> impl AsyncRead + Unpin {
         StreamReader::new(self.into_data_stream().map_err(io::Error::other))
     }
 
-    /// For a reader that is stuck writing elsewhere, and would not otherwise notice.
+    /// Waits until the stream is evicted. A reader that is blocked on a write elsewhere would not otherwise
+    /// notice.
     pub(crate) fn evicted(&self) -> impl Future<Output = ()> + use<> {
         let backlog = self.backlog.clone();
         async move { backlog.evicted.notified().await }

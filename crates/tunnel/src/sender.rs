@@ -11,11 +11,12 @@ use http_body::Body;
 
 use crate::{StreamError, StreamReceiver};
 
-/// Dropping both halves of an unfinished stream resets it.
+/// The sending half of a stream. Dropping both halves of an unfinished stream resets the stream.
 pub struct StreamSender(pub(crate) SendStream<Bytes>);
 
 impl StreamSender {
-    /// Waits for the peer's window, so nothing piles up here behind a stalled reader.
+    /// Sends `data`, and ends the stream if `last` is true. It waits for the peer's window, so nothing piles
+    /// up here behind a stalled reader.
     pub async fn send(&mut self, mut data: Bytes, last: bool) -> Result<(), StreamError> {
         // h2 ends a connection after a hundred empty frames, unless each ends its stream.
         if data.is_empty() && last {
@@ -33,19 +34,21 @@ impl StreamSender {
         Ok(())
     }
 
+    /// Ends the stream cleanly.
     pub async fn finish(&mut self) -> Result<(), StreamError> {
         self.send(Bytes::new(), true).await
     }
 
-    /// Ready once the peer no longer wants this stream, or the link is gone.
+    /// Is ready once the peer has reset the stream, or the link is gone.
     pub fn poll_abandoned(&mut self, cx: &mut Context<'_>) -> Poll<StreamError> {
         self.0
             .poll_reset(cx)
             .map(|reset| reset.map_or_else(StreamError::from, |_| StreamError::Reset))
     }
 
-    /// Passes on a stream of another link, until it ends or `stop` does. The peer can tell a break
-    /// at the stream's source from one on the way. Returns whether all of it passed.
+    /// Forwards a stream of another link, until that stream ends or `stop` completes. The reset's reason
+    /// lets the peer tell a failure at the stream's source from a failure on the path. Returns whether the
+    /// whole stream was forwarded.
     pub async fn relay(
         mut self,
         mut receiver: StreamReceiver,
@@ -80,8 +83,8 @@ impl StreamSender {
         false
     }
 
-    /// Sends `body` as it comes. If it breaks off, the peer sees an error and not an end.
-    /// Returns as soon as the peer gives up, however quiet the body is.
+    /// Streams `body`. If the body fails, the peer sees an error and not a clean end. It returns as soon as
+    /// the peer resets the stream, however quiet the body is.
     pub async fn send_body<B>(mut self, mut body: B) -> Result<(), StreamError>
     where
         B: Body<Data = Bytes, Error: Display> + Unpin,

@@ -14,16 +14,16 @@ use tokio::time::{Instant, timeout, timeout_at};
 use crate::{StreamError, StreamReceiver, StreamSender};
 
 const READ_BYTES: usize = 32 << 10;
-/// How long a socket that has stopped sending is kept while nothing moves toward it.
+/// How long a socket that has stopped sending is kept while no data moves toward it.
 const HALF_CLOSED_TIMEOUT: Duration = Duration::from_secs(600);
-/// How long a broken socket's last bytes get to leave before its stream is reset.
+/// How long the last bytes from a broken socket have to be sent before its stream is reset.
 const BROKEN_SOCKET_TIMEOUT: Duration = Duration::from_secs(2);
 
-/// How long a ping waits for the socket to be read empty. kubectl wants its answer within a minute.
+/// How long a ping may wait for the socket to be drained. kubectl wants its answer within a minute.
 const MAX_PING_DELAY: Duration = Duration::from_secs(30);
 const EMPTY_SOCKET_DELAY: Duration = Duration::from_millis(500);
 
-/// Copies both ways until both have ended. An end on one side is a half-close on the other.
+/// Copies in both directions until both have ended. An end on one side becomes a half-close on the other.
 pub async fn splice(
     socket: impl AsyncRead + AsyncWrite,
     receiver: StreamReceiver,
@@ -55,7 +55,7 @@ pub async fn splice(
     }
 }
 
-/// A stream, as something to read and write. It works while the returned future is polled.
+/// Presents a stream as a socket. The socket works while the returned future is polled.
 pub fn as_socket(
     receiver: StreamReceiver,
     sender: StreamSender,
@@ -64,7 +64,7 @@ pub fn as_socket(
     (near, splice(far, receiver, sender))
 }
 
-/// Returns how long to wait for the other direction.
+/// Copies from the socket to the stream, and returns how long the other direction may then stay idle.
 async fn socket_to_stream(
     mut socket: impl AsyncRead + Unpin,
     mut sender: StreamSender,
@@ -76,7 +76,7 @@ async fn socket_to_stream(
             buffer.reserve(READ_BYTES);
         }
         let next = poll_fn(|cx| {
-            // Unconstrained, so that "pending" means that the socket is empty.
+            // The read is exempt from tokio's task budget, so that "pending" means that the socket is empty.
             let read = pin!(tokio::task::unconstrained(socket.read_buf(&mut buffer))).poll(cx);
             backlog.send_if_modified(|known| {
                 std::mem::replace(known, read.is_ready()) != read.is_ready()
@@ -97,13 +97,14 @@ async fn socket_to_stream(
             Err(_) => break BROKEN_SOCKET_TIMEOUT,
         }
     };
-    // An end and not a reset, even for a broken socket: a command's last output and exit code
+    // The stream is ended and not reset, even for a broken socket. A command's last output and exit code
     // often come just before the break, and a reset would overtake them.
     let _ = sender.finish().await;
     idle_timeout
 }
 
-/// Whether `data` looks like nothing but a client's pings, in WebSocket or SPDY. A wrong guess only delays it.
+/// Returns whether `data` seems to hold only a client's pings, in WebSocket or SPDY. A wrong guess only
+/// delays the data.
 fn is_ping(data: &[u8]) -> bool {
     let all = |size, start: &[u8]| {
         data.chunks(size).all(|frame| frame.len() == size && frame.starts_with(start))
@@ -111,7 +112,8 @@ fn is_ping(data: &[u8]) -> bool {
     all(6, &[0x89, 0x80]) || all(12, &[0x80, 3, 0, 6])
 }
 
-/// A socket is also empty for a moment while its peer's kernel sends the next of a backlog.
+/// Waits until the socket has stayed empty for a while. A socket is also empty for a moment while its peer's
+/// kernel sends the next part of a backlog.
 async fn stays_empty(has_backlog: &mut watch::Receiver<bool>) {
     while has_backlog.wait_for(|has| !has).await.is_ok()
         && timeout(EMPTY_SOCKET_DELAY, has_backlog.changed()).await.is_ok()
@@ -131,8 +133,9 @@ async fn stream_to_socket(
     }
     .transpose()?
     {
-        // A server closes as soon as its last bytes are in its kernel. Whatever it is sent after that
-        // resets the connection, and loses those that have not left. So a ping lets them pass first.
+        // A server closes as soon as its last bytes are in its kernel. Anything that the server is sent
+        // after that resets the connection, and loses the bytes that have not left. So a ping waits until
+        // those bytes have passed.
         let deadline = is_ping(&data).then(|| Instant::now() + MAX_PING_DELAY);
         while let Some(deadline) = deadline.filter(|_| following.is_none()) {
             tokio::select! {

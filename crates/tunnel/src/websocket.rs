@@ -11,7 +11,7 @@ use hyper_util::rt::TokioIo;
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio_websockets::{ClientBuilder, Limits, ServerBuilder, WebSocketStream};
 
-/// From RFC 6455, section 1.3.
+/// The suffix from which the accept key is computed (RFC 6455, section 1.3).
 const ACCEPT_SUFFIX: &[u8] = b"258EAFA5-E914-47DA-95CA-C5AB0DC85B11";
 const MAX_REFUSAL_BYTES: usize = 16 << 10;
 const MAX_MESSAGE_BYTES: usize = 256 << 10;
@@ -20,27 +20,36 @@ pub(crate) trait Io: AsyncRead + AsyncWrite + Send + Unpin {}
 
 impl<T: AsyncRead + AsyncWrite + Send + Unpin> Io for T {}
 
-/// What a [`Pipe`](crate::Pipe) starts on, or resumes on.
+/// The socket on which a [`Pipe`](crate::Pipe) starts or resumes.
 pub struct WebSocket(pub(crate) WebSocketStream<Box<dyn Io>>);
 
 impl WebSocket {
-    /// The server's end, on a connection that has sent [`acceptance`].
+    /// Creates the server's end, on a connection that has sent the [`accept_response`].
     pub fn server(io: impl AsyncRead + AsyncWrite + Send + Unpin + 'static) -> Self {
         Self(ServerBuilder::new().limits(limits()).serve(Box::new(io)))
     }
 
-    /// The client's end, on a connection whose other end is already a [`Self::server`].
+    /// Creates the client's end, on a connection whose other end is already a [`Self::server`].
     pub fn client(io: impl AsyncRead + AsyncWrite + Send + Unpin + 'static) -> Self {
         Self(ClientBuilder::new().limits(limits()).take_over(Box::new(io)))
     }
 }
 
+/// Why a client could not open a WebSocket.
 #[derive(Debug, thiserror::Error)]
 pub enum HandshakeError {
+    /// The HTTP exchange failed.
     #[error("the WebSocket request failed")]
     Http(#[from] hyper::Error),
+    /// The server answered with another status than 101.
     #[error("the WebSocket request got {status}")]
-    Refused { status: StatusCode, body: Bytes },
+    Refused {
+        /// The response's status.
+        status: StatusCode,
+        /// The response's body. It is empty if it was over 16 KiB, or could not be read.
+        body: Bytes,
+    },
+    /// The request could not be built, or the 101 had a wrong accept key or protocol.
     #[error("the WebSocket handshake was not valid")]
     Invalid,
 }
@@ -103,7 +112,7 @@ where
     Ok(WebSocket::client(TokioIo::new(hyper::upgrade::on(response).await?)))
 }
 
-/// The 101 for a request with these headers, if they hold a WebSocket key.
+/// Returns the 101 response for a request with these headers, or `None` if they hold no WebSocket key.
 pub fn accept_response(request: &HeaderMap, protocol: &'static str) -> Option<Response<()>> {
     let key = request.get(header::SEC_WEBSOCKET_KEY)?;
     Response::builder()

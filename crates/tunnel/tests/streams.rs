@@ -37,7 +37,7 @@ impl Link {
         Self { opener, accepted }
     }
 
-    /// The two ends of a response's body.
+    /// Opens a stream, and returns the two ends of its response's body.
     async fn download(&mut self) -> (StreamSender, StreamReceiver) {
         let (pending, _) = self.opener.open(request(), false).unwrap();
         let sender = self.accepted.recv().await.unwrap().1.respond(Response::new(())).unwrap();
@@ -84,7 +84,7 @@ async fn stalled_streams_hold_one_window_each_and_stop_no_other() {
 #[tokio::test(start_paused = true)]
 async fn a_spent_budget_resets_only_the_stream_stalled_longest() {
     let mut link = Link::new(MemoryBudget::new(5 * WINDOW / 2)).await;
-    let (_quiet, mut quiet_inbox) = link.download().await;
+    let (_quiet, mut quiet_receiver) = link.download().await;
     let mut slow = link.stalled_download().await;
     let mut stuck = link.stalled_download().await;
     slow.chunk().await.unwrap().unwrap();
@@ -93,7 +93,7 @@ async fn a_spent_budget_resets_only_the_stream_stalled_longest() {
     assert_eq!(stuck.chunk().await, Some(Err(StreamError::Evicted)));
     assert!(slow.collect().await.is_ok());
     assert!(newest.collect().await.is_ok());
-    assert!(tokio::time::timeout(Duration::from_secs(1), quiet_inbox.chunk()).await.is_err());
+    assert!(tokio::time::timeout(Duration::from_secs(1), quiet_receiver.chunk()).await.is_err());
 }
 
 #[tokio::test(start_paused = true)]
@@ -122,11 +122,11 @@ async fn a_stalled_trickle_of_tiny_frames_is_merged() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_crowd_that_hangs_up_leaves_the_link_standing() {
+async fn many_callers_hanging_up_do_not_end_the_link() {
     let mut link = Link::new(MemoryBudget::new(WINDOW)).await;
-    let crowd: Vec<_> = (0..3000).map(|_| link.opener.open(request(), false).unwrap()).collect();
+    let callers: Vec<_> = (0..3000).map(|_| link.opener.open(request(), false).unwrap()).collect();
     settle().await;
-    drop(crowd);
+    drop(callers);
     for _ in 0..3000 {
         link.accepted.recv().await.unwrap().1.abandoned().await;
     }
@@ -179,7 +179,7 @@ async fn a_ping_does_not_cost_a_slow_reader_the_end_of_a_closed_sockets_output()
     link.assert_works().await;
     let listener = TcpSocket::new_v4().unwrap();
     let socket = TcpSocket::new_v4().unwrap();
-    // What the window has no room for stays in the server's kernel.
+    // The bytes that do not fit the window stay in the server's kernel.
     socket.set_recv_buffer_size(64 << 10).unwrap();
     listener.bind("127.0.0.1:0".parse().unwrap()).unwrap();
     let listener = listener.listen(1).unwrap();

@@ -1,7 +1,7 @@
-//! The record of which address was given to whom.
+//! The ledger, which is a ConfigMap that records the Service of each allocated address.
 //!
-//! An address is entered before a Service gets it, by a write that fails if the record has changed.
-//! So not even two replicas that both think they lead can give one address twice.
+//! An address is recorded before a Service gets it, by a write that fails if the ledger has changed. So not
+//! even two replicas that both think they lead can allocate one address twice.
 
 use std::collections::BTreeMap;
 use std::net::IpAddr;
@@ -31,20 +31,30 @@ impl From<&Service> for Owner {
 
 pub(super) type Entries = BTreeMap<IpAddr, Owner>;
 
-/// Why the record of allocations, or a Service in it, cannot be read or written.
+/// Why the ledger, or a Service in it, cannot be read or written.
 #[derive(Debug, thiserror::Error)]
 pub enum AllocationsError {
     /// A request to the API server failed.
     #[error(transparent)]
     Api(#[from] towline_kube::Error),
-    /// The ConfigMap does not hold a record.
+    /// The ConfigMap does not hold a valid ledger.
     #[error(
         "cannot read the ConfigMap {config_map}: {cause}; delete it, and it is made again from the Services"
     )]
-    Corrupt { config_map: ObjectKey, cause: serde_json::Error },
+    Corrupt {
+        /// The ledger's ConfigMap.
+        config_map: ObjectKey,
+        /// The decoding error.
+        cause: serde_json::Error,
+    },
     /// A Service does not have the form that the balancer knows.
     #[error("cannot read the Service {service}: {cause}")]
-    UnreadableService { service: ObjectKey, cause: serde_json::Error },
+    UnreadableService {
+        /// The Service that was read.
+        service: ObjectKey,
+        /// The decoding error.
+        cause: serde_json::Error,
+    },
 }
 
 impl From<AllocationsError> for Failure {
@@ -56,12 +66,12 @@ impl From<AllocationsError> for Failure {
     }
 }
 
-/// The record as it was read.
+/// The ledger as it was read.
 pub(super) struct Allocations<'a> {
     pub(super) entries: Entries,
     config_maps: Api<'a, ConfigMap>,
     name: String,
-    /// This has no `resourceVersion` if the ConfigMap does not exist yet.
+    /// The ConfigMap as it was read. It has no `resourceVersion` if it does not exist yet.
     config_map: ConfigMap,
 }
 
@@ -87,7 +97,7 @@ impl<'a> Allocations<'a> {
         Ok(Self { entries, config_maps, name, config_map })
     }
 
-    /// It is a conflict if another replica has written since this record was read.
+    /// Writes `entries`. It fails with a conflict if another replica has written since this ledger was read.
     pub(super) async fn replace(self, entries: &Entries) -> Result<(), towline_kube::Error> {
         let Self { config_maps, name, mut config_map, .. } = self;
         config_map.data = Some([(KEY.to_owned(), encode(entries))].into());
@@ -109,7 +119,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_full_record_fits_a_config_map() {
+    fn a_full_ledger_fits_a_config_map() {
         let name = "n".repeat(63);
         let owner = Owner { key: ObjectKey::new(&name, &name), uid: Uid("u".repeat(36)) };
         let longest = |n: usize| std::net::Ipv6Addr::from_bits(u128::MAX - n as u128).into();

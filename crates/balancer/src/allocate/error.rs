@@ -9,7 +9,7 @@ use crate::pool::{Family, MAX_ADDRESSES, Pool, Pools};
 
 const MAX_QUOTED: usize = 100;
 
-/// What a Service asks for can never be given. `place` is the annotation or the field that asks.
+/// Why a Service's request can never be met. `place` is the annotation or the field that makes the request.
 #[derive(Debug, Clone, thiserror::Error)]
 pub(super) enum RequestError<'a> {
     #[error("{place}: {problem}")]

@@ -1,4 +1,4 @@
-//! The leader's work: plan, record the allocations, and then tell the Services.
+//! The leader's work: plan the allocations, record them in the ledger, and then write each Service's status.
 
 mod allocations;
 mod error;
@@ -28,18 +28,18 @@ use crate::context::Context;
 use crate::events::{Reason, ServiceEvent};
 use crate::service::{ResourceVersion, Service, Uid};
 
-/// The least and the most time between two passes.
+/// The shortest time between two passes. `RESYNC` is the longest.
 const DEBOUNCE: Duration = Duration::from_millis(50);
 const RESYNC: Duration = Duration::from_secs(60);
 
 pub(crate) struct Allocator<'a> {
     context: &'a Context,
-    /// The versions that a write has replaced, until the watch shows that too.
+    /// The version of each Service that a write has replaced. It is kept until the watch shows that write.
     outdated: HashMap<Uid, ResourceVersion>,
     warnings: EventPacer<ServiceEvent>,
 }
 
-/// The addresses that the balancer in `namespace` has given, each with its Service.
+/// Returns the addresses that the balancer in `namespace` has allocated, each with its Service.
 pub async fn allocated_addresses(
     client: &Client,
     namespace: &Namespace,
@@ -59,7 +59,7 @@ impl<'a> Allocator<'a> {
         Allocations::read(reader.client(), namespace, classes.record_name()).await
     }
 
-    /// Waits for the Services, and fails if this replica could never lead.
+    /// Waits until the Services are listed, and fails if this replica could never lead.
     pub(crate) async fn check(&self) -> Result<(), Failure> {
         let Context { reader, namespace, services, .. } = self.context;
         services.synced().await;
@@ -98,7 +98,8 @@ impl<'a> Allocator<'a> {
         }
     }
 
-    /// Asks for another pass if it freed an address, had a write refused, or planned from stale Services.
+    /// Runs one pass. It asks for another pass if it freed an address, had a write refused, or planned from
+    /// stale Services.
     async fn reconcile(&mut self) -> Result<Reconciled, AllocationsError> {
         let Context { pools, classes, events, .. } = self.context;
         let allocations = self.allocations().await?;
@@ -109,7 +110,8 @@ impl<'a> Allocator<'a> {
             let planned_versions: Vec<_> = plan.freed.iter().map(version).collect();
             (plan, planned_versions)
         };
-        // The watch may lag behind the record, so only the API server's own word frees an address.
+        // The watch may lag behind the ledger, so an address is freed only after a fresh read of its
+        // Service.
         for (owner, planned_from) in plan.freed.iter().zip(planned_versions) {
             if self.live_version(owner).await? != planned_from {
                 return Ok(Reconciled::Requeue);
@@ -167,7 +169,8 @@ impl<'a> Allocator<'a> {
         }
     }
 
-    /// A Service that has changed since it was seen is left to the next pass.
+    /// Writes `addresses` to the Service's status. A Service that has changed since it was seen is left to
+    /// the next pass.
     async fn write(&self, service: &Service, addresses: &[IpAddr]) -> Result<(), Error> {
         let Context { pools, events, .. } = self.context;
         let ObjectKey { namespace, name } = service.key();
@@ -200,7 +203,8 @@ impl Drop for Allocator<'_> {
     }
 }
 
-/// None unless it is the owner itself, and could have an address.
+/// Returns the Service's version, or `None` unless the Service is the owner itself and could have an
+/// address.
 fn version_of(service: Option<&Service>, owner: &Owner) -> Option<ResourceVersion> {
     let service = service.filter(|service| *service.uid() == owner.uid && service.is_relevant())?;
     Some(service.metadata.resource_version.clone())

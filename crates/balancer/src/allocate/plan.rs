@@ -1,4 +1,4 @@
-//! Which Service gets which address. It does no I/O.
+//! Deciding which Service gets which address. This module does no I/O.
 
 use std::collections::HashMap;
 use std::iter::Peekable;
@@ -16,11 +16,11 @@ use crate::service::{Service, Services, Uid};
 
 #[derive(Debug, Default)]
 pub(super) struct Plan {
-    /// What the record of allocations must say before any Service is changed.
+    /// The entries that the ledger must hold before any Service is changed.
     pub(super) entries: Entries,
-    /// Whose entries are struck out. Their addresses can be given by the next plan.
+    /// The owners whose entries are removed. The next plan can allocate their addresses.
     pub(super) freed: Vec<Owner>,
-    /// Each with the addresses that its status is to have.
+    /// The Services to change, each with the addresses that its status is to have.
     pub(super) changes: Vec<(Service, Vec<IpAddr>)>,
     pub(super) warnings: Vec<ServiceEvent>,
 }
@@ -29,10 +29,11 @@ type Candidates<'a> = Peekable<Box<dyn Iterator<Item = IpAddr> + 'a>>;
 
 struct Planner<'a> {
     pools: &'a Pools,
-    /// Whoever gave them these.
+    /// The Services that use each address, whoever gave it to them.
     occupants: HashMap<IpAddr, Vec<&'a Service>>,
     allocated: HashMap<&'a Uid, Vec<IpAddr>>,
-    /// Where each search has got to, so that a thousand new Services take one pass over a pool.
+    /// The position of the search in each pool and family, so that a thousand new Services take one pass
+    /// over a pool.
     assignable: HashMap<(&'a PoolName, Family), Candidates<'a>>,
     plan: Plan,
 }
@@ -64,22 +65,23 @@ pub(super) fn plan(
     }
     let mut queue: Vec<_> =
         services.values().map(|one| (one, AddressRequest::of(one, pools))).collect();
-    // An address that is asked for must not go to one who would take any. Then the oldest goes first.
+    // Services that have an address go first. Those that request an address go next, so that it is not given
+    // to a Service that would take any. Among equals, the oldest goes first.
     queue.sort_by_key(|(service, request)| {
         let is_specific = request.as_ref().is_ok_and(AddressRequest::names_an_address);
         (service.addresses().next().is_none(), !is_specific, service.metadata.creation_timestamp)
     });
     let mut kept: HashMap<&Uid, Vec<IpAddr>> = HashMap::new();
     for (service, request) in queue {
-        let now: Vec<_> = service.addresses().collect();
+        let current: Vec<_> = service.addresses().collect();
         let next = match classes.serves(service) {
             true => planner.allocate(service, request),
             false => planner.withdraw(service),
         };
-        if let Some(next) = next.as_ref().filter(|next| **next != now) {
+        if let Some(next) = next.as_ref().filter(|next| **next != current) {
             planner.plan.changes.push((service.clone(), next.clone()));
         }
-        kept.insert(service.uid(), now.into_iter().chain(next.into_iter().flatten()).collect());
+        kept.insert(service.uid(), current.into_iter().chain(next.into_iter().flatten()).collect());
     }
     let mut plan = planner.plan;
     plan.entries.retain(|address, owner| {
@@ -99,7 +101,7 @@ impl<'a> Planner<'a> {
         self.plan.entries.get(&address).is_some_and(|owner| owner.uid == *service.uid())
     }
 
-    /// Another Service that has this address, or is about to.
+    /// Returns another Service that has this address, or is about to get it.
     fn other_user(&self, service: &Service, address: IpAddr) -> Option<&ObjectKey> {
         match self.plan.entries.get(&address) {
             Some(owner) => (owner.uid != *service.uid()).then_some(&owner.key),
@@ -110,13 +112,15 @@ impl<'a> Planner<'a> {
         }
     }
 
-    /// For a Service that is no longer this balancer's. None leaves it as it is.
+    /// Returns the addresses for a Service that this balancer no longer serves. `None` leaves its status as
+    /// it is.
     fn withdraw(&self, service: &Service) -> Option<Vec<IpAddr>> {
         let is_all_ours = service.addresses().all(|address| self.is_allocated_to(service, address));
         (is_all_ours && service.hostname().is_none()).then(Vec::new)
     }
 
-    /// Enters the addresses that it has from elsewhere, if all are as it might have got them here.
+    /// Records the addresses that the Service has from elsewhere, if this balancer could have allocated all
+    /// of them.
     fn adopt(
         &mut self,
         service: &Service,
@@ -129,7 +133,7 @@ impl<'a> Planner<'a> {
             service.addresses().filter(|one| !self.is_allocated_to(service, *one)).collect();
         for &address in &new {
             let family = Family::of(address);
-            let is_wanted = request.is_some_and(|request| request.allow(address))
+            let is_wanted = request.is_some_and(|request| request.allows(address))
                 && service.spec.ip_families.contains(&family)
                 && service.addresses().filter(|one| Family::of(*one) == family).count() == 1;
             let error = match self.plan.entries.get(&address) {
@@ -147,14 +151,14 @@ impl<'a> Planner<'a> {
         Ok(())
     }
 
-    /// The addresses that it is to have. None leaves it as it is.
+    /// Returns the addresses that the Service is to have. `None` leaves its status as it is.
     fn allocate(
         &mut self,
         service: &Service,
         request: Result<AddressRequest<'a>, RequestError<'a>>,
     ) -> Option<Vec<IpAddr>> {
         ignored_annotations(service)
-            .for_each(|said| self.warn(service, Reason::IgnoredAnnotation, said));
+            .for_each(|message| self.warn(service, Reason::IgnoredAnnotation, message));
         if let Err(cause) = self.adopt(service, request.as_ref().ok()) {
             let message = format!("{cause}; it is left alone until status.loadBalancer is cleared");
             self.warn(service, Reason::ForeignAddress, message);
@@ -164,7 +168,8 @@ impl<'a> Planner<'a> {
         let mut causes = Vec::new();
         for &family in &service.spec.ip_families {
             let is_usable = |one: &IpAddr| Family::of(*one) == family && self.pools.contains(*one);
-            // What it has comes first, and then what a round that was cut short has entered for it.
+            // The Service's current address comes first, and then any that an interrupted pass recorded for
+            // it.
             let allocated = self.allocated.get(service.uid()).into_iter().flatten().copied();
             let own: Vec<_> = service.addresses().chain(allocated).filter(is_usable).collect();
             let present = service.addresses().find(is_usable);
@@ -172,7 +177,7 @@ impl<'a> Planner<'a> {
                 .as_ref()
                 .map_err(|error| AllocationError::Request(error.clone()))
                 .and_then(|request| {
-                    let kept = own.into_iter().find(|address| request.allow(*address));
+                    let kept = own.into_iter().find(|address| request.allows(*address));
                     kept.map_or_else(|| self.choose(service, request, family, &next), Ok)
                 });
             // A mistake in a request must not take a Service off the network.
@@ -192,7 +197,8 @@ impl<'a> Planner<'a> {
         Some(next)
     }
 
-    /// `beside` is what it has of another family, whose pool is tried first.
+    /// Chooses an address of `family`. `beside` holds the Service's address of the other family, whose pool
+    /// is tried first.
     fn choose(
         &mut self,
         service: &Service,

@@ -1,4 +1,4 @@
-//! What a Service asks for, in towline's spelling or in MetalLB's.
+//! The pool and the addresses that a Service requests, in towline's annotations or in MetalLB's.
 
 use std::net::IpAddr;
 
@@ -18,7 +18,7 @@ const MAX_IGNORED: usize = 8;
 #[derive(Debug)]
 pub(super) struct AddressRequest<'a> {
     pub(super) pool: Option<&'a Pool>,
-    /// At most one of each family.
+    /// The requested addresses, with at most one of each family.
     addresses: Vec<IpAddr>,
 }
 
@@ -29,7 +29,7 @@ fn annotated<'a>(
     keys.into_iter().filter_map(|key| Some((key, service.metadata.annotations.get(key)?.as_str())))
 }
 
-/// The value that every spelling of a request agrees on, and the first place that has it.
+/// Returns the value on which every spelling of a request agrees, and the first place that has it.
 fn agreed<'a, 'text, T: PartialEq>(
     given: impl Iterator<Item = (&'static str, &'text str)>,
     read: impl Fn(&str) -> Result<T, InvalidValue<'a>>,
@@ -97,14 +97,14 @@ impl<'a> AddressRequest<'a> {
         !self.addresses.is_empty()
     }
 
-    /// Whether a Service may keep this address of a pool.
-    pub(super) fn allow(&self, address: IpAddr) -> bool {
+    /// Returns whether the request lets a Service keep `address`, which is in some pool.
+    pub(super) fn allows(&self, address: IpAddr) -> bool {
         self.address(Family::of(address)).is_none_or(|asked| asked == address)
             && self.pool.is_none_or(|pool| pool.contains(address))
     }
 }
 
-/// A sentence for each annotation that seems meant for a balancer, and has no effect.
+/// Returns a warning for each annotation that seems meant for a balancer, but has no effect.
 pub(super) fn ignored_annotations(service: &Service) -> impl Iterator<Item = String> {
     let known = || POOL.into_iter().chain(ADDRESSES);
     let unknown =
@@ -112,17 +112,17 @@ pub(super) fn ignored_annotations(service: &Service) -> impl Iterator<Item = Str
     let sentence = move |key: &String| {
         let (prefix, name) =
             PREFIXES.into_iter().find_map(|prefix| Some((prefix, key.strip_prefix(prefix)?)))?;
-        let near = closest_match(name, known().filter_map(|one| one.strip_prefix(prefix)));
-        let cause = match (name, near) {
-            // MetalLB's own note of what it did.
+        let suggestion = closest_match(name, known().filter_map(|one| one.strip_prefix(prefix)));
+        let cause = match (name, suggestion) {
+            // MetalLB writes this annotation itself, to record what it did.
             ("ip-allocated-from-pool", _) => return None,
             ("allow-shared-ip", _) => "no two Services share an address".to_owned(),
             ("loadBalancerIPs", None) => format!("did you mean {}?", ADDRESSES[0]),
             // Other parts of towline have annotations of their own, and `addon` is near `address`.
-            _ if prefix == PREFIXES[0] && (near.is_none() || name.starts_with("addon")) => {
+            _ if prefix == PREFIXES[0] && (suggestion.is_none() || name.starts_with("addon")) => {
                 return None;
             }
-            (_, Some(near)) => format!("did you mean {prefix}{near}?"),
+            (_, Some(suggestion)) => format!("did you mean {prefix}{suggestion}?"),
             (_, None) => "towline has no such setting".to_owned(),
         };
         Some(format!("the annotation {key} has no effect: {cause}"))
@@ -155,10 +155,10 @@ mod tests {
             (json!({POOL[0]: "b"}), "192.0.2.1", "is not in the pool b="),
         ] {
             let fields = json!({"metadata": {"annotations": annotations}, "spec": {"loadBalancerIP": field}});
-            let said = AddressRequest::of(&Service::sample("web", fields), &pools)
+            let message = AddressRequest::of(&Service::sample("web", fields), &pools)
                 .unwrap_err()
                 .to_string();
-            assert!(said.contains(cause), "{said}");
+            assert!(message.contains(cause), "{message}");
         }
     }
 
@@ -177,9 +177,9 @@ mod tests {
             ("example.com/address-pool", None),
         ] {
             let service = Service::sample("web", json!({"metadata": {"annotations": {key: "x"}}}));
-            let said = ignored_annotations(&service).next();
-            assert_eq!(said.is_some(), expected.is_some(), "{key}: {said:?}");
-            assert!(said.unwrap_or_default().contains(expected.unwrap_or_default()), "{key}");
+            let message = ignored_annotations(&service).next();
+            assert_eq!(message.is_some(), expected.is_some(), "{key}: {message:?}");
+            assert!(message.unwrap_or_default().contains(expected.unwrap_or_default()), "{key}");
         }
     }
 }

@@ -48,7 +48,7 @@ impl Cluster {
         cluster
     }
 
-    /// One that is there keeps its status.
+    /// Creates or replaces a Service. An existing Service keeps its status.
     fn put(&mut self, name: &str, fields: Value) {
         let mut service = Service::sample(name, fields);
         if let Some(earlier) = self.services.get(&key(name)) {
@@ -57,7 +57,8 @@ impl Cluster {
         self.services.insert(key(name), service);
     }
 
-    /// Only the changes that `arrives` lets through are made.
+    /// Runs one pass, in which only the writes that `arrives` lets through are made. Returns whether nothing
+    /// was left to do.
     fn round(&mut self, mut arrives: impl FnMut() -> bool) -> bool {
         let Plan { entries, freed, changes, warnings } = plan(
             &pools(self.pools).unwrap(),
@@ -75,7 +76,8 @@ impl Cluster {
         is_settled
     }
 
-    /// Every Service's addresses, in the order of their names.
+    /// Runs passes until nothing changes, and returns each Service's addresses, in the order of the
+    /// Services' names.
     fn settle(&mut self) -> Vec<String> {
         assert!((0..20).any(|_| self.round(|| true)), "it never settles");
         self.services.values().map(|one| list(&one.addresses().collect::<Vec<_>>())).collect()
@@ -83,7 +85,7 @@ impl Cluster {
 }
 
 #[test]
-fn new_services_get_what_they_ask_for_or_hear_why_not() {
+fn new_services_get_what_they_request_or_a_warning() {
     let any = || json!({});
     let since =
         |day: &str| json!({"metadata": {"creationTimestamp": format!("2030-01-{day}T00:00:00Z")}});
@@ -142,8 +144,8 @@ fn new_services_get_what_they_ask_for_or_hear_why_not() {
     ] {
         let mut cluster = Cluster::new(pools, &[("a", a), ("b", b)]);
         assert_eq!(cluster.settle(), expected, "{pools}");
-        let said = &cluster.warnings;
-        assert!(said.contains(warning) && said.is_empty() == warning.is_empty(), "{said}");
+        let message = &cluster.warnings;
+        assert!(message.contains(warning) && message.is_empty() == warning.is_empty(), "{message}");
     }
 }
 
@@ -173,7 +175,7 @@ fn an_address_from_elsewhere_is_taken_over_or_left_but_never_cleared() {
 }
 
 #[test]
-fn an_address_stays_until_it_can_be_replaced_and_then_goes_to_one_who_waits() {
+fn an_address_stays_until_it_can_be_replaced_and_then_goes_to_a_waiting_service() {
     let mut cluster = Cluster::new("10.0.0.1 y=10.0.0.2", &[("a", json!({})), ("b", json!({}))]);
     assert_eq!(cluster.settle(), ["10.0.0.1", ""]);
     cluster.put("a", in_pool("misspelt"));

@@ -10,7 +10,7 @@ use crate::cluster::servable;
 use crate::context::Context;
 use crate::events::{Reason, ServiceEvent};
 
-/// Something to tell the owner of the Service that has an address.
+/// An Event for the Service that has an address.
 pub(crate) struct AddressEvent {
     pub(crate) address: IpAddr,
     pub(crate) reason: Reason,
@@ -20,14 +20,15 @@ pub(crate) struct AddressEvent {
 /// An announcer's whole view of the cluster.
 pub(crate) struct Targets<'a> {
     context: &'a Context,
-    /// These are woken by changes to the Services and to their endpoints.
+    /// The receivers that are woken by changes to the Services and to their endpoints.
     changes: [watch::Receiver<()>; 2],
     services: BTreeMap<IpAddr, ObjectKey>,
     warnings: EventPacer<ServiceEvent>,
 }
 
 impl<'a> Targets<'a> {
-    /// It must be made before the mirrors begin to sync, and has no address until they have.
+    /// Creates the view, which has no address until the mirrors have synced. Call it before they begin to
+    /// sync.
     pub(crate) fn new(context: &'a Context) -> Self {
         Self {
             context,
@@ -48,19 +49,19 @@ impl<'a> Targets<'a> {
         true
     }
 
-    /// The addresses to announce, as of the last refresh.
+    /// Returns the addresses to announce, as of the last refresh.
     pub(crate) fn addresses(&self) -> impl Iterator<Item = IpAddr> {
         self.services.keys().copied()
     }
 
-    /// Records something that has happened once.
+    /// Records an Event for something that has happened once.
     pub(crate) fn record(&self, event: AddressEvent) {
         if let Some(event) = self.for_service(event) {
             self.context.events.push(event);
         }
     }
 
-    /// Takes all warnings that hold, and records those that are due.
+    /// Takes all current warnings, and records those that are due.
     pub(crate) fn set_warnings(&mut self, warnings: Vec<AddressEvent>) {
         let warnings = warnings.into_iter().filter_map(|event| self.for_service(event)).collect();
         self.context.events.push_due(&mut self.warnings, warnings);

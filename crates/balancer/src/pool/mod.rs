@@ -8,13 +8,14 @@ use ipnet::IpNet;
 use serde::Deserialize;
 use towline_api::{Namespace, ParseError, checked_text, serde_as_text};
 
-/// The most that one balancer allocates. With the longest names, their record then still fits a ConfigMap.
+/// The most addresses that one balancer allocates. With the longest names, the ledger then still fits a
+/// ConfigMap.
 pub(crate) const MAX_ADDRESSES: usize = 4000;
 const DEFAULT: &str = "default";
 const MAX_RANGES: usize = 256;
 const FORM: &str =
     "write it as 192.0.2.16/28, 192.0.2.10-192.0.2.20 or 192.0.2.5, with commas between several";
-/// No host on a link can have one of these.
+/// The networks whose addresses no host on a link can have, each with its description.
 const UNUSABLE: [(&str, &str); 8] = [
     ("0.0.0.0/8", "unspecified"),
     ("127.0.0.0/8", "loopback"),
@@ -27,6 +28,7 @@ const UNUSABLE: [(&str, &str); 8] = [
 ];
 
 checked_text!(
+    /// The name of a pool, by which a Service's annotation requests it.
     PoolName,
     "pool name",
     "use up to 63 lower-case letters, digits and '-', with a letter or digit at each end",
@@ -60,7 +62,8 @@ fn number(address: IpAddr) -> u128 {
     }
 }
 
-/// Whether it is the network's, the broadcast or the routers' address in a subnet of the usual size.
+/// Returns whether `address` is the network, broadcast or subnet-router address in a subnet of the usual
+/// size.
 fn is_special(address: IpAddr) -> bool {
     match address {
         IpAddr::V4(address) => matches!(address.octets()[3], 0 | 255),
@@ -68,7 +71,7 @@ fn is_special(address: IpAddr) -> bool {
     }
 }
 
-/// Both ends are in it, and of one family.
+/// An inclusive range of addresses of one family.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 struct Range {
     first: IpAddr,
@@ -93,7 +96,7 @@ impl Range {
         })
     }
 
-    /// How many of its addresses are not special.
+    /// Returns how many of the range's addresses are not special.
     fn size(self) -> u128 {
         let below = |end: u128| match Family::of(self.first) {
             Family::V4 => end - end.div_ceil(256) - end / 256,
@@ -147,7 +150,7 @@ impl fmt::Display for Range {
     }
 }
 
-/// Written as `[NAME=]RANGE,...`.
+/// A named set of address ranges, written as `[NAME=]RANGE,...`.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Pool {
     pub(crate) name: PoolName,
@@ -167,12 +170,12 @@ impl Pool {
         self.ranges(family).next().is_some()
     }
 
-    /// Those that are given without being asked for, in order.
+    /// Returns, in order, the addresses that can be allocated to a Service that requests none.
     pub(crate) fn assignable(&self, family: Family) -> impl Iterator<Item = IpAddr> {
         self.ranges(family).flat_map(Range::addresses).filter(|address| !is_special(*address))
     }
 
-    /// How many it offers.
+    /// Returns how many addresses of `family` are assignable.
     pub(crate) fn size(&self, family: Family) -> u128 {
         self.ranges(family).map(Range::size).sum()
     }
@@ -197,12 +200,13 @@ impl fmt::Display for Pool {
 
 serde_as_text!(Pool);
 
-/// At least one, and no address is in two.
+/// All pools of a balancer. There is at least one pool, and no address is in two.
 #[derive(Debug, Clone)]
 pub struct Pools(Vec<Pool>);
 
 impl Pools {
-    /// Those of one name become one.
+    /// Merges the pools that share a name. It fails if there is no range, if there are too many, or if two
+    /// overlap.
     pub fn new(given: &[Pool]) -> Result<Self, ParseError> {
         let ranges: Vec<_> = given
             .iter()
@@ -245,6 +249,7 @@ impl Pools {
         self.0.iter().find(|pool| pool.contains(address))
     }
 
+    /// Returns whether any pool holds `address`.
     pub fn contains(&self, address: IpAddr) -> bool {
         self.holding(address).is_some()
     }
@@ -253,7 +258,7 @@ impl Pools {
         self.0.iter().flat_map(|pool| &pool.ranges).any(|range| range.overlaps(network.into()))
     }
 
-    /// For a Service that names none: the one called `default`, or else all.
+    /// Returns the pools for a Service that names none: the pool called `default`, or else all pools.
     pub(crate) fn automatic(&self) -> &[Pool] {
         self.named(DEFAULT).map_or(&self.0, std::slice::from_ref)
     }

@@ -1,6 +1,8 @@
+//! Parsing, validating and counting pools.
+
 use super::*;
 
-/// As `TOWLINE_POOL` spells them.
+/// Parses pools as `TOWLINE_POOL` spells them.
 pub(crate) fn pools(text: &str) -> Result<Pools, ParseError> {
     Pools::new(&text.split_whitespace().map(str::parse).collect::<Result<Vec<_>, _>>()?)
 }
@@ -44,8 +46,8 @@ fn a_bad_pool_is_refused_with_its_cause() {
         ("2001:db8::/64,2001:db8::/32", "overlaps"),
         (&too_many, "the limit is 256"),
     ] {
-        let said = pools(given).unwrap_err().to_string();
-        assert!(said.contains(cause), "{given}: {said}");
+        let message = pools(given).unwrap_err().to_string();
+        assert!(message.contains(cause), "{given}: {message}");
     }
 }
 

@@ -1,4 +1,4 @@
-//! One reading of a [`ConfigSource`]: the server, how to dial it, and the credentials.
+//! A [`ConfigSource`] after it has been loaded: the server, how to dial it, and the credentials.
 
 use std::pin::Pin;
 use std::sync::Arc;
@@ -24,7 +24,8 @@ use super::pool::Pool;
 use super::source::ConfigSource;
 use crate::error::{ConfigProblem, CredentialsError, Error, Redacted};
 
-/// Who may say whom a request is made as. Only one can.
+/// The source of the identity that a request impersonates. A request can impersonate only once, so there is
+/// only one source.
 #[derive(Clone, PartialEq, Eq)]
 pub(crate) enum Impersonation {
     ByRequest,
@@ -33,18 +34,19 @@ pub(crate) enum Impersonation {
 }
 
 pub(crate) struct LoadedConfig {
-    /// `https://HOST:PORT`
+    /// The server's origin, as `https://HOST:PORT`.
     pub(crate) origin: String,
-    /// The path of the server's URL, as some gateways have, with no closing slash.
+    /// The path of the server's URL, which some gateways have, with no trailing slash.
     prefix: String,
-    /// Of the CAs that vouch for the server or, if those are the system's, of its URL.
+    /// The digest of the CAs that vouch for the server or, if those are the system's, of the server's URL.
     pub(crate) server_digest: Digest,
     host: HeaderValue,
     pub(crate) namespace: String,
     dialer: Dialer,
     tls: Option<Arc<rustls::ClientConfig>>,
     tls_name: Option<String>,
-    /// Reads a token file again as it rotates, and runs a credential plugin again as it expires.
+    /// The layer that rereads a token file as it rotates, and reruns a credential plugin as its token
+    /// expires.
     auth: Option<AuthLayer>,
     impersonation_headers: HeaderMap,
     pub(crate) pool: Arc<Pool>,
@@ -75,7 +77,7 @@ impl LoadedConfig {
             (ConfigSource::Kubeconfig { .. }, None) if secure => {
                 Dialer::from_env(host, port, Loopback::Direct)
             }
-            // A pod's HTTPS_PROXY is for the way out, never for its own cluster.
+            // A pod's HTTPS_PROXY is for outbound traffic, and never for the pod's own cluster.
             _ => Ok(Dialer::direct(host, port)),
         };
         let explain = |error| match error {
@@ -99,7 +101,7 @@ impl LoadedConfig {
             auth: config.auth_layer().map_err(explain)?,
             tls: secure.then(|| config.rustls_client_config()).transpose().map_err(explain)?.map(
                 |mut tls| {
-                    // A credential plugin's certificate comes first.
+                    // A credential plugin's certificate takes precedence.
                     if let Some(own) =
                         credentials.filter(|_| !tls.client_auth_cert_resolver.has_certs())
                     {
@@ -120,7 +122,7 @@ impl LoadedConfig {
     }
 
     pub(crate) fn has_same_server(&self, other: &Self) -> bool {
-        (&self.origin, &self.prefix) == (&other.origin, &other.prefix)
+        self.origin == other.origin && self.prefix == other.prefix
     }
 
     pub(crate) async fn dial(&self) -> Result<Box<dyn Io>, Error> {
@@ -135,10 +137,10 @@ impl LoadedConfig {
         io.map_err(|source| Error::Unreachable { server: self.origin.clone(), source })
     }
 
-    /// Those that the server's certificate is for.
+    /// Returns the DNS names in the server's certificate. The list is empty for a server without TLS.
     pub(crate) async fn certificate_names(&self) -> Result<Vec<String>, Error> {
         let Some(tls) = &self.tls else { return Ok(Vec::new()) };
-        // A session that is resumed shows the certificate that began it.
+        // A resumed TLS session shows the certificate with which the session began.
         let io = self.dialer.tls(tls.clone(), self.tls_name.as_deref()).await;
         let io = io.map_err(|source| Error::Unreachable { server: self.origin.clone(), source })?;
         let shown = io
@@ -174,7 +176,8 @@ impl LoadedConfig {
         Ok(token.is_some_and(|token| token.parse::<HubToken>().is_ok()))
     }
 
-    /// Makes a redirect to this server relative to it, as the paths of requests are.
+    /// Rewrites a redirect to this server as a path without the origin and the prefix, as the paths of
+    /// requests are.
     pub(crate) fn relative_location(&self, location: &HeaderValue) -> Option<HeaderValue> {
         let location = location.to_str().ok()?;
         let path =
@@ -183,7 +186,8 @@ impl LoadedConfig {
     }
 }
 
-/// Takes a user's certificate and key out of the kubeconfig's reader, which refuses X.509 version 1.
+/// Takes the client certificate and key out of `user` and parses them here, because the kubeconfig library
+/// refuses X.509 version 1.
 fn take_certificate(user: &mut AuthInfo) -> Result<Option<Credentials>, ConfigProblem> {
     let read = |data: Option<&str>, file: Option<String>, field: &'static str| match (data, file) {
         (Some(data), _) => {
@@ -238,14 +242,15 @@ fn under_prefix(prefix: &str, uri: &Uri) -> Result<Uri, Status> {
     if prefix.is_empty() {
         return Ok(path.clone().into());
     }
-    // Beside the prefix may lie other clusters, which the same credentials open.
+    // Other clusters may be served beside the prefix, and accept the same credentials.
     if path.path().split('/').any(is_dot_segment) {
         return Err(Status::bad_request("the request's path may not hold . or .."));
     }
     PathAndQuery::try_from(format!("{prefix}{path}")).map(Uri::from).map_err(Status::bad_request)
 }
 
-/// The layer wraps a service, so it gets one that hands the signed headers back.
+/// Returns the headers that `auth` adds to a request. The layer must wrap a service, so it gets a service
+/// that echoes the headers.
 fn credential_headers(
     auth: &AuthLayer,
 ) -> Pin<Box<dyn Future<Output = Result<HeaderMap, Error>> + Send>> {
@@ -264,7 +269,7 @@ fn credential_headers(
 
 fn credentials_error(error: AuthError) -> Error {
     Error::from(match error {
-        // The library's own message has the plugin's environment and output.
+        // The library's own message would quote the plugin's environment and output.
         AuthError::AuthExecRun { out, .. } => CredentialsError::PluginFailed(out.status),
         AuthError::AuthExecParse(_) => CredentialsError::PluginOutput,
         other => CredentialsError::Library(Redacted(other.into())),

@@ -1,4 +1,4 @@
-//! Requests to one API server. None that may have changed something is ever sent twice.
+//! The client for one API server. A request that may have changed something is never sent twice.
 
 mod config;
 mod oidc;
@@ -30,17 +30,22 @@ use crate::error::{ConfigProblem, ConnectionError, Error};
 
 const CALL_TIMEOUT: Duration = Duration::from_secs(15);
 const MAX_CALL_BYTES: usize = 4 << 20;
-/// Reloading may run a credential plugin.
+/// The shortest time between two reloads of the configuration, since a reload may run a credential plugin.
 const MIN_RELOAD_INTERVAL: Duration = Duration::from_secs(1);
 
 pub(crate) const JSON: &str = "application/json";
 pub(crate) const APPLY_PATCH: &str = "application/apply-patch+yaml";
 
+/// The API server's answer to a request to switch protocols.
 pub enum UpgradeResponse {
+    /// The server switched protocols. These are the headers of its 101, and the upgraded connection.
     Switched(HeaderMap, TokioIo<Upgraded>),
+    /// The server answered with an ordinary response, such as a refusal.
     Declined(Response<ResponseBody>),
 }
 
+/// An HTTP client for one API server. It pools connections, and reloads its credentials when they are
+/// rejected.
 pub struct Client {
     source: ConfigSource,
     impersonation: Impersonation,
@@ -54,17 +59,19 @@ struct Current {
 }
 
 impl Client {
-    /// For one who impersonates callers. It reads the source, and does not contact the server.
+    /// Creates a client whose requests may carry impersonation headers, so a kubeconfig with `as` is an
+    /// error. It reads the source, and does not contact the server.
     pub async fn new(source: ConfigSource) -> Result<Self, Error> {
         Self::load(source, Impersonation::ByRequest).await
     }
 
-    /// Likewise, but it acts as whoever the kubeconfig's `as` names.
+    /// Creates a client as [`Self::new`] does, but the client impersonates whoever the kubeconfig's `as`
+    /// names.
     pub async fn as_kubeconfig_user(source: ConfigSource) -> Result<Self, Error> {
         Self::load(source, Impersonation::ByKubeconfig).await
     }
 
-    /// Likewise, but it always acts as `identity`.
+    /// Creates a client as [`Self::new`] does, but the client always impersonates `identity`.
     pub async fn acting_as(source: ConfigSource, identity: &Identity) -> Result<Self, Error> {
         let mut headers = HeaderMap::new();
         identity.impersonate(&mut headers).map_err(Status::bad_request)?;
@@ -93,21 +100,22 @@ impl Client {
         self.current.read().config.clone()
     }
 
+    /// Returns the server's origin, as `https://HOST:PORT`.
     pub fn server(&self) -> String {
         self.config().origin.clone()
     }
 
-    /// Is the same for every way to one cluster that trusts the same CAs.
+    /// Returns a digest that is the same for all clients of one cluster that trust the same CAs.
     pub fn server_digest(&self) -> towline_api::Digest {
         self.config().server_digest
     }
 
-    /// Whether its kubeconfig is one that `towline kubeconfig` wrote.
+    /// Returns whether the credentials are a hub token, as in a kubeconfig that `towline kubeconfig` wrote.
     pub async fn goes_through_a_hub(&self) -> Result<bool, Error> {
         self.config().has_hub_token().await
     }
 
-    /// The context's namespace, or the pod's.
+    /// Returns the namespace of the kubeconfig's context, or of the pod.
     pub fn namespace(&self) -> String {
         self.config().namespace.clone()
     }
@@ -118,8 +126,9 @@ impl Client {
         request: Request<RequestBody>,
     ) -> Result<Response<ResponseBody>, Error> {
         let (head, body) = request.into_parts();
-        let spare = body.is_end_stream().then(|| head.clone());
-        let again = || spare.clone().map(|head| Request::from_parts(head, RequestBody::default()));
+        let retry_head = body.is_end_stream().then(|| head.clone());
+        let retry_request =
+            || retry_head.clone().map(|head| Request::from_parts(head, RequestBody::default()));
         let is_read = matches!(head.method, Method::GET | Method::HEAD);
 
         let config = self.config();
@@ -128,19 +137,19 @@ impl Client {
         let response = match exchange(&config, idle, Request::from_parts(head, body)).await {
             // The server may have closed an idle connection just as it was taken.
             Err(error @ Error::Broken(_)) if is_read && was_idle => {
-                Box::pin(exchange(&config, None, again().ok_or(error)?)).await?
+                Box::pin(exchange(&config, None, retry_request().ok_or(error)?)).await?
             }
             result => result?,
         };
-        // The rare steps are boxed, or their state would be copied with every request's.
+        // The rare steps are boxed, or their state would enlarge the future of every request.
         if response.status() != StatusCode::UNAUTHORIZED
             || !Box::pin(self.is_rejection(&config)).await?
         {
             return Ok(response);
         }
         let config = self.config();
-        let again = again().ok_or_else(|| self.rejected())?;
-        let response = Box::pin(exchange(&config, None, again)).await?;
+        let retry_request = retry_request().ok_or_else(|| self.rejected())?;
+        let response = Box::pin(exchange(&config, None, retry_request)).await?;
         if response.status() == StatusCode::UNAUTHORIZED {
             Err(self.rejected())
         } else {
@@ -148,7 +157,7 @@ impl Client {
         }
     }
 
-    /// Asks to switch protocols, on a connection that serves nothing else before or after.
+    /// Asks the server to switch protocols, on a new connection that is never pooled.
     pub async fn upgrade(
         &self,
         request: Request<()>,
@@ -179,8 +188,8 @@ impl Client {
         Ok(UpgradeResponse::Switched(response.into_parts().0.headers, TokioIo::new(socket)))
     }
 
-    /// One small JSON exchange with a deadline. Any status but success is an error.
-    /// A PATCH is a server-side apply.
+    /// Makes one JSON request, within 15 seconds and 4 MiB. Any status but success is an error. A PATCH is a
+    /// server-side apply.
     pub async fn call(
         &self,
         method: Method,
@@ -218,7 +227,8 @@ impl Client {
         Ok(answer.into_body())
     }
 
-    /// One whole exchange within `time`, whatever its status.
+    /// Sends `request` and reads up to `max_bytes` of response, all within `time`. A response of any status
+    /// is returned.
     pub async fn fetch(
         &self,
         mut request: Request<Bytes>,
@@ -244,12 +254,13 @@ impl Client {
         })?
     }
 
+    /// Reads `path` as [`Self::call`] does. A response that is not JSON gives `Value::Null`.
     pub async fn get(&self, path: &str) -> Result<Value, Error> {
         self.call(Method::GET, path, HeaderMap::new(), None).await
     }
 
-    /// Whether a 401 refused this client's own credentials, which are then read again. One
-    /// may also come from a pod behind `proxy`, so a second request tells the two apart.
+    /// Returns whether a 401 rejected this client's own credentials, and reloads them if so. A 401 may also
+    /// come from a pod behind `proxy`, so a second request tells the two cases apart.
     async fn is_rejection(&self, used: &Arc<LoadedConfig>) -> Result<bool, Error> {
         let mut check = Request::new(RequestBody::default());
         *check.uri_mut() = http::Uri::from_static("/api");
@@ -288,7 +299,8 @@ impl Client {
     }
 }
 
-/// Sends on `idle`, or on a new connection if there is none or it closes before it is used.
+/// Sends `request` on `idle`. It opens a new connection if there is no idle one, or if that closes before it
+/// is used.
 async fn exchange(
     config: &LoadedConfig,
     mut idle: Option<Connection>,
@@ -299,7 +311,7 @@ async fn exchange(
         let was_idle = idle.is_some();
         let mut connection = match idle.take() {
             Some(connection) => connection,
-            // Boxed, or the handshake's large state would be part of every request's.
+            // This is boxed, or the handshake's large state would enlarge the future of every request.
             None => {
                 Box::pin(async {
                     Connection::start(config.dial().await?).await.map_err(Error::broken)

@@ -1,4 +1,4 @@
-//! A kubeconfig's user with `auth-provider: oidc`, whose ID token is renewed as kubectl renews it.
+//! Renewing the ID token of a kubeconfig's user with `auth-provider: oidc`, as kubectl does.
 
 use std::collections::HashMap;
 use std::path::PathBuf;
@@ -47,8 +47,8 @@ fn is_current(token: &str) -> bool {
     expiry().is_some_and(|expiry| Timestamp::now() + EXPIRY_MARGIN < expiry)
 }
 
-/// Gives such a user a current ID token. The new tokens are saved in the first of the kubeconfig's
-/// `files` that has the user, since many providers accept a refresh token only once.
+/// Renews the ID token of an OIDC user, if that is due. The new tokens are saved in the first of the
+/// kubeconfig's `files` that has the user, since many providers accept a refresh token only once.
 pub(crate) async fn renew_if_due(user: &mut AuthInfo, files: &[PathBuf]) -> Result<(), Error> {
     let Some(provider) = user.auth_provider.as_mut().filter(|provider| provider.name == "oidc")
     else {
@@ -56,14 +56,14 @@ pub(crate) async fn renew_if_due(user: &mut AuthInfo, files: &[PathBuf]) -> Resu
     };
     let settings = &mut provider.config;
     let is_due = !settings.get(ID_TOKEN).is_some_and(|token| is_current(token));
-    let Some(spent) = settings.get(REFRESH_TOKEN).cloned().filter(|_| is_due) else {
+    let Some(old_refresh_token) = settings.get(REFRESH_TOKEN).cloned().filter(|_| is_due) else {
         return Ok(());
     };
-    let answer = refresh(settings, &spent).await?;
+    let answer = refresh(settings, &old_refresh_token).await?;
     for (setting, token) in [(ID_TOKEN, answer.id_token), (REFRESH_TOKEN, answer.refresh_token)] {
         settings.extend(token.map(|token| (setting.to_owned(), token)));
     }
-    if let Err(failure) = save(files, &spent, settings) {
+    if let Err(failure) = save(files, &old_refresh_token, settings) {
         tracing::warn!("cannot save the renewed ID token: {failure}");
     }
     Ok(())
@@ -104,7 +104,7 @@ async fn refresh(settings: &Settings, refresh_token: &str) -> Result<ProviderRes
     let mut fields = vec![("grant_type", "refresh_token"), ("refresh_token", refresh_token)];
     let post =
         || Request::post("/").header(header::CONTENT_TYPE, "application/x-www-form-urlencoded");
-    // Like kubectl, it gives a client's secret in the header, and then in the form if that is refused.
+    // As with kubectl, the client's secret is sent in the header, and then in the form if that is refused.
     if !secret.is_empty() {
         let login = BASE64_STANDARD.encode(encode(&[(id, secret)]).replacen('=', ":", 1));
         let request = post().header(header::AUTHORIZATION, format!("Basic {login}"));
@@ -131,7 +131,7 @@ fn authorities(settings: &Settings) -> Result<Vec<Certificate>, CredentialsError
 
 fn save(
     paths: &[PathBuf],
-    spent: &str,
+    old_refresh_token: &str,
     settings: &Settings,
 ) -> Result<(), towline_runtime::Failure> {
     for path in paths {
@@ -139,7 +139,7 @@ fn save(
         let Ok([mut kubeconfig]) = <[Value; 1]>::try_from(documents) else { continue };
         let users = kubeconfig.get_mut("users").and_then(Value::as_array_mut).into_iter().flatten();
         let mut configs = users.filter_map(|user| user.pointer_mut("/user/auth-provider/config"));
-        if let Some(config) = configs.find(|config| config[REFRESH_TOKEN] == spent) {
+        if let Some(config) = configs.find(|config| config[REFRESH_TOKEN] == old_refresh_token) {
             *config = serde_json::json!(settings);
             return Ok(files::write_config(
                 path,

@@ -1,7 +1,7 @@
-//! HTTP/1.1 connections to one API server, a request at a time on each.
+//! A pool of HTTP/1.1 connections to one API server, each of which carries one request at a time.
 //!
-//! With HTTP/2, a stalled response would wait in this process's memory, and the server's limit on
-//! streams would need a pool all the same. Here the kernel pushes back on each request alone.
+//! With HTTP/2, a stalled response would wait in this process's memory, and the server's limit on streams
+//! would need a pool all the same. Here the kernel applies backpressure to each request separately.
 
 use std::pin::Pin;
 use std::sync::{Arc, Weak};
@@ -20,14 +20,15 @@ use tokio_util::task::AbortOnDropHandle;
 use towline_runtime::Io;
 
 const MAX_IDLE: usize = 512;
-/// Checked this often, so idle connections go before the API server's own 90 s.
+/// The age at which an idle connection is closed, and the interval of that check. It is short enough that
+/// the pool closes a connection before the API server does, at 90 s.
 const IDLE_TIME: Duration = Duration::from_secs(20);
 const BUFFER_BYTES: usize = 128 << 10;
 
 /// The body of a request to an API server.
 pub type RequestBody = UnsyncBoxBody<Bytes, std::io::Error>;
 
-/// Dropping it closes the socket, which is how the server learns that a caller hung up.
+/// One connection. Dropping it closes the socket, which is how the server learns that a caller hung up.
 pub(crate) struct Connection {
     pub(crate) sender: SendRequest<RequestBody>,
     _driver: AbortOnDropHandle<hyper::Result<()>>,
@@ -57,7 +58,7 @@ impl Pool {
         })
     }
 
-    /// The connection used last, so that the others grow old and go.
+    /// Takes the most recently used connection, so that the others age and are closed.
     pub(crate) fn take(&self) -> Option<Connection> {
         let mut idle = self.idle.lock();
         let index = idle.iter().rposition(|(connection, _)| connection.sender.is_ready())?;
@@ -85,7 +86,8 @@ async fn reap(pool: Weak<Pool>) {
     }
 }
 
-/// Read to its end, it frees its connection for another request. Dropped sooner, it closes it.
+/// The body of a response. Reading it to its end returns the connection to the pool, and dropping it sooner
+/// closes the connection.
 pub struct ResponseBody {
     body: Incoming,
     connection: Option<Connection>,

@@ -12,16 +12,26 @@ use crate::error::{ConfigError, ConfigProblem, Error, Redacted};
 /// Where a cluster's address and credentials are.
 #[derive(Debug, Clone)]
 pub enum ConfigSource {
-    /// Files that are merged, the first winning.
-    Kubeconfig { files: Vec<PathBuf>, context: Option<String> },
-    /// One that this process has made, and keeps in memory.
-    InMemory { config: Arc<Kubeconfig>, context: Option<String> },
+    /// Kubeconfig files on disk.
+    Kubeconfig {
+        /// The files to merge. Where they disagree, the first wins.
+        files: Vec<PathBuf>,
+        /// The context to use, or `None` for the current context.
+        context: Option<String>,
+    },
+    /// A kubeconfig that this process has made, and keeps in memory.
+    InMemory {
+        /// The parsed kubeconfig.
+        config: Arc<Kubeconfig>,
+        /// The context to use, or `None` for the current context.
+        context: Option<String>,
+    },
     /// The service account of the pod that this process runs in.
     Pod,
 }
 
 impl ConfigSource {
-    /// `file`, or else `KUBECONFIG`, or else `~/.kube/config`, or else the pod.
+    /// Chooses `file`, or else `KUBECONFIG`, or else `~/.kube/config`, or else the pod's service account.
     pub fn find(file: Option<PathBuf>, context: Option<String>) -> Result<Self, Error> {
         let listed = std::env::var_os("KUBECONFIG").filter(|list| !list.is_empty());
         let files: Vec<PathBuf> = match (file, listed) {
@@ -44,15 +54,19 @@ impl ConfigSource {
         }
     }
 
+    /// Uses the current context of the kubeconfig at `path`.
     pub fn file(path: impl Into<PathBuf>) -> Self {
         Self::Kubeconfig { files: vec![path.into()], context: None }
     }
 
+    /// Uses the current context of a kubeconfig that towline has built.
     pub fn in_memory(config: &towline_api::Kubeconfig) -> Result<Self, Error> {
         let config = serde_json::from_value(serde_json::json!(config));
         Ok(Self::InMemory { config: config.map_err(|_| ConfigError::NotBuilt)?, context: None })
     }
 
+    /// Returns the same source with another context. A pod's service account has no contexts, and stays as
+    /// it is.
     #[must_use]
     pub fn with_context(&self, name: &str) -> Self {
         let mut same = self.clone();
@@ -62,7 +76,7 @@ impl ConfigSource {
         same
     }
 
-    /// The name of the context that it uses.
+    /// Returns the name of the context in use. It is `None` for a source that is not a file.
     pub fn context(&self) -> Option<String> {
         let Self::Kubeconfig { files, context } = self else { return None };
         context.clone().or_else(|| {
@@ -74,7 +88,7 @@ impl ConfigSource {
         ConfigError::Unusable { origin: self.to_string(), problem }.into()
     }
 
-    /// Also returns the `proxy-url` that the kubeconfig itself sets.
+    /// Loads the configuration, and also returns the `proxy-url` that the kubeconfig itself sets.
     pub(crate) async fn load(&self) -> Result<(Config, Option<String>), Error> {
         let explain = |error| self.unusable(ConfigProblem::Kubeconfig(Redacted(error)));
         let (merged, context) = match self {

@@ -100,7 +100,7 @@ fn aliases(short_names: &[String], singular: &str) -> Vec<String> {
 }
 
 impl Root {
-    /// The resources that aggregated discovery lists.
+    /// Returns the resources that aggregated discovery lists.
     pub(super) fn resources(&self) -> Vec<Entry> {
         let mut entries = Vec::new();
         for group in &self.items {
@@ -120,13 +120,13 @@ impl Root {
         entries
     }
 
-    /// Whether the API server could not reach the server of some group.
+    /// Returns whether the API server could not reach the server of some group.
     pub(super) fn is_stale(&self) -> bool {
         let mut versions = self.items.iter().flat_map(|group| &group.versions);
         versions.any(|version| version.freshness == "Stale")
     }
 
-    /// The group versions of the older form, whose resources must be asked for one by one.
+    /// Returns the group versions of the older form, whose resources must be requested one by one.
     pub(super) fn group_versions(&self) -> Vec<String> {
         let grouped = self.groups.iter().flat_map(|group| &group.versions);
         self.versions.iter().chain(grouped.map(|version| &version.group_version)).cloned().collect()
@@ -134,7 +134,7 @@ impl Root {
 }
 
 impl ResourceList {
-    /// The resources, without their subresources.
+    /// Returns the resources, without their subresources.
     pub(super) fn resources(&self, api_version: &str) -> Vec<Entry> {
         let entry = |listed: &ListedResource| Entry {
             resource: Resource::new(api_version, &listed.kind, &listed.name, listed.namespaced),

@@ -16,15 +16,21 @@ use crate::resource::{Resource, group_path, split_api_version};
 
 const AGGREGATED: &str =
     "application/json;g=apidiscovery.k8s.io;v=v2;as=APIGroupDiscoveryList,application/json";
-/// Of a cluster that has no aggregated discovery.
+/// How many groups are requested at once from a cluster that has no aggregated discovery.
 const GROUPS_AT_ONCE: usize = 8;
 
+/// The name by which a user or a manifest refers to a kind.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum KindName {
     /// A kind, plural or short name in any case, perhaps with `.GROUP` or `.VERSION.GROUP`.
     Typed(String),
-    /// As a manifest has it.
-    Exact { api_version: String, kind: String },
+    /// A kind as a manifest names it.
+    Exact {
+        /// The manifest's `apiVersion`.
+        api_version: String,
+        /// The manifest's `kind`, whose case matters.
+        kind: String,
+    },
 }
 
 impl fmt::Display for KindName {
@@ -36,12 +42,17 @@ impl fmt::Display for KindName {
     }
 }
 
+/// What discovery found for one name.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum Discovered {
+    /// The cluster serves the kind as this resource.
     Served(Resource),
+    /// The cluster serves no kind of that name.
     Unknown {
+        /// The closest name that the cluster does serve, if any is close.
         suggestion: Option<String>,
-        /// Whether it could be a custom kind that is not defined, rather than a wrong name for one that is.
+        /// Whether the name could be a custom kind whose definition is missing, and not a wrong name for a
+        /// served kind.
         may_be_undefined: bool,
     },
 }
@@ -56,15 +67,16 @@ fn find(known: &Catalog, name: &KindName) -> Option<Resource> {
         }
         KindName::Typed(typed) => {
             let typed = typed.to_lowercase();
-            let (name, place) =
-                typed.split_once('.').map_or((&*typed, None), |(name, place)| (name, Some(place)));
+            let (name, qualifier) = typed
+                .split_once('.')
+                .map_or((&*typed, None), |(name, qualifier)| (name, Some(qualifier)));
             let is_named = name == resource.plural
                 || name == resource.kind.to_lowercase()
                 || aliases.iter().any(|alias| alias == name);
             is_named
-                && place.is_none_or(|place| {
-                    place == resource.group
-                        || place.split_once('.') == Some((&resource.version, &resource.group))
+                && qualifier.is_none_or(|qualifier| {
+                    qualifier == resource.group
+                        || qualifier.split_once('.') == Some((&resource.version, &resource.group))
                 })
         }
     };
@@ -81,7 +93,8 @@ fn may_be_undefined(known: &Catalog, name: &KindName) -> bool {
             .any(|Entry { resource, .. }| resource.group == group && resource.kind == *kind)
 }
 
-/// One try, since an aggregated API that is down must not hold up the others.
+/// Reads the resources of one group version. It makes one attempt, since an aggregated API that is down must
+/// not hold up the others.
 async fn of_group(reader: &RetryingReader, api_version: &str) -> Result<Catalog, Error> {
     match reader.get_once(&group_path(api_version)).await {
         Ok(body) => {
@@ -103,7 +116,7 @@ async fn all_resources(reader: &RetryingReader) -> Result<(Catalog, bool), Error
     let mut known = core.resources();
     known.extend(others.resources());
     let mut is_partial = core.is_stale() || others.is_stale();
-    // Before Kubernetes 1.30, each group is asked by itself.
+    // Before Kubernetes 1.30, each group is requested separately.
     let versions = [core.group_versions(), others.group_versions()].concat();
     let mut answers = stream::iter(versions)
         .map(|version| async move { of_group(reader, &version).await })
@@ -115,7 +128,8 @@ async fn all_resources(reader: &RetryingReader) -> Result<(Catalog, bool), Error
     Ok((known, is_partial))
 }
 
-/// Leaves out a name of which it cannot tell yet, because its group may be one that is down.
+/// Resolves each of `names` to a resource. A name that is not found is left out of the result while some
+/// group cannot be read, because the name may belong to that group.
 pub async fn discover(
     reader: &RetryingReader,
     names: &[KindName],
@@ -125,11 +139,11 @@ pub async fn discover(
         .collect();
     let mut is_partial = false;
     if names.iter().any(|name| find(&known, name).is_none()) {
-        let served;
-        (served, is_partial) = all_resources(reader).await?;
+        let (served, has_unread_groups) = all_resources(reader).await?;
+        is_partial = has_unread_groups;
         known.extend(served);
     }
-    let near = |name: &KindName| match name {
+    let suggest = |name: &KindName| match name {
         KindName::Typed(typed) => closest_match(
             typed,
             known.iter().map(|Entry { resource, .. }| resource.plural.as_str()),
@@ -148,7 +162,7 @@ pub async fn discover(
     let answer = |name: &KindName| match find(&known, name) {
         Some(resource) => Some(Discovered::Served(resource)),
         None => (!is_partial).then(|| Discovered::Unknown {
-            suggestion: near(name),
+            suggestion: suggest(name),
             may_be_undefined: may_be_undefined(&known, name),
         }),
     };

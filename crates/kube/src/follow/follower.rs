@@ -1,4 +1,5 @@
-//! Doing what a [`ResumableResponse`] needs, again and again while the outage is short.
+//! The driver that does the I/O for a [`ResumableResponse`], and retries while an outage is within its
+//! limit.
 
 use std::time::Duration;
 
@@ -22,19 +23,21 @@ const HEALTHY_STREAM_TIME: Duration = Duration::from_secs(1);
 
 /// A request that the API server did not answer.
 pub struct UpstreamError {
+    /// Whether the API server or the path to it failed.
     pub cause: BreakCause,
-    /// What to tell a caller who has had no answer yet.
+    /// The status for a caller that has had no response yet.
     pub status: Status,
-    /// Whether asking again is of no use.
+    /// Whether a retry would be useless.
     pub is_final: bool,
 }
 
-/// The way to an API server.
+/// The path to an API server, through which a [`Follower`] sends its requests.
 pub trait Upstream: Send + 'static {
+    /// The body of the API server's responses.
     type Body: Body<Data = Bytes, Error: Send> + Send + Unpin;
 
-    /// One attempt, in an outage that began at `since`. It may wait for a way to open, until the
-    /// outage has lasted `limit`.
+    /// Makes one attempt, in an outage that began at `since`. It may wait for a path to the API server,
+    /// until the outage has lasted `limit`.
     fn get(
         &mut self,
         request: UpstreamRequest,
@@ -42,37 +45,45 @@ pub trait Upstream: Send + 'static {
         limit: Duration,
     ) -> impl Future<Output = Result<Response<Self::Body>, UpstreamError>> + Send;
 
+    /// Classifies the error with which a body failed.
     fn cause(error: &<Self::Body as Body>::Error) -> BreakCause;
 
-    /// Told how many bytes are held back. Returns false if there is no room for so many.
+    /// Reserves memory for the `bytes` that are buffered in total. Returns false if there is no room for
+    /// that many.
     fn reserve_buffer(&mut self, bytes: usize) -> bool;
 
-    /// Told when a stream is open again after an outage of this length.
+    /// Is called when a stream is open again after an outage of this length.
     fn on_resumed(&mut self, outage: Duration);
 
-    /// Told why the response ends, if that is for want of a way to go on.
+    /// Is called with the reason when the response ends because it cannot be resumed.
     fn on_abandoned(&mut self, why: &str);
 }
 
 /// How long an outage may last.
 #[derive(Debug, Clone, Copy)]
 pub struct OutageLimits {
-    /// Before the caller has its answer.
+    /// The limit before the caller has received the response's head.
     pub before_response: Duration,
+    /// The limit after the caller has received the response's head.
     pub after_response: Duration,
 }
 
-/// The next of a response. See [`ResumableResponse::filler`] and [`ResumableResponse::farewell`], which hold until the next.
+/// The next part of a response. Its `keepalive` and `closing_bytes` are valid until the next chunk.
 #[derive(Debug, Default)]
 pub struct Chunk {
+    /// Whole events or lines for the caller. It may be empty.
     pub data: Bytes,
+    /// The bytes to send while the response is idle. See [`ResumableResponse::keepalive`].
     pub keepalive: Bytes,
+    /// The bytes to send if the response is ended here. See [`ResumableResponse::closing_bytes`].
     pub closing_bytes: Bytes,
 }
 
+/// The response that the caller's request gets.
 pub enum FirstResponse<B> {
+    /// The head and the first chunk of a stream. [`Follower::next`] returns the other chunks.
     Following(Parts, Chunk),
-    /// An answer that is no stream to follow, such as a refusal.
+    /// A response that is not a stream to follow, such as a refusal.
     Plain(Response<B>),
 }
 
@@ -83,13 +94,14 @@ enum Step<B> {
     Failed(UpstreamError),
 }
 
+/// Drives a [`ResumableResponse`] against an [`Upstream`], and reopens its stream after each break.
 pub struct Follower<U: Upstream> {
     machine: Box<dyn ResumableResponse>,
     upstream: U,
     limits: OutageLimits,
     began: Instant,
     has_answered: bool,
-    /// With when it was opened.
+    /// The open stream, and when it was opened.
     stream: Option<(U::Body, Instant)>,
     outage: Option<Instant>,
     backoff: Backoff,
@@ -100,6 +112,7 @@ fn failure(cause: BreakCause, message: &str) -> UpstreamError {
 }
 
 impl<U: Upstream> Follower<U> {
+    /// Creates a follower, which sends nothing until [`Self::start`] is called.
     pub fn new(machine: Box<dyn ResumableResponse>, upstream: U, limits: OutageLimits) -> Self {
         Self {
             machine,
@@ -113,11 +126,13 @@ impl<U: Upstream> Follower<U> {
         }
     }
 
+    /// Returns the upstream that the follower uses.
     pub fn upstream(&self) -> &U {
         &self.upstream
     }
 
-    /// Goes as far as the answer that the caller gets.
+    /// Sends requests until there is a response for the caller. It fails on a final error, or when an outage
+    /// passes its limit.
     pub async fn start(&mut self) -> Result<FirstResponse<U::Body>, Status> {
         loop {
             match self.request(self.machine.next_step(self.began.elapsed())).await {
@@ -125,7 +140,7 @@ impl<U: Upstream> Follower<U> {
                 Step::Opened(head) => {
                     self.has_answered = true;
                     self.outage = None;
-                    return Ok(FirstResponse::Following(head, self.piece()));
+                    return Ok(FirstResponse::Following(head, self.take_chunk()));
                 }
                 Step::Plain(response) => return Ok(FirstResponse::Plain(response)),
                 Step::Failed(failure) if self.should_retry(&failure) => {}
@@ -134,13 +149,13 @@ impl<U: Upstream> Follower<U> {
         }
     }
 
-    /// None at a clean end.
+    /// Returns the next chunk, or `None` at a clean end.
     pub async fn next(&mut self) -> Option<Result<Chunk, Interrupted>> {
         let step = match self.machine.next_step(self.began.elapsed()) {
             NextStep::Finish(end) => return end.err().map(Err),
             NextStep::ReadStream => self.read().await,
-            // Boxed, since a quiet watch spends its life in the arm above.
-            need => Box::pin(self.request(need)).await,
+            // This is boxed, since a quiet watch spends its life in the arm above.
+            next_step => Box::pin(self.request(next_step)).await,
         };
         let mut why = None;
         match step {
@@ -166,10 +181,10 @@ impl<U: Upstream> Follower<U> {
             self.machine.shed_buffer();
             self.upstream.reserve_buffer(self.machine.buffered_bytes());
         }
-        Some(Ok(self.piece()))
+        Some(Ok(self.take_chunk()))
     }
 
-    fn piece(&mut self) -> Chunk {
+    fn take_chunk(&mut self) -> Chunk {
         let machine = &mut self.machine;
         Chunk {
             data: machine.take_output(),
@@ -186,7 +201,7 @@ impl<U: Upstream> Follower<U> {
         self.outage.map_or(Duration::ZERO, |since| since.elapsed())
     }
 
-    /// Notes a failure, and returns whether to try again.
+    /// Records a failure, and returns whether to try again.
     fn should_retry(&mut self, failure: &UpstreamError) -> bool {
         let was_steady =
             self.stream.take().is_some_and(|(_, opened)| opened.elapsed() >= HEALTHY_STREAM_TIME);
@@ -216,14 +231,14 @@ impl<U: Upstream> Follower<U> {
         Step::Progressed
     }
 
-    async fn request(&mut self, need: NextStep) -> Step<U::Body> {
+    async fn request(&mut self, next_step: NextStep) -> Step<U::Body> {
         if self.outage.is_some() {
             self.backoff.wait().await;
         }
         let since = self.outage.unwrap_or_else(Instant::now);
         if !self.has_answered {
-            // How long the API server takes over its first answer is the caller's business.
-            return self.exchange(need, since).await;
+            // The caller decides how long to wait for the API server's first response.
+            return self.exchange(next_step, since).await;
         }
         let late = |_| {
             Step::Failed(UpstreamError {
@@ -231,11 +246,11 @@ impl<U: Upstream> Follower<U> {
                 ..failure(BreakCause::Server, "the outage is past its limit")
             })
         };
-        timeout_at(since + self.limit(), self.exchange(need, since)).await.unwrap_or_else(late)
+        timeout_at(since + self.limit(), self.exchange(next_step, since)).await.unwrap_or_else(late)
     }
 
-    async fn exchange(&mut self, need: NextStep, since: Instant) -> Step<U::Body> {
-        let (request, is_page) = match need {
+    async fn exchange(&mut self, next_step: NextStep, since: Instant) -> Step<U::Body> {
+        let (request, is_page) = match next_step {
             NextStep::OpenStream(request) => {
                 self.stream = None;
                 (request, false)

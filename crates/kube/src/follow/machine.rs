@@ -5,24 +5,25 @@ use std::time::Duration;
 use bytes::Bytes;
 use http::{HeaderMap, HeaderValue, StatusCode};
 
-/// A GET, with the caller's own headers.
+/// A GET request, which is sent with the caller's own headers.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct UpstreamRequest {
-    /// With its query.
+    /// The path, with its query.
     pub path: String,
-    /// In place of the caller's `Accept`.
+    /// An `Accept` header that replaces the caller's.
     pub accept: Option<HeaderValue>,
 }
 
+/// What a [`ResumableResponse`] needs its follower to do next.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum NextStep {
-    /// A response to read as it comes. Any earlier one is dropped.
+    /// Open a streaming response, and drop any earlier stream.
     OpenStream(UpstreamRequest),
-    /// A whole response. An open stream stays open.
+    /// Fetch a complete response. An open stream stays open.
     FetchPage(UpstreamRequest),
-    /// The open stream's next bytes.
+    /// Read the open stream's next bytes.
     ReadStream,
-    /// It is over. An error must reach the caller as a cut, and not as an end.
+    /// End the response. An error must reach the caller as a cut, and not as a clean end.
     Finish(Result<(), Interrupted>),
 }
 
@@ -45,45 +46,53 @@ pub enum Interrupted {
 pub enum BreakCause {
     /// The API server ended the stream properly.
     Ended,
-    /// The API server is away.
+    /// The API server is unavailable.
     Server,
-    /// The way to it is. The cluster may be changing unseen.
+    /// The path to the API server is down, so the cluster may be changing unseen.
     Network,
 }
 
-/// What came of a [`NextStep::Page`].
+/// The outcome of a [`NextStep::FetchPage`].
 pub enum PageOutcome<'a> {
+    /// The headers and the whole body of a 200 response.
     Complete(&'a HeaderMap, Bytes),
+    /// The body is over the size limit, or there is no memory for it.
     TooLarge,
+    /// The API server answered with a status that a retry would not change.
     Refused,
 }
 
+/// The state machine of a response that can resume after its stream breaks. It does no I/O.
 pub trait ResumableResponse: Send + 'static {
-    /// `elapsed` is the time since the caller asked.
+    /// Returns what the follower must do next. `elapsed` is the time since the caller's request.
     fn next_step(&self, elapsed: Duration) -> NextStep;
-    /// The stream was answered with 200. Returns false if its form is one that cannot be followed.
+    /// Handles a stream that was answered with 200. Returns false if the stream's format cannot be followed.
     fn on_opened(&mut self, headers: &HeaderMap) -> bool;
-    /// A later stream was refused, in a way that will not pass.
+    /// Handles the permanent refusal of a stream after the first.
     fn on_refused(&mut self, status: StatusCode);
+    /// Handles the outcome of a [`NextStep::FetchPage`].
     fn on_page(&mut self, page: PageOutcome<'_>);
+    /// Handles bytes of the open stream, which may end in the middle of an event or a line.
     fn on_data(&mut self, data: &[u8]);
-    /// No stream is open after this. `was_steady` says that the last one had been working.
+    /// Handles a break, after which no stream is open. `was_steady` says that the last stream had been
+    /// working.
     fn on_break(&mut self, cause: BreakCause, was_steady: bool);
-    /// The outage has lasted too long.
+    /// Ends the response, because the outage has lasted too long.
     fn give_up(&mut self);
-    /// What is ready for the caller: whole events or lines only.
+    /// Takes the bytes that are ready for the caller, which are whole events or lines only.
     fn take_output(&mut self) -> Bytes;
-    /// How many bytes it holds back.
+    /// Returns how many bytes are held back from the caller.
     fn buffered_bytes(&self) -> usize;
-    /// There is no memory for what it holds back.
+    /// Frees the bytes that are held back, because there is no memory for them.
     fn shed_buffer(&mut self);
 
-    /// What can be sent now, any number of times, without changing the response's meaning.
+    /// Returns bytes that can be sent at this point, any number of times, without changing the response's
+    /// meaning.
     fn keepalive(&self) -> Bytes {
         Bytes::new()
     }
 
-    /// What must be sent if the response is ended now.
+    /// Returns the bytes that must be sent if the response is ended at this point.
     fn closing_bytes(&self) -> Bytes {
         Bytes::new()
     }

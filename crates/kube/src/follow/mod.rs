@@ -1,8 +1,8 @@
-//! Responses that outlive their connections: a [`Watch`], and a [`Log`] that is followed.
+//! Responses that outlive their connections: a [`Watch`], and a followed [`Log`].
 //!
-//! Each is a [`ResumableResponse`] with no I/O, which says what it needs and is told what came of that. A
-//! [`Follower`] drives one against any [`Upstream`]. What comes out is what the API server would
-//! have sent on one connection that never broke.
+//! Each is a [`ResumableResponse`], which does no I/O: it names its next step, and is given the outcome. A
+//! [`Follower`] drives it against any [`Upstream`]. The output is what the API server would have sent on one
+//! connection that never broke.
 
 mod follower;
 mod log;

@@ -31,7 +31,7 @@ impl Query {
         self.split().0
     }
 
-    /// The first value, which is the one that the API server reads.
+    /// Returns the first value of a parameter, which is the value that the API server reads.
     pub(super) fn get(&self, name: &str) -> Option<Cow<'_, str>> {
         let pair = self.split().1.find(|pair| key(pair) == name)?;
         Some(
@@ -40,12 +40,12 @@ impl Query {
         )
     }
 
-    /// The API server takes every value but `0` and `false` for true.
+    /// Returns a boolean parameter. The API server reads every value but `0` and `false` as true.
     pub(super) fn flag(&self, name: &str) -> Option<bool> {
         self.get(name).map(|value| value != "0" && !value.eq_ignore_ascii_case("false"))
     }
 
-    /// The same parameters, at another path.
+    /// Returns the same parameters at another path.
     #[must_use]
     pub(super) fn at(&self, path: &str) -> Self {
         Self(format!("{path}{}", &self.0[self.path().len()..]))

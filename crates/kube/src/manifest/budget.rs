@@ -1,11 +1,12 @@
-//! Limits the memory that manifests take once they are parsed, which their size does not tell:
-//! `{a: 1}` takes over a hundred times its own.
+//! Limits the memory that manifests take once they are parsed. Their size does not predict that: `{a: 1}`
+//! takes over a hundred times its own size.
 
 use super::error::Problem;
 
 const LIMIT_MIB: usize = 320;
 
-/// These are about what a value, a map and a map's entry take, both as a node and as JSON.
+/// These three constants estimate the memory of a value, a map and a map's entry, as a node and as JSON
+/// together.
 pub(super) const VALUE_BYTES: usize = 160;
 pub(super) const MAP_BYTES: usize = 800;
 pub(super) const ENTRY_BYTES: usize = 64;
@@ -14,7 +15,7 @@ pub(super) const ENTRY_BYTES: usize = 64;
 #[derive(Debug, Clone, Default)]
 pub(super) struct Budget(usize);
 
-/// A text is held twice.
+/// Estimates the memory of a string, which is held twice.
 pub(super) fn text_bytes(text: &str) -> usize {
     2 * text.len()
 }

@@ -1,6 +1,7 @@
-//! Manifests, which mean here what they mean to kubectl.
+//! Reading manifests with the meaning that kubectl gives them.
 //!
-//! That is YAML 1.1 or a stream of JSON, with empty documents passed over and lists opened.
+//! A manifest is YAML 1.1 or a stream of JSON. Empty documents are skipped, and lists are flattened into
+//! their items.
 
 mod budget;
 mod error;
@@ -22,13 +23,16 @@ use self::error::{ParseError, Problem};
 use self::split::split;
 use self::tree::Node;
 
+/// The size limit of one manifest file.
 pub const MAX_FILE_MIB: u64 = 64;
+/// The extensions of the files that are read from a folder.
 pub const EXTENSIONS: [&str; 3] = ["json", "yaml", "yml"];
 
-/// `FILE:LINE`
+/// A place in a manifest, which is displayed as `FILE:LINE`.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Location {
     file: Arc<str>,
+    /// The line's number, from 1.
     pub line: usize,
 }
 
@@ -38,7 +42,7 @@ impl fmt::Display for Location {
     }
 }
 
-/// A text's name and, if it was made from another, which line there each of its own came from.
+/// A text's name and, if the text was rendered from a source file, the source line of each of its lines.
 #[derive(Debug, Clone)]
 struct SourceMap {
     file: Arc<str>,
@@ -61,6 +65,7 @@ impl SourceMap {
 }
 
 impl Location {
+    /// Returns the name of the file or text.
     pub fn file(&self) -> &str {
         &self.file
     }
@@ -68,14 +73,15 @@ impl Location {
 
 /// An unquoted text starts with `!`, so YAML takes its first word for a tag.
 #[derive(Debug, Clone, thiserror::Error)]
-#[error("{place}: YAML drops a first word that starts with !; put the text in quotes")]
+#[error("{location}: YAML drops a first word that starts with !; put the text in quotes")]
 pub struct DroppedTag {
-    place: Location,
+    location: Location,
 }
 
 /// One object, which has a `kind`.
 #[derive(Debug)]
 pub struct Document {
+    /// The object, as JSON.
     pub value: Value,
     source_map: SourceMap,
     tree: Arc<Node>,
@@ -86,12 +92,13 @@ impl Document {
         self.source_map.at(line)
     }
 
-    /// Where the field at these keys and indexes is, or else the nearest one around it.
+    /// Returns the location of the field at these keys and indexes, or else of the nearest field that
+    /// encloses it.
     pub fn location(&self, path: &[impl AsRef<str>]) -> Location {
         self.at(self.tree.follow(path).0)
     }
 
-    /// A key that is given again. The last one counts.
+    /// Returns a key that a map has more than once. The last occurrence is the one that counts.
     pub fn repeated_key(&self) -> Option<(Location, &str)> {
         self.tree.repeated_key().map(|(line, key)| (self.at(line), key))
     }
@@ -99,12 +106,13 @@ impl Document {
     /// Returns an error for text that starts with `!` and has no quotes. YAML takes its first word
     /// for a tag, and drops it.
     pub fn check_tags(&self) -> Result<(), DroppedTag> {
-        self.tree.dropped_tag().map_or(Ok(()), |line| Err(DroppedTag { place: self.at(line) }))
+        self.tree.dropped_tag().map_or(Ok(()), |line| Err(DroppedTag { location: self.at(line) }))
     }
 
-    /// A value under `path` that was not read as it is spelt, such as `no` or `010`.
+    /// Returns the location, spelling and value of a scalar under `path` that was not read as it is spelt,
+    /// such as `no` or `010`.
     pub fn coerced_scalar(&self, path: &[&str]) -> Option<(Location, &str, &Value)> {
-        let (line, spelling, value) = self.tree.follow(path).1?.respelt()?;
+        let (line, spelling, value) = self.tree.follow(path).1?.coerced_scalar()?;
         Some((self.at(line), spelling, value))
     }
 }
@@ -113,19 +121,19 @@ impl Document {
 #[derive(Default)]
 pub struct Reader(Budget);
 
-/// As [`Reader::read`], for all the files of a command.
+/// Reads all the files of a command with one [`Reader`].
 pub fn read(paths: &[PathBuf]) -> Result<Vec<Document>, Failure> {
     let mut reader = Reader::default();
     let each = paths.iter().map(|path| reader.read(path));
     Ok(each.collect::<Result<Vec<_>, _>>()?.into_iter().flatten().collect())
 }
 
-/// As [`Reader::parse`], for a single text.
+/// Parses a single text, as [`Reader::parse`] does.
 pub fn parse(name: &str, text: &str) -> Result<Vec<Document>, Failure> {
     Reader::default().parse(name, text)
 }
 
-/// As [`Reader::values`], for a single text.
+/// Parses a single text, as [`Reader::values`] does.
 pub fn values(name: &str, text: &str) -> Result<Vec<Value>, Failure> {
     Reader::default().values(name, text)
 }
@@ -146,7 +154,8 @@ fn files_in(folder: &Path) -> Result<Vec<PathBuf>, Failure> {
 }
 
 impl Reader {
-    /// The path is a file, `-` for the standard input, or a folder of `.yaml`, `.yml` and `.json` files.
+    /// Reads the objects at `path`, which is a file, `-` for the standard input, or a folder of `.yaml`,
+    /// `.yml` and `.json` files.
     pub fn read(&mut self, path: &Path) -> Result<Vec<Document>, Failure> {
         let mut documents = Vec::new();
         for file in if path.is_dir() { files_in(path)? } else { vec![path.to_owned()] } {
@@ -156,12 +165,13 @@ impl Reader {
         Ok(documents)
     }
 
-    /// `text` has `\n` for line ends. Errors call it `name`.
+    /// Parses the objects in `text`, whose line ends must be `\n`. Errors call the text `name`.
     pub fn parse(&mut self, name: &str, text: &str) -> Result<Vec<Document>, Failure> {
         self.parse_rendered(name, text, &[])
     }
 
-    /// As [`Self::parse`], for a text that was made from the file `name`. `lines` has the line there of each of its own.
+    /// Parses a text that was rendered from the file `name`. `lines` has the source line of each of the
+    /// text's lines.
     pub fn parse_rendered(
         &mut self,
         name: &str,
@@ -171,13 +181,13 @@ impl Reader {
         let source_map = SourceMap { file: name.into(), lines: lines.into() };
         let mut documents = Vec::new();
         for (value, tree) in split(text, &mut self.0).map_err(|error| source_map.locate(error))? {
-            open(Document { value, source_map: source_map.clone(), tree }, &mut documents)
+            flatten_into(Document { value, source_map: source_map.clone(), tree }, &mut documents)
                 .map_err(|error| source_map.locate(error))?;
         }
         Ok(documents)
     }
 
-    /// As [`Self::parse`], for documents that need not be objects of any kind.
+    /// Parses documents that need not be Kubernetes objects. Null documents are skipped.
     pub fn values(&mut self, name: &str, text: &str) -> Result<Vec<Value>, Failure> {
         Ok(split(text, &mut self.0)
             .map_err(|error| SourceMap { file: name.into(), lines: Arc::default() }.locate(error))?
@@ -188,14 +198,14 @@ impl Reader {
     }
 }
 
-/// Adds an object, or the items of a list.
-fn open(mut document: Document, documents: &mut Vec<Document>) -> Result<(), ParseError> {
+/// Adds an object, or the items of a list, to `documents`.
+fn flatten_into(mut document: Document, documents: &mut Vec<Document>) -> Result<(), ParseError> {
     let line = document.tree.line;
     let kind = document.value["kind"].as_str().unwrap_or_default().to_owned();
     let version = document.value["apiVersion"].clone();
     let (items, step) = match &mut document.value {
         Value::Null => return Ok(()),
-        // kubectl takes no bare array, but towline's own listings are such.
+        // kubectl accepts no bare array, but towline's own listings are bare arrays.
         Value::Array(items) => (std::mem::take(items), None),
         Value::Object(_) if kind.is_empty() => {
             return Err(ParseError::new(line, Problem::NoKind));
@@ -213,7 +223,7 @@ fn open(mut document: Document, documents: &mut Vec<Document>) -> Result<(), Par
     };
     let list = document.tree.follow(step.as_slice()).1;
     for (index, mut value) in items.into_iter().enumerate() {
-        // The API server leaves these out of a typed list's items.
+        // The API server leaves the kind and the apiVersion out of a typed list's items.
         if step.is_some()
             && value.is_object()
             && value["kind"].is_null()
@@ -223,7 +233,7 @@ fn open(mut document: Document, documents: &mut Vec<Document>) -> Result<(), Par
             value["apiVersion"] = version.clone();
         }
         let tree = list.and_then(|list| list.item(index)).unwrap_or_else(|| Node::blank(line));
-        open(Document { value, source_map: document.source_map.clone(), tree }, documents)?;
+        flatten_into(Document { value, source_map: document.source_map.clone(), tree }, documents)?;
     }
     Ok(())
 }

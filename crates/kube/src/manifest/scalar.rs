@@ -6,7 +6,7 @@ use serde_json::Value;
 
 use super::error::Problem;
 
-/// `tag` is one of YAML's own, such as `int`.
+/// Converts a scalar that has one of YAML's own tags, such as `int`.
 pub(super) fn tagged(text: &str, tag: &str) -> Result<Value, Problem> {
     let value = match tag {
         "binary" => {
@@ -57,7 +57,7 @@ fn unsigned(text: &str) -> &str {
     text.strip_prefix(['+', '-']).unwrap_or(text)
 }
 
-/// As Go reads one, with a leading zero for octal.
+/// Parses an integer as Go does, with a leading zero for octal.
 fn integer(text: &str) -> Option<Value> {
     let digits = unsigned(text).to_ascii_lowercase();
     let bases = [("0x", 16), ("0o", 8), ("0b", 2)];
@@ -67,14 +67,14 @@ fn integer(text: &str) -> Option<Value> {
         .unwrap_or((&digits, if digits.starts_with('0') { 8 } else { 10 }));
     let size = u64::from_str_radix(digits, base).ok().filter(|_| !digits.starts_with('+'))?;
     let number = if text.starts_with('-') { -i128::from(size) } else { i128::from(size) };
-    // kubectl holds what is past 63 bits as a float.
+    // kubectl holds a number past 63 bits as a float.
     i64::try_from(number)
         .map(Value::from)
         .ok()
         .or_else(|| float(&size.to_string()).filter(|_| !text.starts_with(['+', '-'])))
 }
 
-/// A whole one comes out as an integer, since kubectl passes it through JSON.
+/// Parses a float. A whole number comes out as an integer, since kubectl passes it through JSON.
 fn float(text: &str) -> Option<Value> {
     let number = text.parse::<f64>().ok().filter(|number| number.is_finite())?;
     let spelt = number.to_string();
@@ -87,7 +87,7 @@ fn float(text: &str) -> Option<Value> {
     )
 }
 
-/// JSON has only text for keys.
+/// Converts a scalar to a map's key, since JSON has only strings for keys.
 pub(super) fn key(value: &Value) -> Option<String> {
     match value {
         Value::String(text) => Some(text.clone()),

@@ -19,7 +19,7 @@ pub(super) fn split(text: &str, budget: &mut Budget) -> Result<Documents, ParseE
     let before = budget.clone();
     json(text, budget).or_else(|error| match budget.spend(0) {
         Err(_) => Err(error),
-        // YAML can start so too.
+        // YAML can also start with `{` or `[`.
         Ok(()) => {
             *budget = before;
             yaml(text, budget).map_err(|other| if budget.spend(0).is_ok() { error } else { other })
@@ -40,7 +40,7 @@ fn json(text: &str, budget: &mut Budget) -> Result<Documents, ParseError> {
         checked.map_err(|error| invalid(0, error))?;
         let part = &text[start..stream.byte_offset()];
         budget.spend(json_bytes(part)).map_err(|problem| ParseError::new(line, problem))?;
-        // JSON is YAML too, but for rare escapes, and only its lines are wanted of that.
+        // The tree is built only for its line numbers. JSON is also YAML, except for rare escapes.
         let tree = build(part, line, &mut Budget::default()).ok().flatten();
         let value = serde_json::from_str(part).map_err(|error| invalid(line - 1, error))?;
         found.push((value, tree.unwrap_or_else(|| Node::blank(line))));
@@ -50,7 +50,7 @@ fn json(text: &str, budget: &mut Budget) -> Result<Documents, ParseError> {
     Ok(found)
 }
 
-/// kubectl cuts a file at its `---` lines before it parses, so an anchor ends with its document.
+/// Splits at `---` lines and then parses, as kubectl does, so an anchor ends with its document.
 fn yaml(text: &str, budget: &mut Budget) -> Result<Documents, ParseError> {
     let mut found = Vec::new();
     let mut start = 0;

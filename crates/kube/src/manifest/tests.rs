@@ -25,12 +25,12 @@ fn what_may_surprise_its_author_can_be_asked_for() {
         "kind: A\nbase: &base {a: 1}\nover: {<<: *base, a: true, b: '010'}\nspec:\n  id: 010\n  id: [no]\n",
     );
     assert_eq!(
-        document.repeated_key().map(|(place, key)| format!("{place} {key}")).unwrap(),
+        document.repeated_key().map(|(location, key)| format!("{location} {key}")).unwrap(),
         "f:6 id"
     );
     assert_eq!(document.coerced_scalar(&["over"]), None);
-    let (place, spelling, value) = document.coerced_scalar(&["spec"]).unwrap();
-    assert_eq!((place.line, spelling, value), (5, "010", &8.into()));
+    let (location, spelling, value) = document.coerced_scalar(&["spec"]).unwrap();
+    assert_eq!((location.line, spelling, value), (5, "010", &8.into()));
 }
 
 #[test]
@@ -84,8 +84,8 @@ fn all_files_of_a_command_share_one_limit() {
     for second in [&anchored, &json] {
         let mut reader = Reader::default();
         reader.parse("first", &anchored).unwrap();
-        let said = reader.parse("second", second).unwrap_err().message;
-        assert!(said.starts_with("second:") && said.contains("too many values"), "{said}");
+        let message = reader.parse("second", second).unwrap_err().message;
+        assert!(message.starts_with("second:") && message.contains("too many values"), "{message}");
     }
 }
 
@@ -106,7 +106,7 @@ fn an_error_names_its_line() {
         (&format!("a0: &a0 x\n{tower}"), "nested"),
         (&format!("a: {}", "[".repeat(100_000)), "f:1: "),
     ] {
-        let said = parse("f", text).unwrap_err().message;
-        assert!(said.contains(expected), "{said}");
+        let message = parse("f", text).unwrap_err().message;
+        assert!(message.contains(expected), "{message}");
     }
 }

@@ -10,7 +10,7 @@ use super::budget::{Budget, ENTRY_BYTES, MAP_BYTES, VALUE_BYTES, text_bytes};
 use super::error::{ParseError, Problem};
 use super::scalar;
 
-/// Twice what the deepest CRDs have.
+/// The limit on nesting, which is twice what the deepest CRDs have.
 const MAX_DEPTH: usize = 128;
 const YAML_TAGS: &str = "tag:yaml.org,2002:";
 
@@ -18,17 +18,17 @@ const YAML_TAGS: &str = "tag:yaml.org,2002:";
 pub(super) struct Node {
     pub(super) line: usize,
     shape: Shape,
-    /// Both as they are with every alias written out.
+    /// The node's memory with every alias written out. `depth` is counted the same way.
     bytes: usize,
     depth: usize,
 }
 
 #[derive(Debug)]
 enum Shape {
-    /// With its spelling, if that is not how JSON spells it. A dropped tag is spelt `!`.
+    /// A value, with its spelling if JSON would spell it differently. A dropped tag is spelt `!`.
     Scalar(Value, Option<Box<str>>),
     List(Vec<Arc<Node>>),
-    /// Of two entries with one key, the later counts.
+    /// A map's entries. Of two entries with one key, the later counts.
     Map(Vec<Entry>),
 }
 
@@ -45,7 +45,7 @@ fn entry_bytes(key: &str) -> usize {
 }
 
 impl Shape {
-    /// The memory that it takes, without its entries and items.
+    /// Returns the memory that the node takes, without its entries and items.
     fn own_bytes(&self) -> usize {
         VALUE_BYTES
             + match self {
@@ -95,7 +95,8 @@ impl Node {
         }
     }
 
-    /// The line of the last step that exists, and the node at the path's end if all do.
+    /// Walks `path`. Returns the line of the last step that exists, and the node at the end if every step
+    /// exists.
     pub(super) fn follow(&self, path: &[impl AsRef<str>]) -> (usize, Option<&Self>) {
         let mut line = self.line;
         let mut node = self;
@@ -107,8 +108,9 @@ impl Node {
                 .map(|entry| (entry.line, &*entry.node));
             let item =
                 || node.items().get(step.parse::<usize>().ok()?).map(|item| (item.line, &**item));
-            let Some(next) = entry.or_else(item) else { return (line, None) };
-            (line, node) = next;
+            let Some((next_line, next_node)) = entry.or_else(item) else { return (line, None) };
+            line = next_line;
+            node = next_node;
         }
         (line, Some(node))
     }
@@ -129,10 +131,10 @@ impl Node {
         }
     }
 
-    pub(super) fn respelt(&self) -> Option<(usize, &str, &Value)> {
+    pub(super) fn coerced_scalar(&self) -> Option<(usize, &str, &Value)> {
         match &self.shape {
             Shape::Scalar(value, Some(spelling)) => Some((self.line, spelling, value)),
-            _ => self.children().find_map(|child| child.respelt()),
+            _ => self.children().find_map(|child| child.coerced_scalar()),
         }
     }
 }
@@ -150,7 +152,7 @@ pub(super) fn build(
     line: usize,
     budget: &mut Budget,
 ) -> Result<Option<Arc<Node>>, ParseError> {
-    // Without its last line end a block of text has none either, and kubectl adds one.
+    // Without a final line end, a block scalar would have none either. kubectl adds that line end.
     let ended = (!text.ends_with('\n')).then(|| format!("{text}\n"));
     let parser = Parser::new_from_str(ended.as_deref().unwrap_or(text));
     let mut builder =
@@ -284,7 +286,7 @@ impl<'a> TreeBuilder<'a> {
     }
 }
 
-/// Comments and the like, whichever of the parser's features are on.
+/// Returns whether `event` is a comment or the like, whichever of the parser's features are on.
 fn is_trivia(event: &Event<'_>) -> bool {
     !(event.is_node()
         || event.is_alias()

@@ -12,10 +12,10 @@ use crate::collection::Collection;
 use crate::reader::RetryingReader;
 use crate::resource::Resource;
 
-/// The interval for a caller that cannot watch the definitions.
+/// The polling interval for a caller that cannot watch the definitions.
 const POLL_INTERVAL: Duration = Duration::from_millis(500);
-/// A kind is served a moment after its definition changes, and no event tells of that moment. So
-/// checks follow each change, at intervals that double between these two.
+/// A kind is served a moment after its definition changes, and no event marks that moment. So checks follow
+/// each change, at intervals that double from this one to `LAST_RECHECK`.
 const FIRST_RECHECK: Duration = Duration::from_millis(100);
 const LAST_RECHECK: Duration = Duration::from_secs(15);
 

@@ -18,15 +18,19 @@ use crate::reader::RetryingReader;
 /// An API server that has just started refuses everyone for a moment.
 const STARTUP_GRACE: Duration = Duration::from_secs(3);
 
+/// A change that [`inform`] reports.
 #[derive(Debug)]
 pub enum InformerEvent<T> {
+    /// An object was listed, created or changed.
     Applied(ObjectKey, T),
+    /// An object was deleted, is no longer selected, or can no longer be decoded.
     Deleted(ObjectKey),
-    /// All that the collection holds has been reported.
+    /// A list is complete, so every object of the collection has been reported.
     Synced,
 }
 
-/// Reports every change. Only a refusal before the first list ends it: later, what was seen stays true until a list succeeds.
+/// Passes every change of `collection` to `report`. It fails only if it is refused before its first list.
+/// After that, the objects that were reported stay valid until another list succeeds.
 pub async fn inform<T: DeserializeOwned>(
     reader: &RetryingReader,
     collection: Collection,
@@ -68,12 +72,12 @@ pub async fn inform<T: DeserializeOwned>(
                             known.insert(key.clone());
                             report(InformerEvent::Applied(key, object));
                         }
-                        // Not the error itself: it may quote a Secret.
+                        // The error is not logged, because it may quote a Secret.
                         Err(_) => {
                             tracing::warn!(
                                 "cannot read {key} among the {plural}, so it counts as deleted"
                             );
-                            // Its earlier version must not stay in force.
+                            // The object's earlier version must not stay in force.
                             if known.remove(&key) {
                                 report(InformerEvent::Deleted(key));
                             }

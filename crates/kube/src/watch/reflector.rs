@@ -1,5 +1,5 @@
-//! What a collection holds, and every change to that: a list, a watch from there, and a list again
-//! whenever the watch cannot go on.
+//! Tracking a collection: a list, a watch from that list's version, and another list whenever the watch
+//! cannot continue.
 
 use std::time::Duration;
 
@@ -19,18 +19,21 @@ use crate::pager::{Page, Pager};
 use crate::reader::RetryingReader;
 
 const PAGE_SIZE: u32 = 500;
-/// The caller has a deadline of its own.
+/// An outage limit that is never reached, since the caller has a deadline of its own.
 const FOREVER: Duration = Duration::from_secs(365 * 86_400);
 /// A watch that lasted this long worked, so the list after it need not wait.
 const HEALTHY_WATCH_TIME: Duration = Duration::from_secs(5);
 
+/// What a [`Reflector`] reports. Objects are the JSON that the API server sent.
 #[derive(Debug)]
 pub enum WatchEvent {
-    /// A list begins. Whatever is not seen again before it ends is gone.
+    /// A list begins. Any object that is not seen again before the list ends is gone.
     ListStarted,
+    /// An object was listed, created or changed.
     Applied(Box<RawValue>),
-    /// Deleted, or no longer selected.
+    /// An object was deleted, or is no longer selected.
     Deleted(Box<RawValue>),
+    /// The list is complete.
     ListDone,
 }
 
@@ -41,12 +44,14 @@ enum State {
     Unserved,
 }
 
+/// Lists and watches one collection, through outages. A resource that is not served counts as an empty
+/// collection.
 pub struct Reflector {
     reader: RetryingReader,
     collection: Collection,
     state: State,
     backoff: Backoff,
-    /// Is kept for as long as the resource is not served.
+    /// The watch for the resource's definition, which is kept for as long as the resource is not served.
     definitions: Option<DefinitionWatch>,
 }
 
@@ -57,6 +62,7 @@ struct Event {
 }
 
 impl Reflector {
+    /// Creates a reflector, which sends nothing until [`Self::next`] is called.
     pub fn new(reader: RetryingReader, collection: Collection) -> Self {
         let backoff = Backoff::new(Duration::from_millis(100), Duration::from_secs(2));
         Self {
@@ -68,12 +74,13 @@ impl Reflector {
         }
     }
 
-    /// Whether the last list found the resource to be served.
+    /// Returns whether the last list found the resource to be served.
     pub(super) fn is_served(&self) -> bool {
         !matches!(self.state, State::Unserved)
     }
 
-    /// An error is final. It must not be cancelled and then called again.
+    /// Waits for the next events, and returns at least one. An error is final. This method is not safe to
+    /// cancel and then call again.
     pub async fn next(&mut self) -> Result<Vec<WatchEvent>, Error> {
         loop {
             let events =
@@ -178,11 +185,11 @@ impl Reflector {
         mut follower: Box<Follower<WatchUpstream>>,
         began: Instant,
     ) -> Vec<WatchEvent> {
-        let piece = follower.next().await.and_then(Result::ok);
+        let chunk = follower.next().await.and_then(Result::ok);
         let mut events = Vec::new();
-        let mut continues = piece.is_some();
-        for event in piece.iter().flat_map(|piece| {
-            serde_json::Deserializer::from_slice(&piece.data).into_iter::<Event>()
+        let mut continues = chunk.is_some();
+        for event in chunk.iter().flat_map(|chunk| {
+            serde_json::Deserializer::from_slice(&chunk.data).into_iter::<Event>()
         }) {
             match event {
                 Ok(Event { r#type, object }) if r#type == "DELETED" => {

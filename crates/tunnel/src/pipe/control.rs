@@ -4,22 +4,30 @@ use std::fmt;
 
 pub(super) type Block = [u8; 32];
 
+/// A control message of a pipe.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum PipeControl {
-    /// How many bytes the sender has read.
+    /// The number of bytes that the message's sender has read.
     Ack(u64),
-    /// From the hub, first on a socket that would resume.
+    /// The hub's nonce, which is the first message on a socket that asks to resume.
     Challenge(Block),
-    /// From the agent, and then from the hub: the sender's offsets, and its proof.
-    Resume { read: u64, written: u64, proof: Block },
+    /// The sender's offsets and its proof. The agent sends this message first, and then the hub.
+    Resume {
+        /// The number of bytes that the sender has read.
+        read: u64,
+        /// The number of bytes that the sender has written.
+        written: u64,
+        /// A MAC over the sender's side, the nonce, the link's id and both offsets.
+        proof: Block,
+    },
 }
 
 impl PipeControl {
-    /// None for anything else, which a newer peer may send.
+    /// Parses a control message. Returns `None` for any other text, which a newer peer may send.
     pub fn parse(text: &str) -> Option<Self> {
         let block = |word: &str| hex::FromHex::from_hex(word).ok();
         let mut words = text.split(' ');
-        let note = match words.next()? {
+        let control = match words.next()? {
             "ack" => Self::Ack(words.next()?.parse().ok()?),
             "challenge" => Self::Challenge(block(words.next()?)?),
             "resume" => Self::Resume {
@@ -29,7 +37,7 @@ impl PipeControl {
             },
             _ => return None,
         };
-        words.next().is_none().then_some(note)
+        words.next().is_none().then_some(control)
     }
 }
 

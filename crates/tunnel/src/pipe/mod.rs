@@ -1,4 +1,4 @@
-//! A pipe of bytes over one WebSocket after another. The layers above never see a socket.
+//! A byte stream that continues across a series of WebSockets. The layers above never see a socket.
 
 mod control;
 mod replay_buffer;
@@ -27,28 +27,30 @@ pub use self::resume::{KEY_LABEL, ResumeError, Resumer};
 use crate::LinkError;
 use crate::websocket::WebSocket;
 
-/// Between heartbeats. A black hole is found after 6 to 8 s.
+/// The interval between heartbeats. A connection that drops all packets is detected after 6 to 8 s.
 const TICK: Duration = Duration::from_secs(2);
-/// A reader gets this much before other tasks have their turn. They then pass it on while it is in
-/// the processor's cache, and before a backlog has to be copied.
+/// A reader gets this many bytes before it yields to other tasks. Those tasks then pass the bytes on while
+/// they are in the processor's cache, and before a backlog has to be copied.
 const TURN_BYTES: usize = 192 << 10;
 /// Each ping queues a pong, so a peer that pings and never reads must be stopped.
 const MAX_PINGS_A_TICK: u32 = 1000;
 
-/// It works while one task polls it, for both reading and writing. When its socket fails it waits
-/// for its [`Resumer`], if it has one, and otherwise fails too.
+/// A byte stream over a WebSocket that can be replaced.
+///
+/// The pipe works while one task polls it, for both reading and writing. When its socket fails, the pipe
+/// waits for its [`Resumer`] if it has one, and otherwise fails too.
 pub struct Pipe(Arc<Mutex<Shared>>);
 
 struct Shared {
     buffer: ReplayBuffer,
     socket: SocketState,
-    /// Whether the socket holds messages that have not left.
+    /// Whether the socket holds messages that have not been flushed.
     unflushed: bool,
     closing: bool,
     clock: Interval,
     pings: u32,
     read_this_turn: usize,
-    /// Set while it waits for a socket.
+    /// The waker of the task that polls the pipe, which is woken when a new socket is attached.
     task: Option<Waker>,
     /// Tells the resumer why there is no socket.
     disconnects: Option<watch::Sender<Option<LinkError>>>,
@@ -61,6 +63,7 @@ enum SocketState {
 }
 
 impl Pipe {
+    /// Starts a pipe on `socket`. It cannot resume until [`Self::resumer`] is called.
     pub fn new(socket: WebSocket) -> Self {
         let mut clock = tokio::time::interval_at(Instant::now() + TICK, TICK);
         clock.set_missed_tick_behavior(MissedTickBehavior::Delay);
@@ -77,12 +80,14 @@ impl Pipe {
         })))
     }
 
-    /// From now on a cut is waited out. `secret` is what both ends export under [`KEY_LABEL`].
+    /// Makes the pipe wait for a new socket after a cut, and returns the resumer that attaches one. `secret`
+    /// is the key that both ends export under [`KEY_LABEL`].
     pub fn resumer(&self, link: LinkId, secret: &[u8; 32]) -> Resumer {
         Resumer::new(self.0.clone(), link, secret)
     }
 
-    /// Stops keeping bytes for a replay. Replicas use this between each other, where a lost hop is dialled anew.
+    /// Stops keeping bytes for a replay. Replicas use this between each other, because they dial a lost hop
+    /// again.
     pub fn never_resume(&self) {
         self.0.lock().buffer.disable_replay();
     }
@@ -104,7 +109,7 @@ impl Shared {
         self.task.iter().for_each(Waker::wake_by_ref);
     }
 
-    /// Runs `step` on the socket. If that fails, the socket is given up.
+    /// Runs `step` on the socket, and drops the socket if the step fails.
     fn with_socket(
         &mut self,
         cx: &mut Context<'_>,
@@ -130,7 +135,7 @@ impl Shared {
         }
     }
 
-    /// Hands the socket all that is due.
+    /// Sends and flushes all data and acknowledgements that are due.
     fn poll_send(&mut self, cx: &mut Context<'_>) -> Poll<Result<(), LinkError>> {
         let SocketState::Open(WebSocket(socket)) = &mut self.socket else { return Poll::Pending };
         while self.buffer.has_outgoing() && !self.closing {
@@ -150,7 +155,7 @@ impl Shared {
         Poll::Ready(Ok(()))
     }
 
-    /// Takes one message. While there is none, it minds the clock and sends what is due.
+    /// Receives one message. While there is none, it handles the heartbeat clock and sends what is due.
     fn poll_receive(&mut self, cx: &mut Context<'_>) -> Poll<Result<(), LinkError>> {
         let SocketState::Open(WebSocket(socket)) = &mut self.socket else { return Poll::Pending };
         if self.buffer.has_room_to_receive()
@@ -183,7 +188,8 @@ impl Shared {
         Poll::Pending
     }
 
-    /// For a writer that has to wait: acknowledgements come in among data that nobody may be reading.
+    /// Makes progress for a blocked writer. It also receives, because acknowledgements arrive among data
+    /// that nobody may be reading.
     fn poll_room(&mut self, cx: &mut Context<'_>) -> Poll<Result<(), LinkError>> {
         if self.buffer.has_outgoing() && self.poll_send(cx)?.is_ready() {
             return Poll::Ready(Ok(()));
@@ -196,7 +202,8 @@ impl Shared {
         received
     }
 
-    /// Closing a socket with unread input resets it, and the peer may then lose its last bytes.
+    /// Shuts the socket down, and discards input until the peer closes. Closing a socket with unread input
+    /// would reset it, and the peer could then lose its last bytes.
     fn poll_close(&mut self, cx: &mut Context<'_>) -> Poll<Result<(), LinkError>> {
         if !self.closing {
             ready!(self.poll_send(cx))?;
@@ -268,7 +275,8 @@ impl AsyncWrite for Pipe {
         self.0.lock().with_socket(cx, Shared::poll_send)
     }
 
-    /// Waits until the peer has closed too. It sends no Close frame: the TLS above has said goodbye.
+    /// Waits until the peer has closed too. No Close frame is sent, because the TLS above has sent its
+    /// `close_notify`.
     fn poll_shutdown(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
         let mut shared = self.0.lock();
         let ended = ready!(shared.with_socket(cx, Shared::poll_close));

@@ -1,7 +1,7 @@
 //! The resumable pipe's protocol, with no I/O and no clock.
 //!
-//! Each side counts the bytes of each direction, and keeps those that it wrote until the other
-//! side says that it has read them. After a cut both say how far they have read, and go on from there.
+//! Each side counts the bytes of each direction, and keeps the bytes that it wrote until the other side
+//! acknowledges them. After a cut, both sides say how far they have read, and continue from there.
 
 use std::collections::VecDeque;
 use std::io::IoSlice;
@@ -10,19 +10,20 @@ use bytes::{Buf, Bytes, BytesMut};
 
 use crate::BadOffset;
 
-/// The most that one side keeps. It also bounds the link's rate, to this much a round trip.
+/// The most unacknowledged bytes that one side keeps. This also limits the link to that many bytes a round
+/// trip.
 pub const REPLAY_BYTES: usize = 8 << 20;
-/// The most that may wait unsent, and so the largest message.
+/// The most bytes that may wait unsent, and so the size of the largest message.
 const MESSAGE_BYTES: usize = 128 << 10;
 const SMALL_BYTES: usize = 32 << 10;
 const ACK_EVERY_BYTES: u64 = 256 << 10;
-/// At this tick after the last sign of life, the socket is taken for dead.
+/// The socket counts as dead at this many ticks after the peer's last message.
 pub(super) const SILENT_TICKS: u32 = 4;
 
 #[derive(Debug, PartialEq, Eq)]
 pub(super) enum Outgoing {
     Data(Bytes),
-    /// How many bytes have been read. It is also the heartbeat.
+    /// The number of bytes that have been read. An acknowledgement is also the heartbeat.
     Ack(u64),
 }
 
@@ -35,19 +36,20 @@ pub(super) struct Offsets {
 
 #[derive(Debug, Default)]
 pub(super) struct ReplayBuffer {
-    /// Written and not acknowledged, from the offset `acked` on. The first `sent_chunks` have left.
+    /// The chunks that are written and not acknowledged, from the offset `acked` on. The first `sent_chunks`
+    /// of them have been sent.
     unacked: VecDeque<Bytes>,
     sent_chunks: usize,
-    /// Follows `unacked`.
+    /// The written bytes that follow `unacked`, and are not yet a chunk.
     pending: BytesMut,
     acked: u64,
     sent: u64,
     written: u64,
-    /// For a pipe that cannot resume, whose peer need not acknowledge.
+    /// Whether the pipe cannot resume, in which case the peer need not acknowledge.
     is_replay_disabled: bool,
 
     unread: Bytes,
-    /// Follows `unread`.
+    /// The received bytes that follow `unread`.
     backlog: BytesMut,
     read: u64,
     reported: u64,
@@ -65,7 +67,8 @@ impl ReplayBuffer {
         Offsets { read: self.read, written: self.written }
     }
 
-    /// Takes what fits. Little may wait unsent, since it would delay every stream's next bytes.
+    /// Buffers as much of `parts` as fits, and returns how many bytes that was. Few bytes may wait unsent,
+    /// since they would delay every stream's next bytes.
     pub(super) fn write(&mut self, parts: &[IoSlice<'_>]) -> usize {
         let left = |limit: usize, from: u64| {
             limit.saturating_sub(usize::try_from(self.written - from).unwrap_or(usize::MAX))
@@ -129,7 +132,7 @@ impl ReplayBuffer {
         }
     }
 
-    /// A wrong offset changes nothing.
+    /// Drops the bytes before `offset`. An invalid offset is an error, and changes nothing.
     pub(super) fn acknowledged(&mut self, offset: u64) -> Result<(), BadOffset> {
         if self.is_replay_disabled {
             return Ok(());
@@ -141,7 +144,8 @@ impl ReplayBuffer {
         Ok(())
     }
 
-    /// Only read bytes are acknowledged, so a peer that keeps to the protocol never makes this false.
+    /// Returns whether more data may be received. Only bytes that have been read are acknowledged, so a peer
+    /// that keeps to the protocol never makes this false.
     pub(super) fn has_room_to_receive(&self) -> bool {
         self.unread.len() + self.backlog.len() <= REPLAY_BYTES
     }
@@ -158,16 +162,16 @@ impl ReplayBuffer {
         !(self.unread.is_empty() && self.backlog.is_empty())
     }
 
-    /// Hands `take` the next bytes, at most `most`.
-    pub(super) fn read(&mut self, most: usize, take: impl FnOnce(&[u8])) {
+    /// Passes the next unread bytes, up to `max_bytes`, to `take`.
+    pub(super) fn read(&mut self, max_bytes: usize, take: impl FnOnce(&[u8])) {
         if self.unread.is_empty() {
             self.unread = std::mem::take(&mut self.backlog).freeze();
         }
-        let count = self.unread.len().min(most);
+        let count = self.unread.len().min(max_bytes);
         take(&self.unread[..count]);
         self.read += count as u64;
         if count == self.unread.len() {
-            // Lets go of the socket's buffer, which can then be used again.
+            // This releases the socket's buffer, which can then be used again.
             self.unread = Bytes::new();
         } else {
             self.unread.advance(count);
@@ -178,15 +182,15 @@ impl ReplayBuffer {
         self.silent_ticks = 0;
     }
 
-    /// Returns false once the peer has been silent for too long.
+    /// Counts a tick of the heartbeat clock. Returns false once the peer has been silent for too long.
     pub(super) fn tick(&mut self) -> bool {
         self.heartbeat_due = true;
         self.silent_ticks += 1;
         self.silent_ticks < SILENT_TICKS
     }
 
-    /// Forgets what has arrived and is unread, which the peer will send again, and returns the
-    /// offset to tell it. Nothing from the old socket may be received after this.
+    /// Discards the received bytes that are unread, which the peer will send again, and returns the offset
+    /// to report to the peer. Nothing from the old socket may be received after this call.
     pub(super) fn rewind_reading(&mut self) -> u64 {
         self.unread = Bytes::new();
         self.backlog = BytesMut::new();
@@ -194,9 +198,10 @@ impl ReplayBuffer {
         self.read
     }
 
-    /// Goes on, for a new socket, from the offset that the peer has read. A wrong one changes nothing.
+    /// Rewinds to the offset that the peer has read, to send from there on a new socket. An invalid offset
+    /// is an error, and changes nothing.
     pub(super) fn rewind_sending(&mut self, offset: u64) -> Result<(), BadOffset> {
-        // It may have read more than has left since an earlier rewind, whose proof came late.
+        // The peer may have read more than has been sent since an earlier rewind, whose proof came late.
         let most = self.written - self.pending.len() as u64;
         if !(self.acked..=most).contains(&offset) {
             return Err(BadOffset { claimed: offset, least: self.acked, most });
@@ -214,16 +219,16 @@ impl ReplayBuffer {
 mod tests {
     use super::*;
 
-    /// One end, with all that it will write and all that it has read.
+    /// One end of a simulated pipe, with all that it will write and all that it has read.
     #[derive(Default)]
     struct End {
         buffer: ReplayBuffer,
         script: Vec<u8>,
         written: usize,
         read: Vec<u8>,
-        /// On its way to the other end.
+        /// The messages that are in flight to the other end.
         wire: VecDeque<Outgoing>,
-        /// Which socket it uses. Two ends hear each other only on the same one.
+        /// The socket that this end uses. Two ends hear each other only on the same socket.
         socket: Option<u32>,
     }
 
@@ -254,7 +259,8 @@ mod tests {
         }
     }
 
-    /// The resume may itself be cut, before the hub has the proof or before the agent has the answer.
+    /// Simulates a resume, which may itself be cut before the hub has the proof or before the agent has the
+    /// answer.
     fn resume(agent: &mut End, hub: &mut End, socket: u32, reaches: u8) {
         agent.attach(None);
         let agent_read = agent.buffer.rewind_reading();

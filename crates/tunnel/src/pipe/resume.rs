@@ -1,7 +1,7 @@
-//! Putting a new socket under a pipe.
+//! Attaching a new socket to a pipe.
 //!
-//! Whatever ends the outer TLS sees the link's id, so the id proves nothing. Each side shows a MAC
-//! over the hub's fresh nonce, the id and its offsets, under a key from the inner TLS.
+//! Whatever terminates the outer TLS sees the link's id, so the id proves nothing. Each side sends a MAC
+//! over the hub's fresh nonce, the id and its own offsets, under a key from the inner TLS.
 
 use std::sync::Arc;
 
@@ -21,14 +21,19 @@ use crate::{BadOffset, LinkError};
 /// The label under which both ends export the key from the inner TLS (RFC 8446, section 7.5).
 pub const KEY_LABEL: &[u8] = b"EXPORTER-towline-resume";
 
+/// Why a pipe could not be resumed on a new socket.
 #[derive(Debug, thiserror::Error)]
 pub enum ResumeError {
+    /// The new socket failed during the handshake.
     #[error("the connection was cut")]
     Disconnected,
+    /// The peer sent a wrong proof, or an unexpected message.
     #[error("the peer did not prove that it owns the link")]
     Unproven,
+    /// The peer asked to resume from an impossible offset.
     #[error(transparent)]
     Offset(#[from] BadOffset),
+    /// The pipe has ended or, at the agent, is not waiting for a socket.
     #[error("the link has ended")]
     Ended,
 }
@@ -39,16 +44,16 @@ enum Side {
     Hub,
 }
 
-/// Watches a [`Pipe`](super::Pipe) for cuts, and mends them.
+/// Watches a [`Pipe`](super::Pipe) for cuts, and attaches new sockets to it.
 pub struct Resumer {
     shared: Arc<Mutex<Shared>>,
-    cut: watch::Receiver<Option<LinkError>>,
+    disconnects: watch::Receiver<Option<LinkError>>,
     link: LinkId,
     key: hmac::Key,
 }
 
 async fn receive_control(socket: &mut WebSocket) -> Result<PipeControl, ResumeError> {
-    // A proxy may ping first. Each ping queues a pong, so only a few are put up with.
+    // A proxy may ping first. Each ping queues a pong, so only a few are tolerated.
     for _ in 0..8 {
         let message =
             socket.0.next().await.and_then(Result::ok).ok_or(ResumeError::Disconnected)?;
@@ -59,36 +64,43 @@ async fn receive_control(socket: &mut WebSocket) -> Result<PipeControl, ResumeEr
     Err(ResumeError::Unproven)
 }
 
-async fn send_control(socket: &mut WebSocket, note: PipeControl) -> Result<(), ResumeError> {
-    socket.0.send(Message::text(note.to_string())).await.map_err(|_| ResumeError::Disconnected)
+async fn send_control(socket: &mut WebSocket, control: PipeControl) -> Result<(), ResumeError> {
+    socket.0.send(Message::text(control.to_string())).await.map_err(|_| ResumeError::Disconnected)
 }
 
 impl Resumer {
     pub(super) fn new(shared: Arc<Mutex<Shared>>, link: LinkId, secret: &[u8; 32]) -> Self {
-        let (sender, cut) = watch::channel(None);
+        let (sender, disconnects) = watch::channel(None);
         shared.lock().disconnects = Some(sender);
-        Self { shared, cut, link, key: hmac::Key::new(hmac::HMAC_SHA256, secret) }
+        Self { shared, disconnects, link, key: hmac::Key::new(hmac::HMAC_SHA256, secret) }
     }
 
-    /// The bytes that the pipe has carried, in both directions.
+    /// Returns the bytes that the pipe has carried, in both directions together.
     pub fn bytes_transferred(&self) -> u64 {
         let Offsets { read, written } = self.shared.lock().buffer.offsets();
         read + written
     }
 
+    /// Returns whether the pipe has lost its socket, and has no new one yet.
     pub fn is_disconnected(&self) -> bool {
-        self.cut.borrow().is_some()
+        self.disconnects.borrow().is_some()
     }
 
     /// Waits until the pipe has no socket, and returns why it has none.
     pub async fn disconnected(&self) -> LinkError {
-        let why = self.cut.clone().wait_for(Option::is_some).await.ok().and_then(|why| why.clone());
+        let why = self
+            .disconnects
+            .clone()
+            .wait_for(Option::is_some)
+            .await
+            .ok()
+            .and_then(|why| why.clone());
         why.unwrap_or(LinkError::Closed)
     }
 
     /// Waits until the pipe has a socket.
     pub async fn connected(&self) {
-        let _ = self.cut.clone().wait_for(Option::is_none).await;
+        let _ = self.disconnects.clone().wait_for(Option::is_none).await;
     }
 
     fn signed(&self, side: Side, nonce: &Block, read: u64, written: u64) -> Vec<u8> {
@@ -105,9 +117,9 @@ impl Resumer {
         PipeControl::Resume { read, written, proof }
     }
 
-    /// Returns how far the peer has read.
-    fn check(&self, side: Side, nonce: &Block, note: PipeControl) -> Result<u64, ResumeError> {
-        let PipeControl::Resume { read, written, proof } = note else {
+    /// Verifies the peer's proof, and returns how far the peer has read.
+    fn check(&self, side: Side, nonce: &Block, control: PipeControl) -> Result<u64, ResumeError> {
+        let PipeControl::Resume { read, written, proof } = control else {
             return Err(ResumeError::Unproven);
         };
         hmac::verify(&self.key, &self.signed(side, nonce, read, written), &proof)
@@ -115,7 +127,8 @@ impl Resumer {
         Ok(read)
     }
 
-    /// The hub's side. The pipe is untouched, whether cut or not, until the proof is in.
+    /// Resumes the pipe on `socket`, at the hub's end. The pipe is untouched, whether it is cut or not,
+    /// until the proof has been verified.
     pub async fn accept(&self, mut socket: WebSocket) -> Result<(), ResumeError> {
         let mut nonce = [0; 32];
         aws_lc_rs::rand::fill(&mut nonce).map_err(|_| ResumeError::Disconnected)?;
@@ -130,12 +143,12 @@ impl Resumer {
         shared.buffer.rewind_reading();
         let answer = self.prove(Side::Hub, &nonce, shared.buffer.offsets());
         let queued = socket.0.start_send_unpin(Message::text(answer.to_string()));
-        // Even if that failed: the buffer has left the old socket behind.
+        // The socket is attached even if the send failed, because the buffer no longer fits the old socket.
         shared.attach(socket);
         queued.map_err(|_| ResumeError::Disconnected)
     }
 
-    /// The agent's side, for a pipe that is cut.
+    /// Resumes a disconnected pipe on `socket`, at the agent's end.
     pub async fn resume(&self, mut socket: WebSocket) -> Result<(), ResumeError> {
         let PipeControl::Challenge(nonce) = receive_control(&mut socket).await? else {
             return Err(ResumeError::Unproven);

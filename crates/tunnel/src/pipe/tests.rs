@@ -1,3 +1,5 @@
+//! Pipes over in-memory sockets that are cut, resumed and left silent.
+
 use bytes::Bytes;
 use tokio::io::{AsyncReadExt, AsyncWriteExt, DuplexStream, duplex};
 use tokio::time::{sleep, timeout};
@@ -24,7 +26,7 @@ fn pipes() -> (Pipe, Pipe) {
     (Pipe::new(agent), Pipe::new(hub))
 }
 
-/// Sockets whose wire is cut once either direction has carried `bytes`.
+/// Returns sockets whose connection is cut once either direction has carried `bytes`.
 fn sockets_cut_after(bytes: u64) -> (WebSocket, WebSocket) {
     let (near, one) = duplex(5000);
     let (other, far) = duplex(5000);
@@ -41,7 +43,7 @@ fn sockets_cut_after(bytes: u64) -> (WebSocket, WebSocket) {
     pair(near, far)
 }
 
-/// Writes `data` while it reads as much, and then keeps the pipe going for its peer.
+/// Writes `data` while it reads as many bytes, and then keeps polling the pipe for its peer's sake.
 async fn exchange(pipe: Pipe, data: Vec<u8>, done: tokio::sync::oneshot::Sender<Vec<u8>>) {
     let (mut reader, mut writer) = tokio::io::split(pipe);
     let read = async {
@@ -59,7 +61,8 @@ async fn bytes_arrive_whole_over_sockets_that_are_cut_at_any_byte() {
         let mut random = fastrand::Rng::with_seed(seed);
         let (agent, hub) = sockets_cut_after(random.u64(..200_000));
         let ends = [agent, hub].map(Pipe::new);
-        let [claimer, accepter] = ends.each_ref().map(|pipe| pipe.resumer(link(), &SECRET));
+        let [agent_resumer, hub_resumer] =
+            ends.each_ref().map(|pipe| pipe.resumer(link(), &SECRET));
         let [(up, at_agent), (down, at_hub)] = ends.map(|pipe| {
             let mut data = vec![0; 600_000];
             let (done, received) = tokio::sync::oneshot::channel();
@@ -67,17 +70,17 @@ async fn bytes_arrive_whole_over_sockets_that_are_cut_at_any_byte() {
             tokio::spawn(exchange(pipe, data.clone(), done));
             (data, received)
         });
-        let mend = async {
+        let reconnect = async {
             loop {
-                claimer.disconnected().await;
-                // Some are cut within the resume itself.
+                agent_resumer.disconnected().await;
+                // Some sockets are cut during the resume itself.
                 let most = if random.bool() { 200 } else { 300_000 };
                 let (agent, hub) = sockets_cut_after(random.u64(..most));
-                let _ = tokio::join!(claimer.resume(agent), accepter.accept(hub));
+                let _ = tokio::join!(agent_resumer.resume(agent), hub_resumer.accept(hub));
             }
         };
         tokio::select! {
-            () = mend => {}
+            () = reconnect => {}
             () = sleep(Duration::from_secs(3600)) => panic!("seed {seed} is stuck"),
             (at_agent, at_hub) = async { tokio::join!(at_agent, at_hub) } => {
                 assert!(at_agent.unwrap() == down && at_hub.unwrap() == up, "seed {seed}");
@@ -107,15 +110,17 @@ async fn assert_carries(from: &mut Pipe, to: &mut Pipe) {
 #[tokio::test(start_paused = true)]
 async fn a_resume_with_another_key_or_link_leaves_the_socket_in_place() {
     let (mut agent, mut hub) = pipes();
-    let accepter = hub.resumer(link(), &SECRET);
+    let hub_resumer = hub.resumer(link(), &SECRET);
     for (id, secret) in [(link(), [8; 32]), ([2; 8].into(), SECRET)] {
-        let (mut thief, gone) = pipes();
-        let claimer = thief.resumer(id, &secret);
+        let (mut impostor, gone) = pipes();
+        let agent_resumer = impostor.resumer(id, &secret);
         drop(gone);
-        assert!(timeout(TICK, thief.read_u8()).await.is_err() && claimer.is_disconnected());
+        assert!(
+            timeout(TICK, impostor.read_u8()).await.is_err() && agent_resumer.is_disconnected()
+        );
         let (near, far) = sockets();
-        let (claimed, accepted) = tokio::join!(claimer.resume(near), accepter.accept(far));
-        assert!(claimed.is_err() && matches!(accepted, Err(ResumeError::Unproven)));
+        let (resumed, accepted) = tokio::join!(agent_resumer.resume(near), hub_resumer.accept(far));
+        assert!(resumed.is_err() && matches!(accepted, Err(ResumeError::Unproven)));
         assert_carries(&mut agent, &mut hub).await;
     }
 }
@@ -123,9 +128,9 @@ async fn a_resume_with_another_key_or_link_leaves_the_socket_in_place() {
 #[tokio::test(start_paused = true)]
 async fn a_proof_that_was_overheard_is_of_no_use() {
     let (mut agent, gone) = pipes();
-    let claimer = agent.resumer(link(), &SECRET);
+    let agent_resumer = agent.resumer(link(), &SECRET);
     let (_near, hub) = pipes();
-    let accepter = hub.resumer(link(), &SECRET);
+    let hub_resumer = hub.resumer(link(), &SECRET);
     drop(gone);
     assert!(timeout(TICK, agent.read_u8()).await.is_err());
 
@@ -140,12 +145,12 @@ async fn a_proof_that_was_overheard_is_of_no_use() {
         proof
     };
     let (_, accepted, proof) =
-        tokio::join!(claimer.resume(agent_end), accepter.accept(hub_end), overhear);
+        tokio::join!(agent_resumer.resume(agent_end), hub_resumer.accept(hub_end), overhear);
     accepted.unwrap();
 
     let (mut again, hub_end) = sockets();
     again.0.send(proof).await.unwrap();
-    assert!(matches!(accepter.accept(hub_end).await, Err(ResumeError::Unproven)));
+    assert!(matches!(hub_resumer.accept(hub_end).await, Err(ResumeError::Unproven)));
 }
 
 #[tokio::test(start_paused = true)]

@@ -1,26 +1,28 @@
-//! What speakers tell each other, in a broadcast on the link itself.
+//! The claims that speakers broadcast to each other on the link itself.
 //!
-//! After the magic come one byte for the kind, one for the number of addresses, and the addresses, each
-//! after its length. What follows them is ignored.
+//! After the magic number come one byte for the kind, one byte for the number of addresses, and the
+//! addresses, each after its length. Any bytes after the addresses are ignored.
 
 use std::net::IpAddr;
 
 use super::frame::{EtherType, Frame, Mac, bytes_at};
 
-/// Its last byte is the version.
+/// The start of every claim. Its last byte is the protocol's version.
 const MAGIC: &[u8] = b"towline1";
-/// As many of the longest as fit IPv6's smallest MTU.
+/// The number of IPv6 addresses that fit IPv6's smallest MTU.
 const MAX_PER_FRAME: u8 = 72;
 
+/// What a speaker says about a list of addresses.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Claim {
-    /// The sender answers for these.
+    /// The sender answers for the addresses.
     Hold = 1,
-    /// It has stopped, so nobody need wait for its silence.
+    /// The sender has stopped answering for the addresses, so nobody need wait for its claim to lapse.
     Release = 2,
 }
 
 impl Claim {
+    /// Encodes this claim for `addresses` as broadcasts from `own`. An empty list gives no frame.
     pub fn frames(self, own: Mac, addresses: &[IpAddr]) -> impl Iterator<Item = Frame> {
         addresses.chunks(MAX_PER_FRAME.into()).map(move |some| {
             let mut body = vec![self as u8, u8::try_from(some.len()).unwrap_or(MAX_PER_FRAME)];
@@ -34,6 +36,7 @@ impl Claim {
         })
     }
 
+    /// Decodes a frame's payload. Returns `None` if it is not a complete claim.
     pub fn read(payload: &[u8]) -> Option<(Self, Vec<IpAddr>)> {
         let (&[kind, count], mut rest) = payload.strip_prefix(MAGIC)?.split_first_chunk()?;
         let claim = [Self::Hold, Self::Release].into_iter().find(|claim| *claim as u8 == kind)?;

@@ -3,9 +3,10 @@
 use std::fmt;
 
 pub(super) const HEADER: usize = 14;
-/// Without the checksum, which the card adds.
+/// The length of the shortest frame, without the checksum that the network card adds.
 const SHORTEST: usize = 60;
 
+/// An Ethernet address.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Mac(pub [u8; 6]);
 
@@ -23,13 +24,15 @@ impl fmt::Display for Mac {
     }
 }
 
-/// By its EtherType.
+/// The protocols that a speaker handles. Each discriminant is the protocol's EtherType.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 #[repr(u16)]
 pub enum EtherType {
+    /// ARP, for IPv4 addresses.
     Arp = 0x0806,
+    /// IPv6, which carries neighbour discovery.
     Ipv6 = 0x86dd,
-    /// IEEE 802 keeps this number for local use.
+    /// The speakers' own claims. IEEE 802 reserves this number for local use.
     Claims = 0x88b5,
 }
 
@@ -37,6 +40,7 @@ impl EtherType {
     pub(super) const ALL: [Self; 3] = [Self::Claims, Self::Arp, Self::Ipv6];
 }
 
+/// An Ethernet frame, with its header and without its checksum.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Frame(pub Vec<u8>);
 
@@ -49,7 +53,8 @@ impl Frame {
     }
 }
 
-/// The sender, the protocol and the payload.
+/// Returns a frame's sender, protocol and payload. Returns `None` for a truncated frame, another protocol,
+/// or a sender that is not unicast.
 pub fn parse_frame(frame: &[u8]) -> Option<(Mac, EtherType, &[u8])> {
     let from = Mac(bytes_at(frame, 6)?);
     let kind = u16::from_be_bytes(bytes_at(frame, 12)?);

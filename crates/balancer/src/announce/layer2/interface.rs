@@ -14,6 +14,7 @@ use super::frame::Mac;
 use crate::pool::Pools;
 
 checked_text!(
+    /// The name of a network interface, such as `eth0`.
     InterfaceName,
     "interface name",
     "use up to 15 characters, with no space, '/', ',' or ':'",
@@ -21,7 +22,7 @@ checked_text!(
         && text.bytes().all(|byte| byte.is_ascii_graphic() && !b"/,:".contains(&byte))
 );
 
-/// It is up, has a carrier, and is of a kind that ARP works on.
+/// An interface that is up, has a carrier, and is of a kind on which ARP works.
 #[derive(Debug, Clone, PartialEq)]
 pub(super) struct Interface {
     pub(super) name: String,
@@ -31,7 +32,7 @@ pub(super) struct Interface {
 
 #[derive(Debug, Default, PartialEq)]
 pub(super) struct Interfaces {
-    /// Each with its own addresses, and their prefixes' lengths.
+    /// The interfaces, each with its own addresses and their prefix lengths.
     pub(super) usable: Vec<(Interface, Vec<IpNet>)>,
 }
 
@@ -68,7 +69,8 @@ impl Interfaces {
         Ok(Self { usable: interfaces.into_iter().map(with_networks).collect() })
     }
 
-    /// Those that are `named` or, if none is, those whose subnet holds the address.
+    /// Returns the interfaces that are `named` or, if that list is empty, those whose subnet holds
+    /// `address`.
     pub(super) fn reaching(
         &self,
         address: IpAddr,
@@ -77,7 +79,7 @@ impl Interfaces {
         self.choose(named, move |network| network.contains(&address))
     }
 
-    /// Those that may reach some address of the pools.
+    /// Returns the interfaces that may reach some address of the pools.
     pub(super) fn leading_to(
         &self,
         pools: &Pools,
@@ -98,7 +100,7 @@ impl Interfaces {
         self.usable.iter().filter(fits).map(|(interface, _)| interface)
     }
 
-    /// The one that has this as its own address.
+    /// Returns the interface that has `address` as its own.
     pub(super) fn owning(&self, address: IpAddr) -> Option<&Interface> {
         let owns = |networks: &[IpNet]| networks.iter().any(|network| network.addr() == address);
         self.usable.iter().find(|(_, networks)| owns(networks)).map(|(interface, _)| interface)

@@ -30,14 +30,15 @@ use crate::metrics::Metrics;
 use crate::pool::Pools;
 
 const INTERFACE_INTERVAL: Duration = Duration::from_secs(1);
-/// Between two warnings of a socket's failure.
+/// The shortest time between two warnings of a socket's failure.
 const WARNING_INTERVAL: Duration = Duration::from_secs(60);
 
 /// Where a replica announces addresses on layer 2.
 pub struct Layer2Options {
     /// The node that the replica runs on.
     pub node: ObjectName,
-    /// With none, an address is announced on the interfaces whose subnet holds it.
+    /// The interfaces to announce on. If it is empty, an address is announced on the interfaces whose subnet
+    /// holds it.
     pub interfaces: Vec<InterfaceName>,
 }
 
@@ -148,7 +149,7 @@ impl<'a> Layer2Announcer<'a> {
                         "{address} is the node {node}'s own, on {name}; take it out of the pool"
                     ),
                 ),
-                // It names no node, so that all who say it make one event.
+                // The message names no node, so that all nodes that report it share one Event.
                 (None, None) => (
                     Reason::NoInterface,
                     format!(
@@ -179,7 +180,8 @@ impl<'a> Layer2Announcer<'a> {
         }
     }
 
-    /// A link is listened to before it has any address, so that the first need not wait.
+    /// Opens a link on each interface that leads to a pool. A speaker listens before it has any address, so
+    /// that its first address need not wait.
     fn open_links(&mut self, now: Instant) {
         let mut failures = Vec::new();
         for interface in self.interfaces.leading_to(self.pools, &self.options.interfaces) {
@@ -266,7 +268,7 @@ impl<'a> Layer2Announcer<'a> {
     }
 }
 
-/// Until some speaker has heard a frame.
+/// Waits until some speaker has received a frame.
 async fn listen(links: &mut [Link]) {
     poll_fn(|cx| {
         let heard = links.iter_mut().map(|Link { sockets, speaker, .. }| {

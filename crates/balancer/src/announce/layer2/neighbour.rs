@@ -4,7 +4,7 @@ use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 
 use super::frame::{EtherType, Frame, Mac, bytes_at};
 
-/// Ethernet and IPv4, and the lengths of their addresses.
+/// The start of an ARP packet: the types for Ethernet and IPv4, and the lengths of their addresses.
 const ARP_START: [u8; 6] = [0, 1, 8, 0, 6, 4];
 const REQUEST: u8 = 1;
 const REPLY: u8 = 2;
@@ -13,21 +13,29 @@ const IPV6_HEADER: usize = 40;
 pub(super) const ICMPV6: u8 = 58;
 pub(super) const SOLICITATION: u8 = 135;
 pub(super) const ADVERTISEMENT: u8 = 136;
-/// No router has passed on a packet that still has this.
+/// A packet that still has this hop limit has not passed through a router.
 const HOP_LIMIT: u8 = 255;
 const SOLICITED: u8 = 0x40;
 const OVERRIDE: u8 = 0x20;
 const ALL_NODES: Ipv6Addr = Ipv6Addr::new(0xff02, 0, 0, 0, 0, 0, 0, 1);
 
+/// An ARP or neighbour discovery message.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Message {
-    /// The asker is unspecified if it wants to know whether the address is free.
-    WhoHas { address: IpAddr, asker: IpAddr },
-    /// The sender has it.
+    /// The sender asks who has an address.
+    WhoHas {
+        /// The address that is asked for.
+        address: IpAddr,
+        /// The sender's own address. It is unspecified if the sender only probes whether `address` is free.
+        asker: IpAddr,
+    },
+    /// The sender has this address.
     Has(IpAddr),
 }
 
 impl Message {
+    /// Decodes an ARP packet. A gratuitous request counts as [`Self::Has`]. Returns `None` for an invalid
+    /// packet.
     pub fn from_arp(packet: &[u8]) -> Option<Self> {
         let ipv4 = |offset| bytes_at::<4>(packet, offset).map(IpAddr::from);
         let sender = ipv4(14)?;
@@ -41,6 +49,7 @@ impl Message {
         }
     }
 
+    /// Decodes an IPv6 packet. Returns `None` unless it is a valid neighbour solicitation or advertisement.
     pub fn from_ipv6(packet: &[u8]) -> Option<Self> {
         let ipv6 = |bytes, offset| bytes_at::<16>(bytes, offset).map(Ipv6Addr::from);
         let from = ipv6(packet, 8)?;
@@ -62,7 +71,7 @@ impl Message {
     }
 }
 
-/// Zero for a message that holds the right one.
+/// Computes the ICMPv6 checksum. The result is zero for a message that already holds the right checksum.
 fn checksum(from: Ipv6Addr, to: Ipv6Addr, message: &[u8]) -> u16 {
     let words =
         message.chunks(2).map(|pair| u16::from_be_bytes([pair[0], *pair.get(1).unwrap_or(&0)]));
@@ -110,12 +119,13 @@ fn multicast(group: Ipv6Addr) -> Host<Ipv6Addr> {
     Host { mac: Mac([0x33, 0x33, a, b, c, d]), ip: group }
 }
 
-/// The group in which neighbours ask for `address`.
+/// Returns the solicited-node multicast group, in which neighbours ask for `address`.
 pub(super) fn solicited_group(address: Ipv6Addr) -> Ipv6Addr {
     let [.., high, low] = address.segments();
     Ipv6Addr::new(0xff02, 0, 0, 0, 0, 1, 0xff00 | high, low)
 }
 
+/// Builds the reply that tells the asker that `own` has `address`. An IPv6 probe is answered to all nodes.
 pub fn answer(own: Mac, address: IpAddr, asker_mac: Mac, asker: IpAddr) -> Frame {
     match (address, asker) {
         (IpAddr::V4(address), IpAddr::V4(asker)) => {
@@ -128,7 +138,8 @@ pub fn answer(own: Mac, address: IpAddr, asker_mac: Mac, asker: IpAddr) -> Frame
     }
 }
 
-/// Tells every neighbour, unasked. Some heed only an ARP request, and some only a reply.
+/// Builds an unsolicited announcement to every neighbour. Some hosts heed only an ARP request, and some only
+/// a reply.
 pub(super) fn announcement(own: Mac, address: IpAddr, as_reply: bool) -> Frame {
     match address {
         IpAddr::V4(address) => arp(
@@ -140,7 +151,7 @@ pub(super) fn announcement(own: Mac, address: IpAddr, as_reply: bool) -> Frame {
     }
 }
 
-/// Any other host that has the address answers this.
+/// Builds a probe, which any other host that has `address` answers.
 pub fn probe(own: Mac, address: IpAddr) -> Frame {
     match address {
         IpAddr::V4(address) => arp(

@@ -18,20 +18,21 @@ const MAX_FRAME: usize = 1514;
 
 pub(super) struct PacketSockets {
     index: u32,
-    /// In the order of [`EtherType::ALL`], so that a flood of ARP cannot crowd out the claims.
-    /// They are no UDP sockets, but that type waits for datagrams of any kind.
+    /// One socket for each of [`EtherType::ALL`], in that order, so that a flood of ARP cannot crowd out the
+    /// claims. They are not UDP sockets, but `UdpSocket` can wait for datagrams of any kind.
     sockets: Vec<UdpSocket>,
-    /// One socket can join only so many groups, so each address has its own.
+    /// The multicast memberships. One socket can join only so many groups, so each address has its own
+    /// socket.
     memberships: HashMap<Ipv6Addr, Socket>,
 }
 
-/// It hears nothing until it is bound, unless it has a protocol.
+/// Opens a packet socket. With no protocol, the socket receives nothing until it is bound.
 pub(super) fn packet_socket(protocol: Option<EtherType>) -> io::Result<Socket> {
     let number = protocol.map(|protocol| i32::from((protocol as u16).to_be()).into());
     Socket::new(Domain::PACKET, Type::RAW.nonblocking(), number)
 }
 
-/// A classic BPF program, so that the kernel copies none of the node's own traffic.
+/// Builds a classic BPF program, so that the kernel copies none of the node's own traffic.
 fn filter(protocol: EtherType, index: u32) -> Vec<SockFilter> {
     const LOAD_WORD: u16 = 0x20;
     const LOAD_BYTE: u16 = 0x30;
@@ -43,12 +44,12 @@ fn filter(protocol: EtherType, index: u32) -> Vec<SockFilter> {
     const NEXT_HEADER: u32 = 20;
     const ICMP_TYPE: u32 = 54;
 
-    let require = |load, place, allowed: &[u32]| {
+    let require = |load, offset, allowed: &[u32]| {
         let jumps = allowed
             .iter()
             .zip(1..)
             .map(|(value, rest)| SockFilter::new(JUMP_IF_EQUAL, rest, 0, *value));
-        let mut steps = vec![SockFilter::new(load, 0, 0, place)];
+        let mut steps = vec![SockFilter::new(load, 0, 0, offset)];
         steps.extend(Vec::from_iter(jumps).into_iter().rev());
         steps.push(SockFilter::new(RETURN, 0, 0, 0));
         steps
@@ -71,7 +72,7 @@ impl PacketSockets {
             let socket = packet_socket(Some(protocol))?;
             socket.attach_filter(&filter(protocol, index))?;
             nix::sys::socket::bind(socket.as_raw_fd(), &interface.link)?;
-            // What came before the filter may be from any interface.
+            // Frames that arrived before the filter may be from any interface, so they are discarded.
             while (&socket).read(&mut [0]).is_ok() {}
             UdpSocket::from_std(socket.into())
         };
@@ -81,11 +82,12 @@ impl PacketSockets {
 
     pub(super) fn send(&self, Frame(bytes): &Frame) -> io::Result<()> {
         let protocol = super::frame::parse_frame(bytes).map(|(_, protocol, _)| protocol);
-        let place = EtherType::ALL.iter().position(|one| Some(*one) == protocol).unwrap_or(0);
-        SockRef::from(&self.sockets[place]).send(bytes).map(drop)
+        let socket_index =
+            EtherType::ALL.iter().position(|one| Some(*one) == protocol).unwrap_or(0);
+        SockRef::from(&self.sockets[socket_index]).send(bytes).map(drop)
     }
 
-    /// Passes on at most one frame of each protocol. It is pending if there was none.
+    /// Passes at most one frame of each protocol to `receive`. It is pending if there was no frame.
     pub(super) fn poll_frames(
         &self,
         cx: &mut Context<'_>,
@@ -95,7 +97,7 @@ impl PacketSockets {
         let mut result = Poll::Pending;
         for socket in &self.sockets {
             let mut frame = ReadBuf::new(&mut buffer);
-            // An error is the interface going down, which the next look at it finds.
+            // An error means that the interface went down, which the next read of the interfaces finds.
             if socket.poll_recv(cx, &mut frame).is_ready() {
                 receive(frame.filled());
                 result = Poll::Ready(());

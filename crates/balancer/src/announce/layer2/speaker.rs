@@ -1,8 +1,9 @@
-//! One node's part on one link: frames and a clock in, frames out. It does no I/O.
+//! The protocol of one node on one link. It takes frames and a clock, returns frames, and does no I/O.
 //!
-//! The holder of an address claims it at every beat. When the claims stop, each other speaker waits
-//! a moment by its rank for that address, and the first to speak has it. If two hold it, the lower
-//! yields. A speaker that returns takes nothing back. None of this needs the API server.
+//! The holder of an address claims it at every heartbeat. When the claims stop, each other speaker waits for
+//! a time that depends on its rank for that address, and the first to claim the address has it. If two
+//! speakers hold an address, the lower-ranked one yields. A speaker that returns takes nothing back. None of
+//! this needs the API server.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::net::IpAddr;
@@ -20,11 +21,13 @@ const HEARTBEAT_INTERVAL: Duration = Duration::from_millis(400);
 pub(super) const HOLD_TIME: Duration = Duration::from_secs(2);
 /// The lowest rank waits this much longer than the highest.
 pub(super) const MAX_RANK_DELAY: Duration = Duration::from_millis(250);
-/// Between the first announcements, in milliseconds. One may be lost, and some hosts ignore a change for a second.
+/// The intervals between the first announcements, in milliseconds. An announcement may be lost, and some
+/// hosts ignore a change for a second.
 const ANNOUNCEMENT_INTERVALS: [u64; 4] = [200, 1000, 1500, 2500];
-/// And from then on, for a neighbour that believed a rival whom this speaker never heard.
+/// The interval between later announcements. They correct a neighbour that believed a rival which this
+/// speaker never heard.
 pub(super) const REFRESH: Duration = Duration::from_secs(30);
-/// Addresses announced at one tick, so that a takeover of thousands overruns no queue.
+/// The most addresses that are announced at one tick, so that a takeover of thousands overruns no queue.
 const MAX_PER_TICK: usize = 64;
 /// How long a host that uses a held address has to show that it is a speaker.
 const CONFLICT_GRACE: Duration = Duration::from_secs(1);
@@ -35,12 +38,12 @@ const MAX_PEER_CLAIMS: usize = 4 * MAX_ADDRESSES;
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(super) enum SpeakerEvent {
     Acquired(IpAddr),
-    /// It still holds it a moment later, so no rival took it at the same time and won.
+    /// The speaker still holds the address a moment later, so no rival took it at the same time and won.
     Confirmed(IpAddr),
     Released(IpAddr),
     Yielded(IpAddr, Mac),
     Answered,
-    /// A host that is no speaker uses it too.
+    /// A host that is not a speaker also uses the address.
     Conflict(IpAddr, Mac),
 }
 
@@ -53,9 +56,9 @@ pub(super) struct Output {
 struct Hold {
     next_announcement: Instant,
     announced: usize,
-    /// A host that has spoken for it, and when.
+    /// Another host that has advertised the address, and when it did.
     suspect: Option<(Mac, Instant)>,
-    /// Only the first is reported, so that no host can flood the log.
+    /// Whether a conflict has been reported. Only the first is reported, so that no host can flood the log.
     has_conflict: bool,
 }
 
@@ -68,17 +71,18 @@ pub(super) struct Speaker {
     own: Mac,
     desired: BTreeMap<IpAddr, Candidacy>,
     held: BTreeMap<IpAddr, Hold>,
-    /// Who last claimed an address, and when that lapses.
+    /// The peer that last claimed each address, and when that claim lapses.
     peer_claims: HashMap<IpAddr, (Mac, Instant)>,
     peers: HashMap<Mac, Instant>,
-    /// Before this, it has not listened long enough to know that an address is free.
+    /// Before this time, the speaker has not listened long enough to know that an address is free.
     listening_until: Instant,
     last_tick: Instant,
     next_heartbeat: Instant,
     pub(super) output: Output,
 }
 
-/// The same on every node, and unrelated from one address to the next.
+/// Returns a speaker's rank for an address. It is the same on every node, and unrelated from one address to
+/// the next.
 fn rank(speaker: Mac, address: IpAddr) -> [u8; 32] {
     towline_pki::digest(format!("{speaker} {address}").as_bytes()).0
 }
@@ -102,7 +106,7 @@ impl Speaker {
         self.held.keys().copied()
     }
 
-    /// These are all the addresses that it may hold from now on.
+    /// Sets the addresses that the speaker may hold, and releases any others that it holds.
     pub(super) fn set_desired(&mut self, addresses: &BTreeSet<IpAddr>, now: Instant) {
         self.desired.retain(|address, _| addresses.contains(address));
         for &address in addresses {
@@ -118,7 +122,7 @@ impl Speaker {
     }
 
     pub(super) fn tick(&mut self, now: Instant) {
-        // While this process stood still, it heard nothing because it did not listen.
+        // A late tick means that this process was paused. The silence during that pause proves nothing.
         if now - std::mem::replace(&mut self.last_tick, now) > HOLD_TIME / 2 {
             self.listening_until = now + HOLD_TIME;
         }
@@ -214,7 +218,7 @@ impl Speaker {
                     self.output.events.push(SpeakerEvent::Yielded(address, from));
                     yielded.push(address);
                 }
-                // Some neighbours have believed the other.
+                // Some neighbours may have believed the other speaker, so the announcements start again.
                 (_, Some(hold)) => {
                     hold.next_announcement = now;
                     hold.announced = 0;
@@ -233,7 +237,7 @@ impl Speaker {
                 }
             }
         }
-        // The winner may never have heard this one, and must tell the neighbours again.
+        // The winner may never have heard this speaker. A last claim makes the winner announce again.
         self.output.frames.extend(Claim::Hold.frames(self.own, &yielded));
     }
 }

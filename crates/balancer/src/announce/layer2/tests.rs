@@ -14,13 +14,13 @@ const FAILOVER: Duration = HOLD_TIME.saturating_add(MAX_RANK_DELAY).saturating_a
 struct Lan {
     now: Instant,
     speakers: Vec<Speaker>,
-    /// These neither tick nor hear.
+    /// The speakers that neither tick nor receive frames.
     frozen: Vec<usize>,
-    /// These tick, and no frame passes.
+    /// The speakers that tick, but whose frames pass in neither direction.
     unplugged: Vec<usize>,
     loss: f32,
     random: fastrand::Rng,
-    /// What a neighbour believes.
+    /// A neighbour's ARP cache.
     cache: HashMap<IpAddr, Mac>,
     events: Vec<SpeakerEvent>,
 }
@@ -57,6 +57,12 @@ impl Lan {
         self.speakers.push(speaker);
     }
 
+    fn clear_faults(&mut self) {
+        self.frozen.clear();
+        self.unplugged.clear();
+        self.loss = 0.0;
+    }
+
     fn run(&mut self, time: Duration) {
         let end = self.now + time;
         while self.now < end {
@@ -90,7 +96,7 @@ impl Lan {
         }
     }
 
-    /// Each address has one holder among `indices`, and the neighbour knows which.
+    /// Asserts that each address has one holder among `indices`, and that the neighbour knows that holder.
     #[track_caller]
     fn assert_shared_by(&self, indices: &[usize]) {
         let held = |&index: &usize| self.speakers[index].held().map(move |one| (one, mac(index)));
@@ -127,7 +133,7 @@ fn a_release_is_not_waited_out() {
 }
 
 #[test]
-fn a_speaker_that_stood_still_listens_before_it_takes() {
+fn a_paused_speaker_listens_before_it_takes_an_address() {
     let mut lan = Lan::settled(1, 0);
     lan.join();
     for frozen in [vec![], vec![1], vec![]] {
@@ -144,15 +150,16 @@ fn any_order_of_faults_ends_with_one_holder_whom_the_neighbours_know() {
         let is_lossy = seed % 3 == 0;
         for _ in 0..6 {
             let index = lan.random.usize(..3);
-            (lan.frozen, lan.unplugged, lan.loss) = match lan.random.u8(..2 + u8::from(is_lossy)) {
-                0 => (vec![index], vec![], 0.0),
-                1 => (vec![], vec![index], 0.0),
-                _ => (vec![], vec![], 0.6),
-            };
+            lan.clear_faults();
+            match lan.random.u8(..2 + u8::from(is_lossy)) {
+                0 => lan.frozen.push(index),
+                1 => lan.unplugged.push(index),
+                _ => lan.loss = 0.6,
+            }
             let time = Duration::from_millis(lan.random.u64(..4000));
             lan.run(time);
         }
-        (lan.frozen, lan.unplugged, lan.loss) = (vec![], vec![], 0.0);
+        lan.clear_faults();
         lan.run(FAILOVER * 2 + if is_lossy { REFRESH } else { Duration::ZERO });
         lan.assert_shared_by(&[0, 1, 2]);
     }

@@ -8,9 +8,10 @@ use crate::metadata::{Metadata, null_as_default};
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(super) enum Container {
     Same,
-    /// It has restarted, or its pod is another of the same name.
+    /// The container has restarted, or its pod has been replaced by another of the same name.
     Replaced,
-    /// The caller may not read the pod, or its times, which are whole seconds, leave it open.
+    /// The caller may not read the pod, or the pod's times, which are whole seconds, do not settle the
+    /// question.
     Unknown,
 }
 
@@ -53,15 +54,17 @@ struct Run {
 }
 
 impl ContainerStatus {
-    /// While a container waits to start again, its log is that of its last run.
+    /// Returns when the run that the log shows began. While a container waits to restart, that is its last
+    /// run.
     fn started_at(&self) -> Option<Timestamp> {
         let runs = [&self.state.running, &self.state.terminated, &self.last_state.terminated];
         runs.into_iter().find_map(|run| run.as_ref()?.started_at)
     }
 }
 
-/// `name` is none for a pod's only container. `began` is when the log was first opened, by the API
-/// server's clock, and `last_line` is by the node's.
+/// Decides whether the container in `pod` is still the followed one. `name` is `None` for a pod's only
+/// container. `began` is when the log was first opened, by the API server's clock. `last_line` is the time
+/// of the last line, by the node's clock.
 pub(super) fn compare(
     pod: &[u8],
     name: Option<&str>,

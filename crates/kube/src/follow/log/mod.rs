@@ -1,7 +1,7 @@
-//! A followed log that goes on after its last line whenever its stream breaks.
+//! A followed log that resumes after its last line whenever its stream breaks.
 //!
-//! Lines are always fetched with their timestamps. A log can be asked for only from a whole second
-//! on, so a resumed stream starts a little early, and is skipped up to the last line that was shown.
+//! Lines are always fetched with their timestamps. A log can be requested only from a whole second on, so a
+//! resumed stream starts a little early, and is skipped up to the last line that was shown.
 
 mod container;
 #[cfg(test)]
@@ -20,26 +20,28 @@ use super::machine::{
 };
 use super::query::Query;
 
-/// A longer line is passed on in pieces of this size.
+/// A longer line is passed on in fragments of this size.
 const FRAGMENT_BYTES: usize = 64 << 10;
 const MAX_TIMESTAMP_BYTES: usize = 40;
 
-/// The last piece that was shown.
+/// Identifies the last fragment that was shown.
 #[derive(Debug, Clone, Copy)]
 struct Cursor {
     time: Timestamp,
-    /// Some runtimes stamp several lines alike. So many with this time were shown.
+    /// The number of fragments with this time that were shown. Some runtimes give several lines the same
+    /// timestamp.
     count: u64,
     digest: u64,
-    /// The latest time shown. stdout and stderr are stamped apart, so times can step back.
+    /// The latest time that was shown. stdout and stderr are stamped separately, so times can step back.
     latest: Timestamp,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 enum Phase {
-    /// Reading the pod, since a log is asked for by name, and that may be another container's by now.
+    /// The pod is being read. A log is requested by name, and that name may belong to another container by
+    /// now.
     Checking,
-    /// If the mark is in the container's previous log, the end of that is the end.
+    /// The container's previous log is being read. If the cursor is in that log, the response ends with it.
     Previous(Container),
     Current,
     Finished(Result<(), Interrupted>),
@@ -54,6 +56,7 @@ impl Phase {
     }
 }
 
+/// The state of a followed log, as a [`ResumableResponse`].
 #[derive(Debug)]
 pub struct Log {
     query: Query,
@@ -69,9 +72,10 @@ pub struct Log {
 #[derive(Debug, Default)]
 struct Stream {
     bytes: BytesMut,
-    /// The time of the line that the next piece continues.
+    /// The time of the line that the next fragment continues. It is `None` at the start of a line.
     within: Option<Option<Timestamp>>,
-    /// While the mark is still to come: how many pieces with its time have passed.
+    /// While the stream is skipped up to the cursor, the number of fragments with the cursor's time that
+    /// have passed.
     skipping: Option<u64>,
 }
 
@@ -81,14 +85,15 @@ fn leading_timestamp(line: &[u8]) -> Option<(Timestamp, usize)> {
 }
 
 impl Log {
-    /// None unless the request follows a pod's log. It changes `headers` to those that must be sent.
+    /// Returns `None` unless the request follows a pod's log. It changes `headers` to those that must be
+    /// sent.
     pub fn new(method: &Method, uri: &Uri, headers: &mut HeaderMap) -> Option<Self> {
         let pod = uri.path().strip_suffix("/log")?.strip_prefix("/api/v1/namespaces/")?;
         let query = Query::of(uri);
         let is_followed = method == Method::GET
             && matches!(pod.split('/').collect::<Vec<_>>()[..], [_, "pods", _])
             && query.flag("follow") == Some(true);
-        // `limitBytes` would count the timestamps, and a previous log does not go on.
+        // `limitBytes` would count the timestamps, and a previous log does not grow.
         if !is_followed || query.get("limitBytes").is_some() || query.flag("previous") == Some(true)
         {
             return None;
@@ -125,21 +130,21 @@ impl Log {
         }
     }
 
-    fn on_fragment(&mut self, piece: &[u8]) {
+    fn on_fragment(&mut self, fragment: &[u8]) {
         let Some(stream) = &mut self.stream else { return };
-        let (time, start) = match (stream.within, leading_timestamp(piece)) {
+        let (time, start) = match (stream.within, leading_timestamp(fragment)) {
             (Some(time), _) => (time, 0),
             (None, Some((time, length))) => (Some(time), length),
-            // The kubelet's own complaints have no time.
+            // The kubelet's own error messages have no timestamp.
             (None, None) => (None, 0),
         };
-        stream.within = (!piece.ends_with(b"\n")).then_some(time);
+        stream.within = (!fragment.ends_with(b"\n")).then_some(time);
         let mut hasher = DefaultHasher::new();
-        piece.hash(&mut hasher);
+        fragment.hash(&mut hasher);
         let digest = hasher.finish();
 
         if let (Some(passed), Some(cursor)) = (&mut stream.skipping, self.cursor) {
-            // A later line before the mark means that the node has rotated the mark away.
+            // A later line before the cursor means that the node has rotated the cursor's line away.
             if matches!(self.phase, Phase::Previous(_))
                 || time.is_none_or(|time| time <= cursor.latest)
             {
@@ -152,7 +157,11 @@ impl Log {
             }
             stream.skipping = None;
         }
-        self.ready.extend_from_slice(if self.wants_timestamps { piece } else { &piece[start..] });
+        self.ready.extend_from_slice(if self.wants_timestamps {
+            fragment
+        } else {
+            &fragment[start..]
+        });
         if let Some(time) = time {
             let count = self
                 .cursor
@@ -246,7 +255,7 @@ impl ResumableResponse for Log {
         };
     }
 
-    /// A clean end would say that the container had stopped.
+    /// Ends with an error, because a clean end would say that the container had stopped.
     fn give_up(&mut self) {
         self.phase = Phase::Finished(Err(Interrupted::OutageTooLong));
     }
@@ -259,6 +268,6 @@ impl ResumableResponse for Log {
         self.stream.as_ref().map_or(0, |stream| stream.bytes.len())
     }
 
-    /// It holds one piece at most.
+    /// Does nothing, because a log buffers at most one fragment.
     fn shed_buffer(&mut self) {}
 }

@@ -4,7 +4,7 @@ use super::*;
 
 type Line = (Timestamp, String);
 
-/// Lines whose times repeat and step back, and whose texts repeat.
+/// Generates lines whose times repeat and step back, and whose texts repeat.
 fn lines(random: &mut fastrand::Rng, from: i64) -> Vec<Line> {
     let mut now = from * 1000;
     let mut shown = std::collections::HashSet::new();

@@ -8,15 +8,16 @@ use std::collections::BTreeMap;
 
 use crate::follow::wire::{EventType, Item, Page};
 
-/// Each is a read of etcd, on an API server that has just started.
+/// The most lists that one backfill makes. Each list is a read of etcd, on an API server that has just
+/// started.
 pub(super) const MAX_LISTS: u64 = 128;
 
 /// How closely the gap is searched.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(super) enum Search {
-    /// At every version, which misses nothing.
+    /// List at every version, which misses nothing.
     Every,
-    /// Only where two lists differ. An object that came and went between them would be missed, so
+    /// Search only where two lists differ. An object that came and went between them would be missed, so
     /// this is only for a gap in which the API server was down.
     Differences,
 }
@@ -29,13 +30,14 @@ pub(super) struct Backfill {
     /// The objects at `at`, by uid.
     objects: Option<BTreeMap<String, Item>>,
     held: usize,
-    /// Versions still to reach, the nearest last.
+    /// The versions that are still to be reached, with the nearest last.
     ahead: Vec<u64>,
     lists: u64,
 }
 
 impl Backfill {
-    /// `refusal` is the API server's message, which ends in the oldest version that it has.
+    /// Starts a backfill from `version`, or returns `None` if the gap is unknown or too wide. `refusal` is
+    /// the API server's message, which ends in the oldest version that the server has.
     pub(super) fn new(version: &str, refusal: &str, search: Search) -> Option<Self> {
         let at = version.parse().ok()?;
         let oldest: u64 = refusal.rsplit_once('(')?.1.strip_suffix(')')?.parse().ok()?;
@@ -64,7 +66,7 @@ impl Backfill {
         self.ahead.is_empty()
     }
 
-    /// The version to list at next.
+    /// Returns the version at which to list next.
     pub(super) fn wanted(&self) -> u64 {
         match (&self.objects, self.search, self.ahead.last()) {
             (Some(_), Search::Every, _) => self.at + 1,
@@ -73,8 +75,8 @@ impl Backfill {
         }
     }
 
-    /// Takes the list that was wanted, and returns the events that are now certain. None if the gap
-    /// cannot be filled.
+    /// Takes the list at the wanted version, and returns the events that it makes certain. Returns `None` if
+    /// the gap cannot be filled.
     pub(super) fn advance(&mut self, page: &Page, bytes: usize) -> Option<Vec<Vec<u8>>> {
         let to: u64 = page.version.parse().ok()?;
         let objects: BTreeMap<_, _> =
@@ -100,7 +102,8 @@ impl Backfill {
         (self.is_complete() || self.is_within_reach()).then_some(events)
     }
 
-    /// Where to look next: just before the first change whose version is known, or else half way.
+    /// Returns the next version to examine: just before the first change whose version is known, or else
+    /// half way.
     fn between(&self, to: u64, changes: &[(EventType, &Item)]) -> u64 {
         let surviving = changes.iter().filter(|(change, _)| *change != EventType::Deleted);
         let first = surviving.filter_map(|(_, item)| item.version.parse::<u64>().ok()).min();

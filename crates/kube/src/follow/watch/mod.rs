@@ -1,4 +1,4 @@
-//! A watch that goes on from its last version whenever its stream breaks.
+//! A watch that resumes from its last version whenever its stream breaks.
 
 mod backfill;
 mod request;
@@ -17,31 +17,33 @@ use super::machine::ResumableResponse;
 use super::wire::{Event, EventType, Format, Frames, Kind, Page};
 
 const PAGE_ITEMS: u32 = 500;
-/// How much of a streaming list is held back, so that it can begin again unseen.
+/// The most bytes of a streaming list that are held back, so that the list can restart without the caller
+/// noticing.
 const MAX_HELD_BYTES: usize = 16 << 20;
 const NO_RESUME_VERSION: &str =
     "the watch broke before it had a version to resume from; list again";
 
 #[derive(Debug)]
 enum Phase {
-    /// A watch with no version begins with ADDED events in no order, and nothing marks their end.
-    /// So those come from a list, whose version is a safe place.
+    /// The initial objects are being listed. A watch with no version begins with ADDED events in no order,
+    /// and nothing marks their end. So those events come from a list, whose version is safe to resume from.
     Listing {
         limit: u32,
         next: String,
     },
-    /// Learning the objects' kind, which a protobuf bookmark needs.
+    /// One object is being listed to learn the kind, which a protobuf bookmark needs.
     LearningKind,
-    /// The API server's own first events, during which there is no safe place. They are held back
-    /// if a bookmark will end them. Once any has been emitted, the watch cannot begin again.
+    /// The API server is sending its own initial events, during which no version is safe to resume from.
+    /// They are held back if a bookmark will end them. Once any has been emitted, the watch cannot restart.
     Initial {
         held: Option<Vec<u8>>,
         has_emitted: bool,
     },
     Streaming,
-    /// With the API server's refusal, to pass on if this fails.
+    /// A gap is being backfilled. The bytes are the API server's refusal, which is passed on if the backfill
+    /// fails.
     Backfilling(Box<Backfill>, Bytes),
-    /// Past an event that could not be read, there is no knowing where to resume.
+    /// An event could not be read, so the version to resume from is unknown.
     Unresumable,
     Finished,
 }
@@ -53,6 +55,7 @@ enum Columns {
     Sent,
 }
 
+/// The state of a watch, as a [`ResumableResponse`].
 #[derive(Debug)]
 pub struct Watch {
     request: Request,
@@ -67,15 +70,16 @@ pub struct Watch {
     has_opened: bool,
     /// Whether the open stream has had no event yet.
     is_fresh: bool,
-    /// What has gone wrong since the last stream that worked.
+    /// This field and the next say what has failed since the last stream that worked.
     server_was_down: bool,
     network_was_down: bool,
     may_backfill: bool,
 }
 
 impl Watch {
-    /// For a request that [is a watch](towline_api::request::is_watch). It changes `headers` to
-    /// those that must be sent. None if it asks for a format that cannot be resumed.
+    /// Creates the state for a request that [is a watch](towline_api::request::is_watch), and changes
+    /// `headers` to those that must be sent. Returns `None` if the request asks for a format that cannot be
+    /// resumed.
     pub fn new(uri: &Uri, headers: &mut HeaderMap) -> Option<Self> {
         let request = Request::new(uri, headers)?;
         let version = request.version().filter(|_| request.initial_events() != Some(true));
@@ -108,13 +112,13 @@ impl Watch {
         })
     }
 
-    /// For a caller that wants only the present, which one list gives it sooner.
+    /// Turns backfilling off, for a caller that wants only the current state. One list gives it that sooner.
     #[must_use]
     pub fn without_backfill(self) -> Self {
         Self { may_backfill: false, ..self }
     }
 
-    /// The caller's `timeoutSeconds`.
+    /// Returns the caller's `timeoutSeconds`.
     pub fn timeout(&self) -> Option<Duration> {
         self.request.timeout
     }
@@ -136,8 +140,8 @@ impl Watch {
 
     /// Passes an event on, unless it is a bookmark that the caller did not ask for.
     fn emit(&mut self, frame: &[u8], event: Option<&Event>) {
-        let place = event.and_then(|event| event.columns.clone());
-        let own = place.clone().map(|place| &frame[place]).filter(|columns| *columns != b"null");
+        let range = event.and_then(|event| event.columns.clone());
+        let own = range.clone().map(|range| &frame[range]).filter(|columns| *columns != b"null");
         if let (Columns::Pending(kept), Some(own)) = (&mut self.columns, own) {
             *kept = Some(Bytes::copy_from_slice(own));
         }
@@ -154,12 +158,12 @@ impl Watch {
             }
             _ => &mut self.ready,
         };
-        let Some(place) = place else { return out.extend_from_slice(frame) };
+        let Some(range) = range else { return out.extend_from_slice(frame) };
         let columns = match std::mem::replace(&mut self.columns, Columns::Sent) {
             Columns::Pending(Some(columns)) => columns,
             _ => Bytes::from_static(b"null"),
         };
-        for part in [&frame[..place.start], &columns, &frame[place.end..]] {
+        for part in [&frame[..range.start], &columns, &frame[range.end..]] {
             out.extend_from_slice(part);
         }
     }
@@ -269,7 +273,7 @@ impl Watch {
         };
         self.version = Some(backfill.version().to_string());
         if backfill.is_complete() {
-            // What lies past the backfill happened while the API server was up.
+            // Any gap past the backfill is from a time when the API server was up.
             self.phase = Phase::Streaming;
             self.network_was_down = true;
         }

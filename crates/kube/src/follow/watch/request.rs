@@ -10,14 +10,14 @@ use crate::follow::machine::UpstreamRequest;
 use crate::follow::query::Query;
 use crate::follow::wire::{JSON, PROTOBUF, media_type};
 
-/// What says where a watch begins.
+/// The parameters that say where a watch begins.
 const START_PARAMETERS: [&str; 3] =
     ["resourceVersion", "resourceVersionMatch", "sendInitialEvents"];
 
 #[derive(Debug)]
 pub(super) struct Request {
     query: Query,
-    /// The same objects, as a list.
+    /// The query that lists the same objects.
     list: Query,
     list_accept: Option<HeaderValue>,
     pub(super) wants_bookmarks: bool,
@@ -29,7 +29,7 @@ fn takes_json(item: &str) -> bool {
     matches!(media_type(item), JSON | "application/*" | "*/*")
 }
 
-/// Asks for a form that has room for a filler: plain JSON, if the caller takes that at all.
+/// Narrows `Accept` to plain JSON, if the caller accepts that at all, because JSON has room for a keepalive.
 fn prefer_json(request: &mut HeaderMap) {
     // `as=` asks for another kind of object, such as a Table, which must not change with the format.
     let kind = |item: &str| {
@@ -65,7 +65,7 @@ fn listed(watch: &Query) -> Query {
 }
 
 impl Request {
-    /// None for a format that cannot be read, such as CBOR alone.
+    /// Returns `None` for a format that cannot be read, such as CBOR alone.
     pub(super) fn new(uri: &Uri, headers: &mut HeaderMap) -> Option<Self> {
         prefer_json(headers);
         let wants_protobuf = match items(headers, &header::ACCEPT).next() {
@@ -98,7 +98,8 @@ impl Request {
         })
     }
 
-    /// The version after which events are wanted. With none, the watch begins with what there is.
+    /// Returns the version after which the caller wants events. With `None`, the watch begins with the
+    /// current objects.
     pub(super) fn version(&self) -> Option<String> {
         self.query
             .get("resourceVersion")
@@ -114,7 +115,8 @@ impl Request {
         self.query.get("resourceVersionMatch").is_some()
     }
 
-    /// From `version`, or else from where the caller asked. Bookmarks keep a quiet watch's version fresh.
+    /// Builds a watch from `version`, or else from where the caller asked. It requests bookmarks, which keep
+    /// a quiet watch's version fresh.
     pub(super) fn watch(&self, version: Option<&str>, elapsed: Duration) -> UpstreamRequest {
         let mut query = self.query.with("allowWatchBookmarks", true);
         if let Some(version) = version {
@@ -141,7 +143,7 @@ impl Request {
         })
     }
 
-    /// All objects as they were at exactly `version`.
+    /// Builds a list of all objects as they were at exactly `version`.
     pub(super) fn snapshot(&self, version: u64) -> UpstreamRequest {
         self.list(|query| {
             query.with("resourceVersion", version).with("resourceVersionMatch", "Exact")

@@ -34,7 +34,7 @@ impl Server {
         self.history.len() - 1
     }
 
-    /// Only some versions are changes to what is watched. A uid is never used again.
+    /// Adds a version. Only some versions change the watched objects, and a uid is never used again.
     fn write(&mut self, random: &mut fastrand::Rng, may_add: bool) {
         let mut objects = self.history[self.now()].clone();
         let version = self.history.len();
@@ -89,7 +89,7 @@ impl Server {
         list.to_string().into()
     }
 
-    /// An event as it is sent. Real servers' events are compared in the end-to-end tests.
+    /// Encodes an event as it is sent. The end-to-end tests compare the events of real servers.
     fn event(&self, change: EventType, uid: &str, version: usize, is_first: bool) -> Vec<u8> {
         let list = self.list(version, "", &[(uid.to_owned(), version.to_string())]);
         let page = self.format().page(&list).unwrap();
@@ -165,7 +165,7 @@ impl Stream {
     }
 }
 
-/// Returns the server, all that the caller was sent, and how many gaps were bridged.
+/// Runs one simulation. Returns the server, all that the caller was sent, and how many gaps were backfilled.
 fn run(random: &mut fastrand::Rng, form: Form, asked: &str) -> (Server, Vec<Bytes>, usize) {
     let mut server = Server { form, history: vec![Objects::new()], oldest: 0 };
     (0..12).for_each(|_| server.write(random, true));
@@ -182,16 +182,17 @@ fn run(random: &mut fastrand::Rng, form: Form, asked: &str) -> (Server, Vec<Byte
         let is_caught_up = stream
             .as_ref()
             .is_some_and(|open| open.unsent.is_empty() && open.version == server.now());
-        let need = watch.next_step(Duration::ZERO);
-        if faults == 0 && is_caught_up && need == NextStep::ReadStream {
+        let next_step = watch.next_step(Duration::ZERO);
+        if faults == 0 && is_caught_up && next_step == NextStep::ReadStream {
             return (server, sent, backfills);
         }
         if faults > 0 && random.u8(..6) == 0 {
-            let was_steady = is_caught_up && need == NextStep::ReadStream;
+            let was_steady = is_caught_up && next_step == NextStep::ReadStream;
             // Only a watch that was up to date can lose nothing but what is in flight.
             let cause =
                 if was_steady && random.bool() { BreakCause::Server } else { BreakCause::Network };
-            (faults, stream) = (faults - 1, None);
+            faults -= 1;
+            stream = None;
             watch.on_break(cause, was_steady);
             (0..random.u8(..8)).for_each(|_| server.write(random, cause == BreakCause::Network));
             if watch.version.is_some() && random.bool() {
@@ -203,7 +204,7 @@ fn run(random: &mut fastrand::Rng, form: Form, asked: &str) -> (Server, Vec<Byte
             server.write(random, !watch.server_was_down);
         }
         let was_backfilling = matches!(watch.phase, Phase::Backfilling(..));
-        match need {
+        match next_step {
             NextStep::OpenStream(request) => {
                 stream = Some(Stream::open(&server, &Query::of(&request.path.parse().unwrap())));
                 assert!(watch.on_opened(&server.headers()));
@@ -238,13 +239,13 @@ fn no_event_is_lost_repeated_reordered_or_cut_whatever_breaks_when() {
         backfills += backfilled;
 
         let mut events = Vec::new();
-        for piece in sent.iter().filter(|piece| **piece != " ") {
+        for chunk in sent.iter().filter(|chunk| **chunk != " ") {
             let mut frames = Frames::default();
-            frames.push(piece);
+            frames.push(chunk);
             while let Some(frame) = frames.next(server.format()) {
                 let event = server.format().event(&frame).unwrap();
                 let has_columns =
-                    event.columns.clone().is_some_and(|place| &frame[place] == COLUMNS.as_bytes());
+                    event.columns.clone().is_some_and(|range| &frame[range] == COLUMNS.as_bytes());
                 assert_eq!(has_columns, form == Form::Table && events.is_empty(), "seed {seed}");
                 events.push((event.change, event.version.parse::<usize>().unwrap()));
             }
@@ -256,7 +257,7 @@ fn no_event_is_lost_repeated_reordered_or_cut_whatever_breaks_when() {
         );
         events.retain(|(change, _)| *change != EventType::Bookmark);
 
-        // What one unbroken watch would have seen, had it begun at `from`.
+        // These are the events that one unbroken watch would have seen, had it begun at `from`.
         let unbroken = |from: usize, with_state: bool| -> Vec<(EventType, usize)> {
             let state = server.history[from]
                 .values()

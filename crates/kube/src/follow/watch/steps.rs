@@ -1,4 +1,4 @@
-//! How a [`Watch`] answers its follower: what it needs next, and what it makes of each outcome.
+//! The [`ResumableResponse`] of a [`Watch`]: its next step, and how it handles each outcome.
 
 use std::time::Duration;
 
@@ -16,7 +16,8 @@ impl ResumableResponse for Watch {
         };
         match &self.phase {
             Phase::Finished => NextStep::Finish(Ok(())),
-            // The caller's answer is the watch's own, so that comes before the list's other pages.
+            // The caller's response head is the watch's own, so the watch is opened before the list's other
+            // pages.
             Phase::Listing { .. } if self.version.is_some() && !self.has_opened => {
                 watch(self.version.as_ref())
             }
@@ -45,13 +46,14 @@ impl ResumableResponse for Watch {
             && !headers.contains_key(header::CONTENT_LENGTH)
     }
 
-    /// Events may have been missed, as when the kind was deleted with its objects.
+    /// Tells the caller to list again. Events may have been missed, as when the kind was deleted with its
+    /// objects.
     fn on_refused(&mut self, status: StatusCode) {
         self.expire(&format!("the watch broke, and was then refused with {status}; list again"));
     }
 
-    fn on_page(&mut self, paged: PageOutcome<'_>) {
-        let (page, bytes) = match (&paged, &mut self.phase) {
+    fn on_page(&mut self, outcome: PageOutcome<'_>) {
+        let (page, bytes) = match (&outcome, &mut self.phase) {
             (PageOutcome::TooLarge, Phase::Listing { limit: limit @ 2.., .. }) => {
                 return *limit = limit.div_ceil(8);
             }
@@ -102,7 +104,7 @@ impl ResumableResponse for Watch {
         }
     }
 
-    /// A clean end, which clients take as the cue to watch again from the last version that they saw.
+    /// Ends the watch cleanly, which makes clients watch again from the last version that they saw.
     fn give_up(&mut self) {
         self.end_with(&self.closing_bytes());
     }
@@ -131,10 +133,11 @@ impl ResumableResponse for Watch {
         let may_bookmark = self.request.wants_bookmarks
             && matches!(self.phase, Phase::Streaming | Phase::Backfilling(..));
         let bookmark = self.kind.as_ref().zip(self.version.as_deref()).filter(|_| may_bookmark);
-        self.format.map(|format| format.filler(bookmark)).unwrap_or_default()
+        self.format.map(|format| format.keepalive(bookmark)).unwrap_or_default()
     }
 
-    /// Part way through a list, the last version that the caller saw is no place to watch from.
+    /// Returns an expiry event during a list, because the last version that the caller saw is then not safe
+    /// to watch from.
     fn closing_bytes(&self) -> Bytes {
         let format = self.format.filter(|_| matches!(self.phase, Phase::Listing { .. }));
         format.map(|format| format.expiry(NO_RESUME_VERSION).into()).unwrap_or_default()

@@ -9,7 +9,8 @@ use serde_json::{Value, json};
 
 use super::{Event, EventType, Format, Item, Kind, Page};
 
-/// A custom resource may use any of these names for anything, so none has a type yet.
+/// The fields that are read from any object. A custom resource may use these names for anything, so the
+/// values stay untyped.
 #[derive(Deserialize, Default)]
 #[serde(rename_all = "camelCase", default)]
 struct Object<'a> {
@@ -23,7 +24,7 @@ struct Object<'a> {
     message: Option<&'a RawValue>,
     items: Option<&'a RawValue>,
     rows: Option<&'a RawValue>,
-    /// Of a row.
+    /// The object inside a Table's row.
     object: Option<&'a RawValue>,
 }
 
@@ -44,7 +45,7 @@ fn text(raw: Option<&RawValue>) -> String {
     raw.and_then(|raw| serde_json::from_str(raw.get()).ok()).unwrap_or_default()
 }
 
-/// Where `part`, which was read out of `whole`, is in it.
+/// Returns the position of `part` in `whole`, from which it was borrowed.
 fn range_in(whole: &[u8], part: &RawValue) -> Range<usize> {
     let start = part.get().as_ptr().addr() - whole.as_ptr().addr();
     start..start + part.get().len()
@@ -64,7 +65,7 @@ impl<'a> Object<'a> {
         self.metadata.unwrap_or_default()
     }
 
-    /// That of the item's own object, which a row has inside it, or not at all.
+    /// Returns the metadata of an item's object. A Table's row nests its object, or leaves it out.
     fn item_metadata(item: &'a [u8], kind: &Kind) -> Option<Metadata<'a>> {
         let outer = Self::read(item)?;
         match (kind.is_table(), outer.object) {
@@ -121,7 +122,7 @@ pub(super) fn page(body: &Bytes) -> Option<Page> {
     })
 }
 
-/// JSON has raw newlines only between tokens.
+/// Removes the newlines, which is safe because JSON has raw newlines only between tokens.
 fn on_one_line(mut json: Vec<u8>) -> Vec<u8> {
     if memchr::memchr(b'\n', &json).is_some() {
         json.retain(|byte| *byte != b'\n');
@@ -136,7 +137,7 @@ fn line(change: EventType, object: &[&[u8]]) -> Vec<u8> {
     line
 }
 
-/// `new_version` replaces the item's version.
+/// Encodes an item as an event. `new_version` replaces the item's version.
 pub(super) fn item_event(
     change: EventType,
     kind: &Kind,

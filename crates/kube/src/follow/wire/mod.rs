@@ -10,14 +10,14 @@ use http::{HeaderMap, header};
 
 pub(super) const JSON: &str = "application/json";
 pub(super) const PROTOBUF: &str = "application/vnd.kubernetes.protobuf";
-/// Several times what etcd takes for an object.
+/// The size limit of an event, which is several times what etcd accepts for an object.
 const MAX_EVENT_BYTES: usize = 32 << 20;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(super) enum Format {
     /// An event is a line.
     Json,
-    /// An event follows its length in four bytes.
+    /// An event is prefixed with its length in four bytes.
     Protobuf,
 }
 
@@ -70,21 +70,21 @@ impl Kind {
 pub(super) struct Event {
     pub(super) change: EventType,
     pub(super) kind: Kind,
-    /// Empty if it has none.
+    /// The object's `resourceVersion`, which is empty if the object has none.
     pub(super) version: String,
     /// The code and message of an error.
     pub(super) status: Option<(u64, String)>,
-    /// Where a Table has its column definitions, or `null`.
+    /// The position in the frame of a Table's column definitions, or of the `null` in their place.
     pub(super) columns: Option<Range<usize>>,
 }
 
 #[derive(Debug)]
 pub(super) struct Page {
     pub(super) format: Format,
-    /// Of its items.
+    /// The kind of the page's items.
     pub(super) kind: Kind,
     pub(super) version: String,
-    /// Empty on the last page.
+    /// The `continue` token, which is empty on the last page.
     pub(super) next: String,
     pub(super) columns: Option<Bytes>,
     pub(super) items: Vec<Item>,
@@ -112,7 +112,7 @@ impl Format {
         }
     }
 
-    /// `frame` is one whole event with its framing.
+    /// Decodes `frame`, which is one whole event with its framing.
     pub(super) fn event(self, frame: &[u8]) -> Option<Event> {
         match self {
             Self::Json => json::event(frame),
@@ -128,7 +128,7 @@ impl Format {
         page.filter(|page| !page.version.is_empty() && !page.kind.name.is_empty())
     }
 
-    /// The event that tells a client to list again.
+    /// Encodes the event that tells a client to list again.
     pub(super) fn expiry(self, message: &str) -> Vec<u8> {
         match self {
             Self::Json => json::expiry(message),
@@ -136,8 +136,9 @@ impl Format {
         }
     }
 
-    /// A space with no newline is skipped by every JSON client. Protobuf has only bookmarks.
-    pub(super) fn filler(self, bookmark: Option<(&Kind, &str)>) -> Bytes {
+    /// Returns bytes that a client ignores. Every JSON client skips a space with no newline. Protobuf has
+    /// only bookmarks.
+    pub(super) fn keepalive(self, bookmark: Option<(&Kind, &str)>) -> Bytes {
         match (self, bookmark) {
             (Self::Json, _) => Bytes::from_static(b" "),
             (Self::Protobuf, Some((kind, at))) => {
@@ -149,7 +150,8 @@ impl Format {
 }
 
 impl Page {
-    /// The event that a watch would carry for `item`. A deleted object has the version of its deletion.
+    /// Encodes the event that a watch would carry for `item`. A deleted object has the version of its
+    /// deletion.
     pub(super) fn event(&self, change: EventType, item: &Item) -> Vec<u8> {
         let new_version =
             (change == EventType::Deleted || item.version.is_empty()).then_some(&*self.version);
@@ -164,7 +166,7 @@ impl Page {
 #[derive(Debug, Default)]
 pub(super) struct Frames {
     bytes: BytesMut,
-    /// So many hold no newline.
+    /// The number of leading bytes that are known to hold no newline.
     searched: usize,
 }
 

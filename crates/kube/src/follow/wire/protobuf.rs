@@ -64,7 +64,8 @@ fn frame(change: EventType, kind: &Kind, body: &[u8]) -> Vec<u8> {
     [&u32::try_from(event.len()).unwrap_or(u32::MAX).to_be_bytes(), &event[..]].concat()
 }
 
-/// `new_version` replaces the item's version: a message that comes twice is merged, and the later value wins.
+/// Encodes an item as an event. `new_version` replaces the item's version by being appended: protobuf merges
+/// a message that comes twice, and the later value wins.
 pub(super) fn item_event(
     change: EventType,
     kind: &Kind,
@@ -83,7 +84,7 @@ pub(super) fn expiry(text: &str) -> Vec<u8> {
     frame(EventType::Error, &Kind { api_version: "v1".into(), name: "Status".into() }, &status)
 }
 
-/// A list as an API server would send it, of objects with these uids and versions.
+/// Encodes a list as an API server would send it, of objects with these uids and versions.
 #[cfg(test)]
 pub(in crate::follow) fn list(version: &str, next: &str, items: &[(String, String)]) -> Vec<u8> {
     let metadata = message(&[(LIST_VERSION, version.as_bytes()), (LIST_CONTINUE, next.as_bytes())]);
