@@ -6,25 +6,33 @@ use serde::Serialize;
 
 use crate::manifest::ObjectId;
 
+/// What an apply did, or would do, to one object.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Action {
+    /// The object did not exist, and was created.
     Created,
+    /// The object was updated to match its manifest.
     Configured,
+    /// The object existed outside the addon, and was taken over.
     Adopted,
-    /// Someone's edit was undone.
+    /// Drift was corrected: someone's edit or deletion was undone.
     Mended,
+    /// The object was deleted and created again, because it could not be changed in place.
     Recreated,
     /// A hook has run.
     Ran,
+    /// The object needed no write.
     Unchanged,
-    /// Someone's edit was left as it is.
+    /// Drift was found, and was only reported.
     Drifted,
+    /// The object was pruned, or was a hook whose delete policy applied.
     Deleted,
-    /// It has left the addon, but stays in the cluster and in the inventory.
+    /// The object has left the addon, but stays in the cluster and in the inventory.
     Kept,
-    /// It stays in the cluster, and is no longer the addon's.
+    /// The object stays in the cluster, and no longer belongs to the addon.
     Released,
+    /// The object could not be written or deleted.
     Failed,
 }
 
@@ -34,12 +42,15 @@ impl fmt::Display for Action {
     }
 }
 
+/// The outcome of an apply for one object.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize)]
 pub struct Change {
+    /// The object that the action concerns.
     #[serde(flatten)]
     pub object: ObjectId,
+    /// What was done to the object.
     pub action: Action,
-    /// It may hold any text from the cluster.
+    /// Why the action was taken, or why it failed. The reason may contain any text from the cluster.
     pub reason: Option<String>,
 }
 
@@ -65,8 +76,11 @@ impl fmt::Display for Change {
 /// Something that an operation reports as it happens.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum ApplyEvent {
+    /// The outcome for one object is known.
     Change(Change),
+    /// The operation is waiting; the string says for what.
     Waiting(String),
+    /// A warning from towline or from the API server, which does not stop the operation.
     Warning(String),
 }
 

@@ -1,4 +1,4 @@
-//! Why an operation on a cluster failed. An error holds the facts, and is worded for its reader last.
+//! Why an operation on a cluster failed. An error holds the facts, and is worded only when its reader is known.
 
 use std::fmt;
 
@@ -15,59 +15,91 @@ use crate::reason::{ApiError, KeepReason, Refusal};
 pub enum Error {
     /// Another layer failed: the connection, the render, or the input.
     Other(Failure),
+    /// The API server refused a request.
     Api(ApiError),
     /// The deadline passed. The string is what was last waited for.
     TimedOut(String),
+    /// A hook or a CRD failed, or did not become ready in time.
     NotReady(Box<NotReady>),
+    /// The stored inventory or history cannot be used.
     Inventory(InventoryError),
     /// The API server refused a request for the inventory's Secrets in this namespace.
     InventoryAccess {
+        /// The namespace of the inventory.
         namespace: Namespace,
+        /// The API server's refusal.
         source: ApiError,
     },
 
+    /// Another agent changed the addon's desired state after this agent read it.
     ChangedByAnotherAgent(AddonName),
+    /// A user tried to change an addon that a hub's agent reconciles.
     OwnedByHub(AddonName),
+    /// An agent found an addon of this name that its hub did not create.
     NotOwnedByHub(AddonName),
     /// The plan refuses to write `object`, and `more` others.
     NothingApplied {
+        /// The first refused object.
         object: Box<ObjectId>,
+        /// Why that object is refused.
         refusal: Refusal,
+        /// The number of other refused objects.
         more: usize,
     },
+    /// The plan deletes more objects than [`ApplyOptions::max_deletions`](crate::ApplyOptions::max_deletions).
     TooManyDeletions {
+        /// The number of objects that would be deleted.
         count: usize,
+        /// The number of deletions that is allowed.
         limit: usize,
     },
+    /// The release has another namespace than the addon, and would delete objects in the old one.
     WouldMove {
+        /// The addon's current namespace.
         from: Namespace,
+        /// The first object that would be deleted there.
         deleted: Box<ObjectId>,
     },
+    /// Another run replaced or deleted the revision between the two phases of its apply.
     Superseded,
 
+    /// An object that the addon does not own appeared after the plan was made.
     Refused(Refusal),
+    /// The API server refused a change to an immutable field, and recreating the object is not allowed.
     Immutable(ApiError),
     /// The API server refused an object that the field manager `editor` has changed.
     BlockedByEdit {
+        /// The API server's refusal.
         source: ApiError,
+        /// The field manager that last wrote to the object.
         editor: String,
     },
+    /// The object would have to be recreated, but may not be deleted.
     RecreateKept(Box<KeepReason>),
+    /// Recreating a StatefulSet would delete its PersistentVolumeClaims.
     RecreateDeletesClaims,
     /// The state of this object is unknown, so the addon's deletion cannot finish.
     DeletionIncomplete(Box<ObjectId>),
 
-    /// Applying a manifest failed. `manifest` names it, with its file and line if those are known.
+    /// Applying a manifest failed.
     Apply {
+        /// The object's kind and name, with its file and line if those are known.
         manifest: String,
+        /// Why the manifest could not be applied.
         source: Box<Error>,
     },
+    /// Pruning an object failed.
     Delete {
+        /// The object that was to be deleted or released.
         object: Box<ObjectId>,
+        /// Why the request failed.
         source: Box<Error>,
     },
+    /// More than one object failed.
     Several {
+        /// The first object's error.
         first: Box<Error>,
+        /// The number of other objects that failed.
         more: usize,
     },
 }

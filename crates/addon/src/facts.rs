@@ -1,4 +1,4 @@
-//! What templates are told of a cluster.
+//! Gathering the facts about a cluster that templates can read.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -18,14 +18,18 @@ struct ServerVersion {
     git_version: Option<String>,
 }
 
+/// The facts that were read from a cluster.
 #[derive(Default)]
 pub struct GatheredFacts {
-    /// With no name and no labels, which a cluster does not know of itself.
+    /// The facts, without a name or labels, which a cluster does not know about itself.
     pub facts: ClusterFacts,
+    /// The cluster's DNS domain and how it was found, or `None` if it is unknown.
     pub domain: Option<ClusterDomain>,
 }
 
-/// What the caller may not read is unknown. A fault that may pass is an error, so that it changes no render.
+/// Reads a cluster's version, nodes and DNS domain. A given `domain` takes the place of detection.
+///
+/// A fact that the caller may not read is unknown. A transient fault is an error, so that it changes no render.
 pub async fn gather_facts(
     client: &Arc<Client>,
     domain: Option<&Domain>,
@@ -35,16 +39,19 @@ pub async fn gather_facts(
     let api = ApiSession::new(client, timeout.duration(), emit);
     let version = api.read("/version").await?.decode::<ServerVersion>()?.git_version;
     let mut nodes = BTreeMap::new();
-    let take = |PartialObject { metadata }| {
+    let visit = |PartialObject { metadata }| {
         let architecture = metadata.label("kubernetes.io/arch").unwrap_or_default().to_owned();
         nodes.insert(metadata.name, architecture);
     };
-    let count =
-        match api.metadata().list(&Collection::of(Resource::built_in("Node"), None), take).await? {
-            Ok(()) => Some(nodes.len()),
-            Err(refusal) if refusal.code.as_u16() == 403 => None,
-            Err(refusal) => return Err(refusal.into()),
-        };
+    let count = match api
+        .metadata()
+        .list(&Collection::of(Resource::built_in("Node"), None), visit)
+        .await?
+    {
+        Ok(()) => Some(nodes.len()),
+        Err(refusal) if refusal.code.as_u16() == 403 => None,
+        Err(refusal) => return Err(refusal.into()),
+    };
     let mut architectures: BTreeMap<String, usize> = BTreeMap::new();
     nodes
         .into_values()
@@ -52,7 +59,7 @@ pub async fn gather_facts(
         .for_each(|name| *architectures.entry(name).or_default() += 1);
     let architecture =
         architectures.into_iter().rev().max_by_key(|(_, count)| *count).map(|(name, _)| name);
-    let domain = tokio::time::timeout_at(api.deadline, cluster_domain(&api.direct, domain))
+    let domain = tokio::time::timeout_at(api.deadline, cluster_domain(&api.reader, domain))
         .await
         .map_err(|_| Error::timed_out("the API server does not answer"))?;
     let facts = ClusterFacts {

@@ -2,7 +2,7 @@
 
 use towline_api::link::addon::ProtectedKind;
 
-/// Says who reads an apply's messages, and so which switches those messages may name.
+/// Says who reads an addon's messages, and so which switches those messages may name.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub enum Audience {
     /// The reader has run a `towline addon` command that changes an addon, and has all its flags.

@@ -1,9 +1,9 @@
 //! Addons: sets of objects that are applied together, and pruned only where that is provably safe.
 //!
 //! [`source`] finds and loads files. [`render`] turns a [`RenderInput`] into [`Manifest`]s, and a
-//! [`ClusterRender`] does so for one cluster, which the recipe's charts can read. `plan` decides what to write
+//! [`ClusterRender`] does so for one cluster, which the addon's charts can read. `plan` decides what to write
 //! and delete, with no I/O. An [`Addon`] is one addon in one cluster: it applies, diffs and deletes.
-//! A [`Controller`] reconciles the addons that a hub has ordered. This crate knows neither the hub nor
+//! A [`Controller`] reconciles the addons that a hub sends. This crate knows neither the hub nor
 //! the terminal.
 
 mod addon;

@@ -61,12 +61,12 @@ impl Refusal {
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum KeepReason {
     Annotation(&'static str),
-    GuardedKind(ProtectedKind),
+    Protected(ProtectedKind),
     Hook,
     NoPrune,
     ClaimedElsewhere,
     HoldsInventory,
-    /// The object is a Namespace or a CRD, and deleting it would delete this one too.
+    /// The object is a Namespace or a CRD, and deleting it would also delete the given object.
     Holds(ObjectId),
     NotAdopted,
 }
@@ -75,7 +75,7 @@ impl KeepReason {
     pub(crate) fn describe(&self, audience: Audience) -> String {
         match self {
             Self::Annotation(annotation) => format!("its annotation {annotation} says so"),
-            Self::GuardedKind(kind) => {
+            Self::Protected(kind) => {
                 format!(
                     "what it holds would go with it{}",
                     Hint::AlsoDelete(*kind).clause(audience)

@@ -10,21 +10,25 @@ use crate::manifest::hook::{HookEvent, HookEvents};
 /// What has caused an apply.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Trigger {
+    /// A user has applied the addon's sources.
     Apply,
+    /// A user has rolled back to the revision with this number.
     Rollback(u32),
-    /// For this revision of an Addon.
+    /// A hub has sent this revision of an Addon.
     Hub(Fingerprint),
-    /// Its manifests are the hooks to run.
+    /// The addon is being deleted. The release's manifests are the hooks to run.
     Delete,
 }
 
-/// What an addon should be.
+/// The objects that an addon should have.
 pub struct Release {
+    /// The rendered objects, including hooks.
     pub manifests: Vec<Manifest>,
-    /// For those that name none.
+    /// The namespace for objects whose manifests name none.
     pub namespace: Namespace,
+    /// The cause of the apply, which decides the hooks that run.
     pub trigger: Trigger,
-    /// What its charts were told of their revision. None if it has no chart.
+    /// The revision as which the charts were rendered, or `None` if there is no chart.
     pub chart: Option<ChartRevision>,
 }
 
@@ -38,24 +42,24 @@ impl Trigger {
         }
     }
 
-    /// Why an object is deleted.
+    /// Says why an object is pruned.
     pub(crate) fn reason(self) -> &'static str {
         if self == Self::Delete { "its addon is deleted" } else { "it is no longer in the addon" }
     }
 }
 
 impl Release {
-    /// A release of plain objects.
-    pub fn new(manifests: Vec<Manifest>, namespace: Namespace, occasion: Trigger) -> Self {
-        Self { manifests, namespace, trigger: occasion, chart: None }
+    /// Creates a release of plain objects, with no chart.
+    pub fn new(manifests: Vec<Manifest>, namespace: Namespace, trigger: Trigger) -> Self {
+        Self { manifests, namespace, trigger, chart: None }
     }
 
-    /// Whether it takes over a Helm release, which has been installed already.
+    /// Whether the release takes over a Helm release that is already installed.
     pub(crate) fn adopts_helm_release(&self, head: &Head) -> bool {
         head.latest().is_none() && self.chart.is_some_and(|chart| chart.is_upgrade)
     }
 
-    /// Helm's names for what happens when this release follows `head`.
+    /// Returns the Helm events whose hooks are due when this release follows `head`.
     pub(crate) fn hook_events(&self, head: &Head, digest: Fingerprint) -> HookEvents {
         let same = head.latest().filter(|latest| latest.digest == digest);
         let event = |is_installed: bool| match self.trigger {
@@ -73,7 +77,7 @@ impl Release {
         }
     }
 
-    /// The order of its objects does not count.
+    /// Returns a digest of the namespace and the objects, which does not depend on their order.
     pub(crate) fn digest(&self) -> Fingerprint {
         let mut each: Vec<_> = self
             .manifests

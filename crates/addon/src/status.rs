@@ -1,4 +1,4 @@
-//! How an addon's objects stand against its latest revision.
+//! Comparing an addon's live objects with its latest revision.
 
 use std::sync::Arc;
 
@@ -20,30 +20,41 @@ use crate::plan::prune::PruneDecision;
 use crate::prepare::PreparedApply;
 use crate::release::{Release, Trigger};
 
+/// How a live object compares with the addon's latest revision.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "lowercase")]
 pub enum SyncState {
+    /// The object is as the latest revision declares it.
     Current,
-    /// The latest revision has not reached it.
+    /// The latest revision has not been applied to the object.
     Behind,
+    /// Someone has changed a field that the addon sets.
     Drifted,
+    /// The object does not exist, or cannot be read.
     Missing,
-    /// One of that name is there, but is not the addon's.
+    /// An object of that name exists, but does not belong to the addon.
     Foreign,
-    /// It has left the addon, and is still in the cluster.
+    /// The object has left the addon, and is still in the cluster.
     Dropped,
 }
 
+/// The sync state and the readiness of one of an addon's objects.
 #[derive(Debug, Serialize)]
 pub struct ObjectStatus {
+    /// The object's identity.
     #[serde(flatten)]
     pub object: ObjectId,
+    /// How the object compares with the latest revision.
     pub sync: SyncState,
+    /// The object's readiness, or `None` if it is missing or dropped.
     pub state: Option<ReadinessState>,
+    /// The explanation of the sync state or, failing that, of the readiness. It may be empty.
     pub reason: String,
 }
 
 impl Addon {
+    /// Returns the latest revision and each object's status, without writing or waiting.
+    /// The rules in `readiness` override those of the hub's Addon. Fails if the addon does not exist.
     pub async fn status(
         &self,
         readiness: towline_ready::ReadinessRules,
@@ -59,10 +70,10 @@ impl Addon {
             from_hub: record.head.active_hub_owner().is_some(),
             latest: latest.revision,
         };
-        let let_expire = summary.from_hub;
-        let ordered =
-            record.head.active_hub_owner().map(|order| &order.conduct.readiness_rules[..]);
-        let readiness = towline_ready::ReadinessRules::from_list(ordered.unwrap_or_default())?
+        let let_jobs_expire = summary.from_hub;
+        let hub_rules =
+            record.head.active_hub_owner().map(|owner| &owner.sync_policy.readiness_rules[..]);
+        let readiness = towline_ready::ReadinessRules::from_list(hub_rules.unwrap_or_default())?
             .overridden_by(readiness);
         let PreparedApply { desired_objects, plan, live_states, .. } = PreparedApply::of(
             &api,
@@ -72,7 +83,7 @@ impl Addon {
             &ApplyOptions {
                 audience: Audience::StatusCommand,
                 no_hooks: true,
-                let_jobs_expire: let_expire,
+                let_jobs_expire,
                 ..ApplyOptions::default()
             },
         )
@@ -83,31 +94,32 @@ impl Addon {
             .filter(|desired| desired.hook.is_none() && live_states[&desired.key].live().is_some())
             .map(|desired| readiness_target(desired, &plan.inventory))
             .collect();
-        let goal = WaitCriteria { keep_waiting: true, rules: readiness, ..WaitCriteria::default() };
-        let wanted = WaitSpec {
+        let criteria =
+            WaitCriteria { keep_waiting: true, rules: readiness, ..WaitCriteria::default() };
+        let spec = WaitSpec {
             targets,
-            criteria: goal,
+            criteria,
             absences: Vec::new(),
             stable_for: None,
             timeout: Period::from_secs(0),
         };
-        let findings = match wanted.targets.is_empty() {
+        let reports = match spec.targets.is_empty() {
             true => Vec::new(),
             false => {
-                towline_ready::wait(Arc::clone(&self.client), &wanted, drop).await?.progress.objects
+                towline_ready::wait(Arc::clone(&self.client), &spec, drop).await?.progress.objects
             }
         };
-        let findings: std::collections::HashMap<_, _> = findings
+        let reports: std::collections::HashMap<_, _> = reports
             .iter()
-            .map(|finding| ((&finding.kind, &finding.namespace, &finding.name), finding))
+            .map(|report| ((&report.kind, &report.namespace, &report.name), report))
             .collect();
 
         let mut all = Vec::new();
         for step in plan.steps {
             let Some(change) = step.change(Audience::StatusCommand) else { continue };
             let object = &change.object;
-            let finding =
-                findings.get(&(&change.object.kind, &change.object.namespace, &change.object.name));
+            let report =
+                reports.get(&(&change.object.kind, &change.object.namespace, &change.object.name));
             let sync = match change.action {
                 Action::Unchanged => SyncState::Current,
                 _ if live_states[object].live().is_none() => SyncState::Missing,
@@ -118,11 +130,11 @@ impl Addon {
             let reason = change
                 .reason
                 .clone()
-                .or(finding.map(|finding| finding.reason.clone()))
+                .or(report.map(|report| report.reason.clone()))
                 .unwrap_or_default();
             all.push(ObjectStatus {
                 sync,
-                state: finding.and_then(|finding| finding.state),
+                state: report.and_then(|report| report.state),
                 reason,
                 object: change.object,
             });

@@ -3,13 +3,13 @@
 use serde_json::Value;
 
 pub(crate) trait LenientValue {
-    /// Empty unless it is text.
+    /// Returns the string, or an empty one for a value of another type.
     fn text(&self) -> &str;
-    /// Empty unless it is a list.
+    /// Returns the list's items, or none for a value of another type.
     fn items(&self) -> &[Value];
-    /// Also from text, as some operators write a generation.
+    /// Returns a non-negative integer. Strings are parsed too, since some operators write a generation as text.
     fn number(&self) -> Option<i64>;
-    /// Go leaves out a zero.
+    /// Returns the number, or zero if there is none, since Go omits a field that is zero.
     fn count(&self) -> i64 {
         self.number().unwrap_or(0)
     }
@@ -25,7 +25,7 @@ impl LenientValue for Value {
     }
 
     fn number(&self) -> Option<i64> {
-        // No count is negative, and differences of these cannot overflow.
+        // No valid count is negative, and subtracting two non-negative numbers cannot overflow.
         self.as_i64().or_else(|| self.as_str()?.parse().ok()).filter(|number| *number >= 0)
     }
 }
@@ -34,7 +34,7 @@ impl LenientValue for Value {
 pub(crate) struct StatusCondition<'a>(pub(crate) &'a Value);
 
 impl<'a> StatusCondition<'a> {
-    /// In any case, as kubectl finds it.
+    /// Finds the object's condition of this type. Like kubectl, this ignores case.
     pub(crate) fn of(object: &'a Value, name: &str) -> Option<Self> {
         Self::among(&object["status"]["conditions"], name)
     }
@@ -65,7 +65,7 @@ impl<'a> StatusCondition<'a> {
         self.0["reason"].text()
     }
 
-    /// Its reason and message, or else its type and status.
+    /// Returns the condition's reason and message, or else its type and status.
     pub(crate) fn why(self) -> String {
         Some(reason_and_message(self.0))
             .filter(|why| !why.is_empty())

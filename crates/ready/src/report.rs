@@ -1,4 +1,4 @@
-//! What is known of an object that is waited for, and of what holds it up.
+//! Reports on the objects of a wait, and on what keeps them from being ready.
 
 use jiff::Timestamp;
 use serde::Serialize;
@@ -10,52 +10,71 @@ use crate::view::Object;
 
 const LINE_CHARS: usize = 1000;
 
-/// Its texts are the cluster's, as they came.
+/// The state of one object, with its causes. The strings come unescaped from the cluster.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize)]
 pub struct ObjectReport {
+    /// The object's kind, such as `Deployment`.
     pub kind: String,
+    /// The object's namespace. It is `None` for a cluster-scoped object, and for a selection in all namespaces.
     pub namespace: Option<String>,
-    /// Empty for one that stands for several, as a selector does.
+    /// The object's name. It is empty if the report stands for several objects, such as those of a selector.
     pub name: String,
-    /// None if there is no one object to judge.
+    /// The object's readiness, or `None` if there is no single object to judge.
     pub state: Option<ReadinessState>,
+    /// A phrase that explains the state, or why the wait's conditions are met or unmet.
     pub reason: String,
-    /// Whether it is as it was waited for. None for a cause.
+    /// Whether the object meets the wait's conditions. It is `None` in the report of a cause.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub met: Option<bool>,
+    /// The load balancer addresses of a Service or an Ingress.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub addresses: Vec<String>,
+    /// A pod's containers that are not ready, with the most severe problem first.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub containers: Vec<ContainerReport>,
+    /// The object's latest Warning events, oldest first. An unbound claim with none has its Normal events.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub events: Vec<EventReport>,
+    /// The objects that hold this one up, such as its pods, claims or a quota.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub causes: Vec<ObjectReport>,
 }
 
+/// A container that is not ready.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct ContainerReport {
+    /// The container's name in its pod.
     pub name: String,
+    /// A phrase that follows the name, such as `exited with code 3`.
     pub state: String,
-    /// Of its last run that ended.
+    /// The exit code of the last run that ended, if any has.
     pub exit_code: Option<i64>,
+    /// The number of times that the kubelet has restarted the container.
     pub restarts: i64,
+    /// The last lines of the container's log, which may hold secrets. It is empty if the log cannot be read.
     pub log: Vec<String>,
 }
 
+/// A Kubernetes Event about an object.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize)]
 pub struct EventReport {
+    /// The Event's type: `Warning` or `Normal`.
     pub r#type: String,
+    /// The short, machine-readable reason, such as `BackOff`.
     pub reason: String,
+    /// The reporter's description of what happened.
     pub message: String,
+    /// The component that reported the Event, such as `kubelet`.
     pub source: String,
-    /// When it last happened.
+    /// When the Event last occurred.
     pub time: Timestamp,
+    /// How often the Event has occurred, which is at least once.
     pub count: i64,
 }
 
 impl ObjectReport {
+    /// Creates a report of an object's readiness, with no events and no causes.
     pub fn of(object: &Value, Readiness { state, reason }: Readiness) -> Self {
         let object = Object(object);
         Self {
@@ -68,7 +87,7 @@ impl ObjectReport {
         }
     }
 
-    /// As kubectl names it.
+    /// Names the object as `kind/name`, as kubectl does.
     pub fn title(&self, with_namespace: bool) -> String {
         let name = if self.name.is_empty() { String::new() } else { format!("/{}", self.name) };
         let namespace = self
@@ -82,15 +101,20 @@ impl ObjectReport {
         )
     }
 
-    /// On one line that is safe for a terminal.
+    /// Returns the title, the state and the reason, on one line that is safe for a terminal.
     pub fn summary(&self, with_namespace: bool) -> String {
+        format!("{}: {}", self.title(with_namespace), self.summary_without_title())
+    }
+
+    /// Returns the state and the reason, for a message that already names the object.
+    pub fn summary_without_title(&self) -> String {
         let word = match (self.met, self.state) {
             (Some(true), Some(ReadinessState::Ready)) => "ready: ".to_owned(),
             (Some(true), _) => "done: ".to_owned(),
             (Some(false), Some(ReadinessState::Ready) | None) => "waiting: ".to_owned(),
             (_, state) => state.map(|state| format!("{state}: ")).unwrap_or_default(),
         };
-        format!("{}: {word}{}", self.title(with_namespace), printable(&self.reason, LINE_CHARS))
+        format!("{word}{}", printable(&self.reason, LINE_CHARS))
     }
 
     fn draw(&self, with_namespace: bool, now: Timestamp) -> Vec<String> {
@@ -137,13 +161,13 @@ impl ObjectReport {
     }
 }
 
-/// Lines that are safe for a terminal.
+/// Draws each report with its containers, events and causes as a tree, in lines that are safe for a terminal.
 pub fn render_tree<'a>(
-    findings: impl IntoIterator<Item = &'a ObjectReport>,
+    reports: impl IntoIterator<Item = &'a ObjectReport>,
     with_namespaces: bool,
     now: Timestamp,
 ) -> Vec<String> {
-    findings.into_iter().flat_map(|finding| finding.draw(with_namespaces, now)).collect()
+    reports.into_iter().flat_map(|report| report.draw(with_namespaces, now)).collect()
 }
 
 #[cfg(test)]

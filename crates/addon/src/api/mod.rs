@@ -1,5 +1,5 @@
-//! Calls to the API server, tried again through an outage. Every write carries a precondition, so
-//! sending one twice is safe.
+//! Calls to the API server, retried through an outage. Every write carries a precondition, so
+//! sending a write twice is safe.
 
 pub(crate) mod response;
 
@@ -28,7 +28,7 @@ use crate::reason::ApiError;
 
 pub(crate) const MAX_CONCURRENT_REQUESTS: usize = 32;
 const CALL_TIMEOUT: Duration = Duration::from_secs(65);
-/// For a server that has never answered, and may be the wrong one.
+/// The time limit for reaching a server that has never answered, and so may be the wrong server.
 const FIRST_CONTACT_TIMEOUT: Duration = Duration::from_secs(5);
 const MAX_BYTES: usize = 256 << 20;
 
@@ -61,12 +61,12 @@ pub(crate) enum Propagation {
 /// The requests of one operation, which share a deadline and an event sink.
 #[derive(Clone)]
 pub(crate) struct ApiSession<'a> {
-    pub(crate) direct: RetryingReader,
+    pub(crate) reader: RetryingReader,
     pub(crate) deadline: Instant,
     pub(crate) emit: EventSink<'a>,
-    /// Whether objects are wanted with no more than their metadata.
+    /// Whether requests ask for only the metadata of objects.
     only_metadata: bool,
-    /// Writes wait while this time is past: the lock may have been lost by then.
+    /// The time until which the addon's lock is known to be held. After it, writes wait for a renewal.
     pub(crate) fence: Rc<Cell<Option<Instant>>>,
     retry: RetryPolicy,
 }
@@ -79,7 +79,7 @@ impl<'a> ApiSession<'a> {
     pub(crate) fn new(client: &Arc<Client>, time: Duration, emit: EventSink<'a>) -> Self {
         let retry = RetryPolicy::new(FIRST_WAIT, LONGEST_WAIT);
         Self {
-            direct: RetryingReader::new(client.clone()),
+            reader: RetryingReader::new(client.clone()),
             deadline: Instant::now() + time,
             emit,
             only_metadata: false,
@@ -92,10 +92,12 @@ impl<'a> ApiSession<'a> {
         Self::new(&addon.client, addon.timeout.duration(), emit)
     }
 
+    /// Returns a session that asks for only the metadata of objects.
     pub(crate) fn metadata(&self) -> Self {
         Self { only_metadata: true, ..self.clone() }
     }
 
+    /// Returns a session whose deadline is `time` from now.
     pub(crate) fn within(&self, time: Duration) -> Self {
         Self { deadline: Instant::now() + time, ..self.clone() }
     }
@@ -169,7 +171,7 @@ impl<'a> ApiSession<'a> {
             let time_left = self.deadline.saturating_duration_since(Instant::now());
             let time = time_left.clamp(Duration::from_secs(1), CALL_TIMEOUT);
             let request = self.request(verb, path, body.clone())?;
-            let (head, body) = match self.direct.client().fetch(request, time, MAX_BYTES).await {
+            let (head, body) = match self.reader.client().fetch(request, time, MAX_BYTES).await {
                 Ok(answer) => answer.into_parts(),
                 Err(error) if attempts.should_retry(Some(&error)) => {
                     self.wait_to_retry(&mut attempts, &error.to_string()).await?;
@@ -224,11 +226,12 @@ impl<'a> ApiSession<'a> {
         if response.is_absence() { Ok(None) } else { Ok(Some(response.decode()?)) }
     }
 
-    /// Passes each object to `take`, perhaps twice. The inner error is the API server's refusal.
+    /// Passes each object to `visit`, twice if the list has to restart. The inner error is the API
+    /// server's refusal.
     pub(crate) async fn list<T: DeserializeOwned>(
         &self,
         collection: &Collection,
-        mut take: impl FnMut(T),
+        mut visit: impl FnMut(T),
     ) -> Result<Result<(), ApiError>, Error> {
         let mut pager = Pager::new(PAGE_ITEMS);
         loop {
@@ -240,7 +243,7 @@ impl<'a> ApiSession<'a> {
                 Ok(page) => page,
                 Err(refusal) => return Ok(Err(refusal)),
             };
-            page.items.into_iter().for_each(&mut take);
+            page.items.into_iter().for_each(&mut visit);
             if !pager.advance(&page.metadata.continue_token) {
                 return Ok(Ok(()));
             }

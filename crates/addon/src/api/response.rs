@@ -39,7 +39,8 @@ pub(crate) struct StatusCause {
 }
 
 impl StatusCause {
-    /// The API server may quote a whole pod template, with the values of its variables. This leaves that out.
+    /// Formats the cause without the value that it quotes, which may be a whole pod template with its
+    /// variables.
     fn brief(&self) -> String {
         let Self { field, message } = self;
         match message.rfind("}: ").filter(|_| message.starts_with("Invalid value: ")) {
@@ -62,7 +63,7 @@ impl ApiResponse {
         self.code.is_success()
     }
 
-    /// Returns the name of the object that a 404 says is not there. Any other 404 is about the path.
+    /// Returns the name of the object that a 404 reports as missing. Any other 404 is about the path.
     pub(crate) fn missing_object(&self) -> Option<&str> {
         let name = &self.status.details.as_ref()?.name;
         (self.code == StatusCode::NOT_FOUND && !name.is_empty()).then_some(name)

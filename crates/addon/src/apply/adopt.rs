@@ -1,4 +1,5 @@
-//! Taking an object's fields from the tool that deployed it, so that those which the addon drops are removed.
+//! Taking over an object's fields from the tool that deployed it, so that fields which the addon drops
+//! are removed.
 
 use http::StatusCode;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{FieldsV1, ManagedFieldsEntry, ObjectMeta};
@@ -23,7 +24,8 @@ const FORMER_MANAGERS: [&str; 6] = [
     INTERIM_MANAGER,
 ];
 
-/// What went through a subresource, as `kubectl scale` does, is no deployment.
+/// Whether this manager deployed the object before towline. A write through a subresource, such as
+/// `kubectl scale`, is not a deployment.
 pub(crate) fn is_former_manager(entry: &ManagedFieldsEntry) -> bool {
     FORMER_MANAGERS.contains(&entry.manager.as_deref().unwrap_or_default())
         && entry.subresource.is_none()
@@ -32,7 +34,7 @@ pub(crate) fn is_former_manager(entry: &ManagedFieldsEntry) -> bool {
 fn merge_field_sets(fields: &mut Value, more: &Value) {
     for (key, inner) in more.as_object().into_iter().flatten() {
         match fields.get_mut(key) {
-            // An empty set stands for the field itself, which beside others is spelt ".".
+            // An empty set stands for the field itself. Beside other members, that is spelt ".".
             Some(own) if *own != *inner => {
                 let is_leaf = |set: &Value| set.as_object().is_some_and(serde_json::Map::is_empty);
                 if is_leaf(own) || is_leaf(inner) {
@@ -45,7 +47,7 @@ fn merge_field_sets(fields: &mut Value, more: &Value) {
     }
 }
 
-/// The managers, with the former ones merged into towline. None if there is none.
+/// Merges the managers that `is_chosen` selects into towline's entry. Returns `None` if it selects none.
 fn with_fields_transferred(
     managers: Vec<ManagedFieldsEntry>,
     is_chosen: fn(&ManagedFieldsEntry) -> bool,
@@ -70,7 +72,8 @@ fn with_fields_transferred(
 }
 
 impl ApplyRun<'_> {
-    /// Returns whether it has. An object that would be refused stays its former manager's.
+    /// Takes over the former managers' fields, and returns whether it did. If the API server would refuse
+    /// the apply, the fields stay with their managers.
     pub(super) async fn take_field_ownership(
         &self,
         desired: &DesiredObject,
@@ -84,7 +87,7 @@ impl ApplyRun<'_> {
         self.transfer_fields(desired, live, is_former_manager).await.map(|()| true)
     }
 
-    /// Makes the fields of the managers that `is_chosen` selects towline's.
+    /// Transfers to towline the fields of the managers that `is_chosen` selects.
     pub(super) async fn transfer_fields(
         &self,
         desired: &DesiredObject,
@@ -116,8 +119,9 @@ impl ApplyRun<'_> {
         Ok(())
     }
 
-    /// An apply would merge the live object's duplicate list items, and so restart its pods. If that
-    /// is all that it would change, this only marks the object, and returns the result.
+    /// Adopts an object without applying it. An apply would merge the live object's duplicate list items,
+    /// and so restart its pods. If the spec would not change otherwise, this only patches the object's
+    /// metadata, and returns the patched object.
     pub(super) async fn adopt_as_it_is(
         &self,
         desired: &DesiredObject,
@@ -134,8 +138,8 @@ impl ApplyRun<'_> {
         }
         let api = self.api.metadata();
         let path = format!("{}?fieldManager={INTERIM_MANAGER}", desired.path());
-        let marks = json!({"metadata": object["metadata"]});
-        if !api.write(Verb::Merge, &path, &marks).await?.is_ok() {
+        let metadata_patch = json!({"metadata": object["metadata"]});
+        if !api.write(Verb::Merge, &path, &metadata_patch).await?.is_ok() {
             return Ok(None);
         }
         self.transfer_fields(desired, live, is_former_manager).await?;

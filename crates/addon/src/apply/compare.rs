@@ -10,7 +10,7 @@ pub(super) const LAST_APPLIED: &str = "kubectl.kubernetes.io/last-applied-config
 const NOT_SHOWN: [&str; 5] =
     ["managedFields", "uid", "resourceVersion", "generation", "creationTimestamp"];
 
-/// `other` is the same object on the other side.
+/// Formats one side of a diff. `other` is the same object on the other side.
 fn display_yaml(object: &Value, other: &Value, side: &str) -> String {
     let mut object = object.clone();
     let Some(fields) = object.as_object_mut() else { return String::new() };
@@ -19,7 +19,7 @@ fn display_yaml(object: &Value, other: &Value, side: &str) -> String {
         .as_object_mut()
         .into_iter()
         .for_each(|metadata| metadata.retain(|field, _| !NOT_SHOWN.contains(&&**field)));
-    // It repeats the whole object, with a Secret's values.
+    // This annotation repeats the whole object, including a Secret's values.
     object
         .pointer_mut("/metadata/annotations")
         .and_then(Value::as_object_mut)
@@ -47,34 +47,36 @@ pub(super) fn unified_diff(before: &Value, after: &Value) -> String {
         .to_string()
 }
 
-/// Takes from `object` what `former` had set, and `wanted` does not.
-pub(super) fn drop_last_applied_fields(object: &mut Value, former: &Value, wanted: &Value) {
+/// Removes from `object` the fields that `former` sets and `desired` does not.
+pub(super) fn drop_last_applied_fields(object: &mut Value, former: &Value, desired: &Value) {
     match (object, former) {
         (Value::Object(fields), Value::Object(set)) => fields.retain(|key, inner| {
-            let Some(was) = set.get(key) else { return true };
-            drop_last_applied_fields(inner, was, &wanted[key]);
-            wanted.get(key).is_some() || inner.as_object().is_some_and(|left| !Map::is_empty(left))
+            let Some(former_value) = set.get(key) else { return true };
+            drop_last_applied_fields(inner, former_value, &desired[key]);
+            desired.get(key).is_some() || inner.as_object().is_some_and(|left| !Map::is_empty(left))
         }),
         (Value::Array(list), Value::Array(set)) => list.retain_mut(|item| {
             let name = item["name"].clone();
-            let is_it = |other: &&Value| name.is_string() && other["name"] == name;
-            let (Some(was), still) = (set.iter().find(is_it), items(wanted).iter().find(is_it))
-            else {
+            let is_match = |other: &&Value| name.is_string() && other["name"] == name;
+            let desired_item = items(desired).iter().find(is_match);
+            let Some(former_value) = set.iter().find(is_match) else {
                 return true;
             };
-            still.map(|still| drop_last_applied_fields(item, was, still)).is_some()
+            desired_item
+                .map(|desired_item| drop_last_applied_fields(item, former_value, desired_item))
+                .is_some()
         }),
         _ => {}
     }
 }
 
-/// Takes from `object` the fields that `wanted` does not speak of.
-pub(super) fn keep_only(object: &mut Value, wanted: &Value) {
-    match (object, wanted) {
+/// Removes from `object` the fields that `desired` does not have.
+pub(super) fn keep_only(object: &mut Value, desired: &Value) {
+    match (object, desired) {
         (Value::Object(fields), Value::Object(named)) => fields
-            .retain(|key, inner| named.get(key).map(|wanted| keep_only(inner, wanted)).is_some()),
+            .retain(|key, inner| named.get(key).map(|desired| keep_only(inner, desired)).is_some()),
         (Value::Array(list), Value::Array(named)) => {
-            list.iter_mut().zip(named).for_each(|(item, wanted)| keep_only(item, wanted))
+            list.iter_mut().zip(named).for_each(|(item, desired)| keep_only(item, desired))
         }
         _ => {}
     }

@@ -1,4 +1,4 @@
-//! What an apply would change, by the API server's own dry run.
+//! Showing what an apply would change, by using the API server's dry run.
 
 use futures_util::{StreamExt, TryStreamExt, stream};
 use http::StatusCode;
@@ -28,11 +28,13 @@ use crate::plan::prune::PruneDecision;
 use crate::prepare::PreparedApply;
 use crate::release::{Release, Trigger};
 
+/// What an apply would do to one object.
 #[derive(Debug, Serialize)]
 pub struct ObjectDiff {
+    /// The object, the action and the reason for it.
     #[serde(flatten)]
     pub change: Change,
-    /// Unified, and with no header. A Secret's values are hidden.
+    /// A unified diff of the object's YAML, with no header. A Secret's values are hidden.
     pub diff: String,
 }
 
@@ -43,9 +45,9 @@ impl Addon {
         prepared: &PreparedApply,
         desired: &DesiredObject,
         mut change: Change,
-        rules: &ApplyOptions,
+        options: &ApplyOptions,
     ) -> Result<Option<ObjectDiff>, Error> {
-        let is_there =
+        let exists =
             prepared.live_states[&desired.key].live().is_some_and(|live| !live.is_deleting);
         if desired.runs_on_create() {
             return Ok(Some(ObjectDiff {
@@ -54,7 +56,7 @@ impl Addon {
             }));
         }
         let before =
-            if is_there { api.read(&desired.path()).await?.decode::<Value>().ok() } else { None };
+            if exists { api.read(&desired.path()).await?.decode::<Value>().ok() } else { None };
         let mut object = with_ownership_metadata(
             desired,
             &prepared.addon_id,
@@ -66,13 +68,14 @@ impl Addon {
             .iter()
             .filter(|_| desired.has_foreign_fields())
             .for_each(|current| keep_foreign_fields(desired, &mut object, current));
-        // A write of its status meanwhile would spoil a dry run that names a version.
+        // If the dry run named a resource version, a concurrent status update would make it fail.
         object["metadata"]
             .as_object_mut()
             .filter(|_| before.is_some())
             .map(|metadata| metadata.remove("resourceVersion"));
         let mut before = before.unwrap_or_default();
-        // An adoption takes over the former manager's fields, which a dry run under its name shows too.
+        // An adoption takes over the former manager's fields. A dry run under that manager's name has
+        // the same effect.
         let is_applier = |entry: &&ManagedFieldsEntry| {
             is_former_manager(entry) && is_apply(entry) && change.action == Action::Adopted
         };
@@ -84,12 +87,12 @@ impl Addon {
             other.key.is_crd()
                 && other.manifest.value["spec"]["group"] == desired.key.group.as_str()
         };
-        let comes_first = |is_it: &dyn Fn(&DesiredObject) -> bool| {
+        let comes_first = |is_match: &dyn Fn(&DesiredObject) -> bool| {
             prepared
                 .desired_objects
                 .iter()
                 .zip(&prepared.plan.steps)
-                .any(|(other, step)| matches!(step, Step::Write(_)) && is_it(other))
+                .any(|(other, step)| matches!(step, Step::Write(_)) && is_match(other))
         };
         let is_premature = comes_first(&needs_another)
             || response
@@ -105,7 +108,7 @@ impl Addon {
         let is_tried = response.is_ok();
         let mut after = match is_tried {
             true => response.decode()?,
-            false if is_immutable(&response) && may_recreate(desired, rules.recreate) => {
+            false if is_immutable(&response) && may_recreate(desired, options.recreate) => {
                 change = Action::Recreated.of(&desired.key).because(response.message());
                 desired.manifest.value.clone()
             }
@@ -120,7 +123,9 @@ impl Addon {
                     Error::Api(response.error())
                 };
                 return Ok(Some(ObjectDiff {
-                    change: Action::Failed.of(&desired.key).because(error.describe(rules.audience)),
+                    change: Action::Failed
+                        .of(&desired.key)
+                        .because(error.describe(options.audience)),
                     diff: String::new(),
                 }));
             }
@@ -142,7 +147,7 @@ impl Addon {
             duplicates::merge(&mut before);
         }
         if !is_tried {
-            // Or every default would look as if it were removed.
+            // Otherwise every field that the server has defaulted would appear to be removed.
             keep_only(&mut before, &after);
         }
         let diff = unified_diff(&before, &after);
@@ -150,32 +155,33 @@ impl Addon {
             .then_some(ObjectDiff { change, diff }))
     }
 
-    /// It writes nothing. What an apply would refuse is [`Action::Failed`].
+    /// Returns what applying `release` would change, and writes nothing. An object that the apply would
+    /// refuse has the action [`Action::Failed`].
     pub async fn diff(
         &self,
         release: &Release,
-        rules: &ApplyOptions,
+        options: &ApplyOptions,
         emit: EventSink<'_>,
     ) -> Result<Vec<ObjectDiff>, Failure> {
         let api = ApiSession::of(self, emit);
-        let rules =
-            &ApplyOptions { is_removal: release.trigger == Trigger::Delete, ..rules.clone() };
+        let options =
+            &ApplyOptions { is_removal: release.trigger == Trigger::Delete, ..options.clone() };
         let prepared = PreparedApply::of(
             &api,
             self,
             InventoryStore::new(&api, self).read().await?,
             release,
-            rules,
+            options,
         )
         .await?;
-        check_move(&prepared, release, rules).map_err(Failure::input)?;
+        check_move(&prepared, release, options).map_err(Failure::input)?;
         let written = stream::iter(prepared.desired_objects.iter().zip(&prepared.plan.steps)).map(
             async |(desired, step)| match step {
                 Step::Write(change) => {
-                    self.dry_run(&api, &prepared, desired, change.clone(), rules).await
+                    self.dry_run(&api, &prepared, desired, change.clone(), options).await
                 }
                 Step::Refuse(..) => Ok(step
-                    .change(rules.audience)
+                    .change(options.audience)
                     .map(|change| ObjectDiff { change, diff: String::new() })),
                 Step::Skip(_) | Step::SkipShared(_) | Step::Idle => Ok(None),
             },
@@ -191,7 +197,7 @@ impl Addon {
                     .unwrap_or_default(),
                 _ => Value::Null,
             };
-            let change = decision.change(key, release.trigger.reason(), rules.audience);
+            let change = decision.change(key, release.trigger.reason(), options.audience);
             Ok::<_, Error>(
                 change
                     .map(|change| ObjectDiff { change, diff: unified_diff(&before, &Value::Null) }),

@@ -1,4 +1,5 @@
-//! Applying, rolling back and deleting: take the lock, store the intents, carry out the plan, store the outcome.
+//! Applying, rolling back and deleting: take the lock, store the intents, carry out the plan, store the
+//! outcome.
 
 mod adopt;
 mod compare;
@@ -37,8 +38,8 @@ use crate::release::{Release, Trigger};
 const DELETION: HookEvents =
     HookEvents { pre: Some(HookEvent::Delete), post: Some(HookEvent::Delete) };
 
-fn warn_of_skipped_hooks(prepared: &PreparedApply, rules: &ApplyOptions, emit: EventSink<'_>) {
-    let is_skipping = rules.no_hooks && prepared.is_unfinished;
+fn warn_of_skipped_hooks(prepared: &PreparedApply, options: &ApplyOptions, emit: EventSink<'_>) {
+    let is_skipping = options.no_hooks && prepared.is_unfinished;
     for desired in
         prepared.desired_objects.iter().filter(|desired| is_skipping && desired.hook.is_some())
     {
@@ -54,39 +55,41 @@ impl Addon {
     pub async fn apply(
         &self,
         release: &Release,
-        rules: &ApplyOptions,
+        options: &ApplyOptions,
         emit: EventSink<'_>,
     ) -> Result<ApplyOutcome, Failure> {
-        let applied = self.reconcile(release, rules, Initiator::User, emit).await;
-        applied.map_err(|error| error.into_failure(rules.audience))
+        let applied = self.reconcile(release, options, Initiator::User, emit).await;
+        applied.map_err(|error| error.into_failure(options.audience))
     }
 
-    /// Renders and applies. If another run comes in between, it renders again, so a chart sees that run's objects.
+    /// Renders and applies. If another run changes the addon in between, this renders again, so that a chart
+    /// sees that run's objects.
     pub async fn render_and_apply(
         &self,
-        rendering: &ClusterRender<impl Renderer>,
-        rules: &ApplyOptions,
+        render: &ClusterRender<impl Renderer>,
+        options: &ApplyOptions,
         emit: EventSink<'_>,
     ) -> Result<(Release, ApplyOutcome), Failure> {
         let api = ApiSession::of(self, emit);
         let attempt = async || {
             let record = InventoryStore::new(&api, self).read_when_free().await?;
-            Initiator::User.check(self, &record.head, rules.adopt)?;
-            let release = rendering.after(&api, self, &record).await?;
+            Initiator::User.check(self, &record.head, options.adopt)?;
+            let release = render.after(&api, self, &record).await?;
             let applied =
-                self.reconcile_from(&api, record, &release, rules, Initiator::User).await?;
+                self.reconcile_from(&api, record, &release, options, Initiator::User).await?;
             Ok::<_, Error>(applied.map(|applied| (release, applied)))
         };
         loop {
             if let Some(done) =
-                attempt().await.map_err(|error| error.into_failure(rules.audience))?
+                attempt().await.map_err(|error| error.into_failure(options.audience))?
             {
                 return Ok(done);
             }
         }
     }
 
-    /// The objects of an earlier revision: by default, the last that was applied whole before the latest.
+    /// Returns the release of revision `number`. The default is the last fully applied revision before
+    /// the latest.
     pub async fn rollback_release(
         &self,
         number: Option<u32>,
@@ -94,14 +97,14 @@ impl Addon {
     ) -> Result<Release, Failure> {
         let store = InventoryStore::new(&ApiSession::of(self, emit), self);
         let (record, latest) = store.read_installed().await?;
-        let is_it = |stored: &&StoredRevision| match number {
+        let is_match = |stored: &&StoredRevision| match number {
             Some(number) => stored.revision.number == number,
             None => {
                 stored.revision.state == RevisionState::Applied
                     && stored.revision.number < latest.revision.number
             }
         };
-        let Some(stored) = record.head.revisions.iter().rfind(is_it) else {
+        let Some(stored) = record.head.revisions.iter().rfind(is_match) else {
             let which = number.map_or("earlier revision that was applied".to_owned(), |number| {
                 format!("revision {number}")
             });
@@ -114,15 +117,19 @@ impl Addon {
         Ok(Release::new(store.manifests(stored).await?, namespace, Trigger::Rollback(number)))
     }
 
-    /// Returns whether there was one.
-    pub async fn delete(&self, rules: &ApplyOptions, emit: EventSink<'_>) -> Result<bool, Failure> {
-        let existed = self.remove(rules, Initiator::User, emit).await;
-        existed.map_err(|error| error.into_failure(rules.audience))
+    /// Runs the addon's delete hooks and prunes all its objects. Returns whether the addon existed.
+    pub async fn delete(
+        &self,
+        options: &ApplyOptions,
+        emit: EventSink<'_>,
+    ) -> Result<bool, Failure> {
+        let existed = self.remove(options, Initiator::User, emit).await;
+        existed.map_err(|error| error.into_failure(options.audience))
     }
 
     pub(crate) async fn remove(
         &self,
-        rules: &ApplyOptions,
+        options: &ApplyOptions,
         initiator: Initiator<'_>,
         emit: EventSink<'_>,
     ) -> Result<bool, Error> {
@@ -133,8 +140,9 @@ impl Addon {
         }
         let mut release =
             Release::new(Vec::new(), self.inventory_namespace.clone(), Trigger::Delete);
-        let rules = &ApplyOptions { is_removal: true, phase: ApplyPhase::Whole, ..rules.clone() };
-        if let Some(latest) = record.head.latest().filter(|_| !rules.no_hooks) {
+        let options =
+            &ApplyOptions { is_removal: true, phase: ApplyPhase::Whole, ..options.clone() };
+        if let Some(latest) = record.head.latest().filter(|_| !options.no_hooks) {
             release.namespace = latest.revision.namespace.clone();
             release.manifests = store.manifests(latest).await?;
             release.manifests.retain(|manifest| {
@@ -143,15 +151,15 @@ impl Addon {
         }
         let has_hooks = !release.manifests.is_empty();
         if has_hooks {
-            // What it keeps is told by the pass that follows.
-            let unless_kept = |note| match note {
+            // The second pass reports the objects that are kept, so this pass does not.
+            let unless_kept = |event| match event {
                 ApplyEvent::Change(change) if change.action == Action::Kept => {}
                 other => emit(other),
             };
-            self.reconcile(&release, rules, initiator, &unless_kept).await?;
+            self.reconcile(&release, options, initiator, &unless_kept).await?;
             release.manifests.clear();
         }
-        self.reconcile(&release, rules, if has_hooks { Initiator::User } else { initiator }, emit)
+        self.reconcile(&release, options, if has_hooks { Initiator::User } else { initiator }, emit)
             .await
             .map(|_| true)
     }
@@ -167,7 +175,7 @@ impl Addon {
     pub(crate) async fn reconcile(
         &self,
         release: &Release,
-        rules: &ApplyOptions,
+        options: &ApplyOptions,
         initiator: Initiator<'_>,
         emit: EventSink<'_>,
     ) -> Result<ApplyOutcome, Error> {
@@ -175,26 +183,26 @@ impl Addon {
         loop {
             let record = InventoryStore::new(&api, self).read_when_free().await?;
             if let Some(applied) =
-                self.reconcile_from(&api, record, release, rules, initiator).await?
+                self.reconcile_from(&api, record, release, options, initiator).await?
             {
                 return Ok(applied);
             }
         }
     }
 
-    /// Returns none, and has written nothing, if another run has changed the addon since `record`.
+    /// Returns `None`, having written nothing, if another run has changed the addon since `record` was read.
     async fn reconcile_from<'a>(
         &'a self,
         api: &ApiSession<'a>,
         record: InventoryRecord,
         release: &Release,
-        rules: &ApplyOptions,
+        options: &ApplyOptions,
         initiator: Initiator<'_>,
     ) -> Result<Option<ApplyOutcome>, Error> {
         let store = InventoryStore::new(api, self);
-        initiator.check(self, &record.head, rules.adopt)?;
-        let prepared = PreparedApply::of(api, self, record, release, rules).await?;
-        // Another run may have made what looks like someone else's.
+        initiator.check(self, &record.head, options.adopt)?;
+        let prepared = PreparedApply::of(api, self, record, release, options).await?;
+        // An object that looks foreign may have just been created by another run of this addon.
         if prepared.plan.refusals().next().is_some()
             && !store.is_unchanged(&prepared.record).await?
         {
@@ -203,11 +211,11 @@ impl Addon {
         let latest = prepared.record.head.latest();
         let is_deletion = release.trigger == Trigger::Delete;
         let is_new = !is_deletion && latest.is_none_or(|latest| latest.digest != prepared.digest);
-        if is_new && rules.phase == ApplyPhase::AfterReady {
+        if is_new && options.phase == ApplyPhase::AfterReady {
             return Err(Error::Superseded);
         }
-        check_move(&prepared, release, rules)?;
-        check_plan(&prepared, rules, api.emit)?;
+        check_move(&prepared, release, options)?;
+        check_plan(&prepared, options, api.emit)?;
         let mut lock = None;
         if !Self::is_up_to_date(&prepared, initiator) {
             lock = store.lock(api, &prepared.record, prepared.nonce).await?;
@@ -215,10 +223,10 @@ impl Addon {
                 return Ok(None);
             }
         }
-        warn_of_skipped_hooks(&prepared, rules, api.emit);
+        warn_of_skipped_hooks(&prepared, options, api.emit);
         let number = match latest {
             Some(latest) => latest.revision.number + u32::from(is_new),
-            // An addon that moves in from Helm goes on with Helm's numbers.
+            // An addon that takes over a Helm release continues Helm's revision numbers.
             None => release.chart.map_or(u32::from(is_new), |chart| chart.number),
         };
         let inventory = RefCell::new(prepared.plan.inventory.clone());
@@ -226,8 +234,8 @@ impl Addon {
             api,
             addon: self,
             prepared: &prepared,
-            rules,
-            occasion: release.trigger,
+            options,
+            trigger: release.trigger,
             inventory: &inventory,
         };
         match lock {

@@ -8,9 +8,12 @@ use crate::inventory::Inventory;
 use crate::plan::desired::DesiredObject;
 use crate::prepare::resolve::RestartInputs;
 
+/// The result of a successful apply, from which the caller can build a wait for readiness.
 pub struct ApplyOutcome {
+    /// The number of the revision that was applied.
     pub revision: u32,
-    /// The `post-` hooks and the prune are left for a run in [`Phase::AfterReady`](crate::Phase).
+    /// Whether the `post-` hooks and the prune are left for a run in
+    /// [`ApplyPhase::AfterReady`](crate::ApplyPhase::AfterReady).
     pub is_deferred: bool,
     pub(crate) desired_objects: Vec<DesiredObject>,
     pub(crate) inputs: RestartInputs,
@@ -27,15 +30,15 @@ pub(crate) fn readiness_target(desired: &DesiredObject, inventory: &Inventory) -
         },
         namespace: desired.key.namespace.as_ref().and_then(|namespace| namespace.parse().ok()),
         selection: ObjectSelection::Named(desired.key.name.clone()),
-        hints: Some(ManifestHints { job_uid, ..desired.declared.clone() }),
+        hints: Some(ManifestHints { job_uid, ..desired.hints.clone() }),
     }
 }
 
-/// None if there is nothing to wait for.
+/// Builds a wait for these objects. Returns `None` if there are no objects.
 pub(crate) fn readiness_wait<'a>(
     desired_objects: impl Iterator<Item = &'a DesiredObject>,
     inventory: &Inventory,
-    goal: WaitCriteria,
+    criteria: WaitCriteria,
     timeout: Period,
 ) -> Option<WaitSpec> {
     let targets: Vec<WaitTarget> =
@@ -43,7 +46,7 @@ pub(crate) fn readiness_wait<'a>(
     let absences = Vec::new();
     (!targets.is_empty()).then_some(WaitSpec {
         targets,
-        criteria: goal,
+        criteria,
         absences,
         stable_for: None,
         timeout,
@@ -54,15 +57,15 @@ impl ApplyOutcome {
     /// Whether the addon's readiness depends on this object.
     pub(crate) fn waits_for(&self, desired: &DesiredObject) -> bool {
         let is_complete = self.inventory.get(&desired.key).is_some_and(|entry| entry.is_complete);
-        desired.hook.is_none() && !desired.declared.is_excluded && !is_complete
+        desired.hook.is_none() && !desired.hints.is_excluded && !is_complete
     }
 
-    /// The wait after which the addon is ready. None if there is nothing to wait for.
-    pub fn wait(&self, goal: WaitCriteria, timeout: Period) -> Option<WaitSpec> {
+    /// Returns the wait that ends when the addon is ready, or `None` if there is nothing to wait for.
+    pub fn wait(&self, criteria: WaitCriteria, timeout: Period) -> Option<WaitSpec> {
         readiness_wait(
             self.desired_objects.iter().filter(|desired| self.waits_for(desired)),
             &self.inventory,
-            goal,
+            criteria,
             timeout,
         )
     }

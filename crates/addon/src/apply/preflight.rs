@@ -1,4 +1,4 @@
-//! What stops an apply before anything is written.
+//! The checks that can stop an apply before anything is written.
 
 use crate::addon::Addon;
 use crate::change::{ApplyEvent, EventSink};
@@ -10,13 +10,13 @@ use crate::plan::prune::PruneDecision;
 use crate::prepare::PreparedApply;
 use crate::release::{Release, Trigger};
 
-/// Who is asking.
+/// Who has started an apply.
 #[derive(Clone, Copy)]
 pub(crate) enum Initiator<'a> {
     User,
-    /// An agent, with the order to record. The head must still be as it has seen it.
+    /// An agent, which will record `owner`. The head's hub owner must still be the one in `seen`.
     Agent {
-        order: &'a HubOwner,
+        owner: &'a HubOwner,
         seen: Option<&'a HubOwner>,
     },
 }
@@ -29,9 +29,9 @@ impl Initiator<'_> {
             }
             _ if adopt => return Ok(()),
             Self::User if head.active_hub_owner().is_some() => Error::OwnedByHub,
-            Self::Agent { order, .. }
+            Self::Agent { owner, .. }
                 if head.latest().is_some()
-                    && head.hub_owner.as_ref().is_none_or(|own| own.id != order.id) =>
+                    && head.hub_owner.as_ref().is_none_or(|own| own.id != owner.id) =>
             {
                 Error::NotOwnedByHub
             }
@@ -43,18 +43,19 @@ impl Initiator<'_> {
     pub(super) fn hub_owner(self) -> Option<HubOwner> {
         match self {
             Self::User => None,
-            Self::Agent { order, .. } => Some(order.clone()),
+            Self::Agent { owner, .. } => Some(owner.clone()),
         }
     }
 }
 
+/// Fails if the plan refuses an object or deletes too many. Each refused object is emitted.
 pub(super) fn check_plan(
     PreparedApply { plan, .. }: &PreparedApply,
-    rules: &ApplyOptions,
+    options: &ApplyOptions,
     emit: EventSink<'_>,
 ) -> Result<(), Error> {
     let refused = plan.steps.iter().filter(|step| matches!(step, Step::Refuse(..)));
-    refused.filter_map(|step| step.change(rules.audience)).map(ApplyEvent::Change).for_each(emit);
+    refused.filter_map(|step| step.change(options.audience)).map(ApplyEvent::Change).for_each(emit);
     if let Some((object, refusal)) = plan.refusals().next() {
         let more = plan.refusals().count() - 1;
         return Err(Error::NothingApplied {
@@ -63,19 +64,20 @@ pub(super) fn check_plan(
             more,
         });
     }
-    match rules.max_deletions.filter(|limit| plan.deletions() > *limit) {
+    match options.max_deletions.filter(|limit| plan.deletions() > *limit) {
         Some(limit) => Err(Error::TooManyDeletions { count: plan.deletions(), limit }),
         None => Ok(()),
     }
 }
 
+/// Fails if a change of the addon's namespace would delete objects in the old one, unless that is allowed.
 pub(super) fn check_move(
     PreparedApply { record, plan, .. }: &PreparedApply,
     release: &Release,
-    rules: &ApplyOptions,
+    options: &ApplyOptions,
 ) -> Result<(), Error> {
     let Some(old) = record.head.namespace().filter(|old| {
-        release.trigger == Trigger::Apply && !rules.may_move && **old != release.namespace
+        release.trigger == Trigger::Apply && !options.may_move && **old != release.namespace
     }) else {
         return Ok(());
     };

@@ -1,4 +1,4 @@
-//! Deleting what has left the addon. Nothing else in towline deletes an addon's object.
+//! Deleting the objects that have left the addon. Nothing else in towline deletes an addon's object.
 
 use std::collections::BTreeMap;
 
@@ -21,7 +21,7 @@ use crate::plan::stage::{Stage, is_custom_group};
 use crate::prepare::lookup::{look_up, look_up_all};
 
 impl<'a> ApplyRun<'a> {
-    /// Deletes the object only if it is unchanged since the decision. Returns whether it was.
+    /// Deletes the object only if it is unchanged since the decision. Returns whether the object is deleted.
     pub(super) async fn delete(
         &self,
         resource: &Resource,
@@ -43,6 +43,7 @@ impl<'a> ApplyRun<'a> {
         }
     }
 
+    /// Removes towline's label and annotations, if the object is unchanged. Returns whether it was unchanged.
     async fn release(
         &self,
         resource: &Resource,
@@ -65,7 +66,7 @@ impl<'a> ApplyRun<'a> {
         }
     }
 
-    /// An object that has changed since the decision gets a new decision. Returns what was done in the end.
+    /// Carries out a decision, and decides again if the object has changed since. Returns the final decision.
     async fn execute(
         &self,
         key: &ObjectId,
@@ -88,7 +89,7 @@ impl<'a> ApplyRun<'a> {
                 return Ok(decision);
             }
             self.api.wait_to_retry(&mut attempts, "it keeps changing").await?;
-            // This very apply may have changed the versions that its kind is served in.
+            // This apply may itself have changed the versions in which the object's kind is served.
             let (mut seen, mut moved) = look_up_all(self.api, &[(key, &entry.resource)]).await?;
             live_state = seen.remove(key).expect("it was looked for");
             if let Some(served) = moved.remove(&entry.resource) {
@@ -97,26 +98,30 @@ impl<'a> ApplyRun<'a> {
             }
             decision = match PrunePlanner::new(
                 &self.prepared.addon_id,
-                self.rules,
+                self.options,
                 &[],
                 &self.prepared.live_states,
             )
             .decide(key, &entry, &live_state)
             {
-                // An earlier try has arrived, with no answer.
+                // An earlier attempt deleted the object, but its response was lost.
                 PruneDecision::Gone if decision == PruneDecision::Delete => return Ok(decision),
                 now => now,
             };
         }
     }
 
-    /// Deletes a hook that has served.
+    /// Deletes a hook that has run.
     pub(super) async fn delete_hook(&self, hook: &DesiredObject, why: &str) -> Result<(), Error> {
         let Some(entry) = self.inventory.borrow().get(&hook.key).cloned() else { return Ok(()) };
         let live_state = look_up(self.api, &hook.resource, &hook.key).await?;
-        let decision =
-            PrunePlanner::new(&self.prepared.addon_id, self.rules, &[], &self.prepared.live_states)
-                .decide(&hook.key, &entry, &live_state);
+        let decision = PrunePlanner::new(
+            &self.prepared.addon_id,
+            self.options,
+            &[],
+            &self.prepared.live_states,
+        )
+        .decide(&hook.key, &entry, &live_state);
         if decision == PruneDecision::Delete
             && self.execute(&hook.key, decision, live_state).await? == PruneDecision::Delete
         {
@@ -126,7 +131,7 @@ impl<'a> ApplyRun<'a> {
         Ok(())
     }
 
-    /// Its finalizer may need an operator that is about to be deleted.
+    /// Waits for a deletion to finish. The object's finalizer may need an operator that is deleted next.
     async fn wait_until_gone(&self, key: &ObjectId, resource: &Resource) -> Result<(), Error> {
         let mut attempts = self.api.attempts();
         while look_up(self.api, resource, key).await?.live().is_some_and(|live| live.is_deleting) {
@@ -166,7 +171,7 @@ impl<'a> ApplyRun<'a> {
                 match outcome {
                     Ok(decision) => {
                         decision
-                            .change(key, self.occasion.reason(), self.rules.audience)
+                            .change(key, self.trigger.reason(), self.options.audience)
                             .into_iter()
                             .for_each(|change| self.emit(change));
                         done.push((key, decision));

@@ -27,11 +27,11 @@ const IMMUTABLE: [&str; 7] = [
     " are forbidden",
 ];
 
-/// Whether it was refused for a field that cannot change, and perhaps for more.
+/// Whether at least one cause of the refusal is a field that cannot change.
 pub(crate) fn is_immutable(response: &ApiResponse) -> bool {
     let says_so = |cause: &StatusCause| {
         let problem = cause.message.as_str();
-        // The value that it quotes is the user's, and may hold any word.
+        // The quoted value is the user's and may contain any of the phrases, so it is skipped.
         let words = problem
             .rsplit_once("\": ")
             .filter(|_| problem.starts_with("Invalid value"))
@@ -41,13 +41,13 @@ pub(crate) fn is_immutable(response: &ApiResponse) -> bool {
     response.code == StatusCode::UNPROCESSABLE_ENTITY && response.causes().iter().any(says_so)
 }
 
-pub(crate) fn may_recreate(desired: &DesiredObject, by_rule: bool) -> bool {
+pub(crate) fn may_recreate(desired: &DesiredObject, by_default: bool) -> bool {
     desired.hook.is_some()
-        || desired.manifest.annotation(ownership::RECREATE).map_or(by_rule, |own| own == "true")
+        || desired.manifest.annotation(ownership::RECREATE).map_or(by_default, |own| own == "true")
 }
 
-/// The patch that must go first, if all that is wrong is the `rollingUpdate` that the server had filled in.
-/// Nobody owns a default, so no apply can remove one.
+/// Returns a patch to send before the apply, if the only problem is a `rollingUpdate` that the server
+/// defaulted. No manager owns a default, so an apply cannot remove it.
 pub(crate) fn strategy_patch(desired: &DesiredObject, response: &ApiResponse) -> Option<Value> {
     let [StatusCause { field, .. }] = response.causes() else { return None };
     let name = field.strip_prefix("spec.")?.strip_suffix(".rollingUpdate")?;
@@ -76,7 +76,8 @@ struct RetentionPolicy {
 }
 
 impl ApplyRun<'_> {
-    /// A StatefulSet's pods and claims are left for the new one, which may own them and so take them with it.
+    /// Chooses how a deletion propagates. A StatefulSet's pods and claims are orphaned if the new
+    /// StatefulSet can adopt them, since the old one may own them and would take them with it.
     async fn propagation(&self, desired: &DesiredObject) -> Result<Propagation, Error> {
         if !desired.key.is("apps", "StatefulSet") {
             return Ok(Propagation::Background);
@@ -89,14 +90,14 @@ impl ApplyRun<'_> {
         let when_deleted =
             spec.persistent_volume_claim_retention_policy.and_then(|policy| policy.when_deleted);
         if when_deleted.as_deref() == Some("Delete")
-            && !self.rules.also_delete.contains(&ProtectedKind::Claims)
+            && !self.options.also_delete.contains(&ProtectedKind::Claims)
         {
             return Err(Error::RecreateDeletesClaims);
         }
         Ok(Propagation::Background)
     }
 
-    /// Deletes it by the rules of a prune, and only once it is certain that the new one would be accepted.
+    /// Deletes the object under the rules of a prune, and only after a dry run has accepted its replacement.
     pub(super) async fn delete_for_recreate(
         &self,
         desired: &DesiredObject,
@@ -104,7 +105,7 @@ impl ApplyRun<'_> {
     ) -> Result<(), Error> {
         let entry = &self.prepared.plan.inventory[&desired.key];
         let none = LiveStates::new();
-        let decision = PrunePlanner::new(&self.prepared.addon_id, self.rules, &[], &none).decide(
+        let decision = PrunePlanner::new(&self.prepared.addon_id, self.options, &[], &none).decide(
             &desired.key,
             entry,
             &LiveState::Present(live.clone().into()),
@@ -119,7 +120,7 @@ impl ApplyRun<'_> {
             return Err(Error::RecreateKept(reason.into()));
         }
         let mut trial = desired.manifest.value.clone();
-        // The old one still holds its ports.
+        // The old Service still holds its node ports.
         let ports = trial
             .pointer_mut("/spec/ports")
             .filter(|_| desired.key.is("", "Service"))
@@ -129,7 +130,7 @@ impl ApplyRun<'_> {
             .flatten()
             .filter_map(Value::as_object_mut)
             .for_each(|port| drop(port.remove("nodePort")));
-        // The name is checked last, so "it exists" means that all else has passed.
+        // The server checks the name last, so a conflict means that all other checks have passed.
         let path = format!(
             "{}?dryRun=All&fieldValidation=Strict",
             desired.resource.path(desired.key.namespace.as_deref())

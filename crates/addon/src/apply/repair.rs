@@ -1,4 +1,4 @@
-//! Live objects that a plain apply cannot put right, and the write that has to come first.
+//! Repairing live objects that a plain apply cannot correct, with a write that precedes the apply.
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use serde_json::{Value, json};
@@ -11,7 +11,7 @@ use crate::manifest::live::{LiveObject, MetadataOnly};
 use crate::manifest::ownership::INTERIM_MANAGER;
 use crate::plan::desired::DesiredObject;
 
-/// The fields by which a list's items are told apart. The first that an item has is its key.
+/// The fields that identify a list's items. An item's key is the first of these fields that it has.
 const KEYS: [&str; 4] = ["mountPath", "containerPort", "port", "name"];
 
 fn key_of(item: &Value) -> Option<&'static str> {
@@ -22,42 +22,43 @@ fn protocol(item: &Value) -> &str {
     item["protocol"].as_str().unwrap_or("TCP")
 }
 
-fn has_same_key(live: &Value, wanted: &Value) -> bool {
-    key_of(wanted).is_some_and(|key| live[key] == wanted[key]) && protocol(live) == protocol(wanted)
+fn has_same_key(live: &Value, desired: &Value) -> bool {
+    key_of(desired).is_some_and(|key| live[key] == desired[key])
+        && protocol(live) == protocol(desired)
 }
 
-/// Whether `live` has all that `wanted` has. The server may have added defaults.
-fn contains(live: &Value, wanted: &Value) -> bool {
-    match wanted {
+/// Whether `live` has all that `desired` has. The server may have added defaults.
+fn contains(live: &Value, desired: &Value) -> bool {
+    match desired {
         Value::Object(fields) => fields.iter().all(|(name, field)| contains(&live[name], field)),
         Value::Array(list) => {
             list.iter().enumerate().all(|(index, item)| contains(&live[index], item))
         }
-        _ => wanted.is_null() || live == wanted,
+        _ => desired.is_null() || live == desired,
     }
 }
 
-/// Whether `live` is the item `wanted` with another key.
-fn is_rekeyed(live: &Value, wanted: &Value) -> bool {
+/// Whether `live` is the item `desired` with another key.
+fn is_rekeyed(live: &Value, desired: &Value) -> bool {
     let mut others =
-        wanted.as_object().into_iter().flatten().filter(|(name, _)| *name != "name").peekable();
-    match key_of(wanted) {
+        desired.as_object().into_iter().flatten().filter(|(name, _)| *name != "name").peekable();
+    match key_of(desired) {
         Some("name") => {
             others.peek().is_some() && others.all(|(name, field)| contains(&live[name], field))
         }
-        Some(key) => !live[key].is_null() && live["name"] == wanted["name"],
+        Some(key) => !live[key].is_null() && live["name"] == desired["name"],
         None => false,
     }
 }
 
-/// An apply takes an item whose key was edited for someone else's, and would add its own beside it.
-/// This puts such keys back in `live`, and returns whether there were any.
-pub(crate) fn restore_keys(live: &mut Value, wanted: &Value) -> bool {
+/// Restores the edited keys of list items in `live`, and returns whether there were any.
+/// An apply would treat an item with an edited key as someone else's, and add a second item beside it.
+pub(crate) fn restore_keys(live: &mut Value, desired: &Value) -> bool {
     let mut is_changed = false;
-    match (live, wanted) {
+    match (live, desired) {
         (Value::Object(fields), Value::Object(_)) => fields
             .iter_mut()
-            .for_each(|(name, field)| is_changed |= restore_keys(field, &wanted[name])),
+            .for_each(|(name, field)| is_changed |= restore_keys(field, &desired[name])),
         (Value::Array(list), Value::Array(own)) => {
             for item in own {
                 if let Some(same) = list.iter_mut().find(|other| has_same_key(other, item)) {
@@ -95,21 +96,21 @@ pub(crate) fn is_version_clash(response: &ApiResponse) -> bool {
 }
 
 impl ApplyRun<'_> {
-    /// Returns whether any key had to be put back.
+    /// Restores edited list keys in the cluster. Returns whether any key needed restoring.
     pub(super) async fn restore_list_keys(
         &self,
         desired: &DesiredObject,
         live: &LiveObject,
     ) -> Result<bool, Error> {
-        let wanted = &desired.manifest.value;
-        if !has_keyed_list(wanted) {
+        let manifest = &desired.manifest.value;
+        if !has_keyed_list(manifest) {
             return Ok(false);
         }
         let Some(Value::Object(mut current)) = self.api.get(&desired.path()).await? else {
             return Ok(false);
         };
         let metadata = current.remove("metadata").unwrap_or_default();
-        current.retain(|name, field| restore_keys(field, &wanted[name]));
+        current.retain(|name, field| restore_keys(field, &manifest[name]));
         if current.is_empty() {
             return Ok(false);
         }
@@ -123,11 +124,12 @@ impl ApplyRun<'_> {
             })
             .await?;
         }
-        // After a conflict the caller looks again. Any other refusal is left for the apply to report.
+        // After a conflict the caller reads the object again. Any other refusal is left for the apply
+        // to report.
         Ok(response.is_ok() || response.code == http::StatusCode::CONFLICT)
     }
 
-    /// Records every manager's fields as of the manifest's version. Returns whether any was of another.
+    /// Sets the API version of every manager's entry to the manifest's. Returns whether any entry had another.
     pub(super) async fn migrate_managed_fields(
         &self,
         desired: &DesiredObject,
@@ -159,7 +161,7 @@ mod tests {
 
     #[test]
     fn an_edited_key_is_put_back_and_an_added_item_stays() {
-        for (wanted, live, mended) in [
+        for (desired, live, restored) in [
             (
                 json!([{"port": 80}]),
                 json!([{"port": 81, "nodePort": 1}]),
@@ -178,8 +180,8 @@ mod tests {
             (json!([{"name": "ours"}]), json!([{"name": "theirs"}]), json!([{"name": "theirs"}])),
         ] {
             let mut object = live.clone();
-            assert_eq!(restore_keys(&mut object, &wanted), live != mended);
-            assert_eq!(object, mended);
+            assert_eq!(restore_keys(&mut object, &desired), live != restored);
+            assert_eq!(object, restored);
         }
     }
 }

@@ -1,4 +1,4 @@
-//! Keeping an addon's history: a new revision, its outcome, and the oldest one that makes room.
+//! Maintaining an addon's history: storing a revision, recording its result, and dropping the oldest.
 
 use jiff::Timestamp;
 use towline_api::printable;
@@ -35,7 +35,7 @@ pub(super) async fn store_revision(
     })
 }
 
-/// However many have failed since, the last that was applied stays, to roll back to.
+/// Drops the oldest revision if there are too many. The last applied revision always stays, for a rollback.
 pub(super) fn forget_oldest(revisions: &mut Vec<StoredRevision>) {
     if revisions.len() > MAX_REVISIONS {
         let last_good =
@@ -79,7 +79,7 @@ pub(super) fn record_result(
             own.revision.state = RevisionState::Failed;
             own.revision.message = Some(printable(&error.to_string(), 1000));
         }
-        // A mending that fails does not make its hooks due again.
+        // A failed drift correction leaves the revision applied, so that its hooks do not run again.
         Err(_) => {}
     }
 }

@@ -1,4 +1,4 @@
-//! Carrying out a plan: stage by stage, and at once within a stage.
+//! Carrying out a plan. The stages run in order, and the writes within a stage run concurrently.
 
 use std::cell::RefCell;
 use std::collections::BTreeMap;
@@ -26,16 +26,17 @@ use crate::release::Trigger;
 /// How long the API server may go on checking against a CRD's earlier schema.
 const SCHEMA_PROPAGATION_TIME: Duration = Duration::from_secs(5);
 
-/// For the API server and kube-proxy to learn of a webhook and its endpoints. Nothing tells when they have.
+/// The time allowed for the API server and kube-proxy to learn of a webhook and its endpoints.
+/// No API shows when they have.
 const WEBHOOK_PROPAGATION_TIME: Duration = Duration::from_secs(1);
 
 pub(super) struct ApplyRun<'a> {
     pub(super) api: &'a ApiSession<'a>,
     pub(super) addon: &'a Addon,
     pub(super) prepared: &'a PreparedApply,
-    pub(super) rules: &'a ApplyOptions,
-    pub(super) occasion: Trigger,
-    /// As it stands.
+    pub(super) options: &'a ApplyOptions,
+    pub(super) trigger: Trigger,
+    /// The inventory, which is updated after each write and deletion.
     pub(super) inventory: &'a RefCell<Inventory>,
 }
 
@@ -68,7 +69,7 @@ impl<'a> ApplyRun<'a> {
     }
 
     pub(super) fn emit_failure(&self, key: &ObjectId, error: &Error) {
-        self.emit(Action::Failed.of(key).because(error.describe(self.rules.audience)));
+        self.emit(Action::Failed.of(key).because(error.describe(self.options.audience)));
     }
 
     fn failed(&self, desired: &DesiredObject, error: Error) -> Error {
@@ -76,7 +77,8 @@ impl<'a> ApplyRun<'a> {
         Error::Apply { manifest: desired.manifest.title(), source: error.into() }
     }
 
-    /// Those that must wait step aside, so that they hold up no other.
+    /// Writes the objects concurrently. A write that must wait is retried in a later round, so it
+    /// blocks no other.
     async fn write_all_objects(
         &self,
         mut tasks: Vec<PendingWrite<'a>>,
@@ -101,9 +103,9 @@ impl<'a> ApplyRun<'a> {
                             && schema_is_new
                                 .is_some_and(|at| at.elapsed() < SCHEMA_PROPAGATION_TIME) =>
                     {
-                        later.push((task, error.describe(self.rules.audience)));
+                        later.push((task, error.describe(self.options.audience)));
                     }
-                    // The others would each wait as long.
+                    // The remaining writes would time out too.
                     Err(error) if error.kind() == FailureKind::TimedOut => {
                         return Err(self.failed(task.desired, error));
                     }
@@ -135,7 +137,7 @@ impl<'a> ApplyRun<'a> {
         })
     }
 
-    /// One at a time: by weight, then by kind and name, as Helm runs them.
+    /// Runs the hooks of a phase one at a time, in Helm's order: by weight, then by kind and name.
     async fn run_hooks(&self, phase: HookPhase) -> Result<(), Error> {
         let events = self.prepared.events;
         let Some(point) = events.point(phase) else {
@@ -174,7 +176,7 @@ impl<'a> ApplyRun<'a> {
                 );
             }
         }
-        // One that is also for after the others is needed again.
+        // A `pre-` hook that is also a `post-` hook is needed again, so it is not deleted yet.
         let spent = due.iter().rev().filter(|(_, _, hook)| {
             hook.delete_on_success
                 && !(phase == HookPhase::Pre && hook.is_due_in(events, HookPhase::Post))
@@ -185,7 +187,7 @@ impl<'a> ApplyRun<'a> {
         Ok(())
     }
 
-    /// It prunes only if every object was applied.
+    /// Writes the objects and runs the hooks. The prune happens only if every object was applied.
     pub(super) async fn execute_plan(&self) -> Result<(), Error> {
         let backends = webhook_backends(&self.prepared.desired_objects);
         let mut stages: BTreeMap<Stage, Vec<PendingWrite<'_>>> = BTreeMap::new();
@@ -230,7 +232,7 @@ impl<'a> ApplyRun<'a> {
         if self.prepared.is_deferred {
             return Ok(());
         }
-        if self.occasion == Trigger::Delete {
+        if self.trigger == Trigger::Delete {
             self.prune().await?;
             return self.run_hooks(HookPhase::Post).await;
         }

@@ -1,4 +1,4 @@
-//! What an apply waits for between its stages.
+//! The waits between the stages of an apply.
 
 use std::sync::Arc;
 
@@ -58,37 +58,34 @@ impl ApplyRun<'_> {
     async fn wait_for(
         &self,
         objects: &[&DesiredObject],
-        goal: WaitCriteria,
+        criteria: WaitCriteria,
         naming: Naming,
     ) -> Result<(), Error> {
         let timeout = self.api.deadline.saturating_duration_since(Instant::now()).into();
-        let wanted =
-            readiness_wait(objects.iter().copied(), &self.inventory.borrow(), goal, timeout);
-        let Some(wanted) = wanted else { return Ok(()) };
+        let spec =
+            readiness_wait(objects.iter().copied(), &self.inventory.borrow(), criteria, timeout);
+        let Some(spec) = spec else { return Ok(()) };
         let emit = |progress: towline_ready::WaitProgress| {
-            let first = progress.objects.iter().find(|finding| finding.met == Some(false));
+            let first = progress.objects.iter().find(|report| report.met == Some(false));
             first
                 .into_iter()
-                .for_each(|finding| (self.api.emit)(ApplyEvent::Waiting(finding.summary(true))));
+                .for_each(|report| (self.api.emit)(ApplyEvent::Waiting(report.summary(true))));
         };
-        let WaitOutcome { result: end, progress: last } =
-            towline_ready::wait(Arc::clone(&self.addon.client), &wanted, emit).await?;
-        if end == WaitResult::Met {
+        let WaitOutcome { result, progress } =
+            towline_ready::wait(Arc::clone(&self.addon.client), &spec, emit).await?;
+        if result == WaitResult::Met {
             return Ok(());
         }
-        let unmet = last.objects.iter().find(|finding| finding.met == Some(false));
-        let describe = |finding: &ObjectReport| {
-            let summary = finding.summary(true);
-            match summary.strip_prefix(&format!("{}: ", finding.title(true))) {
-                Some(verdict) if naming == Naming::WithoutObject => verdict.to_owned(),
-                _ => summary,
-            }
+        let unmet = progress.first_unmet();
+        let describe = |report: &ObjectReport| match naming {
+            Naming::WithObject => report.summary(true),
+            Naming::WithoutObject => report.summary_without_title(),
         };
         let pod =
-            unmet.and_then(|finding| finding.causes.first()).filter(|cause| cause.kind == "Pod");
+            unmet.and_then(|report| report.causes.first()).filter(|cause| cause.kind == "Pod");
         Err(Error::NotReady(Box::new(NotReady {
-            is_timeout: end != WaitResult::Failed,
-            cause: unmet.map(describe).or(last.warning.clone()).unwrap_or_default(),
+            is_timeout: result != WaitResult::Failed,
+            cause: unmet.map(describe).or(progress.warning.clone()).unwrap_or_default(),
             pod: pod.map(|pod| pod.summary(false)),
             excerpt: render_tree(unmet, true, Timestamp::now()).into_iter().skip(1).collect(),
         })))
@@ -101,21 +98,24 @@ impl ApplyRun<'_> {
         self.wait_for(desired_objects, WaitCriteria::default(), Naming::WithObject).await
     }
 
-    /// Until a hook has done its work.
+    /// Waits until a hook has done its work.
     pub(super) async fn wait_for_hook(&self, hook: &DesiredObject) -> Result<(), Error> {
-        let goal = WaitCriteria { fail_fast: self.rules.fail_fast, ..WaitCriteria::default() };
+        let criteria =
+            WaitCriteria { fail_fast: self.options.fail_fast, ..WaitCriteria::default() };
         if hook.key.is("", "Pod") {
             let conditions =
                 vec!["jsonpath={.status.phase}=Succeeded".parse().expect("it is a condition")];
-            self.wait_for(&[hook], WaitCriteria { conditions, ..goal }, Naming::WithoutObject).await
+            self.wait_for(&[hook], WaitCriteria { conditions, ..criteria }, Naming::WithoutObject)
+                .await
         } else if hook.runs_on_create() || hook.key.is_crd() {
-            self.wait_for(&[hook], goal, Naming::WithoutObject).await
+            self.wait_for(&[hook], criteria, Naming::WithoutObject).await
         } else {
             Ok(())
         }
     }
 
-    /// A webhook that fails open would otherwise let objects pass that it has never seen. Returns whether it had to wait.
+    /// Waits until a webhook's Service has a ready endpoint, and returns whether it had to wait.
+    /// A webhook that fails open would otherwise admit objects that it has never seen.
     pub(super) async fn wait_for_endpoints(
         &self,
         WebhookBackend { group, namespace, service }: &WebhookBackend,
@@ -141,11 +141,11 @@ impl ApplyRun<'_> {
         let mut has_waited = false;
         loop {
             let mut serves = false;
-            let take = |slice: EndpointSliceView| {
+            let visit = |slice: EndpointSliceView| {
                 serves |= slice.endpoints.iter().flatten().any(EndpointView::is_ready)
             };
-            // One who may not look finds out from the API server's own refusals.
-            if self.api.list(&slices, take).await?.is_err() || serves {
+            // A caller who may not list EndpointSlices relies on the API server's refusals instead.
+            if self.api.list(&slices, visit).await?.is_err() || serves {
                 return Ok(has_waited);
             }
             self.api.wait_to_retry(&mut attempts, &format!("service/{service} in {namespace}, which answers for {group}, has no ready endpoint")).await?;

@@ -1,4 +1,4 @@
-//! Writing one object, whatever happens to it meanwhile.
+//! Writing one object, which others may change, delete or recreate at the same time.
 
 use http::StatusCode;
 use serde_json::Value;
@@ -19,9 +19,10 @@ use crate::plan::desired::DesiredObject;
 use crate::plan::shared_unchanged;
 use crate::prepare::lookup::look_up;
 
-/// Tries in a row, before an object that keeps changing steps aside.
+/// The number of consecutive attempts, after which an object that keeps changing waits for the next round.
 const MAX_TRIES: usize = 4;
-/// No object has this version. So an apply that names it creates, and never touches one that exists.
+/// A resource version that no object has. An apply with it creates the object, and never changes an
+/// existing one.
 const ONLY_IF_ABSENT: &str = "1";
 const TRANSIENT_PHRASES: [&str; 5] = [
     "failed calling webhook",
@@ -34,11 +35,12 @@ const TRANSIENT_PHRASES: [&str; 5] = [
 pub(super) struct PendingWrite<'a> {
     pub(super) desired: &'a DesiredObject,
     change: Change,
-    /// None when it must be looked for again.
+    /// The live object as last read, or `Some(None)` if it was absent. `None` means that it must be read again.
     seen: Option<Option<LiveObject>>,
-    /// Whether what is there must go first, because it is a hook's earlier run.
+    /// Whether the live object must be deleted first, because it is a hook's earlier run.
     must_replace: bool,
-    /// Whether its fields have been taken from whoever deployed it before. None while that goes by whose it is.
+    /// Whether towline has taken over the fields of the former managers. If `None`, the object's
+    /// ownership decides.
     owns_fields: Option<bool>,
 }
 
@@ -47,8 +49,9 @@ pub(super) enum WriteOutcome {
     Retry(String),
 }
 
-/// An apply refuses an unknown field whatever `fieldValidation` says. Any other value only makes the server parse
-/// the body again for repeated keys, which takes a tenth of its time.
+/// Returns the path for a server-side apply. An apply refuses an unknown field whatever `fieldValidation` says.
+/// Any value but `Ignore` only makes the server parse the body again for repeated keys, which takes a tenth of
+/// the request's time.
 pub(crate) fn apply_path(desired: &DesiredObject, manager: &str, is_dry: bool) -> String {
     format!(
         "{}?fieldManager={manager}&force=true&fieldValidation=Ignore{}",
@@ -57,7 +60,8 @@ pub(crate) fn apply_path(desired: &DesiredObject, manager: &str, is_dry: bool) -
     )
 }
 
-/// Its manifest with its marks. With no `live`, it can only create; else it can only change that very object.
+/// Returns the manifest with towline's label, annotations and a precondition. Without `live`, applying it
+/// can only create the object. With `live`, it can only change the object with that UID.
 pub(crate) fn with_ownership_metadata(
     desired: &DesiredObject,
     addon_id: &AddonId,
@@ -74,7 +78,8 @@ pub(crate) fn with_ownership_metadata(
         None => metadata["resourceVersion"] = ONLY_IF_ABSENT.into(),
         Some(live) => metadata["uid"] = live.uid.0.clone().into(),
     }
-    // One that is on record keeps its nonce, or an apply that changes nothing else would be a write.
+    // An object in the inventory keeps its nonce. Otherwise an apply that changes nothing else would be
+    // a write.
     let known = live.filter(|live| entry.uid.as_ref() == Some(&live.uid));
     if let Some(nonce) = known.map_or(entry.intent, |live| live.nonce) {
         metadata["annotations"][ownership::NONCE] = nonce.to_string().into();
@@ -82,7 +87,7 @@ pub(crate) fn with_ownership_metadata(
     object
 }
 
-/// Leaves to others the fields that are theirs once the object exists.
+/// Keeps the current values of the fields that others control once the object exists.
 pub(crate) fn keep_foreign_fields(desired: &DesiredObject, object: &mut Value, current: &Value) {
     for path in ownership::initial_fields(object) {
         let pointer = |steps: &[String]| {
@@ -113,7 +118,7 @@ pub(crate) fn keep_foreign_fields(desired: &DesiredObject, object: &mut Value, c
 
 impl<'a> ApplyRun<'a> {
     pub(super) fn task(&self, desired: &'a DesiredObject, change: &Change) -> PendingWrite<'a> {
-        // A hook may have run once already.
+        // A hook may already have run in this apply, so its planned state may be stale.
         let seen =
             desired.hook.is_none().then(|| self.prepared.live_states[&desired.key].live().cloned());
         PendingWrite {
@@ -194,8 +199,9 @@ impl<'a> ApplyRun<'a> {
                         self.inventory.borrow_mut().remove(&desired.key);
                         return Ok(WriteOutcome::Done(shared_unchanged(&desired.key)));
                     }
-                    // A controller has made it just now, as it makes a new namespace's default account.
-                    _ if self.rules.adopt => task.change = Action::Adopted.of(&desired.key),
+                    // A controller has just created the object, as happens with a new namespace's
+                    // default ServiceAccount.
+                    _ if self.options.adopt => task.change = Action::Adopted.of(&desired.key),
                     other => {
                         return Err(Error::Refused(other.refusal()));
                     }
@@ -244,11 +250,11 @@ impl<'a> ApplyRun<'a> {
                     }));
                 }
                 (_, StatusCode::CONFLICT) => {}
-                // It was deleted and made again meanwhile.
+                // The object was deleted and recreated since it was read.
                 (Some(_), _)
                     if response.causes().iter().any(|cause| cause.field == "metadata.uid") => {}
                 (Some(live), _) if is_immutable(&response) => {
-                    if !may_recreate(desired, self.rules.recreate) {
+                    if !may_recreate(desired, self.options.recreate) {
                         return Err(Error::Immutable(response.error()));
                     }
                     self.delete_for_recreate(desired, live).await?;

@@ -5,7 +5,8 @@ use towline_kube::Resource;
 
 use crate::manifest::items;
 
-/// The item of `list` that has the same value at `pointer` as `blank`. If there is none, `blank` is added.
+/// Returns the item of `list` that has the same value at `pointer` as `blank`. If there is none,
+/// `blank` is added.
 fn entry<'a>(list: &'a mut Value, pointer: &str, blank: Value) -> &'a mut Value {
     let mut all = items(list).to_vec();
     let found = all.iter().position(|item| item.pointer(pointer) == blank.pointer(pointer));

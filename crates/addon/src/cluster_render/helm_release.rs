@@ -34,23 +34,23 @@ fn manifests_in(secret: &Secret) -> Option<Vec<Manifest>> {
 }
 
 impl HelmRelease {
-    /// The last revision of a Helm release with the addon's name, if the caller can see one.
+    /// Finds the last revision of a Helm release with the addon's name, if the caller may list it.
     pub(super) async fn find(
         api: &ApiSession<'_>,
-        recipe: &RenderInput,
+        input: &RenderInput,
     ) -> Result<Option<Self>, Error> {
-        let namespace = recipe.namespace.as_str();
+        let namespace = input.namespace.as_str();
         let secrets = Collection {
-            labels: Some(format!("owner=helm,name={},status!=uninstalled", recipe.name)),
+            labels: Some(format!("owner=helm,name={},status!=uninstalled", input.name)),
             ..Collection::of(Resource::of::<Secret>(), Some(namespace))
         };
         let mut last = None;
-        let take = |PartialObject { metadata }| {
+        let visit = |PartialObject { metadata }| {
             let number = metadata.label("version").unwrap_or_default().parse::<u16>();
             let name = metadata.name;
             last = last.take().max(number.ok().filter(|it| *it > 0).map(|it| (it, name)));
         };
-        match api.metadata().list(&secrets, take).await? {
+        match api.metadata().list(&secrets, visit).await? {
             Err(refusal) if refusal.code.is_server_error() => return Err(refusal.into()),
             _ => {}
         }

@@ -1,6 +1,6 @@
-//! Rendering a recipe for one cluster, so that its charts see what they would see under Helm.
+//! Rendering an addon for one cluster, so that its charts see what they would see under Helm.
 //!
-//! This decides which revision the charts are rendered as, and lets helm read the cluster.
+//! This module decides which revision the charts are rendered as, and lets helm read the cluster.
 
 mod discovery;
 mod helm_release;
@@ -28,19 +28,23 @@ use crate::release::{Release, Trigger};
 use crate::render::{RenderInput, RenderStep, empty_render};
 use crate::source::helm::HelmTarget;
 
-/// A way to call [`RenderInput::render`]: in this process, or in one with limits.
+/// A function that calls [`RenderInput::render`], in this process or in one with resource limits.
 pub trait Renderer: AsyncFn(&RenderInput, RenderStep) -> Result<Vec<Manifest>, Failure> {}
 
 impl<F: AsyncFn(&RenderInput, RenderStep) -> Result<Vec<Manifest>, Failure>> Renderer for F {}
 
-/// A recipe that is to be rendered for a cluster.
+/// An addon's sources, ready to be rendered for a cluster.
 pub struct ClusterRender<R> {
+    /// The files, values, patches and facts to render.
+    // RENAME input
     pub recipe: RenderInput,
+    /// The cause of the apply, which the release records.
     pub trigger: Trigger,
+    /// The [`Renderer`] that runs each step of the render.
     pub renderer: R,
 }
 
-/// The parts of a release whose change restarts pods, runs a Job or replaces a secret.
+/// Returns the parts of a release whose change restarts pods, runs a Job or replaces a secret.
 fn disruptive_fields(release: &Release) -> Vec<&Value> {
     let objects = release.manifests.iter().filter(|one| Hook::of(one).is_ok_and(|it| it.is_none()));
     let parts = objects.map(|one| &one.value).flat_map(|object| match text(&object["kind"]) {
@@ -51,8 +55,12 @@ fn disruptive_fields(release: &Release) -> Vec<&Value> {
     parts.collect()
 }
 
-/// Lists what would surprise someone who moves in from Helm. `again` is a second rendering.
-fn helm_migration_warnings(release: &Release, again: &Release, helms: &[Manifest]) -> Vec<String> {
+/// Lists what would surprise someone who migrates from Helm. `again` is a second render of the same input.
+fn helm_migration_warnings(
+    release: &Release,
+    again: &Release,
+    helm_manifests: &[Manifest],
+) -> Vec<String> {
     let key = |manifest: &Manifest| manifest.key(release.namespace.as_str());
     let is_no_hook = |manifest: &&Manifest| Hook::of(manifest).is_ok_and(|hook| hook.is_none());
     let pairs = release.manifests.iter().zip(&again.manifests);
@@ -65,7 +73,8 @@ fn helm_migration_warnings(release: &Release, again: &Release, helms: &[Manifest
         )
     });
     let rendered: HashSet<_> = release.manifests.iter().map(key).collect();
-    let left = helms.iter().filter(is_no_hook).map(key).filter(|key| !rendered.contains(key));
+    let left =
+        helm_manifests.iter().filter(is_no_hook).map(key).filter(|key| !rendered.contains(key));
     let left = left.map(|key| {
         format!("{key} is in Helm's release and not in this addon, so it is left as it is; are these the release's values?")
     });
@@ -73,24 +82,24 @@ fn helm_migration_warnings(release: &Release, again: &Release, helms: &[Manifest
 }
 
 impl<R: Renderer> ClusterRender<R> {
-    /// Test hooks are never run, and often have random names, so they are no part of a release.
-    async fn release(&self, recipe: &RenderInput, emit: EventSink<'_>) -> Result<Release, Error> {
+    /// Renders a release without its test hooks, which are never run and often have random names.
+    async fn release(&self, input: &RenderInput, emit: EventSink<'_>) -> Result<Release, Error> {
         let (tests, manifests): (Vec<_>, Vec<_>) =
-            (self.renderer)(recipe, RenderStep::Objects).await?.into_iter().partition(|manifest| {
+            (self.renderer)(input, RenderStep::Objects).await?.into_iter().partition(|manifest| {
                 Hook::of(manifest).is_ok_and(|hook| hook.is_some_and(|it| it.is_only_a_test()))
             });
         if manifests.is_empty() {
             return Err(empty_render().into());
         }
         for test in tests {
-            let key = test.key(recipe.namespace.as_str());
+            let key = test.key(input.namespace.as_str());
             emit(ApplyEvent::Warning(format!("the hook {key} is not run: it is for helm test")));
         }
         Ok(Release {
             manifests,
-            namespace: recipe.namespace.clone(),
+            namespace: input.namespace.clone(),
             trigger: self.trigger,
-            chart: recipe.helm_target.as_ref().map(|helm_target| helm_target.revision),
+            chart: input.helm_target.as_ref().map(|helm_target| helm_target.revision),
         })
     }
 
@@ -103,32 +112,32 @@ impl<R: Renderer> ClusterRender<R> {
     ) -> Result<Release, Error> {
         let installed_as = |revision| Some(HelmTarget { server: proxy.url.clone(), revision });
         let first = ChartRevision { number: 1, is_upgrade: false };
-        let mut recipe = RenderInput { helm_target: installed_as(first), ..self.recipe.clone() };
-        let crds = (self.renderer)(&recipe, RenderStep::Crds).await?;
-        recipe.crds = crds.into_iter().map(|manifest| manifest.value).collect();
-        proxy.defined.replace(resources_of_crds(&recipe.crds));
+        let mut input = RenderInput { helm_target: installed_as(first), ..self.recipe.clone() };
+        let crds = (self.renderer)(&input, RenderStep::Crds).await?;
+        input.crds = crds.into_iter().map(|manifest| manifest.value).collect();
+        proxy.defined.replace(resources_of_crds(&input.crds));
 
-        // When only the cluster has changed, nobody has asked for new passwords.
+        // If only the cluster has changed, random values such as passwords keep their stored values.
         let is_same_addon_revision = record
             .head
             .hub_owner
             .as_ref()
-            .is_some_and(|hub_owner| self.trigger == Trigger::Hub(hub_owner.edition.revision));
+            .is_some_and(|hub_owner| self.trigger == Trigger::Hub(hub_owner.version.revision));
         let (stored, helm_revision) = match record.head.latest() {
             Some(latest) if is_same_addon_revision => {
                 (Some(InventoryStore::new(api, addon).manifests(latest).await?), None)
             }
             Some(_) => (None, None),
-            // Nor has anybody who only moves in from Helm.
+            // A migration from Helm keeps the Helm release's random values too.
             None => {
-                HelmRelease::find(api, &recipe).await?.map(|it| (it.manifests, it.revision)).unzip()
+                HelmRelease::find(api, &input).await?.map(|it| (it.manifests, it.revision)).unzip()
             }
         };
         let render_as = async |revision, emit: EventSink<'_>| {
-            let recipe = RenderInput { helm_target: installed_as(revision), ..recipe.clone() };
-            let mut release = self.release(&recipe, emit).await?;
+            let input = RenderInput { helm_target: installed_as(revision), ..input.clone() };
+            let mut release = self.release(&input, emit).await?;
             if let Some(stored) = &stored {
-                let again = self.release(&recipe, &drop).await?;
+                let again = self.release(&input, &drop).await?;
                 if helm_revision.is_some() {
                     let warnings = helm_migration_warnings(&release, &again, stored);
                     warnings.into_iter().for_each(|warning| emit(ApplyEvent::Warning(warning)));
@@ -152,14 +161,15 @@ impl<R: Renderer> ClusterRender<R> {
         let Some(number) = helm_revision else {
             return render_as(first, api.emit).await;
         };
-        // Moving in is Helm's next upgrade, unless the new number alone would restart something.
+        // A migration counts as Helm's next upgrade, unless the new revision number alone would restart
+        // something.
         let next =
             render_as(ChartRevision { number: number + 1, is_upgrade: true }, api.emit).await?;
         let same = render_as(ChartRevision { number, is_upgrade: true }, &drop).await?;
         Ok(if disruptive_fields(&same) == disruptive_fields(&next) { next } else { same })
     }
 
-    /// Renders the recipe as the change that follows `record`.
+    /// Renders the release that follows the state in `record`.
     pub(crate) async fn after(
         &self,
         api: &ApiSession<'_>,
@@ -176,7 +186,7 @@ impl<R: Renderer> ClusterRender<R> {
         }
     }
 
-    /// Renders the recipe for the addon's cluster as that is now, and writes nothing.
+    /// Renders a release for the current state of the addon's cluster, and writes nothing.
     pub async fn for_cluster(
         &self,
         addon: &Addon,
@@ -186,7 +196,8 @@ impl<R: Renderer> ClusterRender<R> {
         Ok(self.after(&api, addon, &InventoryStore::new(&api, addon).read().await?).await?)
     }
 
-    /// Likewise, but returns none if a run is changing the addon, whose Secrets `lookup` might miss.
+    /// Like [`Self::for_cluster`], but returns `None` if a run is changing the addon, because a chart's
+    /// `lookup` might miss the Secrets that the run is writing.
     pub async fn for_cluster_unless_busy(&self, addon: &Addon) -> Result<Option<Release>, Failure> {
         let api = ApiSession::of(addon, &drop);
         let store = InventoryStore::new(&api, addon);

@@ -1,6 +1,6 @@
-//! The cluster as helm sees it: a proxy on loopback that lasts for one rendering, and only reads.
+//! A read-only proxy on loopback, through which helm sees the cluster for the length of one render.
 //!
-//! Helm gets the proxy's URL and no credential of the cluster's. The URL's path is a secret, so
+//! Helm gets the proxy's URL and none of the cluster's credentials. The URL's path is a secret, so
 //! no other process on the machine can use the proxy.
 
 use std::cell::RefCell;
@@ -41,7 +41,7 @@ pub(super) struct ReadOnlyProxy<'a> {
     pub(super) defined: RefCell<Vec<Resource>>,
 }
 
-/// Whether a path is of discovery, a collection or an object. A subresource, such as `exec`, is not.
+/// Whether a path names discovery, a collection or an object. A subresource, such as `exec`, does not count.
 fn is_plain_read(path: &str) -> bool {
     let steps: Vec<&str> = path.split('/').skip(1).collect();
     let rest = match &steps[..] {
@@ -68,13 +68,13 @@ impl<'a> ReadOnlyProxy<'a> {
         Ok(Self { api, listener, prefix, url, defined: RefCell::default() })
     }
 
-    /// Sends a GET with no query, and tries again through an outage.
+    /// Sends a GET with no query, and retries through an outage.
     async fn fetch(&self, path: &str, accept: &[u8]) -> Result<Response<Bytes>, Status> {
         let mut attempts = self.api.attempts();
         loop {
             let request = Request::get(path).header(header::ACCEPT, accept).body(Bytes::new());
             let request = request.map_err(Status::bad_request)?;
-            match self.api.direct.client().fetch(request, CALL_TIMEOUT, MAX_ANSWER_BYTES).await {
+            match self.api.reader.client().fetch(request, CALL_TIMEOUT, MAX_ANSWER_BYTES).await {
                 Ok(answer) => return Ok(answer),
                 Err(error) if error.is_transient() => self
                     .api

@@ -1,6 +1,6 @@
-//! Keeping a chart's random values when it is rendered again although nobody changed it.
+//! Keeping a chart's random values when the chart is rendered again without a change.
 //!
-//! What differs between two renderings of the same input is random, and keeps its stored value.
+//! A value that differs between two renders of the same input is random, so its stored value is kept.
 
 use std::collections::{HashMap, HashSet};
 
@@ -24,14 +24,15 @@ fn keep(value: &mut Value, again: &Value, stored: &Value) {
     }
 }
 
-/// `again` is a second rendering of the same input as `manifests`.
+/// Replaces the random values in `manifests` with those in `stored`. `again` is a second render of the
+/// same input.
 pub(super) fn keep_random_values(
     manifests: &mut [Manifest],
     again: &[Manifest],
     stored: &[Manifest],
 ) {
     let by_key: HashMap<_, _> = stored.iter().map(|one| (one.key(""), &one.value)).collect();
-    // An object whose name is random is known only by its place among the others of its kind.
+    // An object with a random name can only be matched by its position among the objects of its kind.
     let names: HashSet<_> = manifests.iter().map(|one| one.key("")).collect();
     let mut unmatched: Vec<_> = stored.iter().filter(|one| !names.contains(&one.key(""))).collect();
     for (manifest, again) in manifests.iter_mut().zip(again) {
@@ -55,15 +56,15 @@ mod tests {
 
     #[test]
     fn a_random_value_stays_and_a_changed_one_changes() {
-        let rendering = |size: &str, random: &str| {
+        let render = |size: &str, random: &str| {
             [
                 json!({"kind": "Secret", "metadata": {"name": "a"}, "data": {"size": size, "password": random}}),
                 json!({"kind": "Job", "metadata": {"name": format!("job-{random}")}, "spec": [size]}),
             ]
             .map(Manifest::from)
         };
-        let mut manifests = rendering("large", "b");
-        keep_random_values(&mut manifests, &rendering("large", "c"), &rendering("small", "a"));
-        assert_eq!(manifests, rendering("large", "a"));
+        let mut manifests = render("large", "b");
+        keep_random_values(&mut manifests, &render("large", "c"), &render("small", "a"));
+        assert_eq!(manifests, render("large", "a"));
     }
 }

@@ -1,4 +1,5 @@
-//! Watching an addon that has been applied: for edits, for changes to what its workloads read, and for readiness.
+//! Watching an addon that has been applied: for edits, for changes to what its workloads read, and for
+//! readiness.
 
 use std::cell::RefCell;
 use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
@@ -19,9 +20,9 @@ use crate::manifest::live::{LiveObject, MetadataOnly};
 use crate::manifest::ownership::{AddonId, LABEL};
 use crate::plan::desired::DesiredObject;
 
-/// For what no watch shows, such as an autoscaler that is gone.
+/// The longest time between two passes. They catch changes that no watch shows, such as a deleted autoscaler.
 const RESYNC_INTERVAL: Duration = Duration::from_secs(600);
-/// With objects of a kind in more, one watch of all namespaces takes their place.
+/// If a kind has objects in more namespaces than this, one watch of all namespaces covers them.
 const NAMESPACES_WATCHED: usize = 4;
 
 /// What the watch saw that the next pass acts on.
@@ -29,8 +30,9 @@ const NAMESPACES_WATCHED: usize = 4;
 pub(super) struct Observations {
     /// The objects were ready, so the `post-` hooks and the prune that wait for them can follow.
     pub(super) was_ready: bool,
-    /// These two hold only Jobs that expire, whose outcome the cluster forgets.
+    /// The expiring Jobs that completed. The cluster forgets the outcome of such a Job.
     pub(super) completed_jobs: HashSet<ObjectId>,
+    /// The expiring Jobs that failed.
     pub(super) failed_jobs: HashSet<ObjectId>,
 }
 
@@ -40,7 +42,7 @@ pub(super) struct DriftWatcher<'a> {
     pub(super) applied: &'a ApplyOutcome,
     pub(super) desired_objects: HashMap<&'a ObjectId, &'a DesiredObject>,
     drifted: HashSet<&'a ObjectId>,
-    /// Those whose readiness is in doubt.
+    /// The objects that have changed since their readiness was last checked.
     pub(super) changed: RefCell<BTreeSet<&'a ObjectId>>,
     pub(super) change_seen: Notify,
     pub(super) rules: ReadinessRules,
@@ -48,7 +50,7 @@ pub(super) struct DriftWatcher<'a> {
 }
 
 impl<'a> DriftWatcher<'a> {
-    /// Each with the objects that it is for.
+    /// Returns the collections to watch, each with the objects that it covers.
     fn collections(&self) -> Vec<(Collection, Vec<&'a ObjectId>)> {
         let mut kinds: BTreeMap<&Resource, BTreeMap<Option<&str>, Vec<&ObjectId>>> =
             BTreeMap::new();
@@ -87,7 +89,7 @@ impl<'a> DriftWatcher<'a> {
         all
     }
 
-    /// Whether the last pass would not have expected this.
+    /// Whether the object's state differs from the state in which the last pass left it.
     fn is_change(&self, key: &ObjectId, live: Option<&LiveObject>, is_input: bool) -> bool {
         if is_input {
             return self
@@ -101,7 +103,7 @@ impl<'a> DriftWatcher<'a> {
         else {
             return false;
         };
-        let is_whole = match live.filter(|live| !live.is_deleting) {
+        let is_intact = match live.filter(|live| !live.is_deleting) {
             Some(live) => {
                 entry.uid.as_ref() == Some(&live.uid)
                     && live.owner == Some(self.addon_id.annotation_for(key))
@@ -109,14 +111,14 @@ impl<'a> DriftWatcher<'a> {
             }
             None => desired.expires(),
         };
-        is_whole == self.drifted.contains(key)
+        is_intact == self.drifted.contains(key)
     }
 
     /// Returns once the addon should be applied again.
-    async fn watch(&self, direct: RetryingReader, collection: Collection, keys: Vec<&'a ObjectId>) {
+    async fn watch(&self, reader: RetryingReader, collection: Collection, keys: Vec<&'a ObjectId>) {
         let resource = collection.resource.clone();
         let is_input = collection.fields.is_some();
-        let mut reflector = Reflector::new(direct, collection);
+        let mut reflector = Reflector::new(reader, collection);
         let mut unseen: Option<HashSet<&ObjectId>> = None;
         loop {
             let events = match reflector.next().await {
@@ -131,7 +133,7 @@ impl<'a> DriftWatcher<'a> {
                 }
             };
             for event in events {
-                let (object, is_there) = match &event {
+                let (object, exists) = match &event {
                     WatchEvent::ListStarted => {
                         unseen = Some(keys.iter().copied().collect());
                         continue;
@@ -156,16 +158,12 @@ impl<'a> DriftWatcher<'a> {
                     namespace: object.metadata.namespace.clone(),
                     name: object.metadata.name.clone().unwrap_or_default(),
                 };
-                if self.is_change(
-                    &key,
-                    is_there.then(|| LiveObject::from(object)).as_ref(),
-                    is_input,
-                ) {
+                if self.is_change(&key, exists.then(|| LiveObject::from(object)).as_ref(), is_input)
+                {
                     return;
                 }
                 unseen.as_mut().map(|unseen| unseen.remove(&key));
-                if let Some((key, _)) =
-                    self.desired_objects.get_key_value(&key).filter(|_| is_there)
+                if let Some((key, _)) = self.desired_objects.get_key_value(&key).filter(|_| exists)
                 {
                     self.changed.borrow_mut().insert(key);
                     self.change_seen.notify_one();
@@ -175,7 +173,7 @@ impl<'a> DriftWatcher<'a> {
     }
 }
 
-/// Returns once the addon should be applied again. `drifted` are the edits that were left.
+/// Returns once the addon should be applied again. `drifted` lists the drift that the last pass only reported.
 pub(super) async fn watch_until_stale(
     addon: &Addon,
     mut applied: ApplyOutcome,
@@ -200,9 +198,9 @@ pub(super) async fn watch_until_stale(
         rules,
         observed: RefCell::default(),
     };
-    let direct = RetryingReader::new(addon.client.clone());
+    let reader = RetryingReader::new(addon.client.clone());
     let mut watches = stream::iter(watcher.collections())
-        .map(|(collection, keys)| watcher.watch(direct.clone(), collection, keys))
+        .map(|(collection, keys)| watcher.watch(reader.clone(), collection, keys))
         .buffer_unordered(usize::MAX);
     tokio::select! {
         Some(()) = watches.next() => {}

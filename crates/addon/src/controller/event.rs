@@ -1,4 +1,4 @@
-//! Telling whoever edited an object that it was undone, and how to make it last.
+//! Recording Events that tell whoever edited an object that the edit was undone, and how to make it last.
 
 use futures_util::future::join_all;
 use tokio::time::timeout;
@@ -8,7 +8,7 @@ use crate::addon::Addon;
 use crate::apply::outcome::ApplyOutcome;
 use crate::change::Change;
 
-/// For one pass.
+/// The most Events that one pass records.
 const MAX_EVENTS: usize = 20;
 const RECORD_TIMEOUT: std::time::Duration = std::time::Duration::from_secs(5);
 

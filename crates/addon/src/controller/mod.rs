@@ -1,5 +1,5 @@
-//! Keeping a cluster's addons as a hub has ordered them. It needs no hub to go on: the last order is
-//! in the cluster, beside the inventory.
+//! Reconciling a cluster's addons to the state that a hub desires. This continues without the hub, because
+//! the last desired state is stored in the cluster, beside the inventory.
 
 mod drift;
 mod event;
@@ -29,44 +29,51 @@ use crate::inventory::head::HubOwner;
 use crate::inventory::listing::list_heads;
 use crate::manifest::{Manifest, ObjectId};
 
-/// None until the cluster has been read.
+/// The status of each addon. It is `None` until the cluster's inventories have been listed.
 pub type Reports = Option<BTreeMap<AddonName, AddonStatus>>;
 
+/// Runs one reconciler for each addon that a hub sends to a cluster.
 pub struct Controller {
+    /// The client for the cluster's API server.
     pub client: Arc<Client>,
+    /// The namespace that holds the inventories.
     pub inventory_namespace: Namespace,
-    /// It stands for the hub and this cluster's name there. Another's addons are left alone.
+    /// Identifies the hub and this cluster's name on it. Addons with another identifier are left alone.
     pub hub_id: Fingerprint,
+    /// Receives the status of every addon, whenever a status changes.
     pub reports: watch::Sender<Reports>,
 }
 
-/// The latest order that its reconciler has not taken yet.
+/// The latest desired state of an addon, until the addon's reconciler takes it.
 #[derive(Default)]
-pub(super) struct OrderSlot {
-    order: RefCell<Option<DesiredAddon>>,
+pub(super) struct DesiredSlot {
+    desired: RefCell<Option<DesiredAddon>>,
     arrived: Notify,
 }
 
-impl OrderSlot {
-    fn put(&self, mut order: DesiredAddon) {
-        let earlier =
-            self.order.take().and_then(|earlier| earlier.content).filter(|_| !order.is_unselected);
-        order.content = order.content.or(earlier);
-        self.order.replace(Some(order));
+impl DesiredSlot {
+    fn put(&self, mut desired: DesiredAddon) {
+        let earlier = self
+            .desired
+            .take()
+            .and_then(|earlier| earlier.content)
+            .filter(|_| !desired.is_unselected);
+        desired.content = desired.content.or(earlier);
+        self.desired.replace(Some(desired));
         self.arrived.notify_one();
     }
 
     async fn next(&self) -> DesiredAddon {
         loop {
-            match self.order.take() {
-                Some(order) => return order,
+            match self.desired.take() {
+                Some(desired) => return desired,
                 None => self.arrived.notified().await,
             }
         }
     }
 }
 
-/// The objects of each addon's latest order, so that one which moves is not deleted on its way.
+/// The objects that each addon should have. An object that moves between addons is not pruned on its way.
 pub(super) type Claims = RefCell<HashMap<AddonName, HashSet<ObjectId>>>;
 
 impl Controller {
@@ -82,8 +89,9 @@ impl Controller {
         });
     }
 
-    /// An agent that may not read them has none.
-    async fn list_stored_orders(&self) -> Vec<(AddonName, HubOwner)> {
+    /// Lists the addons that the cluster records as this hub's. The list is empty if the agent may not
+    /// read them.
+    async fn list_owned_addons(&self) -> Vec<(AddonName, HubOwner)> {
         let mut backoff = Backoff::new(Duration::from_millis(250), Duration::from_secs(10));
         loop {
             match list_heads(
@@ -93,10 +101,10 @@ impl Controller {
             .await
             {
                 Ok(all) => {
-                    let ordered = all.into_iter().filter_map(|(name, head)| {
+                    let owned = all.into_iter().filter_map(|(name, head)| {
                         Some((name, head.ok()?.active_hub_owner()?.clone()))
                     });
-                    return ordered.filter(|(_, hub_owner)| hub_owner.id == self.hub_id).collect();
+                    return owned.filter(|(_, hub_owner)| hub_owner.id == self.hub_id).collect();
                 }
                 Err(error) if error.is_forbidden() => {
                     return Vec::new();
@@ -107,19 +115,20 @@ impl Controller {
         }
     }
 
-    /// Runs until `orders` is closed. An empty list makes it look for addons that another agent has applied.
-    pub async fn run(&self, mut orders: mpsc::Receiver<Vec<DesiredAddon>>) {
+    /// Runs until `updates` is closed. An empty list asks for a search for addons that another agent
+    /// has applied.
+    pub async fn run(&self, mut updates: mpsc::Receiver<Vec<DesiredAddon>>) {
         let claims = Claims::default();
         let mut slots = HashMap::new();
         let mut reconcilers = FuturesUnordered::new();
-        let start = |name: AddonName, order: HubOwner, slot: Rc<OrderSlot>| {
+        let start = |name: AddonName, owner: HubOwner, slot: Rc<DesiredSlot>| {
             let addon = Addon {
                 client: self.client.clone(),
                 name: name.clone(),
                 inventory_namespace: self.inventory_namespace.clone(),
-                timeout: order.conduct.timeout,
+                timeout: owner.sync_policy.timeout,
             };
-            let reconciler = Reconciler::new(self, &claims, addon, order);
+            let reconciler = Reconciler::new(self, &claims, addon, owner);
             async move {
                 reconciler.run(&slot).await;
                 name
@@ -129,8 +138,8 @@ impl Controller {
         let mut should_list = true;
         loop {
             if std::mem::take(&mut should_list) {
-                // The others go on meanwhile, since one of them may hold a lock.
-                let mut listing = std::pin::pin!(self.list_stored_orders());
+                // The reconcilers keep running during the list, since one of them may hold a lock.
+                let mut listing = std::pin::pin!(self.list_owned_addons());
                 let mut ended = Vec::new();
                 let found = loop {
                     tokio::select! {
@@ -140,27 +149,27 @@ impl Controller {
                 };
                 reconcilers
                     .extend(ended.into_iter().map(|name| std::future::ready(name).boxed_local()));
-                for (addon, order) in found {
-                    let Entry::Vacant(place) = slots.entry(addon.clone()) else { continue };
+                for (addon, owner) in found {
+                    let Entry::Vacant(vacant) = slots.entry(addon.clone()) else { continue };
                     let state = AddonState::Progressing;
                     let message = "its agent has just started".to_owned();
                     self.report(
                         &addon,
                         Some(AddonStatus {
                             addon: addon.clone(),
-                            version: order.edition,
+                            version: owner.version,
                             sync_policy: None,
                             state,
                             message,
                             drifted: Vec::new(),
                         }),
                     );
-                    reconcilers.push(start(addon, order, Rc::clone(place.insert(Rc::default()))));
+                    reconcilers.push(start(addon, owner, Rc::clone(vacant.insert(Rc::default()))));
                 }
                 self.reports.send_modify(|all| *all = Some(all.take().unwrap_or_default()));
             }
             let batch = tokio::select! {
-                batch = orders.recv() => match batch {
+                batch = updates.recv() => match batch {
                     Some(batch) => {
                         should_list = batch.is_empty();
                         batch
@@ -170,36 +179,36 @@ impl Controller {
                 Some(name) = reconcilers.next() => {
                     claims.borrow_mut().remove(&name);
                     self.report(&name, None);
-                    Vec::from_iter(slots.remove(&name).and_then(|slot| slot.order.take()))
+                    Vec::from_iter(slots.remove(&name).and_then(|slot| slot.desired.take()))
                 }
             };
-            for order in batch {
-                if let Some(content) = &order.content {
+            for desired in batch {
+                if let Some(content) = &desired.content {
                     let key = |object: &serde_json::Value| {
                         Manifest::key_of(object, content.namespace.as_str())
                     };
                     claims
                         .borrow_mut()
-                        .insert(order.addon.clone(), content.objects.iter().map(key).collect());
+                        .insert(desired.addon.clone(), content.objects.iter().map(key).collect());
                 }
-                if let (false, Some(content), Some(conduct)) =
-                    (slots.contains_key(&order.addon), &order.content, &order.sync_policy)
+                if let (false, Some(content), Some(sync_policy)) =
+                    (slots.contains_key(&desired.addon), &desired.content, &desired.sync_policy)
                 {
                     let first = HubOwner {
                         id: self.hub_id,
-                        edition: content.version,
-                        conduct: conduct.clone(),
+                        version: content.version,
+                        sync_policy: sync_policy.clone(),
                         has_left: false,
                         was_ready: false,
                     };
                     reconcilers.push(start(
-                        order.addon.clone(),
+                        desired.addon.clone(),
                         first,
-                        slots.entry(order.addon.clone()).or_default().clone(),
+                        slots.entry(desired.addon.clone()).or_default().clone(),
                     ));
                 }
-                if let Some(slot) = slots.get(&order.addon) {
-                    slot.put(order);
+                if let Some(slot) = slots.get(&desired.addon) {
+                    slot.put(desired);
                 }
             }
         }

@@ -18,27 +18,27 @@ use crate::manifest::ObjectId;
 const READINESS_INTERVAL: Duration = Duration::from_secs(2);
 
 impl DriftWatcher<'_> {
-    fn record_jobs(&self, findings: &[ObjectReport]) {
+    fn record_jobs(&self, reports: &[ObjectReport]) {
         let mut observed = self.observed.borrow_mut();
-        for finding in findings.iter().filter(|finding| finding.kind == "Job") {
+        for report in reports.iter().filter(|report| report.kind == "Job") {
             let key = ObjectId {
                 group: "batch".to_owned(),
-                kind: finding.kind.clone(),
-                namespace: finding.namespace.clone(),
-                name: finding.name.clone(),
+                kind: report.kind.clone(),
+                namespace: report.namespace.clone(),
+                name: report.name.clone(),
             };
             if !self.desired_objects.get(&key).is_some_and(|desired| desired.expires()) {
                 continue;
             }
-            if finding.met == Some(true) {
+            if report.met == Some(true) {
                 observed.completed_jobs.insert(key);
-            } else if finding.state == Some(ReadinessState::Failed) {
+            } else if report.state == Some(ReadinessState::Failed) {
                 observed.failed_jobs.insert(key);
             }
         }
     }
 
-    /// None if none of these objects is waited for.
+    /// Waits for the objects in `keys`. Returns `None` if the addon's readiness depends on none of them.
     async fn wait(
         &self,
         keys: &BTreeSet<&ObjectId>,
@@ -48,35 +48,36 @@ impl DriftWatcher<'_> {
             .iter()
             .map(|key| self.desired_objects[key])
             .filter(|desired| self.applied.waits_for(desired));
-        let goal = WaitCriteria { rules: self.rules.clone(), ..WaitCriteria::default() };
-        let wanted =
-            readiness_wait(desired_objects, &self.applied.inventory, goal, self.addon.timeout)?;
+        let criteria = WaitCriteria { rules: self.rules.clone(), ..WaitCriteria::default() };
+        let spec =
+            readiness_wait(desired_objects, &self.applied.inventory, criteria, self.addon.timeout)?;
         let progress = |progress: WaitProgress| {
             self.record_jobs(&progress.objects);
             if let Some(first) = progress.first_unmet() {
                 emit(AddonState::Progressing, &first.summary(true));
             }
         };
-        let outcome = towline_ready::wait(self.addon.client.clone(), &wanted, progress).await;
+        let outcome = towline_ready::wait(self.addon.client.clone(), &spec, progress).await;
         Some(outcome.inspect(|outcome| self.record_jobs(&outcome.progress.objects)))
     }
 
-    fn explain(&self, WaitOutcome { result: end, progress: last }: &WaitOutcome) -> String {
-        let chain = std::iter::successors(last.first_unmet(), |finding| finding.causes.first());
+    fn explain(&self, WaitOutcome { result, progress }: &WaitOutcome) -> String {
+        let chain = std::iter::successors(progress.first_unmet(), |report| report.causes.first());
         let causes: Vec<String> =
-            chain.map(|finding| finding.summary(true)).chain(last.warning.clone()).collect();
-        let unmet = last.objects.iter().filter(|finding| finding.met == Some(false)).skip(1);
-        let unmet = unmet.filter(|finding| {
-            *end != WaitResult::Failed || finding.state == Some(ReadinessState::Failed)
+            chain.map(|report| report.summary(true)).chain(progress.warning.clone()).collect();
+        let unmet = progress.objects.iter().filter(|report| report.met == Some(false)).skip(1);
+        let unmet = unmet.filter(|report| {
+            *result != WaitResult::Failed || report.state == Some(ReadinessState::Failed)
         });
-        let all = causes.join("; ") + &further_errors(unmet.map(|finding| finding.summary(true)));
-        match end {
+        let all = causes.join("; ") + &further_errors(unmet.map(|report| report.summary(true)));
+        match result {
             WaitResult::Failed => all,
             _ => format!("not ready within {}: {all}", self.addon.timeout),
         }
     }
 
-    /// Returns once a pass has work to do: recording a Job's completion, or what waited for readiness.
+    /// Reports readiness until a pass has work to do: recording a Job's completion, or running what was
+    /// deferred.
     pub(super) async fn watch_readiness(&self, emit: &dyn Fn(AddonState, &str)) {
         let mut keys: BTreeSet<&ObjectId> = self.desired_objects.keys().copied().collect();
         loop {
@@ -87,9 +88,8 @@ impl DriftWatcher<'_> {
                 Some(Ok(outcome)) if outcome.result != WaitResult::Met => {
                     emit(AddonState::Failed, &self.explain(&outcome));
                     let met = outcome.progress.objects.iter().filter(|one| one.met == Some(true));
-                    let met: HashSet<_> = met
-                        .map(|finding| (&finding.kind, &finding.namespace, &finding.name))
-                        .collect();
+                    let met: HashSet<_> =
+                        met.map(|report| (&report.kind, &report.namespace, &report.name)).collect();
                     keys.retain(|key| !met.contains(&(&key.kind, &key.namespace, &key.name)));
                 }
                 _ if self.applied.is_deferred => {

@@ -6,12 +6,13 @@ use std::time::Duration;
 
 use tokio::time::{Instant, sleep, sleep_until};
 use towline_api::link::addon::{AddonState, DeletionPolicy, DesiredAddon, DriftPolicy};
+use towline_ready::{ReadinessRules, RuleSource};
 use towline_runtime::Backoff;
 
 use super::drift::{Observations, watch_until_stale};
 use super::event::record_drift_events;
 use super::report::{Reporter, describe_failed_apply};
-use super::{Claims, Controller, OrderSlot};
+use super::{Claims, Controller, DesiredSlot};
 use crate::addon::Addon;
 use crate::api::ApiSession;
 use crate::apply::preflight::Initiator;
@@ -24,7 +25,8 @@ use crate::manifest::Manifest;
 use crate::plan::options::{ApplyOptions, ApplyPhase};
 use crate::release::{Release, Trigger};
 
-/// A controller that fights over a field gets this many passes at once, and then one in each interval.
+/// The number of passes that may run with no delay. After that, as when a controller keeps changing a field,
+/// one pass runs in each [`RATE_LIMIT_INTERVAL`].
 const RATE_LIMIT_BURST: u32 = 30;
 const RATE_LIMIT_INTERVAL: Duration = Duration::from_secs(10);
 
@@ -32,15 +34,16 @@ pub(super) struct Reconciler<'a> {
     reporter: Reporter<'a>,
     claims: &'a Claims,
     addon: Addon,
-    order: HubOwner,
-    /// The objects of `order`, until the cluster has them on record.
+    /// The version and the sync policy that the hub desires, in the form in which the head stores them.
+    owner: HubOwner,
+    /// The desired objects, until the cluster has stored them as a revision.
     pending_release: Option<Rc<Release>>,
-    /// The order on record when this last looked. None if a word from the hub has come since.
+    /// The head's hub owner when it was last read. It is `None` if the hub has sent a change since.
     seen_owner: Option<Option<HubOwner>>,
-    /// What the watch after the last pass saw of this edition.
+    /// What the watch after the last pass observed of this version.
     observed: Observations,
     backoff: Backoff,
-    /// When the passes so far would have been over, had they come at the interval.
+    /// The time at which the passes so far would have ended, had they run one in each interval.
     rate_limit_until: Instant,
 }
 
@@ -55,14 +58,14 @@ impl<'a> Reconciler<'a> {
         controller: &'a Controller,
         claims: &'a Claims,
         addon: Addon,
-        order: HubOwner,
+        owner: HubOwner,
     ) -> Self {
         Self {
             reporter: Reporter::new(controller, addon.name.clone()),
             claims,
             addon,
-            seen_owner: Some(Some(order.clone())),
-            order: HubOwner { was_ready: false, ..order },
+            seen_owner: Some(Some(owner.clone())),
+            owner: HubOwner { was_ready: false, ..owner },
             pending_release: None,
             observed: Observations::default(),
             backoff: Backoff::new(Duration::from_secs(2), Duration::from_secs(60)),
@@ -70,23 +73,20 @@ impl<'a> Reconciler<'a> {
         }
     }
 
-    /// Whether it says anything new. A hub repeats its orders on every new link.
-    fn is_change(current: &HubOwner, order: &DesiredAddon) -> bool {
-        order.is_unselected != current.has_left
-            || order.sync_policy.as_ref().is_some_and(|conduct| *conduct != current.conduct)
-            || order.content.as_ref().is_some_and(|content| content.version != current.edition)
+    /// Whether `desired` differs from the current state. A hub repeats its desired state on every new link.
+    fn is_change(current: &HubOwner, desired: &DesiredAddon) -> bool {
+        desired.is_unselected != current.has_left
+            || desired.sync_policy.as_ref().is_some_and(|policy| *policy != current.sync_policy)
+            || desired.content.as_ref().is_some_and(|content| content.version != current.version)
     }
 
-    fn take(
-        &mut self,
-        DesiredAddon { sync_policy: conduct, content, is_unselected: leave, .. }: DesiredAddon,
-    ) {
-        if let Some(conduct) = conduct {
-            self.addon.timeout = conduct.timeout;
-            self.order.conduct = conduct;
+    fn take(&mut self, DesiredAddon { sync_policy, content, is_unselected, .. }: DesiredAddon) {
+        if let Some(sync_policy) = sync_policy {
+            self.addon.timeout = sync_policy.timeout;
+            self.owner.sync_policy = sync_policy;
         }
         if let Some(content) = content {
-            if content.version != self.order.edition {
+            if content.version != self.owner.version {
                 self.observed = Observations::default();
             }
             let release = Release {
@@ -95,31 +95,31 @@ impl<'a> Reconciler<'a> {
                 trigger: Trigger::Hub(content.version.revision),
                 chart: content.chart,
             };
-            self.order.edition = content.version;
+            self.owner.version = content.version;
             self.pending_release = Some(release.into());
         }
-        self.order.has_left = leave;
+        self.owner.has_left = is_unselected;
         self.seen_owner = None;
         self.reporter.forget_unless_ready();
         self.backoff.reset();
     }
 
-    pub(super) async fn run(mut self, slot: &OrderSlot) {
-        slot.order.take().into_iter().for_each(|first| self.take(first));
+    pub(super) async fn run(mut self, slot: &DesiredSlot) {
+        slot.desired.take().into_iter().for_each(|first| self.take(first));
         loop {
-            let current = self.order.clone();
+            let current = self.owner.clone();
             let next_change = async {
                 loop {
-                    let order = slot.next().await;
-                    if Self::is_change(&current, &order) {
-                        return order;
+                    let desired = slot.next().await;
+                    if Self::is_change(&current, &desired) {
+                        return desired;
                     }
                 }
             };
-            // A pass that is cut short is a crash like any other.
+            // Cancelling a pass is safe: the next pass recovers as it would from a crash.
             tokio::select! {
                 biased;
-                order = next_change => self.take(order),
+                desired = next_change => self.take(desired),
                 next = self.pass_or_back_off() => if matches!(next, PassOutcome::Stop) { return },
             }
         }
@@ -131,7 +131,7 @@ impl<'a> Reconciler<'a> {
             Ok(next) => next,
             Err(error) => {
                 self.reporter.report(
-                    &self.order,
+                    &self.owner,
                     AddonState::Failed,
                     &describe_failed_apply(&error, &failed),
                     &[],
@@ -142,25 +142,29 @@ impl<'a> Reconciler<'a> {
         }
     }
 
-    /// Goes by an order that another agent has recorded since. Returns the one on record, if it is this hub's.
+    /// Switches to the desired state that another agent has stored since the last read, if there is one.
+    /// Returns the stored hub owner, if it is this hub.
     fn sync_with_record(&mut self, record: &InventoryRecord) -> Option<HubOwner> {
         let stored = &record.head.hub_owner;
-        let own = stored.clone().filter(|stored| stored.id == self.order.id);
+        let stored_owner = stored.clone().filter(|stored| stored.id == self.owner.id);
         if self.seen_owner.replace(stored.clone()).is_some_and(|seen| seen != *stored)
-            && let Some(newer) = &own
+            && let Some(newer) = &stored_owner
         {
-            self.order = HubOwner { was_ready: false, ..newer.clone() };
+            self.owner = HubOwner { was_ready: false, ..newer.clone() };
             self.observed = Observations::default();
         }
-        if own.as_ref().is_some_and(|own| own.edition == self.order.edition) {
+        if stored_owner
+            .as_ref()
+            .is_some_and(|stored_owner| stored_owner.version == self.owner.version)
+        {
             self.pending_release = None;
         }
-        own
+        stored_owner
     }
 
-    /// `recorded` is the order that the cluster has on record.
-    fn rules(&self, recorded: Option<&HubOwner>) -> ApplyOptions {
-        let conduct = &self.order.conduct;
+    /// Returns the options for a pass. `recorded` is the hub owner that the cluster has stored.
+    fn apply_options(&self, recorded: Option<&HubOwner>) -> ApplyOptions {
+        let sync_policy = &self.owner.sync_policy;
         let claims = self.claims.borrow();
         let others = claims
             .iter()
@@ -168,18 +172,18 @@ impl<'a> Reconciler<'a> {
             .flat_map(|(_, keys)| keys.iter().cloned());
         ApplyOptions {
             audience: Audience::AddonObject,
-            adopt: conduct.adopt,
-            recreate: conduct.recreate,
-            also_delete: conduct.also_delete.clone(),
-            report_drift_only: conduct.drift == DriftPolicy::Report,
+            adopt: sync_policy.adopt,
+            recreate: sync_policy.recreate,
+            also_delete: sync_policy.also_delete.clone(),
+            report_drift_only: sync_policy.drift == DriftPolicy::Report,
             phase: match () {
-                () if conduct.finish_at_once => ApplyPhase::Whole,
+                () if sync_policy.finish_at_once => ApplyPhase::Whole,
                 () if self.observed.was_ready => ApplyPhase::AfterReady,
                 () => ApplyPhase::BeforeReady,
             },
-            // Only a new revision of the Addon runs an unchanged Job again, and no change in the cluster does.
+            // Only a new revision of the Addon runs an unchanged Job again. A change in the cluster does not.
             let_jobs_expire: recorded
-                .is_some_and(|recorded| recorded.edition.revision == self.order.edition.revision),
+                .is_some_and(|recorded| recorded.version.revision == self.owner.version.revision),
             failed_jobs: self.observed.failed_jobs.clone(),
             completed_jobs: self.observed.completed_jobs.clone(),
             claimed_elsewhere: others.collect(),
@@ -187,24 +191,28 @@ impl<'a> Reconciler<'a> {
         }
     }
 
-    /// Stores how the addon is to be kept, and touches none of its objects.
-    async fn store_sync_policy(&mut self, own: HubOwner) -> Result<(), Error> {
+    /// Stores the sync policy and whether the Addon still selects this cluster, and touches no object.
+    async fn store_sync_policy(&mut self, stored_owner: HubOwner) -> Result<(), Error> {
         let api = ApiSession::of(&self.addon, &drop);
-        let noted =
-            HubOwner { edition: own.edition, was_ready: own.was_ready, ..self.order.clone() };
+        let updated = HubOwner {
+            version: stored_owner.version,
+            was_ready: stored_owner.was_ready,
+            ..self.owner.clone()
+        };
         let store = InventoryStore::new(&api, &self.addon);
-        let mut is_stored = noted == own;
+        let mut is_stored = updated == stored_owner;
         while !is_stored {
             let record = store.read_when_free().await?;
-            if record.head.hub_owner.as_ref() != Some(&own) {
+            if record.head.hub_owner.as_ref() != Some(&stored_owner) {
                 return Err(InventoryError::Changed.into());
             }
             if let Some(lock) = store.lock(&api, &record, towline_pki::random()).await? {
-                lock.finish(&record.inventory, |head| head.hub_owner = Some(noted.clone())).await?;
+                lock.finish(&record.inventory, |head| head.hub_owner = Some(updated.clone()))
+                    .await?;
                 is_stored = true;
             }
         }
-        self.seen_owner = Some(Some(noted));
+        self.seen_owner = Some(Some(updated));
         Ok(())
     }
 
@@ -212,45 +220,47 @@ impl<'a> Reconciler<'a> {
     async fn pass(&mut self, failed: &mut Vec<Change>) -> Result<PassOutcome, Error> {
         let record =
             InventoryStore::new(&ApiSession::of(&self.addon, &drop), &self.addon).read().await?;
-        let own = self.sync_with_record(&record);
-        let conduct = self.order.conduct.clone();
-        let order = self.order.clone();
+        let stored_owner = self.sync_with_record(&record);
+        let sync_policy = self.owner.sync_policy.clone();
+        let owner = self.owner.clone();
         let seen = record.head.hub_owner.clone();
-        let initiator = Initiator::Agent { order: &order, seen: seen.as_ref() };
-        let rules = self.rules(own.as_ref());
-        match own {
+        let initiator = Initiator::Agent { owner: &owner, seen: seen.as_ref() };
+        let options = self.apply_options(stored_owner.as_ref());
+        match stored_owner {
             Some(_)
-                if order.has_left
-                    && conduct.when_unselected == DeletionPolicy::Delete
-                    && !conduct.suspend =>
+                if owner.has_left
+                    && sync_policy.when_unselected == DeletionPolicy::Delete
+                    && !sync_policy.suspend =>
             {
                 self.reporter.report(
-                    &self.order,
+                    &self.owner,
                     AddonState::Progressing,
                     "its objects are being deleted",
                     &[],
                 );
                 return self
                     .addon
-                    .remove(&rules, initiator, &|note| self.reporter.log(&self.order, &note))
+                    .remove(&options, initiator, &|event| self.reporter.log(&self.owner, &event))
                     .await
                     .map(|_| PassOutcome::Stop);
             }
-            Some(own) if order.has_left || conduct.suspend => self.store_sync_policy(own).await?,
-            // Someone has deleted it, or taken it over. The hub then sends it again.
+            Some(stored_owner) if owner.has_left || sync_policy.suspend => {
+                self.store_sync_policy(stored_owner).await?
+            }
+            // Someone has deleted the addon, or taken it over. The hub then sends it again.
             None if self.pending_release.is_none() => return Ok(PassOutcome::Stop),
             _ => {}
         }
-        if order.has_left {
+        if owner.has_left {
             tracing::info!(
                 "addon \"{}\" is no longer for this cluster, and its objects stay",
                 self.addon.name
             );
             return Ok(PassOutcome::Stop);
         }
-        if conduct.suspend {
+        if sync_policy.suspend {
             self.reporter.report(
-                &self.order,
+                &self.owner,
                 AddonState::Suspended,
                 "nothing is applied, mended or deleted",
                 &[],
@@ -264,19 +274,19 @@ impl<'a> Reconciler<'a> {
                         .manifests(latest)
                         .await?;
                 let namespace = latest.revision.namespace.clone();
-                Rc::new(Release::new(manifests, namespace, Trigger::Hub(order.edition.revision)))
+                Rc::new(Release::new(manifests, namespace, Trigger::Hub(owner.version.revision)))
             }
             (fresh, _) => fresh.clone().ok_or(InventoryError::NoHistory)?,
         };
         drop(record);
-        if !self.reporter.has_reported(&order) {
-            self.reporter.report(&self.order, AddonState::Progressing, "it is being applied", &[]);
+        if !self.reporter.has_reported(&owner) {
+            self.reporter.report(&self.owner, AddonState::Progressing, "it is being applied", &[]);
         }
         let edits = RefCell::new(Vec::new());
         let refusals = RefCell::new(Vec::new());
-        let emit = |note| {
-            self.reporter.log(&self.order, &note);
-            match note {
+        let emit = |event| {
+            self.reporter.log(&self.owner, &event);
+            match event {
                 ApplyEvent::Change(change)
                     if matches!(change.action, Action::Mended | Action::Drifted) =>
                 {
@@ -288,22 +298,23 @@ impl<'a> Reconciler<'a> {
                 _ => {}
             }
         };
-        let applied = self.addon.reconcile(&release, &rules, initiator, &emit).await;
+        let applied = self.addon.reconcile(&release, &options, initiator, &emit).await;
         let applied = applied.inspect_err(|_| *failed = refusals.take())?;
         drop(release);
-        self.seen_owner = Some(Some(order));
+        self.seen_owner = Some(Some(owner));
         self.pending_release = None;
         self.backoff.reset();
         self.observed = Observations::default();
-        let readiness = towline_ready::ReadinessRules::from_list(&conduct.readiness_rules)?;
+        let readiness = ReadinessRules::from_list(&sync_policy.readiness_rules)?
+            .with_source(RuleSource::AddonObject);
         let (mended, drifted): (Vec<_>, Vec<_>) =
             edits.take().into_iter().partition(|change| change.action == Action::Mended);
         record_drift_events(&self.addon, &applied, &mended).await;
         let emit = |state, message: &str| match state {
             AddonState::Progressing => {
-                self.reporter.report_progress(&self.order, message, &drifted)
+                self.reporter.report_progress(&self.owner, message, &drifted)
             }
-            _ => self.reporter.report(&self.order, state, message, &drifted),
+            _ => self.reporter.report(&self.owner, state, message, &drifted),
         };
         let observed = watch_until_stale(&self.addon, applied, &drifted, readiness, &emit).await;
         self.observed = observed;

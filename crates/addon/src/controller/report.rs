@@ -18,12 +18,7 @@ pub(super) struct Reporter<'a> {
     last: RefCell<Option<AddonStatus>>,
 }
 
-/// The readiness engine gives its advice as text, in terms that fit the command line too.
-fn name_readiness_field(message: &str) -> String {
-    message.replace("a readiness rule", "a rule in the Addon's readinessRules")
-}
-
-/// Lists the errors after an addon's first, since nobody sees an agent's run but in its report.
+/// Lists the errors after an addon's first. The status report is the only place where users see them.
 pub(super) fn further_errors(errors: impl Iterator<Item = String>) -> String {
     const LISTED: usize = 19;
     const CHARS_EACH: usize = 300;
@@ -46,7 +41,7 @@ impl<'a> Reporter<'a> {
 
     pub(super) fn report(
         &self,
-        order: &HubOwner,
+        owner: &HubOwner,
         state: AddonState,
         message: &str,
         drifted: &[Change],
@@ -56,10 +51,10 @@ impl<'a> Reporter<'a> {
         };
         let report = AddonStatus {
             addon: self.addon.clone(),
-            version: order.edition,
-            sync_policy: Some(order.conduct.clone()),
+            version: owner.version,
+            sync_policy: Some(owner.sync_policy.clone()),
             state,
-            message: name_readiness_field(message),
+            message: message.to_owned(),
             drifted: drifted.iter().map(describe).collect(),
         };
         let is_change = self.last.replace(Some(report.clone())).is_none_or(|before| {
@@ -78,27 +73,27 @@ impl<'a> Reporter<'a> {
         self.controller.report(&self.addon, Some(report));
     }
 
-    /// A failure stays on show while the apply is retried.
-    pub(super) fn report_progress(&self, order: &HubOwner, message: &str, drifted: &[Change]) {
+    /// Reports progress, unless the last report is a failure, which stays visible while the apply is retried.
+    pub(super) fn report_progress(&self, owner: &HubOwner, message: &str, drifted: &[Change]) {
         let shows_failure =
             self.last.borrow().as_ref().is_some_and(|last| {
-                last.version == order.edition && last.state == AddonState::Failed
+                last.version == owner.version && last.state == AddonState::Failed
             });
         if !shows_failure {
-            self.report(order, AddonState::Progressing, message, drifted);
+            self.report(owner, AddonState::Progressing, message, drifted);
         }
     }
 
-    pub(super) fn has_reported(&self, order: &HubOwner) -> bool {
-        self.last.borrow().as_ref().is_some_and(|last| last.version == order.edition)
+    pub(super) fn has_reported(&self, owner: &HubOwner) -> bool {
+        self.last.borrow().as_ref().is_some_and(|last| last.version == owner.version)
     }
 
-    /// After a new order, progress is reported again even if the last report was a failure.
+    /// Lets progress be reported again after a new desired state, even if the last report was a failure.
     pub(super) fn forget_unless_ready(&mut self) {
         self.last.get_mut().take_if(|last| last.state != AddonState::Ready);
     }
 
-    pub(super) fn log(&self, order: &HubOwner, event: &ApplyEvent) {
+    pub(super) fn log(&self, owner: &HubOwner, event: &ApplyEvent) {
         let addon = &self.addon;
         match event {
             ApplyEvent::Change(change)
@@ -109,7 +104,7 @@ impl<'a> Reporter<'a> {
             ApplyEvent::Change(change) => {
                 tracing::info!("addon \"{addon}\": {}", printable(&change.to_string(), 2000))
             }
-            ApplyEvent::Waiting(cause) => self.report_progress(order, cause, &[]),
+            ApplyEvent::Waiting(cause) => self.report_progress(owner, cause, &[]),
             ApplyEvent::Warning(warning) => {
                 tracing::debug!("addon \"{addon}\": {}", printable(warning, 2000))
             }

@@ -21,7 +21,7 @@ use crate::api::Verb;
 use crate::error::Error;
 use crate::manifest::ownership::OWNER;
 
-/// A Secret holds 1 MiB.
+/// The size of one part, which is well within the 1 MiB that a Secret can hold.
 const PART_BYTES: usize = 512 << 10;
 const PART_KEY: &str = "part";
 const MAX_BYTES: u64 = 128 << 20;
@@ -61,7 +61,7 @@ impl InventoryStore<'_> {
             secret.immutable = Some(true);
             secret.metadata.annotations = Some([(OWNER.to_owned(), name)].into());
             match api.write(Verb::Create, &collection, &secret).await? {
-                // An earlier try has arrived.
+                // An earlier attempt created the Secret, but its response was lost.
                 response if response.code == StatusCode::CONFLICT => Ok(()),
                 response => response.check().map_err(|source| self.access_error(source)),
             }
@@ -69,7 +69,7 @@ impl InventoryStore<'_> {
         try_join_all(bytes.chunks(PART_BYTES).enumerate().map(write)).await.map(|_| blob)
     }
 
-    /// None if a part is missing or damaged.
+    /// Loads a blob. Returns `None` if a part is missing or damaged.
     pub(super) async fn load_blob<T: DeserializeOwned>(
         &self,
         blob: &Blob,
@@ -86,11 +86,11 @@ impl InventoryStore<'_> {
         }))
     }
 
-    /// Not someone's copy of one, whose annotation names the original.
+    /// Lists the addon's parts. Someone's copy of a part is skipped, because its annotation names the original.
     pub(super) async fn parts(&self) -> Result<Vec<BlobPart>, Error> {
         let mut found = Vec::new();
         let prefix = format!("{}.", head_name(&self.addon.name));
-        let take = |PartialObject { metadata }| {
+        let visit = |PartialObject { metadata }| {
             let rest = metadata.name.strip_prefix(&prefix);
             let blob = rest.and_then(|rest| rest.split_once('.')?.0.parse().ok());
             if let Some(blob) = blob.filter(|_| metadata.annotation(OWNER) == Some(&metadata.name))
@@ -105,13 +105,13 @@ impl InventoryStore<'_> {
         };
         self.api
             .metadata()
-            .list(&collection, take)
+            .list(&collection, visit)
             .await?
             .map_err(|refusal| self.access_error(refusal))?;
         Ok(found)
     }
 
-    /// Those that `head` does not name. What fails here is swept by the next run.
+    /// Deletes the parts that `head` does not refer to. The next run removes any that could not be deleted.
     pub(super) async fn delete_unreferenced(&self, parts: Vec<BlobPart>, head: &Head) {
         let named: Vec<Nonce> = head
             .inventory

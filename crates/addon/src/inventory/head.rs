@@ -14,27 +14,35 @@ use crate::error::InventoryError;
 const FORMAT: u32 = 1;
 pub(super) const HEAD_KEY: &str = "head";
 
+/// How far the apply of a revision has come.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum RevisionState {
-    /// It is being applied, waits for its objects to be ready, or its run was killed.
+    /// The revision is being applied, waits for its objects to be ready, or its run was killed.
     Pending,
+    /// All objects were applied, and the hooks and the prune have finished.
     Applied,
+    /// The last attempt to apply the revision failed.
     Failed,
 }
 
 /// One set of objects that an addon was given.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Revision {
+    /// The revision's number. Numbers start at 1, or continue those of an adopted Helm release.
     #[serde(rename = "revision")]
     pub number: u32,
+    /// When the revision was stored, in whole seconds.
     pub time: Timestamp,
+    /// How far its apply has come.
     pub state: RevisionState,
+    /// The namespace for objects whose manifests name none.
     pub namespace: Namespace,
+    /// The number of manifests, including hooks.
     pub objects: usize,
-    /// Where it came from.
+    /// What caused the revision, such as `apply` or `rollback to 3`.
     pub origin: String,
-    /// Why it failed.
+    /// Why the revision failed, or what it still waits for.
     pub message: Option<String>,
 }
 
@@ -44,25 +52,28 @@ pub(crate) struct StoredRevision {
     pub(crate) revision: Revision,
     pub(crate) digest: Fingerprint,
     pub(crate) manifests: Blob,
-    /// Its charts were rendered as an upgrade.
+    /// Whether the revision's charts were rendered as an upgrade.
     #[serde(rename = "isUpgrade", default, skip_serializing_if = "std::ops::Not::not")]
     pub(crate) is_upgrade: bool,
-    /// Its `pre-` hooks have run and its objects are applied. Its `post-` hooks and its prune are left.
+    /// Whether the `pre-` hooks have run and the objects are applied, while the `post-` hooks and the
+    /// prune remain.
     #[serde(rename = "awaitsReadiness", default, skip_serializing_if = "std::ops::Not::not")]
     pub(crate) awaits_readiness: bool,
 }
 
-/// The hub that has ordered an addon, and how.
+/// The hub that owns an addon, with the version and the sync policy that it desires.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub(crate) struct HubOwner {
-    /// It stands for the hub and this cluster's name there.
+    /// Identifies the hub and this cluster's name on it.
     pub(crate) id: Fingerprint,
-    pub(crate) edition: ContentVersion,
-    pub(crate) conduct: SyncPolicy,
-    /// The Addon is no longer for this cluster, and left its objects.
+    #[serde(rename = "edition")]
+    pub(crate) version: ContentVersion,
+    #[serde(rename = "conduct")]
+    pub(crate) sync_policy: SyncPolicy,
+    /// Whether the Addon no longer selects this cluster, and has left its objects there.
     pub(crate) has_left: bool,
-    /// An earlier release set this once all of an edition's Jobs had completed. Reading the record
+    /// An earlier release set this once all of a version's Jobs had completed. Reading the record
     /// carries it over to the Jobs' entries, and the next commit clears it.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub(crate) was_ready: bool,
@@ -74,14 +85,15 @@ pub(crate) struct Head {
     format: u32,
     pub(crate) salt: Nonce,
     pub(super) inventory: Option<Blob>,
-    /// The oldest first. With none, the addon was deleted, and only what it kept is on record.
+    /// The history, oldest first. If it is empty, the addon was deleted, and the inventory lists only
+    /// kept objects.
     pub(crate) revisions: Vec<StoredRevision>,
-    /// Whether a revision has ever been applied whole, so that the next one is an upgrade.
+    /// Whether a revision has ever been fully applied, so that the next one is an upgrade.
     pub(crate) is_installed: bool,
     #[serde(rename = "steward")]
     pub(crate) hub_owner: Option<HubOwner>,
     pub(super) holder: Option<LockHolder>,
-    /// The run that wrote this.
+    /// The run that last wrote this head.
     pub(super) writer: Option<Nonce>,
 }
 
@@ -135,14 +147,15 @@ impl Head {
         self.is_installed || self.revisions.iter().any(|stored| stored.awaits_readiness)
     }
 
-    /// That of the last revision that was applied whole, so that a slip does not become the default.
+    /// Returns the namespace of the last fully applied revision, so that a mistake does not become the default.
+    /// If there is no such revision, the latest one counts.
     pub(crate) fn namespace(&self) -> Option<&Namespace> {
         let applied =
             self.revisions.iter().rfind(|stored| stored.revision.state == RevisionState::Applied);
         applied.or(self.latest()).map(|stored| &stored.revision.namespace)
     }
 
-    /// The hub's orders, while they hold.
+    /// Returns the hub owner, unless its Addon no longer selects this cluster.
     pub(crate) fn active_hub_owner(&self) -> Option<&HubOwner> {
         self.hub_owner.as_ref().filter(|hub_owner| !hub_owner.has_left)
     }

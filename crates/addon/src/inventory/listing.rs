@@ -1,4 +1,4 @@
-//! What can be told of addons from their records alone.
+//! Queries that need only the stored records of addons, and none of their objects.
 
 use k8s_openapi::api::core::v1::Secret;
 use serde::Serialize;
@@ -16,41 +16,50 @@ use crate::change::{ApplyEvent, EventSink};
 use crate::error::{Error, InventoryError};
 use crate::manifest::ObjectId;
 
-/// Every addon that has a head in `home`, by name.
+/// Lists every addon that has a head in `inventory_namespace`, sorted by name.
 pub(crate) async fn list_heads(
     api: &ApiSession<'_>,
-    home: &Namespace,
+    inventory_namespace: &Namespace,
 ) -> Result<Vec<(AddonName, Result<Head, InventoryError>)>, Error> {
     let mut found = std::collections::BTreeMap::new();
-    let take = |secret: Secret| {
+    let visit = |secret: Secret| {
         let label = secret.metadata.labels.as_ref().and_then(|labels| labels.get(INVENTORY_LABEL));
         let name = label.and_then(|name| name.parse().ok());
         let name = name.filter(|name| secret.metadata.name == Some(head_name(name)));
         found.extend(name.map(|name| (name, Head::read(&secret))));
     };
-    let collection = Collection::of(secrets(), Some(home.as_str())).with_field("type", HEAD_TYPE);
-    api.list(&collection, take).await?.map_err(|refusal| access_error(home, refusal))?;
+    let collection =
+        Collection::of(secrets(), Some(inventory_namespace.as_str())).with_field("type", HEAD_TYPE);
+    api.list(&collection, visit)
+        .await?
+        .map_err(|refusal| access_error(inventory_namespace, refusal))?;
     Ok(found.into_iter().collect())
 }
 
+/// An addon and its latest revision.
 #[derive(Debug, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct AddonSummary {
+    /// The addon's name.
     pub name: AddonName,
-    /// Whether a hub's agent keeps it.
+    /// Whether a hub's agent reconciles the addon.
     pub from_hub: bool,
+    /// The latest revision, whether or not it was applied.
     #[serde(flatten)]
     pub latest: Revision,
 }
 
+/// Lists the addons with an inventory in `inventory_namespace`, sorted by name.
+/// An unreadable head, or a deleted addon that has kept objects, is emitted as a warning.
 pub async fn list(
     client: &std::sync::Arc<Client>,
-    home: &Namespace,
+    inventory_namespace: &Namespace,
     timeout: Period,
     emit: EventSink<'_>,
 ) -> Result<Vec<AddonSummary>, Failure> {
     let mut all = Vec::new();
-    for (name, head) in list_heads(&ApiSession::new(client, timeout.duration(), emit), home).await?
+    for (name, head) in
+        list_heads(&ApiSession::new(client, timeout.duration(), emit), inventory_namespace).await?
     {
         match head {
             Ok(head) if head.latest().is_none() && head.inventory.is_some() => {
@@ -70,6 +79,7 @@ pub async fn list(
 }
 
 impl Addon {
+    /// Returns the failure which says that this addon does not exist.
     pub fn not_found_error(&self) -> Failure {
         Failure::failed(format!(
             "there is no addon \"{}\" with an inventory in {}; see: towline addon list",
@@ -77,13 +87,14 @@ impl Addon {
         ))
     }
 
-    /// For objects that name none. None for an addon that does not exist.
+    /// Returns the namespace for objects that name none, or `None` if the addon does not exist.
     pub async fn namespace(&self, emit: EventSink<'_>) -> Result<Option<Namespace>, Failure> {
         let head = InventoryStore::new(&ApiSession::of(self, emit), self).read_head().await?;
         Ok(head.and_then(|(head, _)| head.namespace().cloned()))
     }
 
-    /// Those who are used to Helm may mean another addon, of the same name, in the namespace that they give.
+    /// Fails if the addon is in another namespace than `given`, and has no object in `given`.
+    /// Helm's names are per namespace, so a user who is used to Helm may mean another addon of the same name.
     pub async fn check_namespace(
         &self,
         given: &Namespace,
@@ -101,7 +112,7 @@ impl Addon {
         }
     }
 
-    /// The oldest first. None for an addon that does not exist.
+    /// Returns the stored revisions, oldest first. The list is empty if the addon does not exist.
     pub async fn history(&self, emit: EventSink<'_>) -> Result<Vec<Revision>, Failure> {
         let head = InventoryStore::new(&ApiSession::of(self, emit), self).read_head().await?;
         Ok(head

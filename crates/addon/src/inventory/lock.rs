@@ -1,5 +1,5 @@
-//! One run at a time. The holder is named in the head, so a run that has lost the lock can no longer
-//! change the inventory. No two clocks need agree: a waiter counts how long the head stays unchanged.
+//! The lock that admits one run at a time. The head names the holder, so a run that has lost the lock can no
+//! longer change the inventory. Clocks need not agree: a waiter measures how long the head stays unchanged.
 
 use std::cell::Cell;
 use std::time::Duration;
@@ -22,19 +22,21 @@ const RENEW_INTERVAL: Duration = Duration::from_secs(3);
 /// A holder that has not renewed for this long sends no more writes.
 const RENEW_DEADLINE: Duration = Duration::from_secs(10);
 const LEASE_DURATION: Duration = Duration::from_secs(15);
-/// For storing the outcome, even of a run that is out of time.
+/// The time limit for storing the outcome, which applies even if the run's own deadline has passed.
 const FINISH_TIMEOUT: Duration = Duration::from_secs(20);
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub(super) struct LockHolder {
     run: Nonce,
+    /// Describes the holder in messages.
     who: String,
-    /// By it, a waiter on the same machine can tell at once that the holder is dead.
+    /// The holder's PID namespace and PID, by which a waiter on the same machine sees at once that it is dead.
     process: Option<(String, u32)>,
+    /// The number of renewals. Raising it changes the head, which shows that the holder is alive.
     beat: u32,
 }
 
-/// It is the same for two processes only if they see the same process ids.
+/// Returns an identifier that two processes share only if they see the same process ids.
 fn pid_namespace_id() -> Option<String> {
     let boot = std::fs::read_to_string("/proc/sys/kernel/random/boot_id").ok()?;
     Some(format!("{} {}", boot.trim(), std::fs::read_link("/proc/self/ns/pid").ok()?.display()))
@@ -72,7 +74,8 @@ impl LockHolder {
     }
 }
 
-/// A run that is cancelled cannot let go of its lock, but the next in its process can tell.
+/// The runs of this process that have a [`Lock`]. A cancelled run cannot release its lock in the cluster, but
+/// the next run sees here that it has ended.
 static LIVE_RUNS: parking_lot::Mutex<Vec<Nonce>> = parking_lot::Mutex::new(Vec::new());
 
 impl Drop for Lock<'_> {
@@ -88,7 +91,7 @@ struct LockedHead {
 
 pub(crate) struct Lock<'a> {
     store: InventoryStore<'a>,
-    /// The run's own, whose writes wait for the lock to be fresh.
+    /// The run's own session, whose writes wait until the lock has been renewed recently enough.
     api: ApiSession<'a>,
     run: Nonce,
     held: Mutex<LockedHead>,
@@ -105,7 +108,8 @@ impl<'a> InventoryStore<'a> {
         }
     }
 
-    /// Returns none as soon as a run that holds the lock shows that it is alive, or lets go.
+    /// Reads the record if no live run holds the lock. Returns `None` as soon as the holder renews or
+    /// releases it.
     pub(crate) async fn read_unless_busy(&self) -> Result<Option<InventoryRecord>, Error> {
         let record = self.read().await?;
         let Some(holder) = &record.head.holder else { return Ok(Some(record)) };
@@ -121,7 +125,7 @@ impl<'a> InventoryStore<'a> {
         Ok(None)
     }
 
-    /// None if the head has changed since `record` was read.
+    /// Takes the lock. Returns `None` if the head has changed since `record` was read.
     pub(crate) async fn lock(
         &self,
         api: &ApiSession<'a>,
@@ -159,7 +163,7 @@ impl Lock<'_> {
                 self.api.fence.set(held.head.holder.as_ref().map(|_| began + RENEW_DEADLINE));
                 return Ok(true);
             }
-            // An earlier try of this run may have arrived, with no answer.
+            // An earlier attempt of this run may have succeeded, with its response lost.
             match store.read_head().await? {
                 Some((head, version)) if head.writer == Some(self.run) => {
                     held.version = Some(version)
@@ -219,7 +223,7 @@ impl Lock<'_> {
         .await
     }
 
-    /// Commits and lets go. An addon with no revision and no object leaves nothing behind.
+    /// Commits and releases the lock. An addon with no revision and no object leaves nothing behind.
     pub(crate) async fn finish(
         self,
         inventory: &Inventory,
@@ -233,7 +237,7 @@ impl Lock<'_> {
         } else {
             Some(store.save_blob(&Vec::from_iter(inventory)).await?)
         };
-        // Listed before a write that proves the lock, so none of them is a later run's.
+        // The parts are listed before a write that proves the lock is held, so none belongs to a later run.
         let parts = store.parts().await?;
         self.write(&store, |head| {
             head.inventory = blob;

@@ -1,4 +1,4 @@
-//! The record of which objects are an addon's, the one rule that decides by it, and its storage.
+//! The inventory, which records the objects of an addon, the rule that decides ownership, and their storage.
 
 pub(crate) mod blob;
 pub(crate) mod head;
@@ -30,12 +30,14 @@ pub(crate) struct LastApplied {
 pub(crate) struct Entry {
     pub(crate) resource: Resource,
     pub(crate) uid: Option<Uid>,
-    /// Written before the object may be created, and stamped on it. After a crash it shows which UID to record.
+    /// A nonce that is stored before the object may be created, and is then annotated on the object.
+    /// After a crash it shows which UID to record.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(crate) intent: Option<Nonce>,
     #[serde(rename = "settled", skip_serializing_if = "Option::is_none")]
     pub(crate) last_applied: Option<LastApplied>,
-    /// It has left the addon, and was not deleted. For an intent: its object was looked for once, in vain.
+    /// Whether the object has left the addon without being deleted. For an entry with an intent, it means that
+    /// one lookup has already failed to find the object.
     #[serde(rename = "left", default, skip_serializing_if = "std::ops::Not::not")]
     pub(crate) is_dropped: bool,
     /// The object is a Job that expires, and an agent saw it complete.
@@ -45,11 +47,12 @@ pub(crate) struct Entry {
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Ownership<'a> {
-    /// The inventory holds its UID, and its mark names this addon and this very object. Only this allows a deletion.
+    /// The inventory holds the UID, and the owner annotation names this addon and this object.
+    /// Only this state allows a deletion.
     Ours,
-    /// The inventory holds its UID, but its mark was taken off or changed.
+    /// The inventory holds the UID, but the owner annotation was removed or changed.
     Unmarked,
-    /// Its mark names it as this other addon's.
+    /// The owner annotation names this other addon.
     Other(&'a str),
     Foreign,
 }
@@ -64,11 +67,7 @@ pub(crate) fn ownership_of<'a>(
     let has_uid = entry.is_some_and(|entry| entry.uid.as_ref() == Some(&live.uid));
     let was_intended =
         live.nonce.is_some() && entry.is_some_and(|entry| entry.intent == live.nonce);
-    match live
-        .owner
-        .as_deref()
-        .and_then(|annotation_for| addon_id.addon_named_in(annotation_for, key))
-    {
+    match live.owner.as_deref().and_then(|annotation| addon_id.addon_named_in(annotation, key)) {
         _ if is_marked && (has_uid || was_intended) => Ownership::Ours,
         Some(other) if !is_marked => Ownership::Other(other),
         _ if has_uid => Ownership::Unmarked,

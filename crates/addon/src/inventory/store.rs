@@ -1,7 +1,7 @@
-//! Where an addon's inventory and history are kept: in Secrets of its cluster.
+//! Storing an addon's inventory and history in Secrets of its cluster.
 //!
-//! One small Secret, the head, names all the others, which never change. So one write with a
-//! precondition moves from one whole state to the next. The head is also the lock.
+//! One small Secret, the head, names all the others, which never change. So a single write with a
+//! precondition moves from one consistent state to the next. The head is also the lock.
 
 use k8s_openapi::ByteString;
 use k8s_openapi::api::core::v1::Secret;
@@ -21,15 +21,15 @@ use crate::reason::ApiError;
 
 pub(super) const HEAD_TYPE: &str = "towline.dev/addon";
 pub(super) const PART_TYPE: &str = "towline.dev/addon-part";
-/// On the head and its parts.
+/// The label that names the addon on its head and its parts.
 pub(super) const INVENTORY_LABEL: &str = "towline.dev/inventory";
 pub(crate) const MAX_REVISIONS: usize = 10;
 
-/// What a cluster holds of one addon, as of one moment.
+/// A snapshot of what a cluster stores about one addon.
 #[derive(Clone)]
 pub(crate) struct InventoryRecord {
     pub(crate) head: Head,
-    /// None if there is no head yet.
+    /// The resource version of the head's Secret, or `None` if there is no head yet.
     pub(super) version: Option<String>,
     pub(crate) inventory: Inventory,
 }
@@ -97,7 +97,7 @@ impl<'a> InventoryStore<'a> {
         Ok(Some((Head::read(&secret)?, secret.metadata.resource_version.unwrap_or_default())))
     }
 
-    /// Only if it is still at `version`.
+    /// Replaces the head only if it is still at `version`. With no `version`, this creates the head.
     pub(super) async fn write_head(
         &self,
         head: &Head,
@@ -145,7 +145,7 @@ impl<'a> InventoryStore<'a> {
                     return Ok(InventoryRecord { head, version: Some(version), inventory });
                 }
                 None if missed == head.inventory => return Err(self.missing_part("inventory")),
-                // Another run has just replaced it.
+                // Another run may have just replaced the blob, so the head is read again.
                 None => missed = head.inventory,
             }
         }
@@ -155,7 +155,7 @@ impl<'a> InventoryStore<'a> {
         Ok(self.read_head().await?.map(|(_, version)| version) == record.version)
     }
 
-    /// For one that must exist.
+    /// Reads the record and the latest revision, and fails if the addon does not exist.
     pub(crate) async fn read_installed(&self) -> Result<(InventoryRecord, StoredRevision), Error> {
         let record = self.read().await?;
         let latest = record.head.latest().cloned().ok_or_else(|| self.addon.not_found_error())?;

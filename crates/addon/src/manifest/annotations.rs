@@ -1,4 +1,5 @@
-//! Checking towline's annotations on a manifest. A misspelt one could otherwise let an object be deleted.
+//! Checking towline's annotations on a manifest. A misspelt annotation could otherwise let an object be
+//! deleted.
 
 use towline_api::closest_match;
 use towline_ready::WAIT_ANNOTATION;

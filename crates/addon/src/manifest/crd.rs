@@ -4,7 +4,7 @@ use serde::Deserialize;
 use serde_json::Value;
 use towline_kube::Resource;
 
-/// A user's CRD may be incomplete. The API server says so when it is applied.
+/// A CRD's spec. Fields may be missing from a user's CRD, which the API server reports when it is applied.
 #[derive(Default, Deserialize)]
 #[serde(default)]
 struct CrdSpec {

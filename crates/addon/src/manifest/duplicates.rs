@@ -1,6 +1,6 @@
-//! List items that a workload names twice. kubectl accepts them, and a server-side apply does not.
+//! Merging list items that a workload names twice. kubectl accepts them, and a server-side apply does not.
 //!
-//! They are merged into what the pod would have seen.
+//! The merged lists give the pod the same values that it would have seen with the duplicates.
 
 use serde_json::Value;
 
@@ -20,7 +20,7 @@ fn list<'a>(parent: &'a mut Value, field: &str) -> Option<&'a mut Vec<Value>> {
     parent.get_mut(field)?.as_array_mut()
 }
 
-/// The last value of a name wins. Variables that were expanded with an earlier value get its text.
+/// Keeps the last value of each name. A reference to an earlier value is replaced by that value's text.
 fn merge_variables(variables: &mut Vec<Value>) -> bool {
     let before = variables.len();
     let mut index = 0;
@@ -36,7 +36,8 @@ fn merge_variables(variables: &mut Vec<Value>) -> bool {
         let is_read = variables[index + 1..=index + 1 + next]
             .iter()
             .any(|other| text(&other["value"]).contains(&reference));
-        // A value from a Secret or a field has no text to copy, so the API server gets to refuse it.
+        // A value from a Secret or a field has no text to copy, so the duplicate stays for the API
+        // server to refuse.
         if is_read && !variables[index]["valueFrom"].is_null() {
             index += 1;
             continue;
@@ -65,7 +66,7 @@ fn drop_repeats(items: &mut Vec<Value>) -> bool {
     items.len() < before
 }
 
-/// Returns whether the object had any duplicates.
+/// Merges the duplicates in an object's pod spec. Returns whether there were any.
 pub(crate) fn merge(object: &mut Value) -> bool {
     let Some(pod) = pod_spec(object) else { return false };
     let mut had_any = false;

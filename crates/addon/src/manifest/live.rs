@@ -1,4 +1,4 @@
-//! What an object's metadata in the cluster tells of its owner and of edits to it.
+//! What a live object's metadata shows about its owner and about edits to it.
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{ManagedFieldsEntry, ObjectMeta};
 use serde::{Deserialize, Serialize};
@@ -21,7 +21,7 @@ impl MetadataOnly {
     }
 }
 
-/// An object in the cluster, by its metadata alone.
+/// An object in the cluster, as described by its metadata alone.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub(crate) struct LiveObject {
     pub(crate) uid: Uid,
@@ -29,16 +29,17 @@ pub(crate) struct LiveObject {
     /// The value of the owner annotation.
     pub(crate) owner: Option<String>,
     pub(crate) nonce: Option<Nonce>,
-    /// Of the manifest that was last applied.
+    /// The digest of the manifest that was last applied.
     pub(crate) digest: Option<Fingerprint>,
-    /// Of the set of fields that towline owns, but for `spec.replicas` and initial ones. Whoever changes or removes one takes
-    /// it out of the set, and defaults and mutating webhooks never do. So no value need be compared.
+    /// The fingerprint of the set of fields that towline owns, except `spec.replicas` and the initial fields.
+    /// Changing or removing a field takes it out of the set, while defaults and mutating webhooks never do.
+    /// So drift can be detected without comparing any value.
     pub(crate) fields: Fingerprint,
     pub(crate) owns_replicas: bool,
     pub(crate) prune_policy: Option<PrunePolicy>,
     pub(crate) is_deleting: bool,
     pub(crate) is_hook: bool,
-    /// The manager that wrote to it last, if that was after towline.
+    /// The manager that last wrote to the object, if that was after towline.
     pub(crate) editor: Option<String>,
 }
 
@@ -52,7 +53,7 @@ pub(crate) fn is_apply(entry: &ManagedFieldsEntry) -> bool {
     entry.operation.as_deref() == Some("Apply")
 }
 
-/// Takes a field out of a set, with the maps that this leaves empty. Returns whether it was in it.
+/// Removes a field from a set, with the maps that this leaves empty. Returns whether the set had the field.
 fn take_field(set: &mut Value, path: &[String]) -> bool {
     let (Some((first, rest)), Some(fields)) = (path.split_first(), set.as_object_mut()) else {
         return false;
@@ -78,7 +79,7 @@ impl From<MetadataOnly> for LiveObject {
         for path in parse_initial_fields(annotation(ownership::INITIAL)) {
             take_field(&mut fields, &path);
         }
-        // A write to `scale` leaves no time.
+        // The entry for a write to the `scale` subresource has no time.
         let editor = managers
             .into_iter()
             .filter(|entry| {

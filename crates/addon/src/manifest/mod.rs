@@ -18,12 +18,16 @@ use towline_api::printable;
 use towline_kube::split_api_version;
 use towline_runtime::Failure;
 
-/// It has no version: an object is the same in every one.
+/// The identity of an object in a cluster. It has no API version, since an object is the same in every version.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct ObjectId {
+    /// The API group, which is empty for the core group.
     pub group: String,
+    /// The kind as a manifest spells it, such as `Deployment`.
     pub kind: String,
+    /// The namespace, or `None` for a cluster-scoped object.
     pub namespace: Option<String>,
+    /// The object's `metadata.name`.
     pub name: String,
 }
 
@@ -44,10 +48,12 @@ impl fmt::Display for ObjectId {
     }
 }
 
+/// One object as an addon's source declares it.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Manifest {
+    /// The whole object, which may be of any kind.
     pub value: Value,
-    /// `FILE:LINE`, if it was just read from one.
+    /// The object's location as `FILE:LINE`, if it was just read from a file.
     pub place: Option<String>,
 }
 
@@ -58,7 +64,8 @@ impl From<Value> for Manifest {
 }
 
 impl Manifest {
-    /// Only a cluster knows whether its kind has namespaces, so here it has one.
+    /// Returns the object's identity, with `namespace` if the manifest names none. The result always has a
+    /// namespace, because only a cluster knows which kinds are cluster-scoped.
     pub fn key(&self, namespace: &str) -> ObjectId {
         Self::key_of(&self.value, namespace)
     }
@@ -105,8 +112,8 @@ pub(crate) fn items(value: &Value) -> &[Value] {
     value.as_array().map_or(&[], Vec::as_slice)
 }
 
-/// Takes out what is null, and the lists and maps that this leaves empty, so that an option that is not set leaves no trace.
-/// Returns whether anything is left.
+/// Removes nulls, and the lists and maps that are then empty, so that an unset option leaves no trace.
+/// An `emptyDir` is kept. Returns whether anything is left.
 pub fn without_nulls(value: &mut Value) -> bool {
     match value {
         Value::Array(all) => {

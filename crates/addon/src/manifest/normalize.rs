@@ -6,7 +6,7 @@ use serde_json::Value;
 
 use super::text;
 
-/// Changes what would hide an edit, and drops the blanks that a controller is meant to fill.
+/// Rewrites the fields that would hide drift, and drops the blank fields that a controller is meant to fill.
 pub(crate) fn normalize(object: &mut Value) {
     let Some(fields) = object.as_object_mut() else { return };
     let is_blank = |value: &Value| {
@@ -23,7 +23,7 @@ pub(crate) fn normalize(object: &mut Value) {
     };
     match (text(&fields["apiVersion"]).split('/').next().unwrap_or_default(), text(&fields["kind"]))
     {
-        // The server stores it as `data`, where an edit would not show as one of towline's fields.
+        // The server stores `stringData` as `data`, where an edit would not touch a field that towline owns.
         ("v1", "Secret") => {
             let Some(Value::Object(plain)) = fields.remove("stringData") else { return };
             plain

@@ -12,7 +12,7 @@ pub(crate) const FIELD_MANAGER: &str = "towline";
 /// The field manager of a write that has to precede an apply. Its fields are then transferred to towline.
 pub(crate) const INTERIM_MANAGER: &str = "towline-strategy";
 const HELM_RESOURCE_POLICY: &str = "helm.sh/resource-policy";
-/// It only narrows watches, and lets people list. It proves nothing.
+/// The label that names an object's addon. It narrows watches and lists, and is no proof of ownership.
 pub(crate) const LABEL: &str = "towline.dev/addon";
 pub(crate) const OWNER: &str = "towline.dev/owner";
 pub(crate) const NONCE: &str = "towline.dev/nonce";
@@ -26,20 +26,20 @@ pub(crate) const SHARED: &str = "towline.dev/shared";
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub(crate) struct Uid(pub(crate) String);
 
-/// An addon, as its objects name it.
+/// An addon's identity in owner annotations: the namespace of its inventory, and its name.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub(crate) struct AddonId(String);
 
 impl AddonId {
-    pub(crate) fn new(home: &Namespace, addon: &AddonName) -> Self {
-        Self(format!("{home}/{addon}"))
+    pub(crate) fn new(inventory_namespace: &Namespace, addon: &AddonName) -> Self {
+        Self(format!("{inventory_namespace}/{addon}"))
     }
 
     pub(crate) fn has_inventory_in(&self, namespace: &str) -> bool {
         self.0.split('/').next() == Some(namespace)
     }
 
-    /// It names the object too, so that it is false on any copy.
+    /// Returns the owner annotation for an object. It names the object too, so it is invalid on any copy.
     pub(crate) fn annotation_for(
         &self,
         ObjectId { group, kind, namespace, name }: &ObjectId,
@@ -47,19 +47,19 @@ impl AddonId {
         format!("{} {group}/{kind}/{}/{name}", self.0, namespace.as_deref().unwrap_or_default())
     }
 
-    /// The addon that a mark names, if it is true of this object. One whose inventory is elsewhere is `NAMESPACE/NAME`.
+    /// Returns the addon that an owner annotation names, if the annotation is valid for this object.
+    /// An addon whose inventory is in another namespace is returned as `NAMESPACE/NAME`.
     pub(crate) fn addon_named_in<'a>(
         &self,
-        annotation_for: &'a str,
+        annotation: &'a str,
         key: &ObjectId,
     ) -> Option<&'a str> {
-        let (owner, _) = annotation_for.split_once(' ')?;
+        let (owner, _) = annotation.split_once(' ')?;
         let short = owner
             .split_once('/')
-            .filter(|(home, _)| self.has_inventory_in(home))
+            .filter(|(inventory_namespace, _)| self.has_inventory_in(inventory_namespace))
             .map(|(_, name)| name);
-        (Self(owner.to_owned()).annotation_for(key) == annotation_for)
-            .then_some(short.unwrap_or(owner))
+        (Self(owner.to_owned()).annotation_for(key) == annotation).then_some(short.unwrap_or(owner))
     }
 }
 
@@ -72,7 +72,7 @@ pub(crate) enum PrunePolicy {
 }
 
 impl PrunePolicy {
-    /// A word that is not known keeps it.
+    /// Reads the policy from an object's annotations. An unknown value keeps the object.
     pub(crate) fn of(annotations: &BTreeMap<String, String>) -> Option<Self> {
         match annotations.get(PRUNE).map(String::as_str) {
             Some("release") => Some(Self::Release),
@@ -86,7 +86,7 @@ impl PrunePolicy {
     }
 }
 
-/// The fields that an object's annotation says are set only when it is created, each by its keys.
+/// Returns the paths of the fields that the object's annotation says are set only at creation.
 pub(crate) fn initial_fields(object: &Value) -> Vec<Vec<String>> {
     parse_initial_fields(text(&object["metadata"]["annotations"][INITIAL]))
 }
@@ -96,7 +96,7 @@ pub(super) fn parse_initial_fields(annotation: &str) -> Vec<Vec<String>> {
     paths.filter(|path| !path.is_empty()).map(split_path).collect()
 }
 
-/// Takes towline's marks off an object.
+/// Removes towline's label and ownership annotations from an object.
 pub(crate) fn remove_ownership_metadata(object: &mut Value) {
     for (map, keys) in [("annotations", &[OWNER, NONCE, DIGEST, SHARED][..]), ("labels", &[LABEL])]
     {

@@ -1,4 +1,4 @@
-//! Restarting a workload when what it reads changes, by a digest of that in its pod template.
+//! Restarting a workload when its ConfigMaps or Secrets change, through their digest in its pod template.
 
 use std::collections::BTreeSet;
 
@@ -20,7 +20,7 @@ pub(crate) enum RestartOnError {
     UnknownInput,
 }
 
-/// The kinds and names of what a workload has opted to be restarted for.
+/// Returns the kinds and names of the objects whose change restarts this workload, as its annotation asks.
 pub(crate) fn inputs(workload: &Value) -> Result<BTreeSet<(&'static str, String)>, RestartOnError> {
     let Some(list) = workload["metadata"]["annotations"][RESTART_ON].as_str() else {
         return Ok(BTreeSet::new());
@@ -72,7 +72,7 @@ pub(crate) fn inputs(workload: &Value) -> Result<BTreeSet<(&'static str, String)
     Ok(found)
 }
 
-/// What of a ConfigMap or a Secret a pod can read. None if that is nothing.
+/// Returns the data that a pod can read from a ConfigMap or a Secret, or `None` if there is none.
 pub(crate) fn contents(object: &Value) -> Option<String> {
     let maps = [&object["data"], &object["binaryData"]]
         .map(|map| map.as_object().filter(|map| !map.is_empty()));

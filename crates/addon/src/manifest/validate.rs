@@ -1,4 +1,4 @@
-//! What every object must have, whatever its kind.
+//! Checking the fields that every object must have, whatever its kind.
 
 use std::str::FromStr;
 
@@ -48,7 +48,8 @@ impl ValidationError {
     }
 }
 
-/// The API server would repeat a value that is not text, and it may be a secret.
+/// Checks that a map holds only strings. The API server's own error would quote the value, which may be
+/// a secret.
 fn check_string_map(object: &Value, path: &'static [&'static str]) -> Result<(), ValidationError> {
     match path.iter().fold(object, |inner, key| &inner[key]) {
         Value::Null => Ok(()),

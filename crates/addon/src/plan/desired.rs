@@ -1,4 +1,4 @@
-//! An object that an addon should have, placed in its cluster and ready to send.
+//! An object that an addon should have, with its resource and namespace resolved, ready to send.
 
 use serde_json::Value;
 use towline_api::{Fingerprint, Nonce};
@@ -12,7 +12,7 @@ use crate::manifest::live::LiveObject;
 use crate::manifest::normalize::normalize;
 use crate::manifest::{Manifest, ObjectId, duplicates, ownership};
 
-/// What the server sets, and an exported manifest still has.
+/// The metadata fields that the server sets, and that an exported manifest may still have.
 const NOT_APPLIED: [&str; 8] = [
     "uid",
     "resourceVersion",
@@ -28,20 +28,21 @@ const NOT_APPLIED: [&str; 8] = [
 pub(crate) struct DesiredObject {
     pub(crate) key: ObjectId,
     pub(crate) resource: Resource,
-    /// With none of towline's marks.
+    /// The manifest, without towline's label and ownership annotations.
     pub(crate) manifest: Manifest,
     pub(crate) digest: Fingerprint,
     pub(crate) hook: Option<Hook>,
     pub(crate) is_autoscaled: bool,
-    /// The manifest has the annotation [`ownership::SHARED`], as all in a chart's `crds/` do.
+    /// Whether the manifest has the annotation [`ownership::SHARED`], as every object in a chart's
+    /// `crds/` does.
     pub(crate) is_shared: bool,
-    /// The manifest named some list items twice, and has lost the earlier of each.
+    /// Whether the manifest had duplicate list items, which have been merged.
     pub(crate) had_duplicates: bool,
-    pub(crate) declared: ManifestHints,
+    pub(crate) hints: ManifestHints,
 }
 
 impl DesiredObject {
-    /// Its digest is blank until [`Self::compute_digest`].
+    /// Normalizes a manifest for sending. The digest is zero until [`Self::compute_digest`] is called.
     pub(crate) fn new(
         mut manifest: Manifest,
         resource: Resource,
@@ -62,7 +63,7 @@ impl DesiredObject {
         normalize(&mut manifest.value);
         Ok(Self {
             had_duplicates: duplicates::merge(&mut manifest.value),
-            declared: ManifestHints::from_manifest(&manifest.value),
+            hints: ManifestHints::from_manifest(&manifest.value),
             key,
             resource,
             manifest,
@@ -73,12 +74,12 @@ impl DesiredObject {
         })
     }
 
-    /// With the addon's `salt`, its digest tells nothing of a Secret's values.
+    /// Computes the manifest's digest. The addon's `salt` keeps the digest from revealing a Secret's values.
     pub(crate) fn compute_digest(&mut self, salt: Nonce) {
         self.digest = towline_pki::fingerprint(format!("{salt}{}", self.manifest.value).as_bytes());
     }
 
-    /// Keeps only what the questions below need.
+    /// Frees the manifest, except for what [`Self::is_up_to_date`] reads.
     pub(crate) fn drop_manifest(&mut self) {
         let asked = self.sets_replicas().then(|| serde_json::json!({"spec": {"replicas": 1}}));
         self.manifest = asked.unwrap_or_default().into();
@@ -89,27 +90,27 @@ impl DesiredObject {
     }
 
     pub(crate) fn sets_replicas(&self) -> bool {
-        let is_it = |path: &Vec<String>| *path == ["spec"] || *path == ["spec", "replicas"];
+        let is_match = |path: &Vec<String>| *path == ["spec"] || *path == ["spec", "replicas"];
         self.manifest.value["spec"]["replicas"].is_number()
-            && !ownership::initial_fields(&self.manifest.value).iter().any(is_it)
+            && !ownership::initial_fields(&self.manifest.value).iter().any(is_match)
     }
 
-    /// Whether some of its fields are others' once it exists.
+    /// Whether others control some of the object's fields once it exists.
     pub(crate) fn has_foreign_fields(&self) -> bool {
         self.is_autoscaled || self.manifest.annotation(ownership::INITIAL).is_some()
     }
 
-    /// Whether Kubernetes deletes it once it has done its work.
+    /// Whether the object is a Job that Kubernetes deletes once it has ended.
     pub(crate) fn expires(&self) -> bool {
-        self.declared.expires
+        self.hints.expires
     }
 
-    /// Whether it is a hook that does its work by being created.
+    /// Whether the object is a hook that does its work by being created.
     pub(crate) fn runs_on_create(&self) -> bool {
         self.hook.is_some() && (self.key.is("batch", "Job") || self.key.is("", "Pod"))
     }
 
-    /// Whether `live` is as this very manifest left it.
+    /// Whether `live` is still as an apply of this manifest left it.
     pub(crate) fn is_up_to_date(
         &self,
         last_applied: Option<LastApplied>,

@@ -1,4 +1,4 @@
-//! Deciding what to write and what to delete. It has no I/O and no clock.
+//! Deciding what to write and what to delete. This module has no I/O and no clock.
 
 pub(crate) mod desired;
 pub(crate) mod options;
@@ -49,13 +49,13 @@ pub(crate) enum Step {
     /// Someone else has made this shared object, so it is left alone and leaves the inventory.
     SkipShared(Change),
     Refuse(ObjectId, Refusal),
-    /// A hook that does not run now.
+    /// The object is a hook that is not due in this run.
     Idle,
 }
 
 #[derive(Debug)]
 pub(crate) struct Plan {
-    /// With the intents. It must be stored before anything is written.
+    /// The inventory with the intents of this run. It must be stored before anything is written.
     pub(crate) inventory: Inventory,
     /// There is one step for each desired object.
     pub(crate) steps: Vec<Step>,
@@ -64,7 +64,7 @@ pub(crate) struct Plan {
 
 pub(crate) struct Planner<'a> {
     pub(crate) addon_id: &'a AddonId,
-    pub(crate) rules: &'a ApplyOptions,
+    pub(crate) options: &'a ApplyOptions,
     pub(crate) live_states: &'a LiveStates,
     pub(crate) nonce: Nonce,
     pub(crate) events: HookEvents,
@@ -85,16 +85,17 @@ impl Step {
     }
 }
 
-/// The outcome for a shared object that someone else has made.
+/// Returns the outcome for a shared object that someone else has made.
 pub(crate) fn shared_unchanged(key: &ObjectId) -> Change {
     Action::Unchanged.of(key).because("it is shared, and this addon did not make it")
 }
 
 impl Planner<'_> {
-    /// An intent on record shows that an earlier run meant to create the Job again, and did not finish.
+    /// Whether an expired Job may stay absent. A stored intent shows that an earlier run meant to
+    /// create the Job again, and did not finish.
     fn may_stay_expired(&self, key: &ObjectId, entry: Option<&Entry>) -> bool {
-        self.rules.let_jobs_expire
-            && !self.rules.failed_jobs.contains(key)
+        self.options.let_jobs_expire
+            && !self.options.failed_jobs.contains(key)
             && entry.is_some_and(|entry| entry.intent.is_none())
     }
 
@@ -102,7 +103,8 @@ impl Planner<'_> {
         self.live_states.get(key).expect("all that is wanted or recorded has been looked for")
     }
 
-    /// `aliases` are the UIDs that are ours under another key, as when two groups serve one object.
+    /// Decides the step for one object. `aliases` are the UIDs that the addon owns under another key, as when
+    /// two groups serve one object.
     fn step(
         &self,
         desired: &DesiredObject,
@@ -117,14 +119,14 @@ impl Planner<'_> {
         let was_applied = desired.hook.is_none()
             && entry.is_some_and(|entry| !entry.is_dropped)
             && last_applied.is_some_and(|last_applied| last_applied.digest == desired.digest);
-        let drift = |reason: String| match self.rules.report_drift_only {
+        let drift = |reason: String| match self.options.report_drift_only {
             true => Step::Skip(Action::Drifted.of(key).because(reason)),
             false => Step::Write(Action::Mended.of(key).because(reason)),
         };
         let live = match self.live_state(key) {
             LiveState::Present(live) if !live.is_deleting => live,
-            LiveState::Unknown(why) if entry.is_some_and(|entry| entry.uid.is_some()) => {
-                return Step::Refuse(key.clone(), Refusal::Unavailable(why.clone()));
+            LiveState::Unknown(reason) if entry.is_some_and(|entry| entry.uid.is_some()) => {
+                return Step::Refuse(key.clone(), Refusal::Unavailable(reason.clone()));
             }
             _ if was_applied && desired.expires() && self.may_stay_expired(key, entry) => {
                 return Step::Skip(Action::Unchanged.of(key).because("it has run, and expired"));
@@ -152,12 +154,12 @@ impl Planner<'_> {
             Ownership::Ours | Ownership::Unmarked => Step::Write(Action::Configured.of(key)),
             _ if aliases.contains(&live.uid) => Step::Write(Action::Configured.of(key)),
             _ if desired.is_shared => Step::SkipShared(shared_unchanged(key)),
-            _ if self.rules.adopt => Step::Write(Action::Adopted.of(key)),
+            _ if self.options.adopt => Step::Write(Action::Adopted.of(key)),
             other => Step::Refuse(key.clone(), other.refusal()),
         }
     }
 
-    /// The UID of the object under `key`, if that is ours.
+    /// Returns the UID of the live object under `key`, if the addon owns that object.
     fn own_uid(&self, key: &ObjectId, entry: &Entry) -> Option<&Uid> {
         let live = self.live_state(key).live()?;
         (ownership_of(self.addon_id, key, Some(entry), live) == Ownership::Ours)
@@ -166,7 +168,7 @@ impl Planner<'_> {
 
     pub(crate) fn plan(&self, desired_objects: &[DesiredObject], before: &Inventory) -> Plan {
         let mut inventory = before.clone();
-        // What a run that crashed had created, or adopted.
+        // Record the objects that a crashed run had created or adopted.
         for (key, entry) in &mut inventory {
             if let Some(uid) =
                 self.own_uid(key, entry).filter(|uid| entry.uid.as_ref() != Some(uid))
@@ -176,10 +178,10 @@ impl Planner<'_> {
                 entry.last_applied = None;
             }
         }
-        let wanted: HashSet<&ObjectId> =
+        let desired_keys: HashSet<&ObjectId> =
             desired_objects.iter().map(|desired| &desired.key).collect();
         let dropped: Vec<ObjectId> =
-            inventory.keys().filter(|key| !wanted.contains(key)).cloned().collect();
+            inventory.keys().filter(|key| !desired_keys.contains(key)).cloned().collect();
         let aliases = dropped.iter().filter_map(|key| self.own_uid(key, &inventory[key])).collect();
         let steps: Vec<Step> = desired_objects
             .iter()
@@ -198,28 +200,28 @@ impl Planner<'_> {
                     is_complete: false,
                 };
                 let entry = inventory.entry(desired.key.clone()).or_insert(blank);
-                // A creation of an earlier run may still be on its way.
+                // An earlier run's create request may still be in flight, so its intent is kept.
                 entry.intent = entry.intent.filter(|_| live.is_none()).or(Some(self.nonce));
             }
             if let (Some(entry), Step::Write(_) | Step::Skip(_)) =
                 (inventory.get_mut(&desired.key), step)
             {
                 entry.is_dropped = false;
-                entry.is_complete |= self.rules.completed_jobs.contains(&desired.key);
+                entry.is_complete |= self.options.completed_jobs.contains(&desired.key);
             }
             if matches!(step, Step::SkipShared(_)) {
                 inventory.remove(&desired.key);
             }
         }
         let pruner =
-            PrunePlanner::new(self.addon_id, self.rules, desired_objects, self.live_states);
+            PrunePlanner::new(self.addon_id, self.options, desired_objects, self.live_states);
         let decisions = pruner.decide_all(dropped, &inventory);
         Plan { inventory, steps, decisions }
     }
 }
 
 impl Plan {
-    /// What stops it before anything is written.
+    /// Returns the refusals, each of which stops the apply before anything is written.
     pub(crate) fn refusals(&self) -> impl Iterator<Item = (&ObjectId, &Refusal)> {
         self.steps.iter().filter_map(|step| match step {
             Step::Refuse(key, refusal) => Some((key, refusal)),
@@ -231,14 +233,14 @@ impl Plan {
         self.decisions.iter().filter(|(_, decision)| *decision == PruneDecision::Delete).count()
     }
 
-    /// Whether the prune would delete an object, or let go of one.
+    /// Whether the prune would delete or release an object.
     pub(crate) fn prunes(&self) -> bool {
         self.decisions
             .iter()
             .any(|(_, decision)| matches!(decision, PruneDecision::Delete | PruneDecision::Release))
     }
 
-    /// Whether it would change neither the cluster nor what `before` says of any object.
+    /// Whether the plan changes neither the cluster nor the inventory `before`.
     pub(crate) fn is_idle(&self, before: &Inventory) -> bool {
         let is_settled = |(key, decision): &(ObjectId, PruneDecision)| match decision {
             PruneDecision::Keep(_) => self.inventory[key].is_dropped,

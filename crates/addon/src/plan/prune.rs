@@ -17,27 +17,27 @@ use crate::reason::{KeepReason, LostOwnership, Unavailable};
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub(crate) enum PruneDecision {
     Delete,
-    /// It stays, and so does its entry.
+    /// The object stays, and so does its entry.
     Keep(KeepReason),
-    /// It stays, and loses its marks and its entry.
+    /// The object stays, but loses its ownership metadata and its entry.
     Release,
-    /// It is someone else's now, and is not touched.
+    /// The object no longer belongs to the addon. It loses its entry, and is not touched.
     Forget(LostOwnership),
     /// Nothing is left to do.
     Gone,
-    /// It stays in the inventory until it can be seen.
+    /// The object stays in the inventory until its state can be read.
     Unknown(Unavailable),
 }
 
 pub(crate) struct PrunePlanner<'a> {
     addon_id: &'a AddonId,
-    rules: &'a ApplyOptions,
+    options: &'a ApplyOptions,
     desired_objects: &'a [DesiredObject],
     live_states: &'a LiveStates,
-    wanted_uids: HashSet<&'a Uid>,
+    desired_uids: HashSet<&'a Uid>,
 }
 
-fn guarded_kind(key: &ObjectId) -> Option<ProtectedKind> {
+fn protected_kind(key: &ObjectId) -> Option<ProtectedKind> {
     match (&*key.group, &*key.kind) {
         ("", "Namespace") => Some(ProtectedKind::Namespaces),
         ("", "PersistentVolumeClaim" | "PersistentVolume") => Some(ProtectedKind::Claims),
@@ -47,7 +47,7 @@ fn guarded_kind(key: &ObjectId) -> Option<ProtectedKind> {
 
 /// Whether deleting `holder` would take the object with it.
 fn holds(holder: &ObjectId, key: &ObjectId, plural: &str) -> bool {
-    match guarded_kind(holder) {
+    match protected_kind(holder) {
         Some(ProtectedKind::Namespaces) => key.namespace.as_ref() == Some(&holder.name),
         Some(ProtectedKind::Crds) => holder.name.split_once('.') == Some((plural, &key.group)),
         _ => false,
@@ -57,18 +57,18 @@ fn holds(holder: &ObjectId, key: &ObjectId, plural: &str) -> bool {
 impl<'a> PrunePlanner<'a> {
     pub(crate) fn new(
         addon_id: &'a AddonId,
-        rules: &'a ApplyOptions,
+        options: &'a ApplyOptions,
         desired_objects: &'a [DesiredObject],
         live_states: &'a LiveStates,
     ) -> Self {
-        let wanted_uids = desired_objects
+        let desired_uids = desired_objects
             .iter()
             .filter_map(|desired| Some(&live_states.get(&desired.key)?.live()?.uid))
             .collect();
-        Self { addon_id, rules, desired_objects, live_states, wanted_uids }
+        Self { addon_id, options, desired_objects, live_states, desired_uids }
     }
 
-    /// By the object alone.
+    /// Decides from the object's own state, without regard to the addon's other objects.
     pub(crate) fn decide(
         &self,
         key: &ObjectId,
@@ -76,7 +76,7 @@ impl<'a> PrunePlanner<'a> {
         live_state: &LiveState,
     ) -> PruneDecision {
         let live = match live_state {
-            LiveState::Unknown(why) => return PruneDecision::Unknown(why.clone()),
+            LiveState::Unknown(reason) => return PruneDecision::Unknown(reason.clone()),
             LiveState::Present(live) if !live.is_deleting => live,
             _ => return PruneDecision::Gone,
         };
@@ -94,39 +94,39 @@ impl<'a> PrunePlanner<'a> {
             }
         }
         let prune_policy = live.prune_policy.filter(|prune_policy| {
-            !(self.rules.delete_kept && matches!(prune_policy, PrunePolicy::Keep(_)))
+            !(self.options.delete_kept && matches!(prune_policy, PrunePolicy::Keep(_)))
         });
         match (
             prune_policy,
-            guarded_kind(key).filter(|kind| !self.rules.also_delete.contains(kind)),
+            protected_kind(key).filter(|kind| !self.options.also_delete.contains(kind)),
         ) {
             (Some(PrunePolicy::Keep(annotation)), _) => {
                 PruneDecision::Keep(KeepReason::Annotation(annotation))
             }
             (Some(PrunePolicy::Release), _) => PruneDecision::Release,
-            (None, Some(kind)) => PruneDecision::Keep(KeepReason::GuardedKind(kind)),
+            (None, Some(kind)) => PruneDecision::Keep(KeepReason::Protected(kind)),
             _ => PruneDecision::Delete,
         }
     }
 
     fn dropped(&self, key: &ObjectId, entry: &Entry) -> PruneDecision {
         let live_state = &self.live_states[key];
-        if live_state.live().is_some_and(|live| self.wanted_uids.contains(&live.uid)) {
+        if live_state.live().is_some_and(|live| self.desired_uids.contains(&live.uid)) {
             return PruneDecision::Gone;
         }
-        let is_it = |other: &ObjectId| other.is(&key.group, &key.kind) && other.name == key.name;
+        let is_match = |other: &ObjectId| other.is(&key.group, &key.kind) && other.name == key.name;
         let is_claimed_elsewhere = || {
-            self.rules.claimed_elsewhere.contains(key)
-                || key.namespace.is_none() && self.rules.claimed_elsewhere.iter().any(is_it)
+            self.options.claimed_elsewhere.contains(key)
+                || key.namespace.is_none() && self.options.claimed_elsewhere.iter().any(is_match)
         };
-        // A chart may print a hook only until it exists, as one that holds a password.
-        let is_lasting_hook = !self.rules.is_removal
+        // A chart may render a hook only while it does not exist, such as a Secret with a generated password.
+        let is_lasting_hook = !self.options.is_removal
             && !key.is("batch", "Job")
             && !key.is("", "Pod")
             && live_state.live().is_some_and(|live| live.is_hook && live.prune_policy.is_none());
         match self.decide(key, entry, live_state) {
             PruneDecision::Delete if is_lasting_hook => PruneDecision::Keep(KeepReason::Hook),
-            PruneDecision::Delete | PruneDecision::Release if self.rules.no_prune => {
+            PruneDecision::Delete | PruneDecision::Release if self.options.no_prune => {
                 PruneDecision::Keep(KeepReason::NoPrune)
             }
             PruneDecision::Delete if is_claimed_elsewhere() => {
@@ -155,7 +155,7 @@ impl<'a> PrunePlanner<'a> {
             .collect();
         for index in 0..decisions.len() {
             let (holder, PruneDecision::Delete) = &decisions[index] else { continue };
-            if guarded_kind(holder).is_none_or(|kind| kind == ProtectedKind::Claims) {
+            if protected_kind(holder).is_none_or(|kind| kind == ProtectedKind::Claims) {
                 continue;
             }
             let staying = decisions.iter().filter(|(_, decision)| {
@@ -175,10 +175,15 @@ impl<'a> PrunePlanner<'a> {
 }
 
 impl PruneDecision {
-    /// `why` is why it left.
-    pub(crate) fn change(&self, key: &ObjectId, why: &str, audience: Audience) -> Option<Change> {
+    /// Returns the change to report. `reason` says why the object left the addon.
+    pub(crate) fn change(
+        &self,
+        key: &ObjectId,
+        reason: &str,
+        audience: Audience,
+    ) -> Option<Change> {
         Some(match self {
-            Self::Delete => Action::Deleted.of(key).because(why),
+            Self::Delete => Action::Deleted.of(key).because(reason),
             Self::Keep(reason) => Action::Kept.of(key).because(reason.describe(audience)),
             Self::Unknown(reason) => Action::Kept.of(key).because(reason),
             Self::Release => {
@@ -189,13 +194,13 @@ impl PruneDecision {
         })
     }
 
-    /// Notes that it was carried out.
+    /// Updates the inventory after the decision has been carried out.
     pub(crate) fn record(&self, key: &ObjectId, inventory: &mut Inventory) {
         let Some(entry) = inventory.get_mut(key) else { return };
         match self {
             Self::Unknown(_) => {}
             Self::Keep(_) => entry.is_dropped = true,
-            // A creation of a run that crashed may still arrive, so its intent outlasts one look.
+            // A crashed run's create request may still arrive, so the intent survives one failed lookup.
             Self::Gone if entry.intent.is_some() && !entry.is_dropped => {
                 entry.uid = None;
                 entry.last_applied = None;

@@ -1,4 +1,4 @@
-//! Seeded histories of two addons, a meddling user and runs that die at any step, against a model of
+//! Seeded histories of two addons, an interfering user and runs that crash at any step, against a model of
 //! an API server. The model knows who really made each object, which the planner must work out.
 
 use std::collections::BTreeMap;
@@ -14,7 +14,7 @@ const NAMES: u8 = 6;
 #[derive(Clone)]
 struct Object {
     live: LiveObject,
-    /// The addon that created it, or was told to adopt it. None for the user's.
+    /// The addon that created or adopted the object, or `None` if the user made it.
     maker: Option<usize>,
     content: u8,
 }
@@ -48,7 +48,7 @@ impl World {
         LiveObject { uid: Uid(self.random.u64(..).to_string()), ..LiveObject::of(&json!({})) }
     }
 
-    /// Anything that kubectl lets a user do, with every label and annotation copied.
+    /// Makes a random change that kubectl allows. A copy of an object has all its labels and annotations.
     fn interfere(&mut self) {
         let [from, to] = [(); 2].map(|()| desired(self.random.u8(..NAMES), 0).key);
         let blank = self.blank();
@@ -66,7 +66,8 @@ impl World {
                     content,
                 });
             }
-            // Nothing could tell this from the original while its intent is open, so the user waits for that.
+            // A replacement cannot be told from the original while the intent is open, so that case is
+            // left out.
             (3, Some(Object { live, content, .. })) if !self.is_open(&from, &live) => {
                 self.objects.insert(
                     from,
@@ -93,10 +94,10 @@ impl World {
         &mut self,
         addon: usize,
         desired_objects: &[DesiredObject],
-        rules: &ApplyOptions,
+        options: &ApplyOptions,
         has_unknown_state: bool,
     ) -> (Plan, LiveStates) {
-        let event = |key: &ObjectId| match self.objects.get(key) {
+        let state_of = |key: &ObjectId| match self.objects.get(key) {
             _ if has_unknown_state && key.name == "n0" => {
                 LiveState::Unknown(Unavailable::NotServed(String::new()))
             }
@@ -105,10 +106,10 @@ impl World {
         };
         let keys =
             desired_objects.iter().map(|desired| &desired.key).chain(self.stored[addon].keys());
-        let live_states: LiveStates = keys.map(|key| (key.clone(), event(key))).collect();
+        let live_states: LiveStates = keys.map(|key| (key.clone(), state_of(key))).collect();
         let planner = Planner {
             addon_id: &owner(addon),
-            rules,
+            options,
             live_states: &live_states,
             nonce: self.id(),
             events: HookEvents::default(),
@@ -116,7 +117,8 @@ impl World {
         (planner.plan(desired_objects, &self.stored[addon]), live_states)
     }
 
-    /// With `has_faults`, the user acts between any two steps, and the run may die. Returns whether it ended well.
+    /// Runs an apply, and returns whether it finished. With `has_faults`, the user may act between any two
+    /// steps, and the run may crash.
     fn run(&mut self, addon: usize, contents: &[(u8, u8)], adopt: bool, has_faults: bool) -> bool {
         let desired_objects: Vec<DesiredObject> =
             contents.iter().map(|(name, content)| desired(*name, *content)).collect();
@@ -145,7 +147,7 @@ impl World {
             let Step::Write(change) = step else { continue };
             let seen = live_states[&desired.key].live();
             let entry = inventory.get_mut(&desired.key).unwrap();
-            // The preconditions.
+            // The API server checks the write's preconditions.
             if dies(self)
                 || self.objects.get(&desired.key).map(|now| &now.live.uid)
                     != seen.map(|seen| &seen.uid)

@@ -1,4 +1,4 @@
-//! The order in which objects are applied. They are deleted in the reverse.
+//! The order in which objects are applied. They are deleted in the reverse order.
 
 use std::collections::BTreeSet;
 
@@ -13,18 +13,18 @@ const RBAC: &str = "rbac.authorization.k8s.io";
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Stage {
     Definitions,
-    /// What pods read, and what limits them.
+    /// The objects that pods read, and the policies that limit pods.
     Config,
-    /// The API server checks a binding against its role.
+    /// Bindings follow roles, because the API server checks a binding against its role.
     Bindings,
     Workloads,
-    /// They would turn away the very workloads that serve them.
+    /// Webhooks follow workloads, because they would otherwise reject the workloads that serve them.
     Webhooks,
     /// Custom resources that the addon's own workloads admit, convert or serve.
     CustomResources,
 }
 
-/// A group that an addon's own workloads answer for, with the namespace and the name of their Service.
+/// An API group that the addon's own workloads admit, convert or serve, with the Service that does so.
 #[derive(Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct WebhookBackend {
     pub(crate) group: String,
@@ -32,7 +32,7 @@ pub(crate) struct WebhookBackend {
     pub(crate) service: String,
 }
 
-/// Whether the group is none of Kubernetes' own. Some that are not also end in `.k8s.io`.
+/// Whether the group is not built into Kubernetes. Some custom groups also end in `.k8s.io`.
 pub(crate) fn is_custom_group(group: &str) -> bool {
     const BUILT_IN: [&str; 14] = [
         "admissionregistration",
@@ -122,16 +122,16 @@ mod tests {
             "own.example/Widget",
         ];
         let stages = order.map(|line| {
-            let key = |(group, kind): (&str, &str)| ObjectId {
-                group: group.into(),
-                kind: kind.into(),
-                namespace: None,
-                name: String::new(),
+            let key = |word: &str| {
+                let (group, kind) = word.split_once('/').unwrap();
+                ObjectId {
+                    group: group.into(),
+                    kind: kind.into(),
+                    namespace: None,
+                    name: String::new(),
+                }
             };
-            BTreeSet::from_iter(
-                line.split(' ')
-                    .map(|word| Stage::of(&key(word.split_once('/').unwrap()), &backends)),
-            )
+            BTreeSet::from_iter(line.split(' ').map(|word| Stage::of(&key(word), &backends)))
         });
         assert!(
             stages.iter().all(|same| same.len() == 1) && stages.is_sorted_by(|a, b| a < b),

@@ -42,13 +42,14 @@ impl AutoscalerSpec {
     }
 }
 
-/// The addon's own autoscalers count as this apply leaves them. `pruning` is the addon, if it prunes.
+/// Marks the workloads that an autoscaler targets after this apply. `pruning` is the addon's identity if the
+/// apply prunes, in which case an autoscaler that it is about to delete does not count.
 pub(super) async fn mark_autoscaled(
     api: &ApiSession<'_>,
     desired_objects: &mut [DesiredObject],
     pruning: Option<&AddonId>,
 ) -> Result<(), Error> {
-    // One whose manifest has just dropped them would otherwise fall to 1.
+    // A workload whose manifest has just dropped `replicas` counts too, or it would be scaled to 1.
     let may_have_replicas = |desired: &DesiredObject| {
         desired.sets_replicas() || desired.key.group == "apps" && desired.key.kind != "DaemonSet"
     };
@@ -81,11 +82,11 @@ pub(super) async fn mark_autoscaled(
     for namespace in namespaces {
         let collection =
             Collection::of(Resource::built_in("HorizontalPodAutoscaler"), Some(namespace));
-        let take = |Autoscaler { metadata, spec }| {
+        let visit = |Autoscaler { metadata, spec }| {
             let target = spec.target(metadata.namespace.clone());
             scaled.extend(stays(metadata).then_some(target));
         };
-        if let Err(refusal) = api.list(&collection, take).await? {
+        if let Err(refusal) = api.list(&collection, visit).await? {
             if refusal.code.is_server_error() {
                 return Err(refusal.into());
             }

@@ -1,4 +1,4 @@
-//! Looking for objects, by their metadata alone. "Not there" is never taken from an API that is away.
+//! Looking up the metadata of live objects. An unavailable API is never taken to mean that an object is absent.
 
 use std::collections::{BTreeMap, HashMap};
 use std::time::Duration;
@@ -17,9 +17,9 @@ use crate::plan::stage::is_custom_group;
 use crate::plan::{LiveState, LiveStates};
 use crate::reason::Unavailable;
 
-/// From this many in one collection, a list is quicker than asking for each.
+/// The number of objects in one collection from which a list is quicker than a request for each.
 const LIST_THRESHOLD: usize = 16;
-/// For a kind that is not built in, whose server may be down for good.
+/// The time limit for a kind that is not built in, whose server may be down permanently.
 const CUSTOM_API_TIMEOUT: Duration = Duration::from_secs(5);
 
 fn present(object: MetadataOnly) -> LiveState {
@@ -43,7 +43,7 @@ fn session_for<'a>(api: &ApiSession<'a>, resource: &Resource) -> ApiSession<'a> 
     if is_custom_group(&resource.group) { api.within(CUSTOM_API_TIMEOUT) } else { api }
 }
 
-/// None if the resource is not served.
+/// Reads one object's state. Returns `None` if the resource is not served.
 async fn get_state(
     api: &ApiSession<'_>,
     resource: &Resource,
@@ -65,12 +65,12 @@ async fn get_state(
     })
 }
 
-/// The same kind in a version that is served.
+/// Finds the same kind in another version that is served.
 async fn served_version(api: &ApiSession<'_>, resource: &Resource) -> Option<Resource> {
     let name = KindName::Typed(format!("{}.{}", resource.plural, resource.group));
     match tokio::time::timeout(
         CUSTOM_API_TIMEOUT,
-        discover(&api.direct, std::slice::from_ref(&name)),
+        discover(&api.reader, std::slice::from_ref(&name)),
     )
     .await
     .ok()?
@@ -82,7 +82,7 @@ async fn served_version(api: &ApiSession<'_>, resource: &Resource) -> Option<Res
     }
 }
 
-/// Of every object of a kind that is not served: gone, only if nothing defines the kind any more.
+/// Returns the state of every object of an unserved kind. They are absent only if nothing defines the kind.
 async fn state_of_unserved(
     api: &ApiSession<'_>,
     Resource { group, version, plural, .. }: &Resource,
@@ -114,7 +114,8 @@ pub(crate) async fn look_up(
     }
 }
 
-/// Those that it leaves out must be asked for by name. None if the resource is not served.
+/// Reads the states of `keys` with one list. Returns `None` if the resource is not served, and an empty
+/// result if the list is refused, in which case each object must be read by name.
 async fn list(
     api: &ApiSession<'_>,
     resource: &Resource,
@@ -122,13 +123,13 @@ async fn list(
 ) -> Result<Option<Vec<(ObjectId, LiveState)>>, Error> {
     let mut found: HashMap<&str, LiveState> =
         keys.iter().map(|key| (&*key.name, LiveState::Absent)).collect();
-    let take = |object: MetadataOnly| {
+    let visit = |object: MetadataOnly| {
         if let Some(state) = found.get_mut(object.metadata.name.as_deref().unwrap_or_default()) {
             *state = present(object);
         }
     };
     match session_for(api, resource)
-        .list(&Collection::of(resource.clone(), keys[0].namespace.as_deref()), take)
+        .list(&Collection::of(resource.clone(), keys[0].namespace.as_deref()), visit)
         .await?
     {
         Ok(()) => Ok(Some(
@@ -145,7 +146,7 @@ async fn list(
     }
 }
 
-/// Leaves out those whose resource is not served.
+/// Looks up the targets, and leaves out those whose resource is not served.
 async fn look_up_served(
     api: &ApiSession<'_>,
     targets: &[(&ObjectId, &Resource)],
@@ -183,7 +184,7 @@ async fn look_up_served(
     Ok(live_states)
 }
 
-/// With them come the resources that are no longer served, each with the one to use in its place.
+/// Looks up all targets. Also returns each resource that is no longer served, with its replacement.
 pub(crate) async fn look_up_all(
     api: &ApiSession<'_>,
     targets: &[(&ObjectId, &Resource)],

@@ -29,12 +29,12 @@ pub(crate) struct PreparedApply {
     pub(crate) live_states: LiveStates,
     pub(crate) plan: Plan,
     pub(crate) nonce: Nonce,
-    /// Of the release.
+    /// The digest of the release.
     pub(crate) digest: Fingerprint,
-    /// The release is not the latest revision, or that revision was not applied whole.
+    /// Whether the release is not the latest revision, or that revision was not fully applied.
     pub(crate) is_unfinished: bool,
     pub(crate) events: HookEvents,
-    /// The run ends before the `post-` hooks and the prune, which wait until the objects are ready.
+    /// Whether the run ends before the `post-` hooks and the prune, which wait until the objects are ready.
     pub(crate) is_deferred: bool,
 }
 
@@ -44,10 +44,10 @@ impl PreparedApply {
         addon: &Addon,
         mut record: InventoryRecord,
         release: &Release,
-        rules: &ApplyOptions,
+        options: &ApplyOptions,
     ) -> Result<Self, Error> {
         let ResolvedObjects { desired_objects, inputs } =
-            resolve_objects(api, addon, release, record.head.salt, rules).await?;
+            resolve_objects(api, addon, release, record.head.salt, options).await?;
         // A version that was served before is tried first, since the new one may come with this very apply.
         let recorded = record.inventory.iter().map(|(key, entry)| (key, &entry.resource));
         let targets: HashMap<_, _> = desired_objects
@@ -65,15 +65,15 @@ impl PreparedApply {
         let digest = release.digest();
         let events = release.hook_events(&record.head, digest);
         let is_unfinished = events.post.is_some();
-        let events = if rules.no_hooks { HookEvents::default() } else { events };
+        let events = if options.no_hooks { HookEvents::default() } else { events };
         let addon_id = AddonId::new(&addon.inventory_namespace, &addon.name);
         let nonce = towline_pki::random();
         let planner =
-            Planner { addon_id: &addon_id, rules, live_states: &live_states, nonce, events };
+            Planner { addon_id: &addon_id, options, live_states: &live_states, nonce, events };
         let plan = planner.plan(&desired_objects, &record.inventory);
         let mut hooks = desired_objects.iter().filter_map(|desired| desired.hook.as_ref());
         let has_post_hooks = hooks.any(|hook| hook.is_due_in(events, HookPhase::Post));
-        let is_deferred = rules.phase == ApplyPhase::BeforeReady
+        let is_deferred = options.phase == ApplyPhase::BeforeReady
             && is_unfinished
             && (has_post_hooks || plan.prunes());
         Ok(Self {

@@ -1,4 +1,4 @@
-//! Turning manifests into [`DesiredObject`]s, with all that only the cluster can tell of them.
+//! Turning manifests into [`DesiredObject`]s, with the details that only the cluster knows.
 
 use std::collections::{BTreeMap, HashMap, HashSet};
 
@@ -23,7 +23,8 @@ pub(crate) struct ResolvedObjects {
     pub(crate) inputs: RestartInputs,
 }
 
-/// ConfigMaps and Secrets outside the addon whose change restarts a workload of it, each with its version.
+/// The ConfigMaps and Secrets outside the addon whose change restarts one of its workloads.
+/// Each has its resource version, or `None` if it does not exist.
 pub(crate) type RestartInputs = BTreeMap<ObjectId, Option<String>>;
 
 fn kind_of(manifest: &Manifest) -> KindName {
@@ -33,7 +34,7 @@ fn kind_of(manifest: &Manifest) -> KindName {
     }
 }
 
-/// The kinds that the addon's own CRDs serve.
+/// Returns the kinds that the addon's own CRDs serve.
 fn kinds_of_own_crds(manifests: &[Manifest]) -> HashMap<KindName, Discovered> {
     let served = resources_of_crds(manifests.iter().map(|manifest| &manifest.value));
     let found = |resource: Resource| {
@@ -52,7 +53,7 @@ async fn resolve_kinds(
     let others: HashSet<KindName> =
         release.manifests.iter().map(kind_of).filter(|kind| !kinds.contains_key(kind)).collect();
     let found =
-        tokio::time::timeout_at(api.deadline, discover(&api.direct, &Vec::from_iter(others))).await;
+        tokio::time::timeout_at(api.deadline, discover(&api.reader, &Vec::from_iter(others))).await;
     kinds
         .extend(found.map_err(|_| {
             Error::timed_out("the API server does not say which kinds it serves")
@@ -87,7 +88,7 @@ async fn resolve_kinds(
     Ok(desired_objects)
 }
 
-/// Returns the inputs that were read from the cluster.
+/// Annotates each workload with the digest of its restart inputs. Returns the inputs read from the cluster.
 async fn annotate_restart_inputs(
     api: &ApiSession<'_>,
     addon: &Addon,
@@ -120,7 +121,7 @@ async fn annotate_restart_inputs(
                     live.as_ref().map(|live| text(&live["metadata"]["resourceVersion"]).to_owned()),
                 );
                 let live = match live {
-                    // A new namespace gets the same in a moment.
+                    // A new namespace is about to get a copy of the same ConfigMap.
                     None if key.name == restart::ROOT_CA_CONFIG_MAP => {
                         api.get(&path(Some(addon.inventory_namespace.as_str()))).await?
                     }
@@ -146,13 +147,13 @@ pub(crate) async fn resolve_objects(
     addon: &Addon,
     release: &Release,
     salt: Nonce,
-    rules: &ApplyOptions,
+    options: &ApplyOptions,
 ) -> Result<ResolvedObjects, Error> {
     let mut desired_objects = resolve_kinds(api, release).await?;
     mark_autoscaled(
         api,
         &mut desired_objects,
-        Some(&AddonId::new(&addon.inventory_namespace, &addon.name)).filter(|_| !rules.no_prune),
+        Some(&AddonId::new(&addon.inventory_namespace, &addon.name)).filter(|_| !options.no_prune),
     )
     .await?;
     let inputs = annotate_restart_inputs(api, addon, &mut desired_objects, salt).await?;

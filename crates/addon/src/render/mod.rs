@@ -1,4 +1,4 @@
-//! From files, values and patches to objects. Its only I/O is running helm for a chart.
+//! Turning files, values and patches into objects. The only I/O is running helm for a chart.
 
 mod patch;
 
@@ -12,6 +12,7 @@ use towline_api::{AddonName, Namespace};
 use towline_kube::manifest::Document;
 use towline_runtime::Failure;
 
+use crate::hint::Audience;
 use crate::manifest::annotations::check_annotations;
 use crate::manifest::validate::validate_object;
 use crate::manifest::{Manifest, ObjectId, ownership};
@@ -30,34 +31,42 @@ pub use crate::source::template::{check_syntax, unread_values};
 
 const MAX_OBJECTS: usize = 50_000;
 
-/// All that an addon's objects are made from. It holds secrets.
+/// Everything that an addon's objects are made from. It may hold secrets.
 #[derive(Clone, Serialize, Deserialize)]
 pub struct RenderInput {
+    /// The addon's name, which is also the Helm release's name.
     pub name: AddonName,
-    /// For objects that name none.
+    /// The namespace for objects whose manifests name none.
     pub namespace: Namespace,
+    /// The sources, in the order in which they are rendered.
     pub files: Vec<SourceFile>,
+    /// The merged values, which all templates and charts share.
     pub values: Values,
     /// The keys of the values that `--set` gave. Helm reads whole numbers there as integers.
     pub typed_keys: Vec<Vec<String>>,
+    /// The patches, which are applied in order to the rendered objects.
     pub patches: Vec<Patch>,
+    /// The facts that templates read as `cluster`.
     pub facts: ClusterFacts,
-    /// With none, charts are rendered as by `helm template`.
+    /// The cluster that charts may read. With `None`, charts are rendered as by `helm template`.
     #[serde(rename = "installation")]
     pub helm_target: Option<HelmTarget>,
-    /// What [`RenderStep::Crds`] gave.
+    /// The objects that [`RenderStep::Crds`] returned.
     #[serde(rename = "definitions")]
     pub crds: Vec<Value>,
+    /// The reader of the errors, whose advice names that reader's switches. The rendering process sets it.
+    #[serde(skip)]
+    pub audience: Audience,
 }
 
-/// What is asked of a recipe.
+/// The part of a render to carry out.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub enum RenderStep {
-    /// The objects in its charts' `crds/` folders, which the charts must see before they are rendered.
+    /// Returns the objects in the charts' `crds/` folders, which the charts must see before they are rendered.
     Crds,
-    /// All its objects: at least one, and none twice.
+    /// Returns all objects. There is at least one, and there are no duplicates.
     Objects,
-    /// Both steps at once, for a recipe with no cluster.
+    /// Runs both steps, for a render with no cluster.
     Offline,
 }
 
@@ -82,7 +91,7 @@ fn into_manifests(documents: Vec<Document>) -> Result<Vec<Manifest>, Failure> {
 }
 
 impl RenderInput {
-    /// A recipe with no values, patches or facts.
+    /// Creates an input with no values, patches or facts.
     pub fn new(name: AddonName, namespace: Namespace, files: Vec<SourceFile>) -> Self {
         Self {
             name,
@@ -94,14 +103,16 @@ impl RenderInput {
             facts: ClusterFacts::default(),
             helm_target: None,
             crds: Vec::new(),
+            audience: Audience::default(),
         }
     }
 
+    /// Whether any source is a Helm chart, so that rendering runs helm.
     pub fn has_chart(&self) -> bool {
         self.files.iter().any(|file| SourceKind::of_file(file) == SourceKind::Chart)
     }
 
-    /// The values from `--set` that are whole numbers, and that nothing has replaced since.
+    /// Returns the values from `--set` that are whole numbers, and that nothing has replaced since.
     fn integer_values(&self) -> impl Iterator<Item = (&[String], i64)> {
         self.typed_keys.iter().filter_map(|keys| {
             let (first, rest) = keys.split_first()?;
@@ -111,13 +122,9 @@ impl RenderInput {
         })
     }
 
-    /// `warn` gets what helm says beside its output.
-    pub fn render(
-        &self,
-        output: RenderStep,
-        warn: &dyn Fn(&str),
-    ) -> Result<Vec<Manifest>, Failure> {
-        match output {
+    /// Runs one step of the render, and blocks while helm runs. `warn` receives helm's warnings.
+    pub fn render(&self, step: RenderStep, warn: &dyn Fn(&str)) -> Result<Vec<Manifest>, Failure> {
+        match step {
             RenderStep::Crds => self.chart_crds(),
             RenderStep::Objects => self.objects(warn),
             RenderStep::Offline => {
@@ -136,6 +143,7 @@ impl RenderInput {
             facts: &self.facts,
             helm_target: self.helm_target.as_ref(),
             crds: &self.crds,
+            audience: self.audience,
             warn,
         })
     }
@@ -149,7 +157,7 @@ impl RenderInput {
         Ok(manifests)
     }
 
-    /// Puts the charts' CRDs first. Like Helm, it takes one that is printed twice only once.
+    /// Puts the charts' CRDs first. As in Helm, a CRD that is printed twice is included once.
     fn with_crds(&self, manifests: Vec<Manifest>) -> Vec<Manifest> {
         if self.crds.is_empty() {
             return manifests;

@@ -10,7 +10,7 @@ use crate::source::overrides::Patch;
 
 const DIRECTIVE: &str = "$patch";
 const OPERATIONS: &str = "jsonPatch";
-/// What tells the items of a list apart. A volume may be mounted twice, so its path comes before its name.
+/// The fields that identify a list's items. A volume may be mounted twice, so its path comes before its name.
 const ITEM_KEYS: [&str; 4] = ["mountPath", "name", "containerPort", "port"];
 
 #[derive(Debug, thiserror::Error)]
@@ -128,7 +128,8 @@ fn merge(base: &mut Value, patch: &Value) -> Result<(), PatchError> {
 }
 
 impl Patch {
-    /// It must match an object, and with no namespace it matches in every one.
+    /// Applies the patch, and fails if it matches no object. A patch with no namespace matches in every
+    /// namespace.
     pub(super) fn apply(
         &self,
         manifests: &mut Vec<Manifest>,
@@ -144,43 +145,43 @@ impl Patch {
         manifests: &mut Vec<Manifest>,
         namespace: &str,
     ) -> Result<(), PatchError> {
-        let wanted = Manifest::key_of(&self.value, "");
-        if wanted.kind.is_empty() || wanted.name.is_empty() {
+        let target_id = Manifest::key_of(&self.value, "");
+        if target_id.kind.is_empty() || target_id.name.is_empty() {
             return Err(PatchError::NoTarget);
         }
         if let Some(directive) = unknown_directive(&self.value) {
             return Err(PatchError::UnknownDirective(directive));
         }
-        let fits = |manifest: &Manifest| {
-            text(&manifest.value["metadata"]["name"]) == wanted.name && {
+        let is_match = |manifest: &Manifest| {
+            text(&manifest.value["metadata"]["name"]) == target_id.name && {
                 let key = manifest.key(namespace);
-                key.kind == wanted.kind
-                    && (self.value["apiVersion"].is_null() || key.group == wanted.group)
-                    && (wanted.namespace.as_deref() == Some("")
-                        || key.namespace == wanted.namespace)
+                key.kind == target_id.kind
+                    && (self.value["apiVersion"].is_null() || key.group == target_id.group)
+                    && (target_id.namespace.as_deref() == Some("")
+                        || key.namespace == target_id.namespace)
             }
         };
-        if !manifests.iter().any(fits) {
+        if !manifests.iter().any(is_match) {
             let title = |key: ObjectId| format!("{}/{}", key.kind, key.name);
             let known: Vec<String> =
                 manifests.iter().map(|manifest| title(manifest.key(""))).collect();
-            let target = title(wanted.clone());
+            let target = title(target_id.clone());
             let near = closest_match(&target, known.iter().map(String::as_str))
                 .map(|near| near.to_string());
             return Err(PatchError::NoMatch { target, near });
         }
         if self.value[DIRECTIVE] == "delete" {
-            manifests.retain(|manifest| !fits(manifest));
+            manifests.retain(|manifest| !is_match(manifest));
             return Ok(());
         }
         let mut fields = self.value.as_object().cloned().unwrap_or_default();
         let operations =
             fields.remove(OPERATIONS).map(serde_json::from_value::<json_patch::Patch>).transpose();
         let operations = operations.map_err(|_| PatchError::MalformedOperations)?;
-        // It only says which group is meant.
+        // A patch's `apiVersion` only selects the group, and must not change the object's version.
         fields.remove("apiVersion");
         let fields = Value::Object(fields);
-        for manifest in manifests.iter_mut().filter(|manifest| fits(manifest)) {
+        for manifest in manifests.iter_mut().filter(|manifest| is_match(manifest)) {
             merge(&mut manifest.value, &fields)?;
             if let Some(operations) = &operations {
                 json_patch::patch(&mut manifest.value, operations)?;

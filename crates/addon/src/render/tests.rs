@@ -6,7 +6,7 @@ use super::*;
 
 const HEAD: &str = "apiVersion: v1\nkind: Thing\nmetadata: {name: a}\n";
 
-fn recipe(name: &str, text: &str, values: Value) -> RenderInput {
+fn render_input(name: &str, text: &str, values: Value) -> RenderInput {
     let files = vec![SourceFile { name: name.into(), text: text.into() }];
     RenderInput {
         values: values.as_object().cloned().unwrap_or_default(),
@@ -16,7 +16,8 @@ fn recipe(name: &str, text: &str, values: Value) -> RenderInput {
 }
 
 fn spec(template: &str, values: Value) -> Value {
-    recipe("t.j2", &format!("{HEAD}spec: {template}"), values).objects(&|_| ()).unwrap()[0].value["spec"]
+    render_input("t.j2", &format!("{HEAD}spec: {template}"), values).objects(&|_| ()).unwrap()[0]
+        .value["spec"]
         .clone()
 }
 
@@ -62,8 +63,9 @@ fn a_template_has_facts_filters_and_a_way_to_print_yaml() {
 
 #[test]
 fn only_a_file_that_opts_in_is_a_template() {
-    let rendered = recipe("t.yaml", &format!("{HEAD}spec: '{{{{ $labels.pod }}}}'"), json!({}))
-        .objects(&|_| ());
+    let rendered =
+        render_input("t.yaml", &format!("{HEAD}spec: '{{{{ $labels.pod }}}}'"), json!({}))
+            .objects(&|_| ());
     assert_eq!(rendered.unwrap()[0].value["spec"], "{{ $labels.pod }}");
 }
 
@@ -119,21 +121,36 @@ fn an_error_names_the_line_of_the_template_and_no_value() {
             "thing/a: it is a crd-install hook",
         ),
     ] {
-        let said = recipe("t.j2", &text, json!({"password": "hunter2"}))
+        let message = render_input("t.j2", &text, json!({"password": "hunter2"}))
             .objects(&|_| ())
             .unwrap_err()
             .message;
-        assert!(said.contains(expected) && !said.contains("hunter2"), "{text}\n{said}");
+        assert!(message.contains(expected) && !message.contains("hunter2"), "{text}\n{message}");
+    }
+}
+
+#[test]
+fn the_advice_for_an_unknown_fact_fits_its_reader() {
+    let input = render_input("t.j2", &format!("{HEAD}a: {{{{ cluster.domain }}}}"), json!({}));
+    for (audience, expected) in [
+        (Audience::AddonCommand, "give it with --fact or --cluster-domain, or use"),
+        (Audience::AddonObject, "give it with a label, or the agent's --cluster-domain, or use"),
+    ] {
+        let error = RenderInput { audience, ..input.clone() }.objects(&|_| ()).unwrap_err();
+        assert!(error.message.contains(expected), "{error}");
     }
 }
 
 fn patched(spec: &Value, patch: Value) -> Result<Vec<Manifest>, Failure> {
-    let mut recipe =
-        recipe("t", &format!("{HEAD}spec: {spec}\n---\n{}", HEAD.replace("a}", "b}")), json!({}));
+    let mut render_input = render_input(
+        "t",
+        &format!("{HEAD}spec: {spec}\n---\n{}", HEAD.replace("a}", "b}")),
+        json!({}),
+    );
     let mut value = json!({"kind": "Thing", "metadata": {"name": "a"}});
     merge_values(value.as_object_mut().unwrap(), patch.as_object().unwrap());
-    recipe.patches.push(Patch { place: "p:1".into(), value });
-    recipe.objects(&|_| ())
+    render_input.patches.push(Patch { place: "p:1".into(), value });
+    render_input.objects(&|_| ())
 }
 
 #[test]
@@ -182,8 +199,8 @@ fn a_patch_overrides_any_field() {
             "p:1: after this patch, metadata.labels.a must be text",
         ),
     ] {
-        let said = patched(&json!([{"name": "a"}]), patch).unwrap_err().message;
-        assert!(said.contains(expected), "{said}");
+        let message = patched(&json!([{"name": "a"}]), patch).unwrap_err().message;
+        assert!(message.contains(expected), "{message}");
     }
 }
 
@@ -206,7 +223,7 @@ fn a_value_that_no_template_reads_is_named() {
         json!({"replica": 1, "db": {"host": "a", "prot": 1}, "labels": {"a": 1}, "flag": 1});
     let text = "{{ values.replicas | default(1) }} {{ values.db.host }} {{ values.labels | tojson }} {% if false %}{{ values.flag }}{% endif %}";
     let unread = |text| {
-        let RenderInput { files, values, .. } = recipe("t.j2", text, values.clone());
+        let RenderInput { files, values, .. } = render_input("t.j2", text, values.clone());
         unread_values(&files, &values)
     };
     assert_eq!(

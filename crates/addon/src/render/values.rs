@@ -8,11 +8,11 @@ use crate::manifest::split_path;
 
 const MAX_DEPTH: usize = 32;
 
-/// One `a.b=VALUE`.
+/// One `a.b=VALUE` argument, as nested maps that hold only that value.
 pub struct SetValue(pub Values);
 
 impl SetValue {
-    /// As for Helm, only `true`, `false`, `null` and whole numbers are not text: `1.10` stays as it is.
+    /// Parses `--set`. As in Helm, only `true`, `false`, `null` and whole numbers are typed: `1.10` stays text.
     pub fn typed(text: &str) -> Result<Self, ParseError> {
         Self::read(text, |value| match value {
             "true" | "false" | "null" => value.parse().ok(),
@@ -26,15 +26,17 @@ impl SetValue {
         })
     }
 
-    /// The keys that lead to the value.
+    /// Returns the keys that lead to the value of a `KEY=VALUE` argument.
     pub fn keys(text: &str) -> Vec<String> {
         split_path(text.split_once('=').map_or(text, |(path, _)| path))
     }
 
+    /// Parses `--set-string`, whose value is always text.
     pub fn text(text: &str) -> Result<Self, ParseError> {
         Self::read(text, |value| Some(value.into()))
     }
 
+    /// Parses `--set-json`, whose value is JSON.
     pub fn json(text: &str) -> Result<Self, ParseError> {
         Self::read(text, |value| value.parse().ok())
     }

@@ -16,17 +16,18 @@ use towline_runtime::Failure;
 use super::file::{MAX_MIB, SourceFile};
 use super::tools::{local_path, run_tool};
 
-/// How deep subcharts may be packed within each other.
+/// The deepest nesting of packed subcharts that is accepted.
 const MAX_DEPTH: usize = 8;
 
+/// A Helm chart in memory, with its packed subcharts unpacked.
 pub struct Chart {
-    /// What errors call the chart.
+    /// The chart's name in errors.
     pub(super) name: String,
     /// The files by their paths, which start with the chart's own folder.
     files: BTreeMap<String, Vec<u8>>,
 }
 
-/// The folder that a file is in within its own chart or subchart, such as `templates`.
+/// Returns the folder that holds a file within its own chart or subchart, such as `templates`.
 fn section(path: &str) -> &str {
     let mut steps = path.split('/').skip(1);
     loop {
@@ -55,7 +56,8 @@ impl Chart {
         Self::unpack(&name, open(&packed.path())?)
     }
 
-    /// The inverse of [`Self::into_file`].
+    /// Unpacks a chart from a file whose text is the archive in base64. Fails if the archive is invalid
+    /// or too large.
     pub fn from_file(SourceFile { name, text }: &SourceFile) -> Result<Self, Failure> {
         let bytes = BASE64
             .decode(text.split_whitespace().collect::<String>())
@@ -63,7 +65,7 @@ impl Chart {
         Self::unpack(name, &bytes[..])
     }
 
-    /// The chart as a file of a recipe or an Addon: its name ends in `.tgz`, and its text is base64.
+    /// Packs the chart as a source file, whose name ends in `.tgz` and whose text is base64.
     pub(crate) fn into_file(self) -> Result<SourceFile, Failure> {
         let text = BASE64.encode(self.pack(|_| true).map_err(Failure::failed)?);
         Ok(SourceFile { name: format!("{}.tgz", self.name), text })
@@ -73,8 +75,8 @@ impl Chart {
         let name = name.trim_end_matches('/');
         let name = name.strip_suffix(".tgz").unwrap_or(name).to_owned();
         let mut chart = Self { name, files: BTreeMap::new() };
-        let mut room = (MAX_MIB as u64) << 20;
-        match chart.add(&mut { archive }, "", 0, &mut room) {
+        let mut bytes_left = (MAX_MIB as u64) << 20;
+        match chart.add(&mut { archive }, "", 0, &mut bytes_left) {
             Ok(()) => Ok(chart),
             Err(error) => {
                 Err(Failure::input(format!("cannot unpack the chart {}: {error}", chart.name)))
@@ -87,14 +89,15 @@ impl Chart {
         archive: &mut dyn Read,
         prefix: &str,
         depth: usize,
-        room: &mut u64,
+        bytes_left: &mut u64,
     ) -> io::Result<()> {
         for entry in tar::Archive::new(GzDecoder::new(archive)).entries()? {
             let mut entry = entry?;
             // Each entry also takes the 512 bytes of its header.
-            *room = room.checked_sub(entry.size().saturating_add(512)).ok_or_else(|| {
-                io::Error::other(format!("it is over the limit of {MAX_MIB} MiB"))
-            })?;
+            *bytes_left =
+                bytes_left.checked_sub(entry.size().saturating_add(512)).ok_or_else(|| {
+                    io::Error::other(format!("it is over the limit of {MAX_MIB} MiB"))
+                })?;
             if !entry.header().entry_type().is_file() {
                 continue;
             }
@@ -106,7 +109,7 @@ impl Chart {
                         "its subcharts are over {MAX_DEPTH} deep"
                     )));
                 }
-                self.add(&mut entry, &format!("{folder}/"), depth + 1, room)?;
+                self.add(&mut entry, &format!("{folder}/"), depth + 1, bytes_left)?;
             } else {
                 let mut content = Vec::new();
                 entry.read_to_end(&mut content)?;
@@ -132,7 +135,8 @@ impl Chart {
         self.files.keys().any(|path| section(path) == "crds")
     }
 
-    /// Whether the chart may render, or fail to, differently in a cluster than with none.
+    /// Whether the chart's output or errors may depend on the cluster. This only searches the files for
+    /// keywords.
     pub fn may_read_cluster(&self) -> bool {
         self.files.values().any(|content| {
             let text = String::from_utf8_lossy(content);
@@ -171,7 +175,7 @@ mod tests {
 
     #[test]
     fn what_is_no_archive_is_refused_by_its_name() {
-        let stderr_text = Chart::unpack("web.tgz", &b"some text"[..]).err().unwrap().message;
-        assert!(stderr_text.starts_with("cannot unpack the chart web: "), "{stderr_text}");
+        let message = Chart::unpack("web.tgz", &b"some text"[..]).err().unwrap().message;
+        assert!(message.starts_with("cannot unpack the chart web: "), "{message}");
     }
 }

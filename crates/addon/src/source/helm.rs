@@ -15,7 +15,7 @@ use super::kind::RenderContext;
 use super::tools::run_tool;
 use crate::manifest::crd::api_versions_of_crds;
 
-/// Helm says this of `crds/` in every dry run. Here the chart does see its own CRDs.
+/// Helm prints this warning about `crds/` in every dry run. It does not apply, as the chart sees its own CRDs.
 const NEEDLESS_WARNING: &str = "Rendering may fail or contain inaccuracies";
 
 /// The cluster and the revision that a chart is rendered for.
@@ -105,7 +105,7 @@ impl Chart {
         files::write_private(&file, archive.map_err(Failure::failed)?)?;
         let mut helm = Command::new("helm");
         helm.args(arguments).arg(context.name.as_str()).arg(&file);
-        // Values may be secrets, and so are no arguments.
+        // Values may be secrets, so they are passed on stdin and not as arguments.
         helm.args(["--namespace", context.namespace.as_str(), "--values", "-"]);
         // Helm reads a number in a file as a float, and only in `--set` as an integer.
         for (keys, number) in &context.integer_values {
@@ -143,7 +143,7 @@ impl Chart {
         SourceFile { name: format!("{} (from helm)", self.name), text: text.replace("\r\n", "\n") }
     }
 
-    /// What is in `crds/` of the chart, and of the subcharts that its values switch on.
+    /// Returns the objects in `crds/` of the chart, and of the subcharts that its values enable.
     pub(crate) fn crds(&self, context: &RenderContext<'_>) -> Result<Option<SourceFile>, Failure> {
         if !self.has_crds() {
             return Ok(None);
@@ -154,7 +154,7 @@ impl Chart {
         Ok(Some(self.output(&printed)))
     }
 
-    /// The objects and the hooks that the chart's templates make.
+    /// Returns the objects and the hooks that the chart's templates produce.
     pub(crate) fn render(&self, context: &RenderContext<'_>) -> Result<SourceFile, Failure> {
         let archive = self.pack(|_| true);
         if context.helm_target.is_none() {

@@ -17,6 +17,7 @@ use super::file::SourceFile;
 use super::helm::HelmTarget;
 use super::template::TemplateEngine;
 use super::tools::kustomize;
+use crate::hint::Audience;
 
 const KUSTOMIZATIONS: [&str; 3] = ["kustomization.yaml", "kustomization.yml", "Kustomization"];
 
@@ -50,7 +51,9 @@ pub(crate) struct RenderContext<'a> {
     pub(crate) facts: &'a ClusterFacts,
     pub(crate) helm_target: Option<&'a HelmTarget>,
     pub(crate) crds: &'a [Value],
-    /// It receives what a tool prints beside its output.
+    /// The reader of the errors.
+    pub(crate) audience: Audience,
+    /// Receives the warnings that a tool prints.
     pub(crate) warn: &'a dyn Fn(&str),
 }
 
@@ -82,7 +85,7 @@ impl SourceKind {
         }
     }
 
-    /// Tells the kind of a loaded file by its name.
+    /// Determines the kind of a loaded file from its name.
     pub(crate) fn of_file(file: &SourceFile) -> Self {
         if is_chart(&file.name) {
             Self::Chart

@@ -28,7 +28,7 @@ const MAX_FILES: usize = 10_000;
 
 enum Source {
     Loaded(SourceFile),
-    /// A tool has to load this one, which waits until all other input has been checked.
+    /// A tool has to load this source, which is put off until all other input has been checked.
     Pending(SourceKind, PathBuf),
 }
 
@@ -40,7 +40,8 @@ pub struct Sources {
 }
 
 impl Sources {
-    /// With `all_templates`, every file is one, whatever its name.
+    /// Finds the sources in `paths` and their subfolders. With `all_templates`, every file is a template,
+    /// whatever its name.
     pub fn find(paths: &[PathBuf], all_templates: bool) -> Result<Self, Failure> {
         let mut sources = Self::default();
         for path in paths {
@@ -102,15 +103,17 @@ impl Sources {
         Ok(())
     }
 
+    /// Whether any source is a Helm chart.
     pub fn has_chart(&self) -> bool {
         self.found.iter().any(|source| matches!(source, Source::Pending(SourceKind::Chart, _)))
     }
 
+    /// Whether the text of any template contains `word`.
     pub fn has_template_with(&self, word: &str) -> bool {
         self.found.iter().any(|source| matches!(source, Source::Loaded(file) if is_template(&file.name) && file.text.contains(word)))
     }
 
-    /// Has kubectl expand kustomize folders, and helm pack charts. `warn` gets what they say beside their output.
+    /// Has kubectl expand kustomize folders, and helm pack charts. `warn` receives the tools' warnings.
     pub fn into_files(self, warn: &dyn Fn(&str)) -> Result<Vec<SourceFile>, Failure> {
         let expand = |source| match source {
             Source::Loaded(file) => Ok(file),
@@ -120,7 +123,7 @@ impl Sources {
     }
 }
 
-/// Its folders and manifests, by name, but for hidden ones.
+/// Lists a folder's subfolders and source files, sorted by name. Hidden entries are skipped.
 pub(super) fn entries(folder: &Path) -> Result<Vec<PathBuf>, Failure> {
     let listed =
         folder.read_dir().and_then(|entries| entries.map(|entry| Ok(entry?.path())).collect());

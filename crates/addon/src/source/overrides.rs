@@ -11,15 +11,16 @@ use towline_runtime::Failure;
 use super::entries;
 use super::file::SourceFile;
 
-/// Part of an object, with the kind and the name of the one that it is for.
+/// A change to a rendered object.
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Patch {
-    /// Where it was written.
+    /// The location of the patch, which errors name.
     pub place: String,
+    /// The fields to merge, together with the kind and the name of the object to patch.
     pub value: Value,
 }
 
-/// Maps are merged, and all else is replaced.
+/// Merges `over` into `base`. Maps are merged recursively, and all other values are replaced.
 pub fn merge_values(base: &mut Values, over: &Values) {
     for (key, value) in over {
         match (base.get_mut(key), value) {
@@ -29,7 +30,7 @@ pub fn merge_values(base: &mut Values, over: &Values) {
     }
 }
 
-/// Later files win.
+/// Reads and merges values files. Later files override earlier ones.
 pub fn read_values(paths: &[PathBuf]) -> Result<Values, Failure> {
     let mut all = Values::new();
     let mut reader = Reader::default();
@@ -47,6 +48,7 @@ pub fn read_values(paths: &[PathBuf]) -> Result<Values, Failure> {
     Ok(all)
 }
 
+/// Reads the patches in these files and folders, in order. Each YAML document is one patch.
 pub fn read_patches(paths: &[PathBuf]) -> Result<Vec<Patch>, Failure> {
     let patch = |document: Document| Patch {
         place: document.location(&[""; 0]).to_string(),

@@ -22,10 +22,11 @@ use towline_runtime::Failure;
 
 use super::file::{MAX_MIB, SourceFile};
 use super::kind::RenderContext;
+use crate::hint::Audience;
 
 /// At most this many unread values are named.
 const MAX_UNREAD: usize = 20;
-/// Steps for one file. A loop that makes 10,000 objects takes about a tenth of it.
+/// The most steps that one file may take. A loop that makes 10,000 objects takes about a tenth of this.
 const FUEL: u64 = 20_000_000;
 const OPEN: char = '\u{f8f0}';
 const CLOSE: char = '\u{f8f1}';
@@ -53,7 +54,8 @@ impl Placeholders {
         Ok(format!("{OPEN}{}{CLOSE}", self.values.len() - 1))
     }
 
-    /// The value whose placeholder `text` starts with, less its first character, and what follows.
+    /// Returns the value of the placeholder that starts `text`, and the text after it. [`OPEN`] is
+    /// already stripped.
     fn take<'a>(&self, text: &'a str) -> Option<(&Value, &'a str)> {
         let (index, rest) = text.split_once(CLOSE)?;
         Some((self.values.get(index.parse::<usize>().ok()?)?, rest))
@@ -92,6 +94,7 @@ pub(super) struct TemplateEngine {
     environment: Environment<'static>,
     context: minijinja::Value,
     printed: Arc<Mutex<Placeholders>>,
+    audience: Audience,
 }
 
 fn has_undefined(value: &minijinja::Value, depth: usize) -> bool {
@@ -110,6 +113,7 @@ fn has_undefined(value: &minijinja::Value, depth: usize) -> bool {
 
 impl TemplateEngine {
     pub(super) fn new(context: &RenderContext<'_>) -> Self {
+        let audience = context.audience;
         let addon = json!({"name": context.name, "namespace": context.namespace});
         let context = json!({"values": context.values, "cluster": context.facts, "addon": addon});
         let mut environment = Environment::new();
@@ -124,7 +128,7 @@ impl TemplateEngine {
         );
         environment.set_fuel(Some(FUEL));
         environment.set_debug(true);
-        // It would print every value.
+        // The `debug` function would print every value, including secrets.
         environment.remove_global("debug");
         let known = printed.clone();
         environment.add_filter("b64encode", move |text: String| {
@@ -133,7 +137,7 @@ impl TemplateEngine {
         let known = printed.clone();
         environment.set_formatter(move |out, _, value| {
             let text = match value.kind() {
-                // An `if` with no `else`.
+                // An inline `if` with no `else` gives an undefined value.
                 ValueKind::Undefined => String::new(),
                 ValueKind::String if value.is_safe() => value.to_string(),
                 _ if has_undefined(value, 32) => return Err(ErrorKind::UndefinedError.into()),
@@ -146,7 +150,7 @@ impl TemplateEngine {
             };
             out.write_str(&text).map_err(Error::from)
         });
-        Self { environment, context: Serde(&context).into(), printed }
+        Self { environment, context: Serde(&context).into(), printed, audience }
     }
 
     pub(super) fn expand(
@@ -157,12 +161,13 @@ impl TemplateEngine {
     ) -> Result<Vec<Document>, Failure> {
         self.environment
             .add_template_owned(name.to_owned(), source.to_owned())
-            .map_err(|error| explain(name, source, &error))?;
+            .map_err(|error| explain(name, source, &error, self.audience))?;
         let rendered = self
             .environment
             .get_template(name)
             .and_then(|template| template.render_with_spans(self.context.clone()));
-        let (text, spans) = rendered.map_err(|error| explain(name, source, &error))?;
+        let (text, spans) =
+            rendered.map_err(|error| explain(name, source, &error, self.audience))?;
         if text.len() > MAX_MIB << 20 {
             return Err(Failure::input(format!("{name}: it prints over {MAX_MIB} MiB")));
         }
@@ -175,12 +180,12 @@ impl TemplateEngine {
     }
 }
 
-/// For a template that no cluster's facts are at hand for.
+/// Checks a template's syntax without rendering it, for when no cluster's facts are available.
 pub fn check_syntax(name: &str, source: &str) -> Result<(), Failure> {
     Environment::new()
         .template_from_named_str(name, source)
         .map(drop)
-        .map_err(|error| explain(name, source, &error))
+        .map_err(|error| explain(name, source, &error, Audience::default()))
 }
 
 fn collect_unread(values: &Values, path: &str, read: &BTreeSet<String>, unread: &mut Vec<String>) {
@@ -198,7 +203,8 @@ fn collect_unread(values: &Values, path: &str, read: &BTreeSet<String>, unread: 
     }
 }
 
-/// A warning for each value that no template names, in any branch. A chart may read any value.
+/// Returns a warning for each value that no template names in any branch. There are none if a source is a
+/// chart, since a chart may read any value.
 pub fn unread_values(files: &[SourceFile], values: &Values) -> Vec<String> {
     if values.is_empty() || files.iter().any(|file| is_chart(&file.name)) {
         return Vec::new();
@@ -223,7 +229,7 @@ pub fn unread_values(files: &[SourceFile], values: &Values) -> Vec<String> {
     unread.into_iter().take(MAX_UNREAD).map(warning).collect()
 }
 
-/// For each line of the output, the line of the template that ended it.
+/// Returns, for each line of the output, the line of the template that ended it.
 fn source_lines(text: &str, spans: &[OutputSpan]) -> Vec<usize> {
     let mut lines = Vec::new();
     let mut last = 1;
@@ -239,8 +245,8 @@ fn source_lines(text: &str, spans: &[OutputSpan]) -> Vec<usize> {
     lines
 }
 
-/// The engine's own report lists the variables, which may be secrets.
-fn explain(name: &str, source: &str, error: &Error) -> Failure {
+/// Words a template error. The engine's own report lists the variables, which may be secrets.
+fn explain(name: &str, source: &str, error: &Error, audience: Audience) -> Failure {
     let line = error.line().map(|line| format!(":{line}")).unwrap_or_default();
     let part =
         printable(error.range().and_then(|range| source.get(range)).unwrap_or_default(), 100);
@@ -248,12 +254,15 @@ fn explain(name: &str, source: &str, error: &Error) -> Failure {
         (ErrorKind::UndefinedError, detail) => {
             let what = detail
                 .map_or_else(|| format!("`{part}` is undefined"), |detail| printable(detail, 200));
-            let advice = if what.contains("cluster.") || part.contains("cluster.") {
-                "this is not known of the cluster; give it with --fact or --cluster-domain, or use | default(...)"
-            } else {
-                "set it, or use | default(...)"
+            let is_fact = what.contains("cluster.") || part.contains("cluster.");
+            let advice = match audience {
+                _ if !is_fact => "set it",
+                Audience::AddonObject => {
+                    "this is not known of the cluster; give it with a label, or the agent's --cluster-domain"
+                }
+                _ => "this is not known of the cluster; give it with --fact or --cluster-domain",
             };
-            format!("{what}; {advice}")
+            format!("{what}; {advice}, or use | default(...)")
         }
         (ErrorKind::OutOfFuel, _) => {
             format!("the template takes over {FUEL} steps, which is the limit")

@@ -11,7 +11,7 @@ use super::file::{MAX_MIB, SourceFile};
 const MAX_STDERR_BYTES: u64 = 64 << 10;
 const MAX_STDERR_LINES: usize = 20;
 
-/// So that no path passes for a flag, a URL or a chart in a repository.
+/// Prefixes a relative path with `./`, so that no tool reads it as a flag, a URL or a chart in a repository.
 pub(super) fn local_path(path: &Path) -> std::path::PathBuf {
     Path::new(".").join(path)
 }
@@ -27,7 +27,7 @@ pub(super) fn kustomize(folder: &Path, warn: &dyn Fn(&str)) -> Result<SourceFile
     Ok(SourceFile { name: format!("{name} (from kubectl)"), text: text.replace("\r\n", "\n") })
 }
 
-/// Returns what the tool prints for the source at `path`. `warn` gets what it says beside that.
+/// Returns what the tool prints for the source at `path`. If the tool succeeds, `warn` receives its stderr.
 pub(super) fn run_tool(
     command: &mut Command,
     input: &str,
@@ -45,11 +45,9 @@ pub(super) fn run_tool(
         .stderr(Stdio::piped())
         .spawn()
         .map_err(cannot)?;
-    let (Some(mut stdin), Some(stdout), Some(mut stderr)) =
-        (child.stdin.take(), child.stdout.take(), child.stderr.take())
-    else {
-        unreachable!("all three are piped")
-    };
+    let mut stdin = child.stdin.take().expect("stdin is piped");
+    let stdout = child.stdout.take().expect("stdout is piped");
+    let mut stderr = child.stderr.take().expect("stderr is piped");
     let mut output = Vec::new();
     let mut stderr_text = Vec::new();
     let read = std::thread::scope(|scope| {

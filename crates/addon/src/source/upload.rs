@@ -1,4 +1,4 @@
-//! Making an Addon whole for its hub, which reads no file of the user's.
+//! Embedding an Addon's source files in the Addon, because the hub cannot read the user's files.
 
 use std::path::Path;
 
@@ -17,7 +17,7 @@ pub fn expand_addon(document: &mut Document, warn: &dyn Fn(&str)) -> Result<(), 
     else {
         return Ok(());
     };
-    // With a template in place of the source, every other flaw shows before any tool is run.
+    // A stub source lets the rest of the Addon be validated before any tool is run.
     let mut trial = value.clone();
     trial["spec"]["source"] = serde_json::json!({"files": {"a.j2": ""}});
     Object::read(&trial).map_err(|invalid| {
@@ -35,7 +35,7 @@ pub fn expand_addon(document: &mut Document, warn: &dyn Fn(&str)) -> Result<(), 
     let root = Path::new(place.file()).with_file_name("").join(path);
     let within = |failure: Failure| Failure { message: format!("{place}: {failure}"), ..failure };
     let sources = Sources::find(std::slice::from_ref(&root), false).map_err(within)?;
-    // Named from the source down, so that the revision is the same from any checkout.
+    // The names are relative to the source, so that the revision is the same from any checkout.
     let whole = root.to_string_lossy();
     let whole = whole.trim_end_matches('/');
     let last = root.file_name().map_or("source".into(), |last| last.to_string_lossy());

@@ -70,7 +70,7 @@ fn check_status_condition<'a>(
     Err(Unmet::OtherStatus { name, status: found.status(), why })
 }
 
-/// Writes a scalar as kubectl compares it. A list or a map equals no value.
+/// Formats a scalar as kubectl compares it. Returns `None` for a list or a map, which equals no value.
 fn scalar_text(value: &Value) -> Option<String> {
     match value {
         Value::String(text) => Some(text.trim().to_owned()),

@@ -1,4 +1,4 @@
-//! What `--for` and `--fail-on` take.
+//! The conditions that `--for` and `--fail-on` take, and their parsing.
 
 mod check;
 
@@ -23,13 +23,17 @@ const FORMS: [&str; 9] = [
     "no-pod-endpoints",
 ];
 
+/// A parsed `--for` argument.
 #[derive(Debug, Clone)]
 pub enum WaitFor {
+    /// A condition that each target object must meet.
     Object(WaitCondition),
+    /// A kind of object that the cluster must no longer have.
     Absence(Absence),
 }
 
-/// Of one object.
+/// A condition on one object, such as `ready` or `jsonpath={.status.phase}=Running`. It displays as it
+/// was written.
 #[derive(Debug, Clone)]
 pub struct WaitCondition {
     text: String,
@@ -46,12 +50,14 @@ enum Predicate {
     Cel(Cel),
 }
 
-/// Of a whole cluster.
+/// Something that a cluster must have none of.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum Absence {
+    /// No Node exists.
     Nodes,
+    /// No Pod is in the phase `Running`.
     RunningPods,
-    /// With an address in one of these networks.
+    /// No Service with a selector has an endpoint whose address is in one of these networks.
     PodEndpoints(Vec<IpNet>),
 }
 
@@ -64,7 +70,7 @@ impl FromStr for WaitFor {
         let error_at = |tail: &str, problem: SyntaxError| {
             Err(ExpressionError::new(text, text.len() - tail.len(), problem))
         };
-        let placed = |bad: ExpressionError| bad.within(text, &format!("{form}="));
+        let placed = |error: ExpressionError| error.within(text, &format!("{form}="));
         let predicate = match (form.to_lowercase().as_str(), rest) {
             ("no-nodes", None) => return Ok(Self::Absence(Absence::Nodes)),
             ("no-running-pods", None) => return Ok(Self::Absence(Absence::RunningPods)),
@@ -110,7 +116,7 @@ impl FromStr for WaitFor {
             }
             _ => {
                 let problem = match closest_match(form, FORMS) {
-                    Some(near) => SyntaxError::MisspeltForm { suggestion: near.to_owned() },
+                    Some(closest) => SyntaxError::MisspeltForm { suggestion: closest.to_owned() },
                     None => SyntaxError::UnknownForm { form: form.to_owned(), known: &FORMS },
                 };
                 return error_at(text, problem);
@@ -152,6 +158,7 @@ impl fmt::Display for WaitCondition {
 }
 
 impl WaitCondition {
+    /// Returns the condition `ready`, which is the default of a wait.
     pub fn ready() -> Self {
         Self { text: "ready".to_owned(), predicate: Predicate::Ready }
     }
@@ -164,12 +171,12 @@ impl WaitCondition {
         matches!(self.predicate, Predicate::Deleted)
     }
 
-    /// Whether it asks only whether the object is there.
+    /// Whether the condition asks only whether the object exists.
     pub(crate) fn is_existence(&self) -> bool {
         matches!(self.predicate, Predicate::Created | Predicate::Deleted)
     }
 
-    /// Whether its user may be waiting for the very failure that would end another wait.
+    /// Whether the user may be waiting for a failure, which would end any other wait.
     pub(crate) fn mentions_failure(&self) -> bool {
         match &self.predicate {
             Predicate::StatusCondition { name, status } => {
@@ -179,7 +186,7 @@ impl WaitCondition {
         }
     }
 
-    /// Whether it asks about the status, and so is settled once a Job or a Pod has ended.
+    /// Whether the condition is about the status, and so cannot change once a Job or a Pod has ended.
     pub(crate) fn reads_status(&self) -> bool {
         match &self.predicate {
             Predicate::StatusCondition { .. } | Predicate::Ready => true,
@@ -190,7 +197,8 @@ impl WaitCondition {
         }
     }
 
-    /// Why it neither holds nor fails to. A field that is missing is no such case.
+    /// Says why a CEL condition cannot be evaluated for this object. A missing field does not count as
+    /// an error.
     pub(crate) fn evaluation_error(&self, object: &Value) -> Option<String> {
         let Predicate::Cel(cel) = &self.predicate else { return None };
         let why = cel.holds(object).err().filter(|why| !why.is_missing())?;
@@ -203,7 +211,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_fault_is_pointed_at() {
+    fn a_syntax_error_has_its_position() {
         for (text, expected) in [
             ("no-pod-endpoints=10.0.0.0/8,10.0.0.0/33", "at character 29: a network"),
             ("no-pod-endpoints=10.0.0.1", "at character 18: a network"),
@@ -218,8 +226,8 @@ mod tests {
             ("conditon=Ready", "did you mean condition?"),
             ("Available", "as in condition=Available"),
         ] {
-            let said = text.parse::<WaitFor>().unwrap_err().to_string();
-            assert!(said.contains(expected), "{said}");
+            let message = text.parse::<WaitFor>().unwrap_err().to_string();
+            assert!(message.contains(expected), "{message}");
         }
     }
 }

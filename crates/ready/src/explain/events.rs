@@ -33,7 +33,8 @@ fn read(object: &Value) -> EventReport {
     }
 }
 
-/// Why a claim is not bound often comes as a Normal event, so for one of those any will do.
+/// Returns the latest Warning events. With `takes_any`, other events are used if there is no Warning, because
+/// the reason why a claim is not bound often comes as a Normal event.
 fn last(all: &[Value], takes_any: bool) -> Vec<EventReport> {
     let mut events: Vec<EventReport> = all.iter().map(read).collect();
     if !takes_any || events.iter().any(|event| event.r#type == "Warning") {
@@ -55,7 +56,7 @@ impl Explainer<'_> {
             .with_field("involvedObject.kind", kind)
             .with_field("involvedObject.name", object.name());
         let mut found = self.list(&own, TOTAL_TIMEOUT).await.unwrap_or_default();
-        // Not those of an earlier object of that name. A kubelet gives its node's name for a UID.
+        // Skip the events of an earlier object with this name. A kubelet puts its node's name in the UID field.
         found.retain(|event| {
             ["", object.uid(), object.name()]
                 .contains(&view::Event(event).involved_uid().unwrap_or_default())
@@ -79,13 +80,13 @@ mod tests {
             json!({"type": "Warning", "reason": "first", "lastTimestamp": null, "eventTime": at(2)}),
             json!({"type": "Normal", "reason": "normal", "lastTimestamp": at(9)}),
         ];
-        let told = |events: Vec<EventReport>| {
+        let described = |events: Vec<EventReport>| {
             events
                 .iter()
                 .map(|event| format!("{} {} {}", event.reason, event.source, event.count))
                 .collect::<Vec<_>>()
         };
-        assert_eq!(told(last(&all, true)), ["old kubelet 1", "series new 4"]);
+        assert_eq!(described(last(&all, true)), ["old kubelet 1", "series new 4"]);
         assert_eq!((last(&all[3..], false).len(), last(&all[3..], true).len()), (0, 1));
     }
 }

@@ -1,4 +1,4 @@
-//! Following an object that is not ready down to the cause. What cannot be fetched is left out.
+//! Finding the causes of an object that is not ready. Whatever cannot be fetched is left out.
 
 mod events;
 
@@ -17,13 +17,13 @@ use crate::report::{ContainerReport, ObjectReport};
 use crate::rules::ReadinessRules;
 use crate::view::{Object, Pod, ResourceQuota, Volume};
 
-/// A server that has not answered by then is taken to hang.
+/// A server that has not answered within this time is assumed to hang.
 const FIRST_RESPONSE_TIMEOUT: Duration = Duration::from_secs(2);
 const TOTAL_TIMEOUT: Duration = Duration::from_secs(8);
 const PAGE_SIZE: u32 = 500;
 const LOG_LINES: usize = 10;
 const LOG_BYTES: usize = 16 << 10;
-/// Of one workload's pods, each with another reason; and of one pod's containers or claims.
+/// The most causes shown: a workload's pods with distinct reasons, or a pod's containers or claims.
 const MAX_CAUSES: usize = 3;
 
 pub(crate) struct Explainer<'a> {
@@ -41,7 +41,7 @@ impl<'a> Explainer<'a> {
         timeout_at(self.began + within, self.reader.get_once(path)).await.ok()?.ok()
     }
 
-    /// One page. It takes the same right as the wait itself, where a `get` would take another.
+    /// Lists one page. A list needs the same permission as the wait itself, while a `get` would need another.
     async fn list(&self, collection: &Collection, within: Duration) -> Option<Vec<Value>> {
         let body = self.get(&Pager::new(PAGE_SIZE).path(collection), within).await?;
         let mut items = serde_json::from_slice::<Page<Value>>(&body).ok()?.items;
@@ -65,46 +65,46 @@ impl<'a> Explainer<'a> {
             .pop()
     }
 
-    /// Adds to `finding`, and never changes its own reason.
-    pub(crate) async fn explain(&self, resource: &Resource, finding: &mut ObjectReport) {
+    /// Adds events, containers and causes to `report`, and never changes its own reason.
+    pub(crate) async fn explain(&self, resource: &Resource, report: &mut ObjectReport) {
         if let Some(object) = self
             .named(
                 resource.clone(),
-                finding.namespace.as_deref(),
-                &finding.name,
+                report.namespace.as_deref(),
+                &report.name,
                 FIRST_RESPONSE_TIMEOUT,
             )
             .await
         {
-            self.add_causes(finding, &object).await;
+            self.add_causes(report, &object).await;
         }
     }
 
     async fn report_on(&self, object: &Value) -> ObjectReport {
-        let mut finding = ObjectReport::of(object, self.rules.judge(object));
-        Box::pin(self.add_causes(&mut finding, object)).await;
-        finding
+        let mut report = ObjectReport::of(object, self.rules.judge(object));
+        Box::pin(self.add_causes(&mut report, object)).await;
+        report
     }
 
-    async fn add_causes(&self, finding: &mut ObjectReport, object: &Value) {
+    async fn add_causes(&self, report: &mut ObjectReport, object: &Value) {
         let is_pod = Object(object).kind() == "Pod" && Object(object).api_version() == "v1";
         let dependents = async {
             if is_pod { self.claims(object).await } else { self.dependents(object).await }
         };
         let (events, dependents, containers) =
             tokio::join!(self.events(object), dependents, self.containers(object, is_pod));
-        finding.events = events;
-        finding.containers = containers;
-        // What the watches had seen of its pods stands, unless there is more.
+        report.events = events;
+        report.containers = containers;
+        // If the list found no dependents, the pods that the watches saw remain as the causes.
         if !dependents.is_empty() {
-            finding.causes =
+            report.causes =
                 join_all(dependents.iter().map(|dependent| self.report_on(dependent))).await;
         }
-        let quota = self.quota(finding).await;
-        finding.causes.extend(quota);
+        let quota = self.quota(report).await;
+        report.causes.extend(quota);
     }
 
-    /// A workload's current ReplicaSet, or those of its pods that are worst off.
+    /// Returns a workload's current ReplicaSet, or its pods with the most severe problems.
     async fn dependents(&self, object: &Value) -> Vec<Value> {
         let Some(revision) = Revision::of_workload(object) else { return Vec::new() };
         let kind = if matches!(revision, Revision::OfReplicaSet(_)) { "ReplicaSet" } else { "Pod" };
@@ -117,7 +117,7 @@ impl<'a> Explainer<'a> {
             Object(dependent).controller() == Some(Object(object).uid())
                 && self.rules.judge(dependent).state != ReadinessState::Ready
         });
-        // An old pod matters if it is all that holds the workload up, as in a StatefulSet.
+        // An old pod matters only if no current pod blocks the workload, as can happen in a StatefulSet.
         let is_current = |dependent: &Value| {
             Revision::of_dependent(dependent).is_some_and(|(_, its)| revision.includes(&its))
         };
@@ -138,7 +138,7 @@ impl<'a> Explainer<'a> {
         dependents
     }
 
-    /// Those that are not bound.
+    /// Returns the pod's PersistentVolumeClaims that are not ready.
     async fn claims(&self, pod: &Value) -> Vec<Value> {
         let metadata = Object(pod);
         let name = |volume: Volume<'_>| match volume.claim_name() {
@@ -176,7 +176,7 @@ impl<'a> Explainer<'a> {
             let name = status.name();
             let ended = status.terminated();
             let last = status.last_terminated();
-            // Once it has crashed, the run that ended says more than the one that has just begun.
+            // After a crash, the previous run's log says more than that of the run which has just begun.
             let order =
                 if ended.is_none() && last.is_some() { [true, false] } else { [false, true] };
             let mut log = Vec::new();
@@ -211,20 +211,20 @@ impl<'a> Explainer<'a> {
         Some(text.lines().take(LOG_LINES).map(str::to_owned).collect())
     }
 
-    /// The one that the API server named when it refused a pod, unless a cause has it already.
-    async fn quota(&self, finding: &ObjectReport) -> Option<ObjectReport> {
-        let mut texts = finding.events.iter().map(|event| &event.message).chain([&finding.reason]);
+    /// Reports the ResourceQuota that the API server named in refusing a pod, unless a cause already shows one.
+    async fn quota(&self, report: &ObjectReport) -> Option<ObjectReport> {
+        let mut texts = report.events.iter().map(|event| &event.message).chain([&report.reason]);
         let rest = texts
             .find_map(|text| {
                 text.split_once("exceeded quota: ").or_else(|| text.split_once("failed quota: "))
             })?
             .1;
         let name =
-            rest.split([',', ':', ' ']).next().filter(|_| !finding.causes.iter().any(has_quota))?;
+            rest.split([',', ':', ' ']).next().filter(|_| !report.causes.iter().any(has_quota))?;
         let quota = self
             .named(
                 Resource::built_in("ResourceQuota"),
-                finding.namespace.as_deref(),
+                report.namespace.as_deref(),
                 name,
                 TOTAL_TIMEOUT,
             )
@@ -244,6 +244,6 @@ impl<'a> Explainer<'a> {
     }
 }
 
-fn has_quota(finding: &ObjectReport) -> bool {
-    finding.kind == "ResourceQuota" || finding.causes.iter().any(has_quota)
+fn has_quota(report: &ObjectReport) -> bool {
+    report.kind == "ResourceQuota" || report.causes.iter().any(has_quota)
 }

@@ -1,4 +1,4 @@
-//! CEL, with the checks and the limit on cost that its crate lacks.
+//! CEL expressions, with the static checks and the cost limit that the `cel` crate lacks.
 
 use std::cell::Cell;
 use std::sync::{Arc, LazyLock};
@@ -10,7 +10,7 @@ use towline_api::closest_match;
 
 use super::{EvaluationError, ExpressionError, MAX_DEPTH, SyntaxError, check_size, conditions};
 
-/// Beside `self` and `object`, which are all of it.
+/// The top-level fields that are variables. The variables `self` and `object` hold the whole object.
 const FIELDS: [&str; 6] = ["apiVersion", "kind", "metadata", "spec", "status", "data"];
 const TYPES: [&str; 10] =
     ["bool", "bytes", "double", "int", "list", "map", "null_type", "string", "type", "uint"];
@@ -18,12 +18,13 @@ const FUNCTIONS: &str = "bool bytes charAt contains double dyn endsWith hasValue
     matches or orValue replace size split startsWith string substring trim type uint upperAscii value";
 /// Macros expand, so the tree may be deeper than its text.
 const MAX_TREE_DEPTH: usize = 4 * MAX_DEPTH;
-/// Enough for the longest chain that fits the limit on size. Only what is used takes memory.
+/// A stack that is enough for the longest chain within the size limit. Only the part in use takes memory.
 const PARSER_STACK_BYTES: usize = 256 << 20;
-/// About the bytes that one evaluation's loops may go through.
+/// The approximate number of bytes that the loops of one evaluation may iterate over.
 const BUDGET: usize = 16 << 20;
 const VALUE_COST: usize = 64;
-/// No expression can spell it.
+/// The name of the function that charges a loop's cost. It is no valid identifier, so no expression can
+/// call it.
 const SPEND: &str = "@spend";
 
 static ENV: LazyLock<Arc<Env>> = LazyLock::new(|| {
@@ -33,7 +34,7 @@ static ENV: LazyLock<Arc<Env>> = LazyLock::new(|| {
 });
 
 thread_local! {
-    static LEFT: Cell<usize> = const { Cell::new(0) };
+    static BUDGET_LEFT: Cell<usize> = const { Cell::new(0) };
 }
 
 fn cost(value: &cel::Value) -> usize {
@@ -47,10 +48,10 @@ fn cost(value: &cel::Value) -> usize {
         }
 }
 
-/// Every loop's range passes through here first.
+/// Charges a loop's range to the budget. Every loop's range passes through this function first.
 fn spend(range: cel::Value) -> Result<cel::Value, ExecutionError> {
-    let left = LEFT.get().checked_sub(cost(&range));
-    LEFT.set(left.unwrap_or(0));
+    let left = BUDGET_LEFT.get().checked_sub(cost(&range));
+    BUDGET_LEFT.set(left.unwrap_or(0));
     left.map(|_| range)
         .ok_or_else(|| ExecutionError::function_error("a loop", "it is too costly for this object"))
 }
@@ -75,14 +76,14 @@ fn convert(value: &Value) -> cel::Value {
 #[derive(Debug, Clone)]
 pub(crate) struct Cel {
     tree: IdedExpr,
-    /// Those that it uses.
+    /// The variables that the expression uses.
     variables: Vec<String>,
 }
 
 struct Checker<'a> {
     text: &'a str,
-    places: SourceInfo,
-    /// Of the loops around the place.
+    source_info: SourceInfo,
+    /// The variables of the loops that enclose the node being checked.
     bound: Vec<String>,
     variables: Vec<String>,
 }
@@ -91,7 +92,7 @@ impl Checker<'_> {
     fn error_at(&self, id: u64, problem: SyntaxError) -> ExpressionError {
         ExpressionError::new(
             self.text,
-            self.places.offset_for(id).map_or(0, |(start, _)| start as usize),
+            self.source_info.offset_for(id).map_or(0, |(start, _)| start as usize),
             problem,
         )
     }
@@ -194,8 +195,8 @@ impl std::str::FromStr for Cel {
 impl Cel {
     fn compile(text: &str) -> Result<Self, ExpressionError> {
         let parser = ENV.parser().max_recursion_depth(u16::try_from(MAX_DEPTH).unwrap_or(u16::MAX));
-        let (mut tree, places) = parser.parse_with_source_info(text).map_err(|faults| {
-            let Some(first) = faults.errors.first() else {
+        let (mut tree, source_info) = parser.parse_with_source_info(text).map_err(|failure| {
+            let Some(first) = failure.errors.first() else {
                 return ExpressionError::new(text, 0, SyntaxError::NotCel);
             };
             let [line, column] =
@@ -206,11 +207,11 @@ impl Cel {
             if first.msg.contains("Recursion limit") {
                 return ExpressionError::new(text, at, SyntaxError::TooDeep { max: MAX_DEPTH });
             }
-            // The list of all that could have come instead helps nobody.
+            // The parser's list of all expected tokens is too long to help.
             let message = first.msg.split(" expecting {").next().unwrap_or_default().to_owned();
             ExpressionError::new(text, at, SyntaxError::CelGrammar { message })
         })?;
-        let mut checker = Checker { text, places, bound: Vec::new(), variables: Vec::new() };
+        let mut checker = Checker { text, source_info, bound: Vec::new(), variables: Vec::new() };
         checker.check(&mut tree, 0)?;
         checker.variables.sort();
         checker.variables.dedup();
@@ -234,7 +235,7 @@ impl Cel {
             };
             context.add_variable_from_value(name, convert(value));
         }
-        LEFT.set(BUDGET);
+        BUDGET_LEFT.set(BUDGET);
         context.resolve(&self.tree).map_err(|error| match error {
             ExecutionError::NoSuchKey(key) => {
                 EvaluationError::MissingField { key: key.to_string() }
@@ -243,7 +244,8 @@ impl Cel {
             ExecutionError::FunctionError { function, message } => {
                 EvaluationError::Function { function, message }
             }
-            // These would quote the object's values, which may be a Secret's.
+            // The crate's own messages for these errors would quote the object's values, which may be a
+            // Secret's.
             ExecutionError::NoSuchOverload(overload) => {
                 EvaluationError::NoOverload { signature: overload.to_string() }
             }
@@ -279,13 +281,13 @@ mod tests {
 
     use super::*;
 
-    fn said(text: &str) -> String {
+    fn outcome_of(text: &str) -> String {
         let object = json!({"spec": {"replicas": 2, "many": vec![1; 2000]}, "status": {"ready": 2, "load": 0.5, "conditions": [{"type": "Up", "status": "True"}]}});
         match text.parse::<Cel>() {
             Ok(cel) => {
                 cel.holds(&object).map_or_else(|why| why.to_string(), |holds| holds.to_string())
             }
-            Err(bad) => bad.to_string(),
+            Err(error) => error.to_string(),
         }
     }
 
@@ -315,14 +317,14 @@ mod tests {
                 "in a loop, it is too costly for this object",
             ),
         ] {
-            assert_eq!(said(text), expected, "{text}");
+            assert_eq!(outcome_of(text), expected, "{text}");
         }
     }
 
     #[test]
-    fn a_fault_is_pointed_at() {
+    fn a_syntax_error_has_its_position() {
         assert_eq!(
-            said("'é' == 'é' && statsu.ready"),
+            outcome_of("'é' == 'é' && statsu.ready"),
             "at character 15: there is no variable statsu; did you mean status?"
         );
         for (text, expected) in [
@@ -340,7 +342,7 @@ mod tests {
             (&format!("{}x", "!".repeat(4000)), "at character"),
             (&format!("{}1", "1?1:".repeat(1000)), "at character"),
         ] {
-            assert!(said(text).contains(expected), "{}", said(text));
+            assert!(outcome_of(text).contains(expected), "{}", outcome_of(text));
         }
     }
 }

@@ -22,7 +22,7 @@ fn text(map: &Value, name: &str) -> String {
     }
 }
 
-/// One field of the condition of this type. It is empty if there is no such condition.
+/// Returns one field of the condition of this type. The result is empty if there is no such condition.
 fn of_condition(holder: &Value, r#type: &str, name: &str) -> String {
     let Some(Value::List(conditions)) = field(holder, "conditions") else { return String::new() };
     conditions

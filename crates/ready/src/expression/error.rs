@@ -5,31 +5,31 @@ use std::fmt;
 use towline_api::printable;
 use towline_runtime::Failure;
 
-/// Characters that are shown on each side of a fault.
+/// The number of characters shown on each side of an error.
 const CONTEXT: usize = 40;
 
-/// An expression cannot be parsed, and this is where.
+/// A syntax error in an expression or a condition, with its position.
 #[derive(Debug)]
 pub struct ExpressionError {
     problem: SyntaxError,
     text: String,
-    /// In characters.
+    /// The position of the error, in characters.
     at: usize,
 }
 
 impl ExpressionError {
-    /// `at` is in bytes.
+    /// Creates an error at the byte offset `at` of `text`.
     pub(crate) fn new(text: &str, at: usize, problem: SyntaxError) -> Self {
         let at = text[..text.floor_char_boundary(at)].chars().count();
         Self { problem, text: text.to_owned(), at }
     }
 
-    /// As a fault in `whole`, where its text comes after `lead`.
+    /// Moves the error into the longer text `whole`, in which the expression comes after `lead`.
     pub(crate) fn within(self, whole: &str, lead: &str) -> Self {
         Self { text: whole.to_owned(), at: self.at + lead.chars().count(), ..self }
     }
 
-    /// `place` says where the expression was given.
+    /// Returns a failure whose excerpt points at the error. `place` says where the expression was given.
     pub fn into_failure(self, place: impl fmt::Display) -> Failure {
         let start = self.at.saturating_sub(CONTEXT);
         let shown: String = self
@@ -115,7 +115,7 @@ pub(crate) enum SyntaxError {
 }
 
 fn hint(suggestion: Option<&str>) -> String {
-    suggestion.map(|near| format!("; did you mean {near}?")).unwrap_or_default()
+    suggestion.map(|closest| format!("; did you mean {closest}?")).unwrap_or_default()
 }
 
 fn variable_hint(name: &str, suggestion: Option<&str>) -> String {

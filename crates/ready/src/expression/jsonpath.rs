@@ -6,7 +6,7 @@ use serde_json::Value;
 
 use super::{ExpressionError, MAX_DEPTH, SyntaxError, check_size};
 
-/// Values that one evaluation may look at.
+/// The most values that one evaluation may visit.
 const BUDGET: usize = 1_000_000;
 const OPERATORS: [(&str, &[Ordering]); 6] = [
     ("==", &[Ordering::Equal]),
@@ -24,7 +24,7 @@ pub(crate) struct JsonPath(Vec<Step>);
 enum Step {
     Field(String),
     Children,
-    /// A value, and all within it.
+    /// Selects a value and everything nested in it.
     Descendants,
     Index(i64),
     Slice(Option<i64>, Option<i64>, usize),
@@ -57,9 +57,9 @@ impl<'a> Parser<'a> {
     }
 
     fn take(&mut self, start: &str) -> bool {
-        let is_there = self.rest().starts_with(start);
-        self.at += if is_there { start.len() } else { 0 };
-        is_there
+        let is_present = self.rest().starts_with(start);
+        self.at += if is_present { start.len() } else { 0 };
+        is_present
     }
 
     fn expect(&mut self, start: &str) -> Result<(), ExpressionError> {
@@ -71,7 +71,7 @@ impl<'a> Parser<'a> {
         }
     }
 
-    /// Up to where `ends` says, with each backslash making the next character plain.
+    /// Reads up to the first character for which `ends` holds. A backslash escapes the next character.
     fn word(&mut self, ends: impl Fn(char) -> bool) -> String {
         let mut word = String::new();
         let mut characters = self.rest().chars();
@@ -197,21 +197,21 @@ fn children(value: &Value) -> Vec<&Value> {
 }
 
 impl Operand {
-    fn first<'a>(&'a self, of: &'a Value, left: &mut usize) -> Option<Option<&'a Value>> {
+    fn first<'a>(&'a self, of: &'a Value, budget: &mut usize) -> Option<Option<&'a Value>> {
         match self {
             Self::Literal(value) => Some(Some(value)),
-            Self::Path(path) => Some(path.select_within(of, left)?.first().copied()),
+            Self::Path(path) => Some(path.select_within(of, budget)?.first().copied()),
         }
     }
 }
 
 impl Step {
-    /// None once nothing is `left`.
+    /// Adds the values that this step selects to `found`. Returns `None` once the budget in `budget` is spent.
     fn apply<'a>(
         &self,
         value: &'a Value,
         found: &mut Vec<&'a Value>,
-        left: &mut usize,
+        budget: &mut usize,
     ) -> Option<()> {
         let items = value.as_array().map_or(&[][..], Vec::as_slice);
         let before = found.len();
@@ -224,10 +224,10 @@ impl Step {
             Self::Children => found.extend(children(value)),
             Self::Descendants => {
                 found.push(value);
-                *left = left.checked_sub(1)?;
+                *budget = budget.checked_sub(1)?;
                 return children(value)
                     .into_iter()
-                    .try_for_each(|child| self.apply(child, found, left));
+                    .try_for_each(|child| self.apply(child, found, budget));
             }
             Self::Index(index) => found.extend(place(*index).and_then(|at| items.get(at))),
             Self::Slice(start, end, stride) => {
@@ -243,13 +243,13 @@ impl Step {
                 );
             }
             Self::Union(steps) => {
-                return steps.iter().try_for_each(|step| step.apply(value, found, left));
+                return steps.iter().try_for_each(|step| step.apply(value, found, budget));
             }
             Self::Filter(one, test) => {
                 for item in items {
-                    let passes = match (one.first(item, left)?, test) {
+                    let passes = match (one.first(item, budget)?, test) {
                         (Some(one), Some((passing, other))) => other
-                            .first(item, left)?
+                            .first(item, budget)?
                             .and_then(|other| compare(one, other))
                             .is_some_and(|order| passing.contains(&order)),
                         (one, None) => one.is_some(),
@@ -257,10 +257,10 @@ impl Step {
                     };
                     found.extend(passes.then_some(item));
                 }
-                *left = left.checked_sub(items.len())?;
+                *budget = budget.checked_sub(items.len())?;
             }
         }
-        *left = left.checked_sub(1 + found.len() - before)?;
+        *budget = budget.checked_sub(1 + found.len() - before)?;
         Some(())
     }
 }
@@ -274,11 +274,11 @@ fn compare(one: &Value, other: &Value) -> Option<Ordering> {
 }
 
 impl JsonPath {
-    /// Reads the path that `text` starts with, in braces or not. Returns what follows it too.
+    /// Parses the path at the start of `text`, with or without braces. Also returns the text after the path.
     pub(crate) fn starting(text: &str) -> Result<(Self, &str), ExpressionError> {
         check_size(text)?;
         let mut parser = Parser { text, at: 0 };
-        // A shell that was given too many quotes leaves some.
+        // If the user quoted the path twice, the shell has left one pair of quotes.
         let quote = ["'", "\""].into_iter().find(|quote| parser.take(quote));
         let is_braced = parser.take("{");
         parser.skip_spaces();
@@ -295,17 +295,17 @@ impl JsonPath {
         !matches!(self.0.first(), Some(Step::Field(name)) if name != "status")
     }
 
-    /// None if that is too costly.
+    /// Returns the values that the path selects, or `None` if the evaluation exceeds its budget.
     pub(crate) fn select<'a>(&self, object: &'a Value) -> Option<Vec<&'a Value>> {
         self.select_within(object, &mut { BUDGET })
     }
 
-    fn select_within<'a>(&self, root: &'a Value, left: &mut usize) -> Option<Vec<&'a Value>> {
+    fn select_within<'a>(&self, root: &'a Value, budget: &mut usize) -> Option<Vec<&'a Value>> {
         self.0.iter().try_fold(vec![root], |values, step| {
             let mut found = Vec::new();
             values
                 .into_iter()
-                .try_for_each(|value| step.apply(value, &mut found, left))
+                .try_for_each(|value| step.apply(value, &mut found, budget))
                 .map(|()| found)
         })
     }
@@ -318,7 +318,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_fault_is_pointed_at() {
+    fn a_syntax_error_has_its_position() {
         for (text, expected) in [
             ("{.status.phase", "at character 15: a } should come here"),
             ("{.status..}", "at character 11: a field's name"),
@@ -330,8 +330,8 @@ mod tests {
             ("{}", "a path such as"),
             (&".a[?(@".repeat(100), "nested over 32 deep"),
         ] {
-            let said = JsonPath::starting(text).unwrap_err().to_string();
-            assert!(said.contains(expected), "{said}");
+            let message = JsonPath::starting(text).unwrap_err().to_string();
+            assert!(message.contains(expected), "{message}");
         }
     }
 
@@ -374,8 +374,8 @@ mod tests {
                     selecting +=
                         usize::from(path.select(&object).is_some_and(|found| !found.is_empty()))
                 }
-                Err(bad) => {
-                    assert!(bad.into_failure("here").excerpt[1].len() <= text.chars().count() + 1)
+                Err(error) => {
+                    assert!(error.into_failure("here").excerpt[1].len() <= text.chars().count() + 1)
                 }
             }
         }

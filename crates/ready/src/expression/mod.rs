@@ -1,4 +1,4 @@
-//! The two languages in which users ask about an object. Each is checked before any waiting.
+//! CEL and JSONPath, in which users write conditions. An expression is checked before the wait begins.
 
 mod cel;
 mod conditions;

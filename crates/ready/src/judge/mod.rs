@@ -1,4 +1,4 @@
-//! What an object's own fields say of its readiness. Where they do not tell, it is `unknown`.
+//! Judging an object's readiness from its own fields. If they are inconclusive, the state is `unknown`.
 
 pub(crate) mod custom;
 pub(crate) mod pod;
@@ -15,18 +15,24 @@ pub(crate) use self::simple::addresses;
 use crate::object::{
     LenientValue, StaleGeneration, StatusCondition, group, has_status, stale_generation,
 };
+use crate::rules::RuleSource;
 use crate::view::{Job, Object, Pod};
 
+/// Whether an object is ready, and if not, whether waiting can help.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "lowercase")]
 pub enum ReadinessState {
+    /// The object works, or has done its work.
     Ready,
+    /// The object is not ready, and may become ready by itself.
     Progressing,
-    /// It waits for a person.
+    /// The object is paused, and waits for a person to resume it.
     Suspended,
-    /// It will not be ready unless it is changed.
+    /// The object will not become ready unless it is changed.
     Failed,
+    /// The object is being deleted.
     Terminating,
+    /// The object's status is missing, contradictory or not understood.
     Unknown,
 }
 
@@ -36,10 +42,12 @@ impl fmt::Display for ReadinessState {
     }
 }
 
+/// An object's readiness state, with the reason for it.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Readiness {
+    /// The state that the object was judged to be in.
     pub state: ReadinessState,
-    /// A phrase. It may hold any text from the cluster.
+    /// A phrase that explains the state. It may contain any text from the cluster.
     pub reason: String,
 }
 
@@ -86,7 +94,7 @@ const KINDS_WITHOUT_STATUS: &[(&str, &[&str])] = &[
     ("storage.k8s.io", &["CSIDriver", "CSINode", "StorageClass", "VolumeAttributesClass"]),
 ];
 
-/// An object that is being deleted is not ready, whatever rule it has.
+/// Judges an object that is being deleted. Such an object is not ready, whatever rule it has.
 pub(crate) fn terminating(object: &Value) -> Option<Readiness> {
     // A Job's time to live deletes the Job because it has ended, so its outcome stands.
     let has_expired = Job(object).ttl_seconds_after_finished().is_number() && has_finished(object);
@@ -112,12 +120,12 @@ fn stale(object: &Value, why: StaleGeneration) -> Readiness {
     state.because(why.to_string())
 }
 
-/// The verdict on an object whose status is about an earlier spec.
+/// Judges an object whose status is about an earlier spec.
 pub(crate) fn stale_status(object: &Value) -> Option<Readiness> {
     stale_generation(object, &object["status"]).map(|why| stale(object, why))
 }
 
-/// The verdict on an object whose `Ready` condition, or else its newest one, is about an earlier spec.
+/// Judges an object whose `Ready` condition, or else its newest condition, is about an earlier spec.
 pub(crate) fn stale_conditions(object: &Value) -> Option<Readiness> {
     let status = &object["status"];
     let observed = |condition: &&Value| condition["observedGeneration"].number();
@@ -141,7 +149,8 @@ pub(crate) fn has_finished(object: &Value) -> bool {
     }
 }
 
-pub(crate) fn built_in(object: &Value) -> Readiness {
+/// Judges an object that has no rule. `source` only words the advice for a kind that towline does not know.
+pub(crate) fn built_in(object: &Value, source: RuleSource) -> Readiness {
     let group = group(object);
     let kind = object["kind"].text();
     let judge = match (group, kind) {
@@ -167,12 +176,12 @@ pub(crate) fn built_in(object: &Value) -> Readiness {
         {
             return ReadinessState::Ready.because("it exists");
         }
-        _ => custom::by_convention,
+        _ => return custom::by_convention(object, source),
     };
     judge(object)
 }
 
-/// For a kind whose controller always says which generation it has seen.
+/// Judges an object that its controller has not seen yet. The controller must always set `observedGeneration`.
 fn not_yet_observed(object: &Value) -> Option<Readiness> {
     let is_unseen = !has_status(object)
         || (object["metadata"]["generation"].is_number()

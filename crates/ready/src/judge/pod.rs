@@ -1,4 +1,4 @@
-//! Pods and their containers.
+//! Judging pods and their containers.
 
 use serde_json::Value;
 
@@ -14,15 +14,16 @@ const PULL_ERRORS: [&str; 5] = [
     "ImageInspectError",
 ];
 
-/// What is wrong with a container, from the least grave.
+/// The severity of a container's problem, from the least severe.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Severity {
-    /// It is running and not ready, or has not started.
+    /// The container is running and not ready, or has not started.
     Starting,
-    /// Such as a missing Secret, or a first crash.
+    /// The container has a problem such as a missing Secret, or a first crash.
     Degraded,
-    /// A crash loop or a pull error. It may pass, and seldom does.
+    /// The container is in a crash loop or has a pull error. It may recover, but seldom does.
     Persistent,
+    /// The container cannot start until its spec is changed.
     Fatal,
 }
 
@@ -63,7 +64,7 @@ pub(crate) fn container_problem(container: ContainerStatus<'_>) -> Option<(Sever
         {
             return None;
         }
-        // Between its tries, a kubelet may show a crash loop as this.
+        // Between restarts, a kubelet may show a crash loop as a terminated container.
         (Some(terminated), _) if restarts >= 2 => (
             Severity::Persistent,
             format!("keeps crashing, and last {}", describe_exit(terminated)),
@@ -82,7 +83,7 @@ pub(crate) fn containers(pod: &Value) -> impl DoubleEndedIterator<Item = Contain
     Pod(pod).init_containers().chain(Pod(pod).containers())
 }
 
-/// Says what is wrong with the container that is worst off.
+/// Describes the most severe problem among the pod's containers.
 pub(crate) fn worst_container_problem(pod: &Value) -> Option<(Severity, String)> {
     let named = |container: ContainerStatus<'_>| {
         container_problem(container)

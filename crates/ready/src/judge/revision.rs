@@ -7,22 +7,25 @@ use crate::view::{Object, Workload};
 
 const REVISION: &str = "deployment.kubernetes.io/revision";
 
-/// A Deployment's newest ReplicaSet has the highest number.
+/// Returns a ReplicaSet's revision number. A Deployment's newest ReplicaSet has the highest.
 pub(crate) fn revision_number(set: &Value) -> Option<i64> {
     Object(set).annotations()[REVISION].number()
 }
 
-/// Tells a workload's current pods from those that it is replacing, whose faults no longer matter.
+/// Distinguishes a workload's current pods from those that it is replacing, whose problems no longer matter.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub(crate) enum Revision {
-    /// Those of its ReplicaSet with this revision.
+    /// The current pods belong to the ReplicaSet with this revision number.
     OfReplicaSet(String),
+    /// The current pods have this revision in a label.
     Labelled(String),
+    /// All of the workload's pods are current.
     Any,
 }
 
 impl Revision {
-    /// None for a kind that runs no pods, and while its controller has not caught up.
+    /// Returns a workload's current revision. It is `None` for a kind that runs no pods, and while the
+    /// workload's controller has not caught up.
     pub(crate) fn of_workload(object: &Value) -> Option<Self> {
         let metadata = Object(object);
         let is_current = object["status"]["observedGeneration"] == object["metadata"]["generation"];
@@ -43,7 +46,7 @@ impl Revision {
         }
     }
 
-    /// Of a ReplicaSet or a pod, with the UID of its controller.
+    /// Returns the UID of the controller of a ReplicaSet or a pod, and the revision that the object belongs to.
     pub(crate) fn of_dependent(object: &Value) -> Option<(String, Self)> {
         let metadata = Object(object);
         let label = ["pod-template-generation", "controller-revision-hash"]
@@ -66,7 +69,7 @@ impl Revision {
     }
 }
 
-/// A selector that finds at least its pods.
+/// Returns a label selector that matches all of a workload's pods, and possibly others.
 pub(crate) fn pod_labels(object: &Value) -> Option<String> {
     let workload = Workload(object);
     let labels = if Object(object).kind() == "ReplicationController" {

@@ -1,4 +1,4 @@
-//! Built-in kinds that a field or a condition decides.
+//! Judging the built-in kinds whose readiness depends on one field or condition.
 
 use serde_json::Value;
 
@@ -9,7 +9,7 @@ use crate::view::{
     PodDisruptionBudget, Service,
 };
 
-/// Of a LoadBalancer Service or an Ingress.
+/// Returns the addresses of a LoadBalancer Service or an Ingress.
 pub(crate) fn addresses(object: &Value) -> Vec<String> {
     Service(object)
         .load_balancer_ingress()

@@ -1,4 +1,4 @@
-//! Kinds that run pods.
+//! Judging the kinds that run pods.
 
 use serde_json::Value;
 
@@ -10,7 +10,7 @@ fn desired(object: &Value) -> i64 {
     Workload(object).desired_replicas().unwrap_or(1)
 }
 
-/// The first count that is short, with what keeps its controller from making pods.
+/// Reports the first count below `desired`, or else a surplus, with any reason why pods cannot be created.
 fn missing_replicas(
     object: &Value,
     desired: i64,
@@ -34,7 +34,7 @@ fn all_available(count: i64) -> Readiness {
     ReadinessState::Ready.because(format!("{count} of {count} pods are available"))
 }
 
-/// With `OnDelete` or a partition, the controller goes no further by itself, as was asked of it.
+/// Reports a ready workload that may still have old pods. With `OnDelete` or a partition, that is intended.
 fn with_old_pods(desired: i64, updated: i64, why: &str) -> Readiness {
     let mut ready = all_available(desired);
     if updated < desired {
@@ -67,7 +67,7 @@ pub(super) fn deployment(object: &Value) -> Readiness {
     }
 }
 
-/// The ReplicaSet that a Deployment's `Progressing` condition speaks of.
+/// Returns the name of the ReplicaSet in the message of a Deployment's `Progressing` condition.
 pub(crate) fn timed_out_replica_set(deployment: &Value) -> Option<&str> {
     let message = StatusCondition::of(deployment, "Progressing")?.0["message"].text();
     message.strip_prefix("ReplicaSet \"")?.split('"').next()
@@ -136,7 +136,7 @@ pub(super) fn daemon_set(object: &Value) -> Readiness {
 
 pub(super) fn job(object: &Value) -> Readiness {
     let job = Job(object);
-    // The second comes as soon as the end is certain, while pods may still be stopping.
+    // `FailureTarget` is set as soon as the failure is certain, while pods may still be stopping.
     if let Some(failure) = ["Failed", "FailureTarget"]
         .iter()
         .find_map(|name| StatusCondition::that_holds(object, name))

@@ -59,8 +59,8 @@ fn nothing_is_ready_while_it_is_deleted_or_its_controller_lags() {
         let mut deleted = object.clone();
         let mut lagging = object;
         deleted["metadata"]["deletionTimestamp"] = "2026-01-01T00:00:00Z".into();
-        (lagging["metadata"]["generation"], lagging["status"]["observedGeneration"]) =
-            (9.into(), 8.into());
+        lagging["metadata"]["generation"] = 9.into();
+        lagging["status"]["observedGeneration"] = 8.into();
         assert_eq!(ReadinessRules::default().judge(&deleted).state, ReadinessState::Terminating);
         assert!(
             !matches!(

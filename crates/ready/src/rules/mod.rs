@@ -33,12 +33,35 @@ struct File {
     rules: Value,
 }
 
-/// The user's rules. A kind that has none goes by a shipped rule, or else by what towline knows of it.
+/// Where the user writes readiness rules. The advice to add a rule is worded for that place.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub enum RuleSource {
+    /// The rules are in files that a command reads.
+    #[default]
+    Files,
+    /// The rules are in the field `readinessRules` of an Addon on a hub.
+    AddonObject,
+}
+
+impl RuleSource {
+    /// Returns the words with which advice refers to a rule that the user could add.
+    pub(crate) fn rule_phrase(self) -> &'static str {
+        match self {
+            Self::Files => "a readiness rule",
+            Self::AddonObject => "a rule in the Addon's readinessRules",
+        }
+    }
+}
+
+/// The user's rules. A kind with no such rule is judged by a shipped rule, or else by the built-in logic.
 #[derive(Clone, Default)]
-pub struct ReadinessRules(Vec<Arc<Rule>>);
+pub struct ReadinessRules {
+    rules: Vec<Arc<Rule>>,
+    source: RuleSource,
+}
 
 impl ReadinessRules {
-    /// Of two rules for one kind, the later counts.
+    /// Reads and compiles rules files. If two rules are for one kind, the later one wins.
     pub fn read(paths: &[PathBuf]) -> Result<Self, Failure> {
         let mut rules = Self::default();
         for path in paths {
@@ -56,32 +79,40 @@ impl ReadinessRules {
     /// Compiles a list like the `rules` of a file. An error starts with the index of its rule.
     pub fn from_list(list: &[Value]) -> Result<Self, Failure> {
         let mut rules = Self::default();
-        rules.add_list(&list.into(), &|flaw| flaw.to_string())?;
+        rules.add_list(&list.into(), &|error| error.to_string())?;
         Ok(rules)
     }
 
-    /// These rules, and then `later` ones, which win.
+    /// Sets where the user writes rules, which changes only the wording of advice.
+    #[must_use]
+    pub fn with_source(self, source: RuleSource) -> Self {
+        Self { source, ..self }
+    }
+
+    /// Adds the rules of `later`, which win over these rules for the same kind.
     #[must_use]
     pub fn overridden_by(self, later: Self) -> Self {
-        Self([self.0, later.0].concat())
+        Self { rules: [self.rules, later.rules].concat(), source: self.source }
     }
 
     fn add(&mut self, document: &Document) -> Result<(), Failure> {
-        let describe = |flaw: ValidationError| format!("{}: {flaw}", document.location(&flaw.path));
+        let describe =
+            |error: ValidationError| format!("{}: {error}", document.location(&error.path));
         for (field, wanted) in [("kind", KIND), ("apiVersion", API_VERSION)] {
             if document.value[field] != wanted {
-                let flaw = ValidationError::at(&[field], format!("it must be {wanted}"));
-                return Err(Failure::input(describe(flaw)));
+                let error = ValidationError::at(&[field], format!("it must be {wanted}"));
+                return Err(Failure::input(describe(error)));
             }
         }
         if let Some((place, key)) = document.repeated_key() {
             return Err(Failure::input(format!("{place}: the key \"{key}\" is given twice")));
         }
         document.check_tags().map_err(Failure::input)?;
-        let file: File = decode(&document.value).map_err(|flaw| Failure::input(describe(flaw)))?;
-        self.add_list(&file.rules, &|mut flaw| {
-            flaw.path.insert(0, "rules".to_owned());
-            describe(flaw)
+        let file: File =
+            decode(&document.value).map_err(|error| Failure::input(describe(error)))?;
+        self.add_list(&file.rules, &|mut error| {
+            error.path.insert(0, "rules".to_owned());
+            describe(error)
         })
     }
 
@@ -90,16 +121,16 @@ impl ReadinessRules {
         list: &Value,
         describe: &dyn Fn(ValidationError) -> String,
     ) -> Result<(), Failure> {
-        let specs: Vec<RuleSpec> = decode(list).map_err(|flaw| Failure::input(describe(flaw)))?;
+        let specs: Vec<RuleSpec> = decode(list).map_err(|error| Failure::input(describe(error)))?;
         for (index, spec) in specs.into_iter().enumerate() {
-            if self.0.len() == MAX_RULES {
+            if self.rules.len() == MAX_RULES {
                 let problem = format!("there are over {MAX_RULES} rules");
                 return Err(Failure::input(describe(ValidationError::at(
                     &[&index.to_string()],
                     problem,
                 ))));
             }
-            self.0.push(spec.compile(index, describe)?.into());
+            self.rules.push(spec.compile(index, describe)?.into());
         }
         Ok(())
     }
@@ -107,32 +138,35 @@ impl ReadinessRules {
     fn of(&self, object: &Value) -> Option<Arc<Rule>> {
         let group = group(object);
         let kind = object["kind"].text();
-        let is_for_it = |rule: &&Arc<Rule>| {
+        let is_match = |rule: &&Arc<Rule>| {
             rule.is_for_group(group) && rule.kinds.iter().any(|own| rule::covers(own, kind))
         };
-        self.0.iter().rfind(is_for_it).cloned().or_else(|| shipped::rule(group, kind))
+        self.rules.iter().rfind(is_match).cloned().or_else(|| shipped::rule(group, kind))
     }
 
     pub(crate) fn covers(&self, object: &Value) -> bool {
         self.of(object).is_some()
     }
 
-    /// The reason also names a rule that may have been meant for the object.
+    /// Judges by the built-in logic. The reason also names a rule whose kind may be a misspelling of
+    /// the object's.
     fn judge_without_rule(&self, object: &Value) -> Readiness {
-        let mut judged = judge::built_in(object);
+        let mut judged = judge::built_in(object, self.source);
         let kind = object["kind"].text();
         let alike = self
-            .0
+            .rules
             .iter()
             .filter(|rule| rule.is_for_group(group(object)))
             .flat_map(|rule| &rule.kinds)
             .filter(|other| other.len().abs_diff(kind.len()) <= 1);
-        if let Some(near) = closest_match(kind, alike.map(String::as_str)) {
-            judged.reason += &format!(" (there is a rule for {near}, and none for {kind})");
+        if let Some(closest) = closest_match(kind, alike.map(String::as_str)) {
+            judged.reason += &format!(" (there is a rule for {closest}, and none for {kind})");
         }
         judged
     }
 
+    /// Judges an object of any kind by its own fields. An object that is being deleted is not ready, and
+    /// neither is one with a stale status, unless its rule ignores generations.
     pub fn judge(&self, object: &Value) -> Readiness {
         if let Some(terminating) = judge::terminating(object) {
             return terminating;
@@ -244,7 +278,21 @@ mod tests {
     }
 
     #[test]
-    fn a_rule_with_a_misspelt_kind_is_spoken_of() {
+    fn the_advice_to_add_a_rule_names_where_rules_are_written() {
+        let object = json!({"apiVersion": "example.com/v1", "kind": "A"});
+        let reason = |source| ReadinessRules::default().with_source(source).judge(&object).reason;
+        assert_eq!(
+            reason(RuleSource::Files),
+            "it has no status yet; if it never gets one, a readiness rule can pass it"
+        );
+        assert_eq!(
+            reason(RuleSource::AddonObject),
+            "it has no status yet; if it never gets one, a rule in the Addon's readinessRules can pass it"
+        );
+    }
+
+    #[test]
+    fn the_reason_mentions_a_rule_with_a_misspelt_kind() {
         let judged = rules("- {kind: Secert, ready: false}")
             .unwrap()
             .judge(&json!({"apiVersion": "v1", "kind": "Secret"}));
@@ -252,7 +300,7 @@ mod tests {
     }
 
     #[test]
-    fn a_flaw_names_its_field() {
+    fn an_error_names_its_field() {
         for (list, expected) in [
             (
                 "- {kind: A, ready: true, faild: true}",
@@ -267,8 +315,8 @@ mod tests {
             ("- {kind: pods, ready: true}", "as a manifest does"),
             ("- {kind: A, group: apps/v1, ready: true}", "leave out the version"),
         ] {
-            let said = rules(list).err().unwrap().to_string();
-            assert!(said.contains(expected), "{said}");
+            let message = rules(list).err().unwrap().to_string();
+            assert!(message.contains(expected), "{message}");
         }
     }
 }

@@ -53,22 +53,23 @@ impl RuleSpec {
             && self.kinds().iter().any(|own| covers(own.text(), kind))
     }
 
-    /// `describe` says where a flaw is, given its path from the list of rules. This rule is at `index` there.
+    /// Compiles the rule at `index` of a list. `describe` words an error whose path starts at that list.
     pub(super) fn compile(
         self,
         index: usize,
         describe: &dyn Fn(ValidationError) -> String,
     ) -> Result<Rule, Failure> {
-        let flaw = |field: &str, problem: &str| {
+        let invalid = |field: &str, problem: &str| {
             Failure::input(describe(ValidationError::at(&[&index.to_string(), field], problem)))
         };
         let compile = |field: &str, written: &Value| {
             let text = match written {
                 Value::Bool(holds) => holds.to_string(),
                 Value::String(text) => text.clone(),
-                _ => return Err(flaw(field, "it must be a CEL expression")),
+                _ => return Err(invalid(field, "it must be a CEL expression")),
             };
-            text.parse::<Cel>().map_err(|bad| bad.into_failure(flaw(field, "in this expression")))
+            text.parse::<Cel>()
+                .map_err(|error| error.into_failure(invalid(field, "in this expression")))
         };
         let kinds: Vec<String> = self.kinds().iter().map(|kind| kind.text().to_owned()).collect();
         // A few real kinds are in lower case, but far more often such a word is a plural.
@@ -78,13 +79,13 @@ impl RuleSpec {
         };
         if kinds == [EVERY_KIND] {
             if self.group.is_none() {
-                return Err(flaw("kind", "a rule for every kind needs a group"));
+                return Err(invalid("kind", "a rule for every kind needs a group"));
             }
         } else if kinds.is_empty() || !kinds.iter().all(is_kind) {
-            return Err(flaw("kind", "write it as a manifest does, such as Certificate"));
+            return Err(invalid("kind", "write it as a manifest does, such as Certificate"));
         }
         if self.group.as_ref().is_some_and(|group| group.contains('/')) {
-            return Err(flaw("group", "leave out the version"));
+            return Err(invalid("group", "leave out the version"));
         }
         let mut tests = Vec::new();
         for (state, written) in [

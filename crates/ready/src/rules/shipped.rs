@@ -46,7 +46,7 @@ fn compile(group: &str, kind: &str) -> Option<Rule> {
         .filter(|(_, text)| text.contains(&line))
         .flat_map(|(operator, text)| specs(operator, text))
         .find(|spec| spec.is_for(group, kind))?;
-    Some(spec.compile(0, &|flaw| flaw.to_string()).expect("a test compiles every shipped rule"))
+    Some(spec.compile(0, &|error| error.to_string()).expect("a test compiles every shipped rule"))
 }
 
 pub(super) fn rule(group: &str, kind: &str) -> Option<Arc<Rule>> {

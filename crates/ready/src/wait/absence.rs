@@ -17,9 +17,9 @@ const EXAMPLES: usize = 3;
 pub(super) struct RemainingObjects {
     absence: Absence,
     namespace: Option<String>,
-    /// By kind and key. An endpoint has its address and its Service.
+    /// The remaining objects, by kind and key. An endpoint's value is its address and its Service.
     left: BTreeMap<(String, ObjectKey), Option<(IpAddr, ObjectKey)>>,
-    /// Their endpoints are their owner's business, and no controller will remove them.
+    /// The Services with no selector. Users manage their endpoints, so no controller will remove those.
     without_selector: HashSet<ObjectKey>,
 }
 
@@ -39,7 +39,7 @@ fn address_in(networks: &[IpNet], object: &Value) -> Option<IpAddr> {
 }
 
 impl RemainingObjects {
-    /// With what must be watched for it.
+    /// Returns the empty state, and the collections that must be watched for this absence.
     pub(super) fn new(
         absence: Absence,
         namespace: Option<&str>,
@@ -68,8 +68,8 @@ impl RemainingObjects {
         )
     }
 
-    pub(super) fn apply(&mut self, kind: &str, update: Change) {
-        let (key, object) = match update {
+    pub(super) fn apply(&mut self, kind: &str, change: Change) {
+        let (key, object) = match change {
             Change::Put(key, object) => (key, Some(object)),
             Change::Remove(key) => (key, None),
             Change::Listed => return,
@@ -119,7 +119,7 @@ impl RemainingObjects {
         self.counted().next().is_none()
     }
 
-    pub(super) fn finding(&self, was_listed: bool) -> ObjectReport {
+    pub(super) fn report(&self, was_listed: bool) -> ObjectReport {
         let (kind, what) = match self.absence {
             Absence::Nodes => ("Node", "left"),
             Absence::RunningPods => ("Pod", "running"),

@@ -16,9 +16,9 @@ use crate::view::{
     StorageClass,
 };
 
-/// What is asked for may have been created a moment ago, so it is asked for again after this time.
+/// The time between two requests for something that may be about to be created.
 const INTERVAL: Duration = Duration::from_millis(500);
-/// The time that a wait with no timeout gives a lookup.
+/// The time limit of a lookup in a wait that checks only once.
 const SINGLE_CHECK_TIMEOUT: Duration = Duration::from_secs(2);
 /// The Job controller records its last Event a moment after the Job has ended.
 const EVENT_DELAY: Duration = Duration::from_secs(5);
@@ -67,7 +67,7 @@ async fn get(reader: &RetryingReader, path: &str) -> Result<Value, Error> {
     Ok(serde_json::from_slice(&reader.get_with_retries(path, None).await?).unwrap_or_default())
 }
 
-/// Waits for a document to exist, and returns none if it cannot be read.
+/// Waits for a document to exist. Returns `None` if the document cannot be read.
 async fn get_once_there(reader: &RetryingReader, path: &str) -> Option<Value> {
     loop {
         match get(reader, path).await {
@@ -77,7 +77,7 @@ async fn get_once_there(reader: &RetryingReader, path: &str) -> Option<Value> {
     }
 }
 
-/// Every user may read discovery and OpenAPI, which few may do with a CRD.
+/// Whether a kind has no status, according to discovery and OpenAPI. Every user may read those, unlike a CRD.
 async fn has_no_status(reader: &RetryingReader, resource: &Resource) -> Option<bool> {
     let api_version = resource.api_version();
     let served = get_once_there(reader, &format!("/apis/{api_version}")).await?;
@@ -151,7 +151,7 @@ async fn job_outcome(
 }
 
 impl Lookup {
-    /// The lookup that could change this verdict. `is_deployed` says that a manifest names the object.
+    /// Returns the lookup that could change this verdict. `is_deployed` says that a manifest names the object.
     pub(super) fn for_object(
         resource: &Resource,
         object: &Value,
@@ -185,7 +185,7 @@ impl Lookup {
         }
     }
 
-    /// The readiness of an object that was `judged` by its fields, given this answer or none yet.
+    /// Returns the readiness of an object that was `judged` by its fields, given this answer or none yet.
     pub(super) fn readiness(&self, judged: &Readiness, answer: Option<&Answer>) -> Readiness {
         match (self, answer) {
             (Self::HasNoStatus(_), Some(Answer::Yes)) => {
@@ -205,7 +205,7 @@ impl Lookup {
         }
     }
 
-    /// A wait that looks only once is not patient, and gives up on what does not exist yet.
+    /// Runs the lookup. Without `may_wait`, it soon gives up on something that does not exist yet.
     pub(super) async fn ask(&self, reader: &RetryingReader, may_wait: bool) -> Answer {
         if may_wait || matches!(self, Self::IsCurrentSet(_)) {
             return self.resolve(reader).await;
@@ -219,7 +219,7 @@ impl Lookup {
             Self::WaitsForConsumer(class) => {
                 waits_for_consumer(reader, class).await.unwrap_or(false)
             }
-            // If the ReplicaSets cannot be read, the Deployment's own word stands.
+            // If the ReplicaSets cannot be read, the Deployment's own condition is trusted.
             Self::IsCurrentSet(timed_out) => {
                 is_current_set(reader, timed_out).await.unwrap_or(true)
             }

@@ -1,4 +1,4 @@
-//! Waiting: the watches, the clock, and the explanation at the end. [`state`] decides.
+//! The I/O of a wait: the watches, the clock, and the explanation at the end. [`state`] makes the decisions.
 
 mod absence;
 mod lookup;
@@ -39,11 +39,11 @@ use crate::explain::Explainer;
 use crate::judge::ReadinessState;
 
 const REPORT_INTERVAL: Duration = Duration::from_millis(200);
-/// Shorter trouble is not worth a word.
+/// An outage that is shorter than this is not reported.
 const OUTAGE_REPORT_DELAY: Duration = Duration::from_secs(2);
-/// For a wait with no timeout, which looks once.
+/// The time limit of a wait with a zero timeout, which checks only once.
 const SINGLE_CHECK_TIMEOUT: Duration = Duration::from_secs(15);
-/// Objects that are followed down to their causes.
+/// The most objects whose causes are fetched.
 const MAX_EXPLAINED: usize = 5;
 
 type EventStream = BoxStream<'static, (usize, Result<Vec<WatchEvent>, Error>)>;
@@ -52,62 +52,64 @@ type KindSearch =
     BoxFuture<'static, (Result<HashMap<KindName, Discovered>, Error>, DefinitionWatch)>;
 
 struct Waiter<'a> {
-    wanted: &'a WaitSpec,
+    spec: &'a WaitSpec,
     reader: RetryingReader,
     state: WaitState<'a>,
     streams: SelectAll<EventStream>,
     /// The lookups under way, each with the index of its watch.
     lookups: FuturesUnordered<BoxFuture<'static, (usize, Lookup, Answer)>>,
-    /// How many of the state's collections are among those.
+    /// The number of the state's collections whose watches have been started.
     started: usize,
-    /// Since when all has held, and whether a list has been asked to confirm that it still does.
+    /// The time since which all conditions have held, and whether a list has been started to confirm that.
     stable_since: Option<(Instant, bool)>,
     /// Why `--fail-fast` cannot see pods.
     pods_unavailable: Option<String>,
 }
 
-/// `report` is told how things stand whenever that may have changed, at most five times a second.
-/// An error is one that no waiting would mend, such as a refusal.
+/// Waits until `spec` is met, fails or times out. All three results are a [`WaitOutcome`].
+///
+/// `on_progress` is called whenever the progress may have changed, at most five times a second.
+/// An error means that waiting cannot help, as when the spec is invalid or the API server refuses a watch.
 pub async fn wait(
     client: Arc<Client>,
-    wanted: &WaitSpec,
-    mut report: impl FnMut(WaitProgress),
+    spec: &WaitSpec,
+    mut on_progress: impl FnMut(WaitProgress),
 ) -> Result<WaitOutcome, Failure> {
-    wanted.check()?;
+    spec.check()?;
     let mut waiter = Waiter {
-        wanted,
+        spec,
         reader: RetryingReader::new(client),
-        state: WaitState::new(wanted),
+        state: WaitState::new(spec),
         streams: SelectAll::new(),
         lookups: FuturesUnordered::new(),
         started: 0,
         stable_since: None,
         pods_unavailable: None,
     };
-    let end = waiter.run(&mut report).await?;
-    // Their connections are closed before others are opened.
+    let result = waiter.run(&mut on_progress).await?;
+    // Close the watches' connections before the explainer opens its own.
     waiter.streams.clear();
     waiter.lookups.clear();
-    let trouble = waiter
-        .trouble(Duration::ZERO)
-        .filter(|_| !matches!(end, WaitResult::Met | WaitResult::Failed));
-    let mut findings = waiter.state.findings();
-    let explainer = Explainer::new(&waiter.reader, &wanted.criteria.rules);
-    let unmet = findings.iter_mut().filter(|(finding, _)| {
-        finding.met == Some(false)
-            && (end != WaitResult::Failed || finding.state == Some(ReadinessState::Failed))
+    let warning = waiter
+        .warning(Duration::ZERO)
+        .filter(|_| !matches!(result, WaitResult::Met | WaitResult::Failed));
+    let mut reports = waiter.state.reports();
+    let explainer = Explainer::new(&waiter.reader, &spec.criteria.rules);
+    let unmet = reports.iter_mut().filter(|(report, _)| {
+        report.met == Some(false)
+            && (result != WaitResult::Failed || report.state == Some(ReadinessState::Failed))
     });
     join_all(
         unmet
-            .filter_map(|(finding, resource)| Some(explainer.explain((*resource)?, finding)))
+            .filter_map(|(report, resource)| Some(explainer.explain((*resource)?, report)))
             .take(MAX_EXPLAINED),
     )
     .await;
     Ok(WaitOutcome {
-        result: end,
+        result,
         progress: WaitProgress {
-            objects: findings.into_iter().map(|(finding, _)| finding).collect(),
-            warning: trouble,
+            objects: reports.into_iter().map(|(report, _)| report).collect(),
+            warning,
         },
     })
 }
@@ -123,12 +125,12 @@ fn event_stream(reader: &RetryingReader, index: usize, collection: &Collection) 
 }
 
 impl Waiter<'_> {
-    fn trouble(&self, min_duration: Duration) -> Option<String> {
+    fn warning(&self, min_duration: Duration) -> Option<String> {
         let lasting = self
             .reader
             .outage()
-            .filter(|trouble| trouble.since.elapsed() >= min_duration)
-            .map(|trouble| trouble.cause);
+            .filter(|outage| outage.since.elapsed() >= min_duration)
+            .map(|outage| outage.cause);
         let unanswered = || {
             (min_duration.is_zero() && !self.state.has_synced())
                 .then(|| format!("{} has not answered", self.reader.client().server()))
@@ -171,7 +173,7 @@ impl Waiter<'_> {
             Err(error) => {
                 self.state.abandon_watch(watch);
                 self.pods_unavailable = self
-                    .wanted
+                    .spec
                     .criteria
                     .fail_fast
                     .then(|| format!("--fail-fast cannot see pods: {error}"));
@@ -181,14 +183,14 @@ impl Waiter<'_> {
         };
         for event in events {
             self.state.apply(watch, event);
-            // Even a moment in which it does not hold counts.
+            // The stable period restarts even if the conditions are unmet for only a moment.
             if self.stable_since.is_some() && (self.state.take_missed() || !self.state.is_met()) {
                 self.stable_since = None;
             }
         }
         for lookup in self.state.take_lookups(watch) {
             let reader = self.reader.clone();
-            let may_wait = !self.wanted.timeout.duration().is_zero();
+            let may_wait = !self.spec.timeout.duration().is_zero();
             self.lookups.push(Box::pin(async move {
                 let answer = lookup.ask(&reader, may_wait).await;
                 (watch, lookup, answer)
@@ -201,20 +203,21 @@ impl Waiter<'_> {
         Ok(())
     }
 
-    /// Ends the wait, or lets it go on. It then gives the time, if any, at which the clock alone could end it.
+    /// Decides whether the wait ends. If it continues, the result has the time, if any, at which the
+    /// clock alone could end it.
     fn decide(&mut self) -> ControlFlow<WaitResult, Option<Instant>> {
         if self.state.has_failed() {
             return Break(WaitResult::Failed);
         }
         if !self.state.is_met() {
             self.stable_since = None;
-            return if self.wanted.timeout.duration().is_zero() && self.state.has_fully_synced() {
+            return if self.spec.timeout.duration().is_zero() && self.state.has_fully_synced() {
                 Break(WaitResult::TimedOut)
             } else {
                 Continue(None)
             };
         }
-        if let Some(stable) = self.wanted.stable_for {
+        if let Some(stable) = self.spec.stable_for {
             if self.stable_since.is_none() {
                 self.state.take_missed();
             }
@@ -222,7 +225,7 @@ impl Waiter<'_> {
             if since.elapsed() < stable.duration() {
                 return Continue(Some(*since + stable.duration()));
             }
-            // A watch that says nothing may be dead, so the end is confirmed by a list.
+            // A silent watch may be dead, so a fresh list confirms the end of the stable period.
             if !std::mem::replace(is_confirming, true) {
                 self.list_again();
             }
@@ -230,18 +233,21 @@ impl Waiter<'_> {
         if self.state.is_current() { Break(WaitResult::Met) } else { Continue(None) }
     }
 
-    async fn run(&mut self, report: &mut impl FnMut(WaitProgress)) -> Result<WaitResult, Failure> {
+    async fn run(
+        &mut self,
+        on_progress: &mut impl FnMut(WaitProgress),
+    ) -> Result<WaitResult, Failure> {
         let deadline = Instant::now()
-            + Some(self.wanted.timeout.duration())
+            + Some(self.spec.timeout.duration())
                 .filter(|timeout| !timeout.is_zero())
                 .unwrap_or(SINGLE_CHECK_TIMEOUT);
         let mut kind_search = self.find_kinds(None);
         let mut next_report = Instant::now() + REPORT_INTERVAL;
         let mut has_changed = false;
-        let mut reported_trouble = None;
+        let mut reported_warning = None;
         loop {
             let due = match self.decide() {
-                Break(end) => return Ok(end),
+                Break(result) => return Ok(result),
                 Continue(due) => due,
             };
             for collection in self.state.collections().skip(self.started) {
@@ -251,14 +257,15 @@ impl Waiter<'_> {
             tokio::select! {
                 biased;
                 () = sleep_until(deadline) => {
-                    return Ok(if self.reader.outage().is_some_and(|trouble| trouble.is_unreachable) { WaitResult::Unreachable } else { WaitResult::TimedOut });
+                    let is_unreachable = self.reader.outage().is_some_and(|outage| outage.is_unreachable);
+                    return Ok(if is_unreachable { WaitResult::Unreachable } else { WaitResult::TimedOut });
                 }
                 () = sleep_until(next_report) => {
-                    let trouble = self.trouble(OUTAGE_REPORT_DELAY);
-                    if (has_changed && self.state.has_synced()) || trouble != reported_trouble {
+                    let warning = self.warning(OUTAGE_REPORT_DELAY);
+                    if (has_changed && self.state.has_synced()) || warning != reported_warning {
                         has_changed = false;
-                        reported_trouble = trouble.clone();
-                        report(WaitProgress { objects: self.state.findings().into_iter().map(|(finding, _)| finding).collect(), warning: trouble });
+                        reported_warning = warning.clone();
+                        on_progress(WaitProgress { objects: self.state.reports().into_iter().map(|(report, _)| report).collect(), warning });
                     }
                     next_report = Instant::now() + REPORT_INTERVAL;
                 }

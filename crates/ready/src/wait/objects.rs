@@ -1,4 +1,4 @@
-//! The objects of one watch, each beside the goal.
+//! The objects of one watch, each with its verdict under the wait's criteria.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 
@@ -26,14 +26,14 @@ enum Pending {
 
 pub(super) struct WatchedObjects {
     resource: Resource,
-    /// What stands for an object, with no name yet.
+    /// The report that other reports start from. It has the kind and the namespace, but no name.
     template: ObjectReport,
-    /// Of a selector: its text, and how many must match.
+    /// For a selector, its text and the number of objects that must match.
     selection: Option<(String, usize)>,
-    /// What the manifests say, by the names of their objects.
-    declared: HashMap<String, ManifestHints>,
+    /// The hints of the manifests, by the names of their objects.
+    hints: HashMap<String, ManifestHints>,
     pub(super) items: BTreeMap<ObjectKey, TrackedObject>,
-    /// Those that are not met, so that a check costs little however many there are.
+    /// The items that are not met. This index keeps a check cheap however many objects there are.
     pub(super) unmet: BTreeSet<(Verdict, ObjectKey)>,
     pending: BTreeMap<ObjectKey, (Lookup, Pending)>,
     /// The lookups that were asked for, each with its answer once that has come.
@@ -44,7 +44,7 @@ pub(super) struct WatchedObjects {
 }
 
 impl WatchedObjects {
-    /// `targets` are either names, or one selection.
+    /// Starts with no object read. `targets` are either names, or one selection.
     pub(super) fn new(collection: &Collection, targets: &[&WaitTarget]) -> Self {
         let template = ObjectReport {
             kind: collection.resource.kind.clone(),
@@ -56,7 +56,7 @@ impl WatchedObjects {
             resource: collection.resource.clone(),
             template,
             selection: None,
-            declared: HashMap::new(),
+            hints: HashMap::new(),
             items: BTreeMap::new(),
             unmet: BTreeSet::new(),
             pending: BTreeMap::new(),
@@ -67,19 +67,17 @@ impl WatchedObjects {
         for target in targets {
             match &target.selection {
                 ObjectSelection::Named(name) => {
-                    objects
-                        .declared
-                        .extend(target.hints.clone().map(|hints| (name.clone(), hints)));
+                    objects.hints.extend(target.hints.clone().map(|hints| (name.clone(), hints)));
                     let key =
                         ObjectKey { namespace: collection.namespace.clone(), name: name.clone() };
                     objects.mark(key, Verdict::Waiting, "it has not been read yet");
                 }
-                ObjectSelection::Selected { labels, fields, min_count: least } => {
+                ObjectSelection::Selected { labels, fields, min_count } => {
                     let terms: Vec<&str> =
                         labels.iter().chain(fields).map(String::as_str).collect();
                     objects.selection = Some((
                         if terms.is_empty() { "--all".to_owned() } else { terms.join(",") },
-                        *least,
+                        *min_count,
                     ));
                 }
             }
@@ -102,12 +100,12 @@ impl WatchedObjects {
         }
     }
 
-    /// For a name with no object.
+    /// Sets the verdict for a name that has no object.
     fn mark(&mut self, key: ObjectKey, verdict: Verdict, reason: &str) {
         let namespace = key.namespace.clone();
         let name = key.name.clone();
         let state = (verdict == Verdict::Failed).then_some(ReadinessState::Failed);
-        let finding = ObjectReport {
+        let report = ObjectReport {
             namespace,
             name,
             state,
@@ -117,16 +115,16 @@ impl WatchedObjects {
         };
         self.set(
             key,
-            Some(TrackedObject { verdict, finding, uid: None, pods: None, has_finished: false }),
+            Some(TrackedObject { verdict, report, uid: None, pods: None, has_finished: false }),
         );
     }
 
-    fn remove(&mut self, goal: &WaitCriteria, key: ObjectKey) {
+    fn remove(&mut self, criteria: &WaitCriteria, key: ObjectKey) {
         let Some(item) = self.items.get_mut(&key) else { return };
         let Some(uid) = item.uid.take() else { return };
         let is_settled = item.verdict == Verdict::Failed
-            || item.verdict == Verdict::Met && item.has_finished && !goal.wants_deletion();
-        if goal.fail_on.iter().any(WaitCondition::is_deletion) {
+            || item.verdict == Verdict::Met && item.has_finished && !criteria.wants_deletion();
+        if criteria.fail_on.iter().any(WaitCondition::is_deletion) {
             let reason = match self.is_selection() {
                 true => "it was deleted, or no longer matches",
                 false => "it was deleted",
@@ -134,7 +132,7 @@ impl WatchedObjects {
             self.mark(key, Verdict::Failed, reason);
         } else if is_settled {
             // An outcome that was seen stands, although its object is gone.
-        } else if goal.wants_deletion() {
+        } else if criteria.wants_deletion() {
             self.mark(key, Verdict::Met, "it is deleted");
         } else if self.is_selection() {
             self.set(key, None);
@@ -144,24 +142,35 @@ impl WatchedObjects {
                 Verdict::Waiting,
                 "it was deleted, and does not exist again yet",
             );
-            self.ask_for_outcome(goal, key, Some(uid));
+            self.ask_for_outcome(criteria, key, Some(uid));
         }
     }
 
     /// A Job may end and expire while no watch sees it. Its Events then tell its outcome.
-    fn ask_for_outcome(&mut self, goal: &WaitCriteria, key: ObjectKey, uid: Option<String>) {
-        let declared = self.declared.get(&key.name).cloned().unwrap_or_default();
-        let uid = uid.or(declared.job_uid);
+    fn ask_for_outcome(&mut self, criteria: &WaitCriteria, key: ObjectKey, uid: Option<String>) {
+        let hints = self.hints.get(&key.name).cloned().unwrap_or_default();
+        let uid = uid.or(hints.job_uid);
         let is_job = self.resource.group == "batch" && self.resource.kind == "Job";
-        if is_job && goal.is_readiness() && (declared.expires || uid.is_some()) {
+        if is_job && criteria.is_readiness() && (hints.expires || uid.is_some()) {
             let ObjectKey { namespace, name } = key.clone();
-            self.wait_for(goal, key, Lookup::JobOutcome { namespace, name, uid }, Pending::GoneJob);
+            self.wait_for(
+                criteria,
+                key,
+                Lookup::JobOutcome { namespace, name, uid },
+                Pending::GoneJob,
+            );
         }
     }
 
-    fn wait_for(&mut self, goal: &WaitCriteria, key: ObjectKey, lookup: Lookup, pending: Pending) {
+    fn wait_for(
+        &mut self,
+        criteria: &WaitCriteria,
+        key: ObjectKey,
+        lookup: Lookup,
+        pending: Pending,
+    ) {
         match self.answers.get(&lookup).cloned() {
-            Some(Some(answer)) => return self.settle(goal, key, pending, &answer),
+            Some(Some(answer)) => return self.settle(criteria, key, pending, &answer),
             Some(None) => {}
             None => {
                 self.answers.insert(lookup.clone(), None);
@@ -171,9 +180,15 @@ impl WatchedObjects {
         self.pending.insert(key, (lookup, pending));
     }
 
-    fn settle(&mut self, goal: &WaitCriteria, key: ObjectKey, pending: Pending, answer: &Answer) {
-        let was_applied = self.declared.get(&key.name).is_some_and(|hints| hints.job_uid.is_some());
-        let failed = if goal.ends_on_failure() { Verdict::Failed } else { Verdict::Waiting };
+    fn settle(
+        &mut self,
+        criteria: &WaitCriteria,
+        key: ObjectKey,
+        pending: Pending,
+        answer: &Answer,
+    ) {
+        let was_applied = self.hints.get(&key.name).is_some_and(|hints| hints.job_uid.is_some());
+        let failed = if criteria.ends_on_failure() { Verdict::Failed } else { Verdict::Waiting };
         match (pending, answer) {
             (Pending::Object { if_yes, .. }, Answer::Yes) => self.set(key, Some(*if_yes)),
             (Pending::Object { if_no, .. }, _) => self.set(key, Some(*if_no)),
@@ -190,10 +205,10 @@ impl WatchedObjects {
         }
     }
 
-    pub(super) fn answer(&mut self, goal: &WaitCriteria, lookup: Lookup, answer: Answer) {
+    pub(super) fn answer(&mut self, criteria: &WaitCriteria, lookup: Lookup, answer: Answer) {
         let settled: Vec<_> = self.pending.extract_if(.., |_, (own, _)| *own == lookup).collect();
         for (key, (_, pending)) in settled {
-            self.settle(goal, key, pending, &answer);
+            self.settle(criteria, key, pending, &answer);
         }
         self.answers.insert(lookup, Some(answer));
     }
@@ -202,44 +217,47 @@ impl WatchedObjects {
         !self.pending.is_empty()
     }
 
-    fn judge(&mut self, goal: &WaitCriteria, key: ObjectKey, object: &Value) {
-        let declared = self.declared.get(&key.name);
-        let mut judged = goal.rules.judge(object);
+    fn judge(&mut self, criteria: &WaitCriteria, key: ObjectKey, object: &Value) {
+        let hints = self.hints.get(&key.name);
+        let mut judged = criteria.rules.judge(object);
         if judged.state == ReadinessState::Suspended
-            && declared.is_some_and(|hints| hints.is_suspended)
+            && hints.is_some_and(|hints| hints.is_suspended)
         {
             judged = ReadinessState::Ready.because("it is suspended, as its manifest says");
         }
-        let lookup = Lookup::for_object(&self.resource, object, &judged, declared.is_some())
-            .filter(|_| !goal.needs_only_metadata() && !goal.rules.covers(object));
-        let Some(lookup) = lookup else { return self.set(key, Some(goal.item(object, judged))) };
-        let item = |answer| goal.item(object, lookup.readiness(&judged, answer));
+        let lookup = Lookup::for_object(&self.resource, object, &judged, hints.is_some())
+            .filter(|_| !criteria.needs_only_metadata() && !criteria.rules.covers(object));
+        let Some(lookup) = lookup else {
+            return self.set(key, Some(criteria.item(object, judged)));
+        };
+        let item = |answer| criteria.item(object, lookup.readiness(&judged, answer));
         let pending = Pending::Object {
             if_yes: item(Some(&Answer::Yes)).into(),
             if_no: item(Some(&Answer::No)).into(),
         };
         self.set(key.clone(), Some(item(None)));
-        self.wait_for(goal, key, lookup, pending);
+        self.wait_for(criteria, key, lookup, pending);
     }
 
-    /// As for kubectl, a deletion is of the objects that were there at first, and not of later ones with their names or labels.
-    pub(super) fn apply(&mut self, goal: &WaitCriteria, update: Change) {
-        match update {
+    /// Handles a change. As in kubectl, a wait for deletion covers only the objects that existed at
+    /// first, and not later objects with the same names or labels.
+    pub(super) fn apply(&mut self, criteria: &WaitCriteria, change: Change) {
+        match change {
             Change::Put(key, object) => {
                 let known = self.items.get(&key).and_then(|item| item.uid.as_deref());
                 let is_new = known != Some(Object(&object).uid());
                 if is_new {
-                    self.remove(goal, key.clone());
+                    self.remove(criteria, key.clone());
                 }
                 let has_failed = self
                     .items
                     .get(&key)
                     .is_some_and(|item| item.verdict == Verdict::Failed && item.uid.is_none());
-                if !(has_failed || (is_new && self.was_listed && goal.wants_deletion())) {
-                    self.judge(goal, key, &object);
+                if !(has_failed || (is_new && self.was_listed && criteria.wants_deletion())) {
+                    self.judge(criteria, key, &object);
                 }
             }
-            Change::Remove(key) => self.remove(goal, key),
+            Change::Remove(key) => self.remove(criteria, key),
             Change::Listed if self.was_listed => {}
             Change::Listed => {
                 self.was_listed = true;
@@ -249,27 +267,27 @@ impl WatchedObjects {
                     .filter(|(_, item)| item.uid.is_none() && item.verdict == Verdict::Waiting)
                     .map(|(key, _)| key.clone())
                     .collect();
-                let (verdict, reason) = if goal.wants_deletion() {
+                let (verdict, reason) = if criteria.wants_deletion() {
                     (Verdict::Met, "it does not exist")
                 } else {
                     (Verdict::Waiting, "it does not exist yet")
                 };
                 for key in absent {
                     self.mark(key.clone(), verdict, reason);
-                    self.ask_for_outcome(goal, key, None);
+                    self.ask_for_outcome(criteria, key, None);
                 }
             }
         }
     }
 
-    /// Of a selector that matches too few.
-    pub(super) fn too_few_matches(&self, goal: &WaitCriteria) -> Option<ObjectReport> {
-        let (selector, least) = self.selection.as_ref()?;
+    /// Returns a report if a selector matches too few objects.
+    pub(super) fn too_few_matches(&self, criteria: &WaitCriteria) -> Option<ObjectReport> {
+        let (selector, min_count) = self.selection.as_ref()?;
         let reason = match self.items.len() {
             _ if !self.was_listed => "they have not been read yet".to_owned(),
-            count if count >= *least || goal.wants_deletion() => return None,
+            count if count >= *min_count || criteria.wants_deletion() => return None,
             0 => format!("nothing matches {selector} yet"),
-            count => format!("{count} of at least {least} match {selector}"),
+            count => format!("{count} of at least {min_count} match {selector}"),
         };
         Some(ObjectReport { reason, ..self.template.clone() })
     }

@@ -11,21 +11,21 @@ use crate::rules::ReadinessRules;
 use crate::view::{Object, Pod};
 
 pub(super) struct UnreadyPod {
-    pub(super) finding: ObjectReport,
+    pub(super) report: ObjectReport,
     pub(super) severity: Option<Severity>,
     revision: Revision,
 }
 
-/// Each map by owner goes by its UID.
+/// The unready pods and the ReplicaSets, indexed by the UIDs of their owners.
 #[derive(Default)]
 pub(super) struct UnreadyPods {
     by_owner: HashMap<String, BTreeMap<ObjectKey, UnreadyPod>>,
     owners: HashMap<ObjectKey, String>,
-    /// Each with its own UID.
+    /// Each owner's ReplicaSets, with their own UIDs and revisions.
     sets_by_owner: HashMap<String, BTreeMap<ObjectKey, (String, Revision)>>,
     owners_of_sets: HashMap<ObjectKey, String>,
-    /// Those with a likely or final fault. Mostly there is none, and then nothing need be looked up.
-    faulty: BTreeSet<ObjectKey>,
+    /// The pods with a persistent or fatal problem. This is usually empty, and then no workload needs checking.
+    with_problems: BTreeSet<ObjectKey>,
 }
 
 fn take<T>(
@@ -41,33 +41,33 @@ fn take<T>(
 }
 
 impl UnreadyPods {
-    pub(super) fn apply_to_pods(&mut self, rules: &ReadinessRules, update: Change) {
-        let (Change::Put(key, _) | Change::Remove(key)) = &update else { return };
+    pub(super) fn apply_to_pods(&mut self, rules: &ReadinessRules, change: Change) {
+        let (Change::Put(key, _) | Change::Remove(key)) = &change else { return };
         take(key, &mut self.owners, &mut self.by_owner);
-        self.faulty.remove(key);
-        let Change::Put(key, pod) = update else { return };
+        self.with_problems.remove(key);
+        let Change::Put(key, pod) = change else { return };
         let readiness = rules.judge(&pod);
         let Some((owner, revision)) = Revision::of_dependent(&pod).filter(|_| {
             !matches!(readiness.state, ReadinessState::Ready | ReadinessState::Terminating)
         }) else {
             return;
         };
-        // One that has ended is replaced, and its workload says when that has happened too often.
+        // A failed pod is replaced, and its workload reports when that has happened too often.
         let severity = worst_container_problem(&pod)
             .map(|(severity, _)| severity)
             .filter(|_| Pod(&pod).phase() != "Failed");
-        self.faulty.extend((severity >= Some(Severity::Persistent)).then(|| key.clone()));
+        self.with_problems.extend((severity >= Some(Severity::Persistent)).then(|| key.clone()));
         self.owners.insert(key.clone(), owner.clone());
         self.by_owner.entry(owner).or_default().insert(
             key,
-            UnreadyPod { finding: ObjectReport::of(&pod, readiness), severity, revision },
+            UnreadyPod { report: ObjectReport::of(&pod, readiness), severity, revision },
         );
     }
 
-    pub(super) fn apply_to_sets(&mut self, update: Change) {
-        let (Change::Put(key, _) | Change::Remove(key)) = &update else { return };
+    pub(super) fn apply_to_sets(&mut self, change: Change) {
+        let (Change::Put(key, _) | Change::Remove(key)) = &change else { return };
         take(key, &mut self.owners_of_sets, &mut self.sets_by_owner);
-        if let Change::Put(key, set) = update
+        if let Change::Put(key, set) = change
             && let Some((owner, revision)) = Revision::of_dependent(&set)
         {
             self.owners_of_sets.insert(key.clone(), owner.clone());
@@ -78,11 +78,11 @@ impl UnreadyPods {
         }
     }
 
-    pub(super) fn has_faults(&self) -> bool {
-        !self.faulty.is_empty()
+    pub(super) fn has_problems(&self) -> bool {
+        !self.with_problems.is_empty()
     }
 
-    /// Of the workload with this UID, at this revision.
+    /// Returns the unready pods of the workload with this UID, at this revision.
     pub(super) fn of<'a>(
         &'a self,
         uid: &'a str,

@@ -1,4 +1,4 @@
-//! What a wait is for.
+//! The specification of a wait: its targets, criteria and time limits.
 
 use towline_api::{Namespace, Period};
 use towline_runtime::Failure;
@@ -7,20 +7,27 @@ use super::target::WaitTarget;
 use crate::condition::{Absence, WaitCondition};
 use crate::rules::ReadinessRules;
 
+/// Everything that a wait needs to know. It is met when all targets and all absences are met together.
 pub struct WaitSpec {
+    /// The objects to wait for. The list may be empty if there are absences.
     pub targets: Vec<WaitTarget>,
+    /// The conditions that each target object must meet.
     pub criteria: WaitCriteria,
+    /// The things that the cluster must have none of.
     pub absences: Vec<ScopedAbsence>,
-    /// For how long all must hold without a break.
+    /// How long all conditions must hold without a break. With `None`, the wait ends as soon as they hold.
     pub stable_for: Option<Period>,
-    /// Zero looks once.
+    /// The time limit. With zero, the objects are checked only once.
     pub timeout: Period,
 }
 
 /// Something that a cluster must have none of, within a namespace and a label selector.
 pub struct ScopedAbsence {
+    /// The kind of object that must be absent.
     pub absence: Absence,
+    /// The namespace to look in, or `None` for all namespaces.
     pub namespace: Option<Namespace>,
+    /// A label selector that limits which objects count.
     pub labels: Option<String>,
 }
 
@@ -31,18 +38,20 @@ impl From<Absence> for ScopedAbsence {
     }
 }
 
-/// What each object must come to.
+/// The conditions that each object must meet, and those that end the wait early.
 #[derive(Default)]
 pub struct WaitCriteria {
-    /// With none, it must be ready.
+    /// The conditions to wait for. If there are none, each object must be ready.
     pub conditions: Vec<WaitCondition>,
-    /// Whether one of them is enough.
+    /// Whether one of the conditions is enough.
     pub any: bool,
+    /// The conditions that fail the wait as soon as one holds for any object.
     pub fail_on: Vec<WaitCondition>,
     /// Whether crash loops and pull errors end the wait too.
     pub fail_fast: bool,
-    /// Whether only `fail_on` ends it early.
+    /// Whether the wait continues after an object has failed, so that only `fail_on` ends it early.
     pub keep_waiting: bool,
+    /// The user's rules for judging readiness.
     pub rules: ReadinessRules,
 }
 

@@ -11,28 +11,48 @@ use crate::object::LenientValue;
 /// Why words or a manifest name no object to wait for.
 #[derive(Debug, thiserror::Error)]
 pub enum TargetError {
+    /// The name is empty or too long, or contains `/`, `%` or a control character.
     #[error("\"{name}\" cannot be an object's name")]
-    InvalidName { name: String },
+    InvalidName {
+        /// The name as it was given, made printable.
+        name: String,
+    },
+    /// The kind is kubectl's category `all`, which a wait does not take.
     #[error("all is not a kind; name each, as in deployments,jobs,services")]
     KindAll,
+    /// The kind is not a valid name for a resource.
     #[error("\"{kind}\" cannot be a kind")]
-    InvalidKind { kind: String },
+    InvalidKind {
+        /// The kind as it was given, made printable.
+        kind: String,
+    },
+    /// Both names and a selector were given.
     #[error("give names or a selector, and not both")]
     NamesAndSelector,
+    /// A name was given for a wait in all namespaces.
     #[error("an object cannot be found by name in all namespaces; give -n")]
     NameWithoutNamespace,
+    /// A kind was given with neither a name nor a selector.
     #[error("say which: {kind}/NAME, {kind} -l SELECTOR, or {kind} --all")]
-    NoName { kind: String },
+    NoName {
+        /// The kind as it was given, made printable.
+        kind: String,
+    },
+    /// Only some of the words have the form `KIND/NAME`.
     #[error("write each as KIND/NAME, or one KIND and then its names")]
     MixedForms,
+    /// A manifest's `apiVersion` is missing or malformed.
     #[error("the object needs an apiVersion, such as v1 or apps/v1")]
     InvalidApiVersion,
+    /// A manifest's `metadata.name` is missing, or is not a string.
     #[error(
         "the object needs a metadata.name, as text; for a generateName, wait for what kubectl create prints"
     )]
     MissingName,
+    /// A manifest's `metadata.namespace` is not a string.
     #[error("the namespace must be text; put it in quotes")]
     NamespaceNotText,
+    /// A manifest's `metadata.namespace` is not a valid name.
     #[error(transparent)]
     InvalidNamespace(ParseError),
 }
@@ -43,23 +63,31 @@ impl From<TargetError> for Failure {
     }
 }
 
+/// One object, or a selection of objects of one kind, to wait for.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct WaitTarget {
+    /// The kind, which the wait resolves through discovery.
     pub kind: KindName,
-    /// None for all.
+    /// The namespace, or `None` for all namespaces.
     pub namespace: Option<Namespace>,
+    /// Which objects of the kind are meant.
     pub selection: ObjectSelection,
-    /// What its manifest says, if it was named by one.
+    /// The hints of the object's manifest, if a manifest named the target.
     pub hints: Option<ManifestHints>,
 }
 
+/// Which objects of a kind a target means.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum ObjectSelection {
+    /// The one object with this name.
     Named(String),
-    /// All that match, of which there must be at least `least`.
+    /// All objects that match both selectors.
     Selected {
+        /// The label selector, or `None` to match any labels.
         labels: Option<String>,
+        /// The field selector, or `None` to match any fields.
         fields: Option<String>,
+        /// The number of objects that must match. A wait for deletion ignores it.
         min_count: usize,
     },
 }
@@ -82,17 +110,17 @@ fn check_kind(kind: &str) -> Result<KindName, TargetError> {
 }
 
 impl WaitTarget {
-    /// From `KIND/NAME...`, `KIND NAME...`, or `KIND[,KIND]` with a `selection`.
+    /// Parses `KIND/NAME...`, `KIND NAME...`, or `KIND[,KIND]` with a `selection`.
     pub fn from_words(
         words: &[String],
         namespace: Option<&Namespace>,
         selection: Option<&ObjectSelection>,
     ) -> Result<Vec<Self>, TargetError> {
-        let target = |kind: &str, which| {
+        let target = |kind: &str, selection| {
             Ok(Self {
                 kind: check_kind(kind)?,
                 namespace: namespace.cloned(),
-                selection: which,
+                selection,
                 hints: None,
             })
         };
@@ -118,20 +146,21 @@ impl WaitTarget {
         }
     }
 
-    /// `namespace` is for one that names none.
+    /// Returns the target for a manifest's object. `namespace` is used if the manifest names none.
     pub fn from_document(document: &Document, namespace: &Namespace) -> Result<Self, Failure> {
-        let (object, flaw) = (&document.value, |path: &[&str], problem: TargetError| {
+        let object = &document.value;
+        let invalid = |path: &[&str], problem: TargetError| {
             Failure::input(format!("{}: {problem}", document.location(path)))
-        });
+        };
         let api_version = object["apiVersion"].text();
         let metadata = &object["metadata"];
         let (group, version) = split_api_version(api_version);
         if version.parse::<ObjectName>().is_err()
             || (api_version.contains('/') && group.parse::<ObjectName>().is_err())
         {
-            return Err(flaw(&["apiVersion"], TargetError::InvalidApiVersion));
+            return Err(invalid(&["apiVersion"], TargetError::InvalidApiVersion));
         }
-        let which = match metadata["name"].as_str() {
+        let selection = match metadata["name"].as_str() {
             Some(name) => check_name(name),
             None => Err(TargetError::MissingName),
         };
@@ -146,8 +175,8 @@ impl WaitTarget {
                 api_version: api_version.to_owned(),
                 kind: object["kind"].text().to_owned(),
             },
-            namespace: Some(own.map_err(|problem| flaw(&["metadata", "namespace"], problem))?),
-            selection: which.map_err(|problem| flaw(&["metadata", "name"], problem))?,
+            namespace: Some(own.map_err(|problem| invalid(&["metadata", "namespace"], problem))?),
+            selection: selection.map_err(|problem| invalid(&["metadata", "name"], problem))?,
             hints: Some(ManifestHints::from_manifest(object)),
         })
     }
@@ -176,7 +205,7 @@ mod tests {
             ("/a", None, "cannot be a kind"),
         ] {
             let words: Vec<String> = line.split(' ').map(String::from).collect();
-            let hints =
+            let described =
                 match WaitTarget::from_words(&words, Some(&"shop".parse().unwrap()), selection) {
                     Ok(targets) => targets
                         .iter()
@@ -185,7 +214,7 @@ mod tests {
                         .join(", "),
                     Err(error) => error.to_string(),
                 };
-            assert!(hints.contains(expected), "{hints}");
+            assert!(described.contains(expected), "{described}");
         }
     }
 }

@@ -1,3 +1,5 @@
+//! Tests of a wait's state, driven by lists and watch events with no server.
+
 use serde_json::{Value, json};
 use towline_api::Period;
 use towline_kube::{Discovered, KindName, Resource};
@@ -5,20 +7,20 @@ use towline_kube::{Discovered, KindName, Resource};
 use super::*;
 use crate::condition::{Absence, WaitFor};
 
-fn wanted(kind: &str, which: &[ObjectSelection], conditions: &[&str]) -> WaitSpec {
-    let target = |which: &ObjectSelection| WaitTarget {
+fn spec(kind: &str, selection: &[ObjectSelection], conditions: &[&str]) -> WaitSpec {
+    let target = |selection: &ObjectSelection| WaitTarget {
         kind: KindName::Typed(kind.into()),
         namespace: "shop".parse().ok(),
-        selection: which.clone(),
+        selection: selection.clone(),
         hints: None,
     };
-    let goal = WaitCriteria {
+    let criteria = WaitCriteria {
         conditions: conditions.iter().map(|text| text.parse().unwrap()).collect(),
         ..WaitCriteria::default()
     };
     WaitSpec {
-        targets: which.iter().map(target).collect(),
-        criteria: goal,
+        targets: selection.iter().map(target).collect(),
+        criteria,
         absences: Vec::new(),
         stable_for: None,
         timeout: Period::from_secs(1),
@@ -31,8 +33,8 @@ fn named(name: &str) -> ObjectSelection {
 
 const ALL: ObjectSelection = ObjectSelection::Selected { labels: None, fields: None, min_count: 1 };
 
-fn resolved<'a>(wanted: &'a WaitSpec, kind: &'static str) -> WaitState<'a> {
-    let mut state = WaitState::new(wanted);
+fn resolved<'a>(spec: &'a WaitSpec, kind: &'static str) -> WaitState<'a> {
+    let mut state = WaitState::new(spec);
     state
         .resolve_kinds(
             &[(KindName::Typed(kind.into()), Discovered::Served(Resource::built_in(kind)))].into(),
@@ -41,7 +43,7 @@ fn resolved<'a>(wanted: &'a WaitSpec, kind: &'static str) -> WaitState<'a> {
     state
 }
 
-/// Its UID is its name unless `rest` says otherwise, and its version is its content.
+/// Builds an object. Its UID is its name unless `rest` says otherwise, and its resource version is its content.
 fn raw(name: &str, mut rest: Value) -> Box<serde_json::value::RawValue> {
     let version = rest.to_string();
     for (field, value) in
@@ -71,11 +73,11 @@ fn phase(phase: &str) -> Value {
 
 #[test]
 fn after_any_events_and_lists_it_is_met_exactly_when_all_that_exist_are_ready() {
-    let wanted = wanted("Pod", &[ALL], &[]);
+    let spec = spec("Pod", &[ALL], &[]);
     let ready = json!({"status": {"phase": "Running", "conditions": [{"type": "Ready", "status": "True"}]}});
     for seed in 0..300 {
         let mut random = fastrand::Rng::with_seed(seed);
-        let mut state = resolved(&wanted, "Pod");
+        let mut state = resolved(&spec, "Pod");
         let mut truth = std::collections::BTreeMap::new();
         let mut is_watching = false;
         for _ in 0..40 {
@@ -109,9 +111,9 @@ fn after_any_events_and_lists_it_is_met_exactly_when_all_that_exist_are_ready() 
 }
 
 #[test]
-fn half_a_list_is_no_answer_and_a_list_tells_of_what_was_missed() {
-    let wanted = wanted("Pod", &[ALL], &[]);
-    let mut state = resolved(&wanted, "Pod");
+fn a_partial_list_meets_nothing_and_a_relist_shows_missed_changes() {
+    let spec = spec("Pod", &[ALL], &[]);
+    let mut state = resolved(&spec, "Pod");
     state.apply(0, WatchEvent::ListStarted);
     put(&mut state, 0, "a", phase("Succeeded"));
     assert!(!state.is_met());
@@ -125,10 +127,10 @@ fn half_a_list_is_no_answer_and_a_list_tells_of_what_was_missed() {
 
 #[test]
 fn names_of_one_kind_and_namespace_share_a_watch() {
-    let one = wanted("Pod", &[named("a,b"), named("a,b")], &[]);
-    let many = wanted("Pod", &[named("a"), named("b")], &[]);
-    let fields = |wanted| {
-        resolved(wanted, "Pod")
+    let one = spec("Pod", &[named("a,b"), named("a,b")], &[]);
+    let many = spec("Pod", &[named("a"), named("b")], &[]);
+    let fields = |spec| {
+        resolved(spec, "Pod")
             .collections()
             .map(|collection| collection.fields.clone())
             .collect::<Vec<_>>()
@@ -146,9 +148,9 @@ fn names_of_one_kind_and_namespace_share_a_watch() {
 
 #[test]
 fn a_deletion_is_of_the_objects_that_were_there() {
-    for which in [named("a"), ALL] {
-        let wanted = wanted("Pod", &[which], &["delete"]);
-        let mut state = resolved(&wanted, "Pod");
+    for selection in [named("a"), ALL] {
+        let spec = spec("Pod", &[selection], &["delete"]);
+        let mut state = resolved(&spec, "Pod");
         list(&mut state, 0, &[("a", phase("Failed"))]);
         assert!(!state.is_met() && !state.has_failed());
         list(&mut state, 0, &[("a", json!({"metadata": {"uid": "another"}})), ("b", json!({}))]);
@@ -167,10 +169,10 @@ fn a_failure_ends_the_wait_unless_it_may_be_what_is_waited_for() {
         (&["create", "condition=FailureTarget"], false, "", (true, false)),
         (&["create"], false, "cel=has(status.conditions)", (false, true)),
     ] {
-        let mut wanted = wanted("Job", &[named("a")], conditions);
-        (wanted.criteria.any, wanted.criteria.fail_on) =
-            (any, fail_on.parse().into_iter().collect());
-        let mut state = resolved(&wanted, "Job");
+        let mut spec = spec("Job", &[named("a")], conditions);
+        spec.criteria.any = any;
+        spec.criteria.fail_on = fail_on.parse().into_iter().collect();
+        let mut state = resolved(&spec, "Job");
         list(&mut state, 0, &[("a", failing.clone())]);
         assert_eq!((state.is_met(), state.has_failed()), expected, "{conditions:?}");
     }
@@ -186,9 +188,9 @@ fn only_a_pod_of_the_current_revision_fails_its_workload() {
         ("ErrImagePull", true, true),
         ("CreateContainerConfigError", true, false),
     ] {
-        let mut wanted = wanted("Deployment", &[named("web")], &[]);
-        wanted.criteria.fail_fast = fail_fast;
-        let mut state = resolved(&wanted, "Deployment");
+        let mut spec = spec("Deployment", &[named("web")], &[]);
+        spec.criteria.fail_fast = fail_fast;
+        let mut state = resolved(&spec, "Deployment");
         let web = |generation: u8| json!({"metadata": {"generation": generation, "annotations": revision("2")}, "status": {"observedGeneration": 2}});
         list(&mut state, 0, &[("web", web(2))]);
         let set = |number| json!({"metadata": {"ownerReferences": owned("web"), "annotations": revision(number)}});
@@ -198,7 +200,7 @@ fn only_a_pod_of_the_current_revision_fails_its_workload() {
         assert!(!state.has_failed());
         put(&mut state, 1, "new-1", pod("new"));
         assert_eq!(
-            (state.has_failed(), state.findings()[0].0.causes.len()),
+            (state.has_failed(), state.reports()[0].0.causes.len()),
             (is_fatal, 1),
             "{reason}"
         );
@@ -214,7 +216,7 @@ fn an_endpoint_counts_unless_its_service_has_no_selector() {
     else {
         panic!()
     };
-    let wanted = WaitSpec { absences: vec![absence.into()], ..wanted("", &[], &[]) };
+    let spec = WaitSpec { absences: vec![absence.into()], ..spec("", &[], &[]) };
     let slice = |address: &str| json!({"metadata": {"labels": {"kubernetes.io/service-name": "web"}}, "endpoints": [{"addresses": [address]}]});
     for (watch, name, object, counts) in [
         (0, "web", json!({"subsets": [{"notReadyAddresses": [{"ip": "10.244.3.4"}]}]}), true),
@@ -223,7 +225,7 @@ fn an_endpoint_counts_unless_its_service_has_no_selector() {
         (1, "web-1", slice("fd01::5"), false),
         (1, "web-1", slice("db.example.com"), false),
     ] {
-        let mut state = WaitState::new(&wanted);
+        let mut state = WaitState::new(&spec);
         (0..3).for_each(|watch| list(&mut state, watch, &[]));
         put(&mut state, watch, name, object);
         assert_eq!(state.is_met(), !counts);
@@ -241,8 +243,8 @@ fn job(condition: &str) -> Value {
 #[test]
 fn a_jobs_outcome_outlasts_its_deletion() {
     for (condition, expected) in [("Complete", (true, false)), ("Failed", (false, true))] {
-        let wanted = wanted("Job", &[named("a")], &[]);
-        let mut state = resolved(&wanted, "Job");
+        let spec = spec("Job", &[named("a")], &[]);
+        let mut state = resolved(&spec, "Job");
         let mut expiring = job(condition);
         expiring["metadata"]["deletionTimestamp"] = "2030-01-01T00:00:00Z".into();
         list(&mut state, 0, &[("a", expiring.clone())]);
@@ -252,16 +254,16 @@ fn a_jobs_outcome_outlasts_its_deletion() {
 }
 
 #[test]
-fn a_job_that_went_unseen_goes_by_its_events() {
+fn a_job_that_expired_unseen_is_judged_by_its_events() {
     for (answer, expected) in [
         (Answer::Yes, (true, false)),
         (Answer::JobFailed("BackoffLimitExceeded".into()), (false, true)),
         (Answer::No, (false, true)),
     ] {
-        let mut wanted = wanted("Job", &[named("a")], &[]);
-        wanted.targets[0].hints =
+        let mut spec = spec("Job", &[named("a")], &[]);
+        spec.targets[0].hints =
             Some(ManifestHints { job_uid: Some("a".into()), ..ManifestHints::default() });
-        let mut state = resolved(&wanted, "Job");
+        let mut state = resolved(&spec, "Job");
         list(&mut state, 0, &[]);
         assert!(!state.is_met() && !state.has_failed());
         let lookup = state.take_lookups(0).remove(0);
@@ -278,9 +280,9 @@ fn a_wait_for_what_an_ended_job_will_never_have_fails() {
         (&["jsonpath={.metadata.labels.seen}"], false, false),
         (&["condition=Failed", "delete"], true, false),
     ] {
-        let mut wanted = wanted("Job", &[named("a")], conditions);
-        wanted.criteria.any = any;
-        let mut state = resolved(&wanted, "Job");
+        let mut spec = spec("Job", &[named("a")], conditions);
+        spec.criteria.any = any;
+        let mut state = resolved(&spec, "Job");
         list(&mut state, 0, &[("a", job("Complete"))]);
         assert_eq!(state.has_failed(), has_failed, "{conditions:?}");
     }

@@ -1,4 +1,4 @@
-//! Turning lists and watch events into what has changed. It keeps no object, only versions.
+//! Turning lists and watch events into changes. The tracker keeps only resource versions, and no objects.
 
 use std::collections::{BTreeSet, HashMap, HashSet};
 
@@ -22,15 +22,15 @@ pub(super) enum Change {
 
 pub(super) struct ChangeTracker {
     pub(super) collection: Collection,
-    /// Others are passed over. None for all.
+    /// The names of the objects to track, or `None` to track all.
     names: Option<BTreeSet<String>>,
     versions: HashMap<ObjectKey, String>,
-    /// During a list, those that it has not shown yet.
+    /// The known objects that the list in progress has not shown yet.
     unconfirmed: HashSet<ObjectKey>,
     /// Whether a list has ended, and none has begun since.
     pub(super) is_current: bool,
     pub(super) was_listed: bool,
-    /// Set when a list shows a change that no event had.
+    /// Whether a list has shown a change that the watch events missed.
     pub(super) has_missed: bool,
 }
 
@@ -61,7 +61,7 @@ impl ChangeTracker {
         }
     }
 
-    /// Goes by the names that it now has, in place of its selectors. Returns whether that is a change.
+    /// Tracks the names that are currently known, in place of the selectors. Returns whether that is a change.
     pub(super) fn pin(&mut self) -> bool {
         if !self.is_current
             || (self.collection.labels.is_none() && self.collection.fields.is_none())
@@ -101,9 +101,9 @@ impl ChangeTracker {
                     return;
                 }
                 self.has_missed |= is_relisting && !version.is_empty();
-                // One that is nested too deep to be read is still there, and is not ready.
+                // An object that is nested too deeply to parse still exists, and is not ready.
                 let mut object = serde_json::from_str(raw.get()).unwrap_or_else(|_| serde_json::json!({"metadata": {"name": key.name, "namespace": key.namespace}}));
-                // A list's items have neither, and metadata alone has another kind.
+                // A list's items have no `kind` or `apiVersion`, and a metadata-only object has another kind.
                 let resource = &self.collection.resource;
                 if let Value::Object(fields) = &mut object {
                     fields.extend([

@@ -1,4 +1,4 @@
-//! Whether one object meets the goal of a wait.
+//! Deciding whether one object meets the criteria of a wait.
 
 use serde_json::Value;
 
@@ -20,10 +20,10 @@ pub(super) enum Verdict {
 
 pub(super) struct TrackedObject {
     pub(super) verdict: Verdict,
-    pub(super) finding: ObjectReport,
-    /// None while there is no such object.
+    pub(super) report: ObjectReport,
+    /// The object's UID, or `None` while the object does not exist.
     pub(super) uid: Option<String>,
-    /// Of a workload that is waited for, with a selector for its pods.
+    /// For a workload that is still waited for, its current revision and a selector for its pods.
     pub(super) pods: Option<(Revision, Option<String>)>,
     /// The object is a Job or a Pod that has ended, so the verdict outlasts its deletion.
     pub(super) has_finished: bool,
@@ -53,7 +53,7 @@ impl WaitCriteria {
             && !self.conditions.iter().any(WaitCondition::mentions_failure)
     }
 
-    /// The least fault of a container that ends the wait.
+    /// Returns the lowest severity of a container's problem that ends the wait.
     pub(super) fn fatal_severity(&self) -> Option<Severity> {
         self.ends_on_failure().then_some(if self.fail_fast {
             Severity::Persistent
@@ -82,12 +82,12 @@ impl WaitCriteria {
         }
     }
 
-    /// Whether it asks for readiness and nothing else.
+    /// Whether the criteria ask for readiness and nothing else.
     pub fn is_readiness(&self) -> bool {
         self.conditions.iter().all(WaitCondition::is_ready)
     }
 
-    /// Whether an object whose status is final can no longer come to meet it.
+    /// Whether an object whose status is final can never meet the criteria.
     fn is_unattainable(&self, object: &Value, readiness: &Readiness) -> bool {
         let is_lost = |condition: &WaitCondition| {
             condition.reads_status() && condition.check(object, readiness).is_err()
@@ -111,14 +111,13 @@ impl WaitCriteria {
             || severity
                 .zip(self.fatal_severity())
                 .is_some_and(|((severity, _), fatal)| severity >= fatal);
-        let mut finding = ObjectReport {
+        let mut report = ObjectReport {
             addresses: addresses(object),
             ..ObjectReport::of(object, readiness.clone())
         };
         let fail_condition =
             self.fail_on.iter().find(|condition| condition.check(object, &readiness).is_ok());
-        let verdict;
-        (verdict, finding.reason) = match (fail_condition, self.check(object, &readiness)) {
+        let (verdict, reason) = match (fail_condition, self.check(object, &readiness)) {
             (Some(condition), _) => {
                 (Verdict::Failed, format!("--fail-on {condition} holds ({})", readiness.reason))
             }
@@ -140,20 +139,21 @@ impl WaitCriteria {
             }
             (None, Evaluation::Unmet(why)) => (Verdict::Waiting, why),
         };
-        finding.met = Some(verdict == Verdict::Met);
-        finding.state = match verdict {
+        report.reason = reason;
+        report.met = Some(verdict == Verdict::Met);
+        report.state = match verdict {
             Verdict::Failed => Some(ReadinessState::Failed),
-            // Metadata alone says no more.
+            // Metadata alone can show no state other than terminating.
             _ if self.needs_only_metadata() => {
-                finding.state.filter(|state| *state == ReadinessState::Terminating)
+                report.state.filter(|state| *state == ReadinessState::Terminating)
             }
-            _ => finding.state,
+            _ => report.state,
         };
         let revision = Revision::of_workload(object)
             .filter(|_| verdict == Verdict::Waiting && is_built_in && !self.needs_only_metadata());
         TrackedObject {
             verdict,
-            finding,
+            report,
             uid: Some(Object(object).uid().to_owned()),
             pods: revision.map(|revision| (revision, pod_labels(object))),
             has_finished,

@@ -1,5 +1,5 @@
-//! Rendering a recipe in a process of its own. A template's steps can be counted, but only the
-//! kernel can limit its memory, or helm's.
+//! Rendering an addon in a process of its own. A template's steps can be counted, but only the
+//! kernel can limit the memory of a template or of helm.
 
 use std::ffi::OsString;
 use std::io::{Read, Write};
@@ -12,7 +12,7 @@ use tokio::io::AsyncWriteExt;
 use tokio::process::Command;
 use tokio::sync::Semaphore;
 use towline_addon::render::RenderStep;
-use towline_addon::{Manifest, RenderInput};
+use towline_addon::{Audience, Manifest, RenderInput};
 use towline_runtime::Failure;
 
 use crate::executable::own_binary;
@@ -23,7 +23,7 @@ use crate::limits;
 enum RenderError {
     #[error("rendering takes over {} MiB of memory, which is the limit", limits::RENDER_MIB)]
     OutOfMemory,
-    #[error("{message}{}", excerpt.iter().flat_map(|cluster_rollout| [" ", cluster_rollout]).collect::<String>())]
+    #[error("{message}{}", excerpt.iter().flat_map(|line| [" ", line]).collect::<String>())]
     Invalid { message: String, excerpt: Vec<String> },
 }
 
@@ -32,37 +32,28 @@ type Rendered = Result<Vec<Value>, RenderError>;
 const NO_HELM: &str = "this hub has no helm to render a chart with. towline's image and release archive carry one; \
     or install Helm 3.14 or later beside the hub's binary, or on its PATH";
 
-/// The other end of [`Sandbox::render`]: a recipe on stdin, and its objects on stdout.
+/// Runs the renderer process that the hub starts. It reads a [`RenderInput`] and a [`RenderStep`] from stdin,
+/// and writes the objects or the error to stdout.
 pub fn render_for_hub() -> Result<(), Failure> {
     towline_runtime::limit_memory(limits::RENDER_MIB << 20).map_err(Failure::failed)?;
-    let mut input = Vec::new();
-    std::io::stdin().read_to_end(&mut input).map_err(Failure::failed)?;
-    let (recipe, output): (RenderInput, RenderStep) =
-        serde_json::from_slice(&input).map_err(|_| Failure::input("only a hub runs this"))?;
-    let rendered: Rendered = match recipe.render(output, &|_| ()) {
+    let mut request = Vec::new();
+    std::io::stdin().read_to_end(&mut request).map_err(Failure::failed)?;
+    let (input, step): (RenderInput, RenderStep) =
+        serde_json::from_slice(&request).map_err(|_| Failure::input("only a hub runs this"))?;
+    let input = RenderInput { audience: Audience::AddonObject, ..input };
+    let rendered: Rendered = match input.render(step, &|_| ()) {
         Ok(all) => Ok(all.into_iter().map(|manifest| manifest.value).collect()),
-        Err(failure)
-            if failure
-                .excerpt
-                .iter()
-                .any(|cluster_rollout| cluster_rollout.contains("out of memory")) =>
-        {
+        Err(failure) if failure.excerpt.iter().any(|line| line.contains("out of memory")) => {
             Err(RenderError::OutOfMemory)
         }
-        Err(Failure { message, excerpt, .. }) => {
-            let message = message.replace(
-                "with --fact or --cluster-domain",
-                "with a label, or the agent's --cluster-domain",
-            );
-            Err(RenderError::Invalid { message, excerpt })
-        }
+        Err(Failure { message, excerpt, .. }) => Err(RenderError::Invalid { message, excerpt }),
     };
     std::io::stdout()
         .write_all(&serde_json::to_vec(&rendered).map_err(Failure::failed)?)
         .map_err(Failure::failed)
 }
 
-/// The folder that holds helm: that of the hub's binary, or else the first on `PATH`.
+/// Returns the folder that holds helm: that of the hub's binary, or else the first on `PATH`.
 pub(super) fn helm_folder() -> Result<OsString, Failure> {
     let beside = std::env::current_exe().ok().and_then(|own| Some(own.parent()?.to_owned()));
     let path = std::env::var_os("PATH").unwrap_or_default();
@@ -71,7 +62,7 @@ pub(super) fn helm_folder() -> Result<OsString, Failure> {
     found.map(Into::into).ok_or_else(|| Failure::input(NO_HELM))
 }
 
-/// Ends a renderer together with the helm that it has started, unless it is taken first.
+/// Kills a renderer and the helm that it has started when dropped, unless the process id was cleared first.
 struct ProcessGroup(Option<Pid>);
 
 impl Drop for ProcessGroup {
@@ -82,7 +73,7 @@ impl Drop for ProcessGroup {
     }
 }
 
-/// Limits how many recipes are rendered at once.
+/// Runs renderer processes, and limits how many run at once.
 pub(super) struct Sandbox(Semaphore);
 
 impl Sandbox {
@@ -90,24 +81,25 @@ impl Sandbox {
         Self(Semaphore::new(limits::RENDERS))
     }
 
-    /// A fault of the source is a failure of the kind `Input`.
+    /// Runs one step of a render. An error in the source, or an exceeded limit, is a failure of the
+    /// kind `Input`.
     pub(super) async fn render(
         &self,
-        recipe: &RenderInput,
-        output: RenderStep,
+        input: &RenderInput,
+        step: RenderStep,
     ) -> Result<Vec<Manifest>, Failure> {
         let _permit = self.0.acquire().await;
         let cannot = |error| Failure::failed(format!("the hub cannot start its renderer: {error}"));
         let mut command = Command::new(own_binary().map_err(cannot)?);
         command.args(["addon", "render-for-hub"]).env_clear().process_group(0).kill_on_drop(true);
         // The hub owns the folder, so that it is removed even if the renderer is killed.
-        let temp_dir = recipe.has_chart().then(tempfile::tempdir).transpose().map_err(cannot)?;
+        let temp_dir = input.has_chart().then(tempfile::tempdir).transpose().map_err(cannot)?;
         if let Some(temp_dir) = &temp_dir {
             command
                 .env("PATH", helm_folder()?)
                 .env("HOME", temp_dir.path())
                 .env("TMPDIR", temp_dir.path());
-            // Go collects garbage in earnest only near this limit, which is below the kernel's.
+            // Go collects garbage aggressively only near this limit, which is below the kernel's.
             command
                 .env("GOMEMLIMIT", format!("{}MiB", limits::RENDER_MIB / 2))
                 .env("GOMAXPROCS", "2");
@@ -115,10 +107,10 @@ impl Sandbox {
         command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::null());
         let mut child = command.spawn().map_err(cannot)?;
         let mut group = ProcessGroup(child.id().and_then(|id| Pid::from_raw(id.try_into().ok()?)));
-        let input = serde_json::to_vec(&(recipe, output)).map_err(Failure::failed)?;
+        let request = serde_json::to_vec(&(input, step)).map_err(Failure::failed)?;
         let exchange = async {
             if let Some(mut stdin) = child.stdin.take() {
-                let _ = stdin.write_all(&input).await;
+                let _ = stdin.write_all(&request).await;
             }
             child.wait_with_output().await
         };

@@ -1,4 +1,4 @@
-//! What all of an object's conditions say, read together.
+//! Judging an object by all of its status conditions together.
 
 use std::collections::BTreeMap;
 
@@ -8,8 +8,9 @@ use super::vocabulary::{Meaning, is_not_in_use, runs_to_completion};
 use crate::judge::{Readiness, ReadinessState};
 use crate::object::{LenientValue, StatusCondition, group, stale_generation};
 
-/// These conditions sum up the others, so the first that an object has gives the reason why it is ready.
+/// These conditions sum up the others. The first that an object has gives the reason why it is ready.
 const SUMMARIES: [&str; 5] = ["Ready", "Available", "Succeeded", "Complete", "Healthy"];
+/// These conditions mean a permanent failure when they are true.
 const FINAL: [&str; 3] = ["Stalled", "Failed", "ACK.Terminal"];
 /// Beside a true summary, these conditions may be false on a healthy object that is idle or has ended.
 const MAY_BE_FALSE: [&str; 5] = ["Active", "Running", "Complete", "Completed", "Finished"];
@@ -36,7 +37,8 @@ fn is_one_of(condition: StatusCondition<'_>, names: &[&str]) -> bool {
     names.iter().any(|name| condition.0["type"].text().eq_ignore_ascii_case(name))
 }
 
-/// What one condition says against readiness. `summary` is the object's first of [`SUMMARIES`].
+/// Returns the unready state that one condition implies, if any. `summary` is the object's first of
+/// [`SUMMARIES`].
 fn negative_state(
     object: &Value,
     condition: StatusCondition<'_>,
@@ -54,14 +56,14 @@ fn negative_state(
     if condition.is("True") || condition.0["status"].is_null() {
         return match meaning? {
             _ if is_one_of(condition, &FINAL) => Some(ReadinessState::Failed),
-            // A Deployment's stays true for good, and some operators copy that.
+            // A Deployment's `Progressing` condition stays true after a rollout, and some operators copy that.
             _ if is("Progressing") => {
                 let has_ready = summary.is_some_and(|summary| is_one_of(summary, &["Ready"]));
                 let is_over = reason == Some(Meaning::Good) || has_ready && reason.is_none();
                 (!is_over).then_some(ReadinessState::Progressing)
             }
             Meaning::Paused => Some(ReadinessState::Suspended),
-            // That a piece of work has started stays true when it has ended.
+            // A condition that says that work has started stays true after the work has ended.
             Meaning::Busy if summary.is_some() && name.ends_with("Started") => None,
             Meaning::Bad | Meaning::Busy | Meaning::Deleting => Some(ReadinessState::Progressing),
             Meaning::Good if is_summary && reason == Some(Meaning::Bad) => {
@@ -113,7 +115,7 @@ fn of_holder(object: &Value, holder: &Value) -> Option<Readiness> {
         let is_early = condition.reason() == "ReconcileSuccess" && name == "Synced"
             || runs_to_completion(object["kind"].text())
                 && !is_one_of(*condition, &["Completed", "Finished", "Done", "Successful"]);
-        // Being valid is all that some objects can be, and the first of many steps for others.
+        // A `Valid` condition is the final state of some kinds, and only the first step for others.
         let is_a_step = name.contains("Valid") && conditions.iter().any(|one| !one.is("True"));
         condition.is("True") && Meaning::of(name) == Some(Meaning::Good) && !is_early && !is_a_step
     };
@@ -121,7 +123,7 @@ fn of_holder(object: &Value, holder: &Value) -> Option<Readiness> {
     worst.or_else(|| success().map(|condition| current(ReadinessState::Ready, condition)))
 }
 
-/// None if no condition tells anything.
+/// Judges an object by its conditions. Returns `None` if no condition is conclusive.
 pub(super) fn judge(object: &Value) -> Option<Readiness> {
     let status = &object["status"];
     let parts = PARTS.iter().flat_map(|list| status[list].items()).map(|part| {

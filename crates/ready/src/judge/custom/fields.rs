@@ -6,7 +6,7 @@ use super::vocabulary::{Meaning, runs_to_completion};
 use crate::judge::{Readiness, ReadinessState};
 use crate::object::{LenientValue, reason_and_message};
 
-/// Where operators write one word for the whole object.
+/// The paths within a status at which operators write one word for the whole object's state.
 const PHASES: [&str; 10] = [
     "/phase",
     "/state",
@@ -50,7 +50,7 @@ fn phase_at(object: &Value, pointer: &str) -> Option<Readiness> {
     })
 }
 
-/// The gravest of the object's phases. One whose word is not known yields to any other.
+/// Judges by the most severe of the object's phases. A phase with an unknown word ranks below all others.
 pub(super) fn phase(object: &Value) -> Option<Readiness> {
     let all = PHASES.iter().filter_map(|pointer| phase_at(object, pointer));
     all.min_by_key(|readiness| match readiness.state {
@@ -62,7 +62,7 @@ pub(super) fn phase(object: &Value) -> Option<Readiness> {
     })
 }
 
-/// What a flag, an error or the counts of replicas say. Any objection comes first.
+/// Judges by flags, errors and replica counts. Any sign that the object is not ready takes precedence.
 pub(super) fn flags_and_counts(object: &Value) -> Option<Readiness> {
     let status = &object["status"];
     let verdict =
@@ -83,8 +83,8 @@ pub(super) fn flags_and_counts(object: &Value) -> Option<Readiness> {
         let count = status[field].number()?;
         let wanted = wanted?;
         // Replicas that are only updated do not serve yet.
-        let tells = count < wanted || *what != "updated";
-        tells.then(|| {
+        let is_conclusive = count < wanted || *what != "updated";
+        is_conclusive.then(|| {
             verdict(count >= wanted).because(format!("{count} of {wanted} replicas are {what}"))
         })
     });

@@ -10,6 +10,7 @@ use serde_json::Value;
 
 use super::{Readiness, ReadinessState};
 use crate::object::{LenientValue, StatusCondition, has_status};
+use crate::rules::RuleSource;
 
 pub(super) fn is_paused_by_spec(object: &Value) -> bool {
     let annotations = &object["metadata"]["annotations"];
@@ -18,7 +19,7 @@ pub(super) fn is_paused_by_spec(object: &Value) -> bool {
         || annotations["cluster.x-k8s.io/paused"].is_string()
 }
 
-/// The part of the status that best explains why a rule found the object ready, or not ready.
+/// Returns the part of the status that best explains why a rule found the object ready, or not ready.
 pub(crate) fn explanation(object: &Value, is_ready: bool) -> Option<String> {
     let mut all = [conditions::judge, fields::phase, fields::flags_and_counts]
         .into_iter()
@@ -47,21 +48,26 @@ fn by_conditions_and_phase(object: &Value) -> Option<Readiness> {
     })
 }
 
-pub(super) fn by_convention(object: &Value) -> Readiness {
+/// Judges an object by its status. If that is inconclusive, the reason suggests a rule in `source`.
+pub(super) fn by_convention(object: &Value, source: RuleSource) -> Readiness {
+    let rule = source.rule_phrase();
     let judged = match (by_conditions_and_phase(object), fields::flags_and_counts(object)) {
-        (Some(readiness), Some(measure)) if readiness.state == ReadinessState::Ready && measure.state != ReadinessState::Ready => {
+        (Some(readiness), Some(measure))
+            if readiness.state == ReadinessState::Ready
+                && measure.state != ReadinessState::Ready =>
+        {
             ReadinessState::Unknown.because(format!("{}, but {}", readiness.reason, measure.reason))
         }
         (Some(readiness), _) | (None, Some(readiness)) => readiness,
-        // Crossplane's providers only read these, and write no more than how many use them.
+        // Crossplane's providers only read these objects, and write nothing but a count of their users.
         (None, None) if object["kind"].text().ends_with("ProviderConfig") => {
             ReadinessState::Ready.because("it exists")
         }
-        (None, None) if has_status(object) => ReadinessState::Unknown.because(
-            "its status has no condition or phase that towline knows; a readiness rule can judge it",
-        ),
+        (None, None) if has_status(object) => ReadinessState::Unknown.because(format!(
+            "its status has no condition or phase that towline knows; {rule} can judge it"
+        )),
         (None, None) => ReadinessState::Unknown
-            .because("it has no status yet; if it never gets one, a readiness rule can pass it"),
+            .because(format!("it has no status yet; if it never gets one, {rule} can pass it")),
     };
     match judged.state {
         ReadinessState::Ready | ReadinessState::Progressing | ReadinessState::Unknown

@@ -30,7 +30,7 @@ const BAD: &str = "aborted abnormal blocked broken canceled cancelled conflict c
 const PAUSED: &str = "hibernated paused stopped suspended";
 const DELETING: &str = "deleted deleting terminating";
 
-/// Splits a name at its capitals and at all but letters, in lower case.
+/// Splits a name into lower-case words, at capitals and at every character that is not a letter.
 fn words(name: &str) -> Vec<String> {
     let mut spaced = String::new();
     let mut previous = ' ';
@@ -52,7 +52,7 @@ fn words(name: &str) -> Vec<String> {
 }
 
 impl Meaning {
-    /// The gravest word of the name decides. None if the name has no known word.
+    /// Returns the meaning of the name's most severe word, or `None` if the name has no known word.
     pub(super) fn of(name: &str) -> Option<Self> {
         let words = words(name);
         let has = |list: &str| list.split(' ').any(|known| words.iter().any(|word| word == known));

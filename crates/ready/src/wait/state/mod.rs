@@ -1,4 +1,4 @@
-//! All that a wait knows, and what follows from it. It has no I/O and no clock.
+//! The state of a wait, and the decisions that follow from it. This module has no I/O and no clock.
 
 mod report;
 
@@ -16,14 +16,14 @@ use super::verdict::{TrackedObject, Verdict};
 use super::{ObjectSelection, ScopedAbsence, WaitCriteria, WaitSpec, WaitTarget};
 use crate::judge::revision::Revision;
 
-/// Each watch takes a connection of its own.
+/// The most watches of target objects in one wait. Each watch takes a connection of its own.
 const MAX_WATCHES: usize = 500;
 
 enum Role {
     Objects(Box<WatchedObjects>),
-    /// For the absence at this index.
+    /// The watch serves the absence at this index.
     Absence(usize),
-    /// These two only explain, so a wait goes on without them.
+    /// Pods and ReplicaSets are watched only to explain workloads, so a wait continues without them.
     Pods,
     ReplicaSets,
 }
@@ -40,8 +40,8 @@ impl Watch {
 }
 
 pub(super) struct WaitState<'a> {
-    goal: &'a WaitCriteria,
-    /// Those whose kind is not served, each with what is known of that.
+    criteria: &'a WaitCriteria,
+    /// The targets whose kind is not known to be served, each with the result of discovery if there is one.
     unresolved: Vec<(&'a WaitTarget, Option<Discovered>)>,
     watches: Vec<Watch>,
     remaining: Vec<RemainingObjects>,
@@ -51,12 +51,12 @@ pub(super) struct WaitState<'a> {
 }
 
 impl<'a> WaitState<'a> {
-    pub(super) fn new(wanted: &'a WaitSpec) -> Self {
-        let unresolved = wanted.targets.iter().map(|target| (target, None)).collect();
+    pub(super) fn new(spec: &'a WaitSpec) -> Self {
+        let unresolved = spec.targets.iter().map(|target| (target, None)).collect();
         let is_single =
-            matches!(wanted.targets[..], [WaitTarget { selection: ObjectSelection::Named(_), .. }]);
+            matches!(spec.targets[..], [WaitTarget { selection: ObjectSelection::Named(_), .. }]);
         let mut state = Self {
-            goal: &wanted.criteria,
+            criteria: &spec.criteria,
             unresolved,
             watches: Vec::new(),
             remaining: Vec::new(),
@@ -64,7 +64,7 @@ impl<'a> WaitState<'a> {
             is_single,
         };
         for (index, ScopedAbsence { absence, namespace, labels }) in
-            wanted.absences.iter().enumerate()
+            spec.absences.iter().enumerate()
         {
             let (remaining, collections) = RemainingObjects::new(
                 absence.clone(),
@@ -80,7 +80,7 @@ impl<'a> WaitState<'a> {
         state
     }
 
-    /// What must be watched. The list only grows.
+    /// Returns the collections that must be watched. The list only grows.
     pub(super) fn collections(&self) -> impl Iterator<Item = &Collection> {
         self.watches.iter().map(|watch| &watch.tracker.collection)
     }
@@ -89,16 +89,17 @@ impl<'a> WaitState<'a> {
         self.watches[watch].is_required()
     }
 
-    /// A kind that is not served has no object left to be deleted. [`Self::resolve_kinds`] refuses a wrong name.
-    fn is_gone(&self, (_, found): &(&WaitTarget, Option<Discovered>)) -> bool {
-        self.goal.wants_deletion() && found.is_some()
+    /// Whether an unresolved target counts as deleted, since a kind that is not served has no objects.
+    /// [`Self::resolve_kinds`] refuses a misspelt kind.
+    fn is_gone(&self, found: Option<&Discovered>) -> bool {
+        self.criteria.wants_deletion() && found.is_some()
     }
 
     pub(super) fn kinds_to_find(&self) -> Vec<KindName> {
         let kinds: BTreeSet<_> = self
             .unresolved
             .iter()
-            .filter(|one| !self.is_gone(one))
+            .filter(|(_, found)| !self.is_gone(found.as_ref()))
             .map(|(target, _)| target.kind.clone())
             .collect();
         kinds.into_iter().collect()
@@ -112,12 +113,12 @@ impl<'a> WaitState<'a> {
         let mut named: BTreeMap<(Resource, Option<String>), Vec<&WaitTarget>> = BTreeMap::new();
         for (target, _) in std::mem::take(&mut self.unresolved) {
             match (found.get(&target.kind), &target.selection) {
-                (Some(Discovered::Served(resource)), which) => {
+                (Some(Discovered::Served(resource)), selection) => {
                     let all = Collection::of(
                         resource.clone(),
                         target.namespace.as_ref().map(|name| name.as_str()),
                     );
-                    match which {
+                    match selection {
                         ObjectSelection::Named(_) => {
                             named.entry((all.resource, all.namespace)).or_default().push(target)
                         }
@@ -128,14 +129,14 @@ impl<'a> WaitState<'a> {
                         ),
                     }
                 }
-                // A slip of the hand must not pass for a deletion.
-                (Some(Discovered::Unknown { suggestion: near, may_be_undefined: false }), _)
-                    if self.goal.wants_deletion() =>
+                // A misspelt kind must not count as a completed deletion.
+                (Some(Discovered::Unknown { suggestion: closest, may_be_undefined: false }), _)
+                    if self.criteria.wants_deletion() =>
                 {
                     return Err(Failure::input(format!(
                         "the cluster has no kind {}{}",
                         target.kind,
-                        suggestion(near)
+                        suggestion(closest)
                     )));
                 }
                 (found, _) => self.unresolved.push((target, found.cloned())),
@@ -169,7 +170,7 @@ impl<'a> WaitState<'a> {
         targets: &[&WaitTarget],
     ) {
         let collection =
-            Collection { only_metadata: self.goal.needs_only_metadata(), ..collection };
+            Collection { only_metadata: self.criteria.needs_only_metadata(), ..collection };
         self.watches.push(Watch {
             role: Role::Objects(Box::new(WatchedObjects::new(&collection, targets))),
             tracker: ChangeTracker::new(collection, names),
@@ -177,18 +178,18 @@ impl<'a> WaitState<'a> {
     }
 
     pub(super) fn apply(&mut self, watch: usize, event: WatchEvent) {
-        let Self { goal, watches, remaining, pods, .. } = self;
+        let Self { criteria, watches, remaining, pods, .. } = self;
         let Watch { tracker, role } = &mut watches[watch];
         let kind = tracker.collection.resource.kind.clone();
-        tracker.apply(event, |update| match role {
-            Role::Objects(objects) => objects.apply(goal, update),
-            Role::Absence(index) => remaining[*index].apply(&kind, update),
-            Role::Pods => pods.apply_to_pods(&goal.rules, update),
-            Role::ReplicaSets => pods.apply_to_sets(update),
+        tracker.apply(event, |change| match role {
+            Role::Objects(objects) => objects.apply(criteria, change),
+            Role::Absence(index) => remaining[*index].apply(&kind, change),
+            Role::Pods => pods.apply_to_pods(&criteria.rules, change),
+            Role::ReplicaSets => pods.apply_to_sets(change),
         });
     }
 
-    /// The lookups that this watch's objects have come to need since this was last called.
+    /// Returns the lookups that this watch's objects have needed since the last call.
     pub(super) fn take_lookups(&mut self, watch: usize) -> Vec<Lookup> {
         match &mut self.watches[watch].role {
             Role::Objects(objects) => std::mem::take(&mut objects.unstarted_lookups),
@@ -198,28 +199,28 @@ impl<'a> WaitState<'a> {
 
     pub(super) fn answer(&mut self, watch: usize, lookup: Lookup, answer: Answer) {
         if let Role::Objects(objects) = &mut self.watches[watch].role {
-            objects.answer(self.goal, lookup, answer);
+            objects.answer(self.criteria, lookup, answer);
         }
     }
 
-    /// What leaves a selection looks deleted. So once a deletion's objects are known they are followed
-    /// by name, and this returns true: the collections have changed.
+    /// Switches a wait for deletion from a selector to the names that it matched, because an object that stops
+    /// matching would look deleted. Returns whether the collections have changed.
     pub(super) fn pin_selection(&mut self, watch: usize) -> bool {
         let Watch { tracker, role: Role::Objects(objects) } = &mut self.watches[watch] else {
             return false;
         };
-        self.goal.wants_deletion()
+        self.criteria.wants_deletion()
             && objects.is_selection()
             && !objects.unmet.is_empty()
             && tracker.pin()
     }
 
-    /// For one that is not needed, and cannot be read.
+    /// Stops waiting for an optional watch that cannot be read.
     pub(super) fn abandon_watch(&mut self, watch: usize) {
         self.watches[watch].tracker.was_listed = true;
     }
 
-    /// As [`Self::has_synced`], and at the pods of workloads too, with every lookup answered.
+    /// Like [`Self::has_synced`], but the pods of workloads must be listed too, and every lookup answered.
     pub(super) fn has_fully_synced(&self) -> bool {
         self.has_synced()
             && self.watches.iter().all(|watch| watch.tracker.was_listed)
@@ -243,11 +244,11 @@ impl<'a> WaitState<'a> {
         let sets = matches!(revision, Revision::OfReplicaSet(_))
             .then(|| (Collection { only_metadata: true, ..all("ReplicaSet") }, Role::ReplicaSets));
         for (collection, role) in [(pods, Role::Pods)].into_iter().chain(sets) {
-            let is_there = self
+            let is_present = self
                 .watches
                 .iter()
                 .any(|watch| !watch.is_required() && watch.tracker.collection == collection);
-            if !is_there && self.watches.len() < 2 * MAX_WATCHES {
+            if !is_present && self.watches.len() < 2 * MAX_WATCHES {
                 self.watches.push(Watch { tracker: ChangeTracker::new(collection, None), role });
             }
         }
@@ -264,7 +265,7 @@ impl<'a> WaitState<'a> {
         })
     }
 
-    /// Whether everything has been looked at once.
+    /// Whether discovery has answered for every kind, and every required watch has been listed once.
     pub(super) fn has_synced(&self) -> bool {
         self.unresolved.iter().all(|(_, found)| found.is_some())
             && self.required().all(|tracker| tracker.was_listed)
@@ -275,22 +276,22 @@ impl<'a> WaitState<'a> {
         self.required().all(|tracker| tracker.is_current)
     }
 
-    /// As far as it knows. See [`Self::is_current`].
+    /// Whether the wait is met according to the known state, which may be stale. See [`Self::is_current`].
     pub(super) fn is_met(&self) -> bool {
         self.has_synced()
-            && self.unresolved.iter().all(|one| self.is_gone(one))
+            && self.unresolved.iter().all(|(_, found)| self.is_gone(found.as_ref()))
             && self.objects().all(|(_, objects)| {
-                objects.unmet.is_empty() && objects.too_few_matches(self.goal).is_none()
+                objects.unmet.is_empty() && objects.too_few_matches(self.criteria).is_none()
             })
             && self.remaining.iter().all(RemainingObjects::is_empty)
     }
 
-    /// Nothing is current until it has been listed again.
+    /// Marks every watch as stale until it has been listed again.
     pub(super) fn mark_stale(&mut self) {
         self.watches.iter_mut().for_each(|watch| watch.tracker.is_current = false);
     }
 
-    /// Whether, since this was last asked, a list has shown a change that no event had.
+    /// Returns whether a list has shown a change that the watch events missed, since the last call.
     pub(super) fn take_missed(&mut self) -> bool {
         let missed = self.required().any(|tracker| tracker.has_missed);
         self.watches.iter_mut().for_each(|watch| watch.tracker.has_missed = false);
@@ -302,7 +303,7 @@ impl<'a> WaitState<'a> {
     }
 
     fn fatal_pod<'b>(&'b self, item: &'b TrackedObject) -> Option<&'b UnreadyPod> {
-        let fatal = self.goal.fatal_severity().filter(|_| self.pods.has_faults())?;
+        let fatal = self.criteria.fatal_severity().filter(|_| self.pods.has_problems())?;
         self.pods_of(item).find(|pod| pod.severity >= Some(fatal))
     }
 
@@ -310,11 +311,11 @@ impl<'a> WaitState<'a> {
         self.objects().any(|(_, objects)| {
             let mut unmet = objects.unmet.iter().filter_map(|(_, key)| objects.items.get(key));
             objects.unmet.first().is_some_and(|(verdict, _)| *verdict == Verdict::Failed)
-                || (self.pods.has_faults() && unmet.any(|item| self.fatal_pod(item).is_some()))
+                || (self.pods.has_problems() && unmet.any(|item| self.fatal_pod(item).is_some()))
         })
     }
 }
 
-fn suggestion(near: &Option<String>) -> String {
-    near.as_ref().map(|near| format!("; did you mean {near}?")).unwrap_or_default()
+fn suggestion(closest: &Option<String>) -> String {
+    closest.as_ref().map(|closest| format!("; did you mean {closest}?")).unwrap_or_default()
 }
