@@ -1,4 +1,4 @@
-//! `towline install agent`
+//! Implements `towline install agent`.
 
 use k8s_openapi::api::rbac::v1::ClusterRoleBinding;
 use serde_json::{Map, Value};
@@ -20,41 +20,50 @@ use crate::options::{AgentOptions, OptionChanges};
 use crate::part::Part;
 use crate::views::{RbacObject, unless_forbidden};
 
-/// Long enough for a slow first pull of the image.
+/// The lifetime of the join token, which allows for a slow first pull of the image.
 const JOIN_TTL: Period = Period::from_secs(6 * 3600);
 
+/// One run of `towline install agent`.
 #[derive(Default)]
 pub struct AgentInstaller {
+    /// This run's changes to the stored options.
     pub changes: OptionChanges,
-    /// With one, the hub is not asked for another.
+    /// The join token to use. With `None`, the hub is asked for one if the agent needs it.
     pub join: Option<JoinToken>,
+    /// Labels to set on the cluster in the hub. Setting them needs a config for that hub.
     pub labels: Labels,
-    /// Enrol afresh, whatever the agent or the name is now.
+    /// Enrols again, even if the agent has an identity or another agent uses the cluster's name.
     pub rejoin: bool,
+    /// Takes over existing objects that `towline install` did not create.
     pub adopt: bool,
 }
 
+/// The result of installing an agent.
 pub struct InstalledAgent {
+    /// The namespace in which the agent runs.
     pub namespace: Namespace,
+    /// The name under which the agent is enrolled.
     pub cluster: ClusterName,
+    /// The URL of the hub, as the agent's identity records it.
     pub hub: HubUrl,
+    /// The cluster domain, if it was given or could be detected.
     pub domain: Option<ClusterDomain>,
-    /// Whether a request has passed through its tunnel. With no config for its hub, none can be sent.
+    /// Whether a request has passed through the tunnel. Without a config for the agent's hub, none is sent.
     pub is_tunnel_verified: bool,
-    /// The groups that it binds to `cluster-admin`.
+    /// The groups that are bound to `cluster-admin`.
     pub admin_groups: Vec<Group>,
-    /// The only ones that it serves.
+    /// The only groups that the agent impersonates. `None` allows every group.
     pub allowed_groups: Option<Vec<Group>>,
 }
 
-pub(crate) fn belongs_to_hub(member: &EnrolmentInfo, hub: &v1::HubInfo) -> bool {
-    member.ca == hub.ca || member.hub == hub.url
+pub(crate) fn belongs_to_hub(enrolment: &EnrolmentInfo, hub: &v1::HubInfo) -> bool {
+    enrolment.ca == hub.ca || enrolment.hub == hub.url
 }
 
 /// A hub that the user has a config for.
 struct ConfiguredHub<'a> {
     client: &'a Client,
-    about: v1::HubInfo,
+    info: v1::HubInfo,
 }
 
 impl Installer for AgentInstaller {
@@ -75,46 +84,47 @@ impl Installer for AgentInstaller {
 }
 
 impl AgentInstaller {
-    /// The hub to register with and to check through: none if the agent is, or is to be, another's.
+    /// Returns the hub to register the cluster with and to verify the tunnel through. Returns `None` if the
+    /// agent belongs, or will belong, to another hub than the config's.
     async fn matching_hub<'a>(
         &self,
         client: Option<&'a Client>,
-        member: Option<&EnrolmentInfo>,
+        enrolment: Option<&EnrolmentInfo>,
         reporter: Reporter<'_>,
     ) -> Result<Option<ConfiguredHub<'a>>, Failure> {
         let Some(client) = client else { return Ok(None) };
-        let is_needed = self.join.is_none() && (member.is_none() || self.rejoin);
-        let about = match client.hub().await {
-            Ok(about) => about,
+        let is_needed = self.join.is_none() && (enrolment.is_none() || self.rejoin);
+        let info = match client.hub().await {
+            Ok(info) => info,
             Err(error) if is_needed => return Err(error.into()),
             Err(error) => {
                 reporter(ApplyEvent::Warning(format!("the tunnel will not be checked: {error}")));
                 return Ok(None);
             }
         };
-        let is_its = match (&self.join, member) {
-            (Some(token), _) => token.hub == about.url,
-            (None, Some(member)) => self.rejoin || belongs_to_hub(member, &about),
+        let is_agents_hub = match (&self.join, enrolment) {
+            (Some(token), _) => token.hub == info.url,
+            (None, Some(enrolment)) => self.rejoin || belongs_to_hub(enrolment, &info),
             (None, None) => true,
         };
-        if let (false, None, Some(member)) = (is_its, &self.join, member) {
+        if let (false, None, Some(enrolment)) = (is_agents_hub, &self.join, enrolment) {
             reporter(ApplyEvent::Warning(format!(
                 "the agent stays with the hub at {}; to move it to {}, give --rejoin",
-                member.hub, about.url
+                enrolment.hub, info.url
             )));
         }
-        Ok(is_its.then_some(ConfiguredHub { client, about }))
+        Ok(is_agents_hub.then_some(ConfiguredHub { client, info }))
     }
 
-    /// Whether the hub has the name already, if a new token is needed.
+    /// Returns `None` if no new join token is needed, and otherwise whether the hub already has the cluster.
     async fn needs_token(
         &self,
         hub: &ConfiguredHub<'_>,
         name: &ClusterName,
-        member: Option<&EnrolmentInfo>,
+        enrolment: Option<&EnrolmentInfo>,
     ) -> Result<Option<bool>, Failure> {
         let known = hub.client.cluster(name).await?;
-        match (&known, member) {
+        match (&known, enrolment) {
             _ if self.rejoin => {}
             (Some(known), Some(_)) if known.since.is_some() => return Ok(None),
             (Some(known), None) if known.connected => {
@@ -127,6 +137,8 @@ impl AgentInstaller {
         Ok(Some(known.is_some()))
     }
 
+    /// Installs or updates the agent, and waits until it is ready. With a client for the agent's hub, it also
+    /// registers the cluster and verifies the tunnel.
     pub async fn install(
         &self,
         target: &Target,
@@ -143,7 +155,7 @@ impl AgentInstaller {
         reporter: Reporter<'_>,
     ) -> Result<InstalledAgent, Failure> {
         let earlier = installation.options().await;
-        // One who may not read those is told all that they lack.
+        // A failure to read the options is reported later, so that the user sees every missing permission.
         let mut options: AgentOptions =
             self.changes.merged_over(&earlier.clone().ok().flatten().unwrap_or_default())?;
         installation.check_permissions(&build(&installation.namespace, &options, None)).await?;
@@ -157,10 +169,10 @@ impl AgentInstaller {
         }
         installation.check_pod(&options.pod, reporter).await?;
         let domain = installation.check_domain(options.pod.cluster_domain.as_ref(), reporter).await;
-        let member = installation.membership().await?;
+        let enrolment = installation.enrolment().await?;
         let before = installation.workload().await?;
-        let hub = self.matching_hub(hub, member.as_ref(), reporter).await?;
-        let own_name = member.as_ref().map(|member| &member.cluster);
+        let hub = self.matching_hub(hub, enrolment.as_ref(), reporter).await?;
+        let own_name = enrolment.as_ref().map(|enrolment| &enrolment.cluster);
         if let (Some(own), Some(given), None, false) = (
             own_name,
             self.changes.set.get("name").and_then(Value::as_str),
@@ -183,11 +195,11 @@ impl AgentInstaller {
             (None, Some(hub)) => {
                 let name =
                     name.ok_or_else(|| Failure::input("give the cluster a name, with --name"))?;
-                self.needs_token(hub, &name, member.as_ref())
+                self.needs_token(hub, &name, enrolment.as_ref())
                     .await?
                     .map(|exists| (hub, name, exists))
             }
-            (None, None) if member.is_none() && stored.is_none() || self.rejoin => {
+            (None, None) if enrolment.is_none() && stored.is_none() || self.rejoin => {
                 return Err(Failure::input(
                     "there is no config for a hub; set TOWLINE_CONFIG, or put a token from towline cluster add in TOWLINE_JOIN",
                 ));
@@ -202,7 +214,7 @@ impl AgentInstaller {
 
         let enrols_at = registration
             .as_ref()
-            .map(|(hub, ..)| &hub.about.url)
+            .map(|(hub, ..)| &hub.info.url)
             .or(self.join.as_ref().map(|token| &token.hub));
         if let Some(url) = options.hub.as_ref().or(enrols_at) {
             let what = format!("the hub's URL, {url} (another goes in --hub)");
@@ -217,21 +229,20 @@ impl AgentInstaller {
             hub.as_ref().filter(|_| enrols_at.is_some() && options.pod.outer_ca.is_none())
         {
             let ca = hub.client.public_ca().await?.0.as_deref().map(Certificate::bundle);
-            options.pod.outer_ca =
-                ca.filter(|ca| *ca != hub.about.ca).or(hub.about.outer_ca.clone());
+            options.pod.outer_ca = ca.filter(|ca| *ca != hub.info.ca).or(hub.info.outer_ca.clone());
         }
-        match (&registration, &member, &hub) {
+        match (&registration, &enrolment, &hub) {
             (Some((_, name, false)), Some(_), _) if !self.rejoin => {
                 reporter(ApplyEvent::Warning(format!(
                     "the hub had no cluster \"{name}\", so it is added again, with only this run's labels"
                 )));
             }
-            (None, Some(member), Some(ConfiguredHub { about, .. }))
-                if options.hub.is_none() && member.hub != about.url =>
+            (None, Some(enrolment), Some(ConfiguredHub { info, .. }))
+                if options.hub.is_none() && enrolment.hub != info.url =>
             {
                 reporter(ApplyEvent::Warning(format!(
                     "the agent dials {}; if that is gone, give --hub {}",
-                    member.hub, about.url
+                    enrolment.hub, info.url
                 )));
             }
             _ => {}
@@ -239,8 +250,8 @@ impl AgentInstaller {
         warn_of_other_bindings(installation, &options, reporter).await?;
         let join = match registration {
             Some((hub, name, true)) => {
-                let wanted = NewJoinToken { ttl: JOIN_TTL, rebuilt: false };
-                Some(hub.client.join_token(&name, &wanted).await?.token)
+                let request = NewJoinToken { ttl: JOIN_TTL, rebuilt: false };
+                Some(hub.client.join_token(&name, &request).await?.token)
             }
             Some((hub, name, false)) => Some(
                 hub.client
@@ -258,25 +269,25 @@ impl AgentInstaller {
         );
         installation.roll_out(objects, before.as_ref(), self.adopt, reporter).await?;
 
-        let member = installation.membership().await?.ok_or_else(|| {
+        let enrolment = installation.enrolment().await?.ok_or_else(|| {
             Failure::failed("the agent is ready, but its Secret holds no identity")
         })?;
         if let Some(ConfiguredHub { client, .. }) = &hub {
             if !self.labels.is_empty() {
                 client
                     .relabel(
-                        &member.cluster,
+                        &enrolment.cluster,
                         &RelabelRequest { set: self.labels.clone(), remove: Vec::new() },
                     )
                     .await?;
             }
             client
-                .wait_for_cluster(&member.cluster, installation.timeout, |cause| {
+                .wait_for_cluster(&enrolment.cluster, installation.timeout, |cause| {
                     reporter(ApplyEvent::Waiting(cause.to_owned()))
                 })
                 .await?;
         }
-        let EnrolmentInfo { cluster, hub: url, .. } = member;
+        let EnrolmentInfo { cluster, hub: url, .. } = enrolment;
         Ok(InstalledAgent {
             namespace: installation.namespace.clone(),
             cluster,
@@ -289,7 +300,8 @@ impl AgentInstaller {
     }
 }
 
-/// One that an agent made by hand has left would undo `--no-admin-binding`.
+/// Warns of other bindings to `cluster-admin`. One that a manually started agent has left behind would defeat
+/// `--no-admin-binding`.
 async fn warn_of_other_bindings(
     installation: &Installation,
     options: &AgentOptions,

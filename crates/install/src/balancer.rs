@@ -1,4 +1,4 @@
-//! `towline install balancer`
+//! Implements `towline install balancer`.
 
 use std::net::IpAddr;
 
@@ -18,19 +18,27 @@ use crate::options::{BalancerOptions, OptionChanges};
 use crate::part::Part;
 use crate::views::{Node, unless_forbidden};
 
-/// Node objects are large, and a pool that holds one node's address mostly holds its neighbours' too.
+/// Only this many nodes are read. Node objects are large, and a pool that contains one node's address usually
+/// contains its neighbours' too.
 const NODES_CHECKED: u32 = 100;
 
+/// One run of `towline install balancer`.
 pub struct BalancerInstaller {
+    /// This run's changes to the stored options.
     pub changes: OptionChanges,
-    /// Services may lose addresses that have left the pools.
+    /// Allows Services to lose addresses that are no longer in the pools.
     pub renumber: bool,
+    /// Takes over existing objects that `towline install` did not create.
     pub adopt: bool,
 }
 
+/// The result of installing a balancer.
 pub struct InstalledBalancer {
+    /// The namespace in which the balancer runs.
     pub namespace: Namespace,
+    /// The pools from which it allocates addresses.
     pub pools: Pools,
+    /// The number of nodes on which its pod is ready.
     pub nodes: u64,
 }
 
@@ -48,6 +56,8 @@ impl Installer for BalancerInstaller {
 }
 
 impl BalancerInstaller {
+    /// Installs or updates the balancer, and waits until it is ready. Fails first if a pool contains a node's
+    /// address or, without `renumber`, if a Service would lose its address.
     pub async fn install(
         &self,
         target: &Target,
@@ -118,7 +128,8 @@ async fn check_nodes(installation: &Installation, pools: &Pools) -> Result<(), F
     Ok(())
 }
 
-/// `--pool` replaces all earlier pools, which is easily taken for adding one.
+/// Fails if a Service would lose its address. `--pool` replaces all earlier pools, and users easily mistake
+/// it for adding one.
 async fn check_allocations_are_kept(
     installation: &Installation,
     pools: &Pools,

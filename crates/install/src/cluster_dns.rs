@@ -1,4 +1,4 @@
-//! Finds a cluster's DNS domain, and tells which host names its pods can resolve.
+//! Finds a cluster's DNS domain, and checks which host names its pods can resolve.
 
 use std::sync::Arc;
 use std::time::Duration;

@@ -1,14 +1,20 @@
-//! Writing the user's own config, without losing the one that is there.
+//! Writes the user's config, without losing the one that is already there.
 
 use std::path::{Path, PathBuf};
 
 use towline_api::HubConfig;
 use towline_runtime::{Failure, files, yaml};
 
+/// What `towline install hub` did with the user's config file.
 pub enum ConfigOutcome {
-    /// With where an earlier one for another hub now is.
-    Config { path: PathBuf, earlier: Option<PathBuf> },
-    /// It holds the user's login to this hub.
+    /// The administrator's config was written.
+    Config {
+        /// The path of the config.
+        path: PathBuf,
+        /// The path to which an earlier config with another token was copied, if there was one.
+        earlier: Option<PathBuf>,
+    },
+    /// The file at this path was left alone, because it holds the user's login to this hub.
     Unchanged(PathBuf),
 }
 

@@ -1,4 +1,4 @@
-//! `towline install edge`
+//! Implements `towline install edge`.
 
 use k8s_openapi::api::core::v1::{ConfigMap, Service};
 use k8s_openapi::api::networking::v1::IngressClass;
@@ -22,18 +22,25 @@ use crate::options::{EdgeOptions, OptionChanges};
 use crate::part::Part;
 use crate::views::{self, Workload, unless_forbidden};
 
-/// A balancer in the cluster answers well within this. A cloud's takes minutes, and the edge serves meanwhile.
+/// How long to wait for the Service's address. A balancer in the cluster assigns one well within this. A
+/// cloud's load balancer takes minutes, and the edge serves in the meantime.
 const ADDRESS_TIMEOUT: Period = Period::from_secs(10);
 
+/// One run of `towline install edge`.
 pub struct EdgeInstaller {
+    /// This run's changes to the stored options.
     pub changes: OptionChanges,
+    /// Takes over existing objects that `towline install` did not create.
     pub adopt: bool,
 }
 
+/// The result of installing an edge.
 pub struct InstalledEdge {
+    /// The namespace in which the edge runs.
     pub namespace: Namespace,
+    /// The name of the IngressClass that it serves.
     pub class: String,
-    /// Empty if its Service has none yet.
+    /// The addresses that the edge writes into Ingresses. Empty if its Service has no address yet.
     pub addresses: Vec<String>,
 }
 
@@ -56,6 +63,7 @@ impl EdgeInstaller {
         Ok(options)
     }
 
+    /// Installs or updates the edge, and waits until it is ready. It waits only briefly for an address.
     pub async fn install(
         &self,
         target: &Target,
@@ -83,9 +91,15 @@ impl EdgeInstaller {
             .await?;
         if options.publish_address.is_none() {
             let own = ObjectSelection::Named(Self::PART.name().to_owned());
-            let time = ADDRESS_TIMEOUT.min(installation.timeout);
+            let timeout = ADDRESS_TIMEOUT.min(installation.timeout);
             installation
-                .outcome(Resource::of::<Service>(), own, WaitCriteria::default(), time, reporter)
+                .wait_outcome(
+                    Resource::of::<Service>(),
+                    own,
+                    WaitCriteria::default(),
+                    timeout,
+                    reporter,
+                )
                 .await?;
         }
         let workload = installation.workload().await?.unwrap_or_default();
@@ -99,7 +113,8 @@ impl EdgeInstaller {
     }
 }
 
-/// The edge would close routes for either fault, so the operator hears of it before it runs.
+/// Fails if the named ingress-nginx ConfigMap is missing, and warns if one exists and none is named. The edge
+/// would close routes in either case, so the operator is told before it runs.
 async fn check_nginx_configmap(
     installation: &Installation,
     options: &EdgeOptions,

@@ -1,4 +1,4 @@
-//! What a run of `towline install` wants, as objects.
+//! Renders the objects that a run of `towline install` applies.
 
 use serde_json::{Map, Value};
 use towline_api::Namespace;
@@ -8,17 +8,21 @@ use crate::installation::Installation;
 use crate::manifests;
 use crate::part::Part;
 
+/// One run of `towline install` for some part, seen as the objects that it would apply.
 pub trait Installer {
+    /// The part that this installs.
     const PART: Part;
 
-    /// With this run's options over the `earlier` ones. It reads no secret of the cluster's.
+    /// Builds the objects from this run's options, merged over the `earlier` ones. It reads no Secret from
+    /// the cluster.
     fn objects(
         &self,
         namespace: &Namespace,
         earlier: Option<&Map<String, Value>>,
     ) -> Result<Vec<Value>, Failure>;
 
-    /// For a dry run, with the namespace. With a cluster at hand, its earlier options count.
+    /// Builds the objects for a dry run, starting with the Namespace. If an installation was `found`, its
+    /// namespace and stored options are used.
     fn render(
         &self,
         namespace: Option<Namespace>,
@@ -39,13 +43,14 @@ pub trait Installer {
 }
 
 impl Installation {
-    /// Those of the run before, once it is sure that the user has the rights for this one.
+    /// Returns the options of the previous run, after checking that the user has the permissions for this
+    /// one.
     pub(crate) async fn earlier_options(
         &self,
         installer: &impl Installer,
     ) -> Result<Option<Map<String, Value>>, Failure> {
         let earlier = self.options().await;
-        // One who may not read those is told all that they lack.
+        // A failure to read the options is reported last, so that the user sees every missing permission.
         let known = earlier.as_ref().ok().and_then(Option::as_ref);
         self.check_permissions(&installer.objects(&self.namespace, known)?).await?;
         earlier

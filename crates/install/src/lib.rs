@@ -1,8 +1,9 @@
-//! Putting towline's parts into a cluster, and telling how they stand.
+//! Installs towline's parts in a cluster, and reports their status.
 //!
-//! A [`Part`] in a namespace is an [`Installation`]: an addon whose manifests come from its options.
-//! [`hub`], [`agent`], [`edge`] and [`balancer`] install one, [`upgrade`] takes a fleet's agents through that in waves,
-//! [`status`] reports, and [`doctor`] looks for the cause. This crate does not know the terminal.
+//! A [`Part`] in a namespace is an [`Installation`], which is an addon whose manifests are built from its
+//! options. The modules [`hub`], [`agent`], [`edge`] and [`balancer`] each install one part. [`upgrade`]
+//! reinstalls a fleet's agents in waves, [`status`] reports on the parts, and [`doctor`] looks for the cause
+//! of a fault. This crate does not know the terminal.
 
 pub mod agent;
 pub mod balancer;

@@ -8,16 +8,22 @@ use towline_kube::Resource;
 
 const DEFAULT_NAMESPACE: &str = "towline";
 
+/// A component of towline that `towline install` deploys.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, serde::Serialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Part {
+    /// The server that agents dial and clients call.
     Hub,
+    /// The process that links its cluster to a hub.
     Agent,
+    /// The ingress controller.
     Edge,
+    /// The component that gives addresses to LoadBalancer Services.
     Balancer,
 }
 
 impl Part {
+    /// Every part, in the order in which `status` lists them.
     pub const ALL: [Self; 4] = [Self::Hub, Self::Agent, Self::Edge, Self::Balancer];
 
     /// Returns the name of the part's addon, its workload and most of its other objects.
@@ -30,7 +36,8 @@ impl Part {
         }
     }
 
-    /// The balancer's pods need more than the other parts' namespace allows.
+    /// Returns the default namespace. The balancer has its own, because its pods need a higher Pod Security
+    /// level than the other parts' namespace allows.
     pub(crate) fn default_namespace(self) -> Namespace {
         let name = if self == Self::Balancer { self.name() } else { DEFAULT_NAMESPACE };
         name.parse().expect("it is a namespace")

@@ -57,10 +57,11 @@ impl fmt::Display for Permission {
     }
 }
 
-/// Any one of its rights will do.
+/// A list of alternatives, of which any one permission is enough.
 pub(crate) type Requirement = Vec<Permission>;
 
-/// The rights in a role. Whoever may impersonate users can come by the rest of that verb.
+/// Returns the permissions that a role grants. Every `impersonate` rule counts as impersonating users,
+/// because whoever may do that can obtain the rest of that verb.
 fn granted_by(role: &RbacObject) -> impl Iterator<Item = Permission> {
     role.rules.iter().flat_map(|rule| {
         let group = rule.api_groups.first().map_or("", String::as_str);
@@ -73,39 +74,40 @@ fn granted_by(role: &RbacObject) -> impl Iterator<Item = Permission> {
     })
 }
 
-/// What it takes to apply these objects as an addon, and to wait for their pods.
+/// Returns the permissions needed to apply these objects as an addon, and to wait for their pods.
 pub(crate) fn required_to_apply(objects: &[Value], namespace: &Namespace) -> BTreeSet<Requirement> {
-    let mut needs = BTreeSet::new();
+    let mut requirements = BTreeSet::new();
     for object in RbacObject::all(objects) {
         let (group, _) = split_api_version(&object.api_version);
         let kind = object.kind.to_lowercase();
         let plural = format!("{kind}{}", if kind.ends_with('s') { "es" } else { "s" });
         for verb in ["get", "create", "patch"] {
-            needs.insert(vec![
+            requirements.insert(vec![
                 Permission::new(verb, group, &plural)
                     .within(object.metadata.namespace.as_deref().unwrap_or_default()),
             ]);
         }
-        // Nobody may hand out a right that they lack.
+        // RBAC lets nobody grant a permission that they lack, unless they may `escalate`.
         if kind == "clusterrole" {
             let escalate = Permission::new("escalate", RBAC, "clusterroles");
-            needs.extend(granted_by(&object).map(|permission| vec![permission, escalate.clone()]));
+            requirements
+                .extend(granted_by(&object).map(|permission| vec![permission, escalate.clone()]));
         }
         if group == "apps" {
-            needs.extend(
+            requirements.extend(
                 ["list", "watch"]
                     .map(|verb| vec![Permission::new(verb, group, &plural).within(namespace)]),
             );
         }
         if object.binds_cluster_admin() {
-            needs
+            requirements
                 .insert(vec![Permission::new("bind", RBAC, "clusterroles").named("cluster-admin")]);
         }
     }
-    needs
+    requirements
 }
 
-/// What an agent's own account needs. One in a pod has a `namespace`.
+/// Returns the permissions that an agent's own account needs. `namespace` is set for an agent in a pod.
 pub(crate) fn required_by_agent(
     namespace: Option<&Namespace>,
     groups: &[String],
@@ -190,21 +192,24 @@ async fn is_allowed(
 pub(crate) async fn missing(
     client: &Client,
     subject: Subject<'_>,
-    needs: BTreeSet<Requirement>,
+    requirements: BTreeSet<Requirement>,
 ) -> Result<Option<String>, Error> {
     if is_allowed(client, subject, &Permission::new("*", "*", "*")).await? {
         return Ok(None);
     }
-    let needs = Vec::from_iter(needs);
+    let requirements = Vec::from_iter(requirements);
     let mut lacking = Vec::new();
-    let unmet = async |need: &Requirement| {
-        let answers =
-            try_join_all(need.iter().map(|permission| is_allowed(client, subject, permission)))
-                .await?;
-        Ok::<_, Error>(need.first().filter(|_| !answers.contains(&true)).map(ToString::to_string))
+    let unmet = async |requirement: &Requirement| {
+        let answers = try_join_all(
+            requirement.iter().map(|permission| is_allowed(client, subject, permission)),
+        )
+        .await?;
+        Ok::<_, Error>(
+            requirement.first().filter(|_| !answers.contains(&true)).map(ToString::to_string),
+        )
     };
-    for some in needs.chunks(8) {
-        lacking.extend(try_join_all(some.iter().map(unmet)).await?.into_iter().flatten());
+    for batch in requirements.chunks(8) {
+        lacking.extend(try_join_all(batch.iter().map(unmet)).await?.into_iter().flatten());
     }
     let more = lacking
         .len()

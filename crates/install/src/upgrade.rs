@@ -1,4 +1,4 @@
-//! Upgrading a fleet's agents in waves, each through its own tunnel.
+//! Upgrades a fleet's agents in waves, each through its own tunnel.
 
 use std::collections::VecDeque;
 use std::sync::Arc;
@@ -18,44 +18,58 @@ use crate::options::{AgentOptions, OptionChanges};
 use crate::part::Part;
 use crate::{manifests, permissions};
 
-/// Of one wave's clusters.
+/// How many clusters of one wave are upgraded at a time.
 const MAX_CONCURRENT_UPGRADES: usize = 25;
 const TOKEN_TTL: Period = Period::from_secs(86_400);
 
+/// The image to which agents are upgraded.
 pub enum TargetImage {
+    /// Every agent gets this image.
     Image(Image),
-    /// Of whichever image each agent has.
+    /// Each agent keeps its image's repository, and gets this tag.
     Tag(String),
 }
 
+/// An upgrade of the agents of some or all of a hub's clusters.
 pub struct FleetUpgrade {
+    /// The image that the agents should run.
     pub release: TargetImage,
-    /// In this order. With none, all that have the labels, by name.
+    /// The clusters to upgrade, in order. If this is empty, all that match `labels` are upgraded, by name.
     pub clusters: Vec<ClusterName>,
+    /// The labels that a cluster must have to be upgraded.
     pub labels: Labels,
     /// How many clusters each wave has. The last size repeats.
     pub waves: Vec<usize>,
-    /// For each cluster.
+    /// The time limit for each cluster's rollout.
     pub timeout: Period,
 }
 
+/// What happened to one cluster's agent.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "lowercase")]
 pub enum UpgradeOutcome {
+    /// The agent runs the new image.
     Upgraded,
+    /// The agent already had the image.
     Unchanged,
-    /// The hub cannot upgrade it.
+    /// The hub cannot upgrade the agent, which is disconnected, limited, or not from `towline install`.
     Skipped,
+    /// The upgrade failed, so no later wave starts.
     Failed,
-    /// An earlier wave failed.
+    /// The cluster was not tried, because an earlier wave failed.
     Untouched,
 }
 
+/// The result of upgrading one cluster.
 #[derive(Serialize)]
 pub struct ClusterUpgrade {
+    /// The cluster's name.
     pub cluster: ClusterName,
+    /// The cluster's wave, counted from 1. `None` if the cluster was skipped or untouched.
     pub wave: Option<usize>,
+    /// What happened to the agent.
     pub result: UpgradeOutcome,
+    /// The explanation of `result`, for users.
     pub reason: String,
 }
 
@@ -91,11 +105,11 @@ async fn locate(
         other => drop(other?),
     }
     for installation in target.all(Part::Agent).await? {
-        let is_it = installation
-            .membership()
+        let is_match = installation
+            .enrolment()
             .await?
-            .is_some_and(|member| member.cluster == *name && belongs_to_hub(&member, hub));
-        if is_it && !installation.addon().history(&drop).await?.is_empty() {
+            .is_some_and(|enrolment| enrolment.cluster == *name && belongs_to_hub(&enrolment, hub));
+        if is_match && !installation.addon().history(&drop).await?.is_empty() {
             return Ok(Ok(installation));
         }
     }
@@ -106,7 +120,7 @@ impl FleetUpgrade {
     async fn upgrade_cluster(
         &self,
         hub: &Client,
-        about: &v1::HubInfo,
+        info: &v1::HubInfo,
         source: ConfigSource,
         name: &ClusterName,
     ) -> Result<(UpgradeOutcome, String), Failure> {
@@ -118,15 +132,16 @@ impl FleetUpgrade {
             namespace: None,
             timeout: self.timeout,
         };
-        let installation = match locate(&target, about, name).await? {
+        let installation = match locate(&target, info, name).await? {
             Ok(installation) => installation,
-            Err(why) => return Ok((UpgradeOutcome::Skipped, why.to_string())),
+            Err(reason) => return Ok((UpgradeOutcome::Skipped, reason.to_string())),
         };
         let before = installation.workload().await?.unwrap_or_default();
-        let had: Image = before.image().unwrap_or_default().parse().map_err(Failure::failed)?;
+        let current_image: Image =
+            before.image().unwrap_or_default().parse().map_err(Failure::failed)?;
         let image = match &self.release {
             TargetImage::Image(image) => image.clone(),
-            TargetImage::Tag(tag) => had.with_tag(tag).map_err(Failure::input)?,
+            TargetImage::Tag(tag) => current_image.with_tag(tag).map_err(Failure::input)?,
         };
         let changes = OptionChanges {
             set: [("image".to_owned(), json!(image))].into_iter().collect(),
@@ -135,10 +150,10 @@ impl FleetUpgrade {
         agent::AgentInstaller { changes, ..agent::AgentInstaller::default() }
             .install_at(&installation, Some(hub), &drop)
             .await?;
-        Ok(if image == had {
+        Ok(if image == current_image {
             (UpgradeOutcome::Unchanged, format!("it has {image}"))
         } else {
-            (UpgradeOutcome::Upgraded, format!("from {had} to {image}"))
+            (UpgradeOutcome::Upgraded, format!("from {current_image} to {image}"))
         })
     }
 
@@ -151,14 +166,14 @@ impl FleetUpgrade {
                 "there is no cluster \"{unknown}\"; see: towline cluster list"
             )));
         }
-        let place = |name: &ClusterName| self.clusters.iter().position(|named| named == name);
+        let position = |name: &ClusterName| self.clusters.iter().position(|named| named == name);
         let is_chosen = |cluster: &v1::Cluster| {
-            (self.clusters.is_empty() || place(&cluster.name).is_some())
+            (self.clusters.is_empty() || position(&cluster.name).is_some())
                 && self.labels.iter().all(|(key, value)| cluster.labels.get(key) == Some(value))
         };
         let mut names: Vec<_> =
             all.into_iter().filter(is_chosen).map(|cluster| cluster.name).collect();
-        names.sort_by_key(place);
+        names.sort_by_key(position);
         if names.is_empty() {
             Err(Failure::failed("no cluster matches; see: towline cluster list"))
         } else {
@@ -166,7 +181,8 @@ impl FleetUpgrade {
         }
     }
 
-    /// `report` is told of each cluster as it is done.
+    /// Upgrades the clusters wave by wave, and stops after a wave with a failure. `report` is called with
+    /// each cluster as it finishes.
     pub async fn run(
         &self,
         hub: &Client,
@@ -180,8 +196,8 @@ impl FleetUpgrade {
             };
             Image::of_this_release().with_tag(tag).map_err(whole)?;
         }
-        let about = hub.hub().await?;
-        let mut left = VecDeque::from(self.selected_clusters(hub).await?);
+        let info = hub.hub().await?;
+        let mut remaining = VecDeque::from(self.selected_clusters(hub).await?);
         let ttl = hub
             .whoami()
             .await?
@@ -197,43 +213,50 @@ impl FleetUpgrade {
             })
             .await?;
         let kubeconfig = ConfigSource::in_memory(&issued.kubeconfig)?;
-        let mut lines = Vec::<ClusterUpgrade>::new();
+        let mut upgrades = Vec::<ClusterUpgrade>::new();
         let mut wave = 1;
-        while !left.is_empty() && lines.iter().all(|line| line.result != UpgradeOutcome::Failed) {
-            // A cluster that is skipped has shown nothing, so another takes its place.
+        while !remaining.is_empty()
+            && upgrades.iter().all(|upgrade| upgrade.result != UpgradeOutcome::Failed)
+        {
+            // A skipped cluster proves nothing about the image, so another takes its place in the wave.
             let size = self.waves.get(wave - 1).or(self.waves.last()).copied().unwrap_or(1);
-            let room = size - lines.iter().filter(|line| line.wave == Some(wave)).count();
-            if room == 0 {
+            let free_slots =
+                size - upgrades.iter().filter(|upgrade| upgrade.wave == Some(wave)).count();
+            if free_slots == 0 {
                 wave += 1;
                 continue;
             }
-            let each = async |cluster: ClusterName| {
+            let upgrade_one = async |cluster: ClusterName| {
                 let done = self
                     .upgrade_cluster(
                         hub,
-                        &about,
+                        &info,
                         kubeconfig.with_context(cluster.as_str()),
                         &cluster,
                     )
                     .await;
                 let (result, reason) =
                     done.unwrap_or_else(|failure| (UpgradeOutcome::Failed, failure.message));
-                let line = ClusterUpgrade {
+                let upgrade = ClusterUpgrade {
                     cluster,
                     wave: (result != UpgradeOutcome::Skipped).then_some(wave),
                     result,
                     reason,
                 };
-                report(&line);
-                line
+                report(&upgrade);
+                upgrade
             };
-            let next: Vec<_> = left.drain(..room.min(left.len())).collect();
-            lines.extend(
-                iter(next).map(each).buffered(MAX_CONCURRENT_UPGRADES).collect::<Vec<_>>().await,
+            let next: Vec<_> = remaining.drain(..free_slots.min(remaining.len())).collect();
+            upgrades.extend(
+                iter(next)
+                    .map(upgrade_one)
+                    .buffered(MAX_CONCURRENT_UPGRADES)
+                    .collect::<Vec<_>>()
+                    .await,
             );
         }
         let reason = format!("wave {wave} failed");
-        lines.extend(left.into_iter().map(|cluster| ClusterUpgrade {
+        upgrades.extend(remaining.into_iter().map(|cluster| ClusterUpgrade {
             cluster,
             wave: None,
             result: UpgradeOutcome::Untouched,
@@ -244,6 +267,6 @@ impl FleetUpgrade {
         {
             let _ = hub.revoke_token(id).await;
         }
-        Ok(lines)
+        Ok(upgrades)
     }
 }

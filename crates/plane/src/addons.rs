@@ -1,4 +1,4 @@
-//! What every plane has inside it, kube-proxy and DNS, and how a step applies an addon and waits.
+//! Builds the addons that every plane has, kube-proxy and DNS, and lets a step apply an addon or wait.
 
 use std::net::SocketAddrV4;
 use std::sync::Arc;
@@ -19,22 +19,25 @@ pub(crate) fn official_image(images: &Images, name: &str) -> String {
     format!("{}/{name}", images.mirror.as_deref().unwrap_or(OFFICIAL))
 }
 
-/// Each value has been checked, and holds nothing that YAML would read as more than text.
-fn filled(template: &str, values: &[(&str, &dyn ToString)]) -> Result<Vec<Value>, StepError> {
+/// Substitutes each `$NAME` and parses the result. The values are validated, and hold no YAML syntax.
+fn render_template(
+    template: &str,
+    values: &[(&str, &dyn ToString)],
+) -> Result<Vec<Value>, StepError> {
     let text = values.iter().fold(template.to_owned(), |text, (name, value)| {
         text.replace(&format!("${name}"), &value.to_string())
     });
     Ok(manifest::values("a plane's addon", &text)?)
 }
 
-/// With what lets kubelets renew their own certificates.
+/// Builds kube-proxy's objects, and the RBAC objects that let kubelets renew their own certificates.
 pub(crate) fn kube_proxy(
     spec: &Plane,
     version: KubernetesVersion,
     server: &str,
 ) -> Result<Vec<Value>, StepError> {
     let image = official_image(&spec.images, &format!("kube-proxy:v{version}"));
-    filled(
+    render_template(
         include_str!("kube-proxy.yaml"),
         &[("IMAGE", &image), ("SERVER", &server), ("PODS", &spec.networks.pods)],
     )
@@ -46,7 +49,7 @@ pub(crate) fn dns(spec: &Plane, api: SocketAddrV4) -> Result<Vec<Value>, StepErr
         .dns
         .as_ref()
         .map_or_else(|| official_image(&spec.images, COREDNS), ToString::to_string);
-    filled(
+    render_template(
         include_str!("dns.yaml"),
         &[
             ("IMAGE", &image),
@@ -58,9 +61,9 @@ pub(crate) fn dns(spec: &Plane, api: SocketAddrV4) -> Result<Vec<Value>, StepErr
     )
 }
 
-pub(crate) fn wait_notes(reporter: Reporter<'_>) -> impl Fn(ApplyEvent) {
-    move |note| {
-        if let ApplyEvent::Waiting(cause) = note {
+pub(crate) fn report_waits(reporter: Reporter<'_>) -> impl Fn(ApplyEvent) {
+    move |event| {
+        if let ApplyEvent::Waiting(cause) = event {
             reporter(cause);
         }
     }
@@ -73,18 +76,18 @@ pub(crate) async fn apply(
 ) -> Result<(), StepError> {
     let manifests = objects.into_iter().map(Manifest::from).collect();
     let release = Release::new(manifests, addon.inventory_namespace.clone(), Trigger::Apply);
-    let rules = ApplyOptions { audience: Audience::Internal, ..ApplyOptions::default() };
-    addon.apply(&release, &rules, &wait_notes(reporter)).await?;
+    let options = ApplyOptions { audience: Audience::Internal, ..ApplyOptions::default() };
+    addon.apply(&release, &options, &report_waits(reporter)).await?;
     Ok(())
 }
 
 pub(crate) async fn wait(
     client: Arc<Client>,
-    wanted: &towline_ready::WaitSpec,
+    wait_spec: &towline_ready::WaitSpec,
     reporter: Reporter<'_>,
 ) -> Result<(), StepError> {
     let report = |progress: WaitProgress| {
-        progress.first_unmet().into_iter().for_each(|finding| reporter(finding.summary(false)))
+        progress.first_unmet().into_iter().for_each(|object| reporter(object.summary(false)))
     };
-    Ok(towline_ready::wait(client, wanted, report).await?.into_result(wanted.timeout)?)
+    Ok(towline_ready::wait(client, wait_spec, report).await?.into_result(wait_spec.timeout)?)
 }

@@ -1,6 +1,7 @@
-//! Each part's programs, flags and files, the same for every provider. It does no I/O.
+//! Builds each component's programs, flags and files, which are the same for every provider. This module does
+//! no I/O.
 //!
-//! A part runs in a folder that holds its files and no other part's.
+//! A component runs in a directory that holds only its own files.
 
 use std::collections::BTreeMap;
 use std::net::Ipv4Addr;
@@ -14,8 +15,10 @@ use towline_api::{Domain, HubUrl, JoinToken, ObjectName, Period};
 use crate::encryption::StorageKey;
 use crate::keys::{CertificateSubject, KeyPair, Keys};
 
+/// A group of a plane's programs that start and stop together.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 pub enum Component {
+    /// The plane's etcd, which has one member.
     Etcd,
     /// The API server and the agent.
     Api,
@@ -24,8 +27,10 @@ pub enum Component {
 }
 
 impl Component {
+    /// Every component, in the order in which they start.
     pub const ALL: [Self; 3] = [Self::Etcd, Self::Api, Self::Controllers];
 
+    /// Returns the name used for the component's directory, addon and Kubernetes objects.
     pub fn name(self) -> &'static str {
         match self {
             Self::Etcd => "etcd",
@@ -35,68 +40,94 @@ impl Component {
     }
 }
 
+/// The TCP ports on which a control plane listens.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Ports {
+    /// The API server's HTTPS port.
     pub api: u16,
+    /// etcd's client port.
     pub etcd: u16,
+    /// etcd's peer port, which is bound only on loopback.
     pub etcd_peer: u16,
 }
 
-/// The file [`Self::FILE`], from which a plane's agent starts.
+/// The contents of [`Self::FILE`], from which a plane's agent starts.
 #[derive(Clone, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct AgentSettings {
+    /// The token with which the agent enrols.
     pub token: JoinToken,
+    /// The URL that the agent dials. With `None`, it dials the URL in the token.
     pub hub: Option<HubUrl>,
+    /// The plane's cluster domain.
     pub domain: Domain,
+    /// The `HOST:PORT` of the plane's etcd, to which the agent relays the hub's connections.
     pub etcd: String,
+    /// The path of the Unix socket through which the API server reaches workers.
     pub egress: String,
-    /// In a pod: the Secret for its identity. Otherwise it runs beside the hub, and keeps that in a folder.
+    /// The Secret that holds the identity of an agent in a pod. With `None`, the agent runs on the hub's
+    /// machine, and keeps its identity in a directory.
     pub secret: Option<ObjectName>,
-    /// PEM.
+    /// The outer CA, as PEM. It is written to [`Self::OUTER_CA`], and is not part of the JSON.
     #[serde(skip)]
     pub outer_ca: Option<String>,
 }
 
 impl AgentSettings {
+    /// The name of the JSON file that holds these settings.
     pub const FILE: &str = "agent.json";
+    /// The name of the kubeconfig with which the agent calls the API server.
     pub const KUBECONFIG: &str = "agent.kubeconfig";
+    /// The name of the file that holds the outer CA, if there is one.
     pub const OUTER_CA: &str = "outer-ca.crt";
 
-    /// The socket through which the API server reaches what is not on a worker.
+    /// Returns the socket through which the API server reaches anything that is not on a worker.
     pub fn outbound(&self) -> PathBuf {
         Path::new(&self.egress).with_file_name("outbound.sock")
     }
 }
 
+/// One process of a component.
 pub struct Program {
+    /// The name of the executable.
     pub name: &'static str,
+    /// The arguments. Relative paths in them start from the component's directory.
     pub flags: Vec<String>,
+    /// The names and values of the environment variables.
     pub variables: &'static [(&'static str, &'static str)],
 }
 
+/// Everything, apart from keys, that determines a control plane's flags and files.
 #[derive(Clone)]
 pub struct ControlPlaneConfig {
+    /// The version of Kubernetes to run.
     pub version: KubernetesVersion,
+    /// The cluster domain.
     pub domain: Domain,
+    /// The pod and Service networks.
     pub networks: Networks,
+    /// The ports of the API server and etcd.
     pub ports: Ports,
-    /// Where the API server listens, and where pods are told that it is.
+    /// The address on which the API server listens.
     pub bind: Ipv4Addr,
+    /// The address at which pods reach the API server. With `None`, it publishes no Endpoints.
     pub advertise: Option<Ipv4Addr>,
-    /// How the controllers, and then the API server, name the part below them.
+    /// The host at which the controllers reach the API server.
     pub api_host: String,
+    /// The host at which the API server reaches etcd.
     pub etcd_host: String,
-    /// Other names and addresses of the API server.
+    /// Further names and addresses for the API server's certificate.
     pub hosts: Vec<String>,
-    /// The folder of etcd's data, and one for whatever else a program writes.
+    /// The directory of etcd's data.
     pub data: String,
+    /// The directory for anything else that a program writes.
     pub scratch: String,
+    /// Selects the API server's prefix in etcd: `/registry` for 0, and otherwise `/registry-N`.
     pub etcd_prefix_index: u64,
-    /// How many bytes etcd may hold. With none, etcd decides.
+    /// etcd's quota in bytes. `None` leaves etcd at its default.
     pub quota: Option<u64>,
-    /// With none, the API server dials kubelets itself.
+    /// The settings of the plane's agent. With `None`, the API server dials kubelets itself.
     pub agent: Option<AgentSettings>,
 }
 
@@ -104,8 +135,8 @@ const CONTROLLERS: [&str; 2] = ["kube-controller-manager", "kube-scheduler"];
 
 const WRITES_PER_SNAPSHOT: &str = "200";
 
-pub(crate) fn prefix(generation: u64) -> String {
-    if generation == 0 { "/registry".to_owned() } else { format!("/registry-{generation}") }
+pub(crate) fn prefix(index: u64) -> String {
+    if index == 0 { "/registry".to_owned() } else { format!("/registry-{index}") }
 }
 
 impl ControlPlaneConfig {
@@ -123,11 +154,12 @@ impl ControlPlaneConfig {
             .collect()
     }
 
-    /// A change of these needs new certificates.
+    /// Returns every host that the certificates name. If the list changes, they must be issued again.
     pub(crate) fn all_hosts(&self) -> Vec<String> {
         self.api_hosts().into_iter().chain([self.etcd_host.clone()]).collect()
     }
 
+    /// Issues the certificates of all components. Each is keyed by the base name of its files.
     pub fn certificates(
         &self,
         keys: &Keys,
@@ -136,27 +168,27 @@ impl ControlPlaneConfig {
         let api_hosts = self.api_hosts();
         let masters = Some("system:masters");
         let api_hosts: Vec<&str> = api_hosts.iter().map(String::as_str).collect();
-        let account = |name, user, group, hosts| CertificateSubject { name, user, group, hosts };
+        let subject = |name, user, group, hosts| CertificateSubject { name, user, group, hosts };
         let etcd_hosts = ["127.0.0.1", "localhost", &self.etcd_host];
         let all = [
-            (&keys.etcd, account("etcd", "etcd", None, &etcd_hosts)),
-            (&keys.etcd, account("etcd-client", "kube-apiserver", None, &[])),
-            (&keys.front_proxy, account("front-proxy", "front-proxy-client", None, &[])),
-            (&keys.cluster, account("apiserver", "kube-apiserver", None, &api_hosts)),
+            (&keys.etcd, subject("etcd", "etcd", None, &etcd_hosts)),
+            (&keys.etcd, subject("etcd-client", "kube-apiserver", None, &[])),
+            (&keys.front_proxy, subject("front-proxy", "front-proxy-client", None, &[])),
+            (&keys.cluster, subject("apiserver", "kube-apiserver", None, &api_hosts)),
             (
                 &keys.cluster,
-                account("kubelet-client", "kube-apiserver-kubelet-client", masters, &[]),
+                subject("kubelet-client", "kube-apiserver-kubelet-client", masters, &[]),
             ),
-            (&keys.cluster, account("agent", "towline-agent", masters, &[])),
-            (&keys.cluster, account(CONTROLLERS[0], "system:kube-controller-manager", None, &[])),
-            (&keys.cluster, account(CONTROLLERS[1], "system:kube-scheduler", None, &[])),
+            (&keys.cluster, subject("agent", "towline-agent", masters, &[])),
+            (&keys.cluster, subject(CONTROLLERS[0], "system:kube-controller-manager", None, &[])),
+            (&keys.cluster, subject(CONTROLLERS[1], "system:kube-scheduler", None, &[])),
         ];
         all.into_iter()
-            .map(|(ca, account)| Ok((account.name.to_owned(), ca.issue(&account, lifetime)?)))
+            .map(|(ca, subject)| Ok((subject.name.to_owned(), ca.issue(&subject, lifetime)?)))
             .collect()
     }
 
-    /// By their names.
+    /// Returns the contents of a component's files, by file name.
     pub fn files(
         &self,
         component: Component,
@@ -186,7 +218,7 @@ impl ControlPlaneConfig {
         };
         let mut files: BTreeMap<_, _> =
             others.iter().map(|(name, text)| ((*name).to_owned(), (*text).clone())).collect();
-        let beside = if self.bind.is_unspecified() { Ipv4Addr::LOCALHOST } else { self.bind };
+        let local_host = if self.bind.is_unspecified() { Ipv4Addr::LOCALHOST } else { self.bind };
         for (name, pair) in certificates {
             let kubeconfig = |host: &dyn std::fmt::Display| {
                 (
@@ -201,7 +233,7 @@ impl ControlPlaneConfig {
                         (format!("{name}.key"), pair.key.clone()),
                     ]);
                 }
-                Component::Api if name == "agent" => files.extend([kubeconfig(&beside)]),
+                Component::Api if name == "agent" => files.extend([kubeconfig(&local_host)]),
                 Component::Controllers if CONTROLLERS.contains(&name.as_str()) => {
                     files.extend([kubeconfig(&self.api_host)])
                 }
@@ -234,6 +266,7 @@ impl ControlPlaneConfig {
         files
     }
 
+    /// Returns the processes that make up a component.
     pub fn programs(&self, component: Component) -> Vec<Program> {
         let program = |name, flags: &str| Program {
             name,
@@ -241,8 +274,8 @@ impl ControlPlaneConfig {
             variables: &[],
         };
         match component {
-            // Before 3.5, etcd cannot be asked for progress, so the API server's cache needs it unasked.
-            // As a variable, a release that no longer knows this only warns.
+            // Before 3.5, etcd cannot be asked for progress, so it must notify the API server's cache
+            // unasked. These are variables and not flags, so that a release that has dropped one only warns.
             Component::Etcd => {
                 let variables = &[
                     ("ETCD_EXPERIMENTAL_WATCH_PROGRESS_NOTIFY_INTERVAL", "250ms"),
@@ -275,7 +308,7 @@ impl ControlPlaneConfig {
         }
     }
 
-    /// It is the only member, so it loses nothing by a short election.
+    /// Returns etcd's flags. The election timeout is short, which costs a single member nothing.
     fn etcd(&self) -> String {
         let Ports { etcd, etcd_peer, .. } = self.ports;
         let host = &self.etcd_host;
@@ -306,7 +339,8 @@ impl ControlPlaneConfig {
         let advertise = self
             .advertise
             .map_or("127.0.0.1 --endpoint-reconciler-type=none".to_owned(), |ip| ip.to_string());
-        // A node's name leads to its worker, whatever addresses the nodes of other networks share.
+        // Kubelets are dialled by node name, which identifies a worker even if nodes in different networks
+        // have the same address.
         let egress = self.agent.as_ref().map_or("", |_| "--egress-selector-config-file=egress.json --kubelet-preferred-address-types=Hostname");
         // On an old etcd the cache cannot serve streaming lists; clients then list and watch.
         let gates = if (32..=34).contains(&self.version.minor) {

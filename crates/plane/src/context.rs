@@ -37,19 +37,20 @@ pub struct PlaneContext {
     pub local: Result<LocalProvider, LocalUnavailable>,
     /// The store of planes' backups.
     pub backups: Result<BackupStore, BackupsUnavailable>,
-    /// For hosted planes' agents.
+    /// The default towline image for the agents of hosted planes.
     pub image: Image,
+    /// The lifetime of the certificates of a plane's components.
     pub certificate_ttl: Period,
-    /// For each step.
+    /// The time limit of each step of a flow.
     pub step_timeout: Period,
-    /// Where the hub listens on its own machine.
+    /// The URL at which the hub listens on its own machine.
     pub own_address: HubUrl,
-    /// What else agents trust at the hub's URL, as PEM.
+    /// The outer CA that agents also trust at the hub's URL, as PEM.
     pub outer_ca: Option<String>,
 }
 
 impl PlaneContext {
-    /// The exact version that a plane with this spec would run, if `wanted` is asked for.
+    /// Returns the exact version that a plane with this spec would run, if `wanted` is requested.
     pub async fn version(
         &self,
         spec: &objects::Plane,

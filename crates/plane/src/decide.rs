@@ -1,4 +1,4 @@
-//! Which flow a plane needs, and what its schedules ask for. It does no I/O.
+//! Decides which flow a plane needs, and what its schedules request. This module does no I/O.
 
 use std::time::Duration;
 
@@ -8,10 +8,10 @@ use towline_api::v1::FlowKind;
 
 use crate::state::{DesiredState, Operation, Plane, PlanePhase};
 
-/// A time on a schedule that the hub has missed counts for this long.
+/// How long a scheduled time that the hub has missed is still acted on.
 const CATCH_UP: Duration = Duration::from_secs(2 * 3600);
 
-/// Without what only the hub's own clock goes by.
+/// Returns the spec without its hibernation, lifetime and backup settings, which affect no component.
 pub(crate) fn component_spec(spec: &objects::Plane) -> objects::Plane {
     objects::Plane {
         hibernation: Default::default(),
@@ -22,7 +22,8 @@ pub(crate) fn component_spec(spec: &objects::Plane) -> objects::Plane {
 }
 
 impl Plane {
-    /// The version that it last ran, as loosely as its provider allows.
+    /// Returns the version that the plane last ran. A local plane's patch number is dropped, because it may
+    /// run any patch release that the hub's machine has.
     pub(crate) fn same_version(&self) -> Option<KubernetesVersion> {
         let loosen = |version: KubernetesVersion| KubernetesVersion {
             patch: version.patch.filter(|_| self.spec.hosted.is_some()),
@@ -31,6 +32,7 @@ impl Plane {
         self.status.version.map(loosen)
     }
 
+    /// Returns the version in the spec or, failing that, the version that the plane last ran.
     pub fn wanted_version(&self) -> Option<KubernetesVersion> {
         self.spec.version.or(self.same_version())
     }
@@ -39,8 +41,10 @@ impl Plane {
         self.status.applied.as_ref() != Some(&component_spec(&self.spec))
     }
 
-    /// `is_healthy` says that its processes are there and its certificates young. A flow that has
-    /// failed is tried again only on `has_new_request`.
+    /// Returns the flow to run next, if the plane needs one.
+    ///
+    /// `is_healthy` means that the plane's processes exist and its certificates are not due for renewal. A
+    /// failed flow is retried only if `has_new_request` is set.
     pub fn next_flow(&self, is_healthy: bool, has_new_request: bool) -> Option<FlowKind> {
         let desired = &self.desired;
         let status = &self.status;
@@ -60,7 +64,7 @@ impl Plane {
         match (self.pending_operation(), status.phase) {
             _ if desired.deleted => Some(FlowKind::Delete),
             (Some(Operation::Restore { .. }), _) => Some(FlowKind::Restore),
-            // An empty plane must not take the place of the one that was to be restored.
+            // Do not create an empty plane in place of the one that was to be restored.
             _ if status.is_unrestored() => None,
             (_, PlanePhase::New) => Some(FlowKind::Create),
             (Some(Operation::Backup), _) => Some(FlowKind::Backup),
@@ -77,7 +81,7 @@ impl Plane {
         }
     }
 
-    /// Whether a flow of this kind, begun for `self`, should give way to what is asked `now`.
+    /// Whether a flow of this kind, started for `self`, should be cancelled given the plane as it is `now`.
     pub fn is_superseded(&self, kind: FlowKind, now: &Self) -> bool {
         match kind {
             FlowKind::Delete => self.desired.force != now.desired.force,
@@ -90,34 +94,41 @@ impl Plane {
         }
     }
 
-    /// Its wishes as the time changes them, if it does. `used` is when this replica last served it.
-    pub fn apply_schedules(&self, now: Timestamp, used: Timestamp) -> Option<DesiredState> {
+    /// Applies the plane's lifetime, schedules and idle timeout. Returns the new desired state, if it
+    /// differs. `last_used` is when this replica last served a request for the plane.
+    pub fn apply_schedules(&self, now: Timestamp, last_used: Timestamp) -> Option<DesiredState> {
         let spec = &self.spec;
         let mut desired = self.desired.clone();
         if desired.deleted {
             return None;
         }
         if spec.lifetime.is_some_and(|lifetime| lifetime.after(self.created) <= now) {
-            desired.request(|desired| (desired.deleted, desired.force) = (true, false));
+            desired.request(|desired| {
+                desired.deleted = true;
+                desired.force = false;
+            });
             return Some(desired);
         }
         let since = desired.schedules_checked_at.max(now - CATCH_UP);
         let last = |line: &Option<Cron>, zone: &Option<TimeZoneName>| {
             line.as_ref()?.last_between(zone.as_ref(), since, now)
         };
-        let turns = spec.hibernation.schedules.iter().flat_map(|one| {
-            [(&one.sleep, true), (&one.wake, false)]
-                .map(|(line, hibernated)| Some((last(line, &one.time_zone)?, hibernated)))
+        let transitions = spec.hibernation.schedules.iter().flat_map(|schedule| {
+            [(&schedule.sleep, true), (&schedule.wake, false)]
+                .map(|(line, hibernated)| Some((last(line, &schedule.time_zone)?, hibernated)))
         });
-        let turn = turns.flatten().max();
+        let transition = transitions.flatten().max();
         let backup = last(&spec.backup.schedule, &spec.backup.time_zone);
-        if turn.is_some() || backup.is_some() {
+        if transition.is_some() || backup.is_some() {
             desired.schedules_checked_at = now;
         }
         if let Some((_, hibernated)) =
-            turn.filter(|(_, hibernated)| *hibernated != desired.hibernated)
+            transition.filter(|(_, hibernated)| *hibernated != desired.hibernated)
         {
-            desired.request(|desired| (desired.hibernated, desired.force) = (hibernated, false));
+            desired.request(|desired| {
+                desired.hibernated = hibernated;
+                desired.force = false;
+            });
         }
         if backup.is_some()
             && !self.status.is_backed_up
@@ -132,15 +143,19 @@ impl Plane {
         if let Some(idle) =
             spec.hibernation.idle.filter(|_| !desired.hibernated && desired == self.desired)
         {
-            // Every replica has told of its own callers by the time that any would act.
-            if used > desired.last_used && now >= desired.last_used + idle.duration() / 2 {
-                desired.last_used = used;
+            // Each replica records its callers from half the idle time on, so before any replica would
+            // hibernate the plane.
+            if last_used > desired.last_used && now >= desired.last_used + idle.duration() / 2 {
+                desired.last_used = last_used;
             }
             let flows = self.status.flows.iter().filter(|flow| flow.kind != FlowKind::Backup);
             let quiet_since =
                 flows.filter_map(|flow| flow.finished).fold(desired.last_used, Ord::max);
             if matches!(self.state(), "ready" | "degraded") && idle.after(quiet_since) <= now {
-                desired.request(|desired| (desired.hibernated, desired.force) = (true, false));
+                desired.request(|desired| {
+                    desired.hibernated = true;
+                    desired.force = false;
+                });
             }
         }
         (desired != self.desired).then_some(desired)
@@ -157,7 +172,7 @@ mod tests {
         format!("2030-01-07T{time}:00Z").parse().unwrap()
     }
 
-    /// One that is ready, with `status` on top.
+    /// Builds a ready plane, and then overrides its status with the fields of `status`.
     fn plane(spec: Value, desired: Value, status: Value) -> Plane {
         let spec: objects::Plane = from_value(spec).unwrap();
         let mut all = json!({"stage": "awake", "isWhole": true, "isEncrypted": true, "version": "1.33.4", "applied": component_spec(&spec)});
@@ -208,7 +223,7 @@ mod tests {
     }
 
     #[test]
-    fn the_last_missed_turn_is_caught_up_for_two_hours() {
+    fn the_last_missed_transition_is_caught_up_for_two_hours() {
         let schedules =
             json!([{"sleep": "0 20 * * *", "wake": "30 20 * * *", "timeZone": "Asia/Tokyo"}]);
         for (hibernated, now, expected) in [
@@ -225,20 +240,19 @@ mod tests {
             );
             let desired = plane.apply_schedules(at(now), at("00:00"));
             assert_eq!(desired.as_ref().map(|desired| desired.hibernated), expected, "{now}");
-            // Whoever then overrules it by hand is left alone.
-            plane.desired =
-                DesiredState { hibernated: hibernated, ..desired.unwrap_or(plane.desired.clone()) };
+            // The schedule does not undo a later manual request.
+            plane.desired = DesiredState { hibernated, ..desired.unwrap_or(plane.desired.clone()) };
             assert_eq!(plane.apply_schedules(at(now), at("00:00")), None);
         }
     }
 
     #[test]
-    fn a_caller_on_any_replica_keeps_it_awake() {
+    fn a_caller_on_any_replica_keeps_the_plane_running() {
         let plane =
             plane(json!({"hibernation": {"idle": "1h"}}), json!({"used": at("10:00")}), json!({}));
-        let after = |now, used| {
+        let after = |now, last_used| {
             plane
-                .apply_schedules(at(now), at(used))
+                .apply_schedules(at(now), at(last_used))
                 .map(|desired| (desired.hibernated, desired.last_used))
         };
         assert_eq!(after("10:20", "10:10"), None);
@@ -248,7 +262,7 @@ mod tests {
     }
 
     #[test]
-    fn a_sleeping_plane_is_not_woken_for_the_same_backup_again() {
+    fn a_hibernated_plane_is_not_woken_for_the_same_backup_again() {
         for (is_backed_up, expected) in [(false, Some((1, Operation::Backup))), (true, None)] {
             let status = json!({"stage": "asleep", "isBackedUp": is_backed_up});
             let plane =

@@ -1,6 +1,6 @@
-//! Secrets as the API server encrypts them in etcd, with its provider `secretbox`.
+//! Encrypts and decrypts Secrets as the API server's `secretbox` provider does in etcd.
 //!
-//! A backup holds them decrypted inside its own encryption, so that it restores under any keys.
+//! A backup holds Secrets in plain text inside its own encryption, so it can be restored under any keys.
 
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD as BASE64;
@@ -12,17 +12,17 @@ use crate::backup::Entry;
 use crate::error::StepError;
 use crate::keys::Keys;
 
-/// Where Secrets are in etcd, under the plane's prefix.
+/// The path of Secrets in etcd, below the plane's prefix.
 pub(crate) const SECRETS: &str = "secrets";
 const KEY_NAME: &str = "towline";
-const MARK: &[u8] = b"k8s:enc:secretbox:v1:towline:";
+const CIPHERTEXT_PREFIX: &[u8] = b"k8s:enc:secretbox:v1:towline:";
 const NONCE_BYTES: usize = 24;
 
 pub(crate) struct StorageKey([u8; 32]);
 
 impl StorageKey {
-    /// It is derived from the key of etcd's CA, which only the hub has. So a hub that is restored
-    /// from an older backup still has it.
+    /// Derives the key from the private key of etcd's CA, which only the hub has. So a hub that is restored
+    /// from an older backup can still derive it.
     pub(crate) fn of(keys: &Keys) -> Self {
         Self(
             towline_pki::digest(format!("towline: Secrets at rest\n{}", keys.etcd.key).as_bytes())
@@ -30,7 +30,7 @@ impl StorageKey {
         )
     }
 
-    /// The API server's EncryptionConfiguration. It still reads Secrets that are not encrypted.
+    /// Returns the API server's EncryptionConfiguration, which can also read unencrypted Secrets.
     pub(crate) fn configuration(&self) -> Value {
         let keys = json!([{"name": KEY_NAME, "secret": BASE64.encode(self.0)}]);
         json!({
@@ -44,14 +44,14 @@ impl StorageKey {
     }
 
     pub(crate) fn is_encrypted(value: &[u8]) -> bool {
-        value.starts_with(MARK)
+        value.starts_with(CIPHERTEXT_PREFIX)
     }
 
     pub(crate) fn encrypt(&self, plain: &[u8]) -> Vec<u8> {
         let nonce: [u8; NONCE_BYTES] = towline_pki::random();
         let sealed =
             self.cipher().encrypt(&nonce.into(), plain).expect("a Vec has room for the tag");
-        [MARK, &nonce, &sealed].concat()
+        [CIPHERTEXT_PREFIX, &nonce, &sealed].concat()
     }
 
     pub(crate) fn encrypt_if_secret(&self, entry: &mut Entry) {
@@ -63,7 +63,7 @@ impl StorageKey {
 
     pub(crate) fn decrypt(&self, entry: &mut Entry) -> Result<(), StepError> {
         let (key, value) = entry;
-        let Some(rest) = value.strip_prefix(MARK) else { return Ok(()) };
+        let Some(rest) = value.strip_prefix(CIPHERTEXT_PREFIX) else { return Ok(()) };
         let opened = rest
             .split_first_chunk::<NONCE_BYTES>()
             .and_then(|(nonce, sealed)| self.cipher().decrypt(&(*nonce).into(), sealed).ok());

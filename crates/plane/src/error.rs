@@ -5,7 +5,7 @@ use towline_runtime::{Failure, FailureKind};
 /// Says why a step did not finish. The text is what the plane's stored status shows for the step.
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
 pub enum StepError {
-    /// The step is tried again until its time limit.
+    /// The step is retried until its time limit.
     #[error("{0}")]
     Transient(String),
     /// The flow fails. The list has the last Warning events, or the end of a log.

@@ -1,4 +1,5 @@
-//! Running a graph of repeatable steps: each as soon as those that it needs are done, and again while its errors may pass.
+//! Runs a graph of idempotent steps. A step starts as soon as its dependencies are done, and is retried while
+//! its errors are transient.
 
 use std::cell::RefCell;
 use std::time::Duration;
@@ -13,14 +14,14 @@ use towline_runtime::Backoff;
 
 use crate::error::StepError;
 
-/// How long a change may wait for the next step's beginning to store it.
+/// How long a change of status stays unsaved, in the hope that the start of the next step saves it.
 const SAVE_DELAY: Duration = Duration::from_millis(250);
 const MAX_DETAILS: usize = 30;
 
-/// Told what a step waits for.
+/// Receives a description of what a step is waiting for.
 pub(crate) type Reporter<'a> = &'a dyn Fn(String);
 
-/// Each step, with those that it needs. One that is not in the graph counts as done.
+/// Each step, with its dependencies. A dependency that is not in the graph counts as done.
 pub(crate) type Graph<T> = Vec<(T, Vec<T>)>;
 
 pub(crate) trait StepRunner {
@@ -50,31 +51,31 @@ struct StepFailure {
     details: Vec<String>,
 }
 
-async fn run_step<W: StepRunner>(
-    work: &W,
-    step_kind: W::StepKind,
+async fn run_step<Runner: StepRunner>(
+    runner: &Runner,
+    step_kind: Runner::StepKind,
     changed: &Notify,
 ) -> Result<(), StepFailure> {
     let last = RefCell::new("nothing came of it".to_owned());
     let reporter = |cause: String| {
         let cause = printable(&cause, 1000);
         if *last.borrow() != cause {
-            work.with_step(step_kind, |step| step.message = Some(cause.clone()));
+            runner.with_step(step_kind, |step| step.message = Some(cause.clone()));
             *last.borrow_mut() = cause;
             changed.notify_one();
         }
     };
-    let tries = async {
+    let attempts = async {
         let mut backoff = Backoff::new(Duration::from_millis(50), Duration::from_secs(2));
         let mut is_stored = false;
         loop {
             let once = async {
-                // No step begins unless this replica is still the one to run it.
+                // Saving fails if another replica has taken the flow over, and the step then never starts.
                 if !is_stored {
-                    work.save().await?;
+                    runner.save().await?;
                     is_stored = true;
                 }
-                work.attempt(step_kind, &reporter).await
+                runner.attempt(step_kind, &reporter).await
             };
             match once.await {
                 Ok(()) => return Ok(()),
@@ -86,13 +87,13 @@ async fn run_step<W: StepRunner>(
             backoff.wait().await;
         }
     };
-    let limit = work.time_limit(step_kind);
-    let mut tries = std::pin::pin!(tries);
+    let limit = runner.time_limit(step_kind);
+    let mut attempts = std::pin::pin!(attempts);
     loop {
-        let before = work.progress();
-        match tokio::time::timeout(limit.duration(), &mut tries).await {
+        let before = runner.progress();
+        match tokio::time::timeout(limit.duration(), &mut attempts).await {
             Ok(outcome) => return outcome,
-            Err(_) if work.progress() != before => {}
+            Err(_) if runner.progress() != before => {}
             Err(_) => {
                 let cause = format!("gave up after {limit}: {}", last.borrow());
                 return Err(StepFailure { cause, details: Vec::new() });
@@ -101,14 +102,18 @@ async fn run_step<W: StepRunner>(
     }
 }
 
-/// Returns whether every step is done. The first to fail ends the others. The caller stores the last changes.
-pub(crate) async fn drive<W: StepRunner>(work: &W, graph: &Graph<W::StepKind>) -> bool {
+/// Runs the graph, and returns whether every step is done. The first step to fail cancels the others. The
+/// caller saves the final status.
+pub(crate) async fn drive<Runner: StepRunner>(
+    runner: &Runner,
+    graph: &Graph<Runner::StepKind>,
+) -> bool {
     let changed = Notify::new();
     let mut running = FuturesUnordered::new();
-    let state = |step_kind| work.with_step(step_kind, |step| step.state);
+    let state = |step_kind| runner.with_step(step_kind, |step| step.state);
     let steps = async {
         loop {
-            let is_done = |need: &W::StepKind| {
+            let is_done = |need: &Runner::StepKind| {
                 graph
                     .iter()
                     .all(|(step_kind, _)| step_kind != need || state(*step_kind) == Phase::Done)
@@ -116,16 +121,16 @@ pub(crate) async fn drive<W: StepRunner>(work: &W, graph: &Graph<W::StepKind>) -
             for (step_kind, _) in graph.iter().filter(|(step_kind, needs)| {
                 state(*step_kind) == Phase::Pending && needs.iter().all(is_done)
             }) {
-                work.with_step(*step_kind, |step| {
+                runner.with_step(*step_kind, |step| {
                     step.state = Phase::Running;
                     step.started = Some(Timestamp::now());
                     step.finished = None;
                 });
-                running.push(async { (*step_kind, run_step(work, *step_kind, &changed).await) });
+                running.push(async { (*step_kind, run_step(runner, *step_kind, &changed).await) });
             }
             let Some((step_kind, result)) = running.next().await else { return true };
             let has_failed = result.is_err();
-            work.with_step(step_kind, |step| {
+            runner.with_step(step_kind, |step| {
                 step.finished = Some(Timestamp::now());
                 step.state = Phase::Done;
                 step.message = None;
@@ -146,7 +151,7 @@ pub(crate) async fn drive<W: StepRunner>(work: &W, graph: &Graph<W::StepKind>) -
         loop {
             changed.notified().await;
             tokio::time::sleep(SAVE_DELAY).await;
-            let _ = work.save().await;
+            let _ = runner.save().await;
         }
     };
     tokio::select! {
@@ -161,7 +166,7 @@ mod tests {
 
     use super::*;
 
-    /// Each task takes a second, and then fails as often as its number says; 9 fails for good.
+    /// Each attempt takes a second. A step fails as often as its number says, and 9 fails permanently.
     struct FakeRunner {
         steps: RefCell<Vec<Step>>,
         failures: RefCell<Vec<u8>>,
@@ -225,7 +230,7 @@ mod tests {
     }
 
     #[tokio::test(start_paused = true)]
-    async fn steps_run_side_by_side_and_a_passing_error_is_tried_again() {
+    async fn steps_run_concurrently_and_a_transient_error_is_retried() {
         let runner = FakeRunner::new(&[0, 1, 0, 0]);
         let began = Instant::now();
         assert!(drive(&runner, &diamond()).await);

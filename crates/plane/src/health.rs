@@ -19,23 +19,23 @@ use crate::provider::Provider;
 use crate::state::{Health, Plane};
 use crate::views::PodView;
 
-/// From this share of its quota on, etcd is compacted, and reported if that does not help.
-const CROWDED: f64 = 0.75;
-const FULL: f64 = 0.9;
+/// From this fraction of its quota on, etcd is compacted. If that does not help, a problem is reported.
+const COMPACTION_THRESHOLD: f64 = 0.75;
+const DEGRADED_THRESHOLD: f64 = 0.9;
 /// A compaction makes lists that are under way start again, so it is not repeated at once.
-const COMPACTION_SPACING: Duration = Duration::from_secs(60);
+const COMPACTION_INTERVAL: Duration = Duration::from_secs(60);
 /// A system pod may take this long to start, unless it has failed outright.
 const POD_START_TIMEOUT: Duration = Duration::from_secs(120);
 const SYSTEM_POD_SELECTOR: &str = "k8s-app in (kube-dns,kube-proxy)";
 
-/// What one plane's checkups remember.
+/// Checks the health of one plane, and remembers when it last compacted that plane's etcd.
 #[derive(Default)]
 pub struct HealthChecker {
     last_compaction: Option<Instant>,
 }
 
 impl HealthChecker {
-    /// Makes room in etcd if it needs that, and returns what is still wrong.
+    /// Reclaims space in etcd if necessary, and returns the problems that remain.
     pub async fn check(
         &mut self,
         hub: &dyn HubHandle,
@@ -44,16 +44,16 @@ impl HealthChecker {
     ) -> Result<Health, StepError> {
         let etcd = Etcd::new(hub, keys)?;
         let mut space = etcd.space().await?;
-        let is_due = self.last_compaction.is_none_or(|at| at.elapsed() >= COMPACTION_SPACING);
-        // An alarm that the last checkup could not clear waits its turn too.
+        let is_due = self.last_compaction.is_none_or(|at| at.elapsed() >= COMPACTION_INTERVAL);
+        // If the last check could not clear the alarm, the next attempt also waits for the interval.
         let is_urgent =
             space.has_alarm() && (space.share() < 1.0 || !plane.status.health.is_degraded);
-        if is_urgent || is_due && (space.has_alarm() || space.share() >= CROWDED) {
+        if is_urgent || is_due && (space.has_alarm() || space.share() >= COMPACTION_THRESHOLD) {
             self.last_compaction = Some(Instant::now());
             space = etcd.reclaim_space().await?;
         }
         let mut problems = Vec::from_iter(lack_of_space(&space));
-        // With no node, the pods are rightly pending.
+        // Without any node, it is normal for the pods to be pending.
         if etcd.has_keys(&format!("{}/minions", prefix(plane.status.etcd_prefix_index))).await? {
             let client = hub.client(&plane.name).await?;
             let api =
@@ -61,10 +61,14 @@ impl HealthChecker {
             let pods = api.view::<PodView>().list().await?;
             problems.extend(pods.iter().find_map(|pod| failure_to_start(pod, Timestamp::now())));
         }
-        Ok(Health { is_degraded: space.has_alarm() || space.share() >= FULL, problems })
+        Ok(Health {
+            is_degraded: space.has_alarm() || space.share() >= DEGRADED_THRESHOLD,
+            problems,
+        })
     }
 
-    /// Whether the name of its load balancer no longer has the address that its pods are given.
+    /// Whether the name of a hosted plane's load balancer has stopped resolving to the address that the
+    /// plane's pods are given.
     pub async fn has_address_changed(
         hub: &dyn HubHandle,
         context: &PlaneContext,
@@ -81,7 +85,7 @@ fn lack_of_space(space: &DiskUsage) -> Option<String> {
     let mib = space.quota / f64::from(1 << 20);
     // The text is stored whenever it changes, so it goes in steps of 5%.
     let percent = (space.share() * 20.0).floor() * 5.0;
-    match (space.has_alarm(), space.share() >= CROWDED) {
+    match (space.has_alarm(), space.share() >= COMPACTION_THRESHOLD) {
         (true, _) => Some(format!(
             "etcd is over its quota of {mib:.0} MiB, and refuses writes and deletions; raise spec.quota, or restore a backup"
         )),

@@ -13,31 +13,35 @@ use towline_runtime::Io;
 use crate::error::StepError;
 use crate::state::{PlaneSecrets, PlaneStatus};
 
-/// The hub, as one plane's flow needs it.
+/// The operations that the hub provides to the flows of one plane.
 #[async_trait(?Send)]
 pub trait HubHandle {
-    /// It fails for good once another replica has taken the flow over.
+    /// Stores the plane's status and secrets. Fails permanently once another replica has taken the flow over.
     async fn save(&self, status: &PlaneStatus, secrets: &PlaneSecrets) -> Result<(), StepError>;
 
+    /// Whether the plane's agent has a link to the hub.
     fn is_linked(&self) -> bool;
 
-    /// Revokes the plane's agent, and returns a token for the next.
+    /// Revokes the plane's agent, and returns a join token for its successor.
     async fn enrol(&self) -> Result<JoinToken, StepError>;
 
+    /// Revokes the plane's agent.
     async fn revoke(&self) -> Result<(), StepError>;
 
-    /// Passes a request through the plane's tunnel.
+    /// Sends a request through the plane's tunnel, to check that the tunnel works.
     async fn probe(&self) -> Result<(), StepError>;
 
-    /// For the plane itself, or for its host.
+    /// Returns a Kubernetes client for the plane itself, or for its host.
     async fn client(&self, cluster: &ClusterName) -> Result<Arc<Client>, StepError>;
 
-    /// A connection to the plane's etcd, through its agent.
+    /// Opens a connection to the plane's etcd, through the plane's agent.
     async fn etcd(&self) -> Result<Box<dyn Io>, StepError>;
 
+    /// Returns the Extension with this name, if the hub has one.
     fn extension(&self, name: &ObjectName) -> Option<Extension>;
 
-    /// Its last, with when that came.
+    /// Returns an extension's latest report and when it arrived, or `None` if the extension has never
+    /// reported.
     async fn report(
         &self,
         name: &ObjectName,

@@ -1,8 +1,9 @@
-//! Control planes that a hub runs: etcd, an API server with its agent, a controller manager and a scheduler.
+//! Runs control planes for a hub: etcd, an API server with its agent, a controller manager and a scheduler.
 //!
-//! A [`Plane`] is its spec, its [`DesiredState`] and its [`PlaneStatus`]. [`Plane::next_flow`] decides what is to be done, and
-//! a [`FlowRun`] does it, step by step, through a provider: [`LocalProvider`] processes, or pods in a cluster. All that it
-//! needs of the hub is a [`HubHandle`]. This crate knows neither the store nor HTTP routes.
+//! A [`Plane`] has a spec, a [`DesiredState`] and a [`PlaneStatus`]. [`Plane::next_flow`] decides which flow
+//! the plane needs, and a [`FlowRun`] runs that flow step by step. A provider runs the components, either as
+//! processes ([`LocalProvider`]) or as pods in a cluster. Flows reach the hub only through a [`HubHandle`].
+//! This crate knows neither the store nor HTTP routes.
 
 mod addons;
 pub mod backup;

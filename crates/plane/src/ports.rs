@@ -1,4 +1,4 @@
-//! Ports for programs that cannot be handed a socket.
+//! Finds free ports for programs that cannot inherit a socket.
 
 use std::net::{Ipv4Addr, TcpListener};
 use std::sync::LazyLock;
@@ -6,11 +6,11 @@ use std::sync::atomic::{AtomicU16, Ordering};
 
 use towline_runtime::Failure;
 
-/// Below Linux's ephemeral range, so no outbound connection takes the port before it is bound.
+/// The range lies below Linux's ephemeral ports, so no outbound connection takes a port before it is bound.
 const FIRST: u16 = 16_384;
 const COUNT: u16 = 16_384;
 
-/// A loopback port that is free now, and that this process has not handed out lately.
+/// Returns a loopback port that is free now, and that this process has not handed out recently.
 pub fn free_port() -> Result<u16, Failure> {
     static NEXT: LazyLock<AtomicU16> = LazyLock::new(|| AtomicU16::new(fastrand::u16(..)));
     (0..COUNT)

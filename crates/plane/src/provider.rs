@@ -1,4 +1,4 @@
-//! Where a plane's programs run.
+//! The interface through which flows run a plane's programs, as processes or as pods.
 
 use std::collections::BTreeMap;
 
@@ -14,17 +14,18 @@ use crate::state::Plane;
 /// What a plane's etcd is expected to hold.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) enum ExpectedData {
-    /// Nothing that was ever promised to anyone.
+    /// The plane has never served, so any data may be discarded.
     Nothing,
-    /// A restore goes on with or without what was there.
-    Perhaps,
-    Needed,
+    /// A restore is under way, and continues with or without the earlier data.
+    Optional,
+    /// The plane has served, so missing data is an error.
+    Required,
 }
 
-/// Every call may be made again, and then changes only what differs.
+/// Runs the components of planes. Every method is idempotent: a repeated call changes only what differs.
 #[async_trait(?Send)]
 pub(crate) trait Provider {
-    /// Makes room for it.
+    /// Creates the plane's storage and any Services, and returns its ports.
     async fn prepare(
         &self,
         plane: &Plane,
@@ -32,7 +33,8 @@ pub(crate) trait Provider {
         reporter: Reporter<'_>,
     ) -> Result<Ports, StepError>;
 
-    /// Waits for where workers can reach its API server, if anywhere. The first is an IP address.
+    /// Waits for the hosts at which workers can reach the API server, if there are any. The first is an IP
+    /// address.
     async fn addresses(
         &self,
         plane: &Plane,
@@ -47,7 +49,7 @@ pub(crate) trait Provider {
         token: JoinToken,
     ) -> ControlPlaneConfig;
 
-    /// Returns once it serves.
+    /// Starts or updates a component, and returns once it serves.
     async fn start(
         &self,
         plane: &Plane,
@@ -57,7 +59,7 @@ pub(crate) trait Provider {
         reporter: Reporter<'_>,
     ) -> Result<(), StepError>;
 
-    /// Returns once nothing of it runs.
+    /// Stops a component, and returns once none of its programs runs.
     async fn stop(
         &self,
         plane: &Plane,
@@ -68,7 +70,7 @@ pub(crate) trait Provider {
     async fn erase(&self, plane: &Plane, reporter: Reporter<'_>) -> Result<(), StepError>;
 }
 
-/// Starting afresh would look like a plane that has lost every object.
+/// Returns the error for missing data. Starting afresh would look like a plane that has lost every object.
 pub(crate) fn data_is_gone(plane: &Plane, place: &dyn std::fmt::Display) -> StepError {
     StepError::permanent(format!(
         "its data is gone from {place}; put that back, or run: towline plane restore {}",

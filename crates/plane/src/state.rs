@@ -1,4 +1,4 @@
-//! What is stored of a plane beside its spec. A field that is missing has its default.
+//! The state that is stored with a plane's spec. A field that is missing from the JSON has its default.
 
 use std::collections::BTreeMap;
 use std::net::{IpAddr, Ipv4Addr};
@@ -13,136 +13,171 @@ use crate::config::{Component, Ports};
 use crate::keys::{KeyPair, Keys};
 use crate::step::{StepKind, label_of};
 
-/// What has been asked of it. Any replica may write this.
+/// What users and schedules have requested of a plane. Any replica may write this.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct DesiredState {
-    /// Counts the requests.
+    /// The number of requests so far.
     #[serde(rename = "asked")]
     pub generation: u64,
+    /// Whether the plane should be hibernated.
     #[serde(rename = "asleep")]
     pub hibernated: bool,
+    /// Whether the plane should be deleted.
     pub deleted: bool,
-    /// Of the hibernation or the deletion.
+    /// Whether the hibernation or the deletion is forced.
     pub force: bool,
-    /// With the count at which it was asked for.
+    /// The latest operation, with the generation at which it was requested.
     #[serde(rename = "errand")]
     pub operation: Option<(u64, Operation)>,
-    /// The count of the last errand that a schedule asked for.
+    /// The generation of the latest operation that a schedule requested.
     #[serde(rename = "scheduledErrand")]
     pub scheduled_operation: u64,
-    /// Schedules have been followed up to here.
+    /// The time up to which the schedules have been applied.
     #[serde(rename = "scheduled")]
     pub schedules_checked_at: Timestamp,
-    /// When a caller last used it, roughly.
+    /// The approximate time of a caller's last request to the plane.
     #[serde(rename = "used")]
     pub last_used: Timestamp,
 }
 
-/// Something that is done once.
+/// A request that is carried out once, as opposed to a state that is maintained.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub enum Operation {
+    /// Reapplies the whole spec, even if nothing has changed.
     Reconcile,
+    /// Writes a backup.
     Backup,
-    Restore { from: ClusterName, backup: BackupId },
+    /// Replaces the plane's objects with those of a backup.
+    Restore {
+        /// The plane whose backup is read. Another plane's name makes this plane a clone.
+        from: ClusterName,
+        /// The backup to read.
+        backup: BackupId,
+    },
 }
 
+/// Where a plane is in its lifecycle.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub enum PlanePhase {
-    /// It has never served.
+    /// The plane has never served.
     #[default]
     New,
-    /// Some of it may be running.
+    /// Some or all of the plane's components may be running.
     #[serde(rename = "awake")]
     Running,
+    /// The components are stopped, and the data is kept.
     #[serde(rename = "asleep")]
     Hibernated,
 }
 
-/// How far that has come. Only the replica that runs its flow writes this.
+/// The observed state of a plane. Only the replica that runs the plane's flow writes this.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct PlaneStatus {
+    /// A counter that rises each time a flow saves the status.
     pub revision: u64,
-    /// Nothing that was asked up to this count is still to do.
+    /// Every request up to this [`DesiredState::generation`] has been handled.
     #[serde(rename = "settled")]
     pub observed_generation: u64,
+    /// Where the plane is in its lifecycle.
     #[serde(rename = "stage")]
     pub phase: PlanePhase,
-    /// What its parts and extensions were last brought to.
+    /// The spec that was last applied to the components and extensions.
     pub applied: Option<objects::Plane>,
-    /// Whether all of that is there now, which a flow that has begun makes doubtful.
+    /// Whether everything in `applied` is known to be in place. Starting any flow but a backup clears this.
     #[serde(rename = "isWhole")]
     pub is_reconciled: bool,
+    /// The version of Kubernetes that the plane last ran, or that its restored backup has.
     pub version: Option<KubernetesVersion>,
+    /// The ports that the provider assigned. `None` until the plane is first prepared.
     pub ports: Option<Ports>,
-    /// Its API server's own, and those of a load balancer from an extension. The first is an IP address.
+    /// The hosts at which the provider exposes the API server. The first is an IP address.
     pub addresses: Vec<String>,
+    /// The addresses of a load balancer that an extension provides.
     #[serde(rename = "balancer")]
     pub load_balancer_addresses: Vec<Ipv4Addr>,
-    /// Which prefix in etcd holds its objects. A restore fills another, and then switches.
+    /// Selects the prefix in etcd that holds the plane's objects. A restore fills another, and then switches.
     #[serde(rename = "generation")]
     pub etcd_prefix_index: u64,
-    /// Whether its API server may still serve the prefix from before a restore.
+    /// Whether the API server may still serve the prefix from before a restore.
     pub is_api_stale: bool,
     /// Whether a restore has doubled etcd's quota, to hold both prefixes.
     #[serde(rename = "hasExtraRoom")]
     pub is_quota_doubled: bool,
     /// Whether etcd's files are known to hold no Secret in plain text.
     pub is_encrypted: bool,
-    /// What the last checkup found.
+    /// The result of the last health check.
     pub health: Health,
+    /// When the components' certificates are due for renewal.
     pub renew_at: Option<Timestamp>,
+    /// The generation of the last [`Operation`] whose flow has ended.
     #[serde(rename = "lastErrand")]
     pub last_operation: u64,
+    /// The latest backup that a user or a schedule requested.
     pub last_backup: Option<BackupId>,
     /// The backups that this plane has made and may delete, the oldest first.
     pub backups: Vec<(BackupId, BackupCause)>,
-    /// Whether it has served nobody since that backup.
+    /// Whether the plane has been hibernated since `last_backup`, so that another backup would add nothing.
     pub is_backed_up: bool,
+    /// The latest order to each extension, by the extension's name.
     pub orders: BTreeMap<ObjectName, (Capability, ExtensionOrder)>,
-    /// The latest last.
+    /// The most recent flows, oldest first.
     pub flows: Vec<Flow>,
 }
 
-/// Backups of each cause are counted apart, so that none pushes out those of another.
+/// Why a backup was made. Retention counts each cause separately, so that none displaces another's backups.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub enum BackupCause {
+    /// A user requested the backup.
     Request,
+    /// The plane's backup schedule requested it.
     Schedule,
+    /// A restore made it, before replacing the plane's objects.
     Restore,
 }
 
+/// The result of a health check.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Health {
-    /// Whether its API server refuses writes, or is about to.
+    /// Whether the API server refuses writes, or is about to.
     pub is_degraded: bool,
+    /// One message for users about each problem.
     pub problems: Vec<String>,
 }
 
-/// The hub stores it encrypted.
+/// A plane's keys, certificates and join token. The hub stores these encrypted.
 #[derive(Clone, Default, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct PlaneSecrets {
+    /// The CAs and the signing key. `None` until the first certificates are issued.
     pub keys: Option<Keys>,
-    /// By their files' names, with the hosts that they were issued for.
+    /// The components' certificates, by the base names of their files.
     pub(crate) certificates: BTreeMap<String, KeyPair>,
+    /// The hosts for which the certificates were issued.
     pub(crate) hosts: Vec<String>,
-    /// Its agent's, with when that was made.
+    /// The agent's join token, and when it was created.
     pub(crate) join: Option<(JoinToken, Timestamp)>,
 }
 
+/// A control plane that the hub runs, with everything that is stored of it but its secrets.
 #[derive(Debug, Clone)]
 pub struct Plane {
+    /// The plane's name, which is also its name as a cluster.
     pub name: ClusterName,
+    /// The cluster ID, which tells the plane from an earlier one of the same name.
     pub id: ClusterId,
+    /// When the plane was created. Its lifetime counts from here.
     pub created: Timestamp,
+    /// The spec of the Plane object.
     pub spec: objects::Plane,
+    /// What has been requested of the plane.
     pub desired: DesiredState,
+    /// What the plane's flows have achieved.
     pub status: PlaneStatus,
 }
 
@@ -154,11 +189,15 @@ fn labelled(flow: &Flow) -> Flow {
 }
 
 impl DesiredState {
-    /// The errand that was asked for after this count, if any.
-    pub fn operation_after(&self, count: u64) -> Option<&Operation> {
-        self.operation.as_ref().filter(|(asked, _)| *asked > count).map(|(_, operation)| operation)
+    /// Returns the operation that was requested after this generation, if there is one.
+    pub fn operation_after(&self, generation: u64) -> Option<&Operation> {
+        self.operation
+            .as_ref()
+            .filter(|(requested_at, _)| *requested_at > generation)
+            .map(|(_, operation)| operation)
     }
 
+    /// Records a request: raises the generation, and then applies `change`.
     pub fn request(&mut self, change: impl FnOnce(&mut Self)) {
         self.generation += 1;
         change(self);
@@ -166,11 +205,12 @@ impl DesiredState {
 }
 
 impl PlaneStatus {
+    /// Returns the flow that has started and not yet ended, if there is one.
     pub fn running(&self) -> Option<&Flow> {
         self.flows.last().filter(|flow| flow.state == Phase::Running)
     }
 
-    /// Its last flow, if that has left it unable to serve as it should.
+    /// Returns the last flow, if its failure has left the plane unable to serve properly.
     pub fn failed(&self) -> Option<&Flow> {
         let is_harmless = |flow: &Flow| {
             self.phase != PlanePhase::New
@@ -179,7 +219,7 @@ impl PlaneStatus {
         self.flows.last().filter(|flow| flow.state == Phase::Failed && !is_harmless(flow))
     }
 
-    /// Whether its flow has come to where it stops the parts.
+    /// Whether the running flow has started to stop the components.
     pub fn is_stopping(&self) -> bool {
         let mut steps = self.running().into_iter().flat_map(|flow| &flow.steps);
         steps.any(|step| {
@@ -187,7 +227,7 @@ impl PlaneStatus {
         })
     }
 
-    /// Whether it was made for a restore that has failed, and so has none of its objects.
+    /// Whether the plane was created for a restore that failed, and so has none of its objects.
     pub fn is_unrestored(&self) -> bool {
         self.phase == PlanePhase::New
             && self.failed().is_some_and(|flow| flow.kind == FlowKind::Restore)
@@ -207,7 +247,7 @@ impl PlaneStatus {
         })
     }
 
-    /// Where workers and pods reach its API server.
+    /// Returns the address at which workers and pods reach the API server.
     pub fn advertised(&self) -> Option<Ipv4Addr> {
         self.load_balancer_addresses
             .first()
@@ -215,12 +255,14 @@ impl PlaneStatus {
             .or_else(|| self.addresses.first()?.parse().ok())
     }
 
-    /// The host name of its Service's load balancer, whose addresses may change.
+    /// Returns the host name of the load balancer of the plane's Service, whose addresses may change.
     pub(crate) fn balancer_name(&self) -> Option<&str> {
         let name = self.addresses.iter().find(|host| host.parse::<IpAddr>().is_err());
         name.filter(|_| self.load_balancer_addresses.is_empty()).map(String::as_str)
     }
 
+    /// Returns the API server's URL for workers. `None` means that it has no address beyond loopback, or none
+    /// yet.
     pub fn server(&self, spec: &objects::Plane) -> Option<String> {
         let address = self.advertised()?.to_string();
         let name = spec.dns_name.as_ref().map(|name| name.as_str()).or(self.balancer_name());
@@ -229,7 +271,7 @@ impl PlaneStatus {
 }
 
 impl Plane {
-    /// One that has not been run yet.
+    /// Returns the requested operation, if its flow has not ended yet.
     pub fn pending_operation(&self) -> Option<&Operation> {
         self.desired.operation_after(self.status.last_operation)
     }
@@ -243,7 +285,7 @@ impl Plane {
             || matches!(self.pending_operation(), Some(Operation::Restore { .. }))
     }
 
-    /// None leaves etcd at its own default.
+    /// Returns etcd's quota in bytes. `None` leaves etcd at its own default.
     pub(crate) fn etcd_quota(&self) -> Option<u64> {
         let spec = &self.spec;
         let is_doubled = self.status.is_quota_doubled;
@@ -251,16 +293,19 @@ impl Plane {
         is_chosen.then(|| spec.quota_bytes() << u8::from(is_doubled))
     }
 
-    /// It rises with every change that is shown.
+    /// Returns a number that rises with every change that users can see.
     pub fn revision(&self) -> u64 {
         self.status.revision + self.desired.generation
     }
 
+    /// Whether every request has been handled, and no flow is running.
     pub fn has_converged(&self) -> bool {
         self.status.observed_generation >= self.desired.generation
             && self.status.running().is_none()
     }
 
+    /// Returns the state that users see: the next flow's, or else `failed`, `hibernated`, `degraded` or
+    /// `ready`.
     pub fn state(&self) -> &'static str {
         let has_new_request = self.status.observed_generation < self.desired.generation;
         match (self.next_flow(true, has_new_request), self.status.failed()) {
@@ -272,11 +317,15 @@ impl Plane {
         }
     }
 
-    /// `trouble` is what is wrong with its processes now.
-    pub fn describe(&self, trouble: Option<String>) -> v1::PlaneStatus {
+    /// Returns the status that the hub's API shows. `process_problem` says what is wrong with the plane's
+    /// processes, if anything is.
+    pub fn describe(&self, process_problem: Option<String>) -> v1::PlaneStatus {
         let Self { name, id, created, spec, status, .. } = self;
-        let problems: Vec<_> =
-            status.failures().chain(trouble).chain(status.health.problems.clone()).collect();
+        let problems: Vec<_> = status
+            .failures()
+            .chain(process_problem)
+            .chain(status.health.problems.clone())
+            .collect();
         v1::PlaneStatus {
             name: name.clone(),
             id: *id,

@@ -18,7 +18,8 @@ pub(crate) enum StepKind {
     KubeProxy,
     Dns,
     Uncordon,
-    /// All from [`Self::Prepare`] to the controllers, for a flow that needs the plane running.
+    /// Does everything from [`Self::Prepare`] to starting the controllers, for a flow that needs a running
+    /// plane.
     EnsureRunning,
     Webhooks,
     Drain,
@@ -139,7 +140,7 @@ impl StepKind {
         }
     }
 
-    /// Whether what it does is lost with the plane's processes.
+    /// Whether the step's effect is lost when a local plane's processes end.
     pub(crate) fn is_lost_with_processes(self) -> bool {
         matches!(
             self,

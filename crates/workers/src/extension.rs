@@ -1,4 +1,4 @@
-//! An Extension that provides workers: nodes on this machine. A plane's `config` is `{count: N}`.
+//! An Extension that runs planes' nodes on this machine. A plane's `config` for it is `{count: N}`.
 
 use std::collections::BTreeMap;
 use std::net::Ipv4Addr;
@@ -32,8 +32,9 @@ struct PoolConfig {
 struct NodePool {
     subnet: Ipv4Addr,
     nodes: Vec<Node>,
-    /// Of the last order that was carried out, with why that failed.
+    /// The revision of the last order that was carried out.
     revision: u64,
+    /// Why that order failed, if it did.
     failure: Option<String>,
 }
 
@@ -101,10 +102,10 @@ impl NodePool {
     }
 
     async fn stop(&mut self, keep: usize) {
-        let leaving = self.nodes.split_off(keep.min(self.nodes.len()));
-        join_all(leaving.iter().map(Node::stop)).await;
-        // The subnet of a pool that had no nodes may be another's by now.
-        if keep == 0 && !leaving.is_empty() {
+        let removed = self.nodes.split_off(keep.min(self.nodes.len()));
+        join_all(removed.iter().map(Node::stop)).await;
+        // If this pool had no nodes, another pool may have taken its subnet, and so its bridge.
+        if keep == 0 && !removed.is_empty() {
             let _ = tokio::process::Command::new("ip")
                 .args(["link", "delete", &NodeAddressing::bridge(self.subnet)])
                 .output()
@@ -143,21 +144,22 @@ impl WorkerExtension<'_> {
         pool.stop(count as usize).await;
         for number in count + 1..=crate::node::MAX_NODES {
             let node = name(number)?;
-            let own = folder.join(name(number)?.as_str());
-            if own.exists() {
+            let node_dir = folder.join(name(number)?.as_str());
+            if node_dir.exists() {
                 match self.hub.remove_worker(&order.plane, &node).await {
-                    // It is revoked, and the plane's own flow deletes any Node.
+                    // The worker is revoked either way, and the plane's own flow deletes any Node that is
+                    // left.
                     Err(Error::Refused(status)) if matches!(status.code.as_u16(), 404 | 502) => {}
                     other => other?,
                 }
-                std::fs::remove_dir_all(own).map_err(Failure::failed)?;
+                std::fs::remove_dir_all(node_dir).map_err(Failure::failed)?;
             }
         }
         for number in (1..=count).skip(pool.nodes.len()) {
             let node = name(number)?;
-            let own = folder.join(name(number)?.as_str());
-            if !Node::has_joined(&own) {
-                Node::join(&own, &self.hub.add_worker(&order.plane, &node).await?)?;
+            let node_dir = folder.join(name(number)?.as_str());
+            if !Node::has_joined(&node_dir) {
+                Node::join(&node_dir, &self.hub.add_worker(&order.plane, &node).await?)?;
             }
             tracing::info!("starting node {node} of plane \"{}\"", order.plane);
             let addressing =
@@ -165,7 +167,7 @@ impl WorkerExtension<'_> {
             pool.nodes.push(Node::start(
                 &self.options,
                 node,
-                own,
+                node_dir,
                 addressing,
                 self.changed.clone(),
             )?);
@@ -173,7 +175,7 @@ impl WorkerExtension<'_> {
         Ok(())
     }
 
-    /// An error is one that may pass.
+    /// Brings each pool to its order. Returns only transient errors, and records the others in the pool.
     async fn reconcile(&mut self, orders: &[ExtensionOrder]) -> Result<(), Error> {
         for (_, mut pool) in self
             .pools
@@ -269,7 +271,7 @@ impl WorkerExtension<'_> {
     }
 }
 
-/// Its nodes end with it, and are back when it is.
+/// Runs the extension until `stop` completes. The nodes stop with it, and come back when it restarts.
 pub async fn run(
     hub: &Client,
     options: Options,

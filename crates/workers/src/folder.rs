@@ -1,4 +1,4 @@
-//! The folder that `towline plane join` writes.
+//! Writes the directory that a node starts from, as `towline plane join` does.
 
 use std::path::Path;
 
@@ -9,40 +9,49 @@ use towline_api::{Kubeconfig, KubeconfigCluster, KubeconfigUser, NodeName};
 use towline_runtime::files::{self, DataDir};
 use towline_runtime::{Failure, yaml};
 
-/// The kubelet writes it, once it has a certificate of its own.
+/// The file that the kubelet writes once it has a certificate of its own.
 pub(crate) const OWN_CERTIFICATE: &str = "pki/kubelet-client-current.pem";
 
-/// `more` is added to the kubelet's configuration. Whatever the kubelet had from an earlier join is dropped.
-pub fn write_node_dir(path: &Path, joining: &WorkerBootstrap, more: &Value) -> Result<(), Failure> {
+/// Writes the files that a kubelet and a worker start from, and removes the kubelet's credentials from any
+/// earlier join. The fields of `overrides` replace those of the kubelet's configuration.
+pub fn write_node_dir(
+    path: &Path,
+    bootstrap: &WorkerBootstrap,
+    overrides: &Value,
+) -> Result<(), Failure> {
     let folder = DataDir::open(path)?;
     let mut kubelet = json!({
         "apiVersion": "kubelet.config.k8s.io/v1beta1", "kind": "KubeletConfiguration",
         "authentication": {"x509": {"clientCAFile": "ca.crt"}},
-        "clusterDNS": [joining.dns], "clusterDomain": joining.domain, "rotateCertificates": true,
+        "clusterDNS": [bootstrap.dns], "clusterDomain": bootstrap.domain, "rotateCertificates": true,
         "resolvConf": RESOLVERS_FILE,
     });
-    more.as_object().into_iter().flatten().for_each(|(name, value)| kubelet[name] = value.clone());
-    let mut bootstrap = Kubeconfig::default();
-    let cluster = KubeconfigCluster::new(joining.server.clone(), Some(&joining.ca));
-    bootstrap.add(
+    overrides
+        .as_object()
+        .into_iter()
+        .flatten()
+        .for_each(|(name, value)| kubelet[name] = value.clone());
+    let mut kubeconfig = Kubeconfig::default();
+    let cluster = KubeconfigCluster::new(bootstrap.server.clone(), Some(&bootstrap.ca));
+    kubeconfig.add(
         "plane",
         None,
         cluster,
-        KubeconfigUser::certificate(&joining.certificate, &joining.key),
+        KubeconfigUser::certificate(&bootstrap.certificate, &bootstrap.key),
     );
     for stale in ["kubelet.kubeconfig", OWN_CERTIFICATE] {
         let _ = std::fs::remove_file(folder.file(stale));
     }
-    files::write_public(&folder.file("ca.crt"), &joining.ca)?;
+    files::write_public(&folder.file("ca.crt"), &bootstrap.ca)?;
     files::write_public(&folder.file("kubelet.yaml"), &yaml::write_for_kubectl(&kubelet))?;
     files::write_private(
         &folder.file("bootstrap.kubeconfig"),
-        yaml::write_for_kubectl(&bootstrap),
+        yaml::write_for_kubectl(&kubeconfig),
     )?;
-    Ok(files::write_private(&folder.file(SETTINGS_FILE), yaml::write(&Settings::of(joining)))?)
+    Ok(files::write_private(&folder.file(SETTINGS_FILE), yaml::write(&Settings::of(bootstrap)))?)
 }
 
-/// For a kubelet that runs in that folder.
+/// Returns the flags for a kubelet whose working directory is the one that [`write_node_dir`] wrote.
 pub fn kubelet_flags(node: &NodeName) -> String {
     format!(
         "--config kubelet.yaml --bootstrap-kubeconfig bootstrap.kubeconfig --kubeconfig kubelet.kubeconfig --cert-dir pki --hostname-override {node}"

@@ -1,7 +1,7 @@
-//! A plane's nodes.
+//! Sets up the nodes of planes.
 //!
-//! [`write_folder`] writes what a kubelet and a worker start from. [`extension`] is an Extension that runs such
-//! nodes on this machine, each in namespaces of its own. This crate does not know the terminal.
+//! [`write_node_dir`] writes the files that a kubelet and a worker start from. [`extension`] is an Extension
+//! that runs such nodes on this machine, each in its own namespaces. This crate does not know the terminal.
 
 pub mod extension;
 mod folder;

@@ -1,4 +1,5 @@
-//! One node on this machine: containerd, a kubelet and a worker, in namespaces and cgroups of their own. It needs root.
+//! Runs one node on this machine: containerd, a kubelet and a worker, in their own namespaces and cgroups.
+//! This needs root.
 
 use std::net::Ipv4Addr;
 use std::path::{Path, PathBuf};
@@ -18,7 +19,8 @@ use towline_runtime::{Backoff, Failure, files};
 use crate::folder::{OWN_CERTIFICATE, kubelet_flags, write_node_dir};
 use crate::options::Options;
 
-/// It runs in a folder that holds `containerd.toml`, `cni/`, `images/` and `programs.sh`.
+/// The script that runs a node. Its working directory must hold `containerd.toml`, `cni/`, `programs.sh` and
+/// any `images/`.
 pub const NODE_SCRIPT: &str = include_str!("node.sh");
 pub(crate) const MAX_NODES: u32 = 16;
 const POLL_INTERVAL: Duration = Duration::from_millis(100);
@@ -29,7 +31,8 @@ pub(crate) fn cni_folder() -> Option<&'static str> {
         .find(|folder| Path::new(folder).join("bridge").exists())
 }
 
-/// No OOM score is lowered: root in a container may not.
+/// Returns the text of a node's `containerd.toml`. It lowers no OOM score, because root in a container may
+/// not do that.
 pub fn containerd_settings(pause_image: Option<&str>) -> String {
     let pause = pause_image.map(|image| format!("sandbox_image = {image:?}")).unwrap_or_default();
     format!(
@@ -44,7 +47,8 @@ pub fn containerd_settings(pause_image: Option<&str>) -> String {
     )
 }
 
-/// For a kubelet that shares its machine, and leaves the machine's disk, swap and kernel settings alone.
+/// Returns the settings for a kubelet that shares its machine. With these, the kubelet leaves the machine's
+/// disk, swap and kernel settings alone.
 pub fn nested_kubelet_settings() -> Value {
     json!({
         "containerRuntimeEndpoint": "unix:///run/containerd/containerd.sock",
@@ -54,12 +58,12 @@ pub fn nested_kubelet_settings() -> Value {
     })
 }
 
-/// Where a node is in its plane's own /24 of the machine, and in the plane's network of pods.
+/// A node's position in two networks: its plane's /24 on this machine, and the plane's pod network.
 #[derive(Clone, Copy)]
 pub(crate) struct NodeAddressing {
     pub(crate) subnet: Ipv4Addr,
     pub(crate) pods: Network,
-    /// From 1.
+    /// The node's number, counted from 1.
     pub(crate) number: u32,
 }
 
@@ -76,7 +80,8 @@ impl NodeAddressing {
         Ipv4Addr::from_bits(self.subnet.to_bits() + 1 + number)
     }
 
-    /// From the top, since Kubernetes gives other nodes theirs from the bottom.
+    /// Allocates from the top of the pod network, because Kubernetes allocates to other nodes from the
+    /// bottom.
     fn pod_subnet(self, number: u32) -> String {
         format!("{}/24", Ipv4Addr::from_bits(self.pods.0.broadcast().to_bits() + 1 - (number << 8)))
     }
@@ -85,7 +90,7 @@ impl NodeAddressing {
 #[derive(Clone, PartialEq)]
 pub(crate) enum NodeState {
     Starting,
-    /// Its kubelet has a certificate of its own.
+    /// The node's kubelet has its own certificate, and its worker has an identity.
     Joined,
     Ended(String),
 }
@@ -93,11 +98,12 @@ pub(crate) enum NodeState {
 pub(crate) struct Node {
     pub(crate) name: NodeName,
     stop: CancellationToken,
-    /// Its sender goes when all of it has ended.
+    /// The sender is dropped when all of the node's processes have ended.
     state: watch::Receiver<NodeState>,
 }
 
-/// The machine's own, but for those on loopback, which a node cannot reach.
+/// Returns a `resolv.conf` with the machine's first name server that is not on loopback, which a node cannot
+/// reach. If there is none, it names the gateway.
 fn resolvers(gateway: Ipv4Addr) -> String {
     let texts = ["/run/systemd/resolve/resolv.conf", "/etc/resolv.conf"]
         .map(|file| std::fs::read_to_string(file).unwrap_or_default());
@@ -116,13 +122,13 @@ impl Node {
         folder.join(OWN_CERTIFICATE).is_symlink() && folder.join("identity.json").exists()
     }
 
-    pub(crate) fn join(folder: &Path, joining: &WorkerBootstrap) -> Result<(), Failure> {
+    pub(crate) fn join(folder: &Path, bootstrap: &WorkerBootstrap) -> Result<(), Failure> {
         let mut settings = nested_kubelet_settings();
         settings["resolvConf"] = "/run/node/resolv.conf".into();
-        write_node_dir(folder, joining, &settings)
+        write_node_dir(folder, bootstrap, &settings)
     }
 
-    /// It is started again whenever it ends. `changed` is told of each new state.
+    /// Starts a node, and restarts it whenever it exits. `changed` is notified of each new state.
     pub(crate) fn start(
         options: &Options,
         name: NodeName,
@@ -130,7 +136,7 @@ impl Node {
         addressing: NodeAddressing,
         changed: Arc<Notify>,
     ) -> Result<Self, Failure> {
-        let own = addressing.address(addressing.number);
+        let node_ip = addressing.address(addressing.number);
         let gateway = addressing.address(0);
         let bridge = json!({"type": "bridge", "bridge": "cni0", "isDefaultGateway": true, "hairpinMode": true, "ipam": {"type": "host-local", "subnet": addressing.pod_subnet(addressing.number)}});
         std::fs::create_dir_all(folder.join("cni")).map_err(Failure::failed)?;
@@ -140,7 +146,7 @@ impl Node {
             (
                 "programs.sh",
                 format!(
-                    "kubelet {} --node-ip {own} &\n\"$TOWLINE\" worker --data-dir . &\n",
+                    "kubelet {} --node-ip {node_ip} &\n\"$TOWLINE\" worker --data-dir . &\n",
                     kubelet_flags(&name)
                 ),
             ),
@@ -170,7 +176,7 @@ impl Node {
             })
             .collect();
         let mut command = Command::new("unshare");
-        // Without the hub's token, which is among this process's variables.
+        // The environment is cleared, because this process's variables include the hub token.
         command
             .args(["--net", "bash", "worker.sh"])
             .current_dir(&folder)
@@ -188,7 +194,7 @@ impl Node {
                 format!("{}-{}", NodeAddressing::bridge(addressing.subnet), addressing.number),
             ),
             ("GATEWAY", gateway.to_string()),
-            ("NODE_IP", own.to_string()),
+            ("NODE_IP", node_ip.to_string()),
             ("PODS", addressing.pods.to_string()),
             ("PEERS", peers.join(" ")),
         ]);
@@ -224,7 +230,7 @@ impl Node {
         self.state.borrow().clone()
     }
 
-    /// Returns once no process of it is left.
+    /// Stops the node, and returns once none of its processes is left.
     pub(crate) async fn stop(&self) {
         self.stop.cancel();
         let _ = self.state.clone().wait_for(|_| false).await;
@@ -242,12 +248,13 @@ enum NodeExit {
     Process(#[from] std::io::Error),
 }
 
-/// The script ends when its input closes, and so with this process too.
+/// Runs the node's script until it exits or `stop` is cancelled. The script exits when its standard input
+/// closes, so it cannot outlive this process.
 async fn run_once(
     command: &mut Command,
     folder: &Path,
     stop: &CancellationToken,
-    joined: impl Fn(),
+    on_joined: impl Fn(),
 ) -> Result<(), NodeExit> {
     let _ = std::fs::rename(folder.join("log"), folder.join("log.1"));
     let log = || files::touch_private(&folder.join("log"));
@@ -257,7 +264,7 @@ async fn run_once(
         while !Node::has_joined(folder) {
             tokio::time::sleep(POLL_INTERVAL).await;
         }
-        joined();
+        on_joined();
         std::future::pending().await
     };
     tokio::select! {

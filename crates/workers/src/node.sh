@@ -1,9 +1,9 @@
 #!/usr/bin/env bash
-# Runs containerd, and what programs.sh starts, until one of them ends or its standard input closes.
+# Runs containerd and the programs in programs.sh, until one of them exits or standard input closes.
 #
-# It starts in the node's network namespace and in a folder that holds containerd.toml, cni/,
-# programs.sh and any images/. It adds namespaces of every other kind, so that when it ends the
-# kernel ends every pod and drops every mount.
+# The script starts in the node's network namespace, in a directory that holds containerd.toml, cni/,
+# programs.sh and any images/. It creates mount, UTS, IPC, PID and cgroup namespaces, so that when it
+# exits the kernel kills every pod and drops every mount.
 set -euo pipefail
 
 readonly cgroups=/sys/fs/cgroup
@@ -29,7 +29,7 @@ outer() {
       if [[ $controllers == cpuset ]]; then cp "$parent"/cpuset.{cpus,mems} "$parent/$name"; fi
     done </proc/self/cgroup
   fi
-  # Ctrl-C ends the node too, but must not skip what follows.
+  # Ctrl-C also ends the node, but must not skip the removal of the cgroups below.
   trap : INT TERM
   unshare --mount --uts --ipc --pid --kill-child bash "$self" join "${made[@]}" || true
   find "${made[@]}" -depth -type d -delete
@@ -47,7 +47,7 @@ mount_cgroups() {
   if unified; then
     umount --recursive --lazy $cgroups
     mount -t cgroup2 cgroup2 $cgroups
-    # A cgroup that hands controllers down may hold no process itself.
+    # A cgroup that enables controllers for its children may not hold any process itself.
     mkdir $cgroups/init
     echo 0 >$cgroups/init/cgroup.procs
     sed -E 's/(^| )/\1+/g' $cgroups/cgroup.controllers >$cgroups/cgroup.subtree_control
@@ -61,20 +61,20 @@ mount_cgroups() {
   done </proc/self/cgroup
 }
 
-# Stage 3: the node's process 1.
+# Stage 3: run as the node's process 1.
 inner() {
   local setting image
   mount -t proc proc /proc
   mount -t tmpfs -o mode=755 tmpfs /run
   mkdir -p images var/lib var/log
-  # These two may be under what is mounted next.
+  # Bind these two directories first, because the mounts below may hide their paths.
   mount --mkdir --no-canonicalize --bind . /run/node
   mount --mkdir --bind images/ /run/images
   cd /run/node
   mount --bind var/lib /var/lib
   mount --bind var/log /var/log
   mount_cgroups
-  # The kubelet insists on these, which hold for the whole machine, so it is shown copies.
+  # The kubelet requires these sysctls. They apply to the whole machine, so it is shown copies.
   for setting in vm/overcommit_memory=1 vm/panic_on_oom=0 kernel/panic=10 kernel/panic_on_oops=1 \
     kernel/keys/root_maxkeys=1000000 kernel/keys/root_maxbytes=25000000; do
     echo "${setting#*=}" >"/run/${setting//\//.}"

@@ -1,13 +1,13 @@
 #!/usr/bin/env bash
-# Wires a new network namespace to its plane's bridge, and runs node.sh in it.
+# Connects a new network namespace to its plane's bridge, and runs node.sh in that namespace.
 #
-# Its parent is in the machine's own network namespace. PEERS holds NETWORK=ADDRESS for each other
-# node that the plane could have.
+# The parent process is in the machine's own network namespace. PEERS holds NETWORK=ADDRESS for each
+# other node that the plane could have.
 set -euo pipefail
 
 outside() { nsenter --net="/proc/$PPID/ns/net" ip "$@"; }
 
-# Nodes of one plane race to make it.
+# The nodes of one plane race to create the bridge, so it may exist already.
 outside link add "$BRIDGE" address 02:74:6c:00:00:01 up type bridge 2>/dev/null || outside link show "$BRIDGE" >/dev/null
 outside address replace "$GATEWAY/24" dev "$BRIDGE"
 outside link delete "$VETH" 2>/dev/null || true
@@ -19,6 +19,6 @@ ip route add default via "$GATEWAY"
 for peer in $PEERS; do ip route add "${peer%=*}" via "${peer#*=}"; done
 echo 1 >/proc/sys/net/ipv4/ip_forward
 iptables -t nat -A POSTROUTING -s "$PODS" ! -d "$PODS" -j MASQUERADE
-# As behind a firewall: the machine, and so the API server, can open no connection to it.
+# Imitate a firewall: the machine, and so the API server, cannot open a connection to the node.
 iptables -A INPUT -s "$GATEWAY" -m conntrack --ctstate NEW -j REJECT
 exec bash node.sh

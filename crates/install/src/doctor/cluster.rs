@@ -1,4 +1,4 @@
-//! The steps that concern the cluster: its kubeconfig, rights, domain and pods.
+//! Runs the checks that concern the cluster: its kubeconfig, permissions, domain and pods.
 
 use std::sync::Arc;
 
@@ -23,13 +23,13 @@ use crate::status::PartStatus;
 use crate::views::Workload;
 use crate::{manifests, permissions};
 
-/// What the later steps need of the cluster.
+/// What later checks need to know about the cluster.
 pub(super) struct ClusterFacts {
     pub(super) client: Arc<Client>,
     pub(super) domain: Option<ClusterDomain>,
-    /// Of an installed agent, with what else it trusts.
-    pub(super) member: Option<(EnrolmentInfo, Vec<Certificate>)>,
-    /// Each with its Deployment.
+    /// An installed agent's enrolment, with the outer CAs that the agent trusts.
+    pub(super) enrolment: Option<(EnrolmentInfo, Vec<Certificate>)>,
+    /// The installed parts, each with its workload.
     pub(super) parts: Vec<(PartStatus, Workload)>,
 }
 
@@ -64,7 +64,7 @@ async fn user(client: &Client) -> Result<String, Error> {
             let name = status.and_then(|status| status.user_info?.username);
             Ok(name.unwrap_or_else(|| "its user".to_owned()))
         }
-        // Before Kubernetes 1.28.
+        // Kubernetes has no SelfSubjectReview before 1.28.
         Err(error)
             if error.is_status(StatusCode::NOT_FOUND) || error.is_status(StatusCode::FORBIDDEN) =>
         {
@@ -96,11 +96,12 @@ impl ClusterFacts {
             )
         };
         if is_in_pod && user.ends_with(&format!(":{}", Part::Agent.name())) {
-            let needs = permissions::required_by_agent(
+            let required = permissions::required_by_agent(
                 Some(namespace),
                 &groups_of(towline_runtime::env_var("TOWLINE_ALLOW_GROUPS")),
             );
-            let missing = permissions::missing(client, permissions::Subject::Caller, needs).await?;
+            let missing =
+                permissions::missing(client, permissions::Subject::Caller, required).await?;
             return Ok(missing
                 .map_or(Verdict::ok("the agent's account has all that it needs"), |missing| {
                     lacks_for_agent(user, missing)
@@ -111,21 +112,21 @@ impl ClusterFacts {
         {
             return Ok(Verdict::skipped(format!("{user} is not one to install anything")));
         }
-        for (part_status, deployment) in
+        for (part_status, workload) in
             self.parts.iter().filter(|(part_status, _)| part_status.part == Part::Agent)
         {
             let namespace = part_status.namespace.as_ref().unwrap_or(namespace);
-            let needs = permissions::required_by_agent(
+            let required = permissions::required_by_agent(
                 Some(namespace),
-                &groups_of(deployment.env_value("TOWLINE_ALLOW_GROUPS").map(str::to_owned)),
+                &groups_of(workload.env_value("TOWLINE_ALLOW_GROUPS").map(str::to_owned)),
             );
             match permissions::missing(
                 client,
                 permissions::Subject::ServiceAccount {
                     namespace,
-                    name: deployment.service_account(),
+                    name: workload.service_account(),
                 },
-                needs,
+                required,
             )
             .await
             {
@@ -176,11 +177,11 @@ impl ClusterFacts {
     }
 
     pub(super) fn check_pods(&self, clusters: &[towline_api::v1::Cluster]) -> Verdict {
-        let is_away = |member: &&EnrolmentInfo| {
-            clusters.iter().any(|one| one.name == member.cluster && !one.connected)
+        let is_disconnected = |enrolment: &&EnrolmentInfo| {
+            clusters.iter().any(|one| one.name == enrolment.cluster && !one.connected)
         };
         if let Some(EnrolmentInfo { cluster, hub, .. }) =
-            self.member.as_ref().map(|(member, _)| member).filter(is_away)
+            self.enrolment.as_ref().map(|(enrolment, _)| enrolment).filter(is_disconnected)
         {
             return Verdict::failed(
                 format!("the hub has no link from the agent of \"{cluster}\", which dials {hub}"),
@@ -231,14 +232,14 @@ impl ClusterFacts {
     }
 }
 
-/// `configured` is each domain that someone has given, and who did.
+/// Compares the detected domain with those in `configured`, each of which comes with the name of its source.
 fn judge_domain(found: Option<&ClusterDomain>, configured: &[(String, Domain)]) -> Verdict {
     match (
         found,
         configured.iter().find(|(_, domain)| found.is_some_and(|found| found.value != *domain)),
     ) {
-        (Some(found), Some((who, domain))) => Verdict::failed(
-            format!("{who} says {domain}, but the cluster's domain is {found}"),
+        (Some(found), Some((origin, domain))) => Verdict::failed(
+            format!("{origin} says {domain}, but the cluster's domain is {found}"),
             format!(
                 "leave out --cluster-domain (from an installed part, with --unset cluster-domain), or make it {}",
                 found.value
@@ -246,8 +247,8 @@ fn judge_domain(found: Option<&ClusterDomain>, configured: &[(String, Domain)]) 
         ),
         (Some(found), None) => Verdict::ok(found),
         (None, _) => match configured.first() {
-            Some((who, domain)) => {
-                Verdict::ok(format!("{domain}, from {who}; the cluster does not say"))
+            Some((origin, domain)) => {
+                Verdict::ok(format!("{domain}, from {origin}; the cluster does not say"))
             }
             None => Verdict::warning(
                 "it is unknown from here, though pods find it in their resolv.conf",
@@ -257,7 +258,7 @@ fn judge_domain(found: Option<&ClusterDomain>, configured: &[(String, Domain)]) 
     }
 }
 
-/// None if the kubeconfig does not work.
+/// Runs the checks up to the cluster domain. Returns `None` if the kubeconfig does not work.
 pub(super) async fn check_cluster(
     checklist: &mut Checklist<'_>,
     target: Result<Target, Failure>,
@@ -288,18 +289,18 @@ pub(super) async fn check_cluster(
     }
 
     let mut cluster_facts =
-        ClusterFacts { client: client.clone(), domain: None, member: None, parts: Vec::new() };
-    // Whatever this user may not read is passed over: the next step names that.
+        ClusterFacts { client: client.clone(), domain: None, enrolment: None, parts: Vec::new() };
+    // Whatever this user may not read is skipped here, because the permission check reports it.
     for part in Part::ALL {
         for installation in target.all(part).await.unwrap_or_default() {
             cluster_facts.parts.extend(installation.part_status().await.ok().flatten());
-            if let (Part::Agent, None, Ok(Some(member))) =
-                (part, &cluster_facts.member, installation.membership().await)
+            if let (Part::Agent, None, Ok(Some(enrolment))) =
+                (part, &cluster_facts.enrolment, installation.enrolment().await)
             {
                 let ca = installation.config_map_entry("outer-ca", "ca.crt").await.ok().flatten();
                 let trusted =
                     Certificate::all_from_pem(&ca.unwrap_or_default()).unwrap_or_default();
-                cluster_facts.member = Some((member, trusted));
+                cluster_facts.enrolment = Some((enrolment, trusted));
             }
         }
     }
@@ -318,10 +319,10 @@ pub(super) async fn check_cluster(
         }),
     );
 
-    let installed = cluster_facts.parts.iter().filter_map(|(part_status, deployment)| {
+    let installed = cluster_facts.parts.iter().filter_map(|(part_status, workload)| {
         Some((
             format!("the installed {}", part_status.part),
-            deployment.env_value("TOWLINE_CLUSTER_DOMAIN")?.parse().ok()?,
+            workload.env_value("TOWLINE_CLUSTER_DOMAIN")?.parse().ok()?,
         ))
     });
     let configured: Vec<_> = options

@@ -21,30 +21,35 @@ pub(super) enum ConnectError {
 pub(super) struct HubEndpoint {
     pub(super) url: HubUrl,
     pub(super) tls: Arc<ClientConfig>,
-    /// The hub's CA, as an agent knows it.
+    /// The digest of the hub's CA, from the agent's identity or a join token.
     pub(super) pin: Option<Digest>,
-    /// The hub's CA, as the user's config knows it.
+    /// The digest of the hub's CA, from the user's config.
     pub(super) configured: Option<Digest>,
 }
 
 impl HubEndpoint {
-    /// None if nothing names a hub.
+    /// Returns `None` if no flag, token, config or installed agent names a hub.
     pub(super) fn choose(
         options: &DoctorOptions,
         cluster_facts: Option<&ClusterFacts>,
     ) -> Result<Option<Self>, Failure> {
         let config = options.config.as_ref().ok().and_then(Option::as_ref);
-        let member = cluster_facts.and_then(|cluster_facts| cluster_facts.member.as_ref());
-        let of_member = member.map(|(member, ca)| {
-            (&member.hub, Certificate::from_pem(&member.ca).ok().map(|ca| ca.digest()), ca.clone())
+        let enrolment = cluster_facts.and_then(|cluster_facts| cluster_facts.enrolment.as_ref());
+        let from_enrolment = enrolment.map(|(enrolment, ca)| {
+            (
+                &enrolment.hub,
+                Certificate::from_pem(&enrolment.ca).ok().map(|ca| ca.digest()),
+                ca.clone(),
+            )
         });
-        let of_token = options.join.as_ref().map(|token| (&token.hub, Some(token.pin), Vec::new()));
-        let of_config = config.map(|config| (config.url(), None, config.trusted()));
-        // A pod's token was used long ago, and the hub may have moved since.
+        let from_token =
+            options.join.as_ref().map(|token| (&token.hub, Some(token.pin), Vec::new()));
+        let from_config = config.map(|config| (config.url(), None, config.trusted()));
+        // In a pod the identity comes first: the join token is old, and the hub may have moved since.
         let known = if options.is_in_pod {
-            of_member.or(of_token).or(of_config)
+            from_enrolment.or(from_token).or(from_config)
         } else {
-            of_token.or(of_config).or(of_member)
+            from_token.or(from_config).or(from_enrolment)
         };
         let Some(url) = options.hub.as_ref().or(known.as_ref().map(|(url, ..)| *url)).cloned()
         else {

@@ -13,20 +13,20 @@ use super::endpoint::HubEndpoint;
 use super::report::{CheckName, Checklist, Verdict};
 use super::{DoctorOptions, streaming};
 
-/// An ID token's start may be this far in the future.
+/// How far in the future an ID token's validity may start.
 const CLOCK_LIMIT: SignedDuration = SignedDuration::from_secs(30);
 
-/// `apart` is how far this machine is ahead of the hub, give or take `doubt`.
-fn judge_clock(apart: SignedDuration, doubt: SignedDuration) -> Verdict {
-    let least = apart.abs() - doubt;
-    let direction = if apart.is_negative() { "behind" } else { "ahead of" };
-    let message = format!("this machine is {} s {direction} the hub", apart.abs().as_secs());
+/// `skew` is how far this machine's clock is ahead of the hub's, give or take `uncertainty`.
+fn judge_clock(skew: SignedDuration, uncertainty: SignedDuration) -> Verdict {
+    let min_skew = skew.abs() - uncertainty;
+    let direction = if skew.is_negative() { "behind" } else { "ahead of" };
+    let message = format!("this machine is {} s {direction} the hub", skew.abs().as_secs());
     let fix = "run a time service, such as chrony, on both";
-    match least {
-        _ if least > CLOCK_LIMIT => {
+    match min_skew {
+        _ if min_skew > CLOCK_LIMIT => {
             Verdict::failed(format!("{message}, so tokens may be refused"), fix)
         }
-        _ if least.as_secs() >= 5 => Verdict::warning(message, fix),
+        _ if min_skew.as_secs() >= 5 => Verdict::warning(message, fix),
         _ => Verdict::ok("this machine and the hub agree"),
     }
 }
@@ -55,11 +55,11 @@ fn judge_versions(own: &Version, hub: &Version, clusters: &[v1::Cluster]) -> Ver
 }
 
 impl HubEndpoint {
-    /// With the clusters, for whoever may list them.
+    /// Checks the config's token. Also returns the hub's clusters, if that token may list them.
     async fn check_credential(
         &self,
         client: Result<Option<Client>, Failure>,
-        beat: &PathTestLine,
+        first_line: &PathTestLine,
     ) -> (Verdict, Vec<v1::Cluster>) {
         let client = match client {
             Ok(Some(client)) if *client.settings().url() == self.url => client,
@@ -72,7 +72,7 @@ impl HubEndpoint {
             }
         };
         let verdict = match client.whoami().await {
-            Ok(_) if self.configured.is_some_and(|ca| ca != beat.ca) => Verdict::warning(
+            Ok(_) if self.configured.is_some_and(|ca| ca != first_line.ca) => Verdict::warning(
                 "it is accepted, but the config has an earlier CA, which stops working when the rotation is finished",
                 "get admin.yaml again or run towline install hub, and then make new kubeconfigs",
             ),
@@ -93,7 +93,7 @@ impl HubEndpoint {
         (verdict, client.clusters().await.unwrap_or_default())
     }
 
-    /// It fills in the hub's clusters.
+    /// Runs the checks from DNS to the idle timeout, and records the hub's clusters in `fleet`.
     pub(super) async fn check_hub(
         &self,
         checklist: &mut Checklist<'_>,
@@ -116,13 +116,16 @@ impl HubEndpoint {
         {
             return;
         }
-        let began = Instant::now();
+        let started = Instant::now();
         let sent = Timestamp::now();
-        let beat = match streaming::run(self, PathTest { pause: Period::from_secs(0), count: 0 })
-            .await
-            .first()
+        let first_line = match streaming::run(
+            self,
+            PathTest { pause: Period::from_secs(0), count: 0 },
+        )
+        .await
+        .first()
         {
-            Ok(beat) => beat,
+            Ok(first_line) => first_line,
             Err(cause) => {
                 let fix = "check that the hub runs, and that any load balancer sends every path to it, over HTTPS";
                 checklist.record(
@@ -135,34 +138,36 @@ impl HubEndpoint {
                 return;
             }
         };
-        let half = SignedDuration::try_from(began.elapsed() / 2).unwrap_or_default();
+        let half = SignedDuration::try_from(started.elapsed() / 2).unwrap_or_default();
         checklist.record(
             CheckName::Hub,
             Verdict::ok(format!(
                 "it answers at {}, in {} ms on a new connection",
                 self.url,
-                began.elapsed().as_millis()
+                started.elapsed().as_millis()
             )),
         );
-        checklist
-            .record(CheckName::Clock, judge_clock(sent.duration_since(beat.time) + half, half));
-        checklist.record(CheckName::Websocket, self.check_websocket(&beat).await);
-        let (credential, clusters) = self.check_credential(client, &beat).await;
+        checklist.record(
+            CheckName::Clock,
+            judge_clock(sent.duration_since(first_line.time) + half, half),
+        );
+        checklist.record(CheckName::Websocket, self.check_websocket(&first_line).await);
+        let (credential, clusters) = self.check_credential(client, &first_line).await;
         checklist.record(CheckName::Credential, credential);
         checklist.record(
             CheckName::Version,
-            judge_versions(&Version::current(), &beat.version, &clusters),
+            judge_versions(&Version::current(), &first_line.version, &clusters),
         );
-        let member = cluster_facts.and_then(|cluster_facts| {
-            Certificate::from_pem(&cluster_facts.member.as_ref()?.0.ca).ok()
+        let enrolment = cluster_facts.and_then(|cluster_facts| {
+            Certificate::from_pem(&cluster_facts.enrolment.as_ref()?.0.ca).ok()
         });
-        fleet.has_installed_agent = member.is_some_and(|ca| ca.digest() == beat.ca);
+        fleet.has_installed_agent = enrolment.is_some_and(|ca| ca.digest() == first_line.ca);
         fleet.clusters = clusters;
         let buffering =
             async { checklist.record(CheckName::Buffering, streaming::buffering(self).await) };
         let (_, idle) = tokio::join!(
             buffering,
-            streaming::idle_timeout(self, beat.keepalive, options.idle_time)
+            streaming::idle_timeout(self, first_line.keepalive, options.idle_time)
         );
         checklist.record(CheckName::IdleTimeout, idle);
     }
@@ -174,15 +179,18 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_slow_answer_is_not_taken_for_a_wrong_clock() {
-        for (apart, doubt, expected) in
+    fn a_slow_response_is_not_mistaken_for_clock_skew() {
+        for (skew, uncertainty, expected) in
             [(0, 0, Ok), (-6, 0, Warning), (-31, 0, Failed), (31, 0, Failed), (35, 33, Ok)]
         {
             assert_eq!(
-                judge_clock(SignedDuration::from_secs(apart), SignedDuration::from_secs(doubt))
-                    .status,
+                judge_clock(
+                    SignedDuration::from_secs(skew),
+                    SignedDuration::from_secs(uncertainty)
+                )
+                .status,
                 expected,
-                "{apart}"
+                "{skew}"
             );
         }
         assert!(

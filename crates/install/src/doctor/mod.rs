@@ -1,4 +1,4 @@
-//! Checking the way from a kubeconfig to a hub, step by step.
+//! Implements `towline doctor`, which checks each step of the path from a kubeconfig to a hub.
 
 mod cluster;
 mod endpoint;
@@ -16,19 +16,24 @@ use self::report::Checklist;
 pub use self::report::{Check, CheckName, CheckStatus, DoctorReport, Verdict};
 use crate::installation::Target;
 
+/// The inputs of [`run_checks`].
 pub struct DoctorOptions {
-    /// None if there is no kubeconfig at all.
+    /// The cluster to check, or why its kubeconfig is unusable. `None` means that there is no kubeconfig.
     pub target: Option<Result<Target, Failure>>,
-    /// Whether that is the pod's own cluster.
+    /// Whether the doctor runs in a pod, and `target` is that pod's own cluster.
     pub is_in_pod: bool,
+    /// The value of `--cluster-domain`, which is compared with the detected domain.
     pub cluster_domain: Option<Domain>,
-    /// In place of the config's, the join token's and the installed agent's.
+    /// The hub to check, in place of the one that the config, the join token or the installed agent names.
     pub hub: Option<HubUrl>,
+    /// The user's config if there is one, or why it cannot be read.
     pub config: Result<Option<Settings>, Failure>,
+    /// A join token, which names a hub and pins its CA.
     pub join: Option<JoinToken>,
-    /// More to trust at the hub's URL.
+    /// Further CAs to trust at the hub's URL.
     pub outer_ca: Vec<towline_pki::Certificate>,
-    /// How long a response is left quiet. By default, a little over the hub's `--keepalive`.
+    /// How long the idle timeout check leaves a response idle. `None` means a little over the hub's
+    /// `--keepalive`, and zero skips the check.
     pub idle_time: Option<Period>,
 }
 
@@ -62,7 +67,7 @@ impl Fleet {
     }
 }
 
-/// `show` is told of each check as it is done.
+/// Runs every check in order. `show` is called with each check as it finishes.
 pub async fn run_checks(mut options: DoctorOptions, show: &dyn Fn(&Check)) -> DoctorReport {
     let mut checklist = Checklist { checks: Vec::new(), show };
     let has_hub =

@@ -47,10 +47,10 @@ impl HubEndpoint {
         cluster_facts: Option<&ClusterFacts>,
         is_in_pod: bool,
     ) -> Verdict {
-        let own = self.url.host();
+        let hub_host = self.url.host();
         let dialer = self.dialer().ok();
         let proxy = dialer.as_ref().and_then(Dialer::proxy);
-        let host = proxy.map_or(own, |(host, _)| host);
+        let host = proxy.map_or(hub_host, |(host, _)| host);
         let cause = match timeout(STEP_TIMEOUT, tokio::net::lookup_host((host, 443))).await {
             _ if host.parse::<std::net::IpAddr>().is_ok() => {
                 return Verdict::ok(format!("{host} needs no lookup"));
@@ -64,13 +64,14 @@ impl HubEndpoint {
         };
         if let Some(cluster_facts) = cluster_facts.filter(|_| proxy.is_none()) {
             if let Err(cause) =
-                check_resolvable(&cluster_facts.client, own, cluster_facts.domain.as_ref()).await
+                check_resolvable(&cluster_facts.client, hub_host, cluster_facts.domain.as_ref())
+                    .await
             {
                 return Verdict::failed(&cause, format!("in the hub's URL, {}", cause.fix()));
             }
-            if service_host(own).is_some() && !is_in_pod {
+            if service_host(hub_host).is_some() && !is_in_pod {
                 return Verdict::skipped(format!(
-                    "{own} is a name inside the cluster; run this there, with kubectl exec"
+                    "{hub_host} is a name inside the cluster; run this there, with kubectl exec"
                 ));
             }
         }
@@ -140,14 +141,14 @@ impl HubEndpoint {
         }
     }
 
-    /// An agent's first steps: a WebSocket, and in it TLS with the hub's own CA.
-    pub(super) async fn check_websocket(&self, beat: &PathTestLine) -> Verdict {
+    /// Repeats an agent's first steps: it opens a WebSocket, and starts TLS with the hub's own CA inside it.
+    pub(super) async fn check_websocket(&self, first_line: &PathTestLine) -> Verdict {
         let fix = "have the proxy pass the Upgrade and Connection headers over HTTP/1.1; for nginx: proxy_http_version 1.1; \
                    proxy_set_header Upgrade $http_upgrade; proxy_set_header Connection $connection_upgrade;";
         let refused = |cause: String| {
             Verdict::failed(format!("something on the way does not pass WebSocket: {cause}"), fix)
         };
-        let greet = async {
+        let handshake = async {
             let socket = websocket::connect(
                 self.connect().await.map_err(|error| refused(error.to_string()))?,
                 &self.url.authority(),
@@ -166,7 +167,8 @@ impl HubEndpoint {
                 }
                 other => refused(causes(&other)),
             })?;
-            let inner = Trust::default().with_hub(self.pin.unwrap_or(beat.ca)).client_config(None);
+            let inner =
+                Trust::default().with_hub(self.pin.unwrap_or(first_line.ca)).client_config(None);
             let name = ServerName::try_from(HUB_SERVER_NAME).expect("a valid DNS name");
             TlsConnector::from(Arc::new(inner)).connect(name, Pipe::new(socket)).await.map_err(|error| match UntrustedCertificate::of(&error) {
                 Some(UntrustedCertificate::UnknownCa) => Verdict::failed(
@@ -177,7 +179,7 @@ impl HubEndpoint {
                 None => refused(format!("it opened, but then: {error}")),
             })
         };
-        match timeout(STEP_TIMEOUT * 2, greet).await {
+        match timeout(STEP_TIMEOUT * 2, handshake).await {
             Ok(Ok(_)) => Verdict::ok("one opens, and carries the link's own TLS"),
             Ok(Err(verdict)) => verdict,
             Err(_) => refused("no answer came".to_owned()),

@@ -1,4 +1,4 @@
-//! Measuring what the network path to the hub does to a slow response.
+//! Measures what the network path to the hub does to a slow response.
 
 use std::time::Duration;
 
@@ -14,12 +14,12 @@ use towline_runtime::{causes, web};
 use super::Verdict;
 use super::endpoint::{ConnectError, HubEndpoint};
 
-/// Past its own time, how long a response may take.
+/// The allowance for a response, beyond the pauses that the test requests.
 const SLACK: Duration = Duration::from_secs(10);
 const MAX_BYTES: usize = 64 << 10;
 const LINE_INTERVAL: Duration = Duration::from_millis(250);
 const LINE_COUNT: u8 = 8;
-const USUAL_QUIET: std::ops::RangeInclusive<Duration> =
+const DEFAULT_IDLE_RANGE: std::ops::RangeInclusive<Duration> =
     Duration::from_secs(5)..=Duration::from_secs(65);
 
 /// Says why a streamed response did not arrive whole.
@@ -43,26 +43,26 @@ pub(super) enum StreamError {
     NoAnswer,
 }
 
-/// What came of one test. Times are from the request.
+/// The result of one path test. Times are measured from the request.
 #[derive(Default)]
 pub(super) struct StreamTrace {
-    beats: Vec<(Duration, PathTestLine)>,
-    /// When it ended early, and how.
+    lines: Vec<(Duration, PathTestLine)>,
+    /// When and why the response ended early, if it did.
     cut: Option<(Duration, StreamError)>,
-    /// Neither the rest nor an end came.
+    /// Whether the test timed out, with neither the remaining lines nor a close.
     is_silent: bool,
 }
 
 impl StreamTrace {
     pub(super) fn first(self) -> Result<PathTestLine, StreamError> {
         let cause = || self.cut.map_or(StreamError::NoAnswer, |(_, cause)| cause);
-        self.beats.into_iter().next().map(|(_, beat)| beat).ok_or_else(cause)
+        self.lines.into_iter().next().map(|(_, line)| line).ok_or_else(cause)
     }
 }
 
 pub(super) async fn run(endpoint: &HubEndpoint, test: PathTest) -> StreamTrace {
     let mut trace = StreamTrace::default();
-    let mut began = Instant::now();
+    let mut started = Instant::now();
     let exchange = async {
         let io = TokioIo::new(endpoint.connect().await?);
         let (mut sender, connection) = hyper::client::conn::http1::handshake(io).await?;
@@ -70,9 +70,9 @@ pub(super) async fn run(endpoint: &HubEndpoint, test: PathTest) -> StreamTrace {
             .header(header::HOST, endpoint.url.authority())
             .header(header::USER_AGENT, web::USER_AGENT);
         let request = request.body(Empty::<Bytes>::new())?;
-        began = Instant::now();
-        let beats = &mut trace.beats;
-        let began = began;
+        started = Instant::now();
+        let lines = &mut trace.lines;
+        let started = started;
         let read = async move {
             let (head, mut body) = sender.send_request(request).await?.into_parts();
             let mut unread = Vec::new();
@@ -85,10 +85,10 @@ pub(super) async fn run(endpoint: &HubEndpoint, test: PathTest) -> StreamTrace {
                     .position(|byte| *byte == b'\n')
                     .filter(|_| head.status == StatusCode::OK)
                 {
-                    let beat =
+                    let line =
                         serde_json::from_slice(&unread[..end]).map_err(|_| StreamError::NotAHub)?;
-                    beats.push((began.elapsed(), beat));
-                    if beats.len() > test.count.into() {
+                    lines.push((started.elapsed(), line));
+                    if lines.len() > test.count.into() {
                         return Ok(());
                     }
                     unread.drain(..=end);
@@ -103,7 +103,7 @@ pub(super) async fn run(endpoint: &HubEndpoint, test: PathTest) -> StreamTrace {
     };
     match timeout(test.pause.duration() * test.count.into() + SLACK * 2, exchange).await {
         Ok(Ok(())) => {}
-        Ok(Err(cause)) => trace.cut = Some((began.elapsed(), cause)),
+        Ok(Err(cause)) => trace.cut = Some((started.elapsed(), cause)),
         Err(_) => trace.is_silent = true,
     }
     trace
@@ -112,10 +112,10 @@ pub(super) async fn run(endpoint: &HubEndpoint, test: PathTest) -> StreamTrace {
 pub(super) async fn buffering(endpoint: &HubEndpoint) -> Verdict {
     let test = PathTest { pause: LINE_INTERVAL.into(), count: LINE_COUNT };
     let mut held = Duration::ZERO;
-    // Twice, so that a stall of this machine is not taken for it.
+    // Try twice, so that a stall of this machine is not mistaken for buffering.
     for _ in 0..2 {
         let trace = run(endpoint, test).await;
-        match (&trace.beats[..], trace.cut) {
+        match (&trace.lines[..], trace.cut) {
             ([(first, _), .., (last, _)], None)
                 if *last - *first >= LINE_INTERVAL * u32::from(LINE_COUNT) / 2 =>
             {
@@ -140,7 +140,7 @@ pub(super) async fn buffering(endpoint: &HubEndpoint) -> Verdict {
     )
 }
 
-/// `quiet` is how long the response was to say nothing.
+/// `quiet` is how long the test asked the hub to leave the response idle.
 fn judge_idle(trace: &StreamTrace, quiet: Duration, keepalive: Duration) -> Verdict {
     let raise = "raise the proxy's idle timeout to an hour; for nginx: proxy_read_timeout 1h;";
     let lower = |under: Duration| {
@@ -152,7 +152,7 @@ fn judge_idle(trace: &StreamTrace, quiet: Duration, keepalive: Duration) -> Verd
             Period::from(if whole.is_zero() { half } else { whole })
         )
     };
-    let filler = if keepalive.is_zero() {
+    let keepalive_text = if keepalive.is_zero() {
         "sends no fillers".to_owned()
     } else {
         format!("fills a quiet watch only after {}", Period::from(keepalive))
@@ -164,7 +164,7 @@ fn judge_idle(trace: &StreamTrace, quiet: Duration, keepalive: Duration) -> Verd
                 after.as_secs_f64()
             );
             if keepalive.is_zero() || keepalive.mul_f64(1.1) >= *after {
-                Verdict::failed(format!("{message}, and the hub {filler}"), lower(*after))
+                Verdict::failed(format!("{message}, and the hub {keepalive_text}"), lower(*after))
             } else {
                 Verdict::warning(
                     format!("{message}; watches outlast that, but a quiet logs -f does not"),
@@ -189,13 +189,14 @@ fn judge_idle(trace: &StreamTrace, quiet: Duration, keepalive: Duration) -> Verd
 pub(super) async fn idle_timeout(
     endpoint: &HubEndpoint,
     keepalive: Period,
-    options: Option<Period>,
+    idle_time: Option<Period>,
 ) -> Verdict {
-    let usual = match keepalive.duration() {
-        Duration::ZERO => *USUAL_QUIET.end(),
-        some => (some + Duration::from_secs(2)).clamp(*USUAL_QUIET.start(), *USUAL_QUIET.end()),
+    let default_idle = match keepalive.duration() {
+        Duration::ZERO => *DEFAULT_IDLE_RANGE.end(),
+        some => (some + Duration::from_secs(2))
+            .clamp(*DEFAULT_IDLE_RANGE.start(), *DEFAULT_IDLE_RANGE.end()),
     };
-    let quiet = options.map_or(usual, Period::duration);
+    let quiet = idle_time.map_or(default_idle, Period::duration);
     if quiet.is_zero() {
         return Verdict::skipped("--idle-time is 0");
     }
@@ -212,7 +213,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_cut_fails_only_if_it_comes_before_the_hubs_filler() {
+    fn a_cut_fails_only_if_it_comes_before_the_hubs_keepalive() {
         let seconds = Duration::from_secs_f64;
         for (cut, is_silent, keepalive, expected, fix) in [
             (None, false, 15.0, Ok, ""),

@@ -1,4 +1,4 @@
-//! `towline install hub`
+//! Implements `towline install hub`.
 
 mod storage;
 
@@ -26,24 +26,32 @@ use crate::options::{HubOptions, OptionChanges, ServiceType};
 use crate::part::Part;
 
 const PART: Part = Part::Hub;
-/// How long an address inside the cluster is tried from here, where it may not be routed.
+/// How long a cluster-internal address is tried. This machine may have no route to it.
 const IN_CLUSTER_TIMEOUT: Duration = Duration::from_secs(6);
 
+/// One run of `towline install hub`.
 pub struct HubInstaller {
+    /// This run's changes to the stored options.
     pub changes: OptionChanges,
+    /// The value of `--database`. With `None`, the hub keeps any database that an earlier run gave it.
     pub database: Option<Database>,
-    /// The hub's data is already where the options now put it.
+    /// Confirms that the hub's data has been moved, which allows a switch between a volume and a database.
     pub is_data_moved: bool,
+    /// Takes over existing objects that `towline install` did not create.
     pub adopt: bool,
 }
 
+/// The result of installing a hub.
 pub struct InstalledHub {
+    /// The namespace in which the hub runs.
     pub namespace: Namespace,
-    /// Where agents reach it.
+    /// The URL at which agents reach the hub.
     pub url: HubUrl,
-    /// Where this machine does, if it does.
+    /// The URL at which this machine reached the hub. `None` if the hub is reachable only inside the cluster.
     pub reached_at: Option<HubUrl>,
+    /// The cluster domain, if it was given or could be detected.
     pub domain: Option<ClusterDomain>,
+    /// What was done with the user's config file.
     pub config: ConfigOutcome,
 }
 
@@ -80,7 +88,8 @@ impl HubInstaller {
         Ok(options)
     }
 
-    /// What goes into the Secret that towline makes, if the hub uses that one.
+    /// Validates the database's URL. Returns the contents of the Secret that towline manages, if the hub uses
+    /// that Secret.
     async fn database(
         &self,
         installation: &Installation,
@@ -114,6 +123,8 @@ impl HubInstaller {
         Ok((name.as_str() == database_secret()).then_some(Database { url, secret }))
     }
 
+    /// Installs or updates the hub, waits until it answers, and writes the administrator's config to
+    /// `config_path`.
     pub async fn install(
         &self,
         target: &Target,
@@ -130,7 +141,7 @@ impl HubInstaller {
             check_own_name(&installation, &url, domain.as_ref())?;
         }
         if let Some(name) = &options.tls_secret {
-            // An Ingress's may be made for it, as by cert-manager.
+            // With an Ingress, something like cert-manager may create the Secret later.
             match installation.check_secret("--tls-secret", name, &["tls.crt", "tls.key"]).await {
                 Ok(found) if options.pod.outer_ca.is_none() => {
                     options.pod.outer_ca = found.text("ca.crt").filter(|pem| !pem.trim().is_empty())
@@ -146,15 +157,15 @@ impl HubInstaller {
         }
         restart_if_not_serving(&mut options.pod, before.as_ref());
         let objects = build(&installation.namespace, &options, database.as_ref());
-        let was = admin_config(&installation).await.ok().flatten();
+        let previous = admin_config(&installation).await.ok().flatten();
         let rolled_out =
             installation.roll_out(objects, before.as_ref(), self.adopt, reporter).await;
-        let service: Value = installation.service().await.unwrap_or_default();
+        let service: ServiceAddresses = installation.service().await.unwrap_or_default();
         rolled_out.map_err(|error| {
             // A hub that has no URL waits, unready, for the address of its load balancer.
             let lacks_address = options.service_type() == ServiceType::LoadBalancer
                 && options.url().is_none()
-                && ServiceAddresses::from(&service).load_balancer_urls().is_empty();
+                && service.load_balancer_urls().is_empty();
             let mut failure = error.failure;
             if lacks_address && error.unready_pod.is_some_and(|pod| pod.is_running()) {
                 failure.message += "; if this cluster has no load balancers, give --ingress-host, --node-port with --url, or --disable-load-balancer";
@@ -169,16 +180,11 @@ impl HubInstaller {
             ))
         })?;
         let url = config.url.clone();
-        was.iter()
-            .flat_map(|was| disruptive_changes(was, &config))
+        previous
+            .iter()
+            .flat_map(|previous| disruptive_changes(previous, &config))
             .for_each(|warning| reporter(ApplyEvent::Warning(warning)));
-        let reached = wait_until_reachable(
-            &mut config,
-            &ServiceAddresses::from(&service),
-            &installation,
-            reporter,
-        )
-        .await;
+        let reached = wait_until_reachable(&mut config, &service, &installation, reporter).await;
         let config_written = config_file::write(config_path, &config)?;
         if let (Err(failure), None) = (&reached, service_host(url.host())) {
             let message = format!(
@@ -197,31 +203,32 @@ impl HubInstaller {
     }
 }
 
-/// What a rerun has changed that strands agents.
-fn disruptive_changes(was: &HubConfig, now: &HubConfig) -> impl Iterator<Item = String> {
-    let moved = (was.url != now.url).then(|| {
-        format!("agents dial {}; unless that still leads here, give each: towline install agent --hub {}", was.url, now.url)
+/// Returns a warning for each change of URL or CA, either of which cuts the agents off.
+fn disruptive_changes(previous: &HubConfig, current: &HubConfig) -> impl Iterator<Item = String> {
+    let moved = (previous.url != current.url).then(|| {
+        format!("agents dial {}; unless that still leads here, give each: towline install agent --hub {}", previous.url, current.url)
     });
-    let replaced = (was.ca != now.ca).then(|| {
+    let replaced = (previous.ca != current.ca).then(|| {
         "this is another hub than before, with another CA and other clusters; unless you have just restored one, check TOWLINE_DATA_DIR and the database".to_owned()
     });
     moved.into_iter().chain(replaced)
 }
 
-/// Its Service may not exist yet.
+/// Fails if `url` names the hub's own Service in the wrong cluster domain. The Service is not looked up,
+/// because it may not exist yet.
 fn check_own_name(
     installation: &Installation,
     url: &HubUrl,
-    own: Option<&ClusterDomain>,
+    cluster_domain: Option<&ClusterDomain>,
 ) -> Result<(), Failure> {
-    match (service_host(url.host()), own) {
-        (Some(ServiceHost { name, namespace, domain: Some(domain) }), Some(own))
+    match (service_host(url.host()), cluster_domain) {
+        (Some(ServiceHost { name, namespace, domain: Some(domain) }), Some(cluster_domain))
             if name == PART.name()
                 && namespace == installation.namespace.as_str()
-                && domain != own.value.as_str() =>
+                && domain != cluster_domain.value.as_str() =>
         {
             Err(Failure::input(format!(
-                "--url is in the domain {domain}, but this cluster's is {own}; write it as https://{name}.{namespace}.svc"
+                "--url is in the domain {domain}, but this cluster's is {cluster_domain}; write it as https://{name}.{namespace}.svc"
             )))
         }
         _ => Ok(()),
@@ -252,14 +259,14 @@ async fn wait_until_reachable(
         .chain([config.url.clone()])
         .collect();
     let timeout = if is_inside { IN_CLUSTER_TIMEOUT } else { installation.timeout.duration() };
-    let deadline = Instant::now() + timeout;
+    let deadline = Instant::current() + timeout;
     let mut backoff = Backoff::new(Duration::from_millis(100), Duration::from_secs(2));
     let mut last = "no answer came".to_owned();
     let given = towline_client::given_ca()?;
     if !given.is_empty() {
         config.outer_ca.get_or_insert_default().push_str(&towline_pki::Certificate::bundle(&given));
     }
-    while Instant::now() < deadline {
+    while Instant::current() < deadline {
         for url in &addresses {
             let tried = HubConfig { url: url.clone(), local_address: None, ..config.clone() };
             let client =
@@ -284,7 +291,7 @@ async fn wait_until_reachable(
         }
         backoff.wait().await;
     }
-    // Only a forwarded port makes use of it.
+    // The local address is useful only with a port forward to a hub that has no external URL.
     config.local_address = config.local_address.filter(|_| is_inside);
     Err(Failure::new(FailureKind::TimedOut, last))
 }

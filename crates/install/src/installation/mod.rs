@@ -1,4 +1,4 @@
-//! One part in one namespace: finding it, reading its options, and removing it.
+//! Finds one part in one namespace, reads its options, and removes it.
 
 mod preflight;
 mod readiness;
@@ -24,18 +24,22 @@ use crate::views::{self, Workload, unless_forbidden};
 /// Receives each change, wait and warning as it happens.
 pub type Reporter<'a> = &'a dyn Fn(ApplyEvent);
 
-/// Where a command is to work.
+/// The cluster and namespace on which a command works.
 #[derive(Clone)]
 pub struct Target {
+    /// The client for the cluster's API server.
     pub client: Arc<Client>,
-    /// By default, where the part is already, or else its usual one.
+    /// The namespace to use. `None` means where the part is already installed, or else its default namespace.
     pub namespace: Option<Namespace>,
+    /// The time limit for applying a part's objects, and for each wait.
     pub timeout: Period,
 }
 
-/// It need not exist.
+/// One part in one namespace. The part need not be installed there yet.
 pub struct Installation {
+    /// Which part this is.
     pub part: Part,
+    /// The namespace that holds the part's objects and its inventory.
     pub namespace: Namespace,
     pub(crate) client: Arc<Client>,
     pub(crate) timeout: Period,
@@ -46,7 +50,8 @@ impl Target {
         Installation { part, namespace, client: self.client.clone(), timeout: self.timeout }
     }
 
-    /// Every place where the part runs, or has left data. Whoever may not list them is given the usual one.
+    /// Returns each namespace's installation in which the part runs or has left data. A user who may not list
+    /// across namespaces gets the default namespace.
     pub(crate) async fn all(&self, part: Part) -> Result<Vec<Installation>, Failure> {
         let mut namespaces = Vec::from_iter(self.namespace.clone());
         for (resource, selector) in [
@@ -70,6 +75,8 @@ impl Target {
         Ok(namespaces.into_iter().map(|namespace| self.at(part, namespace)).collect())
     }
 
+    /// Returns the part's installation, which is in the default namespace if there is none yet. Fails if the
+    /// part is in several namespaces.
     pub async fn find(&self, part: Part) -> Result<Installation, Failure> {
         let mut all = self.all(part).await?;
         if all.len() > 1 {
@@ -84,7 +91,8 @@ impl Target {
 }
 
 impl Installation {
-    /// Its inventory is beside it, so that a hub needs no right outside its namespace.
+    /// Returns the part's addon. The inventory is in the part's own namespace, so that installing a hub needs
+    /// no permission outside that namespace.
     pub(crate) fn addon(&self) -> Addon {
         let name = self.part.name().parse().expect("it is an addon's name");
         Addon {
@@ -128,21 +136,22 @@ impl Installation {
         SecretRef::new(&self.client, &self.namespace, name).read().await
     }
 
-    /// Of an agent that has enrolled.
-    pub(crate) async fn membership(&self) -> Result<Option<EnrolmentInfo>, Error> {
+    /// Reads an agent's enrolment from its Secret. Returns `None` if the agent has not enrolled.
+    pub(crate) async fn enrolment(&self) -> Result<Option<EnrolmentInfo>, Error> {
         Ok(EnrolmentInfo::in_secret(&self.secret(self.part.name()).await?))
     }
 
-    /// The name that an agent has on its hub.
+    /// Returns the name that an agent has on its hub, or `None` if no identity can be read.
     pub async fn cluster(&self) -> Option<ClusterName> {
-        Some(self.membership().await.ok()??.cluster)
+        Some(self.enrolment().await.ok()??.cluster)
     }
 
+    /// Fails if the ConfigMap of the part's options cannot be requested. A missing ConfigMap is not an error.
     pub async fn check_readable(&self) -> Result<(), Failure> {
         Ok(self.config_map_entry("options", OPTIONS_KEY).await.map(drop)?)
     }
 
-    /// None if `towline install` has left none.
+    /// Reads the stored options. Returns `None` if `towline install` has stored none.
     pub(crate) async fn options(&self) -> Result<Option<Map<String, Value>>, Failure> {
         let name = self.part.object_name("options");
         let Some(text) = self.config_map_entry("options", OPTIONS_KEY).await? else {
@@ -156,16 +165,17 @@ impl Installation {
         })
     }
 
-    /// Returns whether there was anything of it, once its pods are gone.
+    /// Deletes the part, and waits until its pods are gone. Returns whether there was anything to delete.
+    /// Fails if the part was installed by other means.
     pub async fn uninstall(
         &self,
         delete_data: bool,
         reporter: Reporter<'_>,
     ) -> Result<bool, Failure> {
         let also_delete = Vec::from_iter(delete_data.then_some(ProtectedKind::Claims));
-        let rules =
+        let apply_options =
             ApplyOptions { also_delete, delete_kept: delete_data, ..ApplyOptions::default() };
-        if !self.addon().delete(&rules, reporter).await? {
+        if !self.addon().delete(&apply_options, reporter).await? {
             return match self.workload().await? {
                 Some(_) => Err(Failure::failed(format!(
                     "the {} in {} is not from towline install, so it is left; remove it as it was put there, with helm or kubectl",
@@ -180,11 +190,11 @@ impl Installation {
                 fields: None,
                 min_count: 0,
             };
-            let goal = WaitCriteria {
+            let criteria = WaitCriteria {
                 conditions: vec!["delete".parse().map_err(Failure::failed)?],
                 ..WaitCriteria::default()
             };
-            self.wait(Resource::of::<Pod>(), pods, goal, reporter).await?;
+            self.wait(Resource::of::<Pod>(), pods, criteria, reporter).await?;
         }
         Ok(true)
     }

@@ -1,4 +1,4 @@
-//! What would keep a part from starting, found before anything is written.
+//! Checks, before anything is written, for what would keep a part from starting.
 
 use k8s_openapi::api::rbac::v1::ClusterRoleBinding;
 use serde_json::Value;
@@ -30,7 +30,8 @@ impl Installation {
         )))
     }
 
-    /// A part that is taken over has no stored options, so none of its settings may go unnoticed.
+    /// Fails if adopting a part would change its settings. An adopted part has no stored options, so a
+    /// setting could otherwise be lost unnoticed.
     pub(crate) async fn check_adoption(
         &self,
         before: Option<&Workload>,
@@ -60,7 +61,8 @@ impl Installation {
         )))
     }
 
-    /// The domain that its pods will go by.
+    /// Returns the cluster domain that the part's pods will use, and warns if `given` is not the detected
+    /// one.
     pub(crate) async fn check_domain(
         &self,
         given: Option<&Domain>,
@@ -76,7 +78,7 @@ impl Installation {
         Some(ClusterDomain { value: given.clone(), source: DomainSource::Flag })
     }
 
-    /// `what` leads up to the host in an error.
+    /// Fails if no pod could resolve `host`. `what` names the setting in the error.
     pub(crate) async fn check_host(
         &self,
         what: &str,
@@ -115,7 +117,7 @@ impl Installation {
         if let Some(name) = &pod.env_secret {
             self.check_secret("--env-secret", name, &[]).await?;
         }
-        // Some clusters put one into each new namespace.
+        // A missing pull secret is only a warning, because some clusters copy one into each new namespace.
         if let Some(name) = &pod.image_pull_secret
             && let Err(failure) = self.check_secret("--image-pull-secret", name, &[]).await
         {

@@ -19,7 +19,7 @@ use crate::views;
 
 const LOG_INTERVAL: Duration = Duration::from_secs(5);
 
-/// Says why a part's pods did not come to serve.
+/// Says why a part's pods did not become ready.
 pub(crate) struct RolloutError {
     pub(crate) failure: Failure,
     /// The newest pod that was not ready when the wait ended.
@@ -39,11 +39,11 @@ impl From<RolloutError> for Failure {
 }
 
 impl Installation {
-    pub(crate) async fn outcome(
+    pub(crate) async fn wait_outcome(
         &self,
         resource: Resource,
-        which: ObjectSelection,
-        goal: WaitCriteria,
+        selection: ObjectSelection,
+        criteria: WaitCriteria,
         timeout: Period,
         reporter: Reporter<'_>,
     ) -> Result<WaitOutcome, Failure> {
@@ -54,36 +54,38 @@ impl Installation {
         let targets = vec![towline_ready::WaitTarget {
             kind,
             namespace: Some(self.namespace.clone()),
-            selection: which,
+            selection,
             hints: None,
         }];
-        let wanted =
-            WaitSpec { targets, criteria: goal, absences: Vec::new(), stable_for: None, timeout };
+        let wait_spec =
+            WaitSpec { targets, criteria, absences: Vec::new(), stable_for: None, timeout };
         let report = |progress: WaitProgress| {
             let first = progress.first_unmet();
             first
                 .into_iter()
-                .for_each(|finding| reporter(ApplyEvent::Waiting(finding.summary(false))));
+                .for_each(|readiness| reporter(ApplyEvent::Waiting(readiness.summary(false))));
         };
-        towline_ready::wait(self.client.clone(), &wanted, report).await
+        towline_ready::wait(self.client.clone(), &wait_spec, report).await
     }
 
     pub(crate) async fn wait(
         &self,
         resource: Resource,
-        which: ObjectSelection,
-        goal: WaitCriteria,
+        selection: ObjectSelection,
+        criteria: WaitCriteria,
         reporter: Reporter<'_>,
     ) -> Result<(), Failure> {
-        self.outcome(resource, which, goal, self.timeout, reporter).await?.into_result(self.timeout)
+        self.wait_outcome(resource, selection, criteria, self.timeout, reporter)
+            .await?
+            .into_result(self.timeout)
     }
 
-    /// Its workload as it stands, with whatever holds it up.
-    pub(crate) async fn finding(&self) -> Result<Option<ObjectReport>, Failure> {
-        let which = ObjectSelection::Named(self.part.name().to_owned());
-        let goal = WaitCriteria { keep_waiting: true, ..WaitCriteria::default() };
+    /// Returns the current readiness of the part's workload, with whatever holds it up.
+    pub(crate) async fn readiness(&self) -> Result<Option<ObjectReport>, Failure> {
+        let selection = ObjectSelection::Named(self.part.name().to_owned());
+        let criteria = WaitCriteria { keep_waiting: true, ..WaitCriteria::default() };
         Ok(self
-            .outcome(self.part.workload(), which, goal, Period::from_secs(0), &drop)
+            .wait_outcome(self.part.workload(), selection, criteria, Period::from_secs(0), &drop)
             .await?
             .progress
             .objects
@@ -97,7 +99,8 @@ impl Installation {
         unready.max_by_key(|pod| pod.metadata.creation_timestamp)
     }
 
-    /// Returns what the newest unready pod last logged. Only its log says why it has no link, or no address.
+    /// Returns what the newest unready pod last logged. Only the log says why a pod has no link, or no
+    /// address.
     pub(crate) async fn last_log_line(&self) -> Option<String> {
         self.last_log_line_of(&self.newest_unready_pod().await?).await
     }
@@ -123,28 +126,28 @@ impl Installation {
     }
 
     pub(super) async fn until_ready(&self, reporter: Reporter<'_>) -> Result<(), RolloutError> {
-        let which = ObjectSelection::Named(self.part.name().to_owned());
-        let goal = WaitCriteria { fail_fast: true, ..WaitCriteria::default() };
-        let says = |words: String| format!("the {} says: {words}", self.part);
+        let selection = ObjectSelection::Named(self.part.name().to_owned());
+        let criteria = WaitCriteria { fail_fast: true, ..WaitCriteria::default() };
+        let quote_log = |message: String| format!("the {} says: {message}", self.part);
         let listen = async {
             loop {
                 tokio::time::sleep(LOG_INTERVAL).await;
                 self.last_log_line()
                     .await
                     .into_iter()
-                    .for_each(|words| reporter(ApplyEvent::Waiting(says(words))));
+                    .for_each(|message| reporter(ApplyEvent::Waiting(quote_log(message))));
             }
         };
         let waited = tokio::select! {
-            waited = self.wait(self.part.workload(), which, goal, reporter) => waited,
+            waited = self.wait(self.part.workload(), selection, criteria, reporter) => waited,
             never = listen => match never as Infallible {},
         };
         let Err(mut failure) = waited else { return Ok(()) };
         let unready_pod = self.newest_unready_pod().await;
         if let Some(pod) = &unready_pod
-            && let Some(words) = self.last_log_line_of(pod).await
+            && let Some(message) = self.last_log_line_of(pod).await
         {
-            failure.message = format!("{}; {}", failure.message, says(words));
+            failure.message = format!("{}; {}", failure.message, quote_log(message));
         }
         Err(RolloutError { failure, unready_pod: unready_pod.map(Box::new) })
     }

@@ -1,4 +1,4 @@
-//! Applying a part's objects and waiting for its pods. A change that fails is undone.
+//! Applies a part's objects and waits for its pods. A change that fails is rolled back.
 
 use http::StatusCode;
 use jiff::Timestamp;
@@ -17,7 +17,7 @@ use crate::options::PodOptions;
 use crate::part::Part;
 use crate::views::{Workload, unless_forbidden};
 
-/// Pods that have failed wait ever longer between tries, so a rerun starts new ones.
+/// Forces new pods if none is ready. Failed pods back off ever longer, and a rerun should not wait for them.
 pub(crate) fn restart_if_not_serving(pod: &mut PodOptions, workload: Option<&Workload>) {
     if workload.is_some_and(|workload| !workload.is_serving()) {
         pod.restarted_at = Some(format!("{:.0}", Timestamp::now()));
@@ -25,8 +25,9 @@ pub(crate) fn restart_if_not_serving(pod: &mut PodOptions, workload: Option<&Wor
 }
 
 impl Installation {
-    /// It is no part of the addon, since it holds the inventory, and perhaps the user's own objects.
-    async fn make_namespace(&self, reporter: Reporter<'_>) -> Result<(), Failure> {
+    /// Creates the namespace. It is not part of the addon, because it holds the inventory, and perhaps the
+    /// user's own objects.
+    async fn create_namespace(&self, reporter: Reporter<'_>) -> Result<(), Failure> {
         let api = Api::<Namespace>::all(&self.client);
         if unless_forbidden(api.exists(self.namespace.as_str()).await)? != Some(false) {
             return Ok(());
@@ -43,7 +44,8 @@ impl Installation {
         Ok(())
     }
 
-    /// `before` is its workload, if it had one.
+    /// Applies the objects and waits for the pods. `before` is the part's workload before this run, if it had
+    /// one.
     pub(crate) async fn roll_out(
         &self,
         mut objects: Vec<Value>,
@@ -55,9 +57,9 @@ impl Installation {
         towline_kube::openshift::remove_fixed_ids(&self.client, &mut objects)
             .await
             .map_err(Failure::from)?;
-        self.make_namespace(reporter).await?;
+        self.create_namespace(reporter).await?;
         let addon = self.addon();
-        let rules =
+        let apply_options =
             ApplyOptions { adopt, audience: Audience::InstallCommand, ..ApplyOptions::default() };
         let is_new_image = before.and_then(Workload::image)
             != Workload::among(&objects).as_ref().and_then(Workload::image);
@@ -69,7 +71,7 @@ impl Installation {
             .pop()
             .map(|revision| revision.number)
             .filter(|_| before.is_some_and(Workload::is_serving));
-        let (is_changed, result) = match addon.apply(&release, &rules, reporter).await {
+        let (is_changed, result) = match addon.apply(&release, &apply_options, reporter).await {
             Ok(applied) => (Some(applied.revision) != earlier, self.until_ready(reporter).await),
             Err(failure) => (
                 addon
@@ -81,14 +83,14 @@ impl Installation {
         };
         let Err(mut error) = result else { return Ok(()) };
         let has_no_image = error.unready_pod.as_ref().is_some_and(|pod| pod.has_unusable_image());
-        let mut rest = Vec::new();
+        let mut hints = Vec::new();
         if has_no_image {
-            rest.push("check --image and --image-pull-secret".to_owned());
+            hints.push("check --image and --image-pull-secret".to_owned());
         }
         match earlier.filter(|_| is_changed) {
             // A newer hub that has started may have changed its database's format.
             Some(_) if self.part == Part::Hub && is_new_image && !has_no_image => {
-                rest.push(
+                hints.push(
                     "the change is not undone, since the new image may have upgraded the database"
                         .to_owned(),
                 );
@@ -98,13 +100,13 @@ impl Installation {
                     addon
                         .apply(
                             &addon.rollback_release(Some(number), reporter).await?,
-                            &rules,
+                            &apply_options,
                             reporter,
                         )
                         .await?;
                     self.until_ready(reporter).await
                 };
-                rest.push(match undo.await {
+                hints.push(match undo.await {
                     Ok(()) => {
                         format!("the change is undone, and the {} serves as before", self.part)
                     }
@@ -112,12 +114,12 @@ impl Installation {
                 });
             }
             None if before.is_none() => {
-                rest.push("a rerun keeps these options, unless --unset drops one".to_owned())
+                hints.push("a rerun keeps these options, unless --unset drops one".to_owned())
             }
             None => {}
         }
-        for advice in rest {
-            error.failure.message += &format!("; {advice}");
+        for hint in hints {
+            error.failure.message += &format!("; {hint}");
         }
         Err(error)
     }

@@ -22,11 +22,11 @@ const PART: Part = Part::Balancer;
 const DEFAULT_HEALTH_PORT: u16 = 9472;
 
 fn roles(builder: &Builder<'_>, options: &BalancerOptions) -> impl Iterator<Item = Value> {
-    let record = options.classes().record_name();
+    let object_name = options.classes().record_name();
     let role = builder.role(vec![
-        named([&record], rule("", &["configmaps"], &["get", "update"])),
+        named([&object_name], rule("", &["configmaps"], &["get", "update"])),
         rule("", &["configmaps"], &["create"]),
-        named([&record], rule(COORDINATION_GROUP, &["leases"], &["get", "update"])),
+        named([&object_name], rule(COORDINATION_GROUP, &["leases"], &["get", "update"])),
         rule(COORDINATION_GROUP, &["leases"], &["create"]),
     ]);
     let cluster_role = builder.cluster_role(vec![
@@ -38,7 +38,7 @@ fn roles(builder: &Builder<'_>, options: &BalancerOptions) -> impl Iterator<Item
     role.into_iter().chain(cluster_role)
 }
 
-/// The node's own address may be IPv6, on which the balancer does not listen.
+/// Points a probe at loopback. The node's own address may be IPv6, on which the balancer does not listen.
 fn on_loopback(mut probe: Probe) -> Probe {
     probe.http_get.get_or_insert_default().host = Some("127.0.0.1".to_owned());
     probe
@@ -80,7 +80,7 @@ fn daemon_set(builder: &Builder<'_>, options: &BalancerOptions) -> Value {
             effect: Some("NoSchedule".to_owned()),
             ..Default::default()
         }]),
-        // Kubernetes hands an added capability to no other user than root.
+        // Kubernetes gives an added capability only to root.
         security_context: Some(PodSecurityContext {
             run_as_user: Some(0),
             run_as_group: Some(NON_ROOT_ID),
@@ -90,7 +90,7 @@ fn daemon_set(builder: &Builder<'_>, options: &BalancerOptions) -> Value {
         ..pod_spec
     };
     let spec = DaemonSetSpec {
-        // A new speaker listens for 2 s before it takes an address, so the next must not stop sooner.
+        // A new pod listens for 2 s before it takes an address, so the next old pod must not stop sooner.
         min_ready_seconds: Some(3),
         update_strategy: Some(DaemonSetUpdateStrategy {
             type_: Some("RollingUpdate".to_owned()),

@@ -24,10 +24,10 @@ const RULES_DIR: &str = "/etc/towline/rules";
 pub(crate) const REDIS_KEY: &str = "url";
 
 fn roles(builder: &Builder<'_>, options: &EdgeOptions) -> impl Iterator<Item = Value> {
-    let record = lease_and_secret_name(options.class());
+    let object_name = lease_and_secret_name(options.class());
     let role = builder.role(vec![
-        named([&record], rule("", &["secrets"], &["get", "patch"])),
-        named([&record], rule(COORDINATION_GROUP, &["leases"], &["get", "update"])),
+        named([&object_name], rule("", &["secrets"], &["get", "patch"])),
+        named([&object_name], rule(COORDINATION_GROUP, &["leases"], &["get", "update"])),
         rule(COORDINATION_GROUP, &["leases"], &["create"]),
     ]);
     let cluster_role = builder.cluster_role(vec![

@@ -44,6 +44,7 @@ fn seal_secret() -> String {
 /// The contents of the database Secret that towline makes.
 #[derive(Clone)]
 pub struct Database {
+    /// The URL of the PostgreSQL database, which may contain a password.
     pub url: String,
     /// The passphrase that seals the CA in the database. By default the hub makes one.
     pub secret: Option<String>,

@@ -1,4 +1,4 @@
-//! Lays one run's options over those that the run before has stored.
+//! Merges one run's options over those that the previous run stored.
 
 use serde::Serialize;
 use serde::de::DeserializeOwned;
@@ -7,12 +7,13 @@ use towline_api::printable;
 
 use super::OptionsError;
 
-/// What one run says of the options. All else stays as the run before left it.
+/// One run's changes to a part's options. Every other option stays as the previous run left it.
 #[derive(Default)]
 pub struct OptionChanges {
-    /// By the chart's names. Null, false and empty say nothing, and a map adds to the earlier one.
+    /// The options to set, by the chart's value names. Null, false and an empty map are ignored, and a map's
+    /// entries are added to the earlier ones.
     pub set: Map<String, Value>,
-    /// As flags are spelt: `NAME`, or `NAME=KEY` for one entry of a map.
+    /// The options to remove, spelt as flags: `NAME`, or `NAME=KEY` for one entry of a map.
     pub unset: Vec<String>,
 }
 
@@ -27,7 +28,7 @@ fn flag_of(field: &str) -> String {
     dashed.flatten().collect::<String>().replace("annotations", "annotation")
 }
 
-/// Only what is set, so that a later release's defaults apply to the rest.
+/// Returns the options to store. Unset ones are left out, so that a later release's defaults apply to them.
 pub(crate) fn stored(options: &impl Serialize) -> Map<String, Value> {
     let Value::Object(mut all) = serde_json::json!(options) else { return Map::new() };
     all.retain(|_, value| !is_unset(value));

@@ -1,4 +1,4 @@
-//! What an installation is made from. These are also the chart's values.
+//! The options from which each part's objects are built. They are also the chart's values.
 
 mod changes;
 mod error;
@@ -28,7 +28,7 @@ checked_text!(
     |text| (1..=128).contains(&text.len()) && text.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'_')
 );
 
-/// What every part has.
+/// The options that every part has.
 #[derive(Clone, Default, Deserialize, Serialize)]
 #[serde(default, rename_all = "camelCase")]
 pub(crate) struct PodOptions {
@@ -36,12 +36,12 @@ pub(crate) struct PodOptions {
     pub(crate) image_pull_secret: Option<ObjectName>,
     pub(crate) replicas: Option<u8>,
     pub(crate) cluster_domain: Option<Domain>,
-    /// PEM.
+    /// The outer CA, as PEM.
     pub(crate) outer_ca: Option<String>,
     pub(crate) env: BTreeMap<Variable, String>,
     pub(crate) env_secret: Option<ObjectName>,
     pub(crate) node_selector: Labels,
-    /// Any change of it replaces the pods.
+    /// A timestamp in the pod template. Changing it replaces the pods.
     pub(crate) restarted_at: Option<String>,
 }
 
@@ -70,12 +70,12 @@ pub(crate) struct HubOptions {
     pub(crate) node_port: Option<u16>,
     pub(crate) db_volume_size: Option<Quantity>,
     pub(crate) storage_class: Option<ObjectName>,
-    /// Its key `url` is the database's.
+    /// The Secret whose key `url` holds the database's URL.
     pub(crate) database_secret: Option<ObjectName>,
 }
 
 impl HubOptions {
-    /// None if the hub is to take its Service's.
+    /// Returns the hub's URL, or `None` if the hub is to derive it from its Service.
     pub(crate) fn url(&self) -> Option<HubUrl> {
         self.url.clone().or_else(|| format!("https://{}", self.ingress_host.as_ref()?).parse().ok())
     }
@@ -137,7 +137,7 @@ pub(crate) struct AgentOptions {
 }
 
 impl AgentOptions {
-    /// Those that are bound to `cluster-admin`.
+    /// Returns the groups that are bound to `cluster-admin`.
     pub(crate) fn bound_groups(&self) -> Vec<Group> {
         let is_bound = |group: &Group| {
             !self.no_admin_binding
@@ -147,7 +147,7 @@ impl AgentOptions {
     }
 }
 
-/// Options that are plain text go to the edge as they are, and its own flags check them.
+/// The edge's options. Those that are plain strings are passed on unchanged, and the edge validates them.
 #[derive(Clone, Default, Deserialize, Serialize)]
 #[serde(default, rename_all = "camelCase")]
 pub(crate) struct EdgeOptions {
@@ -167,7 +167,7 @@ pub(crate) struct EdgeOptions {
     pub(crate) redis_secret: Option<ObjectName>,
     pub(crate) service_annotations: BTreeMap<LabelKey, String>,
     pub(crate) load_balancer_class: Option<ClassName>,
-    /// For HTTP and for HTTPS.
+    /// The node ports for HTTP and for HTTPS.
     pub(crate) node_ports: Option<[u16; 2]>,
     pub(crate) publish_address: Option<Vec<String>>,
 }

@@ -1,4 +1,4 @@
-//! The firewall's rules among an edge's options, from where each later run takes them.
+//! Stores the firewall's rules among an edge's options, so that later runs keep them.
 
 use std::collections::BTreeMap;
 use std::io::Read;
@@ -10,15 +10,17 @@ use flate2::read::{GzDecoder, GzEncoder};
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use towline_runtime::Failure;
 
-/// What a ConfigMap holds.
+/// The size limit of a ConfigMap.
 const MAX_BYTES: usize = 1 << 20;
 const MAX_UNPACKED_BYTES: u64 = 8 << 20;
 
-/// Files by name. It is stored as JSON, in gzip, in base64.
+/// The contents of rule files, by file name. They are stored as JSON, compressed with gzip and encoded in
+/// base64.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct RuleFiles(pub(crate) BTreeMap<String, String>);
 
 impl RuleFiles {
+    /// Wraps the files. Fails if they are empty, or too large for a ConfigMap.
     pub fn new(files: BTreeMap<String, String>) -> Result<Self, Failure> {
         let bytes: usize = files.iter().map(|(name, text)| name.len() + text.len()).sum();
         match bytes {

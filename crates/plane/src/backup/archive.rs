@@ -1,7 +1,8 @@
-//! A backup's format: a first line, 16 bytes of salt, and sealed pieces.
+//! The format of a backup: a first line, 16 bytes of salt, and encrypted chunks.
 //!
-//! Each piece is a byte that says whether it is the last, its length, and its ciphertext. The first holds
-//! the [`BackupManifest`] as JSON, the last nothing, and each other a gzipped page of keys and values.
+//! Each chunk has a byte that says whether it is the last, then its length, then its ciphertext. The first
+//! chunk holds the [`BackupManifest`] as JSON, and the last is empty. Each of the others holds a gzipped page
+//! of keys and values.
 
 use std::io::{self, Read, Write};
 use std::pin::Pin;
@@ -18,25 +19,30 @@ use towline_pki::{ChunkCipher, Passphrase};
 use crate::error::StepError;
 use crate::keys::Keys;
 
-const FAMILY: &[u8] = b"towline-plane-backup-";
+const MAGIC_PREFIX: &[u8] = b"towline-plane-backup-";
 const MAGIC: &[u8; 23] = b"towline-plane-backup-1\n";
-/// Twice the largest page.
-const PIECE_BYTES: u32 = 128 << 20;
+/// The size limit of a chunk, which is twice the largest page.
+const MAX_CHUNK_BYTES: u32 = 128 << 20;
 
 /// A key in etcd, without the plane's prefix, and its value.
 pub(crate) type Entry = (String, Vec<u8>);
 
+/// The header of a backup, which describes the plane as it was when the backup was made.
 #[derive(Serialize, Deserialize)]
 pub struct BackupManifest {
+    /// The plane's name. Restoring into a plane of another name makes a clone.
     pub name: ClusterName,
+    /// The plane's cluster ID.
     pub id: ClusterId,
+    /// The plane's spec.
     pub spec: objects::Plane,
+    /// The version of Kubernetes that wrote the objects.
     pub version: KubernetesVersion,
     pub(crate) keys: Keys,
 }
 
-/// Deriving the key takes a tenth of a second.
-async fn pieces(passphrase: Passphrase, salt: [u8; 16]) -> Result<ChunkCipher, StepError> {
+/// Derives the key on a blocking thread, because that takes a tenth of a second.
+async fn derive_cipher(passphrase: Passphrase, salt: [u8; 16]) -> Result<ChunkCipher, StepError> {
     tokio::task::spawn_blocking(move || ChunkCipher::new(&passphrase, &salt))
         .await
         .map_err(StepError::permanent)
@@ -49,19 +55,19 @@ fn with_length(bytes: &[u8]) -> Vec<u8> {
 pub(super) struct Writer(ChunkCipher);
 
 impl Writer {
-    /// With the file's first bytes.
+    /// Returns a writer, and the bytes with which the file starts.
     pub(super) async fn begin(
         passphrase: Passphrase,
         manifest: &BackupManifest,
     ) -> Result<(Self, Vec<u8>), StepError> {
         let salt = towline_pki::random();
-        let mut writer = Self(pieces(passphrase, salt).await?);
+        let mut writer = Self(derive_cipher(passphrase, salt).await?);
         let first =
-            writer.piece(serde_json::to_vec(manifest).map_err(StepError::permanent)?, false);
+            writer.chunk(serde_json::to_vec(manifest).map_err(StepError::permanent)?, false);
         Ok((writer, [&MAGIC[..], &salt, &first].concat()))
     }
 
-    fn piece(&mut self, plain: Vec<u8>, is_last: bool) -> Vec<u8> {
+    fn chunk(&mut self, plain: Vec<u8>, is_last: bool) -> Vec<u8> {
         [vec![u8::from(is_last)], with_length(&self.0.seal(plain, is_last))].concat()
     }
 
@@ -71,21 +77,22 @@ impl Writer {
             .iter()
             .flat_map(|(key, value)| [key.as_bytes(), value])
             .try_for_each(|bytes| encoder.write_all(&with_length(bytes)))?;
-        Ok(self.piece(encoder.finish()?, false))
+        Ok(self.chunk(encoder.finish()?, false))
     }
 
     pub(super) fn end(&mut self) -> Vec<u8> {
-        self.piece(Vec::new(), true)
+        self.chunk(Vec::new(), true)
     }
 }
 
 type Source = Pin<Box<dyn AsyncRead + Send>>;
 
+/// Decrypts the pages that follow a backup's manifest.
 pub struct Reader {
-    /// For errors.
+    /// How errors name the backup.
     name: String,
     source: Source,
-    pieces: ChunkCipher,
+    cipher: ChunkCipher,
 }
 
 /// Says why a backup cannot be read. Most of the texts continue a sentence that starts with its name.
@@ -123,7 +130,7 @@ fn unreadable(name: &str, error: &ReadError) -> StepError {
 fn entries(page: &[u8]) -> Option<Vec<Entry>> {
     let mut plain = Vec::new();
     let mut all = Vec::new();
-    GzDecoder::new(page).take(PIECE_BYTES.into()).read_to_end(&mut plain).ok()?;
+    GzDecoder::new(page).take(MAX_CHUNK_BYTES.into()).read_to_end(&mut plain).ok()?;
     let mut rest = &plain[..];
     let take = |rest: &mut &[u8]| {
         let length = u32::from_be_bytes(rest.split_off(..4)?.try_into().ok()?);
@@ -147,15 +154,15 @@ impl Reader {
             source.read_exact(part).await.map_err(|error| unreadable(&name, &error.into()))?;
         }
         if magic != *MAGIC {
-            let problem = if magic.starts_with(FAMILY) {
+            let problem = if magic.starts_with(MAGIC_PREFIX) {
                 ReadError::UnknownFormat
             } else {
                 ReadError::NotABackup
             };
             return Err(unreadable(&name, &problem));
         }
-        let mut reader = Self { name, source, pieces: pieces(passphrase, salt).await? };
-        let first = reader.piece(ReadError::WrongKey).await;
+        let mut reader = Self { name, source, cipher: derive_cipher(passphrase, salt).await? };
+        let first = reader.chunk(ReadError::WrongKey).await;
         let manifest = first.and_then(|json| {
             serde_json::from_slice(&json.unwrap_or_default())
                 .map_err(|_| ReadError::UnknownManifest)
@@ -163,31 +170,31 @@ impl Reader {
         Ok((manifest.map_err(|error| unreadable(&reader.name, &error))?, reader))
     }
 
-    /// None for the last.
-    async fn piece(&mut self, if_wrong: ReadError) -> Result<Option<Vec<u8>>, ReadError> {
+    /// Reads and decrypts one chunk. Returns `None` for the last, which is empty.
+    async fn chunk(&mut self, if_wrong: ReadError) -> Result<Option<Vec<u8>>, ReadError> {
         let flag = self.source.read_u8().await?;
         let length = self.source.read_u32().await?;
-        if flag > 1 || length > PIECE_BYTES {
+        if flag > 1 || length > MAX_CHUNK_BYTES {
             return Err(if_wrong);
         }
         let mut sealed = vec![0; length as usize];
         self.source.read_exact(&mut sealed).await?;
-        let plain = self.pieces.unseal(sealed, flag == 1).map_err(|_| if_wrong)?;
+        let plain = self.cipher.unseal(sealed, flag == 1).map_err(|_| if_wrong)?;
         Ok((flag == 0).then_some(plain))
     }
 
     pub(crate) async fn next(&mut self) -> Result<Option<Vec<Entry>>, StepError> {
         let page = self
-            .piece(ReadError::Damaged)
+            .chunk(ReadError::Damaged)
             .await
             .and_then(|page| page.map(|page| entries(&page).ok_or(ReadError::Damaged)).transpose());
         page.map_err(|error| unreadable(&self.name, &error))
     }
 
-    /// Reads all the rest, and so finds any damage.
+    /// Reads and authenticates the rest of the backup. Fails if any of it is damaged or missing.
     pub async fn check(mut self) -> Result<(), StepError> {
         while self
-            .piece(ReadError::Damaged)
+            .chunk(ReadError::Damaged)
             .await
             .map_err(|error| unreadable(&self.name, &error))?
             .is_some()
@@ -214,7 +221,7 @@ mod tests {
     }
 
     #[tokio::test]
-    async fn it_opens_only_whole_in_order_and_with_its_key() {
+    async fn a_backup_opens_only_complete_in_order_and_with_its_key() {
         let spec = objects::Plane::default();
         let keys = Keys::generate().unwrap();
         let manifest = BackupManifest {
@@ -243,10 +250,10 @@ mod tests {
             ([&head[..], &ends_early].concat(), KEY, "is damaged"),
             ([b"towline-plane-backup-2\n", &whole[MAGIC.len()..]].concat(), KEY, "newer towline"),
         ] {
-            let refusal = read(file, key).await;
+            let result = read(file, key).await;
             assert!(
-                matches!(&refusal, Err(StepError::Permanent(cause, _)) if cause.contains(expected)),
-                "{refusal:?}"
+                matches!(&result, Err(StepError::Permanent(cause, _)) if cause.contains(expected)),
+                "{result:?}"
             );
         }
     }

@@ -1,4 +1,5 @@
-//! What becomes of a backup's objects in a clone, which must not act on what is the original's. It does no I/O.
+//! Adapts a backup's objects for a clone, which must not act on the original plane's resources. This module
+//! does no I/O.
 
 use serde_json::Value;
 use towline_api::ClusterName;
@@ -16,7 +17,7 @@ const SPEC_NODE_AFFINITY: u64 = 9;
 /// An affinity's selector, a selector's terms and a term's requirements are each their message's first field.
 const FIRST: u64 = 1;
 
-/// Returns None for what belongs to the original's machines or keys.
+/// Returns the entry as the clone stores it, or `None` if it belongs to the original's machines or keys.
 pub(crate) fn adapt(entry: Entry, original: &ClusterName) -> Result<Option<Entry>, StepError> {
     let (key, value) = entry;
     let adapted = match key.split('/').collect::<Vec<_>>()[..] {
@@ -42,7 +43,8 @@ fn is_a_token(secret: &[u8]) -> bool {
     memchr::memmem::find(secret, b"kubernetes.io/service-account-token").is_some()
 }
 
-/// The disk is the original's, so the clone neither deletes it nor mounts it unasked.
+/// Retains a PersistentVolume and restricts it to nodes with [`MAY_MOUNT`]. The disk belongs to the original,
+/// so the clone must never delete it, or mount it unasked.
 fn guard_volume(volume: &[u8], original: &ClusterName) -> Option<Vec<u8>> {
     let requirement =
         message(&[(1, MAY_MOUNT.as_bytes()), (2, b"In"), (3, original.as_str().as_bytes())]);
@@ -57,7 +59,7 @@ fn guard_volume(volume: &[u8], original: &ClusterName) -> Option<Vec<u8>> {
             let affinity = (0..3).fold(requirement.clone(), |inner, _| message(&[(FIRST, &inner)]));
             spec.with(&[(SPEC_NODE_AFFINITY, &affinity)])
         };
-        // Of two values for a field, the later one counts.
+        // In protobuf, the later of two values for a field wins.
         Some([spec, message(&[(SPEC_RECLAIM_POLICY, b"Retain")])].concat())
     };
     let envelope = Message::read(volume.strip_prefix(MAGIC)?)?;

@@ -1,4 +1,4 @@
-//! Where planes' backups are kept: in a folder or an S3 bucket, as `PLANE/TIME.backup`.
+//! Stores planes' backups in a directory or an S3 bucket, as `PLANE/TIME.backup`.
 
 mod archive;
 pub(crate) mod clone;
@@ -28,22 +28,22 @@ use crate::error::StepError;
 
 const SUFFIX: &str = ".backup";
 const BEFORE_RESTORE: &str = ".before-restore";
-/// This is the smallest part that S3 takes.
+/// The smallest part that S3 accepts in a multipart upload.
 const PART_BYTES: usize = 5 << 20;
-const PARTS_AT_ONCE: usize = 2;
-/// A transfer takes as long as it must, and its step fails only if it stalls.
+const MAX_CONCURRENT_PARTS: usize = 2;
+/// Transfers have no practical time limit. Their step fails only if they stall.
 const TRANSFER_TIMEOUT: &str = "7days";
-/// The store must begin its answer, or finish one that moves no backup, within this.
+/// The time in which the store must start a response, or finish a call that transfers no backup.
 const RESPONSE_TIMEOUT: Duration = Duration::from_secs(30);
 
 fn file_name(id: &BackupId, is_before_restore: bool) -> String {
     format!("{id}{}{SUFFIX}", if is_before_restore { BEFORE_RESTORE } else { "" })
 }
 
-/// Says why a place for backups cannot be used.
+/// Says why a location for backups cannot be used.
 #[derive(Debug, thiserror::Error)]
 pub enum LocationError {
-    /// It is a URL of another scheme than `s3`, or one with credentials in it.
+    /// The location is a URL whose scheme is not `s3`, or that contains credentials.
     #[error("give a folder or s3://BUCKET/PREFIX, with any credentials in AWS_* variables")]
     Unsupported,
     /// The bucket's settings are not valid.
@@ -51,9 +51,11 @@ pub enum LocationError {
     Bucket(object_store::Error),
 }
 
+/// The source of the passphrase that encrypts backups.
 pub enum KeySource {
+    /// The operator supplied the passphrase.
     Given(Passphrase),
-    /// It is made for the first backup.
+    /// The passphrase is in this file, which is generated for the first backup.
     InFile(PathBuf),
 }
 
@@ -62,17 +64,19 @@ enum Location {
     Bucket(Arc<dyn ObjectStore>, Path),
 }
 
+/// The directory or bucket that holds the backups of all of a hub's planes.
 pub struct BackupStore {
-    /// As it was given.
+    /// The location as the operator wrote it, for errors.
     name: String,
     location: Location,
     key: KeySource,
-    /// A backup is written to a nameless file in this folder before it is uploaded.
+    /// The directory in which a backup is written to an unnamed file before it is uploaded.
     scratch: PathBuf,
 }
 
 impl BackupStore {
-    /// `name` is a folder or `s3://BUCKET[/PREFIX]`, whose address and credentials are in `AWS_*` variables. Nothing is touched yet.
+    /// Creates the store, without accessing it. `name` is a directory or `s3://BUCKET[/PREFIX]`. A bucket's
+    /// endpoint and credentials come from the `AWS_*` variables.
     pub fn new(name: &str, key: KeySource, scratch: PathBuf) -> Result<Self, LocationError> {
         let location = match name.split_once("://") {
             None => Location::Folder(name.into()),
@@ -111,11 +115,11 @@ impl BackupStore {
         call: impl Future<Output = object_store::Result<T>>,
     ) -> Result<T, StepError> {
         let outcome = tokio::time::timeout(RESPONSE_TIMEOUT, call).await;
-        let outcome = outcome.map_err(|late| self.store_error(&late))?;
+        let outcome = outcome.map_err(|elapsed| self.store_error(&elapsed))?;
         outcome.map_err(|error| self.store_error(&error))
     }
 
-    /// With the plane's own folder in it.
+    /// Returns the object store, and the path of the plane's directory in it.
     fn store(&self, plane: &ClusterName) -> Result<(Arc<dyn ObjectStore>, Path), StepError> {
         match &self.location {
             Location::Bucket(store, prefix) => {
@@ -134,7 +138,7 @@ impl BackupStore {
         }
     }
 
-    fn passphrase(&self, may_make: bool) -> Result<Passphrase, StepError> {
+    fn passphrase(&self, may_generate: bool) -> Result<Passphrase, StepError> {
         let path = match &self.key {
             KeySource::Given(passphrase) => return Ok(passphrase.clone()),
             KeySource::InFile(path) => path,
@@ -143,15 +147,15 @@ impl BackupStore {
             Some(text) => text
                 .parse()
                 .map_err(|problem| StepError::permanent(files::Error::content(path, problem))),
-            None if may_make => {
-                let made = Passphrase::generate();
-                files::write_private(path, format!("{}\n", made.expose()))
+            None if may_generate => {
+                let generated = Passphrase::generate();
+                files::write_private(path, format!("{}\n", generated.expose()))
                     .map_err(StepError::permanent)?;
                 tracing::warn!(
                     "made {}; keep a copy elsewhere, since no backup of a plane opens without it",
                     path.display()
                 );
-                Ok(made)
+                Ok(generated)
             }
             None => Err(StepError::permanent(
                 "this hub has no key for backups; give it the one that they were made with, by --plane-backup-key-file",
@@ -159,7 +163,8 @@ impl BackupStore {
         }
     }
 
-    /// A new key would open none of the earlier backups, and retention would then delete them.
+    /// Fails if backups exist and their key file is missing. A new key would open none of those backups, and
+    /// retention would then delete them.
     async fn check_key_is_not_lost(&self, store: &dyn ObjectStore) -> Result<(), StepError> {
         let KeySource::InFile(path) = &self.key else { return Ok(()) };
         if files::read_optional(path).map_err(StepError::permanent)?.is_some() {
@@ -181,7 +186,7 @@ impl BackupStore {
         }
     }
 
-    /// The oldest first.
+    /// Lists a plane's backups, oldest first.
     pub async fn list(&self, plane: &ClusterName) -> Result<Vec<PlaneBackup>, StepError> {
         let (store, folder) = self.store(plane)?;
         let found: Vec<_> = self.with_timeout(store.list(Some(&folder)).try_collect()).await?;
@@ -200,7 +205,7 @@ impl BackupStore {
         Ok(all)
     }
 
-    /// It is no error if the backup is gone already.
+    /// Deletes a backup. A backup that is already gone is not an error.
     pub(crate) async fn delete(
         &self,
         plane: &ClusterName,
@@ -212,30 +217,32 @@ impl BackupStore {
         self.with_timeout(unless_missing(store.delete(&path))).await.map(drop)
     }
 
-    /// Writes a backup, which appears only once it is whole. `moved` is told the bytes so far.
+    /// Writes a backup, which becomes visible only once it is complete. `on_progress` receives the size of
+    /// each page that is spooled and of each part that is uploaded.
     pub(crate) async fn write(
         &self,
         id: &BackupId,
         is_before_restore: bool,
         manifest: &BackupManifest,
         next: impl AsyncFnMut() -> Result<Option<Vec<Entry>>, StepError>,
-        mut moved: impl FnMut(usize),
+        mut on_progress: impl FnMut(usize),
     ) -> Result<(), StepError> {
         let (store, folder) = self.store(&manifest.name)?;
         self.check_key_is_not_lost(&*store).await?;
-        // etcd keeps a revision for only minutes, which a slow upload would outlast.
-        let mut file = self.spool(manifest, next, &mut moved).await?;
+        // Spool first: etcd keeps a revision for only minutes, and a slow upload would outlast that.
+        let mut file = self.spool(manifest, next, &mut on_progress).await?;
         let path = folder.join(file_name(id, is_before_restore));
         let upload = self.with_timeout(store.put_multipart(&path)).await?;
         let mut upload = WriteMultipart::new_with_chunk_size(upload, PART_BYTES);
         let mut part = vec![0; PART_BYTES];
         loop {
-            let room = upload.wait_for_capacity(PARTS_AT_ONCE).await.map_err(std::io::Error::other);
-            match room.and_then(|()| file.read(&mut part)) {
+            let capacity =
+                upload.wait_for_capacity(MAX_CONCURRENT_PARTS).await.map_err(std::io::Error::other);
+            match capacity.and_then(|()| file.read(&mut part)) {
                 Ok(0) => break,
                 Ok(count) => {
                     upload.write(&part[..count]);
-                    moved(count);
+                    on_progress(count);
                 }
                 Err(error) => {
                     let _ = self.with_timeout(upload.abort()).await;
@@ -244,7 +251,7 @@ impl BackupStore {
             }
         }
         let Err(error) = upload.finish().await else { return Ok(()) };
-        // The store may have completed it, and only its answer have been lost.
+        // The store may have completed the upload, with only its response lost.
         let _ = self.delete(&manifest.name, id, is_before_restore).await;
         Err(self.store_error(&error))
     }
@@ -253,7 +260,7 @@ impl BackupStore {
         &self,
         manifest: &BackupManifest,
         mut next: impl AsyncFnMut() -> Result<Option<Vec<Entry>>, StepError>,
-        moved: &mut impl FnMut(usize),
+        on_progress: &mut impl FnMut(usize),
     ) -> Result<File, StepError> {
         let failed = |error| {
             StepError::permanent(format!("cannot write in {}: {error}", self.scratch.display()))
@@ -264,11 +271,12 @@ impl BackupStore {
         while let Some(entries) = next().await? {
             let page = writer.page(&entries).map_err(failed)?;
             file.write_all(&page).map_err(failed)?;
-            moved(page.len());
+            on_progress(page.len());
         }
         file.write_all(&writer.end()).and_then(|()| file.rewind()).map(|()| file).map_err(failed)
     }
 
+    /// Opens a backup and reads its manifest. Fails if the backup is missing, or the key does not open it.
     pub async fn open(
         &self,
         plane: &ClusterName,

@@ -1,4 +1,5 @@
-//! Reading and writing a plane's etcd, through its JSON gateway. Every release has that, so the hub needs no other program.
+//! Reads and writes a plane's etcd through the JSON gateway. Every etcd release has that gateway, so the hub
+//! needs no other program.
 
 mod messages;
 mod space;
@@ -27,20 +28,20 @@ use crate::error::StepError;
 use crate::hub::HubHandle;
 use crate::keys::{CertificateSubject, Keys};
 
-/// A defragmentation of the largest database ends within this.
+/// The time limit of a call, which is enough to defragment the largest database.
 const CALL_TIMEOUT: Duration = Duration::from_secs(300);
 const PAGE_KEYS: u32 = 512;
-const ANSWER_BYTES: usize = 64 << 20;
-/// The gateway of an older etcd passes on no answer over 4 MiB, so pages grow only while they are small.
+const MAX_RESPONSE_BYTES: usize = 64 << 20;
+/// An older etcd's gateway relays no response over 4 MiB, so pages grow only while they are below this size.
 const SMALL_PAGE_BYTES: usize = 1 << 20;
-/// Within etcd's limits for one transaction.
+/// A batch of writes has this many keys at most, to stay within etcd's limits for one transaction.
 const BATCH_KEYS: usize = 100;
 const BATCH_BYTES: usize = 512 << 10;
 
-/// A key as etcd has it.
+/// An entry that was read from etcd, with its revision.
 pub(crate) struct StoredEntry {
     pub(crate) entry: Entry,
-    /// The revision of its last change.
+    /// The revision of the key's last change.
     modified: Option<String>,
 }
 
@@ -71,13 +72,13 @@ pub(crate) struct Etcd<'a> {
     tls: TlsConnector,
 }
 
-/// All keys under a prefix, as of one moment.
+/// Pages through all keys under a prefix, at one revision.
 pub(crate) struct Pages<'a> {
     etcd: &'a Etcd<'a>,
     prefix: String,
-    /// None after the last.
+    /// The key at which the next page starts, or `None` after the last page.
     from: Option<String>,
-    /// The first page sets this.
+    /// The revision at which the first page was read.
     revision: Option<String>,
     limit: u32,
 }
@@ -102,7 +103,9 @@ impl<'a> Etcd<'a> {
             let socket = self.hub.etcd().await.map_err(unanswered)?;
             let io = self.tls.connect(name, socket).await.map_err(unanswered)?;
             let request = request.header(header::HOST, "localhost").body(body.into());
-            web::exchange(io, request.map_err(unanswered)?, ANSWER_BYTES).await.map_err(unanswered)
+            web::exchange(io, request.map_err(unanswered)?, MAX_RESPONSE_BYTES)
+                .await
+                .map_err(unanswered)
         };
         let (status, body) =
             tokio::time::timeout(CALL_TIMEOUT, exchange).await.map_err(unanswered)??;
@@ -126,7 +129,7 @@ impl<'a> Etcd<'a> {
         serde_json::from_slice(&answer).map_err(unanswered)
     }
 
-    /// Makes a call whose answer holds nothing that is needed.
+    /// Makes a call, and discards its response.
     async fn execute(&self, path: &str, request: &impl Serialize) -> Result<(), Error> {
         self.call::<IgnoredAny>(path, request).await.map(drop)
     }
@@ -167,7 +170,7 @@ impl<'a> Etcd<'a> {
         }
     }
 
-    /// From the one key up to the other.
+    /// Deletes the keys from `from` up to, but not including, `until`.
     pub(crate) async fn delete(&self, from: &str, until: &str) -> Result<(), Error> {
         let range =
             DeleteRangeRequest { key: BASE64.encode(from), range_end: Some(BASE64.encode(until)) };
@@ -194,7 +197,8 @@ impl<'a> Etcd<'a> {
 }
 
 impl Pages<'_> {
-    /// Keys with a lease, such as Events, would never expire once restored, and are left out.
+    /// Reads the next page. Keys with a lease, such as Events, are left out, because they would never expire
+    /// once restored.
     pub(crate) async fn next(&mut self) -> Result<Option<Vec<StoredEntry>>, StepError> {
         let Some(from) = self.from.take() else { return Ok(None) };
         let key = BASE64.encode(from);
@@ -208,7 +212,7 @@ impl Pages<'_> {
                 keys_only: false,
             };
             match self.etcd.call("kv/range", &range).await {
-                // It may have been too large. One key always fits.
+                // The page may have been too large. A single key always fits.
                 Err(_) if self.limit > 1 => self.limit = self.limit.div_ceil(8),
                 outcome => break outcome?,
             }

@@ -1,4 +1,4 @@
-//! How full an etcd is, and making room in it.
+//! Measures how full etcd is, and reclaims space in it.
 
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD as BASE64;
@@ -13,16 +13,16 @@ use super::{Error, Etcd};
 const QUOTA_METRIC: &str = "etcd_server_quota_backend_bytes ";
 /// A file of etcd's write-ahead log is closed at 64 MB.
 const LOG_FILE_MIB: usize = 64;
-/// This is more than the writes between two of etcd's snapshots, which the blueprint sets.
+/// More writes than lie between two of etcd's snapshots, which `config::WRITES_PER_SNAPSHOT` sets.
 const WRITES_PAST_A_SNAPSHOT: usize = 210;
 
 pub(crate) struct DiskUsage {
-    /// The size of its database file, which is what counts against the quota.
+    /// The size of etcd's database file, which is what counts against the quota.
     pub(crate) bytes: f64,
     bytes_in_use: f64,
     pub(crate) quota: f64,
     revision: Option<String>,
-    /// While this is raised, etcd refuses every write.
+    /// The NOSPACE alarm. While it is raised, etcd refuses every write.
     alarm: Option<Alarm>,
 }
 
@@ -70,7 +70,7 @@ impl Etcd<'_> {
     pub(crate) async fn reclaim_space(&self) -> Result<DiskUsage, Error> {
         self.compact().await?;
         let mut space = self.space().await?;
-        // etcd answers nobody during a defragmentation, so that must be worth it.
+        // etcd serves no requests during a defragmentation, so run one only if it frees enough.
         if space.has_alarm() || space.bytes - space.bytes_in_use > 0.05 * space.quota {
             self.defragment().await?;
             space = self.space().await?;

@@ -1,4 +1,4 @@
-//! A hosted plane's objects. It does no I/O.
+//! Builds a hosted plane's Kubernetes objects, with no I/O.
 
 use std::collections::BTreeMap;
 

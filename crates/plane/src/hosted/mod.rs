@@ -1,4 +1,5 @@
-//! Planes as pods in an enrolled cluster. Each part is an addon there, and so is what outlasts them: Services and a volume.
+//! Runs planes as pods in an enrolled cluster. Each component is an addon in that cluster. A further addon
+//! holds the objects that outlast the pods, such as the Services and the volume.
 
 mod manifests;
 mod pod;
@@ -19,7 +20,7 @@ use towline_ready::{ObjectSelection, WaitCriteria, WaitTarget};
 
 use self::manifests::{ManifestBuilder, PORTS};
 use self::pod::{SCRATCH, VOLUME};
-use crate::addons::{apply, wait, wait_notes};
+use crate::addons::{apply, report_waits, wait};
 use crate::config::{AgentSettings, Component, ControlPlaneConfig, Ports};
 use crate::context::PlaneContext;
 use crate::error::StepError;
@@ -36,10 +37,11 @@ pub(crate) struct HostedProvider<'a> {
     pub(crate) host: &'a objects::Hosted,
 }
 
-/// A change restarts the API server, so the `present` address stays while its name still has it.
-fn choose_address(found: impl Iterator<Item = IpAddr>, present: Option<&String>) -> Option<String> {
+/// Picks an IPv4 address. It keeps `current` while that is among `found`, because a change restarts the API
+/// server.
+fn choose_address(found: impl Iterator<Item = IpAddr>, current: Option<&String>) -> Option<String> {
     let found = found.filter(IpAddr::is_ipv4).map(|address| address.to_string());
-    found.min_by_key(|address| (Some(address) != present, address.clone()))
+    found.min_by_key(|address| (Some(address) != current, address.clone()))
 }
 
 impl HostedProvider<'_> {
@@ -51,10 +53,11 @@ impl HostedProvider<'_> {
         }
     }
 
-    /// Named by the plane's id, so that it never takes over what an earlier plane, or another hub's, has left.
-    async fn addon(&self, plane: &Plane, which: &str) -> Result<Addon, StepError> {
+    /// Returns one of the plane's addons. Its name has the plane's ID, so it never adopts objects left by an
+    /// earlier plane of the same name, or by another hub's.
+    async fn addon(&self, plane: &Plane, suffix: &str) -> Result<Addon, StepError> {
         let client = self.hub.client(&self.host.cluster).await?;
-        let name = format!("plane-{}-{which}", plane.id);
+        let name = format!("plane-{}-{suffix}", plane.id);
         Ok(Addon {
             client,
             name: name.parse().map_err(StepError::permanent)?,
@@ -66,8 +69,8 @@ impl HostedProvider<'_> {
     async fn wait(
         &self,
         resource: Resource,
-        which: ObjectSelection,
-        goal: WaitCriteria,
+        selection: ObjectSelection,
+        criteria: WaitCriteria,
         reporter: Reporter<'_>,
     ) -> Result<(), StepError> {
         let kind = KindName::Exact {
@@ -77,17 +80,17 @@ impl HostedProvider<'_> {
         let targets = vec![WaitTarget {
             kind,
             namespace: Some(self.host.namespace()),
-            selection: which,
+            selection,
             hints: None,
         }];
-        let wanted = towline_ready::WaitSpec {
+        let wait_spec = towline_ready::WaitSpec {
             targets,
-            criteria: goal,
+            criteria,
             absences: Vec::new(),
             stable_for: None,
             timeout: self.context.step_timeout,
         };
-        wait(self.hub.client(&self.host.cluster).await?, &wanted, reporter).await
+        wait(self.hub.client(&self.host.cluster).await?, &wait_spec, reporter).await
     }
 
     fn read_error(&self, error: Error) -> StepError {
@@ -129,7 +132,7 @@ impl Provider for HostedProvider<'_> {
             &addon.client,
             addon.inventory_namespace.as_str(),
         );
-        if data == ExpectedData::Needed
+        if data == ExpectedData::Required
             && !claims.exists(&claim).await.map_err(|error| self.read_error(error))?
         {
             return Err(data_is_gone(
@@ -252,27 +255,32 @@ impl Provider for HostedProvider<'_> {
     ) -> Result<(), StepError> {
         self.addon(plane, component.name())
             .await?
-            .delete(&ApplyOptions::default(), &wait_notes(reporter))
+            .delete(&ApplyOptions::default(), &report_waits(reporter))
             .await?;
         let pods = ObjectSelection::Selected {
             labels: Some(self.builder(plane).selector(component)),
             fields: None,
             min_count: 0,
         };
-        let goal = WaitCriteria {
+        let criteria = WaitCriteria {
             conditions: vec!["delete".parse().map_err(StepError::permanent)?],
             ..WaitCriteria::default()
         };
-        self.wait(Resource::of::<Pod>(), pods, goal, reporter).await
+        self.wait(Resource::of::<Pod>(), pods, criteria, reporter).await
     }
 
     async fn erase(&self, plane: &Plane, reporter: Reporter<'_>) -> Result<(), StepError> {
-        let rules = ApplyOptions {
+        let options = ApplyOptions {
             also_delete: vec![ProtectedKind::Claims],
             delete_kept: true,
             ..ApplyOptions::default()
         };
-        Ok(self.addon(plane, BASE).await?.delete(&rules, &wait_notes(reporter)).await.map(drop)?)
+        Ok(self
+            .addon(plane, BASE)
+            .await?
+            .delete(&options, &report_waits(reporter))
+            .await
+            .map(drop)?)
     }
 }
 

@@ -94,7 +94,7 @@ impl ManifestBuilder<'_> {
                     .map_or_else(|| official_image(images, ETCD_IMAGE), ToString::to_string);
                 flags.push(format!("--listen-metrics-urls=http://0.0.0.0:{ETCD_HEALTH_PORT}"));
                 mounts.push(mount("data", VOLUME));
-                // A full etcd must keep its endpoint, or nothing could make room in it.
+                // A full etcd must stay ready, or nothing could reach it to reclaim space.
                 health =
                     Some(http_get("/health?exclude=NOSPACE&serializable=true", ETCD_HEALTH_PORT));
             }

@@ -1,4 +1,5 @@
-//! Planes as processes on the hub's machine. They end with the hub, and their data stays in its folder.
+//! Runs planes as processes on the hub's machine. The processes end with the hub, and their data stays in the
+//! hub's data directory.
 
 mod programs;
 mod supervisor;
@@ -30,28 +31,31 @@ use crate::provider::{ExpectedData, Provider, data_is_gone};
 use crate::state::Plane;
 
 const EGRESS: &str = "egress.sock";
-/// It holds the port of the plane's API server.
+/// The file that records the port of the plane's API server.
 const PORT_FILE: &str = "port";
 const POLL_INTERVAL: Duration = Duration::from_millis(5);
-/// A program that ends this often while it starts will go on doing so.
+/// A program that crashes this often during its start is assumed never to start.
 const MAX_CRASHES: u32 = 3;
-/// What one idle plane takes, with some room.
-const MIB_EACH: u64 = 700;
+/// The memory of one idle plane, with a margin.
+const MIB_PER_PLANE: u64 = 700;
 
+/// The settings of a [`LocalProvider`].
 pub struct LocalOptions {
-    /// Each plane gets a folder in it.
+    /// The directory in which each plane gets a subdirectory.
     pub dir: PathBuf,
-    /// Each holds one version's programs. With none, they are found on `PATH`.
+    /// Directories that each hold the programs of one version. If there are none, `PATH` is searched.
     pub programs: Vec<PathBuf>,
-    /// Where API servers listen. With none it is loopback, and no worker can join.
+    /// The address on which API servers listen. With `None` they listen on loopback, and no worker can join.
     pub address: Option<Ipv4Addr>,
-    /// How many may be awake at once. By default, as many as the memory holds.
+    /// How many planes may run at once. `None` allows as many as fit in memory.
     pub max_running: Option<u16>,
-    /// towline itself.
+    /// The path of the towline binary, which launches each program and runs the agent.
     pub binary: PathBuf,
+    /// The URL at which the planes' agents dial the hub.
     pub hub: HubUrl,
 }
 
+/// Runs and supervises the processes of local planes.
 pub struct LocalProvider {
     options: LocalOptions,
     programs: Programs,
@@ -59,12 +63,12 @@ pub struct LocalProvider {
 }
 
 struct Running {
-    /// Of all that it was started from.
+    /// A digest of the version, commands and files with which the component was started.
     digest: Digest,
     processes: Vec<SupervisedProcess>,
 }
 
-/// The machine's, or the container's if that has less.
+/// Returns the machine's memory, or the container's limit if that is lower.
 fn memory_mib() -> Option<u64> {
     let total =
         fs::read_to_string("/proc/meminfo").ok()?.split_whitespace().nth(1)?.parse::<u64>().ok()?
@@ -84,6 +88,7 @@ fn make_folder(path: &Path) -> Result<(), StepError> {
 }
 
 impl LocalProvider {
+    /// Creates a provider that runs no plane yet.
     pub fn new(options: LocalOptions) -> Self {
         Self {
             programs: Programs::new(options.programs.clone()),
@@ -92,13 +97,15 @@ impl LocalProvider {
         }
     }
 
+    /// Returns how many planes may run at once: the configured limit, or else as many as fit in memory.
     pub fn max_running(&self) -> usize {
         self.options.max_running.map_or_else(
-            || memory_mib().map_or(1, |mib| (mib / MIB_EACH).max(1) as usize),
+            || memory_mib().map_or(1, |mib| (mib / MIB_PER_PLANE).max(1) as usize),
             usize::from,
         )
     }
 
+    /// Returns the address on which API servers listen, or `None` if they listen only on loopback.
     pub fn address(&self) -> Option<Ipv4Addr> {
         self.options.address
     }
@@ -110,47 +117,50 @@ impl LocalProvider {
         Ok(self.programs.find(wanted).await?.0)
     }
 
+    /// Whether all of the plane's components are supervised. One of their programs may still be restarting.
     pub fn is_running(&self, id: ClusterId) -> bool {
         let running = self.running.lock();
         Component::ALL.iter().all(|component| running.contains_key(&(id, *component)))
     }
 
-    /// Which of its programs has ended lately, and why.
+    /// Says which of the plane's programs has crashed recently, and why.
     pub fn last_crash(&self, id: ClusterId) -> Option<String> {
         let running = self.running.lock();
-        let parts =
+        let components =
             Component::ALL.into_iter().filter_map(|component| running.get(&(id, component)));
-        parts
+        components
             .flat_map(|component| &component.processes)
             .find_map(|process| Some(process.crashes()?.cause))
     }
 
-    async fn end(&self, id: ClusterId, component: Component) {
+    async fn stop_component(&self, id: ClusterId, component: Component) {
         let found = self.running.lock().get(&(id, component)).cloned();
         join_all(found.iter().flat_map(|running| &running.processes).map(SupervisedProcess::stop))
             .await;
         self.running.lock().remove(&(id, component));
     }
 
-    /// For a hub that stops.
+    /// Stops every plane, and removes the keys from the disk. The hub calls this when it shuts down.
     pub async fn stop_all(&self) {
         for component in Component::ALL.into_iter().rev() {
             let ids: Vec<_> = self
                 .running
                 .lock()
                 .keys()
-                .filter(|(_, its)| *its == component)
+                .filter(|(_, other)| *other == component)
                 .map(|(id, _)| *id)
                 .collect();
-            join_all(ids.into_iter().map(|id| self.end(id, component))).await;
-            // The keys go. The agent's identity, which is in a folder, stays: its join token is spent.
-            let parts =
+            join_all(ids.into_iter().map(|id| self.stop_component(id, component))).await;
+            // Remove the files, which hold keys. The agent's identity is in a subdirectory and stays,
+            // because its join token is spent.
+            let components =
                 self.folders().filter_map(|folder| folder.join(component.name()).read_dir().ok());
-            parts.flatten().flatten().for_each(|file| drop(fs::remove_file(file.path())));
+            components.flatten().flatten().for_each(|file| drop(fs::remove_file(file.path())));
         }
     }
 
-    /// If not, its join token may have been spent by an agent that ended before it had stored its identity.
+    /// Whether the plane's agent runs or has stored an identity. If neither is so, an agent may have spent
+    /// the join token and exited before it stored its identity.
     pub(crate) fn has_agent(&self, plane: &Plane) -> bool {
         self.running.lock().contains_key(&(plane.id, Component::Api))
             || self
@@ -164,11 +174,11 @@ impl LocalProvider {
         self.options.dir.read_dir().into_iter().flatten().flatten().map(|entry| entry.path())
     }
 
-    /// One that no other plane expects to find free when it wakes.
+    /// Returns a free port that no other plane expects to use when it wakes.
     fn unclaimed_port(&self) -> Result<u16, StepError> {
         let read = |folder: PathBuf| fs::read_to_string(folder.join(PORT_FILE)).ok()?.parse().ok();
         let claimed: Vec<u16> = self.folders().filter_map(read).collect();
-        // There are far fewer planes than ports, and those are handed out in turn.
+        // `free_port` hands ports out in turn, so this many tries get past all the claimed ones.
         for _ in 0..claimed.len() {
             match free_port()? {
                 port if claimed.contains(&port) => {}
@@ -196,7 +206,7 @@ impl Provider for LocalProvider {
         _: Reporter<'_>,
     ) -> Result<Ports, StepError> {
         let folder = self.folder(plane);
-        let has_data = data == ExpectedData::Needed;
+        let has_data = data == ExpectedData::Required;
         if has_data && !folder.join("data/member").exists() {
             return Err(data_is_gone(plane, &folder.join("data").display()));
         }
@@ -206,7 +216,7 @@ impl Provider for LocalProvider {
         // An etcd that was killed in its first start has no members, and never serves.
         if data == ExpectedData::Nothing && !runs(Component::Etcd) {
             // An agent binds its roles when it enrols, so it must do that again.
-            self.end(plane.id, Component::Api).await;
+            self.stop_component(plane.id, Component::Api).await;
             for lost in ["data", Component::Api.name()] {
                 let _ = fs::remove_dir_all(folder.join(lost));
             }
@@ -222,7 +232,7 @@ impl Provider for LocalProvider {
         };
         let api = match (keep(Component::Api, self.bind(), |ports| ports.api), earlier) {
             (Some(port), _) => port,
-            // Its workers know this one.
+            // The port cannot change, because the plane's workers dial it.
             (None, Some(Ports { api, .. })) if has_data && self.options.address.is_some() => {
                 return Err(StepError::transient(format!(
                     "cannot listen at {}:{api}; another program may have that port",
@@ -289,10 +299,10 @@ impl Provider for LocalProvider {
     ) -> Result<(), StepError> {
         let (_, paths) =
             self.programs.find(Some(config.version)).await.map_err(StepError::permanent)?;
-        let top = self.folder(plane);
+        let plane_dir = self.folder(plane);
         let binary = &self.options.binary;
-        let folder = top.join(component.name());
-        let launches: Vec<_> = config
+        let folder = plane_dir.join(component.name());
+        let specs: Vec<_> = config
             .programs(component)
             .into_iter()
             .map(|program| ProcessSpec {
@@ -300,12 +310,11 @@ impl Provider for LocalProvider {
                 launcher: binary.clone(),
                 path: paths.get(program.name).unwrap_or(binary).clone(),
                 folder: folder.clone(),
-                log: top.join(format!("{}.log", program.name.replace("towline", "agent"))),
+                log: plane_dir.join(format!("{}.log", program.name.replace("towline", "agent"))),
                 program,
             })
             .collect();
-        let commands: Vec<_> =
-            launches.iter().map(|launch| (&launch.path, &launch.program.flags)).collect();
+        let commands: Vec<_> = specs.iter().map(|spec| (&spec.path, &spec.program.flags)).collect();
         let version = (component != Component::Etcd).then_some(config.version);
         let digest = towline_pki::digest(format!("{version:?} {commands:?} {files:?}").as_bytes());
         let found = self
@@ -320,10 +329,10 @@ impl Provider for LocalProvider {
         let running = match found {
             Some(running) => running,
             None => {
-                self.end(plane.id, component).await;
+                self.stop_component(plane.id, component).await;
                 make_folder(&folder)?;
                 let _ = fs::remove_file(folder.join(EGRESS));
-                // With no fsync: each start writes them again.
+                // The files need no fsync, because each start writes them again.
                 for (name, text) in &files {
                     let file = fs::OpenOptions::new()
                         .write(true)
@@ -336,7 +345,7 @@ impl Provider for LocalProvider {
                 }
                 let running = Arc::new(Running {
                     digest,
-                    processes: launches.into_iter().map(SupervisedProcess::start).collect(),
+                    processes: specs.into_iter().map(SupervisedProcess::start).collect(),
                 });
                 self.running.lock().insert((plane.id, component), running.clone());
                 running
@@ -351,7 +360,7 @@ impl Provider for LocalProvider {
                 }
                 Component::Api => folder.join(EGRESS).exists(),
                 Component::Controllers => {
-                    running.processes.iter().all(SupervisedProcess::has_begun)
+                    running.processes.iter().all(SupervisedProcess::has_started)
                 }
             };
             if serves {
@@ -363,7 +372,7 @@ impl Provider for LocalProvider {
                 .filter_map(SupervisedProcess::crashes)
                 .find(|crashes| crashes.count >= MAX_CRASHES)
             {
-                self.end(plane.id, component).await;
+                self.stop_component(plane.id, component).await;
                 return Err(StepError::Permanent(crashes.cause, crashes.last_lines));
             }
             tokio::time::sleep(POLL_INTERVAL).await;
@@ -376,7 +385,7 @@ impl Provider for LocalProvider {
         component: Component,
         _: Reporter<'_>,
     ) -> Result<(), StepError> {
-        self.end(plane.id, component).await;
+        self.stop_component(plane.id, component).await;
         // No key stays on the disk unencrypted.
         let _ = fs::remove_dir_all(self.folder(plane).join(component.name()));
         Ok(())

@@ -1,4 +1,4 @@
-//! Finding the programs of a version of Kubernetes on this machine.
+//! Finds the programs of a version of Kubernetes on this machine.
 
 use std::collections::HashMap;
 use std::os::unix::fs::PermissionsExt;
@@ -10,7 +10,8 @@ use towline_api::objects::KubernetesVersion;
 use towline_api::printable;
 
 const API_SERVER: &str = "kube-apiserver";
-const NEEDED: [&str; 4] = [API_SERVER, "kube-controller-manager", "kube-scheduler", "etcd"];
+const REQUIRED_PROGRAMS: [&str; 4] =
+    [API_SERVER, "kube-controller-manager", "kube-scheduler", "etcd"];
 const VERSION_TIMEOUT: Duration = Duration::from_secs(20);
 
 /// Says why this machine cannot run a version of Kubernetes.
@@ -21,20 +22,40 @@ pub enum ProgramError {
         "there is no {name} {}; install it, give the hub --plane-programs, or host the plane in a cluster",
         folder.as_ref().map_or("on the hub's PATH".to_owned(), |folder| format!("in {}", folder.display()))
     )]
-    Missing { name: &'static str, folder: Option<PathBuf> },
+    Missing {
+        /// The name of the program.
+        name: &'static str,
+        /// The directory that was searched, or `None` for `PATH`.
+        folder: Option<PathBuf>,
+    },
     /// The API server could not be asked for its version.
     #[error("cannot tell the version of {}: {cause}", path.display())]
-    CannotRun { path: PathBuf, cause: std::io::Error },
+    CannotRun {
+        /// The path of the API server.
+        path: PathBuf,
+        /// Why `--version` failed or timed out.
+        cause: std::io::Error,
+    },
     /// The API server's answer names no version.
     #[error("cannot tell the version of {}: it says \"{output}\"", path.display())]
-    UnknownVersion { path: PathBuf, output: String },
-    /// None of the versions at hand is the wanted one.
+    UnknownVersion {
+        /// The path of the API server.
+        path: PathBuf,
+        /// The start of what `--version` printed.
+        output: String,
+    },
+    /// None of the available versions matches the wanted one.
     #[error(
         "the hub has no programs of Kubernetes {}, only of {}; give it their folder with --plane-programs",
         wanted.map(|wanted| wanted.to_string()).unwrap_or_default(),
         Vec::from_iter(available.iter().map(ToString::to_string)).join(" and ")
     )]
-    NoSuchVersion { wanted: Option<KubernetesVersion>, available: Vec<KubernetesVersion> },
+    NoSuchVersion {
+        /// The version that was requested.
+        wanted: Option<KubernetesVersion>,
+        /// The versions whose programs the hub has.
+        available: Vec<KubernetesVersion>,
+    },
     /// The version that was found is one that towline does not support.
     #[error(transparent)]
     Unsupported(Box<dyn std::error::Error + Send + Sync>),
@@ -42,7 +63,7 @@ pub enum ProgramError {
 
 pub(super) struct Programs {
     folders: Vec<PathBuf>,
-    /// Of each API server, for as long as its file is the same.
+    /// Each API server's version, cached until the file's modification time changes.
     versions: Mutex<HashMap<PathBuf, (SystemTime, KubernetesVersion)>>,
 }
 
@@ -70,47 +91,48 @@ impl Programs {
         {
             return Ok(*version);
         }
-        let asking = tokio::process::Command::new(path)
+        let command = tokio::process::Command::new(path)
             .arg("--version")
             .env_clear()
             .kill_on_drop(true)
             .output();
-        let said = tokio::time::timeout(VERSION_TIMEOUT, asking)
+        let output = tokio::time::timeout(VERSION_TIMEOUT, command)
             .await
-            .map_err(|late| cannot_run(std::io::Error::other(late)))?
+            .map_err(|elapsed| cannot_run(std::io::Error::other(elapsed)))?
             .map_err(cannot_run)?;
-        let said = String::from_utf8_lossy(&said.stdout);
-        let number = said
+        let output = String::from_utf8_lossy(&output.stdout);
+        let number = output
             .strip_prefix("Kubernetes ")
             .and_then(|rest| rest.split(['-', '+', '\n']).next()?.parse().ok());
         let version = number.ok_or_else(|| ProgramError::UnknownVersion {
             path: path.to_owned(),
-            output: printable(said.trim(), 100),
+            output: printable(output.trim(), 100),
         })?;
         self.versions.lock().insert(path.to_owned(), (changed, version));
         Ok(version)
     }
 
-    /// The newest that fits, with each program's path. Only etcd may be on `PATH` beside a folder that was named.
+    /// Returns the newest version that matches, with the path of each program. If directories were named,
+    /// only etcd may come from `PATH` instead.
     pub(super) async fn find(
         &self,
         wanted: Option<KubernetesVersion>,
     ) -> Result<(KubernetesVersion, HashMap<&'static str, PathBuf>), ProgramError> {
-        let places: Vec<Option<&PathBuf>> = if self.folders.is_empty() {
+        let sources: Vec<Option<&PathBuf>> = if self.folders.is_empty() {
             vec![None]
         } else {
             self.folders.iter().map(Some).collect()
         };
-        let locate = |place: Option<&PathBuf>, name: &'static str| {
-            let found = look_in(place.cloned(), name)
-                .or_else(|| (place.is_none() || name == "etcd").then(|| on_path(name))?);
-            found.ok_or_else(|| ProgramError::Missing { name, folder: place.cloned() })
+        let locate = |source: Option<&PathBuf>, name: &'static str| {
+            let found = look_in(source.cloned(), name)
+                .or_else(|| (source.is_none() || name == "etcd").then(|| on_path(name))?);
+            found.ok_or_else(|| ProgramError::Missing { name, folder: source.cloned() })
         };
         let mut all = Vec::new();
-        for place in places {
-            all.push((self.version_of(&locate(place, API_SERVER)?).await?, place));
+        for source in sources {
+            all.push((self.version_of(&locate(source, API_SERVER)?).await?, source));
         }
-        let Some((version, place)) = all
+        let Some((version, source)) = all
             .iter()
             .filter(|(version, _)| wanted.is_none_or(|wanted| wanted.matches(*version)))
             .max()
@@ -121,9 +143,9 @@ impl Programs {
         version.check_supported().map_err(|error| ProgramError::Unsupported(error.into()))?;
         Ok((
             *version,
-            NEEDED
+            REQUIRED_PROGRAMS
                 .into_iter()
-                .map(|name| Ok((name, locate(*place, name)?)))
+                .map(|name| Ok((name, locate(*source, name)?)))
                 .collect::<Result<_, ProgramError>>()?,
         ))
     }

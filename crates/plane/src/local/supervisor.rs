@@ -1,4 +1,4 @@
-//! Keeping one program running, for as long as the hub runs and no longer.
+//! Keeps one program running for as long as the hub runs, and no longer.
 
 use std::convert::Infallible;
 use std::ffi::OsString;
@@ -19,14 +19,15 @@ use towline_runtime::{Backoff, Failure, files};
 use crate::config::Program;
 
 const STOP_TIMEOUT: Duration = Duration::from_secs(8);
-/// One that has run this long is taken to be well again.
-const STEADY: Duration = Duration::from_secs(30);
-/// Past this, a log is moved to `NAME.log.1`.
-const LOG_BYTES: u64 = 16 << 20;
+/// A program that has run this long is considered healthy again.
+const STABLE_RUN_TIME: Duration = Duration::from_secs(30);
+/// A log that exceeds this size is moved to `NAME.log.1`.
+const MAX_LOG_BYTES: u64 = 16 << 20;
 const TAIL_BYTES: u64 = 8 << 10;
 const TAIL_LINES: usize = 8;
 
-/// What `towline plane run-component` does: it asks the kernel to kill it when `parent` ends, and becomes the program.
+/// Implements `towline plane run-part`: asks the kernel to kill this process when `parent` exits, and then
+/// executes `program` in its place. Returns only on failure.
 pub fn exec_component(parent: i32, program: &Path, flags: &[OsString]) -> Failure {
     if set_parent_process_death_signal(Some(Signal::KILL)).is_err()
         || getppid() != Pid::from_raw(parent)
@@ -47,7 +48,7 @@ pub(super) struct ProcessSpec {
     pub(super) log: PathBuf,
 }
 
-/// Those since it last ran steadily.
+/// A program's crashes since it last ran steadily.
 #[derive(Clone)]
 pub(super) struct Crashes {
     pub(super) count: u32,
@@ -57,19 +58,20 @@ pub(super) struct Crashes {
 
 #[derive(Default)]
 struct ProcessState {
-    has_begun: bool,
+    has_started: bool,
     crashes: Option<Crashes>,
 }
 
 pub(super) struct SupervisedProcess {
     stop: CancellationToken,
-    /// Its sender goes when the program has ended for good.
-    health: watch::Receiver<ProcessState>,
+    /// The sender is dropped when the program has stopped for good.
+    state: watch::Receiver<ProcessState>,
     _stop_on_drop: DropGuard,
 }
 
 impl ProcessSpec {
-    /// It has none of the hub's variables, which hold secrets, and is not in the terminal's group.
+    /// Spawns the program outside the terminal's process group, and without the hub's environment, which
+    /// holds secrets.
     fn spawn(&self) -> std::io::Result<Child> {
         let log = || files::touch_private(&self.log).map_err(std::io::Error::other);
         let mut command = Command::new(&self.launcher);
@@ -94,45 +96,45 @@ impl ProcessSpec {
         Ok(lines[lines.len().saturating_sub(TAIL_LINES)..].to_vec())
     }
 
-    async fn monitor(&self, health: &watch::Sender<ProcessState>) -> Infallible {
+    async fn monitor(&self, state: &watch::Sender<ProcessState>) -> Infallible {
         loop {
-            tokio::time::sleep(STEADY).await;
-            health.send_modify(|health| health.crashes = None);
-            if self.log.metadata().is_ok_and(|log| log.len() > LOG_BYTES) {
+            tokio::time::sleep(STABLE_RUN_TIME).await;
+            state.send_modify(|state| state.crashes = None);
+            if self.log.metadata().is_ok_and(|log| log.len() > MAX_LOG_BYTES) {
                 let _ = std::fs::copy(&self.log, self.log.with_extension("log.1"))
                     .and_then(|_| std::fs::File::create(&self.log));
             }
         }
     }
 
-    async fn supervise(self, stop: CancellationToken, health: watch::Sender<ProcessState>) {
-        let mut backoff = Backoff::new(Duration::from_millis(250), STEADY);
+    async fn supervise(self, stop: CancellationToken, state: watch::Sender<ProcessState>) {
+        let mut backoff = Backoff::new(Duration::from_millis(250), STABLE_RUN_TIME);
         let name = self.program.name;
         while stop.run_until_cancelled(backoff.wait()).await.is_some() {
-            let began = Instant::now();
-            let how = match self.spawn() {
+            let started = Instant::now();
+            let exit = match self.spawn() {
                 Err(error) => error.to_string(),
                 Ok(mut child) => {
-                    health.send_modify(|health| health.has_begun = true);
+                    state.send_modify(|state| state.has_started = true);
                     tokio::select! {
                         status = child.wait() => status.map_or_else(|error| error.to_string(), |status| status.to_string()),
-                        never = self.monitor(&health) => match never {},
+                        never = self.monitor(&state) => match never {},
                         () = stop.cancelled() => return terminate(child).await,
                     }
                 }
             };
-            if began.elapsed() >= STEADY {
+            if started.elapsed() >= STABLE_RUN_TIME {
                 backoff.reset();
             }
             let cause = printable(
-                &format!("{name} ended ({how}); its log is {}", self.log.display()),
+                &format!("{name} ended ({exit}); its log is {}", self.log.display()),
                 1000,
             );
             tracing::warn!("plane \"{}\": {cause}; starting it again", self.plane);
             let last_lines = self.last_lines().unwrap_or_default();
-            health.send_modify(|health| {
-                let count = health.crashes.as_ref().map_or(1, |earlier| earlier.count + 1);
-                health.crashes = Some(Crashes { count, cause, last_lines });
+            state.send_modify(|state| {
+                let count = state.crashes.as_ref().map_or(1, |earlier| earlier.count + 1);
+                state.crashes = Some(Crashes { count, cause, last_lines });
             });
         }
     }
@@ -148,16 +150,17 @@ async fn terminate(mut child: Child) {
 }
 
 impl SupervisedProcess {
-    /// On one of the runtime's own threads: the kernel goes by the end of the thread that started it.
-    pub(super) fn start(launch: ProcessSpec) -> Self {
+    /// Spawns from one of the runtime's worker threads, because the kernel sends the parent-death signal when
+    /// the spawning thread exits.
+    pub(super) fn start(spec: ProcessSpec) -> Self {
         let stop = CancellationToken::new();
-        let (sender, health) = watch::channel(ProcessState::default());
-        tokio::spawn(launch.supervise(stop.clone(), sender));
-        Self { _stop_on_drop: stop.clone().drop_guard(), stop, health }
+        let (sender, state) = watch::channel(ProcessState::default());
+        tokio::spawn(spec.supervise(stop.clone(), sender));
+        Self { _stop_on_drop: stop.clone().drop_guard(), stop, state }
     }
 
-    pub(super) fn has_begun(&self) -> bool {
-        self.health.borrow().has_begun
+    pub(super) fn has_started(&self) -> bool {
+        self.state.borrow().has_started
     }
 
     pub(super) fn is_stopped(&self) -> bool {
@@ -165,11 +168,11 @@ impl SupervisedProcess {
     }
 
     pub(super) fn crashes(&self) -> Option<Crashes> {
-        self.health.borrow().crashes.clone()
+        self.state.borrow().crashes.clone()
     }
 
     pub(super) async fn stop(&self) {
         self.stop.cancel();
-        let _ = self.health.clone().wait_for(|_| false).await;
+        let _ = self.state.clone().wait_for(|_| false).await;
     }
 }

@@ -1,4 +1,4 @@
-//! The steps of each flow, and what each needs done first. It does no I/O.
+//! Lists the steps of each flow, and their dependencies. This module does no I/O.
 
 use towline_api::objects::Capability;
 use towline_api::v1::FlowKind;
@@ -8,19 +8,19 @@ use crate::flow::Graph;
 use crate::state::Plane;
 use crate::step::StepKind;
 
-/// Each stage needs all of the last one before it that has any steps.
+/// Builds a graph in which each stage's steps depend on all steps of the last non-empty stage before it.
 fn in_stages(stages: &[&[(StepKind, bool)]]) -> Graph<StepKind> {
     let mut graph = Graph::new();
     let mut before = Vec::new();
     for stage in stages {
-        let tasks: Vec<_> = stage
+        let steps: Vec<_> = stage
             .iter()
             .filter(|(_, is_needed)| *is_needed)
             .map(|(step_kind, _)| *step_kind)
             .collect();
-        graph.extend(tasks.iter().map(|step_kind| (*step_kind, before.clone())));
-        if !tasks.is_empty() {
-            before = tasks;
+        graph.extend(steps.iter().map(|step_kind| (*step_kind, before.clone())));
+        if !steps.is_empty() {
+            before = steps;
         }
     }
     graph
@@ -29,11 +29,12 @@ fn in_stages(stages: &[&[(StepKind, bool)]]) -> Graph<StepKind> {
 pub(crate) fn graph(kind: FlowKind, plane: &Plane) -> Graph<StepKind> {
     use Capability::{LoadBalancer, Workers};
     use StepKind::*;
-    let has_ordered = |provision| plane.status.orders.values().any(|(its, _)| *its == provision);
-    let release = |provision| {
+    let has_ordered =
+        |capability| plane.status.orders.values().any(|(other, _)| *other == capability);
+    let deprovision = |capability| {
         (
-            Deprovision(provision),
-            has_ordered(provision) && !(kind == FlowKind::Delete && plane.desired.force),
+            Deprovision(capability),
+            has_ordered(capability) && !(kind == FlowKind::Delete && plane.desired.force),
         )
     };
     let always = |step_kind| [(step_kind, true)];
@@ -44,7 +45,7 @@ pub(crate) fn graph(kind: FlowKind, plane: &Plane) -> Graph<StepKind> {
             &always(EnsureRunning),
             &[(Webhooks, !plane.desired.force)],
             &always(Drain),
-            &[release(Workers)],
+            &[deprovision(Workers)],
             &always(DeleteNodes),
             &[(NoNodes, true), (NoRunningPods, true), (NoPodEndpoints, true)],
             &controllers,
@@ -63,38 +64,40 @@ pub(crate) fn graph(kind: FlowKind, plane: &Plane) -> Graph<StepKind> {
             &always(DeleteOldPrefixes),
         ]),
         FlowKind::Delete => in_stages(&[
-            &[release(Workers), release(Capability::Dns)],
-            &[release(LoadBalancer)],
+            &[deprovision(Workers), deprovision(Capability::Dns)],
+            &[deprovision(LoadBalancer)],
             &controllers,
             &api,
             &etcd,
             &always(Erase),
         ]),
-        // What it had from extensions is still there, so one that is away keeps no API server from starting.
+        // If the spec is unchanged, what the extensions provided still exists. They are then awaited late,
+        // so that an unavailable extension does not keep the API server from starting.
         _ => {
             let has_extensions =
                 !plane.spec.extensions.is_empty() || !plane.status.orders.is_empty();
-            let is_thorough = plane.is_changed() || plane.pending_operation().is_some();
-            let asks_all = has_extensions && is_thorough;
+            let applies_whole_spec = plane.is_changed() || plane.pending_operation().is_some();
+            let orders_all = has_extensions && applies_whole_spec;
             let is_create = kind == FlowKind::Create;
             in_stages(&[
-                &[(Extensions, asks_all)],
+                &[(Extensions, orders_all)],
                 &always(Prepare),
                 &[(Address, plane.spec.hosted.as_ref().is_some_and(|hosted| hosted.load_balancer))],
-                &[(Provide(LoadBalancer), asks_all)],
+                &[(Provide(LoadBalancer), orders_all)],
                 &always(Certificates),
                 &always(Start(Component::Etcd)),
                 &always(Start(Component::Api)),
                 &always(Tunnel),
                 &[(Encrypt, !plane.status.is_encrypted)],
-                // At first the controllers come last, since their start takes the processor from all else.
+                // On creation the controllers start late, because their start takes the CPU from all other
+                // steps.
                 &[(Start(Component::Controllers), !is_create)],
                 &[
-                    (KubeProxy, is_thorough),
-                    (Dns, is_thorough),
+                    (KubeProxy, applies_whole_spec),
+                    (Dns, applies_whole_spec),
                     (Uncordon, matches!(kind, FlowKind::Reconcile | FlowKind::Upgrade)),
-                    (Provide(Capability::Dns), asks_all),
-                    (Extensions, has_extensions && !asks_all),
+                    (Provide(Capability::Dns), orders_all),
+                    (Extensions, has_extensions && !orders_all),
                 ],
                 &[(Start(Component::Controllers), is_create)],
                 &[(Provide(Workers), has_extensions)],

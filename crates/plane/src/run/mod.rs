@@ -1,4 +1,4 @@
-//! One flow of one plane, from where it stands to its end.
+//! Runs one flow of one plane, from its stored progress to its end.
 
 mod graph;
 mod steps;
@@ -23,26 +23,30 @@ use crate::step::StepKind;
 
 const KEPT_FLOWS: usize = 5;
 const EXTENSION_TIMEOUT: Period = Period::from_secs(60);
-/// So that a step's own wait ends first, and tells what it saw.
+/// Extra time for a step, so that the step's own wait times out first and reports what it saw.
 const STEP_SLACK: std::time::Duration = std::time::Duration::from_secs(15);
 
+/// One flow of one plane, while this replica runs it.
 pub struct FlowRun<'a> {
     pub(crate) hub: &'a dyn HubHandle,
     pub(crate) context: &'a PlaneContext,
     pub(crate) kind: FlowKind,
-    /// Its spec and wishes stay as they were when this began.
+    /// The plane. Its spec and desired state stay as they were when the flow started.
     pub(crate) plane: RefCell<Plane>,
     pub(crate) secrets: RefCell<PlaneSecrets>,
     graph: Graph<StepKind>,
-    /// The most bytes that any try of a backup or a restore has moved in this flow.
-    pub(crate) moved: Cell<u64>,
+    /// The most bytes that any attempt of the current backup or restore step has transferred.
+    pub(crate) bytes_transferred: Cell<u64>,
     saving: tokio::sync::Mutex<()>,
 }
 
-/// What is to be stored once a flow is over.
+/// What the hub stores once a flow has ended.
 pub struct FlowResult {
+    /// How the flow ended: done, failed or cancelled.
     pub state: Phase,
+    /// The plane's final status.
     pub status: PlaneStatus,
+    /// The plane's secrets, with any keys and certificates that the flow made.
     pub secrets: PlaneSecrets,
 }
 
@@ -56,7 +60,7 @@ fn close(flow: &mut Flow, state: Phase) {
 }
 
 impl<'a> FlowRun<'a> {
-    /// It goes on with the plane's unfinished flow, if that is of this kind.
+    /// Prepares a flow. If the plane has an unfinished flow of this kind, that flow is resumed.
     pub fn new(
         hub: &'a dyn HubHandle,
         context: &'a PlaneContext,
@@ -91,13 +95,13 @@ impl<'a> FlowRun<'a> {
                 .cloned()
                 .unwrap_or(fresh)
         };
-        let began = earlier.as_ref().map_or_else(Timestamp::now, |flow| flow.started);
+        let started = earlier.as_ref().map_or_else(Timestamp::now, |flow| flow.started);
         let steps = graph.iter().map(step).collect();
         status.flows.push(Flow {
             kind,
             generation: plane.desired.generation,
             state: Phase::Running,
-            started: began,
+            started,
             finished: None,
             steps,
         });
@@ -115,12 +119,12 @@ impl<'a> FlowRun<'a> {
             plane: plane.into(),
             secrets: secrets.into(),
             graph,
-            moved: Cell::default(),
+            bytes_transferred: Cell::default(),
             saving: tokio::sync::Mutex::default(),
         }
     }
 
-    /// A copy, which may be held while other steps change it.
+    /// Returns a copy of the plane, which can be held while other steps change the original.
     pub(crate) fn plane(&self) -> Plane {
         self.plane.borrow().clone()
     }
@@ -129,7 +133,7 @@ impl<'a> FlowRun<'a> {
         change(&mut self.plane.borrow_mut().status)
     }
 
-    /// Runs it to its end, or until it is `superseded`.
+    /// Runs the flow to its end, or cancels it when `superseded` completes.
     pub async fn finish(self, superseded: impl Future<Output = ()>) -> FlowResult {
         let state = tokio::select! {
             is_done = self.drive() => if is_done { Phase::Done } else { Phase::Failed },
@@ -143,7 +147,8 @@ impl<'a> FlowRun<'a> {
             Operation::Reconcile => !matches!(kind, FlowKind::Backup | FlowKind::Restore),
         });
         let mut status = plane.status;
-        status.last_operation = operation.map_or(status.last_operation, |(asked, _)| *asked);
+        status.last_operation =
+            operation.map_or(status.last_operation, |(requested_at, _)| *requested_at);
         status.flows.last_mut().into_iter().for_each(|flow| close(flow, state));
         match (state, kind) {
             (Phase::Done, FlowKind::Hibernate) => {
@@ -164,7 +169,8 @@ impl<'a> FlowRun<'a> {
         FlowResult { state, status, secrets: self.secrets.into_inner() }
     }
 
-    /// What is lost with a local plane's processes is done first, whatever else of the flow was done before.
+    /// Runs the graph. Steps whose effect was lost with a local plane's processes are repeated before any
+    /// later step, even if the steps in between are done.
     async fn drive(&self) -> bool {
         let is_pending = |step_kind| self.with_step(step_kind, |step| step.state == Phase::Pending);
         let mut graph = self.graph.clone();
@@ -180,7 +186,8 @@ impl<'a> FlowRun<'a> {
     }
 }
 
-/// For tests, in a build with assertions: ends the process once for each step, when its work is done and not yet stored.
+/// A hook for tests, in builds with debug assertions. It kills the process once for each step, after the
+/// step's work is done and before that is saved.
 #[cfg(debug_assertions)]
 fn crash_point(flow: &Flow, step_kind: StepKind) {
     let Some(folder) = std::env::var_os("TOWLINE_TEST_CRASHES") else { return };
@@ -211,7 +218,7 @@ impl StepRunner for FlowRun<'_> {
     }
 
     async fn save(&self) -> Result<(), StepError> {
-        let _turn = self.saving.lock().await;
+        let _guard = self.saving.lock().await;
         self.update(|status| status.revision += 1);
         let status = self.plane().status;
         let secrets = self.secrets.borrow().clone();
@@ -221,8 +228,8 @@ impl StepRunner for FlowRun<'_> {
     async fn attempt(&self, step_kind: StepKind, reporter: Reporter<'_>) -> Result<(), StepError> {
         match step_kind {
             StepKind::Extensions => self.check_extensions().await,
-            StepKind::Provide(provision) => self.order(provision, true, reporter).await,
-            StepKind::Deprovision(provision) => self.order(provision, false, reporter).await,
+            StepKind::Provide(capability) => self.order(capability, true, reporter).await,
+            StepKind::Deprovision(capability) => self.order(capability, false, reporter).await,
             StepKind::Prepare => self.prepare(reporter).await,
             StepKind::Address => self.find_addresses(reporter).await,
             StepKind::Certificates => self.issue_certificates().await,
@@ -255,7 +262,7 @@ impl StepRunner for FlowRun<'_> {
             StepKind::Switch => self.switch().await,
             StepKind::DeleteOldPrefixes => self.delete_old_prefixes(reporter).await,
         }?;
-        self.moved.set(0);
+        self.bytes_transferred.set(0);
         #[cfg(debug_assertions)]
         self.plane
             .borrow()
@@ -267,7 +274,7 @@ impl StepRunner for FlowRun<'_> {
     }
 
     fn progress(&self) -> u64 {
-        self.moved.get()
+        self.bytes_transferred.get()
     }
 
     fn time_limit(&self, step_kind: StepKind) -> Period {

@@ -155,7 +155,7 @@ impl Values {
             "range .Values.allowGroups }}{{ $groups = append $groups (print \"towline:\" (trimPrefix \"towline:\" .)) }}{{ end".to_owned(),
         ]);
         values.replace(format!("{name}.{}", sample("namespace")), "$clusterScopedName");
-        // That name holds the namespace's sample, so it must be looked for first.
+        // The cluster-scoped name contains the namespace's sample, so its placeholder must be tried first.
         values.placeholders.rotate_right(1);
         let group = format!("towline:{}", sample("allowGroups"));
         values.switch("allowGroups", json!([group]), "$groups");

@@ -1,7 +1,7 @@
-//! Copying a plane's objects out of etcd, and back in.
+//! Copies a plane's objects out of etcd, and back in.
 //!
-//! A restore fills a new prefix while the API server still serves the old one, and then switches.
-//! So it is whole or not at all, and every resourceVersion is higher than any that a client has seen.
+//! A restore fills a new prefix while the API server still serves the old one, and then switches. So a
+//! restore is atomic, and every resourceVersion is higher than any that a client has seen.
 
 use jiff::Timestamp;
 use towline_api::v1::Phase;
@@ -23,8 +23,8 @@ const DEFAULT_KEPT: u16 = 14;
 /// Whether all of a backup went into etcd.
 #[derive(PartialEq, Eq)]
 enum Loaded {
-    Whole,
-    OutOfRoom,
+    Complete,
+    OutOfSpace,
 }
 
 impl FlowRun<'_> {
@@ -40,19 +40,22 @@ impl FlowRun<'_> {
         Etcd::new(self.hub, &self.keys()?)
     }
 
-    /// Returns a counter for the bytes of one try. A step that goes further than ever gets more time.
-    fn meter(&self) -> impl FnMut(usize) {
+    /// Returns a counter for the bytes of one attempt. A step that gets further than before is given more
+    /// time.
+    fn progress_counter(&self) -> impl FnMut(usize) {
         let mut total = 0;
         move |bytes| {
             total += bytes as u64;
-            self.moved.set(self.moved.get().max(total));
+            self.bytes_transferred.set(self.bytes_transferred.get().max(total));
         }
     }
 
-    /// With the generation that it goes into.
-    fn to_restore(&self) -> Result<(u64, ClusterName, BackupId), StepError> {
+    /// Returns the index of the etcd prefix to restore into, the source plane, and the backup.
+    fn restore_request(&self) -> Result<(u64, ClusterName, BackupId), StepError> {
         match self.plane().desired.operation {
-            Some((asked, Operation::Restore { from, backup })) => Ok((asked, from, backup)),
+            Some((requested_at, Operation::Restore { from, backup })) => {
+                Ok((requested_at, from, backup))
+            }
             _ => Err(StepError::permanent("no backup was named")),
         }
     }
@@ -74,7 +77,7 @@ impl FlowRun<'_> {
         };
         let manifest = BackupManifest { name, id, spec, version, keys };
         self.backup_store()?
-            .write(&backup, cause == BackupCause::Restore, &manifest, next, self.meter())
+            .write(&backup, cause == BackupCause::Restore, &manifest, next, self.progress_counter())
             .await?;
         self.update(|status| {
             status.backups.retain(|(other, _)| *other != backup);
@@ -85,8 +88,9 @@ impl FlowRun<'_> {
 
     pub(crate) async fn write_backup(&self) -> Result<(), StepError> {
         let desired = self.plane().desired;
-        let is_scheduled =
-            desired.operation.is_some_and(|(asked, _)| asked == desired.scheduled_operation);
+        let is_scheduled = desired
+            .operation
+            .is_some_and(|(requested_at, _)| requested_at == desired.scheduled_operation);
         let backup = self
             .back_up(if is_scheduled { BackupCause::Schedule } else { BackupCause::Request })
             .await?;
@@ -97,7 +101,8 @@ impl FlowRun<'_> {
         Ok(())
     }
 
-    /// Keeps a way back from a restore. A plane that is made for the restore has nothing to keep.
+    /// Makes a backup with which the restore can be undone. A plane that was created for the restore has
+    /// nothing to back up.
     pub(crate) async fn back_up_before_restore(&self) -> Result<(), StepError> {
         let has_switched = self.with_step(StepKind::Switch, |step| step.state == Phase::Done);
         if has_switched || self.plane().status.phase == PlanePhase::New {
@@ -106,15 +111,15 @@ impl FlowRun<'_> {
         self.back_up(BackupCause::Restore).await.map(drop)
     }
 
-    /// It deletes only backups that the plane has on record as its own.
+    /// Applies the retention limit. Only backups that the plane's status records as its own are deleted.
     pub(crate) async fn delete_old_backups(&self) -> Result<(), StepError> {
         let Plane { name, spec, status, .. } = self.plane();
-        let shelf = self.backup_store()?;
+        let store = self.backup_store()?;
         let kept = usize::from(spec.backup.keep.map_or(DEFAULT_KEPT, Into::into));
         for cause in [BackupCause::Request, BackupCause::Schedule, BackupCause::Restore] {
-            let alike = status.backups.iter().filter(|(_, its)| *its == cause);
-            for (old, _) in alike.rev().skip(kept) {
-                shelf.delete(&name, old, cause == BackupCause::Restore).await?;
+            let with_cause = status.backups.iter().filter(|(_, other)| *other == cause);
+            for (old, _) in with_cause.rev().skip(kept) {
+                store.delete(&name, old, cause == BackupCause::Restore).await?;
                 self.update(|status| status.backups.retain(|(other, _)| other != old));
             }
         }
@@ -129,7 +134,7 @@ impl FlowRun<'_> {
     pub(crate) async fn load_backup(&self, reporter: Reporter<'_>) -> Result<(), StepError> {
         // An earlier restore may have failed half way.
         self.delete_other_prefixes().await?;
-        while self.load_once().await? == Loaded::OutOfRoom {
+        while self.load_once().await? == Loaded::OutOfSpace {
             let was_doubled =
                 self.update(|status| std::mem::replace(&mut status.is_quota_doubled, true));
             if !was_doubled {
@@ -148,12 +153,12 @@ impl FlowRun<'_> {
     }
 
     async fn load_once(&self) -> Result<Loaded, StepError> {
-        let (generation, from, backup) = self.to_restore()?;
+        let (prefix_index, from, backup) = self.restore_request()?;
         let etcd = self.etcd()?;
         let (manifest, mut reader) = self.backup_store()?.open(&from, &backup).await?;
         let original = Some(manifest.name.clone()).filter(|name| *name != self.plane().name);
         let key = StorageKey::of(&self.keys_after(manifest)?);
-        let mut moved = self.meter();
+        let mut on_progress = self.progress_counter();
         while let Some(mut entries) = reader.next().await? {
             if let Some(original) = &original {
                 let adapted = entries
@@ -162,17 +167,17 @@ impl FlowRun<'_> {
                 entries = adapted.collect::<Result<_, _>>()?;
             }
             entries.iter_mut().for_each(|entry| key.encrypt_if_secret(entry));
-            match etcd.put(&prefix(generation), &entries).await {
-                Err(etcd::Error::Full) => return Ok(Loaded::OutOfRoom),
+            match etcd.put(&prefix(prefix_index), &entries).await {
+                Err(etcd::Error::Full) => return Ok(Loaded::OutOfSpace),
                 outcome => outcome?,
             }
-            moved(entries.iter().map(|(_, value)| value.len()).sum());
+            on_progress(entries.iter().map(|(_, value)| value.len()).sum());
         }
-        Ok(Loaded::Whole)
+        Ok(Loaded::Complete)
     }
 
     pub(crate) async fn switch(&self) -> Result<(), StepError> {
-        let (generation, from, backup) = self.to_restore()?;
+        let (prefix_index, from, backup) = self.restore_request()?;
         let (manifest, _) = self.backup_store()?.open(&from, &backup).await?;
         let version = manifest.version;
         let keys = self.keys_after(manifest)?;
@@ -182,7 +187,7 @@ impl FlowRun<'_> {
             secrets.hosts.clear();
         }
         self.update(|status| {
-            status.etcd_prefix_index = generation;
+            status.etcd_prefix_index = prefix_index;
             status.version = Some(version);
             status.phase = PlanePhase::Running;
             status.applied = None;

@@ -25,7 +25,7 @@ use crate::step::StepKind;
 
 /// An agent that has no link by then gets a new token.
 const ENROLMENT_TIMEOUT: Duration = Duration::from_secs(600);
-/// How long a forced deletion tries each part.
+/// How long a forced deletion tries to stop each component.
 const FORCED_STOP_TIMEOUT: Duration = Duration::from_secs(20);
 
 fn unprepared() -> StepError {
@@ -46,14 +46,14 @@ impl FlowRun<'_> {
         }
     }
 
-    /// Only a flow that is meant to bring the plane to its spec changes its version.
+    /// Returns the version to run. It changes only in a flow that brings the plane to its spec.
     async fn version(&self) -> Result<KubernetesVersion, StepError> {
         let plane = self.plane();
-        let keeps = match self.kind {
+        let keeps_version = match self.kind {
             FlowKind::Restore => self.with_step(StepKind::Switch, |step| step.state != Phase::Done),
             other => matches!(other, FlowKind::Backup | FlowKind::Hibernate),
         };
-        let wanted = plane.same_version().filter(|_| keeps).or(plane.wanted_version());
+        let wanted = plane.same_version().filter(|_| keeps_version).or(plane.wanted_version());
         let version =
             self.context.version(&plane.spec, wanted).await.map_err(StepError::permanent)?;
         plane
@@ -87,8 +87,8 @@ impl FlowRun<'_> {
             is_restore && self.with_step(StepKind::Load, |step| step.state == Phase::Done);
         let data = match self.plane().status.phase {
             PlanePhase::New if !has_loaded => ExpectedData::Nothing,
-            _ if is_restore => ExpectedData::Perhaps,
-            _ => ExpectedData::Needed,
+            _ if is_restore => ExpectedData::Optional,
+            _ => ExpectedData::Required,
         };
         let ports = self
             .with_provider(async |provider, plane| provider.prepare(plane, data, reporter).await)
@@ -107,7 +107,8 @@ impl FlowRun<'_> {
             .with_provider(async |provider, plane| provider.addresses(plane, reporter).await)
             .await?;
         self.update(|status| {
-            // kube-proxy and the extensions are then told too.
+            // Clearing `applied` makes a reconciliation give the new addresses to kube-proxy and the
+            // extensions.
             if std::mem::replace(&mut status.addresses, addresses) != status.addresses {
                 status.applied = None;
             }
@@ -115,16 +116,17 @@ impl FlowRun<'_> {
         Ok(())
     }
 
-    /// They stay as they are until a third of their life is left, so that no part restarts without need.
+    /// Ensures that the plane has a join token and certificates. Certificates are kept until a third of their
+    /// lifetime is left, so that no component restarts needlessly.
     pub(crate) async fn issue_certificates(&self) -> Result<(), StepError> {
         let now = Timestamp::now();
         let plane = self.plane();
         let may_link = plane.spec.hosted.is_some()
             || self.context.local.as_ref().is_ok_and(|local| local.has_agent(&plane));
-        let is_good = self.secrets.borrow().join.as_ref().is_some_and(|(_, made)| {
-            self.hub.is_linked() || may_link && now < *made + ENROLMENT_TIMEOUT
+        let has_usable_token = self.secrets.borrow().join.as_ref().is_some_and(|(_, created)| {
+            self.hub.is_linked() || may_link && now < *created + ENROLMENT_TIMEOUT
         });
-        if !is_good {
+        if !has_usable_token {
             let token = self.hub.enrol().await?;
             self.secrets.borrow_mut().join = Some((token, now));
         }
@@ -179,11 +181,11 @@ impl FlowRun<'_> {
         self.clear_alarm().await
     }
 
-    /// No checkup runs during a flow, whose later steps may have to write.
+    /// Clears etcd's NOSPACE alarm. No health check runs during a flow, and later steps may have to write.
     async fn clear_alarm(&self) -> Result<(), StepError> {
         let etcd = self.etcd()?;
         let is_full = etcd.space().await?.has_alarm() && etcd.reclaim_space().await?.has_alarm();
-        // A hosted plane's agent writes its identity when it wakes, and would then never link.
+        // On waking, a hosted plane's agent must write its identity. With etcd full, it would never link.
         if is_full && self.kind == FlowKind::Hibernate {
             return Err(crate::etcd::Error::Full.into());
         }
@@ -201,7 +203,7 @@ impl FlowRun<'_> {
         self.start(Component::Controllers, reporter).await
     }
 
-    /// A forced deletion goes on without what it cannot reach.
+    /// Runs `work`. In a forced deletion, a failure or a timeout is logged and ignored.
     async fn unless_forced(
         &self,
         work: impl Future<Output = Result<(), StepError>>,
@@ -221,7 +223,7 @@ impl FlowRun<'_> {
         reporter: Reporter<'_>,
     ) -> Result<(), StepError> {
         if component == Component::Api {
-            // Stored first: the token is spent, and the identity that it bought goes with the agent.
+            // Forget the token first: it is spent, and the identity that it gave is removed with the agent.
             self.secrets.borrow_mut().join = None;
             self.save().await?;
         }
@@ -249,11 +251,12 @@ impl FlowRun<'_> {
         reporter: Reporter<'_>,
     ) -> Result<(), StepError> {
         let name = name.parse().map_err(StepError::permanent)?;
-        let home = towline_addon::INVENTORY_NAMESPACE.parse().map_err(StepError::permanent)?;
+        let inventory_namespace =
+            towline_addon::INVENTORY_NAMESPACE.parse().map_err(StepError::permanent)?;
         let addon = Addon {
             client: self.hub.client(&self.plane().name).await?,
             name,
-            inventory_namespace: home,
+            inventory_namespace,
             timeout: self.context.step_timeout,
         };
         addons::apply(&addon, objects, reporter).await

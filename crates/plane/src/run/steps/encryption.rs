@@ -1,4 +1,4 @@
-//! Encrypting the Secrets that a plane stored in plain text, before its API server encrypted them.
+//! Encrypts the Secrets that a plane stored in plain text before its API server had encryption.
 
 use crate::config::{Component, prefix};
 use crate::encryption::{SECRETS, StorageKey};
@@ -7,12 +7,12 @@ use crate::flow::Reporter;
 use crate::run::FlowRun;
 
 impl FlowRun<'_> {
-    /// It writes to etcd itself, so no webhook of the plane's can hold it up.
+    /// Rewrites the Secrets directly in etcd, so that none of the plane's webhooks can block the step.
     pub(crate) async fn encrypt_secrets(&self, reporter: Reporter<'_>) -> Result<(), StepError> {
         let etcd = self.etcd()?;
         let key = StorageKey::of(&self.keys()?);
         let prefix = format!("{}/{SECRETS}", prefix(self.plane().status.etcd_prefix_index));
-        // An earlier try may have ended while etcd was stopped.
+        // An earlier attempt may have ended while etcd was stopped.
         self.start(Component::Etcd, reporter).await?;
         etcd.reclaim_space().await?;
         let mut pages = etcd.pages(&prefix);

@@ -1,4 +1,4 @@
-//! Waiting for a plane's extensions, and giving them orders.
+//! Waits for a plane's extensions, and gives them orders.
 
 use std::time::Duration;
 
@@ -16,7 +16,7 @@ use crate::state::Plane;
 
 const POLL_INTERVAL: Duration = Duration::from_millis(100);
 
-/// Why an extension that exists is not ready, from its last report.
+/// Says why an installed extension is not ready, judging by its latest report. `None` means that it is ready.
 pub fn extension_problem(
     report: Option<&(ExtensionReport, Timestamp)>,
     now: Timestamp,
@@ -36,18 +36,18 @@ impl FlowRun<'_> {
     pub(crate) async fn check_extensions(&self) -> Result<(), StepError> {
         let mut unready = Vec::new();
         for name in self.plane().spec.extensions.iter().map(|required| &required.name) {
-            let why = match self.hub.extension(name) {
+            let problem = match self.hub.extension(name) {
                 None => Some("is not installed".to_owned()),
                 Some(_) => {
                     extension_problem(self.hub.report(name).await?.as_ref(), Timestamp::now())
                 }
             };
-            unready.extend(why.map(|why| format!("extension \"{name}\" {why}")));
+            unready.extend(problem.map(|problem| format!("extension \"{name}\" {problem}")));
         }
         if unready.is_empty() { Ok(()) } else { Err(StepError::Transient(unready.join("; "))) }
     }
 
-    async fn outcome(
+    async fn wait_for_order(
         &self,
         name: &ObjectName,
         order: &ExtensionOrder,
@@ -55,19 +55,21 @@ impl FlowRun<'_> {
     ) -> Result<OrderReport, StepError> {
         loop {
             let report = self.hub.report(name).await?;
-            let own = report
-                .iter()
-                .flat_map(|(report, _)| &report.orders)
-                .find(|own| (own.id, own.revision) == (order.id, order.revision));
-            let doing = match own {
-                Some(own) if own.state == OrderState::Done => return Ok(own.clone()),
-                Some(own) if own.state == OrderState::Failed => {
+            let order_report =
+                report.iter().flat_map(|(report, _)| &report.orders).find(|order_report| {
+                    (order_report.id, order_report.revision) == (order.id, order.revision)
+                });
+            let progress = match order_report {
+                Some(order_report) if order_report.state == OrderState::Done => {
+                    return Ok(order_report.clone());
+                }
+                Some(order_report) if order_report.state == OrderState::Failed => {
                     return Err(StepError::permanent(format!(
                         "extension \"{name}\" failed: {}",
-                        own.message
+                        order_report.message
                     )));
                 }
-                // Whoever deleted it has given up what it made.
+                // Whoever deleted the Extension has abandoned the resources that it made.
                 _ if order.wanted == DesiredPresence::Absent
                     && self.hub.extension(name).is_none() =>
                 {
@@ -80,32 +82,33 @@ impl FlowRun<'_> {
                         nodes: Vec::new(),
                     });
                 }
-                Some(own) => format!("is at work: {}", own.message),
+                Some(order_report) => format!("is at work: {}", order_report.message),
                 None => "has not taken the order".to_owned(),
             };
             reporter(format!(
                 "extension \"{name}\" {}",
-                extension_problem(report.as_ref(), Timestamp::now()).unwrap_or(doing)
+                extension_problem(report.as_ref(), Timestamp::now()).unwrap_or(progress)
             ));
             tokio::time::sleep(POLL_INTERVAL).await;
         }
     }
 
-    /// Those that the plane no longer requires are told to remove what they made, as all are unless `is_wanted`.
+    /// Orders a capability from the extensions, and waits for them. An extension that the plane no longer
+    /// requires is told to remove what it made. If `is_wanted` is false, all of them are.
     pub(crate) async fn order(
         &self,
-        provision: Capability,
+        capability: Capability,
         is_wanted: bool,
         reporter: Reporter<'_>,
     ) -> Result<(), StepError> {
         let Plane { name: plane, id, spec, status, .. } = self.plane();
-        let addresses = match provision {
+        let addresses = match capability {
             Capability::Dns | Capability::Workers if !status.load_balancer_addresses.is_empty() => {
                 status.load_balancer_addresses.iter().map(ToString::to_string).collect()
             }
             _ => status.addresses.clone(),
         };
-        let blank = ExtensionOrder {
+        let template = ExtensionOrder {
             plane,
             id,
             revision: status.revision + 1,
@@ -116,13 +119,13 @@ impl FlowRun<'_> {
             dns_name: spec.dns_name.clone(),
             networks: spec.networks,
         };
-        let earlier = status.orders.iter().filter(|(_, (its, _))| *its == provision);
+        let earlier = status.orders.iter().filter(|(_, (other, _))| *other == capability);
         let mut orders: std::collections::BTreeMap<_, _> = earlier
             .map(|(name, (_, order))| {
                 (
                     name.clone(),
                     ExtensionOrder {
-                        revision: blank.revision,
+                        revision: template.revision,
                         wanted: DesiredPresence::Absent,
                         ..order.clone()
                     },
@@ -130,9 +133,13 @@ impl FlowRun<'_> {
             })
             .collect();
         for required in spec.extensions.iter().filter(|one| {
-            is_wanted && self.hub.extension(&one.name).is_some_and(|its| its.provides == provision)
+            is_wanted
+                && self
+                    .hub
+                    .extension(&one.name)
+                    .is_some_and(|extension| extension.provides == capability)
         }) {
-            if blank.addresses.is_empty() {
+            if template.addresses.is_empty() {
                 return Err(StepError::permanent(format!(
                     "its API server listens only on loopback, so extension \"{}\" is of no use; give the hub --plane-address",
                     required.name
@@ -143,40 +150,42 @@ impl FlowRun<'_> {
                 ExtensionOrder {
                     wanted: DesiredPresence::Present,
                     config: required.config.clone(),
-                    ..blank.clone()
+                    ..template.clone()
                 },
             );
         }
         self.update(|status| {
             status.orders.extend(
-                orders.iter().map(|(name, order)| (name.clone(), (provision, order.clone()))),
+                orders.iter().map(|(name, order)| (name.clone(), (capability, order.clone()))),
             )
         });
         self.save().await?;
-        let mut given = Vec::new();
+        let mut load_balancer_addresses = Vec::new();
         for (name, order) in &orders {
-            let OrderReport { addresses, nodes, .. } = self.outcome(name, order, reporter).await?;
+            let OrderReport { addresses, nodes, .. } =
+                self.wait_for_order(name, order, reporter).await?;
             if order.wanted == DesiredPresence::Present && !nodes.is_empty() {
                 self.wait_for_nodes(&nodes, reporter).await?;
             }
-            if provision == Capability::LoadBalancer && order.wanted == DesiredPresence::Present {
+            if capability == Capability::LoadBalancer && order.wanted == DesiredPresence::Present {
                 if addresses.is_empty() {
                     return Err(StepError::permanent(format!(
                         "extension \"{name}\" is done, but has given no address"
                     )));
                 }
-                given.extend(addresses);
+                load_balancer_addresses.extend(addresses);
             }
         }
         self.update(|status| {
-            // A flow's graph goes by these, so those of a hibernation or a deletion stay.
+            // A flow's graph is built from the orders, so a hibernation or a deletion keeps them for
+            // resuming.
             if !matches!(self.kind, FlowKind::Hibernate | FlowKind::Delete) {
-                status.orders.retain(|_, (its, order)| {
-                    *its != provision || order.wanted == DesiredPresence::Present
+                status.orders.retain(|_, (other, order)| {
+                    *other != capability || order.wanted == DesiredPresence::Present
                 });
             }
-            if provision == Capability::LoadBalancer {
-                status.load_balancer_addresses = given;
+            if capability == Capability::LoadBalancer {
+                status.load_balancer_addresses = load_balancer_addresses;
             }
         });
         Ok(())

@@ -1,4 +1,4 @@
-//! What each step does. Every one may be run again, from any point.
+//! Implements the steps of flows. Each step can be interrupted at any point and run again.
 
 mod backups;
 mod components;

@@ -1,4 +1,4 @@
-//! Emptying a plane of its nodes and pods before it sleeps.
+//! Removes a plane's nodes and pods before it hibernates, and waits for its nodes to be ready.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -20,7 +20,7 @@ use crate::flow::Reporter;
 use crate::run::FlowRun;
 use crate::views::{NodeView, PodView};
 
-/// On a node that a hibernation has cordoned.
+/// The annotation on a node that a hibernation has cordoned.
 const CORDONED: &str = "towline.dev/cordoned";
 /// How long pods get to stop by themselves.
 const DRAIN_TIMEOUT: Duration = Duration::from_secs(60);
@@ -85,7 +85,8 @@ impl FlowRun<'_> {
         self.hub.client(&self.plane().name).await
     }
 
-    /// Lists the pods on nodes. Unless it is forced, it fails if one of them would never come back.
+    /// Lists the pods on nodes. Unless the hibernation is forced, this fails if one of them would never come
+    /// back.
     async fn pods_to_delete(&self, client: &Client) -> Result<Vec<PodView>, StepError> {
         let pods = scheduled_pods(client).await?;
         let lost = Vec::from_iter(pods.iter().filter_map(loss));
@@ -122,7 +123,8 @@ impl FlowRun<'_> {
         Err(StepError::Permanent(cause, found[1..].to_vec()))
     }
 
-    /// A DaemonSet's pods, and a kubelet's own, would only come back. They go with their node.
+    /// Cordons the nodes and deletes their pods. DaemonSet pods and static pods would only be recreated, so
+    /// they are left until their node is deleted.
     pub(crate) async fn drain(&self, reporter: Reporter<'_>) -> Result<(), StepError> {
         let client = self.plane_client().await?;
         let deadline = Instant::now() + DRAIN_TIMEOUT;
@@ -154,7 +156,7 @@ impl FlowRun<'_> {
         Ok(())
     }
 
-    /// After a hibernation that did not finish.
+    /// Uncordons the nodes that an unfinished hibernation cordoned.
     pub(crate) async fn uncordon(&self) -> Result<(), StepError> {
         let client = self.plane_client().await?;
         for node in node_api(&client).list().await? {
@@ -165,7 +167,7 @@ impl FlowRun<'_> {
         Ok(())
     }
 
-    /// Kubernetes would delete their pods too, but only after a minute.
+    /// Deletes the nodes and their pods. Kubernetes would delete the pods too, but only after a minute.
     pub(crate) async fn delete_nodes(&self) -> Result<(), StepError> {
         let client = self.plane_client().await?;
         self.pods_to_delete(&client).await?;
@@ -191,14 +193,14 @@ impl FlowRun<'_> {
                 selection: ObjectSelection::Named(node.to_string()),
             })
             .collect();
-        let wanted = WaitSpec {
+        let wait_spec = WaitSpec {
             targets,
             criteria: WaitCriteria::default(),
             absences: Vec::new(),
             stable_for: None,
             timeout: self.context.step_timeout,
         };
-        addons::wait(self.plane_client().await?, &wanted, reporter).await
+        addons::wait(self.plane_client().await?, &wait_spec, reporter).await
     }
 
     pub(crate) async fn wait_for_none(
@@ -208,13 +210,13 @@ impl FlowRun<'_> {
     ) -> Result<(), StepError> {
         let absences = vec![absence.into()];
         let timeout = self.context.step_timeout;
-        let wanted = WaitSpec {
+        let wait_spec = WaitSpec {
             targets: Vec::new(),
             criteria: WaitCriteria::default(),
             absences,
             stable_for: None,
             timeout,
         };
-        addons::wait(self.plane_client().await?, &wanted, reporter).await
+        addons::wait(self.plane_client().await?, &wait_spec, reporter).await
     }
 }

@@ -1,6 +1,7 @@
-//! Which admission webhooks would keep a plane from waking. It does no I/O.
+//! Finds the admission webhooks that would keep a plane from waking. This module does no I/O.
 //!
-//! A webhook that runs inside has no pod then. If it fails closed, nothing that it covers can be written.
+//! While a plane wakes, a webhook that runs inside it has no pod. If the webhook fails closed, nothing that
+//! it covers can be written.
 
 use std::collections::BTreeMap;
 
@@ -18,8 +19,8 @@ enum Scope {
     WebhookNamespace,
 }
 
-/// These are the group, resource and scope of what must be written before any pod can serve.
-const NEEDS: [(&str, &str, Scope); 10] = [
+/// The group, resource and scope of each write that must succeed before any pod can serve.
+const REQUIRED_WRITES: [(&str, &str, Scope); 10] = [
     ("", "nodes", Scope::Cluster),
     ("certificates.k8s.io", "certificatesigningrequests", Scope::Cluster),
     ("coordination.k8s.io", "leases", Scope::Namespace("kube-node-lease")),
@@ -71,7 +72,7 @@ struct Rule {
     scope: String,
 }
 
-/// A selector that cannot be read is taken to select.
+/// Whether the selector matches the labels. A selector that cannot be parsed is assumed to match.
 fn selects(selector: &Value, labels: Option<&BTreeMap<String, String>>) -> bool {
     let parsed = labels
         .into_iter()
@@ -106,7 +107,7 @@ impl Webhook {
         let labels_of = |name: &str| {
             namespaces.iter().find(|one| one.metadata.name == name).map(|one| &one.metadata.labels)
         };
-        NEEDS.into_iter().find_map(|(group, resource, scope)| {
+        REQUIRED_WRITES.into_iter().find_map(|(group, resource, scope)| {
             let namespace = match scope {
                 Scope::Cluster => None,
                 Scope::Namespace(name) => Some(name),
@@ -150,7 +151,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn only_one_that_fails_closed_on_what_waking_needs_is_named() {
+    fn only_a_webhook_that_fails_closed_on_a_required_write_blocks_waking() {
         let namespaces = ["kube-system", "guard"].map(|name| {
             from_value(json!({"metadata": {"name": name, "labels": {"name": name}}})).unwrap()
         });
