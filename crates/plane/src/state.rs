@@ -77,7 +77,7 @@ pub enum PlanePhase {
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct PlaneStatus {
-    /// A counter that rises each time a flow saves the status.
+    /// A counter that rises each time the status is stored.
     pub revision: u64,
     /// Every request up to this [`DesiredState::generation`] has been handled.
     #[serde(rename = "settled")]
@@ -120,7 +120,7 @@ pub struct PlaneStatus {
     pub last_backup: Option<BackupId>,
     /// The backups that this plane has made and may delete, the oldest first.
     pub backups: Vec<(BackupId, BackupCause)>,
-    /// Whether the plane has been hibernated since `last_backup`, so that another backup would add nothing.
+    /// Whether the plane has stayed hibernated since `last_backup`, so that another backup would add nothing.
     pub is_backed_up: bool,
     /// The latest order to each extension, by the extension's name.
     pub orders: BTreeMap<ObjectName, (Capability, ExtensionOrder)>,

@@ -158,10 +158,10 @@ impl HubEndpoint {
             CheckName::Version,
             judge_versions(&Version::current(), &first_line.version, &clusters),
         );
-        let enrolment = cluster_facts.and_then(|cluster_facts| {
+        let agents_ca = cluster_facts.and_then(|cluster_facts| {
             Certificate::from_pem(&cluster_facts.enrolment.as_ref()?.0.ca).ok()
         });
-        fleet.has_installed_agent = enrolment.is_some_and(|ca| ca.digest() == first_line.ca);
+        fleet.has_installed_agent = agents_ca.is_some_and(|ca| ca.digest() == first_line.ca);
         fleet.clusters = clusters;
         let buffering =
             async { checklist.record(CheckName::Buffering, streaming::buffering(self).await) };

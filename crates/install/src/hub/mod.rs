@@ -259,14 +259,14 @@ async fn wait_until_reachable(
         .chain([config.url.clone()])
         .collect();
     let timeout = if is_inside { IN_CLUSTER_TIMEOUT } else { installation.timeout.duration() };
-    let deadline = Instant::current() + timeout;
+    let deadline = Instant::now() + timeout;
     let mut backoff = Backoff::new(Duration::from_millis(100), Duration::from_secs(2));
     let mut last = "no answer came".to_owned();
     let given = towline_client::given_ca()?;
     if !given.is_empty() {
         config.outer_ca.get_or_insert_default().push_str(&towline_pki::Certificate::bundle(&given));
     }
-    while Instant::current() < deadline {
+    while Instant::now() < deadline {
         for url in &addresses {
             let tried = HubConfig { url: url.clone(), local_address: None, ..config.clone() };
             let client =

@@ -51,9 +51,9 @@ pub(super) async fn check_storage(
         return Ok(());
     }
     let names: Vec<_> = classes.iter().map(|class| class.metadata.name.as_str()).collect();
-    let selection =
+    let class =
         wanted.map_or("default storage class".to_owned(), |name| format!("storage class {name}"));
-    let lack = format!("the cluster has no {selection}, and no free PersistentVolume for the hub");
+    let lack = format!("the cluster has no {class}, and no free PersistentVolume for the hub");
     // If the cluster has no storage class at all, someone may be about to create a volume by hand.
     if names.is_empty() {
         reporter(ApplyEvent::Warning(format!(
