@@ -1,6 +1,6 @@
-//! The agent's part in addons: its stream to the hub, and the thread that keeps them.
+//! The agent's addon service: its stream to the hub, and the thread that reconciles addons.
 //!
-//! They have a thread of their own, so that reading ten thousand objects delays no request.
+//! Addons have a thread of their own, so that reading ten thousand objects delays no request.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -22,14 +22,14 @@ use crate::retry::LoggedBackoff;
 
 const FACTS_INTERVAL: Duration = Duration::from_secs(60);
 const FACTS_TIMEOUT: Period = Period::from_secs(60);
-/// Between two messages to the hub.
+/// The shortest time between two status reports to the hub.
 const REPORT_INTERVAL: Duration = Duration::from_millis(50);
 
-/// Its thread ends when it is dropped.
+/// A handle to the addon thread. The thread ends when the handle is dropped.
 pub(crate) struct AddonService {
-    orders: mpsc::Sender<Vec<DesiredAddon>>,
+    desired: mpsc::Sender<Vec<DesiredAddon>>,
     reports: watch::Receiver<Reports>,
-    /// They are gathered only while this has receivers.
+    /// The cluster's facts, which are gathered only while this channel has receivers.
     facts: watch::Sender<Option<ClusterFacts>>,
     subscribed: Arc<tokio::sync::Notify>,
 }
@@ -47,40 +47,40 @@ async fn refresh_facts(
             facts.send_replace(None);
             subscribed.notified().await;
         }
-        let now = match gather_facts(client, domain.as_ref(), FACTS_TIMEOUT, &drop).await {
+        let current = match gather_facts(client, domain.as_ref(), FACTS_TIMEOUT, &drop).await {
             Ok(gathered) => {
                 if logged_domain.replace(gathered.domain.clone()) != Some(gathered.domain.clone()) {
-                    let known = gathered.domain.map_or(
+                    let domain_text = gathered.domain.map_or(
                         "unknown; if an addon needs it, give --cluster-domain".to_owned(),
                         |found| found.to_string(),
                     );
-                    tracing::info!("the cluster's domain is {known}");
+                    tracing::info!("the cluster's domain is {domain_text}");
                 }
                 gathered.facts
             }
-            // An apply is then refused too, and tells the hub why.
+            // An apply is then forbidden too, and its status tells the hub why.
             Err(failure) if failure.is_forbidden() => ClusterFacts::default(),
             Err(failure) => {
                 retry.after(&format!("cannot read the cluster's facts: {failure}")).await;
                 continue;
             }
         };
-        facts.send_if_modified(|known| known.replace(now.clone()) != Some(now));
+        facts.send_if_modified(|known| known.replace(current.clone()) != Some(current));
         tokio::time::sleep(FACTS_INTERVAL).await;
     }
 }
 
 impl AddonService {
-    /// `id` stands for the hub and this cluster's name there.
+    /// Starts the addon thread. `id` identifies the hub and this cluster's name at that hub.
     pub(crate) fn start(
         source: ConfigSource,
         id: Fingerprint,
         domain: Option<Domain>,
     ) -> Result<Self, Failure> {
-        let (orders, ordered) = mpsc::channel(1);
+        let (desired, desired_receiver) = mpsc::channel(1);
         let (reporter, reports) = watch::channel(None);
         let addons =
-            Self { orders, reports, facts: watch::Sender::new(None), subscribed: Arc::default() };
+            Self { desired, reports, facts: watch::Sender::new(None), subscribed: Arc::default() };
         let facts = addons.facts.clone();
         let subscribed = addons.subscribed.clone();
         let inventory_namespace = INVENTORY_NAMESPACE.parse().map_err(Failure::failed)?;
@@ -104,7 +104,7 @@ impl AddonService {
                 reports: reporter,
             };
             tokio::select! {
-                () = controller.run(ordered) => {}
+                () = controller.run(desired_receiver) => {}
                 () = refresh_facts(&client, domain, facts, &subscribed) => {}
             }
         };
@@ -113,7 +113,7 @@ impl AddonService {
         Ok(addons)
     }
 
-    /// Lasts until the hub ends it, or the agent stops.
+    /// Serves the hub's addon stream until the hub ends it or the agent stops.
     pub(crate) async fn serve(
         addons: Option<&Self>,
         request: Request<StreamReceiver>,
@@ -127,16 +127,16 @@ impl AddonService {
             ));
             return responder.reply(status.to_response().map(Full::<Bytes>::from)).await;
         };
-        let mut outbox = responder.respond(Response::new(()))?;
-        let mut inbox = request.into_body().into_reader();
+        let mut sender = responder.respond(Response::new(()))?;
+        let mut receiver = request.into_body().into_reader();
         let mut facts = addons.facts.subscribe();
         let mut reports = addons.reports.clone();
         addons.subscribed.notify_one();
         let listen = async {
-            // An empty list makes it look for addons that another agent has applied.
-            let mut orders = Vec::new();
-            while addons.orders.send(orders).await.is_ok() {
-                orders = message::read_up_to(&mut inbox, MAX_DESIRED_STATE_BYTES).await?;
+            // An empty list makes the controller look for addons that another agent has applied.
+            let mut desired = Vec::new();
+            while addons.desired.send(desired).await.is_ok() {
+                desired = message::read_up_to(&mut receiver, MAX_DESIRED_STATE_BYTES).await?;
             }
             std::io::Result::Ok(())
         };
@@ -145,9 +145,9 @@ impl AddonService {
                 let known =
                     facts.borrow_and_update().clone().zip(reports.borrow_and_update().clone());
                 if let Some((facts, reports)) = known {
-                    let tidings = StatusReport { facts, addons: reports.into_values().collect() };
-                    outbox
-                        .send(message::encode_up_to(&tidings, MAX_STATUS_REPORT_BYTES)?, false)
+                    let report = StatusReport { facts, addons: reports.into_values().collect() };
+                    sender
+                        .send(message::encode_up_to(&report, MAX_STATUS_REPORT_BYTES)?, false)
                         .await
                         .map_err(std::io::Error::other)?;
                     tokio::time::sleep(REPORT_INTERVAL).await;

@@ -18,7 +18,7 @@ pub(crate) async fn bind_groups(
     bind(cluster, Group::addons(), "addons have", allowed).await
 }
 
-/// Makes the binding if it can, and says what happened. One that exists is left as it is.
+/// Binds `group` to cluster-admin if the agent may, and logs the result. An existing binding is not changed.
 async fn bind(
     cluster: &Client,
     group: Group,

@@ -9,7 +9,7 @@ use crate::retry::retry_transient;
 
 const SYSTEM_NAMESPACE: &str = "/api/v1/namespaces/kube-system";
 
-/// Lists what the cluster is known by, the most telling first. It waits for an API server that is away.
+/// Returns the cluster's identities, the most reliable first. It waits while the API server is down.
 pub(crate) async fn cluster_identities(cluster: &Client) -> Result<Vec<ClusterIdentity>, Error> {
     let uid = system_uid(cluster).await?.map(|uid| format!("uid:{uid}"));
     let server = format!("server:{}", cluster.server_digest());

@@ -1,4 +1,4 @@
-//! Reaching the hub: outer TLS, a WebSocket, the inner TLS, and one greeting.
+//! Connects to the hub: the outer TLS, a WebSocket, the inner TLS, and the `Hello` exchange.
 
 use std::io;
 use std::sync::Arc;
@@ -19,10 +19,10 @@ use crate::error::{ConnectError, HANDSHAKE_TIMEOUT, HubError};
 pub(crate) type LinkStream = tokio_rustls::client::TlsStream<Pipe>;
 
 pub(crate) struct HubDialer {
-    /// From `--hub`.
+    /// The URL in `--hub`, which replaces every other address of the hub.
     pub(crate) url_override: Option<HubUrl>,
     pub(crate) outer_ca: Vec<Certificate>,
-    /// That address is where the hub itself listens, so it is asked for its own certificate.
+    /// Whether the hub itself listens at that URL. The agent then asks for the hub's own certificate.
     pub(crate) is_direct: bool,
 }
 
@@ -39,7 +39,7 @@ impl HubEndpoint {
         let Self { url, dialer, tls, name } = self;
         let mut outer =
             dialer.tls(tls.clone(), *name).await.map_err(|error| outer_tls_error(url, error))?;
-        // So that a whole message of the pipe leaves in one system call.
+        // A larger buffer lets a whole message of the pipe leave in one system call.
         outer.get_mut().1.set_buffer_limit(Some(256 << 10));
         let host = url.authority();
         let handshake = websocket::connect(outer, &host, path, PROTOCOL);
@@ -59,7 +59,8 @@ async fn with_handshake_timeout<T>(
 }
 
 impl HubDialer {
-    /// Nothing of `hello` leaves until the peer has proved to be the hub whose CA is `pin`.
+    /// Sends `hello` and returns the reply. Nothing is sent until the peer has proved to be the hub whose
+    /// CA has the digest `pin`.
     pub(crate) async fn handshake(
         &self,
         url: &HubUrl,
@@ -89,9 +90,9 @@ impl HubDialer {
                 .await
                 .map_err(|error| HubError::unreachable(url, error))?
             {
-                HelloReply::Refused(refusal) => Err(HubError::Refused(Rejection {
-                    message: printable(&refusal.message, 1000),
-                    ..refusal
+                HelloReply::Refused(rejection) => Err(HubError::Refused(Rejection {
+                    message: printable(&rejection.message, 1000),
+                    ..rejection
                 })),
                 reply => Ok((reply, stream, endpoint)),
             }
@@ -123,12 +124,12 @@ fn websocket_error(url: &HubUrl, error: HandshakeError) -> HubError {
     let HandshakeError::Refused { status, body } = error else {
         return HubError::unreachable(url, ConnectError::NoWebSocket(error));
     };
-    let refusal = Status::from_response(status, &body);
+    let rejection = Status::from_response(status, &body);
     if status == StatusCode::GONE {
         HubError::Gone
     } else if status == StatusCode::BAD_REQUEST || status.is_server_error() {
-        HubError::unreachable(url, ConnectError::Refused(refusal))
+        HubError::unreachable(url, ConnectError::Refused(rejection))
     } else {
-        HubError::unreachable(url, ConnectError::UnexpectedStatus(refusal))
+        HubError::unreachable(url, ConnectError::UnexpectedStatus(rejection))
     }
 }

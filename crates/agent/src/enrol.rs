@@ -1,4 +1,4 @@
-//! An agent's membership of a hub: getting a certificate, and keeping it current.
+//! An agent's enrolment with a hub: getting a certificate, and renewing it.
 
 use std::convert::Infallible;
 use std::time::Duration;
@@ -23,7 +23,7 @@ pub(crate) struct EnrolledAgent {
     store: IdentityStore,
     dialer: HubDialer,
     enrolment: Enrolment,
-    /// Where the last greeting was answered.
+    /// The address at which the hub last answered a handshake.
     hub: HubUrl,
 }
 
@@ -47,7 +47,7 @@ impl EnrolledAgent {
                 )));
             }
             (Some(token), earlier) => {
-                // Before the token is used up on an agent that cannot work.
+                // Check first, so that the token is not used up by an agent that cannot work.
                 if let Some(cluster) = cluster {
                     check_own_rights(cluster).await?;
                 }
@@ -78,7 +78,7 @@ impl EnrolledAgent {
         &self.enrolment.cluster
     }
 
-    /// Of the hub and the cluster's name there. It outlasts an enrolment, and the hub's CA.
+    /// Identifies the hub and the cluster's name there. The value survives a new enrolment and a CA rotation.
     pub(crate) fn fingerprint(&self) -> towline_api::Fingerprint {
         let Enrolment { cluster, ca, first_ca, .. } = &self.enrolment;
         towline_pki::fingerprint(
@@ -98,7 +98,8 @@ impl EnrolledAgent {
         self.replace(Enrolment { is_bootstrapped: true, ..self.enrolment.clone() }).await
     }
 
-    /// Saves first: using a new certificate retires the old one, which a restart would still find.
+    /// Saves the enrolment before using it. Using a new certificate retires the old certificate, which a
+    /// restart would otherwise load.
     async fn replace(&mut self, enrolment: Enrolment) -> Result<(), Failure> {
         self.store.save(&StoredIdentity::new(Some(enrolment.clone()))).await?;
         self.enrolment = enrolment;
@@ -169,7 +170,7 @@ impl EnrolledAgent {
         Ok(())
     }
 
-    /// While a link lasts: remembers the hub's addresses, and renews whenever that is due.
+    /// Runs while a link lasts. It stores the hub's addresses, and renews the certificate whenever that is due.
     pub(crate) async fn keep_renewed(&mut self, announced: HubUrl) -> Infallible {
         if self.enrolment.hub != self.hub || self.enrolment.announced.as_ref() != Some(&announced) {
             let moved = Enrolment {
@@ -196,7 +197,7 @@ impl EnrolledAgent {
         }
     }
 
-    /// Takes up a certificate that another pod has put in the same Secret, if there is one.
+    /// Loads a certificate that another pod has put in the same Secret. Returns whether there was one.
     pub(crate) async fn reload_if_renewed(&mut self) -> bool {
         let stored = self.store.load().await.ok().and_then(|stored| stored.enrolment);
         let newer = stored.filter(|stored| stored.certificate != self.enrolment.certificate);

@@ -7,10 +7,10 @@ use towline_api::link::{CONNECT_PATH, Rejection, RequiredAction};
 use towline_api::{HubUrl, Status};
 use towline_pki::UntrustedCertificate;
 use towline_runtime::{DialError, Failure, causes};
-use towline_tunnel::ResumeError;
 use towline_tunnel::websocket::HandshakeError;
+use towline_tunnel::{LinkError, ResumeError, StreamError};
 
-/// The time limit for the WebSocket, and again for all that follows it.
+/// The time limit for the WebSocket handshake. The inner TLS and the `Hello` together get as long again.
 pub(crate) const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
 /// The time limit for one try at resuming, which may run into the same black hole as the socket before it.
 pub(crate) const RESUME_TIMEOUT: Duration = Duration::from_secs(5);
@@ -55,7 +55,7 @@ pub(crate) enum HubError {
     Gone,
 }
 
-/// Why no connection to the hub came about.
+/// Why a connection to the hub could not be made.
 #[derive(Debug, thiserror::Error)]
 pub(crate) enum ConnectError {
     #[error(transparent)]
@@ -68,7 +68,7 @@ pub(crate) enum ConnectError {
     NoWebSocket(HandshakeError),
     #[error(transparent)]
     Refused(Status),
-    /// The answer is one that no hub gives, so something else is at its address.
+    /// No hub sends this status, so another server is at the hub's address.
     #[error("{0} to a WebSocket request for {CONNECT_PATH}")]
     UnexpectedStatus(Status),
 }
@@ -78,11 +78,19 @@ pub(crate) enum ConnectError {
 pub(crate) enum ReconnectReason {
     #[error("the hub asks for a new link, as it does when it stops")]
     HubDraining,
-    /// The string is the tunnel's account of the end.
     #[error("the link ended: {0}")]
-    Ended(String),
+    Ended(LinkError),
+    /// The link's HTTP/2 handshake failed.
+    #[error("the link ended: {0}")]
+    NotStarted(StreamError),
+    /// The key for resuming the link could not be derived from its TLS session.
+    #[error("the link ended: {0}")]
+    NoResumeKey(rustls::Error),
+    /// The link's task ended without giving a reason, as it does if it panics.
+    #[error("the link ended: ")]
+    Unknown,
     #[error("the link ended: {cut}, and it could not be resumed: {source}")]
-    NotResumed { cut: String, source: Box<HubError> },
+    NotResumed { cut: LinkError, source: Box<HubError> },
 }
 
 impl HubError {
@@ -108,7 +116,7 @@ impl HubError {
     }
 
     pub(crate) fn needs_enrolment(&self) -> bool {
-        matches!(self, Self::Refused(refusal) if refusal.action == RequiredAction::Enrol)
+        matches!(self, Self::Refused(rejection) if rejection.action == RequiredAction::Enrol)
     }
 
     pub(crate) fn into_failure(self) -> Failure {

@@ -1,4 +1,4 @@
-//! One request from the hub, passed to the API server as its caller.
+//! Forwards a request from the hub to the API server, impersonating the caller.
 
 use std::io;
 use std::sync::Arc;
@@ -29,13 +29,13 @@ pub(crate) struct Forwarder {
     pub(crate) cluster: Arc<Client>,
     pub(crate) policy: CallerPolicy,
     pub(crate) outage: OutageGate,
-    /// None if `--allow-groups` shuts them out.
+    /// The addon service, or `None` if `--allow-groups` excludes the addons' group.
     pub(crate) addons: Option<AddonService>,
-    /// Only a plane's agent has one.
+    /// The egress, which only a plane's agent has.
     pub(crate) egress: Option<Egress>,
 }
 
-/// What an error of the agent's own is about.
+/// The parts of a request that the agent needs in order to answer with an error of its own.
 struct RequestContext {
     uri: http::Uri,
     request: Option<HeaderValue>,
@@ -60,19 +60,19 @@ impl RequestContext {
     }
 
     fn not_sent(&self, Unavailable { cause, lasted }: Unavailable) -> Response<Full<Bytes>> {
-        let mut response = self.response(&reported(cause), Some(Delivery::NotSent));
+        let mut response = self.response(&bad_gateway(cause), Some(Delivery::NotSent));
         let lasted = Period::from(lasted).to_string().parse().ok();
         response.headers_mut().extend(lasted.map(|lasted| (OUTAGE_HEADER, lasted)));
         response
     }
 }
 
-fn reported(cause: impl std::fmt::Display) -> Status {
+fn bad_gateway(cause: impl std::fmt::Display) -> Status {
     Status::bad_gateway(format!("the cluster's agent reports: {cause}"))
 }
 
 impl Forwarder {
-    /// Ends, and so frees the upstream request, as soon as the caller hangs up.
+    /// Forwards one request. It returns, and so cancels the upstream request, as soon as the caller hangs up.
     pub(crate) async fn forward(
         &self,
         request: Request<StreamReceiver>,
@@ -84,7 +84,7 @@ impl Forwarder {
             return responder.reply(RequestContext::of(&request).not_sent(unavailable)).await;
         }
         if responder.protocol().is_some() {
-            // Boxed, so that plain requests do not pay for its size.
+            // The future is boxed, so that plain requests do not pay for its size.
             Box::pin(self.upgrade(request, responder)).await
         } else {
             self.plain(request, responder).await
@@ -115,7 +115,7 @@ impl Forwarder {
         mut responder: Responder,
     ) -> Result<(), StreamError> {
         let context = RequestContext::of(&request);
-        let (mut head, inbox) = request.into_parts();
+        let (mut head, receiver) = request.into_parts();
         let protocol = responder.protocol().and_then(Upgrade::from_name);
         let exchange = async {
             let method = head
@@ -142,7 +142,7 @@ impl Forwarder {
                 scrub_response(response.headers_mut());
                 response.headers_mut().remove(http::header::CONTENT_LENGTH);
                 response.headers_mut().insert(SWITCHED_HEADER, HeaderValue::from_static("true"));
-                splice(socket, inbox, responder.respond(response)?).await;
+                splice(socket, receiver, responder.respond(response)?).await;
                 Ok(())
             }
             Ok(UpgradeResponse::Declined(response)) => {
@@ -152,7 +152,8 @@ impl Forwarder {
         }
     }
 
-    /// The only way to a request for the API server, so none goes out under the agent's own name.
+    /// Authorises a request and adds the impersonation headers. Every forwarded request passes through
+    /// here, so none is sent with the agent's own identity.
     async fn prepare(&self, mut head: Parts) -> Result<Parts, Error> {
         let (caller, target) = self.policy.admit(head.uri.path(), &head.headers)?;
         // TRACE would echo the agent's credentials, and CONNECT would lead somewhere else.
@@ -184,7 +185,7 @@ impl Forwarder {
         context: RequestContext,
         answer: Result<Response<ResponseBody>, Error>,
     ) -> Result<(), StreamError> {
-        let own = match answer {
+        let error_response = match answer {
             Ok(mut response) => {
                 drop(context);
                 scrub_response(response.headers_mut());
@@ -197,10 +198,10 @@ impl Forwarder {
                 context.not_sent(Box::pin(self.outage.begin(&error)).await)
             }
             Err(error @ Error::Broken(_)) => {
-                context.response(&reported(error), Some(Delivery::Unknown))
+                context.response(&bad_gateway(error), Some(Delivery::Unknown))
             }
-            Err(error) => context.response(&reported(error), None),
+            Err(error) => context.response(&bad_gateway(error), None),
         };
-        responder.reply(own).await
+        responder.reply(error_response).await
     }
 }

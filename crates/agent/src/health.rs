@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 
 use towline_runtime::HealthSource;
 
-/// Counts the links that a hub has put to use.
+/// The number of links on which a hub has opened its control stream.
 #[derive(Clone, Default)]
 pub(crate) struct Health(Arc<AtomicUsize>);
 

@@ -1,4 +1,4 @@
-//! What an agent keeps between starts, in a folder or in a Secret.
+//! Stores the agent's identity between starts, in a folder or in a Secret.
 
 use std::fmt;
 use std::sync::Arc;
@@ -21,7 +21,8 @@ const FILE: &str = "identity.json";
 #[serde(rename_all = "camelCase")]
 pub(crate) struct StoredIdentity {
     format: u32,
-    /// Saved before it is offered with a join token, since only this key can offer that token again.
+    /// The key for an enrolment in progress. It is saved before it is sent with a join token, since only the
+    /// same key can use that token again.
     pub(crate) pending_key: Option<String>,
     pub(crate) enrolment: Option<Enrolment>,
 }
@@ -53,18 +54,18 @@ impl StoredIdentity {
     }
 }
 
-/// Keys and certificates are PEM.
+/// The result of enrolling with a hub. Keys and certificates are PEM.
 #[derive(Clone, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub(crate) struct Enrolment {
     pub(crate) cluster: ClusterName,
     pub(crate) join_token: TokenId,
     pub(crate) ca: String,
-    /// The hub's first, if that has been replaced.
+    /// The hub's first CA, if that CA has been replaced.
     pub(crate) first_ca: Option<String>,
     pub(crate) certificate: String,
     pub(crate) key: String,
-    /// By this machine's clock, which need not agree with the hub's.
+    /// When to renew, by this machine's clock, which need not agree with the hub's.
     pub(crate) renew_at: Timestamp,
     /// The address that last worked.
     pub(crate) hub: HubUrl,
@@ -75,8 +76,9 @@ pub(crate) struct Enrolment {
     pub(crate) is_bootstrapped: bool,
 }
 
-/// What anyone may know of an agent's identity.
+/// The parts of an agent's identity that are not secret.
 pub struct EnrolmentInfo {
+    /// The cluster's name at the hub.
     pub cluster: ClusterName,
     /// The address that last worked.
     pub hub: HubUrl,
@@ -85,7 +87,7 @@ pub struct EnrolmentInfo {
 }
 
 impl EnrolmentInfo {
-    /// None for an agent that has not enrolled.
+    /// Reads an agent's identity Secret. Returns `None` if the agent has not enrolled or the data is unreadable.
     pub fn in_secret(secret: &SecretData) -> Option<Self> {
         let Enrolment { cluster, hub, ca, .. } =
             StoredIdentity::parse(&secret.text(FILE)?).ok()?.enrolment?;
@@ -100,10 +102,10 @@ pub(crate) enum IdentityStore {
 
 impl IdentityStore {
     pub(crate) async fn open(
-        home: IdentityLocation,
+        location: IdentityLocation,
         cluster: Arc<Client>,
     ) -> Result<Self, Failure> {
-        Ok(match home {
+        Ok(match location {
             IdentityLocation::PodsSecret(name) => {
                 let cluster = Arc::new(Client::new(towline_kube::ConfigSource::Pod).await?);
                 Self::Secret { namespace: cluster.namespace(), cluster, name }
@@ -121,7 +123,7 @@ impl IdentityStore {
         Failure::input(format!("cannot use {self}: {problem}"))
     }
 
-    /// Waits for an API server that is away.
+    /// Reads the stored identity. It waits while the API server is down.
     pub(crate) async fn load(&self) -> Result<StoredIdentity, Failure> {
         Ok(self.read().await?.0)
     }
@@ -145,8 +147,8 @@ impl IdentityStore {
         Ok((stored.map_err(|problem| self.unusable(problem))?, seen))
     }
 
-    /// Stores `key` as the one to offer with a join token, unless another pod was first with one, or has
-    /// used that `token` already. Returns what is then stored.
+    /// Stores `key` as the key to send with a join token, unless another pod has already stored a key or
+    /// used that `token`. Returns the identity that is then stored.
     pub(crate) async fn reserve_key(
         &self,
         key: String,
@@ -170,7 +172,7 @@ impl IdentityStore {
         self.write(stored, None).await.map(drop)
     }
 
-    /// Returns false if the Secret has changed since it was `seen`.
+    /// Writes the identity. Returns false if the Secret has changed since it was `seen`.
     async fn write(
         &self,
         stored: &StoredIdentity,

@@ -57,7 +57,8 @@ fn parts(target: &Impersonation) -> Vec<Attributes<'_>> {
     [user].into_iter().chain(groups).chain(extras).chain(uid).collect()
 }
 
-/// A name that is not a valid namespace and account is a plain user to the API server.
+/// Splits a service account's user name into its namespace and name. If either is invalid, the API server
+/// treats the name as a plain user's, and this returns `None`.
 fn service_account(user: &str) -> Option<(&str, &str)> {
     let is_label =
         |text: &str| !text.contains('.') && text.parse::<towline_api::ObjectName>().is_ok();
@@ -69,24 +70,25 @@ fn service_account(user: &str) -> Option<(&str, &str)> {
     valid.then_some((namespace, name))
 }
 
-/// Asked as whoever `headers` impersonate, which needs no right of the agent's beyond impersonating.
+/// Runs an access review as the user that `headers` impersonate. The agent needs no right for that
+/// beyond impersonation.
 async fn is_allowed(
     cluster: &Client,
     headers: HeaderMap,
     spec: SelfSubjectAccessReviewSpec,
 ) -> Result<bool, Error> {
     #[derive(Deserialize)]
-    struct Reviewed {
-        status: Verdict,
+    struct ReviewResponse {
+        status: ReviewStatus,
     }
     #[derive(Deserialize)]
-    struct Verdict {
+    struct ReviewStatus {
         allowed: bool,
     }
     let review = SelfSubjectAccessReview { spec, ..SelfSubjectAccessReview::default() };
     let review = serde_json::to_value(review).map_err(Status::bad_request)?;
     let answer = cluster.call(Method::POST, REVIEWS, headers, Some(&review)).await?;
-    Ok(Reviewed::deserialize(&answer).is_ok_and(|reviewed| reviewed.status.allowed))
+    Ok(ReviewResponse::deserialize(&answer).is_ok_and(|reviewed| reviewed.status.allowed))
 }
 
 fn resource_review(verb: &str, part: &Attributes<'_>) -> SelfSubjectAccessReviewSpec {
@@ -113,8 +115,8 @@ async fn may_impersonate(
     is_allowed(cluster, headers, resource_review("impersonate", part)).await
 }
 
-/// Lists all that constrained impersonation asks before it lets one request through as `target`.
-/// Returns None for a target that it never allows.
+/// Lists the reviews that constrained impersonation requires for one request as `target`.
+/// Returns `None` for a target that constrained impersonation never allows.
 fn constrained_reviews(
     target: &Impersonation,
     method: &Method,
@@ -135,10 +137,10 @@ fn constrained_reviews(
     };
     parts.iter_mut().for_each(|part| part.group = AUTHENTICATION);
     let path = percent_decode_str(uri.path()).decode_utf8().ok()?;
-    let action = RequestInfo::from_path(&path);
-    let verb = RequestInfo::verb(action.as_ref(), method, is_watch_at(method, &path, uri.query()));
+    let info = RequestInfo::from_path(&path);
+    let verb = RequestInfo::verb(info.as_ref(), method, is_watch_at(method, &path, uri.query()));
     let verb = format!("impersonate-on:{mode}:{verb}");
-    let on_request = match action {
+    let on_request = match info {
         Some(RequestInfo { group, namespace, resource, name, subresource, .. }) => {
             resource_review(&verb, &Attributes { group, resource, subresource, namespace, name })
         }
@@ -154,7 +156,8 @@ fn constrained_reviews(
     Some(on_target.chain([on_request]).collect())
 }
 
-/// Kubernetes 1.36 can let a caller impersonate for some requests only.
+/// Returns whether all `reviews` pass. Since Kubernetes 1.36 a caller may be allowed to impersonate for
+/// some requests only; on an older server this returns false.
 async fn is_allowed_under_constraints(
     cluster: &Client,
     headers: &HeaderMap,
@@ -169,8 +172,8 @@ async fn is_allowed_under_constraints(
     if minor < Some(CONSTRAINED_SINCE_MINOR) {
         return Ok(false);
     }
-    let asking = reviews.into_iter().map(|spec| is_allowed(cluster, headers.clone(), spec));
-    Ok(!try_join_all(asking).await?.contains(&false))
+    let pending = reviews.into_iter().map(|spec| is_allowed(cluster, headers.clone(), spec));
+    Ok(!try_join_all(pending).await?.contains(&false))
 }
 
 /// Succeeds only if the cluster lets `caller` impersonate every part of `target`.

@@ -1,7 +1,8 @@
-//! The agent: it enrols with a hub, keeps a link to it, and forwards the hub's requests to one
-//! API server, each as its caller. It also keeps the addons that the hub orders.
+//! The agent. It enrols with a hub, keeps a link to that hub, and forwards the hub's requests to one
+//! API server, impersonating each caller. It also reconciles the addons that the hub sends.
 //!
-//! [`run()`] is all of it, set up by [`Options`]; [`worker`] is its twin for a plane's nodes. It does not know the hub's store.
+//! [`run()`] runs a cluster's agent with the given [`Options`], and [`worker`] runs the agent on a plane's
+//! node. This crate knows nothing about the hub's store.
 
 mod addons;
 mod binding;

@@ -1,7 +1,7 @@
-//! Holding requests back while the API server is away, and while it starts.
+//! Holds requests back while the API server is down, and while it starts.
 //!
 //! A starting API server answers before it has read its RBAC rules and custom kinds, with 403s and
-//! 404s that clients take as final. So after an outage nothing is sent until it says that it is ready.
+//! 404s that clients take as final. So after an outage no request is sent until the server is ready.
 
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
@@ -13,9 +13,10 @@ use towline_kube::{Client, Error};
 
 /// However many requests wait, the API server is asked this often.
 const CHECK_INTERVAL: Duration = Duration::from_millis(200);
-/// A server that answers, and is not ready for this long, may stay so and still be of use.
+/// How long a server may answer without being ready. Requests then pass, since such a server may never
+/// become ready and still be useful.
 const START_TIME: Duration = Duration::from_secs(20);
-/// With no request for this long, nothing is known of the time between.
+/// After this long with no request, the outage is timed afresh, since the server may have been up meanwhile.
 const STATE_LIFETIME: Duration = Duration::from_secs(30);
 
 #[derive(Default)]
@@ -25,7 +26,7 @@ pub(crate) struct OutageGate {
 }
 
 struct State {
-    began: Instant,
+    started: Instant,
     checked: Instant,
     answering_since: Option<Instant>,
     cause: String,
@@ -38,29 +39,29 @@ pub(crate) struct Unavailable {
 }
 
 impl OutageGate {
-    /// For a request that could not reach the server.
+    /// Records that a request could not reach the API server.
     pub(crate) async fn begin(&self, error: &Error) -> Unavailable {
         let now = Instant::now();
         let cause = error.to_string();
         let mut state = self.state.lock().await;
         let state = state.get_or_insert_with(|| {
             tracing::warn!("{cause}; requests wait until it is ready");
-            State { began: now, checked: now, answering_since: None, cause: cause.clone() }
+            State { started: now, checked: now, answering_since: None, cause: cause.clone() }
         });
         self.is_active.store(true, Ordering::Relaxed);
-        Unavailable { cause, lasted: state.began.elapsed() }
+        Unavailable { cause, lasted: state.started.elapsed() }
     }
 
     pub(crate) fn is_active(&self) -> bool {
         self.is_active.load(Ordering::Relaxed)
     }
 
-    /// None once requests may be sent again.
+    /// Returns the current outage, or `None` once requests may be sent again.
     pub(crate) async fn check(&self, cluster: &Client) -> Option<Unavailable> {
-        let mut held = self.state.lock().await;
-        let state = held.as_mut()?;
+        let mut guard = self.state.lock().await;
+        let state = guard.as_mut()?;
         if state.checked.elapsed() >= STATE_LIFETIME {
-            state.began = Instant::now();
+            state.started = Instant::now();
             state.answering_since = None;
         }
         if state.checked.elapsed() >= CHECK_INTERVAL {
@@ -80,12 +81,12 @@ impl OutageGate {
             let Some(cause) = cause else {
                 tracing::info!("the API server is back");
                 self.is_active.store(false, Ordering::Relaxed);
-                *held = None;
+                *guard = None;
                 return None;
             };
             state.cause = cause;
             state.checked = Instant::now();
         }
-        Some(Unavailable { cause: state.cause.clone(), lasted: state.began.elapsed() })
+        Some(Unavailable { cause: state.cause.clone(), lasted: state.started.elapsed() })
     }
 }

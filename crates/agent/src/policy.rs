@@ -1,4 +1,4 @@
-//! Which callers the agent serves. It takes the hub's word for who a caller is, and no more.
+//! Decides which callers the agent serves. The agent trusts the hub only to say who a caller is.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -8,21 +8,21 @@ use parking_lot::Mutex;
 use towline_api::link::{IDENTITY_HEADER, TARGET_HEADER};
 use towline_api::{ExtraKey, Group, Identity, Impersonation, Status};
 
-/// Past these, all are forgotten and read again as they come.
+/// When the cache holds this many callers, it is emptied.
 const MAX_CACHED_CALLERS: usize = 64;
 
 pub(crate) struct CallerPolicy {
-    /// From `--allow-groups`.
+    /// The groups in `--allow-groups`.
     allowed: Option<Vec<Group>>,
-    /// By their identity headers.
+    /// Callers that have been parsed, by their identity header.
     known: Mutex<HashMap<Box<[u8]>, Arc<Caller>>>,
 }
 
 #[derive(Debug)]
 pub(crate) struct Caller {
-    /// With only its allowed groups.
+    /// The caller's identity, with only the allowed groups.
     pub(crate) identity: Identity,
-    /// The headers that make the API server see it.
+    /// The headers that impersonate the caller at the API server.
     pub(crate) impersonation: HeaderMap,
 }
 
@@ -57,7 +57,7 @@ impl CallerPolicy {
         Ok(caller)
     }
 
-    /// The caller, and whom it asks to be.
+    /// Returns the caller of an allowed request, and the user that the caller asks to impersonate.
     pub(crate) fn admit(
         &self,
         path: &str,

@@ -1,4 +1,4 @@
-//! Retrying with a log of why: each new cause is logged, and a lasting one once a minute.
+//! Retries that log their cause. Each new cause is logged at once, and a lasting cause once a minute.
 
 use std::time::{Duration, Instant};
 

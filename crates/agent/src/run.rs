@@ -21,7 +21,8 @@ use crate::options::{IdentityLocation, Options};
 use crate::outage::OutageGate;
 use crate::policy::CallerPolicy;
 
-/// Runs until `stop`, or until nothing but a new join token would help.
+/// Runs a cluster's agent until `stop` completes. Fails if the settings or credentials are unusable, or
+/// if the agent needs a new join token.
 pub async fn run(options: Options, stop: impl Future<Output = ()>) -> Result<(), Failure> {
     let drain = Drain::default();
     let health = Health::default();
@@ -43,15 +44,15 @@ async fn serve_cluster(options: Options, drain: &Drain, health: Health) -> Resul
     };
     let source = options.cluster.to_string();
     let cluster = Arc::new(Client::new(options.cluster.clone()).await?);
-    // Its requests would come back to it, or reach another cluster under this one's name.
+    // The agent's requests would loop back to the agent, or reach another cluster under this cluster's name.
     if cluster.goes_through_a_hub().await? {
         return Err(Failure::input(format!(
             "{source} leads through a towline hub; give the agent the cluster's own, with --kubeconfig"
         )));
     }
     tracing::info!("serving the API server at {}, with {source}", cluster.server());
-    let sole = matches!(options.identity_location, IdentityLocation::Folder(_));
-    // A plane's agent is the hub's own, and a restore gives its namespaces other UIDs.
+    let is_exclusive = matches!(options.identity_location, IdentityLocation::Folder(_));
+    // A plane's agent sends no identity: the hub runs it, and a restore gives the namespaces new UIDs.
     let identities = match options.plane {
         Some(_) => Vec::new(),
         None => cluster_identities(&cluster).await?,
@@ -64,7 +65,7 @@ async fn serve_cluster(options: Options, drain: &Drain, health: Health) -> Resul
     let mut agent =
         EnrolledAgent::load_or_enrol(store, dialer, options.join, Some(&cluster), &identities)
             .await?;
-    // A proxy setting that cannot be read would never come right.
+    // Fail early on a proxy setting that cannot be parsed, since no retry would help.
     dialer_for(agent.hub())?;
     if agent.is_new() {
         if options.admin_binding {
@@ -81,5 +82,6 @@ async fn serve_cluster(options: Options, drain: &Drain, health: Health) -> Resul
     let policy = CallerPolicy::new(options.allow_groups);
     let forwarder =
         Forwarder { cluster, policy, outage: OutageGate::default(), addons, health, egress };
-    stay_linked(agent, LinkRole::Cluster(Arc::new(forwarder)), sole, identities, drain).await
+    stay_linked(agent, LinkRole::Cluster(Arc::new(forwarder)), is_exclusive, identities, drain)
+        .await
 }

@@ -9,7 +9,7 @@ use tokio::net::TcpStream;
 use towline_api::Status;
 use towline_tunnel::{Responder, StreamError, StreamReceiver, splice};
 
-/// For uploads that the API server has not taken yet.
+/// A link's memory budget for uploads that the API server has not read yet.
 pub(crate) const MAX_UNREAD_BYTES: usize = 64 << 20;
 const DIAL_TIMEOUT: Duration = Duration::from_secs(5);
 
@@ -20,14 +20,14 @@ pub(crate) async fn refuse(responder: Responder, status: Status) -> Result<(), S
 /// Joins a stream to a new connection to `HOST:PORT`.
 pub(crate) async fn splice_to(
     address: &str,
-    inbox: StreamReceiver,
+    receiver: StreamReceiver,
     responder: Responder,
 ) -> Result<(), StreamError> {
     let dialled = tokio::time::timeout(DIAL_TIMEOUT, TcpStream::connect(address)).await;
     match dialled.unwrap_or_else(|_| Err(std::io::ErrorKind::TimedOut.into())) {
         Ok(socket) => {
             let _ = socket.set_nodelay(true);
-            splice(socket, inbox, responder.respond(Response::new(()))?).await;
+            splice(socket, receiver, responder.respond(Response::new(()))?).await;
             Ok(())
         }
         Err(error) => {

@@ -19,12 +19,14 @@ use crate::link::serve::LinkRole;
 use crate::link::{drain_after, stay_linked};
 use crate::worker_dialer::WorkerDialer;
 
-/// In a worker's folder.
+/// The name of the file that holds the [`Settings`], in a worker's data directory.
 pub const SETTINGS_FILE: &str = "worker.yaml";
-/// The kubelet's `resolvConf`, in the same folder. The worker makes it, since the folder is written on another machine.
+/// The name of the kubelet's `resolvConf`, in the same directory. The worker creates this file, since the
+/// rest of the directory is written on another machine.
 pub const RESOLVERS_FILE: &str = "resolv.conf";
 const DRAIN_TIMEOUT: Period = Period::from_secs(2);
 
+/// The content of [`SETTINGS_FILE`], which `towline plane join` writes.
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Settings {
@@ -35,8 +37,9 @@ pub struct Settings {
 }
 
 impl Settings {
-    pub fn of(joining: &WorkerBootstrap) -> Self {
-        let WorkerBootstrap { node, networks, token, outer_ca, .. } = joining.clone();
+    /// Takes the worker's settings from the hub's answer to a join.
+    pub fn of(bootstrap: &WorkerBootstrap) -> Self {
+        let WorkerBootstrap { node, networks, token, outer_ca, .. } = bootstrap.clone();
         Self { node, networks, token, outer_ca }
     }
 
@@ -49,14 +52,18 @@ impl Settings {
     }
 }
 
+/// The flags of `towline worker`.
 pub struct Options {
+    /// The directory that holds [`SETTINGS_FILE`] and the worker's identity.
     pub data_dir: PathBuf,
+    /// The address at which this node's kubelet listens.
     pub kubelet: SocketAddr,
-    /// Replaces the address from the join token.
+    /// The hub's URL, which replaces the address in the join token.
     pub hub: Option<HubUrl>,
 }
 
-/// With systemd-resolved, `/etc/resolv.conf` names a stub on loopback, which no pod can reach.
+/// Links [`RESOLVERS_FILE`] to the machine's upstream resolvers. With systemd-resolved,
+/// `/etc/resolv.conf` names a stub on loopback, which no pod can reach.
 fn link_resolvers(folder: &Path, root: &Path) -> std::io::Result<()> {
     let link = folder.join(RESOLVERS_FILE);
     let upstream = root.join("run/systemd/resolve/resolv.conf");
@@ -70,7 +77,7 @@ fn link_resolvers(folder: &Path, root: &Path) -> std::io::Result<()> {
     std::os::unix::fs::symlink(target, link)
 }
 
-/// Runs until `stop`, or until nothing but joining again would help.
+/// Runs a worker until `stop` completes. Fails if the settings are unusable, or if the node must join again.
 pub async fn run(options: Options, stop: impl Future<Output = ()>) -> Result<(), Failure> {
     let Options { data_dir, kubelet, hub } = options;
     let drain = Drain::default();

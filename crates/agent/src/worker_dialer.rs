@@ -10,7 +10,7 @@ use towline_tunnel::{Responder, StreamError, StreamReceiver};
 
 use crate::stream::{refuse, splice_to};
 
-/// Where a worker dials.
+/// The destinations that a worker may dial.
 #[derive(Clone)]
 pub(crate) struct WorkerDialer {
     pub(crate) node: NodeName,

@@ -1,4 +1,4 @@
-//! Addons' encrypted sources, and what agents say of them.
+//! Addons' encrypted sources, and the statuses that agents report for them.
 
 use towline_api::link::addon::{AddonStatus, SyncPolicy};
 use towline_api::{AddonName, ClusterId};
@@ -7,17 +7,19 @@ use crate::database::{Row, query};
 use crate::transaction::{RecordKind, WriteTransaction};
 use crate::{Error, Store, rows};
 
+/// What the database holds for an Addon's name.
 #[derive(Debug, PartialEq, Eq)]
 pub enum StoredAddonSource {
+    /// The Addon's whole spec, encrypted.
     Sealed(String),
-    /// With its last settings, if they could be read.
+    /// The Addon was deleted. The value is its last sync policy, if that could be read.
     Deleted(Option<SyncPolicy>),
     /// This database has never held an Addon of that name.
     Unknown,
 }
 
 pub(crate) fn read_reports(row: &Row) -> Result<(ClusterId, Vec<AddonStatus>), Error> {
-    // A newer replica's are left out, rather than stopping this one.
+    // Reports in a newer replica's format are skipped, so that they do not stop this replica.
     Ok((rows::text(row, "cluster_id")?, rows::json(row, "reports").unwrap_or_default()))
 }
 
@@ -42,6 +44,7 @@ impl WriteTransaction {
 }
 
 impl Store {
+    /// Returns the stored source of the Addon with this name.
     pub async fn addon_source(&self, name: &AddonName) -> Result<StoredAddonSource, Error> {
         let select = query("SELECT * FROM addon_sources WHERE name = $1").bind(name.as_str());
         let Some(row) = select.fetch_optional(&self.pool).await? else {
@@ -53,7 +56,7 @@ impl Store {
         })
     }
 
-    /// Replaces all of a cluster's, if it still exists.
+    /// Replaces all of a cluster's addon statuses, if the cluster still exists.
     pub async fn set_reports(
         &self,
         cluster: ClusterId,

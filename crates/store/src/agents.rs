@@ -8,49 +8,63 @@ use towline_api::{
 use crate::database::query;
 use crate::{Error, Store, identities, rows};
 
+/// A join token as it is stored, without its secret.
 #[derive(Debug, Clone)]
 pub struct JoinTokenRecord {
+    /// The token's public id.
     pub id: TokenId,
+    /// The cluster that the token enrols an agent in.
     pub cluster: ClusterId,
+    /// The digest of the token's secret.
     pub digest: Digest,
+    /// The time from which the token can no longer be used.
     pub expires: Timestamp,
-    /// For a plane's worker.
+    /// The node's name, if the token is for a plane's worker.
     pub node: Option<NodeName>,
 }
 
 /// An agent's attempt to use a join token.
 #[derive(Debug, Clone, Copy)]
 pub struct Enrolment {
+    /// The join token's id.
     pub token: TokenId,
-    /// Of the token's secret.
+    /// The digest of the token's secret.
     pub digest: Digest,
-    /// Of the agent's public key.
+    /// The digest of the agent's public key.
     pub key: Digest,
     /// The id that the agent gets, if it is new.
     pub agent: AgentId,
 }
 
+/// Why a join token was not accepted.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum JoinRejection {
+    /// No token has this id and secret.
     Unknown,
+    /// An agent with another key has used this cluster's token.
     Used(ClusterId),
+    /// This cluster's token expired at the given time.
     Expired(ClusterId, Timestamp),
-    /// The agent serves another Kubernetes cluster than the one that this cluster is tied to.
+    /// The cluster is bound to a different Kubernetes cluster from the one that the agent serves.
     OtherCluster(ClusterId),
 }
 
-/// What the store says of a certificate that the hub's CA did sign.
+/// The status of an agent's certificate that the hub's CA has signed.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum CertificateStatus {
+    /// The certificate is accepted.
     Current {
+        /// When the agent enrolled.
         enrolled: Timestamp,
     },
     /// A later certificate of this agent has been used.
     Superseded,
+    /// The agent has been revoked, or its cluster has been removed.
     Revoked,
 }
 
 impl Store {
+    /// Stores a new, unused join token.
     pub async fn add_join_token(&self, token: &JoinTokenRecord) -> Result<(), Error> {
         query(
             "INSERT INTO join_tokens (id, cluster_id, digest, expires, node) VALUES ($1, $2, $3, $4, NULLIF($5, ''))",
@@ -65,7 +79,7 @@ impl Store {
         Ok(())
     }
 
-    /// How many of a cluster's join tokens could still be used.
+    /// Counts a cluster's join tokens that are neither used nor expired.
     pub async fn count_unused_join_tokens(
         &self,
         cluster: ClusterId,
@@ -79,7 +93,8 @@ impl Store {
             .await
     }
 
-    /// Uses a join token up. The same key may ask again, in case the first answer was lost.
+    /// Uses a join token up, and registers the agent. The same key may repeat the request, in case the first
+    /// answer was lost.
     pub async fn enrol(
         &self,
         attempt: Enrolment,
@@ -105,7 +120,7 @@ impl Store {
             None if expires <= now => return Ok(Err(JoinRejection::Expired(cluster, expires))),
             None => {}
         }
-        if !identities::tie(&mut transaction, cluster, identities).await? {
+        if !identities::bind(&mut transaction, cluster, identities).await? {
             return Ok(Err(JoinRejection::OtherCluster(cluster)));
         }
         query("UPDATE join_tokens SET used_key = $1, used_by = $2 WHERE id = $3")
@@ -133,12 +148,12 @@ impl Store {
     /// beyond the stored one is accepted, so agents survive a database restored from a backup.
     pub async fn check_certificate(
         &self,
-        shown: AgentPrincipal,
+        principal: AgentPrincipal,
     ) -> Result<CertificateStatus, Error> {
-        let generation = i64::from(shown.generation.0);
+        let generation = i64::from(principal.generation.0);
         let found = query("SELECT * FROM agents WHERE id = $1 AND cluster_id = $2")
-            .bind(shown.agent.to_string())
-            .bind(shown.cluster.to_string())
+            .bind(principal.agent.to_string())
+            .bind(principal.cluster.to_string())
             .fetch_optional(&self.pool)
             .await?;
         let Some(row) = found else {
@@ -151,22 +166,22 @@ impl Store {
         if generation > oldest {
             query("UPDATE agents SET generation = $1 WHERE id = $2 AND generation < $1")
                 .bind(generation)
-                .bind(shown.agent.to_string())
+                .bind(principal.agent.to_string())
                 .execute(&self.pool)
                 .await?;
         }
         Ok(CertificateStatus::Current { enrolled: rows::time(&row, "enrolled")? })
     }
 
-    /// None for an agent that is no worker, or is revoked.
+    /// Returns a worker's node, or `None` if the agent is not a worker or has been revoked.
     pub async fn node_of(&self, agent: AgentId) -> Result<Option<NodeName>, Error> {
         let found = query("SELECT node FROM agents WHERE id = $1").bind(agent.to_string());
         let found = found.fetch_optional(&self.pool).await?;
         found.map_or(Ok(None), |row| rows::optional_text(&row, "node"))
     }
 
-    /// Revokes a node's worker or, with no node, the cluster's own agents; and any join tokens for them.
-    /// Returns whether there were any.
+    /// Revokes a node's worker or, if `node` is `None`, the cluster's own agents. Their join tokens are
+    /// revoked too. Returns whether anything was revoked.
     pub async fn revoke_agents(
         &self,
         cluster: ClusterId,
@@ -188,7 +203,7 @@ impl Store {
             .map(|()| rows > 0)
     }
 
-    /// Notes which CA gave the certificate that an agent has linked with.
+    /// Records which CA issued the certificate that an agent has linked with.
     pub async fn set_authority(&self, agent: AgentId, ca: Digest) -> Result<(), Error> {
         let set =
             "UPDATE agents SET authority = $1 WHERE id = $2 AND COALESCE(authority, '') <> $1";
@@ -196,7 +211,8 @@ impl Store {
         Ok(())
     }
 
-    /// Those that have agents, of which none has linked under `ca`, or a worker that has not.
+    /// Lists the clusters that have agents of which none has linked under `ca`, or that have a worker which
+    /// has not linked under `ca`.
     pub async fn clusters_awaiting_ca(&self, ca: Digest) -> Result<Vec<ClusterName>, Error> {
         let find = "SELECT name FROM clusters WHERE id IN (SELECT cluster_id FROM agents GROUP BY cluster_id, node
             HAVING SUM(CASE WHEN authority = $1 THEN 1 ELSE 0 END) = 0) ORDER BY name";

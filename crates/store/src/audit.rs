@@ -9,22 +9,26 @@ use towline_api::v1::AuditCursor;
 use crate::database::query;
 use crate::{Error, Store, rows};
 
-/// Rows that are looked at for one step of reading or of pruning.
+/// How many rows one step of reading or pruning examines.
 const STEP_ROWS: i64 = 1000;
 
+/// Audit events that are stored together as one row.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct AuditBatch {
+    /// The batch's unique id, which makes a repeated insert harmless.
     pub id: BatchId,
-    /// When the first and the last of its requests came.
+    /// When the batch's first request arrived.
     pub earliest: Timestamp,
+    /// When the batch's last request arrived.
     pub latest: Timestamp,
-    /// Whether they are from callers who may do nothing.
+    /// Whether the requests came from callers with no permissions. Such batches are pruned separately.
     pub is_unprivileged: bool,
+    /// The events, in the hub's line format.
     pub events: String,
 }
 
 impl Store {
-    /// A batch may be added twice, as after a timeout.
+    /// Stores a batch. Adding the same batch again, as after a timeout, changes nothing.
     pub async fn add_audit(&self, batch: &AuditBatch) -> Result<(), Error> {
         query("INSERT INTO audit VALUES ($1, $2, $3, $4, $5, $6) ON CONFLICT (id) DO NOTHING")
             .bind(batch.id.to_string())
@@ -38,8 +42,8 @@ impl Store {
         Ok(())
     }
 
-    /// The events of the next batches, going back in time, that may hold requests from within `span`:
-    /// about `bytes` of them. With them comes the place to go on from, unless they were the last.
+    /// Returns the events of the next batches, going back in time, that may hold requests within `span`.
+    /// It reads about `bytes` of events, and also returns the next page's cursor, or `None` at the end.
     pub async fn read_audit(
         &self,
         span: RangeInclusive<Timestamp>,
@@ -86,16 +90,17 @@ impl Store {
         Ok((events, (total >= bytes || count == STEP_ROWS).then_some(last)))
     }
 
-    pub async fn audit_bytes(&self, of_strangers: bool) -> Result<i64, Error> {
+    /// Returns the total size of the events in either the unprivileged or the other batches.
+    pub async fn audit_bytes(&self, is_unprivileged: bool) -> Result<i64, Error> {
         let sum = "SELECT CAST(COALESCE(SUM(bytes), 0) AS BIGINT) FROM audit WHERE strangers = $1";
-        query(sum).bind(i64::from(of_strangers)).fetch_number(&self.pool).await
+        query(sum).bind(i64::from(is_unprivileged)).fetch_number(&self.pool).await
     }
 
     /// Deletes some of the oldest batches: those that ended before `cutoff`, and more until `excess`
-    /// bytes are gone. Returns how many bytes that was, which is 0 once there is nothing to do.
+    /// bytes are gone. Returns the number of bytes deleted, which is 0 once there is nothing to do.
     pub async fn prune_audit(
         &self,
-        of_strangers: bool,
+        is_unprivileged: bool,
         cutoff: Timestamp,
         excess: i64,
     ) -> Result<i64, Error> {
@@ -103,7 +108,7 @@ impl Store {
         let oldest =
             "SELECT latest, id, bytes FROM audit WHERE strangers = $1 ORDER BY latest, id LIMIT $2";
         let oldest = query(oldest)
-            .bind(i64::from(of_strangers))
+            .bind(i64::from(is_unprivileged))
             .bind(STEP_ROWS)
             .fetch_all(&self.pool)
             .await?;
@@ -118,7 +123,7 @@ impl Store {
         }
         if let Some(last) = last {
             query("DELETE FROM audit WHERE strangers = $1 AND (latest, id) <= ($2, $3)")
-                .bind(i64::from(of_strangers))
+                .bind(i64::from(is_unprivileged))
                 .bind(rows::number(last, "latest")?)
                 .bind(rows::text::<String>(last, "id")?)
                 .execute(&self.pool)

@@ -1,4 +1,4 @@
-//! The order of changes, by which each hub keeps its copy of clusters, leases, tokens and objects.
+//! The change log, from which each hub updates its copy of clusters, leases, tokens and objects.
 
 use std::fmt::Display;
 use std::str::FromStr;
@@ -16,33 +16,42 @@ const REMEMBERED_REVISIONS: i64 = 10_000;
 const CLUSTERS: &str =
     "SELECT clusters.*, rebuilt FROM clusters LEFT JOIN cluster_identities ON cluster_id = id";
 
-/// The state of all that has changed since some revision.
+/// The current state of every record that has changed since some revision.
 #[derive(Debug)]
 pub struct Delta {
+    /// The revision to pass to the next [`Store::changes_since`].
     pub revision: Revision,
+    /// The tokens that have changed.
     pub tokens: Vec<TokenRecord>,
+    /// The clusters that have changed.
     pub clusters: Vec<ClusterRecord>,
     /// All the leases of those clusters.
     pub leases: Vec<Lease>,
-    /// And what their agents say of addons.
+    /// The addon statuses that those clusters' agents have reported.
     pub reports: Vec<(ClusterId, Vec<AddonStatus>)>,
-    /// Those of them that are planes.
+    /// The plane records of those clusters that are planes.
     pub planes: Vec<PlaneRecord>,
+    /// The objects that have changed.
     pub objects: Vec<ObjectRecord>,
-    /// Those of these that are not above are gone. None means that everything is above.
+    /// The ids of all changed records. A record that is listed here and missing above has been deleted.
+    /// `None` means that the fields above hold everything in the store.
     pub changed_ids: Option<ChangedIds>,
 }
 
+/// The ids of the records that were added, changed or deleted.
 #[derive(Debug, PartialEq, Eq)]
 pub struct ChangedIds {
+    /// The ids of tokens.
     pub tokens: Vec<TokenId>,
+    /// The ids of clusters. A change to a cluster's leases, reports or plane counts too.
     pub clusters: Vec<ClusterId>,
-    /// As [`ObjectRecord::id`].
+    /// The ids of objects, in the form of [`ObjectRecord::id`].
     pub objects: Vec<String>,
 }
 
 impl Store {
-    /// None if nothing has changed, which takes two small reads. With no `since`, everything.
+    /// Returns what has changed since a revision, or `None` if nothing has, which takes two small reads.
+    /// Returns everything if `since` is `None` or is not in the change log.
     pub async fn changes_since(&self, since: Option<Revision>) -> Result<Option<Delta>, Error> {
         self.pool.check_writable().await?;
         let row = query("SELECT * FROM revisions").fetch_one(&self.pool).await?;
@@ -53,11 +62,11 @@ impl Store {
         let listed = Revision(rows::number(&row, "forgotten")?)..revision;
         let since = since.filter(|since| listed.contains(since));
         // What is read from here on may be newer than `revision`, and is then read again next time.
-        let touched = match since {
+        let changed_ids = match since {
             Some(since) => Some(ChangedIds {
-                tokens: self.touched(RecordKind::Token, since).await?,
-                clusters: self.touched(RecordKind::Cluster, since).await?,
-                objects: self.touched(RecordKind::Object, since).await?,
+                tokens: self.changed_ids(RecordKind::Token, since).await?,
+                clusters: self.changed_ids(RecordKind::Cluster, since).await?,
+                objects: self.changed_ids(RecordKind::Object, since).await?,
             }),
             None => None,
         };
@@ -65,8 +74,8 @@ impl Store {
             "SELECT leases.*, address FROM leases JOIN replicas ON replicas.id = replica_id";
         Ok(Some(Delta {
             revision,
-            changed_ids: touched,
-            // Before clusters and objects, so that no plane is newer than those.
+            changed_ids,
+            // Planes are read before clusters and objects, so that no plane is newer than its cluster or object.
             planes: self
                 .read(
                     "SELECT * FROM planes",
@@ -98,7 +107,7 @@ impl Store {
         }))
     }
 
-    async fn touched<T: FromStr<Err: Display>>(
+    async fn changed_ids<T: FromStr<Err: Display>>(
         &self,
         kind: RecordKind,
         since: Revision,
@@ -108,10 +117,11 @@ impl Store {
         all.iter().map(|row| rows::text(row, "id")).collect()
     }
 
+    /// Deletes old entries from the change log.
     pub async fn prune_changes(&self) -> Result<(), Error> {
         let forget = "UPDATE revisions SET forgotten = latest - $1 WHERE forgotten < latest - $1";
         query(forget).bind(REMEMBERED_REVISIONS).execute(&self.pool).await?;
-        // Half as far again, for a hub that has just read the earlier mark.
+        // Extra entries are kept for a hub that has just read the previous value of `forgotten`.
         let delete = "DELETE FROM changes WHERE revision <= (SELECT forgotten FROM revisions) - $1";
         query(delete).bind(REMEMBERED_REVISIONS / 2).execute(&self.pool).await?;
         Ok(())

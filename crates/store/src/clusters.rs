@@ -1,4 +1,4 @@
-//! Clusters.
+//! The clusters that the hub knows, and their labels.
 
 use jiff::Timestamp;
 use towline_api::{ClusterId, ClusterName, Labels};
@@ -7,13 +7,18 @@ use crate::database::{Row, query};
 use crate::transaction::RecordKind;
 use crate::{Error, Store, rows};
 
+/// A cluster as it is stored.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct ClusterRecord {
+    /// The cluster's id. A name that is removed and added again gets a new id.
     pub id: ClusterId,
+    /// The cluster's name, which is unique at the hub.
     pub name: ClusterName,
+    /// The labels that selectors match.
     pub labels: Labels,
+    /// When the cluster was added.
     pub created: Timestamp,
-    /// When it was last known to have a link.
+    /// When the cluster was last known to have a link, or `None` if it never had one.
     pub seen: Option<Timestamp>,
     /// Agents that enrolled before this time served a Kubernetes cluster that has been replaced.
     pub rebuilt: Option<Timestamp>,
@@ -33,7 +38,7 @@ impl ClusterRecord {
 }
 
 impl Store {
-    /// Returns false if the name is taken.
+    /// Adds a cluster. Returns false if the name is taken.
     pub async fn add_cluster(&self, cluster: &ClusterRecord) -> Result<bool, Error> {
         let mut change = self.change().await?;
         let added = query(
@@ -49,7 +54,7 @@ impl Store {
         Ok(added == 1)
     }
 
-    /// Stores what `decide` makes of a cluster's labels, if anything. Returns whether it did.
+    /// Passes a cluster's labels to `decide`, and stores any labels that it returns. Returns whether it stored any.
     pub async fn relabel(
         &self,
         id: ClusterId,
@@ -72,7 +77,7 @@ impl Store {
         change.commit_with_change(RecordKind::Cluster, id.to_string()).await.map(|()| true)
     }
 
-    /// Also removes its agents, join tokens and leases, which revokes them.
+    /// Removes a cluster with its agents, join tokens and leases, which revokes them.
     pub async fn remove_cluster(&self, id: ClusterId) -> Result<(), Error> {
         let mut change = self.change().await?;
         let delete = query("DELETE FROM clusters WHERE id = $1").bind(id.to_string());
@@ -80,9 +85,9 @@ impl Store {
         change.commit_with_change(RecordKind::Cluster, id.to_string()).await
     }
 
-    /// The time only moves forward, whichever replica writes last.
+    /// Records when clusters last had a link. The time only moves forward, whichever replica writes last.
     pub async fn mark_seen(&self, clusters: &[(ClusterId, Timestamp)]) -> Result<(), Error> {
-        // In batches, so that other changes get their turn.
+        // Each batch is a transaction of its own, so that other writers get their turn.
         for batch in clusters.chunks(100) {
             let mut change = self.change().await?;
             for (id, seen) in batch {

@@ -1,4 +1,4 @@
-//! All lasting rows, in a form that either database can be filled from.
+//! Dumps the rows that a backup holds, in a form that can be restored to either database.
 
 use std::collections::BTreeMap;
 
@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use crate::database::{Cell, Query, Row, Transaction, query};
 use crate::{Error, Location, Setting, Store, migrations};
 
-/// Each with the format that brought it, and after those that it refers to.
+/// The tables to dump, each with the format that added it. A table comes after the tables that it refers to.
 const TABLES: &[(&str, i64)] = &[
     ("clusters", 1),
     ("agents", 1),
@@ -19,19 +19,20 @@ const TABLES: &[(&str, i64)] = &[
     ("cluster_identities", 7),
     ("token_clusters", 7),
 ];
-/// Rows to a statement: few round trips, and well within both databases' limits on parameters.
+/// Rows per statement. This needs few round trips, and is well within both databases' limits on parameters.
 const BATCH_ROWS: usize = 200;
 
-/// By column. Nulls are left out.
+/// A row's values by column name. Nulls are left out.
 type Cells = BTreeMap<String, Cell>;
 
+/// The rows of a backup, with the format of the database that they came from.
 #[derive(Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Dump {
     format: i64,
     tables: BTreeMap<String, Vec<Cells>>,
 }
 
-/// All `rows` have the same columns.
+/// Inserts `rows`, which must all have the same columns.
 async fn insert(to: &mut Transaction, table: &str, rows: &[Cells]) -> Result<(), Error> {
     let columns: Vec<&str> = rows[0].keys().map(String::as_str).collect();
     let is_name = |name: &&str| name.bytes().all(|byte| byte.is_ascii_lowercase() || byte == b'_');
@@ -52,13 +53,14 @@ async fn insert(to: &mut Transaction, table: &str, rows: &[Cells]) -> Result<(),
 }
 
 impl Dump {
+    /// Returns how many rows of this table the dump holds.
     pub fn count(&self, table: &str) -> usize {
         self.tables.get(table).map_or(0, Vec::len)
     }
 }
 
 impl Store {
-    /// As of one moment, while hubs go on writing. It changes nothing, not even an older format.
+    /// Takes a consistent snapshot while hubs go on writing. It changes nothing, and does not migrate.
     pub async fn dump(&self) -> Result<Dump, Error> {
         let mut transaction = self.pool.begin().await?;
         if self.is_shared() {
@@ -78,7 +80,7 @@ impl Store {
         Ok(Dump { format, tables })
     }
 
-    /// Fills a database that no hub has used, and brings it to the current format: all, or nothing.
+    /// Fills a database that no hub has used, and migrates it to the current format, in one transaction.
     pub async fn restore(
         location: &Location,
         dump: &Dump,
@@ -123,7 +125,7 @@ mod tests {
 
     #[test]
     fn every_table_is_either_dumped_or_meant_not_to_be() {
-        const PASSING: [&str; 8] = [
+        const NOT_DUMPED: [&str; 8] = [
             "addon_reports",
             "extension_reports",
             "audit",
@@ -136,7 +138,7 @@ mod tests {
         for (format, step) in (1..).zip(migrations::ALL) {
             for rest in step.split("CREATE TABLE ").skip(1) {
                 let name = rest.split(' ').next().unwrap();
-                assert!(TABLES.contains(&(name, format)) || PASSING.contains(&name), "{name}");
+                assert!(TABLES.contains(&(name, format)) || NOT_DUMPED.contains(&name), "{name}");
             }
         }
     }

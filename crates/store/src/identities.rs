@@ -1,4 +1,4 @@
-//! Tying each of the hub's clusters to one Kubernetes cluster.
+//! Binds each of the hub's clusters to one Kubernetes cluster.
 
 use jiff::Timestamp;
 use towline_api::{ClusterId, ClusterIdentity};
@@ -16,8 +16,8 @@ async fn bound_identity(
     found.map_or(Ok(None), |row| rows::optional_text(&row, "identity"))
 }
 
-/// As [`Store::tie`], inside a change.
-pub(crate) async fn tie(
+/// Does the work of [`Store::bind_identity`] inside a write transaction.
+pub(crate) async fn bind(
     transaction: &mut Transaction,
     cluster: ClusterId,
     identities: &[ClusterIdentity],
@@ -25,7 +25,7 @@ pub(crate) async fn tie(
     let Some(best) = identities.first() else { return Ok(true) };
     if bound_identity(&mut *transaction, cluster)
         .await?
-        .is_some_and(|tied| !identities.contains(&tied))
+        .is_some_and(|bound| !identities.contains(&bound))
     {
         return Ok(false);
     }
@@ -36,8 +36,8 @@ pub(crate) async fn tie(
 }
 
 impl Store {
-    /// Returns false if the cluster is tied to none of an agent's `identities`. Otherwise it is
-    /// from now on tied to the first of them. An agent that gives none is not checked.
+    /// Returns false if the cluster is bound to an identity that is not among an agent's `identities`.
+    /// Otherwise it binds the cluster to the first of them. An agent that gives no identity is not checked.
     pub async fn bind_identity(
         &self,
         cluster: ClusterId,
@@ -50,14 +50,14 @@ impl Store {
             return Ok(true);
         }
         let mut change = self.change().await?;
-        let fits = tie(&mut change.transaction, cluster, identities).await?;
-        change.commit().await.map(|()| fits)
+        let matches = bind(&mut change.transaction, cluster, identities).await?;
+        change.commit().await.map(|()| matches)
     }
 
     /// Forgets which Kubernetes cluster this is, and revokes its agents and join tokens.
     pub async fn mark_rebuilt(&self, cluster: ClusterId, now: Timestamp) -> Result<(), Error> {
         let mut change = self.change().await?;
-        // The time is past every enrolment, whatever the clocks of other replicas said.
+        // The stored time must be later than every enrolment, whatever other replicas' clocks said.
         let last = query("SELECT COALESCE(MAX(enrolled), 0) FROM agents WHERE cluster_id = $1");
         let last = last.bind(cluster.to_string()).fetch_number(&mut change.transaction).await?;
         let put = "INSERT INTO cluster_identities SELECT id, NULL, $2 FROM clusters WHERE id = $1

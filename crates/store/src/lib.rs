@@ -1,8 +1,8 @@
 //! The hub's data and its migrations.
 //!
 //! A [`Store`] keeps clusters, their agents, tokens, objects, planes, replicas' leases and the audit log, in
-//! SQLite or PostgreSQL, with the same SQL for both. [`Delta`] keeps a copy in memory current. It takes
-//! the time as an argument, holds secrets only as digests or sealed, and does not know HTTP.
+//! SQLite or PostgreSQL, with the same SQL for both. A [`Delta`] updates a hub's copy in memory. The store
+//! takes the time as an argument, holds secrets only as digests or encrypted, and knows nothing about HTTP.
 
 mod addons;
 mod agents;

@@ -17,7 +17,7 @@ pub(crate) fn count(steps: &[&str]) -> i64 {
     i64::try_from(steps.len()).unwrap_or(i64::MAX)
 }
 
-/// How many steps have run. More than are known is an error.
+/// Returns how many steps have run. Fails if that is more than this release knows.
 pub(crate) async fn format(database: &mut Transaction, steps: &[&str]) -> Result<i64, Error> {
     let last = query("SELECT COALESCE(MAX(version), 0) FROM migrations");
     let found = last.fetch_number(database).await?;
@@ -32,7 +32,7 @@ pub(crate) async fn lock(
     steps: &[&str],
 ) -> Result<i64, Error> {
     if is_shared {
-        // "towline" in ASCII.
+        // The lock's key is "towline" in ASCII.
         let lock = "SELECT 1 FROM pg_advisory_xact_lock(32773656009076325)";
         transaction.run_script(lock).await?;
     }
@@ -41,7 +41,7 @@ pub(crate) async fn lock(
     format(transaction, steps).await
 }
 
-/// Runs those of `steps` that are missing, under the [`lock`].
+/// Runs the `steps` that have not run yet. The caller must hold the [`lock`].
 pub(crate) async fn apply(
     transaction: &mut Transaction,
     steps: &[&'static str],
@@ -59,7 +59,7 @@ pub(crate) async fn apply(
     Ok(())
 }
 
-/// Runs all missing steps, or none of them.
+/// Runs all missing steps in one transaction.
 pub(crate) async fn run(pool: &Pool, steps: &[&'static str]) -> Result<(), Error> {
     let mut transaction = pool.begin().await?;
     lock(&mut transaction, pool.is_shared(), steps).await?;
@@ -123,9 +123,9 @@ mod tests {
             .unwrap();
         for file in [file, copy] {
             let store = Store::open(&Location::Sqlite(file.path().into())).await.unwrap();
-            let news = store.changes_since(None).await.unwrap().unwrap();
-            assert_eq!(news.clusters[0].name.as_str(), "prod");
-            let token = &news.tokens[0];
+            let delta = store.changes_since(None).await.unwrap().unwrap();
+            assert_eq!(delta.clusters[0].name.as_str(), "prod");
+            let token = &delta.tokens[0];
             assert!(token.token.role.is_some() && token.session.is_none());
             assert_eq!(token.token.user.as_str(), "towline:token:0202020202020202");
         }

@@ -1,4 +1,4 @@
-//! What users apply.
+//! The objects that users apply to the hub.
 
 use std::collections::HashMap;
 
@@ -9,18 +9,20 @@ use towline_api::v1::ObjectReference;
 use crate::database::{Row, query};
 use crate::{Error, PlaneEdit, Store, rows};
 
-/// Rows to a statement, so that a large file is applied well within a call's deadline.
+/// Rows per statement, so that a large file is applied well within a call's deadline.
 const BATCH_ROWS: usize = 200;
 
+/// An object as it is stored.
 #[derive(Debug)]
 pub struct ObjectRecord {
-    /// `KIND/NAME`
+    /// The object's id, which is `KIND/NAME`.
     pub id: String,
-    /// A newer replica may have stored one that this one cannot read.
+    /// The object, or why it is invalid. A newer replica may have stored an object that this replica cannot read.
     pub object: Result<Object, ValidationError>,
 }
 
 impl ObjectRecord {
+    /// Returns the [`id`](Self::id) under which an object is stored.
     pub fn id_of(ObjectReference { kind, name }: &ObjectReference) -> String {
         format!("{kind}/{name}")
     }
@@ -32,19 +34,22 @@ impl ObjectRecord {
     }
 }
 
+/// Changes to objects that are made in one transaction.
 #[derive(Debug, Default)]
 pub struct ObjectEdit {
+    /// The objects to add or replace.
     pub put: Vec<Object>,
-    /// For Addons among those: their whole specs, encrypted.
+    /// The whole spec, encrypted, of each Addon in `put`.
     pub sources: Vec<(ObjectName, String)>,
-    /// An Issuer takes its sessions with it.
+    /// The objects to delete. Deleting an Issuer also deletes its sessions.
     pub remove: Vec<ObjectReference>,
+    /// The plane records to add or replace.
     pub planes: Vec<PlaneEdit>,
 }
 
 impl Store {
-    /// Shows `decide` every object and every plane, and makes its edit before any other replica can make one: all
-    /// of it, or none. Returns what else `decide` returned.
+    /// Passes every object and plane to `decide`, and makes its edit atomically, before any other replica can
+    /// write. Returns the second value that `decide` returned.
     pub async fn edit_objects<T>(
         &self,
         decide: impl FnOnce(Vec<ObjectRecord>, Vec<PlaneEdit>) -> (ObjectEdit, T),

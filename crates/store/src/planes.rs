@@ -1,4 +1,4 @@
-//! How planes stand, and what their extensions say. The hub gives meaning to the JSON.
+//! Planes' desired state and status, and extensions' reports. Only the hub interprets the JSON.
 
 use jiff::Timestamp;
 use serde_json::Value;
@@ -9,21 +9,27 @@ use crate::database::{Row, query};
 use crate::transaction::{RecordKind, WriteTransaction};
 use crate::{ClusterRecord, Error, Store, rows};
 
+/// A plane as it is stored, apart from its spec, which is an object.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct PlaneRecord {
+    /// The id of the plane's cluster.
     pub id: ClusterId,
+    /// What has been requested of the plane.
     pub desired_state: Value,
+    /// How far the plane has come towards its desired state.
     pub status: Value,
+    /// The plane's keys, encrypted.
     pub sealed: String,
-    /// The one replica that may write its status and keys.
+    /// The replica that is running the plane's flow. Only that replica may write the status and keys.
     pub owner: Option<ReplicaId>,
 }
 
-/// What goes with a change of a Plane's object.
+/// The records that change together with a Plane object.
 #[derive(Debug, Clone)]
 pub struct PlaneEdit {
-    /// It is added, or gets these labels.
+    /// The plane's cluster. It is added if it is new; otherwise only its labels are updated.
     pub cluster: ClusterRecord,
+    /// The plane's record.
     pub record: PlaneRecord,
 }
 
@@ -78,12 +84,12 @@ impl WriteTransaction {
 }
 
 impl Store {
-    /// Stores what `change` makes of a plane, if that returns true. Returns whether it did.
-    /// A runner that is no longer a listed replica is not shown, unless it is `asking`.
+    /// Lets `change` edit a plane, and stores the result if `change` returns true. Returns whether it was stored.
+    /// An owner that is no longer a registered replica is shown as `None`, unless that owner is the `caller`.
     pub async fn update_plane(
         &self,
         id: ClusterId,
-        asking: ReplicaId,
+        caller: ReplicaId,
         change: impl FnOnce(&mut PlaneRecord) -> bool,
     ) -> Result<bool, Error> {
         let mut edit = self.change().await?;
@@ -95,7 +101,7 @@ impl Store {
         };
         let mut plane = PlaneRecord::read(&row)?;
         let listed = rows::optional_text(&row, "listed")?;
-        plane.owner = plane.owner.filter(|runner| *runner == asking || Some(*runner) == listed);
+        plane.owner = plane.owner.filter(|owner| *owner == caller || Some(*owner) == listed);
         if !change(&mut plane) {
             return Ok(false);
         }
@@ -103,7 +109,7 @@ impl Store {
         edit.commit().await.map(|()| true)
     }
 
-    /// With its object and its cluster.
+    /// Removes a plane together with its object and its cluster.
     pub async fn remove_plane(&self, id: ClusterId) -> Result<(), Error> {
         let mut change = self.change().await?;
         let delete = query("DELETE FROM clusters WHERE id = $1 RETURNING name");
@@ -121,6 +127,7 @@ impl Store {
         change.commit_with_change(RecordKind::Cluster, id.to_string()).await
     }
 
+    /// Stores an extension's latest report, which arrived at `now`.
     pub async fn set_extension_report(
         &self,
         name: &ObjectName,
@@ -134,7 +141,7 @@ impl Store {
         put.execute(&self.pool).await.map(drop)
     }
 
-    /// With when it came.
+    /// Returns an extension's latest report and when it arrived, or `None` if it has never reported.
     pub async fn extension_report(
         &self,
         name: &ObjectName,

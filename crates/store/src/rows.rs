@@ -1,4 +1,4 @@
-//! Columns to and from towline's types.
+//! Converts columns to and from towline's types.
 
 use std::fmt::Display;
 use std::str::FromStr;

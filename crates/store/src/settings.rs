@@ -1,14 +1,16 @@
-//! What all replicas must agree on.
+//! The settings that all replicas must agree on.
 
 use crate::database::query;
 use crate::{Error, Store, rows};
 
+/// The key of a shared setting.
 #[derive(Debug, Clone, Copy)]
 pub enum Setting {
     /// The CA's certificate and key, sealed.
     Authority,
     /// The token for `admin.yaml`, sealed.
     AdminToken,
+    /// The hub's URL.
     Url,
 }
 
@@ -23,12 +25,14 @@ impl Setting {
 }
 
 impl Store {
+    /// Returns a setting's value, or `None` if it has never been set.
     pub async fn setting(&self, setting: Setting) -> Result<Option<String>, Error> {
         let value = query("SELECT value FROM settings WHERE name = $1");
         let found = value.bind(setting.name()).fetch_optional(&self.pool).await?;
         found.map(|row| rows::text(&row, "value")).transpose()
     }
 
+    /// Sets a setting, replacing any earlier value.
     pub async fn set_setting(&self, setting: Setting, value: &str) -> Result<(), Error> {
         let set =
             "INSERT INTO settings VALUES ($1, $2) ON CONFLICT (name) DO UPDATE SET value = $2";
@@ -36,7 +40,7 @@ impl Store {
         Ok(())
     }
 
-    /// Returns whether its value was still `old`.
+    /// Sets a setting to `new` if its value is still `old`. Returns whether the value was replaced.
     pub async fn replace_setting(
         &self,
         setting: Setting,
@@ -47,7 +51,7 @@ impl Store {
         Ok(set.bind(setting.name()).bind(old).bind(new).execute(&self.pool).await? > 0)
     }
 
-    /// Returns the value that stands: this one, or that of a replica which came first.
+    /// Sets a setting unless another replica has already set it. Returns the value that is then stored.
     pub async fn set_setting_once(&self, setting: Setting, value: &str) -> Result<String, Error> {
         let set = "INSERT INTO settings VALUES ($1, $2)
             ON CONFLICT (name) DO UPDATE SET value = settings.value RETURNING value";

@@ -10,14 +10,14 @@ pub struct Store {
 }
 
 impl Store {
-    /// Brings it to the current format.
+    /// Opens the database, and migrates it to the current format.
     pub async fn open(location: &Location) -> Result<Self, Error> {
         let store = Self::connect(location, Access::Write).await?;
         migrations::run(&store.pool, migrations::ALL).await?;
         Ok(store)
     }
 
-    /// For [`Self::dump`], beside a hub that may be older. A standby will do.
+    /// Opens the database for [`Self::dump`], while a hub that may be older uses it. A standby is accepted.
     pub async fn open_without_migrating(location: &Location) -> Result<Self, Error> {
         match Self::connect(location, Access::Write).await {
             Err(Error::Connect(_)) => Self::connect(location, Access::Read).await,
@@ -29,7 +29,7 @@ impl Store {
         Ok(Self { location: location.clone(), pool: Pool::open(location, access).await? })
     }
 
-    /// Whether any hub has set it up.
+    /// Returns whether any hub has set the database up.
     pub async fn is_used(&self) -> Result<bool, Error> {
         let count = match self.location {
             Location::Sqlite(_) => "SELECT COUNT(*) FROM sqlite_master WHERE name = 'migrations'",
@@ -38,26 +38,28 @@ impl Store {
         Ok(query(count).fetch_number(&self.pool).await? > 0)
     }
 
-    /// Whether it has this release's format.
+    /// Returns whether the database has this release's format.
     pub async fn is_current(&self) -> Result<bool, Error> {
         let found = migrations::format(&mut self.pool.begin().await?, migrations::ALL).await?;
         Ok(found == migrations::count(migrations::ALL))
     }
 
-    /// Whether other hubs may be using it.
+    /// Returns whether other hubs may be using the database.
     pub fn is_shared(&self) -> bool {
         self.pool.is_shared()
     }
 
+    /// Returns where the database is.
     pub fn location(&self) -> &Location {
         &self.location
     }
 
-    /// Leaves its connections behind. Those to a server that vanished would hang for many minutes.
+    /// Discards the open connections. Connections to a server that has vanished would hang for many minutes.
     pub fn reconnect(&self) {
         self.pool.discard_connections();
     }
 
+    /// Closes the connections. With SQLite, it waits for earlier calls, and later calls fail.
     pub async fn close(&self) {
         self.pool.close().await;
     }

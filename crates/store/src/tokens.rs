@@ -11,22 +11,28 @@ use crate::database::{Row, query};
 use crate::transaction::RecordKind;
 use crate::{Error, Revision, Store, rows};
 
+/// A hub token as it is stored, without its secret.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct TokenRecord {
+    /// The token's id, permissions and lifetime.
     pub token: Token,
+    /// The digest of the token's secret.
     pub digest: Digest,
+    /// The session's details, if the token was issued in exchange for an ID token.
     pub session: Option<Session>,
-    /// The clusters that the token's names stood for when it was made, as far as they still exist.
+    /// The clusters that the token's cluster names referred to when it was made, if they still exist.
     pub cluster_ids: Vec<ClusterId>,
 }
 
+/// What a session keeps of the ID token that it was issued for.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Session {
+    /// The ID token's claims, which Grants are matched against.
     pub claims: Claims,
-    /// Whether it has the role that grants give.
+    /// Whether the session gets the hub role that its Grants give.
     pub with_role: bool,
-    /// The session that it was made from, and ends with.
+    /// The session that this session was made from. Removing the parent removes this session too.
     #[serde(skip)]
     pub parent: Option<TokenId>,
 }
@@ -53,7 +59,7 @@ impl TokenRecord {
     }
 }
 
-/// The statement turns the empty text into null.
+/// Returns empty text for `None`, which the statement's `NULLIF` turns into null.
 fn text_or_empty(value: Option<impl ToString>) -> String {
     value.map(|value| value.to_string()).unwrap_or_default()
 }
@@ -82,7 +88,7 @@ impl Store {
         Ok(records)
     }
 
-    /// Returns false, and adds nothing, for a session whose Issuer or parent is gone by now.
+    /// Stores a token. Returns false, and adds nothing, for a session whose Issuer or parent no longer exists.
     pub async fn add_token(&self, record: &TokenRecord) -> Result<bool, Error> {
         let TokenRecord { token, digest, session, cluster_ids } = record;
         let parent = session.as_ref().and_then(|session| session.parent).map(|id| id.to_string());
@@ -127,22 +133,23 @@ impl Store {
         change.commit_with_change(RecordKind::Token, token.id.to_string()).await.map(|()| true)
     }
 
-    /// With the sessions that were made from it.
+    /// Removes a token, and the sessions that were made from it.
     pub async fn remove_token(&self, id: TokenId) -> Result<(), Error> {
         let mut change = self.change().await?;
         change.delete_tokens("id = $1 OR parent = $1", &id.to_string()).await?;
         change.commit().await
     }
 
-    /// Forgets hub tokens and join tokens that expired before `cutoff`, and sessions that did before theirs.
+    /// Deletes hub tokens and join tokens that expired before `cutoff`, and sessions that expired before
+    /// `session_cutoff`.
     pub async fn prune_expired_tokens(
         &self,
         cutoff: Timestamp,
-        of_sessions: Timestamp,
+        session_cutoff: Timestamp,
     ) -> Result<(), Error> {
         for (statement, cutoff) in [
             ("DELETE FROM tokens WHERE expires < $1", cutoff),
-            ("DELETE FROM tokens WHERE expires < $1 AND issuer IS NOT NULL", of_sessions),
+            ("DELETE FROM tokens WHERE expires < $1 AND issuer IS NOT NULL", session_cutoff),
             ("DELETE FROM join_tokens WHERE expires < $1", cutoff),
         ] {
             query(statement).bind(cutoff.as_millisecond()).execute(&self.pool).await?;

@@ -3,7 +3,7 @@
 use crate::database::{Row, Transaction, query};
 use crate::{Error, Store};
 
-/// Counts the changes to a store. The one that grants a lease is its fencing number.
+/// A counter of a store's write transactions. The revision that grants a lease is the lease's fencing number.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Revision(pub i64);
 

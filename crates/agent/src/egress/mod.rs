@@ -1,7 +1,8 @@
-//! What a plane's agent does besides: it passes its API server's connections to workers and the outside, and the hub's to etcd.
+//! A plane's egress. The plane's agent passes the API server's connections to workers and to outside
+//! hosts, and passes the hub's connections to etcd.
 //!
 //! The API server's egress selector sends an HTTP CONNECT to a socket here. Each worker's link comes
-//! from the hub as one stream, and each connection is a stream within that.
+//! from the hub as one stream, and each connection is a stream within that link.
 
 mod outbound;
 
@@ -33,13 +34,13 @@ use crate::options::PlaneOptions;
 use crate::stream::{MAX_UNREAD_BYTES, splice_to};
 
 const READY_INTERVAL: Duration = Duration::from_millis(25);
-/// A little over the longest that a worker waits between two tries.
+/// How long a connection waits for a worker to link. It is a little over a worker's longest backoff.
 const WORKER_LINK_TIMEOUT: Duration = Duration::from_secs(12);
 const ANSWER_TIMEOUT: Duration = Duration::from_secs(8);
 const CONNECTED: &[u8] = b"HTTP/1.1 200 OK\r\n\r\n";
 const MAX_HEAD_BYTES: usize = 4096;
 const MAX_CONNECTIONS: usize = 4096;
-/// For an address that any worker may reach.
+/// How many workers are tried for an address that any worker may reach.
 const MAX_TRIES: usize = 3;
 
 /// Why the API server's connection was not made.
@@ -66,7 +67,7 @@ pub(super) enum EgressError {
 }
 
 struct WorkerLink {
-    /// This tells the link from an earlier or later one of the same worker.
+    /// A serial number, which distinguishes this link from the same worker's earlier and later links.
     number: u64,
     opener: Opener,
 }
@@ -81,7 +82,7 @@ pub(crate) struct Egress {
     _accepting: [AbortOnDropHandle<()>; 2],
 }
 
-/// Takes a worker off the list, unless a later link has its place.
+/// A guard that unregisters a worker when it is dropped, unless a later link has replaced this link.
 struct WorkerRegistration<'a> {
     workers: &'a watch::Sender<Workers>,
     node: NodeName,
@@ -96,10 +97,10 @@ impl Drop for WorkerRegistration<'_> {
     }
 }
 
-/// Runs `pass` for each connection to a new socket at `path`, with the connection's number.
+/// Runs `handle` for each connection to a new socket at `path`, with the connection's number.
 fn listen<F: Future<Output = Option<()>> + Send + 'static>(
     path: &Path,
-    pass: impl Fn(UnixStream, usize) -> F + Send + 'static,
+    handle: impl Fn(UnixStream, usize) -> F + Send + 'static,
 ) -> Result<AbortOnDropHandle<()>, Failure> {
     let _ = std::fs::remove_file(path);
     let listener = UnixListener::bind(path).map_err(|error| {
@@ -107,14 +108,14 @@ fn listen<F: Future<Output = Option<()>> + Send + 'static>(
     })?;
     Ok(AbortOnDropHandle::new(tokio::spawn(async move {
         let mut open = JoinSet::new();
-        let mut turn = 0_usize;
+        let mut sequence = 0_usize;
         loop {
             let accepted = listener.accept().await;
             while open.try_join_next().is_some() {}
-            turn = turn.wrapping_add(1);
+            sequence = sequence.wrapping_add(1);
             match accepted {
                 Ok((socket, _)) if open.len() < MAX_CONNECTIONS => {
-                    drop(open.spawn(pass(socket, turn)))
+                    drop(open.spawn(handle(socket, sequence)))
                 }
                 Ok(_) => {}
                 Err(_) => tokio::time::sleep(READY_INTERVAL).await,
@@ -124,7 +125,7 @@ fn listen<F: Future<Output = Option<()>> + Send + 'static>(
 }
 
 impl Egress {
-    /// Returns once the API server is ready.
+    /// Opens the egress sockets, and returns once the API server is ready.
     pub(crate) async fn start(
         PlaneOptions { egress, outbound, etcd, .. }: PlaneOptions,
         cluster: &Client,
@@ -134,9 +135,9 @@ impl Egress {
         while cluster.get("/readyz").await.is_err() {
             tokio::time::sleep(READY_INTERVAL).await;
         }
-        let (workers, listed) = watch::channel(Workers::new());
-        let to_workers = listen(&egress, move |socket, turn| {
-            connect_through_worker(socket, listed.clone(), turn)
+        let (workers, workers_receiver) = watch::channel(Workers::new());
+        let to_workers = listen(&egress, move |socket, sequence| {
+            connect_through_worker(socket, workers_receiver.clone(), sequence)
         })?;
         Ok(Self {
             etcd,
@@ -152,13 +153,13 @@ impl Egress {
         request: Request<StreamReceiver>,
         responder: Responder,
     ) -> Result<(), StreamError> {
-        let (head, inbox) = request.into_parts();
+        let (head, receiver) = request.into_parts();
         if StreamType::of(&head.headers) == Some(StreamType::Etcd) {
-            return splice_to(&self.etcd, inbox, responder).await;
+            return splice_to(&self.etcd, receiver, responder).await;
         }
         let node: NodeName =
             head.uri.path().trim_start_matches('/').parse().map_err(|_| StreamError::Reset)?;
-        let (socket, carrying) = as_socket(inbox, responder.respond(Response::new(()))?);
+        let (socket, pump) = as_socket(receiver, responder.respond(Response::new(()))?);
         let link = async {
             let (opener, driver) = Opener::start(socket, self.budget.clone()).await?;
             let number = self.links.fetch_add(1, Ordering::Relaxed);
@@ -173,12 +174,12 @@ impl Egress {
         };
         tokio::select! {
             ended = link => ended,
-            () = carrying => Ok(()),
+            () = pump => Ok(()),
         }
     }
 }
 
-/// The `HOST:PORT` of a CONNECT. It reads no byte past the head.
+/// Returns the `HOST:PORT` of a CONNECT request. It reads no byte past the request's head.
 async fn read_connect_target(socket: &mut UnixStream) -> Option<String> {
     let mut head = Vec::new();
     while !head.ends_with(b"\r\n\r\n") && head.len() < MAX_HEAD_BYTES {
@@ -194,31 +195,33 @@ async fn open_dial_stream(
     let request = Request::post(format!("https://worker/{target}"))
         .header(STREAM_HEADER, StreamType::Dial.name());
     let request = request.body(())?;
-    let (pending, outbox) = worker.open(request, true)?;
-    let (head, inbox) = pending.wait().await?.into_parts();
-    if let Some(outbox) = outbox.filter(|_| head.status.is_success()) {
-        return Ok((inbox, outbox));
+    let (pending, sender) = worker.open(request, true)?;
+    let (head, receiver) = pending.wait().await?.into_parts();
+    if let Some(sender) = sender.filter(|_| head.status.is_success()) {
+        return Ok((receiver, sender));
     }
-    let body = Limited::new(inbox, MAX_HEAD_BYTES).collect().await.map(|all| all.to_bytes());
+    let body = Limited::new(receiver, MAX_HEAD_BYTES).collect().await.map(|all| all.to_bytes());
     Err(EgressError::WorkerRefused(Status::from_response(head.status, &body.unwrap_or_default())))
 }
 
-/// A name is a node's, and only its own worker reaches that. Any worker reaches an address.
+/// Opens a stream to `target`. A host name names a node, which only that node's worker can reach.
+/// Any worker can reach an IP address.
 async fn dial_through_worker(
     target: &str,
     mut workers: watch::Receiver<Workers>,
-    turn: usize,
+    sequence: usize,
 ) -> Result<(StreamReceiver, StreamSender), EgressError> {
     let node = target.rsplit_once(':').and_then(|(host, _)| host.parse::<NodeName>().ok());
-    let fitting = |all: &Workers| {
-        let fit = all.iter().filter(|(name, _)| node.as_ref().is_none_or(|node| node == *name));
-        fit.map(|(_, link)| link.opener.clone()).collect::<Vec<_>>()
+    let candidates = |all: &Workers| {
+        let matching =
+            all.iter().filter(|(name, _)| node.as_ref().is_none_or(|node| node == *name));
+        matching.map(|(_, link)| link.opener.clone()).collect::<Vec<_>>()
     };
-    let _ = timeout(WORKER_LINK_TIMEOUT, workers.wait_for(|all| !fitting(all).is_empty())).await;
-    let found = fitting(&workers.borrow());
+    let _ = timeout(WORKER_LINK_TIMEOUT, workers.wait_for(|all| !candidates(all).is_empty())).await;
+    let found = candidates(&workers.borrow());
     let mut cause = node.clone().map_or(EgressError::NoWorker, EgressError::NodeNotLinked);
     for worker in
-        found.iter().cycle().skip(turn % found.len().max(1)).take(found.len().min(MAX_TRIES))
+        found.iter().cycle().skip(sequence % found.len().max(1)).take(found.len().min(MAX_TRIES))
     {
         match timeout(ANSWER_TIMEOUT, open_dial_stream(worker, target)).await {
             Ok(Ok(stream)) => return Ok(stream),
@@ -232,13 +235,13 @@ async fn dial_through_worker(
 async fn connect_through_worker(
     mut socket: UnixStream,
     workers: watch::Receiver<Workers>,
-    turn: usize,
+    sequence: usize,
 ) -> Option<()> {
     let target = timeout(ANSWER_TIMEOUT, read_connect_target(&mut socket)).await.ok()??;
-    match dial_through_worker(&target, workers, turn).await {
-        Ok((inbox, outbox)) => {
+    match dial_through_worker(&target, workers, sequence).await {
+        Ok((receiver, sender)) => {
             socket.write_all(CONNECTED).await.ok()?;
-            splice(socket, inbox, outbox).await;
+            splice(socket, receiver, sender).await;
             Some(())
         }
         Err(cause) => refuse_connect(socket, &cause).await,
@@ -257,7 +260,7 @@ async fn connect_outside(mut socket: UnixStream) -> Option<()> {
     }
 }
 
-/// The API server shows its caller the status line, and nothing else.
+/// Puts the cause in the status line, since the API server shows its caller nothing else.
 async fn refuse_connect(mut socket: UnixStream, cause: &EgressError) -> Option<()> {
     socket
         .write_all(

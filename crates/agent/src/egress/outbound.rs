@@ -1,6 +1,6 @@
-//! Dials for a plane's API server what lies outside the plane, such as a webhook's `url`.
+//! Dials hosts outside the plane, such as a webhook's `url`, for a plane's API server.
 //!
-//! A plane's administrator chooses those addresses. They must not lead to what trusts this machine.
+//! A plane's administrator chooses those addresses, so they must not reach services that trust this machine.
 
 use std::net::{IpAddr, Ipv6Addr};
 
@@ -8,7 +8,7 @@ use tokio::net::{TcpStream, lookup_host};
 
 use super::EgressError;
 
-/// Amazon's metadata service, which under IPv4 is link-local.
+/// The IPv6 address of Amazon's metadata service. Its IPv4 address is link-local, and needs no entry.
 const METADATA: Ipv6Addr = Ipv6Addr::new(0xfd00, 0xec2, 0, 0, 0, 0, 0, 0x254);
 
 fn is_local_address(address: IpAddr) -> bool {
@@ -20,7 +20,7 @@ fn is_local_address(address: IpAddr) -> bool {
     }
 }
 
-/// It looks `HOST:PORT` up once, and dials the very addresses that it has checked.
+/// Resolves `HOST:PORT` once, and dials only the addresses that have passed the check.
 pub(super) async fn dial_outside(target: &str) -> Result<TcpStream, EgressError> {
     let failed = |source| EgressError::Unreachable { target: target.to_owned(), source };
     let found = lookup_host(target).await.map_err(failed)?;

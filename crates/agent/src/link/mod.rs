@@ -17,7 +17,7 @@ use crate::enrol::EnrolledAgent;
 use crate::error::{HubError, ReconnectReason};
 use crate::retry::LoggedBackoff;
 
-/// A link that lasted this long worked, so the retry after it is again at once.
+/// A link that has lasted this long resets the backoff, so the agent reconnects at once.
 const STABLE_LINK_TIME: Duration = Duration::from_secs(1);
 
 /// Drains the links' requests once `stop` is done.
@@ -58,7 +58,7 @@ pub(crate) async fn stay_linked(
                 while links.try_join_next().is_some() {}
                 links.spawn(async move { (link.await, drop(work)) });
                 let why = tokio::select! {
-                    why = reasons.recv() => why.unwrap_or(ReconnectReason::Ended(String::new())),
+                    why = reasons.recv() => why.unwrap_or(ReconnectReason::Unknown),
                     never = agent.keep_renewed(url) => match never {},
                 };
                 if drain.has_started() {
@@ -70,12 +70,12 @@ pub(crate) async fn stay_linked(
                 HubError::Reconnect(why)
             }
             Ok(_) => HubError::UnexpectedReply,
-            Err(HubError::Refused(refusal)) if refusal.action == RequiredAction::Renew => {
-                // Another pod may have renewed it just now.
+            Err(HubError::Refused(rejection)) if rejection.action == RequiredAction::Renew => {
+                // Another pod may have just renewed the certificate.
                 let renewed =
                     if agent.reload_if_renewed().await { Ok(()) } else { agent.renew().await };
                 match renewed {
-                    Ok(()) => HubError::Renewed(refusal),
+                    Ok(()) => HubError::Renewed(rejection),
                     Err(error) => error,
                 }
             }

@@ -1,4 +1,4 @@
-//! One link's life at the agent: its streams, and a new socket whenever it is cut.
+//! Runs one link: serves its streams, and resumes it on a new socket whenever it is cut.
 
 use std::time::Duration;
 
@@ -19,8 +19,8 @@ pub(crate) struct Link {
 }
 
 impl Link {
-    /// Sends `reconnect` the reason when another link is needed: this one has ended, or its hub is
-    /// stopping, in which case this one goes on for the requests that are on it.
+    /// Runs the link, and sends the reason on `reconnect` when a new link is needed. That happens when this
+    /// link ends or its hub is stopping. In the second case this link goes on serving its open requests.
     pub(crate) async fn run(
         self,
         role: LinkRole,
@@ -34,25 +34,27 @@ impl Link {
         let resuming = async {
             match resumer {
                 Ok(resumer) => resume_after_cuts(&resumer, &endpoint, &resumption, &drain).await,
-                Err(error) => ReconnectReason::Ended(error.to_string()),
+                Err(error) => ReconnectReason::NoResumeKey(error),
             }
         };
-        // Apart, so that a request's wake-up polls nothing else.
+        // Streams are served in a task of their own, so that a request's wake-up polls nothing else.
         let mut serving = tokio::task::JoinSet::new();
         serving.spawn(serve(stream, role, drain.clone(), reconnect.clone()));
         let ended = tokio::select! {
-            ended = serving.join_next() => ReconnectReason::Ended(ended.and_then(Result::ok).unwrap_or_default()),
+            ended = serving.join_next() => {
+                ended.and_then(Result::ok).unwrap_or(ReconnectReason::Unknown)
+            }
             ended = resuming => ended,
         };
         let _ = reconnect.try_send(ended);
     }
 }
 
-/// Returns why the link cannot be resumed.
+/// Resumes the link after each cut. Returns the reason once the link cannot be resumed.
 async fn resume_after_cuts(
     resumer: &Resumer,
     endpoint: &HubEndpoint,
-    terms: &Resumption,
+    resumption: &Resumption,
     drain: &Drain,
 ) -> ReconnectReason {
     let mut backoff = Backoff::new(Duration::from_millis(50), Duration::from_secs(2));
@@ -63,12 +65,13 @@ async fn resume_after_cuts(
         loop {
             backoff.wait().await;
             let attempt = async {
-                resumer.resume(endpoint.open(&terms.address.resume_path()).await?).await.map_err(
-                    |error| match error {
+                resumer
+                    .resume(endpoint.open(&resumption.address.resume_path()).await?)
+                    .await
+                    .map_err(|error| match error {
                         ResumeError::Offset(_) | ResumeError::Ended => HubError::Gone,
                         other => HubError::Resume(other),
-                    },
-                )
+                    })
             };
 
             let Err(error) =
@@ -78,9 +81,9 @@ async fn resume_after_cuts(
             };
             if matches!(error, HubError::Gone)
                 || drain.has_started()
-                || cut_at.elapsed() >= terms.timeout.duration()
+                || cut_at.elapsed() >= resumption.timeout.duration()
             {
-                return ReconnectReason::NotResumed { cut: why.to_string(), source: error.into() };
+                return ReconnectReason::NotResumed { cut: why, source: error.into() };
             }
             if !std::mem::replace(&mut reported, true) {
                 tracing::warn!("the link is cut ({why}): {error}; trying again");
@@ -88,7 +91,7 @@ async fn resume_after_cuts(
         }
         tracing::info!("resumed the link after {} ms ({why})", cut_at.elapsed().as_millis());
         backoff.reset();
-        // A path that cuts every socket at once must not make this spin.
+        // The pause keeps this loop from spinning on a network that cuts every socket at once.
         tokio::time::sleep_until(cut_at + Duration::from_millis(20)).await;
     }
 }

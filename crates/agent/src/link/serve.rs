@@ -24,23 +24,23 @@ pub(crate) enum LinkRole {
     Worker(WorkerDialer),
 }
 
-/// Returns why the link ended. Its requests end with it.
+/// Serves the link's streams, and returns why the link ended. Open requests end with the link.
 pub(crate) async fn serve(
     stream: LinkStream,
     role: LinkRole,
     drain: Drain,
     reconnect: mpsc::Sender<ReconnectReason>,
-) -> String {
+) -> ReconnectReason {
     let mut link = match Acceptor::start(stream, MemoryBudget::new(MAX_UNREAD_BYTES)).await {
         Ok(link) => link,
-        Err(error) => return error.to_string(),
+        Err(error) => return ReconnectReason::NotStarted(error),
     };
     let mut streams = JoinSet::new();
     let mut stopping = std::pin::pin!(drain.started());
     loop {
         let (request, responder) = match link.accept_until(stopping.as_mut()).await {
             Ok(stream) => stream,
-            Err(ended) => return ended.to_string(),
+            Err(ended) => return ReconnectReason::Ended(ended),
         };
         while streams.try_join_next().is_some() {}
         let forwarder = match &role {
@@ -89,18 +89,18 @@ pub(crate) async fn serve(
     }
 }
 
-/// Its answer tells the hub that the agent is serving, and its one message that it is stopping.
-/// The hub says the same of itself.
+/// Serves the control stream. The response tells the hub that the agent is serving. Each side sends one
+/// message on the stream, when that side starts to drain.
 async fn control(
     request: Request<StreamReceiver>,
     responder: Responder,
     drain: Drain,
     reconnect: mpsc::Sender<ReconnectReason>,
 ) -> Result<(), StreamError> {
-    let mut outbox = responder.respond(Response::new(()))?;
+    let mut sender = responder.respond(Response::new(()))?;
     let listen = async {
-        let mut inbox = request.into_body().into_reader();
-        while let Ok(received) = message::read::<ControlMessage>(&mut inbox).await {
+        let mut receiver = request.into_body().into_reader();
+        while let Ok(received) = message::read::<ControlMessage>(&mut receiver).await {
             if received == ControlMessage::Draining {
                 let _ = reconnect.try_send(ReconnectReason::HubDraining);
             }
@@ -108,7 +108,7 @@ async fn control(
     };
     let send = async {
         drain.started().await;
-        outbox
+        sender
             .send(message::encode(&ControlMessage::Draining)?, true)
             .await
             .map_err(std::io::Error::other)

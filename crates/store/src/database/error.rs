@@ -5,29 +5,49 @@ use towline_runtime::causes;
 
 use super::ConnectError;
 
-/// Each message completes a sentence that names the database.
+/// Why a call to the database failed. Each message completes a sentence that names the database.
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
+    /// SQLite reported an error.
     #[error("{}", describe_sqlite(.0))]
     Sqlite(rusqlite::Error),
+    /// The SQLite file's path could not be resolved, or the thread that ran a statement failed.
     #[error("error communicating with database: {0}")]
     Io(std::io::Error),
+    /// The SQLite connection has been closed.
     #[error("attempted to acquire a connection on a closed pool")]
     Closed,
+    /// PostgreSQL reported an error, or the connection to it broke.
     #[error("{}", describe_postgres(.0))]
     Postgres(tokio_postgres::Error),
+    /// No usable connection to PostgreSQL could be made.
     #[error(transparent)]
     Connect(#[from] ConnectError),
+    /// Every connection stayed in use for too long.
     #[error("no connection to it could be had in time")]
     Busy,
+    /// A query that must return a row or a number did not.
     #[error("a row that must exist is missing")]
     NoResult,
+    /// The database or dump has a format that this release does not know.
     #[error(
         "a newer towline wrote it (format {found}; this one reads up to {known}), so upgrade towline"
     )]
-    Newer { found: i64, known: i64 },
+    Newer {
+        /// The format of the database or dump.
+        found: i64,
+        /// The newest format that this release reads.
+        known: i64,
+    },
+    /// A stored value cannot be parsed.
     #[error("the column {column} holds a damaged value: {problem}")]
-    Damaged { column: &'static str, problem: String },
+    Damaged {
+        /// The name of the column.
+        column: &'static str,
+        /// What is wrong with the value.
+        problem: String,
+    },
+    /// A restore was given a database that is not empty.
     #[error("a hub has already used it, and a restore never overwrites; give it an empty one")]
     InUse,
 }
@@ -64,7 +84,7 @@ impl Error {
     pub fn is_transient(&self) -> bool {
         match self {
             Self::Connect(_) | Self::Busy => true,
-            // These classes of error are a broken connection, and an operator's intervention.
+            // Class 08 is a broken connection, and class 57P is an operator's intervention.
             Self::Postgres(error) => error.code().is_none_or(|state| {
                 ["08", "57P"].iter().any(|class| state.code().starts_with(class))
             }),

@@ -60,7 +60,7 @@ pub(crate) enum Pool {
     Postgres(std::sync::Arc<postgres::Pool>),
 }
 
-/// It is rolled back if it is dropped before its commit.
+/// An open transaction, which is rolled back if it is dropped before its commit.
 #[expect(
     clippy::large_enum_variant,
     reason = "few exist at once, and none is kept in a collection"
@@ -117,15 +117,15 @@ impl Transaction {
     /// Runs any number of statements that have no parameters.
     pub(crate) async fn run_script(&mut self, script: &'static str) -> Result<(), Error> {
         match self {
-            Self::Sqlite(own) => own.run_script(script).await,
-            Self::Postgres(own) => own.connection().run_script(script).await,
+            Self::Sqlite(inner) => inner.run_script(script).await,
+            Self::Postgres(inner) => inner.connection().run_script(script).await,
         }
     }
 
     pub(crate) async fn commit(self) -> Result<(), Error> {
         match self {
-            Self::Sqlite(own) => own.run_script("COMMIT").await,
-            Self::Postgres(own) => own.commit().await,
+            Self::Sqlite(inner) => inner.run_script("COMMIT").await,
+            Self::Postgres(inner) => inner.commit().await,
         }
     }
 }
@@ -169,9 +169,9 @@ impl Query {
         match on.into() {
             Executor::Pool(Pool::Sqlite(pool)) => pool.take().await?.execute(self).await,
             Executor::Pool(Pool::Postgres(pool)) => pool.take().await?.execute(&self).await,
-            Executor::Transaction(Transaction::Sqlite(own)) => own.execute(self).await,
-            Executor::Transaction(Transaction::Postgres(own)) => {
-                own.connection().execute(&self).await
+            Executor::Transaction(Transaction::Sqlite(inner)) => inner.execute(self).await,
+            Executor::Transaction(Transaction::Postgres(inner)) => {
+                inner.connection().execute(&self).await
             }
         }
     }
@@ -180,9 +180,9 @@ impl Query {
         match on.into() {
             Executor::Pool(Pool::Sqlite(pool)) => pool.take().await?.fetch(self).await,
             Executor::Pool(Pool::Postgres(pool)) => pool.take().await?.fetch(&self).await,
-            Executor::Transaction(Transaction::Sqlite(own)) => own.fetch(self).await,
-            Executor::Transaction(Transaction::Postgres(own)) => {
-                own.connection().fetch(&self).await
+            Executor::Transaction(Transaction::Sqlite(inner)) => inner.fetch(self).await,
+            Executor::Transaction(Transaction::Postgres(inner)) => {
+                inner.connection().fetch(&self).await
             }
         }
     }

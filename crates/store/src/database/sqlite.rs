@@ -1,6 +1,6 @@
 //! SQLite, through one connection whose statements run on tokio's blocking threads.
 //!
-//! Transactions run one after another. No request to a cluster waits for one.
+//! Transactions run one after another. No request to a cluster waits for a transaction.
 
 use std::borrow::Cow;
 use std::path::Path;

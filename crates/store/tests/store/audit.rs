@@ -1,12 +1,14 @@
 //! The audit log's batches.
 
+use std::ops::RangeInclusive;
+
 use towline_store::AuditBatch;
 
 use super::*;
 
-on_both![pages_hold_each_batch_once, pruning_takes_the_oldest_of_one_share];
+on_both![pages_hold_each_batch_once, pruning_takes_the_oldest_of_one_partition];
 
-/// Two batches end at each second from 10 to 14, and each began 3 s before. Every third is strangers'.
+/// Stores two batches that end at each second from 10 to 14, and began 3 s earlier. Every third is unprivileged.
 async fn filled(location: &Location) -> Store {
     let store = Store::open(location).await.unwrap();
     for number in (0..10).chain([4]) {
@@ -23,11 +25,11 @@ async fn filled(location: &Location) -> Store {
     store
 }
 
-async fn read(store: &Store, span: (Timestamp, Timestamp), bytes: i64) -> String {
+async fn read(store: &Store, span: RangeInclusive<Timestamp>, bytes: i64) -> String {
     let mut found = Vec::new();
     let mut cursor = None;
     loop {
-        let (page, next) = store.read_audit(span.0..=span.1, cursor, bytes).await.unwrap();
+        let (page, next) = store.read_audit(span.clone(), cursor, bytes).await.unwrap();
         assert!(page.len() as i64 <= bytes);
         found.extend(page);
         if next.is_none() {
@@ -38,17 +40,17 @@ async fn read(store: &Store, span: (Timestamp, Timestamp), bytes: i64) -> String
     }
 }
 
-const EVER: (Timestamp, Timestamp) = (Timestamp::MIN, Timestamp::MAX);
+const EVER: RangeInclusive<Timestamp> = Timestamp::MIN..=Timestamp::MAX;
 
 async fn pages_hold_each_batch_once(location: &Location) {
     let store = filled(location).await;
     for bytes in [1, 3, 100] {
         assert_eq!(read(&store, EVER, bytes).await, "0123456789");
-        assert_eq!(read(&store, (at(11), at(10)), bytes).await, "234567");
+        assert_eq!(read(&store, at(11)..=at(10), bytes).await, "234567");
     }
 }
 
-async fn pruning_takes_the_oldest_of_one_share(location: &Location) {
+async fn pruning_takes_the_oldest_of_one_partition(location: &Location) {
     let store = filled(location).await;
     assert_eq!(
         (store.audit_bytes(false).await.unwrap(), store.audit_bytes(true).await.unwrap()),

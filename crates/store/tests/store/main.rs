@@ -43,7 +43,7 @@ fn certificate(generation: u32) -> AgentPrincipal {
     }
 }
 
-/// A database that no hub has used, for as long as this lives.
+/// An empty database, which exists until this value is dropped.
 struct Empty(Location, #[expect(dead_code)] Box<dyn std::any::Any>);
 
 fn sqlite() -> Empty {
@@ -53,7 +53,7 @@ fn sqlite() -> Empty {
     Empty(Location::Sqlite(path), Box::new(folder))
 }
 
-/// Over TLS, with the server's certificate checked.
+/// Returns a PostgreSQL database that is reached over TLS, with the server's certificate checked.
 fn postgres() -> Empty {
     let server = Postgres::start().unwrap();
     let url = format!(
@@ -90,13 +90,13 @@ on_both![
     a_join_token_needs_its_secret_and_expires,
     using_a_certificate_retires_those_before_it,
     a_name_added_again_does_not_revive_its_agents,
-    a_cluster_is_tied_to_its_first_identity_until_it_is_rebuilt,
-    news_holds_just_what_has_changed,
+    a_cluster_is_bound_to_its_first_identity_until_it_is_rebuilt,
+    a_delta_holds_just_what_has_changed,
     fences_only_rise_and_an_evicted_replica_loses_its_leases,
     a_dump_fills_either_database_but_never_a_used_one,
 ];
 
-/// With one cluster, whose join token expires at second 100.
+/// Opens a store with one cluster, whose join token expires at second 100.
 async fn store(location: &Location) -> Store {
     let store = Store::open(location).await.unwrap();
     assert!(store.add_cluster(&cluster(1)).await.unwrap());
@@ -202,13 +202,13 @@ async fn a_name_added_again_does_not_revive_its_agents(location: &Location) {
     assert_eq!(store.enrol(attempt(4), &[], at(10)).await.unwrap(), Err(JoinRejection::Unknown));
 }
 
-async fn a_cluster_is_tied_to_its_first_identity_until_it_is_rebuilt(location: &Location) {
+async fn a_cluster_is_bound_to_its_first_identity_until_it_is_rebuilt(location: &Location) {
     let store = store(location).await;
     let id = cluster(1).id;
     let [authority, own, other] = ["server:1", "uid:1", "uid:2"].map(|text| text.parse().unwrap());
     let other: [ClusterIdentity; 1] = [other];
     assert!(store.bind_identity(id, std::slice::from_ref(&authority)).await.unwrap());
-    // An agent that may now read the namespace moves the tie to its UID.
+    // Once the agent may read the namespace, the cluster is bound to the namespace's UID.
     assert!(store.bind_identity(id, &[own, authority.clone()]).await.unwrap());
     assert!(!store.bind_identity(id, &[other[0].clone(), authority]).await.unwrap());
     let refused = store.enrol(attempt(4), &other, at(10)).await.unwrap();
@@ -225,7 +225,7 @@ async fn a_cluster_is_tied_to_its_first_identity_until_it_is_rebuilt(location: &
     assert!(store.bind_identity(id, &other).await.unwrap());
 }
 
-async fn news_holds_just_what_has_changed(location: &Location) {
+async fn a_delta_holds_just_what_has_changed(location: &Location) {
     let store = store(location).await;
     store.add_token(&token(7)).await.unwrap();
     store.add_token(&token(8)).await.unwrap();
@@ -234,11 +234,11 @@ async fn news_holds_just_what_has_changed(location: &Location) {
 
     store.remove_token(token(8).token.id).await.unwrap();
     store.add_token(&token(9)).await.unwrap();
-    let news = store.changes_since(Some(before)).await.unwrap().unwrap();
-    let towline_store::ChangedIds { mut tokens, clusters, .. } = news.changed_ids.unwrap();
+    let delta = store.changes_since(Some(before)).await.unwrap().unwrap();
+    let towline_store::ChangedIds { mut tokens, clusters, .. } = delta.changed_ids.unwrap();
     tokens.sort();
     assert_eq!((tokens, clusters), (vec![token(8).token.id, token(9).token.id], vec![]));
-    assert_eq!((news.tokens, news.clusters), (vec![token(9)], vec![]));
+    assert_eq!((delta.tokens, delta.clusters), (vec![token(9)], vec![]));
 
     let from_another_history = store.changes_since(Some(Revision(1000))).await.unwrap().unwrap();
     assert!(from_another_history.changed_ids.is_none() && from_another_history.tokens.len() == 2);
@@ -248,13 +248,13 @@ async fn fences_only_rise_and_an_evicted_replica_loses_its_leases(location: &Loc
     let store = store(location).await;
     let replica = [1; 8].into();
     let address = "127.0.0.1:1".parse().unwrap();
-    let claim = |id| LinkRecord {
+    let link = |id| LinkRecord {
         link: [id; 8].into(),
         cluster: cluster(id).id,
         version: Version::current(),
         enrolled: at(3),
     };
-    assert!(store.update_leases(replica, &[claim(1)], &[]).await.is_err(), "it has not joined");
+    assert!(store.update_leases(replica, &[link(1)], &[]).await.is_err(), "it has not joined");
     assert_eq!(
         [
             store.heartbeat(replica, address).await.unwrap(),
@@ -263,23 +263,20 @@ async fn fences_only_rise_and_an_evicted_replica_loses_its_leases(location: &Loc
         [false, true]
     );
 
-    let first = store.update_leases(replica, &[claim(1), claim(2)], &[]).await.unwrap();
-    let fence = store.update_leases(replica, &[claim(1)], &[]).await.unwrap();
+    let first = store.update_leases(replica, &[link(1), link(2)], &[]).await.unwrap();
+    let fence = store.update_leases(replica, &[link(1)], &[]).await.unwrap();
     assert!(fence > first);
-    assert_eq!(
-        everything(&store).await.leases,
-        [Lease { link: claim(1), fence, replica, address }]
-    );
+    assert_eq!(everything(&store).await.leases, [Lease { link: link(1), fence, replica, address }]);
 
     let beat = store.replicas().await.unwrap()[0].heartbeats;
     assert!(!store.evict_replica(replica, beat - 1).await.unwrap(), "it has beaten since");
     assert!(store.evict_replica(replica, beat).await.unwrap());
-    let news = store.changes_since(Some(fence)).await.unwrap().unwrap();
-    assert_eq!((news.clusters, news.leases), (vec![cluster(1)], vec![]));
+    let delta = store.changes_since(Some(fence)).await.unwrap().unwrap();
+    assert_eq!((delta.clusters, delta.leases), (vec![cluster(1)], vec![]));
     assert!(!store.heartbeat(replica, address).await.unwrap(), "it is told");
 
-    store.update_leases(replica, &[claim(1)], &[]).await.unwrap();
-    store.update_leases(replica, &[], &[(cluster(1).id, claim(1).link)]).await.unwrap();
+    store.update_leases(replica, &[link(1)], &[]).await.unwrap();
+    store.update_leases(replica, &[], &[(cluster(1).id, link(1).link)]).await.unwrap();
     assert_eq!(everything(&store).await.leases, []);
 }
 

@@ -27,16 +27,17 @@ async fn edits_of_objects_run_one_at_a_time(location: &Location) {
     let mut seen = <[usize; 2]>::from(tokio::join!(add(0), add(250)));
     seen.sort();
     assert_eq!(seen, [0, 300]);
-    let news = store.changes_since(Some(before)).await.unwrap().unwrap();
-    assert_eq!((news.objects.len(), news.changed_ids.unwrap().objects.len()), (550, 550));
+    let delta = store.changes_since(Some(before)).await.unwrap().unwrap();
+    assert_eq!((delta.objects.len(), delta.changed_ids.unwrap().objects.len()), (550, 550));
     assert!(
-        news.objects
+        delta
+            .objects
             .iter()
             .any(|record| record.id == "issuer/n549" && record.object == Ok(issuer("n549")))
     );
 
     store.edit_objects(|_, _| (ObjectEdit::default(), ())).await.unwrap();
-    assert!(store.changes_since(Some(news.revision)).await.unwrap().is_none());
+    assert!(store.changes_since(Some(delta.revision)).await.unwrap().is_none());
 }
 
 async fn a_session_ends_with_its_parent_or_its_issuer(location: &Location) {

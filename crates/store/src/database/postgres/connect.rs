@@ -20,17 +20,22 @@ const KEEPALIVE: Duration = Duration::from_secs(30);
 /// Why no connection to PostgreSQL could be made.
 #[derive(Debug, thiserror::Error)]
 pub enum ConnectError {
+    /// The server could not be reached, or it rejected the connection.
     #[error("{}", describe_postgres(.0))]
     Refused(tokio_postgres::Error),
+    /// The server did not answer within the URL's `connect_timeout`.
     #[error("no answer within {0:?}")]
     TimedOut(Duration),
+    /// The server does not accept writes.
     #[error("the server is a standby, or is read-only for another reason")]
     ReadOnly,
+    /// The CA file at this path is needed and does not exist.
     #[error(
         "this sslmode needs a CA, and {} does not exist; name one in sslrootcert, or set that to \"system\"",
         .0.display()
     )]
     NoRoots(PathBuf),
+    /// A certificate, key or password file cannot be read.
     #[error(transparent)]
     File(#[from] files::Error),
 }
@@ -39,7 +44,7 @@ pub enum ConnectError {
 pub(super) struct Session {
     pub(super) client: Client,
     pub(super) opened: Instant,
-    /// Its place among the URL's hosts.
+    /// The index of the session's host among the URL's hosts.
     pub(super) host: usize,
     _driver: AbortOnDropHandle<()>,
 }
@@ -121,13 +126,13 @@ fn config(url: &PostgresUrl, host: &Host) -> Result<Config, ConnectError> {
     Ok(config)
 }
 
-/// The file that a setting names, or else the `usual` one in the home folder.
-fn file(url: &PostgresUrl, setting: &str, usual: &str) -> PathBuf {
-    let in_home = || std::env::home_dir().unwrap_or_default().join(usual);
+/// Returns the file that a setting names, or else the `default` file in the home folder.
+fn file(url: &PostgresUrl, setting: &str, default: &str) -> PathBuf {
+    let in_home = || std::env::home_dir().unwrap_or_default().join(default);
     url.setting(setting).map_or_else(in_home, PathBuf::from)
 }
 
-/// A CA file is the only source of trust, and it counts in every mode that uses TLS.
+/// Returns the CAs to trust. If a CA file exists, it is the only source of trust in every mode that uses TLS.
 fn trust(url: &PostgresUrl) -> Result<Trust, ConnectError> {
     let roots = file(url, "sslrootcert", ".postgresql/root.crt");
     if roots == Path::new(SYSTEM_ROOTS) {
@@ -140,7 +145,7 @@ fn trust(url: &PostgresUrl) -> Result<Trust, ConnectError> {
         (true, _) => {
             Ok(Trust::default().with(&files::read_certificates(&roots)?).without_name_check())
         }
-        // libpq refuses this too. A server with a public certificate is common, and is safe to accept.
+        // libpq refuses this case too. But a server with a public certificate is common, and is safe to accept.
         (false, SslMode::VerifyFull) if url.setting("sslrootcert").is_none() => {
             Ok(Trust::default().with_system_roots())
         }

@@ -33,17 +33,17 @@ pub(crate) struct Pool {
     access: Access,
     permits: Arc<Semaphore>,
     idle: Mutex<Idle>,
-    /// The place, among the URL's hosts, of the one that last worked.
+    /// The index, among the URL's hosts, of the host that last worked.
     last_host: AtomicUsize,
 }
 
 struct Idle {
     sessions: Vec<Session>,
-    /// A session that was opened before this is not used again.
+    /// A session that was opened before this time is not used again.
     discarded: Instant,
 }
 
-/// Goes back to its pool when it is dropped, unless a statement was cut off half way.
+/// A connection in use. It returns to its pool when it is dropped, unless a statement was cancelled half way.
 pub(crate) struct Connection {
     pool: Arc<Pool>,
     session: Option<Session>,
@@ -144,7 +144,7 @@ impl Connection {
         }
     }
 
-    /// New connections may reach the primary, where these would stay with the standby for ever.
+    /// Discards the pool's connections, which would stay with the standby for ever. New ones may reach the primary.
     fn leave_standby(&self) -> Error {
         self.pool.discard_connections();
         ConnectError::ReadOnly.into()

@@ -20,7 +20,8 @@ pub(super) fn find(
     Ok(files::read_text(path)?.lines().find_map(|line| password_in(line, wanted)))
 }
 
-/// A `*` matches anything, and a backslash escapes the next character.
+/// Returns the line's password if its fields match. A `*` matches anything, and a backslash escapes the
+/// next character.
 fn password_in(line: &str, wanted: [&str; 4]) -> Option<String> {
     let mut characters = line.chars();
     let mut next_field = || {

@@ -15,7 +15,7 @@ pub(super) const SYSTEM_ROOTS: &str = "system";
 const DEFAULT_PORT: u16 = 5432;
 const DEFAULT_SOCKET_DIRECTORY: &str = "/var/run/postgresql";
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
-/// With several hosts, a call to the database must have time to try the next.
+/// The shorter timeout for a URL with several hosts, which leaves a call time to try the next host.
 const CONNECT_TIMEOUT_AMONG_SEVERAL: Duration = Duration::from_secs(2);
 
 /// Each parameter that is understood, with the variable that gives its default.
@@ -54,7 +54,7 @@ pub(super) enum SslMode {
 pub(super) struct Host {
     /// A host name, an address, or the folder of a Unix socket.
     pub(super) name: String,
-    /// The address to dial in place of the name's.
+    /// The address to dial instead of resolving the name.
     pub(super) address: Option<IpAddr>,
     pub(super) port: u16,
 }
@@ -68,7 +68,7 @@ impl Host {
 /// A `postgres://` URL. It shows as its hosts and database alone, since it may hold a password.
 #[derive(Clone)]
 pub struct PostgresUrl {
-    /// There is at least one.
+    /// The servers to try. There is at least one.
     pub(super) hosts: Vec<Host>,
     pub(super) user: String,
     pub(super) database: String,
@@ -80,7 +80,7 @@ pub struct PostgresUrl {
 }
 
 impl PostgresUrl {
-    /// Where the first server is, unless it is reached by a Unix socket.
+    /// Returns the first server's host and port, or `None` if that server is reached by a Unix socket.
     pub fn host_and_port(&self) -> Option<(&str, u16)> {
         self.hosts.first().filter(|host| !host.is_socket()).map(|host| (&*host.name, host.port))
     }
@@ -112,7 +112,7 @@ fn split_off(text: &str, mark: char) -> (&str, &str) {
     text.split_once(mark).unwrap_or((text, ""))
 }
 
-/// No error quotes a value, which may be part of a password that was not encoded.
+/// Parses a URL into its settings. No error quotes a value, which may be part of an unencoded password.
 fn settings_in(text: &str) -> Result<Settings, ParseError> {
     let rest = text.strip_prefix("postgres://").or_else(|| text.strip_prefix("postgresql://"));
     let (rest, query) = split_off(rest.ok_or_else(wrong_form)?, '?');
@@ -174,13 +174,13 @@ fn hosts_in(settings: &Settings) -> Result<Vec<Host>, ParseError> {
                 .map(|item| item.to_string())
                 .filter(|item| !item.is_empty())
         };
-        let usual = if std::fs::exists(DEFAULT_SOCKET_DIRECTORY).ok()? {
+        let default = if std::fs::exists(DEFAULT_SOCKET_DIRECTORY).ok()? {
             DEFAULT_SOCKET_DIRECTORY
         } else {
             "localhost"
         };
         Some(Host {
-            name: given(&names).or(given(&addresses)).unwrap_or(usual.to_owned()),
+            name: given(&names).or(given(&addresses)).unwrap_or(default.to_owned()),
             address: given(&addresses).map(|text| text.parse()).transpose().ok()?,
             port: given(&ports).map_or(Ok(DEFAULT_PORT), |text| text.parse()).ok()?,
         })
@@ -189,7 +189,7 @@ fn hosts_in(settings: &Settings) -> Result<Vec<Host>, ParseError> {
     hosts.ok_or_else(|| ParseError::new("its port or its hostaddr is wrong"))
 }
 
-/// The meaning of the word that a setting holds, if it is set.
+/// Looks a setting's value up in `choices`. Returns `None` if the setting is absent.
 fn choose<T: Copy>(
     settings: &Settings,
     name: &str,
